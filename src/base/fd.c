@@ -1,0 +1,94 @@
+#include "base/fd.h"
+
+#include <poll.h>
+#include <sys/stat.h>
+
+void fd_close(int *fd)
+{
+    int saved = errno;
+
+    if (*fd >= 0)
+        close(fd_take(fd));
+    errno = saved;
+}
+
+int fd_set_nonblocking(int fd)
+{
+    int flags = fcntl(fd, F_GETFL);
+
+    return flags < 0 || fcntl(fd, F_SETFL, flags | O_NONBLOCK) < 0 ? -errno : 0;
+}
+
+/* A caller's descriptor may be non-blocking. */
+static void await(int fd, short events)
+{
+    struct pollfd ready = { .fd = fd, .events = events };
+
+    poll(&ready, 1, -1);
+}
+
+int fd_write_all(int fd, struct span bytes)
+{
+    while (bytes.len) {
+        ssize_t n = write(fd, bytes.data, bytes.len);
+
+        if (n >= 0)
+            bytes = span_skip(bytes, (size_t)n);
+        else if (errno_is_transient(errno))
+            await(fd, POLLOUT);
+        else
+            return -errno;
+    }
+    return 0;
+}
+
+ssize_t fd_read_some(int fd, struct buf *out, size_t max)
+{
+    char *room = buf_reserve(out, max);
+
+    if (!room)
+        return -ENOMEM;
+    ssize_t n = read(fd, room, max);
+    if (n < 0)
+        return -errno;
+    buf_commit(out, (size_t)n);
+    return n;
+}
+
+int fd_read_all(int fd, struct buf *out, size_t max)
+{
+    struct stat status;
+    size_t total = 0, expected = fstat(fd, &status) == 0 ? MIN((size_t)status.st_size, max) : 0;
+
+    if (!buf_reserve(out, expected + 4 * KIB))
+        return -ENOMEM;
+    for (;;) {
+        ssize_t n = fd_read_some(fd, out, total < expected ? expected - total : 4 * KIB);
+
+        if (n < 0 && errno_is_transient((int)-n))
+            await(fd, POLLIN);
+        else if (n <= 0)
+            return (int)n;
+        else if ((total += (size_t)n) > max)
+            return -EFBIG;
+    }
+}
+
+int file_read(int dir_fd, const char *path, struct buf *out, size_t max)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return -errno;
+    if (!S_ISREG(status.st_mode))
+        return S_ISDIR(status.st_mode) ? -EISDIR : -EINVAL;
+    return fd_read_all(fd, out, max);
+}
+
+int file_write(int dir_fd, const char *path, struct span bytes)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, path, O_WRONLY | O_CLOEXEC);
+
+    return fd < 0 ? -errno : fd_write_all(fd, bytes);
+}

@@ -1,0 +1,39 @@
+/* Descriptors and whole files. All return 0 or a negative errno unless they say otherwise. */
+#pragma once
+
+#include "base/buf.h"
+
+#include <fcntl.h>
+#include <sys/types.h>
+#include <unistd.h>
+
+#define AUTO_CLOSE AUTO(fd_close)
+
+/* Closes `*fd` unless it is negative, and leaves it -1. Keeps errno. */
+void fd_close(int *fd);
+
+static inline int fd_take(int *fd)
+{
+    int taken = *fd;
+
+    *fd = -1;
+    return taken;
+}
+
+/* Whether a failed read or write is only to be tried again. */
+static inline bool errno_is_transient(int code)
+{
+    return code == EAGAIN || code == EINTR;
+}
+
+int fd_set_nonblocking(int fd);
+int fd_write_all(int fd, struct span bytes);
+/* One read of at most `max` bytes onto `out`. Returns the count, 0 at the end, or a negative errno. */
+ssize_t fd_read_some(int fd, struct buf *out, size_t max);
+/* Reads to the end; -EFBIG past `max` bytes. */
+int fd_read_all(int fd, struct buf *out, size_t max);
+
+/* Reads a regular file. Anything else is -EINVAL, so that a planted FIFO or device cannot stall the reader. */
+int file_read(int dir_fd, const char *path, struct buf *out, size_t max);
+/* Writes to a file that exists, in one write, as /proc and cgroups want. */
+int file_write(int dir_fd, const char *path, struct span bytes);

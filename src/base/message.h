@@ -1,0 +1,24 @@
+/* Typed messages, with descriptors, between hushbox's host-side processes on a blocking Unix stream socket. */
+#pragma once
+
+#include "base/wire.h"
+
+#define MESSAGE_MAX_BYTES (64 * MIB)
+#define MESSAGE_MAX_FDS 200
+
+struct message {
+    uint32_t type;
+    struct buf body;
+    int fds[MESSAGE_MAX_FDS]; /* owned; take one with fd_take() */
+    size_t fd_count;
+};
+
+#define AUTO_MESSAGE AUTO(message_free)
+
+void message_free(struct message *message);
+
+int message_send(int socket_fd, uint32_t type, struct span body, const int *fds, size_t fd_count);
+/* Sends a short message only if that takes no waiting; -EAGAIN otherwise. */
+int message_offer(int socket_fd, uint32_t type, struct span body);
+/* Fills a zeroed `out`. -EPIPE once the peer has gone. */
+int message_receive(int socket_fd, struct message *out);

@@ -1,0 +1,114 @@
+#include "base/process.h"
+
+#include "base/fd.h"
+#include "base/path.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+static int plan_descriptors(posix_spawn_file_actions_t *actions, const struct process_plan *plan)
+{
+    int count = (int)COUNT(plan->fds), spare = count, r = 0;
+
+    /* By way of spare numbers, since a source may itself be among the targets. */
+    for (int i = 0; i < count; i++)
+        spare = MAX(spare, plan->fds[i] + 1);
+    for (int i = 0; i < count && r == 0; i++)
+        if (plan->fds[i] >= 0)
+            r = posix_spawn_file_actions_adddup2(actions, plan->fds[i], spare + i);
+    for (int i = 0; i < count && r == 0; i++)
+        r = plan->fds[i] >= 0 ? posix_spawn_file_actions_adddup2(actions, spare + i, i)
+                              : posix_spawn_file_actions_addopen(actions, i, "/dev/null", O_RDWR, 0);
+    return r ? r : posix_spawn_file_actions_addclosefrom_np(actions, count);
+}
+
+int process_start(struct process *out, const struct process_plan *plan)
+{
+    char *const no_variables[] = { NULL };
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    sigset_t all, none;
+
+    sigfillset(&all);
+    sigemptyset(&none);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, (short)(POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK |
+                                                  (plan->new_session ? POSIX_SPAWN_SETSID : 0)));
+    posix_spawn_file_actions_init(&actions);
+
+    int r = plan_descriptors(&actions, plan);
+    if (r == 0)
+        r = posix_spawn(&out->pid, plan->path, &actions, &attributes, plan->argv,
+                        plan->envp ? plan->envp : no_variables);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    if (r != 0)
+        out->pid = 0;
+    return -r;
+}
+
+int process_start_helper(struct process *out, const char *path, int *control_fd, struct error *error)
+{
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_set(error, -errno, "make a socket pair");
+
+    AUTO_CLOSE int ours = pair[0];
+    AUTO_CLOSE int theirs = pair[1];
+    char *const argv[] = { (char *)path_base(path), NULL };
+    /* Helpers print nothing, but their loader may have to. */
+    int error_fd = fcntl(STDERR_FILENO, F_GETFD) == 0 ? STDERR_FILENO : -1;
+    struct process_plan plan = { .path = path, .argv = argv, .fds = { -1, -1, error_fd, theirs }, .new_session = true };
+    int r = process_start(out, &plan);
+    if (r < 0)
+        return error_set(error, r, "start %s", path);
+    *control_fd = fd_take(&ours);
+    return 0;
+}
+
+int process_wait(struct process *process)
+{
+    int status = 0;
+
+    while (process->pid > 0 && waitpid(process->pid, &status, __WALL) < 0 && errno == EINTR)
+        continue;
+    process->pid = 0;
+    return status;
+}
+
+int process_kill(struct process *process)
+{
+    if (process->pid > 0)
+        kill(process->pid, SIGKILL);
+    return process_wait(process);
+}
+
+int process_find_helper(const char *name, char *out_path, struct error *error)
+{
+    /* An install, the build tree, and for a program with the static library the prefix of the build. */
+    static const char *const places[] = { "../libexec/hushbox", ".", HUSHBOX_HELPER_DIR };
+    char here[PATH_MAX], folder[PATH_MAX], candidate[PATH_MAX];
+    struct link_map *object = NULL;
+    Dl_info info;
+
+    bool in_library = dladdr1(places, &info, (void **)&object, RTLD_DL_LINKMAP) && object->l_name[0];
+    if (!realpath(in_library ? object->l_name : "/proc/self/exe", here))
+        return error_set(error, -errno, "find hushbox's own folder; is /proc mounted?");
+    path_up(here);
+    for (size_t i = 0; i < COUNT(places); i++)
+        if (path_join(folder, here, span_of(places[i])) && path_join(candidate, folder, span_of(name)) &&
+            realpath(candidate, out_path))
+            return 0;
+    return error_refuse(error,
+                        "%s is missing from %s/../libexec/hushbox; install hushbox again, and move an install "
+                        "only as a whole",
+                        name, here);
+}

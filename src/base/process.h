@@ -1,0 +1,34 @@
+/* Starting and ending host-side programs. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* Where a helper finds the socket to whoever started it. */
+#define PROCESS_CONTROL_FD 3
+
+/* Zeroed, it is no process. The pid stays ours until process_wait(). */
+struct process {
+    pid_t pid;
+};
+
+struct process_plan {
+    const char *path;
+    char *const *argv;
+    char *const *envp; /* NULL for an empty environment */
+    int fds[4];        /* become 0 to 3; a negative one becomes /dev/null. Nothing else is inherited */
+    bool new_session;
+};
+
+/* Safe in a program with threads. The child has default signal handling. */
+int process_start(struct process *out, const struct process_plan *plan);
+/* Starts one of our own helpers, with an empty environment, and returns our end of its control socket. */
+int process_start_helper(struct process *out, const char *path, int *control_fd, struct error *error);
+/* Reaps it, and returns its wait status: 0 if that went to someone else, or if there is no process. */
+int process_wait(struct process *process);
+int process_kill(struct process *process);
+
+/* The path of a helper program, found from where this code was loaded, so that an install can be moved. */
+int process_find_helper(const char *name, char *out_path, struct error *error);

@@ -1,0 +1,99 @@
+/* A borrowed, bounded run of bytes: what every parser takes. Case and classes are ASCII, whatever the locale. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+struct span {
+    const char *data;
+    size_t len;
+};
+
+#define SPAN(literal) ((struct span){ "" literal, sizeof(literal) - 1 })
+/* The arguments for "%.*s". */
+#define SPAN_ARG(span) (int)(span).len, (span).data
+
+static inline struct span span_make(const void *data, size_t len)
+{
+    return (struct span){ data, len };
+}
+
+/* NULL gives the empty span. */
+static inline struct span span_of(const char *string)
+{
+    return string ? span_make(string, strlen(string)) : SPAN("");
+}
+
+/* Both clamp `n` to the length. */
+static inline struct span span_head(struct span s, size_t n)
+{
+    return span_make(s.data, n < s.len ? n : s.len);
+}
+
+static inline struct span span_skip(struct span s, size_t n)
+{
+    return n < s.len ? span_make(s.data + n, s.len - n) : span_make(s.len ? s.data + s.len : s.data, 0);
+}
+
+static inline bool ascii_is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+static inline bool ascii_is_alpha(char c)
+{
+    return (c | 0x20) >= 'a' && (c | 0x20) <= 'z';
+}
+
+static inline bool ascii_is_alnum(char c)
+{
+    return ascii_is_digit(c) || ascii_is_alpha(c);
+}
+
+static inline bool ascii_in(char c, const char *set)
+{
+    return c && strchr(set, c);
+}
+
+static inline char ascii_lower(char c)
+{
+    return (char)(c >= 'A' && c <= 'Z' ? c + 32 : c);
+}
+
+static inline char ascii_upper(char c)
+{
+    return (char)(c >= 'a' && c <= 'z' ? c - 32 : c);
+}
+
+/* The digit's value, or -1. */
+int ascii_hex(char c);
+
+bool span_equal(struct span a, struct span b);
+bool span_equal_nocase(struct span a, struct span b);
+bool span_is(struct span s, const char *string);
+bool span_is_nocase(struct span s, const char *string);
+bool span_starts(struct span s, const char *prefix);
+bool span_ends(struct span s, const char *suffix);
+bool span_has(struct span s, char c);
+bool span_contains(struct span s, struct span needle);
+bool span_contains_nocase(struct span s, const char *needle);
+/* Whether `s` is one of the space-separated `words`. */
+bool span_among(struct span s, const char *words);
+bool span_among_nocase(struct span s, const char *words);
+
+/* Drops `prefix` from `s` if it is there, in any case. */
+bool span_eat(struct span *s, const char *prefix);
+/* Without spaces, tabs and line ends at either end. */
+struct span span_trim(struct span s);
+/* Takes what precedes the first `separator` out of `rest`, with the separator; everything if there is none. */
+struct span span_next(struct span *rest, char separator);
+/* The leading bytes that are not in `stop`. */
+struct span span_until(struct span s, const char *stop);
+
+/* Decimal digits only, at most `max`. */
+bool span_to_number(struct span s, uint64_t max, uint64_t *out);
+/* Copies with a terminator. False if it does not fit, or holds a NUL. */
+bool span_copy(struct span s, char *out, size_t size);
+char *span_dup(struct span s);

@@ -1,0 +1,97 @@
+#include "base/strv.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static void wipe(char *item)
+{
+    explicit_bzero(item, strlen(item));
+    free(item);
+}
+
+void strv_free(struct strv *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        wipe(list->items[i]);
+    free(list->items);
+    *list = (struct strv){ 0 };
+}
+
+static int adopt(struct strv *list, char *item)
+{
+    char **items = item ? reallocarray(list->items, list->count + 2, sizeof(*items)) : NULL;
+
+    if (!items) {
+        if (item)
+            wipe(item);
+        list->failed = true;
+        return -ENOMEM;
+    }
+    list->items = items;
+    items[list->count++] = item;
+    items[list->count] = NULL;
+    return 0;
+}
+
+int strv_add(struct strv *list, struct span item)
+{
+    return adopt(list, span_dup(item));
+}
+
+int strv_printf(struct strv *list, const char *format, ...)
+{
+    va_list arguments;
+    char *item;
+
+    va_start(arguments, format);
+    if (vasprintf(&item, format, arguments) < 0)
+        item = NULL;
+    va_end(arguments);
+    return adopt(list, item);
+}
+
+bool strv_has(const struct strv *list, const char *item)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (strcmp(list->items[i], item) == 0)
+            return true;
+    return false;
+}
+
+void strv_join(const struct strv *list, const char *separator, struct buf *out)
+{
+    for (size_t i = 0; i < list->count; i++)
+        buf_printf(out, "%s%s", i ? separator : "", list->items[i]);
+}
+
+static char **find(const struct strv *list, struct span name)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (strncmp(list->items[i], name.data, name.len) == 0 && list->items[i][name.len] == '=')
+            return &list->items[i];
+    return NULL;
+}
+
+const char *strv_get(const struct strv *list, const char *name)
+{
+    char **slot = find(list, span_of(name));
+
+    return slot ? *slot + strlen(name) + 1 : NULL;
+}
+
+int strv_set(struct strv *list, struct span name, struct span value)
+{
+    AUTO_BUF struct buf entry = { 0 };
+
+    buf_add(&entry, name);
+    buf_add_char(&entry, '=');
+    buf_add(&entry, value);
+
+    char **slot = find(list, name);
+    char *item = buf_take_string(&entry);
+    if (!slot || !item)
+        return adopt(list, item);
+    wipe(*slot);
+    *slot = item;
+    return 0;
+}

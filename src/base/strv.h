@@ -1,0 +1,24 @@
+/* An owned list of strings, NULL-terminated once it holds any. Wipes what it frees. Failure sticks, as in buf.h. */
+#pragma once
+
+#include "base/buf.h"
+
+struct strv {
+    char **items;
+    size_t count;
+    bool failed;
+};
+
+#define AUTO_STRV AUTO(strv_free)
+
+void strv_free(struct strv *list);
+/* Both return 0 or -ENOMEM. */
+int strv_add(struct strv *list, struct span item);
+PRINTF(2) int strv_printf(struct strv *list, const char *format, ...);
+bool strv_has(const struct strv *list, const char *item);
+/* Appends the items with `separator` between them. */
+void strv_join(const struct strv *list, const char *separator, struct buf *out);
+
+/* For lists of NAME=VALUE. */
+const char *strv_get(const struct strv *list, const char *name);
+int strv_set(struct strv *list, struct span name, struct span value);

@@ -1,0 +1,27 @@
+/* Text that came from outside: making it safe to show, and reading it as editors save it. */
+#pragma once
+
+#include "base/buf.h"
+
+/* The length of the well-formed UTF-8 character that starts `s`, or 0. */
+size_t utf8_decode(struct span s, uint32_t *code_point);
+void utf8_add(struct buf *out, uint32_t code_point);
+
+/* Copies `s` with control, direction-changing and malformed bytes as \xNN. What does not fit is cut. */
+void text_plain(struct span s, char *out, size_t size);
+void text_add_plain(struct buf *out, struct span s);
+
+/* A quoted string of plain ASCII, valid as JSON and as YAML. Malformed bytes become U+FFFD. */
+void text_add_quoted(struct buf *out, struct span s);
+
+/*
+ * A file's bytes as UTF-8 with LF line ends and no byte-order mark; UTF-16 is converted. Returns -EILSEQ for a NUL or
+ * for broken UTF-16, and `out` then ends where the fault is.
+ */
+int text_decode_file(struct span bytes, struct buf *out);
+
+/* The number of the line on which `prefix` ends. */
+size_t text_line_at(struct span prefix);
+
+/* The edit distance between two short words, for suggestions. */
+size_t text_distance(struct span a, struct span b);

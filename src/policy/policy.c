@@ -1,0 +1,267 @@
+#include "policy/policy.h"
+
+#include "base/text.h"
+
+#define EXPLAIN_MAX_PATH_BYTES 200
+
+static size_t host_port_count(const struct policy *policy)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < policy->rule_count; i++)
+        if (policy->rules[i].kind == RULE_HOST && policy->rules[i].role != ROLE_DENY)
+            count += 1U + policy->rules[i].ports[0].last - policy->rules[i].ports[0].first;
+    return count;
+}
+
+int policy_add(struct policy *policy, struct span text, enum rule_role role, struct error *error)
+{
+    if (policy->rule_count == POLICY_MAX_RULES)
+        return error_refuse(error, "there are more than %d rules; merge some into wildcards or networks",
+                            POLICY_MAX_RULES);
+    struct rule *rule = APPEND(policy->rules, policy->rule_count);
+    if (!rule)
+        return error_memory(error);
+    int r = rule_parse(text, role, rule, error);
+    if (r < 0 || role == ROLE_DENY)
+        return r;
+
+    const struct network *range = rule->kind == RULE_NETWORK ? ranges_covering(&policy->ranges, &rule->network) : NULL;
+    if (range) {
+        struct address_text name = network_text(range);
+        bool loopback = span_among(span_of(name.text), "127.0.0.0/8 ::1/128 ::/104");
+
+        return error_refuse(error, "rule '%s' lies wholly in the protected range %s, which no rule opens; %s",
+                            rule->text, name.text, loopback ? "write host:PORT for a port of the host" : "remove it");
+    }
+    if (rule->kind == RULE_HOST && host_port_count(policy) > POLICY_MAX_HOST_PORTS)
+        return error_refuse(error, "rule '%s' makes more than %d ports of the host; name fewer", rule->text,
+                            POLICY_MAX_HOST_PORTS);
+    return 0;
+}
+
+void policy_free(struct policy *policy)
+{
+    for (size_t i = 0; i < policy->rule_count; i++)
+        rule_free(&policy->rules[i]);
+    free(policy->rules);
+    ranges_free(&policy->ranges);
+    *policy = (struct policy){ 0 };
+}
+
+static bool has_transport(const struct rule *rule, const struct query *query)
+{
+    if (query->port == 0)
+        return rule->role != ROLE_DENY || (rule->tcp && rule->udp && rule_has_every_port(rule));
+    return (query->udp ? rule->udp : rule->tcp) && rule_has_port(rule, query->port);
+}
+
+static bool denies_address(const struct rule *rule, const struct address *address)
+{
+    struct network forms[NETWORK_MAX_FORMS];
+    size_t count = network_forms(&rule->network, forms);
+
+    for (size_t i = 0; i < count; i++)
+        if (network_has(&forms[i], address))
+            return true;
+    return false;
+}
+
+static bool has_destination(const struct rule *rule, const struct query *query, enum address_class class)
+{
+    if (query->to_host != (rule->kind == RULE_HOST) || !has_transport(rule, query))
+        return false;
+    switch (rule->kind) {
+    case RULE_HOST:
+        return true;
+    case RULE_PUBLIC:
+        return class == CLASS_PUBLIC;
+    case RULE_NETWORK:
+        return query->address && (rule->role == ROLE_DENY ? denies_address(rule, query->address)
+                                                          : network_has(&rule->network, query->address));
+    default:
+        return query->name && (rule->role == ROLE_DENY || !query->name_is_claimed) && rule_has_name(rule, query->name);
+    }
+}
+
+static bool has_request(const struct rule *rule, const struct query *query)
+{
+    struct span method = span_of(query->method);
+
+    if (rule->role == ROLE_DENY)
+        return (!rule->methods || span_among_nocase(method, rule->methods)) &&
+               (!rule->has_path || url_path_may_match(&rule->path, query->path));
+    return (!rule->methods || span_among(method, rule->methods)) &&
+           (!rule->has_path || url_path_surely_matches(&rule->path, query->path));
+}
+
+bool policy_target_matches(const struct rule *target, const struct query *query)
+{
+    /* An address as a target stands for the certificate of that address, not for every site behind it. */
+    if (target->kind == RULE_NETWORK && query->name)
+        return false;
+    return has_destination(target, query, CLASS_PUBLIC) && (!query->method || has_request(target, query));
+}
+
+/* Of the refusals that allow rules give, keeps the one that tells the most. */
+static void note_near_miss(struct decision *decision, enum cause cause, const struct rule *rule)
+{
+    if (decision->cause == CAUSE_NO_RULE || (decision->cause == CAUSE_PRIVATE && cause == CAUSE_OUT_OF_SCOPE)) {
+        decision->cause = cause;
+        decision->rule = rule;
+    }
+}
+
+static struct decision decide(const struct policy *policy, const struct query *query)
+{
+    struct decision decision = { .cause = CAUSE_NO_RULE };
+    enum address_class class = CLASS_PUBLIC;
+    bool allowed_whole = false, denied_in_part = false;
+
+    if (query->address && !query->to_host)
+        class = ranges_classify(&policy->ranges, query->address, &decision.range);
+    if (class == CLASS_PROTECTED)
+        return (struct decision){ .cause = CAUSE_PROTECTED, .range = decision.range };
+
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct rule *rule = &policy->rules[i];
+        bool by_name = rule->kind == RULE_NAME || rule->kind == RULE_WILDCARD;
+
+        if (!has_destination(rule, query, class)) {
+            if (rule->kind == RULE_PUBLIC && rule->role != ROLE_DENY && has_destination(rule, query, CLASS_PUBLIC))
+                note_near_miss(&decision, CAUSE_PRIVATE, rule);
+            continue;
+        }
+        if (rule->role == ROLE_DENY) {
+            if (!rule_is_http(rule) || (query->method && has_request(rule, query)))
+                return (struct decision){ .cause = CAUSE_DENY_RULE, .rule = rule };
+            denied_in_part |= rule_is_http(rule);
+            continue;
+        }
+        decision.has_secret |= rule->role == ROLE_SECRET;
+        if (by_name && class == CLASS_PRIVATE && rule->role != ROLE_ALLOW_PRIVATE) {
+            note_near_miss(&decision, CAUSE_PRIVATE, rule);
+        } else if (query->method && !has_request(rule, query)) {
+            note_near_miss(&decision, CAUSE_OUT_OF_SCOPE, rule);
+        } else {
+            if (decision.cause != CAUSE_ALLOWED || (decision.rule->kind == RULE_PUBLIC && !rule_is_http(rule)))
+                decision.rule = rule;
+            decision.cause = CAUSE_ALLOWED;
+            allowed_whole |= !rule_is_http(rule);
+        }
+    }
+    decision.per_request = denied_in_part || !allowed_whole;
+    return decision;
+}
+
+struct decision policy_decide(const struct policy *policy, const struct query *query)
+{
+    struct decision decision = decide(policy, query);
+
+    if (query->udp && query->port && decision.cause != CAUSE_DENY_RULE) {
+        struct query over_tcp = *query;
+
+        over_tcp.udp = false;
+        struct decision tcp = decide(policy, &over_tcp);
+        if (decision_allows(tcp) && (tcp.has_secret || tcp.per_request))
+            return (struct decision){ .cause = CAUSE_INSPECTED, .rule = tcp.rule };
+    }
+    return decision;
+}
+
+bool policy_terminates(const struct policy *policy)
+{
+    for (size_t i = 0; i < policy->rule_count; i++)
+        if (policy->rules[i].role == ROLE_SECRET || rule_is_http(&policy->rules[i]))
+            return true;
+    return false;
+}
+
+void policy_describe_target(const struct query *query, bool shortest, struct buf *out)
+{
+    bool by_name = !query->to_host && query->name && (!query->name_is_claimed || !query->address);
+
+    if (query->udp)
+        buf_add_string(out, "udp:");
+    if (query->to_host)
+        buf_add_string(out, "host");
+    else if (by_name) /* a trailing dot keeps a name from reading as one of the grammar's words */
+        buf_printf(out, "%s%s", query->name, span_among(span_of(query->name), "public host udp") ? "." : "");
+    else if (query->address)
+        buf_add_string(out, address_host_text(query->address).text);
+    if (query->port && !(shortest && by_name && !query->udp && (query->port == 80 || query->port == 443)))
+        buf_printf(out, ":%u", query->port);
+}
+
+/* The guest chose these bytes, and someone may paste them into a shell. */
+static void add_quotable(struct buf *out, struct span text)
+{
+    for (size_t i = 0; i < text.len; i++) {
+        if (ascii_is_alnum(text.data[i]) || ascii_in(text.data[i], "-._~/%@:=+"))
+            buf_add_char(out, text.data[i]);
+        else
+            buf_printf(out, "%%%02X", (uint8_t)text.data[i]);
+    }
+}
+
+static void add_flag(const struct query *query, const char *flag, struct buf *out)
+{
+    AUTO_BUF struct buf target = { 0 };
+
+    policy_describe_target(query, true, &target);
+    buf_printf(out, "; to allow it, add %s ", flag);
+    if (!query->method) {
+        buf_printf(out, span_has(buf_span(&target), '[') ? "'%s'" : "%s", buf_string(&target));
+        return;
+    }
+    buf_add_char(out, '\'');
+    add_quotable(out, span_of(query->method));
+    buf_printf(out, " %s", buf_string(&target));
+    add_quotable(out, span_head(buf_span(&query->path->strict), EXPLAIN_MAX_PATH_BYTES));
+    buf_add_string(out, buf_len(&query->path->strict) > EXPLAIN_MAX_PATH_BYTES ? "*'" : "'");
+}
+
+static void add_rule(struct buf *out, const char *before, const struct rule *rule, const char *after)
+{
+    buf_printf(out, "%s'", before);
+    text_add_plain(out, span_of(rule->text));
+    buf_printf(out, "'%s", after);
+}
+
+void policy_explain(const struct query *query, struct decision decision, struct buf *out)
+{
+    struct query connection = *query;
+
+    connection.method = NULL;
+    switch (decision.cause) {
+    case CAUSE_ALLOWED:
+        add_rule(out, decision.rule->role == ROLE_SECRET ? "the secret's target " : "the rule ", decision.rule,
+                 decision.per_request && !query->method ? " allows it, request by request" : " allows it");
+        break;
+    case CAUSE_NO_RULE:
+        buf_add_string(out, "no rule allows it");
+        add_flag(&connection, "--allow", out);
+        break;
+    case CAUSE_DENY_RULE:
+        add_rule(out, "--deny ", decision.rule, " forbids it");
+        break;
+    case CAUSE_PROTECTED:
+        buf_printf(out, "%s is in the protected range %s, which no rule opens", address_text(query->address).text,
+                   network_text(decision.range).text);
+        break;
+    case CAUSE_PRIVATE:
+        buf_printf(out, "%s is a private address", address_text(query->address).text);
+        add_flag(&connection, query->name && !query->name_is_claimed ? "--allow-private" : "--allow", out);
+        break;
+    case CAUSE_OUT_OF_SCOPE:
+        add_rule(out, "the rule ", decision.rule, " does not cover this method and path");
+        if (query->path->ambiguous)
+            buf_add_string(out, ", and no path rule can: it hides '..' or a control byte");
+        else
+            add_flag(query, "--allow", out);
+        break;
+    case CAUSE_INSPECTED:
+        buf_add_string(out, "requests to this host are read by the gateway, so clients must use TCP and not QUIC");
+        break;
+    }
+}

@@ -1,0 +1,65 @@
+/* What a guest may reach. Pure: it decides from what it is told, and does no I/O. */
+#pragma once
+
+#include "policy/ranges.h"
+#include "policy/rule.h"
+
+#define POLICY_MAX_RULES 10000
+/* Each is a listening socket in the guest. */
+#define POLICY_MAX_HOST_PORTS 64
+
+struct policy {
+    struct ranges ranges;
+    struct rule *rules;
+    size_t rule_count;
+};
+
+/* Where the guest wants to go. What is not yet known is left zero, and is then given the benefit of the doubt. */
+struct query {
+    const char *name;              /* canonical */
+    bool name_is_claimed;          /* the guest merely says so: deny rules apply to it, allow rules do not */
+    const struct address *address; /* without one, a name is taken to lead to a public address */
+    bool to_host;                  /* the host's loopback */
+    bool udp;
+    uint16_t port;      /* without one, the question is whether the name may be looked up at all */
+    const char *method; /* with `path`, for one request */
+    const struct url_path *path;
+};
+
+enum cause {
+    CAUSE_ALLOWED,
+    CAUSE_NO_RULE,
+    CAUSE_DENY_RULE,
+    CAUSE_PROTECTED,
+    CAUSE_PRIVATE,      /* a rule has the name, but only at public addresses */
+    CAUSE_OUT_OF_SCOPE, /* a rule has the destination, but not this method and path */
+    CAUSE_INSPECTED,    /* UDP to where requests are read over TCP: QUIC would go around that */
+};
+
+struct decision {
+    enum cause cause;
+    const struct rule *rule;     /* the one that decided, or came closest; may be NULL */
+    const struct network *range; /* for CAUSE_PROTECTED and CAUSE_PRIVATE */
+    bool per_request;            /* allowed only if each request is put to the policy too */
+    bool has_secret;             /* some secret is bound to this destination */
+};
+
+static inline bool decision_allows(struct decision decision)
+{
+    return decision.cause == CAUSE_ALLOWED;
+}
+
+/* `ranges` must be complete first: a rule that lies wholly in a protected range is refused. */
+int policy_add(struct policy *policy, struct span text, enum rule_role role, struct error *error);
+void policy_free(struct policy *policy);
+
+struct decision policy_decide(const struct policy *policy, const struct query *query);
+/* Whether a secret's target covers the query, its method and path included where it has them. */
+bool policy_target_matches(const struct rule *target, const struct query *query);
+/* Whether TLS may have to be terminated, so that the guest needs a CA. */
+bool policy_terminates(const struct policy *policy);
+
+/* HOST[:PORT] as a rule would name it, without the usual web ports if `shortest`. */
+void policy_describe_target(const struct query *query, bool shortest, struct buf *out);
+/* The reason for a decision and, for a refusal, the flag that would allow it. Plain text. */
+void policy_explain(const struct query *query, struct decision decision, struct buf *out);

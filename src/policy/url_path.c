@@ -1,0 +1,141 @@
+#include "policy/url_path.h"
+
+#include "base/encoding.h"
+
+/* A proxy in front of a framework decodes twice. What is still encoded after this many rounds is ambiguous. */
+#define DECODE_MAX_ROUNDS 3
+
+static void add_normal_segment(struct buf *out, struct span segment)
+{
+    while (segment.len) {
+        int byte = percent_peek(segment);
+
+        if (byte < 0)
+            buf_add_char(out, segment.data[0]);
+        else if (percent_is_unreserved((char)byte))
+            buf_add_char(out, (char)byte);
+        else
+            buf_printf(out, "%%%02X", (unsigned)byte);
+        segment = span_skip(segment, byte < 0 ? 1 : 3);
+    }
+}
+
+static void read_strictly(struct span text, struct buf *out)
+{
+    span_eat(&text, "/");
+    for (bool more = true; more;) {
+        size_t mark = buf_len(out);
+
+        more = span_has(text, '/');
+        buf_add_char(out, '/');
+        add_normal_segment(out, span_next(&text, '/'));
+
+        struct span added = span_skip(buf_span(out), mark);
+        if (!span_among(added, "/. /.."))
+            continue;
+        if (span_is(added, "/.."))
+            while (mark && buf_string(out)[--mark] != '/')
+                continue;
+        buf_truncate(out, mark);
+        if (!more)
+            buf_add_char(out, '/');
+    }
+}
+
+/* Returns whether it came to rest. */
+static bool decode_fully(struct buf *text)
+{
+    for (int round = 0; round <= DECODE_MAX_ROUNDS; round++) {
+        struct buf decoded = { .failed = text->failed };
+
+        percent_decode(&decoded, buf_span(text));
+        bool changed = buf_len(&decoded) != buf_len(text);
+        buf_free(text);
+        *text = decoded;
+        if (!changed)
+            return true;
+    }
+    return false;
+}
+
+static void read_loosely(struct url_path *path)
+{
+    AUTO_BUF struct buf decoded = { 0 };
+
+    buf_add(&decoded, buf_span(&path->strict));
+    path->ambiguous = !decode_fully(&decoded);
+    path->loose.failed = decoded.failed;
+
+    struct span rest = buf_span(&decoded);
+    for (size_t i = 0; i < rest.len; i++)
+        path->ambiguous |= (uint8_t)rest.data[i] < 0x20;
+    while (rest.len) {
+        struct span whole = span_until(rest, "/\\"), segment = span_until(whole, ";");
+
+        rest = span_skip(rest, whole.len + 1);
+        path->ambiguous |= span_among(span_trim(span_until(segment, "?#")), ". ..");
+        if (segment.len) {
+            buf_add_char(&path->loose, '/');
+            buf_add(&path->loose, segment);
+        }
+    }
+    if (buf_len(&path->loose) == 0 || span_ends(buf_span(&decoded), "/"))
+        buf_add_char(&path->loose, '/');
+}
+
+int url_path_parse(struct span text, struct url_path *out)
+{
+    read_strictly(text, &out->strict);
+    read_loosely(out);
+    return out->strict.failed || out->loose.failed ? -ENOMEM : 0;
+}
+
+void url_path_free(struct url_path *path)
+{
+    buf_free(&path->strict);
+    buf_free(&path->loose);
+}
+
+static bool glob(struct span pattern, struct span text, bool any_case)
+{
+    size_t p = 0, t = 0, after_star = 0, retry = 0;
+
+    while (t < text.len) {
+        if (p < pattern.len && pattern.data[p] == '*') {
+            after_star = ++p;
+            retry = t;
+        } else if (p < pattern.len && (pattern.data[p] == text.data[t] ||
+                                       (any_case && ascii_lower(pattern.data[p]) == ascii_lower(text.data[t])))) {
+            p++;
+            t++;
+        } else if (after_star) {
+            p = after_star;
+            t = ++retry;
+        } else {
+            return false;
+        }
+    }
+    while (p < pattern.len && pattern.data[p] == '*')
+        p++;
+    return p == pattern.len;
+}
+
+bool url_path_surely_matches(const struct url_path *pattern, const struct url_path *path)
+{
+    return !path->ambiguous && glob(buf_span(&pattern->strict), buf_span(&path->strict), false) &&
+           glob(buf_span(&pattern->loose), buf_span(&path->loose), false);
+}
+
+static struct span without_suffix(struct span s, const char *suffix)
+{
+    return span_ends(s, suffix) ? span_head(s, s.len - strlen(suffix)) : s;
+}
+
+bool url_path_may_match(const struct url_path *pattern, const struct url_path *path)
+{
+    struct span wanted = buf_span(&pattern->loose), loose = buf_span(&path->loose);
+
+    return path->ambiguous || glob(buf_span(&pattern->strict), buf_span(&path->strict), true) ||
+           glob(wanted, loose, true) ||
+           glob(without_suffix(without_suffix(wanted, "/*"), "/"), without_suffix(span_until(loose, "?#"), "/"), true);
+}

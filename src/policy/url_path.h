@@ -1,0 +1,24 @@
+/*
+ * URL paths as rules see them. Servers disagree on what a path means, so each has two readings. An allow rule must
+ * match both, and a deny rule either.
+ */
+#pragma once
+
+#include "base/buf.h"
+
+struct url_path {
+    struct buf strict; /* RFC 3986: unreserved bytes decoded, dot segments removed. This is what gets forwarded */
+    struct buf loose;  /* then fully decoded, "\" as "/", without ";parameters" and repeated slashes */
+    bool ambiguous;    /* the loose reading has dot segments or control bytes, so it could lead anywhere */
+};
+
+#define AUTO_URL_PATH AUTO(url_path_free)
+
+/* Fills a zeroed `out` from a path without its query. Returns 0 or -ENOMEM. */
+int url_path_parse(struct span text, struct url_path *out);
+void url_path_free(struct url_path *path);
+
+/* In a pattern, "*" stands for any run of bytes, slashes included. */
+bool url_path_surely_matches(const struct url_path *pattern, const struct url_path *path);
+/* Also ignores case and a trailing slash. */
+bool url_path_may_match(const struct url_path *pattern, const struct url_path *path);

@@ -1,0 +1,189 @@
+/* Reads a spec's options into its typed fields, and checks them against each other. */
+#include "spec/syntax.h"
+
+static int add_rules(struct spec *spec, struct span list, enum rule_role role, struct error *error)
+{
+    AUTO_STRV struct strv texts = { 0 };
+    int r = rule_split(list, &texts) < 0 ? error_memory(error) : 0;
+
+    for (size_t i = 0; i < texts.count && r == 0; i++)
+        r = policy_add(&spec->policy, span_of(texts.items[i]), role, error);
+    return r;
+}
+
+static int compile_ranges(struct spec *spec, struct error *error)
+{
+    const struct strv *given = &spec->options[OPTION_PROTECT];
+    bool replace = spec_is_on(spec, OPTION_PROTECT_REPLACE);
+
+    if (replace && given->count == 0)
+        return error_refuse(error, "--protect-replace would leave the cluster's ranges open; name them with "
+                                   "--protect CIDR");
+    if (ranges_init(&spec->policy.ranges, !replace) < 0)
+        return error_memory(error);
+    for (size_t i = 0; i < given->count; i++) {
+        struct network network;
+
+        if (!network_parse(span_of(given->items[i]), &network))
+            return error_refuse(error, "--protect '%s' is not a network", given->items[i]);
+        if (networks_add(&spec->policy.ranges.protected, &network) < 0)
+            return error_memory(error);
+    }
+    return 0;
+}
+
+static int compile_rules(struct spec *spec, struct error *error)
+{
+    static const struct {
+        enum option_id id;
+        enum rule_role role;
+    } lists[] = {
+        { OPTION_ALLOW, ROLE_ALLOW },
+        { OPTION_ALLOW_PRIVATE, ROLE_ALLOW_PRIVATE },
+        { OPTION_DENY, ROLE_DENY },
+    };
+
+    for (size_t l = 0; l < COUNT(lists); l++) {
+        const struct strv *list = &spec->options[lists[l].id];
+
+        for (size_t i = 0; i < list->count; i++) {
+            int r = add_rules(spec, span_of(list->items[i]), lists[l].role, error);
+
+            if (r < 0)
+                return error_wrap(error, r, "--%s", option_table[lists[l].id].name);
+        }
+    }
+    return 0;
+}
+
+static int declare_secret(struct spec *spec, struct span name, bool mounted, struct spec_secret **out,
+                          struct error *error)
+{
+    *out = spec_find_secret(spec, name);
+    if (*out && (*out)->mounted != mounted)
+        return error_refuse(error, "--mount-secret would hand the guest %s, which --secret keeps from it; choose one",
+                            (*out)->name);
+    if (*out)
+        return 0;
+    if (spec->secret_count == SPEC_MAX_SECRETS)
+        return error_refuse(error, "there are more than %d secrets; give this sandbox fewer", SPEC_MAX_SECRETS);
+    *out = APPEND(spec->secrets, spec->secret_count);
+    if (!*out || !((*out)->name = span_dup(name)))
+        return error_memory(error);
+    (*out)->mounted = mounted;
+    return 0;
+}
+
+static int add_targets(struct spec *spec, struct spec_secret *secret, struct span list, struct error *error)
+{
+    size_t first = spec->policy.rule_count;
+    int r = add_rules(spec, list, ROLE_SECRET, error);
+
+    if (r < 0)
+        return error_wrap(error, r, "--secret");
+    for (size_t i = first; i < spec->policy.rule_count; i++) {
+        size_t *target = APPEND(secret->targets, secret->target_count);
+
+        if (!target)
+            return error_memory(error);
+        *target = i;
+    }
+    return 0;
+}
+
+static int compile_secret_option(struct spec *spec, enum option_id id, const char *text, struct error *error)
+{
+    struct span name = span_until(span_of(text), "@="), rest = span_skip(span_of(text), name.len + 1), detail;
+    struct spec_secret *secret = spec_find_secret(spec, name);
+    int r;
+
+    if (id == OPTION_SECRET || id == OPTION_MOUNT_SECRET) {
+        r = declare_secret(spec, name, id == OPTION_MOUNT_SECRET, &secret, error);
+        return r < 0 || secret->mounted ? r : add_targets(spec, secret, rest, error);
+    }
+    if (!secret || (id == OPTION_SECRET_IN && secret->mounted))
+        return error_refuse(error, "--%s names %.*s, which is bound to no host; add --secret %.*s@HOST",
+                            option_table[id].name, SPAN_ARG(name), SPAN_ARG(name));
+    if (id == OPTION_SECRET_IN)
+        return syntax_places(rest, &secret->places, &secret->headers, error);
+    r = syntax_source(rest, &secret->source, &detail, error);
+    secret->source_detail = detail.data;
+    return r;
+}
+
+static int compile_secrets(struct spec *spec, struct error *error)
+{
+    static const enum option_id order[] = { OPTION_SECRET, OPTION_MOUNT_SECRET, OPTION_SECRET_FROM, OPTION_SECRET_IN };
+    const char *action = spec_get(spec, OPTION_ON_MISUSE);
+    int r = action ? syntax_misuse(span_of(action), &spec->on_misuse, error) : 0;
+
+    for (size_t o = 0; o < COUNT(order); o++)
+        for (size_t i = 0; i < spec->options[order[o]].count && r == 0; i++)
+            r = compile_secret_option(spec, order[o], spec->options[order[o]].items[i], error);
+    return r;
+}
+
+bool spec_is_system_folder(const char *path)
+{
+    static const char *const trees[] = {
+        "/etc",     "/proc",      "/sys",         "/dev",           "/boot",           "/usr/bin",       "/usr/sbin",
+        "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/local/bin", "/usr/local/sbin", "/usr/local/lib",
+    };
+
+    for (size_t i = 0; i < COUNT(trees); i++)
+        if (path_within(path, trees[i]))
+            return true;
+    return span_among(span_of(path), "/ /usr /usr/local /usr/share /opt /var /var/lib /run /home /bin /sbin /lib");
+}
+
+void spec_choose_workspace(const struct spec *spec, char *out_path, bool *read_only)
+{
+    struct span chosen = span_of(spec_get(spec, OPTION_WORKSPACE));
+    const char *current = spec_caller(spec, "PWD");
+
+    *read_only = syntax_take_read_only(&chosen);
+    if (chosen.len == 0 && !spec_is_system_folder(current) && !path_within(spec_caller(spec, "REAL_HOME"), current) &&
+        !path_within(spec_caller(spec, "ACCOUNT_HOME"), current))
+        chosen = span_of(current);
+    span_copy(spec_is_on(spec, OPTION_NO_WORKSPACE) ? SPAN("") : chosen, out_path, PATH_MAX);
+}
+
+static int compile_files(struct spec *spec, struct error *error)
+{
+    spec_choose_workspace(spec, spec->workspace, &spec->workspace_read_only);
+    for (size_t i = 0; i < spec->options[OPTION_VOLUME].count; i++) {
+        struct spec_mount *mount = APPEND(spec->mounts, spec->mount_count);
+        struct span source, target;
+
+        if (!mount)
+            return error_memory(error);
+        int r =
+            syntax_volume(span_of(spec->options[OPTION_VOLUME].items[i]), &source, &target, &mount->read_only, error);
+        if (r < 0)
+            return r;
+        if (!(mount->source = span_dup(source)) || !(mount->target = span_dup(target)))
+            return error_memory(error);
+    }
+    return 0;
+}
+
+static int compile_limits(struct spec *spec, struct error *error)
+{
+    int r = 0;
+
+    for (enum option_id id = OPTION_MEMORY; id <= OPTION_TIMEOUT && r == 0; id++)
+        if (spec_get(spec, id))
+            r = syntax_limit(id, span_of(spec_get(spec, id)), &spec->limits, error);
+    return r;
+}
+
+int spec_compile(struct spec *spec, struct error *error)
+{
+    int r;
+
+    if ((r = compile_ranges(spec, error)) < 0 || (r = compile_rules(spec, error)) < 0 ||
+        (r = compile_secrets(spec, error)) < 0 || (r = compile_files(spec, error)) < 0 ||
+        (r = compile_limits(spec, error)) < 0)
+        return r;
+    return spec_get(spec, OPTION_LEARN) ? policy_add(&spec->policy, SPAN("public:*"), ROLE_ALLOW, error) : 0;
+}

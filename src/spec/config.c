@@ -1,0 +1,294 @@
+#include "spec/config.h"
+
+#include "base/text.h"
+
+#include <yaml.h>
+
+/* libyaml takes quadratic time over nested brackets, and no config goes deeper than four. */
+#define CONFIG_MAX_DEPTH 16
+/* Aliases can repeat a list many times over. */
+#define CONFIG_MAX_VALUES 20000
+
+struct config {
+    yaml_document_t document;
+    struct spec *spec;
+    const char *base;
+    size_t line; /* of the node that is being read */
+    size_t value_count;
+    struct error *error;
+};
+
+static const yaml_node_t *node_at(struct config *config, int index)
+{
+    const yaml_node_t *node = yaml_document_get_node(&config->document, index);
+
+    config->line = node->start_mark.line + 1;
+    return node;
+}
+
+static struct span scalar(const yaml_node_t *node)
+{
+    return node->type == YAML_SCALAR_NODE ? span_make(node->data.scalar.value, node->data.scalar.length) : SPAN("");
+}
+
+static bool is_null(const yaml_node_t *node)
+{
+    return node->type == YAML_SCALAR_NODE && node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+           (scalar(node).len == 0 || span_among_nocase(scalar(node), "~ null"));
+}
+
+static int set_scalar(struct config *config, enum option_id id, struct span prefix, const yaml_node_t *node)
+{
+    AUTO_BUF struct buf value = { 0 };
+
+    if (node->type != YAML_SCALAR_NODE)
+        return error_refuse(config->error, "'%s' takes text here, not a list or a map; put the value in quotes",
+                            option_table[id].name);
+    if (++config->value_count > CONFIG_MAX_VALUES)
+        return error_refuse(config->error, "there are more than %d values; use fewer", CONFIG_MAX_VALUES);
+    buf_add(&value, prefix);
+    buf_add(&value, scalar(node));
+    if (value.failed)
+        return error_memory(config->error);
+    return spec_set(config->spec, id, buf_span(&value), config->base, config->error);
+}
+
+/* One value or a list of them, each after `prefix`. */
+static int set_each(struct config *config, enum option_id id, struct span prefix, const yaml_node_t *node)
+{
+    int r = 0;
+
+    if (node->type != YAML_SEQUENCE_NODE || !(option_table[id].flags & HUSHBOX_OPTION_LIST))
+        return set_scalar(config, id, prefix, node);
+    for (const yaml_node_item_t *item = node->data.sequence.items.start; item < node->data.sequence.items.top && !r;)
+        r = set_scalar(config, id, prefix, node_at(config, *item++));
+    return r;
+}
+
+static int set_named(struct config *config, enum option_id id, struct span name, char separator,
+                     const yaml_node_t *node)
+{
+    AUTO_BUF struct buf prefix = { 0 };
+
+    buf_add(&prefix, name);
+    buf_add_char(&prefix, separator);
+    return prefix.failed ? error_memory(config->error) : set_each(config, id, buf_span(&prefix), node);
+}
+
+typedef int pair_reader(struct config *config, struct span owner, struct span key, const yaml_node_t *value);
+
+static int each_pair(struct config *config, const yaml_node_t *map, struct span owner, pair_reader *read_pair)
+{
+    int r = 0;
+
+    if (map->type != YAML_MAPPING_NODE)
+        return error_refuse(config->error, "expected 'key: value' lines here, with a space after the colon");
+    for (const yaml_node_pair_t *pair = map->data.mapping.pairs.start; pair < map->data.mapping.pairs.top && !r;
+         pair++) {
+        const yaml_node_t *value = node_at(config, pair->value);
+
+        r = read_pair(config, owner, span_trim(scalar(node_at(config, pair->key))), value);
+    }
+    return r;
+}
+
+static int read_secret_field(struct config *config, struct span name, struct span key, const yaml_node_t *value)
+{
+    if (span_is(key, "for"))
+        return set_named(config, OPTION_SECRET, name, '@', value);
+    if (span_is(key, "from"))
+        return set_named(config, OPTION_SECRET_FROM, name, '=', value);
+    if (span_is(key, "in"))
+        return set_named(config, OPTION_SECRET_IN, name, '=', value);
+    return error_refuse(config->error, "a secret has the keys 'for', 'from' and 'in'; its value never stands in a "
+                                       "config file");
+}
+
+static int read_secret(struct config *config, struct span owner, struct span name, const yaml_node_t *value)
+{
+    size_t targets_before = config->spec->options[OPTION_SECRET].count;
+
+    (void)owner;
+    /* A bare string here is as likely to be the value as a host, and an error about a host would echo it. */
+    int r = value->type == YAML_MAPPING_NODE ? each_pair(config, value, name, read_secret_field) : 0;
+    if (r == 0 && config->spec->options[OPTION_SECRET].count == targets_before)
+        return error_refuse(config->error, "a secret needs its hosts, not a value; write NAME: {for: [HOST]}");
+    return r;
+}
+
+static int read_variable(struct config *config, struct span owner, struct span name, const yaml_node_t *value)
+{
+    (void)owner;
+    if (span_has(name, '=') || value->type != YAML_SCALAR_NODE)
+        return error_refuse(config->error, "a variable is NAME: VALUE; put a value with brackets or braces in quotes");
+    if (is_null(value))
+        return spec_set(config->spec, OPTION_ENV, name, config->base, config->error);
+    return set_named(config, OPTION_ENV, name, '=', value);
+}
+
+static int read_command(struct config *config, const yaml_node_t *node)
+{
+    if (node->type != YAML_SEQUENCE_NODE || config->spec->command.count)
+        return error_refuse(config->error, "'command' is one list of words, as in [python3, agent.py]");
+    for (const yaml_node_item_t *item = node->data.sequence.items.start; item < node->data.sequence.items.top;) {
+        const yaml_node_t *word = node_at(config, *item++);
+
+        if (word->type != YAML_SCALAR_NODE || span_has(scalar(word), '\0'))
+            return error_refuse(config->error, "each word of 'command' is text; put it in quotes");
+        if (strv_add(&config->spec->command, scalar(word)) < 0)
+            return error_memory(config->error);
+    }
+    return 0;
+}
+
+static int read_key(struct config *config, struct span owner, struct span key, const yaml_node_t *value)
+{
+    char name[64] = "";
+
+    (void)owner;
+    for (size_t i = 0; i < MIN(key.len, sizeof(name) - 1); i++)
+        name[i] = (char)(key.data[i] == '_' ? '-' : key.data[i]);
+    if (strcmp(name, "command") == 0)
+        return read_command(config, value);
+
+    bool plural = span_among(span_of(name), "secrets volumes");
+    int id = option_find(span_make(name, strlen(name) - plural), "", config->error);
+    if (id < 0)
+        return id;
+    unsigned flags = option_table[id].flags;
+    if (flags & OPTION_FLAG_ONLY)
+        return error_refuse(config->error, "'%s' cannot stand in a config file; give it as --%s", name, name);
+    if (!(flags & HUSHBOX_OPTION_LIST) && config->spec->options[id].count)
+        return error_refuse(config->error, "'%s' is given twice; keep one", name);
+    if (is_null(value))
+        return flags & HUSHBOX_OPTION_LIST ? 0 : error_refuse(config->error, "'%s' has no value; give one", name);
+    if (value->type == YAML_MAPPING_NODE && (id == OPTION_SECRET || id == OPTION_ENV))
+        return each_pair(config, value, key, id == OPTION_SECRET ? read_secret : read_variable);
+    return set_each(config, (enum option_id)id, SPAN(""), value);
+}
+
+/* A pass over the events, for what must be known before a document is built. */
+static int check_shape(yaml_parser_t *parser, struct span text, struct config *config)
+{
+    int depth = 0, documents = 0;
+
+    for (yaml_event_type_t type = YAML_NO_EVENT; type != YAML_STREAM_END_EVENT;) {
+        yaml_event_t event;
+
+        if (!yaml_parser_parse(parser, &event)) {
+            config->line = parser->error == YAML_READER_ERROR ? text_line_at(span_head(text, parser->problem_offset))
+                                                              : parser->problem_mark.line + 1;
+            return error_refuse(config->error,
+                                "not valid YAML or JSON (%s); save it as UTF-8, indent with spaces, and "
+                                "quote values that start with * or {",
+                                parser->problem ? parser->problem : "out of memory");
+        }
+        type = event.type;
+        config->line = event.start_mark.line + 1;
+        yaml_event_delete(&event);
+        depth += (type == YAML_SEQUENCE_START_EVENT || type == YAML_MAPPING_START_EVENT) -
+                 (type == YAML_SEQUENCE_END_EVENT || type == YAML_MAPPING_END_EVENT);
+        if (depth > CONFIG_MAX_DEPTH)
+            return error_refuse(config->error, "nested more than %d deep; flatten it", CONFIG_MAX_DEPTH);
+        if (type == YAML_DOCUMENT_START_EVENT && ++documents > 1)
+            return error_refuse(config->error, "a second document starts here; keep one");
+    }
+    return 0;
+}
+
+static int load(yaml_parser_t *parser, struct span text, struct config *config)
+{
+    (void)text;
+    if (!yaml_parser_load(parser, &config->document)) {
+        config->line = parser->problem_mark.line + 1;
+        return error_refuse(config->error, "not valid YAML (%s); quote values that start with * or &",
+                            parser->problem ? parser->problem : "out of memory");
+    }
+    int r = 0;
+    if (yaml_document_get_root_node(&config->document) && !is_null(node_at(config, 1)))
+        r = each_pair(config, node_at(config, 1), SPAN(""), read_key);
+    yaml_document_delete(&config->document);
+    return r;
+}
+
+static int run_pass(int (*pass)(yaml_parser_t *, struct span, struct config *), struct span text, struct config *config)
+{
+    yaml_parser_t parser;
+
+    if (!yaml_parser_initialize(&parser))
+        return error_memory(config->error);
+    yaml_parser_set_input_string(&parser, (const unsigned char *)text.data, text.len);
+    int r = pass(&parser, text, config);
+    yaml_parser_delete(&parser);
+    return r;
+}
+
+int config_parse(struct span bytes, const char *base, struct spec *out, struct error *error)
+{
+    struct config config = { .spec = out, .base = base, .error = error };
+    AUTO_BUF struct buf text = { 0 };
+    int r = text_decode_file(bytes, &text);
+
+    if (r < 0) {
+        config.line = text_line_at(buf_span(&text));
+        r = error_refuse(error, "this is not text; save the file as UTF-8");
+    } else if ((r = run_pass(check_shape, buf_span(&text), &config)) == 0) {
+        r = run_pass(load, buf_span(&text), &config);
+    }
+    return r < 0 ? error_wrap(error, r, "line %zu", config.line) : 0;
+}
+
+static bool opens_host_port(const char *list)
+{
+    AUTO_STRV struct strv texts = { 0 };
+    bool opens = rule_split(span_of(list), &texts) < 0;
+
+    for (size_t i = 0; i < texts.count && !opens; i++) {
+        struct rule rule = { 0 };
+
+        opens = rule_parse(span_of(texts.items[i]), ROLE_ALLOW, &rule, NULL) < 0 || rule.kind == RULE_HOST;
+        rule_free(&rule);
+    }
+    return opens;
+}
+
+const char *config_needs_trust(const struct spec *config)
+{
+    for (size_t id = 0; id < OPTION_COUNT; id++)
+        if (config->options[id].count && (option_table[id].flags & OPTION_NEEDS_TRUST))
+            return option_table[id].name;
+    for (size_t i = 0; i < config->options[OPTION_ENV].count; i++)
+        if (!strchr(config->options[OPTION_ENV].items[i], '='))
+            return "env, with a variable of yours";
+    for (size_t i = 0; i < config->options[OPTION_ALLOW].count; i++)
+        if (opens_host_port(config->options[OPTION_ALLOW].items[i]))
+            return "allow, with a port of the host";
+    return NULL;
+}
+
+static void swap_lists(struct strv *a, struct strv *b)
+{
+    struct strv held = *a;
+
+    *a = *b;
+    *b = held;
+}
+
+int config_merge(struct spec *spec, struct spec *config, struct error *error)
+{
+    if (spec_get(spec, OPTION_WORKSPACE))
+        strv_free(&config->options[OPTION_NO_WORKSPACE]);
+    if (spec->command.count == 0)
+        swap_lists(&spec->command, &config->command);
+    for (size_t id = 0; id < OPTION_COUNT; id++) {
+        struct strv *flags = &spec->options[id];
+
+        if (flags->count && !(option_table[id].flags & HUSHBOX_OPTION_LIST))
+            continue;
+        for (size_t i = 0; i < flags->count; i++)
+            if (strv_add(&config->options[id], span_of(flags->items[i])) < 0)
+                return error_memory(error);
+        swap_lists(flags, &config->options[id]);
+    }
+    return 0;
+}

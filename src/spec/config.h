@@ -1,0 +1,16 @@
+/* Config files: YAML, and so JSON, with the long options as keys. */
+#pragma once
+
+#include "spec/spec.h"
+
+#define CONFIG_MAX_BYTES MIB
+
+/*
+ * Sets the options of a zeroed spec that has its `caller`. Relative paths are taken from `base`. Errors give the line
+ * and no value.
+ */
+int config_parse(struct span bytes, const char *base, struct spec *out, struct error *error);
+/* What in those options only a trusted file may say, in words; NULL if nothing. */
+const char *config_needs_trust(const struct spec *config);
+/* Puts a config's options under those of `spec`: its lists first, and its scalars where `spec` has none. */
+int config_merge(struct spec *spec, struct spec *config, struct error *error);

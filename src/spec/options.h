@@ -1,0 +1,63 @@
+/* Every option, declared once. This table drives flags, config keys and help. */
+#pragma once
+
+#include "base/error.h"
+#include "base/span.h"
+#include "hushbox.h"
+
+enum option_id {
+    OPTION_SECRET,
+    OPTION_SECRET_FROM,
+    OPTION_SECRET_IN,
+    OPTION_ON_MISUSE,
+    OPTION_MOUNT_SECRET,
+    OPTION_ENV,
+    OPTION_ENV_FILE,
+
+    OPTION_ALLOW,
+    OPTION_ALLOW_PRIVATE,
+    OPTION_DENY,
+    OPTION_PROTECT,
+    OPTION_PROTECT_REPLACE,
+    OPTION_UPSTREAM_PROXY,
+    OPTION_UPSTREAM_CA,
+    OPTION_AUDIT,
+    OPTION_LEARN,
+
+    OPTION_WORKSPACE,
+    OPTION_NO_WORKSPACE,
+    OPTION_VOLUME,
+    OPTION_HOME,
+    OPTION_HIDE,
+    OPTION_SHOW,
+    OPTION_WORKDIR,
+
+    OPTION_MEMORY,
+    OPTION_CPUS,
+    OPTION_PIDS,
+    OPTION_TIMEOUT,
+
+    OPTION_BACKEND,
+    OPTION_CONFIG,
+    OPTION_TRUST_CONFIG,
+    OPTION_STATUS_FILE,
+    OPTION_DRY_RUN,
+    OPTION_INTERACTIVE,
+    OPTION_TTY,
+    OPTION_NO_TTY,
+    OPTION_QUIET,
+
+    OPTION_COUNT,
+};
+
+/* Beyond the public flags. */
+enum {
+    OPTION_IS_PATH = 1 << 8,     /* starts with a host path, which is made absolute */
+    OPTION_NEEDS_TRUST = 1 << 9, /* names secrets, or things of the host */
+    OPTION_FLAG_ONLY = 1 << 10,  /* makes no sense in a config file */
+};
+
+extern const struct hushbox_option option_table[OPTION_COUNT];
+
+/* Returns the id. Otherwise the error shows the name after `dashes`, and the nearest one. */
+int option_find(struct span name, const char *dashes, struct error *error);

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "policy/ranges.h"
+
+/* Reads the host's addresses into `ranges`, where they count as private. On failure the earlier ones stay. */
+int own_addresses_refresh(struct ranges *ranges);

@@ -1,0 +1,15 @@
+/* What stands in for a secret, and what a credential looks like. */
+#pragma once
+
+#include "base/secret.h"
+
+/*
+ * A random stand-in. It keeps the value's prefix if that is a known public one, and its length if enough randomness
+ * fits; otherwise it is longer by a multiple of three, so that the two line up in base64. Give `*out` to free().
+ */
+int placeholder_make(const struct secret *secret, char **out);
+bool placeholder_is_valid(struct span text);
+
+/* Guesses, for warnings and for deciding what not to echo. */
+bool credential_like_value(struct span text);
+bool credential_like_entry(struct span name, struct span value);

@@ -1,0 +1,146 @@
+/*
+ * What a sandbox is, in three stages.
+ *
+ * Options are kept as text, so they can be merged, sent and stored without a second description. spec_compile() reads
+ * them into the typed fields, in each process that needs those. Values come last, and only the library reads them.
+ */
+#pragma once
+
+#include "base/path.h"
+#include "policy/policy.h"
+#include "spec/options.h"
+#include "spec/proxy.h"
+
+#define SPEC_MAX_SECRETS 256
+#define SPEC_DEFAULT_PIDS 4096
+#define SPEC_NAME_MAX_BYTES 63
+/* Where distributions keep the public roots. */
+#define SPEC_TRUST_BUNDLES \
+    "/etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem"
+/* The guest gets these of the caller's variables, in either case, without their credentials. */
+#define SPEC_REGISTRY_VARIABLES "NPM_CONFIG_REGISTRY PIP_INDEX_URL PIP_EXTRA_INDEX_URL"
+
+/* Where a placeholder is swapped, besides credential headers. */
+enum {
+    PLACE_QUERY = 1 << 0,
+    PLACE_PATH = 1 << 1,
+    PLACE_BODY = 1 << 2,
+    PLACE_WEBSOCKET = 1 << 3,
+};
+
+enum misuse_action {
+    MISUSE_PASS,
+    MISUSE_BLOCK,
+    MISUSE_STOP,
+};
+
+enum source_kind {
+    SOURCE_DEFAULT, /* an env file, else the caller's variable of the same name */
+    SOURCE_ENV,
+    SOURCE_FILE,
+    SOURCE_FD,
+    SOURCE_COMMAND,
+};
+
+struct spec_secret {
+    char *name;
+    bool mounted; /* the guest holds it; otherwise it is brokered */
+    enum source_kind source;
+    const char *source_detail;     /* borrowed from the options */
+    size_t *targets, target_count; /* indexes of the policy's rules */
+    unsigned places;
+    struct strv headers; /* further ones to swap in */
+
+    struct secret *value;
+    char *placeholder;
+};
+
+struct spec_mount {
+    char *source; /* an absolute path, or a volume's name */
+    char *target;
+    bool read_only;
+};
+
+/* A host file, and what the guest reads in its place. */
+struct spec_stand_in {
+    char *path;
+    struct buf content;
+};
+
+/* Zero means not given. */
+struct spec_limits {
+    uint64_t memory_bytes;
+    uint64_t millicpus;
+    uint64_t pids;
+    uint64_t timeout_ms;
+};
+
+enum {
+    PROXY_FOR_TLS,
+    PROXY_FOR_HTTP,
+    PROXY_COUNT
+};
+
+struct spec {
+    struct strv options[OPTION_COUNT];
+    struct strv command;
+    struct strv caller; /* NAME=VALUE: PWD, and those of the caller's variables that set-up depends on */
+
+    struct policy policy;
+    struct spec_secret *secrets;
+    size_t secret_count;
+    enum misuse_action on_misuse;
+    char workspace[PATH_MAX]; /* empty for none */
+    bool workspace_read_only;
+    struct spec_mount *mounts;
+    size_t mount_count;
+    struct spec_limits limits;
+
+    struct strv variables; /* NAME=VALUE for the guest */
+    struct spec_stand_in *stand_ins;
+    size_t stand_in_count;
+    struct proxy proxies[PROXY_COUNT];
+    struct strv warnings; /* about the values, for whoever runs it */
+};
+
+#define AUTO_SPEC AUTO(spec_free)
+
+/* A zeroed spec is empty. */
+void spec_free(struct spec *spec);
+
+/* Checks the value by itself and keeps it. Relative paths are taken from `base`. */
+int spec_set(struct spec *spec, enum option_id id, struct span value, const char *base, struct error *error);
+/* A scalar's value, or NULL. */
+const char *spec_get(const struct spec *spec, enum option_id id);
+bool spec_is_on(const struct spec *spec, enum option_id id);
+/* Never NULL: an unset variable is empty. */
+const char *spec_caller(const struct spec *spec, const char *name);
+
+/* The caller's NO_PROXY. */
+struct span spec_no_proxy(const struct spec *spec);
+
+/* Checks the options together and fills the typed fields. Does no I/O. */
+int spec_compile(struct spec *spec, struct error *error);
+/* The part of spec_compile() that chooses the workspace. */
+void spec_choose_workspace(const struct spec *spec, char *out_path, bool *read_only);
+/* Folders that are never the workspace by default, and whose owner a guest never becomes. */
+bool spec_is_system_folder(const char *path);
+struct spec_secret *spec_find_secret(const struct spec *spec, struct span name);
+/* Whether the guest must trust more than the host does. */
+bool spec_needs_trust_files(const struct spec *spec);
+bool spec_fits_in_header(struct span value);
+/* Whether this may name a volume or a sandbox. */
+bool spec_name_is_valid(struct span name);
+
+/* Who a spec is sent to. Each gets only the values that it needs. */
+enum spec_audience {
+    FOR_KEEPER,
+    FOR_GATEWAY,
+};
+
+void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audience);
+/* Fills and compiles a zeroed spec. */
+int spec_get_compiled(struct reader *reader, struct spec *spec, struct error *error);
+/* Wipes what only the gateway needs, and wipes what only the guest needs. */
+void spec_forget_brokered(struct spec *spec);
+void spec_forget_guest_values(struct spec *spec);

@@ -1,0 +1,146 @@
+#include "spec/syntax.h"
+
+#include "spec/env_file.h"
+#include "spec/placeholder.h"
+#include "spec/units.h"
+
+#define MEMORY_MIN_BYTES (4 * MIB)
+#define MILLICPUS_MIN 10
+#define MILLICPUS_MAX 65536000
+#define PIDS_MAX 4000000
+
+bool spec_name_is_valid(struct span name)
+{
+    for (size_t i = 0; i < name.len; i++)
+        if (!ascii_is_alnum(name.data[i]) && !(i && ascii_in(name.data[i], "_.-")))
+            return false;
+    return name.len && name.len <= SPEC_NAME_MAX_BYTES;
+}
+
+bool spec_fits_in_header(struct span value)
+{
+    for (size_t i = 0; i < value.len; i++)
+        if (((uint8_t)value.data[i] < ' ' && value.data[i] != '\t') || value.data[i] == 0x7f)
+            return false;
+    return true;
+}
+
+int syntax_secret_name(enum option_id id, struct span text, char separator, struct span *name, struct span *rest,
+                       struct error *error)
+{
+    const struct hushbox_option *option = &option_table[id];
+
+    *rest = text;
+    *name = separator ? span_next(rest, separator) : text;
+    if (span_has(*name, '='))
+        return error_refuse(error,
+                            "--%s takes no value, as other programs can read a command line; set the variable "
+                            "and write --%s %s",
+                            option->name, option->name, option->argument);
+    if (!env_name_is_valid(*name) || span_until(*name, ".-").len < name->len || credential_like_value(*name))
+        return error_refuse(error, "--%s takes a variable's name, not its value; write --%s %s, with no '$'",
+                            option->name, option->name, option->argument);
+    if (separator && rest->len == 0)
+        return error_refuse(error, "--%s is incomplete; write --%s %s", option->name, option->name, option->argument);
+    return 0;
+}
+
+int syntax_source(struct span text, enum source_kind *kind, struct span *detail, struct error *error)
+{
+    uint64_t fd;
+
+    *kind = span_eat(&text, "env:")    ? SOURCE_ENV
+            : span_eat(&text, "file:") ? SOURCE_FILE
+            : span_eat(&text, "fd:")   ? SOURCE_FD
+            : span_eat(&text, "cmd:")  ? SOURCE_COMMAND
+                                       : SOURCE_DEFAULT;
+    *detail = text;
+    if (*kind == SOURCE_DEFAULT || text.len == 0 || (*kind == SOURCE_FD && !span_to_number(text, INT_MAX, &fd)) ||
+        (*kind == SOURCE_ENV && (!env_name_is_valid(text) || credential_like_value(text))))
+        return error_refuse(error, "--secret-from takes a source, not a value; write NAME=env:VAR, NAME=file:PATH, "
+                                   "NAME=fd:N or NAME=cmd:COMMAND");
+    return 0;
+}
+
+static bool is_swappable_header(struct span name)
+{
+    for (size_t i = 0; i < name.len; i++)
+        if (!ascii_is_alnum(name.data[i]) && !ascii_in(name.data[i], "-_."))
+            return false;
+    return name.len && !span_among_nocase(name, "host content-length transfer-encoding connection upgrade te");
+}
+
+int syntax_places(struct span text, unsigned *places, struct strv *headers, struct error *error)
+{
+    while (text.len) {
+        struct span place = span_trim(span_next(&text, ','));
+
+        if (span_is_nocase(place, "query"))
+            *places |= PLACE_QUERY;
+        else if (span_is_nocase(place, "path"))
+            *places |= PLACE_PATH;
+        else if (span_is_nocase(place, "body"))
+            *places |= PLACE_BODY;
+        else if (span_is_nocase(place, "websocket"))
+            *places |= PLACE_WEBSOCKET;
+        else if (!span_eat(&place, "header:") || !is_swappable_header(place))
+            return error_refuse(error, "--secret-in has an unknown place; write query, path, body, websocket, or "
+                                       "header:NAME for a header that does not route or frame the request");
+        else if (strv_add(headers, place) < 0)
+            return error_memory(error);
+    }
+    return 0;
+}
+
+int syntax_misuse(struct span text, enum misuse_action *action, struct error *error)
+{
+    if (!span_among(text, "pass block stop"))
+        return error_refuse(error, "--on-misuse '%.*s' is unknown; write pass, block or stop", SPAN_ARG(text));
+    *action = span_is(text, "pass") ? MISUSE_PASS : span_is(text, "block") ? MISUSE_BLOCK : MISUSE_STOP;
+    return 0;
+}
+
+int syntax_limit(enum option_id id, struct span text, struct spec_limits *limits, struct error *error)
+{
+    const char *wanted = NULL;
+
+    if (id == OPTION_MEMORY &&
+        (!units_parse_size(text, &limits->memory_bytes) || limits->memory_bytes < MEMORY_MIN_BYTES))
+        wanted = "a size of at least 4m, such as 512m or 2g";
+    if (id == OPTION_CPUS && (!units_parse_thousandths(text, &limits->millicpus) || limits->millicpus < MILLICPUS_MIN ||
+                              limits->millicpus > MILLICPUS_MAX))
+        wanted = "a number of at least 0.01, such as 2 or 0.5";
+    if (id == OPTION_PIDS && (!span_to_number(text, PIDS_MAX, &limits->pids) || limits->pids == 0))
+        wanted = "a whole number from 1 to 4000000";
+    if (id == OPTION_TIMEOUT && !units_parse_time(text, &limits->timeout_ms))
+        wanted = "a time above zero, such as 90, 90s, 5m or 2h";
+    if (wanted)
+        return error_refuse(error, "--%s '%.*s' is not valid; write %s", option_table[id].name, SPAN_ARG(text), wanted);
+    return 0;
+}
+
+bool syntax_take_read_only(struct span *text)
+{
+    bool read_only = span_ends(*text, ":ro");
+
+    if (read_only || span_ends(*text, ":rw"))
+        text->len -= strlen(":ro");
+    return read_only;
+}
+
+int syntax_volume(struct span text, struct span *source, struct span *target, bool *read_only, struct error *error)
+{
+    struct span rest = text;
+    char path[PATH_MAX];
+
+    *read_only = syntax_take_read_only(&rest);
+    /* From the right, since a host folder may have a colon in its name. */
+    const char *colon = rest.len ? memrchr(rest.data, ':', rest.len) : NULL;
+    *source = span_head(rest, colon ? (size_t)(colon - rest.data) : 0);
+    *target = span_skip(rest, source->len + 1);
+    if (source->len == 0 || !span_starts(*target, "/"))
+        return error_refuse(error, "-v '%.*s' is not valid; write SOURCE:/PATH or SOURCE:/PATH:ro", SPAN_ARG(text));
+    if (!path_join(path, "/", *target) || path_has_dot_dot(path) || strcmp(path, "/") == 0)
+        return error_refuse(error, "-v '%.*s' is not valid; give a path below / without '..'", SPAN_ARG(text));
+    return 0;
+}

@@ -1,0 +1,77 @@
+#include "store/output.h"
+
+#include "base/fd.h"
+
+static bool within_real(const char *path, const char *folder)
+{
+    char real[PATH_MAX];
+
+    return folder[0] == '/' && realpath(folder, real) && path_within(path, real);
+}
+
+bool output_guest_writes(const struct spec *spec, const char *path)
+{
+    for (size_t i = 0; i < spec->mount_count; i++)
+        if (!spec->mounts[i].read_only && within_real(path, spec->mounts[i].source))
+            return true;
+    return within_real(path, spec->workspace);
+}
+
+static int refuse_planted_link(void *spec, const char *component, const struct stat *status)
+{
+    return S_ISLNK(status->st_mode) && output_guest_writes(spec, component) ? -EXDEV : 0;
+}
+
+int output_resolve(const struct spec *spec, const char *path, char *out)
+{
+    return path_walk(path, out, refuse_planted_link, (void *)spec);
+}
+
+int output_open(const struct spec *spec, enum option_id id, int *fd, struct error *error)
+{
+    const char *path = spec_get(spec, id), *option = option_table[id].name;
+    char real[PATH_MAX];
+
+    *fd = -1;
+    if (!path)
+        return 0;
+    if (output_resolve(spec, path, real) == -EXDEV)
+        return error_refuse(error,
+                            "--%s leads through the link %s, which a guest may have made; remove the link, or "
+                            "name the real file",
+                            option, real);
+    /* Without waiting, since a guest may also have left a FIFO there. */
+    *fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666);
+    if (*fd < 0 || fcntl(*fd, F_SETFL, O_APPEND) < 0) {
+        fd_close(fd);
+        return error_set(error, -errno, "write --%s %s; name a file in a folder that you can write", option, path);
+    }
+    return 0;
+}
+
+int output_replace(int fd, struct span content)
+{
+    struct stat status;
+
+    if (fstat(fd, &status) < 0 || (S_ISREG(status.st_mode) && ftruncate(fd, 0) < 0))
+        return -errno;
+    return fd_write_all(fd, content);
+}
+
+const char *output_reason_name(enum hushbox_reason reason)
+{
+    static const char *const names[] = {
+        [HUSHBOX_REASON_EXITED] = "exited", [HUSHBOX_REASON_SIGNAL] = "signal",   [HUSHBOX_REASON_TIMEOUT] = "timeout",
+        [HUSHBOX_REASON_MEMORY] = "memory", [HUSHBOX_REASON_REFUSED] = "refused",
+    };
+
+    return (size_t)reason < COUNT(names) ? names[reason] : "unknown";
+}
+
+int output_write_status(int fd, int exit_code, enum hushbox_reason reason)
+{
+    AUTO_BUF struct buf json = { 0 };
+
+    buf_printf(&json, "{\"exit_code\": %d, \"reason\": \"%s\"}\n", exit_code, output_reason_name(reason));
+    return json.failed ? -ENOMEM : output_replace(fd, buf_span(&json));
+}

@@ -1,0 +1,19 @@
+/* The files that a run writes for its caller: --status-file, --audit and --learn. */
+#pragma once
+
+#include "spec/spec.h"
+
+/*
+ * Opens the option's file for appending, and makes it if need be. `*fd` is -1 if the option is not set. A link where a
+ * guest could have planted it is refused.
+ */
+int output_open(const struct spec *spec, enum option_id id, int *fd, struct error *error);
+/* Makes `content` all that the file holds. */
+int output_replace(int fd, struct span content);
+int output_write_status(int fd, int exit_code, enum hushbox_reason reason);
+const char *output_reason_name(enum hushbox_reason reason);
+
+/* Whether the real path `path` lies in the workspace or in a writable host folder given with -v. */
+bool output_guest_writes(const struct spec *spec, const char *path);
+/* Resolves `path` into `out`, and fails with -EXDEV at a link that a guest could have made, which `out` then names. */
+int output_resolve(const struct spec *spec, const char *path, char *out);

@@ -1,0 +1,71 @@
+#include "store/state.h"
+
+#include "base/fd.h"
+#include "spec/placeholder.h"
+
+#include <stdio.h>
+#include <sys/file.h>
+
+bool state_locate(const struct spec *spec, char *out)
+{
+    const char *chosen = spec_caller(spec, "HUSHBOX_HOME"), *data = spec_caller(spec, "XDG_DATA_HOME");
+    const char *home = spec_caller(spec, "HOME");
+
+    if (chosen[0])
+        return path_join(out, spec_caller(spec, "PWD"), span_of(chosen));
+    if (data[0] == '/')
+        return path_join(out, data, SPAN("hushbox"));
+    return home[0] == '/' && path_join(out, home, SPAN(".local/share/hushbox"));
+}
+
+int state_folder(const struct spec *spec, const char *relative, bool make, char *out, struct error *error)
+{
+    if (!state_locate(spec, out) || !path_join(out, out, span_of(relative)))
+        return error_refuse(error, "there is no folder for hushbox's state; set HOME or HUSHBOX_HOME");
+
+    int r = make ? path_make_folders(out, 0700) : 0;
+    return r < 0 ? error_set(error, r, "make %s; set HUSHBOX_HOME to a folder that you can write", out) : 0;
+}
+
+static int volume_folder(const struct spec *spec, const char *name, const char *part, bool make, char *out,
+                         struct error *error)
+{
+    char relative[PATH_MAX];
+
+    snprintf(relative, sizeof(relative), "volumes/%s/%s", name, part);
+    return state_folder(spec, relative, make, out, error);
+}
+
+int state_volume(const struct spec *spec, const char *name, bool make, char *out, struct error *error)
+{
+    return volume_folder(spec, name, "data", make, out, error);
+}
+
+int state_keep_placeholder(const struct spec *spec, struct spec_secret *secret, struct error *error)
+{
+    AUTO_BUF struct buf kept = { 0 };
+    char path[PATH_MAX];
+    int r = volume_folder(spec, spec_get(spec, OPTION_HOME), "placeholders", true, path, error);
+
+    if (r < 0)
+        return r;
+    if (!path_join(path, path, span_of(secret->name)))
+        return error_set(error, -ENAMETOOLONG, "use %s", path);
+
+    AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    if (fd < 0 || flock(fd, LOCK_EX) < 0)
+        return error_set(error, -errno, "open %s", path);
+    if ((r = fd_read_all(fd, &kept, SECRET_MAX_BYTES + 1)) < 0)
+        return error_set(error, r, "read %s", path);
+
+    /* The line end marks a record that was written whole. */
+    struct span line = span_until(buf_span(&kept), "\n");
+    if (line.len < buf_len(&kept) && placeholder_is_valid(line)) {
+        free(secret->placeholder);
+        secret->placeholder = span_dup(line);
+        return secret->placeholder ? 0 : error_memory(error);
+    }
+    if (ftruncate(fd, 0) < 0 || lseek(fd, 0, SEEK_SET) < 0 || dprintf(fd, "%s\n", secret->placeholder) < 0)
+        return error_set(error, -errno, "write %s", path);
+    return 0;
+}

@@ -1,0 +1,13 @@
+/* The folder where hushbox keeps things between runs. Every `out` holds PATH_MAX bytes. */
+#pragma once
+
+#include "spec/spec.h"
+
+/* $HUSHBOX_HOME, else hushbox in the XDG data folder. False if the caller has no home. Makes nothing. */
+bool state_locate(const struct spec *spec, char *out);
+/* A folder below it, made private if `make`. */
+int state_folder(const struct spec *spec, const char *relative, bool make, char *out, struct error *error);
+/* The folder that a guest sees of a named volume. */
+int state_volume(const struct spec *spec, const char *name, bool make, char *out, struct error *error);
+/* Replaces a new placeholder by the one that is kept beside the --home volume, or keeps it there if it is the first. */
+int state_keep_placeholder(const struct spec *spec, struct spec_secret *secret, struct error *error);
