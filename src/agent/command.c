@@ -1,0 +1,247 @@
+#include "agent/command.h"
+
+#include "base/fd.h"
+
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/wait.h>
+#include <termios.h>
+
+#define END_OF_FILE_KEY '\004'
+
+struct command_report {
+    enum {
+        REPORT_RUNNING,
+        REPORT_FAILED,
+        REPORT_STOPPED
+    } kind;
+    enum exec_stage stage;
+    int number; /* the pid, or an errno */
+};
+
+/* The child's ends. */
+struct plumbing {
+    int streams[3];
+    int report_fd;
+};
+
+static void plumbing_close(struct plumbing *plumbing)
+{
+    for (size_t i = 0; i < COUNT(plumbing->streams); i++)
+        fd_close(&plumbing->streams[i]);
+    fd_close(&plumbing->report_fd);
+}
+
+static void report(const struct plumbing *plumbing, struct command_report what)
+{
+    fd_write_all(plumbing->report_fd, span_make(&what, sizeof(what)));
+}
+
+static _Noreturn void fail(const struct plumbing *plumbing, enum exec_stage stage)
+{
+    report(plumbing, (struct command_report){ REPORT_FAILED, stage, errno });
+    _exit(EXIT_FAILURE);
+}
+
+static _Noreturn void become_command(const struct command_request *request, const struct plumbing *plumbing)
+{
+    static char *no_variables[] = { NULL };
+    sigset_t none;
+
+    report(plumbing, (struct command_report){ .kind = REPORT_RUNNING, .number = getpid() });
+    for (int i = 0; i < 3; i++)
+        if (dup2(plumbing->streams[i] >= 0 ? plumbing->streams[i] : STDOUT_FILENO, i) < 0)
+            fail(plumbing, STAGE_SETUP);
+    if (chdir(request->folder) < 0)
+        fail(plumbing, STAGE_FOLDER);
+    signal(SIGPIPE, SIG_DFL);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    environ = request->environment.items ? request->environment.items : no_variables;
+    execvp(request->argv.items[0], request->argv.items);
+    /* As a shell would, for a script without a "#!" line. Not every C library does it. */
+    if (errno == ENOEXEC) {
+        struct strv words = { 0 };
+
+        for (struct span rest = SPAN("sh|-c|\"$0\" \"$@\""); rest.len;)
+            strv_add(&words, span_next(&rest, '|'));
+        for (size_t i = 0; i < request->argv.count; i++)
+            strv_add(&words, span_of(request->argv.items[i]));
+        if (!words.failed)
+            execv("/bin/sh", words.items);
+        errno = ENOEXEC;
+    }
+    fail(plumbing, STAGE_EXEC);
+}
+
+static _Noreturn void end_as(int status)
+{
+    sigset_t none;
+
+    if (WIFSIGNALED(status)) {
+        signal(WTERMSIG(status), SIG_DFL);
+        sigemptyset(&none);
+        kill(getpid(), WTERMSIG(status));
+        sigprocmask(SIG_SETMASK, &none, NULL);
+    }
+    _exit(WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE);
+}
+
+/*
+ * Plays the shell's part on a terminal. A command that led the session itself would be in an orphaned process group,
+ * where the kernel discards Ctrl-Z.
+ */
+static _Noreturn void lead_session(const struct command_request *request, struct plumbing *plumbing,
+                                   struct channel *channel)
+{
+    int terminal_fd = plumbing->streams[STDIN_FILENO], status = 0;
+    sigset_t all;
+
+    channel_free(channel);
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    pid_t pid = ioctl(terminal_fd, TIOCSCTTY, 0) < 0 ? -1 : fork();
+    if (pid < 0 || (pid == 0 && (setpgid(0, 0) < 0 || tcsetpgrp(terminal_fd, getpid()) < 0)))
+        fail(plumbing, STAGE_SETUP);
+    if (pid == 0)
+        become_command(request, plumbing);
+    while (waitpid(pid, &status, WUNTRACED) == pid && WIFSTOPPED(status))
+        report(plumbing, (struct command_report){ .kind = REPORT_STOPPED });
+    end_as(status);
+}
+
+static int plumb_pipe(struct channel *channel, uint32_t id, int stream, struct plumbing *plumbing)
+{
+    bool is_input = stream == STDIN_FILENO;
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -errno;
+    plumbing->streams[stream] = ends[!is_input];
+    return is_input ? channel_add_sink(channel, id, ends[1])
+                    : channel_add_source(channel, id + (uint32_t)stream, ends[0]);
+}
+
+static int plumb_terminal(struct command *command, const struct command_request *request, struct channel *channel,
+                          struct plumbing *plumbing)
+{
+    struct termios modes;
+    int unlock = 0, r;
+
+    command->terminal_fd = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (command->terminal_fd < 0 || ioctl(command->terminal_fd, TIOCSPTLCK, &unlock) < 0)
+        return -errno;
+    command_resize(command, request->rows, request->columns);
+    for (int i = STDIN_FILENO; i <= STDOUT_FILENO; i++)
+        if ((plumbing->streams[i] = ioctl(command->terminal_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0)
+            return -errno;
+    if (tcgetattr(command->terminal_fd, &modes) == 0) {
+        modes.c_iflag |= IUTF8;
+        tcsetattr(command->terminal_fd, TCSANOW, &modes);
+    }
+    if ((r = channel_add_sink(channel, command->id, fcntl(command->terminal_fd, F_DUPFD_CLOEXEC, 0))) < 0)
+        return r;
+    channel_end_sink_with(channel, command->id, END_OF_FILE_KEY);
+    return channel_add_source(channel, command->id + STDOUT_FILENO, fcntl(command->terminal_fd, F_DUPFD_CLOEXEC, 0));
+}
+
+static int plumb(struct command *command, const struct command_request *request, struct channel *channel,
+                 struct plumbing *plumbing)
+{
+    int ends[2], r;
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -errno;
+    command->report_fd = ends[0];
+    plumbing->report_fd = ends[1];
+
+    if (request->flags & EXEC_TERMINAL)
+        r = plumb_terminal(command, request, channel, plumbing);
+    else if ((r = plumb_pipe(channel, command->id, STDIN_FILENO, plumbing)) == 0)
+        r = plumb_pipe(channel, command->id, STDOUT_FILENO, plumbing);
+    if (r < 0 || (request->flags & EXEC_MERGE_STDERR))
+        return r;
+    return plumb_pipe(channel, command->id, STDERR_FILENO, plumbing);
+}
+
+void command_report_failure(struct channel *channel, uint32_t id, enum exec_stage stage, int code)
+{
+    AUTO_BUF struct buf body = { 0 };
+
+    wire_put_u32(&body, stage);
+    wire_put_u32(&body, (uint32_t)code);
+    channel_send(channel, FRAME_FAILED, id, buf_span(&body));
+}
+
+static bool relay_report(struct command *command, struct channel *channel)
+{
+    struct command_report what;
+    ssize_t n = read(command->report_fd, &what, sizeof(what));
+
+    if (n != sizeof(what)) {
+        if (n >= 0 || !errno_is_transient(errno))
+            fd_close(&command->report_fd);
+        return false;
+    }
+    if (what.kind == REPORT_RUNNING) {
+        command->group = what.number;
+    } else if (what.kind == REPORT_STOPPED) {
+        channel_send(channel, FRAME_STOPPED, command->id, SPAN(""));
+    } else {
+        command->failed = true;
+        command_report_failure(channel, command->id, what.stage, what.number);
+    }
+    return true;
+}
+
+void command_relay_reports(struct command *command, struct channel *channel)
+{
+    while (command->report_fd >= 0 && relay_report(command, channel))
+        continue;
+}
+
+int command_start(struct command *out, uint32_t id, const struct command_request *request, struct channel *channel)
+{
+    AUTO(plumbing_close) struct plumbing plumbing = { { -1, -1, -1 }, -1 };
+
+    *out = (struct command){ .id = id, .is_last = request->flags & EXEC_LAST, .report_fd = -1, .terminal_fd = -1 };
+    int r = plumb(out, request, channel, &plumbing);
+    if (r < 0)
+        return r;
+    out->child = fork();
+    if (out->child < 0)
+        return -errno;
+    if (out->child == 0) {
+        if (setsid() < 0)
+            fail(&plumbing, STAGE_SETUP);
+        if (request->flags & EXEC_TERMINAL)
+            lead_session(request, &plumbing, channel);
+        become_command(request, &plumbing);
+    }
+    /* Waits for the first report, so that a signal in the very next frame has a process to go to. */
+    plumbing_close(&plumbing);
+    relay_report(out, channel);
+    if (out->report_fd >= 0)
+        fd_set_nonblocking(out->report_fd);
+    return 0;
+}
+
+void command_free(struct command *command)
+{
+    fd_close(&command->report_fd);
+    fd_close(&command->terminal_fd);
+}
+
+void command_signal(const struct command *command, int signal_number)
+{
+    if (command->group > 1 && kill(-command->group, signal_number) < 0)
+        kill(command->group, signal_number);
+}
+
+void command_resize(const struct command *command, uint16_t rows, uint16_t columns)
+{
+    struct winsize size = { .ws_row = rows, .ws_col = columns };
+
+    if (command->terminal_fd >= 0)
+        ioctl(command->terminal_fd, TIOCSWINSZ, &size);
+}

@@ -1,0 +1,33 @@
+/* One command in the guest: starting it, signalling it, and hearing how it fares. */
+#pragma once
+
+#include "channel/channel.h"
+
+#include <sys/types.h>
+
+struct command_request {
+    struct strv argv, environment;
+    char *folder;
+    uint32_t flags;
+    uint16_t rows, columns;
+};
+
+struct command {
+    uint32_t id;
+    pid_t child;   /* the agent's: the command, or on a terminal the leader of its session */
+    pid_t group;   /* the command's own process */
+    int report_fd; /* what the child has to say, as struct command_report */
+    int terminal_fd;
+    poller_slot slot;
+    bool is_last;
+    bool failed;
+};
+
+/* Starts it, and adds its streams to the channel. `out` is to be freed even on failure. */
+int command_start(struct command *out, uint32_t id, const struct command_request *request, struct channel *channel);
+void command_free(struct command *command);
+/* Passes the child's reports on to the keeper. */
+void command_relay_reports(struct command *command, struct channel *channel);
+void command_report_failure(struct channel *channel, uint32_t id, enum exec_stage stage, int code);
+void command_signal(const struct command *command, int signal_number);
+void command_resize(const struct command *command, uint16_t rows, uint16_t columns);

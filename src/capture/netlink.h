@@ -1,0 +1,28 @@
+/* Builds netlink requests. Our own, since the static agent needs them and Debian has no static libmnl. */
+#pragma once
+
+#include "base/buf.h"
+
+#include <linux/netlink.h>
+
+/* Several messages, sent in one go. Zeroed, it is empty. */
+struct netlink_batch {
+    struct buf bytes;
+    size_t message_at;
+};
+
+void netlink_batch_free(struct netlink_batch *batch);
+
+/* Starts a message with its family's fixed header. */
+void netlink_begin(struct netlink_batch *batch, uint16_t type, uint16_t flags, struct span header);
+void netlink_put(struct netlink_batch *batch, uint16_t type, struct span value);
+void netlink_put_string(struct netlink_batch *batch, uint16_t type, const char *value);
+void netlink_put_be32(struct netlink_batch *batch, uint16_t type, uint32_t value);
+/* Attributes up to netlink_end_nest() go inside this one. */
+size_t netlink_nest(struct netlink_batch *batch, uint16_t type);
+void netlink_end_nest(struct netlink_batch *batch, size_t nest);
+
+/* Sends the batch and returns the kernel's first error. `reply`, if given, gets the body of its first answer. */
+int netlink_exchange(int fd, const struct netlink_batch *batch, struct buf *reply);
+/* The value of an attribute; empty if there is none. */
+struct span netlink_find(struct span attributes, uint16_t type);

@@ -1,0 +1,105 @@
+/*
+ * The protocol between the keeper and the agent, over any byte stream.
+ *
+ * A frame is an 8-bit type, a 32-bit id, a 32-bit length and its body. A stream carries bytes one way, from a source
+ * descriptor on one side to a sink descriptor on the other. Its source may have CHANNEL_WINDOW_BYTES in flight, so a
+ * stalled stream holds up nothing else and a hostile peer cannot fill memory. The keeper chooses all ids.
+ */
+#pragma once
+
+#include "base/poller.h"
+#include "base/wire.h"
+
+#define CHANNEL_VERSION 1
+#define CHANNEL_WINDOW_BYTES (512 * KIB)
+#define CHANNEL_CHUNK_BYTES (64 * KIB)
+/* The largest frame that the agent takes. The keeper takes no more than a chunk. */
+#define CHANNEL_AGENT_MAX_BYTES (16 * MIB)
+/* Frames that a peer has not read. Past this it is taken to be broken. */
+#define CHANNEL_BACKLOG_MAX_BYTES (64 * MIB)
+
+enum frame_type {
+    /* Streams, in both directions; the id is the stream's. */
+    FRAME_DATA = 1,
+    FRAME_END,    /* the source has no more */
+    FRAME_CREDIT, /* 32 bits: bytes that the sink has passed on */
+    FRAME_CANCEL, /* the sink takes no more */
+
+    /* To the agent. The id is a command's, whose streams are id, id + 1 and id + 2. */
+    FRAME_FILE = 16,   /* name, content: a file for the guest's folder of hushbox files */
+    FRAME_ENVIRONMENT, /* the variables of the command that follows */
+    FRAME_EXEC,        /* argv, folder, flags, rows, columns */
+    FRAME_SIGNAL,      /* number */
+    FRAME_RESIZE,      /* rows, columns */
+
+    /* To the keeper. */
+    FRAME_HELLO = 32, /* version */
+    FRAME_FAILED,     /* stage, errno: the command did not start */
+    FRAME_STOPPED,
+    FRAME_EXITED, /* whether by a signal, and that number or the status */
+};
+
+enum {
+    EXEC_TERMINAL = 1 << 0,
+    EXEC_MERGE_STDERR = 1 << 1,
+    EXEC_LAST = 1 << 2, /* when it exits, every other process of the guest is killed */
+};
+
+enum exec_stage {
+    STAGE_SETUP,
+    STAGE_FOLDER,
+    STAGE_EXEC,
+};
+
+/* Where a guest finds the files of FRAME_FILE, read-only, and the descriptor through which the agent writes them. */
+#define GUEST_FILES_PATH "/run/hushbox"
+#define AGENT_CHANNEL_FD 3
+#define AGENT_FILES_FD 4
+
+struct frame {
+    uint8_t type;
+    uint32_t id;
+    struct span body;
+};
+
+struct stream;
+
+struct channel {
+    int fd;
+    size_t max_body_bytes;
+    struct buf in, out;
+    struct stream *streams;
+    size_t stream_count;
+    poller_slot slot;
+    bool peer_gone;
+};
+
+/* Takes the next whole frame off `bytes`. Returns 1, 0 if more is needed, or -EPROTO. */
+int frame_parse(struct span *bytes, size_t max_body_bytes, struct frame *out);
+
+/* Takes over `fd`. */
+int channel_init(struct channel *channel, int fd, size_t max_body_bytes);
+void channel_free(struct channel *channel);
+/* Queues a frame. A failure shows in the next channel_flush(). */
+void channel_send(struct channel *channel, enum frame_type type, uint32_t id, struct span body);
+
+/* Both take over `fd`, and close it when the stream ends. */
+int channel_add_source(struct channel *channel, uint32_t id, int fd);
+int channel_add_sink(struct channel *channel, uint32_t id, int fd);
+/* Ends a source as soon as it would have to wait, although something may still hold its other end. */
+void channel_drain_source(struct channel *channel, uint32_t id);
+/* Ends a sink once what has arrived is written. */
+void channel_finish_sink(struct channel *channel, uint32_t id);
+bool channel_has_stream(const struct channel *channel, uint32_t id);
+/* Has the sink write these bytes when its stream ends, as a terminal needs. */
+void channel_end_sink_with(struct channel *channel, uint32_t id, char end_of_file);
+
+/*
+ * One turn of a loop: channel_flush(), channel_watch(), the wait, channel_transfer(), then channel_next() until it
+ * returns 0. That handles stream frames itself and returns 1 for each other one, valid until the next turn; -EPIPE once
+ * the peer has gone, and -EPROTO if it broke the rules.
+ */
+int channel_flush(struct channel *channel);
+void channel_watch(struct channel *channel, struct poller *poller);
+void channel_transfer(struct channel *channel, const struct poller *poller);
+int channel_next(struct channel *channel, struct frame *out);

@@ -1,0 +1,19 @@
+/* The seccomp filters. compile.c turns their lists into BPF when hushbox is built, so a start only installs them. */
+#pragma once
+
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+extern const struct sock_fprog filter_guest;
+/* For a guest that owns root's files through an id-mapped mount: it also cannot make a set-id program. */
+extern const struct sock_fprog filter_mapped_guest;
+extern const struct sock_fprog filter_gateway;
+
+/* Needs no_new_privs. */
+static inline int filter_install(const struct sock_fprog *filter)
+{
+    return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, filter) < 0 ? -errno : 0;
+}
