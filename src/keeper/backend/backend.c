@@ -1,0 +1,67 @@
+#include "keeper/backend/backend.h"
+
+#include "base/fd.h"
+#include "keeper/backend/jail/jail.h"
+
+const struct backend *backend_at(size_t index)
+{
+    static const struct backend *const backends[] = { &jail_backend };
+
+    return index < COUNT(backends) ? backends[index] : NULL;
+}
+
+enum option_id backend_feature_option(enum feature feature)
+{
+    static const enum option_id options[FEATURE_COUNT] = {
+        [FEATURE_MEMORY] = OPTION_MEMORY,
+        [FEATURE_CPUS] = OPTION_CPUS,
+        [FEATURE_PIDS] = OPTION_PIDS,
+    };
+
+    return options[feature];
+}
+
+int backend_choose(const struct spec *spec, const struct backend **out, struct error *error)
+{
+    const char *name = spec_get(spec, OPTION_BACKEND);
+    const struct backend *backend;
+    AUTO_BUF struct buf known = { 0 };
+
+    for (size_t i = 0; (backend = backend_at(i)) && name && strcmp(name, backend->name) != 0; i++)
+        buf_printf(&known, "%s%s", i ? ", " : "", backend->name);
+    if (!backend)
+        return error_refuse(error, "there is no backend '%s'; choose from: %s", name, buf_string(&known));
+
+    for (enum feature feature = 0; feature < FEATURE_COUNT; feature++) {
+        enum option_id id = backend_feature_option(feature);
+        int r = spec_get(spec, id) ? backend->probe(spec, feature, error) : 0;
+
+        if (r < 0)
+            return error_wrap(error, r, "--%s cannot be enforced", option_table[id].name);
+    }
+    *out = backend;
+    return 0;
+}
+
+void guest_init(struct guest *guest, const struct spec *spec)
+{
+    *guest = (struct guest){ .spec = spec, .channel_fd = -1, .attention_fd = -1 };
+}
+
+void guest_destroy(struct guest *guest, const struct backend *backend)
+{
+    if (backend && guest->state)
+        backend->destroy(guest);
+    guest->state = NULL;
+    fd_close(&guest->channel_fd);
+    fd_close(&guest->attention_fd);
+    capture_free(&guest->capture);
+}
+
+void guest_free(struct guest *guest)
+{
+    strv_free(&guest->variables);
+    buf_free(&guest->git_excludes);
+    strv_free(&guest->notices);
+    strv_free(&guest->warnings);
+}

@@ -1,0 +1,40 @@
+/* What confines a guest. A backend only has to start the agent and return the channel to it. */
+#pragma once
+
+#include "keeper/guest.h"
+
+/* What a spec may ask for that not every host can enforce. */
+enum feature {
+    FEATURE_MEMORY,
+    FEATURE_CPUS,
+    FEATURE_PIDS,
+    FEATURE_COUNT,
+};
+
+struct backend {
+    const char *name;
+
+    /* 0 if it can enforce that here; otherwise the cause and the cure. May prepare this process for it. */
+    int (*probe)(const struct spec *spec, enum feature feature, struct error *error);
+    /* Works out what would be set up. With `for_real` false, it leaves no trace. */
+    int (*plan)(struct guest *guest, bool for_real, struct error *error);
+    void (*describe)(const struct guest *guest, struct buf *out);
+    int (*start)(struct guest *guest, struct error *error);
+    /* Upkeep while it runs. A failure ends the sandbox. */
+    int (*attend)(struct guest *guest, struct error *error);
+    /* How many of its processes were killed for want of memory. */
+    uint64_t (*memory_kills)(const struct guest *guest);
+    /* Ends every process of the guest and frees `state`, at whatever stage. May add warnings. */
+    void (*destroy)(struct guest *guest);
+};
+
+/* NULL past the last. The first is the default. */
+const struct backend *backend_at(size_t index);
+/* The spec's backend, once it is known to enforce all that the spec asks. */
+int backend_choose(const struct spec *spec, const struct backend **out, struct error *error);
+enum option_id backend_feature_option(enum feature feature);
+
+void guest_init(struct guest *guest, const struct spec *spec);
+/* `backend` may be NULL. The notices and warnings stay, until guest_free(). */
+void guest_destroy(struct guest *guest, const struct backend *backend);
+void guest_free(struct guest *guest);

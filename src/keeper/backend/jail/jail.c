@@ -1,0 +1,179 @@
+/* The keeper's side of the jail. */
+#include "keeper/backend/jail/jail.h"
+
+#include "base/fd.h"
+#include "keeper/backend/jail/cgroup.h"
+#include "keeper/backend/jail/confine.h"
+#include "keeper/backend/jail/mounts.h"
+#include "keeper/backend/jail/plan.h"
+#include "keeper/backend/jail/setup.h"
+#include "keeper/backend/jail/watch.h"
+
+#include <sched.h>
+#include <sys/socket.h>
+
+#define NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
+
+struct jail {
+    struct plan plan;
+    struct cgroup cgroup;
+    struct watch watch;
+    struct process agent;
+};
+
+static int jail_probe(const struct spec *spec, enum feature feature, struct error *error)
+{
+    return feature == FEATURE_PIDS ? confine_probe_pids(error) : cgroup_probe(spec, feature, error);
+}
+
+static int jail_plan(struct guest *guest, bool for_real, struct error *error)
+{
+    struct jail *jail = guest->state = calloc(1, sizeof(*jail));
+
+    if (!jail)
+        return error_memory(error);
+    jail->plan.guest = guest;
+    jail->plan.spec = guest->spec;
+    jail->plan.for_real = for_real;
+    return plan_make(&jail->plan, error);
+}
+
+static void jail_describe(const struct guest *guest, struct buf *out)
+{
+    plan_describe(&((const struct jail *)guest->state)->plan, out);
+}
+
+static int make_pair(int *ours, int *theirs, struct error *error)
+{
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_set(error, -errno, "make a socket pair");
+    *ours = pair[0];
+    *theirs = pair[1];
+    return 0;
+}
+
+static void setup_close(struct setup *setup)
+{
+    fd_close(&setup->agent_fd);
+    fd_close(&setup->channel_fd);
+    fd_close(&setup->setup_fd);
+    for (size_t i = 0; i < setup->view->entry_count; i++)
+        fd_close(&setup->view->entries[i].fd);
+}
+
+/* What only the keeper can do for the new process. */
+static int admit(struct jail *jail, const struct setup *setup, struct error *error)
+{
+    int r;
+
+    if (setup->ids.mapped && (r = ids_write_maps(&setup->ids, jail->agent.pid)) < 0)
+        return error_set(error, r, "give the guest unprivileged ids");
+    if (setup->ids.mapped && (r = mounts_map_owners(setup->view, &setup->ids, jail->agent.pid, error)) < 0)
+        return r;
+    return cgroup_add(&jail->cgroup, jail->agent.pid, error);
+}
+
+static int await_agent(struct jail *jail, struct guest *guest, int setup_fd, struct error *error)
+{
+    for (;;) {
+        AUTO_MESSAGE struct message message = { 0 };
+        int r = message_receive(setup_fd, &message);
+
+        if (r == -EPIPE && jail->watch.has_tree)
+            return 0;
+        if (r == 0 && message.type == SETUP_FAILED)
+            return error_refuse(error, "%s", buf_string(&message.body));
+        if (r == 0 && message.type == SETUP_NETWORK) {
+            r = capture_take(&message, &guest->capture);
+        } else if (r == 0 && message.fd_count == WATCH_TREE_FDS) {
+            for (size_t i = 0; i < WATCH_TREE_FDS; i++)
+                jail->watch.tree_fds[i] = fd_take(&message.fds[i]);
+            jail->watch.has_tree = true;
+        }
+        if (r < 0 && cgroup_memory_kills(&jail->cgroup))
+            return error_refuse(error, "the sandbox itself does not fit in --memory; raise it");
+        if (r < 0)
+            return error_set(error, r, "hear from the jail's set-up");
+    }
+}
+
+static int jail_start(struct guest *guest, struct error *error)
+{
+    struct jail *jail = guest->state;
+    const struct spec_limits *limits = &guest->spec->limits;
+    AUTO(setup_close)
+    struct setup setup = {
+        .spec = guest->spec,
+        .view = &jail->plan.view,
+        .max_pids = (limits->pids ? limits->pids : SPEC_DEFAULT_PIDS) + 1, /* the agent is not the caller's to count */
+        .agent_fd = -1,
+        .channel_fd = -1,
+        .setup_fd = -1,
+    };
+    AUTO_CLOSE int setup_fd = -1;
+    char agent_path[PATH_MAX];
+    int r;
+
+    if ((r = process_find_helper("hushbox-agent", agent_path, error)) < 0 || (r = ids_choose(&setup.ids, error)) < 0 ||
+        (r = cgroup_create(&jail->cgroup, limits, setup.max_pids, error)) < 0 ||
+        (r = make_pair(&guest->channel_fd, &setup.channel_fd, error)) < 0 ||
+        (r = make_pair(&setup_fd, &setup.setup_fd, error)) < 0 ||
+        (setup.ids.mapped && (r = mounts_open_sources(setup.view, error)) < 0))
+        return r;
+    if ((setup.agent_fd = open(agent_path, O_PATH | O_CLOEXEC)) < 0)
+        return error_set(error, -errno, "open %s", agent_path);
+
+    pid_t pid = ids_clone(NAMESPACES);
+    if (pid < 0)
+        return setup_explain_refusal(-errno, error);
+    if (pid == 0) {
+        fd_close(&setup_fd);
+        setup_run(&setup);
+    }
+    jail->agent.pid = pid;
+    if ((r = admit(jail, &setup, error)) < 0)
+        return r;
+    setup_close(&setup);
+    watch_start(&jail->watch, &jail->plan.view, guest);
+    message_send(setup_fd, SETUP_GO, SPAN(""), NULL, 0);
+    return await_agent(jail, guest, setup_fd, error);
+}
+
+static int jail_attend(struct guest *guest, struct error *error)
+{
+    struct jail *jail = guest->state;
+
+    return watch_attend(&jail->watch, &jail->plan.view, guest, error);
+}
+
+static uint64_t jail_memory_kills(const struct guest *guest)
+{
+    return cgroup_memory_kills(&((const struct jail *)guest->state)->cgroup);
+}
+
+static void jail_destroy(struct guest *guest)
+{
+    struct jail *jail = guest->state;
+
+    /* The first process of a PID namespace is reaped only once all the others are gone. */
+    process_kill(&jail->agent);
+    if (jail->watch.has_tree)
+        plan_review_workspace(&jail->plan);
+    watch_free(&jail->watch);
+    cgroup_destroy(&jail->cgroup);
+    plan_free(&jail->plan);
+    free(jail);
+}
+
+const struct backend jail_backend = {
+    .name = "jail",
+    .probe = jail_probe,
+    .plan = jail_plan,
+    .describe = jail_describe,
+    .start = jail_start,
+    .attend = jail_attend,
+    .memory_kills = jail_memory_kills,
+    .destroy = jail_destroy,
+};

@@ -1,0 +1,327 @@
+#include "keeper/backend/jail/mounts.h"
+
+#include "base/fd.h"
+#include "channel/channel.h"
+#include "keeper/guest.h"
+
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+
+#define NO_PRIVILEGE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+#define EMPTY_FILE "empty"
+#define EMPTY_FOLDER "empty.d"
+
+/* These four return a descriptor or a negative errno. */
+
+static int open_below(int folder_fd, const char *path)
+{
+    struct open_how how = { .flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
+                            .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS };
+    long fd = syscall(SYS_openat2, folder_fd, path + (path[0] == '/'), &how, sizeof(how));
+
+    return fd < 0 ? -errno : (int)fd;
+}
+
+static int clone_tree(int folder_fd, const char *path, uint64_t attributes)
+{
+    struct mount_attr settings = { .attr_set = attributes, .propagation = MS_PRIVATE };
+    AUTO_CLOSE int fd = open_tree(folder_fd, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE | AT_EMPTY_PATH);
+
+    if (fd < 0 || mount_setattr(fd, "", AT_EMPTY_PATH | AT_RECURSIVE, &settings, sizeof(settings)) < 0)
+        return -errno;
+    return fd_take(&fd);
+}
+
+static int new_file_system(const char *type, const char *option, const char *value, unsigned attributes)
+{
+    AUTO_CLOSE int context = fsopen(type, FSOPEN_CLOEXEC);
+
+    if (context < 0 || (option && fsconfig(context, FSCONFIG_SET_STRING, option, value, 0) < 0) ||
+        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -errno;
+    int fd = fsmount(context, FSMOUNT_CLOEXEC, attributes);
+    return fd < 0 ? -errno : fd;
+}
+
+/* Opens `path`, after making it and its parents where they are missing. */
+static int open_made(int root_fd, const char *path, mode_t type)
+{
+    char parent[PATH_MAX];
+    int fd = strcmp(path, "/") == 0 ? open_below(root_fd, ".") : open_below(root_fd, path);
+
+    if (fd != -ENOENT || !span_copy(span_of(path), parent, sizeof(parent)) || !path_up(parent))
+        return fd;
+    AUTO_CLOSE int parent_fd = open_made(root_fd, parent, S_IFDIR);
+    if (parent_fd < 0)
+        return parent_fd;
+    const char *name = path_base(path);
+    if ((type == S_IFDIR ? mkdirat(parent_fd, name, 0755) : mknodat(parent_fd, name, S_IFREG | 0644, 0)) < 0 &&
+        errno != EEXIST)
+        return -errno;
+    return open_below(parent_fd, name);
+}
+
+static bool is_folder(int fd)
+{
+    struct stat status;
+
+    return fstat(fd, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+/* Either descriptor may be the negative errno of making it. */
+static int attach(int mount_fd, int target_fd)
+{
+    if (mount_fd < 0 || target_fd < 0)
+        return mount_fd < 0 ? mount_fd : target_fd;
+    return move_mount(mount_fd, "", target_fd, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0 ? -errno : 0;
+}
+
+static int attach_at(int mount_fd, int root_fd, const char *path)
+{
+    AUTO_CLOSE int target_fd = mount_fd < 0 ? -1 : open_made(root_fd, path, is_folder(mount_fd) ? S_IFDIR : S_IFREG);
+
+    return attach(mount_fd, target_fd);
+}
+
+int mounts_open_sources(struct view *view, struct error *error)
+{
+    AUTO_CLOSE int host_fd = open("/", O_PATH | O_CLOEXEC);
+
+    for (size_t i = 0; i < view->entry_count; i++) {
+        struct view_entry *entry = &view->entries[i];
+        uint64_t attributes = (entry->kind == ENTRY_DEVICE ? MOUNT_ATTR_NOSUID : NO_PRIVILEGE) |
+                              (entry->writable ? 0 : MOUNT_ATTR_RDONLY);
+
+        if (!view_entry_is_host(entry) && entry->kind != ENTRY_DEVICE)
+            continue;
+        /* The plan holds real paths. A link in one now is the work of another sandbox's guest. */
+        AUTO_CLOSE int source_fd = open_below(host_fd, strcmp(entry->source, "/") == 0 ? "." : entry->source);
+        entry->fd = source_fd < 0 ? source_fd : clone_tree(source_fd, "", attributes);
+        if (entry->fd < 0)
+            return error_set(error, entry->fd, "share %s%s", entry->source,
+                             entry->fd == -EPERM ? " (in a container, run hushbox as an ordinary user, or start the "
+                                                   "container with --cap-add SYS_ADMIN)"
+                                                 : "");
+    }
+    return 0;
+}
+
+int mounts_map_owners(const struct view *view, const struct ids *ids, pid_t guest_pid, struct error *error)
+{
+    for (size_t i = 0; i < view->entry_count; i++) {
+        const struct view_entry *entry = &view->entries[i];
+        struct stat owner;
+
+        if (entry->kind != ENTRY_GRANT || spec_is_system_folder(entry->source) || fstat(entry->fd, &owner) < 0)
+            continue;
+        AUTO_CLOSE int mapping_fd = ids_open_mapping(ids, guest_pid, owner.st_uid, owner.st_gid);
+        if (mapping_fd < 0)
+            return error_set(error, mapping_fd, "map the owner of %s", entry->source);
+
+        /* What is mounted inside it may not take a mapping, and then merely is not the guest's. */
+        struct mount_attr settings = { .attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (unsigned)mapping_fd };
+        if (mount_setattr(entry->fd, "", AT_EMPTY_PATH | AT_RECURSIVE, &settings, sizeof(settings)) < 0 &&
+            mount_setattr(entry->fd, "", AT_EMPTY_PATH, &settings, sizeof(settings)) < 0 && entry->writable)
+            return error_refuse(error,
+                                "%s is on a file system without id-mapped mounts, so a guest that is not root "
+                                "could not write there; run hushbox as an ordinary user, or share it with :ro",
+                                entry->source);
+    }
+    return 0;
+}
+
+static int make_link(int root_fd, const struct view_entry *entry)
+{
+    char parent[PATH_MAX];
+
+    span_copy(span_of(entry->path), parent, sizeof(parent));
+    path_up(parent);
+    AUTO_CLOSE int parent_fd = open_made(root_fd, parent, S_IFDIR);
+    if (parent_fd < 0)
+        return parent_fd;
+    return symlinkat(entry->source, parent_fd, path_base(entry->path)) < 0 && errno != EEXIST ? -errno : 0;
+}
+
+static int place_entry(int root_fd, const struct view_entry *entry, struct error *error)
+{
+    AUTO_CLOSE int fresh_fd = -1;
+    int r;
+
+    switch (entry->kind) {
+    case ENTRY_LINK:
+        r = make_link(root_fd, entry);
+        return r < 0 ? error_set(error, r, "make the link %s in the guest", entry->path) : 0;
+    case ENTRY_SCRATCH:
+    case ENTRY_FRAME:
+        fresh_fd = new_file_system("tmpfs", "mode", entry->source, NO_PRIVILEGE);
+        break;
+    case ENTRY_DEVPTS:
+        fresh_fd = new_file_system("devpts", "ptmxmode", "0666", MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
+        break;
+    case ENTRY_PROC:
+        fresh_fd = new_file_system("proc", NULL, NULL, NO_PRIVILEGE | MOUNT_ATTR_NOEXEC);
+        if (fresh_fd == -EPERM)
+            return error_refuse(error, "the kernel refuses the guest a /proc of its own, as parts of this one are "
+                                       "masked; start the container with --security-opt systempaths=unconfined "
+                                       "(Docker), --security-opt unmask=ALL (Podman) or procMount: Unmasked");
+        break;
+    case ENTRY_SYSFS:
+        fresh_fd = new_file_system("sysfs", NULL, NULL, NO_PRIVILEGE | MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY);
+        if (fresh_fd < 0) /* the guest then sees less, not more */
+            return 0;
+        break;
+    default:
+        break;
+    }
+    r = attach_at(entry->fd >= 0 ? entry->fd : fresh_fd, root_fd, entry->path);
+    if (r == -ELOOP || r == -EINVAL || r == -ENOTDIR)
+        return error_refuse(error,
+                            "cannot mount at %s in the guest, as a link or a file of another type is in the "
+                            "way; remove that, or choose another path",
+                            entry->path);
+    return r < 0 ? error_set(error, r, "mount at %s in the guest", entry->path) : 0;
+}
+
+static int write_files(int files_fd, const struct view *view)
+{
+    if (mkdirat(files_fd, EMPTY_FOLDER, 0555) < 0 || mkdirat(files_fd, GUEST_FOLDER_SECRETS, 0700) < 0 ||
+        mknodat(files_fd, EMPTY_FILE, S_IFREG | 0444, 0) < 0)
+        return -errno;
+    for (size_t i = 0; i < view->file_count; i++) {
+        AUTO_CLOSE int fd = openat(files_fd, view->files[i].name, O_WRONLY | O_CREAT | O_CLOEXEC, 0444);
+        int r = fd < 0 ? -errno : fd_write_all(fd, buf_span(&view->files[i].content));
+
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+static int cover(int files_fd, const char *file, int target_fd)
+{
+    const char *nothing = is_folder(target_fd) ? EMPTY_FOLDER : EMPTY_FILE;
+    AUTO_CLOSE int cover_fd = clone_tree(files_fd, file ? file : nothing, MOUNT_ATTR_RDONLY);
+
+    return attach(cover_fd, target_fd);
+}
+
+/*
+ * A name that is a mount point anywhere in the namespace cannot be renamed or removed. So pins go on a second copy of
+ * the grant, which nothing can reach: mounts on the guest's own copy would make renames across them fail.
+ */
+static int pin_entry(const struct view *view, size_t index, int backstage_fd, int files_fd, struct error *error)
+{
+    const struct view_entry *entry = &view->entries[index];
+    AUTO_CLOSE int copy_fd = -1;
+    char name[32];
+    int r;
+
+    /* Backwards, so that a folder is covered after what is in it. */
+    for (size_t i = view->guard_count; i--;) {
+        const struct view_guard *guard = &view->guards[i];
+
+        if (guard->kind != GUARD_PIN || view_entry_at(view, guard->path) != entry)
+            continue;
+        if (copy_fd < 0) {
+            snprintf(name, sizeof(name), "/%zu", index);
+            copy_fd = clone_tree(entry->fd, "", 0);
+            if ((r = attach_at(copy_fd, backstage_fd, name)) < 0)
+                return error_set(error, r, "protect paths in %s", entry->path);
+        }
+        AUTO_CLOSE int target_fd = open_below(copy_fd, path_below(guard->path, entry->path));
+        if (target_fd != -ENOENT && (r = cover(files_fd, NULL, target_fd)) < 0)
+            return error_set(error, r, "protect %s", guard->path);
+    }
+    return 0;
+}
+
+bool mounts_guard_is_off(int root_fd, const struct view_guard *guard)
+{
+    AUTO_CLOSE int fd = guard->kind == GUARD_PIN ? -1 : open_below(root_fd, guard->path);
+    struct statx status;
+
+    return fd >= 0 && statx(fd, "", AT_EMPTY_PATH, 0, &status) == 0 && !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
+int mounts_apply_guard(int root_fd, const struct view_guard *guard, struct error *error)
+{
+    AUTO_CLOSE int target_fd = open_below(root_fd, guard->path);
+    AUTO_CLOSE int source_fd = -1;
+    int r = target_fd;
+
+    /* It is gone, in a hidden folder, or in one that is closed to the guest for good. */
+    if (r == -ENOENT || r == -EACCES)
+        return 0;
+    if (r >= 0 && guard->kind == GUARD_READ_ONLY) {
+        source_fd = clone_tree(target_fd, "", MOUNT_ATTR_RDONLY);
+        r = attach(source_fd, target_fd);
+    } else if (r >= 0) {
+        source_fd = open_below(root_fd, GUEST_FILES_PATH);
+        r = cover(source_fd, guard->file, target_fd);
+    }
+    return r < 0 ? error_set(error, r, "%s %s", guard->kind == GUARD_READ_ONLY ? "protect" : "hide", guard->path) : 0;
+}
+
+/* A tmpfs at GUEST_FILES_PATH holds the pins and a folder of files. That folder, read-only, then covers it all. */
+static int place_backstage(const struct view *view, int root_fd, int *files_fd, struct error *error)
+{
+    AUTO_CLOSE int backstage_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE | MOUNT_ATTR_NOEXEC);
+    int r = attach_at(backstage_fd, root_fd, GUEST_FILES_PATH);
+
+    if (r == 0)
+        r = *files_fd = open_made(backstage_fd, "/files", S_IFDIR);
+    if (r < 0 || (r = write_files(*files_fd, view)) < 0)
+        return error_set(error, r, "make the guest's " GUEST_FILES_PATH);
+    for (size_t i = 0; i < view->entry_count; i++)
+        if (view->entries[i].writable && (r = pin_entry(view, i, backstage_fd, *files_fd, error)) < 0)
+            return r;
+    r = cover(*files_fd, ".", backstage_fd);
+    return r < 0 ? error_set(error, r, "cover " GUEST_FILES_PATH) : 0;
+}
+
+static int make_read_only(int fd)
+{
+    struct mount_attr settings = { .attr_set = MOUNT_ATTR_RDONLY };
+
+    return mount_setattr(fd, "", AT_EMPTY_PATH, &settings, sizeof(settings)) < 0 ? -errno : 0;
+}
+
+static int seal_and_pivot(const struct view *view, int root_fd)
+{
+    int r = make_read_only(root_fd);
+
+    for (size_t i = 0; i < view->entry_count && r == 0; i++) {
+        AUTO_CLOSE int fd = view->entries[i].kind == ENTRY_FRAME ? open_below(root_fd, view->entries[i].path) : -1;
+
+        if (fd >= 0)
+            r = make_read_only(fd);
+    }
+    /* The old root lands on top of the new one, and is taken off from there. */
+    if (r == 0 && (fchdir(root_fd) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0))
+        return -errno;
+    return r;
+}
+
+int mounts_enter(const struct view *view, int *files_fd, struct error *error)
+{
+    AUTO_CLOSE int root_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE);
+    AUTO_CLOSE int old_root_fd = open("/", O_PATH | O_CLOEXEC);
+    int r = attach(root_fd, old_root_fd);
+
+    if (r < 0)
+        return error_set(error, r, "make the guest's root");
+    for (size_t i = 0; i < view->entry_count; i++)
+        if ((r = place_entry(root_fd, &view->entries[i], error)) < 0)
+            return r;
+    /* As in a container, a guest may listen on any port of its own. */
+    file_write(root_fd, "proc/sys/net/ipv4/ip_unprivileged_port_start", SPAN("0"));
+    if ((r = place_backstage(view, root_fd, files_fd, error)) < 0)
+        return r;
+    for (size_t i = 0; i < view->guard_count; i++)
+        if (view->guards[i].kind != GUARD_PIN && (r = mounts_apply_guard(root_fd, &view->guards[i], error)) < 0)
+            return r;
+    r = seal_and_pivot(view, root_fd);
+    return r < 0 ? error_set(error, r, "enter the guest's root") : 0;
+}

@@ -1,0 +1,20 @@
+/*
+ * Carries out a view. Every path in the guest's tree is opened below its root with no link followed, since grants hold
+ * whatever earlier guests left there.
+ */
+#pragma once
+
+#include "keeper/backend/jail/ids.h"
+#include "keeper/backend/jail/view.h"
+
+/* Opens each host path as a detached mount. Root does it outside the namespaces, anyone else inside. */
+int mounts_open_sources(struct view *view, struct error *error);
+/* For root: makes the guest the owner of each grant. */
+int mounts_map_owners(const struct view *view, const struct ids *ids, pid_t guest_pid, struct error *error);
+
+/* Builds the tree and makes it the root. `*files_fd` is the writable side of GUEST_FILES_PATH. */
+int mounts_enter(const struct view *view, int *files_fd, struct error *error);
+
+/* Whether a guard's path exists without its guard, as after the host has renamed a file over it. */
+bool mounts_guard_is_off(int root_fd, const struct view_guard *guard);
+int mounts_apply_guard(int root_fd, const struct view_guard *guard, struct error *error);

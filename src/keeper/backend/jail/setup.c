@@ -1,0 +1,126 @@
+#include "keeper/backend/jail/setup.h"
+
+#include "base/fd.h"
+#include "capture/capture.h"
+#include "channel/channel.h"
+#include "keeper/backend/jail/confine.h"
+#include "keeper/backend/jail/mounts.h"
+
+#include <grp.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+
+/* Above the descriptors that the agent is given. */
+#define SPARE_FD 10
+
+static bool knob_is(const char *path, const char *value)
+{
+    AUTO_BUF struct buf text = { 0 };
+
+    return file_read(AT_FDCWD, path, &text, KIB) == 0 && span_is(span_trim(buf_span(&text)), value);
+}
+
+int setup_explain_refusal(int code, struct error *error)
+{
+    if (code == -EAGAIN || code == -ENOMEM)
+        return error_set(error, code, "start the guest; the host is short of processes or memory");
+    if (knob_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1"))
+        return error_refuse(error, "AppArmor restricts user namespaces here; copy share/hushbox/apparmor/hushbox from "
+                                   "the install to /etc/apparmor.d/, and run 'sudo systemctl reload apparmor'");
+    if (knob_is("/proc/sys/kernel/unprivileged_userns_clone", "0"))
+        return error_refuse(error, "user namespaces are turned off for ordinary users; run 'sudo sysctl "
+                                   "kernel.unprivileged_userns_clone=1'");
+    if (code == -ENOSPC)
+        return error_refuse(error, "the limit on namespaces is reached or is zero; raise user.max_user_namespaces and "
+                                   "its siblings with sysctl");
+    return error_refuse(error,
+                        "the kernel refuses the jail's namespaces (%s); in a container, start it with "
+                        "--security-opt seccomp=unconfined --security-opt apparmor=unconfined",
+                        strerror(-code));
+}
+
+static int take_ids(struct setup *setup, struct error *error)
+{
+    const struct ids *ids = &setup->ids;
+    AUTO_MESSAGE struct message go = { 0 };
+    int r = 0;
+
+    /* Its files in /proc are its own only while it is dumpable. It holds no brokered secret. */
+    if (!ids->mapped && (r = prctl(PR_SET_DUMPABLE, 1) < 0 ? -errno : ids_write_maps(ids, 0)) < 0)
+        return setup_explain_refusal(r, error);
+    if ((r = message_receive(setup->setup_fd, &go)) < 0)
+        return r;
+    if (ids->mapped && (setgroups(0, NULL) < 0 || setresgid(ids->inner_gid, ids->inner_gid, ids->inner_gid) < 0 ||
+                        setresuid(ids->inner_uid, ids->inner_uid, ids->inner_uid) < 0))
+        return error_set(error, -errno, "take the guest's ids");
+    /* The agent also ends with its channel, but not while it is stopped. The keeper has a single thread. */
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || unshare(CLONE_NEWCGROUP) < 0 ||
+        sethostname(JAIL_HOST_NAME, strlen(JAIL_HOST_NAME)) < 0 ||
+        mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return setup_explain_refusal(-errno, error);
+    return 0;
+}
+
+static int build_network(const struct setup *setup, struct error *error)
+{
+    AUTO(capture_free) struct capture capture = { 0 };
+    int r = capture_set_up(&setup->spec->policy, &capture, error);
+
+    if (r == 0 && (r = capture_send(setup->setup_fd, SETUP_NETWORK, &capture)) < 0)
+        return error_set(error, r, "pass the guest's sockets out");
+    return r;
+}
+
+static int build_tree(const struct setup *setup, int *files_fd, struct error *error)
+{
+    mode_t callers_mask = umask(022);
+    int r = setup->ids.mapped ? 0 : mounts_open_sources(setup->view, error);
+
+    if (r < 0 || (r = mounts_enter(setup->view, files_fd, error)) < 0)
+        return r;
+    umask(callers_mask);
+
+    int fds[] = { open("/proc/self/ns/user", O_RDONLY | O_CLOEXEC), open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC),
+                  open("/", O_PATH | O_CLOEXEC) };
+    r = message_send(setup->setup_fd, SETUP_TREE, SPAN(""), fds, COUNT(fds));
+    return r < 0 ? error_set(error, r, "pass the guest's namespaces out") : 0;
+}
+
+static int become_agent(struct setup *setup, int files_fd, struct error *error)
+{
+    char *const argv[] = { "hushbox-agent", NULL }, *const no_variables[] = { NULL };
+    int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+    int given[] = { null_fd, null_fd, null_fd, [AGENT_CHANNEL_FD] = setup->channel_fd, [AGENT_FILES_FD] = files_fd };
+    sigset_t none;
+
+    setup->setup_fd = fcntl(setup->setup_fd, F_DUPFD_CLOEXEC, SPARE_FD);
+    setup->agent_fd = fcntl(setup->agent_fd, F_DUPFD_CLOEXEC, SPARE_FD);
+    for (size_t i = 0; i < COUNT(given); i++)
+        given[i] = fcntl(given[i], F_DUPFD_CLOEXEC, SPARE_FD);
+    for (int i = 0; i < (int)COUNT(given); i++)
+        if (dup2(given[i], i) < 0)
+            return error_set(error, -errno, "arrange the agent's descriptors");
+    sigemptyset(&none);
+    if (close_range(COUNT(given), ~0U, CLOSE_RANGE_CLOEXEC) < 0 || setsid() < 0 ||
+        sigprocmask(SIG_SETMASK, &none, NULL) < 0)
+        return error_set(error, -errno, "part from the keeper");
+
+    int r = confine_guest(setup->view, &setup->ids, setup->max_pids, error);
+    if (r < 0)
+        return r;
+    execveat(setup->agent_fd, "", argv, no_variables, AT_EMPTY_PATH);
+    return error_set(error, -errno, "run hushbox-agent; it must be executable by everyone");
+}
+
+void setup_run(struct setup *setup)
+{
+    struct error error = { "" };
+    int files_fd = -1;
+
+    if (take_ids(setup, &error) == 0 && build_network(setup, &error) == 0 && build_tree(setup, &files_fd, &error) == 0)
+        become_agent(setup, files_fd, &error);
+    message_send(setup->setup_fd, SETUP_FAILED, span_of(error.message), NULL, 0);
+    _exit(EXIT_FAILURE);
+}

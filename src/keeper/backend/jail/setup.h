@@ -1,0 +1,26 @@
+/* The jail's first process, from its birth in the new namespaces until it becomes the agent. */
+#pragma once
+
+#include "keeper/backend/jail/ids.h"
+#include "keeper/backend/jail/view.h"
+#include "spec/spec.h"
+
+/* Messages on `setup_fd`, which closes when the agent runs. */
+enum setup_type {
+    SETUP_GO = 1,  /* from the keeper: the id maps and the cgroup are in place */
+    SETUP_NETWORK, /* as capture_send() */
+    SETUP_TREE,    /* fds: the user namespace, the mount namespace, the root */
+    SETUP_FAILED,  /* the message */
+};
+
+struct setup {
+    const struct spec *spec;
+    struct view *view;
+    struct ids ids;
+    uint64_t max_pids;
+    int agent_fd, channel_fd, setup_fd;
+};
+
+_Noreturn void setup_run(struct setup *setup);
+/* Explains why the kernel refused the namespaces, or their use. */
+int setup_explain_refusal(int code, struct error *error);

@@ -1,0 +1,85 @@
+/* --dry-run: what would be set up. The spec that gets here has no values. */
+#include "base/text.h"
+#include "channel/control.h"
+#include "keeper/backend/backend.h"
+#include "keeper/requests.h"
+#include "policy/show.h"
+
+static void add_line(struct buf *out, const char *label, const char *text)
+{
+    buf_add_string(out, label);
+    text_add_plain(out, span_of(text));
+    buf_add_char(out, '\n');
+}
+
+static void describe_command(const struct guest *guest, struct buf *out)
+{
+    const struct strv *command = &guest->spec->command;
+
+    buf_add_string(out, command->count ? "command:" : "command: a shell");
+    for (size_t i = 0; i < command->count; i++) {
+        buf_add_char(out, ' ');
+        text_add_quoted(out, span_of(command->items[i]));
+    }
+    add_line(out, "\nfolder: ", guest->folder);
+}
+
+static void describe_values(const struct spec *spec, struct buf *out)
+{
+    static const char *const sources[] = {
+        [SOURCE_DEFAULT] = "a variable", [SOURCE_ENV] = "a variable",    [SOURCE_FILE] = "a file",
+        [SOURCE_FD] = "a descriptor",    [SOURCE_COMMAND] = "a command",
+    };
+
+    buf_add_string(out, "variables:");
+    for (size_t i = 0; i < spec->variables.count; i++)
+        buf_printf(out, " %.*s", SPAN_ARG(span_until(span_of(spec->variables.items[i]), "=")));
+    buf_add_string(out, spec->secret_count ? "\nsecrets:\n" : "\n");
+    for (size_t s = 0; s < spec->secret_count; s++) {
+        const struct spec_secret *secret = &spec->secrets[s];
+
+        buf_printf(out, "  %s, from %s, %s", secret->name, sources[secret->source],
+                   secret->mounted ? "mounted as a file" : "swapped for");
+        for (size_t t = 0; t < secret->target_count; t++) {
+            buf_add_string(out, t ? "; " : " ");
+            text_add_plain(out, span_of(spec->policy.rules[secret->targets[t]].text));
+        }
+        buf_add_char(out, '\n');
+    }
+}
+
+static void describe_limits(const struct spec *spec, struct buf *out)
+{
+    buf_add_string(out, "limits:\n");
+    for (enum option_id id = OPTION_MEMORY; id <= OPTION_TIMEOUT; id++) {
+        if (spec_get(spec, id))
+            buf_printf(out, "  %-11s %s\n", option_table[id].name, spec_get(spec, id));
+        else if (id == OPTION_PIDS)
+            buf_printf(out, "  %-11s %d\n", option_table[id].name, SPEC_DEFAULT_PIDS);
+    }
+}
+
+int keeper_describe(int control_fd, struct spec *spec, struct error *error)
+{
+    const struct backend *backend = NULL;
+    AUTO_BUF struct buf out = { 0 };
+    struct guest guest;
+    int r;
+
+    guest_init(&guest, spec);
+    if ((r = backend_choose(spec, &backend, error)) == 0 && (r = backend->plan(&guest, false, error)) == 0) {
+        add_line(&out, "backend: ", backend->name);
+        describe_command(&guest, &out);
+        describe_values(spec, &out);
+        buf_add_string(&out, "network:\n");
+        policy_show_rules(&spec->policy, "  ", &out);
+        if (spec->proxies[PROXY_FOR_TLS].is_set || spec->proxies[PROXY_FOR_HTTP].is_set)
+            buf_add_string(&out, "  through the company proxy\n");
+        describe_limits(spec, &out);
+        backend->describe(&guest, &out);
+        r = out.failed ? error_memory(error) : message_send(control_fd, CONTROL_TEXT, buf_span(&out), NULL, 0);
+    }
+    guest_destroy(&guest, backend);
+    guest_free(&guest);
+    return r;
+}

@@ -1,0 +1,94 @@
+/* `hushbox doctor`: each check is made by doing the thing. */
+#include "base/fd.h"
+#include "base/landlock.h"
+#include "channel/channel.h"
+#include "keeper/backend/backend.h"
+#include "keeper/gateway_link.h"
+#include "keeper/requests.h"
+
+#define HELLO_BYTES 13
+
+struct check {
+    const char *backend, *name;
+    bool essential;
+};
+
+static void record(struct buf *out, struct check check, bool works, const char *detail)
+{
+    wire_put_blob(out, span_of(check.backend));
+    wire_put_blob(out, span_of(check.name));
+    wire_put_u8(out, check.essential);
+    wire_put_u8(out, works);
+    wire_put_blob(out, span_of(detail));
+}
+
+static int await_hello(const struct guest *guest, struct error *error)
+{
+    AUTO_BUF struct buf bytes = { 0 };
+    struct frame frame;
+
+    while (buf_len(&bytes) < HELLO_BYTES && fd_read_some(guest->channel_fd, &bytes, HELLO_BYTES) > 0)
+        continue;
+    struct span rest = buf_span(&bytes);
+    if (frame_parse(&rest, HELLO_BYTES, &frame) != 1 || frame.type != FRAME_HELLO)
+        return error_refuse(error, "the agent does not answer; install hushbox again");
+    return 0;
+}
+
+static void check_backend(const struct backend *backend, const struct spec *spec, struct buf *out)
+{
+    struct error error = { "" };
+    struct guest guest;
+
+    guest_init(&guest, spec);
+    bool starts = backend->plan(&guest, false, &error) == 0 && backend->start(&guest, &error) == 0 &&
+                  await_hello(&guest, &error) == 0;
+    record(out, (struct check){ backend->name, "sandbox", true }, starts, starts ? "starts here" : error.message);
+    if (starts) {
+        int refusal = guest.capture.redirect_errno;
+
+        error_format(&error, 0,
+                     "the kernel refuses nftables (%s), so the gateway is an explicit proxy and UDP rules are "
+                     "refused; load the modules nft_redir and nft_chain_nat",
+                     strerror(refusal));
+        record(out, (struct check){ backend->name, "capture", false }, !refusal,
+               refusal ? error.message : "transparent, for every client");
+    }
+    guest_destroy(&guest, backend);
+    guest_free(&guest);
+
+    for (enum feature feature = 0; feature < FEATURE_COUNT; feature++) {
+        const char *name = option_table[backend_feature_option(feature)].name;
+        bool works = backend->probe(spec, feature, &error) == 0;
+
+        record(out, (struct check){ backend->name, name, false }, works, works ? "can be limited" : error.message);
+    }
+}
+
+static void check_gateway(struct spec *spec, struct buf *out)
+{
+    struct gateway_link link = GATEWAY_LINK_INIT;
+    AUTO_MESSAGE struct message trust = { 0 };
+    struct error error = { "" };
+    uint64_t rights = landlock_known_rights();
+
+    bool starts =
+        gateway_link_start(&link, spec, -1, &error) == 0 && gateway_link_await_trust(&link, &trust, &error) == 0;
+    gateway_link_end(&link);
+    record(out, (struct check){ "gateway", "tls", true }, starts,
+           starts ? "starts confined, makes a CA and finds the public roots" : error.message);
+    record(out, (struct check){ "gateway", "landlock", false }, rights,
+           rights ? "keeps it from your files"
+                  : "the kernel has no Landlock, so only seccomp confines it and it could read your files; add "
+                    "landlock to the kernel's lsm= list");
+}
+
+int keeper_doctor(int control_fd, struct spec *spec, struct error *error)
+{
+    AUTO_BUF struct buf out = { 0 };
+
+    for (size_t i = 0; backend_at(i); i++)
+        check_backend(backend_at(i), spec, &out);
+    check_gateway(spec, &out);
+    return out.failed ? error_memory(error) : message_send(control_fd, CONTROL_CHECKS, buf_span(&out), NULL, 0);
+}

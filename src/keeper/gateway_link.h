@@ -1,0 +1,27 @@
+/* The keeper's side of the gateway. The gateway reads what guests send, so its messages are not trusted either. */
+#pragma once
+
+#include "base/process.h"
+#include "channel/control.h"
+#include "keeper/guest.h"
+
+struct gateway_link {
+    struct process process;
+    int fd; /* -1 before it starts and after it ends */
+    bool started;
+};
+
+#define GATEWAY_LINK_INIT \
+    { \
+        .fd = -1 \
+    }
+
+/* Starts it, sends the spec, and wipes the brokered values from this process. `audit_fd` may be -1. */
+int gateway_link_start(struct gateway_link *link, struct spec *spec, int audit_fd, struct error *error);
+/* Hands it the guest's sockets, and closes ours: if it dies, the network is closed. */
+int gateway_link_listen(struct gateway_link *link, struct capture *capture, struct error *error);
+/* Waits, for a limited time, for its next message. */
+int gateway_link_receive(struct gateway_link *link, struct message *out);
+/* Waits for the GATEWAY_TRUST message that follows a start. */
+int gateway_link_await_trust(struct gateway_link *link, struct message *out, struct error *error);
+void gateway_link_end(struct gateway_link *link);

@@ -1,0 +1,32 @@
+/* A guest, as the keeper sees it on any backend. */
+#pragma once
+
+#include "capture/capture.h"
+#include "spec/spec.h"
+
+struct guest {
+    const struct spec *spec;
+
+    /* From the plan. */
+    char home[PATH_MAX];
+    char folder[PATH_MAX];   /* where a command starts */
+    struct strv variables;   /* that this backend's set-up calls for */
+    struct buf git_excludes; /* what `git add .` must pass over */
+
+    /* From the start. */
+    int channel_fd;
+    struct capture capture;
+    int attention_fd;               /* readable when the backend's attend() has work; or -1 */
+    uint64_t attention_interval_ms; /* how often to call attend() regardless; or 0 */
+
+    /* For the caller. The keeper sends and empties them. */
+    struct strv notices, warnings;
+
+    void *state; /* the backend's */
+};
+
+/* The files that the keeper gives a guest, below GUEST_FILES_PATH. */
+#define GUEST_FILE_BUNDLE "ca-bundle.crt"
+#define GUEST_FILE_CA "ca.crt"
+#define GUEST_FILE_JAVA_TRUST "cacerts"
+#define GUEST_FOLDER_SECRETS "secrets"

@@ -1,0 +1,33 @@
+/* Git's config files. We read them ourselves: running git in a folder that a guest wrote could run the guest's code. */
+#pragma once
+
+#include "base/strv.h"
+
+#define GIT_CONFIG_MAX_BYTES MIB
+
+struct git_config_parser {
+    struct span rest;
+    struct buf section; /* "section" in lower case, or "section.subsection" */
+    struct buf key;     /* of the current entry: "section.subsection.name" */
+    struct buf value;
+};
+
+/* Moves to the next entry, passing over what is malformed. */
+bool git_config_next(struct git_config_parser *parser);
+void git_config_parser_free(struct git_config_parser *parser);
+/* A value as it must be written in a config file. */
+void git_config_add_quoted(struct buf *out, const char *value);
+
+struct git_config {
+    const char *home;
+    const char *git_dir; /* for conditional includes; NULL follows them all */
+    struct strv entries; /* KEY=VALUE in order, so the last counts */
+    struct strv files;   /* all that git would read, whether they exist or not */
+};
+
+/* Adds a file, with its includes. One that cannot be read adds nothing. */
+void git_config_load(struct git_config *config, const char *path);
+void git_config_free(struct git_config *config);
+const char *git_config_get(const struct git_config *config, const char *key);
+/* A value that is a path: "~/" is the home folder, and a relative one is taken from `base`. */
+bool git_config_path(const struct git_config *config, const char *value, const char *base, char *out);

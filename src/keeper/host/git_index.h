@@ -1,0 +1,23 @@
+/* Git's index, versions 2 to 4: which files a repository tracks. A guest may have written it. */
+#pragma once
+
+#include "base/wire.h"
+
+#define GIT_INDEX_MAX_BYTES (256 * MIB)
+#define GIT_MODE_SUBMODULE 0160000
+
+struct git_index {
+    struct reader reader;
+    uint32_t version, left;
+    size_t hash_len;
+
+    /* The current entry. */
+    struct buf path;
+    uint32_t mode;
+    struct span hash;
+};
+
+/* `hash_len` is 20, or 32 in a SHA-256 repository. What is not an index has no entries. */
+void git_index_begin(struct git_index *index, struct span bytes, size_t hash_len);
+bool git_index_next(struct git_index *index);
+void git_index_free(struct git_index *index);

@@ -1,0 +1,47 @@
+#include "keeper/learn.h"
+
+#include "base/text.h"
+
+void learn_add(struct strv *learned, struct span text)
+{
+    struct rule rule = { 0 };
+
+    if (learned->count < LEARN_MAX_RULES && rule_parse(text, ROLE_ALLOW, &rule, NULL) == 0 &&
+        (rule.kind == RULE_NAME || rule.kind == RULE_NETWORK) && !strv_has(learned, rule.text))
+        strv_add(learned, text);
+    rule_free(&rule);
+}
+
+static int compare(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static void add_items(const struct strv *items, struct buf *out)
+{
+    for (size_t i = 0; i < items->count; i++) {
+        buf_add_string(out, "  - ");
+        text_add_quoted(out, span_of(items->items[i]));
+        buf_add_char(out, '\n');
+    }
+}
+
+void learn_render(const struct spec *spec, struct strv *learned, struct buf *out)
+{
+    static const enum option_id carried[] = { OPTION_ALLOW_PRIVATE, OPTION_DENY, OPTION_PROTECT };
+
+    buf_add_string(out, "# What the command reached. It chose these itself: read them before you use this file.\n");
+    for (size_t i = 0; i < spec->secret_count; i++)
+        if (!spec->secrets[i].mounted)
+            buf_printf(out, "# Keep passing --secret for %s, which allows its own hosts.\n", spec->secrets[i].name);
+    if (learned->count)
+        qsort(learned->items, learned->count, sizeof(*learned->items), compare);
+    buf_add_string(out, learned->count + spec->options[OPTION_ALLOW].count ? "allow:\n" : "allow: []\n");
+    add_items(&spec->options[OPTION_ALLOW], out);
+    add_items(learned, out);
+    for (size_t i = 0; i < COUNT(carried); i++) {
+        if (spec->options[carried[i]].count)
+            buf_printf(out, "%s:\n", option_table[carried[i]].name);
+        add_items(&spec->options[carried[i]], out);
+    }
+}
