@@ -1,0 +1,52 @@
+#include "gateway/confine.h"
+
+#include "base/fd.h"
+#include "base/landlock.h"
+#include "seccomp/filters.h"
+
+#include <grp.h>
+#include <linux/capability.h>
+#include <sys/prctl.h>
+
+#define NOBODY 65534
+
+static int drop_root(void)
+{
+    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+    /* In a user namespace with one id there is no other to become, and that id is not the host's root. */
+    if (geteuid() == 0 && setresgid(NOBODY, NOBODY, NOBODY) == 0 &&
+        (setgroups(0, NULL) < 0 || setresuid(NOBODY, NOBODY, NOBODY) < 0))
+        return -errno;
+    return syscall(SYS_capset, &header, none) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ? -errno : 0;
+}
+
+static int close_files(void)
+{
+    uint64_t rights = landlock_known_rights();
+
+    if (rights == 0)
+        return 0;
+    AUTO_CLOSE int ruleset_fd = landlock_begin(rights);
+    if (ruleset_fd < 0)
+        return ruleset_fd;
+    /* The folder, since the hosts file is read for each look-up and may be replaced; the file, since it may be a link.
+     */
+    landlock_allow(ruleset_fd, "/etc", LANDLOCK_ACCESS_FS_READ_FILE);
+    landlock_allow(ruleset_fd, "/etc/hosts", LANDLOCK_ACCESS_FS_READ_FILE);
+    return landlock_enforce(ruleset_fd);
+}
+
+int gateway_confine(struct error *error)
+{
+    int r;
+
+    if ((r = drop_root()) < 0)
+        return error_set(error, r, "drop the gateway's privileges");
+    if ((r = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? -errno : close_files()) < 0)
+        return error_set(error, r, "confine the gateway with Landlock");
+    if ((r = filter_install(&filter_gateway)) < 0)
+        return error_set(error, r, "confine the gateway; the kernel needs CONFIG_SECCOMP_FILTER");
+    return 0;
+}

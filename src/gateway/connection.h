@@ -1,0 +1,26 @@
+/* One TCP connection of the guest's, as the gateway counts and records it. Each stage in turn owns it. */
+#pragma once
+
+#include "gateway/destination.h"
+
+struct connection {
+    LIST_ENTRY(connection) entry;
+    struct gateway *gateway;
+    struct destination destination;
+    struct decision decision;
+    int guest_fd, server_fd;       /* owned, or -1 */
+    const struct proxy *forwarder; /* set if `server_fd` is a proxy that takes plain HTTP requests */
+    uint64_t sent_bytes, received_bytes;
+    bool is_for_one_request; /* plain HTTP to the explicit proxy, whose next request might be for anywhere */
+    bool was_dialled, is_delivered;
+};
+
+/* Takes over `guest_fd`. NULL, with the socket reset, past the limit or without memory. */
+struct connection *connection_new(struct gateway *gateway, int guest_fd);
+/* Says that all that the guest sent has been passed on, so the gateway need not wait for this one. */
+void connection_mark_delivered(struct connection *connection);
+void connection_count_sent(struct connection *connection, size_t bytes);
+/* With `reset`, both sides learn that it was cut. */
+void connection_close(struct connection *connection, bool reset);
+/* Low latency, and keep-alives that find a dead peer. */
+void connection_tune_socket(int fd);

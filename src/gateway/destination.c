@@ -1,0 +1,71 @@
+#include "gateway/destination.h"
+
+#include "gateway/dns/pins.h"
+
+struct query destination_query(const struct destination *destination)
+{
+    return (struct query){
+        .name = destination->name.text[0] && !destination->to_host ? destination->name.text : NULL,
+        .name_is_claimed = destination->name_is_claimed,
+        .address = destination->is_synthetic || destination->to_host ? NULL : &destination->at.address,
+        .to_host = destination->to_host,
+        .udp = destination->udp,
+        .port = destination->at.port,
+    };
+}
+
+struct destination destination_of_host(uint16_t port, bool udp)
+{
+    struct destination destination = { .at.port = port, .to_host = true, .udp = udp, .name = { "localhost" } };
+
+    address_parse(SPAN("127.0.0.1"), &destination.at.address);
+    return destination;
+}
+
+static struct decision decide(struct gateway *gateway, const struct destination *destination)
+{
+    struct query query = destination_query(destination);
+
+    return gateway_decide(gateway, &query);
+}
+
+struct decision destination_resolve(struct gateway *gateway, const struct endpoint *dialled, bool udp,
+                                    struct destination *out)
+{
+    struct address host = pins_address_of_host();
+    struct decision best = { .cause = CAUSE_NO_RULE };
+    const struct pin *pin = NULL;
+
+    *out = address_equal(&dialled->address, &host) ? destination_of_host(dialled->port, udp)
+                                                   : (struct destination){ .at = *dialled, .udp = udp };
+    while (!out->to_host && !decision_allows(best) && (pin = pins_next_at(gateway->pins, &dialled->address, pin))) {
+        struct destination named = { *dialled, pins_is_synthetic(&dialled->address), .udp = udp, .name = pin->name };
+        struct decision decision = decide(gateway, &named);
+
+        if (decision_allows(decision) || !out->name.text[0]) {
+            *out = named;
+            best = decision;
+        }
+    }
+    return out->name.text[0] && !out->to_host ? best : decide(gateway, out);
+}
+
+void destination_claim(struct gateway *gateway, struct destination *destination, const struct name *name)
+{
+    if (destination->to_host || (name_equal(name, &destination->name) && !destination->name_is_claimed))
+        return;
+    /* Without one, deny rules still apply to the name that is pinned there. */
+    if (name->text[0])
+        destination->name = *name;
+    destination->name_is_claimed = !name->text[0] || !pins_has(gateway->pins, name, &destination->at.address);
+    /* A synthetic address means nothing without its name. It lies in a protected range, and is refused as such. */
+    if (destination->name_is_claimed)
+        destination->is_synthetic = false;
+}
+
+void destination_add_host(const struct destination *destination, struct buf *out)
+{
+    bool by_name = destination->name.text[0] && !destination->name_is_claimed;
+
+    buf_add_string(out, by_name ? destination->name.text : address_host_text(&destination->at.address).text);
+}

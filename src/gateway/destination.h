@@ -1,0 +1,24 @@
+/* Where a guest is going: what it dialled, and the name that goes with that. */
+#pragma once
+
+#include "gateway/gateway.h"
+
+struct destination {
+    struct endpoint at;
+    bool is_synthetic; /* the address only stands for the name */
+    bool to_host;
+    bool udp;
+    struct name name;     /* may be empty */
+    bool name_is_claimed; /* the guest gave it, and it is not pinned to the address */
+};
+
+/* Points into `destination`. */
+struct query destination_query(const struct destination *destination);
+/* Names what was dialled by the pin that fares best, and returns that decision. */
+struct decision destination_resolve(struct gateway *gateway, const struct endpoint *dialled, bool udp,
+                                    struct destination *out);
+struct destination destination_of_host(uint16_t port, bool udp);
+/* Takes the name that the guest gives in TLS or HTTP, and finds out whether it is pinned. Empty is no name. */
+void destination_claim(struct gateway *gateway, struct destination *destination, const struct name *name);
+/* Whom to ask a proxy or a certificate for: the name if it is pinned, else the address. */
+void destination_add_host(const struct destination *destination, struct buf *out);

@@ -1,0 +1,134 @@
+#include "gateway/dns/lookup.h"
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "gateway/dns/pins.h"
+#include "gateway/report.h"
+
+/* Behind a company proxy there may be no outside DNS at all. This is how long it gets, and how long it is then spared.
+ */
+#define PROXIED_WAIT_MS 1000
+#define PROXIED_SILENCE_MS 300000
+
+void lookup_cancel(struct lookup *lookup)
+{
+    resolver_cancel(&lookup->wait);
+    event_drop(&lookup->deadline);
+}
+
+static void conclude(struct lookup *lookup, enum dns_code code, const struct address *addresses, size_t count)
+{
+    lookup_cancel(lookup);
+    lookup->done(lookup->context, code, addresses, count);
+}
+
+static bool is_proxied(const struct lookup *lookup)
+{
+    return gateway_has_proxy(lookup->gateway) &&
+           !proxy_is_bypassed(spec_no_proxy(&lookup->gateway->spec), lookup->name.text, NULL, 0);
+}
+
+static void conclude_synthetic(struct lookup *lookup)
+{
+    struct address address;
+    bool pinned = pins_add_synthetic(lookup->gateway->pins, &lookup->name, &address) == 0;
+
+    conclude(lookup, pinned ? DNS_OK : DNS_FAILED, &address, pinned);
+}
+
+/* The guest's connect() succeeds before ours is tried, so it must not be given what the host has no route to. */
+static bool is_routable(const struct address *address)
+{
+    union socket_address to;
+    socklen_t len = endpoint_to_socket(&(struct endpoint){ *address, 9 }, &to);
+    AUTO_CLOSE int fd = socket(to.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    return fd >= 0 && connect(fd, &to.any, len) == 0; /* which sends nothing */
+}
+
+static void conclude_unresolved(struct lookup *lookup, const struct resolution *resolution)
+{
+    struct query query = { .name = lookup->name.text };
+
+    if (resolution->status == RESOLVED_BUSY) {
+        report_limit(lookup->gateway, "refused a look-up: %d are under way, which is the limit", LIMIT_LOOKUPS);
+    } else if (is_proxied(lookup)) {
+        conclude_synthetic(lookup);
+        return;
+    } else {
+        report_failure(lookup->gateway, &query, "%s",
+                       resolution->status == RESOLVED_NO_ANSWER ? "the host's DNS server does not answer"
+                       : resolution->status == RESOLVED         ? "this host has no route to it"
+                                                                : "there is no such name");
+    }
+    conclude(lookup, resolution->status == RESOLVED_NO_SUCH_NAME ? DNS_NO_SUCH_NAME : DNS_FAILED, NULL, 0);
+}
+
+static void on_resolved(void *context, const struct resolution *resolution)
+{
+    struct lookup *lookup = context;
+    struct address vetted[RESOLVER_MAX_ADDRESSES];
+    struct query refused = { 0 };
+    struct record refusal = { .event = "dns", .query = &refused };
+    size_t count = 0;
+    bool any_allowed = false;
+
+    for (size_t i = 0; i < resolution->count; i++) {
+        struct query query = { .name = lookup->name.text, .address = &resolution->addresses[i] };
+        struct decision decision = gateway_decide(lookup->gateway, &query);
+
+        any_allowed |= decision_allows(decision);
+        if (!decision_allows(decision)) {
+            refused = query;
+            refusal.decision = decision;
+        } else if (is_routable(query.address) && pins_add(lookup->gateway->pins, &lookup->name, query.address) == 0) {
+            vetted[count++] = *query.address;
+        }
+    }
+    if (count) {
+        conclude(lookup, DNS_OK, vetted, count);
+    } else if (refused.name && (!any_allowed || is_proxied(lookup))) {
+        report_decision(lookup->gateway, &refusal);
+        conclude(lookup, DNS_NO_SUCH_NAME, NULL, 0);
+    } else {
+        conclude_unresolved(lookup, resolution);
+    }
+}
+
+static void on_deadline(evutil_socket_t fd, short what, void *context)
+{
+    struct lookup *lookup = context;
+
+    (void)fd, (void)what;
+    lookup->gateway->dns_silent_until_ms = clock_now_ms() + PROXIED_SILENCE_MS;
+    conclude_synthetic(lookup);
+}
+
+void lookup_start(struct lookup *lookup)
+{
+    struct gateway *gateway = lookup->gateway;
+    const char *name = lookup->name.text;
+    struct query query = { .name = name };
+    struct address own;
+
+    if (strcmp(name, NAME_OF_HOST) == 0 || strcmp(name, "localhost") == 0 || name_is_below(name, "localhost")) {
+        own = pins_address_of_host();
+        if (strcmp(name, NAME_OF_HOST) != 0)
+            address_parse(SPAN("127.0.0.1"), &own);
+        conclude(lookup, DNS_OK, &own, 1);
+        return;
+    }
+    struct record record = { .event = "dns", .query = &query, .decision = gateway_decide(gateway, &query) };
+    if (!report_decision(gateway, &record)) {
+        conclude(lookup, DNS_NO_SUCH_NAME, NULL, 0);
+        return;
+    }
+    if (is_proxied(lookup) && (lookup->deadline = evtimer_new(gateway->base, on_deadline, lookup))) {
+        bool is_silent = clock_now_ms() < gateway->dns_silent_until_ms;
+
+        /* The question is still put: an answer that is known, or that comes in time, is vetted as any other. */
+        event_add_ms(lookup->deadline, is_silent ? PROXIED_WAIT_MS / 10 : PROXIED_WAIT_MS);
+    }
+    lookup->wait = (struct resolver_wait){ .done = on_resolved, .context = lookup };
+    resolver_ask(gateway->resolver, &lookup->name, &lookup->wait);
+}

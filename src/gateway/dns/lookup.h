@@ -1,0 +1,20 @@
+/* A look-up for the guest: policy first, so that a denied name is never asked about; then each address is vetted. */
+#pragma once
+
+#include "gateway/dns/resolver.h"
+#include "gateway/dns/wire.h"
+
+/* The caller's memory, zeroed. */
+struct lookup {
+    struct gateway *gateway;
+    struct name name;
+    struct resolver_wait wait;
+    struct event *deadline;
+    /* The addresses are pinned by then. May free the lookup. */
+    void (*done)(void *context, enum dns_code code, const struct address *addresses, size_t count);
+    void *context;
+};
+
+/* With `gateway`, `name`, `done` and `context` set. Calls `done` once, perhaps before it returns, unless cancelled. */
+void lookup_start(struct lookup *lookup);
+void lookup_cancel(struct lookup *lookup);

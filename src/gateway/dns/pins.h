@@ -1,0 +1,31 @@
+/*
+ * The addresses that the guest has been given for each name. A name rule opens only those. They outlive their TTL,
+ * since clients keep them longer; past the limits, the least recently given go.
+ */
+#pragma once
+
+#include "policy/name.h"
+
+#include <sys/queue.h>
+
+struct pin {
+    TAILQ_ENTRY(pin) entry;
+    struct name name;
+    struct address *addresses; /* the newest last */
+    size_t count;
+};
+
+struct pins;
+
+struct pins *pins_new(void);
+void pins_free(struct pins *pins);
+int pins_add(struct pins *pins, const struct name *name, const struct address *address);
+const struct pin *pins_find(const struct pins *pins, const struct name *name);
+bool pins_has(const struct pins *pins, const struct name *name, const struct address *address);
+/* The names at an address, the most recently given first. Start with NULL. */
+const struct pin *pins_next_at(const struct pins *pins, const struct address *address, const struct pin *after);
+
+/* A name without a real address gets one from 240.0.0.0/4, which no rule opens and no server has. */
+int pins_add_synthetic(struct pins *pins, const struct name *name, struct address *out);
+bool pins_is_synthetic(const struct address *address);
+struct address pins_address_of_host(void);

@@ -1,0 +1,150 @@
+#include "gateway/dns/server.h"
+
+#include "base/fd.h"
+#include "gateway/dns/lookup.h"
+#include "gateway/report.h"
+
+#define QUERY_MAX_BYTES 4096
+#define QUERIES_PER_TURN 64
+/* A and AAAA for each look-up, and room for retries. */
+#define MAX_PENDING (4 * LIMIT_LOOKUPS)
+
+/* A datagram's sender, or a connection. A connection is served one query at a time. */
+struct client {
+    struct gateway *gateway;
+    int fd;
+    struct event *readable; /* NULL for a datagram */
+    struct buf input;
+    union socket_address from;
+    socklen_t from_len;
+    struct dns_query query;
+    struct lookup lookup;
+};
+
+static size_t pending_count, connection_count;
+
+static void client_free(struct client *client)
+{
+    if (client->readable) {
+        event_free(client->readable);
+        fd_close(&client->fd);
+        connection_count--;
+    }
+    buf_free(&client->input);
+    free(client);
+}
+
+static void reply(void *context, enum dns_code code, const struct address *addresses, size_t count)
+{
+    struct client *client = context;
+    AUTO_BUF struct buf answer = { 0 };
+    AUTO_BUF struct buf framed = { 0 };
+
+    pending_count--;
+    dns_write_reply(&client->query, code, addresses, count, &answer);
+    if (!client->readable) {
+        sendto(client->fd, buf_string(&answer), buf_len(&answer), 0, &client->from.any, client->from_len);
+        client_free(client);
+        return;
+    }
+    wire_put_u16(&framed, (uint16_t)buf_len(&answer));
+    buf_add(&framed, buf_span(&answer));
+    /* A client that does not read its answers loses its connection. */
+    if (write(client->fd, buf_string(&framed), buf_len(&framed)) != (ssize_t)buf_len(&framed))
+        client_free(client);
+    else
+        event_add_ms(client->readable, LIMIT_DNS_IDLE_MS);
+}
+
+/* Leads to reply() or to client_free(). */
+static void serve(struct client *client, struct span bytes)
+{
+    const struct dns_query *query = &client->query;
+    int code = dns_parse_query(bytes, &client->query);
+
+    if (code < 0) {
+        client_free(client);
+        return;
+    }
+    if (++pending_count > MAX_PENDING) {
+        report_limit(client->gateway, "refused a look-up: too many are under way");
+        reply(client, DNS_FAILED, NULL, 0);
+    } else if (code != DNS_OK) {
+        reply(client, DNS_MALFORMED, NULL, 0);
+    } else if (!query->name.text[0]) {
+        report_limit(client->gateway, "blocked a look-up of something that is not a host name");
+        reply(client, DNS_NO_SUCH_NAME, NULL, 0);
+    } else if (query->type != DNS_TYPE_A && query->type != DNS_TYPE_AAAA) {
+        reply(client, DNS_OK, NULL, 0);
+    } else {
+        client->lookup =
+            (struct lookup){ .gateway = client->gateway, .name = query->name, .done = reply, .context = client };
+        lookup_start(&client->lookup);
+    }
+}
+
+static void on_datagram(evutil_socket_t fd, short what, void *gateway)
+{
+    char bytes[QUERY_MAX_BYTES];
+
+    (void)what;
+    for (int i = 0; i < QUERIES_PER_TURN; i++) {
+        union socket_address from;
+        socklen_t from_len = sizeof(from);
+        ssize_t n = recvfrom(fd, bytes, sizeof(bytes), 0, &from.any, &from_len);
+        struct client *client = n < 0 ? NULL : malloc(sizeof(*client));
+
+        if (!client)
+            return;
+        *client = (struct client){ .gateway = gateway, .fd = fd, .from = from, .from_len = from_len };
+        serve(client, span_make(bytes, (size_t)n));
+    }
+}
+
+/* How much of a length and its query is still to come. */
+static size_t missing_bytes(const struct buf *input)
+{
+    struct reader reader = reader_of(buf_span(input));
+
+    return 2U + wire_get_u16(&reader) - buf_len(input);
+}
+
+static void on_stream(evutil_socket_t fd, short what, void *context)
+{
+    struct client *client = context;
+    ssize_t n = what & EV_READ ? fd_read_some(fd, &client->input, missing_bytes(&client->input)) : 0;
+
+    if ((n <= 0 && n != -EAGAIN) || missing_bytes(&client->input) > QUERY_MAX_BYTES) {
+        client_free(client);
+    } else if (missing_bytes(&client->input)) {
+        event_add_ms(client->readable, LIMIT_DNS_IDLE_MS);
+    } else {
+        struct span query = span_skip(buf_span(&client->input), 2);
+
+        buf_consume(&client->input, SIZE_MAX);
+        serve(client, query);
+    }
+}
+
+static void on_connection(evutil_socket_t listener_fd, short what, void *context)
+{
+    struct gateway *gateway = context;
+    AUTO_CLOSE int fd = accept4(listener_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    AUTO_FREE struct client *client = NULL;
+
+    (void)what;
+    if (fd < 0 || connection_count == LIMIT_DNS_CONNECTIONS || !(client = calloc(1, sizeof(*client))) ||
+        !(client->readable = event_new(gateway->base, fd, EV_READ, on_stream, client)))
+        return;
+    client->gateway = gateway;
+    client->fd = fd_take(&fd);
+    connection_count++;
+    event_add_ms(TAKE(client)->readable, LIMIT_DNS_IDLE_MS);
+}
+
+int dns_server_start(struct gateway *gateway, const struct capture *capture)
+{
+    int r = gateway_watch_sockets(gateway, capture, SOCKET_DNS_UDP, on_datagram, gateway);
+
+    return r < 0 ? r : gateway_watch_sockets(gateway, capture, SOCKET_DNS_TCP, on_connection, gateway);
+}

@@ -1,0 +1,10 @@
+/*
+ * Decides what becomes of a connection. Its address says which names it may be for; its first bytes, which are only
+ * peeked at, say which one it is for. It is then refused, relayed untouched, or read request by request.
+ */
+#pragma once
+
+#include "gateway/connection.h"
+
+/* Takes over a connection whose destination is set. */
+void flow_start(struct connection *connection);

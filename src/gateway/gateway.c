@@ -1,0 +1,52 @@
+#include "gateway/gateway.h"
+
+#include "base/clock.h"
+#include "spec/own_addresses.h"
+
+#define OWN_ADDRESSES_FRESH_MS 1000
+
+struct decision gateway_decide(struct gateway *gateway, const struct query *query)
+{
+    uint64_t now_ms = clock_now_ms();
+
+    if (now_ms >= gateway->own_addresses_read_ms + OWN_ADDRESSES_FRESH_MS &&
+        own_addresses_refresh(&gateway->spec.policy.ranges) == 0)
+        gateway->own_addresses_read_ms = now_ms;
+    return policy_decide(&gateway->spec.policy, query);
+}
+
+int gateway_watch_sockets(struct gateway *gateway, const struct capture *capture, enum socket_role role,
+                          event_callback_fn on_readable, void *context)
+{
+    for (size_t i = 0; i < capture->count; i++) {
+        if (capture->roles[i] != role)
+            continue;
+        struct event *event = event_new(gateway->base, capture->fds[i], EV_READ | EV_PERSIST, on_readable, context);
+        if (!event || event_add(event, NULL) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+void event_add_ms(struct event *event, uint64_t timeout_ms)
+{
+    struct timeval timeout = { (time_t)(timeout_ms / 1000), (suseconds_t)(timeout_ms % 1000 * 1000) };
+
+    event_add(event, &timeout);
+}
+
+void event_drop(struct event **event)
+{
+    if (*event)
+        event_free(TAKE(*event));
+}
+
+void event_want(struct event *event, bool wanted)
+{
+    if (wanted == (event_pending(event, EV_READ | EV_WRITE, NULL) != 0))
+        return;
+    if (wanted)
+        event_add(event, NULL);
+    else
+        event_del(event);
+}

@@ -1,0 +1,47 @@
+/* What the parts of the gateway share. It has one thread and one event loop. */
+#pragma once
+
+#include "capture/capture.h"
+#include "gateway/limits.h"
+#include "spec/spec.h"
+
+#include <event2/event.h>
+#include <sys/queue.h>
+
+struct gateway {
+    struct spec spec;
+    struct event_base *base;
+    struct report *report;
+    struct resolver *resolver;
+    struct pins *pins;
+    struct tls *tls;           /* NULL if nothing is ever terminated */
+    struct replacer *scrubber; /* NULL if there is nothing to scrub */
+    bool is_explicit_proxy;
+
+    LIST_HEAD(, connection) connections;
+    size_t connection_count, max_connections;
+    size_t undelivered_count; /* connections that may still hold something that the guest sent */
+    uint64_t progress;        /* grows whenever that moves on */
+    bool finishing;
+
+    uint64_t own_addresses_read_ms;
+    uint64_t dns_silent_until_ms;
+};
+
+/* The policy's decision, with the host's own addresses as they are now. */
+struct decision gateway_decide(struct gateway *gateway, const struct query *query);
+
+static inline bool gateway_has_proxy(const struct gateway *gateway)
+{
+    return gateway->spec.proxies[PROXY_FOR_TLS].is_set || gateway->spec.proxies[PROXY_FOR_HTTP].is_set;
+}
+
+/* Has `on_readable` called for each of the guest's sockets with that role, for as long as the gateway lives. */
+int gateway_watch_sockets(struct gateway *gateway, const struct capture *capture, enum socket_role role,
+                          event_callback_fn on_readable, void *context);
+
+/* event_add() with a timeout, and an event_free() that takes NULL and leaves NULL. */
+void event_add_ms(struct event *event, uint64_t timeout_ms);
+void event_drop(struct event **event);
+/* Adds or deletes the event, unless it already is as wanted. */
+void event_want(struct event *event, bool wanted);

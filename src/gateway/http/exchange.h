@@ -1,0 +1,39 @@
+/* One request and its response, in any version of HTTP: whether it may pass, and what is changed on the way. */
+#pragma once
+
+#include "gateway/http/head.h"
+#include "gateway/http/session.h"
+#include "gateway/scrub/filter.h"
+
+/* Zeroed but for `session`. */
+struct exchange {
+    struct session *session;
+    struct destination destination; /* in plain HTTP, each request names its own */
+    bool is_head, wants_websocket;
+    bool is_scoped; /* a rule for methods or paths decided something */
+    bool scrubs;
+
+    struct filter upload, download;
+    bool upload_changes_length, download_changes_length;
+    struct replacer *body_swap, *json_swap;
+
+    struct buf refusal; /* the text for the guest */
+};
+
+/* Leaves it ready for the session's next request. */
+void exchange_reset(struct exchange *exchange);
+
+/*
+ * Both return 0, with `head` changed into what is to be sent on, or the status of a refusal, which has been reported.
+ * They remove Content-Length where the filter may change the length.
+ */
+unsigned exchange_take_request(struct exchange *exchange, struct http_head *head, bool has_body);
+unsigned exchange_take_response(struct exchange *exchange, struct http_head *head, bool has_body);
+void exchange_take_trailers(const struct exchange *exchange, struct http_head *trailers, bool of_response);
+
+/* For what an engine cannot read. Each reports it, and returns the status to answer with. */
+unsigned exchange_refuse_request(struct exchange *exchange, unsigned status, const char *reason);
+unsigned exchange_refuse_response(struct exchange *exchange, const char *reason);
+
+#define REASON_HEAD_TOO_LARGE "its headers are past the limit of 128 KiB or 512 fields"
+#define REASON_NO_MEMORY "the gateway is short of memory"

@@ -1,0 +1,47 @@
+/* The head of a request or a response, or its trailers, in any version of HTTP. */
+#pragma once
+
+#include "base/strv.h"
+#include "gateway/limits.h"
+
+/* For those that the gateway adds. */
+#define HEAD_SPARE_FIELDS 4
+
+struct http_field {
+    struct span name, value;
+    bool holds_secret;
+};
+
+/* Its spans are borrowed from what it was parsed from, or lie in `scratch`. It is large: start it with the function. */
+struct http_head {
+    struct span method, authority;
+    struct span target; /* the path and the query, or "*" */
+    bool is_absolute;   /* it was written as a URL */
+    bool target_holds_secret;
+    unsigned status;
+    struct span reason;
+    bool is_http10;
+    struct strv scratch; /* `failed` says that the head is incomplete */
+    size_t field_count;
+    struct http_field fields[LIMIT_HEAD_FIELDS + HEAD_SPARE_FIELDS];
+};
+
+#define AUTO_HEAD AUTO(http_head_free)
+
+void http_head_init(struct http_head *head);
+void http_head_free(struct http_head *head);
+/* A copy that lasts as long as the head. */
+struct span http_head_keep(struct http_head *head, const struct buf *text);
+
+/* Names match in any case. */
+size_t http_head_count(const struct http_head *head, const char *name);
+/* The first value, or the empty span. */
+struct span http_head_get(const struct http_head *head, const char *name);
+/* Whether any field of that name has `token` in its comma-separated list. */
+bool http_head_lists(const struct http_head *head, const char *name, const char *token);
+void http_head_add(struct http_head *head, struct span name, struct span value);
+void http_head_remove(struct http_head *head, const char *name);
+
+bool http_is_token(struct span text);
+/* Whether it can stand in a field or a status line: no control byte but a tab. */
+bool http_is_text(struct span text);

@@ -1,0 +1,215 @@
+#include "gateway/http/http1.h"
+
+#include <inttypes.h>
+
+#define CHUNK_LINE_MAX_BYTES 4096
+#define BODY_MAX_BYTES (1ULL << 62)
+
+/* Servers end lines with a bare LF often enough. A client that does is refused. */
+struct lines {
+    struct span bytes, rest;
+    bool takes_bare_lf;
+    int status; /* 1 while lines are whole and well ended, else what the parser returns */
+};
+
+static struct lines lines_of(struct span bytes, bool takes_bare_lf)
+{
+    return (struct lines){ bytes, span_head(bytes, LIMIT_HEAD_BYTES), takes_bare_lf, 1 };
+}
+
+static bool next_line(struct lines *lines, struct span *line)
+{
+    size_t left = lines->rest.len;
+
+    *line = span_next(&lines->rest, '\n');
+    if (line->len == left)
+        lines->status = lines->bytes.len >= LIMIT_HEAD_BYTES ? -EMSGSIZE : 0;
+    else if (line->len && line->data[line->len - 1] == '\r')
+        line->len--;
+    else if (!lines->takes_bare_lf)
+        lines->status = -EBADMSG;
+    if (lines->status == 1 && !http_is_text(*line))
+        lines->status = -EBADMSG;
+    return lines->status == 1;
+}
+
+static ssize_t parse_fields(struct lines *lines, struct http_head *head)
+{
+    struct span line;
+
+    while (next_line(lines, &line)) {
+        if (line.len == 0)
+            return lines->rest.data - lines->bytes.data;
+
+        /* A token has no space, which refuses folded lines too. */
+        struct span value = line, name = span_next(&value, ':');
+        if (name.len == line.len || !http_is_token(name))
+            return -EBADMSG;
+        if (head->field_count == LIMIT_HEAD_FIELDS)
+            return -EMSGSIZE;
+        http_head_add(head, name, span_trim(value));
+    }
+    return lines->status;
+}
+
+static bool parse_version(struct span text, struct http_head *head)
+{
+    head->is_http10 = span_is(text, "HTTP/1.0");
+    return head->is_http10 || span_is(text, "HTTP/1.1");
+}
+
+static bool parse_target(struct span text, struct http_head *head)
+{
+    AUTO_BUF struct buf rooted = { 0 };
+
+    if (text.len == 0 || span_has(text, '\t'))
+        return false;
+    if (span_is(head->method, "CONNECT")) {
+        head->authority = text;
+        return true;
+    }
+    head->is_absolute = text.data[0] != '/' && (span_eat(&text, "http://") || span_eat(&text, "https://"));
+    if (head->is_absolute) {
+        head->authority = span_until(text, "/?");
+        text = span_skip(text, head->authority.len);
+        if (!span_starts(text, "/")) {
+            buf_printf(&rooted, "/%.*s", SPAN_ARG(text));
+            text = http_head_keep(head, &rooted);
+        }
+    }
+    head->target = text;
+    return span_starts(text, "/") || span_is(text, "*");
+}
+
+ssize_t http1_parse_request(struct span bytes, struct http_head *head)
+{
+    struct lines lines = lines_of(bytes, false);
+    struct span line;
+
+    /* Some clients send an empty line after a body. */
+    if (!next_line(&lines, &line) || (line.len == 0 && !next_line(&lines, &line)))
+        return lines.status;
+    head->method = span_next(&line, ' ');
+    if (!http_is_token(head->method) || !parse_target(span_next(&line, ' '), head) || !parse_version(line, head))
+        return -EBADMSG;
+    return parse_fields(&lines, head);
+}
+
+ssize_t http1_parse_response(struct span bytes, struct http_head *head)
+{
+    struct lines lines = lines_of(bytes, true);
+    struct span line;
+    uint64_t status;
+
+    if (!next_line(&lines, &line))
+        return lines.status;
+    if (!parse_version(span_next(&line, ' '), head))
+        return -EBADMSG;
+
+    struct span digits = span_next(&line, ' ');
+    if (digits.len != 3 || !span_to_number(digits, 999, &status) || status < 100)
+        return -EBADMSG;
+    head->status = (unsigned)status;
+    head->reason = line;
+    return parse_fields(&lines, head);
+}
+
+ssize_t http1_parse_trailers(struct span bytes, struct http_head *head)
+{
+    struct lines lines = lines_of(bytes, false);
+
+    return parse_fields(&lines, head);
+}
+
+bool http1_find_body(const struct http_head *head, struct http1_body *out)
+{
+    size_t lengths = http_head_count(head, "content-length"), codings = http_head_count(head, "transfer-encoding");
+
+    *out = (struct http1_body){ .kind = BODY_SIZED };
+    if (lengths + codings > 1)
+        return false;
+    if (lengths)
+        return span_to_number(http_head_get(head, "content-length"), BODY_MAX_BYTES, &out->left);
+    if (codings) {
+        out->kind = BODY_CHUNKED;
+        return !head->is_http10 && span_is_nocase(http_head_get(head, "transfer-encoding"), "chunked");
+    }
+    if (head->status)
+        *out = (struct http1_body){ .kind = BODY_UNTIL_CLOSE, .left = UINT64_MAX };
+    return true;
+}
+
+/* Extensions are dropped. */
+static bool parse_chunk_size(struct span line, uint64_t *size)
+{
+    size_t i = 0;
+
+    for (*size = 0; i < line.len && ascii_hex(line.data[i]) >= 0 && *size < BODY_MAX_BYTES / 16; i++)
+        *size = *size * 16 + (uint64_t)ascii_hex(line.data[i]);
+
+    struct span rest = span_trim(span_skip(line, i));
+    return i > 0 && (rest.len == 0 || rest.data[0] == ';');
+}
+
+enum body_next http1_body_next(struct http1_body *body, struct span *bytes)
+{
+    while (body->kind == BODY_CHUNKED && body->left == 0 && !body->at_trailers) {
+        struct lines lines = lines_of(span_head(*bytes, CHUNK_LINE_MAX_BYTES), false);
+        struct span line;
+
+        if (!next_line(&lines, &line))
+            return lines.status == 0 && bytes->len < CHUNK_LINE_MAX_BYTES ? BODY_NEEDS_MORE : BODY_BROKEN;
+        if (body->in_chunk ? line.len != 0 : !parse_chunk_size(line, &body->left))
+            return BODY_BROKEN;
+        *bytes = span_skip(*bytes, line.len + 2);
+        body->at_trailers = !body->in_chunk && body->left == 0;
+        body->in_chunk = body->left != 0;
+    }
+    if (body->left == 0)
+        return body->at_trailers ? BODY_TRAILERS : BODY_END;
+    return bytes->len ? BODY_DATA : BODY_NEEDS_MORE;
+}
+
+void http1_write_fields(struct buf *out, const struct http_head *head)
+{
+    out->failed |= head->scratch.failed;
+    for (size_t i = 0; i < head->field_count; i++) {
+        buf_add(out, head->fields[i].name);
+        buf_add(out, SPAN(": "));
+        buf_add(out, head->fields[i].value);
+        buf_add(out, SPAN("\r\n"));
+    }
+}
+
+void http1_write_chunk(struct buf *out, struct span data)
+{
+    if (data.len == 0)
+        return;
+    buf_printf(out, "%zx\r\n", data.len);
+    buf_add(out, data);
+    buf_add(out, SPAN("\r\n"));
+}
+
+static const char *reason_of(unsigned status)
+{
+    switch (status) {
+    case 400:
+        return "Bad Request";
+    case 403:
+        return "Forbidden";
+    case 421:
+        return "Misdirected Request";
+    case 431:
+        return "Request Header Fields Too Large";
+    default:
+        return "Bad Gateway";
+    }
+}
+
+void http1_write_refusal(struct buf *out, unsigned status, struct span text, bool is_to_head)
+{
+    buf_printf(out, "HTTP/1.1 %u %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n",
+               status, reason_of(status), strlen("hushbox: \n") + text.len);
+    if (!is_to_head)
+        buf_printf(out, "hushbox: %.*s\n", SPAN_ARG(text));
+}

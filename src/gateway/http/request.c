@@ -1,0 +1,320 @@
+/* The request half of exchange.h: identity, policy, and then the swap. */
+#include "gateway/http/exchange.h"
+#include "gateway/http/swap.h"
+#include "gateway/report.h"
+
+#define METHOD_MAX_BYTES 32
+
+/* Frameworks obey these in place of the request line, where no rule would see them. */
+static const char *const overrides[] = { "x-http-method-override", "x-http-method", "x-method-override",
+                                         "x-original-url", "x-rewrite-url" };
+
+/* A request while it is being judged. */
+struct trial {
+    struct exchange *exchange;
+    struct gateway *gateway;
+    struct http_head *head;
+    char method[METHOD_MAX_BYTES + 1];
+    struct url_path path;
+    struct query query;
+    struct record record;
+    bool is_bound[SPEC_MAX_SECRETS]; /* the secret may go in this request */
+    struct strv swapped, misused;
+};
+
+static void trial_free(struct trial *trial)
+{
+    url_path_free(&trial->path);
+    strv_free(&trial->swapped);
+    strv_free(&trial->misused);
+}
+
+static bool is_tls(const struct exchange *exchange)
+{
+    return exchange->session->server.ssl;
+}
+
+/* Whether a request is for the server whose certificate was verified. */
+static bool names_destination(const struct authority *authority, const struct destination *destination)
+{
+    if (authority->port && authority->port != destination->at.port)
+        return false;
+    if (destination->to_host)
+        return span_among(
+            span_of(authority->name.text[0] ? authority->name.text : address_text(&authority->address).text),
+            "localhost 127.0.0.1 ::1 " NAME_OF_HOST);
+    if (destination->name.text[0] || authority->name.text[0])
+        return name_equal(&authority->name, &destination->name);
+    return address_equal(&authority->address, &destination->at.address);
+}
+
+static unsigned check_identity(struct exchange *exchange, struct http_head *head)
+{
+    struct connection *connection = exchange->session->connection;
+    size_t host_count = http_head_count(head, "host");
+    struct span host = http_head_get(head, "host");
+    struct authority authority = { 0 };
+
+    exchange->destination = connection->destination;
+    if (host_count > 1 || (host_count && head->authority.len && !span_equal_nocase(host, head->authority)))
+        return exchange_refuse_request(exchange, 400, "a request names two hosts");
+    if (host_count)
+        head->authority = host;
+    /* Without one it gets the server's default site, which need not be the one that was verified or allowed. */
+    if ((head->authority.len || !head->is_http10 || is_tls(exchange)) && !authority_parse(head->authority, &authority))
+        return exchange_refuse_request(exchange, 400, "a request has no valid Host");
+    if (!is_tls(exchange))
+        destination_claim(connection->gateway, &exchange->destination, &authority.name);
+    else if (!names_destination(&authority, &exchange->destination))
+        return exchange_refuse_request(exchange, 421, "a request's Host is not the server that the connection is to");
+    return 0;
+}
+
+static bool is_plain_target(const struct http_head *head)
+{
+    for (size_t i = 0; i < head->target.len; i++)
+        if ((uint8_t)head->target.data[i] <= ' ' || head->target.data[i] == '#')
+            return false;
+    return span_starts(head->target, "/") || (span_is(head->target, "*") && span_is(head->method, "OPTIONS"));
+}
+
+/* A secret that only a rule for methods or paths binds makes the request scoped. */
+static bool is_bound(struct trial *trial, const struct spec_secret *secret)
+{
+    const struct rule *match = NULL;
+
+    for (size_t i = 0; i < secret->target_count && (!match || rule_is_http(match)); i++) {
+        const struct rule *target = &trial->gateway->spec.policy.rules[secret->targets[i]];
+
+        if (policy_target_matches(target, &trial->query))
+            match = target;
+    }
+    trial->exchange->is_scoped |= match && rule_is_http(match);
+    return match;
+}
+
+static void sort_secrets(struct trial *trial)
+{
+    const struct spec *spec = &trial->gateway->spec;
+
+    for (size_t i = 0; i < spec->secret_count; i++) {
+        const struct spec_secret *secret = &spec->secrets[i];
+
+        if (secret->mounted || !secret->value)
+            continue;
+        trial->is_bound[i] = is_tls(trial->exchange) && is_bound(trial, secret);
+        if (!trial->is_bound[i] && swap_is_mentioned(secret, trial->head))
+            strv_add(&trial->misused, span_of(secret->name));
+    }
+}
+
+static bool has_override(const struct http_head *head)
+{
+    for (size_t f = 0; f < head->field_count; f++) {
+        char name[32];
+
+        /* To CGI and its heirs, "_" and "-" are the same. */
+        if (!span_copy(head->fields[f].name, name, sizeof(name)))
+            continue;
+        for (char *c = name; (c = strchr(c, '_'));)
+            *c = '-';
+        for (size_t i = 0; i < COUNT(overrides); i++)
+            if (span_is_nocase(span_of(name), overrides[i]))
+                return true;
+    }
+    return false;
+}
+
+/* Returns whether the request may go on. */
+static bool handle_misuse(struct trial *trial)
+{
+    enum misuse_action action = trial->gateway->spec.on_misuse;
+    struct record record = { "misuse", &trial->query, trial->record.decision, NULL, &trial->misused };
+    AUTO_BUF struct buf what = { 0 };
+    AUTO_BUF struct buf text = { 0 };
+
+    buf_add_string(&what, "the placeholder of ");
+    strv_join(&trial->misused, " and ", &what);
+    buf_add_string(&what, is_tls(trial->exchange) ? ", whose targets do not cover this request"
+                                                  : ", and secrets go only over HTTPS");
+    if (action == MISUSE_PASS) {
+        policy_describe_target(&trial->query, false, &text);
+        if (decision_allows(record.decision))
+            report_notice(trial->gateway, "a request to %s went unswapped: it has %s", buf_string(&text),
+                          buf_string(&what));
+        return report_decision(trial->gateway, &record);
+    }
+    buf_printf(&text, "it has %s (--on-misuse %s)", buf_string(&what), action == MISUSE_STOP ? "stop" : "block");
+    record.reason = buf_string(&text);
+    report_decision(trial->gateway, &record);
+    if (action == MISUSE_STOP)
+        report_fatal("the sandbox was ended: a placeholder was sent where its secret is not bound (--on-misuse stop)");
+    report_explain(&record, &trial->exchange->refusal);
+    return false;
+}
+
+/* The server must get the path that the rules saw. */
+static void normalise_target(struct trial *trial)
+{
+    struct http_head *head = trial->head;
+    AUTO_BUF struct buf target = { 0 };
+
+    if (!span_starts(head->target, "/"))
+        return;
+    buf_add(&target, buf_span(&trial->path.strict));
+    buf_add(&target, span_skip(head->target, span_until(head->target, "?").len));
+    head->target = http_head_keep(head, &target);
+}
+
+/* Returns whether the secret is swapped in what follows the head. */
+static bool swap_after_head(struct trial *trial, const struct spec_secret *secret, bool has_body)
+{
+    struct exchange *exchange = trial->exchange;
+    int r;
+
+    if (exchange->wants_websocket && (secret->places & PLACE_WEBSOCKET)) {
+        if ((r = swap_add_to_replacer(&exchange->body_swap, secret, AS_IT_IS)) == 0)
+            r = swap_add_to_replacer(&exchange->json_swap, secret, AS_JSON);
+    } else if (has_body && (secret->places & PLACE_BODY) && !http_head_count(trial->head, "content-encoding")) {
+        r = swap_add_to_replacer(&exchange->body_swap, secret, swap_encoding_of_body(trial->head));
+    } else {
+        return false;
+    }
+    trial->head->scratch.failed |= r < 0;
+    return true;
+}
+
+static void swap_secrets(struct trial *trial, bool has_body)
+{
+    const struct spec *spec = &trial->gateway->spec;
+    struct exchange *exchange = trial->exchange;
+
+    for (size_t i = 0; i < spec->secret_count; i++) {
+        const struct spec_secret *secret = &spec->secrets[i];
+        AUTO_BUF struct buf place = { 0 };
+
+        if (!trial->is_bound[i])
+            continue;
+        bool in_head = swap_in_head(secret, trial->head);
+        if (swap_after_head(trial, secret, has_body) || in_head)
+            strv_add(&trial->swapped, span_of(secret->name));
+        else if (swap_find_missed_place(secret, trial->head, &place))
+            report_notice(trial->gateway,
+                          "the placeholder of %s went unswapped; if it belongs there, add --secret-in %s=%s",
+                          secret->name, secret->name, buf_string(&place));
+    }
+    if (exchange->body_swap && !exchange->wants_websocket) {
+        exchange->upload.stream.replacer = exchange->body_swap;
+        exchange->upload_changes_length = !replacer_keeps_length(exchange->body_swap);
+    }
+    if (exchange->upload_changes_length)
+        http_head_remove(trial->head, "content-length");
+}
+
+static bool must_scrub(const struct trial *trial)
+{
+    const struct proxy *forwarder = trial->exchange->session->connection->forwarder;
+    struct query on_any_port = { .name = trial->query.name,
+                                 .address = trial->query.address,
+                                 .to_host = trial->query.to_host };
+
+    /* A server may tell in plain HTTP what it was sent in HTTPS. */
+    return trial->gateway->scrubber && (is_tls(trial->exchange) || (forwarder && forwarder->login) ||
+                                        gateway_decide(trial->gateway, &on_any_port).has_secret);
+}
+
+static void keep_readable_encodings(struct http_head *head, struct http_field *field)
+{
+    AUTO_BUF struct buf readable = { 0 };
+    bool has_other = false;
+
+    for (struct span rest = field->value; rest.len;) {
+        struct span item = span_trim(span_next(&rest, ','));
+
+        if (!span_among_nocase(span_trim(span_until(item, ";")), "identity " DECODER_NAMES)) {
+            has_other = true;
+            continue;
+        }
+        buf_add_string(&readable, buf_len(&readable) ? "," : "");
+        buf_add(&readable, item);
+    }
+    if (has_other)
+        field->value = buf_len(&readable) ? http_head_keep(head, &readable) : SPAN("identity");
+}
+
+static void ask_for_readable_response(struct http_head *head)
+{
+    http_head_remove(head, "sec-websocket-extensions");
+    for (struct http_field *field = head->fields; field < head->fields + head->field_count; field++)
+        if (span_contains_nocase(field->name, "accept-encoding"))
+            keep_readable_encodings(head, field);
+}
+
+static unsigned refuse(struct trial *trial, const char *reason)
+{
+    if (decision_allows(trial->record.decision))
+        trial->record.reason = reason;
+    trial->record.secrets = NULL;
+    report_decision(trial->gateway, &trial->record);
+    report_explain(&trial->record, &trial->exchange->refusal);
+    return 403;
+}
+
+static unsigned judge(struct trial *trial, bool has_body)
+{
+    struct exchange *exchange = trial->exchange;
+    struct http_head *head = trial->head;
+
+    trial->query = destination_query(&exchange->destination);
+    trial->query.method = trial->method;
+    trial->query.path = &trial->path;
+    trial->record = (struct record){ "request", &trial->query, gateway_decide(trial->gateway, &trial->query), NULL,
+                                     &trial->swapped };
+    exchange->is_scoped = trial->record.decision.per_request;
+    sort_secrets(trial);
+    if (trial->misused.count && !handle_misuse(trial))
+        return buf_len(&exchange->refusal) ? 403 : refuse(trial, "it cannot be audited");
+    if (!decision_allows(trial->record.decision))
+        return refuse(trial, NULL);
+    if (exchange->is_scoped && has_override(head))
+        return refuse(trial, "a header overrides its method or path, where rules for those apply");
+
+    if (exchange->is_scoped)
+        normalise_target(trial);
+    if ((exchange->scrubs = must_scrub(trial)))
+        ask_for_readable_response(head);
+    swap_secrets(trial, has_body);
+    if (head->scratch.failed || trial->swapped.failed || trial->misused.failed)
+        return refuse(trial, REASON_NO_MEMORY);
+    if (report_decision(trial->gateway, &trial->record))
+        return 0;
+    buf_add_string(&exchange->refusal, "blocked a request that cannot be audited");
+    return 403;
+}
+
+unsigned exchange_take_request(struct exchange *exchange, struct http_head *head, bool has_body)
+{
+    AUTO(trial_free)
+    struct trial trial = { .exchange = exchange, .gateway = exchange->session->connection->gateway, .head = head };
+
+    exchange->is_head = span_is(head->method, "HEAD");
+    if (span_is_nocase(head->method, "CONNECT"))
+        return exchange_refuse_request(exchange, 403, "CONNECT would make a tunnel, which no rule can see into");
+    if (!span_copy(head->method, trial.method, sizeof(trial.method)) || !http_is_token(head->method) ||
+        !is_plain_target(head))
+        return exchange_refuse_request(exchange, 400, "a request's method or path is malformed");
+
+    unsigned status = check_identity(exchange, head);
+    if (status)
+        return status;
+    if (url_path_parse(span_until(head->target, "?"), &trial.path) < 0)
+        return exchange_refuse_request(exchange, 502, REASON_NO_MEMORY);
+
+    /* Any other protocol would leave the gateway unable to read what follows. */
+    exchange->wants_websocket = !has_body && http_head_lists(head, "upgrade", "websocket");
+    http_head_remove(head, "upgrade");
+    http_head_remove(head, "http2-settings");
+    http_head_remove(head, "proxy-authorization");
+    http_head_remove(head, "proxy-connection");
+    return judge(&trial, has_body);
+}

@@ -1,0 +1,143 @@
+/* The response half of exchange.h: the head is scrubbed, and the body gets the filter that will scrub it. */
+#include "gateway/http/exchange.h"
+
+static const struct replacer *scrubber_of(const struct exchange *exchange)
+{
+    return exchange->session->connection->gateway->scrubber;
+}
+
+static void scrub_text(const struct exchange *exchange, struct http_head *head, struct span *text)
+{
+    AUTO_BUF struct buf clean = { 0 };
+
+    if (replace_whole(scrubber_of(exchange), *text, &clean))
+        *text = http_head_keep(head, &clean);
+}
+
+static void scrub_head(const struct exchange *exchange, struct http_head *head)
+{
+    scrub_text(exchange, head, &head->reason);
+    for (size_t i = 0; i < head->field_count; i++) {
+        scrub_text(exchange, head, &head->fields[i].name);
+        scrub_text(exchange, head, &head->fields[i].value);
+    }
+}
+
+void exchange_take_trailers(const struct exchange *exchange, struct http_head *trailers, bool of_response)
+{
+    /* Some readers merge trailers into the head. */
+    http_head_remove(trailers, "host");
+    http_head_remove(trailers, "content-length");
+    http_head_remove(trailers, "transfer-encoding");
+    if (of_response && exchange->scrubs)
+        scrub_head(exchange, trailers);
+}
+
+static bool is_text(struct span type)
+{
+    static const char *const marks[] = { "text/", "json", "xml", "javascript", "yaml", "urlencoded" };
+
+    for (size_t i = 0; i < COUNT(marks); i++)
+        if (span_contains_nocase(type, marks[i]))
+            return true;
+    return type.len == 0;
+}
+
+static bool has_envelopes(struct span type)
+{
+    return (span_eat(&type, "application/grpc") && !span_eat(&type, "-web-text")) ||
+           span_eat(&type, "application/connect+");
+}
+
+/* These return why the body cannot be read, or NULL. */
+
+static const char *choose_decoder(struct exchange *exchange, struct http_head *head, bool has_body)
+{
+    size_t count = http_head_count(head, "content-encoding");
+    struct span name = http_head_get(head, "content-encoding");
+
+    if (count == 0 || (count == 1 && (name.len == 0 || span_is_nocase(name, "identity"))))
+        return NULL;
+    if (has_body && (count > 1 || !span_among_nocase(name, DECODER_NAMES)))
+        return "its Content-Encoding is not one of gzip, deflate, br and zstd, so it cannot be searched for secrets";
+    if (has_body && head->status == 206)
+        return "it is a part of something compressed, so it cannot be searched for secrets; ask for the whole";
+    if (has_body && !(exchange->download.decoder = decoder_new(name)))
+        return "too many compressed responses are under way; fetch fewer at once";
+    http_head_remove(head, "content-encoding");
+    exchange->download_changes_length = true;
+    return NULL;
+}
+
+static const char *choose_message_decoder(struct exchange *exchange, const struct http_head *head)
+{
+    struct filter *filter = &exchange->download;
+    struct span name = http_head_get(head, "grpc-encoding");
+
+    filter->framing = FRAMING_GRPC;
+    if (name.len == 0)
+        name = http_head_get(head, "connect-content-encoding");
+    if (name.len == 0 || span_is_nocase(name, "identity"))
+        return NULL;
+    if (!span_among_nocase(name, DECODER_NAMES) ||
+        !span_copy(name, filter->message_encoding, sizeof(filter->message_encoding)))
+        return "its messages are in an encoding that cannot be searched for secrets; use gzip";
+    exchange->download_changes_length = true;
+    return NULL;
+}
+
+static const char *choose_filter(struct exchange *exchange, struct http_head *head, bool has_body)
+{
+    struct replace_stream *stream = &exchange->download.stream;
+    struct span type = span_until(http_head_get(head, "content-type"), ";");
+    const char *reason = choose_decoder(exchange, head, has_body);
+
+    if (reason || !has_body)
+        return reason;
+    stream->replacer = scrubber_of(exchange);
+    if (has_envelopes(type)) {
+        stream->fixed = true;
+        return choose_message_decoder(exchange, head);
+    }
+    /* Clients rely on a download's length, and on the offsets inside it. Text is better served by a whole placeholder.
+     */
+    stream->fixed =
+        head->status == 206 || (!exchange->download_changes_length && http_head_count(head, "content-length") &&
+                                (replacer_keeps_length(stream->replacer) || !is_text(type)));
+    exchange->download_changes_length |= !stream->fixed;
+    return NULL;
+}
+
+static const char *start_websocket(struct exchange *exchange, const struct http_head *head)
+{
+    if (!exchange->wants_websocket || !span_is_nocase(http_head_get(head, "upgrade"), "websocket"))
+        return "it switches to a protocol that was not asked for";
+    if (!exchange->scrubs)
+        return NULL;
+    if (http_head_count(head, "sec-websocket-extensions"))
+        return "it uses a WebSocket extension, so it cannot be searched for secrets";
+    exchange->download = (struct filter){ .stream.replacer = scrubber_of(exchange), .framing = FRAMING_WEBSOCKET };
+    exchange->upload = (struct filter){ .stream.replacer = exchange->body_swap,
+                                        .framing = FRAMING_WEBSOCKET,
+                                        .json_replacer = exchange->json_swap };
+    return NULL;
+}
+
+unsigned exchange_take_response(struct exchange *exchange, struct http_head *head, bool has_body)
+{
+    const char *reason = NULL;
+
+    if (head->status == 101)
+        reason = start_websocket(exchange, head);
+    else if (head->status >= 200 && exchange->scrubs)
+        reason = choose_filter(exchange, head, has_body);
+    if (reason)
+        return exchange_refuse_response(exchange, reason);
+    if (exchange->download_changes_length)
+        http_head_remove(head, "content-length");
+    /* It would only send the client to QUIC, which is refused. */
+    http_head_remove(head, "alt-svc");
+    if (exchange->scrubs)
+        scrub_head(exchange, head);
+    return head->scratch.failed ? exchange_refuse_response(exchange, REASON_NO_MEMORY) : 0;
+}

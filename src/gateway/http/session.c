@@ -1,0 +1,129 @@
+#include "gateway/http/session.h"
+
+#include "gateway/report.h"
+
+#define ROUNDS_PER_TURN 16
+/* Closing on unread bytes would reset the connection, and the guest could lose our last words. */
+#define LINGER_MS 5000
+
+static void session_free(struct session *session, bool reset)
+{
+    if (session->state)
+        session->engine->free(session->state);
+    link_free(&session->guest);
+    link_free(&session->server);
+    event_drop(&session->deadline);
+    event_drop(&session->again);
+    connection_close(session->connection, reset);
+    free(session);
+}
+
+void session_end(struct session *session, enum link_end how)
+{
+    session->is_ending = true;
+    if (!session->guest.output_end)
+        session->guest.output_end = how;
+    if (!session->server.output_end)
+        session->server.output_end = how;
+}
+
+static bool run_round(struct session *session)
+{
+    struct connection *connection = session->connection;
+    uint64_t sent_bytes = 0;
+    bool moved = link_read(&session->guest);
+
+    if (session->is_ending) {
+        buf_clear(&session->guest.in);
+    } else {
+        moved |= link_read(&session->server);
+        moved |= session->engine->step(session->state);
+    }
+    moved |= link_write(&session->server, &sent_bytes);
+    moved |= link_write(&session->guest, &connection->received_bytes);
+    connection_count_sent(connection, sent_bytes);
+    return moved;
+}
+
+static void set_deadline(struct session *session)
+{
+    if (session->is_ending && session->guest.output_is_over) {
+        if (!session->is_lingering)
+            event_add_ms(session->deadline, LINGER_MS);
+        session->is_lingering = true;
+    } else if (session->is_ending || session->guest.input_end || session->server.input_end) {
+        event_add_ms(session->deadline, LIMIT_HALF_CLOSED_IDLE_MS);
+    } else if (session->is_in_head && !session->was_in_head) {
+        event_add_ms(session->deadline, LIMIT_HEAD_MS);
+    } else if (!session->is_in_head && session->was_in_head) {
+        event_del(session->deadline);
+    }
+    session->was_in_head = session->is_in_head;
+}
+
+static void pump(evutil_socket_t fd, short what, void *context)
+{
+    struct session *session = context;
+    struct link *guest = &session->guest, *server = &session->server;
+    bool moved = true;
+
+    if (fd >= 0)
+        link_notice(fd == guest->fd ? guest : server, what);
+    for (int round = 0; moved && round < ROUNDS_PER_TURN; round++)
+        moved = run_round(session);
+
+    bool is_delivered = buf_len(&server->out) == 0 && (session->is_ending || server->output_end);
+    if (is_delivered)
+        connection_mark_delivered(session->connection);
+    if (!session->is_ending && !moved && guest->is_deaf && buf_len(&server->out) == 0) {
+        session_free(session, true);
+        return;
+    }
+    if (session->is_ending && guest->output_is_over &&
+        (guest->output_end == LINK_RESET || (guest->input_end && is_delivered))) {
+        session_free(session, guest->output_end == LINK_RESET);
+        return;
+    }
+    if (moved)
+        event_add_ms(session->again, 0);
+    link_watch(guest);
+    link_watch(server);
+    if (session->is_ending)
+        event_del(server->readable);
+    set_deadline(session);
+}
+
+static void on_deadline(evutil_socket_t fd, short what, void *context)
+{
+    struct session *session = context;
+
+    (void)fd, (void)what;
+    if (session->is_in_head && !session->is_ending)
+        report_limit(session->connection->gateway, "closed a connection: a request's headers took more than %d s",
+                     LIMIT_HEAD_MS / 1000);
+    session_free(session, !session->is_lingering);
+}
+
+void session_start(struct connection *connection, SSL *guest, SSL *server, bool http2)
+{
+    struct event_base *base = connection->gateway->base;
+    struct session *session = calloc(1, sizeof(*session));
+
+    if (!session) {
+        SSL_free(guest);
+        SSL_free(server);
+        connection_close(connection, true);
+        return;
+    }
+    session->connection = connection;
+    session->engine = http2 ? &http2_engine : &http1_engine;
+    session->deadline = evtimer_new(base, on_deadline, session);
+    session->again = evtimer_new(base, pump, session);
+
+    bool has_links = link_init(&session->guest, base, connection->guest_fd, guest, pump, session);
+    has_links &= link_init(&session->server, base, connection->server_fd, server, pump, session);
+    if (has_links && session->deadline && session->again && (session->state = session->engine->start(session)))
+        pump(-1, 0, session);
+    else
+        session_free(session, true);
+}

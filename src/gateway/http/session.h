@@ -1,0 +1,34 @@
+/*
+ * A connection whose requests are read. Each of the guest's has one of its own to the server, in the same version of
+ * HTTP, so closes, resets and back-pressure pass through as they are.
+ */
+#pragma once
+
+#include "gateway/connection.h"
+#include "gateway/http/link.h"
+
+struct session {
+    struct connection *connection;
+    struct link guest, server;
+    bool is_in_head; /* set by the engine while a request's head has begun and not ended */
+
+    const struct engine *engine;
+    void *state;
+    struct event *deadline, *again;
+    bool is_ending, was_in_head, is_lingering;
+};
+
+/* One version of HTTP. It does no I/O: it only takes from the links' `in` and adds to their `out`. */
+struct engine {
+    void *(*start)(struct session *session);
+    /* Returns whether it got anywhere. */
+    bool (*step)(void *state);
+    void (*free)(void *state);
+};
+
+extern const struct engine http1_engine, http2_engine;
+
+/* Takes over the connection, and the two TLS ends, which are NULL for plain HTTP. */
+void session_start(struct connection *connection, SSL *guest, SSL *server, bool http2);
+/* For an engine, which is then not stepped again. What is queued is still written, and then the guest sees `how`. */
+void session_end(struct session *session, enum link_end how);

@@ -1,0 +1,56 @@
+/* The streams of an HTTP/2 session. Each of the guest's has one to the server, and bytes wait here between the two. */
+#pragma once
+
+#include "gateway/http/exchange.h"
+
+#include <nghttp2/nghttp2.h>
+
+enum side {
+    GUEST,
+    SERVER
+};
+
+static inline enum side other_side(enum side side)
+{
+    return side == GUEST ? SERVER : GUEST;
+}
+
+/* A stream at one side, and what has come from there. The sender gets credit only for what has been passed on. */
+struct stream_end {
+    int32_t id;
+    bool is_open;
+    struct buf received, filtered;
+    struct buf trailers;
+    bool has_head, has_ended;
+    bool filter_has_more, is_finished;
+    bool was_answered; /* the last frame to this side has gone out */
+    uint32_t cut_code; /* for the other side, once what came before the cut is passed on */
+};
+
+struct stream {
+    LIST_ENTRY(stream) entry;
+    struct streams *streams;
+    struct stream_end ends[2];
+    struct exchange exchange;
+    bool is_refused;
+    size_t head_bytes;
+};
+
+struct streams {
+    struct session *session;
+    nghttp2_session *peers[2];
+    LIST_HEAD(, stream) list;
+    size_t count;
+};
+
+/* For a request of the guest's. NULL, with the request reset, past the limits. */
+struct stream *stream_new(struct streams *streams, int32_t id);
+void stream_free(struct stream *stream);
+
+/* A block of fields is each name and value as a wire blob. An empty block stands for one that was past the limits. */
+void stream_take_fields(struct stream *stream, enum side from, struct span block, bool ends_stream);
+void stream_take_data(struct stream *stream, enum side from, struct span data);
+void stream_take_end(struct stream *stream, enum side from);
+void stream_note_answered(struct stream *stream, enum side side);
+/* May free the stream. */
+void stream_note_closed(struct stream *stream, enum side side, uint32_t code);

@@ -1,0 +1,175 @@
+#include "gateway/http/swap.h"
+
+#include "base/encoding.h"
+
+static void add_value(struct buf *out, const struct spec_secret *secret, enum value_encoding encoding)
+{
+    struct span value = secret_expose(secret->value);
+
+    if (encoding == AS_IT_IS) {
+        buf_add(out, value);
+    } else if (encoding == AS_JSON) {
+        json_escape(out, value);
+    } else {
+        /* A colon is legal in a path, and some servers look for it undecoded. */
+        for (size_t i = 0; i < value.len; i++) {
+            if (encoding == AS_PATH && value.data[i] == ':')
+                buf_add_char(out, ':');
+            else
+                percent_encode(out, span_make(value.data + i, 1));
+        }
+    }
+}
+
+static bool has_placeholder(struct span text, const struct spec_secret *secret)
+{
+    return span_contains(text, span_of(secret->placeholder));
+}
+
+static void add_swapped(struct buf *out, struct span text, const struct spec_secret *secret,
+                        enum value_encoding encoding)
+{
+    struct span placeholder = span_of(secret->placeholder);
+
+    for (const char *at; text.len && (at = memmem(text.data, text.len, placeholder.data, placeholder.len));) {
+        size_t before = (size_t)(at - text.data);
+
+        buf_add(out, span_head(text, before));
+        add_value(out, secret, encoding);
+        text = span_skip(text, before + placeholder.len);
+    }
+    buf_add(out, text);
+}
+
+static bool has_in_basic(struct span value, const struct spec_secret *secret, struct buf *credentials)
+{
+    buf_clear(credentials);
+    return span_eat(&value, "Basic ") && base64_decode(credentials, value) &&
+           has_placeholder(buf_span(credentials), secret);
+}
+
+static bool field_mentions(const struct http_field *field, const struct spec_secret *secret)
+{
+    AUTO_BUF struct buf credentials = { 0 };
+
+    return has_placeholder(field->value, secret) || has_in_basic(field->value, secret, &credentials);
+}
+
+bool swap_is_mentioned(const struct spec_secret *secret, const struct http_head *head)
+{
+    for (size_t i = 0; i < head->field_count; i++)
+        if (field_mentions(&head->fields[i], secret))
+            return true;
+    return has_placeholder(head->target, secret);
+}
+
+static bool is_place(struct span name, const struct spec_secret *secret)
+{
+    static const char *const words[] = { "auth", "key", "token", "secret", "cookie" };
+
+    /* The server answers the first with its hash, which no scrubbing would find. */
+    if (span_is_nocase(name, "sec-websocket-key") || span_is_nocase(name, "host"))
+        return false;
+    for (size_t i = 0; i < COUNT(words); i++)
+        if (span_contains_nocase(name, words[i]))
+            return true;
+    for (size_t i = 0; i < secret->headers.count; i++)
+        if (span_is_nocase(name, secret->headers.items[i]))
+            return true;
+    return false;
+}
+
+static bool swap_in_field(const struct spec_secret *secret, struct http_head *head, struct http_field *field)
+{
+    AUTO_BUF struct buf credentials = { 0 };
+    AUTO_BUF struct buf swapped = { 0 };
+    AUTO_BUF struct buf value = { 0 };
+
+    if (!field_mentions(field, secret) || !is_place(field->name, secret))
+        return false;
+    if (has_in_basic(field->value, secret, &credentials)) {
+        add_swapped(&swapped, buf_span(&credentials), secret, AS_IT_IS);
+        buf_add_string(&value, "Basic ");
+        base64_encode(&value, buf_span(&swapped));
+        value.failed |= swapped.failed;
+    } else if (spec_fits_in_header(secret_expose(secret->value))) {
+        add_swapped(&value, field->value, secret, AS_IT_IS);
+    } else {
+        return false;
+    }
+    field->value = http_head_keep(head, &value);
+    field->holds_secret = true;
+    return true;
+}
+
+static bool swap_in_target(const struct spec_secret *secret, struct http_head *head)
+{
+    if (!(secret->places & (PLACE_PATH | PLACE_QUERY)))
+        return false;
+
+    struct span path = span_until(head->target, "?"), query = span_skip(head->target, path.len);
+    bool in_path = (secret->places & PLACE_PATH) && has_placeholder(path, secret);
+    bool in_query = (secret->places & PLACE_QUERY) && has_placeholder(query, secret);
+    AUTO_BUF struct buf target = { 0 };
+
+    if (!in_path && !in_query)
+        return false;
+    if (in_path)
+        add_swapped(&target, path, secret, AS_PATH);
+    else
+        buf_add(&target, path);
+    if (in_query)
+        add_swapped(&target, query, secret, AS_QUERY);
+    else
+        buf_add(&target, query);
+    head->target = http_head_keep(head, &target);
+    head->target_holds_secret = true;
+    return true;
+}
+
+bool swap_in_head(const struct spec_secret *secret, struct http_head *head)
+{
+    bool swapped = swap_in_target(secret, head);
+
+    for (size_t i = 0; i < head->field_count; i++)
+        swapped |= swap_in_field(secret, head, &head->fields[i]);
+    return swapped;
+}
+
+bool swap_find_missed_place(const struct spec_secret *secret, const struct http_head *head, struct buf *place)
+{
+    if (has_placeholder(head->target, secret)) {
+        buf_add_string(place, has_placeholder(span_until(head->target, "?"), secret) ? "path" : "query");
+        return true;
+    }
+    for (size_t i = 0; i < head->field_count; i++) {
+        struct span name = head->fields[i].name;
+
+        /* The guest chose the name, and someone may paste it into a shell. */
+        if (field_mentions(&head->fields[i], secret) && !is_place(name, secret)) {
+            buf_add_string(place, "header:");
+            percent_encode(place, span_head(name, SPEC_NAME_MAX_BYTES));
+            return true;
+        }
+    }
+    return false;
+}
+
+enum value_encoding swap_encoding_of_body(const struct http_head *head)
+{
+    struct span type = span_until(http_head_get(head, "content-type"), ";");
+
+    return span_contains_nocase(type, "json")                    ? AS_JSON
+           : span_contains_nocase(type, "x-www-form-urlencoded") ? AS_QUERY
+                                                                 : AS_IT_IS;
+}
+
+int swap_add_to_replacer(struct replacer **replacer, const struct spec_secret *secret, enum value_encoding encoding)
+{
+    AUTO_BUF struct buf value = { 0 };
+
+    add_value(&value, secret, encoding);
+    if (value.failed || (!*replacer && !(*replacer = replacer_new())))
+        return -ENOMEM;
+    return replacer_add(*replacer, span_of(secret->placeholder), buf_span(&value));
+}

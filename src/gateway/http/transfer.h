@@ -1,0 +1,31 @@
+/* One HTTP/1 body on its way from one link to the other, through its filter, in new framing. */
+#pragma once
+
+#include "gateway/http/exchange.h"
+#include "gateway/http/http1.h"
+
+struct transfer {
+    const struct exchange *exchange;
+    bool is_response;
+    struct link *from;
+    struct http1_body body;
+    struct filter *filter;
+    struct buf *out;
+    size_t out_full_bytes;
+    bool writes_chunks;
+
+    bool filter_has_more;
+    struct buf piece;
+};
+
+enum transfer_result {
+    TRANSFER_WAITS,
+    TRANSFER_MOVED,
+    TRANSFER_DONE,
+    TRANSFER_CUT,        /* the sender left before the end */
+    TRANSFER_UNREADABLE, /* its framing or its encoding is broken */
+};
+
+/* Does a bounded amount of work. */
+enum transfer_result transfer_step(struct transfer *transfer);
+void transfer_free(struct transfer *transfer);

@@ -1,0 +1,40 @@
+/* Every size, count and wait that a guest or a server controls. docs/gateway.md says what happens past each. */
+#pragma once
+
+#include "base/macro.h"
+
+#define LIMIT_CONNECTIONS 2048
+#define LIMIT_HELLO_BYTES (32 * KIB)
+#define LIMIT_FIRST_BYTES_MS 30000
+#define LIMIT_DIAL_MS 20000
+#define LIMIT_HANDSHAKE_MS 15000
+#define LIMIT_HALF_CLOSED_IDLE_MS 600000
+
+#define LIMIT_HEAD_BYTES (128 * KIB)
+#define LIMIT_HEAD_FIELDS 512
+#define LIMIT_HEAD_MS 60000
+#define LIMIT_GATHERED_BODY_BYTES MIB
+#define LIMIT_STREAMS 1000
+#define LIMIT_QUEUED_BYTES (256 * MIB) /* of all HTTP/2 streams together */
+
+#define LIMIT_DECODER_WINDOW_LOG 24 /* 16 MiB, which is also the most that standard brotli uses */
+#define LIMIT_DECODERS 512
+#define LIMIT_COMPRESSED_MESSAGE_BYTES (16 * MIB) /* of gRPC, which must be inflated whole */
+
+#define LIMIT_PINNED_NAMES 4096
+#define LIMIT_PINS_PER_NAME 64
+#define LIMIT_LOOKUPS 512
+#define LIMIT_DNS_CONNECTIONS 64
+#define LIMIT_DNS_IDLE_MS 30000
+#define LIMIT_UDP_FLOWS 512
+#define LIMIT_UDP_IDLE_MS 120000
+#define LIMIT_CERTIFICATES 256
+
+#define LIMIT_NOTICE_BURST 100
+#define LIMIT_NOTICES_PER_SECOND 1
+#define LIMIT_AUDIT_BURST 100000
+#define LIMIT_AUDIT_LINES_PER_SECOND 10000
+
+/* After the guest has ended, what it sent is still passed on: while that makes progress, up to the second limit. */
+#define LIMIT_FINISH_STALL_MS 500
+#define LIMIT_FINISH_MS 10000

@@ -1,0 +1,164 @@
+/*
+ * The gateway: the guest's only way out, and the only process that keeps brokered secrets. It parses what guests and
+ * servers send, so it confines itself before it takes their sockets.
+ */
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/process.h"
+#include "capture/capture.h"
+#include "channel/control.h"
+#include "gateway/confine.h"
+#include "gateway/dns/pins.h"
+#include "gateway/dns/resolver.h"
+#include "gateway/dns/server.h"
+#include "gateway/listener.h"
+#include "gateway/report.h"
+#include "gateway/scrub/replacer.h"
+#include "gateway/tls/tls.h"
+#include "gateway/udp.h"
+#include "spec/own_addresses.h"
+#include "spec/placeholder.h"
+
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+/* For pipes, datagram flows, look-ups and the listeners. */
+#define RESERVED_FDS (LIMIT_UDP_FLOWS + LIMIT_DNS_CONNECTIONS + CAPTURE_MAX_SOCKETS + 128)
+
+/* Each connection takes two descriptors, and up to three while it is being dialled. */
+static size_t raise_descriptor_limit(void)
+{
+    struct rlimit limit = { 0 };
+
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    return MIN(LIMIT_CONNECTIONS, (limit.rlim_cur - MIN(limit.rlim_cur / 4, RESERVED_FDS)) / 2);
+}
+
+static int add_to_scrubber(struct gateway *gateway, const struct secret *value, const char *placeholder)
+{
+    if (!gateway->scrubber && !(gateway->scrubber = replacer_new()))
+        return -ENOMEM;
+    return replacer_add_all_forms(gateway->scrubber, secret_expose(value), span_of(placeholder));
+}
+
+static int make_scrubber(struct gateway *gateway)
+{
+    const struct spec *spec = &gateway->spec;
+    int r = 0;
+
+    for (size_t i = 0; i < spec->secret_count && r == 0; i++)
+        if (spec->secrets[i].value)
+            r = add_to_scrubber(gateway, spec->secrets[i].value, spec->secrets[i].placeholder);
+    /* A proxy's error page may quote the request that it was sent. */
+    for (size_t i = 0; i < PROXY_COUNT && r == 0; i++) {
+        AUTO_FREE char *stand_in = NULL;
+
+        if (spec->proxies[i].login && (r = placeholder_make(spec->proxies[i].login, &stand_in)) == 0)
+            r = add_to_scrubber(gateway, spec->proxies[i].login, stand_in);
+    }
+    return r;
+}
+
+static int prepare(struct gateway *gateway, int audit_fd, struct error *error)
+{
+    struct event_config *config = event_config_new();
+    int r;
+
+    if (config && event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV) == 0 &&
+        event_config_require_features(config, EV_FEATURE_ET) == 0)
+        gateway->base = event_base_new_with_config(config);
+    if (config)
+        event_config_free(config);
+    gateway->max_connections = raise_descriptor_limit();
+    if (!gateway->base || !(gateway->report = report_new(audit_fd)) || !(gateway->pins = pins_new()))
+        return error_memory(error);
+    if ((r = own_addresses_refresh(&gateway->spec.policy.ranges)) < 0)
+        return error_set(error, r, "list this host's addresses");
+    if ((r = make_scrubber(gateway)) < 0)
+        return error_set(error, r, "lock the secrets in memory; raise the limit that 'ulimit -l' shows");
+    return resolver_new(gateway->base, &gateway->resolver, error);
+}
+
+static int start(struct gateway *gateway, struct error *error)
+{
+    AUTO_MESSAGE struct message message = { 0 };
+    AUTO(roots_free) struct roots roots = { 0 };
+    AUTO_BUF struct buf trust = { 0 };
+    int r = message_receive(PROCESS_CONTROL_FD, &message);
+    struct reader reader = reader_of(buf_span(&message.body));
+
+    if (r < 0 || !span_is(wire_get_blob(&reader), HUSHBOX_VERSION))
+        return error_refuse(error, "hushbox-gateway is version " HUSHBOX_VERSION ", unlike its keeper; install again");
+    if ((r = spec_get_compiled(&reader, &gateway->spec, error)) < 0 ||
+        (r = prepare(gateway, message.fd_count ? fd_take(&message.fds[0]) : -1, error)) < 0)
+        return r;
+
+    bool needs_trust = spec_needs_trust_files(&gateway->spec);
+    if ((needs_trust && (r = roots_read(&gateway->spec, &roots, error)) < 0) || (r = gateway_confine(error)) < 0 ||
+        !needs_trust || (r = tls_new(&roots, &gateway->tls, &trust, error)) < 0)
+        return r;
+    return message_send(PROCESS_CONTROL_FD, GATEWAY_TRUST, buf_span(&trust), NULL, 0);
+}
+
+static int serve_sockets(struct gateway *gateway, struct message *message)
+{
+    static struct capture capture;
+    int r = capture_take(message, &capture);
+
+    gateway->is_explicit_proxy = capture.redirect_errno != 0;
+    if (r < 0 || (r = listener_start(gateway, &capture)) < 0 || (r = dns_server_start(gateway, &capture)) < 0)
+        return r;
+    return udp_start(gateway, &capture);
+}
+
+static void on_keeper(evutil_socket_t fd, short what, void *context)
+{
+    struct gateway *gateway = context;
+    AUTO_MESSAGE struct message message = { 0 };
+
+    (void)what;
+    if (message_receive(fd, &message) < 0)
+        report_finish(gateway);
+    if (message.type == GATEWAY_FINISH)
+        event_base_loopbreak(gateway->base);
+    else if (message.type != GATEWAY_LISTEN || serve_sockets(gateway, &message) < 0)
+        report_fatal("the gateway cannot take the guest's sockets; raise the limit that 'ulimit -n' shows");
+}
+
+/* A guest may write and exit at once. Its connections, and those not yet accepted, still get through. */
+static void finish(struct gateway *gateway)
+{
+    struct timeval stall = { .tv_usec = LIMIT_FINISH_STALL_MS * 1000L };
+    uint64_t deadline_ms = clock_now_ms() + LIMIT_FINISH_MS, progress;
+
+    event_base_loop(gateway->base, EVLOOP_NONBLOCK | EVLOOP_ONCE);
+    gateway->finishing = true;
+    while (gateway->undelivered_count && clock_now_ms() < deadline_ms) {
+        progress = gateway->progress;
+        event_base_loopexit(gateway->base, &stall);
+        event_base_dispatch(gateway->base);
+        if (progress == gateway->progress)
+            break;
+    }
+}
+
+int main(void)
+{
+    static struct gateway gateway;
+    struct error error = { "" };
+
+    if (prctl(PR_SET_DUMPABLE, 0) < 0)
+        return EXIT_FAILURE;
+    signal(SIGPIPE, SIG_IGN);
+    if (start(&gateway, &error) < 0)
+        report_fatal(error.message);
+
+    struct event *keeper = event_new(gateway.base, PROCESS_CONTROL_FD, EV_READ | EV_PERSIST, on_keeper, &gateway);
+    if (!keeper || event_add(keeper, NULL) < 0 || event_base_dispatch(gateway.base) < 0)
+        report_fatal("the gateway's event loop failed; the host may be short of memory");
+    finish(&gateway);
+    report_finish(&gateway);
+}

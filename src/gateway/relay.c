@@ -1,0 +1,191 @@
+#include "gateway/relay.h"
+
+#include "base/fd.h"
+
+/*
+ * A user's pipe memory is capped, and past the cap every new pipe of theirs is tiny. So a direction holds a pipe only
+ * while bytes are in it, and when all are held, it copies.
+ */
+#define MAX_PIPES 8
+#define PIPE_BYTES (512 * KIB)
+#define COPY_BYTES (32 * KIB)
+#define ROUNDS_PER_TURN 8
+
+struct pipe {
+    int read_fd, write_fd;
+    bool is_open, is_held;
+};
+
+struct direction {
+    struct relay *relay;
+    int from, to;
+    struct event *readable, *writable;
+    struct pipe *pipe;
+    struct buf copied;
+    size_t held_bytes;
+    bool ended;
+};
+
+struct relay {
+    struct connection *connection;
+    struct direction up, down;
+    struct event *idle;
+    bool was_cut;
+};
+
+static struct pipe *pipe_borrow(void)
+{
+    static struct pipe pipes[MAX_PIPES];
+    int ends[2];
+
+    for (struct pipe *pipe = pipes; pipe < pipes + MAX_PIPES; pipe++) {
+        if (pipe->is_held)
+            continue;
+        if (!pipe->is_open) {
+            if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
+                return NULL;
+            fcntl(ends[0], F_SETPIPE_SZ, (int)PIPE_BYTES);
+            *pipe = (struct pipe){ ends[0], ends[1], true, false };
+        }
+        pipe->is_held = true;
+        return pipe;
+    }
+    return NULL;
+}
+
+static void release_bytes(struct direction *direction)
+{
+    struct pipe *pipe = TAKE(direction->pipe);
+
+    if (pipe && direction->held_bytes) {
+        fd_close(&pipe->read_fd);
+        fd_close(&pipe->write_fd);
+        pipe->is_open = false;
+    }
+    if (pipe)
+        pipe->is_held = false;
+    buf_free(&direction->copied);
+    direction->held_bytes = 0;
+}
+
+static void direction_end(struct direction *direction)
+{
+    direction->ended = true;
+    release_bytes(direction);
+    event_drop(&direction->readable);
+    event_drop(&direction->writable);
+}
+
+static void relay_close(struct relay *relay)
+{
+    direction_end(&relay->up);
+    direction_end(&relay->down);
+    event_drop(&relay->idle);
+    connection_close(relay->connection, relay->was_cut);
+    free(relay);
+}
+
+/* Both return a count or a negative errno. */
+
+static ssize_t take_in(struct direction *direction)
+{
+    ssize_t n;
+
+    if (!(direction->pipe = pipe_borrow()))
+        n = fd_read_some(direction->from, &direction->copied, COPY_BYTES);
+    else if ((n = splice(direction->from, NULL, direction->pipe->write_fd, NULL, PIPE_BYTES, SPLICE_F_NONBLOCK)) < 0)
+        n = -errno;
+    direction->held_bytes = (size_t)MAX(n, 0);
+    if (n <= 0)
+        release_bytes(direction);
+    return n;
+}
+
+static ssize_t give_out(struct direction *direction)
+{
+    struct connection *connection = direction->relay->connection;
+    ssize_t n = direction->pipe ? splice(direction->pipe->read_fd, NULL, direction->to, NULL, direction->held_bytes,
+                                         SPLICE_F_NONBLOCK)
+                                : write(direction->to, buf_string(&direction->copied), direction->held_bytes);
+
+    if (n < 0)
+        return -errno;
+    if (direction == &direction->relay->up)
+        connection_count_sent(connection, (size_t)n);
+    else
+        connection->received_bytes += (size_t)n;
+    buf_consume(&direction->copied, (size_t)n);
+    direction->held_bytes -= (size_t)n;
+    if (direction->held_bytes == 0)
+        release_bytes(direction);
+    return n;
+}
+
+static void on_ready(evutil_socket_t fd, short what, void *context)
+{
+    struct direction *direction = context;
+    struct relay *relay = direction->relay;
+    ssize_t taken = 1, given = 1;
+
+    (void)fd, (void)what;
+    for (int i = 0; i < ROUNDS_PER_TURN && given > 0; i++) {
+        if (direction->held_bytes == 0 && (taken = take_in(direction)) <= 0)
+            break;
+        given = give_out(direction);
+    }
+    bool read_failed = taken < 0 && !errno_is_transient((int)-taken);
+    bool write_failed = given < 0 && !errno_is_transient((int)-given);
+
+    /* After a failed write, that side's last words may still wait to be read. */
+    relay->was_cut |= read_failed || write_failed;
+    if (taken == 0 && !relay->was_cut)
+        shutdown(direction->to, SHUT_WR);
+    if (taken == 0 || read_failed || write_failed) {
+        direction_end(direction);
+    } else {
+        event_want(direction->readable, direction->held_bytes == 0);
+        event_want(direction->writable, direction->held_bytes != 0);
+    }
+    if (relay->up.ended)
+        connection_mark_delivered(relay->connection);
+    if (read_failed || (relay->up.ended && relay->down.ended))
+        relay_close(relay);
+    else if (relay->up.ended || relay->down.ended)
+        event_add_ms(relay->idle, LIMIT_HALF_CLOSED_IDLE_MS);
+}
+
+static void on_idle(evutil_socket_t fd, short what, void *context)
+{
+    struct relay *relay = context;
+
+    (void)fd, (void)what;
+    relay->was_cut = true;
+    relay_close(relay);
+}
+
+static bool direction_start(struct relay *relay, struct direction *direction, int from, int to)
+{
+    struct event_base *base = relay->connection->gateway->base;
+
+    *direction = (struct direction){ .relay = relay, .from = from, .to = to };
+    direction->readable = event_new(base, from, EV_READ | EV_PERSIST, on_ready, direction);
+    direction->writable = event_new(base, to, EV_WRITE | EV_PERSIST, on_ready, direction);
+    return direction->readable && direction->writable && event_add(direction->readable, NULL) == 0;
+}
+
+void relay_start(struct connection *connection)
+{
+    struct relay *relay = calloc(1, sizeof(*relay));
+
+    if (!relay) {
+        connection_close(connection, true);
+        return;
+    }
+    relay->connection = connection;
+    relay->idle = evtimer_new(connection->gateway->base, on_idle, relay);
+    if (!relay->idle || !direction_start(relay, &relay->up, connection->guest_fd, connection->server_fd) ||
+        !direction_start(relay, &relay->down, connection->server_fd, connection->guest_fd)) {
+        relay->was_cut = true;
+        relay_close(relay);
+    }
+}

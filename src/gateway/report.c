@@ -1,0 +1,314 @@
+#include "gateway/report.h"
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/message.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "channel/control.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+/* What has been said, by hash. A slot that is taken over only means that a line may be said again. */
+#define SEEN_SLOTS 4096
+#define AUDIT_MAX_PATH_BYTES 2048
+
+#define FORMAT_INTO(array, format) \
+    do { \
+        va_list arguments; \
+        va_start(arguments, format); \
+        vsnprintf(array, sizeof(array), format, arguments); \
+        va_end(arguments); \
+    } while (0)
+
+struct allowance {
+    uint64_t spent, since_ms;
+    uint64_t missed;
+};
+
+struct report {
+    int audit_fd;
+    bool audit_is_broken;
+    struct allowance notices, audit_lines;
+    uint64_t seen[SEEN_SLOTS];
+};
+
+struct report *report_new(int audit_fd)
+{
+    struct report *report = calloc(1, sizeof(*report));
+
+    if (report)
+        report->audit_fd = audit_fd;
+    return report;
+}
+
+static void tell(enum gateway_type type, struct span text)
+{
+    message_send(PROCESS_CONTROL_FD, type, text, NULL, 0);
+}
+
+static bool spend(struct allowance *allowance, uint64_t burst, uint64_t per_second)
+{
+    uint64_t now_ms = clock_now_ms(), earned = (now_ms - allowance->since_ms) * per_second / 1000;
+
+    if (earned) {
+        allowance->spent -= MIN(allowance->spent, earned);
+        allowance->since_ms = now_ms;
+    }
+    if (allowance->spent == burst) {
+        allowance->missed++;
+        return false;
+    }
+    allowance->spent++;
+    return true;
+}
+
+static bool is_new(struct report *report, struct span text)
+{
+    uint64_t hash = 0xcbf29ce484222325;
+
+    for (size_t i = 0; i < text.len; i++)
+        hash = (hash ^ (uint8_t)text.data[i]) * 0x100000001b3;
+
+    uint64_t *slot = &report->seen[(hash >> 32) % SEEN_SLOTS];
+    bool known = *slot == hash;
+    *slot = hash;
+    return !known;
+}
+
+void report_notice(struct gateway *gateway, const char *format, ...)
+{
+    char text[ERROR_MAX_BYTES];
+
+    FORMAT_INTO(text, format);
+    if (is_new(gateway->report, span_of(text)) &&
+        spend(&gateway->report->notices, LIMIT_NOTICE_BURST, LIMIT_NOTICES_PER_SECOND))
+        tell(GATEWAY_NOTICE, span_of(text));
+}
+
+static void add_field(struct buf *line, const char *name, struct span value)
+{
+    buf_printf(line, ", \"%s\": ", name);
+    text_add_quoted(line, value);
+}
+
+static void begin_line(struct buf *line, const char *event)
+{
+    struct timespec now;
+    struct tm parts;
+    char stamp[32];
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(stamp, sizeof(stamp), "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
+    buf_printf(line, "{\"time\": \"%s.%03ldZ\", \"event\": \"%s\"", stamp, now.tv_nsec / 1000000, event);
+}
+
+static void add_subject(struct buf *line, const struct query *query, bool allowed, const struct rule *rule)
+{
+    struct address_text address = query->address ? address_text(query->address) : (struct address_text){ "" };
+
+    add_field(line, "host", span_of(query->to_host ? NAME_OF_HOST : query->name ? query->name : address.text));
+    if (query->port)
+        buf_printf(line, ", \"port\": %u", query->port);
+    else
+        buf_add_string(line, ", \"port\": null");
+    if (query->address)
+        add_field(line, "address", span_of(address.text));
+    add_field(line, "decision", span_of(allowed ? "allow" : "deny"));
+    if (rule)
+        add_field(line, "rule", span_of(rule->text));
+    else
+        buf_add_string(line, ", \"rule\": null");
+    if (query->method) {
+        add_field(line, "method", span_of(query->method));
+        add_field(line, "path", span_head(buf_span(&query->path->strict), AUDIT_MAX_PATH_BYTES));
+    }
+}
+
+static bool write_line(struct report *report, struct buf *line)
+{
+    buf_add_string(line, "}\n");
+
+    int r = line->failed ? -ENOMEM : fd_write_all(report->audit_fd, buf_span(line));
+    if (r < 0 && !report->audit_is_broken) {
+        struct error error;
+
+        error_format(&error, r, "write the --audit file, so the network is closed until there is room again");
+        tell(GATEWAY_WARNING, span_of(error.message));
+    }
+    report->audit_is_broken = r < 0;
+    return r == 0;
+}
+
+static void audit_missed(struct report *report)
+{
+    AUTO_BUF struct buf line = { 0 };
+
+    if (report->audit_lines.missed == 0)
+        return;
+    begin_line(&line, "dropped");
+    buf_printf(&line, ", \"count\": %" PRIu64, report->audit_lines.missed);
+    report->audit_lines.missed = 0;
+    write_line(report, &line);
+}
+
+static bool audit(struct gateway *gateway, struct buf *line)
+{
+    struct report *report = gateway->report;
+
+    if (!spend(&report->audit_lines, LIMIT_AUDIT_BURST, LIMIT_AUDIT_LINES_PER_SECOND)) {
+        report_notice(gateway, "refused what cannot be audited: more than %d lines a second; slow down",
+                      LIMIT_AUDIT_LINES_PER_SECOND);
+        return false;
+    }
+    /* Once the flood has let up, so that these lines are not themselves one. */
+    if (report->audit_lines.spent < LIMIT_AUDIT_BURST / 2)
+        audit_missed(report);
+    return write_line(report, line);
+}
+
+static bool is_audited(const struct gateway *gateway)
+{
+    return gateway->report->audit_fd >= 0;
+}
+
+void report_explain(const struct record *record, struct buf *out)
+{
+    const struct query *query = record->query;
+    struct query named = *query;
+
+    named.name_is_claimed = false;
+    buf_printf(out, "blocked %s%s", query->method ? query->method : "", query->method ? " " : "");
+    policy_describe_target(&named, false, out);
+    buf_add_string(out, ": ");
+    if (record->reason)
+        buf_add_string(out, record->reason);
+    else if (query->name && query->name_is_claimed && query->address && record->decision.cause != CAUSE_DENY_RULE)
+        buf_printf(out,
+                   "it was asked for at %s, which the guest did not get by looking that name up; to allow it, add "
+                   "--allow %s",
+                   address_text(query->address).text, query->name);
+    else
+        policy_explain(query, record->decision, out);
+}
+
+static void learn(struct gateway *gateway, const struct record *record)
+{
+    const struct policy *policy = &gateway->spec.policy;
+    AUTO_BUF struct buf rule = { 0 };
+
+    /* The rule that --learn adds is the last. */
+    if (!spec_get(&gateway->spec, OPTION_LEARN) || record->query->port == 0 ||
+        record->decision.rule != &policy->rules[policy->rule_count - 1])
+        return;
+    policy_describe_target(record->query, true, &rule);
+    if (is_new(gateway->report, buf_span(&rule)))
+        tell(GATEWAY_LEARNED, buf_span(&rule));
+}
+
+bool report_decision(struct gateway *gateway, const struct record *record)
+{
+    bool allowed = decision_allows(record->decision) && !record->reason;
+    AUTO_BUF struct buf why = { 0 };
+    AUTO_BUF struct buf line = { 0 };
+
+    if (allowed) {
+        learn(gateway, record);
+    } else {
+        report_explain(record, &why);
+        report_notice(gateway, "%s", buf_string(&why));
+    }
+    if (!is_audited(gateway))
+        return allowed;
+
+    begin_line(&line, record->event);
+    add_subject(&line, record->query, allowed, record->decision.rule);
+    for (size_t i = 0; record->secrets && i < record->secrets->count; i++)
+        buf_printf(&line, "%s\"%s\"%s", i ? ", " : ", \"secrets\": [", record->secrets->items[i],
+                   i + 1 == record->secrets->count ? "]" : "");
+    if (!allowed)
+        add_field(&line, "reason", buf_span(&why));
+    return audit(gateway, &line) && allowed;
+}
+
+void report_failure(struct gateway *gateway, const struct query *query, const char *format, ...)
+{
+    AUTO_BUF struct buf target = { 0 };
+    AUTO_BUF struct buf line = { 0 };
+    char text[ERROR_MAX_BYTES];
+
+    FORMAT_INTO(text, format);
+    policy_describe_target(query, false, &target);
+    report_notice(gateway, "%s is allowed, but %s", buf_string(&target), text);
+    if (!is_audited(gateway))
+        return;
+    begin_line(&line, "error");
+    add_subject(&line, query, true, NULL);
+    add_field(&line, "reason", span_of(text));
+    audit(gateway, &line);
+}
+
+void report_connection_failure(const struct connection *connection, const char *format, ...)
+{
+    struct query query = destination_query(&connection->destination);
+    char text[ERROR_MAX_BYTES];
+
+    FORMAT_INTO(text, format);
+    report_failure(connection->gateway, &query, "%s", text);
+}
+
+void report_limit(struct gateway *gateway, const char *format, ...)
+{
+    AUTO_BUF struct buf line = { 0 };
+    char text[ERROR_MAX_BYTES];
+
+    FORMAT_INTO(text, format);
+    report_notice(gateway, "%s", text);
+    if (!is_audited(gateway))
+        return;
+    begin_line(&line, "limit");
+    add_subject(&line, &(struct query){ 0 }, false, NULL);
+    add_field(&line, "reason", span_of(text));
+    audit(gateway, &line);
+}
+
+void report_close(const struct connection *connection)
+{
+    struct query query = destination_query(&connection->destination);
+    AUTO_BUF struct buf line = { 0 };
+
+    if (!connection->was_dialled || !is_audited(connection->gateway))
+        return;
+    begin_line(&line, "close");
+    add_subject(&line, &query, true, connection->decision.rule);
+    buf_printf(&line, ", \"bytes_sent\": %" PRIu64 ", \"bytes_received\": %" PRIu64, connection->sent_bytes,
+               connection->received_bytes);
+    audit(connection->gateway, &line);
+}
+
+void report_fatal(const char *text)
+{
+    tell(GATEWAY_FATAL, span_of(text));
+    _exit(EXIT_FAILURE);
+}
+
+void report_finish(struct gateway *gateway)
+{
+    AUTO_BUF struct buf text = { 0 };
+    const struct connection *connection;
+
+    for (connection = LIST_FIRST(&gateway->connections); connection; connection = LIST_NEXT(connection, entry))
+        report_close(connection);
+    if (is_audited(gateway))
+        audit_missed(gateway->report);
+    if (gateway->report->notices.missed) {
+        buf_printf(&text, "%" PRIu64 " more lines like these were left out; --audit FILE records them all",
+                   gateway->report->notices.missed);
+        tell(GATEWAY_NOTICE, buf_span(&text));
+    }
+    spec_forget_brokered(&gateway->spec);
+    tell(GATEWAY_FINISHED, SPAN(""));
+    _exit(EXIT_SUCCESS);
+}

@@ -1,0 +1,35 @@
+/*
+ * All that the gateway says: lines for the caller's stderr, the audit file, and learned rules. Nothing that a server
+ * sent is ever part of it, and of a request only what the guest wrote, before any swap.
+ */
+#pragma once
+
+#include "gateway/connection.h"
+
+struct record {
+    const char *event; /* dns, connect, udp, request or misuse */
+    const struct query *query;
+    struct decision decision;
+    const char *reason;         /* for a refusal that is not the policy's own; it makes the record a denial */
+    const struct strv *secrets; /* names; may be NULL */
+};
+
+/* Takes over `audit_fd`, which may be -1. */
+struct report *report_new(int audit_fd);
+
+/* Returns whether to go ahead: not if it is a denial, nor if it must be audited and cannot be. */
+bool report_decision(struct gateway *gateway, const struct record *record);
+/* The text of a denial. */
+void report_explain(const struct record *record, struct buf *out);
+
+/* Something allowed did not work. */
+PRINTF(3) void report_failure(struct gateway *gateway, const struct query *query, const char *format, ...);
+PRINTF(2) void report_connection_failure(const struct connection *connection, const char *format, ...);
+PRINTF(2) void report_limit(struct gateway *gateway, const char *format, ...);
+/* Said once. */
+PRINTF(2) void report_notice(struct gateway *gateway, const char *format, ...);
+void report_close(const struct connection *connection);
+
+/* Each tells the keeper and exits. The first makes it end the sandbox. */
+_Noreturn void report_fatal(const char *text);
+_Noreturn void report_finish(struct gateway *gateway);

@@ -1,0 +1,46 @@
+/* The inside of a replacer: patterns.c builds it, and replacer.c searches with it. */
+#pragma once
+
+#include "base/secret.h"
+#include "gateway/scrub/replacer.h"
+
+#define FILTER_BITS 12
+
+/* In base64, the digit at either end of a value also carries bits of its neighbour. */
+struct edge {
+    uint8_t mask; /* the value's share of that digit; 0 if there is no such digit */
+    uint8_t bits; /* the replacement's */
+};
+
+struct pattern {
+    struct span from, to; /* in one of the replacer's secrets */
+    size_t window;        /* how much of `from` is hashed */
+    uint64_t hash;
+    struct edge lead, tail;
+    bool url_alphabet;
+};
+
+struct window {
+    size_t len;
+    uint64_t leaving_factor; /* the multiplier to the power of `len` */
+};
+
+struct replacer {
+    struct secret **storage;
+    size_t storage_count;
+    struct pattern *patterns;
+    size_t pattern_count;
+    struct window *windows; /* no two alike */
+    size_t window_count;
+
+    uint64_t multiplier;
+    bool maybe[1 << FILTER_BITS]; /* by the top bits of a hash */
+    bool in_token[256];           /* the bytes of which any form of any value is made */
+    size_t shortest, longest;
+    bool unescapes, has_space, has_blank_line, changes_length;
+};
+
+static inline uint64_t hash_step(const struct replacer *replacer, uint64_t hash, char byte)
+{
+    return (hash + (uint8_t)byte) * replacer->multiplier;
+}

@@ -1,0 +1,37 @@
+/*
+ * Replaces values in a stream of bytes: a secret by its placeholder in responses, or the reverse in request bodies.
+ *
+ * A guest may be able to have any bytes echoed, so nothing that it can observe depends on how much of a value they
+ * match. What is held back depends only on classes of bytes and on lengths, and the search is by a keyed hash over
+ * whole windows, so it takes no longer for a near miss.
+ */
+#pragma once
+
+#include "base/buf.h"
+
+struct replacer;
+
+struct replacer *replacer_new(void);
+void replacer_free(struct replacer *replacer);
+/* Both copy into locked memory, and return as secret_new() does. */
+int replacer_add(struct replacer *replacer, struct span from, struct span to);
+/* Also in base64 at any offset, and under up to two layers of percent and JSON escapes, in any mixture. */
+int replacer_add_all_forms(struct replacer *replacer, struct span from, struct span to);
+/* Whether `fixed` below costs nothing: every replacement is as long as what it replaces. */
+bool replacer_keeps_length(const struct replacer *replacer);
+
+/* Zeroed but for the first two. */
+struct replace_stream {
+    const struct replacer *replacer;
+    bool fixed; /* stretch or cut each replacement to the length of what it replaces */
+    struct buf held;
+};
+
+/* Passes on all but the trailing bytes that may be the start of a value. */
+void replace_feed(struct replace_stream *stream, struct span bytes, struct buf *out);
+/* At the end of a message. After a cut, free the stream instead: what is held may be part of a value. */
+void replace_flush(struct replace_stream *stream, struct buf *out);
+void replace_stream_free(struct replace_stream *stream);
+
+/* For a text that is whole. Adds nothing to `out`, and returns false, if there is nothing to replace. */
+bool replace_whole(const struct replacer *replacer, struct span text, struct buf *out);

@@ -1,0 +1,138 @@
+#include "gateway/sniff.h"
+
+#include "base/wire.h"
+#include "gateway/limits.h"
+
+#define RECORD_HANDSHAKE 22
+#define HANDSHAKE_CLIENT_HELLO 1
+#define EXTENSION_SERVER_NAME 0
+#define EXTENSION_PROTOCOLS 16
+#define METHOD_MAX_BYTES 32
+#define HTTP2_PREFACE "PRI * HTTP/2.0\r\n"
+
+static struct reader take_vector(struct reader *outer, size_t length_bytes)
+{
+    struct reader inner =
+        reader_of(wire_get_bytes(outer, length_bytes == 1 ? wire_get_u8(outer) : wire_get_u16(outer)));
+
+    inner.failed = outer->failed;
+    return inner;
+}
+
+/* Exactly one name: with two, a server might pick the other. */
+static bool read_server_name(struct reader extension, struct hello *hello)
+{
+    struct reader list = take_vector(&extension, 2);
+    uint8_t type = wire_get_u8(&list);
+    struct reader name = take_vector(&list, 2);
+    struct address address;
+
+    return !name.failed && type == 0 && list.rest.len + extension.rest.len == 0 &&
+           (name_parse(name.rest, &hello->server_name) || address_parse(name.rest, &address));
+}
+
+static void read_protocols(struct reader extension, struct hello *hello)
+{
+    for (struct reader list = take_vector(&extension, 2); list.rest.len;) {
+        struct span protocol = take_vector(&list, 1).rest;
+
+        hello->offers_http1 |= span_is(protocol, "http/1.1");
+        hello->offers_http2 |= span_is(protocol, "h2");
+    }
+}
+
+static bool read_hello(struct span body, struct hello *hello)
+{
+    struct reader reader = reader_of(body);
+    bool has_name = false;
+
+    wire_get_bytes(&reader, 2 + 32); /* version and random */
+    take_vector(&reader, 1);         /* session */
+    take_vector(&reader, 2);         /* cipher suites */
+    take_vector(&reader, 1);         /* compression */
+    if (reader.failed || reader.rest.len == 0)
+        return !reader.failed;
+
+    struct reader extensions = take_vector(&reader, 2);
+    while (extensions.rest.len) {
+        uint16_t type = wire_get_u16(&extensions);
+        struct reader extension = take_vector(&extensions, 2);
+
+        if (type == EXTENSION_PROTOCOLS)
+            read_protocols(extension, hello);
+        if (type == EXTENSION_SERVER_NAME && (has_name || !read_server_name(extension, hello)))
+            return false;
+        has_name |= type == EXTENSION_SERVER_NAME;
+    }
+    return !extensions.failed && reader.rest.len == 0;
+}
+
+/* A hello may be spread over records. */
+static enum sniffed sniff_tls(struct span bytes, struct hello *hello)
+{
+    AUTO_BUF struct buf handshake = { 0 };
+
+    for (struct reader records = reader_of(bytes);;) {
+        uint8_t type = wire_get_u8(&records);
+
+        wire_get_u16(&records);
+        struct span fragment = take_vector(&records, 2).rest;
+        if (records.failed)
+            return bytes.len < LIMIT_HELLO_BYTES ? SNIFFED_TOO_LITTLE : SNIFFED_BROKEN_TLS;
+        if (type != RECORD_HANDSHAKE || fragment.len == 0)
+            return SNIFFED_BROKEN_TLS;
+        buf_add(&handshake, fragment);
+
+        struct reader message = reader_of(buf_span(&handshake));
+        uint32_t header = wire_get_u32(&message);
+        struct span body = wire_get_bytes(&message, header & 0xffffff);
+        if (buf_string(&handshake)[0] != HANDSHAKE_CLIENT_HELLO)
+            return SNIFFED_BROKEN_TLS;
+        if (!message.failed)
+            return message.rest.len == 0 && read_hello(body, hello) ? SNIFFED_TLS : SNIFFED_BROKEN_TLS;
+    }
+}
+
+static bool begins_usual_method(struct span word, bool is_whole)
+{
+    for (struct span rest = SPAN("GET HEAD POST PUT PATCH DELETE OPTIONS CONNECT TRACE PRI"); rest.len;) {
+        struct span method = span_next(&rest, ' ');
+
+        if (span_equal(is_whole ? method : span_head(method, word.len), word))
+            return true;
+    }
+    return false;
+}
+
+static enum sniffed sniff_text(struct span bytes, bool is_web_port)
+{
+    struct span rest = bytes;
+
+    /* Servers pass over empty lines before a request. */
+    while (span_eat(&rest, "\r") || span_eat(&rest, "\n"))
+        continue;
+    if (span_starts(bytes, "SSH-2.0-"))
+        return SNIFFED_SSH;
+    if (span_starts(bytes, HTTP2_PREFACE))
+        return SNIFFED_HTTP2;
+
+    struct span line = span_until(rest, "\n"), word = span_until(line, " ");
+    if (line.len < rest.len)
+        return span_contains_nocase(line, "HTTP/") ? SNIFFED_HTTP1 : SNIFFED_OTHER;
+    for (size_t i = 0; i < word.len; i++)
+        if (i == METHOD_MAX_BYTES || !(ascii_is_alnum(word.data[i]) || ascii_in(word.data[i], "-._")))
+            return SNIFFED_OTHER;
+    if (!is_web_port && (rest.len == 0 || !begins_usual_method(word, word.len < line.len)))
+        return SNIFFED_OTHER;
+    return bytes.len < LIMIT_HELLO_BYTES ? SNIFFED_TOO_LITTLE : SNIFFED_HTTP1;
+}
+
+enum sniffed sniff(struct span bytes, bool is_web_port, struct hello *hello)
+{
+    *hello = (struct hello){ 0 };
+    if (bytes.len == 0)
+        return SNIFFED_TOO_LITTLE;
+    if (bytes.data[0] == RECORD_HANDSHAKE && (bytes.len == 1 || bytes.data[1] == 3))
+        return sniff_tls(bytes, hello);
+    return sniff_text(bytes, is_web_port);
+}

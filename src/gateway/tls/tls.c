@@ -1,0 +1,192 @@
+#include "gateway/tls/tls.h"
+
+#include "gateway/tls/ca.h"
+
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+
+#define OFFER_HTTP2 "\x02h2"
+#define OFFER_HTTP1 "\x08http/1.1"
+
+struct tls {
+    struct ca *ca;
+    struct buf roots;
+    bool has_parsed_all_roots;
+    SSL_CTX *toward_server, *toward_guest;
+};
+
+int tls_new(struct roots *roots, struct tls **out, struct buf *trust, struct error *error)
+{
+    AUTO_FREE struct tls *tls = calloc(1, sizeof(*tls));
+    AUTO_BUF struct buf java = { 0 };
+    size_t roots_len = buf_len(&roots->all);
+
+    /* The host's openssl.cnf could load modules, which confinement forbids. */
+    if (!tls || !OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, NULL) ||
+        !(tls->ca = ca_new()))
+        return error_refuse(error, "cannot make the sandbox's CA; check this host's OpenSSL, and its free memory");
+    roots_add_pem(&roots->all, ca_certificate(tls->ca));
+    roots_add_pem(&roots->added, ca_certificate(tls->ca));
+    roots_write_java_store(buf_span(&roots->all), &java);
+    buf_reserve(trust, buf_len(&roots->all) + buf_len(&roots->added) + buf_len(&java) + 3 * sizeof(uint32_t));
+    wire_put_blob(trust, buf_span(&roots->all));
+    wire_put_blob(trust, buf_span(&roots->added));
+    wire_put_blob(trust, buf_span(&java));
+    if (trust->failed || java.failed || roots->all.failed || roots->added.failed) {
+        ca_free(tls->ca);
+        return error_memory(error);
+    }
+    /* Servers are verified against the host's roots alone, never against our own CA. */
+    buf_truncate(&roots->all, roots_len);
+    tls->roots = roots->all;
+    roots->all = (struct buf){ 0 };
+    *out = TAKE(tls);
+    return 0;
+}
+
+/* Parses the roots whose bytes contain `wanted`, or all for an empty one. */
+static void load_roots(const struct tls *tls, X509_STORE *store, struct span wanted)
+{
+    AUTO_BUF struct buf der = { 0 };
+
+    for (struct span rest = buf_span(&tls->roots); roots_next(&rest, &der).len;) {
+        const unsigned char *bytes = (const unsigned char *)buf_string(&der);
+        X509 *root =
+            !wanted.len || span_contains(buf_span(&der), wanted) ? d2i_X509(NULL, &bytes, (long)buf_len(&der)) : NULL;
+
+        if (root)
+            X509_STORE_add_cert(store, root);
+        X509_free(root);
+    }
+}
+
+/* A trial, which leaves `context` untouched for the verification that counts. */
+static bool reaches_root(X509_STORE_CTX *context)
+{
+    X509_STORE_CTX *trial = X509_STORE_CTX_new();
+    bool reaches = trial &&
+                   X509_STORE_CTX_init(trial, X509_STORE_CTX_get0_store(context), X509_STORE_CTX_get0_cert(context),
+                                       X509_STORE_CTX_get0_untrusted(context)) &&
+                   X509_verify_cert(trial) > 0;
+
+    X509_STORE_CTX_free(trial);
+    return reaches;
+}
+
+/*
+ * Parsing every root takes longer than a whole request, so first only those are parsed that the chain names. This
+ * decides nothing: it only fills the store from the host's roots before OpenSSL verifies as usual.
+ */
+static int verify(X509_STORE_CTX *context, void *argument)
+{
+    struct tls *tls = argument;
+    X509_STORE *store = X509_STORE_CTX_get0_store(context);
+    STACK_OF(X509) *chain = X509_STORE_CTX_get0_untrusted(context);
+
+    ERR_set_mark();
+    if (!tls->has_parsed_all_roots && !reaches_root(context)) {
+        for (int i = 0; i < MIN(sk_X509_num(chain), 8); i++) {
+            const unsigned char *name;
+            size_t len;
+
+            if (X509_NAME_get0_der(X509_get_issuer_name(sk_X509_value(chain, i)), &name, &len))
+                load_roots(tls, store, span_make(name, len));
+        }
+        if (!reaches_root(context)) {
+            load_roots(tls, store, SPAN(""));
+            tls->has_parsed_all_roots = true;
+        }
+    }
+    ERR_pop_to_mark();
+    return X509_verify_cert(context);
+}
+
+static int choose_protocol(SSL *ssl, const unsigned char **out, unsigned char *out_len, const unsigned char *offered,
+                           unsigned offered_len, void *argument)
+{
+    const unsigned char *ours = SSL_get_app_data(ssl);
+
+    (void)argument;
+    if (!span_contains(span_make(offered, offered_len), span_of((const char *)ours)))
+        return SSL_TLSEXT_ERR_NOACK;
+    *out = ours + 1;
+    *out_len = ours[0];
+    return SSL_TLSEXT_ERR_OK;
+}
+
+static SSL_CTX *new_context(const SSL_METHOD *method)
+{
+    SSL_CTX *context = SSL_CTX_new(method);
+
+    if (!context || !SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION)) {
+        SSL_CTX_free(context);
+        return NULL;
+    }
+    SSL_CTX_set_security_level(context, 2);
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET | SSL_OP_IGNORE_UNEXPECTED_EOF |
+                                     SSL_OP_CLEANSE_PLAINTEXT);
+    SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_num_tickets(context, 0);
+    SSL_CTX_set_read_ahead(context, 1);
+    return context;
+}
+
+static bool expect_host(SSL *ssl, const char *host)
+{
+    struct address address;
+
+    SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    if (address_parse(span_of(host), &address))
+        return X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), host);
+    return SSL_set_tlsext_host_name(ssl, host) && X509_VERIFY_PARAM_set1_host(SSL_get0_param(ssl), host, strlen(host));
+}
+
+SSL *tls_toward_server(struct tls *tls, int fd, const char *host, const struct hello *hello)
+{
+    const char *offer = !hello->offers_http2  ? OFFER_HTTP1
+                        : hello->offers_http1 ? OFFER_HTTP2 OFFER_HTTP1
+                                              : OFFER_HTTP2;
+
+    if (!tls->toward_server && (tls->toward_server = new_context(TLS_client_method()))) {
+        SSL_CTX_set_verify(tls->toward_server, SSL_VERIFY_PEER, NULL);
+        SSL_CTX_set_cert_verify_callback(tls->toward_server, verify, tls);
+        /* As for curl: a company's --upstream-ca may be an intermediate. */
+        X509_STORE_set_flags(SSL_CTX_get_cert_store(tls->toward_server), X509_V_FLAG_PARTIAL_CHAIN);
+    }
+    SSL *ssl = tls->toward_server ? SSL_new(tls->toward_server) : NULL;
+    if (!ssl || !SSL_set_fd(ssl, fd) || !expect_host(ssl, host) ||
+        SSL_set_alpn_protos(ssl, (const unsigned char *)offer, (unsigned)strlen(offer)) != 0) {
+        SSL_free(ssl);
+        return NULL;
+    }
+    SSL_set_connect_state(ssl);
+    return ssl;
+}
+
+SSL *tls_toward_guest(struct tls *tls, int fd, const char *host, bool http2)
+{
+    X509 *certificate;
+    EVP_PKEY *key;
+
+    if (!tls->toward_guest && (tls->toward_guest = new_context(TLS_server_method())))
+        SSL_CTX_set_alpn_select_cb(tls->toward_guest, choose_protocol, NULL);
+    SSL *ssl = tls->toward_guest ? SSL_new(tls->toward_guest) : NULL;
+    if (!ssl || !SSL_set_fd(ssl, fd) || !ca_issue(tls->ca, host, &certificate, &key) ||
+        !SSL_use_cert_and_key(ssl, certificate, key, NULL, 1) ||
+        !SSL_set_app_data(ssl, http2 ? OFFER_HTTP2 : OFFER_HTTP1)) {
+        SSL_free(ssl);
+        return NULL;
+    }
+    SSL_set_accept_state(ssl);
+    return ssl;
+}
+
+bool tls_chose_http2(const SSL *ssl)
+{
+    const unsigned char *chosen;
+    unsigned len;
+
+    SSL_get0_alpn_selected(ssl, &chosen, &len);
+    return span_is(span_make(chosen, len), "h2");
+}

@@ -1,0 +1,7 @@
+/* Relays datagrams for udp: rules, and refuses the rest with ICMP, so that a client falls back at once. */
+#pragma once
+
+#include "capture/capture.h"
+#include "gateway/gateway.h"
+
+int udp_start(struct gateway *gateway, const struct capture *capture);
