@@ -1,0 +1,18 @@
+project('hushbox', 'c', version: '0.1.0', license: 'Apache-2.0', meson_version: '>=1.0',
+  default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'b_pie=true', 'warning_level=2', 'libdir=lib'])
+
+helper_dir = get_option('libexecdir') / 'hushbox'
+is_sanitized = get_option('b_sanitize') != 'none'
+includes = include_directories('include', 'src')
+
+warnings = ['-Wall', '-Wextra', '-Wconversion', '-Wshadow', '-Wformat=2', '-Wvla', '-Wstrict-prototypes',
+            '-Wmissing-prototypes', '-Wno-missing-field-initializers']
+hardening = ['-fstack-protector-strong', '-fstack-clash-protection', '-ffunction-sections', '-fdata-sections']
+add_project_arguments(warnings, hardening, '-D_GNU_SOURCE', '-DHUSHBOX_VERSION="@0@"'.format(meson.project_version()),
+  '-DHUSHBOX_HELPER_DIR="@0@"'.format(get_option('prefix') / helper_dir), language: 'c')
+add_project_arguments(is_sanitized ? '-fno-sanitize-recover=all' : ['-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2'],
+  language: 'c')
+add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections', language: 'c')
+
+subdir('src')
+install_headers('include/hushbox.h')

@@ -1,0 +1,60 @@
+/* `hushbox doctor`. A keeper makes the checks; this lays them out. */
+#include "base/text.h"
+#include "channel/control.h"
+#include "lib/internal.h"
+
+static bool render_check(struct reader *reader, bool json, struct buf *out)
+{
+    struct span part = wire_get_blob(reader), name = wire_get_blob(reader);
+    bool essential = wire_get_u8(reader), works = wire_get_u8(reader);
+    struct span detail = wire_get_blob(reader);
+
+    if (json) {
+        buf_printf(out, "{\"part\": \"%.*s\", \"name\": \"%.*s\", \"ok\": %s, \"essential\": %s, \"detail\": ",
+                   SPAN_ARG(part), SPAN_ARG(name), works ? "true" : "false", essential ? "true" : "false");
+        text_add_quoted(out, detail);
+        buf_add_string(out, reader->rest.len ? "}, " : "}");
+    } else {
+        buf_printf(out, "%-5s %-8.*s %-9.*s %.*s\n",
+                   works       ? "ok"
+                   : essential ? "FAIL"
+                               : "no",
+                   SPAN_ARG(part), SPAN_ARG(name), SPAN_ARG(detail));
+    }
+    return works || !essential;
+}
+
+static int ask(struct hushbox_spec *spec, struct message *answer, struct hushbox_error *error)
+{
+    AUTO(keeper_close) struct keeper keeper = { .fd = -1 };
+    AUTO_MESSAGE struct message request = { .type = CONTROL_DOCTOR };
+    int r;
+
+    /* A rule that makes the gateway prepare to terminate TLS. Nothing is sent. */
+    if ((r = hushbox_spec_set(spec, "allow", "GET doctor.invalid", error)) < 0 ||
+        (r = lib_compile(spec, inner(error))) < 0)
+        return r;
+    return keeper_ask(&keeper, &spec->spec, &request, answer, inner(error));
+}
+
+int hushbox_doctor(unsigned flags, bool *usable, char **text, struct hushbox_error *error)
+{
+    AUTO_MESSAGE struct message answer = { 0 };
+    AUTO_BUF struct buf out = { 0 };
+    struct hushbox_spec *spec = NULL;
+    bool json = flags & HUSHBOX_JSON;
+    int r = hushbox_spec_new(&spec, error);
+
+    if (r == 0)
+        r = ask(spec, &answer, error);
+    hushbox_spec_free(spec);
+    if (r < 0)
+        return r;
+    *usable = true;
+    buf_add_string(&out, json ? "{\"checks\": [" : "");
+    for (struct reader reader = reader_of(buf_span(&answer.body)); reader.rest.len;)
+        *usable &= render_check(&reader, json, &out);
+    if (json)
+        buf_printf(&out, "], \"usable\": %s}\n", *usable ? "true" : "false");
+    return lib_give_text(&out, text, inner(error));
+}

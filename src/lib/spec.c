@@ -1,0 +1,248 @@
+/* The public face of a spec: making one, and taking it through its stages. */
+#include "base/fd.h"
+#include "channel/control.h"
+#include "lib/internal.h"
+#include "spec/config.h"
+#include "store/output.h"
+
+#define ACCOUNTS_MAX_BYTES (16 * MIB)
+
+/* They steer the set-up. None reaches the guest as it is, or the environment of a host-side process. */
+static const char caller_variables[] = "HOME PATH USER HUSHBOX_HOME XDG_DATA_HOME XDG_CONFIG_HOME XDG_RUNTIME_DIR "
+                                       "RUSTUP_HOME GIT_CONFIG_GLOBAL GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL PIP_CONFIG_FILE "
+                                       "SSL_CERT_FILE NO_PROXY no_proxy";
+
+const char *hushbox_version(void)
+{
+    return HUSHBOX_VERSION;
+}
+
+const struct hushbox_option *hushbox_option_at(size_t index)
+{
+    return index < OPTION_COUNT ? &option_table[index] : NULL;
+}
+
+const struct hushbox_option *hushbox_option_find(const char *name, struct hushbox_error *error)
+{
+    int id = option_find(span_of(name), "--", inner(error));
+
+    return id < 0 ? NULL : &option_table[id];
+}
+
+static void note_real_path(struct strv *caller, const char *name, const char *path)
+{
+    char real[PATH_MAX];
+
+    if (path && path[0] == '/')
+        strv_set(caller, span_of(name), span_of(realpath(path, real) ? real : path));
+}
+
+/* From the file alone: a look-up through NSS loads libraries and may ask the network. */
+static void note_account(struct strv *caller)
+{
+    AUTO_BUF struct buf accounts = { 0 };
+    char home[PATH_MAX];
+    uint64_t uid;
+
+    file_read(AT_FDCWD, "/etc/passwd", &accounts, ACCOUNTS_MAX_BYTES);
+    for (struct span lines = buf_span(&accounts); lines.len;) {
+        struct span line = span_next(&lines, '\n'), fields[6];
+
+        for (size_t i = 0; i < COUNT(fields); i++)
+            fields[i] = span_next(&line, ':');
+        if (!span_to_number(fields[2], UINT32_MAX, &uid) || uid != geteuid() ||
+            !span_copy(fields[5], home, sizeof(home)))
+            continue;
+        strv_set(caller, SPAN("USER"), fields[0]);
+        if (!strv_get(caller, "HOME"))
+            strv_set(caller, SPAN("HOME"), fields[5]);
+        note_real_path(caller, "ACCOUNT_HOME", home);
+        return;
+    }
+}
+
+static int note_caller(struct strv *caller)
+{
+    char current[PATH_MAX];
+
+    for (char **entry = environ; entry && *entry; entry++) {
+        struct span value = span_of(*entry), name = span_next(&value, '=');
+
+        if (value.len && (span_among(name, caller_variables) || span_among_nocase(name, SPEC_REGISTRY_VARIABLES)))
+            strv_set(caller, name, value);
+    }
+    note_account(caller);
+    note_real_path(caller, "REAL_HOME", strv_get(caller, "HOME"));
+    if (getcwd(current, sizeof(current)))
+        strv_set(caller, SPAN("PWD"), span_of(current));
+    return caller->failed ? -ENOMEM : 0;
+}
+
+int hushbox_spec_new(struct hushbox_spec **out, struct hushbox_error *error)
+{
+    struct hushbox_spec *handle = calloc(1, sizeof(*handle));
+
+    if (!handle || note_caller(&handle->spec.caller) < 0) {
+        hushbox_spec_free(handle);
+        return error_memory(inner(error));
+    }
+    *out = handle;
+    return 0;
+}
+
+void hushbox_spec_free(struct hushbox_spec *spec)
+{
+    if (spec)
+        spec_free(&spec->spec);
+    free(spec);
+}
+
+static int check_open(const struct hushbox_spec *handle, struct error *error)
+{
+    return handle->stage == SPEC_OPEN ? 0 : error_refuse(error, "this spec has been used; make a new one to change it");
+}
+
+int hushbox_spec_set(struct hushbox_spec *spec, const char *option, const char *value, struct hushbox_error *error)
+{
+    int r = check_open(spec, inner(error)), id = r < 0 ? r : option_find(span_of(option), "--", inner(error));
+
+    if (id < 0)
+        return id;
+    if (!value && !option_table[id].argument)
+        value = "true";
+    return spec_set(&spec->spec, (enum option_id)id, span_of(value), spec_caller(&spec->spec, "PWD"), inner(error));
+}
+
+int hushbox_spec_set_command(struct hushbox_spec *spec, const char *const *argv, struct hushbox_error *error)
+{
+    int r = check_open(spec, inner(error));
+
+    if (r < 0)
+        return r;
+    strv_free(&spec->spec.command);
+    for (; argv && *argv; argv++)
+        if (strv_add(&spec->spec.command, span_of(*argv)) < 0)
+            return error_memory(inner(error));
+    return 0;
+}
+
+const char *hushbox_spec_get(const struct hushbox_spec *spec, const char *option)
+{
+    int id = option_find(span_of(option), "", NULL);
+
+    if (id < 0 || (option_table[id].flags & (HUSHBOX_OPTION_LIST | HUSHBOX_OPTION_SENSITIVE)))
+        return NULL;
+    return option_table[id].argument || spec_is_on(&spec->spec, (enum option_id)id)
+               ? spec_get(&spec->spec, (enum option_id)id)
+               : NULL;
+}
+
+static int flag_guests_component(void *spec, const char *component, const struct stat *status)
+{
+    return !S_ISDIR(status->st_mode) && output_guest_writes(spec, component) ? -EXDEV : 0;
+}
+
+/* Whether the file, or a link on the way to it, lies where a guest of this spec writes. */
+static bool is_in_guests_reach(const struct spec *spec, const char *path)
+{
+    char real[PATH_MAX];
+
+    return path_walk(path, real, flag_guests_component, (void *)spec) == -EXDEV;
+}
+
+static int read_config(const struct spec *spec, const char *path, struct spec *config, struct error *error)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    AUTO_BUF struct buf bytes = { 0 };
+    char folder[PATH_MAX];
+    int r = fd < 0 ? -errno : fd_read_all(fd, &bytes, CONFIG_MAX_BYTES);
+
+    if (r < 0)
+        return error_set(error, r, "read --config %s; name a YAML or JSON file of at most 1 MiB", path);
+    /* What comes through a pipe has no folder of its own. */
+    bool is_piped = path_within(path, "/dev") || path_within(path, "/proc");
+    span_copy(span_of(is_piped ? spec_caller(spec, "PWD") : path), folder, sizeof(folder));
+    if (!is_piped)
+        path_up(folder);
+    config->caller = spec->caller;
+    r = config_parse(buf_span(&bytes), folder, config, error);
+    config->caller = (struct strv){ 0 };
+    return r < 0 ? error_wrap(error, r, "%s", path) : 0;
+}
+
+static int compile(struct spec *spec, struct error *error)
+{
+    AUTO_SPEC struct spec config = { 0 };
+    char path[PATH_MAX];
+    int r;
+
+    if (!spec_get(spec, OPTION_CONFIG))
+        return spec_compile(spec, error);
+    span_copy(span_of(spec_get(spec, OPTION_CONFIG)), path, sizeof(path));
+    if ((r = read_config(spec, path, &config, error)) < 0)
+        return r;
+
+    /* Judged by the flags alone as well, or the file could vouch for itself by naming another workspace. */
+    const char *key = spec_is_on(spec, OPTION_TRUST_CONFIG) ? NULL : config_needs_trust(&config);
+    spec_choose_workspace(spec, spec->workspace, &spec->workspace_read_only);
+    bool distrusted = key && is_in_guests_reach(spec, path);
+    if (!distrusted && ((r = config_merge(spec, &config, error)) < 0 || (r = spec_compile(spec, error)) < 0))
+        return r;
+    if (distrusted || (key && is_in_guests_reach(spec, path)))
+        return error_refuse(error,
+                            "%s is in the workspace, so it may be a guest's or a stranger's work, and it sets "
+                            "%s; read it, then add --trust-config",
+                            path, key);
+    return 0;
+}
+
+int lib_compile(struct hushbox_spec *handle, struct error *error)
+{
+    if (handle->stage != SPEC_OPEN)
+        return handle->stage == SPEC_BROKEN ? error_refuse(error, "this spec was refused; make a new one") : 0;
+
+    int r = compile(&handle->spec, error);
+    handle->stage = r < 0 ? SPEC_BROKEN : SPEC_COMPILED;
+    return r;
+}
+
+int hushbox_spec_resolve(struct hushbox_spec *spec, unsigned flags, struct hushbox_error *error)
+{
+    int r = lib_compile(spec, inner(error));
+
+    if (r < 0 || spec->stage == SPEC_RESOLVED)
+        return r;
+    r = values_resolve(&spec->spec, flags & HUSHBOX_WIPE_ENVIRONMENT, inner(error));
+    spec->stage = r < 0 ? SPEC_BROKEN : SPEC_RESOLVED;
+    return r;
+}
+
+int lib_give_text(struct buf *text, char **out, struct error *error)
+{
+    *out = buf_take_string(text);
+    return *out ? 0 : error_memory(error);
+}
+
+int hushbox_spec_describe(struct hushbox_spec *spec, char **text, struct hushbox_error *error)
+{
+    AUTO(keeper_close) struct keeper keeper = { .fd = -1 };
+    AUTO_MESSAGE struct message request = { .type = CONTROL_DESCRIBE };
+    AUTO_MESSAGE struct message answer = { 0 };
+    int r;
+
+    if ((r = hushbox_spec_resolve(spec, 0, error)) < 0 ||
+        (r = keeper_ask(&keeper, &spec->spec, &request, &answer, inner(error))) < 0)
+        return r;
+    return lib_give_text(&answer.body, text, inner(error));
+}
+
+void hushbox_spec_report_refusal(const struct hushbox_spec *spec)
+{
+    /* A refused spec may not have its workspace yet, and that decides which links are not to be followed. */
+    struct spec with_workspace = spec->spec;
+    AUTO_CLOSE int fd = -1;
+
+    spec_choose_workspace(&spec->spec, with_workspace.workspace, &with_workspace.workspace_read_only);
+    if (output_open(&with_workspace, OPTION_STATUS_FILE, &fd, NULL) == 0 && fd >= 0)
+        output_write_status(fd, HUSHBOX_EXIT_REFUSED, HUSHBOX_REASON_REFUSED);
+}

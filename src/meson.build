@@ -1,0 +1,90 @@
+# Each folder may include only those that are named before it.
+
+base_sources = files(
+  'base/buf.c', 'base/encoding.c', 'base/error.c', 'base/fd.c', 'base/landlock.c', 'base/macro.c', 'base/message.c',
+  'base/path.c', 'base/poller.c', 'base/process.c', 'base/secret.c', 'base/span.c', 'base/strv.c', 'base/text.c',
+  'base/wire.c',
+)
+policy_sources = files(
+  'policy/address.c', 'policy/name.c', 'policy/policy.c', 'policy/ranges.c', 'policy/rule.c', 'policy/show.c',
+  'policy/url_path.c',
+)
+spec_sources = files(
+  'spec/compile.c', 'spec/config.c', 'spec/env_file.c', 'spec/options.c', 'spec/own_addresses.c',
+  'spec/placeholder.c', 'spec/proxy.c', 'spec/set.c', 'spec/spec.c', 'spec/syntax.c', 'spec/units.c',
+)
+store_sources = files(
+  'store/output.c', 'store/state.c',
+)
+channel_sources = files(
+  'channel/channel.c', 'capture/capture.c', 'capture/netfilter.c', 'capture/netlink.c',
+)
+gateway_sources = files(
+  'gateway/confine.c', 'gateway/connection.c', 'gateway/destination.c', 'gateway/dial.c', 'gateway/dns/lookup.c',
+  'gateway/dns/pins.c', 'gateway/dns/resolver.c', 'gateway/dns/server.c', 'gateway/dns/wire.c',
+  'gateway/explicit_proxy.c', 'gateway/flow.c', 'gateway/gateway.c', 'gateway/http/engine1.c',
+  'gateway/http/engine2.c', 'gateway/http/exchange.c', 'gateway/http/head.c', 'gateway/http/http1.c',
+  'gateway/http/link.c', 'gateway/http/request.c', 'gateway/http/response.c', 'gateway/http/session.c',
+  'gateway/http/stream2.c', 'gateway/http/swap.c', 'gateway/http/transfer.c', 'gateway/listener.c',
+  'gateway/relay.c', 'gateway/report.c', 'gateway/scrub/decoder.c', 'gateway/scrub/filter.c', 'gateway/scrub/grpc.c',
+  'gateway/scrub/patterns.c', 'gateway/scrub/replacer.c', 'gateway/scrub/websocket.c', 'gateway/sniff.c',
+  'gateway/tls/ca.c', 'gateway/tls/roots.c', 'gateway/tls/terminate.c', 'gateway/tls/tls.c', 'gateway/udp.c',
+)
+keeper_sources = files(
+  'keeper/backend/backend.c', 'keeper/backend/jail/cgroup.c', 'keeper/backend/jail/cgroup_place.c',
+  'keeper/backend/jail/confine.c', 'keeper/backend/jail/ids.c', 'keeper/backend/jail/jail.c',
+  'keeper/backend/jail/mounts.c', 'keeper/backend/jail/plan.c', 'keeper/backend/jail/setup.c',
+  'keeper/backend/jail/system.c', 'keeper/backend/jail/toolchains.c', 'keeper/backend/jail/view.c',
+  'keeper/backend/jail/watch.c', 'keeper/backend/jail/workspace.c', 'keeper/describe.c', 'keeper/doctor.c',
+  'keeper/gateway_link.c', 'keeper/host/git.c', 'keeper/host/git_config.c', 'keeper/host/git_index.c',
+  'keeper/host/redact.c', 'keeper/host/survey.c', 'keeper/learn.c', 'keeper/provision.c',
+  'keeper/run.c',
+)
+lib_sources = files(
+  'lib/doctor.c', 'lib/keeper.c', 'lib/policy.c', 'lib/process.c', 'lib/source.c', 'lib/spec.c', 'lib/values.c',
+)
+cli_sources = files(
+  'cli/arguments.c', 'cli/attach.c', 'cli/help.c', 'cli/main.c',
+)
+
+yaml = dependency('yaml-0.1')
+gateway_libraries = []
+foreach name : ['libevent_core', 'libcares', 'openssl', 'libnghttp2', 'zlib', 'libbrotlidec', 'libzstd']
+  gateway_libraries += dependency(name)
+endforeach
+keeper_libraries = [dependency('libmd')]
+
+filter_compiler = executable('compile-filters', 'seccomp/compile.c', 'base/span.c',
+  include_directories: includes, dependencies: dependency('libseccomp'))
+filters = custom_target('filters', output: 'filters.c', command: filter_compiler, capture: true)
+
+common = static_library('common', base_sources, policy_sources, spec_sources, store_sources, channel_sources, filters,
+  include_directories: includes, dependencies: yaml, gnu_symbol_visibility: 'hidden')
+
+libhushbox = both_libraries('hushbox', lib_sources, objects: common.extract_all_objects(recursive: false),
+  include_directories: includes, dependencies: yaml, gnu_symbol_visibility: 'hidden', soversion: 0, install: true)
+executable('hushbox', cli_sources, include_directories: includes, link_with: libhushbox.get_static_lib(), install: true)
+
+gateway = static_library('gateway', gateway_sources, include_directories: includes, dependencies: gateway_libraries,
+  link_with: common)
+executable('hushbox-gateway', 'gateway/main.c', include_directories: includes, link_with: gateway,
+  dependencies: gateway_libraries, install: true, install_dir: helper_dir)
+
+keeper = static_library('keeper', keeper_sources, include_directories: includes, dependencies: keeper_libraries,
+  link_with: common)
+executable('hushbox-keeper', 'keeper/main.c', include_directories: includes, link_with: keeper,
+  install: true, install_dir: helper_dir)
+
+# The agent must run in any guest, so it is static. The sanitizers need glibc and its loader, which a jail has.
+agent_sources = files('agent/command.c', 'agent/main.c', 'base/buf.c', 'base/fd.c', 'base/macro.c', 'base/poller.c',
+  'base/span.c', 'base/strv.c', 'base/wire.c', 'channel/channel.c')
+if is_sanitized
+  executable('hushbox-agent', agent_sources, include_directories: includes, install: true, install_dir: helper_dir)
+else
+  custom_target('hushbox-agent', input: agent_sources, output: 'hushbox-agent',
+    depend_files: files('agent/command.h', 'channel/channel.h'), depends: common,
+    command: [find_program('musl-gcc'), '-std=gnu11', '-O2', '-static', '-s', '-D_GNU_SOURCE', warnings, hardening,
+              get_option('werror') ? '-Werror' : [], '-I' + meson.current_source_dir(), '-Wl,--gc-sections',
+              '@INPUT@', '-o', '@OUTPUT@'],
+    install: true, install_dir: helper_dir, install_mode: 'rwxr-xr-x')
+endif
