@@ -16,3 +16,4 @@ add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections', l
 
 subdir('src')
 install_headers('include/hushbox.h')
+install_data('packaging/apparmor/hushbox', install_dir: get_option('datadir') / 'hushbox/apparmor')

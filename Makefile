@@ -1,0 +1,55 @@
+# A thin front for Meson. Every target installs the packages that it lacks.
+
+PREFIX ?= /usr/local
+BUILD ?= build
+SANITIZED = $(BUILD)-sanitized
+FUZZED = $(BUILD)-fuzz
+FUZZ_SECONDS ?= 60
+
+.PHONY: all install demo test test-quick test-sanitized lint format fuzz bench deps clean
+
+all:
+	@scripts/deps build
+	@test -e $(BUILD)/build.ninja || meson setup $(BUILD) $(MESON_OPTIONS)
+	@ninja -C $(BUILD)
+
+install: all
+	@scripts/install $(BUILD) "$(PREFIX)" "$(DESTDIR)"
+
+demo: all
+	@scripts/deps lab
+	@tests/lab/enter $(BUILD) examples/demo
+
+test: all
+	@scripts/deps lab test
+	@meson test -C $(BUILD) --print-errorlogs
+	@tests/run $(BUILD) $(TESTS)
+
+test-quick: all
+	@scripts/deps lab quick
+	@meson test -C $(BUILD) --print-errorlogs
+	@tests/run $(BUILD) -m 'not slow' $(TESTS)
+
+test-sanitized:
+	@$(MAKE) --no-print-directory test BUILD=$(SANITIZED) MESON_OPTIONS='-Db_sanitize=address,undefined $(MESON_OPTIONS)'
+
+lint: all
+	@scripts/deps lint
+	@scripts/lint $(BUILD)
+
+format:
+	git ls-files '*.[ch]' | xargs clang-format -i
+
+fuzz:
+	@scripts/deps build fuzz
+	@fuzz/run $(FUZZED) $(FUZZ_SECONDS) $(FUZZERS)
+
+bench: all
+	@scripts/deps lab bench
+	@tests/lab/enter $(BUILD) /usr/bin/python3 -m bench $(BENCH)
+
+deps:
+	@scripts/deps all
+
+clean:
+	rm -rf $(BUILD) $(SANITIZED) $(FUZZED)

@@ -1,0 +1,41 @@
+import contextlib
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("lab")
+
+from lab import HAS_ROOT, LAB, TESTER, Caller, World  # noqa: E402
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+def make_caller(uid, cleanup):
+    if uid == 0 and not HAS_ROOT:
+        pytest.skip("only root can call hushbox as root")
+    return Caller(uid, Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=LAB))), cleanup)
+
+
+@pytest.fixture
+def user(cleanup):
+    return make_caller(TESTER, cleanup)
+
+
+@pytest.fixture
+def root(cleanup):
+    return make_caller(0, cleanup)
+
+
+@pytest.fixture(params=[TESTER, 0], ids=["user", "root"])
+def anyone(request, cleanup):
+    return make_caller(request.param, cleanup)
+
+
+@pytest.fixture
+def world(cleanup):
+    return World(cleanup)

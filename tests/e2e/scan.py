@@ -1,0 +1,48 @@
+"""Where a value could show on the host."""
+
+import contextlib
+import os
+import subprocess
+from pathlib import Path
+
+from lab import IS_SANITIZED
+
+# A sanitizer's shadow is terabytes of address space, and holds no bytes of the program's.
+MAPPING_MAX_BYTES = 1 << 28
+
+
+def proc_files(name, value, host_side_only=False):
+    """The /proc/PID/NAME files that hold the value."""
+    ours = os.readlink("/proc/self/ns/pid")
+    found = []
+    for path in Path("/proc").glob(f"[0-9]*/{name}"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if host_side_only and os.readlink(path.parent / "ns/pid") != ours:
+                continue
+            if value.encode() in path.read_bytes():
+                found.append(str(path))
+    return found
+
+
+def stored_files(caller, value):
+    """The files that hold it: in the caller's home, and whatever else the caller owns in the shared folders."""
+    shared = [path for folder in ("/tmp", "/dev/shm", "/run") for path in Path(folder).iterdir()]
+    owned = [path for path in shared if caller.uid and os.path.lexists(path) and path.lstat().st_uid == caller.uid]
+    search = ["grep", "-rlsF", "-D", "skip", "-f", "-", caller.home, *owned]
+    return subprocess.run(search, input=value, text=True, stdout=subprocess.PIPE).stdout.split()
+
+
+def host_leaks(caller, value):
+    return proc_files("cmdline", value) + proc_files("environ", value, True) + stored_files(caller, value)
+
+
+def memory_holds(pid, value):
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            span, rights = line.split()[:2]
+            start, end = (int(edge, 16) for edge in span.split("-"))
+            if "w" in rights and not (IS_SANITIZED and end - start > MAPPING_MAX_BYTES):
+                memory.seek(start)
+                if value.encode() in memory.read(end - start):
+                    return True
+    return False
