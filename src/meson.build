@@ -39,6 +39,7 @@ keeper_sources = files(
   'keeper/gateway_link.c', 'keeper/host/git.c', 'keeper/host/git_config.c', 'keeper/host/git_index.c',
   'keeper/host/redact.c', 'keeper/host/survey.c', 'keeper/learn.c', 'keeper/provision.c',
   'keeper/run.c',
+  'keeper/spare_ids.c',
 )
 lib_sources = files(
   'lib/doctor.c', 'lib/keeper.c', 'lib/policy.c', 'lib/process.c', 'lib/source.c', 'lib/spec.c', 'lib/values.c',
@@ -83,7 +84,7 @@ if is_sanitized
 else
   custom_target('hushbox-agent', input: agent_sources, output: 'hushbox-agent',
     depend_files: files('agent/command.h', 'channel/channel.h'), depends: common,
-    command: [find_program('musl-gcc'), '-std=gnu11', '-O2', '-static', '-s', '-D_GNU_SOURCE', warnings, hardening,
+    command: [find_program('musl-gcc'), '-std=gnu11', '-O2', '-static', '-s', '-D_GNU_SOURCE', '-Wall', '-Wextra', warnings, hardening,
               get_option('werror') ? '-Werror' : [], '-I' + meson.current_source_dir(), '-Wl,--gc-sections',
               '@INPUT@', '-o', '@OUTPUT@'],
     install: true, install_dir: helper_dir, install_mode: 'rwxr-xr-x')

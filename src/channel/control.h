@@ -21,7 +21,7 @@ enum control_type {
 
 /* The keeper and the gateway. */
 enum gateway_type {
-    GATEWAY_START = 1, /* version, spec; fds: the audit file, if any */
+    GATEWAY_START = 1, /* version, the id to take or 0, spec; fds: the audit file, if any */
     GATEWAY_LISTEN,    /* whether it is an explicit proxy, then one role for each fd */
     GATEWAY_FINISH,
 

@@ -8,16 +8,12 @@
 #include <linux/capability.h>
 #include <sys/prctl.h>
 
-#define NOBODY 65534
-
-static int drop_root(void)
+static int drop_root(uid_t id)
 {
     struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
     struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
 
-    /* In a user namespace with one id there is no other to become, and that id is not the host's root. */
-    if (geteuid() == 0 && setresgid(NOBODY, NOBODY, NOBODY) == 0 &&
-        (setgroups(0, NULL) < 0 || setresuid(NOBODY, NOBODY, NOBODY) < 0))
+    if (id && (setresgid(id, id, id) < 0 || setgroups(0, NULL) < 0 || setresuid(id, id, id) < 0))
         return -errno;
     return syscall(SYS_capset, &header, none) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ? -errno : 0;
 }
@@ -38,11 +34,11 @@ static int close_files(void)
     return landlock_enforce(ruleset_fd);
 }
 
-int gateway_confine(struct error *error)
+int gateway_confine(uid_t id, struct error *error)
 {
     int r;
 
-    if ((r = drop_root()) < 0)
+    if ((r = drop_root(id)) < 0)
         return error_set(error, r, "drop the gateway's privileges");
     if ((r = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? -errno : close_files()) < 0)
         return error_set(error, r, "confine the gateway with Landlock");

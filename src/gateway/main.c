@@ -92,12 +92,14 @@ static int start(struct gateway *gateway, struct error *error)
 
     if (r < 0 || !span_is(wire_get_blob(&reader), HUSHBOX_VERSION))
         return error_refuse(error, "hushbox-gateway is version " HUSHBOX_VERSION ", unlike its keeper; install again");
+
+    uid_t id = wire_get_u32(&reader);
     if ((r = spec_get_compiled(&reader, &gateway->spec, error)) < 0 ||
         (r = prepare(gateway, message.fd_count ? fd_take(&message.fds[0]) : -1, error)) < 0)
         return r;
 
     bool needs_trust = spec_needs_trust_files(&gateway->spec);
-    if ((needs_trust && (r = roots_read(&gateway->spec, &roots, error)) < 0) || (r = gateway_confine(error)) < 0 ||
+    if ((needs_trust && (r = roots_read(&gateway->spec, &roots, error)) < 0) || (r = gateway_confine(id, error)) < 0 ||
         !needs_trust || (r = tls_new(&roots, &gateway->tls, &trust, error)) < 0)
         return r;
     return message_send(PROCESS_CONTROL_FD, GATEWAY_TRUST, buf_span(&trust), NULL, 0);

@@ -1,6 +1,7 @@
 #include "keeper/gateway_link.h"
 
 #include "base/fd.h"
+#include "keeper/spare_ids.h"
 
 #include <sys/socket.h>
 #include <sys/time.h>
@@ -22,6 +23,7 @@ int gateway_link_start(struct gateway_link *link, struct spec *spec, int audit_f
     setsockopt(link->fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
 
     wire_put_blob(&body, SPAN(HUSHBOX_VERSION));
+    wire_put_u32(&body, spare_ids_get().gateway);
     spec_put(&body, spec, FOR_GATEWAY);
     spec_forget_brokered(spec);
     r = body.failed ? -ENOMEM : message_send(link->fd, GATEWAY_START, buf_span(&body), &audit_fd, audit_fd >= 0);

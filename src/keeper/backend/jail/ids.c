@@ -2,40 +2,15 @@
 
 #include "base/fd.h"
 #include "base/process.h"
-#include "base/secret.h"
+#include "keeper/spare_ids.h"
 
+#include <linux/securebits.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-
-/* Above what systemd hands to users and containers, and below where ids turn negative in signed code. */
-#define SPARE_ID_FIRST 0x70000000U
-#define SPARE_ID_COUNT 0x0f000000U
-
-/* The highest id that this process's user namespace has. */
-static uint64_t highest_id(const char *map_path)
-{
-    AUTO_BUF struct buf map = { 0 };
-    uint64_t highest = 0;
-
-    if (file_read(AT_FDCWD, map_path, &map, 64 * KIB) < 0)
-        return UINT32_MAX - 1;
-    for (struct span lines = buf_span(&map); lines.len;) {
-        struct span line = span_next(&lines, '\n');
-        uint64_t fields[3] = { 0 };
-
-        for (size_t i = 0; i < COUNT(fields); i++) {
-            line = span_trim(line);
-            span_to_number(span_next(&line, ' '), UINT32_MAX, &fields[i]);
-        }
-        if (fields[2])
-            highest = MAX(highest, fields[0] + fields[2] - 1);
-    }
-    return highest;
-}
 
 static bool is_hosts_root(void)
 {
@@ -47,24 +22,13 @@ static bool is_hosts_root(void)
 
 int ids_choose(struct ids *out, struct error *error)
 {
-    uint32_t chance;
+    uid_t spare = spare_ids_get().guest;
 
-    *out = (struct ids){ geteuid(), geteuid(), getegid(), getegid(), false };
-    if (geteuid() != 0)
-        return 0;
-
-    uint64_t highest = MIN(highest_id("/proc/self/uid_map"), highest_id("/proc/self/gid_map"));
-    if (highest == 0 && is_hosts_root())
+    /* Root in name only is an ordinary user, and needs no other id. */
+    if (geteuid() == 0 && !spare && is_hosts_root())
         return error_refuse(error, "this user namespace has no id but the host's root, which a guest must not be; "
                                    "run hushbox outside it, or as an ordinary user");
-    if (highest == 0) /* an ordinary user under another name */
-        return 0;
-    int r = random_fill(&chance, sizeof(chance));
-    if (r < 0)
-        return error_set(error, r, "choose the guest's ids");
-    out->outer_uid = out->outer_gid =
-        highest >= SPARE_ID_FIRST + SPARE_ID_COUNT ? SPARE_ID_FIRST + chance % SPARE_ID_COUNT : (uint32_t)highest;
-    out->mapped = true;
+    *out = (struct ids){ geteuid(), spare ? spare : geteuid(), getegid(), spare ? spare : getegid(), spare != 0 };
     return 0;
 }
 
@@ -102,6 +66,22 @@ int ids_write_maps(const struct ids *ids, pid_t pid)
 pid_t ids_clone(unsigned long namespaces)
 {
     return (pid_t)syscall(SYS_clone, namespaces | SIGCHLD, NULL, NULL, NULL, NULL);
+}
+
+pid_t ids_clone_guest(const struct ids *ids, unsigned long namespaces)
+{
+    if (!ids->mapped)
+        return ids_clone(namespaces);
+
+    int bits = prctl(PR_GET_SECUREBITS);
+    if (bits < 0 || prctl(PR_SET_SECUREBITS, bits | SECBIT_NO_SETUID_FIXUP) < 0 || seteuid(spare_ids_get().gateway) < 0)
+        return -1;
+    pid_t pid = ids_clone(namespaces);
+    int code = errno;
+    if (pid != 0 && (seteuid(0) < 0 || prctl(PR_SET_SECUREBITS, bits) < 0))
+        _exit(EXIT_FAILURE);
+    errno = code;
+    return pid;
 }
 
 static int open_user_namespace(pid_t pid)

@@ -27,3 +27,5 @@ int ids_write_maps(const struct ids *ids, pid_t pid);
 int ids_open_mapping(const struct ids *ids, pid_t guest_pid, uid_t uid, gid_t gid);
 /* As fork(), into new namespaces. */
 pid_t ids_clone(unsigned long namespaces);
+/* The same, with the gateway's user as their owner: only the owner may ask their conntrack about a datagram. */
+pid_t ids_clone_guest(const struct ids *ids, unsigned long namespaces);

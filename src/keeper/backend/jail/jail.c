@@ -125,7 +125,7 @@ static int jail_start(struct guest *guest, struct error *error)
     if ((setup.agent_fd = open(agent_path, O_PATH | O_CLOEXEC)) < 0)
         return error_set(error, -errno, "open %s", agent_path);
 
-    pid_t pid = ids_clone(NAMESPACES);
+    pid_t pid = ids_clone_guest(&setup.ids, NAMESPACES);
     if (pid < 0)
         return setup_explain_refusal(-errno, error);
     if (pid == 0) {
