@@ -146,8 +146,10 @@ static void pump_step(struct attachment *attachment, struct pump *pump)
         pump->at += (size_t)n;
     } else if (errno != EINTR && errno != EAGAIN) {
         /* Closing the socket gives the command a broken pipe, as if it had written there itself. */
-        if (!is_input && errno != EPIPE && !isatty(pump->to))
-            attachment->output_errno = errno;
+        int code = errno;
+
+        if (!is_input && code != EPIPE && !isatty(pump->to))
+            attachment->output_errno = code;
         finish(pump);
     }
 }

@@ -3,7 +3,7 @@
 import base64
 
 import pytest
-from lab import API, BEARER, BROKERED, LAB, OWN, OWN_BROKERED, helper_of, next_line
+from lab import API, BEARER, BROKERED, IS_SANITIZED, LAB, OWN, OWN_BROKERED, helper_of, next_line
 from scan import memory_holds
 
 VERSIONS = ["--http1.1", "--http2"]
@@ -22,8 +22,10 @@ def test_no_process_but_the_gateway_keeps_the_value(user, world):
     process = user.start(BROKERED, f"curl -sS {BEARER} {API}/echo >/dev/null; echo done; read line")
     assert next_line(process.stdout) == "done\n"
     assert memory_holds(helper_of(process, "gateway"), user.key)
-    for pid in (process.pid, helper_of(process, "keeper"), helper_of(process, "agent")):
-        assert not memory_holds(pid, user.key)
+    assert not memory_holds(helper_of(process, "keeper"), user.key)
+    assert not memory_holds(helper_of(process, "agent"), user.key)
+    # A sanitizer keeps a copy of the environment that its program started with.
+    assert IS_SANITIZED or not memory_holds(process.pid, user.key)
 
 
 def test_the_guest_finds_it_in_no_file_or_process(user):
