@@ -1,6 +1,7 @@
 #include "keeper/provision.h"
 
 #include "base/fd.h"
+#include "base/text.h"
 #include "keeper/host/git.h"
 #include "keeper/host/redact.h"
 
@@ -77,22 +78,83 @@ static void add_git_setting(struct buf *out, const char *key, const char *value)
     buf_add_char(out, '\n');
 }
 
-/* Git takes the first helper that answers, so the first secret for a host is the one offered. */
-static void add_git_helpers(const struct spec *spec, struct buf *out)
-{
-    for (size_t s = 0; s < spec->secret_count; s++) {
-        for (size_t t = 0; t < spec->secrets[s].target_count; t++) {
-            const struct rule *target = &spec->policy.rules[spec->secrets[s].targets[t]];
+/* The start of git's credential helper. Git's own URL patterns know neither port ranges nor "*" at any depth. */
+static const char git_helper_start[] =
+    "protocol= host= path= user=\n"
+    "while IFS== read -r key value; do\n"
+    "    case $key in protocol) protocol=$value ;; host) host=$value ;; path) path=$value ;; esac\n"
+    "    [ \"$key\" != username ] || user=$value\n"
+    "done\n"
+    "[ \"$1 $protocol\" = 'get https' ] || exit 0\n"
+    "case $host in *:*[0-9]) port=${host##*:} host=${host%:*} ;; *) port=443 ;; esac\n"
+    "offer() {\n"
+    "    case $host in $1) ;; *) return 0 ;; esac\n"
+    "    case /${path%/}/info/refs in $2) ;; *) return 0 ;; esac\n"
+    "    [ \"$port\" -ge \"$3\" ] && [ \"$port\" -le \"$4\" ] || return 0\n"
+    "    printf 'username=%s\\npassword=%s\\n' \"${user:-x-access-token}\" \"$5\"\n"
+    "    exit\n"
+    "}\n";
 
-            buf_printf(out, "[credential \"https://%s%s:%u\"]\n", target->kind == RULE_WILDCARD ? "*." : "",
-                       target->kind == RULE_NETWORK ? address_host_text(&target->network.base).text
-                       : target->kind == RULE_HOST  ? "localhost"
-                                                    : target->name.text,
-                       target->ports[0].first);
-            buf_printf(out, "\tusername = x-access-token\n\thelper = \"!f() { echo password=%s; }; f\"\n",
-                       spec->secrets[s].placeholder);
+/* As a quoted shell pattern, in which only "*" is special. */
+static void add_pattern(struct buf *out, struct span text, bool in_any_case)
+{
+    buf_add_char(out, '\'');
+    for (const char *c = text.data; c < text.data + text.len; c++) {
+        if (in_any_case && ascii_is_alpha(*c))
+            buf_printf(out, "[%c%c]", ascii_lower(*c), ascii_upper(*c));
+        else if (ascii_in(*c, "[]?\\"))
+            buf_printf(out, "\\%c", *c);
+        else if (*c == '\'')
+            buf_add_string(out, "'\\''");
+        else
+            buf_add_char(out, *c);
+    }
+    buf_add_string(out, "' ");
+}
+
+static void add_git_offers(const struct rule *target, const char *placeholder, struct buf *out)
+{
+    AUTO_BUF struct buf hosts = { 0 };
+
+    if (target->kind == RULE_HOST)
+        buf_add_string(&hosts, "localhost 127.0.0.1 [::1] " NAME_OF_HOST);
+    else if (target->kind == RULE_NETWORK)
+        buf_add_string(&hosts, address_host_text(&target->network.base).text);
+    else
+        buf_printf(&hosts, "%s%s", target->kind == RULE_WILDCARD ? "*." : "", target->name.text);
+    out->failed |= hosts.failed;
+    for (size_t i = 0; i < target->port_count; i++) {
+        for (struct span rest = buf_span(&hosts); rest.len;) {
+            buf_add_string(out, "offer ");
+            add_pattern(out, span_next(&rest, ' '), true);
+            add_pattern(out, target->has_path ? buf_span(&target->path.loose) : SPAN("*"), false);
+            buf_printf(out, "%u %u %s\n", target->ports[i].first, target->ports[i].last, placeholder);
         }
     }
+}
+
+/* It offers the first secret that is bound to the repository. */
+static void give_git_helper(const struct provision *provision, struct buf *config)
+{
+    const struct spec *spec = provision->spec;
+    AUTO_BUF struct buf script = { 0 };
+    bool needs_path = false;
+
+    buf_add_string(&script, git_helper_start);
+    for (size_t s = 0; s < spec->secret_count; s++) {
+        const struct spec_secret *secret = &spec->secrets[s];
+
+        for (size_t i = 0; i < secret->target_count; i++) {
+            add_git_offers(&spec->policy.rules[secret->targets[i]], secret->placeholder, &script);
+            needs_path |= spec->policy.rules[secret->targets[i]].has_path;
+        }
+    }
+    config->failed |= script.failed;
+    if (buf_len(&script) <= strlen(git_helper_start))
+        return;
+    send_file(provision->channel, "git-credential", buf_span(&script));
+    buf_printf(config, "[credential]\n\thelper = !/bin/sh " GUEST_FILES_PATH "/git-credential\n%s",
+               needs_path ? "\tuseHttpPath = true\n" : "");
 }
 
 static void give_git_settings(const struct provision *provision)
@@ -114,7 +176,7 @@ static void give_git_settings(const struct provision *provision)
     add_git_setting(&config, "name", name[0] ? name : git_config_get(&callers, "user.name"));
     add_git_setting(&config, "email", email[0] ? email : git_config_get(&callers, "user.email"));
     buf_add_string(&config, "[core]\n\texcludesFile = " GUEST_FILES_PATH "/gitignore\n");
-    add_git_helpers(spec, &config);
+    give_git_helper(provision, &config);
     give_settings(provision, "GIT_CONFIG_SYSTEM", "gitconfig", &config);
 
     const char *ignore = git_config_get(&callers, "core.excludesfile");
@@ -124,26 +186,92 @@ static void give_git_settings(const struct provision *provision)
     send_file(provision->channel, "gitignore", buf_span(&excludes));
 }
 
-/* Copies the settings whose keys end in one of `wanted`, each with its indented further lines, and any [section]. */
-static bool pick_settings(const char *folder, const char *name, const char *wanted, struct buf *out)
+/* Leaves `text` empty if there is no such file, or if it is not text. */
+static void read_settings(const char *folder, const char *name, struct buf *text)
+{
+    AUTO_BUF struct buf bytes = { 0 };
+    char path[PATH_MAX];
+
+    if (name[0] && path_join(path, folder, span_of(name)) &&
+        file_read(AT_FDCWD, path, &bytes, SETTINGS_MAX_BYTES) >= 0 && text_decode_file(buf_span(&bytes), text) < 0)
+        buf_clear(text);
+}
+
+/* That of the first secret that is bound to a registry's HOST[:PORT], or NULL. */
+static const char *placeholder_for(const struct spec *spec, struct span registry)
+{
+    struct authority at = { 0 };
+
+    if (!authority_parse(registry, &at))
+        return NULL;
+    struct query query = { .name = at.name.text[0] ? at.name.text : NULL,
+                           .address = at.name.text[0] ? NULL : &at.address,
+                           .to_host = span_is(span_of(at.name.text), "localhost"),
+                           .port = at.port ? at.port : 443 };
+    for (size_t s = 0; s < spec->secret_count; s++)
+        for (size_t t = 0; t < spec->secrets[s].target_count; t++)
+            if (policy_target_matches(&spec->policy.rules[spec->secrets[s].targets[t]], &query))
+                return spec->secrets[s].placeholder;
+    return NULL;
+}
+
+/* Whether a value is ${NAME} for a variable that the guest has. */
+static bool refers_to_variable(const struct spec *spec, struct span value)
+{
+    char name[NAME_MAX + 1];
+
+    return span_eat(&value, "${") && span_ends(value, "}") &&
+           span_copy(span_head(value, value.len - 1), name, sizeof(name)) && strv_get(&spec->variables, name);
+}
+
+/* The registries, and for their tokens only what gives nothing away: a variable's name, or a placeholder. */
+static void pick_npm_settings(const struct spec *spec, const char *folder, const char *name, struct buf *out)
 {
     AUTO_BUF struct buf text = { 0 };
+
+    read_settings(folder, name, &text);
+    for (struct span lines = buf_span(&text); lines.len;) {
+        struct span line = span_trim(span_next(&lines, '\n')), value = line, key = span_trim(span_next(&value, '='));
+        bool is_token = span_starts(key, "//") && span_ends(key, ":_authToken");
+        const char *placeholder = is_token ? placeholder_for(spec, span_until(span_skip(key, 2), "/")) : NULL;
+
+        if (span_is(key, "registry") || (span_starts(key, "@") && span_ends(key, ":registry")) ||
+            (is_token && refers_to_variable(spec, span_trim(value)))) {
+            redact_settings(line, out);
+            buf_add_char(out, '\n');
+        } else if (placeholder) {
+            buf_printf(out, "%.*s=%s\n", SPAN_ARG(key), placeholder);
+        }
+    }
+}
+
+/* The sections and their indexes, if there are any. As pip reads it, a value goes on in lines that are indented more.
+ */
+static bool pick_pip_settings(const char *folder, const char *name, struct buf *out)
+{
+    static const char keys[] = "index-url index_url extra-index-url extra_index_url trusted-host trusted_host "
+                               "no-index no_index";
+    AUTO_BUF struct buf text = { 0 };
     AUTO_BUF struct buf picked = { 0 };
-    char path[PATH_MAX];
+    size_t key_indent = SIZE_MAX;
     bool picking = false, any = false;
 
-    if (!name[0] || !path_join(path, folder, span_of(name)) || file_read(AT_FDCWD, path, &text, SETTINGS_MAX_BYTES) < 0)
-        return false;
+    read_settings(folder, name, &text);
     for (struct span lines = buf_span(&text); lines.len;) {
-        struct span line = span_next(&lines, '\n'), key = span_trim(span_until(line, "="));
+        struct span line = span_next(&lines, '\n'), words = span_trim(line);
+        size_t indent = (size_t)(words.data - line.data);
 
-        if (span_starts(key, "@"))
-            span_next(&key, ':');
-        if (line.len && !ascii_in(line.data[0], " \t"))
-            picking = span_among(key, wanted);
-        any |= picking;
-        if (picking || span_starts(line, "["))
-            buf_printf(&picked, "%.*s\n", SPAN_ARG(line));
+        if (span_starts(words, "#") || span_starts(words, ";"))
+            continue;
+        if (words.len && indent <= key_indent) {
+            bool is_section = span_starts(words, "["), is_wanted = span_among_nocase(span_until(words, "=: \t"), keys);
+
+            key_indent = is_section ? SIZE_MAX : indent;
+            picking = is_section || is_wanted;
+            any |= is_wanted;
+        }
+        if (picking)
+            buf_printf(&picked, "%s%.*s\n", indent > key_indent ? "  " : "", SPAN_ARG(words));
     }
     if (any)
         redact_settings(buf_span(&picked), out);
@@ -153,23 +281,23 @@ static bool pick_settings(const char *folder, const char *name, const char *want
 /* So that private package names are not sent to a public registry. */
 static void give_registry_settings(const struct provision *provision)
 {
-    static const char pip_keys[] = "index-url index_url extra-index-url extra_index_url trusted-host no-index";
-    const char *home = spec_caller(provision->spec, "HOME"), *xdg = spec_caller(provision->spec, "XDG_CONFIG_HOME");
+    const struct spec *spec = provision->spec;
+    const char *home = spec_caller(spec, "HOME"), *xdg = spec_caller(spec, "XDG_CONFIG_HOME");
     AUTO_BUF struct buf npm = { 0 };
     AUTO_BUF struct buf pip = { 0 };
 
-    pick_settings("/etc", "npmrc", "registry", &npm);
-    pick_settings(home, ".npmrc", "registry", &npm);
+    pick_npm_settings(spec, "/etc", "npmrc", &npm);
+    pick_npm_settings(spec, home, ".npmrc", &npm);
     give_settings(provision, "NPM_CONFIG_GLOBALCONFIG", "npmrc", &npm);
 
     /* The first that has any: pip refuses a file with a section twice. */
-    if (pick_settings(home, spec_caller(provision->spec, "PIP_CONFIG_FILE"), pip_keys, &pip) ||
-        pick_settings(xdg[0] ? xdg : home, xdg[0] ? "pip/pip.conf" : ".config/pip/pip.conf", pip_keys, &pip) ||
-        pick_settings(home, ".pip/pip.conf", pip_keys, &pip))
+    if (pick_pip_settings(spec_caller(spec, "PWD"), spec_caller(spec, "PIP_CONFIG_FILE"), &pip) ||
+        pick_pip_settings(xdg[0] ? xdg : home, xdg[0] ? "pip/pip.conf" : ".config/pip/pip.conf", &pip) ||
+        pick_pip_settings(home, ".pip/pip.conf", &pip))
         give_settings(provision, "PIP_CONFIG_FILE", "pip.conf", &pip);
 
-    for (size_t i = 0; i < provision->spec->caller.count; i++) {
-        struct span value = span_of(provision->spec->caller.items[i]), name = span_next(&value, '=');
+    for (size_t i = 0; i < spec->caller.count; i++) {
+        struct span value = span_of(spec->caller.items[i]), name = span_next(&value, '=');
         AUTO_BUF struct buf clean = { 0 };
 
         if (span_among_nocase(name, SPEC_REGISTRY_VARIABLES)) {
