@@ -9,10 +9,11 @@
 
 /*
  * The guest's own connect() has already succeeded, so it will not try a name's other addresses. We do that for it, each
- * after a failure or after this delay.
+ * after a failure or after this delay. The first attempt and the latest ones stay open.
  */
-#define MAX_ATTEMPTS 4
 #define NEXT_ATTEMPT_MS 250
+#define MAX_ATTEMPTS RESOLVER_MAX_ADDRESSES
+#define MAX_OPEN_ATTEMPTS 4
 #define PROXY_REPLY_MAX_BYTES (16 * KIB)
 
 struct attempt {
@@ -28,7 +29,7 @@ struct dial {
     struct resolver_wait wait;
     struct attempt attempts[MAX_ATTEMPTS];
     size_t count, started;
-    int last_errno;
+    int failure; /* the errno that tells the most */
     struct event *next, *deadline, *reply_event;
     struct buf reply;
     void (*done)(void *context, bool connected);
@@ -80,6 +81,14 @@ void dial_add_proxy_login(const struct proxy *proxy, struct buf *out)
     buf_add_string(out, "\r\n");
 }
 
+static const char *cure_for(const struct proxy *proxy, unsigned status)
+{
+    /* Some proxies answer a wrong login with 401. */
+    if (status != 407 && status != 401)
+        return "";
+    return proxy->login ? "; check the login in the proxy's URL" : "; put its login in the proxy's URL";
+}
+
 /* Byte by byte, since what follows the reply is the server's. */
 static void on_proxy_reply(evutil_socket_t fd, short what, void *context)
 {
@@ -100,7 +109,7 @@ static void on_proxy_reply(evutil_socket_t fd, short what, void *context)
     }
     if (head.status / 100 != 2)
         report_connection_failure(dial->connection, "the company proxy refuses it with status %u%s", head.status,
-                                  head.status == 407 ? "; put its login in the proxy's URL" : "");
+                                  cure_for(dial->proxy, head.status));
     conclude(dial, head.status / 100 == 2);
 }
 
@@ -122,19 +131,28 @@ static void request_tunnel(struct dial *dial)
         fail(dial, "the request could not be sent");
 }
 
+/* A server that refuses says more than another address that is out of reach. */
+static void attempt_fail(struct dial *dial, struct attempt *attempt, int failure)
+{
+    if (dial->failure != ECONNREFUSED)
+        dial->failure = failure;
+    attempt_close(attempt);
+}
+
 static void start_next(struct dial *dial);
 
 static void on_attempt(evutil_socket_t fd, short what, void *context)
 {
     struct dial *dial = context;
     struct attempt *attempt = dial->attempts;
-    socklen_t len = sizeof(dial->last_errno);
+    int failure = EIO;
+    socklen_t len = sizeof(failure);
 
     (void)what;
     while (attempt->fd != fd)
         attempt++;
-    if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &dial->last_errno, &len) < 0 || dial->last_errno) {
-        attempt_close(attempt);
+    if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &failure, &len) < 0 || failure) {
+        attempt_fail(dial, attempt, failure);
         start_next(dial);
         return;
     }
@@ -161,14 +179,15 @@ static bool start_attempt(struct dial *dial, struct attempt *attempt)
         connection_tune_socket(attempt->fd);
         return true;
     }
-    dial->last_errno = errno;
-    attempt_close(attempt);
+    attempt_fail(dial, attempt, errno);
     return false;
 }
 
 static void start_next(struct dial *dial)
 {
     while (dial->started < dial->count) {
+        if (dial->started >= MAX_OPEN_ATTEMPTS)
+            attempt_close(&dial->attempts[dial->started - MAX_OPEN_ATTEMPTS + 1]);
         if (start_attempt(dial, &dial->attempts[dial->started++])) {
             event_add_ms(dial->next, NEXT_ATTEMPT_MS);
             return;
@@ -177,7 +196,7 @@ static void start_next(struct dial *dial)
     for (size_t i = 0; i < dial->count; i++)
         if (dial->attempts[i].fd >= 0)
             return;
-    fail(dial, dial->count ? strerror(dial->last_errno) : "its name does not resolve");
+    fail(dial, dial->count ? strerror(dial->failure) : "its name does not resolve");
 }
 
 static void on_next(evutil_socket_t fd, short what, void *dial)
@@ -209,14 +228,15 @@ static void add_direct_attempts(struct dial *dial)
     const struct pin *pin = query.name && !query.name_is_claimed ? pins_find(gateway->pins, &destination->name) : NULL;
     struct address v6_loopback = { .bytes[15] = 1 };
 
-    add_attempt(dial, &destination->at.address, query.port);
+    if (!destination->is_synthetic)
+        add_attempt(dial, &destination->at.address, query.port);
     if (destination->to_host)
         add_attempt(dial, &v6_loopback, query.port);
-    /* The other family first: when one address is out of reach, its whole family often is. */
-    for (int same_family = 0; pin && same_family <= 1; same_family++) {
-        for (size_t i = pin->count, room = dial->count + (same_family ? MAX_ATTEMPTS : 1); i-- && dial->count < room;) {
+    /* One of the other family first: when one address is out of reach, its whole family often is. */
+    for (int any_family = 0; pin && any_family <= 1; any_family++) {
+        for (size_t i = pin->count, room = any_family ? MAX_ATTEMPTS : dial->count + 1; i-- && dial->count < room;) {
             query.address = &pin->addresses[i];
-            if ((address_is_v4(query.address) == address_is_v4(&destination->at.address)) != same_family)
+            if (!any_family && address_is_v4(query.address) == address_is_v4(&destination->at.address))
                 continue;
             struct decision decision = gateway_decide(gateway, &query);
             if (decision_allows(decision) && !decision.per_request == !dial->connection->decision.per_request)
@@ -241,12 +261,12 @@ static const struct proxy *choose_proxy(const struct connection *connection, enu
     const struct proxy *other = &spec->proxies[purpose == DIAL_HTTP ? PROXY_FOR_TLS : PROXY_FOR_HTTP];
     struct query query = destination_query(&connection->destination);
 
-    if (connection->destination.is_synthetic)
-        return fitting->is_set ? fitting : other;
-    if (!fitting->is_set || purpose == DIAL_OTHER || query.to_host ||
+    if (query.to_host ||
         proxy_is_bypassed(spec_no_proxy(spec), query.name_is_claimed ? NULL : query.name, query.address, query.port))
         return NULL;
-    return fitting;
+    if (connection->destination.is_synthetic)
+        return fitting->is_set ? fitting : other;
+    return fitting->is_set && purpose != DIAL_OTHER ? fitting : NULL;
 }
 
 struct dial *dial_start(struct connection *connection, enum dial_purpose purpose,

@@ -43,8 +43,12 @@ static void on_address(void *context, enum dns_code code, const struct address *
     struct request *request = context;
     struct connection *connection = request->connection;
 
+    (void)code;
     if (count == 0) {
-        turn_away(request, code == DNS_NO_SUCH_NAME ? 403 : 502, "the name is not allowed, or does not resolve");
+        bool was_refused = request->lookup.was_refused;
+
+        turn_away(request, was_refused ? 403 : 502,
+                  was_refused ? "the name is not allowed" : "the name does not resolve");
         return;
     }
     destination_resolve(connection->gateway, &(struct endpoint){ addresses[0], request->target.port }, false,
@@ -84,6 +88,13 @@ static bool read_target(struct request *request, const struct http_head *head, s
     return true;
 }
 
+/* Its sender expects us to add the TLS, whereas the session would send it on in the clear. */
+static bool asks_for_https(struct span request)
+{
+    span_next(&request, ' ');
+    return span_eat(&request, "https://");
+}
+
 static void on_readable(evutil_socket_t fd, short what, void *context)
 {
     static char bytes[LIMIT_HELLO_BYTES];
@@ -101,6 +112,12 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
         turn_away(request, 400, "this is the sandbox's proxy; send CONNECT, or a request for an http:// URL");
         return;
     }
+    if (asks_for_https(span_make(bytes, (size_t)len))) {
+        report_limit(request->connection->gateway, "refused a request for an https:// URL in plain HTTP; have the "
+                                                   "client reach its proxy with CONNECT");
+        turn_away(request, 400, "this is the sandbox's proxy; send CONNECT for an https:// URL");
+        return;
+    }
     event_drop(&request->readable);
     if (!request->target.name.text[0]) {
         on_address(request, DNS_OK, &request->target.address, 1);
@@ -109,6 +126,7 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
     request->lookup = (struct lookup){
         .gateway = request->connection->gateway,
         .name = request->target.name,
+        .port = request->target.port,
         .done = on_address,
         .context = request,
     };

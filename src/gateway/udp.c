@@ -11,7 +11,7 @@
 #define UDP_HEADER_BYTES 8
 
 struct udp_flow {
-    LIST_ENTRY(udp_flow) entry;
+    TAILQ_ENTRY(udp_flow) entry;
     struct udp *udp;
     struct endpoint source, dialled;
     int listener_fd, server_fd;
@@ -21,7 +21,7 @@ struct udp_flow {
 struct udp {
     struct gateway *gateway;
     int conntrack_fd, icmp_fd, icmp6_fd;
-    LIST_HEAD(, udp_flow) flows;
+    TAILQ_HEAD(udp_flows, udp_flow) flows; /* the most recently used first */
     size_t flow_count;
     char datagram[DATAGRAM_MAX_BYTES];
 };
@@ -68,11 +68,18 @@ static void refuse(const struct udp *udp, const struct endpoint *source, const s
 
 static void flow_free(struct udp_flow *flow)
 {
-    LIST_REMOVE(flow, entry);
+    TAILQ_REMOVE(&flow->udp->flows, flow, entry);
     flow->udp->flow_count--;
     event_drop(&flow->readable);
     fd_close(&flow->server_fd);
     free(flow);
+}
+
+static void flow_touch(struct udp_flow *flow)
+{
+    TAILQ_REMOVE(&flow->udp->flows, flow, entry);
+    TAILQ_INSERT_HEAD(&flow->udp->flows, flow, entry);
+    event_add_ms(flow->readable, LIMIT_UDP_IDLE_MS);
 }
 
 static void on_server(evutil_socket_t fd, short what, void *context)
@@ -85,11 +92,13 @@ static void on_server(evutil_socket_t fd, short what, void *context)
     for (int i = 0; (what & EV_READ) && i < DATAGRAMS_PER_TURN && n >= 0; i++)
         if ((n = recv(fd, flow->udp->datagram, DATAGRAM_MAX_BYTES, 0)) >= 0)
             sendto(flow->listener_fd, flow->udp->datagram, (size_t)n, 0, &to.any, len);
-    if (n < 0 && !errno_is_transient(errno))
+    bool has_failed = n < 0 && !errno_is_transient(errno);
+    if (has_failed)
         refuse(flow->udp, &flow->source, &flow->dialled);
-    else if (what & EV_READ)
-        return;
-    flow_free(flow);
+    if (has_failed || !(what & EV_READ))
+        flow_free(flow);
+    else
+        flow_touch(flow);
 }
 
 static bool endpoint_equal(const struct endpoint *a, const struct endpoint *b)
@@ -111,10 +120,11 @@ static struct udp_flow *open_flow(struct udp *udp, const struct udp_flow *wanted
     record.decision = gateway_decide(gateway, &query);
     if (decision_allows(record.decision) && destination.is_synthetic)
         record.reason = "the name is known only to the company proxy, which carries no UDP";
-    else if (decision_allows(record.decision) && udp->flow_count == LIMIT_UDP_FLOWS)
-        record.reason = "too many UDP flows are open; use fewer sockets";
     if (!report_decision(gateway, &record))
         return NULL;
+    /* Nothing tells when the guest closes a socket, so the flow that has been quiet the longest makes room. */
+    if (udp->flow_count == LIMIT_UDP_FLOWS)
+        flow_free(TAILQ_LAST(&udp->flows, udp_flows));
 
     socklen_t len = endpoint_to_socket(&destination.at, &to);
     AUTO_CLOSE int fd = socket(to.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -127,7 +137,7 @@ static struct udp_flow *open_flow(struct udp *udp, const struct udp_flow *wanted
     if (!(flow->readable = event_new(gateway->base, fd, EV_READ | EV_PERSIST, on_server, flow)))
         return NULL;
     flow->server_fd = fd_take(&fd);
-    LIST_INSERT_HEAD(&udp->flows, flow, entry);
+    TAILQ_INSERT_HEAD(&udp->flows, flow, entry);
     udp->flow_count++;
     return TAKE(flow);
 }
@@ -148,11 +158,11 @@ static bool relay_datagram(struct udp *udp, int fd, bool to_host)
                                    "nf_conntrack_netlink");
         return true;
     }
-    struct udp_flow *flow = LIST_FIRST(&udp->flows);
+    struct udp_flow *flow = TAILQ_FIRST(&udp->flows);
     while (flow && !(endpoint_equal(&flow->source, &wanted.source) && endpoint_equal(&flow->dialled, &wanted.dialled)))
-        flow = LIST_NEXT(flow, entry);
+        flow = TAILQ_NEXT(flow, entry);
     if (flow || (flow = open_flow(udp, &wanted, to_host)))
-        event_add_ms(flow->readable, LIMIT_UDP_IDLE_MS);
+        flow_touch(flow);
     if (!flow || (send(flow->server_fd, udp->datagram, (size_t)n, 0) < 0 && errno == ECONNREFUSED))
         refuse(udp, &wanted.source, &wanted.dialled);
     return true;
@@ -185,6 +195,7 @@ int udp_start(struct gateway *gateway, const struct capture *capture)
     static struct udp udp;
 
     udp.gateway = gateway;
+    TAILQ_INIT(&udp.flows);
     udp.conntrack_fd = find_socket(capture, SOCKET_CONNTRACK);
     udp.icmp_fd = find_socket(capture, SOCKET_ICMP);
     udp.icmp6_fd = find_socket(capture, SOCKET_ICMP6);

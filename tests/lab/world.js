@@ -24,6 +24,7 @@ const NAMES = {
   'six.example.test': ['2001:db8::10'],
   'dual.example.test': ['2001:db8::10', '203.0.113.10'],
   'half.example.test': ['203.0.113.30', '203.0.113.10'], // its first address refuses
+  'lame.example.test': ['2001:db8::99', '203.0.113.10'], // its IPv6 address never answers
 };
 
 const logFile = fs.openSync(`${LAB}/world.jsonl`, 'a');

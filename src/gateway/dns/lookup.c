@@ -5,8 +5,7 @@
 #include "gateway/dns/pins.h"
 #include "gateway/report.h"
 
-/* Behind a company proxy there may be no outside DNS at all. This is how long it gets, and how long it is then spared.
- */
+/* Behind a company proxy there may be no outside DNS. This is how long it gets, and how long it is then spared. */
 #define PROXIED_WAIT_MS 1000
 #define PROXIED_SILENCE_MS 300000
 
@@ -22,10 +21,19 @@ static void conclude(struct lookup *lookup, enum dns_code code, const struct add
     lookup->done(lookup->context, code, addresses, count);
 }
 
+/* The port is not known yet, and NO_PROXY may name one alone. */
 static bool is_proxied(const struct lookup *lookup)
 {
-    return gateway_has_proxy(lookup->gateway) &&
-           !proxy_is_bypassed(spec_no_proxy(&lookup->gateway->spec), lookup->name.text, NULL, 0);
+    struct span no_proxy = spec_no_proxy(&lookup->gateway->spec);
+
+    return gateway_has_proxy(lookup->gateway) && !(proxy_is_bypassed(no_proxy, lookup->name.text, NULL, 80) &&
+                                                   proxy_is_bypassed(no_proxy, lookup->name.text, NULL, 443));
+}
+
+static void conclude_refused(struct lookup *lookup)
+{
+    lookup->was_refused = true;
+    conclude(lookup, DNS_NO_SUCH_NAME, NULL, 0);
 }
 
 static void conclude_synthetic(struct lookup *lookup)
@@ -88,8 +96,9 @@ static void on_resolved(void *context, const struct resolution *resolution)
     if (count) {
         conclude(lookup, DNS_OK, vetted, count);
     } else if (refused.name && (!any_allowed || is_proxied(lookup))) {
+        refused.port = lookup->port;
         report_decision(lookup->gateway, &refusal);
-        conclude(lookup, DNS_NO_SUCH_NAME, NULL, 0);
+        conclude_refused(lookup);
     } else {
         conclude_unresolved(lookup, resolution);
     }
@@ -119,8 +128,10 @@ void lookup_start(struct lookup *lookup)
         return;
     }
     struct record record = { .event = "dns", .query = &query, .decision = gateway_decide(gateway, &query) };
+    if (!decision_allows(record.decision))
+        query.port = lookup->port;
     if (!report_decision(gateway, &record)) {
-        conclude(lookup, DNS_NO_SUCH_NAME, NULL, 0);
+        conclude_refused(lookup);
         return;
     }
     if (is_proxied(lookup) && (lookup->deadline = evtimer_new(gateway->base, on_deadline, lookup))) {

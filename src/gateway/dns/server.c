@@ -4,6 +4,10 @@
 #include "gateway/dns/lookup.h"
 #include "gateway/report.h"
 
+#define TYPE_MX 15
+#define TYPE_TXT 16
+#define TYPE_SRV 33
+
 #define QUERY_MAX_BYTES 4096
 #define QUERIES_PER_TURN 64
 /* A and AAAA for each look-up, and room for retries. */
@@ -56,6 +60,19 @@ static void reply(void *context, enum dns_code code, const struct address *addre
         event_add_ms(client->readable, LIMIT_DNS_IDLE_MS);
 }
 
+/* Clients fail without these, and seldom say why. Others, such as HTTPS and PTR, they do without. */
+static void explain_empty_answer(struct gateway *gateway, const struct dns_query *query)
+{
+    const char *type = query->type == TYPE_SRV   ? "SRV"
+                       : query->type == TYPE_TXT ? "TXT"
+                       : query->type == TYPE_MX  ? "MX"
+                                                 : NULL;
+
+    if (type)
+        report_notice(gateway, "gave no %s record for %s: only addresses can be looked up; name the server itself",
+                      type, query->name.text);
+}
+
 /* Leads to reply() or to client_free(). */
 static void serve(struct client *client, struct span bytes)
 {
@@ -75,6 +92,7 @@ static void serve(struct client *client, struct span bytes)
         report_limit(client->gateway, "blocked a look-up of something that is not a host name");
         reply(client, DNS_NO_SUCH_NAME, NULL, 0);
     } else if (query->type != DNS_TYPE_A && query->type != DNS_TYPE_AAAA) {
+        explain_empty_answer(client->gateway, query);
         reply(client, DNS_OK, NULL, 0);
     } else {
         client->lookup =
