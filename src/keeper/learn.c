@@ -6,7 +6,8 @@ void learn_add(struct strv *learned, struct span text)
 {
     struct rule rule = { 0 };
 
-    if (learned->count < LEARN_MAX_RULES && rule_parse(text, ROLE_ALLOW, &rule, NULL) == 0 &&
+    /* One more than is written, which tells that there were more. */
+    if (learned->count <= LEARN_MAX_RULES && rule_parse(text, ROLE_ALLOW, &rule, NULL) == 0 &&
         (rule.kind == RULE_NAME || rule.kind == RULE_NETWORK) && !strv_has(learned, rule.text))
         strv_add(learned, text);
     rule_free(&rule);
@@ -17,9 +18,9 @@ static int compare(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-static void add_items(const struct strv *items, struct buf *out)
+static void add_items(const struct strv *items, size_t most, struct buf *out)
 {
-    for (size_t i = 0; i < items->count; i++) {
+    for (size_t i = 0; i < MIN(items->count, most); i++) {
         buf_add_string(out, "  - ");
         text_add_quoted(out, span_of(items->items[i]));
         buf_add_char(out, '\n');
@@ -34,14 +35,19 @@ void learn_render(const struct spec *spec, struct strv *learned, struct buf *out
     for (size_t i = 0; i < spec->secret_count; i++)
         if (!spec->secrets[i].mounted)
             buf_printf(out, "# Keep passing --secret for %s, which allows its own hosts.\n", spec->secrets[i].name);
+    if (learned->count > LEARN_MAX_RULES)
+        buf_printf(out, "# It reached more than %d hosts, and the rest are left out; allow them by wildcard.\n",
+                   LEARN_MAX_RULES);
     if (learned->count)
         qsort(learned->items, learned->count, sizeof(*learned->items), compare);
     buf_add_string(out, learned->count + spec->options[OPTION_ALLOW].count ? "allow:\n" : "allow: []\n");
-    add_items(&spec->options[OPTION_ALLOW], out);
-    add_items(learned, out);
+    add_items(&spec->options[OPTION_ALLOW], SIZE_MAX, out);
+    add_items(learned, LEARN_MAX_RULES, out);
     for (size_t i = 0; i < COUNT(carried); i++) {
         if (spec->options[carried[i]].count)
             buf_printf(out, "%s:\n", option_table[carried[i]].name);
-        add_items(&spec->options[carried[i]], out);
+        add_items(&spec->options[carried[i]], SIZE_MAX, out);
     }
+    if (spec_is_on(spec, OPTION_PROTECT_REPLACE))
+        buf_printf(out, "%s: true\n", option_table[OPTION_PROTECT_REPLACE].name);
 }
