@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import textwrap
 
 import pytest
@@ -39,6 +40,7 @@ def test_the_openai_package_streams_a_reply(user, world, is_cut):
     paths = serve_site(world, answer, user.key)
     shutil.copytree(SOURCE / "node_modules/openai", user.workspace / "node_modules/openai",
                     ignore=shutil.ignore_patterns("*.map", "*.ts", "*.mts"))
+    subprocess.run(["chmod", "-R", "a+rX", user.workspace / "node_modules"], check=True)
     user.write("chat.mjs", CHAT)
     process = user.start(["--secret", f"OPENAI_API_KEY@{OWN_NAME}", "-e", f"OPENAI_BASE_URL={OWN}/v1"],
                          'echo "$OPENAI_API_KEY"; node chat.mjs', env={"OPENAI_API_KEY": user.key})
