@@ -6,7 +6,7 @@ import socket
 import subprocess
 
 import pytest
-from lab import API, BEARER, BROKERED, LAB, OWN, OWN_ADDRESS, OWN_BROKERED, OWN_NAME, helper_of, next_line
+from lab import API, BEARER, BROKERED, HAS_ROOT, LAB, OWN, OWN_ADDRESS, OWN_BROKERED, OWN_NAME, helper_of, next_line
 from scan import memory_holds
 from websites import files, serve_site
 
@@ -171,7 +171,10 @@ def test_the_guest_never_sees_the_login(user, proxy):
     result.stdout += user.hushbox("run", "--dry-run", *flags, "true", env=env, status=0).stdout
     assert len(proxy()) == 2 and not any(form in result.stdout + result.stderr for form in forms)
 
-    process = user.start(flags, f"curl -s {API}/; read line", env=env)
+
+@pytest.mark.skipif(not HAS_ROOT, reason="only root can read that memory")
+def test_the_login_is_not_in_the_agents_memory(user, proxy):
+    process = user.start(["--allow", "api.example.test"], f"curl -s {API}/; read line", env={"HTTPS_PROXY": URL})
     assert next_line(process.stdout) == "ok\n"
     assert memory_holds(helper_of(process, "gateway"), PASSWORD)
     assert not memory_holds(helper_of(process, "agent"), PASSWORD)
