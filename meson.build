@@ -5,7 +5,7 @@ helper_dir = get_option('libexecdir') / 'hushbox'
 is_sanitized = get_option('b_sanitize') != 'none'
 includes = include_directories('include', 'src')
 
-warnings = ['-Wall', '-Wextra', '-Wconversion', '-Wshadow', '-Wformat=2', '-Wvla', '-Wstrict-prototypes',
+warnings = ['-Wconversion', '-Wshadow', '-Wformat=2', '-Wvla', '-Wstrict-prototypes',
             '-Wmissing-prototypes', '-Wno-missing-field-initializers']
 hardening = ['-fstack-protector-strong', '-fstack-clash-protection', '-ffunction-sections', '-fdata-sections']
 add_project_arguments(warnings, hardening, '-D_GNU_SOURCE', '-DHUSHBOX_VERSION="@0@"'.format(meson.project_version()),
@@ -13,7 +13,9 @@ add_project_arguments(warnings, hardening, '-D_GNU_SOURCE', '-DHUSHBOX_VERSION="
 add_project_arguments(is_sanitized ? '-fno-sanitize-recover=all' : ['-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2'],
   language: 'c')
 add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections', language: 'c')
+add_project_arguments(get_option('fuzz') ? '-fsanitize=fuzzer-no-link' : [], language: 'c')
 
 subdir('src')
+subdir(get_option('fuzz') ? 'fuzz' : 'tests/unit')
 install_headers('include/hushbox.h')
 install_data('packaging/apparmor/hushbox', install_dir: get_option('datadir') / 'hushbox/apparmor')

@@ -11,7 +11,7 @@ void utf8_add(struct buf *out, uint32_t code_point);
 void text_plain(struct span s, char *out, size_t size);
 void text_add_plain(struct buf *out, struct span s);
 
-/* A quoted string of plain ASCII, valid as JSON and as YAML. Malformed bytes become U+FFFD. */
+/* A JSON string of plain ASCII, and valid YAML too up to U+FFFF. Malformed bytes become U+FFFD. */
 void text_add_quoted(struct buf *out, struct span s);
 
 /*

@@ -111,15 +111,16 @@ static enum sniffed sniff_text(struct span bytes, bool is_web_port)
     /* Servers pass over empty lines before a request. */
     while (span_eat(&rest, "\r") || span_eat(&rest, "\n"))
         continue;
-    if (span_starts(bytes, "SSH-2.0-"))
-        return SNIFFED_SSH;
     if (span_starts(bytes, HTTP2_PREFACE))
         return SNIFFED_HTTP2;
 
     struct span line = span_until(rest, "\n"), word = span_until(line, " ");
+    bool may_be_ssh = span_starts(bytes, "SSH-2.0-");
+
+    /* SSH's greeting is a valid method too, so only the whole line tells them apart. */
     if (line.len < rest.len)
-        return span_contains_nocase(line, "HTTP/") ? SNIFFED_HTTP1 : SNIFFED_OTHER;
-    for (size_t i = 0; i < word.len; i++)
+        return span_contains_nocase(line, "HTTP/") ? SNIFFED_HTTP1 : may_be_ssh ? SNIFFED_SSH : SNIFFED_OTHER;
+    for (size_t i = 0; i < word.len && !may_be_ssh; i++)
         if (i == METHOD_MAX_BYTES || !(ascii_is_alnum(word.data[i]) || ascii_in(word.data[i], "-._")))
             return SNIFFED_OTHER;
     if (!is_web_port && (rest.len == 0 || !begins_usual_method(word, word.len < line.len)))

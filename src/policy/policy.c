@@ -14,18 +14,9 @@ static size_t host_port_count(const struct policy *policy)
     return count;
 }
 
-int policy_add(struct policy *policy, struct span text, enum rule_role role, struct error *error)
+static int check_last_rule(const struct policy *policy, struct error *error)
 {
-    if (policy->rule_count == POLICY_MAX_RULES)
-        return error_refuse(error, "there are more than %d rules; merge some into wildcards or networks",
-                            POLICY_MAX_RULES);
-    struct rule *rule = APPEND(policy->rules, policy->rule_count);
-    if (!rule)
-        return error_memory(error);
-    int r = rule_parse(text, role, rule, error);
-    if (r < 0 || role == ROLE_DENY)
-        return r;
-
+    const struct rule *rule = &policy->rules[policy->rule_count - 1];
     const struct network *range = rule->kind == RULE_NETWORK ? ranges_covering(&policy->ranges, &rule->network) : NULL;
     if (range) {
         struct address_text name = network_text(range);
@@ -38,6 +29,22 @@ int policy_add(struct policy *policy, struct span text, enum rule_role role, str
         return error_refuse(error, "rule '%s' makes more than %d ports of the host; name fewer", rule->text,
                             POLICY_MAX_HOST_PORTS);
     return 0;
+}
+
+int policy_add(struct policy *policy, struct span text, enum rule_role role, struct error *error)
+{
+    if (policy->rule_count == POLICY_MAX_RULES)
+        return error_refuse(error, "there are more than %d rules; merge some into wildcards or networks",
+                            POLICY_MAX_RULES);
+    struct rule *rule = APPEND(policy->rules, policy->rule_count);
+    if (!rule)
+        return error_memory(error);
+    int r = rule_parse(text, role, rule, error);
+    if (r == 0 && role != ROLE_DENY)
+        r = check_last_rule(policy, error);
+    if (r < 0)
+        rule_free(&policy->rules[--policy->rule_count]);
+    return r;
 }
 
 void policy_free(struct policy *policy)
@@ -112,6 +119,12 @@ static void note_near_miss(struct decision *decision, enum cause cause, const st
     }
 }
 
+/* Of two rules that allow it: a named one before `public`, and for a whole connection one that allows it whole. */
+static bool explains_better(const struct rule *rule, const struct rule *so_far, const struct query *query)
+{
+    return !rule_is_http(rule) && (so_far->kind == RULE_PUBLIC || (!query->method && rule_is_http(so_far)));
+}
+
 static struct decision decide(const struct policy *policy, const struct query *query)
 {
     struct decision decision = { .cause = CAUSE_NO_RULE };
@@ -144,7 +157,7 @@ static struct decision decide(const struct policy *policy, const struct query *q
         } else if (query->method && !has_request(rule, query)) {
             note_near_miss(&decision, CAUSE_OUT_OF_SCOPE, rule);
         } else {
-            if (decision.cause != CAUSE_ALLOWED || (decision.rule->kind == RULE_PUBLIC && !rule_is_http(rule)))
+            if (decision.cause != CAUSE_ALLOWED || explains_better(rule, decision.rule, query))
                 decision.rule = rule;
             decision.cause = CAUSE_ALLOWED;
             allowed_whole |= !rule_is_http(rule);
@@ -256,7 +269,7 @@ void policy_explain(const struct query *query, struct decision decision, struct 
     case CAUSE_OUT_OF_SCOPE:
         add_rule(out, "the rule ", decision.rule, " does not cover this method and path");
         if (query->path->ambiguous)
-            buf_add_string(out, ", and no path rule can: it hides '..' or a control byte");
+            buf_add_string(out, ", and no path rule can: it hides '..', a slash or a control byte");
         else
             add_flag(query, "--allow", out);
         break;

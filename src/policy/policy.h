@@ -49,7 +49,7 @@ static inline bool decision_allows(struct decision decision)
     return decision.cause == CAUSE_ALLOWED;
 }
 
-/* `ranges` must be complete first: a rule that lies wholly in a protected range is refused. */
+/* `ranges` must be complete first: a rule wholly in a protected range is refused. A refusal changes nothing. */
 int policy_add(struct policy *policy, struct span text, enum rule_role role, struct error *error);
 void policy_free(struct policy *policy);
 

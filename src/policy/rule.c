@@ -55,6 +55,8 @@ static int parse_methods(struct span *text, struct rule *rule, struct error *err
         for (size_t i = 0; i < method.len; i++)
             buf_add_char(&methods, ascii_upper(method.data[i]));
     }
+    if (buf_len(&methods) == 0 && !methods.failed)
+        return error_refuse(error, "the list of methods is empty; name some, or leave it out");
     rule->methods = buf_take_string(&methods);
     return rule->methods ? 0 : error_memory(error);
 }
@@ -95,7 +97,7 @@ static int parse_host(struct span host, struct rule *rule, struct error *error)
 {
     if (span_is_nocase(host, "public")) {
         rule->kind = RULE_PUBLIC;
-    } else if (span_among_nocase(host, "host " NAME_OF_HOST)) {
+    } else if (span_among_nocase(host, "host " NAME_OF_HOST " " NAME_OF_HOST ".")) {
         rule->kind = RULE_HOST;
     } else if (network_parse(host, &rule->network)) {
         rule->kind = RULE_NETWORK;
@@ -117,8 +119,11 @@ static int parse_host(struct span host, struct rule *rule, struct error *error)
     return 0;
 }
 
-/* The length of HOST[:PORTS]. The slash of a network belongs to it; any other begins the path. */
-static size_t authority_len(struct span text)
+/*
+ * The length of HOST[:PORTS]. The slash of a network belongs to it; any other begins the path. In a URL, as in
+ * https://192.0.2.7/1, a number after the slash is a path: read as a network, it would open half of the internet.
+ */
+static size_t authority_len(struct span text, bool is_url)
 {
     struct span first = span_until(text, "/"), after = span_skip(text, first.len + 1);
     struct span bits = span_until(after, ":]/");
@@ -126,9 +131,17 @@ static size_t authority_len(struct span text)
     uint64_t number;
 
     bool in_brackets = span_starts(first, "[") && !span_has(first, ']');
-    if (in_brackets || (address_parse(first, &address) && span_to_number(bits, UINT64_MAX, &number)))
+    if (in_brackets || (!is_url && address_parse(first, &address) && span_to_number(bits, UINT64_MAX, &number)))
         return first.len + 1 + span_until(after, "/").len;
     return first.len;
+}
+
+static bool starts_at_base(struct span host, const struct network *network)
+{
+    struct address written;
+
+    span_eat(&host, "[");
+    return address_parse(span_until(host, "/]"), &written) && address_equal(&written, &network->base);
 }
 
 static int parse_path(struct span path, struct rule *rule, struct error *error)
@@ -141,7 +154,7 @@ static int parse_path(struct span path, struct rule *rule, struct error *error)
     if (url_path_parse(path, &rule->path) < 0)
         return error_memory(error);
     if (rule->path.ambiguous && rule->role != ROLE_QUESTION)
-        return error_refuse(error, "the path hides '..' or a control byte; write it plainly");
+        return error_refuse(error, "the path hides '..', a slash or a control byte; write it plainly");
     return 0;
 }
 
@@ -181,10 +194,13 @@ static int parse(struct span text, struct rule *rule, struct error *error)
     if (scheme_port == 80 && rule->role == ROLE_SECRET)
         return error_refuse(error, "secrets are swapped only in HTTPS; use the host's https:// address");
 
-    size_t len = authority_len(text);
+    size_t len = authority_len(text, scheme_port);
     bool has_port = authority_split(span_head(text, len), &host, &ports);
     if ((r = parse_host(host, rule, error)) < 0 || (r = parse_path(span_skip(text, len), rule, error)) < 0)
         return r;
+    if (rule->kind == RULE_NETWORK && span_skip(text, len).len && !starts_at_base(host, &rule->network))
+        return error_refuse(error, "this could be a network, or an address with a path; start the address with "
+                                   "https://, or write the network's first address");
     if (rule->tcp && rule->has_path)
         rule->udp = false;
     if (!has_port)

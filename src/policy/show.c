@@ -64,14 +64,28 @@ void policy_show_rules(const struct policy *policy, const char *indent, struct b
     buf_printf(out, "%sdeny  everything%s\n", indent, policy->rule_count ? " else" : "");
 }
 
+static bool is_form_of(const struct network *network, const struct network *original)
+{
+    struct network forms[NETWORK_MAX_FORMS];
+
+    for (size_t i = network_forms(original, forms); i--;)
+        if (forms[i].bits == network->bits && address_equal(&forms[i].base, &network->base))
+            return true;
+    return false;
+}
+
 void policy_show_text(const struct policy *policy, struct buf *out)
 {
     const struct networks *protected = &policy->ranges.protected;
 
     policy_show_rules(policy, "", out);
     buf_add_string(out, "\nprotected, so that no rule opens them (IPv4 ranges also in their IPv6 forms):\n");
-    for (size_t i = 0; i < protected->count; i += address_is_v4(&protected->items[i].base) ? NETWORK_MAX_FORMS : 1)
+    for (size_t i = 0, shown = 0; i < protected->count; i++) {
+        if (i && is_form_of(&protected->items[i], &protected->items[shown]))
+            continue;
         buf_printf(out, "  %s\n", network_text(&protected->items[i]).text);
+        shown = i;
+    }
 }
 
 static void add_json_rule(const struct policy *policy, const struct rule *rule, const struct network *network,

@@ -58,12 +58,33 @@ static bool decode_fully(struct buf *text)
     return false;
 }
 
+/* A slash hidden in a ";parameter" ends it for a server that decodes first, and goes with it for one that does not. */
+static bool decode_segments(struct span text, struct buf *out)
+{
+    bool is_clear = true;
+
+    for (bool more = span_eat(&text, "/"); more;) {
+        AUTO_BUF struct buf segment = { 0 };
+
+        more = span_has(text, '/');
+        buf_add(&segment, span_next(&text, '/'));
+        is_clear &= decode_fully(&segment);
+
+        struct span parameters = buf_span(&segment);
+        span_next(&parameters, ';');
+        is_clear &= span_until(parameters, "/\\").len == parameters.len;
+        buf_add_char(out, '/');
+        buf_add(out, buf_span(&segment));
+        out->failed |= segment.failed;
+    }
+    return is_clear;
+}
+
 static void read_loosely(struct url_path *path)
 {
     AUTO_BUF struct buf decoded = { 0 };
 
-    buf_add(&decoded, buf_span(&path->strict));
-    path->ambiguous = !decode_fully(&decoded);
+    path->ambiguous = !decode_segments(buf_span(&path->strict), &decoded);
     path->loose.failed = decoded.failed;
 
     struct span rest = buf_span(&decoded);
@@ -122,8 +143,11 @@ static bool glob(struct span pattern, struct span text, bool any_case)
 
 bool url_path_surely_matches(const struct url_path *pattern, const struct url_path *path)
 {
+    struct span wanted = buf_span(&pattern->loose), loose = buf_span(&path->loose);
+
+    /* Behind a proxy that decodes, a path ends at what was an encoded "?" or "#". */
     return !path->ambiguous && glob(buf_span(&pattern->strict), buf_span(&path->strict), false) &&
-           glob(buf_span(&pattern->loose), buf_span(&path->loose), false);
+           glob(wanted, loose, false) && glob(span_until(wanted, "?#"), span_until(loose, "?#"), false);
 }
 
 static struct span without_suffix(struct span s, const char *suffix)

@@ -9,7 +9,7 @@
 struct url_path {
     struct buf strict; /* RFC 3986: unreserved bytes decoded, dot segments removed. This is what gets forwarded */
     struct buf loose;  /* then fully decoded, "\" as "/", without ";parameters" and repeated slashes */
-    bool ambiguous;    /* the loose reading has dot segments or control bytes, so it could lead anywhere */
+    bool ambiguous;    /* it hides dot segments, control bytes or a slash in a parameter, so could lead anywhere */
 };
 
 #define AUTO_URL_PATH AUTO(url_path_free)

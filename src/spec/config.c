@@ -6,15 +6,16 @@
 
 /* libyaml takes quadratic time over nested brackets, and no config goes deeper than four. */
 #define CONFIG_MAX_DEPTH 16
-/* Aliases can repeat a list many times over. */
+/* It does over anchors too. And aliases can repeat anything many times over, so what is read is counted again. */
 #define CONFIG_MAX_VALUES 20000
+#define CONFIG_MAX_EXPANDED_BYTES (2 * CONFIG_MAX_BYTES)
 
 struct config {
     yaml_document_t document;
     struct spec *spec;
     const char *base;
     size_t line; /* of the node that is being read */
-    size_t value_count;
+    size_t value_count, expanded_bytes;
     struct error *error;
 };
 
@@ -37,6 +38,15 @@ static bool is_null(const yaml_node_t *node)
            (scalar(node).len == 0 || span_among_nocase(scalar(node), "~ null"));
 }
 
+static int count_value(struct config *config, size_t len)
+{
+    config->expanded_bytes += len;
+    if (++config->value_count > CONFIG_MAX_VALUES || config->expanded_bytes > CONFIG_MAX_EXPANDED_BYTES)
+        return error_refuse(config->error, "there are more than %d keys and values, or %zu MiB of them; use fewer",
+                            CONFIG_MAX_VALUES, CONFIG_MAX_EXPANDED_BYTES / MIB);
+    return 0;
+}
+
 static int set_scalar(struct config *config, enum option_id id, struct span prefix, const yaml_node_t *node)
 {
     AUTO_BUF struct buf value = { 0 };
@@ -44,8 +54,9 @@ static int set_scalar(struct config *config, enum option_id id, struct span pref
     if (node->type != YAML_SCALAR_NODE)
         return error_refuse(config->error, "'%s' takes text here, not a list or a map; put the value in quotes",
                             option_table[id].name);
-    if (++config->value_count > CONFIG_MAX_VALUES)
-        return error_refuse(config->error, "there are more than %d values; use fewer", CONFIG_MAX_VALUES);
+    int r = count_value(config, prefix.len + scalar(node).len);
+    if (r < 0)
+        return r;
     buf_add(&value, prefix);
     buf_add(&value, scalar(node));
     if (value.failed)
@@ -86,8 +97,10 @@ static int each_pair(struct config *config, const yaml_node_t *map, struct span 
     for (const yaml_node_pair_t *pair = map->data.mapping.pairs.start; pair < map->data.mapping.pairs.top && !r;
          pair++) {
         const yaml_node_t *value = node_at(config, pair->value);
+        struct span key = scalar(node_at(config, pair->key));
 
-        r = read_pair(config, owner, span_trim(scalar(node_at(config, pair->key))), value);
+        if ((r = count_value(config, key.len)) == 0)
+            r = read_pair(config, owner, span_trim(key), value);
     }
     return r;
 }
@@ -135,6 +148,9 @@ static int read_command(struct config *config, const yaml_node_t *node)
 
         if (word->type != YAML_SCALAR_NODE || span_has(scalar(word), '\0'))
             return error_refuse(config->error, "each word of 'command' is text; put it in quotes");
+        int r = count_value(config, scalar(word).len);
+        if (r < 0)
+            return r;
         if (strv_add(&config->spec->command, scalar(word)) < 0)
             return error_memory(config->error);
     }
@@ -192,7 +208,10 @@ static int check_shape(yaml_parser_t *parser, struct span text, struct config *c
             return error_refuse(config->error, "nested more than %d deep; flatten it", CONFIG_MAX_DEPTH);
         if (type == YAML_DOCUMENT_START_EVENT && ++documents > 1)
             return error_refuse(config->error, "a second document starts here; keep one");
+        if (count_value(config, 0) < 0)
+            return -EINVAL;
     }
+    config->value_count = 0;
     return 0;
 }
 

@@ -106,6 +106,7 @@ int env_file_next(struct span text, size_t *offset, struct env_entry *entry, str
 
     size_t start = text.len - rest.len;
     buf_clear(&entry->value);
+    entry->written = span_head(rest, 0);
     const char *fault = read_entry(&rest, entry);
     if (fault)
         return error_refuse(error, "line %zu: %s", text_line_at(span_head(text, start)), fault);

@@ -59,12 +59,26 @@ bool placeholder_is_valid(struct span text)
     return text.len >= RANDOM_MIN_BYTES && text.len <= SECRET_MAX_BYTES;
 }
 
+/* As in npm_config_userconfig, which only starts like a token. */
+static bool is_words(struct span text)
+{
+    bool has_lower = false, has_upper = false;
+
+    for (size_t i = 0; i < text.len; i++) {
+        if (!ascii_is_alpha(text.data[i]) && text.data[i] != '_')
+            return false;
+        has_lower |= text.data[i] != ascii_upper(text.data[i]);
+        has_upper |= text.data[i] != ascii_lower(text.data[i]);
+    }
+    return span_has(text, '_') && has_lower != has_upper;
+}
+
 bool credential_like_value(struct span text)
 {
     struct span prefix = public_prefix(text);
     size_t run = 0, digits = 0;
 
-    if (prefix.len && text.len >= prefix.len + RANDOM_MIN_BYTES)
+    if (prefix.len && text.len >= prefix.len + RANDOM_MIN_BYTES && !is_words(span_skip(text, prefix.len)))
         return true;
     for (size_t i = 0; i < text.len; i++) {
         run = ascii_is_alnum(text.data[i]) ? run + 1 : 0;

@@ -15,7 +15,7 @@ int proxy_parse(struct span url, struct proxy *out, struct error *error)
         struct span written = span_head(url, (size_t)(at - url.data));
 
         percent_decode(&login, written);
-        if (!span_has(written, ':'))
+        if (written.len && !span_has(written, ':'))
             buf_add_char(&login, ':');
         url = span_skip(url, written.len + 1);
     }
@@ -23,7 +23,7 @@ int proxy_parse(struct span url, struct proxy *out, struct error *error)
         return error_refuse(error, "this is not a proxy's address; write http://[USER:PASSWORD@]HOST:PORT");
     if (out->at.port == 0)
         out->at.port = 80;
-    if (login.failed || (at && secret_new(buf_span(&login), &out->login) < 0))
+    if (login.failed || (buf_len(&login) && secret_new(buf_span(&login), &out->login) < 0))
         return error_memory(error);
     out->is_set = true;
     return 0;

@@ -121,12 +121,21 @@ ssize_t http1_parse_trailers(struct span bytes, struct http_head *head)
     return parse_fields(&lines, head);
 }
 
+/* Some servers take "_" in a name for "-", and a leading zero for the mark of octal. */
+static bool may_be_misread(const struct http_head *request)
+{
+    struct span length = http_head_get(request, "content-length");
+
+    return http_head_count(request, "content_length") || http_head_count(request, "transfer_encoding") ||
+           (length.len > 1 && length.data[0] == '0');
+}
+
 bool http1_find_body(const struct http_head *head, struct http1_body *out)
 {
     size_t lengths = http_head_count(head, "content-length"), codings = http_head_count(head, "transfer-encoding");
 
     *out = (struct http1_body){ .kind = BODY_SIZED };
-    if (lengths + codings > 1)
+    if (lengths + codings > 1 || (!head->status && may_be_misread(head)))
         return false;
     if (lengths)
         return span_to_number(http_head_get(head, "content-length"), BODY_MAX_BYTES, &out->left);

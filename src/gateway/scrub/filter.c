@@ -20,27 +20,42 @@ bool filter_gather_header(struct filter *filter, struct span *in, size_t len)
     return filter->header_len >= len;
 }
 
+/* Takes a bounded amount from `in`, which is not encoded as a whole. */
+static int run_decoded(struct filter *filter, struct span *in, struct buf *out)
+{
+    struct span piece = span_head(*in, PIECE_BYTES), left = piece;
+    int r = 0;
+
+    if (filter_is_active(filter) && filter->framing == FRAMING_GRPC) {
+        r = grpc_filter(filter, &left, out);
+        piece.len -= left.len;
+    } else if (!filter_is_active(filter)) {
+        buf_add(out, piece);
+    } else if (filter->framing == FRAMING_WEBSOCKET) {
+        r = websocket_filter(filter, piece, out);
+    } else {
+        replace_feed(&filter->stream, piece, out);
+    }
+    *in = span_skip(*in, piece.len);
+    return r < 0 ? r : buf_status(out);
+}
+
 int filter_run(struct filter *filter, struct span *in, struct buf *out)
 {
-    /* A small compressed message can stand for a large one, so those are taken a little at a time. */
-    struct span piece = span_head(*in, filter->message_encoding[0] ? KIB : PIECE_BYTES);
-    int more = 0, r = 0;
-
-    if (filter->decoder) {
+    if (!filter->decoder)
+        return run_decoded(filter, in, out);
+    if (buf_len(&filter->decoded) == 0) {
         buf_clear(&filter->decoded);
-        if ((more = decoder_run(filter->decoder, in, &filter->decoded)) < 0)
+        int more = decoder_run(filter->decoder, in, &filter->decoded);
+        if (more < 0)
             return more;
-        piece = buf_span(&filter->decoded);
-    } else {
-        *in = span_skip(*in, piece.len);
+        filter->decoder_has_more = more;
     }
-    if (!filter_is_active(filter))
-        buf_add(out, piece);
-    else if (filter->framing == FRAMING_NONE)
-        replace_feed(&filter->stream, piece, out);
-    else
-        r = (filter->framing == FRAMING_GRPC ? grpc_filter : websocket_filter)(filter, piece, out);
-    return r < 0 ? r : out->failed ? -ENOMEM : more;
+    struct span decoded = buf_span(&filter->decoded);
+    int r = run_decoded(filter, &decoded, out);
+
+    buf_consume(&filter->decoded, buf_len(&filter->decoded) - decoded.len);
+    return r < 0 ? r : decoded.len || filter->decoder_has_more;
 }
 
 int filter_finish(struct filter *filter, struct buf *out)

@@ -34,7 +34,8 @@ struct filter {
         struct buf control;
     } websocket;
 
-    struct buf decoded;
+    struct buf decoded; /* and not yet passed on */
+    bool decoder_has_more;
 };
 
 static inline bool filter_is_active(const struct filter *filter)
@@ -52,8 +53,8 @@ int filter_finish(struct filter *filter, struct buf *out);
 /* Leaves it zeroed. */
 void filter_free(struct filter *filter);
 
-/* For filter.c. Each takes all of `in`. */
-int grpc_filter(struct filter *filter, struct span in, struct buf *out);
+/* For filter.c. The first stops after a compressed message, as a few bytes can stand for a large one. */
+int grpc_filter(struct filter *filter, struct span *in, struct buf *out);
 int websocket_filter(struct filter *filter, struct span in, struct buf *out);
 /* Takes from `in` until the header has `len` bytes, and returns whether it has. */
 bool filter_gather_header(struct filter *filter, struct span *in, size_t len);

@@ -16,11 +16,12 @@ static int begin_message(struct filter *filter, struct buf *out)
 
     filter->payload_left = wire_get_u32(&reader);
     filter->in_payload = true;
-    /* Servers set no other flags. Without this, a body that only claims to be gRPC could slip five bytes through. */
+    /* Servers set no other flags. */
     if (filter->header[0] & 0x7c)
         return -EBADMSG;
+    /* In a body that only claims to be gRPC, a value may start among these bytes. */
     if (!is_compressed)
-        buf_add(out, span_make(filter->header, ENVELOPE_BYTES));
+        replace_feed(&filter->stream, span_make(filter->header, ENVELOPE_BYTES), out);
     else if (!(filter->message_decoder = decoder_new(span_of(filter->message_encoding))))
         return -EBADMSG;
     return 0;
@@ -52,19 +53,20 @@ static int end_message(struct filter *filter, struct buf *out)
     return 0;
 }
 
-int grpc_filter(struct filter *filter, struct span in, struct buf *out)
+int grpc_filter(struct filter *filter, struct span *in, struct buf *out)
 {
     int r = 0;
 
-    while (in.len && r == 0) {
+    for (bool is_compressed = false; in->len && r == 0 && !is_compressed;) {
         if (!filter->in_payload &&
-            (!filter_gather_header(filter, &in, ENVELOPE_BYTES) || (r = begin_message(filter, out)) < 0))
+            (!filter_gather_header(filter, in, ENVELOPE_BYTES) || (r = begin_message(filter, out)) < 0))
             break;
-        struct span payload = span_head(in, filter->payload_left);
+        struct span payload = span_head(*in, filter->payload_left);
 
-        in = span_skip(in, payload.len);
+        *in = span_skip(*in, payload.len);
         filter->payload_left -= payload.len;
-        if (filter->message_decoder)
+        is_compressed = filter->message_decoder;
+        if (is_compressed)
             r = inflate_payload(filter, payload);
         else
             replace_feed(&filter->stream, payload, out);

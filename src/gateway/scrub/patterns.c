@@ -52,7 +52,9 @@ static void widen_alphabet(struct replacer *replacer, struct span value)
             replacer->in_token[other] |= class_of(other) == class_of(byte);
     }
     replacer->has_space |= span_has(value, ' ');
-    replacer->has_blank_line |= span_contains(value, SPAN("\n\n")) || span_contains(value, SPAN("\n\r\n"));
+    /* One that starts with a line end makes a blank line with the line before it. */
+    replacer->has_blank_line |= span_contains(value, SPAN("\n\n")) || span_contains(value, SPAN("\n\r\n")) ||
+                                span_starts(value, "\n") || span_starts(value, "\r\n");
 }
 
 static int add_window(struct replacer *replacer, size_t len)
@@ -129,6 +131,8 @@ static int add(struct replacer *replacer, struct span from, struct span to, bool
     AUTO_BUF struct buf bytes = { 0 };
     size_t count = 1;
 
+    if (from.len == 0)
+        return -EINVAL;
     buf_add(&bytes, from);
     buf_add(&bytes, to);
     for (size_t kind = 0; all_forms && kind < MAX_FORMS - 1; kind++) {

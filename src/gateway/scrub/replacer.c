@@ -237,16 +237,19 @@ static size_t write_replaced(const struct search *search, struct span text, size
 
     out->failed |= search->failed;
     for (size_t i = 0; i < search->count && search->matches[i].start < MAX(cut, done); i++) {
-        const struct match *match = &search->matches[i];
+        struct match match = search->matches[i];
 
-        if (match->end <= done)
+        if (match.end <= done)
             continue;
-        buf_add(out, span_skip(span_head(text, match->start), done));
+        /* Two values that touch share a digit in base64, and the first has written it. */
+        if (match.start < done)
+            match.lead = -1;
+        buf_add(out, span_skip(span_head(text, match.start), done));
         if (fixed)
-            add_fitted_replacement(match, match->end - MAX(match->start, done), out);
+            add_fitted_replacement(&match, match.end - MAX(match.start, done), out);
         else
-            add_replacement(match, out);
-        done = match->end;
+            add_replacement(&match, out);
+        done = match.end;
     }
     buf_add(out, span_skip(span_head(text, cut), done));
     return MAX(cut, done);
@@ -283,6 +286,31 @@ static size_t bytes_to_hold(const struct replacer *replacer, struct span text)
     return has_escapes && replacer->unescapes ? len : MIN(len, plain);
 }
 
+/* The length of the backslash, plain or percent-encoded, that ends `text`; or 0. */
+static size_t last_backslash_len(struct span text)
+{
+    if (span_ends(text, "\\"))
+        return 1;
+    return text.len >= 3 && percent_peek(span_skip(text, text.len - 3)) == '\\' ? 3 : 0;
+}
+
+/* Backslashes pair up, under each layer. Cut between the two of a pair, the second would eat a value's first byte. */
+static size_t cut_between_escapes(struct span text, size_t cut)
+{
+    size_t count = 0;
+
+    for (size_t back = 1; back <= MIN(cut, 2); back++)
+        if (percent_peek(span_skip(text, cut - back)) >= 0) {
+            cut -= back;
+            break;
+        }
+    for (size_t at = cut, len; (len = last_backslash_len(span_head(text, at))); at -= len)
+        count++;
+    for (count %= 1 << MAX_ESCAPE_LAYERS; count; count--)
+        cut -= last_backslash_len(span_head(text, cut));
+    return cut;
+}
+
 void replace_feed(struct replace_stream *stream, struct span bytes, struct buf *out)
 {
     bool was_holding = buf_len(&stream->held);
@@ -291,7 +319,8 @@ void replace_feed(struct replace_stream *stream, struct span bytes, struct buf *
         buf_add(&stream->held, bytes);
         bytes = buf_span(&stream->held);
     }
-    size_t taken = pass_on(stream, bytes, bytes.len - bytes_to_hold(stream->replacer, bytes), out);
+    size_t cut = bytes.len - bytes_to_hold(stream->replacer, bytes);
+    size_t taken = pass_on(stream, bytes, stream->replacer->unescapes ? cut_between_escapes(bytes, cut) : cut, out);
     if (was_holding)
         buf_consume(&stream->held, taken);
     else

@@ -13,7 +13,7 @@ struct replacer;
 
 struct replacer *replacer_new(void);
 void replacer_free(struct replacer *replacer);
-/* Both copy into locked memory, and return as secret_new() does. */
+/* Both copy into locked memory, and return as secret_new() does, or -EINVAL for an empty `from`. */
 int replacer_add(struct replacer *replacer, struct span from, struct span to);
 /* Also in base64 at any offset, and under up to two layers of percent and JSON escapes, in any mixture. */
 int replacer_add_all_forms(struct replacer *replacer, struct span from, struct span to);

@@ -53,7 +53,7 @@ static void read_value(struct git_config_parser *parser)
             buf_add_char(&parser->value, c);
         } else if (!span_eat(&parser->rest, "\n") && !span_eat(&parser->rest, "\r\n")) {
             c = take(&parser->rest);
-            buf_add_char(&parser->value, (char)(c == 'n' ? '\n' : c == 't' ? '\t' : c));
+            buf_add_char(&parser->value, (char)(c == 'n' ? '\n' : c == 't' ? '\t' : c == 'b' ? '\b' : c));
         }
         solid = buf_len(&parser->value);
     }
@@ -145,7 +145,9 @@ void git_config_load(struct git_config *config, const char *path)
     path_up(folder);
     parser.rest = buf_span(&text);
     while (git_config_next(&parser) && config->entries.count < GIT_CONFIG_MAX_ENTRIES) {
-        strv_printf(&config->entries, "%s=%s", buf_string(&parser.key), buf_string(&parser.value));
+        /* A subsection with a "=" could pose as another key and its value. */
+        if (!span_has(buf_span(&parser.key), '='))
+            strv_printf(&config->entries, "%s=%s", buf_string(&parser.key), buf_string(&parser.value));
         if (is_included(config, buf_span(&parser.key)) &&
             git_config_path(config, buf_string(&parser.value), folder, included))
             git_config_load(config, included);

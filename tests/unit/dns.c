@@ -1,0 +1,145 @@
+#include "gateway/dns/pins.h"
+#include "gateway/dns/wire.h"
+#include "gateway/limits.h"
+#include "unit.h"
+
+#define HEADER "\0\7\1\0\0\1\0\0\0\0\0\0"
+#define FOR_A "\0\0\1\0\1"
+
+static struct address address_number(uint32_t number)
+{
+    return address_from_v4(&(uint32_t){ htonl(0xc6120000 + number) });
+}
+
+static struct name name_number(unsigned number)
+{
+    struct name name;
+
+    snprintf(name.text, sizeof(name.text), "n%u.test", number);
+    return name;
+}
+
+static void a_query_gives_a_canonical_name_or_none(void **state)
+{
+    static const struct {
+        struct span bytes;
+        int code;
+        const char *name;
+    } rows[] = {
+        { BYTES(HEADER "\3API\4test" FOR_A), DNS_OK, "api.test" },
+        { BYTES(HEADER "\3api\4test" FOR_A "more records"), DNS_OK, "api.test" },
+        { BYTES(HEADER "\10api.test" FOR_A), DNS_OK },
+        { BYTES(HEADER "\3a\0i\4test" FOR_A), DNS_OK },
+        { BYTES(HEADER FOR_A), DNS_OK },
+        { BYTES(HEADER "\xc0\x0c" FOR_A), DNS_MALFORMED },
+        { BYTES(HEADER "\3ap"), DNS_MALFORMED },
+        { BYTES(HEADER "\3api\0\0\1\0\3"), DNS_MALFORMED },
+        { BYTES("\0\7\1\0\0\2\0\0\0\0\0\0\3api" FOR_A), DNS_MALFORMED },
+        { BYTES("\0\7\x28\0\0\1\0\0\0\0\0\0\3api" FOR_A), DNS_MALFORMED },
+        { BYTES("\0\7\x81\0\0\1\0\0\0\0\0\0\3api" FOR_A), -1 },
+        { BYTES("\0\7\1\0\0\1"), -1 },
+    };
+
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        struct dns_query query;
+
+        check(dns_parse_query(rows[i].bytes, &query) == rows[i].code, "row %zu", i);
+        check(span_is(span_of(query.name.text), rows[i].name), "row %zu", i);
+    }
+}
+
+static void a_reply_repeats_the_question_and_has_only_its_family(void **state)
+{
+    struct address addresses[] = { { { 0x20, 0x01 } }, address_number(1) };
+    AUTO_BUF struct buf reply = { 0 };
+    struct dns_query query;
+
+    assert_int_equal(dns_parse_query(SPAN(HEADER "\3ApI" FOR_A), &query), DNS_OK);
+    dns_write_reply(&query, DNS_OK, addresses, COUNT(addresses), &reply);
+    assert_holds(&reply, SPAN("\0\7\x81\x80\0\1\0\1\0\0\0\0\3ApI" FOR_A "\xc0\x0c\0\1\0\1\0\0\0\x1e\0\4\xc6\x12\0\1"));
+}
+
+static void the_longest_name_gets_a_reply_that_fits_a_datagram(void **state)
+{
+    static const struct address addresses[64];
+
+    for (int is_too_long = 0; is_too_long <= 1; is_too_long++) {
+        AUTO_BUF struct buf bytes = { 0 };
+        AUTO_BUF struct buf reply = { 0 };
+        struct dns_query query;
+
+        buf_add(&bytes, SPAN(HEADER));
+        add_repeated(&bytes, "\1x", 126);
+        buf_add_string(&bytes, is_too_long ? "\2xx" : "\1x");
+        buf_add(&bytes, SPAN("\0\0\x1c\0\1"));
+        assert_int_equal(dns_parse_query(buf_span(&bytes), &query), is_too_long ? DNS_MALFORMED : DNS_OK);
+        dns_write_reply(&query, DNS_OK, addresses, COUNT(addresses), &reply);
+        assert_in_range(buf_len(&reply), is_too_long ? 12 : 480, 512);
+    }
+}
+
+static void a_name_keeps_its_most_recent_addresses(void **state)
+{
+    struct address first = address_number(0), second = address_number(1);
+    struct name name = name_number(0);
+    struct pins *pins = pins_new();
+
+    for (uint32_t i = 0; i <= LIMIT_PINS_PER_NAME; i++) {
+        struct address address = address_number(i);
+
+        assert_false(pins_add(pins, &name, &address) || pins_add(pins, &name, &first));
+        assert_true(pins_has(pins, &name, &address));
+    }
+    assert_int_equal(pins_find(pins, &name)->count, LIMIT_PINS_PER_NAME);
+    assert_true(pins_has(pins, &name, &first));
+    assert_false(pins_has(pins, &name, &second));
+    pins_free(pins);
+}
+
+static void the_least_recently_given_name_goes_first(void **state)
+{
+    struct name first = name_number(0), second = name_number(1);
+    struct address address = address_number(0), other = address_number(1);
+    struct pins *pins = pins_new();
+    size_t count = 0;
+
+    for (unsigned i = 0; i <= LIMIT_PINNED_NAMES; i++) {
+        struct name name = name_number(i);
+
+        assert_false(pins_add(pins, &name, &address) || pins_add(pins, &first, &address));
+    }
+    assert_true(name_equal(&pins_next_at(pins, &address, NULL)->name, &first));
+    assert_null(pins_find(pins, &second));
+    assert_null(pins_next_at(pins, &other, NULL));
+    for (const struct pin *pin = NULL; (pin = pins_next_at(pins, &address, pin));)
+        count++;
+    assert_int_equal(count, LIMIT_PINNED_NAMES);
+    pins_free(pins);
+}
+
+static void each_name_keeps_a_synthetic_address_of_its_own(void **state)
+{
+    struct name one = name_number(0), other = name_number(1);
+    struct address first, second, again, host = pins_address_of_host(), real = address_number(0);
+    struct pins *pins = pins_new();
+
+    assert_false(pins_add(pins, &one, &real) || pins_add_synthetic(pins, &one, &first) ||
+                 pins_add_synthetic(pins, &other, &second) || pins_add_synthetic(pins, &one, &again));
+    assert_true(address_equal(&first, &again) && pins_is_synthetic(&first) && pins_is_synthetic(&host));
+    assert_false(address_equal(&first, &second) || address_equal(&first, &host) || pins_is_synthetic(&real));
+    pins_free(pins);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_query_gives_a_canonical_name_or_none),
+        cmocka_unit_test(a_reply_repeats_the_question_and_has_only_its_family),
+        cmocka_unit_test(the_longest_name_gets_a_reply_that_fits_a_datagram),
+        cmocka_unit_test(a_name_keeps_its_most_recent_addresses),
+        cmocka_unit_test(the_least_recently_given_name_goes_first),
+        cmocka_unit_test(each_name_keeps_a_synthetic_address_of_its_own),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

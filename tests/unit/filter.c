@@ -1,0 +1,310 @@
+#include "gateway/scrub/filter.h"
+#include "base/wire.h"
+#include "gateway/limits.h"
+#include "unit.h"
+
+#include <brotli/encode.h>
+#include <zstd.h>
+#define ZLIB_CONST
+#include <zlib.h>
+
+#define VALUE "sk-made-up"
+#define STAND_IN "sk-hushbox"
+
+/* "raw" is deflate without zlib's header. */
+static const char *const encodings[] = { "gzip", "deflate", "raw", "br", "zstd" };
+
+static const struct replacer *scrubber(void)
+{
+    static struct replacer *replacer;
+
+    if (!replacer)
+        assert_int_equal(replacer_add_all_forms(replacer = replacer_new(), SPAN(VALUE), SPAN(STAND_IN)), 0);
+    return replacer;
+}
+
+static void add_encoded(struct buf *out, const char *encoding, struct span plain)
+{
+    size_t len = MIB;
+    uint8_t *room = (uint8_t *)buf_reserve(out, len);
+    const uint8_t *bytes = (const uint8_t *)plain.data;
+
+    if (strcmp(encoding, "br") == 0) {
+        assert_true(BrotliEncoderCompress(4, 22, BROTLI_MODE_GENERIC, plain.len, bytes, &len, room));
+    } else if (strcmp(encoding, "zstd") == 0) {
+        assert_false(ZSTD_isError(len = ZSTD_compress(room, len, bytes, plain.len, 1)));
+    } else {
+        z_stream zlib = { .next_in = bytes, .avail_in = (uInt)plain.len, .next_out = room, .avail_out = (uInt)len };
+        int window = strcmp(encoding, "gzip") == 0 ? 31 : strcmp(encoding, "raw") == 0 ? -15 : 15;
+
+        assert_int_equal(deflateInit2(&zlib, 6, Z_DEFLATED, window, 8, Z_DEFAULT_STRATEGY), Z_OK);
+        assert_int_equal(deflate(&zlib, Z_FINISH), Z_STREAM_END);
+        len = zlib.total_out;
+        deflateEnd(&zlib);
+    }
+    buf_commit(out, len);
+}
+
+static void add_encoded_zeros(struct buf *out, const char *encoding, size_t len)
+{
+    AUTO_FREE char *zeros = calloc(1, len);
+
+    add_encoded(out, encoding, span_make(zeros, len));
+}
+
+static struct filter decoding(const char *encoding)
+{
+    return (struct filter){ .stream = { scrubber() },
+                            .decoder = decoder_new(span_of(strcmp(encoding, "raw") ? encoding : "deflate")) };
+}
+
+static struct filter framed(enum framing framing)
+{
+    return (struct filter){ .stream = { scrubber(), .fixed = framing == FRAMING_GRPC }, .framing = framing };
+}
+
+struct outcome {
+    int result;
+    size_t total_bytes, most_bytes_at_once;
+};
+
+/* Feeds `step` bytes at a time, finishes, and frees the filter. `out` may be NULL. */
+static struct outcome run(struct filter filter, struct span in, size_t step, struct buf *out)
+{
+    struct outcome outcome = { 0 };
+    AUTO_BUF struct buf piece = { 0 };
+    int r = 0;
+
+    for (bool is_finished = false; r == 0 && !is_finished; in = span_skip(in, step)) {
+        struct span given = span_head(in, step);
+
+        is_finished = in.len == 0;
+        do {
+            buf_clear(&piece);
+            r = is_finished ? filter_finish(&filter, &piece) : filter_run(&filter, &given, &piece);
+            outcome.total_bytes += buf_len(&piece);
+            outcome.most_bytes_at_once = MAX(outcome.most_bytes_at_once, buf_len(&piece));
+            if (out)
+                buf_add(out, buf_span(&piece));
+        } while (r > 0 || (r == 0 && given.len));
+    }
+    filter_free(&filter);
+    outcome.result = r;
+    return outcome;
+}
+
+static void a_value_is_found_inside_every_encoding(void **state)
+{
+    static const size_t steps[] = { 1, 7, SIZE_MAX };
+    AUTO_BUF struct buf plain = { 0 };
+    AUTO_BUF struct buf expected = { 0 };
+
+    /* It lies across the border of two decoded pieces. */
+    add_repeated(&plain, " ", DECODER_PIECE_BYTES - 4);
+    buf_printf(&expected, "%s" STAND_IN, buf_string(&plain));
+    buf_add_string(&plain, VALUE);
+    for (size_t i = 0; i < COUNT(encodings); i++) {
+        AUTO_BUF struct buf encoded = { 0 };
+
+        add_encoded(&encoded, encodings[i], buf_span(&plain));
+        for (size_t s = 0; s < COUNT(steps); s++) {
+            AUTO_BUF struct buf out = { 0 };
+
+            check(run(decoding(encodings[i]), buf_span(&encoded), steps[s], &out).result == 0, "%s", encodings[i]);
+            check(span_equal(buf_span(&out), buf_span(&expected)), "%s", encodings[i]);
+        }
+    }
+}
+
+static void a_value_is_found_across_members(void **state)
+{
+    static const char *const rows[] = { "gzip", "zstd" };
+
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        AUTO_BUF struct buf encoded = { 0 };
+        AUTO_BUF struct buf out = { 0 };
+
+        add_encoded(&encoded, rows[i], SPAN("sk-ma"));
+        add_encoded(&encoded, rows[i], SPAN("de-up"));
+        assert_int_equal(run(decoding(rows[i]), buf_span(&encoded), SIZE_MAX, &out).result, 0);
+        assert_holds(&out, SPAN(STAND_IN));
+    }
+}
+
+static void a_body_that_is_cut_or_has_a_tail_fails_and_gives_up_no_part_of_a_value(void **state)
+{
+    for (size_t i = 0; i < COUNT(encodings); i++) {
+        AUTO_BUF struct buf encoded = { 0 };
+
+        add_encoded(&encoded, encodings[i], SPAN("key: " VALUE));
+        size_t whole = buf_len(&encoded);
+        buf_add_string(&encoded, "\xff" VALUE);
+        for (size_t len = 1; len <= buf_len(&encoded); len++) {
+            AUTO_BUF struct buf out = { 0 };
+            int r = run(decoding(encodings[i]), span_head(buf_span(&encoded), len), SIZE_MAX, &out).result;
+
+            check(r == (len == whole ? 0 : -EBADMSG), "%zu bytes of %s", len, encodings[i]);
+            check(span_contains(buf_span(&out), SPAN("sk")) == (len == whole), "%zu bytes of %s", len, encodings[i]);
+        }
+    }
+}
+
+static void a_bomb_comes_out_a_piece_at_a_time(void **state)
+{
+    for (size_t i = 0; i < COUNT(encodings); i++) {
+        AUTO_BUF struct buf bomb = { 0 };
+
+        add_encoded_zeros(&bomb, encodings[i], 16 * MIB);
+        struct outcome outcome = run(decoding(encodings[i]), buf_span(&bomb), SIZE_MAX, NULL);
+        check(outcome.result == 0 && outcome.total_bytes == 16 * MIB, "%s", encodings[i]);
+        check(outcome.most_bytes_at_once <= DECODER_PIECE_BYTES, "%s", encodings[i]);
+    }
+}
+
+static void decoders_and_their_windows_are_limited(void **state)
+{
+    struct decoder *decoders[LIMIT_DECODERS];
+
+    /* Empty frames that ask for windows of 16 and of 32 MiB. */
+    assert_int_equal(run(decoding("zstd"), SPAN("\x28\xb5\x2f\xfd\0\x70\1\0\0"), 1, NULL).result, 0);
+    assert_int_equal(run(decoding("zstd"), SPAN("\x28\xb5\x2f\xfd\0\x78\1\0\0"), 1, NULL).result, -EBADMSG);
+    assert_null(decoder_new(SPAN("compress")));
+    for (size_t i = 0; i < COUNT(decoders); i++)
+        assert_non_null(decoders[i] = decoder_new(SPAN("GZip")));
+    assert_null(decoder_new(SPAN("gzip")));
+    for (size_t i = 0; i < COUNT(decoders); i++)
+        decoder_free(decoders[i]);
+}
+
+static void frames_are_scrubbed_or_refused_at_every_border(void **state)
+{
+    static const struct {
+        enum framing framing;
+        struct span in, out; /* no `out` if refused */
+    } rows[] = {
+        { FRAMING_GRPC, BYTES("\0\0\0\0\x0a" VALUE "\0\0\0\0\0\x80\0\0\0\x0a" VALUE),
+          BYTES("\0\0\0\0\x0a" STAND_IN "\0\0\0\0\0\x80\0\0\0\x0a" STAND_IN) },
+        { FRAMING_GRPC, BYTES(VALUE) },
+        { FRAMING_GRPC, BYTES("\0\0\0\0" VALUE " and so on") },
+        { FRAMING_GRPC, BYTES("\0" VALUE " and so on") },
+        { FRAMING_GRPC, BYTES("\1\0\0\0\x0a" VALUE) },
+        { FRAMING_GRPC, BYTES("\0\0\0") },
+        { FRAMING_WEBSOCKET, BYTES("\x81\x0a" VALUE "\x82\0"), BYTES("\x81\x0a" STAND_IN "\x82\0") },
+        { FRAMING_WEBSOCKET, BYTES("\x82\x7f\0\0\0\0\0\0\0\x0a" VALUE), BYTES("\x82\x0a" STAND_IN) },
+        { FRAMING_WEBSOCKET, BYTES("\1\7k sk-ma\x89\x0a" VALUE "\0\2de\x80\3-up"),
+          BYTES("\1\2k \x89\x0a" STAND_IN "\x80\x0a" STAND_IN) },
+        { FRAMING_WEBSOCKET, BYTES("\xc1\x0a" VALUE) },
+        { FRAMING_WEBSOCKET, BYTES("\x80\x0a" VALUE) },
+        { FRAMING_WEBSOCKET, BYTES("\1\1x\x81\1x") },
+        { FRAMING_WEBSOCKET, BYTES("\x09\0") },
+        { FRAMING_WEBSOCKET, BYTES("\x89\x7e\0\x7e") },
+        { FRAMING_WEBSOCKET, BYTES("\1\1x") },
+    };
+
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        for (size_t step = 1; step <= rows[i].in.len; step++) {
+            AUTO_BUF struct buf out = { 0 };
+            int r = run(framed(rows[i].framing), rows[i].in, step, &out).result;
+
+            check(rows[i].out.len ? r == 0 && span_equal(buf_span(&out), rows[i].out) : r == -EBADMSG, "row %zu", i);
+            check(!span_contains(buf_span(&out), SPAN(VALUE)), "row %zu", i);
+        }
+    }
+}
+
+static void nothing_is_held_past_the_end_of_a_message(void **state)
+{
+    static const struct span rows[] = {
+        [FRAMING_GRPC] = BYTES("\0\0\0\0\5sk-ma"),
+        [FRAMING_WEBSOCKET] = BYTES("\x81\5sk-ma"),
+    };
+
+    for (enum framing framing = FRAMING_GRPC; framing <= FRAMING_WEBSOCKET; framing++) {
+        AUTO(filter_free) struct filter filter = framed(framing);
+        AUTO_BUF struct buf out = { 0 };
+        struct span in = rows[framing];
+
+        assert_int_equal(filter_run(&filter, &in, &out), 0);
+        assert_holds(&out, rows[framing]);
+    }
+}
+
+static void a_masked_frame_is_read_and_masked_again(void **state)
+{
+    AUTO_BUF struct buf in = { 0 };
+    AUTO_BUF struct buf out = { 0 };
+
+    buf_add_string(&in, "\x81\x8aMASK");
+    for (size_t i = 0; i < strlen(VALUE); i++)
+        buf_add_char(&in, (char)(VALUE[i] ^ "MASK"[i % 4]));
+    assert_int_equal(run(framed(FRAMING_WEBSOCKET), buf_span(&in), 3, &out).result, 0);
+    assert_true(buf_len(&out) == buf_len(&in) && span_starts(buf_span(&out), "\x81\x8a"));
+    for (size_t i = 0; i < strlen(VALUE); i++)
+        assert_int_equal(buf_string(&out)[6 + i] ^ buf_string(&out)[2 + i % 4], STAND_IN[i]);
+}
+
+static void a_long_websocket_frame_is_not_gathered(void **state)
+{
+    AUTO_BUF struct buf in = { 0 };
+
+    buf_add_string(&in, "\x82\x7f");
+    wire_put_u64(&in, 4 * MIB);
+    add_repeated(&in, "0123456 89abcdef", 4 * MIB / 16);
+    struct outcome outcome = run(framed(FRAMING_WEBSOCKET), buf_span(&in), SIZE_MAX, NULL);
+    assert_true(outcome.result == 0 && outcome.total_bytes > 4 * MIB && outcome.most_bytes_at_once < MIB);
+}
+
+static struct outcome run_compressed_messages(const struct buf *message, size_t count, bool in_gzip, struct buf *out)
+{
+    struct filter filter = framed(FRAMING_GRPC);
+    AUTO_BUF struct buf messages = { 0 };
+    AUTO_BUF struct buf encoded = { 0 };
+
+    while (count--) {
+        wire_put_u8(&messages, 1);
+        wire_put_blob(&messages, buf_span(message));
+    }
+    add_encoded(&encoded, "gzip", buf_span(&messages));
+    span_copy(SPAN("br"), filter.message_encoding, sizeof(filter.message_encoding));
+    filter.decoder = in_gzip ? decoder_new(SPAN("gzip")) : NULL;
+    return run(filter, buf_span(in_gzip ? &encoded : &messages), SIZE_MAX, out);
+}
+
+static void compressed_grpc_messages_are_inflated_one_at_a_time(void **state)
+{
+    AUTO_BUF struct buf small = { 0 };
+    AUTO_BUF struct buf large = { 0 };
+    AUTO_BUF struct buf too_large = { 0 };
+
+    add_encoded(&small, "br", SPAN(VALUE));
+    add_encoded_zeros(&large, "br", MIB);
+    add_encoded_zeros(&too_large, "br", LIMIT_COMPRESSED_MESSAGE_BYTES + 1);
+    for (int in_gzip = 0; in_gzip <= 1; in_gzip++) {
+        AUTO_BUF struct buf out = { 0 };
+        struct outcome outcome = run_compressed_messages(&large, 8, in_gzip, NULL);
+
+        assert_true(outcome.result == 0 && outcome.total_bytes == 8 * (5 + MIB));
+        assert_int_equal(outcome.most_bytes_at_once, 5 + MIB);
+        assert_int_equal(run_compressed_messages(&too_large, 1, in_gzip, NULL).result, -EMSGSIZE);
+        assert_int_equal(run_compressed_messages(&small, 2, in_gzip, &out).result, 0);
+        assert_holds(&out, SPAN("\0\0\0\0\x0a" STAND_IN "\0\0\0\0\x0a" STAND_IN));
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_value_is_found_inside_every_encoding),
+        cmocka_unit_test(a_value_is_found_across_members),
+        cmocka_unit_test(a_body_that_is_cut_or_has_a_tail_fails_and_gives_up_no_part_of_a_value),
+        cmocka_unit_test(a_bomb_comes_out_a_piece_at_a_time),
+        cmocka_unit_test(decoders_and_their_windows_are_limited),
+        cmocka_unit_test(frames_are_scrubbed_or_refused_at_every_border),
+        cmocka_unit_test(nothing_is_held_past_the_end_of_a_message),
+        cmocka_unit_test(a_masked_frame_is_read_and_masked_again),
+        cmocka_unit_test(a_long_websocket_frame_is_not_gathered),
+        cmocka_unit_test(compressed_grpc_messages_are_inflated_one_at_a_time),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
