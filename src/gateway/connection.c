@@ -3,9 +3,11 @@
 #include "base/fd.h"
 #include "gateway/report.h"
 
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
+#include <poll.h>
 
 #define KEEPALIVE_IDLE_SECONDS 60
+#define CLOSING_CHECK_MS 50
 
 static void close_socket(int *fd, bool reset)
 {
@@ -63,13 +65,47 @@ void connection_count_sent(struct connection *connection, size_t bytes)
     connection->gateway->progress += bytes;
 }
 
-void connection_close(struct connection *connection, bool reset)
+/* What a reset would destroy. A plain close turns into one too, if the peer writes again. */
+static uint32_t bytes_at_risk(int fd)
 {
-    report_close(connection);
-    close_socket(&connection->guest_fd, reset);
-    close_socket(&connection->server_fd, reset);
-    connection_mark_delivered(connection);
+    struct tcp_info info = { 0 };
+    socklen_t len = sizeof(info);
+    struct pollfd hung_up = { .fd = fd };
+
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &len);
+    return info.tcpi_notsent_bytes && poll(&hung_up, 1, 0) == 0 ? info.tcpi_notsent_bytes : 0;
+}
+
+/* No event says that a socket's queue has emptied once its output is shut down, so this polls. */
+static void close_guest_when_sent(evutil_socket_t fd, short what, void *context)
+{
+    struct connection *connection = context;
+    uint32_t unsent_bytes = bytes_at_risk(connection->guest_fd);
+
+    (void)fd, (void)what;
+    if (unsent_bytes != connection->closing.unsent_bytes)
+        connection->closing.idle_ms = 0;
+    connection->closing.unsent_bytes = unsent_bytes;
+    if (unsent_bytes && !connection->closing.timer)
+        connection->closing.timer = evtimer_new(connection->gateway->base, close_guest_when_sent, connection);
+    if (unsent_bytes && connection->closing.timer && connection->closing.idle_ms < LIMIT_UNREAD_IDLE_MS) {
+        connection->closing.idle_ms += CLOSING_CHECK_MS;
+        event_add_ms(connection->closing.timer, CLOSING_CHECK_MS);
+        return;
+    }
+    event_drop(&connection->closing.timer);
+    close_socket(&connection->guest_fd, connection->closing.resets);
     LIST_REMOVE(connection, entry);
     connection->gateway->connection_count--;
     free(connection);
+}
+
+void connection_close(struct connection *connection, bool reset)
+{
+    report_close(connection);
+    connection->was_dialled = false; /* or it would be recorded again if the gateway ended meanwhile */
+    close_socket(&connection->server_fd, reset);
+    connection_mark_delivered(connection);
+    connection->closing.resets = reset;
+    close_guest_when_sent(-1, 0, connection);
 }

@@ -13,6 +13,12 @@ struct connection {
     uint64_t sent_bytes, received_bytes;
     bool is_for_one_request; /* plain HTTP to the explicit proxy, whose next request might be for anywhere */
     bool was_dialled, is_delivered;
+
+    struct { /* once it is closed, while the guest has yet to take its last bytes */
+        struct event *timer;
+        uint32_t unsent_bytes, idle_ms;
+        bool resets;
+    } closing;
 };
 
 /* Takes over `guest_fd`. NULL, with the socket reset, past the limit or without memory. */
@@ -20,7 +26,7 @@ struct connection *connection_new(struct gateway *gateway, int guest_fd);
 /* Says that all that the guest sent has been passed on, so the gateway need not wait for this one. */
 void connection_mark_delivered(struct connection *connection);
 void connection_count_sent(struct connection *connection, size_t bytes);
-/* With `reset`, both sides learn that it was cut. */
+/* With `reset`, both sides learn that it was cut; the guest only after all that was written to it. */
 void connection_close(struct connection *connection, bool reset);
 /* Low latency, and keep-alives that find a dead peer. */
 void connection_tune_socket(int fd);

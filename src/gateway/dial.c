@@ -81,12 +81,13 @@ void dial_add_proxy_login(const struct proxy *proxy, struct buf *out)
     buf_add_string(out, "\r\n");
 }
 
-static const char *cure_for(const struct proxy *proxy, unsigned status)
+void dial_report_refusal(const struct connection *connection, const struct proxy *proxy, unsigned status)
 {
+    const char *cure = proxy->login ? "; check the login in the proxy's URL" : "; put its login in the proxy's URL";
+
     /* Some proxies answer a wrong login with 401. */
-    if (status != 407 && status != 401)
-        return "";
-    return proxy->login ? "; check the login in the proxy's URL" : "; put its login in the proxy's URL";
+    report_connection_failure(connection, "the company proxy refuses it with status %u%s", status,
+                              status == 407 || status == 401 ? cure : "");
 }
 
 /* Byte by byte, since what follows the reply is the server's. */
@@ -108,8 +109,7 @@ static void on_proxy_reply(evutil_socket_t fd, short what, void *context)
         return;
     }
     if (head.status / 100 != 2)
-        report_connection_failure(dial->connection, "the company proxy refuses it with status %u%s", head.status,
-                                  cure_for(dial->proxy, head.status));
+        dial_report_refusal(dial->connection, dial->proxy, head.status);
     conclude(dial, head.status / 100 == 2);
 }
 

@@ -20,3 +20,4 @@ struct dial *dial_start(struct connection *connection, enum dial_purpose purpose
 void dial_cancel(struct dial *dial);
 /* The Proxy-Authorization line, if the proxy has a login. */
 void dial_add_proxy_login(const struct proxy *proxy, struct buf *out);
+void dial_report_refusal(const struct connection *connection, const struct proxy *proxy, unsigned status);

@@ -109,11 +109,15 @@ static const char *judge_nameless(const struct connection *connection, enum snif
 
     if (connection->decision.per_request)
         return "rules for its methods or paths apply, and this is neither TLS nor HTTP";
-    if (decision_allows(by_address) || connection->destination.to_host)
+    /* A server might accept it, and what it then sent would not be scrubbed. */
+    if (speaks == SNIFFED_BROKEN_TLS && connection->decision.has_secret)
+        return "its TLS hello is malformed or too long, and a secret is bound there";
+    if ((decision_allows(by_address) && !by_address.per_request) || connection->destination.to_host)
         return NULL;
     if (speaks == SNIFFED_BROKEN_TLS)
         return "its TLS hello is malformed or too long, so the server's name cannot be checked";
-    if (speaks != SNIFFED_SSH && is_web_port(connection))
+    /* Some hosts offer SSH on 443. To a server of plain HTTP, its greeting could be the start of a request. */
+    if (is_web_port(connection) && !(speaks == SNIFFED_SSH && connection->destination.at.port == 443))
         return "it is neither TLS nor HTTP, so the server's name cannot be checked; to allow any protocol, give "
                "--allow its address";
     return NULL;
@@ -227,7 +231,8 @@ void flow_start(struct connection *connection)
         admit(flow, NULL);
         return;
     }
-    bool is_read = connection->decision.per_request || connection->decision.has_secret;
+    bool is_read =
+        connection->decision.per_request || connection->decision.has_secret || connection->is_for_one_request;
     if (connection->destination.to_host ? !is_read
                                         : !minds_contents(gateway) && decision_allows(decide(connection, true))) {
         route(flow, SNIFFED_OTHER);

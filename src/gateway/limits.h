@@ -9,12 +9,16 @@
 #define LIMIT_DIAL_MS 20000
 #define LIMIT_HANDSHAKE_MS 15000
 #define LIMIT_HALF_CLOSED_IDLE_MS 600000
+#define LIMIT_UNREAD_IDLE_MS 60000 /* for the guest to read the last bytes of a connection that is over */
 
 #define LIMIT_HEAD_BYTES (128 * KIB)
 #define LIMIT_HEAD_FIELDS 512
 #define LIMIT_HEAD_MS 60000
 #define LIMIT_GATHERED_BODY_BYTES MIB
 #define LIMIT_STREAMS 1000
+#define LIMIT_STREAM_WINDOW_BYTES (256 * KIB)
+#define LIMIT_WIDE_WINDOW_BYTES (2 * MIB)
+#define LIMIT_WIDE_STREAMS 8           /* of one connection */
 #define LIMIT_QUEUED_BYTES (256 * MIB) /* of all HTTP/2 streams together */
 
 #define LIMIT_DECODER_WINDOW_LOG 24 /* 16 MiB, which is also the most that standard brotli uses */

@@ -30,7 +30,7 @@ struct allowance {
 
 struct report {
     int audit_fd;
-    bool audit_is_broken;
+    bool audit_is_broken, audit_is_mid_line;
     struct allowance notices, audit_lines;
     uint64_t seen[SEEN_SLOTS];
 };
@@ -127,11 +127,28 @@ static void add_subject(struct buf *line, const struct query *query, bool allowe
     }
 }
 
+/* A full disk may take part of a line. The next record then starts a line of its own. */
+static int append_line(struct report *report, struct span line)
+{
+    if (report->audit_is_mid_line && write(report->audit_fd, "\n", 1) < 0)
+        return -errno;
+    report->audit_is_mid_line = false;
+    while (line.len) {
+        ssize_t n = write(report->audit_fd, line.data, line.len);
+
+        if (n < 0)
+            return -errno;
+        line = span_skip(line, (size_t)n);
+        report->audit_is_mid_line = line.len != 0;
+    }
+    return 0;
+}
+
 static bool write_line(struct report *report, struct buf *line)
 {
     buf_add_string(line, "}\n");
 
-    int r = line->failed ? -ENOMEM : fd_write_all(report->audit_fd, buf_span(line));
+    int r = line->failed ? -ENOMEM : append_line(report, buf_span(line));
     if (r < 0 && !report->audit_is_broken) {
         struct error error;
 
@@ -199,8 +216,9 @@ static void learn(struct gateway *gateway, const struct record *record)
     const struct policy *policy = &gateway->spec.policy;
     AUTO_BUF struct buf rule = { 0 };
 
-    /* The rule that --learn adds is the last. */
+    /* The rule that --learn adds is the last. Where a secret is bound, each request tells whether it needed that. */
     if (!spec_get(&gateway->spec, OPTION_LEARN) || record->query->port == 0 ||
+        (record->decision.has_secret && !record->query->method) ||
         record->decision.rule != &policy->rules[policy->rule_count - 1])
         return;
     policy_describe_target(record->query, true, &rule);

@@ -16,7 +16,7 @@ struct engine1 {
     struct exchange exchange;
     enum stage request, response;
     struct transfer upload, download;
-    bool guest_is_http10, keeps_alive, is_websocket;
+    bool guest_is_http10, keeps_alive, is_websocket, is_reused;
 
     /* A small body whose length the swap changes is gathered first, since not every server takes chunks. */
     bool gathers;
@@ -146,8 +146,8 @@ static bool take_request_head(struct engine1 *engine)
     struct http1_body body;
 
     http_head_init(&head);
-    /* An idle server that closes, or that speaks unasked, ends the connection. */
-    if (session->server.input_end || buf_len(&session->server.in))
+    /* An idle server that closes, or speaks unasked, ends the connection. One that is overloaded may answer first. */
+    if (buf_len(&session->server.in) ? engine->is_reused : session->server.input_end != LINK_OPEN)
         return end(engine, session->server.input_end ? session->server.input_end : LINK_CLOSED);
 
     ssize_t len = buf_len(&session->guest.in) ? http1_parse_request(buf_span(&session->guest.in), &head) : 0;
@@ -291,10 +291,17 @@ static bool pass_response_body(struct engine1 *engine)
                                : LINK_RESET);
     if (result != TRANSFER_DONE)
         return result == TRANSFER_MOVED;
+    /* A server may answer first and read on, and its client would not know that the rest was lost. */
+    if (engine->request == STAGE_BODY && !is_until_close) {
+        engine->response = STAGE_DONE;
+        engine->session->guest.output_end = LINK_CLOSED;
+        return true;
+    }
     if (!engine->keeps_alive)
         return end(engine, is_until_close ? engine->session->server.input_end : LINK_CLOSED);
     exchange_reset(&engine->exchange);
     engine->request = engine->response = STAGE_HEAD;
+    engine->is_reused = true;
     return true;
 }
 
@@ -314,6 +321,9 @@ static bool step(void *state)
         moved |= take_response_head(engine);
     if (!session->is_ending && engine->response == STAGE_BODY)
         moved |= pass_response_body(engine);
+    if (!session->is_ending && engine->response == STAGE_DONE &&
+        (engine->request == STAGE_DONE || session->server.input_end))
+        moved |= end(engine, LINK_CLOSED);
     return moved;
 }
 

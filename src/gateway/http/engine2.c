@@ -3,11 +3,8 @@
 #include "gateway/http/stream2.h"
 #include "gateway/report.h"
 
-/* The guest is near, and the server may be far. */
-static const struct {
-    int32_t stream_bytes, connection_bytes;
-} windows[] = { [GUEST] = { 256 * KIB, 4 * MIB }, [SERVER] = { 2 * MIB, 16 * MIB } };
-
+/* This bounds only what is in flight. What waits here is bounded stream by stream. */
+#define CONNECTION_WINDOW_BYTES (16 * MIB)
 /* Frames that wait for a peer that does not read. */
 #define MAX_WAITING_FRAMES (8 * LIMIT_STREAMS)
 
@@ -115,10 +112,18 @@ static int on_data(nghttp2_session *peer, uint8_t flags, int32_t id, const uint8
     struct stream *stream = nghttp2_session_get_stream_user_data(peer, id);
 
     (void)flags;
-    if (!stream)
-        return nghttp2_session_consume(peer, id, len);
-    stream_take_data(stream, side_of(engine, peer), span_make(data, len));
-    return 0;
+    if (stream)
+        stream_take_data(stream, side_of(engine, peer), span_make(data, len));
+    return nghttp2_session_consume_connection(peer, len);
+}
+
+/* `why` is nghttp2's own text, never the peer's. */
+static void report_breach(const struct engine2 *engine, enum side side, const char *why)
+{
+    report_connection_failure(engine->streams.session->connection,
+                              "the %s broke HTTP/2's rules or limits (%s), which are %d streams, and %zu KiB of "
+                              "headers with 64 KiB in one",
+                              side == GUEST ? "client" : "server", why, LIMIT_STREAMS, LIMIT_HEAD_BYTES / KIB);
 }
 
 static int on_sent(nghttp2_session *peer, const nghttp2_frame *frame, void *engine)
@@ -127,6 +132,8 @@ static int on_sent(nghttp2_session *peer, const nghttp2_frame *frame, void *engi
 
     if (stream)
         stream_note_answered(stream, side_of(engine, peer));
+    if (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code)
+        report_breach(engine, side_of(engine, peer), nghttp2_http2_strerror(frame->goaway.error_code));
     return 0;
 }
 
@@ -153,14 +160,17 @@ static int on_close(nghttp2_session *peer, int32_t id, uint32_t code, void *engi
 
 /* Both return 1 if anything moved, 0, or -1 if the peer cannot be spoken to any more. */
 
-static int receive(nghttp2_session *peer, struct link *link)
+static int receive(struct engine2 *engine, nghttp2_session *peer, struct link *link)
 {
     struct span bytes = buf_span(&link->in);
+    ssize_t r = bytes.len ? nghttp2_session_mem_recv(peer, (const uint8_t *)bytes.data, bytes.len) : 0;
 
     buf_consume(&link->in, bytes.len);
-    if (bytes.len && nghttp2_session_mem_recv(peer, (const uint8_t *)bytes.data, bytes.len) < 0)
-        return -1;
-    return nghttp2_session_get_outbound_queue_size(peer) > MAX_WAITING_FRAMES ? -1 : bytes.len > 0;
+    if (nghttp2_session_get_outbound_queue_size(peer) > MAX_WAITING_FRAMES)
+        r = NGHTTP2_ERR_FLOODED;
+    if (r < 0)
+        report_breach(engine, side_of(engine, peer), nghttp2_strerror((int)r));
+    return r < 0 ? -1 : bytes.len > 0;
 }
 
 static int transmit(nghttp2_session *peer, struct link *link)
@@ -203,10 +213,10 @@ static bool step(void *state)
     struct engine2 *engine = state;
     struct session *session = engine->streams.session;
     nghttp2_session *guest = engine->streams.peers[GUEST], *server = engine->streams.peers[SERVER];
-    int from_guest = receive(guest, &session->guest), from_server = 0, to_server = 0;
+    int from_guest = receive(engine, guest, &session->guest), from_server = 0, to_server = 0;
 
     if (!engine->server_is_gone) {
-        if ((from_server = receive(server, &session->server)) >= 0)
+        if ((from_server = receive(engine, server, &session->server)) >= 0)
             to_server = transmit(server, &session->server);
         if (from_server < 0 || to_server < 0 || session->server.input_end || is_over(server))
             lose_server(engine);
@@ -216,7 +226,8 @@ static bool step(void *state)
 
     if (from_guest < 0 || to_guest < 0)
         session_end(session, LINK_RESET);
-    else if (!moved && !link_is_full(&session->server) && (session->guest.input_end || is_over(guest)))
+    else if (!moved && !link_is_full(&session->server) && (session->guest.input_end || is_over(guest)) &&
+             !streams_are_uploading(&engine->streams))
         session_end(session, LINK_CLOSED);
     return moved || session->is_ending;
 }
@@ -226,7 +237,7 @@ static bool open_peer(struct engine2 *engine, enum side side, const nghttp2_sess
 {
     nghttp2_session **peer = &engine->streams.peers[side];
     const nghttp2_settings_entry settings[] = {
-        { NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, (uint32_t)windows[side].stream_bytes },
+        { NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, LIMIT_STREAM_WINDOW_BYTES },
         { NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, LIMIT_HEAD_BYTES },
         { side == GUEST ? NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS : NGHTTP2_SETTINGS_ENABLE_PUSH,
           side == GUEST ? LIMIT_STREAMS : 0 },
@@ -235,7 +246,7 @@ static bool open_peer(struct engine2 *engine, enum side side, const nghttp2_sess
     return (side == GUEST ? nghttp2_session_server_new2 : nghttp2_session_client_new2)(peer, callbacks, engine,
                                                                                        options) == 0 &&
            nghttp2_submit_settings(*peer, NGHTTP2_FLAG_NONE, settings, COUNT(settings)) == 0 &&
-           nghttp2_session_set_local_window_size(*peer, NGHTTP2_FLAG_NONE, 0, windows[side].connection_bytes) == 0;
+           nghttp2_session_set_local_window_size(*peer, NGHTTP2_FLAG_NONE, 0, CONNECTION_WINDOW_BYTES) == 0;
 }
 
 static bool open_peers(struct engine2 *engine)

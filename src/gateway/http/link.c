@@ -38,6 +38,11 @@ static bool wants_input(const struct link *link)
     return !link->input_end && (link->is_starved || buf_len(&link->in) < READ_AHEAD_BYTES);
 }
 
+bool link_may_read(const struct link *link)
+{
+    return link->may_read && wants_input(link);
+}
+
 static size_t read_tls(struct link *link, char *room)
 {
     size_t len = 0;
@@ -74,7 +79,7 @@ bool link_read(struct link *link)
 {
     bool changed = false;
 
-    while (link->may_read && wants_input(link)) {
+    while (link_may_read(link)) {
         if (buf_len(&link->in) == 0)
             buf_clear(&link->in);
 
@@ -85,6 +90,8 @@ bool link_read(struct link *link)
         }
         size_t len = (link->ssl ? read_tls : read_plain)(link, room);
         buf_commit(&link->in, len);
+        if (link->was_reset && link->input_end && !(link->ssl && link->input_end == LINK_CLOSED))
+            link->input_end = LINK_RESET;
         /* After a short read, trying again would mostly cost a system call for nothing. */
         link->may_read = len >= RECORD_BYTES / 2 || (len && link->ssl && SSL_has_pending(link->ssl));
         link->is_starved &= len == 0;
@@ -97,6 +104,7 @@ static void note_write_failure(struct link *link, bool is_transient)
 {
     link->is_write_blocked = is_transient;
     link->is_deaf |= !is_transient;
+    link->was_reset |= !is_transient && errno == ECONNRESET;
     ERR_clear_error();
 }
 

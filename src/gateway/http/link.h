@@ -24,7 +24,8 @@ struct link {
     enum link_end input_end;  /* nothing more will be added to `in` */
     enum link_end output_end; /* set it to end the output once `out` is written */
     bool output_is_over;
-    bool is_deaf; /* writing failed, so `out` is thrown away */
+    bool is_deaf;   /* writing failed, so `out` is thrown away */
+    bool was_reset; /* a write was told so, and the read that follows will see only an end */
 
     struct event *readable, *writable;
     bool may_read, is_write_blocked;
@@ -37,6 +38,8 @@ void link_notice(struct link *link, short what);
 /* Both return whether anything changed. link_write() adds the bytes written to `*count`. */
 bool link_read(struct link *link);
 bool link_write(struct link *link, uint64_t *count);
+/* Whether link_read() has work that no event may announce: TLS can hold bytes that have left the socket. */
+bool link_may_read(const struct link *link);
 /* Waits for whatever would let it go on. */
 void link_watch(struct link *link);
 

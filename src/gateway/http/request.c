@@ -1,4 +1,5 @@
 /* The request half of exchange.h: identity, policy, and then the swap. */
+#include "base/encoding.h"
 #include "gateway/http/exchange.h"
 #include "gateway/http/swap.h"
 #include "gateway/report.h"
@@ -108,6 +109,22 @@ static void sort_secrets(struct trial *trial)
     }
 }
 
+/* Frameworks obey this parameter too. PHP reads "." in its name as "_". */
+static bool has_method_parameter(struct span target)
+{
+    AUTO_BUF struct buf name = { 0 };
+
+    for (struct span rest = span_skip(target, span_until(target, "?").len + 1); rest.len; buf_clear(&name)) {
+        struct span parameter = span_until(rest, "&;");
+
+        rest = span_skip(rest, parameter.len + 1);
+        percent_decode(&name, span_until(parameter, "="));
+        if (name.failed || span_among_nocase(buf_span(&name), "_method .method"))
+            return true;
+    }
+    return false;
+}
+
 static bool has_override(const struct http_head *head)
 {
     for (size_t f = 0; f < head->field_count; f++) {
@@ -122,7 +139,7 @@ static bool has_override(const struct http_head *head)
             if (span_is_nocase(span_of(name), overrides[i]))
                 return true;
     }
-    return false;
+    return has_method_parameter(head->target);
 }
 
 /* Returns whether the request may go on. */
@@ -277,7 +294,7 @@ static unsigned judge(struct trial *trial, bool has_body)
     if (!decision_allows(trial->record.decision))
         return refuse(trial, NULL);
     if (exchange->is_scoped && has_override(head))
-        return refuse(trial, "a header overrides its method or path, where rules for those apply");
+        return refuse(trial, "a header or parameter overrides its method or path, where rules for those apply");
 
     if (exchange->is_scoped)
         normalise_target(trial);

@@ -1,4 +1,5 @@
 /* The response half of exchange.h: the head is scrubbed, and the body gets the filter that will scrub it. */
+#include "gateway/dial.h"
 #include "gateway/http/exchange.h"
 
 static const struct replacer *scrubber_of(const struct exchange *exchange)
@@ -74,11 +75,21 @@ static const char *choose_message_decoder(struct exchange *exchange, const struc
     struct filter *filter = &exchange->download;
     struct span name = http_head_get(head, "grpc-encoding");
 
-    filter->framing = FRAMING_GRPC;
     if (name.len == 0)
         name = http_head_get(head, "connect-content-encoding");
-    if (name.len == 0 || span_is_nocase(name, "identity"))
+
+    bool is_compressed = name.len && !span_is_nocase(name, "identity");
+    /*
+     * Nothing is held back past the end of a message. A body of known length is no conversation and need not risk that:
+     * it may be a stored file, whose type and first length a guest chose so that a "message" ends inside a value.
+     */
+    if (is_compressed || !http_head_count(head, "content-length"))
+        filter->framing = FRAMING_GRPC;
+    if (!is_compressed)
         return NULL;
+    /* The two ratios would multiply, past what one step may add. */
+    if (filter->decoder)
+        return "both it and its messages are compressed; turn one off";
     if (!span_among_nocase(name, DECODER_NAMES) ||
         !span_copy(name, filter->message_encoding, sizeof(filter->message_encoding)))
         return "its messages are in an encoding that cannot be searched for secrets; use gzip";
@@ -92,9 +103,9 @@ static const char *choose_filter(struct exchange *exchange, struct http_head *he
     struct span type = span_until(http_head_get(head, "content-type"), ";");
     const char *reason = choose_decoder(exchange, head, has_body);
 
+    stream->replacer = scrubber_of(exchange);
     if (reason || !has_body)
         return reason;
-    stream->replacer = scrubber_of(exchange);
     if (has_envelopes(type)) {
         stream->fixed = true;
         return choose_message_decoder(exchange, head);
@@ -127,17 +138,25 @@ unsigned exchange_take_response(struct exchange *exchange, struct http_head *hea
 {
     const char *reason = NULL;
 
+    if (head->status == 407 && exchange->session->connection->forwarder)
+        dial_report_refusal(exchange->session->connection, exchange->session->connection->forwarder, head->status);
     if (head->status == 101)
         reason = start_websocket(exchange, head);
     else if (head->status >= 200 && exchange->scrubs)
         reason = choose_filter(exchange, head, has_body);
     if (reason)
         return exchange_refuse_response(exchange, reason);
-    if (exchange->download_changes_length)
-        http_head_remove(head, "content-length");
     /* It would only send the client to QUIC, which is refused. */
     http_head_remove(head, "alt-svc");
-    if (exchange->scrubs)
+    if (exchange->scrubs) {
+        struct span length = http_head_get(head, "content-length");
+
         scrub_head(exchange, head);
+        /* A short value can turn up in the very field that frames the body. */
+        if (head->status >= 200 && !span_equal(length, http_head_get(head, "content-length")))
+            exchange->download_changes_length = true;
+    }
+    if (exchange->download_changes_length)
+        http_head_remove(head, "content-length");
     return head->scratch.failed ? exchange_refuse_response(exchange, REASON_NO_MEMORY) : 0;
 }

@@ -42,12 +42,12 @@ static bool run_round(struct session *session)
     moved |= link_write(&session->server, &sent_bytes);
     moved |= link_write(&session->guest, &connection->received_bytes);
     connection_count_sent(connection, sent_bytes);
-    return moved;
+    return moved || link_may_read(&session->guest) || (!session->is_ending && link_may_read(&session->server));
 }
 
 static void set_deadline(struct session *session)
 {
-    if (session->is_ending && session->guest.output_is_over) {
+    if (session->is_ending && session->guest.output_is_over && buf_len(&session->server.out) == 0) {
         if (!session->is_lingering)
             event_add_ms(session->deadline, LINGER_MS);
         session->is_lingering = true;

@@ -71,7 +71,20 @@ static void give_credit(struct stream *stream, enum side from, size_t len)
 {
     buf_consume(&stream->ends[from].received, len);
     queued_bytes -= len;
-    nghttp2_session_consume(peer(stream, from), stream->ends[from].id, len);
+    nghttp2_session_consume_stream(peer(stream, from), stream->ends[from].id, len);
+}
+
+/* The server may be far, so a download that is being read gets a wider window, while there is one to give. */
+static void note_download(struct stream *stream, size_t len)
+{
+    stream->downloaded_bytes += len;
+    if (stream->is_wide || stream->downloaded_bytes < LIMIT_STREAM_WINDOW_BYTES / 2 ||
+        stream->streams->wide_count == LIMIT_WIDE_STREAMS || !stream->ends[SERVER].is_open)
+        return;
+    stream->is_wide = true;
+    stream->streams->wide_count++;
+    nghttp2_session_set_local_window_size(peer(stream, SERVER), NGHTTP2_FLAG_NONE, stream->ends[SERVER].id,
+                                          LIMIT_WIDE_WINDOW_BYTES);
 }
 
 static void drop_received(struct stream *stream, enum side from)
@@ -127,7 +140,16 @@ void stream_free(struct stream *stream)
     exchange_reset(&stream->exchange);
     LIST_REMOVE(stream, entry);
     stream->streams->count--;
+    stream->streams->wide_count -= stream->is_wide;
     free(stream);
+}
+
+bool streams_are_uploading(const struct streams *streams)
+{
+    for (const struct stream *stream = LIST_FIRST(&streams->list); stream; stream = LIST_NEXT(stream, entry))
+        if (stream->ends[GUEST].has_ended && stream->ends[SERVER].is_open && !stream->ends[SERVER].was_answered)
+            return true;
+    return false;
 }
 
 /* Filters until there are `wanted` bytes. Returns 1 if it stopped short only to let others have a turn. */
@@ -185,6 +207,8 @@ static ssize_t read_data(nghttp2_session *to, int32_t id, uint8_t *out, size_t r
     struct span data = span_head(buf_span(&end->filtered), room);
     memcpy(out, data.data, data.len);
     buf_consume(&end->filtered, data.len);
+    if (from == SERVER)
+        note_download(stream, data.len);
     if (end->is_finished && buf_len(&end->filtered) == 0) {
         *flags |= NGHTTP2_DATA_FLAG_EOF | (buf_len(&end->trailers) ? NGHTTP2_DATA_FLAG_NO_END_STREAM : 0);
         if (buf_len(&end->trailers) && !send_trailers(stream, from))
@@ -316,7 +340,7 @@ void stream_take_data(struct stream *stream, enum side from, struct span data)
         stream->is_refused = true;
         reset(stream, GUEST, NGHTTP2_INTERNAL_ERROR);
     }
-    nghttp2_session_consume(peer(stream, from), end->id, data.len);
+    nghttp2_session_consume_stream(peer(stream, from), end->id, data.len);
 }
 
 void stream_take_end(struct stream *stream, enum side from)

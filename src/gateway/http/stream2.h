@@ -15,7 +15,10 @@ static inline enum side other_side(enum side side)
     return side == GUEST ? SERVER : GUEST;
 }
 
-/* A stream at one side, and what has come from there. The sender gets credit only for what has been passed on. */
+/*
+ * A stream at one side, and what has come from there. The stream gets credit only for what has been passed on. Its
+ * connection gets it at once, or a few streams that nobody reads would stop all the others.
+ */
 struct stream_end {
     int32_t id;
     bool is_open;
@@ -32,20 +35,22 @@ struct stream {
     struct streams *streams;
     struct stream_end ends[2];
     struct exchange exchange;
-    bool is_refused;
-    size_t head_bytes;
+    bool is_refused, is_wide;
+    size_t head_bytes, downloaded_bytes;
 };
 
 struct streams {
     struct session *session;
     nghttp2_session *peers[2];
     LIST_HEAD(, stream) list;
-    size_t count;
+    size_t count, wide_count;
 };
 
 /* For a request of the guest's. NULL, with the request reset, past the limits. */
 struct stream *stream_new(struct streams *streams, int32_t id);
 void stream_free(struct stream *stream);
+/* Whether a request that the guest has finished is still on its way to the server. */
+bool streams_are_uploading(const struct streams *streams);
 
 /* A block of fields is each name and value as a wire blob. An empty block stands for one that was past the limits. */
 void stream_take_fields(struct stream *stream, enum side from, struct span block, bool ends_stream);
