@@ -52,4 +52,4 @@ deps:
 	@scripts/deps all
 
 clean:
-	rm -rf $(BUILD) $(SANITIZED) $(FUZZED)
+	rm -rf $(BUILD) $(BUILD)-strict $(SANITIZED) $(FUZZED)
