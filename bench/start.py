@@ -7,7 +7,7 @@ from typing import Callable, Iterator
 
 from bench.common import BROKERED, ENVIRONMENT, TESTER, WORKSPACE, Figure, medians, sandboxed
 
-ROUNDS = 300
+ROUNDS = 200
 # The kernel takes a sandbox's namespaces down after it has gone. That work must not fall on the next contender.
 PAUSE_SECONDS = 0.02
 BUBBLEWRAP = ["/usr/bin/bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "/bin/true"]
@@ -48,7 +48,9 @@ def measure() -> Iterator[Figure]:
         "bubblewrap": timer(BUBBLEWRAP),
         "bare": timer(sandboxed([], "/bin/true")),
         "secret": timer(sandboxed(BROKERED, "/bin/true")),
+        "trusted": timer(sandboxed(BROKERED, "/bin/cat", "/run/hushbox/ca-bundle.crt")),
     }))
     yield Figure("start to exit, no network", ms["bare"], "ms", "bubblewrap", ms["bubblewrap"], at_most=1.0)
     yield Figure("start to exit, a secret and the gateway", ms["secret"], "ms", "bubblewrap", ms["bubblewrap"],
                  at_most=1.5)
+    yield Figure("the same, waiting to read the gateway's CA", ms["trusted"], "ms", "bubblewrap", ms["bubblewrap"])

@@ -53,7 +53,7 @@ gateway_libraries = []
 foreach name : ['libevent_core', 'libcares', 'openssl', 'libnghttp2', 'zlib', 'libbrotlidec', 'libzstd']
   gateway_libraries += dependency(name)
 endforeach
-keeper_libraries = [dependency('libmd')]
+keeper_libraries = [dependency('libmd'), dependency('threads')]
 
 filter_compiler = executable('compile-filters', 'seccomp/compile.c', 'base/span.c',
   include_directories: includes, dependencies: dependency('libseccomp'))
@@ -77,8 +77,8 @@ executable('hushbox-keeper', 'keeper/main.c', include_directories: includes, lin
   install: true, install_dir: helper_dir)
 
 # The agent must run in any guest, so it is static. The sanitizers need glibc and its loader, which a jail has.
-agent_sources = files('agent/command.c', 'agent/main.c', 'base/buf.c', 'base/fd.c', 'base/macro.c', 'base/poller.c',
-  'base/span.c', 'base/strv.c', 'base/wire.c', 'channel/channel.c')
+agent_sources = files('agent/command.c', 'agent/files.c', 'agent/main.c', 'base/buf.c', 'base/fd.c', 'base/macro.c',
+  'base/poller.c', 'base/span.c', 'base/strv.c', 'base/wire.c', 'channel/channel.c')
 if is_sanitized
   executable('hushbox-agent', agent_sources, include_directories: includes, install: true, install_dir: helper_dir)
 else

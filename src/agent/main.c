@@ -3,12 +3,12 @@
  * and the kernel then ends the rest of the guest. It never holds a brokered secret.
  */
 #include "agent/command.h"
+#include "agent/files.h"
 #include "base/fd.h"
 
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 
 struct agent {
@@ -35,22 +35,6 @@ static void retire_command(struct agent *agent, struct command *command)
     channel_drain_source(&agent->channel, command->id + STDERR_FILENO);
     command_free(command);
     *command = agent->commands[--agent->command_count];
-}
-
-static int write_file(struct reader *reader)
-{
-    char name[512];
-    bool named = span_copy(wire_get_blob(reader), name, sizeof(name));
-    struct span content = wire_get_blob(reader);
-
-    if (!named || reader->failed)
-        return -EPROTO;
-    /* In place, since the file may already be mounted somewhere. */
-    fchmodat(AGENT_FILES_FD, name, 0600, 0);
-    AUTO_CLOSE int fd = openat(AGENT_FILES_FD, name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600);
-    if (fd < 0 || fchmod(fd, 0444) < 0)
-        return -errno;
-    return fd_write_all(fd, content);
 }
 
 static int start_command(struct agent *agent, uint32_t id, struct reader *reader)
@@ -88,7 +72,9 @@ static int handle_frame(struct agent *agent, const struct frame *frame)
 
     switch (frame->type) {
     case FRAME_FILE:
-        return write_file(&reader);
+        return files_write(&reader);
+    case FRAME_PROMISE:
+        return files_promise(&reader);
     case FRAME_ENVIRONMENT:
         strv_free(&agent->next_environment);
         wire_get_strv(&reader, &agent->next_environment);

@@ -30,6 +30,7 @@ enum frame_type {
     FRAME_ENVIRONMENT, /* the variables of the command that follows */
     FRAME_EXEC,        /* argv, folder, flags, rows, columns */
     FRAME_SIGNAL,      /* number */
+    FRAME_PROMISE,     /* name: a file that will follow. Whoever opens it meanwhile waits */
     FRAME_RESIZE,      /* rows, columns */
 
     /* To the keeper. */

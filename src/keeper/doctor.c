@@ -42,7 +42,7 @@ static void check_backend(const struct backend *backend, const struct spec *spec
 
     guest_init(&guest, spec);
     bool starts = backend->plan(&guest, false, &error) == 0 && backend->start(&guest, &error) == 0 &&
-                  await_hello(&guest, &error) == 0;
+                  backend->await_start(&guest, &error) == 0 && await_hello(&guest, &error) == 0;
     record(out, (struct check){ backend->name, "sandbox", true }, starts, starts ? "starts here" : error.message);
     if (starts) {
         int refusal = guest.capture.redirect_errno;

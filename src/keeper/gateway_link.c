@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "keeper/spare_ids.h"
 
+#include <signal.h>
 #include <sys/socket.h>
 #include <sys/time.h>
 
@@ -53,6 +54,13 @@ int gateway_link_await_trust(struct gateway_link *link, struct message *out, str
     if (r < 0 || out->type != GATEWAY_TRUST)
         return error_refuse(error, "the gateway did not start; run 'hushbox doctor', or install hushbox again");
     return 0;
+}
+
+void gateway_link_abort(struct gateway_link *link)
+{
+    if (link->process.pid > 0)
+        kill(link->process.pid, SIGKILL);
+    fd_close(&link->fd);
 }
 
 void gateway_link_end(struct gateway_link *link)

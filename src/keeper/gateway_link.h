@@ -24,4 +24,6 @@ int gateway_link_listen(struct gateway_link *link, struct capture *capture, stru
 int gateway_link_receive(struct gateway_link *link, struct message *out);
 /* Waits for the GATEWAY_TRUST message that follows a start. */
 int gateway_link_await_trust(struct gateway_link *link, struct message *out, struct error *error);
+/* Kills it without waiting; gateway_link_end() still has to follow. */
+void gateway_link_abort(struct gateway_link *link);
 void gateway_link_end(struct gateway_link *link);

@@ -16,6 +16,7 @@ struct guest {
     /* From the start. */
     int channel_fd;
     struct capture capture;
+    bool takes_promises;            /* FRAME_PROMISE works there */
     int attention_fd;               /* readable when the backend's attend() has work; or -1 */
     uint64_t attention_interval_ms; /* how often to call attend() regardless; or 0 */
 

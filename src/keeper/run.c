@@ -25,7 +25,7 @@ struct run {
     int control_fd, status_fd, audit_fd, learn_fd;
 
     uint64_t deadline_ms, next_attention_ms;
-    bool greeted, timed_out, caller_gone;
+    bool awaits_trust, greeted, timed_out, caller_gone;
     bool abandoned; /* it ends now, without waiting for the rest of its output */
 
     bool ended;
@@ -151,8 +151,18 @@ static void handle_gateway(struct run *run)
     AUTO_MESSAGE struct message message = { 0 };
 
     if (gateway_link_receive(&run->gateway, &message) < 0) {
-        send_event(run, HUSHBOX_EVENT_WARNING, "the gateway has died, so the network is closed; run the command again");
+        if (run->awaits_trust) {
+            error_format(&run->why, 0, "the gateway did not start; run 'hushbox doctor', or install hushbox again");
+            abandon(run);
+        } else {
+            send_event(run, HUSHBOX_EVENT_WARNING,
+                       "the gateway has died, so the network is closed; run the command again");
+        }
         gateway_link_end(&run->gateway);
+        capture_free(&run->guest.capture);
+    } else if (message.type == GATEWAY_TRUST && run->awaits_trust) {
+        run->awaits_trust = false;
+        provision_trust(buf_span(&message.body), &run->channel);
     } else if (message.type == GATEWAY_NOTICE || message.type == GATEWAY_WARNING) {
         send_event(run, message.type == GATEWAY_NOTICE ? HUSHBOX_EVENT_NOTICE : HUSHBOX_EVENT_WARNING,
                    buf_string(&message.body));
@@ -167,15 +177,16 @@ static void handle_gateway(struct run *run)
     }
 }
 
-/* Unless the guest needs its CA, the gateway starts only when the guest first uses the network. */
+/* The gateway gets the guest's sockets, and if need be is started, when the guest first uses one. */
 static void start_gateway_if_called(struct run *run, poller_slot first_slot)
 {
     bool called = false;
 
     for (size_t i = 0; i < run->guest.capture.count; i++)
         called |= poller_ready(&run->poller, first_slot + i);
-    if (called && (gateway_link_start(&run->gateway, run->spec, run->audit_fd, &run->why) < 0 ||
-                   gateway_link_listen(&run->gateway, &run->guest.capture, &run->why) < 0))
+    if (called &&
+        ((!run->gateway.started && gateway_link_start(&run->gateway, run->spec, run->audit_fd, &run->why) < 0) ||
+         gateway_link_listen(&run->gateway, &run->guest.capture, &run->why) < 0))
         abandon(run);
 }
 
@@ -308,7 +319,10 @@ static void supervise(struct run *run)
     while (r >= 0 && !run->abandoned && !(run->ended && !has_output(run)))
         r = turn(run);
     judge(run, r);
-    if (run->gateway.fd >= 0)
+    /* A gateway that never got the sockets has nothing to finish. */
+    if (run->guest.capture.count)
+        gateway_link_abort(&run->gateway);
+    else if (run->gateway.fd >= 0)
         message_send(run->gateway.fd, GATEWAY_FINISH, SPAN(""), NULL, 0);
     guest_destroy(&run->guest, run->backend);
     while (run->gateway.fd >= 0)
@@ -365,30 +379,42 @@ static int start_command(struct run *run, struct span start_options, int *stream
                             (asked & HUSHBOX_MERGE_STDERR ? EXEC_MERGE_STDERR : 0));
     buf_add(&body, reader.rest);
     channel_send(&run->channel, FRAME_EXEC, COMMAND_ID, buf_span(&body));
-    return body.failed ? error_memory(error) : 0;
+    return body.failed || channel_flush(&run->channel) < 0 ? error_memory(error) : 0;
+}
+
+/*
+ * The gateway takes about as long to make the CA as a client takes to load, so the command does not wait for it: only
+ * opening one of these files does. With --upstream-ca, which the gateway may refuse, nothing starts before it has.
+ */
+static int give_trust(struct run *run, struct error *error)
+{
+    static const char *const names[] = { GUEST_FILE_BUNDLE, GUEST_FILE_CA, GUEST_FILE_JAVA_TRUST };
+    AUTO_MESSAGE struct message trust = { 0 };
+    int r;
+
+    if (!spec_needs_trust_files(run->spec))
+        return 0;
+    run->awaits_trust = run->guest.takes_promises && !spec_get(run->spec, OPTION_UPSTREAM_CA);
+    for (size_t i = 0; run->awaits_trust && i < COUNT(names); i++)
+        channel_send(&run->channel, FRAME_PROMISE, 0, span_of(names[i]));
+    if ((r = gateway_link_start(&run->gateway, run->spec, run->audit_fd, error)) < 0 || run->awaits_trust ||
+        (r = gateway_link_await_trust(&run->gateway, &trust, error)) < 0)
+        return r;
+    r = provision_trust(buf_span(&trust.body), &run->channel);
+    return r < 0 ? error_set(error, r, "read the gateway's certificates") : 0;
 }
 
 static int start_guest(struct run *run, struct error *error)
 {
-    AUTO_MESSAGE struct message trust = { 0 };
-    bool needs_trust = spec_needs_trust_files(run->spec);
     int r;
 
-    /* The gateway makes its CA while the backend sets the guest up. */
-    if ((needs_trust && (r = gateway_link_start(&run->gateway, run->spec, run->audit_fd, error)) < 0) ||
-        (r = backend_choose(run->spec, &run->backend, error)) < 0 ||
+    if ((r = backend_choose(run->spec, &run->backend, error)) < 0 ||
         (r = run->backend->plan(&run->guest, true, error)) < 0 || (r = run->backend->start(&run->guest, error)) < 0 ||
         (r = check_network(run, error)) < 0)
         return r;
     if ((r = channel_init(&run->channel, fd_take(&run->guest.channel_fd), CHANNEL_CHUNK_BYTES)) < 0)
         return error_set(error, r, "open the channel");
-    if (!needs_trust)
-        return 0;
-    if ((r = gateway_link_listen(&run->gateway, &run->guest.capture, error)) < 0 ||
-        (r = gateway_link_await_trust(&run->gateway, &trust, error)) < 0)
-        return r;
-    r = provision_trust(buf_span(&trust.body), &run->channel);
-    return r < 0 ? error_set(error, r, "read the gateway's certificates") : 0;
+    return give_trust(run, error);
 }
 
 static void run_free(struct run *run)
@@ -434,7 +460,8 @@ int keeper_run(int control_fd, struct spec *spec, struct message *request, struc
     buf_free(&request->body);
 
     if ((r = start_guest(&run, error)) < 0 ||
-        (r = start_command(&run, span_make(start_options, sizeof(start_options)), request->fds, error)) < 0)
+        (r = start_command(&run, span_make(start_options, sizeof(start_options)), request->fds, error)) < 0 ||
+        (r = run.backend->await_start(&run.guest, error)) < 0)
         return r;
     if (spec->limits.timeout_ms)
         run.deadline_ms = clock_now_ms() + spec->limits.timeout_ms;

@@ -80,7 +80,8 @@ def test_system_calls_off_the_list_are_refused(user, call, arguments):
 def test_the_guest_sees_and_signals_only_its_own_processes(user):
     outside = user.spawn(["sleep", "600"])
     user.host(f"kill -0 {outside.pid}")
-    assert user.sh([], f"kill -0 {outside.pid} || ls -d /proc/[0-9]*").stdout.split() == ["/proc/1", "/proc/2"]
+    *seen, own = user.sh([], f"kill -0 {outside.pid} || echo /proc/[0-9]* $$").stdout.split()
+    assert seen == ["/proc/1", f"/proc/{own}"]
 
 
 def test_no_descriptor_is_inherited(user):

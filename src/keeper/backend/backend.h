@@ -19,7 +19,9 @@ struct backend {
     /* Works out what would be set up. With `for_real` false, it leaves no trace. */
     int (*plan)(struct guest *guest, bool for_real, struct error *error);
     void (*describe)(const struct guest *guest, struct buf *out);
+    /* Returns once there is a channel, on which frames may be queued before the agent is there to read them. */
     int (*start)(struct guest *guest, struct error *error);
+    int (*await_start)(struct guest *guest, struct error *error);
     /* Upkeep while it runs. A failure ends the sandbox. */
     int (*attend)(struct guest *guest, struct error *error);
     /* How many of its processes were killed for want of memory. */

@@ -10,15 +10,18 @@
 #include "keeper/backend/jail/watch.h"
 
 #include <sched.h>
+#include <signal.h>
 #include <sys/socket.h>
 
-#define NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
+/* The set-up makes the other two. */
+#define NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS)
 
 struct jail {
     struct plan plan;
     struct cgroup cgroup;
     struct watch watch;
     struct process agent;
+    int setup_fd;
 };
 
 static int jail_probe(const struct spec *spec, enum feature feature, struct error *error)
@@ -32,6 +35,7 @@ static int jail_plan(struct guest *guest, bool for_real, struct error *error)
 
     if (!jail)
         return error_memory(error);
+    jail->setup_fd = -1;
     jail->plan.guest = guest;
     jail->plan.spec = guest->spec;
     jail->plan.for_real = for_real;
@@ -75,19 +79,22 @@ static int admit(struct jail *jail, const struct setup *setup, struct error *err
     return cgroup_add(&jail->cgroup, jail->agent.pid, error);
 }
 
-static int await_agent(struct jail *jail, struct guest *guest, int setup_fd, struct error *error)
+/* Follows the set-up until it has made the network, or else until the agent runs. */
+static int follow_setup(struct guest *guest, struct error *error)
 {
+    struct jail *jail = guest->state;
+
     for (;;) {
         AUTO_MESSAGE struct message message = { 0 };
-        int r = message_receive(setup_fd, &message);
+        int r = message_receive(jail->setup_fd, &message);
 
         if (r == -EPIPE && jail->watch.has_tree)
             return 0;
         if (r == 0 && message.type == SETUP_FAILED)
             return error_refuse(error, "%s", buf_string(&message.body));
-        if (r == 0 && message.type == SETUP_NETWORK) {
-            r = capture_take(&message, &guest->capture);
-        } else if (r == 0 && message.fd_count == WATCH_TREE_FDS) {
+        if (r == 0 && message.type == SETUP_NETWORK && (r = capture_take(&message, &guest->capture)) == 0)
+            return 0;
+        if (r == 0 && message.fd_count == WATCH_TREE_FDS) {
             for (size_t i = 0; i < WATCH_TREE_FDS; i++)
                 jail->watch.tree_fds[i] = fd_take(&message.fds[i]);
             jail->watch.has_tree = true;
@@ -97,6 +104,13 @@ static int await_agent(struct jail *jail, struct guest *guest, int setup_fd, str
         if (r < 0)
             return error_set(error, r, "hear from the jail's set-up");
     }
+}
+
+static bool has_leases(void)
+{
+    AUTO_BUF struct buf text = { 0 };
+
+    return file_read(AT_FDCWD, "/proc/sys/fs/leases-enable", &text, KIB) == 0 && span_starts(buf_span(&text), "1");
 }
 
 static int jail_start(struct guest *guest, struct error *error)
@@ -112,14 +126,13 @@ static int jail_start(struct guest *guest, struct error *error)
         .channel_fd = -1,
         .setup_fd = -1,
     };
-    AUTO_CLOSE int setup_fd = -1;
     char agent_path[PATH_MAX];
     int r;
 
     if ((r = process_find_helper("hushbox-agent", agent_path, error)) < 0 || (r = ids_choose(&setup.ids, error)) < 0 ||
         (r = cgroup_create(&jail->cgroup, limits, setup.max_pids, error)) < 0 ||
         (r = make_pair(&guest->channel_fd, &setup.channel_fd, error)) < 0 ||
-        (r = make_pair(&setup_fd, &setup.setup_fd, error)) < 0 ||
+        (r = make_pair(&jail->setup_fd, &setup.setup_fd, error)) < 0 ||
         (setup.ids.mapped && (r = mounts_open_sources(setup.view, error)) < 0))
         return r;
     if ((setup.agent_fd = open(agent_path, O_PATH | O_CLOEXEC)) < 0)
@@ -129,7 +142,7 @@ static int jail_start(struct guest *guest, struct error *error)
     if (pid < 0)
         return setup_explain_refusal(-errno, error);
     if (pid == 0) {
-        fd_close(&setup_fd);
+        fd_close(&jail->setup_fd);
         setup_run(&setup);
     }
     jail->agent.pid = pid;
@@ -137,8 +150,9 @@ static int jail_start(struct guest *guest, struct error *error)
         return r;
     setup_close(&setup);
     watch_start(&jail->watch, &jail->plan.view, guest);
-    message_send(setup_fd, SETUP_GO, SPAN(""), NULL, 0);
-    return await_agent(jail, guest, setup_fd, error);
+    message_send(jail->setup_fd, SETUP_GO, SPAN(""), NULL, 0);
+    guest->takes_promises = has_leases();
+    return follow_setup(guest, error);
 }
 
 static int jail_attend(struct guest *guest, struct error *error)
@@ -157,11 +171,18 @@ static void jail_destroy(struct guest *guest)
 {
     struct jail *jail = guest->state;
 
-    /* The first process of a PID namespace is reaped only once all the others are gone. */
-    process_kill(&jail->agent);
-    if (jail->watch.has_tree)
-        plan_review_workspace(&jail->plan);
+    bool has_run = jail->watch.has_tree;
+
+    /* Whoever lets go of a namespace last takes it down. This way the agent has the mounts, and we the network. */
     watch_free(&jail->watch);
+    if (jail->agent.pid > 0)
+        kill(jail->agent.pid, SIGKILL);
+    capture_free(&guest->capture);
+    fd_close(&jail->setup_fd);
+    /* The first process of a PID namespace is reaped only once all the others are gone. */
+    process_wait(&jail->agent);
+    if (has_run)
+        plan_review_workspace(&jail->plan);
     cgroup_destroy(&jail->cgroup);
     plan_free(&jail->plan);
     free(jail);
@@ -173,6 +194,7 @@ const struct backend jail_backend = {
     .plan = jail_plan,
     .describe = jail_describe,
     .start = jail_start,
+    .await_start = follow_setup,
     .attend = jail_attend,
     .memory_kills = jail_memory_kills,
     .destroy = jail_destroy,

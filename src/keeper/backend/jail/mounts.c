@@ -304,17 +304,30 @@ static int seal_and_pivot(const struct view *view, int root_fd)
     return r;
 }
 
-int mounts_enter(const struct view *view, int *files_fd, struct error *error)
+static int place_entries(const struct view *view, int root_fd, bool in_sys, struct error *error)
 {
-    AUTO_CLOSE int root_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE);
+    int r = 0;
+
+    for (size_t i = 0; i < view->entry_count && r == 0; i++)
+        if (path_within(view->entries[i].path, "/sys") == in_sys)
+            r = place_entry(root_fd, &view->entries[i], error);
+    return r;
+}
+
+int mounts_begin(const struct view *view, int *root_fd, struct error *error)
+{
     AUTO_CLOSE int old_root_fd = open("/", O_PATH | O_CLOEXEC);
-    int r = attach(root_fd, old_root_fd);
+    int r = attach(*root_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE), old_root_fd);
+
+    return r < 0 ? error_set(error, r, "make the guest's root") : place_entries(view, *root_fd, false, error);
+}
+
+int mounts_enter(const struct view *view, int root_fd, int *files_fd, struct error *error)
+{
+    int r = place_entries(view, root_fd, true, error);
 
     if (r < 0)
-        return error_set(error, r, "make the guest's root");
-    for (size_t i = 0; i < view->entry_count; i++)
-        if ((r = place_entry(root_fd, &view->entries[i], error)) < 0)
-            return r;
+        return r;
     /* As in a container, a guest may listen on any port of its own. */
     file_write(root_fd, "proc/sys/net/ipv4/ip_unprivileged_port_start", SPAN("0"));
     if ((r = place_backstage(view, root_fd, files_fd, error)) < 0)

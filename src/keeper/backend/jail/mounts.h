@@ -12,8 +12,10 @@ int mounts_open_sources(struct view *view, struct error *error);
 /* For root: makes the guest the owner of each grant. */
 int mounts_map_owners(const struct view *view, const struct ids *ids, pid_t guest_pid, struct error *error);
 
-/* Builds the tree and makes it the root. `*files_fd` is the writable side of GUEST_FILES_PATH. */
-int mounts_enter(const struct view *view, int *files_fd, struct error *error);
+/* Builds all of the tree that does not depend on the network namespace. */
+int mounts_begin(const struct view *view, int *root_fd, struct error *error);
+/* Builds the rest, and makes it the root. `*files_fd` is the writable side of GUEST_FILES_PATH. */
+int mounts_enter(const struct view *view, int root_fd, int *files_fd, struct error *error);
 
 /* Whether a guard's path exists without its guard, as after the host has renamed a file over it. */
 bool mounts_guard_is_off(int root_fd, const struct view_guard *guard);

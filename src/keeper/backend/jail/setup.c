@@ -7,6 +7,7 @@
 #include "keeper/backend/jail/mounts.h"
 
 #include <grp.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mount.h>
@@ -14,6 +15,8 @@
 
 /* Above the descriptors that the agent is given. */
 #define SPARE_FD 10
+/* Besides one for each entry of the view. */
+#define MAX_OTHER_FDS (64 + CAPTURE_MAX_SOCKETS)
 
 static bool knob_is(const char *path, const char *value)
 {
@@ -66,6 +69,9 @@ static int take_ids(struct setup *setup, struct error *error)
 static int build_network(const struct setup *setup, struct error *error)
 {
     AUTO(capture_free) struct capture capture = { 0 };
+
+    if (unshare(CLONE_NEWNET) < 0)
+        return setup_explain_refusal(-errno, error);
     int r = capture_set_up(&setup->spec->policy, &capture, error);
 
     if (r == 0 && (r = capture_send(setup->setup_fd, SETUP_NETWORK, &capture)) < 0)
@@ -73,12 +79,47 @@ static int build_network(const struct setup *setup, struct error *error)
     return r;
 }
 
-static int build_tree(const struct setup *setup, int *files_fd, struct error *error)
-{
-    mode_t callers_mask = umask(022);
-    int r = setup->ids.mapped ? 0 : mounts_open_sources(setup->view, error);
+struct tree_job {
+    struct setup *setup;
+    int root_fd, result;
+    struct error error;
+};
 
-    if (r < 0 || (r = mounts_enter(setup->view, files_fd, error)) < 0)
+static void *begin_tree(void *context)
+{
+    struct tree_job *job = context;
+
+    if (job->setup->ids.mapped || (job->result = mounts_open_sources(job->setup->view, &job->error)) == 0)
+        job->result = mounts_begin(job->setup->view, &job->root_fd, &job->error);
+    return NULL;
+}
+
+/* The network and the tree each take a good part of the start, and need little of each other. */
+static int build_both(struct tree_job *job, struct error *error)
+{
+    pthread_t thread;
+
+    /* Growing a table of descriptors that two threads share would wait for an RCU grace period. */
+    close(fcntl(job->setup->setup_fd, F_DUPFD_CLOEXEC, (int)job->setup->view->entry_count + MAX_OTHER_FDS));
+
+    bool is_parallel = pthread_create(&thread, NULL, begin_tree, job) == 0;
+    int r = build_network(job->setup, error);
+    if (is_parallel)
+        pthread_join(thread, NULL);
+    else
+        begin_tree(job);
+    if (r == 0 && job->result < 0)
+        *error = job->error;
+    return r < 0 ? r : job->result;
+}
+
+static int build(struct setup *setup, int *files_fd, struct error *error)
+{
+    struct tree_job job = { .setup = setup };
+    mode_t callers_mask = umask(022);
+    int r = build_both(&job, error);
+
+    if (r < 0 || (r = mounts_enter(setup->view, job.root_fd, files_fd, error)) < 0)
         return r;
     umask(callers_mask);
 
@@ -119,7 +160,7 @@ void setup_run(struct setup *setup)
     struct error error = { "" };
     int files_fd = -1;
 
-    if (take_ids(setup, &error) == 0 && build_network(setup, &error) == 0 && build_tree(setup, &files_fd, &error) == 0)
+    if (take_ids(setup, &error) == 0 && build(setup, &files_fd, &error) == 0)
         become_agent(setup, files_fd, &error);
     message_send(setup->setup_fd, SETUP_FAILED, span_of(error.message), NULL, 0);
     _exit(EXIT_FAILURE);

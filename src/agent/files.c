@@ -1,0 +1,56 @@
+#include "agent/files.h"
+
+#include "base/fd.h"
+#include "channel/channel.h"
+
+#include <sys/stat.h>
+
+#define NAME_MAX_BYTES 512
+
+/* The kernel holds up every open() of a file on which there is a write lease. */
+static struct promise {
+    char name[NAME_MAX_BYTES];
+    int fd;
+} * promises;
+static size_t promise_count;
+
+/* In place, since the file may already be mounted somewhere. */
+static int open_file(const char *name)
+{
+    fchmodat(AGENT_FILES_FD, name, 0600, 0);
+
+    AUTO_CLOSE int fd = openat(AGENT_FILES_FD, name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600);
+    return fd < 0 || fchmod(fd, 0444) < 0 ? -errno : fd_take(&fd);
+}
+
+int files_promise(struct reader *reader)
+{
+    struct promise *promise = APPEND(promises, promise_count);
+
+    if (!promise || !span_copy(reader->rest, promise->name, sizeof(promise->name)))
+        return -EPROTO;
+    if ((promise->fd = open_file(promise->name)) < 0)
+        return promise->fd;
+    return fcntl(promise->fd, F_SETLEASE, F_WRLCK) < 0 ? -errno : 0;
+}
+
+int files_write(struct reader *reader)
+{
+    char name[NAME_MAX_BYTES];
+    bool is_named = span_copy(wire_get_blob(reader), name, sizeof(name));
+    struct span content = wire_get_blob(reader);
+    AUTO_CLOSE int fd = -1;
+
+    if (!is_named || reader->failed)
+        return -EPROTO;
+    for (size_t i = 0; i < promise_count && fd < 0; i++)
+        if (strcmp(promises[i].name, name) == 0)
+            fd = fd_take(&promises[i].fd);
+    if (fd < 0 && (fd = open_file(name)) < 0)
+        return fd;
+
+    int r = fd_write_all(fd, content);
+    /* Closing would not do: a child may still share the descriptor. */
+    fcntl(fd, F_SETLEASE, F_UNLCK);
+    return r;
+}
