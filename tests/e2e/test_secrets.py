@@ -3,7 +3,7 @@
 import base64
 
 import pytest
-from lab import API, BEARER, BROKERED, IS_SANITIZED, LAB, OWN, OWN_BROKERED, helper_of, next_line
+from lab import API, BEARER, BROKERED, HAS_ROOT, IS_SANITIZED, LAB, OWN, OWN_BROKERED, helper_of, next_line
 from scan import memory_holds
 
 VERSIONS = ["--http1.1", "--http2"]
@@ -23,7 +23,8 @@ def test_no_process_but_the_gateway_keeps_the_value(user, world):
     assert next_line(process.stdout) == "done\n"
     assert memory_holds(helper_of(process, "gateway"), user.key)
     assert not memory_holds(helper_of(process, "keeper"), user.key)
-    assert not memory_holds(helper_of(process, "agent"), user.key)
+    # The agent's user namespace has no root, so its memory belongs to the host's.
+    assert not HAS_ROOT or not memory_holds(helper_of(process, "agent"), user.key)
     # A sanitizer keeps a copy of the environment that its program started with.
     assert IS_SANITIZED or not memory_holds(process.pid, user.key)
 
