@@ -57,6 +57,16 @@ static void load_below(struct git_config *config, const char *folder, const char
         git_config_load(config, path);
 }
 
+/* Any folder above would not do: a guest that can write one folder could then claim the home folder for its own. */
+static bool lies_in_common(const struct repository *repository)
+{
+    char folder[PATH_MAX];
+
+    return path_join(folder, repository->dir, SPAN("")) && path_up(folder) &&
+           strcmp(path_base(folder), "worktrees") == 0 && path_up(folder) && strcmp(folder, repository->common) == 0 &&
+           path_exists_in(folder, "HEAD") && path_exists_in(folder, "objects");
+}
+
 bool git_is_linked_back(const struct repository *repository)
 {
     AUTO(git_config_free) struct git_config config = { .home = "/" };
@@ -65,7 +75,7 @@ bool git_is_linked_back(const struct repository *repository)
     /* A linked work tree, whose folder lies in its common one. */
     if (read_pointer(repository->dir, "gitdir", "", named))
         return path_up(named) && realpath(named, real) && strcmp(real, repository->tree) == 0 &&
-               path_within(repository->dir, repository->common);
+               lies_in_common(repository);
     /* A submodule. */
     load_below(&config, repository->dir, "config");
     return strcmp(repository->dir, repository->common) == 0 &&
