@@ -34,7 +34,9 @@ bool git_open(const char *entry, struct repository *out)
         path_up(out->tree);
     if (!realpath(read_pointer(out->tree, ".git", "gitdir:", pointed) ? pointed : entry, out->dir))
         return false;
-    return realpath(read_pointer(out->dir, "commondir", "", pointed) ? pointed : out->dir, out->common);
+    /* One that leads nowhere may be a guest's, and must not make the repository pass for none. */
+    return (read_pointer(out->dir, "commondir", "", pointed) && realpath(pointed, out->common)) ||
+           span_copy(span_of(out->dir), out->common, sizeof(out->common));
 }
 
 bool git_find(const char *path, struct repository *out)
@@ -139,6 +141,12 @@ void git_list_controls(const struct spec *spec, const char *entry, struct git_co
     git_load_callers_config(spec, &config);
     load_below(&config, repository.common, "config");
     load_below(&config, repository.dir, "config.worktree");
+    /* A commondir that a guest added sets these aside only until it is removed. */
+    if (strcmp(repository.dir, repository.common) != 0 && path_exists_in(repository.dir, "config")) {
+        load_below(&config, repository.dir, "config");
+        if (path_join(path, repository.dir, SPAN("hooks")))
+            list_hooks(controls, path);
+    }
     for (size_t i = 0; i < config.files.count; i++)
         list_path(&controls->configs, config.files.items[i], "");
 
