@@ -1,6 +1,7 @@
 #include "keeper/backend/jail/view.h"
 
 #include "base/fd.h"
+#include "keeper/backend/jail/ids.h"
 
 #include <dirent.h>
 #include <stdio.h>
@@ -152,14 +153,14 @@ void view_add_file(struct view *view, const char *name, struct span content)
 }
 
 static void add_guard(struct view *view, enum guard_kind kind, const char *path, const char *host_path,
-                      const char *file)
+                      const char *file, bool yields)
 {
     struct view_guard *guard = NULL;
 
     for (size_t i = 0; i < view->guard_count && !guard && !view->failed; i++)
         if (strcmp(view->guards[i].path, path) == 0)
             guard = &view->guards[i];
-    if (guard && guard->kind >= kind)
+    if (guard && guard->kind >= kind && !(guard->yields && kind == GUARD_REPLACE && !file))
         return;
     if (guard)
         guard_free(guard);
@@ -167,12 +168,12 @@ static void add_guard(struct view *view, enum guard_kind kind, const char *path,
         view->failed = true;
         return;
     }
-    *guard = (struct view_guard){ kind, copy(view, path), copy(view, host_path), copy(view, file) };
+    *guard = (struct view_guard){ kind, copy(view, path), copy(view, host_path), copy(view, file), yields };
 }
 
 void view_guard_guest(struct view *view, enum guard_kind kind, const char *path, const char *file)
 {
-    add_guard(view, kind, path, view_shows(view, path) ? path : NULL, file);
+    add_guard(view, kind, path, view_shows(view, path) ? path : NULL, file, false);
 }
 
 /* Guards a real host path in each entry through which it shows. */
@@ -193,7 +194,9 @@ static bool guard_everywhere(struct view *view, enum guard_kind kind, const char
             continue;
         if (view_entry_at(view, path) != entry)
             continue;
-        add_guard(view, kind, path, real, file);
+        /* Anyone may read a copy, so there is none of what the guest could not read itself. */
+        bool is_copy = file && !always, is_closed = is_copy && entry->kind == ENTRY_SYSTEM && !ids_guest_can_read(real);
+        add_guard(view, kind, path, real, is_closed ? NULL : file, is_copy);
         shows = true;
     }
     return shows;

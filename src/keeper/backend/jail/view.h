@@ -42,6 +42,7 @@ struct view_guard {
     char *path;      /* in the guest */
     char *host_path; /* NULL if there is none */
     char *file;      /* what replaces it, below GUEST_FILES_PATH; NULL for nothing, a file or a folder as fits */
+    bool yields;     /* the file is a blanked copy, which gives way to hiding the path whole */
 };
 
 struct view_file {

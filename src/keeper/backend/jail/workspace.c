@@ -122,6 +122,14 @@ static bool is_untracked_file(const struct plan *plan, const char *path, char *r
            !git_tracks(plan->spec, real, plan->for_real);
 }
 
+/* A file's name says how to blank it. A link from another name may be a guest's, made to have the wrong rules used. */
+static bool redact_login_file(struct plan *plan, const char *path, const char *real)
+{
+    if ((strcmp(path_base(path), ".netrc") == 0) != (strcmp(path_base(real), ".netrc") == 0))
+        return view_replace(&plan->view, path, NULL, false);
+    return plan_redact(plan, path);
+}
+
 static void guard_credentials(struct plan *plan, const struct survey *survey)
 {
     char real[PATH_MAX];
@@ -132,7 +140,7 @@ static void guard_credentials(struct plan *plan, const struct survey *survey)
             add_once(&plan->hidden, real);
     for (size_t i = 0; i < survey->login_files.count; i++)
         if (is_untracked_file(plan, survey->login_files.items[i], real) &&
-            plan_redact(plan, survey->login_files.items[i]))
+            redact_login_file(plan, survey->login_files.items[i], real))
             add_once(&plan->redacted, real);
     for (size_t i = 0; i < survey->sockets.count; i++)
         view_replace(&plan->view, survey->sockets.items[i], NULL, false);
