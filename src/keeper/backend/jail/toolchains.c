@@ -36,11 +36,20 @@ static bool is_too_wide(const struct plan *plan, const char *real)
            (state_locate(plan->spec, state) && (path_within(state, real) || path_within(real, state)));
 }
 
+/* A workspace that is read-only now may hold an earlier guest's links, or a stranger's. */
+static int refuse_guests_link(void *context, const char *component, const struct stat *status)
+{
+    const struct plan *plan = context;
+    bool is_guests = view_writes(&plan->view, component) || path_within(component, plan->workspace);
+
+    return S_ISLNK(status->st_mode) && is_guests ? -EXDEV : 0;
+}
+
 static void share(struct plan *plan, const char *path)
 {
     char real[PATH_MAX], file[PATH_MAX];
 
-    if (!realpath(path, real) || is_too_wide(plan, real))
+    if (path_walk(path, real, refuse_guests_link, plan) < 0 || is_too_wide(plan, real))
         return;
     view_add_links(&plan->view, path, real);
 
@@ -113,7 +122,7 @@ static void follow_link(struct plan *plan, const char *link)
     if (!realpath(link, real) || stat(real, &status) < 0 || !S_ISREG(status.st_mode) || !(status.st_mode & 0111))
         return;
     /* A link that a guest could have made must not choose what the next guest sees. */
-    if (view_writes(&plan->view, link) && !find_manager(plan, real, manager))
+    if (path_walk(link, folder, refuse_guests_link, plan) < 0 && !find_manager(plan, real, manager))
         return;
     span_copy(span_of(real), folder, sizeof(folder));
     path_up(folder);
@@ -152,17 +161,11 @@ static void share_rustup(struct plan *plan)
         strv_set(&plan->guest->variables, SPAN("RUSTUP_HOME"), span_of(path));
 }
 
-static int refuse_guests_link(void *view, const char *component, const struct stat *status)
-{
-    return S_ISLNK(status->st_mode) && view_writes(view, component) ? -EXDEV : 0;
-}
-
 static void share_path_folder(struct plan *plan, const char *folder)
 {
     char real[PATH_MAX];
 
-    if (path_walk(folder, real, refuse_guests_link, &plan->view) < 0 || is_too_wide(plan, real) ||
-        !path_exists_in(real, "."))
+    if (path_walk(folder, real, refuse_guests_link, plan) < 0 || is_too_wide(plan, real) || !path_exists_in(real, "."))
         return;
     if (!view_writes(&plan->view, real)) {
         if (!view_shows(&plan->view, real))
