@@ -10,7 +10,6 @@
 
 #define TRACKED_MAX_BYTES (16 * MIB)
 #define HOOKS_MAX_ENTRIES 256
-#define SUBMODULES_MAX 1000
 
 /* Reads a file whose one line is a path, after `prefix`. */
 static bool read_pointer(const char *folder, const char *name, const char *prefix, char *out)
@@ -171,32 +170,68 @@ void git_controls_free(struct git_controls *controls)
     strv_free(&controls->others);
 }
 
-static void open_index(const struct repository *repository, struct buf *bytes, struct git_index *index)
+static int open_index(const struct repository *repository, const char *name, struct buf *bytes, struct git_index *index)
 {
     AUTO(git_config_free) struct git_config config = { .home = "/" };
     char path[PATH_MAX];
 
     load_below(&config, repository->common, "config");
     bool is_sha256 = span_is(span_of(git_config_get(&config, "extensions.objectformat")), "sha256");
-    if (!path_join(path, repository->dir, SPAN("index")) || file_read(AT_FDCWD, path, bytes, GIT_INDEX_MAX_BYTES) < 0)
+    int r = path_join(path, repository->dir, span_of(name)) ? file_read(AT_FDCWD, path, bytes, GIT_INDEX_MAX_BYTES)
+                                                            : -ENAMETOOLONG;
+    if (r < 0)
         buf_clear(bytes);
     git_index_begin(index, buf_span(bytes), is_sha256 ? SHA256_DIGEST_LENGTH : SHA1_DIGEST_LENGTH);
+    return r;
 }
 
-void git_list_submodules(const char *entry, struct strv *entries)
+static void note_indexed(struct survey *survey, struct strv *list, const char *folder, const char *name)
+{
+    if (list->count < SURVEY_MAX_FINDS)
+        list_path(list, folder, name);
+    else
+        survey->incomplete = true;
+}
+
+static void survey_index_file(const struct repository *repository, const char *name, struct survey *survey)
 {
     AUTO(git_index_free) struct git_index index = { 0 };
     AUTO_BUF struct buf bytes = { 0 };
+    char path[PATH_MAX];
+
+    survey->incomplete |= open_index(repository, name, &bytes, &index) == -EFBIG;
+    while (git_index_next(&index)) {
+        bool is_submodule = (index.mode & S_IFMT) == GIT_MODE_SUBMODULE;
+
+        if (!is_submodule && !survey_names_credentials(path_base(buf_string(&index.path))))
+            continue;
+        if (survey_is_overdue(survey))
+            return;
+        if (!path_join(path, repository->tree, buf_span(&index.path)) || !path_within(path, repository->tree) ||
+            path_has_dot_dot(path))
+            continue;
+        if (!is_submodule)
+            note_indexed(survey, &survey->tracked_credentials, path, "");
+        else if (path_exists_in(path, ".git"))
+            note_indexed(survey, &survey->git_entries, path, ".git");
+    }
+}
+
+void git_survey_index(const char *entry, struct survey *survey)
+{
     struct repository repository;
-    char folder[PATH_MAX];
 
     if (!git_open(entry, &repository))
         return;
-    open_index(&repository, &bytes, &index);
-    while (git_index_next(&index) && entries->count < SUBMODULES_MAX)
-        if (index.mode == GIT_MODE_SUBMODULE && path_join(folder, repository.tree, buf_span(&index.path)) &&
-            path_within(folder, repository.tree) && !path_has_dot_dot(folder) && path_exists_in(folder, ".git"))
-            list_path(entries, folder, ".git");
+    survey_index_file(&repository, "index", survey);
+
+    /* A split index keeps most of its entries in one of these. */
+    DIR *listing = opendir(repository.dir);
+    for (const struct dirent *file; listing && !survey_is_overdue(survey) && (file = readdir(listing));)
+        if (span_starts(span_of(file->d_name), "sharedindex."))
+            survey_index_file(&repository, file->d_name, survey);
+    if (listing)
+        closedir(listing);
 }
 
 static bool has_content(const char *path, struct span hash)
@@ -225,6 +260,14 @@ static bool locate_mark(const struct spec *spec, const char *path, bool make, ch
     return state_folder(spec, "hidden", make, out, NULL) == 0 && path_join(out, out, span_of(name));
 }
 
+void git_distrust(const struct spec *spec, const char *path)
+{
+    char mark[PATH_MAX];
+
+    if (locate_mark(spec, path, true, mark))
+        mknod(mark, S_IFREG | 0600, 0);
+}
+
 bool git_tracks(const struct spec *spec, const char *path, bool remember)
 {
     AUTO(git_index_free) struct git_index index = { 0 };
@@ -234,7 +277,7 @@ bool git_tracks(const struct spec *spec, const char *path, bool remember)
     bool was_hidden = locate_mark(spec, path, false, mark) && access(mark, F_OK) == 0, listed = false;
 
     if (git_find(path, &repository)) {
-        open_index(&repository, &bytes, &index);
+        open_index(&repository, "index", &bytes, &index);
         while (!listed && git_index_next(&index))
             listed = strcmp(buf_string(&index.path), path_below(path, repository.tree)) == 0;
     }
@@ -247,7 +290,7 @@ bool git_tracks(const struct spec *spec, const char *path, bool remember)
             unlink(mark);
         return true;
     }
-    if (remember && !was_hidden && locate_mark(spec, path, true, mark))
-        mknod(mark, S_IFREG | 0600, 0);
+    if (remember && !was_hidden)
+        git_distrust(spec, path);
     return false;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "keeper/host/git_config.h"
+#include "keeper/host/survey.h"
 #include "spec/spec.h"
 
 struct repository {
@@ -29,11 +30,13 @@ struct git_controls {
 
 void git_list_controls(const struct spec *spec, const char *entry, struct git_controls *controls);
 void git_controls_free(struct git_controls *controls);
-/* Adds the ".git" of each submodule in the index, which `git status` enters wherever it lies. */
-void git_list_submodules(const char *entry, struct strv *entries);
+/* Adds the index's credential files, and the ".git" of each submodule, which `git status` enters wherever it lies. */
+void git_survey_index(const char *entry, struct survey *survey);
 
 /*
  * Whether git tracks the file. A guest can put any name in the index, so a file that was once hidden from one counts
  * only when the index has its very content. Remembers each file for which it says no, if `remember`.
  */
 bool git_tracks(const struct spec *spec, const char *path, bool remember);
+/* Has git_tracks() treat a path as one that was hidden. */
+void git_distrust(const struct spec *spec, const char *path);

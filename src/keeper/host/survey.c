@@ -1,5 +1,6 @@
 #include "keeper/host/survey.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/path.h"
 
@@ -21,6 +22,25 @@ void survey_free(struct survey *survey)
     strv_free(&survey->login_files);
     strv_free(&survey->sockets);
     strv_free(&survey->closed);
+    strv_free(&survey->tracked_credentials);
+}
+
+static bool names_env_file(struct span name)
+{
+    return span_is(name, ".env") || span_starts(name, ".env.");
+}
+
+bool survey_names_credentials(const char *name)
+{
+    return name[0] == '.' && (names_env_file(span_of(name)) || span_among(span_of(name), ".npmrc .pypirc .netrc"));
+}
+
+bool survey_is_overdue(struct survey *survey)
+{
+    bool is_overdue = survey->deadline_ms && clock_now_ms() >= survey->deadline_ms;
+
+    survey->incomplete |= is_overdue;
+    return is_overdue;
 }
 
 static void note(struct walk *walk, struct strv *list, const char *folder, const char *name)
@@ -64,11 +84,8 @@ static void visit_entry(struct walk *walk, const char *folder, const char *name,
 
         if (in_git_dir ? span_among(word, "modules worktrees") : !span_among(word, ". .. " PACKAGE_FOLDERS))
             note(walk, &walk->queue, folder, name);
-    } else if (name[0] == '.' && (type == DT_REG || type == DT_LNK)) {
-        if (span_is(word, ".env") || span_starts(word, ".env."))
-            note(walk, &survey->env_files, folder, name);
-        else if (span_among(word, ".npmrc .pypirc .netrc"))
-            note(walk, &survey->login_files, folder, name);
+    } else if ((type == DT_REG || type == DT_LNK) && survey_names_credentials(name)) {
+        note(walk, names_env_file(word) ? &survey->env_files : &survey->login_files, folder, name);
     }
 }
 

@@ -13,8 +13,10 @@ struct survey {
     struct strv env_files;
     struct strv login_files; /* .npmrc, .pypirc and .netrc */
     struct strv sockets;
-    struct strv closed; /* folders that could not be read */
+    struct strv closed;              /* folders that could not be read */
+    struct strv tracked_credentials; /* the env and login files that an index names, there or not */
     bool incomplete;
+    uint64_t deadline_ms; /* for reading what was found; 0 for none */
 };
 
 #define AUTO_SURVEY AUTO(survey_free)
@@ -22,3 +24,7 @@ struct survey {
 /* Adds to `survey`. Follows no link, and leaves out installed packages such as node_modules. */
 int survey_folder(struct survey *survey, const char *root);
 void survey_free(struct survey *survey);
+/* Whether a file of this name belongs among the env files or the login files. */
+bool survey_names_credentials(const char *name);
+/* Whether the deadline has passed, which makes the survey incomplete. */
+bool survey_is_overdue(struct survey *survey);

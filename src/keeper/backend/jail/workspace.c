@@ -1,4 +1,5 @@
 /* What is hidden and protected in the workspace, and the look at it after the guest has gone. */
+#include "base/clock.h"
 #include "keeper/backend/jail/plan.h"
 #include "keeper/host/git.h"
 #include "keeper/host/survey.h"
@@ -6,6 +7,8 @@
 #include <unistd.h>
 
 #define NOTICE_MAX_PATHS 8
+/* A guest chooses how much there is to read after it has gone, and --timeout no longer applies. */
+#define REVIEW_MAX_MS 10000
 
 void plan_linked_repository(struct plan *plan)
 {
@@ -49,17 +52,17 @@ static int take_survey(const struct plan *plan, struct survey *survey)
         else if (path_exists_in(source, ".git") && path_join(entry, source, SPAN(".git")))
             add_once(&survey->git_entries, entry);
     }
-    for (size_t i = 0; i < survey->git_entries.count; i++)
-        git_list_submodules(survey->git_entries.items[i], &survey->git_entries);
+    for (size_t i = 0; i < survey->git_entries.count && !survey_is_overdue(survey); i++)
+        git_survey_index(survey->git_entries.items[i], survey);
     return r;
 }
 
-static void list_controls(const struct plan *plan, const struct survey *survey, struct git_controls *controls)
+static void list_controls(const struct plan *plan, struct survey *survey, struct git_controls *controls)
 {
     struct repository above;
     char entry[PATH_MAX];
 
-    for (size_t i = 0; i < survey->git_entries.count; i++)
+    for (size_t i = 0; i < survey->git_entries.count && !survey_is_overdue(survey); i++)
         git_list_controls(plan->spec, survey->git_entries.items[i], controls);
     /* A repository around the workspace may keep its hooks in it. */
     if (plan->workspace[0] && git_find(plan->workspace, &above) && path_join(entry, above.tree, SPAN(".git")))
@@ -92,7 +95,7 @@ static void make_hook_folder(const struct plan *plan, const char *path)
         rmdir(real);
 }
 
-static void guard_git(struct plan *plan, const struct survey *survey)
+static void guard_git(struct plan *plan, struct survey *survey)
 {
     AUTO(git_controls_free) struct git_controls controls = { 0 };
 
@@ -112,6 +115,9 @@ static void guard_git(struct plan *plan, const struct survey *survey)
     for (size_t i = 0; i < controls.others.count; i++)
         view_protect(&plan->view, controls.others.items[i]);
     list_exposed(plan, &controls, &plan->git_controls);
+    /* An entry in an index is a control too: it decides whether that file is hidden. */
+    for (size_t i = 0; i < survey->tracked_credentials.count; i++)
+        strv_add(&plan->git_controls, span_of(survey->tracked_credentials.items[i]));
 }
 
 static bool is_untracked_file(const struct plan *plan, const char *path, char *real)
@@ -183,6 +189,12 @@ int plan_workspace_guards(struct plan *plan, struct error *error)
 
     if (take_survey(plan, &survey) < 0)
         return error_memory(error);
+    /* No project has so many, but a guest could make them, to crowd out the real ones. */
+    if (MAX(survey.env_files.count, survey.login_files.count) >= SURVEY_MAX_FINDS)
+        return error_refuse(error,
+                            "the workspace has %d or more files named like .env.* or .npmrc, too many to hide; remove "
+                            "those that are not yours, or share less",
+                            SURVEY_MAX_FINDS);
     if (survey.incomplete)
         strv_printf(&plan->guest->warnings, "the workspace is too large to search whole, so .env files and "
                                             "repositories deep in it are not guarded; share less, or add --hide PATH");
@@ -207,10 +219,24 @@ void plan_announce_hidden(struct plan *plan)
         strv_printf(&plan->guest->notices, "hidden from the guest: %s", buf_string(&line));
 }
 
+static bool has_newly_closed(const struct plan *plan, const struct survey *survey)
+{
+    struct stat status;
+
+    for (size_t i = 0; i < survey->closed.count; i++) {
+        const char *path = survey->closed.items[i];
+
+        if (!strv_has(&plan->hidden, path) && view_writes(&plan->view, path) && lstat(path, &status) == 0 &&
+            status.st_uid == geteuid())
+            return true;
+    }
+    return false;
+}
+
 void plan_review_workspace(struct plan *plan)
 {
     AUTO(git_controls_free) struct git_controls controls = { 0 };
-    AUTO_SURVEY struct survey survey = { 0 };
+    AUTO_SURVEY struct survey survey = { .deadline_ms = clock_now_ms() + REVIEW_MAX_MS };
     AUTO_STRV struct strv exposed = { 0 };
     AUTO_STRV struct strv added = { 0 };
     AUTO_BUF struct buf names = { 0 };
@@ -222,6 +248,14 @@ void plan_review_workspace(struct plan *plan)
     for (size_t i = 0; i < exposed.count; i++)
         if (!strv_has(&plan->git_controls, exposed.items[i]))
             strv_add(&added, span_of(exposed.items[i]));
+    /* The guest may have added the name of a file that the caller has yet to fill. */
+    for (size_t i = 0; i < survey.tracked_credentials.count; i++)
+        if (!strv_has(&plan->git_controls, survey.tracked_credentials.items[i]))
+            git_distrust(plan->spec, survey.tracked_credentials.items[i]);
+    if ((survey.incomplete && !plan->spec->workspace_read_only) || has_newly_closed(plan, &survey))
+        strv_printf(&plan->guest->warnings,
+                    "WARNING: the workspace is too large or has a closed folder, so it could not be searched whole for "
+                    "new git metadata; look at what changed before you run git there");
     list_paths(plan, &added, &names);
     if (added.count)
         strv_printf(&plan->guest->warnings,
