@@ -1,0 +1,120 @@
+"""What one guest leaves in a workspace does not weaken the guards for the next, or silence the warning at its end."""
+
+import pytest
+
+IDENTITY = "[user]\nname = Tester\nemail = tester@example.test\n"
+
+
+def with_repository(caller):
+    caller.write("../.gitconfig", IDENTITY)
+    caller.host("git init -qb main; echo text >file; git add .; git commit -qm first")
+    return caller
+
+
+@pytest.fixture
+def owner(user):
+    return with_repository(user)
+
+
+@pytest.mark.parametrize("folder", ["data", "worktrees"])
+def test_a_made_up_work_tree_does_not_share_the_folder_above(user, folder):
+    private = user.write("../private", "private\n")
+    shared = user.write(f"../{folder}/file", "").parent.resolve()
+    user.sh(["-v", f"{shared}:/data"], f"mkdir /data/tree; echo $PWD/.git >/data/tree/gitdir;"
+            f"echo ../.. >/data/tree/commondir; echo 'gitdir: {shared}/tree' >.git", status=0)
+    result = user.sh([], f"cat {private}")
+    assert result.stdout == "" and "leads out of the workspace" in result.stderr
+    assert user.sh(["--show", private], f"cat {private}").stdout == "private\n"
+
+
+@pytest.mark.parametrize("common", ["nowhere", "../other"])
+def test_a_new_commondir_is_warned_of_and_leaves_the_config_guarded(owner, common):
+    owner.host(f"git remote add origin https://me:{owner.key}@git.example.test/a.git; mkdir other")
+    warning = owner.sh([], f"echo {common} >.git/commondir", status=0).stderr
+    shown = owner.sh([], "cat .git/config; for f in config hooks/new free; do touch .git/$f && echo wrote $f; done").stdout
+    assert "git.example.test" in shown and owner.key not in shown
+    assert [line for line in shown.splitlines() if line.startswith("wrote")] == ["wrote free"]
+    assert "WARNING" in warning and ".git/commondir" in warning
+
+
+def test_a_link_does_not_choose_how_a_file_is_blanked(owner):
+    owner.host(f"git config user.name 'Test User'; git remote add origin https://me:{owner.key}@git.example.test/a.git")
+    assert owner.key in owner.read(".git/config")
+    owner.sh([], "ln -s .git/config .netrc", status=0)
+    assert owner.key not in owner.sh([], "cat .git/config .netrc").stdout
+
+
+PLANTS = ["ln -s {} .npmrc", "git init -q nested; git -C nested config include.path {}"]
+
+
+@pytest.mark.parametrize("plant", PLANTS)
+def test_a_blanked_copy_does_not_open_a_file_that_is_closed_to_the_guest(root, plant):
+    settings = root.write("../sdk/bin/settings", f"password = one\nlicence = {root.key}\n", mode=0o600).resolve()
+    env = {"PATH": f"{settings.parent}:/usr/bin:/bin"}
+    root.sh([], plant.format(settings), status=0)
+    assert root.key not in root.sh([], f"cat {settings}", env=env).stdout
+    settings.chmod(0o644)
+    assert root.key in root.sh([], f"cat {settings}", env=env).stdout
+
+
+@pytest.mark.parametrize("plant", PLANTS)
+def test_a_blanked_copy_does_not_take_the_place_of_hiding(user, plant):
+    login = user.write("../sdk/bin/credentials", f"session_token = one\naccess_key = {user.key}\n").resolve()
+    env = {"PATH": f"{login.parent}:/usr/bin:/bin"}
+    user.sh([], plant.format(login), status=0)
+    assert user.key not in user.sh([], f"cat {login}", env=env).stdout
+    assert user.key in user.sh(["--show", login], f"cat {login}", env=env).stdout
+
+
+def test_a_link_in_a_read_only_workspace_opens_nothing(user):
+    private = user.write("../private/bin/tool", "private", mode=0o755).resolve()
+    user.host(f"mkdir -p .venv/bin; ln -s {private} .venv/bin/python")
+    assert user.host("cat .venv/bin/python").stdout == "private"
+    assert user.sh(["--workspace", ".:ro"], f"cat {private}").stdout == ""
+
+
+def test_a_link_on_path_is_not_followed_on_through_the_workspace(user):
+    private = user.write("../private/bin/tool", "private", mode=0o755).resolve()
+    env = {"PATH": f"{user.home}/bin:/usr/bin:/bin"}
+    user.host(f"mkdir ~/bin; ln -s $PWD/tool ~/bin/tool; ln -s {private} tool")
+    assert user.sh([], f"cat {private}", env=env).stdout == ""
+    user.host(f"ln -sf {private} ~/bin/tool")
+    assert user.sh([], f"cat {private}", env=env).stdout == "private"
+
+
+def test_a_name_that_a_guest_put_in_the_index_beforehand_is_still_hidden(owner):
+    owner.write(".env.defaults", "KEY=old\n")
+    owner.host("git add .env.defaults")
+    owner.sh([], "touch .env; echo KEY=example >.env.example; git add -f .env .env.example; rm .env", status=0)
+    owner.write(".env", "KEY=real\n")
+    owner.write(".env.defaults", "KEY=edited\n")
+    assert owner.sh([], "cat .env .env.example .env.defaults").stdout == "KEY=example\nKEY=edited\n"
+
+
+def test_more_env_files_than_can_be_hidden_are_refused(user):
+    user.write("service/.env", f"KEY={user.key}\n")
+    user.sh([], "seq -f .env.%g 2000 | xargs touch", status=0)
+    result = user.hushbox("run", "cat", "service/.env")
+    assert result.stdout == "" and result.returncode == 125 and ".env." in result.stderr
+    user.host("rm .env.*")
+    assert user.sh([], "cat service/.env", status=0).stdout == ""
+
+
+NESTED = "git init -q {0}; git -C {0} commit -q --allow-empty -m first"
+
+
+@pytest.mark.parametrize("deed", [
+    NESTED.format("closed/nested") + "; chmod 311 closed",
+    "seq 20000 | xargs mkdir; " + NESTED.format("1/nested"),
+    NESTED.format("node_modules/nested") + "; git add node_modules/nested; git update-index --split-index",
+], ids=["closed", "crowded", "split-index"])
+def test_a_repository_that_is_hard_to_find_is_still_warned_of(owner, deed):
+    assert "WARNING" not in owner.sh([], "mkdir -p closed/plain", status=0).stderr
+    assert "WARNING" in owner.sh([], deed, status=0).stderr
+
+
+@pytest.mark.slow
+def test_the_look_at_the_end_does_not_go_on_for_ever(user):
+    script = "seq -f 'hooksPath = h%g' 19000 | sed '1i[core]' >config; for n in $(seq {}); do mkdir -p $n/.git; ln config $n/.git; done"
+    assert "could not" not in user.sh([], "mkdir plain", status=0).stderr
+    assert "could not" in user.sh([], script.format(200), status=0).stderr
