@@ -35,6 +35,12 @@ enum {
     HUSHBOX_OPTION_LIST = 1 << 0,      /* may be repeated */
     HUSHBOX_OPTION_SENSITIVE = 1 << 1, /* its argument may hold a value: wipe your copy */
     HUSHBOX_OPTION_POLICY = 1 << 2,    /* bears on what the guest may reach */
+    /* What it may be given to. */
+    HUSHBOX_OPTION_RUN = 1 << 3, /* hushbox_run() and hushbox_create() */
+    HUSHBOX_OPTION_EXEC = 1 << 4,
+    HUSHBOX_OPTION_START = 1 << 5,
+    HUSHBOX_OPTION_UPDATE = 1 << 6,
+    HUSHBOX_OPTION_PULL = 1 << 7,
 };
 
 struct hushbox_option {

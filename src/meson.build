@@ -1,9 +1,9 @@
 # Each folder may include only those that are named before it.
 
 base_sources = files(
-  'base/buf.c', 'base/encoding.c', 'base/error.c', 'base/fd.c', 'base/landlock.c', 'base/macro.c', 'base/message.c',
-  'base/path.c', 'base/poller.c', 'base/process.c', 'base/secret.c', 'base/span.c', 'base/strv.c', 'base/text.c',
-  'base/wire.c',
+  'base/account.c', 'base/buf.c', 'base/encoding.c', 'base/error.c', 'base/fd.c', 'base/helper.c', 'base/landlock.c',
+  'base/macro.c', 'base/message.c', 'base/path.c', 'base/poller.c', 'base/process.c', 'base/secret.c', 'base/span.c',
+  'base/strv.c', 'base/text.c', 'base/tree.c', 'base/wire.c',
 )
 policy_sources = files(
   'policy/address.c', 'policy/name.c', 'policy/policy.c', 'policy/ranges.c', 'policy/rule.c', 'policy/show.c',
@@ -11,10 +11,12 @@ policy_sources = files(
 )
 spec_sources = files(
   'spec/compile.c', 'spec/config.c', 'spec/env_file.c', 'spec/options.c', 'spec/own_addresses.c',
-  'spec/placeholder.c', 'spec/proxy.c', 'spec/set.c', 'spec/spec.c', 'spec/syntax.c', 'spec/units.c',
+  'spec/placeholder.c', 'spec/proxy.c', 'spec/reference.c', 'spec/set.c', 'spec/spec.c', 'spec/syntax.c',
+  'spec/units.c',
 )
 store_sources = files(
-  'store/output.c', 'store/state.c',
+  'store/database.c', 'store/folder.c', 'store/item.c', 'store/output.c', 'store/owners.c', 'store/state.c',
+  'store/store.c',
 )
 channel_sources = files(
   'channel/channel.c', 'capture/capture.c', 'capture/netfilter.c', 'capture/netlink.c',
@@ -75,6 +77,8 @@ keeper = static_library('keeper', keeper_sources, include_directories: includes,
   link_with: common)
 executable('hushbox-keeper', 'keeper/main.c', include_directories: includes, link_with: keeper,
   install: true, install_dir: helper_dir)
+
+subdir('tree')
 
 # The agent must run in any guest, so it is static. The sanitizers need glibc and its loader, which a jail has.
 agent_sources = files('agent/command.c', 'agent/files.c', 'agent/main.c', 'base/buf.c', 'base/fd.c', 'base/macro.c',

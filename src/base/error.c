@@ -15,8 +15,11 @@ void error_format(struct error *error, int explained_code, const char *format, .
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
+
+    const char *cure = strstr(text, "; ");
     if (explained_code)
-        snprintf(whole, sizeof(whole), "cannot %s: %s", text, strerror(-explained_code));
+        snprintf(whole, sizeof(whole), "cannot %.*s: %s%s", (int)(cure ? (size_t)(cure - text) : strlen(text)), text,
+                 strerror(-explained_code), cure ? cure : "");
     text_plain(span_of(explained_code ? whole : text), error->message, sizeof(error->message));
 }
 

@@ -23,7 +23,7 @@ static inline int error_code(int code)
     return code < 0 ? code : -EIO;
 }
 
-/* "cannot MESSAGE: what `code` means". Yields `code`. */
+/* "DO; CURE" becomes "cannot DO: what `code` means; CURE". Yields `code`. */
 #define error_set(error, code, ...) \
     ({ \
         int code_ = error_code(code); \
@@ -33,6 +33,9 @@ static inline int error_code(int code)
 
 /* The message as it stands. Yields -EINVAL. */
 #define error_refuse(error, ...) (error_format(error, 0, __VA_ARGS__), -EINVAL)
+
+/* The message as it stands, for a failure that callers tell by its code. Yields `code`. */
+#define error_report(error, code, ...) (error_format(error, 0, __VA_ARGS__), error_code(code))
 
 /* Puts "CONTEXT: " before the message that is there. Yields `code`. */
 #define error_wrap(error, code, ...) (error_format_before(error, __VA_ARGS__), error_code(code))

@@ -1,6 +1,7 @@
 #include "base/fd.h"
 
 #include <poll.h>
+#include <stdio.h>
 #include <sys/stat.h>
 
 void fd_close(int *fd)
@@ -91,4 +92,39 @@ int file_write(int dir_fd, const char *path, struct span bytes)
     AUTO_CLOSE int fd = openat(dir_fd, path, O_WRONLY | O_CLOEXEC);
 
     return fd < 0 ? -errno : fd_write_all(fd, bytes);
+}
+
+int file_replace(int dir_fd, const char *name, struct span bytes, mode_t mode)
+{
+    AUTO_BUF struct buf draft = { 0 };
+
+    buf_printf(&draft, "%s.new", name);
+    if (draft.failed)
+        return -ENOMEM;
+
+    AUTO_CLOSE int fd = openat(dir_fd, buf_string(&draft), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
+    int r = fd < 0 ? -errno : fd_write_all(fd, bytes);
+    if (r == 0 && renameat(dir_fd, buf_string(&draft), dir_fd, name) < 0)
+        r = -errno;
+    if (r < 0)
+        unlinkat(dir_fd, buf_string(&draft), 0);
+    return r;
+}
+
+int fds_add(struct fds *list, int fd)
+{
+    int *slot = fd < 0 ? NULL : APPEND(list->items, list->count);
+
+    if (slot)
+        *slot = fd;
+    else if (fd >= 0)
+        close(fd);
+    return slot ? 0 : fd < 0 ? fd : -ENOMEM;
+}
+
+void fds_free(struct fds *list)
+{
+    while (list->count)
+        fd_close(&list->items[--list->count]);
+    free(TAKE(list->items));
 }

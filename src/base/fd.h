@@ -37,3 +37,15 @@ int fd_read_all(int fd, struct buf *out, size_t max);
 int file_read(int dir_fd, const char *path, struct buf *out, size_t max);
 /* Writes to a file that exists, in one write, as /proc and cgroups want. */
 int file_write(int dir_fd, const char *path, struct span bytes);
+/* Gives a file in that folder new content, all at once or not at all. */
+int file_replace(int dir_fd, const char *name, struct span bytes, mode_t mode);
+
+/* An owned list of descriptors. Zeroed, it is empty. */
+struct fds {
+    int *items;
+    size_t count;
+};
+
+/* Takes over `fd`, which may be the negative errno of opening it. */
+int fds_add(struct fds *list, int fd);
+void fds_free(struct fds *list);

@@ -21,6 +21,15 @@ void message_free(struct message *message)
         fd_close(&message->fds[--message->fd_count]);
 }
 
+void message_add_copy(struct message *message, int fd)
+{
+    int copy = message->fd_count < MESSAGE_MAX_FDS ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
+
+    if (copy >= 0)
+        message->fds[message->fd_count++] = copy;
+    message->body.failed |= copy < 0;
+}
+
 int message_send(int socket_fd, uint32_t type, struct span body, const int *fds, size_t fd_count)
 {
     struct header header = { type, (uint32_t)body.len };

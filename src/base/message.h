@@ -17,6 +17,9 @@ struct message {
 
 void message_free(struct message *message);
 
+/* Adds a copy of a descriptor. A failure sticks to the body. */
+void message_add_copy(struct message *message, int fd);
+
 int message_send(int socket_fd, uint32_t type, struct span body, const int *fds, size_t fd_count);
 /* Sends a short message only if that takes no waiting; -EAGAIN otherwise. */
 int message_offer(int socket_fd, uint32_t type, struct span body);

@@ -95,3 +95,33 @@ int strv_set(struct strv *list, struct span name, struct span value)
     *slot = item;
     return 0;
 }
+
+int strv_get_all(const struct strv *list, const char *name, struct strv *out)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        struct span value = span_of(list->items[i]);
+
+        if (span_is(span_next(&value, '='), name))
+            strv_add(out, value);
+    }
+    return out->failed ? -ENOMEM : 0;
+}
+
+int strv_add_all(struct strv *list, const struct strv *more)
+{
+    for (size_t i = 0; i < more->count; i++)
+        strv_add(list, span_of(more->items[i]));
+    list->failed |= more->failed;
+    return list->failed ? -ENOMEM : 0;
+}
+
+static int compare(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+void strv_sort(struct strv *list)
+{
+    if (list->count)
+        qsort(list->items, list->count, sizeof(*list->items), compare);
+}

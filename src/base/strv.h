@@ -15,6 +15,8 @@ void strv_free(struct strv *list);
 /* Both return 0 or -ENOMEM. */
 int strv_add(struct strv *list, struct span item);
 PRINTF(2) int strv_printf(struct strv *list, const char *format, ...);
+int strv_add_all(struct strv *list, const struct strv *more);
+void strv_sort(struct strv *list);
 bool strv_has(const struct strv *list, const char *item);
 /* Appends the items with `separator` between them. */
 void strv_join(const struct strv *list, const char *separator, struct buf *out);
@@ -22,3 +24,5 @@ void strv_join(const struct strv *list, const char *separator, struct buf *out);
 /* For lists of NAME=VALUE. */
 const char *strv_get(const struct strv *list, const char *name);
 int strv_set(struct strv *list, struct span name, struct span value);
+/* For such lists in which a name may repeat: appends each of its values to `out`. */
+int strv_get_all(const struct strv *list, const char *name, struct strv *out);

@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include <time.h>
+
 #include <stdio.h>
 
 size_t utf8_decode(struct span s, uint32_t *code_point)
@@ -170,4 +172,15 @@ size_t text_distance(struct span a, struct span b)
         }
     }
     return row[b.len];
+}
+
+void text_add_time(struct buf *out, uint64_t wall_ms)
+{
+    time_t seconds = (time_t)(wall_ms / 1000);
+    struct tm parts;
+    char stamp[32] = "";
+
+    if (gmtime_r(&seconds, &parts))
+        strftime(stamp, sizeof(stamp), "%Y-%m-%dT%H:%M:%S", &parts);
+    buf_printf(out, "%s.%03uZ", stamp, (unsigned)(wall_ms % 1000));
 }

@@ -20,6 +20,9 @@ void text_add_quoted(struct buf *out, struct span s);
  */
 int text_decode_file(struct span bytes, struct buf *out);
 
+/* A time of clock_wall_ms(), as in 2030-01-02T03:04:05.678Z. */
+void text_add_time(struct buf *out, uint64_t wall_ms);
+
 /* The number of the line on which `prefix` ends. */
 size_t text_line_at(struct span prefix);
 

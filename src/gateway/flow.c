@@ -76,7 +76,7 @@ static void hand_over(struct flow *flow)
         relay_start(connection);
 }
 
-static void on_server_greets(evutil_socket_t fd, short what, void *context);
+static void on_server_greets(evutil_socket_t fd, short what, void *flow);
 
 static void on_dialled(void *context, bool connected)
 {

@@ -96,13 +96,9 @@ static void add_field(struct buf *line, const char *name, struct span value)
 
 static void begin_line(struct buf *line, const char *event)
 {
-    struct timespec now;
-    struct tm parts;
-    char stamp[32];
-
-    clock_gettime(CLOCK_REALTIME, &now);
-    strftime(stamp, sizeof(stamp), "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
-    buf_printf(line, "{\"time\": \"%s.%03ldZ\", \"event\": \"%s\"", stamp, now.tv_nsec / 1000000, event);
+    buf_add_string(line, "{\"time\": \"");
+    text_add_time(line, clock_wall_ms());
+    buf_printf(line, "\", \"event\": \"%s\"", event);
 }
 
 static void add_subject(struct buf *line, const struct query *query, bool allowed, const struct rule *rule)

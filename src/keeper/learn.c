@@ -13,11 +13,6 @@ void learn_add(struct strv *learned, struct span text)
     rule_free(&rule);
 }
 
-static int compare(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 static void add_items(const struct strv *items, size_t most, struct buf *out)
 {
     for (size_t i = 0; i < MIN(items->count, most); i++) {
@@ -38,8 +33,7 @@ void learn_render(const struct spec *spec, struct strv *learned, struct buf *out
     if (learned->count > LEARN_MAX_RULES)
         buf_printf(out, "# It reached more than %d hosts, and the rest are left out; allow them by wildcard.\n",
                    LEARN_MAX_RULES);
-    if (learned->count)
-        qsort(learned->items, learned->count, sizeof(*learned->items), compare);
+    strv_sort(learned);
     buf_add_string(out, learned->count + spec->options[OPTION_ALLOW].count ? "allow:\n" : "allow: []\n");
     add_items(&spec->options[OPTION_ALLOW], SIZE_MAX, out);
     add_items(learned, LEARN_MAX_RULES, out);

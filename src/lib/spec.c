@@ -184,7 +184,7 @@ static int compile(struct spec *spec, struct error *error)
 
     /* Judged by the flags alone as well, or the file could vouch for itself by naming another workspace. */
     const char *key = spec_is_on(spec, OPTION_TRUST_CONFIG) ? NULL : config_needs_trust(&config);
-    spec_choose_workspace(spec, spec->workspace, &spec->workspace_read_only);
+    spec_choose_workspace(spec);
     bool distrusted = key && is_in_guests_reach(spec, path);
     if (!distrusted && ((r = config_merge(spec, &config, error)) < 0 || (r = spec_compile(spec, error)) < 0))
         return r;
@@ -242,7 +242,7 @@ void hushbox_spec_report_refusal(const struct hushbox_spec *spec)
     struct spec with_workspace = spec->spec;
     AUTO_CLOSE int fd = -1;
 
-    spec_choose_workspace(&spec->spec, with_workspace.workspace, &with_workspace.workspace_read_only);
+    spec_choose_workspace(&with_workspace);
     if (output_open(&with_workspace, OPTION_STATUS_FILE, &fd, NULL) == 0 && fd >= 0)
         output_write_status(fd, HUSHBOX_EXIT_REFUSED, HUSHBOX_REASON_REFUSED);
 }

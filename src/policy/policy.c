@@ -264,7 +264,11 @@ void policy_explain(const struct query *query, struct decision decision, struct 
         break;
     case CAUSE_PRIVATE:
         buf_printf(out, "%s is a private address", address_text(query->address).text);
-        add_flag(&connection, query->name && !query->name_is_claimed ? "--allow-private" : "--allow", out);
+        /* Rules add up, so one for the whole host would undo the scope. */
+        if (decision.rule && rule_is_http(decision.rule))
+            add_rule(out, "; to allow it, add --allow-private ", decision.rule, "");
+        else
+            add_flag(&connection, query->name && !query->name_is_claimed ? "--allow-private" : "--allow", out);
         break;
     case CAUSE_OUT_OF_SCOPE:
         add_rule(out, "the rule ", decision.rule, " does not cover this method and path");

@@ -106,6 +106,13 @@ static int compile_secret_option(struct spec *spec, enum option_id id, const cha
                             option_table[id].name, SPAN_ARG(name), SPAN_ARG(name));
     if (id == OPTION_SECRET_IN)
         return syntax_places(rest, &secret->places, &secret->headers, error);
+    if (id == OPTION_SECRET_REFRESH && secret->source != SOURCE_FILE && secret->source != SOURCE_COMMAND)
+        return error_refuse(error,
+                            "%s has no source that can be read again; add --secret-from %s=file:PATH or "
+                            "%s=cmd:COMMAND",
+                            secret->name, secret->name, secret->name);
+    if (id == OPTION_SECRET_REFRESH)
+        return syntax_refresh(rest, &secret->refresh_ms, error);
     r = syntax_source(rest, &secret->source, &detail, error);
     secret->source_detail = detail.data;
     return r;
@@ -113,7 +120,8 @@ static int compile_secret_option(struct spec *spec, enum option_id id, const cha
 
 static int compile_secrets(struct spec *spec, struct error *error)
 {
-    static const enum option_id order[] = { OPTION_SECRET, OPTION_MOUNT_SECRET, OPTION_SECRET_FROM, OPTION_SECRET_IN };
+    static const enum option_id order[] = { OPTION_SECRET, OPTION_MOUNT_SECRET, OPTION_SECRET_FROM, OPTION_SECRET_IN,
+                                            OPTION_SECRET_REFRESH };
     const char *action = spec_get(spec, OPTION_ON_MISUSE);
     int r = action ? syntax_misuse(span_of(action), &spec->on_misuse, error) : 0;
 
@@ -136,21 +144,43 @@ bool spec_is_system_folder(const char *path)
     return span_among(span_of(path), "/ /usr /usr/local /usr/share /opt /var /var/lib /run /home /bin /sbin /lib");
 }
 
-void spec_choose_workspace(const struct spec *spec, char *out_path, bool *read_only)
+void spec_choose_workspace(struct spec *spec)
 {
     struct span chosen = span_of(spec_get(spec, OPTION_WORKSPACE));
     const char *current = spec_caller(spec, "PWD");
 
-    *read_only = syntax_take_read_only(&chosen);
-    if (chosen.len == 0 && !spec_is_system_folder(current) && !path_within(spec_caller(spec, "REAL_HOME"), current) &&
+    spec->workspace_mode = syntax_take_mode(&chosen);
+    if (chosen.len == 0 && !spec_has_base(spec) && !spec_is_system_folder(current) &&
+        !path_within(spec_caller(spec, "REAL_HOME"), current) &&
         !path_within(spec_caller(spec, "ACCOUNT_HOME"), current))
         chosen = span_of(current);
-    span_copy(spec_is_on(spec, OPTION_NO_WORKSPACE) ? SPAN("") : chosen, out_path, PATH_MAX);
+    if (spec_is_on(spec, OPTION_NO_WORKSPACE)) {
+        chosen = SPAN("");
+        spec->workspace_mode = WORKSPACE_WRITABLE;
+    }
+    span_copy(chosen, spec->workspace, sizeof(spec->workspace));
+}
+
+static int compile_ports(struct spec *spec, struct error *error)
+{
+    const struct strv *given = &spec->options[OPTION_PUBLISH];
+    int r = 0;
+
+    if (given->count > SPEC_MAX_PORTS)
+        return error_refuse(error, "there are more than %d published ports; publish fewer", SPEC_MAX_PORTS);
+    for (size_t i = 0; i < given->count && r == 0; i++) {
+        struct spec_port *port = APPEND(spec->ports, spec->port_count);
+
+        r = port ? syntax_port(span_of(given->items[i]), port, error) : error_memory(error);
+    }
+    return r;
 }
 
 static int compile_files(struct spec *spec, struct error *error)
 {
-    spec_choose_workspace(spec, spec->workspace, &spec->workspace_read_only);
+    if (spec_get(spec, OPTION_IMAGE) && spec_get(spec, OPTION_FROM))
+        return error_refuse(error, "a snapshot has its image already; give --image or --from, not both");
+    spec_choose_workspace(spec);
     for (size_t i = 0; i < spec->options[OPTION_VOLUME].count; i++) {
         struct spec_mount *mount = APPEND(spec->mounts, spec->mount_count);
         struct span source, target;
@@ -171,7 +201,7 @@ static int compile_limits(struct spec *spec, struct error *error)
 {
     int r = 0;
 
-    for (enum option_id id = OPTION_MEMORY; id <= OPTION_TIMEOUT && r == 0; id++)
+    for (enum option_id id = OPTION_FIRST_LIMIT; id <= OPTION_LAST_LIMIT && r == 0; id++)
         if (spec_get(spec, id))
             r = syntax_limit(id, span_of(spec_get(spec, id)), &spec->limits, error);
     return r;
@@ -183,7 +213,7 @@ int spec_compile(struct spec *spec, struct error *error)
 
     if ((r = compile_ranges(spec, error)) < 0 || (r = compile_rules(spec, error)) < 0 ||
         (r = compile_secrets(spec, error)) < 0 || (r = compile_files(spec, error)) < 0 ||
-        (r = compile_limits(spec, error)) < 0)
+        (r = compile_ports(spec, error)) < 0 || (r = compile_limits(spec, error)) < 0)
         return r;
     return spec_get(spec, OPTION_LEARN) ? policy_add(&spec->policy, SPAN("public:*"), ROLE_ALLOW, error) : 0;
 }

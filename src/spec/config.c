@@ -113,8 +113,10 @@ static int read_secret_field(struct config *config, struct span name, struct spa
         return set_named(config, OPTION_SECRET_FROM, name, '=', value);
     if (span_is(key, "in"))
         return set_named(config, OPTION_SECRET_IN, name, '=', value);
-    return error_refuse(config->error, "a secret has the keys 'for', 'from' and 'in'; its value never stands in a "
-                                       "config file");
+    if (span_is(key, "refresh"))
+        return set_named(config, OPTION_SECRET_REFRESH, name, '=', value);
+    return error_refuse(config->error, "a secret has the keys 'for', 'from', 'in' and 'refresh'; its value never "
+                                       "stands in a config file");
 }
 
 static int read_secret(struct config *config, struct span owner, struct span name, const yaml_node_t *value)
@@ -137,6 +139,12 @@ static int read_variable(struct config *config, struct span owner, struct span n
     if (is_null(value))
         return spec_set(config->spec, OPTION_ENV, name, config->base, config->error);
     return set_named(config, OPTION_ENV, name, '=', value);
+}
+
+static int read_label(struct config *config, struct span owner, struct span key, const yaml_node_t *value)
+{
+    (void)owner;
+    return set_named(config, OPTION_LABEL, key, '=', value);
 }
 
 static int read_command(struct config *config, const yaml_node_t *node)
@@ -167,8 +175,9 @@ static int read_key(struct config *config, struct span owner, struct span key, c
     if (strcmp(name, "command") == 0)
         return read_command(config, value);
 
-    bool plural = span_among(span_of(name), "secrets volumes");
-    int id = option_find(span_make(name, strlen(name) - plural), "", config->error);
+    bool plural = span_among(span_of(name), "secrets volumes labels");
+    int id = strcmp(name, "ports") == 0 ? OPTION_PUBLISH
+                                        : option_find(span_make(name, strlen(name) - plural), "", config->error);
     if (id < 0)
         return id;
     unsigned flags = option_table[id].flags;
@@ -180,6 +189,8 @@ static int read_key(struct config *config, struct span owner, struct span key, c
         return flags & HUSHBOX_OPTION_LIST ? 0 : error_refuse(config->error, "'%s' has no value; give one", name);
     if (value->type == YAML_MAPPING_NODE && (id == OPTION_SECRET || id == OPTION_ENV))
         return each_pair(config, value, key, id == OPTION_SECRET ? read_secret : read_variable);
+    if (value->type == YAML_MAPPING_NODE && id == OPTION_LABEL)
+        return each_pair(config, value, key, read_label);
     return set_each(config, (enum option_id)id, SPAN(""), value);
 }
 
@@ -242,12 +253,50 @@ static int run_pass(int (*pass)(yaml_parser_t *, struct span, struct config *), 
     return r;
 }
 
+static uint32_t peek_utf16_escape(struct span text)
+{
+    uint32_t unit = 0;
+
+    if (!span_starts(text, "\\u") || text.len < 6)
+        return 0;
+    for (size_t i = 2; i < 6; i++) {
+        if (ascii_hex(text.data[i]) < 0)
+            return 0;
+        unit = unit << 4 | (uint32_t)ascii_hex(text.data[i]);
+    }
+    return unit;
+}
+
+/* JSON writes a character past U+FFFF as two escapes, which libyaml refuses. */
+static void join_surrogates(struct buf *text)
+{
+    struct buf joined = { .failed = text->failed };
+
+    for (struct span rest = buf_span(text); rest.len;) {
+        uint32_t high = peek_utf16_escape(rest), low = peek_utf16_escape(span_skip(rest, 6));
+        bool is_pair = high >> 10 == 0xd800 >> 10 && low >> 10 == 0xdc00 >> 10;
+        size_t len = is_pair ? 12 : rest.data[0] == '\\' ? 2 : 1;
+
+        if (is_pair)
+            buf_printf(&joined, "\\U%08x", 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff)));
+        else
+            buf_add(&joined, span_head(rest, len));
+        rest = span_skip(rest, len);
+    }
+    buf_free(text);
+    *text = joined;
+}
+
 int config_parse(struct span bytes, const char *base, struct spec *out, struct error *error)
 {
     struct config config = { .spec = out, .base = base, .error = error };
     AUTO_BUF struct buf text = { 0 };
     int r = text_decode_file(bytes, &text);
 
+    if (r == 0 && span_starts(span_trim(buf_span(&text)), "{"))
+        join_surrogates(&text);
+    if (text.failed)
+        return error_memory(error);
     if (r < 0) {
         config.line = text_line_at(buf_span(&text));
         r = error_refuse(error, "this is not text; save the file as UTF-8");

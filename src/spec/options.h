@@ -8,7 +8,9 @@
 enum option_id {
     OPTION_SECRET,
     OPTION_SECRET_FROM,
+    OPTION_SECRET_REFRESH,
     OPTION_SECRET_IN,
+    OPTION_REVOKE,
     OPTION_ON_MISUSE,
     OPTION_MOUNT_SECRET,
     OPTION_ENV,
@@ -23,6 +25,12 @@ enum option_id {
     OPTION_UPSTREAM_CA,
     OPTION_AUDIT,
     OPTION_LEARN,
+    OPTION_PUBLISH,
+
+    OPTION_IMAGE,
+    OPTION_FROM,
+    OPTION_ENTRYPOINT,
+    OPTION_USER,
 
     OPTION_WORKSPACE,
     OPTION_NO_WORKSPACE,
@@ -35,7 +43,15 @@ enum option_id {
     OPTION_MEMORY,
     OPTION_CPUS,
     OPTION_PIDS,
+    OPTION_DISK,
     OPTION_TIMEOUT,
+    OPTION_TTL,
+    OPTION_IDLE,
+
+    OPTION_NAME,
+    OPTION_LABEL,
+    OPTION_DETACH,
+    OPTION_RM,
 
     OPTION_BACKEND,
     OPTION_CONFIG,
@@ -48,13 +64,16 @@ enum option_id {
     OPTION_QUIET,
 
     OPTION_COUNT,
+    OPTION_FIRST_LIMIT = OPTION_MEMORY,
+    OPTION_LAST_LIMIT = OPTION_IDLE,
 };
 
 /* Beyond the public flags. */
 enum {
-    OPTION_IS_PATH = 1 << 8,     /* starts with a host path, which is made absolute */
-    OPTION_NEEDS_TRUST = 1 << 9, /* names secrets, or things of the host */
-    OPTION_FLAG_ONLY = 1 << 10,  /* makes no sense in a config file */
+    OPTION_IS_PATH = 1 << 16,     /* starts with a host path, which is made absolute */
+    OPTION_NEEDS_TRUST = 1 << 17, /* names secrets, or things of the host */
+    OPTION_FLAG_ONLY = 1 << 18,   /* makes no sense in a config file */
+    OPTION_NOT_STORED = 1 << 19,  /* is about one call, and not about a named sandbox */
 };
 
 extern const struct hushbox_option option_table[OPTION_COUNT];

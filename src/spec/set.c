@@ -1,7 +1,10 @@
 /* Takes one option: checks it by itself, so that a config file can name the line, and makes its paths absolute. */
 #include "spec/env_file.h"
 #include "spec/placeholder.h"
+#include "spec/reference.h"
 #include "spec/syntax.h"
+
+#define LABEL_MAX_BYTES 4096
 
 static int add_path(const struct spec *spec, struct span path, const char *base, struct buf *out, struct error *error)
 {
@@ -35,17 +38,18 @@ static int check_rules(struct span list, enum rule_role role, struct error *erro
 
 static int check_secret_option(enum option_id id, struct span value, struct error *error)
 {
-    char separator = (char)(id == OPTION_SECRET ? '@' : id == OPTION_MOUNT_SECRET ? 0 : '=');
+    char separator = (char)(id == OPTION_SECRET ? '@' : id == OPTION_MOUNT_SECRET || id == OPTION_REVOKE ? 0 : '=');
     AUTO_STRV struct strv headers = { 0 };
     struct span name, rest;
     unsigned places = 0;
+    uint64_t interval_ms;
     int r = syntax_secret_name(id, value, separator, &name, &rest, error);
 
     if (r == 0 && id == OPTION_SECRET && (r = check_rules(rest, ROLE_SECRET, error)) < 0)
         return error_wrap(error, r, "--secret");
     if (r == 0 && id == OPTION_SECRET_IN)
         return syntax_places(rest, &places, &headers, error);
-    return r;
+    return r == 0 && id == OPTION_SECRET_REFRESH ? syntax_refresh(rest, &interval_ms, error) : r;
 }
 
 static int check(enum option_id id, struct span value, struct error *error)
@@ -54,12 +58,17 @@ static int check(enum option_id id, struct span value, struct error *error)
     enum misuse_action action;
     struct network network;
     struct proxy proxy = { 0 };
+    struct spec_port port;
     int r = 0;
 
+    if (id >= OPTION_FIRST_LIMIT && id <= OPTION_LAST_LIMIT)
+        return syntax_limit(id, value, &limits, error);
     switch (id) {
     case OPTION_SECRET:
     case OPTION_SECRET_FROM:
+    case OPTION_SECRET_REFRESH:
     case OPTION_SECRET_IN:
+    case OPTION_REVOKE:
     case OPTION_MOUNT_SECRET:
         return check_secret_option(id, value, error);
     case OPTION_ON_MISUSE:
@@ -93,11 +102,16 @@ static int check(enum option_id id, struct span value, struct error *error)
                              "folder with -v DIR:$HOME",
                              SPAN_ARG(value));
         break;
-    case OPTION_MEMORY:
-    case OPTION_CPUS:
-    case OPTION_PIDS:
-    case OPTION_TIMEOUT:
-        return syntax_limit(id, value, &limits, error);
+    case OPTION_NAME:
+    case OPTION_FROM:
+        r = spec_check_name(value, error);
+        break;
+    case OPTION_LABEL:
+        if (span_until(value, "=").len == 0 || value.len > LABEL_MAX_BYTES)
+            r = error_refuse(error, "write KEY=VALUE, in at most %d bytes", LABEL_MAX_BYTES);
+        break;
+    case OPTION_PUBLISH:
+        return syntax_port(value, &port, error);
     default:
         break;
     }
@@ -153,10 +167,17 @@ static int normalise(const struct spec *spec, enum option_id id, struct span val
     if (id == OPTION_VOLUME)
         return normalise_volume(spec, value, base, out, error);
     if (id == OPTION_WORKSPACE) {
-        bool read_only = syntax_take_read_only(&value);
+        enum workspace_mode mode = syntax_take_mode(&value);
         int r = add_path(spec, value, base, out, error);
 
-        buf_add_string(out, read_only ? ":ro" : ":rw");
+        buf_add_string(out, mode == WORKSPACE_COW ? ":cow" : mode == WORKSPACE_READ_ONLY ? ":ro" : ":rw");
+        return r;
+    }
+    if (id == OPTION_IMAGE) {
+        struct reference reference;
+        int r = reference_parse(value, &reference, error);
+
+        buf_add_string(out, reference.text);
         return r;
     }
     if (option->flags & OPTION_IS_PATH)
@@ -173,7 +194,7 @@ int spec_set(struct spec *spec, enum option_id id, struct span value, const char
 
     if (id != OPTION_ENV && !(option->flags & OPTION_IS_PATH))
         value = span_trim(value);
-    if (value.len == 0)
+    if (value.len == 0 && id != OPTION_ENTRYPOINT)
         return error_refuse(error, "--%s is empty; write --%s %s", option->name, option->name,
                             option->argument ? option->argument : "alone");
     if (span_has(value, '\0'))

@@ -40,6 +40,10 @@ void spec_free(struct spec *spec)
         free(spec->mounts[i].target);
     }
     free(spec->mounts);
+    free(spec->ports);
+    strv_free(&spec->storage.layers);
+    strv_free(&spec->storage.image);
+    strv_free(&spec->source_environment);
     for (size_t i = 0; i < spec->stand_in_count; i++) {
         free(spec->stand_ins[i].path);
         buf_free(&spec->stand_ins[i].content);
@@ -80,12 +84,40 @@ struct spec_secret *spec_find_secret(const struct spec *spec, struct span name)
 
 bool spec_needs_trust_files(const struct spec *spec)
 {
-    return policy_terminates(&spec->policy) || spec_get(spec, OPTION_UPSTREAM_CA);
+    /* A snapshot has links to those files. */
+    return policy_terminates(&spec->policy) || spec_get(spec, OPTION_UPSTREAM_CA) || spec->storage.is_named ||
+           spec_get(spec, OPTION_FROM);
+}
+
+bool spec_refreshes(const struct spec *spec)
+{
+    return spec->options[OPTION_SECRET_REFRESH].count;
+}
+
+bool spec_has_base(const struct spec *spec)
+{
+    return spec_get(spec, OPTION_IMAGE) || spec_get(spec, OPTION_FROM);
+}
+
+const char *spec_user(const struct spec *spec)
+{
+    const char *user = spec_get(spec, OPTION_USER), *images = strv_get(&spec->storage.image, "user");
+
+    return user ? user : images ? images : "";
+}
+
+int spec_check_use(const struct spec *spec, unsigned use, struct error *error)
+{
+    for (size_t id = 0; id < OPTION_COUNT; id++)
+        if (spec->options[id].count && !(option_table[id].flags & use))
+            return error_refuse(error, "--%s does not apply here; leave it out", option_table[id].name);
+    return 0;
 }
 
 void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audience)
 {
     static const struct strv nothing;
+    bool runs_programs = audience == FOR_IMAGES || (audience == FOR_KEEPER && spec_refreshes(spec));
     size_t stand_in_count = audience == FOR_KEEPER ? spec->stand_in_count : 0;
 
     /* A sensitive option has become values by now, and crosses as those. */
@@ -94,10 +126,19 @@ void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audie
     wire_put_strv(out, audience == FOR_KEEPER ? &spec->command : &nothing);
     wire_put_strv(out, &spec->caller);
 
+    wire_put_u8(out, spec->storage.is_named);
+    wire_put_u8(out, spec->storage.has_root);
+    wire_put_strv(out, &spec->storage.layers);
+    wire_put_strv(out, audience == FOR_KEEPER ? &spec->storage.image : &nothing);
+    wire_put_blob(out, span_of(spec->storage.folder));
+
+    wire_put_strv(out, runs_programs ? &spec->source_environment : &nothing);
     wire_put_strv(out, audience == FOR_KEEPER ? &spec->variables : &nothing);
     wire_put_strv(out, &spec->warnings);
     for (size_t i = 0; i < spec->secret_count; i++) {
-        secret_put(out, audience == FOR_GATEWAY && spec->secrets[i].mounted ? NULL : spec->secrets[i].value);
+        bool needs_it = audience == FOR_KEEPER || (audience == FOR_GATEWAY && !spec->secrets[i].mounted);
+
+        secret_put(out, needs_it ? spec->secrets[i].value : NULL);
         wire_put_blob(out, span_of(spec->secrets[i].placeholder));
     }
     for (size_t i = 0; i < PROXY_COUNT; i++) {
@@ -112,8 +153,18 @@ void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audie
     }
 }
 
+static void get_storage(struct reader *reader, struct spec_storage *storage)
+{
+    storage->is_named = wire_get_u8(reader);
+    storage->has_root = wire_get_u8(reader);
+    wire_get_strv(reader, &storage->layers);
+    wire_get_strv(reader, &storage->image);
+    reader->failed |= !span_copy(wire_get_blob(reader), storage->folder, sizeof(storage->folder));
+}
+
 static void get_values(struct reader *reader, struct spec *spec)
 {
+    wire_get_strv(reader, &spec->source_environment);
     wire_get_strv(reader, &spec->variables);
     wire_get_strv(reader, &spec->warnings);
     for (size_t i = 0; i < spec->secret_count; i++) {
@@ -149,6 +200,7 @@ int spec_get_compiled(struct reader *reader, struct spec *spec, struct error *er
     int r = reader->failed ? 0 : spec_compile(spec, error);
     if (r < 0)
         return r;
+    get_storage(reader, &spec->storage);
     get_values(reader, spec);
     if (reader->failed)
         return error_refuse(error, "the spec did not arrive whole; memory, or lockable memory (ulimit -l), is short");

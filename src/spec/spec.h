@@ -14,6 +14,7 @@
 #define SPEC_MAX_SECRETS 256
 #define SPEC_DEFAULT_PIDS 4096
 #define SPEC_NAME_MAX_BYTES 63
+#define SPEC_MAX_PORTS 64
 /* Where distributions keep the public roots. */
 #define SPEC_TRUST_BUNDLES \
     "/etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem"
@@ -50,6 +51,7 @@ struct spec_secret {
     size_t *targets, target_count; /* indexes of the policy's rules */
     unsigned places;
     struct strv headers; /* further ones to swap in */
+    uint64_t refresh_ms; /* or 0 */
 
     struct secret *value;
     char *placeholder;
@@ -59,6 +61,26 @@ struct spec_mount {
     char *source; /* an absolute path, or a volume's name */
     char *target;
     bool read_only;
+};
+
+struct spec_port {
+    struct endpoint host; /* with port 0, any that is free */
+    uint16_t guest;
+};
+
+enum workspace_mode {
+    WORKSPACE_WRITABLE,
+    WORKSPACE_READ_ONLY,
+    WORKSPACE_COW,
+};
+
+/* What the store has for a sandbox. Folders are named as in store/folder.h. */
+struct spec_storage {
+    bool is_named;
+    bool has_root;      /* the layers are the guest's root, and not merely its home */
+    struct strv layers; /* the lowest first */
+    struct strv image;  /* the fields of its image or snapshot: see store/item.h */
+    char folder[16];    /* where it writes; empty if it keeps nothing on disk */
 };
 
 /* A host file, and what the guest reads in its place. */
@@ -72,7 +94,8 @@ struct spec_limits {
     uint64_t memory_bytes;
     uint64_t millicpus;
     uint64_t pids;
-    uint64_t timeout_ms;
+    uint64_t disk_bytes;
+    uint64_t timeout_ms, ttl_ms, idle_ms;
 };
 
 enum {
@@ -91,12 +114,17 @@ struct spec {
     size_t secret_count;
     enum misuse_action on_misuse;
     char workspace[PATH_MAX]; /* empty for none */
-    bool workspace_read_only;
+    enum workspace_mode workspace_mode;
     struct spec_mount *mounts;
     size_t mount_count;
+    struct spec_port *ports;
+    size_t port_count;
     struct spec_limits limits;
 
-    struct strv variables; /* NAME=VALUE for the guest */
+    struct spec_storage storage;
+
+    struct strv variables;          /* NAME=VALUE for the guest */
+    struct strv source_environment; /* the caller's, without values: for cmd: sources and credential helpers */
     struct spec_stand_in *stand_ins;
     size_t stand_in_count;
     struct proxy proxies[PROXY_COUNT];
@@ -122,20 +150,30 @@ struct span spec_no_proxy(const struct spec *spec);
 /* Checks the options together and fills the typed fields. Does no I/O. */
 int spec_compile(struct spec *spec, struct error *error);
 /* The part of spec_compile() that chooses the workspace. */
-void spec_choose_workspace(const struct spec *spec, char *out_path, bool *read_only);
+void spec_choose_workspace(struct spec *spec);
+/* Refuses any option that lacks `use`, one of the public flags. */
+int spec_check_use(const struct spec *spec, unsigned use, struct error *error);
 /* Folders that are never the workspace by default, and whose owner a guest never becomes. */
 bool spec_is_system_folder(const char *path);
 struct spec_secret *spec_find_secret(const struct spec *spec, struct span name);
-/* Whether the guest must trust more than the host does. */
+/* Whether any secret is read again. */
+bool spec_refreshes(const struct spec *spec);
+/* Whether it has --image or --from. */
+bool spec_has_base(const struct spec *spec);
+/* Who runs its commands in an image, as USER[:GROUP]; empty for root. */
+const char *spec_user(const struct spec *spec);
+/* Whether the guest must trust more than the host does, or may come to. */
 bool spec_needs_trust_files(const struct spec *spec);
 bool spec_fits_in_header(struct span value);
-/* Whether this may name a volume or a sandbox. */
+/* Whether this may name a volume, a snapshot or a sandbox. */
 bool spec_name_is_valid(struct span name);
+int spec_check_name(struct span name, struct error *error);
 
 /* Who a spec is sent to. Each gets only the values that it needs. */
 enum spec_audience {
     FOR_KEEPER,
     FOR_GATEWAY,
+    FOR_IMAGES,
 };
 
 void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audience);

@@ -5,6 +5,8 @@
 #include "spec/units.h"
 
 #define MEMORY_MIN_BYTES (4 * MIB)
+#define DISK_MIN_BYTES MIB
+#define REFRESH_MIN_MS 1000
 #define MILLICPUS_MIN 10
 #define MILLICPUS_MAX 65536000
 #define PIDS_MAX 4000000
@@ -15,6 +17,16 @@ bool spec_name_is_valid(struct span name)
         if (!ascii_is_alnum(name.data[i]) && !(i && ascii_in(name.data[i], "_.-")))
             return false;
     return name.len && name.len <= SPEC_NAME_MAX_BYTES;
+}
+
+int spec_check_name(struct span name, struct error *error)
+{
+    if (!spec_name_is_valid(name))
+        return error_refuse(error,
+                            "the name is not valid; use up to %d letters, digits and '_.-', and start with a "
+                            "letter or a digit",
+                            SPEC_NAME_MAX_BYTES);
+    return 0;
 }
 
 bool spec_fits_in_header(struct span value)
@@ -102,6 +114,10 @@ int syntax_misuse(struct span text, enum misuse_action *action, struct error *er
 
 int syntax_limit(enum option_id id, struct span text, struct spec_limits *limits, struct error *error)
 {
+    uint64_t *time_ms = id == OPTION_TIMEOUT ? &limits->timeout_ms
+                        : id == OPTION_TTL   ? &limits->ttl_ms
+                        : id == OPTION_IDLE  ? &limits->idle_ms
+                                             : NULL;
     const char *wanted = NULL;
 
     if (id == OPTION_MEMORY &&
@@ -112,20 +128,56 @@ int syntax_limit(enum option_id id, struct span text, struct spec_limits *limits
         wanted = "a number of at least 0.01, such as 2 or 0.5";
     if (id == OPTION_PIDS && (!span_to_number(text, PIDS_MAX, &limits->pids) || limits->pids == 0))
         wanted = "a whole number from 1 to 4000000";
-    if (id == OPTION_TIMEOUT && !units_parse_time(text, &limits->timeout_ms))
+    if (id == OPTION_DISK && (!units_parse_size(text, &limits->disk_bytes) || limits->disk_bytes < DISK_MIN_BYTES))
+        wanted = "a size of at least 1m, such as 512m or 10g";
+    if (time_ms && !units_parse_time(text, time_ms))
         wanted = "a time above zero, such as 90, 90s, 5m or 2h";
     if (wanted)
         return error_refuse(error, "--%s '%.*s' is not valid; write %s", option_table[id].name, SPAN_ARG(text), wanted);
     return 0;
 }
 
-bool syntax_take_read_only(struct span *text)
+int syntax_refresh(struct span text, uint64_t *interval_ms, struct error *error)
 {
-    bool read_only = span_ends(*text, ":ro");
+    if (!units_parse_time(text, interval_ms) || *interval_ms < REFRESH_MIN_MS)
+        return error_refuse(error, "--secret-refresh takes a time of at least a second; write NAME=5m");
+    return 0;
+}
 
-    if (read_only || span_ends(*text, ":rw"))
-        text->len -= strlen(":ro");
-    return read_only;
+static struct span take_last_field(struct span *text)
+{
+    const char *colon = text->len ? memrchr(text->data, ':', text->len) : NULL;
+    struct span last = span_skip(*text, colon ? (size_t)(colon - text->data) + 1 : 0);
+
+    *text = span_head(*text, colon ? (size_t)(colon - text->data) : 0);
+    return last;
+}
+
+int syntax_port(struct span text, struct spec_port *out, struct error *error)
+{
+    struct span rest = span_head(text, text.len - (span_ends(text, "/tcp") ? strlen("/tcp") : 0));
+    struct span guest = take_last_field(&rest), host = take_last_field(&rest);
+    uint64_t guest_port = 0, host_port = 0;
+
+    if (span_ends(text, "/udp"))
+        return error_refuse(error, "-p '%.*s' cannot be published; only TCP ports can", SPAN_ARG(text));
+    if (!span_to_number(guest, UINT16_MAX, &guest_port) || guest_port == 0 ||
+        (host.len && !span_to_number(host, UINT16_MAX, &host_port)) ||
+        !address_parse(rest.len && !span_is(rest, "localhost") ? rest : SPAN("127.0.0.1"), &out->host.address))
+        return error_refuse(error, "-p '%.*s' is not valid; write 8080:80, 0.0.0.0:8080:80, or 80 for any free port",
+                            SPAN_ARG(text));
+    out->host.port = (uint16_t)host_port;
+    out->guest = (uint16_t)guest_port;
+    return 0;
+}
+
+enum workspace_mode syntax_take_mode(struct span *text)
+{
+    if (!span_ends(*text, ":ro") && !span_ends(*text, ":rw") && !span_ends(*text, ":cow"))
+        return WORKSPACE_WRITABLE;
+
+    struct span mode = take_last_field(text);
+    return span_is(mode, "ro") ? WORKSPACE_READ_ONLY : span_is(mode, "cow") ? WORKSPACE_COW : WORKSPACE_WRITABLE;
 }
 
 int syntax_volume(struct span text, struct span *source, struct span *target, bool *read_only, struct error *error)
@@ -133,12 +185,12 @@ int syntax_volume(struct span text, struct span *source, struct span *target, bo
     struct span rest = text;
     char path[PATH_MAX];
 
-    *read_only = syntax_take_read_only(&rest);
+    enum workspace_mode mode = syntax_take_mode(&rest);
+    *read_only = mode == WORKSPACE_READ_ONLY;
     /* From the right, since a host folder may have a colon in its name. */
-    const char *colon = rest.len ? memrchr(rest.data, ':', rest.len) : NULL;
-    *source = span_head(rest, colon ? (size_t)(colon - rest.data) : 0);
-    *target = span_skip(rest, source->len + 1);
-    if (source->len == 0 || !span_starts(*target, "/"))
+    *target = take_last_field(&rest);
+    *source = rest;
+    if (source->len == 0 || !span_starts(*target, "/") || mode == WORKSPACE_COW)
         return error_refuse(error, "-v '%.*s' is not valid; write SOURCE:/PATH or SOURCE:/PATH:ro", SPAN_ARG(text));
     if (!path_join(path, "/", *target) || path_has_dot_dot(path) || strcmp(path, "/") == 0)
         return error_refuse(error, "-v '%.*s' is not valid; give a path below / without '..'", SPAN_ARG(text));

@@ -10,6 +10,8 @@ int syntax_source(struct span text, enum source_kind *kind, struct span *detail,
 int syntax_places(struct span text, unsigned *places, struct strv *headers, struct error *error);
 int syntax_misuse(struct span text, enum misuse_action *action, struct error *error);
 int syntax_limit(enum option_id id, struct span text, struct spec_limits *limits, struct error *error);
-/* Takes a final ":ro" or ":rw" off `text`, and returns whether it was ":ro". */
-bool syntax_take_read_only(struct span *text);
+int syntax_refresh(struct span text, uint64_t *interval_ms, struct error *error);
+int syntax_port(struct span text, struct spec_port *out, struct error *error);
+/* Takes a final ":ro", ":rw" or ":cow" off `text`. */
+enum workspace_mode syntax_take_mode(struct span *text);
 int syntax_volume(struct span text, struct span *source, struct span *target, bool *read_only, struct error *error);

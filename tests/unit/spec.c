@@ -264,7 +264,7 @@ static void a_placeholder_keeps_only_a_public_prefix_and_the_length(void **state
         assert_false(placeholder_make(secret, &one) || placeholder_make(secret, &other));
         secret_free(secret);
         check(span_starts(span_of(one), rows[i].start) && strlen(one) == rows[i].len, "%s", one);
-        check(placeholder_is_valid(span_of(one)) && strcmp(one, other) != 0 && !strstr(one, "madeup"), "%s", one);
+        check(placeholder_is_valid(span_of(one)) && !span_is(span_of(other), one) && !strstr(one, "madeup"), "%s", one);
     }
 }
 

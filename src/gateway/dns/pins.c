@@ -81,8 +81,9 @@ int pins_add(struct pins *pins, const struct name *name, const struct address *a
         at = 0;
     else if (at == pin->count && !APPEND(pin->addresses, pin->count))
         return -ENOMEM;
-    memmove(&pin->addresses[at], &pin->addresses[at + 1], (pin->count - at - 1) * sizeof(*address));
-    pin->addresses[pin->count - 1] = *address;
+    if (at + 1 < pin->count)
+        memmove(&pin->addresses[at], &pin->addresses[at + 1], (pin->count - at - 1) * sizeof(*address));
+    pin->addresses[pin->count - 1] = *address; /* NOLINT(clang-analyzer-core.NullDereference): it has one by now */
     if (pins->count > LIMIT_PINNED_NAMES)
         remove_pin(pins, TAILQ_LAST(&pins->list, pin_list));
     return 0;

@@ -2,7 +2,7 @@
 
 #include "gateway/report.h"
 
-_Static_assert(LIMIT_HEAD_BYTES == 128 * KIB && LIMIT_HEAD_FIELDS == 512, "REASON_HEAD_TOO_LARGE names these");
+_Static_assert(LIMIT_HEAD_BYTES / KIB == 128 && LIMIT_HEAD_FIELDS == 512, "REASON_HEAD_TOO_LARGE names these");
 
 void exchange_reset(struct exchange *exchange)
 {

@@ -85,7 +85,7 @@ static void grant_root(struct plan *plan)
     for (const struct dirent *entry; listing && (entry = readdir(listing));)
         if (entry->d_type == DT_DIR && !span_among(span_of(entry->d_name), ". .. proc sys dev run tmp") &&
             path_join(path, "/", span_of(entry->d_name)))
-            grant(plan, path, path, !plan->spec->workspace_read_only, false);
+            grant(plan, path, path, plan->spec->workspace_mode == WORKSPACE_WRITABLE, false);
     if (listing)
         closedir(listing);
 }
@@ -113,7 +113,7 @@ static int plan_workspace(struct plan *plan, struct error *error)
     else if ((r = check_target(plan->workspace, error)) < 0)
         return r;
     else
-        grant(plan, plan->workspace, plan->workspace, !spec->workspace_read_only, false);
+        grant(plan, plan->workspace, plan->workspace, spec->workspace_mode != WORKSPACE_READ_ONLY, false);
 
     const char *current = spec_caller(spec, "PWD");
     span_copy(span_of(path_within(current, plan->workspace) ? current : plan->workspace), plan->guest->folder,

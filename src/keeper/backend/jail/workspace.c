@@ -27,7 +27,7 @@ void plan_linked_repository(struct plan *plan)
     }
     struct view_entry *shared = view_add(&plan->view, ENTRY_GRANT, repository.common, repository.common);
     if (shared)
-        shared->writable = !plan->spec->workspace_read_only;
+        shared->writable = plan->spec->workspace_mode == WORKSPACE_WRITABLE;
 }
 
 static void add_once(struct strv *list, const char *item)
@@ -252,7 +252,7 @@ void plan_review_workspace(struct plan *plan)
     for (size_t i = 0; i < survey.tracked_credentials.count; i++)
         if (!strv_has(&plan->git_controls, survey.tracked_credentials.items[i]))
             git_distrust(plan->spec, survey.tracked_credentials.items[i]);
-    if ((survey.incomplete && !plan->spec->workspace_read_only) || has_newly_closed(plan, &survey))
+    if ((survey.incomplete && plan->spec->workspace_mode == WORKSPACE_WRITABLE) || has_newly_closed(plan, &survey))
         strv_printf(&plan->guest->warnings,
                     "WARNING: the workspace is too large or has a closed folder, so it could not be searched whole for "
                     "new git metadata; look at what changed before you run git there");

@@ -1,0 +1,120 @@
+#include "base/tree.h"
+
+#include "base/fd.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+/* From linux/openat2.h, which the agent's C library does not come with. */
+#define RESOLVE_NO_XDEV 0x01
+#define RESOLVE_NO_MAGICLINKS 0x02
+#define RESOLVE_NO_SYMLINKS 0x04
+#define RESOLVE_BENEATH 0x08
+#define RESOLVE_IN_ROOT 0x10
+#define OPEN_MAX_TRIES 100
+
+/* What lies deeper is moved to the top first, so that neither the stack nor the descriptors run out. */
+#define REMOVE_MAX_DEPTH 32
+
+int tree_open_folder(int dir_fd, const char *name)
+{
+    int fd = openat(dir_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+    return fd < 0 ? -errno : fd;
+}
+
+static int open_resolving(int dir_fd, const char *path, int flags, uint64_t resolve)
+{
+    const uint64_t how[] = { (unsigned)(flags | O_CLOEXEC), 0, resolve };
+    long fd = -1;
+
+    path += strspn(path, "/");
+    /* A rename anywhere on the host makes the kernel ask for another try. */
+    for (int i = 0; i < OPEN_MAX_TRIES && fd < 0 && (i == 0 || errno == EAGAIN); i++)
+        fd = syscall(SYS_openat2, dir_fd, path[0] ? path : ".", how, sizeof(how));
+    return fd < 0 ? -errno : (int)fd;
+}
+
+int tree_open(int dir_fd, const char *path, int flags)
+{
+    return open_resolving(dir_fd, path, flags | O_NOFOLLOW, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+}
+
+int tree_open_in_root(int root_fd, const char *path, int flags)
+{
+    return open_resolving(root_fd, path, flags, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | RESOLVE_NO_XDEV);
+}
+
+int tree_list(int dir_fd, struct strv *names)
+{
+    AUTO_CLOSE int fd = tree_open_folder(dir_fd, ".");
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    const struct dirent *entry;
+
+    if (!listing)
+        return fd < 0 ? fd : -errno;
+    fd_take(&fd);
+    while (errno = 0, (entry = readdir(listing)))
+        if (!span_among(span_of(entry->d_name), ". .."))
+            strv_add(names, span_of(entry->d_name));
+
+    int r = names->failed ? -ENOMEM : -errno;
+    closedir(listing);
+    strv_sort(names);
+    return r;
+}
+
+struct removal {
+    int top_fd;
+    unsigned long lifted;
+};
+
+static int lift(struct removal *removal, int dir_fd, const char *name)
+{
+    char fresh[32];
+
+    do {
+        snprintf(fresh, sizeof(fresh), ".deep.%lu", removal->lifted++);
+        if (renameat(dir_fd, name, removal->top_fd, fresh) == 0)
+            return 0;
+    } while (errno == EEXIST || errno == ENOTEMPTY || errno == ENOTDIR);
+    return -errno;
+}
+
+static int remove_entry(struct removal *removal, int dir_fd, const char *name, unsigned depth)
+{
+    unsigned long lifted;
+    struct stat status;
+    int r = 0;
+
+    if (unlinkat(dir_fd, name, 0) == 0 || errno == ENOENT)
+        return 0;
+    if (errno != EISDIR || fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return -errno;
+    if ((status.st_mode & S_IRWXU) != S_IRWXU && fchmodat(dir_fd, name, S_IRWXU, AT_SYMLINK_NOFOLLOW) < 0)
+        return -errno;
+    if (depth == REMOVE_MAX_DEPTH)
+        return lift(removal, dir_fd, name);
+
+    AUTO_CLOSE int fd = tree_open_folder(dir_fd, name);
+    if (fd < 0)
+        return fd;
+    if (depth == 0)
+        removal->top_fd = fd;
+    do {
+        AUTO_STRV struct strv names = { 0 };
+
+        lifted = removal->lifted;
+        r = tree_list(fd, &names);
+        for (size_t i = 0; i < names.count && r == 0; i++)
+            r = remove_entry(removal, fd, names.items[i], depth + 1);
+    } while (r == 0 && depth == 0 && lifted != removal->lifted);
+    return r == 0 && unlinkat(dir_fd, name, AT_REMOVEDIR) < 0 ? -errno : r;
+}
+
+int tree_remove(int dir_fd, const char *name)
+{
+    return remove_entry(&(struct removal){ .top_fd = -1 }, dir_fd, name, 0);
+}

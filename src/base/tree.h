@@ -1,0 +1,18 @@
+/* Folders whose contents a guest or an image chose. Nothing here follows a link unless it says so. */
+#pragma once
+
+#include "base/strv.h"
+
+/* These return a descriptor or a negative errno. */
+
+/* One folder in another. */
+int tree_open_folder(int dir_fd, const char *name);
+/* A path below a folder, with no link on the way. An empty path is the folder itself. */
+int tree_open(int dir_fd, const char *path, int flags);
+/* The same, but links lead where they would if the folder were the root. No mount point is crossed. */
+int tree_open_in_root(int root_fd, const char *path, int flags);
+
+/* The names in a folder, sorted, without "." and "..". */
+int tree_list(int dir_fd, struct strv *names);
+/* Removes a file, or a folder of any depth, whatever its modes. What is not there counts as removed. */
+int tree_remove(int dir_fd, const char *name);

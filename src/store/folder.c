@@ -1,0 +1,97 @@
+#include "store/folder.h"
+
+#include "base/fd.h"
+#include "base/helper.h"
+#include "base/secret.h"
+#include "base/tree.h"
+#include "store/requests.h"
+
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#define LOCK_FILE "lock"
+#define MAKE_MAX_TRIES 100
+
+void folder_close(struct folder *folder)
+{
+    fd_close(&folder->fd);
+}
+
+int folder_choose_name(char *out)
+{
+    uint8_t bytes[FOLDER_NAME_BYTES / 2];
+    int r = random_fill(bytes, sizeof(bytes));
+
+    for (size_t i = 0; i < sizeof(bytes) && r == 0; i++)
+        snprintf(out + 2 * i, 3, "%02x", bytes[i]);
+    return r;
+}
+
+int folder_hold(int folders_fd, const char *name)
+{
+    AUTO_CLOSE int fd = tree_open_folder(folders_fd, name);
+    struct stat status;
+
+    if (fd < 0)
+        return fd;
+    while (flock(fd, LOCK_SH) < 0)
+        if (errno != EINTR)
+            return -errno;
+    /* A sweep may have been first. */
+    return fstatat(folders_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ? -errno : fd_take(&fd);
+}
+
+int folder_make(int folders_fd, const struct owners *owners, struct folder *out, struct error *error)
+{
+    int r = -ENOENT;
+
+    for (int i = 0; i < MAKE_MAX_TRIES && (r == -ENOENT || r == -EEXIST); i++)
+        if ((r = folder_choose_name(out->name)) == 0)
+            r = mkdirat(folders_fd, out->name, 0700) < 0 ? -errno : folder_hold(folders_fd, out->name);
+    if (r < 0 || fchown(out->fd = r, owners->users.root, owners->groups.root) < 0)
+        return error_set(error, r < 0 ? r : -errno, "make a folder in the store; free some space there");
+    return 0;
+}
+
+int folder_remove(int folders_fd, const char *name, const char *user, struct error *error)
+{
+    AUTO_HELPER struct helper helper = HELPER_INIT(TREE_HELPER);
+    AUTO_MESSAGE struct message request = { .type = TREE_REMOVE };
+    AUTO_MESSAGE struct message answer = { 0 };
+    int r = tree_remove(folders_fd, name);
+
+    if (r != -EACCES && r != -EPERM)
+        return r < 0 ? error_set(error, r, "remove " FOLDERS_NAME "/%s from the store", name) : 0;
+    wire_put_blob(&request.body, span_of(user));
+    wire_put_blob(&request.body, span_of(name));
+    message_add_copy(&request, folders_fd);
+    return helper_ask(&helper, &request, &answer, error);
+}
+
+static struct flock range_of(enum folder_lock lock)
+{
+    return (struct flock){ .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = lock, .l_len = 1 };
+}
+
+int folder_lock(int folder_fd, enum folder_lock lock, bool waits)
+{
+    AUTO_CLOSE int fd = openat(folder_fd, LOCK_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    struct flock range = range_of(lock);
+
+    while (fd < 0 || fcntl(fd, waits ? F_OFD_SETLKW : F_OFD_SETLK, &range) < 0)
+        if (fd < 0 || errno != EINTR)
+            return -errno;
+    return fd_take(&fd);
+}
+
+bool folder_is_running(int folder_fd)
+{
+    AUTO_CLOSE int fd = openat(folder_fd, LOCK_FILE, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    struct flock range = range_of(LOCK_RUNNING);
+
+    /* In doubt it runs, so that nothing is removed from under it. */
+    if (fd < 0)
+        return errno != ENOENT;
+    return fcntl(fd, F_OFD_GETLK, &range) < 0 || range.l_type != F_UNLCK;
+}

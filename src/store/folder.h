@@ -1,0 +1,49 @@
+/*
+ * The folders in which layers and sandboxes keep their files, side by side under random names.
+ *
+ * A folder lives while a record names it or a process holds it, with a shared flock(). Any other is rubbish, which the
+ * next sweep removes. So work that is cut short at any point leaves nothing half-stored, and needs no undoing.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "store/owners.h"
+
+#define FOLDERS_NAME "trees"
+#define FOLDER_NAME_BYTES 12
+
+/* In each: the files, as overlayfs keeps a layer with "userxattr". */
+#define FOLDER_FILES "fs"
+/* In a sandbox's: the same for its :cow workspace. */
+#define FOLDER_CHANGES "changes"
+#define FOLDER_OPAQUE_ATTRIBUTE "user.overlay.opaque"
+
+struct folder {
+    char name[FOLDER_NAME_BYTES + 1];
+    int fd; /* holds it */
+};
+
+#define FOLDER_INIT \
+    { \
+        .fd = -1 \
+    }
+#define AUTO_FOLDER AUTO(folder_close)
+
+void folder_close(struct folder *folder);
+int folder_choose_name(char *out);
+/* An empty one, which belongs to root of `owners`. */
+int folder_make(int folders_fd, const struct owners *owners, struct folder *out, struct error *error);
+/* A descriptor that holds it, or a negative errno. */
+int folder_hold(int folders_fd, const char *name);
+/* Removes it with all that is in it, whoever owns that. `user` is the caller's name. */
+int folder_remove(int folders_fd, const char *name, const char *user, struct error *error);
+
+/* Locks in a named sandbox's folder. Each lasts while any process has its descriptor. */
+enum folder_lock {
+    LOCK_RUNNING,  /* its keeper has this, or someone who needs it stopped */
+    LOCK_CHANGING, /* for as long as a command starts, updates or removes it */
+};
+
+/* A descriptor; -EAGAIN if it is taken and `waits` is false. */
+int folder_lock(int folder_fd, enum folder_lock lock, bool waits);
+bool folder_is_running(int folder_fd);

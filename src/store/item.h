@@ -1,0 +1,65 @@
+/*
+ * The record of an image, a snapshot or a sandbox: a stack of layers, and fields of the form KEY=VALUE, in which a key
+ * may repeat. Each function is one transaction.
+ *
+ * An image or a snapshot has: entrypoint, cmd and env (one for each word or variable), user, workdir, digest, and
+ * scope=home if its layers are a home folder and not a root. A sandbox has those, and the ones of lib/stored_spec.c.
+ */
+#pragma once
+
+#include "base/fd.h"
+#include "spec/reference.h"
+#include "store/store.h"
+
+/* With their names, they must fit in one page of mount options. */
+#define ITEM_MAX_LAYERS 160
+/* A sandbox with this as its first field is removed once its keeper has gone. */
+#define ITEM_FLEETING "fleeting=true"
+
+enum item_kind {
+    ITEM_IMAGE,
+    ITEM_SNAPSHOT,
+    ITEM_SANDBOX,
+};
+
+struct layer {
+    char folder[FOLDER_NAME_BYTES + 1];
+    char digest[DIGEST_BYTES + 1]; /* of its tar; empty for one that a snapshot made */
+    uint64_t bytes;
+};
+
+struct item {
+    enum item_kind kind;
+    char name[REFERENCE_MAX_BYTES + 1];
+    uint64_t created_ms;
+    char folder[FOLDER_NAME_BYTES + 1]; /* a sandbox's own */
+    struct strv fields;
+    struct layer *layers; /* the lowest first */
+    size_t layer_count;
+};
+
+#define AUTO_ITEM AUTO(item_free)
+
+void item_free(struct item *item);
+int item_add_layer(struct item *item, const struct layer *layer, struct error *error);
+uint64_t item_bytes(const struct item *item);
+
+/* Fills a zeroed `out`, or fails with -ENOENT. `holds`, unless NULL, gets a hold on each layer, in order. */
+int item_get(struct store *store, enum item_kind kind, const char *name, struct item *out, struct fds *holds,
+             struct error *error);
+/* Returns 1, and adds a hold on it, if some record has that layer. */
+int item_find_layer(struct store *store, const char *digest, struct layer *out, struct fds *holds, struct error *error);
+/* The caller holds the folders. Of layers with one digest, the store keeps its own. -EEXIST unless `replaces`. */
+int item_put(struct store *store, const struct item *item, bool replaces, struct error *error);
+/* For a sandbox. */
+int item_put_fields(struct store *store, const struct item *item, struct error *error);
+int item_delete(struct store *store, enum item_kind kind, const char *name, struct error *error);
+int item_delete_by_folder(struct store *store, const char *folder, struct error *error);
+
+/* All of these are sorted. */
+int item_list_names(struct store *store, enum item_kind kind, struct strv *out, struct error *error);
+/* The images on which no sandbox and no snapshot is built. */
+int item_list_unused_images(struct store *store, struct strv *out, struct error *error);
+int item_list_folders(struct store *store, struct strv *out, struct error *error);
+/* The folders of the sandboxes that have ITEM_FLEETING. */
+int item_list_fleeting(struct store *store, struct strv *out, struct error *error);

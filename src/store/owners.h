@@ -1,0 +1,46 @@
+/*
+ * Who owns the files of layers and of sandboxes on the host. Root in an image is the caller, and the other users are
+ * the caller's subordinate ids, if it has any. For the host's root, all of them are ids that own nothing else.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/strv.h"
+
+#include <sys/types.h>
+
+/* For the host's root: the first id past those of keeper/spare_ids.h. */
+#define OWNERS_FIRST_FOR_ROOT 0x7f000000U
+#define OWNERS_MAX_ID 65535
+
+struct id_range {
+    uint32_t root;         /* what 0 is on the host */
+    uint32_t first, count; /* what 1 and the next are */
+};
+
+struct owners {
+    struct id_range users, groups;
+};
+
+/* `user` is the caller's name. */
+int owners_choose(const char *user, struct owners *out, struct error *error);
+/* The highest id that this process's user namespace has, as a user and as a group. */
+uint32_t owners_highest_id(void);
+
+static inline bool owners_are_many(const struct owners *owners)
+{
+    return owners->users.count && owners->groups.count;
+}
+
+/* What an id of an image is on the host. False if it is nothing. */
+bool owners_to_host(const struct id_range *range, uint32_t id, uint32_t *out);
+/*
+ * Writes the maps of a process that is in a new user namespace, and is dumpable. There `uid` and `gid` trade places
+ * with 0, so they are the caller's; 0 changes nothing.
+ */
+int owners_write_maps(const struct owners *owners, pid_t pid, uid_t uid, gid_t gid, struct error *error);
+/*
+ * Moves this process, which must have one thread, into a user namespace in which it is root of all those owners. The
+ * host's root then reaches the store only through descriptors that it already has.
+ */
+int owners_enter(const struct owners *owners, struct error *error);

@@ -1,0 +1,86 @@
+#include "store/store.h"
+
+#include "base/tree.h"
+#include "store/item.h"
+#include "store/state.h"
+
+#include <sys/file.h>
+
+int store_open(const struct spec *spec, struct store *out, struct error *error)
+{
+    char path[PATH_MAX];
+    int r;
+
+    span_copy(span_of(spec_caller(spec, "USER")), out->user, sizeof(out->user));
+    if ((r = state_folder(spec, "", true, out->path, error)) < 0 ||
+        (r = database_open(&out->database, out->path, error)) < 0)
+        return r;
+    if (!path_join(path, out->path, SPAN(FOLDERS_NAME)))
+        return error_set(error, -ENAMETOOLONG, "use %s", out->path);
+    /* The set-up of root's jail has other ids, and must pass through. */
+    if (mkdir(path, 0700) == 0 && geteuid() == 0)
+        chmod(path, 0711);
+    out->folders_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return out->folders_fd < 0 ? error_set(error, -errno, "open %s", path) : 0;
+}
+
+void store_close(struct store *store)
+{
+    database_close(&store->database);
+    fd_close(&store->folders_fd);
+}
+
+int store_make_folder(const struct store *store, struct folder *out, struct error *error)
+{
+    struct owners owners;
+    int r = owners_choose(store->user, &owners, error);
+
+    return r < 0 ? r : folder_make(store->folders_fd, &owners, out, error);
+}
+
+static int forget_ended(struct store *store, struct error *error)
+{
+    AUTO_STRV struct strv folders = { 0 };
+    int r = item_list_fleeting(store, &folders, error);
+
+    for (size_t i = 0; i < folders.count && r == 0; i++) {
+        AUTO_CLOSE int folder_fd = tree_open_folder(store->folders_fd, folders.items[i]);
+
+        if (folder_fd == -ENOENT || (folder_fd >= 0 && !folder_is_running(folder_fd)))
+            r = item_delete_by_folder(store, folders.items[i], error);
+    }
+    return r;
+}
+
+static int remove_if_rubbish(struct store *store, const char *name, struct error *error)
+{
+    AUTO_CLOSE int fd = tree_open_folder(store->folders_fd, name);
+    AUTO_STRV struct strv named = { 0 };
+
+    if (strlen(name) != FOLDER_NAME_BYTES || fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0)
+        return 0;
+    /* Whoever held it may have written its record since the last look. */
+    int r = item_list_folders(store, &named, error);
+    return r < 0 || strv_has(&named, name) ? r : folder_remove(store->folders_fd, name, store->user, error);
+}
+
+int store_sweep(struct store *store, struct error *error)
+{
+    AUTO_STRV struct strv present = { 0 };
+    AUTO_STRV struct strv named = { 0 };
+    int failure = forget_ended(store, error), r;
+
+    if ((r = tree_list(store->folders_fd, &present)) < 0)
+        return error_set(error, r, "read %s/" FOLDERS_NAME, store->path);
+    if ((r = item_list_folders(store, &named, error)) < 0)
+        return r;
+    /* Both lists are sorted. */
+    for (size_t p = 0, n = 0; p < present.count; p++) {
+        while (n < named.count && strcmp(named.items[n], present.items[p]) < 0)
+            n++;
+        if ((n == named.count || strcmp(named.items[n], present.items[p]) != 0) &&
+            (r = remove_if_rubbish(store, present.items[p], error)) < 0)
+            failure = r;
+    }
+    return failure;
+}

@@ -1,0 +1,26 @@
+/* The store of images, snapshots and named sandboxes: records in SQLite, and the folders that they name. */
+#pragma once
+
+#include "spec/spec.h"
+#include "store/database.h"
+#include "store/folder.h"
+
+struct store {
+    char path[PATH_MAX];
+    char user[NAME_MAX + 1];
+    int folders_fd;
+    struct database database;
+};
+
+#define STORE_INIT \
+    { \
+        .folders_fd = -1 \
+    }
+#define AUTO_STORE AUTO(store_close)
+
+/* That of the spec's caller. Makes it if need be. */
+int store_open(const struct spec *spec, struct store *out, struct error *error);
+void store_close(struct store *store);
+int store_make_folder(const struct store *store, struct folder *out, struct error *error);
+/* Removes the sandboxes that were to go with their keepers, and every folder that is rubbish. Tries them all. */
+int store_sweep(struct store *store, struct error *error);
