@@ -9,6 +9,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -29,6 +30,17 @@ struct hushbox_error {
 
 const char *hushbox_version(void);
 
+/* For the functions that take `flags`. Each says which apply. */
+enum {
+    HUSHBOX_JSON = 1 << 0,
+    HUSHBOX_BRIEF = 1 << 1,
+    HUSHBOX_FORCE = 1 << 2,
+    HUSHBOX_FOLLOW = 1 << 3,
+    HUSHBOX_PLAIN = 1 << 4,
+    HUSHBOX_RUN_COMMAND = 1 << 5,
+    HUSHBOX_WIPE_ENVIRONMENT = 1 << 6,
+};
+
 /* Options. Their names are the long flags of the command line and the keys of a config file. */
 
 enum {
@@ -41,6 +53,7 @@ enum {
     HUSHBOX_OPTION_START = 1 << 5,
     HUSHBOX_OPTION_UPDATE = 1 << 6,
     HUSHBOX_OPTION_PULL = 1 << 7,
+    HUSHBOX_OPTION_TRANSFER = 1 << 8, /* hushbox_import() and hushbox_export() */
 };
 
 struct hushbox_option {
@@ -67,6 +80,11 @@ void hushbox_spec_free(struct hushbox_spec *spec);
 int hushbox_spec_set(struct hushbox_spec *spec, const char *option, const char *value, struct hushbox_error *error);
 /* `argv` ends with NULL. Without a command, the sandbox runs a shell. */
 int hushbox_spec_set_command(struct hushbox_spec *spec, const char *const *argv, struct hushbox_error *error);
+/*
+ * Has the spec use `value` as if the caller's variable `name` had it, for a "secret", "mount-secret" or "env" of that
+ * name. It goes into no environment on the host, and is never stored. Copies `value`.
+ */
+int hushbox_spec_give(struct hushbox_spec *spec, const char *name, const char *value, struct hushbox_error *error);
 /* A scalar's value, or "true" for a switch that is on. NULL if it is not set, or is sensitive. */
 const char *hushbox_spec_get(const struct hushbox_spec *spec, const char *option);
 
@@ -75,17 +93,14 @@ const char *hushbox_spec_get(const struct hushbox_spec *spec, const char *option
  * this. The functions that take a spec do it themselves where it has not been done.
  *
  * HUSHBOX_WIPE_ENVIRONMENT also overwrites those values in this process's environment, which is safe only while no
- * other thread uses it.
+ * other thread uses it. hushbox_sandbox_start() and hushbox_sandbox_update() take it too, and resolve for themselves.
  */
-#define HUSHBOX_WIPE_ENVIRONMENT 1U
 int hushbox_spec_resolve(struct hushbox_spec *spec, unsigned flags, struct hushbox_error *error);
 
 /* What would be set up, with no values. Starts no sandbox. Give `*text` to free(). */
 int hushbox_spec_describe(struct hushbox_spec *spec, char **text, struct hushbox_error *error);
 
 /* Policy. These read no value and send nothing. Give `*text` to free(). */
-
-#define HUSHBOX_JSON 1U
 
 /* `target` is [METHOD ][udp:]HOST[:PORT][/PATH]. `resolves_to` is an address, or NULL to assume a public one. */
 int hushbox_policy_check(struct hushbox_spec *spec, const char *target, const char *resolves_to, unsigned flags,
@@ -119,10 +134,11 @@ enum hushbox_reason {
 };
 
 enum hushbox_event_kind {
-    HUSHBOX_EVENT_NOTICE,  /* such as a refused destination, or what was hidden */
-    HUSHBOX_EVENT_WARNING, /* not to be silenced */
-    HUSHBOX_EVENT_STOPPED, /* by Ctrl-Z on its terminal; SIGCONT resumes it */
-    HUSHBOX_EVENT_ENDED,   /* the last one; output may still wait to be read */
+    HUSHBOX_EVENT_NOTICE,   /* such as a refused destination, or what was hidden */
+    HUSHBOX_EVENT_WARNING,  /* not to be silenced */
+    HUSHBOX_EVENT_STOPPED,  /* by Ctrl-Z on its terminal; SIGCONT resumes it */
+    HUSHBOX_EVENT_ENDED,    /* the last one; output may still wait to be read */
+    HUSHBOX_EVENT_PROGRESS, /* of the layer or file that `message` names; only for listeners */
 };
 
 struct hushbox_event {
@@ -130,11 +146,20 @@ struct hushbox_event {
     const char *message; /* one line of plain text, maybe empty; valid until the next event */
     int exit_code;       /* these two for HUSHBOX_EVENT_ENDED */
     enum hushbox_reason reason;
+    uint64_t done_bytes, total_bytes; /* for HUSHBOX_EVENT_PROGRESS; the total is 0 if it is not known */
 };
+
+/* Hears of notices, warnings and progress during a call, on the caller's thread. */
+typedef void hushbox_listener(void *context, const struct hushbox_event *event);
+
+void hushbox_spec_set_listener(struct hushbox_spec *spec, hushbox_listener *listener, void *context);
 
 const char *hushbox_reason_name(enum hushbox_reason reason);
 
-/* Starts the spec's command in a fresh sandbox. `options` may be NULL. The spec may be freed at once. */
+/*
+ * Starts the spec's command in a fresh sandbox, which stays in the store afterwards if the spec has a "name". `options`
+ * may be NULL. The spec may be freed at once.
+ */
 int hushbox_run(struct hushbox_spec *spec, const struct hushbox_start_options *options, struct hushbox_process **out,
                 struct hushbox_error *error);
 void hushbox_process_free(struct hushbox_process *process);
@@ -154,6 +179,107 @@ int hushbox_process_resize(struct hushbox_process *process, unsigned short rows,
 
 /* Writes the spec's "status-file", if it has one, for a launch that was refused before hushbox_run() returned. */
 void hushbox_spec_report_refusal(const struct hushbox_spec *spec);
+
+/*
+ * A named sandbox lives in the store, and runs any number of commands. Several threads may use one handle at once.
+ * A name that is not there gives -ENOENT, one that is taken -EEXIST, and a sandbox that is not running -ESRCH.
+ */
+
+struct hushbox_sandbox;
+
+/*
+ * Makes and starts one, under the spec's "name" or a random one. Unless "detach" is on, it is removed when the handle
+ * is freed or this program ends. It runs the spec's command, if there is one, and stops when that ends; with
+ * HUSHBOX_RUN_COMMAND, the image's command or a shell stands in for a missing one.
+ */
+int hushbox_create(struct hushbox_spec *spec, unsigned flags, struct hushbox_sandbox **out,
+                   struct hushbox_error *error);
+int hushbox_sandbox_open(const char *name, struct hushbox_sandbox **out, struct hushbox_error *error);
+void hushbox_sandbox_free(struct hushbox_sandbox *sandbox);
+const char *hushbox_sandbox_name(const struct hushbox_sandbox *sandbox);
+void hushbox_sandbox_set_listener(struct hushbox_sandbox *sandbox, hushbox_listener *listener, void *context);
+
+/* Reads its values again, and starts it unless it runs. `spec` may be NULL, or have HUSHBOX_OPTION_START options. */
+int hushbox_sandbox_start(struct hushbox_sandbox *sandbox, struct hushbox_spec *spec, unsigned flags,
+                          struct hushbox_error *error);
+/* Sends SIGTERM to its processes, and after `grace_ms` kills them. Returns once it has stopped. */
+int hushbox_sandbox_stop(struct hushbox_sandbox *sandbox, uint64_t grace_ms, struct hushbox_error *error);
+/* Waits until it has stopped, and says how. */
+int hushbox_sandbox_wait(struct hushbox_sandbox *sandbox, int *exit_code, enum hushbox_reason *reason,
+                         struct hushbox_error *error);
+/* One that runs gives -EBUSY, unless `flags` has HUSHBOX_FORCE. */
+int hushbox_sandbox_remove(struct hushbox_sandbox *sandbox, unsigned flags, struct hushbox_error *error);
+
+/*
+ * Starts the spec's command, with its HUSHBOX_OPTION_EXEC options. Freeing the process kills the command, unless
+ * "detach" is on: it then has no streams, and its last event comes as soon as it has started.
+ */
+int hushbox_sandbox_exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *spec,
+                         const struct hushbox_start_options *options, struct hushbox_process **out,
+                         struct hushbox_error *error);
+/* Adds the spec's HUSHBOX_OPTION_UPDATE options, and reads again each secret that they name. In force on return. */
+int hushbox_sandbox_update(struct hushbox_sandbox *sandbox, struct hushbox_spec *spec, unsigned flags,
+                           struct hushbox_error *error);
+
+/* Both take HUSHBOX_JSON, and show no value. Give `*text` to free(). */
+int hushbox_sandbox_inspect(struct hushbox_sandbox *sandbox, unsigned flags, char **text, struct hushbox_error *error);
+int hushbox_sandbox_stats(struct hushbox_sandbox *sandbox, unsigned flags, char **text, struct hushbox_error *error);
+
+/* Takes bytes of stream 1 or 2; none at all while it follows and waits. Returning anything but 0 ends the call. */
+typedef int hushbox_reader(void *context, int stream, const void *bytes, size_t len);
+
+/* What its detached commands wrote. HUSHBOX_FOLLOW goes on until it stops; HUSHBOX_PLAIN escapes control bytes. */
+int hushbox_sandbox_logs(struct hushbox_sandbox *sandbox, unsigned flags, hushbox_reader *reader, void *context,
+                         struct hushbox_error *error);
+/* One line for each call. Takes HUSHBOX_FOLLOW and HUSHBOX_JSON. */
+int hushbox_sandbox_events(struct hushbox_sandbox *sandbox, unsigned flags, hushbox_reader *reader, void *context,
+                           struct hushbox_error *error);
+
+/* Files, whether it runs or not. A relative path in the guest is taken from where its commands start. */
+int hushbox_sandbox_copy_in(struct hushbox_sandbox *sandbox, const char *host_path, const char *guest_path,
+                            struct hushbox_error *error);
+int hushbox_sandbox_copy_out(struct hushbox_sandbox *sandbox, const char *guest_path, const char *host_path,
+                             struct hushbox_error *error);
+/* Where the reader ends the call, it returns 0. */
+int hushbox_sandbox_read_file(struct hushbox_sandbox *sandbox, const char *path, hushbox_reader *reader, void *context,
+                              struct hushbox_error *error);
+/* Makes the folders on the way. */
+int hushbox_sandbox_write_file(struct hushbox_sandbox *sandbox, const char *path, const void *bytes, size_t len,
+                               struct hushbox_error *error);
+/* Takes HUSHBOX_JSON. Give `*text` to free(). */
+int hushbox_sandbox_list_files(struct hushbox_sandbox *sandbox, const char *path, unsigned flags, char **text,
+                               struct hushbox_error *error);
+
+/* Saves its files, for the option "from". A guest that runs is paused meanwhile. */
+int hushbox_sandbox_snapshot(struct hushbox_sandbox *sandbox, const char *name, struct hushbox_error *error);
+/* For a :cow workspace. Both write a report to `out_fd`, and take HUSHBOX_JSON; then HUSHBOX_BRIEF, and HUSHBOX_FORCE.
+ */
+int hushbox_sandbox_diff(struct hushbox_sandbox *sandbox, unsigned flags, int out_fd, struct hushbox_error *error);
+int hushbox_sandbox_apply(struct hushbox_sandbox *sandbox, unsigned flags, int out_fd, struct hushbox_error *error);
+
+/* The store. A `spec` here may be NULL; it gives a listener and, for a pull, HUSHBOX_OPTION_PULL options. */
+
+enum hushbox_kind {
+    HUSHBOX_IMAGE,
+    HUSHBOX_SNAPSHOT,
+    HUSHBOX_SANDBOX,
+    HUSHBOX_VOLUME,
+};
+
+/* Takes HUSHBOX_JSON, or HUSHBOX_BRIEF for names alone. `label` is NULL, or KEY or KEY=VALUE. Give `*text` to free().
+ */
+int hushbox_list(enum hushbox_kind kind, const char *label, unsigned flags, char **text, struct hushbox_error *error);
+/* What is built on an image or a snapshot keeps working. A volume that a sandbox uses gives -EBUSY. */
+int hushbox_remove(enum hushbox_kind kind, const char *name, struct hushbox_error *error);
+int hushbox_pull(struct hushbox_spec *spec, const char *reference, struct hushbox_error *error);
+/* Both are for an image or a snapshot, as an archive. `fd` may be a pipe, and stays the caller's. */
+int hushbox_import(struct hushbox_spec *spec, enum hushbox_kind kind, const char *name, int fd,
+                   struct hushbox_error *error);
+int hushbox_export(struct hushbox_spec *spec, enum hushbox_kind kind, const char *name, int fd,
+                   struct hushbox_error *error);
+/* Removes the images on which no sandbox or snapshot is built, and names them. Give `*text` to free(). */
+int hushbox_prune(char **text, struct hushbox_error *error);
+int hushbox_volume_create(const char *name, struct hushbox_error *error);
 
 #pragma GCC visibility pop
 

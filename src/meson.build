@@ -2,21 +2,21 @@
 
 base_sources = files(
   'base/account.c', 'base/buf.c', 'base/encoding.c', 'base/error.c', 'base/fd.c', 'base/helper.c', 'base/landlock.c',
-  'base/macro.c', 'base/message.c', 'base/path.c', 'base/poller.c', 'base/process.c', 'base/secret.c', 'base/span.c',
-  'base/strv.c', 'base/text.c', 'base/tree.c', 'base/wire.c',
+  'base/macro.c', 'base/message.c', 'base/pack.c', 'base/path.c', 'base/poller.c', 'base/process.c', 'base/secret.c',
+  'base/span.c', 'base/strv.c', 'base/text.c', 'base/tree.c', 'base/wire.c',
 )
 policy_sources = files(
   'policy/address.c', 'policy/name.c', 'policy/policy.c', 'policy/ranges.c', 'policy/rule.c', 'policy/show.c',
   'policy/url_path.c',
 )
 spec_sources = files(
-  'spec/compile.c', 'spec/config.c', 'spec/env_file.c', 'spec/options.c', 'spec/own_addresses.c',
-  'spec/placeholder.c', 'spec/proxy.c', 'spec/reference.c', 'spec/set.c', 'spec/spec.c', 'spec/syntax.c',
-  'spec/units.c',
+  'spec/compile.c', 'spec/config.c', 'spec/env_file.c', 'spec/options.c', 'spec/own_addresses.c', 'spec/placeholder.c',
+  'spec/proxy.c', 'spec/reference.c', 'spec/set.c', 'spec/source.c', 'spec/spec.c', 'spec/syntax.c', 'spec/units.c',
+  'spec/variables.c',
 )
 store_sources = files(
-  'store/database.c', 'store/folder.c', 'store/item.c', 'store/output.c', 'store/owners.c', 'store/state.c',
-  'store/store.c',
+  'store/database.c', 'store/disk.c', 'store/folder.c', 'store/item.c', 'store/journal.c', 'store/output.c',
+  'store/owners.c', 'store/state.c', 'store/status.c', 'store/store.c',
 )
 channel_sources = files(
   'channel/channel.c', 'capture/capture.c', 'capture/netfilter.c', 'capture/netlink.c',
@@ -24,30 +24,33 @@ channel_sources = files(
 gateway_sources = files(
   'gateway/confine.c', 'gateway/connection.c', 'gateway/destination.c', 'gateway/dial.c', 'gateway/dns/lookup.c',
   'gateway/dns/pins.c', 'gateway/dns/resolver.c', 'gateway/dns/server.c', 'gateway/dns/wire.c',
-  'gateway/explicit_proxy.c', 'gateway/flow.c', 'gateway/gateway.c', 'gateway/http/engine1.c',
-  'gateway/http/engine2.c', 'gateway/http/exchange.c', 'gateway/http/head.c', 'gateway/http/http1.c',
-  'gateway/http/link.c', 'gateway/http/request.c', 'gateway/http/response.c', 'gateway/http/session.c',
-  'gateway/http/stream2.c', 'gateway/http/swap.c', 'gateway/http/transfer.c', 'gateway/listener.c',
-  'gateway/relay.c', 'gateway/report.c', 'gateway/scrub/decoder.c', 'gateway/scrub/filter.c', 'gateway/scrub/grpc.c',
-  'gateway/scrub/patterns.c', 'gateway/scrub/replacer.c', 'gateway/scrub/websocket.c', 'gateway/sniff.c',
-  'gateway/tls/ca.c', 'gateway/tls/roots.c', 'gateway/tls/terminate.c', 'gateway/tls/tls.c', 'gateway/udp.c',
+  'gateway/explicit_proxy.c', 'gateway/flow.c', 'gateway/gateway.c', 'gateway/http/engine1.c', 'gateway/http/engine2.c',
+  'gateway/http/exchange.c', 'gateway/http/head.c', 'gateway/http/http1.c', 'gateway/http/link.c',
+  'gateway/http/request.c', 'gateway/http/response.c', 'gateway/http/session.c', 'gateway/http/stream2.c',
+  'gateway/http/swap.c', 'gateway/http/transfer.c', 'gateway/listener.c', 'gateway/relay.c', 'gateway/report.c',
+  'gateway/scrub/decoder.c', 'gateway/scrub/filter.c', 'gateway/scrub/grpc.c', 'gateway/scrub/patterns.c',
+  'gateway/scrub/replacer.c', 'gateway/scrub/websocket.c', 'gateway/sniff.c', 'gateway/tls/ca.c', 'gateway/tls/roots.c',
+  'gateway/tls/terminate.c', 'gateway/tls/tls.c', 'gateway/udp.c', 'gateway/update.c',
 )
 keeper_sources = files(
   'keeper/backend/backend.c', 'keeper/backend/jail/cgroup.c', 'keeper/backend/jail/cgroup_place.c',
-  'keeper/backend/jail/confine.c', 'keeper/backend/jail/ids.c', 'keeper/backend/jail/jail.c',
-  'keeper/backend/jail/mounts.c', 'keeper/backend/jail/plan.c', 'keeper/backend/jail/setup.c',
-  'keeper/backend/jail/system.c', 'keeper/backend/jail/toolchains.c', 'keeper/backend/jail/view.c',
-  'keeper/backend/jail/watch.c', 'keeper/backend/jail/workspace.c', 'keeper/describe.c', 'keeper/doctor.c',
+  'keeper/backend/jail/confine.c', 'keeper/backend/jail/ids.c', 'keeper/backend/jail/image.c',
+  'keeper/backend/jail/jail.c', 'keeper/backend/jail/layers.c', 'keeper/backend/jail/mounts.c',
+  'keeper/backend/jail/plan.c', 'keeper/backend/jail/setup.c', 'keeper/backend/jail/system.c',
+  'keeper/backend/jail/toolchains.c', 'keeper/backend/jail/view.c', 'keeper/backend/jail/watch.c',
+  'keeper/backend/jail/workspace.c', 'keeper/clients.c', 'keeper/commands.c', 'keeper/describe.c', 'keeper/doctor.c',
   'keeper/gateway_link.c', 'keeper/host/git.c', 'keeper/host/git_config.c', 'keeper/host/git_index.c',
-  'keeper/host/redact.c', 'keeper/host/survey.c', 'keeper/learn.c', 'keeper/provision.c',
-  'keeper/run.c',
-  'keeper/spare_ids.c',
+  'keeper/host/redact.c', 'keeper/host/survey.c', 'keeper/learn.c', 'keeper/network.c', 'keeper/ports.c',
+  'keeper/provision.c', 'keeper/records.c', 'keeper/sandbox.c', 'keeper/spare_ids.c', 'keeper/update.c',
 )
 lib_sources = files(
-  'lib/doctor.c', 'lib/keeper.c', 'lib/policy.c', 'lib/process.c', 'lib/source.c', 'lib/spec.c', 'lib/values.c',
+  'lib/builtin.c', 'lib/changes.c', 'lib/doctor.c', 'lib/files.c', 'lib/images.c', 'lib/launch.c', 'lib/listing.c',
+  'lib/monitor.c', 'lib/policy.c', 'lib/process.c', 'lib/sandbox.c', 'lib/show.c', 'lib/spec.c', 'lib/stored_spec.c',
+  'lib/update.c', 'lib/values.c', 'lib/volumes.c',
 )
 cli_sources = files(
-  'cli/arguments.c', 'cli/attach.c', 'cli/help.c', 'cli/main.c',
+  'cli/arguments.c', 'cli/attach.c', 'cli/completion.c', 'cli/help.c', 'cli/main.c', 'cli/manual.c', 'cli/output.c',
+  'cli/run.c', 'cli/sandboxes.c', 'cli/store.c', 'cli/tools.c',
 )
 
 yaml = dependency('yaml-0.1')
@@ -81,8 +84,11 @@ executable('hushbox-keeper', 'keeper/main.c', include_directories: includes, lin
 subdir('tree')
 
 # The agent must run in any guest, so it is static. The sanitizers need glibc and its loader, which a jail has.
-agent_sources = files('agent/command.c', 'agent/files.c', 'agent/main.c', 'base/buf.c', 'base/fd.c', 'base/macro.c',
-  'base/poller.c', 'base/span.c', 'base/strv.c', 'base/wire.c', 'channel/channel.c')
+agent_sources = files(
+  'agent/builtin.c', 'agent/command.c', 'agent/files.c', 'agent/main.c', 'agent/port.c', 'agent/user.c',
+  'base/account.c', 'base/buf.c', 'base/error.c', 'base/fd.c', 'base/macro.c', 'base/pack.c', 'base/path.c',
+  'base/poller.c', 'base/span.c', 'base/strv.c', 'base/text.c', 'base/tree.c', 'base/wire.c', 'channel/channel.c',
+)
 if is_sanitized
   executable('hushbox-agent', agent_sources, include_directories: includes, install: true, install_dir: helper_dir)
 else

@@ -1,9 +1,13 @@
 #include "agent/command.h"
 
+#include "agent/builtin.h"
+#include "agent/user.h"
 #include "base/fd.h"
+#include "base/path.h"
 
 #include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <termios.h>
 
@@ -13,6 +17,7 @@ struct command_report {
     enum {
         REPORT_RUNNING,
         REPORT_FAILED,
+        REPORT_STARTED, /* otherwise the end of the pipe says so */
         REPORT_STOPPED
     } kind;
     enum exec_stage stage;
@@ -43,7 +48,16 @@ static _Noreturn void fail(const struct plumbing *plumbing, enum exec_stage stag
     _exit(EXIT_FAILURE);
 }
 
-static _Noreturn void become_command(const struct command_request *request, const struct plumbing *plumbing)
+static _Noreturn void become_builtin(const struct command_request *request, const struct plumbing *plumbing)
+{
+    if ((request->flags & EXEC_AS_USER) && (errno = -user_own_files(request->user)) && errno != ENOENT)
+        fail(plumbing, STAGE_USER);
+    if ((chdir(request->folder) < 0 && chdir("/") < 0) || syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0) < 0)
+        fail(plumbing, STAGE_SETUP);
+    _exit(builtin_run(&request->argv));
+}
+
+static _Noreturn void become_command(struct command_request *request, const struct plumbing *plumbing)
 {
     static char *no_variables[] = { NULL };
     sigset_t none;
@@ -52,8 +66,14 @@ static _Noreturn void become_command(const struct command_request *request, cons
     for (int i = 0; i < 3; i++)
         if (dup2(plumbing->streams[i] >= 0 ? plumbing->streams[i] : STDOUT_FILENO, i) < 0)
             fail(plumbing, STAGE_SETUP);
+    if (request->flags & EXEC_BUILTIN)
+        become_builtin(request, plumbing);
+    if (request->flags & EXEC_MAKE_FOLDER)
+        path_make_folders(request->folder, 0755);
     if (chdir(request->folder) < 0)
         fail(plumbing, STAGE_FOLDER);
+    if ((request->flags & EXEC_AS_USER) && (errno = -user_become(request->user, &request->environment)))
+        fail(plumbing, STAGE_USER);
     signal(SIGPIPE, SIG_DFL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -91,20 +111,27 @@ static _Noreturn void end_as(int status)
  * Plays the shell's part on a terminal. A command that led the session itself would be in an orphaned process group,
  * where the kernel discards Ctrl-Z.
  */
-static _Noreturn void lead_session(const struct command_request *request, struct plumbing *plumbing,
-                                   struct channel *channel)
+static _Noreturn void lead_session(struct command_request *request, struct plumbing *plumbing, struct channel *channel)
 {
-    int terminal_fd = plumbing->streams[STDIN_FILENO], status = 0;
+    int terminal_fd = plumbing->streams[STDIN_FILENO], status = 0, until_exec[2];
     sigset_t all;
+    char byte;
 
     channel_free(channel);
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
-    pid_t pid = ioctl(terminal_fd, TIOCSCTTY, 0) < 0 ? -1 : fork();
+    pid_t pid = ioctl(terminal_fd, TIOCSCTTY, 0) < 0 || pipe2(until_exec, O_CLOEXEC) < 0 ? -1 : fork();
     if (pid < 0 || (pid == 0 && (setpgid(0, 0) < 0 || tcsetpgrp(terminal_fd, getpid()) < 0)))
         fail(plumbing, STAGE_SETUP);
     if (pid == 0)
         become_command(request, plumbing);
+    fd_close(&until_exec[1]);
+    if (read(until_exec[0], &byte, 1) == 0)
+        report(plumbing, (struct command_report){ .kind = REPORT_STARTED });
+    /* It never runs a program, so it would keep open what belongs to other commands. */
+    plumbing->report_fd = dup2(plumbing->report_fd, STDIN_FILENO);
+    if (dup2(terminal_fd, STDOUT_FILENO) >= 0)
+        syscall(SYS_close_range, STDERR_FILENO, ~0U, 0);
     while (waitpid(pid, &status, WUNTRACED) == pid && WIFSTOPPED(status))
         report(plumbing, (struct command_report){ .kind = REPORT_STOPPED });
     end_as(status);
@@ -173,18 +200,29 @@ void command_report_failure(struct channel *channel, uint32_t id, enum exec_stag
     channel_send(channel, FRAME_FAILED, id, buf_span(&body));
 }
 
+static void confirm_start(struct command *command, struct channel *channel)
+{
+    if (command->awaits_start && !command->failed)
+        channel_send(channel, FRAME_STARTED, command->id, SPAN(""));
+    command->awaits_start = false;
+}
+
 static bool relay_report(struct command *command, struct channel *channel)
 {
     struct command_report what;
     ssize_t n = read(command->report_fd, &what, sizeof(what));
 
     if (n != sizeof(what)) {
-        if (n >= 0 || !errno_is_transient(errno))
+        if (n >= 0 || !errno_is_transient(errno)) {
             fd_close(&command->report_fd);
+            confirm_start(command, channel);
+        }
         return false;
     }
     if (what.kind == REPORT_RUNNING) {
         command->group = what.number;
+    } else if (what.kind == REPORT_STARTED) {
+        confirm_start(command, channel);
     } else if (what.kind == REPORT_STOPPED) {
         channel_send(channel, FRAME_STOPPED, command->id, SPAN(""));
     } else {
@@ -200,11 +238,15 @@ void command_relay_reports(struct command *command, struct channel *channel)
         continue;
 }
 
-int command_start(struct command *out, uint32_t id, const struct command_request *request, struct channel *channel)
+int command_start(struct command *out, uint32_t id, struct command_request *request, struct channel *channel)
 {
     AUTO(plumbing_close) struct plumbing plumbing = { { -1, -1, -1 }, -1 };
 
-    *out = (struct command){ .id = id, .is_last = request->flags & EXEC_LAST, .report_fd = -1, .terminal_fd = -1 };
+    *out = (struct command){ .id = id,
+                             .is_last = request->flags & EXEC_LAST,
+                             .awaits_start = request->flags & EXEC_CONFIRM,
+                             .report_fd = -1,
+                             .terminal_fd = -1 };
     int r = plumb(out, request, channel, &plumbing);
     if (r < 0)
         return r;

@@ -7,7 +7,7 @@
 
 struct command_request {
     struct strv argv, environment;
-    char *folder;
+    char *folder, *user;
     uint32_t flags;
     uint16_t rows, columns;
 };
@@ -19,12 +19,12 @@ struct command {
     int report_fd; /* what the child has to say, as struct command_report */
     int terminal_fd;
     poller_slot slot;
-    bool is_last;
-    bool failed;
+    bool is_last, awaits_start;
+    bool failed, is_terminated;
 };
 
 /* Starts it, and adds its streams to the channel. `out` is to be freed even on failure. */
-int command_start(struct command *out, uint32_t id, const struct command_request *request, struct channel *channel);
+int command_start(struct command *out, uint32_t id, struct command_request *request, struct channel *channel);
 void command_free(struct command *command);
 /* Passes the child's reports on to the keeper. */
 void command_relay_reports(struct command *command, struct channel *channel);

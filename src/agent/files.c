@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "channel/channel.h"
 
+#include <stdio.h>
 #include <sys/stat.h>
 
 #define NAME_MAX_BYTES 512
@@ -34,15 +35,31 @@ int files_promise(struct reader *reader)
     return fcntl(promise->fd, F_SETLEASE, F_WRLCK) < 0 ? -errno : 0;
 }
 
+/* It may be replaced while the guest reads it. Programs such as ssh refuse a key that others can read. */
+static int write_private(const char *name, struct span content, uid_t owner)
+{
+    static const char draft[] = ".draft";
+    AUTO_CLOSE int fd = openat(AGENT_FILES_FD, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0400);
+    int r = fd < 0 ? -errno : fd_write_all(fd, content);
+
+    if (r == 0 && (fchmod(fd, 0400) < 0 || (owner != getuid() && fchown(fd, owner, (gid_t)-1) < 0 && errno != EINVAL) ||
+                   renameat(AGENT_FILES_FD, draft, AGENT_FILES_FD, name) < 0))
+        return -errno;
+    return r;
+}
+
 int files_write(struct reader *reader)
 {
     char name[NAME_MAX_BYTES];
     bool is_named = span_copy(wire_get_blob(reader), name, sizeof(name));
     struct span content = wire_get_blob(reader);
+    uint32_t owner = wire_get_u32(reader);
     AUTO_CLOSE int fd = -1;
 
     if (!is_named || reader->failed)
         return -EPROTO;
+    if (owner != FILE_PUBLIC)
+        return write_private(name, content, owner);
     for (size_t i = 0; i < promise_count && fd < 0; i++)
         if (strcmp(promises[i].name, name) == 0)
             fd = fd_take(&promises[i].fd);

@@ -4,6 +4,7 @@
  */
 #include "agent/command.h"
 #include "agent/files.h"
+#include "agent/port.h"
 #include "base/fd.h"
 
 #include <signal.h>
@@ -18,6 +19,7 @@ struct agent {
     size_t command_count;
     struct strv next_environment;
     int child_signal_fd;
+    bool is_shutting_down;
 };
 
 static struct command *find_command(const struct agent *agent, uint32_t id)
@@ -44,12 +46,13 @@ static int start_command(struct agent *agent, uint32_t id, struct reader *reader
 
     wire_get_strv(reader, &request.argv);
     request.folder = span_dup(wire_get_blob(reader));
+    request.user = span_dup(wire_get_blob(reader));
     request.flags = wire_get_u32(reader);
     request.rows = wire_get_u16(reader);
     request.columns = wire_get_u16(reader);
 
     struct command *command = APPEND(agent->commands, agent->command_count);
-    if (command && !reader->failed && request.argv.count && request.folder) {
+    if (command && !reader->failed && request.argv.count && request.folder && request.user) {
         r = command_start(command, id, &request, &agent->channel);
         if (r < 0) {
             command_report_failure(&agent->channel, id, STAGE_SETUP, -r);
@@ -62,12 +65,45 @@ static int start_command(struct agent *agent, uint32_t id, struct reader *reader
     strv_free(&request.argv);
     strv_free(&agent->next_environment);
     free(request.folder);
+    free(request.user);
     return r;
+}
+
+static void report_exit(struct agent *agent, struct command *command, int status)
+{
+    AUTO_BUF struct buf body = { 0 };
+
+    if (command->is_last)
+        kill(-1, SIGKILL);
+    else if (command->is_terminated && command->group > 1)
+        kill(-command->group, SIGKILL);
+    command_relay_reports(command, &agent->channel);
+    wire_put_u8(&body, WIFSIGNALED(status));
+    wire_put_u8(&body, (uint8_t)(WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status)));
+    if (!command->failed)
+        channel_send(&agent->channel, FRAME_EXITED, command->id, buf_span(&body));
+    retire_command(agent, command);
+}
+
+static void reap(struct agent *agent)
+{
+    struct signalfd_siginfo info;
+    int status;
+    pid_t pid;
+
+    while (read(agent->child_signal_fd, &info, sizeof(info)) > 0)
+        continue;
+    while ((pid = waitpid(-1, &status, WNOHANG)) > 0)
+        for (size_t i = 0; i < agent->command_count; i++)
+            if (agent->commands[i].child == pid)
+                report_exit(agent, &agent->commands[i], status);
+    if (pid < 0 && agent->is_shutting_down)
+        channel_send(&agent->channel, FRAME_EMPTY, 0, SPAN(""));
 }
 
 static int handle_frame(struct agent *agent, const struct frame *frame)
 {
-    const struct command *command = find_command(agent, frame->id);
+    struct command *command = find_command(agent, frame->id);
     struct reader reader = reader_of(frame->body);
 
     switch (frame->type) {
@@ -92,37 +128,26 @@ static int handle_frame(struct agent *agent, const struct frame *frame)
             command_resize(command, rows, wire_get_u16(&reader));
         }
         break;
+    case FRAME_TERMINATE:
+        if (command) {
+            command->is_terminated = true;
+            command_signal(command, SIGTERM);
+            command_signal(command, SIGCONT);
+        }
+        break;
+    case FRAME_SHUT_DOWN:
+        agent->is_shutting_down = true;
+        kill(-1, SIGTERM);
+        kill(-1, SIGCONT);
+        reap(agent);
+        break;
+    case FRAME_CONNECT:
+        port_connect(&agent->channel, frame->id, wire_get_u16(&reader));
+        break;
     default:
         return -EPROTO;
     }
     return reader.failed ? -EPROTO : 0;
-}
-
-static void report_exit(struct agent *agent, struct command *command, int status)
-{
-    AUTO_BUF struct buf body = { 0 };
-
-    if (command->is_last)
-        kill(-1, SIGKILL);
-    command_relay_reports(command, &agent->channel);
-    wire_put_u8(&body, WIFSIGNALED(status));
-    wire_put_u8(&body, (uint8_t)(WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status)));
-    if (!command->failed)
-        channel_send(&agent->channel, FRAME_EXITED, command->id, buf_span(&body));
-    retire_command(agent, command);
-}
-
-static void reap(struct agent *agent)
-{
-    struct signalfd_siginfo info;
-    int status;
-
-    while (read(agent->child_signal_fd, &info, sizeof(info)) > 0)
-        continue;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
-        for (size_t i = 0; i < agent->command_count; i++)
-            if (agent->commands[i].child == pid)
-                report_exit(agent, &agent->commands[i], status);
 }
 
 static int turn(struct agent *agent)

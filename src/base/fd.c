@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <stdio.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 void fd_close(int *fd)
@@ -39,6 +40,18 @@ int fd_write_all(int fd, struct span bytes)
             await(fd, POLLOUT);
         else
             return -errno;
+    }
+    return 0;
+}
+
+int fd_send_all(int fd, struct span bytes)
+{
+    while (bytes.len) {
+        ssize_t n = send(fd, bytes.data, bytes.len, MSG_NOSIGNAL);
+
+        if (n < 0 && errno != EINTR)
+            return errno == ENOTSOCK ? fd_write_all(fd, bytes) : -errno;
+        bytes = span_skip(bytes, (size_t)MAX(n, 0));
     }
     return 0;
 }

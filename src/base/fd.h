@@ -28,6 +28,8 @@ static inline bool errno_is_transient(int code)
 
 int fd_set_nonblocking(int fd);
 int fd_write_all(int fd, struct span bytes);
+/* The same, but a socket whose peer has gone raises no SIGPIPE. */
+int fd_send_all(int fd, struct span bytes);
 /* One read of at most `max` bytes onto `out`. Returns the count, 0 at the end, or a negative errno. */
 ssize_t fd_read_some(int fd, struct buf *out, size_t max);
 /* Reads to the end; -EFBIG past `max` bytes. */

@@ -53,6 +53,13 @@ int helper_ask(struct helper *helper, struct message *request, struct message *a
     return r < 0 ? r : helper_receive(helper, answer, error);
 }
 
+int helper_call(const char *name, struct message *request, struct message *answer, struct error *error)
+{
+    AUTO_HELPER struct helper helper = HELPER_INIT(name);
+
+    return helper_ask(&helper, request, answer, error);
+}
+
 void helper_close(struct helper *helper)
 {
     char unread[4096];

@@ -24,6 +24,8 @@ int helper_send(struct helper *helper, struct message *request, struct error *er
 /* Its next message. A refusal becomes the error, and so does its end, as -EPIPE. */
 int helper_receive(struct helper *helper, struct message *answer, struct error *error);
 int helper_ask(struct helper *helper, struct message *request, struct message *answer, struct error *error);
+/* The whole of a conversation of one request and one answer. */
+int helper_call(const char *name, struct message *request, struct message *answer, struct error *error);
 /* Hangs up, which ends it, and waits for that. */
 void helper_close(struct helper *helper);
 

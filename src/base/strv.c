@@ -125,3 +125,14 @@ void strv_sort(struct strv *list)
     if (list->count)
         qsort(list->items, list->count, sizeof(*list->items), compare);
 }
+
+int strv_set_all(struct strv *list, const struct strv *entries)
+{
+    for (size_t i = 0; i < entries->count; i++) {
+        struct span value = span_of(entries->items[i]), name = span_next(&value, '=');
+
+        strv_set(list, name, value);
+    }
+    list->failed |= entries->failed;
+    return list->failed ? -ENOMEM : 0;
+}

@@ -24,5 +24,6 @@ void strv_join(const struct strv *list, const char *separator, struct buf *out);
 /* For lists of NAME=VALUE. */
 const char *strv_get(const struct strv *list, const char *name);
 int strv_set(struct strv *list, struct span name, struct span value);
+int strv_set_all(struct strv *list, const struct strv *entries);
 /* For such lists in which a name may repeat: appends each of its values to `out`. */
 int strv_get_all(const struct strv *list, const char *name, struct strv *out);

@@ -2,6 +2,8 @@
 
 #include "base/fd.h"
 
+#include <sys/socket.h>
+
 #define HEADER_BYTES 9
 /* More than any pipe or terminal holds. A child that keeps writing cannot put off the end for ever. */
 #define DRAIN_MAX_BYTES (2 * MIB)
@@ -101,6 +103,33 @@ int channel_add_sink(struct channel *channel, uint32_t id, int fd)
     return add(channel, id, fd, false);
 }
 
+int channel_add_socket(struct channel *channel, uint32_t source_id, uint32_t sink_id, int fd)
+{
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0), r = channel_add_source(channel, source_id, fd);
+
+    if (r < 0)
+        fd_close(&copy);
+    else if ((r = channel_add_sink(channel, sink_id, copy)) < 0)
+        channel_drop_stream(channel, source_id);
+    return r;
+}
+
+void channel_drop_stream(struct channel *channel, uint32_t id)
+{
+    struct stream *stream = find(channel, id);
+
+    if (stream)
+        stream_close(stream);
+}
+
+bool channel_has_sinks(const struct channel *channel)
+{
+    for (size_t i = 0; i < channel->stream_count; i++)
+        if (channel->streams[i].fd >= 0 && !channel->streams[i].is_source)
+            return true;
+    return false;
+}
+
 static bool source_has_room(const struct channel *channel, const struct stream *stream)
 {
     return stream->in_flight < CHANNEL_WINDOW_BYTES && buf_len(&channel->out) < CHANNEL_WINDOW_BYTES;
@@ -146,8 +175,10 @@ static void sink_write(struct channel *channel, struct stream *stream)
     }
     buf_consume(&stream->queue, (size_t)MAX(n, 0));
     if (stream->ended) {
-        if (buf_len(&stream->queue) == 0)
+        if (buf_len(&stream->queue) == 0) {
+            shutdown(stream->fd, SHUT_WR);
             stream_close(stream);
+        }
         return;
     }
     size_t passed_on = stream->in_flight - buf_len(&stream->queue);
@@ -181,6 +212,17 @@ void channel_finish_sink(struct channel *channel, uint32_t id)
     if (stream->end_of_file)
         buf_add_char(&stream->queue, stream->end_of_file);
     sink_write(channel, stream);
+}
+
+void channel_wind_down(struct channel *channel)
+{
+    channel->peer_gone = true;
+    for (size_t i = 0; i < channel->stream_count; i++) {
+        if (channel->streams[i].is_source)
+            stream_close(&channel->streams[i]);
+        else
+            channel_finish_sink(channel, channel->streams[i].id);
+    }
 }
 
 void channel_end_sink_with(struct channel *channel, uint32_t id, char end_of_file)

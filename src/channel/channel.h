@@ -26,28 +26,50 @@ enum frame_type {
     FRAME_CANCEL, /* the sink takes no more */
 
     /* To the agent. The id is a command's, whose streams are id, id + 1 and id + 2. */
-    FRAME_FILE = 16,   /* name, content: a file for the guest's folder of hushbox files */
+    FRAME_FILE = 16,   /* name, content, owner or FILE_PUBLIC: a file for the guest's folder of hushbox files */
     FRAME_ENVIRONMENT, /* the variables of the command that follows */
-    FRAME_EXEC,        /* argv, folder, flags, rows, columns */
+    FRAME_EXEC,        /* argv, folder, user, flags, rows, columns */
     FRAME_SIGNAL,      /* number */
     FRAME_PROMISE,     /* name: a file that will follow. Whoever opens it meanwhile waits */
     FRAME_RESIZE,      /* rows, columns */
+    FRAME_TERMINATE,   /* asks it to end, and kills the rest of its group once it has */
+    FRAME_SHUT_DOWN,   /* asks every process to end */
+    FRAME_CONNECT,     /* port: a connection to the guest's loopback, with the streams id and id + 1 */
 
     /* To the keeper. */
     FRAME_HELLO = 32, /* version */
     FRAME_FAILED,     /* stage, errno: the command did not start */
+    FRAME_STARTED,    /* only for EXEC_CONFIRM */
     FRAME_STOPPED,
     FRAME_EXITED, /* whether by a signal, and that number or the status */
+    FRAME_EMPTY,  /* after FRAME_SHUT_DOWN: no process is left */
 };
+
+#define FILE_PUBLIC UINT32_MAX
 
 enum {
     EXEC_TERMINAL = 1 << 0,
     EXEC_MERGE_STDERR = 1 << 1,
-    EXEC_LAST = 1 << 2, /* when it exits, every other process of the guest is killed */
+    EXEC_LAST = 1 << 2,    /* when it exits, every other process of the guest is killed */
+    EXEC_AS_USER = 1 << 3, /* the guest has users of its own, and the command runs as the one that is named */
+    EXEC_MAKE_FOLDER = 1 << 4,
+    EXEC_CONFIRM = 1 << 5,
+    EXEC_BUILTIN = 1 << 6, /* argv is one of those below */
 };
+
+/* What the agent does itself, so that a guest needs no tools. A failure is its errno as the status, and a message on
+ * stderr. */
+#define BUILTIN_SEND "send"       /* PATH: writes it as in base/pack.h */
+#define BUILTIN_RECEIVE "receive" /* PATH NAME: the reverse. NAME is what it is called if PATH is a folder */
+#define BUILTIN_READ "read"       /* PATH: writes a file's content */
+#define BUILTIN_WRITE "write"     /* PATH: the reverse; makes the folders on the way */
+#define BUILTIN_LIST "list"       /* PATH: for each entry, its mode in 32 bits, size and time in 64, and name */
+#define BUILTIN_USAGE "usage"     /* writes processes, resident bytes and milliseconds of CPU, in 64 bits */
+#define BUILTIN_PAUSE "pause"     /* stops every other process, writes a byte, and resumes them when stdin ends */
 
 enum exec_stage {
     STAGE_SETUP,
+    STAGE_USER,
     STAGE_FOLDER,
     STAGE_EXEC,
 };
@@ -84,13 +106,20 @@ void channel_free(struct channel *channel);
 /* Queues a frame. A failure shows in the next channel_flush(). */
 void channel_send(struct channel *channel, enum frame_type type, uint32_t id, struct span body);
 
-/* Both take over `fd`, and close it when the stream ends. */
+/* Both take over `fd`, and close it when the stream ends. A sink that is a socket is shut down for writing. */
 int channel_add_source(struct channel *channel, uint32_t id, int fd);
 int channel_add_sink(struct channel *channel, uint32_t id, int fd);
+/* Both ways, for a socket, which it takes over. */
+int channel_add_socket(struct channel *channel, uint32_t source_id, uint32_t sink_id, int fd);
 /* Ends a source as soon as it would have to wait, although something may still hold its other end. */
 void channel_drain_source(struct channel *channel, uint32_t id);
 /* Ends a sink once what has arrived is written. */
 void channel_finish_sink(struct channel *channel, uint32_t id);
+/* Ends a stream on this side alone, once the peer is known to have done with it. */
+void channel_drop_stream(struct channel *channel, uint32_t id);
+/* For when the peer has gone: only what has arrived is still written. */
+void channel_wind_down(struct channel *channel);
+bool channel_has_sinks(const struct channel *channel);
 bool channel_has_stream(const struct channel *channel, uint32_t id);
 /* Has the sink write these bytes when its stream ends, as a terminal needs. */
 void channel_end_sink_with(struct channel *channel, uint32_t id, char end_of_file);

@@ -1,28 +1,56 @@
-/*
- * The messages between host-side processes (base/message.h). All come from one build, and the first message of each
- * conversation starts with its version, to catch a mixed install.
- */
+/* The messages between the library, the keeper and the gateway (base/message.h, base/helper.h). */
 #pragma once
 
-/* The library and the keeper. */
+/*
+ * The library and the keeper. A named sandbox's keeper also listens in its folder, for one request on each connection.
+ * A launch is 32 bits of the flags below, 32 of hushbox_start_options' flags, rows and columns.
+ */
 enum control_type {
-    CONTROL_RUN = 1,  /* version, spec, flags, rows, columns; fds: three streams, then the files below that are set */
-    CONTROL_DESCRIBE, /* version, spec */
-    CONTROL_DOCTOR,   /* version, spec */
-    CONTROL_SIGNAL,   /* number */
-    CONTROL_RESIZE,   /* rows, columns */
+    /* To a new keeper. */
+    CONTROL_RUN = 1,  /* spec, launch; fds: see below */
+    CONTROL_START,    /* the same, for a named sandbox */
+    CONTROL_DESCRIBE, /* spec */
+    CONTROL_DOCTOR,   /* spec */
 
-    CONTROL_STARTED,
-    CONTROL_REFUSED, /* the message; answers any of the first three */
-    CONTROL_TEXT,    /* answers CONTROL_DESCRIBE */
-    CONTROL_CHECKS,  /* answers CONTROL_DOCTOR; for each: backend, name, essential, works, detail */
-    CONTROL_EVENT,   /* kind, exit code, reason, message */
+    /* To a named sandbox's. */
+    CONTROL_EXEC,   /* a spec of its options, launch; fds: three streams unless detached */
+    CONTROL_UPDATE, /* the whole new spec, with only the values that change */
+    CONTROL_STOP,   /* how long its processes get, in 64 bits; answered as CONTROL_WAIT is */
+    CONTROL_WAIT,   /* answered by the sandbox's last event */
+    CONTROL_FOLDER, /* answered with the folder that has what it writes */
+
+    /* For a command that runs. */
+    CONTROL_SIGNAL, /* number */
+    CONTROL_RESIZE, /* rows, columns */
+
+    CONTROL_DONE,   /* answers a request that has nothing else to say; events may come first */
+    CONTROL_TEXT,   /* answers CONTROL_DESCRIBE */
+    CONTROL_CHECKS, /* answers CONTROL_DOCTOR; for each: backend, name, essential, works, detail */
+    CONTROL_EVENT,  /* kind, exit code, reason, message */
 };
+
+/*
+ * The descriptors of a new keeper, each only if it applies: three streams; --status-file, --audit and --learn; the
+ * folder of folders and its own; its mounted disk; its LOCK_RUNNING. Any others it merely keeps open.
+ */
+enum {
+    LAUNCH_COMMAND = 1 << 0,    /* a sandbox without one runs until it is stopped */
+    LAUNCH_STREAMS = 1 << 1,    /* otherwise the output goes to the sandbox's log */
+    LAUNCH_DETACHED = 1 << 2,   /* it outlives the connection */
+    LAUNCH_FLEETING = 1 << 3,   /* the sandbox removes itself when it ends */
+    LAUNCH_FILES_ONLY = 1 << 4, /* a stopped sandbox, started only for its files: it runs nothing and records nothing */
+    LAUNCH_DISK = 1 << 5,
+    LAUNCH_BUILTIN = 1 << 6,
+};
+
+#define CONTROL_SOCKET "control"
 
 /* The keeper and the gateway. */
 enum gateway_type {
     GATEWAY_START = 1, /* version, the id to take or 0, spec; fds: the audit file, if any */
     GATEWAY_LISTEN,    /* whether it is an explicit proxy, then one role for each fd */
+    GATEWAY_UPDATE,    /* spec */
+    GATEWAY_REPEAT,    /* someone new listens, so what has been said once is to be said again */
     GATEWAY_FINISH,
 
     GATEWAY_TRUST,   /* once, if TLS may be terminated: the guest's PEM bundle, the CA alone, a Java trust store */
@@ -30,5 +58,6 @@ enum gateway_type {
     GATEWAY_WARNING, /* the text */
     GATEWAY_FATAL,   /* the text; the sandbox is to end */
     GATEWAY_LEARNED, /* a rule */
+    GATEWAY_UPDATED,
     GATEWAY_FINISHED,
 };

@@ -1,10 +1,15 @@
 /* Reads flags by the library's table of options. No error echoes a flag's argument or an operand. */
 #include "cli/cli.h"
 
+#include <errno.h>
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define NAME_MAX_BYTES 64
+#define VALUES_MAX_BYTES (16 << 20)
 
 struct parser {
     const struct command *command;
@@ -53,13 +58,39 @@ static void apply(struct parser *parser, const struct hushbox_option *option, ch
 {
     char *argument = option->argument ? take_argument(parser, option->name, attached) : attached;
 
-    if (parser->command->takes == TAKES_NO_OPTIONS)
+    /* The policy commands take a whole run's options, so that a command line can be tried as it is. */
+    if (!(option->flags &
+          (parser->command->takes == HUSHBOX_OPTION_POLICY ? HUSHBOX_OPTION_RUN : parser->command->takes)))
         fail(parser, "--", option->name, " does not apply here");
     if ((argument || !option->argument) &&
         hushbox_spec_set(parser->out->spec, option->name, argument, error_slot(parser)) < 0)
         parser->failed = true;
     if (argument && (option->flags & HUSHBOX_OPTION_SENSITIVE))
         wipe(argument);
+}
+
+static void apply_own(struct parser *parser, const struct own_flag *flag, char *attached)
+{
+    if (attached && !flag->argument)
+        fail(parser, "--", flag->name, " takes no argument");
+    parser->out->own[flag - parser->command->flags] = flag->argument ? take_argument(parser, flag->name, attached) : "";
+    parser->out->flags |= flag->sets;
+}
+
+/* By its letter if `name` is NULL. */
+static const struct own_flag *find_own(const struct command *command, const char *name, char letter)
+{
+    for (const struct own_flag *flag = command->flags; flag < command->flags + OWN_FLAGS_MAX && flag->name; flag++)
+        if (name ? strcmp(name, flag->name) == 0 : letter == flag->letter)
+            return flag;
+    return NULL;
+}
+
+const char *argument_of(const struct invocation *invocation, const char *flag)
+{
+    const struct own_flag *found = find_own(invocation->command, flag, 0);
+
+    return found ? invocation->own[found - invocation->command->flags] : NULL;
 }
 
 static void parse_long(struct parser *parser, char *word)
@@ -69,14 +100,10 @@ static void parse_long(struct parser *parser, char *word)
     char name[NAME_MAX_BYTES];
 
     snprintf(name, sizeof(name), "%.*s", (int)len, word);
-    for (size_t i = 0; i < OWN_FLAGS_MAX && parser->command->flags[i].name; i++) {
-        const struct own_flag *flag = &parser->command->flags[i];
 
-        if (strcmp(name, flag->name) != 0)
-            continue;
-        if (attached && !flag->argument)
-            fail(parser, "--", flag->name, " takes no argument");
-        parser->out->own[i] = flag->argument ? take_argument(parser, flag->name, attached) : "";
+    const struct own_flag *flag = find_own(parser->command, name, 0);
+    if (flag) {
+        apply_own(parser, flag, attached);
         return;
     }
     const struct hushbox_option *option = hushbox_option_find(name, error_slot(parser));
@@ -89,25 +116,34 @@ static void parse_long(struct parser *parser, char *word)
 static void parse_letters(struct parser *parser, char *letters)
 {
     for (; *letters; letters++) {
-        const struct hushbox_option *option;
+        const struct own_flag *flag = find_own(parser->command, NULL, *letters);
+        const struct hushbox_option *option = NULL;
 
-        for (size_t i = 0; (option = hushbox_option_at(i)) && option->letter != *letters; i++)
+        for (size_t i = 0; !flag && (option = hushbox_option_at(i)) && option->letter != *letters; i++)
             continue;
-        if (!option) {
+        if (!flag && !option) {
             char shown[] = { (char)(*letters > ' ' && *letters <= '~' ? *letters : '?'), '\0' };
 
             fail(parser, "unknown option -", shown, "");
             return;
         }
-        apply(parser, option, option->argument && letters[1] ? letters + 1 + (letters[1] == '=') : NULL);
-        if (option->argument)
+
+        bool has_argument = flag ? flag->argument : option->argument;
+        char *attached = has_argument && letters[1] ? letters + 1 + (letters[1] == '=') : NULL;
+        if (flag)
+            apply_own(parser, flag, attached);
+        else
+            apply(parser, option, attached);
+        if (has_argument)
             return;
     }
 }
 
-int arguments_parse(const struct command *command, char **argv, struct invocation *out, struct hushbox_error *error)
+int arguments_parse(char **argv, struct invocation *out)
 {
-    struct parser parser = { .command = command, .next = argv, .out = out, .error = error };
+    const struct command *command = out->command;
+    struct parser parser = { .command = command, .next = argv, .out = out, .error = &out->error };
+    char usage[256];
     bool flags_ended = false;
 
     /* Operands are gathered at the front of `argv`, over flags that have been read. */
@@ -117,7 +153,7 @@ int arguments_parse(const struct command *command, char **argv, struct invocatio
 
         if (flags_ended || word[0] != '-' || !word[1]) {
             argv[out->operand_count++] = word;
-            flags_ended |= command->runs_command && !parser.failed;
+            flags_ended |= command->runs_command && !parser.failed && out->operand_count > command->min_operands;
         } else if (strcmp(word, "--") == 0) {
             flags_ended = true;
         } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
@@ -129,8 +165,49 @@ int arguments_parse(const struct command *command, char **argv, struct invocatio
         }
     }
     argv[out->operand_count] = NULL;
-    if (!command->runs_command &&
-        (out->operand_count < command->min_operands || out->operand_count > command->max_operands))
-        fail(&parser, "usage: hushbox ", command->usage, "");
+    snprintf(usage, sizeof(usage), "%s %s", command->name, command->usage);
+    if (out->operand_count < command->min_operands ||
+        (!command->runs_command && out->operand_count > command->max_operands))
+        fail(&parser, "usage: hushbox ", usage, "");
     return parser.failed ? -1 : 0;
+}
+
+static int give_values(struct invocation *invocation, char *entries, size_t len)
+{
+    for (char *entry = entries, *next; entry < entries + len; entry = next) {
+        char *value = entry + strcspn(entry, "=");
+
+        next = entry + strlen(entry) + 1;
+        if (*value)
+            *value++ = '\0';
+        if (hushbox_spec_give(invocation->spec, entry, value, &invocation->error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int arguments_read_values(struct invocation *invocation)
+{
+    const char *number = argument_of(invocation, "values-fd");
+    char *end = NULL;
+    long fd = number ? strtol(number, &end, 10) : -1;
+    size_t len = 0;
+    ssize_t n = -1;
+
+    if (!number)
+        return 0;
+    /* Only the pages that are used are ever there. */
+    char *entries = calloc(1, VALUES_MAX_BYTES + 1);
+    while (entries && end > number && !*end && fd >= 0 && fd <= INT_MAX && len < VALUES_MAX_BYTES &&
+           ((n = read((int)fd, entries + len, VALUES_MAX_BYTES - len)) > 0 || (n < 0 && errno == EINTR)))
+        len += n > 0 ? (size_t)n : 0;
+
+    int r = n == 0 ? give_values(invocation, entries, len) : -1;
+    if (n != 0)
+        snprintf(invocation->error.message, sizeof(invocation->error.message),
+                 "cannot read --values-fd; give the number of an open descriptor, with less than 16 MiB on it");
+    if (entries)
+        explicit_bzero(entries, len);
+    free(entries);
+    return r;
 }

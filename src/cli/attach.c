@@ -35,6 +35,7 @@ struct attachment {
     struct hushbox_process *process;
     struct pump pumps[3];
     bool quiet, has_terminal, input_is_terminal, is_raw;
+    bool may_suspend; /* the user has typed since it last stopped. A guest alone must not be able to stop us */
     struct termios cooked;
     int output_errno;
     const struct hushbox_event *end;
@@ -118,7 +119,7 @@ static void leave_raw(struct attachment *attachment)
     attachment->is_raw = false;
 }
 
-static void finish(struct pump *pump)
+static void end_pump(struct pump *pump)
 {
     close(*pump->socket_fd);
     *pump->socket_fd = -1;
@@ -134,9 +135,10 @@ static void pump_step(struct attachment *attachment, struct pump *pump)
                              : recv(pump->from, pump->bytes, sizeof(pump->bytes), MSG_DONTWAIT);
 
         if (n == 0 || (n < 0 && errno != EINTR && errno != EAGAIN))
-            finish(pump);
+            end_pump(pump);
         if (n <= 0)
             return;
+        attachment->may_suspend |= is_input && attachment->is_raw;
         pump->at = 0;
         pump->len = (size_t)n;
     }
@@ -150,7 +152,7 @@ static void pump_step(struct attachment *attachment, struct pump *pump)
 
         if (!is_input && code != EPIPE && !isatty(pump->to))
             attachment->output_errno = code;
-        finish(pump);
+        end_pump(pump);
     }
 }
 
@@ -162,6 +164,7 @@ static void suspend(struct attachment *attachment, pid_t whom)
     /* What a program prints to put the screen in order comes just before it stops. */
     if (attachment->pumps[STDOUT_FILENO].from >= 0)
         pump_step(attachment, &attachment->pumps[STDOUT_FILENO]);
+    attachment->may_suspend = false;
     leave_raw(attachment);
     sigaction(SIGTSTP, &plain, &ours);
     kill(whom, SIGTSTP);
@@ -182,6 +185,7 @@ static void relay_signal(struct attachment *attachment, int number)
     } else {
         if (number == SIGCONT && !is_in_background(attachment))
             enter_raw(attachment);
+        attachment->may_suspend |= number == SIGTSTP;
         hushbox_process_signal(attachment->process, number);
     }
 }
@@ -202,7 +206,7 @@ static bool relay_signals(struct attachment *attachment)
         for (size_t p = 0; attachment->end && (number == SIGINT || number == SIGTERM) && p < COUNT(attachment->pumps);
              p++)
             if (*attachment->pumps[p].socket_fd >= 0)
-                finish(&attachment->pumps[p]);
+                end_pump(&attachment->pumps[p]);
     }
     return any;
 }
@@ -213,9 +217,9 @@ static void handle_event(struct attachment *attachment)
 
     if (event->kind == HUSHBOX_EVENT_ENDED)
         attachment->end = event;
-    else if (event->kind == HUSHBOX_EVENT_STOPPED)
+    else if (event->kind == HUSHBOX_EVENT_STOPPED && attachment->may_suspend)
         suspend(attachment, attachment->is_raw ? 0 : getpid());
-    else if (event->kind == HUSHBOX_EVENT_WARNING || !attachment->quiet)
+    else if (event->kind == HUSHBOX_EVENT_WARNING || (event->kind == HUSHBOX_EVENT_NOTICE && !attachment->quiet))
         fprintf(stderr, "hushbox: %s%s\n", event->message, attachment->is_raw && isatty(STDERR_FILENO) ? "\r" : "");
 }
 

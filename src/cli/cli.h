@@ -4,47 +4,92 @@
 #include "hushbox.h"
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define ANY_NUMBER 1000000
 
 /* A flag of one command, beside the options of a spec. */
 struct own_flag {
     const char *name;
+    char letter;
     const char *argument; /* NULL for a switch */
     const char *help;
+    unsigned sets; /* the library's flag that a switch stands for, if any */
 };
 
-#define OWN_FLAGS_MAX 4
+#define OWN_FLAGS_MAX 6
+#define JSON_FLAG \
+    { \
+        "json", 0, NULL, "print JSON", HUSHBOX_JSON \
+    }
+
+/* What its operands are, for completion. */
+enum operands {
+    OPERANDS_OTHER,
+    OPERANDS_SANDBOXES,
+    OPERANDS_IMAGES,
+    OPERANDS_SNAPSHOTS,
+    OPERANDS_VOLUMES,
+};
 
 struct invocation {
+    const struct command *command;
     struct hushbox_spec *spec;
     const char *own[OWN_FLAGS_MAX]; /* by the command's flags: NULL if not given */
+    unsigned flags;                 /* what those set */
     char **operands;                /* ends with NULL */
     int operand_count;
+    struct hushbox_error error;
 };
 
 struct command {
-    const char *name; /* one or two words */
-    const char *usage;
+    const char *name;  /* one or two words; NULL ends a table */
+    const char *usage; /* what follows the name */
     const char *summary;
     const char *example;
-    enum {
-        TAKES_NO_OPTIONS,
-        TAKES_POLICY,
-        TAKES_ALL_OPTIONS
-    } takes;
-    bool runs_command;              /* flags end at the first operand */
-    int min_operands, max_operands; /* unless it runs a command */
+    unsigned takes;    /* the options that have one of these flags */
+    bool runs_command; /* flags end at the first operand past `min_operands` */
+    int min_operands, max_operands;
+    enum operands operands;
     struct own_flag flags[OWN_FLAGS_MAX];
     int (*run)(struct invocation *invocation); /* returns the exit status */
 };
 
+/* run.c, sandboxes.c, store.c and tools.c each have a table. NULL past the last of them all. */
+extern const struct command run_commands[], sandbox_commands[], store_commands[], tool_commands[];
+const struct command *command_at(size_t index);
+
+/* output.c. Those that return an int give the exit status. */
 /* Prints "hushbox: ..." and returns HUSHBOX_EXIT_REFUSED. */
 __attribute__((format(printf, 1, 2))) int refuse(const char *format, ...);
+/* Ends a command, with its error if `r` is a failure. */
+int finish(const struct invocation *invocation, int r);
+/* The same, after printing and freeing `*text`. */
+int finish_with_text(const struct invocation *invocation, int r, char **text);
+/* Prints notices, warnings and progress. The context is the invocation. */
+hushbox_listener print_event;
 
 /* arguments.c: returns 0, 1 if help was asked for, or -1 with the reason. Wipes values in `argv`. */
-int arguments_parse(const struct command *command, char **argv, struct invocation *out, struct hushbox_error *error);
+int arguments_parse(char **argv, struct invocation *out);
+/* The argument of one of the command's own flags, or NULL. */
+const char *argument_of(const struct invocation *invocation, const char *flag);
+/* Has the spec take the values that come on the descriptor of --values-fd, if that was given. */
+int arguments_read_values(struct invocation *invocation);
+#define VALUES_FLAG \
+    { \
+        "values-fd", 0, "N", "read NAME=VALUE entries, each ended by a NUL, as if they were your variables" \
+    }
+
 /* help.c */
-void help_print_commands(const struct command *commands, size_t count);
+void help_print_commands(const char *group);
 void help_print_command(const struct command *command);
+void help_each_flag(const struct command *command, void (*section)(const char *title),
+                    void (*flag)(char letter, const char *name, const char *argument, const char *help));
+/* manual.c: prints the manual page of a command, or with NULL that of them all. */
+void manual_print(const struct command *command);
+/* completion.c */
+int completion_print(const char *shell);
+/* Prints what may follow `words`, whose last is the one that is being typed. */
+void completion_offer(char **words, int count);
+
 /* attach.c: connects a process to this program's stdio and signals until it ends. Returns the exit status. */
 void attach_prepare(const struct hushbox_spec *spec, struct hushbox_start_options *options);
 int attach(struct hushbox_process *process, const struct hushbox_start_options *options, bool quiet);

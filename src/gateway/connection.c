@@ -109,3 +109,14 @@ void connection_close(struct connection *connection, bool reset)
     connection->closing.resets = reset;
     close_guest_when_sent(-1, 0, connection);
 }
+
+void connection_cut(struct connection *connection)
+{
+    const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
+    const int fds[] = { connection->guest_fd, connection->server_fd };
+
+    connection->is_cut = true;
+    for (size_t i = 0; i < COUNT(fds); i++)
+        if (fds[i] >= 0 && connect(fds[i], &nowhere, sizeof(nowhere)) < 0)
+            shutdown(fds[i], SHUT_RDWR);
+}

@@ -12,7 +12,9 @@ struct connection {
     const struct proxy *forwarder; /* set if `server_fd` is a proxy that takes plain HTTP requests */
     uint64_t sent_bytes, received_bytes;
     bool is_for_one_request; /* plain HTTP to the explicit proxy, whose next request might be for anywhere */
-    bool was_dialled, is_delivered;
+    bool is_read;            /* it has a session */
+    bool outlasts_request;   /* it has had a WebSocket or a swapped body, which go on as was once decided */
+    bool was_dialled, is_delivered, is_cut;
 
     struct { /* once it is closed, while the guest has yet to take its last bytes */
         struct event *timer;
@@ -28,5 +30,7 @@ void connection_mark_delivered(struct connection *connection);
 void connection_count_sent(struct connection *connection, size_t bytes);
 /* With `reset`, both sides learn that it was cut; the guest only after all that was written to it. */
 void connection_close(struct connection *connection, bool reset);
+/* Resets both sockets under its owner, which then finds them broken. Nothing more passes. */
+void connection_cut(struct connection *connection);
 /* Low latency, and keep-alives that find a dead peer. */
 void connection_tune_socket(int fd);

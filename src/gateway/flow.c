@@ -68,7 +68,9 @@ static void hand_over(struct flow *flow)
     struct connection *connection = flow_end(flow);
 
     connection->was_dialled = true;
-    if (speaks == SNIFFED_HTTP1 || speaks == SNIFFED_HTTP2)
+    if (connection->is_cut)
+        connection_close(connection, true);
+    else if (speaks == SNIFFED_HTTP1 || speaks == SNIFFED_HTTP2)
         session_start(connection, NULL, NULL, speaks == SNIFFED_HTTP2);
     else if (speaks == SNIFFED_TLS && (connection->decision.per_request || connection->decision.has_secret))
         terminate_start(connection, &hello);
@@ -212,8 +214,8 @@ static bool minds_contents(const struct gateway *gateway)
     for (size_t i = 0; i < spec->policy.rule_count; i++)
         if (spec->policy.rules[i].role == ROLE_DENY && spec->policy.rules[i].name.text[0])
             return true;
-    return policy_terminates(&spec->policy) || gateway_has_proxy(gateway) || gateway->is_explicit_proxy ||
-           spec_get(spec, OPTION_AUDIT) || spec_get(spec, OPTION_LEARN);
+    return policy_terminates(&spec->policy) || spec->storage.is_named || gateway_has_proxy(gateway) ||
+           gateway->is_explicit_proxy || spec_get(spec, OPTION_AUDIT) || spec_get(spec, OPTION_LEARN);
 }
 
 void flow_start(struct connection *connection)

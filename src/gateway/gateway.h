@@ -14,6 +14,7 @@ struct gateway {
     struct report *report;
     struct resolver *resolver;
     struct pins *pins;
+    struct udp *udp;           /* NULL until it has the guest's sockets */
     struct tls *tls;           /* NULL if nothing is ever terminated */
     struct replacer *scrubber; /* NULL if there is nothing to scrub */
     bool is_explicit_proxy;

@@ -34,6 +34,10 @@
 #define LIMIT_UDP_IDLE_MS 120000
 #define LIMIT_CERTIFICATES 256
 
+/* Values that were replaced or revoked, and are still scrubbed. */
+#define LIMIT_RETIRED_PER_SECRET 4
+#define LIMIT_RETIRED_VALUES 256
+
 #define LIMIT_NOTICE_BURST 100
 #define LIMIT_NOTICES_PER_SECOND 1
 #define LIMIT_AUDIT_BURST 100000

@@ -13,11 +13,10 @@
 #include "gateway/dns/server.h"
 #include "gateway/listener.h"
 #include "gateway/report.h"
-#include "gateway/scrub/replacer.h"
 #include "gateway/tls/tls.h"
 #include "gateway/udp.h"
+#include "gateway/update.h"
 #include "spec/own_addresses.h"
-#include "spec/placeholder.h"
 
 #include <signal.h>
 #include <sys/prctl.h>
@@ -37,31 +36,6 @@ static size_t raise_descriptor_limit(void)
     return MIN(LIMIT_CONNECTIONS, (limit.rlim_cur - MIN(limit.rlim_cur / 4, RESERVED_FDS)) / 2);
 }
 
-static int add_to_scrubber(struct gateway *gateway, const struct secret *value, const char *placeholder)
-{
-    if (!gateway->scrubber && !(gateway->scrubber = replacer_new()))
-        return -ENOMEM;
-    return replacer_add_all_forms(gateway->scrubber, secret_expose(value), span_of(placeholder));
-}
-
-static int make_scrubber(struct gateway *gateway)
-{
-    const struct spec *spec = &gateway->spec;
-    int r = 0;
-
-    for (size_t i = 0; i < spec->secret_count && r == 0; i++)
-        if (spec->secrets[i].value)
-            r = add_to_scrubber(gateway, spec->secrets[i].value, spec->secrets[i].placeholder);
-    /* A proxy's error page may quote the request that it was sent. */
-    for (size_t i = 0; i < PROXY_COUNT && r == 0; i++) {
-        AUTO_FREE char *stand_in = NULL;
-
-        if (spec->proxies[i].login && (r = placeholder_make(spec->proxies[i].login, &stand_in)) == 0)
-            r = add_to_scrubber(gateway, spec->proxies[i].login, stand_in);
-    }
-    return r;
-}
-
 static int prepare(struct gateway *gateway, int audit_fd, struct error *error)
 {
     struct event_config *config = event_config_new();
@@ -77,7 +51,7 @@ static int prepare(struct gateway *gateway, int audit_fd, struct error *error)
         return error_memory(error);
     if ((r = own_addresses_refresh(&gateway->spec.policy.ranges)) < 0)
         return error_set(error, r, "list this host's addresses");
-    if ((r = make_scrubber(gateway)) < 0)
+    if ((r = update_scrubber(gateway)) < 0)
         return error_set(error, r, "lock the secrets in memory; raise the limit that 'ulimit -l' shows");
     return resolver_new(gateway->base, &gateway->resolver, error);
 }
@@ -120,12 +94,19 @@ static void on_keeper(evutil_socket_t fd, short what, void *context)
 {
     struct gateway *gateway = context;
     AUTO_MESSAGE struct message message = { 0 };
+    struct error error;
 
     (void)what;
     if (message_receive(fd, &message) < 0)
         report_finish(gateway);
     if (message.type == GATEWAY_FINISH)
         event_base_loopbreak(gateway->base);
+    else if (message.type == GATEWAY_REPEAT)
+        report_repeat(gateway);
+    else if (message.type == GATEWAY_UPDATE && update_apply(gateway, buf_span(&message.body), &error) < 0)
+        report_fatal(error.message);
+    else if (message.type == GATEWAY_UPDATE)
+        message_send(fd, GATEWAY_UPDATED, SPAN(""), NULL, 0);
     else if (message.type != GATEWAY_LISTEN || serve_sockets(gateway, &message) < 0)
         report_fatal("the gateway cannot take the guest's sockets; raise the limit that 'ulimit -n' shows");
 }

@@ -88,6 +88,13 @@ void report_notice(struct gateway *gateway, const char *format, ...)
         tell(GATEWAY_NOTICE, span_of(text));
 }
 
+void report_repeat(struct gateway *gateway)
+{
+    /* Most commands are refused nothing, and the table then stays untouched. */
+    if (gateway->report->notices.since_ms)
+        memset(gateway->report->seen, 0, sizeof(gateway->report->seen));
+}
+
 static void add_field(struct buf *line, const char *name, struct span value)
 {
     buf_printf(line, ", \"%s\": ", name);

@@ -28,6 +28,8 @@ PRINTF(2) void report_connection_failure(const struct connection *connection, co
 PRINTF(2) void report_limit(struct gateway *gateway, const char *format, ...);
 /* Said once. */
 PRINTF(2) void report_notice(struct gateway *gateway, const char *format, ...);
+/* Forgets what has been said. */
+void report_repeat(struct gateway *gateway);
 void report_close(const struct connection *connection);
 
 /* Each tells the keeper and exits. The first makes it end the sandbox. */

@@ -14,6 +14,7 @@ struct udp_flow {
     TAILQ_ENTRY(udp_flow) entry;
     struct udp *udp;
     struct endpoint source, dialled;
+    struct destination destination;
     int listener_fd, server_fd;
     struct event *readable;
 };
@@ -134,6 +135,7 @@ static struct udp_flow *open_flow(struct udp *udp, const struct udp_flow *wanted
         return NULL;
     }
     *flow = *wanted;
+    flow->destination = destination;
     if (!(flow->readable = event_new(gateway->base, fd, EV_READ | EV_PERSIST, on_server, flow)))
         return NULL;
     flow->server_fd = fd_take(&fd);
@@ -195,6 +197,7 @@ int udp_start(struct gateway *gateway, const struct capture *capture)
     static struct udp udp;
 
     udp.gateway = gateway;
+    gateway->udp = &udp;
     TAILQ_INIT(&udp.flows);
     udp.conntrack_fd = find_socket(capture, SOCKET_CONNTRACK);
     udp.icmp_fd = find_socket(capture, SOCKET_ICMP);
@@ -202,4 +205,15 @@ int udp_start(struct gateway *gateway, const struct capture *capture)
 
     int r = gateway_watch_sockets(gateway, capture, SOCKET_UDP, on_captured, &udp);
     return r < 0 ? r : gateway_watch_sockets(gateway, capture, SOCKET_HOST_UDP, on_host_port, &udp);
+}
+
+void udp_review(struct gateway *gateway)
+{
+    for (struct udp_flow *flow = gateway->udp ? TAILQ_FIRST(&gateway->udp->flows) : NULL, *next; flow; flow = next) {
+        struct query query = destination_query(&flow->destination);
+
+        next = TAILQ_NEXT(flow, entry);
+        if (!decision_allows(gateway_decide(gateway, &query)))
+            flow_free(flow);
+    }
 }

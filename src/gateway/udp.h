@@ -5,3 +5,5 @@
 #include "gateway/gateway.h"
 
 int udp_start(struct gateway *gateway, const struct capture *capture);
+/* Ends the flows that the policy no longer allows. */
+void udp_review(struct gateway *gateway);

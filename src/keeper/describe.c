@@ -16,7 +16,9 @@ static void describe_command(const struct guest *guest, struct buf *out)
 {
     const struct strv *command = &guest->spec->command;
 
-    buf_add_string(out, command->count ? "command:" : "command: a shell");
+    buf_add_string(out, command->count                  ? "command:"
+                        : guest->spec->storage.has_root ? "command: the image's"
+                                                        : "command: a shell");
     for (size_t i = 0; i < command->count; i++) {
         buf_add_char(out, ' ');
         text_add_quoted(out, span_of(command->items[i]));
@@ -32,6 +34,8 @@ static void describe_values(const struct spec *spec, struct buf *out)
     };
 
     buf_add_string(out, "variables:");
+    for (size_t i = 0; i < spec->inherited.count; i++)
+        buf_printf(out, " %.*s", SPAN_ARG(span_until(span_of(spec->inherited.items[i]), "=")));
     for (size_t i = 0; i < spec->variables.count; i++)
         buf_printf(out, " %.*s", SPAN_ARG(span_until(span_of(spec->variables.items[i]), "=")));
     buf_add_string(out, spec->secret_count ? "\nsecrets:\n" : "\n");
@@ -75,6 +79,10 @@ int keeper_describe(int control_fd, struct spec *spec, struct error *error)
         policy_show_rules(&spec->policy, "  ", &out);
         if (spec->proxies[PROXY_FOR_TLS].is_set || spec->proxies[PROXY_FOR_HTTP].is_set)
             buf_add_string(&out, "  through the company proxy\n");
+        for (size_t i = 0; i < spec->port_count; i++)
+            buf_printf(&out, "  publish %s:%u as the guest's port %u\n",
+                       address_host_text(&spec->ports[i].host.address).text, spec->ports[i].host.port,
+                       spec->ports[i].guest);
         describe_limits(spec, &out);
         backend->describe(&guest, &out);
         r = out.failed ? error_memory(error) : message_send(control_fd, CONTROL_TEXT, buf_span(&out), NULL, 0);

@@ -9,7 +9,7 @@
 
 #define ANSWER_MAX_SECONDS 30
 
-int gateway_link_start(struct gateway_link *link, struct spec *spec, int audit_fd, struct error *error)
+int gateway_link_start(struct gateway_link *link, const struct spec *spec, int audit_fd, struct error *error)
 {
     struct timeval patience = { .tv_sec = ANSWER_MAX_SECONDS };
     AUTO_BUF struct buf body = { 0 };
@@ -26,7 +26,6 @@ int gateway_link_start(struct gateway_link *link, struct spec *spec, int audit_f
     wire_put_blob(&body, SPAN(HUSHBOX_VERSION));
     wire_put_u32(&body, spare_ids_get().gateway);
     spec_put(&body, spec, FOR_GATEWAY);
-    spec_forget_brokered(spec);
     r = body.failed ? -ENOMEM : message_send(link->fd, GATEWAY_START, buf_span(&body), &audit_fd, audit_fd >= 0);
     return r < 0 ? error_set(error, r, "reach the gateway") : 0;
 }

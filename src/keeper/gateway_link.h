@@ -16,8 +16,8 @@ struct gateway_link {
         .fd = -1 \
     }
 
-/* Starts it, sends the spec, and wipes the brokered values from this process. `audit_fd` may be -1. */
-int gateway_link_start(struct gateway_link *link, struct spec *spec, int audit_fd, struct error *error);
+/* Starts it, and sends the spec. `audit_fd` may be -1. */
+int gateway_link_start(struct gateway_link *link, const struct spec *spec, int audit_fd, struct error *error);
 /* Hands it the guest's sockets, and closes ours: if it dies, the network is closed. */
 int gateway_link_listen(struct gateway_link *link, struct capture *capture, struct error *error);
 /* Waits, for a limited time, for its next message. */

@@ -6,8 +6,13 @@
 
 struct guest {
     const struct spec *spec;
+    int folders_fd; /* the store's folder of folders, if the spec has storage; borrowed */
+    int data_fd;    /* where it writes: its own folder there, or its mounted disk; borrowed */
+    bool has_disk;
 
     /* From the plan. */
+    uid_t uid; /* of who runs its commands, as the guest sees it */
+    gid_t gid;
     char home[PATH_MAX];
     char folder[PATH_MAX];   /* where a command starts */
     struct strv variables;   /* that this backend's set-up calls for */
@@ -16,6 +21,7 @@ struct guest {
     /* From the start. */
     int channel_fd;
     struct capture capture;
+    bool has_one_id;
     bool takes_promises;            /* FRAME_PROMISE works there */
     int attention_fd;               /* readable when the backend's attend() has work; or -1 */
     uint64_t attention_interval_ms; /* how often to call attend() regardless; or 0 */

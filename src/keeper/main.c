@@ -2,28 +2,34 @@
  * The keeper: one for each sandbox. It starts the backend and the gateway, and owns the sandbox's life and limits. It
  * has an empty environment and no arguments, and gets all it needs on one socket.
  */
-#include "base/process.h"
+#include "base/fd.h"
+#include "base/helper.h"
 #include "channel/control.h"
 #include "keeper/requests.h"
 
-#include <signal.h>
-#include <stdio.h>
-#include <sys/prctl.h>
-#include <unistd.h>
-
-static int serve(struct message *request, struct error *error)
+/* A named sandbox may outlive its caller, so it must be neither its child nor a holder of its stderr. */
+static int leave_caller(struct error *error)
 {
-    struct reader reader = reader_of(buf_span(&request->body));
-    AUTO_SPEC struct spec spec = { 0 };
+    pid_t pid = dup2(STDOUT_FILENO, STDERR_FILENO) < 0 ? -1 : fork();
 
-    if (!span_is(wire_get_blob(&reader), HUSHBOX_VERSION))
-        return error_refuse(error, "hushbox-keeper is version " HUSHBOX_VERSION ", unlike its caller; install again");
-    int r = spec_get_compiled(&reader, &spec, error);
-    if (r < 0)
+    if (pid > 0)
+        _exit(EXIT_SUCCESS);
+    return pid < 0 ? error_set(error, -errno, "start the keeper") : 0;
+}
+
+static int serve(struct message *request, struct reader *body, struct error *error)
+{
+    AUTO_SPEC struct spec spec = { 0 };
+    int r;
+
+    /* First, since a fork gets no secrets. */
+    if ((request->type == CONTROL_START && (r = leave_caller(error)) < 0) ||
+        (r = spec_get_compiled(body, &spec, error)) < 0)
         return r;
     switch (request->type) {
     case CONTROL_RUN:
-        return keeper_run(PROCESS_CONTROL_FD, &spec, request, &reader, error);
+    case CONTROL_START:
+        return keeper_run(PROCESS_CONTROL_FD, &spec, request, body, error);
     case CONTROL_DESCRIBE:
         return keeper_describe(PROCESS_CONTROL_FD, &spec, error);
     case CONTROL_DOCTOR:
@@ -35,18 +41,5 @@ static int serve(struct message *request, struct error *error)
 
 int main(void)
 {
-    AUTO_MESSAGE struct message request = { 0 };
-    struct error error = { "" };
-
-    signal(SIGPIPE, SIG_IGN);
-    if (prctl(PR_SET_DUMPABLE, 0) < 0 || chdir("/") < 0 || message_receive(PROCESS_CONTROL_FD, &request) < 0) {
-        /* It only gets here when started by hand, or when its caller has already gone. */
-        if (isatty(STDIN_FILENO))
-            fputs("hushbox-keeper is started by hushbox; see 'hushbox --help'\n", stderr);
-        return EXIT_FAILURE;
-    }
-    if (serve(&request, &error) == 0)
-        return EXIT_SUCCESS;
-    message_send(PROCESS_CONTROL_FD, CONTROL_REFUSED, span_of(error.message), NULL, 0);
-    return EXIT_FAILURE;
+    return helper_main(serve);
 }

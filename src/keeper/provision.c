@@ -4,6 +4,10 @@
 #include "base/text.h"
 #include "keeper/host/git.h"
 #include "keeper/host/redact.h"
+#include "spec/variables.h"
+#include "store/output.h"
+
+#include <stdio.h>
 
 #define SETTINGS_MAX_BYTES MIB
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -13,6 +17,8 @@ static const char bundle_variables[] =
     "CARGO_HTTP_CAINFO NPM_CONFIG_CAFILE AWS_CA_BUNDLE NIX_SSL_CERT_FILE "
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH HTTPLIB2_CA_CERTS CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE";
 
+static const char *const trust_files[] = { GUEST_FILE_BUNDLE, GUEST_FILE_CA, GUEST_FILE_JAVA_TRUST };
+
 struct provision {
     const struct guest *guest;
     const struct spec *spec;
@@ -20,14 +26,39 @@ struct provision {
     struct strv *environment;
 };
 
-static void send_file(struct channel *channel, const char *name, struct span content)
+static void send_file(struct channel *channel, const char *name, struct span content, uint32_t owner)
 {
     AUTO_BUF struct buf body = { 0 };
 
     wire_put_blob(&body, span_of(name));
     wire_put_blob(&body, content);
+    wire_put_u32(&body, owner);
     channel->out.failed |= body.failed;
     channel_send(channel, FRAME_FILE, 0, buf_span(&body));
+}
+
+/* For what comes from the caller's own files, where a brokered value may stand anywhere. */
+static void send_settings(const struct provision *provision, const char *name, struct span content)
+{
+    AUTO_BUF struct buf clean = { 0 };
+
+    while (content.len) {
+        struct span line = span_next(&content, '\n');
+
+        if (!variables_find_held(provision->spec, line, false))
+            buf_printf(&clean, "%.*s\n", SPAN_ARG(line));
+    }
+    provision->environment->failed |= clean.failed;
+    send_file(provision->channel, name, buf_span(&clean), FILE_PUBLIC);
+}
+
+/* Not through a link that a guest could have made, or it would choose what it is given. */
+static int read_callers_file(const struct spec *spec, const char *path, struct buf *out)
+{
+    char real[PATH_MAX];
+    int r = output_resolve(spec, path, real);
+
+    return r < 0 ? r : file_read(AT_FDCWD, real, out, SETTINGS_MAX_BYTES);
 }
 
 static void set(const struct provision *provision, const char *name, const char *value)
@@ -48,7 +79,7 @@ static void give_settings(const struct provision *provision, const char *variabl
 {
     provision->environment->failed |= content->failed;
     if (buf_len(content)) {
-        send_file(provision->channel, name, buf_span(content));
+        send_settings(provision, name, buf_span(content));
         point_to_file(provision, span_of(variable), name);
     }
 }
@@ -64,9 +95,17 @@ static void give_mounted_secrets(const struct provision *provision)
             continue;
         buf_printf(&variable, "%s_FILE", secret->name);
         buf_printf(&name, GUEST_FOLDER_SECRETS "/%s", secret->name);
-        send_file(provision->channel, buf_string(&name), secret_expose(secret->value));
+        send_file(provision->channel, buf_string(&name), secret_expose(secret->value), provision->guest->uid);
         point_to_file(provision, buf_span(&variable), buf_string(&name));
     }
+}
+
+void provision_revoke(const struct guest *guest, struct channel *channel, const struct spec_secret *secret)
+{
+    char name[PATH_MAX];
+
+    if (secret->mounted && snprintf(name, sizeof(name), GUEST_FOLDER_SECRETS "/%s", secret->name) > 0)
+        send_file(channel, name, SPAN(""), guest->uid);
 }
 
 static void add_git_setting(struct buf *out, const char *key, const char *value)
@@ -152,7 +191,7 @@ static void give_git_helper(const struct provision *provision, struct buf *confi
     config->failed |= script.failed;
     if (buf_len(&script) <= strlen(git_helper_start))
         return;
-    send_file(provision->channel, "git-credential", buf_span(&script));
+    send_file(provision->channel, "git-credential", buf_span(&script), FILE_PUBLIC);
     buf_printf(config, "[credential]\n\thelper = !/bin/sh " GUEST_FILES_PATH "/git-credential\n%s",
                needs_path ? "\tuseHttpPath = true\n" : "");
 }
@@ -181,19 +220,19 @@ static void give_git_settings(const struct provision *provision)
 
     const char *ignore = git_config_get(&callers, "core.excludesfile");
     if (git_config_path(&callers, ignore ? ignore : "~/.config/git/ignore", callers.home, path))
-        file_read(AT_FDCWD, path, &excludes, SETTINGS_MAX_BYTES);
+        read_callers_file(spec, path, &excludes);
     buf_printf(&excludes, "\n%s", buf_string(&provision->guest->git_excludes));
-    send_file(provision->channel, "gitignore", buf_span(&excludes));
+    send_settings(provision, "gitignore", buf_span(&excludes));
 }
 
 /* Leaves `text` empty if there is no such file, or if it is not text. */
-static void read_settings(const char *folder, const char *name, struct buf *text)
+static void read_settings(const struct spec *spec, const char *folder, const char *name, struct buf *text)
 {
     AUTO_BUF struct buf bytes = { 0 };
     char path[PATH_MAX];
 
-    if (name[0] && path_join(path, folder, span_of(name)) &&
-        file_read(AT_FDCWD, path, &bytes, SETTINGS_MAX_BYTES) >= 0 && text_decode_file(buf_span(&bytes), text) < 0)
+    if (name[0] && path_join(path, folder, span_of(name)) && read_callers_file(spec, path, &bytes) >= 0 &&
+        text_decode_file(buf_span(&bytes), text) < 0)
         buf_clear(text);
 }
 
@@ -221,7 +260,8 @@ static bool refers_to_variable(const struct spec *spec, struct span value)
     char name[NAME_MAX + 1];
 
     return span_eat(&value, "${") && span_ends(value, "}") &&
-           span_copy(span_head(value, value.len - 1), name, sizeof(name)) && strv_get(&spec->variables, name);
+           span_copy(span_head(value, value.len - 1), name, sizeof(name)) &&
+           (strv_get(&spec->variables, name) || spec_find_secret(spec, span_of(name)));
 }
 
 /* The registries, and for their tokens only what gives nothing away: a variable's name, or a placeholder. */
@@ -229,7 +269,7 @@ static void pick_npm_settings(const struct spec *spec, const char *folder, const
 {
     AUTO_BUF struct buf text = { 0 };
 
-    read_settings(folder, name, &text);
+    read_settings(spec, folder, name, &text);
     for (struct span lines = buf_span(&text); lines.len;) {
         struct span line = span_trim(span_next(&lines, '\n')), value = line, key = span_trim(span_next(&value, '='));
         bool is_token = span_starts(key, "//") && span_ends(key, ":_authToken");
@@ -247,7 +287,7 @@ static void pick_npm_settings(const struct spec *spec, const char *folder, const
 
 /* The sections and their indexes, if there are any. As pip reads it, a value goes on in lines that are indented more.
  */
-static bool pick_pip_settings(const char *folder, const char *name, struct buf *out)
+static bool pick_pip_settings(const struct spec *spec, const char *folder, const char *name, struct buf *out)
 {
     static const char keys[] = "index-url index_url extra-index-url extra_index_url trusted-host trusted_host "
                                "no-index no_index";
@@ -256,7 +296,7 @@ static bool pick_pip_settings(const char *folder, const char *name, struct buf *
     size_t key_indent = SIZE_MAX;
     bool picking = false, any = false;
 
-    read_settings(folder, name, &text);
+    read_settings(spec, folder, name, &text);
     for (struct span lines = buf_span(&text); lines.len;) {
         struct span line = span_next(&lines, '\n'), words = span_trim(line);
         size_t indent = (size_t)(words.data - line.data);
@@ -291,19 +331,20 @@ static void give_registry_settings(const struct provision *provision)
     give_settings(provision, "NPM_CONFIG_GLOBALCONFIG", "npmrc", &npm);
 
     /* The first that has any: pip refuses a file with a section twice. */
-    if (pick_pip_settings(spec_caller(spec, "PWD"), spec_caller(spec, "PIP_CONFIG_FILE"), &pip) ||
-        pick_pip_settings(xdg[0] ? xdg : home, xdg[0] ? "pip/pip.conf" : ".config/pip/pip.conf", &pip) ||
-        pick_pip_settings(home, ".pip/pip.conf", &pip))
+    if (pick_pip_settings(spec, spec_caller(spec, "PWD"), spec_caller(spec, "PIP_CONFIG_FILE"), &pip) ||
+        pick_pip_settings(spec, xdg[0] ? xdg : home, xdg[0] ? "pip/pip.conf" : ".config/pip/pip.conf", &pip) ||
+        pick_pip_settings(spec, home, ".pip/pip.conf", &pip))
         give_settings(provision, "PIP_CONFIG_FILE", "pip.conf", &pip);
 
     for (size_t i = 0; i < spec->caller.count; i++) {
         struct span value = span_of(spec->caller.items[i]), name = span_next(&value, '=');
         AUTO_BUF struct buf clean = { 0 };
 
-        if (span_among_nocase(name, SPEC_REGISTRY_VARIABLES)) {
-            redact_settings(value, &clean);
+        if (!span_among_nocase(name, SPEC_REGISTRY_VARIABLES))
+            continue;
+        redact_settings(value, &clean);
+        if (!variables_find_held(spec, buf_span(&clean), false))
             strv_set(provision->environment, name, buf_span(&clean));
-        }
     }
 }
 
@@ -327,42 +368,67 @@ static void give_network_settings(const struct provision *provision)
     set(provision, "NODE_USE_ENV_PROXY", "1");
 }
 
-static void set_all(struct strv *environment, const struct strv *variables)
+static void give_apt_settings(const struct provision *provision)
 {
-    for (size_t i = 0; i < variables->count; i++) {
-        struct span value = span_of(variables->items[i]), name = span_next(&value, '=');
+    AUTO_BUF struct buf config = { 0 };
 
-        strv_set(environment, name, value);
+    if (spec_needs_trust_files(provision->spec))
+        buf_add_string(&config, "Acquire::https::CAInfo \"" GUEST_FILES_PATH "/" GUEST_FILE_BUNDLE "\";\n");
+    /* It would insist on another user for its downloads. */
+    if (provision->guest->has_one_id)
+        buf_add_string(&config, "APT::Sandbox::User \"root\";\n");
+    give_settings(provision, "APT_CONFIG", "apt.conf", &config);
+}
+
+/* In an image, the agent sets HOME by the user. */
+static void give_identity(const struct provision *provision)
+{
+    const struct spec *spec = provision->spec;
+    const char *user = spec_caller(spec, "USER"), *path = spec_caller(spec, "PATH");
+    AUTO_STRV struct strv images = { 0 };
+
+    set(provision, "PATH", path[0] && !spec->storage.has_root ? path : DEFAULT_PATH);
+    strv_get_all(&spec->storage.image, "env", &images);
+    strv_set_all(provision->environment, &images);
+    if (!spec->storage.has_root || spec_get(spec, OPTION_HOME))
+        set(provision, "HOME", provision->guest->home);
+    if (!spec->storage.has_root && user[0]) {
+        set(provision, "USER", user);
+        set(provision, "LOGNAME", user);
     }
 }
 
 int provision_guest(const struct guest *guest, struct channel *channel, struct strv *environment)
 {
-    struct provision provision = { guest, guest->spec, channel, environment };
-    const char *user = spec_caller(guest->spec, "USER");
+    const struct spec *spec = guest->spec;
+    struct provision provision = { guest, spec, channel, environment };
 
-    set(&provision, "PATH", DEFAULT_PATH);
-    set(&provision, "HOME", guest->home);
-    set(&provision, "PWD", guest->folder);
-    if (user[0]) {
-        set(&provision, "USER", user);
-        set(&provision, "LOGNAME", user);
-    }
+    give_identity(&provision);
     give_git_settings(&provision);
     give_registry_settings(&provision);
     give_network_settings(&provision);
-    set_all(environment, &guest->variables);
-    set_all(environment, &guest->spec->variables);
+    if (spec->storage.has_root)
+        give_apt_settings(&provision);
+    strv_set_all(environment, &guest->variables);
+    strv_set_all(environment, &spec->variables);
+    for (size_t i = 0; i < spec->secret_count; i++)
+        if (!spec->secrets[i].mounted)
+            set(&provision, spec->secrets[i].name, spec->secrets[i].placeholder);
     give_mounted_secrets(&provision);
-    return environment->failed || guest->variables.failed ? -ENOMEM : 0;
+    return environment->failed ? -ENOMEM : 0;
+}
+
+void provision_promise_trust(struct channel *channel)
+{
+    for (size_t i = 0; i < COUNT(trust_files); i++)
+        channel_send(channel, FRAME_PROMISE, 0, span_of(trust_files[i]));
 }
 
 int provision_trust(struct span message, struct channel *channel)
 {
-    static const char *const names[] = { GUEST_FILE_BUNDLE, GUEST_FILE_CA, GUEST_FILE_JAVA_TRUST };
     struct reader reader = reader_of(message);
 
-    for (size_t i = 0; i < COUNT(names); i++)
-        send_file(channel, names[i], wire_get_blob(&reader));
+    for (size_t i = 0; i < COUNT(trust_files); i++)
+        send_file(channel, trust_files[i], wire_get_blob(&reader), FILE_PUBLIC);
     return reader.failed ? -EPROTO : 0;
 }

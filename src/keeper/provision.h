@@ -4,7 +4,11 @@
 #include "channel/channel.h"
 #include "keeper/guest.h"
 
-/* Queues the files, and fills `environment`. The spec's own variables win over ours. */
+/* Queues the files, and fills `environment`. The spec's own variables win over ours. May be done again. */
 int provision_guest(const struct guest *guest, struct channel *channel, struct strv *environment);
+/* Empties a mounted secret's file. */
+void provision_revoke(const struct guest *guest, struct channel *channel, const struct spec_secret *secret);
+/* Has whoever opens a trust file wait for provision_trust(). */
+void provision_promise_trust(struct channel *channel);
 /* Queues the files of a GATEWAY_TRUST message. */
 int provision_trust(struct span message, struct channel *channel);

@@ -1,6 +1,5 @@
 /* `hushbox doctor`. A keeper makes the checks; this lays them out. */
 #include "base/text.h"
-#include "channel/control.h"
 #include "lib/internal.h"
 
 static bool render_check(struct reader *reader, bool json, struct buf *out)
@@ -26,7 +25,7 @@ static bool render_check(struct reader *reader, bool json, struct buf *out)
 
 static int ask(struct hushbox_spec *spec, struct message *answer, struct hushbox_error *error)
 {
-    AUTO(keeper_close) struct keeper keeper = { .fd = -1 };
+    AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
     AUTO_MESSAGE struct message request = { .type = CONTROL_DOCTOR };
     int r;
 
@@ -34,7 +33,8 @@ static int ask(struct hushbox_spec *spec, struct message *answer, struct hushbox
     if ((r = hushbox_spec_set(spec, "allow", "GET doctor.invalid", error)) < 0 ||
         (r = lib_compile(spec, inner(error))) < 0)
         return r;
-    return keeper_ask(&keeper, &spec->spec, &request, answer, inner(error));
+    spec_put(&request.body, &spec->spec, FOR_KEEPER);
+    return launch_ask(&keeper, spec, &request, answer, inner(error));
 }
 
 int hushbox_doctor(unsigned flags, bool *usable, char **text, struct hushbox_error *error)

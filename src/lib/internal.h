@@ -1,9 +1,16 @@
 /* What the files of the library share. */
 #pragma once
 
-#include "base/message.h"
-#include "base/process.h"
-#include "spec/spec.h"
+#include "base/helper.h"
+#include "channel/control.h"
+#include "store/item.h"
+
+#define KEEPER_HELPER "hushbox-keeper"
+
+struct listener {
+    hushbox_listener *hear;
+    void *context;
+};
 
 struct hushbox_spec {
     struct spec spec;
@@ -13,6 +20,17 @@ struct hushbox_spec {
         SPEC_RESOLVED,
         SPEC_BROKEN
     } stage;
+    struct strv given;   /* NAME=VALUE, from hushbox_spec_give() */
+    struct strv retired; /* of a stored sandbox: the variables, and the paths, where secrets once came from */
+    struct listener listener;
+};
+
+struct hushbox_sandbox {
+    struct hushbox_spec *caller; /* has no options; says where the store is, and who listens */
+    char name[SPEC_NAME_MAX_BYTES + 1];
+    char folder[FOLDER_NAME_BYTES + 1];
+    int folder_fd;
+    struct helper keeper; /* connected only while this handle owns the sandbox */
 };
 
 _Static_assert(sizeof(struct hushbox_error) == sizeof(struct error), "the public error is the inner one");
@@ -22,24 +40,116 @@ static inline struct error *inner(struct hushbox_error *error)
     return (struct error *)error;
 }
 
-/* spec.c: reads the config file and compiles, but reads no value. */
+/* spec.c */
+#define AUTO_HANDLE AUTO(lib_free_spec)
+int lib_new_spec(struct hushbox_spec **out, struct error *error);
+void lib_free_spec(struct hushbox_spec **handle);
+/* Reads the config file and compiles, but reads no value. */
 int lib_compile(struct hushbox_spec *handle, struct error *error);
+/* Compiles, and reads the values as `flags` says. */
+int lib_resolve(struct hushbox_spec *handle, unsigned flags, struct error *error);
+/* Opens the store of a caller that has no spec. */
+int lib_open_store(struct store *out, struct error *error);
 /* Hands a buffer's text to the caller. */
 int lib_give_text(struct buf *text, char **out, struct error *error);
+PRINTF(3) void lib_tell(const struct hushbox_spec *handle, enum hushbox_event_kind kind, const char *format, ...);
 
 /* values.c: reads the variables, secrets and proxy of a compiled spec. A dry run checks what it can and keeps none. */
-int values_resolve(struct spec *spec, bool wipe_environment, struct error *error);
-/* source.c: reads a file:, fd: or cmd: source. A command does not get the variables named in `withheld`. */
-int source_read(const struct spec_secret *secret, const struct strv *withheld, struct buf *out, struct error *error);
+enum {
+    VALUES_FOR_PULL = 1 << 16,
+    VALUES_NONE = 1 << 17, /* reads nothing, but still hides the files that have values */
+};
+/* `only`, unless NULL, names the secrets to read; nothing else is then read. */
+int values_resolve(struct hushbox_spec *handle, unsigned flags, const struct strv *only, struct error *error);
 
-/* keeper.c */
-struct keeper {
-    struct process process;
-    int fd;
+/* launch.c: starts a keeper. It is a program of its own, because the caller may have threads. */
+struct launch {
+    uint32_t flags; /* LAUNCH_ */
+    struct hushbox_start_options options;
+    int streams[3]; /* ours, with LAUNCH_STREAMS */
+    int status_fd;  /* ours too, for when the keeper cannot write it */
+    int folder_fd;  /* of a new named sandbox */
+    struct helper keeper;
 };
 
-/* Starts a keeper, sends the request, and waits for an answer other than a refusal. */
-int keeper_ask(struct keeper *keeper, const struct spec *spec, struct message *request, struct message *answer,
-               struct error *error);
-/* Ends its sandbox, if any, and waits until nothing of it is left. */
-void keeper_close(struct keeper *keeper);
+#define LAUNCH_INIT(launch_flags) \
+    { \
+        .flags = (launch_flags), .streams = { -1, -1, -1 }, .status_fd = -1, .folder_fd = -1, \
+        .keeper = HELPER_INIT(KEEPER_HELPER) \
+    }
+#define AUTO_LAUNCH AUTO(launch_free)
+
+/* Ends its sandbox unless that is detached, and waits until nothing of it is left. */
+void launch_free(struct launch *launch);
+/* Sends a spec, and waits for the answer. Events that come first go to the spec's listener. */
+int launch_ask(struct helper *keeper, const struct hushbox_spec *handle, struct message *request,
+               struct message *answer, struct error *error);
+/* Adds the spec and the launch to a request, and its streams if it has them. */
+int launch_put(struct launch *launch, const struct spec *spec, struct message *request, struct error *error);
+/* A sandbox that is not yet in the store. With a "name" it is put there. */
+int launch_new(struct hushbox_spec *handle, struct launch *launch, struct error *error);
+/* One that is, and is stopped. The caller has its LOCK_CHANGING, and has resolved `handle` from `item`. */
+int launch_stored(struct hushbox_spec *handle, struct store *store, const struct item *item, struct launch *launch,
+                  struct error *error);
+/* Reads a CONTROL_EVENT. `text` gets its message. */
+void launch_read_event(const struct message *message, struct hushbox_event *out, struct error *text);
+
+/* process.c: takes over the launch. */
+int process_exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *handle, struct launch *launch,
+                 struct hushbox_process **out, struct error *error);
+
+/* stored_spec.c: a named sandbox's spec, as the fields of its record. */
+/* Adds the fields that describe an image or a snapshot, and no others. */
+void stored_copy_image(const struct strv *fields, struct strv *out);
+int stored_put(const struct hushbox_spec *handle, uint32_t launch_flags, struct strv *fields, struct error *error);
+/* Into a new handle, which is not yet compiled. */
+int stored_get(const struct item *item, struct hushbox_spec *out, struct error *error);
+/* Once it is compiled. */
+int stored_get_placeholders(const struct item *item, struct spec *spec, struct error *error);
+void stored_put_placeholders(const struct spec *spec, struct strv *fields);
+uint32_t stored_launch_flags(const struct item *item);
+/* Appends one option's values. */
+void stored_option(const struct item *item, enum option_id id, struct strv *out);
+
+/* sandbox.c */
+/* Opens the store, and reads the sandbox's record into a zeroed `item`. `holds` may be NULL. */
+int sandbox_read(const struct hushbox_sandbox *sandbox, struct store *store, struct item *item, struct fds *holds,
+                 struct error *error);
+/* Its LOCK_CHANGING: a descriptor, or a negative errno. */
+int sandbox_lock(const struct hushbox_sandbox *sandbox, struct error *error);
+bool sandbox_is_running(const struct hushbox_sandbox *sandbox);
+/* For what stored_get() has read. The config file was merged when the sandbox was made, and is not read again. */
+int sandbox_compile(const struct item *item, struct hushbox_spec *handle, struct error *error);
+/* -ESRCH if it is not running. */
+int sandbox_connect(const struct hushbox_sandbox *sandbox, struct helper *out, struct error *error);
+/* Starts a stopped one for its files alone, for as long as `launch` lives. The caller has its LOCK_CHANGING. */
+int sandbox_start_for_files(const struct hushbox_sandbox *sandbox, struct launch *launch, struct error *error);
+
+/* builtin.c: one of the agent's own commands. */
+struct builtin {
+    struct launch files_only;
+    int lock_fd;
+    struct hushbox_process *process;
+    int in_fd, out_fd, error_fd;
+};
+
+#define BUILTIN_INIT \
+    { \
+        .files_only = LAUNCH_INIT(LAUNCH_FILES_ONLY), .lock_fd = -1, .in_fd = -1, .out_fd = -1, .error_fd = -1 \
+    }
+#define AUTO_BUILTIN AUTO(builtin_free)
+
+/* `words` ends with NULL. If `may_start`, a stopped sandbox is started for its files meanwhile. */
+int builtin_start(struct builtin *builtin, struct hushbox_sandbox *sandbox, const char *const *words, bool may_start,
+                  struct error *error);
+/* Waits for its end, unless `r` is a failure of our own. A broken pipe is only the result of its failure. */
+int builtin_finish(struct builtin *builtin, int r, struct error *error);
+void builtin_free(struct builtin *builtin);
+
+/* images.c */
+int images_pull(const struct hushbox_spec *handle, struct store *store, const char *reference, struct error *error);
+
+/* volumes.c: a descriptor that keeps it from being removed, or a negative errno. Makes it if need be. */
+int volumes_hold(const struct spec *spec, const char *name, struct error *error);
+int volumes_remove(const char *name, struct error *error);
+int volumes_list(unsigned flags, struct buf *out, struct error *error);

@@ -1,15 +1,10 @@
 /* A running command, as its caller holds it. */
-#include "base/fd.h"
-#include "channel/control.h"
 #include "lib/internal.h"
 #include "store/output.h"
 
-#include <sys/socket.h>
-
 struct hushbox_process {
-    struct keeper keeper;
-    int streams[3];
-    int status_fd; /* for when the keeper cannot write it */
+    struct launch launch;
+    bool is_exec; /* the status file is then ours to write */
     struct hushbox_event event;
     struct error text;
 };
@@ -21,99 +16,87 @@ const char *hushbox_reason_name(enum hushbox_reason reason)
 
 void hushbox_process_free(struct hushbox_process *process)
 {
-    if (!process)
-        return;
-    for (size_t i = 0; i < COUNT(process->streams); i++)
-        fd_close(&process->streams[i]);
-    fd_close(&process->status_fd);
-    keeper_close(&process->keeper);
+    if (process)
+        launch_free(&process->launch);
     free(process);
 }
 
-/* Sockets and not pipes: writing to one need not raise SIGPIPE, and a user's pipe memory is capped. */
-static int add_streams(struct hushbox_process *process, struct message *request, struct error *error)
+static int adopt(struct launch *launch, bool is_exec, struct hushbox_process **out, struct error *error)
 {
-    for (size_t i = 0; i < COUNT(process->streams); i++) {
-        int pair[2];
+    struct hushbox_process *process = calloc(1, sizeof(*process));
 
-        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
-            return error_set(error, -errno, "make a socket pair");
-        process->streams[i] = pair[0];
-        request->fds[request->fd_count++] = pair[1];
-    }
+    if (!process)
+        return error_memory(error);
+    process->launch = *launch;
+    process->is_exec = is_exec;
+    process->event.message = process->text.message;
+    *launch = (struct launch)LAUNCH_INIT(0);
+    *out = process;
     return 0;
 }
 
-static int add_files(struct hushbox_process *process, const struct spec *spec, struct message *request,
-                     struct error *error)
+static void take_options(struct launch *launch, const struct hushbox_start_options *given)
 {
-    static const enum option_id files[] = { OPTION_STATUS_FILE, OPTION_AUDIT, OPTION_LEARN };
-
-    for (size_t i = 0; i < COUNT(files); i++) {
-        int fd, r = output_open(spec, files[i], &fd, error);
-
-        if (r < 0)
-            return r;
-        if (fd >= 0)
-            request->fds[request->fd_count++] = fd;
-        /* Emptied, so that nobody takes the last run's status for this one's. */
-        if (fd >= 0 && files[i] == OPTION_STATUS_FILE && output_replace(fd, SPAN("")) == 0)
-            process->status_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    }
-    return 0;
-}
-
-static int launch(struct hushbox_process *process, struct hushbox_spec *spec, const struct hushbox_start_options *given,
-                  struct hushbox_error *error)
-{
-    AUTO_MESSAGE struct message request = { .type = CONTROL_RUN };
-    AUTO_MESSAGE struct message answer = { 0 };
-    struct hushbox_start_options options = { 0 };
-    int r;
-
     if (given)
-        memcpy(&options, given, MIN(given->size, sizeof(options)));
-    if ((r = hushbox_spec_resolve(spec, 0, error)) < 0)
-        return r;
-    if (spec_is_on(&spec->spec, OPTION_DRY_RUN))
-        return error_refuse(inner(error), "this spec is a dry run; give it to hushbox_spec_describe()");
-    wire_put_u32(&request.body, options.flags);
-    wire_put_u16(&request.body, options.rows);
-    wire_put_u16(&request.body, options.columns);
-    if ((r = add_streams(process, &request, inner(error))) < 0 ||
-        (r = add_files(process, &spec->spec, &request, inner(error))) < 0)
-        return r;
-    return keeper_ask(&process->keeper, &spec->spec, &request, &answer, inner(error));
+        memcpy(&launch->options, given, MIN(given->size, sizeof(launch->options)));
 }
 
 int hushbox_run(struct hushbox_spec *spec, const struct hushbox_start_options *options, struct hushbox_process **out,
                 struct hushbox_error *error)
 {
-    struct hushbox_process *process = malloc(sizeof(*process));
+    AUTO_LAUNCH struct launch launch = LAUNCH_INIT(LAUNCH_COMMAND | LAUNCH_STREAMS);
+    int r = lib_compile(spec, inner(error));
 
-    if (!process)
-        return error_memory(inner(error));
-    *process = (struct hushbox_process){ .keeper.fd = -1, .streams = { -1, -1, -1 }, .status_fd = -1 };
-    process->event.message = process->text.message;
-
-    int r = launch(process, spec, options, error);
-    if (r < 0) {
-        hushbox_process_free(process);
+    take_options(&launch, options);
+    if (r == 0 && spec_is_on(&spec->spec, OPTION_DETACH))
+        r = error_refuse(inner(error), "this spec is detached; give it to hushbox_create()");
+    if (r < 0 || (r = launch_new(spec, &launch, inner(error))) < 0 ||
+        (r = adopt(&launch, false, out, inner(error))) < 0)
         hushbox_spec_report_refusal(spec);
+    return r;
+}
+
+int process_exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *handle, struct launch *launch,
+                 struct hushbox_process **out, struct error *error)
+{
+    AUTO_MESSAGE struct message request = { .type = CONTROL_EXEC };
+    AUTO_MESSAGE struct message answer = { 0 };
+    int r;
+
+    if ((r = sandbox_connect(sandbox, &launch->keeper, error)) < 0 ||
+        (r = output_open(&handle->spec, OPTION_STATUS_FILE, &launch->status_fd, error)) < 0 ||
+        (r = launch_put(launch, &handle->spec, &request, error)) < 0)
         return r;
-    }
-    *out = process;
-    return 0;
+    if ((r = launch_ask(&launch->keeper, handle, &request, &answer, error)) == -EPIPE)
+        return error_report(error, -ESRCH, "'%s' has just stopped; start it with 'hushbox start %s'", sandbox->name,
+                            sandbox->name);
+    return r < 0 ? r : adopt(launch, true, out, error);
+}
+
+int hushbox_sandbox_exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *spec,
+                         const struct hushbox_start_options *options, struct hushbox_process **out,
+                         struct hushbox_error *error)
+{
+    AUTO_LAUNCH struct launch launch =
+        LAUNCH_INIT(spec_is_on(&spec->spec, OPTION_DETACH) ? LAUNCH_DETACHED : LAUNCH_STREAMS);
+    int r;
+
+    take_options(&launch, options);
+    if ((r = spec_check_use(&spec->spec, HUSHBOX_OPTION_EXEC, inner(error))) < 0 ||
+        (r = lib_resolve(spec, 0, inner(error))) < 0 ||
+        (r = process_exec(sandbox, spec, &launch, out, inner(error))) < 0)
+        hushbox_spec_report_refusal(spec);
+    return r;
 }
 
 int hushbox_process_take_stream(struct hushbox_process *process, int stream)
 {
-    return stream >= 0 && stream < (int)COUNT(process->streams) ? fd_take(&process->streams[stream]) : -1;
+    return stream >= 0 && stream < (int)COUNT(process->launch.streams) ? fd_take(&process->launch.streams[stream]) : -1;
 }
 
 int hushbox_process_event_fd(const struct hushbox_process *process)
 {
-    return process->keeper.fd;
+    return process->launch.keeper.fd;
 }
 
 const struct hushbox_event *hushbox_process_next_event(struct hushbox_process *process)
@@ -123,19 +106,17 @@ const struct hushbox_event *hushbox_process_next_event(struct hushbox_process *p
 
     if (event->kind == HUSHBOX_EVENT_ENDED)
         return event;
-    if (message_receive(process->keeper.fd, &message) < 0 || message.type != CONTROL_EVENT) {
+
+    bool is_lost = message_receive(process->launch.keeper.fd, &message) < 0 || message.type != CONTROL_EVENT;
+    if (is_lost) {
         *event =
             (struct hushbox_event){ HUSHBOX_EVENT_ENDED, event->message, HUSHBOX_EXIT_REFUSED, HUSHBOX_REASON_REFUSED };
         error_format(&process->text, 0, "the keeper was killed, which ended the sandbox; run the command again");
-        if (process->status_fd >= 0)
-            output_write_status(process->status_fd, event->exit_code, event->reason);
-        return event;
+    } else {
+        launch_read_event(&message, event, &process->text);
     }
-    struct reader reader = reader_of(buf_span(&message.body));
-    event->kind = wire_get_u8(&reader);
-    event->exit_code = wire_get_u8(&reader);
-    event->reason = wire_get_u8(&reader);
-    error_format(&process->text, 0, "%.*s", SPAN_ARG(reader.rest));
+    if (event->kind == HUSHBOX_EVENT_ENDED && process->launch.status_fd >= 0 && (is_lost || process->is_exec))
+        output_write_status(process->launch.status_fd, event->exit_code, event->reason);
     return event;
 }
 
@@ -144,7 +125,7 @@ static int send_number(struct hushbox_process *process, enum control_type type, 
     AUTO_BUF struct buf body = { 0 };
 
     wire_put_u32(&body, number);
-    return body.failed ? -ENOMEM : message_send(process->keeper.fd, type, buf_span(&body), NULL, 0);
+    return body.failed ? -ENOMEM : message_send(process->launch.keeper.fd, type, buf_span(&body), NULL, 0);
 }
 
 int hushbox_process_signal(struct hushbox_process *process, int signal_number)

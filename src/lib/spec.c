@@ -1,11 +1,12 @@
 /* The public face of a spec: making one, and taking it through its stages. */
-#include "base/fd.h"
-#include "channel/control.h"
+#include "base/account.h"
 #include "lib/internal.h"
 #include "spec/config.h"
+#include "spec/env_file.h"
 #include "store/output.h"
 
-#define ACCOUNTS_MAX_BYTES (16 * MIB)
+#include <stdarg.h>
+#include <stdio.h>
 
 /* They steer the set-up. None reaches the guest as it is, or the environment of a host-side process. */
 static const char caller_variables[] = "HOME PATH USER HUSHBOX_HOME XDG_DATA_HOME XDG_CONFIG_HOME XDG_RUNTIME_DIR "
@@ -41,24 +42,18 @@ static void note_real_path(struct strv *caller, const char *name, const char *pa
 static void note_account(struct strv *caller)
 {
     AUTO_BUF struct buf accounts = { 0 };
-    char home[PATH_MAX];
-    uint64_t uid;
+    char uid[16], home[PATH_MAX];
+    struct account account;
 
-    file_read(AT_FDCWD, "/etc/passwd", &accounts, ACCOUNTS_MAX_BYTES);
-    for (struct span lines = buf_span(&accounts); lines.len;) {
-        struct span line = span_next(&lines, '\n'), fields[6];
-
-        for (size_t i = 0; i < COUNT(fields); i++)
-            fields[i] = span_next(&line, ':');
-        if (!span_to_number(fields[2], UINT32_MAX, &uid) || uid != geteuid() ||
-            !span_copy(fields[5], home, sizeof(home)))
-            continue;
-        strv_set(caller, SPAN("USER"), fields[0]);
-        if (!strv_get(caller, "HOME"))
-            strv_set(caller, SPAN("HOME"), fields[5]);
-        note_real_path(caller, "ACCOUNT_HOME", home);
+    snprintf(uid, sizeof(uid), "%u", geteuid());
+    file_read(AT_FDCWD, "/etc/passwd", &accounts, ACCOUNT_FILE_MAX_BYTES);
+    if (!account_find(span_of(uid), buf_span(&accounts), SPAN(""), &account) || !account.name.len ||
+        !span_copy(account.home, home, sizeof(home)))
         return;
-    }
+    strv_set(caller, SPAN("USER"), account.name);
+    if (!strv_get(caller, "HOME"))
+        strv_set(caller, SPAN("HOME"), account.home);
+    note_real_path(caller, "ACCOUNT_HOME", home);
 }
 
 static int note_caller(struct strv *caller)
@@ -78,23 +73,63 @@ static int note_caller(struct strv *caller)
     return caller->failed ? -ENOMEM : 0;
 }
 
-int hushbox_spec_new(struct hushbox_spec **out, struct hushbox_error *error)
+int lib_new_spec(struct hushbox_spec **out, struct error *error)
 {
     struct hushbox_spec *handle = calloc(1, sizeof(*handle));
 
     if (!handle || note_caller(&handle->spec.caller) < 0) {
         hushbox_spec_free(handle);
-        return error_memory(inner(error));
+        return error_memory(error);
     }
     *out = handle;
     return 0;
 }
 
+int hushbox_spec_new(struct hushbox_spec **out, struct hushbox_error *error)
+{
+    return lib_new_spec(out, inner(error));
+}
+
 void hushbox_spec_free(struct hushbox_spec *spec)
 {
-    if (spec)
-        spec_free(&spec->spec);
+    if (!spec)
+        return;
+    spec_free(&spec->spec);
+    strv_free(&spec->given);
+    strv_free(&spec->retired);
     free(spec);
+}
+
+void lib_free_spec(struct hushbox_spec **handle)
+{
+    hushbox_spec_free(TAKE(*handle));
+}
+
+int lib_open_store(struct store *out, struct error *error)
+{
+    AUTO_HANDLE struct hushbox_spec *caller = NULL;
+    int r = lib_new_spec(&caller, error);
+
+    return r < 0 ? r : store_open(&caller->spec, out, error);
+}
+
+void hushbox_spec_set_listener(struct hushbox_spec *spec, hushbox_listener *listener, void *context)
+{
+    spec->listener = (struct listener){ listener, context };
+}
+
+void lib_tell(const struct hushbox_spec *handle, enum hushbox_event_kind kind, const char *format, ...)
+{
+    char text[ERROR_MAX_BYTES];
+    struct error plain;
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    error_format(&plain, 0, "%s", text);
+    if (handle && handle->listener.hear)
+        handle->listener.hear(handle->listener.context, &(struct hushbox_event){ kind, plain.message });
 }
 
 static int check_open(const struct hushbox_spec *handle, struct error *error)
@@ -124,6 +159,16 @@ int hushbox_spec_set_command(struct hushbox_spec *spec, const char *const *argv,
         if (strv_add(&spec->spec.command, span_of(*argv)) < 0)
             return error_memory(inner(error));
     return 0;
+}
+
+int hushbox_spec_give(struct hushbox_spec *spec, const char *name, const char *value, struct hushbox_error *error)
+{
+    int r = check_open(spec, inner(error));
+
+    if (r == 0 && !env_name_is_valid(span_of(name)))
+        return error_refuse(inner(error),
+                            "a value is given under a name that no variable can have; use letters, digits and '_'");
+    return r == 0 && strv_set(&spec->given, span_of(name), span_of(value)) < 0 ? error_memory(inner(error)) : r;
 }
 
 const char *hushbox_spec_get(const struct hushbox_spec *spec, const char *option)
@@ -206,15 +251,20 @@ int lib_compile(struct hushbox_spec *handle, struct error *error)
     return r;
 }
 
+int lib_resolve(struct hushbox_spec *handle, unsigned flags, struct error *error)
+{
+    int r = lib_compile(handle, error);
+
+    if (r < 0 || handle->stage == SPEC_RESOLVED)
+        return r;
+    r = values_resolve(handle, flags, NULL, error);
+    handle->stage = r < 0 ? SPEC_BROKEN : SPEC_RESOLVED;
+    return r;
+}
+
 int hushbox_spec_resolve(struct hushbox_spec *spec, unsigned flags, struct hushbox_error *error)
 {
-    int r = lib_compile(spec, inner(error));
-
-    if (r < 0 || spec->stage == SPEC_RESOLVED)
-        return r;
-    r = values_resolve(&spec->spec, flags & HUSHBOX_WIPE_ENVIRONMENT, inner(error));
-    spec->stage = r < 0 ? SPEC_BROKEN : SPEC_RESOLVED;
-    return r;
+    return lib_resolve(spec, flags & HUSHBOX_WIPE_ENVIRONMENT, inner(error));
 }
 
 int lib_give_text(struct buf *text, char **out, struct error *error)
@@ -225,15 +275,18 @@ int lib_give_text(struct buf *text, char **out, struct error *error)
 
 int hushbox_spec_describe(struct hushbox_spec *spec, char **text, struct hushbox_error *error)
 {
-    AUTO(keeper_close) struct keeper keeper = { .fd = -1 };
+    AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
     AUTO_MESSAGE struct message request = { .type = CONTROL_DESCRIBE };
     AUTO_MESSAGE struct message answer = { 0 };
-    int r;
+    int r = lib_resolve(spec, 0, inner(error));
 
-    if ((r = hushbox_spec_resolve(spec, 0, error)) < 0 ||
-        (r = keeper_ask(&keeper, &spec->spec, &request, &answer, inner(error))) < 0)
+    if (r < 0)
         return r;
-    return lib_give_text(&answer.body, text, inner(error));
+    spec->spec.storage.has_root = spec_has_base(&spec->spec);
+    spec->spec.storage.is_named = spec_get(&spec->spec, OPTION_NAME) || spec_is_on(&spec->spec, OPTION_DETACH);
+    spec_put(&request.body, &spec->spec, FOR_KEEPER);
+    r = launch_ask(&keeper, spec, &request, &answer, inner(error));
+    return r < 0 ? r : lib_give_text(&answer.body, text, inner(error));
 }
 
 void hushbox_spec_report_refusal(const struct hushbox_spec *spec)

@@ -1,20 +1,25 @@
 /* The one place where values are read from the caller: secrets, variables, env files and the proxy's login. */
-#include "base/fd.h"
 #include "base/text.h"
 #include "lib/internal.h"
 #include "spec/env_file.h"
 #include "spec/placeholder.h"
+#include "spec/source.h"
+#include "spec/variables.h"
+#include "store/output.h"
 #include "store/state.h"
 
-/* A shorter secret is looked for only as a whole value, since it turns up in other text by chance. */
-#define SEARCH_MIN_BYTES 5
-/* The kernel's limit on one variable. */
-#define VARIABLE_MAX_BYTES (128 * KIB - 1)
+#include <stdio.h>
 
-static const char inherited_variables[] = "PATH TERM COLORTERM NO_COLOR TERM_PROGRAM LANG LANGUAGE TZ";
+#define TERMINAL_VARIABLES "TERM COLORTERM NO_COLOR TERM_PROGRAM"
+/* SSH lets every LC_ name through, so people put anything in those; these are the real ones. */
+#define LOCALE_VARIABLES \
+    "LANG LANGUAGE TZ LC_ALL LC_CTYPE LC_COLLATE LC_MESSAGES LC_MONETARY LC_NUMERIC LC_TIME LC_PAPER LC_NAME " \
+    "LC_ADDRESS LC_TELEPHONE LC_MEASUREMENT LC_IDENTIFICATION"
 
 struct values {
+    struct hushbox_spec *handle;
     struct spec *spec;
+    unsigned flags;
     bool dry_run;
     struct strv file_texts;   /* of each --env-file */
     struct strv file_entries; /* NAME=VALUE from all of them */
@@ -31,20 +36,52 @@ static void values_free(struct values *values)
 
 static void withhold(struct values *values, const char *name)
 {
-    if (!span_among(span_of(name), inherited_variables))
+    if (!span_among(span_of(name), "PATH HOME " TERMINAL_VARIABLES " " LOCALE_VARIABLES))
         strv_add(&values->withheld, span_of(name));
+}
+
+static const char *callers_variable(const struct values *values, const char *name)
+{
+    const char *given = strv_get(&values->handle->given, name);
+
+    return given ? given : getenv(name);
+}
+
+/* A guest could otherwise choose which of the caller's files the next one gets. */
+static int check_path(const struct values *values, const char *flag, const char *path)
+{
+    char link[PATH_MAX], real[PATH_MAX];
+
+    if (output_resolve(values->spec, path, link) == -EXDEV && realpath(path, real) &&
+        !output_guest_writes(values->spec, real))
+        return error_refuse(values->error,
+                            "%s %s leads through the link %s, which a guest may have made; if you mean %s, name that",
+                            flag, path, link, real);
+    return 0;
+}
+
+static struct spec_stand_in *add_stand_in(struct spec *spec, const char *path)
+{
+    struct spec_stand_in *stand_in = APPEND(spec->stand_ins, spec->stand_in_count);
+    char real[PATH_MAX];
+
+    /* A name such as /dev/stdin means something only in this process. */
+    bool is_ours = (path_within(path, "/dev") || path_within(path, "/proc")) && realpath(path, real);
+    return stand_in && (stand_in->path = strdup(is_ours ? real : path)) ? stand_in : NULL;
 }
 
 static int read_env_file(struct values *values, const char *path)
 {
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    int r = check_path(values, "--env-file", path);
+    AUTO_CLOSE int fd = r < 0 ? -1 : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     AUTO_BUF struct buf bytes = { 0 };
     AUTO_BUF struct buf text = { 0 };
     struct env_entry entry = { 0 };
     size_t offset = 0;
-    int r = fd < 0 ? -errno : fd_read_all(fd, &bytes, ENV_FILE_MAX_BYTES);
 
     if (r < 0)
+        return r;
+    if ((r = fd < 0 ? -errno : fd_read_all(fd, &bytes, ENV_FILE_MAX_BYTES)) < 0)
         return error_set(values->error, r, "read --env-file %s; name a file of at most 1 MiB", path);
     if (text_decode_file(buf_span(&bytes), &text) < 0)
         return error_refuse(values->error, "%s: line %zu: this is not text; save the file as UTF-8", path,
@@ -61,29 +98,46 @@ static int read_env_file(struct values *values, const char *path)
     return strv_add(&values->file_texts, buf_span(&text)) < 0 ? error_memory(values->error) : 0;
 }
 
-static int check_brokered(const struct spec_secret *secret, struct span value, struct error *error)
+static bool is_withheld(const struct values *values, struct span entry)
 {
-    /* Where it is escaped on the way, a value may hold anything; it is then never put into a header. */
-    bool has_escaped_place = secret->places & (PLACE_BODY | PLACE_WEBSOCKET | PLACE_QUERY | PLACE_PATH);
+    struct span name = span_next(&entry, '=');
 
-    if ((!has_escaped_place || secret->headers.count) && !spec_fits_in_header(value))
-        return error_refuse(error,
-                            "the value of %s has a line break or a control byte, which a header cannot carry; "
-                            "remove it, or use --secret-in %s=body or --mount-secret %s",
-                            secret->name, secret->name, secret->name);
-    return 0;
+    for (size_t i = 0; i < values->withheld.count; i++)
+        if (span_is(name, values->withheld.items[i]))
+            return true;
+    return variables_find_held(values->spec, entry, true);
+}
+
+/* The caller's environment for the programs that are run on its behalf, less the values as far as they are known. */
+static int pick_environment(const struct values *values, struct strv *out)
+{
+    strv_free(out);
+    for (char **entry = environ; entry && *entry; entry++)
+        if (**entry && !is_withheld(values, span_of(*entry)))
+            strv_add(out, span_of(*entry));
+    return out->failed ? error_memory(values->error) : 0;
+}
+
+static int read_source(struct values *values, const struct spec_secret *secret, struct buf *out)
+{
+    AUTO_STRV struct strv environment = { 0 };
+    int r = secret->source == SOURCE_COMMAND ? pick_environment(values, &environment)
+            : secret->source == SOURCE_FILE  ? check_path(values, "--secret-from", secret->source_detail)
+                                             : 0;
+
+    return r < 0 ? r : source_read(secret, &environment, out, values->error);
 }
 
 static int read_secret(struct values *values, struct spec_secret *secret)
 {
     const char *variable = secret->source == SOURCE_ENV ? secret->source_detail : secret->name;
+    const char *found = strv_get(&values->handle->given, secret->name);
     AUTO_BUF struct buf value = { 0 };
     int r;
 
-    if (secret->source == SOURCE_DEFAULT || secret->source == SOURCE_ENV) {
-        const char *found = strv_get(&values->file_entries, variable);
-
-        if (!found && !(found = getenv(variable)))
+    if (found || secret->source == SOURCE_DEFAULT || secret->source == SOURCE_ENV) {
+        if (!found && !(found = strv_get(&values->file_entries, variable)) &&
+            !(found = callers_variable(values, variable)))
             return error_refuse(values->error,
                                 "the secret %s has no value, as %s is not set; export it, or add "
                                 "--env-file FILE or --secret-from %s=SOURCE",
@@ -91,24 +145,12 @@ static int read_secret(struct values *values, struct spec_secret *secret)
         buf_add_string(&value, found);
     } else if (values->dry_run && secret->source != SOURCE_FILE) {
         return 0; /* reading these would do something */
-    } else if ((r = source_read(secret, &values->withheld, &value, values->error)) < 0) {
+    } else if ((r = read_source(values, secret, &value)) < 0) {
         return r;
     }
-    if (value.failed)
-        return error_memory(values->error);
-    /* Windows editors put a byte-order mark first. A mounted file keeps its bytes. */
-    if (!secret->mounted && span_starts(buf_span(&value), "\xef\xbb\xbf"))
-        buf_consume(&value, 3);
-    if (span_trim(buf_span(&value)).len == 0 || buf_len(&value) > SECRET_MAX_BYTES)
-        return error_refuse(values->error, "the secret %s is %s; give it a value of 1 byte to 64 KiB", secret->name,
-                            buf_len(&value) > SECRET_MAX_BYTES ? "too long" : "empty");
-    if (!secret->mounted && (r = check_brokered(secret, buf_span(&value), values->error)) < 0)
+    if ((r = value.failed ? error_memory(values->error) : source_accept(secret, buf_span(&value), values->error)) < 0 ||
+        secret->mounted || secret->placeholder)
         return r;
-    if (secret_new(buf_span(&value), &secret->value) < 0)
-        return error_refuse(values->error, "cannot lock %s in memory; raise the limit that 'ulimit -l' shows",
-                            secret->name);
-    if (secret->mounted)
-        return 0;
     if ((r = placeholder_make(secret->value, &secret->placeholder)) < 0)
         return error_set(values->error, r, "make a placeholder");
     return spec_get(values->spec, OPTION_HOME) && !values->dry_run
@@ -116,67 +158,22 @@ static int read_secret(struct values *values, struct spec_secret *secret)
                : 0;
 }
 
-static bool holds(struct span text, const struct secret *secret)
-{
-    return secret && (secret_len(secret) < SEARCH_MIN_BYTES ? span_equal : span_contains)(text, secret_expose(secret));
-}
-
-static const struct spec_secret *find_held(const struct spec *spec, struct span text, bool mounted_too)
-{
-    for (size_t i = 0; i < spec->secret_count; i++)
-        if ((mounted_too || !spec->secrets[i].mounted) && holds(text, spec->secrets[i].value))
-            return &spec->secrets[i];
-    return NULL;
-}
-
-/* Puts placeholders for {{NAME}}. Other braces are someone else's template, and stay. */
-static void expand(const struct spec *spec, struct span value, struct buf *out)
-{
-    while (value.len) {
-        struct span name = span_until(span_head(span_skip(value, 2), NAME_MAX), "{}");
-        const struct spec_secret *secret = NULL;
-
-        if (span_starts(value, "{{") && span_starts(span_skip(value, 2 + name.len), "}}"))
-            secret = spec_find_secret(spec, span_trim(name));
-        if (secret && !secret->mounted) {
-            buf_add_string(out, secret->placeholder);
-            value = span_skip(value, name.len + 4);
-        } else {
-            buf_add_char(out, value.data[0]);
-            value = span_skip(value, 1);
-        }
-    }
-}
-
 static int give_variable(struct values *values, struct span name, struct span value)
 {
-    const struct spec_secret *held = find_held(values->spec, value, false);
-    AUTO_BUF struct buf expanded = { 0 };
+    int r = variables_give(values->spec, name, value, &values->spec->variables, values->error);
 
-    if (held)
-        return error_refuse(values->error,
-                            "the variable %.*s contains the secret %s, which would hand it to the guest; "
-                            "write {{%s}} in its place",
-                            SPAN_ARG(name), held->name, held->name);
-    expand(values->spec, value, &expanded);
-    if (name.len + 1 + buf_len(&expanded) > VARIABLE_MAX_BYTES)
-        return error_refuse(values->error, "the variable %.*s is longer than the kernel's 128 KiB; pass it as a file",
-                            SPAN_ARG(name));
-    if (expanded.failed ||
-        strv_set(&values->spec->variables, name, values->dry_run ? SPAN("") : buf_span(&expanded)) < 0)
-        return error_memory(values->error);
-    return 0;
+    return r == 0 && values->dry_run ? strv_set(&values->spec->variables, name, SPAN("")) : r;
 }
 
-/* The secret that a variable is, or is the source of. */
-static const struct spec_secret *find_by_variable(const struct spec *spec, struct span name)
+static bool is_retired(const struct values *values, struct span name)
 {
-    for (size_t i = 0; i < spec->secret_count; i++)
-        if (spec->secrets[i].source == SOURCE_ENV && span_is(name, spec->secrets[i].source_detail))
-            return &spec->secrets[i];
-    return spec_find_secret(spec, name);
+    for (size_t i = 0; i < values->handle->retired.count; i++)
+        if (span_is(name, values->handle->retired.items[i]))
+            return true;
+    return false;
 }
 
+/* They stand apart, as an exec's give way to its sandbox's own variables. */
 static int give_inherited(struct values *values)
 {
     int r = 0;
@@ -184,11 +181,8 @@ static int give_inherited(struct values *values)
     for (char **entry = environ; entry && *entry && r == 0; entry++) {
         struct span value = span_of(*entry), name = span_next(&value, '=');
 
-        /* SSH lets every LC_ name through, so people put anything in those; these are the real ones. */
-        bool is_locale = span_among(name, "LC_ALL LC_CTYPE LC_COLLATE LC_MESSAGES LC_MONETARY LC_NUMERIC LC_TIME "
-                                          "LC_PAPER LC_NAME LC_ADDRESS LC_TELEPHONE LC_MEASUREMENT LC_IDENTIFICATION");
-        if ((is_locale || span_among(name, inherited_variables)) && !find_by_variable(values->spec, name))
-            r = give_variable(values, name, value);
+        if (span_among(name, TERMINAL_VARIABLES " " LOCALE_VARIABLES) && !variables_find_secret(values->spec, name))
+            r = variables_give(values->spec, name, value, &values->spec->inherited, values->error);
     }
     return r;
 }
@@ -201,7 +195,7 @@ static int give_file_entries(struct values *values)
         struct span value = span_of(values->file_entries.items[i]), name = span_next(&value, '=');
         int r;
 
-        if (find_by_variable(values->spec, name))
+        if (variables_find_secret(values->spec, name) || is_retired(values, name))
             continue;
         if ((r = give_variable(values, name, value)) < 0)
             return r;
@@ -228,7 +222,7 @@ static int give_flag(struct values *values, const char *text)
     if (strchr(text, '='))
         return give_variable(values, name, value);
     /* As in Docker, one that the caller does not have stays unset. */
-    return getenv(text) ? give_variable(values, name, span_of(getenv(text))) : 0;
+    return callers_variable(values, text) ? give_variable(values, name, span_of(callers_variable(values, text))) : 0;
 }
 
 static int give_variables(struct values *values)
@@ -241,36 +235,27 @@ static int give_variables(struct values *values)
     for (size_t i = 0; i < spec->options[OPTION_ENV].count; i++)
         if ((r = give_flag(values, spec->options[OPTION_ENV].items[i])) < 0)
             return r;
-    for (size_t i = 0; i < spec->secret_count; i++)
-        if (!spec->secrets[i].mounted)
-            strv_set(&spec->variables, span_of(spec->secrets[i].name), span_of(spec->secrets[i].placeholder));
-    for (size_t i = 0; i < spec->command.count; i++) {
-        const struct spec_secret *held = find_held(spec, span_of(spec->command.items[i]), true);
-
-        if (held)
-            return error_refuse(values->error,
-                                "the command contains the value of %s, probably put there by your shell; "
-                                "use single quotes, as in sh -c '... $%s ...'",
-                                held->name, held->name);
-    }
-    return spec->variables.failed ? error_memory(values->error) : 0;
+    if (variables_find_held(spec, span_of(spec_caller(spec, "PATH")), false))
+        return error_refuse(values->error, "PATH contains a secret, which would hand it to the guest; take it out");
+    return variables_check_command(spec, &spec->command, values->error);
 }
 
 /* The file as the guest reads it: a placeholder for each secret, and no line that holds a value, comments included. */
-static int make_stand_in(struct spec *spec, const char *path, struct span text)
+static int make_stand_in(const struct values *values, const char *path, struct span text)
 {
-    struct spec_stand_in *stand_in = APPEND(spec->stand_ins, spec->stand_in_count);
+    struct spec *spec = values->spec;
+    struct spec_stand_in *stand_in = add_stand_in(spec, path);
     AUTO_BUF struct buf swapped = { 0 };
     struct env_entry entry = { 0 };
     size_t offset = 0, copied = 0;
 
-    if (!stand_in || !(stand_in->path = strdup(path)))
+    if (!stand_in)
         return -ENOMEM;
     while (env_file_next(text, &offset, &entry, NULL) > 0) {
-        const struct spec_secret *secret = find_by_variable(spec, entry.name);
+        const struct spec_secret *secret = variables_find_secret(spec, entry.name);
         size_t at = (size_t)(entry.written.data - text.data);
 
-        if (!secret && !find_held(spec, buf_span(&entry.value), false))
+        if (!secret && !is_retired(values, entry.name) && !variables_find_held(spec, buf_span(&entry.value), false))
             continue;
         buf_add(&swapped, span_make(text.data + copied, at - copied));
         buf_add_string(&swapped, secret ? secret->placeholder : "");
@@ -284,16 +269,43 @@ static int make_stand_in(struct spec *spec, const char *path, struct span text)
         struct span line = span_next(&lines, '\n');
         bool is_parked = span_starts(span_trim(line), "#") && (span_has(line, '=') || credential_like_value(line));
 
-        if (!is_parked && !find_held(spec, line, false))
+        if (!is_parked && !variables_find_held(spec, line, false))
             buf_add(&stand_in->content, line);
         buf_add_char(&stand_in->content, '\n');
     }
     return swapped.failed ? -ENOMEM : buf_status(&stand_in->content);
 }
 
+/* The keeper hides a file: source by its name, but cannot tell what is behind one of our descriptors. */
+static int hide_sources(const struct values *values)
+{
+    struct spec *spec = values->spec;
+    const struct strv *files = &spec->options[OPTION_ENV_FILE], *retired = &values->handle->retired;
+    char path[64];
+    int r = 0;
+
+    for (size_t i = 0; i < files->count && r == 0; i++)
+        r = make_stand_in(values, files->items[i],
+                          values->dry_run || i >= values->file_texts.count ? SPAN("")
+                                                                           : span_of(values->file_texts.items[i]));
+    for (size_t i = 0; i < retired->count && r == 0; i++)
+        if (retired->items[i][0] == '/')
+            r = make_stand_in(values, retired->items[i], SPAN(""));
+    for (const struct spec_secret *secret = spec->secrets; secret < spec->secrets + spec->secret_count && r == 0;
+         secret++) {
+        if (secret->source == SOURCE_FD && snprintf(path, sizeof(path), "/proc/self/fd/%s", secret->source_detail) > 0)
+            r = make_stand_in(values, path, SPAN(""));
+        else if (secret->source == SOURCE_FILE &&
+                 (path_within(secret->source_detail, "/dev") || path_within(secret->source_detail, "/proc")))
+            r = make_stand_in(values, secret->source_detail, SPAN(""));
+    }
+    return r < 0 ? error_memory(values->error) : 0;
+}
+
 static int read_proxy(struct values *values, struct proxy *proxy, const char *lower, const char *upper)
 {
-    const char *given = spec_get(values->spec, OPTION_UPSTREAM_PROXY);
+    const struct spec *spec = values->spec;
+    const char *given = spec_get(spec, OPTION_UPSTREAM_PROXY);
     const char *variable = getenv(lower) && *getenv(lower) ? lower : upper;
     const char *url = given ? given : getenv(variable);
 
@@ -304,8 +316,8 @@ static int read_proxy(struct values *values, struct proxy *proxy, const char *lo
         withhold(values, lower);
         withhold(values, upper);
     }
-    /* With nothing allowed, nothing would go through it. */
-    if (r < 0 && values->spec->policy.rule_count)
+    /* Otherwise nothing would go through it. */
+    if (r < 0 && (spec->policy.rule_count || (values->flags & VALUES_FOR_PULL) || spec_get(spec, OPTION_IMAGE)))
         return error_wrap(values->error, r, "%s (--upstream-proxy none ignores it)", variable);
     return 0;
 }
@@ -313,15 +325,9 @@ static int read_proxy(struct values *values, struct proxy *proxy, const char *lo
 /* Copies of a value go too, under whatever name. What is left of each entry is an empty string, which is ignored. */
 static void wipe_environment(const struct values *values)
 {
-    for (char **entry = environ; entry && *entry; entry++) {
-        struct span value = span_of(*entry), name = span_next(&value, '=');
-        bool was_read = find_held(values->spec, value, true);
-
-        for (size_t i = 0; i < values->withheld.count && !was_read; i++)
-            was_read = span_is(name, values->withheld.items[i]);
-        if (was_read)
+    for (char **entry = environ; entry && *entry; entry++)
+        if (is_withheld(values, span_of(*entry)))
             explicit_bzero(*entry, strlen(*entry));
-    }
 }
 
 static void note_withheld(struct values *values)
@@ -338,39 +344,52 @@ static void note_withheld(struct values *values)
             withhold(values, spec->options[OPTION_ENV].items[i]);
 }
 
-static int resolve(struct values *values)
+static int read_secrets(struct values *values, const struct strv *only)
 {
     struct spec *spec = values->spec;
     const struct strv *files = &spec->options[OPTION_ENV_FILE];
     int r = 0;
 
     note_withheld(values);
-    for (size_t i = 0; i < files->count && r == 0; i++)
+    for (size_t i = 0; i < files->count && r == 0 && (!only || only->count); i++)
         r = read_env_file(values, files->items[i]);
     if (r == 0 && (values->withheld.failed || values->file_entries.failed))
         return error_memory(values->error);
     for (size_t i = 0; i < spec->secret_count && r == 0; i++)
-        r = read_secret(values, &spec->secrets[i]);
-    if (r < 0 || (r = give_variables(values)) < 0 ||
-        (r = read_proxy(values, &spec->proxies[PROXY_FOR_TLS], "https_proxy", "HTTPS_PROXY")) < 0 ||
-        (r = read_proxy(values, &spec->proxies[PROXY_FOR_HTTP], "http_proxy", "HTTP_PROXY")) < 0)
-        return r;
-    for (size_t i = 0; i < files->count; i++)
-        if (make_stand_in(spec, files->items[i], values->dry_run ? SPAN("") : span_of(values->file_texts.items[i])) < 0)
-            return error_memory(values->error);
-    return 0;
+        if (!only || strv_has(only, spec->secrets[i].name))
+            r = read_secret(values, &spec->secrets[i]);
+    return r;
 }
 
-int values_resolve(struct spec *spec, bool wipe, struct error *error)
+static int resolve(struct values *values, const struct strv *only)
 {
-    AUTO(values_free)
-    struct values values = { .spec = spec, .dry_run = spec_is_on(spec, OPTION_DRY_RUN), .error = error };
-    int r = resolve(&values);
+    struct spec *spec = values->spec;
+    int r;
 
-    if (wipe)
+    if (values->flags & VALUES_NONE)
+        return hide_sources(values);
+    if ((r = read_secrets(values, only)) < 0)
+        return r;
+    if (!only && ((r = give_variables(values)) < 0 || (r = hide_sources(values)) < 0 ||
+                  (r = read_proxy(values, &spec->proxies[PROXY_FOR_TLS], "https_proxy", "HTTPS_PROXY")) < 0 ||
+                  (r = read_proxy(values, &spec->proxies[PROXY_FOR_HTTP], "http_proxy", "HTTP_PROXY")) < 0))
+        return r;
+
+    bool runs_programs = (values->flags & VALUES_FOR_PULL) || spec_get(spec, OPTION_IMAGE) || spec_refreshes(spec);
+    return runs_programs && !values->dry_run && (!only || only->count)
+               ? pick_environment(values, &spec->source_environment)
+               : 0;
+}
+
+int values_resolve(struct hushbox_spec *handle, unsigned flags, const struct strv *only, struct error *error)
+{
+    struct spec *spec = &handle->spec;
+    AUTO(values_free) struct values values = { handle, spec, flags, spec_is_on(spec, OPTION_DRY_RUN), .error = error };
+    int r = resolve(&values, only);
+
+    if (flags & HUSHBOX_WIPE_ENVIRONMENT)
         wipe_environment(&values);
-    strv_free(&spec->options[OPTION_ENV]);
-    strv_free(&spec->options[OPTION_UPSTREAM_PROXY]);
+    strv_free(&handle->given);
     if (values.dry_run || r < 0) {
         spec_forget_brokered(spec);
         for (size_t i = 0; i < spec->secret_count; i++)

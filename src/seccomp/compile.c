@@ -46,14 +46,14 @@ static const char guest_calls[] =
     "pkey_alloc pkey_free pkey_mprotect get_mempolicy "
     /* Processes, which debuggers may trace: the guest can see none but its own. */
     "clone fork vfork execve execveat exit exit_group wait4 waitid getpid getppid gettid getpgid getpgrp setpgid "
-    "getsid "
-    "setsid prctl arch_prctl set_tid_address set_robust_list get_robust_list rseq futex futex_waitv getrlimit "
-    "setrlimit prlimit64 getrusage getpriority setpriority ioprio_get ioprio_set sched_yield sched_getaffinity "
+    "getsid setsid prctl arch_prctl set_tid_address set_robust_list get_robust_list rseq futex futex_waitv "
+    "getrlimit setrlimit prlimit64 getrusage getpriority setpriority ioprio_get ioprio_set sched_yield "
+    "sched_getaffinity "
     "sched_setaffinity sched_getparam sched_setparam sched_getscheduler sched_setscheduler sched_getattr sched_setattr "
     "sched_get_priority_max sched_get_priority_min sched_rr_get_interval getcpu pidfd_open pidfd_send_signal ptrace "
     "process_vm_readv process_vm_writev seccomp landlock_create_ruleset landlock_add_rule landlock_restrict_self "
     "getuid geteuid getgid getegid getresuid getresgid getgroups setuid setgid setreuid setregid setresuid setresgid "
-    "setfsuid setfsgid setgroups capget capset "
+    "setfsuid setfsgid setgroups capget capset chroot "
     /* Signals and time. */
     "kill tkill tgkill rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigsuspend rt_sigtimedwait "
     "rt_sigqueueinfo rt_tgsigqueueinfo sigaltstack signalfd signalfd4 pause restart_syscall alarm getitimer setitimer "
@@ -67,15 +67,15 @@ static const char guest_calls[] =
     "uname sysinfo getrandom";
 
 /* Refused like all that is not listed, but with the error that programs expect of a call that needs privilege. */
-static const char privileged_calls[] = "mount umount2 pivot_root chroot unshare setns bpf perf_event_open userfaultfd "
+static const char privileged_calls[] = "mount umount2 pivot_root unshare setns bpf perf_event_open userfaultfd "
                                        "keyctl add_key request_key sethostname set_mempolicy mbind";
 
 static const char gateway_calls[] =
     "read write readv writev close lseek openat fstat newfstatat fcntl pipe2 splice brk mmap munmap mremap mprotect "
     "madvise mlock futex epoll_ctl epoll_wait epoll_pwait poll ppoll accept4 bind connect shutdown getsockname "
-    "getpeername "
-    "getsockopt setsockopt sendto recvfrom sendmsg recvmsg getrandom getpid gettid getuid geteuid getgid getegid "
-    "sysinfo clock_gettime gettimeofday time rt_sigprocmask rt_sigreturn sigaltstack restart_syscall exit exit_group";
+    "getpeername getsockopt setsockopt sendto recvfrom sendmsg recvmsg getrandom getpid gettid getuid geteuid getgid "
+    "getegid sysinfo clock_gettime gettimeofday time rt_sigprocmask rt_sigreturn sigaltstack restart_syscall "
+    "exit exit_group";
 
 static _Noreturn void die(const char *what, const char *name)
 {
@@ -117,6 +117,8 @@ static void describe_any_guest(scmp_filter_ctx refusals, scmp_filter_ctx list)
 
     for (size_t i = 0; i < sizeof(namespaces) / sizeof(namespaces[0]); i++)
         RULE(refusals, REFUSE, "clone", HAS(0, namespaces[i]));
+    /* As on a kernel without auditing. On any other error, PAM and sshd refuse every login. */
+    RULE(refusals, SCMP_ACT_ERRNO(EPROTONOSUPPORT), "socket", IS(0, AF_NETLINK), IS(2, NETLINK_AUDIT));
     RULE(refusals, REFUSE, "ioctl", IS(1, TIOCSTI));
     RULE(refusals, REFUSE, "ioctl", IS(1, TIOCLINUX));
     RULE(refusals, REFUSE, "ioctl", IS(1, TIOCSETD));
@@ -165,6 +167,14 @@ static void describe_mapped_guest(scmp_filter_ctx refusals, scmp_filter_ctx list
             RULE(refusals, REFUSE, calls[c].name, HAS(index - 1, O_TMPFILE), HAS(index, modes[m]));
         }
     }
+}
+
+/* It goes on top of a guest's filter, and so has no list. */
+static void describe_single_id(scmp_filter_ctx refusals, scmp_filter_ctx list)
+{
+    add_each(refusals, SCMP_ACT_ERRNO(0), "chown fchown lchown fchownat setgroups");
+    if (seccomp_reset(list, SCMP_ACT_ALLOW) < 0)
+        die("empty", "a list");
 }
 
 static void describe_gateway(scmp_filter_ctx refusals, scmp_filter_ctx list)
@@ -222,6 +232,7 @@ int main(void)
     puts("#include \"seccomp/filters.h\"");
     print_filter("filter_guest", describe_guest);
     print_filter("filter_mapped_guest", describe_mapped_guest);
+    print_filter("filter_single_id", describe_single_id);
     print_filter("filter_gateway", describe_gateway);
     return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -10,6 +10,8 @@
 extern const struct sock_fprog filter_guest;
 /* For a guest that owns root's files through an id-mapped mount: it also cannot make a set-id program. */
 extern const struct sock_fprog filter_mapped_guest;
+/* For an image whose users all are one id on the host: chown() and setgroups() do nothing, and succeed. */
+extern const struct sock_fprog filter_single_id;
 extern const struct sock_fprog filter_gateway;
 
 /* Needs no_new_privs. */

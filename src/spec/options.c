@@ -129,7 +129,7 @@ const struct hushbox_option option_table[OPTION_COUNT] = {
     [OPTION_NO_TTY] = { "no-tty", 'T', NULL, GENERAL,
         "give it none", RUN | EXEC | ONCE },
     [OPTION_QUIET] = { "quiet", 'q', NULL, GENERAL,
-        "print only warnings and errors", RUN | EXEC | START | UPDATE | PULL | ONCE },
+        "print only warnings and errors", RUN | EXEC | START | UPDATE | PULL | HUSHBOX_OPTION_TRANSFER | ONCE },
 };
 /* clang-format on */
 

@@ -16,6 +16,7 @@ void spec_forget_guest_values(struct spec *spec)
         if (spec->secrets[i].mounted)
             secret_free(TAKE(spec->secrets[i].value));
     strv_free(&spec->variables);
+    strv_free(&spec->inherited);
 }
 
 void spec_free(struct spec *spec)
@@ -134,6 +135,7 @@ void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audie
 
     wire_put_strv(out, runs_programs ? &spec->source_environment : &nothing);
     wire_put_strv(out, audience == FOR_KEEPER ? &spec->variables : &nothing);
+    wire_put_strv(out, audience == FOR_KEEPER ? &spec->inherited : &nothing);
     wire_put_strv(out, &spec->warnings);
     for (size_t i = 0; i < spec->secret_count; i++) {
         bool needs_it = audience == FOR_KEEPER || (audience == FOR_GATEWAY && !spec->secrets[i].mounted);
@@ -166,6 +168,7 @@ static void get_values(struct reader *reader, struct spec *spec)
 {
     wire_get_strv(reader, &spec->source_environment);
     wire_get_strv(reader, &spec->variables);
+    wire_get_strv(reader, &spec->inherited);
     wire_get_strv(reader, &spec->warnings);
     for (size_t i = 0; i < spec->secret_count; i++) {
         spec->secrets[i].value = secret_get(reader);

@@ -55,6 +55,7 @@ struct spec_secret {
 
     struct secret *value;
     char *placeholder;
+    uint64_t refresh_due_ms; /* the keeper's */
 };
 
 struct spec_mount {
@@ -124,6 +125,7 @@ struct spec {
     struct spec_storage storage;
 
     struct strv variables;          /* NAME=VALUE for the guest */
+    struct strv inherited;          /* the same, from the caller's terminal and locale; they give way to the others */
     struct strv source_environment; /* the caller's, without values: for cmd: sources and credential helpers */
     struct spec_stand_in *stand_ins;
     size_t stand_in_count;

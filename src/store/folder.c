@@ -56,7 +56,6 @@ int folder_make(int folders_fd, const struct owners *owners, struct folder *out,
 
 int folder_remove(int folders_fd, const char *name, const char *user, struct error *error)
 {
-    AUTO_HELPER struct helper helper = HELPER_INIT(TREE_HELPER);
     AUTO_MESSAGE struct message request = { .type = TREE_REMOVE };
     AUTO_MESSAGE struct message answer = { 0 };
     int r = tree_remove(folders_fd, name);
@@ -66,7 +65,7 @@ int folder_remove(int folders_fd, const char *name, const char *user, struct err
     wire_put_blob(&request.body, span_of(user));
     wire_put_blob(&request.body, span_of(name));
     message_add_copy(&request, folders_fd);
-    return helper_ask(&helper, &request, &answer, error);
+    return helper_call(TREE_HELPER, &request, &answer, error);
 }
 
 static struct flock range_of(enum folder_lock lock)

@@ -139,6 +139,20 @@ static bool exists(struct database *database, enum item_kind kind, const char *n
     return statement_next(&row);
 }
 
+static int check_free(struct database *database, enum item_kind kind, const char *name, struct error *error)
+{
+    if (exists(database, kind, name))
+        return error_report(error, -EEXIST, "there is already a %s '%s'; choose another name, or remove that one",
+                            kinds[kind].name, name);
+    return 0;
+}
+
+int item_check_free(struct store *store, enum item_kind kind, const char *name, struct error *error)
+{
+    database_begin(&store->database, false);
+    return database_end(&store->database, check_free(&store->database, kind, name, error), error);
+}
+
 static void drop_unused_layers(struct database *database)
 {
     database_run(database, "DELETE FROM layers WHERE folder NOT IN (SELECT layer FROM item_layers)", NULL);
@@ -189,9 +203,8 @@ int item_put(struct store *store, const struct item *item, bool replaces, struct
 
     keep_reserve(store);
     database_begin(&store->database, true);
-    if (!replaces && exists(&store->database, item->kind, item->name))
-        r = error_report(error, -EEXIST, "there is already a %s '%s'; choose another name, or remove that one",
-                         kinds[item->kind].name, item->name);
+    if (r == 0 && !replaces)
+        r = check_free(&store->database, item->kind, item->name, error);
     if (r == 0)
         write_item(&store->database, item);
     return database_end(&store->database, r, error);

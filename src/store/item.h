@@ -49,6 +49,8 @@ int item_get(struct store *store, enum item_kind kind, const char *name, struct 
              struct error *error);
 /* Returns 1, and adds a hold on it, if some record has that layer. */
 int item_find_layer(struct store *store, const char *digest, struct layer *out, struct fds *holds, struct error *error);
+/* -EEXIST if the name is taken: for a refusal before long work. */
+int item_check_free(struct store *store, enum item_kind kind, const char *name, struct error *error);
 /* The caller holds the folders. Of layers with one digest, the store keeps its own. -EEXIST unless `replaces`. */
 int item_put(struct store *store, const struct item *item, bool replaces, struct error *error);
 /* For a sandbox. */

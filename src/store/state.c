@@ -32,7 +32,7 @@ static int volume_folder(const struct spec *spec, const char *name, const char *
 {
     char relative[PATH_MAX];
 
-    snprintf(relative, sizeof(relative), "volumes/%s/%s", name, part);
+    snprintf(relative, sizeof(relative), STATE_VOLUMES "/%s/%s", name, part);
     return state_folder(spec, relative, make, out, error);
 }
 

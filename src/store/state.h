@@ -3,6 +3,8 @@
 
 #include "spec/spec.h"
 
+#define STATE_VOLUMES "volumes"
+
 /* $HUSHBOX_HOME, else hushbox in the XDG data folder. False if the caller has no home. Makes nothing. */
 bool state_locate(const struct spec *spec, char *out);
 /* A folder below it, made private if `make`. */

@@ -220,6 +220,7 @@ static void swap_secrets(struct trial *trial, bool has_body)
                           "the placeholder of %s went unswapped; if it belongs there, add --secret-in %s=%s",
                           secret->name, secret->name, buf_string(&place));
     }
+    exchange->session->connection->outlasts_request |= exchange->body_swap || exchange->wants_websocket;
     if (exchange->body_swap && !exchange->wants_websocket) {
         exchange->upload.stream.replacer = exchange->body_swap;
         exchange->upload_changes_length = !replacer_keeps_length(exchange->body_swap);

@@ -116,6 +116,7 @@ void session_start(struct connection *connection, SSL *guest, SSL *server, bool 
         return;
     }
     session->connection = connection;
+    connection->is_read = true;
     session->engine = http2 ? &http2_engine : &http1_engine;
     session->deadline = evtimer_new(base, on_deadline, session);
     session->again = evtimer_new(base, pump, session);

@@ -165,3 +165,11 @@ int replacer_add_all_forms(struct replacer *replacer, struct span from, struct s
         replacer->changes_length |= !percent_is_unreserved(from.data[i]);
     return add(replacer, from, to, true);
 }
+
+void replacer_swap(struct replacer *a, struct replacer *b)
+{
+    struct replacer held = *a;
+
+    *a = *b;
+    *b = held;
+}

@@ -16,6 +16,7 @@ enum option_id backend_feature_option(enum feature feature)
         [FEATURE_MEMORY] = OPTION_MEMORY,
         [FEATURE_CPUS] = OPTION_CPUS,
         [FEATURE_PIDS] = OPTION_PIDS,
+        [FEATURE_DISK] = OPTION_DISK,
     };
 
     return options[feature];
@@ -45,7 +46,7 @@ int backend_choose(const struct spec *spec, const struct backend **out, struct e
 
 void guest_init(struct guest *guest, const struct spec *spec)
 {
-    *guest = (struct guest){ .spec = spec, .channel_fd = -1, .attention_fd = -1 };
+    *guest = (struct guest){ .spec = spec, .folders_fd = -1, .data_fd = -1, .channel_fd = -1, .attention_fd = -1 };
 }
 
 void guest_destroy(struct guest *guest, const struct backend *backend)

@@ -8,6 +8,7 @@ enum feature {
     FEATURE_MEMORY,
     FEATURE_CPUS,
     FEATURE_PIDS,
+    FEATURE_DISK,
     FEATURE_COUNT,
 };
 
@@ -24,6 +25,8 @@ struct backend {
     int (*await_start)(struct guest *guest, struct error *error);
     /* Upkeep while it runs. A failure ends the sandbox. */
     int (*attend)(struct guest *guest, struct error *error);
+    /* Whether the running guest can read that host file. */
+    bool (*shows)(const struct guest *guest, const char *path);
     /* How many of its processes were killed for want of memory. */
     uint64_t (*memory_kills)(const struct guest *guest);
     /* Ends every process of the guest and frees `state`, at whatever stage. May add warnings. */

@@ -134,7 +134,7 @@ struct wanted_group {
     char folder[PATH_MAX];
 };
 
-static int place_groups(struct cgroup *cgroup, struct wanted_group *groups, struct error *error)
+static int place_groups(struct cgroup *cgroup, struct wanted_group *groups, bool has_one_id, struct error *error)
 {
     const char *v2_parent = NULL;
     char name[64];
@@ -145,11 +145,10 @@ static int place_groups(struct cgroup *cgroup, struct wanted_group *groups, stru
     for (enum feature f = 0; f < FEATURE_COUNT; f++) {
         int r = groups[f].limit ? cgroup_place_find(controllers[f], &groups[f].place, error) : 0;
 
-        /* RLIMIT_NPROC enforces that one by itself. */
-        if (r < 0 && f == FEATURE_PIDS)
+        if (r < 0 && f == FEATURE_PIDS && has_one_id)
             groups[f].limit = 0;
         else if (r < 0)
-            return r;
+            return error_wrap(error, r, "--%s cannot be enforced", option_table[backend_feature_option(f)].name);
         /* A process is in one v2 group only. The highest of the places has every controller of those below it. */
         if (groups[f].limit && groups[f].place.is_v2 && (!v2_parent || path_within(v2_parent, groups[f].place.parent)))
             v2_parent = groups[f].place.parent;
@@ -168,8 +167,10 @@ static int place_groups(struct cgroup *cgroup, struct wanted_group *groups, stru
     return 0;
 }
 
-int cgroup_create(struct cgroup *cgroup, const struct spec_limits *limits, uint64_t max_pids, struct error *error)
+int cgroup_create(struct cgroup *cgroup, const struct guest *guest, uint64_t max_pids, struct error *error)
 {
+    const struct spec_limits *limits = &guest->spec->limits;
+
     if (!limits->memory_bytes && !limits->millicpus && !limits->pids)
         return 0;
 
@@ -178,7 +179,7 @@ int cgroup_create(struct cgroup *cgroup, const struct spec_limits *limits, uint6
         [FEATURE_CPUS].limit = limits->millicpus,
         [FEATURE_PIDS].limit = limits->pids ? max_pids : 0,
     };
-    int r = place_groups(cgroup, groups, error);
+    int r = place_groups(cgroup, groups, guest->has_one_id, error);
     if (r < 0 || cgroup->folders.count == 0)
         return r;
     if ((r = start_janitor(cgroup)) < 0)

@@ -14,8 +14,11 @@ struct cgroup {
 
 /* Finds a place for that controller. To get one, it may move this process into a scope of systemd's. */
 int cgroup_probe(const struct spec *spec, enum feature feature, struct error *error);
-/* Makes the groups that the limits call for, if any. `max_pids` applies if --pids was given and a group can be had. */
-int cgroup_create(struct cgroup *cgroup, const struct spec_limits *limits, uint64_t max_pids, struct error *error);
+/*
+ * Makes the groups that the limits call for, if any. `max_pids` applies if --pids was given. For a guest with one id,
+ * RLIMIT_NPROC enforces that by itself, and a group for it is optional.
+ */
+int cgroup_create(struct cgroup *cgroup, const struct guest *guest, uint64_t max_pids, struct error *error);
 int cgroup_add(const struct cgroup *cgroup, pid_t pid, struct error *error);
 uint64_t cgroup_memory_kills(const struct cgroup *cgroup);
 /* Once its processes have ended. */

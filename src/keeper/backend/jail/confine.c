@@ -40,16 +40,38 @@ static int close_host_sockets(const struct view *view)
     return r < 0 ? r : landlock_enforce(ruleset_fd);
 }
 
-static int drop_capabilities(void)
+#define BIT(capability) (1U << (capability))
+/* What root needs to install packages and to run servers. Each reaches only the guest's own ids and files. */
+#define IMAGE_CAPABILITIES \
+    (BIT(CAP_CHOWN) | BIT(CAP_DAC_OVERRIDE) | BIT(CAP_FOWNER) | BIT(CAP_FSETID) | BIT(CAP_KILL) | BIT(CAP_SETGID) | \
+     BIT(CAP_SETUID) | BIT(CAP_SETPCAP) | BIT(CAP_NET_BIND_SERVICE) | BIT(CAP_SYS_CHROOT))
+
+static int limit_capabilities(uint32_t kept)
 {
     struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { { kept, kept, kept } };
+    unsigned long capability;
 
-    if (prctl(PR_SET_SECUREBITS, SECBIT_NOROOT | SECBIT_NOROOT_LOCKED) < 0)
+    if (!kept && prctl(PR_SET_SECUREBITS, SECBIT_NOROOT | SECBIT_NOROOT_LOCKED) < 0)
         return -errno;
-    for (unsigned long capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0; capability++)
-        continue;
-    return errno != EINVAL || syscall(SYS_capset, &header, none) < 0 ? -errno : 0;
+    for (capability = 0; (capability < 32 && (kept & BIT(capability))) || prctl(PR_CAPBSET_DROP, capability) == 0;)
+        capability++;
+    if (errno != EINVAL || syscall(SYS_capset, &header, sets) < 0)
+        return -errno;
+    /* An agent that is not root keeps only these when it runs. */
+    for (capability = 0; capability < 32 && getuid() != 0; capability++)
+        if ((kept & BIT(capability)) && prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0) < 0)
+            return -errno;
+    return 0;
+}
+
+/* Whether it could leave a set-id program of the host's root where someone else can run it. */
+static bool writes_as_root(const struct view *view, const struct ids *ids)
+{
+    for (size_t i = 0; i < view->entry_count; i++)
+        if (view->entries[i].writable && !view->entries[i].layered && !view->entries[i].is_volume)
+            return ids->mapped;
+    return ids->mapped && !ids->has_users;
 }
 
 static int limit_processes(uint64_t max_pids)
@@ -72,9 +94,10 @@ int confine_guest(const struct view *view, const struct ids *ids, uint64_t max_p
         return error_set(error, -errno, "forbid new privileges");
     if (confine_can_close_sockets() && (r = close_host_sockets(view)) < 0)
         return error_set(error, r, "close the host's sockets with Landlock");
-    if ((r = drop_capabilities()) < 0)
+    if ((r = limit_capabilities(ids->has_users ? IMAGE_CAPABILITIES : 0)) < 0)
         return error_set(error, r, "drop capabilities");
-    if ((r = filter_install(ids->mapped ? &filter_mapped_guest : &filter_guest)) < 0)
+    if ((r = filter_install(writes_as_root(view, ids) ? &filter_mapped_guest : &filter_guest)) < 0 ||
+        (ids->has_users && !owners_are_many(&ids->owners) && (r = filter_install(&filter_single_id)) < 0))
         return error_set(error, r, "install the seccomp filter; the kernel needs CONFIG_SECCOMP_FILTER");
     return 0;
 }

@@ -20,16 +20,41 @@ static bool is_hosts_root(void)
     return stat("/proc/version", &status) < 0 || status.st_uid == geteuid();
 }
 
-int ids_choose(struct ids *out, struct error *error)
+static int choose_for_image(const struct guest *guest, bool shares, struct ids *ids, struct error *error)
+{
+    uint32_t uid = ids->outer_uid, gid = ids->outer_gid;
+    bool exists =
+        owners_to_host(&ids->owners.users, guest->uid, &uid) && owners_to_host(&ids->owners.groups, guest->gid, &gid);
+
+    if (ids->mapped && !exists)
+        return error_refuse(error, "a guest has no ids past %d; give -u lower ones", OWNERS_MAX_ID);
+    /* An ordinary caller has no id-mapped mounts, so to own what is shared, the image's user must be the caller. */
+    bool is_caller = !ids->mapped && (shares || !exists);
+    ids->has_users = true;
+    ids->inner_uid = is_caller ? guest->uid : 0;
+    ids->inner_gid = is_caller ? guest->gid : 0;
+    ids->user_uid = is_caller ? ids->outer_uid : uid;
+    ids->user_gid = is_caller ? ids->outer_gid : gid;
+    return 0;
+}
+
+int ids_choose(const struct guest *guest, bool shares, struct ids *out, struct error *error)
 {
     uid_t spare = spare_ids_get().guest;
+    struct owners owners = { { .root = spare ? spare : geteuid() }, { .root = spare ? spare : getegid() } };
+    int r;
 
     /* Root in name only is an ordinary user, and needs no other id. */
     if (geteuid() == 0 && !spare && is_hosts_root())
         return error_refuse(error, "this user namespace has no id but the host's root, which a guest must not be; "
                                    "run hushbox outside it, or as an ordinary user");
-    *out = (struct ids){ geteuid(), spare ? spare : geteuid(), getegid(), spare ? spare : getegid(), spare != 0 };
-    return 0;
+    /* What it keeps in the store must have the same owner the next time. */
+    if (guest->spec->storage.folder[0] && (r = owners_choose(spec_caller(guest->spec, "USER"), &owners, error)) < 0)
+        return r;
+    *out =
+        (struct ids){ geteuid(),          owners.users.root,    getegid(),       owners.groups.root, owners.users.root,
+                      owners.groups.root, .mapped = spare != 0, .owners = owners };
+    return guest->spec->storage.has_root ? choose_for_image(guest, shares, out, error) : 0;
 }
 
 bool ids_guest_can_read(const char *path)
@@ -93,12 +118,13 @@ static int open_user_namespace(pid_t pid)
     return fd < 0 ? -errno : fd;
 }
 
-int ids_open_mapping(const struct ids *ids, pid_t guest_pid, uid_t uid, gid_t gid)
+int ids_open_mapping(const struct ids *ids, pid_t guest_pid, uid_t uid, gid_t gid, bool with_others)
 {
-    struct ids owner = { uid, ids->outer_uid, gid, ids->outer_gid, true };
+    struct ids owner = { uid, ids->user_uid, gid, ids->user_gid, .mapped = true };
     pid_t keeper = getpid();
 
-    if (uid == ids->inner_uid && gid == ids->inner_gid)
+    if (uid == ids->inner_uid && gid == ids->inner_gid && ids->user_uid == ids->outer_uid &&
+        (with_others || !ids->has_users))
         return open_user_namespace(guest_pid);
 
     struct process holder = { ids_clone(CLONE_NEWUSER) };

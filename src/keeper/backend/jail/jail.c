@@ -26,7 +26,17 @@ struct jail {
 
 static int jail_probe(const struct spec *spec, enum feature feature, struct error *error)
 {
-    return feature == FEATURE_PIDS ? confine_probe_pids(error) : cgroup_probe(spec, feature, error);
+    if (feature == FEATURE_DISK && spec->storage.is_named && geteuid() != 0)
+        return error_refuse(error, "only root can give a named sandbox a disk of its own; leave it out, use 'hushbox "
+                                   "run' without a name, or put HUSHBOX_HOME under a quota");
+    if (feature == FEATURE_DISK)
+        return 0;
+    if (feature != FEATURE_PIDS)
+        return cgroup_probe(spec, feature, error);
+    /* An image's users are counted together only in a cgroup. Whether that is needed shows at the start. */
+    if (spec->storage.has_root)
+        cgroup_probe(spec, feature, NULL);
+    return confine_probe_pids(error);
 }
 
 static int jail_plan(struct guest *guest, bool for_real, struct error *error)
@@ -70,9 +80,16 @@ static void setup_close(struct setup *setup)
 /* What only the keeper can do for the new process. */
 static int admit(struct jail *jail, const struct setup *setup, struct error *error)
 {
+    const struct ids *ids = &setup->ids;
+    AUTO_MESSAGE struct message born = { 0 };
     int r;
 
-    if (setup->ids.mapped && (r = ids_write_maps(&setup->ids, jail->agent.pid)) < 0)
+    if (ids_need_keeper(ids) && !ids->mapped && (r = message_receive(jail->setup_fd, &born)) < 0)
+        return error_set(error, r, "hear from the jail's set-up");
+    if (ids_need_keeper(ids) && ids->has_users &&
+        (r = owners_write_maps(&ids->owners, jail->agent.pid, ids->inner_uid, ids->inner_gid, error)) < 0)
+        return r;
+    if (ids->mapped && !ids->has_users && (r = ids_write_maps(ids, jail->agent.pid)) < 0)
         return error_set(error, r, "give the guest unprivileged ids");
     if (setup->ids.mapped && (r = mounts_map_owners(setup->view, &setup->ids, jail->agent.pid, error)) < 0)
         return r;
@@ -94,11 +111,8 @@ static int follow_setup(struct guest *guest, struct error *error)
             return error_refuse(error, "%s", buf_string(&message.body));
         if (r == 0 && message.type == SETUP_NETWORK && (r = capture_take(&message, &guest->capture)) == 0)
             return 0;
-        if (r == 0 && message.fd_count == WATCH_TREE_FDS) {
-            for (size_t i = 0; i < WATCH_TREE_FDS; i++)
-                jail->watch.tree_fds[i] = fd_take(&message.fds[i]);
-            jail->watch.has_tree = true;
-        }
+        if (r == 0 && message.type == SETUP_TREE)
+            r = watch_take_tree(&jail->watch, &jail->plan.view, &message);
         if (r < 0 && cgroup_memory_kills(&jail->cgroup))
             return error_refuse(error, "the sandbox itself does not fit in --memory; raise it");
         if (r < 0)
@@ -113,13 +127,34 @@ static bool has_leases(void)
     return file_read(AT_FDCWD, "/proc/sys/fs/leases-enable", &text, KIB) == 0 && span_starts(buf_span(&text), "1");
 }
 
+static bool shares_anything(const struct view *view)
+{
+    for (size_t i = 0; i < view->entry_count; i++)
+        if (view->entries[i].kind == ENTRY_GRANT)
+            return true;
+    return false;
+}
+
+/* A current folder, unlike a descriptor, follows a process into its new mount namespace. */
+static pid_t clone_in_store(const struct guest *guest, const struct ids *ids)
+{
+    if (guest->folders_fd >= 0 && fchdir(guest->folders_fd) < 0)
+        return -errno;
+
+    pid_t pid = ids_clone_guest(ids, NAMESPACES);
+    int code = errno;
+    if (pid != 0 && guest->folders_fd >= 0 && chdir("/") < 0)
+        _exit(EXIT_FAILURE);
+    return pid < 0 ? -code : pid;
+}
+
 static int jail_start(struct guest *guest, struct error *error)
 {
     struct jail *jail = guest->state;
     const struct spec_limits *limits = &guest->spec->limits;
     AUTO(setup_close)
     struct setup setup = {
-        .spec = guest->spec,
+        .guest = guest,
         .view = &jail->plan.view,
         .max_pids = (limits->pids ? limits->pids : SPEC_DEFAULT_PIDS) + 1, /* the agent is not the caller's to count */
         .agent_fd = -1,
@@ -129,8 +164,11 @@ static int jail_start(struct guest *guest, struct error *error)
     char agent_path[PATH_MAX];
     int r;
 
-    if ((r = process_find_helper("hushbox-agent", agent_path, error)) < 0 || (r = ids_choose(&setup.ids, error)) < 0 ||
-        (r = cgroup_create(&jail->cgroup, limits, setup.max_pids, error)) < 0 ||
+    if ((r = process_find_helper("hushbox-agent", agent_path, error)) < 0 ||
+        (r = ids_choose(guest, shares_anything(setup.view), &setup.ids, error)) < 0)
+        return r;
+    guest->has_one_id = !setup.ids.has_users || !owners_are_many(&setup.ids.owners);
+    if ((r = cgroup_create(&jail->cgroup, guest, setup.max_pids, error)) < 0 ||
         (r = make_pair(&guest->channel_fd, &setup.channel_fd, error)) < 0 ||
         (r = make_pair(&jail->setup_fd, &setup.setup_fd, error)) < 0 ||
         (setup.ids.mapped && (r = mounts_open_sources(setup.view, error)) < 0))
@@ -138,9 +176,9 @@ static int jail_start(struct guest *guest, struct error *error)
     if ((setup.agent_fd = open(agent_path, O_PATH | O_CLOEXEC)) < 0)
         return error_set(error, -errno, "open %s", agent_path);
 
-    pid_t pid = ids_clone_guest(&setup.ids, NAMESPACES);
+    pid_t pid = clone_in_store(guest, &setup.ids);
     if (pid < 0)
-        return setup_explain_refusal(-errno, error);
+        return setup_explain_refusal(pid, error);
     if (pid == 0) {
         fd_close(&jail->setup_fd);
         setup_run(&setup);
@@ -162,6 +200,13 @@ static int jail_attend(struct guest *guest, struct error *error)
     return watch_attend(&jail->watch, &jail->plan.view, guest, error);
 }
 
+static bool jail_shows(const struct guest *guest, const char *path)
+{
+    char real[PATH_MAX];
+
+    return realpath(path, real) && view_exposes(&((const struct jail *)guest->state)->plan.view, real);
+}
+
 static uint64_t jail_memory_kills(const struct guest *guest)
 {
     return cgroup_memory_kills(&((const struct jail *)guest->state)->cgroup);
@@ -174,7 +219,7 @@ static void jail_destroy(struct guest *guest)
     bool has_run = jail->watch.has_tree;
 
     /* Whoever lets go of a namespace last takes it down. This way the agent has the mounts, and we the network. */
-    watch_free(&jail->watch);
+    watch_free(&jail->watch, &jail->plan.view);
     if (jail->agent.pid > 0)
         kill(jail->agent.pid, SIGKILL);
     capture_free(&guest->capture);
@@ -196,6 +241,7 @@ const struct backend jail_backend = {
     .start = jail_start,
     .await_start = follow_setup,
     .attend = jail_attend,
+    .shows = jail_shows,
     .memory_kills = jail_memory_kills,
     .destroy = jail_destroy,
 };

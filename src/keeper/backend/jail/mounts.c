@@ -1,10 +1,10 @@
 #include "keeper/backend/jail/mounts.h"
 
 #include "base/fd.h"
+#include "base/tree.h"
 #include "channel/channel.h"
 #include "keeper/guest.h"
 
-#include <linux/openat2.h>
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
@@ -13,15 +13,13 @@
 #define EMPTY_FILE "empty"
 #define EMPTY_FOLDER "empty.d"
 
-/* These four return a descriptor or a negative errno. */
+/* These five return a descriptor or a negative errno. */
 
 static int open_below(int folder_fd, const char *path)
 {
-    struct open_how how = { .flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
-                            .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS };
-    long fd = syscall(SYS_openat2, folder_fd, path + (path[0] == '/'), &how, sizeof(how));
+    int fd = path[0] ? tree_open(folder_fd, path, O_PATH) : fcntl(folder_fd, F_DUPFD_CLOEXEC, 0);
 
-    return fd < 0 ? -errno : (int)fd;
+    return fd < 0 && !path[0] ? -errno : fd;
 }
 
 static int clone_tree(int folder_fd, const char *path, uint64_t attributes)
@@ -45,15 +43,23 @@ static int new_file_system(const char *type, const char *option, const char *val
     return fd < 0 ? -errno : fd;
 }
 
+/* An image's own links, such as /lib and /var/run, are followed. No link is followed in what is mounted on it. */
+static int open_place(const struct view *view, int root_fd, const char *path)
+{
+    int fd = view->has_root ? tree_open_in_root(root_fd, path, O_PATH) : -EXDEV;
+
+    return fd == -EXDEV ? open_below(root_fd, path) : fd;
+}
+
 /* Opens `path`, after making it and its parents where they are missing. */
-static int open_made(int root_fd, const char *path, mode_t type)
+static int open_made(const struct view *view, int root_fd, const char *path, mode_t type)
 {
     char parent[PATH_MAX];
-    int fd = strcmp(path, "/") == 0 ? open_below(root_fd, ".") : open_below(root_fd, path);
+    int fd = open_place(view, root_fd, path);
 
     if (fd != -ENOENT || !span_copy(span_of(path), parent, sizeof(parent)) || !path_up(parent))
         return fd;
-    AUTO_CLOSE int parent_fd = open_made(root_fd, parent, S_IFDIR);
+    AUTO_CLOSE int parent_fd = open_made(view, root_fd, parent, S_IFDIR);
     if (parent_fd < 0)
         return parent_fd;
     const char *name = path_base(path);
@@ -78,9 +84,10 @@ static int attach(int mount_fd, int target_fd)
     return move_mount(mount_fd, "", target_fd, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0 ? -errno : 0;
 }
 
-static int attach_at(int mount_fd, int root_fd, const char *path)
+static int attach_at(const struct view *view, int mount_fd, int root_fd, const char *path)
 {
-    AUTO_CLOSE int target_fd = mount_fd < 0 ? -1 : open_made(root_fd, path, is_folder(mount_fd) ? S_IFDIR : S_IFREG);
+    AUTO_CLOSE int target_fd =
+        mount_fd < 0 ? -1 : open_made(view, root_fd, path, is_folder(mount_fd) ? S_IFDIR : S_IFREG);
 
     return attach(mount_fd, target_fd);
 }
@@ -97,7 +104,7 @@ int mounts_open_sources(struct view *view, struct error *error)
         if (!view_entry_is_host(entry) && entry->kind != ENTRY_DEVICE)
             continue;
         /* The plan holds real paths. A link in one now is the work of another sandbox's guest. */
-        AUTO_CLOSE int source_fd = open_below(host_fd, strcmp(entry->source, "/") == 0 ? "." : entry->source);
+        AUTO_CLOSE int source_fd = open_below(host_fd, entry->source);
         entry->fd = source_fd < 0 ? source_fd : clone_tree(source_fd, "", attributes);
         if (entry->fd < 0)
             return error_set(error, entry->fd, "share %s%s", entry->source,
@@ -116,7 +123,9 @@ int mounts_map_owners(const struct view *view, const struct ids *ids, pid_t gues
 
         if (entry->kind != ENTRY_GRANT || spec_is_system_folder(entry->source) || fstat(entry->fd, &owner) < 0)
             continue;
-        AUTO_CLOSE int mapping_fd = ids_open_mapping(ids, guest_pid, owner.st_uid, owner.st_gid);
+        AUTO_CLOSE int mapping_fd = entry->is_volume && ids->has_users && ids->user_uid == ids->outer_uid
+                                        ? ids_open_mapping(ids, guest_pid, 0, 0, true)
+                                        : ids_open_mapping(ids, guest_pid, owner.st_uid, owner.st_gid, false);
         if (mapping_fd < 0)
             return error_set(error, mapping_fd, "map the owner of %s", entry->source);
 
@@ -132,27 +141,40 @@ int mounts_map_owners(const struct view *view, const struct ids *ids, pid_t gues
     return 0;
 }
 
-static int make_link(int root_fd, const struct view_entry *entry)
+static bool is_link_to(int folder_fd, const char *name, const char *target)
 {
+    char present[PATH_MAX];
+    ssize_t len = readlinkat(folder_fd, name, present, sizeof(present));
+
+    return len > 0 && span_is(span_make(present, (size_t)len), target);
+}
+
+static int make_link(const struct view *view, int root_fd, const struct view_entry *entry)
+{
+    const char *name = path_base(entry->path);
     char parent[PATH_MAX];
 
     span_copy(span_of(entry->path), parent, sizeof(parent));
     path_up(parent);
-    AUTO_CLOSE int parent_fd = open_made(root_fd, parent, S_IFDIR);
-    if (parent_fd < 0)
-        return parent_fd;
-    return symlinkat(entry->source, parent_fd, path_base(entry->path)) < 0 && errno != EEXIST ? -errno : 0;
+    AUTO_CLOSE int parent_fd = open_made(view, root_fd, parent, S_IFDIR);
+    if (parent_fd < 0 || symlinkat(entry->source, parent_fd, name) == 0)
+        return MIN(parent_fd, 0);
+    if (errno != EEXIST)
+        return -errno;
+    if (!view->has_root || is_link_to(parent_fd, name, entry->source))
+        return 0;
+    return unlinkat(parent_fd, name, 0) < 0 || symlinkat(entry->source, parent_fd, name) < 0 ? -errno : 0;
 }
 
-static int place_entry(int root_fd, const struct view_entry *entry, struct error *error)
+static int place_entry(const struct view *view, int root_fd, struct view_entry *entry, struct error *error)
 {
-    AUTO_CLOSE int fresh_fd = -1;
-    int r;
+    int fresh_fd = entry->fd, r;
 
-    switch (entry->kind) {
+    switch (entry->fd >= 0 ? ENTRY_GRANT : entry->kind) {
     case ENTRY_LINK:
-        r = make_link(root_fd, entry);
-        return r < 0 ? error_set(error, r, "make the link %s in the guest", entry->path) : 0;
+        r = make_link(view, root_fd, entry);
+        /* What a guest has put in the way is its own loss, and must not keep it from starting. */
+        return r < 0 && !view->has_root ? error_set(error, r, "make the link %s in the guest", entry->path) : 0;
     case ENTRY_SCRATCH:
     case ENTRY_FRAME:
         fresh_fd = new_file_system("tmpfs", "mode", entry->source, NO_PRIVILEGE);
@@ -175,7 +197,7 @@ static int place_entry(int root_fd, const struct view_entry *entry, struct error
     default:
         break;
     }
-    r = attach_at(entry->fd >= 0 ? entry->fd : fresh_fd, root_fd, entry->path);
+    r = attach_at(view, entry->fd = fresh_fd, root_fd, entry->path);
     if (r == -ELOOP || r == -EINVAL || r == -ENOTDIR)
         return error_refuse(error,
                             "cannot mount at %s in the guest, as a link or a file of another type is in the "
@@ -186,7 +208,7 @@ static int place_entry(int root_fd, const struct view_entry *entry, struct error
 
 static int write_files(int files_fd, const struct view *view)
 {
-    if (mkdirat(files_fd, EMPTY_FOLDER, 0555) < 0 || mkdirat(files_fd, GUEST_FOLDER_SECRETS, 0700) < 0 ||
+    if (mkdirat(files_fd, EMPTY_FOLDER, 0555) < 0 || mkdirat(files_fd, GUEST_FOLDER_SECRETS, 0755) < 0 ||
         mknodat(files_fd, EMPTY_FILE, S_IFREG | 0444, 0) < 0)
         return -errno;
     for (size_t i = 0; i < view->file_count; i++) {
@@ -199,12 +221,9 @@ static int write_files(int files_fd, const struct view *view)
     return 0;
 }
 
-static int cover(int files_fd, const char *file, int target_fd)
+static int make_cover(int files_fd, const char *file, int target_fd)
 {
-    const char *nothing = is_folder(target_fd) ? EMPTY_FOLDER : EMPTY_FILE;
-    AUTO_CLOSE int cover_fd = clone_tree(files_fd, file ? file : nothing, MOUNT_ATTR_RDONLY);
-
-    return attach(cover_fd, target_fd);
+    return clone_tree(files_fd, file ? file : is_folder(target_fd) ? EMPTY_FOLDER : EMPTY_FILE, MOUNT_ATTR_RDONLY);
 }
 
 /*
@@ -227,57 +246,70 @@ static int pin_entry(const struct view *view, size_t index, int backstage_fd, in
         if (copy_fd < 0) {
             snprintf(name, sizeof(name), "/%zu", index);
             copy_fd = clone_tree(entry->fd, "", 0);
-            if ((r = attach_at(copy_fd, backstage_fd, name)) < 0)
+            if ((r = attach_at(view, copy_fd, backstage_fd, name)) < 0)
                 return error_set(error, r, "protect paths in %s", entry->path);
         }
         AUTO_CLOSE int target_fd = open_below(copy_fd, path_below(guard->path, entry->path));
-        if (target_fd != -ENOENT && (r = cover(files_fd, NULL, target_fd)) < 0)
+        AUTO_CLOSE int cover_fd = make_cover(files_fd, NULL, target_fd);
+        if (target_fd != -ENOENT && (r = attach(cover_fd, target_fd)) < 0)
             return error_set(error, r, "protect %s", guard->path);
     }
     return 0;
 }
 
-bool mounts_guard_is_off(int root_fd, const struct view_guard *guard)
+/* From its entry's mount, since a guest can rename the folders that lead to that. */
+static int open_guarded(const struct view *view, const struct view_guard *guard, struct view_entry **entry)
 {
-    AUTO_CLOSE int fd = guard->kind == GUARD_PIN ? -1 : open_below(root_fd, guard->path);
+    *entry = (struct view_entry *)view_entry_at(view, guard->path);
+    return *entry && (*entry)->fd >= 0 ? open_below((*entry)->fd, path_below(guard->path, (*entry)->path)) : -ENOENT;
+}
+
+bool mounts_guard_is_off(const struct view *view, const struct view_guard *guard)
+{
+    struct view_entry *entry;
+    AUTO_CLOSE int fd = guard->kind == GUARD_PIN ? -1 : open_guarded(view, guard, &entry);
     struct statx status;
 
     return fd >= 0 && statx(fd, "", AT_EMPTY_PATH, 0, &status) == 0 && !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
 }
 
-int mounts_apply_guard(int root_fd, const struct view_guard *guard, struct error *error)
+int mounts_apply_guard(struct view *view, int covers_fd, const struct view_guard *guard, struct error *error)
 {
-    AUTO_CLOSE int target_fd = open_below(root_fd, guard->path);
-    AUTO_CLOSE int source_fd = -1;
-    int r = target_fd;
+    struct view_entry *entry;
+    AUTO_CLOSE int target_fd = open_guarded(view, guard, &entry);
 
     /* It is gone, in a hidden folder, or in one that is closed to the guest for good. */
-    if (r == -ENOENT || r == -EACCES)
+    if (target_fd == -ENOENT || target_fd == -EACCES)
         return 0;
-    if (r >= 0 && guard->kind == GUARD_READ_ONLY) {
-        source_fd = clone_tree(target_fd, "", MOUNT_ATTR_RDONLY);
-        r = attach(source_fd, target_fd);
-    } else if (r >= 0) {
-        source_fd = open_below(root_fd, GUEST_FILES_PATH);
-        r = cover(source_fd, guard->file, target_fd);
+
+    AUTO_CLOSE int source_fd = target_fd < 0                    ? target_fd
+                               : guard->kind == GUARD_READ_ONLY ? clone_tree(target_fd, "", MOUNT_ATTR_RDONLY)
+                                                                : make_cover(covers_fd, guard->file, target_fd);
+    int r = attach(source_fd, target_fd);
+    if (r < 0)
+        return error_set(error, r, "%s %s", guard->kind == GUARD_READ_ONLY ? "protect" : "hide", guard->path);
+    /* Deeper guards must land on what the guest sees. */
+    if (strcmp(guard->path, entry->path) == 0) {
+        fd_close(&entry->fd);
+        entry->fd = fd_take(&source_fd);
     }
-    return r < 0 ? error_set(error, r, "%s %s", guard->kind == GUARD_READ_ONLY ? "protect" : "hide", guard->path) : 0;
+    return 0;
 }
 
 /* A tmpfs at GUEST_FILES_PATH holds the pins and a folder of files. That folder, read-only, then covers it all. */
-static int place_backstage(const struct view *view, int root_fd, int *files_fd, struct error *error)
+static int place_backstage(const struct view *view, struct tree *tree, struct error *error)
 {
     AUTO_CLOSE int backstage_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE | MOUNT_ATTR_NOEXEC);
-    int r = attach_at(backstage_fd, root_fd, GUEST_FILES_PATH);
+    int r = attach_at(view, backstage_fd, tree->root_fd, GUEST_FILES_PATH);
 
     if (r == 0)
-        r = *files_fd = open_made(backstage_fd, "/files", S_IFDIR);
-    if (r < 0 || (r = write_files(*files_fd, view)) < 0)
+        r = tree->files_fd = open_made(view, backstage_fd, "/files", S_IFDIR);
+    if (r < 0 || (r = write_files(tree->files_fd, view)) < 0)
         return error_set(error, r, "make the guest's " GUEST_FILES_PATH);
     for (size_t i = 0; i < view->entry_count; i++)
-        if (view->entries[i].writable && (r = pin_entry(view, i, backstage_fd, *files_fd, error)) < 0)
+        if (view->entries[i].writable && (r = pin_entry(view, i, backstage_fd, tree->files_fd, error)) < 0)
             return r;
-    r = cover(*files_fd, ".", backstage_fd);
+    r = attach(tree->covers_fd = make_cover(tree->files_fd, ".", backstage_fd), backstage_fd);
     return r < 0 ? error_set(error, r, "cover " GUEST_FILES_PATH) : 0;
 }
 
@@ -290,51 +322,56 @@ static int make_read_only(int fd)
 
 static int seal_and_pivot(const struct view *view, int root_fd)
 {
-    int r = make_read_only(root_fd);
+    int r = view->has_root ? 0 : make_read_only(root_fd);
 
-    for (size_t i = 0; i < view->entry_count && r == 0; i++) {
-        AUTO_CLOSE int fd = view->entries[i].kind == ENTRY_FRAME ? open_below(root_fd, view->entries[i].path) : -1;
-
-        if (fd >= 0)
-            r = make_read_only(fd);
-    }
+    for (size_t i = 0; i < view->entry_count && r == 0; i++)
+        if (view->entries[i].kind == ENTRY_FRAME)
+            r = make_read_only(view->entries[i].fd);
     /* The old root lands on top of the new one, and is taken off from there. */
     if (r == 0 && (fchdir(root_fd) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0))
         return -errno;
     return r;
 }
 
-static int place_entries(const struct view *view, int root_fd, bool in_sys, struct error *error)
+static int place_entries(struct view *view, int root_fd, bool in_sys, struct error *error)
 {
     int r = 0;
 
     for (size_t i = 0; i < view->entry_count && r == 0; i++)
         if (path_within(view->entries[i].path, "/sys") == in_sys)
-            r = place_entry(root_fd, &view->entries[i], error);
+            r = place_entry(view, root_fd, &view->entries[i], error);
     return r;
 }
 
-int mounts_begin(const struct view *view, int *root_fd, struct error *error)
+int mounts_begin(struct view *view, struct tree *tree, struct error *error)
 {
     AUTO_CLOSE int old_root_fd = open("/", O_PATH | O_CLOEXEC);
-    int r = attach(*root_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE), old_root_fd);
 
-    return r < 0 ? error_set(error, r, "make the guest's root") : place_entries(view, *root_fd, false, error);
+    if (!view->has_root)
+        tree->root_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE);
+
+    int r = attach(tree->root_fd, old_root_fd);
+    if (r < 0)
+        return error_set(error, r, "make the guest's root");
+    if (view->has_root && mkdirat(tree->root_fd, "tmp", 0700) == 0 && fchmodat(tree->root_fd, "tmp", 01777, 0) < 0)
+        return error_set(error, -errno, "make the guest's /tmp");
+    return place_entries(view, tree->root_fd, false, error);
 }
 
-int mounts_enter(const struct view *view, int root_fd, int *files_fd, struct error *error)
+int mounts_enter(struct view *view, struct tree *tree, struct error *error)
 {
-    int r = place_entries(view, root_fd, true, error);
+    int r = place_entries(view, tree->root_fd, true, error);
 
     if (r < 0)
         return r;
     /* As in a container, a guest may listen on any port of its own. */
-    file_write(root_fd, "proc/sys/net/ipv4/ip_unprivileged_port_start", SPAN("0"));
-    if ((r = place_backstage(view, root_fd, files_fd, error)) < 0)
+    file_write(view_entry_at(view, "/proc")->fd, "sys/net/ipv4/ip_unprivileged_port_start", SPAN("0"));
+    if ((r = place_backstage(view, tree, error)) < 0)
         return r;
     for (size_t i = 0; i < view->guard_count; i++)
-        if (view->guards[i].kind != GUARD_PIN && (r = mounts_apply_guard(root_fd, &view->guards[i], error)) < 0)
+        if (view->guards[i].kind != GUARD_PIN &&
+            (r = mounts_apply_guard(view, tree->covers_fd, &view->guards[i], error)) < 0)
             return r;
-    r = seal_and_pivot(view, root_fd);
+    r = seal_and_pivot(view, tree->root_fd);
     return r < 0 ? error_set(error, r, "enter the guest's root") : 0;
 }

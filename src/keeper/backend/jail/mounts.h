@@ -1,6 +1,6 @@
 /*
- * Carries out a view. Every path in the guest's tree is opened below its root with no link followed, since grants hold
- * whatever earlier guests left there.
+ * Carries out a view. Every path in the guest's tree is opened below its root, and no link in a grant is followed,
+ * since grants hold whatever earlier guests left there.
  */
 #pragma once
 
@@ -12,11 +12,17 @@ int mounts_open_sources(struct view *view, struct error *error);
 /* For root: makes the guest the owner of each grant. */
 int mounts_map_owners(const struct view *view, const struct ids *ids, pid_t guest_pid, struct error *error);
 
-/* Builds all of the tree that does not depend on the network namespace. */
-int mounts_begin(const struct view *view, int *root_fd, struct error *error);
-/* Builds the rest, and makes it the root. `*files_fd` is the writable side of GUEST_FILES_PATH. */
-int mounts_enter(const struct view *view, int root_fd, int *files_fd, struct error *error);
+struct tree {
+    int root_fd;
+    int files_fd;  /* the writable side of GUEST_FILES_PATH */
+    int covers_fd; /* and the side that the guest has */
+};
+
+/* Builds all of the tree that does not depend on the network namespace. An image's root is there already. */
+int mounts_begin(struct view *view, struct tree *tree, struct error *error);
+/* Builds the rest, and makes it the root. */
+int mounts_enter(struct view *view, struct tree *tree, struct error *error);
 
 /* Whether a guard's path exists without its guard, as after the host has renamed a file over it. */
-bool mounts_guard_is_off(int root_fd, const struct view_guard *guard);
-int mounts_apply_guard(int root_fd, const struct view_guard *guard, struct error *error);
+bool mounts_guard_is_off(const struct view *view, const struct view_guard *guard);
+int mounts_apply_guard(struct view *view, int covers_fd, const struct view_guard *guard, struct error *error);

@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "channel/channel.h"
+#include "keeper/host/git.h"
 #include "keeper/host/redact.h"
 #include "store/output.h"
 #include "store/state.h"
@@ -34,14 +35,23 @@ bool plan_redact(struct plan *plan, const char *path)
     return had && view_replace(&plan->view, path, &clean, false);
 }
 
-static void grant(struct plan *plan, const char *path, const char *source, bool writable, bool named)
+enum {
+    GRANT_WRITABLE = 1 << 0,
+    GRANT_NAMED = 1 << 1,
+    GRANT_LAYERED = 1 << 2,
+    GRANT_VOLUME = 1 << 3,
+};
+
+static void grant(struct plan *plan, const char *path, const char *source, unsigned flags)
 {
     view_make_room(&plan->view, path);
 
     struct view_entry *entry = view_add(&plan->view, ENTRY_GRANT, path, source);
     if (entry) {
-        entry->writable = writable;
-        entry->named = named;
+        entry->writable = flags & GRANT_WRITABLE;
+        entry->named = flags & GRANT_NAMED;
+        entry->layered = flags & GRANT_LAYERED;
+        entry->is_volume = flags & GRANT_VOLUME;
     }
 }
 
@@ -53,27 +63,42 @@ static int check_target(const char *path, struct error *error)
     return 0;
 }
 
+static int plan_home_volume(struct plan *plan, const char *path, struct error *error)
+{
+    const char *volume = spec_get(plan->spec, OPTION_HOME);
+    char source[PATH_MAX];
+    int r = volume ? state_volume(plan->spec, volume, plan->for_real, source, error) : 0;
+
+    if (volume && r == 0 && (r = check_target(path, error)) == 0)
+        grant(plan, path, source, GRANT_WRITABLE | GRANT_VOLUME);
+    return r;
+}
+
 static int plan_home(struct plan *plan, struct error *error)
 {
-    const char *home = spec_caller(plan->spec, "HOME"), *volume = spec_get(plan->spec, OPTION_HOME);
-    char real[PATH_MAX], source[PATH_MAX];
+    const struct spec_storage *storage = &plan->spec->storage;
+    const char *home = spec_caller(plan->spec, "HOME");
+    char real[PATH_MAX];
     int r = home[0] == '/' ? view_add_links(&plan->view, home, real) : -EINVAL;
 
+    if (spec_get(plan->spec, OPTION_USER))
+        return error_refuse(error, "-u names a user of an image; add --image, or leave -u out");
+    if (spec_get(plan->spec, OPTION_HOME) && storage->layers.count)
+        return error_refuse(error, "--home would cover the home folder that the snapshot has; leave one out");
     if ((r < 0 && r != -ENOENT) || spec_is_system_folder(real) || check_target(real, NULL) < 0) {
         home = "/home/guest";
         span_copy(span_of(home), real, sizeof(real));
     }
+    plan->guest->uid = geteuid();
+    plan->guest->gid = getegid();
     span_copy(span_of(home), plan->guest->home, sizeof(plan->guest->home));
     span_copy(span_of(real), plan->guest->folder, sizeof(plan->guest->folder));
     view_make_room(&plan->view, real);
-    if (!volume) {
-        view_add(&plan->view, ENTRY_SCRATCH, real, "700");
-        return 0;
-    }
-    if ((r = state_volume(plan->spec, volume, plan->for_real, source, error)) < 0)
-        return r;
-    grant(plan, real, source, true, false);
-    return 0;
+
+    struct view_entry *entry = view_add(&plan->view, ENTRY_SCRATCH, real, "700");
+    if (entry)
+        entry->layered = storage->is_named || storage->layers.count;
+    return plan_home_volume(plan, real, error);
 }
 
 /* The root cannot be mounted over, so its folders are shared one by one. */
@@ -85,7 +110,7 @@ static void grant_root(struct plan *plan)
     for (const struct dirent *entry; listing && (entry = readdir(listing));)
         if (entry->d_type == DT_DIR && !span_among(span_of(entry->d_name), ". .. proc sys dev run tmp") &&
             path_join(path, "/", span_of(entry->d_name)))
-            grant(plan, path, path, plan->spec->workspace_mode == WORKSPACE_WRITABLE, false);
+            grant(plan, path, path, plan->spec->workspace_mode == WORKSPACE_WRITABLE ? GRANT_WRITABLE : 0);
     if (listing)
         closedir(listing);
 }
@@ -96,7 +121,8 @@ static int plan_workspace(struct plan *plan, struct error *error)
     struct stat status;
 
     if (!spec->workspace[0]) {
-        if (!spec_is_on(spec, OPTION_NO_WORKSPACE) && strcmp(spec_caller(spec, "PWD"), "/") != 0)
+        if (!spec_is_on(spec, OPTION_NO_WORKSPACE) && !spec_has_base(spec) &&
+            strcmp(spec_caller(spec, "PWD"), "/") != 0)
             strv_printf(&plan->guest->notices,
                         "%s is not shared, as it holds more than a project; to share it anyway, "
                         "add --workspace .",
@@ -108,12 +134,17 @@ static int plan_workspace(struct plan *plan, struct error *error)
         r = -ENOTDIR;
     if (r < 0)
         return error_set(error, r, "share the workspace %s; name a folder that exists", spec->workspace);
-    if (strcmp(plan->workspace, "/") == 0)
+    bool is_cow = spec->workspace_mode == WORKSPACE_COW;
+    if (strcmp(plan->workspace, "/") == 0 && !is_cow && !plan->view.has_root)
         grant_root(plan);
     else if ((r = check_target(plan->workspace, error)) < 0)
         return r;
     else
-        grant(plan, plan->workspace, plan->workspace, spec->workspace_mode != WORKSPACE_READ_ONLY, false);
+        grant(plan, plan->workspace, plan->workspace,
+              (spec->workspace_mode != WORKSPACE_READ_ONLY ? GRANT_WRITABLE : 0) | (is_cow ? GRANT_LAYERED : 0));
+    if (is_cow && !spec->storage.is_named)
+        strv_printf(&plan->guest->notices, "changes to the workspace end with this run; to review and keep them, add "
+                                           "--name NAME");
 
     const char *current = spec_caller(spec, "PWD");
     span_copy(span_of(path_within(current, plan->workspace) ? current : plan->workspace), plan->guest->folder,
@@ -147,11 +178,16 @@ static int plan_volume(struct plan *plan, const struct spec_mount *mount, struct
     /* The guest has some of the host's links, such as /lib and /var/run. */
     span_copy(span_of(mount->target), target, sizeof(target));
     const struct view_entry *around = view_entry_at(&plan->view, target);
-    if (around && around->kind == ENTRY_LINK && ((r = path_walk(target, resolved, NULL, NULL)) == 0 || r == -ENOENT))
+    if (around && around->kind == ENTRY_LINK && !plan->view.has_root &&
+        ((r = path_walk(target, resolved, NULL, NULL)) == 0 || r == -ENOENT))
         span_copy(span_of(resolved), target, sizeof(target));
     if ((r = check_target(target, error)) < 0)
         return r;
-    grant(plan, target, source, !mount->read_only, true);
+    if (mount->source[0] != '/' && path_exists_in(spec_caller(plan->spec, "PWD"), mount->source))
+        strv_printf(&plan->guest->notices, "-v %s is a named volume; for the folder here, write ./%s", mount->source,
+                    mount->source);
+    grant(plan, target, source,
+          GRANT_NAMED | (mount->read_only ? 0 : GRANT_WRITABLE) | (mount->source[0] == '/' ? 0 : GRANT_VOLUME));
     return 0;
 }
 
@@ -167,7 +203,7 @@ static int plan_shown(struct plan *plan, const char *path, struct error *error)
     if (view_shows(&plan->view, real))
         return 0;
     if ((r = check_target(real, error)) == 0)
-        grant(plan, real, real, false, true);
+        grant(plan, real, real, GRANT_NAMED);
     return r;
 }
 
@@ -176,14 +212,20 @@ static int plan_entries(struct plan *plan, struct error *error)
     const struct spec *spec = plan->spec;
     int r;
 
+    plan->view.has_root = spec->storage.has_root;
     plan_system_folders(plan);
-    if ((r = plan_home(plan, error)) < 0 || (r = plan_workspace(plan, error)) < 0)
+    if (!plan->view.has_root)
+        r = plan_home(plan, error);
+    else if ((r = plan_image_user(plan, error)) == 0)
+        r = plan_home_volume(plan, plan->guest->home, error);
+    if (r < 0 || (r = plan_workspace(plan, error)) < 0)
         return r;
     for (size_t i = 0; i < spec->mount_count; i++)
         if ((r = plan_volume(plan, &spec->mounts[i], error)) < 0)
             return r;
     plan_linked_repository(plan);
-    plan_toolchains(plan);
+    if (!plan->view.has_root)
+        plan_toolchains(plan);
     for (size_t i = 0; i < spec->options[OPTION_SHOW].count; i++)
         if ((r = plan_shown(plan, spec->options[OPTION_SHOW].items[i], error)) < 0)
             return r;
@@ -191,6 +233,16 @@ static int plan_entries(struct plan *plan, struct error *error)
         !path_join(plan->guest->folder, plan->guest->folder, span_of(spec_get(spec, OPTION_WORKDIR))))
         return error_set(error, -ENAMETOOLONG, "use -w");
     return 0;
+}
+
+static void note_hidden(struct plan *plan, const char *real)
+{
+    strv_add(&plan->hidden, span_of(real));
+    if (view_writes(&plan->view, real) && git_tracks(plan->spec, real, false))
+        strv_printf(&plan->guest->warnings,
+                    "git tracks %s, so 'git add' in the guest would stage what stands in for it; "
+                    "untrack it, or check the guest's commits",
+                    real);
 }
 
 /* For what must not be read whatever else was asked. A pipe or a device has nothing to hide. */
@@ -204,7 +256,7 @@ static int hide_source(struct plan *plan, const char *path, const struct buf *co
     if (strv_has(&plan->view.shown, real))
         return error_refuse(error, "--show %s would hand the guest a secret that is kept from it; leave it out", path);
     if (view_replace(&plan->view, path, content, true))
-        strv_add(&plan->hidden, span_of(real));
+        note_hidden(plan, real);
     return 0;
 }
 
@@ -219,7 +271,7 @@ static int plan_hidden(struct plan *plan, const char *path, struct error *error)
     if (!realpath(path, real))
         return error_set(error, -errno, "hide %s; name a path that exists", path);
     if (view_replace(&plan->view, path, NULL, true))
-        strv_add(&plan->hidden, span_of(real));
+        note_hidden(plan, real);
     /* A folder above a toolchain does not show, though what is in it does. */
     for (size_t i = 0; i < plan->view.entry_count; i++)
         if (plan->view.entries[i].kind == ENTRY_SYSTEM && path_within(plan->view.entries[i].source, real))
@@ -276,13 +328,20 @@ static void describe_line(struct buf *out, const char *label, const char *path, 
 void plan_describe(const struct plan *plan, struct buf *out)
 {
     buf_add_string(out, "files:\n");
+    if (spec_has_base(plan->spec))
+        describe_line(out, spec_get(plan->spec, OPTION_IMAGE) ? "image" : "snapshot",
+                      spec_get(plan->spec, spec_get(plan->spec, OPTION_IMAGE) ? OPTION_IMAGE : OPTION_FROM), NULL);
     for (size_t i = 0; i < plan->view.entry_count; i++) {
         const struct view_entry *entry = &plan->view.entries[i];
 
         if (view_entry_is_host(entry))
-            describe_line(out, entry->writable ? "writable" : "read-only", entry->path, entry->source);
+            describe_line(out,
+                          entry->layered    ? "cow"
+                          : entry->writable ? "writable"
+                                            : "read-only",
+                          entry->path, entry->source);
         else if (entry->kind == ENTRY_SCRATCH)
-            describe_line(out, "empty", entry->path, NULL);
+            describe_line(out, entry->layered ? "kept" : "empty", entry->path, NULL);
     }
     for (size_t i = 0; i < plan->view.guard_count; i++) {
         const struct view_guard *guard = &plan->view.guards[i];

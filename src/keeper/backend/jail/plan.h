@@ -21,8 +21,13 @@ void plan_free(struct plan *plan);
 void plan_describe(const struct plan *plan, struct buf *out);
 
 /* system.c */
+#define JAIL_RESOLV_CONF "nameserver 127.0.0.1\noptions timeout:10\n"
+#define JAIL_HOSTS "127.0.0.1 localhost " JAIL_HOST_NAME "\n::1 localhost ip6-localhost\n"
 void plan_system_folders(struct plan *plan);
 void plan_system_guards(struct plan *plan);
+/* image.c: for a guest that has a root of its own. */
+int plan_image_user(struct plan *plan, struct error *error);
+void plan_image_links(struct plan *plan);
 /* toolchains.c */
 void plan_toolchains(struct plan *plan);
 /* workspace.c */

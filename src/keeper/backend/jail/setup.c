@@ -4,7 +4,9 @@
 #include "capture/capture.h"
 #include "channel/channel.h"
 #include "keeper/backend/jail/confine.h"
+#include "keeper/backend/jail/layers.h"
 #include "keeper/backend/jail/mounts.h"
+#include "keeper/backend/jail/watch.h"
 
 #include <grp.h>
 #include <pthread.h>
@@ -51,7 +53,12 @@ static int take_ids(struct setup *setup, struct error *error)
     int r = 0;
 
     /* Its files in /proc are its own only while it is dumpable. It holds no brokered secret. */
-    if (!ids->mapped && (r = prctl(PR_SET_DUMPABLE, 1) < 0 ? -errno : ids_write_maps(ids, 0)) < 0)
+    if (!ids->mapped && prctl(PR_SET_DUMPABLE, 1) < 0)
+        r = -errno;
+    else if (!ids->mapped)
+        r = ids_need_keeper(ids) ? message_send(setup->setup_fd, SETUP_BORN, SPAN(""), NULL, 0)
+                                 : ids_write_maps(ids, 0);
+    if (r < 0)
         return setup_explain_refusal(r, error);
     if ((r = message_receive(setup->setup_fd, &go)) < 0)
         return r;
@@ -72,7 +79,7 @@ static int build_network(const struct setup *setup, struct error *error)
 
     if (unshare(CLONE_NEWNET) < 0)
         return setup_explain_refusal(-errno, error);
-    int r = capture_set_up(&setup->spec->policy, &capture, error);
+    int r = capture_set_up(&setup->guest->spec->policy, &capture, error);
 
     if (r == 0 && (r = capture_send(setup->setup_fd, SETUP_NETWORK, &capture)) < 0)
         return error_set(error, r, "pass the guest's sockets out");
@@ -81,16 +88,21 @@ static int build_network(const struct setup *setup, struct error *error)
 
 struct tree_job {
     struct setup *setup;
-    int root_fd, result;
+    struct tree *tree;
+    int result;
     struct error error;
 };
 
 static void *begin_tree(void *context)
 {
     struct tree_job *job = context;
+    const struct guest *guest = job->setup->guest;
+    struct view *view = job->setup->view;
+    int r = job->setup->ids.mapped ? 0 : mounts_open_sources(view, &job->error);
 
-    if (job->setup->ids.mapped || (job->result = mounts_open_sources(job->setup->view, &job->error)) == 0)
-        job->result = mounts_begin(job->setup->view, &job->root_fd, &job->error);
+    if (r == 0 && guest->spec->storage.folder[0])
+        r = layers_mount(guest, view, &job->tree->root_fd, &job->error);
+    job->result = r < 0 ? r : mounts_begin(view, job->tree, &job->error);
     return NULL;
 }
 
@@ -113,19 +125,41 @@ static int build_both(struct tree_job *job, struct error *error)
     return r < 0 ? r : job->result;
 }
 
-static int build(struct setup *setup, int *files_fd, struct error *error)
+static int pass_tree(const struct setup *setup, const struct tree *tree)
 {
-    struct tree_job job = { .setup = setup };
+    const struct view *view = setup->view;
+    AUTO_BUF struct buf indexes = { 0 };
+    int fds[MESSAGE_MAX_FDS] = { open("/proc/self/ns/user", O_RDONLY | O_CLOEXEC),
+                                 open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC), tree->covers_fd };
+    size_t count = WATCH_TREE_FDS;
+
+    for (size_t g = 0; g < view->guard_count; g++) {
+        const struct view_entry *entry = view_entry_at(view, view->guards[g].path);
+        bool is_needed = view->guards[g].kind != GUARD_PIN && view->guards[g].host_path && entry;
+
+        for (size_t i = WATCH_TREE_FDS; i < count && is_needed; i++)
+            is_needed = fds[i] != entry->fd;
+        if (!is_needed)
+            continue;
+        if (count == COUNT(fds))
+            return -EMFILE;
+        fds[count++] = entry->fd;
+        wire_put_u32(&indexes, (uint32_t)(entry - view->entries));
+    }
+    return indexes.failed ? -ENOMEM : message_send(setup->setup_fd, SETUP_TREE, buf_span(&indexes), fds, count);
+}
+
+static int build(struct setup *setup, struct tree *tree, struct error *error)
+{
+    struct tree_job job = { .setup = setup, .tree = tree };
     mode_t callers_mask = umask(022);
     int r = build_both(&job, error);
 
-    if (r < 0 || (r = mounts_enter(setup->view, job.root_fd, files_fd, error)) < 0)
+    if (r < 0 || (r = mounts_enter(setup->view, tree, error)) < 0)
         return r;
-    umask(callers_mask);
-
-    int fds[] = { open("/proc/self/ns/user", O_RDONLY | O_CLOEXEC), open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC),
-                  open("/", O_PATH | O_CLOEXEC) };
-    r = message_send(setup->setup_fd, SETUP_TREE, SPAN(""), fds, COUNT(fds));
+    if (!setup->view->has_root)
+        umask(callers_mask);
+    r = pass_tree(setup, tree);
     return r < 0 ? error_set(error, r, "pass the guest's namespaces out") : 0;
 }
 
@@ -158,10 +192,10 @@ static int become_agent(struct setup *setup, int files_fd, struct error *error)
 void setup_run(struct setup *setup)
 {
     struct error error = { "" };
-    int files_fd = -1;
+    struct tree tree = { -1, -1, -1 };
 
-    if (take_ids(setup, &error) == 0 && build(setup, &files_fd, &error) == 0)
-        become_agent(setup, files_fd, &error);
+    if (take_ids(setup, &error) == 0 && build(setup, &tree, &error) == 0)
+        become_agent(setup, tree.files_fd, &error);
     message_send(setup->setup_fd, SETUP_FAILED, span_of(error.message), NULL, 0);
     _exit(EXIT_FAILURE);
 }

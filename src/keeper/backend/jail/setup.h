@@ -8,13 +8,14 @@
 /* Messages on `setup_fd`, which closes when the agent runs. */
 enum setup_type {
     SETUP_GO = 1,  /* from the keeper: the id maps and the cgroup are in place */
+    SETUP_BORN,    /* before that, if newuidmap is to write them: it now can */
     SETUP_NETWORK, /* as capture_send() */
-    SETUP_TREE,    /* fds: the user namespace, the mount namespace, the root */
+    SETUP_TREE,    /* the indexes of the entries with guards; fds: as in watch.h, then those entries' mounts */
     SETUP_FAILED,  /* the message */
 };
 
 struct setup {
-    const struct spec *spec;
+    const struct guest *guest;
     struct view *view;
     struct ids ids;
     uint64_t max_pids;

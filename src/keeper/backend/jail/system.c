@@ -1,12 +1,13 @@
 /* The part of the view that every guest has: the host's system folders, and what is hidden or replaced in them. */
+#include "base/account.h"
 #include "base/fd.h"
 #include "base/process.h"
 #include "keeper/backend/jail/confine.h"
 #include "keeper/backend/jail/ids.h"
 #include "keeper/backend/jail/plan.h"
+#include "store/requests.h"
 #include "store/state.h"
 
-#define ACCOUNTS_MAX_BYTES (16 * MIB)
 #define SOCKET_LIST_MAX_BYTES (64 * MIB)
 
 static const char system_folders[] = "/usr /etc /opt /bin /sbin /lib /lib32 /lib64 /libx32 /nix/store /gnu/store /snap";
@@ -49,11 +50,14 @@ void plan_system_folders(struct plan *plan)
     struct view *view = &plan->view;
     char path[PATH_MAX], real[PATH_MAX];
 
+    if (view->has_root)
+        view_add(view, ENTRY_FRAME, "/dev", "755");
     for (size_t i = 0; i < COUNT(fixed); i++)
-        view_add(view, fixed[i].kind, fixed[i].path, fixed[i].source);
+        if (!view->has_root || (!path_within(fixed[i].path, "/tmp") && !path_within(fixed[i].path, "/var")))
+            view_add(view, fixed[i].kind, fixed[i].path, fixed[i].source);
     for (struct span rest = span_of(devices); next_path(&rest, "/", path);)
         view_add(view, ENTRY_DEVICE, path, path);
-    for (struct span rest = span_of(system_folders); next_path(&rest, "/", path);)
+    for (struct span rest = span_of(system_folders); !view->has_root && next_path(&rest, "/", path);)
         if (view_add_links(view, path, real) == 0 && !view_shows(view, real))
             view_add(view, ENTRY_SYSTEM, real, real);
 }
@@ -75,7 +79,7 @@ static void complete_accounts(struct plan *plan, const char *path, unsigned id, 
     AUTO_BUF struct buf text = { 0 };
     uint64_t number;
 
-    if (file_read(AT_FDCWD, path, &text, ACCOUNTS_MAX_BYTES) < 0)
+    if (file_read(AT_FDCWD, path, &text, ACCOUNT_FILE_MAX_BYTES) < 0)
         return;
     for (struct span lines = buf_span(&text); lines.len;) {
         struct span fields = span_next(&lines, '\n');
@@ -94,8 +98,8 @@ static void plan_identity(struct plan *plan)
 {
     AUTO_BUF struct buf account = { 0 };
 
-    replace_with(plan, "/etc/resolv.conf", SPAN("nameserver 127.0.0.1\noptions timeout:10\n"));
-    replace_with(plan, "/etc/hosts", SPAN("127.0.0.1 localhost " JAIL_HOST_NAME "\n::1 localhost ip6-localhost\n"));
+    replace_with(plan, "/etc/resolv.conf", SPAN(JAIL_RESOLV_CONF));
+    replace_with(plan, "/etc/hosts", SPAN(JAIL_HOSTS));
     buf_printf(&account, "%u::%s:/bin/sh", getegid(), plan->guest->home);
     complete_accounts(plan, "/etc/passwd", geteuid(), buf_string(&account));
     complete_accounts(plan, "/etc/group", getegid(), "");
@@ -167,8 +171,10 @@ static void protect_own_files(struct plan *plan)
 {
     char path[PATH_MAX], real[PATH_MAX];
 
-    /* The gateway may be started while the guest runs. */
+    /* Helpers may be started while the guest runs, and after it. */
     if (process_find_helper("hushbox-gateway", path, NULL) == 0)
+        view_protect(&plan->view, path);
+    if (plan->spec->storage.folder[0] && process_find_helper(TREE_HELPER, path, NULL) == 0)
         view_protect(&plan->view, path);
     if (!state_locate(plan->spec, path))
         return;
@@ -179,9 +185,13 @@ static void protect_own_files(struct plan *plan)
 
 void plan_system_guards(struct plan *plan)
 {
-    plan_identity(plan);
-    if (spec_needs_trust_files(plan->spec))
-        plan_trust(plan);
+    if (plan->view.has_root) {
+        plan_image_links(plan);
+    } else {
+        plan_identity(plan);
+        if (spec_needs_trust_files(plan->spec))
+            plan_trust(plan);
+    }
     hide_credentials(plan);
     if (!confine_can_close_sockets())
         hide_bound_sockets(plan);

@@ -89,12 +89,26 @@ bool view_writes(const struct view *view, const char *host_path)
     return false;
 }
 
+bool view_exposes(const struct view *view, const char *host_path)
+{
+    bool shows = false;
+
+    for (size_t i = 0; i < view->entry_count; i++)
+        shows |= view_entry_is_host(&view->entries[i]) && path_within(host_path, view->entries[i].source) &&
+                 (view->entries[i].kind == ENTRY_GRANT || ids_guest_can_read(host_path));
+    for (size_t i = 0; i < view->guard_count; i++)
+        if (view->guards[i].kind == GUARD_REPLACE && view->guards[i].host_path && !view->guards[i].yields &&
+            path_within(host_path, view->guards[i].host_path))
+            return false;
+    return shows;
+}
+
 static int copy_link(void *context, const char *component, const struct stat *status)
 {
     struct view *view = context;
     char target[PATH_MAX];
 
-    if (!S_ISLNK(status->st_mode))
+    if (!S_ISLNK(status->st_mode) || view->has_root)
         return 0;
     /* Links are made only in what is ours: nothing is written to a host folder for this. */
     const struct view_entry *around = view_entry_at(view, component);

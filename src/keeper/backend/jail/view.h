@@ -26,8 +26,10 @@ struct view_entry {
     char *path;   /* in the guest */
     char *source; /* the real host path, a link's target, or a tmpfs's mode */
     bool writable;
+    bool layered; /* what is written there goes to the sandbox's folder: a :cow grant, or a scratch home that lasts */
+    bool is_volume;
     bool named; /* given with -v or --show, so it is shared as it is, sockets included */
-    int fd;     /* the source as a detached mount, once opened */
+    int fd;     /* its mount, once it has one */
 };
 
 /* Of two guards on one path, the later kind wins. */
@@ -59,6 +61,7 @@ struct view {
     struct view_file *files;
     size_t file_count;
     struct strv shown; /* real host paths that are exempt from being hidden by default */
+    bool has_root;     /* an image lies under it all, and the host's links mean nothing there */
     bool failed;
 };
 
@@ -79,6 +82,8 @@ const struct view_entry *view_entry_at(const struct view *view, const char *path
 bool view_shows(const struct view *view, const char *host_path);
 /* Whether a real host path lies in a writable grant. */
 bool view_writes(const struct view *view, const char *host_path);
+/* Whether what is at a real host path can be read through any entry. */
+bool view_exposes(const struct view *view, const char *host_path);
 /* Resolves a host path into `out`, and gives the guest the links on the way. Returns as path_walk() does. */
 int view_add_links(struct view *view, const char *host_path, char *out);
 /* Makes room for a mount at a guest path that a read-only system folder does not have. */

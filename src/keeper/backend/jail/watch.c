@@ -47,10 +47,28 @@ void watch_start(struct watch *watch, const struct view *view, struct guest *gue
     }
 }
 
-static int restore_guards(const struct watch *watch, const struct view *view)
+int watch_take_tree(struct watch *watch, struct view *view, struct message *message)
+{
+    struct reader indexes = reader_of(buf_span(&message->body));
+
+    if (message->fd_count < WATCH_TREE_FDS)
+        return -EPROTO;
+    for (size_t i = 0; i < WATCH_TREE_FDS; i++)
+        watch->tree_fds[i] = fd_take(&message->fds[i]);
+    watch->has_tree = true;
+    for (size_t i = WATCH_TREE_FDS; i < message->fd_count; i++) {
+        uint32_t index = wire_get_u32(&indexes);
+
+        if (indexes.failed || index >= view->entry_count)
+            return -EPROTO;
+        view->entries[index].fd = fd_take(&message->fds[i]);
+    }
+    return 0;
+}
+
+static int restore_guards(const struct watch *watch, struct view *view)
 {
     struct process helper = { fork() };
-    int root_fd = watch->tree_fds[WATCH_ROOT];
 
     if (helper.pid != 0)
         return helper.pid < 0 || process_wait(&helper) != 0 ? -EIO : 0;
@@ -58,8 +76,9 @@ static int restore_guards(const struct watch *watch, const struct view *view)
         setns(watch->tree_fds[WATCH_MOUNT_NAMESPACE], CLONE_NEWNS) < 0)
         _exit(EXIT_FAILURE);
     for (size_t i = 0; i < view->guard_count; i++) {
+        const struct view_guard *guard = &view->guards[i];
         int r =
-            mounts_guard_is_off(root_fd, &view->guards[i]) ? mounts_apply_guard(root_fd, &view->guards[i], NULL) : 0;
+            mounts_guard_is_off(view, guard) ? mounts_apply_guard(view, watch->tree_fds[WATCH_COVERS], guard, NULL) : 0;
 
         if (r < 0 && r != -ENOENT) /* replaced once more, which brings another notice */
             _exit(EXIT_FAILURE);
@@ -67,7 +86,7 @@ static int restore_guards(const struct watch *watch, const struct view *view)
     _exit(EXIT_SUCCESS);
 }
 
-int watch_attend(struct watch *watch, const struct view *view, struct guest *guest, struct error *error)
+int watch_attend(struct watch *watch, struct view *view, struct guest *guest, struct error *error)
 {
     struct signalfd_siginfo notice;
     const char *bare = NULL;
@@ -77,7 +96,7 @@ int watch_attend(struct watch *watch, const struct view *view, struct guest *gue
     for (size_t i = 0; i < view->guard_count; i++) {
         const struct view_guard *guard = &view->guards[i];
 
-        if (!guard->host_path || !mounts_guard_is_off(watch->tree_fds[WATCH_ROOT], guard))
+        if (!guard->host_path || !mounts_guard_is_off(view, guard))
             continue;
         bare = guard->host_path;
         if (view_entry_at(view, guard->path)->kind == ENTRY_GRANT && !strv_has(&watch->announced, bare) &&
@@ -93,8 +112,10 @@ int watch_attend(struct watch *watch, const struct view *view, struct guest *gue
     return 0;
 }
 
-void watch_free(struct watch *watch)
+void watch_free(struct watch *watch, struct view *view)
 {
+    for (size_t i = 0; i < view->entry_count; i++)
+        fd_close(&view->entries[i].fd);
     for (size_t i = 0; watch->has_tree && i < WATCH_TREE_FDS; i++)
         fd_close(&watch->tree_fds[i]);
     for (size_t i = 0; i < watch->folder_count; i++)

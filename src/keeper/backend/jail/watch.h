@@ -10,7 +10,7 @@
 enum {
     WATCH_USER_NAMESPACE,
     WATCH_MOUNT_NAMESPACE,
-    WATCH_ROOT,
+    WATCH_COVERS,
     WATCH_TREE_FDS
 };
 
@@ -25,5 +25,8 @@ struct watch {
 
 /* Sets the guest's `attention_fd`, or where the kernel cannot notify, its `attention_interval_ms`. */
 void watch_start(struct watch *watch, const struct view *view, struct guest *guest);
-int watch_attend(struct watch *watch, const struct view *view, struct guest *guest, struct error *error);
-void watch_free(struct watch *watch);
+/* Takes a SETUP_TREE. */
+int watch_take_tree(struct watch *watch, struct view *view, struct message *message);
+int watch_attend(struct watch *watch, struct view *view, struct guest *guest, struct error *error);
+/* Lets go of the view's mounts too. */
+void watch_free(struct watch *watch, struct view *view);

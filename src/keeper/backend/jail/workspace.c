@@ -108,7 +108,7 @@ static void guard_git(struct plan *plan, struct survey *survey)
         view_protect(&plan->view, path);
     }
     for (size_t i = 0; i < controls.hook_folders.count; i++) {
-        if (plan->for_real)
+        if (plan->for_real && plan->spec->workspace_mode != WORKSPACE_COW)
             make_hook_folder(plan, controls.hook_folders.items[i]);
         view_protect(&plan->view, controls.hook_folders.items[i]);
     }

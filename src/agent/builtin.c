@@ -1,0 +1,215 @@
+#include "agent/builtin.h"
+
+#include "base/fd.h"
+#include "base/pack.h"
+#include "base/path.h"
+#include "base/tree.h"
+#include "channel/channel.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+/* A guest that forks without end is not paused whole. */
+#define PAUSE_MAX_ROUNDS 10
+
+/* The fields of /proc/PID/stat, counted from the state. */
+enum {
+    STAT_FIRST_TIME = 11,
+    STAT_LAST_TIME = 14,
+    STAT_RESIDENT_PAGES = 21
+};
+
+struct task {
+    pid_t pid;
+    char state;
+    uint64_t ticks, resident_pages;
+};
+
+static int send_path(char **operands, struct error *error)
+{
+    return pack_send(operands[0], STDOUT_FILENO, error);
+}
+
+static int receive_path(char **operands, struct error *error)
+{
+    char current[PATH_MAX], path[PATH_MAX + 1];
+
+    if (!getcwd(current, sizeof(current)) || !path_join(path, current, span_of(operands[0])))
+        return error_set(error, -ENAMETOOLONG, "write %s", operands[0]);
+    if (span_ends(span_of(operands[0]), "/"))
+        memcpy(path + strlen(path), "/", sizeof("/"));
+    return pack_receive(STDIN_FILENO, path, operands[1], error);
+}
+
+static int pour(int from_fd, int to_fd)
+{
+    static char chunk[CHANNEL_CHUNK_BYTES];
+    ssize_t n;
+    int r = 0;
+
+    while (r == 0 && (n = read(from_fd, chunk, sizeof(chunk))) != 0)
+        r = n < 0 ? -errno : fd_write_all(to_fd, span_make(chunk, (size_t)n));
+    return r;
+}
+
+static int read_file(char **operands, struct error *error)
+{
+    AUTO_CLOSE int fd = open(operands[0], O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    int r = fd < 0 ? -errno : pour(fd, STDOUT_FILENO);
+
+    return r < 0 ? error_set(error, r, "read %s", operands[0]) : 0;
+}
+
+static int write_file(char **operands, struct error *error)
+{
+    char current[PATH_MAX], parent[PATH_MAX];
+
+    if (getcwd(current, sizeof(current)) && path_join(parent, current, span_of(operands[0])) && path_up(parent))
+        path_make_folders(parent, 0755);
+
+    AUTO_CLOSE int fd = open(operands[0], O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_NOCTTY, 0644);
+    int r = fd < 0 ? -errno : pour(STDIN_FILENO, fd);
+    return r < 0 ? error_set(error, r, "write %s", operands[0]) : 0;
+}
+
+static int write_out(const struct buf *bytes, struct error *error)
+{
+    int r = bytes->failed ? -ENOMEM : fd_write_all(STDOUT_FILENO, buf_span(bytes));
+
+    return r < 0 ? error_set(error, r, "answer") : 0;
+}
+
+static int list_folder(char **operands, struct error *error)
+{
+    AUTO_CLOSE int fd = open(operands[0], O_RDONLY | O_DIRECTORY);
+    AUTO_STRV struct strv names = { 0 };
+    AUTO_BUF struct buf out = { 0 };
+    struct stat status;
+    int r = fd < 0 ? -errno : tree_list(fd, &names);
+
+    if (r < 0)
+        return error_set(error, r, "list %s", operands[0]);
+    for (size_t i = 0; i < names.count; i++) {
+        if (fstatat(fd, names.items[i], &status, AT_SYMLINK_NOFOLLOW) < 0)
+            continue;
+        wire_put_u32(&out, status.st_mode);
+        wire_put_u64(&out, (uint64_t)status.st_size);
+        wire_put_u64(&out, (uint64_t)status.st_mtime);
+        wire_put_blob(&out, span_of(names.items[i]));
+    }
+    return write_out(&out, error);
+}
+
+static bool read_task(const char *name, struct task *out)
+{
+    AUTO_BUF struct buf text = { 0 };
+    char path[64];
+    uint64_t number;
+
+    snprintf(path, sizeof(path), "/proc/%s/stat", name);
+    if (!span_to_number(span_of(name), INT_MAX, &number) || (pid_t)number == getpid() ||
+        file_read(AT_FDCWD, path, &text, 4 * KIB) < 0)
+        return false;
+
+    struct span fields = span_skip(span_of(strrchr(buf_string(&text), ')')), 2);
+    *out = (struct task){ .pid = (pid_t)number, .state = (char)(fields.len ? fields.data[0] : 'Z') };
+    for (int i = 0; i <= STAT_RESIDENT_PAGES; i++) {
+        if (!span_to_number(span_next(&fields, ' '), UINT64_MAX, &number))
+            continue;
+        if (i >= STAT_FIRST_TIME && i <= STAT_LAST_TIME)
+            out->ticks += number;
+        else if (i == STAT_RESIDENT_PAGES)
+            out->resident_pages = number;
+    }
+    return true;
+}
+
+static int compare_tasks(const void *a, const void *b)
+{
+    return ((const struct task *)a)->pid - ((const struct task *)b)->pid;
+}
+
+/* All but this one, the oldest first. */
+static size_t list_tasks(struct task **tasks)
+{
+    AUTO_CLOSE int fd = open("/proc", O_RDONLY | O_DIRECTORY);
+    AUTO_STRV struct strv names = { 0 };
+    size_t count = 0;
+    struct task task, *slot;
+
+    tree_list(fd, &names);
+    for (size_t i = 0; i < names.count; i++)
+        if (read_task(names.items[i], &task) && (slot = APPEND(*tasks, count)))
+            *slot = task;
+    if (count)
+        qsort(*tasks, count, sizeof(**tasks), compare_tasks);
+    return count;
+}
+
+static int measure(char **operands, struct error *error)
+{
+    AUTO_FREE struct task *tasks = NULL;
+    AUTO_BUF struct buf out = { 0 };
+    uint64_t processes = 0, pages = 0, ticks = 0;
+
+    (void)operands;
+    for (size_t i = list_tasks(&tasks); i--;) {
+        processes += tasks[i].pid != 1;
+        pages += tasks[i].resident_pages;
+        ticks += tasks[i].ticks;
+    }
+    wire_put_u64(&out, processes);
+    wire_put_u64(&out, pages * (uint64_t)sysconf(_SC_PAGESIZE));
+    wire_put_u64(&out, ticks * 1000 / (uint64_t)sysconf(_SC_CLK_TCK));
+    return write_out(&out, error);
+}
+
+/* Parents stop before their children and resume after them, so that no shell sees a job stopped. */
+static int pause_all(char **operands, struct error *error)
+{
+    AUTO_FREE pid_t *stopped = NULL;
+    size_t stopped_count = 0, before = SIZE_MAX;
+    pid_t *slot;
+    char byte = 1;
+
+    (void)operands, (void)error;
+    for (int round = 0; round < PAUSE_MAX_ROUNDS && before != stopped_count; round++) {
+        AUTO_FREE struct task *tasks = NULL;
+        size_t count = list_tasks(&tasks);
+
+        before = stopped_count;
+        for (size_t i = 0; i < count; i++)
+            if (tasks[i].pid != 1 && !ascii_in(tasks[i].state, "TtZ") && (slot = APPEND(stopped, stopped_count)))
+                kill(*slot = tasks[i].pid, SIGSTOP);
+        /* Time for them to stop, or they would be counted again. */
+        poll(NULL, 0, before != stopped_count);
+    }
+    if (write(STDOUT_FILENO, &byte, 1) == 1)
+        while (read(STDIN_FILENO, &byte, 1) > 0)
+            continue;
+    while (stopped_count--)
+        kill(stopped[stopped_count], SIGCONT);
+    return 0;
+}
+
+int builtin_run(const struct strv *argv)
+{
+    static const struct {
+        const char *name;
+        size_t operand_count;
+        int (*run)(char **operands, struct error *error);
+    } builtins[] = {
+        { BUILTIN_SEND, 1, send_path },   { BUILTIN_RECEIVE, 2, receive_path }, { BUILTIN_READ, 1, read_file },
+        { BUILTIN_WRITE, 1, write_file }, { BUILTIN_LIST, 1, list_folder },     { BUILTIN_USAGE, 0, measure },
+        { BUILTIN_PAUSE, 0, pause_all },
+    };
+    struct error error = { "the agent does not know this request" };
+    int r = -ENOSYS;
+
+    for (size_t i = 0; i < COUNT(builtins); i++)
+        if (strcmp(argv->items[0], builtins[i].name) == 0 && argv->count == builtins[i].operand_count + 1)
+            r = builtins[i].run(argv->items + 1, &error);
+    if (r < 0)
+        fd_write_all(STDERR_FILENO, span_of(error.message));
+    return r < 0 ? MIN(-r, 125) : EXIT_SUCCESS;
+}

@@ -1,0 +1,7 @@
+/* The BUILTIN_ commands of channel/channel.h. */
+#pragma once
+
+#include "base/strv.h"
+
+/* In a child of the agent that has its three streams and no other descriptor. Returns the exit status. */
+int builtin_run(const struct strv *argv);

@@ -1,0 +1,242 @@
+#include "base/pack.h"
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/tree.h"
+#include "base/wire.h"
+
+#include <stdio.h>
+
+#define CHUNK_BYTES (64 * KIB)
+#define HEADER_BYTES 17
+#define PERMISSIONS 0777
+
+/* A record is its kind, a mode, a time and a blob. */
+enum record_kind {
+    RECORD_FILE = 1, /* name; RECORD_DATA follows, and RECORD_END */
+    RECORD_LINK,     /* name; one RECORD_DATA follows */
+    RECORD_FOLDER,   /* name; its entries follow, and RECORD_END */
+    RECORD_DATA,
+    RECORD_END,
+};
+
+struct record {
+    uint8_t kind;
+    mode_t mode;
+    struct timespec times[2];
+    struct span blob; /* valid until the next record is read */
+};
+
+struct pack {
+    int fd;
+    struct buf bytes;
+    struct buf path; /* below the top, for errors */
+    uint64_t entry_count, byte_count;
+};
+
+static void pack_free(struct pack *pack)
+{
+    buf_free(&pack->bytes);
+    buf_free(&pack->path);
+}
+
+static int flush(struct pack *pack)
+{
+    int r = pack->bytes.failed ? -ENOMEM : fd_send_all(pack->fd, buf_span(&pack->bytes));
+
+    buf_clear(&pack->bytes);
+    return r;
+}
+
+static int put(struct pack *pack, enum record_kind kind, const struct stat *status, struct span blob)
+{
+    wire_put_u8(&pack->bytes, (uint8_t)kind);
+    wire_put_u32(&pack->bytes, status->st_mode);
+    wire_put_u64(&pack->bytes, (uint64_t)status->st_mtime);
+    wire_put_blob(&pack->bytes, blob);
+    return buf_len(&pack->bytes) < CHUNK_BYTES ? buf_status(&pack->bytes) : flush(pack);
+}
+
+static int send_data(struct pack *pack, int dir_fd, const char *name, const struct stat *status)
+{
+    bool is_link = S_ISLNK(status->st_mode);
+    AUTO_CLOSE int fd = is_link ? -1 : openat(dir_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    AUTO_FREE char *chunk = malloc(CHUNK_BYTES);
+    ssize_t n;
+    int r;
+
+    if (!chunk || (fd < 0 && !is_link))
+        return -errno;
+    do {
+        if ((n = is_link ? readlinkat(dir_fd, name, chunk, PATH_MAX) : read(fd, chunk, CHUNK_BYTES)) < 0)
+            return -errno;
+        r = put(pack, n ? RECORD_DATA : RECORD_END, status, span_make(chunk, (size_t)n));
+    } while (r == 0 && n && !is_link);
+    return r;
+}
+
+static int send_entry(struct pack *pack, int dir_fd, const char *name, unsigned depth)
+{
+    AUTO_STRV struct strv names = { 0 };
+    size_t path_len = buf_len(&pack->path);
+    struct stat status;
+    int r;
+
+    if (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return depth && errno == ENOENT ? 0 : -errno;
+    if (S_ISREG(status.st_mode) || S_ISLNK(status.st_mode)) {
+        r = put(pack, S_ISREG(status.st_mode) ? RECORD_FILE : RECORD_LINK, &status, span_of(name));
+        return r < 0 ? r : send_data(pack, dir_fd, name, &status);
+    }
+    if (!S_ISDIR(status.st_mode) || depth == PACK_MAX_DEPTH)
+        return S_ISDIR(status.st_mode) ? -EMLINK : depth ? 0 : -ENOTSUP;
+
+    AUTO_CLOSE int fd = tree_open_folder(dir_fd, name);
+    if ((r = fd) < 0 || (r = tree_list(fd, &names)) < 0 || (r = put(pack, RECORD_FOLDER, &status, span_of(name))) < 0)
+        return r;
+    for (size_t i = 0; i < names.count; i++) {
+        buf_printf(&pack->path, "/%s", names.items[i]);
+        if ((r = send_entry(pack, fd, names.items[i], depth + 1)) < 0)
+            return r;
+        buf_truncate(&pack->path, path_len);
+    }
+    return put(pack, RECORD_END, &status, SPAN(""));
+}
+
+static int explain(const struct pack *pack, int r, const char *verb, const char *path, struct error *error)
+{
+    if (r == -EMLINK || r == -EFBIG)
+        return error_report(error, r, "%.300s is past the limits of %d levels, %d files or %llu GiB; copy it in parts",
+                            path, PACK_MAX_DEPTH, PACK_MAX_ENTRIES, PACK_MAX_BYTES >> 30);
+    return r < 0 ? error_set(error, r, "%s %.300s%.300s", verb, path, buf_string(&pack->path)) : 0;
+}
+
+int pack_send(const char *path, int out_fd, struct error *error)
+{
+    AUTO(pack_free) struct pack pack = { .fd = out_fd };
+    int r = send_entry(&pack, AT_FDCWD, path, 0);
+
+    return explain(&pack, r < 0 ? r : flush(&pack), "read", path, error);
+}
+
+static int need(struct pack *pack, size_t len)
+{
+    while (buf_len(&pack->bytes) < len) {
+        ssize_t n = fd_read_some(pack->fd, &pack->bytes, CHUNK_BYTES);
+
+        if (n <= 0 && n != -EINTR)
+            return n == 0 ? -EPIPE : n == -EAGAIN ? -ETIMEDOUT : (int)n;
+    }
+    return 0;
+}
+
+static int get(struct pack *pack, struct record *out)
+{
+    int r = need(pack, HEADER_BYTES);
+    struct reader reader = reader_of(buf_span(&pack->bytes));
+
+    out->kind = wire_get_u8(&reader);
+    out->mode = wire_get_u32(&reader) & PERMISSIONS;
+    out->times[0] = (struct timespec){ .tv_nsec = UTIME_OMIT };
+    out->times[1] = (struct timespec){ .tv_sec = (time_t)wire_get_u64(&reader) };
+
+    uint32_t len = wire_get_u32(&reader);
+    if (r < 0 || (r = len > CHUNK_BYTES ? -EPROTO : need(pack, HEADER_BYTES + len)) < 0)
+        return r;
+    out->blob = span_make(buf_string(&pack->bytes) + HEADER_BYTES, len);
+    buf_consume(&pack->bytes, HEADER_BYTES + len);
+    pack->byte_count += HEADER_BYTES + len;
+    pack->entry_count += out->kind < RECORD_DATA;
+    return pack->byte_count > PACK_MAX_BYTES || pack->entry_count > PACK_MAX_ENTRIES ? -EFBIG : 0;
+}
+
+static int receive_file(struct pack *pack, const struct record *head, int dir_fd, const char *draft)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    struct record record;
+    int r = fd < 0 ? -errno : 0;
+
+    while (r == 0 && (r = get(pack, &record)) == 0 && record.kind != RECORD_END)
+        r = record.kind == RECORD_DATA ? fd_write_all(fd, record.blob) : -EPROTO;
+    return r == 0 && (fchmod(fd, head->mode) < 0 || futimens(fd, head->times) < 0) ? -errno : r;
+}
+
+static int receive_link(struct pack *pack, int dir_fd, const char *draft)
+{
+    struct record record;
+    int r = get(pack, &record);
+
+    if (r < 0 || record.kind != RECORD_DATA)
+        return r < 0 ? r : -EPROTO;
+
+    AUTO_FREE char *target = span_dup(record.blob);
+    return !target || symlinkat(target, dir_fd, draft) < 0 ? -errno : 0;
+}
+
+static int receive_entry(struct pack *pack, const struct record *head, int dir_fd, const char *name, unsigned depth);
+
+static int receive_folder(struct pack *pack, const struct record *head, int dir_fd, const char *name, unsigned depth)
+{
+    bool is_new = mkdirat(dir_fd, name, 0700) == 0;
+    AUTO_CLOSE int fd = is_new || errno == EEXIST ? tree_open_folder(dir_fd, name) : -errno;
+    size_t path_len = buf_len(&pack->path);
+    char child[NAME_MAX + 1];
+    struct record record;
+    int r = fd < 0 ? fd : depth == PACK_MAX_DEPTH ? -EMLINK : 0;
+
+    while (r == 0 && (r = get(pack, &record)) == 0 && record.kind != RECORD_END) {
+        if (!span_copy(record.blob, child, sizeof(child)) || !child[0] || strchr(child, '/') ||
+            strcmp(child, ".") == 0 || strcmp(child, "..") == 0)
+            return -EPROTO;
+        buf_printf(&pack->path, "/%s", child);
+        if ((r = receive_entry(pack, &record, fd, child, depth + 1)) == 0)
+            buf_truncate(&pack->path, path_len);
+    }
+    return r == 0 && is_new && (fchmod(fd, head->mode) < 0 || futimens(fd, head->times) < 0) ? -errno : r;
+}
+
+/* Under another name first, so that what was there stays whole until this is, and a link there is not followed. */
+static int receive_entry(struct pack *pack, const struct record *head, int dir_fd, const char *name, unsigned depth)
+{
+    char draft[64];
+    int r;
+
+    if (head->kind == RECORD_FOLDER)
+        return receive_folder(pack, head, dir_fd, name, depth);
+    snprintf(draft, sizeof(draft), ".hushbox-%d-%d", getpid(), pack->fd);
+    unlinkat(dir_fd, draft, 0);
+    r = head->kind == RECORD_FILE   ? receive_file(pack, head, dir_fd, draft)
+        : head->kind == RECORD_LINK ? receive_link(pack, dir_fd, draft)
+                                    : -EPROTO;
+    if (r == 0 && renameat(dir_fd, draft, dir_fd, name) < 0)
+        r = -errno;
+    if (r < 0)
+        unlinkat(dir_fd, draft, 0);
+    return r;
+}
+
+int pack_receive(int in_fd, const char *path, const char *name, struct error *error)
+{
+    AUTO(pack_free) struct pack pack = { .fd = in_fd };
+    struct record head;
+    char parent[PATH_MAX];
+    int r = get(&pack, &head);
+
+    if (r < 0)
+        return explain(&pack, r, "write", path, error);
+
+    AUTO_CLOSE int dir_fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (dir_fd < 0) {
+        if (span_ends(span_of(path), "/") && head.kind != RECORD_FOLDER)
+            return error_set(error, -errno, "write into %s; name a folder that exists", path);
+        if (!path_join(parent, "/", span_of(path)))
+            return error_set(error, -ENAMETOOLONG, "write %s", path);
+
+        char *slash = strrchr(parent, '/');
+        *slash = '\0';
+        name = slash + 1;
+        if ((dir_fd = open(parent[0] ? parent : "/", O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
+            return error_set(error, -errno, "write %s; name a path in a folder that exists", path);
+    }
+    return explain(&pack, receive_entry(&pack, &head, dir_fd, name, 0), "write", path, error);
+}

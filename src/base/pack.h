@@ -1,0 +1,23 @@
+/*
+ * A file or a folder as a stream, for copying into and out of a guest.
+ *
+ * The stream has no paths: it enters and leaves folders, one name at a time, and the receiver follows no link. So
+ * whatever a sender says, nothing outside the destination is written or read. Files, folders and links are copied, with
+ * their permissions and times; not owners, set-id bits or anything else.
+ */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define PACK_MAX_DEPTH 256
+#define PACK_MAX_ENTRIES 4000000
+#define PACK_MAX_BYTES (64ULL << 30)
+
+/* A link at the end of `path` is sent as a link. */
+int pack_send(const char *path, int out_fd, struct error *error);
+/* As cp(1) does: if the absolute `path` is a folder, what arrives goes into it as `name`, and otherwise it becomes
+ * `path`. */
+int pack_receive(int in_fd, const char *path, const char *name, struct error *error);

@@ -1,0 +1,277 @@
+/* The commands that act on named sandboxes. */
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define DEFAULT_GRACE_SECONDS 10
+
+typedef int action(struct invocation *invocation, struct hushbox_sandbox *sandbox);
+
+static action remove_one;
+
+static int act_on(struct invocation *invocation, const char *name, action *act)
+{
+    struct hushbox_sandbox *sandbox;
+    int r = hushbox_sandbox_open(name, &sandbox, &invocation->error);
+
+    if (r < 0)
+        return r == -ENOENT && act == remove_one && (invocation->flags & HUSHBOX_FORCE) ? 0 : r;
+    hushbox_sandbox_set_listener(sandbox, print_event, invocation);
+    r = act(invocation, sandbox);
+    hushbox_sandbox_free(sandbox);
+    return r;
+}
+
+/* Goes on after a failure. An action's result above zero is the exit status. */
+static int act_on_each(struct invocation *invocation, action *act)
+{
+    int status = EXIT_SUCCESS;
+
+    for (char **name = invocation->operands; *name; name++) {
+        int r = act_on(invocation, *name, act), result = finish(invocation, r);
+
+        status = result ? result : r ? r : status;
+    }
+    return status;
+}
+
+static int print_text(int r, char **text)
+{
+    if (r == 0)
+        fputs(*text, stdout);
+    free(*text);
+    return r;
+}
+
+static int print_bytes(void *context, int stream, const void *bytes, size_t len)
+{
+    FILE *file = stream == STDERR_FILENO ? stderr : stdout;
+
+    (void)context;
+    return fwrite(bytes, 1, len, file) != len || fflush(file) != 0;
+}
+
+static int start(struct invocation *invocation, struct hushbox_sandbox *sandbox)
+{
+    /* Those that follow may need the same variables. */
+    bool is_last = strcmp(hushbox_sandbox_name(sandbox), invocation->operands[invocation->operand_count - 1]) == 0;
+
+    return hushbox_sandbox_start(sandbox, invocation->spec, is_last ? HUSHBOX_WIPE_ENVIRONMENT : 0, &invocation->error);
+}
+
+static int stop(struct invocation *invocation, struct hushbox_sandbox *sandbox)
+{
+    const char *given = argument_of(invocation, "time");
+    char *end = NULL;
+    double seconds = given ? strtod(given, &end) : DEFAULT_GRACE_SECONDS;
+
+    if (given && (end == given || (*end && strcmp(end, "s") != 0) || !(seconds >= 0 && seconds < 1e9)))
+        return refuse("--time takes seconds, as in --time 30");
+    return hushbox_sandbox_stop(sandbox, (uint64_t)(seconds * 1000), &invocation->error);
+}
+
+static int await(struct invocation *invocation, struct hushbox_sandbox *sandbox)
+{
+    enum hushbox_reason reason;
+    int exit_code, r = hushbox_sandbox_wait(sandbox, &exit_code, &reason, &invocation->error);
+
+    if (r == 0 && (invocation->flags & HUSHBOX_JSON))
+        printf("{\"exit_code\": %d, \"reason\": \"%s\"}\n", exit_code, hushbox_reason_name(reason));
+    else if (r == 0)
+        printf("%d\n", exit_code);
+    return r;
+}
+
+static int remove_one(struct invocation *invocation, struct hushbox_sandbox *sandbox)
+{
+    return hushbox_sandbox_remove(sandbox, invocation->flags, &invocation->error);
+}
+
+static int inspect(struct invocation *invocation, struct hushbox_sandbox *sandbox)
+{
+    char *text = NULL;
+
+    return print_text(hushbox_sandbox_inspect(sandbox, invocation->flags, &text, &invocation->error), &text);
+}
+
+static int stats(struct invocation *invocation, struct hushbox_sandbox *sandbox)
+{
+    char *text = NULL;
+
+    return print_text(hushbox_sandbox_stats(sandbox, invocation->flags, &text, &invocation->error), &text);
+}
+
+static int logs(struct invocation *invocation, struct hushbox_sandbox *sandbox)
+{
+    bool is_plain = !argument_of(invocation, "raw") && (isatty(STDOUT_FILENO) || isatty(STDERR_FILENO));
+
+    return hushbox_sandbox_logs(sandbox, invocation->flags | (is_plain ? HUSHBOX_PLAIN : 0), print_bytes, NULL,
+                                &invocation->error);
+}
+
+static int events(struct invocation *invocation, struct hushbox_sandbox *sandbox)
+{
+    return hushbox_sandbox_events(sandbox, invocation->flags, print_bytes, NULL, &invocation->error);
+}
+
+static int update(struct invocation *invocation, struct hushbox_sandbox *sandbox)
+{
+    return hushbox_sandbox_update(sandbox, invocation->spec, HUSHBOX_WIPE_ENVIRONMENT, &invocation->error);
+}
+
+static int diff(struct invocation *invocation, struct hushbox_sandbox *sandbox)
+{
+    return hushbox_sandbox_diff(sandbox, invocation->flags, STDOUT_FILENO, &invocation->error);
+}
+
+static int apply(struct invocation *invocation, struct hushbox_sandbox *sandbox)
+{
+    return hushbox_sandbox_apply(sandbox, invocation->flags, STDOUT_FILENO, &invocation->error);
+}
+
+static int snapshot(struct invocation *invocation, struct hushbox_sandbox *sandbox)
+{
+    return hushbox_sandbox_snapshot(sandbox, invocation->operands[1], &invocation->error);
+}
+
+static int copy_out(struct invocation *invocation, struct hushbox_sandbox *sandbox)
+{
+    const char *path = invocation->operands[0], *destination = invocation->operands[1];
+
+    if (strcmp(destination, "-") == 0)
+        return hushbox_sandbox_read_file(sandbox, path, print_bytes, NULL, &invocation->error);
+    return hushbox_sandbox_copy_out(sandbox, path, destination, &invocation->error);
+}
+
+static int copy_in(struct invocation *invocation, struct hushbox_sandbox *sandbox)
+{
+    char *bytes = NULL, chunk[65536];
+    size_t len = 0, n;
+
+    if (strcmp(invocation->operands[0], "-") != 0)
+        return hushbox_sandbox_copy_in(sandbox, invocation->operands[0], invocation->operands[1], &invocation->error);
+
+    FILE *memory = open_memstream(&bytes, &len);
+    while (memory && (n = fread(chunk, 1, sizeof(chunk), stdin)) && fwrite(chunk, 1, n, memory) == n)
+        continue;
+
+    int r = memory && fclose(memory) == 0 && feof(stdin)
+                ? hushbox_sandbox_write_file(sandbox, invocation->operands[1], bytes, len, &invocation->error)
+                : refuse("cannot read stdin: %s", strerror(errno));
+    free(bytes);
+    return r;
+}
+
+static int list_files(struct invocation *invocation, struct hushbox_sandbox *sandbox)
+{
+    char *text = NULL;
+
+    return print_text(
+        hushbox_sandbox_list_files(sandbox, invocation->operands[0], invocation->flags, &text, &invocation->error),
+        &text);
+}
+
+/* Takes NAME off NAME:PATH. As in Docker, a host path with a colon starts with "/" or ".". */
+static const char *take_name(char **operand)
+{
+    char *name = *operand, *colon = name + strcspn(name, ":/");
+
+    if (*colon != ':' || colon == name || name[0] == '.')
+        return NULL;
+    *colon = '\0';
+    *operand = colon[1] ? colon + 1 : ".";
+    return name;
+}
+
+static int command_cp(struct invocation *invocation)
+{
+    const char *from = take_name(&invocation->operands[0]), *to = take_name(&invocation->operands[1]);
+
+    if (!from == !to)
+        return refuse("one of the two paths must be NAME:PATH, and the other the host's; write a host path that has "
+                      "a colon as ./PATH");
+
+    int r = act_on(invocation, from ? from : to, from ? copy_out : copy_in);
+    return r > 0 ? r : finish(invocation, r);
+}
+
+static int command_ls(struct invocation *invocation)
+{
+    char *text = NULL;
+
+    if (invocation->operand_count == 0)
+        return finish_with_text(invocation,
+                                hushbox_list(HUSHBOX_SANDBOX, argument_of(invocation, "label"), invocation->flags,
+                                             &text, &invocation->error),
+                                &text);
+
+    const char *name = take_name(&invocation->operands[0]);
+    return name ? finish(invocation, act_on(invocation, name, list_files))
+                : refuse("to list a sandbox's files, write NAME:PATH");
+}
+
+static int command_snapshot(struct invocation *invocation)
+{
+    return finish(invocation, act_on(invocation, invocation->operands[0], snapshot));
+}
+
+#define EACH(act) \
+    static int command_##act(struct invocation *invocation) \
+    { \
+        return act_on_each(invocation, act); \
+    }
+
+/* clang-format off */
+EACH(start) EACH(stop) EACH(await) EACH(remove_one) EACH(inspect) EACH(stats) EACH(logs) EACH(events) EACH(update)
+EACH(diff) EACH(apply)
+
+#define ONE .min_operands = 1, .max_operands = 1, .operands = OPERANDS_SANDBOXES
+#define MANY .min_operands = 1, .max_operands = ANY_NUMBER, .operands = OPERANDS_SANDBOXES
+#define FOLLOW_FLAG { "follow", 'f', NULL, "go on until the sandbox stops", HUSHBOX_FOLLOW }
+
+const struct command sandbox_commands[] = {
+    { "ls", "[OPTIONS] [NAME:PATH]", "List the named sandboxes, or a folder in one",
+      "hushbox ls --label team=web", .max_operands = 1, .run = command_ls,
+      .flags = { JSON_FLAG, { "label", 'l', "KEY[=VALUE]", "only those that have this label" },
+                 { "quiet", 'q', NULL, "print only names", HUSHBOX_BRIEF },
+                 { "all", 'a', NULL, "accepted from habit: stopped ones are always listed" } } },
+    { "stop", "[--time SECONDS] NAME...", "Stop a sandbox; its files stay",
+      "hushbox stop dev", MANY, .run = command_stop,
+      .flags = { { "time", 't', "SECONDS", "between SIGTERM and SIGKILL (default: 10)" } } },
+    { "start", "[OPTIONS] NAME...", "Start a stopped sandbox, reading its secrets again",
+      "hushbox start dev", .takes = HUSHBOX_OPTION_START, MANY, .run = command_start, .flags = { VALUES_FLAG } },
+    { "wait", "[--json] NAME...", "Wait until a sandbox has stopped, and print its exit status",
+      "hushbox wait job", MANY, .run = command_await, .flags = { JSON_FLAG } },
+    { "rm", "[-f] NAME...", "Remove a sandbox and its files",
+      "hushbox rm -f dev", MANY, .run = command_remove_one,
+      .flags = { { "force", 'f', NULL, "kill it if it runs, and pass over one that is not there", HUSHBOX_FORCE } } },
+    { "update", "NAME [OPTIONS]", "Change a sandbox's rules and secrets, on open connections too",
+      "hushbox update dev --revoke GITHUB_TOKEN", .takes = HUSHBOX_OPTION_UPDATE, ONE, .run = command_update,
+      .flags = { VALUES_FLAG } },
+    { "inspect", "[--json] NAME", "Print a sandbox's state and options, with no values",
+      "hushbox inspect dev", ONE, .run = command_inspect, .flags = { JSON_FLAG } },
+    { "logs", "[-f] NAME", "Print what a sandbox's detached commands wrote",
+      "hushbox logs -f job", ONE, .run = command_logs,
+      .flags = { FOLLOW_FLAG, { "raw", 0, NULL, "pass control bytes to the terminal" } } },
+    { "events", "[-f] [--json] NAME", "Print a sandbox's starts, commands, refusals and changes",
+      "hushbox events -f dev", ONE, .run = command_events, .flags = { FOLLOW_FLAG, JSON_FLAG } },
+    { "stats", "[--json] NAME...", "Print a running sandbox's processes, memory and CPU time",
+      "hushbox stats dev", MANY, .run = command_stats, .flags = { JSON_FLAG } },
+    { "cp", "NAME:PATH PATH | PATH NAME:PATH", "Copy a file or a folder out or in; '-' is one file on stdout or stdin",
+      "hushbox cp dev:/src/dist .", .min_operands = 2, .max_operands = 2, .run = command_cp },
+    { "diff", "[--brief] [--json] NAME", "Show the changes to a :cow workspace",
+      "hushbox diff agent", ONE, .run = command_diff,
+      .flags = { JSON_FLAG, { "brief", 0, NULL, "one line for each path", HUSHBOX_BRIEF } } },
+    { "apply", "[--force] [--json] NAME", "Write the changes to a :cow workspace back to its folder",
+      "hushbox apply agent", ONE, .run = command_apply,
+      .flags = { JSON_FLAG, { "force", 'f', NULL, "overwrite what has changed there meanwhile", HUSHBOX_FORCE } } },
+    { "snapshot create", "NAME SNAPSHOT", "Save a sandbox's files, to start others from",
+      "hushbox snapshot create dev ready", .min_operands = 2, .max_operands = 2, .operands = OPERANDS_SANDBOXES,
+      .run = command_snapshot },
+    { 0 },
+};
+/* clang-format on */

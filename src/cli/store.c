@@ -1,0 +1,124 @@
+/* The commands for images, snapshots and volumes. The first word of each says which. */
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static enum hushbox_kind kind_of(const struct invocation *invocation)
+{
+    char first = invocation->command->name[0];
+
+    return first == 'i' ? HUSHBOX_IMAGE : first == 's' ? HUSHBOX_SNAPSHOT : HUSHBOX_VOLUME;
+}
+
+static int command_pull(struct invocation *invocation)
+{
+    return finish(invocation, hushbox_pull(invocation->spec, invocation->operands[0], &invocation->error));
+}
+
+static int command_list(struct invocation *invocation)
+{
+    char *text = NULL;
+
+    return finish_with_text(
+        invocation, hushbox_list(kind_of(invocation), NULL, invocation->flags, &text, &invocation->error), &text);
+}
+
+static int command_remove(struct invocation *invocation)
+{
+    int status = EXIT_SUCCESS;
+
+    for (char **name = invocation->operands; *name; name++)
+        status |= finish(invocation, hushbox_remove(kind_of(invocation), *name, &invocation->error));
+    return status;
+}
+
+static int command_prune(struct invocation *invocation)
+{
+    char *text = NULL;
+
+    return finish_with_text(invocation, hushbox_prune(&text, &invocation->error), &text);
+}
+
+static int command_import(struct invocation *invocation)
+{
+    const char *path = invocation->operands[0];
+    int fd = strcmp(path, "-") == 0 ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+
+    if (fd < 0)
+        return refuse("cannot read the archive: %s; name the file first, and then what it is to be called",
+                      strerror(errno));
+    return finish(invocation, hushbox_import(invocation->spec, kind_of(invocation), invocation->operands[1], fd,
+                                             &invocation->error));
+}
+
+/* A file is written under another name first, so that a failure loses nothing. */
+static int command_export(struct invocation *invocation)
+{
+    const char *name = invocation->operands[0], *path = invocation->operands[1];
+    char draft[PATH_MAX];
+    struct stat status;
+    bool is_stdout = strcmp(path, "-") == 0,
+         is_file = !is_stdout && (stat(path, &status) < 0 || S_ISREG(status.st_mode));
+
+    if (is_stdout && isatty(STDOUT_FILENO))
+        return refuse("an archive is not for a terminal; name a file, or pipe it");
+    snprintf(draft, sizeof(draft), "%s.XXXXXX", path);
+
+    int fd = is_stdout ? STDOUT_FILENO
+             : is_file ? mkostemp(draft, O_CLOEXEC)
+                       : open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
+    if (fd < 0)
+        return refuse("cannot write the archive: %s; name a file in a folder that you can write", strerror(errno));
+
+    int result =
+        finish(invocation, hushbox_export(invocation->spec, kind_of(invocation), name, fd, &invocation->error));
+    if (result == 0 && is_file && (fsync(fd) < 0 || rename(draft, path) < 0))
+        result = refuse("cannot write the archive: %s", strerror(errno));
+    if (result != 0 && is_file)
+        unlink(draft);
+    return result;
+}
+
+static int command_volume_create(struct invocation *invocation)
+{
+    return finish(invocation, hushbox_volume_create(invocation->operands[0], &invocation->error));
+}
+
+/* clang-format off */
+#define LISTS .run = command_list, .flags = { JSON_FLAG, { "quiet", 'q', NULL, "print only names", HUSHBOX_BRIEF } }
+#define REMOVES .min_operands = 1, .max_operands = ANY_NUMBER, .run = command_remove
+#define TRANSFERS .takes = HUSHBOX_OPTION_TRANSFER, .min_operands = 2, .max_operands = 2
+
+const struct command store_commands[] = {
+    { "snapshot ls", "[--json]", "List the snapshots", "hushbox snapshot ls", LISTS },
+    { "snapshot rm", "SNAPSHOT...", "Remove a snapshot; its forks keep working",
+      "hushbox snapshot rm ready", REMOVES, .operands = OPERANDS_SNAPSHOTS },
+    { "snapshot export", "SNAPSHOT FILE", "Write a snapshot as an OCI archive; '-' is stdout",
+      "hushbox snapshot export ready ready.tar", TRANSFERS, .operands = OPERANDS_SNAPSHOTS, .run = command_export },
+    { "snapshot import", "FILE SNAPSHOT", "Read an exported snapshot; '-' is stdin",
+      "hushbox snapshot import ready.tar ready", TRANSFERS, .run = command_import },
+    { "pull", "[OPTIONS] REF", "Fetch an image from a registry",
+      "hushbox pull debian:12", .takes = HUSHBOX_OPTION_PULL, .min_operands = 1, .max_operands = 1,
+      .operands = OPERANDS_IMAGES, .run = command_pull },
+    { "image import", "FILE REF", "Read an OCI or Docker archive, or a root file system's tar; '-' is stdin",
+      "docker save app | hushbox image import - app:1", TRANSFERS, .run = command_import },
+    { "image ls", "[--json]", "List the images", "hushbox image ls", LISTS },
+    { "image rm", "REF...", "Remove an image; what is built on it keeps working",
+      "hushbox image rm debian:12", REMOVES, .operands = OPERANDS_IMAGES },
+    { "image prune", "", "Remove the images on which no sandbox or snapshot is built",
+      "hushbox image prune", .run = command_prune },
+    { "volume create", "VOLUME", "Make a named volume, as its first use would",
+      "hushbox volume create cache", .min_operands = 1, .max_operands = 1, .run = command_volume_create },
+    { "volume ls", "[--json]", "List the volumes", "hushbox volume ls", LISTS },
+    { "volume rm", "VOLUME...", "Remove a volume and its files",
+      "hushbox volume rm cache", REMOVES, .operands = OPERANDS_VOLUMES },
+    { 0 },
+};
+/* clang-format on */

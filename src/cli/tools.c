@@ -1,0 +1,75 @@
+/* The commands that start nothing and store nothing. */
+#include "cli/cli.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static int command_policy_check(struct invocation *invocation)
+{
+    bool allowed = false;
+    char *text = NULL;
+    int r = hushbox_policy_check(invocation->spec, invocation->operands[0], argument_of(invocation, "resolves-to"),
+                                 invocation->flags, &allowed, &text, &invocation->error);
+    int status = finish_with_text(invocation, r, &text);
+
+    return status ? status : !allowed;
+}
+
+static int command_policy_show(struct invocation *invocation)
+{
+    char *text = NULL;
+
+    return finish_with_text(invocation,
+                            hushbox_policy_show(invocation->spec, invocation->flags, &text, &invocation->error), &text);
+}
+
+static int command_doctor(struct invocation *invocation)
+{
+    bool usable = false;
+    char *text = NULL;
+    int status =
+        finish_with_text(invocation, hushbox_doctor(invocation->flags, &usable, &text, &invocation->error), &text);
+
+    return status ? status : !usable;
+}
+
+static int command_completion(struct invocation *invocation)
+{
+    return completion_print(invocation->operands[0]) < 0 ? refuse("name a shell: bash, zsh or fish")
+                                                         : finish(invocation, 0);
+}
+
+static int command_manual(struct invocation *invocation)
+{
+    const struct command *command = NULL;
+    char **words = invocation->operands, name[64] = "";
+
+    if (words[0])
+        snprintf(name, sizeof(name), "%s%s%s", words[0], words[1] ? " " : "", words[1] ? words[1] : "");
+    for (size_t i = 0; name[0] && (command = command_at(i)) && strcmp(command->name, name) != 0; i++)
+        continue;
+    if (name[0] && !command)
+        return refuse("there is no such command; 'hushbox --help' lists them");
+    manual_print(command);
+    return finish(invocation, 0);
+}
+
+/* clang-format off */
+const struct command tool_commands[] = {
+    { "policy check", "[OPTIONS] HOST:PORT",
+      "Print allow (status 0) or deny (status 1), and why, without sending anything",
+      "hushbox policy check --allow '*.example.com' api.example.com:443",
+      .takes = HUSHBOX_OPTION_POLICY, .min_operands = 1, .max_operands = 1, .run = command_policy_check,
+      .flags = { JSON_FLAG, { "resolves-to", 0, "ADDRESS", "take the name to have this address" } } },
+    { "policy show", "[OPTIONS]", "Print the effective rules, with their carve-outs",
+      "hushbox policy show --allow 10.0.0.0/8 --protect 10.96.0.0/12",
+      .takes = HUSHBOX_OPTION_POLICY, .flags = { JSON_FLAG }, .run = command_policy_show },
+    { "doctor", "[--json]", "Try what can be enforced here, and name the cure for each gap",
+      "hushbox doctor", .flags = { JSON_FLAG }, .run = command_doctor },
+    { "completion", "bash|zsh|fish", "Print a shell's completion script",
+      "source <(hushbox completion bash)", .min_operands = 1, .max_operands = 1, .run = command_completion },
+    { "manual", "[COMMAND]", "Print a manual page",
+      "hushbox manual run | man -l -", .max_operands = 2, .run = command_manual },
+    { 0 },
+};
+/* clang-format on */

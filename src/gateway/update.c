@@ -1,0 +1,125 @@
+#include "gateway/update.h"
+
+#include "gateway/connection.h"
+#include "gateway/scrub/replacer.h"
+#include "gateway/udp.h"
+#include "spec/own_addresses.h"
+#include "spec/placeholder.h"
+
+/* A value that has been replaced or revoked may still be valid, and a server may still send it. */
+static struct retired {
+    struct secret *value;
+    char *placeholder;
+} * retired;
+static size_t retired_count;
+
+static int teach(struct replacer **scrubber, const struct secret *value, const char *placeholder)
+{
+    if (!*scrubber && !(*scrubber = replacer_new()))
+        return -ENOMEM;
+    return replacer_add_all_forms(*scrubber, secret_expose(value), span_of(placeholder));
+}
+
+int update_scrubber(struct gateway *gateway)
+{
+    const struct spec *spec = &gateway->spec;
+    struct replacer *fresh = NULL;
+    int r = 0;
+
+    for (size_t i = 0; i < spec->secret_count && r == 0; i++)
+        if (spec->secrets[i].value)
+            r = teach(&fresh, spec->secrets[i].value, spec->secrets[i].placeholder);
+    for (size_t i = 0; i < retired_count && r == 0; i++)
+        r = teach(&fresh, retired[i].value, retired[i].placeholder);
+    /* A proxy's error page may quote the request that it was sent. */
+    for (size_t i = 0; i < PROXY_COUNT && r == 0; i++) {
+        AUTO_FREE char *stand_in = NULL;
+
+        if (spec->proxies[i].login && (r = placeholder_make(spec->proxies[i].login, &stand_in)) == 0)
+            r = teach(&fresh, spec->proxies[i].login, stand_in);
+    }
+    /* Responses that are under way point to the one that there is. */
+    if (r == 0 && fresh && gateway->scrubber)
+        replacer_swap(gateway->scrubber, fresh);
+    else if (r == 0 && fresh)
+        gateway->scrubber = TAKE(fresh);
+    replacer_free(fresh);
+    return r;
+}
+
+static void forget(size_t index)
+{
+    secret_free(retired[index].value);
+    free(retired[index].placeholder);
+    memmove(&retired[index], &retired[index + 1], (--retired_count - index) * sizeof(*retired));
+}
+
+static int retire(struct spec_secret *secret)
+{
+    struct retired *slot = APPEND(retired, retired_count);
+    size_t seen = 0;
+
+    if (!slot)
+        return -ENOMEM;
+    *slot = (struct retired){ TAKE(secret->value), TAKE(secret->placeholder) };
+
+    const char *placeholder = slot->placeholder;
+    for (size_t i = retired_count; i--;)
+        if (strcmp(retired[i].placeholder, placeholder) == 0 && ++seen > LIMIT_RETIRED_PER_SECRET)
+            forget(i);
+    if (retired_count > LIMIT_RETIRED_VALUES)
+        forget(0);
+    return 0;
+}
+
+/* A request that comes later is judged by itself. This is about what is already flowing. */
+static bool must_cut(const struct connection *connection, struct decision now, bool is_narrower)
+{
+    const struct decision *before = &connection->decision;
+
+    if (!decision_allows(now))
+        return true;
+    if (connection->is_read)
+        return is_narrower && connection->outlasts_request;
+    return (now.per_request && !before->per_request) || (now.has_secret && !before->has_secret);
+}
+
+int update_apply(struct gateway *gateway, struct span message, struct error *error)
+{
+    struct reader reader = reader_of(message);
+    AUTO_SPEC struct spec other = { 0 };
+    int r = spec_get_compiled(&reader, &other, error);
+
+    if (r < 0)
+        return r;
+
+    struct spec old = gateway->spec;
+    gateway->spec = other;
+    other = old;
+    if ((r = own_addresses_refresh(&gateway->spec.policy.ranges)) < 0)
+        return error_set(error, r, "list this host's addresses");
+
+    bool is_narrower = gateway->spec.options[OPTION_DENY].count > other.options[OPTION_DENY].count;
+    for (size_t i = 0; i < other.secret_count && r == 0; i++) {
+        struct spec_secret *was = &other.secrets[i];
+        const struct spec_secret *is = spec_find_secret(&gateway->spec, span_of(was->name));
+
+        is_narrower |= !is;
+        if (was->value && !(is && is->value && span_equal(secret_expose(is->value), secret_expose(was->value))))
+            r = retire(was);
+    }
+    if (r < 0 || (r = update_scrubber(gateway)) < 0)
+        return error_set(error, r, "lock the secrets in memory; raise the limit that 'ulimit -l' shows");
+
+    struct connection *connection;
+    for (connection = LIST_FIRST(&gateway->connections); connection; connection = LIST_NEXT(connection, entry)) {
+        struct query query = destination_query(&connection->destination);
+        struct decision now = gateway_decide(gateway, &query);
+
+        if (query.port && must_cut(connection, now, is_narrower))
+            connection_cut(connection);
+        connection->decision = now;
+    }
+    udp_review(gateway);
+    return 0;
+}

@@ -1,0 +1,273 @@
+/* Those who are connected to a keeper: its first caller, and for a named sandbox whoever comes later. */
+#include "base/helper.h"
+#include "keeper/sandbox.h"
+
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+/* For the rest of a message that has begun. A caller that is stopped must not hold up the limits. */
+#define PATIENCE_SECONDS 2
+
+static struct client *add_client(struct sandbox *sandbox, int fd)
+{
+    struct client *client = fd < 0 ? NULL : calloc(1, sizeof(*client));
+
+    if (!client) {
+        fd_close(&fd);
+        return NULL;
+    }
+    client->fd = fd;
+    LIST_INSERT_HEAD(&sandbox->clients, client, entry);
+    sandbox->client_count++;
+    return client;
+}
+
+static void drop_client(struct sandbox *sandbox, struct client *client)
+{
+    if (client->command)
+        command_lose_client(sandbox, client->command);
+    if (client->is_owner) {
+        if (sandbox->main_id)
+            sandbox_conclude(sandbox, &(struct outcome){ HUSHBOX_REASON_SIGNAL, 128 + SIGKILL });
+        sandbox->is_over = true;
+    }
+    fd_close(&client->fd);
+    LIST_REMOVE(client, entry);
+    sandbox->client_count--;
+    free(client);
+}
+
+void clients_free(struct sandbox *sandbox)
+{
+    for (struct client *client = LIST_FIRST(&sandbox->clients), *next; client; client = next) {
+        next = LIST_NEXT(client, entry);
+        drop_client(sandbox, client);
+    }
+}
+
+int clients_add_owner(struct sandbox *sandbox, int fd, struct client **out, struct error *error)
+{
+    if (!(*out = add_client(sandbox, fcntl(fd, F_DUPFD_CLOEXEC, 0))))
+        return error_memory(error);
+    (*out)->is_owner = (*out)->has_asked = (*out)->awaits_start = true;
+    return 0;
+}
+
+int clients_listen(struct sandbox *sandbox, struct error *error)
+{
+    struct sockaddr_un at = { .sun_family = AF_UNIX };
+
+    if (!sandbox->spec->storage.is_named)
+        return 0;
+    /* The store's own path may be too long for a socket. */
+    snprintf(at.sun_path, sizeof(at.sun_path), "/proc/self/fd/%d/" CONTROL_SOCKET, sandbox->folder_fd);
+    unlinkat(sandbox->folder_fd, CONTROL_SOCKET, 0);
+    sandbox->listener_fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (sandbox->listener_fd < 0 || bind(sandbox->listener_fd, (struct sockaddr *)&at, sizeof(at)) < 0 ||
+        listen(sandbox->listener_fd, SOMAXCONN) < 0)
+        return error_set(error, -errno, "listen in the sandbox's folder");
+    return 0;
+}
+
+void clients_stop_listening(struct sandbox *sandbox)
+{
+    fd_close(&sandbox->listener_fd);
+}
+
+static void send_event(const struct client *client, enum hushbox_event_kind kind, const struct outcome *outcome)
+{
+    AUTO_BUF struct buf body = { 0 };
+
+    wire_put_u8(&body, (uint8_t)kind);
+    wire_put_u8(&body, (uint8_t)outcome->exit_code);
+    wire_put_u8(&body, (uint8_t)outcome->reason);
+    buf_add_string(&body, outcome->why.message);
+    /* What is only offered leaves room for the last one, so a caller that does not listen holds nothing up. */
+    if (kind == HUSHBOX_EVENT_ENDED)
+        message_send(client->fd, CONTROL_EVENT, buf_span(&body), NULL, 0);
+    else
+        message_offer(client->fd, CONTROL_EVENT, buf_span(&body));
+}
+
+void client_send_outcome(const struct client *client, const struct outcome *outcome)
+{
+    send_event(client, HUSHBOX_EVENT_ENDED, outcome);
+}
+
+void client_tell_stopped(const struct client *client)
+{
+    send_event(client, HUSHBOX_EVENT_STOPPED, &(struct outcome){ 0 });
+}
+
+void clients_tell(struct sandbox *sandbox, enum hushbox_event_kind kind, const char *format, ...)
+{
+    struct outcome note = { 0 };
+    char text[ERROR_MAX_BYTES];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    error_format(&note.why, 0, "%s", text);
+    records_event(sandbox, kind == HUSHBOX_EVENT_WARNING ? "warning" : "notice", "%s", text);
+    for (const struct client *client = LIST_FIRST(&sandbox->clients); client; client = LIST_NEXT(client, entry))
+        if (client->command || client->awaits_start || client->is_updating ||
+            (client->awaits_end && (sandbox->is_over || client->is_owner)))
+            send_event(client, kind, &note);
+}
+
+void clients_tell_guests_notes(struct sandbox *sandbox)
+{
+    struct guest *guest = &sandbox->guest;
+
+    for (size_t i = 0; i < guest->notices.count; i++)
+        clients_tell(sandbox, HUSHBOX_EVENT_NOTICE, "%s", guest->notices.items[i]);
+    for (size_t i = 0; i < guest->warnings.count; i++)
+        clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "%s", guest->warnings.items[i]);
+    strv_free(&guest->notices);
+    strv_free(&guest->warnings);
+}
+
+void clients_tell_started(struct sandbox *sandbox)
+{
+    for (struct client *client = LIST_FIRST(&sandbox->clients); client; client = LIST_NEXT(client, entry)) {
+        if (!client->awaits_start)
+            continue;
+        message_send(client->fd, CONTROL_DONE, SPAN(""), NULL, 0);
+        client->awaits_start = false;
+        client->awaits_end = sandbox->launch.flags & LAUNCH_STREAMS;
+        client->is_owner = !(sandbox->launch.flags & LAUNCH_DETACHED);
+        /* An owner takes the end of its connection to mean that nothing is left, so that stays open until we exit. */
+        if (!client->is_owner)
+            close(PROCESS_CONTROL_FD);
+    }
+}
+
+void clients_tell_ended(struct sandbox *sandbox)
+{
+    struct error early = { "the sandbox ended before it had started" };
+
+    for (struct client *client = LIST_FIRST(&sandbox->clients); client; client = LIST_NEXT(client, entry)) {
+        if (client->awaits_start)
+            helper_refuse(client->fd, -EINVAL, sandbox->outcome.why.message[0] ? &sandbox->outcome.why : &early);
+        else if (client->awaits_end)
+            client_send_outcome(client, &sandbox->outcome);
+    }
+}
+
+static int serve_exec(struct sandbox *sandbox, struct client *client, struct message *request, struct reader *body,
+                      struct error *error)
+{
+    AUTO_SPEC struct spec options = { 0 };
+    struct launch launch;
+    int r;
+
+    if ((r = spec_get_compiled(body, &options, error)) < 0 || (r = launch_get(body, &launch, error)) < 0)
+        return r;
+    if (request->fd_count != (launch.flags & LAUNCH_STREAMS ? 3 : 0))
+        return error_set(error, -EPROTO, "read the request");
+    if ((r = commands_start(sandbox, &options, &launch, client, request->fds, error)) < 0)
+        return r;
+    message_send(client->fd, CONTROL_DONE, SPAN(""), NULL, 0);
+    for (size_t i = 0; i < options.warnings.count; i++)
+        clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "%s", options.warnings.items[i]);
+    return 0;
+}
+
+static int serve_update(struct sandbox *sandbox, struct client *client, struct reader *body, struct error *error)
+{
+    client->is_updating = true;
+
+    int r = update_take(sandbox, body, error);
+    client->is_updating = false;
+    if (r == 0)
+        message_send(client->fd, CONTROL_DONE, SPAN(""), NULL, 0);
+    return r;
+}
+
+static int serve(struct sandbox *sandbox, struct client *client, struct message *request, struct error *error)
+{
+    struct reader body;
+    int r = helper_open_request(request, &body, error);
+
+    /* These two must work across versions, or an upgrade would leave a sandbox that cannot be stopped. */
+    if (request->type == CONTROL_STOP || request->type == CONTROL_WAIT) {
+        client->awaits_end = true;
+        if (request->type == CONTROL_STOP)
+            sandbox_stop(sandbox, wire_get_u64(&body));
+        return 0;
+    }
+    if (r < 0)
+        return r;
+    if (sandbox->is_over || sandbox->stop_deadline_ms || sandbox->main_has_ended)
+        return error_report(error, -ESRCH, "the sandbox is stopping; start it again");
+    switch (request->type) {
+    case CONTROL_EXEC:
+        return serve_exec(sandbox, client, request, &body, error);
+    case CONTROL_UPDATE:
+        return serve_update(sandbox, client, &body, error);
+    case CONTROL_FOLDER:
+        return message_send(client->fd, CONTROL_DONE, SPAN(""), &sandbox->guest.data_fd, 1);
+    default:
+        return error_set(error, -EPROTO, "read the request");
+    }
+}
+
+static void attend_client(struct sandbox *sandbox, struct client *client)
+{
+    AUTO_MESSAGE struct message message = { 0 };
+    struct error error = { "" };
+    int r = message_receive(client->fd, &message);
+
+    if (r == 0 && !client->has_asked) {
+        client->has_asked = true;
+        if ((r = serve(sandbox, client, &message, &error)) < 0)
+            helper_refuse(client->fd, r, &error);
+    } else if (r == 0 && client->command && (message.type == CONTROL_SIGNAL || message.type == CONTROL_RESIZE)) {
+        channel_send(&sandbox->channel, message.type == CONTROL_SIGNAL ? FRAME_SIGNAL : FRAME_RESIZE,
+                     client->command->id, buf_span(&message.body));
+    }
+    if (r < 0)
+        drop_client(sandbox, client);
+}
+
+static void accept_client(struct sandbox *sandbox)
+{
+    static const struct error crowded = { "the sandbox has too many callers at once; wait for some to finish" };
+    AUTO_CLOSE int fd = accept4(sandbox->listener_fd, NULL, NULL, SOCK_CLOEXEC);
+    struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
+    struct ucred peer;
+    socklen_t len = sizeof(peer);
+
+    if (fd < 0 && errno == EMFILE)
+        poll(NULL, 0, SANDBOX_CROWDED_PAUSE_MS);
+    if (fd < 0 || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) < 0 || peer.uid != geteuid())
+        return;
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+    if (sandbox->client_count >= SANDBOX_MAX_CLIENTS)
+        helper_refuse(fd, -EBUSY, &crowded);
+    else
+        add_client(sandbox, fd_take(&fd));
+}
+
+void clients_watch(struct sandbox *sandbox)
+{
+    sandbox->listener_slot = poller_add(&sandbox->poller, sandbox->listener_fd, POLLIN);
+    for (struct client *client = LIST_FIRST(&sandbox->clients); client; client = LIST_NEXT(client, entry))
+        client->slot = poller_add(&sandbox->poller, client->fd, POLLIN);
+}
+
+void clients_attend(struct sandbox *sandbox)
+{
+    for (struct client *client = LIST_FIRST(&sandbox->clients), *next; client; client = next) {
+        next = LIST_NEXT(client, entry);
+        if (poller_ready(&sandbox->poller, client->slot))
+            attend_client(sandbox, client);
+    }
+    if (poller_ready(&sandbox->poller, sandbox->listener_slot))
+        accept_client(sandbox);
+}

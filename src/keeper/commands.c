@@ -1,0 +1,372 @@
+/* The commands in a sandbox: its main one, with which it ends, and those of exec. */
+#include "base/clock.h"
+#include "keeper/sandbox.h"
+#include "spec/variables.h"
+
+#include <signal.h>
+
+static void command_free(struct sandbox *sandbox, struct command *command)
+{
+    LIST_REMOVE(command, entry);
+    sandbox->command_count--;
+    if (command->client)
+        command->client->command = NULL;
+    free(command->program);
+    free(command->folder);
+    free(command->user);
+    free(command->timeout);
+    free(command);
+}
+
+static void send_signal(struct sandbox *sandbox, const struct command *command, uint32_t number)
+{
+    AUTO_BUF struct buf body = { 0 };
+
+    wire_put_u32(&body, number);
+    channel_send(&sandbox->channel, FRAME_SIGNAL, command->id, buf_span(&body));
+}
+
+/* As in Docker: another entrypoint drops the image's arguments too, and exec has neither. */
+static void choose_words(const struct spec *spec, const struct spec *options, struct strv *argv)
+{
+    const char *entrypoint = spec_get(options, OPTION_ENTRYPOINT);
+
+    if (entrypoint && entrypoint[0])
+        strv_add(argv, span_of(entrypoint));
+    if (options == spec && !entrypoint)
+        strv_get_all(&spec->storage.image, "entrypoint", argv);
+    if (options == spec && !entrypoint && options->command.count == 0)
+        strv_get_all(&spec->storage.image, "cmd", argv);
+    strv_add_all(argv, &options->command);
+    if (argv->count == 0)
+        strv_add(argv, span_of(!spec->storage.has_root && path_exists_in("/bin", "bash") ? "/bin/bash" : "/bin/sh"));
+}
+
+static int add_variables(const struct spec *spec, const struct strv *variables, struct strv *out, struct error *error)
+{
+    int r = 0;
+
+    for (size_t i = 0; i < variables->count && r == 0; i++) {
+        struct span value = span_of(variables->items[i]), name = span_next(&value, '=');
+
+        if (!variables_find_secret(spec, name))
+            r = variables_give(spec, name, value, out, error);
+    }
+    return r;
+}
+
+/* The library has checked the sandbox's own command and variables. Those of an exec meet the values only here. */
+static int choose_variables(const struct sandbox *sandbox, const struct command *command, const struct spec *options,
+                            struct strv *out, struct error *error)
+{
+    int r = add_variables(sandbox->spec, &options->inherited, out, error);
+
+    strv_set(out, SPAN("PWD"), span_of(command->folder));
+    strv_set_all(out, &sandbox->environment);
+    if (r < 0 || command->is_main || (r = variables_check_command(sandbox->spec, &options->command, error)) < 0)
+        return r;
+    return add_variables(sandbox->spec, &options->variables, out, error);
+}
+
+static int add_streams(struct sandbox *sandbox, const struct command *command, int *stream_fds)
+{
+    struct channel *channel = &sandbox->channel;
+    bool has_streams = command->launch_flags & LAUNCH_STREAMS;
+    int r = has_streams ? channel_add_source(channel, command->id, fd_take(&stream_fds[STDIN_FILENO])) : 0;
+
+    for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO && r == 0; stream++) {
+        int fd = has_streams ? fd_take(&stream_fds[stream]) : records_open_tap(sandbox, stream);
+
+        r = fd < 0 ? fd : channel_add_sink(channel, command->id + (uint32_t)stream, fd);
+    }
+    for (uint32_t stream = STDIN_FILENO; stream <= STDERR_FILENO && r < 0; stream++)
+        channel_drop_stream(channel, command->id + stream);
+    return r;
+}
+
+static uint32_t exec_flags(const struct sandbox *sandbox, const struct command *command, const struct spec *options,
+                           const struct launch *launch)
+{
+    bool has_root = sandbox->spec->storage.has_root, is_attached = launch->flags & LAUNCH_STREAMS;
+    bool has_terminal = is_attached ? launch->start_flags & HUSHBOX_TERMINAL : spec_is_on(options, OPTION_TTY);
+
+    return (has_terminal ? EXEC_TERMINAL : 0) |
+           ((is_attached ? launch->start_flags & HUSHBOX_MERGE_STDERR : has_terminal) ? EXEC_MERGE_STDERR : 0) |
+           (command->is_main ? EXEC_LAST : 0) | (has_root ? EXEC_AS_USER : 0) |
+           (has_root && strcmp(command->folder, sandbox->guest.folder) == 0 ? EXEC_MAKE_FOLDER : 0) |
+           (is_attached ? 0 : EXEC_CONFIRM) | (launch->flags & LAUNCH_BUILTIN ? EXEC_BUILTIN : 0);
+}
+
+static int describe(struct sandbox *sandbox, struct command *command, const struct spec *options,
+                    const struct strv *argv, struct error *error)
+{
+    const char *user = spec_get(options, OPTION_USER), *timeout = spec_get(options, OPTION_TIMEOUT);
+    char folder[PATH_MAX];
+
+    if (user && !sandbox->spec->storage.has_root)
+        return error_refuse(error, "-u names a user of an image, and this sandbox has none; leave it out");
+    if (!path_join(folder, sandbox->guest.folder, span_of(command->is_main ? NULL : spec_get(options, OPTION_WORKDIR))))
+        return error_set(error, -ENAMETOOLONG, "use -w");
+    if (argv->failed || !argv->items || !(command->program = strdup(argv->items[0])) ||
+        !(command->folder = strdup(folder)) || !(command->user = strdup(user ? user : spec_user(sandbox->spec))) ||
+        !(command->timeout = strdup(timeout ? timeout : "")))
+        return error_memory(error);
+    command->deadline_ms = timeout ? clock_now_ms() + options->limits.timeout_ms : 0;
+    command->earlier_memory_kills = command->is_main ? 0 : sandbox->backend->memory_kills(&sandbox->guest);
+    return 0;
+}
+
+static int launch_command(struct sandbox *sandbox, struct command *command, const struct spec *options,
+                          const struct launch *launch, int *stream_fds, struct error *error)
+{
+    AUTO_STRV struct strv environment = { 0 };
+    AUTO_STRV struct strv argv = { 0 };
+    AUTO_BUF struct buf variables = { 0 };
+    AUTO_BUF struct buf body = { 0 };
+    int r;
+
+    choose_words(sandbox->spec, options, &argv);
+    if ((r = describe(sandbox, command, options, &argv, error)) < 0 ||
+        (r = choose_variables(sandbox, command, options, &environment, error)) < 0)
+        return r;
+    wire_put_strv(&variables, &environment);
+    wire_put_strv(&body, &argv);
+    wire_put_blob(&body, span_of(command->folder));
+    wire_put_blob(&body, span_of(command->user));
+    wire_put_u32(&body, exec_flags(sandbox, command, options, launch));
+    wire_put_u16(&body, launch->rows ? launch->rows : 24);
+    wire_put_u16(&body, launch->columns ? launch->columns : 80);
+    if (MAX(buf_len(&variables), buf_len(&body)) > CHANNEL_AGENT_MAX_BYTES)
+        return error_set(error, -E2BIG, "start the command; pass that much as a file");
+    if ((r = environment.failed || variables.failed || body.failed ? -ENOMEM
+                                                                   : add_streams(sandbox, command, stream_fds)) < 0)
+        return error_set(error, r, "prepare the command");
+    channel_send(&sandbox->channel, FRAME_ENVIRONMENT, command->id, buf_span(&variables));
+    channel_send(&sandbox->channel, FRAME_EXEC, command->id, buf_span(&body));
+    if (!(launch->flags & LAUNCH_STREAMS) && !spec_is_on(options, OPTION_INTERACTIVE) &&
+        !spec_is_on(options, OPTION_TTY))
+        channel_send(&sandbox->channel, FRAME_END, command->id, SPAN(""));
+    return 0;
+}
+
+int commands_start(struct sandbox *sandbox, const struct spec *options, const struct launch *launch,
+                   struct client *client, int *stream_fds, struct error *error)
+{
+    if (sandbox->command_count >= SANDBOX_MAX_COMMANDS)
+        return error_report(error, -EBUSY, "the sandbox runs %d commands, which is the limit; wait for some to finish",
+                            SANDBOX_MAX_COMMANDS);
+    if ((sandbox->launch.flags & LAUNCH_FILES_ONLY) && !(launch->flags & LAUNCH_BUILTIN))
+        return error_report(error, -ESRCH, "the sandbox is not running; start it with 'hushbox start'");
+
+    struct command *command = calloc(1, sizeof(*command));
+    if (!command)
+        return error_memory(error);
+    *command = (struct command){ .id = sandbox_next_id(sandbox),
+                                 .launch_flags = launch->flags,
+                                 .is_main = options == sandbox->spec };
+    LIST_INSERT_HEAD(&sandbox->commands, command, entry);
+    sandbox->command_count++;
+
+    int r = launch_command(sandbox, command, options, launch, stream_fds, error);
+    if (r < 0) {
+        command_free(sandbox, command);
+        return r;
+    }
+    if (command->is_main)
+        sandbox->main_id = command->id;
+    if (!command->is_main || (launch->flags & LAUNCH_STREAMS)) {
+        command->client = client;
+        client->command = command;
+    }
+    /* Its arguments may hold values, so only the program is recorded. */
+    if (!command->is_main && !(launch->flags & LAUNCH_BUILTIN)) {
+        records_event(sandbox, "exec", "%.200s", command->program);
+        network_repeat_notices(sandbox);
+    }
+    return 0;
+}
+
+/* Its client, if any, has heard the last of it. */
+static void part_with_client(struct command *command, const struct outcome *outcome)
+{
+    struct client *client = TAKE(command->client);
+
+    if (client) {
+        client->command = NULL;
+        client_send_outcome(client, outcome);
+    }
+}
+
+static void conclude(struct sandbox *sandbox, struct command *command, const struct outcome *outcome)
+{
+    if (command->is_concluded)
+        return;
+    command->is_concluded = true;
+    command->deadline_ms = 0;
+    if (command->is_main) {
+        sandbox->main_has_ended = true;
+        sandbox_conclude(sandbox, outcome);
+        return;
+    }
+    network_catch_up(sandbox);
+    if (!(command->launch_flags & LAUNCH_BUILTIN))
+        records_event(sandbox, "exit", "%.200s: status %d", command->program, outcome->exit_code);
+    part_with_client(command, outcome);
+}
+
+static void outcome_of_timeout(const struct command *command, struct outcome *out)
+{
+    *out = (struct outcome){ HUSHBOX_REASON_TIMEOUT, HUSHBOX_EXIT_TIMEOUT };
+    error_format(&out->why, 0, "--timeout %s ran out, so the command was ended", command->timeout);
+}
+
+void outcome_of_memory(const struct spec *spec, struct outcome *out)
+{
+    *out = (struct outcome){ HUSHBOX_REASON_MEMORY, 128 + SIGKILL };
+    error_format(&out->why, 0, "the command was killed for using more memory than --memory %s; raise it",
+                 spec_get(spec, OPTION_MEMORY));
+}
+
+static void explain_failure(const struct sandbox *sandbox, const struct command *command, uint32_t stage, int code,
+                            struct outcome *out)
+{
+    const char *name = command->program;
+
+    *out = (struct outcome){ HUSHBOX_REASON_REFUSED, HUSHBOX_EXIT_REFUSED };
+    if (stage == STAGE_FOLDER) {
+        error_format(&out->why, -code, "start in %s; give -w a folder that the guest has", command->folder);
+    } else if (stage == STAGE_USER && code == ENOENT) {
+        error_format(&out->why, 0, "the sandbox has no user or group '%s'; give -u a number, or a name that it has",
+                     command->user);
+    } else if (stage == STAGE_USER) {
+        error_format(&out->why, 0,
+                     "the sandbox has no id for '%s'; give yourself 65536 subordinate ids in /etc/subuid "
+                     "and /etc/subgid, install uidmap, and start it again",
+                     command->user);
+    } else if (stage != STAGE_EXEC) {
+        error_format(&out->why, -code, "start the command%s", code == EAGAIN ? "; the sandbox is at its --pids" : "");
+    } else if (code == ENOENT) {
+        out->exit_code = HUSHBOX_EXIT_NOT_FOUND;
+        error_format(&out->why, 0, "%s: not found in the sandbox; %s", name,
+                     strchr(name, ' ') ? "for a shell line, run: sh -c '...'"
+                     : sandbox->spec->storage.has_root
+                         ? "install it, or its interpreter, in the image"
+                         : "if it or its interpreter is on the host, share that with --show PATH");
+    } else {
+        out->exit_code = HUSHBOX_EXIT_CANNOT_RUN;
+        error_format(&out->why, -code, "run %s", name);
+    }
+}
+
+static void explain_exit(struct sandbox *sandbox, const struct command *command, bool by_signal, int number,
+                         struct outcome *out)
+{
+    bool lost_one = sandbox->backend->memory_kills(&sandbox->guest) > command->earlier_memory_kills;
+
+    *out = (struct outcome){ by_signal ? HUSHBOX_REASON_SIGNAL : HUSHBOX_REASON_EXITED,
+                             by_signal ? 128 | number : number };
+    if (command->timed_out)
+        outcome_of_timeout(command, out);
+    else if (lost_one && out->exit_code == 128 + SIGKILL)
+        outcome_of_memory(sandbox->spec, out);
+    else if (lost_one)
+        clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "a process was killed for using more memory than --memory %s",
+                     spec_get(sandbox->spec, OPTION_MEMORY));
+}
+
+int commands_take_frame(struct sandbox *sandbox, const struct frame *frame)
+{
+    struct command *command = LIST_FIRST(&sandbox->commands);
+    struct reader reader = reader_of(frame->body);
+    struct outcome outcome = { HUSHBOX_REASON_EXITED };
+
+    while (command && command->id != frame->id)
+        command = LIST_NEXT(command, entry);
+    if (!command)
+        return -EPROTO;
+    switch (frame->type) {
+    case FRAME_STOPPED:
+        if (command->client)
+            client_tell_stopped(command->client);
+        return 0;
+    case FRAME_STARTED:
+        if (command->is_main)
+            clients_tell_started(sandbox);
+        else if (!(command->launch_flags & LAUNCH_STREAMS))
+            part_with_client(command, &outcome);
+        return 0;
+    case FRAME_FAILED: {
+        uint32_t stage = wire_get_u32(&reader);
+
+        explain_failure(sandbox, command, stage, (int)(wire_get_u32(&reader) & 0xfff), &outcome);
+        channel_drop_stream(&sandbox->channel, command->id + STDOUT_FILENO);
+        channel_drop_stream(&sandbox->channel, command->id + STDERR_FILENO);
+        break;
+    }
+    case FRAME_EXITED: {
+        bool by_signal = wire_get_u8(&reader);
+
+        explain_exit(sandbox, command, by_signal, wire_get_u8(&reader), &outcome);
+        break;
+    }
+    default:
+        return -EPROTO;
+    }
+    if (reader.failed)
+        return -EPROTO;
+    conclude(sandbox, command, &outcome);
+    channel_drop_stream(&sandbox->channel, command->id + STDIN_FILENO);
+    command_free(sandbox, command);
+    return 0;
+}
+
+void command_lose_client(struct sandbox *sandbox, struct command *command)
+{
+    command->client = NULL;
+    /* A builtin ends with its streams, and may have something to put right first. */
+    if ((command->launch_flags & (LAUNCH_STREAMS | LAUNCH_BUILTIN)) == LAUNCH_STREAMS)
+        send_signal(sandbox, command, SIGKILL);
+}
+
+uint64_t commands_deadline(const struct sandbox *sandbox)
+{
+    uint64_t earliest_ms = 0;
+
+    for (const struct command *command = LIST_FIRST(&sandbox->commands); command; command = LIST_NEXT(command, entry))
+        earliest_ms = clock_earlier(earliest_ms, command->deadline_ms);
+    return earliest_ms;
+}
+
+void commands_attend(struct sandbox *sandbox)
+{
+    struct outcome outcome;
+
+    for (struct command *command = LIST_FIRST(&sandbox->commands); command; command = LIST_NEXT(command, entry)) {
+        if (!clock_is_due(command->deadline_ms))
+            continue;
+        if (!command->timed_out) {
+            command->timed_out = true;
+            command->deadline_ms = clock_now_ms() + SANDBOX_GRACE_MS;
+            channel_send(&sandbox->channel, FRAME_TERMINATE, command->id, SPAN(""));
+            continue;
+        }
+        send_signal(sandbox, command, SIGKILL);
+        outcome_of_timeout(command, &outcome);
+        conclude(sandbox, command, &outcome);
+        sandbox->is_over |= command->is_main;
+    }
+}
+
+void commands_end(struct sandbox *sandbox)
+{
+    for (struct command *command = LIST_FIRST(&sandbox->commands), *next; command; command = next) {
+        struct outcome outcome = { HUSHBOX_REASON_SIGNAL, 128 + SIGKILL };
+
+        next = LIST_NEXT(command, entry);
+        if (!command->is_main)
+            error_format(&outcome.why, 0, "%s",
+                         sandbox->outcome.why.message[0] ? sandbox->outcome.why.message : "the sandbox was stopped");
+        conclude(sandbox, command, &outcome);
+        command_free(sandbox, command);
+    }
+}

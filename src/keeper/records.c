@@ -1,0 +1,142 @@
+/* What a keeper writes down: a named sandbox's status, log and events, and the files that the caller asked for. */
+#include "base/clock.h"
+#include "keeper/learn.h"
+#include "keeper/sandbox.h"
+#include "store/output.h"
+#include "store/store.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+static bool keeps_records(const struct sandbox *sandbox)
+{
+    return sandbox->running_fd >= 0 && !(sandbox->launch.flags & LAUNCH_FILES_ONLY);
+}
+
+void records_event(struct sandbox *sandbox, const char *event, const char *format, ...)
+{
+    char text[ERROR_MAX_BYTES + 32];
+    va_list arguments;
+
+    if (!keeps_records(sandbox) || !sandbox->status.started_ms)
+        return;
+
+    size_t len = (size_t)snprintf(text, sizeof(text), "%s ", event);
+    va_start(arguments, format);
+    vsnprintf(text + len, sizeof(text) - len, format, arguments);
+    va_end(arguments);
+    journal_add(&sandbox->events, sandbox->folder_fd, STDOUT_FILENO, span_of(text));
+}
+
+int records_open_tap(struct sandbox *sandbox, int stream)
+{
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
+        return -errno;
+
+    struct tap *tap = APPEND(sandbox->taps, sandbox->tap_count);
+    if (!tap) {
+        fd_close(&pair[0]);
+        fd_close(&pair[1]);
+        return -ENOMEM;
+    }
+    *tap = (struct tap){ .fd = pair[0], .stream = stream };
+    return pair[1];
+}
+
+void records_watch(struct sandbox *sandbox)
+{
+    for (size_t i = 0; i < sandbox->tap_count; i++)
+        sandbox->taps[i].slot = poller_add(&sandbox->poller, sandbox->taps[i].fd, POLLIN);
+}
+
+static void add_to_log(struct sandbox *sandbox, int stream, struct span bytes)
+{
+    static bool has_failed;
+    int r = journal_add(&sandbox->log, sandbox->folder_fd, stream, bytes);
+
+    if (r < 0 && !has_failed)
+        clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "output is missing from the log: %s", strerror(-r));
+    has_failed = r < 0;
+}
+
+void records_attend(struct sandbox *sandbox)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < sandbox->tap_count; i++) {
+        struct tap *tap = &sandbox->taps[i];
+        AUTO_BUF struct buf bytes = { 0 };
+        ssize_t n = poller_ready(&sandbox->poller, tap->slot) ? fd_read_some(tap->fd, &bytes, JOURNAL_RECORD_MAX_BYTES)
+                                                              : -EAGAIN;
+
+                if (n > 0)
+            add_to_log(sandbox, tap->stream, buf_span(&bytes));
+        if (n > 0 || (n < 0 && errno_is_transient((int)-n)))
+            sandbox->taps[kept++] = *tap;
+        else
+            fd_close(&tap->fd);
+    }
+    sandbox->tap_count = kept;
+}
+
+int records_start(struct sandbox *sandbox, struct error *error)
+{
+    if (!keeps_records(sandbox))
+        return 0;
+    sandbox->status.started_ms = clock_wall_ms();
+    sandbox->status.pid = (uint64_t)getpid();
+
+    int r = status_write(sandbox->folder_fd, &sandbox->status);
+    if (r < 0)
+        return error_set(error, r, "record the sandbox's start; free some space in the store");
+    records_event(sandbox, "start", "%s", "");
+    return 0;
+}
+
+void records_end(struct sandbox *sandbox)
+{
+    const struct outcome *outcome = &sandbox->outcome;
+    AUTO_BUF struct buf config = { 0 };
+    int r;
+
+    if (sandbox->learn_fd >= 0) {
+        learn_render(sandbox->spec, &sandbox->learned, &config);
+        if ((r = config.failed ? -ENOMEM : output_replace(sandbox->learn_fd, buf_span(&config))) < 0)
+            clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "cannot write the --learn file: %s", strerror(-r));
+    }
+    if (sandbox->status_fd >= 0 &&
+        (r = output_write_status(sandbox->status_fd, outcome->exit_code, outcome->reason)) < 0)
+        clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "cannot write the --status-file: %s", strerror(-r));
+    if (!keeps_records(sandbox))
+        return;
+    records_event(sandbox, "stop", "status %d%s%s", outcome->exit_code, outcome->why.message[0] ? ": " : "",
+                  outcome->why.message);
+    sandbox->status.ended_ms = clock_wall_ms();
+    sandbox->status.exit_code = outcome->exit_code;
+    sandbox->status.reason = outcome->reason;
+    status_write(sandbox->folder_fd, &sandbox->status);
+}
+
+/* What fails here is left for the next sweep. */
+void records_release(struct sandbox *sandbox)
+{
+    const struct spec *spec = sandbox->spec;
+    AUTO_CLOSE int folders_fd = fd_take(&sandbox->guest.folders_fd);
+    AUTO_STORE struct store store = STORE_INIT;
+
+    while (sandbox->tap_count)
+        fd_close(&sandbox->taps[--sandbox->tap_count].fd);
+    free(TAKE(sandbox->taps));
+    journal_close(&sandbox->log);
+    journal_close(&sandbox->events);
+    fds_free(&sandbox->kept);
+    if (folders_fd >= 0 && !spec->storage.is_named)
+        folder_remove(folders_fd, spec->storage.folder, spec_caller(spec, "USER"), NULL);
+    fd_close(&sandbox->folder_fd);
+    fd_close(&sandbox->running_fd);
+    if (folders_fd >= 0 && (sandbox->launch.flags & LAUNCH_FLEETING) && store_open(spec, &store, NULL) == 0)
+        store_sweep(&store, NULL);
+}

@@ -1,0 +1,357 @@
+/* A sandbox's life: its start, its loop and its end. */
+#include "keeper/sandbox.h"
+
+#include "base/clock.h"
+#include "keeper/provision.h"
+#include "keeper/requests.h"
+
+#include <sys/resource.h>
+
+#define IDS_PER_COMMAND 4
+
+void sandbox_conclude(struct sandbox *sandbox, const struct outcome *outcome)
+{
+    if (!sandbox->has_outcome)
+        sandbox->outcome = *outcome;
+    sandbox->has_outcome = true;
+}
+
+void sandbox_abandon(struct sandbox *sandbox, const struct error *why)
+{
+    sandbox->outcome = (struct outcome){ HUSHBOX_REASON_REFUSED, HUSHBOX_EXIT_REFUSED, *why };
+    sandbox->has_outcome = sandbox->is_over = true;
+}
+
+void sandbox_stop(struct sandbox *sandbox, uint64_t grace_ms)
+{
+    if (!sandbox->stop_deadline_ms)
+        channel_send(&sandbox->channel, FRAME_SHUT_DOWN, 0, SPAN(""));
+    sandbox->stop_deadline_ms = clock_earlier(sandbox->stop_deadline_ms, clock_now_ms() + grace_ms);
+}
+
+uint32_t sandbox_next_id(struct sandbox *sandbox)
+{
+    /* After a billion, they come round. */
+    do
+        sandbox->last_id += IDS_PER_COMMAND;
+    while (sandbox->last_id == 0 || sandbox->last_id == sandbox->main_id ||
+           channel_has_stream(&sandbox->channel, sandbox->last_id + STDOUT_FILENO));
+    return sandbox->last_id;
+}
+
+int launch_get(struct reader *reader, struct launch *out, struct error *error)
+{
+    out->flags = wire_get_u32(reader);
+    out->start_flags = wire_get_u32(reader);
+    out->rows = wire_get_u16(reader);
+    out->columns = wire_get_u16(reader);
+    return reader->failed ? error_set(error, -EPROTO, "read the request") : 0;
+}
+
+static int take_frame(struct sandbox *sandbox, const struct frame *frame)
+{
+    struct reader reader = reader_of(frame->body);
+
+    if (frame->type == FRAME_HELLO && !sandbox->greeted) {
+        sandbox->greeted = true;
+        if (wire_get_u32(&reader) != CHANNEL_VERSION)
+            return -EPROTO;
+        if (!sandbox->main_id)
+            clients_tell_started(sandbox);
+        return 0;
+    }
+    if (frame->type == FRAME_EMPTY && sandbox->stop_deadline_ms) {
+        sandbox->is_empty = true;
+        ports_close(sandbox);
+        return 0;
+    }
+    return sandbox->greeted ? commands_take_frame(sandbox, frame) : -EPROTO;
+}
+
+static void attend_backend(struct sandbox *sandbox)
+{
+    uint64_t interval_ms = sandbox->guest.attention_interval_ms;
+    struct error why;
+
+    sandbox->next_attention_ms = interval_ms ? clock_now_ms() + interval_ms : 0;
+    if (sandbox->backend->attend(&sandbox->guest, &why) < 0)
+        sandbox_abandon(sandbox, &why);
+    clients_tell_guests_notes(sandbox);
+}
+
+static bool is_in_use(const struct sandbox *sandbox)
+{
+    return sandbox->command_count > (sandbox->main_id && !sandbox->main_has_ended) || sandbox->ports.connection_count;
+}
+
+static uint64_t idle_deadline(const struct sandbox *sandbox)
+{
+    uint64_t idle_ms = sandbox->spec->limits.idle_ms;
+
+    return idle_ms && !is_in_use(sandbox) ? sandbox->active_ms + idle_ms : 0;
+}
+
+static uint64_t next_deadline(const struct sandbox *sandbox)
+{
+    const uint64_t deadlines[] = {
+        sandbox->stop_deadline_ms ? sandbox->stop_deadline_ms
+                                  : clock_earlier(sandbox->ttl_deadline_ms, idle_deadline(sandbox)),
+        sandbox->next_attention_ms,
+        commands_deadline(sandbox),
+        refresh_deadline(sandbox),
+    };
+    uint64_t earliest_ms = 0;
+
+    for (size_t i = 0; i < COUNT(deadlines); i++)
+        earliest_ms = clock_earlier(earliest_ms, deadlines[i]);
+    return earliest_ms;
+}
+
+static void attend_lifetime(struct sandbox *sandbox)
+{
+    struct outcome outcome = { HUSHBOX_REASON_TIMEOUT, HUSHBOX_EXIT_TIMEOUT };
+    enum option_id id = clock_is_due(sandbox->ttl_deadline_ms) ? OPTION_TTL : OPTION_IDLE;
+
+    if (sandbox->stop_deadline_ms) {
+        sandbox->is_over |= clock_is_due(sandbox->stop_deadline_ms);
+    } else if (id == OPTION_TTL || clock_is_due(idle_deadline(sandbox))) {
+        error_format(&outcome.why, 0, "--%s %s ran out, so the sandbox was stopped", option_table[id].name,
+                     spec_get(sandbox->spec, id));
+        sandbox_conclude(sandbox, &outcome);
+        sandbox_stop(sandbox, SANDBOX_GRACE_MS);
+    }
+}
+
+static int turn(struct sandbox *sandbox)
+{
+    struct poller *poller = &sandbox->poller;
+    struct frame frame;
+    int r = channel_flush(&sandbox->channel);
+
+    poller_begin(poller);
+    channel_watch(&sandbox->channel, poller);
+    poller_slot attention = poller_add(poller, sandbox->guest.attention_fd, POLLIN);
+    network_watch(sandbox);
+    clients_watch(sandbox);
+    ports_watch(sandbox);
+    records_watch(sandbox);
+    refresh_watch(sandbox);
+    if (r < 0 || (r = poller_wait(poller, next_deadline(sandbox))) < 0)
+        return r;
+
+    if (poller_ready(poller, sandbox->channel.slot) || is_in_use(sandbox))
+        sandbox->active_ms = clock_now_ms();
+    if (poller_ready(poller, attention) || clock_is_due(sandbox->next_attention_ms))
+        attend_backend(sandbox);
+    channel_transfer(&sandbox->channel, poller);
+    network_attend(sandbox);
+    records_attend(sandbox);
+    refresh_attend(sandbox);
+    clients_attend(sandbox);
+    while (!sandbox->is_over && (r = channel_next(&sandbox->channel, &frame)) > 0 &&
+           (r = take_frame(sandbox, &frame)) == 0)
+        continue;
+    ports_attend(sandbox);
+    commands_attend(sandbox);
+    attend_lifetime(sandbox);
+    return r;
+}
+
+static bool has_ended(const struct sandbox *sandbox)
+{
+    const struct channel *channel = &sandbox->channel;
+
+    if (sandbox->main_has_ended && !channel_has_stream(channel, sandbox->main_id + STDOUT_FILENO) &&
+        !channel_has_stream(channel, sandbox->main_id + STDERR_FILENO))
+        return true;
+    return sandbox->is_over || (sandbox->is_empty && !channel_has_sinks(channel));
+}
+
+static void judge_broken_channel(struct sandbox *sandbox, int code)
+{
+    struct outcome outcome = { HUSHBOX_REASON_REFUSED, HUSHBOX_EXIT_REFUSED };
+
+    if (sandbox->backend->memory_kills(&sandbox->guest))
+        outcome_of_memory(sandbox->spec, &outcome);
+    else if (code == -EPIPE)
+        error_format(&outcome.why, 0, "the sandbox was killed from outside, or ran out of memory");
+    else
+        error_format(&outcome.why, code, "go on talking to the sandbox");
+    sandbox_conclude(sandbox, &outcome);
+}
+
+/* What a guest wrote before it was cut off still belongs to the log, and to those who are still there for it. */
+static void deliver_output(struct sandbox *sandbox, bool to_clients)
+{
+    while (to_clients ? sandbox->client_count && channel_has_sinks(&sandbox->channel) : sandbox->tap_count) {
+        poller_begin(&sandbox->poller);
+        channel_watch(&sandbox->channel, &sandbox->poller);
+        clients_watch(sandbox);
+        records_watch(sandbox);
+        if (poller_wait(&sandbox->poller, 0) < 0)
+            return;
+        channel_transfer(&sandbox->channel, &sandbox->poller);
+        records_attend(sandbox);
+        clients_attend(sandbox);
+    }
+}
+
+static void supervise(struct sandbox *sandbox)
+{
+    int r = 0;
+
+    while (r >= 0 && !has_ended(sandbox))
+        r = turn(sandbox);
+    if (r < 0)
+        judge_broken_channel(sandbox, r);
+    sandbox->is_over = true;
+    clients_stop_listening(sandbox);
+    ports_close(sandbox);
+    refresh_cancel(sandbox);
+    network_begin_end(sandbox);
+    guest_destroy(&sandbox->guest, sandbox->backend);
+    network_await_end(sandbox);
+    commands_end(sandbox);
+    sandbox_conclude(sandbox, &(struct outcome){ HUSHBOX_REASON_EXITED });
+    channel_wind_down(&sandbox->channel);
+    deliver_output(sandbox, false);
+    clients_tell_guests_notes(sandbox);
+    records_end(sandbox);
+    records_release(sandbox);
+    clients_tell_ended(sandbox);
+    deliver_output(sandbox, true);
+}
+
+static void sandbox_free(struct sandbox *sandbox)
+{
+    guest_destroy(&sandbox->guest, sandbox->backend);
+    gateway_link_end(&sandbox->gateway);
+    clients_stop_listening(sandbox);
+    clients_free(sandbox);
+    commands_end(sandbox);
+    ports_close(sandbox);
+    records_release(sandbox);
+    guest_free(&sandbox->guest);
+    channel_free(&sandbox->channel);
+    poller_free(&sandbox->poller);
+    strv_free(&sandbox->environment);
+    strv_free(&sandbox->learned);
+    status_free(&sandbox->status);
+    fd_close(&sandbox->status_fd);
+    fd_close(&sandbox->audit_fd);
+    fd_close(&sandbox->learn_fd);
+}
+
+static int take_if(bool applies, struct message *request, size_t *next)
+{
+    return applies && (*next)++ < request->fd_count ? fd_take(&request->fds[*next - 1]) : -1;
+}
+
+static int take_descriptors(struct sandbox *sandbox, struct message *request, struct error *error)
+{
+    const struct spec *spec = sandbox->spec;
+    struct guest *guest = &sandbox->guest;
+    size_t next = sandbox->launch.flags & LAUNCH_STREAMS ? 3 : 0;
+    int r = 0;
+
+    sandbox->status_fd = take_if(spec_get(spec, OPTION_STATUS_FILE), request, &next);
+    sandbox->audit_fd = take_if(spec_get(spec, OPTION_AUDIT), request, &next);
+    sandbox->learn_fd = take_if(spec_get(spec, OPTION_LEARN), request, &next);
+    guest->folders_fd = take_if(spec->storage.folder[0], request, &next);
+    sandbox->folder_fd = take_if(spec->storage.folder[0], request, &next);
+    guest->has_disk = sandbox->launch.flags & LAUNCH_DISK;
+    guest->data_fd = guest->has_disk ? take_if(true, request, &next) : sandbox->folder_fd;
+    sandbox->running_fd = take_if(spec->storage.is_named, request, &next);
+    if (next > request->fd_count)
+        return error_set(error, -EPROTO, "read the request");
+    if (guest->has_disk)
+        r = fds_add(&sandbox->kept, guest->data_fd);
+    while (r == 0 && next < request->fd_count)
+        r = fds_add(&sandbox->kept, fd_take(&request->fds[next++]));
+    return r < 0 ? error_memory(error) : 0;
+}
+
+/* After the guest has its own limit: each command and each connection takes descriptors here. */
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static int start_guest(struct sandbox *sandbox, struct error *error)
+{
+    struct guest *guest = &sandbox->guest;
+    int r;
+
+    if ((r = backend_choose(sandbox->spec, &sandbox->backend, error)) < 0 || (r = ports_listen(sandbox, error)) < 0 ||
+        (r = sandbox->backend->plan(guest, true, error)) < 0 || (r = sandbox->backend->start(guest, error)) < 0)
+        return r;
+    raise_descriptor_limit();
+    if ((r = channel_init(&sandbox->channel, fd_take(&guest->channel_fd), CHANNEL_CHUNK_BYTES)) < 0)
+        return error_set(error, r, "open the channel");
+    if ((r = network_start(sandbox, error)) < 0)
+        return r;
+    r = provision_guest(guest, &sandbox->channel, &sandbox->environment);
+    return r < 0 ? error_set(error, r, "prepare the guest") : 0;
+}
+
+static int start(struct sandbox *sandbox, struct client *owner, int *stream_fds, struct error *error)
+{
+    struct spec *spec = sandbox->spec;
+    int r;
+
+    if ((r = start_guest(sandbox, error)) < 0 ||
+        ((sandbox->launch.flags & LAUNCH_COMMAND) &&
+         (r = commands_start(sandbox, spec, &sandbox->launch, owner, stream_fds, error)) < 0))
+        return r;
+    /* Only what can change needs them here again. */
+    if (!spec->storage.is_named && !spec_refreshes(spec)) {
+        if (sandbox->gateway.started)
+            spec_forget_brokered(spec);
+        spec_forget_guest_values(spec);
+        strv_free(&sandbox->environment);
+    }
+    if (channel_flush(&sandbox->channel) < 0)
+        return error_memory(error);
+    if ((r = sandbox->backend->await_start(&sandbox->guest, error)) < 0 || (r = clients_listen(sandbox, error)) < 0 ||
+        (r = records_start(sandbox, error)) < 0)
+        return r;
+    sandbox->active_ms = clock_now_ms();
+    sandbox->ttl_deadline_ms = spec->limits.ttl_ms ? sandbox->active_ms + spec->limits.ttl_ms : 0;
+    sandbox->next_attention_ms = sandbox->guest.attention_interval_ms ? sandbox->active_ms : 0;
+    if (sandbox->launch.flags & LAUNCH_STREAMS)
+        clients_tell_started(sandbox);
+    for (size_t i = 0; i < spec->warnings.count; i++)
+        clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "%s", spec->warnings.items[i]);
+    clients_tell_guests_notes(sandbox);
+    return 0;
+}
+
+int keeper_run(int control_fd, struct spec *spec, struct message *request, struct reader *rest, struct error *error)
+{
+    /* clang-format off */
+    AUTO(sandbox_free) struct sandbox sandbox = {
+        .spec = spec,
+        .channel.fd = -1, .gateway = GATEWAY_LINK_INIT, .listener_fd = -1, .refresh.fd = -1,
+        .status_fd = -1, .audit_fd = -1, .learn_fd = -1, .folder_fd = -1, .running_fd = -1,
+        .log = JOURNAL_INIT(JOURNAL_LOG), .events = JOURNAL_INIT(JOURNAL_EVENTS),
+    };
+    /* clang-format on */
+    struct client *owner = NULL;
+    int r;
+
+    guest_init(&sandbox.guest, spec);
+    if ((r = launch_get(rest, &sandbox.launch, error)) < 0 || (r = take_descriptors(&sandbox, request, error)) < 0)
+        return r;
+    /* It holds the values, and a backend may fork. */
+    buf_free(&request->body);
+    if ((r = clients_add_owner(&sandbox, control_fd, &owner, error)) < 0 ||
+        (r = start(&sandbox, owner, request->fds, error)) < 0)
+        return r;
+    supervise(&sandbox);
+    return 0;
+}

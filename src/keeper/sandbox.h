@@ -1,0 +1,190 @@
+/*
+ * A running sandbox, as the parts of the keeper share it. There is one thread and one loop: in each turn, every part
+ * says what it waits for with its _watch(), and then acts in its _attend().
+ */
+#pragma once
+
+#include "base/fd.h"
+#include "channel/channel.h"
+#include "keeper/backend/backend.h"
+#include "keeper/gateway_link.h"
+#include "store/journal.h"
+#include "store/status.h"
+
+#include <sys/queue.h>
+
+#define SANDBOX_MAX_CLIENTS 1024
+#define SANDBOX_MAX_COMMANDS 1024
+#define SANDBOX_MAX_PORT_CONNECTIONS 1024
+/* Without a descriptor to accept on, a listener would stay ready. */
+#define SANDBOX_CROWDED_PAUSE_MS 10
+/* Between SIGTERM and SIGKILL, when --timeout, --ttl or --idle runs out. */
+#define SANDBOX_GRACE_MS 2000
+
+struct outcome {
+    enum hushbox_reason reason;
+    int exit_code;
+    struct error why; /* may be empty */
+};
+
+struct launch {
+    uint32_t flags;       /* LAUNCH_ */
+    uint32_t start_flags; /* HUSHBOX_TERMINAL and HUSHBOX_MERGE_STDERR */
+    uint16_t rows, columns;
+};
+
+struct client {
+    LIST_ENTRY(client) entry;
+    int fd;
+    poller_slot slot;
+    struct command *command; /* that it follows, or NULL */
+    bool has_asked;
+    bool is_owner;     /* the sandbox ends when it goes */
+    bool awaits_start; /* of the sandbox */
+    bool awaits_end;
+    bool is_updating;
+};
+
+struct command {
+    LIST_ENTRY(command) entry;
+    uint32_t id;
+    struct client *client; /* or NULL */
+    uint32_t launch_flags;
+    char *program, *folder, *user, *timeout; /* for messages */
+    uint64_t deadline_ms, earlier_memory_kills;
+    bool is_main, timed_out, is_concluded;
+};
+
+/* Where a detached command's output is read for the log. */
+struct tap {
+    int fd, stream;
+    poller_slot slot;
+};
+
+struct ports {
+    struct fds listeners; /* one for each of the spec's */
+    poller_slot first_slot;
+    uint32_t *connections; /* their ids */
+    size_t connection_count;
+};
+
+/* The one source that is being read again. */
+struct refresh {
+    struct process reader;
+    int fd;
+    poller_slot slot;
+    uint64_t deadline_ms;
+};
+
+struct sandbox {
+    struct spec *spec;
+    struct launch launch;
+    const struct backend *backend;
+    struct guest guest;
+    struct channel channel;
+    struct poller poller;
+    struct strv environment; /* of every command */
+    uint32_t last_id;
+
+    struct gateway_link gateway;
+    poller_slot gateway_slot, first_socket_slot;
+    struct strv learned;
+    bool awaits_trust, awaits_update;
+
+    LIST_HEAD(, client) clients;
+    size_t client_count;
+    int listener_fd;
+    poller_slot listener_slot;
+    LIST_HEAD(, command) commands;
+    size_t command_count;
+    uint32_t main_id; /* or 0 */
+    struct ports ports;
+    struct refresh refresh;
+
+    int status_fd, audit_fd, learn_fd;
+    int folder_fd, running_fd;
+    struct fds kept; /* what the guest borrows, and the holds on what it uses of the store */
+    struct journal log, events;
+    struct tap *taps;
+    size_t tap_count;
+    struct status status;
+
+    uint64_t ttl_deadline_ms, stop_deadline_ms, active_ms, next_attention_ms;
+    bool greeted, is_empty, main_has_ended;
+    bool is_over; /* it ends now, without waiting for more output */
+    bool has_outcome;
+    struct outcome outcome;
+};
+
+/* sandbox.c */
+/* The first outcome counts. */
+void sandbox_conclude(struct sandbox *sandbox, const struct outcome *outcome);
+/* Ends it at once, as refused. */
+void sandbox_abandon(struct sandbox *sandbox, const struct error *why);
+void sandbox_stop(struct sandbox *sandbox, uint64_t grace_ms);
+/* An id for a command or a connection, and its streams. */
+uint32_t sandbox_next_id(struct sandbox *sandbox);
+int launch_get(struct reader *reader, struct launch *out, struct error *error);
+
+/* clients.c: those who are connected. */
+int clients_add_owner(struct sandbox *sandbox, int fd, struct client **out, struct error *error);
+int clients_listen(struct sandbox *sandbox, struct error *error);
+void clients_stop_listening(struct sandbox *sandbox);
+void clients_watch(struct sandbox *sandbox);
+void clients_attend(struct sandbox *sandbox);
+void clients_free(struct sandbox *sandbox);
+void client_send_outcome(const struct client *client, const struct outcome *outcome);
+/* Both also record it as an event. */
+PRINTF(3) void clients_tell(struct sandbox *sandbox, enum hushbox_event_kind kind, const char *format, ...);
+void clients_tell_guests_notes(struct sandbox *sandbox);
+void clients_tell_started(struct sandbox *sandbox);
+void clients_tell_ended(struct sandbox *sandbox);
+void client_tell_stopped(const struct client *client);
+
+/* commands.c. `options` is the sandbox's own spec for its main command. Takes the three streams, if it has them. */
+int commands_start(struct sandbox *sandbox, const struct spec *options, const struct launch *launch,
+                   struct client *client, int *stream_fds, struct error *error);
+int commands_take_frame(struct sandbox *sandbox, const struct frame *frame);
+void command_lose_client(struct sandbox *sandbox, struct command *command);
+uint64_t commands_deadline(const struct sandbox *sandbox);
+void commands_attend(struct sandbox *sandbox);
+/* When the guest has gone: concludes those that were still running. */
+void commands_end(struct sandbox *sandbox);
+void outcome_of_memory(const struct spec *spec, struct outcome *out);
+
+/* network.c: the gateway's place in the loop. */
+int network_check(const struct sandbox *sandbox, const struct policy *policy, struct error *error);
+int network_start(struct sandbox *sandbox, struct error *error);
+void network_watch(struct sandbox *sandbox);
+void network_attend(struct sandbox *sandbox);
+/* Passes on what it has said so far, as a command's refusals must come before its end. */
+void network_catch_up(struct sandbox *sandbox);
+void network_repeat_notices(struct sandbox *sandbox);
+/* Returns once the gateway follows the spec as it is now. A failure has ended the sandbox. */
+int network_update(struct sandbox *sandbox, struct error *error);
+void network_begin_end(struct sandbox *sandbox);
+void network_await_end(struct sandbox *sandbox);
+
+/* ports.c: published ports. */
+int ports_listen(struct sandbox *sandbox, struct error *error);
+void ports_watch(struct sandbox *sandbox);
+void ports_attend(struct sandbox *sandbox);
+void ports_close(struct sandbox *sandbox);
+
+/* records.c: what is written down. */
+PRINTF(3) void records_event(struct sandbox *sandbox, const char *event, const char *format, ...);
+/* A descriptor whose bytes go to the log, or a negative errno. */
+int records_open_tap(struct sandbox *sandbox, int stream);
+void records_watch(struct sandbox *sandbox);
+void records_attend(struct sandbox *sandbox);
+int records_start(struct sandbox *sandbox, struct error *error);
+void records_end(struct sandbox *sandbox);
+/* Lets go of the store, and removes what was to go with the sandbox. */
+void records_release(struct sandbox *sandbox);
+
+/* update.c: changes to the rules and the secrets. */
+int update_take(struct sandbox *sandbox, struct reader *body, struct error *error);
+void refresh_watch(struct sandbox *sandbox);
+uint64_t refresh_deadline(const struct sandbox *sandbox);
+void refresh_attend(struct sandbox *sandbox);
+void refresh_cancel(struct sandbox *sandbox);

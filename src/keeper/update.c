@@ -1,0 +1,231 @@
+/* Changes to a running sandbox's rules and secrets: those that a caller asks for, and --secret-refresh. */
+#include "base/clock.h"
+#include "base/helper.h"
+#include "keeper/provision.h"
+#include "keeper/sandbox.h"
+#include "spec/source.h"
+#include "spec/variables.h"
+
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#define REFRESH_MAX_MS 60000
+#define REFRESH_RETRY_MS 10000
+
+#define SWAP(a, b) \
+    do { \
+        __typeof__(a) held_ = (a); \
+        (a) = (b); \
+        (b) = held_; \
+    } while (0)
+
+/* Brings the gateway, the guest's files and the variables of later commands into line with the spec. */
+static int carry_out(struct sandbox *sandbox, struct error *error)
+{
+    int r = network_update(sandbox, error);
+
+    if (r < 0)
+        return r;
+    strv_free(&sandbox->environment);
+    if ((r = provision_guest(&sandbox->guest, &sandbox->channel, &sandbox->environment)) == 0)
+        return 0;
+    r = error_set(error, r, "prepare the guest");
+    sandbox_abandon(sandbox, error);
+    return r;
+}
+
+static int check_secret(const struct sandbox *sandbox, const struct spec_secret *secret, struct error *error)
+{
+    const struct spec_secret *before = spec_find_secret(sandbox->spec, span_of(secret->name));
+
+    if (before && before->mounted != secret->mounted)
+        return error_refuse(error, "%s cannot change between --secret and --mount-secret; revoke it first",
+                            secret->name);
+    if (!secret->value && !(before && before->value))
+        return error_refuse(error, "the secret %s has no value; name it with --secret", secret->name);
+    /* What is hidden was settled at the start. */
+    if (secret->source == SOURCE_FILE && sandbox->backend->shows(&sandbox->guest, secret->source_detail))
+        return error_refuse(error,
+                            "the running guest can read %s, which has the secret %s; keep that file outside the "
+                            "shared folders, or stop the sandbox first",
+                            secret->source_detail, secret->name);
+    return 0;
+}
+
+static int check_update(const struct sandbox *sandbox, const struct spec *fresh, struct error *error)
+{
+    const struct strv *variables = &sandbox->spec->variables;
+    int r = network_check(sandbox, &fresh->policy, error);
+
+    for (size_t i = 0; i < fresh->secret_count && r == 0; i++)
+        r = check_secret(sandbox, &fresh->secrets[i], error);
+    for (size_t i = 0; i < variables->count && r == 0; i++) {
+        struct span value = span_of(variables->items[i]), name = span_next(&value, '=');
+        const struct spec_secret *held = variables_find_held(fresh, value, false);
+
+        if (held)
+            r = error_refuse(error,
+                             "the guest already has the value of %s, in its variable %.*s; make a sandbox without that",
+                             held->name, SPAN_ARG(name));
+    }
+    return r;
+}
+
+static bool is_new_host_port(const struct spec *before, const struct rule *rule)
+{
+    for (size_t i = 0; i < before->policy.rule_count; i++)
+        if (strcmp(before->policy.rules[i].text, rule->text) == 0)
+            return false;
+    return rule->kind == RULE_HOST && rule->role != ROLE_DENY;
+}
+
+int update_take(struct sandbox *sandbox, struct reader *body, struct error *error)
+{
+    struct spec *spec = sandbox->spec;
+    AUTO_SPEC struct spec other = { 0 };
+    int r;
+
+    if ((r = spec_get_compiled(body, &other, error)) < 0 || (r = check_update(sandbox, &other, error)) < 0)
+        return r;
+    refresh_cancel(sandbox);
+    for (size_t i = 0; i < spec->secret_count; i++) {
+        struct spec_secret *was = &spec->secrets[i], *is = spec_find_secret(&other, span_of(was->name));
+
+        if (is && !is->value) {
+            is->value = TAKE(was->value);
+            is->refresh_due_ms = is->refresh_ms == was->refresh_ms ? was->refresh_due_ms : 0;
+        } else if (is) {
+            records_event(sandbox, "rotate", "%s", was->name);
+        } else {
+            records_event(sandbox, "revoke", "%s", was->name);
+            provision_revoke(&sandbox->guest, &sandbox->channel, was);
+        }
+    }
+    for (size_t i = 0; i < other.policy.rule_count; i++)
+        if (is_new_host_port(spec, &other.policy.rules[i]))
+            clients_tell(sandbox, HUSHBOX_EVENT_NOTICE,
+                         "until the next start, %s is at " NAME_OF_HOST " and not at localhost",
+                         other.policy.rules[i].text);
+    for (size_t id = 0; id < OPTION_COUNT; id++)
+        if (option_table[id].flags & HUSHBOX_OPTION_UPDATE)
+            SWAP(spec->options[id], other.options[id]);
+    SWAP(spec->policy, other.policy);
+    SWAP(spec->secrets, other.secrets);
+    SWAP(spec->secret_count, other.secret_count);
+    spec->on_misuse = other.on_misuse;
+    if (other.source_environment.count)
+        SWAP(spec->source_environment, other.source_environment);
+    records_event(sandbox, "update", "%s", "");
+    return carry_out(sandbox, error);
+}
+
+/* In a child, since a source may take long. Its folder is the root, and never one that the guest can write. */
+static _Noreturn void read_source(const struct spec *spec, const struct spec_secret *secret, int fd)
+{
+    struct error error = { "" };
+    struct buf value = { 0 };
+    int r;
+
+    if (setsid() < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || dup2(fd, PROCESS_CONTROL_FD) < 0 ||
+        close_range(PROCESS_CONTROL_FD + 1, ~0U, 0) < 0)
+        _exit(EXIT_FAILURE);
+    if ((r = source_read(secret, &spec->source_environment, &value, &error)) < 0)
+        helper_refuse(PROCESS_CONTROL_FD, r, &error);
+    else
+        message_send(PROCESS_CONTROL_FD, CONTROL_DONE, buf_span(&value), NULL, 0);
+    _exit(EXIT_SUCCESS);
+}
+
+static int begin_refresh(struct sandbox *sandbox, const struct spec_secret *secret, struct error *error)
+{
+    struct refresh *refresh = &sandbox->refresh;
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_set(error, -errno, "make a socket pair");
+
+    AUTO_CLOSE int theirs = pair[1];
+    *refresh = (struct refresh){ .fd = pair[0], .deadline_ms = clock_now_ms() + REFRESH_MAX_MS };
+    if ((refresh->reader.pid = fork()) == 0)
+        read_source(sandbox->spec, secret, theirs);
+    return refresh->reader.pid < 0 ? error_set(error, -errno, "start a process") : 0;
+}
+
+void refresh_cancel(struct sandbox *sandbox)
+{
+    struct refresh *refresh = &sandbox->refresh;
+
+    if (refresh->reader.pid > 0)
+        kill(-refresh->reader.pid, SIGKILL);
+    process_kill(&refresh->reader);
+    fd_close(&refresh->fd);
+    *refresh = (struct refresh){ .fd = -1 };
+}
+
+static int finish_refresh(struct sandbox *sandbox, struct spec_secret *secret, struct error *error)
+{
+    struct helper reader = { .name = "its reader", .fd = sandbox->refresh.fd };
+    AUTO_MESSAGE struct message answer = { 0 };
+    int r;
+
+    if (!poller_ready(&sandbox->poller, sandbox->refresh.slot))
+        return error_refuse(error, "its source took more than %d s", REFRESH_MAX_MS / 1000);
+    if ((r = helper_receive(&reader, &answer, error)) < 0 ||
+        span_equal(buf_span(&answer.body), secret_expose(secret->value)) ||
+        (r = source_accept(secret, buf_span(&answer.body), error)) < 0)
+        return r;
+    records_event(sandbox, "rotate", "%s", secret->name);
+    return carry_out(sandbox, error);
+}
+
+static void schedule(struct sandbox *sandbox, struct spec_secret *secret, int result, const struct error *error)
+{
+    refresh_cancel(sandbox);
+    secret->refresh_due_ms =
+        clock_now_ms() + (result < 0 ? MIN(secret->refresh_ms, REFRESH_RETRY_MS) : secret->refresh_ms);
+    if (result < 0)
+        clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "%s keeps its old value: %s", secret->name, error->message);
+}
+
+void refresh_watch(struct sandbox *sandbox)
+{
+    struct spec *spec = sandbox->spec;
+
+    sandbox->refresh.slot = poller_add(&sandbox->poller, sandbox->refresh.fd, POLLIN);
+    for (struct spec_secret *secret = spec->secrets; secret < spec->secrets + spec->secret_count; secret++)
+        if (secret->refresh_ms && secret->value && !secret->refresh_due_ms)
+            secret->refresh_due_ms = clock_now_ms() + secret->refresh_ms;
+}
+
+static struct spec_secret *next_due(const struct spec *spec)
+{
+    struct spec_secret *next = NULL;
+
+    for (struct spec_secret *secret = spec->secrets; secret < spec->secrets + spec->secret_count; secret++)
+        if (secret->refresh_due_ms && (!next || secret->refresh_due_ms < next->refresh_due_ms))
+            next = secret;
+    return next;
+}
+
+uint64_t refresh_deadline(const struct sandbox *sandbox)
+{
+    const struct spec_secret *next = next_due(sandbox->spec);
+
+    return sandbox->refresh.fd >= 0 ? sandbox->refresh.deadline_ms : next ? next->refresh_due_ms : 0;
+}
+
+/* The one that is being read stays the next that is due. */
+void refresh_attend(struct sandbox *sandbox)
+{
+    struct spec_secret *secret = next_due(sandbox->spec);
+    struct error error = { "" };
+    int r;
+
+    if (!secret || !(clock_is_due(refresh_deadline(sandbox)) || poller_ready(&sandbox->poller, sandbox->refresh.slot)))
+        return;
+    if (sandbox->refresh.fd >= 0)
+        schedule(sandbox, secret, finish_refresh(sandbox, secret, &error), &error);
+    else if ((r = begin_refresh(sandbox, secret, &error)) < 0)
+        schedule(sandbox, secret, r, &error);
+}

@@ -1,0 +1,170 @@
+/* What a named sandbox has written: saving it as a snapshot, and reviewing and applying that of a :cow workspace. */
+#include "channel/channel.h"
+#include "lib/internal.h"
+#include "store/disk.h"
+#include "store/requests.h"
+
+/* A sandbox that can neither start nor be removed meanwhile, and where it writes. */
+struct held {
+    int lock_fd, data_fd;
+    struct store store;
+    struct item item;
+    struct fds layers;
+    struct builtin pause;
+};
+
+#define HELD_INIT \
+    { \
+        -1, -1, STORE_INIT, .pause = BUILTIN_INIT \
+    }
+
+static void held_free(struct held *held)
+{
+    builtin_free(&held->pause);
+    fd_close(&held->data_fd);
+    fds_free(&held->layers);
+    item_free(&held->item);
+    store_close(&held->store);
+    fd_close(&held->lock_fd);
+}
+
+static int open_data(const struct hushbox_sandbox *sandbox, struct error *error)
+{
+    AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
+    AUTO_MESSAGE struct message request = { .type = CONTROL_FOLDER };
+    AUTO_MESSAGE struct message answer = { 0 };
+    int r = sandbox_connect(sandbox, &keeper, error);
+
+    if (r == 0 && (r = helper_ask(&keeper, &request, &answer, error)) == 0)
+        return answer.fd_count ? fd_take(&answer.fds[0]) : error_set(error, -EPROTO, "hear from the keeper");
+    if ((r != -ESRCH && r != -EPIPE) || (r = disk_mount(sandbox->folder_fd, error)) != -ENOENT)
+        return r;
+    r = fcntl(sandbox->folder_fd, F_DUPFD_CLOEXEC, 0);
+    return r < 0 ? error_set(error, -errno, "open the sandbox's folder") : r;
+}
+
+static int hold(struct hushbox_sandbox *sandbox, struct held *held, struct error *error)
+{
+    int r;
+
+    if ((r = held->lock_fd = sandbox_lock(sandbox, error)) < 0 ||
+        (r = sandbox_read(sandbox, &held->store, &held->item, &held->layers, error)) < 0 ||
+        (r = held->data_fd = open_data(sandbox, error)) < 0)
+        return r;
+    return 0;
+}
+
+/* For files that agree with each other. Safety does not rest on it, since a guest can undo it. */
+static void pause_guest(struct hushbox_sandbox *sandbox, struct held *held)
+{
+    AUTO_BUF struct buf byte = { 0 };
+    struct error why = { "it does not answer" };
+    int r = builtin_start(&held->pause, sandbox, (const char *[]){ BUILTIN_PAUSE, NULL }, false, &why);
+
+    if (r != -ESRCH && (r < 0 || fd_read_some(held->pause.out_fd, &byte, 1) != 1))
+        lib_tell(sandbox->caller, HUSHBOX_EVENT_WARNING,
+                 "the sandbox could not be paused, so files may change meanwhile: %s", why.message);
+}
+
+static int save(struct hushbox_sandbox *sandbox, struct held *held, const char *name, struct error *error)
+{
+    AUTO_MESSAGE struct message request = { .type = TREE_COPY };
+    AUTO_MESSAGE struct message answer = { 0 };
+    AUTO_FOLDER struct folder folder = FOLDER_INIT;
+    AUTO_STRV struct strv fields = held->item.fields;
+    bool has_base = strv_get(&fields, "option.image") || strv_get(&fields, "option.from");
+    struct item *item = &held->item;
+    struct layer layer = { 0 };
+    int r;
+
+    item->fields = (struct strv){ 0 };
+    if (!has_base && strv_get(&fields, "option.home"))
+        return error_refuse(error, "'%s' has no image, and its home is a volume, so there is nothing to save",
+                            sandbox->name);
+    if ((r = store_make_folder(&held->store, &folder, error)) < 0)
+        return r;
+    wire_put_blob(&request.body, span_of(held->store.user));
+    message_add_copy(&request, held->data_fd);
+    message_add_copy(&request, folder.fd);
+    pause_guest(sandbox, held);
+    r = helper_call(TREE_HELPER, &request, &answer, error);
+    builtin_free(&held->pause);
+    if (r < 0)
+        return r;
+
+    struct reader reader = reader_of(buf_span(&answer.body));
+    layer.bytes = wire_get_u64(&reader);
+    memcpy(layer.folder, folder.name, sizeof(layer.folder));
+    item->kind = ITEM_SNAPSHOT;
+    item->folder[0] = '\0';
+    span_copy(span_of(name), item->name, sizeof(item->name));
+    stored_copy_image(&fields, &item->fields);
+    if (!has_base)
+        strv_add(&item->fields, SPAN("scope=home"));
+    return (r = item_add_layer(item, &layer, error)) < 0 ? r : item_put(&held->store, item, false, error);
+}
+
+int hushbox_sandbox_snapshot(struct hushbox_sandbox *sandbox, const char *name, struct hushbox_error *error)
+{
+    AUTO(held_free) struct held held = HELD_INIT;
+    int r;
+
+    if ((r = spec_check_name(span_of(name), inner(error))) < 0 || (r = hold(sandbox, &held, inner(error))) < 0 ||
+        (r = item_check_free(&held.store, ITEM_SNAPSHOT, name, inner(error))) < 0)
+        return r;
+    r = save(sandbox, &held, name, inner(error));
+    store_sweep(&held.store, NULL);
+    return r;
+}
+
+static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned flags, int out_fd, struct error *error)
+{
+    AUTO(held_free) struct held held = HELD_INIT;
+    AUTO_MESSAGE struct message request = { .type = type };
+    AUTO_MESSAGE struct message answer = { 0 };
+    AUTO_STRV struct strv warnings = { 0 };
+    char path[PATH_MAX];
+    int r = hold(sandbox, &held, error);
+
+    if (r < 0)
+        return r;
+
+    struct span workspace = span_of(strv_get(&held.item.fields, "option.workspace"));
+    if (!span_ends(workspace, ":cow") || strv_has(&held.item.fields, "option.no-workspace=true") ||
+        !span_copy(span_head(workspace, workspace.len - strlen(":cow")), path, sizeof(path)))
+        return error_refuse(error, "'%s' keeps no changes apart; make a sandbox with --workspace DIR:cow",
+                            sandbox->name);
+
+    AUTO_CLOSE int workspace_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (workspace_fd < 0)
+        return error_set(error, -errno, "open the workspace %s", path);
+    wire_put_blob(&request.body, span_of(held.store.user));
+    wire_put_u32(&request.body, flags);
+    message_add_copy(&request, sandbox->folder_fd);
+    message_add_copy(&request, workspace_fd);
+    message_add_copy(&request, held.data_fd);
+    message_add_copy(&request, out_fd);
+    /* A diff may wait on a pager, and needs the sandbox neither paused nor locked. */
+    if (type == TREE_APPLY)
+        pause_guest(sandbox, &held);
+    else
+        fd_close(&held.lock_fd);
+    if ((r = helper_call(TREE_HELPER, &request, &answer, error)) < 0)
+        return r;
+
+    struct reader reader = reader_of(buf_span(&answer.body));
+    wire_get_strv(&reader, &warnings);
+    for (size_t i = 0; i < warnings.count; i++)
+        lib_tell(sandbox->caller, HUSHBOX_EVENT_WARNING, "%s", warnings.items[i]);
+    return 0;
+}
+
+int hushbox_sandbox_diff(struct hushbox_sandbox *sandbox, unsigned flags, int out_fd, struct hushbox_error *error)
+{
+    return review(sandbox, TREE_DIFF, flags & (HUSHBOX_JSON | HUSHBOX_BRIEF), out_fd, inner(error));
+}
+
+int hushbox_sandbox_apply(struct hushbox_sandbox *sandbox, unsigned flags, int out_fd, struct hushbox_error *error)
+{
+    return review(sandbox, TREE_APPLY, flags & (HUSHBOX_JSON | HUSHBOX_FORCE), out_fd, inner(error));
+}

@@ -1,0 +1,141 @@
+/* A named sandbox's files. The agent does the guest's side, so paths there mean what they mean to the guest. */
+#include "base/pack.h"
+#include "channel/channel.h"
+#include "lib/internal.h"
+#include "lib/show.h"
+
+#define LISTING_MAX_BYTES (16 * MIB)
+
+/* What a copy is called inside a folder. As with cp(1), "DIR/." stands for what is in it. */
+static int name_of(const char *path, char *out, struct error *error)
+{
+    struct span rest = span_of(path), name = SPAN(".");
+
+    while (rest.len) {
+        struct span part = span_next(&rest, '/');
+
+        name = part.len ? part : name;
+    }
+    if (!path[0] || !span_copy(span_is(name, "..") ? SPAN(".") : name, out, NAME_MAX + 1))
+        return error_refuse(error, "a path is empty, or its last name is too long; give another");
+    return 0;
+}
+
+int hushbox_sandbox_copy_in(struct hushbox_sandbox *sandbox, const char *host_path, const char *guest_path,
+                            struct hushbox_error *error)
+{
+    AUTO_BUILTIN struct builtin builtin = BUILTIN_INIT;
+    char name[NAME_MAX + 1];
+    int r;
+
+    if ((r = name_of(host_path, name, inner(error))) < 0 ||
+        (r = builtin_start(&builtin, sandbox, (const char *[]){ BUILTIN_RECEIVE, guest_path, name, NULL }, true,
+                           inner(error))) < 0)
+        return r;
+    return builtin_finish(&builtin, pack_send(host_path, builtin.in_fd, inner(error)), inner(error));
+}
+
+static int choose_destination(const char *host_path, char *out, struct error *error)
+{
+    char current[PATH_MAX] = "/";
+    struct stat status;
+
+    if (!host_path[0] || (host_path[0] != '/' && !getcwd(current, sizeof(current))) ||
+        !path_join(out, current, span_of(host_path)))
+        return error_refuse(error,
+                            "the destination is empty, too long, or in a folder that is gone; give its full path");
+    if (span_ends(span_of(host_path), "/"))
+        memcpy(out + strlen(out), "/", sizeof("/"));
+    else if (lstat(out, &status) == 0 && S_ISLNK(status.st_mode) && stat(out, &status) == 0 && S_ISDIR(status.st_mode))
+        return error_refuse(error,
+                            "%s is a link, which a guest may have made; to copy into the folder that it leads to, "
+                            "add a final slash",
+                            host_path);
+    return 0;
+}
+
+int hushbox_sandbox_copy_out(struct hushbox_sandbox *sandbox, const char *guest_path, const char *host_path,
+                             struct hushbox_error *error)
+{
+    AUTO_BUILTIN struct builtin builtin = BUILTIN_INIT;
+    char name[NAME_MAX + 1], destination[PATH_MAX + 1];
+    int r;
+
+    if ((r = name_of(guest_path, name, inner(error))) < 0 ||
+        (r = choose_destination(host_path, destination, inner(error))) < 0 ||
+        (r = builtin_start(&builtin, sandbox, (const char *[]){ BUILTIN_SEND, guest_path, NULL }, true, inner(error))) <
+            0)
+        return r;
+    return builtin_finish(&builtin, pack_receive(builtin.out_fd, destination, name, inner(error)), inner(error));
+}
+
+int hushbox_sandbox_read_file(struct hushbox_sandbox *sandbox, const char *path, hushbox_reader *reader, void *context,
+                              struct hushbox_error *error)
+{
+    AUTO_BUILTIN struct builtin builtin = BUILTIN_INIT;
+    AUTO_BUF struct buf chunk = { 0 };
+    int r = builtin_start(&builtin, sandbox, (const char *[]){ BUILTIN_READ, path, NULL }, true, inner(error));
+    ssize_t n;
+
+    if (r < 0)
+        return r;
+    for (; (n = fd_read_some(builtin.out_fd, &chunk, CHANNEL_CHUNK_BYTES)) > 0 || n == -EINTR; buf_clear(&chunk))
+        if (n > 0 && reader(context, STDOUT_FILENO, buf_string(&chunk), buf_len(&chunk)) != 0)
+            return 0;
+    return builtin_finish(&builtin, n < 0 ? error_set(inner(error), (int)n, "read %s", path) : 0, inner(error));
+}
+
+int hushbox_sandbox_write_file(struct hushbox_sandbox *sandbox, const char *path, const void *bytes, size_t len,
+                               struct hushbox_error *error)
+{
+    AUTO_BUILTIN struct builtin builtin = BUILTIN_INIT;
+    int r = builtin_start(&builtin, sandbox, (const char *[]){ BUILTIN_WRITE, path, NULL }, true, inner(error));
+
+    if (r < 0)
+        return r;
+    r = fd_send_all(builtin.in_fd, span_make(bytes, len));
+    return builtin_finish(&builtin, r < 0 ? error_set(inner(error), r, "write %s", path) : 0, inner(error));
+}
+
+static void add_entry(struct table *table, struct reader *reader)
+{
+    uint32_t mode = wire_get_u32(reader);
+    uint64_t bytes = wire_get_u64(reader), modified_ms = wire_get_u64(reader) * 1000;
+    const char *type = S_ISREG(mode) ? "file" : S_ISDIR(mode) ? "folder" : S_ISLNK(mode) ? "link" : "other";
+    char name[NAME_MAX + 1];
+
+    reader->failed |= !span_copy(wire_get_blob(reader), name, sizeof(name));
+    if (reader->failed)
+        return;
+
+    struct show row = table_row(table);
+    show_text(&row, "name", name);
+    show_text(&row, "type", type);
+    show_number(&row, "size", bytes & INT64_MAX);
+    show_number(&row, "mode", mode & ALLPERMS);
+    show_time(&row, "modified", modified_ms);
+    table_cell(table, "%s", name);
+    table_cell(table, "%s", type);
+    table_cell_size(table, bytes);
+}
+
+int hushbox_sandbox_list_files(struct hushbox_sandbox *sandbox, const char *path, unsigned flags, char **text,
+                               struct hushbox_error *error)
+{
+    AUTO_TABLE struct table table = table_begin(flags, "NAME,TYPE,SIZE");
+    AUTO_BUILTIN struct builtin builtin = BUILTIN_INIT;
+    AUTO_BUF struct buf listing = { 0 };
+    AUTO_BUF struct buf out = { 0 };
+    int r = builtin_start(&builtin, sandbox, (const char *[]){ BUILTIN_LIST, path, NULL }, true, inner(error));
+
+    if (r < 0)
+        return r;
+    if ((r = fd_read_all(builtin.out_fd, &listing, LISTING_MAX_BYTES)) < 0)
+        return error_set(inner(error), r, "list %s%s", path, r == -EFBIG ? "; it has too many entries" : "");
+    if ((r = builtin_finish(&builtin, 0, inner(error))) < 0)
+        return r;
+    for (struct reader reader = reader_of(buf_span(&listing)); reader.rest.len && !reader.failed;)
+        add_entry(&table, &reader);
+    table_end(&table, &out);
+    return lib_give_text(&out, text, inner(error));
+}

@@ -1,0 +1,282 @@
+/* Gathers what a keeper needs, from the spec and from the store, and starts it. */
+#include "base/tree.h"
+#include "lib/internal.h"
+#include "store/disk.h"
+#include "store/output.h"
+#include "store/requests.h"
+
+#include <sys/socket.h>
+
+/* What a keeper gets of the store. */
+struct storage {
+    struct folder folder;
+    int disk_fd, running_fd;
+    struct fds holds;
+};
+
+#define STORAGE_INIT \
+    { \
+        FOLDER_INIT, -1, -1 \
+    }
+
+static void storage_free(struct storage *storage)
+{
+    folder_close(&storage->folder);
+    fd_close(&storage->disk_fd);
+    fd_close(&storage->running_fd);
+    fds_free(&storage->holds);
+}
+
+void launch_free(struct launch *launch)
+{
+    for (size_t i = 0; i < COUNT(launch->streams); i++)
+        fd_close(&launch->streams[i]);
+    fd_close(&launch->status_fd);
+    fd_close(&launch->folder_fd);
+    helper_close(&launch->keeper);
+}
+
+void launch_read_event(const struct message *message, struct hushbox_event *out, struct error *text)
+{
+    struct reader reader = reader_of(buf_span(&message->body));
+
+    *out = (struct hushbox_event){ .kind = wire_get_u8(&reader), .message = text->message };
+    out->exit_code = wire_get_u8(&reader);
+    out->reason = wire_get_u8(&reader);
+    error_format(text, 0, "%.*s", SPAN_ARG(reader.rest));
+}
+
+int launch_ask(struct helper *keeper, const struct hushbox_spec *handle, struct message *request,
+               struct message *answer, struct error *error)
+{
+    struct hushbox_event event;
+    struct error text;
+    int r = helper_ask(keeper, request, answer, error);
+
+    for (; r == 0 && answer->type == CONTROL_EVENT; r = helper_receive(keeper, answer, error)) {
+        launch_read_event(answer, &event, &text);
+        if (event.kind == HUSHBOX_EVENT_ENDED)
+            break;
+        lib_tell(handle, event.kind, "%s", event.message);
+    }
+    return r;
+}
+
+/* Sockets and not pipes: writing to one need not raise SIGPIPE, and a user's pipe memory is capped. */
+int launch_put(struct launch *launch, const struct spec *spec, struct message *request, struct error *error)
+{
+    spec_put(&request->body, spec, FOR_KEEPER);
+    wire_put_u32(&request->body, launch->flags);
+    wire_put_u32(&request->body, launch->options.flags);
+    wire_put_u16(&request->body, launch->options.rows);
+    wire_put_u16(&request->body, launch->options.columns);
+    for (size_t i = 0; i < COUNT(launch->streams) && (launch->flags & LAUNCH_STREAMS); i++) {
+        int pair[2];
+
+        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+            return error_set(error, -errno, "make a socket pair");
+        launch->streams[i] = pair[0];
+        request->fds[request->fd_count++] = pair[1];
+    }
+    return 0;
+}
+
+static int add_files(struct launch *launch, const struct spec *spec, struct message *request, struct error *error)
+{
+    static const enum option_id files[] = { OPTION_STATUS_FILE, OPTION_AUDIT, OPTION_LEARN };
+
+    for (size_t i = 0; i < COUNT(files); i++) {
+        int fd, r = output_open(spec, files[i], &fd, error);
+
+        if (r < 0)
+            return r;
+        if (fd >= 0)
+            request->fds[request->fd_count++] = fd;
+        /* Emptied, so that nobody takes the last run's status for this one's. */
+        if (fd >= 0 && files[i] == OPTION_STATUS_FILE && output_replace(fd, SPAN("")) == 0)
+            launch->status_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    }
+    return 0;
+}
+
+static int hold_volumes(const struct spec *spec, struct fds *holds, struct error *error)
+{
+    for (size_t i = 0; i <= spec->mount_count; i++) {
+        const char *name = i < spec->mount_count ? spec->mounts[i].source : spec_get(spec, OPTION_HOME);
+        int fd = name && name[0] != '/' ? volumes_hold(spec, name, error) : 0;
+
+        if (fd < 0)
+            return fd;
+        if (name && name[0] != '/' && fds_add(holds, fd) < 0)
+            return error_memory(error);
+    }
+    return 0;
+}
+
+/* Empties `storage`: a copy that stayed here would keep the keeper from letting go. */
+static int start_keeper(const struct hushbox_spec *handle, const struct store *store, struct storage *storage,
+                        struct launch *launch, struct error *error)
+{
+    const struct spec *spec = &handle->spec;
+    AUTO_MESSAGE struct message request = { .type = spec->storage.is_named ? CONTROL_START : CONTROL_RUN };
+    AUTO_MESSAGE struct message answer = { 0 };
+    int r;
+
+    launch->flags |= storage->disk_fd >= 0 ? LAUNCH_DISK : 0;
+    if ((r = launch_put(launch, spec, &request, error)) < 0 || (r = add_files(launch, spec, &request, error)) < 0 ||
+        (r = hold_volumes(spec, &storage->holds, error)) < 0)
+        return r;
+
+    const int fds[] = { store->folders_fd, storage->folder.fd, storage->disk_fd, storage->running_fd };
+    if (request.fd_count + COUNT(fds) + storage->holds.count > MESSAGE_MAX_FDS)
+        return error_refuse(error, "the sandbox has too many layers and volumes together; give it fewer volumes");
+    for (size_t i = 0; i < COUNT(fds); i++)
+        if (fds[i] >= 0)
+            message_add_copy(&request, fds[i]);
+    for (size_t i = 0; i < storage->holds.count; i++)
+        message_add_copy(&request, storage->holds.items[i]);
+    storage_free(storage);
+    return launch_ask(&launch->keeper, handle, &request, &answer, error);
+}
+
+static int take_layers(const struct item *item, struct spec *spec, struct error *error)
+{
+    struct spec_storage *storage = &spec->storage;
+
+    strv_free(&storage->layers);
+    strv_free(&storage->image);
+    for (size_t i = 0; i < item->layer_count; i++)
+        strv_add(&storage->layers, span_of(item->layers[i].folder));
+    stored_copy_image(&item->fields, &storage->image);
+    storage->has_root = spec_has_base(spec) && !strv_has(&item->fields, "scope=home");
+    return storage->layers.failed || storage->image.failed ? error_memory(error) : 0;
+}
+
+static int find_base(struct hushbox_spec *handle, struct store *store, struct item *base, struct fds *holds,
+                     struct error *error)
+{
+    const char *image = spec_get(&handle->spec, OPTION_IMAGE), *snapshot = spec_get(&handle->spec, OPTION_FROM);
+    int r = image      ? item_get(store, ITEM_IMAGE, image, base, holds, error)
+            : snapshot ? item_get(store, ITEM_SNAPSHOT, snapshot, base, holds, error)
+                       : 0;
+
+    if (r == -ENOENT && image) {
+        lib_tell(handle, HUSHBOX_EVENT_NOTICE, "pulling %s", image);
+        if ((r = images_pull(handle, store, image, error)) == 0)
+            r = item_get(store, ITEM_IMAGE, image, base, holds, error);
+    }
+    return r < 0 ? r : take_layers(base, &handle->spec, error);
+}
+
+static int take_baseline(const struct spec *spec, const struct storage *storage, struct error *error)
+{
+    AUTO_MESSAGE struct message request = { .type = TREE_BASELINE };
+    AUTO_MESSAGE struct message answer = { 0 };
+    AUTO_CLOSE int workspace_fd = open(spec->workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (workspace_fd < 0)
+        return error_set(error, -errno, "share the workspace %s; name a folder that exists", spec->workspace);
+    wire_put_blob(&request.body, span_of(spec_caller(spec, "USER")));
+    message_add_copy(&request, storage->folder.fd);
+    message_add_copy(&request, workspace_fd);
+    return helper_call(TREE_HELPER, &request, &answer, error);
+}
+
+static int lock_and_mount(const struct spec *spec, struct storage *storage, struct error *error)
+{
+    if ((storage->running_fd = folder_lock(storage->folder.fd, LOCK_RUNNING, false)) < 0)
+        return error_set(error, storage->running_fd, "lock the sandbox");
+    /* For anyone else, the keeper refuses it. */
+    if (spec->limits.disk_bytes && geteuid() == 0 && (storage->disk_fd = disk_mount(storage->folder.fd, error)) < 0)
+        return storage->disk_fd;
+    return 0;
+}
+
+/* Makes `item`, which has the base's layers, the record of the new sandbox. */
+static int record(const struct hushbox_spec *handle, const struct launch *launch, struct store *store,
+                  struct storage *storage, struct item *item, struct error *error)
+{
+    const struct spec *spec = &handle->spec;
+    int r;
+
+    item->kind = ITEM_SANDBOX;
+    span_copy(span_of(spec_get(spec, OPTION_NAME)), item->name, sizeof(item->name));
+    memcpy(item->folder, storage->folder.name, sizeof(item->folder));
+    strv_free(&item->fields);
+    if ((r = stored_put(handle, launch->flags, &item->fields, error)) < 0 ||
+        (spec->limits.disk_bytes && geteuid() == 0 &&
+         (r = disk_make(storage->folder.fd, spec->limits.disk_bytes, error)) < 0) ||
+        (spec->workspace_mode == WORKSPACE_COW && (r = take_baseline(spec, storage, error)) < 0) ||
+        (r = lock_and_mount(spec, storage, error)) < 0 || (r = item_put(store, item, false, error)) < 0)
+        return r;
+    /* The record holds the layers from here on. */
+    fds_free(&storage->holds);
+    return 0;
+}
+
+static int launch_in_store(struct hushbox_spec *handle, struct store *store, struct launch *launch, struct error *error)
+{
+    AUTO(storage_free) struct storage storage = STORAGE_INIT;
+    AUTO_ITEM struct item item = { 0 };
+    struct spec *spec = &handle->spec;
+    int r;
+
+    if ((spec->storage.is_named &&
+         (r = item_check_free(store, ITEM_SANDBOX, spec_get(spec, OPTION_NAME), error)) < 0) ||
+        (r = find_base(handle, store, &item, &storage.holds, error)) < 0 ||
+        (r = store_make_folder(store, &storage.folder, error)) < 0)
+        return r;
+    span_copy(span_of(storage.folder.name), spec->storage.folder, sizeof(spec->storage.folder));
+    if (spec->storage.is_named && (r = record(handle, launch, store, &storage, &item, error)) < 0)
+        return r;
+    if (spec->storage.is_named)
+        launch->folder_fd = tree_open_folder(store->folders_fd, spec->storage.folder);
+    if ((r = start_keeper(handle, store, &storage, launch, error)) < 0 && spec->storage.is_named) {
+        helper_close(&launch->keeper);
+        item_delete_by_folder(store, spec->storage.folder, NULL);
+    }
+    return r;
+}
+
+int launch_new(struct hushbox_spec *handle, struct launch *launch, struct error *error)
+{
+    AUTO(storage_free) struct storage nothing = STORAGE_INIT;
+    AUTO_STORE struct store store = STORE_INIT;
+    struct spec *spec = &handle->spec;
+    int r;
+
+    if ((r = lib_resolve(handle, 0, error)) < 0 || (r = spec_check_use(spec, HUSHBOX_OPTION_RUN, error)) < 0)
+        return r;
+    if (spec_is_on(spec, OPTION_DRY_RUN))
+        return error_refuse(error, "this spec is a dry run; give it to hushbox_spec_describe()");
+    spec->storage.is_named = spec_get(spec, OPTION_NAME);
+    launch->flags |= spec->storage.is_named && spec_is_on(spec, OPTION_RM) ? LAUNCH_FLEETING : 0;
+    if (!spec->storage.is_named && !spec_has_base(spec) && spec->workspace_mode != WORKSPACE_COW &&
+        !spec->limits.disk_bytes)
+        return start_keeper(handle, &store, &nothing, launch, error);
+    if ((r = store_open(spec, &store, error)) < 0)
+        return r;
+    store_sweep(&store, NULL);
+    if ((r = launch_in_store(handle, &store, launch, error)) < 0) {
+        helper_close(&launch->keeper);
+        store_sweep(&store, NULL);
+    }
+    return r;
+}
+
+int launch_stored(struct hushbox_spec *handle, struct store *store, const struct item *item, struct launch *launch,
+                  struct error *error)
+{
+    AUTO(storage_free) struct storage storage = STORAGE_INIT;
+    struct spec *spec = &handle->spec;
+    int r;
+
+    spec->storage.is_named = true;
+    span_copy(span_of(item->folder), spec->storage.folder, sizeof(spec->storage.folder));
+    if ((storage.folder.fd = folder_hold(store->folders_fd, item->folder)) < 0)
+        return error_set(error, storage.folder.fd == -ENOENT ? -EIO : storage.folder.fd,
+                         "open the sandbox's folder; remove the sandbox");
+    if ((r = take_layers(item, spec, error)) < 0 || (r = lock_and_mount(spec, &storage, error)) < 0)
+        return r;
+    return start_keeper(handle, store, &storage, launch, error);
+}

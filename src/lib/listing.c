@@ -1,0 +1,180 @@
+/* What is in the store, and what each sandbox is: `ls` and `inspect`. No value is shown, nor a cmd: source's text. */
+#include "base/tree.h"
+#include "lib/internal.h"
+#include "lib/show.h"
+#include "store/output.h"
+#include "store/status.h"
+
+struct facts {
+    bool is_running;
+    struct status status;
+    struct strv labels;
+};
+
+static void facts_free(struct facts *facts)
+{
+    status_free(&facts->status);
+    strv_free(&facts->labels);
+}
+
+static void gather(const struct store *store, const struct item *item, struct facts *out)
+{
+    AUTO_CLOSE int folder_fd = tree_open_folder(store->folders_fd, item->folder);
+    AUTO_STRV struct strv labels = { 0 };
+
+    out->is_running = folder_fd >= 0 && folder_is_running(folder_fd);
+    status_read(folder_fd, &out->status);
+    /* One that is only started for its files, or is still starting, has the end of its last run. */
+    out->is_running &= !out->status.ended_ms;
+    if (!out->is_running)
+        strv_free(&out->status.ports);
+    stored_option(item, OPTION_LABEL, &labels);
+    strv_set_all(&out->labels, &labels);
+}
+
+static void show_facts(struct show *show, const struct item *item, const struct facts *facts)
+{
+    show_text(show, "name", item->name);
+    show_text(show, "state", facts->is_running ? "running" : "stopped");
+    show_text(show, "image", strv_get(&item->fields, "option.image"));
+    show_text(show, "from", strv_get(&item->fields, "option.from"));
+    show_time(show, "created", item->created_ms);
+    show_time(show, "started", facts->status.started_ms);
+    show_time(show, "stopped", facts->status.ended_ms);
+    if (facts->is_running)
+        show_text(show, "exit_code", NULL);
+    else
+        show_number(show, "exit_code", (uint64_t)facts->status.exit_code);
+    show_text(show, "reason", facts->is_running ? NULL : output_reason_name(facts->status.reason));
+    show_list(show, "ports", &facts->status.ports);
+    show_map(show, "labels", &facts->labels);
+}
+
+static void add_sandbox(struct table *table, const struct store *store, const struct item *item, const char *label)
+{
+    const char *image = strv_get(&item->fields, "option.image"), *snapshot = strv_get(&item->fields, "option.from");
+    AUTO(facts_free) struct facts facts = { 0 };
+    AUTO_BUF struct buf ports = { 0 };
+
+    gather(store, item, &facts);
+    if (label && (strchr(label, '=') ? !strv_has(&facts.labels, label) : !strv_get(&facts.labels, label)))
+        return;
+
+    struct show row = table_row(table);
+    show_facts(&row, item, &facts);
+    table_cell(table, "%s", item->name);
+    if (facts.is_running)
+        table_cell(table, "running");
+    else if (facts.status.ended_ms)
+        table_cell(table, "stopped (%d)", facts.status.exit_code);
+    else
+        table_cell(table, "stopped (killed)");
+    table_cell(table, "%s", image ? image : snapshot ? snapshot : "-");
+    table_cell_age(table, item->created_ms);
+    strv_join(&facts.status.ports, " ", &ports);
+    table_cell(table, "%s", buf_string(&ports));
+}
+
+static void add_image(struct table *table, const struct item *item)
+{
+    struct show row = table_row(table);
+
+    show_text(&row, "name", item->name);
+    show_text(&row, "digest", item->kind == ITEM_IMAGE ? strv_get(&item->fields, "digest") : NULL);
+    show_number(&row, "layers", item->layer_count);
+    show_number(&row, "size", item_bytes(item));
+    show_time(&row, "created", item->created_ms);
+    table_cell(table, "%s", item->name);
+    table_cell(table, "%zu", item->layer_count);
+    table_cell_size(table, item_bytes(item));
+    table_cell_age(table, item->created_ms);
+}
+
+static int list_items(enum item_kind kind, const char *label, unsigned flags, struct buf *out, struct error *error)
+{
+    AUTO_TABLE struct table table =
+        table_begin(flags, kind == ITEM_SANDBOX ? "NAME,STATE,IMAGE,CREATED,PORTS" : "NAME,LAYERS,SIZE,STORED");
+    AUTO_STORE struct store store = STORE_INIT;
+    AUTO_STRV struct strv names = { 0 };
+    int r = lib_open_store(&store, error);
+
+    if (r < 0)
+        return r;
+    store_sweep(&store, NULL);
+    r = item_list_names(&store, kind, &names, error);
+    /* One may be removed meanwhile. */
+    for (size_t i = 0; i < names.count && (r == 0 || r == -ENOENT); i++) {
+        AUTO_ITEM struct item item = { 0 };
+
+        if ((r = item_get(&store, kind, names.items[i], &item, NULL, error)) == 0 && kind == ITEM_SANDBOX)
+            add_sandbox(&table, &store, &item, label);
+        else if (r == 0)
+            add_image(&table, &item);
+    }
+    table_end(&table, out);
+    return r == -ENOENT ? 0 : r;
+}
+
+int hushbox_list(enum hushbox_kind kind, const char *label, unsigned flags, char **text, struct hushbox_error *error)
+{
+    enum item_kind stored = kind == HUSHBOX_IMAGE      ? ITEM_IMAGE
+                            : kind == HUSHBOX_SNAPSHOT ? ITEM_SNAPSHOT
+                                                       : ITEM_SANDBOX;
+    AUTO_BUF struct buf out = { 0 };
+    int r = kind == HUSHBOX_VOLUME ? volumes_list(flags, &out, inner(error))
+                                   : list_items(stored, label, flags, &out, inner(error));
+
+    return r < 0 ? r : lib_give_text(&out, text, inner(error));
+}
+
+static void show_option(struct show *show, const struct item *item, enum option_id id)
+{
+    const struct hushbox_option *option = &option_table[id];
+    AUTO_STRV struct strv values = { 0 };
+    AUTO_STRV struct strv shown = { 0 };
+
+    stored_option(item, id, &values);
+    for (size_t i = 0; i < values.count; i++) {
+        struct span value = span_of(values.items[i]), name = span_until(value, "=");
+        struct span source = span_skip(value, name.len + 1);
+
+        if (id == OPTION_ENV)
+            strv_add(&shown, name);
+        else if (id == OPTION_SECRET_FROM && span_eat(&source, "cmd:"))
+            strv_printf(&shown, "%.*s=cmd:...", SPAN_ARG(name));
+        else
+            strv_add(&shown, value);
+    }
+    if (option->flags & HUSHBOX_OPTION_LIST)
+        show_list(show, option->name, &shown);
+    else
+        show_text(show, option->name, shown.count ? shown.items[0] : id == OPTION_BACKEND ? "jail" : NULL);
+}
+
+int hushbox_sandbox_inspect(struct hushbox_sandbox *sandbox, unsigned flags, char **text, struct hushbox_error *error)
+{
+    AUTO(facts_free) struct facts facts = { 0 };
+    AUTO_STORE struct store store = STORE_INIT;
+    AUTO_ITEM struct item item = { 0 };
+    AUTO_STRV struct strv command = { 0 };
+    AUTO_BUF struct buf out = { 0 };
+    struct show show = { &out, flags & HUSHBOX_JSON };
+    int r = sandbox_read(sandbox, &store, &item, NULL, inner(error));
+
+    if (r < 0)
+        return r;
+    gather(&store, &item, &facts);
+    show_facts(&show, &item, &facts);
+    if (facts.is_running)
+        show_number(&show, "keeper_pid", facts.status.pid);
+    else
+        show_text(&show, "keeper_pid", NULL);
+    strv_get_all(&item.fields, "command", &command);
+    show_list(&show, "command", &command);
+    for (enum option_id id = 0; id < OPTION_COUNT; id++)
+        if (!(option_table[id].flags & OPTION_NOT_STORED) && id != OPTION_IMAGE && id != OPTION_FROM &&
+            id != OPTION_LABEL)
+            show_option(&show, &item, id);
+    show_end(&show);
+    return lib_give_text(&out, text, inner(error));
+}

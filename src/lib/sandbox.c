@@ -1,0 +1,306 @@
+/* A named sandbox's life: making it, finding its keeper, starting, stopping and removing it. */
+#include "base/clock.h"
+#include "base/tree.h"
+#include "lib/internal.h"
+#include "store/status.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+/* A keeper has its lock from before it listens until after it has stopped listening. */
+#define CONNECT_MAX_MS 120000
+#define CONNECT_RETRY_MS 2
+/* Past the grace of a stop, for what the keeper still has to do. Then it is killed. */
+#define STOP_MAX_SECONDS 60
+#define GRACE_MAX_MS (365 * 24 * 3600000ULL)
+
+void hushbox_sandbox_free(struct hushbox_sandbox *sandbox)
+{
+    if (!sandbox)
+        return;
+    helper_close(&sandbox->keeper);
+    fd_close(&sandbox->folder_fd);
+    hushbox_spec_free(sandbox->caller);
+    free(sandbox);
+}
+
+static void sandbox_drop(struct hushbox_sandbox **sandbox)
+{
+    hushbox_sandbox_free(TAKE(*sandbox));
+}
+
+static int sandbox_new(const char *name, struct hushbox_sandbox **out, struct error *error)
+{
+    int r = spec_check_name(span_of(name), error);
+
+    if (r < 0 || !(*out = malloc(sizeof(**out))))
+        return r < 0 ? r : error_memory(error);
+    **out = (struct hushbox_sandbox){ .folder_fd = -1, .keeper = HELPER_INIT(KEEPER_HELPER) };
+    span_copy(span_of(name), (*out)->name, sizeof((*out)->name));
+    return lib_new_spec(&(*out)->caller, error);
+}
+
+const char *hushbox_sandbox_name(const struct hushbox_sandbox *sandbox)
+{
+    return sandbox->name;
+}
+
+void hushbox_sandbox_set_listener(struct hushbox_sandbox *sandbox, hushbox_listener *listener, void *context)
+{
+    hushbox_spec_set_listener(sandbox->caller, listener, context);
+}
+
+int hushbox_sandbox_open(const char *name, struct hushbox_sandbox **out, struct hushbox_error *error)
+{
+    AUTO(sandbox_drop) struct hushbox_sandbox *sandbox = NULL;
+    AUTO_STORE struct store store = STORE_INIT;
+    AUTO_ITEM struct item item = { 0 };
+    int r;
+
+    if ((r = sandbox_new(name, &sandbox, inner(error))) < 0 ||
+        (r = store_open(&sandbox->caller->spec, &store, inner(error))) < 0 ||
+        (r = item_get(&store, ITEM_SANDBOX, name, &item, NULL, inner(error))) < 0)
+        return r;
+    memcpy(sandbox->folder, item.folder, sizeof(sandbox->folder));
+    /* Without its folder, it can still be removed. */
+    sandbox->folder_fd = tree_open_folder(store.folders_fd, item.folder);
+    *out = TAKE(sandbox);
+    return 0;
+}
+
+static int choose_name(struct spec *spec, struct error *error)
+{
+    char random[FOLDER_NAME_BYTES + 1];
+    int r = spec_get(spec, OPTION_NAME) ? 0 : folder_choose_name(random);
+
+    if (r == 0 && !spec_get(spec, OPTION_NAME))
+        r = strv_printf(&spec->options[OPTION_NAME], "box-%s", random);
+    return r < 0 ? error_set(error, r, "choose a name") : 0;
+}
+
+int hushbox_create(struct hushbox_spec *spec, unsigned flags, struct hushbox_sandbox **out, struct hushbox_error *error)
+{
+    AUTO(sandbox_drop) struct hushbox_sandbox *sandbox = NULL;
+    AUTO_LAUNCH struct launch launch = LAUNCH_INIT(0);
+    int r;
+
+    if ((r = lib_compile(spec, inner(error))) == 0 && (r = choose_name(&spec->spec, inner(error))) == 0 &&
+        (r = sandbox_new(spec_get(&spec->spec, OPTION_NAME), &sandbox, inner(error))) == 0) {
+        launch.flags = (spec_is_on(&spec->spec, OPTION_DETACH) ? LAUNCH_DETACHED : LAUNCH_FLEETING) |
+                       (spec->spec.command.count || (flags & HUSHBOX_RUN_COMMAND) ? LAUNCH_COMMAND : 0);
+        r = launch_new(spec, &launch, inner(error));
+    }
+    if (r < 0) {
+        hushbox_spec_report_refusal(spec);
+        return r;
+    }
+    span_copy(span_of(spec->spec.storage.folder), sandbox->folder, sizeof(sandbox->folder));
+    sandbox->folder_fd = fd_take(&launch.folder_fd);
+    sandbox->caller->listener = spec->listener;
+    if (!(launch.flags & LAUNCH_DETACHED)) {
+        sandbox->keeper = launch.keeper;
+        launch.keeper = (struct helper)HELPER_INIT(KEEPER_HELPER);
+    }
+    *out = TAKE(sandbox);
+    return 0;
+}
+
+static int gone(const struct hushbox_sandbox *sandbox, struct error *error)
+{
+    return error_report(error, -ENOENT, "the sandbox '%s' has been removed; 'hushbox ls' lists the others",
+                        sandbox->name);
+}
+
+int sandbox_read(const struct hushbox_sandbox *sandbox, struct store *store, struct item *item, struct fds *holds,
+                 struct error *error)
+{
+    int r = store_open(&sandbox->caller->spec, store, error);
+
+    if (r < 0 || (r = item_get(store, ITEM_SANDBOX, sandbox->name, item, holds, error)) < 0)
+        return r;
+    return strcmp(item->folder, sandbox->folder) == 0 ? 0 : gone(sandbox, error);
+}
+
+int sandbox_lock(const struct hushbox_sandbox *sandbox, struct error *error)
+{
+    int fd = sandbox->folder_fd < 0 ? sandbox->folder_fd : folder_lock(sandbox->folder_fd, LOCK_CHANGING, true);
+
+    return fd == -ENOENT ? gone(sandbox, error) : fd < 0 ? error_set(error, fd, "lock the sandbox") : fd;
+}
+
+bool sandbox_is_running(const struct hushbox_sandbox *sandbox)
+{
+    return sandbox->folder_fd >= 0 && folder_is_running(sandbox->folder_fd);
+}
+
+int sandbox_connect(const struct hushbox_sandbox *sandbox, struct helper *out, struct error *error)
+{
+    uint64_t deadline_ms = clock_now_ms() + CONNECT_MAX_MS;
+    struct sockaddr_un at = { .sun_family = AF_UNIX };
+
+    snprintf(at.sun_path, sizeof(at.sun_path), "/proc/self/fd/%d/" CONTROL_SOCKET, sandbox->folder_fd);
+    for (;;) {
+        AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+        if (fd >= 0 && connect(fd, (struct sockaddr *)&at, sizeof(at)) == 0) {
+            out->fd = fd_take(&fd);
+            return 0;
+        }
+        int code = errno;
+        if (!sandbox_is_running(sandbox))
+            return error_report(error, -ESRCH, "'%s' is not running; start it with 'hushbox start %s'", sandbox->name,
+                                sandbox->name);
+        if ((code != ENOENT && code != ECONNREFUSED && code != EINTR) || clock_is_due(deadline_ms))
+            return error_set(error, code == ENOENT ? -ETIMEDOUT : -code, "reach the keeper of '%s'", sandbox->name);
+        poll(NULL, 0, CONNECT_RETRY_MS);
+    }
+}
+
+int sandbox_compile(const struct item *item, struct hushbox_spec *handle, struct error *error)
+{
+    int r = spec_compile(&handle->spec, error);
+
+    handle->stage = r < 0 ? SPEC_BROKEN : SPEC_COMPILED;
+    return r < 0 ? r : stored_get_placeholders(item, &handle->spec, error);
+}
+
+static int add_for_this_start(struct hushbox_spec *handle, const struct hushbox_spec *extra, struct error *error)
+{
+    int r = spec_check_use(&extra->spec, HUSHBOX_OPTION_START, error);
+
+    for (size_t id = 0; id < OPTION_COUNT && r == 0; id++)
+        for (size_t i = 0; i < extra->spec.options[id].count && r == 0; i++)
+            r = spec_set(&handle->spec, (enum option_id)id, span_of(extra->spec.options[id].items[i]), "/", error);
+    return r == 0 && strv_add_all(&handle->given, &extra->given) < 0 ? error_memory(error) : r;
+}
+
+static int start(const struct hushbox_sandbox *sandbox, const struct hushbox_spec *extra, unsigned flags,
+                 struct error *error)
+{
+    AUTO_LAUNCH struct launch launch = LAUNCH_INIT(LAUNCH_DETACHED);
+    AUTO_HANDLE struct hushbox_spec *handle = NULL;
+    AUTO_STORE struct store store = STORE_INIT;
+    AUTO_ITEM struct item item = { 0 };
+    int r;
+
+    if ((r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 || (r = lib_new_spec(&handle, error)) < 0 ||
+        (r = stored_get(&item, handle, error)) < 0 || (extra && (r = add_for_this_start(handle, extra, error)) < 0) ||
+        (r = sandbox_compile(&item, handle, error)) < 0 || (r = lib_resolve(handle, flags, error)) < 0)
+        return r;
+
+    /* A secret that was added while it was stopped gets its placeholder only now. */
+    size_t field_count = item.fields.count;
+    stored_put_placeholders(&handle->spec, &item.fields);
+    if (item.fields.count != field_count && (r = item_put_fields(&store, &item, error)) < 0)
+        return r;
+    handle->listener = sandbox->caller->listener;
+    launch.flags |= stored_launch_flags(&item);
+    return launch_stored(handle, &store, &item, &launch, error);
+}
+
+int hushbox_sandbox_start(struct hushbox_sandbox *sandbox, struct hushbox_spec *spec, unsigned flags,
+                          struct hushbox_error *error)
+{
+    AUTO_CLOSE int lock_fd = sandbox_lock(sandbox, inner(error));
+
+    if (lock_fd < 0 || sandbox_is_running(sandbox))
+        return MIN(lock_fd, 0);
+    return start(sandbox, spec, flags & HUSHBOX_WIPE_ENVIRONMENT, inner(error));
+}
+
+int sandbox_start_for_files(const struct hushbox_sandbox *sandbox, struct launch *launch, struct error *error)
+{
+    static const enum option_id idle[] = { OPTION_PUBLISH,     OPTION_AUDIT, OPTION_LEARN,
+                                           OPTION_STATUS_FILE, OPTION_TTL,   OPTION_IDLE };
+    AUTO_HANDLE struct hushbox_spec *handle = NULL;
+    AUTO_STORE struct store store = STORE_INIT;
+    AUTO_ITEM struct item item = { 0 };
+    int r;
+
+    if ((r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 || (r = lib_new_spec(&handle, error)) < 0 ||
+        (r = stored_get(&item, handle, error)) < 0)
+        return r;
+    for (size_t i = 0; i < COUNT(idle); i++)
+        strv_free(&handle->spec.options[idle[i]]);
+    if ((r = sandbox_compile(&item, handle, error)) < 0 || (r = lib_resolve(handle, VALUES_NONE, error)) < 0)
+        return r;
+    return launch_stored(handle, &store, &item, launch, error);
+}
+
+static void kill_peer(int fd)
+{
+    struct ucred peer;
+    socklen_t len = sizeof(peer);
+
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) == 0 && peer.pid > 0)
+        kill(peer.pid, SIGKILL);
+}
+
+/* Returns once it is not running. `grace_ms` is NULL for a mere wait. `end`, if it is heard, has no message. */
+static int await_stop(const struct hushbox_sandbox *sandbox, const uint64_t *grace_ms, struct hushbox_event *end,
+                      struct error *error)
+{
+    struct error text;
+
+    for (;;) {
+        AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
+        AUTO_MESSAGE struct message request = { .type = grace_ms ? CONTROL_STOP : CONTROL_WAIT };
+        AUTO_MESSAGE struct message answer = { 0 };
+        int r = sandbox_connect(sandbox, &keeper, error);
+
+        if (r < 0)
+            return r == -ESRCH ? 0 : r;
+        if (grace_ms) {
+            struct timeval patience = { .tv_sec = (time_t)(*grace_ms / 1000) + STOP_MAX_SECONDS };
+
+            setsockopt(keeper.fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+            wire_put_u64(&request.body, *grace_ms);
+        }
+        if ((r = launch_ask(&keeper, sandbox->caller, &request, &answer, error)) == 0 && end)
+            launch_read_event(&answer, end, &text);
+        if (r == -EAGAIN)
+            kill_peer(keeper.fd);
+        else if (r != -EPIPE)
+            return r;
+    }
+}
+
+int hushbox_sandbox_stop(struct hushbox_sandbox *sandbox, uint64_t grace_ms, struct hushbox_error *error)
+{
+    return await_stop(sandbox, &(uint64_t){ MIN(grace_ms, GRACE_MAX_MS) }, NULL, inner(error));
+}
+
+int hushbox_sandbox_wait(struct hushbox_sandbox *sandbox, int *exit_code, enum hushbox_reason *reason,
+                         struct hushbox_error *error)
+{
+    AUTO_STATUS struct status status = { 0 };
+    struct hushbox_event end = { .kind = HUSHBOX_EVENT_NOTICE };
+    int r = await_stop(sandbox, NULL, &end, inner(error));
+
+    /* One that removes itself leaves no status to read. */
+    status_read(sandbox->folder_fd, &status);
+    *exit_code = end.kind == HUSHBOX_EVENT_ENDED ? end.exit_code : status.exit_code;
+    *reason = end.kind == HUSHBOX_EVENT_ENDED ? end.reason : status.reason;
+    return r;
+}
+
+int hushbox_sandbox_remove(struct hushbox_sandbox *sandbox, unsigned flags, struct hushbox_error *error)
+{
+    AUTO_CLOSE int lock_fd = sandbox_lock(sandbox, inner(error));
+    AUTO_STORE struct store store = STORE_INIT;
+    int r = 0;
+
+    /* A disk that is too full for a lock file has never run it. */
+    if (lock_fd < 0 && lock_fd != -ENOENT && lock_fd != -ENOSPC)
+        return lock_fd;
+    if (sandbox_is_running(sandbox) && !(flags & HUSHBOX_FORCE))
+        return error_report(inner(error), -EBUSY, "'%s' is running; stop it first, or add -f", sandbox->name);
+    if ((r = hushbox_sandbox_stop(sandbox, 0, error)) < 0 ||
+        (r = store_open(&sandbox->caller->spec, &store, inner(error))) < 0 ||
+        (r = item_delete_by_folder(&store, sandbox->folder, inner(error))) < 0)
+        return r;
+    return store_sweep(&store, inner(error));
+}

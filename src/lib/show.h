@@ -1,0 +1,41 @@
+/* Lays facts out for people or as JSON. All text is made plain on the way. */
+#pragma once
+
+#include "base/strv.h"
+
+/* One object's members, as "key: value" lines or as JSON. Zeroed but for the first two. */
+struct show {
+    struct buf *out;
+    bool json;
+    bool has_member;
+};
+
+/* NULL is null, and is left out for people, as an empty list is. */
+void show_text(struct show *show, const char *key, const char *value);
+void show_number(struct show *show, const char *key, uint64_t value);
+/* 0 is null. */
+void show_time(struct show *show, const char *key, uint64_t wall_ms);
+void show_list(struct show *show, const char *key, const struct strv *items);
+/* For items of the form KEY=VALUE. */
+void show_map(struct show *show, const char *key, const struct strv *entries);
+void show_end(struct show *show);
+
+/* A list of objects: a JSON array, a table, or for HUSHBOX_BRIEF its first column alone. */
+struct table {
+    unsigned flags;
+    size_t column_count, row_count;
+    struct strv cells;
+    struct buf json;
+};
+
+#define AUTO_TABLE AUTO(table_free)
+
+/* `headings` are separated by commas. */
+struct table table_begin(unsigned flags, const char *headings);
+/* A row gets its members through this, and its cells through table_cell(). */
+struct show table_row(struct table *table);
+PRINTF(2) void table_cell(struct table *table, const char *format, ...);
+void table_cell_size(struct table *table, uint64_t bytes);
+void table_cell_age(struct table *table, uint64_t wall_ms);
+void table_end(const struct table *table, struct buf *out);
+void table_free(struct table *table);

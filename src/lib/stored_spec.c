@@ -1,0 +1,112 @@
+/*
+ * A named sandbox's record has its image's fields, and these: fleeting and main (whether it has a command), command
+ * (one for each word), option.NAME, caller.NAME, placeholder.NAME, and retired. Options stand under their public names,
+ * as text. Of the values, only those of literal -e options are ever here.
+ */
+#include "lib/internal.h"
+#include "spec/placeholder.h"
+
+#define MAIN "main=true"
+
+/* They decide what the guest sees, which must not depend on who starts it next, or where. */
+static const char *const kept_of_caller[] = { "PWD", "PATH" };
+
+void stored_copy_image(const struct strv *fields, struct strv *out)
+{
+    for (size_t i = 0; i < fields->count; i++) {
+        struct span field = span_of(fields->items[i]);
+
+        if (span_has(field, '=') && span_among(span_until(field, "="), "entrypoint cmd env user workdir digest scope"))
+            strv_add(out, field);
+    }
+}
+
+void stored_put_placeholders(const struct spec *spec, struct strv *fields)
+{
+    for (size_t i = 0; i < spec->secret_count; i++) {
+        AUTO_BUF struct buf key = { 0 };
+
+        buf_printf(&key, "placeholder.%s", spec->secrets[i].name);
+        fields->failed |= key.failed;
+        if (spec->secrets[i].placeholder)
+            strv_set(fields, buf_span(&key), span_of(spec->secrets[i].placeholder));
+    }
+}
+
+int stored_put(const struct hushbox_spec *handle, uint32_t launch_flags, struct strv *fields, struct error *error)
+{
+    const struct spec *spec = &handle->spec;
+
+    if (span_has(span_of(spec_get(spec, OPTION_UPSTREAM_PROXY)), '@'))
+        return error_refuse(error, "a named sandbox's options are stored, and --upstream-proxy has a login; set "
+                                   "HTTPS_PROXY instead, which is read at each start");
+    if (launch_flags & LAUNCH_FLEETING)
+        strv_add(fields, SPAN(ITEM_FLEETING));
+    if (launch_flags & LAUNCH_COMMAND)
+        strv_add(fields, SPAN(MAIN));
+    stored_copy_image(&spec->storage.image, fields);
+    for (size_t i = 0; i < spec->command.count; i++)
+        strv_printf(fields, "command=%s", spec->command.items[i]);
+    for (size_t id = 0; id < OPTION_COUNT; id++)
+        for (size_t i = 0; i < spec->options[id].count && !(option_table[id].flags & OPTION_NOT_STORED); i++)
+            strv_printf(fields, "option.%s=%s", option_table[id].name, spec->options[id].items[i]);
+    for (size_t i = 0; i < COUNT(kept_of_caller); i++)
+        strv_printf(fields, "caller.%s=%s", kept_of_caller[i], spec_caller(spec, kept_of_caller[i]));
+    for (size_t i = 0; i < handle->retired.count; i++)
+        strv_printf(fields, "retired=%s", handle->retired.items[i]);
+    stored_put_placeholders(spec, fields);
+    return fields->failed ? error_memory(error) : 0;
+}
+
+int stored_get(const struct item *item, struct hushbox_spec *out, struct error *error)
+{
+    struct spec *spec = &out->spec;
+    int r = 0;
+
+    for (size_t i = 0; i < item->fields.count && r >= 0; i++) {
+        struct span value = span_of(item->fields.items[i]), key = span_next(&value, '=');
+
+        if (span_eat(&key, "option.")) {
+            /* It might be one that confines the guest. */
+            if ((r = option_find(key, "--", NULL)) < 0)
+                return error_refuse(error,
+                                    "'%s' has the option --%.*s, which this hushbox does not know; use a newer one",
+                                    item->name, SPAN_ARG(key));
+            r = strv_add(&spec->options[r], value);
+        } else if (span_eat(&key, "caller.")) {
+            r = strv_set(&spec->caller, key, value);
+        } else if (span_is(key, "command") || span_is(key, "retired")) {
+            r = strv_add(span_is(key, "command") ? &spec->command : &out->retired, value);
+        }
+    }
+    stored_copy_image(&item->fields, &spec->storage.image);
+    return r < 0 || spec->storage.image.failed ? error_memory(error) : 0;
+}
+
+int stored_get_placeholders(const struct item *item, struct spec *spec, struct error *error)
+{
+    for (size_t i = 0; i < item->fields.count; i++) {
+        struct span value = span_of(item->fields.items[i]), key = span_next(&value, '=');
+        struct spec_secret *secret = span_eat(&key, "placeholder.") ? spec_find_secret(spec, key) : NULL;
+
+        if (secret && !secret->mounted && !secret->placeholder && placeholder_is_valid(value) &&
+            !(secret->placeholder = span_dup(value)))
+            return error_memory(error);
+    }
+    return 0;
+}
+
+uint32_t stored_launch_flags(const struct item *item)
+{
+    return (strv_has(&item->fields, MAIN) ? LAUNCH_COMMAND : 0) |
+           (strv_has(&item->fields, ITEM_FLEETING) ? LAUNCH_FLEETING : 0);
+}
+
+void stored_option(const struct item *item, enum option_id id, struct strv *out)
+{
+    AUTO_BUF struct buf key = { 0 };
+
+    buf_printf(&key, "option.%s", option_table[id].name);
+    out->failed |= key.failed;
+    strv_get_all(&item->fields, buf_string(&key), out);
+}

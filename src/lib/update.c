@@ -1,0 +1,155 @@
+/* Changes a named sandbox's rules and secrets: first in its keeper, if it runs, and then in its record. */
+#include "lib/internal.h"
+
+/* The options that start with a secret's name. */
+static const enum option_id about_secrets[] = { OPTION_SECRET, OPTION_MOUNT_SECRET, OPTION_SECRET_FROM,
+                                                OPTION_SECRET_IN, OPTION_SECRET_REFRESH };
+
+static struct span secret_name(const char *option)
+{
+    return span_until(span_of(option), "@=");
+}
+
+/* Where a secret once came from stays hidden, or the next start would hand the value to the guest. */
+static void retire(struct hushbox_spec *handle, struct span source)
+{
+    AUTO_FREE char *text = span_dup(source);
+
+    handle->retired.failed |= !text;
+    if (text && !strv_has(&handle->retired, text))
+        strv_add(&handle->retired, source);
+}
+
+/* Returns whether there was any. */
+static bool drop_options(struct hushbox_spec *handle, enum option_id id, struct span name)
+{
+    struct strv before = handle->spec.options[id], *after = &handle->spec.options[id];
+
+    *after = (struct strv){ 0 };
+    for (size_t i = 0; i < before.count; i++) {
+        struct span source = span_skip(span_of(before.items[i]), name.len + 1);
+
+        if (!span_equal(secret_name(before.items[i]), name))
+            strv_add(after, span_of(before.items[i]));
+        else if (id == OPTION_SECRET_FROM && (span_eat(&source, "file:") || span_eat(&source, "env:")))
+            retire(handle, source);
+    }
+
+    bool had = before.count != after->count;
+    strv_free(&before);
+    return had;
+}
+
+static int revoke_secret(struct hushbox_spec *handle, const char *name, struct error *error)
+{
+    bool had = false;
+
+    for (size_t i = 0; i < COUNT(about_secrets); i++)
+        had |= drop_options(handle, about_secrets[i], span_of(name));
+    retire(handle, span_of(name));
+    return had ? 0
+               : error_refuse(error, "the sandbox has no secret %s; 'hushbox inspect' lists those that it has", name);
+}
+
+/* `named` gets the secrets that are to be read. */
+static int merge(struct hushbox_spec *handle, const struct spec *changes, struct strv *named, struct error *error)
+{
+    struct spec *spec = &handle->spec;
+    size_t change_count = 0;
+    int r = spec_check_use(changes, HUSHBOX_OPTION_UPDATE, error);
+
+    for (size_t i = 0; i < changes->options[OPTION_REVOKE].count && r == 0; i++)
+        r = revoke_secret(handle, changes->options[OPTION_REVOKE].items[i], error);
+    for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++) {
+        for (size_t i = 0; i < changes->options[id].count && r == 0 && id != OPTION_QUIET; i++, change_count++) {
+            const char *value = changes->options[id].items[i];
+
+            if (id == OPTION_SECRET || id == OPTION_MOUNT_SECRET || id == OPTION_SECRET_FROM ||
+                id == OPTION_SECRET_REFRESH)
+                strv_add(named, secret_name(value));
+            if (id == OPTION_SECRET_FROM || id == OPTION_SECRET_REFRESH)
+                drop_options(handle, id, secret_name(value));
+            if (id != OPTION_REVOKE && !strv_has(&spec->options[id], value))
+                r = spec_set(spec, id, span_of(value), "/", error);
+        }
+    }
+    for (size_t i = 0; i < COUNT(about_secrets); i++)
+        named->failed |= spec->options[about_secrets[i]].failed;
+    if (r == 0 && (named->failed || handle->retired.failed))
+        return error_memory(error);
+    return r == 0 && change_count == 0
+               ? error_refuse(error, "nothing is to change; give --allow, --deny, --secret or --revoke")
+               : r;
+}
+
+static int check_variables(const struct spec *spec, struct error *error)
+{
+    for (size_t i = 0; i < spec->options[OPTION_ENV].count; i++) {
+        const struct spec_secret *secret = spec_find_secret(spec, secret_name(spec->options[OPTION_ENV].items[i]));
+
+        if (secret && !secret->mounted)
+            return error_refuse(error, "the guest already has %s as a plain variable; give the secret another name",
+                                secret->name);
+    }
+    return 0;
+}
+
+static int tell_keeper(const struct hushbox_sandbox *sandbox, struct hushbox_spec *handle, const struct strv *named,
+                       unsigned flags, struct error *error)
+{
+    AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
+    AUTO_MESSAGE struct message request = { .type = CONTROL_UPDATE };
+    AUTO_MESSAGE struct message answer = { 0 };
+    int r = sandbox_connect(sandbox, &keeper, error);
+
+    if (r == 0 && (r = values_resolve(handle, flags, named, error)) == 0) {
+        spec_put(&request.body, &handle->spec, FOR_KEEPER);
+        r = launch_ask(&keeper, sandbox->caller, &request, &answer, error);
+    }
+    /* One that has stopped reads its values when it starts. */
+    return r == -ESRCH || r == -EPIPE ? 0 : r;
+}
+
+static int store_changes(struct store *store, struct item *item, const struct hushbox_spec *handle, struct error *error)
+{
+    AUTO_STRV struct strv before = item->fields;
+    uint32_t launch_flags = stored_launch_flags(item);
+
+    item->fields = (struct strv){ 0 };
+
+    int r = stored_put(handle, launch_flags, &item->fields, error);
+    /* A secret that comes back gets the placeholder that the guest may still have. */
+    for (size_t i = 0; i < before.count; i++)
+        if (span_starts(span_of(before.items[i]), "placeholder.") && !strv_has(&item->fields, before.items[i]))
+            strv_add(&item->fields, span_of(before.items[i]));
+    return r < 0 ? r : item_put_fields(store, item, error);
+}
+
+static int update(const struct hushbox_sandbox *sandbox, const struct hushbox_spec *changes, unsigned flags,
+                  struct error *error)
+{
+    AUTO_CLOSE int lock_fd = sandbox_lock(sandbox, error);
+    AUTO_HANDLE struct hushbox_spec *handle = NULL;
+    AUTO_STORE struct store store = STORE_INIT;
+    AUTO_ITEM struct item item = { 0 };
+    AUTO_STRV struct strv named = { 0 };
+    int r = lock_fd;
+
+    if (r < 0 || (r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 ||
+        (r = lib_new_spec(&handle, error)) < 0 || (r = stored_get(&item, handle, error)) < 0 ||
+        (r = merge(handle, &changes->spec, &named, error)) < 0 || (r = sandbox_compile(&item, handle, error)) < 0 ||
+        (r = check_variables(&handle->spec, error)) < 0)
+        return r;
+    if (strv_add_all(&handle->given, &changes->given) < 0)
+        return error_memory(error);
+    if ((r = tell_keeper(sandbox, handle, &named, flags, error)) < 0)
+        return r;
+    r = store_changes(&store, &item, handle, error);
+    return r < 0 ? error_wrap(error, r, "the change lasts only until the sandbox stops") : 0;
+}
+
+int hushbox_sandbox_update(struct hushbox_sandbox *sandbox, struct hushbox_spec *spec, unsigned flags,
+                           struct hushbox_error *error)
+{
+    return update(sandbox, spec, flags & HUSHBOX_WIPE_ENVIRONMENT, inner(error));
+}

@@ -1,0 +1,97 @@
+/* Errors never show a command, which may hold a value. */
+#include "spec/source.h"
+
+#include "base/fd.h"
+#include "base/process.h"
+
+#include <sys/wait.h>
+
+/* Room for the line end that is dropped. */
+#define SOURCE_MAX_BYTES (SECRET_MAX_BYTES + 2)
+
+static int run_command(const struct spec_secret *secret, const struct strv *environment, struct buf *out,
+                       struct error *error)
+{
+    char *const argv[] = { "sh", "-c", (char *)secret->source_detail, NULL };
+    struct process shell = { 0 };
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_set(error, -errno, "make a pipe");
+
+    /* It may ask for a passphrase on the terminal, but the input of a pipe belongs to the guest. */
+    int input = isatty(STDIN_FILENO) ? STDIN_FILENO : -1;
+    struct process_plan plan = { "/bin/sh", argv, environment->items, { input, ends[1], STDERR_FILENO, -1 }, false };
+    int r = process_start(&shell, &plan);
+    fd_close(&ends[1]);
+    if (r == 0)
+        r = fd_read_all(ends[0], out, SOURCE_MAX_BYTES);
+    fd_close(&ends[0]);
+
+    int status = r < 0 ? process_kill(&shell) : process_wait(&shell);
+    if (r < 0)
+        return error_set(error, r, "read %s from its command", secret->name);
+    if (status != 0)
+        return error_refuse(error, "the command for %s failed with status %d; run it by itself to see why",
+                            secret->name, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+    return 0;
+}
+
+int source_read(const struct spec_secret *secret, const struct strv *environment, struct buf *out, struct error *error)
+{
+    uint64_t number = 0;
+    int r;
+
+    if (secret->source == SOURCE_COMMAND) {
+        r = run_command(secret, environment, out, error);
+    } else if (secret->source == SOURCE_FD) {
+        span_to_number(span_of(secret->source_detail), INT_MAX, &number);
+        if ((r = fd_read_all((int)number, out, SOURCE_MAX_BYTES)) < 0)
+            return error_set(error, r, "read %s from descriptor %d; open it, as in %d<FILE", secret->name, (int)number,
+                             (int)number);
+    } else {
+        AUTO_CLOSE int fd = open(secret->source_detail, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+
+        if ((r = fd < 0 ? -errno : fd_read_all(fd, out, SOURCE_MAX_BYTES)) < 0)
+            return error_set(error, r, "read %s from %s; name a file of at most 64 KiB", secret->name,
+                             secret->source_detail);
+    }
+    /* A mounted file of several lines, such as an SSH key, is not whole without its last line end. */
+    bool keeps_line_end = secret->mounted && span_until(buf_span(out), "\n").len + 1 < buf_len(out);
+    if (span_ends(buf_span(out), "\n") && !keeps_line_end)
+        buf_truncate(out, buf_len(out) - (span_ends(buf_span(out), "\r\n") ? 2 : 1));
+    return r;
+}
+
+static int check_brokered(const struct spec_secret *secret, struct span value, struct error *error)
+{
+    /* Where it is escaped on the way, a value may hold anything; it is then never put into a header. */
+    bool has_escaped_place = secret->places & (PLACE_BODY | PLACE_WEBSOCKET | PLACE_QUERY | PLACE_PATH);
+
+    if ((!has_escaped_place || secret->headers.count) && !spec_fits_in_header(value))
+        return error_refuse(error,
+                            "the value of %s has a line break or a control byte, which a header cannot carry; "
+                            "remove it, or use --secret-in %s=body or --mount-secret %s",
+                            secret->name, secret->name, secret->name);
+    return 0;
+}
+
+int source_accept(struct spec_secret *secret, struct span value, struct error *error)
+{
+    struct secret *kept = NULL;
+    int r;
+
+    /* Windows editors put a byte-order mark first. A mounted file keeps its bytes. */
+    if (!secret->mounted)
+        span_eat(&value, "\xef\xbb\xbf");
+    if (span_trim(value).len == 0 || value.len > SECRET_MAX_BYTES)
+        return error_refuse(error, "the secret %s is %s; give it a value of 1 byte to 64 KiB", secret->name,
+                            value.len > SECRET_MAX_BYTES ? "too long" : "empty");
+    if (!secret->mounted && (r = check_brokered(secret, value, error)) < 0)
+        return r;
+    if (secret_new(value, &kept) < 0)
+        return error_refuse(error, "cannot lock %s in memory; raise the limit that 'ulimit -l' shows", secret->name);
+    secret_free(secret->value);
+    secret->value = kept;
+    return 0;
+}

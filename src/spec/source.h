@@ -1,0 +1,9 @@
+/* A secret's value, from where it comes to where it is kept. */
+#pragma once
+
+#include "spec/spec.h"
+
+/* Reads a file:, fd: or cmd: source. A command gets `environment`. */
+int source_read(const struct spec_secret *secret, const struct strv *environment, struct buf *out, struct error *error);
+/* Checks a value against what the secret is for, and makes it the secret's. */
+int source_accept(struct spec_secret *secret, struct span value, struct error *error);

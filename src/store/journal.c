@@ -1,0 +1,117 @@
+#include "store/journal.h"
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/wire.h"
+#include "store/folder.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#define FOLLOW_INTERVAL_MS 50
+
+struct older {
+    char name[32];
+};
+
+static struct older older(const char *name)
+{
+    struct older out;
+
+    snprintf(out.name, sizeof(out.name), "%s.1", name);
+    return out;
+}
+
+/* Shows each whole record from `*offset` on, and leaves that after the last. */
+static int read_records(int fd, uint64_t *offset, journal_visitor *visit, void *context)
+{
+    AUTO_BUF struct buf bytes = { 0 };
+    int r = lseek(fd, (off_t)*offset, SEEK_SET) < 0 ? -errno : fd_read_all(fd, &bytes, 2 * JOURNAL_FILE_MAX_BYTES);
+
+    for (struct reader reader = reader_of(buf_span(&bytes)); r >= 0;) {
+        size_t before = reader.rest.len;
+        int stream = wire_get_u8(&reader);
+        uint64_t wall_ms = wire_get_u64(&reader);
+        struct span record = wire_get_blob(&reader);
+
+        if (reader.failed)
+            break;
+        *offset += before - reader.rest.len;
+        r = visit && record.len ? visit(context, stream, wall_ms, record) : 0;
+    }
+    return MIN(r, 0);
+}
+
+/* A keeper that was killed may have left part of a record. */
+static int open_journal(struct journal *journal, int folder_fd)
+{
+    AUTO_CLOSE int fd = openat(folder_fd, journal->name, O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
+    int r;
+
+    journal->bytes = 0;
+    if ((r = fd < 0 ? -errno : read_records(fd, &journal->bytes, NULL, NULL)) < 0 ||
+        ftruncate(fd, (off_t)journal->bytes) < 0)
+        return r < 0 ? r : -errno;
+    journal->fd = fd_take(&fd);
+    return 0;
+}
+
+int journal_add(struct journal *journal, int folder_fd, int stream, struct span bytes)
+{
+    AUTO_BUF struct buf record = { 0 };
+    int r;
+
+    if (journal->fd >= 0 && journal->bytes >= JOURNAL_FILE_MAX_BYTES) {
+        if (renameat(folder_fd, journal->name, folder_fd, older(journal->name).name) < 0)
+            return -errno;
+        journal_close(journal);
+    }
+    if (journal->fd < 0 && (r = open_journal(journal, folder_fd)) < 0)
+        return r;
+    wire_put_u8(&record, (uint8_t)stream);
+    wire_put_u64(&record, clock_wall_ms());
+    wire_put_blob(&record, span_head(bytes, JOURNAL_RECORD_MAX_BYTES));
+    if ((r = record.failed ? -ENOMEM : fd_write_all(journal->fd, buf_span(&record))) == 0)
+        journal->bytes += buf_len(&record);
+    else if (ftruncate(journal->fd, (off_t)journal->bytes) < 0)
+        journal_close(journal);
+    return r;
+}
+
+void journal_close(struct journal *journal)
+{
+    fd_close(&journal->fd);
+}
+
+static bool is_same_file(int fd, int other_fd)
+{
+    struct stat ours, theirs;
+
+    return fstat(fd, &ours) == 0 && fstat(other_fd, &theirs) == 0 && ours.st_ino == theirs.st_ino;
+}
+
+int journal_read(int folder_fd, const char *name, bool follows, journal_visitor *visit, void *context)
+{
+    AUTO_CLOSE int fd = openat(folder_fd, older(name).name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    uint64_t offset = 0;
+
+    for (;;) {
+        /* Both are asked before reading, so that nothing can be added after the last read. */
+        bool goes_on = follows && folder_is_running(folder_fd);
+        AUTO_CLOSE int newest_fd = openat(folder_fd, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+        int r = fd < 0 ? 0 : read_records(fd, &offset, visit, context);
+
+        if (r < 0)
+            return r;
+        if (newest_fd >= 0 && !is_same_file(fd, newest_fd)) {
+            fd_close(&fd);
+            fd = fd_take(&newest_fd);
+            offset = 0;
+        } else if (!goes_on || (r = visit(context, 0, 0, SPAN(""))) < 0) {
+            return MIN(r, 0);
+        } else {
+            poll(NULL, 0, FOLLOW_INTERVAL_MS);
+        }
+    }
+}
