@@ -34,7 +34,7 @@ def test_a_command_that_is_killed_for_memory_is_told_so(root):
 
 def test_a_child_that_is_killed_for_memory_is_named_too(root):
     result = root.sh(["--memory", "100m"], f'python3 -c "{HOG}"; exit 0', status=0)
-    assert "a process of the command was killed" in result.stderr
+    assert "a process was killed" in result.stderr
 
 
 def test_files_in_memory_count(root):
