@@ -22,6 +22,7 @@ demo: all
 
 test: all
 	@scripts/deps lab test
+	@tests/lab/debian-root
 	@meson test -C $(BUILD) --print-errorlogs
 	@tests/run $(BUILD) $(TESTS)
 
@@ -46,6 +47,7 @@ fuzz:
 
 bench: all
 	@scripts/deps lab bench
+	@tests/lab/debian-root
 	@tests/lab/enter $(BUILD) /usr/bin/python3 -m bench $(BENCH)
 
 deps:
