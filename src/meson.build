@@ -82,6 +82,7 @@ executable('hushbox-keeper', 'keeper/main.c', include_directories: includes, lin
   install: true, install_dir: helper_dir)
 
 subdir('tree')
+subdir('image')
 
 # The agent must run in any guest, so it is static. The sanitizers need glibc and its loader, which a jail has.
 agent_sources = files(

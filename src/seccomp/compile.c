@@ -77,6 +77,11 @@ static const char gateway_calls[] =
     "getegid sysinfo clock_gettime gettimeofday time rt_sigprocmask rt_sigreturn sigaltstack restart_syscall "
     "exit exit_group";
 
+static const char worker_calls[] =
+    "read write pread64 close lseek openat fstat newfstatat getdents64 fgetxattr brk mmap munmap mremap mprotect "
+    "madvise futex poll ppoll sendmsg getrandom getpid gettid clock_gettime gettimeofday time rt_sigprocmask "
+    "rt_sigreturn sigaltstack restart_syscall exit exit_group";
+
 static _Noreturn void die(const char *what, const char *name)
 {
     fprintf(stderr, "cannot %s %s\n", what, name);
@@ -177,19 +182,54 @@ static void describe_single_id(scmp_filter_ctx refusals, scmp_filter_ctx list)
         die("empty", "a list");
 }
 
-static void describe_gateway(scmp_filter_ctx refusals, scmp_filter_ctx list)
+static void refuse_writing(scmp_filter_ctx refusals)
 {
     static const unsigned writing[] = { O_WRONLY, O_RDWR, O_CREAT, O_TRUNC };
 
     for (size_t i = 0; i < sizeof(writing) / sizeof(writing[0]); i++)
         RULE(refusals, REFUSE, "openat", HAS(2, writing[i]));
+}
+
+static void refuse_new_code(scmp_filter_ctx refusals)
+{
     RULE(refusals, REFUSE, "mmap", HAS(2, PROT_EXEC));
     RULE(refusals, REFUSE, "mprotect", HAS(2, PROT_EXEC));
+}
+
+static void describe_gateway(scmp_filter_ctx refusals, scmp_filter_ctx list)
+{
+    refuse_writing(refusals);
+    refuse_new_code(refusals);
     /* Both would let it signal other processes. */
     RULE(refusals, REFUSE, "fcntl", IS(1, F_SETOWN));
     RULE(refusals, REFUSE, "fcntl", IS(1, F_SETOWN_EX));
     add_each(list, SCMP_ACT_ALLOW, gateway_calls);
     allow_network_sockets(list);
+}
+
+static void describe_worker(scmp_filter_ctx refusals, scmp_filter_ctx list)
+{
+    static const unsigned commands[] = { F_GETFL, F_SETFD, F_DUPFD_CLOEXEC };
+
+    refuse_new_code(refusals);
+    add_each(list, SCMP_ACT_ALLOW, worker_calls);
+    for (size_t i = 0; i < sizeof(commands) / sizeof(commands[0]); i++)
+        RULE(list, SCMP_ACT_ALLOW, "fcntl", IS(1, commands[i]));
+}
+
+static void describe_unpacker(scmp_filter_ctx refusals, scmp_filter_ctx list)
+{
+    describe_worker(refusals, list);
+    add_each(list, SCMP_ACT_ALLOW,
+             "openat2 mkdirat mknodat symlinkat linkat unlinkat renameat renameat2 ftruncate fchownat fchmodat "
+             "utimensat fsetxattr recvmsg");
+}
+
+static void describe_packer(scmp_filter_ctx refusals, scmp_filter_ctx list)
+{
+    describe_worker(refusals, list);
+    refuse_writing(refusals);
+    add_each(list, SCMP_ACT_ALLOW, "readlinkat flistxattr");
 }
 
 static size_t export(scmp_filter_ctx filter, struct sock_filter *out)
@@ -234,5 +274,7 @@ int main(void)
     print_filter("filter_mapped_guest", describe_mapped_guest);
     print_filter("filter_single_id", describe_single_id);
     print_filter("filter_gateway", describe_gateway);
+    print_filter("filter_unpacker", describe_unpacker);
+    print_filter("filter_packer", describe_packer);
     return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

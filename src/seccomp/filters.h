@@ -13,6 +13,8 @@ extern const struct sock_fprog filter_mapped_guest;
 /* For an image whose users all are one id on the host: chown() and setgroups() do nothing, and succeed. */
 extern const struct sock_fprog filter_single_id;
 extern const struct sock_fprog filter_gateway;
+/* For the workers of hushbox-image. */
+extern const struct sock_fprog filter_unpacker, filter_packer;
 
 /* Needs no_new_privs. */
 static inline int filter_install(const struct sock_fprog *filter)

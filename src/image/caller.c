@@ -1,0 +1,138 @@
+#include "image/caller.h"
+
+#include "base/clock.h"
+#include "base/helper.h"
+#include "store/requests.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+#define PROGRESS_EVERY_MS 100
+/* How soon a waiting thread notices caller_cancel(). */
+#define CANCEL_WITHIN_MS 100
+
+/* The control socket is the process's, and so are these. */
+static pthread_mutex_t sending = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool is_cancelled;
+
+static int tell(enum image_type type, struct span body)
+{
+    pthread_mutex_lock(&sending);
+    int r = message_send(PROCESS_CONTROL_FD, type, body, NULL, 0);
+    pthread_mutex_unlock(&sending);
+    return r;
+}
+
+int caller_need_layer(struct image_layer *layer, int *folder_fd, struct error *error)
+{
+    AUTO_MESSAGE struct message answer = { 0 };
+    int r;
+
+    if ((r = tell(IMAGE_NEED_LAYER, span_of(layer->diff_id.text))) < 0 ||
+        (r = message_receive(PROCESS_CONTROL_FD, &answer)) < 0)
+        return error_set(error, r, "ask the store for a layer");
+
+    struct reader reader = reader_of(buf_span(&answer.body));
+    layer->number = wire_get_u32(&reader);
+    if (answer.type != IMAGE_LAYER || reader.failed || (answer.fd_count == 0 && !layer->diff_id.text[0]))
+        return error_set(error, -EPROTO, "ask the store for a layer");
+    *folder_fd = answer.fd_count ? fd_take(&answer.fds[0]) : -1;
+    return 0;
+}
+
+int caller_finish(struct image *image, struct error *error)
+{
+    AUTO_BUF struct buf body = { 0 };
+    struct error notice;
+    size_t lowest = 0;
+
+    if (!image_is_native(image)) {
+        error_format(&notice, 0,
+                     "the image is for %s, so it runs on this " PLATFORM_ARCHITECTURE " machine only with "
+                     "an emulator",
+                     image->architecture);
+        caller_notice(&notice);
+    }
+    strv_printf(&image->fields, "digest=%s", image->digest.text);
+    wire_put_strv(&body, &image->fields);
+
+    /*
+     * Overlayfs ignores an opaque root, so what that hides is left out. Such a layer goes without its digest: found in
+     * the store by another image, it would not be known for what it is.
+     */
+    for (size_t i = 0; i < image->layer_count; i++)
+        if (image->layers[i].hides_lower)
+            lowest = i;
+    for (size_t i = lowest; i < image->layer_count; i++) {
+        const struct image_layer *layer = &image->layers[i];
+
+        if (image_repeats_layer(image, i))
+            continue;
+        wire_put_u32(&body, layer->number);
+        wire_put_blob(&body, span_of(layer->hides_lower ? "" : layer->diff_id.text));
+        wire_put_u64(&body, layer->bytes);
+    }
+
+    int r = body.failed || image->fields.failed ? -ENOMEM : tell(IMAGE_DONE, buf_span(&body));
+    return r < 0 ? error_set(error, r, "hand the image to the store") : 0;
+}
+
+static void tell_progress(const struct progress *progress, uint64_t done)
+{
+    AUTO_BUF struct buf body = { 0 };
+
+    wire_put_blob(&body, span_of(progress->label));
+    wire_put_u64(&body, done);
+    wire_put_u64(&body, progress->total);
+    if (!body.failed)
+        tell(IMAGE_PROGRESS, buf_span(&body));
+}
+
+void caller_progress(struct progress *progress, uint64_t done)
+{
+    uint64_t now_ms = clock_now_ms();
+
+    if (now_ms < progress->next_ms || done == progress->total)
+        return;
+    progress->next_ms = now_ms + PROGRESS_EVERY_MS;
+    tell_progress(progress, done);
+}
+
+void caller_progress_end(struct progress *progress, uint64_t done)
+{
+    progress->total = done;
+    tell_progress(progress, done);
+}
+
+void caller_notice(const struct error *text)
+{
+    tell(IMAGE_NOTICE, span_of(text->message));
+}
+
+void caller_cancel(void)
+{
+    is_cancelled = true;
+}
+
+int caller_check(struct error *error)
+{
+    return is_cancelled || helper_is_abandoned() ? error_set(error, -ECANCELED, "go on") : 0;
+}
+
+int caller_wait(int fd, short events, uint64_t deadline_ms)
+{
+    struct pollfd entries[] = { { .fd = fd, .events = events }, { .fd = PROCESS_CONTROL_FD, .events = POLLRDHUP } };
+
+    for (uint64_t now_ms; (now_ms = clock_now_ms()) < deadline_ms || !deadline_ms;) {
+        int n = poll(entries, COUNT(entries), (int)(clock_earlier(deadline_ms, now_ms + CANCEL_WITHIN_MS) - now_ms));
+
+        if (n < 0 && errno != EINTR)
+            return -errno;
+        if (is_cancelled || (n > 0 && entries[1].revents))
+            return -ECANCELED;
+        if (n > 0)
+            return 0;
+    }
+    return -ETIMEDOUT;
+}

@@ -1,0 +1,19 @@
+/* A worker writes the archive. This process stays to end it when the caller goes, even in the middle of a write. */
+#include "image/request.h"
+#include "image/worker_link.h"
+
+int image_export(struct request *request, struct error *error)
+{
+    AUTO_WORKER struct worker worker = WORKER_INIT;
+    AUTO_MESSAGE struct message message = { .type = WORK_EXPORT };
+    int r;
+
+    wire_put_blob(&message.body, span_of(request->user));
+    buf_add(&message.body, request->body.rest);
+    for (size_t i = 0; i < request->fd_count; i++)
+        message_add_copy(&message, request->fds[i]);
+    if ((r = helper_send(&worker.helper, &message, error)) < 0 || (r = worker_receive(&worker, 0, &message, error)) < 0)
+        return r;
+    r = message_send(PROCESS_CONTROL_FD, IMAGE_DONE, SPAN(""), NULL, 0);
+    return r < 0 ? error_set(error, r, "report the export") : 0;
+}

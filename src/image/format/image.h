@@ -1,0 +1,72 @@
+/* An image as its documents describe it. Nothing in this folder does I/O. */
+#pragma once
+
+#include "image/format/digest.h"
+#include "store/item.h"
+
+#if defined(__x86_64__)
+#define PLATFORM_ARCHITECTURE "amd64"
+#define PLATFORM_VARIANT "v1"
+#elif defined(__aarch64__)
+#define PLATFORM_ARCHITECTURE "arm64"
+#define PLATFORM_VARIANT "v8"
+#elif defined(__riscv) && __riscv_xlen == 64
+#define PLATFORM_ARCHITECTURE "riscv64"
+#define PLATFORM_VARIANT "rva20u64"
+#elif defined(__powerpc64__) && defined(__LITTLE_ENDIAN__)
+#define PLATFORM_ARCHITECTURE "ppc64le"
+#define PLATFORM_VARIANT "power8"
+#elif defined(__s390x__)
+#define PLATFORM_ARCHITECTURE "s390x"
+#define PLATFORM_VARIANT ""
+#else
+#error "add what images call this architecture"
+#endif
+
+#define MEDIA_INDEX "application/vnd.oci.image.index.v1+json"
+#define MEDIA_MANIFEST "application/vnd.oci.image.manifest.v1+json"
+#define MEDIA_CONFIG "application/vnd.oci.image.config.v1+json"
+#define MEDIA_LAYER "application/vnd.oci.image.layer.v1.tar"
+#define MEDIA_DOCKER_INDEX "application/vnd.docker.distribution.manifest.list.v2+json"
+#define MEDIA_DOCKER_MANIFEST "application/vnd.docker.distribution.manifest.v2+json"
+#define MEDIA_DOCKER_CONFIG "application/vnd.docker.container.image.v1+json"
+#define ANNOTATION_NAME "org.opencontainers.image.ref.name"
+
+/* A Docker archive states no sizes, and not always digests. */
+#define SIZE_UNSTATED UINT64_MAX
+
+struct descriptor {
+    struct digest digest;
+    uint64_t size;
+};
+
+struct image_layer {
+    struct descriptor blob;
+    char *location;        /* a URL to try after the registry, or a path in a Docker archive; or NULL */
+    struct digest diff_id; /* of the tar, uncompressed */
+
+    /* Once the store has been asked for it. */
+    uint32_t number;
+    uint64_t bytes;
+    bool hides_lower; /* its root is opaque */
+};
+
+/* Zeroed, it is empty. */
+struct image {
+    struct digest digest; /* by which it is known */
+    char architecture[32];
+    struct strv fields; /* as in store/item.h, without the digest */
+    struct image_layer layers[ITEM_MAX_LAYERS];
+    size_t layer_count;
+};
+
+#define AUTO_IMAGE AUTO(image_free)
+
+void image_free(struct image *image);
+int image_add_layer(struct image *image, const struct descriptor *blob, struct span location, struct error *error);
+/* Whether that layer is there again further up, which leaves this one without effect. */
+bool image_repeats_layer(const struct image *image, size_t index);
+bool image_is_native(const struct image *image);
+
+/* Checks whatever the descriptor states against all that `hash` has had. */
+int descriptor_check(const struct descriptor *descriptor, struct hash *hash, const char *what, struct error *error);

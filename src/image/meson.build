@@ -1,0 +1,19 @@
+image_sources = files(
+  'caller.c', 'export.c', 'format/catalog.c', 'format/config.c', 'format/digest.c', 'format/image.c',
+  'format/manifest.c', 'import.c', 'pull.c', 'registry/challenge.c', 'registry/credential_helper.c', 'registry/fetch.c',
+  'registry/http.c', 'registry/login.c', 'registry/origin.c', 'registry/registry.c', 'registry/token.c',
+  'worker/confine.c', 'worker/layout.c', 'worker/pack.c', 'worker/place.c', 'worker/stream.c', 'worker/unpack.c',
+  'worker/work.c', 'worker_link.c',
+  # A pull trusts what the gateway trusts.
+  '../gateway/tls/roots.c',
+)
+image_libraries = [dependency('libcurl', version: '>=7.77')]
+foreach name : ['libarchive', 'jansson', 'libcrypto', 'zlib', 'threads']
+  image_libraries += dependency(name)
+endforeach
+
+# Without this folder on the path, where its limits.h would hide the C library's.
+image = static_library('image', image_sources, include_directories: includes, implicit_include_directories: false,
+  dependencies: image_libraries, link_with: common)
+executable('hushbox-image', 'main.c', include_directories: includes, implicit_include_directories: false,
+  link_with: image, dependencies: image_libraries, install: true, install_dir: helper_dir)

@@ -1,0 +1,28 @@
+/* Where a pull may connect. The caller named the registry; every other place is named by the registry. No I/O. */
+#pragma once
+
+#include "base/error.h"
+#include "policy/name.h"
+#include "policy/ranges.h"
+
+struct origin {
+    bool is_tls;
+    struct authority at; /* with its port */
+};
+
+/* Returned by value, so that it can be used inside a call. */
+struct origin_text {
+    char text[NAME_MAX_BYTES + sizeof(":65535")];
+};
+
+/* An http or https URL without a login, read by the parser that will dial it. */
+bool origin_parse(const char *url, struct origin *out);
+bool origin_equal(const struct origin *a, const struct origin *b);
+/* By its text: a name that merely resolves to loopback is not. */
+bool origin_is_loopback(const struct origin *origin);
+/* HOST:PORT. */
+struct origin_text origin_text(const struct authority *at);
+
+/* Judges `target`, and `address` as one of its addresses unless that is NULL. */
+int origin_check(const struct origin *target, const struct address *address, const struct origin *registry,
+                 const struct ranges *ranges, struct error *error);

@@ -1,0 +1,20 @@
+/*
+ * The store's helper for images. This process speaks to the library and to registries, and reads JSON. Every tar is
+ * read or written by a worker: the same program started afresh, so without any login, and confined (worker/work.h).
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/wire.h"
+
+struct request {
+    const char *user;   /* the caller's name */
+    struct reader body; /* past that */
+    const int *fds;
+    size_t fd_count;
+};
+
+/* One file each, for the requests of store/requests.h. */
+int image_pull(struct request *request, struct error *error);
+int image_import(struct request *request, struct error *error);
+int image_export(struct request *request, struct error *error);

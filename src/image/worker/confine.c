@@ -1,0 +1,113 @@
+#include "image/worker/confine.h"
+
+#include "base/helper.h"
+#include "base/landlock.h"
+#include "base/tree.h"
+#include "image/format/digest.h"
+#include "image/limits.h"
+#include "seccomp/filters.h"
+#include "store/item.h"
+
+#include <linux/capability.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#define RIGHT_REFER (1ULL << 13)
+#define RIGHT_TRUNCATE (1ULL << 14)
+#define RIGHTS_TO_READ (LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR)
+#define RIGHTS_TO_UNPACK \
+    (RIGHTS_TO_READ | LANDLOCK_ACCESS_FS_WRITE_FILE | LANDLOCK_ACCESS_FS_REMOVE_DIR | LANDLOCK_ACCESS_FS_REMOVE_FILE | \
+     LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_MAKE_REG | \
+     LANDLOCK_ACCESS_FS_MAKE_FIFO | LANDLOCK_ACCESS_FS_MAKE_SYM | RIGHT_REFER | RIGHT_TRUNCATE)
+
+#define POWERS_TO_READ (1U << CAP_DAC_READ_SEARCH)
+#define POWERS_TO_UNPACK (1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER | 1U << CAP_FSETID)
+
+static int enter(const struct owners *owners, struct error *error)
+{
+    struct digest unused;
+    int r;
+
+    /* OpenSSL reads its configuration when it is first used. */
+    if ((r = digest_of(SPAN(""), &unused, error)) < 0 || (r = owners_enter(owners, error)) < 0)
+        return r;
+    /* A change of ids clears this, so it comes last; by then the helper may have gone. */
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || helper_is_abandoned())
+        return error_set(error, -ECANCELED, "go on");
+    return 0;
+}
+
+static int close_files(const int *folder_fds, size_t count, uint64_t rights)
+{
+    uint64_t known = landlock_known_rights();
+    int r = 0;
+
+    /* The first Landlock cannot allow a hard link from one folder to another. */
+    if (known == 0 || (rights & ~known & RIGHT_REFER))
+        return 0;
+
+    AUTO_CLOSE int ruleset_fd = landlock_begin(known);
+    if (ruleset_fd < 0)
+        return ruleset_fd;
+    for (size_t i = 0; i < count && r == 0; i++)
+        r = fchdir(folder_fds[i]) < 0 ? -errno : landlock_allow(ruleset_fd, ".", rights & known);
+    return r < 0 ? r : landlock_enforce(ruleset_fd);
+}
+
+static int shed(uint32_t powers)
+{
+    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+    struct __user_cap_data_struct kept[_LINUX_CAPABILITY_U32S_3] = { { .effective = powers, .permitted = powers } };
+
+#ifndef __SANITIZE_ADDRESS__ /* which needs terabytes, and somewhere to report */
+    struct rlimit memory;
+
+    if (getrlimit(RLIMIT_DATA, &memory) < 0)
+        return -errno;
+    memory.rlim_cur = memory.rlim_max = MIN(memory.rlim_cur, LIMIT_WORKER_BYTES);
+    /* Its stderr may be the caller's terminal; its stdin is /dev/null. */
+    if (setrlimit(RLIMIT_DATA, &memory) < 0 || dup2(STDIN_FILENO, STDERR_FILENO) < 0)
+        return -errno;
+#endif
+    return syscall(SYS_capset, &header, kept) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? -errno : 0;
+}
+
+static int confine(const int *folder_fds, size_t count, bool writes, struct error *error)
+{
+    int r;
+
+    if ((r = shed(writes ? POWERS_TO_UNPACK : POWERS_TO_READ)) < 0)
+        return error_set(error, r, "drop a worker's privileges");
+    if ((r = close_files(folder_fds, count, writes ? RIGHTS_TO_UNPACK : RIGHTS_TO_READ)) < 0)
+        return error_set(error, r, "confine a worker with Landlock");
+    if ((r = filter_install(writes ? &filter_unpacker : &filter_packer)) < 0)
+        return error_set(error, r, "confine a worker; the kernel needs CONFIG_SECCOMP_FILTER");
+    return 0;
+}
+
+int confine_to_new_layer(const struct owners *owners, int folder_fd, struct error *error)
+{
+    int r = enter(owners, error);
+
+    if (r < 0)
+        return r;
+    umask(0);
+
+    AUTO_CLOSE int fd = mkdirat(folder_fd, FOLDER_FILES, 0755) < 0 ? -errno : tree_open_folder(folder_fd, FOLDER_FILES);
+    if (fd < 0 || fchmod(fd, 0755) < 0)
+        return error_set(error, fd < 0 ? fd : -errno, "make a folder in the store; free some space there");
+    /* Landlock does not cover modes, owners and attributes, and not every kernel has it. */
+    if (close(folder_fd) < 0 || fchdir(fd) < 0 || chroot(".") < 0)
+        return error_set(error, -errno, "confine a worker to its folder; 'hushbox doctor' says why");
+    r = confine(&fd, 1, true, error);
+    return r < 0 ? r : fd_take(&fd);
+}
+
+int confine_to_reading(const struct owners *owners, const int *folder_fds, size_t count, struct error *error)
+{
+    int r = enter(owners, error);
+
+    return r < 0 ? r : confine(folder_fds, count, false, error);
+}

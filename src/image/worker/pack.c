@@ -1,0 +1,234 @@
+#include "image/worker/pack.h"
+
+#include "base/fd.h"
+#include "base/tree.h"
+#include "image/limits.h"
+#include "image/worker/place.h"
+#include "image/worker/unpack.h"
+#include "store/folder.h"
+
+#include <archive_entry.h>
+#include <sys/xattr.h>
+
+#define CHUNK_BYTES (256 * KIB)
+
+struct packer {
+    struct archive *tar;
+    struct archive_entry *entry;
+    struct archive_entry_linkresolver *links;
+    struct buf path; /* of the current folder with its slash, or of the current file */
+};
+
+struct archive *tar_begin(archive_write_callback *write, void *context, int block_bytes)
+{
+    AUTO_TAR struct archive *tar = archive_write_new();
+
+    /* Names are bytes, in whatever encoding. */
+    if (!tar || archive_write_set_format_pax(tar) != ARCHIVE_OK ||
+        archive_write_set_options(tar, "hdrcharset=BINARY,xattrheader=SCHILY") != ARCHIVE_OK ||
+        archive_write_set_bytes_per_block(tar, block_bytes) != ARCHIVE_OK ||
+        archive_write_set_bytes_in_last_block(tar, 1) != ARCHIVE_OK ||
+        archive_write_open(tar, context, NULL, write, NULL) != ARCHIVE_OK)
+        return NULL;
+    return TAKE(tar);
+}
+
+void tar_abandon(struct archive **tar)
+{
+    if (*tar)
+        archive_write_fail(*tar);
+    archive_write_free(TAKE(*tar));
+}
+
+static void begin_entry(struct packer *packer, const struct stat *status)
+{
+    struct archive_entry *entry = archive_entry_clear(packer->entry);
+
+    archive_entry_copy_stat(entry, status);
+    archive_entry_unset_atime(entry);
+    archive_entry_unset_ctime(entry);
+    archive_entry_copy_pathname(entry, buf_string(&packer->path));
+}
+
+static int write_header(struct packer *packer)
+{
+    struct archive_entry *spare = NULL;
+
+    if (packer->path.failed)
+        return -ENOMEM;
+    archive_entry_linkify(packer->links, &packer->entry, &spare);
+    return archive_write_header(packer->tar, packer->entry) < ARCHIVE_WARN ? -EIO : 0;
+}
+
+static int write_marker(struct packer *packer, const char *prefix, const char *name)
+{
+    size_t path_len = buf_len(&packer->path);
+
+    buf_printf(&packer->path, "%s%s", prefix, name);
+    begin_entry(packer, &(struct stat){ .st_mode = S_IFREG | 0600, .st_nlink = 1 });
+
+    int r = write_header(packer);
+    buf_truncate(&packer->path, path_len);
+    return r;
+}
+
+static void add_attributes(struct archive_entry *entry, int fd)
+{
+    static char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
+    ssize_t len = flistxattr(fd, names, sizeof(names)), size;
+
+    for (const char *name = names; name < names + MAX(len, 0); name += strlen(name) + 1)
+        if (attribute_is_kept(name) && (size = fgetxattr(fd, name, value, sizeof(value))) >= 0)
+            archive_entry_xattr_add_entry(entry, name, value, (size_t)size);
+}
+
+static void add_extents(struct archive_entry *entry, int fd, off_t size)
+{
+    off_t end = 0;
+
+    for (off_t at; (at = lseek(fd, end, SEEK_DATA)) >= 0 && at < size;) {
+        end = lseek(fd, at, SEEK_HOLE);
+        end = end <= at ? size : MIN(end, size);
+        archive_entry_sparse_add_entry(entry, at, end - at);
+    }
+    if (end == 0)
+        archive_entry_sparse_add_entry(entry, size, 0);
+}
+
+/* libarchive wants to be given a hole's bytes too, but does not look at them. `fd` is -1 for those. */
+static int write_range(struct packer *packer, int fd, off_t at, off_t end)
+{
+    static char bytes[CHUNK_BYTES];
+
+    while (at < end) {
+        size_t len = MIN((size_t)(end - at), sizeof(bytes));
+        ssize_t n = fd < 0 ? (ssize_t)len : pread(fd, bytes, len, at);
+
+        if (n < 0)
+            return -errno;
+        if (n == 0 || archive_write_data(packer->tar, bytes, (size_t)n) != n)
+            return -EIO;
+        at += n;
+    }
+    return 0;
+}
+
+static int write_data(struct packer *packer, int fd, off_t size)
+{
+    la_int64_t at, len, end = 0;
+    int r;
+
+    if (archive_entry_sparse_reset(packer->entry) == 0)
+        return write_range(packer, fd, 0, size);
+    for (; archive_entry_sparse_next(packer->entry, &at, &len) == ARCHIVE_OK; end = at + len)
+        if ((r = write_range(packer, -1, end, at)) < 0 || (r = write_range(packer, fd, at, at + len)) < 0)
+            return r;
+    return write_range(packer, -1, end, size);
+}
+
+static int pack_file(struct packer *packer, int dir_fd, const char *name, const struct stat *status)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    int r;
+
+    if (fd < 0)
+        return -errno;
+    add_attributes(packer->entry, fd);
+    if (status->st_blocks * S_BLKSIZE < status->st_size)
+        add_extents(packer->entry, fd, status->st_size);
+    if ((r = write_header(packer)) < 0 || archive_entry_hardlink(packer->entry))
+        return r;
+    return write_data(packer, fd, status->st_size);
+}
+
+static int pack_link(struct packer *packer, int dir_fd, const char *name)
+{
+    static char target[PATH_MAX];
+    ssize_t len = readlinkat(dir_fd, name, target, sizeof(target) - 1);
+
+    if (len < 0)
+        return -errno;
+    target[len] = '\0';
+    archive_entry_copy_symlink(packer->entry, target);
+    return write_header(packer);
+}
+
+static int pack_entry(struct packer *packer, int dir_fd, const char *name, unsigned depth);
+
+static int pack_contents(struct packer *packer, int fd, unsigned depth)
+{
+    AUTO_STRV struct strv names = { 0 };
+    size_t path_len = buf_len(&packer->path);
+    int r = tree_list(fd, &names);
+
+    for (size_t i = 0; i < names.count && r == 0; i++)
+        if ((r = pack_entry(packer, fd, names.items[i], depth + 1)) == 0)
+            buf_truncate(&packer->path, path_len);
+    return r;
+}
+
+static int pack_folder(struct packer *packer, int dir_fd, const char *name, unsigned depth)
+{
+    AUTO_CLOSE int fd = tree_open_folder(dir_fd, name);
+    char opaque;
+    int r;
+
+    if (fd < 0)
+        return fd;
+    add_attributes(packer->entry, fd);
+    if ((r = write_header(packer)) < 0)
+        return r;
+    buf_add_char(&packer->path, '/');
+    if (fgetxattr(fd, FOLDER_OPAQUE_ATTRIBUTE, &opaque, 1) == 1 && opaque == 'y')
+        r = write_marker(packer, WHITEOUT_OPAQUE, "");
+    return r < 0 ? r : pack_contents(packer, fd, depth);
+}
+
+static int pack_entry(struct packer *packer, int dir_fd, const char *name, unsigned depth)
+{
+    struct stat status;
+
+    if (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return -errno;
+    if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode) || S_ISSOCK(status.st_mode))
+        return write_marker(packer, WHITEOUT_PREFIX, name);
+
+    /* Nothing is written that could not be imported as it is. */
+    buf_add_string(&packer->path, name);
+    if (span_starts(span_of(name), WHITEOUT_PREFIX))
+        return -EILSEQ;
+    if (depth > LIMIT_PATH_DEPTH || buf_len(&packer->path) >= PATH_MAX)
+        return -ENAMETOOLONG;
+    begin_entry(packer, &status);
+    if (S_ISDIR(status.st_mode))
+        return pack_folder(packer, dir_fd, name, depth);
+    if (S_ISREG(status.st_mode))
+        return pack_file(packer, dir_fd, name, &status);
+    return S_ISLNK(status.st_mode) ? pack_link(packer, dir_fd, name) : write_header(packer);
+}
+
+int pack(int folder_fd, struct archive *tar, struct error *error)
+{
+    AUTO_CLOSE int fd = tree_open_folder(folder_fd, FOLDER_FILES);
+    struct packer packer = { .tar = tar, .entry = archive_entry_new(), .links = archive_entry_linkresolver_new() };
+    int r = fd < 0 ? fd : tar && packer.entry && packer.links ? 0 : -ENOMEM;
+
+    if (r == 0) {
+        archive_entry_linkresolver_set_strategy(packer.links, archive_format(tar));
+        r = pack_contents(&packer, fd, 0);
+    }
+    if (r == 0 && archive_write_close(tar) != ARCHIVE_OK)
+        r = -EIO;
+    if (r == -EILSEQ)
+        r = error_refuse(error,
+                         "/%.200s would be read as a deletion, since its name starts with " WHITEOUT_PREFIX
+                         "; rename it, and make the snapshot again",
+                         buf_string(&packer.path));
+    else if (r < 0)
+        r = error_set(error, r, "export /%.200s%s", buf_string(&packer.path),
+                      r == -ENAMETOOLONG ? "; remove it, and make the snapshot again" : "");
+    archive_entry_linkresolver_free(packer.links);
+    archive_entry_free(packer.entry);
+    buf_free(&packer.path);
+    return r;
+}

@@ -1,0 +1,22 @@
+/* From a layer's tar to a folder, as overlayfs wants one with "userxattr". */
+#pragma once
+
+#include "image/format/digest.h"
+#include "store/owners.h"
+
+struct unpacked {
+    struct digest diff_id;
+    uint64_t bytes;   /* of data in its files */
+    bool hides_lower; /* its root is opaque, which a folder cannot tell overlayfs */
+    bool has_end;     /* the tar has its closing blocks */
+};
+
+/* Whether an extended attribute crosses between a tar and a layer. */
+static inline bool attribute_is_kept(const char *name)
+{
+    return span_starts(span_of(name), "user.") && !span_starts(span_of(name), "user.overlay.");
+}
+
+/* Reads `input_fd` to its end. The process is root of `owners`, its umask is 0, and nobody else writes to the folder.
+ */
+int unpack(int input_fd, int root_fd, const struct owners *owners, struct unpacked *out, struct error *error);

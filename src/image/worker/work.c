@@ -1,0 +1,78 @@
+#include "image/worker/work.h"
+
+#include "base/helper.h"
+#include "base/tree.h"
+#include "image/worker/confine.h"
+#include "image/worker/layout.h"
+
+/* Not by exit(), whose handlers make calls that the filter refuses. */
+static _Noreturn void leave(int r, const struct error *error)
+{
+    if (r < 0)
+        helper_refuse(PROCESS_CONTROL_FD, r, error);
+    _exit(r < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+}
+
+static int report(const struct unpacked *unpacked)
+{
+    AUTO_BUF struct buf body = { 0 };
+
+    wire_put_blob(&body, span_of(unpacked->diff_id.text));
+    wire_put_u64(&body, unpacked->bytes);
+    wire_put_u8(&body, unpacked->hides_lower);
+    wire_put_u8(&body, unpacked->has_end);
+    return body.failed ? -ENOMEM : message_send(PROCESS_CONTROL_FD, WORK_DONE, buf_span(&body), NULL, 0);
+}
+
+/* The helper cannot open them itself, since they may belong to any of the owners. */
+static void serve_files(int root_fd)
+{
+    for (;;) {
+        AUTO_MESSAGE struct message request = { 0 };
+        struct error error;
+
+        if (message_receive(PROCESS_CONTROL_FD, &request) < 0 || request.type != WORK_OPEN)
+            return;
+
+        const char *path = buf_string(&request.body);
+        AUTO_CLOSE int fd = tree_open_in_root(root_fd, path, O_RDONLY | O_NONBLOCK);
+        if (fd >= 0)
+            message_send(PROCESS_CONTROL_FD, WORK_DONE, SPAN(""), &fd, 1);
+        else
+            helper_refuse(PROCESS_CONTROL_FD,
+                          error_set(&error, fd, "open the archive's %.200s; save the image again", path), &error);
+    }
+}
+
+int work_unpack(struct request *request, struct error *error)
+{
+    struct unpacked unpacked;
+    struct owners owners;
+    int root_fd, r;
+
+    if ((r = owners_choose(request->user, &owners, error)) < 0 ||
+        (r = root_fd = confine_to_new_layer(&owners, request->fds[0], error)) < 0)
+        return r;
+    if ((r = unpack(request->fds[1], root_fd, &owners, &unpacked, error)) == 0 && report(&unpacked) == 0)
+        serve_files(root_fd);
+    leave(r, error);
+}
+
+int work_export(struct request *request, struct error *error)
+{
+    AUTO_IMAGE struct image image = { .layer_count = request->fd_count - 1 };
+    char name[REFERENCE_MAX_BYTES + 1];
+    struct owners owners;
+    int r;
+
+    request->body.failed |= !span_copy(wire_get_blob(&request->body), name, sizeof(name));
+    wire_get_strv(&request->body, &image.fields);
+    if (request->body.failed)
+        return error_set(error, -EPROTO, "read the request");
+    if ((r = owners_choose(request->user, &owners, error)) < 0 ||
+        (r = confine_to_reading(&owners, request->fds + 1, image.layer_count, error)) < 0)
+        return r;
+    if ((r = layout_write(request->fds[0], name, &image, request->fds + 1, error)) == 0)
+        message_send(PROCESS_CONTROL_FD, WORK_DONE, SPAN(""), NULL, 0);
+    leave(r, error);
+}

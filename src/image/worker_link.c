@@ -1,0 +1,125 @@
+#include "image/worker_link.h"
+
+#include "base/clock.h"
+#include "image/limits.h"
+
+#include <poll.h>
+#include <sys/stat.h>
+
+/* Enough that the download goes on while the worker writes. */
+#define PIPE_BYTES (1024 * 1024)
+
+void worker_close(struct worker *worker)
+{
+    process_kill(&worker->helper.process);
+    fd_close(&worker->helper.fd);
+    fd_close(&worker->input_fd);
+    hash_free(&worker->input);
+}
+
+int worker_start(struct worker *worker, const char *user, int folder_fd, struct error *error)
+{
+    AUTO_MESSAGE struct message request = { .type = WORK_UNPACK };
+    int ends[2], r;
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_set(error, -errno, "make a pipe");
+
+    AUTO_CLOSE int theirs = ends[0];
+    worker->input_fd = ends[1];
+    fcntl(worker->input_fd, F_SETPIPE_SZ, PIPE_BYTES);
+    if ((r = fd_set_nonblocking(worker->input_fd)) < 0)
+        return error_set(error, r, "make a pipe");
+    wire_put_blob(&request.body, span_of(user));
+    message_add_copy(&request, folder_fd);
+    message_add_copy(&request, theirs);
+    return helper_send(&worker->helper, &request, error);
+}
+
+int worker_receive(struct worker *worker, uint64_t deadline_ms, struct message *answer, struct error *error)
+{
+    int r = caller_wait(worker->helper.fd, POLLIN, deadline_ms);
+
+    if (r < 0)
+        return error_set(error, r, "wait for the unpacking; try again");
+    if ((r = helper_receive(&worker->helper, answer, error)) < 0)
+        return r;
+    return answer->type == WORK_DONE ? 0 : error_set(error, -EPROTO, "read a worker's answer");
+}
+
+/* It reads to the end unless it fails, and then it says why. */
+static int explain_early_end(struct worker *worker, struct error *error)
+{
+    AUTO_MESSAGE struct message answer = { 0 };
+    int r = worker_receive(worker, clock_now_ms() + LIMIT_WORKER_MS, &answer, error);
+
+    return r < 0 ? r : error_set(error, -EPROTO, "read a worker's answer");
+}
+
+int worker_feed(struct worker *worker, struct span bytes, struct error *error)
+{
+    hash_add(&worker->input, bytes);
+    if (worker->input.bytes > LIMIT_TAR_BYTES)
+        return error_refuse(error, "it is larger than %d GiB; make a smaller one", LIMIT_TAR_GIB);
+    while (bytes.len) {
+        ssize_t n = write(worker->input_fd, bytes.data, bytes.len);
+        int r = n < 0 ? -errno : 0;
+
+        if (r == -EPIPE)
+            return explain_early_end(worker, error);
+        if (errno_is_transient(-r))
+            r = caller_wait(worker->input_fd, POLLOUT, clock_now_ms() + LIMIT_WORKER_MS);
+        if (r < 0)
+            return error_set(error, r, "wait for the unpacking; try again");
+        bytes = span_skip(bytes, (size_t)MAX(n, 0));
+    }
+    return 0;
+}
+
+int worker_finish(struct worker *worker, struct unpacked *out, struct error *error)
+{
+    AUTO_MESSAGE struct message answer = { 0 };
+
+    fd_close(&worker->input_fd);
+
+    int r = worker_receive(worker, clock_now_ms() + LIMIT_WORKER_MS, &answer, error);
+    if (r < 0)
+        return r;
+
+    struct reader reader = reader_of(buf_span(&answer.body));
+    bool has_digest = digest_parse(wire_get_blob(&reader), &out->diff_id);
+    out->bytes = wire_get_u64(&reader);
+    out->hides_lower = wire_get_u8(&reader);
+    out->has_end = wire_get_u8(&reader);
+    if (!has_digest || reader.failed || out->bytes > LIMIT_TAR_BYTES)
+        return error_set(error, -EPROTO, "read a worker's answer");
+    return 0;
+}
+
+int worker_finish_layer(struct worker *worker, struct image_layer *layer, struct error *error)
+{
+    struct unpacked unpacked;
+    int r;
+
+    if ((r = descriptor_check(&layer->blob, &worker->input, "it", error)) < 0 ||
+        (r = worker_finish(worker, &unpacked, error)) < 0)
+        return r;
+    layer->bytes = unpacked.bytes;
+    layer->hides_lower = unpacked.hides_lower;
+    return digest_check(&unpacked.diff_id, &layer->diff_id, "its tar", error);
+}
+
+int worker_open(struct worker *worker, const char *path, struct error *error)
+{
+    AUTO_MESSAGE struct message answer = { 0 };
+    struct stat status;
+    int r = message_send(worker->helper.fd, WORK_OPEN, span_of(path), NULL, 0);
+
+    if (r < 0)
+        return error_set(error, r, "reach a worker; try again");
+    if ((r = worker_receive(worker, clock_now_ms() + LIMIT_WORKER_MS, &answer, error)) < 0)
+        return r;
+    if (answer.fd_count != 1 || fstat(answer.fds[0], &status) < 0 || !S_ISREG(status.st_mode))
+        return error_report(error, -EISDIR, "the archive's %.200s is not a file; save the image again", path);
+    return fd_take(&answer.fds[0]);
+}

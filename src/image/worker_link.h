@@ -1,0 +1,35 @@
+/* The helper's side of a worker. It may have been taken over by a tar, so what it says is checked. */
+#pragma once
+
+#include "base/helper.h"
+#include "image/caller.h"
+#include "image/worker/work.h"
+#include "store/requests.h"
+
+struct worker {
+    struct helper helper;
+    int input_fd;
+    struct hash input; /* all that it was fed */
+};
+
+#define WORKER_INIT \
+    { \
+        .helper = HELPER_INIT(IMAGE_HELPER), .input_fd = -1 \
+    }
+#define AUTO_WORKER AUTO(worker_close)
+
+/* Kills it. The thread that started it must do so, since it also ends with that thread. */
+void worker_close(struct worker *worker);
+
+/* Starts one that unpacks what it is fed into that empty folder. */
+int worker_start(struct worker *worker, const char *user, int folder_fd, struct error *error);
+int worker_feed(struct worker *worker, struct span bytes, struct error *error);
+/* Ends its input, and waits for the result. */
+int worker_finish(struct worker *worker, struct unpacked *out, struct error *error);
+/* The same for a layer, whose blob and diff id are verified. */
+int worker_finish_layer(struct worker *worker, struct image_layer *layer, struct error *error);
+/* Once it has finished: a regular file of those that it unpacked, or a negative errno. */
+int worker_open(struct worker *worker, const char *path, struct error *error);
+
+/* Its next message. `deadline_ms` may be 0. */
+int worker_receive(struct worker *worker, uint64_t deadline_ms, struct message *answer, struct error *error);
