@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("lab")
+pytest.register_assert_rewrite("lab", "images")
 
+from images import Store, rewrite  # noqa: E402
 from lab import HAS_ROOT, LAB, TESTER, Caller, World  # noqa: E402
 
 
@@ -39,3 +40,15 @@ def anyone(request, cleanup):
 @pytest.fixture
 def world(cleanup):
     return World(cleanup)
+
+
+@pytest.fixture
+def store(user):
+    return Store(user)
+
+
+@pytest.fixture(params=["user", "one-id", "root"])
+def any_store(request, cleanup):
+    if request.param == "one-id":
+        rewrite(cleanup, "subuid", "")
+    return Store(make_caller(0 if request.param == "root" else TESTER, cleanup), request.param != "one-id")
