@@ -40,7 +40,8 @@ def test_a_docker_archive_may_have_linked_layers(any_store):
 
 @pytest.mark.parametrize("kind", ["oci-archive", "docker-archive"])
 def test_what_skopeo_writes_is_read(store, kind):
-    settings = {"Entrypoint": ["sh", "-c"], "Cmd": ["echo $A; pwd"], "Env": ["PATH=/bin", "A=b c"], "WorkingDir": "/bin"}
+    settings = {"Entrypoint": ["sh", "-c"], "Cmd": ["echo $A; pwd"], "Env": ["PATH=/bin", "A=b c"],
+                "WorkingDir": "/bin"}
     store.caller.write("in.tar", oci_archive(BUSYBOX, config=settings))
     store.caller.host(f"skopeo copy -q oci-archive:in.tar {kind}:out.tar")
     store.hushbox("image", "import", "out.tar", "app", status=0)
@@ -103,7 +104,8 @@ DAMAGED = {
     "deep index": (nest(5), "more than 4 deep"),
     "windows": (oci_archive(HELLO, os="windows"), "no image for linux"),
     "command": (oci_archive(HELLO, config={"Cmd": [1]}), "Cmd"),
-    "docker's config": (docker_archive(["a"], [HELLO], entry("a", HELLO), config_name="0" * 64 + ".json"), "its digest"),
+    "docker's config": (docker_archive(["a"], [HELLO], entry("a", HELLO), config_name="0" * 64 + ".json"),
+                        "its digest"),
     "docker's layer": (docker_archive(["a"], [HELLO], entry("a", flip(HELLO, 513))), "its tar is damaged"),
     "fifo as a layer": (docker_archive(["a"], [HELLO], entry("a", type=tarfile.FIFOTYPE)), "not a file"),
 }
@@ -152,8 +154,8 @@ def test_a_snapshot_survives_export_and_import(any_store):
     make_snapshot(store, f"""cd /t; rm -r gone dir; mkdir dir; echo new >dir/caf\u00e9; ln dir/caf* hard; mkfifo fifo
         ln -s {secret} link; ln -s {secret.parent} folder; echo x >shut; chmod 0 shut; truncate -s 9M void
         echo end | dd of=holes bs=1M seek=8; truncate -s 20M holes""", "--image", "app")
-    script = ("cd /t; find . | sort | while read f; do stat -c '%N %A %u %Y' $f; done; stat -c '%h %s' hard void holes; "
-              "cat hard; dd if=holes bs=4 skip=2097152 count=1; echo $A")
+    script = ("cd /t; find . | sort | while read f; do stat -c '%N %A %u %Y' $f; done; "
+              "stat -c '%h %s' hard void holes; cat hard; dd if=holes bs=4 skip=2097152 count=1; echo $A")
     before = in_fork(store, script, "saved")
     assert "gone" not in before and "old" not in before and before.endswith("new\nend\nb\n")
 

@@ -100,7 +100,8 @@ def test_a_token_login(store, world, serve, shelf):
         write_docker_config(store.caller, config)
         store.pull(IMAGE)
         assert len(service.requests) == 1
-    write_docker_config(store.caller, {"auths": {HOST: {"registrytoken": make_token(shelf, "repository:team/app:pull")}}})
+    token = make_token(shelf, "repository:team/app:pull")
+    write_docker_config(store.caller, {"auths": {HOST: {"registrytoken": token}}})
     store.pull(IMAGE)
     is_public = True
     write_docker_config(store.caller, {})

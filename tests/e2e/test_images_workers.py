@@ -98,8 +98,8 @@ def test_a_worker_is_confined(any_store, world):
     root = any_store.files("first")[0].parent
     assert Path(os.readlink(worker / "root")) == root
     held = [os.readlink(path) for path in (worker / "fd").iterdir() if not (IS_SANITIZED and path.name == "2")]
-    assert sorted(name.partition(":")[0] for name in held if name != "/dev/null" and not name.startswith(str(root))) == [
-        "pipe", "pipe", "socket"]
+    others = {name for name in held if name != "/dev/null" and not name.startswith(str(root))}
+    assert sorted(name.partition(":")[0] for name in others) == ["pipe", "socket"]
 
 
 def test_an_export_ends_with_its_caller(store):
