@@ -41,11 +41,27 @@ int caller_need_layer(struct image_layer *layer, int *folder_fd, struct error *e
     return 0;
 }
 
+static int put_layer(struct buf *out, const struct image_layer *layer, struct error *error)
+{
+    struct digest stored = layer->diff_id;
+
+    /*
+     * Only unpacking shows that a root is opaque, so no later image may find such a layer in the store. It goes under
+     * the digest of its digest, which no tar has.
+     */
+    int r = layer->hides_lower ? digest_of(span_of(layer->diff_id.text), &stored, error) : 0;
+    wire_put_u32(out, layer->number);
+    wire_put_blob(out, span_of(stored.text));
+    wire_put_u64(out, layer->bytes);
+    return r;
+}
+
 int caller_finish(struct image *image, struct error *error)
 {
     AUTO_BUF struct buf body = { 0 };
     struct error notice;
     size_t lowest = 0;
+    int r;
 
     if (!image_is_native(image)) {
         error_format(&notice, 0,
@@ -57,24 +73,14 @@ int caller_finish(struct image *image, struct error *error)
     strv_printf(&image->fields, "digest=%s", image->digest.text);
     wire_put_strv(&body, &image->fields);
 
-    /*
-     * Overlayfs ignores an opaque root, so what that hides is left out. Such a layer goes without its digest: found in
-     * the store by another image, it would not be known for what it is.
-     */
+    /* Overlayfs ignores an opaque root, so what that hides is left out. */
     for (size_t i = 0; i < image->layer_count; i++)
         if (image->layers[i].hides_lower)
             lowest = i;
-    for (size_t i = lowest; i < image->layer_count; i++) {
-        const struct image_layer *layer = &image->layers[i];
-
-        if (image_repeats_layer(image, i))
-            continue;
-        wire_put_u32(&body, layer->number);
-        wire_put_blob(&body, span_of(layer->hides_lower ? "" : layer->diff_id.text));
-        wire_put_u64(&body, layer->bytes);
-    }
-
-    int r = body.failed || image->fields.failed ? -ENOMEM : tell(IMAGE_DONE, buf_span(&body));
+    for (size_t i = lowest; i < image->layer_count; i++)
+        if (!image_repeats_layer(image, i) && (r = put_layer(&body, &image->layers[i], error)) < 0)
+            return r;
+    r = body.failed || image->fields.failed ? -ENOMEM : tell(IMAGE_DONE, buf_span(&body));
     return r < 0 ? error_set(error, r, "hand the image to the store") : 0;
 }
 

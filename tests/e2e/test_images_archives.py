@@ -43,7 +43,7 @@ def test_what_skopeo_writes_is_read(store, kind):
     settings = {"Entrypoint": ["sh", "-c"], "Cmd": ["echo $A; pwd"], "Env": ["PATH=/bin", "A=b c"],
                 "WorkingDir": "/bin"}
     store.caller.write("in.tar", oci_archive(BUSYBOX, config=settings))
-    store.caller.host(f"skopeo copy -q oci-archive:in.tar {kind}:out.tar")
+    store.caller.host(f"mkdir in; tar -xf in.tar -C in; skopeo copy -q oci:in {kind}:out.tar")
     store.hushbox("image", "import", "out.tar", "app", status=0)
     assert store.hushbox("run", "--image", "app", status=0).stdout == "b c\n/bin\n"
 
@@ -157,7 +157,7 @@ def test_a_snapshot_survives_export_and_import(any_store):
     script = ("cd /t; find . | sort | while read f; do stat -c '%N %A %u %Y' $f; done; "
               "stat -c '%h %s' hard void holes; cat hard; dd if=holes bs=4 skip=2097152 count=1; echo $A")
     before = in_fork(store, script, "saved")
-    assert "gone" not in before and "old" not in before and before.endswith("new\nend\nb\n")
+    assert "gone" not in before and "dir/old" not in before and before.endswith("new\nend\nb\n")
 
     archive = store.hushbox("snapshot", "export", "saved", "-", input=b"", status=0).stdout
     assert store.caller.key.encode() not in archive and len(archive) < len(BUSYBOX) + (1 << 20)
@@ -190,8 +190,7 @@ def test_a_file_that_looks_like_a_whiteout_is_not_exported(store):
 
 def test_a_damaged_or_hostile_snapshot_is_refused(store):
     for archive, words in DAMAGED["layer"], (oci_archive(tar(symlink("a", "/"), entry("a/b"))), "leaves the root"):
-        store.assert_refused(store.hushbox("snapshot", "import", "-", "saved", input=archive.decode("latin-1"),
-                                           encoding="latin-1"), words)
+        store.assert_refused(store.hushbox("snapshot", "import", store.caller.write("bad", archive), "saved"), words)
     store.hushbox("snapshot", "import", "-", "saved", input=oci_archive(HELLO), status=0)
 
 

@@ -4,6 +4,7 @@
 #include "image/format/catalog.h"
 #include "image/format/config.h"
 #include "image/format/manifest.h"
+#include "image/limits.h"
 #include "image/worker/pack.h"
 
 #include <archive_entry.h>
@@ -12,8 +13,9 @@
 #define OUTPUT_BLOCK_BYTES (256 * 1024)
 
 struct output {
-    int fd;
-    int failure; /* of writing to it */
+    const struct layout *layout;
+    struct archive *archive;
+    int failure; /* of a write */
 };
 
 struct blob {
@@ -27,7 +29,7 @@ static la_ssize_t write_output(struct archive *archive, void *context, const voi
 
     (void)archive;
     if (output->failure == 0)
-        output->failure = fd_write_all(output->fd, span_make(bytes, len));
+        output->failure = fd_write_all(output->layout->fd, span_make(bytes, len));
     return output->failure < 0 ? ARCHIVE_FATAL : (la_ssize_t)len;
 }
 
@@ -56,7 +58,7 @@ static int pack_blob(int folder_fd, struct archive *archive, struct descriptor *
 }
 
 /* A path that ends in a slash is a folder. */
-static int begin_file(struct archive *archive, const char *path, uint64_t size, struct error *error)
+static int begin_file(const struct output *output, const char *path, uint64_t size, struct error *error)
 {
     struct archive_entry *entry = archive_entry_new();
 
@@ -65,55 +67,59 @@ static int begin_file(struct archive *archive, const char *path, uint64_t size, 
     archive_entry_copy_pathname(entry, path);
     archive_entry_set_mode(entry, span_ends(span_of(path), "/") ? S_IFDIR | 0755 : S_IFREG | 0644);
     archive_entry_set_size(entry, (la_int64_t)size);
+    archive_entry_set_uid(entry, output->layout->uid);
+    archive_entry_set_gid(entry, output->layout->gid);
 
-    int r = archive_write_header(archive, entry);
+    int r = archive_write_header(output->archive, entry);
     archive_entry_free(entry);
     return r == ARCHIVE_OK ? 0 : error_set(error, -EIO, "write the archive");
 }
 
-static int begin_blob(struct archive *archive, const struct descriptor *blob, struct error *error)
+static int begin_blob(const struct output *output, const struct descriptor *blob, struct error *error)
 {
     char path[sizeof(CATALOG_BLOBS) + DIGEST_BYTES];
 
     snprintf(path, sizeof(path), CATALOG_BLOBS "%s", digest_digits(&blob->digest));
-    return begin_file(archive, path, blob->size, error);
+    return begin_file(output, path, blob->size, error);
 }
 
-static int write_text(struct archive *archive, struct span text, struct error *error)
+static int write_text(const struct output *output, struct span text, struct error *error)
 {
-    return archive_write_data(archive, text.data, text.len) < 0 ? error_set(error, -EIO, "write the archive") : 0;
+    return archive_write_data(output->archive, text.data, text.len) < 0 ? error_set(error, -EIO, "write the archive")
+                                                                        : 0;
 }
 
-static int add_file(struct archive *archive, const char *path, struct span text, struct error *error)
+static int add_file(const struct output *output, const char *path, struct span text, struct error *error)
 {
-    int r = begin_file(archive, path, text.len, error);
+    int r = begin_file(output, path, text.len, error);
 
-    return r < 0 ? r : write_text(archive, text, error);
+    return r < 0 ? r : write_text(output, text, error);
 }
 
-static int add_document(struct archive *archive, const struct buf *text, struct descriptor *out, struct error *error)
+static int add_document(const struct output *output, const struct buf *text, struct descriptor *out,
+                        struct error *error)
 {
     int r;
 
     out->size = buf_len(text);
-    if ((r = digest_of(buf_span(text), &out->digest, error)) < 0 || (r = begin_blob(archive, out, error)) < 0)
+    if ((r = digest_of(buf_span(text), &out->digest, error)) < 0 || (r = begin_blob(output, out, error)) < 0)
         return r;
-    return write_text(archive, buf_span(text), error);
+    return write_text(output, buf_span(text), error);
 }
 
-static int add_layer(struct archive *archive, const struct descriptor *blob, int folder_fd, struct error *error)
+static int add_layer(const struct output *output, const struct descriptor *blob, int folder_fd, struct error *error)
 {
     struct descriptor written;
     int r;
 
-    if ((r = begin_blob(archive, blob, error)) < 0 || (r = pack_blob(folder_fd, archive, &written, error)) < 0)
+    if ((r = begin_blob(output, blob, error)) < 0 || (r = pack_blob(folder_fd, output->archive, &written, error)) < 0)
         return r;
     if (!digest_equal(&written.digest, &blob->digest))
         return error_refuse(error, "a layer changed while it was exported; try again");
     return 0;
 }
 
-static int add_documents(struct archive *archive, const char *name, const struct image *image, struct error *error)
+static int add_documents(const struct output *output, const struct image *image, struct error *error)
 {
     AUTO_BUF struct buf config = { 0 };
     AUTO_BUF struct buf manifest = { 0 };
@@ -121,32 +127,36 @@ static int add_documents(struct archive *archive, const char *name, const struct
     struct descriptor blob;
     int r;
 
-    if ((r = add_file(archive, CATALOG_OCI_MARK, SPAN("{\"imageLayoutVersion\":\"1.0.0\"}"), error)) < 0 ||
-        (r = begin_file(archive, "blobs/", 0, error)) < 0 || (r = begin_file(archive, CATALOG_BLOBS, 0, error)) < 0 ||
-        (r = config_write(image, &config, error)) < 0 || (r = add_document(archive, &config, &blob, error)) < 0 ||
+    if ((r = add_file(output, CATALOG_OCI_MARK, SPAN("{\"imageLayoutVersion\":\"1.0.0\"}"), error)) < 0 ||
+        (r = begin_file(output, "blobs/", 0, error)) < 0 || (r = begin_file(output, CATALOG_BLOBS, 0, error)) < 0 ||
+        (r = config_write(image, &config, error)) < 0 || (r = add_document(output, &config, &blob, error)) < 0 ||
         (r = manifest_write(image, &blob, &manifest, error)) < 0 ||
-        (r = add_document(archive, &manifest, &blob, error)) < 0 ||
-        (r = manifest_write_index(name, &blob, &index, error)) < 0)
+        (r = add_document(output, &manifest, &blob, error)) < 0 ||
+        (r = manifest_write_index(output->layout->name, &blob, &index, error)) < 0)
         return r;
-    return add_file(archive, CATALOG_OCI, buf_span(&index), error);
+    return add_file(output, CATALOG_OCI, buf_span(&index), error);
 }
 
-int layout_write(int fd, const char *name, struct image *image, const int *folder_fds, struct error *error)
+int layout_write(const struct layout *layout, struct image *image, const int *folder_fds, struct error *error)
 {
-    struct output output = { .fd = fd };
+    struct output output = { .layout = layout };
     int r;
 
     for (size_t i = 0; i < image->layer_count; i++) {
         if ((r = pack_blob(folder_fds[i], NULL, &image->layers[i].blob, error)) < 0)
             return r;
+        if (image->layers[i].blob.size > LIMIT_TAR_BYTES)
+            return error_refuse(error,
+                                "a layer is larger than %d GiB, so it could not be imported; make a smaller snapshot",
+                                LIMIT_TAR_GIB);
         image->layers[i].diff_id = image->layers[i].blob.digest;
     }
 
-    AUTO_TAR struct archive *archive = tar_begin(write_output, &output, OUTPUT_BLOCK_BYTES);
-    r = archive ? add_documents(archive, name, image, error) : error_memory(error);
+    AUTO_TAR struct archive *archive = output.archive = tar_begin(write_output, &output, OUTPUT_BLOCK_BYTES);
+    r = archive ? add_documents(&output, image, error) : error_memory(error);
     for (size_t i = 0; i < image->layer_count && r == 0; i++)
         if (!image_repeats_layer(image, i))
-            r = add_layer(archive, &image->layers[i].blob, folder_fds[i], error);
+            r = add_layer(&output, &image->layers[i].blob, folder_fds[i], error);
     if (r == 0 && archive_write_close(archive) != ARCHIVE_OK)
         r = error_set(error, -EIO, "write the archive");
     if (output.failure < 0)

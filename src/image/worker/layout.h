@@ -3,5 +3,13 @@
 
 #include "image/format/image.h"
 
-/* `image` has its fields and its number of layers, and `folder_fds` one folder for each. `fd` may be a pipe. */
-int layout_write(int fd, const char *name, struct image *image, const int *folder_fds, struct error *error);
+struct layout {
+    int fd; /* may be a pipe */
+    const char *name;
+    /* Of the archive's own files. They are the caller's, or skopeo would fail to give them away as it unpacks. */
+    uid_t uid;
+    gid_t gid;
+};
+
+/* `image` has its fields and its number of layers, and `folder_fds` one folder for each. */
+int layout_write(const struct layout *layout, struct image *image, const int *folder_fds, struct error *error);

@@ -62,6 +62,7 @@ int work_export(struct request *request, struct error *error)
 {
     AUTO_IMAGE struct image image = { .layer_count = request->fd_count - 1 };
     char name[REFERENCE_MAX_BYTES + 1];
+    struct layout layout = { request->fds[0], name, geteuid(), getegid() };
     struct owners owners;
     int r;
 
@@ -72,7 +73,7 @@ int work_export(struct request *request, struct error *error)
     if ((r = owners_choose(request->user, &owners, error)) < 0 ||
         (r = confine_to_reading(&owners, request->fds + 1, image.layer_count, error)) < 0)
         return r;
-    if ((r = layout_write(request->fds[0], name, &image, request->fds + 1, error)) == 0)
+    if ((r = layout_write(&layout, &image, request->fds + 1, error)) == 0)
         message_send(PROCESS_CONTROL_FD, WORK_DONE, SPAN(""), NULL, 0);
     leave(r, error);
 }
