@@ -1,11 +1,11 @@
 # Each is NAME.c, with its first inputs in seeds/NAME.
 fuzzers = [
   'challenge', 'channel', 'config', 'decoder', 'dns', 'env_file', 'frames', 'git_config', 'git_index', 'http1_body',
-  'http1_head', 'manifest', 'name', 'proxy', 'redact', 'reference', 'rule', 'scrub', 'sniff', 'text', 'units', 'unpack',
-  'url_path',
+  'http1_head', 'manifest', 'name', 'proxy', 'redact', 'reference', 'rule', 'scrub', 'sniff', 'text', 'unified',
+  'units', 'unpack', 'url_path',
 ]
 
 foreach name : fuzzers
-  executable(name, name + '.c', include_directories: includes, link_with: [gateway, keeper, image],
+  executable(name, name + '.c', include_directories: includes, link_with: [gateway, keeper, image, tree],
     link_args: '-fsanitize=fuzzer', build_by_default: false)
 endforeach

@@ -1,2 +1,6 @@
-executable('hushbox-tree', 'copy.c', 'main.c', include_directories: includes, link_with: common,
+# The keeper's library is for what it knows about git.
+tree = static_library('tree', 'apply.c', 'baseline.c', 'census.c', 'content.c', 'copy.c', 'listing.c', 'report.c',
+  'review.c', 'scan.c', 'shield.c', 'unified.c', include_directories: includes, dependencies: dependency('libmd'),
+  link_with: [keeper, common])
+executable('hushbox-tree', 'main.c', include_directories: includes, link_with: tree,
   install: true, install_dir: helper_dir)

@@ -7,6 +7,8 @@
 #include "base/message.h"
 #include "store/folder.h"
 
+#include <unistd.h>
+
 /* A deeper folder is refused. */
 #define TREE_MAX_DEPTH 256
 
@@ -17,5 +19,17 @@ struct tree_request {
     struct buf answer;  /* the body of TREE_DONE */
 };
 
+/* Gains the right to read both a layer and the caller's own files. The host's root has it, and would lose it. */
+static inline int tree_reach_workspace(const struct tree_request *request, struct error *error)
+{
+    return geteuid() == 0 ? 0 : owners_enter(&request->owners, error);
+}
+
 /* copy.c */
 int tree_copy(struct tree_request *request, struct error *error);
+/* census.c */
+int tree_baseline(struct tree_request *request, struct error *error);
+/* report.c */
+int tree_diff(struct tree_request *request, struct error *error);
+/* apply.c */
+int tree_apply(struct tree_request *request, struct error *error);

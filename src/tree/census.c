@@ -1,0 +1,92 @@
+/* Takes the first baseline of a workspace, in one walk that reads no file but git's indexes. */
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/helper.h"
+#include "base/tree.h"
+#include "tree/baseline.h"
+#include "tree/tree.h"
+
+#include <limits.h>
+#include <poll.h>
+
+/* How long a file system may go on giving out the same time: a kernel's tick, or FAT's two seconds. */
+#define FINE_TICK_MS 20
+#define COARSE_TICK_MS (2000 + FINE_TICK_MS)
+
+struct census {
+    int workspace_fd;
+    struct baseline baseline;
+    struct buf path;
+    uint64_t safe_ms; /* on clock_wall_ms(): from then on, no change can get a time that the walk saw */
+};
+
+static void note_time(struct census *census, const struct stamp *stamp)
+{
+    uint64_t safe_ms = stamp->changed_ns / 1000000 + (stamp->changed_ns % 1000000000 ? FINE_TICK_MS : COARSE_TICK_MS);
+
+    /* A time far ahead is another clock's, and cannot be waited for. */
+    if (!S_ISDIR(stamp->mode) && safe_ms > census->safe_ms && safe_ms <= clock_wall_ms() + COARSE_TICK_MS)
+        census->safe_ms = safe_ms;
+}
+
+static int count_folder(struct census *census, int fd, unsigned depth);
+
+static int count_entry(struct census *census, int dir_fd, const struct listed *entry, unsigned depth)
+{
+    struct record record = { .path = (char *)buf_string(&census->path), .stamp = entry->stamp };
+
+    note_time(census, &entry->stamp);
+    /* If this fails, the stamp decides. */
+    if (S_ISREG(record.stamp.mode) && content_is_index(record.path))
+        content_digest(census->workspace_fd, record.path, &record.stamp, &record.digest);
+
+    int r = baseline_put(&census->baseline, &record);
+    if (r < 0 || !S_ISDIR(record.stamp.mode) || record.stamp.is_mount || depth == TREE_MAX_DEPTH)
+        return r;
+
+    AUTO_CLOSE int fd = tree_open_folder(dir_fd, entry->name);
+    r = fd < 0 ? fd : count_folder(census, fd, depth + 1);
+    /* What has no record counts as added since, which errs towards a conflict. */
+    return r == -EACCES || r == -ENOENT || r == -ENOTDIR ? 0 : r;
+}
+
+static int count_folder(struct census *census, int fd, unsigned depth)
+{
+    AUTO_LISTING struct listing listing = { 0 };
+    size_t path_len = buf_len(&census->path);
+    int r = helper_is_abandoned() ? -ECANCELED : listing_read(fd, &listing);
+
+    for (size_t i = 0; i < listing.count && r == 0; i++) {
+        buf_truncate(&census->path, path_len);
+        buf_add_string(&census->path, path_len ? "/" : "");
+        buf_add_string(&census->path, listing.items[i].name);
+        if ((r = buf_status(&census->path)) == 0 && buf_len(&census->path) < PATH_MAX)
+            r = count_entry(census, fd, &listing.items[i], depth);
+    }
+    return r;
+}
+
+int tree_baseline(struct tree_request *request, struct error *error)
+{
+    struct census census = { .workspace_fd = request->fds[1] };
+    int r = tree_reach_workspace(request, error);
+
+    if (r < 0)
+        return r;
+    r = count_folder(&census, census.workspace_fd, 0);
+    if (r == -E2BIG)
+        r = error_refuse(error, "a :cow workspace may have %d files, and %d in one folder; share less",
+                         BASELINE_MAX_RECORDS, LISTING_MAX_ENTRIES);
+    else if (r < 0)
+        r = error_set(error, r, "read ./%.200s in the workspace", buf_string(&census.path));
+    else
+        r = baseline_save(&census.baseline, request->fds[0], error);
+
+    /* The guest starts after this, so it sees any change that a stamp would miss. */
+    uint64_t now_ms = clock_wall_ms();
+    if (r == 0 && census.safe_ms > now_ms)
+        poll(NULL, 0, (int)MIN(census.safe_ms - now_ms, COARSE_TICK_MS));
+    baseline_free(&census.baseline);
+    buf_free(&census.path);
+    return r;
+}

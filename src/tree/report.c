@@ -1,0 +1,303 @@
+/* Shows the changes as a patch, as a list or as JSON. In a patch, what git cannot express is a line that starts "#". */
+#include "base/fd.h"
+#include "base/helper.h"
+#include "base/text.h"
+#include "hushbox.h"
+#include "tree/review.h"
+#include "tree/unified.h"
+
+#define FLUSH_BYTES (64 * KIB)
+#define QUOTE(text) #text
+#define NUMBER(macro) QUOTE(macro)
+
+static const struct {
+    char letter;
+    const char *word;
+} actions[] = {
+    [ACTION_ADD] = { 'A', "added" },
+    [ACTION_MODIFY] = { 'M', "modified" },
+    [ACTION_DELETE] = { 'D', "deleted" },
+};
+
+const char *omission_reason(enum omission omission)
+{
+    static const char *const reasons[OMIT_COUNT] = {
+        [OMIT_GIT] = "git metadata, which could make your git run programs",
+        [OMIT_HIDDEN] = "an untracked file of credentials, as are hidden from the guest",
+        [OMIT_SPECIAL] = "a socket, FIFO or device",
+        [OMIT_MOUNT] = "a mount point on the host",
+        [OMIT_LARGE] = "larger than " NUMBER(REVIEW_MAX_FILE_GIB) " GiB",
+        [OMIT_DEEP] = "nested too deeply",
+        [OMIT_OCCUPIED] = "replaces a folder that holds something which is left out",
+    };
+
+    return reasons[omission];
+}
+
+struct report {
+    const struct review *review;
+    struct buf out;
+    bool is_terminal;
+    /* Git's own files, since the last line about them. */
+    struct span git_folder;
+    size_t git_counts[COUNT(actions)];
+};
+
+static const char *type_of(const struct change *change)
+{
+    uint32_t mode = change->guest.mode ? change->guest.mode : change->host.mode;
+
+    return S_ISREG(mode) ? "file" : S_ISDIR(mode) ? "folder" : S_ISLNK(mode) ? "link" : "special";
+}
+
+/* The length of the first character, if it shows as itself. */
+static size_t plain_len(struct span text)
+{
+    uint32_t c;
+    size_t len = utf8_decode(text, &c);
+    char shown[32];
+
+    text_plain(span_head(text, len), shown, sizeof(shown));
+    return strlen(shown) == len ? len : 0;
+}
+
+/* Quoted as git does it, and for a space too, which `patch` needs. */
+static void add_name(struct buf *out, const char *prefix, struct span name)
+{
+    AUTO_BUF struct buf escaped = { 0 };
+
+    for (struct span rest = name; rest.len;) {
+        size_t len = plain_len(rest);
+
+        if (ascii_in(rest.data[0], "\"\\"))
+            buf_add_char(&escaped, '\\');
+        if (len)
+            buf_add(&escaped, span_head(rest, len));
+        else
+            buf_printf(&escaped, "\\%03o", (uint8_t)rest.data[0]);
+        rest = span_skip(rest, MAX(len, 1));
+    }
+
+    const char *quote = buf_len(&escaped) != name.len || span_has(name, ' ') ? "\"" : "";
+    buf_printf(out, "%s%s%s%s", quote, prefix, buf_string(&escaped), quote);
+    out->failed |= escaped.failed;
+}
+
+static void add_json(struct buf *out, const struct change *change)
+{
+    buf_add_string(out, "{\"path\": ");
+    text_add_quoted(out, span_of(change->path));
+    buf_printf(out, ", \"change\": \"%s\", \"type\": \"%s\", \"conflict\": %s, \"left_out\": %s",
+               actions[change->action].word, type_of(change), change->conflicts ? "true" : "false",
+               change->omission ? "true" : "false");
+    if (change->omission)
+        buf_printf(out, ", \"reason\": \"%s\"", omission_reason(change->omission));
+    buf_add_char(out, '}');
+}
+
+/* Without its line end. */
+static void add_entry(struct buf *out, const char *prefix, const struct change *change)
+{
+    buf_printf(out, "%s%c ", prefix, actions[change->action].letter);
+    add_name(out, "", span_of(change->path));
+    if (S_ISDIR(change->guest.mode ? change->guest.mode : change->host.mode))
+        buf_add_char(out, '/');
+    if (change->omission)
+        buf_printf(out, " (left out: %s)", omission_reason(change->omission));
+    if (change->conflicts)
+        buf_add_string(out, " (conflict: changed on the host too)");
+}
+
+static void add_visibly(struct buf *out, struct span text)
+{
+    while (text.len) {
+        struct span run = span_until(text, "\t\n");
+
+        text_add_plain(out, run);
+        buf_add(out, span_head(span_skip(text, run.len), 1));
+        text = span_skip(text, run.len + 1);
+    }
+}
+
+/* One side of a patch. */
+struct version {
+    uint32_t mode; /* 0 for no file */
+    struct span text;
+};
+
+static void add_side(struct buf *out, const char *sign, const char *prefix, const char *path, struct version version)
+{
+    buf_add_string(out, sign);
+    add_name(out, version.mode ? prefix : "", span_of(version.mode ? path : "/dev/null"));
+    buf_add_char(out, '\n');
+}
+
+static uint32_t patch_mode(struct version version)
+{
+    return S_ISLNK(version.mode) ? S_IFLNK : version.mode;
+}
+
+static int add_file_patch(struct report *report, const char *path, struct version before, struct version after)
+{
+    AUTO_BUF struct buf hunks = { 0 };
+    struct buf *out = &report->out;
+    int r = unified_add_hunks(&hunks, before.text, after.text, UNIFIED_MAX_STEPS);
+
+    if (r < 0 || (!before.mode && !after.mode))
+        return r;
+    buf_add_string(out, "diff --git ");
+    add_name(out, "a/", span_of(path));
+    buf_add_char(out, ' ');
+    add_name(out, "b/", span_of(path));
+    buf_add_char(out, '\n');
+    if (!before.mode)
+        buf_printf(out, "new file mode %06o\n", patch_mode(after));
+    else if (!after.mode)
+        buf_printf(out, "deleted file mode %06o\n", patch_mode(before));
+    else if (before.mode != after.mode)
+        buf_printf(out, "old mode %06o\nnew mode %06o\n", before.mode, after.mode);
+    if (buf_len(&hunks) == 0) {
+        /* `patch` deletes an empty file only if it is named by git's hash of nothing. */
+        buf_add_string(out, after.mode ? "" : "index e69de29..0000000\n");
+        return 0;
+    }
+    add_side(out, "--- ", "a/", path, before);
+    add_side(out, "+++ ", "b/", path, after);
+    if (report->is_terminal)
+        add_visibly(out, buf_span(&hunks));
+    else
+        buf_add(out, buf_span(&hunks));
+    return 0;
+}
+
+static int read_version(int root_fd, const char *path, const struct stamp *stamp, struct buf *bytes,
+                        struct version *out)
+{
+    if (!stamp->mode || S_ISDIR(stamp->mode))
+        return 0;
+
+    int r = stamp->size > UNIFIED_MAX_BYTES ? -EFBIG : content_read(root_fd, path, stamp, bytes);
+    *out = (struct version){ stamp->mode, buf_span(bytes) };
+    return r == 0 && span_has(out->text, '\0') ? -EILSEQ : r;
+}
+
+static int add_patch(struct report *report, const struct change *change)
+{
+    AUTO_BUF struct buf hosts = { 0 };
+    AUTO_BUF struct buf guests = { 0 };
+    const struct version none = { 0, SPAN("") };
+    struct version before = none, after = none;
+    struct buf *out = &report->out;
+    int r = 0;
+
+    if (!change->omission &&
+        (r = read_version(report->review->workspace_fd, change->path, &change->host, &hosts, &before)) == 0)
+        r = read_version(report->review->layer_fd, change->path, &change->guest, &guests, &after);
+
+    bool is_unshown = r == -EFBIG || r == -EILSEQ || r == -ESTALE;
+    if (is_unshown || change->omission || change->conflicts || S_ISDIR(change->guest.mode) ||
+        S_ISDIR(change->host.mode)) {
+        add_entry(out, "# ", change);
+        if (is_unshown)
+            buf_printf(out, " (not shown: %s)", r == -EFBIG ? "too large" : r == -EILSEQ ? "binary" : "still changing");
+        if (!change->omission && change->guest.mode && (is_unshown || S_ISDIR(change->guest.mode)))
+            buf_printf(out, " (mode %03o)", change->guest.mode & ACCESSPERMS);
+        buf_add_char(out, '\n');
+    }
+    if (r < 0)
+        return is_unshown ? 0 : r;
+    if (S_ISREG(before.mode) && S_ISREG(after.mode))
+        return add_file_patch(report, change->path, before, after);
+    r = add_file_patch(report, change->path, before, none);
+    return r < 0 ? r : add_file_patch(report, change->path, none, after);
+}
+
+static void sum_up_git(struct report *report)
+{
+    const size_t *counts = report->git_counts;
+
+    if (counts[ACTION_ADD] || counts[ACTION_MODIFY] || counts[ACTION_DELETE]) {
+        buf_add_string(&report->out, "# git's own files in ");
+        add_name(&report->out, "", report->git_folder.len ? report->git_folder : SPAN("."));
+        buf_printf(&report->out, ": %zu added, %zu modified, %zu deleted\n", counts[ACTION_ADD], counts[ACTION_MODIFY],
+                   counts[ACTION_DELETE]);
+    }
+    memset(report->git_counts, 0, sizeof(report->git_counts));
+}
+
+static void count_git(struct report *report, const struct change *change)
+{
+    struct span folder = span_head(span_of(change->path), change->place.git_len);
+
+    if (!span_equal(folder, report->git_folder))
+        sum_up_git(report);
+    report->git_folder = folder;
+    report->git_counts[change->action] += !S_ISDIR(change->guest.mode ? change->guest.mode : change->host.mode);
+}
+
+static int add_text(struct report *report, const struct change *change, bool is_brief)
+{
+    bool is_ordinary = !change->conflicts && !change->omission;
+
+    if (is_ordinary && change->is_implied)
+        return 0;
+    if (is_ordinary && change->place.role != ROLE_PLAIN) {
+        count_git(report, change);
+        return 0;
+    }
+    if (!is_brief && change->place.role == ROLE_PLAIN)
+        return add_patch(report, change);
+    add_entry(&report->out, is_brief ? "" : "# ", change);
+    buf_add_char(&report->out, '\n');
+    return 0;
+}
+
+static int flush(struct report *report, struct error *error)
+{
+    int r = report->out.failed ? -ENOMEM : fd_write_all(report->review->output_fd, buf_span(&report->out));
+
+    buf_clear(&report->out);
+    return r < 0 ? error_set(error, r, "write the list of changes") : 0;
+}
+
+int review_report(const struct review *review, uint32_t flags, struct error *error)
+{
+    struct report report = { .review = review, .is_terminal = isatty(review->output_fd), .git_folder = SPAN("") };
+    size_t shown = 0;
+    int r = 0;
+
+    for (size_t i = 0; i < review->count && r == 0; i++) {
+        const struct change *change = &review->changes[i];
+
+        if (change->action == ACTION_NONE)
+            continue;
+        if (flags & HUSHBOX_JSON) {
+            buf_add_string(&report.out, shown++ ? ",\n  " : "[\n  ");
+            add_json(&report.out, change);
+        } else if ((r = helper_is_abandoned() ? -ECANCELED : add_text(&report, change, flags & HUSHBOX_BRIEF)) < 0) {
+            r = review_fail(error, r, "show", change->path);
+        }
+        if (r == 0 && buf_len(&report.out) >= FLUSH_BYTES)
+            r = flush(&report, error);
+    }
+    if (r == 0) {
+        sum_up_git(&report);
+        if (flags & HUSHBOX_JSON)
+            buf_add_string(&report.out, shown ? "\n]\n" : "[]\n");
+        r = flush(&report, error);
+    }
+    buf_free(&report.out);
+    return r;
+}
+
+int tree_diff(struct tree_request *request, struct error *error)
+{
+    AUTO_REVIEW struct review review = REVIEW_INIT;
+    int r = review_open(&review, request, error);
+
+    if (r < 0)
+        return r;
+    /* A reader such as `head` may have seen enough. */
+    r = review_report(&review, review.flags, error);
+    return r == -EPIPE ? 0 : r;
+}

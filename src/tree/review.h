@@ -1,0 +1,70 @@
+/* The changes that a guest made to a :cow workspace: what `diff` shows and `apply` writes. */
+#pragma once
+
+#include "tree/baseline.h"
+#include "tree/shield.h"
+#include "tree/tree.h"
+
+#define REVIEW_MAX_ENTRIES 2000000        /* paths that the layer has or deletes */
+#define REVIEW_MAX_PATH_BYTES (256 * MIB) /* of all their names */
+#define REVIEW_MAX_FILE_GIB 4             /* a larger one is left out */
+#define REVIEW_MAX_TOTAL_GIB 64
+
+enum action {
+    ACTION_NONE, /* the host needs nothing, but the baseline does */
+    ACTION_ADD,
+    ACTION_MODIFY, /* its type too */
+    ACTION_DELETE,
+};
+
+struct change {
+    char *path;
+    struct stamp guest, host;
+    struct digest digest; /* of the guest's, once it was needed */
+    enum action action;
+    enum omission omission;
+    struct place place; /* of its folder */
+    bool conflicts;
+    bool is_whiteout;   /* the layer has one at this very path */
+    bool is_opaque;     /* a folder through which the guest sees nothing of the host's */
+    bool clears;        /* nothing that the baseline has below it remains, unless the layer has it */
+    bool is_in_the_way; /* below a folder that becomes something else */
+    bool is_implied;    /* a folder that comes or goes with the changes in it */
+    bool is_done;
+};
+
+struct review {
+    int sandbox_fd, workspace_fd, output_fd; /* borrowed */
+    int layer_fd;                            /* negative if there is none */
+    uint32_t flags;
+    char draft_name[64]; /* of what this sandbox is writing, in any folder of the workspace */
+    struct baseline baseline;
+    struct shield shield;
+    struct change *changes; /* a folder comes before what is in it */
+    size_t count;
+    struct strv drafts; /* the folders in which an apply that was killed left one */
+};
+
+#define REVIEW_INIT \
+    { \
+        .layer_fd = -1 \
+    }
+#define AUTO_REVIEW AUTO(review_free)
+
+static inline bool change_is_due(const struct change *change)
+{
+    return change->action != ACTION_NONE && !change->omission;
+}
+
+/* review.c: finds the changes, and writes nothing. */
+int review_open(struct review *review, struct tree_request *request, struct error *error);
+void review_free(struct review *review);
+/* The error for a failure to `verb` a path. */
+int review_fail(struct error *error, int code, const char *verb, const char *path);
+
+/* scan.c */
+int review_scan(struct review *review, struct error *error);
+
+/* report.c: `flags` chooses the form. */
+int review_report(const struct review *review, uint32_t flags, struct error *error);
+const char *omission_reason(enum omission omission);
