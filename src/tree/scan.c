@@ -53,6 +53,14 @@ static bool look_alike(const char *path, const struct stamp *a, const struct sta
            (a->size == b->size || content_is_index(path));
 }
 
+/* A file that is being written gets no digest, and so equals nothing. */
+static int try_digest(int root_fd, const char *path, const struct stamp *stamp, struct digest *out)
+{
+    int r = content_digest(root_fd, path, stamp, out);
+
+    return r == -ESTALE ? 0 : r;
+}
+
 /* This and the next two return 1 for yes, 0 for no, or a negative errno. */
 static int has_recorded_content(int root_fd, const struct stamp *stamp, struct digest *digest,
                                 const struct record *record)
@@ -60,7 +68,7 @@ static int has_recorded_content(int root_fd, const struct stamp *stamp, struct d
     if (!record->digest.is_known || !look_alike(record->path, stamp, &record->stamp))
         return 0;
 
-    int r = content_digest(root_fd, record->path, stamp, digest);
+    int r = try_digest(root_fd, record->path, stamp, digest);
     return r < 0 ? r : digest_equal(digest, &record->digest);
 }
 
@@ -70,8 +78,8 @@ static int sides_agree(const struct review *review, struct change *change, struc
 
     if (!look_alike(change->path, &change->guest, &change->host))
         return !change->guest.mode && !change->host.mode;
-    if ((r = content_digest(review->layer_fd, change->path, &change->guest, &change->digest)) < 0 ||
-        (r = content_digest(review->workspace_fd, change->path, &change->host, hosts)) < 0)
+    if ((r = try_digest(review->layer_fd, change->path, &change->guest, &change->digest)) < 0 ||
+        (r = try_digest(review->workspace_fd, change->path, &change->host, hosts)) < 0)
         return r;
     return digest_equal(&change->digest, hosts);
 }
@@ -97,21 +105,21 @@ static enum omission choose_omission(const struct scan *scan, const struct level
     const struct shield *shield = &scan->review->shield;
     bool is_guests_own = record->is_applied && !change->conflicts;
 
+    if ((S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) &&
+        (level->depth == TREE_MAX_DEPTH || strlen(change->path) + 1 + NAME_MAX >= PATH_MAX))
+        return OMIT_DEEP;
+    if (change->host.is_mount)
+        return OMIT_MOUNT;
     if (level->omission)
         return level->omission;
     if (shield_forbids(shield, &level->place, change->path, change->guest.mode))
         return OMIT_GIT;
-    if (change->host.is_mount)
-        return OMIT_MOUNT;
     if (is_special(change->guest.mode) || is_special(change->host.mode))
         return OMIT_SPECIAL;
     if (has_content(change->host.mode) && !is_guests_own && shield_hides(shield, change->path))
         return OMIT_HIDDEN;
     if (is_too_large(&change->guest))
         return OMIT_LARGE;
-    if ((S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) &&
-        (level->depth == TREE_MAX_DEPTH || strlen(change->path) + 1 + NAME_MAX >= PATH_MAX))
-        return OMIT_DEEP;
     return OMIT_NOTHING;
 }
 
@@ -225,8 +233,8 @@ static int scan_change(struct scan *scan, const struct level *level, const char 
     bool are_folders = S_ISDIR(change->guest.mode) && S_ISDIR(change->host.mode);
     if (change->action != ACTION_NONE || are_folders)
         change->omission = choose_omission(scan, level, change, record);
-    if (change->omission == OMIT_MOUNT || change->omission == OMIT_DEEP ||
-        (change->omission && are_folders && level->depth == TREE_MAX_DEPTH)) {
+    if (change->omission == OMIT_MOUNT || change->omission == OMIT_DEEP) {
+        /* It is not entered, so anything in it may have changed. */
         change->action = change->action == ACTION_NONE ? ACTION_MODIFY : change->action;
     } else if (change->omission ? are_folders : S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) {
         if ((r = descend(scan, level, name, change, record)) < 0)
