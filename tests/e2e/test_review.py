@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import resource
 import stat
 import subprocess
 
@@ -54,6 +53,11 @@ def contents(folder):
     return {str(path.relative_to(folder)): describe(path) for path in folder.rglob("*")}
 
 
+def mount_disk(cleanup, folder, options):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", options, "disk", folder], check=True)
+    cleanup.callback(subprocess.run, ["umount", "-l", folder], check=True)
+
+
 @pytest.mark.parametrize("is_stopped", [False, True], ids=["running", "stopped"])
 def test_apply_gives_what_the_same_work_gives_on_the_host(anyone, is_stopped):
     work = WORK + "; mkdir bare; printf 'a\\0b' >binary; seq 700000 >large; truncate -s 1M holes; chmod 700 kept"
@@ -72,6 +76,17 @@ def test_apply_gives_what_the_same_work_gives_on_the_host(anyone, is_stopped):
     assert box.apply().stdout == brief
     assert contents(anyone.workspace) == contents(anyone.home / "expected")
     assert box.diff().stdout == "" and json.loads(box.apply("--json").stdout) == []
+
+
+def test_files_of_an_images_other_users_become_the_callers(anyone):
+    anyone.host("""mkdir -p ../image/bin ../image/etc ../image/tmp; cd ../image; cp /bin/busybox bin
+                   for name in sh mkdir chown chmod rm; do ln -s busybox bin/$name; done; tar cf ../image.tar .""")
+    anyone.hushbox("image", "import", anyone.home / "image.tar", "tiny", status=0)
+    box = Box(anyone, "echo old | tee edited >deleted", ["--image", "tiny"])
+    box.work("mkdir own; echo new >own/a; echo new >edited; rm deleted; chmod 700 own own/a; chown -R 33:33 own edited")
+    anyone.hushbox("stop", "box", status=0)
+    assert box.apply().stdout == "D deleted\nM edited\nA own/a\n"
+    assert anyone.host("cat edited own/a; find . ! -user $(id -u) -o ! -group $(id -g)").stdout == "new\nnew\n"
 
 
 @pytest.mark.parametrize("tool", ["git apply", "patch -p1"])
@@ -189,9 +204,9 @@ def test_what_git_would_obey_is_left_out(anyone):
 
 def test_a_repository_cannot_be_made_in_steps(user):
     box = Box(user)
-    box.work("mkdir -p a/objects a/refs b; echo guest | tee a/config >b/config; echo 'ref: refs/heads/main' >b/HEAD")
+    box.work("mkdir -p a/objects a/refs b; echo '[a]b=c' | tee a/config >b/config; echo 'ref: refs/heads/x' >b/HEAD")
     assert box.apply().stderr == ""
-    box.work("cp b/HEAD a; mkdir b/objects b/refs; git --git-dir=b hash-object /dev/null 2>&1 | grep -q 'bad config'")
+    box.work("cp b/HEAD a; mkdir b/objects b/refs; git --git-dir=a config a.b; git --git-dir=b config a.b")
     assert "a/HEAD, b/objects, b/refs" in box.apply().stderr
     assert not {"a/HEAD", "b/objects", "b/refs"} & set(contents(user.workspace))
 
@@ -230,8 +245,7 @@ def test_only_plain_files_within_the_limits_are_written(user):
 def test_a_mount_in_a_deleted_folder_is_not_emptied(user, cleanup):
     box = Box(user, "mkdir -p folder/disk; touch folder/a")
     box.work("rm -r folder")
-    subprocess.run(["mount", "-t", "tmpfs", "disk", user.workspace / "folder/disk"], check=True)
-    cleanup.callback(subprocess.run, ["umount", user.workspace / "folder/disk"], check=True)
+    mount_disk(cleanup, user.workspace / "folder/disk", "size=1m")
     user.write("folder/disk/data", "kept")
     assert "mount point" in box.apply("--force").stderr
     assert set(contents(user.workspace)) == {"folder", "folder/disk", "folder/disk/data"}
@@ -244,13 +258,14 @@ def test_roots_files_get_the_workspaces_owner(root):
     assert root.host("find . -printf '%U:%G\\n'").stdout == f"{TESTER}:{TESTER}\n" * 5
 
 
-def test_it_finishes_after_a_failed_write(user):
+def test_it_finishes_after_a_full_disk(user, cleanup):
+    mount_disk(cleanup, user.workspace, f"size=256k,uid={TESTER},gid={TESTER},mode=755")
     box = Box(user, "echo old | tee a b >deleted")
     box.work("echo new >a; seq 100000 >b; rm deleted")
-    failure = box.apply(status=125, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (300000, 300000)))
-    assert "cannot write b" in failure.stderr
+    assert "cannot write b: No space" in box.apply(status=125).stderr
     assert user.host("ls -A; cat a b").stdout.split() == ["a", "b", "deleted", "new", "old"]
     box.work("echo newer >a")
+    subprocess.run(["mount", "-o", "remount,size=1m", user.workspace], check=True)
     assert box.apply().stdout == "M a\nM b\nD deleted\n"
 
 
