@@ -1,4 +1,4 @@
-/* What a folder holds, as fstatat() tells it. */
+/* What a folder holds, as statx() tells it. */
 #pragma once
 
 #include "base/span.h"

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from lab import HUSHBOX, PATIENCE, TESTER, wait_until
+from lab import HUSHBOX, LAB, PATIENCE, TESTER, wait_until
 
 IDENTITY = "[user]\nname = Tester\nemail = tester@example.test\n"
 REPOSITORY = "git init -qb main; echo text >file; git add .; git commit -qm first"
@@ -200,6 +200,15 @@ def test_what_git_would_obey_is_left_out(anyone):
     written = contents(anyone.workspace)
     assert [path for path in obeyed if path in written] == [] and set(allowed) < set(written)
     assert anyone.host("git -C nested log --format=%s").stdout == "inner\n"
+
+
+def test_the_callers_own_hooks_path_is_left_out_of_new_repositories(user, cleanup):
+    user.hushbox("run", "--name", "box", "--workspace", ".:cow", "--", "sh", "-ec",
+                 "mkdir -p new/checks; touch new/checks/pre-commit new/file", status=0)
+    assert user.hushbox("diff", "--brief", "box").stdout == "A new/checks/pre-commit\nA new/file\n"
+    cleanup.callback(user.write(LAB / "home/.gitconfig", "[core]\nhooksPath = checks\n").unlink)
+    assert "left out new/checks" in user.hushbox("apply", "box", status=0).stderr
+    assert set(contents(user.workspace)) == {"new", "new/file"}
 
 
 def test_a_repository_cannot_be_made_in_steps(user):
