@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from lab import HUSHBOX, LAB, PATIENCE, TESTER, wait_until
+from lab import HUSHBOX, IS_SANITIZED, LAB, PATIENCE, TESTER, wait_until
 
 IDENTITY = "[user]\nname = Tester\nemail = tester@example.test\n"
 REPOSITORY = "git init -qb main; echo text >file; git add .; git commit -qm first"
@@ -78,6 +78,7 @@ def test_apply_gives_what_the_same_work_gives_on_the_host(anyone, is_stopped):
     assert box.diff().stdout == "" and json.loads(box.apply("--json").stdout) == []
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="the sanitized agent needs the C library of the host")
 def test_files_of_an_images_other_users_become_the_callers(anyone):
     anyone.host("""mkdir -p ../image/bin ../image/etc ../image/tmp; cd ../image; cp /bin/busybox bin
                    for name in sh mkdir chown chmod rm; do ln -s busybox bin/$name; done; tar cf ../image.tar .""")
