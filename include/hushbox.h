@@ -29,6 +29,9 @@ struct hushbox_error {
 };
 
 const char *hushbox_version(void);
+/* A stable word for a function's result: invalid, forbidden, not_found, exists, not_running, busy, no_space or failed.
+ */
+const char *hushbox_error_code(int result);
 
 /* For the functions that take `flags`. Each says which apply. */
 enum {

@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -69,6 +70,18 @@ static void apply(struct parser *parser, const struct hushbox_option *option, ch
         wipe(argument);
 }
 
+/* An open one, or -1. It is kept from the programs that we start. */
+static int descriptor_of(const char *number)
+{
+    char *end;
+    long fd = strtol(number, &end, 10);
+
+    if (end == number || *end || fd < 0 || fd > INT_MAX ||
+        fcntl((int)fd, fd > STDERR_FILENO ? F_SETFD : F_GETFD, FD_CLOEXEC) < 0)
+        return -1;
+    return (int)fd;
+}
+
 static void apply_own(struct parser *parser, const struct own_flag *flag, char *attached)
 {
     if (attached && !flag->argument)
@@ -100,6 +113,14 @@ static void parse_long(struct parser *parser, char *word)
     char name[NAME_MAX_BYTES];
 
     snprintf(name, sizeof(name), "%.*s", (int)len, word);
+
+    if (strcmp(name, "report-fd") == 0) {
+        const char *number = take_argument(parser, name, attached);
+
+        if (number && (report_fd = descriptor_of(number)) < 0)
+            fail(parser, "--", name, " takes the number of an open descriptor");
+        return;
+    }
 
     const struct own_flag *flag = find_own(parser->command, name, 0);
     if (flag) {
@@ -169,7 +190,7 @@ int arguments_parse(char **argv, struct invocation *out)
     if (out->operand_count < command->min_operands ||
         (!command->runs_command && out->operand_count > command->max_operands))
         fail(&parser, "usage: hushbox ", usage, "");
-    return parser.failed ? -1 : 0;
+    return parser.failed ? -EINVAL : 0;
 }
 
 static int give_values(struct invocation *invocation, char *entries, size_t len)
@@ -181,7 +202,7 @@ static int give_values(struct invocation *invocation, char *entries, size_t len)
         if (*value)
             *value++ = '\0';
         if (hushbox_spec_give(invocation->spec, entry, value, &invocation->error) < 0)
-            return -1;
+            return -EINVAL;
     }
     return 0;
 }
@@ -189,8 +210,7 @@ static int give_values(struct invocation *invocation, char *entries, size_t len)
 int arguments_read_values(struct invocation *invocation)
 {
     const char *number = argument_of(invocation, "values-fd");
-    char *end = NULL;
-    long fd = number ? strtol(number, &end, 10) : -1;
+    int fd = number ? descriptor_of(number) : -1;
     size_t len = 0;
     ssize_t n = -1;
 
@@ -198,11 +218,11 @@ int arguments_read_values(struct invocation *invocation)
         return 0;
     /* Only the pages that are used are ever there. */
     char *entries = calloc(1, VALUES_MAX_BYTES + 1);
-    while (entries && end > number && !*end && fd >= 0 && fd <= INT_MAX && len < VALUES_MAX_BYTES &&
-           ((n = read((int)fd, entries + len, VALUES_MAX_BYTES - len)) > 0 || (n < 0 && errno == EINTR)))
+    while (entries && fd >= 0 && len < VALUES_MAX_BYTES &&
+           ((n = read(fd, entries + len, VALUES_MAX_BYTES - len)) > 0 || (n < 0 && errno == EINTR)))
         len += n > 0 ? (size_t)n : 0;
 
-    int r = n == 0 ? give_values(invocation, entries, len) : -1;
+    int r = n == 0 ? give_values(invocation, entries, len) : -EINVAL;
     if (n != 0)
         snprintf(invocation->error.message, sizeof(invocation->error.message),
                  "cannot read --values-fd; give the number of an open descriptor, with less than 16 MiB on it");
@@ -210,4 +230,18 @@ int arguments_read_values(struct invocation *invocation)
         explicit_bzero(entries, len);
     free(entries);
     return r;
+}
+
+void arguments_wipe_environment(void)
+{
+    static const char *const finds_store[] = { "HOME=", "HUSHBOX_HOME=", "XDG_DATA_HOME=" };
+
+    for (char **entry = environ; entry && *entry; entry++) {
+        bool is_kept = false;
+
+        for (size_t i = 0; i < COUNT(finds_store); i++)
+            is_kept |= strncmp(*entry, finds_store[i], strlen(finds_store[i])) == 0;
+        if (!is_kept)
+            explicit_bzero(*entry, strlen(*entry));
+    }
 }

@@ -37,6 +37,7 @@ struct attachment {
     bool quiet, has_terminal, input_is_terminal, is_raw;
     bool may_suspend; /* the user has typed since it last stopped. A guest alone must not be able to stop us */
     struct termios cooked;
+    bool is_orphaned; /* whoever read --report-fd has gone */
     int output_errno;
     const struct hushbox_event *end;
 };
@@ -220,13 +221,13 @@ static void handle_event(struct attachment *attachment)
     else if (event->kind == HUSHBOX_EVENT_STOPPED && attachment->may_suspend)
         suspend(attachment, attachment->is_raw ? 0 : getpid());
     else if (event->kind == HUSHBOX_EVENT_WARNING || (event->kind == HUSHBOX_EVENT_NOTICE && !attachment->quiet))
-        fprintf(stderr, "hushbox: %s%s\n", event->message, attachment->is_raw && isatty(STDERR_FILENO) ? "\r" : "");
+        say(event, attachment->is_raw && isatty(STDERR_FILENO) ? "\r\n" : "\n");
 }
 
 static void turn(struct attachment *attachment, const sigset_t *handled)
 {
     struct timespec soon = { .tv_nsec = FOREGROUND_CHECK_MS * 1000000L };
-    struct pollfd waits[COUNT(attachment->pumps) + 1];
+    struct pollfd waits[COUNT(attachment->pumps) + 2];
     bool background = is_in_background(attachment);
     sigset_t open;
 
@@ -242,6 +243,7 @@ static void turn(struct attachment *attachment, const sigset_t *handled)
     }
     struct pollfd *events = &waits[COUNT(attachment->pumps)];
     *events = (struct pollfd){ attachment->end ? -1 : hushbox_process_event_fd(attachment->process), POLLIN, 0 };
+    events[1] = (struct pollfd){ .fd = report_fd };
 
     /* Blocked from the last look until the wait, so that none is slept through. */
     bool signalled = false;
@@ -253,6 +255,7 @@ static void turn(struct attachment *attachment, const sigset_t *handled)
     if (relay_signals(attachment) || ready <= 0)
         return;
 
+    attachment->is_orphaned = events[1].revents;
     if (events->revents)
         handle_event(attachment);
     for (size_t i = 0; i < COUNT(attachment->pumps) && !pending[SIGCONT]; i++)
@@ -276,12 +279,14 @@ int attach(struct hushbox_process *process, const struct hushbox_start_options *
         *pumps[i].socket_fd = hushbox_process_take_stream(process, i);
     }
     handle_signals(&handled);
-    while (!attachment.end || pumps[STDOUT_FILENO].from >= 0 || pumps[STDERR_FILENO].from >= 0)
+    while (!attachment.is_orphaned &&
+           (!attachment.end || pumps[STDOUT_FILENO].from >= 0 || pumps[STDERR_FILENO].from >= 0))
         turn(&attachment, &handled);
     leave_raw(&attachment);
+    if (attachment.is_orphaned || !attachment.end)
+        return 128 + SIGHUP;
 
-    if (attachment.end->message[0])
-        refuse("%s", attachment.end->message);
+    say(attachment.end, "\n");
     if (attachment.output_errno)
         return refuse("cannot write the command's output: %s", strerror(attachment.output_errno));
     return attachment.end->exit_code;

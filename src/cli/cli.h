@@ -58,6 +58,9 @@ extern const struct command run_commands[], sandbox_commands[], store_commands[]
 const struct command *command_at(size_t index);
 
 /* output.c. Those that return an int give the exit status. */
+extern int report_fd; /* of --report-fd, or -1 */
+/* One line on stderr, or on that descriptor. */
+void say(const struct hushbox_event *event, const char *line_end);
 /* Prints "hushbox: ..." and returns HUSHBOX_EXIT_REFUSED. */
 __attribute__((format(printf, 1, 2))) int refuse(const char *format, ...);
 /* Ends a command, with its error if `r` is a failure. */
@@ -67,7 +70,7 @@ int finish_with_text(const struct invocation *invocation, int r, char **text);
 /* Prints notices, warnings and progress. The context is the invocation. */
 hushbox_listener print_event;
 
-/* arguments.c: returns 0, 1 if help was asked for, or -1 with the reason. Wipes values in `argv`. */
+/* arguments.c: returns 0, 1 if help was asked for, or -EINVAL with the reason. Wipes values in `argv`. */
 int arguments_parse(char **argv, struct invocation *out);
 /* The argument of one of the command's own flags, or NULL. */
 const char *argument_of(const struct invocation *invocation, const char *flag);
@@ -77,6 +80,9 @@ int arguments_read_values(struct invocation *invocation);
     { \
         "values-fd", 0, "N", "read NAME=VALUE entries, each ended by a NUL, as if they were your variables" \
     }
+
+/* For a command that goes on for long: the environment may hold values of which it knows nothing. */
+void arguments_wipe_environment(void);
 
 /* help.c */
 void help_print_commands(const char *group);

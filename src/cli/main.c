@@ -1,6 +1,7 @@
 /* Finds the command, and runs it. */
 #include "cli/cli.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -50,7 +51,7 @@ static int dispatch(const struct command *command, char **argv, bool wants_help)
     int status;
 
     if (hushbox_spec_new(&invocation.spec, &invocation.error) < 0)
-        return finish(&invocation, -1);
+        return finish(&invocation, -ENOMEM);
     hushbox_spec_set_listener(invocation.spec, print_event, &invocation);
 
     int r = wants_help ? 1 : arguments_parse(argv, &invocation);

@@ -19,6 +19,48 @@ static struct {
 } bars[BARS_MAX];
 static int bar_count;
 
+int report_fd = -1;
+
+/* Messages are plain text already, so two characters are all that JSON needs escaped. */
+static void report(const char *event, const char *more, const char *message)
+{
+    char escaped[2 * sizeof(struct hushbox_error)];
+    size_t len = 0;
+
+    for (; *message && len + 2 < sizeof(escaped); message++) {
+        if (*message == '"' || *message == '\\')
+            escaped[len++] = '\\';
+        escaped[len++] = *message;
+    }
+    dprintf(report_fd, "{\"event\": \"%s\"%s, \"message\": \"%.*s\"}\n", event, more, (int)len, escaped);
+}
+
+void say(const struct hushbox_event *event, const char *line_end)
+{
+    char more[64] = "";
+
+    if (event->kind == HUSHBOX_EVENT_ENDED)
+        snprintf(more, sizeof(more), ", \"exit_code\": %d, \"reason\": \"%s\"", event->exit_code,
+                 hushbox_reason_name(event->reason));
+    if (report_fd >= 0)
+        report(more[0] ? "ended" : event->kind == HUSHBOX_EVENT_WARNING ? "warning" : "notice", more, event->message);
+    else if (event->message[0])
+        fprintf(stderr, "hushbox: %s%s", event->message, line_end);
+    bar_count = 0;
+}
+
+static int fail(int r, const char *message)
+{
+    char more[64];
+
+    snprintf(more, sizeof(more), ", \"code\": \"%s\"", hushbox_error_code(r));
+    if (report_fd >= 0)
+        report("error", more, message);
+    else
+        say(&(struct hushbox_event){ HUSHBOX_EVENT_WARNING, message }, "\n");
+    return HUSHBOX_EXIT_REFUSED;
+}
+
 int refuse(const char *format, ...)
 {
     char message[sizeof(struct hushbox_error)];
@@ -27,16 +69,14 @@ int refuse(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
-    fprintf(stderr, "hushbox: %s\n", message);
-    bar_count = 0;
-    return HUSHBOX_EXIT_REFUSED;
+    return fail(-EINVAL, message);
 }
 
 int finish(const struct invocation *invocation, int r)
 {
     if (fflush(stdout) != 0)
         return refuse("cannot write the output: %s", strerror(errno));
-    return r < 0 ? refuse("%s", invocation->error.message) : EXIT_SUCCESS;
+    return r < 0 ? fail(r, invocation->error.message) : EXIT_SUCCESS;
 }
 
 int finish_with_text(const struct invocation *invocation, int r, char **text)
@@ -79,9 +119,9 @@ void print_event(void *context, const struct hushbox_event *event)
     if (event->kind != HUSHBOX_EVENT_WARNING && invocation->spec && hushbox_spec_get(invocation->spec, "quiet"))
         return;
     if (event->kind != HUSHBOX_EVENT_PROGRESS)
-        refuse("%s", event->message);
-    else if (isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0))
+        say(event, "\n");
+    else if (report_fd < 0 && isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0))
         draw_bar(event, is_done);
-    else if (is_done)
-        refuse("%s: %.1f MiB done", event->message, (double)event->done_bytes / MIB);
+    else if (report_fd < 0 && is_done)
+        fprintf(stderr, "hushbox: %s: %.1f MiB done\n", event->message, (double)event->done_bytes / MIB);
 }

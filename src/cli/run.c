@@ -23,14 +23,19 @@ static int describe(struct invocation *invocation)
     return finish_with_text(invocation, hushbox_spec_describe(invocation->spec, &text, &invocation->error), &text);
 }
 
+static void forget_values(struct invocation *invocation)
+{
+    hushbox_spec_free(invocation->spec);
+    invocation->spec = NULL;
+    arguments_wipe_environment();
+}
+
 static int follow(struct invocation *invocation, struct hushbox_process *process,
                   const struct hushbox_start_options *options)
 {
     bool quiet = hushbox_spec_get(invocation->spec, "quiet");
 
-    /* With it go this process's copies of the values. */
-    hushbox_spec_free(invocation->spec);
-    invocation->spec = NULL;
+    forget_values(invocation);
 
     int status = attach(process, options, quiet);
     hushbox_process_free(process);
@@ -42,12 +47,12 @@ static int create(struct invocation *invocation, unsigned flags)
     bool is_held = !hushbox_spec_get(invocation->spec, "detach");
     struct hushbox_sandbox *sandbox;
     char unread[256];
+    int r = hushbox_create(invocation->spec, flags, &sandbox, &invocation->error);
 
-    if (hushbox_create(invocation->spec, flags, &sandbox, &invocation->error) < 0)
-        return finish(invocation, -1);
+    if (r < 0)
+        return finish(invocation, r);
     puts(hushbox_sandbox_name(sandbox));
-    hushbox_spec_free(invocation->spec);
-    invocation->spec = NULL;
+    forget_values(invocation);
 
     int status = finish(invocation, 0);
     for (ssize_t n = is_held && status == 0; n > 0 || (n < 0 && errno == EINTR);)
@@ -60,26 +65,28 @@ static int command_run(struct invocation *invocation)
 {
     struct hushbox_start_options options = { .size = sizeof(options) };
     struct hushbox_process *process;
+    int r = resolve(invocation, 0);
 
-    if (resolve(invocation, 0) < 0)
-        return finish(invocation, -1);
+    if (r < 0)
+        return finish(invocation, r);
     if (hushbox_spec_get(invocation->spec, "dry-run"))
         return describe(invocation);
     if (hushbox_spec_get(invocation->spec, "detach"))
         return create(invocation, HUSHBOX_RUN_COMMAND);
     attach_prepare(invocation->spec, &options);
-    if (hushbox_run(invocation->spec, &options, &process, &invocation->error) < 0)
-        return finish(invocation, -1);
-    return follow(invocation, process, &options);
+    r = hushbox_run(invocation->spec, &options, &process, &invocation->error);
+    return r < 0 ? finish(invocation, r) : follow(invocation, process, &options);
 }
 
 static int command_create(struct invocation *invocation)
 {
     const char *detach = argument_of(invocation, "hold") ? "false" : "true";
+    int r;
 
-    if (hushbox_spec_set(invocation->spec, "name", invocation->operands[0], &invocation->error) < 0 ||
-        hushbox_spec_set(invocation->spec, "detach", detach, &invocation->error) < 0 || resolve(invocation, 1) < 0)
-        return finish(invocation, -1);
+    if ((r = hushbox_spec_set(invocation->spec, "name", invocation->operands[0], &invocation->error)) < 0 ||
+        (r = hushbox_spec_set(invocation->spec, "detach", detach, &invocation->error)) < 0 ||
+        (r = resolve(invocation, 1)) < 0)
+        return finish(invocation, r);
     return hushbox_spec_get(invocation->spec, "dry-run") ? describe(invocation) : create(invocation, 0);
 }
 
@@ -89,8 +96,7 @@ static int await_start(struct invocation *invocation, struct hushbox_process *pr
 
     while ((event = hushbox_process_next_event(process))->kind != HUSHBOX_EVENT_ENDED)
         print_event(invocation, event);
-    if (event->message[0])
-        refuse("%s", event->message);
+    say(event, "\n");
 
     int status = event->exit_code;
     hushbox_process_free(process);

@@ -77,8 +77,11 @@ static int stop(struct invocation *invocation, struct hushbox_sandbox *sandbox)
 static int await(struct invocation *invocation, struct hushbox_sandbox *sandbox)
 {
     enum hushbox_reason reason;
-    int exit_code, r = hushbox_sandbox_wait(sandbox, &exit_code, &reason, &invocation->error);
+    int exit_code;
 
+    arguments_wipe_environment();
+
+    int r = hushbox_sandbox_wait(sandbox, &exit_code, &reason, &invocation->error);
     if (r == 0 && (invocation->flags & HUSHBOX_JSON))
         printf("{\"exit_code\": %d, \"reason\": \"%s\"}\n", exit_code, hushbox_reason_name(reason));
     else if (r == 0)
@@ -109,12 +112,14 @@ static int logs(struct invocation *invocation, struct hushbox_sandbox *sandbox)
 {
     bool is_plain = !argument_of(invocation, "raw") && (isatty(STDOUT_FILENO) || isatty(STDERR_FILENO));
 
+    arguments_wipe_environment();
     return hushbox_sandbox_logs(sandbox, invocation->flags | (is_plain ? HUSHBOX_PLAIN : 0), print_bytes, NULL,
                                 &invocation->error);
 }
 
 static int events(struct invocation *invocation, struct hushbox_sandbox *sandbox)
 {
+    arguments_wipe_environment();
     return hushbox_sandbox_events(sandbox, invocation->flags, print_bytes, NULL, &invocation->error);
 }
 

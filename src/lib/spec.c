@@ -18,6 +18,16 @@ const char *hushbox_version(void)
     return HUSHBOX_VERSION;
 }
 
+const char *hushbox_error_code(int result)
+{
+    static const char *const codes[] = {
+        [EINVAL] = "invalid",    [EPERM] = "forbidden", [ENOENT] = "not_found", [EEXIST] = "exists",
+        [ESRCH] = "not_running", [EBUSY] = "busy",      [ENOSPC] = "no_space",
+    };
+
+    return result < 0 && result > -(int)COUNT(codes) && codes[-result] ? codes[-result] : "failed";
+}
+
 const struct hushbox_option *hushbox_option_at(size_t index)
 {
     return index < OPTION_COUNT ? &option_table[index] : NULL;
