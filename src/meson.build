@@ -69,7 +69,10 @@ common = static_library('common', base_sources, policy_sources, spec_sources, st
 
 libhushbox = both_libraries('hushbox', lib_sources, objects: common.extract_all_objects(recursive: false),
   include_directories: includes, dependencies: yaml, gnu_symbol_visibility: 'hidden', soversion: 0, install: true)
-executable('hushbox', cli_sources, include_directories: includes, link_with: libhushbox.get_static_lib(), install: true)
+cli = executable('hushbox', cli_sources, include_directories: includes, link_with: libhushbox.get_static_lib(),
+  install: true)
+custom_target('manual', output: 'share', command: [find_program('../scripts/write-manual'), cli, '@OUTPUT@'],
+  install: true, install_dir: '.')
 
 gateway = static_library('gateway', gateway_sources, include_directories: includes, dependencies: gateway_libraries,
   link_with: common)
@@ -84,19 +87,20 @@ executable('hushbox-keeper', 'keeper/main.c', include_directories: includes, lin
 subdir('tree')
 subdir('image')
 
-# The agent must run in any guest, so it is static. The sanitizers need glibc and its loader, which a jail has.
+# The agent must run in any guest, so it is static. The sanitizers need glibc and its loader, which only a guest
+# without an image has.
 agent_sources = files(
   'agent/builtin.c', 'agent/command.c', 'agent/files.c', 'agent/main.c', 'agent/port.c', 'agent/user.c',
   'base/account.c', 'base/buf.c', 'base/error.c', 'base/fd.c', 'base/macro.c', 'base/pack.c', 'base/path.c',
   'base/poller.c', 'base/span.c', 'base/strv.c', 'base/text.c', 'base/tree.c', 'base/wire.c', 'channel/channel.c',
 )
+custom_target('hushbox-agent', input: agent_sources, output: 'hushbox-agent',
+  depend_files: files('agent/command.h', 'channel/channel.h'), depends: common,
+  command: [find_program('musl-gcc'), '-std=gnu11', '-O2', '-static', '-s', '-D_GNU_SOURCE', '-Wall', '-Wextra',
+            warnings, hardening, get_option('werror') ? '-Werror' : [], '-I' + meson.current_source_dir(),
+            '-Wl,--gc-sections', '@INPUT@', '-o', '@OUTPUT@'],
+  install: true, install_dir: helper_dir, install_mode: 'rwxr-xr-x')
 if is_sanitized
-  executable('hushbox-agent', agent_sources, include_directories: includes, install: true, install_dir: helper_dir)
-else
-  custom_target('hushbox-agent', input: agent_sources, output: 'hushbox-agent',
-    depend_files: files('agent/command.h', 'channel/channel.h'), depends: common,
-    command: [find_program('musl-gcc'), '-std=gnu11', '-O2', '-static', '-s', '-D_GNU_SOURCE', '-Wall', '-Wextra', warnings, hardening,
-              get_option('werror') ? '-Werror' : [], '-I' + meson.current_source_dir(), '-Wl,--gc-sections',
-              '@INPUT@', '-o', '@OUTPUT@'],
-    install: true, install_dir: helper_dir, install_mode: 'rwxr-xr-x')
+  executable('hushbox-agent-sanitized', agent_sources, include_directories: includes, install: true,
+    install_dir: helper_dir)
 endif

@@ -72,7 +72,7 @@ void records_attend(struct sandbox *sandbox)
         ssize_t n = poller_ready(&sandbox->poller, tap->slot) ? fd_read_some(tap->fd, &bytes, JOURNAL_RECORD_MAX_BYTES)
                                                               : -EAGAIN;
 
-                if (n > 0)
+        if (n > 0)
             add_to_log(sandbox, tap->stream, buf_span(&bytes));
         if (n > 0 || (n < 0 && errno_is_transient((int)-n)))
             sandbox->taps[kept++] = *tap;

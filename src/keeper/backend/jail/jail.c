@@ -16,6 +16,12 @@
 /* The set-up makes the other two. */
 #define NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS)
 
+#ifdef __SANITIZE_ADDRESS__
+#define HOST_VIEW_AGENT "hushbox-agent-sanitized"
+#else
+#define HOST_VIEW_AGENT "hushbox-agent"
+#endif
+
 struct jail {
     struct plan plan;
     struct cgroup cgroup;
@@ -164,7 +170,8 @@ static int jail_start(struct guest *guest, struct error *error)
     char agent_path[PATH_MAX];
     int r;
 
-    if ((r = process_find_helper("hushbox-agent", agent_path, error)) < 0 ||
+    if ((r = process_find_helper(guest->spec->storage.has_root ? "hushbox-agent" : HOST_VIEW_AGENT, agent_path,
+                                 error)) < 0 ||
         (r = ids_choose(guest, shares_anything(setup.view), &setup.ids, error)) < 0)
         return r;
     guest->has_one_id = !setup.ids.has_users || !owners_are_many(&setup.ids.owners);
