@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from typing import Callable, Iterator
+from typing import Callable, Iterator, Optional
 
 from bench.common import BROKERED, ENVIRONMENT, TESTER, WORKSPACE, Figure, medians, sandboxed
 
@@ -13,11 +13,13 @@ PAUSE_SECONDS = 0.02
 BUBBLEWRAP = ["/usr/bin/bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "/bin/true"]
 
 
-def timer(command: list[str]) -> Callable[[], float]:
+def timer(command: list[str], variables: Optional[dict[str, str]] = None) -> Callable[[], float]:
+    environment = ENVIRONMENT | (variables or {})
+
     def elapsed_ms() -> float:
         time.sleep(PAUSE_SECONDS)
         start = time.perf_counter()
-        pid = os.posix_spawn(command[0], command, ENVIRONMENT,
+        pid = os.posix_spawn(command[0], command, environment,
                              file_actions=[(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1)])
         if os.waitpid(pid, 0)[1]:
             raise RuntimeError(f"{command} failed")

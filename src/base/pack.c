@@ -226,7 +226,9 @@ int pack_receive(int in_fd, const char *path, const char *name, struct error *er
         return explain(&pack, r, "write", path, error);
 
     AUTO_CLOSE int dir_fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (dir_fd < 0) {
+    if (dir_fd >= 0) {
+        buf_printf(&pack.path, "%s%s", span_ends(span_of(path), "/") ? "" : "/", name);
+    } else {
         if (span_ends(span_of(path), "/") && head.kind != RECORD_FOLDER)
             return error_set(error, -errno, "write into %s; name a folder that exists", path);
         if (!path_join(parent, "/", span_of(path)))

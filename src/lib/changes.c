@@ -140,6 +140,7 @@ static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned
         return error_set(error, -errno, "open the workspace %s", path);
     wire_put_blob(&request.body, span_of(held.store.user));
     wire_put_u32(&request.body, flags);
+    wire_put_strv(&request.body, &sandbox->caller->spec.caller);
     message_add_copy(&request, sandbox->folder_fd);
     message_add_copy(&request, workspace_fd);
     message_add_copy(&request, held.data_fd);

@@ -12,8 +12,9 @@ enum tree_type {
     TREE_REMOVE = 1, /* a folder's name; fds: the folder of folders */
     TREE_COPY,       /* fds: a sandbox's folder, and an empty one that becomes a layer of its files */
     TREE_BASELINE,   /* fds: a sandbox's folder, its workspace */
-    TREE_DIFF,       /* flags; fds: a sandbox's folder, its workspace, the folder that has its changes, the output */
-    TREE_APPLY,      /* the same */
+    TREE_DIFF,  /* flags, the spec's `caller`; fds: a sandbox's folder, its workspace, the folder that has its changes,
+                   the output */
+    TREE_APPLY, /* the same */
 
     TREE_DONE, /* for TREE_COPY, the layer's size in 64 bits; for TREE_APPLY, warnings as a list */
 };

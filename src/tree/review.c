@@ -3,13 +3,10 @@
 #include "base/fd.h"
 #include "base/tree.h"
 
-#include <pwd.h>
 #include <stdio.h>
 
 int review_open(struct review *review, struct tree_request *request, struct error *error)
 {
-    /* A helper has no environment, and in the namespace it is root. */
-    const struct passwd *caller = getpwuid(geteuid());
     struct stamp sandbox;
     int r;
 
@@ -17,10 +14,9 @@ int review_open(struct review *review, struct tree_request *request, struct erro
     review->workspace_fd = request->fds[1];
     review->output_fd = request->fds[3];
     review->flags = wire_get_u32(&request->body);
+    wire_get_strv(&request->body, &review->shield.spec.caller);
     if (request->body.failed)
         return error_set(error, -EPROTO, "read the request");
-    if (caller && strv_set(&review->shield.spec.caller, SPAN("HOME"), span_of(caller->pw_dir)) < 0)
-        return error_memory(error);
     if ((r = tree_reach_workspace(request, error)) < 0 ||
         (r = baseline_load(&review->baseline, review->sandbox_fd, error)) < 0)
         return r;

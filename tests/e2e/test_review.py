@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from lab import HUSHBOX, IS_SANITIZED, LAB, PATIENCE, TESTER, wait_until
+from lab import HUSHBOX, LAB, PATIENCE, TESTER, wait_until
 
 IDENTITY = "[user]\nname = Tester\nemail = tester@example.test\n"
 REPOSITORY = "git init -qb main; echo text >file; git add .; git commit -qm first"
@@ -78,7 +78,6 @@ def test_apply_gives_what_the_same_work_gives_on_the_host(anyone, is_stopped):
     assert box.diff().stdout == "" and json.loads(box.apply("--json").stdout) == []
 
 
-@pytest.mark.skipif(IS_SANITIZED, reason="the sanitized agent needs the C library of the host")
 def test_files_of_an_images_other_users_become_the_callers(anyone):
     anyone.host("""mkdir -p ../image/bin ../image/etc ../image/tmp; cd ../image; cp /bin/busybox bin
                    for name in sh mkdir chown chmod rm; do ln -s busybox bin/$name; done; tar cf ../image.tar .""")
@@ -203,11 +202,11 @@ def test_what_git_would_obey_is_left_out(anyone):
     assert anyone.host("git -C nested log --format=%s").stdout == "inner\n"
 
 
-def test_the_callers_own_hooks_path_is_left_out_of_new_repositories(user, cleanup):
+def test_the_callers_own_hooks_path_is_left_out_of_new_repositories(user):
     user.hushbox("run", "--name", "box", "--workspace", ".:cow", "--", "sh", "-ec",
                  "mkdir -p new/checks; touch new/checks/pre-commit new/file", status=0)
     assert user.hushbox("diff", "--brief", "box").stdout == "A new/checks/pre-commit\nA new/file\n"
-    cleanup.callback(user.write(LAB / "home/.gitconfig", "[core]\nhooksPath = checks\n").unlink)
+    user.write(user.home / ".gitconfig", "[core]\nhooksPath = checks\n")
     assert "left out new/checks" in user.hushbox("apply", "box", status=0).stderr
     assert set(contents(user.workspace)) == {"new", "new/file"}
 
