@@ -9,7 +9,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from lab import LAB
+from lab import IS_SANITIZED, LAB
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 INDEX, MANIFEST, CONFIG = (f"application/vnd.oci.image.{kind}.v1+json" for kind in ("index", "manifest", "config"))
@@ -98,6 +98,12 @@ def rewrite(cleanup, name, text):
     (LAB / name).write_text(text)
 
 
+def need_guest():
+    """Called as late as possible, so that a sanitized build still does all that comes before."""
+    if IS_SANITIZED:
+        pytest.skip("the sanitized agent is not static, so it cannot run in an image")
+
+
 class Store:
     """A caller's images."""
 
@@ -113,7 +119,12 @@ class Store:
     def pull(self, *arguments, status=0, **options):
         return self.hushbox("pull", *arguments, status=status, **options)
 
+    def run(self, image="app"):
+        need_guest()
+        return self.hushbox("run", "--image", image, status=0).stdout
+
     def sh(self, script, image="app"):
+        need_guest()
         return self.caller.sh(["--image", image], script, status=0).stdout
 
     def folders(self):

@@ -6,8 +6,8 @@ import os
 import tarfile
 
 import pytest
-from images import (BUSYBOX, DEBIAN, HELLO, Blobs, config_of, digest, entry, hardlink, needs_debian, oci_archive,
-                    squeeze, symlink, tar)
+from images import (BUSYBOX, DEBIAN, HELLO, Blobs, config_of, digest, entry, hardlink, need_guest, needs_debian,
+                    oci_archive, squeeze, symlink, tar)
 
 NAME = "org.opencontainers.image.ref.name"
 
@@ -45,7 +45,7 @@ def test_what_skopeo_writes_is_read(store, kind):
     store.caller.write("in.tar", oci_archive(BUSYBOX, config=settings))
     store.caller.host(f"mkdir in; tar -xf in.tar -C in; skopeo copy -q oci:in {kind}:out.tar")
     store.hushbox("image", "import", "out.tar", "app", status=0)
-    assert store.hushbox("run", "--image", "app", status=0).stdout == "b c\n/bin\n"
+    assert store.run() == "b c\n/bin\n"
 
 
 def test_of_several_images_the_named_one_is_taken(store):
@@ -151,6 +151,7 @@ def test_a_snapshot_survives_export_and_import(any_store):
     store, secret = any_store, any_store.caller.write("private/file", any_store.caller.key)
     store.load(oci_archive(BUSYBOX, tar(entry("t/gone"), entry("t/dir/old"), entry("t/owned", uid=7, mode=0o4700)),
                            config={"Env": ["PATH=/bin", "A=b"]}))
+    need_guest()
     make_snapshot(store, f"""cd /t; rm -r gone dir; mkdir dir; echo new >dir/caf\u00e9; ln dir/caf* hard; mkfifo fifo
         ln -s {secret} link; ln -s {secret.parent} folder; echo x >shut; chmod 0 shut; truncate -s 9M void
         echo end | dd of=holes bs=1M seek=8; truncate -s 20M holes""", "--image", "app")

@@ -61,8 +61,8 @@ def test_a_basic_login(any_store, serve, shelf):
     any_store.assert_refused(any_store.pull(IMAGE, status=None), "the login is refused")
     log_in(any_store.caller, f"https://{HOST}/v2/")
     any_store.assert_refused(any_store.pull(f"{HOST}/team/app:2", status=None), "manifest unknown")
-    for image in IMAGE, f"{HOST}/team/app:docker":
-        assert any_store.hushbox("run", "--image", image, status=0).stdout == "hello\n"
+    any_store.pull(IMAGE)
+    assert [any_store.run(image) for image in (IMAGE, f"{HOST}/team/app:docker")] == ["hello\n"] * 2
 
 
 def make_token(shelf, scope):

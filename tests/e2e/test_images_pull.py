@@ -32,6 +32,7 @@ def test_the_right_platform_is_found_in_a_nested_index(store, world):
     inner = registry.blobs.index(*others, image("newer", "linux", ARCHITECTURE, variant="v9"),
                                  image("right", "linux", ARCHITECTURE))
     registry.top = registry.blobs.index(attestation, registry.blobs.image(HELLO, architecture="mips"), inner)
+    store.pull(registry.image)
     assert store.sh("cat /which", registry.image) == "right"
 
 
