@@ -4,6 +4,7 @@
 #include "store/requests.h"
 
 #include <limits.h>
+#include <sys/prctl.h>
 
 static const struct {
     uint32_t type;
@@ -32,5 +33,7 @@ static int serve(struct message *message, struct reader *body, struct error *err
 
 int main(void)
 {
+    /* So that worker_close() can wait for a killed worker's children. */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
     return helper_main(serve);
 }

@@ -4,14 +4,22 @@
 #include "image/limits.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 /* Enough that the download goes on while the worker writes. */
 #define PIPE_BYTES (1024 * 1024)
 
 void worker_close(struct worker *worker)
 {
-    process_kill(&worker->helper.process);
+    pid_t group = worker->helper.process.pid;
+
+    /* With the fork that maps its ids, which would hold the folder while the store is swept. */
+    if (group > 0 && kill(-group, SIGKILL) == 0)
+        while (waitpid(-group, NULL, 0) > 0 || errno == EINTR)
+            continue;
+    worker->helper.process.pid = 0;
     fd_close(&worker->helper.fd);
     fd_close(&worker->input_fd);
     hash_free(&worker->input);
