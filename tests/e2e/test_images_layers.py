@@ -138,6 +138,7 @@ HOSTILE = {
 }
 
 
+@pytest.mark.slow
 def test_hostile_layers_are_refused(any_store):
     victim = any_store.caller.write("outside/victim", "untouched")
     for entries, words in HOSTILE.values():
