@@ -8,7 +8,7 @@ It fails if a target is missed.
 import sys
 from typing import Callable, Iterator
 
-from bench import containers, pull, relay, requests, start
+from bench import api, containers, pull, relay, requests, start
 from bench.common import Figure
 
 SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
@@ -18,6 +18,7 @@ SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
     "memory": requests.measure_memory,
     "containers": containers.measure,
     "pull": pull.measure,
+    "api": api.measure,
 }
 
 

@@ -36,13 +36,14 @@ class Figure:
 
     @property
     def is_met(self) -> bool:
-        return (self.at_least or 0) <= self.value / self.peer_value <= (self.at_most or float("inf"))
+        ratio = self.value / self.peer_value
+        return ratio >= (self.at_least or 0) and (self.at_most is None or ratio <= self.at_most)
 
     def __str__(self) -> str:
         text = f"{self.name:44} {self.value:9.2f} {self.unit:7}"
         if self.peer:
             text += f" {self.value / self.peer_value:5.2f}x {self.peer} ({self.peer_value:.2f})"
-        if self.at_least or self.at_most:
+        if self.at_least or self.at_most is not None:
             bound = f"at least {self.at_least}" if self.at_least else f"at most {self.at_most}"
             text += f"; target {bound}: {'met' if self.is_met else 'MISSED'}"
         return text.rstrip()

@@ -42,6 +42,9 @@ enum {
     HUSHBOX_PLAIN = 1 << 4,
     HUSHBOX_RUN_COMMAND = 1 << 5,
     HUSHBOX_WIPE_ENVIRONMENT = 1 << 6,
+    HUSHBOX_ALL_RULES = 1 << 7,
+    HUSHBOX_ALL_SECRETS = 1 << 8,
+    HUSHBOX_NO_DEFAULT_WORKSPACE = 1 << 9,
 };
 
 /* Options. Their names are the long flags of the command line and the keys of a config file. */
@@ -57,6 +60,7 @@ enum {
     HUSHBOX_OPTION_UPDATE = 1 << 6,
     HUSHBOX_OPTION_PULL = 1 << 7,
     HUSHBOX_OPTION_TRANSFER = 1 << 8, /* hushbox_import() and hushbox_export() */
+    HUSHBOX_OPTION_GRANT = 1 << 9,    /* a grant: see hushbox_spec_set_grant() */
 };
 
 struct hushbox_option {
@@ -91,9 +95,35 @@ int hushbox_spec_give(struct hushbox_spec *spec, const char *name, const char *v
 /* A scalar's value, or "true" for a switch that is on. NULL if it is not set, or is sensitive. */
 const char *hushbox_spec_get(const struct hushbox_spec *spec, const char *option);
 
+/* The same for any option, and each item of a list. NULL past the last. */
+const char *hushbox_spec_get_at(const struct hushbox_spec *spec, const char *option, size_t index);
+/* Adds the keys of a config file, from YAML or JSON text. What is already set wins. */
+int hushbox_spec_load(struct hushbox_spec *spec, const char *text, struct hushbox_error *error);
+
+/*
+ * Makes `spec` the request of someone who is not trusted. `grant` is the operator's spec, already resolved; it must
+ * outlive `spec`, and any number of threads may share it.
+ *
+ * A request gets the grant's files, limits, image and deny rules. It can allow only what the grant does, use the
+ * grant's secrets only for their own targets, lower limits, and name nothing of the host. Anything more gives -EPERM
+ * when the spec is run, created, started or executed; do not resolve it first. A value is never looked for in this
+ * program's environment, at a later start either: give it. HUSHBOX_ALL_RULES and HUSHBOX_ALL_SECRETS add all those of
+ * the grant.
+ */
+int hushbox_spec_set_grant(struct hushbox_spec *spec, const struct hushbox_spec *grant, unsigned flags,
+                           struct hushbox_error *error);
+/* Adds one of the grant's secrets, with all its targets. */
+int hushbox_spec_take_secret(struct hushbox_spec *spec, const char *name, struct hushbox_error *error);
+
+/* Calls `visit` with each entry of a dotenv file, until it returns a failure. */
+int hushbox_read_env_file(const char *path, int (*visit)(void *context, const char *name, const char *value),
+                          void *context, struct hushbox_error *error);
+
 /*
  * Reads the config file and, unless "dry-run" is on, every value, and checks the whole. The spec cannot change after
  * this. The functions that take a spec do it themselves where it has not been done.
+ *
+ * With HUSHBOX_NO_DEFAULT_WORKSPACE, only a workspace that is named is shared.
  *
  * HUSHBOX_WIPE_ENVIRONMENT also overwrites those values in this process's environment, which is safe only while no
  * other thread uses it. hushbox_sandbox_start() and hushbox_sandbox_update() take it too, and resolve for themselves.

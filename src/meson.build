@@ -44,9 +44,9 @@ keeper_sources = files(
   'keeper/provision.c', 'keeper/records.c', 'keeper/sandbox.c', 'keeper/spare_ids.c', 'keeper/update.c',
 )
 lib_sources = files(
-  'lib/builtin.c', 'lib/changes.c', 'lib/doctor.c', 'lib/files.c', 'lib/images.c', 'lib/launch.c', 'lib/listing.c',
-  'lib/monitor.c', 'lib/policy.c', 'lib/process.c', 'lib/sandbox.c', 'lib/show.c', 'lib/spec.c', 'lib/stored_spec.c',
-  'lib/update.c', 'lib/values.c', 'lib/volumes.c',
+  'lib/builtin.c', 'lib/changes.c', 'lib/doctor.c', 'lib/files.c', 'lib/grant.c', 'lib/images.c', 'lib/launch.c',
+  'lib/listing.c', 'lib/monitor.c', 'lib/policy.c', 'lib/process.c', 'lib/sandbox.c', 'lib/show.c', 'lib/spec.c',
+  'lib/stored_spec.c', 'lib/update.c', 'lib/values.c', 'lib/volumes.c',
 )
 cli_sources = files(
   'cli/arguments.c', 'cli/attach.c', 'cli/completion.c', 'cli/help.c', 'cli/main.c', 'cli/manual.c', 'cli/output.c',
@@ -69,7 +69,7 @@ common = static_library('common', base_sources, policy_sources, spec_sources, st
 
 libhushbox = both_libraries('hushbox', lib_sources, objects: common.extract_all_objects(recursive: false),
   include_directories: includes, dependencies: yaml, gnu_symbol_visibility: 'hidden', soversion: 0, install: true)
-cli = executable('hushbox', cli_sources, include_directories: includes, link_with: libhushbox.get_static_lib(),
+cli = executable('hushbox', cli_sources, 'cli/delegate.c', include_directories: includes, link_with: libhushbox.get_static_lib(),
   install: true)
 custom_target('manual', output: 'share', command: [find_program('../scripts/write-manual'), cli, '@OUTPUT@'],
   install: true, install_dir: '.')
@@ -84,8 +84,18 @@ keeper = static_library('keeper', keeper_sources, include_directories: includes,
 executable('hushbox-keeper', 'keeper/main.c', include_directories: includes, link_with: keeper,
   install: true, install_dir: helper_dir)
 
-subdir('tree')
+# The executables are declared here, so that they find each other in the build tree too.
 subdir('image')
+executable('hushbox-image', 'image/main.c', include_directories: includes, link_with: image,
+  dependencies: image_libraries, install: true, install_dir: helper_dir)
+
+subdir('tree')
+executable('hushbox-tree', 'tree/main.c', include_directories: includes, link_with: tree,
+  install: true, install_dir: helper_dir)
+
+subdir('serve')
+executable('hushbox-serve', cli_sources, serve_sources, documents, include_directories: includes,
+  link_with: libhushbox.get_static_lib(), dependencies: serve_libraries, install: true, install_dir: helper_dir)
 
 # The agent must run in any guest, so it is static. The sanitizers need glibc and its loader, which only a guest
 # without an image has.

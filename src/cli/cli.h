@@ -15,7 +15,7 @@ struct own_flag {
     unsigned sets; /* the library's flag that a switch stands for, if any */
 };
 
-#define OWN_FLAGS_MAX 6
+#define OWN_FLAGS_MAX 8
 #define JSON_FLAG \
     { \
         "json", 0, NULL, "print JSON", HUSHBOX_JSON \
@@ -47,6 +47,7 @@ struct command {
     const char *example;
     unsigned takes;    /* the options that have one of these flags */
     bool runs_command; /* flags end at the first operand past `min_operands` */
+    bool is_service;   /* hushbox-serve runs it */
     int min_operands, max_operands;
     enum operands operands;
     struct own_flag flags[OWN_FLAGS_MAX];
@@ -95,6 +96,15 @@ void manual_print(const struct command *command);
 int completion_print(const char *shell);
 /* Prints what may follow `words`, whose last is the one that is being typed. */
 void completion_offer(char **words, int count);
+
+/*
+ * The services need libraries that would slow every other command's start. So hushbox-serve is this same command line,
+ * linked with src/serve/ in place of delegate.c.
+ */
+/* Before anything is parsed or wiped. Returns 0 if this program has the services. */
+int service_enter(char **argv);
+int service_mcp(struct invocation *invocation);
+int service_http(struct invocation *invocation);
 
 /* attach.c: connects a process to this program's stdio and signals until it ends. Returns the exit status. */
 void attach_prepare(const struct hushbox_spec *spec, struct hushbox_start_options *options);

@@ -92,6 +92,8 @@ int main(int argc, char **argv)
     for (size_t i = 0; *words && (command = command_at(i)); i++) {
         int len = match(command, words);
 
+        if (len > 0 && command->is_service && !wants_help && service_enter(argv) != 0)
+            return HUSHBOX_EXIT_REFUSED;
         if (len > 0)
             return dispatch(command, words + len, wants_help);
         group = len < 0 ? *words : group;

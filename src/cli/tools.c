@@ -1,4 +1,4 @@
-/* The commands that start nothing and store nothing. */
+/* The services, and the commands that start nothing and store nothing. */
 #include "cli/cli.h"
 
 #include <stdio.h>
@@ -55,7 +55,22 @@ static int command_manual(struct invocation *invocation)
 }
 
 /* clang-format off */
+#define COUNT_FLAG { "max-sandboxes", 0, "N", "for each caller, and as many snapshots (default: 100)" }
+
 const struct command tool_commands[] = {
+    { "mcp", "[OPTIONS]", "Serve MCP on stdio; the options are all that the model may have",
+      "hushbox mcp --image python:3.12 --allow example.com --timeout 10m",
+      .takes = HUSHBOX_OPTION_GRANT, .is_service = true, .run = service_mcp, .flags = { COUNT_FLAG } },
+    { "serve", "--listen ADDRESS:PORT --tokens FILE [OPTIONS]",
+      "Serve the HTTP API; the options are all that a tenant may have",
+      "hushbox serve --listen 127.0.0.1:8080 --tokens tokens.env --allow-image 'debian:*' --ttl 2h",
+      .takes = HUSHBOX_OPTION_GRANT, .is_service = true, .run = service_http,
+      .flags = { { "listen", 0, "ADDRESS:PORT", "off loopback, it needs TLS" },
+                 { "tokens", 0, "FILE", "lines of TENANT=TOKEN" },
+                 { "tls-cert", 0, "FILE", "the server's certificates, in PEM" },
+                 { "tls-key", 0, "FILE", "and their key" },
+                 { "behind-tls-proxy", 0, NULL, "a proxy in front provides TLS" },
+                 { "rate", 0, "N", "requests a second for each tenant (default: 100)" }, COUNT_FLAG } },
     { "policy check", "[OPTIONS] HOST:PORT",
       "Print allow (status 0) or deny (status 1), and why, without sending anything",
       "hushbox policy check --allow '*.example.com' api.example.com:443",

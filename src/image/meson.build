@@ -15,5 +15,3 @@ endforeach
 # Without this folder on the path, where its limits.h would hide the C library's.
 image = static_library('image', image_sources, include_directories: includes, implicit_include_directories: false,
   dependencies: image_libraries, link_with: common)
-executable('hushbox-image', 'main.c', include_directories: includes, implicit_include_directories: false,
-  link_with: image, dependencies: image_libraries, install: true, install_dir: helper_dir)

@@ -23,6 +23,11 @@ struct hushbox_spec {
     struct strv given;   /* NAME=VALUE, from hushbox_spec_give() */
     struct strv retired; /* of a stored sandbox: the variables, and the paths, where secrets once came from */
     struct listener listener;
+
+    const struct hushbox_spec *grant; /* borrowed; NULL unless this is a request */
+    unsigned grant_flags;
+    struct strv taken; /* the grant's secrets that it names whole */
+    bool is_sealed;    /* it is, or was, a request: its values are only those that are given */
 };
 
 struct hushbox_sandbox {
@@ -50,6 +55,7 @@ int lib_compile(struct hushbox_spec *handle, struct error *error);
 int lib_resolve(struct hushbox_spec *handle, unsigned flags, struct error *error);
 /* Opens the store of a caller that has no spec. */
 int lib_open_store(struct store *out, struct error *error);
+int lib_check_open(const struct hushbox_spec *handle, struct error *error);
 /* Hands a buffer's text to the caller. */
 int lib_give_text(struct buf *text, char **out, struct error *error);
 PRINTF(3) void lib_tell(const struct hushbox_spec *handle, enum hushbox_event_kind kind, const char *format, ...);
@@ -59,8 +65,15 @@ enum {
     VALUES_FOR_PULL = 1 << 16,
     VALUES_NONE = 1 << 17, /* reads nothing, but still hides the files that have values */
 };
+/* Appends the file's entries as NAME=VALUE, and leaves its decoded text in `text`. */
+int values_read_env_file(const char *path, struct strv *entries, struct buf *text, struct error *error);
 /* `only`, unless NULL, names the secrets to read; nothing else is then read. */
 int values_resolve(struct hushbox_spec *handle, unsigned flags, const struct strv *only, struct error *error);
+
+/* grant.c: for a spec that has a grant. */
+/* Merges the grant in, compiles, and checks the result. `stored` is its record, if it is being started again. */
+int grant_compile(struct hushbox_spec *handle, const struct item *stored, struct error *error);
+int grant_limit_exec(struct hushbox_spec *handle, struct error *error);
 
 /* launch.c: starts a keeper. It is a program of its own, because the caller may have threads. */
 struct launch {

@@ -83,6 +83,7 @@ int hushbox_sandbox_exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *s
 
     take_options(&launch, options);
     if ((r = spec_check_use(&spec->spec, HUSHBOX_OPTION_EXEC, inner(error))) < 0 ||
+        (spec->grant && (r = grant_limit_exec(spec, inner(error))) < 0) ||
         (r = lib_resolve(spec, 0, inner(error))) < 0 ||
         (r = process_exec(sandbox, spec, &launch, out, inner(error))) < 0)
         hushbox_spec_report_refusal(spec);

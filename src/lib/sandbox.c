@@ -161,7 +161,7 @@ int sandbox_connect(const struct hushbox_sandbox *sandbox, struct helper *out, s
 
 int sandbox_compile(const struct item *item, struct hushbox_spec *handle, struct error *error)
 {
-    int r = spec_compile(&handle->spec, error);
+    int r = handle->grant ? grant_compile(handle, item, error) : spec_compile(&handle->spec, error);
 
     handle->stage = r < 0 ? SPEC_BROKEN : SPEC_COMPILED;
     return r < 0 ? r : stored_get_placeholders(item, &handle->spec, error);
@@ -169,8 +169,9 @@ int sandbox_compile(const struct item *item, struct hushbox_spec *handle, struct
 
 static int add_for_this_start(struct hushbox_spec *handle, const struct hushbox_spec *extra, struct error *error)
 {
-    int r = spec_check_use(&extra->spec, HUSHBOX_OPTION_START, error);
+    int r = spec_check_use(&extra->spec, extra->grant ? 0 : HUSHBOX_OPTION_START, error);
 
+    handle->grant = extra->grant;
     for (size_t id = 0; id < OPTION_COUNT && r == 0; id++)
         for (size_t i = 0; i < extra->spec.options[id].count && r == 0; i++)
             r = spec_set(&handle->spec, (enum option_id)id, span_of(extra->spec.options[id].items[i]), "/", error);

@@ -107,6 +107,7 @@ void hushbox_spec_free(struct hushbox_spec *spec)
     spec_free(&spec->spec);
     strv_free(&spec->given);
     strv_free(&spec->retired);
+    strv_free(&spec->taken);
     free(spec);
 }
 
@@ -142,14 +143,14 @@ void lib_tell(const struct hushbox_spec *handle, enum hushbox_event_kind kind, c
         handle->listener.hear(handle->listener.context, &(struct hushbox_event){ kind, plain.message });
 }
 
-static int check_open(const struct hushbox_spec *handle, struct error *error)
+int lib_check_open(const struct hushbox_spec *handle, struct error *error)
 {
     return handle->stage == SPEC_OPEN ? 0 : error_refuse(error, "this spec has been used; make a new one to change it");
 }
 
 int hushbox_spec_set(struct hushbox_spec *spec, const char *option, const char *value, struct hushbox_error *error)
 {
-    int r = check_open(spec, inner(error)), id = r < 0 ? r : option_find(span_of(option), "--", inner(error));
+    int r = lib_check_open(spec, inner(error)), id = r < 0 ? r : option_find(span_of(option), "--", inner(error));
 
     if (id < 0)
         return id;
@@ -160,7 +161,7 @@ int hushbox_spec_set(struct hushbox_spec *spec, const char *option, const char *
 
 int hushbox_spec_set_command(struct hushbox_spec *spec, const char *const *argv, struct hushbox_error *error)
 {
-    int r = check_open(spec, inner(error));
+    int r = lib_check_open(spec, inner(error));
 
     if (r < 0)
         return r;
@@ -173,7 +174,7 @@ int hushbox_spec_set_command(struct hushbox_spec *spec, const char *const *argv,
 
 int hushbox_spec_give(struct hushbox_spec *spec, const char *name, const char *value, struct hushbox_error *error)
 {
-    int r = check_open(spec, inner(error));
+    int r = lib_check_open(spec, inner(error));
 
     if (r == 0 && !env_name_is_valid(span_of(name)))
         return error_refuse(inner(error),
@@ -190,6 +191,45 @@ const char *hushbox_spec_get(const struct hushbox_spec *spec, const char *option
     return option_table[id].argument || spec_is_on(&spec->spec, (enum option_id)id)
                ? spec_get(&spec->spec, (enum option_id)id)
                : NULL;
+}
+
+const char *hushbox_spec_get_at(const struct hushbox_spec *spec, const char *option, size_t index)
+{
+    int id = option_find(span_of(option), "", NULL);
+
+    if (id < 0 || (option_table[id].flags & HUSHBOX_OPTION_SENSITIVE) || index >= spec->spec.options[id].count)
+        return NULL;
+    return spec->spec.options[id].items[index];
+}
+
+int hushbox_spec_load(struct hushbox_spec *spec, const char *text, struct hushbox_error *error)
+{
+    AUTO_SPEC struct spec config = { 0 };
+    int r = lib_check_open(spec, inner(error));
+
+    if (r == 0 && strlen(text) > CONFIG_MAX_BYTES)
+        r = error_refuse(inner(error), "the options are longer than 1 MiB; give fewer");
+    if (r == 0 && strv_add_all(&config.caller, &spec->spec.caller) < 0)
+        r = error_memory(inner(error));
+    if (r < 0 || (r = config_parse(span_of(text), spec_caller(&config, "PWD"), &config, inner(error))) < 0)
+        return r;
+    return config_merge(&spec->spec, &config, inner(error));
+}
+
+int hushbox_read_env_file(const char *path, int (*visit)(void *context, const char *name, const char *value),
+                          void *context, struct hushbox_error *error)
+{
+    AUTO_STRV struct strv entries = { 0 };
+    AUTO_BUF struct buf text = { 0 };
+    int r = values_read_env_file(path, &entries, &text, inner(error));
+
+    for (size_t i = 0; i < entries.count && r >= 0; i++) {
+        struct span value = span_of(entries.items[i]);
+        AUTO_FREE char *name = span_dup(span_next(&value, '='));
+
+        r = name ? visit(context, name, entries.items[i] + strlen(name) + 1) : error_memory(inner(error));
+    }
+    return r;
 }
 
 static int flag_guests_component(void *spec, const char *component, const struct stat *status)
@@ -256,7 +296,7 @@ int lib_compile(struct hushbox_spec *handle, struct error *error)
     if (handle->stage != SPEC_OPEN)
         return handle->stage == SPEC_BROKEN ? error_refuse(error, "this spec was refused; make a new one") : 0;
 
-    int r = compile(&handle->spec, error);
+    int r = handle->grant ? grant_compile(handle, NULL, error) : compile(&handle->spec, error);
     handle->stage = r < 0 ? SPEC_BROKEN : SPEC_COMPILED;
     return r;
 }
@@ -274,7 +314,12 @@ int lib_resolve(struct hushbox_spec *handle, unsigned flags, struct error *error
 
 int hushbox_spec_resolve(struct hushbox_spec *spec, unsigned flags, struct hushbox_error *error)
 {
-    return lib_resolve(spec, flags & HUSHBOX_WIPE_ENVIRONMENT, inner(error));
+    int r = lib_compile(spec, inner(error));
+
+    if (r == 0 && (flags & HUSHBOX_NO_DEFAULT_WORKSPACE) && !spec_get(&spec->spec, OPTION_WORKSPACE) &&
+        (r = spec_set(&spec->spec, OPTION_NO_WORKSPACE, SPAN("true"), "/", inner(error))) == 0)
+        spec_choose_workspace(&spec->spec);
+    return r < 0 ? r : lib_resolve(spec, flags & HUSHBOX_WIPE_ENVIRONMENT, inner(error));
 }
 
 int lib_give_text(struct buf *text, char **out, struct error *error)
@@ -305,6 +350,9 @@ void hushbox_spec_report_refusal(const struct hushbox_spec *spec)
     struct spec with_workspace = spec->spec;
     AUTO_CLOSE int fd = -1;
 
+    /* Whoever made a request may name no path of this machine. */
+    if (spec->grant || spec->is_sealed)
+        return;
     spec_choose_workspace(&with_workspace);
     if (output_open(&with_workspace, OPTION_STATUS_FILE, &fd, NULL) == 0 && fd >= 0)
         output_write_status(fd, HUSHBOX_EXIT_REFUSED, HUSHBOX_REASON_REFUSED);

@@ -1,12 +1,13 @@
 /*
- * A named sandbox's record has its image's fields, and these: fleeting and main (whether it has a command), command
- * (one for each word), option.NAME, caller.NAME, placeholder.NAME, and retired. Options stand under their public names,
- * as text. Of the values, only those of literal -e options are ever here.
+ * A named sandbox's record has its image's fields, and these: fleeting, sealed, main (whether it has a command),
+ * command (one for each word), option.NAME, caller.NAME, placeholder.NAME, and retired. Options stand under their
+ * public names, as text. Of the values, only those of literal -e options are ever here.
  */
 #include "lib/internal.h"
 #include "spec/placeholder.h"
 
 #define MAIN "main=true"
+#define SEALED "sealed=true"
 
 /* They decide what the guest sees, which must not depend on who starts it next, or where. */
 static const char *const kept_of_caller[] = { "PWD", "PATH" };
@@ -44,6 +45,8 @@ int stored_put(const struct hushbox_spec *handle, uint32_t launch_flags, struct 
         strv_add(fields, SPAN(ITEM_FLEETING));
     if (launch_flags & LAUNCH_COMMAND)
         strv_add(fields, SPAN(MAIN));
+    if (handle->is_sealed)
+        strv_add(fields, SPAN(SEALED));
     stored_copy_image(&spec->storage.image, fields);
     for (size_t i = 0; i < spec->command.count; i++)
         strv_printf(fields, "command=%s", spec->command.items[i]);
@@ -79,6 +82,7 @@ int stored_get(const struct item *item, struct hushbox_spec *out, struct error *
             r = strv_add(span_is(key, "command") ? &spec->command : &out->retired, value);
         }
     }
+    out->is_sealed = strv_has(&item->fields, SEALED);
     stored_copy_image(&item->fields, &spec->storage.image);
     return r < 0 || spec->storage.image.failed ? error_memory(error) : 0;
 }

@@ -94,6 +94,22 @@ static int check_variables(const struct spec *spec, struct error *error)
     return 0;
 }
 
+/* An update only adds, so a deny rule is there for good. */
+static void warn_of_denied(const struct hushbox_sandbox *sandbox, const struct spec *spec, const struct spec *changes)
+{
+    for (const struct rule *rule = spec->policy.rules; rule < spec->policy.rules + spec->policy.rule_count; rule++) {
+        struct query query = { .name = rule->name.text, .udp = rule->udp, .port = rule->ports[0].first };
+
+        if (rule->kind == RULE_NAME && rule->role == ROLE_ALLOW &&
+            strv_has(&changes->options[OPTION_ALLOW], rule->text) &&
+            policy_decide(&spec->policy, &query).cause == CAUSE_DENY_RULE)
+            lib_tell(sandbox->caller, HUSHBOX_EVENT_WARNING,
+                     "a deny rule still wins over '%s'; to be rid of that, fork a "
+                     "snapshot of the sandbox",
+                     rule->text);
+    }
+}
+
 static int tell_keeper(const struct hushbox_sandbox *sandbox, struct hushbox_spec *handle, const struct strv *named,
                        unsigned flags, struct error *error)
 {
@@ -144,6 +160,7 @@ static int update(const struct hushbox_sandbox *sandbox, const struct hushbox_sp
         return error_memory(error);
     if ((r = tell_keeper(sandbox, handle, &named, flags, error)) < 0)
         return r;
+    warn_of_denied(sandbox, &handle->spec, &changes->spec);
     r = store_changes(&store, &item, handle, error);
     return r < 0 ? error_wrap(error, r, "the change lasts only until the sandbox stops") : 0;
 }
@@ -151,5 +168,7 @@ static int update(const struct hushbox_sandbox *sandbox, const struct hushbox_sp
 int hushbox_sandbox_update(struct hushbox_sandbox *sandbox, struct hushbox_spec *spec, unsigned flags,
                            struct hushbox_error *error)
 {
+    if (spec->grant)
+        return error_report(inner(error), -EPERM, "a request under a grant cannot update a sandbox; make a new one");
     return update(sandbox, spec, flags & HUSHBOX_WIPE_ENVIRONMENT, inner(error));
 }

@@ -20,7 +20,7 @@ struct values {
     struct hushbox_spec *handle;
     struct spec *spec;
     unsigned flags;
-    bool dry_run;
+    bool dry_run, is_sealed;
     struct strv file_texts;   /* of each --env-file */
     struct strv file_entries; /* NAME=VALUE from all of them */
     struct strv withheld;     /* the caller's variables that were read, and are to be wiped */
@@ -44,7 +44,7 @@ static const char *callers_variable(const struct values *values, const char *nam
 {
     const char *given = strv_get(&values->handle->given, name);
 
-    return given ? given : getenv(name);
+    return given || values->is_sealed ? given : getenv(name);
 }
 
 /* A guest could otherwise choose which of the caller's files the next one gets. */
@@ -70,31 +70,44 @@ static struct spec_stand_in *add_stand_in(struct spec *spec, const char *path)
     return stand_in && (stand_in->path = strdup(is_ours ? real : path)) ? stand_in : NULL;
 }
 
-static int read_env_file(struct values *values, const char *path)
+int values_read_env_file(const char *path, struct strv *entries, struct buf *text, struct error *error)
 {
-    int r = check_path(values, "--env-file", path);
-    AUTO_CLOSE int fd = r < 0 ? -1 : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     AUTO_BUF struct buf bytes = { 0 };
-    AUTO_BUF struct buf text = { 0 };
     struct env_entry entry = { 0 };
     size_t offset = 0;
+    int r = fd < 0 ? -errno : fd_read_all(fd, &bytes, ENV_FILE_MAX_BYTES);
 
     if (r < 0)
-        return r;
-    if ((r = fd < 0 ? -errno : fd_read_all(fd, &bytes, ENV_FILE_MAX_BYTES)) < 0)
-        return error_set(values->error, r, "read --env-file %s; name a file of at most 1 MiB", path);
-    if (text_decode_file(buf_span(&bytes), &text) < 0)
-        return error_refuse(values->error, "%s: line %zu: this is not text; save the file as UTF-8", path,
-                            text_line_at(buf_span(&text)));
+        return error_set(error, r, "read %s; name a file of at most 1 MiB", path);
+    if (text_decode_file(buf_span(&bytes), text) < 0)
+        return error_refuse(error, "%s: line %zu: this is not text; save the file as UTF-8", path,
+                            text_line_at(buf_span(text)));
     /* A name alone would pass the caller's variable in Docker. A file that a guest can write must not do that. */
-    while ((r = env_file_next(buf_span(&text), &offset, &entry, values->error)) > 0 && entry.has_value)
-        strv_set(&values->file_entries, entry.name, buf_span(&entry.value));
+    while ((r = env_file_next(buf_span(text), &offset, &entry, error)) > 0 && entry.has_value)
+        if (strv_printf(entries, "%.*s=%s", SPAN_ARG(entry.name), buf_string(&entry.value)) < 0)
+            break;
     buf_free(&entry.value);
+    if (entries->failed)
+        return error_memory(error);
     if (r > 0)
-        r = error_refuse(values->error, "line %zu: this is not NAME=VALUE; to pass a variable of yours, use -e NAME",
-                         text_line_at(span_head(buf_span(&text), (size_t)(entry.name.data - buf_string(&text)))));
-    if (r < 0)
-        return error_wrap(values->error, r, "%s", path);
+        r = error_refuse(error,
+                         "line %zu: this is not NAME=VALUE; give it a value, or pass a variable of yours with -e NAME",
+                         text_line_at(span_head(buf_span(text), (size_t)(entry.name.data - buf_string(text)))));
+    return r < 0 ? error_wrap(error, r, "%s", path) : 0;
+}
+
+static int read_env_file(struct values *values, const char *path)
+{
+    AUTO_STRV struct strv entries = { 0 };
+    AUTO_BUF struct buf text = { 0 };
+    int r;
+
+    if ((r = check_path(values, "--env-file", path)) < 0)
+        return r;
+    if ((r = values_read_env_file(path, &entries, &text, values->error)) < 0)
+        return error_wrap(values->error, r, "--env-file");
+    strv_set_all(&values->file_entries, &entries);
     return strv_add(&values->file_texts, buf_span(&text)) < 0 ? error_memory(values->error) : 0;
 }
 
@@ -136,6 +149,10 @@ static int read_secret(struct values *values, struct spec_secret *secret)
     int r;
 
     if (found || secret->source == SOURCE_DEFAULT || secret->source == SOURCE_ENV) {
+        if (!found && values->is_sealed)
+            return error_refuse(values->error,
+                                "the secret %s has no value, and none is stored; give it with the request",
+                                secret->name);
         if (!found && !(found = strv_get(&values->file_entries, variable)) &&
             !(found = callers_variable(values, variable)))
             return error_refuse(values->error,
@@ -293,6 +310,8 @@ static int hide_sources(const struct values *values)
             r = make_stand_in(values, retired->items[i], SPAN(""));
     for (const struct spec_secret *secret = spec->secrets; secret < spec->secrets + spec->secret_count && r == 0;
          secret++) {
+        if (values->is_sealed) /* those were the operator's descriptors, and their files are among the retired */
+            break;
         if (secret->source == SOURCE_FD && snprintf(path, sizeof(path), "/proc/self/fd/%s", secret->source_detail) > 0)
             r = make_stand_in(values, path, SPAN(""));
         else if (secret->source == SOURCE_FILE &&
@@ -309,7 +328,7 @@ static int read_proxy(struct values *values, struct proxy *proxy, const char *lo
     const char *variable = getenv(lower) && *getenv(lower) ? lower : upper;
     const char *url = given ? given : getenv(variable);
 
-    if (!url || !url[0] || (given && strcmp(given, "none") == 0))
+    if (values->handle->grant || !url || !url[0] || (given && strcmp(given, "none") == 0))
         return 0;
     int r = proxy_parse(span_of(url), proxy, values->error);
     if (proxy->login) {
@@ -384,7 +403,9 @@ static int resolve(struct values *values, const struct strv *only)
 int values_resolve(struct hushbox_spec *handle, unsigned flags, const struct strv *only, struct error *error)
 {
     struct spec *spec = &handle->spec;
-    AUTO(values_free) struct values values = { handle, spec, flags, spec_is_on(spec, OPTION_DRY_RUN), .error = error };
+    AUTO(values_free)
+    struct values values = { handle,        spec, flags, spec_is_on(spec, OPTION_DRY_RUN), handle->is_sealed && !only,
+                             .error = error };
     int r = resolve(&values, only);
 
     if (flags & HUSHBOX_WIPE_ENVIRONMENT)

@@ -254,3 +254,47 @@ bool rule_has_name(const struct rule *rule, const char *name)
         return name_is_below(name, rule->name.text);
     return rule->kind == RULE_NAME && strcmp(name, rule->name.text) == 0;
 }
+
+static bool covers_hosts(const struct rule *outer, const struct rule *inner)
+{
+    if (inner->role == ROLE_ALLOW_PRIVATE && outer->role != ROLE_ALLOW_PRIVATE)
+        return false;
+    switch (inner->kind) {
+    case RULE_NAME:
+        return outer->kind == RULE_PUBLIC ||
+               ((outer->kind == RULE_NAME || outer->kind == RULE_WILDCARD) && rule_has_name(outer, inner->name.text));
+    case RULE_WILDCARD:
+        return outer->kind == RULE_PUBLIC || (outer->kind == RULE_WILDCARD && (name_equal(&outer->name, &inner->name) ||
+                                                                               rule_has_name(outer, inner->name.text)));
+    case RULE_NETWORK:
+        /* Not under `public`: an address rule also opens the host's own addresses. */
+        return outer->kind == RULE_NETWORK && network_contains(&outer->network, &inner->network);
+    default:
+        return outer->kind == inner->kind;
+    }
+}
+
+static bool covers_ports(const struct rule *outer, const struct rule *inner)
+{
+    for (size_t i = 0; i < inner->port_count; i++) {
+        bool is_covered = false;
+
+        for (size_t o = 0; o < outer->port_count; o++)
+            is_covered |=
+                outer->ports[o].first <= inner->ports[i].first && inner->ports[i].last <= outer->ports[o].last;
+        if (!is_covered)
+            return false;
+    }
+    return (outer->tcp || !inner->tcp) && (outer->udp || !inner->udp);
+}
+
+bool rule_covers(const struct rule *outer, const struct rule *inner)
+{
+    for (struct span methods = span_of(inner->methods); outer->methods && methods.len;)
+        if (!span_among(span_next(&methods, ' '), outer->methods))
+            return false;
+    /* As text, a "*" of the inner path is matched only by one of the outer. */
+    return outer->role != ROLE_DENY && covers_hosts(outer, inner) && covers_ports(outer, inner) &&
+           (!outer->methods || inner->methods) &&
+           (!outer->has_path || (inner->has_path && url_path_surely_matches(&outer->path, &inner->path)));
+}

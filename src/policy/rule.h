@@ -54,6 +54,9 @@ bool rule_has_port(const struct rule *rule, uint16_t port);
 bool rule_has_every_port(const struct rule *rule);
 bool rule_has_name(const struct rule *rule, const char *name);
 
+/* Whether `outer` surely allows all that `inner` does. In doubt, it does not. */
+bool rule_covers(const struct rule *outer, const struct rule *inner);
+
 /* Whether it takes reading the requests to apply it. */
 static inline bool rule_is_http(const struct rule *rule)
 {

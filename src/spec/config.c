@@ -306,7 +306,7 @@ int config_parse(struct span bytes, const char *base, struct spec *out, struct e
     return r < 0 ? error_wrap(error, r, "line %zu", config.line) : 0;
 }
 
-static bool opens_host_port(const char *list)
+bool config_opens_host_port(const char *list)
 {
     AUTO_STRV struct strv texts = { 0 };
     bool opens = rule_split(span_of(list), &texts) < 0;
@@ -329,7 +329,7 @@ const char *config_needs_trust(const struct spec *config)
         if (!strchr(config->options[OPTION_ENV].items[i], '='))
             return "env, with a variable of yours";
     for (size_t i = 0; i < config->options[OPTION_ALLOW].count; i++)
-        if (opens_host_port(config->options[OPTION_ALLOW].items[i]))
+        if (config_opens_host_port(config->options[OPTION_ALLOW].items[i]))
             return "allow, with a port of the host";
     return NULL;
 }

@@ -14,3 +14,5 @@ int config_parse(struct span bytes, const char *base, struct spec *out, struct e
 const char *config_needs_trust(const struct spec *config);
 /* Puts a config's options under those of `spec`: its lists first, and its scalars where `spec` has none. */
 int config_merge(struct spec *spec, struct spec *config, struct error *error);
+/* For a list of rules. */
+bool config_opens_host_port(const char *list);

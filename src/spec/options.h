@@ -28,6 +28,7 @@ enum option_id {
     OPTION_PUBLISH,
 
     OPTION_IMAGE,
+    OPTION_ALLOW_IMAGE,
     OPTION_FROM,
     OPTION_ENTRYPOINT,
     OPTION_USER,
@@ -74,6 +75,7 @@ enum {
     OPTION_NEEDS_TRUST = 1 << 17, /* names secrets, or things of the host */
     OPTION_FLAG_ONLY = 1 << 18,   /* makes no sense in a config file */
     OPTION_NOT_STORED = 1 << 19,  /* is about one call, and not about a named sandbox */
+    OPTION_REQUESTABLE = 1 << 20, /* may be asked for under a grant */
 };
 
 extern const struct hushbox_option option_table[OPTION_COUNT];

@@ -103,6 +103,7 @@ static int check(enum option_id id, struct span value, struct error *error)
                              SPAN_ARG(value));
         break;
     case OPTION_NAME:
+        return spec_check_name(value, error);
     case OPTION_FROM:
         r = spec_check_name(value, error);
         break;

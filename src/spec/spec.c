@@ -90,6 +90,17 @@ bool spec_needs_trust_files(const struct spec *spec)
            spec_get(spec, OPTION_FROM);
 }
 
+uint64_t spec_limit(const struct spec_limits *limits, enum option_id id)
+{
+    const uint64_t by_option[OPTION_COUNT] = {
+        [OPTION_MEMORY] = limits->memory_bytes, [OPTION_CPUS] = limits->millicpus,     [OPTION_PIDS] = limits->pids,
+        [OPTION_DISK] = limits->disk_bytes,     [OPTION_TIMEOUT] = limits->timeout_ms, [OPTION_TTL] = limits->ttl_ms,
+        [OPTION_IDLE] = limits->idle_ms,
+    };
+
+    return by_option[id];
+}
+
 bool spec_refreshes(const struct spec *spec)
 {
     return spec->options[OPTION_SECRET_REFRESH].count;

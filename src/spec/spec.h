@@ -158,6 +158,8 @@ int spec_check_use(const struct spec *spec, unsigned use, struct error *error);
 /* Folders that are never the workspace by default, and whose owner a guest never becomes. */
 bool spec_is_system_folder(const char *path);
 struct spec_secret *spec_find_secret(const struct spec *spec, struct span name);
+/* One of the limits, by its option. */
+uint64_t spec_limit(const struct spec_limits *limits, enum option_id id);
 /* Whether any secret is read again. */
 bool spec_refreshes(const struct spec *spec);
 /* Whether it has --image or --from. */

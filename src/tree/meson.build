@@ -2,5 +2,3 @@
 tree = static_library('tree', 'apply.c', 'baseline.c', 'census.c', 'content.c', 'copy.c', 'listing.c', 'report.c',
   'review.c', 'scan.c', 'shield.c', 'unified.c', include_directories: includes, dependencies: dependency('libmd'),
   link_with: [keeper, common])
-executable('hushbox-tree', 'main.c', include_directories: includes, link_with: tree,
-  install: true, install_dir: helper_dir)

@@ -9,7 +9,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from lab import IS_SANITIZED, LAB
+from lab import LAB
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 INDEX, MANIFEST, CONFIG = (f"application/vnd.oci.image.{kind}.v1+json" for kind in ("index", "manifest", "config"))
@@ -98,12 +98,6 @@ def rewrite(cleanup, name, text):
     (LAB / name).write_text(text)
 
 
-def need_guest():
-    """Called as late as possible, so that a sanitized build still does all that comes before."""
-    if IS_SANITIZED:
-        pytest.skip("the sanitized agent is not static, so it cannot run in an image")
-
-
 class Store:
     """A caller's images."""
 
@@ -120,11 +114,9 @@ class Store:
         return self.hushbox("pull", *arguments, status=status, **options)
 
     def run(self, image="app"):
-        need_guest()
         return self.hushbox("run", "--image", image, status=0).stdout
 
     def sh(self, script, image="app"):
-        need_guest()
         return self.caller.sh(["--image", image], script, status=0).stdout
 
     def folders(self):

@@ -6,7 +6,7 @@ import os
 import tarfile
 
 import pytest
-from images import (BUSYBOX, DEBIAN, HELLO, Blobs, config_of, digest, entry, hardlink, need_guest, needs_debian,
+from images import (BUSYBOX, DEBIAN, HELLO, Blobs, config_of, digest, entry, hardlink, needs_debian,
                     oci_archive, squeeze, symlink, tar)
 
 NAME = "org.opencontainers.image.ref.name"
@@ -151,7 +151,6 @@ def test_a_snapshot_survives_export_and_import(any_store):
     store, secret = any_store, any_store.caller.write("private/file", any_store.caller.key)
     store.load(oci_archive(BUSYBOX, tar(entry("t/gone"), entry("t/dir/old"), entry("t/owned", uid=7, mode=0o4700)),
                            config={"Env": ["PATH=/bin", "A=b"]}))
-    need_guest()
     make_snapshot(store, f"""cd /t; rm -r gone dir; mkdir dir; echo new >dir/caf\u00e9; ln dir/caf* hard; mkfifo fifo
         ln -s {secret} link; ln -s {secret.parent} folder; echo x >shut; chmod 0 shut; truncate -s 9M void
         echo end | dd of=holes bs=1M seek=8; truncate -s 20M holes""", "--image", "app")

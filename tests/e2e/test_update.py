@@ -85,6 +85,7 @@ def test_a_deny_cuts_what_flows_and_nothing_else(user, kind, rule):
     assert say("two") == "two"
     box.do("update", "--deny", "other.example.test")
     assert say("three") == "cut"
+    assert "still wins" in box.do("update", "--allow", rule).stderr
 
 
 def test_a_rule_for_paths_applies_to_a_connection_that_was_not_read(user, world):

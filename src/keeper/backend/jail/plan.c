@@ -133,7 +133,8 @@ static int plan_workspace(struct plan *plan, struct error *error)
     if (r == 0 && (stat(plan->workspace, &status) < 0 || !S_ISDIR(status.st_mode)))
         r = -ENOTDIR;
     if (r < 0)
-        return error_set(error, r, "share the workspace %s; name a folder that exists", spec->workspace);
+        return error_set(error, r, "share the workspace %s; name a folder that exists, as DIR, DIR:ro or DIR:cow",
+                         spec->workspace);
     bool is_cow = spec->workspace_mode == WORKSPACE_COW;
     if (strcmp(plan->workspace, "/") == 0 && !is_cow && !plan->view.has_root)
         grant_root(plan);

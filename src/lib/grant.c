@@ -1,0 +1,307 @@
+/*
+ * A request under an operator's grant. The two are merged as options and compiled like any spec, and it is the result
+ * that is held against the grant. A stored sandbox goes through the same again at each start, so it follows the grant
+ * as that is then.
+ */
+#include "lib/internal.h"
+#include "spec/config.h"
+
+#include <fnmatch.h>
+
+#define forbid(error, ...) error_report(error, -EPERM, __VA_ARGS__)
+
+int hushbox_spec_set_grant(struct hushbox_spec *spec, const struct hushbox_spec *grant, unsigned flags,
+                           struct hushbox_error *error)
+{
+    int r = lib_check_open(spec, inner(error));
+
+    if (r == 0 && (grant->stage != SPEC_RESOLVED || grant->grant || grant->spec.command.count))
+        return error_refuse(inner(error), "a grant must be resolved, and has no command and no grant of its own");
+    if (r < 0 || (r = spec_check_use(&grant->spec, HUSHBOX_OPTION_GRANT, inner(error))) < 0)
+        return r;
+    spec->grant = grant;
+    spec->grant_flags = flags;
+    spec->is_sealed = true;
+    return 0;
+}
+
+int hushbox_spec_take_secret(struct hushbox_spec *spec, const char *name, struct hushbox_error *error)
+{
+    int r = lib_check_open(spec, inner(error));
+
+    /* It is not echoed, since a value may stand in its place. */
+    if (r == 0 && !(spec->grant && spec_find_secret(&spec->grant->spec, span_of(name))))
+        return forbid(
+            inner(error),
+            "the operator has no secret of that name; name one that there is, or give its targets and its value");
+    return r == 0 && strv_add(&spec->taken, span_of(name)) < 0 ? error_memory(inner(error)) : r;
+}
+
+static struct span name_in(const char *option)
+{
+    return span_until(span_of(option), "@=");
+}
+
+static int check_keys(const struct hushbox_spec *handle, struct error *error)
+{
+    const struct strv *options = handle->spec.options;
+
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        if (options[id].count && !(option_table[id].flags & OPTION_REQUESTABLE))
+            return forbid(error, "'%s' is the operator's to set; leave it out", option_table[id].name);
+        for (size_t i = 0; i < options[id].count; i++) {
+            const char *item = options[id].items[i];
+
+            if (id == OPTION_ENV && !strchr(item, '=') && !strv_get(&handle->given, item))
+                return forbid(error, "a variable of the host cannot be named; give %s a value", item);
+            if ((id == OPTION_ALLOW || id == OPTION_ALLOW_PRIVATE || id == OPTION_SECRET) &&
+                config_opens_host_port(id == OPTION_SECRET ? item + name_in(item).len + 1 : item))
+                return forbid(error, "a port of the host cannot be named; leave it out");
+        }
+    }
+    return 0;
+}
+
+static bool names_secret(const struct spec *spec, struct span name)
+{
+    static const enum option_id declaring[] = { OPTION_SECRET, OPTION_MOUNT_SECRET };
+
+    for (size_t d = 0; d < COUNT(declaring); d++)
+        for (size_t i = 0; i < spec->options[declaring[d]].count; i++)
+            if (span_equal(name_in(spec->options[declaring[d]].items[i]), name))
+                return true;
+    return false;
+}
+
+static bool is_taken(const struct hushbox_spec *handle, struct span name)
+{
+    for (size_t i = 0; i < handle->taken.count; i++)
+        if (span_is(name, handle->taken.items[i]))
+            return true;
+    return handle->grant_flags & HUSHBOX_ALL_SECRETS;
+}
+
+static bool passes_on(const struct hushbox_spec *handle, enum option_id id, const char *item)
+{
+    switch (id) {
+    case OPTION_SECRET:
+    case OPTION_MOUNT_SECRET:
+        return is_taken(handle, name_in(item));
+    case OPTION_SECRET_FROM:
+    case OPTION_SECRET_REFRESH:
+    case OPTION_SECRET_IN:
+        return is_taken(handle, name_in(item)) || names_secret(&handle->spec, name_in(item));
+    case OPTION_ALLOW:
+    case OPTION_ALLOW_PRIVATE:
+        return handle->grant_flags & HUSHBOX_ALL_RULES;
+    case OPTION_IMAGE:
+        return !spec_get(&handle->spec, OPTION_FROM);
+    case OPTION_WORKSPACE:
+    case OPTION_NO_WORKSPACE:
+    case OPTION_UPSTREAM_PROXY:
+        return false; /* these go on as they were resolved */
+    default:
+        return !(option_table[id].flags & OPTION_NOT_STORED);
+    }
+}
+
+/* The grant's items come first, so that of two variables the request's counts. */
+static int merge(struct hushbox_spec *handle, struct error *error)
+{
+    const struct spec *grant = &handle->grant->spec;
+    struct spec *spec = &handle->spec;
+
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        struct strv merged = { 0 };
+
+        if (spec->options[id].count && !(option_table[id].flags & HUSHBOX_OPTION_LIST))
+            continue;
+        for (size_t i = 0; i < grant->options[id].count; i++)
+            if (passes_on(handle, id, grant->options[id].items[i]) &&
+                !strv_has(&spec->options[id], grant->options[id].items[i]))
+                strv_add(&merged, span_of(grant->options[id].items[i]));
+        strv_add_all(&merged, &spec->options[id]);
+        strv_free(&spec->options[id]);
+        spec->options[id] = merged;
+        if (merged.failed)
+            return error_memory(error);
+    }
+    if (!grant->workspace[0])
+        return spec_set(spec, OPTION_NO_WORKSPACE, SPAN("true"), "/", error);
+    return spec_set(spec, OPTION_WORKSPACE,
+                    span_of(spec_get(grant, OPTION_WORKSPACE) ? spec_get(grant, OPTION_WORKSPACE) : grant->workspace),
+                    "/", error);
+}
+
+static int check_limit(const struct spec *grant, const struct spec *spec, enum option_id id, struct error *error)
+{
+    uint64_t most = spec_limit(&grant->limits, id);
+
+    if (id == OPTION_PIDS && !most)
+        most = SPEC_DEFAULT_PIDS;
+    if (most && spec_limit(&spec->limits, id) > most)
+        return forbid(error, "'%s' is above the operator's limit of %s; ask for less", option_table[id].name,
+                      spec_get(grant, id) ? spec_get(grant, id) : "4096");
+    return 0;
+}
+
+static int check_user(const struct spec *grant, const struct spec *spec, struct error *error)
+{
+    const char *granted = spec_get(grant, OPTION_USER), *asked = spec_get(spec, OPTION_USER);
+
+    return granted && asked && strcmp(granted, asked) != 0
+               ? forbid(error, "'user' is the operator's to set; leave it out")
+               : 0;
+}
+
+static int check_image(const struct spec *grant, const char *image, struct error *error)
+{
+    const struct strv *patterns = &grant->options[OPTION_ALLOW_IMAGE];
+
+    for (size_t i = 0; image && i < patterns->count; i++)
+        if (fnmatch(patterns->items[i], image, 0) == 0)
+            return 0;
+    if (!image || strv_has(&grant->options[OPTION_IMAGE], image))
+        return 0;
+    return forbid(error, "the image %s is not one that the operator allows; ask for --allow-image", image);
+}
+
+static int check_rules(const struct policy *granted, const struct policy *asked, struct error *error)
+{
+    for (const struct rule *rule = asked->rules; rule < asked->rules + asked->rule_count; rule++) {
+        bool is_covered = rule->role == ROLE_DENY;
+
+        for (size_t i = 0; i < granted->rule_count && !is_covered; i++)
+            is_covered = rule_covers(&granted->rules[i], rule);
+        if (!is_covered)
+            return forbid(error, "the rule '%s' is not within one of the operator's; narrow it, or ask the operator",
+                          rule->text);
+    }
+    return 0;
+}
+
+static int check_secret(const struct hushbox_spec *handle, const struct spec_secret *granted,
+                        const struct spec_secret *asked, struct error *error)
+{
+    const struct spec *grant = &handle->grant->spec;
+    bool is_within = granted->mounted == asked->mounted && granted->places == asked->places;
+
+    for (size_t i = 0; i < asked->headers.count; i++)
+        is_within &= strv_has(&granted->headers, asked->headers.items[i]);
+    for (size_t a = 0; a < asked->target_count && is_within; a++) {
+        is_within = false;
+        for (size_t g = 0; g < granted->target_count && !is_within; g++)
+            is_within =
+                rule_covers(&grant->policy.rules[granted->targets[g]], &handle->spec.policy.rules[asked->targets[a]]);
+    }
+    if (!is_within)
+        return forbid(error, "%s is the operator's, and goes only to the operator's targets and places; name it alone",
+                      asked->name);
+    return strv_get(&handle->given, asked->name)
+               ? forbid(error, "%s is the operator's; give your value another name", asked->name)
+               : 0;
+}
+
+static int check(const struct hushbox_spec *handle, struct error *error)
+{
+    const struct spec *grant = &handle->grant->spec, *spec = &handle->spec;
+    int r = 0;
+
+    for (size_t i = 0; i < spec->secret_count && r == 0; i++) {
+        const struct spec_secret *granted = spec_find_secret(grant, span_of(spec->secrets[i].name));
+
+        r = granted ? check_secret(handle, granted, &spec->secrets[i], error) : 0;
+    }
+    for (enum option_id id = OPTION_FIRST_LIMIT; id <= OPTION_LAST_LIMIT && r == 0; id++)
+        r = check_limit(grant, spec, id, error);
+    if (r == 0 &&
+        (spec->on_misuse < grant->on_misuse || (spec_is_on(grant, OPTION_RM) && !spec_is_on(spec, OPTION_RM))))
+        r = forbid(error, "'on-misuse' and 'rm' cannot be laxer than the operator's; leave them out");
+    if (r < 0 || (r = check_user(grant, spec, error)) < 0 ||
+        (r = check_image(grant, spec_get(spec, OPTION_IMAGE), error)) < 0)
+        return r;
+    return check_rules(&grant->policy, &spec->policy, error);
+}
+
+static void retire(struct hushbox_spec *handle, const char *source)
+{
+    if (!strv_has(&handle->retired, source))
+        strv_add(&handle->retired, span_of(source));
+}
+
+/* A secret that is not lent must still not be read where it came from. */
+static int lend(struct hushbox_spec *handle, struct error *error)
+{
+    const struct spec *grant = &handle->grant->spec;
+    const struct strv *variables = &grant->options[OPTION_ENV];
+    struct spec *spec = &handle->spec;
+    int r = 0;
+
+    for (const struct spec_secret *secret = grant->secrets; secret < grant->secrets + grant->secret_count; secret++) {
+        if (spec_find_secret(spec, span_of(secret->name)) && !secret->refresh_ms)
+            strv_set(&handle->given, span_of(secret->name), secret_expose(secret->value));
+        retire(handle, secret->name);
+        if (secret->source == SOURCE_ENV || secret->source == SOURCE_FILE)
+            retire(handle, secret->source_detail);
+    }
+    for (size_t i = grant->options[OPTION_ENV_FILE].count; i < grant->stand_in_count; i++)
+        retire(handle, grant->stand_ins[i].path);
+    for (size_t i = 0; i < variables->count; i++) {
+        const char *name = variables->items[i], *value = strchr(name, '=') ? NULL : strv_get(&grant->variables, name);
+
+        /* Under a secret's name it would be taken for that secret's value. */
+        if (value && !strv_get(&handle->given, name) && !spec_find_secret(spec, span_of(name)))
+            strv_set(&handle->given, span_of(name), span_of(value));
+    }
+    for (size_t i = 0; i < PROXY_COUNT && r == 0; i++) {
+        spec->proxies[i] = (struct proxy){ grant->proxies[i].is_set, grant->proxies[i].at, NULL };
+        if (grant->proxies[i].login)
+            r = secret_new(secret_expose(grant->proxies[i].login), &spec->proxies[i].login);
+    }
+    return r < 0 || handle->given.failed || handle->retired.failed ? error_memory(error) : 0;
+}
+
+/* What came from the grant of its day is dropped, and comes from today's. */
+static void keep_request(struct spec *spec)
+{
+    for (enum option_id id = 0; id < OPTION_COUNT; id++)
+        if (!(option_table[id].flags & OPTION_REQUESTABLE))
+            strv_free(&spec->options[id]);
+}
+
+int grant_compile(struct hushbox_spec *handle, const struct item *stored, struct error *error)
+{
+    struct spec *spec = &handle->spec;
+    int r = stored ? 0 : check_keys(handle, error);
+
+    handle->is_sealed = true;
+    if (stored)
+        keep_request(spec);
+    if (r < 0 || (r = merge(handle, error)) < 0 || (r = spec_compile(spec, error)) < 0 ||
+        (r = check(handle, error)) < 0)
+        return r;
+
+    /* Its changes are to the folder that it had. */
+    struct span before = span_of(stored ? strv_get(&stored->fields, "option.workspace") : NULL);
+    if (stored && spec->workspace_mode == WORKSPACE_COW && !span_is(before, spec_get(spec, OPTION_WORKSPACE)))
+        return forbid(error, "the operator's workspace has changed; make a new sandbox");
+    return lend(handle, error);
+}
+
+int grant_limit_exec(struct hushbox_spec *handle, struct error *error)
+{
+    const struct spec *grant = &handle->grant->spec;
+    struct spec *spec = &handle->spec;
+    int r;
+
+    if ((r = lib_check_open(handle, error)) < 0 || (r = check_keys(handle, error)) < 0 ||
+        (r = check_user(grant, spec, error)) < 0)
+        return r;
+    if (!spec_get(spec, OPTION_TIMEOUT) &&
+        strv_add_all(&spec->options[OPTION_TIMEOUT], &grant->options[OPTION_TIMEOUT]) < 0)
+        return error_memory(error);
+    if ((r = spec_compile(spec, error)) == 0)
+        r = check_limit(grant, spec, OPTION_TIMEOUT, error);
+    handle->stage = r < 0 ? SPEC_BROKEN : SPEC_COMPILED;
+    return r;
+}

@@ -1,0 +1,213 @@
+/* One request's way through the server: who it is from, its limits, its body, and its reply. */
+#include "serve/http.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <string.h>
+
+#define KEEPALIVE_IDLE_SECONDS 60
+
+static struct watched *watched_of(struct MHD_Connection *connection)
+{
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+static int socket_of(struct MHD_Connection *connection)
+{
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
+static struct MHD_Response *response_of(struct reply *reply)
+{
+    char *text = reply->json ? json_dumps(reply->json, JSON_COMPACT) : NULL;
+    struct MHD_Response *response = reply->response;
+
+    if (!response && (text || !reply->json))
+        response = MHD_create_response_from_buffer(text ? strlen(text) : 0, text, MHD_RESPMEM_MUST_COPY);
+    if (response && text)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, "application/json");
+    wipe_and_free(text);
+    reply->response = NULL;
+    return response;
+}
+
+/* `header` may be NULL. */
+static enum MHD_Result answer(struct request *request, const char *header, const char *value)
+{
+    struct MHD_Response *response = response_of(&request->reply);
+
+    request->is_answered = true;
+    metrics_count_request(request->reply.status, now_ms() - request->began_ms);
+    if (!response)
+        return MHD_NO;
+    if (header)
+        MHD_add_response_header(response, header, value);
+    /* A body may be a guest's work. */
+    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
+
+    enum MHD_Result result = MHD_queue_response(request->connection, request->reply.status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+static enum MHD_Result turn_away(struct request *request, unsigned status, const char *code, const char *message,
+                                 const char *header, const char *value)
+{
+    reply_error(request, status, code, message);
+    return answer(request, header, value);
+}
+
+static size_t body_max_bytes(const struct route *route)
+{
+    return route->body == BODY_BYTES ? FILE_MAX_BYTES : route->body == BODY_JSON ? REQUEST_MAX_BYTES : 0;
+}
+
+/* All that can be judged before any of the body is read. */
+static enum MHD_Result take_head(const struct server *server, struct request *request, const char *method,
+                                 const char *path)
+{
+    const char *length = request_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH), *why;
+    struct account *account = accounts_find(server, request_header(request, MHD_HTTP_HEADER_AUTHORIZATION));
+    char allowed[32];
+
+    request->route = routes_find(method, path, request->name, allowed);
+    if (!account && !(request->route && request->route->is_open))
+        return turn_away(request, MHD_HTTP_UNAUTHORIZED, "unauthorized",
+                         "send your token as 'Authorization: Bearer TOKEN'", MHD_HTTP_HEADER_WWW_AUTHENTICATE,
+                         "Bearer");
+    if (!request->route && allowed[0])
+        return turn_away(request, MHD_HTTP_METHOD_NOT_ALLOWED, "wrong_method",
+                         "this path takes other methods; see the Allow header", MHD_HTTP_HEADER_ALLOW, allowed);
+    if (!request->route)
+        return turn_away(request, MHD_HTTP_NOT_FOUND, "not_found", "there is no such path; /openapi.json lists them",
+                         NULL, NULL);
+    if (length && strtoull(length, NULL, 10) > body_max_bytes(request->route))
+        return turn_away(request, 413, "too_large",
+                         "the body is too large; send up to 4 MiB of JSON, or a file of up to 64 MiB", NULL, NULL);
+    if (!request->route->is_open && (why = account_admit(server, account)))
+        return turn_away(request, MHD_HTTP_TOO_MANY_REQUESTS, "too_frequent", why, MHD_HTTP_HEADER_RETRY_AFTER, "1");
+    request->account = request->route->is_open ? NULL : account;
+    watchdog_set(watched_of(request->connection), request->began_ms + HTTP_BODY_MS);
+    return MHD_YES;
+}
+
+/* Once a body has begun, no reply can be sent before its end, so past a limit the connection is closed. */
+static enum MHD_Result take_body(struct request *request, const char *bytes, size_t len)
+{
+    size_t most = body_max_bytes(request->route), room = request->body_room;
+
+    if (len > most - request->body_len)
+        return MHD_NO;
+    if (len > room - request->body_len) {
+        room = 2 * (request->body_len + len) < most ? 2 * (request->body_len + len) : most;
+
+        char *larger = malloc(room);
+        if (!larger || !account_take_bytes(request->account, room - request->body_room)) {
+            free(larger);
+            return MHD_NO;
+        }
+        if (request->body_len)
+            memcpy(larger, request->body, request->body_len);
+        wipe_and_free(request->body);
+        request->body = larger;
+        request->body_room = room;
+    }
+    memcpy(request->body + request->body_len, bytes, len);
+    request->body_len += len;
+    watchdog_set(watched_of(request->connection),
+                 request->began_ms + HTTP_BODY_MS + request->body_len * 1000 / HTTP_BODY_BYTES_PER_SECOND);
+    return MHD_YES;
+}
+
+static enum MHD_Result take_whole(struct request *request)
+{
+    const char *key = request_header(request, "Idempotency-Key");
+
+    watchdog_set(watched_of(request->connection), 0);
+    request->call = (struct call){
+        .tenant = request->account ? &request->account->tenant : NULL,
+        .name = request->name,
+        .output_max_bytes = HTTP_OUTPUT_MAX_BYTES,
+        .cancel_fd = socket_of(request->connection),
+    };
+    if (key && strcmp(request->route->method, MHD_HTTP_METHOD_GET) != 0)
+        replay_run(request, key);
+    else
+        routes_run(request);
+    return answer(request, NULL, NULL);
+}
+
+static enum MHD_Result on_request(void *server, struct MHD_Connection *connection, const char *path, const char *method,
+                                  const char *version, const char *bytes, size_t *len, void **context)
+{
+    struct request *request = *context;
+    size_t taken = *len;
+
+    (void)version;
+    *len = 0;
+    if (request)
+        return request->is_answered ? MHD_YES : taken ? take_body(request, bytes, taken) : take_whole(request);
+    if (!(request = *context = calloc(1, sizeof(*request))))
+        return MHD_NO;
+    request->connection = connection;
+    request->began_ms = now_ms();
+    return take_head(server, request, method, path);
+}
+
+static void on_completed(void *unused, struct MHD_Connection *connection, void **context,
+                         enum MHD_RequestTerminationCode how)
+{
+    struct request *request = *context;
+
+    (void)unused, (void)how;
+    watchdog_set(watched_of(connection), now_ms() + HTTP_IDLE_MS);
+    if (!request)
+        return;
+    if (request->account)
+        account_dismiss(request->account, request->body_room);
+    call_free(&request->call);
+    json_decref(request->reply.json);
+    wipe_and_free(request->body);
+    free(request);
+    *context = NULL;
+}
+
+static void on_connection(void *unused, struct MHD_Connection *connection, void **context,
+                          enum MHD_ConnectionNotificationCode what)
+{
+    int fd = socket_of(connection), on = 1, idle = KEEPALIVE_IDLE_SECONDS, unread_ms = HTTP_UNREAD_MS;
+
+    (void)unused;
+    metrics_count_connection(what == MHD_CONNECTION_NOTIFY_STARTED ? 1 : -1);
+    if (what != MHD_CONNECTION_NOTIFY_STARTED) {
+        watchdog_remove(*context);
+        *context = NULL;
+        return;
+    }
+    /* The kernel then ends a connection whose client has vanished, or reads nothing. */
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof(idle));
+    setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &unread_ms, sizeof(unread_ms));
+    *context = watchdog_add(fd);
+}
+
+bool http_start(struct server *server, int listener_fd, const char *certificates, const char *key)
+{
+    struct MHD_OptionItem options[] = {
+        { MHD_OPTION_LISTEN_SOCKET, listener_fd, NULL },
+        { MHD_OPTION_CONNECTION_LIMIT, HTTP_MAX_CONNECTIONS, NULL },
+        { MHD_OPTION_CONNECTION_MEMORY_LIMIT, HTTP_HEAD_MAX_BYTES, NULL },
+        { MHD_OPTION_STRICT_FOR_CLIENT, 1, NULL },
+        { key ? MHD_OPTION_HTTPS_MEM_KEY : MHD_OPTION_END, 0, (void *)key },
+        { MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)certificates },
+        { MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1" },
+        { MHD_OPTION_END, 0, NULL },
+    };
+    unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_INTERNAL_POLLING_THREAD | MHD_USE_POLL | MHD_USE_ITC |
+                     (key ? MHD_USE_TLS : 0);
+
+    return MHD_start_daemon(flags, 0, NULL, NULL, on_request, server, MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL,
+                            MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL, MHD_OPTION_ARRAY, options,
+                            MHD_OPTION_END);
+}

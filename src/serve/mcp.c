@@ -1,0 +1,96 @@
+/* The Model Context Protocol, over any transport. It keeps no state between messages. */
+#include "serve/service.h"
+
+#include <string.h>
+
+#define INVALID_REQUEST (-32600)
+#define NO_SUCH_METHOD (-32601)
+#define INVALID_PARAMETERS (-32602)
+
+/* The newest first. */
+static const char *const versions[] = { "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05" };
+
+bool mcp_knows_version(const char *version)
+{
+    for (size_t i = 0; version && i < COUNT(versions); i++)
+        if (strcmp(version, versions[i]) == 0)
+            return true;
+    return false;
+}
+
+json_t *mcp_error(json_t *id, int code, const char *message)
+{
+    return json_pack("{sssO?s{siss}}", "jsonrpc", "2.0", "id", id, "error", "code", code, "message", message);
+}
+
+static void describe_option(FILE *out, const struct hushbox_spec *grant, const char *option, const char *title)
+{
+    const char *item;
+    size_t i;
+
+    for (i = 0; (item = hushbox_spec_get_at(grant, option, i)); i++)
+        fprintf(out, "%s%s", i ? "; " : title, item);
+    fputs(i ? ".\n" : "", out);
+}
+
+/* What the model needs to know of the grant. None of it is a value, or a path of the host. */
+static json_t *instructions(const struct hushbox_spec *grant)
+{
+    char *text = NULL;
+    size_t len = 0;
+    FILE *out = open_memstream(&text, &len);
+
+    if (!out)
+        return NULL;
+    fputs(
+        "Commands run in Linux sandboxes. Only the hosts below can be reached, and only the operator can allow more.\n",
+        out);
+    describe_option(out, grant, "allow", "Allowed: ");
+    describe_option(out, grant, "allow-private", "Allowed, at private addresses too: ");
+    describe_option(out, grant, "deny", "Denied: ");
+    describe_option(out, grant, "secret",
+                    "Secrets, as NAME@HOSTS. $NAME holds a placeholder; use it as you would the real key, "
+                    "which is put in on the way to those hosts: ");
+    describe_option(out, grant, "mount-secret", "Secrets in files, at $NAME_FILE: ");
+    describe_option(out, grant, "image", "The image: ");
+    describe_option(out, grant, "allow-image", "Further images: ");
+    describe_option(out, grant, "timeout", "The longest that a command may run: ");
+
+    json_t *result = fclose(out) == 0 ? json_text(text, len, NULL) : NULL;
+    free(text);
+    return result;
+}
+
+static json_t *initialize(const struct tenant *tenant, const json_t *parameters)
+{
+    const char *asked = json_string_value(json_object_get(parameters, "protocolVersion"));
+
+    return json_pack("{sss{s{}}s{ssss}so}", "protocolVersion", mcp_knows_version(asked) ? asked : versions[0],
+                     "capabilities", "tools", "serverInfo", "name", "hushbox", "version", hushbox_version(),
+                     "instructions", instructions(tenant->service->grant));
+}
+
+json_t *mcp_answer(struct tenant *tenant, json_t *message, int cancel_fd)
+{
+    json_t *id = json_object_get(message, "id"), *parameters = json_object_get(message, "params"), *result;
+    const char *method = json_string_value(json_object_get(message, "method"));
+    bool has_id = json_is_string(id) || json_is_number(id);
+
+    /* A notification, or a response. */
+    if ((method && !id) || (!method && (json_object_get(message, "result") || json_object_get(message, "error"))))
+        return NULL;
+    if (!method || !has_id)
+        return mcp_error(has_id ? id : NULL, INVALID_REQUEST, "send one JSON-RPC request, with a method and an id");
+    if (strcmp(method, "initialize") == 0)
+        result = initialize(tenant, parameters);
+    else if (strcmp(method, "ping") == 0)
+        result = json_object();
+    else if (strcmp(method, "tools/list") == 0)
+        result = json_pack("{so}", "tools", tools_list());
+    else if (strcmp(method, "tools/call") != 0)
+        return mcp_error(id, NO_SUCH_METHOD, "this server has only tools");
+    else if (!(result = tools_call(tenant, json_string_value(json_object_get(parameters, "name")),
+                                   json_object_get(parameters, "arguments"), cancel_fd)))
+        return mcp_error(id, INVALID_PARAMETERS, "there is no such tool; tools/list names them");
+    return json_pack("{sssOso}", "jsonrpc", "2.0", "id", id, "result", result);
+}

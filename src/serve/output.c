@@ -1,0 +1,236 @@
+/* Follows a command for a caller that is not at its streams. */
+#include "serve/service.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define CHUNK_BYTES (64 * KIB)
+#define UNFINISHED_MAX_BYTES 3
+#define NOTICES_MAX 100
+
+enum {
+    WAIT_EVENTS = 3,
+    WAIT_CANCEL,
+    WAIT_COUNT
+};
+
+static const char *const stream_names[] = { "stdin", "stdout", "stderr" };
+
+/* Either returns false to give up. */
+struct follower {
+    bool (*take_output)(struct follower *follower, int stream, const char *bytes, size_t len);
+    bool (*take_notice)(struct follower *follower, const char *message);
+    struct call *call;
+};
+
+/* Its start and its end, where errors are. */
+struct excerpt {
+    char *head;
+    size_t half;
+    uint64_t total;
+};
+
+struct gatherer {
+    struct follower follower;
+    struct excerpt excerpts[3];
+};
+
+struct streamer {
+    struct follower follower;
+    int fd;
+    char unfinished[3][UNFINISHED_MAX_BYTES];
+    size_t unfinished_len[3];
+};
+
+static void end_stream(struct pollfd *wait)
+{
+    if (wait->fd >= 0)
+        close(wait->fd);
+    wait->fd = -1;
+}
+
+static void feed(struct pollfd *wait, const char **input, size_t *len)
+{
+    ssize_t n = *len ? send(wait->fd, *input, *len, MSG_DONTWAIT | MSG_NOSIGNAL) : 0;
+
+    if (n > 0) {
+        *input += n;
+        *len -= (size_t)n;
+    }
+    if (*len == 0 || (n < 0 && errno != EAGAIN && errno != EINTR))
+        end_stream(wait);
+}
+
+static bool drain(struct follower *follower, struct pollfd *wait, int stream)
+{
+    char chunk[CHUNK_BYTES];
+    ssize_t n = recv(wait->fd, chunk, sizeof(chunk), MSG_DONTWAIT);
+
+    if (n < 0 && (errno == EAGAIN || errno == EINTR))
+        return true;
+    if (n <= 0)
+        end_stream(wait);
+    return follower->take_output(follower, stream, chunk, n > 0 ? (size_t)n : 0);
+}
+
+/* The last event as JSON, or NULL if it was given up. The end of a stream is taken as output of no bytes. */
+static json_t *follow(struct follower *follower, struct hushbox_process *process)
+{
+    const json_t *text = json_object_get(follower->call->arguments, "stdin");
+    const char *input = json_string_value(text);
+    size_t input_len = json_string_length(text);
+    struct pollfd waits[WAIT_COUNT] = {
+        [WAIT_EVENTS] = { hushbox_process_event_fd(process), POLLIN, 0 },
+        [WAIT_CANCEL] = { follower->call->cancel_fd, POLLRDHUP, 0 },
+    };
+    const struct hushbox_event *event = NULL;
+    bool goes_on = true;
+
+    for (int i = STDIN_FILENO; i <= STDERR_FILENO; i++)
+        waits[i] = (struct pollfd){ hushbox_process_take_stream(process, i), i == STDIN_FILENO ? POLLOUT : POLLIN, 0 };
+    while (goes_on && (waits[WAIT_EVENTS].fd >= 0 || waits[STDOUT_FILENO].fd >= 0 || waits[STDERR_FILENO].fd >= 0)) {
+        if (poll(waits, WAIT_COUNT, -1) < 0) {
+            goes_on = errno == EINTR;
+            continue;
+        }
+        goes_on = !waits[WAIT_CANCEL].revents;
+        if (waits[STDIN_FILENO].revents)
+            feed(&waits[STDIN_FILENO], &input, &input_len);
+        for (int i = STDOUT_FILENO; i <= STDERR_FILENO && goes_on; i++)
+            goes_on = !waits[i].revents || drain(follower, &waits[i], i);
+        if (waits[WAIT_EVENTS].revents && (event = hushbox_process_next_event(process))->message[0] && goes_on)
+            goes_on = follower->take_notice(follower, event->message);
+        if (event && event->kind == HUSHBOX_EVENT_ENDED)
+            waits[WAIT_EVENTS].fd = -1;
+    }
+
+    json_t *end = goes_on && event
+                      ? json_pack("{siss}", "exit_code", event->exit_code, "reason", hushbox_reason_name(event->reason))
+                      : NULL;
+    for (int i = STDIN_FILENO; i <= STDERR_FILENO; i++)
+        end_stream(&waits[i]);
+    hushbox_process_free(process);
+    return end;
+}
+
+static bool gather_output(struct follower *follower, int stream, const char *bytes, size_t len)
+{
+    struct excerpt *excerpt = &((struct gatherer *)follower)->excerpts[stream];
+
+    if (len && !excerpt->head && !(excerpt->head = malloc(2 * excerpt->half)))
+        return false;
+    for (size_t n; len; bytes += n, len -= n, excerpt->total += n) {
+        bool in_head = excerpt->total < excerpt->half;
+        size_t at = in_head ? excerpt->total : excerpt->half + excerpt->total % excerpt->half;
+
+        n = (in_head ? excerpt->half : 2 * excerpt->half) - at;
+        n = n < len ? n : len;
+        memcpy(excerpt->head + at, bytes, n);
+    }
+    return true;
+}
+
+static bool gather_notice(struct follower *follower, const char *message)
+{
+    if (json_array_size(follower->call->notices) < NOTICES_MAX)
+        json_array_append_new(follower->call->notices, json_string(message));
+    return true;
+}
+
+/* Past its head, the excerpt is a ring. */
+static json_t *excerpt_text(const struct excerpt *excerpt)
+{
+    size_t half = excerpt->half, oldest = excerpt->total % half, len = 0;
+    char *bytes = NULL;
+
+    if (excerpt->total <= 2 * half)
+        return json_text(excerpt->head, excerpt->total, NULL);
+
+    FILE *out = open_memstream(&bytes, &len);
+    if (!out)
+        return NULL;
+    fwrite(excerpt->head, 1, half, out);
+    fprintf(out, "\n[hushbox: %llu bytes were cut here]\n", (unsigned long long)(excerpt->total - 2 * half));
+    fwrite(excerpt->head + half + oldest, 1, half - oldest, out);
+    fwrite(excerpt->head + half, 1, oldest, out);
+
+    json_t *text = fclose(out) == 0 ? json_text(bytes, len, NULL) : NULL;
+    free(bytes);
+    return text;
+}
+
+int output_gather(struct call *call, struct hushbox_process *process)
+{
+    struct gatherer gatherer = { { gather_output, gather_notice, call } };
+    bool is_cut = false;
+    int failures = 0;
+
+    for (int i = STDOUT_FILENO; i <= STDERR_FILENO; i++)
+        gatherer.excerpts[i].half = call->output_max_bytes / 2;
+    call->result = follow(&gatherer.follower, process);
+    for (int i = STDOUT_FILENO; i <= STDERR_FILENO; i++) {
+        failures |= json_object_set_new(call->result, stream_names[i], excerpt_text(&gatherer.excerpts[i]));
+        is_cut |= gatherer.excerpts[i].total > call->output_max_bytes;
+        free(gatherer.excerpts[i].head);
+    }
+    failures |= json_object_set_new(call->result, "truncated", json_boolean(is_cut));
+    failures |= json_object_set(call->result, "notices", call->notices);
+    return failures ? fail(&call->error, -ECANCELED, "the command was ended, as its caller has gone or memory is short")
+                    : 0;
+}
+
+bool send_all(int fd, const void *bytes, size_t len)
+{
+    for (ssize_t n; len; bytes = (const char *)bytes + n, len -= (size_t)n)
+        while ((n = write(fd, bytes, len)) < 0)
+            if (errno != EINTR)
+                return false;
+    return true;
+}
+
+bool send_line(int fd, const json_t *value)
+{
+    char *text = json_dumps(value, JSON_COMPACT);
+    size_t len = text ? strlen(text) : 0;
+
+    if (text)
+        text[len] = '\n';
+
+    bool is_sent = text && send_all(fd, text, len + 1);
+    wipe_and_free(text);
+    return is_sent;
+}
+
+static bool stream_output(struct follower *follower, int stream, const char *bytes, size_t len)
+{
+    struct streamer *streamer = (struct streamer *)follower;
+    char joined[UNFINISHED_MAX_BYTES + CHUNK_BYTES];
+    size_t *left = &streamer->unfinished_len[stream], total = *left + len;
+
+    memcpy(mempcpy(joined, streamer->unfinished[stream], *left), bytes, len);
+    *left = 0;
+
+    AUTO_JSON *line =
+        json_pack("{ssso}", "event", stream_names[stream], "data", json_text(joined, total, len ? left : NULL));
+    memcpy(streamer->unfinished[stream], joined + total - *left, *left);
+    return total == *left || send_line(streamer->fd, line);
+}
+
+static bool stream_notice(struct follower *follower, const char *message)
+{
+    AUTO_JSON *line = json_pack("{ssss}", "event", "notice", "message", message);
+
+    return send_line(((struct streamer *)follower)->fd, line);
+}
+
+void output_stream(struct call *call, struct hushbox_process *process, int fd)
+{
+    struct streamer streamer = { { stream_output, stream_notice, call }, fd };
+    AUTO_JSON *end = follow(&streamer.follower, process);
+
+    if (json_object_set_new(end, "event", json_string("ended")) == 0)
+        send_line(fd, end);
+}

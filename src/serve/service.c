@@ -1,0 +1,145 @@
+/* The start of either service, and the small things that both use. */
+#include "serve/service.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <time.h>
+
+#define DEFAULT_MAX_SANDBOXES 100
+#define NUMBER_MAX 1000000
+#define REPLACEMENT "\xef\xbf\xbd"
+
+int service_enter(char **argv)
+{
+    (void)argv;
+    return 0;
+}
+
+int fail(struct hushbox_error *error, int code, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(error->message, sizeof(error->message), format, arguments);
+    va_end(arguments);
+    return code < 0 ? code : -EIO;
+}
+
+void spec_drop(struct hushbox_spec **spec)
+{
+    hushbox_spec_free(*spec);
+}
+
+void sandbox_drop(struct hushbox_sandbox **sandbox)
+{
+    hushbox_sandbox_free(*sandbox);
+}
+
+void wipe_and_free(void *memory)
+{
+    if (memory)
+        explicit_bzero(memory, malloc_usable_size(memory));
+    free(memory);
+}
+
+uint64_t now_ms(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+/* How many bytes fit the character that starts there; `*whole` is how many it has. */
+static size_t fitting_bytes(const uint8_t *bytes, size_t len, size_t *whole)
+{
+    uint8_t first = bytes[0], low = first == 0xe0 ? 0xa0 : first == 0xf0 ? 0x90 : 0x80;
+    uint8_t high = first == 0xed ? 0x9f : first == 0xf4 ? 0x8f : 0xbf;
+    size_t fitting = 1;
+
+    *whole = first < 0x80 ? 1 : first < 0xc2 || first > 0xf4 ? 0 : first < 0xe0 ? 2 : first < 0xf0 ? 3 : 4;
+    for (; fitting < *whole && fitting < len && bytes[fitting] >= low && bytes[fitting] <= high; fitting++)
+        low = 0x80, high = 0xbf;
+    return fitting;
+}
+
+json_t *json_text(const char *bytes, size_t len, size_t *unfinished)
+{
+    char *clean = malloc(len * strlen(REPLACEMENT) + 1), *end = clean;
+    size_t at = 0, whole;
+
+    while (clean && at < len) {
+        size_t fitting = fitting_bytes((const uint8_t *)bytes + at, len - at, &whole);
+
+        if (unfinished && fitting < whole && at + fitting == len)
+            break;
+        end = fitting == whole ? mempcpy(end, bytes + at, whole) : mempcpy(end, REPLACEMENT, strlen(REPLACEMENT));
+        at += fitting;
+    }
+    if (unfinished)
+        *unfinished = clean ? len - at : 0;
+
+    json_t *text = clean ? json_stringn_nocheck(clean, (size_t)(end - clean)) : NULL;
+    free(clean);
+    return text;
+}
+
+json_t *json_parse(const char *bytes, size_t len, struct hushbox_error *error)
+{
+    json_error_t fault;
+    json_t *value = json_loadb(bytes ? bytes : "", len, JSON_REJECT_DUPLICATES, &fault);
+
+    if (!value)
+        fail(error, -EINVAL, "this is not valid JSON, at byte %d; send UTF-8, with each key once and no NUL",
+             fault.position);
+    explicit_bzero(&fault, sizeof(fault));
+    return value;
+}
+
+int service_number(struct invocation *invocation, const char *flag, unsigned long *out)
+{
+    const char *text = argument_of(invocation, flag);
+    char *end = NULL;
+
+    if (text && ((*out = strtoul(text, &end, 10)) == 0 || *out > NUMBER_MAX || *end))
+        return fail(&invocation->error, -EINVAL, "--%s takes a whole number from 1 to %d", flag, NUMBER_MAX);
+    return 0;
+}
+
+/* So that what can never work is refused now, and not at every request. */
+static int try_grant(struct invocation *invocation)
+{
+    AUTO_SPEC struct hushbox_spec *trial = NULL;
+    char *plan = NULL;
+    int r;
+
+    if ((r = hushbox_spec_new(&trial, &invocation->error)) == 0 &&
+        (r = hushbox_spec_set_grant(trial, invocation->spec, HUSHBOX_ALL_RULES, &invocation->error)) == 0)
+        r = hushbox_spec_describe(trial, &plan, &invocation->error);
+    free(plan);
+    return r;
+}
+
+int service_start(struct invocation *invocation, unsigned resolve_flags, struct service *out)
+{
+    struct rlimit descriptors;
+    int r;
+
+    *out = (struct service){ invocation->spec, DEFAULT_MAX_SANDBOXES };
+    /* Requests hold values. */
+    json_set_alloc_funcs(malloc, wipe_and_free);
+    json_object_seed(0);
+    signal(SIGPIPE, SIG_IGN);
+    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
+        descriptors.rlim_cur = descriptors.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &descriptors);
+    }
+    if ((r = service_number(invocation, "max-sandboxes", &out->max_sandboxes)) < 0 ||
+        (r = hushbox_spec_resolve(invocation->spec, HUSHBOX_WIPE_ENVIRONMENT | resolve_flags, &invocation->error)) < 0)
+        return r;
+    return try_grant(invocation);
+}

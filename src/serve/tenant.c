@@ -1,0 +1,182 @@
+/* A tenant's things are those whose names in the store have its prefix, so it cannot even name another's. */
+#include "serve/service.h"
+
+#include <errno.h>
+#include <string.h>
+
+struct held {
+    struct held *next;
+    struct hushbox_sandbox *sandbox;
+};
+
+void tenant_init(struct tenant *tenant, const struct service *service, const char *prefix)
+{
+    *tenant = (struct tenant){ .service = service, .values = json_object() };
+    snprintf(tenant->prefix, sizeof(tenant->prefix), "%s", prefix);
+    pthread_mutex_init(&tenant->lock, NULL);
+}
+
+int tenant_run(struct call *call, operation *run)
+{
+    size_t len = strlen(call->tenant->prefix);
+    int r = call->notices || (call->notices = json_array()) ? run(call) : fail(&call->error, -ENOMEM, "out of memory");
+
+    for (char *at; (at = strstr(call->error.message, call->tenant->prefix));)
+        memmove(at, at + len, strlen(at + len) + 1);
+    return r;
+}
+
+void call_free(struct call *call)
+{
+    json_decref(call->arguments);
+    json_decref(call->result);
+    json_decref(call->notices);
+}
+
+int tenant_name(struct call *call, const char *name, struct stored_name *out)
+{
+    size_t len = name ? strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-") : 0;
+
+    if (len == 0 || len > NAME_MAX_BYTES || name[len] || strchr("_.-", name[0]))
+        return fail(&call->error, -EINVAL,
+                    "a name is up to %d letters, digits and '_.-', and starts with a letter or a digit",
+                    NAME_MAX_BYTES);
+    snprintf(out->text, sizeof(out->text), "%s%.*s", call->tenant->prefix, (int)len, name);
+    return 0;
+}
+
+static const char *own_name(const struct tenant *tenant, const json_t *stored)
+{
+    const char *name = json_string_value(stored);
+
+    return name && strncmp(name, tenant->prefix, strlen(tenant->prefix)) == 0 ? name + strlen(tenant->prefix) : NULL;
+}
+
+void tenant_shorten(const struct tenant *tenant, json_t *object, const char *key)
+{
+    json_object_set_new(object, key, json_pack("s?", own_name(tenant, json_object_get(object, key))));
+}
+
+int tenant_list(struct call *call, enum hushbox_kind kind, json_t **out)
+{
+    char *text = NULL;
+    int r = hushbox_list(kind, NULL, HUSHBOX_JSON, &text, &call->error);
+    AUTO_JSON *all = r < 0 ? NULL : json_loads(text, 0, NULL);
+    json_t *item;
+    size_t i;
+
+    free(text);
+    if (!all || !(*out = json_array()))
+        return r < 0 ? r : fail(&call->error, -ENOMEM, "out of memory");
+    json_array_foreach (all, i, item) {
+        if (!own_name(call->tenant, json_object_get(item, "name")))
+            continue;
+        tenant_shorten(call->tenant, item, "name");
+        if (kind == HUSHBOX_SANDBOX)
+            tenant_shorten(call->tenant, item, "from");
+        json_object_del(item, kind == HUSHBOX_SANDBOX ? "ports" : "digest");
+        json_array_append(*out, item);
+    }
+    return 0;
+}
+
+/* Values outlive a sandbox that removed itself only until the next look. */
+static void drop_stale_values(struct tenant *tenant, const json_t *sandboxes)
+{
+    const char *name;
+    json_t *values, *item;
+    void *next;
+    size_t i;
+
+    json_object_foreach_safe (tenant->values, next, name, values) {
+        bool is_there = false;
+
+        json_array_foreach (sandboxes, i, item)
+            is_there |= strcmp(json_string_value(json_object_get(item, "name")), name + strlen(tenant->prefix)) == 0;
+        if (!is_there)
+            json_object_del(tenant->values, name);
+    }
+}
+
+int tenant_reserve(struct call *call, enum hushbox_kind kind)
+{
+    struct tenant *tenant = call->tenant;
+    size_t *pending = &tenant->pending[kind == HUSHBOX_SNAPSHOT];
+    AUTO_JSON *present = NULL;
+
+    pthread_mutex_lock(&tenant->lock);
+
+    int r = tenant_list(call, kind, &present);
+    if (r == 0 && kind == HUSHBOX_SANDBOX)
+        drop_stale_values(tenant, present);
+    if (r == 0 && json_array_size(present) + *pending >= tenant->service->max_sandboxes)
+        r = fail(&call->error, -EDQUOT, "you have %lu %s, which is the operator's limit; remove one",
+                 tenant->service->max_sandboxes, kind == HUSHBOX_SANDBOX ? "sandboxes" : "snapshots");
+    *pending += r == 0;
+    pthread_mutex_unlock(&tenant->lock);
+    return r;
+}
+
+void tenant_release(struct tenant *tenant, enum hushbox_kind kind)
+{
+    pthread_mutex_lock(&tenant->lock);
+    tenant->pending[kind == HUSHBOX_SNAPSHOT]--;
+    pthread_mutex_unlock(&tenant->lock);
+}
+
+void tenant_keep(struct tenant *tenant, struct hushbox_sandbox *sandbox, json_t *values)
+{
+    struct held *held = tenant->holds_sandboxes ? malloc(sizeof(*held)) : NULL;
+
+    pthread_mutex_lock(&tenant->lock);
+    json_object_set(tenant->values, hushbox_sandbox_name(sandbox), values);
+    if (held) {
+        *held = (struct held){ tenant->held, sandbox };
+        tenant->held = held;
+    }
+    pthread_mutex_unlock(&tenant->lock);
+    if (!held)
+        hushbox_sandbox_free(sandbox);
+}
+
+void tenant_forget(struct tenant *tenant, const char *stored_name)
+{
+    struct held **link = &tenant->held, *held;
+
+    pthread_mutex_lock(&tenant->lock);
+    if (stored_name)
+        json_object_del(tenant->values, stored_name);
+    while ((held = *link)) {
+        if (stored_name && strcmp(hushbox_sandbox_name(held->sandbox), stored_name) != 0) {
+            link = &held->next;
+            continue;
+        }
+        *link = held->next;
+        hushbox_sandbox_free(held->sandbox);
+        free(held);
+    }
+    pthread_mutex_unlock(&tenant->lock);
+}
+
+json_t *tenant_values(struct tenant *tenant, const char *stored_name)
+{
+    pthread_mutex_lock(&tenant->lock);
+
+    json_t *values = json_deep_copy(json_object_get(tenant->values, stored_name));
+    pthread_mutex_unlock(&tenant->lock);
+    return values ? values : json_object();
+}
+
+void tenant_remove_snapshots(struct tenant *tenant)
+{
+    struct call call = { .tenant = tenant };
+    AUTO_JSON *snapshots = NULL;
+    json_t *item;
+    size_t i;
+
+    tenant_list(&call, HUSHBOX_SNAPSHOT, &snapshots);
+    json_array_foreach (snapshots, i, item) {
+        call.name = json_string_value(json_object_get(item, "name"));
+        operate_remove_snapshot(&call);
+    }
+}

@@ -1,0 +1,156 @@
+"""What a tenant of `hushbox serve` can have: nothing of another's, nothing of the host's, and no more than the grant."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from images import BUSYBOX, oci_archive
+from lab import API, BEARER, BROKERED
+from services import DOCUMENT, Server
+
+BOX = "/v1/sandboxes/box"
+GRANT = ["--secret", "KEY@GET,POST api.example.test/v1/*", "--allow", "*.cdn.example.test,203.0.113.0/25:443,host:7001",
+         "--allow", "GET other.example.test/open/*", "--deny", "bad.cdn.example.test", "--ttl", "1h", "--timeout", "5m",
+         "--on-misuse", "block", "--allow-image", "app:*"]
+
+WITHIN = [
+    {"allow": ["eu.cdn.example.test", "*.eu.cdn.example.test", "*.cdn.example.test:443", "203.0.113.20:443"]},
+    {"allow": "GET other.example.test/open/a*b"},
+    {"secrets": ["KEY"], "ttl": "1m", "pids": 10, "on-misuse": "stop"},
+    {"secrets": {"KEY": {"for": "GET api.example.test/v1/models"}}},
+    {"secrets": {"OWN": {"for": "eu.cdn.example.test", "in": "body", "value": "made-up-value"}}},
+    {"secrets": {"OWN": {"mount": True, "value": "made-up-value"}}},
+]
+BEYOND = [
+    {"allow": "cdn.example.test"}, {"allow": "*.example.test"}, {"allow": "public"}, {"allow": "eu.cdn.example.test:22"},
+    {"allow": "udp:eu.cdn.example.test"}, {"allow": "203.0.113.0/24:443"}, {"allow": "203.0.113.20"},
+    {"allow": "other.example.test"}, {"allow": "POST other.example.test/open/a"}, {"allow": "GET other.example.test/*"},
+    {"allow": "GET other.example.test/open/../closed"}, {"allow-private": "eu.cdn.example.test"},
+    {"allow": "host:7001"}, {"allow": "eu.cdn.example.test,host:7001"},
+    {"secrets": {"KEY": {"for": "eu.cdn.example.test"}}}, {"secrets": {"KEY": {"for": "api.example.test"}}},
+    {"secrets": {"KEY": {"for": "GET api.example.test/v1/a", "in": "body"}}},
+    {"secrets": {"KEY": {"for": "GET api.example.test/v1/a", "in": "header:User-Agent"}}},
+    {"secrets": {"KEY": {"for": "GET api.example.test/v1/a", "value": "made-up-value"}}},
+    {"mount-secret": "KEY"}, {"secrets": ["HOME"]}, {"secrets": {"OWN": {"for": "six.example.test", "value": "made-up"}}},
+    {"secrets": {"OWN": {"for": "eu.cdn.example.test", "from": "cmd:touch ran"}}},
+    {"secrets": {"OWN": {"for": "eu.cdn.example.test", "from": "file:/etc/passwd"}}},
+    {"env": {"HOME": None}}, {"env": ["KEY"]}, {"env-file": "/etc/environment"}, {"env_file": "/etc/environment"},
+    {"workspace": "/"}, {"volumes": ["/:/host"]}, {"volume": "shared:/data"}, {"home": "shared"}, {"show": "/etc"},
+    {"hide": "/etc/passwd"}, {"ports": ["8080:80"]}, {"audit": "ran"}, {"learn": "ran"}, {"status-file": "ran"},
+    {"upstream-proxy": "http://203.0.113.30"}, {"upstream-ca": "/etc/passwd"}, {"protect-replace": True},
+    {"ttl": "2h"}, {"timeout": "6m"}, {"pids": 5000}, {"on-misuse": "pass"}, {"image": "other:1"}, {"allow-image": "*"},
+    {"dry-run": True}, {"backend": "jail"},
+]
+
+
+def test_a_request_stays_within_the_grant(user):
+    server = Server(user, *GRANT)
+    for number, keys in enumerate(WITHIN):
+        assert server.create(f"box{number}", **keys)["deny"] == ["bad.cdn.example.test"]
+    for keys in BEYOND:
+        assert server.create("beyond", None, **keys).get("code") == "forbidden", keys
+        assert server.ask("POST", "/v1/run", {"argv": ["true"], **keys}, None).get("code") == "forbidden", keys
+    assert server.sh("true", "box0", 403, timeout="6m")["code"] == "forbidden"
+    for keys in ({"env-file": "/etc/environment"}, {"status-file": "ran"}):
+        server.sh("true", "box0", 403, **keys)
+    assert not (user.workspace / "ran").exists() and server.ask("GET", "/v1/sandboxes/box0")["ttl"] == "1h"
+
+
+def test_an_address_is_not_within_public(user):
+    server = Server(user, "--allow", "public")
+    server.create(allow=["api.example.test", "*.example.test", "public"])
+    server.create("own", 403, allow=["198.51.100.2:443"])
+
+
+def test_a_tenant_gets_only_what_it_asks_for(user, world):
+    server = Server(user, *BROKERED, "--allow", "other.example.test", "-e", "NAMED", env={"NAMED": "operators"})
+    server.create()
+    server.create("asked", secrets=["KEY"])
+    script = f"echo $NAMED ${{#KEY}}; ls {user.workspace}; curl -s {BEARER} {API}/$0 other.example.test/other"
+    assert server.sh(script)["stdout"] == "operators 0\n" and world.urls() == []
+    assert server.sh(script, "asked")["stdout"] == f"operators {len(user.key)}\nok\n"
+    assert world.urls() == world.urls(user.key) == ["/sh"]
+
+
+def test_no_value_comes_from_the_servers_environment_or_files(user, world):
+    user.write("app.env", f"SOURCE={user.key}\nMODE=ci\n")
+    user.write("key", "made-up-from-a-file")
+    user.write("seen", "control")
+    server = Server(user, *BROKERED, "--secret-from", "KEY=env:SOURCE", "--env-file", "app.env", "--secret",
+                    "FILE@api.example.test", "--secret-from", "FILE=file:key", "--allow", "other.example.test",
+                    "--workspace", ".", env={"AMBIENT": "made-up-ambient"})
+    for name in ("SOURCE", "AMBIENT", "MODE"):
+        assert "has no value" in server.create("box", 400, secrets={name: {"for": "other.example.test"}})["message"]
+    server.create()
+    for _ in range(2):
+        seen = server.sh("env; cat app.env key tokens seen")["stdout"]
+        assert "MODE=ci" in seen and "control" in seen
+        assert not any(value in seen for value in (user.key, "made-up", server.tokens["bob"]))
+        server.ask("POST", f"{BOX}/stop")
+        server.ask("POST", f"{BOX}/start")
+    assert str(user.home) not in json.dumps(server.ask("GET", BOX))
+
+
+def test_another_tenants_things_are_not_there(user):
+    user.hushbox("create", "box", status=0)
+    server = Server(user)
+    server.create()
+    server.ask("POST", f"{BOX}/snapshots", {"name": "box"}, 201)
+    asked = 0
+    for template, item in DOCUMENT["paths"].items():
+        for method in item if "{name}" in template else []:
+            body = {"exec": {"argv": ["true"]}, "snapshots": {"name": "copy"}}.get(template.rpartition("/")[2])
+            for name in ("box", "serve.alice.box"):
+                server.ask(method.upper(), template.format(name=name) + "?path=file", body, 404, tenant="bob")
+                asked += 1
+    for key in ("from", " from", "from "):
+        for name in ("box", "serve.alice.box"):
+            server.create("copy", 404, "bob", **{key: name})
+    assert asked == 26 and server.ask("GET", "/v1/sandboxes", tenant="bob") == {"sandboxes": []}
+    assert server.ask("GET", "/v1/snapshots", tenant="bob") == {"snapshots": []}
+    server.create(tenant="bob")
+    server.sh("touch mine", tenant="bob")
+    assert server.sh("ls")["stdout"] == "" and server.create("copy", **{"from": "box"})
+
+
+def test_the_count_holds_under_a_rush(user):
+    server = Server(user, "--max-sandboxes", "3")
+    with ThreadPoolExecutor(10) as threads:
+        codes = list(threads.map(lambda number: server.create(f"box{number}", None).get("code"), range(10)))
+    assert 0 < codes.count(None) <= 3 and set(codes) == {None, "quota"}
+    while "code" not in server.ask("POST", "/v1/sandboxes", {}, None):
+        codes.append(None)
+    assert codes.count(None) == 3 and server.ask("POST", "/v1/run", {"argv": ["true"]}, 403)["code"] == "quota"
+    server.create(tenant="bob")
+
+
+def test_images_are_the_operators_choice(store):
+    for name in ("base", "app:1", "private"):
+        store.load(oci_archive(BUSYBOX, config={"Env": [f"WHICH={name}"]}), name)
+    server = Server(store.caller, "--image", "base", "--allow-image", "app:*")
+    for keys, which in (({}, "base"), ({"image": "docker.io/library/app:1"}, "app:1")):
+        assert server.ask("POST", "/v1/run", {"argv": ["sh", "-c", "echo $WHICH"], **keys})["stdout"] == f"{which}\n"
+    server.create("box", 403, image="private")
+
+
+@pytest.mark.parametrize("flags, words", [
+    ([], "rule"),
+    (["--secret", "KEY@other.example.test", "--allow", "api.example.test"], "operator's targets"),
+    ([*BROKERED, "--ttl", "1m"], "ttl"),
+])
+def test_a_start_follows_the_grant_as_it_is_then(user, flags, words):
+    server = Server(user, *BROKERED)
+    server.create(secrets=["KEY"], ttl="1h")
+    server.ask("POST", f"{BOX}/stop")
+    server.restart(*flags)
+    assert words in server.ask("POST", f"{BOX}/start", status=403)["message"]
+    server.restart(*BROKERED, "--deny", "api.example.test")
+    server.ask("POST", f"{BOX}/start")
+    assert "deny" in server.sh(f"curl -s {API}")["notices"][0]
+
+
+def test_mcp_is_not_served_to_web_pages(user):
+    server, ping = Server(user), {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+    assert server.ask("POST", "/mcp", ping)["result"] == {}
+    server.ask("POST", "/mcp", {"jsonrpc": "2.0", "method": "notifications/initialized"}, 202)
+    server.ask("POST", "/mcp", ping, 403, headers={"Origin": "https://other.example.test"})
