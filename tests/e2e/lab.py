@@ -115,7 +115,8 @@ class Caller:
 
     def spawn(self, command, **options):
         pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-        process = self.cleanup.enter_context(subprocess.Popen(command, bufsize=0, **pipes | self.popen_options(**options)))
+        process = subprocess.Popen(command, bufsize=0, **pipes | self.popen_options(**options))
+        self.cleanup.enter_context(process)
         self.cleanup.callback(process.kill)
         return process
 

@@ -98,7 +98,9 @@ def test_a_bad_file(user, option, text, words):
     assert [word for word in words if word not in message] == [], message
 
 
-@pytest.mark.parametrize("arguments", [[], ["launch"], ["policy"], ["policy", "check"], ["doctor", "--allow", "a.test"]])
+@pytest.mark.parametrize("arguments", [
+    [], ["launch"], ["policy"], ["policy", "check"], ["doctor", "--allow", "a.test"],
+])
 def test_a_bad_command_line(user, arguments):
     assert "--help" in user.hushbox(*arguments, status=125).stderr
 

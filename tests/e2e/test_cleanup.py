@@ -25,7 +25,8 @@ def start_stubborn(caller, flags=()):
 @pytest.mark.parametrize("victim, status", [("launcher", 137), ("keeper", 125), ("agent", 125), (None, 0)])
 def test_nothing_is_left(anyone, victim, status):
     mounts, groups = Path("/proc/self/mountinfo").read_text(), cgroups()
-    process, pids = start_stubborn(anyone, ["--memory", "500m", "--cpus", "1", "--pids", "50"] if anyone.uid == 0 else [])
+    limits = ["--memory", "500m", "--cpus", "1", "--pids", "50"] if anyone.uid == 0 else []
+    process, pids = start_stubborn(anyone, limits)
     made = {group for group in cgroups() - groups if f"_{helper_of(process, 'keeper')}_" in group.name}
     assert all(map(is_running, pids)) and bool(made) == (anyone.uid == 0)
 

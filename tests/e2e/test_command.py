@@ -41,7 +41,8 @@ def test_a_timeout_asks_first_and_then_kills(user):
 def test_stdin_variables_and_a_folder_work_together_with_no_shell(user):
     data = os.urandom(8 << 20)
     user.write("sub/file", "")
-    program = "import os, sys; sys.stdout.buffer.write(sys.stdin.buffer.read()); sys.exit(os.getcwd() + os.environ['A'])"
+    program = ("import os, sys; sys.stdout.buffer.write(sys.stdin.buffer.read()); "
+               "sys.exit(os.getcwd() + os.environ['A'])")
     result = user.hushbox("run", "-e", "A=!", "-w", "sub", "--", "python3", "-c", program, input=data)
     assert result.stdout == data
     assert result.stderr.decode() == f"{user.workspace}/sub!\n"

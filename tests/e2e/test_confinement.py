@@ -70,7 +70,8 @@ def test_system_calls_off_the_list_are_refused(user, call, arguments):
     probe = textwrap.dedent(f"""
         import ctypes, errno
         libc = ctypes.CDLL(None, use_errno=True)
-        failed = libc.syscall(*map(ctypes.c_long, [{seccomp.resolve_syscall(seccomp.Arch.NATIVE, call)}, {arguments}])) < 0
+        number = {seccomp.resolve_syscall(seccomp.Arch.NATIVE, call)}
+        failed = libc.syscall(*map(ctypes.c_long, [number, {arguments}])) < 0
         print(failed and ctypes.get_errno() in (errno.EPERM, errno.ENOSYS))""")
     assert user.python([], probe).stdout == "True\n"
     if user.execute(["python3", "-c", probe]).stdout != "False\n":

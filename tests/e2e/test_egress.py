@@ -66,14 +66,16 @@ def test_quiet_leaves_out_refusals(user):
     ("--allow *.example.test", f"{API}/", "http://intranet.example.test/"),
     ("--allow *.example.test --deny other.example.test", f"{API}/", "https://other.example.test/"),
     ("--deny 203.0.113.20 --allow *.example.test", f"{API}/", "https://other.example.test/"),
-    ("--allow public --deny neighbour.example.test", f"{API}/", "--connect-to ::203.0.113.10: https://neighbour.example.test/"),
+    ("--allow public --deny neighbour.example.test", f"{API}/",
+     "--connect-to ::203.0.113.10: https://neighbour.example.test/"),
     ("--allow public", "http://203.0.113.10/", "http://10.77.0.5/"),
     ("--allow public", "http://[2001:db8::10]/", "http://[::ffff:10.77.0.5]/"),
     ("--allow 10.0.0.0/8", "http://10.77.0.5/", "http://203.0.113.10/"),
     ("--allow 203.0.113.0/24 --protect 203.0.113.192/26", "http://203.0.113.10/", "http://203.0.113.200/"),
     ("--allow public --protect 203.0.113.200", "http://203.0.113.10/", "http://[::ffff:203.0.113.200]/"),
     ("--allow-private *.example.test --protect 203.0.113.200", f"{API}/", "http://guarded.example.test/"),
-    ("--allow 2001:db8::/32 --allow 203.0.113.10 --protect 2001:db8::10", "http://203.0.113.10/", "http://[2001:db8::10]/"),
+    ("--allow 2001:db8::/32 --allow 203.0.113.10 --protect 2001:db8::10",
+     "http://203.0.113.10/", "http://[2001:db8::10]/"),
 ])
 def test_a_rule_opens_what_it_names_and_no_more(user, world, flags, allowed, denied):
     result = user.sh(flags.split(), f"curl -sg {allowed}allowed; curl -sgm20 {denied}denied; echo $?")
@@ -87,7 +89,8 @@ def test_the_hosts_own_services_are_closed_to_every_wide_rule(user, world):
     port = listener.getsockname()[1]
     world.serve(lambda peer: peer.recv(999) and peer.send(b"HTTP/1.0 200 OK\r\n\r\nhost\n"), tls=False,
                 listener=world.cleanup.enter_context(listener))
-    script = f"for host in localhost loop.example.test 198.51.100.2 host.hushbox.internal; do curl -s $host:{port}; done"
+    hosts = "localhost loop.example.test 198.51.100.2 host.hushbox.internal"
+    script = f"for host in {hosts}; do curl -s $host:{port}; done"
     assert user.sh(["--allow", "public:*", "--allow", "*.example.test:*"], script).stdout == ""
     assert user.sh(["--allow", f"host:{port}"], script).stdout == "host\n" * 2
 

@@ -81,7 +81,8 @@ def test_hide(anyone):
 @pytest.mark.parametrize("name", [".env", ".env.local", "services/api/.env"])
 def test_env_files_are_hidden_until_shown(anyone, name):
     path = anyone.write(name, f"KEY={anyone.key}\n")
-    result = anyone.sh([], f"cat {name}; ln {name} hard; mv {name} moved; mv services s2; grep -r KEY .; echo x >{name}")
+    script = f"cat {name}; ln {name} hard; mv {name} moved; mv services s2; grep -r KEY .; echo x >{name}"
+    result = anyone.sh([], script)
     assert result.stdout == "" and f"hidden from the guest: {name}\n" in result.stderr
     assert anyone.sh(["--show", name], f"cat {name}").stdout == path.read_text() == f"KEY={anyone.key}\n"
 

@@ -20,7 +20,8 @@ def changed(caller, attempts, **options):
 
 def test_commits_work_and_take_no_hidden_file(owner):
     owner.write(".env", "KEY=value\n")
-    result = owner.sh([], "echo new >new; git add . && git commit -qm second && git status --short && git gc -q", status=0)
+    result = owner.sh([], "echo new >new; git add . && git commit -qm second && git status --short && git gc -q",
+                      status=0)
     assert result.stdout == "" and "WARNING" not in result.stderr
     assert owner.host("git log -1 --format=%an,%ae --name-only").stdout.split() == ["Tester,tester@example.test", "new"]
 

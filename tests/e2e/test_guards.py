@@ -31,7 +31,8 @@ def test_a_made_up_work_tree_does_not_share_the_folder_above(user, folder):
 def test_a_new_commondir_is_warned_of_and_leaves_the_config_guarded(owner, common):
     owner.host(f"git remote add origin https://me:{owner.key}@git.example.test/a.git; mkdir other")
     warning = owner.sh([], f"echo {common} >.git/commondir", status=0).stderr
-    shown = owner.sh([], "cat .git/config; for f in config hooks/new free; do touch .git/$f && echo wrote $f; done").stdout
+    script = "cat .git/config; for f in config hooks/new free; do touch .git/$f && echo wrote $f; done"
+    shown = owner.sh([], script).stdout
     assert "git.example.test" in shown and owner.key not in shown
     assert [line for line in shown.splitlines() if line.startswith("wrote")] == ["wrote free"]
     assert "WARNING" in warning and ".git/commondir" in warning
@@ -115,6 +116,7 @@ def test_a_repository_that_is_hard_to_find_is_still_warned_of(owner, deed):
 
 @pytest.mark.slow
 def test_the_look_at_the_end_does_not_go_on_for_ever(user):
-    script = "seq -f 'hooksPath = h%g' 19000 | sed '1i[core]' >config; for n in $(seq {}); do mkdir -p $n/.git; ln config $n/.git; done"
+    script = ("seq -f 'hooksPath = h%g' 19000 | sed '1i[core]' >config; "
+              "for n in $(seq {}); do mkdir -p $n/.git; ln config $n/.git; done")
     assert "could not" not in user.sh([], "mkdir plain", status=0).stderr
     assert "could not" in user.sh([], script.format(200), status=0).stderr

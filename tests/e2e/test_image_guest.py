@@ -67,7 +67,8 @@ def test_any_user_writes_a_shared_folder_as_the_caller(any_store, who):
 def test_nothing_of_the_host_is_there_and_a_run_leaves_nothing(any_store):
     load(any_store)
     layers = sorted(any_store.folders())
-    script = f"ls -d /usr {any_store.caller.workspace} /left /tmp; touch /left; chown 7:7 /left; mkdir -m 0 /c; chown 7 /c"
+    script = (f"ls -d /usr {any_store.caller.workspace} /left /tmp; touch /left; "
+              "chown 7:7 /left; mkdir -m 0 /c; chown 7 /c")
     assert any_store.sh(script) == any_store.sh(script) == "/tmp\n"
     assert sorted(any_store.folders()) == layers
 
@@ -134,7 +135,8 @@ def test_pids_count_every_user_or_are_refused(any_store):
 
 
 def make_repository(caller):
-    caller.write("tool/DEBIAN/control", "Package: tool\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: a\n")
+    caller.write("tool/DEBIAN/control",
+                 "Package: tool\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: a\n")
     caller.write("tool/DEBIAN/postinst", "#!/bin/sh -e\nuseradd -r tool\nchown tool:adm /usr/bin/tool\n"
                  "chmod 2755 /usr/bin/tool\nupdate-ca-certificates\n", 0o755)
     caller.write("tool/usr/bin/tool", "#!/bin/sh\necho installed $1\n", 0o755)

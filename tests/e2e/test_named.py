@@ -28,7 +28,9 @@ def test_it_keeps_its_home_and_its_view_across_a_stop(anyone):
     assert (names(anyone, "ls"), folders(anyone)) == ([], [])
 
 
-@pytest.mark.parametrize("command", ["exec", "stop", "start", "wait", "rm", "inspect", "logs", "events", "stats", "diff"])
+@pytest.mark.parametrize("command", [
+    "exec", "stop", "start", "wait", "rm", "inspect", "logs", "events", "stats", "diff",
+])
 def test_a_missing_sandbox_is_named(user, command):
     assert "no sandbox 'nope'" in user.hushbox(command, "nope", status=125).stderr
 
@@ -295,8 +297,10 @@ def test_an_exec_cannot_hand_over_a_brokered_value(user):
 
 
 def test_values_come_on_a_descriptor(user, world):
-    script = f'printf "TOKEN=$KEY\\0PLAIN=a=b\\0" | "$@" --values-fd 0 -- sh -c \'echo $PLAIN; curl -su x:$TOKEN {API}/\''
-    result = user.execute(["sh", "-c", script, "-", HUSHBOX, "run", "--secret", "TOKEN@api.example.test", "-e", "PLAIN"])
+    script = ('printf "TOKEN=$KEY\\0PLAIN=a=b\\0" | "$@" --values-fd 0 -- '
+              f'sh -c \'echo $PLAIN; curl -su x:$TOKEN {API}/\'')
+    result = user.execute(["sh", "-c", script, "-", HUSHBOX, "run",
+                           "--secret", "TOKEN@api.example.test", "-e", "PLAIN"])
     assert result.stdout == "a=b\nok\n" and "hushbox" not in world.seen("http")[0]["headers"]["authorization"]
 
 

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from lab import HUSHBOX, LAB, PATIENCE, TESTER, wait_until
+from lab import HUSHBOX, PATIENCE, TESTER, wait_until
 
 IDENTITY = "[user]\nname = Tester\nemail = tester@example.test\n"
 REPOSITORY = "git init -qb main; echo text >file; git add .; git commit -qm first"

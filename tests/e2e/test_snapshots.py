@@ -12,7 +12,8 @@ BASE = tar(entry("gone", b"x"), folder("swapped"), entry("swapped/old"), entry("
 CHANGES = """rm /gone; rm -r /swapped; mkdir /swapped /new; touch /swapped/new; cd /new; echo text >file; ln file hard
     ln -s /etc/passwd link; mkfifo fifo; truncate -s 1G holes; chown 12:34 file; chmod 4750 file; mkdir -m 0 closed
     touch -d 2001-01-01 file"""
-LOOK = "find /gone /swapped /new 2>&1 | sort; cd /new; stat -c '%n %F %a %u:%g %h %s' f* h* l*; stat -c %Y file; cat hard"
+LOOK = ("find /gone /swapped /new 2>&1 | sort; cd /new; "
+        "stat -c '%n %F %a %u:%g %h %s' f* h* l*; stat -c %Y file; cat hard")
 
 
 def blocks(store):
@@ -68,7 +69,8 @@ def test_a_fork_inherits_files_alone_and_a_snapshot_holds_no_value(user, world):
     assert host_leaks(user, user.key) == host_leaks(user, mounted) == []
     assert str(user.workspace / "open/all") in host_leaks(user, "planted-control")
     fork = Box(user, "--from", "saved")
-    seen = fork.out(f"cat ~/file; echo [$KEY$MODE$HELD_FILE]; ls -d /cache {user.workspace}/*; curl -s {API}/fork", status=6)
+    seen = fork.out(f"cat ~/file; echo [$KEY$MODE$HELD_FILE]; ls -d /cache {user.workspace}/*; curl -s {API}/fork",
+                    status=6)
     assert seen == "planted-control\n[]\n" and world.urls() == ["/echo"]
 
 

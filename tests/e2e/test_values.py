@@ -19,7 +19,8 @@ def test_no_value_shows_on_the_host(anyone, world):
     values = named, typed, mounted, piped, login = [secrets.token_hex(16) for _ in range(5)]
     flags = [*BROKERED, "-e", "NAMED", "-e", f"TYPED={typed}", "--mount-secret", "MOUNTED", "--home", "kept",
              "--secret", "PIPED@api.example.test", "--secret-from", "PIPED=env:SOURCE", "--audit", "audit.jsonl",
-             "--status-file", "status.json", "--learn", "learned.yaml", f"--upstream-proxy=http://me:{login}@proxy.test"]
+             "--status-file", "status.json", "--learn", "learned.yaml",
+             f"--upstream-proxy=http://me:{login}@proxy.test"]
     script = f'curl -s {BEARER} {API}/; echo "$NAMED $TYPED $(cat "$MOUNTED_FILE")"; read line'
     process = anyone.start(flags, script, env={"NAMED": named, "MOUNTED": mounted, "SOURCE": piped, "NO_PROXY": "*"})
     assert [next_line(process.stdout) for _ in range(2)] == ["ok\n", f"{named} {typed} {mounted}\n"]
@@ -63,12 +64,14 @@ def test_variables_arrive_exactly_and_only_when_named(user):
     value = "two words\n'quoted' $HOME a=b é"
     env = {"ODD": value, "OTHER": "x", "LC_ALL": "C", "TERM": "vt100"}
     result = user.sh(["-e", "ODD", "-e", "EMPTY=", "-e", "ABSENT"],
-                     'printf "%s|" "$ODD" "${EMPTY-no}" "${ABSENT-no}" "${OTHER-no}" "${KEY-no}" $LC_ALL $TERM', env=env)
+                     'printf "%s|" "$ODD" "${EMPTY-no}" "${ABSENT-no}" "${OTHER-no}" "${KEY-no}" $LC_ALL $TERM',
+                     env=env)
     assert result.stdout == f"{value}||no|no|no|C|vt100|"
 
 
 def test_braces_become_the_placeholder(user):
-    first, second = user.sh([*BROKERED, "-e", "HEADER=Bearer {{KEY}} {{other}}"], 'echo "$KEY"; echo "$HEADER"').stdout.splitlines()
+    flags = [*BROKERED, "-e", "HEADER=Bearer {{KEY}} {{other}}"]
+    first, second = user.sh(flags, 'echo "$KEY"; echo "$HEADER"').stdout.splitlines()
     assert second == f"Bearer {first} {{{{other}}}}"
 
 
@@ -99,7 +102,8 @@ def test_a_source_file_in_the_workspace_reads_as_empty(user):
 def test_a_mounted_secret_is_a_read_only_file_in_memory(anyone):
     value = "line one\nline two"
     result = anyone.sh(["--mount-secret", "PEM"], """cat "$PEM_FILE"; echo "|${PEM-unset}"; stat -fc %T "$PEM_FILE"
-                       chmod +w "$PEM_FILE" || echo x >"$PEM_FILE" || rm "$PEM_FILE" || echo kept""", env={"PEM": value})
+                       chmod +w "$PEM_FILE" || echo x >"$PEM_FILE" || rm "$PEM_FILE" || echo kept""",
+                       env={"PEM": value})
     assert result.stdout == f"{value}|unset\ntmpfs\nkept\n"
 
 
