@@ -22,7 +22,7 @@ demo: all
 
 test: all
 	@scripts/deps lab test
-	@tests/lab/debian-root
+	@tests/lab/debian-root tools
 	@meson test -C $(BUILD) --print-errorlogs
 	@tests/run $(BUILD) $(TESTS)
 
