@@ -16,6 +16,8 @@ INDEX, MANIFEST, CONFIG = (f"application/vnd.oci.image.{kind}.v1+json" for kind 
 LAYER = "application/vnd.oci.image.layer.v1.tar+gzip"
 DEBIAN = LAB / "debian.tar"
 needs_debian = pytest.mark.skipif(not DEBIAN.exists(), reason="tests/lab/debian-root has not made a Debian root")
+DEBIAN_TOOLS = LAB / "debian-tools.tar"
+needs_debian_tools = pytest.mark.skipif(not DEBIAN_TOOLS.exists(), reason="`tests/lab/debian-root tools` has not run")
 
 
 def entry(name, data=b"", **fields):

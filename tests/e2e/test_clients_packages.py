@@ -1,20 +1,12 @@
 """git and package managers work against servers that need the token, with the settings that their users have."""
 
 import hashlib
-import io
 import json
 import os
-import zipfile
 
 import pytest
 from lab import OWN, OWN_BROKERED, OWN_NAME
-from websites import files, git_backend, serve_site, tarball
-
-
-def make_repository(user, path):
-    user.write(user.home / ".gitconfig", "[user]\nname = Tester\nemail = tester@example.test\n")
-    user.host(f"""git init -q --bare -b main ~/{path}; git init -q -b main ~/seed; cd ~/seed
-                  echo hello >README; git add .; git commit -qm first; git push -q ~/{path} main; rm -rf ~/seed""")
+from websites import files, git_backend, make_repository, serve_site, tarball, wheel
 
 
 @pytest.mark.parametrize("git, url", [
@@ -73,14 +65,9 @@ def test_git_uses_each_owners_token_on_one_host(user, world):
 
 
 def serve_python_index(user, world):
-    wheel, name = io.BytesIO(), "greeting-1.0-py3-none-any.whl"
-    with zipfile.ZipFile(wheel, "w") as archive:
-        archive.writestr("greeting.py", "print('hello')")
-        archive.writestr("greeting-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n")
-        archive.writestr("greeting-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        archive.writestr("greeting-1.0.dist-info/RECORD", "")
-    link = f'<!DOCTYPE html><a href="/{name}#sha256={hashlib.sha256(wheel.getvalue()).hexdigest()}">{name}</a>'
-    serve_site(world, files({"/simple/greeting/": link.encode(), f"/{name}": wheel.getvalue()}), user.key)
+    name, content = wheel("greeting", "1.0", {"greeting.py": "print('hello')"})
+    link = f'<!DOCTYPE html><a href="/{name}#sha256={hashlib.sha256(content).hexdigest()}">{name}</a>'
+    serve_site(world, files({"/simple/greeting/": link.encode(), f"/{name}": content}), user.key)
 
 
 @pytest.mark.slow

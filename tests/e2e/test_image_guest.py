@@ -5,9 +5,10 @@ import subprocess
 
 import pytest
 from boxes import Box
-from images import BUSYBOX, DEBIAN, entry, folder, needs_debian, oci_archive, symlink, tar
-from lab import BROKERED, OWN_BROKERED, OWN_NAME, next_line, wait_until
-from websites import files, serve_site
+from images import (BUSYBOX, DEBIAN, DEBIAN_TOOLS, entry, folder, needs_debian, needs_debian_tools, oci_archive,
+                    symlink, tar)
+from lab import BROKERED, OWN, OWN_BROKERED, OWN_NAME, next_line, wait_until
+from websites import files, serve_site, wheel
 
 ACCOUNTS = tar(
     folder("etc"), entry("etc/passwd", b"root:x:0:0::/root:/bin/sh\napp:x:1000:1001::/home/app:/bin/sh\n", mode=0o644),
@@ -162,3 +163,26 @@ def test_apt_installs_through_the_gateway_and_ten_forks_use_the_package(any_stor
     box.do("snapshot create", "ready")
     assert [Box(caller, "--from", "ready").out(f"tool {number}") for number in range(10)] == [
         f"installed {number}\n" for number in range(10)]
+
+
+@needs_debian_tools
+@pytest.mark.slow
+def test_pip_upgrades_a_package_that_came_with_the_image(store, world):
+    """pip moves the old package's folder aside, and a folder of a layer cannot be renamed."""
+    wheels = dict([wheel("greeting", "1.0", {"greeting/__main__.py": "print(1)", "greeting/old/__init__.py": ""}),
+                   wheel("greeting", "2.0", {"greeting/__main__.py": "print(2)"})])
+    links = "<!DOCTYPE html>" + "".join(f'<a href="/{name}">{name}</a>' for name in wheels)
+    serve_site(world, files({"/greeting/": links.encode()} | {f"/{name}": data for name, data in wheels.items()}))
+    pip = f"pip install -q --break-system-packages -i {OWN}"
+    look = "python3 -m greeting; cd /usr/local/lib/python3*/dist-packages; echo * greeting/[a-z]*"
+
+    store.hushbox("image", "import", DEBIAN_TOOLS, "debian", status=0)
+    builder = Box(store.caller, "--image", "debian", "--allow", OWN_NAME)
+    assert builder.out(f"{pip} greeting==1.0; {look}") == "1\ngreeting greeting-1.0.dist-info greeting/old\n"
+    builder.do("snapshot create", "app")
+
+    box = Box(store.caller, "--from", "app", "--allow", OWN_NAME)
+    upgraded = "2\ngreeting greeting-2.0.dist-info greeting/[a-z]*\n"
+    assert box.out(f"{pip} --upgrade greeting && {look}") == upgraded
+    box.do("snapshot create", "upgraded")
+    assert Box(store.caller, "--from", "upgraded").out(look) == upgraded

@@ -5,6 +5,7 @@ import io
 import os
 import subprocess
 import tarfile
+import zipfile
 from http.server import BaseHTTPRequestHandler
 
 
@@ -70,6 +71,12 @@ def files(contents):
     return answer
 
 
+def make_repository(user, path):
+    user.write(user.home / ".gitconfig", "[user]\nname = Tester\nemail = tester@example.test\n")
+    user.host(f"""git init -q --bare -b main ~/{path}; git init -q -b main ~/seed; cd ~/seed
+                  echo hello >README; git add .; git commit -qm first; git push -q ~/{path} main; rm -rf ~/seed""")
+
+
 def git_backend(owner):
     """Serves the repositories in a caller's home folder."""
     def answer(request):
@@ -95,3 +102,15 @@ def tarball(folder, contents):
             entry.size = len(text)
             archive.addfile(entry, io.BytesIO(text.encode()))
     return packed.getvalue()
+
+
+def wheel(name, version, contents):
+    """Returns its file name and its bytes."""
+    about = f"{name}-{version}.dist-info"
+    contents = contents | {f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+                           f"{about}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n", f"{about}/RECORD": ""}
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for path, text in contents.items():
+            archive.writestr(path, text)
+    return f"{name}-{version}-py3-none-any.whl", packed.getvalue()
