@@ -27,7 +27,7 @@ struct task {
 
 static int send_path(char **operands, struct error *error)
 {
-    return pack_send(operands[0], STDOUT_FILENO, error);
+    return pack_send(AT_FDCWD, operands[0], STDOUT_FILENO, error);
 }
 
 static int receive_path(char **operands, struct error *error)
@@ -38,7 +38,7 @@ static int receive_path(char **operands, struct error *error)
         return error_set(error, -ENAMETOOLONG, "write %s", operands[0]);
     if (span_ends(span_of(operands[0]), "/"))
         memcpy(path + strlen(path), "/", sizeof("/"));
-    return pack_receive(STDIN_FILENO, path, operands[1], error);
+    return pack_receive(STDIN_FILENO, path, false, operands[1], error);
 }
 
 static int pour(int from_fd, int to_fd)

@@ -111,10 +111,10 @@ static int explain(const struct pack *pack, int r, const char *verb, const char 
     return r < 0 ? error_set(error, r, "%s %.300s%.300s", verb, path, buf_string(&pack->path)) : 0;
 }
 
-int pack_send(const char *path, int out_fd, struct error *error)
+int pack_send(int dir_fd, const char *path, int out_fd, struct error *error)
 {
     AUTO(pack_free) struct pack pack = { .fd = out_fd };
-    int r = send_entry(&pack, AT_FDCWD, path, 0);
+    int r = send_entry(&pack, dir_fd, path, 0);
 
     return explain(&pack, r < 0 ? r : flush(&pack), "read", path, error);
 }
@@ -215,7 +215,14 @@ static int receive_entry(struct pack *pack, const struct record *head, int dir_f
     return r;
 }
 
-int pack_receive(int in_fd, const char *path, const char *name, struct error *error)
+static int open_destination(const char *path, bool is_real)
+{
+    int fd = is_real ? tree_open_real(path, O_PATH | O_DIRECTORY) : open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+    return fd < 0 && !is_real ? -errno : fd;
+}
+
+int pack_receive(int in_fd, const char *path, bool is_real, const char *name, struct error *error)
 {
     AUTO(pack_free) struct pack pack = { .fd = in_fd };
     struct record head;
@@ -225,20 +232,20 @@ int pack_receive(int in_fd, const char *path, const char *name, struct error *er
     if (r < 0)
         return explain(&pack, r, "write", path, error);
 
-    AUTO_CLOSE int dir_fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int dir_fd = open_destination(path, is_real);
     if (dir_fd >= 0) {
         buf_printf(&pack.path, "%s%s", span_ends(span_of(path), "/") ? "" : "/", name);
     } else {
         if (span_ends(span_of(path), "/") && head.kind != RECORD_FOLDER)
-            return error_set(error, -errno, "write into %s; name a folder that exists", path);
+            return error_set(error, dir_fd, "write into %s; name a folder that exists", path);
         if (!path_join(parent, "/", span_of(path)))
             return error_set(error, -ENAMETOOLONG, "write %s", path);
 
         char *slash = strrchr(parent, '/');
         *slash = '\0';
         name = slash + 1;
-        if ((dir_fd = open(parent[0] ? parent : "/", O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
-            return error_set(error, -errno, "write %s; name a path in a folder that exists", path);
+        if ((dir_fd = open_destination(parent[0] ? parent : "/", is_real)) < 0)
+            return error_set(error, dir_fd, "write %s; name a path in a folder that exists", path);
     }
     return explain(&pack, receive_entry(&pack, &head, dir_fd, name, 0), "write", path, error);
 }

@@ -17,7 +17,9 @@
 #define PACK_MAX_BYTES (64ULL << 30)
 
 /* A link at the end of `path` is sent as a link. */
-int pack_send(const char *path, int out_fd, struct error *error);
-/* As cp(1) does: if the absolute `path` is a folder, what arrives goes into it as `name`, and otherwise it becomes
- * `path`. */
-int pack_receive(int in_fd, const char *path, const char *name, struct error *error);
+int pack_send(int dir_fd, const char *path, int out_fd, struct error *error);
+/*
+ * As cp(1) does: if the absolute `path` is a folder, what arrives goes into it as `name`, and otherwise it becomes
+ * `path`. With `is_real`, no link in `path` is followed: the sender decides when it is opened, and may have made one.
+ */
+int pack_receive(int in_fd, const char *path, bool is_real, const char *name, struct error *error);

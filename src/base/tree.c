@@ -42,6 +42,13 @@ int tree_open(int dir_fd, const char *path, int flags)
     return open_resolving(dir_fd, path, flags | O_NOFOLLOW, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
 }
 
+int tree_open_real(const char *path, int flags)
+{
+    AUTO_CLOSE int root_fd = open("/", O_PATH | O_CLOEXEC);
+
+    return root_fd < 0 ? -errno : tree_open(root_fd, path, flags);
+}
+
 int tree_open_in_root(int root_fd, const char *path, int flags)
 {
     return open_resolving(root_fd, path, flags, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | RESOLVE_NO_XDEV);

@@ -9,7 +9,9 @@
 int tree_open_folder(int dir_fd, const char *name);
 /* A path below a folder, with no link on the way. An empty path is the folder itself. */
 int tree_open(int dir_fd, const char *path, int flags);
-/* The same, but links lead where they would if the folder were the root. No mount point is crossed. */
+/* An absolute path, with no link on the way. */
+int tree_open_real(const char *path, int flags);
+/* A path below a folder, where links lead where they would if that were the root. No mount point is crossed. */
 int tree_open_in_root(int root_fd, const char *path, int flags);
 
 /* The names in a folder, sorted, without "." and "..". */

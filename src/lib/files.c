@@ -1,8 +1,10 @@
 /* A named sandbox's files. The agent does the guest's side, so paths there mean what they mean to the guest. */
 #include "base/pack.h"
+#include "base/tree.h"
 #include "channel/channel.h"
 #include "lib/internal.h"
 #include "lib/show.h"
+#include "store/output.h"
 
 #define LISTING_MAX_BYTES (16 * MIB)
 
@@ -21,37 +23,81 @@ static int name_of(const char *path, char *out, struct error *error)
     return 0;
 }
 
-int hushbox_sandbox_copy_in(struct hushbox_sandbox *sandbox, const char *host_path, const char *guest_path,
-                            struct hushbox_error *error)
-{
-    AUTO_BUILTIN struct builtin builtin = BUILTIN_INIT;
-    char name[NAME_MAX + 1];
-    int r;
-
-    if ((r = name_of(host_path, name, inner(error))) < 0 ||
-        (r = builtin_start(&builtin, sandbox, (const char *[]){ BUILTIN_RECEIVE, guest_path, name, NULL }, true,
-                           inner(error))) < 0)
-        return r;
-    return builtin_finish(&builtin, pack_send(host_path, builtin.in_fd, inner(error)), inner(error));
-}
-
-static int choose_destination(const char *host_path, char *out, struct error *error)
+static int make_absolute(const char *host_path, char *out, struct error *error)
 {
     char current[PATH_MAX] = "/";
-    struct stat status;
 
     if (!host_path[0] || (host_path[0] != '/' && !getcwd(current, sizeof(current))) ||
         !path_join(out, current, span_of(host_path)))
         return error_refuse(error,
-                            "the destination is empty, too long, or in a folder that is gone; give its full path");
-    if (span_ends(span_of(host_path), "/"))
-        memcpy(out + strlen(out), "/", sizeof("/"));
-    else if (lstat(out, &status) == 0 && S_ISLNK(status.st_mode) && stat(out, &status) == 0 && S_ISDIR(status.st_mode))
+                            "the host's path is empty, too long, or in a folder that is gone; give its full path");
+    return 0;
+}
+
+/* The absolute path with no link in it, but for a last name that no slash follows. */
+static int resolve_on_host(const struct hushbox_sandbox *sandbox, const char *host_path, char *out, struct error *error)
+{
+    AUTO_HANDLE struct hushbox_spec *handle = NULL;
+    AUTO_STORE struct store store = STORE_INIT;
+    AUTO_ITEM struct item item = { 0 };
+    const char *last = path_base(host_path);
+    char folder[PATH_MAX];
+    int r;
+
+    if ((r = make_absolute(host_path, folder, error)) < 0 ||
+        (r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 || (r = lib_new_spec(&handle, error)) < 0 ||
+        (r = stored_get(&item, handle, error)) < 0 || (r = sandbox_compile(&item, handle, error)) < 0)
+        return r;
+    if (!last[0] || span_among(span_of(last), ". .."))
+        last = "";
+    else
+        path_up(folder);
+    if ((r = output_resolve(&handle->spec, folder, out)) == -EXDEV)
+        return error_refuse(error, "%s leads through the link %s, which a guest may have made; name the real path",
+                            host_path, out);
+    if (r == 0 || r == -ENOENT)
+        r = path_join(out, out, span_of(last)) ? 0 : -ENAMETOOLONG;
+    return r < 0 ? error_set(error, r, "use %s", host_path) : 0;
+}
+
+int hushbox_sandbox_copy_in(struct hushbox_sandbox *sandbox, const char *host_path, const char *guest_path,
+                            struct hushbox_error *error)
+{
+    AUTO_BUILTIN struct builtin builtin = BUILTIN_INIT;
+    char name[NAME_MAX + 1], folder[PATH_MAX], last[NAME_MAX + 1];
+    int r;
+
+    if ((r = name_of(host_path, name, inner(error))) < 0 ||
+        (r = resolve_on_host(sandbox, host_path, folder, inner(error))) < 0 ||
+        (r = name_of(folder, last, inner(error))) < 0)
+        return r;
+    path_up(folder);
+
+    AUTO_CLOSE int folder_fd = tree_open_real(folder, O_PATH | O_DIRECTORY);
+    if (folder_fd < 0)
+        return error_set(inner(error), folder_fd, "read %s", host_path);
+    if ((r = builtin_start(&builtin, sandbox, (const char *[]){ BUILTIN_RECEIVE, guest_path, name, NULL }, true,
+                           inner(error))) < 0)
+        return r;
+    return builtin_finish(&builtin, pack_send(folder_fd, last, builtin.in_fd, inner(error)), inner(error));
+}
+
+static int choose_destination(const struct hushbox_sandbox *sandbox, const char *host_path, char *out,
+                              struct error *error)
+{
+    bool has_slash = span_ends(span_of(host_path), "/");
+    struct stat status;
+    int r = make_absolute(host_path, out, error);
+
+    if (r == 0 && !has_slash && lstat(out, &status) == 0 && S_ISLNK(status.st_mode) && stat(out, &status) == 0 &&
+        S_ISDIR(status.st_mode))
         return error_refuse(error,
                             "%s is a link, which a guest may have made; to copy into the folder that it leads to, "
                             "add a final slash",
                             host_path);
-    return 0;
+    if (r == 0 && (r = resolve_on_host(sandbox, host_path, out, error)) == 0 && has_slash)
+        memcpy(out + strlen(out), "/", sizeof("/"));
+    return r;
 }
 
 int hushbox_sandbox_copy_out(struct hushbox_sandbox *sandbox, const char *guest_path, const char *host_path,
@@ -62,11 +108,11 @@ int hushbox_sandbox_copy_out(struct hushbox_sandbox *sandbox, const char *guest_
     int r;
 
     if ((r = name_of(guest_path, name, inner(error))) < 0 ||
-        (r = choose_destination(host_path, destination, inner(error))) < 0 ||
+        (r = choose_destination(sandbox, host_path, destination, inner(error))) < 0 ||
         (r = builtin_start(&builtin, sandbox, (const char *[]){ BUILTIN_SEND, guest_path, NULL }, true, inner(error))) <
             0)
         return r;
-    return builtin_finish(&builtin, pack_receive(builtin.out_fd, destination, name, inner(error)), inner(error));
+    return builtin_finish(&builtin, pack_receive(builtin.out_fd, destination, true, name, inner(error)), inner(error));
 }
 
 int hushbox_sandbox_read_file(struct hushbox_sandbox *sandbox, const char *path, hushbox_reader *reader, void *context,

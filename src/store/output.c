@@ -1,6 +1,7 @@
 #include "store/output.h"
 
 #include "base/fd.h"
+#include "base/tree.h"
 
 static bool within_real(const char *path, const char *folder)
 {
@@ -25,6 +26,14 @@ static int refuse_planted_link(void *spec, const char *component, const struct s
 int output_resolve(const struct spec *spec, const char *path, char *out)
 {
     return path_walk(path, out, refuse_planted_link, (void *)spec);
+}
+
+int output_open_resolved(const struct spec *spec, const char *path, int flags)
+{
+    char real[PATH_MAX];
+    int r = output_resolve(spec, path, real);
+
+    return r < 0 ? r : tree_open_real(real, flags);
 }
 
 int output_open(const struct spec *spec, enum option_id id, int *fd, struct error *error)

@@ -17,3 +17,5 @@ const char *output_reason_name(enum hushbox_reason reason);
 bool output_guest_writes(const struct spec *spec, const char *path);
 /* Resolves `path` into `out`, and fails with -EXDEV at a link that a guest could have made, which `out` then names. */
 int output_resolve(const struct spec *spec, const char *path, char *out);
+/* Opens what that gives, even if a guest is changing the path meanwhile: a descriptor, or a negative errno. */
+int output_open_resolved(const struct spec *spec, const char *path, int flags);
