@@ -84,6 +84,24 @@ static bool must_cut(const struct connection *connection, struct decision now, b
     return (now.per_request && !before->per_request) || (now.has_secret && !before->has_secret);
 }
 
+static bool has_target(const struct spec *spec, const struct spec_secret *secret, const char *text)
+{
+    for (size_t i = 0; i < secret->target_count; i++)
+        if (strcmp(spec->policy.rules[secret->targets[i]].text, text) == 0)
+            return true;
+    return false;
+}
+
+/* One update can revoke a secret and give it again, for less. */
+static bool has_lost_reach(const struct spec *before, const struct spec_secret *was, const struct spec *now,
+                           const struct spec_secret *is)
+{
+    for (size_t i = 0; is && i < was->target_count; i++)
+        if (!has_target(now, is, before->policy.rules[was->targets[i]].text))
+            return true;
+    return !is || (was->places & ~is->places);
+}
+
 int update_apply(struct gateway *gateway, struct span message, struct error *error)
 {
     struct reader reader = reader_of(message);
@@ -104,7 +122,7 @@ int update_apply(struct gateway *gateway, struct span message, struct error *err
         struct spec_secret *was = &other.secrets[i];
         const struct spec_secret *is = spec_find_secret(&gateway->spec, span_of(was->name));
 
-        is_narrower |= !is;
+        is_narrower |= has_lost_reach(&other, was, &gateway->spec, is);
         if (was->value && !(is && is->value && span_equal(secret_expose(is->value), secret_expose(was->value))))
             r = retire(was);
     }

@@ -202,7 +202,8 @@ static int serve(struct sandbox *sandbox, struct client *client, struct message 
     }
     if (r < 0)
         return r;
-    if (sandbox->is_over || sandbox->stop_deadline_ms || sandbox->main_has_ended)
+    /* Through the grace of a stop, the guest still runs and has its network, so a revocation must reach it. */
+    if (sandbox->is_over || (request->type == CONTROL_EXEC && (sandbox->stop_deadline_ms || sandbox->main_has_ended)))
         return error_report(error, -ESRCH, "the sandbox is stopping; start it again");
     switch (request->type) {
     case CONTROL_EXEC:
@@ -229,14 +230,19 @@ static void attend_client(struct sandbox *sandbox, struct client *client)
     } else if (r == 0 && client->command && (message.type == CONTROL_SIGNAL || message.type == CONTROL_RESIZE)) {
         channel_send(&sandbox->channel, message.type == CONTROL_SIGNAL ? FRAME_SIGNAL : FRAME_RESIZE,
                      client->command->id, buf_span(&message.body));
+    } else if (r < 0 && !client->has_asked) {
+        helper_refuse(client->fd, error_set(&error, r == -EAGAIN ? -ETIMEDOUT : r, "read the request; try again"),
+                      &error);
     }
     if (r < 0)
         drop_client(sandbox, client);
 }
 
+/* Nobody is dropped without a word, which a caller takes to mean that the sandbox has stopped. */
 static void accept_client(struct sandbox *sandbox)
 {
     static const struct error crowded = { "the sandbox has too many callers at once; wait for some to finish" };
+    static const struct error foreign = { "the sandbox belongs to another user; run hushbox as that user" };
     AUTO_CLOSE int fd = accept4(sandbox->listener_fd, NULL, NULL, SOCK_CLOEXEC);
     struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
     struct ucred peer;
@@ -244,11 +250,13 @@ static void accept_client(struct sandbox *sandbox)
 
     if (fd < 0 && errno == EMFILE)
         poll(NULL, 0, SANDBOX_CROWDED_PAUSE_MS);
-    if (fd < 0 || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) < 0 || peer.uid != geteuid())
+    if (fd < 0)
         return;
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
-    if (sandbox->client_count >= SANDBOX_MAX_CLIENTS)
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) < 0 || peer.uid != geteuid())
+        helper_refuse(fd, -EPERM, &foreign);
+    else if (sandbox->client_count >= SANDBOX_MAX_CLIENTS)
         helper_refuse(fd, -EBUSY, &crowded);
     else
         add_client(sandbox, fd_take(&fd));

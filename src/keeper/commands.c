@@ -55,6 +55,19 @@ static int add_variables(const struct spec *spec, const struct strv *variables, 
     return r;
 }
 
+static int check_former(const struct guest *guest, const struct strv *texts, bool are_variables, struct error *error)
+{
+    for (size_t i = 0; i < texts->count; i++) {
+        struct span text = span_of(texts->items[i]), name = are_variables ? span_next(&text, '=') : SPAN("the command");
+        const struct spec_secret *held = variables_find_held(&guest->former, text, false);
+
+        if (held && !(are_variables && variables_find_secret(guest->spec, name)))
+            return error_refuse(error, "%.*s contains a former value of %s, which may still be valid; leave it out",
+                                SPAN_ARG(name), held->name);
+    }
+    return 0;
+}
+
 /* The library has checked the sandbox's own command and variables. Those of an exec meet the values only here. */
 static int choose_variables(const struct sandbox *sandbox, const struct command *command, const struct spec *options,
                             struct strv *out, struct error *error)
@@ -63,7 +76,9 @@ static int choose_variables(const struct sandbox *sandbox, const struct command 
 
     strv_set(out, SPAN("PWD"), span_of(command->folder));
     strv_set_all(out, &sandbox->environment);
-    if (r < 0 || command->is_main || (r = variables_check_command(sandbox->spec, &options->command, error)) < 0)
+    if (r < 0 || command->is_main || (r = variables_check_command(sandbox->spec, &options->command, error)) < 0 ||
+        (r = check_former(&sandbox->guest, &options->command, false, error)) < 0 ||
+        (r = check_former(&sandbox->guest, &options->variables, true, error)) < 0)
         return r;
     return add_variables(sandbox->spec, &options->variables, out, error);
 }

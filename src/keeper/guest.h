@@ -9,6 +9,7 @@ struct guest {
     int folders_fd; /* the store's folder of folders, if the spec has storage; borrowed */
     int data_fd;    /* where it writes: its own folder there, or its mounted disk; borrowed */
     bool has_disk;
+    struct spec former; /* only `secrets`: brokered values that were replaced or revoked, and may still be valid */
 
     /* From the plan. */
     uid_t uid; /* of who runs its commands, as the guest sees it */

@@ -37,6 +37,12 @@ static void send_file(struct channel *channel, const char *name, struct span con
     channel_send(channel, FRAME_FILE, 0, buf_span(&body));
 }
 
+static bool holds_value(const struct provision *provision, struct span text)
+{
+    return variables_find_held(provision->spec, text, false) ||
+           variables_find_held(&provision->guest->former, text, false);
+}
+
 /* For what comes from the caller's own files, where a brokered value may stand anywhere. */
 static void send_settings(const struct provision *provision, const char *name, struct span content)
 {
@@ -45,7 +51,7 @@ static void send_settings(const struct provision *provision, const char *name, s
     while (content.len) {
         struct span line = span_next(&content, '\n');
 
-        if (!variables_find_held(provision->spec, line, false))
+        if (!holds_value(provision, line))
             buf_printf(&clean, "%.*s\n", SPAN_ARG(line));
     }
     provision->environment->failed |= clean.failed;
@@ -55,10 +61,12 @@ static void send_settings(const struct provision *provision, const char *name, s
 /* Not through a link that a guest could have made, or it would choose what it is given. */
 static int read_callers_file(const struct spec *spec, const char *path, struct buf *out)
 {
-    char real[PATH_MAX];
-    int r = output_resolve(spec, path, real);
+    AUTO_CLOSE int fd = output_open_resolved(spec, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    struct stat status;
 
-    return r < 0 ? r : file_read(AT_FDCWD, real, out, SETTINGS_MAX_BYTES);
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return fd < 0 ? fd : -errno;
+    return S_ISREG(status.st_mode) ? fd_read_all(fd, out, SETTINGS_MAX_BYTES) : -EINVAL;
 }
 
 static void set(const struct provision *provision, const char *name, const char *value)
@@ -343,7 +351,7 @@ static void give_registry_settings(const struct provision *provision)
         if (!span_among_nocase(name, SPEC_REGISTRY_VARIABLES))
             continue;
         redact_settings(value, &clean);
-        if (!variables_find_held(spec, buf_span(&clean), false))
+        if (!holds_value(provision, buf_span(&clean)))
             strv_set(provision->environment, name, buf_span(&clean));
     }
 }

@@ -5,13 +5,17 @@
 #include "keeper/sandbox.h"
 #include "spec/source.h"
 #include "spec/variables.h"
+#include "store/output.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
 #define REFRESH_MAX_MS 60000
 #define REFRESH_RETRY_MS 10000
+#define FORMER_MAX_PER_SECRET 4
+#define FORMER_MAX_VALUES 64
 
 #define SWAP(a, b) \
     do { \
@@ -19,6 +23,34 @@
         (a) = (b); \
         (b) = held_; \
     } while (0)
+
+static void forget_former(struct spec *former, size_t index)
+{
+    free(former->secrets[index].name);
+    secret_free(former->secrets[index].value);
+    memmove(&former->secrets[index], &former->secrets[index + 1],
+            (--former->secret_count - index) * sizeof(*former->secrets));
+}
+
+/* Takes over a value that the secret no longer has, so as to go on keeping it from the guest. */
+static void keep_former(struct guest *guest, const struct spec_secret *secret, struct secret *value)
+{
+    struct spec *former = &guest->former;
+    AUTO_FREE char *name = value && !secret->mounted ? strdup(secret->name) : NULL;
+    struct spec_secret *slot = name ? APPEND(former->secrets, former->secret_count) : NULL;
+    size_t seen = 0;
+
+    if (!slot) {
+        secret_free(value);
+        return;
+    }
+    *slot = (struct spec_secret){ .name = TAKE(name), .value = value };
+    for (size_t i = former->secret_count; i--;)
+        if (strcmp(former->secrets[i].name, secret->name) == 0 && ++seen > FORMER_MAX_PER_SECRET)
+            forget_former(former, i);
+    if (former->secret_count > FORMER_MAX_VALUES)
+        forget_former(former, 0);
+}
 
 /* Brings the gateway, the guest's files and the variables of later commands into line with the spec. */
 static int carry_out(struct sandbox *sandbox, struct error *error)
@@ -44,8 +76,9 @@ static int check_secret(const struct sandbox *sandbox, const struct spec_secret 
                             secret->name);
     if (!secret->value && !(before && before->value))
         return error_refuse(error, "the secret %s has no value; name it with --secret", secret->name);
-    /* What is hidden was settled at the start. */
-    if (secret->source == SOURCE_FILE && sandbox->backend->shows(&sandbox->guest, secret->source_detail))
+    /* What is hidden was settled at the start. A source that was not read now must not hold up a revocation. */
+    if (secret->value && secret->source == SOURCE_FILE &&
+        sandbox->backend->shows(&sandbox->guest, secret->source_detail))
         return error_refuse(error,
                             "the running guest can read %s, which has the secret %s; keep that file outside the "
                             "shared folders, or stop the sandbox first",
@@ -101,6 +134,8 @@ int update_take(struct sandbox *sandbox, struct reader *body, struct error *erro
             records_event(sandbox, "revoke", "%s", was->name);
             provision_revoke(&sandbox->guest, &sandbox->channel, was);
         }
+        if (was->value && !(is && span_equal(secret_expose(is->value), secret_expose(was->value))))
+            keep_former(&sandbox->guest, was, TAKE(was->value));
     }
     for (size_t i = 0; i < other.policy.rule_count; i++)
         if (is_new_host_port(spec, &other.policy.rules[i]))
@@ -120,6 +155,24 @@ int update_take(struct sandbox *sandbox, struct reader *body, struct error *erro
     return carry_out(sandbox, error);
 }
 
+/* Once the host has removed a source, a guest can put a link to any of the caller's files in its place. */
+static int read_file(const struct spec *spec, const struct spec_secret *secret, struct buf *out, struct error *error)
+{
+    AUTO_CLOSE int fd = output_open_resolved(spec, secret->source_detail, O_RDONLY | O_NOCTTY);
+    char number[16];
+
+    if (fd == -EXDEV)
+        return error_refuse(error, "%s leads through a link, which a guest may have made; name the real file",
+                            secret->source_detail);
+    if (fd < 0)
+        return error_set(error, fd, "read %s", secret->source_detail);
+    snprintf(number, sizeof(number), "%d", fd);
+
+    struct spec_secret opened = { secret->name, secret->mounted, SOURCE_FD, number };
+    int r = source_read(&opened, NULL, out, NULL);
+    return r < 0 ? error_set(error, r, "read %s; name a file of at most 64 KiB", secret->source_detail) : 0;
+}
+
 /* In a child, since a source may take long. Its folder is the root, and never one that the guest can write. */
 static _Noreturn void read_source(const struct spec *spec, const struct spec_secret *secret, int fd)
 {
@@ -130,7 +183,9 @@ static _Noreturn void read_source(const struct spec *spec, const struct spec_sec
     if (setsid() < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || dup2(fd, PROCESS_CONTROL_FD) < 0 ||
         close_range(PROCESS_CONTROL_FD + 1, ~0U, 0) < 0)
         _exit(EXIT_FAILURE);
-    if ((r = source_read(secret, &spec->source_environment, &value, &error)) < 0)
+    r = secret->source == SOURCE_FILE ? read_file(spec, secret, &value, &error)
+                                      : source_read(secret, &spec->source_environment, &value, &error);
+    if (r < 0)
         helper_refuse(PROCESS_CONTROL_FD, r, &error);
     else
         message_send(PROCESS_CONTROL_FD, CONTROL_DONE, buf_span(&value), NULL, 0);
@@ -172,9 +227,15 @@ static int finish_refresh(struct sandbox *sandbox, struct spec_secret *secret, s
     if (!poller_ready(&sandbox->poller, sandbox->refresh.slot))
         return error_refuse(error, "its source took more than %d s", REFRESH_MAX_MS / 1000);
     if ((r = helper_receive(&reader, &answer, error)) < 0 ||
-        span_equal(buf_span(&answer.body), secret_expose(secret->value)) ||
-        (r = source_accept(secret, buf_span(&answer.body), error)) < 0)
+        span_equal(buf_span(&answer.body), secret_expose(secret->value)))
         return r;
+
+    struct secret *before = TAKE(secret->value);
+    if ((r = source_accept(secret, buf_span(&answer.body), error)) < 0) {
+        secret->value = before;
+        return r;
+    }
+    keep_former(&sandbox->guest, secret, before);
     records_event(sandbox, "rotate", "%s", secret->name);
     return carry_out(sandbox, error);
 }

@@ -61,6 +61,7 @@ void guest_destroy(struct guest *guest, const struct backend *backend)
 
 void guest_free(struct guest *guest)
 {
+    spec_free(&guest->former);
     strv_free(&guest->variables);
     buf_free(&guest->git_excludes);
     strv_free(&guest->notices);
