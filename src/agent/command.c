@@ -254,7 +254,8 @@ int command_start(struct command *out, uint32_t id, struct command_request *requ
     if (out->child < 0)
         return -errno;
     if (out->child == 0) {
-        if (setsid() < 0)
+        /* Until it runs a program, any path that an image or a guest chose can lead there through /proc. */
+        if (close(AGENT_FILES_FD) < 0 || setsid() < 0)
             fail(&plumbing, STAGE_SETUP);
         if (request->flags & EXEC_TERMINAL)
             lead_session(request, &plumbing, channel);

@@ -158,16 +158,17 @@ static int jail_start(struct guest *guest, struct error *error)
 {
     struct jail *jail = guest->state;
     const struct spec_limits *limits = &guest->spec->limits;
+    char agent_path[PATH_MAX];
     AUTO(setup_close)
     struct setup setup = {
         .guest = guest,
         .view = &jail->plan.view,
         .max_pids = (limits->pids ? limits->pids : SPEC_DEFAULT_PIDS) + 1, /* the agent is not the caller's to count */
+        .agent_path = agent_path,
         .agent_fd = -1,
         .channel_fd = -1,
         .setup_fd = -1,
     };
-    char agent_path[PATH_MAX];
     int r;
 
     if ((r = process_find_helper(guest->spec->storage.has_root ? "hushbox-agent" : HOST_VIEW_AGENT, agent_path,

@@ -43,23 +43,21 @@ static int new_file_system(const char *type, const char *option, const char *val
     return fd < 0 ? -errno : fd;
 }
 
-/* An image's own links, such as /lib and /var/run, are followed. No link is followed in what is mounted on it. */
-static int open_place(const struct view *view, int root_fd, const char *path)
+/* An image's own links, such as /lib and /var/run, are followed, but not into what is mounted on it. */
+static int open_place(bool in_image, int root_fd, const char *path)
 {
-    int fd = view->has_root ? tree_open_in_root(root_fd, path, O_PATH) : -EXDEV;
-
-    return fd == -EXDEV ? open_below(root_fd, path) : fd;
+    return in_image ? tree_open_in_root(root_fd, path, O_PATH) : open_below(root_fd, path);
 }
 
 /* Opens `path`, after making it and its parents where they are missing. */
-static int open_made(const struct view *view, int root_fd, const char *path, mode_t type)
+static int open_made(bool in_image, int root_fd, const char *path, mode_t type)
 {
     char parent[PATH_MAX];
-    int fd = open_place(view, root_fd, path);
+    int fd = open_place(in_image, root_fd, path);
 
     if (fd != -ENOENT || !span_copy(span_of(path), parent, sizeof(parent)) || !path_up(parent))
         return fd;
-    AUTO_CLOSE int parent_fd = open_made(view, root_fd, parent, S_IFDIR);
+    AUTO_CLOSE int parent_fd = open_made(in_image, root_fd, parent, S_IFDIR);
     if (parent_fd < 0)
         return parent_fd;
     const char *name = path_base(path);
@@ -76,6 +74,25 @@ static bool is_folder(int fd)
     return fstat(fd, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+static bool is_mount_root(int fd)
+{
+    struct statx status;
+
+    return statx(fd, "", AT_EMPTY_PATH, 0, &status) < 0 || (status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
+/* Whether the plan puts a guest path on the image itself, and not in another entry. */
+static bool is_in_image(const struct view *view, const char *path)
+{
+    char parent[PATH_MAX];
+
+    if (!view->has_root || !span_copy(span_of(path), parent, sizeof(parent)) || !path_up(parent))
+        return false;
+
+    const struct view_entry *around = view_entry_at(view, parent);
+    return !around || around->kind == ENTRY_LINK;
+}
+
 /* Either descriptor may be the negative errno of making it. */
 static int attach(int mount_fd, int target_fd)
 {
@@ -84,11 +101,14 @@ static int attach(int mount_fd, int target_fd)
     return move_mount(mount_fd, "", target_fd, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0 ? -errno : 0;
 }
 
-static int attach_at(const struct view *view, int mount_fd, int root_fd, const char *path)
+static int attach_at(bool in_image, int mount_fd, int root_fd, const char *path)
 {
     AUTO_CLOSE int target_fd =
-        mount_fd < 0 ? -1 : open_made(view, root_fd, path, is_folder(mount_fd) ? S_IFDIR : S_IFREG);
+        mount_fd < 0 ? -1 : open_made(in_image, root_fd, path, is_folder(mount_fd) ? S_IFDIR : S_IFREG);
 
+    /* A link to the root: a mount there would leave the image's files at its path, and be reached through "/..". */
+    if (in_image && target_fd >= 0 && is_mount_root(target_fd))
+        return -ELOOP;
     return attach(mount_fd, target_fd);
 }
 
@@ -113,6 +133,12 @@ int mounts_open_sources(struct view *view, struct error *error)
                                                  : "");
     }
     return 0;
+}
+
+int mounts_open_agent(const char *path, struct tree *tree, struct error *error)
+{
+    tree->agent_fd = clone_tree(AT_FDCWD, path, NO_PRIVILEGE | MOUNT_ATTR_RDONLY);
+    return tree->agent_fd < 0 ? error_set(error, tree->agent_fd, "protect %s", path) : 0;
 }
 
 int mounts_map_owners(const struct view *view, const struct ids *ids, pid_t guest_pid, struct error *error)
@@ -156,7 +182,7 @@ static int make_link(const struct view *view, int root_fd, const struct view_ent
 
     span_copy(span_of(entry->path), parent, sizeof(parent));
     path_up(parent);
-    AUTO_CLOSE int parent_fd = open_made(view, root_fd, parent, S_IFDIR);
+    AUTO_CLOSE int parent_fd = open_made(is_in_image(view, entry->path), root_fd, parent, S_IFDIR);
     if (parent_fd < 0 || symlinkat(entry->source, parent_fd, name) == 0)
         return MIN(parent_fd, 0);
     if (errno != EEXIST)
@@ -164,6 +190,16 @@ static int make_link(const struct view *view, int root_fd, const struct view_ent
     if (!view->has_root || is_link_to(parent_fd, name, entry->source))
         return 0;
     return unlinkat(parent_fd, name, 0) < 0 || symlinkat(entry->source, parent_fd, name) < 0 ? -errno : 0;
+}
+
+static int explain_placing(int r, const char *path, struct error *error)
+{
+    if (r == -ELOOP || r == -EXDEV || r == -EINVAL || r == -ENOTDIR)
+        return error_refuse(error,
+                            "cannot mount at %s in the guest, as a link or a file of another type is in the "
+                            "way; remove that, or choose another path",
+                            path);
+    return r < 0 ? error_set(error, r, "mount at %s in the guest", path) : 0;
 }
 
 static int place_entry(const struct view *view, int root_fd, struct view_entry *entry, struct error *error)
@@ -197,13 +233,8 @@ static int place_entry(const struct view *view, int root_fd, struct view_entry *
     default:
         break;
     }
-    r = attach_at(view, entry->fd = fresh_fd, root_fd, entry->path);
-    if (r == -ELOOP || r == -EINVAL || r == -ENOTDIR)
-        return error_refuse(error,
-                            "cannot mount at %s in the guest, as a link or a file of another type is in the "
-                            "way; remove that, or choose another path",
-                            entry->path);
-    return r < 0 ? error_set(error, r, "mount at %s in the guest", entry->path) : 0;
+    r = attach_at(is_in_image(view, entry->path), entry->fd = fresh_fd, root_fd, entry->path);
+    return explain_placing(r, entry->path, error);
 }
 
 static int write_files(int files_fd, const struct view *view)
@@ -246,7 +277,7 @@ static int pin_entry(const struct view *view, size_t index, int backstage_fd, in
         if (copy_fd < 0) {
             snprintf(name, sizeof(name), "/%zu", index);
             copy_fd = clone_tree(entry->fd, "", 0);
-            if ((r = attach_at(view, copy_fd, backstage_fd, name)) < 0)
+            if ((r = attach_at(false, copy_fd, backstage_fd, name)) < 0)
                 return error_set(error, r, "protect paths in %s", entry->path);
         }
         AUTO_CLOSE int target_fd = open_below(copy_fd, path_below(guard->path, entry->path));
@@ -268,9 +299,8 @@ bool mounts_guard_is_off(const struct view *view, const struct view_guard *guard
 {
     struct view_entry *entry;
     AUTO_CLOSE int fd = guard->kind == GUARD_PIN ? -1 : open_guarded(view, guard, &entry);
-    struct statx status;
 
-    return fd >= 0 && statx(fd, "", AT_EMPTY_PATH, 0, &status) == 0 && !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+    return fd >= 0 && !is_mount_root(fd);
 }
 
 int mounts_apply_guard(struct view *view, int covers_fd, const struct view_guard *guard, struct error *error)
@@ -300,11 +330,15 @@ int mounts_apply_guard(struct view *view, int covers_fd, const struct view_guard
 static int place_backstage(const struct view *view, struct tree *tree, struct error *error)
 {
     AUTO_CLOSE int backstage_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE | MOUNT_ATTR_NOEXEC);
-    int r = attach_at(view, backstage_fd, tree->root_fd, GUEST_FILES_PATH);
+    int r = attach_at(view->has_root, backstage_fd, tree->root_fd, GUEST_FILES_PATH);
 
-    if (r == 0)
-        r = tree->files_fd = open_made(view, backstage_fd, "/files", S_IFDIR);
-    if (r < 0 || (r = write_files(tree->files_fd, view)) < 0)
+    if (r < 0)
+        return explain_placing(r, GUEST_FILES_PATH, error);
+    /* Attached, since letting go of a detached mount makes the kernel wait. */
+    if (tree->agent_fd >= 0 && (r = attach_at(false, tree->agent_fd, backstage_fd, "/hushbox-agent")) < 0)
+        return error_set(error, r, "protect hushbox-agent");
+    if ((r = tree->files_fd = open_made(false, backstage_fd, "/files", S_IFDIR)) < 0 ||
+        (r = write_files(tree->files_fd, view)) < 0)
         return error_set(error, r, "make the guest's " GUEST_FILES_PATH);
     for (size_t i = 0; i < view->entry_count; i++)
         if (view->entries[i].writable && (r = pin_entry(view, i, backstage_fd, tree->files_fd, error)) < 0)

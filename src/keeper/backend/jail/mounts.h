@@ -16,7 +16,14 @@ struct tree {
     int root_fd;
     int files_fd;  /* the writable side of GUEST_FILES_PATH */
     int covers_fd; /* and the side that the guest has */
+    int agent_fd;  /* or -1 */
 };
+
+/*
+ * The agent's program on a read-only mount. A guest can have it run again through /proc/self/exe, and so get hold of
+ * the file, which is the guest's own if the caller installed it.
+ */
+int mounts_open_agent(const char *path, struct tree *tree, struct error *error);
 
 /* Builds all of the tree that does not depend on the network namespace. An image's root is there already. */
 int mounts_begin(struct view *view, struct tree *tree, struct error *error);

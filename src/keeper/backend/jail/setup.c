@@ -100,6 +100,9 @@ static void *begin_tree(void *context)
     struct view *view = job->setup->view;
     int r = job->setup->ids.mapped ? 0 : mounts_open_sources(view, &job->error);
 
+    /* Root's guest has ids that own nothing, and that may not reach the path. */
+    if (r == 0 && !job->setup->ids.mapped)
+        r = mounts_open_agent(job->setup->agent_path, job->tree, &job->error);
     if (r == 0 && guest->spec->storage.folder[0])
         r = layers_mount(guest, view, &job->tree->root_fd, &job->error);
     job->result = r < 0 ? r : mounts_begin(view, job->tree, &job->error);
@@ -129,8 +132,10 @@ static int pass_tree(const struct setup *setup, const struct tree *tree)
 {
     const struct view *view = setup->view;
     AUTO_BUF struct buf indexes = { 0 };
-    int fds[MESSAGE_MAX_FDS] = { open("/proc/self/ns/user", O_RDONLY | O_CLOEXEC),
-                                 open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC), tree->covers_fd };
+    /* Not by its path, which an image decides. */
+    int proc_fd = view_entry_at(view, "/proc")->fd;
+    int fds[MESSAGE_MAX_FDS] = { openat(proc_fd, "self/ns/user", O_RDONLY | O_CLOEXEC),
+                                 openat(proc_fd, "self/ns/mnt", O_RDONLY | O_CLOEXEC), tree->covers_fd };
     size_t count = WATCH_TREE_FDS;
 
     for (size_t g = 0; g < view->guard_count; g++) {
@@ -163,15 +168,16 @@ static int build(struct setup *setup, struct tree *tree, struct error *error)
     return r < 0 ? error_set(error, r, "pass the guest's namespaces out") : 0;
 }
 
-static int become_agent(struct setup *setup, int files_fd, struct error *error)
+static int become_agent(struct setup *setup, const struct tree *tree, struct error *error)
 {
     char *const argv[] = { "hushbox-agent", NULL }, *const no_variables[] = { NULL };
     int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
-    int given[] = { null_fd, null_fd, null_fd, [AGENT_CHANNEL_FD] = setup->channel_fd, [AGENT_FILES_FD] = files_fd };
+    int given[] = { null_fd, null_fd,
+                    null_fd, [AGENT_CHANNEL_FD] = setup->channel_fd, [AGENT_FILES_FD] = tree->files_fd };
     sigset_t none;
 
     setup->setup_fd = fcntl(setup->setup_fd, F_DUPFD_CLOEXEC, SPARE_FD);
-    setup->agent_fd = fcntl(setup->agent_fd, F_DUPFD_CLOEXEC, SPARE_FD);
+    setup->agent_fd = fcntl(tree->agent_fd >= 0 ? tree->agent_fd : setup->agent_fd, F_DUPFD_CLOEXEC, SPARE_FD);
     for (size_t i = 0; i < COUNT(given); i++)
         given[i] = fcntl(given[i], F_DUPFD_CLOEXEC, SPARE_FD);
     for (int i = 0; i < (int)COUNT(given); i++)
@@ -192,10 +198,10 @@ static int become_agent(struct setup *setup, int files_fd, struct error *error)
 void setup_run(struct setup *setup)
 {
     struct error error = { "" };
-    struct tree tree = { -1, -1, -1 };
+    struct tree tree = { -1, -1, -1, -1 };
 
     if (take_ids(setup, &error) == 0 && build(setup, &tree, &error) == 0)
-        become_agent(setup, tree.files_fd, &error);
+        become_agent(setup, &tree, &error);
     message_send(setup->setup_fd, SETUP_FAILED, span_of(error.message), NULL, 0);
     _exit(EXIT_FAILURE);
 }

@@ -19,6 +19,7 @@ struct setup {
     struct view *view;
     struct ids ids;
     uint64_t max_pids;
+    const char *agent_path;
     int agent_fd, channel_fd, setup_fd;
 };
 
