@@ -79,7 +79,11 @@ int fd_read_all(int fd, struct buf *out, size_t max)
     for (;;) {
         ssize_t n = fd_read_some(fd, out, total < expected ? expected - total : 4 * KIB);
 
-        if (n < 0 && errno_is_transient((int)-n))
+        if (n == -EINTR)
+            continue;
+        if (n == -EAGAIN && !(fcntl(fd, F_GETFL) & O_NONBLOCK)) /* a socket's SO_RCVTIMEO */
+            return -ETIMEDOUT;
+        if (n == -EAGAIN)
             await(fd, POLLIN);
         else if (n <= 0)
             return (int)n;
