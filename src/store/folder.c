@@ -28,18 +28,24 @@ int folder_choose_name(char *out)
     return r;
 }
 
+bool folder_is_at(int fd, int folders_fd, const char *name)
+{
+    struct stat ours, named;
+
+    return fstat(fd, &ours) == 0 && fstatat(folders_fd, name, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+           ours.st_ino == named.st_ino;
+}
+
 int folder_hold(int folders_fd, const char *name)
 {
     AUTO_CLOSE int fd = tree_open_folder(folders_fd, name);
-    struct stat status;
 
     if (fd < 0)
         return fd;
     while (flock(fd, LOCK_SH) < 0)
         if (errno != EINTR)
             return -errno;
-    /* A sweep may have been first. */
-    return fstatat(folders_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ? -errno : fd_take(&fd);
+    return folder_is_at(fd, folders_fd, name) ? fd_take(&fd) : -ENOENT;
 }
 
 int folder_make(int folders_fd, const struct owners *owners, struct folder *out, struct error *error)

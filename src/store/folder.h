@@ -33,6 +33,8 @@ void folder_close(struct folder *folder);
 int folder_choose_name(char *out);
 /* An empty one, which belongs to root of `owners`. */
 int folder_make(int folders_fd, const struct owners *owners, struct folder *out, struct error *error);
+/* Whether an open folder still has that name. Until it is locked, it can be removed, and a volume made again. */
+bool folder_is_at(int fd, int folders_fd, const char *name);
 /* A descriptor that holds it, or a negative errno. */
 int folder_hold(int folders_fd, const char *name);
 /* Removes it with all that is in it, whoever owns that. `user` is the caller's name. */
