@@ -18,4 +18,14 @@ add_project_arguments(get_option('fuzz') ? '-fsanitize=fuzzer-no-link' : [], lan
 subdir('src')
 subdir(get_option('fuzz') ? 'fuzz' : 'tests/unit')
 install_headers('include/hushbox.h')
+install_man('packaging/library/libhushbox.3')
+# Its paths start from its own folder, so that an install can be moved.
+up_to_prefix = '..'
+foreach folder : get_option('libdir').split('/')
+  up_to_prefix += '/..'
+endforeach
+configure_file(input: 'packaging/library/hushbox.pc.in', output: 'hushbox.pc',
+  install_dir: get_option('libdir') / 'pkgconfig',
+  configuration: {'UP_TO_PREFIX': up_to_prefix, 'INCLUDEDIR': get_option('includedir'),
+                  'LIBDIR': get_option('libdir'), 'VERSION': meson.project_version()})
 install_data('packaging/apparmor/hushbox', install_dir: get_option('datadir') / 'hushbox/apparmor')

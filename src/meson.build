@@ -67,9 +67,14 @@ filters = custom_target('filters', output: 'filters.c', command: filter_compiler
 common = static_library('common', base_sources, policy_sources, spec_sources, store_sources, channel_sources, filters,
   include_directories: includes, dependencies: yaml, gnu_symbol_visibility: 'hidden')
 
-libhushbox = both_libraries('hushbox', lib_sources, objects: common.extract_all_objects(recursive: false),
-  include_directories: includes, dependencies: yaml, gnu_symbol_visibility: 'hidden', soversion: 0, install: true)
-cli = executable('hushbox', cli_sources, 'cli/delegate.c', include_directories: includes, link_with: libhushbox.get_static_lib(),
+libhushbox = static_library('hushbox-unsealed', lib_sources, objects: common.extract_all_objects(recursive: false),
+  include_directories: includes, dependencies: yaml, gnu_symbol_visibility: 'hidden')
+version_script = meson.project_source_root() / 'packaging/library/libhushbox.map'
+shared_library('hushbox', link_whole: libhushbox, dependencies: yaml, soversion: 0, install: true,
+  link_args: '-Wl,--version-script=' + version_script, link_depends: version_script)
+custom_target('libhushbox.a', input: libhushbox, output: 'libhushbox.a', install: true,
+  install_dir: get_option('libdir'), command: [find_program('../scripts/seal-archive'), '@INPUT@', '@OUTPUT@'])
+cli = executable('hushbox', cli_sources, 'cli/delegate.c', include_directories: includes, link_with: libhushbox,
   install: true)
 custom_target('manual', output: 'share', command: [find_program('../scripts/write-manual'), cli, '@OUTPUT@'],
   install: true, install_dir: '.')
@@ -95,7 +100,7 @@ executable('hushbox-tree', 'tree/main.c', include_directories: includes, link_wi
 
 subdir('serve')
 executable('hushbox-serve', cli_sources, serve_sources, documents, include_directories: includes,
-  link_with: libhushbox.get_static_lib(), dependencies: serve_libraries, install: true, install_dir: helper_dir)
+  link_with: libhushbox, dependencies: serve_libraries, install: true, install_dir: helper_dir)
 
 # The agent must run in any guest, so it is static. The sanitizers need glibc and its loader, which only a guest
 # without an image has.
