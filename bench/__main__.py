@@ -8,7 +8,7 @@ It fails if a target is missed.
 import sys
 from typing import Callable, Iterator
 
-from bench import api, containers, pull, relay, requests, start
+from bench import api, containers, pull, relay, requests, sdk, start
 from bench.common import Figure
 
 SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
@@ -19,6 +19,7 @@ SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
     "containers": containers.measure,
     "pull": pull.measure,
     "api": api.measure,
+    "sdk": sdk.measure,
 }
 
 
