@@ -68,7 +68,8 @@ def asker(command: list[str], programs: contextlib.ExitStack) -> Callable[[], fl
 def compare() -> dict[str, float]:
     with contextlib.ExitStack() as programs:
         contenders = {name: asker(command, programs) for name, command in PROGRAMS.items()}
-        return medians(ROUNDS, contenders | {"command": timer([HUSHBOX, "exec", NAME, "/bin/true"])})
+        ms = medians(ROUNDS, contenders | {"command": timer([HUSHBOX, "exec", NAME, "/bin/true"])})
+    return ms
 
 
 def measure() -> Iterator[Figure]:

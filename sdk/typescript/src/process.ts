@@ -157,7 +157,7 @@ export class Process implements AsyncIterable<Chunk>, AsyncDisposable {
     let size = 0;
     for await (const { stream, data } of this) {
       if ((size += data.length) > this.#maxOutput)
-        throw new HushboxError(`the output is over ${this.#maxOutput} bytes; raise maxOutput or stream it`, 'too_large');
+        throw new HushboxError(`output is over ${this.#maxOutput} bytes; raise maxOutput, or iterate`, 'too_large');
       kept[stream].push(data);
     }
     const [exitCode, reason] = this.#ending ?? [0, 'exited'];
