@@ -19,7 +19,8 @@ store_sources = files(
   'store/owners.c', 'store/state.c', 'store/status.c', 'store/store.c',
 )
 channel_sources = files(
-  'channel/channel.c', 'capture/capture.c', 'capture/netfilter.c', 'capture/netlink.c',
+  'capture/capture.c', 'capture/netfilter.c', 'capture/netlink.c', 'capture/parcel.c', 'capture/traffic.c',
+  'channel/carrier.c', 'channel/channel.c',
 )
 gateway_sources = files(
   'gateway/confine.c', 'gateway/connection.c', 'gateway/destination.c', 'gateway/dial.c', 'gateway/dns/lookup.c',
@@ -38,10 +39,11 @@ keeper_sources = files(
   'keeper/backend/jail/jail.c', 'keeper/backend/jail/layers.c', 'keeper/backend/jail/mounts.c',
   'keeper/backend/jail/plan.c', 'keeper/backend/jail/setup.c', 'keeper/backend/jail/system.c',
   'keeper/backend/jail/toolchains.c', 'keeper/backend/jail/view.c', 'keeper/backend/jail/watch.c',
-  'keeper/backend/jail/workspace.c', 'keeper/clients.c', 'keeper/commands.c', 'keeper/describe.c', 'keeper/doctor.c',
-  'keeper/gateway_link.c', 'keeper/host/git.c', 'keeper/host/git_config.c', 'keeper/host/git_index.c',
-  'keeper/host/redact.c', 'keeper/host/survey.c', 'keeper/learn.c', 'keeper/network.c', 'keeper/ports.c',
-  'keeper/provision.c', 'keeper/records.c', 'keeper/sandbox.c', 'keeper/spare_ids.c', 'keeper/update.c',
+  'keeper/backend/jail/workspace.c', 'keeper/carried.c', 'keeper/clients.c', 'keeper/commands.c', 'keeper/describe.c',
+  'keeper/doctor.c', 'keeper/gateway_link.c', 'keeper/host/git.c', 'keeper/host/git_config.c',
+  'keeper/host/git_index.c', 'keeper/host/redact.c', 'keeper/host/survey.c', 'keeper/learn.c', 'keeper/network.c',
+  'keeper/ports.c', 'keeper/provision.c', 'keeper/records.c', 'keeper/sandbox.c', 'keeper/spare_ids.c',
+  'keeper/update.c',
 )
 lib_sources = files(
   'lib/builtin.c', 'lib/changes.c', 'lib/doctor.c', 'lib/files.c', 'lib/grant.c', 'lib/images.c', 'lib/launch.c',
@@ -105,15 +107,21 @@ executable('hushbox-serve', cli_sources, serve_sources, documents, include_direc
 # The agent must run in any guest, so it is static. The sanitizers need glibc and its loader, which only a guest
 # without an image has.
 agent_sources = files(
-  'agent/builtin.c', 'agent/command.c', 'agent/files.c', 'agent/main.c', 'agent/port.c', 'agent/user.c',
-  'base/account.c', 'base/buf.c', 'base/error.c', 'base/fd.c', 'base/macro.c', 'base/pack.c', 'base/path.c',
-  'base/poller.c', 'base/span.c', 'base/strv.c', 'base/text.c', 'base/tree.c', 'base/wire.c', 'channel/channel.c',
+  'agent/agent.c', 'agent/builtin.c', 'agent/command.c', 'agent/files.c', 'agent/main.c', 'agent/port.c',
+  'agent/user.c',
+) + channel_sources + files(
+  'base/account.c', 'base/buf.c', 'base/error.c', 'base/fd.c', 'base/macro.c', 'base/message.c', 'base/pack.c',
+  'base/path.c', 'base/poller.c', 'base/span.c', 'base/strv.c', 'base/text.c', 'base/tree.c', 'base/wire.c',
+  'policy/address.c',
 )
+# musl comes without the kernel's headers.
+machine = run_command(meson.get_compiler('c').cmd_array(), '-dumpmachine', check: true).stdout().strip()
+kernel_headers = ['-idirafter', '/usr/include', '-idirafter', '/usr/include' / machine]
 custom_target('hushbox-agent', input: agent_sources, output: 'hushbox-agent',
   depend_files: files('agent/command.h', 'channel/channel.h'), depends: common,
   command: [find_program('musl-gcc'), '-std=gnu11', '-O2', '-static', '-s', '-D_GNU_SOURCE', '-Wall', '-Wextra',
             warnings, hardening, get_option('werror') ? '-Werror' : [], '-I' + meson.current_source_dir(),
-            '-Wl,--gc-sections', '@INPUT@', '-o', '@OUTPUT@'],
+            kernel_headers, '-ffunction-sections', '-Wl,--gc-sections', '@INPUT@', '-o', '@OUTPUT@'],
   install: true, install_dir: helper_dir, install_mode: 'rwxr-xr-x')
 if is_sanitized
   executable('hushbox-agent-sanitized', agent_sources, include_directories: includes, install: true,

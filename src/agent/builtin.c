@@ -11,9 +11,11 @@
 
 /* A guest that forks without end is not paused whole. */
 #define PAUSE_MAX_ROUNDS 10
+#define KERNEL_THREAD_FLAG 0x00200000
 
 /* The fields of /proc/PID/stat, counted from the state. */
 enum {
+    STAT_FLAGS = 6,
     STAT_FIRST_TIME = 11,
     STAT_LAST_TIME = 14,
     STAT_RESIDENT_PAGES = 21
@@ -24,6 +26,8 @@ struct task {
     char state;
     uint64_t ticks, resident_pages;
 };
+
+static bool caches_writes;
 
 static int send_path(char **operands, struct error *error)
 {
@@ -116,6 +120,8 @@ static bool read_task(const char *name, struct task *out)
     for (int i = 0; i <= STAT_RESIDENT_PAGES; i++) {
         if (!span_to_number(span_next(&fields, ' '), UINT64_MAX, &number))
             continue;
+        if (i == STAT_FLAGS && (number & KERNEL_THREAD_FLAG))
+            return false;
         if (i >= STAT_FIRST_TIME && i <= STAT_LAST_TIME)
             out->ticks += number;
         else if (i == STAT_RESIDENT_PAGES)
@@ -184,6 +190,8 @@ static int pause_all(char **operands, struct error *error)
         /* Time for them to stop, or they would be counted again. */
         poll(NULL, 0, before != stopped_count);
     }
+    if (caches_writes)
+        sync();
     if (write(STDOUT_FILENO, &byte, 1) == 1)
         while (read(STDIN_FILENO, &byte, 1) > 0)
             continue;
@@ -192,7 +200,7 @@ static int pause_all(char **operands, struct error *error)
     return 0;
 }
 
-int builtin_run(const struct strv *argv)
+int builtin_run(const struct strv *argv, bool has_own_kernel)
 {
     static const struct {
         const char *name;
@@ -206,6 +214,7 @@ int builtin_run(const struct strv *argv)
     struct error error = { "the agent does not know this request" };
     int r = -ENOSYS;
 
+    caches_writes = has_own_kernel;
     for (size_t i = 0; i < COUNT(builtins); i++)
         if (strcmp(argv->items[0], builtins[i].name) == 0 && argv->count == builtins[i].operand_count + 1)
             r = builtins[i].run(argv->items + 1, &error);

@@ -54,7 +54,7 @@ static _Noreturn void become_builtin(const struct command_request *request, cons
         fail(plumbing, STAGE_USER);
     if ((chdir(request->folder) < 0 && chdir("/") < 0) || syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0) < 0)
         fail(plumbing, STAGE_SETUP);
-    _exit(builtin_run(&request->argv));
+    _exit(builtin_run(&request->argv, request->has_own_kernel));
 }
 
 static _Noreturn void become_command(struct command_request *request, const struct plumbing *plumbing)

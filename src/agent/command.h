@@ -10,6 +10,7 @@ struct command_request {
     char *folder, *user;
     uint32_t flags;
     uint16_t rows, columns;
+    bool has_own_kernel;
 };
 
 struct command {

@@ -41,10 +41,10 @@ int message_send(int socket_fd, uint32_t type, struct span body, const int *fds,
         return -EMSGSIZE;
     if (fd_count) {
         packet.msg_control = rights.bytes;
-        packet.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
+        packet.msg_controllen = (socklen_t)CMSG_SPACE(fd_count * sizeof(int));
         rights.align.cmsg_level = SOL_SOCKET;
         rights.align.cmsg_type = SCM_RIGHTS;
-        rights.align.cmsg_len = CMSG_LEN(fd_count * sizeof(int));
+        rights.align.cmsg_len = (socklen_t)CMSG_LEN(fd_count * sizeof(int));
         memcpy(rights.bytes + CMSG_LEN(0), fds, fd_count * sizeof(int));
     }
     while (parts[0].len + parts[1].len) {

@@ -84,6 +84,10 @@ static int keep(struct capture *capture, enum socket_role role, int fd)
 {
     if (fd < 0)
         return -errno;
+    if (capture->count == CAPTURE_MAX_SOCKETS) {
+        close(fd);
+        return -EMFILE;
+    }
     capture->roles[capture->count] = (uint8_t)role;
     capture->fds[capture->count++] = fd;
     return 0;
@@ -91,7 +95,7 @@ static int keep(struct capture *capture, enum socket_role role, int fd)
 
 static int listen_on(struct capture *capture, enum socket_role role, const char *address, uint16_t port)
 {
-    bool stream = role == SOCKET_TCP || role == SOCKET_DNS_TCP || role == SOCKET_HOST_TCP;
+    bool stream = role_is_stream(role);
     struct endpoint endpoint = { .port = port };
     union socket_address at;
 
@@ -110,21 +114,28 @@ static int listen_on_loopback(struct capture *capture, enum socket_role role, ui
     return r == 0 && with_v6 ? listen_on(capture, role, "::1", port) : r;
 }
 
-static int listen_for_host_ports(struct capture *capture, const struct policy *policy, bool with_v6,
-                                 struct error *error)
+void capture_list_host_ports(const struct policy *policy, struct buf *out)
 {
-    for (size_t i = 0; i < policy->rule_count; i++) {
-        const struct rule *rule = &policy->rules[i];
-
+    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++) {
         if (rule->kind != RULE_HOST || rule->role == ROLE_DENY)
             continue;
         for (unsigned port = rule->ports[0].first; port <= rule->ports[0].last; port++) {
-            int r = listen_on_loopback(capture, rule->udp ? SOCKET_HOST_UDP : SOCKET_HOST_TCP, (uint16_t)port, with_v6);
-
-            /* A port is taken by an earlier rule, or by the gateway; host.hushbox.internal still reaches it. */
-            if (r < 0 && r != -EADDRINUSE)
-                return error_set(error, r, "listen on port %u of the guest", port);
+            wire_put_u8(out, rule->udp ? SOCKET_HOST_UDP : SOCKET_HOST_TCP);
+            wire_put_u16(out, (uint16_t)port);
         }
+    }
+}
+
+int capture_listen_for_host(struct capture *capture, struct span ports, struct error *error)
+{
+    for (struct reader reader = reader_of(ports); reader.rest.len && !reader.failed;) {
+        enum socket_role role = wire_get_u8(&reader) == SOCKET_HOST_UDP ? SOCKET_HOST_UDP : SOCKET_HOST_TCP;
+        uint16_t port = wire_get_u16(&reader);
+        int r = listen_on_loopback(capture, role, port, capture->has_v6);
+
+        /* A port is taken by an earlier rule, or by the gateway; host.hushbox.internal still reaches it. */
+        if (r < 0 && r != -EADDRINUSE)
+            return error_set(error, r, "listen on port %u of the guest", port);
     }
     return 0;
 }
@@ -139,7 +150,7 @@ static int listen_for_datagrams(struct capture *capture, bool with_v6)
     return keep(capture, SOCKET_ICMP6, socket(AF_INET6, type, IPPROTO_ICMPV6));
 }
 
-int capture_set_up(const struct policy *policy, struct capture *out, struct error *error)
+int capture_set_up(struct capture *out, struct error *error)
 {
     AUTO_CLOSE int route_fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
     int r = route_fd < 0 ? -errno : raise_loopback(route_fd);
@@ -153,12 +164,12 @@ int capture_set_up(const struct policy *policy, struct capture *out, struct erro
     if ((r = add_address(route_fd, CAPTURE_GUEST_V4, redirects)) < 0)
         return error_set(error, r, "give the guest its address");
     /* A kernel without IPv6 leaves the guest without it too. */
-    bool with_v6 = add_address(route_fd, CAPTURE_GUEST_V6, redirects) == 0;
+    bool with_v6 = out->has_v6 = add_address(route_fd, CAPTURE_GUEST_V6, redirects) == 0;
 
     if ((r = listen_on_loopback(out, SOCKET_TCP, CAPTURE_PORT, with_v6)) < 0 ||
         (r = listen_on_loopback(out, SOCKET_DNS_TCP, CAPTURE_DNS_PORT, false)) < 0 ||
         (r = listen_on_loopback(out, SOCKET_DNS_UDP, CAPTURE_DNS_PORT, false)) < 0 ||
         (redirects && (r = listen_for_datagrams(out, with_v6)) < 0))
         return error_set(error, r, "make the gateway's sockets in the guest");
-    return listen_for_host_ports(out, policy, with_v6, error);
+    return 0;
 }

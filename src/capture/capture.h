@@ -1,11 +1,13 @@
 /*
  * The guest's network. Its namespace has only `lo`, so a mistake fails closed. Whatever is sent to an address that is
- * not the guest's own is redirected to sockets on that loopback, which the gateway holds from outside.
+ * not the guest's own is redirected to sockets on that loopback, which the gateway holds from outside, or else the
+ * agent (channel/carrier.h).
  */
 #pragma once
 
 #include "base/error.h"
 #include "base/message.h"
+#include "capture/parcel.h"
 #include "policy/policy.h"
 
 /* Besides loopback the guest has these, or look-ups with AI_ADDRCONFIG would fail. */
@@ -15,18 +17,6 @@
 #define CAPTURE_PORT 4
 #define CAPTURE_DNS_PORT 53
 
-enum socket_role {
-    SOCKET_TCP, /* redirected connections, or those to the explicit proxy */
-    SOCKET_UDP,
-    SOCKET_DNS_TCP,
-    SOCKET_DNS_UDP,
-    SOCKET_HOST_TCP, /* for one port of a host:PORT rule */
-    SOCKET_HOST_UDP,
-    SOCKET_CONNTRACK, /* tells where a datagram was going */
-    SOCKET_ICMP,      /* these two refuse one */
-    SOCKET_ICMP6,
-};
-
 #define CAPTURE_MAX_SOCKETS (2 * POLICY_MAX_HOST_PORTS + 16)
 
 /* Zeroed, it is empty. */
@@ -35,14 +25,36 @@ struct capture {
     uint8_t roles[CAPTURE_MAX_SOCKETS];
     size_t count;
     int redirect_errno; /* why the kernel refused to redirect; if not 0, the gateway is an explicit proxy */
+    bool has_v6;
 };
 
+static inline bool capture_is_carried(const struct capture *capture)
+{
+    return capture->count && capture->roles[0] == SOCKET_CARRIED;
+}
+
+/* Whether what the guest sends arrives on that socket. */
+static inline bool capture_has_traffic(const struct capture *capture, size_t index)
+{
+    return capture->roles[index] <= SOCKET_HOST_UDP || capture->roles[index] == SOCKET_CARRIED;
+}
+
 /* Sets up the current network namespace, in which the caller must be privileged. */
-int capture_set_up(const struct policy *policy, struct capture *out, struct error *error);
+int capture_set_up(struct capture *out, struct error *error);
+/* The ports of the host:PORT rules, for capture_listen_for_host(): a role in 8 bits, and a port, for each. */
+void capture_list_host_ports(const struct policy *policy, struct buf *out);
+int capture_listen_for_host(struct capture *capture, struct span ports, struct error *error);
 void capture_free(struct capture *capture);
 
 int capture_send(int socket_fd, uint32_t type, const struct capture *capture);
 int capture_take(struct message *message, struct capture *out);
+
+/* A connection from a listener: a descriptor, or a negative errno. */
+int capture_accept(const struct capture *capture, size_t index, struct parcel *out);
+/* A datagram, into PARCEL_BUFFER_BYTES. -EAGAIN if there is none, and -ENOENT if it is not known where it was going. */
+int capture_receive(const struct capture *capture, size_t index, char *buffer, struct parcel *out);
+/* Sends a parcel back the way that it came. Like any datagram, it may be lost. */
+void capture_answer(const struct capture *capture, const struct parcel *parcel);
 
 /* Installs the nftables rules through a NETLINK_NETFILTER socket. */
 int capture_redirect(int netfilter_fd);

@@ -2,9 +2,13 @@
 
 #include "base/fd.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #define HEADER_BYTES 9
+/* A virtio-serial port gives no more than this at a time. */
+#define PAGE_BYTES 4096
 /* More than any pipe or terminal holds. A child that keeps writing cannot put off the end for ever. */
 #define DRAIN_MAX_BYTES (2 * MIB)
 
@@ -17,7 +21,7 @@ struct stream {
     size_t drain_left; /* a source that is ending */
 
     struct buf queue; /* a sink's bytes that are not yet written */
-    bool ended;
+    bool ended, resets;
     char end_of_file, last_byte;
 };
 
@@ -130,6 +134,11 @@ bool channel_has_sinks(const struct channel *channel)
     return false;
 }
 
+bool channel_is_backed_up(const struct channel *channel)
+{
+    return buf_len(&channel->out) >= 2 * CHANNEL_WINDOW_BYTES;
+}
+
 static bool source_has_room(const struct channel *channel, const struct stream *stream)
 {
     return stream->in_flight < CHANNEL_WINDOW_BYTES && buf_len(&channel->out) < CHANNEL_WINDOW_BYTES;
@@ -165,6 +174,21 @@ static void sink_cancel(struct channel *channel, struct stream *stream)
     stream_close(stream);
 }
 
+static void sink_end(struct stream *stream)
+{
+    const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
+    int nothing_unsent = 1;
+
+    /* A reset destroys what is not yet sent. With this mark, a socket polls as writable only once there is none. */
+    if (stream->resets &&
+        setsockopt(stream->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &nothing_unsent, sizeof(nothing_unsent)) == 0 &&
+        poll(&(struct pollfd){ stream->fd, POLLOUT, 0 }, 1, 0) == 0)
+        return;
+    if (!stream->resets || connect(stream->fd, &nowhere, sizeof(nowhere)) < 0)
+        shutdown(stream->fd, SHUT_WR);
+    stream_close(stream);
+}
+
 static void sink_write(struct channel *channel, struct stream *stream)
 {
     ssize_t n = buf_len(&stream->queue) ? write(stream->fd, buf_string(&stream->queue), buf_len(&stream->queue)) : 0;
@@ -175,10 +199,8 @@ static void sink_write(struct channel *channel, struct stream *stream)
     }
     buf_consume(&stream->queue, (size_t)MAX(n, 0));
     if (stream->ended) {
-        if (buf_len(&stream->queue) == 0) {
-            shutdown(stream->fd, SHUT_WR);
-            stream_close(stream);
-        }
+        if (buf_len(&stream->queue) == 0)
+            sink_end(stream);
         return;
     }
     size_t passed_on = stream->in_flight - buf_len(&stream->queue);
@@ -282,10 +304,21 @@ void channel_watch(struct channel *channel, struct poller *poller)
         if (stream->is_source)
             stream->slot = source_has_room(channel, stream) ? poller_add(poller, stream->fd, POLLIN) : 0;
         else
-            stream->slot = poller_add(poller, stream->fd, buf_len(&stream->queue) ? POLLOUT : 0);
+            stream->slot = poller_add(poller, stream->fd, buf_len(&stream->queue) || stream->ended ? POLLOUT : 0);
         channel->streams[kept++] = *stream;
     }
     channel->stream_count = kept;
+}
+
+static void read_in(struct channel *channel)
+{
+    size_t most = buf_len(&channel->in) + 2 * CHANNEL_CHUNK_BYTES;
+    ssize_t n;
+
+    do
+        n = fd_read_some(channel->fd, &channel->in, 2 * CHANNEL_CHUNK_BYTES);
+    while (n == PAGE_BYTES && buf_len(&channel->in) < most);
+    channel->peer_gone = n == 0 || (n < 0 && !errno_is_transient((int)-n));
 }
 
 void channel_transfer(struct channel *channel, const struct poller *poller)
@@ -302,11 +335,8 @@ void channel_transfer(struct channel *channel, const struct poller *poller)
         else
             sink_write(channel, stream);
     }
-    if (poller_ready(poller, channel->slot)) {
-        ssize_t n = fd_read_some(channel->fd, &channel->in, 2 * CHANNEL_CHUNK_BYTES);
-
-        channel->peer_gone = n == 0 || (n < 0 && !errno_is_transient((int)-n));
-    }
+    if (poller_ready(poller, channel->slot))
+        read_in(channel);
 }
 
 static int handle_stream_frame(struct channel *channel, const struct frame *frame)
@@ -321,6 +351,8 @@ static int handle_stream_frame(struct channel *channel, const struct frame *fram
         return -EPROTO;
     if (frame->type == FRAME_CANCEL) {
         stream_close(stream);
+    } else if (frame->type == FRAME_RESET) {
+        stream->resets = true;
     } else if (frame->type == FRAME_END) {
         channel_finish_sink(channel, frame->id);
     } else if (frame->type == FRAME_CREDIT) {
@@ -333,6 +365,7 @@ static int handle_stream_frame(struct channel *channel, const struct frame *fram
         if (stream->ended || frame->body.len == 0 || frame->body.len > CHANNEL_WINDOW_BYTES - stream->in_flight)
             return -EPROTO;
         stream->in_flight += frame->body.len;
+        channel->has_output |= frame->id < CHANNEL_FIRST_CARRIED_ID;
         stream->last_byte = frame->body.data[frame->body.len - 1];
         buf_add(&stream->queue, frame->body);
         if (stream->queue.failed)
@@ -351,7 +384,7 @@ int channel_next(struct channel *channel, struct frame *out)
         if (r <= 0)
             return r == 0 && channel->peer_gone ? -EPIPE : r;
         buf_consume(&channel->in, HEADER_BYTES + out->body.len);
-        if (out->type < FRAME_DATA || out->type > FRAME_CANCEL)
+        if (out->type < FRAME_DATA || out->type > FRAME_RESET)
             return 1;
         if ((r = handle_stream_frame(channel, out)) < 0)
             return r;

@@ -3,7 +3,8 @@
  *
  * A frame is an 8-bit type, a 32-bit id, a 32-bit length and its body. A stream carries bytes one way, from a source
  * descriptor on one side to a sink descriptor on the other. Its source may have CHANNEL_WINDOW_BYTES in flight, so a
- * stalled stream holds up nothing else and a hostile peer cannot fill memory. The keeper chooses all ids.
+ * stalled stream holds up nothing else and a hostile peer cannot fill memory. The keeper chooses all ids, but
+ * for those of carried connections.
  */
 #pragma once
 
@@ -24,6 +25,9 @@ enum frame_type {
     FRAME_END,    /* the source has no more */
     FRAME_CREDIT, /* 32 bits: bytes that the sink has passed on */
     FRAME_CANCEL, /* the sink takes no more */
+    FRAME_RESET,  /* when the stream ends, its sink is to reset its socket */
+
+    FRAME_DATAGRAM = 8, /* in both directions: a parcel (capture/parcel.h) */
 
     /* To the agent. The id is a command's, whose streams are id, id + 1 and id + 2. */
     FRAME_FILE = 16,   /* name, content, owner or FILE_PUBLIC: a file for the guest's folder of hushbox files */
@@ -35,6 +39,9 @@ enum frame_type {
     FRAME_TERMINATE,   /* asks it to end, and kills the rest of its group once it has */
     FRAME_SHUT_DOWN,   /* asks every process to end */
     FRAME_CONNECT,     /* port: a connection to the guest's loopback, with the streams id and id + 1 */
+    FRAME_LISTEN,      /* as from capture_list_host_ports(), for an agent that carries the network */
+    FRAME_PING,        /* the time of day, in 64 bits of milliseconds */
+    FRAME_HALT,        /* kills every process; otherwise as FRAME_SHUT_DOWN */
 
     /* To the keeper. */
     FRAME_HELLO = 32, /* version */
@@ -42,8 +49,15 @@ enum frame_type {
     FRAME_STARTED,    /* only for EXEC_CONFIRM */
     FRAME_STOPPED,
     FRAME_EXITED, /* whether by a signal, and that number or the status */
-    FRAME_EMPTY,  /* after FRAME_SHUT_DOWN: no process is left */
+    FRAME_EMPTY,  /* after FRAME_SHUT_DOWN: no process is left, and no write is still in a cache */
+    FRAME_OPEN, /* a parcel: a carried connection. The stream of its id is what the guest sends, and id + 1 the rest */
+    FRAME_PONG,
+    FRAME_MEMORY_KILLS, /* in 64 bits, where the keeper cannot count them; before a FRAME_EXITED */
 };
+
+/* The ids of carried connections are even, and this or more. */
+#define CHANNEL_FIRST_CARRIED_ID 0x80000000U
+#define CHANNEL_MAX_CARRIED 1024
 
 #define FILE_PUBLIC UINT32_MAX
 
@@ -95,6 +109,7 @@ struct channel {
     size_t stream_count;
     poller_slot slot;
     bool peer_gone;
+    bool has_output; /* set when data arrives, other than of a carried connection */
 };
 
 /* Takes the next whole frame off `bytes`. Returns 1, 0 if more is needed, or -EPROTO. */
@@ -117,6 +132,8 @@ void channel_drain_source(struct channel *channel, uint32_t id);
 void channel_finish_sink(struct channel *channel, uint32_t id);
 /* Ends a stream on this side alone, once the peer is known to have done with it. */
 void channel_drop_stream(struct channel *channel, uint32_t id);
+/* Whether so much waits to be sent that a datagram is better dropped. */
+bool channel_is_backed_up(const struct channel *channel);
 /* For when the peer has gone: only what has arrived is still written. */
 void channel_wind_down(struct channel *channel);
 bool channel_has_sinks(const struct channel *channel);

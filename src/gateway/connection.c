@@ -18,6 +18,12 @@ static void close_socket(int *fd, bool reset)
     fd_close(fd);
 }
 
+/* Its socket leads only to the keeper, and cannot say so itself. */
+static void reset_carried(const struct gateway *gateway, uint32_t id)
+{
+    capture_answer(&gateway->capture, &(struct parcel){ SOCKET_TCP, id, .is_refusal = true });
+}
+
 void connection_tune_socket(int fd)
 {
     int on = 1, idle = KEEPALIVE_IDLE_SECONDS;
@@ -27,7 +33,7 @@ void connection_tune_socket(int fd)
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof(idle));
 }
 
-struct connection *connection_new(struct gateway *gateway, int guest_fd)
+struct connection *connection_new(struct gateway *gateway, int guest_fd, uint32_t carried_id)
 {
     bool has_room = gateway->connection_count < gateway->max_connections;
     struct connection *connection = has_room ? calloc(1, sizeof(*connection)) : NULL;
@@ -35,11 +41,13 @@ struct connection *connection_new(struct gateway *gateway, int guest_fd)
     if (!connection) {
         report_limit(gateway, "refused a connection: %zu are open, which is the limit; close some",
                      gateway->max_connections);
+        reset_carried(gateway, carried_id);
         close_socket(&guest_fd, true);
         return NULL;
     }
     connection->gateway = gateway;
     connection->guest_fd = guest_fd;
+    connection->carried_id = carried_id;
     connection->server_fd = -1;
     connection_tune_socket(guest_fd);
     LIST_INSERT_HEAD(&gateway->connections, connection, entry);
@@ -107,6 +115,8 @@ void connection_close(struct connection *connection, bool reset)
     close_socket(&connection->server_fd, reset);
     connection_mark_delivered(connection);
     connection->closing.resets = reset;
+    if (reset)
+        reset_carried(connection->gateway, connection->carried_id);
     close_guest_when_sent(-1, 0, connection);
 }
 
@@ -116,6 +126,7 @@ void connection_cut(struct connection *connection)
     const int fds[] = { connection->guest_fd, connection->server_fd };
 
     connection->is_cut = true;
+    reset_carried(connection->gateway, connection->carried_id);
     for (size_t i = 0; i < COUNT(fds); i++)
         if (fds[i] >= 0 && connect(fds[i], &nowhere, sizeof(nowhere)) < 0)
             shutdown(fds[i], SHUT_RDWR);

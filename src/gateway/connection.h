@@ -9,6 +9,7 @@ struct connection {
     struct destination destination;
     struct decision decision;
     int guest_fd, server_fd;       /* owned, or -1 */
+    uint32_t carried_id;           /* its stream, if it crosses the channel */
     const struct proxy *forwarder; /* set if `server_fd` is a proxy that takes plain HTTP requests */
     uint64_t sent_bytes, received_bytes;
     bool is_for_one_request; /* plain HTTP to the explicit proxy, whose next request might be for anywhere */
@@ -24,7 +25,7 @@ struct connection {
 };
 
 /* Takes over `guest_fd`. NULL, with the socket reset, past the limit or without memory. */
-struct connection *connection_new(struct gateway *gateway, int guest_fd);
+struct connection *connection_new(struct gateway *gateway, int guest_fd, uint32_t carried_id);
 /* Says that all that the guest sent has been passed on, so the gateway need not wait for this one. */
 void connection_mark_delivered(struct connection *connection);
 void connection_count_sent(struct connection *connection, size_t bytes);

@@ -16,6 +16,13 @@ struct request {
     size_t connect_len; /* of a CONNECT, which is ours to take; any other request is left for the session */
 };
 
+static void discard(int fd, size_t len)
+{
+    static char unwanted[LIMIT_HEAD_BYTES];
+
+    recv(fd, unwanted, MIN(len, sizeof(unwanted)), 0);
+}
+
 static struct connection *request_end(struct request *request)
 {
     struct connection *connection = request->connection;
@@ -32,7 +39,7 @@ static void turn_away(struct request *request, unsigned status, const char *text
 
     http1_write_refusal(&reply, status, span_of(text), false);
     /* What is left unread would turn the close into a reset. */
-    recv(connection->guest_fd, NULL, LIMIT_HEAD_BYTES, MSG_TRUNC);
+    discard(connection->guest_fd, LIMIT_HEAD_BYTES);
     send(connection->guest_fd, buf_string(&reply), buf_len(&reply), 0);
     connection_close(connection, false);
 }
@@ -69,7 +76,7 @@ static void on_address(void *context, enum dns_code code, const struct address *
         return;
     }
     if (request->connect_len) {
-        recv(connection->guest_fd, NULL, request->connect_len, MSG_TRUNC);
+        discard(connection->guest_fd, request->connect_len);
         send(connection->guest_fd, established, strlen(established), 0);
     }
     connection->is_for_one_request = request->connect_len == 0;

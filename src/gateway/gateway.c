@@ -15,19 +15,6 @@ struct decision gateway_decide(struct gateway *gateway, const struct query *quer
     return policy_decide(&gateway->spec.policy, query);
 }
 
-int gateway_watch_sockets(struct gateway *gateway, const struct capture *capture, enum socket_role role,
-                          event_callback_fn on_readable, void *context)
-{
-    for (size_t i = 0; i < capture->count; i++) {
-        if (capture->roles[i] != role)
-            continue;
-        struct event *event = event_new(gateway->base, capture->fds[i], EV_READ | EV_PERSIST, on_readable, context);
-        if (!event || event_add(event, NULL) < 0)
-            return -ENOMEM;
-    }
-    return 0;
-}
-
 void event_add_ms(struct event *event, uint64_t timeout_ms)
 {
     struct timeval timeout = { (time_t)(timeout_ms / 1000), (suseconds_t)(timeout_ms % 1000 * 1000) };

@@ -14,9 +14,10 @@ struct gateway {
     struct report *report;
     struct resolver *resolver;
     struct pins *pins;
-    struct udp *udp;           /* NULL until it has the guest's sockets */
+    struct udp *udp;           /* NULL until the first datagram */
     struct tls *tls;           /* NULL if nothing is ever terminated */
     struct replacer *scrubber; /* NULL if there is nothing to scrub */
+    struct capture capture;
     bool is_explicit_proxy;
 
     LIST_HEAD(, connection) connections;
@@ -36,10 +37,6 @@ static inline bool gateway_has_proxy(const struct gateway *gateway)
 {
     return gateway->spec.proxies[PROXY_FOR_TLS].is_set || gateway->spec.proxies[PROXY_FOR_HTTP].is_set;
 }
-
-/* Has `on_readable` called for each of the guest's sockets with that role, for as long as the gateway lives. */
-int gateway_watch_sockets(struct gateway *gateway, const struct capture *capture, enum socket_role role,
-                          event_callback_fn on_readable, void *context);
 
 /* event_add() with a timeout, and an event_free() that takes NULL and leaves NULL. */
 void event_add_ms(struct event *event, uint64_t timeout_ms);

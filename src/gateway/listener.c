@@ -1,73 +1,127 @@
 #include "gateway/listener.h"
 
+#include "base/fd.h"
+#include "gateway/dns/server.h"
 #include "gateway/explicit_proxy.h"
 #include "gateway/flow.h"
 #include "gateway/report.h"
+#include "gateway/udp.h"
 
 #include <poll.h>
 
-/* From the kernel's netfilter headers, which clash with the C library's. It is the same for IPv4 and IPv6. */
-#define SO_ORIGINAL_DESTINATION 80
-#define ACCEPTS_PER_TURN 64
+#define ARRIVALS_PER_TURN 64
 #define OUT_OF_DESCRIPTORS_PAUSE_MS 10
 
-static struct connection *accept_one(struct gateway *gateway, int listener_fd, struct endpoint *local)
-{
-    union socket_address own;
-    socklen_t len = sizeof(own);
-    int fd = accept4(listener_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+static struct listener {
+    struct gateway *gateway;
+    size_t index;
+    struct event *readable;
+} listeners[CAPTURE_MAX_SOCKETS];
 
-    if (fd < 0 && (errno == EMFILE || errno == ENFILE)) {
-        report_limit(gateway, "the gateway is out of descriptors; raise the hard limit that 'ulimit -Hn' shows");
+static char datagram[PARCEL_BUFFER_BYTES];
+
+static void take_connection(struct gateway *gateway, const struct parcel *parcel, int fd)
+{
+    if (parcel->role == SOCKET_DNS_TCP) {
+        dns_server_take_connection(gateway, fd);
+        return;
+    }
+
+    struct connection *connection = connection_new(gateway, fd, parcel->id);
+    if (!connection)
+        return;
+    if (parcel->role == SOCKET_HOST_TCP) {
+        connection->destination = destination_of_host(parcel->dialled.port, false);
+        flow_start(connection);
+    } else if (gateway->is_explicit_proxy) {
+        explicit_proxy_start(connection);
+    } else {
+        destination_resolve(gateway, &parcel->dialled, false, &connection->destination);
+        flow_start(connection);
+    }
+}
+
+static void take_datagram(struct gateway *gateway, const struct parcel *parcel)
+{
+    (parcel->role == SOCKET_DNS_UDP ? dns_server_take_datagram : udp_take)(gateway, parcel);
+}
+
+static void report_crowding(struct gateway *gateway)
+{
+    report_limit(gateway, "the gateway is out of descriptors; raise the hard limit that 'ulimit -Hn' shows");
+}
+
+/* These three return whether there may be more. */
+
+static bool accept_one(const struct listener *listener)
+{
+    struct parcel parcel;
+    int fd = capture_accept(&listener->gateway->capture, listener->index, &parcel);
+
+    if (fd == -EMFILE || fd == -ENFILE) {
+        report_crowding(listener->gateway);
         poll(NULL, 0, OUT_OF_DESCRIPTORS_PAUSE_MS);
     }
-    struct connection *connection = fd < 0 ? NULL : connection_new(gateway, fd);
-    if (connection && (getsockname(fd, &own.any, &len) < 0 || !endpoint_from_socket(&own.any, local))) {
-        connection_close(connection, true);
-        return NULL;
-    }
-    return connection;
+    if (fd >= 0)
+        take_connection(listener->gateway, &parcel, fd);
+    return fd >= 0;
 }
 
-static void on_captured(evutil_socket_t listener_fd, short what, void *context)
+static bool receive_one(const struct listener *listener)
 {
-    struct gateway *gateway = context;
-    struct connection *connection;
-    struct endpoint dialled;
+    struct parcel parcel;
+    int r = capture_receive(&listener->gateway->capture, listener->index, datagram, &parcel);
 
-    (void)what;
-    for (int i = 0; i < ACCEPTS_PER_TURN && (connection = accept_one(gateway, listener_fd, &dialled)); i++) {
-        union socket_address original;
-        socklen_t len = sizeof(original);
-        int level = address_is_v4(&dialled.address) ? IPPROTO_IP : IPPROTO_IPV6;
+    if (r == 0)
+        take_datagram(listener->gateway, &parcel);
+    else if (r == -ENOENT)
+        report_limit(listener->gateway, "blocked a datagram, as conntrack does not say where it was going; load the "
+                                        "module nf_conntrack_netlink");
+    return r != -EAGAIN;
+}
 
-        if (gateway->is_explicit_proxy) {
-            explicit_proxy_start(connection);
+static bool unpack_one(const struct listener *listener)
+{
+    AUTO_CLOSE int fd = -1;
+    struct parcel parcel;
+    int r = parcel_receive(listener->gateway->capture.fds[listener->index], datagram, &parcel, &fd);
+
+    if (r == -EPIPE)
+        event_del(listener->readable);
+    else if (r == 0 && role_is_datagram(parcel.role))
+        take_datagram(listener->gateway, &parcel);
+    else if (r == 0 && fd >= 0)
+        take_connection(listener->gateway, &parcel, fd_take(&fd));
+    else if (r == 0)
+        report_crowding(listener->gateway);
+    return r == 0;
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *context)
+{
+    const struct listener *listener = context;
+    enum socket_role role = listener->gateway->capture.roles[listener->index];
+    bool (*take_one)(const struct listener *) = role == SOCKET_CARRIED ? unpack_one
+                                                : role_is_stream(role) ? accept_one
+                                                                       : receive_one;
+
+    (void)fd, (void)what;
+    for (int i = 0; i < ARRIVALS_PER_TURN && take_one(listener); i++)
+        continue;
+}
+
+int listener_start(struct gateway *gateway)
+{
+    const struct capture *capture = &gateway->capture;
+
+    for (size_t i = 0; i < capture->count; i++) {
+        if (!capture_has_traffic(capture, i))
             continue;
-        }
-        /* Failing that it stays our own loopback address, which is protected. */
-        if (getsockopt(connection->guest_fd, level, SO_ORIGINAL_DESTINATION, &original, &len) == 0)
-            endpoint_from_socket(&original.any, &dialled);
-        destination_resolve(gateway, &dialled, false, &connection->destination);
-        flow_start(connection);
+        listeners[i] = (struct listener){
+            gateway, i, event_new(gateway->base, capture->fds[i], EV_READ | EV_PERSIST, on_readable, &listeners[i])
+        };
+        if (!listeners[i].readable || event_add(listeners[i].readable, NULL) < 0)
+            return -ENOMEM;
     }
-}
-
-static void on_host_port(evutil_socket_t listener_fd, short what, void *gateway)
-{
-    struct connection *connection;
-    struct endpoint local;
-
-    (void)what;
-    for (int i = 0; i < ACCEPTS_PER_TURN && (connection = accept_one(gateway, listener_fd, &local)); i++) {
-        connection->destination = destination_of_host(local.port, false);
-        flow_start(connection);
-    }
-}
-
-int listener_start(struct gateway *gateway, const struct capture *capture)
-{
-    int r = gateway_watch_sockets(gateway, capture, SOCKET_TCP, on_captured, gateway);
-
-    return r < 0 ? r : gateway_watch_sockets(gateway, capture, SOCKET_HOST_TCP, on_host_port, gateway);
+    return 0;
 }

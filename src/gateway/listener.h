@@ -1,7 +1,7 @@
-/* Accepts the guest's TCP connections, and finds out where each was going. */
+/* Takes the guest's connections and datagrams off its sockets, and hands each to the part that deals with it. */
 #pragma once
 
-#include "capture/capture.h"
 #include "gateway/gateway.h"
 
-int listener_start(struct gateway *gateway, const struct capture *capture);
+/* Once the gateway has its capture. */
+int listener_start(struct gateway *gateway);

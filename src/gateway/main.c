@@ -10,11 +10,9 @@
 #include "gateway/confine.h"
 #include "gateway/dns/pins.h"
 #include "gateway/dns/resolver.h"
-#include "gateway/dns/server.h"
 #include "gateway/listener.h"
 #include "gateway/report.h"
 #include "gateway/tls/tls.h"
-#include "gateway/udp.h"
 #include "gateway/update.h"
 #include "spec/own_addresses.h"
 
@@ -81,13 +79,10 @@ static int start(struct gateway *gateway, struct error *error)
 
 static int serve_sockets(struct gateway *gateway, struct message *message)
 {
-    static struct capture capture;
-    int r = capture_take(message, &capture);
+    int r = capture_take(message, &gateway->capture);
 
-    gateway->is_explicit_proxy = capture.redirect_errno != 0;
-    if (r < 0 || (r = listener_start(gateway, &capture)) < 0 || (r = dns_server_start(gateway, &capture)) < 0)
-        return r;
-    return udp_start(gateway, &capture);
+    gateway->is_explicit_proxy = gateway->capture.redirect_errno != 0;
+    return r < 0 ? r : listener_start(gateway);
 }
 
 static void on_keeper(evutil_socket_t fd, short what, void *context)

@@ -3,68 +3,30 @@
 #include "base/fd.h"
 #include "gateway/report.h"
 
-#include <netinet/icmp6.h>
-#include <netinet/ip_icmp.h>
-
 #define DATAGRAM_MAX_BYTES 65536
 #define DATAGRAMS_PER_TURN 64
-#define UDP_HEADER_BYTES 8
 
 struct udp_flow {
     TAILQ_ENTRY(udp_flow) entry;
     struct udp *udp;
-    struct endpoint source, dialled;
+    struct parcel origin; /* without a payload */
     struct destination destination;
-    int listener_fd, server_fd;
+    int server_fd;
     struct event *readable;
 };
 
 struct udp {
     struct gateway *gateway;
-    int conntrack_fd, icmp_fd, icmp6_fd;
     TAILQ_HEAD(udp_flows, udp_flow) flows; /* the most recently used first */
     size_t flow_count;
     char datagram[DATAGRAM_MAX_BYTES];
 };
 
-static uint16_t internet_checksum(struct span bytes)
+static void answer(const struct udp *udp, struct parcel origin, struct span payload, bool is_refusal)
 {
-    uint32_t sum = 0;
-
-    for (struct reader reader = reader_of(bytes); reader.rest.len;)
-        sum += wire_get_u16(&reader);
-    while (sum >> 16)
-        sum = (sum & 0xffff) + (sum >> 16);
-    return (uint16_t)~sum;
-}
-
-/* "Port unreachable", quoting the headers of the datagram as the guest's socket knows it. */
-static void refuse(const struct udp *udp, const struct endpoint *source, const struct endpoint *dialled)
-{
-    static const uint8_t v4[] = { 0x45, 0, 0, 20 + UDP_HEADER_BYTES, 0, 0, 0, 0, 64, IPPROTO_UDP, 0, 0 };
-    static const uint8_t v6[] = { 0x60, 0, 0, 0, 0, UDP_HEADER_BYTES, IPPROTO_UDP, 64 };
-    bool is_v4 = address_is_v4(&source->address);
-    AUTO_BUF struct buf quoted = { 0 };
-    AUTO_BUF struct buf packet = { 0 };
-    union socket_address to;
-
-    buf_add(&quoted, is_v4 ? span_make(v4, sizeof(v4)) : span_make(v6, sizeof(v6)));
-    buf_add(&quoted, address_bytes(&source->address));
-    buf_add(&quoted, address_bytes(&dialled->address));
-    wire_put_u16(&quoted, source->port);
-    wire_put_u16(&quoted, dialled->port);
-    wire_put_u32(&quoted, UDP_HEADER_BYTES << 16);
-
-    uint16_t kind =
-        is_v4 ? ICMP_DEST_UNREACH << 8 | ICMP_PORT_UNREACH : ICMP6_DST_UNREACH << 8 | ICMP6_DST_UNREACH_NOPORT;
-    wire_put_u16(&quoted, kind); /* only for the sum, which the kernel makes itself for IPv6 */
-    wire_put_u16(&packet, kind);
-    wire_put_u16(&packet, internet_checksum(buf_span(&quoted)));
-    wire_put_u32(&packet, 0);
-    buf_add(&packet, span_head(buf_span(&quoted), buf_len(&quoted) - sizeof(kind)));
-
-    socklen_t len = endpoint_to_socket(&(struct endpoint){ source->address, 0 }, &to);
-    sendto(is_v4 ? udp->icmp_fd : udp->icmp6_fd, buf_string(&packet), buf_len(&packet), 0, &to.any, len);
+    origin.payload = payload;
+    origin.is_refusal = is_refusal;
+    capture_answer(&udp->gateway->capture, &origin);
 }
 
 static void flow_free(struct udp_flow *flow)
@@ -86,16 +48,14 @@ static void flow_touch(struct udp_flow *flow)
 static void on_server(evutil_socket_t fd, short what, void *context)
 {
     struct udp_flow *flow = context;
-    union socket_address to;
-    socklen_t len = endpoint_to_socket(&flow->source, &to);
     ssize_t n = 0;
 
     for (int i = 0; (what & EV_READ) && i < DATAGRAMS_PER_TURN && n >= 0; i++)
         if ((n = recv(fd, flow->udp->datagram, DATAGRAM_MAX_BYTES, 0)) >= 0)
-            sendto(flow->listener_fd, flow->udp->datagram, (size_t)n, 0, &to.any, len);
+            answer(flow->udp, flow->origin, span_make(flow->udp->datagram, (size_t)n), false);
     bool has_failed = n < 0 && !errno_is_transient(errno);
     if (has_failed)
-        refuse(flow->udp, &flow->source, &flow->dialled);
+        answer(flow->udp, flow->origin, SPAN(""), true);
     if (has_failed || !(what & EV_READ))
         flow_free(flow);
     else
@@ -107,14 +67,14 @@ static bool endpoint_equal(const struct endpoint *a, const struct endpoint *b)
     return a->port == b->port && address_equal(&a->address, &b->address);
 }
 
-static struct udp_flow *open_flow(struct udp *udp, const struct udp_flow *wanted, bool to_host)
+static struct udp_flow *open_flow(struct udp *udp, const struct parcel *wanted)
 {
     struct gateway *gateway = udp->gateway;
     struct destination destination = destination_of_host(wanted->dialled.port, true);
     struct record record = { .event = "udp" };
     union socket_address to;
 
-    if (!to_host)
+    if (wanted->role != SOCKET_HOST_UDP)
         destination_resolve(gateway, &wanted->dialled, true, &destination);
     struct query query = destination_query(&destination);
     record.query = &query;
@@ -134,8 +94,8 @@ static struct udp_flow *open_flow(struct udp *udp, const struct udp_flow *wanted
         report_failure(gateway, &query, "cannot be reached: %s", strerror(errno));
         return NULL;
     }
-    *flow = *wanted;
-    flow->destination = destination;
+    *flow = (struct udp_flow){ .udp = udp, .origin = *wanted, .destination = destination };
+    flow->origin.payload = SPAN("");
     if (!(flow->readable = event_new(gateway->base, fd, EV_READ | EV_PERSIST, on_server, flow)))
         return NULL;
     flow->server_fd = fd_take(&fd);
@@ -144,67 +104,20 @@ static struct udp_flow *open_flow(struct udp *udp, const struct udp_flow *wanted
     return TAKE(flow);
 }
 
-static bool relay_datagram(struct udp *udp, int fd, bool to_host)
+void udp_take(struct gateway *gateway, const struct parcel *parcel)
 {
-    struct udp_flow wanted = { .udp = udp, .listener_fd = fd };
-    union socket_address from, own;
-    socklen_t from_len = sizeof(from), own_len = sizeof(own);
-    ssize_t n = recvfrom(fd, udp->datagram, DATAGRAM_MAX_BYTES, 0, &from.any, &from_len);
-
-    if (n < 0 || !endpoint_from_socket(&from.any, &wanted.source))
-        return false;
-    /* Asked for each datagram: once conntrack forgets a flow, the same source may be going elsewhere. */
-    if (to_host ? getsockname(fd, &own.any, &own_len) < 0 || !endpoint_from_socket(&own.any, &wanted.dialled)
-                : capture_original_destination(udp->conntrack_fd, &wanted.source, &wanted.dialled) < 0) {
-        report_limit(udp->gateway, "blocked a datagram, as conntrack does not say where it was going; load the module "
-                                   "nf_conntrack_netlink");
-        return true;
-    }
-    struct udp_flow *flow = TAILQ_FIRST(&udp->flows);
-    while (flow && !(endpoint_equal(&flow->source, &wanted.source) && endpoint_equal(&flow->dialled, &wanted.dialled)))
-        flow = TAILQ_NEXT(flow, entry);
-    if (flow || (flow = open_flow(udp, &wanted, to_host)))
-        flow_touch(flow);
-    if (!flow || (send(flow->server_fd, udp->datagram, (size_t)n, 0) < 0 && errno == ECONNREFUSED))
-        refuse(udp, &wanted.source, &wanted.dialled);
-    return true;
-}
-
-static void on_captured(evutil_socket_t fd, short what, void *udp)
-{
-    (void)what;
-    for (int i = 0; i < DATAGRAMS_PER_TURN && relay_datagram(udp, fd, false); i++)
-        continue;
-}
-
-static void on_host_port(evutil_socket_t fd, short what, void *udp)
-{
-    (void)what;
-    for (int i = 0; i < DATAGRAMS_PER_TURN && relay_datagram(udp, fd, true); i++)
-        continue;
-}
-
-static int find_socket(const struct capture *capture, enum socket_role role)
-{
-    for (size_t i = 0; i < capture->count; i++)
-        if (capture->roles[i] == role)
-            return capture->fds[i];
-    return -1;
-}
-
-int udp_start(struct gateway *gateway, const struct capture *capture)
-{
-    static struct udp udp;
+    static struct udp udp = { .flows = TAILQ_HEAD_INITIALIZER(udp.flows) };
+    struct udp_flow *flow = TAILQ_FIRST(&udp.flows);
 
     udp.gateway = gateway;
     gateway->udp = &udp;
-    TAILQ_INIT(&udp.flows);
-    udp.conntrack_fd = find_socket(capture, SOCKET_CONNTRACK);
-    udp.icmp_fd = find_socket(capture, SOCKET_ICMP);
-    udp.icmp6_fd = find_socket(capture, SOCKET_ICMP6);
-
-    int r = gateway_watch_sockets(gateway, capture, SOCKET_UDP, on_captured, &udp);
-    return r < 0 ? r : gateway_watch_sockets(gateway, capture, SOCKET_HOST_UDP, on_host_port, &udp);
+    while (flow && !(endpoint_equal(&flow->origin.source, &parcel->source) &&
+                     endpoint_equal(&flow->origin.dialled, &parcel->dialled)))
+        flow = TAILQ_NEXT(flow, entry);
+    if (flow || (flow = open_flow(&udp, parcel)))
+        flow_touch(flow);
+    if (!flow || (send(flow->server_fd, parcel->payload.data, parcel->payload.len, 0) < 0 && errno == ECONNREFUSED))
+        answer(&udp, *parcel, SPAN(""), true);
 }
 
 void udp_review(struct gateway *gateway)

@@ -4,6 +4,6 @@
 #include "capture/capture.h"
 #include "gateway/gateway.h"
 
-int udp_start(struct gateway *gateway, const struct capture *capture);
+void udp_take(struct gateway *gateway, const struct parcel *parcel);
 /* Ends the flows that the policy no longer allows. */
 void udp_review(struct gateway *gateway);

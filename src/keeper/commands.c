@@ -127,7 +127,7 @@ static int describe(struct sandbox *sandbox, struct command *command, const stru
         !(command->timeout = strdup(timeout ? timeout : "")))
         return error_memory(error);
     command->deadline_ms = timeout ? clock_now_ms() + options->limits.timeout_ms : 0;
-    command->earlier_memory_kills = command->is_main ? 0 : sandbox->backend->memory_kills(&sandbox->guest);
+    command->earlier_memory_kills = command->is_main ? 0 : sandbox_memory_kills(sandbox);
     return 0;
 }
 
@@ -217,8 +217,11 @@ static void conclude(struct sandbox *sandbox, struct command *command, const str
     if (command->is_concluded)
         return;
     command->is_concluded = true;
+    if (command->is_main && command->deadline_ms)
+        sandbox->output_deadline_ms = MAX(command->deadline_ms, clock_now_ms()) + SANDBOX_GRACE_MS;
     command->deadline_ms = 0;
     if (command->is_main) {
+        sandbox->linger_deadline_ms = sandbox->guest.is_distant ? clock_now_ms() + SANDBOX_LINGER_MS : 0;
         sandbox->main_has_ended = true;
         sandbox_conclude(sandbox, outcome);
         return;
@@ -235,11 +238,20 @@ static void outcome_of_timeout(const struct command *command, struct outcome *ou
     error_format(&out->why, 0, "--timeout %s ran out, so the command was ended", command->timeout);
 }
 
+static void explain_memory(const struct spec *spec, const char *victim, struct error *out)
+{
+    const char *limit = spec_get(spec, OPTION_MEMORY);
+
+    if (limit)
+        error_format(out, 0, "%s was killed for using more memory than --memory %s; raise it", victim, limit);
+    else
+        error_format(out, 0, "%s was killed as the sandbox ran out of memory; give it more with --memory", victim);
+}
+
 void outcome_of_memory(const struct spec *spec, struct outcome *out)
 {
     *out = (struct outcome){ HUSHBOX_REASON_MEMORY, 128 + SIGKILL };
-    error_format(&out->why, 0, "the command was killed for using more memory than --memory %s; raise it",
-                 spec_get(spec, OPTION_MEMORY));
+    explain_memory(spec, "the command", &out->why);
 }
 
 static void explain_failure(const struct sandbox *sandbox, const struct command *command, uint32_t stage, int code,
@@ -276,17 +288,20 @@ static void explain_failure(const struct sandbox *sandbox, const struct command 
 static void explain_exit(struct sandbox *sandbox, const struct command *command, bool by_signal, int number,
                          struct outcome *out)
 {
-    bool lost_one = sandbox->backend->memory_kills(&sandbox->guest) > command->earlier_memory_kills;
+    bool lost_one = sandbox_memory_kills(sandbox) > command->earlier_memory_kills;
 
     *out = (struct outcome){ by_signal ? HUSHBOX_REASON_SIGNAL : HUSHBOX_REASON_EXITED,
                              by_signal ? 128 | number : number };
-    if (command->timed_out)
+    if (command->timed_out) {
         outcome_of_timeout(command, out);
-    else if (lost_one && out->exit_code == 128 + SIGKILL)
+    } else if (lost_one && out->exit_code == 128 + SIGKILL) {
         outcome_of_memory(sandbox->spec, out);
-    else if (lost_one)
-        clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "a process was killed for using more memory than --memory %s",
-                     spec_get(sandbox->spec, OPTION_MEMORY));
+    } else if (lost_one) {
+        struct error warning;
+
+        explain_memory(sandbox->spec, "a process", &warning);
+        clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "%s", warning.message);
+    }
 }
 
 int commands_take_frame(struct sandbox *sandbox, const struct frame *frame)

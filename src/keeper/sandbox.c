@@ -31,12 +31,17 @@ void sandbox_stop(struct sandbox *sandbox, uint64_t grace_ms)
 
 uint32_t sandbox_next_id(struct sandbox *sandbox)
 {
-    /* After a billion, they come round. */
+    /* After half a billion, they come round. */
     do
-        sandbox->last_id += IDS_PER_COMMAND;
+        sandbox->last_id = (sandbox->last_id + IDS_PER_COMMAND) % CHANNEL_FIRST_CARRIED_ID;
     while (sandbox->last_id == 0 || sandbox->last_id == sandbox->main_id ||
            channel_has_stream(&sandbox->channel, sandbox->last_id + STDOUT_FILENO));
     return sandbox->last_id;
+}
+
+uint64_t sandbox_memory_kills(const struct sandbox *sandbox)
+{
+    return sandbox->backend->memory_kills(&sandbox->guest) + sandbox->guest.told_memory_kills;
 }
 
 int launch_get(struct reader *reader, struct launch *out, struct error *error)
@@ -60,12 +65,34 @@ static int take_frame(struct sandbox *sandbox, const struct frame *frame)
             clients_tell_started(sandbox);
         return 0;
     }
+    if (!sandbox->greeted)
+        return -EPROTO;
     if (frame->type == FRAME_EMPTY && sandbox->stop_deadline_ms) {
         sandbox->is_empty = true;
         ports_close(sandbox);
-        return 0;
+    } else if (frame->type == FRAME_PONG && sandbox->guest.is_distant) {
+        sandbox->unanswered_pings = 0;
+    } else if (frame->type == FRAME_MEMORY_KILLS && sandbox->guest.is_distant) {
+        sandbox->guest.told_memory_kills = wire_get_u64(&reader);
+    } else if (frame->type == FRAME_OPEN || frame->type == FRAME_DATAGRAM) {
+        return carried_take_frame(sandbox, frame);
+    } else {
+        sandbox->active_ms = clock_now_ms();
+        return commands_take_frame(sandbox, frame);
     }
-    return sandbox->greeted ? commands_take_frame(sandbox, frame) : -EPROTO;
+    return 0;
+}
+
+static int ping(struct sandbox *sandbox)
+{
+    AUTO_BUF struct buf time = { 0 };
+
+    if (!clock_is_due(sandbox->next_ping_ms))
+        return 0;
+    sandbox->next_ping_ms = clock_now_ms() + SANDBOX_PING_MS;
+    wire_put_u64(&time, clock_wall_ms());
+    channel_send(&sandbox->channel, FRAME_PING, 0, buf_span(&time));
+    return sandbox->unanswered_pings++ < SANDBOX_MAX_PINGS ? 0 : -ETIMEDOUT;
 }
 
 static void attend_backend(struct sandbox *sandbox)
@@ -97,6 +124,9 @@ static uint64_t next_deadline(const struct sandbox *sandbox)
         sandbox->stop_deadline_ms ? sandbox->stop_deadline_ms
                                   : clock_earlier(sandbox->ttl_deadline_ms, idle_deadline(sandbox)),
         sandbox->next_attention_ms,
+        sandbox->next_ping_ms,
+        sandbox->linger_deadline_ms,
+        sandbox->output_deadline_ms,
         commands_deadline(sandbox),
         refresh_deadline(sandbox),
     };
@@ -112,6 +142,10 @@ static void attend_lifetime(struct sandbox *sandbox)
     struct outcome outcome = { HUSHBOX_REASON_TIMEOUT, HUSHBOX_EXIT_TIMEOUT };
     enum option_id id = clock_is_due(sandbox->ttl_deadline_ms) ? OPTION_TTL : OPTION_IDLE;
 
+    /* A guest could otherwise outlast --timeout, by telling of its command's end and keeping the streams open. */
+    sandbox->is_over |= clock_is_due(sandbox->output_deadline_ms);
+    if (clock_is_due(sandbox->linger_deadline_ms))
+        sandbox->linger_deadline_ms = 0;
     if (sandbox->stop_deadline_ms) {
         sandbox->is_over |= clock_is_due(sandbox->stop_deadline_ms);
     } else if (id == OPTION_TTL || clock_is_due(idle_deadline(sandbox))) {
@@ -132,6 +166,7 @@ static int turn(struct sandbox *sandbox)
     channel_watch(&sandbox->channel, poller);
     poller_slot attention = poller_add(poller, sandbox->guest.attention_fd, POLLIN);
     network_watch(sandbox);
+    carried_watch(sandbox);
     clients_watch(sandbox);
     ports_watch(sandbox);
     records_watch(sandbox);
@@ -139,10 +174,11 @@ static int turn(struct sandbox *sandbox)
     if (r < 0 || (r = poller_wait(poller, next_deadline(sandbox))) < 0)
         return r;
 
-    if (poller_ready(poller, sandbox->channel.slot) || is_in_use(sandbox))
+    if (is_in_use(sandbox))
         sandbox->active_ms = clock_now_ms();
     if (poller_ready(poller, attention) || clock_is_due(sandbox->next_attention_ms))
         attend_backend(sandbox);
+    carried_attend(sandbox);
     channel_transfer(&sandbox->channel, poller);
     network_attend(sandbox);
     records_attend(sandbox);
@@ -151,10 +187,13 @@ static int turn(struct sandbox *sandbox)
     while (!sandbox->is_over && (r = channel_next(&sandbox->channel, &frame)) > 0 &&
            (r = take_frame(sandbox, &frame)) == 0)
         continue;
+    if (sandbox->channel.has_output)
+        sandbox->active_ms = clock_now_ms();
+    sandbox->channel.has_output = false;
     ports_attend(sandbox);
     commands_attend(sandbox);
     attend_lifetime(sandbox);
-    return r;
+    return r < 0 ? r : ping(sandbox);
 }
 
 static bool has_ended(const struct sandbox *sandbox)
@@ -162,7 +201,8 @@ static bool has_ended(const struct sandbox *sandbox)
     const struct channel *channel = &sandbox->channel;
 
     if (sandbox->main_has_ended && !channel_has_stream(channel, sandbox->main_id + STDOUT_FILENO) &&
-        !channel_has_stream(channel, sandbox->main_id + STDERR_FILENO))
+        !channel_has_stream(channel, sandbox->main_id + STDERR_FILENO) &&
+        !(sandbox->linger_deadline_ms && carried_is_sending(sandbox)))
         return true;
     return sandbox->is_over || (sandbox->is_empty && !channel_has_sinks(channel));
 }
@@ -173,11 +213,40 @@ static void judge_broken_channel(struct sandbox *sandbox, int code)
 
     if (sandbox->backend->memory_kills(&sandbox->guest))
         outcome_of_memory(sandbox->spec, &outcome);
+    else if (code == -EPROTO)
+        error_format(&outcome.why, 0, "the guest sent nonsense on its channel, so the sandbox was ended");
+    else if (code != -EPIPE && code != -ETIMEDOUT)
+        error_format(&outcome.why, code, "go on talking to the sandbox");
+    else if (sandbox->backend->explain_loss && sandbox->backend->explain_loss(&sandbox->guest, &outcome.why))
+        ;
     else if (code == -EPIPE)
         error_format(&outcome.why, 0, "the sandbox was killed from outside, or ran out of memory");
     else
-        error_format(&outcome.why, code, "go on talking to the sandbox");
+        error_format(&outcome.why, 0, "the guest has hung: it did not answer for %d s, so the sandbox was ended",
+                     SANDBOX_MAX_PINGS * SANDBOX_PING_MS / 1000);
     sandbox_conclude(sandbox, &outcome);
+}
+
+/* Ends the guest's processes, and waits until what they wrote has reached its files. Only that is still heard. */
+static void flush_guest(struct sandbox *sandbox)
+{
+    uint64_t deadline_ms = clock_now_ms() + SANDBOX_FLUSH_MS;
+    struct channel *channel = &sandbox->channel;
+    struct frame frame;
+    int r = 0;
+
+    channel_send(channel, FRAME_HALT, 0, SPAN(""));
+    while (r == 0 && !clock_is_due(deadline_ms) && channel_flush(channel) == 0) {
+        poller_begin(&sandbox->poller);
+        channel_watch(channel, &sandbox->poller);
+        if (poller_wait(&sandbox->poller, deadline_ms) < 0)
+            break;
+        channel_transfer(channel, &sandbox->poller);
+        while ((r = channel_next(channel, &frame)) > 0)
+            if (frame.type == FRAME_EMPTY)
+                return;
+    }
+    clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "the guest did not finish writing, so its last changes may be lost");
 }
 
 /* What a guest wrote before it was cut off still belongs to the log, and to those who are still there for it. */
@@ -208,7 +277,10 @@ static void supervise(struct sandbox *sandbox)
     clients_stop_listening(sandbox);
     ports_close(sandbox);
     refresh_cancel(sandbox);
+    carried_close(sandbox);
     network_begin_end(sandbox);
+    if (r >= 0 && sandbox->guest.caches_writes && sandbox->spec->storage.is_named && !sandbox->is_empty)
+        flush_guest(sandbox);
     guest_destroy(&sandbox->guest, sandbox->backend);
     network_await_end(sandbox);
     commands_end(sandbox);
@@ -230,6 +302,7 @@ static void sandbox_free(struct sandbox *sandbox)
     clients_free(sandbox);
     commands_end(sandbox);
     ports_close(sandbox);
+    carried_close(sandbox);
     records_release(sandbox);
     guest_free(&sandbox->guest);
     channel_free(&sandbox->channel);
@@ -293,7 +366,7 @@ static int start_guest(struct sandbox *sandbox, struct error *error)
     raise_descriptor_limit();
     if ((r = channel_init(&sandbox->channel, fd_take(&guest->channel_fd), CHANNEL_CHUNK_BYTES)) < 0)
         return error_set(error, r, "open the channel");
-    if ((r = network_start(sandbox, error)) < 0)
+    if ((r = carried_start(sandbox, error)) < 0 || (r = network_start(sandbox, error)) < 0)
         return r;
     r = provision_guest(guest, &sandbox->channel, &sandbox->environment);
     return r < 0 ? error_set(error, r, "prepare the guest") : 0;
@@ -323,6 +396,7 @@ static int start(struct sandbox *sandbox, struct client *owner, int *stream_fds,
     sandbox->active_ms = clock_now_ms();
     sandbox->ttl_deadline_ms = spec->limits.ttl_ms ? sandbox->active_ms + spec->limits.ttl_ms : 0;
     sandbox->next_attention_ms = sandbox->guest.attention_interval_ms ? sandbox->active_ms : 0;
+    sandbox->next_ping_ms = sandbox->guest.is_distant ? sandbox->active_ms + SANDBOX_PING_MS : 0;
     if (sandbox->launch.flags & LAUNCH_STREAMS)
         clients_tell_started(sandbox);
     for (size_t i = 0; i < spec->warnings.count; i++)
@@ -336,7 +410,7 @@ int keeper_run(int control_fd, struct spec *spec, struct message *request, struc
     /* clang-format off */
     AUTO(sandbox_free) struct sandbox sandbox = {
         .spec = spec,
-        .channel.fd = -1, .gateway = GATEWAY_LINK_INIT, .listener_fd = -1, .refresh.fd = -1,
+        .channel.fd = -1, .gateway = GATEWAY_LINK_INIT, .listener_fd = -1, .refresh.fd = -1, .carried.fd = -1,
         .status_fd = -1, .audit_fd = -1, .learn_fd = -1, .folder_fd = -1, .running_fd = -1,
         .log = JOURNAL_INIT(JOURNAL_LOG), .events = JOURNAL_INIT(JOURNAL_EVENTS),
     };

@@ -20,6 +20,12 @@
 #define SANDBOX_CROWDED_PAUSE_MS 10
 /* Between SIGTERM and SIGKILL, when --timeout, --ttl or --idle runs out. */
 #define SANDBOX_GRACE_MS 2000
+/* A distant guest that answers none of this many pings has hung. They are counted, as we may be held up ourselves. */
+#define SANDBOX_PING_MS 2000
+#define SANDBOX_MAX_PINGS 15
+/* For what a distant guest has yet to pass on when it ends: to the gateway, and to its files. */
+#define SANDBOX_LINGER_MS 2000
+#define SANDBOX_FLUSH_MS 30000
 
 struct outcome {
     enum hushbox_reason reason;
@@ -68,6 +74,17 @@ struct ports {
     size_t connection_count;
 };
 
+struct carried_connection {
+    struct parcel parcel;
+    int fd; /* the gateway's end, until it has that */
+};
+
+struct carried {
+    int fd; /* to the gateway */
+    struct carried_connection *connections;
+    size_t count, waiting_count;
+};
+
 /* The one source that is being read again. */
 struct refresh {
     struct process reader;
@@ -88,6 +105,7 @@ struct sandbox {
 
     struct gateway_link gateway;
     poller_slot gateway_slot, first_socket_slot;
+    struct carried carried;
     struct strv learned;
     bool awaits_trust, awaits_update;
 
@@ -110,6 +128,9 @@ struct sandbox {
     struct status status;
 
     uint64_t ttl_deadline_ms, stop_deadline_ms, active_ms, next_attention_ms;
+    uint64_t next_ping_ms, linger_deadline_ms;
+    uint64_t output_deadline_ms; /* the main command's --timeout, once it has ended */
+    unsigned unanswered_pings;
     bool greeted, is_empty, main_has_ended;
     bool is_over; /* it ends now, without waiting for more output */
     bool has_outcome;
@@ -122,6 +143,7 @@ void sandbox_conclude(struct sandbox *sandbox, const struct outcome *outcome);
 /* Ends it at once, as refused. */
 void sandbox_abandon(struct sandbox *sandbox, const struct error *why);
 void sandbox_stop(struct sandbox *sandbox, uint64_t grace_ms);
+uint64_t sandbox_memory_kills(const struct sandbox *sandbox);
 /* An id for a command or a connection, and its streams. */
 uint32_t sandbox_next_id(struct sandbox *sandbox);
 int launch_get(struct reader *reader, struct launch *out, struct error *error);
@@ -164,6 +186,16 @@ void network_repeat_notices(struct sandbox *sandbox);
 int network_update(struct sandbox *sandbox, struct error *error);
 void network_begin_end(struct sandbox *sandbox);
 void network_await_end(struct sandbox *sandbox);
+
+/* carried.c: the network of a distant guest. */
+int carried_start(struct sandbox *sandbox, struct error *error);
+/* FRAME_OPEN and FRAME_DATAGRAM. */
+int carried_take_frame(struct sandbox *sandbox, const struct frame *frame);
+void carried_watch(struct sandbox *sandbox);
+void carried_attend(struct sandbox *sandbox);
+/* Whether the gateway may have yet to get something that the guest sent. */
+bool carried_is_sending(const struct sandbox *sandbox);
+void carried_close(struct sandbox *sandbox);
 
 /* ports.c: published ports. */
 int ports_listen(struct sandbox *sandbox, struct error *error);

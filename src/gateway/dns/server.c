@@ -9,7 +9,6 @@
 #define TYPE_SRV 33
 
 #define QUERY_MAX_BYTES 4096
-#define QUERIES_PER_TURN 64
 /* A and AAAA for each look-up, and room for retries. */
 #define MAX_PENDING (4 * LIMIT_LOOKUPS)
 
@@ -19,8 +18,7 @@ struct client {
     int fd;
     struct event *readable; /* NULL for a datagram */
     struct buf input;
-    union socket_address from;
-    socklen_t from_len;
+    struct parcel origin; /* of a datagram */
     struct dns_query query;
     struct lookup lookup;
 };
@@ -47,7 +45,8 @@ static void reply(void *context, enum dns_code code, const struct address *addre
     pending_count--;
     dns_write_reply(&client->query, code, addresses, count, &answer);
     if (!client->readable) {
-        sendto(client->fd, buf_string(&answer), buf_len(&answer), 0, &client->from.any, client->from_len);
+        client->origin.payload = buf_span(&answer);
+        capture_answer(&client->gateway->capture, &client->origin);
         client_free(client);
         return;
     }
@@ -101,22 +100,14 @@ static void serve(struct client *client, struct span bytes)
     }
 }
 
-static void on_datagram(evutil_socket_t fd, short what, void *gateway)
+void dns_server_take_datagram(struct gateway *gateway, const struct parcel *parcel)
 {
-    char bytes[QUERY_MAX_BYTES];
+    struct client *client = malloc(sizeof(*client));
 
-    (void)what;
-    for (int i = 0; i < QUERIES_PER_TURN; i++) {
-        union socket_address from;
-        socklen_t from_len = sizeof(from);
-        ssize_t n = recvfrom(fd, bytes, sizeof(bytes), 0, &from.any, &from_len);
-        struct client *client = n < 0 ? NULL : malloc(sizeof(*client));
-
-        if (!client)
-            return;
-        *client = (struct client){ .gateway = gateway, .fd = fd, .from = from, .from_len = from_len };
-        serve(client, span_make(bytes, (size_t)n));
-    }
+    if (!client)
+        return;
+    *client = (struct client){ .gateway = gateway, .fd = -1, .origin = *parcel };
+    serve(client, span_head(parcel->payload, QUERY_MAX_BYTES));
 }
 
 /* How much of a length and its query is still to come. */
@@ -144,25 +135,16 @@ static void on_stream(evutil_socket_t fd, short what, void *context)
     }
 }
 
-static void on_connection(evutil_socket_t listener_fd, short what, void *context)
+void dns_server_take_connection(struct gateway *gateway, int guest_fd)
 {
-    struct gateway *gateway = context;
-    AUTO_CLOSE int fd = accept4(listener_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    AUTO_CLOSE int fd = guest_fd;
     AUTO_FREE struct client *client = NULL;
 
-    (void)what;
-    if (fd < 0 || connection_count == LIMIT_DNS_CONNECTIONS || !(client = calloc(1, sizeof(*client))) ||
+    if (connection_count == LIMIT_DNS_CONNECTIONS || !(client = calloc(1, sizeof(*client))) ||
         !(client->readable = event_new(gateway->base, fd, EV_READ, on_stream, client)))
         return;
     client->gateway = gateway;
     client->fd = fd_take(&fd);
     connection_count++;
     event_add_ms(TAKE(client)->readable, LIMIT_DNS_IDLE_MS);
-}
-
-int dns_server_start(struct gateway *gateway, const struct capture *capture)
-{
-    int r = gateway_watch_sockets(gateway, capture, SOCKET_DNS_UDP, on_datagram, gateway);
-
-    return r < 0 ? r : gateway_watch_sockets(gateway, capture, SOCKET_DNS_TCP, on_connection, gateway);
 }

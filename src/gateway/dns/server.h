@@ -4,4 +4,6 @@
 #include "capture/capture.h"
 #include "gateway/gateway.h"
 
-int dns_server_start(struct gateway *gateway, const struct capture *capture);
+void dns_server_take_datagram(struct gateway *gateway, const struct parcel *parcel);
+/* Takes over the socket. */
+void dns_server_take_connection(struct gateway *gateway, int guest_fd);

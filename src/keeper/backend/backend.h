@@ -29,6 +29,8 @@ struct backend {
     bool (*shows)(const struct guest *guest, const char *path);
     /* How many of its processes were killed for want of memory. */
     uint64_t (*memory_kills)(const struct guest *guest);
+    /* Why the channel has ended, or gone silent; false if it cannot say. May be NULL. */
+    bool (*explain_loss)(struct guest *guest, struct error *why);
     /* Ends every process of the guest and frees `state`, at whatever stage. May add warnings. */
     void (*destroy)(struct guest *guest);
 };

@@ -76,12 +76,15 @@ static int take_ids(struct setup *setup, struct error *error)
 static int build_network(const struct setup *setup, struct error *error)
 {
     AUTO(capture_free) struct capture capture = { 0 };
+    AUTO_BUF struct buf ports = { 0 };
 
     if (unshare(CLONE_NEWNET) < 0)
         return setup_explain_refusal(-errno, error);
-    int r = capture_set_up(&setup->guest->spec->policy, &capture, error);
+    capture_list_host_ports(&setup->guest->spec->policy, &ports);
 
-    if (r == 0 && (r = capture_send(setup->setup_fd, SETUP_NETWORK, &capture)) < 0)
+    int r = ports.failed ? error_memory(error) : capture_set_up(&capture, error);
+    if (r == 0 && (r = capture_listen_for_host(&capture, buf_span(&ports), error)) == 0 &&
+        (r = capture_send(setup->setup_fd, SETUP_NETWORK, &capture)) < 0)
         return error_set(error, r, "pass the guest's sockets out");
     return r;
 }

@@ -1,0 +1,252 @@
+#include "agent/agent.h"
+
+#include "agent/command.h"
+#include "agent/files.h"
+#include "agent/port.h"
+#include "base/clock.h"
+#include "base/fd.h"
+
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#define COUNTERS_MAX_BYTES (64 * KIB)
+/* A ping is a little old when it arrives, so only a clock that is further off is set. */
+#define CLOCK_MAX_LAG_MS 1000
+
+struct agent {
+    struct agent_place *place;
+    struct channel channel;
+    struct poller poller;
+    struct command *commands;
+    size_t command_count;
+    struct strv next_environment;
+    int child_signal_fd;
+    bool is_shutting_down;
+};
+
+static struct command *find_command(const struct agent *agent, uint32_t id)
+{
+    for (size_t i = 0; i < agent->command_count; i++)
+        if (agent->commands[i].id == id)
+            return &agent->commands[i];
+    return NULL;
+}
+
+static void retire_command(struct agent *agent, struct command *command)
+{
+    channel_finish_sink(&agent->channel, command->id + STDIN_FILENO);
+    channel_drain_source(&agent->channel, command->id + STDOUT_FILENO);
+    channel_drain_source(&agent->channel, command->id + STDERR_FILENO);
+    command_free(command);
+    *command = agent->commands[--agent->command_count];
+}
+
+static int start_command(struct agent *agent, uint32_t id, struct reader *reader)
+{
+    struct command_request request = { .environment = agent->next_environment };
+    int r = -EPROTO;
+
+    request.has_own_kernel = agent->place->has_own_kernel;
+    wire_get_strv(reader, &request.argv);
+    request.folder = span_dup(wire_get_blob(reader));
+    request.user = span_dup(wire_get_blob(reader));
+    request.flags = wire_get_u32(reader);
+    request.rows = wire_get_u16(reader);
+    request.columns = wire_get_u16(reader);
+
+    struct command *command = APPEND(agent->commands, agent->command_count);
+    if (command && !reader->failed && request.argv.count && request.folder && request.user) {
+        r = command_start(command, id, &request, &agent->channel);
+        if (r < 0) {
+            command_report_failure(&agent->channel, id, STAGE_SETUP, -r);
+            retire_command(agent, command);
+            r = 0;
+        } else if (request.flags & EXEC_MERGE_STDERR) {
+            channel_send(&agent->channel, FRAME_END, id + STDERR_FILENO, SPAN(""));
+        }
+    }
+    strv_free(&request.argv);
+    strv_free(&agent->next_environment);
+    free(request.folder);
+    free(request.user);
+    return r;
+}
+
+static void report_memory_kills(struct agent *agent)
+{
+    AUTO_BUF struct buf counters = { 0 };
+    AUTO_BUF struct buf body = { 0 };
+    uint64_t count;
+
+    file_read(AT_FDCWD, agent->place->memory_counters, &counters, COUNTERS_MAX_BYTES);
+    for (struct span lines = buf_span(&counters); lines.len;) {
+        struct span line = span_next(&lines, '\n');
+
+        if (span_eat(&line, "oom_kill ") && span_to_number(line, UINT64_MAX, &count)) {
+            wire_put_u64(&body, count);
+            channel_send(&agent->channel, FRAME_MEMORY_KILLS, 0, buf_span(&body));
+            return;
+        }
+    }
+}
+
+static void report_exit(struct agent *agent, struct command *command, int status)
+{
+    AUTO_BUF struct buf body = { 0 };
+
+    if (command->is_last)
+        kill(-1, SIGKILL);
+    else if (command->is_terminated && command->group > 1)
+        kill(-command->group, SIGKILL);
+    command_relay_reports(command, &agent->channel);
+    if (command->is_last)
+        carrier_attend(&agent->place->carrier, &agent->channel, NULL);
+    if (status != 0 && agent->place->memory_counters)
+        report_memory_kills(agent);
+    wire_put_u8(&body, WIFSIGNALED(status));
+    wire_put_u8(&body, (uint8_t)(WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status)));
+    if (!command->failed)
+        channel_send(&agent->channel, FRAME_EXITED, command->id, buf_span(&body));
+    retire_command(agent, command);
+}
+
+static void reap(struct agent *agent)
+{
+    struct signalfd_siginfo info;
+    int status;
+    pid_t pid;
+
+    while (read(agent->child_signal_fd, &info, sizeof(info)) > 0)
+        continue;
+    while ((pid = waitpid(-1, &status, WNOHANG)) > 0)
+        for (size_t i = 0; i < agent->command_count; i++)
+            if (agent->commands[i].child == pid)
+                report_exit(agent, &agent->commands[i], status);
+    if (pid == 0 || !agent->is_shutting_down)
+        return;
+    if (agent->place->has_own_kernel)
+        sync();
+    channel_send(&agent->channel, FRAME_EMPTY, 0, SPAN(""));
+}
+
+/* A VM's clock stands still while its host sleeps. */
+static void answer_ping(struct agent *agent, uint64_t wall_ms)
+{
+    struct timespec time = { (time_t)(wall_ms / 1000), (long)(wall_ms % 1000 * 1000000) };
+
+    if (agent->place->has_own_kernel && wall_ms > clock_wall_ms() + CLOCK_MAX_LAG_MS)
+        clock_settime(CLOCK_REALTIME, &time);
+    channel_send(&agent->channel, FRAME_PONG, 0, SPAN(""));
+}
+
+static int handle_frame(struct agent *agent, const struct frame *frame)
+{
+    struct command *command = find_command(agent, frame->id);
+    struct reader reader = reader_of(frame->body);
+
+    switch (frame->type) {
+    case FRAME_FILE:
+        return files_write(&reader);
+    case FRAME_PROMISE:
+        return files_promise(&reader);
+    case FRAME_ENVIRONMENT:
+        strv_free(&agent->next_environment);
+        wire_get_strv(&reader, &agent->next_environment);
+        break;
+    case FRAME_EXEC:
+        return start_command(agent, frame->id, &reader);
+    case FRAME_SIGNAL:
+        if (command)
+            command_signal(command, (int)wire_get_u32(&reader));
+        break;
+    case FRAME_RESIZE:
+        if (command) {
+            uint16_t rows = wire_get_u16(&reader);
+
+            command_resize(command, rows, wire_get_u16(&reader));
+        }
+        break;
+    case FRAME_TERMINATE:
+        if (command) {
+            command->is_terminated = true;
+            command_signal(command, SIGTERM);
+            command_signal(command, SIGCONT);
+        }
+        break;
+    case FRAME_SHUT_DOWN:
+    case FRAME_HALT:
+        agent->is_shutting_down = true;
+        kill(-1, frame->type == FRAME_HALT ? SIGKILL : SIGTERM);
+        kill(-1, SIGCONT);
+        reap(agent);
+        break;
+    case FRAME_CONNECT:
+        port_connect(&agent->channel, frame->id, wire_get_u16(&reader));
+        break;
+    case FRAME_DATAGRAM:
+    case FRAME_LISTEN:
+        return carrier_take_frame(&agent->place->carrier, frame);
+    case FRAME_PING:
+        answer_ping(agent, wire_get_u64(&reader));
+        break;
+    default:
+        return -EPROTO;
+    }
+    return reader.failed ? -EPROTO : 0;
+}
+
+static int turn(struct agent *agent)
+{
+    struct frame frame;
+    int r = channel_flush(&agent->channel);
+
+    if (r < 0)
+        return r;
+    poller_begin(&agent->poller);
+    channel_watch(&agent->channel, &agent->poller);
+    carrier_watch(&agent->place->carrier, &agent->channel, &agent->poller);
+    poller_slot children = poller_add(&agent->poller, agent->child_signal_fd, POLLIN);
+    for (size_t i = 0; i < agent->command_count; i++)
+        agent->commands[i].slot = poller_add(&agent->poller, agent->commands[i].report_fd, POLLIN);
+    if ((r = poller_wait(&agent->poller, 0)) < 0)
+        return r;
+
+    channel_transfer(&agent->channel, &agent->poller);
+    carrier_attend(&agent->place->carrier, &agent->channel, &agent->poller);
+    for (size_t i = 0; i < agent->command_count; i++)
+        if (poller_ready(&agent->poller, agent->commands[i].slot))
+            command_relay_reports(&agent->commands[i], &agent->channel);
+    if (poller_ready(&agent->poller, children))
+        reap(agent);
+    while ((r = channel_next(&agent->channel, &frame)) > 0 && (r = handle_frame(agent, &frame)) == 0)
+        continue;
+    return r;
+}
+
+int agent_serve(struct agent_place *place)
+{
+    static struct agent agent;
+    const char version[] = { 0, 0, 0, CHANNEL_VERSION };
+    sigset_t children;
+    int r;
+
+    /* Commands share its user id, and must not reach its memory or its descriptors. */
+    if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || fcntl(AGENT_CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0 ||
+        fcntl(AGENT_FILES_FD, F_SETFD, FD_CLOEXEC) < 0)
+        return -errno;
+    signal(SIGPIPE, SIG_IGN);
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &children, NULL);
+    agent.place = place;
+    if ((agent.child_signal_fd = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK)) < 0)
+        return -errno;
+    if ((r = channel_init(&agent.channel, AGENT_CHANNEL_FD, CHANNEL_AGENT_MAX_BYTES)) < 0)
+        return r;
+    channel_send(&agent.channel, FRAME_HELLO, 0, span_make(version, sizeof(version)));
+    while ((r = turn(&agent)) == 0)
+        continue;
+    return r == -EPIPE ? 0 : r;
+}
