@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("lab", "boxes", "images", "owners", "services")
+pytest.register_assert_rewrite("lab", "backends", "boxes", "images", "owners", "services")
 
 from images import Store, rewrite  # noqa: E402
 from lab import HAS_ROOT, LAB, TESTER, Caller, World  # noqa: E402
