@@ -23,6 +23,7 @@ demo: all
 test: all
 	@scripts/deps lab test
 	@tests/lab/debian-root tools
+	@tests/lab/guest-kernel
 	@meson test -C $(BUILD) --print-errorlogs
 	@tests/run $(BUILD) $(TESTS)
 
@@ -48,6 +49,7 @@ fuzz:
 bench: all
 	@scripts/deps lab bench
 	@tests/lab/debian-root
+	@tests/lab/guest-kernel
 	@tests/lab/enter $(BUILD) /usr/bin/python3 -m bench $(BENCH)
 
 deps:

@@ -61,6 +61,7 @@ enum {
     HUSHBOX_OPTION_PULL = 1 << 7,
     HUSHBOX_OPTION_TRANSFER = 1 << 8, /* hushbox_import() and hushbox_export() */
     HUSHBOX_OPTION_GRANT = 1 << 9,    /* a grant: see hushbox_spec_set_grant() */
+    HUSHBOX_OPTION_VM_SETUP = 1 << 10,
 };
 
 struct hushbox_option {
@@ -142,6 +143,12 @@ int hushbox_policy_show(struct hushbox_spec *spec, unsigned flags, char **text, 
 
 /* Tries what each backend can enforce here. `*usable` says whether the main job can run. Give `*text` to free(). */
 int hushbox_doctor(unsigned flags, bool *usable, char **text, struct hushbox_error *error);
+
+/*
+ * Makes the template for virtual machines of the spec's size, which their first start would otherwise do. `kernel` is
+ * remembered for later templates; NULL takes the last one named, or else the distribution's.
+ */
+int hushbox_vm_setup(struct hushbox_spec *spec, const char *kernel, struct hushbox_error *error);
 
 /* A process is a command in a sandbox. The sandbox ends when it is freed, or when this program ends. */
 

@@ -10,13 +10,13 @@ policy_sources = files(
   'policy/url_path.c',
 )
 spec_sources = files(
-  'spec/compile.c', 'spec/config.c', 'spec/env_file.c', 'spec/options.c', 'spec/own_addresses.c', 'spec/placeholder.c',
-  'spec/proxy.c', 'spec/reference.c', 'spec/set.c', 'spec/source.c', 'spec/spec.c', 'spec/syntax.c', 'spec/units.c',
-  'spec/variables.c',
+  'spec/compile.c', 'spec/config.c', 'spec/env_file.c', 'spec/machine.c', 'spec/options.c', 'spec/own_addresses.c',
+  'spec/placeholder.c', 'spec/proxy.c', 'spec/reference.c', 'spec/set.c', 'spec/source.c', 'spec/spec.c',
+  'spec/syntax.c', 'spec/units.c', 'spec/variables.c',
 )
 store_sources = files(
   'store/database.c', 'store/disk.c', 'store/folder.c', 'store/item.c', 'store/journal.c', 'store/output.c',
-  'store/owners.c', 'store/state.c', 'store/status.c', 'store/store.c',
+  'store/owners.c', 'store/state.c', 'store/status.c', 'store/store.c', 'store/template.c',
 )
 channel_sources = files(
   'capture/capture.c', 'capture/netfilter.c', 'capture/netlink.c', 'capture/parcel.c', 'capture/traffic.c',
@@ -39,16 +39,16 @@ keeper_sources = files(
   'keeper/backend/jail/jail.c', 'keeper/backend/jail/layers.c', 'keeper/backend/jail/mounts.c',
   'keeper/backend/jail/plan.c', 'keeper/backend/jail/setup.c', 'keeper/backend/jail/system.c',
   'keeper/backend/jail/toolchains.c', 'keeper/backend/jail/view.c', 'keeper/backend/jail/watch.c',
-  'keeper/backend/jail/workspace.c', 'keeper/carried.c', 'keeper/clients.c', 'keeper/commands.c', 'keeper/describe.c',
-  'keeper/doctor.c', 'keeper/gateway_link.c', 'keeper/host/git.c', 'keeper/host/git_config.c',
-  'keeper/host/git_index.c', 'keeper/host/redact.c', 'keeper/host/survey.c', 'keeper/learn.c', 'keeper/network.c',
-  'keeper/ports.c', 'keeper/provision.c', 'keeper/records.c', 'keeper/sandbox.c', 'keeper/spare_ids.c',
-  'keeper/update.c',
+  'keeper/backend/jail/workspace.c', 'keeper/backend/vm/layout.c', 'keeper/backend/vm/qemu.c', 'keeper/backend/vm/vm.c',
+  'keeper/carried.c', 'keeper/clients.c', 'keeper/commands.c', 'keeper/describe.c', 'keeper/doctor.c',
+  'keeper/gateway_link.c', 'keeper/host/git.c', 'keeper/host/git_config.c', 'keeper/host/git_index.c',
+  'keeper/host/redact.c', 'keeper/host/survey.c', 'keeper/learn.c', 'keeper/network.c', 'keeper/ports.c',
+  'keeper/provision.c', 'keeper/records.c', 'keeper/sandbox.c', 'keeper/spare_ids.c', 'keeper/update.c',
 )
 lib_sources = files(
   'lib/builtin.c', 'lib/changes.c', 'lib/doctor.c', 'lib/files.c', 'lib/grant.c', 'lib/images.c', 'lib/launch.c',
-  'lib/listing.c', 'lib/monitor.c', 'lib/policy.c', 'lib/process.c', 'lib/sandbox.c', 'lib/show.c', 'lib/spec.c',
-  'lib/stored_spec.c', 'lib/update.c', 'lib/values.c', 'lib/volumes.c',
+  'lib/listing.c', 'lib/machine.c', 'lib/monitor.c', 'lib/policy.c', 'lib/process.c', 'lib/sandbox.c', 'lib/show.c',
+  'lib/spec.c', 'lib/stored_spec.c', 'lib/update.c', 'lib/values.c', 'lib/volumes.c',
 )
 cli_sources = files(
   'cli/arguments.c', 'cli/attach.c', 'cli/completion.c', 'cli/help.c', 'cli/main.c', 'cli/manual.c', 'cli/output.c',
@@ -100,6 +100,13 @@ subdir('tree')
 executable('hushbox-tree', 'tree/main.c', include_directories: includes, link_with: tree,
   install: true, install_dir: helper_dir)
 
+vm_sources = files(
+  'vm/boot.c', 'vm/initramfs.c', 'vm/kernel.c', 'vm/main.c', 'vm/modules.c', 'vm/package.c', 'vm/parts.c',
+  'vm/program.c',
+)
+executable('hushbox-vm', vm_sources, include_directories: includes, link_with: keeper,
+  dependencies: dependency('libarchive'), install: true, install_dir: helper_dir)
+
 subdir('serve')
 executable('hushbox-serve', cli_sources, serve_sources, documents, include_directories: includes,
   link_with: libhushbox, dependencies: serve_libraries, install: true, install_dir: helper_dir)
@@ -107,8 +114,8 @@ executable('hushbox-serve', cli_sources, serve_sources, documents, include_direc
 # The agent must run in any guest, so it is static. The sanitizers need glibc and its loader, which only a guest
 # without an image has.
 agent_sources = files(
-  'agent/agent.c', 'agent/builtin.c', 'agent/command.c', 'agent/files.c', 'agent/main.c', 'agent/port.c',
-  'agent/user.c',
+  'agent/agent.c', 'agent/builtin.c', 'agent/command.c', 'agent/files.c', 'agent/machine.c',
+  'agent/machine_tree.c', 'agent/main.c', 'agent/port.c', 'agent/user.c',
 ) + channel_sources + files(
   'base/account.c', 'base/buf.c', 'base/error.c', 'base/fd.c', 'base/macro.c', 'base/message.c', 'base/pack.c',
   'base/path.c', 'base/poller.c', 'base/span.c', 'base/strv.c', 'base/text.c', 'base/tree.c', 'base/wire.c',

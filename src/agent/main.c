@@ -1,14 +1,24 @@
 /* The agent: PID 1 of every guest. When it ends, the kernel ends the rest. It never holds a brokered secret. */
-#include "agent/agent.h"
+#include "agent/machine.h"
+#include "channel/layout.h"
 
+#include <stdio.h>
+#include <termios.h>
 #include <unistd.h>
 
-int main(void)
+int main(int argc, char **argv)
 {
     static struct agent_place place;
+    struct error error;
 
     /* Anywhere but in a guest of its own, it would kill what is not its to kill. */
     if (getpid() != 1)
         return EXIT_FAILURE;
+    if (argc > 1 && strcmp(argv[argc - 1], LAYOUT_BOOT_WORD) == 0 && machine_start(&place, &error) < 0) {
+        dprintf(STDERR_FILENO, LAYOUT_COMPLAINT "%s\n", error.message);
+        /* The console is slow, and the kernel panics at our end. */
+        tcdrain(STDERR_FILENO);
+        return EXIT_FAILURE;
+    }
     return agent_serve(&place) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

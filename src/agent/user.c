@@ -13,6 +13,8 @@
 #define CAP_DAC_OVERRIDE 1
 #define CAP_FOWNER 3
 
+#define CALLERS_CAPABILITIES (1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER)
+
 struct capabilities {
     uint32_t header[2];
     struct {
@@ -54,7 +56,7 @@ int user_become(const char *wanted, struct strv *environment)
         return r;
     /* A user who stands for the caller has traded places with root, and needs these to use the files that it owned. */
     bool is_caller = account.uid != 0 && account.uid == getuid();
-    if ((r = set_capabilities(~0U, is_caller ? 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER : 0)) < 0)
+    if ((r = set_capabilities(~0U, is_caller ? CALLERS_CAPABILITIES : 0)) < 0)
         return r;
     /* So that it can open /dev/stdout. */
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO && account.uid != getuid(); fd++)
@@ -75,4 +77,20 @@ int user_own_files(const char *wanted)
     setfsgid(account.gid);
     setfsuid(account.uid);
     return set_capabilities(~0U, 0);
+}
+
+int user_stand_for_caller(uid_t uid, gid_t gid, bool has_users)
+{
+    int r;
+
+    if (setgid(gid) < 0 || (uid && (prctl(PR_SET_KEEPCAPS, 1, 0, 0, 0) < 0 || setuid(uid) < 0)))
+        return -errno;
+    if (uid == 0)
+        return 0;
+    if ((r = set_capabilities(~0U, has_users ? CALLERS_CAPABILITIES : 0)) < 0 || !has_users)
+        return r;
+    if (prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_OVERRIDE, 0, 0) < 0 ||
+        prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_FOWNER, 0, 0) < 0)
+        return -errno;
+    return 0;
 }

@@ -3,7 +3,11 @@
 
 #include "base/strv.h"
 
+#include <sys/types.h>
+
 /* For a command. Sets HOME unless it is set. -ENOENT for a name that the guest does not know. */
 int user_become(const char *wanted, struct strv *environment);
 /* For a builtin: it may go everywhere, and what it makes is the user's. */
 int user_own_files(const char *wanted);
+/* For a machine's init: takes the ids that a jail's agent would have, and keeps its capabilities for itself. */
+int user_stand_for_caller(uid_t uid, gid_t gid, bool has_users);

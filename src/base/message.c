@@ -30,6 +30,28 @@ void message_add_copy(struct message *message, int fd)
     message->body.failed |= copy < 0;
 }
 
+static void attach(struct msghdr *packet, union rights *rights, const int *fds, size_t count)
+{
+    if (count == 0)
+        return;
+    packet->msg_control = rights->bytes;
+    packet->msg_controllen = (socklen_t)CMSG_SPACE(count * sizeof(int));
+    rights->align.cmsg_level = SOL_SOCKET;
+    rights->align.cmsg_type = SCM_RIGHTS;
+    rights->align.cmsg_len = (socklen_t)CMSG_LEN(count * sizeof(int));
+    memcpy(rights->bytes + CMSG_LEN(0), fds, count * sizeof(int));
+}
+
+int message_send_raw(int socket_fd, struct span bytes, int fd)
+{
+    struct iovec vector = { (void *)bytes.data, bytes.len };
+    struct msghdr packet = { .msg_iov = &vector, .msg_iovlen = 1 };
+    union rights rights = { 0 };
+
+    attach(&packet, &rights, &fd, fd >= 0);
+    return sendmsg(socket_fd, &packet, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
+}
+
 int message_send(int socket_fd, uint32_t type, struct span body, const int *fds, size_t fd_count)
 {
     struct header header = { type, (uint32_t)body.len };
@@ -39,14 +61,7 @@ int message_send(int socket_fd, uint32_t type, struct span body, const int *fds,
 
     if (body.len > MESSAGE_MAX_BYTES || fd_count > MESSAGE_MAX_FDS)
         return -EMSGSIZE;
-    if (fd_count) {
-        packet.msg_control = rights.bytes;
-        packet.msg_controllen = (socklen_t)CMSG_SPACE(fd_count * sizeof(int));
-        rights.align.cmsg_level = SOL_SOCKET;
-        rights.align.cmsg_type = SCM_RIGHTS;
-        rights.align.cmsg_len = (socklen_t)CMSG_LEN(fd_count * sizeof(int));
-        memcpy(rights.bytes + CMSG_LEN(0), fds, fd_count * sizeof(int));
-    }
+    attach(&packet, &rights, fds, fd_count);
     while (parts[0].len + parts[1].len) {
         struct iovec vector[] = { { (void *)parts[0].data, parts[0].len }, { (void *)parts[1].data, parts[1].len } };
 

@@ -21,6 +21,8 @@ void message_free(struct message *message);
 void message_add_copy(struct message *message, int fd);
 
 int message_send(int socket_fd, uint32_t type, struct span body, const int *fds, size_t fd_count);
+/* For other protocols: a few bytes with no header, and `fd` unless it is negative. Never waits. */
+int message_send_raw(int socket_fd, struct span bytes, int fd);
 /* Sends a short message only if that takes no waiting; -EAGAIN otherwise. */
 int message_offer(int socket_fd, uint32_t type, struct span body);
 /* Fills a zeroed `out`. -EPIPE once the peer has gone. */

@@ -1,6 +1,6 @@
 #include "capture/parcel.h"
 
-#include "base/fd.h"
+#include "base/message.h"
 
 #include <sys/socket.h>
 
@@ -50,25 +50,13 @@ bool parcel_parse(struct span bytes, struct parcel *out)
 int parcel_send(int socket_fd, const struct parcel *parcel, int fd)
 {
     AUTO_BUF struct buf bytes = { 0 };
-    union one_right right = { 0 };
 
     if (parcel->payload.len > PARCEL_MAX_PAYLOAD_BYTES)
         return -EMSGSIZE;
     parcel_put(&bytes, parcel);
     if (bytes.failed)
         return -ENOMEM;
-
-    struct iovec vector = { (void *)buf_string(&bytes), buf_len(&bytes) };
-    struct msghdr packet = { .msg_iov = &vector, .msg_iovlen = 1 };
-    if (fd >= 0) {
-        packet.msg_control = right.bytes;
-        packet.msg_controllen = sizeof(right.bytes);
-        right.align.cmsg_level = SOL_SOCKET;
-        right.align.cmsg_type = SCM_RIGHTS;
-        right.align.cmsg_len = CMSG_LEN(sizeof(fd));
-        memcpy(right.bytes + CMSG_LEN(0), &fd, sizeof(fd));
-    }
-    return sendmsg(socket_fd, &packet, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
+    return message_send_raw(socket_fd, buf_span(&bytes), fd);
 }
 
 int parcel_receive(int socket_fd, char *buffer, struct parcel *out, int *fd)

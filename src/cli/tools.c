@@ -33,6 +33,12 @@ static int command_doctor(struct invocation *invocation)
     return status ? status : !usable;
 }
 
+static int command_vm_setup(struct invocation *invocation)
+{
+    return finish(invocation,
+                  hushbox_vm_setup(invocation->spec, argument_of(invocation, "kernel"), &invocation->error));
+}
+
 static int command_completion(struct invocation *invocation)
 {
     return completion_print(invocation->operands[0]) < 0 ? refuse("name a shell: bash, zsh or fish")
@@ -81,6 +87,9 @@ const struct command tool_commands[] = {
       .takes = HUSHBOX_OPTION_POLICY, .flags = { JSON_FLAG }, .run = command_policy_show },
     { "doctor", "[--json]", "Try what can be enforced here, and name the cure for each gap",
       "hushbox doctor", .flags = { JSON_FLAG }, .run = command_doctor },
+    { "vm setup", "[OPTIONS]", "Boot a kernel once, and save the template from which VMs start",
+      "hushbox vm setup --memory 2g", .takes = HUSHBOX_OPTION_VM_SETUP, .run = command_vm_setup,
+      .flags = { { "kernel", 0, "PATH", "a vmlinuz with its modules (default: the distribution's)" } } },
     { "completion", "bash|zsh|fish", "Print a shell's completion script",
       "source <(hushbox completion bash)", .min_operands = 1, .max_operands = 1, .run = command_completion },
     { "manual", "[COMMAND]", "Print a manual page",

@@ -93,6 +93,19 @@ static void open_connection(struct sandbox *sandbox, const struct parcel *parcel
     }
 }
 
+static void pass_answer(struct sandbox *sandbox, const struct parcel *parcel)
+{
+    AUTO_BUF struct buf body = { 0 };
+
+    if (role_is_stream(parcel->role) && parcel->id >= CHANNEL_FIRST_CARRIED_ID) {
+        channel_send(&sandbox->channel, FRAME_RESET, parcel->id | 1, SPAN(""));
+    } else if (role_is_datagram(parcel->role) && !channel_is_backed_up(&sandbox->channel)) {
+        parcel_put(&body, parcel);
+        if (!body.failed)
+            channel_send(&sandbox->channel, FRAME_DATAGRAM, 0, buf_span(&body));
+    }
+}
+
 int carried_take_frame(struct sandbox *sandbox, const struct frame *frame)
 {
     struct parcel parcel;
@@ -101,7 +114,12 @@ int carried_take_frame(struct sandbox *sandbox, const struct frame *frame)
         role_is_stream(parcel.role) != (frame->type == FRAME_OPEN))
         return -EPROTO;
     if (frame->type == FRAME_DATAGRAM) {
-        parcel_send(sandbox->carried.fd, &parcel, -1);
+        int r = parcel_send(sandbox->carried.fd, &parcel, -1);
+
+        parcel.is_refusal = true;
+        parcel.payload = SPAN("");
+        if (r < 0 && r != -EAGAIN)
+            pass_answer(sandbox, &parcel);
         return 0;
     }
     if (parcel.id < CHANNEL_FIRST_CARRIED_ID || parcel.id % 2 || is_open(&sandbox->channel, parcel.id))
@@ -115,19 +133,6 @@ void carried_watch(struct sandbox *sandbox)
     const struct carried *carried = &sandbox->carried;
 
     poller_add(&sandbox->poller, carried->fd, carried->waiting_count ? POLLIN | POLLOUT : POLLIN);
-}
-
-static void pass_answer(struct sandbox *sandbox, const struct parcel *parcel)
-{
-    AUTO_BUF struct buf body = { 0 };
-
-    if (role_is_stream(parcel->role) && parcel->id >= CHANNEL_FIRST_CARRIED_ID) {
-        channel_send(&sandbox->channel, FRAME_RESET, parcel->id | 1, SPAN(""));
-    } else if (role_is_datagram(parcel->role) && !channel_is_backed_up(&sandbox->channel)) {
-        parcel_put(&body, parcel);
-        if (!body.failed)
-            channel_send(&sandbox->channel, FRAME_DATAGRAM, 0, buf_span(&body));
-    }
 }
 
 /* Whatever the poll said: word of a reset must get ahead of the end of its stream. */

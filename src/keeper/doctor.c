@@ -65,6 +65,18 @@ static void check_backend(const struct backend *backend, const struct spec *spec
     }
 }
 
+struct reporter {
+    const struct backend *backend;
+    struct buf *out;
+};
+
+static void report(void *context, const char *name, bool works, const char *detail)
+{
+    const struct reporter *reporter = context;
+
+    record(reporter->out, (struct check){ reporter->backend->name, name, false }, works, detail);
+}
+
 static void check_gateway(struct spec *spec, struct buf *out)
 {
     struct gateway_link link = GATEWAY_LINK_INIT;
@@ -87,8 +99,12 @@ int keeper_doctor(int control_fd, struct spec *spec, struct error *error)
 {
     AUTO_BUF struct buf out = { 0 };
 
-    for (size_t i = 0; backend_at(i); i++)
-        check_backend(backend_at(i), spec, &out);
+    for (size_t i = 0; backend_at(i); i++) {
+        if (backend_at(i)->check)
+            backend_at(i)->check(spec, report, &(struct reporter){ backend_at(i), &out });
+        else
+            check_backend(backend_at(i), spec, &out);
+    }
     check_gateway(spec, &out);
     return out.failed ? error_memory(error) : message_send(control_fd, CONTROL_CHECKS, buf_span(&out), NULL, 0);
 }

@@ -162,6 +162,9 @@ void builtin_free(struct builtin *builtin);
 /* images.c */
 int images_pull(const struct hushbox_spec *handle, struct store *store, const char *reference, struct error *error);
 
+/* machine.c: if the spec is for a virtual machine, sees that it has its template. */
+int machine_prepare(const struct hushbox_spec *handle, struct error *error);
+
 /* volumes.c: a descriptor that keeps it from being removed, or a negative errno. Makes it if need be. */
 int volumes_hold(const struct spec *spec, const char *name, struct error *error);
 int volumes_remove(const char *name, struct error *error);

@@ -249,6 +249,8 @@ int launch_new(struct hushbox_spec *handle, struct launch *launch, struct error 
         return r;
     if (spec_is_on(spec, OPTION_DRY_RUN))
         return error_refuse(error, "this spec is a dry run; give it to hushbox_spec_describe()");
+    if ((r = machine_prepare(handle, error)) < 0)
+        return r;
     spec->storage.is_named = spec_get(spec, OPTION_NAME);
     launch->flags |= spec->storage.is_named && spec_is_on(spec, OPTION_RM) ? LAUNCH_FLEETING : 0;
     if (!spec->storage.is_named && !spec_has_base(spec) && spec->workspace_mode != WORKSPACE_COW &&
@@ -276,7 +278,8 @@ int launch_stored(struct hushbox_spec *handle, struct store *store, const struct
     if ((storage.folder.fd = folder_hold(store->folders_fd, item->folder)) < 0)
         return error_set(error, storage.folder.fd == -ENOENT ? -EIO : storage.folder.fd,
                          "open the sandbox's folder; remove the sandbox");
-    if ((r = take_layers(item, spec, error)) < 0 || (r = lock_and_mount(spec, &storage, error)) < 0)
+    if ((r = machine_prepare(handle, error)) < 0 || (r = take_layers(item, spec, error)) < 0 ||
+        (r = lock_and_mount(spec, &storage, error)) < 0)
         return r;
     return start_keeper(handle, store, &storage, launch, error);
 }

@@ -2,6 +2,7 @@
 #include "base/tree.h"
 #include "lib/internal.h"
 #include "lib/show.h"
+#include "spec/machine.h"
 #include "store/output.h"
 #include "store/status.h"
 
@@ -127,6 +128,13 @@ int hushbox_list(enum hushbox_kind kind, const char *label, unsigned flags, char
     return r < 0 ? r : lib_give_text(&out, text, inner(error));
 }
 
+static const char *default_of(const struct item *item, enum option_id id)
+{
+    if (id == OPTION_VM_ACCEL && strv_has(&item->fields, "option.backend=" MACHINE_BACKEND))
+        return "kvm";
+    return id == OPTION_BACKEND ? "jail" : NULL;
+}
+
 static void show_option(struct show *show, const struct item *item, enum option_id id)
 {
     const struct hushbox_option *option = &option_table[id];
@@ -148,7 +156,7 @@ static void show_option(struct show *show, const struct item *item, enum option_
     if (option->flags & HUSHBOX_OPTION_LIST)
         show_list(show, option->name, &shown);
     else
-        show_text(show, option->name, shown.count ? shown.items[0] : id == OPTION_BACKEND ? "jail" : NULL);
+        show_text(show, option->name, shown.count ? shown.items[0] : default_of(item, id));
 }
 
 int hushbox_sandbox_inspect(struct hushbox_sandbox *sandbox, unsigned flags, char **text, struct hushbox_error *error)

@@ -16,6 +16,7 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -182,6 +183,16 @@ static void describe_single_id(scmp_filter_ctx refusals, scmp_filter_ctx list)
         die("empty", "a list");
 }
 
+/* As above. */
+static void describe_hypervisor(scmp_filter_ctx refusals, scmp_filter_ctx list)
+{
+    add_each(refusals, REFUSE, "socket bind connect ptrace process_vm_readv process_vm_writev chroot");
+    RULE(refusals, REFUSE, "prctl", IS(0, PR_SET_PDEATHSIG));
+    RULE(refusals, SCMP_ACT_ERRNO(0), "openat", IS(2, O_RDWR));
+    if (seccomp_reset(list, SCMP_ACT_ALLOW) < 0)
+        die("empty", "a list");
+}
+
 static void refuse_writing(scmp_filter_ctx refusals)
 {
     static const unsigned writing[] = { O_WRONLY, O_RDWR, O_CREAT, O_TRUNC };
@@ -273,6 +284,7 @@ int main(void)
     print_filter("filter_guest", describe_guest);
     print_filter("filter_mapped_guest", describe_mapped_guest);
     print_filter("filter_single_id", describe_single_id);
+    print_filter("filter_hypervisor", describe_hypervisor);
     print_filter("filter_gateway", describe_gateway);
     print_filter("filter_unpacker", describe_unpacker);
     print_filter("filter_packer", describe_packer);

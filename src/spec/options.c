@@ -10,6 +10,7 @@
 #define START HUSHBOX_OPTION_START
 #define UPDATE HUSHBOX_OPTION_UPDATE
 #define PULL HUSHBOX_OPTION_PULL
+#define VM HUSHBOX_OPTION_VM_SETUP
 #define PATH OPTION_IS_PATH
 #define TRUST OPTION_NEEDS_TRUST
 #define ONCE OPTION_NOT_STORED
@@ -93,9 +94,9 @@ const struct hushbox_option option_table[OPTION_COUNT] = {
         "where the command starts", RUN | EXEC | GRANT | ASK },
 
     [OPTION_MEMORY] = { "memory", 'm', "SIZE", LIMITS,
-        "such as 512m or 2g", RUN | GRANT | ASK },
+        "such as 512m or 2g", RUN | VM | GRANT | ASK },
     [OPTION_CPUS] = { "cpus", 0, "N", LIMITS,
-        "such as 2 or 0.5", RUN | GRANT | ASK },
+        "such as 2 or 0.5", RUN | VM | GRANT | ASK },
     [OPTION_PIDS] = { "pids", 0, "N", LIMITS,
         "processes and threads at once (default: 4096)", RUN | GRANT | ASK },
     [OPTION_DISK] = { "disk", 0, "SIZE", LIMITS,
@@ -117,7 +118,9 @@ const struct hushbox_option option_table[OPTION_COUNT] = {
         "remove it when it stops", RUN | GRANT | ASK },
 
     [OPTION_BACKEND] = { "backend", 0, "NAME", GENERAL,
-        "what confines it (default: jail)", RUN | GRANT },
+        "what confines it: jail (the default) or vm", RUN | GRANT },
+    [OPTION_VM_ACCEL] = { "vm-accel", 0, "kvm|tcg", GENERAL,
+        "tcg emulates the VM, where KVM does not work (default: kvm)", RUN | VM | TRUST | GRANT },
     [OPTION_CONFIG] = { "config", 0, "FILE", GENERAL,
         "these options, as keys in YAML or JSON", RUN | PATH | POLICY | OPTION_FLAG_ONLY | GRANT },
     [OPTION_TRUST_CONFIG] = { "trust-config", 0, NULL, GENERAL,
@@ -133,7 +136,8 @@ const struct hushbox_option option_table[OPTION_COUNT] = {
     [OPTION_NO_TTY] = { "no-tty", 'T', NULL, GENERAL,
         "give it none", RUN | EXEC | ONCE },
     [OPTION_QUIET] = { "quiet", 'q', NULL, GENERAL,
-        "print only warnings and errors", RUN | EXEC | START | UPDATE | PULL | HUSHBOX_OPTION_TRANSFER | ONCE | GRANT },
+        "print only warnings and errors",
+        RUN | EXEC | START | UPDATE | PULL | VM | HUSHBOX_OPTION_TRANSFER | ONCE | GRANT },
 };
 /* clang-format on */
 

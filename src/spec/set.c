@@ -111,6 +111,10 @@ static int check(enum option_id id, struct span value, struct error *error)
         if (span_until(value, "=").len == 0 || value.len > LABEL_MAX_BYTES)
             r = error_refuse(error, "write KEY=VALUE, in at most %d bytes", LABEL_MAX_BYTES);
         break;
+    case OPTION_VM_ACCEL:
+        if (!span_among(value, "kvm tcg"))
+            r = error_refuse(error, "write kvm or tcg");
+        break;
     case OPTION_PUBLISH:
         return syntax_port(value, &port, error);
     default:

@@ -7,6 +7,7 @@
 
 #define TREE_HELPER "hushbox-tree"
 #define IMAGE_HELPER "hushbox-image"
+#define VM_HELPER "hushbox-vm"
 
 enum tree_type {
     TREE_REMOVE = 1, /* a folder's name; fds: the folder of folders */
@@ -29,4 +30,13 @@ enum image_type {
     IMAGE_PROGRESS,   /* a label, the bytes done, the bytes in all or 0; in 64 bits */
     IMAGE_NOTICE,     /* the text */
     IMAGE_DONE,       /* fields as a list; then for each layer, the lowest first: its number, digest and size */
+};
+
+/* The maker of templates (store/template.h). Its request does not start with a name. */
+enum vm_type {
+    VM_PREPARE = 1, /* a spec without values; apt's variables, as a list. Makes a template unless there is one */
+    VM_SETUP,       /* the same, and the kernel or nothing. Makes one anyway */
+
+    VM_NOTICE, /* the text */
+    VM_DONE,
 };

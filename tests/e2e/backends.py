@@ -2,14 +2,16 @@
 
 import functools
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
 
+import pytest
 from boxes import Box, folders
 from images import entry, folder, oci_archive, symlink, tar
 from lab import LAB, descendants, is_running
-from scan import host_leaks
+from scan import file_holds, host_leaks
 
 
 def output(*command):
@@ -78,6 +80,35 @@ class Jail:
         return option not in self.refuses
 
 
+def guest_kernel():
+    return next(LAB.glob("kernel/boot/vmlinuz-*"), None) or pytest.skip("tests/lab/guest-kernel has not got a kernel")
+
+
+@functools.cache
+def templates_of(uid):
+    """One folder for all of a caller's tests, since a boot takes seconds."""
+    path = LAB / f"templates-{uid}"
+    path.mkdir(0o700)
+    os.chown(path, uid, uid)
+    (path / "kernel").symlink_to(guest_kernel())
+    return path
+
+
+class Machine(Jail):
+    backend_flags = ["--backend", "vm", "--vm-accel", "tcg"]
+    refuses = {"--pids"}
+
+    def prepare(self):
+        super().prepare()
+        self.templates = templates_of(self.caller.uid)
+        (self.caller.home / ".local/share/hushbox/vm").symlink_to(self.templates)
+        if not (self.templates / "tcg-1024m-1cpu").exists():
+            self.caller.hushbox("vm", "setup", "--vm-accel", "tcg", status=0)
+
+    def leaks(self, value):
+        return super().leaks(value) + [path for path in self.templates.glob("saved-*/*") if file_holds(path, value)]
+
+
 def all_gone(processes):
     return not any(is_running(pid) for pid, _ in processes)
 
@@ -88,4 +119,4 @@ def processes_of(process):
     return found
 
 
-BACKENDS = {"jail": Jail}
+BACKENDS = {"jail": Jail, "vm": Machine}

@@ -46,3 +46,14 @@ def memory_holds(pid, value):
                 if value.encode() in memory.read(end - start):
                     return True
     return False
+
+
+def file_holds(path, value):
+    """For a large file that is mostly holes."""
+    with open(path, "rb", buffering=0) as file, contextlib.suppress(OSError):  # raised past the last data
+        while True:
+            start = os.lseek(file.fileno(), file.tell(), os.SEEK_DATA)
+            length = os.lseek(file.fileno(), start, os.SEEK_HOLE) - start
+            if value.encode() in os.pread(file.fileno(), length, start):
+                return True
+    return False

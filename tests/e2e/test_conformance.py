@@ -87,7 +87,8 @@ def test_a_dry_run_has_no_value_and_starts_nothing(place):
 
 
 def test_only_what_a_rule_allows_is_reached(place, world):
-    result = place.sh(["--allow", "api.example.test,six.example.test,203.0.113.0/24:7000", "--protect", "203.0.113.200"],
+    rules = "api.example.test,six.example.test,203.0.113.0/24:7000"
+    result = place.sh(["--allow", rules, "--protect", "203.0.113.200"],
                       f"""curl -sS {API}/allowed six.example.test/six other.example.test/denied 203.0.113.20/by-address
         echo echoed | nc 203.0.113.20 7000; echo guarded | nc 203.0.113.200 7000""")
     assert result.stdout == "ok\nok\nechoed\n" and "blocked other.example.test" in result.stderr
@@ -138,7 +139,7 @@ def test_a_published_port_reaches_the_guest(place):
 
 
 def test_the_network_closes_with_the_gateway(place, world):
-    process = place.start(["--allow", "api.example.test"], f"curl -s {API}/before; read go; curl -s -m 3 {API}/after")
+    process = place.start(["--allow", "api.example.test"], f"curl -s {API}/before; read go; curl -s {API}/after")
     assert next_line(process.stdout) == "ok\n"
     os.kill(helper_of(process, "gateway"), signal.SIGKILL)
     _, errors = process.communicate(b"\n", timeout=PATIENCE)

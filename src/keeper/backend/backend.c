@@ -2,10 +2,11 @@
 
 #include "base/fd.h"
 #include "keeper/backend/jail/jail.h"
+#include "keeper/backend/vm/vm.h"
 
 const struct backend *backend_at(size_t index)
 {
-    static const struct backend *const backends[] = { &jail_backend };
+    static const struct backend *const backends[] = { &jail_backend, &vm_backend };
 
     return index < COUNT(backends) ? backends[index] : NULL;
 }
@@ -32,6 +33,9 @@ int backend_choose(const struct spec *spec, const struct backend **out, struct e
         buf_printf(&known, "%s%s", i ? ", " : "", backend->name);
     if (!backend)
         return error_refuse(error, "there is no backend '%s'; choose from: %s", name, buf_string(&known));
+    /* Whoever gives it believes that there is a VM. */
+    if (spec_get(spec, OPTION_VM_ACCEL) && backend != &vm_backend)
+        return error_refuse(error, "--vm-accel is for a VM; add --backend vm, or leave it out");
 
     for (enum feature feature = 0; feature < FEATURE_COUNT; feature++) {
         enum option_id id = backend_feature_option(feature);

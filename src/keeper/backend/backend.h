@@ -12,11 +12,15 @@ enum feature {
     FEATURE_COUNT,
 };
 
+typedef void backend_reporter(void *context, const char *name, bool works, const char *detail);
+
 struct backend {
     const char *name;
 
     /* 0 if it can enforce that here; otherwise the cause and the cure. May prepare this process for it. */
     int (*probe)(const struct spec *spec, enum feature feature, struct error *error);
+    /* For `doctor`, where starting a sandbox would take long or leave something. Otherwise NULL. */
+    void (*check)(const struct spec *spec, backend_reporter *report, void *context);
     /* Works out what would be set up. With `for_real` false, it leaves no trace. */
     int (*plan)(struct guest *guest, bool for_real, struct error *error);
     void (*describe)(const struct guest *guest, struct buf *out);

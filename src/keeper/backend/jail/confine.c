@@ -101,3 +101,16 @@ int confine_guest(const struct view *view, const struct ids *ids, uint64_t max_p
         return error_set(error, r, "install the seccomp filter; the kernel needs CONFIG_SECCOMP_FILTER");
     return 0;
 }
+
+int confine_hypervisor(struct error *error)
+{
+    struct rlimit limit;
+    int r = filter_install(&filter_hypervisor);
+
+    /* It has a descriptor for each file that is open in the guest. */
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+    return r < 0 ? error_set(error, r, "install QEMU's seccomp filter") : 0;
+}

@@ -9,3 +9,5 @@ bool confine_can_close_sockets(void);
 /* 0 if RLIMIT_NPROC counts the processes of one user namespace alone, and so can hold a guest to a number. */
 int confine_probe_pids(struct error *error);
 int confine_guest(const struct view *view, const struct ids *ids, uint64_t max_pids, struct error *error);
+/* On top of that. */
+int confine_hypervisor(struct error *error);

@@ -2,12 +2,8 @@
 #include "keeper/backend/jail/jail.h"
 
 #include "base/fd.h"
-#include "keeper/backend/jail/cgroup.h"
 #include "keeper/backend/jail/confine.h"
 #include "keeper/backend/jail/mounts.h"
-#include "keeper/backend/jail/plan.h"
-#include "keeper/backend/jail/setup.h"
-#include "keeper/backend/jail/watch.h"
 
 #include <sched.h>
 #include <signal.h>
@@ -22,15 +18,7 @@
 #define HOST_VIEW_AGENT "hushbox-agent"
 #endif
 
-struct jail {
-    struct plan plan;
-    struct cgroup cgroup;
-    struct watch watch;
-    struct process agent;
-    int setup_fd;
-};
-
-static int jail_probe(const struct spec *spec, enum feature feature, struct error *error)
+int jail_probe(const struct spec *spec, enum feature feature, struct error *error)
 {
     if (feature == FEATURE_DISK && spec->storage.is_named && geteuid() != 0)
         return error_refuse(error, "only root can give a named sandbox a disk of its own; leave it out, use 'hushbox "
@@ -45,9 +33,9 @@ static int jail_probe(const struct spec *spec, enum feature feature, struct erro
     return confine_probe_pids(error);
 }
 
-static int jail_plan(struct guest *guest, bool for_real, struct error *error)
+int jail_plan_with(struct guest *guest, size_t state_bytes, bool for_real, struct error *error)
 {
-    struct jail *jail = guest->state = calloc(1, sizeof(*jail));
+    struct jail *jail = guest->state = calloc(1, state_bytes);
 
     if (!jail)
         return error_memory(error);
@@ -58,7 +46,12 @@ static int jail_plan(struct guest *guest, bool for_real, struct error *error)
     return plan_make(&jail->plan, error);
 }
 
-static void jail_describe(const struct guest *guest, struct buf *out)
+static int jail_plan(struct guest *guest, bool for_real, struct error *error)
+{
+    return jail_plan_with(guest, sizeof(struct jail), for_real, error);
+}
+
+void jail_describe(const struct guest *guest, struct buf *out)
 {
     plan_describe(&((const struct jail *)guest->state)->plan, out);
 }
@@ -81,6 +74,8 @@ static void setup_close(struct setup *setup)
     fd_close(&setup->setup_fd);
     for (size_t i = 0; i < setup->view->entry_count; i++)
         fd_close(&setup->view->entries[i].fd);
+    for (size_t i = 0; setup->hypervisor && i < setup->hypervisor->view.entry_count; i++)
+        fd_close(&setup->hypervisor->view.entries[i].fd);
 }
 
 /* What only the keeper can do for the new process. */
@@ -93,13 +88,13 @@ static int admit(struct jail *jail, const struct setup *setup, struct error *err
     if (ids_need_keeper(ids) && !ids->mapped && (r = message_receive(jail->setup_fd, &born)) < 0)
         return error_set(error, r, "hear from the jail's set-up");
     if (ids_need_keeper(ids) && ids->has_users &&
-        (r = owners_write_maps(&ids->owners, jail->agent.pid, ids->inner_uid, ids->inner_gid, error)) < 0)
+        (r = owners_write_maps(&ids->owners, jail->first.pid, ids->inner_uid, ids->inner_gid, error)) < 0)
         return r;
-    if (ids->mapped && !ids->has_users && (r = ids_write_maps(ids, jail->agent.pid)) < 0)
+    if (ids->mapped && !ids->has_users && (r = ids_write_maps(ids, jail->first.pid)) < 0)
         return error_set(error, r, "give the guest unprivileged ids");
-    if (setup->ids.mapped && (r = mounts_map_owners(setup->view, &setup->ids, jail->agent.pid, error)) < 0)
+    if (setup->ids.mapped && (r = mounts_map_owners(setup->view, &setup->ids, jail->first.pid, error)) < 0)
         return r;
-    return cgroup_add(&jail->cgroup, jail->agent.pid, error);
+    return cgroup_add(&jail->cgroup, jail->first.pid, error);
 }
 
 /* Follows the set-up until it has made the network, or else until the agent runs. */
@@ -154,13 +149,29 @@ static pid_t clone_in_store(const struct guest *guest, const struct ids *ids)
     return pid < 0 ? -code : pid;
 }
 
-static int jail_start(struct guest *guest, struct error *error)
+static int prepare_agent(struct guest *guest, struct setup *setup, char *path, struct error *error)
+{
+    struct jail *jail = guest->state;
+    int r;
+
+    if ((r = process_find_helper(guest->spec->storage.has_root ? "hushbox-agent" : HOST_VIEW_AGENT, path, error)) < 0 ||
+        (r = cgroup_create(&jail->cgroup, guest, setup->max_pids, error)) < 0 ||
+        (r = make_pair(&guest->channel_fd, &setup->channel_fd, error)) < 0)
+        return r;
+    if ((setup->agent_fd = open(path, O_PATH | O_CLOEXEC)) < 0)
+        return error_set(error, -errno, "open %s", path);
+    guest->takes_promises = has_leases();
+    return 0;
+}
+
+int jail_start_with(struct guest *guest, struct hypervisor *hypervisor, struct error *error)
 {
     struct jail *jail = guest->state;
     const struct spec_limits *limits = &guest->spec->limits;
     char agent_path[PATH_MAX];
     AUTO(setup_close)
     struct setup setup = {
+        .hypervisor = hypervisor,
         .guest = guest,
         .view = &jail->plan.view,
         .max_pids = (limits->pids ? limits->pids : SPEC_DEFAULT_PIDS) + 1, /* the agent is not the caller's to count */
@@ -169,20 +180,17 @@ static int jail_start(struct guest *guest, struct error *error)
         .channel_fd = -1,
         .setup_fd = -1,
     };
-    int r;
+    int r = ids_choose(guest, shares_anything(setup.view), &jail->ids, error);
 
-    if ((r = process_find_helper(guest->spec->storage.has_root ? "hushbox-agent" : HOST_VIEW_AGENT, agent_path,
-                                 error)) < 0 ||
-        (r = ids_choose(guest, shares_anything(setup.view), &setup.ids, error)) < 0)
+    if (r < 0)
         return r;
+    setup.ids = jail->ids;
     guest->has_one_id = !setup.ids.has_users || !owners_are_many(&setup.ids.owners);
-    if ((r = cgroup_create(&jail->cgroup, guest, setup.max_pids, error)) < 0 ||
-        (r = make_pair(&guest->channel_fd, &setup.channel_fd, error)) < 0 ||
+    if ((!hypervisor && (r = prepare_agent(guest, &setup, agent_path, error)) < 0) ||
         (r = make_pair(&jail->setup_fd, &setup.setup_fd, error)) < 0 ||
-        (setup.ids.mapped && (r = mounts_open_sources(setup.view, error)) < 0))
+        (setup.ids.mapped && (r = mounts_open_sources(setup.view, error)) < 0) ||
+        (setup.ids.mapped && hypervisor && (r = mounts_open_sources(&hypervisor->view, error)) < 0))
         return r;
-    if ((setup.agent_fd = open(agent_path, O_PATH | O_CLOEXEC)) < 0)
-        return error_set(error, -errno, "open %s", agent_path);
 
     pid_t pid = clone_in_store(guest, &setup.ids);
     if (pid < 0)
@@ -191,36 +199,40 @@ static int jail_start(struct guest *guest, struct error *error)
         fd_close(&jail->setup_fd);
         setup_run(&setup);
     }
-    jail->agent.pid = pid;
+    jail->first.pid = pid;
     if ((r = admit(jail, &setup, error)) < 0)
         return r;
     setup_close(&setup);
     watch_start(&jail->watch, &jail->plan.view, guest);
     message_send(jail->setup_fd, SETUP_GO, SPAN(""), NULL, 0);
-    guest->takes_promises = has_leases();
     return follow_setup(guest, error);
 }
 
-static int jail_attend(struct guest *guest, struct error *error)
+static int jail_start(struct guest *guest, struct error *error)
+{
+    return jail_start_with(guest, NULL, error);
+}
+
+int jail_attend(struct guest *guest, struct error *error)
 {
     struct jail *jail = guest->state;
 
     return watch_attend(&jail->watch, &jail->plan.view, guest, error);
 }
 
-static bool jail_shows(const struct guest *guest, const char *path)
+bool jail_shows(const struct guest *guest, const char *path)
 {
     char real[PATH_MAX];
 
     return realpath(path, real) && view_exposes(&((const struct jail *)guest->state)->plan.view, real);
 }
 
-static uint64_t jail_memory_kills(const struct guest *guest)
+uint64_t jail_memory_kills(const struct guest *guest)
 {
     return cgroup_memory_kills(&((const struct jail *)guest->state)->cgroup);
 }
 
-static void jail_destroy(struct guest *guest)
+void jail_destroy(struct guest *guest)
 {
     struct jail *jail = guest->state;
 
@@ -228,12 +240,12 @@ static void jail_destroy(struct guest *guest)
 
     /* Whoever lets go of a namespace last takes it down. This way the agent has the mounts, and we the network. */
     watch_free(&jail->watch, &jail->plan.view);
-    if (jail->agent.pid > 0)
-        kill(jail->agent.pid, SIGKILL);
+    if (jail->first.pid > 0)
+        kill(jail->first.pid, SIGKILL);
     capture_free(&guest->capture);
     fd_close(&jail->setup_fd);
     /* The first process of a PID namespace is reaped only once all the others are gone. */
-    process_wait(&jail->agent);
+    process_wait(&jail->first);
     if (has_run)
         plan_review_workspace(&jail->plan);
     cgroup_destroy(&jail->cgroup);

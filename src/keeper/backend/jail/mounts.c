@@ -354,17 +354,22 @@ static int make_read_only(int fd)
     return mount_setattr(fd, "", AT_EMPTY_PATH, &settings, sizeof(settings)) < 0 ? -errno : 0;
 }
 
-static int seal_and_pivot(const struct view *view, int root_fd)
+int mounts_seal(const struct view *view, const struct tree *tree, struct error *error)
 {
-    int r = view->has_root ? 0 : make_read_only(root_fd);
+    int r = view->has_root ? 0 : make_read_only(tree->root_fd);
 
     for (size_t i = 0; i < view->entry_count && r == 0; i++)
         if (view->entries[i].kind == ENTRY_FRAME)
             r = make_read_only(view->entries[i].fd);
+    return r < 0 ? error_set(error, r, "seal the guest's root") : 0;
+}
+
+int mounts_enter(const struct tree *tree, struct error *error)
+{
     /* The old root lands on top of the new one, and is taken off from there. */
-    if (r == 0 && (fchdir(root_fd) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0))
-        return -errno;
-    return r;
+    if (fchdir(tree->root_fd) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0)
+        return error_set(error, -errno, "enter the guest's root");
+    return 0;
 }
 
 static int place_entries(struct view *view, int root_fd, bool in_sys, struct error *error)
@@ -377,22 +382,36 @@ static int place_entries(struct view *view, int root_fd, bool in_sys, struct err
     return r;
 }
 
-int mounts_begin(struct view *view, struct tree *tree, struct error *error)
+static int found_at(const struct view *view, struct tree *tree, int place_fd, struct error *error)
 {
-    AUTO_CLOSE int old_root_fd = open("/", O_PATH | O_CLOEXEC);
+    AUTO_CLOSE int target_fd = place_fd;
 
     if (!view->has_root)
         tree->root_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE);
 
-    int r = attach(tree->root_fd, old_root_fd);
-    if (r < 0)
-        return error_set(error, r, "make the guest's root");
+    int r = attach(tree->root_fd, target_fd);
+    return r < 0 ? error_set(error, r, "make the guest's root") : 0;
+}
+
+int mounts_found(const struct view *view, struct tree *tree, struct error *error)
+{
+    return found_at(view, tree, open("/", O_PATH | O_CLOEXEC), error);
+}
+
+int mounts_found_in(const struct view *view, struct tree *tree, const struct tree *outer, const char *path,
+                    struct error *error)
+{
+    return found_at(view, tree, open_made(false, outer->root_fd, path, S_IFDIR), error);
+}
+
+int mounts_begin(struct view *view, struct tree *tree, struct error *error)
+{
     if (view->has_root && mkdirat(tree->root_fd, "tmp", 0700) == 0 && fchmodat(tree->root_fd, "tmp", 01777, 0) < 0)
         return error_set(error, -errno, "make the guest's /tmp");
     return place_entries(view, tree->root_fd, false, error);
 }
 
-int mounts_enter(struct view *view, struct tree *tree, struct error *error)
+int mounts_finish(struct view *view, struct tree *tree, struct error *error)
 {
     int r = place_entries(view, tree->root_fd, true, error);
 
@@ -400,12 +419,9 @@ int mounts_enter(struct view *view, struct tree *tree, struct error *error)
         return r;
     /* As in a container, a guest may listen on any port of its own. */
     file_write(view_entry_at(view, "/proc")->fd, "sys/net/ipv4/ip_unprivileged_port_start", SPAN("0"));
-    if ((r = place_backstage(view, tree, error)) < 0)
-        return r;
-    for (size_t i = 0; i < view->guard_count; i++)
-        if (view->guards[i].kind != GUARD_PIN &&
-            (r = mounts_apply_guard(view, tree->covers_fd, &view->guards[i], error)) < 0)
-            return r;
-    r = seal_and_pivot(view, tree->root_fd);
-    return r < 0 ? error_set(error, r, "enter the guest's root") : 0;
+    r = place_backstage(view, tree, error);
+    for (size_t i = 0; i < view->guard_count && r == 0; i++)
+        if (view->guards[i].kind != GUARD_PIN)
+            r = mounts_apply_guard(view, tree->covers_fd, &view->guards[i], error);
+    return r;
 }

@@ -25,10 +25,18 @@ struct tree {
  */
 int mounts_open_agent(const char *path, struct tree *tree, struct error *error);
 
-/* Builds all of the tree that does not depend on the network namespace. An image's root is there already. */
+/* Makes the root of a tree, on top of the process's own. An image's has only to be put there. */
+int mounts_found(const struct view *view, struct tree *tree, struct error *error);
+/* The same for a tree that lies at `path` in another, which is finished. */
+int mounts_found_in(const struct view *view, struct tree *tree, const struct tree *outer, const char *path,
+                    struct error *error);
+/* Builds all of the tree that does not depend on the network namespace. */
 int mounts_begin(struct view *view, struct tree *tree, struct error *error);
-/* Builds the rest, and makes it the root. */
-int mounts_enter(struct view *view, struct tree *tree, struct error *error);
+/* Builds the rest, with the guards. */
+int mounts_finish(struct view *view, struct tree *tree, struct error *error);
+/* Closes to writing what only holds other entries. */
+int mounts_seal(const struct view *view, const struct tree *tree, struct error *error);
+int mounts_enter(const struct tree *tree, struct error *error);
 
 /* Whether a guard's path exists without its guard, as after the host has renamed a file over it. */
 bool mounts_guard_is_off(const struct view *view, const struct view_guard *guard);

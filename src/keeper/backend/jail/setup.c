@@ -80,6 +80,8 @@ static int build_network(const struct setup *setup, struct error *error)
 
     if (unshare(CLONE_NEWNET) < 0)
         return setup_explain_refusal(-errno, error);
+    if (setup->hypervisor)
+        return 0;
     capture_list_host_ports(&setup->guest->spec->policy, &ports);
 
     int r = ports.failed ? error_memory(error) : capture_set_up(&capture, error);
@@ -91,34 +93,57 @@ static int build_network(const struct setup *setup, struct error *error)
 
 struct tree_job {
     struct setup *setup;
-    struct tree *tree;
+    struct tree *tree, *outer;
     int result;
     struct error error;
 };
+
+static int open_sources(const struct setup *setup, struct tree *tree, struct error *error)
+{
+    int r = mounts_open_sources(setup->view, error);
+
+    if (r < 0)
+        return r;
+    return setup->hypervisor ? mounts_open_sources(&setup->hypervisor->view, error)
+                             : mounts_open_agent(setup->agent_path, tree, error);
+}
+
+static int found_tree(struct tree_job *job)
+{
+    struct hypervisor *hypervisor = job->setup->hypervisor;
+    int r;
+
+    if (!hypervisor)
+        return mounts_found(job->setup->view, job->tree, &job->error);
+    if ((r = mounts_found(&hypervisor->view, job->outer, &job->error)) < 0 ||
+        (r = mounts_begin(&hypervisor->view, job->outer, &job->error)) < 0)
+        return r;
+    return mounts_found_in(job->setup->view, job->tree, job->outer, HYPERVISOR_GUEST_PATH, &job->error);
+}
 
 static void *begin_tree(void *context)
 {
     struct tree_job *job = context;
     const struct guest *guest = job->setup->guest;
     struct view *view = job->setup->view;
-    int r = job->setup->ids.mapped ? 0 : mounts_open_sources(view, &job->error);
+    /* Root's guest has ids that own nothing, and that may not reach the paths. */
+    int r = job->setup->ids.mapped ? 0 : open_sources(job->setup, job->tree, &job->error);
 
-    /* Root's guest has ids that own nothing, and that may not reach the path. */
-    if (r == 0 && !job->setup->ids.mapped)
-        r = mounts_open_agent(job->setup->agent_path, job->tree, &job->error);
     if (r == 0 && guest->spec->storage.folder[0])
         r = layers_mount(guest, view, &job->tree->root_fd, &job->error);
-    job->result = r < 0 ? r : mounts_begin(view, job->tree, &job->error);
+    job->result = r < 0 || (r = found_tree(job)) < 0 ? r : mounts_begin(view, job->tree, &job->error);
     return NULL;
 }
 
 /* The network and the tree each take a good part of the start, and need little of each other. */
 static int build_both(struct tree_job *job, struct error *error)
 {
+    size_t entry_count =
+        job->setup->view->entry_count + (job->setup->hypervisor ? job->setup->hypervisor->view.entry_count : 0);
     pthread_t thread;
 
     /* Growing a table of descriptors that two threads share would wait for an RCU grace period. */
-    close(fcntl(job->setup->setup_fd, F_DUPFD_CLOEXEC, (int)job->setup->view->entry_count + MAX_OTHER_FDS));
+    close(fcntl(job->setup->setup_fd, F_DUPFD_CLOEXEC, (int)entry_count + MAX_OTHER_FDS));
 
     bool is_parallel = pthread_create(&thread, NULL, begin_tree, job) == 0;
     int r = build_network(job->setup, error);
@@ -136,7 +161,7 @@ static int pass_tree(const struct setup *setup, const struct tree *tree)
     const struct view *view = setup->view;
     AUTO_BUF struct buf indexes = { 0 };
     /* Not by its path, which an image decides. */
-    int proc_fd = view_entry_at(view, "/proc")->fd;
+    int proc_fd = view_entry_at(setup->hypervisor ? &setup->hypervisor->view : view, "/proc")->fd;
     int fds[MESSAGE_MAX_FDS] = { openat(proc_fd, "self/ns/user", O_RDONLY | O_CLOEXEC),
                                  openat(proc_fd, "self/ns/mnt", O_RDONLY | O_CLOEXEC), tree->covers_fd };
     size_t count = WATCH_TREE_FDS;
@@ -159,16 +184,37 @@ static int pass_tree(const struct setup *setup, const struct tree *tree)
 
 static int build(struct setup *setup, struct tree *tree, struct error *error)
 {
-    struct tree_job job = { .setup = setup, .tree = tree };
+    struct tree outer = { -1, -1, -1, -1 };
+    struct tree_job job = { .setup = setup, .tree = tree, .outer = &outer };
     mode_t callers_mask = umask(022);
     int r = build_both(&job, error);
 
-    if (r < 0 || (r = mounts_enter(setup->view, tree, error)) < 0)
+    if (r < 0 || (r = mounts_finish(setup->view, tree, error)) < 0 || (r = mounts_seal(setup->view, tree, error)) < 0 ||
+        (setup->hypervisor && (r = mounts_seal(&setup->hypervisor->view, &outer, error)) < 0) ||
+        (r = mounts_enter(setup->hypervisor ? &outer : tree, error)) < 0)
         return r;
     if (!setup->view->has_root)
         umask(callers_mask);
     r = pass_tree(setup, tree);
     return r < 0 ? error_set(error, r, "pass the guest's namespaces out") : 0;
+}
+
+/* Gives up all but `given`, which become the descriptors from 0 on. */
+static int part_from_keeper(struct setup *setup, int *given, size_t count, struct error *error)
+{
+    sigset_t none;
+
+    setup->setup_fd = fcntl(setup->setup_fd, F_DUPFD_CLOEXEC, SPARE_FD);
+    for (size_t i = 0; i < count; i++)
+        given[i] = fcntl(given[i], F_DUPFD_CLOEXEC, SPARE_FD);
+    for (int i = 0; i < (int)count; i++)
+        if (dup2(given[i], i) < 0)
+            return error_set(error, -errno, "arrange the guest's descriptors");
+    sigemptyset(&none);
+    if (close_range((unsigned)count, ~0U, CLOSE_RANGE_CLOEXEC) < 0 || setsid() < 0 ||
+        sigprocmask(SIG_SETMASK, &none, NULL) < 0)
+        return error_set(error, -errno, "part from the keeper");
+    return confine_guest(setup->view, &setup->ids, setup->max_pids, error);
 }
 
 static int become_agent(struct setup *setup, const struct tree *tree, struct error *error)
@@ -177,25 +223,31 @@ static int become_agent(struct setup *setup, const struct tree *tree, struct err
     int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
     int given[] = { null_fd, null_fd,
                     null_fd, [AGENT_CHANNEL_FD] = setup->channel_fd, [AGENT_FILES_FD] = tree->files_fd };
-    sigset_t none;
 
-    setup->setup_fd = fcntl(setup->setup_fd, F_DUPFD_CLOEXEC, SPARE_FD);
     setup->agent_fd = fcntl(tree->agent_fd >= 0 ? tree->agent_fd : setup->agent_fd, F_DUPFD_CLOEXEC, SPARE_FD);
-    for (size_t i = 0; i < COUNT(given); i++)
-        given[i] = fcntl(given[i], F_DUPFD_CLOEXEC, SPARE_FD);
-    for (int i = 0; i < (int)COUNT(given); i++)
-        if (dup2(given[i], i) < 0)
-            return error_set(error, -errno, "arrange the agent's descriptors");
-    sigemptyset(&none);
-    if (close_range(COUNT(given), ~0U, CLOSE_RANGE_CLOEXEC) < 0 || setsid() < 0 ||
-        sigprocmask(SIG_SETMASK, &none, NULL) < 0)
-        return error_set(error, -errno, "part from the keeper");
 
-    int r = confine_guest(setup->view, &setup->ids, setup->max_pids, error);
+    int r = part_from_keeper(setup, given, COUNT(given), error);
     if (r < 0)
         return r;
     execveat(setup->agent_fd, "", argv, no_variables, AT_EMPTY_PATH);
     return error_set(error, -errno, "run hushbox-agent; it must be executable by everyone");
+}
+
+static int become_hypervisor(struct setup *setup, struct error *error)
+{
+    const struct hypervisor *hypervisor = setup->hypervisor;
+    int given[HYPERVISOR_MAX_FDS], r;
+
+    for (size_t i = 0; i < hypervisor->given_count; i++) {
+        const char *path = hypervisor->given[i].path;
+
+        if ((given[i] = path ? open(path, hypervisor->given[i].flags | O_CLOEXEC) : hypervisor->given[i].fd) < 0)
+            return error_set(error, -errno, "open %s in the jail", path ? path : "a descriptor");
+    }
+    if ((r = part_from_keeper(setup, given, hypervisor->given_count, error)) < 0 || (r = confine_hypervisor(error)) < 0)
+        return r;
+    execve(hypervisor->argv.items[0], hypervisor->argv.items, hypervisor->environment.items);
+    return error_set(error, -errno, "run %s in the jail", hypervisor->argv.items[0]);
 }
 
 void setup_run(struct setup *setup)
@@ -204,7 +256,7 @@ void setup_run(struct setup *setup)
     struct tree tree = { -1, -1, -1, -1 };
 
     if (take_ids(setup, &error) == 0 && build(setup, &tree, &error) == 0)
-        become_agent(setup, &tree, &error);
+        setup->hypervisor ? become_hypervisor(setup, &error) : become_agent(setup, &tree, &error);
     message_send(setup->setup_fd, SETUP_FAILED, span_of(error.message), NULL, 0);
     _exit(EXIT_FAILURE);
 }

@@ -14,7 +14,23 @@ enum setup_type {
     SETUP_FAILED,  /* the message */
 };
 
+#define HYPERVISOR_GUEST_PATH "/guest"
+#define HYPERVISOR_MAX_FDS 8
+
+/* What runs in the agent's place where the guest is a machine. The jail then has no network at all. */
+struct hypervisor {
+    struct view view; /* all that it sees, besides the guest's view at HYPERVISOR_GUEST_PATH */
+    struct strv argv, environment;
+    struct {
+        int fd;           /* borrowed; or else */
+        const char *path; /* in its view, where a read-only mount keeps it from being opened again for writing */
+        int flags;
+    } given[HYPERVISOR_MAX_FDS]; /* its descriptors, by their numbers */
+    size_t given_count;
+};
+
 struct setup {
+    struct hypervisor *hypervisor; /* or NULL */
     const struct guest *guest;
     struct view *view;
     struct ids ids;

@@ -64,6 +64,12 @@ struct view_entry *view_add(struct view *view, enum entry_kind kind, const char 
     return entry;
 }
 
+void view_remove(struct view *view, size_t index)
+{
+    entry_free(&view->entries[index]);
+    view->entries[index] = view->entries[--view->entry_count];
+}
+
 const struct view_entry *view_entry_at(const struct view *view, const char *path)
 {
     const struct view_entry *found = NULL;

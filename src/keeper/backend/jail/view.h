@@ -76,6 +76,8 @@ static inline bool view_entry_is_host(const struct view_entry *entry)
 
 /* Replaces any entry at that path. Returns it, valid until the next one is added, or NULL. */
 struct view_entry *view_add(struct view *view, enum entry_kind kind, const char *path, const char *source);
+/* The last entry takes its index. */
+void view_remove(struct view *view, size_t index);
 /* The innermost entry at or above a guest path; NULL for the bare root. */
 const struct view_entry *view_entry_at(const struct view *view, const char *path);
 /* Whether a real host path shows at the same path in the guest. */

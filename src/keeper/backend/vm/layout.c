@@ -1,0 +1,99 @@
+#include "keeper/backend/vm/layout.h"
+
+#include "base/wire.h"
+#include "channel/layout.h"
+
+static const char *const kernels_folders[] = { "/dev", "/proc", "/sys" };
+
+int layout_check(const struct view *view, struct error *error)
+{
+    struct stat status;
+
+    for (const struct view_entry *entry = view->entries; entry < view->entries + view->entry_count; entry++) {
+        if (entry->kind == ENTRY_GRANT && stat(entry->source, &status) == 0 && !S_ISDIR(status.st_mode) &&
+            !S_ISREG(status.st_mode))
+            return error_refuse(error,
+                                "-v cannot share %s with a VM, as it is neither a file nor a folder; for a service, "
+                                "use --allow host:PORT",
+                                entry->source);
+        if (entry->kind == ENTRY_GRANT && path_within(entry->path, "/sys"))
+            return error_refuse(error, "%s belongs to the VM's own kernel; give -v another path", entry->path);
+    }
+    return 0;
+}
+
+static void add_step(struct buf *steps, enum layout_step step, const char *path, struct span detail)
+{
+    wire_put_u8(steps, (uint8_t)step);
+    wire_put_blob(steps, span_of(path));
+    wire_put_blob(steps, detail);
+}
+
+static bool is_in_memory(const struct plan *plan, const struct view_entry *entry)
+{
+    return entry->kind == ENTRY_SCRATCH && !entry->layered &&
+           (!plan->spec->limits.disk_bytes || path_within(entry->path, "/dev"));
+}
+
+static bool lies_in_memory(const struct plan *plan, const char *path)
+{
+    char parent[PATH_MAX];
+
+    span_copy(span_of(path), parent, sizeof(parent));
+
+    const struct view_entry *around = path_up(parent) ? view_entry_at(&plan->view, parent) : NULL;
+    return around && is_in_memory(plan, around);
+}
+
+static bool is_provisioned(const char *name)
+{
+    return span_among(span_of(name), GUEST_FILE_BUNDLE " " GUEST_FILE_JAVA_TRUST);
+}
+
+static bool is_linked_to(const struct view *view, const char *name)
+{
+    for (size_t i = 0; i < view->entry_count; i++)
+        if (view->entries[i].kind == ENTRY_LINK && strcmp(path_base(view->entries[i].source), name) == 0)
+            return true;
+    return false;
+}
+
+static void list_steps(const struct plan *plan, struct buf *steps)
+{
+    const struct view *view = &plan->view;
+
+    for (const struct view_file *file = view->files; file < view->files + view->file_count; file++)
+        if (is_provisioned(file->name) || is_linked_to(view, file->name))
+            add_step(steps, STEP_FILE, file->name, buf_span(&file->content));
+    for (const struct view_entry *entry = view->entries; entry < view->entries + view->entry_count; entry++) {
+        if (is_in_memory(plan, entry))
+            add_step(steps, STEP_SCRATCH, entry->path, span_of(entry->source));
+        else if (entry->kind == ENTRY_GRANT || entry->kind == ENTRY_SCRATCH)
+            add_step(steps, STEP_SHARED, entry->path,
+                     span_of(entry->kind == ENTRY_GRANT && !entry->writable ? "ro" : ""));
+        else if (lies_in_memory(plan, entry->path))
+            add_step(steps, entry->kind == ENTRY_LINK ? STEP_LINK : STEP_CACHED, entry->path, span_of(entry->source));
+    }
+    for (const struct view_guard *guard = view->guards; guard < view->guards + view->guard_count; guard++)
+        if (guard->file && is_provisioned(guard->file))
+            add_step(steps, STEP_COVER, guard->path, span_of(guard->file));
+}
+
+int layout_divide(struct plan *plan, struct buf *steps, struct error *error)
+{
+    struct view *view = &plan->view;
+
+    list_steps(plan, steps);
+    for (size_t i = view->entry_count; i--;) {
+        struct view_entry *entry = &view->entries[i];
+
+        if (is_in_memory(plan, entry))
+            entry->kind = ENTRY_FRAME;
+        else if (entry->kind == ENTRY_DEVICE || entry->kind == ENTRY_DEVPTS ||
+                 (entry->kind == ENTRY_LINK && path_within(entry->path, "/dev")))
+            view_remove(view, i);
+    }
+    for (size_t i = 0; i < COUNT(kernels_folders); i++)
+        view_add(view, ENTRY_FRAME, kernels_folders[i], "755");
+    return steps->failed || view_finish(view) < 0 ? error_memory(error) : 0;
+}

@@ -1,0 +1,47 @@
+/*
+ * Templates: virtual machines that were booted once and saved, one for each size. Each is a folder that never changes,
+ * found through a link that names its size. It is a cache, and holds nothing of any sandbox.
+ */
+#pragma once
+
+#include "spec/machine.h"
+
+#define TEMPLATES_FOLDER "vm"
+/* In that folder. */
+#define TEMPLATES_KERNEL_CHOICE "kernel"  /* a link, from 'vm setup --kernel' */
+#define TEMPLATES_KVM_VERDICT "kvm-fails" /* the host's boot id, when a boot ran out of time */
+/* In a template. */
+#define TEMPLATE_MEMORY "memory"
+#define TEMPLATE_DEVICES "devices"
+
+#define TEMPLATE_QEMU_PATHS "/usr/local/bin/qemu-system-x86_64 /usr/bin/qemu-system-x86_64"
+
+struct template_part {
+    char *path;
+    char *place; /* where QEMU finds it in its jail; empty for what only went into the template */
+};
+
+struct template
+{
+    char folder[PATH_MAX];
+    struct template_part *parts;
+    size_t part_count;
+};
+
+#define AUTO_TEMPLATE AUTO(template_free)
+
+void template_free(struct template *template);
+int template_add_part(struct template *template, const char *path, const char *place, struct error *error);
+/* Of its link. `out` holds NAME_MAX bytes. */
+void template_name(const struct machine *machine, char *out);
+/* Records its parts as they are now, and this host. */
+int template_write(const struct template *template, const struct machine *machine, struct error *error);
+/* -ESTALE if there is none, or if a part has changed. */
+int template_find(const struct spec *spec, const struct machine *machine, struct template *out, struct error *error);
+
+/* Not on PATH, where a guest may have put one. `out` holds PATH_MAX bytes. */
+int template_find_qemu(char *out, struct error *error);
+/* Refuses KVM for what is known without a boot. Unless `trusts_past`, only if its device cannot be opened. */
+int template_check_kvm(const struct spec *spec, bool trusts_past, struct error *error);
+/* For a boot that ran out of time. Yields the refusal. */
+int template_condemn_kvm(int folder_fd, struct error *error);

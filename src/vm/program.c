@@ -1,0 +1,63 @@
+#include "base/fd.h"
+#include "base/helper.h"
+#include "vm/maker.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#define OUTPUT_MAX_BYTES MIB
+
+static _Noreturn void become(const char *const *argv, const struct strv *variables, int out_fd)
+{
+    signal(SIGPIPE, SIG_DFL);
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && dup2(out_fd, STDOUT_FILENO) >= 0 && dup2(out_fd, STDERR_FILENO) >= 0 &&
+        close_range(STDERR_FILENO + 1, ~0U, 0) == 0)
+        execve(argv[0], (char *const *)argv, variables->items);
+    _exit(EXIT_FAILURE);
+}
+
+static int collect(int fd, struct buf *out)
+{
+    struct pollfd waits[] = { { fd, POLLIN, 0 }, { PROCESS_CONTROL_FD, POLLRDHUP, 0 } };
+    ssize_t n = 1;
+
+    while (n > 0 && buf_len(out) < OUTPUT_MAX_BYTES) {
+        if (poll(waits, COUNT(waits), -1) < 0 || waits[1].revents)
+            return -ECANCELED;
+        n = fd_read_some(fd, out, OUTPUT_MAX_BYTES);
+    }
+    return n > 0 ? -EFBIG : (int)n;
+}
+
+static struct span last_line(struct span text)
+{
+    struct span line = SPAN("it said nothing");
+
+    for (text = span_trim(text); text.len;)
+        line = span_next(&text, '\n');
+    return line;
+}
+
+int program_run(const char *const *argv, const struct strv *variables, struct buf *out, struct error *error)
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_set(error, -errno, "make a pipe");
+
+    AUTO_CLOSE int ours = ends[0];
+    AUTO_CLOSE int theirs = ends[1];
+    struct process process = { fork() };
+    if (process.pid < 0)
+        return error_set(error, -errno, "start %s", argv[0]);
+    if (process.pid == 0)
+        become(argv, variables, theirs);
+    fd_close(&theirs);
+
+    int r = collect(ours, out), status = r < 0 ? process_kill(&process) : process_wait(&process);
+    if (r < 0)
+        return error_set(error, r, "hear from %s", argv[0]);
+    return status ? error_refuse(error, "%s failed: %.*s", path_base(argv[0]), SPAN_ARG(last_line(buf_span(out)))) : 0;
+}
