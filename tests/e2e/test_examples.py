@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from boxes import Box, names
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from images import DEBIAN_TOOLS, need_guest, needs_debian_tools
+from images import DEBIAN_TOOLS, needs_debian_tools
 from lab import API, LAB, OWN, OWN_NAME, PATIENCE, PREFIX, SOURCE, TESTER, Caller, wait_until
 from scan import host_leaks
 from websites import git_backend, make_repository, serve_site
@@ -24,7 +24,6 @@ GITHUB_API = "https://other.example.test"
 @pytest.fixture(scope="module")
 def owner():
     """One user for all the tests, since the import takes longer than any of them."""
-    need_guest()
     with contextlib.ExitStack() as cleanup:
         caller = Caller(TESTER, Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=LAB))), cleanup)
         shutil.copytree(SOURCE / "examples", caller.home / "examples")
