@@ -11,6 +11,8 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#define HELPERS_FROM_BIN "../libexec/hushbox"
+
 static int plan_descriptors(posix_spawn_file_actions_t *actions, const struct process_plan *plan)
 {
     int count = (int)COUNT(plan->fds), spare = count, r = 0;
@@ -91,11 +93,31 @@ int process_kill(struct process *process)
     return process_wait(process);
 }
 
+static bool find_in(const char *base, const char *place, const char *name, char *out_path)
+{
+    char folder[PATH_MAX], candidate[PATH_MAX];
+
+    return path_join(folder, base, span_of(place)) && path_join(candidate, folder, span_of(name)) &&
+           realpath(candidate, out_path);
+}
+
+/* The real folder of the first hushbox on PATH. A relative entry would lead into whatever folder is current. */
+static bool find_command_folder(char *out)
+{
+    char folder[PATH_MAX];
+
+    for (struct span rest = span_of(secure_getenv("PATH")); rest.len;)
+        if (span_copy(span_next(&rest, ':'), folder, sizeof(folder)) && folder[0] == '/' &&
+            find_in(folder, ".", "hushbox", out) && access(out, X_OK) == 0)
+            return path_up(out);
+    return false;
+}
+
 int process_find_helper(const char *name, char *out_path, struct error *error)
 {
     /* An install, the build tree, and for a program with the static library the prefix of the build. */
-    static const char *const places[] = { "../libexec/hushbox", ".", HUSHBOX_HELPER_DIR };
-    char here[PATH_MAX], folder[PATH_MAX], candidate[PATH_MAX];
+    static const char *const places[] = { HELPERS_FROM_BIN, ".", HUSHBOX_HELPER_DIR };
+    char here[PATH_MAX], bin[PATH_MAX];
     struct link_map *object = NULL;
     Dl_info info;
 
@@ -104,11 +126,12 @@ int process_find_helper(const char *name, char *out_path, struct error *error)
         return error_set(error, -errno, "find hushbox's own folder; is /proc mounted?");
     path_up(here);
     for (size_t i = 0; i < COUNT(places); i++)
-        if (path_join(folder, here, span_of(places[i])) && path_join(candidate, folder, span_of(name)) &&
-            realpath(candidate, out_path))
+        if (find_in(here, places[i], name, out_path))
             return 0;
+    if (find_command_folder(bin) && find_in(bin, HELPERS_FROM_BIN, name, out_path))
+        return 0;
     return error_refuse(error,
-                        "%s is missing from %s/../libexec/hushbox; install hushbox again, and move an install "
-                        "only as a whole",
+                        "%s is missing from %s/" HELPERS_FROM_BIN "; put an install's bin on PATH, or install hushbox "
+                        "again, and move an install only as a whole",
                         name, here);
 }

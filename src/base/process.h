@@ -30,5 +30,5 @@ int process_start_helper(struct process *out, const char *path, int *control_fd,
 int process_wait(struct process *process);
 int process_kill(struct process *process);
 
-/* The path of a helper program, found from where this code was loaded, so that an install can be moved. */
+/* The path of a helper program, found from where this code was loaded or else by PATH, so an install can be moved. */
 int process_find_helper(const char *name, char *out_path, struct error *error);

@@ -35,9 +35,11 @@ def test_the_example_builds_against_a_moved_install_and_runs(user, world, link):
     # The program has a name that the library uses inside.
     [app] = build(user, (SOURCE / "examples/library.c").read_text() + "int buf_add;\n", moved, link)
     assert (str(moved) in user.execute(["ldd", app]).stdout) == (link == "shared")
+    env = {"KEY": ""}
     if link == "static":
-        app = shutil.move(app, moved / "bin")
-    result = user.execute([app, "api.example.test"], input=f"{user.key}\n", env={"KEY": ""}, status=0)
+        assert "on PATH" in user.execute([app, "api.example.test"], input="x\n", env={"PATH": "../moved/bin"}).stderr
+        env["PATH"] = f"/usr/bin:/bin:{moved}/bin"
+    result = user.execute([app, "api.example.test"], input=f"{user.key}\n", env=env, status=0)
     output, _, events = result.stdout.partition("[exited 6]\n")
     assert output.split("[exited 0]\n") == ["hello\n", "", "STREAMED IN AND OUT\n", "", "a\nb\nin.txt\nout.txt\n", ""]
     assert {"start", "exec", "update"} <= {json.loads(line)["event"] for line in events.splitlines()}
