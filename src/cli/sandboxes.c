@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,6 +53,9 @@ static int print_bytes(void *context, int stream, const void *bytes, size_t len)
     FILE *file = stream == STDERR_FILENO ? stderr : stdout;
 
     (void)context;
+    /* Nothing has come, so no write will tell that the program which started us has gone. */
+    if (len == 0)
+        return poll(&(struct pollfd){ .fd = report_fd }, 1, 0) > 0;
     return fwrite(bytes, 1, len, file) != len || fflush(file) != 0;
 }
 
