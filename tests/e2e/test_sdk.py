@@ -90,6 +90,11 @@ def test_the_packages_have_the_commands_version(python, typescript):
     assert json.loads((PROJECT / "node_modules/hushbox/package.json").read_text())["version"] == version
 
 
+def test_the_packages_have_the_licence(python, typescript):
+    copies = [*PROJECT.glob("site/hushbox-*.dist-info/**/LICENSE"), PROJECT / "node_modules/hushbox/LICENSE"]
+    assert [copy.read_text() for copy in copies] == [(SOURCE / "LICENSE").read_text()] * 2
+
+
 def test_commands(user, program):
     user.execute([*program, "commands"], env=ENV, status=0)
     wait_until(lambda: not folders(user))
