@@ -67,6 +67,16 @@ static int carry_out(struct sandbox *sandbox, struct error *error)
     return r;
 }
 
+static int check_source(const struct sandbox *sandbox, const char *path, struct error *error)
+{
+    if (sandbox->backend->shows(&sandbox->guest, path))
+        return error_refuse(error,
+                            "the running guest can read %s, which has a secret; keep that file outside the shared "
+                            "folders, or stop the sandbox first",
+                            path);
+    return 0;
+}
+
 static int check_secret(const struct sandbox *sandbox, const struct spec_secret *secret, struct error *error)
 {
     const struct spec_secret *before = spec_find_secret(sandbox->spec, span_of(secret->name));
@@ -77,13 +87,7 @@ static int check_secret(const struct sandbox *sandbox, const struct spec_secret 
     if (!secret->value && !(before && before->value))
         return error_refuse(error, "the secret %s has no value; name it with --secret", secret->name);
     /* What is hidden was settled at the start. A source that was not read now must not hold up a revocation. */
-    if (secret->value && secret->source == SOURCE_FILE &&
-        sandbox->backend->shows(&sandbox->guest, secret->source_detail))
-        return error_refuse(error,
-                            "the running guest can read %s, which has the secret %s; keep that file outside the "
-                            "shared folders, or stop the sandbox first",
-                            secret->source_detail, secret->name);
-    return 0;
+    return secret->value && secret->source == SOURCE_FILE ? check_source(sandbox, secret->source_detail, error) : 0;
 }
 
 static int check_update(const struct sandbox *sandbox, const struct spec *fresh, struct error *error)
@@ -93,6 +97,9 @@ static int check_update(const struct sandbox *sandbox, const struct spec *fresh,
 
     for (size_t i = 0; i < fresh->secret_count && r == 0; i++)
         r = check_secret(sandbox, &fresh->secrets[i], error);
+    /* The files behind the caller's descriptors. */
+    for (size_t i = 0; i < fresh->stand_in_count && r == 0; i++)
+        r = check_source(sandbox, fresh->stand_ins[i].path, error);
     for (size_t i = 0; i < variables->count && r == 0; i++) {
         struct span value = span_of(variables->items[i]), name = span_next(&value, '=');
         const struct spec_secret *held = variables_find_held(fresh, value, false);

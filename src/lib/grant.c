@@ -223,12 +223,6 @@ static int check(const struct hushbox_spec *handle, struct error *error)
     return check_rules(&grant->policy, &spec->policy, error);
 }
 
-static void retire(struct hushbox_spec *handle, const char *source)
-{
-    if (!strv_has(&handle->retired, source))
-        strv_add(&handle->retired, span_of(source));
-}
-
 /* A secret that is not lent must still not be read where it came from. */
 static int lend(struct hushbox_spec *handle, struct error *error)
 {
@@ -240,12 +234,12 @@ static int lend(struct hushbox_spec *handle, struct error *error)
     for (const struct spec_secret *secret = grant->secrets; secret < grant->secrets + grant->secret_count; secret++) {
         if (spec_find_secret(spec, span_of(secret->name)) && !secret->refresh_ms)
             strv_set(&handle->given, span_of(secret->name), secret_expose(secret->value));
-        retire(handle, secret->name);
-        if (secret->source == SOURCE_ENV || secret->source == SOURCE_FILE)
-            retire(handle, secret->source_detail);
+        values_retire(handle, span_of(secret->name));
     }
-    for (size_t i = grant->options[OPTION_ENV_FILE].count; i < grant->stand_in_count; i++)
-        retire(handle, grant->stand_ins[i].path);
+    for (size_t i = 0; i < grant->options[OPTION_SECRET_FROM].count; i++)
+        values_retire_source(handle, grant->options[OPTION_SECRET_FROM].items[i]);
+    for (size_t i = 0; i < handle->grant->retired.count; i++)
+        values_retire(handle, span_of(handle->grant->retired.items[i]));
     for (size_t i = 0; i < variables->count; i++) {
         const char *name = variables->items[i], *value = strchr(name, '=') ? NULL : strv_get(&grant->variables, name);
 

@@ -22,6 +22,8 @@ struct hushbox_spec {
     } stage;
     struct strv given;   /* NAME=VALUE, from hushbox_spec_give() */
     struct strv retired; /* of a stored sandbox: the variables, and the paths, where secrets once came from */
+    struct strv passing; /* the same: the items of its options that count only until it stops */
+    struct strv exposed; /* the entries of its env files that look like credentials, by name */
     struct listener listener;
 
     const struct hushbox_spec *grant; /* borrowed; NULL unless this is a request */
@@ -67,6 +69,12 @@ enum {
 };
 /* Appends the file's entries as NAME=VALUE, and leaves its decoded text in `text`. */
 int values_read_env_file(const char *path, struct strv *entries, struct buf *text, struct error *error);
+/* Keeps a variable or a file from every later guest. A failure sticks to `handle->retired`. */
+void values_retire(struct hushbox_spec *handle, struct span name_or_path);
+/* The same for the source of a "secret-from" item. */
+void values_retire_source(struct hushbox_spec *handle, const char *item);
+/* For a spec that was resolved before its `retired` were known: takes back what its env files gave of those. */
+int values_drop_retired(struct hushbox_spec *handle, struct error *error);
 /* `only`, unless NULL, names the secrets to read; nothing else is then read. */
 int values_resolve(struct hushbox_spec *handle, unsigned flags, const struct strv *only, struct error *error);
 
@@ -117,9 +125,12 @@ void stored_copy_image(const struct strv *fields, struct strv *out);
 int stored_put(const struct hushbox_spec *handle, uint32_t launch_flags, struct strv *fields, struct error *error);
 /* Into a new handle, which is not yet compiled. */
 int stored_get(const struct item *item, struct hushbox_spec *out, struct error *error);
+/* Adds the sources that its last start was given. */
+int stored_get_passing(const struct item *item, struct hushbox_spec *out, struct error *error);
+/* Brings a record up to date with a start, and leaves its options as they are. `handle` is resolved. */
+int stored_note_start(const struct hushbox_spec *handle, struct store *store, struct item *item, struct error *error);
 /* Once it is compiled. */
 int stored_get_placeholders(const struct item *item, struct spec *spec, struct error *error);
-void stored_put_placeholders(const struct spec *spec, struct strv *fields);
 uint32_t stored_launch_flags(const struct item *item);
 /* Appends one option's values. */
 void stored_option(const struct item *item, enum option_id id, struct strv *out);

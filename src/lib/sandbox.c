@@ -93,7 +93,7 @@ int hushbox_create(struct hushbox_spec *spec, unsigned flags, struct hushbox_san
                        (spec->spec.command.count || (flags & HUSHBOX_RUN_COMMAND) ? LAUNCH_COMMAND : 0);
         r = launch_new(spec, &launch, inner(error));
     }
-    if (r < 0) {
+    if (r != 0) {
         hushbox_spec_report_refusal(spec);
         return r;
     }
@@ -167,14 +167,35 @@ int sandbox_compile(const struct item *item, struct hushbox_spec *handle, struct
     return r < 0 ? r : stored_get_placeholders(item, &handle->spec, error);
 }
 
+/* The source that is passed over still has a value, and the one that stands in will have one at the next start. */
+static int add_source(struct hushbox_spec *handle, enum option_id id, const char *item, struct error *error)
+{
+    struct strv *items = &handle->spec.options[id];
+
+    if (!strv_has(items, item) && strv_add(&handle->passing, span_of(item)) < 0)
+        return error_memory(error);
+
+    int r = spec_set(&handle->spec, id, span_of(item), "/", error);
+    for (size_t i = 0; id == OPTION_SECRET_FROM && i < items->count; i++)
+        if (span_equal(span_until(span_of(items->items[i]), "="), span_until(span_of(item), "=")))
+            values_retire_source(handle, items->items[i]);
+    return r;
+}
+
 static int add_for_this_start(struct hushbox_spec *handle, const struct hushbox_spec *extra, struct error *error)
 {
     int r = spec_check_use(&extra->spec, extra->grant ? 0 : HUSHBOX_OPTION_START, error);
 
     handle->grant = extra->grant;
-    for (size_t id = 0; id < OPTION_COUNT && r == 0; id++)
-        for (size_t i = 0; i < extra->spec.options[id].count && r == 0; i++)
-            r = spec_set(&handle->spec, (enum option_id)id, span_of(extra->spec.options[id].items[i]), "/", error);
+    for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++) {
+        for (size_t i = 0; i < extra->spec.options[id].count && r == 0; i++) {
+            const char *item = extra->spec.options[id].items[i];
+
+            r = id == OPTION_SECRET_FROM || id == OPTION_ENV_FILE
+                    ? add_source(handle, id, item, error)
+                    : spec_set(&handle->spec, id, span_of(item), "/", error);
+        }
+    }
     return r == 0 && strv_add_all(&handle->given, &extra->given) < 0 ? error_memory(error) : r;
 }
 
@@ -189,13 +210,8 @@ static int start(const struct hushbox_sandbox *sandbox, const struct hushbox_spe
 
     if ((r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 || (r = lib_new_spec(&handle, error)) < 0 ||
         (r = stored_get(&item, handle, error)) < 0 || (extra && (r = add_for_this_start(handle, extra, error)) < 0) ||
-        (r = sandbox_compile(&item, handle, error)) < 0 || (r = lib_resolve(handle, flags, error)) < 0)
-        return r;
-
-    /* A secret that was added while it was stopped gets its placeholder only now. */
-    size_t field_count = item.fields.count;
-    stored_put_placeholders(&handle->spec, &item.fields);
-    if (item.fields.count != field_count && (r = item_put_fields(&store, &item, error)) < 0)
+        (r = sandbox_compile(&item, handle, error)) < 0 || (r = lib_resolve(handle, flags, error)) < 0 ||
+        (r = stored_note_start(handle, &store, &item, error)) < 0)
         return r;
     handle->listener = sandbox->caller->listener;
     launch.flags |= stored_launch_flags(&item);

@@ -107,6 +107,8 @@ void hushbox_spec_free(struct hushbox_spec *spec)
     spec_free(&spec->spec);
     strv_free(&spec->given);
     strv_free(&spec->retired);
+    strv_free(&spec->passing);
+    strv_free(&spec->exposed);
     strv_free(&spec->taken);
     free(spec);
 }
@@ -265,6 +267,14 @@ static int read_config(const struct spec *spec, const char *path, struct spec *c
     return r < 0 ? error_wrap(error, r, "%s", path) : 0;
 }
 
+/* Not in spec_compile(): under a grant, "no-workspace" is how a request declines the operator's. */
+static int compile_merged(struct spec *spec, struct error *error)
+{
+    if (spec_get(spec, OPTION_WORKSPACE) && spec_is_on(spec, OPTION_NO_WORKSPACE))
+        return error_refuse(error, "--workspace clashes with --no-workspace; keep one");
+    return spec_compile(spec, error);
+}
+
 static int compile(struct spec *spec, struct error *error)
 {
     AUTO_SPEC struct spec config = { 0 };
@@ -272,7 +282,7 @@ static int compile(struct spec *spec, struct error *error)
     int r;
 
     if (!spec_get(spec, OPTION_CONFIG))
-        return spec_compile(spec, error);
+        return compile_merged(spec, error);
     span_copy(span_of(spec_get(spec, OPTION_CONFIG)), path, sizeof(path));
     if ((r = read_config(spec, path, &config, error)) < 0)
         return r;
@@ -281,7 +291,7 @@ static int compile(struct spec *spec, struct error *error)
     const char *key = spec_is_on(spec, OPTION_TRUST_CONFIG) ? NULL : config_needs_trust(&config);
     spec_choose_workspace(spec);
     bool distrusted = key && is_in_guests_reach(spec, path);
-    if (!distrusted && ((r = config_merge(spec, &config, error)) < 0 || (r = spec_compile(spec, error)) < 0))
+    if (!distrusted && ((r = config_merge(spec, &config, error)) < 0 || (r = compile_merged(spec, error)) < 0))
         return r;
     if (distrusted || (key && is_in_guests_reach(spec, path)))
         return error_refuse(error,

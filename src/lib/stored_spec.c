@@ -1,13 +1,15 @@
 /*
  * A named sandbox's record has its image's fields, and these: fleeting, sealed, main (whether it has a command),
- * command (one for each word), option.NAME, caller.NAME, placeholder.NAME, and retired. Options stand under their
- * public names, as text. Of the values, only those of literal -e options are ever here.
+ * command (one for each word), option.NAME, passing.NAME (an option of its last start), caller.NAME, placeholder.NAME,
+ * and retired. Options stand under their public names, as text. Of the values, only those of literal -e options are
+ * ever here.
  */
 #include "lib/internal.h"
 #include "spec/placeholder.h"
 
 #define MAIN "main=true"
 #define SEALED "sealed=true"
+#define PASSING "passing."
 
 /* They decide what the guest sees, which must not depend on who starts it next, or where. */
 static const char *const kept_of_caller[] = { "PWD", "PATH" };
@@ -22,7 +24,7 @@ void stored_copy_image(const struct strv *fields, struct strv *out)
     }
 }
 
-void stored_put_placeholders(const struct spec *spec, struct strv *fields)
+static void put_placeholders(const struct spec *spec, struct strv *fields)
 {
     for (size_t i = 0; i < spec->secret_count; i++) {
         AUTO_BUF struct buf key = { 0 };
@@ -32,6 +34,25 @@ void stored_put_placeholders(const struct spec *spec, struct strv *fields)
         if (spec->secrets[i].placeholder)
             strv_set(fields, buf_span(&key), span_of(spec->secrets[i].placeholder));
     }
+}
+
+static bool is_passing(const struct hushbox_spec *handle, enum option_id id, const char *item)
+{
+    return (option_table[id].flags & HUSHBOX_OPTION_START) && strv_has(&handle->passing, item);
+}
+
+/* What a start may change. */
+static void put_sources(const struct hushbox_spec *handle, struct strv *fields)
+{
+    const struct strv *options = handle->spec.options;
+
+    for (enum option_id id = 0; id < OPTION_COUNT; id++)
+        for (size_t i = 0; i < options[id].count; i++)
+            if (is_passing(handle, id, options[id].items[i]))
+                strv_printf(fields, PASSING "%s=%s", option_table[id].name, options[id].items[i]);
+    for (size_t i = 0; i < handle->retired.count; i++)
+        strv_printf(fields, "retired=%s", handle->retired.items[i]);
+    put_placeholders(&handle->spec, fields);
 }
 
 int stored_put(const struct hushbox_spec *handle, uint32_t launch_flags, struct strv *fields, struct error *error)
@@ -50,15 +71,34 @@ int stored_put(const struct hushbox_spec *handle, uint32_t launch_flags, struct 
     stored_copy_image(&spec->storage.image, fields);
     for (size_t i = 0; i < spec->command.count; i++)
         strv_printf(fields, "command=%s", spec->command.items[i]);
-    for (size_t id = 0; id < OPTION_COUNT; id++)
+    for (enum option_id id = 0; id < OPTION_COUNT; id++)
         for (size_t i = 0; i < spec->options[id].count && !(option_table[id].flags & OPTION_NOT_STORED); i++)
-            strv_printf(fields, "option.%s=%s", option_table[id].name, spec->options[id].items[i]);
+            if (!is_passing(handle, id, spec->options[id].items[i]))
+                strv_printf(fields, "option.%s=%s", option_table[id].name, spec->options[id].items[i]);
     for (size_t i = 0; i < COUNT(kept_of_caller); i++)
         strv_printf(fields, "caller.%s=%s", kept_of_caller[i], spec_caller(spec, kept_of_caller[i]));
-    for (size_t i = 0; i < handle->retired.count; i++)
-        strv_printf(fields, "retired=%s", handle->retired.items[i]);
-    stored_put_placeholders(spec, fields);
+    put_sources(handle, fields);
     return fields->failed ? error_memory(error) : 0;
+}
+
+int stored_note_start(const struct hushbox_spec *handle, struct store *store, struct item *item, struct error *error)
+{
+    AUTO_STRV struct strv before = item->fields;
+    struct strv *fields = &item->fields;
+
+    *fields = (struct strv){ 0 };
+    for (size_t i = 0; i < before.count; i++)
+        if (!span_starts(span_of(before.items[i]), PASSING) && !span_starts(span_of(before.items[i]), "retired="))
+            strv_add(fields, span_of(before.items[i]));
+    put_sources(handle, fields);
+    if (fields->failed)
+        return error_memory(error);
+
+    /* Most starts change nothing, and must not need room on the disk. */
+    bool is_same = fields->count == before.count;
+    for (size_t i = 0; i < fields->count && is_same; i++)
+        is_same = strv_has(&before, fields->items[i]);
+    return is_same ? 0 : item_put_fields(store, item, error);
 }
 
 int stored_get(const struct item *item, struct hushbox_spec *out, struct error *error)
@@ -85,6 +125,18 @@ int stored_get(const struct item *item, struct hushbox_spec *out, struct error *
     out->is_sealed = strv_has(&item->fields, SEALED);
     stored_copy_image(&item->fields, &spec->storage.image);
     return r < 0 || spec->storage.image.failed ? error_memory(error) : 0;
+}
+
+int stored_get_passing(const struct item *item, struct hushbox_spec *out, struct error *error)
+{
+    for (size_t i = 0; i < item->fields.count; i++) {
+        struct span value = span_of(item->fields.items[i]), key = span_next(&value, '=');
+        int id = span_eat(&key, PASSING) ? option_find(key, "--", NULL) : -ENOENT;
+
+        if (id >= 0 && (strv_add(&out->spec.options[id], value) < 0 || strv_add(&out->passing, value) < 0))
+            return error_memory(error);
+    }
+    return 0;
 }
 
 int stored_get_placeholders(const struct item *item, struct spec *spec, struct error *error)

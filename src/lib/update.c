@@ -1,5 +1,11 @@
 /* Changes a named sandbox's rules and secrets: first in its keeper, if it runs, and then in its record. */
+#include "base/clock.h"
 #include "lib/internal.h"
+
+#include <poll.h>
+
+#define KEEPER_END_MAX_MS 120000
+#define KEEPER_RETRY_MS 20
 
 /* The options that start with a secret's name. */
 static const enum option_id about_secrets[] = { OPTION_SECRET, OPTION_MOUNT_SECRET, OPTION_SECRET_FROM,
@@ -10,34 +16,30 @@ static struct span secret_name(const char *option)
     return span_until(span_of(option), "@=");
 }
 
-/* Where a secret once came from stays hidden, or the next start would hand the value to the guest. */
-static void retire(struct hushbox_spec *handle, struct span source)
+/* Returns whether there was any. */
+static bool drop_items(struct strv *items, struct span name)
 {
-    AUTO_FREE char *text = span_dup(source);
+    AUTO_STRV struct strv before = *items;
 
-    handle->retired.failed |= !text;
-    if (text && !strv_has(&handle->retired, text))
-        strv_add(&handle->retired, source);
+    *items = (struct strv){ .failed = before.failed };
+    for (size_t i = 0; i < before.count; i++)
+        if (!span_equal(secret_name(before.items[i]), name))
+            strv_add(items, span_of(before.items[i]));
+    return before.count != items->count;
 }
 
-/* Returns whether there was any. */
+/* Where a secret once came from stays hidden, or the next start would hand the value to the guest. */
 static bool drop_options(struct hushbox_spec *handle, enum option_id id, struct span name)
 {
-    struct strv before = handle->spec.options[id], *after = &handle->spec.options[id];
+    struct strv *items = &handle->spec.options[id];
 
-    *after = (struct strv){ 0 };
-    for (size_t i = 0; i < before.count; i++) {
-        struct span source = span_skip(span_of(before.items[i]), name.len + 1);
-
-        if (!span_equal(secret_name(before.items[i]), name))
-            strv_add(after, span_of(before.items[i]));
-        else if (id == OPTION_SECRET_FROM && (span_eat(&source, "file:") || span_eat(&source, "env:")))
-            retire(handle, source);
+    if (id == OPTION_SECRET_FROM) {
+        for (size_t i = 0; i < items->count; i++)
+            if (span_equal(secret_name(items->items[i]), name))
+                values_retire_source(handle, items->items[i]);
+        drop_items(&handle->passing, name);
     }
-
-    bool had = before.count != after->count;
-    strv_free(&before);
-    return had;
+    return drop_items(items, name);
 }
 
 static int revoke_secret(struct hushbox_spec *handle, const char *name, struct error *error)
@@ -46,7 +48,7 @@ static int revoke_secret(struct hushbox_spec *handle, const char *name, struct e
 
     for (size_t i = 0; i < COUNT(about_secrets); i++)
         had |= drop_options(handle, about_secrets[i], span_of(name));
-    retire(handle, span_of(name));
+    values_retire(handle, span_of(name));
     return had ? 0
                : error_refuse(error, "the sandbox has no secret %s; 'hushbox inspect' lists those that it has", name);
 }
@@ -75,7 +77,7 @@ static int merge(struct hushbox_spec *handle, const struct spec *changes, struct
     }
     for (size_t i = 0; i < COUNT(about_secrets); i++)
         named->failed |= spec->options[about_secrets[i]].failed;
-    if (r == 0 && (named->failed || handle->retired.failed))
+    if (r == 0 && (named->failed || handle->retired.failed || handle->passing.failed))
         return error_memory(error);
     return r == 0 && change_count == 0
                ? error_refuse(error, "nothing is to change; give --allow, --deny, --secret or --revoke")
@@ -110,20 +112,36 @@ static void warn_of_denied(const struct hushbox_sandbox *sandbox, const struct s
     }
 }
 
+/* -ESRCH only if it is not running: a keeper that hangs up or is ending may still have a guest. */
+static int ask_keeper(const struct hushbox_sandbox *sandbox, const struct hushbox_spec *handle, struct error *error)
+{
+    uint64_t deadline_ms = clock_now_ms() + KEEPER_END_MAX_MS;
+
+    while (!clock_is_due(deadline_ms)) {
+        AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
+        AUTO_MESSAGE struct message request = { .type = CONTROL_UPDATE };
+        AUTO_MESSAGE struct message answer = { 0 };
+        int r = sandbox_connect(sandbox, &keeper, error);
+
+        if (r < 0)
+            return r;
+        spec_put(&request.body, &handle->spec, FOR_KEEPER);
+        if ((r = launch_ask(&keeper, sandbox->caller, &request, &answer, error)) != -ESRCH && r != -EPIPE)
+            return r;
+        poll(NULL, 0, KEEPER_RETRY_MS);
+    }
+    return error_report(error, -ETIMEDOUT, "'%s' still runs but takes no update; stop it, and try again",
+                        sandbox->name);
+}
+
 static int tell_keeper(const struct hushbox_sandbox *sandbox, struct hushbox_spec *handle, const struct strv *named,
                        unsigned flags, struct error *error)
 {
-    AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
-    AUTO_MESSAGE struct message request = { .type = CONTROL_UPDATE };
-    AUTO_MESSAGE struct message answer = { 0 };
-    int r = sandbox_connect(sandbox, &keeper, error);
+    int r = values_resolve(handle, flags, named, error);
 
-    if (r == 0 && (r = values_resolve(handle, flags, named, error)) == 0) {
-        spec_put(&request.body, &handle->spec, FOR_KEEPER);
-        r = launch_ask(&keeper, sandbox->caller, &request, &answer, error);
-    }
-    /* One that has stopped reads its values when it starts. */
-    return r == -ESRCH || r == -EPIPE ? 0 : r;
+    if (r < 0 || handle->retired.failed)
+        return r < 0 ? r : error_memory(error);
+    return (r = ask_keeper(sandbox, handle, error)) == -ESRCH ? 0 : r;
 }
 
 static int store_changes(struct store *store, struct item *item, const struct hushbox_spec *handle, struct error *error)
@@ -149,16 +167,19 @@ static int update(const struct hushbox_sandbox *sandbox, const struct hushbox_sp
     AUTO_STORE struct store store = STORE_INIT;
     AUTO_ITEM struct item item = { 0 };
     AUTO_STRV struct strv named = { 0 };
+    /* Nobody can start it while we have the lock. One that has stopped reads its values when it starts. */
+    bool is_running = sandbox_is_running(sandbox);
     int r = lock_fd;
 
     if (r < 0 || (r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 ||
         (r = lib_new_spec(&handle, error)) < 0 || (r = stored_get(&item, handle, error)) < 0 ||
+        (is_running && (r = stored_get_passing(&item, handle, error)) < 0) ||
         (r = merge(handle, &changes->spec, &named, error)) < 0 || (r = sandbox_compile(&item, handle, error)) < 0 ||
         (r = check_variables(&handle->spec, error)) < 0)
         return r;
     if (strv_add_all(&handle->given, &changes->given) < 0)
         return error_memory(error);
-    if ((r = tell_keeper(sandbox, handle, &named, flags, error)) < 0)
+    if (is_running && (r = tell_keeper(sandbox, handle, &named, flags, error)) < 0)
         return r;
     warn_of_denied(sandbox, &handle->spec, &changes->spec);
     r = store_changes(&store, &item, handle, error);

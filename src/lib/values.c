@@ -47,27 +47,83 @@ static const char *callers_variable(const struct values *values, const char *nam
     return given || values->is_sealed ? given : getenv(name);
 }
 
-/* A guest could otherwise choose which of the caller's files the next one gets. */
+/* A guest could otherwise choose which of the caller's files the next one gets, a hidden one in the workspace too. */
 static int check_path(const struct values *values, const char *flag, const char *path)
 {
     char link[PATH_MAX], real[PATH_MAX];
 
-    if (output_resolve(values->spec, path, link) == -EXDEV && realpath(path, real) &&
-        !output_guest_writes(values->spec, real))
-        return error_refuse(values->error,
-                            "%s %s leads through the link %s, which a guest may have made; if you mean %s, name that",
-                            flag, path, link, real);
-    return 0;
+    if (output_resolve(values->spec, path, link) != -EXDEV)
+        return 0;
+    return error_refuse(values->error,
+                        "%s %s leads through the link %s, which a guest may have made; if you mean %s, name that", flag,
+                        path, link, realpath(path, real) ? real : "the file behind it");
+}
+
+/* A name such as /dev/stdin means something only in this process. */
+static bool is_ours(const char *path)
+{
+    return path_within(path, "/dev") || path_within(path, "/proc");
+}
+
+static bool is_retired(const struct hushbox_spec *handle, struct span name_or_path)
+{
+    for (size_t i = 0; i < handle->retired.count; i++)
+        if (span_is(name_or_path, handle->retired.items[i]))
+            return true;
+    return false;
+}
+
+void values_retire(struct hushbox_spec *handle, struct span name_or_path)
+{
+    if (!is_retired(handle, name_or_path))
+        strv_add(&handle->retired, name_or_path);
+}
+
+void values_retire_source(struct hushbox_spec *handle, const char *item)
+{
+    struct span source = span_of(item);
+
+    span_next(&source, '=');
+    /* What is behind a name of ours was retired when it was read. */
+    if (span_eat(&source, "env:") || (span_eat(&source, "file:") && !is_ours(source.data)))
+        values_retire(handle, source);
+}
+
+/* Gives `real` the regular file that the path leads to now, if there is one. */
+static bool find_real_file(const char *path, char *real)
+{
+    struct stat status;
+
+    return realpath(path, real) && stat(real, &status) == 0 && S_ISREG(status.st_mode);
 }
 
 static struct spec_stand_in *add_stand_in(struct spec *spec, const char *path)
 {
     struct spec_stand_in *stand_in = APPEND(spec->stand_ins, spec->stand_in_count);
-    char real[PATH_MAX];
 
-    /* A name such as /dev/stdin means something only in this process. */
-    bool is_ours = (path_within(path, "/dev") || path_within(path, "/proc")) && realpath(path, real);
-    return stand_in && (stand_in->path = strdup(is_ours ? real : path)) ? stand_in : NULL;
+    return stand_in && (stand_in->path = strdup(path)) ? stand_in : NULL;
+}
+
+static int hide_file(struct spec *spec, const char *path)
+{
+    for (size_t i = 0; i < spec->stand_in_count; i++)
+        if (strcmp(spec->stand_ins[i].path, path) == 0)
+            return 0;
+    return add_stand_in(spec, path) ? 0 : -ENOMEM;
+}
+
+/* The keeper hides a file: source by its name, but cannot tell what is behind one of our descriptors. */
+static int hide_behind_descriptor(const struct values *values, const struct spec_secret *secret)
+{
+    char descriptor[64], real[PATH_MAX];
+
+    snprintf(descriptor, sizeof(descriptor), "/proc/self/fd/%s", secret->source_detail);
+
+    const char *path = secret->source == SOURCE_FD ? descriptor : secret->source_detail;
+    if (secret->source == SOURCE_COMMAND || !is_ours(path) || !find_real_file(path, real))
+        return 0;
+    values_retire(values->handle, span_of(real));
+    return hide_file(values->spec, real) < 0 ? error_memory(values->error) : 0;
 }
 
 int values_read_env_file(const char *path, struct strv *entries, struct buf *text, struct error *error)
@@ -161,8 +217,8 @@ static int read_secret(struct values *values, struct spec_secret *secret)
                                 secret->name, variable, secret->name);
         buf_add_string(&value, found);
     } else if (values->dry_run && secret->source != SOURCE_FILE) {
-        return 0; /* reading these would do something */
-    } else if ((r = read_source(values, secret, &value)) < 0) {
+        return hide_behind_descriptor(values, secret); /* reading these would do something */
+    } else if ((r = hide_behind_descriptor(values, secret)) < 0 || (r = read_source(values, secret, &value)) < 0) {
         return r;
     }
     if ((r = value.failed ? error_memory(values->error) : source_accept(secret, buf_span(&value), values->error)) < 0 ||
@@ -182,14 +238,6 @@ static int give_variable(struct values *values, struct span name, struct span va
     return r == 0 && values->dry_run ? strv_set(&values->spec->variables, name, SPAN("")) : r;
 }
 
-static bool is_retired(const struct values *values, struct span name)
-{
-    for (size_t i = 0; i < values->handle->retired.count; i++)
-        if (span_is(name, values->handle->retired.items[i]))
-            return true;
-    return false;
-}
-
 /* They stand apart, as an exec's give way to its sandbox's own variables. */
 static int give_inherited(struct values *values)
 {
@@ -204,27 +252,64 @@ static int give_inherited(struct values *values)
     return r;
 }
 
+static void warn_of_exposed(struct hushbox_spec *handle)
+{
+    AUTO_BUF struct buf names = { 0 };
+
+    for (size_t i = 0; i < handle->exposed.count; i++)
+        if (!strv_has(&handle->retired, handle->exposed.items[i]))
+            buf_printf(&names, "%s%s", buf_len(&names) ? ", " : "", handle->exposed.items[i]);
+    strv_free(&handle->spec.warnings);
+    if (buf_len(&names))
+        strv_printf(&handle->spec.warnings,
+                    "the guest gets the real value of %s from the env file; to keep one from "
+                    "it, add --secret NAME@HOST",
+                    buf_string(&names));
+}
+
 static int give_file_entries(struct values *values)
 {
-    AUTO_BUF struct buf exposed = { 0 };
-
     for (size_t i = 0; i < values->file_entries.count; i++) {
         struct span value = span_of(values->file_entries.items[i]), name = span_next(&value, '=');
         int r;
 
-        if (variables_find_secret(values->spec, name) || is_retired(values, name))
+        if (variables_find_secret(values->spec, name) || is_retired(values->handle, name))
             continue;
         if ((r = give_variable(values, name, value)) < 0)
             return r;
         if (credential_like_entry(name, value))
-            buf_printf(&exposed, "%s%.*s", buf_len(&exposed) ? ", " : "", SPAN_ARG(name));
+            strv_add(&values->handle->exposed, name);
     }
-    if (buf_len(&exposed))
-        strv_printf(&values->spec->warnings,
-                    "the guest gets the real value of %s from the env file; to keep one from "
-                    "it, add --secret NAME@HOST",
-                    buf_string(&exposed));
+    warn_of_exposed(values->handle);
     return 0;
+}
+
+static bool has_flag_for(const struct spec *spec, struct span name)
+{
+    for (size_t i = 0; i < spec->options[OPTION_ENV].count; i++) {
+        const char *flag = spec->options[OPTION_ENV].items[i];
+
+        /* A name alone leaves the file's value in place if the caller has none. */
+        if (strchr(flag, '=') && span_equal(span_until(span_of(flag), "="), name))
+            return true;
+    }
+    return false;
+}
+
+int values_drop_retired(struct hushbox_spec *handle, struct error *error)
+{
+    struct spec *spec = &handle->spec;
+    AUTO_STRV struct strv before = spec->variables;
+
+    spec->variables = (struct strv){ 0 };
+    for (size_t i = 0; i < before.count; i++) {
+        struct span name = span_until(span_of(before.items[i]), "=");
+
+        if (!is_retired(handle, name) || has_flag_for(spec, name))
+            strv_add(&spec->variables, span_of(before.items[i]));
+    }
+    warn_of_exposed(handle);
+    return spec->variables.failed ? error_memory(error) : 0;
 }
 
 static int give_flag(struct values *values, const char *text)
@@ -272,7 +357,8 @@ static int make_stand_in(const struct values *values, const char *path, struct s
         const struct spec_secret *secret = variables_find_secret(spec, entry.name);
         size_t at = (size_t)(entry.written.data - text.data);
 
-        if (!secret && !is_retired(values, entry.name) && !variables_find_held(spec, buf_span(&entry.value), false))
+        if (!secret && !is_retired(values->handle, entry.name) &&
+            !variables_find_held(spec, buf_span(&entry.value), false))
             continue;
         buf_add(&swapped, span_make(text.data + copied, at - copied));
         buf_add_string(&swapped, secret ? secret->placeholder : "");
@@ -293,39 +379,38 @@ static int make_stand_in(const struct values *values, const char *path, struct s
     return swapped.failed ? -ENOMEM : buf_status(&stand_in->content);
 }
 
-/* The keeper hides a file: source by its name, but cannot tell what is behind one of our descriptors. */
+static int hide_env_file(const struct values *values, const char *path, struct span text)
+{
+    char real[PATH_MAX];
+
+    if (is_ours(path) && ((values->flags & VALUES_NONE) || !find_real_file(path, real)))
+        return 0;
+    /* The next start will not find these by their options. */
+    if (is_ours(path) || strv_has(&values->handle->passing, path))
+        values_retire(values->handle, span_of(is_ours(path) ? real : path));
+    return make_stand_in(values, is_ours(path) ? real : path, text);
+}
+
 static int hide_sources(const struct values *values)
 {
-    struct spec *spec = values->spec;
-    const struct strv *files = &spec->options[OPTION_ENV_FILE], *retired = &values->handle->retired;
-    char path[64];
+    const struct strv *files = &values->spec->options[OPTION_ENV_FILE], *retired = &values->handle->retired;
+    const struct strv *texts = &values->file_texts;
     int r = 0;
 
     for (size_t i = 0; i < files->count && r == 0; i++)
-        r = make_stand_in(values, files->items[i],
-                          values->dry_run || i >= values->file_texts.count ? SPAN("")
-                                                                           : span_of(values->file_texts.items[i]));
+        r = hide_env_file(values, files->items[i],
+                          values->dry_run || i >= texts->count ? SPAN("") : span_of(texts->items[i]));
     for (size_t i = 0; i < retired->count && r == 0; i++)
         if (retired->items[i][0] == '/')
-            r = make_stand_in(values, retired->items[i], SPAN(""));
-    for (const struct spec_secret *secret = spec->secrets; secret < spec->secrets + spec->secret_count && r == 0;
-         secret++) {
-        if (values->is_sealed) /* those were the operator's descriptors, and their files are among the retired */
-            break;
-        if (secret->source == SOURCE_FD && snprintf(path, sizeof(path), "/proc/self/fd/%s", secret->source_detail) > 0)
-            r = make_stand_in(values, path, SPAN(""));
-        else if (secret->source == SOURCE_FILE &&
-                 (path_within(secret->source_detail, "/dev") || path_within(secret->source_detail, "/proc")))
-            r = make_stand_in(values, secret->source_detail, SPAN(""));
-    }
-    return r < 0 ? error_memory(values->error) : 0;
+            r = hide_file(values->spec, retired->items[i]);
+    return r < 0 || retired->failed ? error_memory(values->error) : 0;
 }
 
 static int read_proxy(struct values *values, struct proxy *proxy, const char *lower, const char *upper)
 {
     const struct spec *spec = values->spec;
     const char *given = spec_get(spec, OPTION_UPSTREAM_PROXY);
-    const char *variable = getenv(lower) && *getenv(lower) ? lower : upper;
+    const char *variable = span_of(getenv(lower)).len ? lower : upper;
     const char *url = given ? given : getenv(variable);
 
     if (values->handle->grant || !url || !url[0] || (given && strcmp(given, "none") == 0))

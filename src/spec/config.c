@@ -346,6 +346,8 @@ int config_merge(struct spec *spec, struct spec *config, struct error *error)
 {
     if (spec_get(spec, OPTION_WORKSPACE))
         strv_free(&config->options[OPTION_NO_WORKSPACE]);
+    if (spec_is_on(spec, OPTION_NO_WORKSPACE))
+        strv_free(&config->options[OPTION_WORKSPACE]);
     if (spec->command.count == 0)
         swap_lists(&spec->command, &config->command);
     for (size_t id = 0; id < OPTION_COUNT; id++) {

@@ -75,3 +75,16 @@ def test_a_planted_link_does_not_redirect_a_later_runs_output(user):
     user.sh([], f"ln -s {precious} status.json", status=0)
     assert "link" in user.hushbox("run", "--status-file", "status.json", "true", status=125).stderr
     assert precious.read_text() == "kept"
+
+
+@pytest.mark.parametrize("keys, flags, seen", [
+    ("", ["--workspace", ".", "--no-workspace"], None),
+    ("{workspace: project, no-workspace: true}", [], None),
+    ("workspace: project", ["--no-workspace"], ""),
+    ("no-workspace: true", ["--workspace", "."], "text"),
+    ("no-workspace: true", ["--no-workspace=false"], "text"),
+])
+def test_a_flag_decides_the_workspace_and_a_clash_is_refused(user, keys, flags, seen):
+    path = user.write("file", "text")
+    result = user.hushbox("run", "--config", user.write("../box.yaml", keys), *flags, "cat", path)
+    assert "clashes" in result.stderr if seen is None else result.stdout == seen and result.returncode != 125

@@ -1,13 +1,15 @@
 """Guards of named sandboxes that must hold at awkward moments, and against awkward files."""
 
+import contextlib
 import fcntl
 import os
 import signal
+import socket
 from pathlib import Path
 
 import pytest
 from boxes import Box, folders
-from images import BUSYBOX, entry, folder, need_guest, oci_archive, symlink, tar
+from images import BUSYBOX, entry, folder, oci_archive, symlink, tar
 from lab import (API, BEARER, BROKERED, HUSHBOX, OWN_BROKERED, OWN_NAME, PATIENCE, PREFIX, descendants, next_line,
                  wait_until)
 
@@ -129,7 +131,6 @@ def test_a_command_cannot_start_in_a_descriptor_of_the_agent(user):
 def test_nothing_is_mounted_over_an_images_root(store, name):
     store.load(oci_archive(BUSYBOX, tar(folder("real"), symlink(name, "/real"))), "control")
     store.load(oci_archive(BUSYBOX, tar(symlink(name, "/"))))
-    need_guest()
     run = ["run", "-v", "cache:/data", "--image"]
     assert "in the way" in store.hushbox(*run, "app", "sh", "-c", ":", status=125).stderr
     store.hushbox(*run, "control", "sh", "-c", ":", status=0)
@@ -138,7 +139,6 @@ def test_nothing_is_mounted_over_an_images_root(store, name):
 def test_an_image_cannot_stand_in_for_the_sandboxs_proc(store):
     store.caller.host("mkdir -p inner/self/ns; mkfifo inner/self/ns/user")
     store.load(oci_archive(BUSYBOX, tar(folder("real/inner"), symlink("proc", "/real/inner"), symlink("z", "/real"))))
-    need_guest()
     process = store.caller.spawn([HUSHBOX, "run", "--image", "app", "-v", ".:/z", "find", "/proc/", "-type", "p"])
     assert process.communicate(timeout=PATIENCE / 6)[0] == b"/proc/self/ns/user\n"
 
@@ -207,3 +207,94 @@ def test_a_volume_that_was_made_again_is_the_one_that_is_held(user):
     assert "uses the volume" in user.hushbox("volume", "rm", "cache", status=125).stderr
     process.communicate(b"\n")
     user.hushbox("volume", "rm", "cache", status=0)
+
+
+MOUNTED = ["--mount-secret", "KEY"]
+
+
+@pytest.mark.parametrize("source", ["file:token", "fd:3", "file:/dev/fd/3"])
+def test_a_source_that_a_start_passes_over_stays_hidden(user, source):
+    for name in ("token", "second", "third", "control"):
+        user.write(name, name)
+    user.write("app.env", "SOURCE=fourth")
+    box = Box(user, create=False)
+    user.host(f"{HUSHBOX} create {box.name} --mount-secret KEY --secret-from KEY={source} 3<token")
+    for flags, seen in (("KEY=file:second", "secondthird"), ("KEY=fd:3 3<third", "third"),
+                        ("KEY=env:SOURCE --env-file app.env", "fourth"), ("KEY=cmd:'echo last'", "last")):
+        user.host(f"{HUSHBOX} stop --time 0 {box.name}; {HUSHBOX} start {box.name} --secret-from {flags}")
+        assert box.out("cat $KEY_FILE t* s* control") == f"{seen}control"
+    assert box.out("cat app.env") == ""
+    assert [user.hushbox("cp", f"{box.name}:{name}", "-").stdout for name in ("token", "control")] == ["", "control"]
+
+
+@pytest.mark.parametrize("source", ["fd:3 3", "file:/dev/stdin "])
+def test_an_update_refuses_a_descriptor_of_a_file_that_the_guest_can_read(user, source):
+    user.write("token", SECOND)
+    user.write("../token", SECOND)
+    box = Box(user, *MOUNTED)
+    update = f"{HUSHBOX} update {box.name} --secret-from KEY={source}"
+    assert "guest can read" in user.host(f"{update}<token", status=125).stderr
+    assert box.out("cat $KEY_FILE") == user.key
+    user.host(f"{update}<../token")
+    assert box.out("cat $KEY_FILE") == SECOND
+
+
+def test_an_execs_env_file_does_not_bring_back_a_revoked_secret(user):
+    user.write("app.env", f"KEY={SECOND}\nMODE=ci\n")
+    box = Box(user, *BROKERED, "--env-file", "app.env")
+    box.do("update", "--revoke", "KEY")
+    box.restart()
+    result = box.sh("echo ${KEY-unset} $MODE", "--env-file", "app.env")
+    assert (result.stdout, result.stderr) == ("unset ci\n", "")
+    assert box.out("echo $KEY", "--env-file", "app.env", "-e", "KEY=other") == "other\n"
+
+
+def test_the_source_of_a_start_counts_until_the_sandbox_stops(user):
+    first, second = user.write("../first", "first"), user.write("../second", "second")
+    box = Box(user, *MOUNTED, "--secret-from", f"KEY=file:{first}", "--secret-refresh", "KEY=1s")
+    box.do("stop", "--time", "0")
+    box.do("start", "--secret-from", f"KEY=file:{second}")
+    for change in (["--allow", "other.example.test"], MOUNTED):
+        box.do("update", *change)
+        second.write_text(change[0])
+        assert wait_until(lambda: {"first", change[0]} & {box.out("cat $KEY_FILE")}) == {change[0]}
+    box.restart()
+    box.do("update", *MOUNTED)
+    assert box.out("cat $KEY_FILE") == "first"
+
+
+def test_an_update_is_not_done_while_a_keeper_that_hung_up_still_runs(user):
+    box = Box(user, *BROKERED)
+    box.do("stop", "--time", "0")
+    [own] = folders(user)
+    (own / "control").unlink(missing_ok=True)
+    with open(own / "lock", "w") as lock, socket.socket(socket.AF_UNIX) as keeper, contextlib.chdir(own):
+        fcntl.lockf(lock, fcntl.LOCK_EX, 1)
+        keeper.bind("control")
+        os.chmod("control", 0o666)
+        keeper.listen()
+        keeper.settimeout(PATIENCE / 6)
+        update = user.spawn([HUSHBOX, "update", box.name, "--revoke", "KEY"])
+        for _ in range(3):
+            keeper.accept()[0].close()
+        assert update.poll() is None
+    assert update.wait(PATIENCE) == 0 and box.facts()["secret"] == []
+
+
+@pytest.mark.parametrize("flags", [["--env-file", "{}"], [*MOUNTED, "--secret-from", "KEY=file:{}"]])
+def test_a_link_does_not_lead_to_a_hidden_file_of_the_workspace(user, flags):
+    user.write(".env", f"HIDDEN={SECOND}\n")
+    assert user.sh([], "cat .env; ln -s .env link").stdout == ""
+    assert "a guest may have made" in user.hushbox("run", *(flag.format("link") for flag in flags), "true").stderr
+    user.sh([flag.format(".env") for flag in flags], "", status=0)
+
+
+@pytest.mark.parametrize("command", ["logs", "events"])
+def test_following_ends_when_the_reader_of_the_reports_goes(user, command):
+    box = Box.detached(user, [], "echo one; sleep 600")
+    ours, theirs = os.pipe()
+    follower = user.spawn([HUSHBOX, command, "-f", f"--report-fd={theirs}", box.name], pass_fds=[theirs])
+    os.close(theirs)
+    assert next_line(follower.stdout) and follower.poll() is None
+    os.close(ours)
+    assert follower.wait(PATIENCE / 6) == 0
