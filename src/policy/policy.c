@@ -167,6 +167,18 @@ static struct decision decide(const struct policy *policy, const struct query *q
     return decision;
 }
 
+static const struct rule *find_denial_in_part(const struct policy *policy, const struct query *query)
+{
+    const struct network *range;
+    enum address_class class =
+        query->address && !query->to_host ? ranges_classify(&policy->ranges, query->address, &range) : CLASS_PUBLIC;
+
+    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++)
+        if (rule->role == ROLE_DENY && rule_is_http(rule) && has_destination(rule, query, class))
+            return rule;
+    return NULL;
+}
+
 struct decision policy_decide(const struct policy *policy, const struct query *query)
 {
     struct decision decision = decide(policy, query);
@@ -178,6 +190,11 @@ struct decision policy_decide(const struct policy *policy, const struct query *q
         struct decision tcp = decide(policy, &over_tcp);
         if (decision_allows(tcp) && (tcp.has_secret || tcp.per_request))
             return (struct decision){ .cause = CAUSE_INSPECTED, .rule = tcp.rule };
+
+        /* Leaving out the rule for TCP must not be a way around a deny rule. */
+        const struct rule *denial = decision_allows(decision) ? find_denial_in_part(policy, &over_tcp) : NULL;
+        if (denial)
+            return (struct decision){ .cause = CAUSE_INSPECTED, .rule = denial };
     }
     return decision;
 }

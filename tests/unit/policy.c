@@ -312,6 +312,8 @@ static void connections_are_decided_and_deny_wins(void **state)
         { "udp:a.test", NULL, { "a.test", .port = 443, .udp = true }, CAUSE_ALLOWED },
         { "udp:a.test|$a.test", NULL, { "a.test", .port = 443, .udp = true }, CAUSE_INSPECTED },
         { "udp:a.test|GET a.test", NULL, { "a.test", .port = 443, .udp = true }, CAUSE_INSPECTED },
+        { "udp:a.test|!DELETE a.test", NULL, { "a.test", .port = 443, .udp = true }, CAUSE_INSPECTED },
+        { "udp:a.test|!DELETE b.test", NULL, { "a.test", .port = 443, .udp = true }, CAUSE_ALLOWED },
     };
 
     for (size_t i = 0; i < COUNT(rows); i++) {
@@ -412,6 +414,135 @@ static void every_protected_range_is_shown_once(void **state)
     assert_true(span_ends(buf_span(&shown), ":\n  64:ff9b::c000:207/128\n  192.0.2.7/32\n  2001:db8::/32\n"));
 }
 
+static bool first_covers_second(const char *rules)
+{
+    AUTO(policy_free) struct policy policy = { 0 };
+
+    check(add_rules(&policy, rules, NULL) == 0 && policy.rule_count == 2, "%s", rules);
+    return rule_covers(&policy.rules[0], &policy.rules[1]);
+}
+
+static void a_rule_covers_only_what_is_narrower(void **state)
+{
+    static const char *const narrower[] = {
+        "public|*.a.test",           "*.a.test|*.b.a.test",     "*.a.test|b.a.test:443",     "~a.test|a.test",
+        "a.test:1-99|a.test:80",     "a.test|$a.test",          "10.0.0.0/8|10.1.0.0/16:22", "a.test|GET a.test/x",
+        "GET,PUT a.test|put a.test", "a.test/x/*|a.test/x/*/y",
+    };
+    static const char *const others[] = {
+        "public|192.0.2.7:443", "*.a.test|a.test",       "*.a.test|ba.test",         "a.test|~a.test",
+        "a.test|a.test:80-443", "a.test|udp:a.test",     "udp:a.test|a.test",        "!a.test|a.test",
+        "::/0|192.0.2.7",       "public:*|host:80",      "GET a.test|a.test",        "GET a.test|GET,PUT a.test",
+        "a.test/x/*|a.test",    "a.test/x/y|a.test/x/*", "a.test/x/*|a.test/x/../y", "a.test/x/%2A|a.test/x/*",
+    };
+
+    for (size_t i = 0; i < COUNT(narrower); i++)
+        check(first_covers_second(narrower[i]), "%s", narrower[i]);
+    for (size_t i = 0; i < COUNT(others); i++)
+        check(!first_covers_second(others[i]), "%s", others[i]);
+}
+
+/* Takes one digit off a number that counts through every combination. */
+#define PICK(choices, number) ((choices)[take_digit(number, COUNT(choices))])
+
+static size_t take_digit(size_t *number, size_t base)
+{
+    size_t digit = *number % base;
+
+    *number /= base;
+    return digit;
+}
+
+/* False past the last. A combination that is no rule leaves the policy without one. */
+static bool make_rule(size_t number, struct policy *out)
+{
+    static const char *const starts[] = { "", "~", "$", "udp:", "GET ", "GET,PUT " };
+    static const char *const hosts[] = { "public", "a.test",     "*.a.test", "b.a.test",  "*.b.a.test",
+                                         "host",   "10.0.0.0/8", "10.1.2.3", "192.0.2.7", "[::/0]" };
+    static const char *const ports[] = { "", ":443", ":80-443" };
+    static const char *const paths[] = { "", "/x/*", "/x/y", "/*y", "/x/%2A", "/x;p/*", "/x*%3F/y" };
+    AUTO_BUF struct buf text = { 0 };
+
+    buf_add_string(&text, PICK(starts, &number));
+    buf_add_string(&text, PICK(hosts, &number));
+    buf_add_string(&text, PICK(ports, &number));
+    buf_add_string(&text, PICK(paths, &number));
+    if (number == 0)
+        add_rules(out, buf_string(&text), NULL);
+    return number == 0;
+}
+
+/* Appends "1" or "0" for each question of a fixed series. */
+static void add_verdicts(const struct policy *policy, struct buf *out)
+{
+    static const char *const names[] = { NULL, "a.test", "b.a.test", "c.b.a.test", "ba.test" };
+    static const char *const addresses[] = { "192.0.2.7", "10.1.2.3", "10.9.9.9", "2001:db8::1", "64:ff9b::a01:203" };
+    static const uint16_t ports[] = { 22, 80, 200, 443 };
+    static const struct {
+        const char *method, *path; /* without these, it is UDP */
+    } requests[] = { { NULL },
+                     { "GET", "/x/y" },
+                     { "PUT", "/x/y" },
+                     { "POST", "/x/y" },
+                     { "GET", "/x/*" },
+                     { "GET", "/x/%2A" },
+                     { "GET", "/y" },
+                     { "GET", "/x;p/y" },
+                     { "GET", "/xz%3F/y" },
+                     { "GET", "/x/..%2Fy" } };
+
+    for (size_t r = 0; r < COUNT(requests); r++) {
+        AUTO_URL_PATH struct url_path path = { 0 };
+
+        assert_int_equal(url_path_parse(span_of(requests[r].path), &path), 0);
+        for (size_t i = 0; i < COUNT(names) * COUNT(addresses) * COUNT(ports) * 2; i++) {
+            size_t number = i;
+            struct address address = address_of(span_of(PICK(addresses, &number)));
+            struct query query = {
+                .address = &address, .udp = !requests[r].method, .method = requests[r].method, .path = &path
+            };
+
+            query.name = PICK(names, &number);
+            query.port = PICK(ports, &number);
+            query.to_host = number;
+            buf_add_char(out, decision_allows(policy_decide(policy, &query)) ? '1' : '0');
+        }
+    }
+}
+
+static void a_covered_rule_allows_nothing_that_its_cover_does_not(void **state)
+{
+    static struct {
+        struct policy policy;
+        struct buf verdicts;
+    } all[2048];
+    size_t count = 0, covered_count = 0;
+
+    for (size_t number = 0; count < COUNT(all) && make_rule(number, &all[count].policy); number++) {
+        if (all[count].policy.rule_count == 0) {
+            policy_free(&all[count].policy);
+            continue;
+        }
+        add_verdicts(&all[count].policy, &all[count].verdicts);
+        count++;
+    }
+    for (size_t pair = 0; pair < count * count; pair++) {
+        const struct rule *outer = all[pair / count].policy.rules, *inner = all[pair % count].policy.rules;
+        struct span wide = buf_span(&all[pair / count].verdicts), narrow = buf_span(&all[pair % count].verdicts);
+        bool covers = rule_covers(outer, inner);
+
+        check(covers || outer != inner, "%s", outer->text);
+        covered_count += covers;
+        for (size_t i = 0; covers && i < narrow.len; i++)
+            check(narrow.data[i] <= wide.data[i], "'%s' over '%s', question %zu", outer->text, inner->text, i);
+    }
+    assert_true(count > 500 && covered_count > 10 * count);
+    while (count--) {
+        policy_free(&all[count].policy);
+        buf_free(&all[count].verdicts);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -427,6 +558,8 @@ int main(void)
         cmocka_unit_test(a_path_has_a_strict_and_a_loose_reading),
         cmocka_unit_test(a_request_passes_only_if_every_reading_does),
         cmocka_unit_test(every_protected_range_is_shown_once),
+        cmocka_unit_test(a_rule_covers_only_what_is_narrower),
+        cmocka_unit_test(a_covered_rule_allows_nothing_that_its_cover_does_not),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
