@@ -238,6 +238,9 @@ int hushbox_sandbox_open(const char *name, struct hushbox_sandbox **out, struct 
 void hushbox_sandbox_free(struct hushbox_sandbox *sandbox);
 const char *hushbox_sandbox_name(const struct hushbox_sandbox *sandbox);
 void hushbox_sandbox_set_listener(struct hushbox_sandbox *sandbox, hushbox_listener *listener, void *context);
+/* Holds it to a grant whenever this handle starts it, as the calls for its files do while it is stopped. */
+int hushbox_sandbox_set_grant(struct hushbox_sandbox *sandbox, const struct hushbox_spec *grant,
+                              struct hushbox_error *error);
 
 /* Reads its values again, and starts it unless it runs. `spec` may be NULL, or have HUSHBOX_OPTION_START options. */
 int hushbox_sandbox_start(struct hushbox_sandbox *sandbox, struct hushbox_spec *spec, unsigned flags,

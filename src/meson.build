@@ -46,9 +46,9 @@ keeper_sources = files(
   'keeper/provision.c', 'keeper/records.c', 'keeper/sandbox.c', 'keeper/spare_ids.c', 'keeper/update.c',
 )
 lib_sources = files(
-  'lib/builtin.c', 'lib/changes.c', 'lib/doctor.c', 'lib/files.c', 'lib/grant.c', 'lib/images.c', 'lib/launch.c',
-  'lib/listing.c', 'lib/machine.c', 'lib/monitor.c', 'lib/policy.c', 'lib/process.c', 'lib/sandbox.c', 'lib/show.c',
-  'lib/spec.c', 'lib/stored_spec.c', 'lib/update.c', 'lib/values.c', 'lib/volumes.c',
+  'lib/builtin.c', 'lib/changes.c', 'lib/doctor.c', 'lib/files.c', 'lib/grant.c', 'lib/grant_check.c', 'lib/images.c',
+  'lib/launch.c', 'lib/listing.c', 'lib/machine.c', 'lib/monitor.c', 'lib/policy.c', 'lib/process.c', 'lib/sandbox.c',
+  'lib/show.c', 'lib/spec.c', 'lib/stored_spec.c', 'lib/update.c', 'lib/values.c', 'lib/volumes.c',
 )
 cli_sources = files(
   'cli/arguments.c', 'cli/attach.c', 'cli/completion.c', 'cli/help.c', 'cli/main.c', 'cli/manual.c', 'cli/output.c',

@@ -46,6 +46,8 @@ int process_start(struct process *out, const struct process_plan *plan)
     posix_spawn_file_actions_init(&actions);
 
     int r = plan_descriptors(&actions, plan);
+    if (r == 0 && plan->folder)
+        r = posix_spawn_file_actions_addchdir_np(&actions, plan->folder);
     if (r == 0)
         r = posix_spawn(&out->pid, plan->path, &actions, &attributes, plan->argv,
                         plan->envp ? plan->envp : no_variables);

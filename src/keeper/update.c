@@ -176,7 +176,7 @@ static int read_file(const struct spec *spec, const struct spec_secret *secret, 
     snprintf(number, sizeof(number), "%d", fd);
 
     struct spec_secret opened = { secret->name, secret->mounted, SOURCE_FD, number };
-    int r = source_read(&opened, NULL, out, NULL);
+    int r = source_read(&opened, NULL, false, out, NULL);
     return r < 0 ? error_set(error, r, "read %s; name a file of at most 64 KiB", secret->source_detail) : 0;
 }
 
@@ -191,7 +191,7 @@ static _Noreturn void read_source(const struct spec *spec, const struct spec_sec
         close_range(PROCESS_CONTROL_FD + 1, ~0U, 0) < 0)
         _exit(EXIT_FAILURE);
     r = secret->source == SOURCE_FILE ? read_file(spec, secret, &value, &error)
-                                      : source_read(secret, &spec->source_environment, &value, &error);
+                                      : source_read(secret, &spec->source_environment, false, &value, &error);
     if (r < 0)
         helper_refuse(PROCESS_CONTROL_FD, r, &error);
     else

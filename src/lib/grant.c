@@ -4,11 +4,6 @@
  * as that is then.
  */
 #include "lib/internal.h"
-#include "spec/config.h"
-
-#include <fnmatch.h>
-
-#define forbid(error, ...) error_report(error, -EPERM, __VA_ARGS__)
 
 int hushbox_spec_set_grant(struct hushbox_spec *spec, const struct hushbox_spec *grant, unsigned flags,
                            struct hushbox_error *error)
@@ -23,6 +18,12 @@ int hushbox_spec_set_grant(struct hushbox_spec *spec, const struct hushbox_spec 
     spec->grant_flags = flags;
     spec->is_sealed = true;
     return 0;
+}
+
+int hushbox_sandbox_set_grant(struct hushbox_sandbox *sandbox, const struct hushbox_spec *grant,
+                              struct hushbox_error *error)
+{
+    return hushbox_spec_set_grant(sandbox->caller, grant, 0, error);
 }
 
 int hushbox_spec_take_secret(struct hushbox_spec *spec, const char *name, struct hushbox_error *error)
@@ -40,26 +41,6 @@ int hushbox_spec_take_secret(struct hushbox_spec *spec, const char *name, struct
 static struct span name_in(const char *option)
 {
     return span_until(span_of(option), "@=");
-}
-
-static int check_keys(const struct hushbox_spec *handle, struct error *error)
-{
-    const struct strv *options = handle->spec.options;
-
-    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-        if (options[id].count && !(option_table[id].flags & OPTION_REQUESTABLE))
-            return forbid(error, "'%s' is the operator's to set; leave it out", option_table[id].name);
-        for (size_t i = 0; i < options[id].count; i++) {
-            const char *item = options[id].items[i];
-
-            if (id == OPTION_ENV && !strchr(item, '=') && !strv_get(&handle->given, item))
-                return forbid(error, "a variable of the host cannot be named; give %s a value", item);
-            if ((id == OPTION_ALLOW || id == OPTION_ALLOW_PRIVATE || id == OPTION_SECRET) &&
-                config_opens_host_port(id == OPTION_SECRET ? item + name_in(item).len + 1 : item))
-                return forbid(error, "a port of the host cannot be named; leave it out");
-        }
-    }
-    return 0;
 }
 
 static bool names_secret(const struct spec *spec, struct span name)
@@ -133,96 +114,6 @@ static int merge(struct hushbox_spec *handle, struct error *error)
                     "/", error);
 }
 
-static int check_limit(const struct spec *grant, const struct spec *spec, enum option_id id, struct error *error)
-{
-    uint64_t most = spec_limit(&grant->limits, id);
-
-    if (id == OPTION_PIDS && !most)
-        most = SPEC_DEFAULT_PIDS;
-    if (most && spec_limit(&spec->limits, id) > most)
-        return forbid(error, "'%s' is above the operator's limit of %s; ask for less", option_table[id].name,
-                      spec_get(grant, id) ? spec_get(grant, id) : "4096");
-    return 0;
-}
-
-static int check_user(const struct spec *grant, const struct spec *spec, struct error *error)
-{
-    const char *granted = spec_get(grant, OPTION_USER), *asked = spec_get(spec, OPTION_USER);
-
-    return granted && asked && strcmp(granted, asked) != 0
-               ? forbid(error, "'user' is the operator's to set; leave it out")
-               : 0;
-}
-
-static int check_image(const struct spec *grant, const char *image, struct error *error)
-{
-    const struct strv *patterns = &grant->options[OPTION_ALLOW_IMAGE];
-
-    for (size_t i = 0; image && i < patterns->count; i++)
-        if (fnmatch(patterns->items[i], image, 0) == 0)
-            return 0;
-    if (!image || strv_has(&grant->options[OPTION_IMAGE], image))
-        return 0;
-    return forbid(error, "the image %s is not one that the operator allows; ask for --allow-image", image);
-}
-
-static int check_rules(const struct policy *granted, const struct policy *asked, struct error *error)
-{
-    for (const struct rule *rule = asked->rules; rule < asked->rules + asked->rule_count; rule++) {
-        bool is_covered = rule->role == ROLE_DENY;
-
-        for (size_t i = 0; i < granted->rule_count && !is_covered; i++)
-            is_covered = rule_covers(&granted->rules[i], rule);
-        if (!is_covered)
-            return forbid(error, "the rule '%s' is not within one of the operator's; narrow it, or ask the operator",
-                          rule->text);
-    }
-    return 0;
-}
-
-static int check_secret(const struct hushbox_spec *handle, const struct spec_secret *granted,
-                        const struct spec_secret *asked, struct error *error)
-{
-    const struct spec *grant = &handle->grant->spec;
-    bool is_within = granted->mounted == asked->mounted && granted->places == asked->places;
-
-    for (size_t i = 0; i < asked->headers.count; i++)
-        is_within &= strv_has(&granted->headers, asked->headers.items[i]);
-    for (size_t a = 0; a < asked->target_count && is_within; a++) {
-        is_within = false;
-        for (size_t g = 0; g < granted->target_count && !is_within; g++)
-            is_within =
-                rule_covers(&grant->policy.rules[granted->targets[g]], &handle->spec.policy.rules[asked->targets[a]]);
-    }
-    if (!is_within)
-        return forbid(error, "%s is the operator's, and goes only to the operator's targets and places; name it alone",
-                      asked->name);
-    return strv_get(&handle->given, asked->name)
-               ? forbid(error, "%s is the operator's; give your value another name", asked->name)
-               : 0;
-}
-
-static int check(const struct hushbox_spec *handle, struct error *error)
-{
-    const struct spec *grant = &handle->grant->spec, *spec = &handle->spec;
-    int r = 0;
-
-    for (size_t i = 0; i < spec->secret_count && r == 0; i++) {
-        const struct spec_secret *granted = spec_find_secret(grant, span_of(spec->secrets[i].name));
-
-        r = granted ? check_secret(handle, granted, &spec->secrets[i], error) : 0;
-    }
-    for (enum option_id id = OPTION_FIRST_LIMIT; id <= OPTION_LAST_LIMIT && r == 0; id++)
-        r = check_limit(grant, spec, id, error);
-    if (r == 0 &&
-        (spec->on_misuse < grant->on_misuse || (spec_is_on(grant, OPTION_RM) && !spec_is_on(spec, OPTION_RM))))
-        r = forbid(error, "'on-misuse' and 'rm' cannot be laxer than the operator's; leave them out");
-    if (r < 0 || (r = check_user(grant, spec, error)) < 0 ||
-        (r = check_image(grant, spec_get(spec, OPTION_IMAGE), error)) < 0)
-        return r;
-    return check_rules(&grant->policy, &spec->policy, error);
-}
-
 /* A secret that is not lent must still not be read where it came from. */
 static int lend(struct hushbox_spec *handle, struct error *error)
 {
@@ -266,13 +157,13 @@ static void keep_request(struct spec *spec)
 int grant_compile(struct hushbox_spec *handle, const struct item *stored, struct error *error)
 {
     struct spec *spec = &handle->spec;
-    int r = stored ? 0 : check_keys(handle, error);
+    int r = stored ? 0 : grant_check_keys(handle, error);
 
     handle->is_sealed = true;
     if (stored)
         keep_request(spec);
     if (r < 0 || (r = merge(handle, error)) < 0 || (r = spec_compile(spec, error)) < 0 ||
-        (r = check(handle, error)) < 0)
+        (r = grant_check(handle, error)) < 0)
         return r;
 
     /* Its changes are to the folder that it had. */
@@ -288,14 +179,13 @@ int grant_limit_exec(struct hushbox_spec *handle, struct error *error)
     struct spec *spec = &handle->spec;
     int r;
 
-    if ((r = lib_check_open(handle, error)) < 0 || (r = check_keys(handle, error)) < 0 ||
-        (r = check_user(grant, spec, error)) < 0)
+    if ((r = lib_check_open(handle, error)) < 0 || (r = grant_check_keys(handle, error)) < 0)
         return r;
     if (!spec_get(spec, OPTION_TIMEOUT) &&
         strv_add_all(&spec->options[OPTION_TIMEOUT], &grant->options[OPTION_TIMEOUT]) < 0)
         return error_memory(error);
     if ((r = spec_compile(spec, error)) == 0)
-        r = check_limit(grant, spec, OPTION_TIMEOUT, error);
+        r = grant_check_exec(handle, error);
     handle->stage = r < 0 ? SPEC_BROKEN : SPEC_COMPILED;
     return r;
 }

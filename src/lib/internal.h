@@ -33,7 +33,7 @@ struct hushbox_spec {
 };
 
 struct hushbox_sandbox {
-    struct hushbox_spec *caller; /* has no options; says where the store is, and who listens */
+    struct hushbox_spec *caller; /* has no options; says where the store is, who listens, and under what grant */
     char name[SPEC_NAME_MAX_BYTES + 1];
     char folder[FOLDER_NAME_BYTES + 1];
     int folder_fd;
@@ -82,6 +82,16 @@ int values_resolve(struct hushbox_spec *handle, unsigned flags, const struct str
 /* Merges the grant in, compiles, and checks the result. `stored` is its record, if it is being started again. */
 int grant_compile(struct hushbox_spec *handle, const struct item *stored, struct error *error);
 int grant_limit_exec(struct hushbox_spec *handle, struct error *error);
+
+/* grant_check.c: each gives -EPERM for what is beyond the grant. */
+#define forbid(error, ...) error_report(error, -EPERM, __VA_ARGS__)
+/* Before the grant is merged in. */
+int grant_check_keys(const struct hushbox_spec *handle, struct error *error);
+/* Both once it is compiled. */
+int grant_check(const struct hushbox_spec *handle, struct error *error);
+int grant_check_exec(const struct hushbox_spec *handle, struct error *error);
+/* Once it has its layers. Passes a spec that has no grant. */
+int grant_check_root(const struct hushbox_spec *handle, struct error *error);
 
 /* launch.c: starts a keeper. It is a program of its own, because the caller may have threads. */
 struct launch {

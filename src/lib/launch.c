@@ -139,8 +139,9 @@ static int start_keeper(const struct hushbox_spec *handle, const struct store *s
     return launch_ask(&launch->keeper, handle, &request, &answer, error);
 }
 
-static int take_layers(const struct item *item, struct spec *spec, struct error *error)
+static int take_layers(const struct item *item, struct hushbox_spec *handle, struct error *error)
 {
+    struct spec *spec = &handle->spec;
     struct spec_storage *storage = &spec->storage;
 
     strv_free(&storage->layers);
@@ -149,7 +150,7 @@ static int take_layers(const struct item *item, struct spec *spec, struct error 
         strv_add(&storage->layers, span_of(item->layers[i].folder));
     stored_copy_image(&item->fields, &storage->image);
     storage->has_root = spec_has_base(spec) && !strv_has(&item->fields, "scope=home");
-    return storage->layers.failed || storage->image.failed ? error_memory(error) : 0;
+    return storage->layers.failed || storage->image.failed ? error_memory(error) : grant_check_root(handle, error);
 }
 
 static int find_base(struct hushbox_spec *handle, struct store *store, struct item *base, struct fds *holds,
@@ -165,7 +166,7 @@ static int find_base(struct hushbox_spec *handle, struct store *store, struct it
         if ((r = images_pull(handle, store, image, error)) == 0)
             r = item_get(store, ITEM_IMAGE, image, base, holds, error);
     }
-    return r < 0 ? r : take_layers(base, &handle->spec, error);
+    return r < 0 ? r : take_layers(base, handle, error);
 }
 
 static int take_baseline(const struct spec *spec, const struct storage *storage, struct error *error)
@@ -278,7 +279,7 @@ int launch_stored(struct hushbox_spec *handle, struct store *store, const struct
     if ((storage.folder.fd = folder_hold(store->folders_fd, item->folder)) < 0)
         return error_set(error, storage.folder.fd == -ENOENT ? -EIO : storage.folder.fd,
                          "open the sandbox's folder; remove the sandbox");
-    if ((r = machine_prepare(handle, error)) < 0 || (r = take_layers(item, spec, error)) < 0 ||
+    if ((r = machine_prepare(handle, error)) < 0 || (r = take_layers(item, handle, error)) < 0 ||
         (r = lock_and_mount(spec, &storage, error)) < 0)
         return r;
     return start_keeper(handle, store, &storage, launch, error);

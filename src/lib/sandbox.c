@@ -186,7 +186,8 @@ static int add_for_this_start(struct hushbox_spec *handle, const struct hushbox_
 {
     int r = spec_check_use(&extra->spec, extra->grant ? 0 : HUSHBOX_OPTION_START, error);
 
-    handle->grant = extra->grant;
+    if (extra->grant)
+        handle->grant = extra->grant;
     for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++) {
         for (size_t i = 0; i < extra->spec.options[id].count && r == 0; i++) {
             const char *item = extra->spec.options[id].items[i];
@@ -199,6 +200,18 @@ static int add_for_this_start(struct hushbox_spec *handle, const struct hushbox_
     return r == 0 && strv_add_all(&handle->given, &extra->given) < 0 ? error_memory(error) : r;
 }
 
+/* Whatever starts it does so under the handle's grant. */
+static int load(const struct hushbox_sandbox *sandbox, const struct item *item, struct hushbox_spec **out,
+                struct error *error)
+{
+    int r = lib_new_spec(out, error);
+
+    if (r < 0)
+        return r;
+    (*out)->grant = sandbox->caller->grant;
+    return stored_get(item, *out, error);
+}
+
 static int start(const struct hushbox_sandbox *sandbox, const struct hushbox_spec *extra, unsigned flags,
                  struct error *error)
 {
@@ -208,8 +221,8 @@ static int start(const struct hushbox_sandbox *sandbox, const struct hushbox_spe
     AUTO_ITEM struct item item = { 0 };
     int r;
 
-    if ((r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 || (r = lib_new_spec(&handle, error)) < 0 ||
-        (r = stored_get(&item, handle, error)) < 0 || (extra && (r = add_for_this_start(handle, extra, error)) < 0) ||
+    if ((r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 || (r = load(sandbox, &item, &handle, error)) < 0 ||
+        (extra && (r = add_for_this_start(handle, extra, error)) < 0) ||
         (r = sandbox_compile(&item, handle, error)) < 0 || (r = lib_resolve(handle, flags, error)) < 0 ||
         (r = stored_note_start(handle, &store, &item, error)) < 0)
         return r;
@@ -237,8 +250,7 @@ int sandbox_start_for_files(const struct hushbox_sandbox *sandbox, struct launch
     AUTO_ITEM struct item item = { 0 };
     int r;
 
-    if ((r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 || (r = lib_new_spec(&handle, error)) < 0 ||
-        (r = stored_get(&item, handle, error)) < 0)
+    if ((r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 || (r = load(sandbox, &item, &handle, error)) < 0)
         return r;
     for (size_t i = 0; i < COUNT(idle); i++)
         strv_free(&handle->spec.options[idle[i]]);

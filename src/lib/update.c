@@ -189,7 +189,7 @@ static int update(const struct hushbox_sandbox *sandbox, const struct hushbox_sp
 int hushbox_sandbox_update(struct hushbox_sandbox *sandbox, struct hushbox_spec *spec, unsigned flags,
                            struct hushbox_error *error)
 {
-    if (spec->grant)
+    if (spec->grant || sandbox->caller->grant)
         return error_report(inner(error), -EPERM, "a request under a grant cannot update a sandbox; make a new one");
     return update(sandbox, spec, flags & HUSHBOX_WIPE_ENVIRONMENT, inner(error));
 }

@@ -180,7 +180,12 @@ static bool is_withheld(const struct values *values, struct span entry)
 /* The caller's environment for the programs that are run on its behalf, less the values as far as they are known. */
 static int pick_environment(const struct values *values, struct strv *out)
 {
+    const struct hushbox_spec *grant = values->handle->grant;
+
     strv_free(out);
+    /* A request could otherwise drop a variable by guessing a part of its value, and tell from what then fails. */
+    if (grant)
+        return strv_add_all(out, &grant->spec.source_environment) < 0 ? error_memory(values->error) : 0;
     for (char **entry = environ; entry && *entry; entry++)
         if (**entry && !is_withheld(values, span_of(*entry)))
             strv_add(out, span_of(*entry));
@@ -194,7 +199,7 @@ static int read_source(struct values *values, const struct spec_secret *secret, 
             : secret->source == SOURCE_FILE  ? check_path(values, "--secret-from", secret->source_detail)
                                              : 0;
 
-    return r < 0 ? r : source_read(secret, &environment, out, values->error);
+    return r < 0 ? r : source_read(secret, &environment, !values->is_sealed, out, values->error);
 }
 
 static int read_secret(struct values *values, struct spec_secret *secret)
@@ -342,6 +347,14 @@ static int give_variables(struct values *values)
     return variables_check_command(spec, &spec->command, values->error);
 }
 
+/* A grant's secrets count whether or not they are lent. */
+static bool holds_value(const struct values *values, struct span text)
+{
+    const struct hushbox_spec *grant = values->handle->grant;
+
+    return variables_find_held(values->spec, text, false) || (grant && variables_find_held(&grant->spec, text, false));
+}
+
 /* The file as the guest reads it: a placeholder for each secret, and no line that holds a value, comments included. */
 static int make_stand_in(const struct values *values, const char *path, struct span text)
 {
@@ -357,8 +370,7 @@ static int make_stand_in(const struct values *values, const char *path, struct s
         const struct spec_secret *secret = variables_find_secret(spec, entry.name);
         size_t at = (size_t)(entry.written.data - text.data);
 
-        if (!secret && !is_retired(values->handle, entry.name) &&
-            !variables_find_held(spec, buf_span(&entry.value), false))
+        if (!secret && !is_retired(values->handle, entry.name) && !holds_value(values, buf_span(&entry.value)))
             continue;
         buf_add(&swapped, span_make(text.data + copied, at - copied));
         buf_add_string(&swapped, secret ? secret->placeholder : "");
@@ -372,7 +384,7 @@ static int make_stand_in(const struct values *values, const char *path, struct s
         struct span line = span_next(&lines, '\n');
         bool is_parked = span_starts(span_trim(line), "#") && (span_has(line, '=') || credential_like_value(line));
 
-        if (!is_parked && !variables_find_held(spec, line, false))
+        if (!is_parked && !holds_value(values, line))
             buf_add(&stand_in->content, line);
         buf_add_char(&stand_in->content, '\n');
     }
@@ -479,7 +491,8 @@ static int resolve(struct values *values, const struct strv *only)
                   (r = read_proxy(values, &spec->proxies[PROXY_FOR_HTTP], "http_proxy", "HTTP_PROXY")) < 0))
         return r;
 
-    bool runs_programs = (values->flags & VALUES_FOR_PULL) || spec_get(spec, OPTION_IMAGE) || spec_refreshes(spec);
+    bool runs_programs = (values->flags & VALUES_FOR_PULL) || spec_get(spec, OPTION_IMAGE) ||
+                         spec_get(spec, OPTION_ALLOW_IMAGE) || spec_refreshes(spec);
     return runs_programs && !values->dry_run && (!only || only->count)
                ? pick_environment(values, &spec->source_environment)
                : 0;

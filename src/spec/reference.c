@@ -2,6 +2,7 @@
 
 #include "policy/name.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 
 #define OFFICIAL "library/"
@@ -43,12 +44,21 @@ static bool is_tag(struct span tag)
     return tag.len;
 }
 
+/* Empty if the name has none. */
+static struct span registry_in(struct span name)
+{
+    struct span first = span_until(name, "/");
+    bool is_host = span_until(first, ".:").len < first.len || span_is_nocase(first, "localhost");
+
+    return first.len < name.len && is_host ? first : SPAN("");
+}
+
 static bool take_registry(struct span *name, struct reference *out)
 {
-    struct span first = span_until(*name, "/"), registry = SPAN(REFERENCE_DEFAULT_REGISTRY);
+    struct span first = registry_in(*name), registry = SPAN(REFERENCE_DEFAULT_REGISTRY);
     struct authority authority;
 
-    if (first.len < name->len && (span_until(first, ".:").len < first.len || span_is_nocase(first, "localhost"))) {
+    if (first.len) {
         if (!authority_parse(first, &authority))
             return false;
         if (!span_among_nocase(first, "index.docker.io registry-1.docker.io"))
@@ -110,4 +120,14 @@ int reference_parse(struct span text, struct reference *out, struct error *error
         return error_refuse(error, "the image's name is not valid; write [REGISTRY/]NAME[:TAG][@sha256:DIGEST] with "
                                    "NAME in lower case, as in debian:12");
     return 0;
+}
+
+bool reference_matches(const char *pattern, const char *text)
+{
+    struct span wanted = registry_in(span_of(pattern)), named = registry_in(span_of(text));
+    AUTO_FREE char *wanted_text = span_dup(wanted);
+    AUTO_FREE char *named_text = span_dup(named);
+
+    return wanted_text && named_text && fnmatch(wanted_text, named_text, 0) == 0 &&
+           fnmatch(pattern + wanted.len, text + named.len, 0) == 0;
 }

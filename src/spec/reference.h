@@ -19,3 +19,5 @@ struct reference {
 
 int reference_parse(struct span text, struct reference *out, struct error *error);
 bool digest_is_valid(struct span text);
+/* For a reference's `text`. The registry is matched by itself, so no '*' in a name stands for another host. */
+bool reference_matches(const char *pattern, const char *text);

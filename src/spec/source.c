@@ -9,8 +9,8 @@
 /* Room for the line end that is dropped. */
 #define SOURCE_MAX_BYTES (SECRET_MAX_BYTES + 2)
 
-static int run_command(const struct spec_secret *secret, const struct strv *environment, struct buf *out,
-                       struct error *error)
+static int run_command(const struct spec_secret *secret, const struct strv *environment, bool is_attended,
+                       struct buf *out, struct error *error)
 {
     char *const argv[] = { "sh", "-c", (char *)secret->source_detail, NULL };
     struct process shell = { 0 };
@@ -20,8 +20,10 @@ static int run_command(const struct spec_secret *secret, const struct strv *envi
         return error_set(error, -errno, "make a pipe");
 
     /* It may ask for a passphrase on the terminal, but the input of a pipe belongs to the guest. */
-    int input = isatty(STDIN_FILENO) ? STDIN_FILENO : -1;
-    struct process_plan plan = { "/bin/sh", argv, environment->items, { input, ends[1], STDERR_FILENO, -1 }, false };
+    int input = is_attended && isatty(STDIN_FILENO) ? STDIN_FILENO : -1;
+    struct process_plan plan = {
+        "/bin/sh", argv, environment->items, { input, ends[1], STDERR_FILENO, -1 }, .folder = is_attended ? NULL : "/"
+    };
     int r = process_start(&shell, &plan);
     fd_close(&ends[1]);
     if (r == 0)
@@ -37,13 +39,14 @@ static int run_command(const struct spec_secret *secret, const struct strv *envi
     return 0;
 }
 
-int source_read(const struct spec_secret *secret, const struct strv *environment, struct buf *out, struct error *error)
+int source_read(const struct spec_secret *secret, const struct strv *environment, bool is_attended, struct buf *out,
+                struct error *error)
 {
     uint64_t number = 0;
     int r;
 
     if (secret->source == SOURCE_COMMAND) {
-        r = run_command(secret, environment, out, error);
+        r = run_command(secret, environment, is_attended, out, error);
     } else if (secret->source == SOURCE_FD) {
         span_to_number(span_of(secret->source_detail), INT_MAX, &number);
         if ((r = fd_read_all((int)number, out, SOURCE_MAX_BYTES)) < 0)

@@ -3,7 +3,11 @@
 
 #include "spec/spec.h"
 
-/* Reads a file:, fd: or cmd: source. A command gets `environment`. */
-int source_read(const struct spec_secret *secret, const struct strv *environment, struct buf *out, struct error *error);
+/*
+ * Reads a file:, fd: or cmd: source. A command gets `environment`. Unless it `is_attended`, it runs in the root folder,
+ * since a guest may have written to the current one, and does not read the terminal.
+ */
+int source_read(const struct spec_secret *secret, const struct strv *environment, bool is_attended, struct buf *out,
+                struct error *error);
 /* Checks a value against what the secret is for, and makes it the secret's. */
 int source_accept(struct spec_secret *secret, struct span value, struct error *error);

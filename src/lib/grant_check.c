@@ -1,0 +1,141 @@
+/* Whether a request stays within its grant. */
+#include "lib/internal.h"
+#include "spec/config.h"
+#include "spec/reference.h"
+
+int grant_check_keys(const struct hushbox_spec *handle, struct error *error)
+{
+    const struct strv *options = handle->spec.options;
+
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        if (options[id].count && !(option_table[id].flags & OPTION_REQUESTABLE))
+            return forbid(error, "'%s' is the operator's to set; leave it out", option_table[id].name);
+        for (size_t i = 0; i < options[id].count; i++) {
+            const char *item = options[id].items[i];
+
+            if (id == OPTION_ENV && !strchr(item, '=') && !strv_get(&handle->given, item))
+                return forbid(error, "a variable of the host cannot be named; give %s a value", item);
+            if ((id == OPTION_ALLOW || id == OPTION_ALLOW_PRIVATE || id == OPTION_SECRET) &&
+                config_opens_host_port(id == OPTION_SECRET ? strchr(item, '@') + 1 : item))
+                return forbid(error, "a port of the host cannot be named; leave it out");
+        }
+    }
+    return 0;
+}
+
+static int check_limit(const struct spec *grant, const struct spec *spec, enum option_id id, struct error *error)
+{
+    uint64_t most = spec_limit(&grant->limits, id);
+
+    if (id == OPTION_PIDS && !most)
+        most = SPEC_DEFAULT_PIDS;
+    if (most && spec_limit(&spec->limits, id) > most)
+        return forbid(error, "'%s' is above the operator's limit of %s; ask for less", option_table[id].name,
+                      spec_get(grant, id) ? spec_get(grant, id) : "4096");
+    return 0;
+}
+
+static int check_user(const struct spec *grant, const struct spec *spec, struct error *error)
+{
+    const char *granted = spec_get(grant, OPTION_USER), *asked = spec_get(spec, OPTION_USER);
+
+    return granted && asked && strcmp(granted, asked) != 0
+               ? forbid(error, "'user' is the operator's to set; leave it out")
+               : 0;
+}
+
+static int check_image(const struct spec *grant, const char *image, struct error *error)
+{
+    const struct strv *patterns = &grant->options[OPTION_ALLOW_IMAGE];
+
+    for (size_t i = 0; image && i < patterns->count; i++)
+        if (reference_matches(patterns->items[i], image))
+            return 0;
+    if (!image || strv_has(&grant->options[OPTION_IMAGE], image))
+        return 0;
+    return forbid(error, "the image %s is not one that the operator allows; ask for --allow-image", image);
+}
+
+/*
+ * A secret's target is allowed only with its requests read, which holds them to that host. So it covers a plain rule
+ * only where the request has such a target as well.
+ */
+static bool is_granted(const struct policy *granted, const struct policy *asked, const struct rule *rule)
+{
+    bool is_read = rule->role == ROLE_SECRET || rule_is_http(rule);
+
+    for (size_t i = 0; i < asked->rule_count && !is_read; i++)
+        is_read = asked->rules[i].role == ROLE_SECRET && rule_covers(&asked->rules[i], rule);
+    for (size_t i = 0; i < granted->rule_count; i++)
+        if ((is_read || granted->rules[i].role != ROLE_SECRET) && rule_covers(&granted->rules[i], rule))
+            return true;
+    return false;
+}
+
+static int check_rules(const struct policy *granted, const struct policy *asked, struct error *error)
+{
+    for (const struct rule *rule = asked->rules; rule < asked->rules + asked->rule_count; rule++)
+        if (rule->role != ROLE_DENY && !is_granted(granted, asked, rule))
+            return forbid(error, "the rule '%s' is not within one of the operator's; narrow it, or ask the operator",
+                          rule->text);
+    return 0;
+}
+
+static int check_secret(const struct hushbox_spec *handle, const struct spec_secret *granted,
+                        const struct spec_secret *asked, struct error *error)
+{
+    const struct spec *grant = &handle->grant->spec;
+    bool is_within = granted->mounted == asked->mounted && granted->places == asked->places;
+
+    for (size_t i = 0; i < asked->headers.count; i++)
+        is_within &= strv_has(&granted->headers, asked->headers.items[i]);
+    for (size_t a = 0; a < asked->target_count && is_within; a++) {
+        is_within = false;
+        for (size_t g = 0; g < granted->target_count && !is_within; g++)
+            is_within =
+                rule_covers(&grant->policy.rules[granted->targets[g]], &handle->spec.policy.rules[asked->targets[a]]);
+    }
+    if (!is_within)
+        return forbid(error, "%s is the operator's, and goes only to the operator's targets and places; name it alone",
+                      asked->name);
+    return strv_get(&handle->given, asked->name)
+               ? forbid(error, "%s is the operator's; give your value another name", asked->name)
+               : 0;
+}
+
+int grant_check(const struct hushbox_spec *handle, struct error *error)
+{
+    const struct spec *grant = &handle->grant->spec, *spec = &handle->spec;
+    int r = 0;
+
+    for (size_t i = 0; i < spec->secret_count && r == 0; i++) {
+        const struct spec_secret *granted = spec_find_secret(grant, span_of(spec->secrets[i].name));
+
+        r = granted ? check_secret(handle, granted, &spec->secrets[i], error) : 0;
+    }
+    for (enum option_id id = OPTION_FIRST_LIMIT; id <= OPTION_LAST_LIMIT && r == 0; id++)
+        r = check_limit(grant, spec, id, error);
+    if (r == 0 &&
+        (spec->on_misuse < grant->on_misuse || (spec_is_on(grant, OPTION_RM) && !spec_is_on(spec, OPTION_RM))))
+        r = forbid(error, "'on-misuse' and 'rm' cannot be laxer than the operator's; leave them out");
+    if (r < 0 || (r = check_user(grant, spec, error)) < 0 ||
+        (r = check_image(grant, spec_get(spec, OPTION_IMAGE), error)) < 0)
+        return r;
+    return check_rules(&grant->policy, &spec->policy, error);
+}
+
+int grant_check_exec(const struct hushbox_spec *handle, struct error *error)
+{
+    int r = check_user(&handle->grant->spec, &handle->spec, error);
+
+    return r < 0 ? r : check_limit(&handle->grant->spec, &handle->spec, OPTION_TIMEOUT, error);
+}
+
+int grant_check_root(const struct hushbox_spec *handle, struct error *error)
+{
+    const struct spec_storage *storage = &handle->spec.storage;
+
+    if (handle->grant && spec_get(&handle->grant->spec, OPTION_IMAGE) && !(storage->has_root && storage->layers.count))
+        return forbid(error, "this was made without an image, and the operator now requires one; make a new sandbox");
+    return 0;
+}
