@@ -9,3 +9,5 @@ foreach name : fuzzers
   executable(name, name + '.c', include_directories: includes, link_with: [gateway, keeper, image, tree],
     link_args: '-fsanitize=fuzzer', build_by_default: false)
 endforeach
+executable('serve', 'serve.c', '../src/serve/parse.c', include_directories: includes, link_with: common,
+  dependencies: dependency('jansson'), link_args: '-fsanitize=fuzzer', build_by_default: false)

@@ -17,8 +17,26 @@ static int socket_of(struct MHD_Connection *connection)
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 }
 
-static struct MHD_Response *response_of(struct reply *reply)
+static bool take_room(struct call *call, size_t bytes)
 {
+    struct request *request = request_of(call);
+    bool has_room = !request->account || account_take_bytes(request->account, bytes);
+
+    request->reply_room += has_room ? bytes : 0;
+    return has_room;
+}
+
+/* A client may be slow to read it, so only its text is kept meanwhile, and that counts against the tenant. */
+static struct MHD_Response *response_of(struct request *request)
+{
+    struct reply *reply = &request->reply;
+    size_t len = reply->json ? json_dumpb(reply->json, NULL, 0, JSON_COMPACT) : 0;
+
+    if (len > HTTP_SMALL_REPLY_BYTES && len > request->reply_room &&
+        !take_room(&request->call, len - request->reply_room))
+        reply_error(request, MHD_HTTP_TOO_MANY_REQUESTS, "too_frequent",
+                    "this was carried out, but your other replies leave no room for its result; read those first");
+
     char *text = reply->json ? json_dumps(reply->json, JSON_COMPACT) : NULL;
     struct MHD_Response *response = reply->response;
 
@@ -27,6 +45,9 @@ static struct MHD_Response *response_of(struct reply *reply)
     if (response && text)
         MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, "application/json");
     wipe_and_free(text);
+    json_decref(reply->json);
+    json_decref(request->call.result);
+    reply->json = request->call.result = NULL;
     reply->response = NULL;
     return response;
 }
@@ -34,7 +55,7 @@ static struct MHD_Response *response_of(struct reply *reply)
 /* `header` may be NULL. */
 static enum MHD_Result answer(struct request *request, const char *header, const char *value)
 {
-    struct MHD_Response *response = response_of(&request->reply);
+    struct MHD_Response *response = response_of(request);
 
     request->is_answered = true;
     metrics_count_request(request->reply.status, now_ms() - request->began_ms);
@@ -100,7 +121,9 @@ static enum MHD_Result take_body(struct request *request, const char *bytes, siz
     if (len > most - request->body_len)
         return MHD_NO;
     if (len > room - request->body_len) {
-        room = 2 * (request->body_len + len) < most ? 2 * (request->body_len + len) : most;
+        size_t needed = request->body_len + len;
+
+        room = needed + (needed < most - needed ? needed : most - needed);
 
         char *larger = malloc(room);
         if (!larger || !account_take_bytes(request->account, room - request->body_room)) {
@@ -130,6 +153,7 @@ static enum MHD_Result take_whole(struct request *request)
         .name = request->name,
         .output_max_bytes = HTTP_OUTPUT_MAX_BYTES,
         .cancel_fd = socket_of(request->connection),
+        .take_room = take_room,
     };
     if (key && strcmp(request->route->method, MHD_HTTP_METHOD_GET) != 0)
         replay_run(request, key);
@@ -165,7 +189,7 @@ static void on_completed(void *unused, struct MHD_Connection *connection, void *
     if (!request)
         return;
     if (request->account)
-        account_dismiss(request->account, request->body_room);
+        account_dismiss(request->account, request->body_room + request->reply_room);
     call_free(&request->call);
     json_decref(request->reply.json);
     wipe_and_free(request->body);

@@ -13,7 +13,8 @@
 #define HTTP_UNREAD_MS 60000
 #define HTTP_OUTPUT_MAX_BYTES (4 * MIB) /* of each stream of a command that is not streamed */
 #define TENANT_MAX_REQUESTS 128
-#define TENANT_MAX_BODY_BYTES (256 * MIB) /* of all its requests at once */
+#define TENANT_MAX_BODY_BYTES (256 * MIB) /* of all its requests and their replies at once */
+#define HTTP_SMALL_REPLY_BYTES (64 * KIB) /* is sent even past that */
 #define TOKEN_MAX_BYTES 255
 #define REPLAY_MAX_KEYS 1000
 #define REPLAY_MAX_BYTES (32 * MIB)
@@ -51,6 +52,7 @@ struct request {
     char name[NAME_MAX_BYTES + 2];
     char *body;
     size_t body_len, body_room;
+    size_t reply_room; /* taken from the account, as `body_room` is */
     uint64_t began_ms;
     bool is_answered;
     struct call call;
@@ -80,6 +82,7 @@ const struct route *routes_find(const char *method, const char *path, char name[
 void routes_run(struct request *request);
 void reply_error(struct request *request, unsigned status, const char *code, const char *message);
 const char *request_header(const struct request *request, const char *name);
+struct request *request_of(struct call *call);
 
 /* accounts.c */
 int accounts_load(struct server *server, const char *path, struct hushbox_error *error);

@@ -5,7 +5,7 @@ foreach name : ['openapi', 'tools']
 endforeach
 
 serve_sources = files(
-  'accounts.c', 'http.c', 'mcp.c', 'metrics.c', 'operations.c', 'output.c', 'replay.c', 'request.c', 'routes.c',
-  'server.c', 'service.c', 'stdio.c', 'stream.c', 'tenant.c', 'tools.c', 'watchdog.c',
+  'accounts.c', 'http.c', 'mcp.c', 'metrics.c', 'operations.c', 'output.c', 'parse.c', 'replay.c', 'request.c',
+  'routes.c', 'server.c', 'service.c', 'stdio.c', 'stream.c', 'tenant.c', 'tools.c', 'watchdog.c',
 )
 serve_libraries = [dependency('jansson'), dependency('libmicrohttpd'), dependency('libmd'), dependency('threads')]

@@ -6,6 +6,8 @@
 #include <sys/random.h>
 
 #define STOP_GRACE_MS 10000
+/* How much larger a listing is once it is parsed. */
+#define PARSED_FACTOR 8
 
 /* Of what `inspect` has, these say nothing of the host. */
 static const char *const shown_keys[] = { "name",          "state",     "image",   "from",         "created", "started",
@@ -14,9 +16,11 @@ static const char *const shown_keys[] = { "name",          "state",     "image",
                                           "pids",          "disk",      "timeout", "ttl",          "idle" };
 
 struct gathering {
+    struct call *call;
     FILE *bytes;
     size_t room;
     bool is_cut;
+    int failure;
 };
 
 static void invent_name(const char *start, char *out, size_t size)
@@ -33,9 +37,16 @@ int operate_open(struct call *call, struct hushbox_sandbox **out)
     struct stored_name name;
     int r = tenant_name(call, call->name, &name);
 
-    if (r < 0 || (r = hushbox_sandbox_open(name.text, out, &call->error)) != -ENOENT)
-        return r;
-    return fail(&call->error, r, "there is no sandbox '%s'", call->name);
+    if (r == 0 && (r = hushbox_sandbox_open(name.text, out, &call->error)) == 0)
+        return hushbox_sandbox_set_grant(*out, call->tenant->service->grant, &call->error);
+    return r == -ENOENT ? fail(&call->error, r, "there is no sandbox '%s'", call->name) : r;
+}
+
+static int take_room(struct call *call, size_t bytes)
+{
+    if (call->take_room && !call->take_room(call, bytes))
+        return fail(&call->error, -ENOBUFS, "your requests and replies hold too much memory; wait for some to finish");
+    return 0;
 }
 
 static int describe(struct call *call, struct hushbox_sandbox *sandbox)
@@ -45,6 +56,8 @@ static int describe(struct call *call, struct hushbox_sandbox *sandbox)
     AUTO_JSON *facts = r < 0 ? NULL : json_loads(text, 0, NULL);
 
     free(text);
+    json_decref(call->result);
+    call->result = NULL;
     if (!facts || !(call->result = json_object()))
         return r < 0 ? r : fail(&call->error, -ENOMEM, "out of memory");
     for (size_t i = 0; i < COUNT(shown_keys); i++)
@@ -230,14 +243,18 @@ int operate_start(struct call *call)
 {
     AUTO_SANDBOX struct hushbox_sandbox *sandbox = NULL;
     AUTO_SPEC struct hushbox_spec *spec = NULL;
-    int r = operate_open(call, &sandbox);
+    int r;
 
-    if (r < 0)
+    if ((r = operate_open(call, &sandbox)) < 0 || (r = describe(call, sandbox)) < 0)
         return r;
 
     AUTO_JSON *values = tenant_values(call->tenant, hushbox_sandbox_name(sandbox));
+    bool was_stopped = !json_is_null(json_object_get(call->result, "exit_code"));
     if ((r = request_start(call, values, &spec)) < 0 || (r = hushbox_sandbox_start(sandbox, spec, 0, &call->error)) < 0)
         return r;
+    /* One that runs has not taken them, nor checked them. */
+    if (was_stopped)
+        tenant_set_values(call->tenant, hushbox_sandbox_name(sandbox), values);
     return describe(call, sandbox);
 }
 
@@ -273,17 +290,22 @@ int operate_list_files(struct call *call)
     if ((r = operate_open(call, &sandbox)) < 0 || (r = request_text(call, "path", false, &path)) < 0 ||
         (r = hushbox_sandbox_list_files(sandbox, path ? path : ".", HUSHBOX_JSON, &text, &call->error)) < 0)
         return r;
-    call->result = json_pack("{so}", "entries", json_loads(text, 0, NULL));
+    if ((r = take_room(call, PARSED_FACTOR * strlen(text))) == 0)
+        call->result = json_pack("{so}", "entries", json_loads(text, 0, NULL));
     free(text);
-    return 0;
+    return r;
 }
 
 static int gather(void *context, int stream, const void *bytes, size_t len)
 {
     struct gathering *gathering = context;
-    size_t taken = fwrite(bytes, 1, len < gathering->room ? len : gathering->room, gathering->bytes);
+    size_t wanted = len < gathering->room ? len : gathering->room;
 
     (void)stream;
+    if ((gathering->failure = take_room(gathering->call, wanted)) < 0)
+        return gathering->failure;
+
+    size_t taken = fwrite(bytes, 1, wanted, gathering->bytes);
     gathering->room -= taken;
     return gathering->is_cut = taken < len;
 }
@@ -291,7 +313,7 @@ static int gather(void *context, int stream, const void *bytes, size_t len)
 int operate_read_file(struct call *call, const char *path, size_t max, char **bytes, size_t *len, bool *is_cut)
 {
     AUTO_SANDBOX struct hushbox_sandbox *sandbox = NULL;
-    struct gathering gathering = { open_memstream(bytes, len), max, false };
+    struct gathering gathering = { call, open_memstream(bytes, len), max };
     int r = gathering.bytes ? operate_open(call, &sandbox) : -ENOMEM;
 
     if (r == 0)
@@ -299,7 +321,7 @@ int operate_read_file(struct call *call, const char *path, size_t max, char **by
     if (!gathering.bytes || fclose(gathering.bytes) != 0)
         r = fail(&call->error, -ENOMEM, "out of memory");
     *is_cut = gathering.is_cut;
-    return r;
+    return r < 0 ? r : gathering.failure;
 }
 
 int operate_write_file(struct call *call, const char *path, const void *bytes, size_t len)

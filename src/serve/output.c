@@ -136,7 +136,7 @@ static bool gather_output(struct follower *follower, int stream, const char *byt
 static bool gather_notice(struct follower *follower, const char *message)
 {
     if (json_array_size(follower->call->notices) < NOTICES_MAX)
-        json_array_append_new(follower->call->notices, json_string(message));
+        json_array_append_new(follower->call->notices, json_text(message, strlen(message), NULL));
     return true;
 }
 
@@ -221,7 +221,7 @@ static bool stream_output(struct follower *follower, int stream, const char *byt
 
 static bool stream_notice(struct follower *follower, const char *message)
 {
-    AUTO_JSON *line = json_pack("{ssss}", "event", "notice", "message", message);
+    AUTO_JSON *line = json_pack("{ssso}", "event", "notice", "message", json_text(message, strlen(message), NULL));
 
     return send_line(((struct streamer *)follower)->fd, line);
 }

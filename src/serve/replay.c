@@ -102,5 +102,6 @@ void replay_run(struct request *request, const char *key)
     routes_run(request);
     pthread_mutex_lock(&request->account->lock);
     remember(request, key);
+    make_room(request->account);
     pthread_mutex_unlock(&request->account->lock);
 }

@@ -11,7 +11,7 @@ static void hear(void *context, const struct hushbox_event *event)
     struct call *call = context;
 
     if (event->kind != HUSHBOX_EVENT_PROGRESS && json_array_size(call->notices) < NOTICES_MAX)
-        json_array_append_new(call->notices, json_string(event->message));
+        json_array_append_new(call->notices, json_text(event->message, strlen(event->message), NULL));
 }
 
 static int begin(struct call *call, unsigned grant_flags, struct hushbox_spec **out)
@@ -167,5 +167,8 @@ int request_start(struct call *call, json_t *values, struct hushbox_spec **out)
     if (r < 0)
         return fail(&call->error, r,
                     "a start takes only values, as in {\"secrets\": {\"NAME\": {\"value\": \"...\"}}}");
+    /* They are kept, and add up from start to start. */
+    if (json_object_size(values) > JSON_MAX_VALUES || json_dumpb(values, NULL, 0, JSON_COMPACT) > REQUEST_MAX_BYTES)
+        return fail(&call->error, -E2BIG, "the sandbox has been given too many values; make a new one");
     return (r = begin(call, 0, out)) < 0 ? r : give_all(call, values, *out);
 }

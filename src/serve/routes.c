@@ -8,7 +8,7 @@
 
 #define LINES "application/x-ndjson"
 
-static struct request *request_of(struct call *call)
+struct request *request_of(struct call *call)
 {
     return (struct request *)((char *)call - offsetof(struct request, call));
 }
@@ -210,25 +210,13 @@ static const struct route routes[] = {
 };
 /* clang-format on */
 
-/* A name that is too long is kept so, to be refused as such. */
-static bool path_matches(const char *pattern, const char *path, char *name)
-{
-    size_t before = strcspn(pattern, "*");
-
-    if (!pattern[before] || strncmp(pattern, path, before) != 0)
-        return strcmp(pattern, path) == 0;
-
-    size_t len = strcspn(path + before, "/");
-    snprintf(name, NAME_MAX_BYTES + 2, "%.*s", (int)len, path + before);
-    return len && strcmp(pattern + before + 1, path + before + len) == 0;
-}
-
 const struct route *routes_find(const char *method, const char *path, char name[NAME_MAX_BYTES + 2], char allowed[32])
 {
     allowed[0] = '\0';
     for (const struct route *route = routes; route < routes + COUNT(routes); route++) {
         name[0] = '\0';
-        if (!path_matches(route->path, path, name))
+        /* A name that is too long is kept so, to be refused as such. */
+        if (!path_matches(route->path, path, name, NAME_MAX_BYTES + 2))
             continue;
         if (strcmp(method, route->method) == 0)
             return route;
@@ -259,6 +247,7 @@ static void reply_failure(struct request *request, int r)
         { EEXIST, 409 },
         { ESRCH, 409 },
         { EBUSY, 409 },
+        { ENOBUFS, 429, "too_frequent" },
         { ENOSPC, 507 },
     };
     size_t i = 0;

@@ -11,7 +11,6 @@
 
 #define DEFAULT_MAX_SANDBOXES 100
 #define NUMBER_MAX 1000000
-#define REPLACEMENT "\xef\xbf\xbd"
 
 int service_enter(char **argv)
 {
@@ -52,52 +51,6 @@ uint64_t now_ms(void)
 
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
-
-/* How many bytes fit the character that starts there; `*whole` is how many it has. */
-static size_t fitting_bytes(const uint8_t *bytes, size_t len, size_t *whole)
-{
-    uint8_t first = bytes[0], low = first == 0xe0 ? 0xa0 : first == 0xf0 ? 0x90 : 0x80;
-    uint8_t high = first == 0xed ? 0x9f : first == 0xf4 ? 0x8f : 0xbf;
-    size_t fitting = 1;
-
-    *whole = first < 0x80 ? 1 : first < 0xc2 || first > 0xf4 ? 0 : first < 0xe0 ? 2 : first < 0xf0 ? 3 : 4;
-    for (; fitting < *whole && fitting < len && bytes[fitting] >= low && bytes[fitting] <= high; fitting++)
-        low = 0x80, high = 0xbf;
-    return fitting;
-}
-
-json_t *json_text(const char *bytes, size_t len, size_t *unfinished)
-{
-    char *clean = malloc(len * strlen(REPLACEMENT) + 1), *end = clean;
-    size_t at = 0, whole;
-
-    while (clean && at < len) {
-        size_t fitting = fitting_bytes((const uint8_t *)bytes + at, len - at, &whole);
-
-        if (unfinished && fitting < whole && at + fitting == len)
-            break;
-        end = fitting == whole ? mempcpy(end, bytes + at, whole) : mempcpy(end, REPLACEMENT, strlen(REPLACEMENT));
-        at += fitting;
-    }
-    if (unfinished)
-        *unfinished = clean ? len - at : 0;
-
-    json_t *text = clean ? json_stringn_nocheck(clean, (size_t)(end - clean)) : NULL;
-    free(clean);
-    return text;
-}
-
-json_t *json_parse(const char *bytes, size_t len, struct hushbox_error *error)
-{
-    json_error_t fault;
-    json_t *value = json_loadb(bytes ? bytes : "", len, JSON_REJECT_DUPLICATES, &fault);
-
-    if (!value)
-        fail(error, -EINVAL, "this is not valid JSON, at byte %d; send UTF-8, with each key once and no NUL",
-             fault.position);
-    explicit_bzero(&fault, sizeof(fault));
-    return value;
 }
 
 int service_number(struct invocation *invocation, const char *flag, unsigned long *out)

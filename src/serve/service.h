@@ -5,8 +5,8 @@
 #pragma once
 
 #include "cli/cli.h"
+#include "serve/parse.h"
 
-#include <jansson.h>
 #include <pthread.h>
 
 #define KIB ((size_t)1024)
@@ -45,7 +45,8 @@ struct call {
     json_t *arguments; /* an object */
     bool is_model;     /* it has the whole grant unless it asks for less */
     size_t output_max_bytes;
-    int cancel_fd; /* when this hangs up, the work is no longer wanted; or -1 */
+    int cancel_fd;                                      /* when this hangs up, the work is no longer wanted; or -1 */
+    bool (*take_room)(struct call *call, size_t bytes); /* asked before a result grows large; may be NULL */
 
     json_t *result, *notices;
     struct hushbox_error error;
@@ -61,10 +62,6 @@ int service_number(struct invocation *invocation, const char *flag, unsigned lon
 __attribute__((format(printf, 3, 4))) int fail(struct hushbox_error *error, int code, const char *format, ...);
 void spec_drop(struct hushbox_spec **spec);
 void sandbox_drop(struct hushbox_sandbox **sandbox);
-/* Malformed bytes become U+FFFD. Unless `unfinished` is NULL, the start of a last character is left out and counted. */
-json_t *json_text(const char *bytes, size_t len, size_t *unfinished);
-/* A JSON document, or NULL. The error echoes none of it. */
-json_t *json_parse(const char *bytes, size_t len, struct hushbox_error *error);
 /* For what json_dumps() gives. */
 void wipe_and_free(void *memory);
 uint64_t now_ms(void);
@@ -88,6 +85,7 @@ int tenant_reserve(struct call *call, enum hushbox_kind kind);
 void tenant_release(struct tenant *tenant, enum hushbox_kind kind);
 /* Takes over `sandbox`. */
 void tenant_keep(struct tenant *tenant, struct hushbox_sandbox *sandbox, json_t *values);
+void tenant_set_values(struct tenant *tenant, const char *stored_name, json_t *values);
 /* With NULL, it lets go of every sandbox that it holds. */
 void tenant_forget(struct tenant *tenant, const char *stored_name);
 json_t *tenant_values(struct tenant *tenant, const char *stored_name);

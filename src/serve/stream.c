@@ -60,6 +60,7 @@ int stream_reply(struct request *request, const char *content_type, producer *pr
     if (stream && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds) == 0) {
         *stream = (struct stream){ *call, produce, subject, .client_fd = call->cancel_fd, .fds = { fds[0], fds[1] } };
         stream->call.cancel_fd = fds[1];
+        stream->call.take_room = NULL; /* this copy is in no request */
         if (pthread_create(&stream->thread, NULL, run_producer, stream) == 0) {
             call->arguments = call->result = call->notices = NULL;
             request->reply.response =

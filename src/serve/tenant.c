@@ -80,8 +80,24 @@ int tenant_list(struct call *call, enum hushbox_kind kind, json_t **out)
     return 0;
 }
 
-/* Values outlive a sandbox that removed itself only until the next look. */
-static void drop_stale_values(struct tenant *tenant, const json_t *sandboxes)
+/* With the lock. `stored_name` may be the key that is deleted. */
+static void forget(struct tenant *tenant, const char *stored_name)
+{
+    for (struct held **link = &tenant->held, *held; (held = *link);) {
+        if (stored_name && strcmp(hushbox_sandbox_name(held->sandbox), stored_name) != 0) {
+            link = &held->next;
+            continue;
+        }
+        *link = held->next;
+        hushbox_sandbox_free(held->sandbox);
+        free(held);
+    }
+    if (stored_name)
+        json_object_del(tenant->values, stored_name);
+}
+
+/* The values and the handle of a sandbox that removed itself last only until the next look. */
+static void forget_stale(struct tenant *tenant, const json_t *sandboxes)
 {
     const char *name;
     json_t *values, *item;
@@ -94,7 +110,7 @@ static void drop_stale_values(struct tenant *tenant, const json_t *sandboxes)
         json_array_foreach (sandboxes, i, item)
             is_there |= strcmp(json_string_value(json_object_get(item, "name")), name + strlen(tenant->prefix)) == 0;
         if (!is_there)
-            json_object_del(tenant->values, name);
+            forget(tenant, name);
     }
 }
 
@@ -108,7 +124,7 @@ int tenant_reserve(struct call *call, enum hushbox_kind kind)
 
     int r = tenant_list(call, kind, &present);
     if (r == 0 && kind == HUSHBOX_SANDBOX)
-        drop_stale_values(tenant, present);
+        forget_stale(tenant, present);
     if (r == 0 && json_array_size(present) + *pending >= tenant->service->max_sandboxes)
         r = fail(&call->error, -EDQUOT, "you have %lu %s, which is the operator's limit; remove one",
                  tenant->service->max_sandboxes, kind == HUSHBOX_SANDBOX ? "sandboxes" : "snapshots");
@@ -139,22 +155,17 @@ void tenant_keep(struct tenant *tenant, struct hushbox_sandbox *sandbox, json_t 
         hushbox_sandbox_free(sandbox);
 }
 
+void tenant_set_values(struct tenant *tenant, const char *stored_name, json_t *values)
+{
+    pthread_mutex_lock(&tenant->lock);
+    json_object_set(tenant->values, stored_name, values);
+    pthread_mutex_unlock(&tenant->lock);
+}
+
 void tenant_forget(struct tenant *tenant, const char *stored_name)
 {
-    struct held **link = &tenant->held, *held;
-
     pthread_mutex_lock(&tenant->lock);
-    if (stored_name)
-        json_object_del(tenant->values, stored_name);
-    while ((held = *link)) {
-        if (stored_name && strcmp(hushbox_sandbox_name(held->sandbox), stored_name) != 0) {
-            link = &held->next;
-            continue;
-        }
-        *link = held->next;
-        hushbox_sandbox_free(held->sandbox);
-        free(held);
-    }
+    forget(tenant, stored_name);
     pthread_mutex_unlock(&tenant->lock);
 }
 

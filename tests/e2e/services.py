@@ -83,7 +83,8 @@ class Server:
         return self.ask("POST", "/v1/sandboxes", {"name": name, **keys}, status, tenant=tenant)
 
     def sh(self, script, name="box", status=200, tenant="alice", **keys):
-        return self.ask("POST", f"/v1/sandboxes/{name}/exec", {"argv": ["sh", "-c", script], **keys}, status, tenant=tenant)
+        return self.ask("POST", f"/v1/sandboxes/{name}/exec", {"argv": ["sh", "-c", script], **keys}, status,
+                        tenant=tenant)
 
 
 class Model:
@@ -91,7 +92,8 @@ class Model:
 
     def __init__(self, caller, *flags, server=None, tenant="alice"):
         become = ["setpriv", f"--reuid={caller.uid}", f"--regid={caller.uid}", "--clear-groups"]
-        transport = ["http", f"http://127.0.0.1:{server.port}/mcp"] if server else ["stdio", *become, HUSHBOX, "mcp", *flags]
+        stdio = ["stdio", *become, HUSHBOX, "mcp", *flags]
+        transport = ["http", f"http://127.0.0.1:{server.port}/mcp"] if server else stdio
         self.process = caller.spawn(["node", SOURCE / "tests/e2e/programs/mcp_client.mjs", *transport], user=0, group=0,
                                     env={"TOKEN": server.tokens[tenant]} if server else {})
         self.replies = ""

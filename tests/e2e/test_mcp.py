@@ -68,7 +68,8 @@ def test_the_model_can_narrow_the_grant_and_not_widen_it(user, world):
 def test_output_is_capped_and_says_so(user):
     model = Model(user)
     text = model.call("run", command="seq 200000; printf '\\377\\0' >&2")
-    assert text.startswith("1\n2\n") and "199999\n200000\n" in text and "bytes were cut here" in text and len(text) < 40000
+    assert text.startswith("1\n2\n") and "199999\n200000\n" in text and "bytes were cut here" in text
+    assert len(text) < 40000
     assert model.result["truncated"] and model.result["stderr"] == "\ufffd\0"
     model.call("run", command="seq 100")
     assert not model.result["truncated"]
@@ -123,7 +124,8 @@ def converse(user, *lines, flags=()):
 
 
 def test_bad_messages_get_errors_and_the_rest_are_answered(user):
-    answers = converse(user, "made-up-secret\n", "[]\n", "\r\n", "x" * (5 << 20) + "\n", {"method": "notifications/initialized"},
+    answers = converse(user, "made-up-secret\n", "[]\n", "\r\n", "x" * (5 << 20) + "\n",
+                       {"method": "notifications/initialized"},
                        {"id": 1, "method": "resources/list"},
                        {"id": 2, "method": "initialize", "params": {"protocolVersion": "2024-11-05"}},
                        {"id": "last", "method": "tools/call",
@@ -140,7 +142,16 @@ def test_an_images_entrypoint_does_not_take_the_shell_line(store):
     assert answer["result"]["structuredContent"]["stdout"] == "/bin/sh\n"
 
 
-@pytest.mark.parametrize("flags, words", [(["--secret", "UNSET@api.example.test"], "not set"), (["-p", "80"], "not apply"),
+@pytest.mark.parametrize("flags, words", [(["--secret", "UNSET@api.example.test"], "not set"),
+                                          (["-p", "80"], "not apply"),
                                           (["-v", "/no/such:/x"], "/no/such"), (["--max-sandboxes", "0"], "from 1")])
 def test_a_bad_grant_is_refused_at_the_start(user, flags, words):
     assert words in user.hushbox("mcp", *flags, status=125).stderr
+
+
+def test_a_sandbox_that_ran_out_leaves_nothing_in_the_server(user):
+    model = Model(user, "--ttl", "1s")
+    model.call("create")
+    wait_until(lambda: json.loads(model.call("list"))["sandboxes"] == [])
+    model.call("run", command="true")
+    assert descendants(model.pid) == []

@@ -28,7 +28,8 @@ BOX = "/v1/sandboxes/box"
     (["--listen", "[::1]:0"], "made-up-token\n", "line 1"),
     (["--listen", "[::1]:0"], "a=made-up-token\nb=made-up-token\n", "entry 2"),
     (["--listen", "[::1]:0"], "a.b=made-up-token\n", "tenant's name"),
-    (["--listen", "[::1]:0", "--tls-cert", LAB / "server.pem", "--tls-key", LAB / "ca.key"], "a=made-up-token", "belong"),
+    (["--listen", "[::1]:0", "--tls-cert", LAB / "server.pem", "--tls-key", LAB / "ca.key"], "a=made-up-token",
+     "belong"),
 ])
 def test_it_refuses_to_start_unsafely(user, flags, tokens, words):
     given = ["--tokens", user.write("tokens", tokens)] if tokens else []
@@ -41,7 +42,8 @@ def test_it_says_what_is_uncapped(root):
     assert "uncapped" not in Server(root, "--memory", "1g", "--ttl", "1h").said
 
 
-@pytest.mark.parametrize("flags", [["--tls-cert", LAB / "server.pem", "--tls-key", LAB / "server.key"], ["--behind-tls-proxy"]])
+@pytest.mark.parametrize("flags", [["--tls-cert", LAB / "server.pem", "--tls-key", LAB / "server.key"],
+                                   ["--behind-tls-proxy"]])
 def test_off_loopback_it_serves_with_tls_or_behind_a_proxy(user, flags):
     tokens = user.write("tokens", "\ufeff# the team\r\nexport a = 'made-up-token-0123456789' \r\n".encode("utf-16-le"))
     process = user.spawn([HUSHBOX, "serve", "--listen", "0.0.0.0:8443", "--tokens", tokens, *flags])
@@ -72,8 +74,10 @@ def test_a_sandboxs_whole_life(user):
     created = server.create(env={"MODE": "ci"}, labels={"team": "web"})
     assert (created["state"], created["labels"]) == ("running", {"team": "web"})
     assert server.create(status=409)["code"] == "exists"
-    assert server.sh("cat; echo $MODE $ONCE $PWD; echo err >&2; exit 4", stdin="in\n", env={"ONCE": "1"}, workdir="/tmp") == {
-        "exit_code": 4, "reason": "exited", "stdout": "in\nci 1 /tmp\n", "stderr": "err\n", "truncated": False, "notices": []}
+    assert server.sh("cat; echo $MODE $ONCE $PWD; echo err >&2; exit 4", stdin="in\n", env={"ONCE": "1"},
+                     workdir="/tmp") == {
+        "exit_code": 4, "reason": "exited", "stdout": "in\nci 1 /tmp\n", "stderr": "err\n", "truncated": False,
+        "notices": []}
     assert server.sh("sleep 9", timeout=0.1)["reason"] == "timeout"
     assert server.ask("POST", f"{BOX}/exec", {"argv": ["no-such-program"]})["exit_code"] == 127
     assert server.sh("head -c 9m /dev/zero | tr '\\0' x")["truncated"]
@@ -82,8 +86,8 @@ def test_a_sandboxs_whole_life(user):
 
     server.ask("PUT", f"{BOX}/files?path=new/a%20b", data, 204)
     assert [entry["name"] for entry in server.ask("GET", f"{BOX}/folders?path=new")["entries"]] == ["a b"]
-    assert [server.ask("GET", f"{BOX}/files?path={path}", status=status)["code"]
-            for path, status in [("nothing", 404), ("new", 400), ("/dev/zero", 413)]] == ["not_found", "invalid", "too_large"]
+    for path, status, code in [("nothing", 404, "not_found"), ("new", 400, "invalid"), ("/dev/zero", 413, "too_large")]:
+        assert server.ask("GET", f"{BOX}/files?path={path}", status=status)["code"] == code
     server.ask("POST", f"{BOX}/snapshots", {"name": "saved"}, 201)
     server.ask("POST", f"{BOX}/fork", {"name": "twin"}, 201)
     assert server.create("third", **{"from": "saved"})["from"] == "saved"
@@ -93,7 +97,8 @@ def test_a_sandboxs_whole_life(user):
     assert server.ask("POST", f"{BOX}/stop")["state"] == "stopped"
     assert server.sh("true", status=409)["code"] == "not_running"
     assert server.ask("POST", f"{BOX}/start")["state"] == server.ask("GET", BOX)["state"] == "running"
-    assert all(server.ask("GET", f"/v1/sandboxes/{name}/files?path=new/a+b") == data for name in ("box", "twin", "third"))
+    assert all(server.ask("GET", f"/v1/sandboxes/{name}/files?path=new/a+b") == data
+               for name in ("box", "twin", "third"))
     server.ask("DELETE", BOX, status=204)
     assert [item["name"] for item in server.ask("GET", "/v1/sandboxes")["sandboxes"]] == ["third", "twin"]
     assert server.ask("POST", "/v1/run", {"argv": ["pwd"]})["stdout"] == f"{user.home}\n"
@@ -148,6 +153,7 @@ def test_an_idempotency_key_runs_a_request_once(user):
     ("/v1/sandboxes", b'{"secrets": made-up}', "not valid JSON"),
     ("/v1/sandboxes", b'[]', "object"),
     ("/v1/sandboxes", b'{"name": "a", "name": "b"}', "each key once"),
+    (f"{BOX}/stop", {"a": [{}] * 20000}, "20000 values"),
     ("/v1/sandboxes", {"alow": []}, "did you mean allow"),
     ("/v1/sandboxes", {"name": "x" * 41}, "up to 40"),
     ("/v1/sandboxes", {"secrets": {"A": "made-up"}}, "needs its hosts"),
@@ -166,7 +172,8 @@ def test_a_bad_request_is_told_why(user, path, body, words):
 
 def test_an_oversized_request_is_refused_before_its_body(user):
     server = Server(user)
-    assert server.ask("POST", "/v1/sandboxes", status=413, headers={"Content-Length": str(5 << 20)})["code"] == "too_large"
+    error = server.ask("POST", "/v1/sandboxes", status=413, headers={"Content-Length": str(5 << 20)})
+    assert error["code"] == "too_large"
     assert server.send("GET", "/healthz", headers={"Padding": "x" * 40000}).getresponse().status == 431
     with socket.create_connection(("127.0.0.1", server.port)) as peer, pytest.raises(ConnectionError):
         peer.sendall(f"POST /v1/run HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {server.tokens['bob']}\r\n"

@@ -1,11 +1,11 @@
-"""What a tenant of `hushbox serve` can have: nothing of another's, nothing of the host's, and no more than the grant."""
+"""What a tenant of `hushbox serve` can have: nothing of another's or the host's, and no more than the grant."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from images import BUSYBOX, oci_archive
-from lab import API, BEARER, BROKERED
+from lab import API, BEARER, BROKERED, wait_until
 from services import DOCUMENT, Server
 
 BOX = "/v1/sandboxes/box"
@@ -22,7 +22,8 @@ WITHIN = [
     {"secrets": {"OWN": {"mount": True, "value": "made-up-value"}}},
 ]
 BEYOND = [
-    {"allow": "cdn.example.test"}, {"allow": "*.example.test"}, {"allow": "public"}, {"allow": "eu.cdn.example.test:22"},
+    {"allow": "cdn.example.test"}, {"allow": "*.example.test"}, {"allow": "public"},
+    {"allow": "eu.cdn.example.test:22"},
     {"allow": "udp:eu.cdn.example.test"}, {"allow": "203.0.113.0/24:443"}, {"allow": "203.0.113.20"},
     {"allow": "other.example.test"}, {"allow": "POST other.example.test/open/a"}, {"allow": "GET other.example.test/*"},
     {"allow": "GET other.example.test/open/../closed"}, {"allow-private": "eu.cdn.example.test"},
@@ -31,7 +32,8 @@ BEYOND = [
     {"secrets": {"KEY": {"for": "GET api.example.test/v1/a", "in": "body"}}},
     {"secrets": {"KEY": {"for": "GET api.example.test/v1/a", "in": "header:User-Agent"}}},
     {"secrets": {"KEY": {"for": "GET api.example.test/v1/a", "value": "made-up-value"}}},
-    {"mount-secret": "KEY"}, {"secrets": ["HOME"]}, {"secrets": {"OWN": {"for": "six.example.test", "value": "made-up"}}},
+    {"mount-secret": "KEY"}, {"secrets": ["HOME"]},
+    {"secrets": {"OWN": {"for": "six.example.test", "value": "made-up"}}},
     {"secrets": {"OWN": {"for": "eu.cdn.example.test", "from": "cmd:touch ran"}}},
     {"secrets": {"OWN": {"for": "eu.cdn.example.test", "from": "file:/etc/passwd"}}},
     {"env": {"HOME": None}}, {"env": ["KEY"]}, {"env-file": "/etc/environment"}, {"env_file": "/etc/environment"},
@@ -154,3 +156,89 @@ def test_mcp_is_not_served_to_web_pages(user):
     assert server.ask("POST", "/mcp", ping)["result"] == {}
     server.ask("POST", "/mcp", {"jsonrpc": "2.0", "method": "notifications/initialized"}, 202)
     server.ask("POST", "/mcp", ping, 403, headers={"Origin": "https://other.example.test"})
+
+
+def test_a_secrets_target_is_not_reached_unread(user):
+    server = Server(user, *BROKERED)
+    server.create("unread", 403, allow="api.example.test:443")
+    server.create("read", allow="api.example.test:443", secrets=["KEY"])
+    server.create("scoped", allow="GET api.example.test:443")
+
+
+@pytest.mark.parametrize("pattern, within, beyond", [
+    ("app:*", "app:1", "app:5000/other"),
+    ("*", "acme/app", "localhost:1/app"),
+    ("*/app:*", "acme/app", "other.example.test/app"),
+    ("*.cdn.example.test/*", "eu.cdn.example.test/app", "other.example.test/eu.cdn.example.test/app"),
+    ("*.cdn.example.test/*", "eu.cdn.example.test/a/b", "acme/eu.cdn.example.test/app"),
+])
+def test_an_images_pattern_admits_no_registry_that_it_does_not_name(store, pattern, within, beyond):
+    for name in (within, beyond):
+        store.load(oci_archive(BUSYBOX), name)
+    server = Server(store.caller, "--allow-image", pattern)
+    for image, status in ((within, 200), (beyond, 403)):
+        server.ask("POST", "/v1/run", {"argv": ["sh", "-c", ":"], "image": image}, status)
+
+
+def test_a_stopped_sandboxs_files_follow_the_grant_as_it_is_then(user):
+    path = f"{BOX}/files?path={user.write('shared', 'control')}"
+    server = Server(user, "--workspace", ".")
+    server.create()
+    server.ask("POST", f"{BOX}/stop")
+    assert server.ask("GET", path) == b"control"
+    server.restart()
+    server.ask("GET", path, status=404)
+    server.ask("PUT", path, b"changed", None)
+    assert user.read("shared") == "control"
+
+
+def test_what_was_made_without_an_image_does_not_get_around_one(store):
+    store.load(oci_archive(BUSYBOX), "base")
+    server = Server(store.caller)
+    server.create()
+    server.ask("POST", f"{BOX}/snapshots", {"name": "home"}, 201)
+    server.create("control", **{"from": "home"})
+    server.ask("POST", f"{BOX}/stop")
+    server.restart("--image", "base")
+    server.create("copy", 403, **{"from": "home"})
+    server.ask("POST", f"{BOX}/start", status=403)
+
+
+def test_a_request_has_no_say_in_how_the_operators_command_runs(user):
+    server = Server(user, "--mount-secret", "KEY", "--secret-from", 'KEY=cmd:echo "$(pwd) $LOGIN"', "--secret-refresh",
+                    "KEY=1h", "--allow", "other.example.test", "--workspace", ".", env={"LOGIN": "made-up-login"})
+    for name, value in (("GUESS", "made-up-l"), ("LOGIN", "other")):
+        server.create(name, secrets={"KEY": None, name: {"for": "other.example.test", "value": value}})
+        assert server.sh("cat $KEY_FILE", name)["stdout"] == "/ made-up-login"
+
+
+def test_a_secret_that_is_not_lent_is_not_in_the_env_files_comments(user):
+    user.write("app.env", "# control\n# it is plain-words\nKEY=plain-words\n")
+    server = Server(user, *BROKERED, "--env-file", "app.env", "--workspace", ".")
+    assert server.ask("POST", "/v1/run", {"argv": ["cat", "app.env"]})["stdout"].split() == ["#", "control", "KEY="]
+
+
+def test_a_value_that_a_start_is_given_replaces_the_old_one(user):
+    server = Server(user)
+    server.create(secrets={"OWN": {"mount": True, "value": "first"}})
+    for body in ({"secrets": {"OWN": {"value": "second"}}}, {}):
+        server.ask("POST", f"{BOX}/stop")
+        server.ask("POST", f"{BOX}/start", body)
+        assert server.sh("cat $OWN_FILE")["stdout"] == "second"
+
+
+@pytest.mark.parametrize("method, path, body", [
+    ("GET", f"{BOX}/files?path=large", None),
+    ("POST", f"{BOX}/exec", {"argv": ["sh", "-c", "head -c 4m large; head -c 4m large >&2"]}),
+], ids=["file", "output"])
+def test_unread_replies_hold_only_so_much_memory(user, method, path, body):
+    server = Server(user)
+    for tenant in ("alice", "bob"):
+        server.create(tenant=tenant)
+        server.sh("truncate -s 48m large", tenant=tenant)
+    replies = [server.send(method, path, body).getresponse() for _ in range(6)]
+    assert [reply.status for reply in replies] == [200] * 5 + [429]
+    assert server.sh("echo small")["stdout"] == "small\n"
+    server.ask(method, path, body, tenant="bob")
+    replies[0].read()
+    wait_until(lambda: server.send(method, path, body).getresponse().status == 200)

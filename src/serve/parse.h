@@ -1,0 +1,16 @@
+/* What reads the bytes of a client or of a guest. None of it does I/O. */
+#pragma once
+
+#include "hushbox.h"
+
+#include <jansson.h>
+
+/* Parsed, a value takes up to a hundred times the room of its text. */
+#define JSON_MAX_VALUES 20000
+
+/* Malformed bytes become U+FFFD. Unless `unfinished` is NULL, the start of a last character is left out and counted. */
+json_t *json_text(const char *bytes, size_t len, size_t *unfinished);
+/* A JSON document, or NULL. The error echoes none of it. */
+json_t *json_parse(const char *bytes, size_t len, struct hushbox_error *error);
+/* A "*" in the pattern stands for one segment, of which `name` gets as much as fits. */
+bool path_matches(const char *pattern, const char *path, char *name, size_t name_size);
