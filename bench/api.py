@@ -48,7 +48,8 @@ def measure() -> Iterator[Figure]:
     command = [HUSHBOX, "serve", "--listen", f"127.0.0.1:{PORT}", "--tokens", str(LAB / "tokens"), "--rate", "100000"]
     with running(command, TESTER), ThreadPoolExecutor(CLIENTS) as threads:
         wait_for(is_up, "server")
-        errors = sum(threads.map(lambda n: not ask(connect(), "POST", "/v1/sandboxes", {"name": f"box{n}"}), range(CLIENTS)))
+        errors = sum(threads.map(lambda n: not ask(connect(), "POST", "/v1/sandboxes", {"name": f"box{n}"}),
+                                 range(CLIENTS)))
         rates = {}
         for client in (execs_by_api, execs_by_command):
             start = time.perf_counter()

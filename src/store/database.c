@@ -77,6 +77,7 @@ struct statement database_prepare(struct database *database, const char *sql, co
 
     if (!database->failure && check(database, sqlite.prepare_v2(database->handle, sql, -1, &statement.handle, NULL)))
         for (int i = 0; i < sqlite.bind_parameter_count(statement.handle); i++)
+            /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): there is a value for each parameter */
             check(database, sqlite.bind_text(statement.handle, i + 1, values[i], -1, SQLITE_STATIC));
     return statement;
 }
