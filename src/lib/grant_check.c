@@ -72,12 +72,23 @@ static bool is_granted(const struct policy *granted, const struct policy *asked,
     return false;
 }
 
+/* A bare name has ports 80 and 443, and a secret's target only the second. */
+static bool is_granted_for_https(const struct policy *granted, const struct policy *asked, const struct rule *rule)
+{
+    struct rule narrowed = *rule;
+
+    narrowed.ports[0] = rule->ports[1];
+    narrowed.port_count = 1;
+    return rule->port_count == 2 && is_granted(granted, asked, &narrowed);
+}
+
 static int check_rules(const struct policy *granted, const struct policy *asked, struct error *error)
 {
     for (const struct rule *rule = asked->rules; rule < asked->rules + asked->rule_count; rule++)
         if (rule->role != ROLE_DENY && !is_granted(granted, asked, rule))
-            return forbid(error, "the rule '%s' is not within one of the operator's; narrow it, or ask the operator",
-                          rule->text);
+            return forbid(error, "the rule '%s' is not within one of the operator's; %s", rule->text,
+                          is_granted_for_https(granted, asked, rule) ? "put ':443' after its host"
+                                                                     : "narrow it, or ask the operator");
     return 0;
 }
 

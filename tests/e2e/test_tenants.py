@@ -161,6 +161,7 @@ def test_mcp_is_not_served_to_web_pages(user):
 def test_a_secrets_target_is_not_reached_unread(user):
     server = Server(user, *BROKERED)
     server.create("unread", 403, allow="api.example.test:443")
+    assert ":443" in server.create("bare", 403, allow="api.example.test", secrets=["KEY"])["message"]
     server.create("read", allow="api.example.test:443", secrets=["KEY"])
     server.create("scoped", allow="GET api.example.test:443")
 
