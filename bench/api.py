@@ -15,7 +15,7 @@ TOKEN = "made-up-for-the-benchmark"
 
 
 def ask(connection: http.client.HTTPConnection, method: str, path: str, body: object = None) -> bool:
-    connection.request(method, path, body and json.dumps(body), {"Authorization": f"Bearer {TOKEN}"})
+    connection.request(method, path, None if body is None else json.dumps(body), {"Authorization": f"Bearer {TOKEN}"})
     response = connection.getresponse()
     text = response.read()
     return response.status < 300 and (not path.endswith("/exec") or json.loads(text)["exit_code"] == 0)
