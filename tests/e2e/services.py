@@ -7,7 +7,7 @@ import secrets
 
 import jsonschema
 from boxes import folders, names
-from lab import HUSHBOX, PATIENCE, SOURCE, next_line, wait_until
+from lab import HUSHBOX, PATIENCE, SOURCE, is_running, next_line, wait_until
 
 DOCUMENT = json.loads((SOURCE / "src/serve/openapi.json").read_text())
 
@@ -103,7 +103,7 @@ class Model:
 
     def close(self, caller, others):
         self.process.stdin.close()
-        wait_until(lambda: set(folders(caller)) <= others)
+        wait_until(lambda: not is_running(self.pid) and set(folders(caller)) <= others)
 
     def tell(self, *words):
         self.process.stdin.write(json.dumps(words).encode() + b"\n")
