@@ -70,7 +70,7 @@ const struct hushbox_option option_table[OPTION_COUNT] = {
     [OPTION_IMAGE] = { "image", 0, "REF", IMAGES,
         "run in an OCI image, which is pulled if it is missing", RUN | GRANT | ASK },
     [OPTION_ALLOW_IMAGE] = { "allow-image", 0, "PATTERN", IMAGES,
-        "further images that may be asked for; '*' stands for any text", GRANT | LIST | ONCE },
+        "further images that may be asked for; '*' stands for text in a name or a tag", GRANT | LIST | ONCE },
     [OPTION_FROM] = { "from", 0, "SNAPSHOT", IMAGES,
         "start with a snapshot's files", RUN | TRUST | ASK },
     [OPTION_ENTRYPOINT] = { "entrypoint", 0, "PROGRAM", IMAGES,
