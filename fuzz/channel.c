@@ -21,7 +21,7 @@ static void fuzz(struct span input)
     REQUIRE(channel_add_source(&channel, 2, open("/dev/null", O_RDONLY | O_CLOEXEC)) == 0);
     buf_add(&channel.in, input);
     while (channel_next(&channel, &frame) == 1)
-        REQUIRE(frame.body.len <= MAX_BODY_BYTES && (frame.type < FRAME_DATA || frame.type > FRAME_CANCEL));
+        REQUIRE(frame.body.len <= MAX_BODY_BYTES && (frame.type < FRAME_DATA || frame.type > FRAME_RESET));
     while (frame_parse(&input, MAX_BODY_BYTES, &frame) == 1)
         sent += frame.type == FRAME_DATA && frame.id == 1 ? frame.body.len : 0;
     REQUIRE(ioctl(ends[0], FIONREAD, &written) == 0 && (size_t)written <= sent);

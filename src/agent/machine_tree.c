@@ -114,8 +114,21 @@ static bool has_shared_step(struct reader steps)
     return false;
 }
 
+/* QEMU makes no socket and no FIFO, and servers put theirs here. The initramfs is a tmpfs. */
+static int keep_run_in_memory(int old_root_fd)
+{
+    char options[128];
+
+    snprintf(options, sizeof(options), "lowerdir=/run,upperdir=/proc/self/fd/%d/upper,workdir=/proc/self/fd/%d/work",
+             old_root_fd, old_root_fd);
+    if (mkdirat(old_root_fd, "upper", 0755) < 0 || mkdirat(old_root_fd, "work", 0700) < 0 ||
+        mount("run", "/run", "overlay", NO_PRIVILEGE, options) < 0)
+        return -errno;
+    return 0;
+}
+
 /* An image's links lead where they should only once it is the root, so the kernel's folders follow it there. */
-static int enter(const struct sources *sources)
+static int enter(const struct sources *sources, bool has_root)
 {
     static const char *const kernels[] = { "/dev", "/proc", "/sys" };
     AUTO_CLOSE int old_root_fd = open("/", O_PATH | O_CLOEXEC);
@@ -126,7 +139,9 @@ static int enter(const struct sources *sources)
     for (size_t i = 0; i < COUNT(kernels); i++)
         if (syscall(SYS_move_mount, old_root_fd, kernels[i] + 1, AT_FDCWD, kernels[i], MOVE_MOUNT_T_SYMLINKS) < 0)
             return -errno;
-    return bind_from(sources, AGENT_FILES_FD, ".", GUEST_FILES_PATH, true);
+
+    int r = has_root ? keep_run_in_memory(old_root_fd) : 0;
+    return r < 0 ? r : bind_from(sources, AGENT_FILES_FD, ".", GUEST_FILES_PATH, true);
 }
 
 int machine_build_tree(struct reader *steps, uid_t uid, gid_t gid, bool has_root, struct error *error)
@@ -139,7 +154,7 @@ int machine_build_tree(struct reader *steps, uid_t uid, gid_t gid, bool has_root
              mount_share(LAYOUT_TAG_CACHED, SHARE_OPTIONS "loose", has_root ? 0 : MS_RDONLY | NO_PRIVILEGE)) < 0 ||
         (has_shared_step(*steps) &&
          (r = sources.shared_fd = mount_share(LAYOUT_TAG_SHARED, SHARE_OPTIONS "mmap", NO_PRIVILEGE)) < 0) ||
-        (r = enter(&sources)) < 0)
+        (r = enter(&sources, has_root)) < 0)
         return error_set(error, r, "mount the guest's files");
     while (steps->rest.len) {
         enum layout_step step = wire_get_u8(steps);

@@ -4,6 +4,7 @@
 #include "keeper/backend/backend.h"
 #include "keeper/requests.h"
 #include "policy/show.h"
+#include "spec/machine.h"
 
 static void add_line(struct buf *out, const char *label, const char *text)
 {
@@ -58,7 +59,7 @@ static void describe_limits(const struct spec *spec, struct buf *out)
     for (enum option_id id = OPTION_FIRST_LIMIT; id <= OPTION_LAST_LIMIT; id++) {
         if (spec_get(spec, id))
             buf_printf(out, "  %-11s %s\n", option_table[id].name, spec_get(spec, id));
-        else if (id == OPTION_PIDS)
+        else if (id == OPTION_PIDS && !machine_is_wanted(spec))
             buf_printf(out, "  %-11s %d\n", option_table[id].name, SPEC_DEFAULT_PIDS);
     }
 }

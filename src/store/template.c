@@ -14,7 +14,7 @@
 #define PARTS_FILE "parts"
 #define PARTS_MAX_BYTES MIB
 #define BOOT_ID "/proc/sys/kernel/random/boot_id"
-#define KVM_CURE "to emulate the machine, which is slower and no hardware boundary, add --vm-accel tcg"
+#define KVM_CURE "add --vm-accel tcg to emulate the machine, which is slower and no hardware boundary"
 
 struct processor {
     unsigned model, features, amd_features;
@@ -157,7 +157,7 @@ int template_check_kvm(const struct spec *spec, bool trusts_past, struct error *
     char path[PATH_MAX];
 
     if (fd < 0)
-        return error_set(error, -errno, "use KVM through /dev/kvm; %s, or, " KVM_CURE,
+        return error_set(error, -errno, "use KVM through /dev/kvm; %s, or " KVM_CURE,
                          errno == EACCES ? "join the group kvm" : "turn on virtualisation");
     if (!trusts_past)
         return 0;

@@ -9,7 +9,7 @@
 #define MAX_DEPTH 16
 
 static const char required[] =
-    "virtio_mmio virtio_console 9pnet_virtio 9p nft_chain_nat nft_redir nf_conntrack_netlink";
+    "virtio_mmio virtio_console 9pnet_virtio 9p overlay nft_chain_nat nft_redir nf_conntrack_netlink";
 /* Some kernels ask for it only as they load the others, and there is no modprobe to hear that. */
 static const char asked_for_later[] = "crc32c_generic";
 

@@ -36,12 +36,12 @@ def host_leaks(caller, value):
     return proc_files("cmdline", value) + proc_files("environ", value, True) + stored_files(caller, value)
 
 
-def memory_holds(pid, value):
+def memory_holds(pid, value, max_bytes=MAPPING_MAX_BYTES):
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
             span, rights = line.split()[:2]
             start, end = (int(edge, 16) for edge in span.split("-"))
-            if "w" in rights and not (IS_SANITIZED and end - start > MAPPING_MAX_BYTES):
+            if "w" in rights and not (IS_SANITIZED and end - start > max_bytes):
                 memory.seek(start)
                 if value.encode() in memory.read(end - start):
                     return True

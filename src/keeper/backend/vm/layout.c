@@ -3,6 +3,9 @@
 #include "base/wire.h"
 #include "channel/layout.h"
 
+/* For an image, whose /tmp lasts and so is on 9p, where programs could make no socket. */
+#define TEMPORARY_FOLDER "/run/tmp"
+
 static const char *const kernels_folders[] = { "/dev", "/proc", "/sys" };
 
 int layout_check(const struct view *view, struct error *error)
@@ -83,6 +86,10 @@ int layout_divide(struct plan *plan, struct buf *steps, struct error *error)
 {
     struct view *view = &plan->view;
 
+    if (view->has_root) {
+        add_step(steps, STEP_SCRATCH, TEMPORARY_FOLDER, SPAN("1777"));
+        steps->failed |= strv_set(&plan->guest->variables, SPAN("TMPDIR"), SPAN(TEMPORARY_FOLDER)) < 0;
+    }
     list_steps(plan, steps);
     for (size_t i = view->entry_count; i--;) {
         struct view_entry *entry = &view->entries[i];

@@ -1,0 +1,188 @@
+"""What is the microVM's own. test_conformance.py has what it shares with the other backends."""
+
+import json
+import os
+import re
+import signal
+import struct
+from pathlib import Path
+
+import pytest
+from backends import Machine, all_gone, processes_of
+from images import DEBIAN, needs_debian
+from lab import API, BEARER, BROKERED, OWN_BROKERED, OWN_NAME, PATIENCE, descendants, next_line
+from scan import memory_holds
+from test_image_guest import make_repository
+from websites import files, serve_site
+
+pytestmark = pytest.mark.slow
+VM = Machine.backend_flags
+
+
+@pytest.fixture
+def place(user):
+    return Machine(user)
+
+
+def qemu_of(process):
+    return next(pid for pid, name in descendants(process.pid) if name == "qemu")
+
+
+def test_the_hosts_tools_work_in_a_kernel_of_its_own(anyone, world):
+    Machine(anyone)
+    tools = anyone.write(anyone.home / "tools/bin/greet", "#!/bin/sh\necho hello\n", 0o755).parent
+    anyone.write(anyone.home / "private", "the host's")
+    anyone.host("git init -q; git config user.name tester; git config user.email tester@example.test")
+    result = anyone.sh([*VM, *BROKERED], f"""uname -r; id -u; greet; ls /sys/class/net; cat ~/private
+        echo made >file; git add file; git commit -qm first; touch ~/new /tmp/new
+        env -i curl -sS {BEARER} {API}/""", status=0, env={"PATH": f"{tools}:/usr/bin:/bin"})
+    release, *rest = result.stdout.split()
+    assert release != os.uname().release and rest == [str(anyone.uid), "hello", "lo", "ok"]
+    assert world.urls(anyone.key) == ["/"] and anyone.host("git log --format=%s").stdout == "first\n"
+    assert (anyone.workspace / "file").stat().st_uid == anyone.uid and not (anyone.home / "new").exists()
+
+
+def test_the_guest_sees_the_hosts_changes_to_the_workspace(place):
+    place.caller.write("file", "before\n")
+    process = place.start(["--workspace", "."], "cat file; ls; read go; cat file new")
+    assert [next_line(process.stdout) for _ in range(2)] == ["before\n", "file\n"]
+    place.caller.write("file", "and after\n")
+    place.caller.write("new", "new\n")
+    assert process.communicate(b"\n", timeout=PATIENCE)[0] == b"and after\nnew\n"
+
+
+def test_an_image_has_places_for_sockets_and_fifos(place):
+    assert place.sh([], 'mkfifo /run/fifo "$(mktemp -u)" && test -p /run/fifo && echo made').stdout == "made\n"
+
+
+def test_the_guests_root_cannot_undo_the_guards(place):
+    place.caller.host("git init -q; echo TOKEN=made-up >.env; mkdir ../other; echo before >../other/file")
+    flags = ["--workspace", ".", "-v", f"{place.caller.home}/other:/other:ro"]
+    result = place.sh(flags, """umount .env .git/config; cat .env; mount -o remount,rw /other && echo remounted
+        echo after >/other/file; echo evil >>.git/config; echo written >control
+        umount -l /dev/shm && echo unmounted; touch /dev/shm/file; umount -l /dev /proc; touch /dev/file || ls /proc""")
+    assert result.stdout == "remounted\nunmounted\n" and place.caller.read("control") == "written\n"
+    assert place.caller.read("../other/file") == "before\n" and "evil" not in place.caller.read(".git/config")
+
+
+def test_qemu_is_jailed_with_no_network_no_value_and_no_way_to_write_the_template(anyone):
+    place = Machine(anyone)
+    process = place.start([*BROKERED, "-e", "PLAIN=made-up-plain"], "sleep 600")
+    pid = qemu_of(process)
+    proc = Path(f"/proc/{pid}")
+    status = dict(line.split(":\t") for line in (proc / "status").read_text().splitlines())
+    assert status["NoNewPrivs"] == "1" and int(status["Seccomp_filters"]) >= 3 and status["Uid"].split()[0] != "0"
+    assert {path.name for path in (proc / "root").iterdir()} == {
+        "firmware", "guest", "lib64", "libraries", "proc", "qemu", "template"}
+    assert re.findall(r"(\w+):", (proc / "net/dev").read_text()) == ["lo"] and not (proc / "net/if_inet6").read_text()
+    assert os.readlink(proc / "fd/0") == "/template/memory" and "flags:\t0100000\n" in (proc / "fdinfo/0").read_text()
+    for path in (proc / "fd/0", proc / "root/template/devices"):
+        with pytest.raises(OSError, match="Read-only file system"):
+            os.open(path, os.O_RDWR)
+    os.close(os.open(place.templates / "tcg-1024m-1cpu/memory", os.O_RDWR))
+    assert memory_holds(pid, "made-up-plain", 2 << 30) and not memory_holds(pid, anyone.key, 2 << 30)
+    assert place.leaks("made-up-plain") == [] and place.leaks("hushbox-agent: ")
+
+
+def test_memory_and_cpus_size_the_machine(place):
+    box = place.box("--memory", "200m", "--cpus", "2")
+    assert "booting" in box.stderr and box.facts()["vm-accel"] == "tcg"
+    cpus, _, kibibytes, _ = box.out("nproc; grep MemTotal /proc/meminfo").split()
+    assert cpus == "2" and 120 << 10 < int(kibibytes) < 200 << 10
+    assert "more memory than --memory 200m" in box.sh("exec tail /dev/zero", status=137).stderr
+    box.sh("true")
+
+
+def test_disk_is_enforced_outside_the_guest(place):
+    script = "dd if=/dev/zero of=/file bs=1M count=9 conv=fsync || echo full"
+    assert [place.sh(flags, script).stdout for flags in (["--disk", "8m"], [])] == ["full\n", ""]
+
+
+@pytest.mark.parametrize("flags, words", [
+    (["--pids", "10"], "--pids cannot be enforced"), (["--cpus", "0.5"], "whole CPUs"), (["--memory", "64m"], "128m"),
+    (["-v", "/dev/null:/device"], "neither a file nor a folder"), (["--vm-accel", "hvf"], "kvm or tcg"),
+    (["--backend", "jail"], "add --backend vm")])
+def test_what_it_cannot_enforce_is_refused_by_name(place, flags, words):
+    result = place.run(*flags, "--", "echo", "ran", status=125)
+    assert words in result.stderr and not result.stdout
+
+
+@pytest.mark.parametrize("script, words", [("echo c >/proc/sysrq-trigger", "kernel panicked: sysrq triggered crash"),
+                                           ("poweroff -f", "shut it down"), ("reboot -f", "reset it")])
+def test_a_kernel_that_ends_ends_only_its_sandbox(place, script, words):
+    other, box = place.box(), place.box()
+    assert words in box.sh(script, status=None).stderr
+    assert box.do("wait", status=None).stdout == "125\n" and other.out("echo alive") == "alive\n"
+    box.do("start")
+    box.sh("true")
+
+
+def test_a_guest_that_hangs_is_ended(place):
+    process, idle = place.start([], "sleep 600"), place.start([], "read go")
+    processes = processes_of(process)
+    os.kill(qemu_of(process), signal.SIGSTOP)
+    assert process.wait(PATIENCE) == 125 and b"has hung" in process.stderr.read()
+    idle.communicate(b"\n", timeout=PATIENCE)
+    assert idle.returncode == 0 and all_gone(processes)
+
+
+def frame(kind, number, body=b""):
+    return struct.pack(">BII", kind, number, len(body)) + body
+
+
+def opening(number, role=0):
+    return frame(38, 0, struct.pack(">BIB", role, number, 0) + bytes(36))
+
+
+def speak_as_agent(root, data, *flags):
+    """The guest's root can take the channel from the agent."""
+    Machine(root)
+    root.write("frames", data)
+    return root.python([*VM, *flags], """
+        import ctypes, os, time
+        port = ctypes.CDLL(None).syscall(438, os.pidfd_open(1), 3, 0)
+        os.set_blocking(port, True)
+        with open(port, "wb") as channel, open("frames", "rb") as frames:
+            channel.write(frames.read())
+        time.sleep(600)""", status=None)
+
+
+@pytest.mark.parametrize("data", [b"\x1b[2J" * 9000, frame(99, 4), opening(4), opening(1 << 31, role=9)],
+                         ids=["noise", "unknown", "taken-id", "role"])
+def test_nonsense_on_the_channel_ends_the_sandbox(root, data):
+    result = speak_as_agent(root, data)
+    assert result.returncode == 125 and "nonsense" in result.stderr and "\x1b" not in result.stderr
+
+
+def test_a_guest_that_feigns_its_end_still_ends_at_its_timeout(root):
+    flood = b"".join(opening((1 << 31) + 2 * number) for number in range(3000))
+    result = speak_as_agent(root, flood + frame(36, 4, bytes(2)), "--timeout", "6")
+    assert result.returncode == 0 and "blocked" in result.stderr
+
+
+def test_kvm_is_the_default_and_works_or_is_refused_with_the_cure(anyone):
+    Machine(anyone)
+    setup = anyone.hushbox("vm", "setup")
+    result = anyone.hushbox("run", "--backend", "vm", "echo", "ran")
+    checks = {check["name"]: check for check in json.loads(anyone.hushbox("doctor", "--json").stdout)["checks"]}
+    assert checks["tcg"]["ok"] and "has booted" in checks["tcg"]["detail"]
+    assert checks["kvm"]["ok"] == (setup.returncode == 0) == (result.stdout == "ran\n")
+    if setup.returncode:
+        assert all("--vm-accel tcg" in text for text in (setup.stderr, result.stderr, checks["kvm"]["detail"]))
+        assert result.returncode == 125 and "booting" not in result.stderr
+
+
+@needs_debian
+def test_apt_installs_through_the_gateway_and_the_jail_runs_the_snapshot(place, world):
+    caller = place.caller
+    serve_site(world, files(make_repository(caller)), caller.key)
+    caller.hushbox("image", "import", DEBIAN, "debian", status=0)
+    box = place.box("--image", "debian", *OWN_BROKERED)
+    result = box.sh(f"""set -e; echo "deb [trusted=yes] https://{OWN_NAME} /" >/etc/apt/sources.list
+        echo "machine {OWN_NAME} login ci password $KEY" >/etc/apt/auth.conf; chmod 600 /etc/apt/auth.conf
+        ln -sf /bin/true /usr/sbin/update-ca-certificates; apt-get update && apt-get install -y tool""")
+    assert "W:" not in result.stderr
+    box.do("snapshot create", "ready")
+    assert caller.sh(["--from", "ready"], "tool here; stat -c '%U %a' /usr/bin/tool").stdout == (
+        "installed here\ntool 2755\n")
+    assert box.out("tool there") == "installed there\n"
