@@ -1,4 +1,7 @@
 import contextlib
+import functools
+import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -8,6 +11,30 @@ pytest.register_assert_rewrite("lab", "backends", "boxes", "images", "owners", "
 
 from images import Store, rewrite  # noqa: E402
 from lab import HAS_ROOT, LAB, TESTER, Caller, World  # noqa: E402
+
+
+def group_of(item):
+    """A backend's tests stay in one lab, as they share what takes long to set up."""
+    backend = re.search(r"test_(vm|kubernetes|ssh)\w*\.py|test_conformance.*\b(vm|kubernetes|ssh)\b", item.nodeid)
+    return backend[1] or backend[2] if backend else item.path.name
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: (group_of(item).endswith(".py"), group_of(item)))
+
+
+@functools.cache
+def claim(path):
+    with contextlib.suppress(FileExistsError):
+        path.mkdir()
+        return True
+    return False
+
+
+def pytest_runtest_protocol(item):
+    """Passes over what another lab has taken. See tests/run."""
+    claims = os.environ.get("LAB_CLAIMS")
+    return True if claims and not claim(Path(claims, group_of(item))) else None
 
 
 @pytest.fixture

@@ -97,7 +97,7 @@ def test_apparmors_restriction_is_named(user):
 
 def test_the_apparmor_profile_names_the_installed_keeper():
     profile = (PREFIX / "share/hushbox/apparmor/hushbox").read_text()
-    assert f'"{PREFIX}/libexec/hushbox/hushbox-keeper"' in profile and "userns," in profile
+    assert f'"{PREFIX}/libexec/hushbox/hushbox-{{keeper,vm}}"' in profile and "userns," in profile
     # Debian 12's parser is older than the rule for user namespaces, but it can check the rest.
     older = profile.replace("abi/4.0", "abi/3.0").replace("userns,", "")
     subprocess.run(["apparmor_parser", "--skip-kernel-load", "--skip-cache"], input=older, text=True, check=True)
