@@ -17,7 +17,8 @@ def proc_files(name, value, host_side_only=False):
     found = []
     for path in Path("/proc").glob(f"[0-9]*/{name}"):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            if host_side_only and os.readlink(path.parent / "ns/pid") != ours:
+            # Only the true root may read an agent's variables, of which it has none.
+            if (host_side_only or not os.access(path, os.R_OK)) and os.readlink(path.parent / "ns/pid") != ours:
                 continue
             if value.encode() in path.read_bytes():
                 found.append(str(path))
