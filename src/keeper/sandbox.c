@@ -95,15 +95,18 @@ static int ping(struct sandbox *sandbox)
     return sandbox->unanswered_pings++ < SANDBOX_MAX_PINGS ? 0 : -ETIMEDOUT;
 }
 
-static void attend_backend(struct sandbox *sandbox)
+static bool attend_backend(struct sandbox *sandbox)
 {
     uint64_t interval_ms = sandbox->guest.attention_interval_ms;
     struct error why;
 
     sandbox->next_attention_ms = interval_ms ? clock_now_ms() + interval_ms : 0;
-    if (sandbox->backend->attend(&sandbox->guest, &why) < 0)
+
+    int r = sandbox->backend->attend(&sandbox->guest, &why);
+    if (r < 0)
         sandbox_abandon(sandbox, &why);
     clients_tell_guests_notes(sandbox);
+    return r >= 0;
 }
 
 static bool is_in_use(const struct sandbox *sandbox)
@@ -239,7 +242,10 @@ static void flush_guest(struct sandbox *sandbox)
     while (r == 0 && !clock_is_due(deadline_ms) && channel_flush(channel) == 0) {
         poller_begin(&sandbox->poller);
         channel_watch(channel, &sandbox->poller);
-        if (poller_wait(&sandbox->poller, deadline_ms) < 0)
+        poller_add(&sandbox->poller, sandbox->guest.attention_fd, POLLIN);
+        /* A guest that does not halt must still be kept from what is hidden. */
+        if (poller_wait(&sandbox->poller, clock_earlier(deadline_ms, sandbox->next_attention_ms)) < 0 ||
+            !attend_backend(sandbox))
             break;
         channel_transfer(channel, &sandbox->poller);
         while ((r = channel_next(channel, &frame)) > 0)

@@ -72,8 +72,10 @@ static void setup_close(struct setup *setup)
     fd_close(&setup->agent_fd);
     fd_close(&setup->channel_fd);
     fd_close(&setup->setup_fd);
-    for (size_t i = 0; i < setup->view->entry_count; i++)
+    for (size_t i = 0; setup->view && i < setup->view->entry_count; i++)
         fd_close(&setup->view->entries[i].fd);
+    /* Only once: the descriptors that the view has later are the watch's. */
+    setup->view = NULL;
     for (size_t i = 0; setup->hypervisor && i < setup->hypervisor->view.entry_count; i++)
         fd_close(&setup->hypervisor->view.entries[i].fd);
 }
