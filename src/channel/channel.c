@@ -21,7 +21,7 @@ struct stream {
     size_t drain_left; /* a source that is ending */
 
     struct buf queue; /* a sink's bytes that are not yet written */
-    bool ended, resets;
+    bool ended, resets, is_cut;
     char end_of_file, last_byte;
 };
 
@@ -71,10 +71,26 @@ void channel_send(struct channel *channel, enum frame_type type, uint32_t id, st
     wire_put_blob(&channel->out, body);
 }
 
+/* The index of the first stream with this id or a higher one. */
+static size_t place_of(const struct channel *channel, uint32_t id)
+{
+    size_t low = 0, high = channel->stream_count;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if (channel->streams[middle].id < id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 static struct stream *find(const struct channel *channel, uint32_t id)
 {
-    for (size_t i = 0; i < channel->stream_count; i++)
-        if (channel->streams[i].id == id && channel->streams[i].fd >= 0)
+    for (size_t i = place_of(channel, id); i < channel->stream_count && channel->streams[i].id == id; i++)
+        if (channel->streams[i].fd >= 0)
             return &channel->streams[i];
     return NULL;
 }
@@ -86,13 +102,16 @@ bool channel_has_stream(const struct channel *channel, uint32_t id)
 
 static int add(struct channel *channel, uint32_t id, int fd, bool is_source)
 {
+    size_t place = place_of(channel, id), later_count = channel->stream_count - place;
     int r = fd_set_nonblocking(fd);
-    struct stream *stream = r < 0 ? NULL : APPEND(channel->streams, channel->stream_count);
 
-    if (!stream) {
+    if (r < 0 || !APPEND(channel->streams, channel->stream_count)) {
         fd_close(&fd);
         return r < 0 ? r : -ENOMEM;
     }
+
+    struct stream *stream = &channel->streams[place];
+    memmove(stream + 1, stream, later_count * sizeof(*stream));
     *stream = (struct stream){ .id = id, .fd = fd, .is_source = is_source, .last_byte = '\n' };
     return 0;
 }
@@ -236,6 +255,17 @@ void channel_finish_sink(struct channel *channel, uint32_t id)
     sink_write(channel, stream);
 }
 
+void channel_cut_sink(struct channel *channel, uint32_t id)
+{
+    struct stream *stream = find(channel, id);
+
+    if (!stream)
+        return;
+    stream->is_cut = true;
+    channel_send(channel, FRAME_CANCEL, id, SPAN(""));
+    channel_finish_sink(channel, id);
+}
+
 void channel_wind_down(struct channel *channel)
 {
     channel->peer_gone = true;
@@ -345,7 +375,7 @@ static int handle_stream_frame(struct channel *channel, const struct frame *fram
     struct reader reader = reader_of(frame->body);
 
     /* Frames for a stream that has ended on this side were already on their way. */
-    if (!stream)
+    if (!stream || stream->is_cut)
         return 0;
     if (stream->is_source != (frame->type == FRAME_CREDIT || frame->type == FRAME_CANCEL))
         return -EPROTO;

@@ -105,7 +105,7 @@ struct channel {
     int fd;
     size_t max_body_bytes;
     struct buf in, out;
-    struct stream *streams;
+    struct stream *streams; /* in the order of their ids */
     size_t stream_count;
     poller_slot slot;
     bool peer_gone;
@@ -130,6 +130,8 @@ int channel_add_socket(struct channel *channel, uint32_t source_id, uint32_t sin
 void channel_drain_source(struct channel *channel, uint32_t id);
 /* Ends a sink once what has arrived is written. */
 void channel_finish_sink(struct channel *channel, uint32_t id);
+/* The same, while the peer may still be sending. */
+void channel_cut_sink(struct channel *channel, uint32_t id);
 /* Ends a stream on this side alone, once the peer is known to have done with it. */
 void channel_drop_stream(struct channel *channel, uint32_t id);
 /* Whether so much waits to be sent that a datagram is better dropped. */

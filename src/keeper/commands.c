@@ -217,8 +217,9 @@ static void conclude(struct sandbox *sandbox, struct command *command, const str
     if (command->is_concluded)
         return;
     command->is_concluded = true;
-    if (command->is_main && command->deadline_ms)
-        sandbox->output_deadline_ms = MAX(command->deadline_ms, clock_now_ms()) + SANDBOX_GRACE_MS;
+    if (command->deadline_ms && (command->is_main || sandbox->guest.is_distant))
+        *(command->is_main ? &sandbox->output_deadline_ms : &command->output_deadline_ms) =
+            MAX(command->deadline_ms, clock_now_ms()) + SANDBOX_GRACE_MS;
     command->deadline_ms = 0;
     if (command->is_main) {
         sandbox->linger_deadline_ms = sandbox->guest.is_distant ? clock_now_ms() + SANDBOX_LINGER_MS : 0;
@@ -312,7 +313,7 @@ int commands_take_frame(struct sandbox *sandbox, const struct frame *frame)
 
     while (command && command->id != frame->id)
         command = LIST_NEXT(command, entry);
-    if (!command)
+    if (!command || command->has_exited)
         return -EPROTO;
     switch (frame->type) {
     case FRAME_STOPPED:
@@ -346,7 +347,7 @@ int commands_take_frame(struct sandbox *sandbox, const struct frame *frame)
         return -EPROTO;
     conclude(sandbox, command, &outcome);
     channel_drop_stream(&sandbox->channel, command->id + STDIN_FILENO);
-    command_free(sandbox, command);
+    command->has_exited = true;
     return 0;
 }
 
@@ -363,15 +364,34 @@ uint64_t commands_deadline(const struct sandbox *sandbox)
     uint64_t earliest_ms = 0;
 
     for (const struct command *command = LIST_FIRST(&sandbox->commands); command; command = LIST_NEXT(command, entry))
-        earliest_ms = clock_earlier(earliest_ms, command->deadline_ms);
+        earliest_ms = clock_earlier(earliest_ms, clock_earlier(command->deadline_ms, command->output_deadline_ms));
     return earliest_ms;
+}
+
+/* A guest could otherwise hold an exec's caller past --timeout, by keeping its streams open. */
+static bool awaits_output(struct channel *channel, struct command *command)
+{
+    uint32_t out_id = command->id + STDOUT_FILENO, error_id = command->id + STDERR_FILENO;
+
+    if (clock_is_due(command->output_deadline_ms)) {
+        command->output_deadline_ms = 0;
+        channel_cut_sink(channel, out_id);
+        channel_cut_sink(channel, error_id);
+    }
+    return command->output_deadline_ms &&
+           (channel_has_stream(channel, out_id) || channel_has_stream(channel, error_id));
 }
 
 void commands_attend(struct sandbox *sandbox)
 {
     struct outcome outcome;
 
-    for (struct command *command = LIST_FIRST(&sandbox->commands); command; command = LIST_NEXT(command, entry)) {
+    for (struct command *command = LIST_FIRST(&sandbox->commands), *next; command; command = next) {
+        next = LIST_NEXT(command, entry);
+        if (!awaits_output(&sandbox->channel, command) && command->has_exited) {
+            command_free(sandbox, command);
+            continue;
+        }
         if (!clock_is_due(command->deadline_ms))
             continue;
         if (!command->timed_out) {

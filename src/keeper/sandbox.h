@@ -58,7 +58,8 @@ struct command {
     uint32_t launch_flags;
     char *program, *folder, *user, *timeout; /* for messages */
     uint64_t deadline_ms, earlier_memory_kills;
-    bool is_main, timed_out, is_concluded;
+    uint64_t output_deadline_ms; /* its --timeout, once it has ended in a distant guest */
+    bool is_main, timed_out, is_concluded, has_exited;
 };
 
 /* Where a detached command's output is read for the log. */
