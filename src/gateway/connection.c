@@ -8,6 +8,7 @@
 
 #define KEEPALIVE_IDLE_SECONDS 60
 #define CLOSING_CHECK_MS 50
+#define KEEPER_MAX_WAIT_MS 1000
 
 static void close_socket(int *fd, bool reset)
 {
@@ -18,10 +19,15 @@ static void close_socket(int *fd, bool reset)
     fd_close(fd);
 }
 
-/* Its socket leads only to the keeper, and cannot say so itself. */
+/* Its socket leads only to the keeper, and cannot say so itself. Were this dropped, the guest would see a clean end. */
 static void reset_carried(const struct gateway *gateway, uint32_t id)
 {
-    capture_answer(&gateway->capture, &(struct parcel){ SOCKET_TCP, id, .is_refusal = true });
+    const struct parcel reset = { SOCKET_TCP, id, .is_refusal = true };
+    struct pollfd keeper = { .fd = gateway->capture.fds[0], .events = POLLOUT };
+
+    if (capture_is_carried(&gateway->capture) && parcel_send(keeper.fd, &reset, -1) == -EAGAIN &&
+        poll(&keeper, 1, KEEPER_MAX_WAIT_MS) > 0)
+        parcel_send(keeper.fd, &reset, -1);
 }
 
 void connection_tune_socket(int fd)

@@ -127,6 +127,17 @@ void network_repeat_notices(struct sandbox *sandbox)
         message_offer(sandbox->gateway.fd, GATEWAY_REPEAT, SPAN(""));
 }
 
+/* As it cuts connections, it waits for room to say so. */
+static void await_gateway(struct sandbox *sandbox)
+{
+    struct pollfd waits[] = { { sandbox->gateway.fd, POLLIN, 0 }, { sandbox->carried.fd, POLLIN, 0 } };
+
+    poll(waits, COUNT(waits), -1);
+    carried_attend(sandbox);
+    if (waits[0].revents)
+        hear_gateway(sandbox);
+}
+
 int network_update(struct sandbox *sandbox, struct error *error)
 {
     AUTO_BUF struct buf body = { 0 };
@@ -140,7 +151,7 @@ int network_update(struct sandbox *sandbox, struct error *error)
     if (body.failed || message_send(sandbox->gateway.fd, GATEWAY_UPDATE, buf_span(&body), NULL, 0) < 0)
         lose_gateway(sandbox);
     for (sandbox->awaits_update = true; sandbox->gateway.fd >= 0 && sandbox->awaits_update;)
-        hear_gateway(sandbox);
+        await_gateway(sandbox);
     return sandbox->is_over ? error_refuse(error, "%s", sandbox->outcome.why.message) : 0;
 }
 
