@@ -74,21 +74,21 @@ static bool writes_as_root(const struct view *view, const struct ids *ids)
     return ids->mapped && !ids->has_users;
 }
 
-static int limit_processes(uint64_t max_pids)
+static int limit_resource(__rlimit_resource_t resource, uint64_t most)
 {
     struct rlimit limit;
 
-    if (getrlimit(RLIMIT_NPROC, &limit) < 0)
+    if (getrlimit(resource, &limit) < 0)
         return -errno;
-    limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_max, max_pids);
-    return setrlimit(RLIMIT_NPROC, &limit) < 0 ? -errno : 0;
+    limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_max, most);
+    return setrlimit(resource, &limit) < 0 ? -errno : 0;
 }
 
 int confine_guest(const struct view *view, const struct ids *ids, uint64_t max_pids, struct error *error)
 {
     int r;
 
-    if ((r = limit_processes(max_pids)) < 0)
+    if ((r = limit_resource(RLIMIT_NPROC, max_pids)) < 0)
         return error_set(error, r, "limit the guest's processes");
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return error_set(error, -errno, "forbid new privileges");
@@ -102,15 +102,20 @@ int confine_guest(const struct view *view, const struct ids *ids, uint64_t max_p
     return 0;
 }
 
-int confine_hypervisor(struct error *error)
+int confine_hypervisor(uint64_t max_data_bytes, uint64_t stack_bytes, struct error *error)
 {
     struct rlimit limit;
-    int r = filter_install(&filter_hypervisor);
+    int r;
 
+    /* A core would hold the guest's values. */
+    if ((r = limit_resource(RLIMIT_CORE, 0)) < 0 || (r = limit_resource(RLIMIT_STACK, stack_bytes)) < 0 ||
+        (r = limit_resource(RLIMIT_DATA, max_data_bytes)) < 0)
+        return error_set(error, r, "limit QEMU's memory");
     /* It has a descriptor for each file that is open in the guest. */
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
         limit.rlim_cur = limit.rlim_max;
         setrlimit(RLIMIT_NOFILE, &limit);
     }
+    r = filter_install(&filter_hypervisor);
     return r < 0 ? error_set(error, r, "install QEMU's seccomp filter") : 0;
 }

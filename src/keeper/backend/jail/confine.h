@@ -10,4 +10,4 @@ bool confine_can_close_sockets(void);
 int confine_probe_pids(struct error *error);
 int confine_guest(const struct view *view, const struct ids *ids, uint64_t max_pids, struct error *error);
 /* On top of that. */
-int confine_hypervisor(struct error *error);
+int confine_hypervisor(uint64_t max_data_bytes, uint64_t stack_bytes, struct error *error);

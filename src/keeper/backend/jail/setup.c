@@ -244,7 +244,8 @@ static int become_hypervisor(struct setup *setup, struct error *error)
         if ((given[i] = path ? open(path, hypervisor->given[i].flags | O_CLOEXEC) : hypervisor->given[i].fd) < 0)
             return error_set(error, -errno, "open %s in the jail", path ? path : "a descriptor");
     }
-    if ((r = part_from_keeper(setup, given, hypervisor->given_count, error)) < 0 || (r = confine_hypervisor(error)) < 0)
+    if ((r = part_from_keeper(setup, given, hypervisor->given_count, error)) < 0 ||
+        (r = confine_hypervisor(hypervisor->max_data_bytes, hypervisor->stack_bytes, error)) < 0)
         return r;
     execve(hypervisor->argv.items[0], hypervisor->argv.items, hypervisor->environment.items);
     return error_set(error, -errno, "run %s in the jail", hypervisor->argv.items[0]);

@@ -21,6 +21,7 @@ enum setup_type {
 struct hypervisor {
     struct view view; /* all that it sees, besides the guest's view at HYPERVISOR_GUEST_PATH */
     struct strv argv, environment;
+    uint64_t max_data_bytes, stack_bytes; /* of all its private memory, and of each thread */
     struct {
         int fd;           /* borrowed; or else */
         const char *path; /* in its view, where a read-only mount keeps it from being opened again for writing */

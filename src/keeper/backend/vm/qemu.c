@@ -11,6 +11,9 @@
 #define MONITOR_MAX_BYTES (64 * KIB)
 #define CONSOLE_MAX_BYTES (64 * KIB)
 #define COMPLAINT_MAX_BYTES 300
+/* Translated code takes 256, the stacks of 9p's requests as much, and those of its threads 128. */
+#define OWN_MIB 1024
+#define STACK_MIB 2
 
 /* QEMU's descriptors. The memory must be the first: see filter_hypervisor. */
 #define FD_MEMORY 0
@@ -35,7 +38,7 @@
 static const char devices[] =
     "-nodefaults -no-user-config -display none -no-reboot -L " QEMU_FIRMWARE " "
     "-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny "
-    "-M microvm,memory-backend=ram,pcie=off,usb=off,dump-guest-core=off,mem-merge=off "
+    "-M microvm,memory-backend=ram,pcie=off,usb=off,rtc=on,dump-guest-core=off,mem-merge=off "
     "-global virtio-mmio.force-legacy=false "
     "-chardev socket,id=monitor,fd=" TEXT(
         FD_MONITOR) " -mon monitor,mode=control "
@@ -75,11 +78,14 @@ static void add_machine(struct strv *argv, const struct machine *machine, bool i
     static const char *const tags[] = { LAYOUT_TAG_CACHED, LAYOUT_TAG_SHARED };
     AUTO_BUF struct buf words = { 0 };
 
-    /* The emulated one is x86-64-v2, which some distributions need. Later extensions are slow to translate. */
+    /*
+     * The emulated one is x86-64-v2, which some distributions need. Later extensions are slow to translate. The real
+     * one lacks nested machines and performance counters, which would each open much of KVM to the guest.
+     */
     buf_printf(&words, QEMU_PROGRAM " %s %s -smp %u -m %uM", devices,
                machine->is_emulated
                    ? "-accel tcg,tb-size=256 -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq"
-                   : "-accel kvm -cpu host",
+                   : "-accel kvm -cpu host,vmx=off,svm=off,pmu=off",
                machine->cpus, machine->memory_mib);
     buf_printf(&words, " -object memory-backend-file,id=ram,size=%uM,mem-path=/proc/self/fd/%d,share=%s",
                machine->memory_mib, FD_MEMORY, is_restored ? "off -incoming defer" : "on");
@@ -168,13 +174,15 @@ static int plumb(struct guest *guest, struct hypervisor *hypervisor)
     return r < 0 ? r : make_pair(&qemu->monitor_fd, &hypervisor->given[FD_MONITOR].fd);
 }
 
+/* Warnings explain nothing, and under KVM many hosts get some about their processor. */
 static struct span line_after(struct span text, const char *mark)
 {
-    const char *found = memmem(text.data, text.len, mark, strlen(mark));
-
-    return found ? span_head(span_until(span_skip(text, (size_t)(found - text.data) + strlen(mark)), "\r\n"),
-                             COMPLAINT_MAX_BYTES)
-                 : SPAN("");
+    for (const char *found; (found = memmem(text.data, text.len, mark, strlen(mark)));) {
+        text = span_skip(text, (size_t)(found - text.data) + strlen(mark));
+        if (!span_starts(text, "warning: "))
+            return span_head(span_until(text, "\r\n"), COMPLAINT_MAX_BYTES);
+    }
+    return SPAN("");
 }
 
 bool qemu_read_complaint(struct guest *guest, struct error *why)
@@ -224,10 +232,19 @@ static int migrate(struct guest *guest, struct span commands, int fd, const char
     return 0;
 }
 
+/* 9p has QEMU remember each file that the guest knows, and a guest's kernel can claim to know any number. */
+static uint64_t most_memory_bytes(const struct machine *machine)
+{
+    return ((uint64_t)machine->memory_mib * 5 / 4 + OWN_MIB + (uint64_t)machine->cpus * STACK_MIB) * MIB;
+}
+
 static int launch(struct guest *guest, const struct machine *machine, const struct template *template,
                   const struct qemu_boot *boot, struct error *error)
 {
-    AUTO(hypervisor_free) struct hypervisor hypervisor = { .given_count = FD_CONSOLE + 1 };
+    AUTO(hypervisor_free)
+    struct hypervisor hypervisor = { .max_data_bytes = most_memory_bytes(machine),
+                                     .stack_bytes = STACK_MIB * MIB,
+                                     .given_count = FD_CONSOLE + 1 };
     int r;
 
     for (size_t i = 0; i < hypervisor.given_count; i++)
