@@ -40,7 +40,7 @@ static int ask(const struct hushbox_spec *handle, enum vm_type type, const char 
 
 int machine_prepare(const struct hushbox_spec *handle, struct error *error)
 {
-    AUTO_TEMPLATE struct template template = { 0 };
+    AUTO_TEMPLATE struct template template = TEMPLATE_INIT;
     struct machine machine;
     int r;
 
@@ -49,6 +49,8 @@ int machine_prepare(const struct hushbox_spec *handle, struct error *error)
     if ((r = machine_of_spec(&handle->spec, &machine, error)) < 0)
         return r;
     r = template_find(&handle->spec, &machine, &template, error);
+    /* Or the stale one would be held while it is replaced. */
+    template_free(&template);
     return r == -ESTALE ? ask(handle, VM_PREPARE, NULL, error) : r;
 }
 

@@ -6,13 +6,14 @@
 #include "store/state.h"
 
 #include <stdio.h>
-#include <sys/utsname.h>
+#include <sys/file.h>
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
 
 #define PARTS_FILE "parts"
 #define PARTS_MAX_BYTES MIB
+#define HOLD_MAX_TRIES 2
 #define BOOT_ID "/proc/sys/kernel/random/boot_id"
 #define KVM_CURE "add --vm-accel tcg to emulate the machine, which is slower and no hardware boundary"
 
@@ -40,6 +41,7 @@ void template_free(struct template *template)
     }
     free(TAKE(template->parts));
     template->part_count = 0;
+    fd_close(&template->hold_fd);
 }
 
 static int add_part(struct template *template, struct span path, struct span place)
@@ -69,10 +71,13 @@ static void put_stamp(struct buf *out, const char *path)
     wire_put_u64(out, (uint64_t)status.st_mtim.tv_sec * 1000000000 + (uint64_t)status.st_mtim.tv_nsec);
 }
 
-/* The names of the parts, and then all that must stay the same. A saved processor fits only its like. */
+/*
+ * The names of the parts, and then all that must stay the same. A saved processor fits only its like, and what
+ * KVM offers of one can change with the host's kernel, its options and the microcode.
+ */
 static int describe(const struct template *template, const struct machine *machine, struct buf *out)
 {
-    struct utsname system = { 0 };
+    AUTO_BUF struct buf boot = { 0 };
     char agent[PATH_MAX] = "";
 
     wire_put_u32(out, (uint32_t) template->part_count);
@@ -85,8 +90,8 @@ static int describe(const struct template *template, const struct machine *machi
     process_find_helper("hushbox-agent", agent, NULL);
     put_stamp(out, agent);
     if (!machine->is_emulated)
-        uname(&system);
-    buf_printf(out, HUSHBOX_VERSION " %x %s", identify_processor().model, system.release);
+        file_read(AT_FDCWD, BOOT_ID, &boot, KIB);
+    buf_printf(out, HUSHBOX_VERSION " %x %s", identify_processor().model, buf_string(&boot));
     return buf_status(out);
 }
 
@@ -99,6 +104,18 @@ int template_write(const struct template *template, const struct machine *machin
     if (r < 0 || (r = file_replace(folder_fd, PARTS_FILE, buf_span(&description), 0600)) < 0)
         return error_set(error, r, "record the template in %s", template->folder);
     return 0;
+}
+
+/* The link may move on, and its folder go, at any time before the lock is had. */
+static bool hold(const char *link, struct template *template)
+{
+    for (int i = 0; i < HOLD_MAX_TRIES && realpath(link, template->folder); i++) {
+        template->hold_fd = open(template->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (flock(template->hold_fd, LOCK_SH) == 0 && path_exists_in(template->folder, PARTS_FILE))
+            return true;
+        fd_close(&template->hold_fd);
+    }
+    return false;
 }
 
 static bool read_fresh(const struct machine *machine, struct template *template)
@@ -126,7 +143,7 @@ int template_find(const struct spec *spec, const struct machine *machine, struct
     int r = state_folder(spec, TEMPLATES_FOLDER, false, link, error);
 
     template_name(machine, name);
-    if (r == 0 && !(path_join(link, link, span_of(name)) && realpath(link, out->folder) && read_fresh(machine, out)))
+    if (r == 0 && !(path_join(link, link, span_of(name)) && hold(link, out) && read_fresh(machine, out)))
         return error_report(error, -ESTALE, "the VM's template has just changed; try again");
     return r;
 }

@@ -26,7 +26,13 @@ struct template
     char folder[PATH_MAX];
     struct template_part *parts;
     size_t part_count;
+    int hold_fd; /* the folder, with a shared lock that keeps it from being removed */
 };
+
+#define TEMPLATE_INIT \
+    { \
+        .hold_fd = -1 \
+    }
 
 #define AUTO_TEMPLATE AUTO(template_free)
 
@@ -34,7 +40,7 @@ void template_free(struct template *template);
 int template_add_part(struct template *template, const char *path, const char *place, struct error *error);
 /* Of its link. `out` holds NAME_MAX bytes. */
 void template_name(const struct machine *machine, char *out);
-/* Records its parts as they are now, and this host. */
+/* Records its parts as they are now, and this host. It comes before their use, so that a change meanwhile shows. */
 int template_write(const struct template *template, const struct machine *machine, struct error *error);
 /* -ESTALE if there is none, or if a part has changed. */
 int template_find(const struct spec *spec, const struct machine *machine, struct template *out, struct error *error);

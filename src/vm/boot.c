@@ -11,6 +11,9 @@
 
 /* A KVM that works needs a second or two. One that only pretends to never gets there. */
 #define KVM_MAX_MS 10000
+/* The kernel writes a table of all its memory, here to a file, and starts its processors one by one. */
+#define KVM_MS_PER_GIB 500
+#define KVM_MS_PER_CPU 100
 #define TCG_MAX_MS 180000
 #define TSC_SAMPLE_MS 50
 #define INITRAMFS "initramfs"
@@ -75,7 +78,9 @@ static int await_ready(const struct maker *maker, struct guest *guest, struct er
 {
     struct pollfd waits[] = { { guest->channel_fd, POLLIN, 0 }, { PROCESS_CONTROL_FD, POLLRDHUP, 0 } };
     bool is_emulated = maker->machine.is_emulated;
-    int count = poll(waits, COUNT(waits), is_emulated ? TCG_MAX_MS : KVM_MAX_MS);
+    unsigned kvm_ms = KVM_MAX_MS + (maker->machine.memory_mib - 1) / 1024 * KVM_MS_PER_GIB +
+                      (maker->machine.cpus - 1) * KVM_MS_PER_CPU;
+    int count = poll(waits, COUNT(waits), is_emulated ? TCG_MAX_MS : (int)kvm_ms);
     char byte = 0;
 
     if (count < 0 || waits[1].revents)

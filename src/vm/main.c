@@ -52,6 +52,14 @@ static int lock_folder(struct maker *maker, struct error *error)
     return 0;
 }
 
+static void remove_unless_held(int folder_fd, const char *name)
+{
+    AUTO_CLOSE int fd = tree_open_folder(folder_fd, name);
+
+    if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) == 0)
+        tree_remove(folder_fd, name);
+}
+
 /* Drops the oldest link past the limit, and then each folder that no link names. Running VMs keep their files open. */
 static void sweep(int folder_fd)
 {
@@ -81,7 +89,7 @@ static void sweep(int folder_fd)
     }
     for (size_t i = 0; i < names.count && !linked.failed; i++)
         if (span_starts(span_of(names.items[i]), TEMPLATE_PREFIX) && !strv_has(&linked, names.items[i]))
-            tree_remove(folder_fd, names.items[i]);
+            remove_unless_held(folder_fd, names.items[i]);
 }
 
 static int publish(const struct maker *maker, struct error *error)
@@ -112,7 +120,7 @@ static int make_template(struct maker *maker, const char *named_kernel, struct e
         return r;
     maker_tell("booting %s once under %s, with %u MiB and %u CPU%s", path_base(kernel.image),
                machine_accelerator(machine), machine->memory_mib, machine->cpus, machine->cpus == 1 ? "" : "s");
-    if ((r = boot_and_save(maker, &kernel, error)) < 0 || (r = template_write(&maker->template, machine, error)) < 0 ||
+    if ((r = template_write(&maker->template, machine, error)) < 0 || (r = boot_and_save(maker, &kernel, error)) < 0 ||
         (r = publish(maker, error)) < 0)
         return r;
     maker_tell("saved the template%s",
@@ -122,7 +130,7 @@ static int make_template(struct maker *maker, const char *named_kernel, struct e
 
 static bool has_template(const struct maker *maker)
 {
-    AUTO_TEMPLATE struct template template = { 0 };
+    AUTO_TEMPLATE struct template template = TEMPLATE_INIT;
 
     return template_find(maker->spec, &maker->machine, &template, NULL) == 0;
 }
@@ -130,7 +138,9 @@ static bool has_template(const struct maker *maker)
 static int serve(struct message *request, struct reader *body, struct error *error)
 {
     AUTO_SPEC struct spec spec = { 0 };
-    AUTO(maker_free) struct maker maker = { &spec, .is_asked_for = request->type == VM_SETUP, .folder_fd = -1 };
+    AUTO(maker_free)
+    struct maker maker = { &spec, .is_asked_for = request->type == VM_SETUP, .folder_fd = -1,
+                           .template = TEMPLATE_INIT };
     char kernel[PATH_MAX], qemu[PATH_MAX];
     int r = spec_get_compiled(body, &spec, error);
 

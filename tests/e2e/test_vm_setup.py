@@ -1,5 +1,6 @@
 """`hushbox vm setup`, and the templates that it makes."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -65,7 +66,8 @@ def test_the_first_runs_get_a_kernel_and_boot_it_once(user, world, no_kernel):
 def test_a_change_of_qemu_kernel_or_agent_makes_a_new_template(user, cleanup):
     user.host(f"cp -R {LAB}/kernel {PREFIX} .")
     kernel, program = user.workspace / "kernel/boot" / guest_kernel().name, user.workspace / "prefix/bin/hushbox"
-    user.execute([program, "vm", "setup", "--vm-accel", "tcg", "--kernel", kernel.relative_to(user.workspace)], status=0)
+    user.execute([program, "vm", "setup", "--vm-accel", "tcg", "--kernel", kernel.relative_to(user.workspace)],
+                 status=0)
     for path in (kernel, *user.workspace.glob("kernel/**/9p.ko*"), *user.workspace.glob("prefix/**/hushbox-agent")):
         before = path.stat()
         assert is_set_up(user, program)
@@ -80,8 +82,19 @@ def test_a_change_of_qemu_kernel_or_agent_makes_a_new_template(user, cleanup):
     processes = processes_of(process)
     process.send_signal(signal.SIGKILL)
     wait_until(lambda: all_gone(processes))
+    # The old template stays while a start holds it, and a kernel that changes during the boot is not taken as booted.
+    old = (user.home / ".local/share/hushbox/vm/tcg-1024m-1cpu").resolve()
+    held = os.open(old, os.O_RDONLY)
+    cleanup.callback(os.close, held)
+    fcntl.flock(held, fcntl.LOCK_SH)
+    process = user.spawn([program, "run", *VM, "true"])
+    wait_until(lambda: "qemu" in dict(descendants(process.pid)).values())
+    kernel.touch()
+    assert b"has just changed" in process.communicate(timeout=120)[1]
+    assert old.exists() and len(list(old.parent.glob("saved-*"))) == 2
+    fcntl.flock(held, fcntl.LOCK_UN)
     assert "booting" in user.execute([program, "run", *VM, "true"], status=0).stderr
-    assert len(list(user.home.glob(".local/share/hushbox/vm/saved-*"))) == 1
+    assert len(list(old.parent.glob("saved-*"))) == 1
 
 
 @pytest.mark.parametrize("damage, words", [

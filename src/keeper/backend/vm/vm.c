@@ -65,7 +65,7 @@ static int send_layout(const struct guest *guest, struct span steps, struct erro
 
 static int vm_start(struct guest *guest, struct error *error)
 {
-    AUTO_TEMPLATE struct template template = { 0 };
+    AUTO_TEMPLATE struct template template = TEMPLATE_INIT;
     AUTO_BUF struct buf steps = { 0 };
     struct qemu *qemu = guest->state;
     struct machine machine;
@@ -80,7 +80,7 @@ static int vm_start(struct guest *guest, struct error *error)
     /* A guest can make QEMU send events without end, which it would keep for a monitor that does not read. */
     fd_close(&qemu->monitor_fd);
     guest->is_distant = true;
-    guest->caches_writes = guest->spec->storage.has_root;
+    guest->caches_writes = true;
     return send_layout(guest, buf_span(&steps), error);
 }
 
@@ -99,14 +99,15 @@ static bool vm_explain_loss(struct guest *guest, struct error *why)
     /* QEMU's descriptors close one after the other. */
     if (poll(&console, 1, 100) <= 0)
         return false;
-    error_format(why, 0, "the VM has ended: its guest shut it down or reset it, or QEMU was killed");
+    error_format(why, 0,
+                 "the VM has ended: its guest shut it down or reset it, or QEMU was killed or ran out of memory");
     return true;
 }
 
 static void check_accelerator(const struct spec *spec, bool is_emulated, backend_reporter *report, void *context)
 {
     struct machine machine = { is_emulated, MACHINE_DEFAULT_MIB, 1 };
-    AUTO_TEMPLATE struct template template = { 0 };
+    AUTO_TEMPLATE struct template template = TEMPLATE_INIT;
     bool is_set_up = template_find(spec, &machine, &template, NULL) == 0;
     struct error detail;
     bool works = is_emulated || template_check_kvm(spec, !is_set_up, &detail) == 0;
