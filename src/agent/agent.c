@@ -100,6 +100,9 @@ static void report_exit(struct agent *agent, struct command *command, int status
         kill(-1, SIGKILL);
     else if (command->is_terminated && command->group > 1)
         kill(-command->group, SIGKILL);
+    /* The machine ends with this report, and files that are open or mapped are written only as their users go. */
+    while (command->is_last && agent->place->has_own_kernel && wait(NULL) > 0)
+        continue;
     command_relay_reports(command, &agent->channel);
     if (command->is_last)
         carrier_attend(&agent->place->carrier, &agent->channel, NULL);
