@@ -24,7 +24,8 @@ def cold_boot(kernel: Path) -> list[str]:
     (root / "files").mkdir(parents=True)
     (root / "vmlinux").write_bytes(lzma.LZMADecompressor().decompress(image[image.index(XZ_MAGIC):]))
     subprocess.run(r"""cp /bin/busybox .; printf '#!/busybox sh\n/busybox true && /busybox reboot -nf; sleep 99\n' >init
-        chmod +x init; ls | busybox cpio -o -H newc >../initramfs 2>/dev/null""", shell=True, cwd=root / "files", check=True)
+        chmod +x init; ls | busybox cpio -o -H newc >../initramfs 2>/dev/null""",
+                   shell=True, cwd=root / "files", check=True)
     megahertz = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("cpu MHz"))
     words = (f"quiet reboot=t tsc_early_khz={float(megahertz.split()[-1]) * 1000:.0f} tsc=reliable no_timer_check "
              "cryptomgr.notests mitigations=off")
@@ -35,8 +36,8 @@ def cold_boot(kernel: Path) -> list[str]:
 
 def proportional_mib(names: str) -> float:
     pids = subprocess.run(["pgrep", "-x", names], capture_output=True, text=True, check=True).stdout.split()
-    return sum(int(line.split()[1]) for pid in pids for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-               if line.startswith("Pss:")) / 1024
+    lines = (line for pid in pids for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
+    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
 
 
 def measure_named() -> Iterator[Figure]:

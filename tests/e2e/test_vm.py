@@ -4,13 +4,15 @@ import json
 import os
 import re
 import signal
+import socket
 import struct
 from pathlib import Path
 
 import pytest
 from backends import Machine, all_gone, processes_of
 from images import DEBIAN, needs_debian
-from lab import API, BEARER, BROKERED, OWN_BROKERED, OWN_NAME, PATIENCE, descendants, next_line
+from boxes import Box
+from lab import API, BEARER, BROKERED, HUSHBOX, OWN_BROKERED, OWN_NAME, PATIENCE, descendants, next_line, wait_until
 from scan import memory_holds
 from test_image_guest import make_repository
 from websites import files, serve_site
@@ -80,6 +82,8 @@ def test_qemu_is_jailed_with_no_network_no_value_and_no_way_to_write_the_templat
         with pytest.raises(OSError, match="Read-only file system"):
             os.open(path, os.O_RDWR)
     os.close(os.open(place.templates / "tcg-1024m-1cpu/memory", os.O_RDWR))
+    limits = dict(re.findall(r"Max (data|core file) size +\w+ +(\w+)", (proc / "limits").read_text()))
+    assert limits["core file"] == "0" and 1 << 30 < int(limits["data"]) < 3 << 30
     assert memory_holds(pid, "made-up-plain", 2 << 30) and not memory_holds(pid, anyone.key, 2 << 30)
     assert place.leaks("made-up-plain") == [] and place.leaks("hushbox-agent: ")
 
@@ -108,7 +112,8 @@ def test_what_it_cannot_enforce_is_refused_by_name(place, flags, words):
 
 
 @pytest.mark.parametrize("script, words", [("echo c >/proc/sysrq-trigger", "kernel panicked: sysrq triggered crash"),
-                                           ("poweroff -f", "shut it down"), ("reboot -f", "reset it")])
+                                           ("poweroff -f", "shut it down"),
+                                           ("echo 'qemu: warning: idle' >/dev/ttyS0; reboot -f", "reset it")])
 def test_a_kernel_that_ends_ends_only_its_sandbox(place, script, words):
     other, box = place.box(), place.box()
     assert words in box.sh(script, status=None).stderr
@@ -130,21 +135,25 @@ def frame(kind, number, body=b""):
     return struct.pack(">BII", kind, number, len(body)) + body
 
 
-def opening(number, role=0):
-    return frame(38, 0, struct.pack(">BIB", role, number, 0) + bytes(36))
+def opening(number, role=0, port=0):
+    return frame(38, 0, struct.pack(">BIB34xH", role, number, 0, port))
+
+
+# The guest's root can take the channel from the agent.
+SPEAKER = """
+import ctypes, os, time
+port = ctypes.CDLL(None).syscall(438, os.pidfd_open(1), 3, 0)
+os.set_blocking(port, True)
+with open(port, "wb") as channel, open("frames", "rb") as frames:
+    channel.write(frames.read())
+print("said", flush=True)
+time.sleep(600)"""
 
 
 def speak_as_agent(root, data, *flags):
-    """The guest's root can take the channel from the agent."""
     Machine(root)
     root.write("frames", data)
-    return root.python([*VM, *flags], """
-        import ctypes, os, time
-        port = ctypes.CDLL(None).syscall(438, os.pidfd_open(1), 3, 0)
-        os.set_blocking(port, True)
-        with open(port, "wb") as channel, open("frames", "rb") as frames:
-            channel.write(frames.read())
-        time.sleep(600)""", status=None)
+    return root.python([*VM, *flags], SPEAKER, status=None)
 
 
 @pytest.mark.parametrize("data", [b"\x1b[2J" * 9000, frame(99, 4), opening(4), opening(1 << 31, role=9)],
@@ -158,6 +167,82 @@ def test_a_guest_that_feigns_its_end_still_ends_at_its_timeout(root):
     flood = b"".join(opening((1 << 31) + 2 * number) for number in range(3000))
     result = speak_as_agent(root, flood + frame(36, 4, bytes(2)), "--timeout", "6")
     assert result.returncode == 0 and "blocked" in result.stderr
+
+
+def test_an_exec_that_feigns_its_end_still_returns_at_its_timeout(root):
+    Machine(root)
+    root.write("frames", frame(36, 4, bytes(2)))
+    box = Box(root, *VM)
+    box.do("exec", "--timeout", "4", "--", "/usr/bin/python3", "-ISc", SPEAKER)
+    assert box.out("echo alive") == "alive\n"
+
+
+def cpu_seconds(pid):
+    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
+
+
+def test_a_flood_of_connections_does_not_stall_the_keeper(root):
+    Machine(root)
+    root.write("frames", b"".join(opening((1 << 31) + 2 * number) for number in range(10000)))
+    box = Box(root, *VM)
+    process = root.spawn([HUSHBOX, "exec", box.name, "--", "/usr/bin/python3", "-ISc", SPEAKER])
+    assert next_line(process.stdout) == "said\n" and cpu_seconds(box.facts()["keeper_pid"]) < 2
+
+
+def test_a_revocation_resets_each_of_many_connections(user, cleanup):
+    Machine(user)
+    port = cleanup.enter_context(socket.create_server(("127.0.0.1", 0), backlog=999)).getsockname()[1]
+    user.write("client.py", f"""import socket
+peers = [socket.create_connection(("127.0.0.1", {port})) for _ in range(400)]
+print(flush=True)
+for peer in peers:
+    try:
+        print(peer.recv(1))
+    except ConnectionResetError:
+        pass""")
+    box = Box(user, *VM, "--allow", f"host:{port}")
+    process = box.spawn("/usr/bin/python3 -IS client.py")
+    next_line(process.stdout)
+    wait_until(lambda: user.host(f"ss -Ht dport {port} | wc -l").stdout == "400\n")
+    box.do("update", "--deny", f"host:{port}")
+    assert process.communicate(timeout=PATIENCE)[0] == b"" and process.returncode == 0
+
+
+def test_what_a_process_has_mapped_is_written_when_the_sandbox_ends(user):
+    Machine(user)
+    user.write("file", b"-" * (8 << 20))
+    user.write("writer.py", """import mmap, signal
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+pages = mmap.mmap(3, 0)
+pages[:] = input().encode() * len(pages)
+print(flush=True)
+signal.pause()""")
+    script = "echo {} | /usr/bin/python3 -IS writer.py 3<>file >/tmp/done & until [ -s /tmp/done ]; do sleep 0.1; done"
+    user.sh(VM, script.format("a"), status=0)
+    assert set(user.read("file")) == {"a"}
+    box = Box(user, *VM)
+    box.sh(script.format("b"))
+    box.do("stop", "--time", "0")
+    assert set(user.read("file")) == {"b"}
+
+
+def test_a_guard_is_put_back_even_while_a_stop_waits_for_the_guest(anyone):
+    Machine(anyone)
+    anyone.host("git init -q; echo TOKEN=made-up >.env")
+    box = Box(anyone, *VM)
+    box.sh("cat .env .git/config")
+    anyone.host("echo TOKEN=second >new; mv new .env; git config user.name tester")
+    wait_until(lambda: sum("was replaced" in str(event) for event in box.events()) == 2)
+    assert box.out("cat .env; ! echo evil >>.git/config && grep -c tester .git/config") == "1\n"
+
+    qemu = next(pid for pid, name in descendants(box.facts()["keeper_pid"]) if name == "qemu")
+    os.kill(qemu, signal.SIGSTOP)
+    stop = anyone.spawn([HUSHBOX, "stop", "--time", "0", box.name])
+    wait_until(lambda: "/control" not in anyone.host("ss -Hxl").stdout)
+    anyone.host("echo TOKEN=third >new; mv new .env")
+    wait_until(lambda: Path(f"/proc/{qemu}/root/guest{anyone.workspace}/.env").read_text() == "")
+    os.kill(qemu, signal.SIGCONT)
+    assert stop.wait(PATIENCE) == 0
 
 
 def test_kvm_is_the_default_and_works_or_is_refused_with_the_cure(anyone):
