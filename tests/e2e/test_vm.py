@@ -53,6 +53,12 @@ def test_the_guest_sees_the_hosts_changes_to_the_workspace(place):
     assert process.communicate(b"\n", timeout=PATIENCE)[0] == b"and after\nnew\n"
 
 
+def test_the_workspace_can_show_at_a_second_place(user):
+    Machine(user)
+    result = user.sh([*VM, "-v", ".:/app:ro"], "touch /app/refused made; ls /app; env pwd -P")
+    assert result.stdout == f"made\n{user.workspace}\n"
+
+
 def test_an_image_has_places_for_sockets_and_fifos(place):
     assert place.sh([], 'mkfifo /run/fifo "$(mktemp -u)" && test -p /run/fifo && echo made').stdout == "made\n"
 
@@ -105,7 +111,7 @@ def test_disk_is_enforced_outside_the_guest(place):
 @pytest.mark.parametrize("flags, words", [
     (["--pids", "10"], "--pids cannot be enforced"), (["--cpus", "0.5"], "whole CPUs"), (["--memory", "64m"], "128m"),
     (["-v", "/dev/null:/device"], "neither a file nor a folder"), (["--vm-accel", "hvf"], "kvm or tcg"),
-    (["--backend", "jail"], "add --backend vm")])
+    (["-v", ".:/one", "-v", ".:/two:ro"], "at both /"), (["--backend", "jail"], "add --backend vm")])
 def test_what_it_cannot_enforce_is_refused_by_name(place, flags, words):
     result = place.run(*flags, "--", "echo", "ran", status=125)
     assert words in result.stderr and not result.stdout

@@ -8,18 +8,49 @@
 
 static const char *const kernels_folders[] = { "/dev", "/proc", "/sys" };
 
+static const struct view_entry *entry_around(const struct view *view, const char *path)
+{
+    char parent[PATH_MAX];
+
+    return span_copy(span_of(path), parent, sizeof(parent)) && path_up(parent) ? view_entry_at(view, parent) : NULL;
+}
+
+static bool is_granted_in_cache(const struct view *view, const struct view_entry *entry)
+{
+    const struct view_entry *around = entry_around(view, entry->path);
+
+    return entry->kind == ENTRY_GRANT && (!around || (around->kind != ENTRY_GRANT && around->kind != ENTRY_SCRATCH));
+}
+
+/* A kernel caches a folder under one name, so the mounts at two of its names would land on top of each other. */
+static const struct view_entry *find_twin(const struct view *view, const struct view_entry *entry)
+{
+    for (const struct view_entry *other = view->entries; other < entry; other++)
+        if (other->kind == ENTRY_GRANT && strcmp(other->source, entry->source) == 0 &&
+            is_granted_in_cache(view, other) && is_granted_in_cache(view, entry))
+            return other;
+    return NULL;
+}
+
 int layout_check(const struct view *view, struct error *error)
 {
+    const struct view_entry *twin;
     struct stat status;
 
     for (const struct view_entry *entry = view->entries; entry < view->entries + view->entry_count; entry++) {
-        if (entry->kind == ENTRY_GRANT && stat(entry->source, &status) == 0 && !S_ISDIR(status.st_mode) &&
-            !S_ISREG(status.st_mode))
+        if (entry->kind != ENTRY_GRANT)
+            continue;
+
+        mode_t mode = stat(entry->source, &status) == 0 ? status.st_mode : S_IFREG;
+        if (S_ISDIR(mode) && (twin = find_twin(view, entry)))
+            return error_refuse(error, "a VM cannot have %s at both %s and %s; share it once, and link to that",
+                                entry->source, twin->path, entry->path);
+        if (!S_ISDIR(mode) && !S_ISREG(mode))
             return error_refuse(error,
                                 "-v cannot share %s with a VM, as it is neither a file nor a folder; for a service, "
                                 "use --allow host:PORT",
                                 entry->source);
-        if (entry->kind == ENTRY_GRANT && path_within(entry->path, "/sys"))
+        if (path_within(entry->path, "/sys"))
             return error_refuse(error, "%s belongs to the VM's own kernel; give -v another path", entry->path);
     }
     return 0;
@@ -40,11 +71,8 @@ static bool is_in_memory(const struct plan *plan, const struct view_entry *entry
 
 static bool lies_in_memory(const struct plan *plan, const char *path)
 {
-    char parent[PATH_MAX];
+    const struct view_entry *around = entry_around(&plan->view, path);
 
-    span_copy(span_of(path), parent, sizeof(parent));
-
-    const struct view_entry *around = path_up(parent) ? view_entry_at(&plan->view, parent) : NULL;
     return around && is_in_memory(plan, around);
 }
 
