@@ -69,5 +69,5 @@ def measure() -> Iterator[Figure]:
     with serving([*IN_WORLD, "iperf3", "-s", "--logfile", "/dev/null"], SERVER_ADDRESS, PORT):
         for name, direction in (("up", []), ("down", ["--reverse"])):
             rate = medians(3, {place: partial(gigabits, sandboxed([*flags, "--allow", SERVER_ADDRESS]), direction, 1500)
-                               for place, flags in (("vm", MACHINE), ("jail", []))})
+                               for place, flags in (("vm", MACHINE), ("jail", list[str]()))})
             yield Figure(f"relay {name} from a VM", rate["vm"], "Gbit/s", "the jail", rate["jail"])
