@@ -21,6 +21,7 @@ struct stream {
     size_t drain_left; /* a source that is ending */
 
     struct buf queue; /* a sink's bytes that are not yet written */
+    size_t expected_left;
     bool ended, resets, is_cut;
     char end_of_file, last_byte;
 };
@@ -266,6 +267,21 @@ void channel_cut_sink(struct channel *channel, uint32_t id)
     channel_finish_sink(channel, id);
 }
 
+void channel_expect_end(struct channel *channel, uint32_t id)
+{
+    struct stream *stream = find(channel, id);
+
+    if (stream)
+        stream->expected_left = DRAIN_MAX_BYTES + CHANNEL_WINDOW_BYTES;
+}
+
+bool channel_awaits_reader(const struct channel *channel, uint32_t id)
+{
+    const struct stream *stream = find(channel, id);
+
+    return stream && stream->expected_left && buf_len(&stream->queue);
+}
+
 void channel_wind_down(struct channel *channel)
 {
     channel->peer_gone = true;
@@ -396,6 +412,7 @@ static int handle_stream_frame(struct channel *channel, const struct frame *fram
             return -EPROTO;
         stream->in_flight += frame->body.len;
         channel->has_output |= frame->id < CHANNEL_FIRST_CARRIED_ID;
+        stream->expected_left -= MIN(stream->expected_left, frame->body.len);
         stream->last_byte = frame->body.data[frame->body.len - 1];
         buf_add(&stream->queue, frame->body);
         if (stream->queue.failed)

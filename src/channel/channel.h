@@ -132,6 +132,10 @@ void channel_drain_source(struct channel *channel, uint32_t id);
 void channel_finish_sink(struct channel *channel, uint32_t id);
 /* The same, while the peer may still be sending. */
 void channel_cut_sink(struct channel *channel, uint32_t id);
+/* Says that a sink's source is draining, and so has a limited amount left. */
+void channel_expect_end(struct channel *channel, uint32_t id);
+/* Whether such a sink is held up by its own reader, and has not had more than that amount. */
+bool channel_awaits_reader(const struct channel *channel, uint32_t id);
 /* Ends a stream on this side alone, once the peer is known to have done with it. */
 void channel_drop_stream(struct channel *channel, uint32_t id);
 /* Whether so much waits to be sent that a datagram is better dropped. */

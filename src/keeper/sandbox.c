@@ -129,7 +129,6 @@ static uint64_t next_deadline(const struct sandbox *sandbox)
         sandbox->next_attention_ms,
         sandbox->next_ping_ms,
         sandbox->linger_deadline_ms,
-        sandbox->output_deadline_ms,
         commands_deadline(sandbox),
         refresh_deadline(sandbox),
     };
@@ -145,8 +144,6 @@ static void attend_lifetime(struct sandbox *sandbox)
     struct outcome outcome = { HUSHBOX_REASON_TIMEOUT, HUSHBOX_EXIT_TIMEOUT };
     enum option_id id = clock_is_due(sandbox->ttl_deadline_ms) ? OPTION_TTL : OPTION_IDLE;
 
-    /* A guest could otherwise outlast --timeout, by telling of its command's end and keeping the streams open. */
-    sandbox->is_over |= clock_is_due(sandbox->output_deadline_ms);
     if (clock_is_due(sandbox->linger_deadline_ms))
         sandbox->linger_deadline_ms = 0;
     if (sandbox->stop_deadline_ms) {

@@ -59,7 +59,7 @@ struct command {
     char *program, *folder, *user, *timeout; /* for messages */
     uint64_t deadline_ms, earlier_memory_kills;
     uint64_t output_deadline_ms; /* its --timeout, once it has ended in a distant guest */
-    bool is_main, timed_out, is_concluded, has_exited;
+    bool is_main, timed_out, is_concluded, has_exited, was_behind;
 };
 
 /* Where a detached command's output is read for the log. */
@@ -130,7 +130,6 @@ struct sandbox {
 
     uint64_t ttl_deadline_ms, stop_deadline_ms, active_ms, next_attention_ms;
     uint64_t next_ping_ms, linger_deadline_ms;
-    uint64_t output_deadline_ms; /* the main command's --timeout, once it has ended */
     unsigned unanswered_pings;
     bool greeted, is_empty, main_has_ended;
     bool is_over; /* it ends now, without waiting for more output */

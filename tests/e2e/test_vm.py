@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import struct
+import time
 from pathlib import Path
 
 import pytest
@@ -277,3 +278,14 @@ def test_apt_installs_through_the_gateway_and_the_jail_runs_the_snapshot(place, 
     assert caller.sh(["--from", "ready"], "tool here; stat -c '%U %a' /usr/bin/tool").stdout == (
         "installed here\ntool 2755\n")
     assert box.out("tool there") == "installed there\n"
+
+
+def test_a_slow_reader_loses_nothing_to_the_timeout(root):
+    """The command fills every buffer on the way, counts what it wrote, and ends in time."""
+    Machine(root)
+    process = root.start([*VM, "--timeout", "6"], """exec perl -e 'use Fcntl; fcntl STDOUT, F_SETFL, O_NONBLOCK;
+        for (1..40) { $sum += $count while $count = syswrite STDOUT, "x" x 4096; select undef, undef, undef, 0.03 }
+        open COUNT, ">count"; print COUNT $sum'""")
+    time.sleep(9)
+    assert len(process.communicate(timeout=PATIENCE)[0]) == int(root.read("count")) > 512 << 10
+    assert process.returncode == 0
