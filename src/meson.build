@@ -5,6 +5,7 @@ base_sources = files(
   'base/macro.c', 'base/message.c', 'base/pack.c', 'base/path.c', 'base/poller.c', 'base/process.c', 'base/secret.c',
   'base/span.c', 'base/strv.c', 'base/text.c', 'base/tree.c', 'base/wire.c',
 )
+base_sources += files('base/mirror.c', 'base/talk.c')
 policy_sources = files(
   'policy/address.c', 'policy/name.c', 'policy/policy.c', 'policy/ranges.c', 'policy/rule.c', 'policy/show.c',
   'policy/url_path.c',
@@ -45,6 +46,7 @@ keeper_sources = files(
   'keeper/host/redact.c', 'keeper/host/survey.c', 'keeper/learn.c', 'keeper/network.c', 'keeper/ports.c',
   'keeper/provision.c', 'keeper/records.c', 'keeper/sandbox.c', 'keeper/spare_ids.c', 'keeper/update.c',
 )
+keeper_sources += files('keeper/sync.c')
 lib_sources = files(
   'lib/builtin.c', 'lib/changes.c', 'lib/doctor.c', 'lib/files.c', 'lib/grant.c', 'lib/grant_check.c', 'lib/images.c',
   'lib/launch.c', 'lib/listing.c', 'lib/machine.c', 'lib/monitor.c', 'lib/policy.c', 'lib/process.c', 'lib/sandbox.c',

@@ -16,8 +16,25 @@ enum tree_type {
     TREE_DIFF,  /* flags, the spec's `caller`; fds: a sandbox's folder, its workspace, the folder that has its changes,
                    the output */
     TREE_APPLY, /* the same */
+    TREE_SYNC,  /* flags, the spec's `caller`, the workspace's real path, guards; fds: the folder for its ledger, the
+                   workspace, the streams from and to base/mirror.h */
 
-    TREE_DONE, /* for TREE_COPY, the layer's size in 64 bits; for TREE_APPLY, warnings as a list */
+    TREE_DONE, /* for TREE_COPY, the layer's size in 64 bits; for TREE_APPLY, warnings as a list; for TREE_SYNC, notices
+                  and warnings */
+};
+
+enum {
+    SYNC_PULL = 1 << 0,  /* otherwise it sends */
+    SYNC_RESET = 1 << 1, /* the copy loses its own changes */
+    SYNC_APART = 1 << 2, /* the workspace is :cow */
+};
+
+/* Each is its kind, a path in the workspace, and what is sent in place of a hidden file. */
+enum sync_guard {
+    SYNC_GUARD_PIN,
+    SYNC_GUARD_PROTECT,
+    SYNC_GUARD_HIDE,
+    SYNC_GUARD_SHOW,
 };
 
 enum image_type {

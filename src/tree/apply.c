@@ -179,6 +179,18 @@ static int write_all(const struct writer *writer, struct error *error)
     return 0;
 }
 
+int review_write(struct review *review, struct error *error)
+{
+    struct writer writer = { review, (uid_t)-1, (gid_t)-1 };
+    struct stat workspace;
+
+    if (fstat(review->workspace_fd, &workspace) < 0)
+        return review_fail(error, -errno, "write", "");
+    if (review->is_for_root)
+        writer = (struct writer){ review, workspace.st_uid, workspace.st_gid };
+    return write_all(&writer, error);
+}
+
 /* Unless all was written, only what is done counts, and a folder may have more to lose. */
 static int save_progress(struct review *review, bool is_complete, struct error *error)
 {
@@ -244,17 +256,14 @@ static int refuse_conflicts(const struct review *review, struct error *error)
                         buf_string(&paths));
 }
 
-static void put_warnings(const struct review *review, struct buf *answer)
+void review_list_omissions(const struct review *review, struct strv *warnings)
 {
-    AUTO_STRV struct strv warnings = { 0 };
-
     for (enum omission omission = OMIT_NOTHING + 1; omission < OMIT_COUNT; omission++) {
         AUTO_BUF struct buf paths = { 0 };
 
         if (name_paths(review, omission, &paths))
-            strv_printf(&warnings, "left out %s: %s", buf_string(&paths), omission_reason(omission));
+            strv_printf(warnings, "left out %s: %s", buf_string(&paths), omission_reason(omission));
     }
-    wire_put_strv(answer, &warnings);
 }
 
 int tree_apply(struct tree_request *request, struct error *error)
@@ -262,23 +271,22 @@ int tree_apply(struct tree_request *request, struct error *error)
     /* Our own, since the helper of a command that was killed outlives it for a moment. */
     AUTO_CLOSE int lock_fd = openat(request->fds[0], LOCK_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     AUTO_REVIEW struct review review = REVIEW_INIT;
-    struct writer writer = { &review, (uid_t)-1, (gid_t)-1 };
-    struct stat workspace;
+    AUTO_STRV struct strv warnings = { 0 };
     int r;
 
-    if (lock_fd < 0 || flock(lock_fd, LOCK_EX) < 0 || fstat(request->fds[1], &workspace) < 0)
+    if (lock_fd < 0 || flock(lock_fd, LOCK_EX) < 0)
         return error_set(error, -errno, "lock the workspace's baseline");
-    if (geteuid() == 0)
-        writer = (struct writer){ &review, workspace.st_uid, workspace.st_gid };
+    review.is_for_root = geteuid() == 0;
     if ((r = review_open(&review, request, error)) < 0 || (r = refuse_conflicts(&review, error)) < 0)
         return r;
-    if ((r = write_all(&writer, error)) < 0) {
+    if ((r = review_write(&review, error)) < 0) {
         save_progress(&review, false, NULL);
         return r;
     }
     if (review.layer_fd >= 0 && (r = save_progress(&review, true, error)) < 0)
         return r;
-    put_warnings(&review, &request->answer);
+    review_list_omissions(&review, &warnings);
+    wire_put_strv(&request->answer, &warnings);
     r = review_report(&review, review.flags | HUSHBOX_BRIEF, error);
     return r == -EPIPE ? 0 : r;
 }

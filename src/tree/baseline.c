@@ -87,14 +87,19 @@ int baseline_load(struct baseline *out, int sandbox_fd, struct error *error)
     return 0;
 }
 
+void baseline_sort(struct baseline *baseline)
+{
+    if (baseline->count)
+        qsort(baseline->records, baseline->count, sizeof(*baseline->records), compare);
+    baseline->sorted_count = baseline->count;
+}
+
 int baseline_save(struct baseline *baseline, int sandbox_fd, struct error *error)
 {
     AUTO_BUF struct buf bytes = { 0 };
     uint32_t count = 0;
 
-    if (baseline->count)
-        qsort(baseline->records, baseline->count, sizeof(*baseline->records), compare);
-    baseline->sorted_count = baseline->count;
+    baseline_sort(baseline);
     for (size_t i = 0; i < baseline->count; i++)
         count += !baseline->records[i].is_dropped;
     buf_add_string(&bytes, MAGIC);

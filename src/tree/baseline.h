@@ -25,6 +25,8 @@ struct baseline {
 };
 
 int baseline_load(struct baseline *out, int sandbox_fd, struct error *error);
+/* Has what was added count as loaded. */
+void baseline_sort(struct baseline *baseline);
 int baseline_save(struct baseline *baseline, int sandbox_fd, struct error *error);
 void baseline_free(struct baseline *baseline);
 

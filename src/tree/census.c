@@ -1,5 +1,4 @@
 /* Takes the first baseline of a workspace, in one walk that reads no file but git's indexes. */
-#include "base/clock.h"
 #include "base/fd.h"
 #include "base/helper.h"
 #include "base/tree.h"
@@ -7,11 +6,6 @@
 #include "tree/tree.h"
 
 #include <limits.h>
-#include <poll.h>
-
-/* How long a file system may go on giving out the same time: a kernel's tick, or FAT's two seconds. */
-#define FINE_TICK_MS 20
-#define COARSE_TICK_MS (2000 + FINE_TICK_MS)
 
 struct census {
     int workspace_fd;
@@ -20,22 +14,13 @@ struct census {
     uint64_t safe_ms; /* on clock_wall_ms(): from then on, no change can get a time that the walk saw */
 };
 
-static void note_time(struct census *census, const struct stamp *stamp)
-{
-    uint64_t safe_ms = stamp->changed_ns / 1000000 + (stamp->changed_ns % 1000000000 ? FINE_TICK_MS : COARSE_TICK_MS);
-
-    /* A time far ahead is another clock's, and cannot be waited for. */
-    if (!S_ISDIR(stamp->mode) && safe_ms > census->safe_ms && safe_ms <= clock_wall_ms() + COARSE_TICK_MS)
-        census->safe_ms = safe_ms;
-}
-
 static int count_folder(struct census *census, int fd, unsigned depth);
 
 static int count_entry(struct census *census, int dir_fd, const struct listed *entry, unsigned depth)
 {
     struct record record = { .path = (char *)buf_string(&census->path), .stamp = entry->stamp };
 
-    note_time(census, &entry->stamp);
+    census->safe_ms = stamp_raise_safe_time(&entry->stamp, census->safe_ms);
     /* If this fails, the stamp decides. */
     if (S_ISREG(record.stamp.mode) && content_is_index(record.path))
         content_digest(census->workspace_fd, record.path, &record.stamp, &record.digest);
@@ -83,9 +68,8 @@ int tree_baseline(struct tree_request *request, struct error *error)
         r = baseline_save(&census.baseline, request->fds[0], error);
 
     /* The guest starts after this, so it sees any change that a stamp would miss. */
-    uint64_t now_ms = clock_wall_ms();
-    if (r == 0 && census.safe_ms > now_ms)
-        poll(NULL, 0, (int)MIN(census.safe_ms - now_ms, COARSE_TICK_MS));
+    if (r == 0)
+        stamp_await_safe_time(census.safe_ms);
     baseline_free(&census.baseline);
     buf_free(&census.path);
     return r;

@@ -1,9 +1,15 @@
 #include "tree/listing.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/tree.h"
 
 #include <dirent.h>
+#include <poll.h>
+
+/* How long a file system may go on giving out the same time: a kernel's tick, or FAT's two seconds. */
+#define FINE_TICK_MS 20
+#define COARSE_TICK_MS (2000 + FINE_TICK_MS)
 
 static uint64_t nanoseconds(struct statx_timestamp time)
 {
@@ -34,6 +40,22 @@ bool stamp_equal(const struct stamp *a, const struct stamp *b)
 {
     return a->mode == b->mode && a->inode == b->inode && a->size == b->size && a->modified_ns == b->modified_ns &&
            (a->changed_ns == b->changed_ns || a->is_linked || b->is_linked);
+}
+
+uint64_t stamp_raise_safe_time(const struct stamp *stamp, uint64_t safe_ms)
+{
+    uint64_t own_ms = stamp->changed_ns / 1000000 + (stamp->changed_ns % 1000000000 ? FINE_TICK_MS : COARSE_TICK_MS);
+
+    /* A time far ahead is another clock's, and cannot be waited for. */
+    return !S_ISDIR(stamp->mode) && own_ms > safe_ms && own_ms <= clock_wall_ms() + COARSE_TICK_MS ? own_ms : safe_ms;
+}
+
+void stamp_await_safe_time(uint64_t safe_ms)
+{
+    uint64_t now_ms = clock_wall_ms();
+
+    if (safe_ms > now_ms)
+        poll(NULL, 0, (int)MIN(safe_ms - now_ms, COARSE_TICK_MS));
 }
 
 static int add(struct listing *listing, int dir_fd, const char *name)

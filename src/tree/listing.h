@@ -18,6 +18,9 @@ struct stamp {
 /* An empty `name` is the descriptor itself. What is missing is no error. */
 int stamp_take(int dir_fd, const char *name, struct stamp *out);
 bool stamp_equal(const struct stamp *a, const struct stamp *b);
+/* The time of day from which on no change can leave a file with this stamp, or `safe_ms` if that is later. */
+uint64_t stamp_raise_safe_time(const struct stamp *stamp, uint64_t safe_ms);
+void stamp_await_safe_time(uint64_t safe_ms);
 
 struct listed {
     char *name;

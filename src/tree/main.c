@@ -2,7 +2,7 @@
 #include "base/helper.h"
 #include "base/tree.h"
 #include "store/requests.h"
-#include "tree/tree.h"
+#include "tree/sync/sync.h"
 
 #include <limits.h>
 
@@ -22,12 +22,12 @@ static const struct {
     size_t fd_count;
 } requests[TREE_DONE] = {
     [TREE_REMOVE] = { remove_folder, 1 }, [TREE_COPY] = { tree_copy, 2 },   [TREE_BASELINE] = { tree_baseline, 2 },
-    [TREE_DIFF] = { tree_diff, 4 },       [TREE_APPLY] = { tree_apply, 4 },
+    [TREE_DIFF] = { tree_diff, 4 },       [TREE_APPLY] = { tree_apply, 4 }, [TREE_SYNC] = { tree_sync, 4 },
 };
 
 static int serve(struct message *message, struct reader *body, struct error *error)
 {
-    struct tree_request request = { .fds = message->fds };
+    struct tree_request request = { .fds = message->fds, .cancel_fd = PROCESS_CONTROL_FD };
     char user[NAME_MAX + 1];
     int r;
 

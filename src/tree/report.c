@@ -29,6 +29,7 @@ const char *omission_reason(enum omission omission)
         [OMIT_LARGE] = "larger than " NUMBER(REVIEW_MAX_FILE_GIB) " GiB",
         [OMIT_DEEP] = "nested too deeply",
         [OMIT_OCCUPIED] = "replaces a folder that holds something which is left out",
+        [OMIT_CONFLICT] = "changed on the host too",
     };
 
     return reasons[omission];

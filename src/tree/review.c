@@ -5,9 +5,17 @@
 
 #include <stdio.h>
 
+int review_name_draft(struct review *review, int folder_fd)
+{
+    struct stamp folder;
+    int r = stamp_take(folder_fd, "", &folder);
+
+    snprintf(review->draft_name, sizeof(review->draft_name), ".hushbox-draft-%llx", (unsigned long long)folder.inode);
+    return r;
+}
+
 int review_open(struct review *review, struct tree_request *request, struct error *error)
 {
-    struct stamp sandbox;
     int r;
 
     review->sandbox_fd = request->fds[0];
@@ -24,9 +32,8 @@ int review_open(struct review *review, struct tree_request *request, struct erro
     review->layer_fd = tree_open_folder(request->fds[2], FOLDER_CHANGES);
     if (review->layer_fd == -ENOENT)
         return 0;
-    if ((r = review->layer_fd) < 0 || (r = stamp_take(review->sandbox_fd, "", &sandbox)) < 0)
+    if ((r = review->layer_fd) < 0 || (r = review_name_draft(review, review->sandbox_fd)) < 0)
         return error_set(error, r, "open the sandbox's changes");
-    snprintf(review->draft_name, sizeof(review->draft_name), ".hushbox-draft-%llx", (unsigned long long)sandbox.inode);
     return (r = shield_open(&review->shield, review->workspace_fd, error)) < 0 ? r : review_scan(review, error);
 }
 

@@ -37,7 +37,9 @@ struct review {
     int sandbox_fd, workspace_fd, output_fd; /* borrowed */
     int layer_fd;                            /* negative if there is none */
     uint32_t flags;
-    char draft_name[64]; /* of what this sandbox is writing, in any folder of the workspace */
+    bool is_for_root;      /* what is written gets the workspace's owner */
+    bool spares_conflicts; /* they are left out, and the rest is due */
+    char draft_name[64];   /* of what this sandbox is writing, in any folder of the workspace */
     struct baseline baseline;
     struct shield shield;
     struct change *changes; /* a folder comes before what is in it */
@@ -59,11 +61,17 @@ static inline bool change_is_due(const struct change *change)
 /* review.c: finds the changes, and writes nothing. */
 int review_open(struct review *review, struct tree_request *request, struct error *error);
 void review_free(struct review *review);
+/* Names the draft after a folder that belongs to this sandbox alone. */
+int review_name_draft(struct review *review, int folder_fd);
 /* The error for a failure to `verb` a path. */
 int review_fail(struct error *error, int code, const char *verb, const char *path);
 
 /* scan.c */
 int review_scan(struct review *review, struct error *error);
+
+/* apply.c */
+int review_write(struct review *review, struct error *error);
+void review_list_omissions(const struct review *review, struct strv *warnings);
 
 /* report.c: `flags` chooses the form. */
 int review_report(const struct review *review, uint32_t flags, struct error *error);

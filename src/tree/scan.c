@@ -120,7 +120,7 @@ static enum omission choose_omission(const struct scan *scan, const struct level
         return OMIT_HIDDEN;
     if (is_too_large(&change->guest))
         return OMIT_LARGE;
-    return OMIT_NOTHING;
+    return change->conflicts && scan->review->spares_conflicts ? OMIT_CONFLICT : OMIT_NOTHING;
 }
 
 /* Sets the action and whether it conflicts. Returns 0 if the guest's file is as it was applied, else 1 or an errno. */

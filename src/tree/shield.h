@@ -15,6 +15,7 @@ enum omission {
     OMIT_LARGE,
     OMIT_DEEP,
     OMIT_OCCUPIED,
+    OMIT_CONFLICT,
     OMIT_COUNT,
 };
 

@@ -16,6 +16,7 @@ struct tree_request {
     struct owners owners;
     struct reader body; /* past the caller's name */
     const int *fds;     /* as many as store/requests.h says */
+    int cancel_fd;      /* hangs up when the caller has gone */
     struct buf answer;  /* the body of TREE_DONE */
 };
 

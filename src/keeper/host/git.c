@@ -170,7 +170,7 @@ void git_controls_free(struct git_controls *controls)
     strv_free(&controls->others);
 }
 
-static int open_index(const struct repository *repository, const char *name, struct buf *bytes, struct git_index *index)
+int git_open_index(const struct repository *repository, const char *name, struct buf *bytes, struct git_index *index)
 {
     AUTO(git_config_free) struct git_config config = { .home = "/" };
     char path[PATH_MAX];
@@ -199,7 +199,7 @@ static void survey_index_file(const struct repository *repository, const char *n
     AUTO_BUF struct buf bytes = { 0 };
     char path[PATH_MAX];
 
-    survey->incomplete |= open_index(repository, name, &bytes, &index) == -EFBIG;
+    survey->incomplete |= git_open_index(repository, name, &bytes, &index) == -EFBIG;
     while (git_index_next(&index)) {
         bool is_submodule = (index.mode & S_IFMT) == GIT_MODE_SUBMODULE;
 
@@ -277,7 +277,7 @@ bool git_tracks(const struct spec *spec, const char *path, bool remember)
     bool was_hidden = locate_mark(spec, path, false, mark) && access(mark, F_OK) == 0, listed = false;
 
     if (git_find(path, &repository)) {
-        open_index(&repository, "index", &bytes, &index);
+        git_open_index(&repository, "index", &bytes, &index);
         while (!listed && git_index_next(&index))
             listed = strcmp(buf_string(&index.path), path_below(path, repository.tree)) == 0;
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "keeper/host/git_config.h"
+#include "keeper/host/git_index.h"
 #include "keeper/host/survey.h"
 #include "spec/spec.h"
 
@@ -17,6 +18,9 @@ bool git_open(const char *entry, struct repository *out);
 bool git_find(const char *path, struct repository *out);
 /* Whether `dir` itself says that it belongs to `tree`. A ".git" file alone proves nothing: a guest can write one. */
 bool git_is_linked_back(const struct repository *repository);
+
+/* `index` reads from `bytes`. After a failure it has no entries. */
+int git_open_index(const struct repository *repository, const char *name, struct buf *bytes, struct git_index *index);
 
 /* Adds the system's and the caller's config. */
 void git_load_callers_config(const struct spec *spec, struct git_config *config);

@@ -1,0 +1,199 @@
+/* The file is MAGIC, then the nodes that keep anything, each after its parent. */
+#include "tree/sync/ledger.h"
+
+#include "base/fd.h"
+#include "tree/tree.h"
+
+#include <limits.h>
+
+#define FILE_NAME "ledger"
+#define FILE_MAX_BYTES (500 * MIB)
+#define MAGIC "hushbox ledger 1\n"
+
+enum {
+    FLAG_LINKED = 1,
+    FLAG_DIGEST = 2,
+    FLAG_DIFFERS = 4,
+    FLAG_LEFT_THERE = 8,
+};
+
+static void node_free(struct node *node)
+{
+    while (node->count) {
+        node_free(node->children[--node->count]);
+        free(node->children[node->count]);
+    }
+    free(node->children);
+    free(node->name);
+    buf_free(&node->own_rules.text);
+}
+
+void ledger_free(struct ledger *ledger)
+{
+    node_free(&ledger->root);
+    *ledger = (struct ledger){ 0 };
+}
+
+/* The place of the first child that is not before `name`. */
+static size_t locate(const struct node *parent, const char *name)
+{
+    size_t low = 0, high = parent->count;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if (strcmp(parent->children[middle]->name, name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+int ledger_child(struct ledger *ledger, struct node *parent, struct span name, struct node **out)
+{
+    size_t path_len = parent->path_len + (parent->depth > 0) + name.len;
+    char text[NAME_MAX + 1];
+
+    if (!span_copy(name, text, sizeof(text)) || !text[0] || strchr(text, '/') || span_is(name, ".") ||
+        span_is(name, ".."))
+        return -EINVAL;
+
+    size_t at = locate(parent, text);
+    if (at < parent->count && strcmp(parent->children[at]->name, text) == 0) {
+        *out = parent->children[at];
+        return 0;
+    }
+    if (parent->depth == TREE_MAX_DEPTH || path_len >= sizeof(struct node_path))
+        return -ELOOP;
+    if (ledger->node_count == LEDGER_MAX_NODES || parent->count == LEDGER_MAX_CHILDREN)
+        return -E2BIG;
+
+    AUTO_FREE struct node *node = malloc(sizeof(*node));
+    AUTO_FREE char *copy = strdup(text);
+    if (!node || !copy || !array_append(&parent->children, &parent->count, sizeof(struct node *)))
+        return -ENOMEM;
+    *node = (struct node){ .name = TAKE(copy), .parent = parent, .path_len = path_len, .depth = parent->depth + 1 };
+    memmove(parent->children + at + 1, parent->children + at, (parent->count - 1 - at) * sizeof(struct node *));
+    *out = parent->children[at] = TAKE(node);
+    ledger->node_count++;
+    return 0;
+}
+
+int ledger_path(struct ledger *ledger, struct node *from, struct span path, struct node **out)
+{
+    int r = 0;
+
+    for (*out = from; path.len && r == 0;)
+        r = ledger_child(ledger, *out, span_next(&path, '/'), out);
+    return r;
+}
+
+struct node_path node_path(const struct node *node)
+{
+    struct node_path path;
+
+    path.text[node->path_len] = '\0';
+    for (; node->parent; node = node->parent) {
+        size_t len = strlen(node->name);
+
+        memcpy(path.text + node->path_len - len, node->name, len);
+        if (node->depth > 1)
+            path.text[node->parent->path_len] = '/';
+    }
+    return path;
+}
+
+bool node_changed_near(const struct node *node)
+{
+    return S_ISDIR(node->near.mode) ? node->near.mode != node->near_now.mode
+                                    : !stamp_equal(&node->near, &node->near_now);
+}
+
+bool node_changed_far(const struct node *node)
+{
+    const struct mirror_stamp *then = &node->far, *now = &node->far_now;
+
+    return then->mode != now->mode ||
+           (!S_ISDIR(then->mode) && (then->inode != now->inode || then->size != now->size ||
+                                     then->modified_ns != now->modified_ns || then->changed_ns != now->changed_ns));
+}
+
+void node_forget(struct node *node)
+{
+    node->near = (struct stamp){ 0 };
+    node->far = (struct mirror_stamp){ 0 };
+    node->digest.is_known = node->differs = node->is_left_there = false;
+    for (size_t i = 0; i < node->count; i++)
+        node_forget(node->children[i]);
+}
+
+/* Returns whether it wrote anything. */
+static bool put_node(struct buf *out, const struct node *node)
+{
+    const struct stamp *near = &node->near;
+    size_t start = buf_len(out);
+    bool is_kept = near->mode || node->far.mode || node->is_left_there;
+
+    wire_put_u16(out, (uint16_t)node->depth);
+    wire_put_blob(out, span_of(node->name));
+    wire_put_u8(out, (uint8_t)(near->is_linked * FLAG_LINKED | node->digest.is_known * FLAG_DIGEST |
+                               node->differs * FLAG_DIFFERS | node->is_left_there * FLAG_LEFT_THERE));
+    mirror_put_stamp(
+        out, &(struct mirror_stamp){ near->mode, near->inode, near->size, near->modified_ns, near->changed_ns });
+    mirror_put_stamp(out, &node->far);
+    buf_add(out, span_make(node->digest.bytes, node->digest.is_known ? sizeof(node->digest.bytes) : 0));
+    for (size_t i = 0; i < node->count; i++)
+        is_kept |= put_node(out, node->children[i]);
+    if (!is_kept)
+        buf_truncate(out, start);
+    return is_kept;
+}
+
+int ledger_save(const struct ledger *ledger, int folder_fd)
+{
+    AUTO_BUF struct buf bytes = { 0 };
+
+    buf_add_string(&bytes, MAGIC);
+    for (size_t i = 0; i < ledger->root.count; i++)
+        put_node(&bytes, ledger->root.children[i]);
+    return bytes.failed ? -ENOMEM : file_replace(folder_fd, FILE_NAME, buf_span(&bytes), 0600);
+}
+
+static void get_node(struct reader *reader, struct node *node)
+{
+    uint8_t flags = wire_get_u8(reader);
+    struct mirror_stamp near = mirror_get_stamp(reader);
+
+    node->near = (struct stamp){ near.mode,        near.inode,      near.size,
+                                 near.modified_ns, near.changed_ns, .is_linked = flags & FLAG_LINKED };
+    node->far = mirror_get_stamp(reader);
+    node->differs = flags & FLAG_DIFFERS;
+    node->is_left_there = flags & FLAG_LEFT_THERE;
+    node->digest.is_known = flags & FLAG_DIGEST;
+
+    struct span digest = wire_get_bytes(reader, node->digest.is_known ? sizeof(node->digest.bytes) : 0);
+    memcpy(node->digest.bytes, digest.data, digest.len);
+}
+
+int ledger_load(struct ledger *ledger, int folder_fd)
+{
+    AUTO_BUF struct buf bytes = { 0 };
+    struct node *node = &ledger->root;
+    int r = file_read(folder_fd, FILE_NAME, &bytes, FILE_MAX_BYTES);
+    struct reader reader = reader_of(buf_span(&bytes));
+
+    if (r == 0 && !span_is(wire_get_bytes(&reader, strlen(MAGIC)), MAGIC))
+        return -EBADMSG;
+    while (r == 0 && reader.rest.len && !reader.failed) {
+        unsigned depth = wire_get_u16(&reader);
+
+        while (node->parent && node->depth >= depth)
+            node = node->parent;
+        if (node->depth + 1 != depth)
+            return -EBADMSG;
+        if ((r = ledger_child(ledger, node, wire_get_blob(&reader), &node)) == 0)
+            get_node(&reader, node);
+    }
+    return reader.failed ? -EBADMSG : r;
+}
