@@ -15,6 +15,8 @@ spec_sources = files(
   'spec/placeholder.c', 'spec/proxy.c', 'spec/reference.c', 'spec/set.c', 'spec/source.c', 'spec/spec.c',
   'spec/syntax.c', 'spec/units.c', 'spec/variables.c',
 )
+spec_sources += files('spec/host.c')
+link_sources = files('link/facts.c', 'link/link.c')
 store_sources = files(
   'store/database.c', 'store/disk.c', 'store/folder.c', 'store/item.c', 'store/journal.c', 'store/output.c',
   'store/owners.c', 'store/state.c', 'store/status.c', 'store/store.c', 'store/template.c',
@@ -46,12 +48,13 @@ keeper_sources = files(
   'keeper/host/redact.c', 'keeper/host/survey.c', 'keeper/learn.c', 'keeper/network.c', 'keeper/ports.c',
   'keeper/provision.c', 'keeper/records.c', 'keeper/sandbox.c', 'keeper/spare_ids.c', 'keeper/update.c',
 )
-keeper_sources += files('keeper/sync.c')
+keeper_sources += files('keeper/backend/ssh/slot.c', 'keeper/backend/ssh/ssh.c', 'keeper/relay.c', 'keeper/sync.c')
 lib_sources = files(
   'lib/builtin.c', 'lib/changes.c', 'lib/doctor.c', 'lib/files.c', 'lib/grant.c', 'lib/grant_check.c', 'lib/images.c',
   'lib/launch.c', 'lib/listing.c', 'lib/machine.c', 'lib/monitor.c', 'lib/policy.c', 'lib/process.c', 'lib/sandbox.c',
   'lib/show.c', 'lib/spec.c', 'lib/stored_spec.c', 'lib/update.c', 'lib/values.c', 'lib/volumes.c',
 )
+lib_sources += files('lib/remote.c')
 cli_sources = files(
   'cli/arguments.c', 'cli/attach.c', 'cli/completion.c', 'cli/help.c', 'cli/main.c', 'cli/manual.c', 'cli/output.c',
   'cli/run.c', 'cli/sandboxes.c', 'cli/store.c', 'cli/tools.c',
@@ -68,8 +71,8 @@ filter_compiler = executable('compile-filters', 'seccomp/compile.c', 'base/span.
   include_directories: includes, dependencies: dependency('libseccomp'))
 filters = custom_target('filters', output: 'filters.c', command: filter_compiler, capture: true)
 
-common = static_library('common', base_sources, policy_sources, spec_sources, store_sources, channel_sources, filters,
-  include_directories: includes, dependencies: yaml, gnu_symbol_visibility: 'hidden')
+common = static_library('common', base_sources, policy_sources, spec_sources, store_sources, channel_sources,
+  link_sources, filters, include_directories: includes, dependencies: yaml, gnu_symbol_visibility: 'hidden')
 
 libhushbox = static_library('hushbox-unsealed', lib_sources, objects: common.extract_all_objects(recursive: false),
   include_directories: includes, dependencies: yaml, gnu_symbol_visibility: 'hidden')
@@ -108,6 +111,12 @@ vm_sources = files(
 )
 executable('hushbox-vm', vm_sources, include_directories: includes, link_with: keeper,
   dependencies: dependency('libarchive'), install: true, install_dir: helper_dir)
+
+remote_sources = files(
+  'remote/far.c', 'remote/main.c', 'remote/near.c', 'remote/pump.c', 'remote/session.c', 'remote/ssh.c',
+)
+executable('hushbox-remote', remote_sources, include_directories: includes, link_with: libhushbox,
+  install: true, install_dir: helper_dir)
 
 subdir('serve')
 executable('hushbox-serve', cli_sources, serve_sources, documents, include_directories: includes,

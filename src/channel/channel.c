@@ -44,7 +44,7 @@ int frame_parse(struct span *bytes, size_t max_body_bytes, struct frame *out)
 
 int channel_init(struct channel *channel, int fd, size_t max_body_bytes)
 {
-    *channel = (struct channel){ .fd = fd, .max_body_bytes = max_body_bytes };
+    *channel = (struct channel){ .fd = fd, .out_fd = fd, .max_body_bytes = max_body_bytes };
     return fd_set_nonblocking(fd);
 }
 
@@ -306,7 +306,7 @@ static int write_out(struct channel *channel)
     if (channel->out.failed)
         return -ENOMEM;
     while (buf_len(&channel->out)) {
-        ssize_t n = write(channel->fd, buf_string(&channel->out), buf_len(&channel->out));
+        ssize_t n = write(channel->out_fd, buf_string(&channel->out), buf_len(&channel->out));
 
         if (n < 0 && errno_is_transient(errno))
             return buf_len(&channel->out) > CHANNEL_BACKLOG_MAX_BYTES ? -EPROTO : 0;
@@ -340,8 +340,9 @@ void channel_watch(struct channel *channel, struct poller *poller)
 {
     size_t kept = 0;
 
-    channel->slot =
-        channel->peer_gone ? 0 : poller_add(poller, channel->fd, buf_len(&channel->out) ? POLLIN | POLLOUT : POLLIN);
+    channel->slot = channel->peer_gone ? 0 : poller_add(poller, channel->fd, POLLIN);
+    if (!channel->peer_gone && buf_len(&channel->out))
+        poller_add(poller, channel->out_fd, POLLOUT);
     for (size_t i = 0; i < channel->stream_count; i++) {
         struct stream *stream = &channel->streams[i];
 
@@ -431,7 +432,8 @@ int channel_next(struct channel *channel, struct frame *out)
         if (r <= 0)
             return r == 0 && channel->peer_gone ? -EPIPE : r;
         buf_consume(&channel->in, HEADER_BYTES + out->body.len);
-        if (out->type < FRAME_DATA || out->type > FRAME_RESET)
+        if (out->type < FRAME_DATA || out->type > FRAME_RESET ||
+            (channel->last_passed_id && out->id <= channel->last_passed_id))
             return 1;
         if ((r = handle_stream_frame(channel, out)) < 0)
             return r;

@@ -103,6 +103,8 @@ struct stream;
 
 struct channel {
     int fd;
+    int out_fd;              /* the same, unless it is set to one that is borrowed */
+    uint32_t last_passed_id; /* for a relay: channel_next() returns the frames of streams up to this, unless it is 0 */
     size_t max_body_bytes;
     struct buf in, out;
     struct stream *streams; /* in the order of their ids */

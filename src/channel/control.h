@@ -41,6 +41,8 @@ enum {
     LAUNCH_FILES_ONLY = 1 << 4, /* a stopped sandbox, started only for its files: it runs nothing and records nothing */
     LAUNCH_DISK = 1 << 5,
     LAUNCH_BUILTIN = 1 << 6,
+    LAUNCH_RELAY = 1 << 7, /* the far end of --host: it has one stream, and CONTROL_TEXT with link_facts follows */
+    LAUNCH_TRUST = 1 << 8, /* there, the guest needs the trust files */
 };
 
 #define CONTROL_SOCKET "control"

@@ -85,6 +85,9 @@ int arguments_read_values(struct invocation *invocation);
 /* For a command that goes on for long: the environment may hold values of which it knows nothing. */
 void arguments_wipe_environment(void);
 
+/* tools.c: returns the exit status if it cannot. */
+int become_helper(const char *name, char **argv);
+
 /* help.c */
 void help_print_commands(const char *group);
 void help_print_command(const struct command *command);

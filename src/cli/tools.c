@@ -1,8 +1,32 @@
 /* The services, and the commands that start nothing and store nothing. */
 #include "cli/cli.h"
 
+#include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
+
+int become_helper(const char *name, char **argv)
+{
+    /* An install, and the build tree. */
+    static const char *const places[] = { "../libexec/hushbox", "." };
+    char here[PATH_MAX] = "", path[PATH_MAX + 64];
+    char *slash = readlink("/proc/self/exe", here, sizeof(here) - 1) > 0 ? strrchr(here, '/') : NULL;
+
+    for (size_t i = 0; slash && i < COUNT(places) && (i == 0 || errno == ENOENT); i++) {
+        snprintf(path, sizeof(path), "%.*s/%s/%s", (int)(slash - here), here, places[i], name);
+        execv(path, argv);
+    }
+    return refuse("cannot run %s: %s; install hushbox again, and move an install only as a whole", name,
+                  strerror(errno));
+}
+
+static int command_remote(struct invocation *invocation)
+{
+    (void)invocation;
+    return become_helper("hushbox-remote", (char *[]){ "hushbox-remote", "remote", NULL });
+}
 
 static int command_policy_check(struct invocation *invocation)
 {
@@ -90,6 +114,8 @@ const struct command tool_commands[] = {
     { "vm setup", "[OPTIONS]", "Boot a kernel once, and save the template from which VMs start",
       "hushbox vm setup --memory 2g", .takes = HUSHBOX_OPTION_VM_SETUP, .run = command_vm_setup,
       .flags = { { "kernel", 0, "PATH", "a vmlinuz with its modules (default: the distribution's)" } } },
+    { "remote", "", "Be the far end of --host, which runs this through ssh",
+      "hushbox run --host ssh://build.example.com -- make", .run = command_remote },
     { "completion", "bash|zsh|fish", "Print a shell's completion script",
       "source <(hushbox completion bash)", .min_operands = 1, .max_operands = 1, .run = command_completion },
     { "manual", "[COMMAND]", "Print a manual page",

@@ -169,7 +169,8 @@ static int serve_exec(struct sandbox *sandbox, struct client *client, struct mes
         return r;
     if (request->fd_count != (launch.flags & LAUNCH_STREAMS ? 3 : 0))
         return error_set(error, -EPROTO, "read the request");
-    if ((r = commands_start(sandbox, &options, &launch, client, request->fds, error)) < 0)
+    if ((!(launch.flags & LAUNCH_BUILTIN) && (r = sandbox_sync(sandbox, SYNC_BEFORE_COMMAND, error)) < 0) ||
+        (r = commands_start(sandbox, &options, &launch, client, request->fds, error)) < 0)
         return r;
     message_send(client->fd, CONTROL_DONE, SPAN(""), NULL, 0);
     for (size_t i = 0; i < options.warnings.count; i++)
@@ -205,12 +206,16 @@ static int serve(struct sandbox *sandbox, struct client *client, struct message 
     /* Through the grace of a stop, the guest still runs and has its network, so a revocation must reach it. */
     if (sandbox->is_over || (request->type == CONTROL_EXEC && (sandbox->stop_deadline_ms || sandbox->main_has_ended)))
         return error_report(error, -ESRCH, "the sandbox is stopping; start it again");
+    if ((sandbox->launch.flags & LAUNCH_RELAY) && request->type != CONTROL_FOLDER)
+        return error_report(error, -ESRCH, "the sandbox was started with --host from another machine; use it there");
     switch (request->type) {
     case CONTROL_EXEC:
         return serve_exec(sandbox, client, request, &body, error);
     case CONTROL_UPDATE:
         return serve_update(sandbox, client, &body, error);
     case CONTROL_FOLDER:
+        if ((r = sandbox_sync(sandbox, SYNC_AFTER_COMMAND, error)) < 0)
+            return r;
         return message_send(client->fd, CONTROL_DONE, SPAN(""), &sandbox->guest.data_fd, 1);
     default:
         return error_set(error, -EPROTO, "read the request");

@@ -214,6 +214,8 @@ static void part_with_client(struct command *command, const struct outcome *outc
 
 static void conclude(struct sandbox *sandbox, struct command *command, const struct outcome *outcome)
 {
+    struct outcome unsynced = { HUSHBOX_REASON_REFUSED, HUSHBOX_EXIT_REFUSED };
+
     if (command->is_concluded)
         return;
     command->is_concluded = true;
@@ -230,8 +232,12 @@ static void conclude(struct sandbox *sandbox, struct command *command, const str
         return;
     }
     network_catch_up(sandbox);
-    if (!(command->launch_flags & LAUNCH_BUILTIN))
+    if (!(command->launch_flags & LAUNCH_BUILTIN)) {
+        if (sandbox_sync(sandbox, SYNC_AFTER_COMMAND, &unsynced.why) < 0)
+            outcome = &unsynced;
+        clients_tell_guests_notes(sandbox);
         records_event(sandbox, "exit", "%.200s: status %d", command->program, outcome->exit_code);
+    }
     part_with_client(command, outcome);
 }
 

@@ -9,6 +9,8 @@ struct guest {
     int folders_fd; /* the store's folder of folders, if the spec has storage; borrowed */
     int data_fd;    /* where it writes: its own folder there, or its mounted disk; borrowed */
     bool has_disk;
+    bool is_fleeting;             /* a named one that is removed when it ends */
+    struct spec_storage *storage; /* the spec's, for a backend whose image is elsewhere to fill in at its start */
     struct spec former; /* only `secrets`: brokered values that were replaced or revoked, and may still be valid */
 
     /* From the plan. */

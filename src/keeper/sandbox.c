@@ -95,7 +95,7 @@ static int ping(struct sandbox *sandbox)
     return sandbox->unanswered_pings++ < SANDBOX_MAX_PINGS ? 0 : -ETIMEDOUT;
 }
 
-static bool attend_backend(struct sandbox *sandbox)
+bool sandbox_attend_backend(struct sandbox *sandbox)
 {
     uint64_t interval_ms = sandbox->guest.attention_interval_ms;
     struct error why;
@@ -107,6 +107,11 @@ static bool attend_backend(struct sandbox *sandbox)
         sandbox_abandon(sandbox, &why);
     clients_tell_guests_notes(sandbox);
     return r >= 0;
+}
+
+int sandbox_sync(struct sandbox *sandbox, enum sync_moment moment, struct error *error)
+{
+    return sandbox->backend->sync && sandbox->guest.state ? sandbox->backend->sync(&sandbox->guest, moment, error) : 0;
 }
 
 static bool is_in_use(const struct sandbox *sandbox)
@@ -177,7 +182,7 @@ static int turn(struct sandbox *sandbox)
     if (is_in_use(sandbox))
         sandbox->active_ms = clock_now_ms();
     if (poller_ready(poller, attention) || clock_is_due(sandbox->next_attention_ms))
-        attend_backend(sandbox);
+        sandbox_attend_backend(sandbox);
     carried_attend(sandbox);
     channel_transfer(&sandbox->channel, poller);
     network_attend(sandbox);
@@ -207,7 +212,7 @@ static bool has_ended(const struct sandbox *sandbox)
     return sandbox->is_over || (sandbox->is_empty && !channel_has_sinks(channel));
 }
 
-static void judge_broken_channel(struct sandbox *sandbox, int code)
+void sandbox_judge_broken_channel(struct sandbox *sandbox, int code)
 {
     struct outcome outcome = { HUSHBOX_REASON_REFUSED, HUSHBOX_EXIT_REFUSED };
 
@@ -242,7 +247,7 @@ static void flush_guest(struct sandbox *sandbox)
         poller_add(&sandbox->poller, sandbox->guest.attention_fd, POLLIN);
         /* A guest that does not halt must still be kept from what is hidden. */
         if (poller_wait(&sandbox->poller, clock_earlier(deadline_ms, sandbox->next_attention_ms)) < 0 ||
-            !attend_backend(sandbox))
+            !sandbox_attend_backend(sandbox))
             break;
         channel_transfer(channel, &sandbox->poller);
         while ((r = channel_next(channel, &frame)) > 0)
@@ -270,12 +275,13 @@ static void deliver_output(struct sandbox *sandbox, bool to_clients)
 
 static void supervise(struct sandbox *sandbox)
 {
+    struct error why;
     int r = 0;
 
     while (r >= 0 && !has_ended(sandbox))
         r = turn(sandbox);
     if (r < 0)
-        judge_broken_channel(sandbox, r);
+        sandbox_judge_broken_channel(sandbox, r);
     sandbox->is_over = true;
     clients_stop_listening(sandbox);
     ports_close(sandbox);
@@ -284,6 +290,9 @@ static void supervise(struct sandbox *sandbox)
     network_begin_end(sandbox);
     if (r >= 0 && sandbox->guest.caches_writes && sandbox->spec->storage.is_named && !sandbox->is_empty)
         flush_guest(sandbox);
+    /* The command's own status would hide that its work is lost. */
+    if (sandbox_sync(sandbox, SYNC_AT_END, &why) < 0)
+        sandbox_abandon(sandbox, &why);
     guest_destroy(&sandbox->guest, sandbox->backend);
     network_await_end(sandbox);
     commands_end(sandbox);
@@ -327,7 +336,7 @@ static int take_descriptors(struct sandbox *sandbox, struct message *request, st
 {
     const struct spec *spec = sandbox->spec;
     struct guest *guest = &sandbox->guest;
-    size_t next = sandbox->launch.flags & LAUNCH_STREAMS ? 3 : 0;
+    size_t next = sandbox->launch.flags & LAUNCH_STREAMS ? 3 : sandbox->launch.flags & LAUNCH_RELAY ? 1 : 0;
     int r = 0;
 
     sandbox->status_fd = take_if(spec_get(spec, OPTION_STATUS_FILE), request, &next);
@@ -358,20 +367,29 @@ static void raise_descriptor_limit(void)
     }
 }
 
-static int start_guest(struct sandbox *sandbox, struct error *error)
+int sandbox_start_backend(struct sandbox *sandbox, struct error *error)
 {
     struct guest *guest = &sandbox->guest;
     int r;
 
+    guest->storage = &sandbox->spec->storage;
+    guest->is_fleeting = sandbox->launch.flags & LAUNCH_FLEETING;
     if ((r = backend_choose(sandbox->spec, &sandbox->backend, error)) < 0 || (r = ports_listen(sandbox, error)) < 0 ||
         (r = sandbox->backend->plan(guest, true, error)) < 0 || (r = sandbox->backend->start(guest, error)) < 0)
         return r;
     raise_descriptor_limit();
-    if ((r = channel_init(&sandbox->channel, fd_take(&guest->channel_fd), CHANNEL_CHUNK_BYTES)) < 0)
-        return error_set(error, r, "open the channel");
-    if ((r = carried_start(sandbox, error)) < 0 || (r = network_start(sandbox, error)) < 0)
+    r = channel_init(&sandbox->channel, fd_take(&guest->channel_fd), CHANNEL_CHUNK_BYTES);
+    return r < 0 ? error_set(error, r, "open the channel") : 0;
+}
+
+static int start_guest(struct sandbox *sandbox, struct error *error)
+{
+    int r;
+
+    if ((r = sandbox_start_backend(sandbox, error)) < 0 || (r = carried_start(sandbox, error)) < 0 ||
+        (r = network_start(sandbox, error)) < 0)
         return r;
-    r = provision_guest(guest, &sandbox->channel, &sandbox->environment);
+    r = provision_guest(&sandbox->guest, &sandbox->channel, &sandbox->environment);
     return r < 0 ? error_set(error, r, "prepare the guest") : 0;
 }
 
@@ -426,8 +444,11 @@ int keeper_run(int control_fd, struct spec *spec, struct message *request, struc
         return r;
     /* It holds the values, and a backend may fork. */
     buf_free(&request->body);
-    if ((r = clients_add_owner(&sandbox, control_fd, &owner, error)) < 0 ||
-        (r = start(&sandbox, owner, request->fds, error)) < 0)
+    if ((r = clients_add_owner(&sandbox, control_fd, &owner, error)) < 0)
+        return r;
+    if (sandbox.launch.flags & LAUNCH_RELAY)
+        return relay_run(&sandbox, owner, fd_take(&request->fds[0]), error);
+    if ((r = start(&sandbox, owner, request->fds, error)) < 0)
         return r;
     supervise(&sandbox);
     return 0;

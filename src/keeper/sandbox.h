@@ -148,6 +148,15 @@ uint64_t sandbox_memory_kills(const struct sandbox *sandbox);
 uint32_t sandbox_next_id(struct sandbox *sandbox);
 int launch_get(struct reader *reader, struct launch *out, struct error *error);
 
+int sandbox_start_backend(struct sandbox *sandbox, struct error *error);
+bool sandbox_attend_backend(struct sandbox *sandbox);
+void sandbox_judge_broken_channel(struct sandbox *sandbox, int code);
+/* Has the backend bring a copied workspace up to date, if it has one. */
+int sandbox_sync(struct sandbox *sandbox, enum sync_moment moment, struct error *error);
+
+/* relay.c: the whole life of a sandbox with LAUNCH_RELAY. Takes over `caller_fd`. */
+int relay_run(struct sandbox *sandbox, struct client *owner, int caller_fd, struct error *error);
+
 /* clients.c: those who are connected. */
 int clients_add_owner(struct sandbox *sandbox, int fd, struct client **out, struct error *error);
 int clients_listen(struct sandbox *sandbox, struct error *error);

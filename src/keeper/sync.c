@@ -53,9 +53,10 @@ static void take_guards(struct workspace_sync *sync, const struct view *view)
             add_guard(sync, SYNC_GUARD_PROTECT, path, SPAN(""));
             describe_line(sync, "protected", path);
         } else {
-            add_guard(sync, SYNC_GUARD_HIDE, path, find_stand_in(view, guard->file));
-            describe_line(sync, guard->file ? "replaced" : "hidden", path);
-            if (!guard->file && !strv_has(&sync->ever_hidden, path))
+            /* An env file's stand-in has plain values, which are not to reach a disk. The guest has them anyway. */
+            add_guard(sync, SYNC_GUARD_HIDE, path, find_stand_in(view, guard->yields ? guard->file : NULL));
+            describe_line(sync, guard->yields && guard->file ? "replaced" : "hidden", path);
+            if (!guard->yields && !strv_has(&sync->ever_hidden, path))
                 strv_add(&sync->ever_hidden, span_of(path));
         }
     }
@@ -67,41 +68,55 @@ static void take_guards(struct workspace_sync *sync, const struct view *view)
             add_guard(sync, SYNC_GUARD_SHOW, view->shown.items[i], SPAN(""));
 }
 
-/* Made afresh for each copy, since the caller may have added a file of credentials. `told` is NULL after the first. */
-static int make_plan(struct workspace_sync *sync, const struct spec *spec, bool for_real, struct guest *told,
-                     struct error *error)
+struct local_plan {
+    struct spec spec; /* a shallow copy */
+    struct guest guest;
+    struct plan plan;
+};
+
+static void local_plan_free(struct local_plan *local)
 {
-    struct spec alone = *spec;
-    AUTO(guest_free) struct guest guest = { 0 };
-    AUTO(plan_free) struct plan plan = { .guest = &guest, .spec = &alone, .for_real = for_real };
+    plan_free(&local->plan);
+    guest_free(&local->guest);
+}
 
-    alone.options[OPTION_USER] = alone.options[OPTION_HOME] = alone.options[OPTION_WORKDIR] = (struct strv){ 0 };
+/* Made afresh for each copy, since the caller may have added a file of credentials. `told` is NULL after the first. */
+static int make_plan(struct workspace_sync *sync, struct local_plan *local, const struct spec *spec, bool for_real,
+                     struct guest *told, struct error *error)
+{
+    struct strv *options = local->spec.options;
+    const struct guest *guest = &local->guest;
+    struct plan *plan = &local->plan;
+
+    local->spec = *spec;
+    options[OPTION_USER] = options[OPTION_HOME] = options[OPTION_WORKDIR] = (struct strv){ 0 };
     if (!told)
-        alone.options[OPTION_HIDE] = (struct strv){ 0 };
-    alone.mount_count = 0;
-    alone.storage = (struct spec_storage){ .is_named = spec->storage.is_named, .has_root = true };
-    guest_init(&guest, &alone);
+        options[OPTION_HIDE] = (struct strv){ 0 };
+    local->spec.mount_count = 0;
+    local->spec.storage = (struct spec_storage){ .is_named = spec->storage.is_named, .has_root = true };
+    guest_init(&local->guest, &local->spec);
+    *plan = (struct plan){ .guest = &local->guest, .spec = &local->spec, .for_real = for_real };
 
-    int r = plan_make(&plan, error);
+    int r = plan_make(plan, error);
     if (r < 0)
         return r;
     if (told) {
-        span_copy(span_of(plan.workspace), sync->path, sizeof(sync->path));
-        span_copy(span_of(guest.folder), sync->folder, sizeof(sync->folder));
-        strv_add_all(&told->notices, &guest.notices);
-        strv_add_all(&told->warnings, &guest.warnings);
-        buf_add(&told->git_excludes, buf_span(&guest.git_excludes));
+        span_copy(span_of(plan->workspace), sync->path, sizeof(sync->path));
+        span_copy(span_of(guest->folder), sync->folder, sizeof(sync->folder));
+        strv_add_all(&told->notices, &guest->notices);
+        strv_add_all(&told->warnings, &guest->warnings);
+        buf_add(&told->git_excludes, buf_span(&guest->git_excludes));
     }
     buf_clear(&sync->guards);
     buf_clear(&sync->description);
     if (!sync->path[0])
         return 0;
-    if (strcmp(plan.workspace, sync->path) != 0)
+    if (strcmp(plan->workspace, sync->path) != 0)
         return error_refuse(error, "the workspace %s now leads to another folder; start the sandbox again",
                             spec->workspace);
-    for (size_t i = 0; told && i < plan.view.entry_count; i++)
-        if (plan.view.entries[i].kind == ENTRY_GRANT && !plan.view.entries[i].named &&
-            !path_within(plan.view.entries[i].source, sync->path))
+    for (size_t i = 0; told && i < plan->view.entry_count; i++)
+        if (plan->view.entries[i].kind == ENTRY_GRANT && !plan->view.entries[i].named &&
+            !path_within(plan->view.entries[i].source, sync->path))
             strv_printf(&told->notices,
                         ".git leads out of the workspace, and that is not copied, so git will not work");
     describe_line(sync,
@@ -109,7 +124,7 @@ static int make_plan(struct workspace_sync *sync, const struct spec *spec, bool 
                   : spec->workspace_mode == WORKSPACE_COW    ? "cow copy"
                                                              : "read-only",
                   sync->path);
-    take_guards(sync, &plan.view);
+    take_guards(sync, &plan->view);
     return sync->guards.failed || sync->ever_hidden.failed ? error_memory(error) : 0;
 }
 
@@ -117,8 +132,9 @@ int workspace_sync_plan(struct workspace_sync *sync, struct guest *guest, bool f
 {
     static const enum option_id paths[] = { OPTION_HIDE, OPTION_SHOW };
     const struct spec *spec = guest->spec;
+    AUTO(local_plan_free) struct local_plan local = { 0 };
     char real[PATH_MAX];
-    int r = make_plan(sync, spec, for_real, guest, error);
+    int r = make_plan(sync, &local, spec, for_real, guest, error);
 
     if (r == 0 && strcmp(sync->path, "/") == 0)
         return error_refuse(error, "--workspace / cannot be copied to another machine; name a project's folder");
@@ -159,12 +175,13 @@ static int await_helper(const struct workspace_sync *sync, const struct helper *
 static int copy(struct workspace_sync *sync, struct guest *guest, uint32_t flags, struct error *error)
 {
     const struct spec *spec = guest->spec;
+    AUTO(local_plan_free) struct local_plan local = { 0 };
     AUTO_HELPER struct helper helper = HELPER_INIT(TREE_HELPER);
     AUTO_MESSAGE struct message request = { .type = TREE_SYNC };
     AUTO_MESSAGE struct message answer = { 0 };
     AUTO_CLOSE int workspace_fd = tree_open_real(sync->path, O_RDONLY | O_DIRECTORY);
     int r = workspace_fd < 0 ? error_set(error, workspace_fd, "open the workspace %s", sync->path)
-                             : make_plan(sync, spec, true, NULL, error);
+                             : make_plan(sync, &local, spec, true, NULL, error);
 
     if (r < 0)
         return r;
@@ -177,8 +194,15 @@ static int copy(struct workspace_sync *sync, struct guest *guest, uint32_t flags
     message_add_copy(&request, workspace_fd);
     message_add_copy(&request, sync->in_fd);
     message_add_copy(&request, sync->out_fd);
-    if ((r = helper_send(&helper, &request, error)) < 0 || (r = await_helper(sync, &helper, error)) < 0 ||
-        (r = helper_receive(&helper, &answer, error)) < 0)
+    if ((r = helper_send(&helper, &request, error)) == 0 && (r = await_helper(sync, &helper, error)) == 0)
+        r = helper_receive(&helper, &answer, error);
+    /* An index that came back may name a file of credentials. */
+    if ((flags & SYNC_PULL) && spec->workspace_mode == WORKSPACE_WRITABLE) {
+        strv_free(&local.guest.warnings);
+        plan_review_workspace(&local.plan);
+        strv_add_all(&guest->warnings, &local.guest.warnings);
+    }
+    if (r < 0)
         return r;
 
     struct reader reader = reader_of(buf_span(&answer.body));
@@ -192,10 +216,13 @@ int workspace_sync_push(struct workspace_sync *sync, struct guest *guest, bool r
     return sync->path[0] ? copy(sync, guest, resets ? SYNC_RESET : 0, error) : 0;
 }
 
+bool workspace_sync_returns(const struct workspace_sync *sync, const struct spec *spec)
+{
+    return sync->path[0] && (spec->workspace_mode == WORKSPACE_WRITABLE ||
+                             (spec->workspace_mode == WORKSPACE_COW && spec->storage.is_named));
+}
+
 int workspace_sync_pull(struct workspace_sync *sync, struct guest *guest, struct error *error)
 {
-    enum workspace_mode mode = guest->spec->workspace_mode;
-    bool lasts = mode == WORKSPACE_WRITABLE || (mode == WORKSPACE_COW && guest->spec->storage.is_named);
-
-    return sync->path[0] && lasts ? copy(sync, guest, SYNC_PULL, error) : 0;
+    return workspace_sync_returns(sync, guest->spec) ? copy(sync, guest, SYNC_PULL, error) : 0;
 }

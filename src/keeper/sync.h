@@ -35,6 +35,9 @@ void workspace_sync_describe(const struct workspace_sync *sync, struct buf *out)
 /* Whether that host file is, or would come to be, sent. */
 bool workspace_sync_shows(const struct workspace_sync *sync, const char *path);
 
+/* Whether the guest's changes are to come back at all. */
+bool workspace_sync_returns(const struct workspace_sync *sync, const struct spec *spec);
+
 /*
  * Both wait until they are done, and add to the guest's notices and warnings.
  *

@@ -109,8 +109,13 @@ int hushbox_sandbox_snapshot(struct hushbox_sandbox *sandbox, const char *name, 
     AUTO(held_free) struct held held = HELD_INIT;
     int r;
 
-    if ((r = spec_check_name(span_of(name), inner(error))) < 0 || (r = hold(sandbox, &held, inner(error))) < 0 ||
-        (r = item_check_free(&held.store, ITEM_SNAPSHOT, name, inner(error))) < 0)
+    if ((r = spec_check_name(span_of(name), inner(error))) < 0 || (r = hold(sandbox, &held, inner(error))) < 0)
+        return r;
+    if (remote_has(sandbox->folder_fd)) {
+        pause_guest(sandbox, &held);
+        return remote_snapshot(sandbox, name, inner(error));
+    }
+    if ((r = item_check_free(&held.store, ITEM_SNAPSHOT, name, inner(error))) < 0)
         return r;
     r = save(sandbox, &held, name, inner(error));
     store_sweep(&held.store, NULL);

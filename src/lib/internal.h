@@ -180,6 +180,14 @@ int builtin_start(struct builtin *builtin, struct hushbox_sandbox *sandbox, cons
 int builtin_finish(struct builtin *builtin, int r, struct error *error);
 void builtin_free(struct builtin *builtin);
 
+/* remote.c: for a named sandbox with --host. */
+/* Whether another machine may have files of the sandbox with that folder. */
+bool remote_has(int folder_fd);
+int remote_snapshot(const struct hushbox_sandbox *sandbox, const char *name, struct error *error);
+/* Does nothing for any other sandbox. If it `forces`, a failure is only a warning. */
+int remote_remove(const struct hushbox_spec *caller, int folder_fd, const char *folder, bool forces,
+                  struct error *error);
+
 /* images.c */
 int images_pull(const struct hushbox_spec *handle, struct store *store, const char *reference, struct error *error);
 

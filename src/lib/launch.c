@@ -70,6 +70,8 @@ int launch_put(struct launch *launch, const struct spec *spec, struct message *r
     wire_put_u32(&request->body, launch->options.flags);
     wire_put_u16(&request->body, launch->options.rows);
     wire_put_u16(&request->body, launch->options.columns);
+    if (launch->flags & LAUNCH_RELAY)
+        message_add_copy(request, launch->streams[0]);
     for (size_t i = 0; i < COUNT(launch->streams) && (launch->flags & LAUNCH_STREAMS); i++) {
         int pair[2];
 
@@ -101,7 +103,7 @@ static int add_files(struct launch *launch, const struct spec *spec, struct mess
 
 static int hold_volumes(const struct spec *spec, struct fds *holds, struct error *error)
 {
-    for (size_t i = 0; i <= spec->mount_count; i++) {
+    for (size_t i = 0; i <= spec->mount_count && !spec_get(spec, OPTION_HOST); i++) {
         const char *name = i < spec->mount_count ? spec->mounts[i].source : spec_get(spec, OPTION_HOME);
         int fd = name && name[0] != '/' ? volumes_hold(spec, name, error) : 0;
 
@@ -157,9 +159,10 @@ static int find_base(struct hushbox_spec *handle, struct store *store, struct it
                      struct error *error)
 {
     const char *image = spec_get(&handle->spec, OPTION_IMAGE), *snapshot = spec_get(&handle->spec, OPTION_FROM);
-    int r = image      ? item_get(store, ITEM_IMAGE, image, base, holds, error)
-            : snapshot ? item_get(store, ITEM_SNAPSHOT, snapshot, base, holds, error)
-                       : 0;
+    int r = spec_get(&handle->spec, OPTION_HOST) ? 0
+            : image                              ? item_get(store, ITEM_IMAGE, image, base, holds, error)
+            : snapshot                           ? item_get(store, ITEM_SNAPSHOT, snapshot, base, holds, error)
+                                                 : 0;
 
     if (r == -ENOENT && image) {
         lib_tell(handle, HUSHBOX_EVENT_NOTICE, "pulling %s", image);
@@ -183,12 +186,17 @@ static int take_baseline(const struct spec *spec, const struct storage *storage,
     return helper_call(TREE_HELPER, &request, &answer, error);
 }
 
+/* For anyone but root, the keeper refuses --disk. */
+static bool has_own_disk(const struct spec *spec)
+{
+    return spec->limits.disk_bytes && geteuid() == 0 && !spec_get(spec, OPTION_HOST);
+}
+
 static int lock_and_mount(const struct spec *spec, struct storage *storage, struct error *error)
 {
     if ((storage->running_fd = folder_lock(storage->folder.fd, LOCK_RUNNING, false)) < 0)
         return error_set(error, storage->running_fd, "lock the sandbox");
-    /* For anyone else, the keeper refuses it. */
-    if (spec->limits.disk_bytes && geteuid() == 0 && (storage->disk_fd = disk_mount(storage->folder.fd, error)) < 0)
+    if (has_own_disk(spec) && (storage->disk_fd = disk_mount(storage->folder.fd, error)) < 0)
         return storage->disk_fd;
     return 0;
 }
@@ -205,8 +213,7 @@ static int record(const struct hushbox_spec *handle, const struct launch *launch
     memcpy(item->folder, storage->folder.name, sizeof(item->folder));
     strv_free(&item->fields);
     if ((r = stored_put(handle, launch->flags, &item->fields, error)) < 0 ||
-        (spec->limits.disk_bytes && geteuid() == 0 &&
-         (r = disk_make(storage->folder.fd, spec->limits.disk_bytes, error)) < 0) ||
+        (has_own_disk(spec) && (r = disk_make(storage->folder.fd, spec->limits.disk_bytes, error)) < 0) ||
         (spec->workspace_mode == WORKSPACE_COW && (r = take_baseline(spec, storage, error)) < 0) ||
         (r = lock_and_mount(spec, storage, error)) < 0 || (r = item_put(store, item, false, error)) < 0)
         return r;
@@ -234,6 +241,7 @@ static int launch_in_store(struct hushbox_spec *handle, struct store *store, str
         launch->folder_fd = tree_open_folder(store->folders_fd, spec->storage.folder);
     if ((r = start_keeper(handle, store, &storage, launch, error)) < 0 && spec->storage.is_named) {
         helper_close(&launch->keeper);
+        remote_remove(handle, launch->folder_fd, spec->storage.folder, true, NULL);
         item_delete_by_folder(store, spec->storage.folder, NULL);
     }
     return r;
@@ -254,8 +262,9 @@ int launch_new(struct hushbox_spec *handle, struct launch *launch, struct error 
         return r;
     spec->storage.is_named = spec_get(spec, OPTION_NAME);
     launch->flags |= spec->storage.is_named && spec_is_on(spec, OPTION_RM) ? LAUNCH_FLEETING : 0;
-    if (!spec->storage.is_named && !spec_has_base(spec) && spec->workspace_mode != WORKSPACE_COW &&
-        !spec->limits.disk_bytes)
+    if (!spec->storage.is_named &&
+        (spec_get(spec, OPTION_HOST) ||
+         (!spec_has_base(spec) && spec->workspace_mode != WORKSPACE_COW && !spec->limits.disk_bytes)))
         return start_keeper(handle, &store, &nothing, launch, error);
     if ((r = store_open(spec, &store, error)) < 0)
         return r;

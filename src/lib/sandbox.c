@@ -328,6 +328,8 @@ int hushbox_sandbox_remove(struct hushbox_sandbox *sandbox, unsigned flags, stru
     if (sandbox_is_running(sandbox) && !(flags & HUSHBOX_FORCE))
         return error_report(inner(error), -EBUSY, "'%s' is running; stop it first, or add -f", sandbox->name);
     if ((r = hushbox_sandbox_stop(sandbox, 0, error)) < 0 ||
+        (r = remote_remove(sandbox->caller, sandbox->folder_fd, sandbox->folder, flags & HUSHBOX_FORCE, inner(error))) <
+            0 ||
         (r = store_open(&sandbox->caller->spec, &store, inner(error))) < 0 ||
         (r = item_delete_by_folder(&store, sandbox->folder, inner(error))) < 0)
         return r;

@@ -8,10 +8,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-/* They steer the set-up. None reaches the guest as it is, or the environment of a host-side process. */
+/* They steer the set-up. None reaches the guest as it is, or the environment of any host-side process but ssh. */
 static const char caller_variables[] = "HOME PATH USER HUSHBOX_HOME XDG_DATA_HOME XDG_CONFIG_HOME XDG_RUNTIME_DIR "
                                        "RUSTUP_HOME GIT_CONFIG_GLOBAL GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL PIP_CONFIG_FILE "
-                                       "SSL_CERT_FILE NO_PROXY no_proxy";
+                                       "SSL_CERT_FILE NO_PROXY no_proxy SSH_AUTH_SOCK KRB5CCNAME";
 
 const char *hushbox_version(void)
 {

@@ -2,7 +2,7 @@
 
 bool machine_is_wanted(const struct spec *spec)
 {
-    return span_is(span_of(spec_get(spec, OPTION_BACKEND)), MACHINE_BACKEND);
+    return !spec_get(spec, OPTION_HOST) && span_is(span_of(spec_get(spec, OPTION_BACKEND)), MACHINE_BACKEND);
 }
 
 int machine_of_spec(const struct spec *spec, struct machine *out, struct error *error)

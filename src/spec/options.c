@@ -117,6 +117,8 @@ const struct hushbox_option option_table[OPTION_COUNT] = {
     [OPTION_RM] = { "rm", 0, NULL, NAMED,
         "remove it when it stops", RUN | GRANT | ASK },
 
+    [OPTION_HOST] = { "host", 0, "ssh://[USER@]HOST[:PORT]", GENERAL,
+        "run it on that machine; secrets stay on this one", RUN | TRUST },
     [OPTION_BACKEND] = { "backend", 0, "NAME", GENERAL,
         "what confines it: jail (the default) or vm", RUN | GRANT },
     [OPTION_VM_ACCEL] = { "vm-accel", 0, "kvm|tcg", GENERAL,

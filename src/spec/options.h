@@ -54,6 +54,7 @@ enum option_id {
     OPTION_DETACH,
     OPTION_RM,
 
+    OPTION_HOST,
     OPTION_BACKEND,
     OPTION_VM_ACCEL,
     OPTION_CONFIG,

@@ -1,5 +1,6 @@
 /* Takes one option: checks it by itself, so that a config file can name the line, and makes its paths absolute. */
 #include "spec/env_file.h"
+#include "spec/host.h"
 #include "spec/placeholder.h"
 #include "spec/reference.h"
 #include "spec/syntax.h"
@@ -94,6 +95,9 @@ static int check(enum option_id id, struct span value, struct error *error)
     case OPTION_UPSTREAM_PROXY:
         r = proxy_parse(value, &proxy, error);
         secret_free(proxy.login);
+        break;
+    case OPTION_HOST:
+        r = host_parse(value, &(struct host){ 0 }, error);
         break;
     case OPTION_HOME:
         if (!spec_name_is_valid(value))

@@ -87,7 +87,7 @@ bool spec_needs_trust_files(const struct spec *spec)
 {
     /* A snapshot has links to those files. */
     return policy_terminates(&spec->policy) || spec_get(spec, OPTION_UPSTREAM_CA) || spec->storage.is_named ||
-           spec_get(spec, OPTION_FROM);
+           spec_get(spec, OPTION_FROM) || spec->is_told_to_trust;
 }
 
 uint64_t spec_limit(const struct spec_limits *limits, enum option_id id)

@@ -123,6 +123,7 @@ struct spec {
     struct spec_limits limits;
 
     struct spec_storage storage;
+    bool is_told_to_trust; /* at the far end of --host, where the rules are not known */
 
     struct strv variables;          /* NAME=VALUE for the guest */
     struct strv inherited;          /* the same, from the caller's terminal and locale; they give way to the others */

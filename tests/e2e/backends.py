@@ -119,4 +119,9 @@ def processes_of(process):
     return found
 
 
-BACKENDS = {"jail": Jail, "vm": Machine}
+def over_ssh(caller):
+    from remote import Remote  # which builds on this file
+    return Remote(caller)
+
+
+BACKENDS = {"jail": Jail, "vm": Machine, "ssh": over_ssh}

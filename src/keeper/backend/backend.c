@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "keeper/backend/jail/jail.h"
+#include "keeper/backend/ssh/ssh.h"
 #include "keeper/backend/vm/vm.h"
 
 const struct backend *backend_at(size_t index)
@@ -29,6 +30,10 @@ int backend_choose(const struct spec *spec, const struct backend **out, struct e
     const struct backend *backend;
     AUTO_BUF struct buf known = { 0 };
 
+    if (spec_get(spec, OPTION_HOST)) {
+        *out = &ssh_backend;
+        return 0;
+    }
     for (size_t i = 0; (backend = backend_at(i)) && name && strcmp(name, backend->name) != 0; i++)
         buf_printf(&known, "%s%s", i ? ", " : "", backend->name);
     if (!backend)

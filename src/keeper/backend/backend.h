@@ -14,6 +14,12 @@ enum feature {
 
 typedef void backend_reporter(void *context, const char *name, bool works, const char *detail);
 
+enum sync_moment {
+    SYNC_BEFORE_COMMAND, /* one of exec */
+    SYNC_AFTER_COMMAND,  /* and before a review */
+    SYNC_AT_END,         /* the channel is no longer in use, and destroy() comes next */
+};
+
 struct backend {
     const char *name;
 
@@ -35,6 +41,8 @@ struct backend {
     uint64_t (*memory_kills)(const struct guest *guest);
     /* Why the channel has ended, or gone silent; false if it cannot say. May be NULL. */
     bool (*explain_loss)(struct guest *guest, struct error *why);
+    /* For a guest that has a copy of the workspace; otherwise NULL. It blocks. */
+    int (*sync)(struct guest *guest, enum sync_moment moment, struct error *error);
     /* Ends every process of the guest and frees `state`, at whatever stage. May add warnings. */
     void (*destroy)(struct guest *guest);
 };

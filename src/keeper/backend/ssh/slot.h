@@ -1,0 +1,12 @@
+/*
+ * Where a run without a name keeps the ledger of its workspace's copy, so that the next run sends only what has
+ * changed. Runs at the same time each take a slot, and so a copy, of their own.
+ */
+#pragma once
+
+#include "spec/spec.h"
+
+#define SLOT_MAX_COUNT 256 /* for one workspace on one machine */
+
+/* A locked folder, or a negative errno. `id` gets the FOLDER_NAME_BYTES that name the copy. */
+int slot_take(const struct spec *spec, const char *workspace, char *id, struct error *error);

@@ -1,0 +1,171 @@
+/*
+ * A keeper at the far end of --host. It starts a backend and passes the guest's channel on, with the guest's network
+ * added where the agent does not carry that itself. The caller's keeper has the commands, the gateway and the secrets.
+ */
+#include "base/clock.h"
+#include "channel/carrier.h"
+#include "keeper/sandbox.h"
+#include "link/link.h"
+
+struct relay {
+    struct sandbox *sandbox; /* whose channel leads to the agent */
+    struct channel caller;
+    struct carrier carrier;
+    bool has_lost_caller;
+};
+
+static void relay_free(struct relay *relay)
+{
+    channel_free(&relay->caller);
+    capture_free(&relay->carrier.capture);
+}
+
+static int send_facts(struct sandbox *sandbox, const struct client *owner, struct error *error)
+{
+    const struct spec *spec = sandbox->spec;
+    const char *user = spec_caller(spec, "USER"), *path = spec_caller(spec, "PATH");
+    struct guest *guest = &sandbox->guest;
+    AUTO_BUF struct buf body = { 0 };
+
+    if (!spec->storage.has_root && path[0])
+        strv_set(&guest->variables, SPAN("PATH"), span_of(path));
+    if (!spec->storage.has_root && user[0]) {
+        strv_set(&guest->variables, SPAN("USER"), span_of(user));
+        strv_set(&guest->variables, SPAN("LOGNAME"), span_of(user));
+    }
+
+    struct link_facts facts = {
+        .uid = guest->uid,
+        .gid = guest->gid,
+        .redirect_errno = guest->capture.redirect_errno,
+        .has_root = spec->storage.has_root,
+        .has_one_id = guest->has_one_id,
+        .takes_promises = guest->takes_promises,
+        .caches_writes = guest->caches_writes,
+        .variables = guest->variables,
+        .image = spec->storage.image,
+    };
+    memcpy(facts.home, guest->home, sizeof(facts.home));
+    memcpy(facts.folder, guest->folder, sizeof(facts.folder));
+    link_put_facts(&body, &facts);
+    if (body.failed || guest->variables.failed)
+        return error_memory(error);
+    clients_tell_started(sandbox);
+    message_send(owner->fd, CONTROL_TEXT, buf_span(&body), NULL, 0);
+    return 0;
+}
+
+static int start(struct relay *relay, struct client *owner, int caller_fd, struct error *error)
+{
+    struct sandbox *sandbox = relay->sandbox;
+    struct guest *guest = &sandbox->guest;
+    int r = channel_init(&relay->caller, caller_fd, CHANNEL_AGENT_MAX_BYTES);
+
+    if (r < 0)
+        return error_set(error, r, "open the channel");
+    sandbox->spec->is_told_to_trust = sandbox->launch.flags & LAUNCH_TRUST;
+    if ((r = sandbox_start_backend(sandbox, error)) < 0 || (r = sandbox->backend->await_start(guest, error)) < 0 ||
+        (r = clients_listen(sandbox, error)) < 0 || (r = records_start(sandbox, error)) < 0 ||
+        (r = send_facts(sandbox, owner, error)) < 0)
+        return r;
+    owner->awaits_end = true;
+    clients_tell_guests_notes(sandbox);
+    relay->carrier.capture = guest->capture;
+    guest->capture.count = 0;
+    sandbox->channel.last_passed_id = UINT32_MAX;
+    relay->caller.last_passed_id = guest->is_distant ? UINT32_MAX : CHANNEL_FIRST_CARRIED_ID - 1;
+    sandbox->next_attention_ms = guest->attention_interval_ms ? clock_now_ms() : 0;
+    return 0;
+}
+
+static int pass_to_guest(struct relay *relay)
+{
+    struct sandbox *sandbox = relay->sandbox;
+    struct frame frame;
+    int r;
+
+    while ((r = channel_next(&relay->caller, &frame)) > 0) {
+        /* A backend that has the guest's sockets made those of FRAME_LISTEN too, from the rules that it was given. */
+        if (sandbox->guest.is_distant || (frame.type != FRAME_DATAGRAM && frame.type != FRAME_LISTEN))
+            channel_send(&sandbox->channel, frame.type, frame.id, frame.body);
+        else if (frame.type == FRAME_DATAGRAM && (r = carrier_take_frame(&relay->carrier, &frame)) < 0)
+            break;
+    }
+    relay->has_lost_caller = r < 0;
+    return r;
+}
+
+static int pass_to_caller(struct relay *relay)
+{
+    struct sandbox *sandbox = relay->sandbox;
+    struct frame frame;
+    int r;
+
+    while ((r = channel_next(&sandbox->channel, &frame)) > 0) {
+        uint64_t kills = frame.type == FRAME_EXITED ? sandbox->backend->memory_kills(&sandbox->guest) : 0;
+        AUTO_BUF struct buf body = { 0 };
+
+        if (frame.type == FRAME_EXITED)
+            carrier_attend(&relay->carrier, &relay->caller, NULL);
+        if (kills) {
+            wire_put_u64(&body, kills);
+            channel_send(&relay->caller, FRAME_MEMORY_KILLS, 0, buf_span(&body));
+        }
+        channel_send(&relay->caller, frame.type, frame.id, frame.body);
+    }
+    return r;
+}
+
+static int turn(struct relay *relay)
+{
+    struct sandbox *sandbox = relay->sandbox;
+    struct poller *poller = &sandbox->poller;
+    int r;
+
+    if ((r = channel_flush(&relay->caller)) < 0 || (r = channel_flush(&sandbox->channel)) < 0)
+        return r;
+    poller_begin(poller);
+    channel_watch(&relay->caller, poller);
+    sandbox->channel.slot = 0;
+    if (!channel_is_backed_up(&relay->caller))
+        channel_watch(&sandbox->channel, poller);
+    carrier_watch(&relay->carrier, &relay->caller, poller);
+    clients_watch(sandbox);
+
+    poller_slot attention = poller_add(poller, sandbox->guest.attention_fd, POLLIN);
+    if ((r = poller_wait(poller, sandbox->next_attention_ms)) < 0)
+        return r;
+    if (poller_ready(poller, attention) || clock_is_due(sandbox->next_attention_ms))
+        sandbox_attend_backend(sandbox);
+    channel_transfer(&relay->caller, poller);
+    channel_transfer(&sandbox->channel, poller);
+    carrier_attend(&relay->carrier, &relay->caller, poller);
+    clients_attend(sandbox);
+    return (r = pass_to_guest(relay)) < 0 ? r : pass_to_caller(relay);
+}
+
+int relay_run(struct sandbox *sandbox, struct client *owner, int caller_fd, struct error *error)
+{
+    static const struct error stopped = { "the sandbox was stopped there; start it again" };
+    AUTO(relay_free) struct relay relay = { .sandbox = sandbox, .caller.fd = -1 };
+    int r = start(&relay, owner, caller_fd, error);
+
+    if (r < 0)
+        return r;
+    while (r == 0 && !sandbox->is_over && !sandbox->stop_deadline_ms)
+        r = turn(&relay);
+    if (sandbox->stop_deadline_ms)
+        sandbox_abandon(sandbox, &stopped);
+    else if (r < 0 && !relay.has_lost_caller)
+        sandbox_judge_broken_channel(sandbox, r);
+    sandbox->is_over = true;
+    channel_flush(&relay.caller);
+    relay_free(&relay);
+    clients_stop_listening(sandbox);
+    guest_destroy(&sandbox->guest, sandbox->backend);
+    clients_tell_guests_notes(sandbox);
+    records_end(sandbox);
+    records_release(sandbox);
+    clients_tell_ended(sandbox);
+    return 0;
+}

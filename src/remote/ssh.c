@@ -1,0 +1,138 @@
+/* ssh's command line and environment. The user's config chooses how to reach the host, and cannot open more to it. */
+#include "base/fd.h"
+#include "remote/remote.h"
+
+#include <sys/socket.h>
+
+/* Any login shell reads it alike, and it names nothing of the sandbox. */
+#define REMOTE_COMMAND "exec sh -c 'PATH=\"$HOME/.local/bin:$PATH:/usr/local/bin\" exec hushbox remote'"
+#define VARIABLES "PATH HOME USER SSH_AUTH_SOCK KRB5CCNAME XDG_RUNTIME_DIR XDG_CONFIG_HOME"
+#define CONFIG_MAX_BYTES MIB
+#define CONFIG_MAX_SECONDS 30
+
+/* A shared connection has whatever forwardings, and whatever check of the host's key, its master chose. */
+static const char forced[] = "BatchMode=yes ForwardAgent=no ForwardX11=no ClearAllForwardings=yes Tunnel=no "
+                             "PermitLocalCommand=no ControlMaster=no ControlPath=none RequestTTY=no RemoteCommand=none "
+                             "EscapeChar=none NoHostAuthenticationForLocalhost=no VerifyHostKeyDNS=no LogLevel=ERROR";
+/* An ssh that does not know one would refuse it. */
+static const char forced_if_known[] = "gssapidelegatecredentials=no gssapikeyexchange=no sessiontype=default "
+                                      "stdinnull=no forkafterauthentication=no";
+
+struct ssh {
+    char path[PATH_MAX];
+    struct strv environment;
+    struct buf config; /* as `ssh -G` prints it */
+};
+
+static void ssh_free(struct ssh *ssh)
+{
+    strv_free(&ssh->environment);
+    buf_free(&ssh->config);
+}
+
+static int find_program(const struct spec *spec, char *out, struct error *error)
+{
+    const char *path = spec_caller(spec, "PATH");
+
+    for (struct span rest = span_of(path[0] ? path : "/usr/bin:/bin"); rest.len;) {
+        struct span folder = span_next(&rest, ':');
+
+        if (span_starts(folder, "/") && path_join(out, "/", folder) && path_join(out, out, SPAN("ssh")) &&
+            access(out, X_OK) == 0)
+            return 0;
+    }
+    return error_refuse(error, "--host needs ssh, which is not on your PATH; install openssh-client");
+}
+
+static int run(const struct ssh *ssh, const struct host *host, struct strv *argv, int fd, int error_fd,
+               struct process *out, struct error *error)
+{
+    if (host->user[0])
+        strv_printf(argv, "-l%s", host->user);
+    if (host->port[0])
+        strv_printf(argv, "-p%s", host->port);
+    strv_add(argv, SPAN("--"));
+    strv_add(argv, span_of(host->name));
+    if (error_fd >= 0)
+        strv_add(argv, SPAN(REMOTE_COMMAND));
+    if (argv->failed || ssh->environment.failed)
+        return error_memory(error);
+
+    int r = process_start(
+        out, &(struct process_plan){
+                 ssh->path, argv->items, ssh->environment.items, { fd, fd, error_fd, -1 }, .new_session = true });
+    return r < 0 ? error_set(error, r, "start %s", ssh->path) : 0;
+}
+
+/* A fault in the config is for the second ssh to name. */
+static int read_config(struct ssh *ssh, const struct host *host, struct error *error)
+{
+    struct timeval patience = { .tv_sec = CONFIG_MAX_SECONDS };
+    AUTO_STRV struct strv argv = { 0 };
+    struct process process = { 0 };
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_set(error, -errno, "make a socket pair");
+
+    AUTO_CLOSE int ours = pair[0];
+    strv_add(&argv, SPAN("ssh"));
+    strv_add(&argv, SPAN("-G"));
+
+    int r = run(ssh, host, &argv, pair[1], -1, &process, error);
+    fd_close(&pair[1]);
+    setsockopt(ours, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+    if (r == 0 && (r = fd_read_all(ours, &ssh->config, CONFIG_MAX_BYTES)) < 0)
+        error_format(error, r == -EAGAIN ? -ETIMEDOUT : r, "read ssh's config; try 'ssh -G %s'", host->name);
+    process_kill(&process);
+    return r;
+}
+
+/* Empty if ssh does not know it. */
+static struct span setting(const struct ssh *ssh, struct span name)
+{
+    for (struct span lines = buf_span(&ssh->config); lines.len;) {
+        struct span line = span_next(&lines, '\n');
+
+        if (span_equal(span_next(&line, ' '), name))
+            return line;
+    }
+    return SPAN("");
+}
+
+/* With nowhere to keep a new key, a changed one would pass for new. */
+static bool may_accept_new_key(const struct ssh *ssh)
+{
+    struct span file = span_until(setting(ssh, SPAN("userknownhostsfile")), " ");
+
+    return span_among(setting(ssh, SPAN("stricthostkeychecking")), "false no off accept-new") &&
+           span_starts(file, "/") && !span_starts(file, "/dev/");
+}
+
+int ssh_start(const struct host *host, const struct spec *spec, int fd, int error_fd, struct process *out,
+              struct error *error)
+{
+    AUTO(ssh_free) struct ssh ssh = { 0 };
+    AUTO_STRV struct strv argv = { 0 };
+    int r;
+
+    for (size_t i = 0; i < spec->caller.count; i++)
+        if (span_among(span_until(span_of(spec->caller.items[i]), "="), VARIABLES))
+            strv_add(&ssh.environment, span_of(spec->caller.items[i]));
+    if ((r = find_program(spec, ssh.path, error)) < 0 || (r = read_config(&ssh, host, error)) < 0)
+        return r;
+    strv_add(&argv, SPAN("ssh"));
+    strv_printf(&argv, "-oStrictHostKeyChecking=%s", may_accept_new_key(&ssh) ? "accept-new" : "yes");
+    for (struct span rest = span_of(forced); rest.len;) {
+        struct span option = span_next(&rest, ' ');
+
+        strv_printf(&argv, "-o%.*s", SPAN_ARG(option));
+    }
+    for (struct span rest = span_of(forced_if_known); rest.len;) {
+        struct span option = span_next(&rest, ' ');
+
+        if (setting(&ssh, span_until(option, "=")).len)
+            strv_printf(&argv, "-o%.*s", SPAN_ARG(option));
+    }
+    return run(&ssh, host, &argv, fd, error_fd, out, error);
+}

@@ -1,0 +1,96 @@
+"""Another machine for --host: a real sshd in the world, and a user there with a home and a store of their own."""
+
+import functools
+import json
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from backends import Jail, tools_archive
+from boxes import folders
+from images import rewrite
+from lab import HUSHBOX, LAB, Caller, World
+from scan import proc_files, stored_files
+
+SSHD = "/usr/sbin/sshd"
+ADDRESS, PORT = "203.0.113.30", 2222
+FAR_UID, FAR_IDS = 1501, "far:2000:15000\n"
+
+
+@functools.cache
+def key(name):
+    """A made-up key's file. Its public half is beside it."""
+    path = LAB / f"ssh-{name}"
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", name, "-f", path], check=True)
+    return path
+
+
+def public(name):
+    return key(name).with_suffix(".pub").read_text()
+
+
+def processes_of_user(uid):
+    listed = subprocess.run(["ps", "-o", "pid=,stat=,comm=", "-u", str(uid)], capture_output=True, text=True).stdout
+    return [(int(pid), name) for pid, state, name in (line.split(None, 2) for line in listed.splitlines())
+            if state[0] != "Z"]
+
+
+class Remote(Jail):
+    backend_flags = ["--host", "ssh://far"]
+
+    def prepare(self):
+        if not os.path.exists(SSHD):
+            pytest.skip("openssh-server is not installed")
+        cleanup = self.caller.cleanup
+        self.far = Caller(FAR_UID, Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=LAB))), cleanup)
+        for name, line in dict(passwd=f"far:*:{FAR_UID}:{FAR_UID}::{self.far.home}:/bin/sh\n",
+                               group=f"far:x:{FAR_UID}:\n", subuid=FAR_IDS, subgid=FAR_IDS).items():
+            rewrite(cleanup, name, (LAB / name).read_text() + line)
+        # ssh finds its config by the account, and not by $HOME.
+        rewrite(cleanup, "passwd", re.sub(rf"(?m)^(\w+:x:{self.caller.uid}:\d+:[^:]*):[^:]*", rf"\1:{self.caller.home}",
+                                          (LAB / "passwd").read_text()))
+        self.far.host(f"mkdir -p ~/.local/bin; ln -s {HUSHBOX} ~/.local/bin")
+        self.far.hushbox("image", "import", "-", self.image, input=tools_archive(), status=0)
+        self.start_sshd()
+        self.configure()
+
+    def start_sshd(self):
+        keys, config = self.far.write("../keys", public("user")), LAB / "sshd_config"
+        config.write_text(f"""ListenAddress {ADDRESS}:{PORT}
+            HostKey {key("host")}
+            AuthorizedKeysFile {keys}
+            PidFile none
+            StrictModes no
+            PasswordAuthentication no
+            KexAlgorithms curve25519-sha256
+            AcceptEnv *
+            """)
+        os.makedirs("/run/sshd", exist_ok=True)
+        World(self.caller.cleanup).spawn([SSHD, "-D", "-f", config, "-E", LAB / "sshd.log"], PORT, ADDRESS)
+
+    def configure(self, *lines, known="host"):
+        """Writes the caller's ssh config, with these lines first."""
+        home = self.caller.home
+        self.caller.write(home / "identity", key("user").read_text(), 0o600)
+        self.caller.write(home / "known", f"[{ADDRESS}]:{PORT} {public(known)}" if known else "")
+        self.caller.write(home / ".ssh/config", "\n".join([
+            *lines, f"HostName {ADDRESS}", f"Port {PORT}", "User far", f"IdentityFile {home}/identity",
+            f"UserKnownHostsFile {home}/known", ""]))
+
+    def processes(self):
+        return processes_of_user(FAR_UID)
+
+    def volumes(self):
+        return sorted(self.far.home.glob(".local/share/hushbox/volumes/*/data"))
+
+    def leaks(self, value):
+        """The lab has one table of processes, so the scan of the caller's machine covers those of the other."""
+        assert proc_files("cmdline", "hushbox-remote\0remote") or not self.processes()
+        return super().leaks(value) + stored_files(self.far, value)
+
+    def remains(self):
+        images = json.loads(self.far.hushbox("image", "ls", "--json", status=0).stdout)
+        return folders(self.caller) + folders(self.far)[len(images):] + self.processes()
