@@ -43,6 +43,8 @@ int link_open(struct link *link, const char *url, const struct spec *spec, struc
 
 void link_close(struct link *link)
 {
+    /* Its owner may have a copy. */
+    shutdown(link->fds[LINK_TALK], SHUT_RDWR);
     for (size_t i = 0; i < LINK_STREAM_COUNT; i++)
         fd_close(&link->fds[i]);
     helper_close(&link->helper);

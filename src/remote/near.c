@@ -174,7 +174,8 @@ static int explain_loss(const struct near *near, int code, struct error *error)
 
 int near_serve(struct message *request, struct reader *body, struct error *error)
 {
-    AUTO(near_free) struct near near = { .pump = { .channel.fd = -1, .cancel_fd = PROCESS_CONTROL_FD, .complaint_fd = -1 } };
+    AUTO(near_free)
+    struct near near = { .pump = { .channel.fd = -1, .cancel_fd = PROCESS_CONTROL_FD, .complaint_fd = -1 } };
     AUTO_SPEC struct spec spec = { 0 };
     struct span url = wire_get_blob(body);
     int r;

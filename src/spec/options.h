@@ -55,7 +55,7 @@ enum option_id {
     OPTION_RM,
 
     OPTION_HOST,
-    OPTION_BACKEND,
+    OPTION_BACKEND, /* with --host, this and all before OPTION_CONFIG are for the other machine */
     OPTION_VM_ACCEL,
     OPTION_CONFIG,
     OPTION_TRUST_CONFIG,

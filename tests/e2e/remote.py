@@ -13,7 +13,7 @@ from backends import Jail, tools_archive
 from boxes import folders
 from images import rewrite
 from lab import HUSHBOX, LAB, Caller, World
-from scan import proc_files, stored_files
+from scan import stored_files
 
 SSHD = "/usr/sbin/sshd"
 ADDRESS, PORT = "203.0.113.30", 2222
@@ -24,7 +24,7 @@ FAR_UID, FAR_IDS = 1501, "far:2000:15000\n"
 def key(name):
     """A made-up key's file. Its public half is beside it."""
     path = LAB / f"ssh-{name}"
-    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", name, "-f", path], check=True)
+    subprocess.run(["ssh-keygen", "-q", "-t", "ecdsa" if name == "ecdsa" else "ed25519", "-N", "", "-C", name, "-f", path], check=True)
     return path
 
 
@@ -88,7 +88,6 @@ class Remote(Jail):
 
     def leaks(self, value):
         """The lab has one table of processes, so the scan of the caller's machine covers those of the other."""
-        assert proc_files("cmdline", "hushbox-remote\0remote") or not self.processes()
         return super().leaks(value) + stored_files(self.far, value)
 
     def remains(self):

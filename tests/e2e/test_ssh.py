@@ -9,9 +9,10 @@ import socket
 from pathlib import Path
 
 import pytest
-from backends import templates_of
+from backends import templates_of, tools_layer
 from boxes import Box, names
-from lab import API, BEARER, BROKERED, PATIENCE, World, descendants, helper_of, next_line, wait_until
+from lab import API, BEARER, BROKERED, HUSHBOX, PATIENCE, World, descendants, helper_of, next_line, wait_until
+from registries import Registry
 from remote import ADDRESS, FAR_UID, PORT, Remote, public
 from scan import memory_holds
 
@@ -47,8 +48,8 @@ def test_ssh_gets_a_constant_command_and_no_value(place):
     place.configure("SendEnv *")
     plain = secrets.token_hex(12)
     bare = place.start([], "sleep 600")
-    full = place.caller.start([*place.flags, *BROKERED, "-e", "PLAIN", "--workspace", "."], f"curl -s {BEARER} {API}/; sleep 600",
-                              env={"PLAIN": plain, "OTHER": plain})
+    full = place.caller.start([*place.flags, *BROKERED, "-e", "PLAIN", "--workspace", "."],
+                              f"curl -s {BEARER} {API}/; sleep 600", env={"PLAIN": plain, "OTHER": plain})
     assert next_line(full.stdout) == "ok\n"
     assert proc(ssh_of(bare), "cmdline") == proc(ssh_of(full), "cmdline")
     assert {entry.split("=")[0] for entry in proc(ssh_of(full), "environ").split("\0")} == {"PATH", "HOME", "USER", ""}
@@ -74,7 +75,8 @@ def test_nothing_is_forwarded_whatever_the_config_says(place):
     wait_until(agent.exists)
     caller.env |= {"SSH_AUTH_SOCK": str(agent), "DISPLAY": ":99"}
     place.configure("ForwardAgent yes", "ForwardX11 yes", "LocalForward 127.0.0.1:7101 127.0.0.1:7100",
-                    "RemoteForward 127.0.0.1:7102 127.0.0.1:7100", "PermitLocalCommand yes", "LocalCommand touch ~/local")
+                    "RemoteForward 127.0.0.1:7102 127.0.0.1:7100", "PermitLocalCommand yes",
+                    "LocalCommand touch ~/local")
 
     def opened():
         def listens(port):
@@ -93,9 +95,9 @@ def test_nothing_is_forwarded_whatever_the_config_says(place):
     assert opened() == [True] * 4
 
 
-@pytest.mark.parametrize("setting", ["no", "accept-new", "yes"])
-def test_a_changed_host_key_fails(place, setting):
-    place.configure(f"StrictHostKeyChecking {setting}", known="earlier")
+@pytest.mark.parametrize("setting, known", [("no", "earlier"), ("accept-new", "ecdsa"), ("yes", "earlier")])
+def test_a_changed_host_key_fails(place, setting, known):
+    place.configure(f"StrictHostKeyChecking {setting}", known=known)
     assert "host key of far has changed" in refusal(place, "--workspace", ".")
     assert place.volumes() == []
     assert (place.caller.host("ssh far true", status=None).returncode == 0) == (setting == "no")
@@ -139,8 +141,7 @@ def test_a_missing_or_different_hushbox_is_named(place):
             (r"printf 'hushbox-remote \033[2J\n'", r"far has hushbox \x1b[2J, and"),
             (r"printf 'unknown \033[2J command' >&2; exit 125", r"(unknown \x1b[2J command); install that version"),
             ("yes", "does not answer as hushbox"),
-            ("echo hushbox-remote $(/" + str(place.far.home.parent / "prefix/bin/hushbox") +
-             " --version | cut -d' ' -f2); yes", "it sent nonsense")]:
+            (f"echo hushbox-remote $({HUSHBOX} --version | cut -d' ' -f2); yes", "it sent nonsense")]:
         stand_in(place, script)
         assert words in refusal(place)
     if not os.path.exists("/usr/local/bin/hushbox") and not os.path.exists("/usr/bin/hushbox"):
@@ -149,8 +150,7 @@ def test_a_missing_or_different_hushbox_is_named(place):
 
 
 def test_what_a_login_prints_does_no_harm(place):
-    real = os.readlink(place.far.home / ".local/bin/hushbox")
-    stand_in(place, f'printf "Welcome\\nno line end"; exec {real} "$@"')
+    stand_in(place, f'printf "Welcome\\nno line end"; exec {HUSHBOX} "$@"')
     assert place.run("--", "echo", "ran", status=0).stdout == "ran\n"
 
 
@@ -174,7 +174,16 @@ def test_what_cannot_be_done_is_refused_by_name(place):
     assert "on far: there is no backend 'other'" in refusal(place, "--backend", "other")
     assert "on far: --disk cannot be enforced" in refusal(place, "--name", "box", "--disk", "1m", "--workspace", ".")
     assert names(place.caller, "ls") == names(place.far, "ls") == place.volumes() == []
-    assert "No space left" in place.sh(["--disk", "1m"], "head -c 2000000 /dev/zero >/file").stderr
+    assert "No space left" in place.sh(["--disk", "1m"], "dd if=/dev/zero of=/file bs=1M count=2").stderr
+
+
+def test_the_other_machine_pulls_the_image_and_keeps_the_snapshots(place, world):
+    image = Registry(world, 443).publish(tools_layer(), config={"Env": ["FROM=image"], "WorkingDir": "/tmp"}).image
+    box = Box(place.caller, *place.backend_flags, "--image", image)
+    assert f"on far: pulling {image}" in box.stderr and box.out("echo $FROM $PWD") == "image /tmp\n"
+    box.do("snapshot create", "saved")
+    assert image in names(place.far, "image", "ls") and names(place.far, "snapshot", "ls") == ["saved"]
+    assert names(place.caller, "image", "ls") == names(place.caller, "snapshot", "ls") == []
 
 
 def test_removal_reaches_the_other_machine(place):

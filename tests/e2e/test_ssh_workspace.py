@@ -53,7 +53,8 @@ def test_no_change_of_an_earlier_guest_passes_for_the_callers_file(place):
 @pytest.mark.parametrize("workspace", [".", "src"])
 def test_what_is_sent_is_what_git_does_not_ignore(place, workspace):
     caller = place.caller
-    caller.write(".gitignore", "*.o\n!keep.o\n/top\nbuild/\ndoc/**/*.tmp\n**/gen/out\n\\#hash\n# note\nspace \n[ab].c\n")
+    caller.write(".gitignore",
+                 "*.o\n!keep.o\n/top\nbuild/\ndoc/**/*.tmp\n**/gen/out\n\\#hash\n# note\nspace \n[ab].c\n")
     caller.write("src/.gitignore", "!local.o\n/only\nall/**\n")
     for name in ("a.o keep.o top build/x build/forced doc/a.tmp doc/x/y/b.tmp doc/b.txt gen/out #hash space a.c c.c "
                  "only all/x/y local.o secret x/build x/top x/gen/out nested/a.o").split():
@@ -109,7 +110,8 @@ def test_a_hostile_machine_writes_nothing_that_a_guest_could_not(anyone):
                    cwd=place.volumes()[0])
     errors = finish(process)
     assert [caller.read(name) for name in guarded] == before and (caller.workspace / "tools/hooks").is_dir()
-    for name in ".git/hooks/pre-commit .git/commondir nested/.git/config bare/config bare/HEAD .GIT/config fifo".split():
+    for name in (".git/hooks/pre-commit", ".git/commondir", "nested/.git/config", "bare/config", "bare/HEAD",
+                 ".GIT/config", "fifo"):
         assert not os.path.lexists(caller.workspace / name), name
     status = (caller.workspace / "ordinary").stat()
     assert caller.read("ordinary") == "fine\n" and status.st_mode == 0o100755 and status.st_uid == caller.uid
@@ -142,7 +144,7 @@ def test_a_conflict_loses_neither_side(place):
     process = place.start(SHARED, "read go; echo guest | tee both theirs; rm edited")
     caller.host("echo host | tee both ours edited")
     errors = finish(process)
-    assert [caller.read(name) for name in ("both", "theirs", "ours", "edited")] == ["host\n", "guest\n"] + ["host\n"] * 2
+    assert caller.host("cat both theirs ours edited").stdout.split() == ["host", "guest", "host", "host"]
     [saved] = caller.home.glob(".local/share/hushbox/conflicts/*/*")
     assert saved.read_text() == "guest\n" and "both, edited: changed on the host too" in errors
     assert str(saved.parent) in errors
@@ -159,9 +161,10 @@ def test_a_named_sandbox_is_synced_around_each_exec(place):
     caller.write("folder/file", "1\n")
     box.sh("echo 2 >>folder/file; echo MINE=1 >.env")
     caller.host("echo 3 >>folder/file")
-    assert box.out("cat folder/file .env; rm -r folder") == "1\n2\n3\nMINE=1\n" and not files(caller.workspace).keys() - {".env"}
+    assert box.out("cat folder/file .env; rm -r folder") == "1\n2\n3\nMINE=1\n"
+    assert os.listdir(caller.workspace) == [".env"]
     caller.write("folder/again", "4\n")
-    assert box.out("cat folder/*; (read go </dev/null; sleep 0.2; echo late >late) >/dev/null 2>&1 &") == "4\n"
+    assert box.out("cat folder/*; (sleep 0.2; echo late >late) >/dev/null 2>&1 &") == "4\n"
     wait_until((place.volumes()[0] / "late").exists)
     box.do("stop", "--time", "0")
     assert caller.read("late") == "late\n"
@@ -186,7 +189,7 @@ def test_work_survives_a_lost_connection(place):
     caller.write("kept", "kept\n")
     process = box.spawn("echo work >file; echo done; sleep 600")
     assert next_line(process.stdout) == "done\n"
-    os.kill(next(pid for pid, name in descendants(box.facts()["pid"]) if name == "ssh"), signal.SIGKILL)
+    os.kill(next(pid for pid, name in descendants(box.facts()["keeper_pid"]) if name == "ssh"), signal.SIGKILL)
     assert process.wait(PATIENCE) == 125 and b"the connection to far was lost" in process.stderr.read()
     box.do("wait", status=None)
     assert not (caller.workspace / "file").exists()

@@ -103,8 +103,12 @@ static int take_result(struct sync *sync, struct node *node, void *context)
         return r < 0 ? r : -EPROTO;
     if (code && !node->has_failed && !refusal->node)
         *refusal = (struct refusal){ node, code };
-    if (code || node->has_failed)
+    /* What the far side lacks through no doing of the guest's must not come back as a deletion. */
+    if (code || node->has_failed) {
+        node->far = node->far_now;
+        node->differs = true;
         return 0;
+    }
     if (!S_ISDIR(node->near_now.mode))
         node_forget(node);
     if (!node->near_now.mode)

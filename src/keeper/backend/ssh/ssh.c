@@ -9,12 +9,6 @@
 
 #include <sys/socket.h>
 
-/* All that the other machine is told, besides the workspace's path and the ports of host:PORT rules. */
-static const enum option_id far_options[] = {
-    OPTION_IMAGE, OPTION_FROM, OPTION_USER, OPTION_VOLUME,  OPTION_HOME,     OPTION_MEMORY,
-    OPTION_CPUS,  OPTION_PIDS, OPTION_DISK, OPTION_BACKEND, OPTION_VM_ACCEL,
-};
-
 struct distant {
     struct link link;
     struct workspace_sync sync;
@@ -23,6 +17,18 @@ struct distant {
     bool has_ended;
     struct error why; /* it ended, by the other machine's account */
 };
+
+/* With the workspace's path and the ports of host:PORT rules, these are all that the other machine is told. */
+static bool is_far_option(enum option_id id)
+{
+    static const bool listed[OPTION_COUNT] = {
+        [OPTION_IMAGE] = true,  [OPTION_FROM] = true, [OPTION_USER] = true,
+        [OPTION_VOLUME] = true, [OPTION_HOME] = true, [OPTION_MEMORY] = true,
+        [OPTION_CPUS] = true,   [OPTION_PIDS] = true, [OPTION_DISK] = true,
+    };
+
+    return listed[id] || (id >= OPTION_BACKEND && id < OPTION_CONFIG);
+}
 
 static int ssh_plan(struct guest *guest, bool for_real, struct error *error)
 {
@@ -55,10 +61,10 @@ static void ssh_describe(const struct guest *guest, struct buf *out)
     const struct spec *spec = guest->spec;
 
     buf_printf(out, "host: %s, which was not asked what it can enforce\n", spec_get(spec, OPTION_HOST));
-    for (size_t o = 0; o < COUNT(far_options); o++) {
-        for (size_t i = 0; i < spec->options[far_options[o]].count; i++) {
-            buf_printf(out, "  %-11s ", option_table[far_options[o]].name);
-            text_add_plain(out, span_of(spec->options[far_options[o]].items[i]));
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        for (size_t i = 0; i < spec->options[id].count && is_far_option(id); i++) {
+            buf_printf(out, "  %-11s ", option_table[id].name);
+            text_add_plain(out, span_of(spec->options[id].items[i]));
             buf_add_char(out, '\n');
         }
     }
@@ -110,9 +116,9 @@ static void list_options(const struct guest *guest, struct strv *out)
     const struct spec *spec = guest->spec;
     const struct policy *policy = &spec->policy;
 
-    for (size_t o = 0; o < COUNT(far_options); o++)
-        for (size_t i = 0; i < spec->options[far_options[o]].count; i++)
-            strv_printf(out, "%s=%s", option_table[far_options[o]].name, spec->options[far_options[o]].items[i]);
+    for (enum option_id id = 0; id < OPTION_COUNT; id++)
+        for (size_t i = 0; i < spec->options[id].count && is_far_option(id); i++)
+            strv_printf(out, "%s=%s", option_table[id].name, spec->options[id].items[i]);
     if (distant->sync.path[0])
         strv_printf(out, "volume=" LINK_VOLUME_PREFIX "%s:%s:%s", distant->id, distant->sync.path,
                     spec->workspace_mode == WORKSPACE_READ_ONLY ? "ro" : "rw");
@@ -242,7 +248,9 @@ static int ssh_sync(struct guest *guest, enum sync_moment moment, struct error *
                     "the guest's last changes to the workspace are still on %s; start the sandbox, "
                     "and they come back after its next command",
                     distant->link.host);
-    else if (!guest->is_fleeting)
+    else if (guest->is_fleeting)
+        strv_printf(&guest->warnings, "the guest's last changes to the workspace are lost");
+    else
         strv_printf(&guest->warnings,
                     "the guest's changes to the workspace may not all have come back; until the next run, they are "
                     "in the volume " LINK_VOLUME_PREFIX "%s on %s",

@@ -1,0 +1,165 @@
+/*
+ * A far side's answers, to a workspace that has a link to a folder beside it, a repository, and a protected, a hidden
+ * and an ignored file. Whatever it says, those and the folder beside stay as they are. After a byte that says whether
+ * to send first come lines: a record's type as a digit and, where it has a stamp, a letter for the file's type; then
+ * the rest. With "!" there, the rest is the stream itself.
+ *
+ * Landlock keeps a fault from reaching beyond the scratch folder, and holds only a thread, as in pack.c.
+ */
+#include "tree/sync/sync.h"
+#include "base/fd.h"
+#include "base/landlock.h"
+#include "base/process.h"
+#include "base/tree.h"
+#include "fuzz.h"
+#include "store/requests.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+
+static const char *const folders[] = { "store", "out", "in", "in/.git", "in/.git/hooks", "in/folder" };
+static const char *const kept[] = { "out/file", "in/.git/config", "in/protected", "in/folder/hidden", "in/ignored" };
+
+struct trial {
+    char scratch[32];
+    int fds[4];
+    bool pushes;
+};
+
+static void write_input(int fd, struct span input)
+{
+    AUTO_TALK struct talk talk = TALK_INIT(-1, fd);
+    AUTO_BUF struct buf body = { 0 };
+
+    if (span_eat(&input, "!"))
+        buf_add(&talk.out, input);
+    else
+        while (input.len) {
+            struct span line = span_next(&input, '\n');
+            uint8_t type = take_byte(&line) & 15;
+
+            if (type == MIRROR_END)
+                wire_put_u16(&body, take_byte(&line) & 15);
+            if (type == MIRROR_ENTRY || type == MIRROR_FILE || type == MIRROR_END) {
+                uint8_t kind = take_byte(&line);
+                uint32_t mode = kind == 'd' ? S_IFDIR : kind == 'l' ? S_IFLNK : S_IFREG;
+
+                mirror_put_stamp(&body, &(struct mirror_stamp){ mode | ALLPERMS, .inode = kind });
+            }
+            buf_add(&body, line);
+            talk_add(&talk, type, &body);
+        }
+    REQUIRE(talk_flush(&talk) == 0 && lseek(fd, 0, SEEK_SET) == 0);
+}
+
+static void add_guard(struct buf *body, enum sync_guard kind, const char *path)
+{
+    wire_put_u8(body, (uint8_t)kind);
+    wire_put_blob(body, span_of(path));
+    wire_put_blob(body, SPAN(""));
+}
+
+static void sync_once(const struct trial *trial, uint32_t flags)
+{
+    AUTO_STRV struct strv caller = { 0 };
+    AUTO_BUF struct buf body = { 0 };
+    char workspace[PATH_MAX];
+    struct error error;
+
+    REQUIRE(path_join(workspace, trial->scratch, SPAN("in")));
+    strv_printf(&caller, "HUSHBOX_HOME=%s/store", trial->scratch);
+    wire_put_u32(&body, flags);
+    wire_put_strv(&body, &caller);
+    wire_put_blob(&body, span_of(workspace));
+    add_guard(&body, SYNC_GUARD_PROTECT, "protected");
+    add_guard(&body, SYNC_GUARD_HIDE, "folder/hidden");
+
+    struct tree_request request = { .body = reader_of(buf_span(&body)), .fds = trial->fds, .cancel_fd = -1 };
+    tree_sync(&request, &error);
+    buf_free(&request.answer);
+}
+
+static void *run(void *context)
+{
+    const struct trial *trial = context;
+    uint64_t rights = landlock_known_rights() &
+                      ~(LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR | LANDLOCK_ACCESS_FS_EXECUTE);
+    AUTO_CLOSE int ruleset_fd = landlock_begin(rights);
+
+    if (ruleset_fd < 0)
+        return NULL;
+    REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && landlock_allow(ruleset_fd, trial->scratch, rights) == 0 &&
+            landlock_enforce(ruleset_fd) == 0);
+    sync_once(trial, trial->pushes ? SYNC_RESET : SYNC_PULL);
+    return NULL;
+}
+
+/* As if all had been sent, so that the far side may delete and replace it. */
+static void record_folder(struct ledger *ledger, struct node *parent, int fd)
+{
+    AUTO_LISTING struct listing listing = { 0 };
+    struct node *node;
+
+    REQUIRE(listing_read(fd, &listing) == 0);
+    for (size_t i = 0; i < listing.count; i++) {
+        AUTO_CLOSE int child_fd = tree_open_folder(fd, listing.items[i].name);
+
+        REQUIRE(ledger_child(ledger, parent, span_of(listing.items[i].name), &node) == 0);
+        node->near = listing.items[i].stamp;
+        node->far.mode = node->near.mode;
+        record_folder(ledger, node, child_fd);
+    }
+}
+
+static void furnish(struct trial *trial, int fd)
+{
+    AUTO(ledger_free) struct ledger ledger = { 0 };
+
+    for (size_t i = 0; i < COUNT(folders); i++)
+        REQUIRE(mkdirat(fd, folders[i], 0700) == 0);
+    for (size_t i = 0; i < COUNT(kept); i++)
+        REQUIRE(file_replace(fd, kept[i], SPAN("#"), 0600) == 0);
+    REQUIRE(file_replace(fd, "in/.gitignore", SPAN("ignored\n"), 0600) == 0 && symlinkat("../out", fd, "in/link") == 0);
+    trial->fds[0] = tree_open_folder(fd, "store");
+    trial->fds[1] = tree_open_folder(fd, "in");
+    record_folder(&ledger, &ledger.root, trial->fds[1]);
+    REQUIRE(ledger_save(&ledger, trial->fds[0]) == 0);
+}
+
+static size_t count_names(int dir_fd, const char *path)
+{
+    AUTO_CLOSE int fd = tree_open(dir_fd, path, O_RDONLY | O_DIRECTORY);
+    AUTO_STRV struct strv names = { 0 };
+
+    tree_list(fd, &names);
+    return names.count;
+}
+
+static void fuzz(struct span input)
+{
+    struct trial trial = { "/dev/shm/hushbox-fuzz.XXXXXX", .pushes = take_byte(&input) & 1 };
+    struct stamp before[COUNT(kept)], after;
+    pthread_t thread;
+
+    /* The helper's code takes this descriptor's hang-up to mean that it should stop. */
+    if (fcntl(PROCESS_CONTROL_FD, F_GETFD) < 0)
+        REQUIRE(dup2(memfd_create("control", 0), PROCESS_CONTROL_FD) == PROCESS_CONTROL_FD);
+    REQUIRE(mkdtemp(trial.scratch));
+
+    AUTO_CLOSE int fd = tree_open_folder(AT_FDCWD, trial.scratch);
+    furnish(&trial, fd);
+    trial.fds[2] = memfd_create("answers", MFD_CLOEXEC);
+    trial.fds[3] = memfd_create("requests", MFD_CLOEXEC);
+    write_input(trial.fds[2], input);
+    for (size_t i = 0; i < COUNT(kept); i++)
+        REQUIRE(stamp_take(fd, kept[i], &before[i]) == 0);
+    REQUIRE(pthread_create(&thread, NULL, run, &trial) == 0 && pthread_join(thread, NULL) == 0);
+
+    for (size_t i = 0; i < COUNT(kept); i++)
+        REQUIRE(stamp_take(fd, kept[i], &after) == 0 && stamp_equal(&before[i], &after));
+    REQUIRE(count_names(fd, "") == 3 && count_names(fd, "out") == 1 && count_names(fd, "in/.git/hooks") == 0);
+    for (size_t i = 0; i < COUNT(trial.fds); i++)
+        fd_close(&trial.fds[i]);
+    REQUIRE(tree_remove(AT_FDCWD, trial.scratch) == 0);
+}
