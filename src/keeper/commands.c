@@ -426,6 +426,9 @@ void commands_end(struct sandbox *sandbox)
         struct outcome outcome = { HUSHBOX_REASON_SIGNAL, 128 + SIGKILL };
 
         next = LIST_NEXT(command, entry);
+        /* A lost connection is not to pass for the command's own end. */
+        if (sandbox->outcome.reason == HUSHBOX_REASON_REFUSED && spec_get(sandbox->spec, OPTION_HOST))
+            outcome = sandbox->outcome;
         if (!command->is_main)
             error_format(&outcome.why, 0, "%s",
                          sandbox->outcome.why.message[0] ? sandbox->outcome.why.message : "the sandbox was stopped");

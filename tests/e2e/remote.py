@@ -40,14 +40,15 @@ def processes_of_user(uid):
 
 class Remote(Jail):
     backend_flags = ["--host", "ssh://far"]
+    uid = FAR_UID
 
     def prepare(self):
         if not os.path.exists(SSHD):
             pytest.skip("openssh-server is not installed")
         cleanup = self.caller.cleanup
-        self.far = Caller(FAR_UID, Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=LAB))), cleanup)
-        for name, line in dict(passwd=f"far:*:{FAR_UID}:{FAR_UID}::{self.far.home}:/bin/sh\n",
-                               group=f"far:x:{FAR_UID}:\n", subuid=FAR_IDS, subgid=FAR_IDS).items():
+        self.far = Caller(self.uid, Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=LAB))), cleanup)
+        for name, line in dict(passwd=f"far:*:{self.uid}:{self.uid}::{self.far.home}:/bin/sh\n",
+                               group=f"far:x:{self.uid}:\n", subuid=FAR_IDS, subgid=FAR_IDS).items():
             rewrite(cleanup, name, (LAB / name).read_text() + line)
         # ssh finds its config by the account, and not by $HOME.
         rewrite(cleanup, "passwd", re.sub(rf"(?m)^(\w+:x:{self.caller.uid}:\d+:[^:]*):[^:]*", rf"\1:{self.caller.home}",
@@ -81,7 +82,7 @@ class Remote(Jail):
             f"UserKnownHostsFile {home}/known", ""]))
 
     def processes(self):
-        return processes_of_user(FAR_UID)
+        return processes_of_user(self.uid)
 
     def volumes(self):
         return sorted(self.far.home.glob(".local/share/hushbox/volumes/*/data"))

@@ -177,6 +177,12 @@ def test_what_cannot_be_done_is_refused_by_name(place):
     assert "No space left" in place.sh(["--disk", "1m"], "dd if=/dev/zero of=/file bs=1M count=2").stderr
 
 
+def test_root_there_enforces_the_memory_limit(root):
+    place = type("RemoteRoot", (Remote,), {"uid": 0})(root)
+    result = place.sh(["--memory", "32m", "--workspace", "."], "echo made >file; exec tail /dev/zero", status=137)
+    assert "more memory than --memory 32m" in result.stderr and root.read("file") == "made\n"
+
+
 def test_the_other_machine_pulls_the_image_and_keeps_the_snapshots(place, world):
     image = Registry(world, 443).publish(tools_layer(), config={"Env": ["FROM=image"], "WorkingDir": "/tmp"}).image
     box = Box(place.caller, *place.backend_flags, "--image", image)
