@@ -56,7 +56,7 @@ int capture_receive(const struct capture *capture, size_t index, char *buffer, s
         return capture_original_destination(find_socket(capture, SOCKET_CONNTRACK), &out->source, &out->dialled) < 0
                    ? -ENOENT
                    : 0;
-    return out->role == SOCKET_DNS_UDP || own_endpoint(capture->fds[index], &out->dialled) ? 0 : -ENOENT;
+    return own_endpoint(capture->fds[index], &out->dialled) ? 0 : -ENOENT;
 }
 
 static uint16_t internet_checksum(struct span bytes)
