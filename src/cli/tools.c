@@ -115,7 +115,7 @@ const struct command tool_commands[] = {
       "hushbox vm setup --memory 2g", .takes = HUSHBOX_OPTION_VM_SETUP, .run = command_vm_setup,
       .flags = { { "kernel", 0, "PATH", "a vmlinuz with its modules (default: the distribution's)" } } },
     { "remote", "", "Be the far end of --host, which runs this through ssh",
-      "hushbox run --host ssh://build.example.com -- make", .run = command_remote },
+      "ssh build.example.com hushbox remote --help", .run = command_remote },
     { "completion", "bash|zsh|fish", "Print a shell's completion script",
       "source <(hushbox completion bash)", .min_operands = 1, .max_operands = 1, .run = command_completion },
     { "manual", "[COMMAND]", "Print a manual page",

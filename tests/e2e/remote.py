@@ -12,7 +12,7 @@ import pytest
 from backends import Jail, tools_archive
 from boxes import folders
 from images import rewrite
-from lab import HUSHBOX, LAB, Caller, World
+from lab import HUSHBOX, LAB, Caller, World, wait_until
 from scan import stored_files
 
 SSHD = "/usr/sbin/sshd"
@@ -24,7 +24,8 @@ FAR_UID, FAR_IDS = 1501, "far:2000:15000\n"
 def key(name):
     """A made-up key's file. Its public half is beside it."""
     path = LAB / f"ssh-{name}"
-    subprocess.run(["ssh-keygen", "-q", "-t", "ecdsa" if name == "ecdsa" else "ed25519", "-N", "", "-C", name, "-f", path], check=True)
+    kind = "ecdsa" if name == "ecdsa" else "ed25519"
+    subprocess.run(["ssh-keygen", "-q", "-t", kind, "-N", "", "-C", name, "-f", path], check=True)
     return path
 
 
@@ -57,6 +58,7 @@ class Remote(Jail):
         self.far.hushbox("image", "import", "-", self.image, input=tools_archive(), status=0)
         self.start_sshd()
         self.configure()
+        cleanup.callback(wait_until, self.is_at_rest)
 
     def start_sshd(self):
         keys, config = self.far.write("../keys", public("user")), LAB / "sshd_config"
@@ -70,7 +72,12 @@ class Remote(Jail):
             AcceptEnv *
             """)
         os.makedirs("/run/sshd", exist_ok=True)
-        World(self.caller.cleanup).spawn([SSHD, "-D", "-f", config, "-E", LAB / "sshd.log"], PORT, ADDRESS)
+        log = self.far.home.with_suffix(".log")
+        # Not through `ip netns exec`, which would hide the cgroups from it.
+        sshd = World.inside(lambda: subprocess.Popen([SSHD, "-D", "-f", config, "-E", log]))
+        self.caller.cleanup.enter_context(sshd)
+        self.caller.cleanup.callback(sshd.kill)
+        wait_until(lambda: log.exists() and "Server listening" in log.read_text())
 
     def configure(self, *lines, known="host"):
         """Writes the caller's ssh config, with these lines first."""
@@ -83,6 +90,10 @@ class Remote(Jail):
 
     def processes(self):
         return processes_of_user(self.uid)
+
+    def is_at_rest(self):
+        """A keeper whose caller was killed still brings the changes back, and then both ends clear up."""
+        return not any(name.startswith("hushbox") for _, name in self.processes() + processes_of_user(self.caller.uid))
 
     def volumes(self):
         return sorted(self.far.home.glob(".local/share/hushbox/volumes/*/data"))
