@@ -235,6 +235,9 @@ static void conclude(struct sandbox *sandbox, struct command *command, const str
     if (!(command->launch_flags & LAUNCH_BUILTIN)) {
         if (sandbox_sync(sandbox, SYNC_AFTER_COMMAND, &unsynced.why) < 0)
             outcome = &unsynced;
+        /* No output was read meanwhile. */
+        if (command->output_deadline_ms)
+            command->output_deadline_ms = MAX(command->output_deadline_ms, clock_now_ms() + SANDBOX_GRACE_MS);
         clients_tell_guests_notes(sandbox);
         records_event(sandbox, "exit", "%.200s: status %d", command->program, outcome->exit_code);
     }
