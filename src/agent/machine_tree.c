@@ -13,10 +13,12 @@
 #define SHARE_OPTIONS "trans=virtio,version=9p2000.L,access=client,msize=512000,cache="
 #define NEW_ROOT "/guest"
 
-/* From linux/mount.h, which clashes with the C library's. */
+/* musl lacks these, and linux/mount.h clashes with its sys/mount.h. */
+#ifndef OPEN_TREE_CLONE
 #define OPEN_TREE_CLONE 1
 #define MOVE_MOUNT_F_EMPTY_PATH 4
 #define MOVE_MOUNT_T_SYMLINKS 0x10
+#endif
 
 struct sources {
     int cached_fd, shared_fd;
