@@ -1,4 +1,4 @@
-"""The jail's limits on cgroup v2, which a test host may lack. So hushbox runs on Debian's kernel, in a VM of its own."""
+"""The jail's limits on cgroup v2, which a test host may lack. So hushbox itself runs in a VM, on Debian's kernel."""
 
 import pytest
 from backends import Machine
