@@ -122,5 +122,6 @@ def test_doctor_fails_with_the_cure(user):
 def test_an_install_can_be_moved(user):
     user.host(f"cp -R {PREFIX} '../moved here'; ln -s '../moved here/bin/hushbox' link")
     assert user.host("./link run --allow 'GET a.test' echo ran").stdout == "ran\n"
-    user.host("rm '../moved here/libexec/hushbox/hushbox-agent'")
-    assert "hushbox-agent is missing" in user.host("./link run true", status=125).stderr
+    agent = "hushbox-agent" + "-sanitized" * IS_SANITIZED
+    user.host(f"rm '../moved here/libexec/hushbox/{agent}'")
+    assert f"{agent} is missing" in user.host("./link run true", status=125).stderr
