@@ -98,7 +98,9 @@ def test_only_what_a_rule_allows_is_reached(place, world):
 
 
 def test_a_refusal_is_a_reset(place, world):
-    assert "reset" in place.sh(["-q"], "curl -sS 203.0.113.20").stderr and world.seen("connect") == []
+    # If the reset comes before curl has checked its connect, only -v names the cause.
+    assert "Connection reset by peer" in place.sh(["-q"], "curl -sSv 203.0.113.20").stderr
+    assert world.seen("connect") == []
 
 
 def test_datagrams_follow_the_rules(place, world):
