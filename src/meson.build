@@ -16,7 +16,7 @@ spec_sources = files(
   'spec/syntax.c', 'spec/units.c', 'spec/variables.c',
 )
 spec_sources += files('spec/host.c')
-link_sources = files('link/facts.c', 'link/link.c')
+link_sources = files('link/facts.c', 'link/link.c', 'link/pump.c')
 store_sources = files(
   'store/database.c', 'store/disk.c', 'store/folder.c', 'store/item.c', 'store/journal.c', 'store/output.c',
   'store/owners.c', 'store/state.c', 'store/status.c', 'store/store.c', 'store/template.c',
@@ -112,9 +112,7 @@ vm_sources = files(
 executable('hushbox-vm', vm_sources, include_directories: includes, link_with: keeper,
   dependencies: dependency('libarchive'), install: true, install_dir: helper_dir)
 
-remote_sources = files(
-  'remote/far.c', 'remote/main.c', 'remote/near.c', 'remote/pump.c', 'remote/session.c', 'remote/ssh.c',
-)
+remote_sources = files('remote/far.c', 'remote/main.c', 'remote/near.c', 'remote/session.c', 'remote/ssh.c')
 executable('hushbox-remote', remote_sources, include_directories: includes, link_with: libhushbox,
   install: true, install_dir: helper_dir)
 

@@ -12,7 +12,7 @@
 #include <sys/file.h>
 
 /* A session whose caller has vanished still has the copy, until it notices. */
-#define COPY_BUSY_MAX_MS ((REMOTE_MAX_SILENT_BEATS + 5) * REMOTE_BEAT_MS)
+#define COPY_BUSY_MAX_MS ((PUMP_MAX_SILENT_BEATS + 5) * PUMP_BEAT_MS)
 #define COPY_RETRY_MS 20
 
 struct session {

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "base/json.h"
 #include "image/format/image.h"
-#include "image/format/json.h"
 
 #define CATALOG_DOCKER "manifest.json"
 #define CATALOG_OCI "index.json"

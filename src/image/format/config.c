@@ -1,6 +1,6 @@
 #include "image/format/config.h"
 
-#include "image/format/json.h"
+#include "base/json.h"
 
 /* The OCI config has no place for it, so it is a label. */
 #define LABEL_SCOPE "hushbox.scope"

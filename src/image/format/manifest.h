@@ -1,8 +1,8 @@
 /* From an index or a manifest to this platform's image, wherever the documents are kept. */
 #pragma once
 
+#include "base/json.h"
 #include "image/format/image.h"
-#include "image/format/json.h"
 
 struct documents {
     /* Appends a manifest or a config of at most `max` bytes. What it gets is checked afterwards. */

@@ -2,7 +2,7 @@
 
 #include "base/encoding.h"
 #include "base/fd.h"
-#include "image/format/json.h"
+#include "base/json.h"
 #include "image/limits.h"
 #include "image/registry/credential_helper.h"
 #include "spec/reference.h"

@@ -1,7 +1,7 @@
 #include "image/registry/registry.h"
 
+#include "base/json.h"
 #include "image/caller.h"
-#include "image/format/json.h"
 #include "image/limits.h"
 #include "image/registry/fetch.h"
 #include "image/registry/token.h"

@@ -1,7 +1,7 @@
 #include "image/registry/token.h"
 
 #include "base/encoding.h"
-#include "image/format/json.h"
+#include "base/json.h"
 #include "image/limits.h"
 #include "image/registry/fetch.h"
 

@@ -1,0 +1,112 @@
+#include "link/pump.h"
+
+#include "base/clock.h"
+#include "base/fd.h"
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+struct beats {
+    uint64_t next_ms;
+    unsigned silent;
+};
+
+void pump_read_complaint(struct pump *pump)
+{
+    ssize_t n = fd_read_some(pump->complaint_fd, &pump->complaint, PUMP_COMPLAINT_MAX_BYTES);
+
+    if (n == 0 || (n < 0 && !errno_is_transient((int)-n)))
+        fd_close(&pump->complaint_fd);
+    if (buf_len(&pump->complaint) > PUMP_COMPLAINT_MAX_BYTES)
+        buf_consume(&pump->complaint, buf_len(&pump->complaint) - PUMP_COMPLAINT_MAX_BYTES);
+}
+
+static int turn(struct pump *pump, struct poller *poller, struct beats *beats)
+{
+    struct channel *channel = &pump->channel;
+    struct frame frame;
+    int r;
+
+    poller_begin(poller);
+    channel_watch(channel, poller);
+    poller_slot cancel = poller_add(poller, pump->cancel_fd, POLLRDHUP);
+    poller_slot complaint = poller_add(poller, pump->complaint_fd, POLLIN);
+    if ((r = poller_wait(poller, beats->next_ms)) < 0 || poller_ready(poller, cancel))
+        return r < 0 ? r : -ECANCELED;
+    if (poller_ready(poller, complaint))
+        pump_read_complaint(pump);
+
+    size_t unread = buf_len(&channel->in);
+    channel_transfer(channel, poller);
+    if (buf_len(&channel->in) > unread)
+        beats->silent = 0;
+    while ((r = channel_next(channel, &frame)) > 0)
+        if (frame.type != FRAME_PING)
+            return -EPROTO;
+    if (r == 0 && clock_is_due(beats->next_ms)) {
+        beats->next_ms = clock_now_ms() + PUMP_BEAT_MS;
+        channel_send(channel, FRAME_PING, 0, SPAN(""));
+        r = ++beats->silent < PUMP_MAX_SILENT_BEATS ? 0 : -ETIMEDOUT;
+    }
+    return r < 0 ? r : channel_flush(channel);
+}
+
+int pump_run(struct pump *pump, int *stream_fds, bool is_far)
+{
+    AUTO(poller_free) struct poller poller = { 0 };
+    struct beats beats = { clock_now_ms() + PUMP_BEAT_MS };
+    struct channel *channel = &pump->channel;
+    int r = 0;
+
+    for (uint32_t i = 0; i < LINK_STREAM_COUNT && r == 0; i++)
+        r = channel_add_socket(channel, 2 * i + is_far, 2 * i + !is_far, fd_take(&stream_fds[i]));
+    while (r == 0 && channel_has_stream(channel, 2 * LINK_TALK) && channel_has_stream(channel, 2 * LINK_TALK + 1))
+        r = turn(pump, &poller, &beats);
+    for (uint32_t id = 0; id < 2 * LINK_STREAM_COUNT; id++)
+        channel_drop_stream(channel, id);
+    return r;
+}
+
+static pid_t start_session(void (*session)(int *stream_fds), int *stream_fds)
+{
+    int theirs[LINK_STREAM_COUNT];
+
+    for (size_t i = 0; i < LINK_STREAM_COUNT; i++) {
+        int pair[2];
+
+        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+            return -errno;
+        stream_fds[i] = pair[0];
+        theirs[i] = pair[1];
+    }
+
+    pid_t pid = fork();
+    if (pid < 0)
+        return -errno;
+    for (size_t i = 0; i < LINK_STREAM_COUNT; i++)
+        fd_close(pid ? &theirs[i] : &stream_fds[i]);
+    if (pid)
+        return pid;
+
+    AUTO_CLOSE int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (dup2(null_fd, STDIN_FILENO) >= 0 && dup2(null_fd, STDOUT_FILENO) >= 0)
+        session(theirs);
+    exit(EXIT_SUCCESS);
+}
+
+int pump_serve(void (*session)(int *stream_fds))
+{
+    struct pump pump = { .channel.fd = -1, .cancel_fd = -1, .complaint_fd = -1 };
+    int stream_fds[LINK_STREAM_COUNT], r;
+    pid_t pid = start_session(session, stream_fds);
+
+    if ((r = pid) < 0 || (r = fd_write_all(STDOUT_FILENO, SPAN("\n" LINK_GREETING HUSHBOX_VERSION "\n"))) < 0 ||
+        (r = channel_init(&pump.channel, STDIN_FILENO, CHANNEL_CHUNK_BYTES)) < 0 ||
+        (r = fd_set_nonblocking(STDOUT_FILENO)) < 0)
+        return r;
+    pump.channel.out_fd = STDOUT_FILENO;
+    pump_run(&pump, stream_fds, true);
+    channel_free(&pump.channel);
+    waitpid(pid, NULL, 0);
+    return 0;
+}
