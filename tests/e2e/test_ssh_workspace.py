@@ -200,3 +200,28 @@ def test_work_survives_a_lost_connection(place):
     box.do("stop", "--time", "0")
     place.far.host(f"rm -r {place.volumes()[0].parent}")
     assert "copy has been removed" in box.do("start", status=125).stderr and caller.read("kept") == "kept\n"
+
+
+def test_a_hidden_file_is_not_sent_under_a_new_name(place):
+    caller, hidden, control = place.caller, secrets.token_hex(12), secrets.token_hex(12)
+    caller.host(f"mkdir private conf; echo {hidden} | tee token .env private/file conf/key; : >ordinary")
+    box = place.box(*SHARED, "--hide", "private", "--hide", "conf/key", "--secret", "T@api.example.test",
+                    "--secret-from", "T=file:token")
+    caller.host(f"""echo {control} >ordinary; echo more >>.env; : >private/more
+        for name in token .env private conf ordinary; do mv $name old-$name; done""")
+    errors = box.sh("rm -r old-conf; echo guest >old-token").stderr
+    assert stored_files(place.far, control) and not stored_files(place.far, hidden)
+    assert "old-token" in errors and caller.read("old-token") == caller.read("old-conf/key") == f"{hidden}\n"
+    caller.host("cp old-.env shared")
+    assert box.out("cat shared") == f"{hidden}\nmore\n"
+
+
+def test_a_guest_cannot_have_blanked_credentials_sent(place):
+    caller, hidden = place.caller, secrets.token_hex(12)
+    caller.host(f"""git init -q --bare bare; git -C bare remote add origin https://me:{hidden}@git.example.test/repo
+        echo //registry.example.test/:_authToken={hidden} >.npmrc""")
+    box = place.box(*SHARED)
+    box.sh("rm bare/HEAD")
+    caller.write(".npmrc", "fund=false\n")
+    text = box.out("cat bare/config .npmrc")
+    assert "git.example.test/repo" in text and "fund=false" in text and not stored_files(place.far, hidden)

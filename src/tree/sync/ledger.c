@@ -1,4 +1,4 @@
-/* The file is MAGIC, then the nodes that keep anything, each after its parent. */
+/* The file is MAGIC, the veils, then the nodes that keep anything, each after its parent. */
 #include "tree/sync/ledger.h"
 
 #include "base/fd.h"
@@ -8,7 +8,7 @@
 
 #define FILE_NAME "ledger"
 #define FILE_MAX_BYTES (500 * MIB)
-#define MAGIC "hushbox ledger 1\n"
+#define MAGIC "hushbox ledger 2\n"
 
 enum {
     FLAG_LINKED = 1,
@@ -31,6 +31,7 @@ static void node_free(struct node *node)
 void ledger_free(struct ledger *ledger)
 {
     node_free(&ledger->root);
+    free(ledger->veils);
     *ledger = (struct ledger){ 0 };
 }
 
@@ -155,6 +156,12 @@ int ledger_save(const struct ledger *ledger, int folder_fd)
     AUTO_BUF struct buf bytes = { 0 };
 
     buf_add_string(&bytes, MAGIC);
+    wire_put_u64(&bytes, ledger->veil_count);
+    for (size_t i = 0; i < ledger->veil_count; i++) {
+        wire_put_u64(&bytes, ledger->veils[i].inode);
+        wire_put_u64(&bytes, ledger->veils[i].born_ns);
+        wire_put_u64(&bytes, ledger->veils[i].modified_ns);
+    }
     for (size_t i = 0; i < ledger->root.count; i++)
         put_node(&bytes, ledger->root.children[i]);
     return bytes.failed ? -ENOMEM : file_replace(folder_fd, FILE_NAME, buf_span(&bytes), 0600);
@@ -176,6 +183,20 @@ static void get_node(struct reader *reader, struct node *node)
     memcpy(node->digest.bytes, digest.data, digest.len);
 }
 
+static int get_veils(struct reader *reader, struct ledger *ledger)
+{
+    for (uint64_t left = wire_get_u64(reader); left && !reader->failed; left--) {
+        struct veil *veil = APPEND(ledger->veils, ledger->veil_count);
+
+        if (!veil)
+            return -ENOMEM;
+        veil->inode = wire_get_u64(reader);
+        veil->born_ns = wire_get_u64(reader);
+        veil->modified_ns = wire_get_u64(reader);
+    }
+    return 0;
+}
+
 int ledger_load(struct ledger *ledger, int folder_fd)
 {
     AUTO_BUF struct buf bytes = { 0 };
@@ -183,8 +204,8 @@ int ledger_load(struct ledger *ledger, int folder_fd)
     int r = file_read(folder_fd, FILE_NAME, &bytes, FILE_MAX_BYTES);
     struct reader reader = reader_of(buf_span(&bytes));
 
-    if (r == 0 && !span_is(wire_get_bytes(&reader, strlen(MAGIC)), MAGIC))
-        return -EBADMSG;
+    if (r == 0)
+        r = span_is(wire_get_bytes(&reader, strlen(MAGIC)), MAGIC) ? get_veils(&reader, ledger) : -EBADMSG;
     while (r == 0 && reader.rest.len && !reader.failed) {
         unsigned depth = wire_get_u16(&reader);
 

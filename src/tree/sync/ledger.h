@@ -49,9 +49,18 @@ struct node {
     bool has_news, has_failed, is_settled;
 };
 
+/* A file or folder for which a stand-in was sent, whatever its name has become. */
+struct veil {
+    uint64_t inode;
+    uint64_t born_ns;     /* tells it from a later owner of that inode; or 0 */
+    uint64_t modified_ns; /* does so without `born_ns`, and then an edit lifts the veil */
+};
+
 struct ledger {
     struct node root;
     size_t node_count;
+    struct veil *veils;
+    size_t veil_count;
 };
 
 void ledger_free(struct ledger *ledger);

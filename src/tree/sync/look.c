@@ -165,6 +165,43 @@ static struct stamp stamp_of_stand_in(const struct node *node)
     return stamp;
 }
 
+/* 0 where the file system does not keep it. */
+static uint64_t birth_ns(int dir_fd, const char *name)
+{
+    struct statx status;
+
+    if (statx(dir_fd, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, STATX_BTIME, &status) < 0 ||
+        !(status.stx_mask & STATX_BTIME))
+        return 0;
+    return (uint64_t)status.stx_btime.tv_sec * 1000000000 + status.stx_btime.tv_nsec;
+}
+
+static bool is_veiled(const struct ledger *ledger, int dir_fd, const char *name, const struct stamp *stamp)
+{
+    for (size_t i = 0; i < ledger->veil_count; i++) {
+        const struct veil *veil = &ledger->veils[i];
+
+        if (veil->inode == stamp->inode &&
+            (veil->born_ns ? veil->born_ns == birth_ns(dir_fd, name) : veil->modified_ns == stamp->modified_ns))
+            return true;
+    }
+    return false;
+}
+
+/* A jail's mask follows its file, and lasts whatever the guest does to the next search. Guards are only names. */
+static int add_veil(struct ledger *ledger, const struct node *node, int dir_fd, const struct stamp *stamp)
+{
+    if (is_veiled(ledger, dir_fd, node->name, stamp))
+        return 0;
+
+    struct veil *veil = APPEND(ledger->veils, ledger->veil_count);
+    if (!veil)
+        return -ENOMEM;
+    /* An edit may take the credentials out of a file that was only blanked. */
+    *veil = (struct veil){ stamp->inode, node->stand_in.len ? 0 : birth_ns(dir_fd, node->name), stamp->modified_ns };
+    return 0;
+}
+
 static int look_in(struct sync *sync, struct node *node, int fd);
 
 static int look_at(struct sync *sync, struct node *node, int dir_fd, const struct stamp *stamp)
@@ -174,13 +211,21 @@ static int look_at(struct sync *sync, struct node *node, int dir_fd, const struc
     node->near_now = *stamp;
     classify(sync, node, is_folder);
     /* A running guest keeps a file that it made itself, although the name has it hidden now. */
-    if (node->is_hidden && !is_folder && ((sync->flags & SYNC_RESET) || node_changed_near(node)))
-        node->near_now = stamp_of_stand_in(node);
-    else if (!is_folder && !S_ISREG(stamp->mode) && !S_ISLNK(stamp->mode))
+    if (node->is_hidden && (is_folder || (sync->flags & SYNC_RESET) || node_changed_near(node))) {
+        if (!is_folder)
+            node->near_now = stamp_of_stand_in(node);
+        return add_veil(&sync->ledger, node, dir_fd, stamp);
+    }
+    if (!node->is_hidden && !node->is_skipped && is_veiled(&sync->ledger, dir_fd, node->name, stamp)) {
+        node->is_skipped = true;
+        if (!(sync->flags & SYNC_PULL))
+            sync_mention(sync, REASON_VEILED, node);
+    }
+    if (!is_folder && !S_ISREG(stamp->mode) && !S_ISLNK(stamp->mode))
         node->is_skipped = true;
     else if (!is_folder && !node->is_skipped)
         sync->safe_ms = stamp_raise_safe_time(stamp, sync->safe_ms);
-    if (!is_folder || node->is_skipped || node->is_hidden)
+    if (!is_folder || node->is_skipped)
         return 0;
 
     AUTO_CLOSE int fd = tree_open_folder(dir_fd, node->name);

@@ -120,6 +120,9 @@ static int open_sync(struct sync *sync, struct reader *body, struct error *error
         sync->is_first = true;
         sync->flags |= SYNC_RESET;
     }
+    /* A new sandbox hides what it is asked to. */
+    if (sync->flags & SYNC_RESET)
+        sync->ledger.veil_count = 0;
     for (r = 0; body->rest.len && r == 0;)
         r = take_guard(sync, body);
     return r < 0 ? sync_fail(r, error) : 0;
@@ -131,6 +134,8 @@ static void put_answer(struct sync *sync, struct buf *answer)
         [REASON_IGNORED] = { "not brought back, as git ignores it:",
                              "; to have a path copied, make it here and add --show PATH" },
         [REASON_GUARDED] = { "left out", ": hidden or protected from the guest" },
+        [REASON_VEILED] = { "not copied either way:",
+                            ", which was hidden earlier; to share it, put a copy in its place" },
         [REASON_UNREADABLE] = { "not copied:", ", which could not be read" },
         [REASON_DEEP] = { "not copied whole:", ", which is nested too deeply" },
         [REASON_LARGE] = { "left out", ": too large to bring back" },

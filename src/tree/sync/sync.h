@@ -22,6 +22,7 @@ struct mention {
 enum reason {
     REASON_IGNORED,
     REASON_GUARDED,
+    REASON_VEILED,
     REASON_UNREADABLE,
     REASON_DEEP,
     REASON_LARGE,
