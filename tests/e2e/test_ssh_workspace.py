@@ -202,6 +202,16 @@ def test_work_survives_a_lost_connection(place):
     assert "copy has been removed" in box.do("start", status=125).stderr and caller.read("kept") == "kept\n"
 
 
+def test_an_edit_made_while_changes_come_back_is_not_lost(place):
+    caller, box = place.caller, place.box(*SHARED)
+    process = box.spawn("echo guest | tee edited >left; mkdir many; cd many; seq 3000 | xargs touch")
+    wait_until((caller.workspace / "many").exists)
+    caller.write("edited", "host\n")
+    assert process.wait(PATIENCE) == 0
+    assert box.out("echo more | tee -a edited left >/dev/null") == ""
+    assert [caller.read(name) for name in ("edited", "left")] == ["host\nmore\n", "guest\nmore\n"]
+
+
 def test_a_hidden_file_is_not_sent_under_a_new_name(place):
     caller, hidden, control = place.caller, secrets.token_hex(12), secrets.token_hex(12)
     caller.host(f"mkdir private conf; echo {hidden} | tee token .env private/file conf/key; : >ordinary")

@@ -36,13 +36,20 @@ static int add_records(const struct node *folder, struct baseline *baseline)
 static void settle(struct sync *sync, const struct change *change, struct node *node)
 {
     AUTO_CLOSE int fd = tree_open(sync->workspace_fd, change->path, O_PATH);
+    struct digest digest = { 0 };
 
     node->near = (struct stamp){ 0 };
     node->digest.is_known = false;
     if (fd >= 0)
         stamp_take(fd, "", &node->near);
-    if (S_ISREG(node->near.mode) && content_is_index(change->path))
-        content_digest(sync->workspace_fd, change->path, &node->near, &node->digest);
+    if (change->digest.is_known) {
+        content_digest(sync->workspace_fd, change->path, &node->near, &digest);
+        /* The caller has been at it since it was written. No file has this stamp, so that counts as a change here. */
+        if (node->near.mode != change->guest.mode || !digest_equal(&digest, &change->digest))
+            node->near = (struct stamp){ .mode = change->guest.mode };
+        else if (S_ISREG(node->near.mode) && content_is_index(change->path))
+            node->digest = digest;
+    }
     node->is_settled = (node->near.mode & S_IFMT) == (node->far_now.mode & S_IFMT);
     /* A folder that had to stay is sent again. */
     if (!node->far_now.mode)
