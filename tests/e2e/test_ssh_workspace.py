@@ -212,6 +212,18 @@ def test_an_edit_made_while_changes_come_back_is_not_lost(place):
     assert [caller.read(name) for name in ("edited", "left")] == ["host\nmore\n", "guest\nmore\n"]
 
 
+def test_nothing_is_deleted_while_a_file_is_too_large_to_come_back(place):
+    caller = place.caller
+    caller.host("mkdir folder; echo work | tee moved folder/file")
+    box = place.box(*SHARED)
+    for script in "mv moved large; truncate -s 5G large; rm -r folder; echo new >small", "true":
+        errors = box.sh(script).stderr
+        assert sorted(files(caller.workspace)) == ["folder/file", "moved", "small"]
+        assert "left out large: too large" in errors and "deletions" in errors
+    assert box.sh("truncate -s 5 large").stderr == ""
+    assert sorted(os.listdir(caller.workspace)) == ["large", "small"] and caller.read("large") == "work\n"
+
+
 def test_a_hidden_file_is_not_sent_under_a_new_name(place):
     caller, hidden, control = place.caller, secrets.token_hex(12), secrets.token_hex(12)
     caller.host(f"mkdir private conf; echo {hidden} | tee token .env private/file conf/key; : >ordinary")
@@ -235,3 +247,13 @@ def test_a_guest_cannot_have_blanked_credentials_sent(place):
     caller.write(".npmrc", "fund=false\n")
     text = box.out("cat bare/config .npmrc")
     assert "git.example.test/repo" in text and "fund=false" in text and not stored_files(place.far, hidden)
+
+
+def test_a_folder_that_cannot_be_written_costs_no_other_change(place):
+    caller = place.caller
+    caller.host("mkdir -p fixed/open; echo old | tee fixed/file fixed/open/file moved; chmod 555 fixed")
+    errors = place.sh(SHARED, "mv moved fixed; rm fixed/file; echo new | tee fixed/open/file last", status=0).stderr
+    assert "left out fixed/file, fixed/moved: in a folder that you cannot write to" in errors
+    assert caller.host("cat fixed/file moved fixed/open/file last").stdout.split() == ["old", "old", "new", "new"]
+    place.sh(SHARED, "rm -r fixed last", status=0)
+    assert sorted(files(caller.workspace)) == ["fixed/file", "fixed/open/file", "moved"]

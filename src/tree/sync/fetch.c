@@ -5,6 +5,17 @@
 #include "tree/review.h"
 #include "tree/sync/sync.h"
 
+static bool is_too_large(const struct node *node)
+{
+    return S_ISREG(node->far_now.mode) && node->far_now.size > (uint64_t)REVIEW_MAX_FILE_GIB << 30;
+}
+
+/* To try would fail, and stop all that comes after it. */
+static bool is_unwritable(const struct node *node)
+{
+    return node->parent && node->parent->is_read_only && !(S_ISDIR(node->near_now.mode) && S_ISDIR(node->far_now.mode));
+}
+
 static bool find_news(struct sync *sync, struct node *node)
 {
     if (node->is_skipped) {
@@ -16,6 +27,8 @@ static bool find_news(struct sync *sync, struct node *node)
         return false;
     }
     node->has_news = node_changed_far(node);
+    if (node->has_news && node->far_now.mode && !node->is_guarded && (is_too_large(node) || is_unwritable(node)))
+        sync->holds_deletions = true;
     for (size_t i = 0; i < node->count; i++)
         node->has_news |= find_news(sync, node->children[i]);
     return node->has_news;
@@ -24,7 +37,8 @@ static bool find_news(struct sync *sync, struct node *node)
 /* Whether all that the workspace has there was sent as it is. */
 static bool is_wholly_sent(const struct node *node)
 {
-    if (node->is_pinned || (node->near_now.mode && (node->is_skipped || (!node->near.mode && !node->differs))))
+    if (node->is_pinned ||
+        (node->near_now.mode && (node->is_skipped || is_unwritable(node) || (!node->near.mode && !node->differs))))
         return false;
     for (size_t i = 0; i < node->count; i++)
         if (!is_wholly_sent(node->children[i]))
@@ -60,7 +74,7 @@ static int stage_children(struct sync *sync, const struct node *folder, int fd, 
 
 static int stage_folder(struct sync *sync, const struct node *node, int dir_fd)
 {
-    bool is_as_sent = S_ISDIR(node->near.mode) && !node_changed_far(node) && !node->differs;
+    bool is_as_sent = S_ISDIR(node->near.mode) && (node->is_read_only || (!node_changed_far(node) && !node->differs));
     uint32_t mode = is_as_sent                    ? node->near.mode
                     : S_ISDIR(node->far_now.mode) ? node->far_now.mode
                                                   : node->near_now.mode;
@@ -75,6 +89,14 @@ static int stage_folder(struct sync *sync, const struct node *node, int dir_fd)
     return stage_children(sync, node, fd, is_new);
 }
 
+/* It stays news, for the next time. */
+static int hold_back(struct sync *sync, enum reason reason, struct node *node)
+{
+    sync_mention(sync, reason, node);
+    node->has_failed = true;
+    return 0;
+}
+
 static int stage(struct sync *sync, struct node *node, int dir_fd)
 {
     uint32_t near = node->near_now.mode, far = node->far_now.mode;
@@ -83,6 +105,12 @@ static int stage(struct sync *sync, struct node *node, int dir_fd)
         sync_mention(sync, REASON_GUARDED, node);
         return 0;
     }
+    if (is_too_large(node))
+        return hold_back(sync, REASON_LARGE, node);
+    if ((near || far) && is_unwritable(node))
+        return hold_back(sync, REASON_READ_ONLY, node);
+    if (sync->holds_deletions && near && (!far || S_ISDIR(near) != S_ISDIR(far)))
+        return hold_back(sync, REASON_HELD, node);
     if (S_ISDIR(far))
         return stage_folder(sync, node, dir_fd);
     if (S_ISDIR(near) && !is_wholly_sent(node)) {
@@ -90,12 +118,7 @@ static int stage(struct sync *sync, struct node *node, int dir_fd)
             sync_mention(sync, REASON_GUARDED, node);
         return stage_folder(sync, node, dir_fd);
     }
-    if (!far)
-        return add_whiteout(dir_fd, node->name);
-    if (node->far_now.size <= (uint64_t)REVIEW_MAX_FILE_GIB << 30)
-        return sync_ask(sync, MIRROR_GET, node);
-    sync_mention(sync, REASON_LARGE, node);
-    return 0;
+    return far ? sync_ask(sync, MIRROR_GET, node) : add_whiteout(dir_fd, node->name);
 }
 
 struct arrival {

@@ -41,9 +41,10 @@ struct node {
     struct ignore own_rules;
     const struct ignore *rules; /* for its children */
     bool is_in_git, is_repository;
-    bool is_excluded; /* by a pattern */
-    bool is_skipped;  /* it is ignored, or cannot be compared */
-    bool is_asked;    /* for its far listing */
+    bool is_excluded;  /* by a pattern */
+    bool is_skipped;   /* it is ignored, or cannot be compared */
+    bool is_read_only; /* a folder in which nothing can be written here */
+    bool is_asked;     /* for its far listing */
 
     /* While it comes back. */
     bool has_news, has_failed, is_settled;

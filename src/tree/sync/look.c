@@ -246,6 +246,7 @@ static int look_in(struct sync *sync, struct node *node, int fd)
 
     if ((r = listing_read(fd, &listing)) < 0 || (r = enter(sync, node, &listing)) < 0)
         return r;
+    node->is_read_only = !(sync->flags & SYNC_APART) && faccessat(fd, ".", W_OK, AT_EACCESS) < 0;
     for (size_t i = 0; i < listing.count && r == 0; i++)
         if ((r = find_child(sync, node, span_of(listing.items[i].name), &child)) == 0 && child)
             r = look_at(sync, child, fd, &listing.items[i].stamp);

@@ -139,6 +139,8 @@ static void put_answer(struct sync *sync, struct buf *answer)
         [REASON_UNREADABLE] = { "not copied:", ", which could not be read" },
         [REASON_DEEP] = { "not copied whole:", ", which is nested too deeply" },
         [REASON_LARGE] = { "left out", ": too large to bring back" },
+        [REASON_READ_ONLY] = { "left out", ": in a folder that you cannot write to" },
+        [REASON_HELD] = { "not deleted:", "; deletions wait until what cannot come back is removed or ignored" },
     };
 
     for (enum reason reason = 0; reason < REASON_COUNT; reason++) {

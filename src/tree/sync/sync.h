@@ -26,6 +26,8 @@ enum reason {
     REASON_UNREADABLE,
     REASON_DEEP,
     REASON_LARGE,
+    REASON_READ_ONLY,
+    REASON_HELD,
     REASON_COUNT,
 };
 
@@ -42,6 +44,8 @@ struct sync {
     struct ignore *outer_rules; /* of the folders between the workspace and the top of its repository */
     size_t outer_count;
     uint64_t safe_ms; /* the time of day from which on no change here can get a stamp that was seen */
+
+    bool holds_deletions; /* a file cannot come back, and what the guest deleted may have gone into it */
 
     struct node **batch; /* those whose answers are awaited */
     size_t batch_count;
