@@ -100,13 +100,23 @@ static struct span setting(const struct ssh *ssh, struct span name)
     return SPAN("");
 }
 
-/* With nowhere to keep a new key, a changed one would pass for new. */
+static bool can_keep_keys(struct span file)
+{
+    char path[PATH_MAX];
+    struct stat status;
+
+    if (!span_starts(file, "/") || span_starts(file, "/dev/") || !span_copy(file, path, sizeof(path)))
+        return false;
+    if (lstat(path, &status) < 0)
+        return errno == ENOENT && path_up(path) && access(path, W_OK) == 0;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, R_OK | W_OK) == 0;
+}
+
+/* ssh goes on when it cannot keep a new key, and a changed one would then pass for new. */
 static bool may_accept_new_key(const struct ssh *ssh)
 {
-    struct span file = span_until(setting(ssh, SPAN("userknownhostsfile")), " ");
-
     return span_among(setting(ssh, SPAN("stricthostkeychecking")), "false no off accept-new") &&
-           span_starts(file, "/") && !span_starts(file, "/dev/");
+           can_keep_keys(span_until(setting(ssh, SPAN("userknownhostsfile")), " "));
 }
 
 int ssh_start(const struct host *host, const struct spec *spec, int fd, int error_fd, struct process *out,

@@ -111,9 +111,14 @@ def test_a_shared_connection_does_not_get_round_the_host_key(place):
 
 
 def test_a_new_host_key_is_accepted_only_where_it_is_asked_for_and_kept(place):
-    for lines in [], ["StrictHostKeyChecking no", "UserKnownHostsFile /dev/null"]:
-        place.configure(*lines, known=None)
-        assert "is not known; connect once with ssh" in refusal(place)
+    place.configure(known=None)
+    assert "is not known; connect once with ssh" in refusal(place)
+    place.caller.host("ln -s /dev/null ~/void; ln -s missing/file ~/dangling; : >~/fixed; chmod 400 ~/fixed")
+    for file in "/dev/null", "~/void", "~/dangling", "~/fixed", "~/missing/file":
+        place.configure("StrictHostKeyChecking no", f"UserKnownHostsFile {file}", known=None)
+        assert "is not known; connect once with ssh" in refusal(place), file
+    place.configure("StrictHostKeyChecking no", "UserKnownHostsFile ~/new")
+    place.run("--", "true", status=0)
     place.configure("StrictHostKeyChecking accept-new", known=None)
     place.run("--", "true", status=0)
     assert public("host").split()[1] in (place.caller.home / "known").read_text()
