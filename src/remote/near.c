@@ -12,7 +12,6 @@
 /* For the far side to clear up, and ssh to end by itself. */
 #define PARTING_MAX_MS 3000
 #define QUOTE_MAX_BYTES 400
-#define SSH_FAILED 255
 #define SHELL_NOT_FOUND 127
 
 struct near {
@@ -106,10 +105,10 @@ static int part(struct near *near, bool waits)
                                  waitid(P_PID, (id_t)near->ssh.pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
                                  !info.si_pid;)
         poll(NULL, 0, 1);
-    /* With any ProxyCommand. */
+    /* With any ProxyCommand. It may not lead a group yet. */
     kill(-near->ssh.pid, SIGKILL);
 
-    int status = process_wait(&near->ssh);
+    int status = process_kill(&near->ssh);
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 
@@ -127,22 +126,22 @@ static int explain_failure(const struct near *near, int code, int status, struct
     struct span all = buf_span(&near->pump.complaint), line = last_line(all);
     const char *host = near->host.name;
 
-    if (status == SSH_FAILED && span_contains(all, SPAN("IDENTIFICATION HAS CHANGED")))
+    if (status == REMOTE_SSH_FAILED && span_contains(all, SPAN("IDENTIFICATION HAS CHANGED")))
         return error_refuse(error,
                             "the host key of %s has changed, so nothing was sent; if its owner confirms the new key, "
                             "remove the old one with 'ssh-keygen -R'",
                             host);
-    if (status == SSH_FAILED && span_contains(all, SPAN("host key is known")))
+    if (status == REMOTE_SSH_FAILED && span_contains(all, SPAN("host key is known")))
         return error_refuse(error,
                             "the host key of %s is not known; connect once with ssh to check and accept it, with a "
                             "UserKnownHostsFile that keeps it",
                             host);
-    if (status == SSH_FAILED && span_contains(line, SPAN("Permission denied")))
+    if (status == REMOTE_SSH_FAILED && span_contains(line, SPAN("Permission denied")))
         return error_refuse(error,
                             "%s refused the login (%.*s); hushbox cannot ask for a password, so add your key with "
                             "ssh-copy-id and unlock it with ssh-add",
                             host, SPAN_ARG(line));
-    if (status == SSH_FAILED)
+    if (status == REMOTE_SSH_FAILED)
         return error_refuse(error, "ssh cannot reach %s (%.*s); check that plain ssh does", host, SPAN_ARG(line));
     if (status == SHELL_NOT_FOUND)
         return error_refuse(error,

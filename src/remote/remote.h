@@ -4,6 +4,8 @@
 #include "link/pump.h"
 #include "spec/host.h"
 
+#define REMOTE_SSH_FAILED 255 /* ssh's status for a failure of its own */
+
 /* ssh.c: starts ssh in a session of its own. Its stdin and stdout are `fd`. */
 int ssh_start(const struct host *host, const struct spec *spec, int fd, int error_fd, struct process *out,
               struct error *error);

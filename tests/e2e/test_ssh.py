@@ -13,7 +13,7 @@ from backends import templates_of, tools_layer
 from boxes import Box, names
 from lab import API, BEARER, BROKERED, HUSHBOX, PATIENCE, World, descendants, helper_of, next_line, wait_until
 from registries import Registry
-from remote import ADDRESS, FAR_UID, PORT, Remote, public
+from remote import ADDRESS, FAR_UID, PORT, Remote, processes_of_user, public
 from scan import memory_holds
 
 pytestmark = pytest.mark.slow
@@ -171,6 +171,18 @@ def test_a_loss_is_told_apart_from_the_commands_status(place, victim):
     words = "on far: the keeper was killed" if victim == "hushbox-keeper" else "the connection to far was lost"
     assert words in process.stderr.read().decode()
     wait_until(lambda: place.processes() == [])
+
+
+def test_ssh_ends_with_its_helper_although_the_other_machine_holds_on(place):
+    stand_in(place, "exec sleep 600")
+    process = place.caller.spawn([HUSHBOX, "run", *place.flags, "--", "true"])
+    wait_until(lambda: "sleep" in dict(place.processes()).values())
+    ssh, [sleeper] = ssh_of(process), [pid for pid, name in place.processes() if name == "sleep"]
+    place.caller.cleanup.callback(os.kill, sleeper, signal.SIGKILL)
+    assert ssh in dict(processes_of_user(place.caller.uid))
+    os.kill(helper_of(process, "remote"), signal.SIGKILL)
+    assert process.wait(PATIENCE) == 125
+    wait_until(lambda: ssh not in dict(processes_of_user(place.caller.uid)))
 
 
 def test_what_cannot_be_done_is_refused_by_name(place):
