@@ -94,6 +94,7 @@ static int open_copy(struct session *session, struct error *error)
     const struct spec *spec = &session->handle->spec;
     uint64_t deadline_ms = clock_now_ms() + COPY_BUSY_MAX_MS;
     char path[PATH_MAX];
+    struct stat status;
     int r = state_volume(spec, session->volume, false, path, error);
 
     if (r < 0)
@@ -103,6 +104,9 @@ static int open_copy(struct session *session, struct error *error)
         return error_refuse(error, "the workspace's copy has been removed; remove the sandbox, and create it again");
     if ((session->hold_fd = volumes_hold(spec, session->volume, error)) < 0)
         return session->hold_fd;
+    /* An earlier guest may have closed it. */
+    if (stat(path, &status) == 0 && (status.st_mode & S_IRWXU) != S_IRWXU)
+        chmod(path, status.st_mode | S_IRWXU);
     if ((session->copy_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return error_set(error, -errno, "open %s", path);
     while (!(session->flags & LINK_NAMED) && flock(session->copy_fd, LOCK_EX | LOCK_NB) < 0) {

@@ -257,3 +257,9 @@ def test_a_folder_that_cannot_be_written_costs_no_other_change(place):
     assert caller.host("cat fixed/file moved fixed/open/file last").stdout.split() == ["old", "old", "new", "new"]
     place.sh(SHARED, "rm -r fixed last", status=0)
     assert sorted(files(caller.workspace)) == ["fixed/file", "fixed/open/file", "moved"]
+
+
+def test_a_guest_that_closes_the_copy_does_not_stop_the_next_run(place):
+    place.sh(SHARED, "echo made >file; chmod 0 .", status=0)
+    assert place.volumes()[0].stat().st_mode & 0o777 == 0
+    assert place.sh(SHARED, "cat file").stdout == "made\n"
