@@ -188,6 +188,8 @@ def test_ssh_ends_with_its_helper_although_the_other_machine_holds_on(place):
 def test_what_cannot_be_done_is_refused_by_name(place):
     assert "-v /etc is a path of this machine" in refusal(place, "-v", "/etc:/data")
     assert "--show /etc is outside the workspace" in refusal(place, "--workspace", ".", "--show", "/etc")
+    place.caller.host("mkdir a:b")
+    assert "a:b, as its path has a colon" in refusal(place, "--workspace", "a:b:rw")
     assert "on far: there is no backend 'other'" in refusal(place, "--backend", "other")
     assert "on far: --disk cannot be enforced" in refusal(place, "--name", "box", "--disk", "1m", "--workspace", ".")
     assert names(place.caller, "ls") == names(place.far, "ls") == place.volumes() == []

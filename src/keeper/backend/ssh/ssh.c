@@ -48,6 +48,9 @@ static int ssh_plan(struct guest *guest, bool for_real, struct error *error)
     int r = workspace_sync_plan(&distant->sync, guest, for_real, error);
     if (r < 0)
         return r;
+    /* It is named there as -v names a target. */
+    if (strchr(distant->sync.path, ':'))
+        return error_refuse(error, "--host cannot share %s, as its path has a colon; rename it", distant->sync.path);
     if (!distant->sync.path[0])
         span_copy(span_of(spec_get(spec, OPTION_WORKDIR) ? spec_get(spec, OPTION_WORKDIR) : "as there"), guest->folder,
                   sizeof(guest->folder));
