@@ -20,6 +20,9 @@ def group_of(item):
 
 
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if group_of(item) == "vm":
+            item.add_marker("foreign")
     items.sort(key=lambda item: (group_of(item).endswith(".py"), group_of(item)))
 
 

@@ -8,6 +8,8 @@ import pytest
 from lab import OWN, OWN_BROKERED, OWN_NAME
 from websites import files, git_backend, make_repository, serve_site, tarball, wheel
 
+pytestmark = pytest.mark.foreign
+
 
 @pytest.mark.parametrize("git, url", [
     ("git", OWN),

@@ -31,6 +31,7 @@ def qemu_of(process):
     return next(pid for pid, name in descendants(process.pid) if name == "qemu")
 
 
+@pytest.mark.sanitized
 def test_the_hosts_tools_work_in_a_kernel_of_its_own(anyone, world):
     Machine(anyone)
     tools = anyone.write(anyone.home / "tools/bin/greet", "#!/bin/sh\necho hello\n", 0o755).parent
@@ -113,6 +114,7 @@ def test_disk_is_enforced_outside_the_guest(place):
     (["--pids", "10"], "--pids cannot be enforced"), (["--cpus", "0.5"], "whole CPUs"), (["--memory", "64m"], "128m"),
     (["-v", "/dev/null:/device"], "neither a file nor a folder"), (["--vm-accel", "hvf"], "kvm or tcg"),
     (["-v", ".:/one", "-v", ".:/two:ro"], "at both /"), (["--backend", "jail"], "add --backend vm")])
+@pytest.mark.sanitized
 def test_what_it_cannot_enforce_is_refused_by_name(place, flags, words):
     result = place.run(*flags, "--", "echo", "ran", status=125)
     assert words in result.stderr and not result.stdout
@@ -165,6 +167,7 @@ def speak_as_agent(root, data, *flags):
 
 @pytest.mark.parametrize("data", [b"\x1b[2J" * 9000, frame(99, 4), opening(4), opening(1 << 31, role=9)],
                          ids=["noise", "unknown", "taken-id", "role"])
+@pytest.mark.sanitized
 def test_nonsense_on_the_channel_ends_the_sandbox(root, data):
     result = speak_as_agent(root, data)
     assert result.returncode == 125 and "nonsense" in result.stderr and "\x1b" not in result.stderr
@@ -188,6 +191,7 @@ def cpu_seconds(pid):
     return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
 
 
+@pytest.mark.sanitized
 def test_a_flood_of_connections_does_not_stall_the_keeper(root):
     Machine(root)
     root.write("frames", b"".join(opening((1 << 31) + 2 * number) for number in range(10000)))

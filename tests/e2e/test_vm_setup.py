@@ -100,6 +100,7 @@ def test_a_change_of_qemu_kernel_or_agent_makes_a_new_template(user, cleanup):
 @pytest.mark.parametrize("damage, words", [
     ("rm kernel/boot/*", "No such file"), ("echo text | tee kernel/boot/*", "not an x86 kernel"),
     ("rm -r kernel/lib", "modules of"), ("find -name 9p.ko* -delete", "lacks the module 9p")])
+@pytest.mark.sanitized
 def test_a_bad_kernel_is_refused_and_not_remembered(user, damage, words):
     user.host(f"cp -R {guest_kernel().parents[1]} .; {damage}")
     kernel = f"kernel/boot/{guest_kernel().name}"
