@@ -5,13 +5,17 @@ BUILD ?= build
 SANITIZED = $(BUILD)-sanitized
 FUZZED = $(BUILD)-fuzz
 FUZZ_SECONDS ?= 60
+SANITIZE = BUILD=$(SANITIZED) MESON_OPTIONS='-Db_sanitize=address,undefined -Doptimization=1 $(MESON_OPTIONS)'
 
-.PHONY: all install demo test test-quick test-sanitized lint format fuzz bench deps clean
+.PHONY: all sanitized install demo test test-quick test-sanitized lint format fuzz bench deps clean
 
 all:
 	@scripts/deps build
 	@test -e $(BUILD)/build.ninja || meson setup $(BUILD) $(MESON_OPTIONS)
 	@ninja -C $(BUILD)
+
+sanitized:
+	@$(MAKE) --no-print-directory all $(SANITIZE)
 
 install: all
 	@scripts/install $(BUILD) "$(PREFIX)" "$(DESTDIR)"
@@ -33,10 +37,10 @@ test-quick: all
 	@tests/run $(BUILD) -m 'not slow' $(TESTS)
 
 test-sanitized:
-	@$(MAKE) --no-print-directory test BUILD=$(SANITIZED) MESON_OPTIONS='-Db_sanitize=address,undefined $(MESON_OPTIONS)'
+	@$(MAKE) --no-print-directory test $(SANITIZE)
 
-lint: all
-	@scripts/deps lint
+lint:
+	@scripts/deps build lint
 	@scripts/lint $(BUILD)
 
 format:
