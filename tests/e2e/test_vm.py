@@ -242,8 +242,9 @@ def test_a_guard_is_put_back_even_while_a_stop_waits_for_the_guest(anyone):
     anyone.host("git init -q; echo TOKEN=made-up >.env")
     box = Box(anyone, *VM)
     box.sh("cat .env .git/config")
-    anyone.host("echo TOKEN=second >new; mv new .env; git config user.name tester")
-    wait_until(lambda: sum("was replaced" in str(event) for event in box.events()) == 2)
+    for count, change in enumerate(["echo TOKEN=second >new; mv new .env", "git config user.name tester"], 1):
+        anyone.host(change)
+        wait_until(lambda: sum("was replaced" in str(event) for event in box.events()) == count)
     assert box.out("cat .env; ! echo evil >>.git/config && grep -c tester .git/config") == "1\n"
 
     qemu = next(pid for pid, name in descendants(box.facts()["keeper_pid"]) if name == "qemu")
