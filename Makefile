@@ -25,9 +25,10 @@ demo: all
 	@tests/lab/enter $(BUILD) examples/demo
 
 test: all
-	@scripts/deps lab test
+	@scripts/deps lab test cluster
 	@tests/lab/debian-root tools
 	@tests/lab/guest-kernel
+	@tests/lab/kubernetes
 	@meson test -C $(BUILD) --print-errorlogs
 	@tests/run $(BUILD) $(TESTS)
 
@@ -51,9 +52,10 @@ fuzz:
 	@fuzz/run $(FUZZED) $(FUZZ_SECONDS) $(FUZZERS)
 
 bench: all
-	@scripts/deps lab bench
+	@scripts/deps lab bench cluster
 	@tests/lab/debian-root
 	@tests/lab/guest-kernel
+	@tests/lab/kubernetes
 	@tests/lab/enter $(BUILD) /usr/bin/python3 -m bench $(BENCH)
 
 deps:

@@ -8,22 +8,22 @@ base_sources = files(
 base_sources += files('base/mirror.c', 'base/talk.c')
 policy_sources = files(
   'policy/address.c', 'policy/name.c', 'policy/policy.c', 'policy/ranges.c', 'policy/rule.c', 'policy/show.c',
-  'policy/url_path.c',
+  'policy/url_path.c', 'policy/blocks.c',
 )
 spec_sources = files(
   'spec/compile.c', 'spec/config.c', 'spec/env_file.c', 'spec/machine.c', 'spec/options.c', 'spec/own_addresses.c',
   'spec/placeholder.c', 'spec/proxy.c', 'spec/reference.c', 'spec/set.c', 'spec/source.c', 'spec/spec.c',
   'spec/syntax.c', 'spec/units.c', 'spec/variables.c',
 )
-spec_sources += files('spec/host.c')
+spec_sources += files('spec/host.c', 'spec/pod.c')
 link_sources = files('link/facts.c', 'link/link.c', 'link/pump.c')
 store_sources = files(
   'store/database.c', 'store/disk.c', 'store/folder.c', 'store/item.c', 'store/journal.c', 'store/output.c',
   'store/owners.c', 'store/state.c', 'store/status.c', 'store/store.c', 'store/template.c',
 )
 channel_sources = files(
-  'capture/capture.c', 'capture/netfilter.c', 'capture/netlink.c', 'capture/parcel.c', 'capture/traffic.c',
-  'channel/carrier.c', 'channel/channel.c',
+  'capture/capture.c', 'capture/lock.c', 'capture/netfilter.c', 'capture/netlink.c', 'capture/nftables.c',
+  'capture/parcel.c', 'capture/traffic.c', 'channel/carrier.c', 'channel/channel.c',
 )
 gateway_sources = files(
   'gateway/confine.c', 'gateway/connection.c', 'gateway/destination.c', 'gateway/dial.c', 'gateway/dns/lookup.c',
@@ -49,12 +49,13 @@ keeper_sources = files(
   'keeper/provision.c', 'keeper/records.c', 'keeper/sandbox.c', 'keeper/spare_ids.c', 'keeper/update.c',
 )
 keeper_sources += files('keeper/backend/ssh/slot.c', 'keeper/backend/ssh/ssh.c', 'keeper/relay.c', 'keeper/sync.c')
+keeper_sources += files('keeper/backend/kubernetes/kubernetes.c', 'keeper/backend/kubernetes/stash.c')
 lib_sources = files(
   'lib/builtin.c', 'lib/changes.c', 'lib/doctor.c', 'lib/files.c', 'lib/grant.c', 'lib/grant_check.c', 'lib/images.c',
   'lib/launch.c', 'lib/listing.c', 'lib/machine.c', 'lib/monitor.c', 'lib/policy.c', 'lib/process.c', 'lib/sandbox.c',
   'lib/show.c', 'lib/spec.c', 'lib/stored_spec.c', 'lib/update.c', 'lib/values.c', 'lib/volumes.c',
 )
-lib_sources += files('lib/remote.c')
+lib_sources += files('lib/cluster.c', 'lib/remote.c')
 cli_sources = files(
   'cli/arguments.c', 'cli/attach.c', 'cli/completion.c', 'cli/help.c', 'cli/main.c', 'cli/manual.c', 'cli/output.c',
   'cli/run.c', 'cli/sandboxes.c', 'cli/store.c', 'cli/tools.c',
@@ -116,6 +117,12 @@ remote_sources = files('remote/far.c', 'remote/main.c', 'remote/near.c', 'remote
 executable('hushbox-remote', remote_sources, include_directories: includes, link_with: libhushbox,
   install: true, install_dir: helper_dir)
 
+cluster = static_library('cluster', 'cluster/admitted.c', 'cluster/status.c', include_directories: includes,
+  dependencies: dependency('jansson'), link_with: common)
+executable('hushbox-cluster', 'cluster/check.c', 'cluster/kubectl.c', 'cluster/main.c', 'cluster/manifest.c',
+  'cluster/place.c', 'cluster/probe.c', 'cluster/start.c', include_directories: includes, link_with: cluster,
+  dependencies: dependency('jansson'), install: true, install_dir: helper_dir)
+
 subdir('serve')
 executable('hushbox-serve', cli_sources, serve_sources, documents, include_directories: includes,
   link_with: libhushbox, dependencies: serve_libraries, install: true, install_dir: helper_dir)
@@ -124,11 +131,12 @@ executable('hushbox-serve', cli_sources, serve_sources, documents, include_direc
 # without an image has.
 agent_sources = files(
   'agent/agent.c', 'agent/builtin.c', 'agent/command.c', 'agent/files.c', 'agent/machine.c',
-  'agent/machine_tree.c', 'agent/main.c', 'agent/port.c', 'agent/user.c',
+  'agent/machine_tree.c', 'agent/main.c', 'agent/pod.c', 'agent/port.c', 'agent/porter.c', 'agent/probe.c',
+  'agent/stash.c', 'agent/user.c',
 ) + channel_sources + files(
   'base/account.c', 'base/buf.c', 'base/error.c', 'base/fd.c', 'base/macro.c', 'base/message.c', 'base/pack.c',
   'base/path.c', 'base/poller.c', 'base/span.c', 'base/strv.c', 'base/text.c', 'base/tree.c', 'base/wire.c',
-  'policy/address.c',
+  'base/mirror.c', 'base/talk.c', 'link/pump.c', 'policy/address.c',
 )
 # musl comes without the kernel's headers.
 machine = run_command(meson.get_compiler('c').cmd_array(), '-dumpmachine', check: true).stdout().strip()
@@ -137,6 +145,7 @@ custom_target('hushbox-agent', input: agent_sources, output: 'hushbox-agent',
   depend_files: files('agent/command.h', 'channel/channel.h'), depends: common,
   command: [find_program('musl-gcc'), '-std=gnu11', '-O2', '-static', '-s', '-D_GNU_SOURCE', '-Wall', '-Wextra',
             warnings, hardening, get_option('werror') ? '-Werror' : [], '-I' + meson.current_source_dir(),
+            '-I' + meson.project_source_root() / 'include', '-DHUSHBOX_VERSION="@0@"'.format(meson.project_version()),
             kernel_headers, '-ffunction-sections', '-Wl,--gc-sections', '@INPUT@', '-o', '@OUTPUT@'],
   install: true, install_dir: helper_dir, install_mode: 'rwxr-xr-x')
 if is_sanitized

@@ -1,5 +1,6 @@
 /* The agent: PID 1 of every guest. When it ends, the kernel ends the rest. It never holds a brokered secret. */
 #include "agent/machine.h"
+#include "agent/pod.h"
 #include "channel/layout.h"
 
 #include <stdio.h>
@@ -11,6 +12,8 @@ int main(int argc, char **argv)
     static struct agent_place place;
     struct error error;
 
+    if (argc > 2 && strcmp(argv[1], POD_WORD) == 0)
+        return pod_main(&place, argv + 2);
     /* Anywhere but in a guest of its own, it would kill what is not its to kill. */
     if (getpid() != 1)
         return EXIT_FAILURE;

@@ -146,3 +146,14 @@ int path_make_folders(const char *path, mode_t mode)
         return r;
     return mkdir(path, mode) == 0 || errno == EEXIST ? 0 : -errno;
 }
+
+bool path_find_program(const char *folders, const char *name, char *out)
+{
+    char folder[PATH_MAX];
+
+    for (struct span rest = span_of(folders[0] ? folders : "/usr/bin:/bin"); rest.len;)
+        if (span_copy(span_next(&rest, ':'), folder, sizeof(folder)) && folder[0] == '/' &&
+            path_join(out, folder, span_of(name)) && access(out, X_OK) == 0)
+            return true;
+    return false;
+}

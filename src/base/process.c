@@ -8,10 +8,12 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #define HELPERS_FROM_BIN "../libexec/hushbox"
+#define CANNOT_RUN 255
 
 static int plan_descriptors(posix_spawn_file_actions_t *actions, const struct process_plan *plan)
 {
@@ -56,6 +58,32 @@ int process_start(struct process *out, const struct process_plan *plan)
     if (r != 0)
         out->pid = 0;
     return -r;
+}
+
+static _Noreturn void become(const struct process_plan *plan, pid_t parent)
+{
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent || setsid() < 0)
+        _exit(CANNOT_RUN);
+    for (int i = STDIN_FILENO; i <= STDERR_FILENO; i++)
+        if (dup2(plan->fds[i] >= 0 ? plan->fds[i] : open("/dev/null", O_RDWR), i) < 0)
+            _exit(CANNOT_RUN);
+    closefrom(STDERR_FILENO + 1);
+    signal(SIGPIPE, SIG_DFL);
+    signal(SIGXFSZ, SIG_DFL);
+    if (!plan->folder || chdir(plan->folder) == 0)
+        execve(plan->path, plan->argv, plan->envp ? plan->envp : (char *[]){ NULL });
+    perror(plan->path);
+    _exit(CANNOT_RUN);
+}
+
+int process_start_bound(struct process *out, const struct process_plan *plan)
+{
+    pid_t parent = getpid(), pid = fork();
+
+    if (pid == 0)
+        become(plan, parent);
+    out->pid = MAX(pid, 0);
+    return pid < 0 ? -errno : 0;
 }
 
 int process_start_helper(struct process *out, const char *path, int *control_fd, struct error *error)

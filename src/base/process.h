@@ -25,6 +25,11 @@ struct process_plan {
 
 /* Safe in a program with threads. The child has default signal handling. */
 int process_start(struct process *out, const struct process_plan *plan);
+/*
+ * For a program without threads: the child has a session of its own, and is killed when we die. It gets only three
+ * descriptors, none of them below 3 here. If it cannot run, it says so on its stderr and exits with 255.
+ */
+int process_start_bound(struct process *out, const struct process_plan *plan);
 /* Starts one of our own helpers, with an empty environment, and returns our end of its control socket. */
 int process_start_helper(struct process *out, const char *path, int *control_fd, struct error *error);
 /* Reaps it, and returns its wait status: 0 if that went to someone else, or if there is no process. */

@@ -6,7 +6,8 @@
 #include <linux/rtnetlink.h>
 #include <net/if.h>
 
-#define LOOPBACK_INDEX 1
+/* A pod may have a default route of its own, which stays the first choice. */
+#define ROUTE_METRIC 0x7fffffff
 
 void capture_free(struct capture *capture)
 {
@@ -40,7 +41,7 @@ int capture_take(struct message *message, struct capture *out)
 static int raise_loopback(int route_fd)
 {
     AUTO(netlink_batch_free) struct netlink_batch batch = { 0 };
-    struct ifinfomsg link = { .ifi_index = LOOPBACK_INDEX, .ifi_flags = IFF_UP, .ifi_change = IFF_UP };
+    struct ifinfomsg link = { .ifi_index = CAPTURE_LOOPBACK_INDEX, .ifi_flags = IFF_UP, .ifi_change = IFF_UP };
 
     netlink_begin(&batch, RTM_NEWLINK, 0, span_make(&link, sizeof(link)));
     return netlink_exchange(route_fd, &batch, NULL);
@@ -58,7 +59,7 @@ static int add_address(int route_fd, const char *text, bool with_default_route)
         .ifa_family = v4 ? AF_INET : AF_INET6,
         .ifa_prefixlen = v4 ? 32 : 128,
         .ifa_flags = IFA_F_NODAD,
-        .ifa_index = LOOPBACK_INDEX,
+        .ifa_index = CAPTURE_LOOPBACK_INDEX,
     };
     /* IPv6 turns any other type of route through `lo` into a rejection. */
     struct rtmsg route = {
@@ -68,7 +69,7 @@ static int add_address(int route_fd, const char *text, bool with_default_route)
         .rtm_scope = RT_SCOPE_LINK,
         .rtm_type = v4 ? RTN_UNICAST : RTN_LOCAL,
     };
-    uint32_t device = LOOPBACK_INDEX;
+    uint32_t device = CAPTURE_LOOPBACK_INDEX, metric = ROUTE_METRIC;
 
     netlink_begin(&batch, RTM_NEWADDR, NLM_F_CREATE, span_make(&entry, sizeof(entry)));
     netlink_put(&batch, IFA_LOCAL, bytes);
@@ -76,6 +77,7 @@ static int add_address(int route_fd, const char *text, bool with_default_route)
         netlink_begin(&batch, RTM_NEWROUTE, NLM_F_CREATE, span_make(&route, sizeof(route)));
         netlink_put(&batch, RTA_OIF, span_make(&device, sizeof(device)));
         netlink_put(&batch, RTA_PREFSRC, bytes);
+        netlink_put(&batch, RTA_PRIORITY, span_make(&metric, sizeof(metric)));
     }
     return netlink_exchange(route_fd, &batch, NULL);
 }
@@ -150,26 +152,49 @@ static int listen_for_datagrams(struct capture *capture, bool with_v6)
     return keep(capture, SOCKET_ICMP6, socket(AF_INET6, type, IPPROTO_ICMPV6));
 }
 
-int capture_set_up(struct capture *out, struct error *error)
+int capture_add_addresses(bool with_default_routes, bool *has_v6, struct error *error)
 {
     AUTO_CLOSE int route_fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
     int r = route_fd < 0 ? -errno : raise_loopback(route_fd);
 
     if (r < 0)
         return error_set(error, r, "bring up the guest's loopback");
-    r = keep(out, SOCKET_CONNTRACK, socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_NETFILTER));
+    if ((r = add_address(route_fd, CAPTURE_GUEST_V4, with_default_routes)) < 0)
+        return error_set(error, r, "give the guest its address");
+    /* A kernel without IPv6 leaves the guest without it too. */
+    *has_v6 = add_address(route_fd, CAPTURE_GUEST_V6, with_default_routes) == 0;
+    return 0;
+}
+
+static int listen_for_connections_and_names(struct capture *capture)
+{
+    int r;
+
+    if ((r = listen_on_loopback(capture, SOCKET_TCP, CAPTURE_PORT, capture->has_v6)) < 0 ||
+        (r = listen_on_loopback(capture, SOCKET_DNS_TCP, CAPTURE_DNS_PORT, false)) < 0)
+        return r;
+    return listen_on_loopback(capture, SOCKET_DNS_UDP, CAPTURE_DNS_PORT, false);
+}
+
+int capture_set_up(struct capture *out, struct error *error)
+{
+    int r = keep(out, SOCKET_CONNTRACK, socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_NETFILTER));
+
     out->redirect_errno = -(r < 0 ? r : capture_redirect(out->fds[0]));
 
     bool redirects = out->redirect_errno == 0;
-    if ((r = add_address(route_fd, CAPTURE_GUEST_V4, redirects)) < 0)
-        return error_set(error, r, "give the guest its address");
-    /* A kernel without IPv6 leaves the guest without it too. */
-    bool with_v6 = out->has_v6 = add_address(route_fd, CAPTURE_GUEST_V6, redirects) == 0;
-
-    if ((r = listen_on_loopback(out, SOCKET_TCP, CAPTURE_PORT, with_v6)) < 0 ||
-        (r = listen_on_loopback(out, SOCKET_DNS_TCP, CAPTURE_DNS_PORT, false)) < 0 ||
-        (r = listen_on_loopback(out, SOCKET_DNS_UDP, CAPTURE_DNS_PORT, false)) < 0 ||
-        (redirects && (r = listen_for_datagrams(out, with_v6)) < 0))
+    if ((r = capture_add_addresses(redirects, &out->has_v6, error)) < 0)
+        return r;
+    if ((r = listen_for_connections_and_names(out)) < 0 || (redirects && (r = listen_for_datagrams(out, out->has_v6)) < 0))
         return error_set(error, r, "make the gateway's sockets in the guest");
     return 0;
+}
+
+int capture_set_up_unprivileged(struct capture *out, struct error *error)
+{
+    out->has_v6 = listen_on(out, SOCKET_UDP, "::1", 0) == 0;
+    capture_free(out);
+
+    int r = listen_for_connections_and_names(out);
+    return r < 0 ? error_set(error, r, "make the gateway's sockets in the guest") : 0;
 }

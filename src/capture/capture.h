@@ -13,6 +13,8 @@
 /* Besides loopback the guest has these, or look-ups with AI_ADDRCONFIG would fail. */
 #define CAPTURE_GUEST_V4 "192.0.0.2"
 #define CAPTURE_GUEST_V6 "fd68:7573:6862::2"
+#define CAPTURE_OWN_NETWORKS "127.0.0.0/8 " CAPTURE_GUEST_V4 " ::1 " CAPTURE_GUEST_V6
+#define CAPTURE_LOOPBACK_INDEX 1
 /* Unassigned, so that it is in no program's way. */
 #define CAPTURE_PORT 4
 #define CAPTURE_DNS_PORT 53
@@ -41,6 +43,18 @@ static inline bool capture_has_traffic(const struct capture *capture, size_t ind
 
 /* Sets up the current network namespace, in which the caller must be privileged. */
 int capture_set_up(struct capture *out, struct error *error);
+/* Its part that gives `lo` the guest's addresses. */
+int capture_add_addresses(bool with_default_routes, bool *has_v6, struct error *error);
+
+/*
+ * A pod's is set up in two steps. The first is privileged: nothing may come in or go out, and what would is redirected.
+ * `direct` ends with NULL, and lists the TCP that goes straight out: first each CAPTURE_EXCEPT and a network, and then
+ * each NETWORK,FIRST-LAST. The second only listens, and so takes no UDP but DNS.
+ */
+#define CAPTURE_EXCEPT "except="
+int capture_lock(char *const *direct, struct error *error);
+int capture_set_up_unprivileged(struct capture *out, struct error *error);
+
 /* The ports of the host:PORT rules, for capture_listen_for_host(): a role in 8 bits, and a port, for each. */
 void capture_list_host_ports(const struct policy *policy, struct buf *out);
 int capture_listen_for_host(struct capture *capture, struct span ports, struct error *error);

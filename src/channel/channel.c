@@ -275,6 +275,13 @@ void channel_expect_end(struct channel *channel, uint32_t id)
         stream->expected_left = DRAIN_MAX_BYTES + CHANNEL_WINDOW_BYTES;
 }
 
+bool channel_awaits_end(const struct channel *channel, uint32_t id)
+{
+    const struct stream *stream = find(channel, id);
+
+    return stream && !stream->ended;
+}
+
 bool channel_awaits_reader(const struct channel *channel, uint32_t id)
 {
     const struct stream *stream = find(channel, id);

@@ -92,6 +92,11 @@ enum exec_stage {
 #define GUEST_FILES_PATH "/run/hushbox"
 #define AGENT_CHANNEL_FD 3
 #define AGENT_FILES_FD 4
+/* Some of those files. */
+#define GUEST_FILE_BUNDLE "ca-bundle.crt"
+#define GUEST_FILE_CA "ca.crt"
+#define GUEST_FILE_JAVA_TRUST "cacerts"
+#define GUEST_FOLDER_SECRETS "secrets"
 
 struct frame {
     uint8_t type;
@@ -136,7 +141,9 @@ void channel_finish_sink(struct channel *channel, uint32_t id);
 void channel_cut_sink(struct channel *channel, uint32_t id);
 /* Says that a sink's source is draining, and so has a limited amount left. */
 void channel_expect_end(struct channel *channel, uint32_t id);
-/* Whether such a sink is held up by its own reader, and has not had more than that amount. */
+/* Whether a sink is open, and its source has not yet said that it has no more. */
+bool channel_awaits_end(const struct channel *channel, uint32_t id);
+/* Whether a sink that expects its end is held up by its own reader, and has not had more than that amount. */
 bool channel_awaits_reader(const struct channel *channel, uint32_t id);
 /* Ends a stream on this side alone, once the peer is known to have done with it. */
 void channel_drop_stream(struct channel *channel, uint32_t id);

@@ -10,14 +10,15 @@ enum control_type {
     CONTROL_RUN = 1,  /* spec, launch; fds: see below */
     CONTROL_START,    /* the same, for a named sandbox */
     CONTROL_DESCRIBE, /* spec */
-    CONTROL_DOCTOR,   /* spec */
+    CONTROL_DOCTOR,   /* spec, the caller's environment */
 
     /* To a named sandbox's. */
     CONTROL_EXEC,   /* a spec of its options, launch; fds: three streams unless detached */
     CONTROL_UPDATE, /* the whole new spec, with only the values that change */
-    CONTROL_STOP,   /* how long its processes get, in 64 bits; answered as CONTROL_WAIT is */
+    CONTROL_STOP,   /* how long its processes get, in 64 bits, and in 8 whether it is to be removed; answered as CONTROL_WAIT is */
     CONTROL_WAIT,   /* answered by the sandbox's last event */
     CONTROL_FOLDER, /* answered with the folder that has what it writes */
+    CONTROL_SAVE,   /* brings a pod's files into that folder */
 
     /* For a command that runs. */
     CONTROL_SIGNAL, /* number */

@@ -197,8 +197,10 @@ static int serve(struct sandbox *sandbox, struct client *client, struct message 
     /* These two must work across versions, or an upgrade would leave a sandbox that cannot be stopped. */
     if (request->type == CONTROL_STOP || request->type == CONTROL_WAIT) {
         client->awaits_end = true;
-        if (request->type == CONTROL_STOP)
+        if (request->type == CONTROL_STOP) {
             sandbox_stop(sandbox, wire_get_u64(&body));
+            sandbox->guest.is_fleeting |= wire_get_u8(&body);
+        }
         return 0;
     }
     if (r < 0)
@@ -206,7 +208,7 @@ static int serve(struct sandbox *sandbox, struct client *client, struct message 
     /* Through the grace of a stop, the guest still runs and has its network, so a revocation must reach it. */
     if (sandbox->is_over || (request->type == CONTROL_EXEC && (sandbox->stop_deadline_ms || sandbox->main_has_ended)))
         return error_report(error, -ESRCH, "the sandbox is stopping; start it again");
-    if ((sandbox->launch.flags & LAUNCH_RELAY) && request->type != CONTROL_FOLDER)
+    if ((sandbox->launch.flags & LAUNCH_RELAY) && request->type != CONTROL_FOLDER && request->type != CONTROL_SAVE)
         return error_report(error, -ESRCH, "the sandbox was started with --host from another machine; use it there");
     switch (request->type) {
     case CONTROL_EXEC:
@@ -217,6 +219,9 @@ static int serve(struct sandbox *sandbox, struct client *client, struct message 
         if ((r = sandbox_sync(sandbox, SYNC_AFTER_COMMAND, error)) < 0)
             return r;
         return message_send(client->fd, CONTROL_DONE, SPAN(""), &sandbox->guest.data_fd, 1);
+    case CONTROL_SAVE:
+        r = sandbox_sync(sandbox, SYNC_FOR_SNAPSHOT, error);
+        return r < 0 ? r : message_send(client->fd, CONTROL_DONE, SPAN(""), NULL, 0);
     default:
         return error_set(error, -EPROTO, "read the request");
     }

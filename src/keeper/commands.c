@@ -107,7 +107,7 @@ static uint32_t exec_flags(const struct sandbox *sandbox, const struct command *
 
     return (has_terminal ? EXEC_TERMINAL : 0) |
            ((is_attached ? launch->start_flags & HUSHBOX_MERGE_STDERR : has_terminal) ? EXEC_MERGE_STDERR : 0) |
-           (command->is_main ? EXEC_LAST : 0) | (has_root ? EXEC_AS_USER : 0) |
+           (command->is_main ? EXEC_LAST : 0) | (has_root && !sandbox->guest.is_pod ? EXEC_AS_USER : 0) |
            (has_root && strcmp(command->folder, sandbox->guest.folder) == 0 ? EXEC_MAKE_FOLDER : 0) |
            (is_attached ? 0 : EXEC_CONFIRM) | (launch->flags & LAUNCH_BUILTIN ? EXEC_BUILTIN : 0);
 }
@@ -120,6 +120,8 @@ static int describe(struct sandbox *sandbox, struct command *command, const stru
 
     if (user && !sandbox->spec->storage.has_root)
         return error_refuse(error, "-u names a user of an image, and this sandbox has none; leave it out");
+    if (user && sandbox->guest.is_pod && strcmp(user, spec_user(sandbox->spec)) != 0)
+        return error_refuse(error, "a pod's commands have no capabilities, so all run as one user; give -u to 'hushbox create'");
     if (!path_join(folder, sandbox->guest.folder, span_of(command->is_main ? NULL : spec_get(options, OPTION_WORKDIR))))
         return error_set(error, -ENAMETOOLONG, "use -w");
     if (argv->failed || !argv->items || !(command->program = strdup(argv->items[0])) ||
@@ -212,6 +214,12 @@ static void part_with_client(struct command *command, const struct outcome *outc
     }
 }
 
+bool commands_await_output(const struct sandbox *sandbox, uint32_t id)
+{
+    return sandbox->guest.is_distant && (channel_awaits_end(&sandbox->channel, id + STDOUT_FILENO) ||
+                                         channel_awaits_end(&sandbox->channel, id + STDERR_FILENO));
+}
+
 static void conclude(struct sandbox *sandbox, struct command *command, const struct outcome *outcome)
 {
     struct outcome unsynced = { HUSHBOX_REASON_REFUSED, HUSHBOX_EXIT_REFUSED };
@@ -241,7 +249,10 @@ static void conclude(struct sandbox *sandbox, struct command *command, const str
         clients_tell_guests_notes(sandbox);
         records_event(sandbox, "exit", "%.200s: status %d", command->program, outcome->exit_code);
     }
-    part_with_client(command, outcome);
+    command->outcome = *outcome;
+    command->is_held = command->has_exited && command->client && commands_await_output(sandbox, command->id);
+    if (!command->is_held)
+        part_with_client(command, outcome);
 }
 
 static void outcome_of_timeout(const struct command *command, struct outcome *out)
@@ -356,9 +367,9 @@ int commands_take_frame(struct sandbox *sandbox, const struct frame *frame)
     }
     if (reader.failed)
         return -EPROTO;
+    command->has_exited = true;
     conclude(sandbox, command, &outcome);
     channel_drop_stream(&sandbox->channel, command->id + STDIN_FILENO);
-    command->has_exited = true;
     return 0;
 }
 
@@ -404,7 +415,13 @@ void commands_attend(struct sandbox *sandbox)
 
     for (struct command *command = LIST_FIRST(&sandbox->commands), *next; command; command = next) {
         next = LIST_NEXT(command, entry);
-        if (!awaits_output(&sandbox->channel, command) && command->has_exited) {
+
+        bool is_timed = awaits_output(&sandbox->channel, command);
+        if (command->is_held && !commands_await_output(sandbox, command->id)) {
+            command->is_held = false;
+            part_with_client(command, &command->outcome);
+        }
+        if (!is_timed && !command->is_held && command->has_exited) {
             command_free(sandbox, command);
             continue;
         }
@@ -430,11 +447,13 @@ void commands_end(struct sandbox *sandbox)
 
         next = LIST_NEXT(command, entry);
         /* A lost connection is not to pass for the command's own end. */
-        if (sandbox->outcome.reason == HUSHBOX_REASON_REFUSED && spec_get(sandbox->spec, OPTION_HOST))
+        if (sandbox->outcome.reason == HUSHBOX_REASON_REFUSED && (sandbox->guest.is_pod || spec_get(sandbox->spec, OPTION_HOST)))
             outcome = sandbox->outcome;
         if (!command->is_main)
             error_format(&outcome.why, 0, "%s",
                          sandbox->outcome.why.message[0] ? sandbox->outcome.why.message : "the sandbox was stopped");
+        if (command->is_held)
+            part_with_client(command, &outcome);
         conclude(sandbox, command, &outcome);
         command_free(sandbox, command);
     }

@@ -5,6 +5,7 @@
 #include "keeper/requests.h"
 #include "policy/show.h"
 #include "spec/machine.h"
+#include "spec/pod.h"
 
 static void add_line(struct buf *out, const char *label, const char *text)
 {
@@ -18,7 +19,7 @@ static void describe_command(const struct guest *guest, struct buf *out)
     const struct strv *command = &guest->spec->command;
 
     buf_add_string(out, command->count                  ? "command:"
-                        : guest->spec->storage.has_root ? "command: the image's"
+                        : guest->spec->storage.has_root && !guest->is_pod ? "command: the image's"
                                                         : "command: a shell");
     for (size_t i = 0; i < command->count; i++) {
         buf_add_char(out, ' ');
@@ -59,7 +60,7 @@ static void describe_limits(const struct spec *spec, struct buf *out)
     for (enum option_id id = OPTION_FIRST_LIMIT; id <= OPTION_LAST_LIMIT; id++) {
         if (spec_get(spec, id))
             buf_printf(out, "  %-11s %s\n", option_table[id].name, spec_get(spec, id));
-        else if (id == OPTION_PIDS && !machine_is_wanted(spec))
+        else if (id == OPTION_PIDS && !machine_is_wanted(spec) && !pod_is_wanted(spec))
             buf_printf(out, "  %-11s %d\n", option_table[id].name, SPEC_DEFAULT_PIDS);
     }
 }
@@ -72,6 +73,7 @@ int keeper_describe(int control_fd, struct spec *spec, struct error *error)
     int r;
 
     guest_init(&guest, spec);
+    guest.is_fleeting = spec_is_on(spec, OPTION_RM);
     if ((r = backend_choose(spec, &backend, error)) == 0 && (r = backend->plan(&guest, false, error)) == 0) {
         add_line(&out, "backend: ", backend->name);
         describe_command(&guest, &out);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "capture/capture.h"
+#include "channel/channel.h"
 #include "spec/spec.h"
 
 struct guest {
@@ -28,18 +29,17 @@ struct guest {
     bool caches_writes; /* files that are to last need a FRAME_HALT before its end */
     uint64_t told_memory_kills;
     bool has_one_id;
+    bool is_pod;           /* so it has one user, and no UDP but DNS */
+    struct strv protected; /* ranges that its place adds to the spec's */
     bool takes_promises;            /* FRAME_PROMISE works there */
     int attention_fd;               /* readable when the backend's attend() has work; or -1 */
     uint64_t attention_interval_ms; /* how often to call attend() regardless; or 0 */
 
     /* For the caller. The keeper sends and empties them. */
     struct strv notices, warnings;
+    /* For a notice that cannot wait until the start is over. */
+    void (*tell)(void *teller, const char *text);
+    void *teller;
 
     void *state; /* the backend's */
 };
-
-/* The files that the keeper gives a guest, below GUEST_FILES_PATH. */
-#define GUEST_FILE_BUNDLE "ca-bundle.crt"
-#define GUEST_FILE_CA "ca.crt"
-#define GUEST_FILE_JAVA_TRUST "cacerts"
-#define GUEST_FOLDER_SECRETS "secrets"

@@ -33,6 +33,7 @@ static int serve(struct message *request, struct reader *body, struct error *err
     case CONTROL_DESCRIBE:
         return keeper_describe(PROCESS_CONTROL_FD, &spec, error);
     case CONTROL_DOCTOR:
+        wire_get_strv(body, &spec.source_environment);
         return keeper_doctor(PROCESS_CONTROL_FD, &spec, error);
     default:
         return error_refuse(error, "the keeper does not know this request; install hushbox again");

@@ -6,19 +6,6 @@
 /* A guest can make it say things without end. */
 #define CATCH_UP_MAX_MESSAGES 256
 
-int network_check(const struct sandbox *sandbox, const struct policy *policy, struct error *error)
-{
-    int refusal = sandbox->guest.capture.redirect_errno;
-
-    for (size_t i = 0; refusal && i < policy->rule_count; i++)
-        if (policy->rules[i].role != ROLE_DENY && policy->rules[i].udp && policy->rules[i].kind != RULE_HOST)
-            return error_refuse(error,
-                                "the rule '%s' needs nftables, which this kernel refuses (%s); load the modules "
-                                "nft_redir and nft_chain_nat, or leave it out",
-                                policy->rules[i].text, strerror(refusal));
-    return 0;
-}
-
 /*
  * The gateway takes about as long to make the CA as a client takes to load, so a command does not wait for it: only
  * opening a trust file does. With --upstream-ca, which the gateway may refuse, nothing starts before it has.
@@ -27,9 +14,13 @@ int network_start(struct sandbox *sandbox, struct error *error)
 {
     struct spec *spec = sandbox->spec;
     AUTO_MESSAGE struct message trust = { 0 };
-    int refusal = sandbox->guest.capture.redirect_errno, r = network_check(sandbox, &spec->policy, error);
+    int refusal = sandbox->guest.capture.redirect_errno, r = guest_check_rules(&sandbox->guest, &spec->policy, error);
 
-    if (refusal && spec->policy.rule_count)
+    if (refusal && sandbox->guest.is_pod)
+        strv_printf(&sandbox->guest.warnings,
+                    "the pod may not lock its own network, so it rests on its NetworkPolicy, which a probe has shown "
+                    "enforced; only programs that obey HTTPS_PROXY can reach the allowed hosts");
+    else if (refusal && spec->policy.rule_count)
         strv_printf(&sandbox->guest.warnings,
                     "this kernel refuses nftables (%s), so only programs that obey HTTPS_PROXY "
                     "can reach the allowed hosts",

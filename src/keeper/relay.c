@@ -40,10 +40,12 @@ static int send_facts(struct sandbox *sandbox, const struct client *owner, struc
         .redirect_errno = guest->capture.redirect_errno,
         .has_root = spec->storage.has_root,
         .has_one_id = guest->has_one_id,
+        .is_pod = guest->is_pod,
         .takes_promises = guest->takes_promises,
         .caches_writes = guest->caches_writes,
         .variables = guest->variables,
         .image = spec->storage.image,
+        .protected = guest->protected,
     };
     memcpy(facts.home, guest->home, sizeof(facts.home));
     memcpy(facts.folder, guest->folder, sizeof(facts.folder));
@@ -64,7 +66,7 @@ static int start(struct relay *relay, struct client *owner, int caller_fd, struc
     if (r < 0)
         return error_set(error, r, "open the channel");
     sandbox->spec->is_told_to_trust = sandbox->launch.flags & LAUNCH_TRUST;
-    if ((r = sandbox_start_backend(sandbox, error)) < 0 || (r = sandbox->backend->await_start(guest, error)) < 0 ||
+    if ((r = sandbox_start_backend(sandbox, error)) < 0 || (r = sandbox_await_backend(sandbox, error)) < 0 ||
         (r = clients_listen(sandbox, error)) < 0 || (r = records_start(sandbox, error)) < 0 ||
         (r = send_facts(sandbox, owner, error)) < 0)
         return r;
@@ -148,6 +150,7 @@ int relay_run(struct sandbox *sandbox, struct client *owner, int caller_fd, stru
 {
     static const struct error stopped = { "the sandbox was stopped there; start it again" };
     AUTO(relay_free) struct relay relay = { .sandbox = sandbox, .caller.fd = -1 };
+    struct error why;
     int r = start(&relay, owner, caller_fd, error);
 
     if (r < 0)
@@ -162,6 +165,8 @@ int relay_run(struct sandbox *sandbox, struct client *owner, int caller_fd, stru
     channel_flush(&relay.caller);
     relay_free(&relay);
     clients_stop_listening(sandbox);
+    if (sandbox_sync(sandbox, SYNC_AT_END, &why) < 0)
+        sandbox_abandon(sandbox, &why);
     guest_destroy(&sandbox->guest, sandbox->backend);
     clients_tell_guests_notes(sandbox);
     records_end(sandbox);

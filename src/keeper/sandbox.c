@@ -215,6 +215,8 @@ static bool has_ended(const struct sandbox *sandbox)
 void sandbox_judge_broken_channel(struct sandbox *sandbox, int code)
 {
     struct outcome outcome = { HUSHBOX_REASON_REFUSED, HUSHBOX_EXIT_REFUSED };
+    bool is_explained = (code == -EPIPE || code == -ETIMEDOUT) && sandbox->backend->explain_loss &&
+                        sandbox->backend->explain_loss(&sandbox->guest, &outcome.why);
 
     if (sandbox->backend->memory_kills(&sandbox->guest))
         outcome_of_memory(sandbox->spec, &outcome);
@@ -222,13 +224,13 @@ void sandbox_judge_broken_channel(struct sandbox *sandbox, int code)
         error_format(&outcome.why, 0, "the guest sent nonsense on its channel, so the sandbox was ended");
     else if (code != -EPIPE && code != -ETIMEDOUT)
         error_format(&outcome.why, code, "go on talking to the sandbox");
-    else if (sandbox->backend->explain_loss && sandbox->backend->explain_loss(&sandbox->guest, &outcome.why))
-        ;
-    else if (code == -EPIPE)
+    else if (!is_explained && code == -EPIPE)
         error_format(&outcome.why, 0, "the sandbox was killed from outside, or ran out of memory");
-    else
+    else if (!is_explained)
         error_format(&outcome.why, 0, "the guest has hung: it did not answer for %d s, so the sandbox was ended",
                      SANDBOX_MAX_PINGS * SANDBOX_PING_MS / 1000);
+    /* The command's own status would hide that its output is cut short. */
+    sandbox->has_outcome &= !(sandbox->main_has_ended && commands_await_output(sandbox, sandbox->main_id));
     sandbox_conclude(sandbox, &outcome);
 }
 
@@ -367,15 +369,28 @@ static void raise_descriptor_limit(void)
     }
 }
 
+static void tell_at_once(void *sandbox, const char *text)
+{
+    clients_tell(sandbox, HUSHBOX_EVENT_NOTICE, "%s", text);
+}
+
+int sandbox_await_backend(struct sandbox *sandbox, struct error *error)
+{
+    return sandbox->backend->await_start ? sandbox->backend->await_start(&sandbox->guest, error) : 0;
+}
+
 int sandbox_start_backend(struct sandbox *sandbox, struct error *error)
 {
     struct guest *guest = &sandbox->guest;
     int r;
 
     guest->storage = &sandbox->spec->storage;
+    guest->tell = tell_at_once;
+    guest->teller = sandbox;
     guest->is_fleeting = sandbox->launch.flags & LAUNCH_FLEETING;
     if ((r = backend_choose(sandbox->spec, &sandbox->backend, error)) < 0 || (r = ports_listen(sandbox, error)) < 0 ||
-        (r = sandbox->backend->plan(guest, true, error)) < 0 || (r = sandbox->backend->start(guest, error)) < 0)
+        (r = sandbox->backend->plan(guest, true, error)) < 0 || (r = sandbox->backend->start(guest, error)) < 0 ||
+        (r = spec_protect(sandbox->spec, &guest->protected, error)) < 0)
         return r;
     raise_descriptor_limit();
     r = channel_init(&sandbox->channel, fd_take(&guest->channel_fd), CHANNEL_CHUNK_BYTES);
@@ -411,7 +426,7 @@ static int start(struct sandbox *sandbox, struct client *owner, int *stream_fds,
     }
     if (channel_flush(&sandbox->channel) < 0)
         return error_memory(error);
-    if ((r = sandbox->backend->await_start(&sandbox->guest, error)) < 0 || (r = clients_listen(sandbox, error)) < 0 ||
+    if ((r = sandbox_await_backend(sandbox, error)) < 0 || (r = clients_listen(sandbox, error)) < 0 ||
         (r = records_start(sandbox, error)) < 0)
         return r;
     sandbox->active_ms = clock_now_ms();

@@ -60,6 +60,8 @@ struct command {
     uint64_t deadline_ms, earlier_memory_kills;
     uint64_t output_deadline_ms; /* its --timeout, once it has ended in a distant guest */
     bool is_main, timed_out, is_concluded, has_exited, was_behind;
+    bool is_held; /* it has exited, and `outcome` waits until all its output has come */
+    struct outcome outcome;
 };
 
 /* Where a detached command's output is read for the log. */
@@ -149,6 +151,7 @@ uint32_t sandbox_next_id(struct sandbox *sandbox);
 int launch_get(struct reader *reader, struct launch *out, struct error *error);
 
 int sandbox_start_backend(struct sandbox *sandbox, struct error *error);
+int sandbox_await_backend(struct sandbox *sandbox, struct error *error);
 bool sandbox_attend_backend(struct sandbox *sandbox);
 void sandbox_judge_broken_channel(struct sandbox *sandbox, int code);
 /* Has the backend bring a copied workspace up to date, if it has one. */
@@ -179,12 +182,13 @@ int commands_take_frame(struct sandbox *sandbox, const struct frame *frame);
 void command_lose_client(struct sandbox *sandbox, struct command *command);
 uint64_t commands_deadline(const struct sandbox *sandbox);
 void commands_attend(struct sandbox *sandbox);
+/* Whether some of what the command with that id wrote has yet to come from a distant guest. */
+bool commands_await_output(const struct sandbox *sandbox, uint32_t id);
 /* When the guest has gone: concludes those that were still running. */
 void commands_end(struct sandbox *sandbox);
 void outcome_of_memory(const struct spec *spec, struct outcome *out);
 
 /* network.c: the gateway's place in the loop. */
-int network_check(const struct sandbox *sandbox, const struct policy *policy, struct error *error);
 int network_start(struct sandbox *sandbox, struct error *error);
 void network_watch(struct sandbox *sandbox);
 void network_attend(struct sandbox *sandbox);

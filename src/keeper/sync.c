@@ -138,7 +138,8 @@ int workspace_sync_plan(struct workspace_sync *sync, struct guest *guest, bool f
 
     if (r == 0 && strcmp(sync->path, "/") == 0)
         return error_refuse(error, "--workspace / cannot be copied to another machine; name a project's folder");
-    for (size_t p = 0; p < COUNT(paths); p++)
+    /* `serve` hides its own files, wherever they are. */
+    for (size_t p = !spec_get(spec, OPTION_HOST); p < COUNT(paths); p++)
         for (size_t i = 0; i < spec->options[paths[p]].count && r == 0; i++)
             if (!sync->path[0] || !realpath(spec->options[paths[p]].items[i], real) || !path_within(real, sync->path))
                 r = error_refuse(error,

@@ -90,10 +90,21 @@ static int check_secret(const struct sandbox *sandbox, const struct spec_secret 
     return secret->value && secret->source == SOURCE_FILE ? check_source(sandbox, secret->source_detail, error) : 0;
 }
 
+static int check_rules(const struct sandbox *sandbox, const struct spec *fresh, struct error *error)
+{
+    const struct spec *spec = sandbox->spec;
+    int r = guest_check_rules(&sandbox->guest, &fresh->policy, error);
+
+    if (r == 0 && spec_is_on(spec, OPTION_KUBE_DIRECT) && fresh->options[OPTION_DENY].count != spec->options[OPTION_DENY].count)
+        return error_refuse(error, "what --kube-direct lets out is fixed at the start, so --deny cannot be enforced on it; "
+                                   "stop the sandbox, update it, and start it again");
+    return r < 0 ? r : policy_check_ranges(&fresh->policy, &spec->policy.ranges, error);
+}
+
 static int check_update(const struct sandbox *sandbox, const struct spec *fresh, struct error *error)
 {
     const struct strv *variables = &sandbox->spec->variables;
-    int r = network_check(sandbox, &fresh->policy, error);
+    int r = check_rules(sandbox, fresh, error);
 
     for (size_t i = 0; i < fresh->secret_count && r == 0; i++)
         r = check_secret(sandbox, &fresh->secrets[i], error);
@@ -153,6 +164,8 @@ int update_take(struct sandbox *sandbox, struct reader *body, struct error *erro
         if (option_table[id].flags & HUSHBOX_OPTION_UPDATE)
             SWAP(spec->options[id], other.options[id]);
     SWAP(spec->policy, other.policy);
+    /* No update changes these, and the start may have added some. */
+    SWAP(spec->policy.ranges, other.policy.ranges);
     SWAP(spec->secrets, other.secrets);
     SWAP(spec->secret_count, other.secret_count);
     spec->on_misuse = other.on_misuse;

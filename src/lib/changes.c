@@ -1,6 +1,7 @@
 /* What a named sandbox has written: saving it as a snapshot, and reviewing and applying that of a :cow workspace. */
 #include "channel/channel.h"
 #include "lib/internal.h"
+#include "spec/pod.h"
 #include "store/disk.h"
 #include "store/requests.h"
 
@@ -66,10 +67,44 @@ static void pause_guest(struct hushbox_sandbox *sandbox, struct held *held)
                  "the sandbox could not be paused, so files may change meanwhile: %s", why.message);
 }
 
-static int save(struct hushbox_sandbox *sandbox, struct held *held, const char *name, struct error *error)
+static int copy_files(const struct held *held, const struct folder *folder, uint64_t *bytes, struct error *error)
 {
     AUTO_MESSAGE struct message request = { .type = TREE_COPY };
     AUTO_MESSAGE struct message answer = { 0 };
+
+    wire_put_blob(&request.body, span_of(held->store.user));
+    message_add_copy(&request, held->data_fd);
+    message_add_copy(&request, folder->fd);
+
+    int r = helper_call(TREE_HELPER, &request, &answer, error);
+    struct reader reader = reader_of(buf_span(&answer.body));
+    *bytes = wire_get_u64(&reader);
+    return r;
+}
+
+/* A stash is only ever replaced, so a link will do. It has all that those of the earlier layers had. */
+static int link_stash(const struct hushbox_sandbox *sandbox, struct held *held, const struct folder *folder, uint64_t *bytes,
+                      struct error *error)
+{
+    AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
+    AUTO_MESSAGE struct message request = { .type = CONTROL_SAVE };
+    AUTO_MESSAGE struct message answer = { 0 };
+    AUTO_CLOSE int files_fd = folder_open_files(folder->fd);
+    struct stat status;
+    int r = sandbox_connect(sandbox, &keeper, error);
+
+    if (r != -ESRCH && (r < 0 || (r = helper_ask(&keeper, &request, &answer, error)) < 0))
+        return r;
+    if (files_fd < 0 || linkat(held->data_fd, FOLDER_FILES "/" FOLDER_STASH, files_fd, FOLDER_STASH, 0) < 0 ||
+        fstatat(files_fd, FOLDER_STASH, &status, 0) < 0)
+        return error_set(error, files_fd < 0 ? files_fd : -errno, "use the pod's saved files; start the sandbox, and try again");
+    *bytes = (uint64_t)status.st_size;
+    held->item.layer_count = 0;
+    return 0;
+}
+
+static int save(struct hushbox_sandbox *sandbox, struct held *held, const char *name, struct error *error)
+{
     AUTO_FOLDER struct folder folder = FOLDER_INIT;
     AUTO_STRV struct strv fields = held->item.fields;
     bool has_base = strv_get(&fields, "option.image") || strv_get(&fields, "option.from");
@@ -83,17 +118,12 @@ static int save(struct hushbox_sandbox *sandbox, struct held *held, const char *
                             sandbox->name);
     if ((r = store_make_folder(&held->store, &folder, error)) < 0)
         return r;
-    wire_put_blob(&request.body, span_of(held->store.user));
-    message_add_copy(&request, held->data_fd);
-    message_add_copy(&request, folder.fd);
     pause_guest(sandbox, held);
-    r = helper_call(TREE_HELPER, &request, &answer, error);
+    r = strv_has(&fields, POD_SCOPE) ? link_stash(sandbox, held, &folder, &layer.bytes, error)
+                                     : copy_files(held, &folder, &layer.bytes, error);
     builtin_free(&held->pause);
     if (r < 0)
         return r;
-
-    struct reader reader = reader_of(buf_span(&answer.body));
-    layer.bytes = wire_get_u64(&reader);
     memcpy(layer.folder, folder.name, sizeof(layer.folder));
     item->kind = ITEM_SNAPSHOT;
     item->folder[0] = '\0';

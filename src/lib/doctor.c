@@ -14,7 +14,7 @@ static bool render_check(struct reader *reader, bool json, struct buf *out)
         text_add_quoted(out, detail);
         buf_add_string(out, reader->rest.len ? "}, " : "}");
     } else {
-        buf_printf(out, "%-5s %-8.*s %-9.*s %.*s\n",
+        buf_printf(out, "%-5s %-10.*s %-9.*s %.*s\n",
                    works       ? "ok"
                    : essential ? "FAIL"
                                : "no",
@@ -27,6 +27,7 @@ static int ask(struct hushbox_spec *spec, struct message *answer, struct hushbox
 {
     AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
     AUTO_MESSAGE struct message request = { .type = CONTROL_DOCTOR };
+    AUTO_STRV struct strv variables = { 0 };
     int r;
 
     /* A rule that makes the gateway prepare to terminate TLS. Nothing is sent. */
@@ -34,6 +35,9 @@ static int ask(struct hushbox_spec *spec, struct message *answer, struct hushbox
         (r = lib_compile(spec, inner(error))) < 0)
         return r;
     spec_put(&request.body, &spec->spec, FOR_KEEPER);
+    for (char **entry = environ; entry && *entry; entry++)
+        strv_add(&variables, span_of(*entry));
+    wire_put_strv(&request.body, &variables);
     return launch_ask(&keeper, spec, &request, answer, inner(error));
 }
 

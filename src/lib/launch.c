@@ -1,6 +1,7 @@
 /* Gathers what a keeper needs, from the spec and from the store, and starts it. */
 #include "base/tree.h"
 #include "lib/internal.h"
+#include "spec/pod.h"
 #include "store/disk.h"
 #include "store/output.h"
 #include "store/requests.h"
@@ -101,9 +102,15 @@ static int add_files(struct launch *launch, const struct spec *spec, struct mess
     return 0;
 }
 
+/* Its image, volumes and disk are then not in this store. */
+static bool runs_elsewhere(const struct spec *spec)
+{
+    return spec_get(spec, OPTION_HOST) || pod_is_wanted(spec);
+}
+
 static int hold_volumes(const struct spec *spec, struct fds *holds, struct error *error)
 {
-    for (size_t i = 0; i <= spec->mount_count && !spec_get(spec, OPTION_HOST); i++) {
+    for (size_t i = 0; i <= spec->mount_count && !runs_elsewhere(spec); i++) {
         const char *name = i < spec->mount_count ? spec->mounts[i].source : spec_get(spec, OPTION_HOME);
         int fd = name && name[0] != '/' ? volumes_hold(spec, name, error) : 0;
 
@@ -146,6 +153,10 @@ static int take_layers(const struct item *item, struct hushbox_spec *handle, str
     struct spec *spec = &handle->spec;
     struct spec_storage *storage = &spec->storage;
 
+    if (pod_is_wanted(spec) != strv_has(&item->fields, POD_SCOPE))
+        return error_refuse(error, "the files of '%s' are %s, so it needs %s", item->name,
+                            pod_is_wanted(spec) ? "layers on this machine" : "changes to an image in a cluster",
+                            pod_is_wanted(spec) ? "the jail or a VM" : "--backend kubernetes");
     strv_free(&storage->layers);
     strv_free(&storage->image);
     for (size_t i = 0; i < item->layer_count; i++)
@@ -160,6 +171,7 @@ static int find_base(struct hushbox_spec *handle, struct store *store, struct it
 {
     const char *image = spec_get(&handle->spec, OPTION_IMAGE), *snapshot = spec_get(&handle->spec, OPTION_FROM);
     int r = spec_get(&handle->spec, OPTION_HOST) ? 0
+            : pod_is_wanted(&handle->spec) && !snapshot ? strv_add(&base->fields, SPAN(POD_SCOPE))
             : image                              ? item_get(store, ITEM_IMAGE, image, base, holds, error)
             : snapshot                           ? item_get(store, ITEM_SNAPSHOT, snapshot, base, holds, error)
                                                  : 0;
@@ -189,7 +201,7 @@ static int take_baseline(const struct spec *spec, const struct storage *storage,
 /* For anyone but root, the keeper refuses --disk. */
 static bool has_own_disk(const struct spec *spec)
 {
-    return spec->limits.disk_bytes && geteuid() == 0 && !spec_get(spec, OPTION_HOST);
+    return spec->limits.disk_bytes && geteuid() == 0 && !runs_elsewhere(spec);
 }
 
 static int lock_and_mount(const struct spec *spec, struct storage *storage, struct error *error)
@@ -242,6 +254,7 @@ static int launch_in_store(struct hushbox_spec *handle, struct store *store, str
     if ((r = start_keeper(handle, store, &storage, launch, error)) < 0 && spec->storage.is_named) {
         helper_close(&launch->keeper);
         remote_remove(handle, launch->folder_fd, spec->storage.folder, true, NULL);
+        cluster_remove(handle, item.name, launch->folder_fd, true, NULL);
         item_delete_by_folder(store, spec->storage.folder, NULL);
     }
     return r;

@@ -15,6 +15,8 @@
 #define CONNECT_RETRY_MS 2
 /* Past the grace of a stop, for what the keeper still has to do. Then it is killed. */
 #define STOP_MAX_SECONDS 60
+/* The same, if it has files to fetch. */
+#define STOP_DISTANT_MAX_SECONDS 7200
 #define GRACE_MAX_MS (365 * 24 * 3600000ULL)
 
 void hushbox_sandbox_free(struct hushbox_sandbox *sandbox)
@@ -269,9 +271,10 @@ static void kill_peer(int fd)
 }
 
 /* Returns once it is not running. `grace_ms` is NULL for a mere wait. `end`, if it is heard, has no message. */
-static int await_stop(const struct hushbox_sandbox *sandbox, const uint64_t *grace_ms, struct hushbox_event *end,
-                      struct error *error)
+static int await_stop(const struct hushbox_sandbox *sandbox, const uint64_t *grace_ms, bool removes,
+                      struct hushbox_event *end, struct error *error)
 {
+    bool is_distant = remote_has(sandbox->folder_fd) || cluster_has(sandbox->folder_fd);
     struct error text;
 
     for (;;) {
@@ -283,10 +286,11 @@ static int await_stop(const struct hushbox_sandbox *sandbox, const uint64_t *gra
         if (r < 0)
             return r == -ESRCH ? 0 : r;
         if (grace_ms) {
-            struct timeval patience = { .tv_sec = (time_t)(*grace_ms / 1000) + STOP_MAX_SECONDS };
+            struct timeval patience = { .tv_sec = (time_t)(*grace_ms / 1000) + (is_distant && !removes ? STOP_DISTANT_MAX_SECONDS : STOP_MAX_SECONDS) };
 
             setsockopt(keeper.fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
             wire_put_u64(&request.body, *grace_ms);
+            wire_put_u8(&request.body, removes);
         }
         if ((r = launch_ask(&keeper, sandbox->caller, &request, &answer, error)) == 0 && end)
             launch_read_event(&answer, end, &text);
@@ -299,7 +303,7 @@ static int await_stop(const struct hushbox_sandbox *sandbox, const uint64_t *gra
 
 int hushbox_sandbox_stop(struct hushbox_sandbox *sandbox, uint64_t grace_ms, struct hushbox_error *error)
 {
-    return await_stop(sandbox, &(uint64_t){ MIN(grace_ms, GRACE_MAX_MS) }, NULL, inner(error));
+    return await_stop(sandbox, &(uint64_t){ MIN(grace_ms, GRACE_MAX_MS) }, false, NULL, inner(error));
 }
 
 int hushbox_sandbox_wait(struct hushbox_sandbox *sandbox, int *exit_code, enum hushbox_reason *reason,
@@ -307,7 +311,7 @@ int hushbox_sandbox_wait(struct hushbox_sandbox *sandbox, int *exit_code, enum h
 {
     AUTO_STATUS struct status status = { 0 };
     struct hushbox_event end = { .kind = HUSHBOX_EVENT_NOTICE };
-    int r = await_stop(sandbox, NULL, &end, inner(error));
+    int r = await_stop(sandbox, NULL, false, &end, inner(error));
 
     /* One that removes itself leaves no status to read. */
     status_read(sandbox->folder_fd, &status);
@@ -327,7 +331,8 @@ int hushbox_sandbox_remove(struct hushbox_sandbox *sandbox, unsigned flags, stru
         return lock_fd;
     if (sandbox_is_running(sandbox) && !(flags & HUSHBOX_FORCE))
         return error_report(inner(error), -EBUSY, "'%s' is running; stop it first, or add -f", sandbox->name);
-    if ((r = hushbox_sandbox_stop(sandbox, 0, error)) < 0 ||
+    if ((r = await_stop(sandbox, &(uint64_t){ 0 }, true, NULL, inner(error))) < 0 ||
+        (r = cluster_remove(sandbox->caller, sandbox->name, sandbox->folder_fd, flags & HUSHBOX_FORCE, inner(error))) < 0 ||
         (r = remote_remove(sandbox->caller, sandbox->folder_fd, sandbox->folder, flags & HUSHBOX_FORCE, inner(error))) <
             0 ||
         (r = store_open(&sandbox->caller->spec, &store, inner(error))) < 0 ||

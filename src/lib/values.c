@@ -3,6 +3,7 @@
 #include "lib/internal.h"
 #include "spec/env_file.h"
 #include "spec/placeholder.h"
+#include "spec/pod.h"
 #include "spec/source.h"
 #include "spec/variables.h"
 #include "store/output.h"
@@ -403,6 +404,21 @@ static int hide_env_file(const struct values *values, const char *path, struct s
     return make_stand_in(values, is_ours(path) ? real : path, text);
 }
 
+/* It has a login, and can name programs for kubectl to run. */
+static int hide_kubeconfig(struct spec *spec)
+{
+    char current[PATH_MAX] = "/", path[PATH_MAX], real[PATH_MAX];
+    const char *given = getenv("KUBECONFIG");
+    int r = 0;
+
+    if (!given || !given[0] ? !span_copy(span_of(spec_caller(spec, "HOME")), current, sizeof(current)) : !getcwd(current, sizeof(current)))
+        return 0;
+    for (struct span rest = span_of(given && given[0] ? given : ".kube/config"); rest.len && r == 0;)
+        if (path_join(path, current, span_next(&rest, ':')) && find_real_file(path, real))
+            r = hide_file(spec, real);
+    return r;
+}
+
 static int hide_sources(const struct values *values)
 {
     const struct strv *files = &values->spec->options[OPTION_ENV_FILE], *retired = &values->handle->retired;
@@ -415,6 +431,8 @@ static int hide_sources(const struct values *values)
     for (size_t i = 0; i < retired->count && r == 0; i++)
         if (retired->items[i][0] == '/')
             r = hide_file(values->spec, retired->items[i]);
+    if (r == 0 && pod_is_wanted(values->spec))
+        r = hide_kubeconfig(values->spec);
     return r < 0 || retired->failed ? error_memory(values->error) : 0;
 }
 
@@ -482,8 +500,11 @@ static int resolve(struct values *values, const struct strv *only)
     struct spec *spec = values->spec;
     int r;
 
-    if (values->flags & VALUES_NONE)
-        return hide_sources(values);
+    if (values->flags & VALUES_NONE) {
+        note_withheld(values);
+        r = hide_sources(values);
+        return r == 0 && pod_is_wanted(spec) ? pick_environment(values, &spec->source_environment) : r;
+    }
     if ((r = read_secrets(values, only)) < 0)
         return r;
     if (!only && ((r = give_variables(values)) < 0 || (r = hide_sources(values)) < 0 ||
@@ -492,7 +513,7 @@ static int resolve(struct values *values, const struct strv *only)
         return r;
 
     bool runs_programs = (values->flags & VALUES_FOR_PULL) || spec_get(spec, OPTION_IMAGE) ||
-                         spec_get(spec, OPTION_ALLOW_IMAGE) || spec_refreshes(spec);
+                         spec_get(spec, OPTION_ALLOW_IMAGE) || spec_refreshes(spec) || pod_is_wanted(spec);
     return runs_programs && !values->dry_run && (!only || only->count)
                ? pick_environment(values, &spec->source_environment)
                : 0;

@@ -8,6 +8,7 @@ void link_facts_free(struct link_facts *facts)
 {
     strv_free(&facts->variables);
     strv_free(&facts->image);
+    strv_free(&facts->protected);
 }
 
 void link_put_facts(struct buf *out, const struct link_facts *facts)
@@ -23,6 +24,8 @@ void link_put_facts(struct buf *out, const struct link_facts *facts)
     wire_put_blob(out, span_of(facts->folder));
     wire_put_strv(out, &facts->variables);
     wire_put_strv(out, &facts->image);
+    wire_put_u8(out, facts->is_pod);
+    wire_put_strv(out, &facts->protected);
 }
 
 bool link_get_facts(struct reader *reader, struct link_facts *out)
@@ -39,7 +42,9 @@ bool link_get_facts(struct reader *reader, struct link_facts *out)
                span_copy(wire_get_blob(reader), out->folder, sizeof(out->folder));
     wire_get_strv(reader, &out->variables);
     wire_get_strv(reader, &out->image);
-    return fit && !reader->failed && out->home[0] == '/' && out->folder[0] == '/';
+    out->is_pod = wire_get_u8(reader);
+    wire_get_strv(reader, &out->protected);
+    return fit && out->protected.count <= LINK_MAX_RANGES && !reader->failed && out->home[0] == '/' && out->folder[0] == '/';
 }
 
 bool link_find_greeting(struct span text, struct span *version, struct span *rest)

@@ -7,7 +7,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-static int await_helper(struct link *link, struct message *answer, struct error *error)
+int link_await_helper(struct link *link, struct message *answer, struct error *error)
 {
     struct pollfd entries[] = { { link->helper.fd, POLLIN, 0 }, { link->talk.cancel_fd, POLLRDHUP, 0 } };
 
@@ -15,6 +15,20 @@ static int await_helper(struct link *link, struct message *answer, struct error 
         continue;
     return entries[1].revents ? error_set(error, -ECANCELED, "reach %s", link->host)
                               : helper_receive(&link->helper, answer, error);
+}
+
+int link_add_streams(struct link *link, struct message *request, struct error *error)
+{
+    for (size_t i = 0; i < LINK_STREAM_COUNT; i++) {
+        int pair[2];
+
+        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+            return error_set(error, -errno, "make a socket pair");
+        link->fds[i] = pair[0];
+        request->fds[request->fd_count++] = pair[1];
+    }
+    link->talk.in_fd = link->talk.out_fd = link->fds[LINK_TALK];
+    return 0;
 }
 
 int link_open(struct link *link, const char *url, const struct spec *spec, struct error *error)
@@ -27,18 +41,11 @@ int link_open(struct link *link, const char *url, const struct spec *spec, struc
     if (r < 0)
         return r;
     span_copy(span_of(host.name), link->host, sizeof(link->host));
-    for (size_t i = 0; i < LINK_STREAM_COUNT; i++) {
-        int pair[2];
-
-        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
-            return error_set(error, -errno, "make a socket pair");
-        link->fds[i] = pair[0];
-        request.fds[request.fd_count++] = pair[1];
-    }
-    link->talk.in_fd = link->talk.out_fd = link->fds[LINK_TALK];
+    if ((r = link_add_streams(link, &request, error)) < 0)
+        return r;
     wire_put_blob(&request.body, span_of(url));
     wire_put_strv(&request.body, &spec->caller);
-    return (r = helper_send(&link->helper, &request, error)) < 0 ? r : await_helper(link, &answer, error);
+    return (r = helper_send(&link->helper, &request, error)) < 0 ? r : link_await_helper(link, &answer, error);
 }
 
 void link_close(struct link *link)
@@ -51,15 +58,14 @@ void link_close(struct link *link)
     talk_free(&link->talk);
 }
 
-/* Hangs up, for good. The helper has the last word only if it was the first to go. */
-static int lose(struct link *link, int code, struct error *error)
+int link_lose(struct link *link, int code, struct error *error)
 {
     AUTO_MESSAGE struct message last = { 0 };
 
     if (!link->loss.message[0]) {
         shutdown(link->fds[LINK_TALK], SHUT_RDWR);
         if (code == -EPIPE)
-            helper_receive(&link->helper, &last, &link->loss);
+            link->ran_out_of_memory = helper_receive(&link->helper, &last, &link->loss) == -ENOMEM;
         else if (code == -EPROTO)
             error_format(&link->loss, 0, "%s sent nonsense, so the connection was closed; check hushbox there",
                          link->host);
@@ -75,7 +81,7 @@ int link_explain(struct link *link, int code, struct error *error)
     struct pollfd talk = { link->fds[LINK_TALK], POLLRDHUP, 0 };
 
     if (code < 0 && poll(&talk, 1, 0) > 0)
-        lose(link, -EPIPE, error);
+        link_lose(link, -EPIPE, error);
     return code;
 }
 
@@ -94,18 +100,18 @@ static int hear_one(struct link *link, struct reader *body)
     return 0;
 }
 
-int link_ask(struct link *link, enum link_record type, struct buf *body, struct reader *answer, struct error *error)
+int link_ask(struct link *link, uint8_t type, struct buf *body, struct reader *answer, struct error *error)
 {
     bool is_long = type == LINK_START || type == LINK_SNAPSHOT || type == LINK_REMOVE;
     int r;
 
     link->talk.deadline_ms = clock_now_ms() + (is_long ? LINK_WORK_MAX_MS : LINK_END_MAX_MS);
-    talk_add(&link->talk, (uint8_t)type, body);
+    talk_add(&link->talk, type, body);
     for (r = link->loss.message[0] ? -EPIPE : talk_flush(&link->talk); r == 0;)
         r = hear_one(link, answer);
     if (r == LINK_REFUSED)
         return error_refuse(error, "on %s: %.*s", link->host, SPAN_ARG(answer->rest));
-    return r == LINK_DONE ? 0 : lose(link, r < 0 ? r : -EPROTO, error);
+    return r == LINK_DONE ? 0 : link_lose(link, r < 0 ? r : -EPROTO, error);
 }
 
 int link_hear(struct link *link, struct error *error)
@@ -117,5 +123,5 @@ int link_hear(struct link *link, struct error *error)
     link->talk.deadline_ms = clock_now_ms() + LINK_END_MAX_MS;
     for (int i = 0; r == 0 && i < LINK_MAX_NOTES && (talk_has_record(&link->talk) || poll(&talk, 1, 0) > 0); i++)
         r = hear_one(link, &body);
-    return r == 0 ? 0 : lose(link, r < 0 ? r : -EPROTO, error);
+    return r == 0 ? 0 : link_lose(link, r < 0 ? r : -EPROTO, error);
 }

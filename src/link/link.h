@@ -15,6 +15,7 @@
 #define LINK_WORK_MAX_MS 1800000 /* for an answer that may take an image's pull, or a snapshot */
 #define LINK_END_MAX_MS 60000    /* for any other */
 #define LINK_MAX_NOTES 64        /* notices and warnings at a time */
+#define LINK_MAX_RANGES 1024     /* that the far side has protected */
 
 /* The far store names a sandbox, and a workspace's copy, by these and an id. */
 #define LINK_SANDBOX_PREFIX "remote-"
@@ -61,9 +62,9 @@ enum {
 struct link_facts {
     uint32_t uid, gid;
     int redirect_errno;
-    bool has_root, has_one_id, takes_promises, caches_writes;
+    bool has_root, has_one_id, is_pod, takes_promises, caches_writes;
     char home[PATH_MAX], folder[PATH_MAX];
-    struct strv variables, image;
+    struct strv variables, image, protected;
 };
 
 void link_facts_free(struct link_facts *facts);
@@ -80,6 +81,7 @@ struct link {
     struct talk talk;
     struct strv *notices, *warnings; /* where the far side's go; borrowed */
     struct error loss;               /* empty while the link holds */
+    bool ran_out_of_memory;          /* the guest, which is why it was lost */
 };
 
 #define LINK_INIT \
@@ -90,9 +92,14 @@ struct link {
 
 /* Of `spec`, only `caller` is used. */
 int link_open(struct link *link, const char *url, const struct spec *spec, struct error *error);
+/* Its two halves, for another helper. */
+int link_add_streams(struct link *link, struct message *request, struct error *error);
+int link_await_helper(struct link *link, struct message *answer, struct error *error);
 void link_close(struct link *link);
+/* Hangs up, for good, after a failure. For -EPIPE the helper says why. */
+int link_lose(struct link *link, int code, struct error *error);
 /* Empties `body`, which may be NULL. The answer is valid until the next call. */
-int link_ask(struct link *link, enum link_record type, struct buf *body, struct reader *answer, struct error *error);
+int link_ask(struct link *link, uint8_t type, struct buf *body, struct reader *answer, struct error *error);
 /* Takes what the far side has said unasked. */
 int link_hear(struct link *link, struct error *error);
 /* For a failure on any of its streams: if the connection has gone, the error becomes why. Returns `code`. */

@@ -14,10 +14,10 @@ static size_t host_port_count(const struct policy *policy)
     return count;
 }
 
-static int check_last_rule(const struct policy *policy, struct error *error)
+static int check_open(const struct rule *rule, const struct ranges *ranges, struct error *error)
 {
-    const struct rule *rule = &policy->rules[policy->rule_count - 1];
-    const struct network *range = rule->kind == RULE_NETWORK ? ranges_covering(&policy->ranges, &rule->network) : NULL;
+    const struct network *range = rule->kind == RULE_NETWORK ? ranges_covering(ranges, &rule->network) : NULL;
+
     if (range) {
         struct address_text name = network_text(range);
         bool loopback = span_among(span_of(name.text), "127.0.0.0/8 ::1/128 ::/104");
@@ -25,10 +25,26 @@ static int check_last_rule(const struct policy *policy, struct error *error)
         return error_refuse(error, "rule '%s' lies wholly in the protected range %s, which no rule opens; %s",
                             rule->text, name.text, loopback ? "write host:PORT for a port of the host" : "remove it");
     }
+    return 0;
+}
+
+int policy_check_ranges(const struct policy *policy, const struct ranges *ranges, struct error *error)
+{
+    int r = 0;
+
+    for (size_t i = 0; i < policy->rule_count && r == 0; i++)
+        r = policy->rules[i].role == ROLE_DENY ? 0 : check_open(&policy->rules[i], ranges, error);
+    return r;
+}
+
+static int check_last_rule(const struct policy *policy, struct error *error)
+{
+    const struct rule *rule = &policy->rules[policy->rule_count - 1];
+
     if (rule->kind == RULE_HOST && host_port_count(policy) > POLICY_MAX_HOST_PORTS)
         return error_refuse(error, "rule '%s' makes more than %d ports of the host; name fewer", rule->text,
                             POLICY_MAX_HOST_PORTS);
-    return 0;
+    return check_open(rule, &policy->ranges, error);
 }
 
 int policy_add(struct policy *policy, struct span text, enum rule_role role, struct error *error)

@@ -52,6 +52,8 @@ static inline bool decision_allows(struct decision decision)
 /* `ranges` must be complete first: a rule wholly in a protected range is refused. A refusal changes nothing. */
 int policy_add(struct policy *policy, struct span text, enum rule_role role, struct error *error);
 void policy_free(struct policy *policy);
+/* That check again, for ranges that became known later. */
+int policy_check_ranges(const struct policy *policy, const struct ranges *ranges, struct error *error);
 
 struct decision policy_decide(const struct policy *policy, const struct query *query);
 /* Whether a secret's target covers the query, its method and path included where it has them. */

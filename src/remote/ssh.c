@@ -2,9 +2,6 @@
 #include "base/fd.h"
 #include "remote/remote.h"
 
-#include <signal.h>
-#include <stdio.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 
 /* Any login shell reads it alike, and it names nothing of the sandbox. */
@@ -33,35 +30,6 @@ static void ssh_free(struct ssh *ssh)
     buf_free(&ssh->config);
 }
 
-static int find_program(const struct spec *spec, char *out, struct error *error)
-{
-    const char *path = spec_caller(spec, "PATH");
-
-    for (struct span rest = span_of(path[0] ? path : "/usr/bin:/bin"); rest.len;) {
-        struct span folder = span_next(&rest, ':');
-
-        if (span_starts(folder, "/") && path_join(out, "/", folder) && path_join(out, out, SPAN("ssh")) &&
-            access(out, X_OK) == 0)
-            return 0;
-    }
-    return error_refuse(error, "--host needs ssh, which is not on your PATH; install openssh-client");
-}
-
-/* The end of its stdin does not end ssh, which waits for as long as the other machine likes. */
-static _Noreturn void become_ssh(const struct ssh *ssh, char *const *argv, int fd, int error_fd, pid_t parent)
-{
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent || setsid() < 0 ||
-        (error_fd < 0 && (error_fd = open("/dev/null", O_WRONLY)) < 0) || dup2(fd, STDIN_FILENO) < 0 ||
-        dup2(fd, STDOUT_FILENO) < 0 || dup2(error_fd, STDERR_FILENO) < 0)
-        _exit(REMOTE_SSH_FAILED);
-    closefrom(STDERR_FILENO + 1);
-    signal(SIGPIPE, SIG_DFL);
-    signal(SIGXFSZ, SIG_DFL);
-    execve(ssh->path, argv, ssh->environment.items ? ssh->environment.items : (char *[]){ NULL });
-    perror(ssh->path);
-    _exit(REMOTE_SSH_FAILED);
-}
-
 static int run(const struct ssh *ssh, const struct host *host, struct strv *argv, int fd, int error_fd,
                struct process *out, struct error *error)
 {
@@ -76,10 +44,10 @@ static int run(const struct ssh *ssh, const struct host *host, struct strv *argv
     if (argv->failed || ssh->environment.failed)
         return error_memory(error);
 
-    pid_t parent = getpid();
-    if ((out->pid = fork()) == 0)
-        become_ssh(ssh, argv->items, fd, error_fd, parent);
-    return out->pid < 0 ? error_set(error, -errno, "start %s", ssh->path) : 0;
+    /* The end of its stdin does not end ssh, which waits for as long as the other machine likes. */
+    int r = process_start_bound(
+        out, &(struct process_plan){ ssh->path, argv->items, ssh->environment.items, { fd, fd, error_fd, -1 } });
+    return r < 0 ? error_set(error, r, "start %s", ssh->path) : 0;
 }
 
 /* A fault in the config is for the second ssh to name. */
@@ -147,7 +115,9 @@ int ssh_start(const struct host *host, const struct spec *spec, int fd, int erro
     for (size_t i = 0; i < spec->caller.count; i++)
         if (span_among(span_until(span_of(spec->caller.items[i]), "="), VARIABLES))
             strv_add(&ssh.environment, span_of(spec->caller.items[i]));
-    if ((r = find_program(spec, ssh.path, error)) < 0 || (r = read_config(&ssh, host, error)) < 0)
+    if (!path_find_program(spec_caller(spec, "PATH"), "ssh", ssh.path))
+        return error_refuse(error, "--host needs ssh, which is not on your PATH; install openssh-client");
+    if ((r = read_config(&ssh, host, error)) < 0)
         return r;
     strv_add(&argv, SPAN("ssh"));
     strv_printf(&argv, "-oStrictHostKeyChecking=%s", may_accept_new_key(&ssh) ? "accept-new" : "yes");

@@ -11,6 +11,19 @@ static int add_rules(struct spec *spec, struct span list, enum rule_role role, s
     return r;
 }
 
+static int add_protected(struct spec *spec, const struct strv *networks, struct error *error)
+{
+    for (size_t i = 0; i < networks->count; i++) {
+        struct network network;
+
+        if (!network_parse(span_of(networks->items[i]), &network))
+            return error_refuse(error, "--protect '%s' is not a network", networks->items[i]);
+        if (networks_add(&spec->policy.ranges.protected, &network) < 0)
+            return error_memory(error);
+    }
+    return 0;
+}
+
 static int compile_ranges(struct spec *spec, struct error *error)
 {
     const struct strv *given = &spec->options[OPTION_PROTECT];
@@ -19,17 +32,16 @@ static int compile_ranges(struct spec *spec, struct error *error)
     if (replace && given->count == 0)
         return error_refuse(error, "--protect-replace would leave the cluster's ranges open; name them with "
                                    "--protect CIDR");
-    if (ranges_init(&spec->policy.ranges, !replace) < 0)
-        return error_memory(error);
-    for (size_t i = 0; i < given->count; i++) {
-        struct network network;
+    return ranges_init(&spec->policy.ranges, !replace) < 0 ? error_memory(error) : add_protected(spec, given, error);
+}
 
-        if (!network_parse(span_of(given->items[i]), &network))
-            return error_refuse(error, "--protect '%s' is not a network", given->items[i]);
-        if (networks_add(&spec->policy.ranges.protected, &network) < 0)
-            return error_memory(error);
-    }
-    return 0;
+int spec_protect(struct spec *spec, const struct strv *networks, struct error *error)
+{
+    int r = add_protected(spec, networks, error);
+
+    if (r == 0 && strv_add_all(&spec->options[OPTION_PROTECT], networks) < 0)
+        return error_memory(error);
+    return r < 0 || networks->count == 0 ? r : policy_check_ranges(&spec->policy, &spec->policy.ranges, error);
 }
 
 static int compile_rules(struct spec *spec, struct error *error)

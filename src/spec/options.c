@@ -23,6 +23,7 @@
 #define FILES "Files"
 #define LIMITS "Limits"
 #define NAMED "Named sandboxes"
+#define WHERE "Where it runs"
 #define GENERAL "General"
 
 /* clang-format off */
@@ -117,12 +118,25 @@ const struct hushbox_option option_table[OPTION_COUNT] = {
     [OPTION_RM] = { "rm", 0, NULL, NAMED,
         "remove it when it stops", RUN | GRANT | ASK },
 
-    [OPTION_HOST] = { "host", 0, "ssh://[USER@]HOST[:PORT]", GENERAL,
+    [OPTION_HOST] = { "host", 0, "ssh://[USER@]HOST[:PORT]", WHERE,
         "run it on that machine; secrets stay on this one", RUN | TRUST },
-    [OPTION_BACKEND] = { "backend", 0, "NAME", GENERAL,
-        "what confines it: jail (the default) or vm", RUN | GRANT },
-    [OPTION_VM_ACCEL] = { "vm-accel", 0, "kvm|tcg", GENERAL,
+    [OPTION_BACKEND] = { "backend", 0, "NAME", WHERE,
+        "what confines it: jail (the default), vm or kubernetes", RUN | GRANT },
+    [OPTION_VM_ACCEL] = { "vm-accel", 0, "kvm|tcg", WHERE,
         "tcg emulates the VM, where KVM does not work (default: kvm)", RUN | VM | TRUST | GRANT },
+    [OPTION_KUBE_CONTEXT] = { "kube-context", 0, "NAME", WHERE,
+        "the cluster (default: kubectl's current context)", RUN | TRUST | GRANT },
+    [OPTION_KUBE_NAMESPACE] = { "kube-namespace", 0, "NAME", WHERE,
+        "the pod's namespace (default: the context's)", RUN | TRUST | GRANT },
+    [OPTION_RUNTIME_CLASS] = { "runtime-class", 0, "NAME", WHERE,
+        "the pod's RuntimeClass, such as gvisor or kata", RUN | TRUST | GRANT },
+    [OPTION_KUBE_DIRECT] = { "kube-direct", 0, NULL, WHERE,
+        "let address rules go straight out of the pod, unaudited", RUN | TRUST | GRANT },
+    [OPTION_KUBE_WAIT] = { "kube-wait", 0, "TIME", WHERE,
+        "how long a pod may be held up, as for want of a node (default: 30s)", RUN | GRANT },
+    [OPTION_KUBE_CLAIM_SIZE] = { "kube-claim-size", 0, "SIZE", WHERE,
+        "of each volume claim that is made (default: 10g)", RUN | TRUST | GRANT },
+
     [OPTION_CONFIG] = { "config", 0, "FILE", GENERAL,
         "these options, as keys in YAML or JSON", RUN | PATH | POLICY | OPTION_FLAG_ONLY | GRANT },
     [OPTION_TRUST_CONFIG] = { "trust-config", 0, NULL, GENERAL,

@@ -2,6 +2,7 @@
 #include "spec/env_file.h"
 #include "spec/host.h"
 #include "spec/placeholder.h"
+#include "spec/pod.h"
 #include "spec/reference.h"
 #include "spec/syntax.h"
 
@@ -64,6 +65,8 @@ static int check(enum option_id id, struct span value, struct error *error)
 
     if (id >= OPTION_FIRST_LIMIT && id <= OPTION_LAST_LIMIT)
         return syntax_limit(id, value, &limits, error);
+    if (id >= OPTION_FIRST_FOR_POD && id <= OPTION_LAST_FOR_POD)
+        return pod_check_option(id, value, error);
     switch (id) {
     case OPTION_SECRET:
     case OPTION_SECRET_FROM:

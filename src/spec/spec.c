@@ -1,6 +1,8 @@
 /* A spec's storage, and its crossing between processes. */
 #include "spec/spec.h"
 
+#include "spec/pod.h"
+
 void spec_forget_brokered(struct spec *spec)
 {
     for (size_t i = 0; i < spec->secret_count; i++)
@@ -129,7 +131,7 @@ int spec_check_use(const struct spec *spec, unsigned use, struct error *error)
 void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audience)
 {
     static const struct strv nothing;
-    bool runs_programs = audience == FOR_IMAGES || (audience == FOR_KEEPER && spec_refreshes(spec));
+    bool runs_programs = audience != FOR_GATEWAY && (audience != FOR_KEEPER || spec_refreshes(spec) || pod_is_wanted(spec));
     size_t stand_in_count = audience == FOR_KEEPER ? spec->stand_in_count : 0;
 
     /* A sensitive option has become values by now, and crosses as those. */
@@ -157,7 +159,7 @@ void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audie
     for (size_t i = 0; i < PROXY_COUNT; i++) {
         wire_put_u8(out, spec->proxies[i].is_set);
         buf_add(out, span_make(&spec->proxies[i].at, sizeof(spec->proxies[i].at)));
-        secret_put(out, spec->proxies[i].login);
+        secret_put(out, audience == FOR_CLUSTER ? NULL : spec->proxies[i].login);
     }
     wire_put_u32(out, (uint32_t)stand_in_count);
     for (size_t i = 0; i < stand_in_count; i++) {

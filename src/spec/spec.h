@@ -127,7 +127,7 @@ struct spec {
 
     struct strv variables;          /* NAME=VALUE for the guest */
     struct strv inherited;          /* the same, from the caller's terminal and locale; they give way to the others */
-    struct strv source_environment; /* the caller's, without values: for cmd: sources and credential helpers */
+    struct strv source_environment; /* the caller's, without values: for cmd: sources, credential helpers, kubectl */
     struct spec_stand_in *stand_ins;
     size_t stand_in_count;
     struct proxy proxies[PROXY_COUNT];
@@ -152,6 +152,8 @@ struct span spec_no_proxy(const struct spec *spec);
 
 /* Checks the options together and fills the typed fields. Does no I/O. */
 int spec_compile(struct spec *spec, struct error *error);
+/* Adds protected ranges to a compiled spec, as --protect would have. */
+int spec_protect(struct spec *spec, const struct strv *networks, struct error *error);
 /* The part of spec_compile() that chooses the workspace. */
 void spec_choose_workspace(struct spec *spec);
 /* Refuses any option that lacks `use`, one of the public flags. */
@@ -179,6 +181,7 @@ enum spec_audience {
     FOR_KEEPER,
     FOR_GATEWAY,
     FOR_IMAGES,
+    FOR_CLUSTER,
 };
 
 void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audience);

@@ -28,6 +28,16 @@ int folder_choose_name(char *out)
     return r;
 }
 
+int folder_open_files(int folder_fd)
+{
+    struct stat status;
+
+    if (fstat(folder_fd, &status) < 0 || (mkdirat(folder_fd, FOLDER_FILES, 0700) < 0 && errno != EEXIST) ||
+        fchownat(folder_fd, FOLDER_FILES, status.st_uid, status.st_gid, AT_SYMLINK_NOFOLLOW) < 0)
+        return -errno;
+    return tree_open_folder(folder_fd, FOLDER_FILES);
+}
+
 bool folder_is_at(int fd, int folders_fd, const char *name)
 {
     struct stat ours, named;

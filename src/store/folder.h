@@ -16,6 +16,10 @@
 #define FOLDER_FILES "fs"
 /* In a sandbox's: the same for its :cow workspace. */
 #define FOLDER_CHANGES "changes"
+/* In the files of a pod's sandbox or snapshot: the only one. */
+#define FOLDER_STASH "stash"
+/* In a sandbox's whose workspace is a copy: what was copied. */
+#define FOLDER_LEDGER "ledger"
 #define FOLDER_OPAQUE_ATTRIBUTE "user.overlay.opaque"
 
 struct folder {
@@ -33,6 +37,8 @@ void folder_close(struct folder *folder);
 int folder_choose_name(char *out);
 /* An empty one, which belongs to root of `owners`. */
 int folder_make(int folders_fd, const struct owners *owners, struct folder *out, struct error *error);
+/* Its FOLDER_FILES, made if need be: a descriptor, or a negative errno. */
+int folder_open_files(int folder_fd);
 /* Whether an open folder still has that name. Until it is locked, it can be removed, and a volume made again. */
 bool folder_is_at(int fd, int folders_fd, const char *name);
 /* A descriptor that holds it, or a negative errno. */

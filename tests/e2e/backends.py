@@ -124,4 +124,9 @@ def over_ssh(caller):
     return Remote(caller)
 
 
-BACKENDS = {"jail": Jail, "vm": Machine, "ssh": over_ssh}
+def in_cluster(caller):
+    from cluster import Pod  # likewise
+    return Pod(caller)
+
+
+BACKENDS = {"jail": Jail, "vm": Machine, "ssh": over_ssh, "kubernetes": in_cluster}

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("lab", "backends", "boxes", "images", "owners", "services")
+pytest.register_assert_rewrite("lab", "backends", "boxes", "cluster", "images", "owners", "services")
 
+from cluster import stop_cluster  # noqa: E402
 from images import Store, rewrite  # noqa: E402
 from lab import HAS_ROOT, LAB, TESTER, Caller, World  # noqa: E402
 
@@ -21,7 +22,7 @@ def group_of(item):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if group_of(item) == "vm":
+        if group_of(item) in ("vm", "kubernetes"):
             item.add_marker("foreign")
     items.sort(key=lambda item: (group_of(item).endswith(".py"), group_of(item)))
 
@@ -38,6 +39,17 @@ def pytest_runtest_protocol(item):
     """Passes over what another lab has taken. See tests/run."""
     claims = os.environ.get("LAB_CLAIMS")
     return True if claims and not claim(Path(claims, group_of(item))) else None
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item, nextitem):
+    """The cluster's processes and cgroups would be in the way of other tests."""
+    if group_of(item) == "kubernetes" and (not nextitem or group_of(nextitem) != "kubernetes"):
+        stop_cluster()
+
+
+def pytest_sessionfinish():
+    stop_cluster()
 
 
 @pytest.fixture

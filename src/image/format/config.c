@@ -62,8 +62,10 @@ int config_read(struct span text, struct image *image, struct error *error)
         if (!read_setting(json_object_get(config, settings[i].key), settings[i].field, settings[i].is_list,
                           &image->fields))
             return refuse_part(settings[i].key, error);
-    if (span_is(json_text(json_object_get(config, "Labels"), LABEL_SCOPE), "home"))
-        strv_add(&image->fields, SPAN("scope=home"));
+
+    struct span scope = json_text(json_object_get(config, "Labels"), LABEL_SCOPE);
+    if (span_among(scope, "home pod"))
+        strv_printf(&image->fields, "scope=%s", scope.data);
     return image->fields.failed ? error_memory(error) : 0;
 }
 

@@ -6,7 +6,6 @@
 
 #include <limits.h>
 
-#define FILE_NAME "ledger"
 #define FILE_MAX_BYTES (500 * MIB)
 #define MAGIC "hushbox ledger 2\n"
 
@@ -164,7 +163,7 @@ int ledger_save(const struct ledger *ledger, int folder_fd)
     }
     for (size_t i = 0; i < ledger->root.count; i++)
         put_node(&bytes, ledger->root.children[i]);
-    return bytes.failed ? -ENOMEM : file_replace(folder_fd, FILE_NAME, buf_span(&bytes), 0600);
+    return bytes.failed ? -ENOMEM : file_replace(folder_fd, FOLDER_LEDGER, buf_span(&bytes), 0600);
 }
 
 static void get_node(struct reader *reader, struct node *node)
@@ -201,7 +200,7 @@ int ledger_load(struct ledger *ledger, int folder_fd)
 {
     AUTO_BUF struct buf bytes = { 0 };
     struct node *node = &ledger->root;
-    int r = file_read(folder_fd, FILE_NAME, &bytes, FILE_MAX_BYTES);
+    int r = file_read(folder_fd, FOLDER_LEDGER, &bytes, FILE_MAX_BYTES);
     struct reader reader = reader_of(buf_span(&bytes));
 
     if (r == 0)

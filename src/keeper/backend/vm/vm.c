@@ -84,12 +84,6 @@ static int vm_start(struct guest *guest, struct error *error)
     return send_layout(guest, buf_span(&steps), error);
 }
 
-static int vm_await_start(struct guest *guest, struct error *error)
-{
-    (void)guest, (void)error;
-    return 0;
-}
-
 static bool vm_explain_loss(struct guest *guest, struct error *why)
 {
     struct pollfd console = { .fd = ((struct qemu *)guest->state)->console_fd };
@@ -139,7 +133,6 @@ const struct backend vm_backend = {
     .plan = vm_plan,
     .describe = vm_describe,
     .start = vm_start,
-    .await_start = vm_await_start,
     .attend = jail_attend,
     .shows = jail_shows,
     .memory_kills = jail_memory_kills,

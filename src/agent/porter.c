@@ -1,0 +1,134 @@
+/* The far end of a link to a pod. It joins the channel to the guest's init, and carries the guest's files. */
+#include "agent/pod.h"
+#include "agent/stash.h"
+#include "base/fd.h"
+#include "base/mirror.h"
+#include "base/tree.h"
+#include "link/pump.h"
+
+#define END_MAX_MS 10000
+
+static struct {
+    const char *copy_path;
+    int guest_fd; /* to its init */
+    int root_fd;  /* the guest's */
+    int copy_fd;
+    struct strv variables;
+} porter = { .guest_fd = -1, .root_fd = -1, .copy_fd = -1 };
+
+static int start_mirror(int *stream_fds)
+{
+    if ((porter.copy_fd = open(porter.copy_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return -errno;
+
+    pid_t pid = fork();
+    if (pid == 0) {
+        fd_close(&stream_fds[LINK_TALK]);
+        _exit(mirror_serve(porter.copy_fd, stream_fds[LINK_MIRROR], stream_fds[LINK_MIRROR]) < 0);
+    }
+    fd_close(&stream_fds[LINK_MIRROR]);
+    return pid < 0 ? -errno : 0;
+}
+
+static int serve_open(int *stream_fds, struct buf *answer, struct error *error)
+{
+    AUTO_CLOSE int files_fd = open(GUEST_FILES_PATH, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_MESSAGE struct message facts = { 0 };
+    AUTO_STRV struct strv names = { 0 };
+    int r = files_fd < 0 || mkdirat(files_fd, GUEST_FOLDER_SECRETS, 0755) < 0 ? -errno : 0;
+
+    if (r < 0)
+        return error_set(error, r, "make " GUEST_FILES_PATH);
+    r = message_send(porter.guest_fd, 0, SPAN(""), (int[]){ stream_fds[LINK_GUEST], files_fd }, 2);
+    fd_close(&stream_fds[LINK_GUEST]);
+    if (r < 0 || (r = message_receive(porter.guest_fd, &facts)) < 0 || (r = facts.fd_count == 1 ? 0 : -EPROTO) < 0)
+        return error_set(error, r, "pass descriptors to the guest's container; use another --runtime-class");
+    porter.root_fd = fd_take(&facts.fds[0]);
+    if (porter.copy_path && ((r = start_mirror(stream_fds)) < 0 || (r = tree_list(porter.copy_fd, &names)) < 0))
+        return error_set(error, r, "open the workspace's volume");
+
+    struct reader reader = reader_of(buf_span(&facts.body));
+    wire_get_blob(&reader);
+    wire_get_strv(&reader, &porter.variables);
+    wire_put_u32(answer, getuid());
+    wire_put_u32(answer, getgid());
+    buf_add(answer, buf_span(&facts.body));
+    wire_put_u8(answer, names.count == 0);
+    return 0;
+}
+
+/* Only where the guest's user may. Most programs go by the variables anyway. */
+static void link_store(const char *folder, struct span name, const char *target)
+{
+    char path[PATH_MAX], last[NAME_MAX + 1];
+
+    if (!path_join(path, folder, name) || !span_copy(span_of(path_base(path)), last, sizeof(last)) || !path_up(path))
+        return;
+
+    AUTO_CLOSE int dir_fd = tree_open_in_root(porter.root_fd, path, O_PATH | O_DIRECTORY);
+    if (dir_fd >= 0 && unlinkat(dir_fd, last, 0) == 0 && symlinkat(target, dir_fd, last) < 0)
+        return;
+}
+
+static void link_trust(void)
+{
+    const char *java = strv_get(&porter.variables, "JAVA_HOME");
+
+    for (struct span rest = SPAN(SPEC_TRUST_BUNDLES); rest.len;)
+        link_store("/", span_next(&rest, ' '), GUEST_FILES_PATH "/" GUEST_FILE_BUNDLE);
+    link_store("/", SPAN("/etc/ssl/certs/java/cacerts"), GUEST_FILES_PATH "/" GUEST_FILE_JAVA_TRUST);
+    if (java && java[0] == '/')
+        link_store(java, SPAN("lib/security/cacerts"), GUEST_FILES_PATH "/" GUEST_FILE_JAVA_TRUST);
+}
+
+static int serve(struct talk *talk, int type, struct reader *body, int *stream_fds, struct buf *answer,
+                 struct error *error)
+{
+    AUTO_CLOSE int image_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+    switch (type) {
+    case POD_OPEN:
+        return serve_open(stream_fds, answer, error);
+    case POD_RESTORE:
+        return stash_restore(talk, porter.root_fd, error);
+    case POD_TRUST:
+        link_trust();
+        return 0;
+    case POD_SAVE:
+        if (wire_get_u8(body))
+            poll(&(struct pollfd){ porter.guest_fd, POLLIN, 0 }, 1, END_MAX_MS);
+        return stash_save(talk, porter.root_fd, image_fd, error);
+    default:
+        return error_set(error, -EPROTO, "read the request");
+    }
+}
+
+static void run_session(int *stream_fds)
+{
+    AUTO_TALK struct talk talk = TALK_INIT(stream_fds[LINK_TALK], stream_fds[LINK_TALK]);
+    struct reader body;
+
+    for (int type; talk_flush(&talk) == 0 && (type = talk_get(&talk, &body)) > 0;) {
+        AUTO_BUF struct buf answer = { 0 };
+        struct error error;
+        int r = serve(&talk, type, &body, stream_fds, &answer, &error);
+
+        if (r < 0) {
+            buf_clear(&answer);
+            buf_add_string(&answer, error.message);
+        }
+        talk_add(&talk, r < 0 ? LINK_REFUSED : LINK_DONE, &answer);
+    }
+}
+
+int porter_run(const char *copy_path, struct error *error)
+{
+    AUTO_CLOSE int init_fd = pod_connect(POD_LINK);
+    int r;
+
+    porter.copy_path = copy_path;
+    if ((r = init_fd) < 0 || (r = porter.guest_fd = pod_connect(POD_GUEST)) < 0)
+        return error_set(error, r, "reach the pod's containers");
+    r = pump_serve(run_session);
+    return r < 0 ? error_set(error, r, "serve the connection") : 0;
+}

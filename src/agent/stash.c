@@ -1,0 +1,291 @@
+#include "agent/stash.h"
+
+#include "base/fd.h"
+#include "base/tree.h"
+#include "link/pod.h"
+
+#define CHUNK_BYTES (64 * KIB)
+#define MODE_BITS 07777
+#define NS_PER_SECOND 1000000000
+
+enum kind {
+    KIND_FOLDER = 1,  /* name; its entries follow, and KIND_END */
+    KIND_PASSAGE = 2, /* the same, for one that has not changed itself, or is another user's */
+    KIND_FILE = 3,    /* name; KIND_DATA follows, and KIND_END */
+    KIND_LINK = 4,    /* name, a NUL, the target */
+    KIND_GONE = 5,    /* name */
+    KIND_DATA = 6,
+    KIND_END = 7,
+};
+
+struct record {
+    enum kind kind;
+    mode_t mode;
+    struct timespec times[2];
+    struct span bytes; /* valid until the next is read */
+};
+
+struct stash {
+    struct talk *talk;
+    struct buf path; /* for errors */
+    bool has_ended;
+};
+
+static bool is_mount(int dir_fd, const char *name)
+{
+    AUTO_CLOSE int fd = tree_open_in_root(dir_fd, name, O_PATH | O_NOFOLLOW);
+
+    return fd == -EXDEV;
+}
+
+/* With no capabilities, even root is held to the modes of its own files. Returns whether it changed this one's. */
+static bool unlock(int dir_fd, const char *name, const struct stat *status, mode_t needed)
+{
+    return status->st_uid == geteuid() && (status->st_mode & needed) != needed &&
+           fchmodat(dir_fd, name, (status->st_mode & MODE_BITS) | needed, 0) == 0;
+}
+
+static int put(struct stash *stash, enum kind kind, const struct stat *status, struct span bytes)
+{
+    AUTO_BUF struct buf body = { 0 };
+
+    wire_put_u8(&body, (uint8_t)kind);
+    wire_put_u32(&body, status->st_mode & MODE_BITS);
+    wire_put_u64(&body, (uint64_t)MAX(status->st_mtim.tv_sec, 0) * NS_PER_SECOND + (uint64_t)status->st_mtim.tv_nsec);
+    buf_add(&body, bytes);
+    return talk_put(stash->talk, POD_STASH, &body);
+}
+
+/* No program can set a file's ctime. */
+static bool is_same(const struct stat *a, const struct stat *b)
+{
+    return a->st_mode == b->st_mode && a->st_size == b->st_size && a->st_ctim.tv_sec == b->st_ctim.tv_sec &&
+           a->st_ctim.tv_nsec == b->st_ctim.tv_nsec && a->st_mtim.tv_sec == b->st_mtim.tv_sec &&
+           a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+}
+
+static int save_link(struct stash *stash, int dir_fd, const char *name, const struct stat *status)
+{
+    static char bytes[NAME_MAX + 1 + PATH_MAX];
+    size_t name_bytes = strlen(name) + 1;
+    ssize_t n = readlinkat(dir_fd, name, bytes + name_bytes, PATH_MAX - 1);
+
+    memcpy(bytes, name, name_bytes);
+    return n < 0 ? -errno : put(stash, KIND_LINK, status, span_make(bytes, name_bytes + (size_t)n));
+}
+
+static int save_file(struct stash *stash, int dir_fd, const char *name, const struct stat *status)
+{
+    static char chunk[CHUNK_BYTES];
+    AUTO_CLOSE int fd = tree_open(dir_fd, name, O_RDONLY | O_NONBLOCK);
+    int r = fd < 0 ? fd : put(stash, KIND_FILE, status, span_of(name));
+    ssize_t n = 1;
+
+    for (off_t left = status->st_size; r == 0 && left > 0 && n > 0; left -= n)
+        r = (n = read(fd, chunk, sizeof(chunk))) < 0 ? -errno : put(stash, KIND_DATA, status, span_make(chunk, (size_t)n));
+    return r < 0 ? r : put(stash, KIND_END, status, SPAN(""));
+}
+
+static int save_entries(struct stash *stash, int dir_fd, int image_fd, unsigned depth);
+
+static int save_folder(struct stash *stash, int dir_fd, int image_fd, const char *name, const struct stat *status,
+                       enum kind kind, unsigned depth)
+{
+    AUTO_CLOSE int fd = depth == STASH_MAX_DEPTH ? -EMLINK : tree_open_folder(dir_fd, name);
+    AUTO_CLOSE int original_fd = tree_open_folder(image_fd, name);
+    int r;
+
+    if (fd < 0 || (r = faccessat(fd, ".", X_OK, 0) < 0 ? -errno : put(stash, kind, status, span_of(name))) < 0)
+        return fd < 0 ? fd : r;
+    return save_entries(stash, fd, original_fd, depth + 1);
+}
+
+static int save_entry(struct stash *stash, int dir_fd, int image_fd, const char *name, unsigned depth)
+{
+    struct stat status = { 0 }, original = { 0 };
+    bool was_there = fstatat(image_fd, name, &original, AT_SYMLINK_NOFOLLOW) == 0;
+
+    if (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 && errno != ENOENT)
+        return -errno;
+
+    bool is_folder = S_ISDIR(status.st_mode), is_changed = !is_same(&status, &original);
+    if ((!is_changed && !is_folder) || is_mount(dir_fd, name) || (was_there && is_mount(image_fd, name)))
+        return 0;
+    if (S_ISLNK(status.st_mode))
+        return save_link(stash, dir_fd, name, &status);
+    if (!is_folder && !S_ISREG(status.st_mode))
+        return was_there ? put(stash, KIND_GONE, &status, span_of(name)) : 0;
+
+    bool is_ours = status.st_uid == geteuid();
+    bool is_unlocked = unlock(dir_fd, name, &status, is_folder ? S_IRUSR | S_IXUSR : S_IRUSR);
+    int r = is_folder ? save_folder(stash, dir_fd, image_fd, name, &status,
+                                    is_changed && is_ours ? KIND_FOLDER : KIND_PASSAGE, depth)
+                      : save_file(stash, dir_fd, name, &status);
+    if (is_unlocked)
+        fchmodat(dir_fd, name, status.st_mode & MODE_BITS, 0);
+    /* The guest cannot read it either. Or it could not be paused, and has removed it. */
+    return (r == -EACCES && !is_ours) || r == -ENOENT ? 0 : r;
+}
+
+static int save_entries(struct stash *stash, int dir_fd, int image_fd, unsigned depth)
+{
+    AUTO_STRV struct strv names = { 0 };
+    size_t path_len = buf_len(&stash->path);
+    int r = tree_list(dir_fd, &names);
+
+    /* Each list is sorted into the other. */
+    if ((r < 0 && r != -ENOENT) || (image_fd >= 0 && (r = tree_list(image_fd, &names)) == -ENOMEM))
+        return r;
+    for (size_t i = 0; i < names.count; i++) {
+        if (i && strcmp(names.items[i], names.items[i - 1]) == 0)
+            continue;
+        buf_printf(&stash->path, "/%s", names.items[i]);
+        if ((r = save_entry(stash, dir_fd, image_fd, names.items[i], depth)) < 0)
+            return r;
+        buf_truncate(&stash->path, path_len);
+    }
+    return put(stash, KIND_END, &(struct stat){ 0 }, SPAN(""));
+}
+
+int stash_save(struct talk *talk, int root_fd, int image_fd, struct error *error)
+{
+    struct stash stash = { talk };
+    int r = save_entries(&stash, root_fd, image_fd, 0);
+
+    if (r == -EMLINK)
+        error_format(error, 0, "%.200s is more than %d folders deep; remove it", buf_string(&stash.path), STASH_MAX_DEPTH);
+    else if (r < 0)
+        error_format(error, r, "save %.300s", buf_string(&stash.path));
+    buf_free(&stash.path);
+    return r;
+}
+
+static int get(struct stash *stash, struct record *out)
+{
+    struct reader body = reader_of(SPAN(""));
+    int type = stash->has_ended ? POD_STASH_END : talk_get(stash->talk, &body);
+
+    out->kind = wire_get_u8(&body);
+    out->mode = wire_get_u32(&body) & MODE_BITS;
+
+    uint64_t time_ns = wire_get_u64(&body);
+    out->times[0] = out->times[1] = (struct timespec){ (time_t)(time_ns / NS_PER_SECOND), (long)(time_ns % NS_PER_SECOND) };
+    out->bytes = body.rest;
+    stash->has_ended = type != POD_STASH;
+    return stash->has_ended || body.failed ? -EBADMSG : 0;
+}
+
+/* Below, a negative `dir_fd` stands for a part that is passed over. */
+
+/* In place if it can: the file may be the guest's to write, in a folder that is not. */
+static int open_to_write(int dir_fd, const char *name)
+{
+    struct stat status;
+    bool is_plain = fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode);
+    int fd = tree_remove(dir_fd, name);
+
+    if (fd == 0 && (fd = openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) < 0)
+        return -errno;
+    return fd < 0 && is_plain ? tree_open(dir_fd, name, O_WRONLY | O_TRUNC) : fd;
+}
+
+static int restore_file(struct stash *stash, int dir_fd, const char *name, const struct record *head)
+{
+    AUTO_CLOSE int fd = dir_fd < 0 ? -1 : open_to_write(dir_fd, name);
+    struct record record;
+    int r = dir_fd < 0 ? 0 : MIN(fd, 0);
+
+    while (r == 0 && (r = get(stash, &record)) == 0 && record.kind != KIND_END)
+        r = record.kind != KIND_DATA ? -EBADMSG : fd < 0 ? 0 : fd_write_all(fd, record.bytes);
+    if (r == 0 && fd >= 0 && (fchmod(fd, head->mode) < 0 || futimens(fd, head->times) < 0) && errno != EPERM)
+        return -errno;
+    return r;
+}
+
+static int restore_entries(struct stash *stash, int dir_fd, unsigned depth);
+
+static int restore_folder(struct stash *stash, int dir_fd, const char *name, const struct record *head, unsigned depth)
+{
+    struct stat status = { 0 };
+    int r = depth == STASH_MAX_DEPTH ? -EBADMSG : 0;
+
+    if (r == 0 && dir_fd >= 0 && (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(status.st_mode))) {
+        if ((r = tree_remove(dir_fd, name)) == 0 && mkdirat(dir_fd, name, S_IRWXU) < 0)
+            r = -errno;
+        status.st_mode = 0;
+    }
+    /* Such as one that the runtime made on the way to a mount. */
+    if (r < 0 && (r != -EACCES || head->kind != KIND_PASSAGE))
+        return r;
+
+    bool is_unlocked = status.st_mode && unlock(dir_fd, name, &status, S_IRWXU);
+    AUTO_CLOSE int fd = dir_fd < 0 || r < 0 ? -ENOENT : tree_open_folder(dir_fd, name);
+    if ((fd < 0 && fd != -ENOENT && head->kind != KIND_PASSAGE) || (r = restore_entries(stash, fd, depth + 1)) < 0)
+        return fd < 0 && r == 0 ? fd : r;
+    if (fd >= 0 && (head->kind == KIND_FOLDER || is_unlocked || !status.st_mode) &&
+        (futimens(fd, head->times) < 0 || fchmod(fd, head->mode) < 0) && errno != EPERM)
+        return -errno;
+    return 0;
+}
+
+static int restore_link(int dir_fd, const char *name, struct span target_text, const struct record *head)
+{
+    static char target[PATH_MAX];
+    int r = span_copy(target_text, target, sizeof(target)) ? tree_remove(dir_fd, name) : -EBADMSG;
+
+    if (r == 0 && (symlinkat(target, dir_fd, name) < 0 || utimensat(dir_fd, name, head->times, AT_SYMLINK_NOFOLLOW) < 0))
+        return -errno;
+    return r;
+}
+
+static int restore_entry(struct stash *stash, int dir_fd, const struct record *head, unsigned depth)
+{
+    struct span rest = head->bytes, word = span_next(&rest, '\0');
+    char name[NAME_MAX + 1];
+
+    if (!word.len || span_has(word, '/') || span_among(word, ". ..") || !span_copy(word, name, sizeof(name)))
+        return -EBADMSG;
+    buf_printf(&stash->path, "/%s", name);
+    if (dir_fd >= 0 && is_mount(dir_fd, name))
+        dir_fd = -1;
+    switch (head->kind) {
+    case KIND_FOLDER:
+    case KIND_PASSAGE:
+        return restore_folder(stash, dir_fd, name, head, depth);
+    case KIND_FILE:
+        return restore_file(stash, dir_fd, name, head);
+    case KIND_LINK:
+        return dir_fd < 0 ? 0 : restore_link(dir_fd, name, rest, head);
+    case KIND_GONE:
+        return dir_fd < 0 ? 0 : tree_remove(dir_fd, name);
+    default:
+        return -EBADMSG;
+    }
+}
+
+static int restore_entries(struct stash *stash, int dir_fd, unsigned depth)
+{
+    size_t path_len = buf_len(&stash->path);
+    struct record head;
+    int r;
+
+    while ((r = get(stash, &head)) == 0 && head.kind != KIND_END && (r = restore_entry(stash, dir_fd, &head, depth)) == 0)
+        buf_truncate(&stash->path, path_len);
+    return r;
+}
+
+int stash_restore(struct talk *talk, int root_fd, struct error *error)
+{
+    struct stash stash = { talk };
+    int r = restore_entries(&stash, root_fd, 0);
+
+    while (!stash.has_ended)
+        get(&stash, &(struct record){ 0 });
+    if (r == -EBADMSG)
+        error_format(error, 0, "the saved files are damaged; start from another snapshot, or from the image");
+    else if (r < 0)
+        error_format(error, r, "restore %.300s%s", buf_string(&stash.path),
+                     r == -EACCES || r == -EPERM ? "; run it as the user that saved it" : "");
+    buf_free(&stash.path);
+    return r;
+}

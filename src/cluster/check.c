@@ -1,0 +1,42 @@
+/* For `doctor`: what the current context would admit. It makes nothing there. */
+#include "cluster/cluster.h"
+
+static int admits(struct cluster *cluster, bool is_locked, struct error *error)
+{
+    int r = manifest_prepare(cluster, is_locked, error);
+    AUTO_JSON json_t *asked = r < 0 ? NULL : manifest_pod(cluster);
+    AUTO_JSON json_t *pod = NULL;
+
+    if (r < 0 || (r = asked ? 0 : error_memory(error)) < 0 ||
+        (r = kubectl(cluster, WORDS("create", "--validate=false", "--dry-run=server", "-ojson", "-f-"), asked, &pod, error)) < 0)
+        return r;
+    return admitted_check_pod(asked, pod, error);
+}
+
+void check_cluster(struct cluster *cluster, struct strv *out)
+{
+    struct error why;
+    int r = kubectl_find(cluster, &why);
+
+    strv_printf(out, "kubectl%c%s", r < 0 ? '-' : '+', r < 0 ? why.message : cluster->kubectl);
+    if (r < 0)
+        return;
+    place_pin(cluster, -1, NULL);
+    if (!cluster->context[0] && !strv_get(&cluster->spec.source_environment, "KUBERNETES_SERVICE_HOST")) {
+        strv_printf(out, "cluster-kubectl has no current context; choose one with 'kubectl config use-context'");
+        return;
+    }
+
+    bool locks = (r = admits(cluster, true, &why)) == 0;
+    if (r == -EPERM)
+        r = admits(cluster, false, &why);
+    if (r < 0) {
+        strv_printf(out, "cluster-%s", why.message);
+        return;
+    }
+    strv_printf(out, "cluster+%s admits the pod", cluster->context[0] ? cluster->context : "this one");
+    strv_printf(out, "lock%s",
+                locks ? "+the pod may lock its own network"
+                      : "-the pod may not lock its own network, so each start probes whether NetworkPolicy is enforced; "
+                        "use a namespace that admits NET_ADMIN");
+}

@@ -1,0 +1,24 @@
+/* The Kubernetes pod that a spec asks for. */
+#pragma once
+
+#include "spec/spec.h"
+
+#define POD_BACKEND "kubernetes"
+/* A field of a sandbox or a snapshot whose files are a pod's: see keeper/backend/kubernetes/stash.h. */
+#define POD_SCOPE "scope=pod"
+#define POD_HOME "/home/guest"
+#define POD_NAME_MAX_BYTES 253
+/* With the pull of its image. */
+#define POD_START_MAX_SECONDS 600
+
+struct pod {
+    int64_t uid, gid; /* -1 for the image's */
+    uint64_t wait_ms, claim_bytes;
+};
+
+bool pod_is_wanted(const struct spec *spec);
+/* Whether Kubernetes takes it as an object's name. */
+bool pod_name_is_valid(struct span name);
+int pod_check_option(enum option_id id, struct span value, struct error *error);
+/* Refuses what no pod can enforce. */
+int pod_of_spec(const struct spec *spec, struct pod *out, struct error *error);
