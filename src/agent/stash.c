@@ -82,7 +82,8 @@ static int save_file(struct stash *stash, int dir_fd, const char *name, const st
     ssize_t n = 1;
 
     for (off_t left = status->st_size; r == 0 && left > 0 && n > 0; left -= n)
-        r = (n = read(fd, chunk, sizeof(chunk))) < 0 ? -errno : put(stash, KIND_DATA, status, span_make(chunk, (size_t)n));
+        r = (n = read(fd, chunk, sizeof(chunk))) < 0 ? -errno
+                                                     : put(stash, KIND_DATA, status, span_make(chunk, (size_t)n));
     return r < 0 ? r : put(stash, KIND_END, status, SPAN(""));
 }
 
@@ -153,7 +154,8 @@ int stash_save(struct talk *talk, int root_fd, int image_fd, struct error *error
     int r = save_entries(&stash, root_fd, image_fd, 0);
 
     if (r == -EMLINK)
-        error_format(error, 0, "%.200s is more than %d folders deep; remove it", buf_string(&stash.path), STASH_MAX_DEPTH);
+        error_format(error, 0, "%.200s is more than %d folders deep; remove it", buf_string(&stash.path),
+                     STASH_MAX_DEPTH);
     else if (r < 0)
         error_format(error, r, "save %.300s", buf_string(&stash.path));
     buf_free(&stash.path);
@@ -169,7 +171,8 @@ static int get(struct stash *stash, struct record *out)
     out->mode = wire_get_u32(&body) & MODE_BITS;
 
     uint64_t time_ns = wire_get_u64(&body);
-    out->times[0] = out->times[1] = (struct timespec){ (time_t)(time_ns / NS_PER_SECOND), (long)(time_ns % NS_PER_SECOND) };
+    out->times[0] = out->times[1] =
+        (struct timespec){ (time_t)(time_ns / NS_PER_SECOND), (long)(time_ns % NS_PER_SECOND) };
     out->bytes = body.rest;
     stash->has_ended = type != POD_STASH;
     return stash->has_ended || body.failed ? -EBADMSG : 0;
@@ -209,7 +212,8 @@ static int restore_folder(struct stash *stash, int dir_fd, const char *name, con
     struct stat status = { 0 };
     int r = depth == STASH_MAX_DEPTH ? -EBADMSG : 0;
 
-    if (r == 0 && dir_fd >= 0 && (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(status.st_mode))) {
+    if (r == 0 && dir_fd >= 0 &&
+        (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(status.st_mode))) {
         if ((r = tree_remove(dir_fd, name)) == 0 && mkdirat(dir_fd, name, S_IRWXU) < 0)
             r = -errno;
         status.st_mode = 0;
@@ -233,7 +237,8 @@ static int restore_link(int dir_fd, const char *name, struct span target_text, c
     static char target[PATH_MAX];
     int r = span_copy(target_text, target, sizeof(target)) ? tree_remove(dir_fd, name) : -EBADMSG;
 
-    if (r == 0 && (symlinkat(target, dir_fd, name) < 0 || utimensat(dir_fd, name, head->times, AT_SYMLINK_NOFOLLOW) < 0))
+    if (r == 0 &&
+        (symlinkat(target, dir_fd, name) < 0 || utimensat(dir_fd, name, head->times, AT_SYMLINK_NOFOLLOW) < 0))
         return -errno;
     return r;
 }
@@ -269,7 +274,8 @@ static int restore_entries(struct stash *stash, int dir_fd, unsigned depth)
     struct record head;
     int r;
 
-    while ((r = get(stash, &head)) == 0 && head.kind != KIND_END && (r = restore_entry(stash, dir_fd, &head, depth)) == 0)
+    while ((r = get(stash, &head)) == 0 && head.kind != KIND_END &&
+           (r = restore_entry(stash, dir_fd, &head, depth)) == 0)
         buf_truncate(&stash->path, path_len);
     return r;
 }

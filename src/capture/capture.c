@@ -185,7 +185,8 @@ int capture_set_up(struct capture *out, struct error *error)
     bool redirects = out->redirect_errno == 0;
     if ((r = capture_add_addresses(redirects, &out->has_v6, error)) < 0)
         return r;
-    if ((r = listen_for_connections_and_names(out)) < 0 || (redirects && (r = listen_for_datagrams(out, out->has_v6)) < 0))
+    if ((r = listen_for_connections_and_names(out)) < 0 ||
+        (redirects && (r = listen_for_datagrams(out, out->has_v6)) < 0))
         return error_set(error, r, "make the gateway's sockets in the guest");
     return 0;
 }

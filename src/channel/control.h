@@ -15,7 +15,8 @@ enum control_type {
     /* To a named sandbox's. */
     CONTROL_EXEC,   /* a spec of its options, launch; fds: three streams unless detached */
     CONTROL_UPDATE, /* the whole new spec, with only the values that change */
-    CONTROL_STOP,   /* how long its processes get, in 64 bits, and in 8 whether it is to be removed; answered as CONTROL_WAIT is */
+    CONTROL_STOP,   /* how long its processes get, in 64 bits, and in 8 whether it is to be removed; answered as
+                       CONTROL_WAIT is */
     CONTROL_WAIT,   /* answered by the sandbox's last event */
     CONTROL_FOLDER, /* answered with the folder that has what it writes */
     CONTROL_SAVE,   /* brings a pod's files into that folder */

@@ -125,5 +125,6 @@ int admitted_check_policies(const json_t *ours, const json_t *list, const json_t
                                 "pods with the label " CLUSTER_LABEL ", or use another --kube-namespace",
                                 object_name(policy));
     }
-    return has_ours ? 0 : error_refuse(error, "the cluster changed the pod's NetworkPolicy; use another --kube-namespace");
+    return has_ours ? 0
+                    : error_refuse(error, "the cluster changed the pod's NetworkPolicy; use another --kube-namespace");
 }

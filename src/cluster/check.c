@@ -8,7 +8,8 @@ static int admits(struct cluster *cluster, bool is_locked, struct error *error)
     AUTO_JSON json_t *pod = NULL;
 
     if (r < 0 || (r = asked ? 0 : error_memory(error)) < 0 ||
-        (r = kubectl(cluster, WORDS("create", "--validate=false", "--dry-run=server", "-ojson", "-f-"), asked, &pod, error)) < 0)
+        (r = kubectl(cluster, WORDS("create", "--validate=false", "--dry-run=server", "-ojson", "-f-"), asked, &pod,
+                     error)) < 0)
         return r;
     return admitted_check_pod(asked, pod, error);
 }
@@ -36,7 +37,8 @@ void check_cluster(struct cluster *cluster, struct strv *out)
     }
     strv_printf(out, "cluster+%s admits the pod", cluster->context[0] ? cluster->context : "this one");
     strv_printf(out, "lock%s",
-                locks ? "+the pod may lock its own network"
-                      : "-the pod may not lock its own network, so each start probes whether NetworkPolicy is enforced; "
-                        "use a namespace that admits NET_ADMIN");
+                locks
+                    ? "+the pod may lock its own network"
+                    : "-the pod may not lock its own network, so each start probes whether NetworkPolicy is enforced; "
+                      "use a namespace that admits NET_ADMIN");
 }

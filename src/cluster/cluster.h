@@ -19,7 +19,7 @@
 #define CLUSTER_ROLE_LABEL "hushbox/role"
 
 #define PROBE_ROLE "probe"
-#define PROBE_SUFFIX "-probe"          /* for the names of its pod and that pod's policy */
+#define PROBE_SUFFIX "-probe"           /* for the names of its pod and that pod's policy */
 #define PROBE_OPENING_SUFFIX "-control" /* for the policy that opens the guest's pod to it */
 #define PROBE_MAX_SECONDS 300
 

@@ -56,7 +56,9 @@ int call_start(const struct cluster *cluster, struct call *call, const char *con
     AUTO_CLOSE int error_fd = complaints[1];
     call->error_fd = complaints[0];
 
-    struct process_plan plan = { cluster->kubectl, argv.items, cluster->spec.source_environment.items,
+    struct process_plan plan = { cluster->kubectl,
+                                 argv.items,
+                                 cluster->spec.source_environment.items,
                                  { theirs, theirs, error_fd, -1 },
                                  .folder = access(folder, X_OK) == 0 ? folder : NULL };
     int r = process_start_bound(&call->process, &plan);
@@ -89,12 +91,14 @@ void kubectl_quote(struct span complaint, struct error *out)
 
     while (complaint.len) {
         struct span line = span_trim(span_next(&complaint, '\n'));
-        bool is_log = line.len > 5 && ascii_in(line.data[0], "IWEF") && ascii_is_digit(line.data[1]) && line.data[5] == ' ';
+        bool is_log =
+            line.len > 5 && ascii_in(line.data[0], "IWEF") && ascii_is_digit(line.data[1]) && line.data[5] == ' ';
 
         if (line.len && !is_log && !span_starts(line, "Warning:"))
             buf_printf(&text, "%s%.*s", buf_len(&text) ? " " : "", SPAN_ARG(line));
     }
-    error_format(out, 0, "%.*s", SPAN_ARG(buf_len(&text) ? span_head(buf_span(&text), QUOTE_MAX_BYTES) : SPAN("it gave no reason")));
+    error_format(out, 0, "%.*s",
+                 SPAN_ARG(buf_len(&text) ? span_head(buf_span(&text), QUOTE_MAX_BYTES) : SPAN("it gave no reason")));
 }
 
 static int explain_failure(const struct call *call, struct error *error)
@@ -135,7 +139,8 @@ int call_finish(struct call *call, const json_t *input, struct error *error)
         poller_add(&poller, call->fd, buf_len(&unsent) ? POLLIN | POLLOUT : POLLIN);
         poller_add(&poller, call->error_fd, POLLIN);
         if (clock_is_due(deadline_ms) || poller_wait(&poller, deadline_ms) < 0)
-            return error_report(error, -ETIMEDOUT, "the cluster did not answer in %d s; check it with 'kubectl get pods'",
+            return error_report(error, -ETIMEDOUT,
+                                "the cluster did not answer in %d s; check it with 'kubectl get pods'",
                                 CALL_MAX_SECONDS);
         r = call_read(call, error);
     }
@@ -159,5 +164,6 @@ int kubectl_create(const struct cluster *cluster, json_t *objects, struct error 
 {
     AUTO_JSON json_t *owned = objects;
 
-    return owned ? kubectl(cluster, WORDS("create", "--validate=false", "-f-"), owned, NULL, error) : error_memory(error);
+    return owned ? kubectl(cluster, WORDS("create", "--validate=false", "-f-"), owned, NULL, error)
+                 : error_memory(error);
 }

@@ -53,9 +53,10 @@ static int start_lifting_deadline(const struct cluster *cluster, int *stream_fds
         fd_close(&stream_fds[i]);
     close(cluster->pump.channel.fd);
     close(PROCESS_CONTROL_FD);
-    for (int pause_ms = LIFT_AFTER_MS; poll(&(struct pollfd){ pair[0], POLLIN, 0 }, 1, pause_ms) == 0; pause_ms = LIFT_RETRY_MS)
-        if (kubectl(cluster, WORDS("patch", "job", cluster->name, "-p", "{\"spec\":{\"activeDeadlineSeconds\":null}}"), NULL,
-                    NULL, NULL) == 0)
+    for (int pause_ms = LIFT_AFTER_MS; poll(&(struct pollfd){ pair[0], POLLIN, 0 }, 1, pause_ms) == 0;
+         pause_ms = LIFT_RETRY_MS)
+        if (kubectl(cluster, WORDS("patch", "job", cluster->name, "-p", "{\"spec\":{\"activeDeadlineSeconds\":null}}"),
+                    NULL, NULL, NULL) == 0)
             break;
     _exit(EXIT_SUCCESS);
 }
@@ -65,12 +66,14 @@ static int explain_end(const struct cluster *cluster, int code, struct error *er
     uint64_t deadline_ms = clock_now_ms() + EXPLAIN_MAX_MS;
     struct error cause = { "it went silent" };
 
-    for (; code != -ETIMEDOUT && !clock_is_due(deadline_ms) && !helper_is_abandoned(); poll(NULL, 0, EXPLAIN_RETRY_MS)) {
+    for (; code != -ETIMEDOUT && !clock_is_due(deadline_ms) && !helper_is_abandoned();
+         poll(NULL, 0, EXPLAIN_RETRY_MS)) {
         AUTO_JSON json_t *pod = NULL;
         int r = kubectl(cluster, WORDS("get", "pod", object_name(cluster->seen), "-ojson"), NULL, &pod, NULL);
 
         if (r == -ENOENT)
-            return error_report(error, -ENOTCONN, "the cluster ended the pod (it was deleted); start the sandbox again");
+            return error_report(error, -ENOTCONN,
+                                "the cluster ended the pod (it was deleted); start the sandbox again");
         if (r == 0 && (r = status_explain_end(pod, error)) < 0)
             return r;
         if (r < 0 || span_is(json_span(json_get2(pod, "status", "phase")), "Succeeded"))
@@ -78,10 +81,11 @@ static int explain_end(const struct cluster *cluster, int code, struct error *er
     }
     if (code != -ETIMEDOUT)
         kubectl_quote(buf_span(&cluster->pump.complaint), &cause);
-    return error_report(error, -ENOTCONN,
-                        "the stream of 'kubectl exec' to the pod was dropped (%s), which ends the pod; start the sandbox "
-                        "again",
-                        cause.message);
+    return error_report(
+        error, -ENOTCONN,
+        "the stream of 'kubectl exec' to the pod was dropped (%s), which ends the pod; start the sandbox "
+        "again",
+        cause.message);
 }
 
 static int serve_start(struct cluster *cluster, struct message *request, struct error *error)
@@ -150,7 +154,8 @@ static int serve_remove(struct cluster *cluster, const struct message *request, 
     int r = place_read_mark(cluster, request->fd_count ? request->fds[0] : -1, error);
 
     if (r == 0 && cluster->claim[0] && (r = kubectl_find(cluster, error)) == 0 &&
-        (r = kubectl(cluster, WORDS("delete", "persistentvolumeclaim", cluster->claim, "--ignore-not-found", "--wait=false"),
+        (r = kubectl(cluster,
+                     WORDS("delete", "persistentvolumeclaim", cluster->claim, "--ignore-not-found", "--wait=false"),
                      NULL, NULL, error)) < 0)
         return error_wrap(error, r, "cannot remove the volume claim %s", cluster->claim);
     return r < 0 ? r : answer(&(struct buf){ 0 }, error);
@@ -167,7 +172,8 @@ static int read_request(struct cluster *cluster, enum cluster_type type, struct 
         !span_copy(wire_get_blob(body), cluster->workspace, sizeof(cluster->workspace)))
         return error_set(error, -EPROTO, "read the request");
     if (wire_get_u8(body))
-        snprintf(cluster->claim, sizeof(cluster->claim), CLUSTER_PREFIX "%s", spec->storage.folder[0] ? spec->storage.folder : "workspace");
+        snprintf(cluster->claim, sizeof(cluster->claim), CLUSTER_PREFIX "%s",
+                 spec->storage.folder[0] ? spec->storage.folder : "workspace");
     span_copy(span_of(spec_get(spec, OPTION_KUBE_CONTEXT)), cluster->context, sizeof(cluster->context));
     span_copy(span_of(spec_get(spec, OPTION_KUBE_NAMESPACE)), cluster->namespace, sizeof(cluster->namespace));
     return 0;

@@ -95,7 +95,8 @@ static json_t *make_object(const struct cluster *cluster, const char *version, c
     if (owner)
         set(&metadata, "ownerReferences",
             json_pack("[{sO sO ss sO}]", "apiVersion", json_object_get(owner, "apiVersion"), "kind",
-                      json_object_get(owner, "kind"), "name", object_name(owner), "uid", json_get2(owner, "metadata", "uid")));
+                      json_object_get(owner, "kind"), "name", object_name(owner), "uid",
+                      json_get2(owner, "metadata", "uid")));
     return json_pack("{ss ss so}", "apiVersion", version, "kind", kind, "metadata", metadata);
 }
 
@@ -231,7 +232,8 @@ static json_t *make_pod_spec(const struct cluster *cluster, json_t *containers, 
         set(&security, "fsGroup", json_integer(cluster->pod.gid >= 0 ? cluster->pod.gid : cluster->pod.uid));
         set(&security, "fsGroupChangePolicy", json_string("OnRootMismatch"));
     }
-    append(&volumes, json_pack("{ss s{ss si}}", "name", "agent", "configMap", "name", cluster->name, "defaultMode", 0555));
+    append(&volumes,
+           json_pack("{ss s{ss si}}", "name", "agent", "configMap", "name", cluster->name, "defaultMode", 0555));
 
     json_t *spec = json_pack("{ss si sb sb sb ss ss s{s[s] s[{ss ss}]} s{ss ss} so so so}", "restartPolicy", "Never",
                              "terminationGracePeriodSeconds", GRACE_SECONDS, "automountServiceAccountToken", false,
@@ -247,7 +249,8 @@ static json_t *make_pod_spec(const struct cluster *cluster, json_t *containers, 
 static json_t *make_guest_spec(const struct cluster *cluster)
 {
     const struct spec *given = &cluster->spec;
-    json_t *volumes = json_pack("[{ss s{ss ss}}]", "name", "files", "emptyDir", "medium", "Memory", "sizeLimit", FILES_MEMORY);
+    json_t *volumes =
+        json_pack("[{ss s{ss ss}}]", "name", "files", "emptyDir", "medium", "Memory", "sizeLimit", FILES_MEMORY);
     json_t *links = json_pack("[o]", make_mount("files", SPAN(GUEST_FILES_PATH), false));
     json_t *guests = json_pack("[o]", make_mount("files", SPAN(GUEST_FILES_PATH), true));
 
@@ -255,7 +258,8 @@ static json_t *make_guest_spec(const struct cluster *cluster)
         append(&volumes, cluster->claim[0] ? make_claimed("workspace", cluster->claim)
                                            : json_pack("{ss s{}}", "name", "workspace", "emptyDir"));
         append(&links, make_workspace_mount(cluster, cluster->copy_path, false));
-        append(&guests, make_workspace_mount(cluster, cluster->workspace, given->workspace_mode == WORKSPACE_READ_ONLY));
+        append(&guests,
+               make_workspace_mount(cluster, cluster->workspace, given->workspace_mode == WORKSPACE_READ_ONLY));
     }
     if (spec_get(given, OPTION_HOME))
         add_claim(&volumes, &guests, spec_get(given, OPTION_HOME), POD_HOME, false);
@@ -375,16 +379,20 @@ static json_t *make_opening(const struct cluster *cluster, const char *suffix, c
 {
     json_t *policy = make_policy(cluster, suffix, role, cluster->job);
 
-    set_in_spec(&policy, "ingress", json_pack("[{s[{s{so}}]}]", "from", "podSelector", "matchLabels", make_selector(cluster, peer)));
-    set_in_spec(&policy, "egress", json_pack("[{s[{s{so}}]}]", "to", "podSelector", "matchLabels", make_selector(cluster, peer)));
+    set_in_spec(&policy, "ingress",
+                json_pack("[{s[{s{so}}]}]", "from", "podSelector", "matchLabels", make_selector(cluster, peer)));
+    set_in_spec(&policy, "egress",
+                json_pack("[{s[{s{so}}]}]", "to", "podSelector", "matchLabels", make_selector(cluster, peer)));
     return policy;
 }
 
 json_t *manifest_probe(const struct cluster *cluster)
 {
-    json_t *pod = make_object(cluster, "v1", "Pod", json_sprintf("%s" PROBE_SUFFIX, cluster->name), PROBE_ROLE, cluster->job);
+    json_t *pod =
+        make_object(cluster, "v1", "Pod", json_sprintf("%s" PROBE_SUFFIX, cluster->name), PROBE_ROLE, cluster->job);
 
-    set(&pod, "spec", make_pod_spec(cluster, json_pack("[o]", make_container(cluster, POD_LINK, json_array())), json_array()));
+    set(&pod, "spec",
+        make_pod_spec(cluster, json_pack("[o]", make_container(cluster, POD_LINK, json_array())), json_array()));
     set_in_spec(&pod, "activeDeadlineSeconds", json_integer(PROBE_MAX_SECONDS));
     return json_pack("{ss ss s[ooo]}", "apiVersion", "v1", "kind", "List", "items",
                      make_opening(cluster, PROBE_SUFFIX, PROBE_ROLE, POD_GUEST),

@@ -33,7 +33,8 @@ int place_pin(struct cluster *cluster, int folder_fd, struct error *error)
         if (pod_check_option(OPTION_KUBE_CONTEXT, json_text(context, "name"), NULL) == 0)
             span_copy(json_text(context, "name"), cluster->context, sizeof(cluster->context));
         if (!cluster->namespace[0] && context)
-            span_copy(pod_name_is_valid(namespace) ? namespace : SPAN("default"), cluster->namespace, sizeof(cluster->namespace));
+            span_copy(pod_name_is_valid(namespace) ? namespace : SPAN("default"), cluster->namespace,
+                      sizeof(cluster->namespace));
     }
     buf_printf(&text, "%s\n%s\n%s\n", cluster->context, cluster->namespace, cluster->claim);
 

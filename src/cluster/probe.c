@@ -47,8 +47,9 @@ static int dial_both_ways(const struct probe *probe, struct error *error)
 
     for (size_t i = 0; i < COUNT(calls) && r == 0; i++)
         r = call_start(probe->cluster, calls[i],
-                       WORDS("exec", i ? probe->name : object_name(pods[i]), "-c", POD_LINK, "--", probe->cluster->agent_path,
-                             POD_WORD, POD_DIAL, json_span(json_get2(pods[!i], "status", "podIP")).data),
+                       WORDS("exec", i ? probe->name : object_name(pods[i]), "-c", POD_LINK, "--",
+                             probe->cluster->agent_path, POD_WORD, POD_DIAL,
+                             json_span(json_get2(pods[!i], "status", "podIP")).data),
                        error);
     for (size_t i = 0; i < COUNT(calls) && r == 0; i++)
         if ((r = call_finish(calls[i], NULL, error)) == 0)
@@ -71,7 +72,8 @@ static int check_policies(const struct cluster *cluster, struct error *error)
 {
     AUTO_JSON json_t *ours = manifest_policy(cluster, NULL);
     AUTO_JSON json_t *list = NULL;
-    int r = ours ? kubectl(cluster, WORDS("get", "networkpolicies", "-ojson"), NULL, &list, error) : error_memory(error);
+    int r =
+        ours ? kubectl(cluster, WORDS("get", "networkpolicies", "-ojson"), NULL, &list, error) : error_memory(error);
 
     return r < 0 ? r : admitted_check_policies(ours, list, cluster->seen, error);
 }
@@ -91,8 +93,9 @@ static int run(struct probe *probe, struct error *error)
         (r = await_reach(probe, 0, error)) < 0)
         return r;
     if (r == 0)
-        return error_refuse(error, "this cluster accepts a NetworkPolicy and does not enforce it; use a namespace that "
-                                   "admits an init container with NET_ADMIN, or a network plug-in that enforces policies");
+        return error_refuse(error,
+                            "this cluster accepts a NetworkPolicy and does not enforce it; use a namespace that "
+                            "admits an init container with NET_ADMIN, or a network plug-in that enforces policies");
     /* What is left of them goes with the Job. */
     kubectl(cluster, WORDS("delete", "pod,networkpolicy", probe->name, "--wait=false"), NULL, NULL, NULL);
     return 0;
@@ -107,5 +110,7 @@ int probe_enforcement(const struct cluster *cluster, struct error *error)
 
     int r = run(&probe, error);
     json_decref(probe.pod);
-    return r < 0 ? error_wrap(error, r, "the pod may not lock its own network, and its NetworkPolicy cannot be relied on") : 0;
+    return r < 0
+               ? error_wrap(error, r, "the pod may not lock its own network, and its NetworkPolicy cannot be relied on")
+               : 0;
 }

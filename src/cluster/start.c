@@ -41,7 +41,8 @@ static int start_watch(struct start *start, struct error *error)
 {
     char selector[128];
 
-    snprintf(selector, sizeof(selector), "-l" CLUSTER_LABEL "=%s," CLUSTER_ROLE_LABEL "=" POD_GUEST, start->cluster->id);
+    snprintf(selector, sizeof(selector), "-l" CLUSTER_LABEL "=%s," CLUSTER_ROLE_LABEL "=" POD_GUEST,
+             start->cluster->id);
     call_free(&start->watch);
     return call_start(start->cluster, &start->watch, WORDS("get", "pods", selector, "--watch", "-ojson"), error);
 }
@@ -199,8 +200,8 @@ static int attach(struct start *start, struct error *error)
     start->has_tried_early = true;
     start->retry_ms = 0;
     return call_start(cluster, &start->exec,
-                      WORDS("exec", "-i", object_name(cluster->seen), "-c", POD_LINK, "--", cluster->agent_path, POD_WORD,
-                            POD_ATTACH, cluster->workspace[0] ? cluster->copy_path : NULL),
+                      WORDS("exec", "-i", object_name(cluster->seen), "-c", POD_LINK, "--", cluster->agent_path,
+                            POD_WORD, POD_ATTACH, cluster->workspace[0] ? cluster->copy_path : NULL),
                       error);
 }
 
@@ -251,7 +252,8 @@ static int turn(struct start *start, struct error *error)
         return error_refuse(error, "the pod cannot start (%s); mend that, or wait longer for it with --kube-wait",
                             start->obstacle.message);
     if (clock_is_due(start->deadline_ms))
-        return error_refuse(error, "the pod did not start in %d minutes; look at the cluster's nodes, or use a smaller image",
+        return error_refuse(error,
+                            "the pod did not start in %d minutes; look at the cluster's nodes, or use a smaller image",
                             POD_START_MAX_SECONDS / 60);
     return clock_is_due(start->look_ms) ? look_for_obstacles(start, error) : 0;
 }

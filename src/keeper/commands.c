@@ -121,7 +121,8 @@ static int describe(struct sandbox *sandbox, struct command *command, const stru
     if (user && !sandbox->spec->storage.has_root)
         return error_refuse(error, "-u names a user of an image, and this sandbox has none; leave it out");
     if (user && sandbox->guest.is_pod && strcmp(user, spec_user(sandbox->spec)) != 0)
-        return error_refuse(error, "a pod's commands have no capabilities, so all run as one user; give -u to 'hushbox create'");
+        return error_refuse(
+            error, "a pod's commands have no capabilities, so all run as one user; give -u to 'hushbox create'");
     if (!path_join(folder, sandbox->guest.folder, span_of(command->is_main ? NULL : spec_get(options, OPTION_WORKDIR))))
         return error_set(error, -ENAMETOOLONG, "use -w");
     if (argv->failed || !argv->items || !(command->program = strdup(argv->items[0])) ||
@@ -447,7 +448,8 @@ void commands_end(struct sandbox *sandbox)
 
         next = LIST_NEXT(command, entry);
         /* A lost connection is not to pass for the command's own end. */
-        if (sandbox->outcome.reason == HUSHBOX_REASON_REFUSED && (sandbox->guest.is_pod || spec_get(sandbox->spec, OPTION_HOST)))
+        if (sandbox->outcome.reason == HUSHBOX_REASON_REFUSED &&
+            (sandbox->guest.is_pod || spec_get(sandbox->spec, OPTION_HOST)))
             outcome = sandbox->outcome;
         if (!command->is_main)
             error_format(&outcome.why, 0, "%s",

@@ -18,9 +18,9 @@ static void describe_command(const struct guest *guest, struct buf *out)
 {
     const struct strv *command = &guest->spec->command;
 
-    buf_add_string(out, command->count                  ? "command:"
+    buf_add_string(out, command->count                                    ? "command:"
                         : guest->spec->storage.has_root && !guest->is_pod ? "command: the image's"
-                                                        : "command: a shell");
+                                                                          : "command: a shell");
     for (size_t i = 0; i < command->count; i++) {
         buf_add_char(out, ' ');
         text_add_quoted(out, span_of(command->items[i]));

@@ -29,8 +29,8 @@ struct guest {
     bool caches_writes; /* files that are to last need a FRAME_HALT before its end */
     uint64_t told_memory_kills;
     bool has_one_id;
-    bool is_pod;           /* so it has one user, and no UDP but DNS */
-    struct strv protected; /* ranges that its place adds to the spec's */
+    bool is_pod;                    /* so it has one user, and no UDP but DNS */
+    struct strv protected;          /* ranges that its place adds to the spec's */
     bool takes_promises;            /* FRAME_PROMISE works there */
     int attention_fd;               /* readable when the backend's attend() has work; or -1 */
     uint64_t attention_interval_ms; /* how often to call attend() regardless; or 0 */

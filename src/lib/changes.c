@@ -83,8 +83,8 @@ static int copy_files(const struct held *held, const struct folder *folder, uint
 }
 
 /* A stash is only ever replaced, so a link will do. It has all that those of the earlier layers had. */
-static int link_stash(const struct hushbox_sandbox *sandbox, struct held *held, const struct folder *folder, uint64_t *bytes,
-                      struct error *error)
+static int link_stash(const struct hushbox_sandbox *sandbox, struct held *held, const struct folder *folder,
+                      uint64_t *bytes, struct error *error)
 {
     AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
     AUTO_MESSAGE struct message request = { .type = CONTROL_SAVE };
@@ -97,7 +97,8 @@ static int link_stash(const struct hushbox_sandbox *sandbox, struct held *held, 
         return r;
     if (files_fd < 0 || linkat(held->data_fd, FOLDER_FILES "/" FOLDER_STASH, files_fd, FOLDER_STASH, 0) < 0 ||
         fstatat(files_fd, FOLDER_STASH, &status, 0) < 0)
-        return error_set(error, files_fd < 0 ? files_fd : -errno, "use the pod's saved files; start the sandbox, and try again");
+        return error_set(error, files_fd < 0 ? files_fd : -errno,
+                         "use the pod's saved files; start the sandbox, and try again");
     *bytes = (uint64_t)status.st_size;
     held->item.layer_count = 0;
     return 0;

@@ -147,7 +147,8 @@ int grant_check_root(const struct hushbox_spec *handle, struct error *error)
 {
     const struct spec_storage *storage = &handle->spec.storage;
 
-    if (handle->grant && spec_get(&handle->grant->spec, OPTION_IMAGE) && !(storage->has_root && (storage->layers.count || pod_is_wanted(&handle->spec))))
+    if (handle->grant && spec_get(&handle->grant->spec, OPTION_IMAGE) &&
+        !(storage->has_root && (storage->layers.count || pod_is_wanted(&handle->spec))))
         return forbid(error, "this was made without an image, and the operator now requires one; make a new sandbox");
     return 0;
 }

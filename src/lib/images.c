@@ -93,7 +93,8 @@ static int read_result(const struct transfer *transfer, struct reader reader, st
         r = item_add_layer(item, &layer, error);
     }
     if (r == 0 && item->kind == ITEM_IMAGE && strv_get(&item->fields, "scope"))
-        return error_refuse(error, "this is a snapshot of a home folder or a pod, and no image; use 'hushbox snapshot import'");
+        return error_refuse(
+            error, "this is a snapshot of a home folder or a pod, and no image; use 'hushbox snapshot import'");
     return r == 0 && reader.failed ? error_set(error, -EPROTO, "hear from " IMAGE_HELPER) : r;
 }
 

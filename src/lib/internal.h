@@ -190,7 +190,8 @@ int remote_remove(const struct hushbox_spec *caller, int folder_fd, const char *
 
 /* cluster.c: the same for a named sandbox with --backend kubernetes. */
 bool cluster_has(int folder_fd);
-int cluster_remove(const struct hushbox_spec *caller, const char *name, int folder_fd, bool forces, struct error *error);
+int cluster_remove(const struct hushbox_spec *caller, const char *name, int folder_fd, bool forces,
+                   struct error *error);
 
 /* images.c */
 int images_pull(const struct hushbox_spec *handle, struct store *store, const char *reference, struct error *error);

@@ -170,11 +170,11 @@ static int find_base(struct hushbox_spec *handle, struct store *store, struct it
                      struct error *error)
 {
     const char *image = spec_get(&handle->spec, OPTION_IMAGE), *snapshot = spec_get(&handle->spec, OPTION_FROM);
-    int r = spec_get(&handle->spec, OPTION_HOST) ? 0
+    int r = spec_get(&handle->spec, OPTION_HOST)        ? 0
             : pod_is_wanted(&handle->spec) && !snapshot ? strv_add(&base->fields, SPAN(POD_SCOPE))
-            : image                              ? item_get(store, ITEM_IMAGE, image, base, holds, error)
-            : snapshot                           ? item_get(store, ITEM_SNAPSHOT, snapshot, base, holds, error)
-                                                 : 0;
+            : image                                     ? item_get(store, ITEM_IMAGE, image, base, holds, error)
+            : snapshot                                  ? item_get(store, ITEM_SNAPSHOT, snapshot, base, holds, error)
+                                                        : 0;
 
     if (r == -ENOENT && image) {
         lib_tell(handle, HUSHBOX_EVENT_NOTICE, "pulling %s", image);

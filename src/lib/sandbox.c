@@ -286,7 +286,9 @@ static int await_stop(const struct hushbox_sandbox *sandbox, const uint64_t *gra
         if (r < 0)
             return r == -ESRCH ? 0 : r;
         if (grace_ms) {
-            struct timeval patience = { .tv_sec = (time_t)(*grace_ms / 1000) + (is_distant && !removes ? STOP_DISTANT_MAX_SECONDS : STOP_MAX_SECONDS) };
+            struct timeval patience = { .tv_sec =
+                                            (time_t)(*grace_ms / 1000) +
+                                            (is_distant && !removes ? STOP_DISTANT_MAX_SECONDS : STOP_MAX_SECONDS) };
 
             setsockopt(keeper.fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
             wire_put_u64(&request.body, *grace_ms);
@@ -332,7 +334,8 @@ int hushbox_sandbox_remove(struct hushbox_sandbox *sandbox, unsigned flags, stru
     if (sandbox_is_running(sandbox) && !(flags & HUSHBOX_FORCE))
         return error_report(inner(error), -EBUSY, "'%s' is running; stop it first, or add -f", sandbox->name);
     if ((r = await_stop(sandbox, &(uint64_t){ 0 }, true, NULL, inner(error))) < 0 ||
-        (r = cluster_remove(sandbox->caller, sandbox->name, sandbox->folder_fd, flags & HUSHBOX_FORCE, inner(error))) < 0 ||
+        (r = cluster_remove(sandbox->caller, sandbox->name, sandbox->folder_fd, flags & HUSHBOX_FORCE, inner(error))) <
+            0 ||
         (r = remote_remove(sandbox->caller, sandbox->folder_fd, sandbox->folder, flags & HUSHBOX_FORCE, inner(error))) <
             0 ||
         (r = store_open(&sandbox->caller->spec, &store, inner(error))) < 0 ||

@@ -411,7 +411,8 @@ static int hide_kubeconfig(struct spec *spec)
     const char *given = getenv("KUBECONFIG");
     int r = 0;
 
-    if (!given || !given[0] ? !span_copy(span_of(spec_caller(spec, "HOME")), current, sizeof(current)) : !getcwd(current, sizeof(current)))
+    if (!given || !given[0] ? !span_copy(span_of(spec_caller(spec, "HOME")), current, sizeof(current))
+                            : !getcwd(current, sizeof(current)))
         return 0;
     for (struct span rest = span_of(given && given[0] ? given : ".kube/config"); rest.len && r == 0;)
         if (path_join(path, current, span_next(&rest, ':')) && find_real_file(path, real))

@@ -44,7 +44,8 @@ bool link_get_facts(struct reader *reader, struct link_facts *out)
     wire_get_strv(reader, &out->image);
     out->is_pod = wire_get_u8(reader);
     wire_get_strv(reader, &out->protected);
-    return fit && out->protected.count <= LINK_MAX_RANGES && !reader->failed && out->home[0] == '/' && out->folder[0] == '/';
+    return fit && out->protected.count <= LINK_MAX_RANGES && !reader->failed && out->home[0] == '/' &&
+           out->folder[0] == '/';
 }
 
 bool link_find_greeting(struct span text, struct span *version, struct span *rest)

@@ -24,7 +24,8 @@ enum cluster_type {
     CLUSTER_REMOVE,    /* what the sandbox's CLUSTER_MARK names; fds: its folder */
 
     CLUSTER_NOTICE,
-    CLUSTER_DONE, /* for CLUSTER_START: the pod's name, its image's digest, whether it is locked, the cluster's ranges */
+    CLUSTER_DONE, /* for CLUSTER_START: the pod's name, its image's digest, whether it is locked, the cluster's ranges
+                   */
 };
 
 /* The agent's first argument, and those that may follow. */
@@ -41,10 +42,11 @@ enum cluster_type {
 
 /* In place of link_record's requests. Each is answered by LINK_DONE or LINK_REFUSED. */
 enum pod_record {
-    POD_OPEN = 32, /* answered by uid, gid, the image's folder and variables, and whether the workspace's copy is empty */
-    POD_RESTORE,   /* POD_STASH records follow, and POD_STASH_END */
-    POD_TRUST,     /* links the image's trust stores to the guest's files */
-    POD_SAVE,      /* in 8 bits, whether to await the guest's end. POD_STASH records come before the answer */
+    POD_OPEN =
+        32,      /* answered by uid, gid, the image's folder and variables, and whether the workspace's copy is empty */
+    POD_RESTORE, /* POD_STASH records follow, and POD_STASH_END */
+    POD_TRUST,   /* links the image's trust stores to the guest's files */
+    POD_SAVE,    /* in 8 bits, whether to await the guest's end. POD_STASH records come before the answer */
 
     POD_STASH, /* a part of the guest's changes to its image: see agent/stash.h */
     POD_STASH_END,

@@ -43,7 +43,8 @@ static int read_user(const char *text, struct pod *out, struct error *error)
     uint64_t uid, gid = 0;
 
     if (!span_to_number(user, INT32_MAX, &uid) || (group.len && !span_to_number(group, INT32_MAX, &gid)))
-        return error_refuse(error, "Kubernetes cannot look up a name in an image; give -u a number, as in -u 1000:1000");
+        return error_refuse(error,
+                            "Kubernetes cannot look up a name in an image; give -u a number, as in -u 1000:1000");
     out->uid = (int64_t)uid;
     out->gid = group.len ? (int64_t)gid : -1;
     return 0;
@@ -68,7 +69,8 @@ int pod_of_spec(const struct spec *spec, struct pod *out, struct error *error)
 
     *out = (struct pod){ -1, -1, DEFAULT_WAIT_MS, DEFAULT_CLAIM_BYTES };
     if (!spec_has_base(spec))
-        return error_refuse(error, "a pod has nothing of this machine's system; add --image, such as --image debian:12");
+        return error_refuse(error,
+                            "a pod has nothing of this machine's system; add --image, such as --image debian:12");
     if (spec->limits.pids)
         return error_refuse(error, "--pids cannot be enforced, as Kubernetes limits processes only for a whole node's "
                                    "pods; leave it out, and set the kubelet's podPidsLimit");
@@ -77,7 +79,8 @@ int pod_of_spec(const struct spec *spec, struct pod *out, struct error *error)
                                    "give the work a volume claim with -v");
     for (size_t i = 0; i < spec->mount_count && r == 0; i++)
         r = check_claim("-v", spec->mounts[i].source, error);
-    if (r < 0 || (home && (r = check_claim("--home", home, error)) < 0) || (user && (r = read_user(user, out, error)) < 0))
+    if (r < 0 || (home && (r = check_claim("--home", home, error)) < 0) ||
+        (user && (r = read_user(user, out, error)) < 0))
         return r;
     if (spec_get(spec, OPTION_KUBE_WAIT))
         units_parse_time(span_of(spec_get(spec, OPTION_KUBE_WAIT)), &out->wait_ms);

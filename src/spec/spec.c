@@ -131,7 +131,8 @@ int spec_check_use(const struct spec *spec, unsigned use, struct error *error)
 void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audience)
 {
     static const struct strv nothing;
-    bool runs_programs = audience != FOR_GATEWAY && (audience != FOR_KEEPER || spec_refreshes(spec) || pod_is_wanted(spec));
+    bool runs_programs =
+        audience != FOR_GATEWAY && (audience != FOR_KEEPER || spec_refreshes(spec) || pod_is_wanted(spec));
     size_t stand_in_count = audience == FOR_KEEPER ? spec->stand_in_count : 0;
 
     /* A sensitive option has become values by now, and crosses as those. */

@@ -3,7 +3,8 @@
  * may repeat. Each function is one transaction.
  *
  * An image or a snapshot has: entrypoint, cmd and env (one for each word or variable), user, workdir, digest, and
- * scope=home or scope=pod if its layers are a home folder or a pod's changes, and not a root. A sandbox has those, and the ones of lib/stored_spec.c.
+ * scope=home or scope=pod if its layers are a home folder or a pod's changes, and not a root. A sandbox has those, and
+ * the ones of lib/stored_spec.c.
  */
 #pragma once
 

@@ -44,7 +44,8 @@ int backend_choose(const struct spec *spec, const struct backend **out, struct e
         return error_refuse(error, "--vm-accel is for a VM; add --backend vm, or leave it out");
     for (enum option_id id = OPTION_FIRST_FOR_POD; id <= OPTION_LAST_FOR_POD && backend != &kubernetes_backend; id++)
         if (spec_get(spec, id))
-            return error_refuse(error, "--%s is for a pod; add --backend kubernetes, or leave it out", option_table[id].name);
+            return error_refuse(error, "--%s is for a pod; add --backend kubernetes, or leave it out",
+                                option_table[id].name);
 
     for (enum feature feature = 0; feature < FEATURE_COUNT && backend->probe; feature++) {
         enum option_id id = backend_feature_option(feature);

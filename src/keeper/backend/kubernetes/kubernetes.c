@@ -59,7 +59,8 @@ static int choose_folder(struct guest *guest, const char *base, struct error *er
 {
     const struct pod_guest *pod = guest->state;
 
-    return path_join(guest->folder, pod->sync.path[0] ? pod->sync.folder : base, span_of(spec_get(guest->spec, OPTION_WORKDIR)))
+    return path_join(guest->folder, pod->sync.path[0] ? pod->sync.folder : base,
+                     span_of(spec_get(guest->spec, OPTION_WORKDIR)))
                ? 0
                : error_set(error, -ENAMETOOLONG, "use -w");
 }
@@ -76,7 +77,8 @@ static int kubernetes_plan(struct guest *guest, bool for_real, struct error *err
     *pod = (struct pod_guest){ .link = LINK_INIT, .sync = WORKSPACE_SYNC_INIT, .stash.fd = -1 };
     pod->link.helper.name = CLUSTER_HELPER;
     guest->is_pod = guest->has_one_id = true;
-    if ((r = pod_of_spec(spec, &(struct pod){ 0 }, error)) < 0 || (r = guest_check_rules(guest, &spec->policy, error)) < 0 ||
+    if ((r = pod_of_spec(spec, &(struct pod){ 0 }, error)) < 0 ||
+        (r = guest_check_rules(guest, &spec->policy, error)) < 0 ||
         (spec->workspace[0] && (r = workspace_sync_plan(&pod->sync, guest, for_real, error)) < 0) ||
         (r = stash_open(&pod->stash, guest, error)) < 0)
         return r;
@@ -101,8 +103,9 @@ static void kubernetes_describe(const struct guest *guest, struct buf *out)
     *out = (struct buf){ .failed = said.failed };
     buf_add_string(&said, pod->sync.path[0] ? "files:\n" : "");
     workspace_sync_describe(&pod->sync, &said);
-    buf_add_string(&said, "The cluster was not asked, so this says nothing of what it would admit or enforce. A start also\n"
-                          "sets owners, makes any volume claim that is missing, and protects the cluster's own ranges.\n");
+    buf_add_string(&said,
+                   "The cluster was not asked, so this says nothing of what it would admit or enforce. A start also\n"
+                   "sets owners, makes any volume claim that is missing, and protects the cluster's own ranges.\n");
     for (struct span lines = buf_span(&said); lines.len;) {
         struct span line = span_next(&lines, '\n');
 
@@ -222,14 +225,17 @@ static int finish(struct guest *guest, struct error *error)
 
     if (!pod->has_finished) {
         shutdown(pod->link.fds[LINK_GUEST], SHUT_RDWR);
-        if (keeps_files(guest) && (pod->finish_code = stash_fetch(&pod->stash, guest, &pod->link, true, &pod->finish_error)) < 0)
-            strv_printf(&guest->warnings, "what the guest wrote since its last start or snapshot is lost, but for volume claims");
+        if (keeps_files(guest) &&
+            (pod->finish_code = stash_fetch(&pod->stash, guest, &pod->link, true, &pod->finish_error)) < 0)
+            strv_printf(&guest->warnings,
+                        "what the guest wrote since its last start or snapshot is lost, but for volume claims");
 
         int r = pull(guest, &pod->finish_error);
         if (r < 0)
-            strv_printf(&guest->warnings, has_claim(guest) ? "the guest's last changes to the workspace are still on its volume "
-                                                             "claim; start the sandbox, and they come back after its next command"
-                                                           : "the guest's last changes to the workspace are lost");
+            strv_printf(&guest->warnings, has_claim(guest)
+                                              ? "the guest's last changes to the workspace are still on its volume "
+                                                "claim; start the sandbox, and they come back after its next command"
+                                              : "the guest's last changes to the workspace are lost");
         pod->finish_code = r < 0 ? r : pod->finish_code;
     }
     pod->has_finished = true;

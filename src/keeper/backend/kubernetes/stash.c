@@ -50,7 +50,8 @@ int stash_open(struct stash *stash, const struct guest *guest, struct error *err
     if (fstat(stash->fd, &status) < 0 || !S_ISREG(status.st_mode) || talk_get(&stash->file, &head) != RECORD_HEAD ||
         !span_is(wire_get_blob(&head), MAGIC) || reference_parse(wire_get_blob(&head), &reference, NULL) < 0 ||
         !span_copy(wire_get_blob(&head), stash->digest, sizeof(stash->digest)))
-        return error_refuse(error, "the saved files are damaged, or from a newer hushbox; use that, or start from the image");
+        return error_refuse(error,
+                            "the saved files are damaged, or from a newer hushbox; use that, or start from the image");
     memcpy(stash->image, reference.text, sizeof(stash->image));
     return 0;
 }
@@ -90,7 +91,8 @@ static int receive(struct link *link, struct talk *file, bool at_end, struct err
     wire_put_u8(&part, at_end);
     talk_add(&link->talk, POD_SAVE, &part);
     set_limits(&link->talk, true);
-    for (r = link->loss.message[0] ? -EPIPE : talk_flush(&link->talk); r == 0 && (r = talk_get(&link->talk, &body)) == POD_STASH; r = 0) {
+    for (r = link->loss.message[0] ? -EPIPE : talk_flush(&link->talk);
+         r == 0 && (r = talk_get(&link->talk, &body)) == POD_STASH; r = 0) {
         buf_add(&part, body.rest);
         written = written < 0 ? written : talk_put(file, RECORD_PART, &part);
         buf_clear(&part);
@@ -108,7 +110,8 @@ static int receive(struct link *link, struct talk *file, bool at_end, struct err
     return 0;
 }
 
-int stash_fetch(const struct stash *stash, const struct guest *guest, struct link *link, bool at_end, struct error *error)
+int stash_fetch(const struct stash *stash, const struct guest *guest, struct link *link, bool at_end,
+                struct error *error)
 {
     AUTO_CLOSE int folder_fd = folder_open_files(guest->data_fd);
     AUTO_CLOSE int fd = folder_fd < 0 ? -1 : openat(folder_fd, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
@@ -117,7 +120,8 @@ int stash_fetch(const struct stash *stash, const struct guest *guest, struct lin
 
     /* Whatever the umask, the store's helpers must be able to read it. The store itself is private. */
     if (fd < 0 || fchmod(fd, 0644) < 0)
-        return error_set(error, folder_fd < 0 ? folder_fd : -errno, "save the guest's files; free some space in the store");
+        return error_set(error, folder_fd < 0 ? folder_fd : -errno,
+                         "save the guest's files; free some space in the store");
     wire_put_blob(&head, SPAN(MAGIC));
     wire_put_blob(&head, span_of(stash->image));
     wire_put_blob(&head, span_of(stash->digest));

@@ -21,4 +21,5 @@ int stash_open(struct stash *stash, const struct guest *guest, struct error *err
 void stash_close(struct stash *stash);
 int stash_send(struct stash *stash, struct link *link, struct error *error);
 /* Replaces the sandbox's own, all at once or not at all. */
-int stash_fetch(const struct stash *stash, const struct guest *guest, struct link *link, bool at_end, struct error *error);
+int stash_fetch(const struct stash *stash, const struct guest *guest, struct link *link, bool at_end,
+                struct error *error);

@@ -45,9 +45,11 @@ static int ssh_plan(struct guest *guest, bool for_real, struct error *error)
                                 "-v %s is a path of this machine, and --host takes only the workspace along; put it "
                                 "in that, or use a named volume",
                                 spec->mounts[i].source);
-    if (span_is(span_of(spec_get(spec, OPTION_BACKEND)), POD_BACKEND) && (spec->workspace[0] || spec_is_on(spec, OPTION_KUBE_DIRECT)))
-        return error_refuse(error, "a pod that is started through --host can have neither a workspace nor --kube-direct; "
-                                   "leave that out, or reach the cluster from here");
+    if (span_is(span_of(spec_get(spec, OPTION_BACKEND)), POD_BACKEND) &&
+        (spec->workspace[0] || spec_is_on(spec, OPTION_KUBE_DIRECT)))
+        return error_refuse(error,
+                            "a pod that is started through --host can have neither a workspace nor --kube-direct; "
+                            "leave that out, or reach the cluster from here");
 
     int r = workspace_sync_plan(&distant->sync, guest, for_real, error);
     if (r < 0)
@@ -163,8 +165,8 @@ static int start_there(struct guest *guest, struct error *error)
     memcpy(guest->folder, facts.folder, sizeof(guest->folder));
     guest->storage->has_root = facts.has_root;
     strv_free(&guest->storage->image);
-    if (strv_add_all(&guest->storage->image, &facts.image) < 0 || strv_add_all(&guest->variables, &facts.variables) < 0 ||
- strv_add_all(&guest->protected, &facts.protected) < 0)
+    if (strv_add_all(&guest->storage->image, &facts.image) < 0 ||
+        strv_add_all(&guest->variables, &facts.variables) < 0 || strv_add_all(&guest->protected, &facts.protected) < 0)
         return error_memory(error);
     return 0;
 }
