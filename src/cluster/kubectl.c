@@ -75,6 +75,11 @@ static void take_output(int *fd, struct buf *out)
         fd_close(fd);
 }
 
+static bool has_ended(const struct call *call)
+{
+    return call->fd < 0 && call->error_fd < 0;
+}
+
 int call_read(struct call *call, struct error *error)
 {
     take_output(&call->fd, &call->out);
@@ -82,7 +87,7 @@ int call_read(struct call *call, struct error *error)
     if (buf_len(&call->out) + buf_len(&call->complaint) > OUTPUT_MAX_BYTES)
         return error_report(error, -EFBIG, "the cluster's answer is longer than %zu MiB; check the cluster",
                             OUTPUT_MAX_BYTES / MIB);
-    return call->fd < 0 && call->error_fd < 0;
+    return has_ended(call);
 }
 
 void kubectl_quote(struct span complaint, struct error *out)
@@ -125,7 +130,7 @@ int call_finish(struct call *call, const json_t *input, struct error *error)
     uint64_t deadline_ms = clock_now_ms() + CALL_MAX_SECONDS * 1000ULL;
     AUTO(poller_free) struct poller poller = { 0 };
     AUTO_BUF struct buf unsent = { 0 };
-    int r = 0;
+    int r = has_ended(call);
 
     if (input && json_write(json_incref((json_t *)input), &unsent) < 0)
         return error_memory(error);

@@ -216,7 +216,7 @@ def test_a_fork_has_the_files_and_none_of_the_secrets(place):
     box.sh("echo saved >/root/file; cat $KEY_FILE >/dev/null")
     box.do("snapshot create", "ready")
     box.sh("echo later >/root/file")
-    fork = Box(place.caller, *place.backend_flags, "--from", "ready")
+    fork = Box(place.caller, *place.backend_flags, "--from", "ready", env={"KEY": ""})
     assert fork.out("cat /root/file; echo $KEY_FILE.") == "saved\n.\n" and place.leaks(place.caller.key) == []
 
 
