@@ -122,8 +122,8 @@ static int save_entry(struct stash *stash, int dir_fd, int image_fd, const char 
     int r = is_folder ? save_folder(stash, dir_fd, image_fd, name, &status,
                                     is_changed && is_ours ? KIND_FOLDER : KIND_PASSAGE, depth)
                       : save_file(stash, dir_fd, name, &status);
-    if (is_unlocked)
-        fchmodat(dir_fd, name, status.st_mode & MODE_BITS, 0);
+    if (is_unlocked && fchmodat(dir_fd, name, status.st_mode & MODE_BITS, 0) < 0 && r == 0)
+        r = -errno;
     /* The guest cannot read it either. Or it could not be paused, and has removed it. */
     return (r == -EACCES && !is_ours) || r == -ENOENT ? 0 : r;
 }
@@ -243,6 +243,24 @@ static int restore_link(int dir_fd, const char *name, struct span target_text, c
     return r;
 }
 
+/* Of what is about to be removed. That would go on into a mount, and empty a volume or the workspace. */
+static bool holds_mount(int dir_fd, const char *name, unsigned depth)
+{
+    AUTO_STRV struct strv names = { 0 };
+    struct stat status;
+
+    if (depth == STASH_MAX_DEPTH || fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(status.st_mode))
+        return false;
+    unlock(dir_fd, name, &status, S_IRWXU);
+
+    AUTO_CLOSE int fd = tree_open_folder(dir_fd, name);
+    tree_list(fd, &names);
+    for (size_t i = 0; i < names.count; i++)
+        if (is_mount(fd, names.items[i]) || holds_mount(fd, names.items[i], depth + 1))
+            return true;
+    return false;
+}
+
 static int restore_entry(struct stash *stash, int dir_fd, const struct record *head, unsigned depth)
 {
     struct span rest = head->bytes, word = span_next(&rest, '\0');
@@ -253,6 +271,8 @@ static int restore_entry(struct stash *stash, int dir_fd, const struct record *h
     buf_printf(&stash->path, "/%s", name);
     if (dir_fd >= 0 && is_mount(dir_fd, name))
         dir_fd = -1;
+    if (dir_fd >= 0 && head->kind != KIND_FOLDER && head->kind != KIND_PASSAGE && holds_mount(dir_fd, name, depth))
+        return -EBUSY;
     switch (head->kind) {
     case KIND_FOLDER:
     case KIND_PASSAGE:
@@ -289,6 +309,10 @@ int stash_restore(struct talk *talk, int root_fd, struct error *error)
         get(&stash, &(struct record){ 0 });
     if (r == -EBADMSG)
         error_format(error, 0, "the saved files are damaged; start from another snapshot, or from the image");
+    else if (r == -EBUSY)
+        error_format(error, 0,
+                     "the saved files have no folder %.300s, but something is mounted in it; mount that elsewhere",
+                     buf_string(&stash.path));
     else if (r < 0)
         error_format(error, r, "restore %.300s%s", buf_string(&stash.path),
                      r == -EACCES || r == -EPERM ? "; run it as the user that saved it" : "");
