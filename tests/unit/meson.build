@@ -7,3 +7,9 @@ foreach name : ['base', 'channel', 'dns', 'filter', 'host', 'http1', 'image', 'p
     build_by_default: false)
   test(name, program, timeout: 300)
 endforeach
+
+foreach name, sources : {'blocks': [], 'cluster': [], 'stash': files('../../src/agent/stash.c')}
+  program = executable('test-' + name, name + '.c', sources, include_directories: includes, link_with: cluster,
+    dependencies: [cmocka, dependency('jansson')], c_args: '-Wno-unused-parameter', build_by_default: false)
+  test(name, program, timeout: 300)
+endforeach
