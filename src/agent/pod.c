@@ -52,33 +52,43 @@ static int accept_one(const char *name)
 
 static void end_if_from_outside(int number, siginfo_t *info, void *context)
 {
+    int saved_errno = errno;
+
     (void)context;
-    if (info->si_pid == 0 || getpid() != 1)
+    /* Once there is a channel, its end is the way out. */
+    if (getpid() != 1 || (info->si_pid == 0 && shutdown(AGENT_CHANNEL_FD, SHUT_RDWR) < 0))
         _exit(128 + number);
+    errno = saved_errno;
+}
+
+static void await_end(int fd)
+{
+    char byte;
+
+    signal(SIGTERM, SIG_IGN);
+    while (read(fd, &byte, 1) > 0)
+        continue;
 }
 
 /* An init gets only the signals that it handles. */
-static void end_with_the_pod(void)
+static int become_init(struct error *error)
 {
-    sigaction(SIGTERM, &(struct sigaction){ .sa_sigaction = end_if_from_outside, .sa_flags = SA_SIGINFO | SA_RESTART },
-              NULL);
+    const struct sigaction action = { .sa_sigaction = end_if_from_outside, .sa_flags = SA_SIGINFO | SA_RESTART };
+
+    if (dup2(STDIN_FILENO, AGENT_CHANNEL_FD) < 0 || dup2(STDIN_FILENO, AGENT_FILES_FD) < 0)
+        return error_set(error, -errno, "set descriptors aside");
+    return sigaction(SIGTERM, &action, NULL);
 }
 
 static int run_link(struct error *error)
 {
     AUTO_CLOSE int probe_fd = probe_listen();
-    char byte;
-
-    end_with_the_pod();
-
     AUTO_CLOSE int fd = probe_fd < 0 ? probe_fd : accept_one(POD_LINK);
     if (fd < 0)
         return error_set(error, fd, "wait for the caller");
     fd_close(&probe_fd);
     /* When the pod is evicted, the caller has until its grace ends to fetch the guest's files. */
-    signal(SIGTERM, SIG_IGN);
-    while (read(fd, &byte, 1) > 0)
-        continue;
+    await_end(fd);
     return 0;
 }
 
@@ -114,9 +124,6 @@ static int run_guest(struct agent_place *place, struct error *error)
 {
     int r;
 
-    end_with_the_pod();
-    if (dup2(STDIN_FILENO, AGENT_CHANNEL_FD) < 0 || dup2(STDIN_FILENO, AGENT_FILES_FD) < 0)
-        return error_set(error, -errno, "set descriptors aside");
     if ((r = capture_set_up_unprivileged(&place->carrier.capture, error)) < 0)
         return r;
     place->memory_counters = access(MEMORY_COUNTERS_V2, R_OK) == 0 ? MEMORY_COUNTERS_V2 : MEMORY_COUNTERS_V1;
@@ -125,10 +132,13 @@ static int run_guest(struct agent_place *place, struct error *error)
     if ((r = porter_fd) < 0 || (r = take_descriptors(porter_fd)) < 0 || (r = introduce(porter_fd)) < 0)
         return error_set(error, r, "meet the link container");
     r = agent_serve(place);
-    /* The porter takes the end of its connection to mean that no file changes any more. */
+    close(AGENT_CHANNEL_FD);
     kill(-1, SIGKILL);
     while (wait(NULL) > 0)
         continue;
+    /* This tells the porter that no file changes any more. The files may go as soon as this container has ended. */
+    shutdown(porter_fd, SHUT_WR);
+    await_end(porter_fd);
     return r < 0 ? error_set(error, r, "serve the channel") : 0;
 }
 
@@ -147,9 +157,9 @@ int pod_main(struct agent_place *place, char **words)
         r = probe_dial(words[1], &error);
     else if (getpid() == 1 && span_is(role, POD_LOCK))
         r = capture_lock(words + 1, &error);
-    else if (getpid() == 1 && span_is(role, POD_LINK))
+    else if (getpid() == 1 && span_is(role, POD_LINK) && (r = become_init(&error)) == 0)
         r = run_link(&error);
-    else if (getpid() == 1 && span_is(role, POD_GUEST))
+    else if (getpid() == 1 && span_is(role, POD_GUEST) && (r = become_init(&error)) == 0)
         r = run_guest(place, &error);
     if (r == 0)
         return EXIT_SUCCESS;

@@ -228,6 +228,24 @@ static int command_snapshot(struct invocation *invocation)
     return finish(invocation, act_on(invocation, invocation->operands[0], snapshot));
 }
 
+static int command_stop(struct invocation *invocation)
+{
+    char *names = NULL, *rest = NULL;
+    int r, status = EXIT_SUCCESS;
+
+    if (!argument_of(invocation, "all") == !invocation->operand_count)
+        return refuse("name the sandboxes to stop, or give --all");
+    if (invocation->operand_count)
+        return act_on_each(invocation, stop);
+    if ((r = hushbox_list(HUSHBOX_SANDBOX, NULL, HUSHBOX_BRIEF, &names, &invocation->error)) < 0)
+        return finish(invocation, r);
+    for (const char *name = strtok_r(names, "\n", &rest); name; name = strtok_r(NULL, "\n", &rest))
+        if ((r = act_on(invocation, name, stop)) != 0 && r != -ENOENT)
+            status = r < 0 ? finish(invocation, r) : r;
+    free(names);
+    return status;
+}
+
 #define EACH(act) \
     static int command_##act(struct invocation *invocation) \
     { \
@@ -235,7 +253,7 @@ static int command_snapshot(struct invocation *invocation)
     }
 
 /* clang-format off */
-EACH(start) EACH(stop) EACH(await) EACH(remove_one) EACH(inspect) EACH(stats) EACH(logs) EACH(events) EACH(update)
+EACH(start) EACH(await) EACH(remove_one) EACH(inspect) EACH(stats) EACH(logs) EACH(events) EACH(update)
 EACH(diff) EACH(apply)
 
 #define ONE .min_operands = 1, .max_operands = 1, .operands = OPERANDS_SANDBOXES
@@ -248,9 +266,10 @@ const struct command sandbox_commands[] = {
       .flags = { JSON_FLAG, { "label", 'l', "KEY[=VALUE]", "only those that have this label" },
                  { "quiet", 'q', NULL, "print only names", HUSHBOX_BRIEF },
                  { "all", 'a', NULL, "accepted from habit: stopped ones are always listed" } } },
-    { "stop", "[--time SECONDS] NAME...", "Stop a sandbox; its files stay",
-      "hushbox stop dev", MANY, .run = command_stop,
-      .flags = { { "time", 't', "SECONDS", "between SIGTERM and SIGKILL (default: 10)" } } },
+    { "stop", "[--time SECONDS] NAME... | --all", "Stop a sandbox; its files stay",
+      "hushbox stop dev", .max_operands = ANY_NUMBER, .operands = OPERANDS_SANDBOXES, .run = command_stop,
+      .flags = { { "time", 't', "SECONDS", "between SIGTERM and SIGKILL (default: 10)" },
+                 { "all", 'a', NULL, "every sandbox, one after another" } } },
     { "start", "[OPTIONS] NAME...", "Start a stopped sandbox, reading its secrets again",
       "hushbox start dev", .takes = HUSHBOX_OPTION_START, MANY, .run = command_start, .flags = { VALUES_FLAG } },
     { "wait", "[--json] NAME...", "Wait until a sandbox has stopped, and print its exit status",

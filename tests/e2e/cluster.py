@@ -37,6 +37,11 @@ class Cluster:
         subprocess.run([SCRIPT, "load", name, path, *([json.dumps(config)] if config else [])], check=True)
         path.unlink()
 
+    def load_archive(self, repository, path):
+        with open(path, "rb") as archive:
+            subprocess.run(["nsenter", "-t", str(self.pid), "-n", "-m", "ctr", "-n", "k8s.io", "images", "import",
+                            "--base-name", repository, "-"], stdin=archive, stdout=subprocess.DEVNULL, check=True)
+
     def ask(self, method, path, body=None, may_fail=False):
         connection = http.client.HTTPSConnection(API_ADDRESS, 6443, context=self.context, timeout=PATIENCE)
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -66,9 +71,9 @@ class Cluster:
         return ([path for path, text in texts.items() if any(form in text for form in forms)] + files +
                 [path for path in proc_files("environ", value) if os.readlink(Path(path).parent / "ns/pid") == node])
 
-    def on_node(self, *command):
-        return subprocess.run(["nsenter", "-t", str(self.pid), "-n", *command], capture_output=True, text=True,
-                              check=True).stdout
+    def on_node(self, *command, input=None):
+        return subprocess.run(["nsenter", "-t", str(self.pid), "-n", *command], input=input, capture_output=True,
+                              text=True, check=True).stdout
 
 
 @functools.cache
@@ -124,14 +129,33 @@ class Pod(Jail):
                  pod["metadata"].get("labels", {}).get("hushbox/role") == "guest"]
         return pod
 
+    def plain_pod(self, name, script="sleep 600"):
+        """Starts one with Kubernetes' defaults, and returns its address."""
+        self.cluster.ask("POST", self.path("pods"), {"metadata": {"name": name}, "spec": {
+            "terminationGracePeriodSeconds": 0,
+            "containers": [{"name": "main", "image": self.image, "command": ["sh", "-c", script]}]}})
+        self.caller.cleanup.callback(self.cluster.ask, "DELETE", f"{self.path('pods')}/{name}")
+        self.kubectl("wait", "--for=condition=Ready", f"--timeout={PATIENCE}s", f"pod/{name}")
+        return self.cluster.ask("GET", f"{self.path('pods')}/{name}")["status"]["podIP"]
+
+    def in_plain_pod(self, name, script):
+        return self.kubectl("exec", name, "--", "sh", "-c", script, status=None).stdout
+
+    def hold_to(self, standard):
+        """One of Pod Security's."""
+        self.cluster.ask("PATCH", f"/api/v1/namespaces/{self.namespace}",
+                         {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": standard}}})
+
     def kubectl(self, *arguments, status=0, **options):
         return self.caller.execute([TOOLS / "kubectl", *arguments], status=status, **options)
 
     def leaks(self, value):
         return super().leaks(value) + self.cluster.leaks(value)
 
+    def left_in_cluster(self):
+        return [f"{kind}/{item['metadata']['name']}"
+                for kind in ("jobs", "pods", "configmaps", "networkpolicies", "persistentvolumeclaims")
+                for item in self.objects(kind) if item["metadata"]["name"].startswith("hushbox-")]
+
     def remains(self):
-        return folders(self.caller) + [
-            f"{kind}/{item['metadata']['name']}"
-            for kind in ("jobs", "pods", "configmaps", "networkpolicies", "persistentvolumeclaims")
-            for item in self.objects(kind) if item["metadata"]["name"].startswith("hushbox-")]
+        return folders(self.caller) + self.left_in_cluster()

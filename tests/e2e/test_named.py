@@ -374,3 +374,13 @@ def test_a_disk_bounds_roots_named_sandbox_and_is_refused_to_others(root, user):
     assert loops()
     box.do("rm", "-f")
     wait_until(lambda: not loops())
+
+
+def test_one_command_stops_all(user):
+    boxes = [Box(user) for _ in range(3)]
+    boxes[0].do("stop")
+    for words in ([], ["--all", boxes[1].name]):
+        assert "or give --all" in user.hushbox("stop", *words, status=125).stderr
+    assert boxes[1].facts()["state"] == "running"
+    user.hushbox("stop", "--all", status=0)
+    assert [box.facts()["state"] for box in boxes] == ["stopped"] * 3

@@ -90,7 +90,7 @@ function answer(query) {
 function listen(server, address, port) {
   server.on('connection', (socket) => {
     socket.on('error', () => {});
-    log({ kind: 'connect', address, port });
+    log({ kind: 'connect', address, port, peer: socket.remoteAddress });
   });
   return once(server.listen({ host: address, port, backlog: 4096 }), 'listening');
 }
