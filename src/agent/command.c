@@ -11,6 +11,8 @@
 #include <sys/wait.h>
 #include <termios.h>
 
+#define FIRST_REPORT_MAX_MS 10000 /* a guest can stop the child */
+
 #define END_OF_FILE_KEY '\004'
 
 struct command_report {
@@ -263,9 +265,9 @@ int command_start(struct command *out, uint32_t id, struct command_request *requ
     }
     /* Waits for the first report, so that a signal in the very next frame has a process to go to. */
     plumbing_close(&plumbing);
+    fd_set_nonblocking(out->report_fd);
+    poll(&(struct pollfd){ out->report_fd, POLLIN, 0 }, 1, FIRST_REPORT_MAX_MS);
     relay_report(out, channel);
-    if (out->report_fd >= 0)
-        fd_set_nonblocking(out->report_fd);
     return 0;
 }
 

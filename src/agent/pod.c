@@ -154,7 +154,7 @@ int pod_main(struct agent_place *place, char **words)
     if (span_is(role, POD_ATTACH))
         r = porter_run(words[1], &error);
     else if (span_is(role, POD_DIAL) && words[1])
-        r = probe_dial(words[1], &error);
+        r = probe_dial(words + 1, &error);
     else if (getpid() == 1 && span_is(role, POD_LOCK))
         r = capture_lock(words + 1, &error);
     else if (getpid() == 1 && span_is(role, POD_LINK) && (r = become_init(&error)) == 0)

@@ -18,4 +18,4 @@ int porter_run(const char *copy_path, struct error *error);
 
 /* probe.c: a descriptor that pods can dial, or a negative errno; and POD_DIAL. */
 int probe_listen(void);
-int probe_dial(const char *address, struct error *error);
+int probe_dial(char *const *words, struct error *error);

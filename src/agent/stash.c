@@ -42,7 +42,7 @@ static bool is_mount(int dir_fd, const char *name)
 static bool unlock(int dir_fd, const char *name, const struct stat *status, mode_t needed)
 {
     return status->st_uid == geteuid() && (status->st_mode & needed) != needed &&
-           fchmodat(dir_fd, name, (status->st_mode & MODE_BITS) | needed, 0) == 0;
+           fchmodat(dir_fd, name, (status->st_mode & MODE_BITS) | needed, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 static int put(struct stash *stash, enum kind kind, const struct stat *status, struct span bytes)
@@ -122,7 +122,7 @@ static int save_entry(struct stash *stash, int dir_fd, int image_fd, const char 
     int r = is_folder ? save_folder(stash, dir_fd, image_fd, name, &status,
                                     is_changed && is_ours ? KIND_FOLDER : KIND_PASSAGE, depth)
                       : save_file(stash, dir_fd, name, &status);
-    if (is_unlocked && fchmodat(dir_fd, name, status.st_mode & MODE_BITS, 0) < 0 && r == 0)
+    if (is_unlocked && fchmodat(dir_fd, name, status.st_mode & MODE_BITS, AT_SYMLINK_NOFOLLOW) < 0 && r == 0)
         r = -errno;
     /* The guest cannot read it either. Or it could not be paused, and has removed it. */
     return (r == -EACCES && !is_ours) || r == -ENOENT ? 0 : r;

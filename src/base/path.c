@@ -151,9 +151,9 @@ bool path_find_program(const char *folders, const char *name, char *out)
 {
     char folder[PATH_MAX];
 
-    for (struct span rest = span_of(folders[0] ? folders : "/usr/bin:/bin"); rest.len;)
-        if (span_copy(span_next(&rest, ':'), folder, sizeof(folder)) && folder[0] == '/' &&
-            path_join(out, folder, span_of(name)) && access(out, X_OK) == 0)
+    for (struct span rest = span_of(folders); rest.len;)
+        if (span_copy(span_next(&rest, ':'), folder, sizeof(folder)) && path_join(out, folder, span_of(name)) &&
+            access(out, X_OK) == 0)
             return true;
     return false;
 }

@@ -19,7 +19,7 @@ bool path_has_dot_dot(const char *path);
 /* Whether `name` exists in `folder`, links followed. */
 bool path_exists_in(const char *folder, const char *name);
 
-/* In the absolute folders of a PATH, or of the usual one if that is empty. */
+/* In a PATH whose folders are all absolute. */
 bool path_find_program(const char *folders, const char *name, char *out);
 
 /* Called with each existing component on the way, by its real path. A negative result ends the walk. */

@@ -3,12 +3,13 @@
  *
  *     chain output { type nat hook output priority -100
  *         daddr OWN accept; daddr EXCEPT tcp redirect; daddr BLOCK tcp dport PORTS accept; { tcp, udp } redirect }
- *     chain out { type filter hook output; policy drop
- *         daddr OWN accept; daddr EXCEPT drop; daddr BLOCK tcp dport PORTS accept }
+ *     chain out { type filter hook postrouting; policy drop
+ *         oif lo accept; daddr EXCEPT drop; daddr BLOCK tcp dport PORTS accept }
  *     chain in { type filter hook input; policy drop
  *         iif lo accept }
  *
- * A redirected packet still has its first interface in `out`, so that goes by the destination.
+ * `out` goes by the interface, since any socket may bind to one and so send to 127.0.0.1 through it. Only after routing
+ * does a redirected packet show its new interface.
  */
 #include "base/fd.h"
 #include "capture/capture.h"
@@ -17,10 +18,9 @@
 #include <ifaddrs.h>
 #include <netinet/icmp6.h>
 
-static void let_out(struct netlink_batch *batch, const struct match *match)
+static void keep_as_it_is(struct netlink_batch *batch, const struct network *to)
 {
-    nftables_add_rule(batch, CHAIN_REDIRECT, match, VERDICT_ACCEPT);
-    nftables_add_rule(batch, CHAIN_OUT, match, VERDICT_ACCEPT);
+    nftables_add_rule(batch, CHAIN_REDIRECT, &(struct match){ to }, VERDICT_ACCEPT);
 }
 
 static int add_own(struct netlink_batch *batch)
@@ -30,13 +30,14 @@ static int add_own(struct netlink_batch *batch)
     struct network own;
 
     for (struct span rest = SPAN(CAPTURE_OWN_NETWORKS); rest.len && network_parse(span_next(&rest, ' '), &own);)
-        let_out(batch, &(struct match){ .to = &own });
+        keep_as_it_is(batch, &own);
     if (getifaddrs(&all) < 0)
         return -errno;
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
         if (entry->ifa_addr && endpoint_from_socket(entry->ifa_addr, &at))
-            let_out(batch, &(struct match){ .to = &(struct network){ at.address, 128 } });
+            keep_as_it_is(batch, &(struct network){ at.address, 128 });
     freeifaddrs(all);
+    nftables_add_rule(batch, CHAIN_OUT, &(struct match){ .is_to_loopback = true }, VERDICT_ACCEPT);
     nftables_add_rule(batch, CHAIN_IN, &(struct match){ .is_from_loopback = true }, VERDICT_ACCEPT);
     return 0;
 }
@@ -54,7 +55,10 @@ static int add_word(struct netlink_batch *batch, struct span word)
     if (!network_parse(span_next(&word, ','), &network) || !span_to_number(span_next(&word, '-'), UINT16_MAX, &first) ||
         !span_to_number(word, UINT16_MAX, &last) || last == 0)
         return -EINVAL;
-    let_out(batch, &(struct match){ &network, IPPROTO_TCP, { (uint16_t)first, (uint16_t)last } });
+
+    const struct match direct = { &network, IPPROTO_TCP, { (uint16_t)first, (uint16_t)last } };
+    nftables_add_rule(batch, CHAIN_REDIRECT, &direct, VERDICT_ACCEPT);
+    nftables_add_rule(batch, CHAIN_OUT, &direct, VERDICT_ACCEPT);
     return 0;
 }
 

@@ -17,7 +17,7 @@ static const struct {
     int priority;
 } chains[] = {
     [CHAIN_REDIRECT] = { "output", "nat", NF_INET_LOCAL_OUT, NF_ACCEPT, -100 },
-    [CHAIN_OUT] = { "out", "filter", NF_INET_LOCAL_OUT, NF_DROP, 0 },
+    [CHAIN_OUT] = { "out", "filter", NF_INET_POST_ROUTING, NF_DROP, 0 },
     [CHAIN_IN] = { "in", "filter", NF_INET_LOCAL_IN, NF_DROP, 0 },
 };
 
@@ -162,8 +162,9 @@ static void put_match(struct netlink_batch *batch, const struct match *match)
                       span_make(&ports[1], 2));
     if (match->icmp_types.last)
         require_field(batch, NFT_PAYLOAD_TRANSPORT_HEADER, 0, span_make(&types[0], 1), span_make(&types[1], 1));
-    if (match->is_from_loopback)
-        require_meta(batch, NFT_META_IIF, span_make(&(uint32_t){ CAPTURE_LOOPBACK_INDEX }, sizeof(uint32_t)));
+    if (match->is_from_loopback || match->is_to_loopback)
+        require_meta(batch, match->is_from_loopback ? NFT_META_IIF : NFT_META_OIF,
+                     span_make(&(uint32_t){ CAPTURE_LOOPBACK_INDEX }, sizeof(uint32_t)));
     if (match->is_known)
         require_known(batch);
 }

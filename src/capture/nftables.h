@@ -22,10 +22,10 @@ enum verdict {
 struct match {
     const struct network *to;
     uint8_t protocol;
-    struct port_range ports;      /* of TCP's destination */
-    struct port_range icmp_types; /* each at most 255 */
-    bool is_from_loopback;
-    bool is_known; /* to conntrack, as part of a connection that has been answered */
+    struct port_range ports;               /* of TCP's destination */
+    struct port_range icmp_types;          /* each at most 255 */
+    bool is_from_loopback, is_to_loopback; /* at most one */
+    bool is_known;                         /* to conntrack, as part of a connection that has been answered */
 };
 
 void nftables_begin(struct netlink_batch *batch);

@@ -8,10 +8,30 @@
 /* Each weakens the pod, unless it was asked for or is false. */
 #define WEAKENING_KEYS \
     "hostNetwork hostPID hostIPC runtimeClassName initContainers ephemeralContainers args lifecycle ports " \
-    "volumeDevices mountPropagation hostPath"
+    "volumeDevices mountPropagation envFrom livenessProbe readinessProbe startupProbe restartPolicy subPath " \
+    "subPathExpr supplementalGroups resourceClaims"
+/* Multus gives a pod further interfaces by this, to which no policy applies. */
+#define NETWORKS_ANNOTATION "k8s.v1.cni.cncf.io/networks"
+
+static bool has_secret(const json_t *variables)
+{
+    const json_t *variable;
+    size_t index;
+
+    json_array_foreach (variables, index, variable)
+        if (json_get2(variable, "valueFrom", "secretKeyRef"))
+            return true;
+    return false;
+}
 
 static bool is_weakening(const char *key, const json_t *value)
 {
+    if (strcmp(key, "env") == 0)
+        return has_secret(value);
+    if (span_among(span_of(key), "runAsUser runAsGroup"))
+        return json_integer_value(value) == 0;
+    if (strcmp(key, "seLinuxOptions") == 0)
+        return json_object_size(value) > (json_object_get(value, "level") != NULL);
     if (strcmp(key, "procMount") == 0)
         return !span_is(json_span(value), "Default");
     if (strcmp(key, "appArmorProfile") == 0)
@@ -28,8 +48,10 @@ static bool holds(const json_t *asked, const json_t *got, struct buf *path)
 
     if (!json_is_object(asked) && !json_is_array(asked))
         return json_equal(asked, got);
-    /* An empty object is left out. */
-    if (json_array_size(asked) != json_array_size(got) || (got && json_typeof(asked) != json_typeof(got)))
+    bool is_limits = span_ends(buf_span(path), ".limits");
+    if (!got)
+        return is_limits && json_object_size(asked) == 0;
+    if (json_array_size(asked) != json_array_size(got) || json_typeof(asked) != json_typeof(got))
         return false;
     json_array_foreach (asked, index, value) {
         buf_printf(path, "[%zu]", index);
@@ -47,7 +69,8 @@ static bool holds(const json_t *asked, const json_t *got, struct buf *path)
         buf_truncate(path, path_len);
     }
     json_object_foreach ((json_t *)got, key, value) {
-        if (!json_object_get(asked, key) && is_weakening(key, value)) {
+        /* A limit such as vendor.example/gpu gives a device. */
+        if (!json_object_get(asked, key) && (is_weakening(key, value) || (is_limits && strchr(key, '/')))) {
             buf_printf(path, ".%s", key);
             return false;
         }
@@ -72,6 +95,20 @@ int admitted_check_pod(const json_t *asked, const json_t *pod, struct error *err
                             "pods with the label " CLUSTER_LABEL ", or use another --kube-namespace",
                             buf_string(&path));
     return 0;
+}
+
+bool admitted_has_images(const json_t *model, const json_t *pod)
+{
+    static const char *const lists[] = { "initContainers", "containers" };
+    const json_t *container;
+    size_t index;
+
+    for (size_t i = 0; i < COUNT(lists); i++)
+        json_array_foreach (json_get2(pod, "spec", lists[i]), index, container)
+            if (!span_equal(json_text(container, "image"),
+                            json_text(json_array_get(json_get2(model, "spec", lists[i]), index), "image")))
+                return false;
+    return true;
 }
 
 /* What is not understood is taken to select. */
@@ -112,6 +149,8 @@ int admitted_check_policies(const json_t *ours, const json_t *list, const json_t
     bool has_ours = false;
     size_t index;
 
+    if (json_object_get(json_get2(pod, "metadata", "annotations"), NETWORKS_ANNOTATION))
+        return error_refuse(error, "the cluster gave the pod further networks; use another --kube-namespace");
     json_array_foreach (json_object_get(list, "items"), index, policy) {
         const json_t *spec = json_object_get(policy, "spec");
 

@@ -1,17 +1,25 @@
-/* For `doctor`: what the current context would admit. It makes nothing there. */
+/* What the cluster would admit, for a start and for `doctor`. */
 #include "cluster/cluster.h"
+
+int check_admission(const struct cluster *cluster, json_t **out, struct error *error)
+{
+    AUTO_JSON json_t *pod = manifest_pod(cluster);
+
+    return pod ? kubectl(cluster, WORDS("create", "--validate=false", "--dry-run=server", "-ojson", "-f-"), pod, out,
+                         error)
+               : error_memory(error);
+}
 
 static int admits(struct cluster *cluster, bool is_locked, struct error *error)
 {
-    int r = manifest_prepare(cluster, is_locked, error);
-    AUTO_JSON json_t *asked = r < 0 ? NULL : manifest_pod(cluster);
     AUTO_JSON json_t *pod = NULL;
+    int r;
 
-    if (r < 0 || (r = asked ? 0 : error_memory(error)) < 0 ||
-        (r = kubectl(cluster, WORDS("create", "--validate=false", "--dry-run=server", "-ojson", "-f-"), asked, &pod,
-                     error)) < 0)
+    if ((r = manifest_prepare(cluster, is_locked, error)) < 0 || (r = check_admission(cluster, &pod, error)) < 0)
         return r;
-    return admitted_check_pod(asked, pod, error);
+
+    AUTO_JSON json_t *asked = manifest_pod(cluster);
+    return asked ? admitted_check_pod(asked, pod, error) : error_memory(error);
 }
 
 void check_cluster(struct cluster *cluster, struct strv *out)

@@ -98,6 +98,7 @@ json_t *manifest_probe(const struct cluster *cluster);
 
 /* admitted.c: no I/O. */
 int admitted_check_pod(const json_t *asked, const json_t *pod, struct error *error);
+bool admitted_has_images(const json_t *model, const json_t *pod);
 /* That no policy of the list but `ours` opens anything to the pod, and that ours is as it was asked. */
 int admitted_check_policies(const json_t *ours, const json_t *list, const json_t *pod, struct error *error);
 
@@ -130,5 +131,6 @@ void start_undo(struct cluster *cluster);
 /* probe.c: for a pod that runs with no lock. */
 int probe_enforcement(const struct cluster *cluster, struct error *error);
 
-/* check.c: for `doctor`. */
+/* check.c: makes nothing in the cluster. `out`, unless NULL, gets the pod as it would be admitted. */
+int check_admission(const struct cluster *cluster, json_t **out, struct error *error);
 void check_cluster(struct cluster *cluster, struct strv *out);

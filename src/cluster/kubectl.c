@@ -11,12 +11,39 @@
 #define OUTPUT_MAX_BYTES (64 * MIB)
 #define QUOTE_MAX_BYTES 600
 
+/* A kubeconfig can name programs to run. One that exists is hidden from the guest, which must not make another. */
+static int anchor_kubeconfig(struct spec *spec, struct error *error)
+{
+    const char *given = strv_get(&spec->source_environment, "KUBECONFIG");
+    AUTO_BUF struct buf paths = { 0 };
+    char path[PATH_MAX];
+
+    for (struct span rest = span_of(given); rest.len;) {
+        struct span entry = span_next(&rest, ':');
+
+        if (!entry.len || !path_join(path, spec_caller(spec, "PWD"), entry))
+            continue;
+        if (access(path, F_OK) < 0 && spec_guest_writes(spec, path))
+            return error_refuse(error, "KUBECONFIG names %.300s, which the guest could make; leave that out", path);
+        buf_printf(&paths, "%s%s", buf_len(&paths) ? ":" : "", path);
+    }
+    return paths.failed || (given && strv_set(&spec->source_environment, SPAN("KUBECONFIG"), buf_span(&paths)) < 0)
+               ? error_memory(error)
+               : 0;
+}
+
 int kubectl_find(struct cluster *cluster, struct error *error)
 {
-    if (!path_find_program(spec_caller(&cluster->spec, "PATH"), "kubectl", cluster->kubectl))
-        return error_refuse(error, "--backend kubernetes needs kubectl, which is not on your PATH; install it");
+    struct spec *spec = &cluster->spec;
+    int r = spec_find_program(spec, "kubectl", &spec->source_environment, cluster->kubectl);
+
+    if (r == -ENOENT)
+        return error_refuse(error,
+                            "--backend kubernetes needs kubectl on your PATH, outside the workspace; install it");
     /* Its preferences could add flags, such as one that asks before a removal. */
-    return strv_set(&cluster->spec.source_environment, SPAN("KUBERC"), SPAN("off")) < 0 ? error_memory(error) : 0;
+    if (r < 0 || strv_set(&spec->source_environment, SPAN("KUBERC"), SPAN("off")) < 0)
+        return error_memory(error);
+    return anchor_kubeconfig(spec, error);
 }
 
 void call_free(struct call *call)
@@ -33,7 +60,6 @@ void call_free(struct call *call)
 
 int call_start(const struct cluster *cluster, struct call *call, const char *const *words, struct error *error)
 {
-    const char *folder = spec_caller(&cluster->spec, "PWD");
     AUTO_STRV struct strv argv = { 0 };
     int pair[2], complaints[2];
 
@@ -60,7 +86,7 @@ int call_start(const struct cluster *cluster, struct call *call, const char *con
                                  argv.items,
                                  cluster->spec.source_environment.items,
                                  { theirs, theirs, error_fd, -1 },
-                                 .folder = access(folder, X_OK) == 0 ? folder : NULL };
+                                 .folder = "/" };
     int r = process_start_bound(&call->process, &plan);
     if (r < 0 || (r = fd_set_nonblocking(call->fd)) < 0 || (r = fd_set_nonblocking(call->error_fd)) < 0)
         return error_set(error, r, "start %s", cluster->kubectl);

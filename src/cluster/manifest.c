@@ -200,9 +200,11 @@ static json_t *make_container(const struct cluster *cluster, const char *role, j
                      "terminationMessagePolicy", "FallbackToLogsOnError");
 }
 
-static json_t *make_claimed(const char *volume, const char *claim)
+/* Unless the volume itself is read-only, the kubelet gives its files to the pod's group. */
+static json_t *make_claimed(const char *volume, const char *claim, bool is_read_only)
 {
-    return json_pack("{ss s{ss}}", "name", volume, "persistentVolumeClaim", "claimName", claim);
+    return json_pack("{ss s{ss so*}}", "name", volume, "persistentVolumeClaim", "claimName", claim, "readOnly",
+                     is_read_only ? json_true() : NULL);
 }
 
 /* A pod does not start with two volumes of one claim. */
@@ -216,7 +218,9 @@ static void add_claim(json_t **volumes, json_t **mounts, const char *claim, cons
         index++;
     snprintf(name, sizeof(name), "claim-%zu", index);
     if (index == json_array_size(*volumes))
-        append(volumes, make_claimed(name, claim));
+        append(volumes, make_claimed(name, claim, is_read_only));
+    else if (!is_read_only)
+        json_object_del(json_object_get(json_array_get(*volumes, index), "persistentVolumeClaim"), "readOnly");
     append(mounts, make_mount(name, span_of(path), is_read_only));
 }
 
@@ -255,7 +259,7 @@ static json_t *make_guest_spec(const struct cluster *cluster)
     json_t *guests = json_pack("[o]", make_mount("files", SPAN(GUEST_FILES_PATH), true));
 
     if (cluster->workspace[0]) {
-        append(&volumes, cluster->claim[0] ? make_claimed("workspace", cluster->claim)
+        append(&volumes, cluster->claim[0] ? make_claimed("workspace", cluster->claim, false)
                                            : json_pack("{ss s{}}", "name", "workspace", "emptyDir"));
         append(&links, make_workspace_mount(cluster, cluster->copy_path, false));
         append(&guests,
@@ -393,6 +397,8 @@ json_t *manifest_probe(const struct cluster *cluster)
 
     set(&pod, "spec",
         make_pod_spec(cluster, json_pack("[o]", make_container(cluster, POD_LINK, json_array())), json_array()));
+    /* So that it knows where the cluster's DNS is. */
+    set_in_spec(&pod, "dnsPolicy", json_string("ClusterFirst"));
     set_in_spec(&pod, "activeDeadlineSeconds", json_integer(PROBE_MAX_SECONDS));
     return json_pack("{ss ss s[ooo]}", "apiVersion", "v1", "kind", "List", "items",
                      make_opening(cluster, PROBE_SUFFIX, PROBE_ROLE, POD_GUEST),

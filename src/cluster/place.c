@@ -90,6 +90,7 @@ int place_protect_ranges(struct cluster *cluster, struct error *error)
         { "servicecidrs", "-ojsonpath={.items[*].spec.cidrs[*]}" },
     };
     struct network network;
+    bool is_partial = false;
 
     for (size_t i = 0; i < COUNT(sources); i++) {
         AUTO_CALL struct call call = CALL_INIT;
@@ -97,10 +98,13 @@ int place_protect_ranges(struct cluster *cluster, struct error *error)
 
         if (r < 0 || (r = call_finish(&call, NULL, error)) == -ETIMEDOUT)
             return r;
+        is_partial |= r < 0 || buf_len(&call.out) == 0;
         for (struct span rest = buf_span(&call.out); r == 0 && rest.len && cluster->ranges.count < LINK_MAX_RANGES;)
             if (network_parse(span_next(&rest, ' '), &network))
                 add_merged(&cluster->ranges, network);
     }
+    if (is_partial && spec_is_on(&cluster->spec, OPTION_KUBE_DIRECT))
+        cluster_tell("the cluster's pod or service ranges cannot be read; if a rule covers them, add --protect");
     if (cluster->ranges.count == LINK_MAX_RANGES)
         cluster_tell("only %d of the cluster's ranges are protected; cover them all with --protect", LINK_MAX_RANGES);
     return cluster->ranges.failed ? error_memory(error) : spec_protect(&cluster->spec, &cluster->ranges, error);

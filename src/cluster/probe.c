@@ -1,6 +1,7 @@
 /*
  * Shows that the cluster enforces the pod's NetworkPolicy, since many accept one and ignore it. The pod and a second
- * one of ours must first reach each other through a further policy. Once that is removed, neither may.
+ * one of ours must first reach each other through a further policy. Once that is removed, neither may
+ * reach the other, its node or the cluster's services.
  */
 #include "base/clock.h"
 #include "cluster/cluster.h"
@@ -15,6 +16,8 @@ struct probe {
     char name[sizeof(((struct cluster *)NULL)->name) + sizeof(PROBE_SUFFIX)];
     char opening[sizeof(((struct cluster *)NULL)->name) + sizeof(PROBE_OPENING_SUFFIX)];
     json_t *pod;
+    bool tries_all;
+    struct error reached;
 };
 
 static int await_pod(struct probe *probe, struct error *error)
@@ -36,8 +39,34 @@ static int await_pod(struct probe *probe, struct error *error)
     }
 }
 
-/* Counts the directions in which one reaches the other. */
-static int dial_both_ways(const struct probe *probe, struct error *error)
+static void add_addresses(struct strv *words, const json_t *pod, const char *list)
+{
+    const json_t *entry;
+    size_t index;
+
+    json_array_foreach (json_get2(pod, "status", list), index, entry)
+        strv_add(words, json_text(entry, "ip"));
+}
+
+static int start_dial(const struct probe *probe, const json_t *from, const json_t *to, struct call *call,
+                      struct error *error)
+{
+    const char *const *command =
+        WORDS("exec", object_name(from), "-c", POD_LINK, "--", probe->cluster->agent_path, POD_WORD, POD_DIAL);
+    AUTO_STRV struct strv words = { 0 };
+
+    while (*command)
+        strv_add(&words, span_of(*command++));
+    add_addresses(&words, to, "podIPs");
+    if (probe->tries_all) {
+        strv_add(&words, SPAN(POD_DIAL_NODE));
+        add_addresses(&words, from, "hostIPs");
+    }
+    return words.failed ? error_memory(error) : call_start(probe->cluster, call, (const char **)words.items, error);
+}
+
+/* Counts the pods that reach something. */
+static int dial_both_ways(struct probe *probe, struct error *error)
 {
     const json_t *pods[] = { probe->cluster->seen, probe->pod };
     AUTO_CALL struct call out = CALL_INIT;
@@ -46,19 +75,18 @@ static int dial_both_ways(const struct probe *probe, struct error *error)
     int reached = 0, r = 0;
 
     for (size_t i = 0; i < COUNT(calls) && r == 0; i++)
-        r = call_start(probe->cluster, calls[i],
-                       WORDS("exec", i ? probe->name : object_name(pods[i]), "-c", POD_LINK, "--",
-                             probe->cluster->agent_path, POD_WORD, POD_DIAL,
-                             json_span(json_get2(pods[!i], "status", "podIP")).data),
-                       error);
-    for (size_t i = 0; i < COUNT(calls) && r == 0; i++)
-        if ((r = call_finish(calls[i], NULL, error)) == 0)
-            reached += !span_is(buf_span(&calls[i]->out), POD_BLOCKED);
+        r = start_dial(probe, pods[i], pods[!i], calls[i], error);
+    for (size_t i = 0; i < COUNT(calls) && r == 0; i++) {
+        if ((r = call_finish(calls[i], NULL, error)) < 0 || span_is(buf_span(&calls[i]->out), POD_BLOCKED))
+            continue;
+        error_format(&probe->reached, 0, "%.40s", buf_string(&calls[i]->out));
+        reached++;
+    }
     return r < 0 ? r : reached;
 }
 
 /* Returns whether it came to that count. */
-static int await_reach(const struct probe *probe, int wanted, struct error *error)
+static int await_reach(struct probe *probe, int wanted, struct error *error)
 {
     uint64_t deadline_ms = clock_now_ms() + SETTLE_MS;
     int r;
@@ -96,6 +124,14 @@ static int run(struct probe *probe, struct error *error)
         return error_refuse(error,
                             "this cluster accepts a NetworkPolicy and does not enforce it; use a namespace that "
                             "admits an init container with NET_ADMIN, or a network plug-in that enforces policies");
+    /* A second time, too, so that lost packets do not pass for a policy. */
+    probe->tries_all = true;
+    if ((r = dial_both_ways(probe, error)) != 0)
+        return r < 0 ? r
+                     : error_refuse(error,
+                                    "in spite of it, a pod reaches %s; use a namespace that admits an init "
+                                    "container with NET_ADMIN",
+                                    strcmp(probe->reached.message, POD_REACHED) ? probe->reached.message : "another");
     /* What is left of them goes with the Job. */
     kubectl(cluster, WORDS("delete", "pod,networkpolicy", probe->name, "--wait=false"), NULL, NULL, NULL);
     return 0;

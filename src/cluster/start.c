@@ -79,15 +79,6 @@ static void note_obstacle(struct start *start, const struct error *obstacle)
         start->held_up_ms = clock_now_ms() + start->cluster->pod.wait_ms;
 }
 
-static int try_admission(const struct cluster *cluster, struct error *error)
-{
-    AUTO_JSON json_t *pod = manifest_pod(cluster);
-    int r = pod ? kubectl(cluster, WORDS("create", "--validate=false", "--dry-run=server", "-f-"), pod, NULL, error)
-                : error_memory(error);
-
-    return r == -EPERM && cluster->is_locked ? -ENOLOCK : r;
-}
-
 /* What keeps a pod's volumes or its network from being set up shows only in events. */
 static void read_events(struct start *start)
 {
@@ -113,12 +104,28 @@ static void read_events(struct start *start)
 
 static int look_for_obstacles(struct start *start, struct error *error)
 {
-    int r = start->cluster->seen ? 0 : try_admission(start->cluster, error);
+    int r = start->cluster->seen ? 0 : check_admission(start->cluster, NULL, error);
 
+    if (r == -EPERM && start->cluster->is_locked)
+        return -ENOLOCK;
     if (r == 0 && start->progress == PROGRESS_WAITING)
         read_events(start);
     start->look_ms = clock_now_ms() + EVENTS_MS;
     return r;
+}
+
+/* Admission may point an image at a mirror. But whoever can make pods here can also make one that names our Job. */
+static int check_images(const struct cluster *cluster, const json_t *asked, struct error *error)
+{
+    AUTO_JSON json_t *model = NULL;
+    int r;
+
+    if (admitted_has_images(asked, cluster->seen))
+        return 0;
+    if ((r = check_admission(cluster, &model, error)) < 0 || admitted_has_images(model, cluster->seen))
+        return r;
+    return error_refuse(error, "the pod has another image than the cluster would give it, so nothing was run; use a "
+                               "--kube-namespace in which only you make pods");
 }
 
 /* Once, when the pod first shows. */
@@ -130,7 +137,9 @@ static int guard(struct start *start, struct error *error)
 
     start->is_guarded = true;
     start->look_ms = clock_now_ms() + EVENTS_MS;
-    return r < 0 ? r : kubectl_create(cluster, manifest_policy(cluster, cluster->seen), error);
+    if (r < 0 || (r = check_images(cluster, asked, error)) < 0)
+        return r;
+    return kubectl_create(cluster, manifest_policy(cluster, cluster->seen), error);
 }
 
 static int take_pod(struct start *start, json_t *pod, struct error *error)

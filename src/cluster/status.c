@@ -100,7 +100,11 @@ int status_explain_end(const json_t *pod, struct error *why)
 
         if (json_integer_value(json_object_get(ended, "exitCode")) == 0)
             continue;
-        quote(ended, &cause);
+        /* The guest can write its container's message. */
+        if (i == 0)
+            error_format(&cause, 0, "%.100s", json_text(ended, "reason").data);
+        else
+            quote(ended, &cause);
         return error_report(why, i == 0 && span_is(json_text(ended, "reason"), "OOMKilled") ? -ENOMEM : -ENOTCONN,
                             "the pod's %s container ended with status %d (%s); start the sandbox again", containers[i],
                             (int)json_integer_value(json_object_get(ended, "exitCode")), cause.message);

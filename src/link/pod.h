@@ -34,7 +34,12 @@ enum cluster_type {
 #define POD_GUEST "guest"   /* the guest's init */
 #define POD_LINK "link"     /* that container's init, which ends when POD_ATTACH does */
 #define POD_ATTACH "attach" /* the folder of the workspace's copy, if any */
-#define POD_DIAL "dial"     /* the address of another pod whose POD_LINK awaits POD_ATTACH. Prints one of these */
+/*
+ * The addresses of another pod whose POD_LINK awaits POD_ATTACH. With POD_DIAL_NODE and the addresses of its own node,
+ * it also tries that and the cluster's services. Prints POD_BLOCKED, POD_REACHED for the pod, or what else it reached.
+ */
+#define POD_DIAL "dial"
+#define POD_DIAL_NODE "node"
 #define POD_REACHED "reached"
 #define POD_BLOCKED "blocked"
 /* The status of POD_LOCK where the pod's kernel will not have it. */

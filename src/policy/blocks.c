@@ -11,7 +11,9 @@ static int list_closed(const struct policy *policy, struct networks *out, struct
 {
     int r = 0;
 
-    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count && r == 0; rule++) {
+    for (size_t i = 0; i < policy->rule_count && r == 0; i++) {
+        const struct rule *rule = &policy->rules[i];
+
         if (rule->role == ROLE_DENY && rule->kind != RULE_NETWORK && rule->kind != RULE_HOST)
             return error_refuse(error,
                                 "--deny '%s' cannot be enforced on what goes straight out; deny its addresses, or "

@@ -115,8 +115,10 @@ int ssh_start(const struct host *host, const struct spec *spec, int fd, int erro
     for (size_t i = 0; i < spec->caller.count; i++)
         if (span_among(span_until(span_of(spec->caller.items[i]), "="), VARIABLES))
             strv_add(&ssh.environment, span_of(spec->caller.items[i]));
-    if (!path_find_program(spec_caller(spec, "PATH"), "ssh", ssh.path))
-        return error_refuse(error, "--host needs ssh, which is not on your PATH; install openssh-client");
+    if ((r = spec_find_program(spec, "ssh", &ssh.environment, ssh.path)) == -ENOMEM)
+        return error_memory(error);
+    if (r < 0)
+        return error_refuse(error, "--host needs ssh on your PATH, outside the workspace; install openssh-client");
     if ((r = read_config(&ssh, host, error)) < 0)
         return r;
     strv_add(&argv, SPAN("ssh"));

@@ -136,7 +136,19 @@ def test_doctor_says_what_the_cluster_admits(place):
     assert "may lock its own network" in doctor()
     place.hold_to("baseline")
     wait_until(lambda: "may not lock its own network" in doctor())
-    assert "not on your PATH" in doctor(env={"PATH": "/nowhere"})
+    assert "needs kubectl on your PATH" in doctor(env={"PATH": "/nowhere"})
+
+
+def test_nothing_that_the_guest_writes_is_run_for_kubectl(place):
+    caller = place.caller
+    env = {"PATH": f"{caller.workspace}/bin:{caller.env['PATH']}", "KUBECONFIG": "../.kube/config"}
+    plant = f"mkdir -p bin; printf '#!/bin/sh\\ntouch {caller.home}/ran\\n' >bin/kubectl; chmod +x bin/kubectl"
+    for _ in range(2):
+        place.sh(["--workspace", "."], plant, env=env, status=0)
+    assert not (caller.home / "ran").exists()
+    caller.host("kubectl; test -e ~/ran", env=env)
+    assert "the guest could make" in place.run("--workspace", ".", "--", "true", status=125,
+                                               env={"KUBECONFIG": "later:../.kube/config"}).stderr
 
 
 def test_a_command_that_is_killed_for_memory_is_told_so(place):

@@ -1,5 +1,7 @@
 """--backend kubernetes: what a pod reaches, on a cluster that ignores NetworkPolicy and on one that enforces it."""
 
+import re
+
 import pytest
 from cluster import NODE_ADDRESS, Pod
 from enforcer import enforce
@@ -40,6 +42,18 @@ def test_other_pods_are_out_of_reach_though_the_cluster_ignores_the_policy(place
     assert box.out(f"{FETCH} {address}:8080") == "served\n"
 
 
+def test_no_packet_leaves_by_a_socket_that_is_bound_to_the_interface(place):
+    script = f"for to in 192.0.0.2 127.1.2.3 203.0.113.20; do {FETCH} -m 0.3 --interface eth0 $to; done; true"
+    box = place.box()
+    addresses = [place.pod()["status"]["podIP"], place.plain_pod("plain")]
+    for address in addresses:
+        place.cluster.on_node("iptables", "-t", "raw", "-A", "PREROUTING", "-s", address)
+    box.sh(script)
+    place.in_plain_pod("plain", script)
+    rows = [line.split() for line in place.cluster.on_node("iptables", "-t", "raw", "-nvL", "PREROUTING").splitlines()]
+    assert [any(address in row and row[0] != "0" for row in rows) for address in addresses] == [False, True]
+
+
 @pytest.mark.sanitized
 def test_direct_rules_go_straight_out_but_for_what_is_protected(place, world):
     other = place.plain_pod("other", f"{SERVE}; sleep 600")
@@ -68,6 +82,8 @@ def test_with_no_lock_a_policy_that_is_enforced_will_do(place, world):
     other = place.plain_pod("other", f"{SERVE}; sleep 600")
     hold_to_baseline(place)
     enforce(place)
+    assert re.search("a pod reaches (its node|the API server)", place.run("--", "true", status=125).stderr)
+    place.cluster.on_node("iptables", "-I", "INPUT", "-j", "egress")
     result = place.sh(BROKERED, f"curl -sS {BEARER} {API}/brokered; {FETCH} {other}:8080 203.0.113.20/direct")
     assert result.stdout == "ok\n" and world.urls() == world.urls(place.caller.key) == ["/brokered"]
     assert place.in_plain_pod("other", f"{FETCH} 203.0.113.20/control") == "ok\n"

@@ -6,11 +6,12 @@
 #include "store/folder.h"
 
 #include <stdio.h>
+#include <sys/statvfs.h>
 
 #define MAGIC "hushbox stash 1"
 #define DRAFT FOLDER_STASH ".new"
 #define PATIENCE_MS 60000
-#define MAX_GIB 64
+#define MAX_BYTES ((uint64_t)64 << 30)
 
 /* In the file. */
 enum {
@@ -56,11 +57,21 @@ int stash_open(struct stash *stash, const struct guest *guest, struct error *err
     return 0;
 }
 
-static void set_limits(struct talk *talk, bool apply)
+/* With 0, there are none. */
+static void set_limits(struct talk *talk, uint64_t max_bytes)
 {
-    talk->patience_ms = apply ? PATIENCE_MS : 0;
+    talk->patience_ms = max_bytes ? PATIENCE_MS : 0;
     talk->deadline_ms = clock_now_ms() + LINK_WORK_MAX_MS;
-    talk->max_bytes = apply ? talk->received_bytes + ((uint64_t)MAX_GIB << 30) : 0;
+    talk->max_bytes = max_bytes ? talk->received_bytes + max_bytes : 0;
+}
+
+/* No guest fills the store by itself. */
+static uint64_t room_at(int fd)
+{
+    struct statvfs status;
+
+    return fstatvfs(fd, &status) < 0 ? MAX_BYTES
+                                     : MIN(MAX_BYTES, (uint64_t)status.f_bavail * status.f_frsize / 2 + MIB);
 }
 
 int stash_send(struct stash *stash, struct link *link, struct error *error)
@@ -69,14 +80,14 @@ int stash_send(struct stash *stash, struct link *link, struct error *error)
     struct reader body;
     int r = 0;
 
-    set_limits(&link->talk, true);
+    set_limits(&link->talk, MAX_BYTES);
     talk_add(&link->talk, POD_RESTORE, NULL);
     /* The agent notices one that is cut short. */
     while (r == 0 && talk_get(&stash->file, &body) == RECORD_PART) {
         buf_add(&part, body.rest);
         r = talk_put(&link->talk, POD_STASH, &part);
     }
-    set_limits(&link->talk, false);
+    set_limits(&link->talk, 0);
     stash_close(stash);
     return r < 0 ? link_lose(link, r, error) : link_ask(link, POD_STASH_END, NULL, &body, error);
 }
@@ -86,23 +97,27 @@ static int receive(struct link *link, struct talk *file, bool at_end, struct err
 {
     AUTO_BUF struct buf part = { 0 };
     struct reader body;
+    uint64_t room = room_at(file->out_fd);
     int written = 0, r;
 
     wire_put_u8(&part, at_end);
     talk_add(&link->talk, POD_SAVE, &part);
-    set_limits(&link->talk, true);
+    set_limits(&link->talk, room);
     for (r = link->loss.message[0] ? -EPIPE : talk_flush(&link->talk);
          r == 0 && (r = talk_get(&link->talk, &body)) == POD_STASH; r = 0) {
         buf_add(&part, body.rest);
         written = written < 0 ? written : talk_put(file, RECORD_PART, &part);
         buf_clear(&part);
     }
-    set_limits(&link->talk, false);
+    set_limits(&link->talk, 0);
     if (r == LINK_REFUSED)
         return error_refuse(error, "in the pod: %.*s", SPAN_ARG(body.rest));
     if (r == -EFBIG)
         return link_lose(link, r, NULL),
-               error_report(error, r, "the guest changed more than %d GiB; keep that much on a volume claim", MAX_GIB);
+               error_report(
+                   error, r,
+                   "the guest changed more than the %llu MiB that can be saved; keep that much on a volume claim",
+                   (unsigned long long)(room / MIB));
     if (r != LINK_DONE)
         return link_lose(link, r < 0 ? r : -EPROTO, error);
     if (written < 0 || (written = talk_flush(file)) < 0 || (written = fsync(file->out_fd) < 0 ? -errno : 0) < 0)
