@@ -8,7 +8,7 @@ It fails if a target is missed.
 import sys
 from typing import Callable, Iterator
 
-from bench import api, containers, machine, pull, relay, requests, sdk, start
+from bench import api, cluster, containers, machine, pull, relay, requests, sdk, start
 from bench.common import Figure
 
 SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
@@ -21,6 +21,7 @@ SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
     "api": api.measure,
     "sdk": sdk.measure,
     "vm": machine.measure,
+    "kubernetes": cluster.measure,
 }
 
 

@@ -302,7 +302,7 @@ static void an_end_is_explained_by_its_first_cause(void **state)
         { { LOCKED, ENDED(0, "Completed"), ENDED(0, "Completed") }, 0, "" },
         { { LOCKED, ENDED(1, "Error"), ENDED(137, "OOMKilled") }, -ENOMEM, "guest container ended with status 137" },
         { { LOCKED, ENDED(137, "OOMKilled"), RUNS }, -ENOTCONN, "link container ended with status 137" },
-        { { NULL, RUNS, ENDED(2, "Error") }, -ENOTCONN, "status 2 (Error: words)" },
+        { { NULL, RUNS, ENDED(2, "Error") }, -ENOTCONN, "status 2 (Error);" },
         { { NULL, RUNS, ENDED(137, "OOMKilled"), ", 'reason': 'Evicted'" }, -ENOTCONN, "ended the pod (Evicted)" },
         { { NULL, RUNS, RUNS, CONDITION("DisruptionTarget", "True", "Preempted") }, -ENOTCONN, "(Preempted)" },
         { { NULL, RUNS, RUNS, ", 'reason': 'Evicted'" CONDITION("DisruptionTarget", "True", "Other") },
