@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Callable, Iterator
 
-from bench.common import ENVIRONMENT, HUSHBOX, LAB, Figure, medians, output, sandboxed, wait_for
+from bench.common import ENVIRONMENT, HUSHBOX, LAB, Figure, medians, output, sandboxed, spawn, wait_for
 
 ROUNDS = 15
 AT_ONCE = 30
@@ -33,6 +33,15 @@ def start_plain() -> float:
                         [KUBECTL, "wait", "--for=condition=Ready", "pod/plain"], [KUBECTL, "exec", "plain", "--", *TRUE])
 
 
+def start_sandbox() -> float:
+    """To the command's output, since the peer does not remove its pod either."""
+    start = time.perf_counter()
+    with spawn(sandboxed(POD, "/bin/busybox", "echo"), stdout=subprocess.PIPE) as process:
+        if not process.stdout or not process.stdout.readline():
+            raise RuntimeError("the pod did not start")
+        return (time.perf_counter() - start) * 1000
+
+
 def alone(contender: Callable[[], float], pauses: Iterator[float]) -> Callable[[], float]:
     """The kubelet looks at its containers once a second, so the rounds start at different points of that second."""
     def run() -> float:
@@ -45,10 +54,11 @@ def alone(contender: Callable[[], float], pauses: Iterator[float]) -> Callable[[
 
 
 def measure_start() -> Iterator[Figure]:
-    contenders = {"plain": start_plain, "pod": lambda: milliseconds(sandboxed(POD, *TRUE))}
+    contenders = {"plain": start_plain, "pod": start_sandbox, "whole": lambda: milliseconds(sandboxed(POD, *TRUE))}
     ms = medians(ROUNDS, {name: alone(contender, (number / ROUNDS for number in range(ROUNDS)))
                           for name, contender in contenders.items()})
-    yield Figure("start to exit in a pod", ms["pod"], "ms", "apply, Ready and exec", ms["plain"], at_most=1.2)
+    yield Figure("start in a pod", ms["pod"], "ms", "apply, Ready and exec", ms["plain"], at_most=1.2)
+    yield Figure("start to exit, with the pod's removal", ms["whole"], "ms", "the same", ms["plain"])
 
 
 def measure_exec() -> Iterator[Figure]:

@@ -96,7 +96,9 @@ static void read_events(struct start *start)
         if (strcmp(json_text(event, "lastTimestamp").data, json_text(latest, "lastTimestamp").data) >= 0)
             latest = event;
     error_format(&obstacle, 0, "%.100s: %.500s", json_text(latest, "reason").data, json_text(latest, "message").data);
-    if (span_is(json_text(latest, "type"), "Warning") && !span_is(json_text(latest, "reason"), "FailedScheduling"))
+    /* The agent's ConfigMap is made just after the Job, so a busy kubelet may miss it once. */
+    if (span_is(json_text(latest, "type"), "Warning") && !span_is(json_text(latest, "reason"), "FailedScheduling") &&
+        !span_contains(json_text(latest, "message"), SPAN("volume \"agent\"")))
         note_obstacle(start, &obstacle);
     else if (latest)
         start->held_up_ms = 0;
@@ -275,9 +277,9 @@ static int try_start(struct cluster *cluster, bool is_locked, bool learns, struc
     start.deadline_ms = clock_now_ms() + POD_START_MAX_SECONDS * 1000ULL;
     if ((r = manifest_prepare(cluster, is_locked, error)) < 0 || (r = create(&start, error)) < 0)
         return r;
-    start.look_ms = clock_now_ms() + ADMISSION_MS;
     if (learns && ((r = place_pin(cluster, -1, error)) < 0 || (r = place_protect_ranges(cluster, error)) < 0))
         return r;
+    start.look_ms = clock_now_ms() + ADMISSION_MS;
     while ((r = turn(&start, error)) == 0)
         continue;
     return MIN(r, 0);
