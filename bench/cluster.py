@@ -15,7 +15,7 @@ SCRIPT = "tests/lab/cluster"
 KUBECTL = str(LAB / "kubernetes/bin/kubectl")
 IMAGE = "localhost/busybox:1"
 POD = ["--backend", "kubernetes", "--image", IMAGE]
-TRUE = ["/bin/busybox", "true"]
+TRUE, ECHO = ["/bin/busybox", "true"], ["/bin/busybox", "echo"]
 PLAIN_POD = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "plain"}, "spec": {
     "terminationGracePeriodSeconds": 0,
     "containers": [{"name": "main", "image": IMAGE, "command": ["/bin/busybox", "sleep", "600"]}]}}
@@ -30,13 +30,14 @@ def milliseconds(*commands: list[str]) -> float:
 
 def start_plain() -> float:
     return milliseconds([KUBECTL, "apply", "-f", str(LAB / "plain.json")],
-                        [KUBECTL, "wait", "--for=condition=Ready", "pod/plain"], [KUBECTL, "exec", "plain", "--", *TRUE])
+                        [KUBECTL, "wait", "--for=condition=Ready", "pod/plain"],
+                        [KUBECTL, "exec", "plain", "--", *TRUE])
 
 
 def start_sandbox() -> float:
     """To the command's output, since the peer does not remove its pod either."""
     start = time.perf_counter()
-    with spawn(sandboxed(POD, "/bin/busybox", "echo"), stdout=subprocess.PIPE) as process:
+    with spawn(sandboxed(POD, *ECHO), stdout=subprocess.PIPE) as process:
         if not process.stdout or not process.stdout.readline():
             raise RuntimeError("the pod did not start")
         return (time.perf_counter() - start) * 1000
@@ -77,7 +78,7 @@ def measure_many() -> Iterator[Figure]:
         with ThreadPoolExecutor(AT_ONCE) as threads:
             list(threads.map(lambda name: output([HUSHBOX, "create", name, *POD]), names))
             seconds = time.perf_counter() - start
-            answers = list(threads.map(lambda name: output([HUSHBOX, "exec", name, "/bin/busybox", "echo", name]), names))
+            answers = list(threads.map(lambda name: output([HUSHBOX, "exec", name, *ECHO, name]), names))
     finally:
         output([HUSHBOX, "rm", "-f", *names])
     yield Figure("pods that answer at once", sum(a.strip() == b for a, b in zip(answers, names)), "", at_least=AT_ONCE)

@@ -140,9 +140,10 @@ static int explain_failure(const struct call *call, struct error *error)
 
     struct span text = span_of(quote.message);
     if (span_contains_nocase(text, "forbidden") || span_contains(text, SPAN("denied the request")))
-        return error_report(error, -EPERM,
-                            "the cluster refused (%s); ask its operator for that, or use another --kube-namespace",
-                            quote.message);
+        return error_report(error, -EPERM, "the cluster refused (%s); %s", quote.message,
+                            span_contains(text, SPAN("RuntimeClass"))
+                                ? "'kubectl get runtimeclasses' lists them"
+                                : "ask its operator for that, or use another --kube-namespace");
     return error_report(error,
                         span_contains(text, SPAN("(NotFound)"))        ? -ENOENT
                         : span_contains(text, SPAN("(AlreadyExists)")) ? -EEXIST

@@ -10,6 +10,7 @@
 #define AGENT_MAX_BYTES (760 * KIB)
 #define FINISHED_SECONDS 10 /* time for a keeper to read why */
 #define GRACE_SECONDS 30
+#define NAME_ANNOTATION "hushbox/name"
 #define SMALL_MEMORY "128Mi"
 #define FILES_MEMORY "64Mi"
 
@@ -91,7 +92,7 @@ static json_t *make_object(const struct cluster *cluster, const char *version, c
     if (cluster->namespace[0])
         set(&metadata, "namespace", json_string(cluster->namespace));
     if (spec_get(&cluster->spec, OPTION_NAME) && role)
-        set(&metadata, "annotations", json_pack("{ss}", "hushbox/name", spec_get(&cluster->spec, OPTION_NAME)));
+        set(&metadata, "annotations", json_pack("{ss}", NAME_ANNOTATION, spec_get(&cluster->spec, OPTION_NAME)));
     if (owner)
         set(&metadata, "ownerReferences",
             json_pack("[{sO sO ss sO}]", "apiVersion", json_object_get(owner, "apiVersion"), "kind",
@@ -297,13 +298,14 @@ json_t *manifest_pod(const struct cluster *cluster)
 /* Its deadline is for a pod that never starts and whose caller has died. It is lifted once the pod runs. */
 json_t *manifest_job(const struct cluster *cluster)
 {
+    const char *name = spec_get(&cluster->spec, OPTION_NAME);
     json_t *job = make_object(cluster, "batch/v1", "Job", json_string(cluster->name), POD_GUEST, NULL);
 
     set(&job, "spec",
-        json_pack("{si si si s{s{so s{ss}} so}}", "backoffLimit", 0, "ttlSecondsAfterFinished", FINISHED_SECONDS,
+        json_pack("{si si si s{s{so s{ss ss*}} so}}", "backoffLimit", 0, "ttlSecondsAfterFinished", FINISHED_SECONDS,
                   "activeDeadlineSeconds", POD_START_MAX_SECONDS, "template", "metadata", "labels",
                   make_labels(cluster, POD_GUEST), "annotations", "kubectl.kubernetes.io/default-container", POD_GUEST,
-                  "spec", make_guest_spec(cluster)));
+                  NAME_ANNOTATION, name, "spec", make_guest_spec(cluster)));
     return job;
 }
 

@@ -260,8 +260,12 @@ static int turn(struct start *start, struct error *error)
     if ((r = hear_watch(start, error)) < 0 || (r = hear_exec(start, error)) != 0 || (r = attach(start, error)) < 0)
         return r;
     if (clock_is_due(start->held_up_ms))
-        return error_refuse(error, "the pod cannot start (%s); mend that, or wait longer for it with --kube-wait",
-                            start->obstacle.message);
+        return error_refuse(error, "the pod cannot start (%s); %s, or wait longer for it with --kube-wait",
+                            start->obstacle.message,
+                            strstr(start->obstacle.message, "PersistentVolumeClaim")
+                                ? "-v, --home and a named sandbox's workspace are volume claims, so give the cluster a "
+                                  "default StorageClass or a PersistentVolume"
+                                : "mend that");
     if (clock_is_due(start->deadline_ms))
         return error_refuse(error,
                             "the pod did not start in %d minutes; look at the cluster's nodes, or use a smaller image",

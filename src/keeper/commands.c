@@ -122,7 +122,7 @@ static int describe(struct sandbox *sandbox, struct command *command, const stru
         return error_refuse(error, "-u names a user of an image, and this sandbox has none; leave it out");
     if (user && sandbox->guest.is_pod && strcmp(user, spec_user(sandbox->spec)) != 0)
         return error_refuse(
-            error, "a pod's commands have no capabilities, so all run as one user; give -u to 'hushbox create'");
+            error, "all of a pod's commands run as one user; leave -u out here, and give it when the sandbox is made");
     if (!path_join(folder, sandbox->guest.folder, span_of(command->is_main ? NULL : spec_get(options, OPTION_WORKDIR))))
         return error_set(error, -ENAMETOOLONG, "use -w");
     if (argv->failed || !argv->items || !(command->program = strdup(argv->items[0])) ||
@@ -299,7 +299,8 @@ static void explain_failure(const struct sandbox *sandbox, const struct command 
     } else if (code == ENOENT) {
         out->exit_code = HUSHBOX_EXIT_NOT_FOUND;
         error_format(&out->why, 0, "%s: not found in the sandbox; %s", name,
-                     strchr(name, ' ') ? "for a shell line, run: sh -c '...'"
+                     strchr(name, ' ')                                ? "for a shell line, run: sh -c '...'"
+                     : name[0] == '.' && !sandbox->spec->workspace[0] ? "to share this folder, add --workspace ."
                      : sandbox->spec->storage.has_root
                          ? "install it, or its interpreter, in the image"
                          : "if it or its interpreter is on the host, share that with --show PATH");

@@ -97,7 +97,7 @@ static pid_t start_session(void (*session)(int *stream_fds), int *stream_fds)
 int pump_serve(void (*session)(int *stream_fds))
 {
     struct pump pump = { .channel.fd = -1, .cancel_fd = -1, .complaint_fd = -1 };
-    int stream_fds[LINK_STREAM_COUNT], r;
+    int stream_fds[LINK_STREAM_COUNT] = { 0 }, r;
     pid_t pid = start_session(session, stream_fds);
 
     if ((r = pid) < 0 || (r = fd_write_all(STDOUT_FILENO, SPAN("\n" LINK_GREETING HUSHBOX_VERSION "\n"))) < 0 ||

@@ -103,7 +103,7 @@ class Pod(Jail):
         wait_until(lambda: self.objects("serviceaccounts"))
 
     def grant(self, caller):
-        config = (STATE / "admin.conf").read_text().replace("user: admin}", f"user: admin, namespace: {self.namespace}}}")
+        config = (STATE / "admin.conf").read_text().replace("admin}", f"admin, namespace: {self.namespace}}}")
         caller.write(caller.home / ".kube/config", config, 0o600)
         caller.host("mkdir ~/bin")
         (caller.home / "bin/kubectl").symlink_to(TOOLS / "kubectl")
@@ -115,7 +115,8 @@ class Pod(Jail):
         Path(f"/proc/{self.cluster.pid}/root/var/lib/{name}").mkdir()
         Path(f"/proc/{self.cluster.pid}/root/var/lib/{name}").chmod(0o777)
         self.cluster.ask("POST", "/api/v1/persistentvolumes", {"metadata": {"name": name}, "spec": {
-            "capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": f"/var/lib/{name}"}}})
+            "capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"],
+            "hostPath": {"path": f"/var/lib/{name}"}}})
 
     def path(self, kind):
         return f"{GROUPS.get(kind, '/api/v1')}/namespaces/{self.namespace}/{kind}"

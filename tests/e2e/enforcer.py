@@ -15,7 +15,8 @@ def selects(selector, pod):
 
 def rules_for(pod, direction, policies, pods):
     peers, own, other = DIRECTIONS[direction]
-    applying = [spec for spec in policies if selects(spec["podSelector"], pod) and direction.title() in spec["policyTypes"]]
+    applying = [spec for spec in policies
+                if selects(spec["podSelector"], pod) and direction.title() in spec["policyTypes"]]
     match = f"-A {direction} {own} {pod['status']['podIP']} -m conntrack --ctstate NEW"
     for peer in (peer for spec in applying for rule in spec.get(direction, []) for peer in rule[peers]):
         if "ipBlock" in peer:

@@ -26,8 +26,8 @@ def place(user):
     return Pod(user)
 
 
-def stream_of(process):
-    [pid] = [pid for pid, name in descendants(process.pid) if name == "kubectl"
+def stream_below(ancestor):
+    [pid] = [pid for pid, name in descendants(ancestor) if name == "kubectl"
              and b"\0exec\0" in Path(f"/proc/{pid}/cmdline").read_bytes()]
     return pid
 
@@ -37,6 +37,7 @@ def test_the_pod_is_hardened_and_has_the_limits(place):
     assert box.out(LOOK, status=1).split() == [f"CapEff:{0:016}", f"CapBnd:{0:016}", "NoNewPrivs:1", "Seccomp:2"]
     assert box.out("cd /sys/fs/cgroup; cat memory/memory.limit_in_bytes cpu*/cpu.cfs_quota_us").split()[:2] == [
         str(200 << 20), "50000"]
+    assert place.pod()["metadata"]["annotations"]["hushbox/name"] == box.name
     assert 3600 <= place.pod()["spec"]["activeDeadlineSeconds"] <= 4200
     place.plain_pod("plain")
     control = place.in_plain_pod("plain", LOOK)
@@ -55,7 +56,7 @@ def test_an_image_needs_no_shell_and_gives_its_user_folder_and_variables(place):
 
 
 def test_the_cluster_accepts_a_dry_runs_manifests(place):
-    manifests = place.run(*BROKERED, "--mount-secret", "OTHER", "--workspace", ".", "-v", "data:/data", "--memory", "1g",
+    manifests = place.run(*BROKERED, "--mount-secret", "OTHER", "--workspace", ".", "-v", "data:/data",
                           "--kube-direct", "--allow", "203.0.113.0/24:80", "--protect", "203.0.113.200", "--dry-run",
                           "--", "true", env={"OTHER": "made-up-other"}, status=0).stdout
     said = place.kubectl("apply", "--dry-run=server", "-f-", input=manifests).stdout
@@ -77,7 +78,8 @@ def mutate_pods(place, patch):
         "reinvocationPolicy": "Never",
         "matchConstraints": {
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
-            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}]},
+            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"],
+                               "resources": ["pods"]}]},
         "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": f"""[{patch},
             JSONPatch{{op: "add", path: "/metadata/labels/changed", value: "yes"}}]"""}}]}})
     ask("POST", f"{ADMISSION}policybindings", {"metadata": {"name": name}, "spec": {"policyName": name}})
@@ -129,6 +131,11 @@ def test_what_a_pod_cannot_do_is_refused_before_the_cluster_is_asked(user, flags
     assert words in user.hushbox("run", *Pod.backend_flags, "--image", "any", *flags, "--dry-run", status=125).stderr
 
 
+def test_a_mistyped_backend_is_refused_before_a_pull(user, world):
+    result = user.hushbox("run", "--backend", "k8s", "--image", "other.example.test/any", "--", "true", status=125)
+    assert "jail, vm, kubernetes" in result.stderr and world.seen("dns") == []
+
+
 def test_doctor_says_what_the_cluster_admits(place):
     def doctor(**options):
         return place.caller.hushbox("doctor", **options).stdout
@@ -158,10 +165,19 @@ def test_a_command_that_is_killed_for_memory_is_told_so(place):
 @pytest.mark.sanitized
 def test_a_dropped_stream_is_not_the_commands_status(place):
     process = place.start(["--status-file", "status.json"], "sleep 600")
-    os.kill(stream_of(process), signal.SIGKILL)
+    os.kill(stream_below(process.pid), signal.SIGKILL)
     assert process.wait(PATIENCE) == 125 and b"was dropped" in process.stderr.read()
     assert json.loads(place.caller.read("status.json"))["reason"] == "refused"
     wait_until(lambda: place.remains() == [])
+
+
+def test_output_that_is_lost_with_the_stream_is_no_success(place):
+    box = place.box()
+    process = box.spawn("head -c 850000 /dev/zero; touch /tmp/done")
+    wait_until(lambda: box.sh("test -e /tmp/done", status=None).returncode == 0)
+    os.kill(stream_below(1), signal.SIGKILL)
+    output = process.communicate(timeout=PATIENCE)[0]
+    assert process.returncode == (0 if len(output) == 850000 else 125)
 
 
 def test_an_evicted_sandbox_says_why_and_keeps_its_files(place):
@@ -185,7 +201,8 @@ def test_the_cluster_removes_all_by_itself_when_the_callers_machine_dies(place):
         for pid, _ in processes:
             if not all_gone([(pid, "")]):
                 os.kill(pid, number)
-    assert {name.partition("/")[0] for name in place.left_in_cluster()} == {"jobs", "pods", "configmaps", "networkpolicies"}
+    kinds = {name.partition("/")[0] for name in place.left_in_cluster()}
+    assert kinds == {"jobs", "pods", "configmaps", "networkpolicies"}
     wait_until(lambda: place.objects("pods")[0]["status"]["phase"] != "Running")
     wait_until(lambda: place.objects("jobs") == [])
     wait_until(lambda: place.left_in_cluster() == [])

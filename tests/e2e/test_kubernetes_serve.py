@@ -52,7 +52,8 @@ def test_a_team_is_served_from_inside_the_cluster(user, world):
         connection = http.client.HTTPSConnection("hushbox.example.test")
         connection.sock = ssl.create_default_context().wrap_socket(
             World.inside(lambda: socket.create_connection((address, 8443), PATIENCE)), server_hostname=connection.host)
-        connection.request(method, f"/v1/sandboxes{path}", body and json.dumps(body), {"Authorization": f"Bearer {token}"})
+        connection.request(method, f"/v1/sandboxes{path}", body and json.dumps(body),
+                           {"Authorization": f"Bearer {token}"})
         response = connection.getresponse()
         data = response.read()
         connection.close()
@@ -63,8 +64,8 @@ def test_a_team_is_served_from_inside_the_cluster(user, world):
         return ask("POST", f"/{name}/exec", {"argv": ["sh", "-c", script]})["stdout"]
 
     ask("POST", "", {"name": "box", "secrets": ["KEY"]}, 201)
-    assert sh(f"echo kept >/root/file; curl -sS {BEARER} {API}/served") == "ok\n" and world.urls(user.key) == ["/served"]
-    assert user.key not in sh("env")
+    assert sh(f"echo kept >/root/file; curl -sS {BEARER} {API}/served") == "ok\n"
+    assert world.urls(user.key) == ["/served"] and user.key not in sh("env")
     for key in ("kube-namespace", "kube-context", "runtime-class", "backend", "home"):
         assert key in ask("POST", "", {"name": "other", key: "hushbox"}, 403)["message"]
 
@@ -75,7 +76,8 @@ def test_a_team_is_served_from_inside_the_cluster(user, world):
     assert sh("cat /root/file") == sh("cat /root/file", "fork") == "kept\n"
 
     place.namespace = "hushbox-guests"
-    guest = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": place.objects("pods")[-1]["spec"]}
+    guest = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"},
+             "spec": place.objects("pods")[-1]["spec"]}
 
     def try_to_create(namespace, status, **changes):
         return place.kubectl("create", AS_SERVER, "-n", namespace, "--dry-run=server", "-f-", status=status,

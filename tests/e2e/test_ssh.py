@@ -190,7 +190,7 @@ def test_what_cannot_be_done_is_refused_by_name(place):
     assert "--show /etc is outside the workspace" in refusal(place, "--workspace", ".", "--show", "/etc")
     place.caller.host("mkdir a:b")
     assert "a:b, as its path has a colon" in refusal(place, "--workspace", "a:b:rw")
-    assert "on far: there is no backend 'other'" in refusal(place, "--backend", "other")
+    assert "on far: --vm-accel is for a VM" in refusal(place, "--vm-accel", "tcg")
     assert "on far: --disk cannot be enforced" in refusal(place, "--name", "box", "--disk", "1m", "--workspace", ".")
     assert names(place.caller, "ls") == names(place.far, "ls") == place.volumes() == []
     assert "No space left" in place.sh(["--disk", "1m"], "dd if=/dev/zero of=/file bs=1M count=2").stderr

@@ -29,16 +29,15 @@ int backend_choose(const struct spec *spec, const struct backend **out, struct e
 {
     const char *name = spec_get(spec, OPTION_BACKEND);
     const struct backend *backend;
-    AUTO_BUF struct buf known = { 0 };
 
     if (spec_get(spec, OPTION_HOST)) {
         *out = &ssh_backend;
         return 0;
     }
     for (size_t i = 0; (backend = backend_at(i)) && name && strcmp(name, backend->name) != 0; i++)
-        buf_printf(&known, "%s%s", i ? ", " : "", backend->name);
+        continue;
     if (!backend)
-        return error_refuse(error, "there is no backend '%s'; choose from: %s", name, buf_string(&known));
+        return error_refuse(error, "the keeper has no backend '%s'; install hushbox again", name);
     /* Whoever gives it believes that there is a VM. */
     if (spec_get(spec, OPTION_VM_ACCEL) && backend != &vm_backend)
         return error_refuse(error, "--vm-accel is for a VM; add --backend vm, or leave it out");

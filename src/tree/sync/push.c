@@ -131,7 +131,9 @@ int sync_push(struct sync *sync, struct error *error)
     if ((r = push_folder(sync, &sync->ledger.root)) < 0 || (r = sync_go(sync, take_result, &refusal)) < 0)
         return sync_fail(r, error);
     if (refusal.node)
-        return error_set(error, -refusal.code, "write %.200s on the other machine; check the space in its store",
+        return error_set(error, -refusal.code,
+                         "write %.200s in the workspace's distant copy; check that its disk or volume has room, and "
+                         "that the guest's user may write there",
                          node_path(refusal.node).text);
     return 0;
 }

@@ -96,7 +96,7 @@ int stash_send(struct stash *stash, struct link *link, struct error *error)
 static int receive(struct link *link, struct talk *file, bool at_end, struct error *error)
 {
     AUTO_BUF struct buf part = { 0 };
-    struct reader body;
+    struct reader body = reader_of(SPAN(""));
     uint64_t room = room_at(file->out_fd);
     int written = 0, r;
 
