@@ -90,3 +90,10 @@ def test_a_tracked_env_file_shows_but_a_guest_cannot_make_one_so(owner):
     owner.write(".env", "KEY=real\n")
     owner.sh([], "git add -f .env", status=0)
     assert owner.sh([], "cat .env.example .env").stdout == "KEY=example\n"
+
+
+def test_a_bare_repository_stays_guarded_after_a_guest_takes_it_apart(owner):
+    owner.host(f"git init -q --bare mirror; git -C mirror remote add origin https://me:{owner.key}@git.example.test/a")
+    owner.sh([], "rm -r mirror/HEAD mirror/objects", status=0)
+    shown = owner.sh([], "cat mirror/config").stdout
+    assert "git.example.test" in shown and owner.key not in shown and owner.key in owner.read("mirror/config")

@@ -66,6 +66,25 @@ static bool is_repository(const char *folder)
     return path_exists_in(folder, "HEAD") && (path_exists_in(folder, "objects") || path_exists_in(folder, "commondir"));
 }
 
+/* A guest can remove a repository's other files, but cannot touch this one. */
+static bool has_git_config(const char *folder)
+{
+    char path[PATH_MAX], head[KIB];
+    AUTO_CLOSE int fd =
+        path_join(path, folder, SPAN("config")) ? open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC) : -1;
+    ssize_t len = fd < 0 ? -1 : read(fd, head, sizeof(head));
+
+    return len > 0 && span_contains_nocase(span_make(head, (size_t)len), "repositoryformatversion");
+}
+
+/* True for at most one entry of a folder. */
+static bool marks_repository(const char *folder, struct span name, unsigned type)
+{
+    if (span_is(name, "HEAD"))
+        return is_repository(folder);
+    return span_is(name, "config") && type == DT_REG && !is_repository(folder) && has_git_config(folder);
+}
+
 static void visit_entry(struct walk *walk, const char *folder, const char *name, unsigned type)
 {
     struct survey *survey = walk->survey;
@@ -73,7 +92,7 @@ static void visit_entry(struct walk *walk, const char *folder, const char *name,
 
     if (type == DT_SOCK)
         note(walk, &survey->sockets, folder, name);
-    if (span_is(word, "HEAD") && type != DT_DIR && strcmp(path_base(folder), ".git") != 0 && is_repository(folder))
+    if (marks_repository(folder, word, type) && strcmp(path_base(folder), ".git") != 0)
         note(walk, &survey->git_entries, folder, "");
     if (span_is_nocase(word, ".git"))
         note(walk, &survey->git_entries, folder, name);
