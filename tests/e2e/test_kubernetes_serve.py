@@ -67,7 +67,7 @@ def test_a_team_is_served_from_inside_the_cluster(user, world):
     assert sh(f"echo kept >/root/file; curl -sS {BEARER} {API}/served") == "ok\n"
     assert world.urls(user.key) == ["/served"] and user.key not in sh("env")
     for key in ("kube-namespace", "kube-context", "runtime-class", "backend", "home"):
-        assert key in ask("POST", "", {"name": "other", key: "hushbox"}, 403)["message"]
+        assert key in ask("POST", "", {"name": "other", key: "jail"}, 403)["message"]
 
     place.kubectl("rollout", "restart", "deployment/hushbox")
     address = await_server(place)
