@@ -22,8 +22,8 @@ def group_of(item):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if group_of(item) in ("vm", "kubernetes"):
-            item.add_marker("foreign")
+        if item.get_closest_marker("slow") or re.search(r"\[(root|one-id)\b", item.name):
+            item.add_marker("once")
     items.sort(key=lambda item: (group_of(item).endswith(".py"), group_of(item)))
 
 

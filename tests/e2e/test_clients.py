@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from lab import API, BEARER, BROKERED, LAB
 
-pytestmark = pytest.mark.foreign
+pytestmark = pytest.mark.once
 PYTHON = """import os, sys
 headers = {"Authorization": "Bearer " + os.environ["KEY"]}
 for url in sys.argv[1:]:

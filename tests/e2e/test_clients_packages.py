@@ -8,7 +8,7 @@ import pytest
 from lab import OWN, OWN_BROKERED, OWN_NAME
 from websites import files, git_backend, make_repository, serve_site, tarball, wheel
 
-pytestmark = pytest.mark.foreign
+pytestmark = pytest.mark.once
 
 
 @pytest.mark.parametrize("git, url", [

@@ -17,7 +17,7 @@ THROUGH = ["--upstream-proxy", URL]
 STATUS = "curl -s -o /dev/null -w '%{http_code} '"
 
 
-pytestmark = pytest.mark.slow  # test-quick does not install tinyproxy
+pytestmark = [pytest.mark.slow, pytest.mark.sanitized]  # test-quick does not install tinyproxy
 
 
 @pytest.fixture

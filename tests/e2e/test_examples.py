@@ -17,7 +17,7 @@ from lab import API, LAB, OWN, OWN_NAME, PATIENCE, PREFIX, SOURCE, TESTER, Calle
 from scan import host_leaks
 from websites import git_backend, make_repository, serve_site
 
-pytestmark = [pytest.mark.slow, pytest.mark.foreign, needs_debian_tools]
+pytestmark = [pytest.mark.slow, needs_debian_tools]
 GITHUB_API = "https://other.example.test"
 
 

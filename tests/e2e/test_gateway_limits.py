@@ -20,6 +20,8 @@ from wire import CHUNKED, KIB, MIB, OK, Peer, Sandbox, chunk, lines, request
 LIMITS = {name: int(value) for name, value in
           re.findall(r"#define LIMIT_(\w+) (\d+)", (SOURCE / "src/gateway/limits.h").read_text())}
 
+pytestmark = pytest.mark.sanitized
+
 
 @pytest.fixture
 def sandbox(user, world):

@@ -228,7 +228,6 @@ def test_a_command_that_does_not_start_leaves_no_sandbox_there(place):
     assert names(place.far, "ls") == []
 
 
-@pytest.mark.foreign
 def test_the_other_machine_can_run_it_in_a_vm(place, world):
     (place.far.home / ".local/share/hushbox/vm").symlink_to(templates_of(FAR_UID))
     place.caller.write("file", "sent\n")

@@ -9,7 +9,7 @@ from lab import BROKERED, PATIENCE, descendants, next_line, wait_until
 from remote import Remote
 from scan import stored_files
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.sanitized]
 SHARED = ["--workspace", "."]
 COMMIT = "git -c user.name=n -c user.email=n@example.test commit -q"
 
