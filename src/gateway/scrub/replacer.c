@@ -19,6 +19,7 @@ struct view {
     size_t base;             /* where it starts in the text */
     const uint32_t *origins; /* for each byte and for the end, the offset from `base`; NULL if nothing was unescaped */
     enum escape outermost;
+    int layers;
 };
 
 struct match {
@@ -26,6 +27,7 @@ struct match {
     const struct pattern *pattern;
     int lead, tail; /* the values of the digits at its edges, or -1 */
     enum escape outermost;
+    int layers;
 };
 
 struct search {
@@ -62,9 +64,13 @@ static void try_patterns(struct search *search, const struct view *view, size_t 
         int tail = pattern->tail.mask && end < view->bytes.len ? base64_value(view->bytes.data[end]) : -1;
         struct match *match = APPEND(search->matches, search->count);
         if (match)
-            *match = (struct match){
-                origin(view, at - (lead >= 0)), origin(view, end + (tail >= 0)), pattern, lead, tail, view->outermost
-            };
+            *match = (struct match){ origin(view, at - (lead >= 0)),
+                                     origin(view, end + (tail >= 0)),
+                                     pattern,
+                                     lead,
+                                     tail,
+                                     view->outermost,
+                                     view->layers };
         search->failed |= !match;
     }
 }
@@ -152,7 +158,8 @@ static void search_unescaped(struct search *search, const struct view *view, enu
     origins[len] = (uint32_t)(origin(view, at) - view->base);
     if (len < view->bytes.len || escape == ESCAPE_FORM)
         search_view(search,
-                    &(struct view){ buf_span(&bytes), view->base, origins, view->outermost ? view->outermost : escape },
+                    &(struct view){ buf_span(&bytes), view->base, origins, view->outermost ? view->outermost : escape,
+                                    view->layers + 1 },
                     layers_left);
 }
 
@@ -173,7 +180,12 @@ static int compare_matches(const void *left, const void *right)
 {
     const struct match *a = left, *b = right;
 
-    return a->start != b->start ? (a->start < b->start ? -1 : 1) : (a->end > b->end ? -1 : a->end < b->end);
+    if (a->start != b->start)
+        return a->start < b->start ? -1 : 1;
+    if (a->end != b->end)
+        return a->end > b->end ? -1 : 1;
+    /* A value also shows under a layer that only its neighbours have. */
+    return a->layers != b->layers ? a->layers - b->layers : (int)a->outermost - (int)b->outermost;
 }
 
 /* Only a long enough run of token bytes can hold a value, so most text is passed over in strides. */
