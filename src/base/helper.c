@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -116,4 +117,15 @@ int helper_main(int (*serve)(struct message *request, struct reader *body, struc
         return EXIT_SUCCESS;
     helper_refuse(PROCESS_CONTROL_FD, r, &error);
     return EXIT_FAILURE;
+}
+
+void helper_tell(uint32_t type, const char *format, ...)
+{
+    char text[ERROR_MAX_BYTES];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    message_send(PROCESS_CONTROL_FD, type, span_of(text), NULL, 0);
 }

@@ -36,3 +36,5 @@ void helper_refuse(int fd, int code, const struct error *error);
 bool helper_is_abandoned(void);
 /* The whole of main() for a helper that serves one request on PROCESS_CONTROL_FD. */
 int helper_main(int (*serve)(struct message *request, struct reader *body, struct error *error));
+/* In a helper: sends its caller a line of text ahead of the answer. */
+PRINTF(2) void helper_tell(uint32_t type, const char *format, ...);

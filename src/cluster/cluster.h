@@ -54,9 +54,6 @@ static inline const char *object_name(const json_t *object)
     return json_span(json_get2(object, "metadata", "name")).data;
 }
 
-/* main.c */
-PRINTF(1) void cluster_tell(const char *format, ...);
-
 /* kubectl.c */
 struct call {
     struct process process;

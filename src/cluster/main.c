@@ -2,7 +2,6 @@
 #include "base/fd.h"
 #include "cluster/cluster.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
@@ -11,17 +10,6 @@
 /* The kubelet reports an end a little after it. */
 #define EXPLAIN_MAX_MS 3000
 #define EXPLAIN_RETRY_MS 300
-
-void cluster_tell(const char *format, ...)
-{
-    char text[ERROR_MAX_BYTES];
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
-    message_send(PROCESS_CONTROL_FD, CLUSTER_NOTICE, span_of(text), NULL, 0);
-}
 
 static void cluster_free(struct cluster *cluster)
 {

@@ -49,7 +49,7 @@ static int make_claim(const struct cluster *cluster, const char *name, struct er
     if (r != -ENOENT)
         return r;
     if ((r = kubectl_create(cluster, manifest_claim(cluster, name), error)) == 0 && name != cluster->claim)
-        cluster_tell("made the volume claim %s, which stays until you remove it with kubectl", name);
+        helper_tell(CLUSTER_NOTICE, "made the volume claim %s, which stays until you remove it with kubectl", name);
     return r == -EEXIST ? 0 : r;
 }
 
@@ -104,8 +104,10 @@ int place_protect_ranges(struct cluster *cluster, struct error *error)
                 add_merged(&cluster->ranges, network);
     }
     if (is_partial && spec_is_on(&cluster->spec, OPTION_KUBE_DIRECT))
-        cluster_tell("the cluster's pod or service ranges cannot be read; if a rule covers them, add --protect");
+        helper_tell(CLUSTER_NOTICE,
+                    "the cluster's pod or service ranges cannot be read; if a rule covers them, add --protect");
     if (cluster->ranges.count == LINK_MAX_RANGES)
-        cluster_tell("only %d of the cluster's ranges are protected; cover them all with --protect", LINK_MAX_RANGES);
+        helper_tell(CLUSTER_NOTICE, "only %d of the cluster's ranges are protected; cover them all with --protect",
+                    LINK_MAX_RANGES);
     return cluster->ranges.failed ? error_memory(error) : spec_protect(&cluster->spec, &cluster->ranges, error);
 }

@@ -73,7 +73,7 @@ static int create(struct start *start, struct error *error)
 static void note_obstacle(struct start *start, const struct error *obstacle)
 {
     if (strcmp(obstacle->message, start->obstacle.message) != 0)
-        cluster_tell("the pod is held up: %s", obstacle->message);
+        helper_tell(CLUSTER_NOTICE, "the pod is held up: %s", obstacle->message);
     start->obstacle = *obstacle;
     if (!start->held_up_ms)
         start->held_up_ms = clock_now_ms() + start->cluster->pod.wait_ms;

@@ -7,24 +7,12 @@
 #include "vm/maker.h"
 
 #include <poll.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <sys/file.h>
 
 #define MAX_TEMPLATES 8
 #define TEMPLATE_PREFIX "saved-"
 #define LOCK_RETRY_MS 50
-
-void maker_tell(const char *format, ...)
-{
-    char text[ERROR_MAX_BYTES];
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
-    message_send(PROCESS_CONTROL_FD, VM_NOTICE, span_of(text), NULL, 0);
-}
 
 static void maker_free(struct maker *maker)
 {
@@ -46,7 +34,7 @@ static int lock_folder(struct maker *maker, struct error *error)
         if (errno != EWOULDBLOCK || helper_is_abandoned())
             return error_set(error, -errno, "lock %s", path);
         if (!has_told)
-            maker_tell("waiting for another VM set-up");
+            helper_tell(VM_NOTICE, "waiting for another VM set-up");
         poll(NULL, 0, LOCK_RETRY_MS);
     }
     return 0;
@@ -118,13 +106,13 @@ static int make_template(struct maker *maker, const char *named_kernel, struct e
         return error_set(error, -errno, "write in %s", maker->folder);
     if ((r = parts_add_qemu(maker, error)) < 0 || (r = kernel_choose(maker, named_kernel, &kernel, error)) < 0)
         return r;
-    maker_tell("booting %s once under %s, with %u MiB and %u CPU%s", path_base(kernel.image),
-               machine_accelerator(machine), machine->memory_mib, machine->cpus, machine->cpus == 1 ? "" : "s");
+    helper_tell(VM_NOTICE, "booting %s once under %s, with %u MiB and %u CPU%s", path_base(kernel.image),
+                machine_accelerator(machine), machine->memory_mib, machine->cpus, machine->cpus == 1 ? "" : "s");
     if ((r = template_write(&maker->template, machine, error)) < 0 || (r = boot_and_save(maker, &kernel, error)) < 0 ||
         (r = publish(maker, error)) < 0)
         return r;
-    maker_tell("saved the template%s",
-               machine->is_emulated && maker->is_asked_for ? "; use it with --backend vm --vm-accel tcg" : "");
+    helper_tell(VM_NOTICE, "saved the template%s",
+                machine->is_emulated && maker->is_asked_for ? "; use it with --backend vm --vm-accel tcg" : "");
     return 0;
 }
 

@@ -19,8 +19,6 @@ struct kernel {
     struct strv needed;     /* their paths, each after those that it needs */
 };
 
-PRINTF(1) void maker_tell(const char *format, ...);
-
 /* program.c: runs one of the system's, which ends if we do. `out` gets what it prints. */
 int program_run(const char *const *argv, const struct strv *variables, struct buf *out, struct error *error);
 

@@ -1,6 +1,8 @@
 /* The distribution's kernel, as a package that is unpacked and not installed. apt checks its signature. */
 #include "base/fd.h"
+#include "base/helper.h"
 #include "base/tree.h"
+#include "store/requests.h"
 #include "vm/maker.h"
 
 #include <fts.h>
@@ -64,11 +66,11 @@ static int unpack_here(const struct maker *maker, const char *name, struct error
     char path[PATH_MAX];
     int r;
 
-    maker_tell("downloading the kernel %s", name);
+    helper_tell(VM_NOTICE, "downloading the kernel %s", name);
     if ((r = program_run((const char *[]){ "/usr/bin/apt-get", "-qq", "download", name, NULL }, &maker->apt_variables,
                          &said, error)) < 0)
         return error_wrap(error, r, "cannot download a kernel (try 'sudo apt-get update')");
-    maker_tell("unpacking it");
+    helper_tell(VM_NOTICE, "unpacking it");
     if (!find_one("*.deb", path) ||
         (r = program_run((const char *[]){ "/usr/bin/dpkg-deb", "-x", path, "root", NULL }, &maker->apt_variables,
                          &said, error)) < 0 ||
