@@ -275,15 +275,22 @@ static size_t write_replaced(const struct search *search, struct span text, size
     return MAX(cut, done);
 }
 
-static size_t pass_on(const struct replace_stream *stream, struct span text, size_t cut, struct buf *out)
+static size_t pass_on(struct replace_stream *stream, struct span text, size_t cut, struct buf *out)
 {
     struct search search = { .replacer = stream->replacer };
 
     if (cut)
         search_text(&search, text);
     size_t taken = write_replaced(&search, text, cut, stream->fixed, out);
+    for (size_t i = 0; i < search.count; i++)
+        stream->replaced += search.matches[i].start < taken;
     free(search.matches);
     return taken;
+}
+
+size_t replacer_margin(const struct replacer *replacer)
+{
+    return MIN((replacer->longest + 2) * ESCAPED_MAX_BYTES, REPLACER_MARGIN_MAX_BYTES);
 }
 
 /* The trailing run of token bytes, up to the longest form and a digit at each edge. */

@@ -22,11 +22,16 @@ int replacer_add_all_forms(struct replacer *replacer, struct span from, struct s
 /* Whether `fixed` below costs nothing: every replacement is as long as what it replaces. */
 bool replacer_keeps_length(const struct replacer *replacer);
 
+#define REPLACER_MARGIN_MAX_BYTES 4096
+/* How many bytes on each side of a range must be searched with it, so that its edges hide no match. */
+size_t replacer_margin(const struct replacer *replacer);
+
 /* Zeroed but for the first two. */
 struct replace_stream {
     const struct replacer *replacer;
     bool fixed; /* stretch or cut each replacement to the length of what it replaces */
     struct buf held;
+    size_t replaced; /* how many replacements it has written */
 };
 
 /* Passes on all but the trailing bytes that may be the start of a value. */
