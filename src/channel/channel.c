@@ -20,8 +20,8 @@ struct stream {
     size_t in_flight;  /* sent, or received, and not yet credited */
     size_t drain_left; /* a source that is ending */
 
-    struct buf queue; /* a sink's bytes that are not yet written */
-    size_t expected_left;
+    struct buf queue;     /* a sink's bytes that are not yet written */
+    size_t expected_left; /* what a sink still takes without waiting for its reader */
     bool ended, resets, is_cut;
     char end_of_file, last_byte;
 };
@@ -231,7 +231,8 @@ static void sink_write(struct channel *channel, struct stream *stream)
             sink_end(stream);
         return;
     }
-    size_t passed_on = stream->in_flight - buf_len(&stream->queue);
+    size_t passed_on =
+        stream->in_flight - (stream->expected_left ? 0 : MIN(stream->in_flight, buf_len(&stream->queue)));
     if (passed_on >= CHANNEL_WINDOW_BYTES / 4) {
         AUTO_BUF struct buf credit = { 0 };
 
@@ -279,8 +280,10 @@ void channel_expect_end(struct channel *channel, uint32_t id)
 {
     struct stream *stream = find(channel, id);
 
-    if (stream)
-        stream->expected_left = DRAIN_MAX_BYTES + CHANNEL_WINDOW_BYTES;
+    if (!stream || stream->is_source)
+        return;
+    stream->expected_left = DRAIN_MAX_BYTES + CHANNEL_WINDOW_BYTES;
+    sink_write(channel, stream);
 }
 
 bool channel_awaits_end(const struct channel *channel, uint32_t id)
@@ -288,13 +291,6 @@ bool channel_awaits_end(const struct channel *channel, uint32_t id)
     const struct stream *stream = find(channel, id);
 
     return stream && !stream->ended;
-}
-
-bool channel_awaits_reader(const struct channel *channel, uint32_t id)
-{
-    const struct stream *stream = find(channel, id);
-
-    return stream && stream->expected_left && buf_len(&stream->queue);
 }
 
 void channel_wind_down(struct channel *channel)

@@ -141,12 +141,10 @@ void channel_drain_source(struct channel *channel, uint32_t id);
 void channel_finish_sink(struct channel *channel, uint32_t id);
 /* The same, while the peer may still be sending. */
 void channel_cut_sink(struct channel *channel, uint32_t id);
-/* Says that a sink's source is draining, and so has a limited amount left. */
+/* Says that a sink's source is draining. What that has left is limited, so the sink takes it all, read or not. */
 void channel_expect_end(struct channel *channel, uint32_t id);
 /* Whether a sink is open, and its source has not yet said that it has no more. */
 bool channel_awaits_end(const struct channel *channel, uint32_t id);
-/* Whether a sink that expects its end is held up by its own reader, and has not had more than that amount. */
-bool channel_awaits_reader(const struct channel *channel, uint32_t id);
 /* Ends a stream on this side alone, once the peer is known to have done with it. */
 void channel_drop_stream(struct channel *channel, uint32_t id);
 /* Whether so much waits to be sent that a datagram is better dropped. */

@@ -229,8 +229,10 @@ static void conclude(struct sandbox *sandbox, struct command *command, const str
     if (command->is_concluded)
         return;
     command->is_concluded = true;
-    if (command->deadline_ms && sandbox->guest.is_distant) {
+    if (command->deadline_ms && sandbox->guest.is_distant)
         command->output_deadline_ms = MAX(command->deadline_ms, clock_now_ms()) + SANDBOX_GRACE_MS;
+    /* The end of these is told only after the end of their output, which must not wait for a reader. */
+    if (command->is_main || sandbox->guest.is_distant) {
         channel_expect_end(&sandbox->channel, command->id + STDOUT_FILENO);
         channel_expect_end(&sandbox->channel, command->id + STDERR_FILENO);
     }
@@ -404,23 +406,18 @@ uint64_t commands_deadline(const struct sandbox *sandbox)
     return earliest_ms;
 }
 
-/* A guest could otherwise outlast --timeout by keeping its streams open. The time that a reader takes does not count.
- */
+/* A guest could otherwise outlast --timeout by keeping its streams open. */
 static bool awaits_output(struct channel *channel, struct command *command)
 {
     uint32_t out_id = command->id + STDOUT_FILENO, error_id = command->id + STDERR_FILENO;
-    bool is_behind = channel_awaits_reader(channel, out_id) || channel_awaits_reader(channel, error_id);
 
-    if (command->output_deadline_ms && (is_behind || command->was_behind))
-        command->output_deadline_ms = MAX(command->output_deadline_ms, clock_now_ms() + SANDBOX_GRACE_MS);
-    command->was_behind = is_behind;
     if (clock_is_due(command->output_deadline_ms)) {
         command->output_deadline_ms = 0;
         channel_cut_sink(channel, out_id);
         channel_cut_sink(channel, error_id);
     }
     return command->output_deadline_ms &&
-           (channel_has_stream(channel, out_id) || channel_has_stream(channel, error_id));
+           (channel_awaits_end(channel, out_id) || channel_awaits_end(channel, error_id));
 }
 
 void commands_attend(struct sandbox *sandbox)

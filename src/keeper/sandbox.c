@@ -205,8 +205,8 @@ static bool has_ended(const struct sandbox *sandbox)
 {
     const struct channel *channel = &sandbox->channel;
 
-    if (sandbox->main_has_ended && !channel_has_stream(channel, sandbox->main_id + STDOUT_FILENO) &&
-        !channel_has_stream(channel, sandbox->main_id + STDERR_FILENO) &&
+    if (sandbox->main_has_ended && !channel_awaits_end(channel, sandbox->main_id + STDOUT_FILENO) &&
+        !channel_awaits_end(channel, sandbox->main_id + STDERR_FILENO) &&
         !(sandbox->linger_deadline_ms && carried_is_sending(sandbox)))
         return true;
     return sandbox->is_over || (sandbox->is_empty && !channel_has_sinks(channel));

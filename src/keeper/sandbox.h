@@ -59,7 +59,7 @@ struct command {
     char *program, *folder, *user, *timeout; /* for messages */
     uint64_t deadline_ms, earlier_memory_kills;
     uint64_t output_deadline_ms; /* its --timeout, once it has ended in a distant guest */
-    bool is_main, timed_out, is_concluded, has_exited, was_behind;
+    bool is_main, timed_out, is_concluded, has_exited;
     bool is_held; /* it has exited, and `outcome` waits until all its output has come */
     struct outcome outcome;
 };
