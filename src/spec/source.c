@@ -3,11 +3,42 @@
 
 #include "base/fd.h"
 #include "base/process.h"
+#include "spec/credential.h"
 
+#include <poll.h>
 #include <sys/wait.h>
 
 /* Room for the line end that is dropped. */
 #define SOURCE_MAX_BYTES (SECRET_MAX_BYTES + 2)
+#define PIPE_WRITER_MAX_MS 10000
+
+/* A writer that is there may take its time, as when it asks for a passphrase. */
+static int await_writer(int fd, struct buf *out)
+{
+    struct pollfd entry = { fd, POLLIN, 0 };
+    int ready;
+
+    while ((ready = poll(&entry, 1, PIPE_WRITER_MAX_MS)) < 0 && errno == EINTR)
+        continue;
+    if (ready != 0)
+        return ready < 0 ? -errno : 0;
+
+    /* Without a writer, a pipe reads as ended. */
+    ssize_t n = fd_read_some(fd, out, 1);
+    return n == 0 ? -ETIMEDOUT : n > 0 || n == -EAGAIN ? 0 : (int)n;
+}
+
+int source_read_file(const char *path, struct buf *out, size_t max)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return -errno;
+
+    int r = S_ISFIFO(status.st_mode) ? await_writer(fd, out) : 0;
+    return r < 0 ? r : fd_read_all(fd, out, max);
+}
 
 static int run_command(const struct spec_secret *secret, const struct strv *environment, bool is_attended,
                        struct buf *out, struct error *error)
@@ -53,11 +84,9 @@ int source_read(const struct spec_secret *secret, const struct strv *environment
             return error_set(error, r, "read %s from descriptor %d; open it, as in %d<FILE", secret->name, (int)number,
                              (int)number);
     } else {
-        AUTO_CLOSE int fd = open(secret->source_detail, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-
-        if ((r = fd < 0 ? -errno : fd_read_all(fd, out, SOURCE_MAX_BYTES)) < 0)
-            return error_set(error, r, "read %s from %s; name a file of at most 64 KiB", secret->name,
-                             secret->source_detail);
+        if ((r = source_read_file(secret->source_detail, out, SOURCE_MAX_BYTES)) < 0)
+            return error_set(error, r, "read %s from %s; %s", secret->name, secret->source_detail,
+                             r == -ETIMEDOUT ? SOURCE_PIPE_CURE : "name a file of at most 64 KiB");
     }
     /* A mounted file of several lines, such as an SSH key, is not whole without its last line end. */
     bool keeps_line_end = secret->mounted && span_until(buf_span(out), "\n").len + 1 < buf_len(out);
@@ -76,6 +105,11 @@ static int check_brokered(const struct spec_secret *secret, struct span value, s
                             "the value of %s has a line break or a control byte, which a header cannot carry; "
                             "remove it, or use --secret-in %s=body or --mount-secret %s",
                             secret->name, secret->name, secret->name);
+    if (credential_bare(value).len < CREDENTIAL_MIN_BYTES)
+        return error_refuse(error,
+                            "the value of %s is under %d bytes, too short to be told from other text in replies; "
+                            "use a longer one, or hand it to the guest with --mount-secret %s in place of --secret",
+                            secret->name, CREDENTIAL_MIN_BYTES, secret->name);
     return 0;
 }
 
@@ -87,8 +121,11 @@ int source_accept(struct spec_secret *secret, struct span value, struct error *e
     /* Windows editors put a byte-order mark first. A mounted file keeps its bytes. */
     if (!secret->mounted)
         span_eat(&value, "\xef\xbb\xbf");
+    /* Blanks come with pasting. Only in a message can they belong to the value, as a PEM key's last line end does. */
+    if (!secret->mounted && !(secret->places & (PLACE_BODY | PLACE_WEBSOCKET)))
+        value = span_trim(value);
     if (span_trim(value).len == 0 || value.len > SECRET_MAX_BYTES)
-        return error_refuse(error, "the secret %s is %s; give it a value of 1 byte to 64 KiB", secret->name,
+        return error_refuse(error, "the secret %s is %s; give it a value of at most 64 KiB", secret->name,
                             value.len > SECRET_MAX_BYTES ? "too long" : "empty");
     if (!secret->mounted && (r = check_brokered(secret, value, error)) < 0)
         return r;

@@ -3,6 +3,11 @@
 
 #include "spec/spec.h"
 
+#define SOURCE_PIPE_CURE "nothing writes to that pipe, so start what serves it"
+
+/* Reads a file or a pipe to its end. Gives -ETIMEDOUT for a named pipe that no writer opens. */
+int source_read_file(const char *path, struct buf *out, size_t max);
+
 /*
  * Reads a file:, fd: or cmd: source. A command gets `environment`. Unless it `is_attended`, it runs in the root folder,
  * since a guest may have written to the current one, and does not read the terminal.

@@ -149,14 +149,14 @@ def test_a_further_place_is_swapped_only_when_asked_for(user, world, version, is
 
 @pytest.mark.parametrize("padding, is_chunked", [(0, False), (0, True), (2 * MIB, False)])
 def test_a_body_is_framed_anew_when_the_swap_changes_its_length(user, world, padding, is_chunked):
-    sandbox = Sandbox(user, world, [*OWN_BROKERED, "--secret-in", "KEY=body"], env={"KEY": "hunter22"})
+    sandbox = Sandbox(user, world, [*OWN_BROKERED, "--secret-in", "KEY=body"], env={"KEY": "hunter22pass"})
     client, server = sandbox.https()
     body = b" " * padding + sandbox.placeholder.encode()
     sent = chunk(body[:5]) + chunk(body[5:]) + lines("0") if is_chunked else body
     framing = "Transfer-Encoding: chunked" if is_chunked else f"Content-Length: {len(body)}"
     sending = in_background(client.send, request("POST /", framing) + sent)
     got = server.message()
-    assert (got.body, got.is_whole) == (b" " * padding + b"hunter22", True)
+    assert (got.body, got.is_whole) == (b" " * padding + b"hunter22pass", True)
     assert ("content-length" in got.fields) == (not padding and not is_chunked)
     sending.result()
 
@@ -200,7 +200,7 @@ def test_a_stray_placeholder_is_audited_and_dealt_with(user, world, target, acti
 @pytest.mark.parametrize("prefix, rest, keeps_length", [
     ("xoxb-", "1234567890-abcdefghijklmnopqrstuvwx", True), ("sk-ant-api03-", "Ab1_" * 20, True),
     ("ghp_", "7c" * 18, True), ("AKIA", "MADEUP0123456789", True), ("", "0f3a9c71" * 4, True),
-    ("sk-", "short", False), ("", "hunter22", False),
+    ("sk-", "brief-one", False), ("", "hunter22pass", False),
 ])
 def test_a_placeholder_keeps_a_keys_shape_and_nothing_else(user, prefix, rest, keeps_length):
     first, second = (user.sh(BROKERED, 'printf %s "$KEY"', env={"KEY": prefix + rest}).stdout for _ in range(2))

@@ -13,8 +13,8 @@ from lab import OWN_BROKERED, OWN_NAME
 from wire import CHUNKED, KIB, Sandbox, chunk, frame, lines, open_websocket, read_frames, request
 
 versions = pytest.mark.parametrize("version", [1, 2], ids=["http1", "http2"])
-values = pytest.mark.parametrize("value", ["sk-0f3a9c71d2b84e65a0c9b7d1e3f5a246", "hunter22", 'p@ss w/"0rd"+&=\\?>~é'],
-                                 ids=["ordinary", "short", "odd"])
+values = pytest.mark.parametrize("value", ["sk-0f3a9c71d2b84e65a0c9b7d1e3f5a246", "hunter22pass",
+                                           'p@ss w/"0rd"+&=\\?>~é'], ids=["ordinary", "short", "odd"])
 TEXT = ("content-type", "text/plain")
 
 ENCODERS = {

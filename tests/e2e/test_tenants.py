@@ -212,13 +212,13 @@ def test_what_was_made_without_an_image_does_not_get_around_one(store):
 def test_a_request_has_no_say_in_how_the_operators_command_runs(user):
     server = Server(user, "--mount-secret", "KEY", "--secret-from", 'KEY=cmd:echo "$(pwd) $LOGIN"', "--secret-refresh",
                     "KEY=1h", "--allow", "other.example.test", "--workspace", ".", env={"LOGIN": "made-up-login"})
-    for name, value in (("GUESS", "made-up-l"), ("LOGIN", "other")):
+    for name, value in (("GUESS", "made-up-logi"), ("LOGIN", "another-login")):
         server.create(name, secrets={"KEY": None, name: {"for": "other.example.test", "value": value}})
         assert server.sh("cat $KEY_FILE", name)["stdout"] == "/ made-up-login"
 
 
 def test_a_secret_that_is_not_lent_is_not_in_the_env_files_comments(user):
-    user.write("app.env", "# control\n# it is plain-words\nKEY=plain-words\n")
+    user.write("app.env", "# control\n# it is plain-old-words\nKEY=plain-old-words\n")
     server = Server(user, *BROKERED, "--env-file", "app.env", "--workspace", ".")
     assert server.ask("POST", "/v1/run", {"argv": ["cat", "app.env"]})["stdout"].split() == ["#", "control", "KEY="]
 

@@ -88,7 +88,7 @@ def test_sources(user, world, source, redirection):
 
 
 def test_a_source_command_gets_no_other_secret(user):
-    user.sh([*BROKERED, "--secret", "B@b.test", "--secret-from", "B=cmd:env >seen; echo value-of-b"], ":", status=0)
+    user.sh([*BROKERED, "--secret", "B@b.test", "--secret-from", "B=cmd:env >seen; echo the-value-of-b"], ":", status=0)
     assert "HOME=" in user.read("seen") and user.key not in user.read("seen")
 
 
