@@ -1,5 +1,6 @@
 #include "agent/builtin.h"
 
+#include "agent/write_file.h"
 #include "base/fd.h"
 #include "base/pack.h"
 #include "base/path.h"
@@ -66,13 +67,10 @@ static int read_file(char **operands, struct error *error)
 
 static int write_file(char **operands, struct error *error)
 {
-    char current[PATH_MAX], parent[PATH_MAX];
+    uint64_t len;
+    int r = span_to_number(span_of(operands[1]), INT64_MAX, &len) ? write_file_whole(operands[0], STDIN_FILENO, len)
+                                                                  : -EPROTO;
 
-    if (getcwd(current, sizeof(current)) && path_join(parent, current, span_of(operands[0])) && path_up(parent))
-        path_make_folders(parent, 0755);
-
-    AUTO_CLOSE int fd = open(operands[0], O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_NOCTTY, 0644);
-    int r = fd < 0 ? -errno : pour(STDIN_FILENO, fd);
     return r < 0 ? error_set(error, r, "write %s", operands[0]) : 0;
 }
 
@@ -208,7 +206,7 @@ int builtin_run(const struct strv *argv, bool has_own_kernel)
         int (*run)(char **operands, struct error *error);
     } builtins[] = {
         { BUILTIN_SEND, 1, send_path },   { BUILTIN_RECEIVE, 2, receive_path }, { BUILTIN_READ, 1, read_file },
-        { BUILTIN_WRITE, 1, write_file }, { BUILTIN_LIST, 1, list_folder },     { BUILTIN_USAGE, 0, measure },
+        { BUILTIN_WRITE, 2, write_file }, { BUILTIN_LIST, 1, list_folder },     { BUILTIN_USAGE, 0, measure },
         { BUILTIN_PAUSE, 0, pause_all },
     };
     struct error error = { "the agent does not know this request" };

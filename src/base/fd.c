@@ -1,5 +1,7 @@
 #include "base/fd.h"
 
+#include "base/flush.h"
+
 #include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -122,7 +124,7 @@ int file_write(int dir_fd, const char *path, struct span bytes)
     return fd < 0 ? -errno : fd_write_all(fd, bytes);
 }
 
-int file_replace(int dir_fd, const char *name, struct span bytes, mode_t mode)
+static int replace(int dir_fd, const char *name, struct span bytes, mode_t mode, bool flushes)
 {
     AUTO_BUF struct buf draft = { 0 };
 
@@ -132,11 +134,23 @@ int file_replace(int dir_fd, const char *name, struct span bytes, mode_t mode)
 
     AUTO_CLOSE int fd = openat(dir_fd, buf_string(&draft), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
     int r = fd < 0 ? -errno : fd_write_all(fd, bytes);
+    if (r == 0 && flushes && fsync(fd) < 0 && errno != EINVAL)
+        r = -errno;
     if (r == 0 && renameat(dir_fd, buf_string(&draft), dir_fd, name) < 0)
         r = -errno;
     if (r < 0)
         unlinkat(dir_fd, buf_string(&draft), 0);
-    return r;
+    return r == 0 && flushes ? flush_folder(dir_fd) : r;
+}
+
+int file_replace(int dir_fd, const char *name, struct span bytes, mode_t mode)
+{
+    return replace(dir_fd, name, bytes, mode, true);
+}
+
+int file_replace_unflushed(int dir_fd, const char *name, struct span bytes, mode_t mode)
+{
+    return replace(dir_fd, name, bytes, mode, false);
 }
 
 int fds_add(struct fds *list, int fd)

@@ -48,8 +48,10 @@ int fd_read_all(int fd, struct buf *out, size_t max);
 int file_read(int dir_fd, const char *path, struct buf *out, size_t max);
 /* Writes to a file that exists, in one write, as /proc and cgroups want. */
 int file_write(int dir_fd, const char *path, struct span bytes);
-/* Gives a file in that folder new content, all at once or not at all. */
+/* Gives a file in that folder new content, all at once or not at all, even across a power cut. */
 int file_replace(int dir_fd, const char *name, struct span bytes, mode_t mode);
+/* Does not wait for the disk, so a power cut may leave the file empty. */
+int file_replace_unflushed(int dir_fd, const char *name, struct span bytes, mode_t mode);
 
 /* An owned list of descriptors. Zeroed, it is empty. */
 struct fds {

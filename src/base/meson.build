@@ -1,4 +1,5 @@
 base_sources = files(
-  'account.c', 'buf.c', 'encoding.c', 'error.c', 'fd.c', 'helper.c', 'landlock.c', 'macro.c', 'message.c', 'mirror.c',
-  'pack.c', 'path.c', 'poller.c', 'process.c', 'secret.c', 'span.c', 'strv.c', 'talk.c', 'text.c', 'tree.c', 'wire.c',
+  'account.c', 'attributes.c', 'buf.c', 'draft.c', 'encoding.c', 'error.c', 'fd.c', 'flush.c', 'helper.c', 'landlock.c',
+  'macro.c', 'message.c', 'mirror.c', 'pack.c', 'path.c', 'poller.c', 'process.c', 'secret.c', 'span.c', 'strv.c',
+  'talk.c', 'text.c', 'tree.c', 'wire.c',
 )

@@ -13,6 +13,9 @@
 #define NS_PER_SECOND 1000000000ULL
 /* How long a file system may go on giving out the same time. */
 #define TICK_MS 20
+#define INBOX_DRAFT MIRROR_DRAFT "-in-"
+/* Past this they are put in place, as the old files take room until then. */
+#define INBOX_MAX_DRAFT_BYTES (64 * MIB)
 
 void mirror_put_stamp(struct buf *out, const struct mirror_stamp *stamp)
 {
@@ -116,7 +119,7 @@ static int send_content(struct talk *talk, int fd, const struct mirror_stamp *st
     return r;
 }
 
-int mirror_send_file(struct talk *talk, int root_fd, const char *path)
+int mirror_send_file(struct talk *talk, int root_fd, const char *path, struct flush *flush)
 {
     AUTO_CLOSE int fd = tree_open(root_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
     struct mirror_stamp stamp = { 0 };
@@ -131,6 +134,8 @@ int mirror_send_file(struct talk *talk, int root_fd, const char *path)
     add_head(talk, r ? &(struct mirror_stamp){ 0 } : &stamp);
     if (r == 0 && (r = send_content(talk, fd, &stamp)) < 0)
         return r;
+    if (r == 0 && flush && !is_link)
+        flush_add(flush, fd);
     add_end(talk, r, NULL);
     return r;
 }
@@ -165,7 +170,7 @@ static int put_folder(int dir_fd, const char *name, uint32_t mode)
     return fd < 0 ? fd : fchmod(fd, (mode & PERMISSIONS) | S_IRWXU) < 0 ? -errno : 0;
 }
 
-static int finish_draft(int dir_fd, int fd, const struct mirror_stamp *stamp, const char *target)
+static int finish_draft(int dir_fd, const char *draft, int fd, const struct mirror_stamp *stamp, const char *target)
 {
     const struct timespec times[] = {
         { .tv_nsec = UTIME_OMIT },
@@ -174,48 +179,136 @@ static int finish_draft(int dir_fd, int fd, const struct mirror_stamp *stamp, co
     };
 
     if (S_ISLNK(stamp->mode))
-        return symlinkat(target, dir_fd, MIRROR_DRAFT) < 0 ? -errno : 0;
+        return symlinkat(target, dir_fd, draft) < 0 ? -errno : 0;
     if (!S_ISREG(stamp->mode))
         return -EINVAL;
     return fchmod(fd, (stamp->mode & PERMISSIONS) | S_IRUSR) < 0 || futimens(fd, times) < 0 ? -errno : 0;
 }
 
-static int put_draft(int dir_fd, const char *name)
-{
-    int r = renameat(dir_fd, MIRROR_DRAFT, dir_fd, name) < 0 ? -errno : 0;
+struct draft_name {
+    char text[sizeof(INBOX_DRAFT) + 20];
+};
 
-    if (r == -EISDIR && (r = tree_remove(dir_fd, name)) == 0 && renameat(dir_fd, MIRROR_DRAFT, dir_fd, name) < 0)
+static struct draft_name draft_of(const struct mirror_inbox *inbox, const struct mirror_arrival *item)
+{
+    struct draft_name name;
+
+    snprintf(name.text, sizeof(name.text), INBOX_DRAFT "%zu", (size_t)(item - inbox->items));
+    return name;
+}
+
+static int put_draft(int dir_fd, const char *draft, const char *name)
+{
+    int r = renameat(dir_fd, draft, dir_fd, name) < 0 ? -errno : 0;
+
+    if (r == -EISDIR && (r = tree_remove(dir_fd, name)) == 0 && renameat(dir_fd, draft, dir_fd, name) < 0)
         return -errno;
     return r;
 }
 
-int mirror_receive_file(struct talk *talk, int root_fd, const char *path, struct mirror_stamp *sent,
-                        struct mirror_stamp *written)
+static void note_changed_folder(struct mirror_inbox *inbox, int dir_fd)
 {
-    AUTO_CLOSE int dir_fd = open_parent(root_fd, path);
+    if (!inbox->is_scratch)
+        flush_add_folder(&inbox->flush, dir_fd);
+}
+
+/* Puts it in place or, after a `failure`, removes it. */
+static void end_draft(struct mirror_inbox *inbox, struct mirror_arrival *item, int failure)
+{
+    AUTO_CLOSE int dir_fd = open_parent(inbox->root_fd, item->path);
+    struct draft_name draft = draft_of(inbox, item);
+    const char *name = path_base(item->path);
+    int r = failure < 0 ? failure : dir_fd < 0 ? dir_fd : put_draft(dir_fd, draft.text, name);
+
+    if (r == 0)
+        note_changed_folder(inbox, dir_fd);
+    else if (dir_fd >= 0)
+        unlinkat(dir_fd, draft.text, 0);
+    item->code = -(r < 0 ? r : take_stamp(dir_fd, name, &item->written));
+    item->is_draft = false;
+}
+
+void mirror_inbox_place(struct mirror_inbox *inbox)
+{
+    int r = flush_wait(&inbox->flush);
+
+    for (size_t i = inbox->placed_count; i < inbox->count; i++)
+        if (inbox->items[i].is_draft)
+            end_draft(inbox, &inbox->items[i], r);
+    r = flush_wait(&inbox->flush);
+    for (; inbox->placed_count < inbox->count; inbox->placed_count++)
+        if (inbox->items[inbox->placed_count].code == 0)
+            inbox->items[inbox->placed_count].code = -r;
+    inbox->draft_bytes = 0;
+}
+
+void mirror_inbox_clear(struct mirror_inbox *inbox)
+{
+    for (size_t i = 0; i < inbox->count; i++) {
+        if (inbox->items[i].is_draft)
+            end_draft(inbox, &inbox->items[i], -ECANCELED);
+        free(inbox->items[i].path);
+    }
+    free(TAKE(inbox->items));
+    flush_free(&inbox->flush);
+    inbox->count = inbox->placed_count = inbox->draft_bytes = 0;
+}
+
+static struct mirror_arrival *add_item(struct mirror_inbox *inbox, const char *path)
+{
+    AUTO_FREE char *copy = strdup(path);
+    struct mirror_arrival *item = copy ? APPEND(inbox->items, inbox->count) : NULL;
+
+    if (item)
+        item->path = TAKE(copy);
+    return item;
+}
+
+static int receive_item(struct talk *talk, struct mirror_inbox *inbox, struct mirror_arrival *item,
+                        const struct mirror_stamp *sent)
+{
+    AUTO_CLOSE int dir_fd = open_parent(inbox->root_fd, item->path);
     AUTO_CLOSE int fd = -1;
     AUTO_BUF struct buf target = { 0 };
-    const char *name = path_base(path);
-    struct reader body;
-    int r = talk_get(talk, &body), code = -MIN(dir_fd, 0);
+    struct draft_name draft = draft_of(inbox, item);
+    const char *name = path_base(item->path);
+    int code = -MIN(dir_fd, 0), r;
 
-    *sent = mirror_get_stamp(&body);
-    *written = (struct mirror_stamp){ 0 };
-    if (r != MIRROR_FILE || body.failed)
-        return r < 0 ? r : -EPROTO;
-    if (code == 0 && (code = -tree_remove(dir_fd, MIRROR_DRAFT)) == 0 && S_ISREG(sent->mode) &&
-        (fd = openat(dir_fd, MIRROR_DRAFT, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) < 0)
+    if (code == 0 && (code = -tree_remove(dir_fd, draft.text)) == 0 && S_ISREG(sent->mode) &&
+        (fd = openat(dir_fd, draft.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) < 0)
         code = errno;
     if ((r = receive_content(talk, fd, S_ISREG(sent->mode) && sent->size ? sent->size : TALK_RECORD_MAX_BYTES,
                              &target)) == 0)
         r = code ? code : -buf_status(&target);
-    if (r == 0 && S_ISDIR(sent->mode))
-        r = -put_folder(dir_fd, name, sent->mode);
-    else if (r == 0 && (r = -finish_draft(dir_fd, fd, sent, buf_string(&target))) == 0)
-        r = -put_draft(dir_fd, name);
-    if (r != 0 && dir_fd >= 0)
-        unlinkat(dir_fd, MIRROR_DRAFT, 0);
-    return r ? r : -take_stamp(dir_fd, name, written);
+    if (r == 0 && S_ISDIR(sent->mode)) {
+        note_changed_folder(inbox, dir_fd);
+        return (r = put_folder(dir_fd, name, sent->mode)) < 0 ? -r : -take_stamp(dir_fd, name, &item->written);
+    }
+    item->is_draft = r == 0 && (r = -finish_draft(dir_fd, draft.text, fd, sent, buf_string(&target))) == 0;
+    if (!item->is_draft && dir_fd >= 0)
+        unlinkat(dir_fd, draft.text, 0);
+    if (item->is_draft && fd >= 0 && !inbox->is_scratch)
+        flush_add(&inbox->flush, fd);
+    return r;
+}
+
+int mirror_receive_file(struct talk *talk, struct mirror_inbox *inbox, const char *path, struct mirror_stamp *sent)
+{
+    struct reader body;
+    int r = talk_get(talk, &body);
+
+    *sent = mirror_get_stamp(&body);
+    if (r != MIRROR_FILE || body.failed)
+        return r < 0 ? r : -EPROTO;
+
+    struct mirror_arrival *item = add_item(inbox, path);
+    if (!item)
+        return -ENOMEM;
+    r = receive_item(talk, inbox, item, sent);
+    item->code = abs(r);
+    if (r == 0 && (inbox->draft_bytes += sent->size) >= INBOX_MAX_DRAFT_BYTES)
+        mirror_inbox_place(inbox);
+    return r;
 }
 
 /* Raises `safe_ms` to the time of day from which on no change can get a stamp that was listed. */
@@ -228,6 +321,11 @@ static int answer_list(struct talk *talk, int root_fd, const char *path, uint64_
 
     for (size_t i = 0; i < names.count && r == 0 && failure == 0; i++) {
         struct mirror_stamp stamp;
+
+        /* No batch of writes is under way, so a kill has left it. */
+        if (span_starts(span_of(names.items[i]), INBOX_DRAFT))
+            unlinkat(fd, names.items[i], 0);
+
         int code = take_stamp(fd, names.items[i], &stamp);
 
         failure = code == -ENOENT ? 0 : code;
@@ -246,12 +344,15 @@ static int answer_list(struct talk *talk, int root_fd, const char *path, uint64_
 /* Only now, since the near half reads nothing until it has sent the whole batch. */
 static int answer_reads(struct talk *talk, int root_fd, const struct strv *reads)
 {
+    AUTO_FLUSH struct flush flush = { 0 };
     uint64_t safe_ms = 0;
     int r = 0;
 
     for (size_t i = 0; i < reads->count && r >= 0; i++)
         r = reads->items[i][0] == MIRROR_LIST ? answer_list(talk, root_fd, reads->items[i] + 1, &safe_ms)
-                                              : mirror_send_file(talk, root_fd, reads->items[i] + 1);
+                                              : mirror_send_file(talk, root_fd, reads->items[i] + 1, &flush);
+    /* A file that a power cut emptied here would go back as the guest's change. The near half has it in any case. */
+    flush_wait(&flush);
 
     uint64_t now_ms = clock_wall_ms();
     if (safe_ms > now_ms)
@@ -259,23 +360,34 @@ static int answer_reads(struct talk *talk, int root_fd, const struct strv *reads
     return r < 0 ? r : talk_flush(talk);
 }
 
-static int answer_write(struct talk *talk, int root_fd, enum mirror_record type, const char *path)
+static int remove_path(struct mirror_inbox *inbox, const char *path)
 {
-    struct mirror_stamp sent, written = { 0 };
-    AUTO_CLOSE int dir_fd = type == MIRROR_REMOVE ? open_parent(root_fd, path) : -1;
-    int r = type == MIRROR_PUT ? mirror_receive_file(talk, root_fd, path, &sent, &written)
-                               : -(dir_fd < 0 ? dir_fd : tree_remove(dir_fd, path_base(path)));
+    AUTO_CLOSE int dir_fd = open_parent(inbox->root_fd, path);
+    struct mirror_arrival *item = add_item(inbox, path);
 
-    if (r >= 0)
-        add_end(talk, r, &written);
-    return MIN(r, 0);
+    if (!item)
+        return -ENOMEM;
+    if ((item->code = -(dir_fd < 0 ? dir_fd : tree_remove(dir_fd, path_base(path)))) == 0)
+        note_changed_folder(inbox, dir_fd);
+    return 0;
+}
+
+/* Only once all is on the disk, since the near half then records that it is here. */
+static void answer_writes(struct talk *talk, struct mirror_inbox *inbox)
+{
+    mirror_inbox_place(inbox);
+    for (size_t i = 0; i < inbox->count; i++)
+        add_end(talk, inbox->items[i].code, &inbox->items[i].written);
+    mirror_inbox_clear(inbox);
 }
 
 int mirror_serve(int root_fd, int in_fd, int out_fd)
 {
     AUTO_TALK struct talk talk = TALK_INIT(in_fd, out_fd);
+    AUTO_MIRROR_INBOX struct mirror_inbox inbox = { .root_fd = root_fd };
     AUTO_STRV struct strv reads = { 0 };
     char path[PATH_MAX];
+    struct mirror_stamp sent;
     struct reader body;
     int r;
 
@@ -285,10 +397,11 @@ int mirror_serve(int root_fd, int in_fd, int out_fd)
         if (r == MIRROR_LIST || r == MIRROR_GET) {
             r = strv_printf(&reads, "%c%s", r, path);
         } else if (r == MIRROR_GO) {
+            answer_writes(&talk, &inbox);
             r = answer_reads(&talk, root_fd, &reads);
             strv_free(&reads);
         } else {
-            r = answer_write(&talk, root_fd, (enum mirror_record)r, path);
+            r = r == MIRROR_PUT ? mirror_receive_file(&talk, &inbox, path, &sent) : remove_path(&inbox, path);
         }
         if (r < 0)
             break;

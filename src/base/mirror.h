@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/flush.h"
 #include "base/talk.h"
 
 /* Names that start with this are files on their way, and no part of a copy. */
@@ -34,14 +35,36 @@ struct mirror_stamp {
 void mirror_put_stamp(struct buf *out, const struct mirror_stamp *stamp);
 struct mirror_stamp mirror_get_stamp(struct reader *reader);
 
+/* Files that arrive below a folder. Each stays a draft until it is on the disk, and many share one flush. */
+struct mirror_inbox {
+    int root_fd;     /* borrowed */
+    bool is_scratch; /* nothing in it need outlast a power cut */
+
+    struct mirror_arrival {
+        char *path;
+        int code; /* an errno, or 0 */
+        bool is_draft;
+        struct mirror_stamp written; /* once it is in place */
+    } * items;
+    size_t count, placed_count;
+    uint64_t draft_bytes;
+    struct flush flush;
+};
+
+#define AUTO_MIRROR_INBOX AUTO(mirror_inbox_clear)
+
+/* Puts the drafts in place, on the disk too. A failure shows in each item's `code`. */
+void mirror_inbox_place(struct mirror_inbox *inbox);
+/* Removes the drafts that are left, and forgets the items. */
+void mirror_inbox_clear(struct mirror_inbox *inbox);
+
 /* Each of these returns 0, a positive errno if only that file failed, or a negative one if the conversation did. */
 
-/* A regular file or a link. */
-int mirror_send_file(struct talk *talk, int root_fd, const char *path);
+/* A regular file, which is added to `flush` unless that is NULL, or a link. */
+int mirror_send_file(struct talk *talk, int root_fd, const char *path, struct flush *flush);
 int mirror_send_bytes(struct talk *talk, uint32_t mode, struct span content);
-/* Its owner can always read what this writes. `sent` gets the sender's stamp, and `written` the new file's. */
-int mirror_receive_file(struct talk *talk, int root_fd, const char *path, struct mirror_stamp *sent,
-                        struct mirror_stamp *written);
+/* Adds an item to the inbox. Its owner can always read what this writes. `sent` gets the sender's stamp. */
+int mirror_receive_file(struct talk *talk, struct mirror_inbox *inbox, const char *path, struct mirror_stamp *sent);
 
 /* Answers requests until the stream ends, which is no failure. */
 int mirror_serve(int root_fd, int in_fd, int out_fd);

@@ -1,19 +1,21 @@
 #include "base/pack.h"
 
+#include "base/attributes.h"
+#include "base/draft.h"
 #include "base/fd.h"
+#include "base/flush.h"
 #include "base/path.h"
 #include "base/tree.h"
 #include "base/wire.h"
 
 #include <stdio.h>
-#include <sys/file.h>
 
 #define CHUNK_BYTES (64 * KIB)
 #define HEADER_BYTES 17
 #define PERMISSIONS 0777
-#define DRAFT_NAME_BYTES 32
-/* For one name, at once. */
-#define DRAFT_MAX_COUNT 1000
+/* Of the files that wait for one flush before they replace others. Each takes two descriptors. */
+#define WAITING_MAX_COUNT 64
+#define WAITING_MAX_BYTES (64 * MIB)
 
 /* A record is its kind, a mode, a time and a blob. */
 enum record_kind {
@@ -31,21 +33,33 @@ struct record {
     struct span blob; /* valid until the next record is read */
 };
 
+struct replacement {
+    int dir_fd, draft_fd;
+    char draft[DRAFT_NAME_BYTES], name[NAME_MAX + 1];
+};
+
 struct pack {
     int fd;
     const struct pack_filter *filter;
     struct buf bytes;
     struct buf path; /* below the top, for errors */
     uint64_t entry_count, byte_count;
+
+    struct flush flush;
+    struct replacement *waiting;
+    size_t waiting_count;
+    uint64_t placed_byte_count; /* `byte_count`, when none was waiting */
 };
 
 static void pack_free(struct pack *pack)
 {
     buf_free(&pack->bytes);
     buf_free(&pack->path);
+    flush_free(&pack->flush);
+    free(pack->waiting);
 }
 
-static int flush(struct pack *pack)
+static int send_queued(struct pack *pack)
 {
     int r = pack->bytes.failed ? -ENOMEM : fd_send_all(pack->fd, buf_span(&pack->bytes));
 
@@ -59,7 +73,7 @@ static int put(struct pack *pack, enum record_kind kind, const struct stat *stat
     wire_put_u32(&pack->bytes, status->st_mode);
     wire_put_u64(&pack->bytes, (uint64_t)status->st_mtime);
     wire_put_blob(&pack->bytes, blob);
-    return buf_len(&pack->bytes) < CHUNK_BYTES ? buf_status(&pack->bytes) : flush(pack);
+    return buf_len(&pack->bytes) < CHUNK_BYTES ? buf_status(&pack->bytes) : send_queued(pack);
 }
 
 static int send_data(struct pack *pack, int dir_fd, const char *name, const struct stat *status)
@@ -123,7 +137,7 @@ int pack_send(int dir_fd, const char *path, const struct pack_filter *filter, in
     AUTO(pack_free) struct pack pack = { .fd = out_fd, .filter = filter };
     int r = send_entry(&pack, dir_fd, path, 0);
 
-    return explain(&pack, r < 0 ? r : flush(&pack), "read", path, error);
+    return explain(&pack, r < 0 ? r : send_queued(&pack), "read", path, error);
 }
 
 static int need(struct pack *pack, size_t len)
@@ -157,53 +171,53 @@ static int get(struct pack *pack, struct record *out)
     return pack->byte_count > PACK_MAX_BYTES || pack->entry_count > PACK_MAX_ENTRIES ? -EFBIG : 0;
 }
 
-/* Whoever has a draft's lock may alone move or remove it. Without locks, every draft counts as abandoned. */
-static bool lock_draft(int dir_fd, const char *draft, int fd)
+/* Flushes what has arrived, and only then has it replace the old files. Leaves none waiting. */
+static int place_waiting(struct pack *pack)
 {
-    struct stat ours, named;
+    int r = pack->waiting_count ? flush_wait(&pack->flush) : 0;
 
-    return (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) && fstat(fd, &ours) == 0 &&
-           fstatat(dir_fd, draft, &named, AT_SYMLINK_NOFOLLOW) == 0 && ours.st_ino == named.st_ino;
-}
-
-static int create_draft(int dir_fd, const char *draft)
-{
-    AUTO_CLOSE int fd = openat(dir_fd, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-
-    return fd < 0 ? -errno : lock_draft(dir_fd, draft, fd) ? fd_take(&fd) : -EEXIST;
-}
-
-static bool remove_abandoned(int dir_fd, const char *draft)
-{
-    AUTO_CLOSE int fd = openat(dir_fd, draft, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-
-    return fd >= 0 && lock_draft(dir_fd, draft, fd) && unlinkat(dir_fd, draft, 0) == 0;
-}
-
-/* An empty, locked file. Its name follows from `name`, so that copying again removes what a kill has left. */
-static int open_draft(int dir_fd, const char *name, char *draft)
-{
-    unsigned long long hash = 0;
-    int fd = -EEXIST;
-
-    for (const char *c = name; *c; c++)
-        hash = (hash ^ (uint8_t)*c) * 0x100000001b3;
-    for (unsigned i = 0; i < DRAFT_MAX_COUNT && fd == -EEXIST; i++) {
-        snprintf(draft, DRAFT_NAME_BYTES, ".hushbox-%016llx", hash + i);
-        if ((fd = create_draft(dir_fd, draft)) == -EEXIST && remove_abandoned(dir_fd, draft))
-            fd = create_draft(dir_fd, draft);
+    for (struct replacement *next = pack->waiting; next < pack->waiting + pack->waiting_count; next++) {
+        if (r == 0 && renameat(next->dir_fd, next->draft, next->dir_fd, next->name) < 0)
+            r = -errno;
+        if (r < 0)
+            unlinkat(next->dir_fd, next->draft, 0);
+        flush_add_folder(&pack->flush, next->dir_fd);
+        fd_close(&next->draft_fd);
+        fd_close(&next->dir_fd);
     }
-    return fd;
+    free(TAKE(pack->waiting));
+    pack->waiting_count = 0;
+    pack->placed_byte_count = pack->byte_count;
+    return r;
 }
 
-static int receive_file(struct pack *pack, const struct record *head, int fd)
+/* `old_fd` is of the file that it replaces, or negative. */
+static int receive_file(struct pack *pack, const struct record *head, int old_fd, int fd)
 {
     struct record record;
     int r = 0;
 
     while (r == 0 && (r = get(pack, &record)) == 0 && record.kind != RECORD_END)
         r = record.kind == RECORD_DATA ? fd_write_all(fd, record.blob) : -EPROTO;
+    if (r == 0 && old_fd >= 0)
+        r = attributes_keep(old_fd, fd);
+    flush_add(&pack->flush, fd);
     return r == 0 && (fchmod(fd, head->mode) < 0 || futimens(fd, head->times) < 0) ? -errno : r;
+}
+
+/* Takes over `*draft_fd`, unless it fails. */
+static int add_waiting(struct pack *pack, int dir_fd, const char *draft, int *draft_fd, const char *name)
+{
+    AUTO_CLOSE int copy_fd = fcntl(dir_fd, F_DUPFD_CLOEXEC, 0);
+    struct replacement *slot = copy_fd < 0 ? NULL : APPEND(pack->waiting, pack->waiting_count);
+
+    if (!slot)
+        return copy_fd < 0 ? -errno : -ENOMEM;
+    slot->dir_fd = fd_take(&copy_fd);
+    slot->draft_fd = fd_take(draft_fd);
+    span_copy(span_of(draft), slot->draft, sizeof(slot->draft));
+    span_copy(span_of(name), slot->name, sizeof(slot->name));
+    return 0;
 }
 
 /* A link cannot be locked, so it is made beside a draft that is. */
@@ -245,7 +259,20 @@ static int receive_folder(struct pack *pack, const struct record *head, int dir_
         if ((r = receive_entry(pack, &record, fd, child, depth + 1)) == 0)
             buf_truncate(&pack->path, path_len);
     }
+    if (r == 0)
+        flush_add(&pack->flush, fd);
     return r == 0 && is_new && (fchmod(fd, head->mode) < 0 || futimens(fd, head->times) < 0) ? -errno : r;
+}
+
+/* -ENOENT unless it is a regular file. */
+static int open_old_file(int dir_fd, const char *name)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return -errno;
+    return S_ISREG(status.st_mode) ? fd_take(&fd) : -ENOENT;
 }
 
 /* Under another name first, so that what was there stays whole until this is, and a link there is not followed. */
@@ -258,15 +285,21 @@ static int receive_entry(struct pack *pack, const struct record *head, int dir_f
     if (head->kind != RECORD_FILE && head->kind != RECORD_LINK)
         return -EPROTO;
 
-    AUTO_CLOSE int fd = open_draft(dir_fd, name, draft);
+    AUTO_CLOSE int old_fd = open_old_file(dir_fd, name);
+    AUTO_CLOSE int fd = old_fd < 0 && old_fd != -ENOENT ? old_fd : draft_open(dir_fd, name, draft);
     if (fd < 0)
         return fd;
 
-    int r = head->kind == RECORD_LINK ? receive_link(pack, dir_fd, draft, name) : receive_file(pack, head, fd);
-    if (r == 0 && head->kind == RECORD_FILE && renameat(dir_fd, draft, dir_fd, name) < 0)
+    int r = head->kind == RECORD_LINK ? receive_link(pack, dir_fd, draft, name) : receive_file(pack, head, old_fd, fd);
+    if (r == 0 && head->kind == RECORD_FILE && old_fd >= 0)
+        r = add_waiting(pack, dir_fd, draft, &fd, name);
+    else if (r == 0 && head->kind == RECORD_FILE && renameat(dir_fd, draft, dir_fd, name) < 0)
         r = -errno;
     if (r < 0 || head->kind == RECORD_LINK)
         unlinkat(dir_fd, draft, 0);
+    if (r == 0 &&
+        (pack->waiting_count == WAITING_MAX_COUNT || pack->byte_count - pack->placed_byte_count >= WAITING_MAX_BYTES))
+        r = place_waiting(pack);
     return r;
 }
 
@@ -302,5 +335,12 @@ int pack_receive(int in_fd, const char *path, bool is_real, const char *name, st
         if ((dir_fd = open_destination(parent[0] ? parent : "/", is_real)) < 0)
             return error_set(error, dir_fd, "write %s; name a path in a folder that exists", path);
     }
-    return explain(&pack, receive_entry(&pack, &head, dir_fd, name, 0), "write", path, error);
+    r = receive_entry(&pack, &head, dir_fd, name, 0);
+
+    /* After a failure too, for the files that are whole. */
+    int placed = place_waiting(&pack);
+    flush_add_folder(&pack.flush, dir_fd);
+
+    int flushed = flush_wait(&pack.flush);
+    return explain(&pack, r < 0 ? r : placed < 0 ? placed : flushed, "write", path, error);
 }

@@ -27,5 +27,6 @@ int pack_send(int dir_fd, const char *path, const struct pack_filter *filter, in
 /*
  * As cp(1) does: if the absolute `path` is a folder, what arrives goes into it as `name`, and otherwise it becomes
  * `path`. With `is_real`, no link in `path` is followed: the sender decides when it is opened, and may have made one.
+ * A file that is replaced keeps what base/attributes.h says. All is on the disk when this returns.
  */
 int pack_receive(int in_fd, const char *path, bool is_real, const char *name, struct error *error);

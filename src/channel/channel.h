@@ -76,7 +76,7 @@ enum {
 #define BUILTIN_SEND "send"       /* PATH: writes it as in base/pack.h */
 #define BUILTIN_RECEIVE "receive" /* PATH NAME: the reverse. NAME is what it is called if PATH is a folder */
 #define BUILTIN_READ "read"       /* PATH: writes a file's content */
-#define BUILTIN_WRITE "write"     /* PATH: the reverse; makes the folders on the way */
+#define BUILTIN_WRITE "write"     /* PATH LENGTH: the reverse; makes the folders on the way */
 #define BUILTIN_LIST "list"       /* PATH: for each entry, its mode in 32 bits, size and time in 64, and name */
 #define BUILTIN_USAGE "usage"     /* writes processes, resident bytes and milliseconds of CPU, in 64 bits */
 #define BUILTIN_PAUSE "pause"     /* stops every other process, writes a byte, and resumes them when stdin ends */

@@ -126,6 +126,19 @@ static int open_draft(const char *path, int nameless_fd, char *draft)
     return -1;
 }
 
+/* A folder that can only be written to cannot be flushed. */
+static int flush_names(const char *folder)
+{
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC), status = 0;
+
+    if (fd < 0)
+        return 0;
+    if (fsync(fd) < 0 && errno != EINVAL)
+        status = refuse("cannot flush the archive to the disk: %s", strerror(errno));
+    close(fd);
+    return status;
+}
+
 /*
  * The file gets its name once it is whole, so that a failure loses nothing. Until then it has none, if its file system
  * allows that. A draft that a kill has left goes with the next export.
@@ -137,7 +150,8 @@ static int export_to_file(struct invocation *invocation, const char *path)
     if (snprintf(folder, sizeof(folder), "%s.hushbox-draft", path) >= (int)sizeof(folder))
         return refuse("cannot write the archive: %s", strerror(ENAMETOOLONG));
 
-    int fd = open(dirname(folder), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0600);
+    const char *parent = dirname(folder);
+    int fd = open(parent, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0600);
     bool has_name = fd < 0 && (fd = open_draft(path, -1, draft)) >= 0;
     int status = export_to(invocation, fd);
 
@@ -146,7 +160,7 @@ static int export_to_file(struct invocation *invocation, const char *path)
         status = refuse("cannot write the archive: %s", strerror(errno));
     if (status != 0 && has_name)
         unlink(draft);
-    return status;
+    return status == 0 ? flush_names(parent) : status;
 }
 
 static int command_export(struct invocation *invocation)

@@ -1,4 +1,5 @@
 /* What a named sandbox has written: saving it as a snapshot, and reviewing and applying that of a :cow workspace. */
+#include "base/flush.h"
 #include "channel/channel.h"
 #include "lib/internal.h"
 #include "spec/pod.h"
@@ -99,6 +100,8 @@ static int link_stash(const struct hushbox_sandbox *sandbox, struct held *held, 
         fstatat(files_fd, FOLDER_STASH, &status, 0) < 0)
         return error_set(error, files_fd < 0 ? files_fd : -errno,
                          "use the pod's saved files; start the sandbox, and try again");
+    if ((r = flush_folder(files_fd)) < 0 || (r = flush_folder(folder->fd)) < 0)
+        return error_set(error, r, "flush the snapshot to the disk");
     *bytes = (uint64_t)status.st_size;
     held->item.layer_count = 0;
     return 0;

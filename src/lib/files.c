@@ -6,6 +6,8 @@
 #include "lib/show.h"
 #include "store/output.h"
 
+#include <stdio.h>
+
 #define LISTING_MAX_BYTES (16 * MIB)
 
 /* What a copy is called inside a folder. As with cp(1), "DIR/." stands for what is in it. */
@@ -182,8 +184,11 @@ int hushbox_sandbox_write_file(struct hushbox_sandbox *sandbox, const char *path
                                struct hushbox_error *error)
 {
     AUTO_BUILTIN struct builtin builtin = BUILTIN_INIT;
-    int r = builtin_start(&builtin, sandbox, (const char *[]){ BUILTIN_WRITE, path, NULL }, true, inner(error));
+    char length[24];
 
+    snprintf(length, sizeof(length), "%zu", len);
+
+    int r = builtin_start(&builtin, sandbox, (const char *[]){ BUILTIN_WRITE, path, length, NULL }, true, inner(error));
     if (r < 0)
         return r;
     r = fd_send_all(builtin.in_fd, span_make(bytes, len));

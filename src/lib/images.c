@@ -106,37 +106,45 @@ static int read_result(const struct transfer *transfer, struct reader reader, st
     return r == 0 && reader.failed ? error_set(error, -EPROTO, "hear from " IMAGE_HELPER) : r;
 }
 
-static int fetch(const struct hushbox_spec *handle, struct store *store, enum item_kind kind, const char *name,
-                 struct message *request, struct error *error)
+/* `out` has the kind and gets the record. `holds`, unless NULL, gets a hold on each layer before a prune can take it.
+ */
+static int fetch(const struct hushbox_spec *handle, struct store *store, const char *name, struct message *request,
+                 struct item *out, struct fds *holds, struct error *error)
 {
     AUTO(transfer_free) struct transfer transfer = { handle, store, HELPER_INIT(IMAGE_HELPER) };
     AUTO_MESSAGE struct message answer = { 0 };
-    AUTO_ITEM struct item item = { .kind = kind };
+    enum item_kind kind = out->kind;
     int r;
 
     store_sweep(store, NULL);
-    span_copy(span_of(name), item.name, sizeof(item.name));
+    span_copy(span_of(name), out->name, sizeof(out->name));
     if ((kind == ITEM_SNAPSHOT && (r = item_check_free(store, kind, name, error)) < 0) ||
         (r = converse(&transfer, request, &answer, error)) < 0 ||
-        (r = read_result(&transfer, reader_of(buf_span(&answer.body)), &item, error)) < 0)
+        (r = read_result(&transfer, reader_of(buf_span(&answer.body)), out, error)) < 0)
         return r;
-    return item_put(store, &item, kind == ITEM_IMAGE, error);
+    for (size_t i = 0; holds && i < out->layer_count; i++)
+        if ((r = fds_add(holds, folder_hold(store->folders_fd, out->layers[i].folder))) < 0)
+            return error_set(error, r, "open a layer of %s", name);
+    return item_put(store, out, kind == ITEM_IMAGE, error);
 }
 
-int images_pull(const struct hushbox_spec *handle, struct store *store, const char *reference, struct error *error)
+int images_pull(const struct hushbox_spec *handle, struct store *store, const char *reference, struct item *out,
+                struct fds *holds, struct error *error)
 {
     AUTO_MESSAGE struct message request = { .type = IMAGE_PULL };
 
     wire_put_blob(&request.body, span_of(store->user));
     wire_put_blob(&request.body, span_of(reference));
     spec_put(&request.body, &handle->spec, FOR_IMAGES);
-    return fetch(handle, store, ITEM_IMAGE, reference, &request, error);
+    out->kind = ITEM_IMAGE;
+    return fetch(handle, store, reference, &request, out, holds, error);
 }
 
 int hushbox_pull(struct hushbox_spec *spec, const char *reference, struct hushbox_error *error)
 {
     AUTO_HANDLE struct hushbox_spec *plain = NULL;
     AUTO_STORE struct store store = STORE_INIT;
+    AUTO_ITEM struct item item = { 0 };
     struct reference parsed;
     int r = spec ? 0 : lib_new_spec(&plain, inner(error));
 
@@ -145,7 +153,7 @@ int hushbox_pull(struct hushbox_spec *spec, const char *reference, struct hushbo
         (r = lib_resolve(spec, VALUES_FOR_PULL, inner(error))) < 0 ||
         (r = store_open(&spec->spec, &store, inner(error))) < 0)
         return r;
-    return images_pull(spec, &store, parsed.text, inner(error));
+    return images_pull(spec, &store, parsed.text, &item, NULL, inner(error));
 }
 
 /* Opens the store, and puts the name into the form in which it is stored. */
@@ -170,6 +178,7 @@ int hushbox_import(struct hushbox_spec *spec, enum hushbox_kind kind, const char
                    struct hushbox_error *error)
 {
     AUTO_MESSAGE struct message request = { .type = IMAGE_IMPORT };
+    AUTO_ITEM struct item item = { .kind = item_kind_of(kind) };
     AUTO_STORE struct store store = STORE_INIT;
     struct reference stored;
     int r = open_for(kind, name, &store, &stored, inner(error));
@@ -181,7 +190,7 @@ int hushbox_import(struct hushbox_spec *spec, enum hushbox_kind kind, const char
     wire_put_blob(&request.body, span_of(store.user));
     wire_put_blob(&request.body, span_of(stored.text));
     message_add_copy(&request, fd);
-    return fetch(spec, &store, item_kind_of(kind), stored.text, &request, inner(error));
+    return fetch(spec, &store, stored.text, &request, &item, NULL, inner(error));
 }
 
 int hushbox_export(struct hushbox_spec *spec, enum hushbox_kind kind, const char *name, int fd,

@@ -217,7 +217,9 @@ int cluster_remove(const struct hushbox_spec *caller, const char *name, int fold
                    struct error *error);
 
 /* images.c */
-int images_pull(const struct hushbox_spec *handle, struct store *store, const char *reference, struct error *error);
+/* Fills a zeroed `out`. `holds`, unless NULL, gets a hold on each layer, which a prune then leaves in place. */
+int images_pull(const struct hushbox_spec *handle, struct store *store, const char *reference, struct item *out,
+                struct fds *holds, struct error *error);
 
 /* machine.c: if the spec is for a virtual machine, sees that it has its template. */
 int machine_prepare(const struct hushbox_spec *handle, struct error *error);

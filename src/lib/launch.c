@@ -171,8 +171,7 @@ static int find_base(struct hushbox_spec *handle, struct store *store, struct it
 
     if (r == -ENOENT && image) {
         lib_tell(handle, HUSHBOX_EVENT_NOTICE, "pulling %s", image);
-        if ((r = images_pull(handle, store, image, error)) == 0)
-            r = item_get(store, ITEM_IMAGE, image, base, holds, error);
+        r = images_pull(handle, store, image, base, holds, error);
     }
     return r < 0 ? r : take_layers(base, handle, error);
 }
@@ -207,7 +206,7 @@ static int lock_and_mount(const struct spec *spec, struct storage *storage, stru
 }
 
 /* Makes `item`, which has the base's layers, the record of the new sandbox. */
-static int record(const struct hushbox_spec *handle, const struct launch *launch, struct store *store,
+static int record(struct hushbox_spec *handle, const struct launch *launch, struct store *store,
                   struct storage *storage, struct item *item, struct error *error)
 {
     const struct spec *spec = &handle->spec;
@@ -227,9 +226,14 @@ static int record(const struct hushbox_spec *handle, const struct launch *launch
         return error_set(error, r, "make a file in the store");
     if ((r = item_put(store, item, false, error)) < 0)
         return r;
-    /* The record holds the layers from here on. */
+    /* The record holds the layers from here on, but it may name another pull's copy of one. */
+    struct item stored = { 0 };
+    r = item_get(store, ITEM_SANDBOX, item->name, &stored, NULL, error);
+    if (r == 0)
+        r = take_layers(&stored, handle, error);
+    item_free(&stored);
     fds_free(&storage->holds);
-    return 0;
+    return r;
 }
 
 static int launch_in_store(struct hushbox_spec *handle, struct store *store, struct launch *launch, struct error *error)

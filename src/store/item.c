@@ -1,6 +1,7 @@
 #include "store/item.h"
 
 #include "base/clock.h"
+#include "base/flush.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -197,6 +198,15 @@ static void keep_reserve(const struct store *store)
         fallocate(fd, 0, 0, RESERVE_BYTES);
 }
 
+/* The record counts once SQLite's journal is gone, and SQLite does not flush that removal. */
+static int flush_record(const struct store *store, struct error *error)
+{
+    AUTO_CLOSE int fd = openat(store->folders_fd, "..", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int r = fd < 0 ? -errno : flush_folder(fd);
+
+    return r < 0 && !errno_is_scarcity(-r) ? error_set(error, r, "flush %s to the disk", store->path) : 0;
+}
+
 int item_put(struct store *store, const struct item *item, bool replaces, struct error *error)
 {
     int r = item->fields.failed ? error_memory(error) : 0;
@@ -207,7 +217,8 @@ int item_put(struct store *store, const struct item *item, bool replaces, struct
         r = check_free(&store->database, item->kind, item->name, error);
     if (r == 0)
         write_item(&store->database, item);
-    return database_end(&store->database, r, error);
+    r = database_end(&store->database, r, error);
+    return r == 0 && item->kind != ITEM_SANDBOX ? flush_record(store, error) : r;
 }
 
 int item_put_fields(struct store *store, const struct item *item, struct error *error)

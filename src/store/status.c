@@ -22,7 +22,8 @@ int status_write(int folder_fd, const struct status *status)
         buf_printf(&text, "pod=%s\n", status->pod);
     for (size_t i = 0; i < status->ports.count; i++)
         buf_printf(&text, "port=%s\n", status->ports.items[i]);
-    return text.failed || status->ports.failed ? -ENOMEM : file_replace(folder_fd, STATUS_FILE, buf_span(&text), 0600);
+    return text.failed || status->ports.failed ? -ENOMEM
+                                               : file_replace_unflushed(folder_fd, STATUS_FILE, buf_span(&text), 0600);
 }
 
 int status_write_end(int folder_fd, const struct status *status)

@@ -1,5 +1,6 @@
 /* Copies what a sandbox has written into a layer: owners, modes, times, attributes, hard links, holes and whiteouts. */
 #include "base/fd.h"
+#include "base/flush.h"
 #include "base/helper.h"
 #include "base/tree.h"
 #include "tree/tree.h"
@@ -16,6 +17,7 @@
 struct copy {
     int links_fd;
     uint64_t bytes;
+    struct flush flush;
     struct buf path; /* of what is being copied, for errors */
 };
 
@@ -99,6 +101,7 @@ static int copy_file(struct copy *copy, int from_dir_fd, int to_dir_fd, const ch
     AUTO_CLOSE int to_fd = openat(to_dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (to_fd < 0 || (status.st_nlink > 1 && linkat(to_dir_fd, name, copy->links_fd, inode, 0) < 0 && errno != EEXIST))
         return -errno;
+    flush_add(&copy->flush, to_fd);
     return (r = copy_data(copy, from_fd, to_fd, status.st_size)) < 0 ? r : copy_attributes(from_fd, to_fd);
 }
 
@@ -128,6 +131,7 @@ static int copy_folder(struct copy *copy, int from_dir_fd, int to_dir_fd, const 
     AUTO_CLOSE int to_fd = mkdirat(to_dir_fd, name, 0700) < 0 ? -errno : tree_open_folder(to_dir_fd, name);
     if (to_fd < 0)
         return to_fd;
+    flush_add(&copy->flush, to_fd);
     for (size_t i = 0; i < names.count; i++) {
         buf_printf(&copy->path, "/%s", names.items[i]);
         /* A guest that could not be paused may have removed it. */
@@ -168,6 +172,11 @@ int tree_copy(struct tree_request *request, struct error *error)
     r = copy.links_fd = mkdirat(to_fd, LINKS_FOLDER, 0700) < 0 ? -errno : tree_open_folder(to_fd, LINKS_FOLDER);
     if (r >= 0 && (r = copy_entry(&copy, from_fd, to_fd, FOLDER_FILES, 0)) == 0)
         r = tree_remove(to_fd, LINKS_FOLDER);
+    /* Before the record, which would otherwise name files of zeros after a power cut. */
+    flush_add_folder(&copy.flush, to_fd);
+    if (r == 0)
+        r = flush_wait(&copy.flush);
+    flush_free(&copy.flush);
     if (r == -EMLINK)
         r = error_refuse(error, "the sandbox has folders more than %d deep, at %.200s; remove them", TREE_MAX_DEPTH,
                          buf_string(&copy.path));

@@ -8,6 +8,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/mount.h>
+#include <sys/statvfs.h>
 
 /* In the sandbox's folder: what is mounted on, in the guest's old tree alone. */
 #define STAGE_DISK "disk"
@@ -21,16 +22,19 @@ struct layers {
 
 struct place {
     char path[NAME_MAX];
+    int failure; /* to make it */
 };
 
 /* A folder in another, made if need be. A failure shows when it is used. */
 static struct place place(const char *folder, const char *name, mode_t mode)
 {
-    struct place out;
+    struct place out = { 0 };
 
     snprintf(out.path, sizeof(out.path), "%s/%.200s", folder, name);
     if (mkdir(out.path, 0700) == 0)
         chmod(out.path, mode);
+    else if (errno != EEXIST)
+        out.failure = -errno;
     return out;
 }
 
@@ -61,16 +65,34 @@ static int mount_overlay(const struct layers *layers, const char *lower, const c
 {
     struct place merged = place(layers->spec->storage.folder, STAGE_MERGED, 0700);
     AUTO_BUF struct buf options = { 0 };
-    char work[32];
+    struct statvfs status;
+    char work_name[32];
 
-    snprintf(work, sizeof(work), "%s.work", upper);
+    snprintf(work_name, sizeof(work_name), "%s.work", upper);
+
+    struct place changes = place(layers->data, upper, mode), work = place(layers->data, work_name, 0700);
+    if (merged.failure || changes.failure || work.failure)
+        return MIN(merged.failure, MIN(changes.failure, work.failure));
     /* Unmounting would otherwise wait for the whole disk to be written out. */
     buf_printf(&options, "userxattr,%slowerdir=%s,upperdir=%s,workdir=%s",
-               layers->spec->storage.is_named ? "" : "volatile,", lower, place(layers->data, upper, mode).path,
-               place(layers->data, work, 0700).path);
+               layers->spec->storage.is_named ? "" : "volatile,", lower, changes.path, work.path);
     if (options.failed || mount("hushbox", merged.path, "overlay", MS_NOSUID | MS_NODEV, buf_string(&options)) < 0)
         return options.failed ? -ENOMEM : -errno;
-    return detach(merged.path);
+    /* Where overlayfs cannot make its work folder, it mounts read-only, and tells only the kernel's log. */
+    if (statvfs(merged.path, &status) < 0)
+        return -errno;
+    return status.f_flag & ST_RDONLY ? -ENOSPC : detach(merged.path);
+}
+
+static bool is_for_want_of_room(int code)
+{
+    return code == -ENOSPC || code == -EDQUOT;
+}
+
+static const char *cure_for_room(const struct layers *layers)
+{
+    return layers->spec->limits.disk_bytes ? "free some space in the store, or create it again with a larger --disk"
+                                           : "free some space in the store";
 }
 
 static int mount_stack(const struct layers *layers, mode_t mode, int *out, struct error *error)
@@ -82,13 +104,16 @@ static int mount_stack(const struct layers *layers, mode_t mode, int *out, struc
     for (size_t i = storage->layers.count; i--;)
         if (!span_contains(buf_span(&lower), span_of(storage->layers.items[i])))
             buf_printf(&lower, "%s%s/" FOLDER_FILES, buf_len(&lower) ? ":" : "", storage->layers.items[i]);
-    if (buf_len(&lower) == 0)
-        buf_add_string(&lower, place(storage->folder, "nothing", 0755).path);
-    *out = lower.failed ? -ENOMEM : mount_overlay(layers, buf_string(&lower), FOLDER_FILES, mode);
+
+    struct place nothing = buf_len(&lower) ? (struct place){ 0 } : place(storage->folder, "nothing", 0755);
+    buf_add_string(&lower, nothing.path);
+    *out = lower.failed      ? -ENOMEM
+           : nothing.failure ? nothing.failure
+                             : mount_overlay(layers, buf_string(&lower), FOLDER_FILES, mode);
     if (*out < 0)
         return error_set(error, *out, "mount the sandbox's layers; %s",
-                         *out == -ENOSPC
-                             ? "free some space in the store"
+                         is_for_want_of_room(*out)
+                             ? cure_for_room(layers)
                              : "set HUSHBOX_HOME to a folder on ext4, XFS, Btrfs or tmpfs, with Linux 5.11 or "
                                "later");
     return 0;
@@ -101,14 +126,15 @@ static int mount_changes(const struct layers *layers, struct view_entry *entry, 
     struct stat status;
 
     entry->fd =
-        fstat(source_fd, &status) < 0 || move_mount(source_fd, "", AT_FDCWD, lower.path, MOVE_MOUNT_F_EMPTY_PATH) < 0
+        lower.failure ? lower.failure
+        : fstat(source_fd, &status) < 0 || move_mount(source_fd, "", AT_FDCWD, lower.path, MOVE_MOUNT_F_EMPTY_PATH) < 0
             ? -errno
             : mount_overlay(layers, lower.path, FOLDER_CHANGES, status.st_mode & ACCESSPERMS);
     if (entry->fd < 0)
-        return error_set(error, entry->fd,
-                         "keep the changes to %s apart; choose a folder that has neither hushbox's state nor a mount "
-                         "point in it",
-                         entry->source);
+        return error_set(error, entry->fd, "keep the changes to %s apart; %s", entry->source,
+                         is_for_want_of_room(entry->fd)
+                             ? cure_for_room(layers)
+                             : "choose a folder that has neither hushbox's state nor a mount point in it");
     return 0;
 }
 

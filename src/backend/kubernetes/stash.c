@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/flush.h"
 #include "base/tree.h"
 #include "store/folder.h"
 
@@ -143,8 +144,8 @@ int stash_fetch(const struct stash *stash, const struct guest *guest, struct lin
     talk_add(&file, RECORD_HEAD, &head);
 
     int r = receive(link, &file, at_end, error);
-    if (r == 0 && renameat(folder_fd, DRAFT, folder_fd, FOLDER_STASH) < 0)
-        r = error_set(error, -errno, "save the guest's files");
+    if (r == 0 && (r = renameat(folder_fd, DRAFT, folder_fd, FOLDER_STASH) < 0 ? -errno : flush_folder(folder_fd)) < 0)
+        r = error_set(error, r, "save the guest's files");
     unlinkat(folder_fd, DRAFT, 0);
     return r;
 }

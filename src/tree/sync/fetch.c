@@ -59,6 +59,8 @@ static int stage_children(struct sync *sync, const struct node *folder, int fd, 
 {
     int r = 0;
 
+    if (sync->flags & SYNC_APART)
+        flush_add(&sync->layer_folders, fd);
     for (size_t i = 0; i < folder->count && r == 0; i++) {
         struct node *node = folder->children[i];
 
@@ -121,39 +123,48 @@ static int stage(struct sync *sync, struct node *node, int dir_fd)
     return far ? sync_ask(sync, MIRROR_GET, node) : add_whiteout(dir_fd, node->name);
 }
 
-struct arrival {
-    int layer_fd;
-    bool is_full;
-};
-
-static int take_file(struct sync *sync, struct node *node, void *context)
+static int take_file(struct sync *sync, struct node *node, void *inbox)
 {
-    struct arrival *arrival = context;
-    struct mirror_stamp sent, written;
-    int r = mirror_receive_file(&sync->talk, arrival->layer_fd, node_path(node).text, &sent, &written);
+    struct mirror_stamp sent;
+    int r = mirror_receive_file(&sync->talk, inbox, node_path(node).text, &sent);
 
     if (r == 0 && S_ISDIR(sent.mode))
         return -EPROTO;
     if (r == 0)
         node->far_now = sent;
-    else if (r == ENOSPC || r == EDQUOT)
-        arrival->is_full = true;
-    /* The other two mean that a running guest was quicker. */
-    else if (r > 0 && r != ENOENT && r != ESTALE)
-        sync_mention(sync, REASON_UNREADABLE, node);
-    node->has_failed = r != 0;
     return MIN(r, 0);
+}
+
+/* The inbox has an item for each node of the last batch. Returns whether the disk was full. */
+static bool note_failures(struct sync *sync, const struct mirror_inbox *inbox)
+{
+    bool is_full = false;
+
+    for (size_t i = 0; i < inbox->count; i++) {
+        int code = inbox->items[i].code;
+
+        if (code == ENOSPC || code == EDQUOT)
+            is_full = true;
+        /* The other two mean that a running guest was quicker. */
+        else if (code && code != ENOENT && code != ESTALE)
+            sync_mention(sync, REASON_UNREADABLE, sync->batch[i]);
+        sync->batch[i]->has_failed = code != 0;
+    }
+    return is_full;
 }
 
 int sync_fetch(struct sync *sync, int layer_fd, struct error *error)
 {
+    AUTO_MIRROR_INBOX struct mirror_inbox inbox = { .root_fd = layer_fd, .is_scratch = !(sync->flags & SYNC_APART) };
     struct node *root = &sync->ledger.root;
-    struct arrival arrival = { layer_fd };
     int r;
 
     if (!find_news(sync, root))
         return 0;
-    if ((r = stage_children(sync, root, layer_fd, false)) < 0 || (r = sync_go(sync, take_file, &arrival)) < 0)
+    if ((r = stage_children(sync, root, layer_fd, false)) < 0 || (r = sync_go(sync, take_file, &inbox)) < 0)
         return sync_fail(r, error);
-    return arrival.is_full ? error_set(error, -ENOSPC, "fetch the guest's changes; free some space in the store") : 1;
+    mirror_inbox_place(&inbox);
+    if (note_failures(sync, &inbox))
+        return error_set(error, -ENOSPC, "fetch the guest's changes; free some space in the store");
+    return (r = flush_wait(&sync->layer_folders)) < 0 ? sync_fail(r, error) : 1;
 }

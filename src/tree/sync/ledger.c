@@ -153,6 +153,7 @@ static bool put_node(struct buf *out, const struct node *node)
 int ledger_save(const struct ledger *ledger, int folder_fd)
 {
     AUTO_BUF struct buf bytes = { 0 };
+    AUTO_BUF struct buf saved = { 0 };
 
     buf_add_string(&bytes, MAGIC);
     wire_put_u64(&bytes, ledger->veil_count);
@@ -163,6 +164,10 @@ int ledger_save(const struct ledger *ledger, int folder_fd)
     }
     for (size_t i = 0; i < ledger->root.count; i++)
         put_node(&bytes, ledger->root.children[i]);
+    /* Most commands change nothing, and then need not wait for the disk. */
+    if (!bytes.failed && file_read(folder_fd, FOLDER_LEDGER, &saved, buf_len(&bytes)) == 0 &&
+        span_equal(buf_span(&saved), buf_span(&bytes)))
+        return 0;
     return bytes.failed ? -ENOMEM : file_replace(folder_fd, FOLDER_LEDGER, buf_span(&bytes), 0600);
 }
 

@@ -42,7 +42,7 @@ static int put(struct sync *sync, struct node *node)
         return r;
     if (node->is_hidden || S_ISDIR(node->near_now.mode))
         return mirror_send_bytes(&sync->talk, node->near_now.mode, node->is_hidden ? node->stand_in : SPAN(""));
-    if ((r = mirror_send_file(&sync->talk, sync->workspace_fd, node_path(node).text)) == EACCES)
+    if ((r = mirror_send_file(&sync->talk, sync->workspace_fd, node_path(node).text, NULL)) == EACCES)
         sync_mention(sync, REASON_UNREADABLE, node);
     node->has_failed = r != 0;
     return MIN(r, 0);

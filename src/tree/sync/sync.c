@@ -70,6 +70,7 @@ static void sync_free(struct sync *sync)
 {
     ledger_free(&sync->ledger);
     talk_free(&sync->talk);
+    flush_free(&sync->layer_folders);
     strv_free(&sync->spec.caller);
     while (sync->outer_count)
         buf_free(&sync->outer_rules[--sync->outer_count].text);

@@ -47,6 +47,8 @@ struct sync {
 
     bool holds_deletions; /* a file cannot come back, and what the guest deleted may have gone into it */
 
+    struct flush layer_folders; /* those of a lasting layer that got a folder or a whiteout */
+
     struct node **batch; /* those whose answers are awaited */
     size_t batch_count;
 

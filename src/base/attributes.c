@@ -1,0 +1,73 @@
+#include "base/attributes.h"
+
+#include "base/fd.h"
+
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+#define ACL_NAME "system.posix_acl_access"
+/* The kernel's limit, for the list of names and for one value. */
+#define ATTRIBUTE_MAX_BYTES (64 * KIB)
+
+struct fd_path {
+    char text[32];
+};
+
+/* The calls that take a descriptor refuse O_PATH, and any other would need the right to read the file. */
+static struct fd_path path_of(int fd)
+{
+    struct fd_path path;
+
+    snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
+    return path;
+}
+
+bool attributes_differ(int old_fd, int new_fd)
+{
+    struct stat old, new;
+
+    return fstat(old_fd, &old) < 0 || fstat(new_fd, &new) < 0 || old.st_uid != new.st_uid || old.st_gid != new.st_gid ||
+           listxattr(path_of(old_fd).text, NULL, 0) > 0 || flistxattr(new_fd, NULL, 0) > 0;
+}
+
+static int copy_attribute(const char *old_path, int new_fd, const char *name, char *value)
+{
+    struct span text = span_of(name);
+
+    if (span_among(text, "security.capability security.ima security.evm"))
+        return 0;
+
+    ssize_t size = getxattr(old_path, name, value, ATTRIBUTE_MAX_BYTES);
+    if ((size >= 0 && fsetxattr(new_fd, name, value, (size_t)size, 0) == 0) || errno == ENODATA)
+        return 0;
+    /* Without its ACL, the file's group would gain the rights of the mask. */
+    return span_starts(text, "system.") || (errno != EPERM && errno != EACCES && errno != ENOTSUP) ? -errno : 0;
+}
+
+int attributes_keep(int old_fd, int new_fd)
+{
+    AUTO_FREE char *names = malloc(2 * ATTRIBUTE_MAX_BYTES);
+    struct fd_path old_path = path_of(old_fd);
+    struct stat old;
+    int r = 0;
+
+    if (!names || fstat(old_fd, &old) < 0)
+        return -errno;
+    /* What it inherited from its folder. If the old file has an ACL, that follows. */
+    fremovexattr(new_fd, ACL_NAME);
+
+    ssize_t len = listxattr(old_path.text, names, ATTRIBUTE_MAX_BYTES);
+    /* A guest may have no /proc. */
+    if (len < 0 && errno != ENOTSUP && errno != ENOENT)
+        return -errno;
+    /* The ACL last, as it may take away the right to set the others. */
+    for (int is_acl = 0; is_acl <= 1; is_acl++)
+        for (const char *name = names; name < names + MAX(len, 0) && r == 0; name += strlen(name) + 1)
+            if ((strcmp(name, ACL_NAME) == 0) == is_acl)
+                r = copy_attribute(old_path.text, new_fd, name, names + ATTRIBUTE_MAX_BYTES);
+    if (r == 0 && fchown(new_fd, old.st_uid, old.st_gid) < 0 && fchown(new_fd, (uid_t)-1, old.st_gid) < 0 &&
+        errno == EDQUOT)
+        return -EDQUOT;
+    return r;
+}
