@@ -4,6 +4,7 @@
  * as that is then.
  */
 #include "lib/internal.h"
+#include "policy/targets.h"
 
 int hushbox_spec_set_grant(struct hushbox_spec *spec, const struct hushbox_spec *grant, unsigned flags,
                            struct hushbox_error *error)
@@ -74,6 +75,7 @@ static bool passes_on(const struct hushbox_spec *handle, enum option_id id, cons
         return is_taken(handle, name_in(item)) || names_secret(&handle->spec, name_in(item));
     case OPTION_ALLOW:
     case OPTION_ALLOW_PRIVATE:
+    case OPTION_PASSTHROUGH:
         return handle->grant_flags & HUSHBOX_ALL_RULES;
     case OPTION_IMAGE:
         return !spec_get(&handle->spec, OPTION_FROM);
@@ -84,6 +86,23 @@ static bool passes_on(const struct hushbox_spec *handle, enum option_id id, cons
     default:
         return !(option_table[id].flags & OPTION_NOT_STORED);
     }
+}
+
+/* A secret comes with the operator's rules that narrow its targets, or it would go further than the operator meant. */
+static int add_narrowing_rules(const struct spec *grant, const struct spec_secret *secret, struct spec *spec)
+{
+    const struct policy *policy = &grant->policy;
+    int r = 0;
+
+    for (size_t t = 0; t < secret->target_count; t++) {
+        for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count && r == 0; rule++) {
+            struct strv *list = &spec->options[rule->role == ROLE_ALLOW ? OPTION_ALLOW : OPTION_ALLOW_PRIVATE];
+
+            if (targets_narrows(rule, &policy->rules[secret->targets[t]]) && !strv_has(list, rule->text))
+                r = strv_add(list, span_of(rule->text));
+        }
+    }
+    return r;
 }
 
 /* The grant's items come first, so that of two variables the request's counts. */
@@ -107,6 +126,9 @@ static int merge(struct hushbox_spec *handle, struct error *error)
         if (merged.failed)
             return error_memory(error);
     }
+    for (const struct spec_secret *secret = grant->secrets; secret < grant->secrets + grant->secret_count; secret++)
+        if (names_secret(spec, span_of(secret->name)) && add_narrowing_rules(grant, secret, spec) < 0)
+            return error_memory(error);
     if (!grant->workspace[0])
         return spec_set(spec, OPTION_NO_WORKSPACE, SPAN("true"), "/", error);
     return spec_set(spec, OPTION_WORKSPACE,

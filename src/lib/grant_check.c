@@ -1,5 +1,6 @@
 /* Whether a request stays within its grant. */
 #include "lib/internal.h"
+#include "policy/targets.h"
 #include "spec/config.h"
 #include "spec/pod.h"
 #include "spec/reference.h"
@@ -16,7 +17,7 @@ int grant_check_keys(const struct hushbox_spec *handle, struct error *error)
 
             if (id == OPTION_ENV && !strchr(item, '=') && !strv_get(&handle->given, item))
                 return forbid(error, "a variable of the host cannot be named; give %s a value", item);
-            if ((id == OPTION_ALLOW || id == OPTION_ALLOW_PRIVATE || id == OPTION_SECRET) &&
+            if ((id == OPTION_ALLOW || id == OPTION_ALLOW_PRIVATE || id == OPTION_PASSTHROUGH || id == OPTION_SECRET) &&
                 config_opens_host_port(id == OPTION_SECRET ? strchr(item, '@') + 1 : item))
                 return forbid(error, "a port of the host cannot be named; leave it out");
         }
@@ -68,7 +69,8 @@ static bool is_granted(const struct policy *granted, const struct policy *asked,
     for (size_t i = 0; i < asked->rule_count && !is_read; i++)
         is_read = asked->rules[i].role == ROLE_SECRET && rule_covers(&asked->rules[i], rule);
     for (size_t i = 0; i < granted->rule_count; i++)
-        if ((is_read || granted->rules[i].role != ROLE_SECRET) && rule_covers(&granted->rules[i], rule))
+        if ((is_read || granted->rules[i].role != ROLE_SECRET) &&
+            targets_covers(granted, &granted->rules[i], asked, rule))
             return true;
     return false;
 }
@@ -104,8 +106,8 @@ static int check_secret(const struct hushbox_spec *handle, const struct spec_sec
     for (size_t a = 0; a < asked->target_count && is_within; a++) {
         is_within = false;
         for (size_t g = 0; g < granted->target_count && !is_within; g++)
-            is_within =
-                rule_covers(&grant->policy.rules[granted->targets[g]], &handle->spec.policy.rules[asked->targets[a]]);
+            is_within = targets_covers(&grant->policy, &grant->policy.rules[granted->targets[g]], &handle->spec.policy,
+                                       &handle->spec.policy.rules[asked->targets[a]]);
     }
     if (!is_within)
         return forbid(error, "%s is the operator's, and goes only to the operator's targets and places; name it alone",

@@ -1,8 +1,11 @@
-/* `policy check` and `policy show`. */
+/* `policy check` and `policy show`, and what is said of the rules before they are used. */
+#include "lib/policy.h"
 #include "base/text.h"
 #include "lib/internal.h"
 #include "policy/show.h"
+#include "policy/targets.h"
 #include "spec/own_addresses.h"
+#include "spec/public_suffix.h"
 
 struct question {
     struct rule target;
@@ -41,6 +44,17 @@ static int read_question(const char *text, const char *resolves_to, struct quest
     return target->has_path || url_path_parse(SPAN("/"), &target->path) == 0 ? 0 : error_memory(error);
 }
 
+int lib_review_targets(const struct hushbox_spec *told, const struct policy *policy, struct error *error)
+{
+    AUTO_BUF struct buf line = { 0 };
+    int r = public_suffix_check_targets(policy, error);
+
+    targets_describe_narrowing(policy, &line);
+    if (r == 0 && buf_len(&line))
+        lib_tell(told, HUSHBOX_EVENT_NOTICE, "%s", buf_string(&line));
+    return r;
+}
+
 int hushbox_policy_check(struct hushbox_spec *spec, const char *target, const char *resolves_to, unsigned flags,
                          bool *allowed, char **text, struct hushbox_error *error)
 {
@@ -50,6 +64,7 @@ int hushbox_policy_check(struct hushbox_spec *spec, const char *target, const ch
     int r;
 
     if ((r = lib_compile(spec, inner(error))) < 0 ||
+        (r = lib_review_targets(NULL, &spec->spec.policy, inner(error))) < 0 ||
         (r = read_question(target, resolves_to, &question, inner(error))) < 0)
         return r;
     if ((r = own_addresses_refresh(&spec->spec.policy.ranges)) < 0)
@@ -75,7 +90,7 @@ int hushbox_policy_show(struct hushbox_spec *spec, unsigned flags, char **text, 
     AUTO_BUF struct buf out = { 0 };
     int r = lib_compile(spec, inner(error));
 
-    if (r < 0)
+    if (r < 0 || (r = lib_review_targets(NULL, &spec->spec.policy, inner(error))) < 0)
         return r;
     (flags & HUSHBOX_JSON ? policy_show_json : policy_show_text)(&spec->spec.policy, &out);
     return lib_give_text(&out, text, inner(error));

@@ -1,6 +1,7 @@
 /* The public face of a spec: making one, and taking it through its stages. */
 #include "base/account.h"
 #include "lib/internal.h"
+#include "lib/policy.h"
 #include "spec/config.h"
 #include "spec/env_file.h"
 #include "store/output.h"
@@ -342,7 +343,8 @@ int lib_resolve(struct hushbox_spec *handle, unsigned flags, struct error *error
 
     if (r < 0 || handle->stage == SPEC_RESOLVED)
         return r;
-    r = values_resolve(handle, flags, NULL, error);
+    if ((r = lib_review_targets(handle, &handle->spec.policy, error)) == 0)
+        r = values_resolve(handle, flags, NULL, error);
     handle->stage = r < 0 ? SPEC_BROKEN : SPEC_RESOLVED;
     return r;
 }

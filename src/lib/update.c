@@ -1,6 +1,7 @@
 /* Changes a named sandbox's rules and secrets: first in its keeper, if it runs, and then in its record. */
 #include "base/clock.h"
 #include "lib/internal.h"
+#include "lib/policy.h"
 
 #include <poll.h>
 
@@ -188,7 +189,8 @@ static int update(const struct hushbox_sandbox *sandbox, const struct hushbox_sp
         (r = lib_new_spec(&handle, error)) < 0 || (r = stored_get(&item, handle, error)) < 0 ||
         (is_running && (r = stored_get_passing(&item, handle, error)) < 0) ||
         (r = merge(handle, &changes->spec, &named, error)) < 0 || (r = sandbox_compile(&item, handle, error)) < 0 ||
-        (r = check_variables(&handle->spec, error)) < 0 || (r = check_proxy(handle, error)) < 0)
+        (r = check_variables(&handle->spec, error)) < 0 || (r = check_proxy(handle, error)) < 0 ||
+        (r = lib_review_targets(sandbox->caller, &handle->spec.policy, error)) < 0)
         return r;
     if (strv_add_all(&handle->given, &changes->given) < 0)
         return error_memory(error);

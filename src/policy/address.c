@@ -136,6 +136,7 @@ size_t network_forms(const struct network *network, struct network out[NETWORK_M
         unsigned offset;
     } embeddings[NETWORK_MAX_FORMS - 1] = {
         { { { 0 } }, 12 },
+        { { { [8] = 0xff, 0xff } }, 12 },
         { { { 0x00, 0x64, 0xff, 0x9b } }, 12 },
         { { { 0x20, 0x02 } }, 2 },
     };

@@ -48,8 +48,8 @@ struct address_text network_text(const struct network *network);
 bool network_has(const struct network *network, const struct address *address);
 bool network_contains(const struct network *outer, const struct network *inner);
 
-#define NETWORK_MAX_FORMS 4
-/* The network itself and, for IPv4, the IPv6 networks that embed it: compatible, NAT64 and 6to4. Returns how many. */
+#define NETWORK_MAX_FORMS 5
+/* The network and, for IPv4, the IPv6 ones that embed it: compatible, translated, NAT64 and 6to4. Returns how many. */
 size_t network_forms(const struct network *network, struct network out[NETWORK_MAX_FORMS]);
 
 bool endpoint_from_socket(const struct sockaddr *socket_address, struct endpoint *out);

@@ -1,3 +1,3 @@
 policy_sources = files(
-  'address.c', 'blocks.c', 'name.c', 'policy.c', 'ranges.c', 'rule.c', 'show.c', 'url_path.c',
+  'address.c', 'blocks.c', 'name.c', 'policy.c', 'ranges.c', 'rule.c', 'show.c', 'targets.c', 'url_path.c',
 )

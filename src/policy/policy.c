@@ -1,6 +1,7 @@
 #include "policy/policy.h"
 
 #include "base/text.h"
+#include "policy/targets.h"
 
 #define EXPLAIN_MAX_PATH_BYTES 200
 
@@ -58,9 +59,13 @@ int policy_add(struct policy *policy, struct span text, enum rule_role role, str
     int r = rule_parse(text, role, rule, error);
     if (r == 0 && role != ROLE_DENY)
         r = check_last_rule(policy, error);
-    if (r < 0)
+    if (r < 0) {
         rule_free(&policy->rules[--policy->rule_count]);
-    return r;
+        return r;
+    }
+    policy->has_had_secret |= role == ROLE_SECRET;
+    policy->denies_names |= role == ROLE_DENY && rule_is_by_name(rule);
+    return 0;
 }
 
 void policy_free(struct policy *policy)
@@ -98,7 +103,7 @@ static bool has_destination(const struct rule *rule, const struct query *query, 
     case RULE_HOST:
         return true;
     case RULE_PUBLIC:
-        return class == CLASS_PUBLIC;
+        return class == CLASS_PUBLIC && (rule->role == ROLE_DENY || !query->may_be_intranet);
     case RULE_NETWORK:
         return query->address && (rule->role == ROLE_DENY ? denies_address(rule, query->address)
                                                           : network_has(&rule->network, query->address));
@@ -118,12 +123,34 @@ static bool has_request(const struct rule *rule, const struct query *query)
            (!rule->has_path || url_path_surely_matches(&rule->path, query->path));
 }
 
+/* Whether a secret's target is narrowed at this destination, and if a request is given, so that it is left out. */
+static bool is_narrowed_away(const struct policy *policy, const struct rule *target, const struct query *query)
+{
+    bool is_narrowed = false;
+
+    for (size_t i = 0; target->is_narrowed && i < policy->rule_count; i++) {
+        const struct rule *rule = &policy->rules[i];
+
+        if (!targets_narrows(rule, target) || !has_destination(rule, query, CLASS_PUBLIC))
+            continue;
+        if (query->method && has_request(rule, query))
+            return false;
+        is_narrowed = true;
+    }
+    return is_narrowed;
+}
+
 bool policy_target_matches(const struct rule *target, const struct query *query)
 {
     /* An address as a target stands for the certificate of that address, not for every site behind it. */
     if (target->kind == RULE_NETWORK && query->name)
         return false;
     return has_destination(target, query, CLASS_PUBLIC) && (!query->method || has_request(target, query));
+}
+
+bool policy_target_binds(const struct policy *policy, const struct rule *target, const struct query *query)
+{
+    return policy_target_matches(target, query) && !is_narrowed_away(policy, target, query);
 }
 
 /* Of the refusals that allow rules give, keeps the one that tells the most. */
@@ -144,9 +171,11 @@ static bool explains_better(const struct rule *rule, const struct rule *so_far, 
 static struct decision decide(const struct policy *policy, const struct query *query)
 {
     struct decision decision = { .cause = CAUSE_NO_RULE };
+    struct query connection = *query;
     enum address_class class = CLASS_PUBLIC;
-    bool allowed_whole = false, denied_in_part = false;
+    bool allowed_whole = false, denied_in_part = false, has_name_rule = false, has_passthrough = false;
 
+    connection.method = NULL;
     if (query->address && !query->to_host)
         class = ranges_classify(&policy->ranges, query->address, &decision.range);
     if (class == CLASS_PROTECTED)
@@ -154,11 +183,14 @@ static struct decision decide(const struct policy *policy, const struct query *q
 
     for (size_t i = 0; i < policy->rule_count; i++) {
         const struct rule *rule = &policy->rules[i];
-        bool by_name = rule->kind == RULE_NAME || rule->kind == RULE_WILDCARD;
+        bool by_name = rule_is_by_name(rule);
 
         if (!has_destination(rule, query, class)) {
             if (rule->kind == RULE_PUBLIC && rule->role != ROLE_DENY && has_destination(rule, query, CLASS_PUBLIC))
                 note_near_miss(&decision, CAUSE_PRIVATE, rule);
+            else if (rule->kind == RULE_PUBLIC && rule->role != ROLE_DENY && query->may_be_intranet &&
+                     has_transport(rule, query))
+                note_near_miss(&decision, CAUSE_INTRANET, rule);
             continue;
         }
         if (rule->role == ROLE_DENY) {
@@ -168,6 +200,11 @@ static struct decision decide(const struct policy *policy, const struct query *q
             continue;
         }
         decision.has_secret |= rule->role == ROLE_SECRET;
+        has_passthrough |= rule->role == ROLE_PASSTHROUGH;
+        has_name_rule |= by_name;
+        /* The rules that narrow a target decide in its place. */
+        if (rule->is_narrowed && is_narrowed_away(policy, rule, &connection))
+            continue;
         if (by_name && class == CLASS_PRIVATE && rule->role != ROLE_ALLOW_PRIVATE) {
             note_near_miss(&decision, CAUSE_PRIVATE, rule);
         } else if (query->method && !has_request(rule, query)) {
@@ -180,6 +217,10 @@ static struct decision decide(const struct policy *policy, const struct query *q
         }
     }
     decision.per_request = denied_in_part || !allowed_whole;
+    decision.is_passed_through = has_passthrough && !decision.per_request && !decision.has_secret;
+    decision.is_read =
+        !decision.is_passed_through &&
+        (decision.per_request || has_name_rule || policy->has_had_secret || (policy->denies_names && !query->to_host));
     return decision;
 }
 
@@ -217,8 +258,9 @@ struct decision policy_decide(const struct policy *policy, const struct query *q
 
 bool policy_terminates(const struct policy *policy)
 {
-    for (size_t i = 0; i < policy->rule_count; i++)
-        if (policy->rules[i].role == ROLE_SECRET || rule_is_http(&policy->rules[i]))
+    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++)
+        if (rule->role == ROLE_SECRET || rule_is_http(rule) ||
+            (rule->role != ROLE_DENY && rule->tcp && (rule_is_by_name(rule) || policy->denies_names)))
             return true;
     return false;
 }
@@ -267,6 +309,14 @@ static void add_flag(const struct query *query, const char *flag, struct buf *ou
     buf_add_string(out, buf_len(&query->path->strict) > EXPLAIN_MAX_PATH_BYTES ? "*'" : "'");
 }
 
+void policy_describe_passthrough(const struct query *query, struct buf *out)
+{
+    AUTO_BUF struct buf target = { 0 };
+
+    policy_describe_target(query, true, &target);
+    buf_printf(out, span_has(buf_span(&target), '[') ? "--passthrough '%s'" : "--passthrough %s", buf_string(&target));
+}
+
 static void add_rule(struct buf *out, const char *before, const struct rule *rule, const char *after)
 {
     buf_printf(out, "%s'", before);
@@ -309,6 +359,10 @@ void policy_explain(const struct query *query, struct decision decision, struct 
             buf_add_string(out, ", and no path rule can: it hides '..', a slash or a control byte");
         else
             add_flag(query, "--allow", out);
+        break;
+    case CAUSE_INTRANET:
+        buf_add_string(out, "only the company proxy knows this name, and it has no public suffix");
+        add_flag(&connection, "--allow", out);
         break;
     case CAUSE_INSPECTED:
         buf_add_string(out, "requests to this host are read by the gateway, so clients must use TCP and not QUIC");

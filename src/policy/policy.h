@@ -12,6 +12,8 @@ struct policy {
     struct ranges ranges;
     struct rule *rules;
     size_t rule_count;
+    /* Either has every HTTP request read. The first outlasts the secrets, as a server may still send a value. */
+    bool has_had_secret, denies_names;
 };
 
 /* Where the guest wants to go. What is not yet known is left zero, and is then given the benefit of the doubt. */
@@ -19,6 +21,7 @@ struct query {
     const char *name;              /* canonical */
     bool name_is_claimed;          /* the guest merely says so: deny rules apply to it, allow rules do not */
     const struct address *address; /* without one, a name is taken to lead to a public address */
+    bool may_be_intranet;          /* only a proxy knows the name, and it has no ICANN suffix */
     bool to_host;                  /* the host's loopback */
     bool udp;
     uint16_t port;      /* without one, the question is whether the name may be looked up at all */
@@ -33,6 +36,7 @@ enum cause {
     CAUSE_PROTECTED,
     CAUSE_PRIVATE,      /* a rule has the name, but only at public addresses */
     CAUSE_OUT_OF_SCOPE, /* a rule has the destination, but not this method and path */
+    CAUSE_INTRANET,     /* only `public` has it, and the name may be an intranet's */
     CAUSE_INSPECTED,    /* UDP to where requests are read over TCP: QUIC would go around that */
 };
 
@@ -42,6 +46,8 @@ struct decision {
     const struct network *range; /* for CAUSE_PROTECTED and CAUSE_PRIVATE */
     bool per_request;            /* allowed only if each request is put to the policy too */
     bool has_secret;             /* some secret is bound to this destination */
+    bool is_read;                /* if it is HTTPS; either of the two above implies it */
+    bool is_passed_through;      /* --passthrough keeps it from being read */
 };
 
 static inline bool decision_allows(struct decision decision)
@@ -58,10 +64,14 @@ int policy_check_ranges(const struct policy *policy, const struct ranges *ranges
 struct decision policy_decide(const struct policy *policy, const struct query *query);
 /* Whether a secret's target covers the query, its method and path included where it has them. */
 bool policy_target_matches(const struct rule *target, const struct query *query);
+/* The same for one request, which must also keep to the rules that narrow the target. */
+bool policy_target_binds(const struct policy *policy, const struct rule *target, const struct query *query);
 /* Whether TLS may have to be terminated, so that the guest needs a CA. */
 bool policy_terminates(const struct policy *policy);
 
 /* HOST[:PORT] as a rule would name it, without the usual web ports if `shortest`. */
 void policy_describe_target(const struct query *query, bool shortest, struct buf *out);
+/* The flag that would keep it from being read, as in "--passthrough example.com". */
+void policy_describe_passthrough(const struct query *query, struct buf *out);
 /* The reason for a decision and, for a refusal, the flag that would allow it. Plain text. */
 void policy_explain(const struct query *query, struct decision decision, struct buf *out);

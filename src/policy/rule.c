@@ -166,6 +166,10 @@ static int check_role(const struct rule *rule, bool has_port, struct error *erro
         return error_refuse(error, "name the host's port, as in host:5432");
     if (rule->role == ROLE_ALLOW_PRIVATE && rule->kind != RULE_NAME && rule->kind != RULE_WILDCARD)
         return error_refuse(error, "this takes a host name; give addresses and other rules to --allow");
+    if (rule->role == ROLE_PASSTHROUGH && rule_is_http(rule))
+        return error_refuse(error, "methods and paths cannot be seen in what is not read; leave them out");
+    if (rule->role == ROLE_PASSTHROUGH && rule->kind == RULE_PUBLIC)
+        return error_refuse(error, "nothing would be searched for secrets; name the hosts that need it");
     if (rule->role != ROLE_SECRET)
         return 0;
     if (rule->udp)
@@ -257,7 +261,7 @@ bool rule_has_name(const struct rule *rule, const char *name)
 
 static bool covers_hosts(const struct rule *outer, const struct rule *inner)
 {
-    if (inner->role == ROLE_ALLOW_PRIVATE && outer->role != ROLE_ALLOW_PRIVATE)
+    if ((inner->role == ROLE_ALLOW_PRIVATE || inner->role == ROLE_PASSTHROUGH) && outer->role != inner->role)
         return false;
     switch (inner->kind) {
     case RULE_NAME:

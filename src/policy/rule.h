@@ -20,6 +20,7 @@ enum rule_kind {
 enum rule_role {
     ROLE_ALLOW,
     ROLE_ALLOW_PRIVATE,
+    ROLE_PASSTHROUGH, /* allows, and its traffic is not read */
     ROLE_DENY,
     ROLE_SECRET,
     ROLE_QUESTION, /* no rule, but one destination that is asked about */
@@ -41,6 +42,7 @@ struct rule {
     char *methods; /* upper case and space-separated; NULL for all */
     bool has_path;
     struct url_path path;
+    bool is_narrowed; /* a secret's target: see targets.h */
 };
 
 /* Fills a zeroed `out`, which is to be freed even on failure. */
@@ -56,6 +58,11 @@ bool rule_has_name(const struct rule *rule, const char *name);
 
 /* Whether `outer` surely allows all that `inner` does. In doubt, it does not. */
 bool rule_covers(const struct rule *outer, const struct rule *inner);
+
+static inline bool rule_is_by_name(const struct rule *rule)
+{
+    return rule->kind == RULE_NAME || rule->kind == RULE_WILDCARD;
+}
 
 /* Whether it takes reading the requests to apply it. */
 static inline bool rule_is_http(const struct rule *rule)

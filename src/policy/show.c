@@ -50,6 +50,10 @@ static void show_rule(const struct policy *policy, const struct rule *rule, stru
     }
     if (rule->role == ROLE_ALLOW_PRIVATE || rule->role == ROLE_SECRET)
         buf_add_string(out, rule->role == ROLE_SECRET ? ", for a secret" : ", at private addresses too");
+    if (rule->is_narrowed)
+        buf_add_string(out, ", only as the other rules for it allow");
+    if (rule->role == ROLE_PASSTHROUGH)
+        buf_add_string(out, ", unread");
     if (rule->kind == RULE_NETWORK && rule->role != ROLE_DENY)
         add_networks(&policy->ranges.protected, &rule->network, "", &count, &carved);
     buf_printf(out, "%s%s\n", count ? ", except " : "", buf_string(&carved));
@@ -116,8 +120,9 @@ static void add_json_rule(const struct policy *policy, const struct rule *rule, 
     buf_add_string(out, rule->has_path ? "], \"path\": " : "]");
     if (rule->has_path)
         text_add_quoted(out, buf_span(&rule->path.strict));
-    buf_printf(out, "%s%s, \"rule\": ", rule->role == ROLE_ALLOW_PRIVATE ? ", \"private\": true" : "",
-               rule->role == ROLE_SECRET ? ", \"secret\": true" : "");
+    buf_printf(out, "%s%s%s%s, \"rule\": ", rule->role == ROLE_ALLOW_PRIVATE ? ", \"private\": true" : "",
+               rule->role == ROLE_SECRET ? ", \"secret\": true" : "", rule->is_narrowed ? ", \"narrowed\": true" : "",
+               rule->role == ROLE_PASSTHROUGH ? ", \"passthrough\": true" : "");
     text_add_quoted(out, span_of(rule->text));
     buf_add_char(out, '}');
 }

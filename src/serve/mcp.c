@@ -65,6 +65,7 @@ static json_t *instructions(const struct hushbox_spec *grant)
         out);
     describe_option(out, grant, "allow", "Allowed: ");
     describe_option(out, grant, "allow-private", "Allowed, at private addresses too: ");
+    describe_option(out, grant, "passthrough", "Allowed, with the server's own certificate: ");
     describe_option(out, grant, "deny", "Denied: ");
     describe_option(out, grant, "secret",
                     "Secrets, as NAME@HOSTS. $NAME holds a placeholder; use it as you would the real key, "

@@ -11,10 +11,11 @@
 #define MODEL_MAX_ENTRIES 500
 
 /* Of what `inspect` has, these say nothing of the host. */
-static const char *const shown_keys[] = { "name",          "state",     "image",   "from",         "created", "started",
-                                          "stopped",       "exit_code", "reason",  "labels",       "command", "allow",
-                                          "allow-private", "deny",      "secret",  "mount-secret", "memory",  "cpus",
-                                          "pids",          "disk",      "timeout", "ttl",          "idle" };
+static const char *const shown_keys[] = { "name",    "state",        "image",         "from",        "created",
+                                          "started", "stopped",      "exit_code",     "reason",      "labels",
+                                          "command", "allow",        "allow-private", "passthrough", "deny",
+                                          "secret",  "mount-secret", "memory",        "cpus",        "pids",
+                                          "disk",    "timeout",      "ttl",           "idle" };
 
 struct gathering {
     struct call *call;

@@ -1,4 +1,5 @@
 /* Reads a spec's options into its typed fields, and checks them against each other. */
+#include "policy/targets.h"
 #include "spec/syntax.h"
 #include "spec/where.h"
 
@@ -53,6 +54,7 @@ static int compile_rules(struct spec *spec, struct error *error)
     } lists[] = {
         { OPTION_ALLOW, ROLE_ALLOW },
         { OPTION_ALLOW_PRIVATE, ROLE_ALLOW_PRIVATE },
+        { OPTION_PASSTHROUGH, ROLE_PASSTHROUGH },
         { OPTION_DENY, ROLE_DENY },
     };
 
@@ -229,8 +231,9 @@ int spec_compile(struct spec *spec, struct error *error)
     if (backend && (r = where_find_backend(span_of(backend), error)) < 0)
         return r;
     if ((r = compile_ranges(spec, error)) < 0 || (r = compile_rules(spec, error)) < 0 ||
-        (r = compile_secrets(spec, error)) < 0 || (r = compile_files(spec, error)) < 0 ||
-        (r = compile_ports(spec, error)) < 0 || (r = compile_limits(spec, error)) < 0)
+        (r = compile_secrets(spec, error)) < 0 || (r = targets_settle(&spec->policy, error)) < 0 ||
+        (r = compile_files(spec, error)) < 0 || (r = compile_ports(spec, error)) < 0 ||
+        (r = compile_limits(spec, error)) < 0)
         return r;
     return spec_get(spec, OPTION_LEARN) ? policy_add(&spec->policy, SPAN("public:*"), ROLE_ALLOW, error) : 0;
 }

@@ -18,6 +18,7 @@ enum option_id {
 
     OPTION_ALLOW,
     OPTION_ALLOW_PRIVATE,
+    OPTION_PASSTHROUGH,
     OPTION_DENY,
     OPTION_PROTECT,
     OPTION_PROTECT_REPLACE,
@@ -96,6 +97,6 @@ int option_find(struct span name, const char *dashes, struct error *error);
 /* Whether the file of --learn has it. */
 static inline bool option_is_learned(enum option_id id)
 {
-    return id == OPTION_ALLOW || id == OPTION_ALLOW_PRIVATE || id == OPTION_DENY || id == OPTION_PROTECT ||
-           id == OPTION_PROTECT_REPLACE;
+    return id == OPTION_ALLOW || id == OPTION_ALLOW_PRIVATE || id == OPTION_PASSTHROUGH || id == OPTION_DENY ||
+           id == OPTION_PROTECT || id == OPTION_PROTECT_REPLACE;
 }

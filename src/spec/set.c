@@ -91,6 +91,9 @@ static int check(enum option_id id, struct span value, struct error *error)
     case OPTION_ALLOW_PRIVATE:
         r = check_rules(value, ROLE_ALLOW_PRIVATE, error);
         break;
+    case OPTION_PASSTHROUGH:
+        r = check_rules(value, ROLE_PASSTHROUGH, error);
+        break;
     case OPTION_DENY:
         r = check_rules(value, ROLE_DENY, error);
         break;

@@ -24,6 +24,7 @@ export interface Options {
   /** `{ NAME: value }`, or only names. */
   env?: Many | Values;
   allow?: Many;
+  passthrough?: Many;
   deny?: Many;
   image?: string;
   /** No folder is shared without this. */
