@@ -12,6 +12,7 @@
 
 #define CHUNK_BYTES (64 * KIB)
 #define NEW_MODE 0644
+#define PERMISSIONS 0777
 
 static int pour(int from_fd, int to_fd, uint64_t len)
 {
@@ -73,10 +74,10 @@ static int write_in_place(const char *path, const struct stat *old, int in_fd, u
 /* Whether a draft could be given all that the old file has but its content. */
 static bool take_over(int old_fd, const struct stat *old, int fd)
 {
-    struct stat new;
+    struct stat status;
 
-    return attributes_keep(old_fd, fd) == 0 && fchmod(fd, old->st_mode & ACCESSPERMS) == 0 && fstat(fd, &new) == 0 &&
-           new.st_uid == old->st_uid &&new.st_gid == old->st_gid;
+    return attributes_keep(old_fd, fd) == 0 && fchmod(fd, old->st_mode & PERMISSIONS) == 0 && fstat(fd, &status) == 0 &&
+           status.st_uid == old->st_uid && status.st_gid == old->st_gid;
 }
 
 /* A file can be mounted by itself, and then cannot be renamed over. */

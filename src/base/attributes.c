@@ -25,10 +25,11 @@ static struct fd_path path_of(int fd)
 
 bool attributes_differ(int old_fd, int new_fd)
 {
-    struct stat old, new;
+    struct stat old, fresh;
 
-    return fstat(old_fd, &old) < 0 || fstat(new_fd, &new) < 0 || old.st_uid != new.st_uid || old.st_gid != new.st_gid ||
-           listxattr(path_of(old_fd).text, NULL, 0) > 0 || flistxattr(new_fd, NULL, 0) > 0;
+    return fstat(old_fd, &old) < 0 || fstat(new_fd, &fresh) < 0 || old.st_uid != fresh.st_uid ||
+           old.st_gid != fresh.st_gid || listxattr(path_of(old_fd).text, NULL, 0) > 0 ||
+           flistxattr(new_fd, NULL, 0) > 0;
 }
 
 static int copy_attribute(const char *old_path, int new_fd, const char *name, char *value)
