@@ -1,5 +1,6 @@
 #include "backend/jail/cgroup.h"
 
+#include "backend/jail/cgroup_inherit.h"
 #include "backend/jail/cgroup_place.h"
 #include "base/secret.h"
 
@@ -170,37 +171,94 @@ struct wanted_group {
     char folder[PATH_MAX];
 };
 
-static int place_groups(struct cgroup *cgroup, struct wanted_group *groups, bool has_one_id, struct error *error)
+/* What the sandbox takes along from its caller's v2 group. */
+struct departure {
+    struct inherited_limits limits;
+    char parent[PATH_MAX]; /* of the sandbox's v2 group; empty if it has none */
+    char folder[PATH_MAX]; /* that group */
+    char keeper[PATH_MAX]; /* this process's group, if it has left too */
+};
+
+static void departure_free(struct departure *departure)
 {
-    const char *v2_parent = NULL;
+    inherited_limits_free(&departure->limits);
+}
+
+/* A process is in one v2 group only. The highest of the places has every controller of those below it. */
+static bool raise_parent(struct departure *departure, const struct cgroup_place *place)
+{
+    return place->is_v2 && strcmp(departure->parent, place->parent) != 0 &&
+           (!departure->parent[0] || path_within(departure->parent, place->parent)) &&
+           span_copy(span_of(place->parent), departure->parent, sizeof(departure->parent));
+}
+
+/* A place that has their controllers may be further up, and then more groups are left. */
+static int inherit_limits(struct departure *departure, struct error *error)
+{
+    struct inherited_limits *limits = &departure->limits;
+    char present[PATH_MAX], original[PATH_MAX];
+    struct cgroup_place place;
+    int r;
+
+    if (!cgroup_place_own(present, original))
+        return 0;
+    if (strcmp(present, original) != 0)
+        memcpy(departure->keeper, present, sizeof(present));
+    for (bool has_risen = true; has_risen;) {
+        inherited_limits_free(limits);
+        if ((r = cgroup_inherit_read(original, departure->parent[0] ? departure->parent : present, limits, error)) < 0)
+            return r;
+        has_risen = false;
+        for (size_t i = 0; i < limits->controllers.count; i++) {
+            if (cgroup_place_find(limits->controllers.items[i], &place, NULL) < 0)
+                return error_refuse(error,
+                                    "the sandbox would leave your cgroup, and cannot keep to its %s limit, as that "
+                                    "controller is not delegated to you; " CGROUP_STAY_CURE,
+                                    limits->controllers.items[i]);
+            has_risen |= raise_parent(departure, &place);
+        }
+    }
+    return 0;
+}
+
+static int add_folder(struct cgroup *cgroup, const char *parent, const char *name, char *folder)
+{
+    if (!path_join(folder, parent, span_of(name)))
+        return -ENAMETOOLONG;
+    if (strv_has(&cgroup->folders, folder))
+        return 0;
+    sweep(parent);
+    return strv_add(&cgroup->folders, span_of(folder));
+}
+
+static int place_groups(struct cgroup *cgroup, struct wanted_group *groups, bool has_one_id,
+                        struct departure *departure, struct error *error)
+{
     char name[64];
     uint32_t chance = 0;
+    int r;
 
     random_fill(&chance, sizeof(chance));
     snprintf(name, sizeof(name), NAME_PREFIX "%d_%08x", getpid(), chance);
     for (enum feature f = 0; f < FEATURE_COUNT; f++) {
-        int r = groups[f].limit ? cgroup_place_find(controllers[f], &groups[f].place, error) : 0;
+        r = groups[f].limit ? cgroup_place_find(controllers[f], &groups[f].place, error) : 0;
 
         if (r < 0 && f == FEATURE_PIDS && has_one_id)
             groups[f].limit = 0;
         else if (r < 0)
             return error_wrap(error, r, "--%s cannot be enforced", option_table[backend_feature_option(f)].name);
-        /* A process is in one v2 group only. The highest of the places has every controller of those below it. */
-        if (groups[f].limit && groups[f].place.is_v2 && (!v2_parent || path_within(v2_parent, groups[f].place.parent)))
-            v2_parent = groups[f].place.parent;
+        if (groups[f].limit)
+            raise_parent(departure, &groups[f].place);
     }
-    for (enum feature f = 0; f < FEATURE_COUNT; f++) {
-        const char *parent = groups[f].place.is_v2 ? v2_parent : groups[f].place.parent;
-
-        if (!groups[f].limit || !parent)
-            continue;
-        sweep(parent);
-        if (!path_join(groups[f].folder, parent, span_of(name)) ||
-            (!strv_has(&cgroup->folders, groups[f].folder) &&
-             strv_add(&cgroup->folders, span_of(groups[f].folder)) < 0))
-            return error_memory(error);
-    }
-    return 0;
+    if ((r = inherit_limits(departure, error)) < 0)
+        return r;
+    if (departure->parent[0])
+        r = add_folder(cgroup, departure->parent, name, departure->folder);
+    for (enum feature f = 0; f < FEATURE_COUNT && r == 0; f++)
+        if (groups[f].limit)
+            r = add_folder(cgroup, groups[f].place.is_v2 ? departure->parent : groups[f].place.parent, name,
+                           groups[f].folder);
+    return r < 0 ? error_set(error, r, "place the sandbox's cgroup") : 0;
 }
 
 int cgroup_create(struct cgroup *cgroup, const struct guest *guest, uint64_t max_pids, struct error *error)
@@ -215,7 +273,8 @@ int cgroup_create(struct cgroup *cgroup, const struct guest *guest, uint64_t max
         [FEATURE_CPUS].limit = limits->millicpus,
         [FEATURE_PIDS].limit = limits->pids ? max_pids : 0,
     };
-    int r = place_groups(cgroup, groups, guest->has_one_id, error);
+    AUTO(departure_free) struct departure departure = { 0 };
+    int r = place_groups(cgroup, groups, guest->has_one_id, &departure, error);
     if (r < 0 || cgroup->folders.count == 0)
         return r;
     if ((r = start_janitor(cgroup)) < 0)
@@ -229,7 +288,12 @@ int cgroup_create(struct cgroup *cgroup, const struct guest *guest, uint64_t max
         return r;
     if (cpus->limit && (r = limit_cpus(cpus->folder, cpus->place.is_v2, cpus->limit, error)) < 0)
         return r;
-    return groups[FEATURE_PIDS].limit ? set(groups[FEATURE_PIDS].folder, "pids.max", max_pids, error) : 0;
+    if (groups[FEATURE_PIDS].limit && (r = set(groups[FEATURE_PIDS].folder, "pids.max", max_pids, error)) < 0)
+        return r;
+    /* The gateway works for the guest, so it keeps to them as well. */
+    if (departure.keeper[0] && (r = cgroup_inherit_apply(&departure.limits, departure.keeper, error)) < 0)
+        return r;
+    return cgroup_inherit_apply(&departure.limits, departure.folder, error);
 }
 
 int cgroup_add(const struct cgroup *cgroup, pid_t pid, struct error *error)

@@ -10,6 +10,9 @@
 #define TABLE_MAX_BYTES (16 * MIB)
 #define SYSTEMD_WAIT_MS 5000
 
+/* The v2 folder that this process has left for a scope, or empty. */
+static char left_folder[PATH_MAX];
+
 static bool lists(struct span list, char separator, const char *word)
 {
     while (list.len)
@@ -155,7 +158,8 @@ void cgroup_place_ask_systemd(const struct spec *spec)
 
     snprintf(unit, sizeof(unit), "hushbox-%d.scope", getpid());
     if (access("/run/systemd/system", F_OK) < 0 || access("/sys/fs/cgroup/cgroup.controllers", F_OK) < 0 ||
-        !find_own_group(NULL, folder) || strstr(folder, unit) || !start_scope(spec, unit))
+        !find_own_group(NULL, folder) || strstr(folder, unit) || !find_own_folder(NULL, left_folder, top) ||
+        !start_scope(spec, unit))
         return;
     /* systemd answers when it has queued the job, not when it has done it. */
     for (uint64_t deadline_ms = clock_now_ms() + SYSTEMD_WAIT_MS; clock_now_ms() < deadline_ms; poll(NULL, 0, 1)) {
@@ -166,4 +170,12 @@ void cgroup_place_ask_systemd(const struct spec *spec)
             path_join(folder, folder, SPAN("cgroup.procs")) && file_write(AT_FDCWD, folder, SPAN("0")) == 0)
             return;
     }
+}
+
+bool cgroup_place_own(char *present, char *original)
+{
+    char top[PATH_MAX];
+
+    return find_own_folder(NULL, present, top) &&
+           span_copy(span_of(left_folder[0] ? left_folder : present), original, PATH_MAX);
 }

@@ -15,3 +15,5 @@ int cgroup_place_find(const char *controller, struct cgroup_place *out, struct e
  * tree could lose their controllers at its next reload. Failure only leaves things as they were.
  */
 void cgroup_place_ask_systemd(const struct spec *spec);
+/* The v2 folder that this process is in now, and the one that it started in. False if there is none. */
+bool cgroup_place_own(char *present, char *original);
