@@ -6,6 +6,7 @@
 
 #include <linux/capability.h>
 #include <linux/securebits.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -83,6 +84,17 @@ static int limit_resource(__rlimit_resource_t resource, uint64_t most)
         return -errno;
     limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_max, most);
     return setrlimit(resource, &limit) < 0 ? -errno : 0;
+}
+
+int confine_kill_first(pid_t pid, struct error *error)
+{
+    char path[64] = "/proc/self/oom_score_adj";
+
+    if (pid)
+        snprintf(path, sizeof(path), "/proc/%d/oom_score_adj", pid);
+
+    int r = file_write(AT_FDCWD, path, SPAN("1000"));
+    return r < 0 ? error_set(error, r, "have the guest killed first when memory runs out") : 0;
 }
 
 int confine_guest(const struct view *view, const struct ids *ids, uint64_t max_pids, struct error *error)

@@ -85,6 +85,8 @@ static int admit(struct jail *jail, const struct setup *setup, struct error *err
         return error_set(error, r, "give the guest unprivileged ids");
     if (setup->ids.mapped && (r = mounts_map_owners(setup->view, &setup->ids, jail->first.pid, error)) < 0)
         return r;
+    if (ids->mapped && (r = confine_kill_first(jail->first.pid, error)) < 0)
+        return r;
     return cgroup_add(&jail->cgroup, jail->first.pid, error);
 }
 

@@ -2,6 +2,7 @@
  */
 #include "backend/jail/layers.h"
 
+#include "backend/jail/memory_bound.h"
 #include "base/fd.h"
 #include "store/folder.h"
 
@@ -48,13 +49,14 @@ static int detach(const char *path)
 static int stage_disk(struct layers *layers, const struct guest *guest)
 {
     const char *own = layers->spec->storage.folder;
-    char options[64];
+    struct memory_bound bound = memory_bound_of_disk(layers->spec->limits.disk_bytes);
+    char options[96];
 
     snprintf(layers->data, sizeof(layers->data), "%s%s", own, layers->spec->limits.disk_bytes ? "/" STAGE_DISK : "");
     if (!layers->spec->limits.disk_bytes)
         return 0;
     place(own, STAGE_DISK, 0700);
-    snprintf(options, sizeof(options), "mode=700,size=%" PRIu64, layers->spec->limits.disk_bytes);
+    snprintf(options, sizeof(options), "mode=700,size=%" PRIu64 ",nr_inodes=%" PRIu64, bound.bytes, bound.inodes);
     return (guest->has_disk ? move_mount(guest->data_fd, "", AT_FDCWD, layers->data, MOVE_MOUNT_F_EMPTY_PATH)
                             : mount("hushbox", layers->data, "tmpfs", MS_NOSUID | MS_NODEV, options)) < 0
                ? -errno
@@ -143,6 +145,9 @@ static int mount_scratch(const struct layers *layers, struct view_entry *entry, 
     bool is_home = strcmp(entry->source, "700") == 0;
     const char *name = is_home ? "home" : strcmp(entry->path, "/tmp") == 0 ? "tmp" : "var-tmp";
 
+    /* /dev/shm and the like stay in memory. */
+    if (!is_home && !span_among(span_of(entry->path), "/tmp /var/tmp"))
+        return 0;
     entry->fd = detach(place(layers->data, name, is_home ? 0700 : 01777).path);
     return entry->fd < 0 ? error_set(error, entry->fd, "put %s on the sandbox's disk", entry->path) : 0;
 }
@@ -154,13 +159,14 @@ int layers_mount(const struct guest *guest, struct view *view, int *root_fd, str
 
     if (r < 0)
         return error_set(error, r, "mount the sandbox's disk");
+    view->memory_disk_bytes = guest->has_disk ? 0 : guest->spec->limits.disk_bytes;
     if (view->has_root)
         r = mount_stack(&layers, 0755, root_fd, error);
     for (struct view_entry *entry = view->entries; entry < view->entries + view->entry_count && r == 0; entry++) {
         if (entry->layered)
             r = entry->kind == ENTRY_GRANT ? mount_changes(&layers, entry, error)
                                            : mount_stack(&layers, 0700, &entry->fd, error);
-        else if (entry->kind == ENTRY_SCRATCH && guest->spec->limits.disk_bytes && !path_within(entry->path, "/dev"))
+        else if (entry->kind == ENTRY_SCRATCH && guest->spec->limits.disk_bytes)
             r = mount_scratch(&layers, entry, error);
     }
     return r;

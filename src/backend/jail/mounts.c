@@ -1,10 +1,12 @@
 #include "backend/jail/mounts.h"
 
 #include "backend/guest.h"
+#include "backend/jail/memory_bound.h"
 #include "base/fd.h"
 #include "base/tree.h"
 #include "channel/channel.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
@@ -13,7 +15,7 @@
 #define EMPTY_FILE "empty"
 #define EMPTY_FOLDER "empty.d"
 
-/* These five return a descriptor or a negative errno. */
+/* These seven return a descriptor or a negative errno. */
 
 static int open_below(int folder_fd, const char *path)
 {
@@ -32,15 +34,20 @@ static int clone_tree(int folder_fd, const char *path, uint64_t attributes)
     return fd_take(&fd);
 }
 
-static int new_file_system(const char *type, const char *option, const char *value, unsigned attributes)
+static int finish_file_system(int context, const char *option, const char *value, unsigned attributes)
 {
-    AUTO_CLOSE int context = fsopen(type, FSOPEN_CLOEXEC);
-
-    if (context < 0 || (option && fsconfig(context, FSCONFIG_SET_STRING, option, value, 0) < 0) ||
+    if ((option && fsconfig(context, FSCONFIG_SET_STRING, option, value, 0) < 0) ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return -errno;
     int fd = fsmount(context, FSMOUNT_CLOEXEC, attributes);
     return fd < 0 ? -errno : fd;
+}
+
+static int new_file_system(const char *type, const char *option, const char *value, unsigned attributes)
+{
+    AUTO_CLOSE int context = fsopen(type, FSOPEN_CLOEXEC);
+
+    return context < 0 ? -errno : finish_file_system(context, option, value, attributes);
 }
 
 /* An image's own links, such as /lib and /var/run, are followed, but not into what is mounted on it. */
@@ -202,7 +209,41 @@ static int explain_placing(int r, const char *path, struct error *error)
     return r < 0 ? error_set(error, r, "mount at %s in the guest", path) : 0;
 }
 
-static int place_entry(const struct view *view, int root_fd, struct view_entry *entry, struct error *error)
+/* A descriptor, or a negative errno. */
+static int new_scratch_pool(const struct view *view)
+{
+    struct memory_bound bound = memory_bound_of_scratch(view->memory_disk_bytes);
+    AUTO_CLOSE int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+    char bytes[24], inodes[24];
+
+    snprintf(bytes, sizeof(bytes), "%" PRIu64, bound.bytes);
+    snprintf(inodes, sizeof(inodes), "%" PRIu64, bound.inodes);
+    if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "size", bytes, 0) < 0)
+        return -errno;
+    return finish_file_system(context, "nr_inodes", inodes, NO_PRIVILEGE);
+}
+
+/*
+ * Each scratch entry is a folder of one tmpfs, so that they share its bound. Only what is attached can be bound again,
+ * so that tmpfs lies under the first of them.
+ */
+static int place_scratch(const struct view *view, int root_fd, struct view_entry *entry, int *pool_fd)
+{
+    bool in_image = is_in_image(view, entry->path), is_first = *pool_fd < 0;
+    char name[24];
+    int r = is_first ? attach_at(in_image, *pool_fd = new_scratch_pool(view), root_fd, entry->path) : 0;
+
+    if (r < 0)
+        return r;
+    snprintf(name, sizeof(name), "%td", entry - view->entries);
+    if (mkdirat(*pool_fd, name, 0700) < 0 || fchmodat(*pool_fd, name, (mode_t)strtoul(entry->source, NULL, 8), 0) < 0)
+        return -errno;
+    entry->fd = clone_tree(*pool_fd, name, 0);
+    return is_first ? attach(entry->fd, *pool_fd) : attach_at(in_image, entry->fd, root_fd, entry->path);
+}
+
+static int place_entry(const struct view *view, int root_fd, struct view_entry *entry, int *pool_fd,
+                       struct error *error)
 {
     int fresh_fd = entry->fd, r;
 
@@ -212,6 +253,7 @@ static int place_entry(const struct view *view, int root_fd, struct view_entry *
         /* What a guest has put in the way is its own loss, and must not keep it from starting. */
         return r < 0 && !view->has_root ? error_set(error, r, "make the link %s in the guest", entry->path) : 0;
     case ENTRY_SCRATCH:
+        return explain_placing(place_scratch(view, root_fd, entry, pool_fd), entry->path, error);
     case ENTRY_FRAME:
         fresh_fd = new_file_system("tmpfs", "mode", entry->source, NO_PRIVILEGE);
         break;
@@ -374,11 +416,12 @@ int mounts_enter(const struct tree *tree, struct error *error)
 
 static int place_entries(struct view *view, int root_fd, bool in_sys, struct error *error)
 {
+    AUTO_CLOSE int pool_fd = -1;
     int r = 0;
 
     for (size_t i = 0; i < view->entry_count && r == 0; i++)
         if (path_within(view->entries[i].path, "/sys") == in_sys)
-            r = place_entry(view, root_fd, &view->entries[i], error);
+            r = place_entry(view, root_fd, &view->entries[i], &pool_fd, error);
     return r;
 }
 

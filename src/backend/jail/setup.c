@@ -60,6 +60,8 @@ static int take_ids(struct setup *setup, struct error *error)
                                  : ids_write_maps(ids, 0);
     if (r < 0)
         return setup_explain_refusal(r, error);
+    if (!ids->mapped && (r = confine_kill_first(0, error)) < 0)
+        return r;
     if ((r = message_receive(setup->setup_fd, &go)) < 0)
         return error_set(error, r, "hear from the keeper");
     if (ids->mapped && (setgroups(0, NULL) < 0 || setresgid(ids->inner_gid, ids->inner_gid, ids->inner_gid) < 0 ||
