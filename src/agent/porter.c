@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/mirror.h"
 #include "base/tree.h"
+#include "channel/trust_files.h"
 #include "link/pump.h"
 
 #define END_MAX_MS 10000
@@ -77,8 +78,8 @@ static void link_trust(void)
     for (struct span rest = SPAN(SPEC_TRUST_BUNDLES); rest.len;)
         link_store("/", span_next(&rest, ' '), GUEST_FILES_PATH "/" GUEST_FILE_BUNDLE);
     link_store("/", SPAN("/etc/ssl/certs/java/cacerts"), GUEST_FILES_PATH "/" GUEST_FILE_JAVA_TRUST);
-    if (java && java[0] == '/')
-        link_store(java, SPAN("lib/security/cacerts"), GUEST_FILES_PATH "/" GUEST_FILE_JAVA_TRUST);
+    for (struct span rest = SPAN(TRUST_JAVA_STORES); java && java[0] == '/' && rest.len;)
+        link_store(java, span_next(&rest, ' '), GUEST_FILES_PATH "/" GUEST_FILE_JAVA_TRUST);
 }
 
 static int serve(struct talk *talk, int type, struct reader *body, int *stream_fds, struct buf *answer,

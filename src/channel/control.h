@@ -57,7 +57,7 @@ enum gateway_type {
     GATEWAY_REPEAT,    /* someone new listens, so what has been said once is to be said again */
     GATEWAY_FINISH,
 
-    GATEWAY_TRUST,   /* once, if TLS may be terminated: the guest's PEM bundle, the CA alone, a Java trust store */
+    GATEWAY_TRUST,   /* once, if TLS may be terminated: the guest's PEM bundle, the CA, Java's store, NSS's */
     GATEWAY_NOTICE,  /* the text */
     GATEWAY_WARNING, /* the text */
     GATEWAY_FATAL,   /* the text; the sandbox is to end */

@@ -4,7 +4,8 @@ gateway_sources = files(
   'http/exchange.c', 'http/head.c', 'http/http1.c', 'http/link.c', 'http/override.c', 'http/request.c',
   'http/response.c', 'http/session.c', 'http/stream2.c', 'http/swap.c', 'http/transfer.c', 'listener.c', 'relay.c',
   'report.c', 'scrub/decoder.c', 'scrub/filter.c', 'scrub/grpc.c', 'scrub/patterns.c', 'scrub/replacer.c',
-  'scrub/websocket.c', 'sniff.c', 'tls/ca.c', 'tls/java_store.c', 'tls/terminate.c', 'tls/tls.c', 'udp.c', 'update.c',
+  'scrub/websocket.c', 'sniff.c', 'tls/ca.c', 'tls/guest_trust.c', 'tls/java_store.c', 'tls/nss_store.c',
+  'tls/terminate.c', 'tls/tls.c', 'udp.c', 'update.c',
 )
 gateway_libraries = []
 foreach name : ['libevent_core', 'libcares', 'openssl', 'libnghttp2', 'zlib', 'libbrotlidec', 'libzstd']

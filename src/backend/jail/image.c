@@ -4,7 +4,7 @@
 #include "base/account.h"
 #include "base/fd.h"
 #include "base/tree.h"
-#include "channel/channel.h"
+#include "channel/trust_files.h"
 #include "store/folder.h"
 
 /* From the topmost layer that has it. A descriptor, or a negative errno. */
@@ -91,8 +91,8 @@ static void link_trust(struct plan *plan)
     strv_get_all(&plan->spec->storage.image, "env", &variables);
 
     const char *java = strv_get(&variables, "JAVA_HOME");
-    if (java && java[0] == '/')
-        link_if_present(plan, java, SPAN("lib/security/cacerts"), GUEST_FILE_JAVA_TRUST);
+    for (struct span rest = SPAN(TRUST_JAVA_STORES); java && java[0] == '/' && rest.len;)
+        link_if_present(plan, java, span_next(&rest, ' '), GUEST_FILE_JAVA_TRUST);
 }
 
 void plan_image_links(struct plan *plan)

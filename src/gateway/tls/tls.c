@@ -1,7 +1,7 @@
 #include "gateway/tls/tls.h"
 
 #include "gateway/tls/ca.h"
-#include "gateway/tls/java_store.h"
+#include "gateway/tls/guest_trust.h"
 
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
@@ -19,8 +19,6 @@ struct tls {
 int tls_new(struct roots *roots, struct tls **out, struct buf *trust, struct error *error)
 {
     AUTO_FREE struct tls *tls = calloc(1, sizeof(*tls));
-    AUTO_BUF struct buf java = { 0 };
-    size_t roots_len = buf_len(&roots->all);
 
     /*
      * The host's openssl.cnf could load modules, which confinement forbids. And OpenSSL 3.0 would go on to use a
@@ -29,19 +27,11 @@ int tls_new(struct roots *roots, struct tls **out, struct buf *trust, struct err
     if (!tls || !OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, NULL) ||
         !OSSL_LIB_CTX_get0_global_default() || !(tls->ca = ca_new()))
         return error_refuse(error, "cannot make the sandbox's CA; check this host's OpenSSL, and its free memory");
-    roots_add_pem(&roots->all, ca_certificate(tls->ca));
-    roots_add_pem(&roots->added, ca_certificate(tls->ca));
-    java_store_write(buf_span(&roots->all), &java);
-    buf_reserve(trust, buf_len(&roots->all) + buf_len(&roots->added) + buf_len(&java) + 3 * sizeof(uint32_t));
-    wire_put_blob(trust, buf_span(&roots->all));
-    wire_put_blob(trust, buf_span(&roots->added));
-    wire_put_blob(trust, buf_span(&java));
-    if (trust->failed || java.failed || roots->all.failed || roots->added.failed) {
+    if (guest_trust_write(roots, ca_certificate(tls->ca), trust) < 0) {
         ca_free(tls->ca);
         return error_memory(error);
     }
     /* Servers are verified against the host's roots alone, never against our own CA. */
-    buf_truncate(&roots->all, roots_len);
     tls->roots = roots->all;
     roots->all = (struct buf){ 0 };
     *out = TAKE(tls);

@@ -1,17 +1,15 @@
 #include "keeper/provision/provision.h"
 
+#include "channel/trust_files.h"
 #include "keeper/provision/give.h"
 
 #include <stdio.h>
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-static const char bundle_variables[] =
-    "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO "
-    "CARGO_HTTP_CAINFO NPM_CONFIG_CAFILE AWS_CA_BUNDLE NIX_SSL_CERT_FILE "
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH HTTPLIB2_CA_CERTS CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE";
-
-static const char *const trust_files[] = { GUEST_FILE_BUNDLE, GUEST_FILE_CA, GUEST_FILE_JAVA_TRUST };
+/* In the order of GATEWAY_TRUST. */
+static const char *const trust_files[] = { GUEST_FILE_BUNDLE, GUEST_FILE_CA, GUEST_FILE_JAVA_TRUST,
+                                           GUEST_FILE_NSS_TRUST };
 
 static void set(const struct provision *provision, const char *name, const char *value)
 {
@@ -42,16 +40,48 @@ void provision_revoke(const struct guest *guest, struct channel *channel, const 
         give_file(channel, name, SPAN(""), guest->uid);
 }
 
-static void give_network_settings(const struct provision *provision)
+/* An image's own value stays, and the agent adds our certificates to that file. */
+static void give_trust_variables(const struct provision *provision, struct span names, const char *file)
+{
+    char name[64];
+
+    while (names.len && span_copy(span_next(&names, ' '), name, sizeof(name)))
+        if (span_of(strv_get(provision->environment, name)).len == 0)
+            give_path(provision, span_of(name), file);
+}
+
+static void add_shared_path(struct buf *paths, const char *path)
+{
+    buf_add(paths, span_make(path, strlen(path) + 1));
+}
+
+static void give_trust_settings(const struct provision *provision)
+{
+    const struct spec *spec = provision->spec;
+    AUTO_BUF struct buf shared = { 0 };
+    AUTO_BUF struct buf wget = { 0 };
+    char workspace[PATH_MAX];
+
+    give_trust_variables(provision, SPAN(TRUST_BUNDLE_VARIABLES), GUEST_FILE_BUNDLE);
+    give_trust_variables(provision, SPAN(TRUST_CA_VARIABLES), GUEST_FILE_CA);
+    /* GnuTLS reads only the system's bundle, which a pod's ordinary user cannot replace. */
+    if (provision->guest->is_pod && provision->guest->uid != 0)
+        buf_add_string(&wget, "ca_certificate = " GUEST_FILES_PATH "/" GUEST_FILE_BUNDLE "\n");
+    give_settings(provision, "SYSTEM_WGETRC", "wgetrc", &wget);
+
+    if (spec->workspace[0])
+        add_shared_path(&shared, realpath(spec->workspace, workspace) ? workspace : spec->workspace);
+    for (size_t i = 0; i < spec->mount_count; i++)
+        if (spec->mounts[i].source[0] == '/')
+            add_shared_path(&shared, spec->mounts[i].target);
+    provision->environment->failed |= shared.failed;
+    give_file(provision->channel, GUEST_FILE_SHARED_PATHS, buf_span(&shared), FILE_PUBLIC);
+}
+
+static void give_proxy_settings(const struct provision *provision)
 {
     AUTO_BUF struct buf proxy = { 0 };
 
-    if (spec_needs_trust_files(provision->spec)) {
-        for (struct span rest = span_of(bundle_variables); rest.len;)
-            give_path(provision, span_next(&rest, ' '), GUEST_FILE_BUNDLE);
-        give_path(provision, SPAN("NODE_EXTRA_CA_CERTS"), GUEST_FILE_CA);
-        give_path(provision, SPAN("DENO_CERT"), GUEST_FILE_CA);
-    }
     if (provision->guest->capture.redirect_errno == 0)
         return;
     buf_printf(&proxy, "http://127.0.0.1:%d", CAPTURE_PORT);
@@ -100,7 +130,9 @@ int provision_guest(const struct guest *guest, struct channel *channel, struct s
     give_identity(&provision);
     give_git_settings(&provision);
     give_registry_settings(&provision);
-    give_network_settings(&provision);
+    if (spec_needs_trust_files(spec))
+        give_trust_settings(&provision);
+    give_proxy_settings(&provision);
     if (spec->storage.has_root)
         give_apt_settings(&provision);
     strv_set_all(environment, &guest->variables);
