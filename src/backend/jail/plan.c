@@ -1,6 +1,7 @@
 /* The order of a plan, and the parts of it that the caller asks for by name. */
 #include "backend/jail/plan.h"
 
+#include "backend/jail/outputs.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "channel/channel.h"
@@ -234,7 +235,9 @@ static int plan_entries(struct plan *plan, struct error *error)
     if (spec_get(spec, OPTION_WORKDIR) &&
         !path_join(plan->guest->folder, plan->guest->folder, span_of(spec_get(spec, OPTION_WORKDIR))))
         return error_set(error, -ENAMETOOLONG, "use -w");
-    return 0;
+    if (spec_needs_trust_files(spec))
+        plan_trust_in_shared_home(plan);
+    return outputs_plan_folders(plan, error);
 }
 
 static void note_hidden(struct plan *plan, const char *real)
@@ -309,7 +312,7 @@ int plan_make(struct plan *plan, struct error *error)
     int r;
 
     if ((r = plan_entries(plan, error)) < 0 || (r = plan_named_guards(plan, error)) < 0 ||
-        (r = plan_workspace_guards(plan, error)) < 0)
+        (r = outputs_plan_guards(plan, error)) < 0 || (r = plan_workspace_guards(plan, error)) < 0)
         return r;
     plan_system_guards(plan);
     plan_announce_hidden(plan);

@@ -28,6 +28,9 @@ void plan_system_guards(struct plan *plan);
 /* image.c: for a guest that has a root of its own. */
 int plan_image_user(struct plan *plan, struct error *error);
 void plan_image_links(struct plan *plan);
+/* trust.c */
+void plan_trust_stores(struct plan *plan);
+void plan_trust_in_shared_home(struct plan *plan);
 /* toolchains.c */
 void plan_toolchains(struct plan *plan);
 /* workspace.c */

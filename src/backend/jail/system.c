@@ -20,8 +20,6 @@ static const char system_settings[] = "/etc/gitconfig /etc/npmrc /etc/pip.conf /
 static const char home_credentials[] = ".ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .npmrc .pypirc "
                                        ".config/gh .config/gcloud .cargo/credentials .cargo/credentials.toml";
 
-static const char java_trust_stores[] = "/etc/ssl/certs/java/cacerts /etc/pki/java/cacerts";
-
 /* Takes the next of a list of words as a path from `base`. */
 static bool next_path(struct span *words, const char *base, char *out)
 {
@@ -65,11 +63,17 @@ void plan_system_folders(struct plan *plan)
 static void replace_with(struct plan *plan, const char *path, struct span content)
 {
     const struct view_entry *entry = view_entry_at(&plan->view, path);
+    char target[PATH_MAX];
 
     if (entry && entry->named)
         return;
     view_add_file(&plan->view, path_base(path), content);
-    view_guard_guest(&plan->view, GUARD_REPLACE, path, path_base(path));
+    /* In a frozen folder, the host's link is an entry of its own, with no mount to guard. */
+    if (entry && entry->kind == ENTRY_LINK && strcmp(entry->path, path) == 0 &&
+        path_join(target, GUEST_FILES_PATH, span_of(path_base(path))))
+        view_add(&plan->view, ENTRY_LINK, path, target);
+    else
+        view_guard_guest(&plan->view, GUARD_REPLACE, path, path_base(path));
 }
 
 /* A caller from a directory service, or with a bare number, has no line in the file; many programs need one. */
@@ -103,33 +107,6 @@ static void plan_identity(struct plan *plan)
     buf_printf(&account, "%u::%s:/bin/sh", getegid(), plan->guest->home);
     complete_accounts(plan, "/etc/passwd", geteuid(), buf_string(&account));
     complete_accounts(plan, "/etc/group", getegid(), "");
-}
-
-static void replace_trust(struct plan *plan, const char *path, const char *file)
-{
-    char real[PATH_MAX];
-
-    if (realpath(path, real) && view_shows(&plan->view, real) && !view_writes(&plan->view, real))
-        view_guard_guest(&plan->view, GUARD_REPLACE, real, file);
-}
-
-/* Java reads no variable without printing so, hence each runtime's own store is replaced. */
-static void plan_trust(struct plan *plan)
-{
-    char path[PATH_MAX], real[PATH_MAX];
-
-    for (struct span rest = SPAN(SPEC_TRUST_BUNDLES); next_path(&rest, "/", path);)
-        replace_trust(plan, path, GUEST_FILE_BUNDLE);
-    for (struct span rest = span_of(java_trust_stores); next_path(&rest, "/", path);)
-        replace_trust(plan, path, GUEST_FILE_JAVA_TRUST);
-    for (struct span rest = span_of(spec_caller(plan->spec, "PATH")); rest.len;)
-        if (path_join(path, "/", span_next(&rest, ':')) && path_exists_in(path, "java") &&
-            path_join(path, path, SPAN("java")) && realpath(path, real) && path_up(real) && path_up(real) &&
-            path_join(path, real,
-                      span_of(path_exists_in(real, "jre") ? "jre/lib/security/cacerts" : "lib/security/cacerts")))
-            replace_trust(plan, path, GUEST_FILE_JAVA_TRUST);
-    view_add_file(&plan->view, GUEST_FILE_BUNDLE, SPAN(""));
-    view_add_file(&plan->view, GUEST_FILE_JAVA_TRUST, SPAN(""));
 }
 
 static void hide_credentials(struct plan *plan)
@@ -179,7 +156,8 @@ static void protect_own_files(struct plan *plan)
         view_protect(&plan->view, path);
     if (!state_locate(plan->spec, path))
         return;
-    if (plan->for_real && path_walk(path, real, NULL, NULL) == -ENOENT && view_writes(&plan->view, real))
+    /* Only what exists can be hidden, and another command may make it while this guest runs. */
+    if (plan->for_real && path_walk(path, real, NULL, NULL) == -ENOENT && view_contains(&plan->view, real))
         state_folder(plan->spec, "", true, path, NULL);
     view_replace(&plan->view, path, NULL, true);
 }
@@ -191,7 +169,7 @@ void plan_system_guards(struct plan *plan)
     } else {
         plan_identity(plan);
         if (spec_needs_trust_files(plan->spec))
-            plan_trust(plan);
+            plan_trust_stores(plan);
     }
     hide_credentials(plan);
     if (!confine_can_close_sockets())

@@ -34,6 +34,7 @@ void view_free(struct view *view)
     free(view->guards);
     free(view->files);
     strv_free(&view->shown);
+    strv_free(&view->audit_files);
     *view = (struct view){ 0 };
 }
 
@@ -87,6 +88,14 @@ bool view_shows(const struct view *view, const char *host_path)
     return entry && view_entry_is_host(entry) && strcmp(entry->path, entry->source) == 0;
 }
 
+bool view_contains(const struct view *view, const char *host_path)
+{
+    for (size_t i = 0; i < view->entry_count; i++)
+        if (view_entry_is_host(&view->entries[i]) && path_within(host_path, view->entries[i].source))
+            return true;
+    return false;
+}
+
 bool view_writes(const struct view *view, const char *host_path)
 {
     for (size_t i = 0; i < view->entry_count; i++)
@@ -133,19 +142,13 @@ int view_add_links(struct view *view, const char *host_path, char *out)
     return path_walk(host_path, out, copy_link, view);
 }
 
-void view_make_room(struct view *view, const char *path)
+void view_freeze_folder(struct view *view, const char *folder)
 {
-    char folder[PATH_MAX], child[PATH_MAX];
-    const struct view_entry *around = view_entry_at(view, path);
+    DIR *listing = opendir(folder);
+    char child[PATH_MAX];
     struct stat status;
 
-    if (!around || around->kind != ENTRY_SYSTEM || !path_join(folder, "/", span_of(path)) || lstat(path, &status) == 0)
-        return;
-    while (path_up(folder) && lstat(folder, &status) < 0)
-        continue;
-
-    /* The nearest folder that exists becomes a tmpfs, with each thing in it shared singly. */
-    DIR *listing = opendir(folder);
+    view->failed |= !listing && errno_is_scarcity(errno);
     if (!listing)
         return;
     view_add(view, ENTRY_FRAME, folder, "755");
@@ -159,6 +162,19 @@ void view_make_room(struct view *view, const char *path)
             view_add(view, ENTRY_SYSTEM, child, child);
     }
     closedir(listing);
+}
+
+void view_make_room(struct view *view, const char *path)
+{
+    const struct view_entry *around = view_entry_at(view, path);
+    char folder[PATH_MAX];
+    struct stat status;
+
+    if (!around || around->kind != ENTRY_SYSTEM || !path_join(folder, "/", span_of(path)) || lstat(path, &status) == 0)
+        return;
+    while (path_up(folder) && lstat(folder, &status) < 0)
+        continue;
+    view_freeze_folder(view, folder);
 }
 
 void view_add_file(struct view *view, const char *name, struct span content)
@@ -244,15 +260,25 @@ bool view_protect(struct view *view, const char *host_path)
            guard_everywhere(view, GUARD_READ_ONLY, real, NULL, true);
 }
 
+bool view_is_shown(const struct view *view, const char *real)
+{
+    for (size_t i = 0; i < view->shown.count; i++)
+        if (path_within(real, view->shown.items[i]))
+            return true;
+    return false;
+}
+
+bool view_hide(struct view *view, const char *real)
+{
+    return !view_is_shown(view, real) && guard_everywhere(view, GUARD_REPLACE, real, NULL, false);
+}
+
 bool view_replace(struct view *view, const char *host_path, const struct buf *content, bool always)
 {
     char real[PATH_MAX], name[32];
 
-    if (!realpath(host_path, real))
+    if (!realpath(host_path, real) || (!always && view_is_shown(view, real)))
         return false;
-    for (size_t i = 0; i < view->shown.count && !always; i++)
-        if (path_within(real, view->shown.items[i]))
-            return false;
     snprintf(name, sizeof(name), "stand-in.%zu", view->file_count);
     if (!guard_everywhere(view, GUARD_REPLACE, real, content ? name : NULL, always))
         return false;
@@ -274,7 +300,7 @@ static int compare_guards(const void *a, const void *b)
 
 int view_finish(struct view *view)
 {
-    if (view->failed || view->shown.failed)
+    if (view->failed || view->shown.failed || view->audit_files.failed)
         return -ENOMEM;
     qsort(view->entries, view->entry_count, sizeof(*view->entries), compare_entries);
     if (view->guard_count)

@@ -60,8 +60,10 @@ struct view {
     size_t guard_count;
     struct view_file *files;
     size_t file_count;
-    struct strv shown; /* real host paths that are exempt from being hidden by default */
-    bool has_root;     /* an image lies under it all, and the host's links mean nothing there */
+    struct strv shown;          /* real host paths that are exempt from being hidden by default */
+    struct strv audit_files;    /* real host paths whose rotated copies are hidden too */
+    uint64_t memory_disk_bytes; /* of a --disk that is in memory, and so shares the bound of the scratch folders */
+    bool has_root;              /* an image lies under it all, and the host's links mean nothing there */
     bool failed;
 };
 
@@ -82,12 +84,16 @@ void view_remove(struct view *view, size_t index);
 const struct view_entry *view_entry_at(const struct view *view, const char *path);
 /* Whether a real host path shows at the same path in the guest. */
 bool view_shows(const struct view *view, const char *host_path);
+/* Whether a real host path lies in what any entry shares. */
+bool view_contains(const struct view *view, const char *host_path);
 /* Whether a real host path lies in a writable grant. */
 bool view_writes(const struct view *view, const char *host_path);
 /* Whether what is at a real host path can be read through any entry. */
 bool view_exposes(const struct view *view, const char *host_path);
 /* Resolves a host path into `out`, and gives the guest the links on the way. Returns as path_walk() does. */
 int view_add_links(struct view *view, const char *host_path, char *out);
+/* Makes a read-only system folder a tmpfs, with each thing that is in it now shared singly. */
+void view_freeze_folder(struct view *view, const char *folder);
 /* Makes room for a mount at a guest path that a read-only system folder does not have. */
 void view_make_room(struct view *view, const char *path);
 
@@ -102,3 +108,7 @@ void view_guard_guest(struct view *view, enum guard_kind kind, const char *path,
 bool view_pin(struct view *view, const char *host_path);
 bool view_protect(struct view *view, const char *host_path);
 bool view_replace(struct view *view, const char *host_path, const struct buf *content, bool always);
+/* As view_replace() with nothing, for a real path, but pins nothing. So it also works while the guest runs. */
+bool view_hide(struct view *view, const char *real);
+/* Whether a real host path lies in what the caller named with --show. */
+bool view_is_shown(const struct view *view, const char *real);

@@ -1,6 +1,7 @@
 #include "backend/jail/watch.h"
 
 #include "backend/jail/mounts.h"
+#include "backend/jail/outputs.h"
 #include "base/process.h"
 
 #include <sched.h>
@@ -88,6 +89,10 @@ int watch_attend(struct watch *watch, struct view *view, struct guest *guest, st
 
     while (read(guest->attention_fd, &notice, sizeof(notice)) > 0)
         continue;
+
+    int r = outputs_guard_rotated(guest->spec, view, error);
+    if (r < 0)
+        return r;
     for (size_t i = 0; i < view->guard_count; i++) {
         const struct view_guard *guard = &view->guards[i];
 

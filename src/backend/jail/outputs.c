@@ -1,0 +1,197 @@
+#include "backend/jail/outputs.h"
+
+#include "backend/jail/ids.h"
+#include "base/fd.h"
+#include "host/git.h"
+#include "store/audit_places.h"
+
+#include <dirent.h>
+
+/* Each becomes a mount. */
+#define FROZEN_MAX_ENTRIES 2000
+#define ROTATED_MAX_COPIES 2000
+
+/* Only a file or a pipe can be read back. The names of descriptors mean something else in this process. */
+static bool find_output(const char *path, char *real)
+{
+    struct stat status;
+
+    return path && !path_within(path, "/proc") && (!path_within(path, "/dev") || path_within(path, "/dev/shm")) &&
+           realpath(path, real) && stat(real, &status) == 0 && (S_ISREG(status.st_mode) || S_ISFIFO(status.st_mode));
+}
+
+static bool is_rotation_suffix(struct span rest, struct span extension)
+{
+    if (rest.len < 2 || !ascii_in(rest.data[0], ".-_"))
+        return false;
+    rest = span_skip(rest, 1);
+    if (span_among(rest, "old bak gz bz2 xz zst"))
+        return true;
+    if (!ascii_is_digit(rest.data[0]))
+        return false;
+    while (rest.len && (ascii_is_digit(rest.data[0]) || ascii_in(rest.data[0], ".-_:TZ")))
+        rest = span_skip(rest, 1);
+    if (extension.len && span_equal(span_head(rest, extension.len), extension))
+        rest = span_skip(rest, extension.len);
+    span_eat(&rest, ".");
+    return rest.len == 0 || span_among(rest, "gz bz2 xz zst");
+}
+
+/* For audit.jsonl: audit.jsonl.1, audit.jsonl-20270101.gz, audit.1, audit-2027-01-01.jsonl and their kind. */
+static bool is_rotated_name(struct span name, const char *original)
+{
+    const char *dot = strrchr(original, '.');
+    struct span stem = dot && dot != original ? span_make(original, (size_t)(dot - original)) : span_of(original);
+    struct span extension = span_skip(span_of(original), stem.len + 1);
+
+    if (span_eat(&name, original))
+        return is_rotation_suffix(name, SPAN(""));
+    return span_equal(span_head(name, stem.len), stem) && is_rotation_suffix(span_skip(name, stem.len), extension);
+}
+
+static bool folder_of(const char *path, char *out)
+{
+    return span_copy(span_of(path), out, PATH_MAX) && path_up(out);
+}
+
+static bool is_audit_name(const char *name, const char *audit_file)
+{
+    return strcmp(name, path_base(audit_file)) == 0 || is_rotated_name(span_of(name), path_base(audit_file));
+}
+
+/* The tmpfs that stands in for a folder is open to all. */
+static bool is_open_to_guest(const char *folder, const char *top)
+{
+    char way[PATH_MAX];
+    bool is_open = span_copy(span_of(folder), way, sizeof(way));
+
+    do
+        is_open = is_open && ids_guest_can_read(way);
+    while (is_open && strcmp(way, top) != 0 && path_up(way));
+    return is_open;
+}
+
+static size_t count_entries(const char *folder)
+{
+    DIR *listing = opendir(folder);
+    size_t count = 0;
+
+    while (listing && count <= FROZEN_MAX_ENTRIES && readdir(listing))
+        count++;
+    if (listing)
+        closedir(listing);
+    return count;
+}
+
+static int freeze_folder(struct view *view, const char *audit_file, struct error *error)
+{
+    char folder[PATH_MAX], parent[PATH_MAX];
+    const struct view_entry *around = folder_of(audit_file, folder) ? view_entry_at(view, folder) : NULL;
+
+    if (around && around->kind == ENTRY_SYSTEM && is_open_to_guest(folder, around->source)) {
+        if (count_entries(folder) > FROZEN_MAX_ENTRIES)
+            return error_refuse(error,
+                                "the audit file %s cannot be hidden among more than %d other files that the guest "
+                                "sees; move it to a folder of its own",
+                                audit_file, FROZEN_MAX_ENTRIES);
+        view_freeze_folder(view, folder);
+    }
+    for (size_t i = view->entry_count; i--;) {
+        const struct view_entry *entry = &view->entries[i];
+        struct stat status;
+
+        if (entry->kind == ENTRY_SYSTEM && is_audit_name(path_base(entry->source), audit_file) &&
+            folder_of(entry->source, parent) && strcmp(parent, folder) == 0 && !view_is_shown(view, entry->source) &&
+            !(stat(entry->source, &status) == 0 && S_ISDIR(status.st_mode)))
+            view_remove(view, i);
+    }
+    return 0;
+}
+
+int outputs_plan_folders(struct plan *plan, struct error *error)
+{
+    struct strv *files = &plan->view.audit_files;
+    AUTO_STRV struct strv others = { 0 };
+    char real[PATH_MAX];
+    int r;
+
+    if (find_output(spec_get(plan->spec, OPTION_AUDIT), real)) {
+        strv_add(files, span_of(real));
+        if (plan->for_real && (r = audit_places_add(plan->spec, real)) < 0)
+            strv_printf(&plan->guest->warnings,
+                        "cannot record where the audit file is (%s), so other sandboxes that see its folder can read "
+                        "it; set HUSHBOX_HOME to a folder that you can write",
+                        strerror(-r));
+    }
+    if ((r = audit_places_list(plan->spec, &others)) < 0)
+        return error_set(error, r, "read where the audit files are, to hide them");
+    /* What the workspace holds is the user's to show, and git may have come to track it. */
+    for (size_t i = 0; i < others.count; i++)
+        if (view_contains(&plan->view, others.items[i]) && !strv_has(files, others.items[i]) &&
+            !(plan->workspace[0] && path_within(others.items[i], plan->workspace)))
+            strv_add(files, span_of(others.items[i]));
+    for (size_t i = 0; i < files->count && r == 0; i++)
+        r = freeze_folder(&plan->view, files->items[i], error);
+    return r;
+}
+
+static bool has_guard(const struct view *view, const char *host_path)
+{
+    for (size_t i = 0; i < view->guard_count; i++)
+        if (view->guards[i].kind == GUARD_REPLACE && view->guards[i].host_path &&
+            strcmp(view->guards[i].host_path, host_path) == 0)
+            return true;
+    return false;
+}
+
+/* What is kept in git is the project's own, and the guest's git would commit it as empty. */
+static bool is_tracked(const struct spec *spec, const struct view *view, const char *real)
+{
+    return view_writes(view, real) && git_tracks(spec, real, false) > 0;
+}
+
+static int guard_copies(const struct spec *spec, struct view *view, const char *audit_file, struct error *error)
+{
+    char folder[PATH_MAX], path[PATH_MAX];
+    DIR *listing = folder_of(audit_file, folder) ? opendir(folder) : NULL;
+    size_t count = 0;
+
+    if (!listing)
+        return errno_is_scarcity(errno) ? error_set(error, -errno, "hide the copies of %s", audit_file) : 0;
+    for (const struct dirent *entry; count <= ROTATED_MAX_COPIES && (entry = readdir(listing));) {
+        if (entry->d_type == DT_DIR || entry->d_type == DT_LNK || !is_audit_name(entry->d_name, audit_file) ||
+            !path_join(path, folder, span_of(entry->d_name)))
+            continue;
+        if (has_guard(view, path) || (!is_tracked(spec, view, path) && view_hide(view, path)))
+            count++;
+    }
+    closedir(listing);
+    if (count > ROTATED_MAX_COPIES)
+        return error_refuse(error, "%s has more than %d rotated copies, too many to hide; move them elsewhere",
+                            audit_file, ROTATED_MAX_COPIES);
+    return view->failed ? error_memory(error) : 0;
+}
+
+int outputs_guard_rotated(const struct spec *spec, struct view *view, struct error *error)
+{
+    int r = 0;
+
+    for (size_t i = 0; i < view->audit_files.count && r == 0; i++)
+        if (view_contains(view, view->audit_files.items[i]))
+            r = guard_copies(spec, view, view->audit_files.items[i], error);
+    return r;
+}
+
+int outputs_plan_guards(struct plan *plan, struct error *error)
+{
+    static const enum option_id outputs[] = { OPTION_AUDIT, OPTION_LEARN, OPTION_STATUS_FILE };
+    char real[PATH_MAX];
+
+    for (size_t i = 0; i < COUNT(outputs); i++) {
+        const char *path = spec_get(plan->spec, outputs[i]);
+
+        if (find_output(path, real) && !(outputs[i] == OPTION_LEARN && is_tracked(plan->spec, &plan->view, real)))
+            view_replace(&plan->view, path, NULL, false);
+    }
+    return outputs_guard_rotated(plan->spec, &plan->view, error);
+}
