@@ -1,6 +1,6 @@
 # Each folder lists its own sources. The executables are declared here, so that they find each other in the build tree.
 
-foreach folder : ['base', 'policy', 'spec', 'store', 'capture', 'channel', 'link']
+foreach folder : ['base', 'policy', 'spec', 'store', 'capture', 'channel', 'link', 'terminal']
   subdir(folder)
 endforeach
 yaml = dependency('yaml-0.1')
@@ -16,6 +16,7 @@ foreach folder : ['host', 'backend', 'gateway', 'keeper', 'agent', 'image', 'tre
   subdir(folder)
 endforeach
 
+terminal = static_library('terminal', terminal_sources, include_directories: includes)
 libhushbox = static_library('hushbox-unsealed', lib_sources, objects: common.extract_all_objects(recursive: false),
   include_directories: includes, dependencies: yaml, gnu_symbol_visibility: 'hidden')
 version_script = meson.project_source_root() / 'packaging/library/libhushbox.map'
@@ -23,8 +24,8 @@ shared_library('hushbox', link_whole: libhushbox, dependencies: yaml, soversion:
   link_args: '-Wl,--version-script=' + version_script, link_depends: version_script)
 custom_target('libhushbox.a', input: libhushbox, output: 'libhushbox.a', install: true,
   install_dir: get_option('libdir'), command: [find_program('../scripts/seal-archive'), '@INPUT@', '@OUTPUT@'])
-cli = executable('hushbox', cli_sources, 'cli/delegate.c', include_directories: includes, link_with: libhushbox,
-  install: true)
+cli = executable('hushbox', cli_sources, 'cli/delegate.c', include_directories: includes,
+  link_with: [terminal, libhushbox], install: true)
 custom_target('manual', output: 'share', command: [find_program('../scripts/write-manual'), cli, '@OUTPUT@'],
   install: true, install_dir: '.')
 
@@ -36,7 +37,7 @@ helpers = {
   'vm': [vm_sources, backend, dependency('libarchive')],
   'cluster': ['cluster/main.c', cluster, dependency('jansson')],
   'remote': [remote_sources, libhushbox, []],
-  'serve': [cli_sources + serve_sources + documents, libhushbox, serve_libraries],
+  'serve': [cli_sources + serve_sources + documents, [terminal, libhushbox], serve_libraries],
 }
 foreach name, parts : helpers
   executable('hushbox-' + name, parts[0], link_with: parts[1], dependencies: parts[2], include_directories: includes,

@@ -2,9 +2,14 @@
  * Relays stdio, signals and the terminal between this program and a command.
  *
  * The guest never gets the caller's descriptors: it could reopen a file behind one for writing, or read the terminal
- * after it has gone to the background. Those descriptors are shared with other programs, so they stay blocking.
+ * after it has gone to the background.
+ *
+ * Buffers on the way let a command end while its reader is still behind. If it ended by itself, the reader gets all,
+ * however long that takes. If a timeout or a signal ended it, the bare command would be gone, and so we soon are.
  */
+#include "base/clock.h"
 #include "cli/cli.h"
+#include "cli/outlet.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -13,42 +18,57 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <termios.h>
 #include <unistd.h>
 
 #define CHUNK_BYTES (128 * 1024)
 /* Coming to the foreground raises no signal, so a background job has to look. */
 #define FOREGROUND_CHECK_MS 200
+/* Once the command has been ended: how long its output may stand still, and how long it may take in all. */
+#define STALL_MAX_MS 1000
+#define HURRY_MAX_MS 3000
+/* Then, for the terminal's reset and our last lines. */
+#define LAST_LINES_MAX_MS 500
+/* A command that exits this soon after a signal may have done so because of it. */
+#define SIGNAL_EFFECT_MS 5000
 
 static const int handled_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT };
 static volatile sig_atomic_t pending[NSIG];
 
+enum {
+    REPORTS = STDIN_FILENO, /* stdin has no outlet, so that of --report-fd takes its place */
+    STREAM_COUNT = 3,
+};
+
+/* What is on its way into or out of one of the command's streams. */
 struct pump {
-    int from, to;   /* one of them is the command's socket */
-    int *socket_fd; /* -1 once this is done */
+    int socket_fd; /* -1 once this is done */
     size_t at, len;
     char bytes[CHUNK_BYTES];
 };
 
-struct attachment {
-    struct hushbox_process *process;
-    struct pump pumps[3];
-    bool quiet, has_terminal, input_is_terminal, is_raw;
-    bool may_suspend; /* the user has typed since it last stopped. A guest alone must not be able to stop us */
-    struct termios cooked;
-    bool is_orphaned; /* whoever read --report-fd has gone */
-    int output_errno;
-    const struct hushbox_event *end;
+/* The last signal that asked the command to end. */
+struct ending_signal {
+    int number;
+    uint64_t sent_ms;
+    bool met_stalled_output;
 };
 
-static bool is_same_file(int a, int b)
-{
-    struct stat first, second;
-
-    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
+struct attachment {
+    struct hushbox_process *process;
+    struct pump pumps[STREAM_COUNT];
+    struct outlet outlets[STREAM_COUNT];
+    struct outlet *messages; /* the one that takes hushbox's lines */
+    bool quiet, has_terminal, input_is_terminal, is_raw;
+    bool may_suspend;   /* the user has typed since it last stopped. A guest alone must not be able to stop us */
+    bool was_suspended; /* and has not had the terminal since */
+    struct termios cooked;
+    bool is_orphaned; /* whoever read --report-fd has gone */
+    const struct hushbox_event *end;
+    struct ending_signal signal;
+    uint64_t give_up_ms; /* 0 while the reader may take its time */
+    uint64_t progress_ms;
+};
 
 static struct winsize terminal_size(void)
 {
@@ -59,9 +79,10 @@ static struct winsize terminal_size(void)
     return size;
 }
 
-void attach_prepare(const struct hushbox_spec *spec, struct hushbox_start_options *options)
+struct attachment *attach_prepare(const struct hushbox_spec *spec, struct hushbox_start_options *options)
 {
-    bool forced = hushbox_spec_get(spec, "tty");
+    static struct attachment attachment;
+    bool forced = hushbox_spec_get(spec, "tty"), is_shared = outlet_is_shared(STDOUT_FILENO, STDERR_FILENO);
 
     if (!hushbox_spec_get(spec, "no-tty") && (forced || (isatty(STDIN_FILENO) && isatty(STDOUT_FILENO)))) {
         struct winsize size = terminal_size();
@@ -70,8 +91,16 @@ void attach_prepare(const struct hushbox_spec *spec, struct hushbox_start_option
         options->rows = size.ws_row;
         options->columns = size.ws_col;
     }
-    if (is_same_file(STDOUT_FILENO, STDERR_FILENO))
+    /* As one stream, they stay in order, and one filter sees all that their terminal gets. */
+    if (is_shared)
         options->flags |= HUSHBOX_MERGE_STDERR;
+    for (int i = 0; i < STREAM_COUNT; i++)
+        outlet_open(&attachment.outlets[i], i == REPORTS ? report_fd : i, hushbox_spec_get(spec, "raw-terminal"));
+    attachment.messages = &attachment.outlets[report_fd >= 0 ? REPORTS : is_shared ? STDOUT_FILENO : STDERR_FILENO];
+    attachment.quiet = hushbox_spec_get(spec, "quiet");
+    attachment.has_terminal = options->flags & HUSHBOX_TERMINAL;
+    attachment.input_is_terminal = isatty(STDIN_FILENO);
+    return &attachment;
 }
 
 static void note_signal(int number)
@@ -101,10 +130,22 @@ static bool is_in_background(const struct attachment *attachment)
     return foreground > 0 && foreground != getpgrp();
 }
 
+static void look_at_terminals(struct attachment *attachment)
+{
+    for (int i = 0; i < STREAM_COUNT; i++)
+        outlet_look(&attachment->outlets[i]);
+}
+
+/* Once the command's terminal has closed, Ctrl-C has to be a signal again, to end whatever we still wait for. */
+static bool wants_raw(const struct attachment *attachment)
+{
+    return attachment->has_terminal && attachment->pumps[STDOUT_FILENO].socket_fd >= 0 &&
+           (!attachment->end || (attachment->is_raw && attachment->outlets[STDOUT_FILENO].is_terminal));
+}
+
 static void enter_raw(struct attachment *attachment)
 {
-    if (!attachment->has_terminal || attachment->is_raw || attachment->end ||
-        tcgetattr(STDIN_FILENO, &attachment->cooked) < 0)
+    if (attachment->is_raw || tcgetattr(STDIN_FILENO, &attachment->cooked) < 0)
         return;
     struct termios raw = attachment->cooked;
     cfmakeraw(&raw);
@@ -112,49 +153,92 @@ static void enter_raw(struct attachment *attachment)
     pending[SIGWINCH] = 1;
 }
 
+/* Not TCSADRAIN, which would wait for a terminal that is stopped. */
 static void leave_raw(struct attachment *attachment)
 {
-    if (attachment->is_raw)
-        while (tcsetattr(STDIN_FILENO, TCSADRAIN, &attachment->cooked) < 0 && errno == EINTR)
-            continue;
+    if (!attachment->is_raw)
+        return;
+    while (tcsetattr(STDIN_FILENO, TCSANOW, &attachment->cooked) < 0 && errno == EINTR)
+        continue;
     attachment->is_raw = false;
+    look_at_terminals(attachment);
+}
+
+static void take_terminal(struct attachment *attachment)
+{
+    if (wants_raw(attachment))
+        enter_raw(attachment);
+    else
+        leave_raw(attachment);
+    for (int i = 0; i < STREAM_COUNT && attachment->was_suspended; i++)
+        terminal_filter_resume(&attachment->outlets[i].filter, &attachment->outlets[i].queue);
+    attachment->was_suspended = false;
+}
+
+static void reset_terminals(struct attachment *attachment)
+{
+    for (int i = 0; i < STREAM_COUNT; i++)
+        terminal_filter_reset(&attachment->outlets[i].filter, &attachment->outlets[i].queue);
 }
 
 static void end_pump(struct pump *pump)
 {
-    close(*pump->socket_fd);
-    *pump->socket_fd = -1;
+    if (pump->socket_fd >= 0)
+        close(pump->socket_fd);
+    pump->socket_fd = -1;
     pump->at = pump->len = 0;
 }
 
-static void pump_step(struct attachment *attachment, struct pump *pump)
+/* `n` is what a read into the pump returned. */
+static void fill_pump(struct pump *pump, ssize_t n)
 {
-    bool is_input = pump->socket_fd == &pump->to;
-
-    if (pump->at == pump->len) {
-        ssize_t n = is_input ? read(pump->from, pump->bytes, sizeof(pump->bytes))
-                             : recv(pump->from, pump->bytes, sizeof(pump->bytes), MSG_DONTWAIT);
-
-        if (n == 0 || (n < 0 && errno != EINTR && errno != EAGAIN))
-            end_pump(pump);
-        if (n <= 0)
-            return;
-        attachment->may_suspend |= is_input && attachment->is_raw;
-        pump->at = 0;
-        pump->len = (size_t)n;
-    }
-    ssize_t n = is_input ? send(pump->to, pump->bytes + pump->at, pump->len - pump->at, MSG_DONTWAIT | MSG_NOSIGNAL)
-                         : write(pump->to, pump->bytes + pump->at, pump->len - pump->at);
-    if (n >= 0) {
-        pump->at += (size_t)n;
-    } else if (errno != EINTR && errno != EAGAIN) {
-        /* Closing the socket gives the command a broken pipe, as if it had written there itself. */
-        int code = errno;
-
-        if (!is_input && code != EPIPE && !isatty(pump->to))
-            attachment->output_errno = code;
+    pump->at = 0;
+    pump->len = (size_t)MAX(n, 0);
+    if (n == 0 || (n < 0 && errno != EINTR && errno != EAGAIN))
         end_pump(pump);
-    }
+}
+
+static void pump_input(struct attachment *attachment)
+{
+    struct pump *pump = &attachment->pumps[STDIN_FILENO];
+
+    /* A pager on the same terminal may have taken the keys meanwhile. */
+    if (pump->at == pump->len)
+        fill_pump(pump, read_briefly(STDIN_FILENO, pump->bytes, sizeof(pump->bytes)));
+    if (pump->at == pump->len)
+        return;
+    attachment->may_suspend |= attachment->is_raw;
+
+    ssize_t n = send(pump->socket_fd, pump->bytes + pump->at, pump->len - pump->at, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (n >= 0)
+        pump->at += (size_t)n;
+    else if (errno != EINTR && errno != EAGAIN)
+        end_pump(pump);
+}
+
+static bool awaits_reader(const struct attachment *attachment, int stream)
+{
+    return attachment->pumps[stream].at < attachment->pumps[stream].len ||
+           outlet_is_behind(&attachment->outlets[stream]);
+}
+
+static bool any_awaits_reader(const struct attachment *attachment)
+{
+    return awaits_reader(attachment, STDOUT_FILENO) || awaits_reader(attachment, STDERR_FILENO);
+}
+
+static void pump_output(struct attachment *attachment, int stream)
+{
+    struct outlet *outlet = &attachment->outlets[stream];
+    struct pump *pump = &attachment->pumps[stream];
+
+    if (pump->socket_fd >= 0 && !awaits_reader(attachment, stream))
+        fill_pump(pump, recv(pump->socket_fd, pump->bytes, sizeof(pump->bytes), MSG_DONTWAIT));
+    pump->at += outlet_write(outlet, span_make(pump->bytes + pump->at, pump->len - pump->at));
+    /* Closing the socket gives the command a broken pipe, as if it had written there itself. */
+    if (outlet->failure)
+        end_pump(pump);
+    attachment->progress_ms = clock_now_ms();
 }
 
 /* Stops as a job would, so that the shell gets its terminal back. `whom` is as for kill(). */
@@ -163,9 +247,15 @@ static void suspend(struct attachment *attachment, pid_t whom)
     struct sigaction plain = { .sa_handler = SIG_DFL }, ours;
 
     /* What a program prints to put the screen in order comes just before it stops. */
-    if (attachment->pumps[STDOUT_FILENO].from >= 0)
-        pump_step(attachment, &attachment->pumps[STDOUT_FILENO]);
+    do
+        pump_output(attachment, STDOUT_FILENO);
+    while (attachment->outlets[STDOUT_FILENO].is_filtered && awaits_reader(attachment, STDOUT_FILENO) &&
+           !outlet_is_behind(&attachment->outlets[STDOUT_FILENO]));
+    reset_terminals(attachment);
+    for (int i = 0; i < STREAM_COUNT; i++)
+        outlet_write(&attachment->outlets[i], SPAN(""));
     attachment->may_suspend = false;
+    attachment->was_suspended = true;
     leave_raw(attachment);
     sigaction(SIGTSTP, &plain, &ours);
     kill(whom, SIGTSTP);
@@ -173,11 +263,37 @@ static void suspend(struct attachment *attachment, pid_t whom)
     pending[SIGCONT] = 1;
 }
 
+static void hurry(struct attachment *attachment)
+{
+    if (attachment->give_up_ms)
+        return;
+    attachment->progress_ms = clock_now_ms();
+    attachment->give_up_ms = attachment->progress_ms + HURRY_MAX_MS;
+}
+
+static uint64_t deadline_of(const struct attachment *attachment)
+{
+    return attachment->give_up_ms ? MIN(attachment->give_up_ms, attachment->progress_ms + STALL_MAX_MS) : 0;
+}
+
+/* A command that catches the signal and exits cleanly, while its output flows, has ended by itself. */
+static bool was_ended(const struct attachment *attachment)
+{
+    const struct ending_signal *sent = &attachment->signal;
+    const struct hushbox_event *end = attachment->end;
+
+    return end->reason == HUSHBOX_REASON_TIMEOUT ||
+           (sent->number && !clock_is_due(sent->sent_ms + SIGNAL_EFFECT_MS) &&
+            (sent->met_stalled_output || end->exit_code != 0)) ||
+           (sent->number && end->exit_code == 128 + sent->number);
+}
+
 static void relay_signal(struct attachment *attachment, int number)
 {
     if (number == SIGWINCH) {
         struct winsize size = terminal_size();
 
+        look_at_terminals(attachment);
         hushbox_process_resize(attachment->process, size.ws_row, size.ws_col);
     } else if (number == SIGTSTP && !attachment->has_terminal) {
         /* Without a terminal its group is orphaned, and the kernel would discard SIGTSTP. */
@@ -185,7 +301,7 @@ static void relay_signal(struct attachment *attachment, int number)
         suspend(attachment, getpid());
     } else {
         if (number == SIGCONT && !is_in_background(attachment))
-            enter_raw(attachment);
+            take_terminal(attachment);
         attachment->may_suspend |= number == SIGTSTP;
         hushbox_process_signal(attachment->process, number);
     }
@@ -203,91 +319,167 @@ static bool relay_signals(struct attachment *attachment)
         pending[number] = 0;
         any = true;
         relay_signal(attachment, number);
-        /* With the command gone, only output that nobody reads is holding us. */
-        for (size_t p = 0; attachment->end && (number == SIGINT || number == SIGTERM) && p < COUNT(attachment->pumps);
-             p++)
-            if (*attachment->pumps[p].socket_fd >= 0)
-                end_pump(&attachment->pumps[p]);
+        if (number != SIGHUP && number != SIGINT && number != SIGQUIT && number != SIGTERM)
+            continue;
+        attachment->signal = (struct ending_signal){ number, clock_now_ms(), any_awaits_reader(attachment) };
+        if (attachment->end)
+            hurry(attachment);
     }
     return any;
+}
+
+static void tell(struct attachment *attachment, const struct hushbox_event *event)
+{
+    char line[EVENT_LINE_MAX_BYTES];
+
+    if (event->kind == HUSHBOX_EVENT_NOTICE && attachment->quiet)
+        return;
+    format_event(event, line);
+    outlet_say(attachment->messages, line);
 }
 
 static void handle_event(struct attachment *attachment)
 {
     const struct hushbox_event *event = hushbox_process_next_event(attachment->process);
 
-    if (event->kind == HUSHBOX_EVENT_ENDED)
+    if (event->kind == HUSHBOX_EVENT_ENDED) {
         attachment->end = event;
-    else if (event->kind == HUSHBOX_EVENT_STOPPED && attachment->may_suspend)
+        if (was_ended(attachment))
+            hurry(attachment);
+    } else if (event->kind == HUSHBOX_EVENT_STOPPED && attachment->may_suspend) {
         suspend(attachment, attachment->is_raw ? 0 : getpid());
-    else if (event->kind == HUSHBOX_EVENT_WARNING || (event->kind == HUSHBOX_EVENT_NOTICE && !attachment->quiet))
-        say(event, attachment->is_raw && isatty(STDERR_FILENO) ? "\r\n" : "\n");
+    } else if (event->kind == HUSHBOX_EVENT_WARNING || event->kind == HUSHBOX_EVENT_NOTICE) {
+        tell(attachment, event);
+        outlet_write(attachment->messages, SPAN(""));
+    }
+}
+
+/* Returns how many are ready, or none if a signal has come. */
+static int await(struct pollfd *waits, size_t count, uint64_t deadline_ms, const sigset_t *handled)
+{
+    uint64_t now_ms = clock_now_ms(), left_ms = MAX(deadline_ms, now_ms) - now_ms;
+    struct timespec left = { (time_t)(left_ms / 1000), (long)(left_ms % 1000 * 1000000) };
+    bool signalled = false;
+    sigset_t open;
+
+    /* Blocked from the last look until the wait, so that none is slept through. */
+    sigprocmask(SIG_BLOCK, handled, &open);
+    for (size_t i = 0; i < COUNT(handled_signals); i++)
+        signalled |= pending[handled_signals[i]];
+    int ready = signalled ? 0 : ppoll(waits, count, deadline_ms ? &left : NULL, &open);
+    sigprocmask(SIG_SETMASK, &open, NULL);
+    return ready;
 }
 
 static void turn(struct attachment *attachment, const sigset_t *handled)
 {
-    struct timespec soon = { .tv_nsec = FOREGROUND_CHECK_MS * 1000000L };
-    struct pollfd waits[COUNT(attachment->pumps) + 2];
+    const struct pump *input = &attachment->pumps[STDIN_FILENO];
+    struct outlet *reports = &attachment->outlets[REPORTS];
+    struct pollfd waits[STREAM_COUNT + 2], *event_wait = &waits[STREAM_COUNT], *report_wait = event_wait + 1;
     bool background = is_in_background(attachment);
-    sigset_t open;
 
     if (!background)
-        enter_raw(attachment);
-    for (size_t i = 0; i < COUNT(attachment->pumps); i++) {
-        const struct pump *pump = &attachment->pumps[i];
-        bool is_full = pump->at < pump->len;
+        take_terminal(attachment);
+    waits[STDIN_FILENO] = input->at < input->len ? (struct pollfd){ input->socket_fd, POLLOUT, 0 }
+                                                 : (struct pollfd){ STDIN_FILENO, POLLIN, 0 };
+    if (input->socket_fd < 0 || background || attachment->end)
+        waits[STDIN_FILENO].fd = -1;
+    for (int i = STDOUT_FILENO; i <= STDERR_FILENO; i++)
+        waits[i] = awaits_reader(attachment, i) ? (struct pollfd){ i, POLLOUT, 0 }
+                                                : (struct pollfd){ attachment->pumps[i].socket_fd, POLLIN, 0 };
+    *event_wait = (struct pollfd){ attachment->end ? -1 : hushbox_process_event_fd(attachment->process), POLLIN, 0 };
+    *report_wait = (struct pollfd){ reports->fd, outlet_is_behind(reports) ? POLLOUT : 0, 0 };
 
-        waits[i] = (struct pollfd){ .fd = is_full ? pump->to : pump->from, .events = is_full ? POLLOUT : POLLIN };
-        if (*pump->socket_fd < 0 || (i == STDIN_FILENO && (background || attachment->end)))
-            waits[i].fd = -1;
-    }
-    struct pollfd *events = &waits[COUNT(attachment->pumps)];
-    *events = (struct pollfd){ attachment->end ? -1 : hushbox_process_event_fd(attachment->process), POLLIN, 0 };
-    events[1] = (struct pollfd){ .fd = report_fd };
-
-    /* Blocked from the last look until the wait, so that none is slept through. */
-    bool signalled = false;
-    sigprocmask(SIG_BLOCK, handled, &open);
-    for (size_t i = 0; i < COUNT(handled_signals); i++)
-        signalled |= pending[handled_signals[i]];
-    int ready = signalled ? 0 : ppoll(waits, COUNT(waits), background ? &soon : NULL, &open);
-    sigprocmask(SIG_SETMASK, &open, NULL);
+    uint64_t look_ms = background ? clock_now_ms() + FOREGROUND_CHECK_MS : 0;
+    int ready = await(waits, COUNT(waits), clock_earlier(look_ms, deadline_of(attachment)), handled);
     if (relay_signals(attachment) || ready <= 0)
         return;
 
-    attachment->is_orphaned = events[1].revents;
-    if (events->revents)
+    attachment->is_orphaned = report_wait->revents & ~POLLOUT;
+    if (report_wait->revents)
+        outlet_write(reports, SPAN(""));
+    if (event_wait->revents)
         handle_event(attachment);
-    for (size_t i = 0; i < COUNT(attachment->pumps) && !pending[SIGCONT]; i++)
-        if (waits[i].revents && (i != STDIN_FILENO || !attachment->end))
-            pump_step(attachment, &attachment->pumps[i]);
+    if (waits[STDIN_FILENO].revents && !attachment->end && !pending[SIGCONT])
+        pump_input(attachment);
+    for (int i = STDOUT_FILENO; i <= STDERR_FILENO && !pending[SIGCONT]; i++)
+        if (waits[i].revents)
+            pump_output(attachment, i);
 }
 
-int attach(struct hushbox_process *process, const struct hushbox_start_options *options, bool quiet)
+static bool has_output(const struct attachment *attachment)
 {
-    static struct attachment attachment;
-    struct pump *pumps = attachment.pumps;
+    return attachment->pumps[STDOUT_FILENO].socket_fd >= 0 || attachment->pumps[STDERR_FILENO].socket_fd >= 0;
+}
+
+static bool goes_on(const struct attachment *attachment)
+{
+    return !attachment->is_orphaned && !clock_is_due(deadline_of(attachment)) &&
+           (!attachment->end || has_output(attachment) || any_awaits_reader(attachment) ||
+            outlet_is_behind(&attachment->outlets[REPORTS]));
+}
+
+static void tell_notice(struct attachment *attachment, const char *message)
+{
+    tell(attachment, &(struct hushbox_event){ HUSHBOX_EVENT_NOTICE, message });
+}
+
+/* Queues our last lines, and returns the exit status. */
+static int conclude(struct attachment *attachment)
+{
+    const struct outlet *outlets = attachment->outlets;
+    struct hushbox_event end = *attachment->end;
+
+    if (outlets[STDOUT_FILENO].filter.has_dropped_clipboard || outlets[STDERR_FILENO].filter.has_dropped_clipboard)
+        tell_notice(attachment, "the command was kept from your clipboard; if you trust it, add --raw-terminal");
+    if (has_output(attachment) && any_awaits_reader(attachment))
+        tell_notice(attachment, "the end of the output was dropped, as it was not read in time");
+    /* Output that is cut short must not pass for a success. */
+    if (has_output(attachment) && end.exit_code == 0 && attachment->signal.number) {
+        end.exit_code = 128 + attachment->signal.number;
+        end.reason = HUSHBOX_REASON_SIGNAL;
+    }
+    tell(attachment, &end);
+    return end.exit_code;
+}
+
+static int output_failure(const struct attachment *attachment)
+{
+    for (int i = STDOUT_FILENO; i <= STDERR_FILENO; i++) {
+        const struct outlet *outlet = &attachment->outlets[i];
+
+        if (outlet->has_lost_output && outlet->failure != EPIPE && (!outlet->is_terminal || outlet->failure == ENOMEM))
+            return outlet->failure;
+    }
+    return 0;
+}
+
+int attach(struct attachment *attachment, struct hushbox_process *process)
+{
     sigset_t handled;
 
-    attachment.process = process;
-    attachment.quiet = quiet;
-    attachment.has_terminal = options->flags & HUSHBOX_TERMINAL;
-    attachment.input_is_terminal = isatty(STDIN_FILENO);
-    for (int i = 0; i < (int)COUNT(attachment.pumps); i++) {
-        pumps[i].from = pumps[i].to = i;
-        pumps[i].socket_fd = i == STDIN_FILENO ? &pumps[i].to : &pumps[i].from;
-        *pumps[i].socket_fd = hushbox_process_take_stream(process, i);
-    }
+    attachment->process = process;
+    for (int i = 0; i < STREAM_COUNT; i++)
+        attachment->pumps[i].socket_fd = hushbox_process_take_stream(process, i);
     handle_signals(&handled);
-    while (!attachment.is_orphaned &&
-           (!attachment.end || pumps[STDOUT_FILENO].from >= 0 || pumps[STDERR_FILENO].from >= 0))
-        turn(&attachment, &handled);
-    leave_raw(&attachment);
-    if (attachment.is_orphaned || !attachment.end)
-        return 128 + SIGHUP;
+    while (goes_on(attachment))
+        turn(attachment, &handled);
 
-    say(attachment.end, "\n");
-    if (attachment.output_errno)
-        return refuse("cannot write the command's output: %s", strerror(attachment.output_errno));
-    return attachment.end->exit_code;
+    attachment->was_suspended = false;
+    reset_terminals(attachment);
+
+    int status = attachment->is_orphaned ? 128 + SIGHUP : conclude(attachment), failure = output_failure(attachment);
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        end_pump(&attachment->pumps[i]);
+        outlet_write(&attachment->outlets[i], SPAN(""));
+    }
+    attachment->progress_ms = clock_now_ms();
+    attachment->give_up_ms = attachment->give_up_ms ? attachment->progress_ms + LAST_LINES_MAX_MS : 0;
+    while (goes_on(attachment))
+        turn(attachment, &handled);
+    leave_raw(attachment);
+    for (int i = 0; i < STREAM_COUNT; i++)
+        outlet_free(&attachment->outlets[i]);
+    return failure && !attachment->is_orphaned ? refuse("cannot write the command's output: %s", strerror(failure))
+                                               : status;
 }

@@ -63,11 +63,16 @@ const struct command *command_at(size_t index);
 /* output.c. Those that return an int give the exit status. */
 extern int report_fd; /* of --report-fd, or -1 */
 /* One line on stderr, or on that descriptor. */
-void say(const struct hushbox_event *event, const char *line_end);
+void say(const struct hushbox_event *event);
+/* The same into `line`, without its end. It is empty if there is nothing to say. */
+#define EVENT_LINE_MAX_BYTES (2 * sizeof(struct hushbox_error) + 128)
+void format_event(const struct hushbox_event *event, char *line);
 /* Prints "hushbox: ..." and returns HUSHBOX_EXIT_REFUSED. */
 __attribute__((format(printf, 1, 2))) int refuse(const char *format, ...);
 /* Writes and flushes. A failure sticks, and finish() reports it. */
 bool print_now(FILE *file, const void *bytes, size_t len);
+/* The same for what the library reads. A guest's own bytes go through playback.h. */
+hushbox_reader print_bytes;
 /* Prints `*text` unless `r` is a failure, frees it, and returns `r`. */
 int print_and_free(int r, char **text);
 /* Ends a command, with its error if `r` is a failure. */
@@ -116,5 +121,5 @@ int service_mcp(struct invocation *invocation);
 int service_http(struct invocation *invocation);
 
 /* attach.c: connects a process to this program's stdio and signals until it ends. Returns the exit status. */
-void attach_prepare(const struct hushbox_spec *spec, struct hushbox_start_options *options);
-int attach(struct hushbox_process *process, const struct hushbox_start_options *options, bool quiet);
+struct attachment *attach_prepare(const struct hushbox_spec *spec, struct hushbox_start_options *options);
+int attach(struct attachment *attachment, struct hushbox_process *process);

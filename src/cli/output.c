@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,7 +24,7 @@ static int output_errno;
 int report_fd = -1;
 
 /* Messages are plain text already, so two characters are all that JSON needs escaped. */
-static void report(const char *event, const char *more, const char *message)
+static void format_report(const char *event, const char *more, const char *message, char *line)
 {
     char escaped[2 * sizeof(struct hushbox_error)];
     size_t len = 0;
@@ -33,32 +34,54 @@ static void report(const char *event, const char *more, const char *message)
             escaped[len++] = '\\';
         escaped[len++] = *message;
     }
-    dprintf(report_fd, "{\"event\": \"%s\"%s, \"message\": \"%.*s\"}\n", event, more, (int)len, escaped);
+    snprintf(line, EVENT_LINE_MAX_BYTES, "{\"event\": \"%s\"%s, \"message\": \"%.*s\"}", event, more, (int)len,
+             escaped);
 }
 
-void say(const struct hushbox_event *event, const char *line_end)
+void format_event(const struct hushbox_event *event, char *line)
 {
+    const char *kind = event->kind == HUSHBOX_EVENT_ENDED     ? "ended"
+                       : event->kind == HUSHBOX_EVENT_WARNING ? "warning"
+                                                              : "notice";
     char more[64] = "";
 
+    line[0] = '\0';
     if (event->kind == HUSHBOX_EVENT_ENDED)
         snprintf(more, sizeof(more), ", \"exit_code\": %d, \"reason\": \"%s\"", event->exit_code,
                  hushbox_reason_name(event->reason));
     if (report_fd >= 0)
-        report(more[0] ? "ended" : event->kind == HUSHBOX_EVENT_WARNING ? "warning" : "notice", more, event->message);
+        format_report(kind, more, event->message, line);
     else if (event->message[0])
-        fprintf(stderr, "hushbox: %s%s", event->message, line_end);
+        snprintf(line, EVENT_LINE_MAX_BYTES, "hushbox: %s", event->message);
+}
+
+static void print_line(const char *line)
+{
+    if (report_fd >= 0)
+        dprintf(report_fd, "%s\n", line);
+    else if (line[0])
+        fprintf(stderr, "%s\n", line);
     bar_count = 0;
+}
+
+void say(const struct hushbox_event *event)
+{
+    char line[EVENT_LINE_MAX_BYTES];
+
+    format_event(event, line);
+    print_line(line);
 }
 
 static int fail(int r, const char *message)
 {
-    char more[64];
+    char more[64], line[EVENT_LINE_MAX_BYTES];
 
     snprintf(more, sizeof(more), ", \"code\": \"%s\"", hushbox_error_code(r));
     if (report_fd >= 0)
-        report("error", more, message);
+        format_report("error", more, message, line);
     else
-        say(&(struct hushbox_event){ HUSHBOX_EVENT_WARNING, message }, "\n");
+        format_event(&(struct hushbox_event){ HUSHBOX_EVENT_WARNING, message }, line);
+    print_line(line);
     return HUSHBOX_EXIT_REFUSED;
 }
 
@@ -78,6 +101,15 @@ bool print_now(FILE *file, const void *bytes, size_t len)
     if (!output_errno && (fwrite(bytes, 1, len, file) != len || fflush(file) != 0))
         output_errno = errno;
     return !output_errno;
+}
+
+int print_bytes(void *context, int stream, const void *bytes, size_t len)
+{
+    (void)context;
+    /* Nothing has come, so no write will tell that the program which started us has gone. */
+    if (len == 0)
+        return poll(&(struct pollfd){ .fd = report_fd }, 1, 0) > 0;
+    return !print_now(stream == STDERR_FILENO ? stderr : stdout, bytes, len);
 }
 
 int finish(const struct invocation *invocation, int r)
@@ -132,7 +164,7 @@ void print_event(void *context, const struct hushbox_event *event)
     if (event->kind != HUSHBOX_EVENT_WARNING && invocation->spec && hushbox_spec_get(invocation->spec, "quiet"))
         return;
     if (event->kind != HUSHBOX_EVENT_PROGRESS)
-        say(event, "\n");
+        say(event);
     else if (report_fd < 0 && isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0))
         draw_bar(event, is_done);
     else if (report_fd < 0 && is_done)

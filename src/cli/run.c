@@ -30,14 +30,11 @@ static void forget_values(struct invocation *invocation)
     arguments_wipe_environment();
 }
 
-static int follow(struct invocation *invocation, struct hushbox_process *process,
-                  const struct hushbox_start_options *options)
+static int follow(struct invocation *invocation, struct attachment *attachment, struct hushbox_process *process)
 {
-    bool quiet = hushbox_spec_get(invocation->spec, "quiet");
-
     forget_values(invocation);
 
-    int status = attach(process, options, quiet);
+    int status = attach(attachment, process);
     hushbox_process_free(process);
     return status;
 }
@@ -73,9 +70,10 @@ static int command_run(struct invocation *invocation)
         return describe(invocation);
     if (hushbox_spec_get(invocation->spec, "detach"))
         return create(invocation, HUSHBOX_RUN_COMMAND);
-    attach_prepare(invocation->spec, &options);
+
+    struct attachment *attachment = attach_prepare(invocation->spec, &options);
     r = hushbox_run(invocation->spec, &options, &process, &invocation->error);
-    return r < 0 ? finish(invocation, r) : follow(invocation, process, &options);
+    return r < 0 ? finish(invocation, r) : follow(invocation, attachment, process);
 }
 
 static int command_create(struct invocation *invocation)
@@ -96,7 +94,7 @@ static int await_start(struct invocation *invocation, struct hushbox_process *pr
 
     while ((event = hushbox_process_next_event(process))->kind != HUSHBOX_EVENT_ENDED)
         print_event(invocation, event);
-    say(event, "\n");
+    say(event);
 
     int status = event->exit_code;
     hushbox_process_free(process);
@@ -109,8 +107,8 @@ static int command_exec(struct invocation *invocation)
     struct hushbox_sandbox *sandbox = NULL;
     struct hushbox_process *process;
     int r = resolve(invocation, 1);
+    struct attachment *attachment = attach_prepare(invocation->spec, &options);
 
-    attach_prepare(invocation->spec, &options);
     if (r == 0 && (r = hushbox_sandbox_open(invocation->operands[0], &sandbox, &invocation->error)) < 0)
         hushbox_spec_report_refusal(invocation->spec);
     if (r == 0)
@@ -119,7 +117,7 @@ static int command_exec(struct invocation *invocation)
     if (r != 0)
         return finish(invocation, r);
     return hushbox_spec_get(invocation->spec, "detach") ? await_start(invocation, process)
-                                                        : follow(invocation, process, &options);
+                                                        : follow(invocation, attachment, process);
 }
 
 const struct command run_commands[] = {

@@ -1,8 +1,8 @@
 /* The commands that act on named sandboxes. */
 #include "cli/cli.h"
+#include "cli/playback.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,15 +36,6 @@ static int act_on_each(struct invocation *invocation, char **names, action *act,
         status = result ? result : r ? r : status;
     }
     return status;
-}
-
-static int print_bytes(void *context, int stream, const void *bytes, size_t len)
-{
-    (void)context;
-    /* Nothing has come, so no write will tell that the program which started us has gone. */
-    if (len == 0)
-        return poll(&(struct pollfd){ .fd = report_fd }, 1, 0) > 0;
-    return !print_now(stream == STDERR_FILENO ? stderr : stdout, bytes, len);
 }
 
 static int start(struct invocation *invocation, struct hushbox_sandbox *sandbox)
@@ -102,11 +93,15 @@ static int stats(struct invocation *invocation, struct hushbox_sandbox *sandbox)
 
 static int logs(struct invocation *invocation, struct hushbox_sandbox *sandbox)
 {
-    bool is_plain = !argument_of(invocation, "raw") && (isatty(STDOUT_FILENO) || isatty(STDERR_FILENO));
+    bool is_plain = !argument_of(invocation, "raw") && isatty(STDOUT_FILENO) && isatty(STDERR_FILENO);
 
+    playback_begin();
     arguments_wipe_environment();
-    return hushbox_sandbox_logs(sandbox, invocation->flags | (is_plain ? HUSHBOX_PLAIN : 0), print_bytes, NULL,
-                                &invocation->error);
+
+    int r = hushbox_sandbox_logs(sandbox, invocation->flags | (is_plain ? HUSHBOX_PLAIN : 0), playback_print, NULL,
+                                 &invocation->error);
+    playback_end();
+    return r;
 }
 
 static int events(struct invocation *invocation, struct hushbox_sandbox *sandbox)
@@ -139,9 +134,13 @@ static int copy_out(struct invocation *invocation, struct hushbox_sandbox *sandb
 {
     const char *path = invocation->operands[0], *destination = invocation->operands[1];
 
-    if (strcmp(destination, "-") == 0)
-        return hushbox_sandbox_read_file(sandbox, path, print_bytes, NULL, &invocation->error);
-    return hushbox_sandbox_copy_out(sandbox, path, destination, &invocation->error);
+    if (strcmp(destination, "-") != 0)
+        return hushbox_sandbox_copy_out(sandbox, path, destination, &invocation->error);
+    playback_begin();
+
+    int r = hushbox_sandbox_read_file(sandbox, path, playback_print, NULL, &invocation->error);
+    playback_end();
+    return r;
 }
 
 static int copy_in(struct invocation *invocation, struct hushbox_sandbox *sandbox)
@@ -292,7 +291,7 @@ const struct command sandbox_commands[] = {
       "hushbox inspect dev", ONE, .run = command_inspect, .flags = { JSON_FLAG } },
     { "logs", "[-f] NAME", "Print what a sandbox's detached commands wrote",
       "hushbox logs -f job", ONE, .run = command_logs,
-      .flags = { FOLLOW_FLAG, { "raw", 0, NULL, "pass control bytes to the terminal" } } },
+      .flags = { FOLLOW_FLAG, { "raw", 0, NULL, "let the output colour and draw on the terminal" } } },
     { "events", "[-f] [--json] NAME", "Print a sandbox's starts, commands, refusals and changes",
       "hushbox events -f dev", ONE, .run = command_events, .flags = { FOLLOW_FLAG, JSON_FLAG } },
     { "stats", "[--json] NAME...", "Print a running sandbox's processes, memory and CPU time",

@@ -71,8 +71,7 @@ int accounts_load(struct server *server, const char *path, struct hushbox_error 
         return fail(error, -EINVAL, "--tokens has no tenant; add a line TENANT=TOKEN");
     if (r == 0 && loading.short_count)
         say(&(struct hushbox_event){ HUSHBOX_EVENT_WARNING,
-                                     "a token is short enough to be guessed; make one with 'openssl rand -hex 32'" },
-            "\n");
+                                     "a token is short enough to be guessed; make one with 'openssl rand -hex 32'" });
     return r;
 }
 

@@ -14,7 +14,7 @@
 
 static void tell(enum hushbox_event_kind kind, const char *message)
 {
-    say(&(struct hushbox_event){ kind, message }, "\n");
+    say(&(struct hushbox_event){ kind, message });
 }
 
 static bool is_loopback(const struct sockaddr *address)

@@ -154,6 +154,8 @@ const struct hushbox_option option_table[OPTION_COUNT] = {
         "give the command a terminal (default: if there is one)", RUN | EXEC },
     [OPTION_NO_TTY] = { "no-tty", 'T', NULL, GENERAL,
         "give it none", RUN | EXEC | ONCE },
+    [OPTION_RAW_TERMINAL] = { "raw-terminal", 0, NULL, GENERAL,
+        "pass every escape sequence to your terminal, as for the clipboard", RUN | EXEC | ONCE | TRUST },
     [OPTION_QUIET] = { "quiet", 'q', NULL, GENERAL,
         "print only warnings and errors",
         RUN | EXEC | START | UPDATE | PULL | VM | HUSHBOX_OPTION_TRANSFER | ONCE | GRANT },

@@ -1,0 +1,1 @@
+terminal_sources = files('filter.c', 'lexer.c', 'modes.c')
