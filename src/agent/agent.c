@@ -3,6 +3,7 @@
 #include "agent/command.h"
 #include "agent/files.h"
 #include "agent/port.h"
+#include "agent/tasks.h"
 #include "base/clock.h"
 #include "base/fd.h"
 
@@ -14,6 +15,7 @@
 #define COUNTERS_MAX_BYTES (64 * KIB)
 /* A ping is a little old when it arrives, so only a clock that is further off is set. */
 #define CLOCK_MAX_LAG_MS 1000
+#define SWEEP_INTERVAL_MS 20
 
 struct agent {
     struct agent_place *place;
@@ -23,15 +25,82 @@ struct agent {
     size_t command_count;
     struct strv next_environment;
     int child_signal_fd;
+    uint64_t next_sweep_ms; /* or 0 */
     bool is_shutting_down;
+    bool has_reapers; /* so a child that is no command's is a stray: its reaper was killed */
 };
 
 static struct command *find_command(const struct agent *agent, uint32_t id)
 {
     for (size_t i = 0; i < agent->command_count; i++)
-        if (agent->commands[i].id == id)
+        if (agent->commands[i].id == id && !agent->commands[i].is_retired)
             return &agent->commands[i];
     return NULL;
+}
+
+static struct command *find_by_child(const struct agent *agent, pid_t pid)
+{
+    for (size_t i = 0; i < agent->command_count; i++)
+        if (agent->commands[i].child == pid)
+            return &agent->commands[i];
+    return NULL;
+}
+
+/*
+ * Kills all that doomed commands have started, and the strays, which no timeout would reach. One look at /proc can miss
+ * a process that forks, so this is repeated until the reaper's own end shows that none is left.
+ */
+static void sweep(struct agent *agent)
+{
+    AUTO_FREE struct task *tasks = NULL;
+    size_t count = tasks_list(&tasks);
+    bool repeats = false;
+
+    for (size_t i = count; i--;) {
+        pid_t top = tasks_find_top(tasks, count, &tasks[i]);
+        const struct command *command = find_by_child(agent, top);
+
+        if (!top || (command && (!command->is_doomed || tasks[i].pid == top)))
+            continue;
+        /* No fork escapes a signal to its group, and no group reaches beyond one command. */
+        if (tasks[i].group > 1 && (!command || tasks[i].group != top))
+            kill(-tasks[i].group, SIGKILL);
+        kill(tasks[i].pid, SIGKILL);
+        repeats = true;
+    }
+    for (size_t i = 0; i < agent->command_count; i++) {
+        if (agent->commands[i].is_doomed)
+            kill(agent->commands[i].child, SIGCONT);
+        repeats |= agent->commands[i].is_doomed;
+    }
+    agent->next_sweep_ms = repeats ? clock_now_ms() + SWEEP_INTERVAL_MS : 0;
+}
+
+static void doom(struct agent *agent, struct command *command)
+{
+    command->is_doomed = true;
+    agent->next_sweep_ms = clock_now_ms();
+}
+
+static void terminate(struct command *command)
+{
+    AUTO_FREE struct task *tasks = NULL;
+    size_t count = command->has_reaper ? tasks_list(&tasks) : 0;
+
+    command->is_terminated = true;
+    command_signal(command, SIGTERM);
+    command_signal(command, SIGCONT);
+    for (size_t i = 0; i < count; i++) {
+        if (tasks[i].group != command->group && tasks_find_top(tasks, count, &tasks[i]) == command->child) {
+            kill(tasks[i].pid, SIGTERM);
+            kill(tasks[i].pid, SIGCONT);
+        }
+    }
+}
+
+static void forget_command(struct agent *agent, struct command *command)
+{
+    *command = agent->commands[--agent->command_count];
 }
 
 static void retire_command(struct agent *agent, struct command *command)
@@ -40,7 +109,7 @@ static void retire_command(struct agent *agent, struct command *command)
     channel_drain_source(&agent->channel, command->id + STDOUT_FILENO);
     channel_drain_source(&agent->channel, command->id + STDERR_FILENO);
     command_free(command);
-    *command = agent->commands[--agent->command_count];
+    command->is_retired = true;
 }
 
 static int start_command(struct agent *agent, uint32_t id, struct reader *reader)
@@ -58,10 +127,12 @@ static int start_command(struct agent *agent, uint32_t id, struct reader *reader
 
     struct command *command = APPEND(agent->commands, agent->command_count);
     if (command && !reader->failed && request.argv.count && request.folder && request.user) {
+        agent->has_reapers |= (request.flags & EXEC_REAPED) != 0;
         r = command_start(command, id, &request, &agent->channel);
         if (r < 0) {
             command_report_failure(&agent->channel, id, STAGE_SETUP, -r);
             retire_command(agent, command);
+            forget_command(agent, command);
             r = 0;
         } else if (request.flags & EXEC_MERGE_STDERR) {
             channel_send(&agent->channel, FRAME_END, id + STDERR_FILENO, SPAN(""));
@@ -98,14 +169,13 @@ static void report_exit(struct agent *agent, struct command *command, int status
 
     if (command->is_last)
         kill(-1, SIGKILL);
-    else if (command->is_terminated && command->group > 1)
+    else if (command->is_terminated && !command->has_reaper && command->group > 1)
         kill(-command->group, SIGKILL);
     else if (command->pauses_others && WIFSIGNALED(status))
         kill(-1, SIGCONT);
     /* The machine ends with this report, and files that are open or mapped are written only as their users go. */
     while (command->is_last && agent->place->has_own_kernel && wait(NULL) > 0)
         continue;
-    command_relay_reports(command, &agent->channel);
     if (command->is_last)
         carrier_attend(&agent->place->carrier, &agent->channel, NULL);
     if (status != 0 && agent->place->memory_counters)
@@ -117,6 +187,32 @@ static void report_exit(struct agent *agent, struct command *command, int status
     retire_command(agent, command);
 }
 
+/* The end of a command that was to be ended is told only once all that it started has gone too. */
+static void hear_command(struct agent *agent, struct command *command)
+{
+    command_relay_reports(command, &agent->channel);
+    if (!command->has_status || command->is_retired || command->is_doomed)
+        return;
+    if (command->is_terminated && !command->is_last)
+        doom(agent, command);
+    else
+        report_exit(agent, command, command->status);
+}
+
+static void lose_child(struct agent *agent, pid_t pid, int status)
+{
+    struct command *command = find_by_child(agent, pid);
+
+    if (agent->has_reapers && (!command || (command->has_reaper && WIFSIGNALED(status))))
+        agent->next_sweep_ms = clock_earlier(agent->next_sweep_ms, clock_now_ms());
+    if (!command)
+        return;
+    command_relay_reports(command, &agent->channel);
+    if (!command->is_retired)
+        report_exit(agent, command, command->has_status ? command->status : status);
+    forget_command(agent, command);
+}
+
 static void reap(struct agent *agent)
 {
     struct signalfd_siginfo info;
@@ -126,9 +222,7 @@ static void reap(struct agent *agent)
     while (read(agent->child_signal_fd, &info, sizeof(info)) > 0)
         continue;
     while ((pid = waitpid(-1, &status, WNOHANG)) > 0)
-        for (size_t i = 0; i < agent->command_count; i++)
-            if (agent->commands[i].child == pid)
-                report_exit(agent, &agent->commands[i], status);
+        lose_child(agent, pid, status);
     if (pid == 0 || !agent->is_shutting_down)
         return;
     if (agent->place->has_own_kernel)
@@ -144,6 +238,13 @@ static void answer_ping(struct agent *agent, uint64_t wall_ms)
     if (agent->place->has_own_kernel && wall_ms > clock_wall_ms() + CLOCK_MAX_LAG_MS)
         clock_settime(CLOCK_REALTIME, &time);
     channel_send(&agent->channel, FRAME_PONG, 0, SPAN(""));
+}
+
+static void pass_signal(struct agent *agent, struct command *command, int number)
+{
+    command_signal(command, number);
+    if (number == SIGKILL && command->has_reaper && !command->is_last)
+        doom(agent, command);
 }
 
 static int handle_frame(struct agent *agent, const struct frame *frame)
@@ -164,7 +265,7 @@ static int handle_frame(struct agent *agent, const struct frame *frame)
         return start_command(agent, frame->id, &reader);
     case FRAME_SIGNAL:
         if (command)
-            command_signal(command, (int)wire_get_u32(&reader));
+            pass_signal(agent, command, (int)wire_get_u32(&reader));
         break;
     case FRAME_RESIZE:
         if (command) {
@@ -174,11 +275,8 @@ static int handle_frame(struct agent *agent, const struct frame *frame)
         }
         break;
     case FRAME_TERMINATE:
-        if (command) {
-            command->is_terminated = true;
-            command_signal(command, SIGTERM);
-            command_signal(command, SIGCONT);
-        }
+        if (command)
+            terminate(command);
         break;
     case FRAME_SHUT_DOWN:
     case FRAME_HALT:
@@ -187,9 +285,12 @@ static int handle_frame(struct agent *agent, const struct frame *frame)
         kill(-1, SIGCONT);
         reap(agent);
         break;
-    case FRAME_CONNECT:
-        port_connect(&agent->channel, frame->id, wire_get_u16(&reader));
+    case FRAME_CONNECT: {
+        uint16_t port = wire_get_u16(&reader);
+
+        port_connect(&agent->channel, frame->id, port, wire_get_u8(&reader));
         break;
+    }
     case FRAME_DATAGRAM:
     case FRAME_LISTEN:
         return carrier_take_frame(&agent->place->carrier, frame);
@@ -215,18 +316,20 @@ static int turn(struct agent *agent)
     poller_slot children = poller_add(&agent->poller, agent->child_signal_fd, POLLIN);
     for (size_t i = 0; i < agent->command_count; i++)
         agent->commands[i].slot = poller_add(&agent->poller, agent->commands[i].report_fd, POLLIN);
-    if ((r = poller_wait(&agent->poller, 0)) < 0)
+    if ((r = poller_wait(&agent->poller, agent->next_sweep_ms)) < 0)
         return r;
 
     channel_transfer(&agent->channel, &agent->poller);
     carrier_attend(&agent->place->carrier, &agent->channel, &agent->poller);
     for (size_t i = 0; i < agent->command_count; i++)
         if (poller_ready(&agent->poller, agent->commands[i].slot))
-            command_relay_reports(&agent->commands[i], &agent->channel);
+            hear_command(agent, &agent->commands[i]);
     if (poller_ready(&agent->poller, children))
         reap(agent);
     while ((r = channel_next(&agent->channel, &frame)) > 0 && (r = handle_frame(agent, &frame)) == 0)
         continue;
+    if (clock_is_due(agent->next_sweep_ms))
+        sweep(agent);
     return r;
 }
 

@@ -1,5 +1,6 @@
 #include "agent/builtin.h"
 
+#include "agent/tasks.h"
 #include "agent/write_file.h"
 #include "base/fd.h"
 #include "base/pack.h"
@@ -12,21 +13,6 @@
 
 /* A guest that forks without end is not paused whole. */
 #define PAUSE_MAX_ROUNDS 10
-#define KERNEL_THREAD_FLAG 0x00200000
-
-/* The fields of /proc/PID/stat, counted from the state. */
-enum {
-    STAT_FLAGS = 6,
-    STAT_FIRST_TIME = 11,
-    STAT_LAST_TIME = 14,
-    STAT_RESIDENT_PAGES = 21
-};
-
-struct task {
-    pid_t pid;
-    char state;
-    uint64_t ticks, resident_pages;
-};
 
 static bool caches_writes;
 
@@ -102,54 +88,6 @@ static int list_folder(char **operands, struct error *error)
     return write_out(&out, error);
 }
 
-static bool read_task(const char *name, struct task *out)
-{
-    AUTO_BUF struct buf text = { 0 };
-    char path[64];
-    uint64_t number;
-
-    snprintf(path, sizeof(path), "/proc/%s/stat", name);
-    if (!span_to_number(span_of(name), INT_MAX, &number) || (pid_t)number == getpid() ||
-        file_read(AT_FDCWD, path, &text, 4 * KIB) < 0)
-        return false;
-
-    struct span fields = span_skip(span_of(strrchr(buf_string(&text), ')')), 2);
-    *out = (struct task){ .pid = (pid_t)number, .state = (char)(fields.len ? fields.data[0] : 'Z') };
-    for (int i = 0; i <= STAT_RESIDENT_PAGES; i++) {
-        if (!span_to_number(span_next(&fields, ' '), UINT64_MAX, &number))
-            continue;
-        if (i == STAT_FLAGS && (number & KERNEL_THREAD_FLAG))
-            return false;
-        if (i >= STAT_FIRST_TIME && i <= STAT_LAST_TIME)
-            out->ticks += number;
-        else if (i == STAT_RESIDENT_PAGES)
-            out->resident_pages = number;
-    }
-    return true;
-}
-
-static int compare_tasks(const void *a, const void *b)
-{
-    return ((const struct task *)a)->pid - ((const struct task *)b)->pid;
-}
-
-/* All but this one, the oldest first. */
-static size_t list_tasks(struct task **tasks)
-{
-    AUTO_CLOSE int fd = open("/proc", O_RDONLY | O_DIRECTORY);
-    AUTO_STRV struct strv names = { 0 };
-    size_t count = 0;
-    struct task task, *slot;
-
-    tree_list(fd, &names);
-    for (size_t i = 0; i < names.count; i++)
-        if (read_task(names.items[i], &task) && (slot = APPEND(*tasks, count)))
-            *slot = task;
-    if (count)
-        qsort(*tasks, count, sizeof(**tasks), compare_tasks);
-    return count;
-}
-
 static int measure(char **operands, struct error *error)
 {
     AUTO_FREE struct task *tasks = NULL;
@@ -157,8 +95,8 @@ static int measure(char **operands, struct error *error)
     uint64_t processes = 0, pages = 0, ticks = 0;
 
     (void)operands;
-    for (size_t i = list_tasks(&tasks); i--;) {
-        processes += tasks[i].pid != 1;
+    for (size_t i = tasks_list(&tasks); i--;) {
+        processes += tasks[i].pid != 1 && !tasks[i].is_reaper;
         pages += tasks[i].resident_pages;
         ticks += tasks[i].ticks;
     }
@@ -179,7 +117,7 @@ static int pause_all(char **operands, struct error *error)
     (void)operands, (void)error;
     for (int round = 0; round < PAUSE_MAX_ROUNDS && before != stopped_count; round++) {
         AUTO_FREE struct task *tasks = NULL;
-        size_t count = list_tasks(&tasks);
+        size_t count = tasks_list(&tasks);
 
         before = stopped_count;
         for (size_t i = 0; i < count; i++)

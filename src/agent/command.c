@@ -1,12 +1,14 @@
 #include "agent/command.h"
 
 #include "agent/builtin.h"
+#include "agent/tasks.h"
 #include "agent/user.h"
 #include "base/fd.h"
 #include "base/path.h"
 
 #include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <termios.h>
@@ -20,10 +22,11 @@ struct command_report {
         REPORT_RUNNING,
         REPORT_FAILED,
         REPORT_STARTED, /* otherwise the end of the pipe says so */
-        REPORT_STOPPED
+        REPORT_STOPPED,
+        REPORT_EXITED,
     } kind;
     enum exec_stage stage;
-    int number; /* the pid, or an errno */
+    int number; /* the pid, an errno, or a status as from wait() */
 };
 
 /* The child's ends. */
@@ -96,47 +99,65 @@ static _Noreturn void become_command(struct command_request *request, const stru
     fail(plumbing, STAGE_EXEC);
 }
 
-static _Noreturn void end_as(int status)
+/*
+ * On a terminal, the reaper plays the shell's part. A command that led the session itself would be in an orphaned
+ * process group, where the kernel discards Ctrl-Z.
+ */
+static int take_group(const struct command_request *request, const struct plumbing *plumbing)
 {
-    sigset_t none;
-
-    if (WIFSIGNALED(status)) {
-        signal(WTERMSIG(status), SIG_DFL);
-        sigemptyset(&none);
-        kill(getpid(), WTERMSIG(status));
-        sigprocmask(SIG_SETMASK, &none, NULL);
-    }
-    _exit(WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE);
+    if (!(request->flags & EXEC_TERMINAL))
+        return setsid();
+    return setpgid(0, 0) < 0 ? -1 : tcsetpgrp(plumbing->streams[STDIN_FILENO], getpid());
 }
 
-/*
- * Plays the shell's part on a terminal. A command that led the session itself would be in an orphaned process group,
- * where the kernel discards Ctrl-Z.
- */
-static _Noreturn void lead_session(struct command_request *request, struct plumbing *plumbing, struct channel *channel)
+static _Noreturn void reap_below(pid_t command, bool has_terminal, const struct plumbing *plumbing)
 {
-    int terminal_fd = plumbing->streams[STDIN_FILENO], status = 0, until_exec[2];
+    int status;
+
+    for (pid_t pid; (pid = waitpid(-1, &status, has_terminal ? WUNTRACED : 0)) > 0;) {
+        if (pid != command)
+            continue;
+        if (WIFSTOPPED(status)) {
+            report(plumbing, (struct command_report){ .kind = REPORT_STOPPED });
+            continue;
+        }
+        /* Hangs up on the foreground, as the end of a session's leader would. */
+        if (has_terminal)
+            ioctl(STDOUT_FILENO, TIOCNOTTY);
+        close(STDOUT_FILENO);
+        report(plumbing, (struct command_report){ .kind = REPORT_EXITED, .number = status });
+        command = 0;
+    }
+    _exit(EXIT_SUCCESS);
+}
+
+static _Noreturn void become_reaper(struct command_request *request, struct plumbing *plumbing)
+{
+    bool has_terminal = request->flags & EXEC_TERMINAL, confirms = request->flags & EXEC_CONFIRM;
+    int terminal_fd = plumbing->streams[STDIN_FILENO], until_exec[2] = { -1, -1 };
     sigset_t all;
     char byte;
 
-    channel_free(channel);
     sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, NULL);
-    pid_t pid = ioctl(terminal_fd, TIOCSCTTY, 0) < 0 || pipe2(until_exec, O_CLOEXEC) < 0 ? -1 : fork();
-    if (pid < 0 || (pid == 0 && (setpgid(0, 0) < 0 || tcsetpgrp(terminal_fd, getpid()) < 0)))
+    if (sigprocmask(SIG_SETMASK, &all, NULL) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0 ||
+        (has_terminal && ioctl(terminal_fd, TIOCSCTTY, 0) < 0) || (confirms && pipe2(until_exec, O_CLOEXEC) < 0))
+        fail(plumbing, STAGE_SETUP);
+
+    pid_t pid = fork();
+    if (pid < 0 || (pid == 0 && take_group(request, plumbing) < 0))
         fail(plumbing, STAGE_SETUP);
     if (pid == 0)
         become_command(request, plumbing);
+    prctl(PR_SET_NAME, TASK_REAPER_NAME, 0, 0, 0);
     fd_close(&until_exec[1]);
-    if (read(until_exec[0], &byte, 1) == 0)
+    if (confirms && read(until_exec[0], &byte, 1) == 0)
         report(plumbing, (struct command_report){ .kind = REPORT_STARTED });
     /* It never runs a program, so it would keep open what belongs to other commands. */
     plumbing->report_fd = dup2(plumbing->report_fd, STDIN_FILENO);
-    if (dup2(terminal_fd, STDOUT_FILENO) >= 0)
-        syscall(SYS_close_range, STDERR_FILENO, ~0U, 0);
-    while (waitpid(pid, &status, WUNTRACED) == pid && WIFSTOPPED(status))
-        report(plumbing, (struct command_report){ .kind = REPORT_STOPPED });
-    end_as(status);
+    if (has_terminal)
+        dup2(terminal_fd, STDOUT_FILENO);
+    syscall(SYS_close_range, STDERR_FILENO, ~0U, 0);
+    reap_below(pid, has_terminal, plumbing);
 }
 
 static int plumb_pipe(struct channel *channel, uint32_t id, int stream, struct plumbing *plumbing)
@@ -227,6 +248,9 @@ static bool relay_report(struct command *command, struct channel *channel)
         confirm_start(command, channel);
     } else if (what.kind == REPORT_STOPPED) {
         channel_send(channel, FRAME_STOPPED, command->id, SPAN(""));
+    } else if (what.kind == REPORT_EXITED) {
+        command->has_status = true;
+        command->status = what.number;
     } else {
         command->failed = true;
         command_report_failure(channel, command->id, what.stage, what.number);
@@ -246,6 +270,7 @@ int command_start(struct command *out, uint32_t id, struct command_request *requ
 
     *out = (struct command){ .id = id,
                              .is_last = request->flags & EXEC_LAST,
+                             .has_reaper = request->flags & (EXEC_REAPED | EXEC_TERMINAL),
                              .awaits_start = request->flags & EXEC_CONFIRM,
                              .pauses_others =
                                  (request->flags & EXEC_BUILTIN) && strcmp(request->argv.items[0], BUILTIN_PAUSE) == 0,
@@ -261,8 +286,8 @@ int command_start(struct command *out, uint32_t id, struct command_request *requ
         /* Until it runs a program, any path that an image or a guest chose can lead there through /proc. */
         if (close(AGENT_FILES_FD) < 0 || setsid() < 0)
             fail(&plumbing, STAGE_SETUP);
-        if (request->flags & EXEC_TERMINAL)
-            lead_session(request, &plumbing, channel);
+        if (out->has_reaper)
+            become_reaper(request, &plumbing);
         become_command(request, &plumbing);
     }
     /* Waits for the first report, so that a signal in the very next frame has a process to go to. */
@@ -281,7 +306,7 @@ void command_free(struct command *command)
 
 void command_signal(const struct command *command, int signal_number)
 {
-    if (command->group > 1 && kill(-command->group, signal_number) < 0)
+    if (command->group > 1 && !command->has_status && kill(-command->group, signal_number) < 0)
         kill(command->group, signal_number);
 }
 

@@ -1,4 +1,10 @@
-/* One command in the guest: starting it, signalling it, and hearing how it fares. */
+/*
+ * One command in the guest: starting it, signalling it, and hearing how it fares.
+ *
+ * With EXEC_REAPED or a terminal, a process of ours stands between the agent and the command: its reaper. That adopts
+ * the command's orphans, and lives until the last of them has gone. So all that a command has started is below its
+ * reaper, whatever session or group it moves to. This needs neither a cgroup nor a privilege.
+ */
 #pragma once
 
 #include "channel/channel.h"
@@ -15,13 +21,17 @@ struct command_request {
 
 struct command {
     uint32_t id;
-    pid_t child;   /* the agent's: the command, or on a terminal the leader of its session */
+    pid_t child;   /* the agent's: the command, or its reaper */
     pid_t group;   /* the command's own process */
     int report_fd; /* what the child has to say, as struct command_report */
     int terminal_fd;
     poller_slot slot;
     bool is_last, awaits_start, pauses_others;
-    bool failed, is_terminated;
+    bool failed, is_terminated, has_reaper;
+    bool is_doomed; /* all that is below its reaper is being killed */
+    bool has_status;
+    int status;      /* as from wait(), once the reaper has told it */
+    bool is_retired; /* the keeper has heard of its end, and only what it started is left */
 };
 
 /* Starts it, and adds its streams to the channel. `out` is to be freed even on failure. */

@@ -1,33 +1,102 @@
 #include "agent/port.h"
 
 #include "base/fd.h"
+#include "capture/capture.h"
 
-#include <netinet/in.h>
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netinet/tcp.h>
-#include <sys/socket.h>
 
-/* On loopback the answer is there when connect() returns, unless the listener's queue is full. */
-static int dial(const void *address, socklen_t len)
+/*
+ * Within the guest, the answer is there when connect() returns, unless the listener's queue is full. `from` may be
+ * NULL. Each dial returns a descriptor, or a negative errno.
+ */
+static int dial(const struct address *from, const struct address *to, uint16_t port)
 {
-    AUTO_CLOSE int fd =
-        socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    union socket_address source, target;
+    socklen_t len = endpoint_to_socket(&(struct endpoint){ *to, port }, &target), failure_len = sizeof(int);
+    AUTO_CLOSE int fd = socket(target.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     int failure = 0, on = 1;
-    socklen_t failure_len = sizeof(failure);
 
-    if (fd < 0 || (connect(fd, address, len) < 0 && errno != EINPROGRESS) ||
-        getsockopt(fd, SOL_SOCKET, SO_ERROR, &failure, &failure_len) < 0 || failure)
-        return -1;
+    if (fd < 0)
+        return -errno;
+    /* IPv6 binds only to an interface's address otherwise. The port is left to connect(), which can share one. */
+    if (from && !address_is_v4(from))
+        setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &on, sizeof(on));
+    setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof(on));
+    if ((from && bind(fd, &source.any, endpoint_to_socket(&(struct endpoint){ *from, 0 }, &source)) < 0) ||
+        (connect(fd, &target.any, len) < 0 && errno != EINPROGRESS) ||
+        getsockopt(fd, SOL_SOCKET, SO_ERROR, &failure, &failure_len) < 0)
+        return -errno;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-    return fd_take(&fd);
+    return failure ? -failure : fd_take(&fd);
 }
 
-void port_connect(struct channel *channel, uint32_t id, uint16_t port)
+static struct address address_of(const char *text)
 {
-    struct sockaddr_in v4 = { .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = { htonl(INADDR_LOOPBACK) } };
-    struct sockaddr_in6 v6 = { .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT };
-    int fd = dial(&v4, sizeof(v4));
+    struct address address;
 
-    if ((fd < 0 && (fd = dial(&v6, sizeof(v6))) < 0) || channel_add_socket(channel, id + 1, id, fd) < 0) {
+    address_parse(span_of(text), &address);
+    return address;
+}
+
+static int dial_loopback(uint16_t port)
+{
+    struct address v4 = address_of("127.0.0.1"), v6 = address_of("::1");
+    int fd = dial(NULL, &v4, port);
+
+    return fd < 0 ? dial(NULL, &v6, port) : fd;
+}
+
+static bool is_link_local(const struct address *address)
+{
+    return address->bytes[0] == 0xfe && (address->bytes[1] & 0xc0) == 0x80;
+}
+
+/* -ECONNREFUSED if nothing listens there. A pod that may not set up its network has only the cluster's addresses. */
+static int dial_as_outsider(uint16_t port)
+{
+    static struct ifaddrs *all;
+    const struct address own[] = { address_of(CAPTURE_GUEST_V4), address_of(CAPTURE_GUEST_V6) };
+    const struct address outside[] = { address_of(CAPTURE_OUTSIDER_V4), address_of(CAPTURE_OUTSIDER_V6) };
+    struct endpoint at;
+    int fd = -ECONNREFUSED;
+
+    if (!all && getifaddrs(&all) < 0)
+        return -errno;
+    for (const struct ifaddrs *entry = all; entry && fd == -ECONNREFUSED; entry = entry->ifa_next) {
+        if (!entry->ifa_addr || !endpoint_from_socket(entry->ifa_addr, &at))
+            continue;
+
+        size_t family = !address_is_v4(&at.address);
+        if (address_equal(&at.address, &own[family]))
+            fd = dial(&outside[family], &at.address, port);
+        else if (!(entry->ifa_flags & IFF_LOOPBACK) && !is_link_local(&at.address))
+            fd = dial(NULL, &at.address, port);
+    }
+    return fd;
+}
+
+static int dial_server(uint16_t port, bool as_outsider)
+{
+    int fd = as_outsider ? dial_as_outsider(port) : -ECONNREFUSED;
+
+    /* After any other failure, the server may well listen there, and must not take the client for a local one. */
+    if (fd != -ECONNREFUSED)
+        return fd;
+
+    AUTO_CLOSE int local_fd = dial_loopback(port);
+    /* Nor must one that has begun to listen between the two attempts. */
+    if (local_fd >= 0 && as_outsider && (fd = dial_as_outsider(port)) != -ECONNREFUSED)
+        return fd;
+    return fd_take(&local_fd);
+}
+
+void port_connect(struct channel *channel, uint32_t id, uint16_t port, bool as_outsider)
+{
+    int fd = dial_server(port, as_outsider);
+
+    if (fd < 0 || channel_add_socket(channel, id + 1, id, fd) < 0) {
         channel_send(channel, FRAME_CANCEL, id, SPAN(""));
         channel_send(channel, FRAME_END, id + 1, SPAN(""));
     }

@@ -1,7 +1,10 @@
-/* A connection from a published port. */
+/* The guest's end of a connection to a published port. */
 #pragma once
 
 #include "channel/channel.h"
 
-/* Connects to the guest's loopback, and adds both streams; or ends them at once, if nothing listens there. */
-void port_connect(struct channel *channel, uint32_t id, uint16_t port);
+/*
+ * With `as_outsider`, a server that listens beyond loopback sees the client at an address that is not the guest's own.
+ * Images count on that: their servers often trust loopback.
+ */
+void port_connect(struct channel *channel, uint32_t id, uint16_t port, bool as_outsider);

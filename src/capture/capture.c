@@ -47,6 +47,24 @@ static int raise_loopback(int route_fd)
     return netlink_exchange(route_fd, &batch, NULL);
 }
 
+static void route_outsider(struct netlink_batch *batch, const struct ifaddrmsg *own)
+{
+    struct rtmsg route = {
+        .rtm_family = own->ifa_family,
+        .rtm_dst_len = own->ifa_prefixlen,
+        .rtm_table = RT_TABLE_LOCAL,
+        .rtm_protocol = RTPROT_BOOT,
+        .rtm_scope = RT_SCOPE_HOST,
+        .rtm_type = RTN_LOCAL,
+    };
+    struct address outsider;
+
+    address_parse(span_of(own->ifa_family == AF_INET ? CAPTURE_OUTSIDER_V4 : CAPTURE_OUTSIDER_V6), &outsider);
+    netlink_begin(batch, RTM_NEWROUTE, NLM_F_CREATE, span_make(&route, sizeof(route)));
+    netlink_put(batch, RTA_DST, address_bytes(&outsider));
+    netlink_put(batch, RTA_OIF, span_make(&own->ifa_index, sizeof(own->ifa_index)));
+}
+
 static int add_address(int route_fd, const char *text, bool with_default_route)
 {
     AUTO(netlink_batch_free) struct netlink_batch batch = { 0 };
@@ -73,6 +91,7 @@ static int add_address(int route_fd, const char *text, bool with_default_route)
 
     netlink_begin(&batch, RTM_NEWADDR, NLM_F_CREATE, span_make(&entry, sizeof(entry)));
     netlink_put(&batch, IFA_LOCAL, bytes);
+    route_outsider(&batch, &entry);
     if (with_default_route) {
         netlink_begin(&batch, RTM_NEWROUTE, NLM_F_CREATE, span_make(&route, sizeof(route)));
         netlink_put(&batch, RTA_OIF, span_make(&device, sizeof(device)));

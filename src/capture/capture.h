@@ -13,6 +13,9 @@
 /* Besides loopback the guest has these, or look-ups with AI_ADDRCONFIG would fail. */
 #define CAPTURE_GUEST_V4 "192.0.0.2"
 #define CAPTURE_GUEST_V6 "fd68:7573:6862::2"
+/* Where the clients of published ports come from. They are routed to the guest itself, but no interface has them. */
+#define CAPTURE_OUTSIDER_V4 "192.0.0.1"
+#define CAPTURE_OUTSIDER_V6 "fd68:7573:6862::1"
 #define CAPTURE_OWN_NETWORKS "127.0.0.0/8 " CAPTURE_GUEST_V4 " ::1 " CAPTURE_GUEST_V6
 #define CAPTURE_LOOPBACK_INDEX 1
 /* Unassigned, so that it is in no program's way. */

@@ -33,12 +33,12 @@ enum frame_type {
     FRAME_FILE = 16,   /* name, content, owner or FILE_PUBLIC: a file for the guest's folder of hushbox files */
     FRAME_ENVIRONMENT, /* the variables of the command that follows */
     FRAME_EXEC,        /* argv, folder, user, flags, rows, columns */
-    FRAME_SIGNAL,      /* number */
+    FRAME_SIGNAL,      /* number. SIGKILL is also for all that the command has started */
     FRAME_PROMISE,     /* name: a file that will follow. Whoever opens it meanwhile waits */
     FRAME_RESIZE,      /* rows, columns */
-    FRAME_TERMINATE,   /* asks it to end, and kills the rest of its group once it has */
+    FRAME_TERMINATE,   /* asks it and all that it has started to end, and kills the rest once it has */
     FRAME_SHUT_DOWN,   /* asks every process to end */
-    FRAME_CONNECT,     /* port: a connection to the guest's loopback, with the streams id and id + 1 */
+    FRAME_CONNECT,     /* port, and in 8 bits whether as an outsider: a connection, with the streams id and id + 1 */
     FRAME_LISTEN,      /* as from capture_list_host_ports(), for an agent that carries the network */
     FRAME_PING,        /* the time of day, in 64 bits of milliseconds */
     FRAME_HALT,        /* kills every process; otherwise as FRAME_SHUT_DOWN */
@@ -69,6 +69,7 @@ enum {
     EXEC_MAKE_FOLDER = 1 << 4,
     EXEC_CONFIRM = 1 << 5,
     EXEC_BUILTIN = 1 << 6, /* argv is one of those below */
+    EXEC_REAPED = 1 << 7,  /* it shares the guest with others, so what it starts is kept apart from what they do */
 };
 
 /* What the agent does itself, so that a guest needs no tools. A failure is its errno as the status, and a message on

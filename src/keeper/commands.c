@@ -105,12 +105,14 @@ static uint32_t exec_flags(const struct sandbox *sandbox, const struct command *
 {
     bool has_root = sandbox->spec->storage.has_root, is_attached = launch->flags & LAUNCH_STREAMS;
     bool has_terminal = is_attached ? launch->start_flags & HUSHBOX_TERMINAL : spec_is_on(options, OPTION_TTY);
+    bool is_builtin = launch->flags & LAUNCH_BUILTIN;
 
     return (has_terminal ? EXEC_TERMINAL : 0) |
            ((is_attached ? launch->start_flags & HUSHBOX_MERGE_STDERR : has_terminal) ? EXEC_MERGE_STDERR : 0) |
            (command->is_main ? EXEC_LAST : 0) | (has_root && !sandbox->guest.is_pod ? EXEC_AS_USER : 0) |
            (has_root && strcmp(command->folder, sandbox->guest.folder) == 0 ? EXEC_MAKE_FOLDER : 0) |
-           (is_attached ? 0 : EXEC_CONFIRM) | (launch->flags & LAUNCH_BUILTIN ? EXEC_BUILTIN : 0);
+           (is_attached ? 0 : EXEC_CONFIRM) | (is_builtin ? EXEC_BUILTIN : 0) |
+           (sandbox->spec->storage.is_named && !is_builtin ? EXEC_REAPED : 0);
 }
 
 static int describe(struct sandbox *sandbox, struct command *command, const struct spec *options,

@@ -1,4 +1,4 @@
-/* Published ports. A connection to one crosses the channel, and the agent makes it again on the guest's loopback. */
+/* Published ports. A connection to one crosses the channel, and the agent makes it again within the guest. */
 #include "keeper/sandbox.h"
 
 #include <netinet/tcp.h>
@@ -67,6 +67,7 @@ static bool accept_one(struct sandbox *sandbox, size_t index)
         return false;
     *id = sandbox_next_id(sandbox);
     wire_put_u16(&body, sandbox->spec->ports[index].guest);
+    wire_put_u8(&body, sandbox->spec->storage.has_root);
     if (channel_add_socket(&sandbox->channel, *id, *id + 1, fd_take(&fd)) < 0)
         return false;
     channel_send_buf(&sandbox->channel, FRAME_CONNECT, *id, &body);

@@ -1,0 +1,21 @@
+/* The guest's processes, as /proc shows them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* What the process above each command calls itself (agent/command.h). */
+#define TASK_REAPER_NAME "hushbox-reaper"
+
+struct task {
+    pid_t pid, parent, group;
+    char state;
+    bool is_reaper; /* by its name, which any process can take */
+    uint64_t ticks, resident_pages;
+};
+
+/* All but the caller and the kernel's threads, by rising pid. `*tasks` is to be freed. */
+size_t tasks_list(struct task **tasks);
+/* The child of PID 1 that a task is, or descends from; 0 if there is none, or one on the way has just gone. */
+pid_t tasks_find_top(const struct task *tasks, size_t count, const struct task *task);

@@ -1,0 +1,52 @@
+"""An exec that is ended takes all that it started along, and nothing else."""
+
+import pytest
+from backends import BACKENDS
+from boxes import Box
+from lab import PATIENCE, next_line, wait_until
+
+# Each way out of the command's process group leaves a `sleep NUMBER`, which ignores SIGTERM.
+SCATTER = """(trap '' TERM; setsid sleep {0} & (sleep {0} &); (setsid sh -c 'sleep {0} &' &)) >/dev/null 2>&1
+    until [ $(ps -o args | grep -c '^sleep {0}') = 3 ]; do sleep 0.05; done; echo scattered"""
+
+
+@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.slow] * (name != "jail")) for name in BACKENDS])
+def box(request, user):
+    return BACKENDS[request.param](user).box()
+
+
+def sleepers(box):
+    return sorted(line.split()[1] for line in box.out("ps -o args").splitlines() if line.startswith("sleep 7"))
+
+
+def test_a_timeout_and_a_callers_death_end_all_that_the_command_started(box):
+    box.sh(SCATTER.format(701))
+    assert sleepers(box) == ["701"] * 3
+    assert box.sh(SCATTER.format(702) + "; sleep 702", "--timeout", "3", status=124).stdout == "scattered\n"
+    assert sleepers(box) == ["701"] * 3
+
+    process = box.spawn(SCATTER.format(703) + "; read go")
+    assert next_line(process.stdout) == "scattered\n" and "703" in sleepers(box)
+    process.kill()
+    wait_until(lambda: sleepers(box) == ["701"] * 3)
+
+
+@pytest.mark.parametrize("flags, rest", [
+    (["-t"], "sleep 600"),
+    ([], "trap '' TERM; kill -STOP $PPID; sleep 600"),
+    ([], "kill -KILL $PPID; sleep 600"),
+], ids=["terminal", "reaper-stopped", "reaper-killed"])
+def test_no_child_outlasts_the_timeout_in_a_plain_jail(user, flags, rest):
+    box = Box(user, create=False)
+    user.hushbox("run", "-d", "--name", box.name, "--", "sh", "-c", "(setsid sleep 701 &); exec sleep 600", status=0)
+    script = f"(trap '' TERM HUP; setsid sleep 702 &) >/dev/null 2>&1; echo started; {rest}"
+    result = box.sh(script, "--timeout", "1", *flags, status=None)
+    assert "started" in result.stdout and result.returncode in (124, 137)
+    wait_until(lambda: box.out("pgrep -a -f '^sleep 7' | cut -d' ' -f3") == "701\n")
+
+
+def test_what_a_finished_command_left_outlasts_its_timeout(user):
+    box = Box(user)
+    box.sh("setsid sleep 701 >/dev/null 2>&1 &", "--timeout", "1")
+    assert box.spawn("sleep 600", "--timeout", "1").wait(PATIENCE) == 124
+    box.sh("pgrep -f '^sleep 701'")
