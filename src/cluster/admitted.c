@@ -97,9 +97,38 @@ int admitted_check_pod(const json_t *asked, const json_t *pod, struct error *err
     return 0;
 }
 
+static const char *const lists[] = { "initContainers", "containers" };
+
+static bool names_same_image(struct span asked_text, struct span got_text)
+{
+    struct reference asked, got;
+
+    if (reference_parse(asked_text, &asked, NULL) < 0 || reference_parse(got_text, &got, NULL) < 0)
+        return span_equal(asked_text, got_text);
+    if (asked.digest[0])
+        return strcmp(asked.digest, got.digest) == 0;
+    return strcmp(path_base(asked.repository), path_base(got.repository)) == 0 &&
+           (got.digest[0] || strcmp(asked.tag, got.tag) == 0);
+}
+
+int admitted_check_image_names(const json_t *asked, const json_t *pod, struct error *error)
+{
+    struct span wanted = json_text(json_array_get(json_get2(asked, "spec", "containers"), 0), "image");
+    const json_t *container;
+    size_t index;
+
+    for (size_t i = 0; i < COUNT(lists); i++)
+        json_array_foreach (json_get2(pod, "spec", lists[i]), index, container)
+            if (!names_same_image(wanted, json_text(container, "image")))
+                return error_refuse(error,
+                                    "the cluster gave the pod the image '%.300s' and not '%.300s', so nothing was run; "
+                                    "if you accept that one, name it with --image",
+                                    json_text(container, "image").data, wanted.data);
+    return 0;
+}
+
 int admitted_check_images(const json_t *model, const json_t *pod, struct error *error)
 {
-    static const char *const lists[] = { "initContainers", "containers" };
     const json_t *container;
     size_t index;
 

@@ -28,7 +28,8 @@ struct cluster {
     struct spec spec;
     struct pod pod;
     char image[REFERENCE_MAX_BYTES + 1];
-    char workspace[PATH_MAX]; /* in the guest; or empty */
+    char digest[DIGEST_BYTES + 1]; /* of the image on which the guest's files were saved; or empty */
+    char workspace[PATH_MAX];      /* in the guest; or empty */
     char kubectl[PATH_MAX];
     /* Each may be empty. */
     char context[POD_NAME_MAX_BYTES + 1], namespace[POD_NAME_MAX_BYTES + 1], claim[POD_NAME_MAX_BYTES + 1];
@@ -119,6 +120,9 @@ json_t *manifest_probe(const struct cluster *cluster);
 
 /* admitted.c: no I/O. */
 int admitted_check_pod(const json_t *asked, const json_t *pod, struct error *error);
+/* That admission gave it the image that was asked for, if perhaps from a mirror or by its digest. */
+int admitted_check_image_names(const json_t *asked, const json_t *pod, struct error *error);
+/* That it has the very images of `model`. */
 int admitted_check_images(const json_t *model, const json_t *pod, struct error *error);
 /* That no policy of the list but `ours` opens anything to the pod, and that ours is as it was asked. */
 int admitted_check_policies(const json_t *ours, const json_t *list, const json_t *pod, struct error *error);

@@ -64,6 +64,10 @@ static int explain_end(const struct cluster *cluster, int code, struct error *er
         if (r == -ENOENT)
             return error_report(error, -ENOTCONN,
                                 "the cluster ended the pod (it was deleted); start the sandbox again");
+        if (r == 0 && admitted_check_images(cluster->seen, pod, NULL) < 0)
+            return error_report(error, -ENOTCONN,
+                                "the pod was given another image while it ran, which ends it; start the sandbox "
+                                "again, in a --kube-namespace in which only you change pods");
         if (r == 0 && (r = status_explain_end(pod, error)) < 0)
             return r;
         if (r < 0 || span_is(json_span(json_get2(pod, "status", "phase")), "Succeeded"))
@@ -90,6 +94,7 @@ static int serve_start(struct cluster *cluster, struct message *request, struct 
         (r = start_pod(cluster, folder_fd, error)) < 0)
         return r;
     wire_put_blob(&facts, span_of(object_name(cluster->seen)));
+    wire_put_blob(&facts, span_of(cluster->image));
     wire_put_blob(&facts, status_image_digest(cluster->seen));
     wire_put_u8(&facts, cluster->is_locked);
     wire_put_strv(&facts, &cluster->ranges);
@@ -164,6 +169,7 @@ static int read_request(struct cluster *cluster, enum cluster_type type, struct 
     if (wire_get_u8(body))
         snprintf(cluster->claim, sizeof(cluster->claim), CLUSTER_PREFIX "%s",
                  spec->storage.folder[0] ? spec->storage.folder : "workspace");
+    span_copy(wire_get_blob(body), cluster->digest, sizeof(cluster->digest));
     span_copy(span_of(spec_get(spec, OPTION_KUBE_CONTEXT)), cluster->context, sizeof(cluster->context));
     span_copy(span_of(spec_get(spec, OPTION_KUBE_NAMESPACE)), cluster->namespace, sizeof(cluster->namespace));
     return 0;

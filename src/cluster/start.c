@@ -17,6 +17,8 @@
 #define ATTACH_MAX_TRIES 5
 /* The outcome of a try with the lock, where one without may do. */
 #define ENOLOCK ENOLCK
+/* That of a try in which the image's tag led to another image than the guest's files were saved on. */
+#define EMOVED ESTALE
 
 struct start {
     struct cluster *cluster;
@@ -128,9 +130,19 @@ static int guard(struct start *start, struct error *error)
     /* Admission may point an image at a mirror. But whoever can make pods here can also make one that names our Job. */
     if (admitted_check_images(cluster->asked, cluster->seen, NULL) < 0 &&
         ((r = check_admission(cluster, &model, error)) < 0 ||
-         (r = admitted_check_images(model, cluster->seen, error)) < 0))
+         (r = admitted_check_images(model, cluster->seen, error)) < 0 ||
+         (r = admitted_check_image_names(cluster->asked, cluster->seen, error)) < 0))
         return r;
     return kubectl_create(cluster, manifest_policy(cluster, cluster->seen), error);
+}
+
+/* A node may report another of an image's digests than the one that named it, so only a tag is doubted. */
+static bool has_tag_moved(const struct cluster *cluster)
+{
+    struct span digest = status_image_digest(cluster->seen);
+
+    return cluster->digest[0] && !strchr(cluster->image, '@') && digest_is_valid(digest) &&
+           !span_is(digest, cluster->digest);
 }
 
 static int take_pod(struct start *start, json_t *pod, struct error *error)
@@ -152,6 +164,8 @@ static int take_pod(struct start *start, json_t *pod, struct error *error)
         return r;
     json_decref(cluster->seen);
     cluster->seen = json_incref(pod);
+    if (has_tag_moved(cluster))
+        return error_report(error, -EMOVED, "%s is another image now", cluster->image);
     start->progress = status_judge(pod, &why);
     if (start->progress == PROGRESS_CANNOT_LOCK)
         return error_report(error, -ENOLOCK, "%s", why.message);
@@ -283,6 +297,41 @@ static int try_start(struct cluster *cluster, bool is_locked, bool learns, struc
     return MIN(r, 0);
 }
 
+static int start_either_way(struct cluster *cluster, bool learns, struct error *error)
+{
+    int r = try_start(cluster, true, learns, error);
+
+    if (r != -ENOLOCK)
+        return r;
+    learns &= cluster->job == NULL;
+    start_undo(cluster);
+    return try_start(cluster, false, learns, error);
+}
+
+/* Saved changes fit only the image that they were made on. A registry still has that one under its digest. */
+static int start_by_digest(struct cluster *cluster, struct error *error)
+{
+    AUTO_BUF struct buf pinned = { 0 };
+    struct reference tagged, reference;
+    int r = reference_parse(span_of(cluster->image), &tagged, error);
+
+    if (r < 0)
+        return r;
+    buf_printf(&pinned, "%s/%s@%s", tagged.registry, tagged.repository, cluster->digest);
+    if ((r = reference_parse(buf_span(&pinned), &reference, error)) < 0)
+        return r;
+    start_undo(cluster);
+    memcpy(cluster->image, reference.text, sizeof(cluster->image));
+    r = start_either_way(cluster, false, error);
+    if (r < 0 && cluster->seen && status_judge(cluster->seen, &(struct error){ "" }) == PROGRESS_FAILED &&
+        !status_image_digest(cluster->seen).len)
+        return error_refuse(error,
+                            "%s is no longer the image on which the files were saved, and the cluster cannot get that "
+                            "one, %s; push or load it again under that name, or make a new sandbox",
+                            tagged.text, cluster->digest);
+    return r;
+}
+
 int start_pod(struct cluster *cluster, int folder_fd, struct error *error)
 {
     /* Where nothing in the manifests or the store depends on it, this is learned while the pod starts. */
@@ -292,11 +341,8 @@ int start_pod(struct cluster *cluster, int folder_fd, struct error *error)
     if (((folder_fd >= 0 || learns_first) && (r = place_pin(cluster, folder_fd, error)) < 0) ||
         (learns_first && (r = place_protect_ranges(cluster, error)) < 0) || (r = place_make_claims(cluster, error)) < 0)
         return r;
-    if ((r = try_start(cluster, true, !learns_first, error)) != -ENOLOCK)
-        return r;
-    learns_first |= cluster->job != NULL;
-    start_undo(cluster);
-    return try_start(cluster, false, !learns_first, error);
+    r = start_either_way(cluster, !learns_first, error);
+    return r == -EMOVED ? start_by_digest(cluster, error) : r;
 }
 
 void start_undo(struct cluster *cluster)

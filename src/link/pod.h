@@ -15,7 +15,7 @@
 
 /*
  * To and from the helper (base/helper.h). Each request has a spec FOR_CLUSTER, the image, the workspace's path or
- * nothing, and in 8 bits whether that is to last.
+ * nothing, in 8 bits whether that is to last, and the digest of the image on which files were saved or nothing.
  */
 enum cluster_type {
     CLUSTER_START = 1, /* fds: the streams, and a named sandbox's folder. Its end is as that of a link's helper */
@@ -24,8 +24,7 @@ enum cluster_type {
     CLUSTER_REMOVE,    /* what the sandbox's CLUSTER_MARK names; fds: its folder */
 
     CLUSTER_NOTICE,
-    CLUSTER_DONE, /* for CLUSTER_START: the pod's name, its image's digest, whether it is locked, the cluster's ranges
-                   */
+    CLUSTER_DONE, /* for CLUSTER_START: the pod's name, its image and digest, whether it is locked, the ranges */
 };
 
 /* The agent's first argument, and those that may follow. */

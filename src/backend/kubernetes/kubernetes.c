@@ -40,6 +40,7 @@ static void put_request(const struct guest *guest, struct message *request)
     wire_put_blob(&request->body, span_of(pod->stash.image));
     wire_put_blob(&request->body, span_of(pod->sync.path));
     wire_put_u8(&request->body, has_claim(guest));
+    wire_put_blob(&request->body, span_of(pod->stash.digest));
 }
 
 static int fetch_manifests(struct guest *guest, struct error *error)
@@ -82,7 +83,8 @@ static int kubernetes_plan(struct guest *guest, bool for_real, struct error *err
         (spec->workspace[0] && (r = workspace_sync_plan(&pod->sync, guest, for_real, error)) < 0) ||
         (r = stash_open(&pod->stash, guest, error)) < 0)
         return r;
-    if (image || !for_real)
+    /* Saved files name the image that they fit. */
+    if (!pod->stash.image[0] && (image || !for_real))
         span_copy(span_of(image ? image : "the-snapshots-image"), pod->stash.image, sizeof(pod->stash.image));
     if (!pod->stash.image[0])
         return error_refuse(error, "the snapshot has no saved files; start from another");
@@ -118,16 +120,13 @@ static void kubernetes_describe(const struct guest *guest, struct buf *out)
 static int take_cluster_facts(struct guest *guest, struct reader facts, struct error *error)
 {
     struct pod_guest *pod = guest->state;
-    struct span name = wire_get_blob(&facts), digest = wire_get_blob(&facts);
+    struct span name = wire_get_blob(&facts), image = wire_get_blob(&facts), digest = wire_get_blob(&facts);
 
     snprintf(pod->link.host, sizeof(pod->link.host), "pod %.*s", SPAN_ARG(span_head(name, 200)));
     guest->pod_name = pod->link.host + strlen("pod ");
-    if (digest_is_valid(digest) && pod->stash.digest[0] && !span_is(digest, pod->stash.digest))
-        strv_printf(&guest->warnings,
-                    "%s is not the image on which the files were saved, so they may not fit it; name an image by its "
-                    "digest to keep it",
-                    pod->stash.image);
-    span_copy(digest_is_valid(digest) ? digest : SPAN(""), pod->stash.digest, sizeof(pod->stash.digest));
+    facts.failed |= !span_copy(image, pod->stash.image, sizeof(pod->stash.image));
+    if (!pod->stash.digest[0] && digest_is_valid(digest))
+        span_copy(digest, pod->stash.digest, sizeof(pod->stash.digest));
     guest->capture.redirect_errno = wire_get_u8(&facts) ? 0 : EPERM;
     wire_get_strv(&facts, &guest->protected);
     return facts.failed ? error_set(error, -EPROTO, "hear from " CLUSTER_HELPER) : 0;
