@@ -34,6 +34,7 @@ test: all
 	@tests/lab/debian-root tools
 	@tests/lab/guest-kernel
 	@tests/lab/kubernetes
+	@tests/lab/uv
 	@meson test -C $(BUILD) --print-errorlogs
 	@tests/run $(BUILD) $(TESTS)
 

@@ -2,6 +2,7 @@
 
 #include "agent/builtin.h"
 #include "agent/tasks.h"
+#include "agent/trust.h"
 #include "agent/user.h"
 #include "base/fd.h"
 #include "base/path.h"
@@ -79,6 +80,7 @@ static _Noreturn void become_command(struct command_request *request, const stru
         fail(plumbing, STAGE_FOLDER);
     if ((request->flags & EXEC_AS_USER) && (errno = -user_become(request->user, &request->environment)))
         fail(plumbing, STAGE_USER);
+    trust_prepare_command(&request->environment);
     signal(SIGPIPE, SIG_DFL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);

@@ -1,6 +1,6 @@
 agent_sources = files(
   'agent.c', 'builtin.c', 'command.c', 'files.c', 'machine.c', 'machine_tree.c', 'main.c', 'pod.c', 'port.c',
-  'porter.c', 'probe.c', 'stash.c', 'tasks.c', 'user.c', 'write_file.c',
+  'porter.c', 'probe.c', 'stash.c', 'tasks.c', 'trust.c', 'user.c', 'write_file.c',
 )
 # All that it takes from other folders.
 agent_sources += capture_sources + channel_sources + files(

@@ -81,5 +81,10 @@ int roots_read(const struct spec *spec, struct roots *out, struct error *error)
         return error_refuse(error, "this host has no trusted certificates, so no server could be verified; install "
                                    "ca-certificates, or add --upstream-ca FILE");
     buf_add(&out->all, buf_span(&out->added));
+    /* The guest then meets real certificates, and has to accept those that the gateway would. */
+    if (spec->options[OPTION_PASSTHROUGH].count) {
+        buf_clear(&out->added);
+        buf_add(&out->added, buf_span(&out->all));
+    }
     return out->all.failed || out->added.failed ? error_memory(error) : 0;
 }

@@ -6,7 +6,7 @@
 /* Zeroed, it is empty. Both hold nothing but certificates, in PEM, whatever else was in their files. */
 struct roots {
     struct buf all;
-    struct buf added; /* those of --upstream-ca */
+    struct buf added; /* for clients with roots of their own: those of --upstream-ca; with --passthrough, all */
 };
 
 /* The caller's SSL_CERT_FILE, else the system's bundle; then each --upstream-ca. */
