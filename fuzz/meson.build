@@ -15,3 +15,5 @@ executable('cluster', 'cluster.c', include_directories: includes, link_with: clu
   dependencies: dependency('jansson'), link_args: '-fsanitize=fuzzer', build_by_default: false)
 executable('stash', 'stash.c', '../src/agent/stash.c', include_directories: includes, link_with: common,
   link_args: '-fsanitize=fuzzer', build_by_default: false)
+executable('terminal', 'terminal.c', include_directories: includes, link_with: [terminal, common],
+  link_args: '-fsanitize=fuzzer', build_by_default: false)

@@ -30,3 +30,7 @@ program = executable('test-shortage', 'shortage.c', include_directories: include
   dependencies: cmocka, c_args: '-Wno-unused-parameter', build_by_default: false,
   link_args: [scarce_link_args, '-Wl,--wrap=open64,--wrap=openat64,--wrap=access,--wrap=opendir'])
 test('shortage', program, timeout: 300)
+
+program = executable('test-terminal', 'terminal.c', include_directories: includes, link_with: [terminal, common],
+  dependencies: cmocka, c_args: '-Wno-unused-parameter', build_by_default: false)
+test('terminal', program, timeout: 300)
