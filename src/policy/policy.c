@@ -4,6 +4,7 @@
 #include "policy/targets.h"
 
 #define EXPLAIN_MAX_PATH_BYTES 200
+#define GIT_FIRST_REQUEST "/info/refs"
 
 static size_t host_port_count(const struct policy *policy)
 {
@@ -324,6 +325,18 @@ static void add_rule(struct buf *out, const char *before, const struct rule *rul
     buf_printf(out, "'%s", after);
 }
 
+/* Allowing that one request would get git no further, and would not bind a secret to it. */
+static void add_repository_flag(const struct query *query, const struct rule *rule, struct buf *out)
+{
+    struct span path = buf_span(&query->path->strict);
+
+    buf_printf(out, "; git needs all that is below a repository, so add %s",
+               rule->role == ROLE_SECRET ? "--secret 'NAME@" : "--allow '");
+    policy_describe_target(query, true, out);
+    add_quotable(out, span_head(path, MIN(path.len - strlen(GIT_FIRST_REQUEST), EXPLAIN_MAX_PATH_BYTES)));
+    buf_add_string(out, "/*'");
+}
+
 void policy_explain(const struct query *query, struct decision decision, struct buf *out)
 {
     struct query connection = *query;
@@ -357,6 +370,8 @@ void policy_explain(const struct query *query, struct decision decision, struct 
         add_rule(out, "the rule ", decision.rule, " does not cover this method and path");
         if (query->path->ambiguous)
             buf_add_string(out, ", and no path rule can: it hides '..', a slash or a control byte");
+        else if (span_ends(buf_span(&query->path->strict), GIT_FIRST_REQUEST))
+            add_repository_flag(query, decision.rule, out);
         else
             add_flag(query, "--allow", out);
         break;

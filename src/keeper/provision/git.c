@@ -1,7 +1,7 @@
 /* Git's settings in a guest: the caller's name and preferences, what to ignore, and placeholders as credentials. */
 #include "host/git.h"
 
-#include "keeper/provision/give.h"
+#include "keeper/provision/git_helper.h"
 
 static void add_git_setting(struct buf *out, const char *key, const char *value)
 {
@@ -10,85 +10,6 @@ static void add_git_setting(struct buf *out, const char *key, const char *value)
     buf_printf(out, "\t%s = ", key);
     git_config_add_quoted(out, value);
     buf_add_char(out, '\n');
-}
-
-/* The start of git's credential helper. Git's own URL patterns know neither port ranges nor "*" at any depth. */
-static const char git_helper_start[] =
-    "protocol= host= path= user=\n"
-    "while IFS== read -r key value; do\n"
-    "    case $key in protocol) protocol=$value ;; host) host=$value ;; path) path=$value ;; esac\n"
-    "    [ \"$key\" != username ] || user=$value\n"
-    "done\n"
-    "[ \"$1 $protocol\" = 'get https' ] || exit 0\n"
-    "case $host in *:*[0-9]) port=${host##*:} host=${host%:*} ;; *) port=443 ;; esac\n"
-    "offer() {\n"
-    "    case $host in $1) ;; *) return 0 ;; esac\n"
-    "    case /${path%/}/info/refs in $2) ;; *) return 0 ;; esac\n"
-    "    [ \"$port\" -ge \"$3\" ] && [ \"$port\" -le \"$4\" ] || return 0\n"
-    "    printf 'username=%s\\npassword=%s\\n' \"${user:-x-access-token}\" \"$5\"\n"
-    "    exit\n"
-    "}\n";
-
-/* As a quoted shell pattern, in which only "*" is special. */
-static void add_pattern(struct buf *out, struct span text, bool in_any_case)
-{
-    buf_add_char(out, '\'');
-    for (const char *c = text.data; c < text.data + text.len; c++) {
-        if (in_any_case && ascii_is_alpha(*c))
-            buf_printf(out, "[%c%c]", ascii_lower(*c), ascii_upper(*c));
-        else if (ascii_in(*c, "[]?\\"))
-            buf_printf(out, "\\%c", *c);
-        else if (*c == '\'')
-            buf_add_string(out, "'\\''");
-        else
-            buf_add_char(out, *c);
-    }
-    buf_add_string(out, "' ");
-}
-
-static void add_git_offers(const struct rule *target, const char *placeholder, struct buf *out)
-{
-    AUTO_BUF struct buf hosts = { 0 };
-
-    if (target->kind == RULE_HOST)
-        buf_add_string(&hosts, "localhost 127.0.0.1 [::1] " NAME_OF_HOST);
-    else if (target->kind == RULE_NETWORK)
-        buf_add_string(&hosts, address_host_text(&target->network.base).text);
-    else
-        buf_printf(&hosts, "%s%s", target->kind == RULE_WILDCARD ? "*." : "", target->name.text);
-    out->failed |= hosts.failed;
-    for (size_t i = 0; i < target->port_count; i++) {
-        for (struct span rest = buf_span(&hosts); rest.len;) {
-            buf_add_string(out, "offer ");
-            add_pattern(out, span_next(&rest, ' '), true);
-            add_pattern(out, target->has_path ? buf_span(&target->path.loose) : SPAN("*"), false);
-            buf_printf(out, "%u %u %s\n", target->ports[i].first, target->ports[i].last, placeholder);
-        }
-    }
-}
-
-/* It offers the first secret that is bound to the repository. */
-static void give_git_helper(const struct provision *provision, struct buf *config)
-{
-    const struct spec *spec = provision->spec;
-    AUTO_BUF struct buf script = { 0 };
-    bool needs_path = false;
-
-    buf_add_string(&script, git_helper_start);
-    for (size_t s = 0; s < spec->secret_count; s++) {
-        const struct spec_secret *secret = &spec->secrets[s];
-
-        for (size_t i = 0; i < secret->target_count; i++) {
-            add_git_offers(&spec->policy.rules[secret->targets[i]], secret->placeholder, &script);
-            needs_path |= spec->policy.rules[secret->targets[i]].has_path;
-        }
-    }
-    config->failed |= script.failed;
-    if (buf_len(&script) <= strlen(git_helper_start))
-        return;
-    give_file(provision->channel, "git-credential", buf_span(&script), FILE_PUBLIC);
-    buf_printf(config, "[credential]\n\thelper = !/bin/sh " GUEST_FILES_PATH "/git-credential\n%s",
-               needs_path ? "\tuseHttpPath = true\n" : "");
 }
 
 /* None of these can hold a credential, a path or a command, as an alias can. */
@@ -133,7 +54,7 @@ void give_git_settings(const struct provision *provision)
     if (provision->guest->is_pod)
         buf_add_string(&config, "[safe]\n\tdirectory = *\n");
     add_preferences(&callers, &config);
-    give_git_helper(provision, &config);
+    give_git_helper(provision, &callers, in_repository ? &repository : NULL, &config);
     give_settings(provision, "GIT_CONFIG_SYSTEM", "gitconfig", &config);
 
     const char *ignore = git_config_get(&callers, "core.excludesfile");

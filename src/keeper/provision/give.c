@@ -1,6 +1,7 @@
 #include "keeper/provision/give.h"
 
 #include "base/fd.h"
+#include "spec/credential.h"
 #include "spec/variables.h"
 #include "store/output.h"
 
@@ -20,6 +21,31 @@ bool give_would_leak(const struct provision *provision, struct span text)
 {
     return variables_find_held(provision->spec, text, false) ||
            variables_find_held(&provision->guest->former, text, false);
+}
+
+static bool has_value(const struct spec_secret *secret, struct span text)
+{
+    return !secret->mounted && secret->value && span_equal(credential_bare(secret_expose(secret->value)), text);
+}
+
+bool give_is_value_of(const struct provision *provision, const struct spec_secret *secret, struct span text)
+{
+    const struct spec *former = &provision->guest->former;
+
+    for (size_t i = 0; i < former->secret_count; i++)
+        if (strcmp(former->secrets[i].name, secret->name) == 0 && has_value(&former->secrets[i], text))
+            return true;
+    return has_value(secret, text);
+}
+
+size_t give_narrowness(const struct rule *target)
+{
+    struct span path = span_skip(buf_span(&target->path.loose), 1);
+    size_t count = 0;
+
+    for (size_t i = 0; i < path.len; i++)
+        count += path.data[i] != '*';
+    return count;
 }
 
 void give_text(const struct provision *provision, const char *name, const struct buf *content)

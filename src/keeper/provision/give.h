@@ -9,10 +9,15 @@ struct provision {
     const struct spec *spec;
     struct channel *channel;
     struct strv *environment;
+    struct strv *warnings;
 };
 
 /* Whether the text has a brokered value, present or former. */
 bool give_would_leak(const struct provision *provision, struct span text);
+/* Whether that is the secret's value, present or former, less its blanks and its scheme. */
+bool give_is_value_of(const struct provision *provision, const struct spec_secret *secret, struct span text);
+/* Of two targets that match, the one with more of this is meant. It is 0 for a whole host. */
+size_t give_narrowness(const struct rule *target);
 /* Reads a file of the caller's, but not through a link that a guest could have made to choose what it is given. */
 int give_read_source(const struct spec *spec, const char *path, struct buf *out);
 

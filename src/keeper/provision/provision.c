@@ -122,10 +122,10 @@ static void give_identity(const struct provision *provision)
     }
 }
 
-int provision_guest(const struct guest *guest, struct channel *channel, struct strv *environment)
+int provision_guest(struct guest *guest, struct channel *channel, struct strv *environment)
 {
     const struct spec *spec = guest->spec;
-    struct provision provision = { guest, spec, channel, environment };
+    struct provision provision = { guest, spec, channel, environment, &guest->warnings };
 
     give_identity(&provision);
     give_git_settings(&provision);

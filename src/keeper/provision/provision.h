@@ -5,7 +5,7 @@
 #include "channel/channel.h"
 
 /* Queues the files, and fills `environment`. The spec's own variables win over ours. May be done again. */
-int provision_guest(const struct guest *guest, struct channel *channel, struct strv *environment);
+int provision_guest(struct guest *guest, struct channel *channel, struct strv *environment);
 /* Empties a mounted secret's file. */
 void provision_revoke(const struct guest *guest, struct channel *channel, const struct spec_secret *secret);
 /* Has whoever opens a trust file wait for provision_trust(). */

@@ -1,7 +1,9 @@
 /* The caller's registries for npm and pip, so that a guest sends no private package's name to a public one. */
+#include "base/encoding.h"
 #include "base/text.h"
 #include "host/redact.h"
 #include "keeper/provision/give.h"
+#include "spec/variables.h"
 
 /* Leaves `text` empty if there is no such file, or if it is not text. */
 static void read_settings(const struct spec *spec, const char *folder, const char *name, struct buf *text)
@@ -30,20 +32,26 @@ static void add_replaced(struct buf *out, struct span text, const struct buf *fr
     out->failed |= from->failed || to->failed;
 }
 
-/* A secret's password in a URL is one of these in turn. Redaction lets only the second pass. */
+/* A secret's password in a URL is a value, then a reference, which alone passes redaction, then a placeholder. */
 enum password {
     AS_VALUE,
+    AS_ESCAPED_VALUE,
     AS_REFERENCE,
     AS_PLACEHOLDER
 };
 
 static void add_password(struct buf *out, const struct spec_secret *secret, enum password form)
 {
+    struct span value = secret_expose(secret->value);
+
+    buf_add_char(out, ':');
     if (form == AS_REFERENCE)
-        buf_printf(out, ":${HUSHBOX_%s}@", secret->name);
+        buf_printf(out, "${HUSHBOX_%s}", secret->name);
+    else if (form == AS_ESCAPED_VALUE)
+        percent_encode(out, value);
     else
-        buf_printf(out, ":%.*s@",
-                   SPAN_ARG(form == AS_VALUE ? secret_expose(secret->value) : span_of(secret->placeholder)));
+        buf_add(out, form == AS_VALUE ? value : span_of(secret->placeholder));
+    buf_add_char(out, '@');
 }
 
 static void advance_passwords(const struct spec *spec, enum password form, struct buf *text)
@@ -56,7 +64,7 @@ static void advance_passwords(const struct spec *spec, enum password form, struc
         if (secret->mounted || !secret->value || !span_has(buf_span(text), '@'))
             continue;
         add_password(&from, secret, form);
-        add_password(&to, secret, form + 1);
+        add_password(&to, secret, form == AS_REFERENCE ? AS_PLACEHOLDER : AS_REFERENCE);
         add_replaced(&changed, buf_span(text), &from, &to);
         buf_free(text);
         *text = changed;
@@ -71,28 +79,74 @@ static void add_redacted(const struct spec *spec, struct span text, struct buf *
 
     buf_add(&marked, text);
     advance_passwords(spec, AS_VALUE, &marked);
+    advance_passwords(spec, AS_ESCAPED_VALUE, &marked);
     redact_settings(buf_span(&marked), &clean);
     advance_passwords(spec, AS_REFERENCE, &clean);
     buf_add(out, buf_span(&clean));
     out->failed |= marked.failed || clean.failed;
 }
 
-/* That of the first secret that is bound to a registry's HOST[:PORT], or NULL. */
-static const char *placeholder_for(const struct spec *spec, struct span registry)
+/* How well a target fits a registry at that path: 0 for not at all, and 1 if it has only some of its packages. */
+static size_t rank_target(const struct rule *target, struct span folder, const struct url_path *package)
 {
-    struct authority at = { 0 };
+    struct span pattern = buf_span(&target->path.loose), start = span_until(pattern, "*");
+    size_t shared = MIN(start.len, folder.len);
 
-    if (!authority_parse(registry, &at))
+    if (!target->has_path || url_path_surely_matches(&target->path, package))
+        return 2 + give_narrowness(target);
+    return span_equal(span_head(start, shared), span_head(folder, shared)) &&
+           (start.len >= folder.len || start.len < pattern.len);
+}
+
+/* Whether a token in the caller's file is the secret's value, or ${NAME} for the variable that it comes from. */
+static bool means_secret(const struct provision *provision, const struct spec_secret *secret, struct span token)
+{
+    if (token.len >= 2 && ascii_in(token.data[0], "\"'") && token.data[token.len - 1] == token.data[0])
+        token = span_make(token.data + 1, token.len - 2);
+    if (span_starts(token, "${"))
+        return variables_find_secret(provision->spec, span_until(span_skip(token, 2), "?}")) == secret;
+    return give_is_value_of(provision, secret, token);
+}
+
+/* Of the secrets that are bound to HOST[:PORT]/PATH/, the one that has the token's value, else the narrowest. */
+static const struct spec_secret *choose_secret(const struct provision *provision, struct span registry,
+                                               struct span token)
+{
+    const struct spec *spec = provision->spec;
+    const struct spec_secret *chosen = NULL, *rival = NULL;
+    struct span site = span_until(registry, "/"), folder = span_skip(registry, site.len);
+    AUTO_URL_PATH struct url_path package = { 0 };
+    AUTO_BUF struct buf path = { 0 };
+    struct authority at = { 0 };
+    size_t best = 0;
+
+    if (!authority_parse(site, &at))
         return NULL;
+    buf_printf(&path, "%.*s%s-", SPAN_ARG(folder), span_ends(folder, "/") ? "" : "/");
+    provision->environment->failed |= path.failed || url_path_parse(buf_span(&path), &package) < 0;
+
     struct query query = { .name = at.name.text[0] ? at.name.text : NULL,
                            .address = at.name.text[0] ? NULL : &at.address,
                            .to_host = span_is(span_of(at.name.text), "localhost"),
                            .port = at.port ? at.port : 443 };
-    for (size_t s = 0; s < spec->secret_count; s++)
-        for (size_t t = 0; t < spec->secrets[s].target_count; t++)
-            if (policy_target_matches(&spec->policy.rules[spec->secrets[s].targets[t]], &query))
-                return spec->secrets[s].placeholder;
-    return NULL;
+    for (const struct spec_secret *secret = spec->secrets; secret < spec->secrets + spec->secret_count; secret++) {
+        for (size_t t = 0; t < secret->target_count; t++) {
+            const struct rule *target = &spec->policy.rules[secret->targets[t]];
+            size_t rank = policy_target_matches(target, &query) ? rank_target(target, folder, &package) : 0;
+
+            if (rank && means_secret(provision, secret, token))
+                return secret;
+            rival = rank > best ? NULL : rank && rank == best && secret != chosen ? secret : rival;
+            chosen = rank > best ? secret : chosen;
+            best = MAX(best, rank);
+        }
+    }
+    if (rival && !give_would_leak(provision, registry))
+        strv_printf(provision->warnings,
+                    "npm gets no token for %.*s, as both %s and %s are bound to it; to choose, write "
+                    "_authToken=${NAME} for it in ~/.npmrc, or bind each secret to its own path",
+                    SPAN_ARG(registry), chosen->name, rival->name);
+    return rival ? NULL : chosen;
 }
 
 /* Whether a value is ${NAME} for a variable that the guest has. */
@@ -106,22 +160,24 @@ static bool refers_to_variable(const struct spec *spec, struct span value)
 }
 
 /* For the registries' tokens, only what gives nothing away: a variable's name, or a placeholder. */
-static void pick_npm_settings(const struct spec *spec, const char *folder, const char *name, struct buf *out)
+static void pick_npm_settings(const struct provision *provision, const char *folder, const char *name, struct buf *out)
 {
+    const struct spec *spec = provision->spec;
     AUTO_BUF struct buf text = { 0 };
 
     read_settings(spec, folder, name, &text);
     for (struct span lines = buf_span(&text); lines.len;) {
         struct span line = span_trim(span_next(&lines, '\n')), value = line, key = span_trim(span_next(&value, '='));
         bool is_token = span_starts(key, "//") && span_ends(key, ":_authToken");
-        const char *placeholder = is_token ? placeholder_for(spec, span_until(span_skip(key, 2), "/")) : NULL;
+        struct span registry = span_skip(span_head(key, key.len - MIN(key.len, strlen(":_authToken"))), 2);
+        const struct spec_secret *secret;
 
         if (span_among(key, NPM_SETTINGS) || (span_starts(key, "@") && span_ends(key, ":registry")) ||
             (is_token && refers_to_variable(spec, span_trim(value)))) {
             add_redacted(spec, line, out);
             buf_add_char(out, '\n');
-        } else if (placeholder) {
-            buf_printf(out, "%.*s=%s\n", SPAN_ARG(key), placeholder);
+        } else if (is_token && (secret = choose_secret(provision, registry, span_trim(value)))) {
+            buf_printf(out, "%.*s=%s\n", SPAN_ARG(key), secret->placeholder);
         }
     }
 }
@@ -166,10 +222,10 @@ void give_registry_settings(const struct provision *provision)
     AUTO_BUF struct buf pip = { 0 };
 
     /* The global file of Debian's npm, and of its makers' own. */
-    pick_npm_settings(spec, "/etc", "npmrc", &npm);
-    pick_npm_settings(spec, "/usr/etc", "npmrc", &npm);
-    pick_npm_settings(spec, "/usr/local/etc", "npmrc", &npm);
-    pick_npm_settings(spec, home, ".npmrc", &npm);
+    pick_npm_settings(provision, "/etc", "npmrc", &npm);
+    pick_npm_settings(provision, "/usr/etc", "npmrc", &npm);
+    pick_npm_settings(provision, "/usr/local/etc", "npmrc", &npm);
+    pick_npm_settings(provision, home, ".npmrc", &npm);
     give_settings(provision, "NPM_CONFIG_GLOBALCONFIG", "npmrc", &npm);
 
     /* The first that has any: pip refuses a file with a section twice. */
