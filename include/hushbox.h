@@ -134,6 +134,18 @@ int hushbox_spec_resolve(struct hushbox_spec *spec, unsigned flags, struct hushb
 /* What would be set up, with no values. Starts no sandbox. Give `*text` to free(). */
 int hushbox_spec_describe(struct hushbox_spec *spec, char **text, struct hushbox_error *error);
 
+/*
+ * Records a config file's content as the user's, and gives what that content grants, with no values. A NULL `path` is
+ * hushbox.yaml. A file that a guest could have written is refused as "config" once it has changed, until this is
+ * called. Takes HUSHBOX_JSON. Give `*text` to free().
+ */
+int hushbox_trust(const char *path, unsigned flags, char **text, struct hushbox_error *error);
+/*
+ * Forgets that earlier guests could write a folder, so that the host's programs may come from it again. -EBUSY while a
+ * running sandbox shares it.
+ */
+int hushbox_trust_folder(const char *path, struct hushbox_error *error);
+
 /* Policy. These read no value and send nothing. Give `*text` to free(). */
 
 /* `target` is [METHOD ][udp:]HOST[:PORT][/PATH]. `resolves_to` is an address, or NULL to assume a public one. */

@@ -48,8 +48,8 @@ int process_start(struct process *out, const struct process_plan *plan)
     posix_spawn_file_actions_init(&actions);
 
     int r = plan_descriptors(&actions, plan);
-    if (r == 0 && plan->folder)
-        r = posix_spawn_file_actions_addchdir_np(&actions, plan->folder);
+    if (r == 0)
+        r = posix_spawn_file_actions_addchdir_np(&actions, plan->folder ? plan->folder : "/");
     if (r == 0)
         r = posix_spawn(&out->pid, plan->path, &actions, &attributes, plan->argv,
                         plan->envp ? plan->envp : no_variables);
@@ -70,7 +70,7 @@ static _Noreturn void become(const struct process_plan *plan, pid_t parent)
     closefrom(STDERR_FILENO + 1);
     signal(SIGPIPE, SIG_DFL);
     signal(SIGXFSZ, SIG_DFL);
-    if (!plan->folder || chdir(plan->folder) == 0)
+    if (chdir(plan->folder ? plan->folder : "/") == 0)
         execve(plan->path, plan->argv, plan->envp ? plan->envp : (char *[]){ NULL });
     perror(plan->path);
     _exit(CANNOT_RUN);

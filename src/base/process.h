@@ -20,7 +20,7 @@ struct process_plan {
     char *const *envp; /* NULL for an empty environment */
     int fds[4];        /* become 0 to 3; a negative one becomes /dev/null. Nothing else is inherited */
     bool new_session;
-    const char *folder; /* NULL for the current one */
+    const char *folder; /* where it starts: NULL for the root, as a guest may have written the current one */
 };
 
 /* Safe in a program with threads. The child has default signal handling. */

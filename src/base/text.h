@@ -11,6 +11,9 @@ void utf8_add(struct buf *out, uint32_t code_point);
 void text_plain(struct span s, char *out, size_t size);
 void text_add_plain(struct buf *out, struct span s);
 
+/* One word of a command for the user to paste, in quotes if a shell would need them. */
+void text_add_for_shell(struct buf *out, const char *word);
+
 /* A JSON string of plain ASCII, and valid YAML too up to U+FFFF. Malformed bytes become U+FFFD. */
 void text_add_quoted(struct buf *out, struct span s);
 

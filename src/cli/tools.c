@@ -1,4 +1,4 @@
-/* The services, and the commands that start nothing and store nothing. */
+/* The services, and the commands that start no sandbox. */
 #include "cli/cli.h"
 
 #include <errno.h>
@@ -45,6 +45,24 @@ static int command_policy_show(struct invocation *invocation)
 
     return finish_with_text(invocation,
                             hushbox_policy_show(invocation->spec, invocation->flags, &text, &invocation->error), &text);
+}
+
+static int command_trust(struct invocation *invocation)
+{
+    char *text = NULL;
+    int r = 0;
+
+    if (!argument_of(invocation, "folder")) {
+        if (invocation->operand_count > 1)
+            return refuse("name one file at a time, and read what it grants");
+        r = hushbox_trust(invocation->operands[0], invocation->flags, &text, &invocation->error);
+        return finish_with_text(invocation, r, &text);
+    }
+    if (invocation->operand_count == 0)
+        return refuse("name the folder that you have checked, as in 'hushbox trust --folder ~/project'");
+    for (char **folder = invocation->operands; *folder && r == 0; folder++)
+        r = hushbox_trust_folder(*folder, &invocation->error);
+    return finish(invocation, r);
 }
 
 static int command_doctor(struct invocation *invocation)
@@ -109,6 +127,9 @@ const struct command tool_commands[] = {
     { "policy show", "[OPTIONS]", "Print the effective rules, with their carve-outs",
       "hushbox policy show --allow 10.0.0.0/8 --protect 10.96.0.0/12",
       .takes = HUSHBOX_OPTION_POLICY, .flags = { JSON_FLAG }, .run = command_policy_show },
+    { "trust", "[OPTIONS] [FILE]", "Show what a config file grants, and record it as yours (default: hushbox.yaml)",
+      "hushbox trust ci.yaml", .max_operands = ANY_NUMBER, .run = command_trust,
+      .flags = { JSON_FLAG, { "folder", 0, NULL, "take folders instead: forget that earlier guests could write them" } } },
     { "doctor", "[--json]", "Try what can be enforced here, and name the cure for each gap",
       "hushbox doctor", .flags = { JSON_FLAG }, .run = command_doctor },
     { "vm setup", "[OPTIONS]", "Boot a kernel once, and save the template from which VMs start",

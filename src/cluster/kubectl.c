@@ -2,6 +2,8 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "cluster/cluster.h"
+#include "cluster/kubeconfig.h"
+#include "store/host_program.h"
 
 #include <signal.h>
 #include <sys/socket.h>
@@ -11,39 +13,23 @@
 #define OUTPUT_MAX_BYTES (64 * MIB)
 #define QUOTE_MAX_BYTES 600
 
-/* A kubeconfig can name programs to run. One that exists is hidden from the guest, which must not make another. */
-static int anchor_kubeconfig(struct spec *spec, struct error *error)
-{
-    const char *given = strv_get(&spec->source_environment, "KUBECONFIG");
-    AUTO_BUF struct buf paths = { 0 };
-    char path[PATH_MAX];
-
-    for (struct span rest = span_of(given); rest.len;) {
-        struct span entry = span_next(&rest, ':');
-
-        if (!entry.len || !path_join(path, spec_caller(spec, "PWD"), entry))
-            continue;
-        if (access(path, F_OK) < 0 && spec_guest_writes(spec, path))
-            return error_refuse(error, "KUBECONFIG names %.300s, which the guest could make; leave that out", path);
-        buf_printf(&paths, "%s%s", buf_len(&paths) ? ":" : "", path);
-    }
-    return paths.failed || (given && strv_set(&spec->source_environment, SPAN("KUBECONFIG"), buf_span(&paths)) < 0)
-               ? error_memory(error)
-               : 0;
-}
-
 int kubectl_find(struct cluster *cluster, struct error *error)
 {
     struct spec *spec = &cluster->spec;
-    int r = spec_find_program(spec, "kubectl", &spec->source_environment, cluster->kubectl);
 
-    if (r == -ENOENT)
-        return error_refuse(error,
-                            "--backend kubernetes needs kubectl on your PATH, outside the workspace; install it");
-    /* Its preferences could add flags, such as one that asks before a removal. */
-    if (r < 0 || strv_set(&spec->source_environment, SPAN("KUBERC"), SPAN("off")) < 0)
+    /* A named sandbox keeps the PATH that it was made with. */
+    if (strv_set(&spec->source_environment, SPAN("PATH"), span_of(spec_caller(spec, "PATH"))) < 0)
         return error_memory(error);
-    return anchor_kubeconfig(spec, error);
+
+    int r = host_program_prepare(spec, "kubectl", &spec->source_environment, cluster->kubectl, error);
+    if (r == -ENOENT)
+        return error_refuse(error, "--backend kubernetes needs kubectl on your PATH; install it");
+    if (r < 0)
+        return r;
+    /* Its preferences could add flags, such as one that asks before a removal. */
+    if (strv_set(&spec->source_environment, SPAN("KUBERC"), SPAN("off")) < 0)
+        return error_memory(error);
+    return kubeconfig_check(spec, error);
 }
 
 void call_free(struct call *call)
@@ -82,11 +68,9 @@ int call_start(const struct cluster *cluster, struct call *call, const char *con
     AUTO_CLOSE int error_fd = complaints[1];
     call->error_fd = complaints[0];
 
-    struct process_plan plan = { cluster->kubectl,
-                                 argv.items,
-                                 cluster->spec.source_environment.items,
-                                 { theirs, theirs, error_fd, -1 },
-                                 .folder = "/" };
+    struct process_plan plan = {
+        cluster->kubectl, argv.items, cluster->spec.source_environment.items, { theirs, theirs, error_fd, -1 }
+    };
     int r = process_start_bound(&call->process, &plan);
     if (r < 0 || (r = fd_set_nonblocking(call->fd)) < 0 || (r = fd_set_nonblocking(call->error_fd)) < 0)
         return error_set(error, r, "start %s", cluster->kubectl);

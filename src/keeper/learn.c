@@ -1,6 +1,6 @@
 #include "keeper/learn.h"
 
-#include "base/text.h"
+#include "store/learn_file.h"
 
 void learn_add(struct strv *learned, struct span text)
 {
@@ -13,36 +13,21 @@ void learn_add(struct strv *learned, struct span text)
     rule_free(&rule);
 }
 
-static void add_items(const struct strv *items, size_t most, struct buf *out)
+int learn_write(const struct spec *spec, int fd, struct strv *learned, struct error *error)
 {
-    for (size_t i = 0; i < MIN(items->count, most); i++) {
-        buf_add_string(out, "  - ");
-        text_add_quoted(out, span_of(items->items[i]));
-        buf_add_char(out, '\n');
-    }
-}
+    AUTO_BUF struct buf heading = { 0 };
 
-void learn_render(const struct spec *spec, struct strv *learned, struct buf *out)
-{
-    buf_add_string(out, "# What the command reached. It chose these itself: read them before you use this file.\n");
+    buf_add_string(&heading,
+                   "# What the command reached. It chose these itself: read them before you use this file.\n");
     for (size_t i = 0; i < spec->secret_count; i++)
         if (!spec->secrets[i].mounted)
-            buf_printf(out, "# Keep passing --secret for %s, which allows its own hosts.\n", spec->secrets[i].name);
-    if (learned->count > LEARN_MAX_RULES)
-        buf_printf(out, "# It reached more than %d hosts, and the rest are left out; allow them by wildcard.\n",
-                   LEARN_MAX_RULES);
+            buf_printf(&heading, "# Keep passing --secret for %s, which allows its own hosts.\n",
+                       spec->secrets[i].name);
+    buf_add_string(&heading, "allow:\n");
+    if (heading.failed || learned->failed)
+        return error_memory(error);
     strv_sort(learned);
-    buf_add_string(out, learned->count + spec->options[OPTION_ALLOW].count ? "allow:\n" : "allow: []\n");
-    add_items(&spec->options[OPTION_ALLOW], SIZE_MAX, out);
-    add_items(learned, LEARN_MAX_RULES, out);
-    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-        if (id == OPTION_ALLOW || !option_is_learned(id) || !spec->options[id].count)
-            continue;
-        if (option_table[id].flags & HUSHBOX_OPTION_LIST) {
-            buf_printf(out, "%s:\n", option_table[id].name);
-            add_items(&spec->options[id], SIZE_MAX, out);
-        } else if (spec_is_on(spec, id)) {
-            buf_printf(out, "%s: true\n", option_table[id].name);
-        }
-    }
+
+    const struct strv kept = { learned->items, MIN(learned->count, LEARN_MAX_RULES) };
+    return learn_file_write(spec, fd, &kept, buf_span(&heading), error);
 }

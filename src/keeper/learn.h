@@ -7,4 +7,5 @@
 
 /* Keeps a rule that the gateway reports, if it is one. */
 void learn_add(struct strv *learned, struct span text);
-void learn_render(const struct spec *spec, struct strv *learned, struct buf *out);
+/* Adds them to the file, or the first LEARN_MAX_RULES of them. `fd` is from learn_file_open(). */
+int learn_write(const struct spec *spec, int fd, struct strv *learned, struct error *error);

@@ -110,15 +110,17 @@ int records_confirm_start(struct sandbox *sandbox, struct error *error)
 void records_end(struct sandbox *sandbox)
 {
     const struct outcome *outcome = &sandbox->outcome;
-    AUTO_BUF struct buf config = { 0 };
+    struct error why;
     int r;
 
-    /* A mistyped command must not wipe out what an earlier one learned. */
-    if (sandbox->learn_fd >= 0 && (sandbox->learned.count || outcome->reason != HUSHBOX_REASON_REFUSED)) {
-        learn_render(sandbox->spec, &sandbox->learned, &config);
-        if ((r = config.failed ? -ENOMEM : output_replace(sandbox->learn_fd, buf_span(&config))) < 0)
-            clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "cannot write the --learn file: %s", strerror(-r));
-    }
+    /* A mistyped command leaves the file as it was. */
+    if (sandbox->learn_fd >= 0 && (sandbox->learned.count || outcome->reason != HUSHBOX_REASON_REFUSED) &&
+        learn_write(sandbox->spec, sandbox->learn_fd, &sandbox->learned, &why) < 0)
+        clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "cannot write the --learn file: %s", why.message);
+    if (sandbox->learned.count > LEARN_MAX_RULES)
+        clients_tell(sandbox, HUSHBOX_EVENT_WARNING,
+                     "the command reached more than %d hosts, and --learn left out the rest; allow them by wildcard",
+                     LEARN_MAX_RULES);
     if (sandbox->status_fd >= 0 &&
         (r = output_write_status(sandbox->status_fd, outcome->exit_code, outcome->reason)) < 0)
         clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "cannot write the --status-file: %s", strerror(-r));

@@ -3,6 +3,7 @@
 #include "base/helper.h"
 #include "keeper/sandbox.h"
 #include "spec/source.h"
+#include "store/host_command.h"
 #include "store/output.h"
 
 #include <signal.h>
@@ -26,11 +27,11 @@ static int read_file(const struct spec *spec, const struct spec_secret *secret, 
     snprintf(number, sizeof(number), "%d", fd);
 
     struct spec_secret opened = { secret->name, secret->mounted, SOURCE_FD, number };
-    int r = source_read(&opened, NULL, false, out, NULL);
+    int r = source_read(&opened, out, NULL);
     return r < 0 ? error_set(error, r, "read %s; name a file of at most 64 KiB", secret->source_detail) : 0;
 }
 
-/* In a child, since a source may take long. Its folder is the root, and never one that the guest can write. */
+/* In a child, since a source may take long. */
 static _Noreturn void read_source(const struct spec *spec, const struct spec_secret *secret, int fd)
 {
     struct error error = { "" };
@@ -40,8 +41,9 @@ static _Noreturn void read_source(const struct spec *spec, const struct spec_sec
     if (setsid() < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || dup2(fd, PROCESS_CONTROL_FD) < 0 ||
         close_range(PROCESS_CONTROL_FD + 1, ~0U, 0) < 0)
         _exit(EXIT_FAILURE);
-    r = secret->source == SOURCE_FILE ? read_file(spec, secret, &value, &error)
-                                      : source_read(secret, &spec->source_environment, false, &value, &error);
+    r = secret->source == SOURCE_FILE
+            ? read_file(spec, secret, &value, &error)
+            : host_command_read_source(spec, secret, &spec->source_environment, NULL, &value, &error);
     if (r < 0)
         helper_refuse(PROCESS_CONTROL_FD, r, &error);
     else

@@ -3,8 +3,10 @@
 #include "lib/internal.h"
 #include "spec/pod.h"
 #include "store/disk.h"
+#include "store/learn_file.h"
 #include "store/output.h"
 #include "store/requests.h"
+#include "store/shares.h"
 
 #include <sys/socket.h>
 
@@ -88,7 +90,8 @@ static int add_files(struct launch *launch, const struct spec *spec, struct mess
     static const enum option_id files[] = { OPTION_STATUS_FILE, OPTION_AUDIT, OPTION_LEARN };
 
     for (size_t i = 0; i < COUNT(files); i++) {
-        int fd, r = output_open(spec, files[i], &fd, error);
+        int fd,
+            r = files[i] == OPTION_LEARN ? learn_file_open(spec, &fd, error) : output_open(spec, files[i], &fd, error);
 
         if (r < 0)
             return r;
@@ -115,6 +118,13 @@ static int hold_volumes(const struct spec *spec, struct fds *holds, struct error
     return 0;
 }
 
+static int hold_shares(const struct spec *spec, struct fds *holds, struct error *error)
+{
+    int fd, r = shares_record(spec, &fd, error);
+
+    return r == 0 && fd >= 0 && fds_add(holds, fd) < 0 ? error_memory(error) : r;
+}
+
 /* Empties `storage`: a copy that stayed here would keep the keeper from letting go. */
 static int start_keeper(const struct hushbox_spec *handle, const struct store *store, struct storage *storage,
                         struct launch *launch, struct error *error)
@@ -126,7 +136,7 @@ static int start_keeper(const struct hushbox_spec *handle, const struct store *s
 
     launch->flags |= storage->disk_fd >= 0 ? LAUNCH_DISK : 0;
     if ((r = launch_put(launch, spec, &request, error)) < 0 || (r = add_files(launch, spec, &request, error)) < 0 ||
-        (r = hold_volumes(spec, &storage->holds, error)) < 0)
+        (r = hold_volumes(spec, &storage->holds, error)) < 0 || (r = hold_shares(spec, &storage->holds, error)) < 0)
         return r;
 
     const int fds[] = { store->folders_fd, storage->folder.fd, storage->disk_fd, storage->running_fd };

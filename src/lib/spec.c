@@ -1,5 +1,6 @@
 /* The public face of a spec: making one, and taking it through its stages. */
 #include "base/account.h"
+#include "lib/config_file.h"
 #include "lib/internal.h"
 #include "lib/policy.h"
 #include "spec/config.h"
@@ -243,39 +244,6 @@ int hushbox_read_env_file(const char *path, int (*visit)(void *context, const ch
     return r;
 }
 
-static int flag_guests_component(void *spec, const char *component, const struct stat *status)
-{
-    return !S_ISDIR(status->st_mode) && output_guest_writes(spec, component) ? -EXDEV : 0;
-}
-
-/* Whether the file, or a link on the way to it, lies where a guest of this spec writes. */
-static bool is_in_guests_reach(const struct spec *spec, const char *path)
-{
-    char real[PATH_MAX];
-
-    return path_walk(path, real, flag_guests_component, (void *)spec) == -EXDEV;
-}
-
-static int read_config(const struct spec *spec, const char *path, struct spec *config, struct error *error)
-{
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    AUTO_BUF struct buf bytes = { 0 };
-    char folder[PATH_MAX];
-    int r = fd < 0 ? -errno : fd_read_all(fd, &bytes, CONFIG_MAX_BYTES);
-
-    if (r < 0)
-        return error_set(error, r, "read --config %s; name a YAML or JSON file of at most 1 MiB", path);
-    /* What comes through a pipe has no folder of its own. */
-    bool is_piped = hiding_is_own_name(path);
-    span_copy(span_of(is_piped ? spec_caller(spec, "PWD") : path), folder, sizeof(folder));
-    if (!is_piped)
-        path_up(folder);
-    config->caller = spec->caller;
-    r = config_parse(buf_span(&bytes), folder, config, error);
-    config->caller = (struct strv){ 0 };
-    return r < 0 ? error_wrap(error, r, "%s", path) : 0;
-}
-
 /* Not in spec_compile(): under a grant, "no-workspace" is how a request declines the operator's. */
 static int compile_merged(struct spec *spec, struct error *error)
 {
@@ -284,47 +252,9 @@ static int compile_merged(struct spec *spec, struct error *error)
     return spec_compile(spec, error);
 }
 
-/* --learn writes only rules, so it may replace a config file that has nothing else. */
-static int check_learn(const struct spec *spec, const char *path, const struct spec *config, struct error *error)
-{
-    const char *learn = spec_get(spec, OPTION_LEARN);
-    struct stat read, written;
-
-    if (!learn || stat(path, &read) < 0 || stat(learn, &written) < 0 || read.st_dev != written.st_dev ||
-        read.st_ino != written.st_ino)
-        return 0;
-    for (enum option_id id = 0; id < OPTION_COUNT; id++)
-        if (config->options[id].count && !option_is_learned(id))
-            return error_refuse(error,
-                                "--learn would replace %s, and its '%s' would be lost; give --learn another file", path,
-                                option_table[id].name);
-    return 0;
-}
-
 static int compile(struct spec *spec, struct error *error)
 {
-    AUTO_SPEC struct spec config = { 0 };
-    char path[PATH_MAX];
-    int r;
-
-    if (!spec_get(spec, OPTION_CONFIG))
-        return compile_merged(spec, error);
-    span_copy(span_of(spec_get(spec, OPTION_CONFIG)), path, sizeof(path));
-    if ((r = read_config(spec, path, &config, error)) < 0 || (r = check_learn(spec, path, &config, error)) < 0)
-        return r;
-
-    /* Judged by the flags alone as well, or the file could vouch for itself by naming another workspace. */
-    const char *key = spec_is_on(spec, OPTION_TRUST_CONFIG) ? NULL : config_needs_trust(&config);
-    spec_choose_workspace(spec);
-    bool distrusted = key && is_in_guests_reach(spec, path);
-    if (!distrusted && ((r = config_merge(spec, &config, error)) < 0 || (r = compile_merged(spec, error)) < 0))
-        return r;
-    if (distrusted || (key && is_in_guests_reach(spec, path)))
-        return error_refuse(error,
-                            "%s is in the workspace, so it may be a guest's or a stranger's work, and it sets "
-                            "%s; read it, then add --trust-config",
-                            path, key);
-    return 0;
+    return spec_get(spec, OPTION_CONFIG) ? config_file_apply(spec, compile_merged, error) : compile_merged(spec, error);
 }
 
 int lib_compile(struct hushbox_spec *handle, struct error *error)

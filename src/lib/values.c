@@ -6,6 +6,7 @@
 #include "spec/pod.h"
 #include "spec/source.h"
 #include "spec/variables.h"
+#include "store/host_command.h"
 #include "store/output.h"
 #include "store/state.h"
 
@@ -111,14 +112,27 @@ static int pick_environment(const struct values *values, struct strv *out)
     return out->failed ? error_memory(values->error) : 0;
 }
 
-static int read_source(struct values *values, const struct spec_secret *secret, struct buf *out)
+static int read_command(struct values *values, const struct spec_secret *secret, struct buf *out)
 {
     AUTO_STRV struct strv environment = { 0 };
-    int r = secret->source == SOURCE_COMMAND ? pick_environment(values, &environment)
-            : secret->source == SOURCE_FILE  ? check_path(values, "--secret-from", secret->source_detail)
-                                             : 0;
+    AUTO_STRV struct strv warnings = { 0 };
+    int r = pick_environment(values, &environment);
 
-    return r < 0 ? r : source_read(secret, &environment, !values->is_sealed, out, values->error);
+    if (r == 0)
+        r = host_command_read_source(values->spec, secret, &environment, values->is_sealed ? NULL : &warnings, out,
+                                     values->error);
+    for (size_t i = 0; i < warnings.count; i++)
+        lib_tell(values->handle, HUSHBOX_EVENT_WARNING, "%s", warnings.items[i]);
+    return r;
+}
+
+static int read_source(struct values *values, const struct spec_secret *secret, struct buf *out)
+{
+    if (secret->source == SOURCE_COMMAND)
+        return read_command(values, secret, out);
+
+    int r = secret->source == SOURCE_FILE ? check_path(values, "--secret-from", secret->source_detail) : 0;
+    return r < 0 ? r : source_read(secret, out, values->error);
 }
 
 static int read_secret(struct values *values, struct spec_secret *secret)

@@ -1,6 +1,8 @@
 /* ssh's command line and environment. The user's config chooses how to reach the host, and cannot open more to it. */
 #include "base/fd.h"
 #include "remote/remote.h"
+#include "store/host_command.h"
+#include "store/host_program.h"
 
 #include <sys/socket.h>
 
@@ -115,11 +117,13 @@ int ssh_start(const struct host *host, const struct spec *spec, int fd, int erro
     for (size_t i = 0; i < spec->caller.count; i++)
         if (span_among(span_until(span_of(spec->caller.items[i]), "="), VARIABLES))
             strv_add(&ssh.environment, span_of(spec->caller.items[i]));
-    if ((r = spec_find_program(spec, "ssh", &ssh.environment, ssh.path)) == -ENOMEM)
-        return error_memory(error);
-    if (r < 0)
-        return error_refuse(error, "--host needs ssh on your PATH, outside the workspace; install openssh-client");
-    if ((r = read_config(&ssh, host, error)) < 0)
+    if ((r = host_program_prepare(spec, "ssh", &ssh.environment, ssh.path, error)) == -ENOENT)
+        return error_refuse(error, "--host needs ssh on your PATH; install openssh-client");
+    if (r < 0 || (r = read_config(&ssh, host, error)) < 0 ||
+        (r = host_command_check(spec, "ssh's ProxyCommand", setting(&ssh, SPAN("proxycommand")), &ssh.environment,
+                                error)) < 0 ||
+        (r = host_command_check(spec, "ssh's KnownHostsCommand", setting(&ssh, SPAN("knownhostscommand")),
+                                &ssh.environment, error)) < 0)
         return r;
     strv_add(&argv, SPAN("ssh"));
     strv_printf(&argv, "-oStrictHostKeyChecking=%s", may_accept_new_key(&ssh) ? "accept-new" : "yes");

@@ -1,15 +1,10 @@
-/* Errors never show a command, which may hold a value. */
 #include "spec/source.h"
 
 #include "base/fd.h"
-#include "base/process.h"
 #include "spec/credential.h"
 
 #include <poll.h>
-#include <sys/wait.h>
 
-/* Room for the line end that is dropped. */
-#define SOURCE_MAX_BYTES (SECRET_MAX_BYTES + 2)
 #define PIPE_WRITER_MAX_MS 10000
 
 /* A writer that is there may take its time, as when it asks for a passphrase. */
@@ -40,45 +35,21 @@ int source_read_file(const char *path, struct buf *out, size_t max)
     return r < 0 ? r : fd_read_all(fd, out, max);
 }
 
-static int run_command(const struct spec_secret *secret, const struct strv *environment, bool is_attended,
-                       struct buf *out, struct error *error)
+void source_drop_line_end(const struct spec_secret *secret, struct buf *value)
 {
-    char *const argv[] = { "sh", "-c", (char *)secret->source_detail, NULL };
-    struct process shell = { 0 };
-    int ends[2];
+    /* A mounted file of several lines, such as an SSH key, is not whole without its last line end. */
+    bool keeps_line_end = secret->mounted && span_until(buf_span(value), "\n").len + 1 < buf_len(value);
 
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return error_set(error, -errno, "make a pipe");
-
-    /* It may ask for a passphrase on the terminal, but the input of a pipe belongs to the guest. */
-    int input = is_attended && isatty(STDIN_FILENO) ? STDIN_FILENO : -1;
-    struct process_plan plan = {
-        "/bin/sh", argv, environment->items, { input, ends[1], STDERR_FILENO, -1 }, .folder = is_attended ? NULL : "/"
-    };
-    int r = process_start(&shell, &plan);
-    fd_close(&ends[1]);
-    if (r == 0)
-        r = fd_read_all(ends[0], out, SOURCE_MAX_BYTES);
-    fd_close(&ends[0]);
-
-    int status = r < 0 ? process_kill(&shell) : process_wait(&shell);
-    if (r < 0)
-        return error_set(error, r, "read %s from its command", secret->name);
-    if (status != 0)
-        return error_refuse(error, "the command for %s failed with status %d; run it by itself to see why",
-                            secret->name, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
-    return 0;
+    if (span_ends(buf_span(value), "\n") && !keeps_line_end)
+        buf_truncate(value, buf_len(value) - (span_ends(buf_span(value), "\r\n") ? 2 : 1));
 }
 
-int source_read(const struct spec_secret *secret, const struct strv *environment, bool is_attended, struct buf *out,
-                struct error *error)
+int source_read(const struct spec_secret *secret, struct buf *out, struct error *error)
 {
     uint64_t number = 0;
     int r;
 
-    if (secret->source == SOURCE_COMMAND) {
-        r = run_command(secret, environment, is_attended, out, error);
-    } else if (secret->source == SOURCE_FD) {
+    if (secret->source == SOURCE_FD) {
         span_to_number(span_of(secret->source_detail), INT_MAX, &number);
         if ((r = fd_read_all((int)number, out, SOURCE_MAX_BYTES)) < 0)
             return error_set(error, r, "read %s from descriptor %d; open it, as in %d<FILE", secret->name, (int)number,
@@ -88,10 +59,7 @@ int source_read(const struct spec_secret *secret, const struct strv *environment
             return error_set(error, r, "read %s from %s; %s", secret->name, secret->source_detail,
                              r == -ETIMEDOUT ? SOURCE_PIPE_CURE : "name a file of at most 64 KiB");
     }
-    /* A mounted file of several lines, such as an SSH key, is not whole without its last line end. */
-    bool keeps_line_end = secret->mounted && span_until(buf_span(out), "\n").len + 1 < buf_len(out);
-    if (span_ends(buf_span(out), "\n") && !keeps_line_end)
-        buf_truncate(out, buf_len(out) - (span_ends(buf_span(out), "\r\n") ? 2 : 1));
+    source_drop_line_end(secret, out);
     return r;
 }
 

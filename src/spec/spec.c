@@ -72,35 +72,6 @@ const char *spec_caller(const struct spec *spec, const char *name)
     return value ? value : "";
 }
 
-static int stop_within(void *folder, const char *component, const struct stat *status)
-{
-    (void)status;
-    return path_within(component, folder) && strcmp(component, folder) != 0 ? -EPERM : 0;
-}
-
-bool spec_guest_writes(const struct spec *spec, const char *path)
-{
-    char workspace[PATH_MAX], real[PATH_MAX] = "";
-
-    return spec->workspace[0] && spec->workspace_mode == WORKSPACE_WRITABLE && realpath(spec->workspace, workspace) &&
-           (path_walk(path, real, stop_within, workspace) == -EPERM || path_within(real, workspace));
-}
-
-int spec_find_program(const struct spec *spec, const char *name, struct strv *environment, char *out)
-{
-    const char *given = spec_caller(spec, "PATH");
-    AUTO_BUF struct buf kept = { 0 };
-    char folder[PATH_MAX];
-
-    for (struct span rest = span_of(given[0] ? given : "/usr/bin:/bin"); rest.len;)
-        if (span_copy(span_next(&rest, ':'), folder, sizeof(folder)) && folder[0] == '/' &&
-            !spec_guest_writes(spec, folder))
-            buf_printf(&kept, "%s%s", buf_len(&kept) ? ":" : "", folder);
-    if (kept.failed || strv_set(environment, SPAN("PATH"), buf_span(&kept)) < 0)
-        return -ENOMEM;
-    return path_find_program(buf_string(&kept), name, out) && !spec_guest_writes(spec, out) ? 0 : -ENOENT;
-}
-
 struct span spec_no_proxy(const struct spec *spec)
 {
     return span_of(spec_caller(spec, spec_caller(spec, "no_proxy")[0] ? "no_proxy" : "NO_PROXY"));

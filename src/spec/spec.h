@@ -146,12 +146,6 @@ const char *spec_get(const struct spec *spec, enum option_id id);
 bool spec_is_on(const struct spec *spec, enum option_id id);
 /* Never NULL: an unset variable is empty. */
 const char *spec_caller(const struct spec *spec, const char *name);
-/* Whether a guest's changes could come back to that absolute path, or to a link on the way. */
-bool spec_guest_writes(const struct spec *spec, const char *path);
-/* For a program that we run by ourselves, such as ssh: gives it the caller's PATH without such folders, and finds it.
- */
-int spec_find_program(const struct spec *spec, const char *name, struct strv *environment, char *out);
-
 /* The caller's NO_PROXY. */
 struct span spec_no_proxy(const struct spec *spec);
 

@@ -1,4 +1,4 @@
 store_sources = files(
-  'audit_places.c', 'database.c', 'disk.c', 'folder.c', 'item.c', 'journal.c', 'output.c', 'owners.c', 'state.c',
-  'status.c', 'store.c', 'template.c',
+  'audit_places.c', 'database.c', 'disk.c', 'folder.c', 'host_command.c', 'host_program.c', 'item.c', 'journal.c',
+  'learn_file.c', 'output.c', 'owners.c', 'shares.c', 'state.c', 'status.c', 'store.c', 'template.c', 'trust.c',
 )

@@ -69,3 +69,16 @@ int state_keep_placeholder(const struct spec *spec, struct spec_secret *secret, 
         return error_set(error, -errno, "write %s", path);
     return 0;
 }
+
+bool state_identify(const char *path, char *out)
+{
+    struct statx status;
+
+    /* The device's number is left out, as it can change with a restart. */
+    if (statx(AT_FDCWD, path, AT_NO_AUTOMOUNT, STATX_INO | STATX_BTIME, &status) < 0 ||
+        !(status.stx_mask & STATX_BTIME) || status.stx_btime.tv_sec == 0)
+        return false;
+    snprintf(out, STATE_IDENTITY_BYTES, "inode-%llx-%llx-%x", status.stx_ino,
+             (unsigned long long)status.stx_btime.tv_sec, status.stx_btime.tv_nsec);
+    return true;
+}

@@ -4,6 +4,7 @@
 #include "spec/spec.h"
 
 #define STATE_VOLUMES "volumes"
+#define STATE_IDENTITY_BYTES 64
 
 /* $HUSHBOX_HOME, else hushbox in the XDG data folder. False if the caller has no home. Makes nothing. */
 bool state_locate(const struct spec *spec, char *out);
@@ -13,3 +14,8 @@ int state_folder(const struct spec *spec, const char *relative, bool make, char 
 int state_volume(const struct spec *spec, const char *name, bool make, char *out, struct error *error);
 /* Replaces a new placeholder by the one that is kept beside the --home volume, or keeps it there if it is the first. */
 int state_keep_placeholder(const struct spec *spec, struct spec_secret *secret, struct error *error);
+/*
+ * A name under which to record something of a file or folder, which stays the same when that is renamed. `out` holds
+ * STATE_IDENTITY_BYTES. False if its file system cannot tell it from a later one with the same inode.
+ */
+bool state_identify(const char *path, char *out);

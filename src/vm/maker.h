@@ -19,8 +19,9 @@ struct kernel {
     struct strv needed;     /* their paths, each after those that it needs */
 };
 
-/* program.c: runs one of the system's, which ends if we do. `out` gets what it prints. */
-int program_run(const char *const *argv, const struct strv *variables, struct buf *out, struct error *error);
+/* program.c: runs one of the system's, which ends if we do. `folder` is ours, or NULL. `out` gets what it prints. */
+int program_run(const struct maker *maker, const char *const *argv, const struct strv *variables, const char *folder,
+                struct buf *out, struct error *error);
 
 /* parts.c: adds QEMU and the files that it needs to the template. */
 int parts_add_qemu(struct maker *maker, struct error *error);

@@ -35,7 +35,7 @@ static int add_libraries(struct maker *maker, const char *qemu, struct error *er
     char path[PATH_MAX];
     int r = strv_add(&variables, SPAN("LD_TRACE_LOADED_OBJECTS=1"));
 
-    if (r < 0 || (r = program_run((const char *[]){ qemu, NULL }, &variables, &list, error)) < 0)
+    if (r < 0 || (r = program_run(maker, (const char *[]){ qemu, NULL }, &variables, NULL, &list, error)) < 0)
         return error_wrap(error, r, "cannot list QEMU's libraries");
     for (struct span lines = buf_span(&list); lines.len && r == 0;) {
         struct span rest = span_trim(span_next(&lines, '\n')), name = span_next(&rest, ' ');
@@ -51,7 +51,8 @@ static int add_libraries(struct maker *maker, const char *qemu, struct error *er
 static int add_firmware(struct maker *maker, const char *qemu, struct error *error)
 {
     AUTO_BUF struct buf folders = { 0 };
-    int r = program_run((const char *[]){ qemu, "-L", "help", NULL }, &maker->apt_variables, &folders, error);
+    int r =
+        program_run(maker, (const char *[]){ qemu, "-L", "help", NULL }, &maker->apt_variables, NULL, &folders, error);
 
     for (struct span names = span_of(firmware); names.len && r == 0;)
         r = add_found(maker, "/", buf_span(&folders), '\n', span_next(&names, ' '), QEMU_FIRMWARE, error);

@@ -1,5 +1,6 @@
 #include "base/fd.h"
 #include "base/helper.h"
+#include "store/host_program.h"
 #include "vm/maker.h"
 
 #include <poll.h>
@@ -28,19 +29,27 @@ static struct span last_line(struct span text)
     return line;
 }
 
-int program_run(const char *const *argv, const struct strv *variables, struct buf *out, struct error *error)
+int program_run(const struct maker *maker, const char *const *argv, const struct strv *variables, const char *folder,
+                struct buf *out, struct error *error)
 {
-    int ends[2];
+    AUTO_STRV struct strv environment = { 0 };
+    char path[PATH_MAX];
+    int ends[2], r;
 
+    if (strv_add_all(&environment, variables) < 0)
+        return error_memory(error);
+    if ((r = host_program_prepare(maker->spec, argv[0], &environment, path, error)) < 0)
+        return r;
     if (pipe2(ends, O_CLOEXEC) < 0)
         return error_set(error, -errno, "make a pipe");
 
     AUTO_CLOSE int ours = ends[0];
     AUTO_CLOSE int theirs = ends[1];
-    struct process_plan plan = { argv[0], (char *const *)argv, variables->items, { -1, theirs, theirs, -1 } };
+    struct process_plan plan = {
+        path, (char *const *)argv, environment.items, { -1, theirs, theirs, -1 }, .folder = folder
+    };
     struct process process = { 0 };
-    int r = process_start_bound(&process, &plan);
-    if (r < 0)
+    if ((r = process_start_bound(&process, &plan)) < 0)
         return error_set(error, r, "start %s", argv[0]);
     fd_close(&theirs);
 

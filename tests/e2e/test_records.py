@@ -100,7 +100,6 @@ def test_a_learned_file_that_cannot_be_written_is_reported(user):
 def test_what_is_learned_suffices_and_allows_no_more(user, world):
     script = f"""curl -sS {API}/ http://eu.cdn.example.test/ https://203.0.113.20/ 'http://[2001:db8::10]/' {API}/ &&
         python3 -c 'import socket; s = socket.create_connection(("six.example.test", 7000)); s.send(b"x"); s.recv(1)'"""
-    user.write("learned.yaml", "stale: " + "x" * 1000)
     user.sh(LEARNING, script, status=0)
     assert yaml.safe_load(user.read("learned.yaml")) == {"allow": [
         "203.0.113.20:443", "[2001:db8::10]:80", "api.example.test", "eu.cdn.example.test", "six.example.test:7000"]}
@@ -127,9 +126,6 @@ def test_learning_loses_no_earlier_work(user):
     user.write("learned.yaml", rules := "allow: [example.org]\n")
     user.hushbox("run", *LEARNING, "./mistyped", status=127)
     assert user.read("learned.yaml") == rules
-    user.write("learned.yaml", rules + "timeout: 5m\n")
-    assert "'timeout' would be lost" in user.hushbox("run", *LEARNING, *LEARNED, "true", status=125).stderr
-    user.write("learned.yaml", rules)
     user.sh([*LEARNING, *LEARNED], f"curl -s {API}/", status=0)
     assert yaml.safe_load(user.read("learned.yaml")) == {"allow": ["example.org", "api.example.test"]}
 
@@ -148,12 +144,10 @@ def test_a_run_that_fails_still_learns(user, flags, ending, status):
 
 
 @pytest.mark.slow
-def test_a_learned_file_says_when_it_is_incomplete(user):
-    user.sh(LEARNING, "curl -s 'http://n[1-2010].many.example.test/' >/dev/null", status=0)
+def test_learning_says_when_it_is_incomplete(user):
+    assert "left out" in user.sh(LEARNING, "curl -s 'http://n[1-2010].many.example.test/' >/dev/null", status=0).stderr
     assert len(yaml.safe_load(user.read("learned.yaml"))["allow"]) == 2000
-    assert "left out" in user.read("learned.yaml")
-    user.sh(LEARNING, "curl -s 'http://n[1-3].many.example.test/'", status=0)
-    assert "left out" not in user.read("learned.yaml")
+    assert "left out" not in user.sh(LEARNING, "curl -s 'http://n[1-3].many.example.test/'", status=0).stderr
 
 
 ODD_TEXTS = [b"\x1b[2J", b"\r\nhushbox: fine", b'"}\n{"a', b"\xc2\x9b31m", "\u202e".encode(), b"\xff", b"'$(id)`id`",

@@ -140,7 +140,7 @@ def test_ssh_is_not_taken_from_where_a_guest_writes(user):
 
     def runs(folder, *flags):
         errors = user.hushbox("run", "--host", "ssh://far", *flags, "true", env={"PATH": folder}, status=125).stderr
-        assert (user.home / "ran").exists() != ("needs ssh on your PATH, outside the workspace" in errors), errors
+        assert (user.home / "ran").exists() != ("a guest can write" in errors or "needs ssh" in errors), errors
         return (user.home / "ran").exists()
 
     for folder in "bin", f"{user.workspace}/bin", f"{user.home}/links", f"{user.home}/alias":
@@ -152,7 +152,8 @@ def test_neither_is_it_by_rm(place):
     caller = place.caller
     caller.write("bin/ssh", f"#!/bin/sh\n: >{caller.home}/ran\n", 0o755)
     env = {"PATH": f"{caller.workspace}/bin:{caller.env['PATH']}"}
-    for flags, is_run in (["--workspace", "."], False), (["--no-workspace"], True):
+    for flags, is_run in (["--no-workspace"], True), (["--workspace", "."], False):
+        (caller.home / "ran").unlink(missing_ok=True)
         box = Box(caller, *place.backend_flags, *flags)
         box.do("stop")
         box.do("rm", env=env, cwd=caller.home, status=125 * is_run)

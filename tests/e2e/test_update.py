@@ -185,7 +185,7 @@ def test_a_run_reads_a_source_again_outside_the_workspace(user, world):
     source = f"KEY=cmd:echo {SECOND[:12]}-in-$(basename $PWD | tr / R)"
     user.sh([*BROKERED, "--secret-from", source, "--secret-refresh", "KEY=1s"],
             f"curl -s {BEARER} {API}/a; sleep 2; curl -s {BEARER} {API}/b", status=0)
-    assert (world.urls("-in-project"), world.urls("-in-R")) == (["/a"], ["/b"])
+    assert world.urls("-in-R") == ["/a", "/b"]
 
 
 def test_only_a_file_or_a_command_is_read_again(user):

@@ -76,7 +76,7 @@ def test_braces_become_the_placeholder(user):
 
 
 @pytest.mark.parametrize("source, redirection", [
-    ("env:ELSEWHERE", ""), ("file:../key", ""), ("fd:5", "5<../key"), ("cmd:cat ../key", ""), ("file:../crlf", ""),
+    ("env:ELSEWHERE", ""), ("file:../key", ""), ("fd:5", "5<../key"), ("cmd:cat ~/key", ""), ("file:../crlf", ""),
 ])
 def test_sources(user, world, source, redirection):
     value = "tok-" + secrets.token_hex(16)
@@ -88,7 +88,7 @@ def test_sources(user, world, source, redirection):
 
 
 def test_a_source_command_gets_no_other_secret(user):
-    user.sh([*BROKERED, "--secret", "B@b.test", "--secret-from", "B=cmd:env >seen; echo the-value-of-b"], ":", status=0)
+    user.sh([*BROKERED, "--secret", "B@b.test", "--secret-from", "B=cmd:env >~/project/seen; echo the-value-of-b"], ":", status=0)
     assert "HOME=" in user.read("seen") and user.key not in user.read("seen")
 
 
@@ -115,7 +115,7 @@ def test_a_lasting_home_keeps_its_placeholder(user):
 def test_a_dry_run_tells_the_plan_and_does_nothing(user, world):
     user.write(".env", "A=1\n")
     result = user.hushbox("run", "--dry-run", *BROKERED, "-e", "TYPED=typed-value", "--allow", "pypi.example.test",
-                          "--secret", "B@b.test", "--secret-from", "B=cmd:touch ran", "--audit", "audit.jsonl",
+                          "--secret", "B@b.test", "--secret-from", "B=cmd:touch ~/project/ran", "--audit", "audit.jsonl",
                           "--home", "kept", "touch", "made", status=0)
     for expected in ("KEY", "TYPED", "api.example.test", "pypi.example.test", f"writable    {user.workspace}", ".env"):
         assert expected in result.stdout

@@ -5,6 +5,7 @@
 #include "base/process.h"
 #include "image/caller.h"
 #include "image/limits.h"
+#include "store/host_program.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -23,7 +24,7 @@ static _Noreturn void become(const char *path, char *const *envp, pid_t parent, 
 
     signal(SIGPIPE, SIG_DFL);
     signal(SIGXFSZ, SIG_DFL);
-    /* Our stdout is /dev/null. */
+    /* Our stdout is /dev/null, and our folder is the root. */
     if (setpgid(0, 0) == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
         dup2(STDOUT_FILENO, STDERR_FILENO) >= 0 && dup2(input_fd, STDIN_FILENO) >= 0 &&
         dup2(output_fd, STDOUT_FILENO) >= 0) {
@@ -82,17 +83,16 @@ int credential_helper_get(const struct spec *spec, const char *name, const char 
     AUTO_STRV struct strv environment = { 0 };
     struct process process = { 0 };
     char file[NAME_MAX + 1], path[PATH_MAX];
-    int r = strv_add_all(&environment, &spec->source_environment);
+    int r = -ENOENT;
 
-    if (snprintf(file, sizeof(file), CREDENTIAL_HELPER_PREFIX "%s", name) >= (int)sizeof(file) || strchr(name, '/'))
-        r = -ENOENT;
-    if (r == 0)
-        r = spec_find_program(spec, file, &environment, path);
-    if (r == -ENOMEM)
+    if (strv_add_all(&environment, &spec->source_environment) < 0)
         return error_memory(error);
+    if (snprintf(file, sizeof(file), CREDENTIAL_HELPER_PREFIX "%s", name) < (int)sizeof(file) && !strchr(name, '/'))
+        r = host_program_prepare(spec, file, &environment, path, error);
+    if (r == -ENOENT)
+        return error_refuse(error, "%s is not on PATH; install it, or take it out of Docker's config.json", file);
     if (r < 0)
-        return error_refuse(
-            error, "%s is not on PATH outside the workspace; install it, or take it out of Docker's config.json", file);
+        return r;
 
     AUTO_CLOSE int fd = start(&process, path, server, &environment);
     r = fd < 0 ? fd : collect(process.pid, fd, out);

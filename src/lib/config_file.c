@@ -1,0 +1,238 @@
+#include "lib/config_file.h"
+
+#include "base/text.h"
+#include "lib/internal.h"
+#include "lib/show.h"
+#include "spec/config.h"
+#include "spec/placeholder.h"
+#include "store/output.h"
+#include "store/shares.h"
+#include "store/trust.h"
+
+#define PROJECT_FILE "hushbox.yaml"
+#define HIDDEN "(hidden)"
+
+struct config_file {
+    char path[PATH_MAX];
+    struct buf bytes; /* read once, so that what is judged is what is obeyed */
+    struct trust trust;
+    struct spec options;
+    bool is_writable;  /* by this run's guest or an earlier one */
+    bool is_strangers; /* that, or in a workspace that is only read */
+};
+
+static void config_file_free(struct config_file *file)
+{
+    buf_free(&file->bytes);
+    trust_free(&file->trust);
+    spec_free(&file->options);
+}
+
+static int flag_shared_component(void *spec, const char *component, const struct stat *status)
+{
+    return !S_ISDIR(status->st_mode) && output_guest_writes(spec, component) ? -EXDEV : 0;
+}
+
+/* What an earlier call found stays, or the file could vouch for itself by naming another workspace. */
+static int locate(const struct spec *spec, struct config_file *file, struct error *error)
+{
+    AUTO_SHARES struct shares shares = SHARES_INIT;
+    char real[PATH_MAX];
+    int r = shares_open(spec, &shares, error);
+
+    if (r < 0)
+        return r;
+    file->is_writable |= shares_reach(&shares, file->path);
+    file->is_strangers |=
+        file->is_writable || path_walk(file->path, real, flag_shared_component, (void *)spec) == -EXDEV;
+    return shares.failure ? error_set(error, shares.failure, "find out whether guests can write %s", file->path) : 0;
+}
+
+static int read_and_judge(const struct spec *spec, struct config_file *file, struct error *error)
+{
+    int r;
+
+    /* A guest may have left a FIFO in its place. */
+    if (file->is_writable) {
+        r = file_read(AT_FDCWD, file->path, &file->bytes, CONFIG_MAX_BYTES);
+    } else {
+        AUTO_CLOSE int fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+
+        r = fd < 0 ? -errno : fd_read_all(fd, &file->bytes, CONFIG_MAX_BYTES);
+    }
+    if (r < 0)
+        return error_set(error, r, "read --config %s; name a YAML or JSON file of at most 1 MiB", file->path);
+    return trust_judge(spec, file->path, buf_span(&file->bytes), &file->trust, error);
+}
+
+static int parse(const struct spec *spec, struct config_file *file, struct error *error)
+{
+    char folder[PATH_MAX];
+    /* What comes through a pipe has no folder of its own. */
+    bool is_piped = hiding_is_own_name(file->path);
+
+    span_copy(span_of(is_piped ? spec_caller(spec, "PWD") : file->path), folder, sizeof(folder));
+    if (!is_piped)
+        path_up(folder);
+    if (strv_add_all(&file->options.caller, &spec->caller) < 0)
+        return error_memory(error);
+
+    int r = config_parse(buf_span(&file->bytes), folder, &file->options, error);
+    return r < 0 ? error_wrap(error, r, "%s", file->path) : 0;
+}
+
+/* `key` is what it sets that needs trust, or NULL. */
+static int check(const struct spec *spec, const struct config_file *file, const char *key, struct error *error)
+{
+    AUTO_BUF struct buf quoted = { 0 };
+    char real[PATH_MAX];
+
+    text_add_for_shell(&quoted, hiding_is_own_name(file->path) && realpath(file->path, real) ? real : file->path);
+    if (file->is_writable && file->trust.level == TRUST_CHANGED)
+        return error_refuse(error,
+                            "%s has changed since it was trusted, and a guest could have written it; read it, then "
+                            "run: hushbox trust %s",
+                            file->path, buf_string(&quoted));
+    if (key && file->is_strangers && file->trust.level != TRUST_GRANTED && !spec_is_on(spec, OPTION_TRUST_CONFIG))
+        return error_refuse(error,
+                            "%s is in a workspace, so it may be a guest's or a stranger's work, and it sets %s; read "
+                            "it, then add --trust-config, or run: hushbox trust %s",
+                            file->path, key, buf_string(&quoted));
+    return 0;
+}
+
+static int note_seen(const struct spec *spec, const struct config_file *file, struct error *error)
+{
+    const struct trust *trust = &file->trust;
+
+    if (spec_is_on(spec, OPTION_DRY_RUN) || (trust->is_complete && trust->level != TRUST_CHANGED))
+        return 0;
+
+    int r = trust_record(spec, trust, buf_span(&file->bytes),
+                         trust->level == TRUST_GRANTED ? TRUST_GRANTED : TRUST_SEEN, error);
+    /* Where no guest writes, the record is only kept for a later run that shares the folder. */
+    return file->is_writable ? r : 0;
+}
+
+int config_file_apply(struct spec *spec, int (*compile)(struct spec *spec, struct error *error), struct error *error)
+{
+    AUTO(config_file_free) struct config_file file = { 0 };
+    int r;
+
+    span_copy(span_of(spec_get(spec, OPTION_CONFIG)), file.path, sizeof(file.path));
+    spec_choose_workspace(spec);
+    if ((r = locate(spec, &file, error)) < 0 || (r = read_and_judge(spec, &file, error)) < 0 ||
+        (r = check(spec, &file, NULL, error)) < 0 || (r = parse(spec, &file, error)) < 0)
+        return r;
+
+    /* Judged by the flags alone, and then with the folders that the file itself shares. */
+    const char *key = config_needs_trust(&file.options);
+    if ((r = check(spec, &file, key, error)) < 0 || (r = config_merge(spec, &file.options, error)) < 0 ||
+        (r = compile(spec, error)) < 0 || (r = locate(spec, &file, error)) < 0 ||
+        (r = check(spec, &file, key, error)) < 0)
+        return r;
+    return note_seen(spec, &file, error);
+}
+
+/* A command is shown, since it is what the user agrees to. Only a word that looks like a key is left out of it. */
+static void add_without_keys(struct buf *out, struct span text)
+{
+    while (text.len) {
+        size_t len = 0;
+
+        while (len < text.len && (ascii_is_alnum(text.data[len]) || ascii_in(text.data[len], "_-")))
+            len++;
+
+        struct span word = span_head(text, MAX(len, 1));
+        buf_add(out, credential_like_value(word) ? SPAN(HIDDEN) : word);
+        text = span_skip(text, word.len);
+    }
+}
+
+static void add_shown(enum option_id id, struct span item, struct strv *out)
+{
+    AUTO_BUF struct buf text = { 0 };
+    const char *at = memrchr(item.data, '@', item.len);
+
+    if (id == OPTION_ENV)
+        buf_printf(&text, "%.*s%s", SPAN_ARG(span_until(item, "=")), span_has(item, '=') ? "=" HIDDEN : ", of yours");
+    else if (id == OPTION_UPSTREAM_PROXY && at)
+        buf_printf(&text, HIDDEN "%s", at);
+    else if (id == OPTION_SECRET_FROM && span_starts(span_skip(item, span_until(item, "=").len), "=cmd:"))
+        add_without_keys(&text, item);
+    else
+        buf_add(&text, item);
+    out->failed |= text.failed;
+    strv_add(out, buf_span(&text));
+}
+
+static void describe(const struct config_file *file, bool json, struct buf *out)
+{
+    AUTO_STRV struct strv command = { 0 };
+    struct show show = { out, json };
+
+    show_text(&show, "file", file->path);
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        AUTO_STRV struct strv items = { 0 };
+
+        for (size_t i = 0; i < file->options.options[id].count; i++)
+            add_shown(id, span_of(file->options.options[id].items[i]), &items);
+        if (items.count || items.failed)
+            show_list(&show, option_table[id].name, &items);
+    }
+    for (size_t i = 0; i < file->options.command.count; i++) {
+        AUTO_BUF struct buf word = { 0 };
+
+        add_without_keys(&word, span_of(file->options.command.items[i]));
+        command.failed |= word.failed;
+        strv_add(&command, buf_span(&word));
+    }
+    if (command.count || command.failed)
+        show_list(&show, "command", &command);
+    show_end(&show);
+}
+
+static int make_absolute(const struct spec *spec, const char *path, char *out, struct error *error)
+{
+    const char *current = spec_caller(spec, "PWD");
+
+    if (!path[0] || (path[0] != '/' && !current[0]) || !path_join(out, current, span_of(path)))
+        return error_refuse(error, "'%s' leads nowhere; give a full path", path);
+    return 0;
+}
+
+static int trust_file(const struct spec *spec, const char *path, unsigned flags, char **text, struct error *error)
+{
+    AUTO(config_file_free) struct config_file file = { 0 };
+    AUTO_BUF struct buf shown = { 0 };
+    int r = make_absolute(spec, path, file.path, error);
+
+    if (r < 0)
+        return r;
+    if ((r = file_read(AT_FDCWD, file.path, &file.bytes, CONFIG_MAX_BYTES)) < 0)
+        return error_set(error, r, "read %s; name a YAML or JSON file of at most 1 MiB", file.path);
+    if ((r = parse(spec, &file, error)) < 0 ||
+        (r = trust_judge(spec, file.path, buf_span(&file.bytes), &file.trust, error)) < 0)
+        return r;
+    describe(&file, flags & HUSHBOX_JSON, &shown);
+    if (shown.failed)
+        return error_memory(error);
+    r = trust_record(spec, &file.trust, buf_span(&file.bytes), TRUST_GRANTED, error);
+    return r < 0 ? r : lib_give_text(&shown, text, error);
+}
+
+int hushbox_trust(const char *path, unsigned flags, char **text, struct hushbox_error *error)
+{
+    AUTO_HANDLE struct hushbox_spec *caller = NULL;
+    int r = lib_new_spec(&caller, inner(error));
+
+    return r < 0 ? r : trust_file(&caller->spec, path ? path : PROJECT_FILE, flags, text, inner(error));
+}
+
+int hushbox_trust_folder(const char *path, struct hushbox_error *error)
+{
+    AUTO_HANDLE struct hushbox_spec *caller = NULL;
+    int r = lib_new_spec(&caller, inner(error));
+
+    return r < 0 ? r : shares_forget(&caller->spec, path, inner(error));
+}

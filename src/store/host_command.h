@@ -1,0 +1,20 @@
+/*
+ * A line of sh that the user wrote and that runs on the host: a cmd: source, or ssh's ProxyCommand.
+ *
+ * Whether a file is a program depends on who reads it. So the line may name a guest's file only if each of its
+ * programs is known to treat files as data, as cat and sops do. Errors never show the line, which may hold a value.
+ */
+#pragma once
+
+#include "spec/spec.h"
+
+/* Refuses a line that could run a guest's file. `environment` is what it will get, and `what` names it in the error. */
+int host_command_check(const struct spec *spec, const char *what, struct span text, const struct strv *environment,
+                       struct error *error);
+
+/*
+ * Checks and runs a cmd: source, with what is safe of `environment`. `warnings` is NULL if nobody attends, and the
+ * command then does not read the terminal.
+ */
+int host_command_read_source(const struct spec *spec, const struct spec_secret *secret, const struct strv *environment,
+                             struct strv *warnings, struct buf *out, struct error *error);

@@ -1,0 +1,49 @@
+/*
+ * What a guest can write on this machine, or once could: the workspace and the writable -v paths of this run and of
+ * every earlier one, and the volumes and layers of the store. A :cow workspace counts, as its changes can be applied.
+ *
+ * Earlier shares are recorded as empty files in the state folder, one named for the share's path and one for its
+ * inode, which follows a rename. So neither recording nor asking reads a list or opens the database. A caller who can
+ * keep no state has no record, and all that this caller can write then counts as shared.
+ */
+#pragma once
+
+#include "spec/spec.h"
+
+struct shares {
+    const struct spec *spec;
+    int record_fd;      /* negative if nothing has been recorded */
+    bool is_unrecorded; /* nothing can be */
+    struct strv own;    /* the real paths of this run's shares and of the store's */
+
+    /* Of the last path that was reached: the shares on the way to it. */
+    struct strv found;
+    bool found_own;
+    int failure; /* a shortage sticks, and every path then counts as reached */
+};
+
+#define SHARES_INIT \
+    { \
+        .record_fd = -1 \
+    }
+#define AUTO_SHARES AUTO(shares_close)
+
+int shares_open(const struct spec *spec, struct shares *out, struct error *error);
+void shares_close(struct shares *shares);
+/* Whether a guest could have written what an absolute path leads to, or could have chosen where it leads. */
+bool shares_reach(struct shares *shares, const char *path);
+/* The same for the paths in a text, such as "--require=/a/b ~/c". */
+bool shares_reach_in_text(struct shares *shares, struct span text);
+/* Whether the way to an absolute path has a link that a guest could have made. */
+bool shares_reach_link(struct shares *shares, const char *path);
+/* After one of those said yes: "WHAT in FOLDER, which a guest can write; CURE", and the cures that apply besides. */
+PRINTF(4)
+int shares_refuse(const struct shares *shares, struct error *error, const char *cure, const char *what, ...);
+
+/*
+ * Records the shares of a spec, before its guest starts. While `*hold_fd` is open they cannot be forgotten. It is -1 if
+ * nothing was recorded.
+ */
+int shares_record(const struct spec *spec, int *hold_fd, struct error *error);
+/* Takes the user's word that a folder has nothing harmful of a guest's, until it is shared again. */
+int shares_forget(const struct spec *spec, const char *path, struct error *error);
