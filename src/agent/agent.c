@@ -293,7 +293,7 @@ static int handle_frame(struct agent *agent, const struct frame *frame)
     }
     case FRAME_DATAGRAM:
     case FRAME_LISTEN:
-        return carrier_take_frame(&agent->place->carrier, frame);
+        return carrier_take_frame(&agent->place->carrier, &agent->channel, frame);
     case FRAME_PING:
         answer_ping(agent, wire_get_u64(&reader));
         break;

@@ -127,6 +127,13 @@ struct span span_until(struct span s, const char *stop)
     return span_head(s, n);
 }
 
+uint64_t span_hash(uint64_t hash, struct span s)
+{
+    for (size_t i = 0; i < s.len; i++)
+        hash = (hash ^ (uint8_t)s.data[i]) * 0x100000001b3;
+    return hash;
+}
+
 bool span_to_number(struct span s, uint64_t max, uint64_t *out)
 {
     uint64_t value = 0;

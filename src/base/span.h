@@ -92,6 +92,10 @@ struct span span_next(struct span *rest, char separator);
 /* The leading bytes that are not in `stop`. */
 struct span span_until(struct span s, const char *stop);
 
+/* FNV-1a, continued from `hash`. It is for tables, and a guest can find collisions. */
+#define SPAN_HASH_START 0xcbf29ce484222325ULL
+uint64_t span_hash(uint64_t hash, struct span s);
+
 /* Decimal digits only, at most `max`. */
 bool span_to_number(struct span s, uint64_t max, uint64_t *out);
 /* Copies with a terminator. False if it does not fit, or holds a NUL. */

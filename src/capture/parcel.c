@@ -4,6 +4,9 @@
 
 #include <sys/socket.h>
 
+#define FLAG_REFUSAL 1
+#define FLAG_MUTED 2
+
 union one_right {
     struct cmsghdr align;
     char bytes[CMSG_SPACE(sizeof(int))];
@@ -26,7 +29,7 @@ void parcel_put(struct buf *out, const struct parcel *parcel)
 {
     wire_put_u8(out, (uint8_t)parcel->role);
     wire_put_u32(out, parcel->id);
-    wire_put_u8(out, parcel->is_refusal);
+    wire_put_u8(out, (parcel->is_refusal ? FLAG_REFUSAL : 0) | (parcel->is_muted ? FLAG_MUTED : 0));
     put_endpoint(out, &parcel->source);
     put_endpoint(out, &parcel->dialled);
     buf_add(out, parcel->payload);
@@ -38,7 +41,10 @@ bool parcel_parse(struct span bytes, struct parcel *out)
 
     out->role = wire_get_u8(&reader);
     out->id = wire_get_u32(&reader);
-    out->is_refusal = wire_get_u8(&reader);
+
+    uint8_t flags = wire_get_u8(&reader);
+    out->is_refusal = flags & FLAG_REFUSAL;
+    out->is_muted = flags & FLAG_MUTED;
     get_endpoint(&reader, &out->source);
     get_endpoint(&reader, &out->dialled);
     out->payload = reader.rest;

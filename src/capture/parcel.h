@@ -30,6 +30,7 @@ struct parcel {
     bool is_refusal; /* going back: the port is unreachable, or the connection is to be reset */
     struct endpoint source, dialled;
     struct span payload; /* of a datagram */
+    bool is_muted;       /* going back, for a connection that is not reset: see capture/mute.h */
 };
 
 static inline bool role_is_stream(enum socket_role role)

@@ -1,6 +1,7 @@
 #include "channel/carrier.h"
 
 #include "base/fd.h"
+#include "capture/mute.h"
 
 #include <netinet/tcp.h>
 
@@ -81,7 +82,7 @@ void carrier_attend(struct carrier *carrier, struct channel *channel, const stru
     }
 }
 
-int carrier_take_frame(struct carrier *carrier, const struct frame *frame)
+int carrier_take_frame(struct carrier *carrier, const struct channel *channel, const struct frame *frame)
 {
     struct parcel parcel;
 
@@ -89,6 +90,10 @@ int carrier_take_frame(struct carrier *carrier, const struct frame *frame)
         return capture_listen_for_host(&carrier->capture, frame->body, NULL);
     if (!parcel_parse(frame->body, &parcel))
         return -EPROTO;
-    capture_answer(&carrier->capture, &parcel);
+    if (role_is_stream(parcel.role))
+        capture_mute(MAX(channel_stream_fd(channel, parcel.id), channel_stream_fd(channel, parcel.id + 1)),
+                     parcel.is_muted);
+    else
+        capture_answer(&carrier->capture, &parcel);
     return 0;
 }

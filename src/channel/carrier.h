@@ -21,4 +21,4 @@ void carrier_watch(struct carrier *carrier, const struct channel *channel, struc
 /* With a NULL `poller` it tries every socket, as it must before it tells of the guest's end. */
 void carrier_attend(struct carrier *carrier, struct channel *channel, const struct poller *poller);
 /* FRAME_DATAGRAM and FRAME_LISTEN. */
-int carrier_take_frame(struct carrier *carrier, const struct frame *frame);
+int carrier_take_frame(struct carrier *carrier, const struct channel *channel, const struct frame *frame);

@@ -107,6 +107,13 @@ bool channel_has_stream(const struct channel *channel, uint32_t id)
     return find(channel, id);
 }
 
+int channel_stream_fd(const struct channel *channel, uint32_t id)
+{
+    const struct stream *stream = find(channel, id);
+
+    return stream ? stream->fd : -1;
+}
+
 static int add(struct channel *channel, uint32_t id, int fd, bool is_source)
 {
     size_t place = place_of(channel, id), later_count = channel->stream_count - place;

@@ -27,7 +27,7 @@ enum frame_type {
     FRAME_CANCEL, /* the sink takes no more */
     FRAME_RESET,  /* when the stream ends, its sink is to reset its socket */
 
-    FRAME_DATAGRAM = 8, /* in both directions: a parcel (capture/parcel.h) */
+    FRAME_DATAGRAM = 8, /* in both directions: a parcel (capture/parcel.h); to the guest, also one that mutes */
 
     /* To the agent. The id is a command's, whose streams are id, id + 1 and id + 2. */
     FRAME_FILE = 16,   /* name, content, owner or FILE_PUBLIC: a file for the guest's folder of hushbox files */
@@ -154,6 +154,8 @@ bool channel_is_backed_up(const struct channel *channel);
 void channel_wind_down(struct channel *channel);
 bool channel_has_sinks(const struct channel *channel);
 bool channel_has_stream(const struct channel *channel, uint32_t id);
+/* Borrowed; -1 if it has ended. */
+int channel_stream_fd(const struct channel *channel, uint32_t id);
 /* Has the sink write these bytes when its stream ends, as a terminal needs. */
 void channel_end_sink_with(struct channel *channel, uint32_t id, char end_of_file);
 

@@ -135,14 +135,23 @@ void connection_abandon(struct connection *connection)
     connection_close(connection, true);
 }
 
-void connection_cut(struct connection *connection)
+static void reset_in_place(int fd)
 {
     const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
-    const int fds[] = { connection->guest_fd, connection->server_fd };
 
+    if (fd >= 0 && connect(fd, &nowhere, sizeof(nowhere)) < 0)
+        shutdown(fd, SHUT_RDWR);
+}
+
+void connection_cut_server(struct connection *connection)
+{
+    reset_in_place(connection->server_fd);
+}
+
+void connection_cut(struct connection *connection)
+{
     connection->is_cut = true;
     reset_carried(connection->gateway, connection->carried_id);
-    for (size_t i = 0; i < COUNT(fds); i++)
-        if (fds[i] >= 0 && connect(fds[i], &nowhere, sizeof(nowhere)) < 0)
-            shutdown(fds[i], SHUT_RDWR);
+    reset_in_place(connection->guest_fd);
+    reset_in_place(connection->server_fd);
 }

@@ -13,9 +13,12 @@ struct connection {
     const struct proxy *forwarder; /* set if `server_fd` is a proxy that takes plain HTTP requests */
     uint64_t sent_bytes, received_bytes;
     bool is_for_one_request; /* plain HTTP to the explicit proxy, whose next request might be for anywhere */
-    bool is_read;            /* it has a session */
+    bool is_read;            /* its requests are */
+    bool is_not_http;        /* its first bytes have shown that, so it is relayed */
     bool outlasts_request;   /* it has had a WebSocket or a swapped body, which go on as was once decided */
-    bool was_dialled, is_delivered, is_cut;
+    bool has_been_used;      /* the guest has sent something inside its TLS */
+    size_t unscrubbed_count; /* of the exchanges that are under way */
+    bool was_dialled, is_delivered, is_cut, is_muted;
 
     struct { /* once it is closed, while the guest has yet to take its last bytes */
         struct event *timer;
@@ -35,5 +38,7 @@ void connection_close(struct connection *connection, bool reset);
 void connection_abandon(struct connection *connection);
 /* Resets both sockets under its owner, which then finds them broken. Nothing more passes. */
 void connection_cut(struct connection *connection);
+/* The same for the server's alone. */
+void connection_cut_server(struct connection *connection);
 /* Low latency, and keep-alives that find a dead peer. */
 void connection_tune_socket(int fd);

@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "gateway/dial.h"
 #include "gateway/http/session.h"
+#include "gateway/liveness.h"
 #include "gateway/relay.h"
 #include "gateway/report.h"
 #include "gateway/tls/terminate.h"
@@ -61,6 +62,27 @@ static bool admit(struct flow *flow, const char *reason)
     return false;
 }
 
+/* Mail, news, directories, DNS, file transfer, chat, telephony, queues, logs and databases. */
+static bool is_port_of_other_tls(uint16_t port)
+{
+    static const uint16_t ports[] = { 465,  563,  636,  853,  989,  990,  992,   993,   995,   1433,  3269, 3306,
+                                      5061, 5223, 5349, 5432, 5671, 6379, 6380,  6514,  6697,  7687,  8883, 9092,
+                                      9093, 9094, 9096, 9098, 9142, 9440, 26257, 27017, 27018, 27019, 61617 };
+
+    for (size_t i = 0; i < COUNT(ports); i++)
+        if (ports[i] == port)
+            return true;
+    return false;
+}
+
+/* What a hello offers proves nothing, as a guest can offer no HTTP and then speak it. The port must agree. */
+static bool must_terminate(const struct connection *connection, const struct hello *hello)
+{
+    return connection->decision.is_read &&
+           (decision_needs_http(connection->decision) || hello->offers_http1 || hello->offers_http2 ||
+            !is_port_of_other_tls(connection->destination.at.port));
+}
+
 static void hand_over(struct flow *flow)
 {
     struct hello hello = flow->hello;
@@ -68,17 +90,18 @@ static void hand_over(struct flow *flow)
     struct connection *connection = flow_end(flow);
 
     connection->was_dialled = true;
+    liveness_watch(connection);
     if (connection->is_cut)
         connection_close(connection, true);
     else if (speaks == SNIFFED_HTTP1 || speaks == SNIFFED_HTTP2)
-        session_start(connection, NULL, NULL, speaks == SNIFFED_HTTP2);
-    else if (speaks == SNIFFED_TLS && (connection->decision.per_request || connection->decision.has_secret))
+        session_start(connection, NULL, NULL, speaks == SNIFFED_HTTP2 ? &http2_engine : &http1_engine);
+    else if (speaks == SNIFFED_TLS && must_terminate(connection, &hello))
         terminate_start(connection, &hello);
     else
         relay_start(connection);
 }
 
-static void on_server_greets(evutil_socket_t fd, short what, void *flow);
+static void on_server_greets(evutil_socket_t fd, short what, void *context);
 
 static void on_dialled(void *context, bool connected)
 {
@@ -113,8 +136,8 @@ static const char *judge_nameless(const struct connection *connection, enum snif
     if (connection->decision.per_request)
         return "rules for its methods or paths apply, and this is neither TLS nor HTTP";
     /* A server might accept it, and what it then sent would not be scrubbed. */
-    if (speaks == SNIFFED_BROKEN_TLS && connection->decision.has_secret)
-        return "its TLS hello is malformed or too long, and a secret is bound there";
+    if (speaks == SNIFFED_BROKEN_TLS && connection->decision.is_read)
+        return "its TLS hello is malformed or too long, so its requests cannot be read";
     if ((decision_allows(by_address) && !by_address.per_request) || connection->destination.to_host)
         return NULL;
     if (speaks == SNIFFED_BROKEN_TLS)
@@ -168,9 +191,12 @@ static void route(struct flow *flow, enum sniffed speaks)
         start_dial(flow, purpose);
 }
 
-static void on_server_greets(evutil_socket_t fd, short what, void *flow)
+static void on_server_greets(evutil_socket_t fd, short what, void *context)
 {
+    struct flow *flow = context;
+
     (void)fd, (void)what;
+    flow->connection->is_not_http = true;
     route(flow, SNIFFED_OTHER);
 }
 
@@ -184,6 +210,7 @@ static void on_guest(evutil_socket_t fd, short what, void *context)
     enum sniffed speaks = sniff(span_make(bytes, (size_t)MAX(n, 0)), is_web_port(flow->connection), &flow->hello);
 
     (void)what;
+    flow->connection->is_not_http = speaks == SNIFFED_OTHER || speaks == SNIFFED_SSH;
     if (speaks != SNIFFED_TOO_LITTLE)
         route(flow, speaks);
     else if (has_ended && (n > 0 || (n == 0 && !is_web_port(flow->connection))))
@@ -212,11 +239,9 @@ static bool minds_contents(const struct gateway *gateway)
 {
     const struct spec *spec = &gateway->spec;
 
-    for (size_t i = 0; i < spec->policy.rule_count; i++)
-        if (spec->policy.rules[i].role == ROLE_DENY && spec->policy.rules[i].name.text[0])
-            return true;
-    return policy_terminates(&spec->policy) || spec->storage.is_named || gateway_has_proxy(gateway) ||
-           gateway->is_explicit_proxy || spec_get(spec, OPTION_AUDIT) || spec_get(spec, OPTION_LEARN);
+    return spec->policy.has_had_secret || spec->policy.denies_names || spec->storage.is_named ||
+           gateway_has_proxy(gateway) || gateway->is_explicit_proxy || spec_get(spec, OPTION_AUDIT) ||
+           spec_get(spec, OPTION_LEARN);
 }
 
 void flow_start(struct connection *connection)
@@ -234,10 +259,8 @@ void flow_start(struct connection *connection)
         admit(flow, connection->destination.at.port ? NULL : REASON_PORT_0);
         return;
     }
-    bool is_read =
-        connection->decision.per_request || connection->decision.has_secret || connection->is_for_one_request;
-    if (connection->destination.to_host ? !is_read
-                                        : !minds_contents(gateway) && decision_allows(decide(connection, true))) {
+    if (!connection->decision.is_read && !connection->is_for_one_request &&
+        (connection->destination.to_host || (!minds_contents(gateway) && decision_allows(decide(connection, true))))) {
         route(flow, SNIFFED_OTHER);
         return;
     }
@@ -249,4 +272,17 @@ void flow_start(struct connection *connection)
         connection_abandon(flow_end(flow));
     else
         event_add_ms(flow->timer, flow->may_dial_ahead ? GREETING_WAIT_MS : LIMIT_FIRST_BYTES_MS);
+}
+
+void flow_relay_anew(struct connection *connection)
+{
+    struct flow *flow = calloc(1, sizeof(*flow));
+
+    fd_close(&connection->server_fd);
+    if (!flow) {
+        connection_abandon(connection);
+        return;
+    }
+    *flow = (struct flow){ .connection = connection, .speaks = SNIFFED_OTHER };
+    start_dial(flow, DIAL_TUNNEL);
 }

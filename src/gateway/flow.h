@@ -8,3 +8,5 @@
 
 /* Takes over a connection whose destination is set. */
 void flow_start(struct connection *connection);
+/* Takes back one whose server has turned out not to speak HTTP in its TLS: dials that again, and relays. */
+void flow_relay_anew(struct connection *connection);

@@ -14,9 +14,11 @@ struct gateway {
     struct report *report;
     struct resolver *resolver;
     struct pins *pins;
-    struct udp *udp;           /* NULL until the first datagram */
-    struct tls *tls;           /* NULL if nothing is ever terminated */
-    struct replacer *scrubber; /* NULL if there is nothing to scrub */
+    struct udp *udp;               /* NULL until the first datagram */
+    struct tls *tls;               /* NULL if nothing is ever terminated */
+    struct replacer *scrubber;     /* NULL if there is nothing to scrub */
+    struct replacer *placeholders; /* finds those; NULL until update_find_placeholders() */
+    struct event *liveness_timer;
     struct capture capture;
     bool is_explicit_proxy;
 
@@ -30,7 +32,7 @@ struct gateway {
     uint64_t dns_silent_until_ms;
 };
 
-/* The policy's decision, with the host's own addresses as they are now. */
+/* The policy's decision, with the host's own addresses as they are now, and what is known of a name without one. */
 struct decision gateway_decide(struct gateway *gateway, const struct query *query);
 
 static inline bool gateway_has_proxy(const struct gateway *gateway)

@@ -5,16 +5,18 @@
 
 #define LIMIT_CONNECTIONS 2048
 #define LIMIT_HELLO_BYTES (32 * KIB)
-#define LIMIT_FIRST_BYTES_MS 30000
-#define LIMIT_DIAL_MS 20000
-#define LIMIT_HANDSHAKE_MS 15000
+/* The waits for a slow peer are no shorter than those of nginx, Apache, Node and Linux itself. */
+#define LIMIT_FIRST_BYTES_MS 300000
+#define LIMIT_DIAL_MS 130000
+#define LIMIT_HANDSHAKE_MS 300000
+#define LIMIT_SERVER_SILENCE_MS 360000 /* with no answer to TCP's probes */
 #define LIMIT_HALF_CLOSED_IDLE_MS 600000
-#define LIMIT_UNREAD_IDLE_MS 60000 /* for the guest to read the last bytes of a connection that is over */
+#define LIMIT_UNREAD_IDLE_MS 600000 /* for the guest to read the last bytes of a connection that is over */
 
 #define LIMIT_HEAD_BYTES (128 * KIB)
 #define LIMIT_HEAD_FIELDS 512
 #define LIMIT_HOP_NAMES 32 /* in Connection, as each takes a search of the fields */
-#define LIMIT_HEAD_MS 60000
+#define LIMIT_HEAD_MS 300000
 #define LIMIT_GATHERED_BODY_BYTES MIB
 #define LIMIT_STREAMS 1000
 /* Far above nghttp2's own, as curl 7.88 resets every stream that it has finished with. */
@@ -26,6 +28,7 @@
 
 #define LIMIT_DECODER_WINDOW_LOG 24 /* 16 MiB, which is also the most that standard brotli uses */
 #define LIMIT_DECODERS 512
+#define LIMIT_UNSEARCHED_BYTES MIB                /* of an encoded body, held as they have decoded to nothing yet */
 #define LIMIT_COMPRESSED_MESSAGE_BYTES (16 * MIB) /* of gRPC, which must be inflated whole */
 
 #define LIMIT_PINNED_NAMES 4096
@@ -36,6 +39,7 @@
 #define LIMIT_UDP_FLOWS 512
 #define LIMIT_UDP_IDLE_MS 120000
 #define LIMIT_CERTIFICATES 256
+#define LIMIT_SCRUBBED_URLS 4096
 
 /* Values that were replaced or revoked, and are still scrubbed. */
 #define LIMIT_RETIRED_PER_SECRET 4

@@ -15,6 +15,7 @@
 #include "gateway/tls/tls.h"
 #include "gateway/update.h"
 #include "spec/own_addresses.h"
+#include "spec/public_suffix.h"
 
 #include <signal.h>
 #include <sys/prctl.h>
@@ -51,6 +52,8 @@ static int prepare(struct gateway *gateway, int audit_fd, struct error *error)
         return error_set(error, r, "list this host's addresses");
     if ((r = update_scrubber(gateway)) < 0)
         return error_set(error, r, "lock the secrets in memory; raise the limit that 'ulimit -l' shows");
+    if (gateway_has_proxy(gateway) && (r = public_suffix_load(error)) < 0)
+        return r;
     return resolver_new(gateway->base, &gateway->resolver, error);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "gateway/report.h"
+#include "gateway/sniff.h"
 
 /*
  * A user's pipe memory is capped, and past the cap every new pipe of theirs is tiny. So a direction holds a pipe only
@@ -32,6 +33,7 @@ struct relay {
     struct direction up, down;
     struct event *idle;
     bool was_cut;
+    bool awaits_answer; /* the server's first bytes have yet to show that it was right not to read this one */
 };
 
 static struct pipe *pipe_borrow(void)
@@ -86,6 +88,15 @@ static void relay_close(struct relay *relay)
     free(relay);
 }
 
+static bool is_disguised(struct relay *relay)
+{
+    char bytes[SNIFF_ANSWER_BYTES];
+    ssize_t n = relay->awaits_answer ? recv(relay->down.from, bytes, sizeof(bytes), MSG_PEEK) : 0;
+
+    relay->awaits_answer &= n <= 0;
+    return n > 0 && sniff_answer_is_web(span_make(bytes, (size_t)n));
+}
+
 /* Both return a count or a negative errno. */
 
 static ssize_t take_in(struct direction *direction)
@@ -129,6 +140,12 @@ static void on_ready(evutil_socket_t fd, short what, void *context)
     ssize_t taken = 1, given = 1;
 
     (void)fd, (void)what;
+    if (direction == &relay->down && is_disguised(relay)) {
+        report_connection_failure(relay->connection, REASON_DISGUISED);
+        relay->was_cut = true;
+        relay_close(relay);
+        return;
+    }
     for (int i = 0; i < ROUNDS_PER_TURN && given > 0; i++) {
         if (direction->held_bytes == 0 && (taken = take_in(direction)) <= 0)
             break;
@@ -183,6 +200,8 @@ void relay_start(struct connection *connection)
         return;
     }
     relay->connection = connection;
+    relay->awaits_answer =
+        connection->is_not_http && connection->decision.is_read && connection->gateway->spec.policy.has_had_secret;
     relay->idle = evtimer_new(connection->gateway->base, on_idle, relay);
     if (!relay->idle || !direction_start(relay, &relay->up, connection->guest_fd, connection->server_fd) ||
         !direction_start(relay, &relay->down, connection->server_fd, connection->guest_fd)) {

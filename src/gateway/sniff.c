@@ -5,6 +5,7 @@
 
 #define RECORD_HANDSHAKE 22
 #define HANDSHAKE_CLIENT_HELLO 1
+#define HANDSHAKE_SERVER_HELLO 2
 #define EXTENSION_SERVER_NAME 0
 #define EXTENSION_PROTOCOLS 16
 #define METHOD_MAX_BYTES 32
@@ -38,6 +39,11 @@ static void read_protocols(struct reader extension, struct hello *hello)
 
         hello->offers_http1 |= span_is(protocol, "http/1.1");
         hello->offers_http2 |= span_is(protocol, "h2");
+        if (protocol.len && protocol.len < sizeof(hello->protocols) - hello->protocols_len) {
+            hello->protocols[hello->protocols_len++] = (char)protocol.len;
+            memcpy(hello->protocols + hello->protocols_len, protocol.data, protocol.len);
+            hello->protocols_len += protocol.len;
+        }
     }
 }
 
@@ -138,4 +144,30 @@ enum sniffed sniff(struct span bytes, bool is_web_port, struct hello *hello)
     if (bytes.data[0] == RECORD_HANDSHAKE && (bytes.len == 1 || bytes.data[1] == 3))
         return sniff_tls(bytes, hello);
     return sniff_text(bytes, is_web_port);
+}
+
+bool sniff_first_line(struct first_line *line, struct span bytes)
+{
+    for (size_t i = 0; i < bytes.len && !line->is_over; i++) {
+        char c = bytes.data[i];
+
+        line->is_over = c == '\n' && line->start_len;
+        if (line->start_len < sizeof(line->start) && !ascii_in(c, " \t\r\n\v\f"))
+            line->start[line->start_len++] = c;
+        memmove(line->end, line->end + 1, sizeof(line->end) - 1);
+        line->end[sizeof(line->end) - 1] = c;
+
+        struct span start = span_make(line->start, line->start_len), end = span_make(line->end, sizeof(line->end));
+        /* A request of HTTP/0.9 names no version. */
+        if (span_starts(start, "GET/") || span_starts(start, "GEThttp") ||
+            (span_is_nocase(span_head(end, 5), "HTTP/") && ascii_is_digit(end.data[5]) && end.data[6] == '.'))
+            return true;
+    }
+    return false;
+}
+
+bool sniff_answer_is_web(struct span bytes)
+{
+    return span_starts(bytes, "HTTP/") || (bytes.len >= SNIFF_ANSWER_BYTES && bytes.data[0] == RECORD_HANDSHAKE &&
+                                           bytes.data[1] == 3 && bytes.data[5] == HANDSHAKE_SERVER_HELLO);
 }

@@ -5,6 +5,7 @@
 
 #define DATAGRAM_MAX_BYTES 65536
 #define DATAGRAMS_PER_TURN 64
+#define QUIC_OPENING_MIN_BYTES 1200
 
 struct udp_flow {
     TAILQ_ENTRY(udp_flow) entry;
@@ -13,6 +14,7 @@ struct udp_flow {
     struct destination destination;
     int server_fd;
     struct event *readable;
+    bool is_quic;
 };
 
 struct udp {
@@ -60,6 +62,39 @@ static void on_server(evutil_socket_t fd, short what, void *context)
         flow_free(flow);
     else
         flow_touch(flow);
+}
+
+/* The packet that opens a connection: a long header, a version that is in use, and padding to 1,200 bytes. */
+static bool is_quic_opening(struct span payload)
+{
+    struct reader reader = reader_of(payload);
+    bool has_long_header = wire_get_u8(&reader) & 0x80;
+    uint32_t version = wire_get_u32(&reader);
+
+    /* RFC 9000, RFC 9369, the drafts, Meta's, and Google's "Q0" and "T0". */
+    return has_long_header && payload.len >= QUIC_OPENING_MIN_BYTES &&
+           (version == 1 || version == 0x6b3343cf || version >> 8 == 0xff0000 || version >> 8 == 0xfaceb0 ||
+            version >> 16 == 0x5130 || version >> 16 == 0x5430);
+}
+
+/* HTTP/3 would go around the reading of HTTPS. Refused, a client falls back to TCP. */
+static bool refuses_quic(struct udp_flow *flow, struct span payload)
+{
+    struct query query = destination_query(&flow->destination);
+    struct record record = { .event = "udp", .query = &query };
+    AUTO_BUF struct buf reason = { 0 };
+
+    if (!is_quic_opening(payload))
+        return false;
+    flow->is_quic = true;
+    record.decision = gateway_decide(flow->udp->gateway, &query);
+    if (!record.decision.is_read)
+        return false;
+    buf_add_string(&reason, "it is QUIC, whose requests cannot be read; to relay it unread, add ");
+    policy_describe_passthrough(&query, &reason);
+    record.reason = buf_string(&reason);
+    report_decision(flow->udp->gateway, &record);
+    return true;
 }
 
 static bool endpoint_equal(const struct endpoint *a, const struct endpoint *b)
@@ -118,7 +153,8 @@ void udp_take(struct gateway *gateway, const struct parcel *parcel)
         flow = TAILQ_NEXT(flow, entry);
     if (flow || (flow = open_flow(&udp, parcel)))
         flow_touch(flow);
-    if (!flow || (send(flow->server_fd, parcel->payload.data, parcel->payload.len, 0) < 0 && errno == ECONNREFUSED))
+    if (!flow || refuses_quic(flow, parcel->payload) ||
+        (send(flow->server_fd, parcel->payload.data, parcel->payload.len, 0) < 0 && errno == ECONNREFUSED))
         answer(&udp, *parcel, SPAN(""), true);
 }
 
@@ -126,9 +162,10 @@ void udp_review(struct gateway *gateway)
 {
     for (struct udp_flow *flow = gateway->udp ? TAILQ_FIRST(&gateway->udp->flows) : NULL, *next; flow; flow = next) {
         struct query query = destination_query(&flow->destination);
+        struct decision decision = gateway_decide(gateway, &query);
 
         next = TAILQ_NEXT(flow, entry);
-        if (!decision_allows(gateway_decide(gateway, &query)))
+        if (!decision_allows(decision) || (flow->is_quic && decision.is_read))
             flow_free(flow);
     }
 }

@@ -20,6 +20,38 @@ static int teach(struct replacer **scrubber, const struct secret *value, const c
     return replacer_add_all_forms(*scrubber, secret_expose(value), span_of(placeholder));
 }
 
+/* Responses that are under way point to the one that there is. */
+static void install(struct replacer **place, struct replacer *fresh, int r)
+{
+    if (r == 0 && fresh && *place)
+        replacer_swap(*place, fresh);
+    else if (r == 0 && fresh)
+        *place = TAKE(fresh);
+    replacer_free(fresh);
+}
+
+static int teach_placeholder(struct replacer **finder, const char *placeholder)
+{
+    if (!*finder && !(*finder = replacer_new()))
+        return -ENOMEM;
+    return replacer_add_all_forms(*finder, span_of(placeholder), span_of(placeholder));
+}
+
+int update_find_placeholders(struct gateway *gateway)
+{
+    const struct spec *spec = &gateway->spec;
+    struct replacer *fresh = NULL;
+    int r = 0;
+
+    for (size_t i = 0; i < spec->secret_count && r == 0; i++)
+        if (spec->secrets[i].value)
+            r = teach_placeholder(&fresh, spec->secrets[i].placeholder);
+    for (size_t i = 0; i < retired_count && r == 0; i++)
+        r = teach_placeholder(&fresh, retired[i].placeholder);
+    install(&gateway->placeholders, fresh, r);
+    return r;
+}
+
 int update_scrubber(struct gateway *gateway)
 {
     const struct spec *spec = &gateway->spec;
@@ -38,13 +70,8 @@ int update_scrubber(struct gateway *gateway)
         if (spec->proxies[i].login && (r = placeholder_make(spec->proxies[i].login, &stand_in)) == 0)
             r = teach(&fresh, spec->proxies[i].login, stand_in);
     }
-    /* Responses that are under way point to the one that there is. */
-    if (r == 0 && fresh && gateway->scrubber)
-        replacer_swap(gateway->scrubber, fresh);
-    else if (r == 0 && fresh)
-        gateway->scrubber = TAKE(fresh);
-    replacer_free(fresh);
-    return r;
+    install(&gateway->scrubber, fresh, r);
+    return r == 0 && gateway->placeholders ? update_find_placeholders(gateway) : r;
 }
 
 static void forget(size_t index)
@@ -80,15 +107,21 @@ static bool must_cut(const struct connection *connection, struct decision now, b
     if (!decision_allows(now))
         return true;
     if (connection->is_read)
-        return is_narrower && connection->outlasts_request;
-    return (now.per_request && !before->per_request) || (now.has_secret && !before->has_secret);
+        return (is_narrower && connection->outlasts_request) ||
+               (connection->unscrubbed_count && connection->gateway->spec.policy.has_had_secret &&
+                !now.is_passed_through);
+    return (now.per_request && !before->per_request) || (now.has_secret && !before->has_secret) ||
+           (now.is_read && !before->is_read && !connection->is_not_http);
 }
 
-static bool has_target(const struct spec *spec, const struct spec_secret *secret, const char *text)
+static bool has_target(const struct spec *spec, const struct spec_secret *secret, const struct rule *target)
 {
-    for (size_t i = 0; i < secret->target_count; i++)
-        if (strcmp(spec->policy.rules[secret->targets[i]].text, text) == 0)
+    for (size_t i = 0; i < secret->target_count; i++) {
+        const struct rule *rule = &spec->policy.rules[secret->targets[i]];
+
+        if (strcmp(rule->text, target->text) == 0 && rule->is_narrowed == target->is_narrowed)
             return true;
+    }
     return false;
 }
 
@@ -97,7 +130,7 @@ static bool has_lost_reach(const struct spec *before, const struct spec_secret *
                            const struct spec_secret *is)
 {
     for (size_t i = 0; is && i < was->target_count; i++)
-        if (!has_target(now, is, before->policy.rules[was->targets[i]].text))
+        if (!has_target(now, is, &before->policy.rules[was->targets[i]]))
             return true;
     return !is || (was->places & ~is->places);
 }
@@ -114,6 +147,7 @@ int update_apply(struct gateway *gateway, struct span message, struct error *err
     struct spec old = gateway->spec;
     gateway->spec = other;
     other = old;
+    gateway->spec.policy.has_had_secret |= other.policy.has_had_secret;
     if ((r = own_addresses_refresh(&gateway->spec.policy.ranges)) < 0)
         return error_set(error, r, "list this host's addresses");
 

@@ -97,9 +97,9 @@ static void pass_answer(struct sandbox *sandbox, const struct parcel *parcel)
 {
     AUTO_BUF struct buf body = { 0 };
 
-    if (role_is_stream(parcel->role) && parcel->id >= CHANNEL_FIRST_CARRIED_ID) {
+    if (role_is_stream(parcel->role) && parcel->is_refusal && parcel->id >= CHANNEL_FIRST_CARRIED_ID) {
         channel_send(&sandbox->channel, FRAME_RESET, parcel->id | 1, SPAN(""));
-    } else if (role_is_datagram(parcel->role) && !channel_is_backed_up(&sandbox->channel)) {
+    } else if (role_is_stream(parcel->role) ? !parcel->is_refusal : !channel_is_backed_up(&sandbox->channel)) {
         parcel_put(&body, parcel);
         if (!body.failed)
             channel_send(&sandbox->channel, FRAME_DATAGRAM, 0, buf_span(&body));

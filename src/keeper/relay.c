@@ -90,7 +90,7 @@ static int pass_to_guest(struct relay *relay)
         /* A backend that has the guest's sockets made those of FRAME_LISTEN too, from the rules that it was given. */
         if (sandbox->guest.is_distant || (frame.type != FRAME_DATAGRAM && frame.type != FRAME_LISTEN))
             channel_send(&sandbox->channel, frame.type, frame.id, frame.body);
-        else if (frame.type == FRAME_DATAGRAM && (r = carrier_take_frame(&relay->carrier, &frame)) < 0)
+        else if (frame.type == FRAME_DATAGRAM && (r = carrier_take_frame(&relay->carrier, &relay->caller, &frame)) < 0)
             break;
     }
     relay->has_lost_caller = r < 0;

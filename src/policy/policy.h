@@ -55,6 +55,12 @@ static inline bool decision_allows(struct decision decision)
     return decision.cause == CAUSE_ALLOWED;
 }
 
+/* Whether nothing but HTTP may pass. */
+static inline bool decision_needs_http(struct decision decision)
+{
+    return decision.per_request || decision.has_secret;
+}
+
 /* `ranges` must be complete first: a rule wholly in a protected range is refused. A refusal changes nothing. */
 int policy_add(struct policy *policy, struct span text, enum rule_role role, struct error *error);
 void policy_free(struct policy *policy);

@@ -138,6 +138,7 @@ class Peer2:
 
     def __init__(self, peer, is_client):
         self.peer, self.events, self.stalled = peer, [], set()
+        self.unanswered_settings = 1
         self.h2 = h2.connection.H2Connection(h2.config.H2Configuration(
             is_client, "utf-8", validate_outbound_headers=False, normalize_outbound_headers=False))
         self.h2.initiate_connection()
@@ -150,6 +151,7 @@ class Peer2:
 
     def do(self, verb, *arguments, **options):
         getattr(self.h2, verb)(*arguments, **options)
+        self.unanswered_settings += verb == "update_settings"
         self.flush()
 
     def receive(self):
@@ -157,6 +159,7 @@ class Peer2:
             raise EOFError(self.peer.end)
         for event in self.h2.receive_data(self.peer.take(len(self.peer.pending))):
             self.events.append(event)
+            self.unanswered_settings -= isinstance(event, h2.events.SettingsAcknowledged)
             if isinstance(event, h2.events.DataReceived) and event.stream_id not in self.stalled:
                 self.h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
         self.flush()
@@ -171,8 +174,10 @@ class Peer2:
 
     def sync(self):
         """Returns once the gateway has taken all that was sent to it."""
-        self.do("ping", b"12345678")
-        self.wait("PingAckReceived")
+        # Not by a ping, which may be for the other end to answer.
+        self.do("update_settings", {})
+        while self.unanswered_settings:
+            self.receive()
 
     def request(self, line="GET /", fields=(), end=True, authority=OWN_NAME):
         stream, (method, path) = self.h2.get_next_available_stream_id(), line.split()

@@ -23,6 +23,7 @@
 #define BASIC_OF_OTHER "Basic eDpodXNoYm94LWZvci1hbm90aGVyLWhvc3Q="
 /* VALUE and a line end, in a stored block. */
 #define DEFLATED "\x01\x16\x00\xe9\xff" VALUE "\n"
+#define CLEAN_DEFLATED "\x01\x03\x00\xfc\xffok\n"
 #define HOST "Host: api.test\r\n"
 #define GET "GET / HTTP/1.1\r\n" HOST "\r\n"
 
@@ -126,7 +127,7 @@ static void start_session(struct peer *guest, struct peer *server, bool is_http2
     connection->destination = (struct destination){ .at.port = 443, .name = { "api.test" } };
     address_parse(SPAN("203.0.113.10"), &connection->destination.at.address);
     allocations.is_armed = true;
-    session_start(connection, to_guest.ssl, to_server.ssl, is_http2);
+    session_start(connection, to_guest.ssl, to_server.ssl, is_http2 ? &http2_engine : &http1_engine);
     allocations.is_armed = false;
 }
 
@@ -337,7 +338,7 @@ static void what_passes_is_right_or_visibly_cut(void **state)
                 "\r\nAccept-Encoding: gzip, lz4\r\nContent-Length: 27\r\n\r\n" PLACEHOLDER),
           BYTES("HTTP/1.1 200 " VALUE "\r\nContent-Length: 24\r\n\r\nsk-made%2Fup-0123456789\n"),
           BYTES("POST /b?k=sk-made%2Fup-0123456789 HTTP/1.1\r\n" HOST "X-Key: " VALUE
-                "\r\nAccept-Encoding: gzip\r\nContent-Length: 21\r\n\r\n" VALUE),
+                "\r\nAccept-Encoding: identity\r\nContent-Length: 21\r\n\r\n" VALUE),
           BYTES("HTTP/1.1 200 " PLACEHOLDER "\r\nTransfer-Encoding: chunked\r\n\r\n1c\r\n" PLACEHOLDER
                 "\n\r\n0\r\n\r\n") },
         { "Basic, chunks and trailers", false,
@@ -348,8 +349,12 @@ static void what_passes_is_right_or_visibly_cut(void **state)
           BYTES("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1b\r\n" PLACEHOLDER "\r\n0\r\nSeen: " PLACEHOLDER
                 "\r\n\r\n") },
         { "compressed, until the close", false, BYTES(GET),
-          BYTES("HTTP/1.1 200 OK\r\nContent-Encoding: deflate\r\n\r\n" DEFLATED), BYTES(GET),
-          BYTES("HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n" PLACEHOLDER "\n") },
+          BYTES("HTTP/1.1 200 OK\r\nContent-Encoding: deflate\r\n\r\n" CLEAN_DEFLATED), BYTES(GET),
+          BYTES("HTTP/1.1 200 OK\r\nContent-Encoding: deflate\r\nConnection: close\r\n\r\n" CLEAN_DEFLATED) },
+        { "a range", false, BYTES("GET / HTTP/1.1\r\n" HOST "Range: bytes=3-\r\n\r\n"),
+          BYTES("HTTP/1.1 206 OK\r\nContent-Range: bytes 0-20/21\r\nContent-Length: 21\r\n\r\n" VALUE),
+          BYTES("GET / HTTP/1.1\r\n" HOST "range: bytes=0-\r\n\r\n"),
+          BYTES("HTTP/1.1 206 OK\r\ncontent-range: bytes 3-20/21\r\ncontent-length: 18\r\n\r\nhushbox-0123456789") },
         { "WebSocket", false, BYTES("GET / HTTP/1.1\r\n" HOST "Upgrade: websocket\r\n\r\n"),
           BYTES("HTTP/1.1 101 OK\r\nUpgrade: websocket\r\n\r\n\x89\x15" VALUE "\x81\x15" VALUE),
           BYTES("GET / HTTP/1.1\r\n" HOST "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n"),
@@ -373,6 +378,9 @@ static void a_denial_stays_one(void **state)
         { "a rule", false, BYTES("DELETE /x/%2e%2e/all/1 HTTP/1.1\r\n" HOST "\r\n"),
           .received = BYTES("HTTP/1.1 403") },
         { "an override", false, BYTES("POST /all/1?_method=DELETE HTTP/1.1\r\n" HOST "\r\n"),
+          .received = BYTES("HTTP/1.1 403") },
+        { "an override in a form", false,
+          BYTES("POST /all/1 HTTP/1.1\r\n" HOST "Content-Length: 14\r\n\r\n_method=DELETE"),
           .received = BYTES("HTTP/1.1 403") },
         { "a misuse", false, BYTES("GET / HTTP/1.1\r\n" HOST "Authorization: " BASIC_OF_OTHER "\r\n\r\n"),
           .received = BYTES("HTTP/1.1 403") },

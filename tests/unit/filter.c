@@ -52,10 +52,12 @@ static void add_encoded_zeros(struct buf *out, const char *encoding, size_t len)
     add_encoded(out, encoding, span_make(zeros, len));
 }
 
-static struct filter decoding(const char *encoding)
+static struct filter decoding(const char *encoding, bool may_rewrite)
 {
-    return (struct filter){ .stream = { scrubber() },
-                            .decoder = decoder_new(span_of(strcmp(encoding, "raw") ? encoding : "deflate")) };
+    struct span name = span_of(strcmp(encoding, "raw") ? encoding : "deflate");
+
+    return (struct filter){ .stream = { scrubber(), .fixed = true },
+                            .encoded = encoded_new(name, scrubber(), may_rewrite) };
 }
 
 static struct filter framed(enum framing framing)
@@ -93,72 +95,128 @@ static struct outcome run(struct filter filter, struct span in, size_t step, str
     return outcome;
 }
 
-static void a_value_is_found_inside_every_encoding(void **state)
+/* As much as can be decoded of what a guest was given. */
+static void add_decoded(struct buf *out, const char *encoding, struct span encoded)
 {
-    static const size_t steps[] = { 1, 7, SIZE_MAX };
-    AUTO_BUF struct buf plain = { 0 };
-    AUTO_BUF struct buf expected = { 0 };
+    struct decoder *decoder = decoder_new(span_of(strcmp(encoding, "raw") ? encoding : "deflate"));
 
-    /* It lies across the border of two decoded pieces. */
-    add_repeated(&plain, " ", DECODER_PIECE_BYTES - 4);
-    buf_printf(&expected, "%s" STAND_IN, buf_string(&plain));
-    buf_add_string(&plain, VALUE);
-    for (size_t i = 0; i < COUNT(encodings); i++) {
+    for (int r = 0; r > 0 || (r == 0 && encoded.len);)
+        r = decoder_run(decoder, &encoded, out);
+    decoder_free(decoder);
+}
+
+static void add_words(struct buf *out, size_t count, unsigned *seed)
+{
+    while (count--)
+        buf_printf(out, "%x\n", (unsigned)rand_r(seed));
+}
+
+static void an_encoded_body_keeps_its_bytes_and_is_cut_before_a_value(void **state)
+{
+    unsigned seed = 1;
+
+    for (size_t round = 0; round < 12 * COUNT(encodings); round++) {
+        const char *encoding = encodings[round % COUNT(encodings)];
+        bool has_value = round / COUNT(encodings) % 2;
+        size_t step = (size_t)1 << rand_r(&seed) % 18;
+        AUTO_BUF struct buf plain = { 0 };
         AUTO_BUF struct buf encoded = { 0 };
+        AUTO_BUF struct buf out = { 0 };
+        AUTO_BUF struct buf read = { 0 };
 
-        add_encoded(&encoded, encodings[i], buf_span(&plain));
-        for (size_t s = 0; s < COUNT(steps); s++) {
-            AUTO_BUF struct buf out = { 0 };
+        add_words(&plain, (size_t)rand_r(&seed) % (step < 64 ? 300 : 30000), &seed);
+        buf_add_string(&plain, has_value ? VALUE "\n" : "sk-other\n");
+        add_words(&plain, 100, &seed);
+        add_encoded(&encoded, encoding, buf_span(&plain));
 
-            check(run(decoding(encodings[i]), buf_span(&encoded), steps[s], &out).result == 0, "%s", encodings[i]);
-            check(span_equal(buf_span(&out), buf_span(&expected)), "%s", encodings[i]);
-        }
+        int r = run(decoding(encoding, false), buf_span(&encoded), step, &out).result;
+        add_decoded(&read, encoding, buf_span(&out));
+        check(r == (has_value ? -EPERM : 0), "round %zu", round);
+        check(span_equal(buf_span(&out), span_head(buf_span(&encoded), has_value ? buf_len(&out) : SIZE_MAX)),
+              "round %zu", round);
+        check(span_contains(buf_span(&read), SPAN("sk")) == !has_value, "round %zu", round);
     }
 }
 
-static void a_value_is_found_across_members(void **state)
+static void a_value_is_found_across_members_and_in_what_decodes_to_nothing(void **state)
 {
     static const char *const rows[] = { "gzip", "zstd" };
+    AUTO_BUF struct buf skipped = { 0 };
+    AUTO_BUF struct buf out = { 0 };
 
     for (size_t i = 0; i < COUNT(rows); i++) {
         AUTO_BUF struct buf encoded = { 0 };
-        AUTO_BUF struct buf out = { 0 };
 
-        add_encoded(&encoded, rows[i], SPAN("sk-ma"));
-        add_encoded(&encoded, rows[i], SPAN("de-up"));
-        assert_int_equal(run(decoding(rows[i]), buf_span(&encoded), SIZE_MAX, &out).result, 0);
-        assert_holds(&out, SPAN(STAND_IN));
+        add_encoded(&encoded, rows[i], span_head(SPAN(VALUE), 5));
+        add_encoded(&encoded, rows[i], span_skip(SPAN(VALUE), 5));
+        assert_int_equal(run(decoding(rows[i], false), buf_span(&encoded), 1, &out).result, -EPERM);
+        assert_int_equal(buf_len(&out), 0);
     }
+    buf_printf(&skipped, "\x50\x2a\x4d\x18%c%c%c%c" VALUE, (int)strlen(VALUE), 0, 0, 0);
+    assert_int_equal(run(decoding("zstd", false), buf_span(&skipped), 1, &out).result, -EPERM);
+    assert_int_equal(buf_len(&out), 0);
 }
 
-static void a_body_that_is_cut_or_has_a_tail_fails_and_gives_up_no_part_of_a_value(void **state)
+static void gzip_that_was_asked_for_is_scrubbed_and_packed_again(void **state)
+{
+    AUTO_BUF struct buf encoded = { 0 };
+    AUTO_BUF struct buf out = { 0 };
+    AUTO_BUF struct buf read = { 0 };
+
+    add_encoded(&encoded, "gzip", SPAN("key: " VALUE "\n"));
+    assert_int_equal(run(decoding("gzip", true), buf_span(&encoded), SIZE_MAX, &out).result, 0);
+    add_decoded(&read, "gzip", buf_span(&out));
+    assert_holds(&read, SPAN("key: " STAND_IN "\n"));
+}
+
+static void what_is_not_as_its_label_says_passes_as_an_archive(void **state)
 {
     for (size_t i = 0; i < COUNT(encodings); i++) {
         AUTO_BUF struct buf encoded = { 0 };
 
-        add_encoded(&encoded, encodings[i], SPAN("key: " VALUE));
-        size_t whole = buf_len(&encoded);
-        buf_add_string(&encoded, "\xff" VALUE);
+        add_encoded(&encoded, encodings[i], SPAN("some text\n"));
+        buf_add_string(&encoded, "\xff\xff and a tail");
         for (size_t len = 1; len <= buf_len(&encoded); len++) {
             AUTO_BUF struct buf out = { 0 };
-            int r = run(decoding(encodings[i]), span_head(buf_span(&encoded), len), SIZE_MAX, &out).result;
 
-            check(r == (len == whole ? 0 : -EBADMSG), "%zu bytes of %s", len, encodings[i]);
-            check(span_contains(buf_span(&out), SPAN("sk")) == (len == whole), "%zu bytes of %s", len, encodings[i]);
+            check(run(decoding(encodings[i], false), span_head(buf_span(&encoded), len), 3, &out).result == 0,
+                  "%zu bytes of %s", len, encodings[i]);
+            assert_holds(&out, span_head(buf_span(&encoded), len));
         }
+
+        AUTO_BUF struct buf out = { 0 };
+        buf_add_string(&encoded, " " VALUE);
+        run(decoding(encodings[i], false), buf_span(&encoded), 3, &out);
+        check(span_ends(buf_span(&out), STAND_IN), "%s", encodings[i]);
     }
 }
 
-static void a_bomb_comes_out_a_piece_at_a_time(void **state)
+static void a_bomb_is_searched_a_piece_at_a_time(void **state)
 {
     for (size_t i = 0; i < COUNT(encodings); i++) {
+        AUTO(filter_free) struct filter filter = decoding(encodings[i], true);
         AUTO_BUF struct buf bomb = { 0 };
+        AUTO_BUF struct buf out = { 0 };
+        size_t calls = 0;
 
         add_encoded_zeros(&bomb, encodings[i], 16 * MIB);
-        struct outcome outcome = run(decoding(encodings[i]), buf_span(&bomb), SIZE_MAX, NULL);
-        check(outcome.result == 0 && outcome.total_bytes == 16 * MIB, "%s", encodings[i]);
-        check(outcome.most_bytes_at_once <= DECODER_PIECE_BYTES, "%s", encodings[i]);
+        for (struct span rest = buf_span(&bomb); filter_run(&filter, &rest, &out) > 0 || rest.len;)
+            calls++;
+        check(filter_finish(&filter, &out) == 0 && calls >= 16 * MIB / DECODER_PIECE_BYTES - 1, "%s", encodings[i]);
+        assert_holds(&out, buf_span(&bomb));
     }
+}
+
+static int decode_empty(struct span frame)
+{
+    struct decoder *decoder = decoder_new(SPAN("zstd"));
+    AUTO_BUF struct buf out = { 0 };
+    int r = 0;
+
+    while (r == 0 && frame.len)
+        r = decoder_run(decoder, &frame, &out);
+    decoder_free(decoder);
+    return r;
 }
 
 static void decoders_and_their_windows_are_limited(void **state)
@@ -166,8 +224,8 @@ static void decoders_and_their_windows_are_limited(void **state)
     struct decoder *decoders[LIMIT_DECODERS];
 
     /* Empty frames that ask for windows of 16 and of 32 MiB. */
-    assert_int_equal(run(decoding("zstd"), SPAN("\x28\xb5\x2f\xfd\0\x70\1\0\0"), 1, NULL).result, 0);
-    assert_int_equal(run(decoding("zstd"), SPAN("\x28\xb5\x2f\xfd\0\x78\1\0\0"), 1, NULL).result, -EBADMSG);
+    assert_int_equal(decode_empty(SPAN("\x28\xb5\x2f\xfd\0\x70\1\0\0")), 0);
+    assert_int_equal(decode_empty(SPAN("\x28\xb5\x2f\xfd\0\x78\1\0\0")), -EBADMSG);
     assert_null(decoder_new(SPAN("compress")));
     for (size_t i = 0; i < COUNT(decoders); i++)
         assert_non_null(decoders[i] = decoder_new(SPAN("GZip")));
@@ -255,20 +313,17 @@ static void a_long_websocket_frame_is_not_gathered(void **state)
     assert_true(outcome.result == 0 && outcome.total_bytes > 4 * MIB && outcome.most_bytes_at_once < MIB);
 }
 
-static struct outcome run_compressed_messages(const struct buf *message, size_t count, bool in_gzip, struct buf *out)
+static struct outcome run_compressed_messages(const struct buf *message, size_t count, struct buf *out)
 {
     struct filter filter = framed(FRAMING_GRPC);
     AUTO_BUF struct buf messages = { 0 };
-    AUTO_BUF struct buf encoded = { 0 };
 
     while (count--) {
         wire_put_u8(&messages, 1);
         wire_put_blob(&messages, buf_span(message));
     }
-    add_encoded(&encoded, "gzip", buf_span(&messages));
     span_copy(SPAN("br"), filter.message_encoding, sizeof(filter.message_encoding));
-    filter.decoder = in_gzip ? decoder_new(SPAN("gzip")) : NULL;
-    return run(filter, buf_span(in_gzip ? &encoded : &messages), SIZE_MAX, out);
+    return run(filter, buf_span(&messages), SIZE_MAX, out);
 }
 
 static void compressed_grpc_messages_are_inflated_one_at_a_time(void **state)
@@ -280,25 +335,24 @@ static void compressed_grpc_messages_are_inflated_one_at_a_time(void **state)
     add_encoded(&small, "br", SPAN(VALUE));
     add_encoded_zeros(&large, "br", MIB);
     add_encoded_zeros(&too_large, "br", LIMIT_COMPRESSED_MESSAGE_BYTES + 1);
-    for (int in_gzip = 0; in_gzip <= 1; in_gzip++) {
-        AUTO_BUF struct buf out = { 0 };
-        struct outcome outcome = run_compressed_messages(&large, 8, in_gzip, NULL);
 
-        assert_true(outcome.result == 0 && outcome.total_bytes == 8 * (5 + MIB));
-        assert_int_equal(outcome.most_bytes_at_once, 5 + MIB);
-        assert_int_equal(run_compressed_messages(&too_large, 1, in_gzip, NULL).result, -EMSGSIZE);
-        assert_int_equal(run_compressed_messages(&small, 2, in_gzip, &out).result, 0);
-        assert_holds(&out, SPAN("\0\0\0\0\x0a" STAND_IN "\0\0\0\0\x0a" STAND_IN));
-    }
+    AUTO_BUF struct buf out = { 0 };
+    struct outcome outcome = run_compressed_messages(&large, 8, NULL);
+    assert_true(outcome.result == 0 && outcome.total_bytes == 8 * (5 + MIB));
+    assert_int_equal(outcome.most_bytes_at_once, 5 + MIB);
+    assert_int_equal(run_compressed_messages(&too_large, 1, NULL).result, -EMSGSIZE);
+    assert_int_equal(run_compressed_messages(&small, 2, &out).result, 0);
+    assert_holds(&out, SPAN("\0\0\0\0\x0a" STAND_IN "\0\0\0\0\x0a" STAND_IN));
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_value_is_found_inside_every_encoding),
-        cmocka_unit_test(a_value_is_found_across_members),
-        cmocka_unit_test(a_body_that_is_cut_or_has_a_tail_fails_and_gives_up_no_part_of_a_value),
-        cmocka_unit_test(a_bomb_comes_out_a_piece_at_a_time),
+        cmocka_unit_test(an_encoded_body_keeps_its_bytes_and_is_cut_before_a_value),
+        cmocka_unit_test(a_value_is_found_across_members_and_in_what_decodes_to_nothing),
+        cmocka_unit_test(gzip_that_was_asked_for_is_scrubbed_and_packed_again),
+        cmocka_unit_test(what_is_not_as_its_label_says_passes_as_an_archive),
+        cmocka_unit_test(a_bomb_is_searched_a_piece_at_a_time),
         cmocka_unit_test(decoders_and_their_windows_are_limited),
         cmocka_unit_test(frames_are_scrubbed_or_refused_at_every_border),
         cmocka_unit_test(nothing_is_held_past_the_end_of_a_message),

@@ -16,7 +16,10 @@ struct engine1 {
     struct transfer upload, download;
     bool guest_is_http10, keeps_alive, is_reused;
 
-    /* A small body whose length the swap changes is gathered first, since not every server takes chunks. */
+    /*
+     * A small body is gathered first if the swap changes its length, since not every server takes chunks, or if it may
+     * be refused, since not every server notices a cut.
+     */
     bool gathers;
     struct buf gathered_head, gathered_body;
 };
@@ -40,7 +43,7 @@ static void write_hop_fields(const struct engine1 *engine, bool upgrades, bool c
     if (chunks)
         buf_add(out, SPAN("Transfer-Encoding: chunked\r\n"));
     if (upgrades)
-        buf_add(out, SPAN("Connection: Upgrade\r\nUpgrade: websocket\r\n"));
+        buf_printf(out, "Connection: Upgrade\r\nUpgrade: %s\r\n", buf_string(&engine->exchange.upgrade));
     else if (!engine->keeps_alive)
         buf_add(out, SPAN("Connection: close\r\n"));
     else if (engine->guest_is_http10)
@@ -58,7 +61,6 @@ static void start_transfer(struct engine1 *engine, bool is_response, struct http
         .is_response = is_response,
         .from = is_response ? &session->server : &session->guest,
         .body = body,
-        .filter = is_response ? &engine->exchange.download : &engine->exchange.upload,
         .out = is_response ? &session->guest.out : &session->server.out,
         .out_full_bytes = LINK_FULL_BYTES,
         .writes_chunks = writes_chunks,
@@ -103,8 +105,10 @@ static bool send_request(struct engine1 *engine, struct http_head *head, struct 
     if (has_body && exchange->is_scoped && !span_among(head->method, "POST PUT PATCH"))
         engine->keeps_alive = false;
 
-    engine->gathers =
-        exchange->upload_changes_length && body.kind == BODY_SIZED && body.left <= LIMIT_GATHERED_BODY_BYTES;
+    engine->gathers = (exchange->upload_changes_length || exchange_checks_upload(exchange)) &&
+                      body.kind == BODY_SIZED && body.left <= LIMIT_GATHERED_BODY_BYTES;
+    if (engine->gathers)
+        http_head_remove(head, "content-length");
     bool chunks = body.kind == BODY_CHUNKED || (exchange->upload_changes_length && !engine->gathers);
     if (chunks && head->is_http10)
         return refuse(engine,
@@ -115,9 +119,9 @@ static bool send_request(struct engine1 *engine, struct http_head *head, struct 
     }
     struct buf *out = engine->gathers ? &engine->gathered_head : &session->server.out;
     write_request_head(engine, head, out);
-    write_hop_fields(engine, exchange->wants_websocket, chunks, out);
+    write_hop_fields(engine, buf_len(&exchange->upgrade), chunks, out);
     /* Never beside "close", which a server may overlook if there is a second Connection. */
-    if (takes_trailers && engine->keeps_alive && !head->is_http10 && !exchange->wants_websocket)
+    if (takes_trailers && engine->keeps_alive && !head->is_http10 && !buf_len(&exchange->upgrade))
         buf_add(out, SPAN("Connection: TE\r\nTE: trailers\r\n"));
     start_transfer(engine, false, body, chunks);
     if (engine->gathers) {
@@ -174,9 +178,14 @@ static bool pass_request_body(struct engine1 *engine)
 
     if (result == TRANSFER_WAITS && engine->gathers && buf_len(&engine->gathered_body) >= engine->upload.out_full_bytes)
         return refuse(engine, exchange_refuse_request(&engine->exchange, 400, "a body has too many placeholders"));
+    /* The server has part of it, and must not take that for the whole. */
+    if (result == TRANSFER_REFUSED && !engine->gathers)
+        connection_cut_server(engine->session->connection);
+    if (result == TRANSFER_REFUSED && engine->response == STAGE_HEAD)
+        return refuse(engine, 403);
     if (result == TRANSFER_UNREADABLE && engine->response == STAGE_HEAD)
         return refuse(engine, exchange_refuse_request(&engine->exchange, 400, "a request's chunks are malformed"));
-    if (result == TRANSFER_CUT || result == TRANSFER_UNREADABLE)
+    if (result == TRANSFER_CUT || result == TRANSFER_UNREADABLE || result == TRANSFER_REFUSED)
         return end(engine, LINK_RESET);
     if (result == TRANSFER_DONE && engine->gathers)
         send_gathered(engine);
@@ -277,7 +286,7 @@ static bool pass_response_body(struct engine1 *engine)
     if (result == TRANSFER_UNREADABLE)
         exchange_refuse_response(&engine->exchange, REASON_BODY_CUT);
     /* Where the framing shows the cut, a plain close loses nothing that has arrived. */
-    if (result == TRANSFER_CUT || result == TRANSFER_UNREADABLE)
+    if (result == TRANSFER_CUT || result == TRANSFER_UNREADABLE || result == TRANSFER_REFUSED)
         return end(engine, engine->download.writes_chunks || (!is_until_close && !engine->guest_is_http10)
                                ? LINK_DROPPED
                                : LINK_RESET);

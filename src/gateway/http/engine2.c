@@ -1,4 +1,5 @@
 /* HTTP/2 through the gateway: nghttp2 as a server to the guest and as a client to the server. */
+#include "base/clock.h"
 #include "base/wire.h"
 #include "gateway/http/stream2.h"
 #include "gateway/report.h"
@@ -7,6 +8,9 @@
 #define CONNECTION_WINDOW_BYTES (16 * MIB)
 /* Frames that wait for a peer that does not read. */
 #define MAX_WAITING_FRAMES (8 * LIMIT_STREAMS)
+
+/* For this long after data has passed, the server is taken to be alive. */
+#define FRESH_MS 1000
 
 /* A peer sends one block of fields at a time. */
 struct block {
@@ -19,6 +23,7 @@ struct engine2 {
     struct streams streams;
     struct block blocks[2];
     uint32_t max_streams;
+    uint64_t answered_ms; /* when the guest last got data */
     bool server_is_leaving, server_is_gone, has_said_goodbye;
 };
 
@@ -77,6 +82,22 @@ static bool ends_stream(const nghttp2_frame *frame)
            (frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
 }
 
+/*
+ * A client pings to learn whether the server is alive, so the server must answer. gRPC also pings as data arrives, to
+ * size its windows. That data may have waited here, and a server that has long sent it would take the pings for abuse.
+ */
+static int take_ping(struct engine2 *engine, enum side from, const nghttp2_ping *ping)
+{
+    bool is_answer = ping->hd.flags & NGHTTP2_FLAG_ACK;
+    bool is_passed_on =
+        from == SERVER ? is_answer : !engine->server_is_gone && clock_now_ms() >= engine->answered_ms + FRESH_MS;
+
+    if (is_answer && from == GUEST)
+        return 0;
+    return nghttp2_submit_ping(engine->streams.peers[is_passed_on ? other_side(from) : from],
+                               is_passed_on && !is_answer ? NGHTTP2_FLAG_NONE : NGHTTP2_FLAG_ACK, ping->opaque_data);
+}
+
 static int on_frame(nghttp2_session *peer, const nghttp2_frame *frame, void *context)
 {
     struct engine2 *engine = context;
@@ -84,6 +105,8 @@ static int on_frame(nghttp2_session *peer, const nghttp2_frame *frame, void *con
     struct stream *stream = nghttp2_session_get_stream_user_data(peer, frame->hd.stream_id);
     const struct block *block = &engine->blocks[from];
 
+    if (frame->hd.type == NGHTTP2_PING)
+        return take_ping(engine, from, &frame->ping) < 0 ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
     if (from == SERVER && frame->hd.type == NGHTTP2_GOAWAY)
         engine->server_is_leaving = true;
     if (from == SERVER && frame->hd.type == NGHTTP2_SETTINGS)
@@ -119,12 +142,15 @@ static void report_breach(const struct engine2 *engine, enum side side, const ch
                               side == GUEST ? "client" : "server", why, LIMIT_STREAMS, LIMIT_HEAD_BYTES / KIB);
 }
 
-static int on_sent(nghttp2_session *peer, const nghttp2_frame *frame, void *engine)
+static int on_sent(nghttp2_session *peer, const nghttp2_frame *frame, void *context)
 {
+    struct engine2 *engine = context;
     struct stream *stream = ends_stream(frame) ? nghttp2_session_get_stream_user_data(peer, frame->hd.stream_id) : NULL;
 
     if (stream)
         stream_note_answered(stream, side_of(engine, peer));
+    if (frame->hd.type == NGHTTP2_DATA && side_of(engine, peer) == GUEST)
+        engine->answered_ms = clock_now_ms();
     if (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code)
         report_breach(engine, side_of(engine, peer), nghttp2_http2_strerror(frame->goaway.error_code));
     return 0;
@@ -305,6 +331,7 @@ static bool open_peers(struct engine2 *engine)
         nghttp2_session_callbacks_set_on_frame_not_send_callback(callbacks, on_not_sent);
         nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_close);
         nghttp2_option_set_no_auto_window_update(options, 1);
+        nghttp2_option_set_no_auto_ping_ack(options, 1);
         nghttp2_option_set_no_closed_streams(options, 1);
         nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, 1);
         nghttp2_option_set_max_send_header_block_length(options, 4 * LIMIT_HEAD_BYTES);

@@ -1,24 +1,159 @@
 #include "gateway/http/override.h"
 
-#include "base/encoding.h"
+#define NAME "_method"
+#define DISPOSITION "content-disposition"
 
 static const char *const overrides[] = { "x-http-method-override", "x-http-method", "x-method-override",
                                          "x-original-url", "x-rewrite-url" };
 
-/* PHP reads "." in a name as "_". */
+static void begin_name(struct override_scan *scan)
+{
+    scan->in_name = true;
+    scan->has_failed = false;
+    scan->matched = scan->escape_digits = 0;
+}
+
+static bool is_whole_name(const struct override_scan *scan)
+{
+    return scan->in_name && !scan->has_failed && scan->matched == strlen(NAME);
+}
+
+static void end_name(struct override_scan *scan)
+{
+    scan->is_found |= is_whole_name(scan);
+    scan->in_name = false;
+}
+
+/* PHP drops leading spaces, reads "." as "_" and stops at a NUL. Rack drops brackets. */
+static void take_decoded(struct override_scan *scan, char c)
+{
+    bool is_dropped = c == '\0' || ascii_in(c, " \t\r\n[]");
+
+    if (scan->matched == strlen(NAME) && is_dropped)
+        end_name(scan);
+    else if (scan->matched < strlen(NAME) && (ascii_lower(c) == NAME[scan->matched] || (c == '.' && !scan->matched)))
+        scan->matched++;
+    else
+        scan->has_failed |= scan->matched || !is_dropped;
+}
+
+static void begin_escape(struct override_scan *scan, unsigned digits)
+{
+    scan->escape_digits = digits;
+    scan->escape_value = 0;
+}
+
+static void take_name_byte(struct override_scan *scan, char c)
+{
+    if (scan->escape_digits && ascii_hex(c) < 0) {
+        scan->escape_digits = 0;
+        scan->has_failed = true;
+    } else if (scan->escape_digits) {
+        scan->escape_value = scan->escape_value * 16 + (unsigned)ascii_hex(c);
+        if (--scan->escape_digits == 0)
+            take_decoded(scan, (char)(scan->escape_value < 0x80 ? scan->escape_value : '?'));
+    } else if (c == '%' && scan->syntax != OVERRIDE_JSON) {
+        begin_escape(scan, 2);
+    } else {
+        take_decoded(scan, (char)(c == '+' ? ' ' : c));
+    }
+}
+
+static void take_form_byte(struct override_scan *scan, char c)
+{
+    if (!scan->in_name && !scan->in_value)
+        begin_name(scan);
+    if (c == '=' || c == '&' || c == ';') {
+        end_name(scan);
+        scan->in_value = c == '=';
+    } else if (scan->in_name) {
+        take_name_byte(scan, c);
+    }
+}
+
+/* Any parameter from "Content-Disposition" to the next empty line counts, however it is quoted or folded. */
+static void take_multipart_byte(struct override_scan *scan, char c)
+{
+    if (scan->disposition_matched < strlen(DISPOSITION)) {
+        bool goes_on = ascii_lower(c) == DISPOSITION[scan->disposition_matched];
+
+        scan->disposition_matched = goes_on ? scan->disposition_matched + 1 : ascii_lower(c) == DISPOSITION[0];
+        scan->line_bytes = 1;
+        return;
+    }
+    if (c == '=' || (c == '\'' && !is_whole_name(scan)))
+        begin_name(scan);
+    else if (ascii_in(c, "\";'\n") && scan->matched)
+        end_name(scan);
+    else if (scan->in_name && c != '"' && c != '\\')
+        take_name_byte(scan, c);
+    if (c == '\n' && scan->line_bytes == 0) {
+        scan->disposition_matched = 0;
+        scan->in_name = false;
+    }
+    scan->line_bytes = c == '\n' ? 0 : scan->line_bytes + (c != '\r');
+}
+
+/* Only a key of the outermost object counts. */
+static void take_json_byte(struct override_scan *scan, char c)
+{
+    if (scan->after_backslash) {
+        scan->after_backslash = false;
+        scan->has_failed |= c != 'u';
+        begin_escape(scan, c == 'u' ? 4 : 0);
+    } else if (scan->in_string) {
+        scan->after_backslash = c == '\\';
+        scan->in_string = c != '"';
+        /* JSON's readers drop nothing from a key. */
+        scan->has_failed |= scan->in_string && scan->matched == strlen(NAME);
+        if (scan->in_string && !scan->after_backslash && !scan->has_failed)
+            take_name_byte(scan, c);
+    } else if (c == '"') {
+        scan->in_string = true;
+        begin_name(scan);
+    } else if (c == ':' && scan->depth == 1) {
+        end_name(scan);
+    } else if (c == '{' || c == '[') {
+        scan->depth++;
+    } else if ((c == '}' || c == ']') && scan->depth) {
+        scan->depth--;
+    }
+}
+
+bool override_scan(struct override_scan *scan, struct span bytes)
+{
+    for (size_t i = 0; i < bytes.len && !scan->is_found; i++) {
+        if (scan->syntax == OVERRIDE_FORM)
+            take_form_byte(scan, bytes.data[i]);
+        else if (scan->syntax == OVERRIDE_MULTIPART)
+            take_multipart_byte(scan, bytes.data[i]);
+        else if (scan->syntax == OVERRIDE_JSON)
+            take_json_byte(scan, bytes.data[i]);
+    }
+    return scan->is_found;
+}
+
+enum override_syntax override_syntax_of(const struct http_head *head)
+{
+    struct span type = span_until(http_head_get(head, "content-type"), ";");
+
+    if (!span_is_nocase(head->method, "POST"))
+        return OVERRIDE_NONE;
+    /* Rack takes a body without a type for a form. */
+    if (span_trim(type).len == 0 || span_contains_nocase(type, "urlencoded"))
+        return OVERRIDE_FORM;
+    if (span_contains_nocase(type, "multipart/"))
+        return OVERRIDE_MULTIPART;
+    /* Laravel looks for this anywhere in the field. */
+    return span_contains_nocase(http_head_get(head, "content-type"), "json") ? OVERRIDE_JSON : OVERRIDE_NONE;
+}
+
 static bool has_method_parameter(struct span target)
 {
-    AUTO_BUF struct buf name = { 0 };
+    struct override_scan scan = { .syntax = OVERRIDE_FORM };
 
-    for (struct span rest = span_skip(target, span_until(target, "?").len + 1); rest.len; buf_clear(&name)) {
-        struct span parameter = span_until(rest, "&;");
-
-        rest = span_skip(rest, parameter.len + 1);
-        percent_decode(&name, span_until(parameter, "="));
-        if (name.failed || span_among_nocase(buf_span(&name), "_method .method"))
-            return true;
-    }
-    return false;
+    override_scan(&scan, span_skip(target, span_until(target, "?").len + 1));
+    return override_scan(&scan, SPAN("&"));
 }
 
 bool override_is_in(const struct http_head *head)

@@ -4,3 +4,30 @@
 #include "gateway/http/head.h"
 
 bool override_is_in(const struct http_head *head);
+
+enum override_syntax {
+    OVERRIDE_NONE,
+    OVERRIDE_FORM,
+    OVERRIDE_MULTIPART,
+    OVERRIDE_JSON,
+};
+
+/* Looks for a parameter named _method in a body, a byte at a time, in fixed memory. Zeroed but for `syntax`. */
+struct override_scan {
+    enum override_syntax syntax;
+    bool is_found;
+
+    bool in_name, has_failed; /* the second: this name is another */
+    size_t matched;           /* bytes of "_method" */
+    unsigned escape_digits, escape_value;
+
+    bool in_value;                          /* a form */
+    size_t disposition_matched, line_bytes; /* multipart */
+    bool in_string, after_backslash;        /* JSON */
+    size_t depth;
+};
+
+/* How a framework would read the parameters in this request's body. */
+enum override_syntax override_syntax_of(const struct http_head *head);
+/* Returns whether one has been found. It is by the end of its name, so before any of its value. */
+bool override_scan(struct override_scan *scan, struct span bytes);

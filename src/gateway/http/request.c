@@ -2,7 +2,9 @@
 #include "gateway/http/exchange.h"
 #include "gateway/http/override.h"
 #include "gateway/http/swap.h"
+#include "gateway/http/write_back.h"
 #include "gateway/report.h"
+#include "gateway/update.h"
 
 #define METHOD_MAX_BYTES 32
 
@@ -54,6 +56,26 @@ static bool is_same_authority(struct span a_text, struct span b_text, uint16_t u
            address_equal(&a.address, &b.address) && (a.port ? a.port : usual_port) == (b.port ? b.port : usual_port);
 }
 
+/* Where the address alone is allowed, any site at it is, short of a deny rule. It gets no secret, being unverified. */
+static bool may_name_another_site(struct exchange *exchange, const struct authority *authority)
+{
+    struct destination claimed = exchange->destination;
+    struct query query;
+
+    if (decision_needs_http(exchange->session->connection->decision) || claimed.is_synthetic ||
+        !authority->name.text[0])
+        return false;
+    claimed.name = authority->name;
+    claimed.name_is_claimed = true;
+    query = destination_query(&claimed);
+
+    struct decision decision = gateway_decide(exchange->session->connection->gateway, &query);
+    if (!decision_allows(decision) && decision.cause != CAUSE_DENY_RULE)
+        return false;
+    exchange->destination = claimed;
+    return true;
+}
+
 static unsigned check_identity(struct exchange *exchange, struct http_head *head)
 {
     struct connection *connection = exchange->session->connection;
@@ -72,7 +94,7 @@ static unsigned check_identity(struct exchange *exchange, struct http_head *head
         return exchange_refuse_request(exchange, 400, "a request has no valid Host");
     if (!is_tls(exchange))
         destination_claim(connection->gateway, &exchange->destination, &authority.name);
-    else if (!names_destination(&authority, &exchange->destination))
+    else if (!names_destination(&authority, &exchange->destination) && !may_name_another_site(exchange, &authority))
         return exchange_refuse_request(exchange, 421, "a request's Host is not the server that the connection is to");
     return 0;
 }
@@ -85,18 +107,23 @@ static bool is_plain_target(const struct http_head *head)
     return span_starts(head->target, "/") || (span_is(head->target, "*") && span_is(head->method, "OPTIONS"));
 }
 
+static bool is_scoping(const struct rule *target)
+{
+    return rule_is_http(target) || target->is_narrowed;
+}
+
 /* A secret that only a rule for methods or paths binds makes the request scoped. */
 static bool is_bound(struct trial *trial, const struct spec_secret *secret)
 {
     const struct rule *match = NULL;
 
-    for (size_t i = 0; i < secret->target_count && (!match || rule_is_http(match)); i++) {
+    for (size_t i = 0; i < secret->target_count && (!match || is_scoping(match)); i++) {
         const struct rule *target = &trial->gateway->spec.policy.rules[secret->targets[i]];
 
-        if (policy_target_matches(target, &trial->query))
+        if (policy_target_binds(&trial->gateway->spec.policy, target, &trial->query))
             match = target;
     }
-    trial->exchange->is_scoped |= match && rule_is_http(match);
+    trial->exchange->is_scoped |= match && is_scoping(match);
     return match;
 }
 
@@ -193,7 +220,7 @@ static void swap_secrets(struct trial *trial, bool has_body)
                           "the placeholder of %s went unswapped; if it belongs there, add --secret-in %s=%s",
                           secret->name, secret->name, buf_string(&place));
     }
-    exchange->session->connection->outlasts_request |= exchange->body_swap || exchange->wants_websocket;
+    exchange->session->connection->outlasts_request |= exchange->body_swap || buf_len(&exchange->upgrade);
     if (exchange->body_swap && !exchange->wants_websocket) {
         exchange->upload.stream.replacer = exchange->body_swap;
         exchange->upload_changes_length = !replacer_keeps_length(exchange->body_swap);
@@ -205,13 +232,11 @@ static void swap_secrets(struct trial *trial, bool has_body)
 static bool must_scrub(const struct trial *trial)
 {
     const struct proxy *forwarder = trial->exchange->session->connection->forwarder;
-    struct query on_any_port = { .name = trial->query.name,
-                                 .address = trial->query.address,
-                                 .to_host = trial->query.to_host };
 
-    /* A server may tell in plain HTTP what it was sent in HTTPS. */
-    return trial->gateway->scrubber && (is_tls(trial->exchange) || (forwarder && forwarder->login) ||
-                                        gateway_decide(trial->gateway, &on_any_port).has_secret);
+    /* A server that is only allowed may know a value too, and may tell it in plain HTTP. */
+    return trial->gateway->scrubber &&
+           ((forwarder && forwarder->login) ||
+            (trial->gateway->spec.policy.has_had_secret && !trial->record.decision.is_passed_through));
 }
 
 static void keep_readable_encodings(struct http_head *head, struct http_field *field)
@@ -234,12 +259,80 @@ static void keep_readable_encodings(struct http_head *head, struct http_field *f
         field->value = buf_len(&readable) ? http_head_keep(head, &readable) : SPAN("identity");
 }
 
-static void ask_for_readable_response(struct http_head *head)
+static void ask_for_readable_response(struct exchange *exchange, struct http_head *head)
 {
+    exchange->takes_gzip = span_contains_nocase(http_head_get(head, "accept-encoding"), "gzip");
     http_head_remove(head, "sec-websocket-extensions");
-    for (struct http_field *field = head->fields; field < head->fields + head->field_count; field++)
-        if (span_contains_nocase(field->name, "accept-encoding"))
+    for (struct http_field *field = head->fields; field < head->fields + head->field_count; field++) {
+        if (span_is_nocase(field->name, "accept-encoding"))
+            field->value = SPAN("identity");
+        else if (span_contains_nocase(field->name, "accept-encoding")) /* of gRPC's messages */
             keep_readable_encodings(head, field);
+    }
+}
+
+static void describe_cure(const struct trial *trial, const char *cause, struct buf *out)
+{
+    buf_add_string(out, cause);
+    if (decision_needs_http(trial->record.decision))
+        return;
+    buf_add_string(out, "; to relay it unread, add ");
+    policy_describe_passthrough(&trial->query, out);
+}
+
+/* What follows a switch can be read only in a WebSocket, so other protocols pass only where nothing is looked for. */
+static void choose_upgrade(struct trial *trial, bool has_body)
+{
+    struct exchange *exchange = trial->exchange;
+    struct span wanted = trial->head->is_http10 ? SPAN("") : http_head_get(trial->head, "upgrade");
+    AUTO_BUF struct buf text = { 0 };
+
+    if (http_head_lists(trial->head, "upgrade", "websocket")) {
+        exchange->wants_websocket = wanted.len && !has_body;
+        buf_add_string(&exchange->upgrade, exchange->wants_websocket ? "websocket" : "");
+    } else if (!wanted.len || span_contains_nocase(wanted, "h2") || span_contains_nocase(wanted, "http/") ||
+               span_contains_nocase(wanted, "tls/")) {
+        /* These are mere offers, and would carry requests that no rule has seen. */
+    } else if (!exchange->scrubs && !exchange->is_scoped) {
+        buf_add(&exchange->upgrade, wanted);
+    } else {
+        describe_cure(trial, "a request's Upgrade was dropped, as that protocol cannot be read", &text);
+        report_failure(trial->gateway, &trial->query, "%s", buf_string(&text));
+    }
+    http_head_remove(trial->head, "upgrade");
+    trial->head->scratch.failed |= exchange->upgrade.failed;
+}
+
+/* These two return why the request is refused, or NULL. */
+
+static const char *guard_override(struct trial *trial, bool has_body)
+{
+    enum override_syntax syntax = has_body ? override_syntax_of(trial->head) : OVERRIDE_NONE;
+
+    if (override_is_in(trial->head))
+        return "a header or parameter overrides its method or path, where rules for those apply";
+    if (syntax == OVERRIDE_FORM && http_head_count(trial->head, "content-encoding"))
+        return "its form is compressed and could hide a _method, where rules for methods apply; send it uncompressed";
+    trial->exchange->override_scan.syntax = syntax;
+    return NULL;
+}
+
+/* After the swap, so that only a placeholder which the server would get counts. */
+static const char *guard_write_back(struct trial *trial, bool has_body)
+{
+    struct gateway *gateway = trial->gateway;
+
+    trial->exchange->url_key = write_back_key(&trial->exchange->destination, &trial->path);
+    if (!write_back_is_suspect(trial->exchange->url_key, trial->head->method))
+        return NULL;
+    for (size_t i = 0; i < gateway->spec.secret_count; i++)
+        if (gateway->spec.secrets[i].value && swap_is_mentioned(&gateway->spec.secrets[i], trial->head))
+            return REASON_WRITE_BACK;
+    if (!gateway->placeholders && update_find_placeholders(gateway) < 0)
+        return REASON_NO_MEMORY;
+    if (has_body)
+        trial->exchange->placeholder_search = (struct replace_stream){ gateway->placeholders, .fixed = true };
+    return NULL;
 }
 
 static unsigned refuse(struct trial *trial, const char *reason)
@@ -256,6 +349,8 @@ static unsigned judge(struct trial *trial, bool has_body)
 {
     struct exchange *exchange = trial->exchange;
     struct http_head *head = trial->head;
+    AUTO_BUF struct buf text = { 0 };
+    const char *reason;
 
     trial->query = destination_query(&exchange->destination);
     trial->query.method = trial->method;
@@ -268,14 +363,23 @@ static unsigned judge(struct trial *trial, bool has_body)
         return buf_len(&exchange->refusal) ? 403 : refuse(trial, "it cannot be audited");
     if (!decision_allows(trial->record.decision))
         return refuse(trial, NULL);
-    if (exchange->is_scoped && override_is_in(head))
-        return refuse(trial, "a header or parameter overrides its method or path, where rules for those apply");
+    if (exchange->is_scoped && (reason = guard_override(trial, has_body)))
+        return refuse(trial, reason);
 
     if (exchange->is_scoped)
         normalise_target(trial);
     if ((exchange->scrubs = must_scrub(trial)))
-        ask_for_readable_response(head);
+        ask_for_readable_response(exchange, head);
+    if (exchange->scrubs && !range_widen(&exchange->range, head, replacer_margin(trial->gateway->scrubber))) {
+        describe_cure(trial, "its Range is signed, so the bytes around it cannot be searched for secrets", &text);
+        return refuse(trial, buf_string(&text));
+    }
+    exchange->counts_as_unscrubbed = !exchange->scrubs;
+    exchange->session->connection->unscrubbed_count += exchange->counts_as_unscrubbed;
+    choose_upgrade(trial, has_body);
     swap_secrets(trial, has_body);
+    if (exchange->scrubs && (reason = guard_write_back(trial, has_body)))
+        return refuse(trial, reason);
     if (head->scratch.failed || trial->swapped.failed || trial->misused.failed)
         return refuse(trial, REASON_NO_MEMORY);
     if (report_decision(trial->gateway, &trial->record))
@@ -291,7 +395,9 @@ unsigned exchange_take_request(struct exchange *exchange, struct http_head *head
 
     exchange->is_head = span_is(head->method, "HEAD");
     if (span_is_nocase(head->method, "CONNECT"))
-        return exchange_refuse_request(exchange, 403, "CONNECT would make a tunnel, which no rule can see into");
+        return exchange_refuse_request(
+            exchange, 403,
+            "CONNECT would make a tunnel, which no rule can see into; for a proxy that you trust, use --passthrough");
     if (!span_copy(head->method, trial.method, sizeof(trial.method)) || !http_is_token(head->method) ||
         !is_plain_target(head))
         return exchange_refuse_request(exchange, 400, "a request's method or path is malformed");
@@ -302,9 +408,6 @@ unsigned exchange_take_request(struct exchange *exchange, struct http_head *head
     if (url_path_parse(span_until(head->target, "?"), &trial.path) < 0)
         return exchange_refuse_request(exchange, 502, REASON_NO_MEMORY);
 
-    /* Any other protocol would leave the gateway unable to read what follows. */
-    exchange->wants_websocket = !has_body && !head->is_http10 && http_head_lists(head, "upgrade", "websocket");
-    http_head_remove(head, "upgrade");
     http_head_remove(head, "http2-settings");
     http_head_remove(head, "proxy-authorization");
     http_head_remove(head, "proxy-connection");

@@ -8,15 +8,17 @@ static const struct replacer *scrubber_of(const struct exchange *exchange)
     return exchange->session->connection->gateway->scrubber;
 }
 
-static void scrub_text(const struct exchange *exchange, struct http_head *head, struct span *text)
+static void scrub_text(struct exchange *exchange, struct http_head *head, struct span *text)
 {
     AUTO_BUF struct buf clean = { 0 };
 
-    if (replace_whole(scrubber_of(exchange), *text, &clean))
+    if (replace_whole(scrubber_of(exchange), *text, &clean)) {
         *text = http_head_keep(head, &clean);
+        exchange_note_scrubbed(exchange);
+    }
 }
 
-static void scrub_head(const struct exchange *exchange, struct http_head *head)
+static void scrub_head(struct exchange *exchange, struct http_head *head)
 {
     scrub_text(exchange, head, &head->reason);
     for (size_t i = 0; i < head->field_count; i++) {
@@ -25,7 +27,7 @@ static void scrub_head(const struct exchange *exchange, struct http_head *head)
     }
 }
 
-void exchange_take_trailers(const struct exchange *exchange, struct http_head *trailers, bool of_response)
+void exchange_take_trailers(struct exchange *exchange, struct http_head *trailers, bool of_response)
 {
     /* Some readers merge trailers into the head. */
     if (!of_response && exchange->is_scoped && override_is_in(trailers))
@@ -54,23 +56,29 @@ static bool has_envelopes(struct span type)
            span_eat(&type, "application/connect+");
 }
 
-/* These return why the body cannot be read, or NULL. */
-
-static const char *choose_decoder(struct exchange *exchange, struct http_head *head, bool has_body)
+static bool is_encoded(const struct http_head *head)
 {
-    size_t count = http_head_count(head, "content-encoding");
     struct span name = http_head_get(head, "content-encoding");
 
-    if (count == 0 || (count == 1 && (name.len == 0 || span_is_nocase(name, "identity"))))
+    return http_head_count(head, "content-encoding") > 1 || (name.len && !span_is_nocase(name, "identity"));
+}
+
+/* These return why the body cannot be read, or NULL. */
+
+/* An unknown encoding, several at once, or a part of something encoded is searched as it is, like an archive. */
+static const char *choose_decoder(struct exchange *exchange, const struct http_head *head)
+{
+    struct span name = http_head_get(head, "content-encoding");
+    /* A client that asked for gzip expects to unpack it, and so relies on neither its bytes nor its length. */
+    bool may_rewrite = exchange->takes_gzip && span_is_nocase(name, "gzip") && !exchange->range.trims;
+
+    exchange->download.stream.fixed = true;
+    if (http_head_count(head, "content-encoding") > 1 || !span_among_nocase(name, DECODER_NAMES) ||
+        exchange->range.starts_late)
         return NULL;
-    if (has_body && (count > 1 || !span_among_nocase(name, DECODER_NAMES)))
-        return "its Content-Encoding is not one of gzip, deflate, br and zstd, so it cannot be searched for secrets";
-    if (has_body && head->status == 206)
-        return "it is a part of something compressed, so it cannot be searched for secrets; ask for the whole";
-    if (has_body && !(exchange->download.decoder = decoder_new(name)))
+    if (!(exchange->download.encoded = encoded_new(name, scrubber_of(exchange), may_rewrite)))
         return "too many compressed responses are under way; fetch fewer at once";
-    http_head_remove(head, "content-encoding");
-    exchange->download_changes_length = true;
+    exchange->download_changes_length = may_rewrite;
     return NULL;
 }
 
@@ -91,9 +99,6 @@ static const char *choose_message_decoder(struct exchange *exchange, const struc
         filter->framing = FRAMING_GRPC;
     if (!is_compressed)
         return NULL;
-    /* The two ratios would multiply, past what one step may add. */
-    if (filter->decoder)
-        return "both it and its messages are compressed; turn one off";
     if (!span_among_nocase(name, DECODER_NAMES) ||
         !span_copy(name, filter->message_encoding, sizeof(filter->message_encoding)))
         return "its messages are in an encoding that cannot be searched for secrets; use gzip";
@@ -105,26 +110,31 @@ static const char *choose_filter(struct exchange *exchange, struct http_head *he
 {
     struct replace_stream *stream = &exchange->download.stream;
     struct span type = span_until(http_head_get(head, "content-type"), ";");
-    const char *reason = choose_decoder(exchange, head, has_body);
 
     stream->replacer = scrubber_of(exchange);
-    if (reason || !has_body)
-        return reason;
-    if (has_envelopes(type)) {
+    if (!has_body)
+        return NULL;
+    if (!range_narrow(&exchange->range, head))
+        return "it is a part without the bytes around it, so it cannot be searched for secrets; ask for the whole";
+    if (is_encoded(head))
+        return choose_decoder(exchange, head);
+    if (has_envelopes(type) && head->status != 206 && !exchange->range.trims) {
         stream->fixed = true;
         return choose_message_decoder(exchange, head);
     }
     /* Clients rely on a download's length and offsets. Text is better served by a whole placeholder. */
     stream->fixed =
-        head->status == 206 || (!exchange->download_changes_length && http_head_count(head, "content-length") &&
-                                (replacer_keeps_length(stream->replacer) || !is_text(type)));
+        head->status == 206 || exchange->range.trims ||
+        (http_head_count(head, "content-length") && (replacer_keeps_length(stream->replacer) || !is_text(type)));
     exchange->download_changes_length |= !stream->fixed;
     return NULL;
 }
 
-static const char *start_websocket(struct exchange *exchange, const struct http_head *head)
+static const char *switch_protocols(struct exchange *exchange, const struct http_head *head)
 {
-    if (!exchange->wants_websocket || !span_is_nocase(http_head_get(head, "upgrade"), "websocket"))
+    struct span chosen = http_head_get(head, "upgrade");
+
+    if (!span_equal_nocase(chosen, buf_span(&exchange->upgrade)) || chosen.len == 0)
         return "it switches to a protocol that was not asked for";
     if (!exchange->scrubs)
         return NULL;
@@ -144,7 +154,7 @@ unsigned exchange_take_response(struct exchange *exchange, struct http_head *hea
     if (head->status == 407 && exchange->session->connection->forwarder)
         dial_report_refusal(exchange->session->connection, exchange->session->connection->forwarder, head->status);
     if (head->status == 101)
-        reason = start_websocket(exchange, head);
+        reason = switch_protocols(exchange, head);
     else if (head->status >= 200 && exchange->scrubs)
         reason = choose_filter(exchange, head, has_body);
     if (reason)

@@ -1,10 +1,13 @@
 #include "gateway/http/session.h"
 
+#include "base/clock.h"
 #include "gateway/report.h"
+#include "gateway/tls/terminate.h"
 
 #define ROUNDS_PER_TURN 16
 /* Closing on unread bytes would reset the connection, and the guest could lose our last words. */
 #define LINGER_MS 5000
+#define REFUSAL_MAX_MS 2000
 
 static void session_free(struct session *session, bool reset)
 {
@@ -35,12 +38,25 @@ void session_fail(struct session *session)
     session->guest.output_end = session->server.output_end = LINK_RESET;
 }
 
+/* Some clients check the certificate only after the handshake, and then hang up without a word. */
+static void notice_silent_refusal(struct session *session)
+{
+    struct connection *connection = session->connection;
+
+    connection->has_been_used |= buf_len(&session->guest.in) != 0;
+    if (connection->has_been_used || !session->guest.ssl || !session->guest.input_end || session->is_ending)
+        return;
+    if (!session->server.input_end && clock_now_ms() < session->started_ms + REFUSAL_MAX_MS)
+        terminate_report_hang_up(connection);
+}
+
 /* Both return whether anything moved. */
 
 static bool take_in(struct session *session)
 {
     bool moved = link_read(&session->guest);
 
+    notice_silent_refusal(session);
     if (session->is_ending) {
         buf_clear(&session->guest.in);
     } else {
@@ -140,7 +156,7 @@ static void on_deadline(evutil_socket_t fd, short what, void *context)
     session_free(session, !session->is_lingering);
 }
 
-void session_start(struct connection *connection, SSL *guest, SSL *server, bool http2)
+void session_start(struct connection *connection, SSL *guest, SSL *server, const struct engine *engine)
 {
     struct event_base *base = connection->gateway->base;
     struct session *session = calloc(1, sizeof(*session));
@@ -153,7 +169,8 @@ void session_start(struct connection *connection, SSL *guest, SSL *server, bool 
     }
     session->connection = connection;
     connection->is_read = true;
-    session->engine = http2 ? &http2_engine : &http1_engine;
+    session->engine = engine;
+    session->started_ms = clock_now_ms();
     session->deadline = evtimer_new(base, on_deadline, session);
     session->again = evtimer_new(base, pump, session);
 

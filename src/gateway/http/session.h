@@ -15,6 +15,7 @@ struct session {
     const struct engine *engine;
     void *state;
     struct event *deadline, *again;
+    uint64_t started_ms;
     bool is_ending, has_failed, was_in_head, is_lingering;
 };
 
@@ -26,10 +27,10 @@ struct engine {
     void (*free)(void *state);
 };
 
-extern const struct engine http1_engine, http2_engine;
+extern const struct engine http1_engine, http2_engine, unknown_engine;
 
 /* Takes over the connection, and the two TLS ends, which are NULL for plain HTTP. */
-void session_start(struct connection *connection, SSL *guest, SSL *server, bool http2);
+void session_start(struct connection *connection, SSL *guest, SSL *server, const struct engine *engine);
 /* For an engine, which is then not stepped again. What is queued is still written, and then the guest sees `how`. */
 void session_end(struct session *session, enum link_end how);
 /* The same for want of memory. Something may be missing, so both sides see a reset, whatever was decided before. */

@@ -160,7 +160,6 @@ bool streams_are_uploading(const struct streams *streams)
 static int run_filter(struct stream *stream, enum side from, size_t wanted)
 {
     struct stream_end *end = &stream->ends[from];
-    struct filter *filter = from == GUEST ? &stream->exchange.upload : &stream->exchange.download;
 
     for (int count = 0; buf_len(&end->filtered) < wanted && !end->is_finished; count++) {
         struct span rest = buf_span(&end->received);
@@ -169,9 +168,9 @@ static int run_filter(struct stream *stream, enum side from, size_t wanted)
             return 1;
         if (rest.len == 0 && !end->filter_has_more) {
             end->is_finished = end->has_ended;
-            return end->has_ended ? filter_finish(filter, &end->filtered) : 0;
+            return end->has_ended ? exchange_pass_body(&stream->exchange, from == SERVER, NULL, &end->filtered) : 0;
         }
-        int r = filter_run(filter, &rest, &end->filtered);
+        int r = exchange_pass_body(&stream->exchange, from == SERVER, &rest, &end->filtered);
         if (r < 0)
             return r;
         end->filter_has_more = r;
@@ -196,6 +195,8 @@ static bool send_trailers(struct stream *stream, enum side from)
                                   list.count) == 0;
 }
 
+static void refuse(struct stream *stream, unsigned status);
+
 static ssize_t read_data(nghttp2_session *to, int32_t id, uint8_t *out, size_t room, uint32_t *flags,
                          nghttp2_data_source *source, void *context)
 {
@@ -208,8 +209,8 @@ static ssize_t read_data(nghttp2_session *to, int32_t id, uint8_t *out, size_t r
     if (r < 0) {
         if (r == -ENOMEM)
             session_fail(stream->streams->session);
-        else if (from == SERVER)
-            exchange_refuse_response(&stream->exchange, REASON_BODY_CUT);
+        else if (r == -EPERM && from == GUEST && !stream->ends[SERVER].has_head)
+            refuse(stream, 403);
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     }
     struct span data = span_head(buf_span(&end->filtered), room);

@@ -1,6 +1,7 @@
 #include "gateway/http/swap.h"
 
 #include "base/encoding.h"
+#include "gateway/http/credential_header.h"
 
 static void add_value(struct buf *out, const struct spec_secret *secret, enum value_encoding encoding)
 {
@@ -66,18 +67,13 @@ bool swap_is_mentioned(const struct spec_secret *secret, const struct http_head 
 
 static bool is_place(struct span name, const struct spec_secret *secret)
 {
-    static const char *const words[] = { "auth", "key", "token", "secret", "cookie" };
-
     /* The server answers the first with its hash, which no scrubbing would find. */
     if (span_is_nocase(name, "sec-websocket-key") || span_is_nocase(name, "host"))
         return false;
-    for (size_t i = 0; i < COUNT(words); i++)
-        if (span_contains_nocase(name, words[i]))
-            return true;
     for (size_t i = 0; i < secret->headers.count; i++)
         if (span_is_nocase(name, secret->headers.items[i]))
             return true;
-    return false;
+    return header_carries_credentials(name);
 }
 
 static bool swap_in_field(const struct spec_secret *secret, struct http_head *head, struct http_field *field)

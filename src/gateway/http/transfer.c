@@ -21,7 +21,7 @@ static void write_piece(struct transfer *transfer)
 static enum transfer_result filter_failure(const struct transfer *transfer, int r)
 {
     if (r != -ENOMEM)
-        return TRANSFER_UNREADABLE;
+        return r == -EPERM ? TRANSFER_REFUSED : TRANSFER_UNREADABLE;
     session_fail(transfer->exchange->session);
     return TRANSFER_CUT;
 }
@@ -29,7 +29,7 @@ static enum transfer_result filter_failure(const struct transfer *transfer, int 
 static enum transfer_result pass_data(struct transfer *transfer, struct span data)
 {
     size_t offered = data.len;
-    int r = filter_run(transfer->filter, &data, filter_output(transfer));
+    int r = exchange_pass_body(transfer->exchange, transfer->is_response, &data, filter_output(transfer));
 
     if (r < 0)
         return filter_failure(transfer, r);
@@ -42,7 +42,7 @@ static enum transfer_result pass_data(struct transfer *transfer, struct span dat
 
 static enum transfer_result finish(struct transfer *transfer, const struct http_head *trailers)
 {
-    int r = filter_finish(transfer->filter, filter_output(transfer));
+    int r = exchange_pass_body(transfer->exchange, transfer->is_response, NULL, filter_output(transfer));
 
     if (r < 0)
         return filter_failure(transfer, r);

@@ -5,11 +5,10 @@
 #include "gateway/http/http1.h"
 
 struct transfer {
-    const struct exchange *exchange;
+    struct exchange *exchange;
     bool is_response;
     struct link *from;
     struct http1_body body;
-    struct filter *filter;
     struct buf *out;
     size_t out_full_bytes;
     bool writes_chunks;
@@ -23,7 +22,8 @@ enum transfer_result {
     TRANSFER_MOVED,
     TRANSFER_DONE,
     TRANSFER_CUT,        /* the sender left before the end, or the session has failed */
-    TRANSFER_UNREADABLE, /* its framing or its encoding is broken */
+    TRANSFER_UNREADABLE, /* its framing is broken */
+    TRANSFER_REFUSED,    /* for what it has, which has been reported */
 };
 
 /* Does a bounded amount of work. */

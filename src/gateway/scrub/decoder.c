@@ -21,6 +21,7 @@ struct decoder {
     bool zlib_is_open;
     BrotliDecoderState *brotli;
     ZSTD_DCtx *zstd;
+    size_t zstd_wanted; /* to the end of its block */
     bool is_midway;
     bool has_ended; /* once, at least: gzip and zstd may go on with another member */
 };
@@ -106,7 +107,8 @@ static int run_brotli(struct decoder *decoder, struct work *work)
 
 static int run_zstd(struct decoder *decoder, struct work *work)
 {
-    ZSTD_inBuffer in = { work->in.data, work->in.len, 0 };
+    /* Given more, it would take the start of the next block and keep that undecoded. */
+    ZSTD_inBuffer in = { work->in.data, MIN(work->in.len, MAX(decoder->zstd_wanted, 1)), 0 };
     ZSTD_outBuffer out = { work->out, DECODER_PIECE_BYTES, 0 };
 
     if (!decoder->zstd &&
@@ -116,6 +118,7 @@ static int run_zstd(struct decoder *decoder, struct work *work)
     size_t result = ZSTD_decompressStream(decoder->zstd, &out, &in);
     work->in = span_skip(work->in, in.pos);
     work->out_len = out.pos;
+    decoder->zstd_wanted = result;
     return ZSTD_isError(result) ? -1 : result == 0;
 }
 

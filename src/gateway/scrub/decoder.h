@@ -11,7 +11,10 @@ struct decoder;
 /* NULL for a name that is not one of DECODER_NAMES, past the limit on decoders, or without memory. */
 struct decoder *decoder_new(struct span name);
 void decoder_free(struct decoder *decoder);
-/* Takes from `in` and adds at most one piece. Returns 1 if more may come without more input, 0, or -EBADMSG. */
+/*
+ * Takes from `in` and adds at most one piece. Returns 1 if more may come without more input, 0, or -EBADMSG. When it
+ * returns 0 after some output, all that it has taken has been decoded.
+ */
 int decoder_run(struct decoder *decoder, struct span *in, struct buf *out);
 /* Whether the input may end here. */
 bool decoder_is_complete(const struct decoder *decoder);

@@ -5,11 +5,10 @@
 void filter_free(struct filter *filter)
 {
     replace_stream_free(&filter->stream);
-    decoder_free(filter->decoder);
+    encoded_free(filter->encoded);
     decoder_free(filter->message_decoder);
     buf_free(&filter->piece);
     buf_free(&filter->websocket.control);
-    buf_free(&filter->decoded);
     *filter = (struct filter){ 0 };
 }
 
@@ -21,7 +20,7 @@ bool filter_gather_header(struct filter *filter, struct span *in, size_t len)
 }
 
 /* Takes a bounded amount from `in`, which is not encoded as a whole. */
-static int run_decoded(struct filter *filter, struct span *in, struct buf *out)
+static int run_plain(struct filter *filter, struct span *in, struct buf *out)
 {
     struct span piece = span_head(*in, PIECE_BYTES), left = piece;
     int r = 0;
@@ -40,28 +39,31 @@ static int run_decoded(struct filter *filter, struct span *in, struct buf *out)
     return r < 0 ? r : buf_status(out);
 }
 
+/* What cannot be decoded passes as an archive does: only its own bytes are searched. */
+static int stop_decoding(struct filter *filter, struct buf *out)
+{
+    replace_feed(&filter->stream, encoded_unsearched(filter->encoded), out);
+    encoded_free(TAKE(filter->encoded));
+    return buf_status(out);
+}
+
 int filter_run(struct filter *filter, struct span *in, struct buf *out)
 {
-    if (!filter->decoder)
-        return run_decoded(filter, in, out);
-    if (buf_len(&filter->decoded) == 0) {
-        buf_clear(&filter->decoded);
-        int more = decoder_run(filter->decoder, in, &filter->decoded);
-        if (more < 0)
-            return more;
-        filter->decoder_has_more = more;
-    }
-    struct span decoded = buf_span(&filter->decoded);
-    int r = run_decoded(filter, &decoded, out);
+    if (!filter->encoded)
+        return run_plain(filter, in, out);
 
-    buf_consume(&filter->decoded, buf_len(&filter->decoded) - decoded.len);
-    return r < 0 ? r : decoded.len || filter->decoder_has_more;
+    int r = encoded_run(filter->encoded, in, out);
+    return r == -EILSEQ ? stop_decoding(filter, out) : r;
 }
 
 int filter_finish(struct filter *filter, struct buf *out)
 {
-    if ((filter->decoder && !decoder_is_complete(filter->decoder)) || filter->header_len ||
-        filter->websocket.in_message)
+    int r = 0;
+
+    if (filter->encoded &&
+        ((r = encoded_finish(filter->encoded, out)) != -EILSEQ || (r = stop_decoding(filter, out)) < 0))
+        return r;
+    if (filter->header_len || filter->websocket.in_message)
         return -EBADMSG;
     if (filter_is_active(filter))
         replace_flush(&filter->stream, out);

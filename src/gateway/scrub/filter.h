@@ -1,7 +1,8 @@
-/* What a body goes through on its way: decoding, and replacing within whatever frames it has. */
+/* What a body goes through on its way: replacing within whatever frames it has, or the search of its decoded copy. */
 #pragma once
 
 #include "gateway/scrub/decoder.h"
+#include "gateway/scrub/encoded.h"
 #include "gateway/scrub/replacer.h"
 
 enum framing {
@@ -15,7 +16,7 @@ enum framing {
 /* Zeroed, it passes everything unchanged. Set `stream.replacer` to make it work, and the rest as needed. */
 struct filter {
     struct replace_stream stream;
-    struct decoder *decoder; /* owned; of the whole body */
+    struct encoded *encoded; /* owned; if set, it does the work */
     enum framing framing;
     char message_encoding[8];             /* gRPC: what compressed messages are in */
     const struct replacer *json_replacer; /* WebSocket: for messages that are JSON, if not `stream.replacer` */
@@ -33,9 +34,6 @@ struct filter {
         bool in_message, has_content;
         struct buf control;
     } websocket;
-
-    struct buf decoded; /* and not yet passed on */
-    bool decoder_has_more;
 };
 
 static inline bool filter_is_active(const struct filter *filter)
@@ -43,9 +41,14 @@ static inline bool filter_is_active(const struct filter *filter)
     return filter->stream.replacer;
 }
 
+static inline bool filter_has_replaced(const struct filter *filter)
+{
+    return filter->stream.replaced || (filter->encoded && encoded_has_matched(filter->encoded));
+}
+
 /*
  * Takes from `in` and adds a bounded amount to `out`. Returns 1 if it should be called again even with no input, 0, or
- * a negative errno for what cannot be read and so must not be passed on.
+ * a negative errno for what must not be passed on: -EPERM if that has a value which cannot be replaced.
  */
 int filter_run(struct filter *filter, struct span *in, struct buf *out);
 /* At the body's proper end. */

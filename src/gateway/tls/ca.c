@@ -8,14 +8,17 @@
 #include <stdio.h>
 
 #define DAY_SECONDS (24L * 60 * 60)
-#define CA_DAYS 3650
-/* Clients refuse leaves that last much over a year. One is issued again once half its time is up. */
+/* The guest keeps the CA for its whole life, so that must not depend on what the clock said at the start. */
+#define CA_FROM 946684800L   /* 2000 */
+#define CA_UNTIL 4102444800L /* 2100 */
+/* Clients refuse leaves that last much over a year. One is issued again once half its time is up, or the clock has gone
+ * back. */
 #define LEAF_DAYS 90
 
 struct leaf {
     struct name host;
     X509 *certificate;
-    time_t renew_at;
+    time_t made_at;
 };
 
 struct ca {
@@ -52,14 +55,14 @@ static bool extend(X509 *certificate, X509 *issuer, int id, const char *value)
 }
 
 /* What both kinds have. Strict clients, such as Python 3.13, want the two key identifiers. */
-static bool fill(X509 *certificate, X509 *issuer, EVP_PKEY *key, const char *common_name, long days)
+static bool fill(X509 *certificate, X509 *issuer, EVP_PKEY *key, const char *common_name, time_t from, time_t until)
 {
     uint64_t serial;
 
     return random_fill(&serial, sizeof(serial)) == 0 && X509_set_version(certificate, X509_VERSION_3) &&
            ASN1_INTEGER_set_uint64(X509_get_serialNumber(certificate), serial | 1) &&
-           X509_gmtime_adj(X509_getm_notBefore(certificate), -DAY_SECONDS) &&
-           X509_gmtime_adj(X509_getm_notAfter(certificate), days * DAY_SECONDS) &&
+           ASN1_TIME_set(X509_getm_notBefore(certificate), from) &&
+           ASN1_TIME_set(X509_getm_notAfter(certificate), until) &&
            X509_NAME_add_entry_by_NID(X509_get_subject_name(certificate), NID_commonName, MBSTRING_UTF8,
                                       (const unsigned char *)common_name, (int)strnlen(common_name, ub_common_name), -1,
                                       0) &&
@@ -75,7 +78,7 @@ struct ca *ca_new(void)
     int len = 0;
 
     if (ca && (ca->key = EVP_EC_gen("P-256")) && (ca->certificate = X509_new()) &&
-        fill(ca->certificate, ca->certificate, ca->key, "hushbox sandbox CA", CA_DAYS) &&
+        fill(ca->certificate, ca->certificate, ca->key, "hushbox sandbox CA", CA_FROM, CA_UNTIL) &&
         extend(ca->certificate, ca->certificate, NID_basic_constraints, "critical,CA:TRUE,pathlen:0") &&
         extend(ca->certificate, ca->certificate, NID_key_usage, "critical,keyCertSign,cRLSign") &&
         X509_sign(ca->certificate, ca->key, EVP_sha256()) > 0 && (len = i2d_X509(ca->certificate, &der)) > 0)
@@ -92,7 +95,7 @@ struct span ca_certificate(const struct ca *ca)
     return buf_span(&ca->der);
 }
 
-static X509 *make_leaf(struct ca *ca, const char *host)
+static X509 *make_leaf(struct ca *ca, const char *host, time_t now)
 {
     X509 *certificate = X509_new();
     char names[sizeof("DNS:") + 2 * sizeof(struct name)];
@@ -104,7 +107,7 @@ static X509 *make_leaf(struct ca *ca, const char *host)
     else
         snprintf(names, sizeof(names), "%s:%s", address_parse(span_of(host), &address) ? "IP" : "DNS", host);
     if (certificate && (ca->leaf_key || (ca->leaf_key = EVP_EC_gen("P-256"))) &&
-        fill(certificate, ca->certificate, ca->leaf_key, host, LEAF_DAYS) &&
+        fill(certificate, ca->certificate, ca->leaf_key, host, now - DAY_SECONDS, now + LEAF_DAYS * DAY_SECONDS) &&
         extend(certificate, ca->certificate, NID_basic_constraints, "critical,CA:FALSE") &&
         extend(certificate, ca->certificate, NID_key_usage, "critical,digitalSignature") &&
         extend(certificate, ca->certificate, NID_ext_key_usage, "serverAuth") &&
@@ -115,7 +118,7 @@ static X509 *make_leaf(struct ca *ca, const char *host)
     return NULL;
 }
 
-bool ca_issue(struct ca *ca, const char *host, X509 **certificate, EVP_PKEY **key)
+bool ca_issue(struct ca *ca, const char *host, time_t now, X509 **certificate, EVP_PKEY **key)
 {
     struct leaf *leaf = NULL;
 
@@ -127,12 +130,12 @@ bool ca_issue(struct ca *ca, const char *host, X509 **certificate, EVP_PKEY **ke
                                                    : &ca->leaves[ca->next_to_replace++ % LIMIT_CERTIFICATES];
         if (!leaf || !span_copy(span_of(host), leaf->host.text, sizeof(leaf->host.text)))
             return false;
-        leaf->renew_at = 0;
+        X509_free(TAKE(leaf->certificate));
     }
-    if (!leaf->certificate || time(NULL) >= leaf->renew_at) {
+    if (!leaf->certificate || now < leaf->made_at || now >= leaf->made_at + LEAF_DAYS / 2 * DAY_SECONDS) {
         X509_free(leaf->certificate);
-        leaf->certificate = make_leaf(ca, host);
-        leaf->renew_at = time(NULL) + LEAF_DAYS / 2 * DAY_SECONDS;
+        leaf->certificate = make_leaf(ca, host, now);
+        leaf->made_at = now;
     }
     *certificate = leaf->certificate;
     *key = ca->leaf_key;

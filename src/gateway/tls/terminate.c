@@ -1,5 +1,6 @@
 #include "gateway/tls/terminate.h"
 
+#include "gateway/flow.h"
 #include "gateway/http/session.h"
 #include "gateway/report.h"
 #include "gateway/tls/tls.h"
@@ -9,6 +10,7 @@
 struct handshakes {
     struct connection *connection;
     struct name host;
+    bool may_relay; /* if the server shows no sign of HTTP */
     SSL *server, *guest;
     struct event *ready, *deadline;
 };
@@ -26,24 +28,78 @@ static struct connection *handshakes_end(struct handshakes *handshakes)
     return connection;
 }
 
+/* `cure`, which may be NULL, is another than --passthrough. That one cannot serve where requests must be read. */
+static void report_with_cures(const struct connection *connection, const char *cause, const char *cure)
+{
+    struct query query = destination_query(&connection->destination);
+    AUTO_BUF struct buf flag = { 0 };
+
+    policy_describe_passthrough(&query, &flag);
+    if (!decision_needs_http(connection->decision))
+        report_connection_failure(connection, "%s; %s%sto relay it unread, add %s", cause, cure ? cure : "",
+                                  cure ? ", or " : "", buf_string(&flag));
+    else
+        report_connection_failure(connection, "%s; %s%s--passthrough cannot serve beside its secret or HTTP rule",
+                                  cause, cure ? cure : "", cure ? ", as " : "");
+}
+
+#define CURE_BUNDLE "have it use the bundle in $SSL_CERT_FILE"
+
+void terminate_report_hang_up(const struct connection *connection)
+{
+    const struct connection *other = LIST_FIRST(&connection->gateway->connections);
+
+    /* Then this one was a spare, as browsers and pools open. */
+    for (; other; other = LIST_NEXT(other, entry))
+        if (other->has_been_used && name_equal(&other->destination.name, &connection->destination.name))
+            return;
+    report_with_cures(connection, "the client hung up unused, as one does that pins certificates", CURE_BUNDLE);
+}
+
 static void explain_failure(const struct handshakes *handshakes)
 {
     const struct connection *connection = handshakes->connection;
     long verdict = SSL_get_verify_result(handshakes->server);
     const char *reason = ERR_reason_error_string(ERR_peek_error());
     int code = ERR_GET_REASON(ERR_peek_error());
+    AUTO_BUF struct buf cause = { 0 };
 
-    if (verdict != X509_V_OK)
-        report_connection_failure(connection,
-                                  "its certificate is not trusted (%s), so nothing was sent; for a private "
-                                  "CA, add --upstream-ca FILE",
-                                  X509_verify_cert_error_string(verdict));
-    else if (!handshakes->guest)
-        report_connection_failure(connection, "TLS with it failed: %s", reason ? reason : "it closed the connection");
-    else if (code == SSL_R_TLSV1_ALERT_UNKNOWN_CA || code == SSL_R_SSLV3_ALERT_BAD_CERTIFICATE ||
-             code == SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN)
-        report_connection_failure(connection, "the client does not trust the sandbox's CA; have it use the bundle in "
-                                              "$SSL_CERT_FILE");
+    if (verdict != X509_V_OK) {
+        buf_printf(&cause, "its certificate is not trusted (%s), so nothing was sent",
+                   X509_verify_cert_error_string(verdict));
+        report_with_cures(connection, buf_string(&cause), "for a private CA, add --upstream-ca FILE");
+    } else if (handshakes->guest ? tls_guest_has_certificate(handshakes->guest)
+                                 : tls_server_wants_certificate(handshakes->server)) {
+        report_with_cures(connection, "it takes a client certificate, which the gateway cannot pass on", NULL);
+    } else if (!handshakes->guest && !reason) {
+        report_connection_failure(connection, "TLS with it failed: it closed the connection");
+    } else if (code == SSL_R_TLSV1_ALERT_UNKNOWN_CA || code == SSL_R_SSLV3_ALERT_BAD_CERTIFICATE ||
+               code == SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN) {
+        report_with_cures(connection, "the client does not trust the sandbox's CA", CURE_BUNDLE);
+    } else if (!handshakes->guest || code == SSL_R_UNSUPPORTED_PROTOCOL || code == SSL_R_NO_SHARED_CIPHER) {
+        buf_printf(&cause, "TLS with %s failed: %s", handshakes->guest ? "the client" : "it", reason);
+        report_with_cures(connection, buf_string(&cause), NULL);
+    } else {
+        terminate_report_hang_up(connection);
+    }
+}
+
+static const struct engine *choose_engine(const struct handshakes *handshakes)
+{
+    struct span protocol = tls_chosen_protocol(handshakes->guest);
+
+    if (span_is(protocol, "h2"))
+        return &http2_engine;
+    return span_is(protocol, "http/1.1") || decision_needs_http(handshakes->connection->decision) ? &http1_engine
+                                                                                                  : &unknown_engine;
+}
+
+/* Its handshake is over, well or badly. A server that merely went away has shown nothing. */
+static bool is_other_protocol(const struct handshakes *handshakes, int status)
+{
+    return handshakes->may_relay && !handshakes->guest && (status == SSL_ERROR_NONE || status == SSL_ERROR_SSL) &&
+           !handshakes->connection->gateway->spec.policy.has_had_secret &&
+           !span_starts(tls_chosen_protocol(handshakes->server), "http/");
 }
 
 static void advance(evutil_socket_t fd, short what, void *context)
@@ -61,16 +117,20 @@ static void advance(evutil_socket_t fd, short what, void *context)
         if (handshakes->ready && event_add(handshakes->ready, NULL) == 0)
             return;
         report_no_memory(connection->gateway);
+    } else if (is_other_protocol(handshakes, status)) {
+        flow_relay_anew(handshakes_end(handshakes));
+        return;
     } else if (status != SSL_ERROR_NONE) {
         explain_failure(handshakes);
     } else if (handshakes->guest) {
+        const struct engine *engine = choose_engine(handshakes);
         SSL *guest = TAKE(handshakes->guest), *server = TAKE(handshakes->server);
 
-        session_start(handshakes_end(handshakes), guest, server, tls_chose_http2(server));
+        session_start(handshakes_end(handshakes), guest, server, engine);
         return;
     } else if (SSL_get0_peer_certificate(ssl) && SSL_get_verify_result(ssl) == X509_V_OK) {
-        handshakes->guest = tls_toward_guest(connection->gateway->tls, connection->guest_fd, handshakes->host.text,
-                                             tls_chose_http2(ssl));
+        handshakes->guest =
+            tls_toward_guest(connection->gateway->tls, connection->guest_fd, handshakes->host.text, ssl);
         if (handshakes->guest) {
             advance(fd, what, handshakes);
             return;
@@ -90,10 +150,35 @@ static void on_deadline(evutil_socket_t fd, short what, void *context)
     connection_close(handshakes_end(handshakes), true);
 }
 
+/*
+ * TLS that is not HTTP is best left alone, as it often has a CA of its own or client certificates. Only the server can
+ * vouch for that, by not taking an offer of HTTP; and since a few servers of HTTP take no offer, that is enough only
+ * off the web's ports, in a sandbox without secrets.
+ */
+static bool may_relay(const struct connection *connection, const struct hello *hello)
+{
+    uint16_t port = connection->destination.at.port;
+
+    return !connection->gateway->spec.policy.has_had_secret && !connection->decision.per_request &&
+           !hello->offers_http1 && !hello->offers_http2 && port != 443 && port != 8443;
+}
+
+static void list_protocols(const struct handshakes *handshakes, const struct hello *hello, struct buf *out)
+{
+    if (decision_needs_http(handshakes->connection->decision)) {
+        buf_add_string(out, hello->offers_http2 ? TLS_HTTP2 : "");
+        buf_add_string(out, hello->offers_http1 || !hello->offers_http2 ? TLS_HTTP1 : "");
+    } else {
+        buf_add(out, span_make(hello->protocols, hello->protocols_len));
+        buf_add_string(out, handshakes->may_relay ? TLS_HTTP1 : "");
+    }
+}
+
 void terminate_start(struct connection *connection, const struct hello *hello)
 {
     const struct destination *destination = &connection->destination;
     struct handshakes *handshakes = calloc(1, sizeof(*handshakes));
+    AUTO_BUF struct buf protocols = { 0 };
 
     if (!handshakes) {
         connection_abandon(connection);
@@ -104,10 +189,12 @@ void terminate_start(struct connection *connection, const struct hello *hello)
     if (!destination->name.text[0])
         span_copy(span_of(address_text(&destination->at.address).text), handshakes->host.text,
                   sizeof(handshakes->host.text));
+    handshakes->may_relay = may_relay(connection, hello);
+    list_protocols(handshakes, hello, &protocols);
     handshakes->deadline = evtimer_new(connection->gateway->base, on_deadline, handshakes);
     handshakes->server =
-        tls_toward_server(connection->gateway->tls, connection->server_fd, handshakes->host.text, hello);
-    if (!handshakes->deadline || !handshakes->server) {
+        tls_toward_server(connection->gateway->tls, connection->server_fd, handshakes->host.text, buf_span(&protocols));
+    if (!handshakes->deadline || !handshakes->server || protocols.failed) {
         connection_abandon(handshakes_end(handshakes));
         return;
     }

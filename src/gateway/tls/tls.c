@@ -6,9 +6,6 @@
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 
-#define OFFER_HTTP2 "\x02h2"
-#define OFFER_HTTP1 "\x08http/1.1"
-
 struct tls {
     struct ca *ca;
     struct buf roots;
@@ -95,17 +92,49 @@ static int verify(X509_STORE_CTX *context, void *argument)
     return X509_verify_cert(context);
 }
 
+/* A server that chooses nothing speaks HTTP/1, if it speaks HTTP. */
 static int choose_protocol(SSL *ssl, const unsigned char **out, unsigned char *out_len, const unsigned char *offered,
                            unsigned offered_len, void *argument)
 {
-    const unsigned char *ours = SSL_get_app_data(ssl);
+    struct span chosen = tls_chosen_protocol(SSL_get_app_data(ssl));
+    struct reader reader = reader_of(span_make(offered, offered_len));
 
     (void)argument;
-    if (!span_contains(span_make(offered, offered_len), span_of((const char *)ours)))
-        return SSL_TLSEXT_ERR_NOACK;
-    *out = ours + 1;
-    *out_len = ours[0];
-    return SSL_TLSEXT_ERR_OK;
+    while (reader.rest.len && !reader.failed) {
+        struct span protocol = wire_get_bytes(&reader, wire_get_u8(&reader));
+
+        if (span_equal(protocol, chosen.len ? chosen : SPAN("http/1.1"))) {
+            *out = (const unsigned char *)protocol.data;
+            *out_len = (unsigned char)protocol.len;
+            return SSL_TLSEXT_ERR_OK;
+        }
+    }
+    return SSL_TLSEXT_ERR_NOACK;
+}
+
+/* The handshake goes on without one, which many servers accept. */
+static int note_certificate_request(SSL *server, X509 **certificate, EVP_PKEY **key)
+{
+    (void)certificate, (void)key;
+    SSL_set_app_data(server, server);
+    return 0;
+}
+
+bool tls_server_wants_certificate(const SSL *server)
+{
+    return SSL_get_app_data(server);
+}
+
+static int refuse_guests_certificate(X509_STORE_CTX *context, void *argument)
+{
+    (void)argument;
+    X509_STORE_CTX_set_error(context, X509_V_ERR_APPLICATION_VERIFICATION);
+    return 0;
+}
+
+bool tls_guest_has_certificate(const SSL *guest)
+{
+    return SSL_get_verify_result(guest) == X509_V_ERR_APPLICATION_VERIFICATION;
 }
 
 static SSL_CTX *new_context(const SSL_METHOD *method)
@@ -136,21 +165,18 @@ static bool expect_host(SSL *ssl, const char *host)
     return SSL_set_tlsext_host_name(ssl, host) && X509_VERIFY_PARAM_set1_host(SSL_get0_param(ssl), host, strlen(host));
 }
 
-SSL *tls_toward_server(struct tls *tls, int fd, const char *host, const struct hello *hello)
+SSL *tls_toward_server(struct tls *tls, int fd, const char *host, struct span protocols)
 {
-    const char *offer = !hello->offers_http2  ? OFFER_HTTP1
-                        : hello->offers_http1 ? OFFER_HTTP2 OFFER_HTTP1
-                                              : OFFER_HTTP2;
-
     if (!tls->toward_server && (tls->toward_server = new_context(TLS_client_method()))) {
         SSL_CTX_set_verify(tls->toward_server, SSL_VERIFY_PEER, NULL);
         SSL_CTX_set_cert_verify_callback(tls->toward_server, verify, tls);
+        SSL_CTX_set_client_cert_cb(tls->toward_server, note_certificate_request);
         /* As for curl: a company's --upstream-ca may be an intermediate. */
         X509_STORE_set_flags(SSL_CTX_get_cert_store(tls->toward_server), X509_V_FLAG_PARTIAL_CHAIN);
     }
     SSL *ssl = tls->toward_server ? SSL_new(tls->toward_server) : NULL;
     if (!ssl || !SSL_set_fd(ssl, fd) || !expect_host(ssl, host) ||
-        SSL_set_alpn_protos(ssl, (const unsigned char *)offer, (unsigned)strlen(offer)) != 0) {
+        SSL_set_alpn_protos(ssl, (const unsigned char *)protocols.data, (unsigned)protocols.len) != 0) {
         SSL_free(ssl);
         return NULL;
     }
@@ -158,29 +184,35 @@ SSL *tls_toward_server(struct tls *tls, int fd, const char *host, const struct h
     return ssl;
 }
 
-SSL *tls_toward_guest(struct tls *tls, int fd, const char *host, bool http2)
+SSL *tls_toward_guest(struct tls *tls, int fd, const char *host, SSL *server)
 {
     X509 *certificate;
     EVP_PKEY *key;
 
-    if (!tls->toward_guest && (tls->toward_guest = new_context(TLS_server_method())))
+    if (!tls->toward_guest && (tls->toward_guest = new_context(TLS_server_method()))) {
         SSL_CTX_set_alpn_select_cb(tls->toward_guest, choose_protocol, NULL);
+        SSL_CTX_set_cert_verify_callback(tls->toward_guest, refuse_guests_certificate, NULL);
+    }
     SSL *ssl = tls->toward_guest ? SSL_new(tls->toward_guest) : NULL;
-    if (!ssl || !SSL_set_fd(ssl, fd) || !ca_issue(tls->ca, host, &certificate, &key) ||
-        !SSL_use_cert_and_key(ssl, certificate, key, NULL, 1) ||
-        !SSL_set_app_data(ssl, http2 ? OFFER_HTTP2 : OFFER_HTTP1)) {
+    if (!ssl || !SSL_set_fd(ssl, fd) || !ca_issue(tls->ca, host, time(NULL), &certificate, &key) ||
+        !SSL_use_cert_and_key(ssl, certificate, key, NULL, 1) || !SSL_set_app_data(ssl, server)) {
         SSL_free(ssl);
         return NULL;
+    }
+    /* Or a client that has one would go on without it, and learn only that the server refuses. */
+    if (tls_server_wants_certificate(server)) {
+        SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
+        SSL_set_client_CA_list(ssl, SSL_dup_CA_list(SSL_get_client_CA_list(server)));
     }
     SSL_set_accept_state(ssl);
     return ssl;
 }
 
-bool tls_chose_http2(const SSL *ssl)
+struct span tls_chosen_protocol(const SSL *ssl)
 {
     const unsigned char *chosen;
     unsigned len;
 
     SSL_get0_alpn_selected(ssl, &chosen, &len);
-    return span_is(span_make(chosen, len), "h2");
+    return len ? span_make(chosen, len) : SPAN("");
 }

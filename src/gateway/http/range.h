@@ -1,0 +1,25 @@
+/*
+ * Byte ranges of a body that is scrubbed. The edge of a range could split a value, and two ranges join to the whole. So
+ * the server is asked for a margin on each side, and the margins are cut off once they have been searched.
+ */
+#pragma once
+
+#include "gateway/http/head.h"
+
+/* Zeroed, nothing was asked for and nothing is trimmed. */
+struct range {
+    bool is_widened, is_suffix;
+    uint64_t first, last; /* as the guest asked; a suffix has its length in `last` */
+    uint64_t margin;
+
+    bool starts_late; /* the response's body lacks the start of the whole */
+    bool trims;
+    uint64_t skip_bytes, keep_bytes;
+};
+
+/* Changes the request. Returns false if its signature forbids that. */
+bool range_widen(struct range *range, struct http_head *request, size_t margin);
+/* Makes the response the one that the guest asked for. Returns false for a part that lacks its margins. */
+bool range_narrow(struct range *range, struct http_head *response);
+/* What the guest gets of the body's next bytes. */
+struct span range_trim(struct range *range, struct span bytes);

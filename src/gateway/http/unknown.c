@@ -1,0 +1,104 @@
+/*
+ * A terminated connection whose handshakes did not say what it speaks. If its first bytes are HTTP, that engine takes
+ * over. Otherwise they are relayed, for as long as neither side turns out to speak HTTP after all.
+ */
+#include "gateway/http/session.h"
+#include "gateway/report.h"
+#include "gateway/sniff.h"
+
+struct unknown {
+    struct session *session;
+    bool relays, has_heard_server;
+    struct first_line first_line; /* the guest's */
+};
+
+static bool hand_over(struct session *session, const struct engine *engine)
+{
+    void *state = engine->start(session);
+
+    if (!state) {
+        session_fail(session);
+        return true;
+    }
+    session->engine->free(session->state);
+    session->engine = engine;
+    session->state = state;
+    return true;
+}
+
+static bool decide(struct unknown *unknown)
+{
+    struct session *session = unknown->session;
+    struct connection *connection = session->connection;
+    struct hello hello;
+    enum sniffed speaks = sniff(buf_span(&session->guest.in), false, &hello);
+
+    if (speaks == SNIFFED_HTTP2)
+        return hand_over(session, &http2_engine);
+    /* An update may have come meanwhile. */
+    if (speaks == SNIFFED_HTTP1 || decision_needs_http(connection->decision))
+        return hand_over(session, &http1_engine);
+    if (speaks == SNIFFED_TOO_LITTLE && !buf_len(&session->server.in) && !session->guest.input_end &&
+        !session->server.input_end)
+        return false;
+    connection->is_read = false;
+    connection->is_not_http = unknown->relays = true;
+    return true;
+}
+
+static bool relay(struct link *from, struct link *to)
+{
+    size_t len = link_is_full(to) ? 0 : buf_len(&from->in);
+
+    buf_add(&to->out, span_head(buf_span(&from->in), len));
+    buf_consume(&from->in, len);
+    if (!link_is_drained(from) || to->output_end)
+        return len;
+    to->output_end = from->input_end;
+    return true;
+}
+
+static bool is_http_after_all(struct unknown *unknown)
+{
+    const struct session *session = unknown->session;
+    bool is_first_answer = !unknown->has_heard_server && buf_len(&session->server.in);
+
+    unknown->has_heard_server |= is_first_answer;
+    /* Bytes are shown to it only when they are about to be relayed, and so only once. */
+    return (!link_is_full(&session->server) && sniff_first_line(&unknown->first_line, buf_span(&session->guest.in))) ||
+           (is_first_answer && span_starts(buf_span(&session->server.in), "HTTP/"));
+}
+
+static bool step(void *state)
+{
+    struct unknown *unknown = state;
+    struct session *session = unknown->session;
+    struct link *guest = &session->guest, *server = &session->server;
+
+    if (!unknown->relays)
+        return decide(unknown);
+    if (is_http_after_all(unknown)) {
+        report_connection_failure(session->connection, REASON_DISGUISED);
+        session_end(session, LINK_RESET);
+        return true;
+    }
+
+    bool moved = relay(guest, server);
+    moved |= relay(server, guest);
+    if (guest->output_end == LINK_RESET || server->output_end == LINK_RESET)
+        session_end(session, LINK_RESET);
+    else if (guest->output_end && server->output_end)
+        session_end(session, LINK_CLOSED);
+    return moved || session->is_ending;
+}
+
+static void *start(struct session *session)
+{
+    struct unknown *unknown = calloc(1, sizeof(*unknown));
+
+    if (unknown)
+        unknown->session = session;
+    return unknown;
+}
+
+const struct engine unknown_engine = { start, step, free };

@@ -1,0 +1,25 @@
+/*
+ * Searches a body that has a Content-Encoding, and leaves it its own bytes: a .tar.gz that a server labels as gzip must
+ * arrive as it is. Bytes are held until all that they decode to has been searched, and a match cuts the body off.
+ */
+#pragma once
+
+#include "gateway/scrub/replacer.h"
+
+struct encoded;
+
+/*
+ * With `may_rewrite`, which is for gzip, a match that comes before any byte has passed does not cut the body: it is
+ * scrubbed and packed again. NULL as from decoder_new().
+ */
+struct encoded *encoded_new(struct span encoding, const struct replacer *replacer, bool may_rewrite);
+void encoded_free(struct encoded *encoded);
+
+/*
+ * Both return as filter_run() does, with -EPERM for a match. -EILSEQ says that the body is not what its label claims:
+ * encoded_unsearched() and all that follows must then be treated as plain bytes.
+ */
+int encoded_run(struct encoded *encoded, struct span *in, struct buf *out);
+int encoded_finish(struct encoded *encoded, struct buf *out);
+struct span encoded_unsearched(const struct encoded *encoded);
+bool encoded_has_matched(const struct encoded *encoded);
