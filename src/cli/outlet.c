@@ -114,7 +114,7 @@ void outlet_look(struct outlet *outlet)
     struct termios modes;
 
     if (outlet->is_terminal && ioctl(outlet->fd, TIOCGWINSZ, &size) == 0)
-        terminal_filter_resize(&outlet->filter, size.ws_row);
+        terminal_filter_resize(&outlet->filter, size.ws_row, size.ws_col);
     if (outlet->is_terminal && tcgetattr(outlet->fd, &modes) == 0)
         outlet->filter.needs_cr = !(modes.c_oflag & OPOST);
 }

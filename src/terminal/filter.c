@@ -8,6 +8,7 @@
 #define CSI_MAX_NUMBERS 32
 #define TITLE_MAX_BYTES 1024
 #define COLOUR_MAX_BYTES 32
+#define USUAL_COLUMNS 80
 
 #define PASSED_CONTROLS "\a\b\t\n\v\f\r\x0e\x0f"
 #define LINK_SCHEMES "http https ftp file mailto"
@@ -75,6 +76,14 @@ static bool set_side_margins(struct terminal_filter *filter, const struct csi *c
     (void)out;
     set_or_clear(filter, SETTING_SIDE_MARGINS, has_mode && csi->count, csi->whole);
     return has_mode || csi->count == 0;
+}
+
+static bool move_up(struct terminal_filter *filter, const struct csi *csi, struct buf *out)
+{
+    (void)csi;
+    (void)out;
+    filter->modes.has_moved_up = true;
+    return true;
 }
 
 static bool restore_cursor(struct terminal_filter *filter, const struct csi *csi, struct buf *out)
@@ -154,7 +163,8 @@ static const struct {
     /* Drawing. */
     { "m", CSI_MAX_NUMBERS, NULL, set_pen },
     { "H f", 2 },
-    { "A B C D E F G I Z ` a d e", 1 }, /* move the cursor */
+    { "A F", 1, NULL, move_up },
+    { "B C D E G I Z ` a d e", 1 },     /* move the cursor */
     { "J K ?J ?K X @ P L M S T b", 1 }, /* erase, insert, delete, scroll and repeat */
     { "$x $z", 5 },                     /* fill and erase a rectangle */
     { "r", 2, NULL, set_margins },
@@ -400,7 +410,7 @@ static void print_held(struct terminal_filter *filter, struct buf *out)
         buf_add_string(out, line_end);
     }
     if (filter->omitted_count)
-        buf_printf(out, "hushbox: %zu more lines were shown only at the top of the screen%s", filter->omitted_count,
+        buf_printf(out, "hushbox: %zu more lines were shown only at the foot of the screen%s", filter->omitted_count,
                    line_end);
     modes_redo_text(&filter->modes, out);
     buf_clear(&filter->held);
@@ -424,23 +434,26 @@ void terminal_filter_pass(struct terminal_filter *filter, struct span guests_byt
     }
 }
 
-void terminal_filter_resize(struct terminal_filter *filter, unsigned rows)
+void terminal_filter_resize(struct terminal_filter *filter, unsigned rows, unsigned columns)
 {
     /* Most terminals drop their margins when the height changes. */
     if (rows != filter->rows && filter->modes.redo[SETTING_MARGINS][0])
         modes_set(&filter->modes, SETTING_MARGINS, SPAN(""));
     filter->rows = rows;
+    filter->columns = columns;
 }
 
 void terminal_filter_say(struct terminal_filter *filter, struct span line, struct buf *out)
 {
+    size_t columns = filter->columns ? filter->columns : USUAL_COLUMNS;
+
     if (buf_len(&filter->held) < FILTER_MAX_HELD_BYTES)
         buf_printf(&filter->held, "%.*s\n", SPAN_ARG(line));
     else
         filter->omitted_count++;
     out->failed |= filter->held.failed;
     if (modes_is_full_screen(&filter->modes))
-        modes_add_overlay(&filter->modes, line, out);
+        modes_add_overlay(&filter->modes, line, (unsigned)((line.len + columns - 1) / columns), out);
     print_held(filter, out);
 }
 

@@ -19,9 +19,9 @@
 struct terminal_filter {
     struct lexer lexer;
     struct modes modes;
-    unsigned rows;    /* 0 if that is not known */
-    bool needs_cr;    /* the terminal is raw, so a line feed does not return the cursor */
-    bool is_mid_line; /* text has been written since the last line feed */
+    unsigned rows, columns; /* 0 if they are not known */
+    bool needs_cr;          /* the terminal is raw, so a line feed does not return the cursor */
+    bool is_mid_line;       /* text has been written since the last line feed */
     bool has_dropped_clipboard;
     struct buf held; /* lines, each ended by a line feed */
     size_t omitted_count;
@@ -31,11 +31,11 @@ struct terminal_filter {
 /* A zeroed filter is ready for use. Each function that takes `out` appends to it what the terminal is to get. */
 void terminal_filter_free(struct terminal_filter *filter);
 void terminal_filter_pass(struct terminal_filter *filter, struct span guests_bytes, struct buf *out);
-void terminal_filter_resize(struct terminal_filter *filter, unsigned rows);
+void terminal_filter_resize(struct terminal_filter *filter, unsigned rows, unsigned columns);
 
 /*
  * A line of hushbox's, as plain text without its end. It is legible whatever the guest has set, and those settings are
- * back afterwards. Over a full-screen program it covers the top row, and is printed again when that program ends.
+ * back afterwards. Over a full-screen program it covers the last rows, and is printed again when that program ends.
  */
 void terminal_filter_say(struct terminal_filter *filter, struct span line, struct buf *out);
 

@@ -183,7 +183,11 @@ struct keyboard_stack *modes_keyboard(struct modes *modes)
 
 bool modes_is_full_screen(const struct modes *modes)
 {
-    return modes->alternate_screen || modes->redo[SETTING_MARGINS][0] || modes->redo[SETTING_SIDE_MARGINS][0];
+    /* Coding agents draw on the main screen. A progress bar does too, but has no use for focus events. */
+    bool draws_inline = modes->has_moved_up && modes->redo[SETTING_FOCUS_EVENTS][0];
+
+    return modes->alternate_screen || draws_inline || modes->redo[SETTING_MARGINS][0] ||
+           modes->redo[SETTING_SIDE_MARGINS][0];
 }
 
 static void undo(uint64_t changed, enum setting end, struct buf *out)
@@ -226,11 +230,14 @@ void modes_redo_text(const struct modes *modes, struct buf *out)
     redo(modes, SETTING_TEXT_COUNT, true, out);
 }
 
-void modes_add_overlay(const struct modes *modes, struct span text, struct buf *out)
+void modes_add_overlay(const struct modes *modes, struct span text, unsigned row_count, struct buf *out)
 {
     buf_add_string(out, SAVE_CURSOR);
     undo(modes->changed, SETTING_TEXT_COUNT, out);
-    buf_printf(out, CSI "H" CSI "7m%.*s" CSI "0m" CSI "K", SPAN_ARG(text));
+    buf_add_string(out, CSI "9999H");
+    if (row_count > 1)
+        buf_printf(out, CSI "%uA", row_count - 1);
+    buf_printf(out, CSI "J" CSI "7m%.*s" CSI "0m", SPAN_ARG(text));
     redo(modes, SETTING_TEXT_COUNT, false, out);
     buf_add_string(out, RESTORE_CURSOR);
 }

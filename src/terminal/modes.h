@@ -75,6 +75,7 @@ struct modes {
     unsigned alternate_screen;                           /* the mode that switched to it, or 0 */
     struct keyboard_stack main_keys, alternate_keys;
     unsigned title_depth;
+    bool has_moved_up; /* the cursor, as a program does that redraws its lines */
 };
 
 /* Each of these notes a sequence that has been passed on. */
@@ -96,5 +97,5 @@ void modes_undo_text(const struct modes *modes, struct buf *out);
 void modes_redo_text(const struct modes *modes, struct buf *out);
 void modes_undo_all(const struct modes *modes, struct buf *out);
 void modes_redo_all(const struct modes *modes, struct buf *out);
-/* The same as modes_undo_text() and modes_redo_text(), around `text` at the top of the screen. */
-void modes_add_overlay(const struct modes *modes, struct span text, struct buf *out);
+/* The same as modes_undo_text() and modes_redo_text(), around `text` on the last rows of the screen. */
+void modes_add_overlay(const struct modes *modes, struct span text, unsigned row_count, struct buf *out);

@@ -182,7 +182,19 @@ static void our_line_covers_a_full_screen_and_comes_again(void **state)
     buf_clear(&out);
     terminal_filter_say(&filter, SPAN("ours"), &out);
     terminal_filter_pass(&filter, SPAN(CSI "?1049lnext"), &out);
-    assert_holds(&out, SPAN(SAVE CSI "H" CSI "7mours" CSI "0m" CSI "K" RESTORE CSI "?1049lours\nnext"));
+    assert_holds(&out, SPAN(SAVE CSI "9999H" CSI "J" CSI "7mours" CSI "0m" RESTORE CSI "?1049lours\nnext"));
+}
+
+static void our_line_leaves_an_inline_programs_cursor_alone(void **state)
+{
+    AUTO_FILTER struct terminal_filter filter = { .rows = 24, .columns = 3 };
+    AUTO_BUF struct buf out = { 0 };
+
+    terminal_filter_pass(&filter, SPAN(CSI "?1004hbox\n" CSI "A"), &out);
+    buf_clear(&out);
+    terminal_filter_say(&filter, SPAN("ours"), &out);
+    terminal_filter_reset(&filter, &out);
+    assert_holds(&out, SPAN(SAVE CSI "9999H" CSI "1A" CSI "J" CSI "7mours" CSI "0m" RESTORE CSI "?1004lours\n"));
 }
 
 static void the_judges_can_fail(void **state)
@@ -247,6 +259,7 @@ int main(void)
         cmocka_unit_test(a_job_that_resumes_has_its_modes_back),
         cmocka_unit_test(our_line_is_legible_and_the_guest_goes_on),
         cmocka_unit_test(our_line_covers_a_full_screen_and_comes_again),
+        cmocka_unit_test(our_line_leaves_an_inline_programs_cursor_alone),
         cmocka_unit_test(the_judges_can_fail),
         cmocka_unit_test(splitting_a_stream_anywhere_changes_nothing),
     };
