@@ -71,6 +71,7 @@ static void sync_once(const struct trial *trial, uint32_t flags)
     strv_printf(&caller, "HUSHBOX_HOME=%s/store", trial->scratch);
     wire_put_u32(&body, flags);
     wire_put_strv(&body, &caller);
+    wire_put_blob(&body, SPAN("box"));
     wire_put_blob(&body, span_of(workspace));
     add_guard(&body, SYNC_GUARD_PROTECT, "protected");
     add_guard(&body, SYNC_GUARD_HIDE, "folder/hidden");

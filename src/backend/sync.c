@@ -7,6 +7,7 @@
 #include "base/helper.h"
 #include "base/text.h"
 #include "base/tree.h"
+#include "store/folder.h"
 #include "store/requests.h"
 
 #include <poll.h>
@@ -189,6 +190,7 @@ static int copy(struct workspace_sync *sync, struct guest *guest, uint32_t flags
     wire_put_blob(&request.body, span_of(spec_caller(spec, "USER")));
     wire_put_u32(&request.body, flags | (spec->workspace_mode == WORKSPACE_COW ? SYNC_APART : 0));
     wire_put_strv(&request.body, &spec->caller);
+    wire_put_blob(&request.body, span_of(spec_get(spec, OPTION_NAME)));
     wire_put_blob(&request.body, span_of(sync->path));
     buf_add(&request.body, buf_span(&sync->guards));
     message_add_copy(&request, sync->folder_fd);
@@ -223,7 +225,23 @@ bool workspace_sync_returns(const struct workspace_sync *sync, const struct spec
                              (spec->workspace_mode == WORKSPACE_COW && spec->storage.is_named));
 }
 
-int workspace_sync_pull(struct workspace_sync *sync, struct guest *guest, struct error *error)
+int workspace_sync_pull(struct workspace_sync *sync, struct guest *guest, bool is_last, struct error *error)
 {
-    return workspace_sync_returns(sync, guest->spec) ? copy(sync, guest, SYNC_PULL, error) : 0;
+    return workspace_sync_returns(sync, guest->spec) ? copy(sync, guest, SYNC_PULL | (is_last ? SYNC_LAST : 0), error)
+                                                     : 0;
+}
+
+int workspace_sync_mark_unfetched(const struct workspace_sync *sync, const struct spec *spec, struct error *error)
+{
+    int r = workspace_sync_returns(sync, spec) && mknodat(sync->folder_fd, FOLDER_UNFETCHED, S_IFREG | 0600, 0) < 0 &&
+                    errno != EEXIST
+                ? -errno
+                : 0;
+
+    return r < 0 ? error_set(error, r, "make a file in the store; free some space there") : 0;
+}
+
+bool workspace_sync_is_unfetched(const struct workspace_sync *sync)
+{
+    return sync->folder_fd >= 0 && faccessat(sync->folder_fd, FOLDER_UNFETCHED, F_OK, 0) == 0;
 }

@@ -45,5 +45,12 @@ bool workspace_sync_returns(const struct workspace_sync *sync, const struct spec
  * new must be reset, or all that it lacks would count as deleted.
  */
 int workspace_sync_push(struct workspace_sync *sync, struct guest *guest, bool resets, struct error *error);
-/* Into a writable workspace, or into the layer of a named sandbox's :cow one. */
-int workspace_sync_pull(struct workspace_sync *sync, struct guest *guest, struct error *error);
+/* Into a writable workspace, or into the layer of a named sandbox's :cow one. `is_last` once the guest has ended. */
+int workspace_sync_pull(struct workspace_sync *sync, struct guest *guest, bool is_last, struct error *error);
+
+/*
+ * For a copy that outlasts its guest, once that has started. Until a last pull has brought everything back, a mark in
+ * the ledger's folder then keeps the copy from being removed or reset unasked.
+ */
+int workspace_sync_mark_unfetched(const struct workspace_sync *sync, const struct spec *spec, struct error *error);
+bool workspace_sync_is_unfetched(const struct workspace_sync *sync);

@@ -180,6 +180,7 @@ static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned
     wire_put_blob(&request.body, span_of(held.store.user));
     wire_put_u32(&request.body, flags);
     wire_put_strv(&request.body, &sandbox->caller->spec.caller);
+    wire_put_blob(&request.body, span_of(sandbox->name));
     message_add_copy(&request, sandbox->folder_fd);
     message_add_copy(&request, workspace_fd);
     message_add_copy(&request, held.data_fd);

@@ -40,7 +40,8 @@ enum link_record {
     /* Each of these is answered by LINK_DONE or LINK_REFUSED. */
     LINK_OPEN = 1, /* flags, id. Comes before the next two */
     LINK_START,    /* options, as a list of NAME=VALUE; answered by the facts */
-    LINK_END,      /* once the guest's stream is closed; answered by why it ended, unless that was the cause */
+    LINK_END,      /* once the guest's stream is closed; answered by why it ended, unless that was the cause. Again
+                      with a byte, once all has come back: see LINK_RETURNS */
     LINK_SNAPSHOT, /* id, name */
     LINK_REMOVE,   /* id */
 
@@ -55,7 +56,8 @@ enum {
     LINK_AGAIN = 1 << 1, /* it has been started before */
     LINK_FLEETING = 1 << 2,
     LINK_WORKSPACE = 1 << 3,
-    LINK_TRUST = 1 << 4, /* spec_needs_trust_files() */
+    LINK_TRUST = 1 << 4,   /* spec_needs_trust_files() */
+    LINK_RETURNS = 1 << 5, /* a fleeting one that has started stays, unless its changes are said to have come back */
 };
 
 /* What the far side has found out about its guest: see backend/guest.h and spec/spec.h. */

@@ -28,6 +28,7 @@ struct session {
 
     struct launch launch;
     bool is_running;
+    bool has_unfetched_work;
     struct error why; /* it ended */
 };
 
@@ -142,7 +143,7 @@ static int set_options(struct session *session, struct reader *body, struct erro
     strv_add(&options, SPAN("no-workspace=true"));
     if (session->flags & LINK_NAMED)
         strv_printf(&options, "name=%s", session->name);
-    if (session->flags & LINK_FLEETING)
+    if ((session->flags & LINK_FLEETING) && !(session->flags & LINK_RETURNS))
         strv_add(&options, SPAN("rm=true"));
     if (body->failed || options.failed)
         return error_set(error, -EPROTO, "read the request");
@@ -185,6 +186,7 @@ static int serve_start(struct session *session, struct reader *body, struct erro
         return r;
     buf_add(&session->answer, buf_span(&facts.body));
     session->is_running = true;
+    session->has_unfetched_work = session->flags & LINK_RETURNS;
     return 0;
 }
 
@@ -207,8 +209,10 @@ static void hear_keeper(struct session *session)
     }
 }
 
-static int serve_end(struct session *session)
+static int serve_end(struct session *session, const struct reader *body)
 {
+    if (body->rest.len)
+        session->has_unfetched_work = false;
     while (session->is_running)
         hear_keeper(session);
     launch_free(&session->launch);
@@ -251,7 +255,7 @@ static int serve(struct session *session, int type, struct reader *body, struct 
     case LINK_START:
         return serve_start(session, body, error);
     case LINK_END:
-        return serve_end(session);
+        return serve_end(session, body);
     case LINK_SNAPSHOT:
         return serve_snapshot(session, body, error);
     case LINK_REMOVE:
@@ -304,7 +308,7 @@ void session_run(int *stream_fds)
     process_kill(&session.mirror);
     fd_close(&session.copy_fd);
     fd_close(&session.hold_fd);
-    if (session.flags & LINK_FLEETING)
+    if ((session.flags & LINK_FLEETING) && !session.has_unfetched_work)
         remove_all(&session, NULL);
     lib_free_spec(&session.handle);
     talk_free(&session.talk);

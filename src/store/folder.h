@@ -20,6 +20,8 @@
 #define FOLDER_STASH "stash"
 /* In a sandbox's whose workspace is a copy: what was copied. */
 #define FOLDER_LEDGER "ledger"
+/* Beside it, and empty: from the guest's start until its last changes have all come back from a copy that lasts. */
+#define FOLDER_UNFETCHED "unfetched"
 #define FOLDER_OPAQUE_ATTRIBUTE "user.overlay.opaque"
 
 struct folder {

@@ -58,33 +58,50 @@ static int compare(const void *a, const void *b)
     return strcmp(((const struct record *)a)->path, ((const struct record *)b)->path);
 }
 
-int baseline_load(struct baseline *out, int sandbox_fd, struct error *error)
+static int read_records(struct baseline *out, int sandbox_fd, const char *name, uint32_t *format)
 {
     AUTO_BUF struct buf bytes = { 0 };
-    int r = file_read(sandbox_fd, FILE_NAME, &bytes, FILE_MAX_BYTES);
+    int r = file_read(sandbox_fd, name, &bytes, FILE_MAX_BYTES);
 
     if (r < 0)
-        return error_set(error, r, "read the workspace's baseline%s", errno_is_scarcity(-r) ? "" : "; " CURE);
+        return r;
 
     struct reader reader = reader_of(buf_span(&bytes));
     bool is_whole = span_is(wire_get_bytes(&reader, strlen(MAGIC)), MAGIC);
-    uint32_t format = wire_get_u32(&reader);
-    if (is_whole && format > FORMAT)
-        return error_refuse(error, "the workspace's baseline has format %u, and this hushbox knows only %d; upgrade it",
-                            format, FORMAT);
+    *format = wire_get_u32(&reader);
+    if (is_whole && *format > FORMAT)
+        return -ENOTSUP;
     for (uint32_t left = wire_get_u32(&reader); left && is_whole && !reader.failed; left--) {
         struct record *record = APPEND(out->records, out->count);
 
         if (record)
             get_record(&reader, record);
         if (!record || !record->path)
-            return error_memory(error);
+            return -ENOMEM;
         is_whole = out->count == 1 || compare(record - 1, record) < 0;
     }
-    if (!is_whole || format != FORMAT || reader.failed || reader.rest.len)
-        return error_refuse(error, "the workspace's baseline is damaged; " CURE);
+    if (!is_whole || *format != FORMAT || reader.failed || reader.rest.len)
+        return -EBADMSG;
     out->sorted_count = out->count;
     return 0;
+}
+
+int baseline_read(struct baseline *out, int sandbox_fd, const char *name)
+{
+    return read_records(out, sandbox_fd, name, &(uint32_t){ 0 });
+}
+
+int baseline_load(struct baseline *out, int sandbox_fd, struct error *error)
+{
+    uint32_t format = 0;
+    int r = read_records(out, sandbox_fd, FILE_NAME, &format);
+
+    if (r == -ENOTSUP)
+        return error_refuse(error, "the workspace's baseline has format %u, and this hushbox knows only %d; upgrade it",
+                            format, FORMAT);
+    if (r == -EBADMSG)
+        return error_refuse(error, "the workspace's baseline is damaged; " CURE);
+    return r < 0 ? error_set(error, r, "read the workspace's baseline%s", errno_is_scarcity(-r) ? "" : "; " CURE) : 0;
 }
 
 void baseline_sort(struct baseline *baseline)
@@ -94,7 +111,7 @@ void baseline_sort(struct baseline *baseline)
     baseline->sorted_count = baseline->count;
 }
 
-int baseline_save(struct baseline *baseline, int sandbox_fd, struct error *error)
+int baseline_write(struct baseline *baseline, int sandbox_fd, const char *name)
 {
     AUTO_BUF struct buf bytes = { 0 };
     uint32_t count = 0;
@@ -110,7 +127,14 @@ int baseline_save(struct baseline *baseline, int sandbox_fd, struct error *error
             put_record(&bytes, &baseline->records[i]);
 
     int r = buf_len(&bytes) > FILE_MAX_BYTES ? -EFBIG : buf_status(&bytes);
-    if (r < 0 || (r = file_replace(sandbox_fd, FILE_NAME, buf_span(&bytes), 0600)) < 0)
+    return r < 0 ? r : file_replace(sandbox_fd, name, buf_span(&bytes), 0600);
+}
+
+int baseline_save(struct baseline *baseline, int sandbox_fd, struct error *error)
+{
+    int r = baseline_write(baseline, sandbox_fd, FILE_NAME);
+
+    if (r < 0)
         return error_set(error, r, "save the workspace's baseline%s",
                          r == -ENOSPC || r == -EDQUOT ? "; free some space in the store, and try again" : "");
     return 0;

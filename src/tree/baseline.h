@@ -28,6 +28,9 @@ int baseline_load(struct baseline *out, int sandbox_fd, struct error *error);
 /* Has what was added count as loaded. */
 void baseline_sort(struct baseline *baseline);
 int baseline_save(struct baseline *baseline, int sandbox_fd, struct error *error);
+/* The same for another file of records, with no message: -EBADMSG if it is damaged, -ENOTSUP for a newer format. */
+int baseline_read(struct baseline *out, int sandbox_fd, const char *name);
+int baseline_write(struct baseline *baseline, int sandbox_fd, const char *name);
 void baseline_free(struct baseline *baseline);
 
 /* Finds only what was loaded. The result is valid until the next baseline_put(). */

@@ -74,22 +74,16 @@ int content_read(int root_fd, const char *path, const struct stamp *stamp, struc
     return r < 0 ? r : buf_status(out);
 }
 
-int content_copy(int from_fd, int to_fd, const struct stamp *stamp)
+int content_walk(int root_fd, const char *path, const struct stamp *stamp, content_taker *take, void *context)
 {
+    AUTO_CLOSE int fd = content_open(root_fd, path, stamp);
+    int r = MIN(fd, 0);
     struct span block;
-    int r;
 
-    for (uint64_t at = 0; at < stamp->size; at += block.len) {
-        if ((r = read_block(from_fd, at, stamp, &block)) < 0)
-            return r;
-        if (block.data[0] == 0 && memcmp(block.data, block.data + 1, block.len - 1) == 0)
-            r = lseek(to_fd, (off_t)block.len, SEEK_CUR) < 0 ? -errno : 0;
-        else
-            r = fd_write_all(to_fd, block);
-        if (r < 0)
-            return r;
-    }
-    return ftruncate(to_fd, (off_t)stamp->size) < 0 ? -errno : content_check(from_fd, stamp);
+    for (uint64_t at = 0; r == 0 && at < stamp->size; at += block.len)
+        if ((r = read_block(fd, at, stamp, &block)) == 0)
+            r = take(context, block);
+    return r < 0 ? r : content_check(fd, stamp);
 }
 
 bool content_is_index(const char *path)
@@ -148,17 +142,10 @@ static int hash_whole(SHA2_CTX *context, int root_fd, const char *path, const st
     return r;
 }
 
-static int hash_blocks(SHA2_CTX *context, int root_fd, const char *path, const struct stamp *stamp)
+static int hash_block(void *context, struct span block)
 {
-    AUTO_CLOSE int fd = content_open(root_fd, path, stamp);
-    int r = MIN(fd, 0);
-    struct span block;
-
-    for (uint64_t at = 0; r == 0 && at < stamp->size; at += block.len) {
-        r = read_block(fd, at, stamp, &block);
-        hash(context, block);
-    }
-    return r < 0 ? r : content_check(fd, stamp);
+    hash(context, block);
+    return 0;
 }
 
 int content_digest(int root_fd, const char *path, const struct stamp *stamp, struct digest *out)
@@ -170,8 +157,56 @@ int content_digest(int root_fd, const char *path, const struct stamp *stamp, str
         return 0;
     SHA256Init(&context);
 
-    int r = (is_whole ? hash_whole : hash_blocks)(&context, root_fd, path, stamp);
+    int r = is_whole ? hash_whole(&context, root_fd, path, stamp)
+                     : content_walk(root_fd, path, stamp, hash_block, &context);
     SHA256Final(out->bytes, &context);
     out->is_known = r == 0;
     return r;
+}
+
+bool digest_is_of(const struct digest *digest, struct span bytes)
+{
+    struct digest actual = { .is_known = true };
+    SHA2_CTX context;
+
+    SHA256Init(&context);
+    hash(&context, bytes);
+    SHA256Final(actual.bytes, &context);
+    return digest_equal(digest, &actual);
+}
+
+struct copy {
+    int to_fd;
+    bool hashes;
+    SHA2_CTX context;
+};
+
+static int copy_block(void *context, struct span block)
+{
+    struct copy *copy = context;
+
+    if (copy->hashes)
+        hash(&copy->context, block);
+    if (block.data[0] == 0 && memcmp(block.data, block.data + 1, block.len - 1) == 0)
+        return lseek(copy->to_fd, (off_t)block.len, SEEK_CUR) < 0 ? -errno : 0;
+    return fd_write_all(copy->to_fd, block);
+}
+
+int content_copy(int root_fd, const char *path, const struct stamp *stamp, int to_fd, struct digest *digest)
+{
+    struct copy copy = { to_fd, digest && !content_is_index(path) };
+    struct digest copied = { .is_known = true };
+
+    SHA256Init(&copy.context);
+
+    int r = content_walk(root_fd, path, stamp, copy_block, &copy);
+    if (r < 0 || ftruncate(to_fd, (off_t)stamp->size) < 0)
+        return r < 0 ? r : -errno;
+    if (!copy.hashes)
+        return digest ? content_digest(root_fd, path, stamp, digest) : 0;
+    SHA256Final(copied.bytes, &copy.context);
+    if (digest->is_known && !digest_equal(digest, &copied))
+        return -ESTALE;
+    *digest = copied;
+    return 0;
 }

@@ -21,8 +21,9 @@ static const struct {
     int (*serve)(struct tree_request *request, struct error *error);
     size_t fd_count;
 } requests[TREE_DONE] = {
-    [TREE_REMOVE] = { remove_folder, 1 }, [TREE_COPY] = { tree_copy, 2 },   [TREE_BASELINE] = { tree_baseline, 2 },
-    [TREE_DIFF] = { tree_diff, 4 },       [TREE_APPLY] = { tree_apply, 4 }, [TREE_SYNC] = { tree_sync, 4 },
+    [TREE_REMOVE] = { remove_folder, 1 },     [TREE_COPY] = { tree_copy, 2 },   [TREE_BASELINE] = { tree_baseline, 2 },
+    [TREE_DIFF] = { tree_diff, 4 },           [TREE_APPLY] = { tree_apply, 4 }, [TREE_SYNC] = { tree_sync, 4 },
+    [TREE_FIND_WORK] = { tree_find_work, 3 },
 };
 
 static int serve(struct message *message, struct reader *body, struct error *error)

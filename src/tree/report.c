@@ -2,8 +2,11 @@
 #include "base/fd.h"
 #include "base/helper.h"
 #include "base/text.h"
+#include "host/git.h"
 #include "hushbox.h"
+#include "tree/binary_patch.h"
 #include "tree/review.h"
+#include "tree/shown.h"
 #include "tree/unified.h"
 
 #define FLUSH_BYTES (64 * KIB)
@@ -30,6 +33,7 @@ const char *omission_reason(enum omission omission)
         [OMIT_DEEP] = "nested too deeply",
         [OMIT_OCCUPIED] = "replaces a folder that holds something which is left out",
         [OMIT_CONFLICT] = "changed on the host too",
+        [OMIT_KEPT] = "where hushbox keeps the commits that lost a conflict",
     };
 
     return reasons[omission];
@@ -39,6 +43,12 @@ struct report {
     const struct review *review;
     struct buf out;
     bool is_terminal;
+    enum {
+        HASHES_UNKNOWN,
+        HASHES_SHA1,
+        HASHES_SHA256
+    } hashes;             /* of the workspace's repository */
+    const char *changing; /* a path that the patch lacks, as it was being written */
     /* Git's own files, since the last line about them. */
     struct span git_folder;
     size_t git_counts[COUNT(actions)];
@@ -124,6 +134,8 @@ static void add_visibly(struct buf *out, struct span text)
 struct version {
     uint32_t mode; /* 0 for no file */
     struct span text;
+    struct patched_file file;
+    const char *why_no_text; /* NULL if `text` has it */
 };
 
 static void add_side(struct buf *out, const char *sign, const char *prefix, const char *path, struct version version)
@@ -138,14 +150,8 @@ static uint32_t patch_mode(struct version version)
     return S_ISLNK(version.mode) ? S_IFLNK : version.mode;
 }
 
-static int add_file_patch(struct report *report, const char *path, struct version before, struct version after)
+static void add_head(struct buf *out, const char *path, struct version before, struct version after)
 {
-    AUTO_BUF struct buf hunks = { 0 };
-    struct buf *out = &report->out;
-    int r = unified_add_hunks(&hunks, before.text, after.text, UNIFIED_MAX_STEPS);
-
-    if (r < 0 || (!before.mode && !after.mode))
-        return r;
     buf_add_string(out, "diff --git ");
     add_name(out, "a/", span_of(path));
     buf_add_char(out, ' ');
@@ -157,6 +163,53 @@ static int add_file_patch(struct report *report, const char *path, struct versio
         buf_printf(out, "deleted file mode %06o\n", patch_mode(before));
     else if (before.mode != after.mode)
         buf_printf(out, "old mode %06o\nnew mode %06o\n", before.mode, after.mode);
+}
+
+static int write_out(struct report *report)
+{
+    int r = report->out.failed ? -ENOMEM : fd_write_all(report->review->output_fd, buf_span(&report->out));
+
+    buf_clear(&report->out);
+    return r;
+}
+
+static int add_piece(void *context, struct span piece)
+{
+    struct report *report = context;
+
+    buf_add(&report->out, piece);
+    return buf_len(&report->out) < FLUSH_BYTES ? 0 : write_out(report);
+}
+
+static int learn_hashes(struct report *report)
+{
+    AUTO(git_config_free) struct git_config config = { .home = "/" };
+    struct repository repository;
+    char path[PATH_MAX];
+
+    if (git_find(report->review->shield.workspace, &repository) && path_join(path, repository.common, SPAN("config")))
+        git_config_load(&config, path);
+    report->hashes =
+        span_is(span_of(git_config_get(&config, "extensions.objectformat")), "sha256") ? HASHES_SHA256 : HASHES_SHA1;
+    return MIN(repository.shortage, config.shortage);
+}
+
+static int add_file_patch(struct report *report, const char *path, struct version before, struct version after)
+{
+    AUTO_BUF struct buf hunks = { 0 };
+    struct buf *out = &report->out;
+    int r = 0;
+
+    if (!before.mode && !after.mode)
+        return 0;
+    add_head(out, path, before, after);
+    if (before.why_no_text || after.why_no_text) {
+        if (report->hashes == HASHES_UNKNOWN && (r = learn_hashes(report)) < 0)
+            return r;
+        return binary_patch_write(before.file, after.file, report->hashes == HASHES_SHA256, add_piece, report);
+    }
+    if ((r = unified_add_hunks(&hunks, before.text, after.text, UNIFIED_MAX_STEPS)) < 0)
+        return r;
     if (buf_len(&hunks) == 0) {
         /* `patch` deletes an empty file only if it is named by git's hash of nothing. */
         buf_add_string(out, after.mode ? "" : "index e69de29..0000000\n");
@@ -177,9 +230,17 @@ static int read_version(int root_fd, const char *path, const struct stamp *stamp
     if (!stamp->mode || S_ISDIR(stamp->mode))
         return 0;
 
-    int r = stamp->size > UNIFIED_MAX_BYTES ? -EFBIG : content_read(root_fd, path, stamp, bytes);
-    *out = (struct version){ stamp->mode, buf_span(bytes) };
-    return r == 0 && span_has(out->text, '\0') ? -EILSEQ : r;
+    int r = stamp->size > UNIFIED_MAX_BYTES ? 0 : content_read(root_fd, path, stamp, bytes);
+    *out = (struct version){ stamp->mode, buf_span(bytes), { root_fd, path, stamp } };
+    out->why_no_text = stamp->size > UNIFIED_MAX_BYTES ? "large" : span_has(out->text, '\0') ? "binary" : NULL;
+    return r;
+}
+
+/* What is shown must be what was recorded for `apply`, and a guest can change a file and keep its stamp. */
+static bool is_as_recorded(const struct change *change, const struct version *guests)
+{
+    return !guests->mode || (change->guest.size > UNIFIED_MAX_BYTES ? change->digest.is_known
+                                                                    : digest_is_of(&change->digest, guests->text));
 }
 
 static int add_patch(struct report *report, const struct change *change)
@@ -194,19 +255,25 @@ static int add_patch(struct report *report, const struct change *change)
     if (!change->omission &&
         (r = read_version(report->review->workspace_fd, change->path, &change->host, &hosts, &before)) == 0)
         r = read_version(report->review->layer_fd, change->path, &change->guest, &guests, &after);
+    if (r < 0 && r != -ESTALE)
+        return r;
 
-    bool is_unshown = r == -EFBIG || r == -EILSEQ || r == -ESTALE;
-    if (is_unshown || change->omission || change->conflicts || S_ISDIR(change->guest.mode) ||
-        S_ISDIR(change->host.mode)) {
+    bool is_changing = r < 0 || !is_as_recorded(change, &after);
+    const char *note = is_changing ? "still changing" : after.why_no_text ? after.why_no_text : before.why_no_text;
+    bool is_unshown = is_changing || (note && report->is_terminal);
+    if (note || change->omission || change->conflicts || S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) {
         add_entry(out, "# ", change);
-        if (is_unshown)
-            buf_printf(out, " (not shown: %s)", r == -EFBIG ? "too large" : r == -EILSEQ ? "binary" : "still changing");
+        if (note)
+            buf_printf(out, " (%s%s)", note,
+                       is_unshown && !is_changing ? "; only a pipe or a file gets its patch" : "");
         if (!change->omission && change->guest.mode && (is_unshown || S_ISDIR(change->guest.mode)))
             buf_printf(out, " (mode %03o)", change->guest.mode & ACCESSPERMS);
         buf_add_char(out, '\n');
     }
-    if (r < 0)
-        return is_unshown ? 0 : r;
+    if (is_changing)
+        report->changing = change->path;
+    if (is_unshown)
+        return 0;
     if (S_ISREG(before.mode) && S_ISREG(after.mode))
         return add_file_patch(report, change->path, before, after);
     r = add_file_patch(report, change->path, before, none);
@@ -255,9 +322,8 @@ static int add_text(struct report *report, const struct change *change, bool is_
 
 static int flush(struct report *report, struct error *error)
 {
-    int r = report->out.failed ? -ENOMEM : fd_write_all(report->review->output_fd, buf_span(&report->out));
+    int r = write_out(report);
 
-    buf_clear(&report->out);
     return r < 0 ? error_set(error, r, "write the list of changes") : 0;
 }
 
@@ -288,17 +354,32 @@ int review_report(const struct review *review, uint32_t flags, struct error *err
         r = flush(&report, error);
     }
     buf_free(&report.out);
-    return r;
+    /* Or a patch that lacks a file would pass for whole. */
+    return r == 0 && report.changing ? review_fail(error, -ESTALE, "show", report.changing) : r;
 }
 
 int tree_diff(struct tree_request *request, struct error *error)
 {
+    /* A disk that is too full for this file has no room for the record either. */
+    AUTO_CLOSE int lock_fd = review_lock(request->fds[0]);
     AUTO_REVIEW struct review review = REVIEW_INIT;
-    int r = review_open(&review, request, error);
+    AUTO_STRV struct strv warnings = { 0 };
+    int r;
 
-    if (r < 0)
+    if (lock_fd < 0 && lock_fd != -ENOSPC && lock_fd != -EDQUOT)
+        return error_set(error, lock_fd, "lock the workspace's baseline");
+    review.output_fd = request->fds[3];
+    if ((r = review_open(&review, request, error)) < 0)
         return r;
-    /* A reader such as `head` may have seen enough. */
+    /* Work must still come out of a full store. */
+    if ((r = shown_save(&review, error)) == -ENOSPC || r == -EDQUOT)
+        strv_printf(&warnings,
+                    "the store is full, so 'apply' cannot be held to this diff; free some space, and run it again");
+    else if (r < 0)
+        return r;
+    wire_put_strv(&request->answer, &warnings);
+    /* It may wait on a pager. A reader such as `head` may have seen enough. */
+    fd_close(&lock_fd);
     r = review_report(&review, review.flags, error);
     return r == -EPIPE ? 0 : r;
 }

@@ -1,7 +1,9 @@
 /* The changes that a guest made to a :cow workspace: what `diff` shows and `apply` writes. */
 #pragma once
 
+#include "tree/attribute_proxy.h"
 #include "tree/baseline.h"
+#include "tree/path_list.h"
 #include "tree/shield.h"
 #include "tree/tree.h"
 
@@ -30,21 +32,24 @@ struct change {
     bool clears;        /* nothing that the baseline has below it remains, unless the layer has it */
     bool is_in_the_way; /* below a folder that becomes something else */
     bool is_implied;    /* a folder that comes or goes with the changes in it */
-    bool is_done;
+    bool is_drafted, is_done;
 };
 
 struct review {
     int sandbox_fd, workspace_fd, output_fd; /* borrowed */
     int layer_fd;                            /* negative if there is none */
     uint32_t flags;
-    bool is_for_root;      /* what is written gets the workspace's owner */
+    char name[SPEC_NAME_MAX_BYTES + 1]; /* the sandbox's; empty if it has none */
+    uid_t uid;                          /* for what is made; -1 unless the caller is root, and then the workspace's */
+    gid_t gid;
+    struct attribute_proxy attributes;
     bool spares_conflicts; /* they are left out, and the rest is due */
-    char draft_name[64];   /* of what this sandbox is writing, in any folder of the workspace */
+    char draft_name[64];   /* starts the names of what this sandbox is writing, in any folder of the workspace */
     struct baseline baseline;
     struct shield shield;
     struct change *changes; /* a folder comes before what is in it */
     size_t count;
-    struct strv drafts; /* the folders in which an apply that was killed left one */
+    struct strv drafts; /* those that an apply which was killed has left */
 };
 
 #define REVIEW_INIT \
@@ -61,16 +66,26 @@ static inline bool change_is_due(const struct change *change)
 /* review.c: finds the changes, and writes nothing. */
 int review_open(struct review *review, struct tree_request *request, struct error *error);
 void review_free(struct review *review);
-/* Names the draft after a folder that belongs to this sandbox alone. */
-int review_name_draft(struct review *review, int folder_fd);
+/* For one that is filled in by hand: scans it. `folder_fd` belongs to this sandbox alone, and names its drafts. */
+int review_find_changes(struct review *review, int folder_fd, struct error *error);
+/* Sets `uid` and `gid`. Before any user namespace is entered. */
+int review_choose_owner(struct review *review, struct error *error);
+/* Keeps others from the sandbox's baseline: a descriptor, or a negative errno. */
+int review_lock(int sandbox_fd);
 /* The error for a failure to `verb` a path. */
 int review_fail(struct error *error, int code, const char *verb, const char *path);
 
 /* scan.c */
 int review_scan(struct review *review, struct error *error);
+/* Whether a file of the workspace differs from the baseline's: 1, 0 or a negative errno. */
+int review_host_has_changed(const struct review *review, const char *path);
+
+/* write.c: all that it marks as done is on the disk. */
+int review_write(struct review *review, struct error *error);
+/* A guest's file that a power cut emptied after it was applied would count as a new change, and be applied too. */
+int review_flush_layer(const struct review *review, struct error *error);
 
 /* apply.c */
-int review_write(struct review *review, struct error *error);
 void review_list_omissions(const struct review *review, struct strv *warnings);
 
 /* report.c: `flags` chooses the form. */

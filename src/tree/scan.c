@@ -6,6 +6,7 @@
  */
 #include "base/fd.h"
 #include "base/helper.h"
+#include "base/mirror.h"
 #include "base/tree.h"
 #include "tree/review.h"
 
@@ -97,6 +98,18 @@ static int host_is_unchanged(const struct review *review, const struct change *c
     if (record->digest.is_known)
         return has_recorded_content(review->workspace_fd, &change->host, hosts, record);
     return stamp_equal(&change->host, &record->stamp);
+}
+
+int review_host_has_changed(const struct review *review, const char *path)
+{
+    const struct record *record = baseline_find(&review->baseline, path);
+    AUTO_CLOSE int fd = tree_open(review->workspace_fd, path, O_PATH);
+    struct change change = { .path = (char *)path };
+    int r = fd < 0 ? fd : stamp_take(fd, "", &change.host);
+
+    if (r == 0 && record)
+        r = host_is_unchanged(review, &change, &(struct digest){ 0 }, record);
+    return r == -ENOENT ? 1 : r < 0 ? r : !r;
 }
 
 static enum omission choose_omission(const struct scan *scan, const struct level *level, const struct change *change,
@@ -276,6 +289,13 @@ static int scan_entry(struct scan *scan, const struct level *level, const struct
     return scan_change(scan, level, layer ? layer->name : host->name, &change, record);
 }
 
+static bool is_own_draft(const struct review *review, const char *name)
+{
+    size_t len = strlen(review->draft_name);
+
+    return strncmp(name, review->draft_name, len) == 0 && (name[len] == '.' || name[len] == '\0');
+}
+
 /* Takes the next name off both listings. */
 static const char *pair_next(struct listing *layer, struct listing *host, const struct listed **in_layer,
                              const struct listed **on_host)
@@ -309,12 +329,13 @@ static int scan_folder(struct scan *scan, const struct place *parent, struct lev
         const struct listed *in_layer, *on_host;
         const char *name = pair_next(&layer_left, &host_left, &in_layer, &on_host);
 
-        if (strcmp(name, review->draft_name) == 0) {
-            r = on_host ? strv_add(&review->drafts, buf_span(&scan->path)) : 0;
-        } else {
-            buf_printf(&scan->path, "%s%s", path_len ? "/" : "", name);
-            r = scan->path.failed ? -ENOMEM : scan_entry(scan, level, in_layer, on_host);
-        }
+        buf_printf(&scan->path, "%s%s", path_len ? "/" : "", name);
+        if (scan->path.failed)
+            r = -ENOMEM;
+        else if (on_host && is_own_draft(review, name))
+            r = strv_add(&review->drafts, buf_span(&scan->path));
+        else if (on_host || !span_starts(span_of(name), MIRROR_DRAFT))
+            r = scan_entry(scan, level, in_layer, on_host);
         if (r < 0)
             return r;
         buf_truncate(&scan->path, path_len);

@@ -16,6 +16,7 @@ enum omission {
     OMIT_DEEP,
     OMIT_OCCUPIED,
     OMIT_CONFLICT,
+    OMIT_KEPT,
     OMIT_COUNT,
 };
 

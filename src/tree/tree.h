@@ -34,3 +34,4 @@ int tree_baseline(struct tree_request *request, struct error *error);
 int tree_diff(struct tree_request *request, struct error *error);
 /* apply.c */
 int tree_apply(struct tree_request *request, struct error *error);
+int tree_find_work(struct tree_request *request, struct error *error);

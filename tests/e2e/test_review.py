@@ -70,7 +70,7 @@ def test_apply_gives_what_the_same_work_gives_on_the_host(anyone, is_stopped):
     brief, patch = box.diff("--brief").stdout, box.diff().stdout
     assert {"M edited", "D gone/deep/a", "D remade/deep/a", "A bare/", "M kept/", "M script"} < set(brief.splitlines())
     assert "touched" not in brief and "same" not in brief
-    assert "# A binary (not shown: binary)" in patch and "# A large (not shown: too large)" in patch
+    assert "# A binary (binary)" in patch and "# A large (large)" in patch
     assert contents(anyone.workspace) == before
 
     assert box.apply().stdout == brief
@@ -131,7 +131,7 @@ def test_commits_on_both_sides_get_a_cure_that_keeps_the_hosts(user):
     box = Box(user, REPOSITORY)
     box.work("echo guest >>file; git commit -qam guest")
     user.host("echo host >other; git add other; git commit -qm host")
-    assert "would drop the host's commits; take the guest's files with" in box.apply(status=125).stderr
+    assert "take only the guest's files with 'hushbox diff box | git apply'" in box.apply(status=125).stderr
     assert user.host(f"{HUSHBOX} diff box | git apply; cat file; git log --format=%s").stdout.split() == [
         "text", "guest", "host", "first"]
 
@@ -167,7 +167,7 @@ def test_it_applies_again_after_more_work(user, restarts):
     assert box.paths() == set()
 
     box.work("echo 2 >more; rm new/a; echo 2 >remade/old")
-    assert box.apply().stdout == "M more\nD new/a\nA remade/old\n"
+    assert box.diff("--brief").stdout == box.apply().stdout == "M more\nD new/a\nA remade/old\n"
     assert user.host("cat mine deleted gone/h remade/h new/h more").stdout == "host\n" * 5 + "2\n"
     box.work("echo 2 >mine")
     assert box.paths("conflict") == {"mine"}

@@ -191,7 +191,8 @@ static int kubernetes_start(struct guest *guest, struct error *error)
         unlinkat(guest->data_fd, FOLDER_LEDGER, 0);
     pod->sync.folder_fd = guest->data_fd;
     pod->sync.in_fd = pod->sync.out_fd = link->fds[LINK_MIRROR];
-    if ((r = link_explain(link, workspace_sync_push(&pod->sync, guest, is_copy_new, error), error)) < 0)
+    if ((r = link_explain(link, workspace_sync_push(&pod->sync, guest, is_copy_new, error), error)) < 0 ||
+        (has_claim(guest) && (r = workspace_sync_mark_unfetched(&pod->sync, guest->spec, error)) < 0))
         return r;
     /* From here on, the guest's changes come back even if the caller has gone. */
     link->talk.cancel_fd = pod->sync.cancel_fd = -1;
@@ -211,11 +212,11 @@ static uint64_t kubernetes_memory_kills(const struct guest *guest)
     return ((const struct pod_guest *)guest->state)->link.ran_out_of_memory;
 }
 
-static int pull(struct guest *guest, struct error *error)
+static int pull(struct guest *guest, bool is_last, struct error *error)
 {
     struct pod_guest *pod = guest->state;
 
-    return link_explain(&pod->link, workspace_sync_pull(&pod->sync, guest, error), error);
+    return link_explain(&pod->link, workspace_sync_pull(&pod->sync, guest, is_last, error), error);
 }
 
 /* Ends the guest and fetches what it wrote. The link container outlives it, so this also works after a crash. */
@@ -230,7 +231,7 @@ static int finish(struct guest *guest, struct error *error)
             strv_printf(&guest->warnings,
                         "what the guest wrote since its last start or snapshot is lost, but for volume claims");
 
-        int r = pull(guest, &pod->finish_error);
+        int r = pull(guest, true, &pod->finish_error);
         if (r < 0)
             strv_printf(&guest->warnings, has_claim(guest)
                                               ? "the guest's last changes to the workspace are still on its volume "
@@ -260,7 +261,7 @@ static int kubernetes_sync(struct guest *guest, enum sync_moment moment, struct 
     case SYNC_BEFORE_COMMAND:
         return link_explain(&pod->link, workspace_sync_push(&pod->sync, guest, false, error), error);
     case SYNC_AFTER_COMMAND:
-        return pod->has_finished ? 0 : pull(guest, error);
+        return pod->has_finished ? 0 : pull(guest, false, error);
     case SYNC_FOR_SNAPSHOT:
         return stash_fetch(&pod->stash, guest, &pod->link, false, error);
     default:

@@ -24,7 +24,21 @@ static int read_id(int fd, char *id)
     return r < 0 ? r : file_replace(fd, ID_FILE, span_of(id), 0600);
 }
 
-int slot_take(const struct spec *spec, const char *workspace, char *id, struct error *error)
+static int choose_copy(int fd, char *id, char *left_id)
+{
+    static const char *const files[] = { FOLDER_LEDGER, ID_FILE, FOLDER_UNFETCHED };
+    int r = read_id(fd, id);
+
+    if (r < 0 || faccessat(fd, FOLDER_UNFETCHED, F_OK, 0) < 0)
+        return r;
+    memcpy(left_id, id, FOLDER_NAME_BYTES + 1);
+    for (size_t i = 0; i < COUNT(files); i++)
+        if (unlinkat(fd, files[i], 0) < 0 && errno != ENOENT)
+            return -errno;
+    return read_id(fd, id);
+}
+
+int slot_take(const struct spec *spec, const char *workspace, char *id, char *left_id, struct error *error)
 {
     char digest[SHA256_DIGEST_STRING_LENGTH], name[NAME_MAX], path[PATH_MAX];
     AUTO_BUF struct buf key = { 0 };
@@ -42,7 +56,7 @@ int slot_take(const struct spec *spec, const char *workspace, char *id, struct e
             return r;
 
         AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        r = fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0 ? -errno : read_id(fd, id);
+        r = fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0 ? -errno : choose_copy(fd, id, left_id);
         if (r != -EWOULDBLOCK)
             return r < 0 ? error_set(error, r, "use %s", path) : fd_take(&fd);
     }

@@ -8,5 +8,8 @@
 
 #define SLOT_MAX_COUNT 256 /* for one workspace on one machine */
 
-/* A locked folder, or a negative errno. `id` gets the FOLDER_NAME_BYTES that name the copy. */
-int slot_take(const struct spec *spec, const char *workspace, char *id, struct error *error);
+/*
+ * A locked folder, or a negative errno. `id` gets the FOLDER_NAME_BYTES that name the copy. A run resets its copy, so
+ * one that still has an earlier run's changes is left alone: the slot gets a new one, and `left_id` names the old.
+ */
+int slot_take(const struct spec *spec, const char *workspace, char *id, char *left_id, struct error *error);

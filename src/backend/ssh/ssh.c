@@ -15,6 +15,7 @@ struct distant {
     struct workspace_sync sync;
     char id[FOLDER_NAME_BYTES + 1];
     int slot_fd;
+    bool stays_until_fetched; /* see LINK_RETURNS */
     bool has_ended;
     struct error why; /* it ended, by the other machine's account */
 };
@@ -85,10 +86,13 @@ static int choose_id(struct guest *guest, uint32_t *flags, struct error *error)
 {
     const struct spec *spec = guest->spec;
     struct distant *distant = guest->state;
+    char left_id[FOLDER_NAME_BYTES + 1] = "";
     int r;
 
     if (spec->storage.is_named) {
-        *flags |= LINK_NAMED | (guest->is_fleeting ? LINK_FLEETING : 0) |
+        distant->stays_until_fetched = guest->is_fleeting && workspace_sync_returns(&distant->sync, spec);
+        *flags |= LINK_NAMED | (distant->stays_until_fetched ? LINK_RETURNS : 0) |
+                  (guest->is_fleeting ? LINK_FLEETING : 0) |
                   (faccessat(guest->data_fd, LINK_MARK, F_OK, 0) == 0 ? LINK_AGAIN : 0);
         span_copy(span_of(spec->storage.folder), distant->id, sizeof(distant->id));
         distant->sync.folder_fd = guest->data_fd;
@@ -97,7 +101,12 @@ static int choose_id(struct guest *guest, uint32_t *flags, struct error *error)
     }
     if (!distant->sync.path[0])
         return (r = folder_choose_name(distant->id)) < 0 ? error_set(error, r, "choose a name") : 0;
-    distant->sync.folder_fd = distant->slot_fd = slot_take(spec, distant->sync.path, distant->id, error);
+    distant->sync.folder_fd = distant->slot_fd = slot_take(spec, distant->sync.path, distant->id, left_id, error);
+    if (left_id[0])
+        strv_printf(&guest->warnings,
+                    "not all changes of an earlier run came back; they stay in the volume " LINK_VOLUME_PREFIX
+                    "%s on %s, until 'hushbox volume rm' there",
+                    left_id, distant->link.host);
     return MIN(distant->slot_fd, 0);
 }
 
@@ -181,7 +190,8 @@ static int ssh_start(struct guest *guest, struct error *error)
     link->warnings = &guest->warnings;
     link->talk.cancel_fd = distant->sync.cancel_fd = PROCESS_CONTROL_FD;
     if ((r = link_open(link, spec_get(guest->spec, OPTION_HOST), guest->spec, error)) < 0 ||
-        (r = send_workspace(guest, error)) < 0 || (r = start_there(guest, error)) < 0)
+        (r = send_workspace(guest, error)) < 0 || (r = start_there(guest, error)) < 0 ||
+        (r = workspace_sync_mark_unfetched(&distant->sync, guest->spec, error)) < 0)
         return r;
     /* From here on, the guest's changes come back even if the caller has gone. */
     link->talk.cancel_fd = distant->sync.cancel_fd = -1;
@@ -243,6 +253,16 @@ static bool ssh_explain_loss(struct guest *guest, struct error *why)
     return why->message[0];
 }
 
+/* If this is not heard, the other machine keeps a copy that nobody needs, which loses nothing. */
+static void tell_fetched(struct distant *distant)
+{
+    AUTO_BUF struct buf body = { 0 };
+    struct reader answer;
+
+    wire_put_u8(&body, true);
+    link_ask(&distant->link, LINK_END, &body, &answer, NULL);
+}
+
 static int ssh_sync(struct guest *guest, enum sync_moment moment, struct error *error)
 {
     struct distant *distant = guest->state;
@@ -251,10 +271,13 @@ static int ssh_sync(struct guest *guest, enum sync_moment moment, struct error *
     if (r == 0 && moment == SYNC_BEFORE_COMMAND)
         return link_explain(&distant->link, workspace_sync_push(&distant->sync, guest, false, error), error);
     if (r == 0)
-        r = link_explain(&distant->link, workspace_sync_pull(&distant->sync, guest, error), error);
+        r = link_explain(&distant->link, workspace_sync_pull(&distant->sync, guest, moment == SYNC_AT_END, error),
+                         error);
+    if (r == 0 && moment == SYNC_AT_END && distant->stays_until_fetched && !workspace_sync_is_unfetched(&distant->sync))
+        tell_fetched(distant);
     if (r == 0 || moment != SYNC_AT_END || !workspace_sync_returns(&distant->sync, guest->spec))
         return r;
-    if (guest->spec->storage.is_named && !guest->is_fleeting)
+    if (guest->spec->storage.is_named && (!guest->is_fleeting || distant->stays_until_fetched))
         strv_printf(&guest->warnings,
                     "the guest's last changes to the workspace are still on %s; start the sandbox, "
                     "and they come back after its next command",
@@ -263,7 +286,7 @@ static int ssh_sync(struct guest *guest, enum sync_moment moment, struct error *
         strv_printf(&guest->warnings, "the guest's last changes to the workspace are lost");
     else
         strv_printf(&guest->warnings,
-                    "the guest's changes to the workspace may not all have come back; until the next run, they are "
+                    "the guest's changes to the workspace may not all have come back; they stay "
                     "in the volume " LINK_VOLUME_PREFIX "%s on %s",
                     distant->id, distant->link.host);
     return r;

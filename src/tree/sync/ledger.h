@@ -44,6 +44,7 @@ struct node {
     bool is_excluded;  /* by a pattern */
     bool is_skipped;   /* it is ignored, or cannot be compared */
     bool is_read_only; /* a folder in which nothing can be written here */
+    bool is_unlisted;  /* a far folder that could not be read */
     bool is_asked;     /* for its far listing */
 
     /* While it comes back. */

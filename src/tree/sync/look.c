@@ -304,7 +304,7 @@ static int take_listing(struct sync *sync, struct node *node, void *context)
         return r < 0 ? r : -EPROTO;
     /* A folder that could not be listed is not an empty one. */
     if (wire_get_u16(&body) && is_wanted) {
-        node->is_skipped = true;
+        node->is_skipped = node->is_unlisted = true;
         node->is_excluded = false;
         sync_mention(sync, REASON_UNREADABLE, node);
     }

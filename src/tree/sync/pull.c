@@ -2,16 +2,12 @@
 #include "base/fd.h"
 #include "base/tree.h"
 #include "store/requests.h"
-#include "store/state.h"
+#include "tree/conflicts.h"
+#include "tree/kept_commits.h"
 #include "tree/review.h"
 #include "tree/sync/sync.h"
 
-#include <stdio.h>
-
 #define ARRIVALS_NAME "arrivals"
-#define CONFLICTS_NAME "conflicts"
-/* So that no name there means anything to git. */
-#define CONFLICT_SUFFIX ".guest"
 
 static int add_records(const struct node *folder, struct baseline *baseline)
 {
@@ -56,74 +52,52 @@ static void settle(struct sync *sync, const struct change *change, struct node *
         node->near = (struct stamp){ 0 };
 }
 
-struct rescue {
-    int layer_fd, fd;
-    char path[PATH_MAX];
-    size_t count;
-};
-
-static int open_rescue(const struct sync *sync, struct rescue *rescue, struct error *error)
-{
-    char name[FOLDER_NAME_BYTES + 1], relative[sizeof(CONFLICTS_NAME) + sizeof(name)];
-    int r = folder_choose_name(name);
-
-    if (r < 0)
-        return error_set(error, r, "choose a name");
-    snprintf(relative, sizeof(relative), CONFLICTS_NAME "/%s", name);
-    if ((r = state_folder(&sync->spec, relative, true, rescue->path, error)) < 0)
-        return r;
-    rescue->fd = open(rescue->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return rescue->fd < 0 ? error_set(error, -errno, "open %s", rescue->path) : 0;
-}
-
-/* Moves the guest's regular files at or below a node to one flat folder. */
-static int rescue_files(const struct sync *sync, const struct node *node, struct rescue *rescue, struct error *error)
+/* Keeps the guest's files at or below a node. */
+static int keep_files(int layer_fd, const struct node *node, struct conflicts *conflicts, struct error *error)
 {
     struct node_path path = node_path(node);
-    char name[NAME_MAX + 1];
     struct stamp stamp;
     int r = 0;
 
     for (size_t i = 0; i < node->count && r == 0 && S_ISDIR(node->far_now.mode); i++)
-        r = rescue_files(sync, node->children[i], rescue, error);
-    if (r < 0 || !S_ISREG(node->far_now.mode))
+        r = keep_files(layer_fd, node->children[i], conflicts, error);
+    if (r < 0)
         return r;
 
-    AUTO_CLOSE int dir_fd = tree_open(rescue->layer_fd, node_path(node->parent).text, O_PATH | O_DIRECTORY);
-    if (dir_fd < 0 || stamp_take(dir_fd, node->name, &stamp) < 0 || !S_ISREG(stamp.mode))
-        return 0;
-    if (rescue->fd < 0 && (r = open_rescue(sync, rescue, error)) < 0)
-        return r;
-    snprintf(name, sizeof(name), "%zu-%.200s" CONFLICT_SUFFIX, ++rescue->count, path.text);
-    for (char *slash; (slash = strchr(name, '/'));)
-        *slash = '%';
-    return renameat(dir_fd, node->name, rescue->fd, name) < 0 ? error_set(error, -errno, "write in %s", rescue->path)
-                                                              : 0;
+    AUTO_CLOSE int fd = tree_open(layer_fd, path.text, O_PATH);
+    if ((r = fd < 0 ? fd : stamp_take(fd, "", &stamp)) < 0)
+        return r == -ENOENT || r == -ENOTDIR ? 0 : review_fail(error, r, "keep", path.text);
+    return conflicts_keep(conflicts, layer_fd, path.text, &stamp, error);
 }
 
-static int note_outcomes(struct sync *sync, const struct review *review, struct error *error)
+static int keep_guests_side(struct sync *sync, struct review *review, struct error *error)
 {
-    struct rescue rescue = { review->layer_fd, -1 };
+    AUTO_CONFLICTS struct conflicts conflicts = CONFLICTS_INIT(&sync->spec, "guest");
+    struct node *node;
     int r = 0;
 
+    for (const struct change *change = review->changes; change < review->changes + review->count && r == 0; change++)
+        if (change->omission == OMIT_CONFLICT &&
+            ledger_path(&sync->ledger, &sync->ledger.root, span_of(change->path), &node) == 0)
+            r = keep_files(review->layer_fd, node, &conflicts, error);
+    review_list_omissions(review, &sync->warnings);
+    if (r < 0 || (r = kept_commits_add_guests(review, &sync->warnings, error)) < 0)
+        return r;
+    return conflicts_complete(&conflicts, &sync->warnings, error);
+}
+
+static void note_outcomes(struct sync *sync, const struct review *review, bool are_conflicts_kept)
+{
     for (const struct change *change = review->changes; change < review->changes + review->count; change++) {
         struct node *node;
 
         if (ledger_path(&sync->ledger, &sync->ledger.root, span_of(change->path), &node) < 0)
             continue;
-        if (change->omission == OMIT_CONFLICT && r == 0)
-            r = rescue_files(sync, node, &rescue, error);
-        if (change_is_due(change) && !change->is_done)
+        if ((change_is_due(change) && !change->is_done) || (change->omission == OMIT_CONFLICT && !are_conflicts_kept))
             node->has_failed = true;
         else if (!change->omission)
             settle(sync, change, node);
     }
-    review_list_omissions(review, &sync->warnings);
-    if (rescue.count)
-        strv_printf(&sync->warnings, "the guest's side of each conflict is in %s; merge it, then remove that folder",
-                    rescue.path);
-    fd_close(&rescue.fd);
-    return r;
 }
 
 /* What has failed stays news, for the next time. */
@@ -144,7 +118,6 @@ static int apply_layer(struct sync *sync, int layer_fd, struct error *error)
     AUTO_REVIEW struct review review = {
         .workspace_fd = sync->workspace_fd,
         .layer_fd = fcntl(layer_fd, F_DUPFD_CLOEXEC, 0),
-        .is_for_root = geteuid() == 0,
         .spares_conflicts = true,
     };
     int r = review.layer_fd < 0 ? -errno : add_records(&sync->ledger.root, &review.baseline);
@@ -152,15 +125,16 @@ static int apply_layer(struct sync *sync, int layer_fd, struct error *error)
     if (r < 0 || (r = strv_add_all(&review.shield.spec.caller, &sync->spec.caller)) < 0)
         return sync_fail(r, error);
     baseline_sort(&review.baseline);
-    if ((r = review_name_draft(&review, sync->folder_fd)) < 0)
-        return sync_fail(r, error);
-    if ((r = shield_open(&review.shield, sync->workspace_fd, error)) < 0 || (r = review_scan(&review, error)) < 0)
+    memcpy(review.name, sync->name, sizeof(review.name));
+    if ((r = review_choose_owner(&review, error)) < 0 ||
+        (r = review_find_changes(&review, sync->folder_fd, error)) < 0 ||
+        (r = kept_commits_add_hosts(&review, &sync->warnings, error)) < 0)
         return r;
-
-    int written = review_write(&review, error);
-    if ((r = note_outcomes(sync, &review, written < 0 ? NULL : error)) == 0)
-        accept_news(&sync->ledger.root);
-    return written < 0 ? written : r;
+    if ((r = review_write(&review, error)) == 0)
+        r = keep_guests_side(sync, &review, error);
+    note_outcomes(sync, &review, r == 0);
+    accept_news(&sync->ledger.root);
+    return r;
 }
 
 int sync_pull(struct sync *sync, struct error *error)

@@ -3,13 +3,10 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "base/text.h"
 #include "store/requests.h"
 #include "tree/review.h"
 
 #include <sys/socket.h>
-
-#define MENTION_MAX_BYTES 80
 
 int sync_ask(struct sync *sync, enum mirror_record type, struct node *node)
 {
@@ -40,13 +37,7 @@ int sync_go(struct sync *sync, int (*take)(struct sync *sync, struct node *node,
 
 void sync_mention(struct sync *sync, enum reason reason, const struct node *node)
 {
-    struct mention *mention = &sync->mentions[reason];
-    char shown[MENTION_MAX_BYTES];
-
-    if (mention->count++ >= SYNC_MAX_NAMED)
-        return;
-    text_plain(span_of(node->parent ? node_path(node).text : "."), shown, sizeof(shown));
-    buf_printf(&mention->paths, "%s%s", mention->count > 1 ? ", " : "", shown);
+    path_list_add(&sync->mentions[reason], node->parent ? node_path(node).text : ".");
 }
 
 int sync_fail(int code, struct error *error)
@@ -77,7 +68,7 @@ static void sync_free(struct sync *sync)
     free(sync->outer_rules);
     free(sync->batch);
     for (size_t i = 0; i < REASON_COUNT; i++)
-        buf_free(&sync->mentions[i].paths);
+        path_list_free(&sync->mentions[i]);
     strv_free(&sync->notices);
     strv_free(&sync->warnings);
 }
@@ -110,7 +101,8 @@ static int open_sync(struct sync *sync, struct reader *body, struct error *error
 
     sync->flags = wire_get_u32(body);
     wire_get_strv(body, &sync->spec.caller);
-    if (!span_copy(wire_get_blob(body), sync->workspace, sizeof(sync->workspace)) || body->failed)
+    if (!span_copy(wire_get_blob(body), sync->name, sizeof(sync->name)) ||
+        !span_copy(wire_get_blob(body), sync->workspace, sizeof(sync->workspace)) || body->failed)
         return error_set(error, -EINVAL, "read the request");
     if (r < 0 && ((sync->flags & SYNC_PULL) || (r != -ENOENT && !(sync->flags & SYNC_RESET))))
         return error_set(error, r,
@@ -145,16 +137,22 @@ static void put_answer(struct sync *sync, struct buf *answer)
     };
 
     for (enum reason reason = 0; reason < REASON_COUNT; reason++) {
-        struct mention *mention = &sync->mentions[reason];
+        struct path_list *mention = &sync->mentions[reason];
 
-        if (mention->count > SYNC_MAX_NAMED)
-            buf_printf(&mention->paths, " and %zu more", mention->count - SYNC_MAX_NAMED);
         if (mention->count)
             strv_printf(reason == REASON_IGNORED ? &sync->notices : &sync->warnings, "%s %s%s", texts[reason][0],
-                        buf_string(&mention->paths), texts[reason][1]);
+                        path_list_end(mention), texts[reason][1]);
     }
     wire_put_strv(answer, &sync->notices);
     wire_put_strv(answer, &sync->warnings);
+}
+
+static bool has_left_work(const struct node *node)
+{
+    for (size_t i = 0; i < node->count; i++)
+        if (has_left_work(node->children[i]))
+            return true;
+    return node->has_failed || node->is_unlisted;
 }
 
 int tree_sync(struct tree_request *request, struct error *error)
@@ -185,6 +183,8 @@ int tree_sync(struct tree_request *request, struct error *error)
     }
     if (r == 0 && saved < 0)
         return error_set(error, saved, "record what was copied; free some space in the store");
+    if (r == 0 && (sync.flags & SYNC_LAST) && !has_left_work(&sync.ledger.root))
+        unlinkat(sync.folder_fd, FOLDER_UNFETCHED, 0);
     put_answer(&sync, &request->answer);
     return r;
 }

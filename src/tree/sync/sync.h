@@ -6,19 +6,14 @@
 #pragma once
 
 #include "spec/spec.h"
+#include "tree/path_list.h"
 #include "tree/sync/ledger.h"
 #include "tree/tree.h"
 
 #define SYNC_PATIENCE_MS 60000 /* for any one read or write */
 #define SYNC_MAX_MS 3600000
-#define SYNC_MAX_NAMED 8 /* paths in one message */
 
-/* Paths that the caller is to hear of, for one reason. */
-struct mention {
-    struct buf paths;
-    size_t count;
-};
-
+/* Why the caller is to hear of a path. */
 enum reason {
     REASON_IGNORED,
     REASON_GUARDED,
@@ -32,8 +27,9 @@ enum reason {
 };
 
 struct sync {
-    int folder_fd, workspace_fd; /* borrowed */
-    uint32_t flags;              /* SYNC_ of store/requests.h */
+    int folder_fd, workspace_fd;        /* borrowed */
+    uint32_t flags;                     /* SYNC_ of store/requests.h */
+    char name[SPEC_NAME_MAX_BYTES + 1]; /* the sandbox's, or empty */
     char workspace[PATH_MAX];
     struct spec spec; /* only `caller` */
     struct talk talk;
@@ -52,7 +48,7 @@ struct sync {
     struct node **batch; /* those whose answers are awaited */
     size_t batch_count;
 
-    struct mention mentions[REASON_COUNT];
+    struct path_list mentions[REASON_COUNT];
     struct strv notices, warnings;
 };
 

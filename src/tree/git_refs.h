@@ -1,0 +1,35 @@
+/* Reads the files in which git keeps its refs. No I/O. */
+#pragma once
+
+#include "base/span.h"
+
+#define GIT_REFS_MAX_COUNT 1000000
+#define GIT_HASH_MAX_DIGITS 64
+
+struct git_ref {
+    char *name;
+    char hash[GIT_HASH_MAX_DIGITS + 1]; /* empty for a symbolic or a broken ref */
+    bool is_packed;
+    bool is_marked; /* the reader's own */
+};
+
+struct git_refs {
+    struct git_ref *items;
+    size_t count;
+};
+
+void git_refs_free(struct git_refs *refs);
+
+/* Each adds what a file has, with that mark, and passes over what is malformed. 0, -E2BIG or -ENOMEM. */
+int git_refs_add_loose(struct git_refs *refs, struct span name, struct span text, bool is_marked);
+int git_refs_add_packed(struct git_refs *refs, struct span text, bool is_marked);
+/* The stash's log, which alone holds its older entries. Each is named "refs/stashes/HASH". */
+int git_refs_add_stashes(struct git_refs *refs, struct span text, bool is_marked);
+
+/* Sorts them by name, and leaves one of each: as in git, a loose ref hides a packed one. */
+void git_refs_settle(struct git_refs *refs);
+/* Among settled refs: the first whose name is not before `name`, or NULL. */
+const struct git_ref *git_refs_seek(const struct git_refs *refs, const char *name);
+
+/* As git-check-ref-format(1) has it, with one component allowed. */
+bool git_ref_name_is_valid(struct span name);
