@@ -69,6 +69,11 @@ bool path_has_dot_dot(const char *path)
     return false;
 }
 
+bool path_is_special(const char *path)
+{
+    return (path_within(path, "/dev") && !path_within(path, "/dev/shm")) || path_within(path, "/proc");
+}
+
 bool path_exists_in(const char *folder, const char *name)
 {
     char path[PATH_MAX];

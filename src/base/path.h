@@ -16,6 +16,8 @@ const char *path_base(const char *path);
 /* Cuts off the last component. False at the root. */
 bool path_up(char *path);
 bool path_has_dot_dot(const char *path);
+/* Whether it names a device or a descriptor, as /dev/stdin does, and so no file that lasts. */
+bool path_is_special(const char *path);
 /* Whether `name` exists in `folder`, links followed. */
 bool path_exists_in(const char *folder, const char *name);
 

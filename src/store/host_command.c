@@ -60,11 +60,16 @@ static int take_word(void *context, enum shell_role role, const char *word)
     if (role == SHELL_OUTPUT)
         return 0;
     strv_add(&line->files, span_of(word));
-    if (is_path && word[0] != '/' && (role == SHELL_ARGUMENT || strchr(word, '/')))
+    /* Most relative words are no paths, as in 'pass show app/key'. */
+    if (is_path && word[0] != '/' && role == SHELL_ARGUMENT && access(path, F_OK) == 0)
         strv_add(&line->files, span_of(path));
     if (role == SHELL_PROGRAM || line->is_in_wrapper)
         strv_add(&line->programs, span_of(is_path && strchr(word, '/') ? path : word));
     if (role == SHELL_PROGRAM) {
+        /* It would not be found from the root, and its full path is no cure. */
+        if (word[0] == '.' && strchr(word, '/') && strcmp(line->folder, "/") == 0 &&
+            path_join(path, spec_caller(line->shares.spec, "PWD"), span_of(word)))
+            strv_add(&line->programs, span_of(path));
         line->runs_files |= !span_among(span_of(path_base(word)), data_programs);
         line->is_in_wrapper = span_among(span_of(path_base(word)), wrappers);
         line->is_in_cd = strcmp(word, "cd") == 0;

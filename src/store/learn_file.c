@@ -40,8 +40,7 @@ static bool is_stream(const char *path, int fd)
 {
     struct stat status;
 
-    return (path_within(path, "/dev") && !path_within(path, "/dev/shm")) || path_within(path, "/proc") ||
-           (fstat(fd, &status) == 0 && !S_ISREG(status.st_mode));
+    return path_is_special(path) || (fstat(fd, &status) == 0 && !S_ISREG(status.st_mode));
 }
 
 static int check_way(const struct spec *spec, struct error *error)

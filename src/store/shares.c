@@ -133,8 +133,10 @@ static bool guest_writes(const struct shares *shares, const char *real)
 
     for (size_t i = 0; i < shares->found.count; i++)
         is_shared |= path_within(real, shares->found.items[i]);
-    if (!is_shared || geteuid() == 0)
-        return is_shared && !spec_is_system_folder(real);
+    if (!is_shared || path_is_special(real))
+        return false;
+    if (geteuid() == 0)
+        return !spec_is_system_folder(real);
     return lstat(real, &status) < 0 || status.st_uid == geteuid() ||
            (!S_ISLNK(status.st_mode) && access(real, W_OK) == 0);
 }

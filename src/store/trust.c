@@ -32,12 +32,6 @@ static int digest(struct span bytes, char out[SHA256_DIGEST_STRING_LENGTH], stru
     return r;
 }
 
-/* Such as /dev/stdin, which is another file at each run. */
-static bool is_descriptor_name(const char *path)
-{
-    return (path_within(path, "/dev") && !path_within(path, "/dev/shm")) || path_within(path, "/proc");
-}
-
 /* Adds `rest` below the real path `folder`, with ".." taken by its text. */
 static void add_name(struct strv *names, const char *folder, struct span rest)
 {
@@ -52,7 +46,7 @@ static void add_name(struct strv *names, const char *folder, struct span rest)
         else if (!path_join(path, path, component))
             return;
     }
-    if (!is_descriptor_name(path) && !strv_has(names, path))
+    if (!path_is_special(path) && !strv_has(names, path))
         strv_add(names, span_of(path));
 }
 
@@ -62,7 +56,7 @@ static int add_file(void *names, const char *component, const struct stat *statu
     char folder[PATH_MAX], identity[STATE_IDENTITY_BYTES];
     struct stat target;
 
-    if (S_ISDIR(status->st_mode) || is_descriptor_name(component) ||
+    if (S_ISDIR(status->st_mode) || path_is_special(component) ||
         (stat(component, &target) == 0 && S_ISDIR(target.st_mode)))
         return 0;
     add_name(names, component, SPAN(""));
@@ -77,7 +71,7 @@ static int list_names(const char *path, struct strv *out)
 {
     char head[PATH_MAX], real[PATH_MAX];
 
-    for (const char *slash = path; slash && !is_descriptor_name(path); slash = strchr(slash + 1, '/')) {
+    for (const char *slash = path; slash && !path_is_special(path); slash = strchr(slash + 1, '/')) {
         if (span_copy(span_make(path, (size_t)(slash - path) + 1), head, sizeof(head)) && realpath(head, real))
             add_name(out, real, span_of(slash + 1));
         else if (errno == ENOMEM)

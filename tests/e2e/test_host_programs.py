@@ -94,6 +94,11 @@ def test_a_source_that_names_a_guests_program_is_refused(user, command):
     assert f"in {user.workspace}, which a guest can write" in line and not ran(user)
 
 
+def test_a_source_with_a_relative_path_is_told_why_it_fails(user):
+    [line] = read_from(prepare(user), "./bin/vault", status=125).stderr.splitlines()
+    assert "outside the workspace" in line and "give it full paths" in read_from(user, "cat script", status=125).stderr
+
+
 def test_a_source_may_read_data_there_but_not_through_a_link(owner):
     owner.write("sealed", owner.key)
     for command in f"cat {owner.workspace}/sealed | tr -d x", 'head -n1 "$WHERE" 2>/dev/null':

@@ -145,6 +145,7 @@ def test_ssh_is_not_taken_from_where_a_guest_writes(user):
 
     for folder in "bin", f"{user.workspace}/bin", f"{user.home}/links", f"{user.home}/alias":
         assert not runs(folder, "--workspace", "."), folder
+    user.hushbox("trust", "--folder", ".", status=0)
     assert runs(f"{user.workspace}/bin", "--no-workspace")
 
 
