@@ -38,7 +38,7 @@ static void words_have_their_roles(void **state)
 
 static void no_quoting_hides_a_path(void **state)
 {
-    static const char path[] = "/work/my project/(bin);x", *const forms[] = { "\\%c", "'%c'", "\"%c\"" };
+    static const char path[] = "/work/my project/(bin);x", *const forms[] = { "\\%", "'%'", "\"%\"" };
     unsigned seed = 1;
 
     for (int round = 0; round < 1000; round++) {
@@ -47,7 +47,7 @@ static void no_quoting_hides_a_path(void **state)
 
         for (const char *c = path; *c; c++) {
             for (const char *form = forms[(size_t)rand_r(&seed) % COUNT(forms)]; *form; form++)
-                buf_add_char(&text, *form == '%' ? (form++, *c) : *form);
+                buf_add(&text, span_make(*form == '%' ? c : form, 1));
         }
         assert_int_equal(shell_words_read(buf_span(&text), &(struct shell_reader){ look_up, take, &out }), 0);
         assert_holds(&out, SPAN("(/work/my project/(bin);x)"));
