@@ -23,7 +23,7 @@ static void words_have_their_roles(void **state)
         { "a \"x$(b \"c\")y\" `d` e", "(a)[x](b)[c][y](d)[e]" },
         { "$(a) b", "(a)(b)" },
         { "${HOME}/a $NONE ${NONE:-/b} --c=~/d e~", "(/home/me/a)[/b][--c=/home/me/d][e~]" },
-        { "if ! a; then b; fi", "(a)(b)" },
+        { "if ! a; then b; fi", "[if][!](a)[then](b)[fi]" },
         { "sh -c '$HOME/a; b'", "(sh)[-c][/home/me/a; b]" },
         { "a 'open \\", "(a)[open \\]" },
     };
