@@ -39,8 +39,55 @@ static void choose_words(const struct spec *spec, const struct spec *options, st
     if (options == spec && !entrypoint && options->command.count == 0)
         strv_get_all(&spec->storage.image, "cmd", argv);
     strv_add_all(argv, &options->command);
-    if (argv->count == 0)
-        strv_add(argv, span_of(!spec->storage.has_root && path_exists_in("/bin", "bash") ? "/bin/bash" : "/bin/sh"));
+}
+
+static bool wants_terminal(const struct spec *options, const struct launch *launch)
+{
+    return launch->flags & LAUNCH_STREAMS ? launch->start_flags & HUSHBOX_TERMINAL : spec_is_on(options, OPTION_TTY);
+}
+
+/* A shell with nothing to read exits with 0, which would pass for the success of a command that never ran. */
+static int check_shell(const struct spec *spec, const struct spec *options, const struct launch *launch, bool is_pod,
+                       struct error *error)
+{
+    bool is_for_image = options == spec && spec->storage.has_root && !spec_get(spec, OPTION_ENTRYPOINT);
+    bool keeps_input = spec_is_on(options, OPTION_INTERACTIVE);
+
+    if (wants_terminal(options, launch))
+        return 0;
+    if (is_for_image && is_pod)
+        return error_refuse(error, "Kubernetes does not tell an image's entrypoint, so there is nothing to run; name "
+                                   "the command after '--', or with --entrypoint");
+    if (is_for_image && !keeps_input)
+        return error_refuse(error, "the image has no entrypoint or command, so there is nothing to run; name one "
+                                   "after '--', such as sh");
+    if (!(launch->flags & LAUNCH_STREAMS) && !keeps_input)
+        return error_refuse(error, "there is no command, and a detached shell would have no input; name one after "
+                                   "'--'");
+    return 0;
+}
+
+int commands_check_main(const struct sandbox *sandbox, struct error *error)
+{
+    const struct spec *spec = sandbox->spec;
+    const char *entrypoint = spec_get(spec, OPTION_ENTRYPOINT);
+
+    if (!(sandbox->launch.flags & LAUNCH_COMMAND) || where_of(spec) != WHERE_POD || spec->command.count ||
+        (entrypoint && entrypoint[0]))
+        return 0;
+    return check_shell(spec, spec, &sandbox->launch, true, error);
+}
+
+static int choose_command(const struct sandbox *sandbox, const struct spec *options, const struct launch *launch,
+                          struct strv *argv, struct error *error)
+{
+    const struct spec *spec = sandbox->spec;
+
+    choose_words(spec, options, argv);
+    if (argv->count || argv->failed)
+        return 0;
+    strv_add(argv, span_of(!spec->storage.has_root && path_exists_in("/bin", "bash") ? "/bin/bash" : "/bin/sh"));
+    return check_shell(spec, options, launch, sandbox->guest.is_pod, error);
 }
 
 static int add_variables(const struct spec *spec, const struct strv *variables, struct strv *out, struct error *error)
@@ -104,7 +151,7 @@ static uint32_t exec_flags(const struct sandbox *sandbox, const struct command *
                            const struct launch *launch)
 {
     bool has_root = sandbox->spec->storage.has_root, is_attached = launch->flags & LAUNCH_STREAMS;
-    bool has_terminal = is_attached ? launch->start_flags & HUSHBOX_TERMINAL : spec_is_on(options, OPTION_TTY);
+    bool has_terminal = wants_terminal(options, launch);
     bool is_builtin = launch->flags & LAUNCH_BUILTIN;
 
     return (has_terminal ? EXEC_TERMINAL : 0) |
@@ -146,8 +193,8 @@ static int launch_command(struct sandbox *sandbox, struct command *command, cons
     AUTO_BUF struct buf body = { 0 };
     int r;
 
-    choose_words(sandbox->spec, options, &argv);
-    if ((r = describe(sandbox, command, options, &argv, error)) < 0 ||
+    if ((r = choose_command(sandbox, options, launch, &argv, error)) < 0 ||
+        (r = describe(sandbox, command, options, &argv, error)) < 0 ||
         (r = choose_variables(sandbox, command, options, &environment, error)) < 0)
         return r;
     wire_put_strv(&variables, &environment);

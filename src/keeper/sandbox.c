@@ -413,7 +413,7 @@ static int start(struct sandbox *sandbox, struct client *owner, int *stream_fds,
     struct spec *spec = sandbox->spec;
     int r;
 
-    if ((r = start_guest(sandbox, error)) < 0 ||
+    if ((r = commands_check_main(sandbox, error)) < 0 || (r = start_guest(sandbox, error)) < 0 ||
         ((sandbox->launch.flags & LAUNCH_COMMAND) &&
          (r = commands_start(sandbox, spec, &sandbox->launch, owner, stream_fds, error)) < 0))
         return r;

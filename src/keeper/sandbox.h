@@ -176,6 +176,8 @@ void clients_tell_ended(struct sandbox *sandbox);
 void client_tell_stopped(const struct client *client);
 
 /* commands.c. `options` is the sandbox's own spec for its main command. Takes the three streams, if it has them. */
+/* Refuses a pod that would have nothing to run, before it is made. */
+int commands_check_main(const struct sandbox *sandbox, struct error *error);
 int commands_start(struct sandbox *sandbox, const struct spec *options, const struct launch *launch,
                    struct client *client, int *stream_fds, struct error *error);
 int commands_take_frame(struct sandbox *sandbox, const struct frame *frame);

@@ -97,8 +97,10 @@ int hushbox_create(struct hushbox_spec *spec, unsigned flags, struct hushbox_san
 
     if ((r = lib_compile(spec, inner(error))) == 0 && (r = choose_name(&spec->spec, inner(error))) == 0 &&
         (r = sandbox_new(spec_get(&spec->spec, OPTION_NAME), &sandbox, inner(error))) == 0) {
+        bool has_command = spec->spec.command.count || span_of(spec_get(&spec->spec, OPTION_ENTRYPOINT)).len;
+
         launch.flags = (spec_is_on(&spec->spec, OPTION_DETACH) ? LAUNCH_DETACHED : LAUNCH_FLEETING) |
-                       (spec->spec.command.count || (flags & HUSHBOX_RUN_COMMAND) ? LAUNCH_COMMAND : 0);
+                       (has_command || (flags & HUSHBOX_RUN_COMMAND) ? LAUNCH_COMMAND : 0);
         r = launch_new(spec, &launch, inner(error));
     }
     if (r != 0) {
