@@ -45,6 +45,7 @@ enum {
     HUSHBOX_ALL_RULES = 1 << 7,
     HUSHBOX_ALL_SECRETS = 1 << 8,
     HUSHBOX_NO_DEFAULT_WORKSPACE = 1 << 9,
+    HUSHBOX_KEEP_WORK = 1 << 10,
 };
 
 /* Options. Their names are the long flags of the command line and the keys of a config file. */
@@ -262,7 +263,10 @@ int hushbox_sandbox_stop(struct hushbox_sandbox *sandbox, uint64_t grace_ms, str
 /* Waits until it has stopped, and says how. */
 int hushbox_sandbox_wait(struct hushbox_sandbox *sandbox, int *exit_code, enum hushbox_reason *reason,
                          struct hushbox_error *error);
-/* One that runs gives -EBUSY, unless `flags` has HUSHBOX_FORCE. */
+/*
+ * One that runs gives -EBUSY, and so does one with work: :cow changes that were not applied, or changes that are still
+ * on another machine. HUSHBOX_FORCE kills the one and discards the other. With HUSHBOX_KEEP_WORK too, it only kills.
+ */
 int hushbox_sandbox_remove(struct hushbox_sandbox *sandbox, unsigned flags, struct hushbox_error *error);
 
 /*
@@ -308,6 +312,7 @@ int hushbox_sandbox_list_files(struct hushbox_sandbox *sandbox, const char *path
 /* Saves its files, for the option "from". A guest that runs is paused meanwhile. */
 int hushbox_sandbox_snapshot(struct hushbox_sandbox *sandbox, const char *name, struct hushbox_error *error);
 /* For a :cow workspace. Both write a report to `out_fd`, and take HUSHBOX_JSON; then HUSHBOX_BRIEF, and HUSHBOX_FORCE.
+ * After a diff, an apply refuses changes that differ from what that showed.
  */
 int hushbox_sandbox_diff(struct hushbox_sandbox *sandbox, unsigned flags, int out_fd, struct hushbox_error *error);
 int hushbox_sandbox_apply(struct hushbox_sandbox *sandbox, unsigned flags, int out_fd, struct hushbox_error *error);

@@ -1,10 +1,11 @@
 /* What a named sandbox has written: saving it as a snapshot, and reviewing and applying that of a :cow workspace. */
+#include "lib/changes.h"
+
 #include "base/flush.h"
 #include "channel/channel.h"
-#include "lib/internal.h"
 #include "spec/pod.h"
-#include "store/disk.h"
 #include "store/requests.h"
+#include "store/work.h"
 
 /* A sandbox that can neither start nor be removed meanwhile, and where it writes. */
 struct held {
@@ -39,10 +40,7 @@ static int open_data(const struct hushbox_sandbox *sandbox, struct error *error)
 
     if (r == 0 && (r = helper_ask(&keeper, &request, &answer, error)) == 0)
         return answer.fd_count ? fd_take(&answer.fds[0]) : error_set(error, -EPROTO, "hear from the keeper");
-    if ((r != -ESRCH && r != -EPIPE) || (r = disk_mount(sandbox->folder_fd, error)) != -ENOENT)
-        return r;
-    r = fcntl(sandbox->folder_fd, F_DUPFD_CLOEXEC, 0);
-    return r < 0 ? error_set(error, -errno, "open the sandbox's folder") : r;
+    return r == -ESRCH || r == -EPIPE ? work_open_data(sandbox->folder_fd, error) : r;
 }
 
 static int hold(struct hushbox_sandbox *sandbox, struct held *held, struct error *error)
@@ -167,10 +165,7 @@ static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned
 
     if (r < 0)
         return r;
-
-    struct span workspace = span_of(strv_get(&held.item.fields, "option.workspace"));
-    if (!span_ends(workspace, ":cow") || strv_has(&held.item.fields, "option.no-workspace=true") ||
-        !span_copy(span_head(workspace, workspace.len - strlen(":cow")), path, sizeof(path)))
+    if (!work_find_cow_workspace(&held.item, path))
         return error_refuse(error, "'%s' keeps no changes apart; make a sandbox with --workspace DIR:cow",
                             sandbox->name);
 
@@ -198,6 +193,25 @@ static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned
     for (size_t i = 0; i < warnings.count; i++)
         lib_tell(sandbox->caller, HUSHBOX_EVENT_WARNING, "%s", warnings.items[i]);
     return warnings.failed ? error_memory(error) : 0;
+}
+
+int changes_check_work(const struct hushbox_sandbox *sandbox, struct error *error)
+{
+    AUTO_STORE struct store store = STORE_INIT;
+    AUTO_ITEM struct item item = { 0 };
+    char path[PATH_MAX];
+    int r = sandbox->folder_fd < 0 ? -ENOENT : sandbox_read(sandbox, &store, &item, NULL, error);
+
+    if (r < 0)
+        return r == -ENOENT ? 0 : r;
+    if (!sandbox_is_running(sandbox))
+        return work_check_stopped(&store, &item, sandbox->folder_fd, error);
+    if (!work_find_cow_workspace(&item, path))
+        return faccessat(sandbox->folder_fd, FOLDER_UNFETCHED, F_OK, 0) == 0;
+
+    /* A keeper that cannot answer is to be stopped, and the question is asked again then. */
+    AUTO_CLOSE int data_fd = open_data(sandbox, NULL);
+    return data_fd >= 0 && (r = work_check_changes(&store, &item, sandbox->folder_fd, data_fd, error)) < 0 ? r : 1;
 }
 
 int hushbox_sandbox_diff(struct hushbox_sandbox *sandbox, unsigned flags, int out_fd, struct hushbox_error *error)

@@ -263,10 +263,11 @@ int operate_start(struct call *call)
 int operate_remove(struct call *call)
 {
     AUTO_SANDBOX struct hushbox_sandbox *sandbox = NULL;
+    unsigned flags =
+        HUSHBOX_FORCE | (json_is_true(json_object_get(call->arguments, "discard")) ? 0 : HUSHBOX_KEEP_WORK);
     int r;
 
-    if ((r = operate_open(call, &sandbox)) < 0 ||
-        (r = hushbox_sandbox_remove(sandbox, HUSHBOX_FORCE, &call->error)) < 0)
+    if ((r = operate_open(call, &sandbox)) < 0 || (r = hushbox_sandbox_remove(sandbox, flags, &call->error)) < 0)
         return r;
     tenant_forget(call->tenant, hushbox_sandbox_name(sandbox));
     return 0;

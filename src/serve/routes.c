@@ -110,14 +110,27 @@ static void produce_journal(struct call *call, void *sandbox, int fd)
     hushbox_sandbox_free(sandbox);
 }
 
+/* From the query to the arguments. */
+static void take_switch(struct call *call, const char *name)
+{
+    const char *value = parameter(call, name);
+
+    if (value && (strcmp(value, "true") == 0 || strcmp(value, "1") == 0))
+        json_object_set_new(call->arguments, name, json_true());
+}
+
+static int delete_sandbox(struct call *call)
+{
+    take_switch(call, "discard");
+    return operate_remove(call);
+}
+
 static int get_journal(struct call *call, const char *content_type)
 {
-    const char *follow = parameter(call, "follow");
     struct hushbox_sandbox *sandbox;
     int r = operate_open(call, &sandbox);
 
-    if (follow && (strcmp(follow, "true") == 0 || strcmp(follow, "1") == 0))
-        json_object_set_new(call->arguments, "follow", json_true());
+    take_switch(call, "follow");
     return r < 0 ? r : stream_reply(request_of(call), content_type, produce_journal, sandbox);
 }
 
@@ -194,7 +207,7 @@ static const struct route routes[] = {
     { "GET",    "/v1/sandboxes",             200, BODY_NONE,  operate_list },
     { "POST",   "/v1/sandboxes",             201, BODY_JSON,  operate_create },
     { "GET",    "/v1/sandboxes/*",           200, BODY_NONE,  operate_inspect },
-    { "DELETE", "/v1/sandboxes/*",           204, BODY_NONE,  operate_remove },
+    { "DELETE", "/v1/sandboxes/*",           204, BODY_NONE,  delete_sandbox },
     { "POST",   "/v1/sandboxes/*/exec",      200, BODY_JSON,  post_exec },
     { "POST",   "/v1/sandboxes/*/stop",      200, BODY_JSON,  operate_stop },
     { "POST",   "/v1/sandboxes/*/start",     200, BODY_JSON,  operate_start },

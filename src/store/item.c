@@ -266,6 +266,15 @@ int item_delete_by_folder(struct store *store, const char *folder, struct error 
     return MIN(r, 0);
 }
 
+int item_make_lasting(struct store *store, const char *folder, struct error *error)
+{
+    int r = delete_where(store,
+                         "DELETE FROM item_fields WHERE field = ?1 AND item = (SELECT id FROM items WHERE folder = ?2)",
+                         ITEM_FLEETING, folder, error);
+
+    return MIN(r, 0);
+}
+
 int item_names_folder(struct store *store, const char *folder, struct error *error)
 {
     database_begin(&store->database, false);
@@ -313,7 +322,7 @@ int item_list_fleeting(struct store *store, struct strv *out, struct error *erro
 {
     /* It is always the first field. */
     return list(store,
-                "SELECT folder FROM items JOIN item_fields ON item = id AND position = 0 "
+                "SELECT name FROM items JOIN item_fields ON item = id AND position = 0 "
                 "WHERE folder NOT NULL AND field = ? ORDER BY 1",
                 ITEM_FLEETING, out, error);
 }

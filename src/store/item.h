@@ -14,7 +14,7 @@
 
 /* With their names, they must fit in one page of mount options. */
 #define ITEM_MAX_LAYERS 160
-/* A sandbox with this as its first field is removed once its keeper has gone. */
+/* A sandbox with this as its first field is removed once its keeper has gone, unless it has work. */
 #define ITEM_FLEETING "fleeting=true"
 
 enum item_kind {
@@ -56,6 +56,8 @@ int item_check_free(struct store *store, enum item_kind kind, const char *name, 
 int item_put(struct store *store, const struct item *item, bool replaces, struct error *error);
 /* For a sandbox. */
 int item_put_fields(struct store *store, const struct item *item, struct error *error);
+/* Takes ITEM_FLEETING from the sandbox with that folder. */
+int item_make_lasting(struct store *store, const char *folder, struct error *error);
 int item_delete(struct store *store, enum item_kind kind, const char *name, struct error *error);
 int item_delete_by_folder(struct store *store, const char *folder, struct error *error);
 
@@ -67,5 +69,5 @@ int item_list_names(struct store *store, enum item_kind kind, struct strv *out, 
 /* The images on which no sandbox and no snapshot is built. */
 int item_list_unused_images(struct store *store, struct strv *out, struct error *error);
 int item_list_folders(struct store *store, struct strv *out, struct error *error);
-/* The folders of the sandboxes that have ITEM_FLEETING. */
+/* The names of the sandboxes that have ITEM_FLEETING. */
 int item_list_fleeting(struct store *store, struct strv *out, struct error *error);

@@ -3,6 +3,7 @@
 #include "base/tree.h"
 #include "store/item.h"
 #include "store/state.h"
+#include "store/work.h"
 
 #include <sys/file.h>
 
@@ -12,6 +13,8 @@ int store_open(const struct spec *spec, struct store *out, struct error *error)
     int r;
 
     span_copy(span_of(spec_caller(spec, "USER")), out->user, sizeof(out->user));
+    if (strv_add_all(&out->caller, &spec->caller) < 0)
+        return error_memory(error);
     if ((r = state_folder(spec, "", true, out->path, error)) < 0 ||
         (r = database_open(&out->database, out->path, error)) < 0)
         return r;
@@ -28,6 +31,7 @@ void store_close(struct store *store)
 {
     database_close(&store->database);
     fd_close(&store->folders_fd);
+    strv_free(&store->caller);
 }
 
 int store_make_folder(const struct store *store, struct folder *out, struct error *error)
@@ -38,18 +42,33 @@ int store_make_folder(const struct store *store, struct folder *out, struct erro
     return r < 0 ? r : folder_make(store->folders_fd, &owners, out, error);
 }
 
+static int forget_if_ended(struct store *store, const char *name, struct error *error)
+{
+    AUTO_ITEM struct item item = { 0 };
+    int r = item_get(store, ITEM_SANDBOX, name, &item, NULL, error);
+
+    /* Since it was listed, it may have gone, and its name been taken again. */
+    if (r < 0 || !strv_has(&item.fields, ITEM_FLEETING))
+        return r == -ENOENT ? 0 : r;
+
+    AUTO_CLOSE int folder_fd = tree_open_folder(store->folders_fd, item.folder);
+    if (folder_fd != -ENOENT && (folder_fd < 0 || folder_is_running(folder_fd)))
+        return 0;
+    if (folder_fd < 0 || (r = work_check_stopped(store, &item, folder_fd, error)) == 0)
+        return item_delete_by_folder(store, item.folder, error);
+    /* After a shortage or a kill, the next sweep asks again. */
+    return errno_is_scarcity(-r) || r == -EPIPE ? r : item_make_lasting(store, item.folder, error);
+}
+
 static int forget_ended(struct store *store, struct error *error)
 {
-    AUTO_STRV struct strv folders = { 0 };
-    int r = item_list_fleeting(store, &folders, error);
+    AUTO_STRV struct strv names = { 0 };
+    int failure = item_list_fleeting(store, &names, error), r;
 
-    for (size_t i = 0; i < folders.count && r == 0; i++) {
-        AUTO_CLOSE int folder_fd = tree_open_folder(store->folders_fd, folders.items[i]);
-
-        if (folder_fd == -ENOENT || (folder_fd >= 0 && !folder_is_running(folder_fd)))
-            r = item_delete_by_folder(store, folders.items[i], error);
-    }
-    return r;
+    for (size_t i = 0; i < names.count; i++)
+        if ((r = forget_if_ended(store, names.items[i], error)) < 0)
+            failure = r;
+    return failure;
 }
 
 static int forget_if_unborn(struct store *store, const char *name, struct error *error)

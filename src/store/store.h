@@ -8,6 +8,7 @@
 struct store {
     char path[PATH_MAX];
     char user[NAME_MAX + 1];
+    struct strv caller; /* the spec's */
     int folders_fd;
     struct database database;
 };
@@ -24,6 +25,6 @@ void store_close(struct store *store);
 int store_make_folder(const struct store *store, struct folder *out, struct error *error);
 /*
  * Removes the sandboxes that were to go with their keepers or never started, and every folder that is rubbish. Tries
- * them all.
+ * them all. One that was to go but has work (store/work.h) becomes an ordinary stopped sandbox.
  */
 int store_sweep(struct store *store, struct error *error);

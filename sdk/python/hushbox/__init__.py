@@ -169,13 +169,13 @@ class Sandbox(_calls.Named):
                 *lines, rest = (rest + chunk.data).split(b"\n")
                 yield from map(json.loads, lines)
 
-    def remove(self) -> None:
-        """Kills and removes it, detached or not."""
-        _perform(_calls.remove(self))
+    def remove(self, *, discard: bool = False) -> None:
+        """Kills and removes it, detached or not. One with workspace changes that were not applied needs `discard`."""
+        _perform(_calls.remove(self, discard))
         self.close()
 
     def close(self) -> None:
-        """Removes it if this object made it and it is not detached. Returns once it is gone."""
+        """Removes it if this object made it and it is not detached, unless it has such changes. Waits for that."""
         if holder := _holders.pop(self, None):
             holder.end_input()
             holder.wait()

@@ -186,5 +186,5 @@ def wait(box: Named, /) -> Call[Json]:
     return Call(["wait", "--json"], [box.name], _json)
 
 
-def remove(box: Named) -> Call[None]:
-    return Call(["rm", "--force"], [box.name], _nothing)
+def remove(box: Named, discard: bool) -> Call[None]:
+    return Call(["rm", "--force", *([] if discard else ["--keep-work"])], [box.name], _nothing)

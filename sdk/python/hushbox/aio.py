@@ -189,13 +189,13 @@ class Sandbox(_calls.Named):
                 for line in lines:
                     yield json.loads(line)
 
-    async def remove(self) -> None:
-        """Kills and removes it, detached or not."""
-        await _perform(_calls.remove(self))
+    async def remove(self, *, discard: bool = False) -> None:
+        """Kills and removes it, detached or not. One with workspace changes that were not applied needs `discard`."""
+        await _perform(_calls.remove(self, discard))
         await self.close()
 
     async def close(self) -> None:
-        """Removes it if this object made it and it is not detached. Returns once it is gone."""
+        """Removes it if this object made it and it is not detached, unless it has such changes. Waits for that."""
         if holder := _holders.pop(self, None):
             holder.end_input()
             await holder.wait()

@@ -219,13 +219,13 @@ export class Sandbox implements AsyncDisposable {
     return ask('wait', [this.name], options);
   }
 
-  /** Kills and removes it, detached or not. */
-  async remove(): Promise<void> {
-    await call(['rm', '--force'], [this.name]);
+  /** Kills and removes it, detached or not. One with workspace changes that were not applied needs `discard`. */
+  async remove(options: { discard?: boolean } = {}): Promise<void> {
+    await call(['rm', '--force', ...(options.discard ? [] : ['--keep-work'])], [this.name]);
     await this.close();
   }
 
-  /** Removes it if this object made it and it is not detached. Resolves once it is gone. */
+  /** Removes it if this object made it and it is not detached, unless it has such changes. Waits for that. */
   async close(): Promise<void> {
     this.#holder?.keepAlive(true);
     this.#holder?.endInput();

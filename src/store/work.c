@@ -1,0 +1,94 @@
+#include "store/work.h"
+
+#include "base/helper.h"
+#include "base/tree.h"
+#include "store/disk.h"
+#include "store/requests.h"
+
+bool work_find_cow_workspace(const struct item *sandbox, char *out)
+{
+    struct span workspace = span_of(strv_get(&sandbox->fields, "option.workspace"));
+
+    return span_ends(workspace, ":cow") && !strv_has(&sandbox->fields, "option.no-workspace=true") &&
+           span_copy(span_head(workspace, workspace.len - strlen(":cow")), out, PATH_MAX);
+}
+
+int work_open_data(int folder_fd, struct error *error)
+{
+    int fd = disk_mount(folder_fd, error);
+
+    if (fd != -ENOENT)
+        return fd;
+    fd = fcntl(folder_fd, F_DUPFD_CLOEXEC, 0);
+    return fd < 0 ? error_set(error, -errno, "open the sandbox's folder") : fd;
+}
+
+/* Then neither the workspace nor the baseline is needed, and they may be gone. */
+static bool has_written_nothing(int data_fd)
+{
+    AUTO_CLOSE int fd = tree_open_folder(data_fd, FOLDER_CHANGES);
+    AUTO_STRV struct strv names = { 0 };
+
+    return fd == -ENOENT || (fd >= 0 && tree_list(fd, &names) == 0 && names.count == 0);
+}
+
+int work_check_changes(const struct store *store, const struct item *sandbox, int folder_fd, int data_fd,
+                       struct error *error)
+{
+    AUTO_MESSAGE struct message request = { .type = TREE_FIND_WORK };
+    AUTO_MESSAGE struct message answer = { 0 };
+    const char *name = sandbox->name;
+    char path[PATH_MAX];
+    int r;
+
+    if (!work_find_cow_workspace(sandbox, path) || has_written_nothing(data_fd))
+        return 0;
+
+    AUTO_CLOSE int workspace_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (workspace_fd < 0 && errno_is_scarcity(errno))
+        return error_set(error, -errno, "open the workspace %s", path);
+    if (workspace_fd < 0)
+        return error_report(error, -EBUSY,
+                            "'%s' has changes to %.300s, which cannot be opened (%s); put that folder back to see them "
+                            "with 'hushbox diff %s'",
+                            name, path, strerror(errno), name);
+    wire_put_blob(&request.body, span_of(store->user));
+    wire_put_u32(&request.body, 0);
+    wire_put_strv(&request.body, &store->caller);
+    wire_put_blob(&request.body, span_of(name));
+    message_add_copy(&request, folder_fd);
+    message_add_copy(&request, workspace_fd);
+    message_add_copy(&request, data_fd);
+    if ((r = helper_call(TREE_HELPER, &request, &answer, error)) < 0)
+        return error_wrap(error, r == -ENOENT ? -EIO : r, "'%s' may have changes that were not applied", name);
+
+    struct reader reader = reader_of(buf_span(&answer.body));
+    struct span due = wire_get_blob(&reader), stranded = wire_get_blob(&reader);
+    if (due.len)
+        return error_report(error, -EBUSY,
+                            "'%s' has changes that were not applied: %.*s; see them with 'hushbox diff %s', and keep "
+                            "them with 'hushbox apply %s'",
+                            name, SPAN_ARG(span_head(due, 500)), name, name);
+    if (stranded.len)
+        return error_report(error, -EBUSY,
+                            "'%s' has changes that cannot be applied: %.*s; 'hushbox diff %s' says why, and "
+                            "'hushbox cp' takes them out",
+                            name, SPAN_ARG(span_head(stranded, 500)), name);
+    return 0;
+}
+
+int work_check_stopped(const struct store *store, const struct item *sandbox, int folder_fd, struct error *error)
+{
+    char path[PATH_MAX];
+
+    if (faccessat(folder_fd, FOLDER_UNFETCHED, F_OK, 0) == 0)
+        return error_report(error, -EBUSY,
+                            "the last changes to the workspace of '%s' may still be on its host or its volume claim; "
+                            "bring them back with 'hushbox start %s' and 'hushbox stop %s'",
+                            sandbox->name, sandbox->name, sandbox->name);
+    if (!work_find_cow_workspace(sandbox, path))
+        return 0;
+
+    AUTO_CLOSE int data_fd = work_open_data(folder_fd, error);
+    return data_fd < 0 ? data_fd : work_check_changes(store, sandbox, folder_fd, data_fd, error);
+}

@@ -1,0 +1,19 @@
+/*
+ * Work that would be lost with a sandbox: changes to a :cow workspace that were not applied, and changes that are still
+ * in a workspace's copy on another machine. Only a removal that is asked to discard them may skip this question.
+ */
+#pragma once
+
+#include "store/item.h"
+
+/* False unless the sandbox has a :cow workspace. `out` holds PATH_MAX bytes. */
+bool work_find_cow_workspace(const struct item *sandbox, char *out);
+/* Where a stopped sandbox has what it wrote: a descriptor of its own disk or its folder, or a negative errno. */
+int work_open_data(int folder_fd, struct error *error);
+
+/* Both return 0 if there is none. Otherwise -EBUSY, with how to keep it, or why that cannot be told. */
+
+/* Only the changes that are here. */
+int work_check_changes(const struct store *store, const struct item *sandbox, int folder_fd, int data_fd,
+                       struct error *error);
+int work_check_stopped(const struct store *store, const struct item *sandbox, int folder_fd, struct error *error);
