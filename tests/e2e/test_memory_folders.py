@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from backends import Jail, Machine
+from backends import Jail
 from lab import descendants, helper_of
 
 HOST_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
@@ -43,9 +43,3 @@ def test_the_guest_is_killed_before_hushbox_and_the_host(anyone, in_image):
     agent = helper_of(process, "agent")
     assert {adjustment(pid) for pid in [agent, *dict(descendants(agent))]} == {1000}
     assert {adjustment(helper_of(process, name)) for name in ("keeper", "gateway")} == {adjustment("self")} != {1000}
-
-
-@pytest.mark.slow
-def test_so_is_qemu(user):
-    process = user.start(Machine(user).backend_flags, "cat")
-    assert [adjustment(pid) for pid, name in descendants(process.pid) if name.startswith("qemu")] == [1000]

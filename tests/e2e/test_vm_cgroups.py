@@ -34,6 +34,22 @@ def test_limits_hold_and_leave_no_group(root, prepare):
     assert (".scope/hushbox_" in result.stderr) == (prepare == SYSTEMD), result.stderr
 
 
+# The caller's own group has limits.
+CONFINED = """cd /sys/fs/cgroup; echo +memory +cpu +pids >cgroup.subtree_control
+    mkdir -p user/shell; echo +memory +cpu +pids >user/cgroup.subtree_control; echo $$ >user/shell/cgroup.procs
+    echo 60M >user/shell/memory.max; echo 70000 100000 >user/shell/cpu.max; echo 300 >user/shell/pids.max; cd /"""
+INHERITED = f"""run() {{ $AS {HUSHBOX} run --no-workspace "$@"; }}
+    mkfifo /tmp/hold; run --memory 1g --cpus 0.5 -- sh -c 'echo; read go' <>/tmp/hold | {{
+        read started; cd $(find /sys/fs/cgroup -name 'hushbox_*'); cat memory.max cpu.max pids.max; echo >/tmp/hold; }}"""
+
+
+@pytest.mark.parametrize("prepare", ["", SYSTEMD], ids=["root", "systemd"])
+def test_a_sandbox_keeps_to_the_limits_of_the_group_that_it_leaves(root, prepare):
+    Machine(root)
+    result = root.sh([*Machine.backend_flags, "--show", PREFIX], f'{prepare}\nAS="$*"; {CONFINED}; {INHERITED}')
+    assert result.stdout.splitlines() == [str(60 << 20), "50000 100000", "300"], result.stderr
+
+
 def test_a_user_without_a_delegated_group_is_refused(root):
     Machine(root)
     result = root.sh([*Machine.backend_flags, "--show", PREFIX], f"{AS_TESTER} {HUSHBOX} run --memory 40m true")

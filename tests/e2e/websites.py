@@ -18,7 +18,7 @@ class Request(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server(self)
 
-    do_POST = do_DELETE = do_GET
+    do_HEAD = do_POST = do_DELETE = do_GET
 
     @property
     def token(self):
@@ -43,7 +43,8 @@ class Request(BaseHTTPRequestHandler):
 
     def reply(self, status, body=b"", headers=None):
         self.begin(status, {"Content-Length": len(body), **(headers or {})})
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)
 
 
 def serve_site(world, answer, token=None, **options):
