@@ -242,8 +242,9 @@ struct hushbox_sandbox;
 
 /*
  * Makes and starts one, under the spec's "name" or a random one. Unless "detach" is on, it is removed when the handle
- * is freed or this program ends. It runs the spec's command, if there is one, and stops when that ends; with
- * HUSHBOX_RUN_COMMAND, the image's command or a shell stands in for a missing one.
+ * is freed or this program ends. It runs the spec's command or "entrypoint", if there is one, and stops when that
+ * ends. With HUSHBOX_RUN_COMMAND, the image's command stands in for a missing one, or else a shell, which needs "tty"
+ * or "interactive".
  */
 int hushbox_create(struct hushbox_spec *spec, unsigned flags, struct hushbox_sandbox **out,
                    struct hushbox_error *error);
