@@ -109,7 +109,8 @@ static void visit_entry(struct walk *walk, const char *folder, const char *name,
 
         if (in_git_dir ? span_among(word, "modules worktrees") : !span_among(word, ". .. " PACKAGE_FOLDERS))
             note(walk, &walk->queue, folder, name);
-    } else if ((type == DT_REG || type == DT_LNK) && survey_names_credentials(name)) {
+    } else if (type == DT_FIFO ? names_env_file(word)
+                               : (type == DT_REG || type == DT_LNK) && survey_names_credentials(name)) {
         note(walk, names_env_file(word) ? &survey->env_files : &survey->login_files, folder, name);
     }
 }

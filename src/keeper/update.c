@@ -1,6 +1,7 @@
 /* Changes to a running sandbox's rules and secrets. */
 #include "keeper/provision/provision.h"
 #include "keeper/sandbox.h"
+#include "spec/storable.h"
 #include "spec/variables.h"
 
 #define FORMER_MAX_PER_SECRET 4
@@ -95,6 +96,34 @@ static int check_rules(const struct sandbox *sandbox, const struct spec *fresh, 
     return r < 0 ? r : policy_check_ranges(&fresh->policy, &spec->policy.ranges, error);
 }
 
+/* The caller of an update has only the values that it has just read, and the keeper the others. */
+static int check_values(const struct sandbox *sandbox, const struct spec *fresh, struct error *error)
+{
+    const struct spec *spec = sandbox->spec, *former = &sandbox->guest.former;
+    int r;
+
+    for (size_t i = 0; i < spec->command.count; i++) {
+        const struct spec_secret *held = variables_find_held(fresh, span_of(spec->command.items[i]), false);
+
+        if (held)
+            return error_refuse(error,
+                                "the guest already has the value of %s, in its command; make a sandbox without that",
+                                held->name);
+    }
+    for (size_t i = 0; i < fresh->secret_count; i++) {
+        const struct spec_secret *kept = &fresh->secrets[i], *was = spec_find_secret(spec, span_of(kept->name));
+        const struct spec one = { .secrets = (struct spec_secret *)was, .secret_count = was && !kept->value };
+
+        if ((r = variables_check_mounted(fresh, &one, error)) < 0 ||
+            (r = variables_check_mounted(&one, fresh, error)) < 0)
+            return r;
+    }
+    if ((r = variables_check_mounted(fresh, fresh, error)) < 0 ||
+        (r = storable_check_options(spec, fresh, spec, error)) < 0)
+        return r;
+    return storable_check_options(former, fresh, spec, error);
+}
+
 static int check_update(const struct sandbox *sandbox, const struct spec *fresh, struct error *error)
 {
     const struct strv *variables = &sandbox->spec->variables;
@@ -114,7 +143,7 @@ static int check_update(const struct sandbox *sandbox, const struct spec *fresh,
                              "the guest already has the value of %s, in its variable %.*s; make a sandbox without that",
                              held->name, SPAN_ARG(name));
     }
-    return r;
+    return r < 0 ? r : check_values(sandbox, fresh, error);
 }
 
 static bool is_new_host_port(const struct spec *before, const struct rule *rule)

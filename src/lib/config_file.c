@@ -4,7 +4,7 @@
 #include "lib/internal.h"
 #include "lib/show.h"
 #include "spec/config.h"
-#include "spec/placeholder.h"
+#include "spec/credential.h"
 #include "store/output.h"
 #include "store/shares.h"
 #include "store/trust.h"

@@ -1,8 +1,10 @@
 /* The guest's plain variables: those that it inherits, those of env files, and those of -e, each over the last. */
 #include "lib/internal.h"
-#include "spec/placeholder.h"
+#include "spec/env_mask.h"
 #include "spec/variables.h"
 
+/* What leaves room for the cure in one message. */
+#define NAMES_MAX_BYTES 512
 #define TERMINAL_VARIABLES "TERM COLORTERM NO_COLOR TERM_PROGRAM"
 /* SSH lets every LC_ name through, so people put anything in those; these are the real ones. */
 #define LOCALE_VARIABLES \
@@ -14,12 +16,17 @@ bool environment_is_inherited(struct span name)
     return span_among(name, TERMINAL_VARIABLES " " LOCALE_VARIABLES);
 }
 
-static int give_variable(struct spec *spec, struct span name, struct span value, struct error *error)
+static int give_all(struct spec *spec, const struct strv *variables, struct error *error)
 {
-    int r = variables_give(spec, name, value, &spec->variables, error);
+    int r = 0;
 
-    if (r == 0 && spec_is_on(spec, OPTION_DRY_RUN) && strv_set(&spec->variables, name, SPAN("")) < 0)
-        return error_memory(error);
+    for (size_t i = 0; i < variables->count && r == 0; i++) {
+        struct span value = span_of(variables->items[i]), name = span_next(&value, '=');
+
+        r = variables_give(spec, name, value, &spec->variables, error);
+        if (r == 0 && spec_is_on(spec, OPTION_DRY_RUN) && strv_set(&spec->variables, name, SPAN("")) < 0)
+            return error_memory(error);
+    }
     return r;
 }
 
@@ -37,66 +44,81 @@ static int give_inherited(struct spec *spec, struct error *error)
     return r;
 }
 
-static int warn_of_exposed(struct hushbox_spec *handle, struct error *error)
+static int name_withheld(struct hushbox_spec *handle, const struct strv *withheld, struct error *error)
 {
     AUTO_BUF struct buf names = { 0 };
+    size_t more = 0;
 
-    for (size_t i = 0; i < handle->exposed.count; i++)
-        if (!strv_has(&handle->retired, handle->exposed.items[i]))
-            buf_printf(&names, "%s%s", buf_len(&names) ? ", " : "", handle->exposed.items[i]);
+    for (size_t i = 0; i < withheld->count; i++) {
+        if (strv_get(&handle->env_flags, withheld->items[i]))
+            continue;
+        if (buf_len(&names) < NAMES_MAX_BYTES)
+            buf_printf(&names, "%s%s", buf_len(&names) ? ", " : "", withheld->items[i]);
+        else
+            more++;
+    }
+    if (more)
+        buf_printf(&names, " and %zu more", more);
     strv_free(&handle->spec.warnings);
     if (buf_len(&names))
         strv_printf(&handle->spec.warnings,
-                    "the guest gets the real value of %s from the env file; to keep one from "
-                    "it, add --secret NAME@HOST",
+                    "the guest gets placeholders that are bound to nothing for the env file's %s; to use one, add "
+                    "--secret NAME@HOST, or -e NAME for its real value",
                     buf_string(&names));
-    return handle->exposed.failed || names.failed || handle->spec.warnings.failed ? error_memory(error) : 0;
+    return names.failed || handle->spec.warnings.failed ? error_memory(error) : 0;
 }
 
-static int give_file_entries(struct hushbox_spec *handle, const struct strv *entries, struct error *error)
+/* An -e NAME that the caller has no variable for. A request must not name what the operator's file is to give up. */
+static void list_passed(const struct hushbox_spec *handle, struct strv *out)
 {
-    for (size_t i = 0; i < entries->count; i++) {
-        struct span value = span_of(entries->items[i]), name = span_next(&value, '=');
-        int r;
+    const struct strv *flags = &handle->spec.options[OPTION_ENV];
 
-        if (variables_find_secret(&handle->spec, name) || hiding_is_retired(handle, name))
-            continue;
-        if ((r = give_variable(&handle->spec, name, value, error)) < 0)
-            return r;
-        if (credential_like_entry(name, value))
-            strv_add(&handle->exposed, name);
-    }
-    return warn_of_exposed(handle, error);
+    for (size_t i = 0; i < flags->count && !handle->is_sealed; i++)
+        if (!strchr(flags->items[i], '=') && !strv_get(&handle->env_flags, flags->items[i]))
+            strv_add(out, span_of(flags->items[i]));
 }
 
-static bool has_flag_for(const struct spec *spec, struct span name)
+/* `sandbox` has the secrets: it is `handle` itself, but for an exec. */
+static int give_variables(struct hushbox_spec *handle, const struct hushbox_spec *sandbox, struct strv *masked_texts,
+                          struct error *error)
 {
-    for (size_t i = 0; i < spec->options[OPTION_ENV].count; i++) {
-        const char *flag = spec->options[OPTION_ENV].items[i];
-
-        /* A name alone leaves the file's value in place if the caller has none. */
-        if (strchr(flag, '=') && span_equal(span_until(span_of(flag), "="), name))
-            return true;
-    }
-    return false;
-}
-
-int environment_drop_retired(struct hushbox_spec *handle, struct error *error)
-{
+    static const struct strv nothing;
+    const struct hushbox_spec *owner = handle->grant ? handle->grant : handle;
+    AUTO_STRV struct strv passed = { 0 };
+    AUTO(env_mask_free)
+    struct env_mask mask = { .spec = &sandbox->spec,
+                             .grant = handle->grant ? &handle->grant->spec : NULL,
+                             .retired = &sandbox->retired,
+                             .flags = owner->is_sealed ? &nothing : &owner->env_flags,
+                             .passed = &passed,
+                             .is_request = handle->is_sealed };
     struct spec *spec = &handle->spec;
-    AUTO_STRV struct strv before = spec->variables;
 
-    spec->variables = (struct strv){ 0 };
-    for (size_t i = 0; i < before.count; i++) {
-        struct span name = span_until(span_of(before.items[i]), "=");
+    list_passed(owner, &passed);
+    if (sandbox != handle)
+        list_passed(sandbox, &passed);
 
-        if (!hiding_is_retired(handle, name) || has_flag_for(spec, name))
-            strv_add(&spec->variables, span_of(before.items[i]));
-    }
-    return spec->variables.failed ? error_memory(error) : warn_of_exposed(handle, error);
+    int r = passed.failed ? error_memory(error) : env_mask_make(&mask, &handle->env_texts, error);
+    if (r < 0)
+        return r;
+    strv_free(&spec->variables);
+    if ((r = give_all(spec, &mask.variables, error)) < 0 || (r = give_all(spec, &handle->env_flags, error)) < 0)
+        return r;
+    /* So that `cp` leaves them out too. */
+    for (size_t i = 0; i < spec->options[OPTION_ENV_FILE].count && mask.hides_credentials; i++)
+        if (!hiding_is_own_name(spec->options[OPTION_ENV_FILE].items[i]))
+            hiding_retire(handle, span_of(spec->options[OPTION_ENV_FILE].items[i]));
+    if (masked_texts && strv_add_all(masked_texts, &mask.texts) < 0)
+        return error_memory(error);
+    return name_withheld(handle, &mask.withheld, error);
 }
 
-static int give_flag(struct hushbox_spec *handle, const char *text, struct error *error)
+int environment_give_again(struct hushbox_spec *handle, const struct hushbox_spec *sandbox, struct error *error)
+{
+    return give_variables(handle, sandbox, NULL, error);
+}
+
+static int read_flag(struct hushbox_spec *handle, const char *text, struct error *error)
 {
     struct span value = span_of(text), name = span_next(&value, '=');
     const struct spec_secret *secret = spec_find_secret(&handle->spec, name);
@@ -104,25 +126,24 @@ static int give_flag(struct hushbox_spec *handle, const char *text, struct error
     if (secret && !secret->mounted)
         return error_refuse(error, "-e %s clashes with --secret %s, which sets it to a placeholder; drop the -e",
                             secret->name, secret->name);
-    if (strchr(text, '='))
-        return give_variable(&handle->spec, name, value, error);
+
     /* As in Docker, one that the caller does not have stays unset. */
-    const char *found = strv_get(&handle->given, text);
+    const char *found = strchr(text, '=') ? value.data : strv_get(&handle->given, text);
     if (!found && !handle->is_sealed)
         found = getenv(text);
-    return found ? give_variable(&handle->spec, name, span_of(found), error) : 0;
+    return found && strv_set(&handle->env_flags, name, span_of(found)) < 0 ? error_memory(error) : 0;
 }
 
-int environment_give(struct hushbox_spec *handle, const struct strv *file_entries, struct error *error)
+int environment_give(struct hushbox_spec *handle, struct strv *masked_texts, struct error *error)
 {
     struct spec *spec = &handle->spec;
-    int r;
+    int r = give_inherited(spec, error);
 
-    if ((r = give_inherited(spec, error)) < 0 || (r = give_file_entries(handle, file_entries, error)) < 0)
+    for (size_t i = 0; i < spec->options[OPTION_ENV].count && r == 0; i++)
+        r = read_flag(handle, spec->options[OPTION_ENV].items[i], error);
+    if (r < 0 || (r = give_variables(handle, handle, masked_texts, error)) < 0 ||
+        (r = variables_check_options(spec, spec, error)) < 0 || (r = variables_check_mounted(spec, spec, error)) < 0)
         return r;
-    for (size_t i = 0; i < spec->options[OPTION_ENV].count; i++)
-        if ((r = give_flag(handle, spec->options[OPTION_ENV].items[i], error)) < 0)
-            return r;
     if (variables_find_held(spec, span_of(spec_caller(spec, "PATH")), false))
         return error_refuse(error, "PATH contains a secret, which would hand it to the guest; take it out");
     return variables_check_command(spec, &spec->command, error);

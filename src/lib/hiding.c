@@ -1,15 +1,17 @@
 /* Keeps from a guest the files that values come from, and the files and variables that they once came from. */
 #include "lib/internal.h"
-#include "spec/env_file.h"
-#include "spec/placeholder.h"
 #include "spec/pod.h"
-#include "spec/variables.h"
 
 #include <stdio.h>
 
 bool hiding_is_own_name(const char *path)
 {
     return path_within(path, "/dev") || path_within(path, "/proc");
+}
+
+bool hiding_is_descriptor(const char *path)
+{
+    return path_within(path, "/dev/stdin") || path_within(path, "/dev/fd") || path_within(path, "/proc");
 }
 
 bool hiding_is_retired(const struct hushbox_spec *handle, struct span name_or_path)
@@ -36,12 +38,12 @@ void hiding_retire_source(struct hushbox_spec *handle, const char *item)
         hiding_retire(handle, source);
 }
 
-/* Gives `real` the regular file that the path leads to now, if there is one. */
+/* Gives `real` the regular file or the named pipe that the path leads to now, if there is one. */
 static bool find_real_file(const char *path, char *real)
 {
     struct stat status;
 
-    return realpath(path, real) && stat(real, &status) == 0 && S_ISREG(status.st_mode);
+    return realpath(path, real) && stat(real, &status) == 0 && (S_ISREG(status.st_mode) || S_ISFIFO(status.st_mode));
 }
 
 static struct spec_stand_in *add_stand_in(struct spec *spec, const char *path)
@@ -72,61 +74,21 @@ int hiding_add_descriptor(struct hushbox_spec *handle, const struct spec_secret 
     return hide_file(&handle->spec, real) < 0 ? error_memory(error) : 0;
 }
 
-/* A grant's secrets count whether or not they are lent. */
-static bool holds_value(const struct hushbox_spec *handle, struct span text)
-{
-    const struct hushbox_spec *grant = handle->grant;
-
-    return variables_find_held(&handle->spec, text, false) || (grant && variables_find_held(&grant->spec, text, false));
-}
-
-/* The file as the guest reads it: a placeholder for each secret, and no line that holds a value, comments included. */
-static int make_stand_in(struct hushbox_spec *handle, const char *path, struct span text)
-{
-    struct spec *spec = &handle->spec;
-    struct spec_stand_in *stand_in = add_stand_in(spec, path);
-    AUTO_BUF struct buf swapped = { 0 };
-    struct env_entry entry = { 0 };
-    size_t offset = 0, copied = 0;
-
-    if (!stand_in)
-        return -ENOMEM;
-    while (env_file_next(text, &offset, &entry, NULL) > 0) {
-        const struct spec_secret *secret = variables_find_secret(spec, entry.name);
-        size_t at = (size_t)(entry.written.data - text.data);
-
-        if (!secret && !hiding_is_retired(handle, entry.name) && !holds_value(handle, buf_span(&entry.value)))
-            continue;
-        buf_add(&swapped, span_make(text.data + copied, at - copied));
-        buf_add_string(&swapped, secret ? secret->placeholder : "");
-        copied = at + entry.written.len;
-    }
-    buf_free(&entry.value);
-    buf_add(&swapped, span_skip(text, copied));
-
-    /* People park old keys in comments, so those go as well. */
-    for (struct span lines = buf_span(&swapped); lines.len;) {
-        struct span line = span_next(&lines, '\n');
-        bool is_parked = span_starts(span_trim(line), "#") && (span_has(line, '=') || credential_like_value(line));
-
-        if (!is_parked && !holds_value(handle, line))
-            buf_add(&stand_in->content, line);
-        buf_add_char(&stand_in->content, '\n');
-    }
-    return swapped.failed ? -ENOMEM : buf_status(&stand_in->content);
-}
-
 static int hide_env_file(struct hushbox_spec *handle, const char *path, const char *text)
 {
     char real[PATH_MAX];
 
-    if (hiding_is_own_name(path) && (!text || !find_real_file(path, real)))
+    if (hiding_is_own_name(path) && (!text || !text[0] || !find_real_file(path, real)))
         return 0;
     /* The next start will not find these by their options. */
     if (hiding_is_own_name(path) || strv_has(&handle->passing, path))
         hiding_retire(handle, span_of(hiding_is_own_name(path) ? real : path));
-    return make_stand_in(handle, hiding_is_own_name(path) ? real : path,
-                         span_of(spec_is_on(&handle->spec, OPTION_DRY_RUN) ? NULL : text));
+
+    struct spec_stand_in *stand_in = add_stand_in(&handle->spec, hiding_is_own_name(path) ? real : path);
+    if (!stand_in)
+        return -ENOMEM;
+    buf_add_string(&stand_in->content, spec_is_on(&handle->spec, OPTION_DRY_RUN) ? NULL : text);
+    return buf_status(&stand_in->content);
 }
 
 /* It has a login, and can name programs for kubectl to run. */

@@ -23,7 +23,8 @@ struct hushbox_spec {
     struct strv given;       /* NAME=VALUE, from hushbox_spec_give() */
     struct strv retired;     /* of a stored sandbox: the variables, and the paths, where secrets once came from */
     struct strv passing;     /* the same: the items of its options that count only until it stops */
-    struct strv exposed;     /* the entries of its env files that look like credentials, by name */
+    struct strv env_texts;   /* of each of its env files, once read; a pipe gives its text only once */
+    struct strv env_flags;   /* NAME=VALUE, from -e */
     bool has_unusable_proxy; /* in a variable, which was passed over as nothing would go through it */
     struct listener listener;
 
@@ -68,16 +69,16 @@ enum {
     VALUES_FOR_PULL = 1 << 16,
     VALUES_NONE = 1 << 17, /* reads nothing, but still hides the files that have values */
 };
-/* Appends the file's entries as NAME=VALUE, and leaves its decoded text in `text`. */
+/* Appends the file's entries as NAME=VALUE, with nothing expanded, and leaves its decoded text in `text`. */
 int values_read_env_file(const char *path, struct strv *entries, struct buf *text, struct error *error);
 /* `only`, unless NULL, names the secrets to read; nothing else is then read. */
 int values_resolve(struct hushbox_spec *handle, unsigned flags, const struct strv *only, struct error *error);
 
 /* environment.c: for a spec whose secrets have been read. */
-/* `file_entries` are those of all its env files, as NAME=VALUE. */
-int environment_give(struct hushbox_spec *handle, const struct strv *file_entries, struct error *error);
-/* For a spec that was resolved before its `retired` were known: takes back what its env files gave of those. */
-int environment_drop_retired(struct hushbox_spec *handle, struct error *error);
+/* `masked_texts` gets each env file as the guest is to read it. */
+int environment_give(struct hushbox_spec *handle, struct strv *masked_texts, struct error *error);
+/* For an exec, which was resolved before its sandbox's secrets were known. `sandbox` is the stored spec, compiled. */
+int environment_give_again(struct hushbox_spec *handle, const struct hushbox_spec *sandbox, struct error *error);
 /* Whether every guest gets that variable of the caller's. */
 bool environment_is_inherited(struct span name);
 
@@ -89,9 +90,11 @@ void hiding_retire_source(struct hushbox_spec *handle, const char *item);
 bool hiding_is_retired(const struct hushbox_spec *handle, struct span name_or_path);
 /* A name such as /dev/stdin means something only in this process. */
 bool hiding_is_own_name(const char *path);
+/* Such as /dev/stdin and /dev/fd/63, which are something else in the next command. */
+bool hiding_is_descriptor(const char *path);
 /* The keeper hides a file: source by its name, but cannot tell what is behind one of our descriptors. */
 int hiding_add_descriptor(struct hushbox_spec *handle, const struct spec_secret *secret, struct error *error);
-/* Makes the stand-ins for env files and retired files. `texts` has that of each env file, or none if none was read. */
+/* Makes the stand-ins for env files and retired files. `texts` has each env file masked, or none if none was read. */
 int hiding_add_sources(struct hushbox_spec *handle, const struct strv *texts, struct error *error);
 /* Adds the files that a compiled spec's brokered values come from, or once came from. */
 int hiding_list_files(const struct hushbox_spec *handle, struct strv *out);
@@ -150,6 +153,8 @@ int process_exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *handle, s
 /* stored_spec.c: a named sandbox's spec, as the fields of its record. */
 /* Adds the fields that describe an image or a snapshot, and no others. */
 void stored_copy_image(const struct strv *fields, struct strv *out);
+/* Refuses a resolved spec whose record would have a credential. */
+int stored_check(const struct hushbox_spec *handle, struct error *error);
 int stored_put(const struct hushbox_spec *handle, uint32_t launch_flags, struct strv *fields, struct error *error);
 /* Into a new handle, which is not yet compiled. */
 int stored_get(const struct item *item, struct hushbox_spec *out, struct error *error);

@@ -283,9 +283,9 @@ int launch_new(struct hushbox_spec *handle, struct launch *launch, struct error 
         return r;
     if (spec_is_on(spec, OPTION_DRY_RUN))
         return error_refuse(error, "this spec is a dry run; give it to hushbox_spec_describe()");
-    if ((r = machine_prepare(handle, error)) < 0)
-        return r;
     spec->storage.is_named = spec_get(spec, OPTION_NAME);
+    if ((spec->storage.is_named && (r = stored_check(handle, error)) < 0) || (r = machine_prepare(handle, error)) < 0)
+        return r;
     launch->flags |= spec->storage.is_named && spec_is_on(spec, OPTION_RM) ? LAUNCH_FLEETING : 0;
     if (!spec->storage.is_named &&
         (where_of(spec) == WHERE_HOST ||

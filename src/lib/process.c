@@ -73,18 +73,13 @@ int process_exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *handle, s
     return r < 0 ? r : adopt(launch, true, out, error);
 }
 
-/* An env file may be the one that a revoked secret came from. */
-static int drop_retired(const struct hushbox_sandbox *sandbox, struct hushbox_spec *handle, struct error *error)
+/* An env file may be the one that the sandbox's secrets come from, or that a revoked one came from. */
+static int mask_env_files(const struct hushbox_sandbox *sandbox, struct hushbox_spec *handle, struct error *error)
 {
-    AUTO_STORE struct store store = STORE_INIT;
-    AUTO_ITEM struct item item = { 0 };
-    int r = sandbox_read(sandbox, &store, &item, NULL, error);
+    AUTO_HANDLE struct hushbox_spec *stored = NULL;
+    int r = sandbox_read_spec(sandbox->caller, sandbox->name, &stored, error);
 
-    if (r < 0)
-        return r;
-    if (strv_get_all(&item.fields, "retired", &handle->retired) < 0)
-        return error_memory(error);
-    return environment_drop_retired(handle, error);
+    return r < 0 ? r : environment_give_again(handle, stored, error);
 }
 
 int hushbox_sandbox_exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *spec,
@@ -99,7 +94,7 @@ int hushbox_sandbox_exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *s
     if ((r = spec_check_use(&spec->spec, HUSHBOX_OPTION_EXEC, inner(error))) < 0 ||
         (spec->grant && (r = grant_limit_exec(spec, inner(error))) < 0) ||
         (r = lib_resolve(spec, 0, inner(error))) < 0 ||
-        (spec_get(&spec->spec, OPTION_ENV_FILE) && (r = drop_retired(sandbox, spec, inner(error))) < 0) ||
+        (spec_get(&spec->spec, OPTION_ENV_FILE) && (r = mask_env_files(sandbox, spec, inner(error))) < 0) ||
         (r = process_exec(sandbox, spec, &launch, out, inner(error))) < 0)
         hushbox_spec_report_refusal(spec);
     return r;

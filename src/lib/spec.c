@@ -118,7 +118,8 @@ void hushbox_spec_free(struct hushbox_spec *spec)
     strv_free(&spec->given);
     strv_free(&spec->retired);
     strv_free(&spec->passing);
-    strv_free(&spec->exposed);
+    strv_free(&spec->env_texts);
+    strv_free(&spec->env_flags);
     strv_free(&spec->taken);
     free(spec);
 }
@@ -306,6 +307,8 @@ int hushbox_spec_describe(struct hushbox_spec *spec, char **text, struct hushbox
         return r;
     spec->spec.storage.has_root = spec_has_base(&spec->spec);
     spec->spec.storage.is_named = spec_get(&spec->spec, OPTION_NAME) || spec_is_on(&spec->spec, OPTION_DETACH);
+    if (spec->spec.storage.is_named && (r = stored_check(spec, inner(error))) < 0)
+        return r;
     spec_put(&request.body, &spec->spec, FOR_KEEPER);
     r = launch_ask(&keeper, spec, &request, &answer, inner(error));
     return r < 0 ? r : lib_give_text(&answer.body, text, inner(error));

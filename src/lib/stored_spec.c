@@ -2,10 +2,11 @@
  * A named sandbox's record has its image's fields, and these: fleeting, sealed, main (whether it has a command),
  * command (one for each word), option.NAME, passing.NAME (an option of its last start), passing.unusable-proxy,
  * caller.NAME, placeholder.NAME, and retired. Options stand under their public names, as text. Of the values, only
- * those of literal -e options are ever here.
+ * those of literal -e options are ever here, and spec/storable.h keeps credentials out of those.
  */
 #include "lib/internal.h"
 #include "spec/placeholder.h"
+#include "spec/storable.h"
 
 #define MAIN "main=true"
 #define SEALED "sealed=true"
@@ -56,6 +57,18 @@ static void put_sources(const struct hushbox_spec *handle, struct strv *fields)
     if (handle->has_unusable_proxy)
         strv_add(fields, SPAN(UNUSABLE_PROXY));
     put_placeholders(&handle->spec, fields);
+}
+
+int stored_check(const struct hushbox_spec *handle, struct error *error)
+{
+    const struct spec *spec = &handle->spec, *grant = handle->grant ? &handle->grant->spec : NULL;
+    int r;
+
+    /* Not the grant's options against a request's values, or a refusal would confirm a guess at a cmd: text. */
+    if ((r = storable_check_options(spec, spec, grant, error)) < 0 ||
+        (grant && (r = storable_check_options(grant, grant, NULL, error)) < 0))
+        return r;
+    return storable_check_command(&spec->command, error);
 }
 
 int stored_put(const struct hushbox_spec *handle, uint32_t launch_flags, struct strv *fields, struct error *error)

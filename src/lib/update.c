@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "lib/internal.h"
 #include "lib/policy.h"
+#include "spec/storable.h"
 
 #include <poll.h>
 
@@ -148,13 +149,15 @@ static int ask_keeper(const struct hushbox_sandbox *sandbox, const struct hushbo
                         sandbox->name);
 }
 
-static int tell_keeper(const struct hushbox_sandbox *sandbox, struct hushbox_spec *handle, const struct strv *named,
-                       unsigned flags, struct error *error)
+static int tell_keeper(const struct hushbox_sandbox *sandbox, struct hushbox_spec *handle, const struct spec *changes,
+                       const struct strv *named, unsigned flags, struct error *error)
 {
     int r = values_resolve(handle, flags, named, error);
 
     if (r < 0 || handle->retired.failed)
         return r < 0 ? r : error_memory(error);
+    if ((r = storable_check_options(&handle->spec, changes, NULL, error)) < 0)
+        return r;
     return (r = ask_keeper(sandbox, handle, error)) == -ESRCH ? 0 : r;
 }
 
@@ -192,9 +195,12 @@ static int update(const struct hushbox_sandbox *sandbox, const struct hushbox_sp
         (r = check_variables(&handle->spec, error)) < 0 || (r = check_proxy(handle, error)) < 0 ||
         (r = lib_review_targets(sandbox->caller, &handle->spec.policy, error)) < 0)
         return r;
+    /* What the record has already is left alone, so that one from an earlier version can still be updated. */
+    if ((r = storable_check_options(&handle->spec, &changes->spec, NULL, error)) < 0)
+        return r;
     if (strv_add_all(&handle->given, &changes->given) < 0)
         return error_memory(error);
-    if (is_running && (r = tell_keeper(sandbox, handle, &named, flags, error)) < 0)
+    if (is_running && (r = tell_keeper(sandbox, handle, &changes->spec, &named, flags, error)) < 0)
         return r;
     warn_of_denied(sandbox, &handle->spec, &changes->spec);
     r = store_changes(&store, &item, handle, error);

@@ -15,15 +15,16 @@ struct values {
     struct spec *spec;
     unsigned flags;
     bool dry_run, is_sealed;
-    struct strv file_texts;   /* of each --env-file */
-    struct strv file_entries; /* NAME=VALUE from all of them */
-    struct strv withheld;     /* the caller's variables that were read, and are to be wiped */
+    struct strv masked_texts; /* of each --env-file */
+    struct strv file_entries; /* NAME=VALUE from all of them, expanded */
+    struct env_expansion spent;
+    struct strv withheld; /* the caller's variables that were read, and are to be wiped */
     struct error *error;
 };
 
 static void values_free(struct values *values)
 {
-    strv_free(&values->file_texts);
+    strv_free(&values->masked_texts);
     strv_free(&values->file_entries);
     strv_free(&values->withheld);
 }
@@ -48,14 +49,14 @@ static int check_path(const struct values *values, const char *flag, const char 
 
 int values_read_env_file(const char *path, struct strv *entries, struct buf *text, struct error *error)
 {
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     AUTO_BUF struct buf bytes = { 0 };
     struct env_entry entry = { 0 };
     size_t offset = 0;
-    int r = fd < 0 ? -errno : fd_read_all(fd, &bytes, ENV_FILE_MAX_BYTES);
+    int r = source_read_file(path, &bytes, ENV_FILE_MAX_BYTES);
 
     if (r < 0)
-        return error_set(error, r, "read %s; name a file of at most 1 MiB", path);
+        return error_set(error, r, "read %s; %s", path,
+                         r == -ETIMEDOUT ? SOURCE_PIPE_CURE : "name a file of at most 1 MiB");
     if (text_decode_file(buf_span(&bytes), text) < 0)
         return error_refuse(error, "%s: line %zu: this is not text; save the file as UTF-8", path,
                             text_line_at(buf_span(text)));
@@ -73,18 +74,79 @@ int values_read_env_file(const char *path, struct strv *entries, struct buf *tex
     return r < 0 ? error_wrap(error, r, "%s", path) : 0;
 }
 
-static int read_env_file(struct values *values, const char *path)
+/* What has been read under that name already, if a second reading might wait for ever or give nothing. */
+static const char *find_text(const struct hushbox_spec *handle, const char *path)
+{
+    const struct hushbox_spec *grant = handle->grant;
+    struct stat status;
+
+    for (size_t i = 0; i < handle->env_texts.count; i++)
+        if (strcmp(handle->spec.options[OPTION_ENV_FILE].items[i], path) == 0)
+            return handle->env_texts.items[i];
+    for (size_t i = 0; grant && i < grant->env_texts.count; i++)
+        if (strcmp(grant->spec.options[OPTION_ENV_FILE].items[i], path) == 0 &&
+            (hiding_is_descriptor(path) || (stat(path, &status) == 0 && !S_ISREG(status.st_mode))))
+            return grant->env_texts.items[i];
+    return NULL;
+}
+
+/* Whether a start was given another env file, which then stands in for a stored one that is gone. */
+static bool is_replaceable(const struct hushbox_spec *handle, const char *path)
+{
+    const struct strv *files = &handle->spec.options[OPTION_ENV_FILE];
+    bool has_other = false;
+
+    for (size_t i = 0; i < files->count; i++)
+        has_other |= strv_has(&handle->passing, files->items[i]);
+    return has_other && !strv_has(&handle->passing, path);
+}
+
+static int read_env_text(struct values *values, const char *path, bool is_update, struct buf *text)
 {
     AUTO_STRV struct strv entries = { 0 };
-    AUTO_BUF struct buf text = { 0 };
+    const char *known = find_text(values->handle, path);
+    bool may_be_gone = is_replaceable(values->handle, path);
     int r;
 
+    buf_add_string(text, known);
+    if (known || (hiding_is_descriptor(path) && (is_update || may_be_gone)))
+        return 0;
     if ((r = check_path(values, "--env-file", path)) < 0)
         return r;
-    if ((r = values_read_env_file(path, &entries, &text, values->error)) < 0)
-        return error_wrap(values->error, r, "--env-file");
-    strv_set_all(&values->file_entries, &entries);
-    return strv_add(&values->file_texts, buf_span(&text)) < 0 ? error_memory(values->error) : 0;
+    r = values_read_env_file(path, &entries, text, values->error);
+    if (may_be_gone && (r == -ENOENT || r == -ETIMEDOUT))
+        return 0;
+    if (r == -ENOENT && hiding_is_descriptor(path))
+        return error_refuse(values->error,
+                            "--env-file %s is not open; if it was a pipe of an earlier command, give --env-file again",
+                            path);
+    return r < 0 ? error_wrap(values->error, r, "--env-file") : 0;
+}
+
+static int read_env_file(struct values *values, size_t index, bool is_update)
+{
+    const char *path = values->spec->options[OPTION_ENV_FILE].items[index];
+    AUTO_BUF struct buf text = { 0 };
+    int r = read_env_text(values, path, is_update, &text);
+
+    if (r < 0)
+        return r;
+    if (text.failed || strv_add(&values->handle->env_texts, buf_span(&text)) < 0)
+        return error_memory(values->error);
+    r = env_file_set_all(buf_span(&text), &values->file_entries, &values->spent, values->error);
+    return r < 0 ? error_wrap(values->error, r, "--env-file: %s", path) : 0;
+}
+
+static bool needs_env_files(const struct values *values, const struct strv *names)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        const struct spec_secret *secret = spec_find_secret(values->spec, span_of(names->items[i]));
+
+        if (secret && (secret->source == SOURCE_DEFAULT || secret->source == SOURCE_ENV) &&
+            !strv_get(&values->handle->given, secret->name))
+            return true;
+    }
+    return false;
 }
 
 static bool is_withheld(const struct values *values, struct span entry)
@@ -94,7 +156,7 @@ static bool is_withheld(const struct values *values, struct span entry)
     for (size_t i = 0; i < values->withheld.count; i++)
         if (span_is(name, values->withheld.items[i]))
             return true;
-    return variables_find_held(values->spec, entry, true);
+    return variables_find_plain(values->spec, entry, true);
 }
 
 /* The caller's environment for the programs that are run on its behalf, less the values as far as they are known. */
@@ -224,8 +286,8 @@ static int read_secrets(struct values *values, const struct strv *only)
     int r = 0;
 
     note_withheld(values);
-    for (size_t i = 0; i < files->count && r == 0 && (!only || only->count); i++)
-        r = read_env_file(values, files->items[i]);
+    for (size_t i = 0; i < files->count && r == 0 && (!only || needs_env_files(values, only)); i++)
+        r = read_env_file(values, i, only);
     if (r == 0 && (values->withheld.failed || values->file_entries.failed))
         return error_memory(values->error);
     for (size_t i = 0; i < spec->secret_count && r == 0; i++)
@@ -241,13 +303,13 @@ static int resolve(struct values *values, const struct strv *only)
 
     if (values->flags & VALUES_NONE) {
         note_withheld(values);
-        r = hiding_add_sources(values->handle, &values->file_texts, values->error);
+        r = hiding_add_sources(values->handle, &values->masked_texts, values->error);
         return r == 0 && pod_is_wanted(spec) ? pick_environment(values, &spec->source_environment) : r;
     }
     if ((r = read_secrets(values, only)) < 0)
         return r;
-    if (!only && ((r = environment_give(values->handle, &values->file_entries, values->error)) < 0 ||
-                  (r = hiding_add_sources(values->handle, &values->file_texts, values->error)) < 0 ||
+    if (!only && ((r = environment_give(values->handle, &values->masked_texts, values->error)) < 0 ||
+                  (r = hiding_add_sources(values->handle, &values->masked_texts, values->error)) < 0 ||
                   (r = read_proxy(values, &spec->proxies[PROXY_FOR_TLS], "https_proxy", "HTTPS_PROXY")) < 0 ||
                   (r = read_proxy(values, &spec->proxies[PROXY_FOR_HTTP], "http_proxy", "HTTP_PROXY")) < 0))
         return r;
@@ -273,6 +335,7 @@ int values_resolve(struct hushbox_spec *handle, unsigned flags, const struct str
         wipe_environment(&values);
     strv_free(&handle->given);
     if (values.dry_run || r < 0) {
+        strv_free(&handle->env_texts);
         spec_forget_brokered(spec);
         for (size_t i = 0; i < spec->secret_count; i++)
             secret_free(TAKE(spec->secrets[i].value));

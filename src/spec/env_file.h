@@ -1,16 +1,16 @@
-/* Dotenv files. Nothing is expanded: $NAME stays as it is. */
+/* Dotenv files: their entries, and the references of one entry to another. */
 #pragma once
 
-#include "base/buf.h"
 #include "base/error.h"
+#include "base/strv.h"
 
 #define ENV_FILE_MAX_BYTES MIB
 
 struct env_entry {
     struct span name;
     struct span written; /* the value as it stands in the text, quotes included */
-    struct buf value;
-    bool has_value; /* false for a line with a name alone */
+    struct buf value;    /* with no reference expanded */
+    bool has_value;      /* false for a line with a name alone */
 };
 
 /* Letters, digits and "_", not starting with a digit; "." and "-" too after the first. */
@@ -21,3 +21,22 @@ bool env_name_is_valid(struct span name);
  * error that gives the line and nothing from it. `entry->value` is reused.
  */
 int env_file_next(struct span text, size_t *offset, struct env_entry *entry, struct error *error);
+
+/* What the references of all of a sandbox's files have cost so far. A few lines could otherwise fill the memory. */
+struct env_expansion {
+    size_t references, bytes;
+};
+
+#define ENV_MAX_REFERENCES 10000
+#define ENV_MAX_EXPANDED_BYTES MIB
+
+/*
+ * Replaces `out` with the entry's value, in which $NAME, ${NAME}, ${NAME:-TEXT} and their kind are expanded from
+ * `known`, a list of NAME=VALUE. What is put in is not expanded again. A reference to another name stays as it is.
+ */
+int env_file_expand(const struct env_entry *entry, const struct strv *known, struct env_expansion *spent,
+                    struct buf *out, struct error *error);
+/* Expands each entry of a text that has no error from those before it, and sets it in `entries`. */
+int env_file_set_all(struct span text, struct strv *entries, struct env_expansion *spent, struct error *error);
+/* Appends what reads as exactly that value after "NAME=". */
+void env_file_add_quoted(struct buf *out, struct span value);

@@ -43,7 +43,7 @@ const struct hushbox_option option_table[OPTION_COUNT] = {
     [OPTION_MOUNT_SECRET] = { "mount-secret", 0, "NAME", VALUES,
         "give the guest the real value, in the file $NAME_FILE", RUN | UPDATE | LIST | TRUST | GRANT | ASK },
     [OPTION_ENV] = { "env", 'e', "NAME[=VALUE]", VALUES,
-        "a plain variable; {{SECRET}} becomes a placeholder", RUN | EXEC | LIST | SENSITIVE | GRANT | ASK },
+        "a plain variable; {{SECRET}} becomes a placeholder", RUN | EXEC | START | LIST | SENSITIVE | GRANT | ASK },
     [OPTION_ENV_FILE] = { "env-file", 0, "FILE", VALUES,
         "variables and secrets from a dotenv file", RUN | EXEC | START | LIST | PATH | TRUST | GRANT },
 

@@ -1,4 +1,4 @@
-/* What stands in for a secret, and what a credential looks like. */
+/* What stands in for a secret. */
 #pragma once
 
 #include "base/secret.h"
@@ -8,8 +8,5 @@
  * fits; otherwise it is longer by a multiple of three, so that the two line up in base64. Give `*out` to free().
  */
 int placeholder_make(const struct secret *secret, char **out);
+int placeholder_make_like(struct span value, char **out);
 bool placeholder_is_valid(struct span text);
-
-/* Guesses, for warnings and for deciding what not to echo. */
-bool credential_like_value(struct span text);
-bool credential_like_entry(struct span name, struct span value);

@@ -1,4 +1,5 @@
 #include "spec/config.h"
+#include "spec/credential.h"
 #include "spec/env_file.h"
 #include "spec/placeholder.h"
 #include "spec/units.h"

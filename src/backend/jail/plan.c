@@ -250,13 +250,13 @@ static void note_hidden(struct plan *plan, const char *real)
                     real);
 }
 
-/* For what must not be read whatever else was asked. A pipe or a device has nothing to hide. */
+/* For what must not be read whatever else was asked. A device has nothing to hide. */
 static int hide_source(struct plan *plan, const char *path, const struct buf *content, struct error *error)
 {
     char real[PATH_MAX];
     struct stat status;
 
-    if (!realpath(path, real) || stat(real, &status) < 0 || !S_ISREG(status.st_mode))
+    if (!realpath(path, real) || stat(real, &status) < 0 || !(S_ISREG(status.st_mode) || S_ISFIFO(status.st_mode)))
         return 0;
     if (strv_has(&plan->view.shown, real))
         return error_refuse(error, "--show %s would hand the guest a secret that is kept from it; leave it out", path);

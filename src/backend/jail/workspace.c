@@ -145,10 +145,12 @@ static int guard_untracked(struct plan *plan, const char *path, bool is_login, i
     char real[PATH_MAX];
     struct stat status;
 
-    if (!shortage_note_call(shortage, realpath(path, real) && stat(real, &status) == 0) || !S_ISREG(status.st_mode))
+    if (!shortage_note_call(shortage, realpath(path, real) && stat(real, &status) == 0) ||
+        !(S_ISREG(status.st_mode) || (S_ISFIFO(status.st_mode) && !is_login)))
         return 0;
 
-    int r = git_tracks(plan->spec, real, plan->for_real);
+    /* Password managers serve an env file through a named pipe, which git cannot track. */
+    int r = S_ISFIFO(status.st_mode) ? 0 : git_tracks(plan->spec, real, plan->for_real);
     if (!shortage_note(shortage, r) && !*shortage)
         return error_set(error, r, "record that %s is hidden; make room in hushbox's state folder, or set HUSHBOX_HOME",
                          real);

@@ -1,0 +1,12 @@
+/*
+ * Searches text for what it holds in base64, hex, percent or JSON escapes, or in one of those inside another.
+ * It decodes a piece at a time and allocates nothing, so a search cannot fail.
+ */
+#pragma once
+
+#include "base/span.h"
+
+/* Whether `text` has one of the values, as it is or encoded, and which. Empty ones are passed over. */
+bool encoded_find_value(struct span text, const struct span *values, size_t count, size_t *index);
+/* Whether it has a key of a well-known shape, encoded. */
+bool encoded_has_key(struct span text);
