@@ -1,7 +1,7 @@
 /* A named sandbox's life: making it, finding its keeper, starting, stopping and removing it. */
 #include "base/clock.h"
 #include "base/tree.h"
-#include "lib/internal.h"
+#include "lib/changes.h"
 #include "store/status.h"
 
 #include <poll.h>
@@ -359,6 +359,25 @@ int hushbox_sandbox_wait(struct hushbox_sandbox *sandbox, int *exit_code, enum h
     return r;
 }
 
+/* Asked before a stop too, so that a refusal leaves the sandbox running. */
+static int refuse_work(const struct hushbox_sandbox *sandbox, unsigned flags, struct error *error)
+{
+    struct error why;
+    int r = changes_check_work(sandbox, &why);
+
+    /* An ordinary stop, which brings back all that is elsewhere. */
+    if (r > 0) {
+        if ((r = await_stop(sandbox, &(uint64_t){ 0 }, false, NULL, error)) < 0)
+            return r;
+        r = changes_check_work(sandbox, &why);
+    }
+    if (r >= 0)
+        return 0;
+    return error_report(error, r, "%s; or %s", why.message,
+                        flags & HUSHBOX_FORCE ? "ask for 'discard', as 'hushbox rm -f' does"
+                                              : "add -f to discard them");
+}
+
 int hushbox_sandbox_remove(struct hushbox_sandbox *sandbox, unsigned flags, struct hushbox_error *error)
 {
     AUTO_CLOSE int lock_fd = sandbox_lock(sandbox, inner(error));
@@ -373,6 +392,8 @@ int hushbox_sandbox_remove(struct hushbox_sandbox *sandbox, unsigned flags, stru
 
     const struct hushbox_spec *caller = sandbox->caller;
     bool forces = flags & HUSHBOX_FORCE;
+    if ((!forces || (flags & HUSHBOX_KEEP_WORK)) && (r = refuse_work(sandbox, flags, inner(error))) < 0)
+        return r;
     if ((r = await_stop(sandbox, &(uint64_t){ 0 }, true, NULL, inner(error))) < 0 ||
         (r = cluster_remove(caller, sandbox->name, sandbox->folder_fd, forces, inner(error))) < 0 ||
         (r = remote_remove(caller, sandbox->name, sandbox->folder_fd, sandbox->folder, forces, inner(error))) < 0 ||
