@@ -5,6 +5,7 @@
 #include "channel/channel.h"
 #include "spec/pod.h"
 #include "store/requests.h"
+#include "store/shares.h"
 #include "store/work.h"
 
 /* A sandbox that can neither start nor be removed meanwhile, and where it writes. */
@@ -172,6 +173,8 @@ static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned
     AUTO_CLOSE int workspace_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (workspace_fd < 0)
         return error_set(error, -errno, "open the workspace %s", path);
+    if (type == TREE_APPLY && (r = shares_record_folder(&sandbox->caller->spec, path, error)) < 0)
+        return r;
     wire_put_blob(&request.body, span_of(held.store.user));
     wire_put_u32(&request.body, flags);
     wire_put_strv(&request.body, &sandbox->caller->spec.caller);

@@ -254,24 +254,22 @@ int shares_refuse(const struct shares *shares, struct error *error, const char *
                         subject, innermost, cure, buf_string(&folders));
 }
 
-int shares_record(const struct spec *spec, int *hold_fd, struct error *error)
+static int record(const struct spec *spec, const struct strv *paths, int *hold_fd, struct error *error)
 {
-    AUTO_STRV struct strv paths = { 0 };
     char folder[PATH_MAX];
 
     *hold_fd = -1;
-    list_writable(spec, &paths);
-    if (paths.failed)
+    if (paths->failed)
         return error_memory(error);
-    if (paths.count == 0 || !can_record(spec, folder))
+    if (paths->count == 0 || !can_record(spec, folder))
         return 0;
 
     int r = path_make_folders(folder, 0700);
     AUTO_CLOSE int record_fd = r < 0 ? -1 : open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (r == 0 && record_fd < 0)
         r = -errno;
-    for (size_t i = 0; i < paths.count && r == 0; i++) {
-        struct marks marks = marks_of(paths.items[i]);
+    for (size_t i = 0; i < paths->count && r == 0; i++) {
+        struct marks marks = marks_of(paths->items[i]);
 
         r = fcntl(record_fd, F_OFD_SETLK, &marks.range) < 0 ? -errno : put_marks(record_fd, &marks);
     }
@@ -280,6 +278,23 @@ int shares_record(const struct spec *spec, int *hold_fd, struct error *error)
                          r == -ENOSPC || r == -EDQUOT ? "; free some space there" : "");
     *hold_fd = fd_take(&record_fd);
     return 0;
+}
+
+int shares_record(const struct spec *spec, int *hold_fd, struct error *error)
+{
+    AUTO_STRV struct strv paths = { 0 };
+
+    list_writable(spec, &paths);
+    return record(spec, &paths, hold_fd, error);
+}
+
+int shares_record_folder(const struct spec *spec, const char *path, struct error *error)
+{
+    AUTO_STRV struct strv paths = { 0 };
+    AUTO_CLOSE int hold_fd = -1;
+
+    add_real(&paths, path);
+    return record(spec, &paths, &hold_fd, error);
 }
 
 /* In doubt it is. */

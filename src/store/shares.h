@@ -45,5 +45,7 @@ int shares_refuse(const struct shares *shares, struct error *error, const char *
  * nothing was recorded.
  */
 int shares_record(const struct spec *spec, int *hold_fd, struct error *error);
+/* Records one folder, before a guest's changes are applied to it. */
+int shares_record_folder(const struct spec *spec, const char *path, struct error *error);
 /* Takes the user's word that a folder has nothing harmful of a guest's, until it is shared again. */
 int shares_forget(const struct spec *spec, const char *path, struct error *error);

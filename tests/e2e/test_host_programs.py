@@ -164,6 +164,16 @@ def test_a_folder_that_a_guest_still_has_cannot_be_trusted(user):
     read_from(prepare(user), "~/project/bin/vault", "--no-workspace", status=125)
 
 
+def test_applying_a_guests_changes_makes_a_folder_shared_again(user):
+    box = Box(prepare(user), "--workspace", ".:cow")
+    box.sh("cp bin/vault added")
+    box.do("stop", "--time", "0")
+    user.hushbox("trust", "--folder", ".", status=0)
+    read_from(user, "~/project/bin/vault", "--no-workspace", status=0)
+    box.do("apply")
+    read_from(user, "~/project/added", "--no-workspace", status=125)
+
+
 def test_without_a_state_folder_runs_work_and_no_writable_folder_is_trusted(user):
     env = {"HUSHBOX_HOME": "/usr/none"}
     assert read_from(prepare(user), "cat ~/key", env=env, status=0).stderr == ""

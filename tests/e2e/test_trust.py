@@ -41,7 +41,8 @@ def test_a_file_that_a_guest_changed_is_refused_until_it_is_trusted(user, change
                           ([*CONFIG, "--dry-run"], "."), (["--config", "../conf/box.yaml"], "sub"),
                           (["--config", "alias/conf/box.yaml"], ".."), (["--config", path], "/")]:
         assert "has changed" in run(user, *flags, cwd=user.workspace / folder, status=125), flags
-    for command in ["create", "box"], ["policy", "show"], ["mcp"], ["serve", "--listen", "127.0.0.1:0", "--tokens", "t"]:
+    serve = ["serve", "--listen", "127.0.0.1:0", "--tokens", "t"]
+    for command in ["create", "box"], ["policy", "show"], ["mcp"], serve:
         assert "has changed" in user.hushbox(*command, *CONFIG, status=125).stderr, command
     follow_cure(user, run(user, *CONFIG, status=125))
     run(user, *CONFIG)

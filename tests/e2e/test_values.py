@@ -88,7 +88,8 @@ def test_sources(user, world, source, redirection):
 
 
 def test_a_source_command_gets_no_other_secret(user):
-    user.sh([*BROKERED, "--secret", "B@b.test", "--secret-from", "B=cmd:env >~/project/seen; echo the-value-of-b"], ":", status=0)
+    user.sh([*BROKERED, "--secret", "B@b.test", "--secret-from", "B=cmd:env >~/project/seen; echo the-value-of-b"],
+            ":", status=0)
     assert "HOME=" in user.read("seen") and user.key not in user.read("seen")
 
 
@@ -115,7 +116,8 @@ def test_a_lasting_home_keeps_its_placeholder(user):
 def test_a_dry_run_tells_the_plan_and_does_nothing(user, world):
     user.write(".env", "A=1\n")
     result = user.hushbox("run", "--dry-run", *BROKERED, "-e", "TYPED=typed-value", "--allow", "pypi.example.test",
-                          "--secret", "B@b.test", "--secret-from", "B=cmd:touch ~/project/ran", "--audit", "audit.jsonl",
+                          "--secret", "B@b.test", "--secret-from", "B=cmd:touch ~/project/ran",
+                          "--audit", "audit.jsonl",
                           "--home", "kept", "touch", "made", status=0)
     for expected in ("KEY", "TYPED", "api.example.test", "pypi.example.test", f"writable    {user.workspace}", ".env"):
         assert expected in result.stdout
