@@ -1,8 +1,8 @@
 # Each is NAME.c, with its first inputs in seeds/NAME.
 fuzzers = [
   'challenge', 'channel', 'config', 'config_edit', 'decoder', 'dns', 'env_file', 'frames', 'git_config', 'git_index',
-  'http1_body', 'http1_head', 'ignore', 'link', 'manifest', 'name', 'pack', 'parcel', 'proxy', 'redact', 'reference',
-  'rule', 'scrub', 'shell_words', 'sniff', 'sync', 'text', 'unified', 'units', 'unpack', 'url_path',
+  'git_refs', 'http1_body', 'http1_head', 'ignore', 'link', 'manifest', 'name', 'pack', 'parcel', 'proxy', 'redact',
+  'reference', 'rule', 'scrub', 'shell_words', 'sniff', 'sync', 'text', 'unified', 'units', 'unpack', 'url_path',
 ]
 
 foreach name : fuzzers

@@ -118,7 +118,7 @@ int tree_apply(struct tree_request *request, struct error *error)
         (r = shown_check(&review, error)) < 0 || (r = review_flush_layer(&review, error)) < 0 ||
         (r = keep_hosts_side(&review, &warnings, error)) < 0)
         return r;
-    if ((r = review_write(&review, error)) < 0)
+    if ((r = review_write(&review, error)) < 0 || (r = kept_commits_add_guests(&review, &warnings, error)) < 0)
         save_progress(&review, false, NULL);
     if (r < 0 || (review.layer_fd >= 0 && (r = save_progress(&review, true, error)) < 0))
         return add_lines_to_error(&warnings, r, error);

@@ -227,13 +227,20 @@ static int load_file(const struct git_folder *git, enum view view, const char *i
         return 0;
 
     int r = read_ref_file(is_guests ? review->layer_fd : review->workspace_fd, path, &text);
-    if (r <= 0 || (r = view == VIEW_HOST ? review_host_has_changed(review, path) : is_guests) < 0)
+    if (r <= 0)
         return r;
+
+    int is_hosts = is_guests || view == VIEW_OUTCOME ? 0 : review_host_has_changed(review, path);
+    /* The guest chose its refs without that file, which may now hide one that it packed. */
+    if (is_hosts < 0 || (is_hosts && view == VIEW_GUEST))
+        return MIN(is_hosts, 0);
+
+    bool is_marked = is_guests || is_hosts;
     if (strcmp(inner, "packed-refs") == 0)
-        return git_refs_add_packed(out, buf_span(&text), r);
+        return git_refs_add_packed(out, buf_span(&text), is_marked);
     if (strcmp(inner, STASH_LOG) == 0)
-        return git_refs_add_stashes(out, buf_span(&text), r);
-    return git_refs_add_loose(out, span_of(inner), buf_span(&text), r);
+        return git_refs_add_stashes(out, buf_span(&text), is_marked);
+    return git_refs_add_loose(out, span_of(inner), buf_span(&text), is_marked);
 }
 
 static int load_view(const struct git_folder *git, enum view view, struct git_refs *out)
@@ -457,7 +464,7 @@ static int keep(struct review *review, enum view loser, struct strv *lines, stru
         if (!array_append(&changes, &count, sizeof(const struct change *)))
             return error_memory(error);
         changes[count - 1] = change;
-        if (loser == VIEW_HOST ? change_is_due(change) : change->omission == OMIT_CONFLICT)
+        if (loser == VIEW_HOST ? change_is_due(change) : change->omission || span_is(inner_path(change), "packed-refs"))
             add_folder(&folders, prefix_of(change));
     }
     if (folders.failed || count == 0)

@@ -19,5 +19,5 @@ int kept_commits_spare(struct review *review, struct error *error);
 
 /* Before the changes are written. */
 int kept_commits_add_hosts(struct review *review, struct strv *lines, struct error *error);
-/* After they are, so that the objects are there. For conflicts that were left out. */
+/* After they are, so that the objects are there, and before the baseline has them. */
 int kept_commits_add_guests(struct review *review, struct strv *lines, struct error *error);

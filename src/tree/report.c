@@ -187,7 +187,9 @@ static int learn_hashes(struct report *report)
     struct repository repository;
     char path[PATH_MAX];
 
-    if (git_find(report->review->shield.workspace, &repository) && path_join(path, repository.common, SPAN("config")))
+    repository.shortage = 0;
+    if (path_join(path, report->review->shield.workspace, SPAN(".git")) && git_find(path, &repository) &&
+        path_join(path, repository.common, SPAN("config")))
         git_config_load(&config, path);
     report->hashes =
         span_is(span_of(git_config_get(&config, "extensions.objectformat")), "sha256") ? HASHES_SHA256 : HASHES_SHA1;

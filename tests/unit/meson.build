@@ -9,7 +9,8 @@ foreach name : ['base', 'channel', 'config_edit', 'dns', 'exchange', 'files', 'f
   test(name, program, timeout: 300)
 endforeach
 
-foreach name, sources : {'blocks': [], 'cluster': [], 'stash': files('../../src/agent/stash.c')}
+foreach name, sources : {'blocks': [], 'cluster': [], 'git_refs': files('../../src/tree/git_refs.c'),
+                         'stash': files('../../src/agent/stash.c')}
   program = executable('test-' + name, name + '.c', sources, include_directories: includes, link_with: cluster,
     dependencies: [cmocka, dependency('jansson')], c_args: '-Wno-unused-parameter', build_by_default: false)
   test(name, program, timeout: 300)

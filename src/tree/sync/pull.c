@@ -9,7 +9,8 @@
 
 #define ARRIVALS_NAME "arrivals"
 
-static int add_records(const struct node *folder, struct baseline *baseline)
+/* Of all that is near the news. Any ref may be hidden by another, so those all count. */
+static int add_records(const struct node *folder, bool is_in_refs, struct baseline *baseline)
 {
     int r = 0;
 
@@ -23,8 +24,10 @@ static int add_records(const struct node *folder, struct baseline *baseline)
             record.stamp.mode |= S_IRWXU;
         if (node->near.mode)
             r = baseline_put(baseline, &record);
-        if (r == 0 && node->has_news)
-            r = add_records(node, baseline);
+
+        bool has_refs = is_in_refs || (node->is_in_git && strcmp(node->name, "refs") == 0);
+        if (r == 0 && (node->has_news || has_refs))
+            r = add_records(node, has_refs, baseline);
     }
     return r;
 }
@@ -120,7 +123,7 @@ static int apply_layer(struct sync *sync, int layer_fd, struct error *error)
         .layer_fd = fcntl(layer_fd, F_DUPFD_CLOEXEC, 0),
         .spares_conflicts = true,
     };
-    int r = review.layer_fd < 0 ? -errno : add_records(&sync->ledger.root, &review.baseline);
+    int r = review.layer_fd < 0 ? -errno : add_records(&sync->ledger.root, false, &review.baseline);
 
     if (r < 0 || (r = strv_add_all(&review.shield.spec.caller, &sync->spec.caller)) < 0)
         return sync_fail(r, error);
