@@ -117,7 +117,7 @@ int hushbox_spec_set_grant(struct hushbox_spec *spec, const struct hushbox_spec 
 /* Adds one of the grant's secrets, with all its targets. */
 int hushbox_spec_take_secret(struct hushbox_spec *spec, const char *name, struct hushbox_error *error);
 
-/* Calls `visit` with each entry of a dotenv file, until it returns a failure. */
+/* Calls `visit` with each entry of a dotenv file, until it returns a failure. No reference is expanded. */
 int hushbox_read_env_file(const char *path, int (*visit)(void *context, const char *name, const char *value),
                           void *context, struct hushbox_error *error);
 

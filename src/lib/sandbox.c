@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/tree.h"
 #include "lib/changes.h"
+#include "spec/storable.h"
 #include "store/status.h"
 
 #include <poll.h>
@@ -236,6 +237,17 @@ static int add_for_this_start(struct hushbox_spec *handle, const struct hushbox_
     return r == 0 && strv_add_all(&handle->given, &extra->given) < 0 ? error_memory(error) : r;
 }
 
+/* A start's sources are in the record until the next one. */
+static int check_passing(const struct hushbox_spec *handle, const struct spec *extra, struct error *error)
+{
+    const struct strv *sources = &extra->options[OPTION_SECRET_FROM];
+    int r = 0;
+
+    for (size_t i = 0; i < sources->count && r == 0; i++)
+        r = storable_check_item(&handle->spec, OPTION_SECRET_FROM, sources->items[i], error);
+    return r;
+}
+
 /* Whatever starts it does so under the handle's grant. */
 static int load(const struct hushbox_sandbox *sandbox, const struct item *item, struct hushbox_spec **out,
                 struct error *error)
@@ -260,6 +272,7 @@ static int start(const struct hushbox_sandbox *sandbox, const struct hushbox_spe
     if ((r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 || (r = load(sandbox, &item, &handle, error)) < 0 ||
         (extra && (r = add_for_this_start(handle, extra, error)) < 0) ||
         (r = sandbox_compile(&item, handle, error)) < 0 || (r = lib_resolve(handle, flags, error)) < 0 ||
+        (extra && (r = check_passing(handle, &extra->spec, error)) < 0) ||
         (r = stored_note_start(handle, &store, &item, error)) < 0)
         return r;
     handle->listener = sandbox->caller->listener;

@@ -64,6 +64,16 @@ int stored_check(const struct hushbox_spec *handle, struct error *error)
     const struct spec *spec = &handle->spec, *grant = handle->grant ? &handle->grant->spec : NULL;
     int r;
 
+    /* A request cannot use the cure that a command has. */
+    for (size_t i = 0; grant && i < spec->options[OPTION_ENV].count; i++) {
+        const char *item = spec->options[OPTION_ENV].items[i];
+
+        if (!strv_has(&grant->options[OPTION_ENV], item) && storable_check_item(spec, OPTION_ENV, item, NULL) < 0)
+            return error_refuse(error,
+                                "a sandbox's env is stored, and the value of %.*s is a credential; give it under "
+                                "secrets, or in the env of each exec",
+                                SPAN_ARG(span_until(span_of(item), "=")));
+    }
     /* Not the grant's options against a request's values, or a refusal would confirm a guess at a cmd: text. */
     if ((r = storable_check_options(spec, spec, grant, error)) < 0 ||
         (grant && (r = storable_check_options(grant, grant, NULL, error)) < 0))

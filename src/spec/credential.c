@@ -134,9 +134,8 @@ static bool is_jwt(struct span token)
            token.len >= KEY_MIN_BYTES;
 }
 
-static bool find_private_key(struct span text, struct span *key)
+static bool find_private_key(struct span text, const char *end_of_label, struct span *key)
 {
-    static const char end_of_label[] = "PRIVATE KEY-----";
     const char *at = text.len ? memmem(text.data, text.len, end_of_label, strlen(end_of_label)) : NULL;
 
     if (!at)
@@ -161,5 +160,5 @@ bool credential_find_key(struct span text, struct span *key)
             !span_contains(*key, SPAN(CREDENTIAL_PLACEHOLDER_MARK)))
             return true;
     }
-    return find_private_key(text, key);
+    return find_private_key(text, "PRIVATE KEY-----", key) || find_private_key(text, "PRIVATE KEY BLOCK-----", key);
 }

@@ -257,7 +257,7 @@ static bool guess_key(enum name_kind kind, struct span value, struct span *part)
     for (struct span rest = value; credential_find_key(rest, part);) {
         /* Google's keys for browsers and the tokens of anonymous roles have the shape of private ones. */
         if (kind != NAME_PUBLIC || !(span_starts(*part, "AIza") || span_starts(*part, "eyJ"))) {
-            *part = span_contains(value, SPAN("PRIVATE KEY-----")) ? value : *part;
+            *part = span_contains(value, SPAN("PRIVATE KEY")) ? value : *part;
             return true;
         }
         rest = span_skip(rest, (size_t)(part->data - rest.data) + part->len);

@@ -170,6 +170,16 @@ def test_the_workspace_is_shared_and_guarded(place):
     assert caller.read(".env") == "TOKEN=made-up\n"
 
 
+def test_an_env_file_that_is_a_pipe_gives_no_credential(place):
+    caller, other = place.caller, secrets.token_hex(16)
+    caller.host("mkfifo pipe")
+    text = f"KEY={caller.key}\nOTHER_TOKEN={other}\nHOST=db\nURL=x://${{HOST}}\n"
+    caller.spawn(["sh", "-c", 'printf %s "$TEXT" >pipe'], env={"TEXT": text})
+    seen = place.sh(["--workspace", ".", "--env-file", "pipe", *BROKERED], "test -f pipe && cat pipe && env").stdout
+    assert "URL=x://db\n" in seen and "OTHER_TOKEN=" in seen and other not in seen and caller.key not in seen
+    assert (caller.workspace / "pipe").is_fifo()
+
+
 def test_a_read_only_workspace_stays_as_it_is(place):
     place.caller.write("file", "before")
     assert place.sh(["--workspace", ".:ro"], "cat file; echo after >file").stdout == "before"

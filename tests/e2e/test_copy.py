@@ -112,6 +112,7 @@ def test_the_files_that_secrets_come_from_stay_out(user):
     assert "must not get" in user.hushbox("cp", "keys.env", f"{box.name}:/tmp/in", status=125).stderr
     assert box.out("find /tmp/in -type f") == "/tmp/in/plain\n"
 
+    user.write("keys.env", "MODE=ci\n")
     without_secrets = Box(user, *flags)
     user.hushbox("cp", ".", f"{without_secrets.name}:/tmp/in", status=0)
     assert without_secrets.out("find /tmp/in -type f | wc -l") == "4\n"

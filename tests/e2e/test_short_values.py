@@ -7,7 +7,7 @@ from lab import API, BEARER, BROKERED, wait_until
 TWELVE = "x7Kq2mZp9Lw4"
 
 
-@pytest.mark.parametrize("value", ["postgres", TWELVE[:11], f"  {TWELVE[:11]}  ", f"Bearer {TWELVE[:11]}", "token  ab12"])
+@pytest.mark.parametrize("value", ["postgres", TWELVE[1:], f"  {TWELVE[1:]}  ", f"Bearer {TWELVE[1:]}", "token  ab12"])
 def test_a_short_value_is_refused_and_can_be_mounted(user, value):
     errors = user.hushbox("run", *BROKERED, "true", env={"KEY": value}, status=125).stderr
     assert "--mount-secret KEY" in errors and errors.count("\n") == 1 and value.split()[-1] not in errors

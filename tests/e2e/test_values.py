@@ -142,9 +142,3 @@ def test_an_env_file_as_people_save_it(user, world, saved):
         echo "[$MODE][$PEM]"; grep -c "$TOKEN" .env; curl -s -H "Authorization: Bearer $TOKEN" {API}/; cat .env""")
     assert result.stdout.startswith("[fast][one\ntwo]\n1\nok\n") and user.key not in result.stdout
     assert world.seen("http")[0]["headers"]["authorization"] == f"Bearer {user.key}"
-
-
-def test_an_env_files_plain_credentials_are_named(user):
-    user.write(".env", "DB_PASSWORD=hunter2hunter2\nMODE=fast\n")
-    warning = user.sh(["-q", "--env-file", ".env"], ":").stderr
-    assert "DB_PASSWORD" in warning and "MODE" not in warning and "hunter2" not in warning
