@@ -10,12 +10,14 @@ import sys
 from pathlib import Path
 from typing import Callable, Iterator
 
-from bench import api, chart, cluster, containers, crowd, machine, pull, relay, requests, scale, sdk, soak, start
+from bench import (api, chart, cluster, containers, crowd, download, machine, pull, relay, requests, scale, sdk, soak,
+                   start)
 from bench.common import Figure
 
 SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
     "start": start.measure,
     "relay": relay.measure,
+    "download": download.measure,
     "requests": requests.measure,
     "memory": requests.measure_memory,
     "containers": containers.measure,

@@ -19,7 +19,11 @@ static void fuzz(struct span input)
         REQUIRE(!hello.server_name.text[0] ||
                 (name_parse(span_of(hello.server_name.text), &name) && name_equal(&name, &hello.server_name)));
     }
+    struct first_line in_pieces = { 0 }, at_once = { 0 };
+    bool is_request = sniff_first_line(&at_once, input);
+    REQUIRE(is_request == (sniff_first_line(&in_pieces, span_head(input, cut)) ||
+                           sniff_first_line(&in_pieces, span_skip(input, cut))));
     http_head_init(&head);
     if (http1_parse_request(input, &head) > 0)
-        REQUIRE(whole == SNIFFED_HTTP1);
+        REQUIRE(whole == SNIFFED_HTTP1 && is_request);
 }

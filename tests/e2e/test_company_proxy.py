@@ -191,3 +191,13 @@ def test_a_page_that_quotes_the_login_is_scrubbed(user, world):
     [shown] = json.loads(user.sh([*THROUGH, "--allow", "api.example.test"], "curl -s http://api.example.test/").stdout)
     assert PASSWORD.encode() in base64.b64decode(quoted[0].split()[1])
     assert shown.startswith("Basic ") and PASSWORD.encode() not in base64.b64decode(shown.split()[1])
+
+
+def test_public_opens_no_intranet_name_that_only_the_proxy_knows(user, world, proxy, cleanup):
+    rewrite(cleanup, "resolv.conf", "nameserver 127.0.0.1\n")
+    script = "for name in intranet.example.test wiki dev nas.home.arpa www.example.org; do curl -s http://$name/; done"
+    result = user.sh([*THROUGH, "--allow", "public"], script)
+    assert proxy() == ["GET http://www.example.org/"] and not world.seen("http")
+    assert "no public suffix; to allow it, add --allow intranet.example.test" in result.stderr
+    cured = user.sh([*THROUGH, "--allow", "public,intranet.example.test"], "curl -s http://intranet.example.test/")
+    assert cured.stdout == "ok\n"

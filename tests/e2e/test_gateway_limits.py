@@ -162,13 +162,13 @@ def test_a_body_of_any_ratio_takes_fixed_memory(sandbox):
 
 
 @pytest.mark.parametrize("excess", [0, 1])
-def test_a_decoders_window(sandbox, excess):
+def test_a_decoders_window(user, sandbox, excess):
+    """Past it, the body is an archive like any other."""
     parameters = zstandard.ZstdCompressionParameters(window_log=LIMITS["DECODER_WINDOW_LOG"] + excess)
     compressor = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
-    got = sandbox.fetch(1, [compressor.compress(b"ok") + compressor.flush()], [("content-encoding", "zstd")])
-    assert (got.body, got.is_whole) == ((b"", False) if excess else (b"ok", True))
+    body = compressor.compress(f"{user.key} ".encode() * 100) + compressor.flush()
+    assert sandbox.fetch(1, [body], [("content-encoding", "zstd")]).is_whole == bool(excess)
     assert sandbox.serves()
-    assert ("not passed on" in sandbox.finish()) == bool(excess)
 
 
 @pytest.mark.parametrize("size, fits", [(16 * MIB, True), (16 * MIB + 1, False)])

@@ -27,7 +27,8 @@ def test_every_decision_is_a_line_with_the_documented_fields(anyone):
         assert abs(datetime.fromisoformat(line["time"]) - datetime.now(timezone.utc)) < timedelta(minutes=5)
     assert events(anyone, "request", "host", "port", "method", "path", "decision", "rule", "secrets") == [
         ("api.example.test", 443, "GET", "/v1/models", "allow", "GET api.example.test/v1/*", ["KEY"]),
-        ("api.example.test", 443, "DELETE", "/v1/models", "deny", "GET api.example.test/v1/*", None)]
+        ("api.example.test", 443, "DELETE", "/v1/models", "deny", "GET api.example.test/v1/*", None),
+        ("other.example.test", 443, "GET", "/", "allow", "other.example.test", None)]
     assert events(anyone, "connect", "host", "port", "decision", "rule")[2:] == [
         ("other.example.test", 443, "allow", "other.example.test"), ("203.0.113.200", 443, "deny", None)]
     assert ("eu.cdn.example.test", "deny", "eu.cdn.example.test") in events(anyone, "dns", "host", "decision", "rule")

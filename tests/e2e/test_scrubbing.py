@@ -3,28 +3,15 @@
 import base64
 import gzip
 import json
-import zlib
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
-import brotli
 import pytest
-import zstandard
-from lab import OWN_BROKERED, OWN_NAME
 from wire import CHUNKED, KIB, Sandbox, chunk, frame, lines, open_websocket, read_frames, request
 
 versions = pytest.mark.parametrize("version", [1, 2], ids=["http1", "http2"])
 values = pytest.mark.parametrize("value", ["sk-0f3a9c71d2b84e65a0c9b7d1e3f5a246", "hunter22pass",
                                            'p@ss w/"0rd"+&=\\?>~é'], ids=["ordinary", "short", "odd"])
 TEXT = ("content-type", "text/plain")
-
-ENCODERS = {
-    "gzip": gzip.compress,
-    "deflate": zlib.compress,
-    "Deflate": lambda data: zlib.compress(data)[2:-4],
-    "x-gzip": lambda data: gzip.compress(data[:20]) + gzip.compress(data[20:]),
-    "br": brotli.compress,
-    "zstd": zstandard.compress,
-}
 
 
 def in_base64(before, encode=base64.b64encode, decode=base64.b64decode):
@@ -93,17 +80,6 @@ def test_in_each_written_form(user, world, version, value, split):
 
 
 @versions
-@pytest.mark.parametrize("encoding", ENCODERS)
-def test_inside_each_encoding(user, sandbox, version, encoding):
-    text = "{0} " + "filler " * 20000 + "{0}"
-    data = ENCODERS[encoding](text.format(user.key).encode())
-    for pieces, sized in [([data], True), (bytewise(data), False)]:
-        got = sandbox.fetch(version, pieces, [("content-encoding", encoding)], sized=sized)
-        assert got.body.decode() == text.format(sandbox.placeholder) and got.is_whole
-        assert "content-encoding" not in got.fields
-
-
-@versions
 @values
 def test_a_download_keeps_its_length(user, world, version, value):
     sandbox = Sandbox(user, world, env={"KEY": value})
@@ -111,53 +87,6 @@ def test_a_download_keeps_its_length(user, world, version, value):
     got = sandbox.fetch(version, [data], [("content-type", "application/octet-stream")], sized=True)
     assert got.fields["content-length"] == str(len(data))
     assert got.body == b"\0\1" + sandbox.placeholder.encode()[:len(data) - 4] + b"\2\3"
-
-
-@versions
-@pytest.mark.parametrize("value", ["12345", "length"])
-def test_a_value_that_occurs_in_the_framing_does_not_break_it(user, world, version, value):
-    got = Sandbox(user, world, env={"KEY": value}).fetch(version, [bytes(12345)], [("content-type", "image/png")],
-                                                         sized=True)
-    assert (got.body, got.is_whole) == (bytes(12345), True) and value not in str(got.fields)
-
-
-@versions
-@pytest.mark.parametrize("fields, status", [
-    ([("content-encoding", "compress")], "200"),
-    ([("content-encoding", "gzip, gzip")], "200"),
-    ([("content-encoding", "gzip")], "206"),
-    ([("content-type", "application/grpc"), ("grpc-encoding", "snappy")], "200"),
-    ([("content-type", "application/grpc"), ("grpc-encoding", "gzip"), ("content-encoding", "gzip")], "200"),
-])
-def test_an_encoding_that_cannot_be_read_is_not_passed_on(sandbox, version, fields, status):
-    assert sandbox.fetch(version, [b"the body"], status=status).body == b"the body"
-    got = sandbox.fetch(version, [b"the body"], fields, status=status)
-    assert got.line == "502" and got.body.startswith(b"hushbox: the response was not passed on")
-
-
-@versions
-@pytest.mark.parametrize("encoding", ["gzip", "br", "zstd"])
-@pytest.mark.parametrize("damage", [lambda data: data[:-3], lambda data: data + b"trailing"], ids=["short", "long"])
-def test_a_damaged_encoding_looks_cut(user, sandbox, version, encoding, damage):
-    got = sandbox.fetch(version, [damage(ENCODERS[encoding](user.key.encode()))], [("content-encoding", encoding)])
-    assert not got.is_whole and user.key[:12].encode() not in got.body
-
-
-@pytest.mark.parametrize("asked, sent", [("gzip, br", "gzip, br"), ("dcb, zstd;q=1, *", "zstd;q=1"),
-                                         ("compress", "identity")])
-def test_only_readable_encodings_are_asked_for(sandbox, asked, sent):
-    client, server = sandbox.https()
-    client.send(request("GET /", f"Accept-Encoding: {asked}"))
-    assert server.head()[1]["accept-encoding"] == sent
-
-
-def test_a_compressed_stream_stays_live(user, sandbox):
-    client, server = sandbox.http2()
-    stream, compressor = client.request(), zlib.compressobj()
-    server.respond(server.accept(), [("content-encoding", "deflate")])
-    for event in ("data: one\n\n", "data: {}\n\n"):
-        server.send(stream, compressor.compress(event.format(user.key).encode()) + compressor.flush(zlib.Z_SYNC_FLUSH))
-        assert client.wait("DataReceived").data.decode() == event.format(sandbox.placeholder)
 
 
 @versions
@@ -222,23 +151,3 @@ def test_a_cut_does_not_release_part_of_a_value(user, sandbox):
     server.send(CHUNKED + chunk(b"echo: " + user.key[:-1].encode()))
     server.close()
     assert client.message()[2:] == (b"echo: ", {}, False)
-
-
-@pytest.mark.parametrize("is_bound", [True, False])
-def test_plain_http_is_scrubbed_where_a_secret_is_bound(user, world, is_bound):
-    sandbox = Sandbox(user, world, [*(OWN_BROKERED if is_bound else ["--secret", "KEY@api.example.test"]),
-                                    "--allow", OWN_NAME])
-    client, server = sandbox.plain(request())
-    server.send(lines("HTTP/1.1 200 OK", f"Content-Length: {len(user.key)}") + user.key.encode())
-    assert client.message().body.decode() == (sandbox.placeholder if is_bound else user.key)
-
-
-def test_a_hello_that_cannot_be_read_is_no_way_around_it(user, world):
-    hello = b"\x16\3\1\0\4\2\0\0\0"
-    sandbox = Sandbox(user, world, [*OWN_BROKERED, "--allow", "public:*"])
-    assert sandbox.plain(hello, 8443)[1].take(len(hello)) == hello
-    sandbox.listener(443)
-    with pytest.raises(ConnectionResetError), sandbox.dial(443) as client:
-        client.sendall(hello)
-        client.recv(1)
-    assert "a secret is bound there" in sandbox.finish()

@@ -114,12 +114,6 @@ def test_each_sandbox_has_a_ca_of_its_own_that_the_host_does_not_trust(user, wor
     user.sh(BROKERED, f"curl -s --capath /nonexistent --cacert first.pem {API}/", status=60)
 
 
-def test_other_hosts_are_not_intercepted(user, world):
-    issuers = user.sh([*BROKERED, "--allow", "other.example.test"],
-                      f"for url in {API} https://other.example.test; do curl -sv $url 2>&1 | grep issuer:; done").stdout
-    assert [line.partition("CN=")[2] for line in issuers.splitlines()] == ["hushbox sandbox CA", "lab ca"]
-
-
 def test_the_trust_files_are_never_read_before_they_are_whole(anyone):
     reader = 'grep -c "END CERTIFICATE" "$NODE_EXTRA_CA_CERTS"'
     assert {anyone.sh(BROKERED, reader).stdout for _ in range(30)} == {"1\n"}

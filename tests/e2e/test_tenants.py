@@ -27,6 +27,7 @@ BEYOND = [
     {"allow": "udp:eu.cdn.example.test"}, {"allow": "203.0.113.0/24:443"}, {"allow": "203.0.113.20"},
     {"allow": "other.example.test"}, {"allow": "POST other.example.test/open/a"}, {"allow": "GET other.example.test/*"},
     {"allow": "GET other.example.test/open/../closed"}, {"allow-private": "eu.cdn.example.test"},
+    {"passthrough": "eu.cdn.example.test"},
     {"allow": "host:7001"}, {"allow": "eu.cdn.example.test,host:7001"},
     {"secrets": {"KEY": {"for": "eu.cdn.example.test"}}}, {"secrets": {"KEY": {"for": "api.example.test"}}},
     {"secrets": {"KEY": {"for": "GET api.example.test/v1/a", "in": "body"}}},
@@ -56,6 +57,23 @@ def test_a_request_stays_within_the_grant(user):
     for keys in ({"env-file": "/etc/environment"}, {"status-file": "ran"}):
         server.sh("true", "box0", 403, **keys)
     assert not (user.workspace / "ran").exists() and server.ask("GET", "/v1/sandboxes/box0")["ttl"] == "1h"
+
+
+def test_only_the_operator_exempts_a_host_from_being_read(user):
+    server = Server(user, "--allow", "*.example.test", "--passthrough", "other.example.test")
+    assert server.create(passthrough="other.example.test")["passthrough"] == ["other.example.test"]
+    server.create("beyond", 403, passthrough="api.example.test")
+
+
+def test_a_tenant_cannot_widen_a_narrowed_target(user, world):
+    server = Server(user, *BROKERED, "--allow", "GET api.example.test/open/*,api.example.test:443")
+    server.create(secrets=["KEY"], allow="api.example.test:443")
+    server.sh(f"curl -s {BEARER} {API}/open/a {API}/shut; curl -s {BEARER} -X DELETE {API}/open/b")
+    assert (world.urls(), world.urls(user.key)) == (["/open/a", "/shut", "/open/b"], ["/open/a"])
+    for keys in ({"secrets": ["KEY"], "allow": "DELETE api.example.test:443"},
+                 {"secrets": {"KEY": {"for": "DELETE api.example.test"}}},
+                 {"secrets": {"KEY": {"for": "api.example.test/shut"}}}):
+        server.create("beyond", 403, **keys)
 
 
 def test_an_address_is_not_within_public(user):

@@ -89,7 +89,7 @@ def test_a_deny_cuts_what_flows_and_nothing_else(user, kind, rule):
 
 
 def test_a_rule_for_paths_applies_to_a_connection_that_was_not_read(user, world):
-    box = Box(user, "--allow", "api.example.test")
+    box = Box(user, "--allow", "public")
     get = converse(box, KEEPS_ALIVE)
     assert get("/admin/1") == "200"
     box.do("update", "--deny", "GET api.example.test/admin/*")

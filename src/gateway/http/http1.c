@@ -151,10 +151,10 @@ bool http1_find_body(const struct http_head *head, struct http1_body *out)
 static void mark_for_this_hop(struct http_head *head, struct span name)
 {
     /*
-     * A sender must not be able to drop what routes or frames its message. Keep-Alive holds for both hops, as each of
-     * the guest's connections has one of its own to the server.
+     * A sender must not be able to drop what routes, frames or labels its message. Keep-Alive holds for both hops, as
+     * each of the guest's connections has one of its own to the server.
      */
-    if (span_among_nocase(name, "keep-alive host content-length"))
+    if (span_among_nocase(name, "keep-alive host content-length content-encoding"))
         return;
     for (size_t i = 0; i < head->field_count; i++)
         head->fields[i].is_for_this_hop |= span_equal_nocase(head->fields[i].name, name);
@@ -165,7 +165,7 @@ bool http1_take_hop_fields(struct http_head *head)
     bool keeps_alive = !http_head_lists(head, "connection", "close") &&
                        (!head->is_http10 || http_head_lists(head, "connection", "keep-alive"));
 
-    /* Only marked, so that a Content-Encoding that is named here still gets its body decoded and scrubbed. */
+    /* Only marked, so that a Content-Type or a Content-Range that is named here still decides how the body is read. */
     for (size_t i = 0, name_count = 0; i < head->field_count; i++)
         if (span_equal_nocase(head->fields[i].name, SPAN("connection")))
             for (struct span rest = head->fields[i].value; rest.len && name_count < LIMIT_HOP_NAMES; name_count++)

@@ -1,0 +1,75 @@
+"""Where a secret goes: in which headers, to which names, and with which methods."""
+
+import pytest
+from boxes import Box
+from lab import API, BEARER, BROKERED, OWN_NAME
+from wire import Sandbox, chunk, lines, request
+
+STATUS = f"curl -s -o /dev/null -w '%{{http_code}} ' {BEARER}"
+
+
+def test_only_headers_that_carry_credentials_get_the_value(user, world):
+    carriers = ["x-api-key", "private-token", "cookie", "apikey", "x-vault-token", "ocp-apim-subscription-key"]
+    others = ["x-amz-meta-author", "x-amz-meta-token", "idempotency-key", "x-monkey", "x-keywords", "x-author"]
+    headers = " ".join(f'-H "{name}: $KEY"' for name in carriers + others)
+    user.sh(BROKERED, f"curl -sS {headers} {API}/", status=0)
+    assert [name for name, value in world.seen("http")[0]["headers"].items() if value == user.key] == carriers
+    fetch = f'curl -sS -H "X-Author: $KEY" {API}/named'
+    assert "--secret-in KEY=header:x-author" in user.sh(BROKERED, fetch).stderr
+    user.sh([*BROKERED, "--secret-in", "KEY=header:x-author"], fetch)
+    assert world.urls(user.key) == ["/", "/named"]
+
+
+@pytest.mark.parametrize("flags, statuses, with_key", [
+    ([*BROKERED, "--allow", "GET api.example.test"], "200 200 403", ["/a", "/b"]),
+    ([*BROKERED, "--allow", "*.example.test/a"], "200 403 403", ["/a"]),
+    ([*BROKERED, "--allow", "GET api.example.test,public"], "200 200 200", ["/a", "/b"]),
+    ([*BROKERED, "--allow", "GET public"], "200 200 200", ["/a", "/b", "/c"]),
+    ([*BROKERED, "--allow", "GET other.example.test,api.example.test"], "200 200 200", ["/a", "/b", "/c"]),
+    (["--secret", "KEY@DELETE api.example.test", "--allow", "GET api.example.test"], "200 200 200", ["/c"]),
+    (["--secret", "KEY@api.example.test/c", "--allow", "GET api.example.test/a"], "200 403 200", ["/c"]),
+])
+def test_a_target_keeps_to_its_hosts_rules(user, world, flags, statuses, with_key):
+    result = user.sh(flags, f"{STATUS} {API}/a; {STATUS} {API}/b; {STATUS} -X DELETE {API}/c")
+    assert (result.stdout.strip(), world.urls(user.key)) == (statuses, with_key)
+    assert result.stderr.count("keeps to what is allowed there") == ("/c" not in with_key)
+
+
+def test_an_update_narrows_a_target_and_says_so(user, world):
+    box = Box(user, *BROKERED)
+    assert box.out(f"{STATUS} -X DELETE {API}/before") == "200 "
+    assert "keeps to what is allowed" in box.do("update", "--allow", "GET api.example.test").stderr
+    assert box.out(f"{STATUS} -X DELETE {API}/after") == "403 "
+
+
+def test_no_wildcard_at_or_above_a_public_suffix_gets_a_secret(user):
+    for name in "co.uk", "GitHub.io.", "herokuapp.com", "s3.amazonaws.com", "amazonaws.com", "xn--55qx5d.cn", "x.ck":
+        for command in ["policy", "show"], ["run", "--dry-run"], ["create", "box"]:
+            assert "anyone can have a site" in user.hushbox(*command, "--secret", f"KEY@*.{name}", status=125).stderr
+    user.hushbox("policy", "show", "--secret", "KEY@*.acme.github.io,*.acme.co.uk,acme.github.io", "--allow",
+                 "*.github.io", status=0)
+    Box(user).do("update", "--secret", "KEY@*.github.io", status=125)
+
+
+@pytest.mark.parametrize("body", ["-d a=1 -d _method=DELETE", "-F _method=DELETE", "--json '{\"_method\": \"DELETE\"}'",
+                                  "-H Content-Type: -d %5Fmethod=DELETE"])
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+def test_a_method_in_a_body_passes_no_deny_rule(user, world, body, version):
+    script = f"{STATUS} {version} {body} {API}/a; {STATUS} {version} {body.replace('method', 'methods')} {API}/b"
+    assert user.sh(["--allow", "api.example.test", "--deny", "DELETE api.example.test"], script).stdout == "403 200 "
+    assert [seen["url"] for seen in world.seen("http") if "DELETE" in seen["body"]] == ["/b"]
+    assert user.sh(["--allow", "api.example.test"], script).stdout == "200 200 "
+
+
+def test_a_method_late_in_a_stream_never_arrives(user, world):
+    client, server = Sandbox(user, world, ["--allow", f"POST {OWN_NAME}"]).https()
+    client.send(request("POST /", "Transfer-Encoding: chunked") + chunk(b"a=1&_met"))
+    server.head()
+    assert server.chunk() == b"a=1&_met"
+    client.send(chunk(b"hod=DELETE") + lines("0"))
+    assert " 403 " in client.message().line and server.rest() == b""
+
+
+@pytest.mark.parametrize("address, status", [("::ffff:0:10.1.2.3", 1), ("2001::1", 1), ("::ffff:0:203.0.113.7", 0)])
+def test_an_address_has_the_class_of_the_one_that_it_leads_to(user, address, status):
+    user.hushbox("policy", "check", "--allow", "public", f"[{address}]:443", status=status)
