@@ -43,7 +43,7 @@ struct backend {
     uint64_t (*memory_kills)(const struct guest *guest);
     /* Why the channel has ended, or gone silent; false if it cannot say. May be NULL. */
     bool (*explain_loss)(struct guest *guest, struct error *why);
-    /* For a guest whose files are on another machine; otherwise NULL. It blocks. */
+    /* For a guest whose files are on another machine; otherwise NULL. It waits with the guest's `waiter`. */
     int (*sync)(struct guest *guest, enum sync_moment moment, struct error *error);
     /* Ends every process of the guest and frees `state`, at whatever stage. May add warnings. */
     void (*destroy)(struct guest *guest);

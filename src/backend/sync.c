@@ -81,20 +81,26 @@ static void local_plan_free(struct local_plan *local)
     guest_free(&local->guest);
 }
 
+static void borrow_spec(struct local_plan *local, const struct spec *spec, bool is_first)
+{
+    struct strv *options = local->spec.options;
+
+    local->spec = *spec;
+    options[OPTION_USER] = options[OPTION_HOME] = options[OPTION_WORKDIR] = (struct strv){ 0 };
+    if (!is_first)
+        options[OPTION_HIDE] = (struct strv){ 0 };
+    local->spec.mount_count = 0;
+    local->spec.storage = (struct spec_storage){ .is_named = spec->storage.is_named, .has_root = true };
+}
+
 /* Made afresh for each copy, since the caller may have added a file of credentials. `told` is NULL after the first. */
 static int make_plan(struct workspace_sync *sync, struct local_plan *local, const struct spec *spec, bool for_real,
                      struct guest *told, struct error *error)
 {
-    struct strv *options = local->spec.options;
     const struct guest *guest = &local->guest;
     struct plan *plan = &local->plan;
 
-    local->spec = *spec;
-    options[OPTION_USER] = options[OPTION_HOME] = options[OPTION_WORKDIR] = (struct strv){ 0 };
-    if (!told)
-        options[OPTION_HIDE] = (struct strv){ 0 };
-    local->spec.mount_count = 0;
-    local->spec.storage = (struct spec_storage){ .is_named = spec->storage.is_named, .has_root = true };
+    borrow_spec(local, spec, told);
     guest_init(&local->guest, &local->spec);
     *plan = (struct plan){ .guest = &local->guest, .spec = &local->spec, .for_real = for_real };
 
@@ -165,10 +171,16 @@ bool workspace_sync_shows(const struct workspace_sync *sync, const char *path)
     return shows;
 }
 
-static int await_helper(const struct workspace_sync *sync, const struct helper *helper, struct error *error)
+static int await_helper(const struct workspace_sync *sync, const struct waiter *waiter, const struct helper *helper,
+                        struct error *error)
 {
     struct pollfd entries[] = { { helper->fd, POLLIN, 0 }, { sync->cancel_fd, POLLRDHUP, 0 } };
 
+    if (waiter->wait) {
+        int r = waiter->wait(waiter->context, helper->fd, POLLIN, 0);
+
+        return r < 0 ? error_set(error, r, "copy the workspace") : 0;
+    }
     while (poll(entries, COUNT(entries), -1) < 0 && errno == EINTR)
         continue;
     return entries[1].revents ? error_set(error, -ECANCELED, "copy the workspace") : 0;
@@ -197,8 +209,11 @@ static int copy(struct workspace_sync *sync, struct guest *guest, uint32_t flags
     message_add_copy(&request, workspace_fd);
     message_add_copy(&request, sync->in_fd);
     message_add_copy(&request, sync->out_fd);
-    if ((r = helper_send(&helper, &request, error)) == 0 && (r = await_helper(sync, &helper, error)) == 0)
+    if ((r = helper_send(&helper, &request, error)) == 0 &&
+        (r = await_helper(sync, &guest->waiter, &helper, error)) == 0)
         r = helper_receive(&helper, &answer, error);
+    /* An update may have come meanwhile. */
+    borrow_spec(&local, spec, false);
     /* An index that came back may name a file of credentials. */
     if ((flags & SYNC_PULL) && spec->workspace_mode == WORKSPACE_WRITABLE) {
         strv_free(&local.guest.warnings);

@@ -5,10 +5,6 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-struct header {
-    uint32_t type, len;
-};
-
 union rights {
     struct cmsghdr align;
     char bytes[CMSG_SPACE(MESSAGE_MAX_FDS * sizeof(int))];
@@ -17,6 +13,7 @@ union rights {
 void message_free(struct message *message)
 {
     buf_free(&message->body);
+    message->moved_bytes = 0;
     while (message->fd_count)
         fd_close(&message->fds[--message->fd_count]);
 }
@@ -54,32 +51,39 @@ int message_send_raw(int socket_fd, struct span bytes, int fd)
     return sendmsg(socket_fd, &packet, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
 }
 
-int message_send(int socket_fd, uint32_t type, struct span body, const int *fds, size_t fd_count)
+static int send_from(int socket_fd, uint32_t type, struct span body, const int *fds, size_t fd_count, size_t *at,
+                     int flags)
 {
-    struct header header = { type, (uint32_t)body.len };
-    struct span parts[] = { span_make(&header, sizeof(header)), body };
-    union rights rights = { 0 };
-    struct msghdr packet = { 0 };
+    struct message_header header = { type, (uint32_t)body.len };
 
     if (body.len > MESSAGE_MAX_BYTES || fd_count > MESSAGE_MAX_FDS)
         return -EMSGSIZE;
-    attach(&packet, &rights, fds, fd_count);
-    while (parts[0].len + parts[1].len) {
-        struct iovec vector[] = { { (void *)parts[0].data, parts[0].len }, { (void *)parts[1].data, parts[1].len } };
+    while (*at < sizeof(header) + body.len) {
+        size_t of_header = MIN(*at, sizeof(header));
+        struct span rest = span_skip(body, *at - of_header);
+        struct iovec vector[] = { { (char *)&header + of_header, sizeof(header) - of_header },
+                                  { (void *)rest.data, rest.len } };
+        struct msghdr packet = { .msg_iov = vector, .msg_iovlen = COUNT(vector) };
+        union rights rights = { 0 };
 
-        packet.msg_iov = vector;
-        packet.msg_iovlen = COUNT(vector);
-        ssize_t n = sendmsg(socket_fd, &packet, MSG_NOSIGNAL);
-        if (n < 0 && errno == EINTR)
-            continue;
-        if (n < 0)
+        attach(&packet, &rights, fds, *at ? 0 : fd_count);
+        ssize_t n = sendmsg(socket_fd, &packet, MSG_NOSIGNAL | flags);
+        if (n < 0 && errno != EINTR)
             return -errno;
-        size_t of_header = MIN((size_t)n, parts[0].len);
-        parts[0] = span_skip(parts[0], of_header);
-        parts[1] = span_skip(parts[1], (size_t)n - of_header);
-        packet = (struct msghdr){ 0 };
+        *at += (size_t)MAX(n, 0);
     }
     return 0;
+}
+
+int message_send(int socket_fd, uint32_t type, struct span body, const int *fds, size_t fd_count)
+{
+    return send_from(socket_fd, type, body, fds, fd_count, &(size_t){ 0 }, 0);
+}
+
+int message_send_some(int socket_fd, struct message *message)
+{
+    return send_from(socket_fd, message->type, buf_span(&message->body), message->fds, message->fd_count,
+                     &message->moved_bytes, MSG_DONTWAIT);
 }
 
 int message_offer(int socket_fd, uint32_t type, struct span body)
@@ -90,49 +94,65 @@ int message_offer(int socket_fd, uint32_t type, struct span body)
     return poll(&room, 1, 0) == 1 ? message_send(socket_fd, type, body, NULL, 0) : -EAGAIN;
 }
 
-static int receive_exactly(int socket_fd, void *out, size_t len, struct message *message)
+/* The count, or a negative errno. */
+static ssize_t receive_part(int socket_fd, void *out, size_t len, struct message *message, int flags)
 {
-    for (size_t at = 0; at < len;) {
-        union rights rights;
-        struct iovec vector = { (char *)out + at, len - at };
-        struct msghdr packet = { .msg_iov = &vector, .msg_iovlen = 1 };
+    union rights rights;
+    struct iovec vector = { out, len };
+    struct msghdr packet = { .msg_iov = &vector, .msg_iovlen = 1 };
 
-        if (message->fd_count == 0) {
-            packet.msg_control = rights.bytes;
-            packet.msg_controllen = CMSG_LEN(sizeof(message->fds));
-        }
-        ssize_t n = recvmsg(socket_fd, &packet, MSG_CMSG_CLOEXEC);
-        if (n < 0 && errno == EINTR)
-            continue;
-        if (n <= 0)
-            return n == 0 || errno == ECONNRESET ? -EPIPE : -errno;
-
-        struct cmsghdr *control = CMSG_FIRSTHDR(&packet);
-        if (control && control->cmsg_level == SOL_SOCKET && control->cmsg_type == SCM_RIGHTS) {
-            message->fd_count = (control->cmsg_len - CMSG_LEN(0)) / sizeof(int);
-            memcpy(message->fds, rights.bytes + CMSG_LEN(0), message->fd_count * sizeof(int));
-        }
-        if (packet.msg_flags & MSG_CTRUNC)
-            return -EMFILE;
-        at += (size_t)n;
+    if (message->fd_count == 0) {
+        packet.msg_control = rights.bytes;
+        packet.msg_controllen = CMSG_LEN(sizeof(message->fds));
     }
+    ssize_t n = recvmsg(socket_fd, &packet, MSG_CMSG_CLOEXEC | flags);
+    if (n < 0 && errno == EINTR)
+        return 0;
+    if (n <= 0)
+        return n == 0 || errno == ECONNRESET ? -EPIPE : -errno;
+
+    struct cmsghdr *control = CMSG_FIRSTHDR(&packet);
+    if (control && control->cmsg_level == SOL_SOCKET && control->cmsg_type == SCM_RIGHTS) {
+        message->fd_count = (control->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(message->fds, rights.bytes + CMSG_LEN(0), message->fd_count * sizeof(int));
+    }
+    if (packet.msg_flags & MSG_CTRUNC)
+        return -EMFILE;
+    message->moved_bytes += (size_t)n;
+    return n;
+}
+
+static int receive(int socket_fd, struct message *out, int flags)
+{
+    struct message_header *header = &out->header;
+    ssize_t n;
+
+    while (out->moved_bytes < sizeof(*header))
+        if ((n = receive_part(socket_fd, (char *)header + out->moved_bytes, sizeof(*header) - out->moved_bytes, out,
+                              flags)) < 0)
+            return (int)n;
+    if (header->len > MESSAGE_MAX_BYTES)
+        return -EMSGSIZE;
+    for (size_t left; (left = sizeof(*header) + header->len - out->moved_bytes);) {
+        char *room = buf_reserve(&out->body, left);
+
+        if (!room)
+            return -ENOMEM;
+        if ((n = receive_part(socket_fd, room, left, out, flags)) < 0)
+            return (int)n;
+        buf_commit(&out->body, (size_t)n);
+    }
+    out->type = header->type;
+    out->moved_bytes = 0;
     return 0;
 }
 
 int message_receive(int socket_fd, struct message *out)
 {
-    struct header header;
-    int r = receive_exactly(socket_fd, &header, sizeof(header), out);
+    return receive(socket_fd, out, 0);
+}
 
-    if (r < 0)
-        return r;
-    if (header.len > MESSAGE_MAX_BYTES)
-        return -EMSGSIZE;
-    char *room = buf_reserve(&out->body, header.len);
-    if (!room)
-        return -ENOMEM;
-    out->type = header.type;
-    r = receive_exactly(socket_fd, room, header.len, out);
-    buf_commit(&out->body, header.len);
-    return r;
+int message_receive_some(int socket_fd, struct message *out)
+{
+    return receive(socket_fd, out, MSG_DONTWAIT);
 }

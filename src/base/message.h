@@ -1,4 +1,4 @@
-/* Typed messages, with descriptors, between hushbox's host-side processes on a blocking Unix stream socket. */
+/* Typed messages, with descriptors, between hushbox's host-side processes on a Unix stream socket. */
 #pragma once
 
 #include "base/wire.h"
@@ -6,12 +6,20 @@
 #define MESSAGE_MAX_BYTES (64 * MIB)
 #define MESSAGE_MAX_FDS 200
 
+struct message_header {
+    uint32_t type, len;
+};
+
 struct message {
     uint32_t type;
     struct buf body;
     int fds[MESSAGE_MAX_FDS]; /* owned; take one with fd_take() */
     size_t fd_count;
     int copy_failure;
+
+    /* While it is on its way. */
+    struct message_header header;
+    size_t moved_bytes;
 };
 
 #define AUTO_MESSAGE AUTO(message_free)
@@ -28,3 +36,7 @@ int message_send_raw(int socket_fd, struct span bytes, int fd);
 int message_offer(int socket_fd, uint32_t type, struct span body);
 /* Fills a zeroed `out`. -EPIPE once the peer has gone. */
 int message_receive(int socket_fd, struct message *out);
+
+/* For a loop that must not wait. Each goes on where it left off, and returns -EAGAIN until the message is through. */
+int message_send_some(int socket_fd, struct message *message);
+int message_receive_some(int socket_fd, struct message *out);

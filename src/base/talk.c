@@ -21,6 +21,8 @@ static int await(const struct talk *talk, int fd, short events)
     struct pollfd entries[] = { { fd, events, 0 }, { talk->cancel_fd, POLLRDHUP, 0 } };
     uint64_t deadline_ms = clock_earlier(talk->deadline_ms, talk->patience_ms ? clock_now_ms() + talk->patience_ms : 0);
 
+    if (talk->waiter)
+        return talk->waiter->wait(talk->waiter->context, fd, events, deadline_ms);
     for (;;) {
         uint64_t now_ms = clock_now_ms();
 
@@ -87,20 +89,29 @@ bool talk_has_record(const struct talk *talk)
     return parse(buf_span(&talk->in), &(struct span){ 0 }) != 0;
 }
 
+static int read_some(struct talk *talk)
+{
+    ssize_t n = fd_read_some(talk->in_fd, &talk->in, CHUNK_BYTES);
+
+    if (n == 0 || (n < 0 && !errno_is_transient((int)-n)))
+        return n == 0 || n == -ECONNRESET ? -EPIPE : (int)n;
+    talk->received_bytes += (uint64_t)MAX(n, 0);
+    return talk->max_bytes && talk->received_bytes > talk->max_bytes ? -EFBIG : 0;
+}
+
+int talk_read_ahead(struct talk *talk)
+{
+    return poll(&(struct pollfd){ talk->in_fd, POLLIN, 0 }, 1, 0) > 0 ? read_some(talk) : 0;
+}
+
 int talk_get(struct talk *talk, struct reader *body)
 {
     int r;
 
     *body = reader_of(SPAN(""));
-    while ((r = parse(buf_span(&talk->in), &body->rest)) == 0 && (r = await(talk, talk->in_fd, POLLIN)) == 0) {
-        ssize_t n = fd_read_some(talk->in_fd, &talk->in, CHUNK_BYTES);
-
-        if (n == 0 || (n < 0 && !errno_is_transient((int)-n)))
-            return n == 0 || n == -ECONNRESET ? -EPIPE : (int)n;
-        talk->received_bytes += (uint64_t)MAX(n, 0);
-        if (talk->max_bytes && talk->received_bytes > talk->max_bytes)
-            return -EFBIG;
-    }
+    while ((r = parse(buf_span(&talk->in), &body->rest)) == 0 && (r = await(talk, talk->in_fd, POLLIN)) == 0 &&
+           (r = read_some(talk)) == 0)
+        continue;
     if (r > 0)
         buf_consume(&talk->in, HEADER_BYTES + body->rest.len);
     return r;

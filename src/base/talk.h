@@ -7,13 +7,15 @@
  */
 #pragma once
 
+#include "base/poller.h"
 #include "base/wire.h"
 
 #define TALK_RECORD_MAX_BYTES MIB
 
 struct talk {
-    int in_fd, out_fd; /* borrowed; they may be one socket */
-    int cancel_fd;     /* a socket whose hang-up ends any wait; or -1 */
+    int in_fd, out_fd;           /* borrowed; they may be one socket */
+    int cancel_fd;               /* a socket whose hang-up ends any wait; or -1 */
+    const struct waiter *waiter; /* does the waiting instead, unless it is NULL */
 
     /* Each is 0 for no limit. */
     uint64_t patience_ms; /* for one wait */
@@ -39,5 +41,7 @@ int talk_flush(struct talk *talk);
 int talk_put(struct talk *talk, uint8_t type, struct buf *body);
 /* Returns the next record's type. Its body is valid until the next call. */
 int talk_get(struct talk *talk, struct reader *body);
+/* Reads what has arrived, without waiting. */
+int talk_read_ahead(struct talk *talk);
 /* Whether a whole record has been read ahead. */
 bool talk_has_record(const struct talk *talk);

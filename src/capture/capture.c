@@ -15,12 +15,17 @@ void capture_free(struct capture *capture)
         fd_close(&capture->fds[--capture->count]);
 }
 
+void capture_put(const struct capture *capture, struct buf *body)
+{
+    wire_put_u32(body, (uint32_t)capture->redirect_errno);
+    buf_add(body, span_make(capture->roles, capture->count));
+}
+
 int capture_send(int socket_fd, uint32_t type, const struct capture *capture)
 {
     AUTO_BUF struct buf body = { 0 };
 
-    wire_put_u32(&body, (uint32_t)capture->redirect_errno);
-    buf_add(&body, span_make(capture->roles, capture->count));
+    capture_put(capture, &body);
     return body.failed ? -ENOMEM : message_send(socket_fd, type, buf_span(&body), capture->fds, capture->count);
 }
 

@@ -63,6 +63,8 @@ void capture_list_host_ports(const struct policy *policy, struct buf *out);
 int capture_listen_for_host(struct capture *capture, struct span ports, struct error *error);
 void capture_free(struct capture *capture);
 
+/* The body of the message that goes with its descriptors. */
+void capture_put(const struct capture *capture, struct buf *body);
 int capture_send(int socket_fd, uint32_t type, const struct capture *capture);
 int capture_take(struct message *message, struct capture *out);
 

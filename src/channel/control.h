@@ -55,7 +55,7 @@ enum gateway_type {
     GATEWAY_LISTEN,    /* as from capture_send() */
     GATEWAY_UPDATE,    /* spec */
     GATEWAY_REPEAT,    /* someone new listens, so what has been said once is to be said again */
-    GATEWAY_FINISH,
+    GATEWAY_FINISH,    /* a patience in 8 bits: the guest has ended, or is about to */
 
     GATEWAY_TRUST,   /* once, if TLS may be terminated: the guest's PEM bundle, the CA, Java's store, NSS's */
     GATEWAY_NOTICE,  /* the text */
@@ -63,5 +63,16 @@ enum gateway_type {
     GATEWAY_FATAL,   /* the text; the sandbox is to end */
     GATEWAY_LEARNED, /* a rule */
     GATEWAY_UPDATED,
+    GATEWAY_WAITING,     /* each GATEWAY_BEAT_MS, while it finishes */
+    GATEWAY_UNDELIVERED, /* the text: some of what the guest sent is lost */
     GATEWAY_FINISHED,
+};
+
+#define GATEWAY_BEAT_MS 1000
+
+/* How long the gateway goes on passing on what the guest has sent. */
+enum gateway_patience {
+    PATIENCE_NONE,
+    PATIENCE_BRIEF, /* for a guest that is being cut short */
+    PATIENCE_FULL,  /* while that makes progress */
 };

@@ -1,6 +1,7 @@
 #include "gateway/connection.h"
 
 #include "base/fd.h"
+#include "gateway/finish.h"
 #include "gateway/report.h"
 
 #include <linux/tcp.h>
@@ -8,6 +9,9 @@
 
 #define KEEPALIVE_IDLE_SECONDS 60
 #define CLOSING_CHECK_MS 50
+#define DISCARD_MAX_BYTES MIB
+/* TCP_CLOSE, from a header that clashes with the kernel's. */
+#define TCP_STATE_CLOSED 7
 #define KEEPER_MAX_WAIT_MS 1000
 
 static void close_socket(int *fd, bool reset)
@@ -73,44 +77,89 @@ void connection_mark_delivered(struct connection *connection)
         return;
     connection->is_delivered = true;
     if (--gateway->undelivered_count == 0 && gateway->finishing)
-        event_base_loopexit(gateway->base, NULL);
+        event_base_loopbreak(gateway->base);
 }
 
-void connection_count_sent(struct connection *connection, size_t bytes)
+static struct tcp_info info_of(int fd)
 {
-    connection->sent_bytes += bytes;
-    connection->gateway->progress += bytes;
+    struct tcp_info info = { 0 };
+    socklen_t len = sizeof(info);
+
+    if (fd >= 0)
+        getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &len);
+    return info;
 }
 
 /* What a reset would destroy. A plain close turns into one too, if the peer writes again. */
 static uint32_t bytes_at_risk(int fd)
 {
-    struct tcp_info info = { 0 };
-    socklen_t len = sizeof(info);
-    struct pollfd hung_up = { .fd = fd };
+    uint32_t unsent_bytes = info_of(fd).tcpi_notsent_bytes;
 
-    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &len);
-    return info.tcpi_notsent_bytes && poll(&hung_up, 1, 0) == 0 ? info.tcpi_notsent_bytes : 0;
+    return unsent_bytes && poll(&(struct pollfd){ .fd = fd }, 1, 0) == 0 ? unsent_bytes : 0;
+}
+
+/* The end of the output counts as a byte. */
+static bool is_backed_up(const struct tcp_info *info)
+{
+    return info->tcpi_notsent_bytes > 1;
+}
+
+/* Only a server that has been behind is waited for until it acknowledges, so that no other end takes a round trip. */
+uint32_t connection_count_unsent(struct connection *connection)
+{
+    struct tcp_info info = info_of(connection->server_fd);
+
+    if (info.tcpi_state == TCP_STATE_CLOSED)
+        return 0;
+    connection->was_backed_up |= is_backed_up(&info);
+    return (is_backed_up(&info) ? info.tcpi_notsent_bytes : 0) + (connection->was_backed_up ? info.tcpi_unacked : 0);
+}
+
+bool connection_discard_input(const struct connection *connection)
+{
+    static char unused[DISCARD_MAX_BYTES]; /* with MSG_TRUNC, TCP copies nothing */
+    ssize_t n = recv(connection->server_fd, unused, sizeof(unused), MSG_TRUNC | MSG_DONTWAIT);
+
+    return n > 0 || (n < 0 && errno_is_transient(errno));
+}
+
+static void close_server(struct connection *connection)
+{
+    if (connection->gateway->finishing && connection->was_backed_up && !connection->is_cut) {
+        struct tcp_info info = info_of(connection->server_fd);
+
+        if (is_backed_up(&info))
+            finish_note_refusal(connection);
+    }
+    close_socket(&connection->server_fd, connection->closing.resets);
 }
 
 /* No event says that a socket's queue has emptied once its output is shut down, so this polls. */
-static void close_guest_when_sent(evutil_socket_t fd, short what, void *context)
+static void close_when_sent(evutil_socket_t fd, short what, void *context)
 {
     struct connection *connection = context;
-    uint32_t unsent_bytes = bytes_at_risk(connection->guest_fd);
+    uint32_t to_server = connection_count_unsent(connection), to_guest = bytes_at_risk(connection->guest_fd);
+    uint32_t unsent_bytes = to_server + to_guest;
 
     (void)fd, (void)what;
+    if (to_server)
+        connection_discard_input(connection);
+    else
+        close_server(connection);
+    if (!to_guest)
+        close_socket(&connection->guest_fd, connection->closing.resets);
     if (unsent_bytes != connection->closing.unsent_bytes)
         connection->closing.idle_ms = 0;
     connection->closing.unsent_bytes = unsent_bytes;
     if (unsent_bytes && !connection->closing.timer)
-        connection->closing.timer = evtimer_new(connection->gateway->base, close_guest_when_sent, connection);
+        connection->closing.timer = evtimer_new(connection->gateway->base, close_when_sent, connection);
     if (unsent_bytes && connection->closing.timer && connection->closing.idle_ms < LIMIT_UNREAD_IDLE_MS) {
         connection->closing.idle_ms += CLOSING_CHECK_MS;
         event_add_ms(connection->closing.timer, CLOSING_CHECK_MS);
         return;
     }
     event_drop(&connection->closing.timer);
+    close_server(connection);
     close_socket(&connection->guest_fd, connection->closing.resets);
     LIST_REMOVE(connection, entry);
     connection->gateway->connection_count--;
@@ -121,12 +170,12 @@ void connection_close(struct connection *connection, bool reset)
 {
     report_close(connection);
     connection->was_dialled = false; /* or it would be recorded again if the gateway ended meanwhile */
-    close_socket(&connection->server_fd, reset);
+    connection->held_bytes = 0;
     connection_mark_delivered(connection);
     connection->closing.resets = reset;
     if (reset)
         reset_carried(connection->gateway, connection->carried_id);
-    close_guest_when_sent(-1, 0, connection);
+    close_when_sent(-1, 0, connection);
 }
 
 void connection_abandon(struct connection *connection)

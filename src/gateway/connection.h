@@ -12,6 +12,8 @@ struct connection {
     uint32_t carried_id;           /* its stream, if it crosses the channel */
     const struct proxy *forwarder; /* set if `server_fd` is a proxy that takes plain HTTP requests */
     uint64_t sent_bytes, received_bytes;
+    size_t held_bytes;  /* of the guest's, in its owner's buffers, that may wait for more than room in the socket */
+    bool was_backed_up; /* its server has been seen to be behind */
     bool is_for_one_request; /* plain HTTP to the explicit proxy, whose next request might be for anywhere */
     bool is_read;            /* its requests are */
     bool is_not_http;        /* its first bytes have shown that, so it is relayed */
@@ -20,7 +22,7 @@ struct connection {
     size_t unscrubbed_count; /* of the exchanges that are under way */
     bool was_dialled, is_delivered, is_cut, is_muted;
 
-    struct { /* once it is closed, while the guest has yet to take its last bytes */
+    struct { /* once it is closed, while a side has yet to take its last bytes */
         struct event *timer;
         uint32_t unsent_bytes, idle_ms;
         bool resets;
@@ -31,8 +33,11 @@ struct connection {
 struct connection *connection_new(struct gateway *gateway, int guest_fd, uint32_t carried_id);
 /* Says that all that the guest sent has been passed on, so the gateway need not wait for this one. */
 void connection_mark_delivered(struct connection *connection);
-void connection_count_sent(struct connection *connection, size_t bytes);
-/* With `reset`, both sides learn that it was cut; the guest only after all that was written to it. */
+/* How much the server's socket has yet to get across; 0 once it never will. */
+uint32_t connection_count_unsent(struct connection *connection);
+/* Throws away what the server has sent, or it might stop reading. False once it sends no more. */
+bool connection_discard_input(const struct connection *connection);
+/* With `reset`, both sides learn that it was cut, each only after all that was written to it. */
 void connection_close(struct connection *connection, bool reset);
 /* Closes with a reset for want of memory, and says so. */
 void connection_abandon(struct connection *connection);

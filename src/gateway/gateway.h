@@ -2,6 +2,7 @@
 #pragma once
 
 #include "capture/capture.h"
+#include "channel/control.h"
 #include "gateway/limits.h"
 #include "spec/spec.h"
 
@@ -25,8 +26,8 @@ struct gateway {
     LIST_HEAD(, connection) connections;
     size_t connection_count, max_connections;
     size_t undelivered_count; /* connections that may still hold something that the guest sent */
-    uint64_t progress;        /* grows whenever that moves on */
-    bool finishing;
+    bool finishing, guest_has_ended;
+    enum gateway_patience patience;
 
     uint64_t own_addresses_read_ms;
     uint64_t dns_silent_until_ms;

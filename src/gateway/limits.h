@@ -11,7 +11,7 @@
 #define LIMIT_HANDSHAKE_MS 300000
 #define LIMIT_SERVER_SILENCE_MS 360000 /* with no answer to TCP's probes */
 #define LIMIT_HALF_CLOSED_IDLE_MS 600000
-#define LIMIT_UNREAD_IDLE_MS 600000 /* for the guest to read the last bytes of a connection that is over */
+#define LIMIT_UNREAD_IDLE_MS 600000 /* for either side to take the last bytes of a connection that is over */
 
 #define LIMIT_HEAD_BYTES (128 * KIB)
 #define LIMIT_HEAD_FIELDS 512
@@ -50,6 +50,7 @@
 #define LIMIT_AUDIT_BURST 100000
 #define LIMIT_AUDIT_LINES_PER_SECOND 10000
 
-/* After the guest has ended, what it sent is still passed on: while that makes progress, up to the second limit. */
-#define LIMIT_FINISH_STALL_MS 500
-#define LIMIT_FINISH_MS 10000
+/* After the guest has ended, what it sent is still passed on. */
+#define LIMIT_FINISH_STALL_MS 30000 /* without progress */
+#define LIMIT_FINISH_QUIET_MS 500   /* the same, where no connection is known to hold anything */
+#define LIMIT_FINISH_BRIEF_MS 1000  /* in all, for a guest that was cut short */

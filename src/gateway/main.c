@@ -2,7 +2,6 @@
  * The gateway: the guest's only way out, and the only process that keeps brokered secrets. It parses what guests and
  * servers send, so it confines itself before it takes their sockets.
  */
-#include "base/clock.h"
 #include "base/fd.h"
 #include "base/process.h"
 #include "capture/capture.h"
@@ -10,6 +9,7 @@
 #include "gateway/confine.h"
 #include "gateway/dns/pins.h"
 #include "gateway/dns/resolver.h"
+#include "gateway/finish.h"
 #include "gateway/listener.h"
 #include "gateway/report.h"
 #include "gateway/tls/tls.h"
@@ -98,7 +98,7 @@ static void on_keeper(evutil_socket_t fd, short what, void *context)
     if (message_receive(fd, &message) < 0)
         report_finish(gateway);
     if (message.type == GATEWAY_FINISH)
-        event_base_loopbreak(gateway->base);
+        finish_begin(gateway, (uint8_t)buf_string(&message.body)[0]);
     else if (message.type == GATEWAY_REPEAT)
         report_repeat(gateway);
     else if (message.type == GATEWAY_UPDATE && update_apply(gateway, buf_span(&message.body), &error) < 0)
@@ -107,23 +107,6 @@ static void on_keeper(evutil_socket_t fd, short what, void *context)
         message_send(fd, GATEWAY_UPDATED, SPAN(""), NULL, 0);
     else if (message.type != GATEWAY_LISTEN || serve_sockets(gateway, &message) < 0)
         report_fatal("the gateway cannot take the guest's sockets; raise the limit that 'ulimit -n' shows");
-}
-
-/* A guest may write and exit at once. Its connections, and those not yet accepted, still get through. */
-static void finish(struct gateway *gateway)
-{
-    struct timeval stall = { .tv_usec = LIMIT_FINISH_STALL_MS * 1000L };
-    uint64_t deadline_ms = clock_now_ms() + LIMIT_FINISH_MS, progress;
-
-    event_base_loop(gateway->base, EVLOOP_NONBLOCK | EVLOOP_ONCE);
-    gateway->finishing = true;
-    while (gateway->undelivered_count && clock_now_ms() < deadline_ms) {
-        progress = gateway->progress;
-        event_base_loopexit(gateway->base, &stall);
-        event_base_dispatch(gateway->base);
-        if (progress == gateway->progress)
-            break;
-    }
 }
 
 int main(void)
@@ -140,6 +123,6 @@ int main(void)
     struct event *keeper = event_new(gateway.base, PROCESS_CONTROL_FD, EV_READ | EV_PERSIST, on_keeper, &gateway);
     if (!keeper || event_add(keeper, NULL) < 0 || event_base_dispatch(gateway.base) < 0)
         report_fatal("the gateway's event loop failed; the host may be short of memory");
-    finish(&gateway);
+    finish_run(&gateway);
     report_finish(&gateway);
 }

@@ -123,7 +123,7 @@ static ssize_t give_out(struct direction *direction)
     if (n < 0)
         return -errno;
     if (direction == &direction->relay->up)
-        connection_count_sent(connection, (size_t)n);
+        connection->sent_bytes += (size_t)n;
     else
         connection->received_bytes += (size_t)n;
     buf_consume(&direction->copied, (size_t)n);
@@ -131,6 +131,25 @@ static ssize_t give_out(struct direction *direction)
     if (direction->held_bytes == 0)
         release_bytes(direction);
     return n;
+}
+
+static void on_unwanted(evutil_socket_t fd, short what, void *context)
+{
+    struct relay *relay = context;
+
+    (void)fd, (void)what;
+    if (!connection_discard_input(relay->connection))
+        event_del(relay->down.readable);
+}
+
+/* The guest has gone, but what it sent has not. A server that answers as it reads would come to a stop. */
+static void ignore_server(struct relay *relay)
+{
+    struct direction *down = &relay->down;
+
+    down->readable = event_new(relay->connection->gateway->base, down->from, EV_READ | EV_PERSIST, on_unwanted, relay);
+    if (down->readable)
+        event_add(down->readable, NULL);
 }
 
 static void on_ready(evutil_socket_t fd, short what, void *context)
@@ -164,6 +183,8 @@ static void on_ready(evutil_socket_t fd, short what, void *context)
         event_want(direction->readable, direction->held_bytes == 0);
         event_want(direction->writable, direction->held_bytes != 0);
     }
+    if (write_failed && !relay->up.ended)
+        ignore_server(relay);
     if (relay->up.ended)
         connection_mark_delivered(relay->connection);
     if (read_failed || (relay->up.ended && relay->down.ended))

@@ -133,6 +133,28 @@ void carried_watch(struct sandbox *sandbox)
     const struct carried *carried = &sandbox->carried;
 
     poller_add(&sandbox->poller, carried->fd, carried->waiting_count ? POLLIN | POLLOUT : POLLIN);
+    for (size_t i = 0; i < carried->count && sandbox->ending.has_begun; i++) {
+        struct carried_connection *connection = &carried->connections[i];
+        int fd = connection->is_drained ? -1 : channel_stream_fd(&sandbox->channel, connection->parcel.id);
+
+        connection->slot = poller_add(&sandbox->poller, fd, POLLIN);
+    }
+}
+
+/* Nobody is left to read them, and a server that cannot get rid of its answers stops taking an upload. */
+static void discard_answers(struct sandbox *sandbox)
+{
+    static char unused[CHANNEL_CHUNK_BYTES];
+
+    for (size_t i = 0; i < sandbox->carried.count; i++) {
+        struct carried_connection *connection = &sandbox->carried.connections[i];
+
+        if (!poller_ready(&sandbox->poller, connection->slot))
+            continue;
+
+        ssize_t n = read(channel_stream_fd(&sandbox->channel, connection->parcel.id), unused, sizeof(unused));
+        connection->is_drained = n == 0 || (n < 0 && !errno_is_transient(errno));
+    }
 }
 
 /* Whatever the poll said: word of a reset must get ahead of the end of its stream. */
@@ -149,6 +171,8 @@ void carried_attend(struct sandbox *sandbox)
     if (r < 0 && !errno_is_transient(-r))
         fd_close(&carried->fd);
     hand_over(sandbox);
+    if (sandbox->ending.has_begun)
+        discard_answers(sandbox);
 }
 
 bool carried_is_sending(const struct sandbox *sandbox)

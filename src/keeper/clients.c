@@ -1,4 +1,5 @@
 /* Those who are connected to a keeper: its first caller, and for a named sandbox whoever comes later. */
+#include "base/clock.h"
 #include "base/helper.h"
 #include "keeper/sandbox.h"
 
@@ -7,9 +8,6 @@
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-
-/* For the rest of a message that has begun. A caller that is stopped must not hold up the limits. */
-#define PATIENCE_SECONDS 2
 
 /* Takes over `*fd`, unless it fails. */
 static struct client *add_client(struct sandbox *sandbox, int *fd)
@@ -34,6 +32,8 @@ static void drop_client(struct sandbox *sandbox, struct client *client)
         sandbox->is_over = true;
     }
     fd_close(&client->fd);
+    message_free(&client->incoming);
+    message_free(&client->request);
     LIST_REMOVE(client, entry);
     sandbox->client_count--;
     free(client);
@@ -117,7 +117,7 @@ void clients_tell(struct sandbox *sandbox, enum hushbox_event_kind kind, const c
     records_event(sandbox, kind == HUSHBOX_EVENT_WARNING ? "warning" : "notice", "%s", text);
     for (const struct client *client = LIST_FIRST(&sandbox->clients); client; client = LIST_NEXT(client, entry))
         if (client->command || client->awaits_start || client->is_updating ||
-            (client->awaits_end && (sandbox->is_over || client->is_owner)))
+            (client->awaits_end && (sandbox->is_over || sandbox->ending.has_begun || client->is_owner)))
             send_event(client, kind, &note);
 }
 
@@ -160,6 +160,8 @@ void clients_tell_started(struct sandbox *sandbox)
     }
 }
 
+static const struct error stopping = { "the sandbox is stopping; start it again" };
+
 void clients_tell_ended(struct sandbox *sandbox)
 {
     struct error early = { "the sandbox ended before it had started" };
@@ -167,6 +169,8 @@ void clients_tell_ended(struct sandbox *sandbox)
     for (struct client *client = LIST_FIRST(&sandbox->clients); client; client = LIST_NEXT(client, entry)) {
         if (client->awaits_start)
             helper_refuse(client->fd, -EINVAL, sandbox->outcome.why.message[0] ? &sandbox->outcome.why : &early);
+        else if (client->is_put_off || client->ticket.state == TICKET_QUEUED)
+            helper_refuse(client->fd, -ESRCH, &stopping);
         else if (client->awaits_end)
             client_send_outcome(client, &sandbox->outcome);
     }
@@ -183,8 +187,9 @@ static int serve_exec(struct sandbox *sandbox, struct client *client, struct mes
         return r;
     if (request->fd_count != (launch.flags & LAUNCH_STREAMS ? 3 : 0))
         return error_set(error, -EPROTO, "read the request");
-    if ((!(launch.flags & LAUNCH_BUILTIN) && (r = sandbox_sync(sandbox, SYNC_BEFORE_COMMAND, error)) < 0) ||
-        (r = commands_start(sandbox, &options, &launch, client, request->fds, error)) < 0)
+    if (!(launch.flags & LAUNCH_BUILTIN) && sync_queue_join(sandbox, &client->ticket, SYNC_BEFORE_COMMAND))
+        return -EINPROGRESS;
+    if ((r = commands_start(sandbox, &options, &launch, client, request->fds, error)) < 0)
         return r;
     message_send(client->fd, CONTROL_DONE, SPAN(""), NULL, 0);
     for (size_t i = 0; i < options.warnings.count; i++)
@@ -192,17 +197,34 @@ static int serve_exec(struct sandbox *sandbox, struct client *client, struct mes
     return 0;
 }
 
+/* It is answered once the gateway has. */
 static int serve_update(struct sandbox *sandbox, struct client *client, struct reader *body, struct error *error)
 {
+    if (sandbox->network.loss)
+        return network_check_update(sandbox, UINT64_MAX, error);
     client->is_updating = true;
 
     int r = update_take(sandbox, body, error);
+    client->update_number = sandbox->network.updates_sent;
+    return r;
+}
+
+static int answer_update(const struct sandbox *sandbox, struct client *client)
+{
+    struct error error;
+    int r = network_check_update(sandbox, client->update_number, &error);
+
+    if (r == -EINPROGRESS)
+        return 0;
     client->is_updating = false;
-    if (r == 0)
+    if (r < 0)
+        helper_refuse(client->fd, r, &error);
+    else
         message_send(client->fd, CONTROL_DONE, SPAN(""), NULL, 0);
     return r;
 }
 
+/* -EINPROGRESS if the request is to be served again later. */
 static int serve(struct sandbox *sandbox, struct client *client, struct message *request, struct error *error)
 {
     struct reader body;
@@ -219,9 +241,13 @@ static int serve(struct sandbox *sandbox, struct client *client, struct message 
     }
     if (r < 0)
         return r;
-    /* Through the grace of a stop, the guest still runs and has its network, so a revocation must reach it. */
-    if (sandbox->is_over || (request->type == CONTROL_EXEC && (sandbox->stop_deadline_ms || sandbox->main_has_ended)))
-        return error_report(error, -ESRCH, "the sandbox is stopping; start it again");
+    bool is_ending = sandbox->is_over || sandbox->ending.has_begun;
+    if (request->type == CONTROL_EXEC && (is_ending || sandbox->stop_deadline_ms || sandbox->main_has_ended))
+        return error_report(error, -ESRCH, "%s", stopping.message);
+    /* A revocation must reach the gateway for as long as that runs. The rest is for a sandbox that has stopped. */
+    client->is_put_off = is_ending && (request->type != CONTROL_UPDATE || sandbox->is_over || sandbox->gateway.fd < 0);
+    if (client->is_put_off)
+        return -EINPROGRESS;
     if ((sandbox->launch.flags & LAUNCH_RELAY) && request->type != CONTROL_FOLDER && request->type != CONTROL_SAVE)
         return error_report(error, -ESRCH, "the sandbox was started with --host from another machine; use it there");
     switch (request->type) {
@@ -230,37 +256,76 @@ static int serve(struct sandbox *sandbox, struct client *client, struct message 
     case CONTROL_UPDATE:
         return serve_update(sandbox, client, &body, error);
     case CONTROL_FOLDER:
-        if ((r = sandbox_sync(sandbox, SYNC_AFTER_COMMAND, error)) < 0)
-            return r;
+        if (sync_queue_join(sandbox, &client->ticket, SYNC_AFTER_COMMAND))
+            return -EINPROGRESS;
         r = message_send(client->fd, CONTROL_DONE, SPAN(""), &sandbox->guest.data_fd, 1);
         return r < 0 ? error_set(error, r, "pass on the sandbox's folder") : 0;
     case CONTROL_SAVE:
-        r = sandbox_sync(sandbox, SYNC_FOR_SNAPSHOT, error);
-        return r < 0 ? r : message_send(client->fd, CONTROL_DONE, SPAN(""), NULL, 0);
+        if (sync_queue_join(sandbox, &client->ticket, SYNC_FOR_SNAPSHOT))
+            return -EINPROGRESS;
+        return message_send(client->fd, CONTROL_DONE, SPAN(""), NULL, 0);
     default:
         return error_set(error, -EPROTO, "read the request");
     }
 }
 
-static void attend_client(struct sandbox *sandbox, struct client *client)
+static int serve_request(struct sandbox *sandbox, struct client *client)
 {
-    AUTO_MESSAGE struct message message = { 0 };
     struct error error = { "" };
-    int r = message_receive(client->fd, &message);
+    int r = serve(sandbox, client, &client->request, &error);
 
-    if (r == 0 && !client->has_asked) {
-        client->has_asked = true;
-        if ((r = serve(sandbox, client, &message, &error)) < 0)
-            helper_refuse(client->fd, r, &error);
-    } else if (r == 0 && client->command && (message.type == CONTROL_SIGNAL || message.type == CONTROL_RESIZE)) {
-        channel_send(&sandbox->channel, message.type == CONTROL_SIGNAL ? FRAME_SIGNAL : FRAME_RESIZE,
-                     client->command->id, buf_span(&message.body));
-    } else if (r < 0 && !client->has_asked) {
-        r = error_set(&error, r == -EAGAIN ? -ETIMEDOUT : r, "read the request; try again");
-        helper_refuse(client->fd, r, &error);
-    }
+    if (r == -EINPROGRESS)
+        return 0;
+    message_free(&client->request);
     if (r < 0)
+        helper_refuse(client->fd, r, &error);
+    return r;
+}
+
+void client_take_sync(struct sandbox *sandbox, struct client *client, int result, const struct error *error)
+{
+    if (result < 0)
+        helper_refuse(client->fd, result, error);
+    if (result < 0 || serve_request(sandbox, client) < 0)
         drop_client(sandbox, client);
+}
+
+static void take_signal(struct sandbox *sandbox, const struct client *client, struct span body)
+{
+    struct reader reader = reader_of(body);
+    int number = (int)wire_get_u32(&reader);
+    bool ends = number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM || number == SIGKILL;
+
+    if (ends && client->is_owner && sandbox->ending.has_begun)
+        ending_interrupt(sandbox);
+    else if (ends && client->is_owner)
+        sandbox->signalled_ms = clock_now_ms();
+    if (client->command && (!ends || command_interrupt(sandbox, client->command, number)))
+        channel_send(&sandbox->channel, FRAME_SIGNAL, client->command->id, body);
+}
+
+static int hear_client(struct sandbox *sandbox, struct client *client)
+{
+    struct message *message = client->has_asked ? &client->incoming : &client->request;
+    struct error error;
+    int r = message_receive_some(client->fd, message);
+
+    if (r == -EAGAIN)
+        return 0;
+    if (r < 0 && !client->has_asked)
+        helper_refuse(client->fd, error_set(&error, r, "read the request; try again"), &error);
+    if (r < 0)
+        return r;
+    if (!client->has_asked) {
+        client->has_asked = true;
+        return serve_request(sandbox, client);
+    }
+    if (message->type == CONTROL_SIGNAL)
+        take_signal(sandbox, client, buf_span(&message->body));
+    else if (message->type == CONTROL_RESIZE && client->command)
+        channel_send(&sandbox->channel, FRAME_RESIZE, client->command->id, buf_span(&message->body));
+    message_free(message);
+    return 0;
 }
 
 /* Nobody is dropped without a word, which a caller takes to mean that the sandbox has stopped. */
@@ -269,8 +334,7 @@ static void accept_client(struct sandbox *sandbox)
     static const struct error crowded = { "the sandbox has too many callers at once; wait for some to finish" };
     static const struct error foreign = { "the sandbox belongs to another user; run hushbox as that user" };
     static const struct error short_of_memory = { "the sandbox's keeper is out of memory; try again" };
-    AUTO_CLOSE int fd = accept4(sandbox->listener_fd, NULL, NULL, SOCK_CLOEXEC);
-    struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
+    AUTO_CLOSE int fd = accept4(sandbox->listener_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     struct ucred peer;
     socklen_t len = sizeof(peer);
 
@@ -278,8 +342,6 @@ static void accept_client(struct sandbox *sandbox)
         poll(NULL, 0, SANDBOX_CROWDED_PAUSE_MS);
     if (fd < 0)
         return;
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) < 0 || peer.uid != geteuid())
         helper_refuse(fd, -EPERM, &foreign);
     else if (sandbox->client_count >= SANDBOX_MAX_CLIENTS)
@@ -299,8 +361,9 @@ void clients_attend(struct sandbox *sandbox)
 {
     for (struct client *client = LIST_FIRST(&sandbox->clients), *next; client; client = next) {
         next = LIST_NEXT(client, entry);
-        if (poller_ready(&sandbox->poller, client->slot))
-            attend_client(sandbox, client);
+        if ((poller_ready(&sandbox->poller, client->slot) && hear_client(sandbox, client) < 0) ||
+            (client->is_updating && answer_update(sandbox, client) < 0))
+            drop_client(sandbox, client);
     }
     if (poller_ready(&sandbox->poller, sandbox->listener_slot))
         accept_client(sandbox);

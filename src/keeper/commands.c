@@ -240,8 +240,10 @@ int commands_start(struct sandbox *sandbox, const struct spec *options, const st
         command_free(sandbox, command);
         return r;
     }
-    if (command->is_main)
+    if (command->is_main) {
         sandbox->main_id = command->id;
+        sandbox->timeout_deadline_ms = command->deadline_ms;
+    }
     if (!command->is_main || (launch->flags & LAUNCH_STREAMS)) {
         command->client = client;
         client->command = command;
@@ -271,10 +273,44 @@ bool commands_await_output(const struct sandbox *sandbox, uint32_t id)
                                          channel_awaits_end(&sandbox->channel, id + STDERR_FILENO));
 }
 
+static void announce_end(struct sandbox *sandbox, struct command *command)
+{
+    network_catch_up(sandbox);
+    if (!(command->launch_flags & LAUNCH_BUILTIN)) {
+        clients_tell_guests_notes(sandbox);
+        records_event(sandbox, "exit", "%.200s: status %d", command->program, command->outcome.exit_code);
+    }
+    command->is_held = command->has_exited && command->client && commands_await_output(sandbox, command->id);
+    if (!command->is_held)
+        part_with_client(command, &command->outcome);
+}
+
+void command_take_sync(struct sandbox *sandbox, struct command *command, const struct error *failure)
+{
+    if (failure)
+        command->outcome = (struct outcome){ HUSHBOX_REASON_REFUSED, HUSHBOX_EXIT_REFUSED, *failure };
+    announce_end(sandbox, command);
+}
+
+static bool awaits_sync(const struct command *command)
+{
+    return command->ticket.state == TICKET_QUEUED || command->ticket.state == TICKET_CALLED;
+}
+
+bool command_interrupt(struct sandbox *sandbox, struct command *command, int number)
+{
+    struct outcome outcome = { HUSHBOX_REASON_SIGNAL, 128 + number };
+
+    if (command->is_main || !(awaits_sync(command) || sandbox->ending.has_begun))
+        return !sandbox->ending.has_begun;
+    if (awaits_sync(command))
+        error_format(&outcome.why, 0, "the command has ended, and its changes to the workspace are still coming back");
+    part_with_client(command, &outcome);
+    return false;
+}
+
 static void conclude(struct sandbox *sandbox, struct command *command, const struct outcome *outcome)
 {
-    struct outcome unsynced = { HUSHBOX_REASON_REFUSED, HUSHBOX_EXIT_REFUSED };
-
     if (command->is_concluded)
         return;
     command->is_concluded = true;
@@ -287,25 +323,14 @@ static void conclude(struct sandbox *sandbox, struct command *command, const str
     }
     command->deadline_ms = 0;
     if (command->is_main) {
-        sandbox->linger_deadline_ms = sandbox->guest.is_distant ? clock_now_ms() + SANDBOX_LINGER_MS : 0;
         sandbox->main_has_ended = true;
         sandbox_conclude(sandbox, outcome);
         return;
     }
-    network_catch_up(sandbox);
-    if (!(command->launch_flags & LAUNCH_BUILTIN)) {
-        if (sandbox_sync(sandbox, SYNC_AFTER_COMMAND, &unsynced.why) < 0)
-            outcome = &unsynced;
-        /* No output was read meanwhile. */
-        if (command->output_deadline_ms)
-            command->output_deadline_ms = MAX(command->output_deadline_ms, clock_now_ms() + SANDBOX_GRACE_MS);
-        clients_tell_guests_notes(sandbox);
-        records_event(sandbox, "exit", "%.200s: status %d", command->program, outcome->exit_code);
-    }
     command->outcome = *outcome;
-    command->is_held = command->has_exited && command->client && commands_await_output(sandbox, command->id);
-    if (!command->is_held)
-        part_with_client(command, outcome);
+    if ((command->launch_flags & LAUNCH_BUILTIN) || sandbox->ending.has_begun ||
+        !sync_queue_join(sandbox, &command->ticket, SYNC_AFTER_COMMAND))
+        announce_end(sandbox, command);
 }
 
 static void outcome_of_timeout(const struct command *command, struct outcome *out)
@@ -481,7 +506,7 @@ void commands_attend(struct sandbox *sandbox)
             command->is_held = false;
             part_with_client(command, &command->outcome);
         }
-        if (!is_timed && !command->is_held && command->has_exited) {
+        if (!is_timed && !command->is_held && !awaits_sync(command) && command->has_exited) {
             command_free(sandbox, command);
             continue;
         }

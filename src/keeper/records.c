@@ -9,6 +9,9 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
+#define OUTPUT_MAX_MS 30000
+#define OUTPUT_HASTY_MAX_MS 1000
+
 static bool keeps_records(const struct sandbox *sandbox)
 {
     return sandbox->running_fd >= 0 && !(sandbox->launch.flags & LAUNCH_FILES_ONLY);
@@ -107,6 +110,20 @@ int records_confirm_start(struct sandbox *sandbox, struct error *error)
     return r < 0 ? error_set(error, r, "record the sandbox's start") : 0;
 }
 
+/* The file may be a pipe that nobody reads. What does not fit then fails to be written, and is warned of. */
+static int await_room(struct sandbox *sandbox, int fd)
+{
+    const struct waiter *waiter = &sandbox->guest.waiter;
+    uint64_t deadline_ms = clock_now_ms() + OUTPUT_MAX_MS;
+
+    while (poll(&(struct pollfd){ fd, POLLOUT, 0 }, 1, 0) == 0 && !clock_is_due(deadline_ms) &&
+           waiter->wait(waiter->context, fd, POLLOUT, clock_now_ms() + OUTPUT_HASTY_MAX_MS) == -ETIMEDOUT &&
+           !sandbox->ending.haste)
+        continue;
+    fd_set_nonblocking(fd);
+    return fd;
+}
+
 void records_end(struct sandbox *sandbox)
 {
     const struct outcome *outcome = &sandbox->outcome;
@@ -115,14 +132,14 @@ void records_end(struct sandbox *sandbox)
 
     /* A mistyped command leaves the file as it was. */
     if (sandbox->learn_fd >= 0 && (sandbox->learned.count || outcome->reason != HUSHBOX_REASON_REFUSED) &&
-        learn_write(sandbox->spec, sandbox->learn_fd, &sandbox->learned, &why) < 0)
+        learn_write(sandbox->spec, await_room(sandbox, sandbox->learn_fd), &sandbox->learned, &why) < 0)
         clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "cannot write the --learn file: %s", why.message);
     if (sandbox->learned.count > LEARN_MAX_RULES)
         clients_tell(sandbox, HUSHBOX_EVENT_WARNING,
                      "the command reached more than %d hosts, and --learn left out the rest; allow them by wildcard",
                      LEARN_MAX_RULES);
     if (sandbox->status_fd >= 0 &&
-        (r = output_write_status(sandbox->status_fd, outcome->exit_code, outcome->reason)) < 0)
+        (r = output_write_status(await_room(sandbox, sandbox->status_fd), outcome->exit_code, outcome->reason)) < 0)
         clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "cannot write the --status-file: %s", strerror(-r));
     if (!keeps_records(sandbox))
         return;
@@ -151,7 +168,7 @@ void records_release(struct sandbox *sandbox)
         folder_remove(folders_fd, spec->storage.folder, spec_caller(spec, "USER"), NULL);
     fd_close(&sandbox->folder_fd);
     fd_close(&sandbox->running_fd);
-    if (folders_fd >= 0 && spec->storage.is_named &&
+    if (folders_fd >= 0 && spec->storage.is_named && !sandbox->presence.is_lost &&
         ((sandbox->launch.flags & LAUNCH_FLEETING) || folder_is_on_trial(folders_fd, spec->storage.folder)) &&
         store_open(spec, &store, NULL) == 0)
         store_sweep(&store, NULL);

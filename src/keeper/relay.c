@@ -68,7 +68,7 @@ static int start(struct relay *relay, struct client *owner, int caller_fd, struc
     sandbox->spec->is_told_to_trust = sandbox->launch.flags & LAUNCH_TRUST;
     if ((r = sandbox_start_backend(sandbox, error)) < 0 || (r = sandbox_await_backend(sandbox, error)) < 0 ||
         (r = clients_listen(sandbox, error)) < 0 || (r = records_start(sandbox, error)) < 0 ||
-        (r = send_facts(sandbox, owner, error)) < 0)
+        (r = presence_start(sandbox, error)) < 0 || (r = send_facts(sandbox, owner, error)) < 0)
         return r;
     owner->awaits_end = true;
     clients_tell_guests_notes(sandbox);
@@ -135,7 +135,7 @@ static int turn(struct relay *relay)
     clients_watch(sandbox);
 
     poller_slot attention = poller_add(poller, sandbox->guest.attention_fd, POLLIN);
-    if ((r = poller_wait(poller, sandbox->next_attention_ms)) < 0)
+    if ((r = sandbox_wait(sandbox, clock_earlier(sandbox->next_attention_ms, sandbox->presence.next_check_ms))) < 0)
         return r;
     if (poller_ready(poller, attention) || clock_is_due(sandbox->next_attention_ms))
         sandbox_attend_backend(sandbox);
@@ -143,33 +143,55 @@ static int turn(struct relay *relay)
     channel_transfer(&sandbox->channel, poller);
     carrier_attend(&relay->carrier, &relay->caller, poller);
     clients_attend(sandbox);
+    presence_attend(sandbox);
     return (r = pass_to_guest(relay)) < 0 ? r : pass_to_caller(relay);
+}
+
+static void step(void *context)
+{
+    struct relay *relay = context;
+    struct sandbox *sandbox = relay->sandbox;
+
+    if (sandbox->ending.has_begun) {
+        poller_begin(&sandbox->poller);
+        clients_watch(sandbox);
+        sandbox_wait(sandbox, 0);
+        clients_attend(sandbox);
+        return;
+    }
+
+    int r = sandbox->is_over ? 0 : turn(relay);
+    if (r == 0 && !sandbox->is_over && !sandbox->stop_deadline_ms)
+        return;
+    sandbox->channel_failure = relay->has_lost_caller ? 0 : r;
+    sandbox->ending.has_begun = sandbox->is_over = true;
+    ending_let_go(sandbox);
+    channel_flush(&relay->caller);
+    relay_free(relay);
 }
 
 int relay_run(struct sandbox *sandbox, struct client *owner, int caller_fd, struct error *error)
 {
     static const struct error stopped = { "the sandbox was stopped there; start it again" };
     AUTO(relay_free) struct relay relay = { .sandbox = sandbox, .caller.fd = -1 };
-    struct error why;
     int r = start(&relay, owner, caller_fd, error);
 
     if (r < 0)
         return r;
-    while (r == 0 && !sandbox->is_over && !sandbox->stop_deadline_ms)
-        r = turn(&relay);
-    if (sandbox->stop_deadline_ms)
+    sandbox_lend_loop(sandbox, step, &relay);
+    while (!sandbox->ending.has_begun) {
+        step(&relay);
+        sync_queue_run(sandbox);
+    }
+    if (sandbox->stop_deadline_ms && !sandbox->presence.is_lost)
         sandbox_abandon(sandbox, &stopped);
-    else if (r < 0 && !relay.has_lost_caller)
-        sandbox_judge_broken_channel(sandbox, r);
-    sandbox->is_over = true;
-    channel_flush(&relay.caller);
-    relay_free(&relay);
-    clients_stop_listening(sandbox);
-    if (sandbox_sync(sandbox, SYNC_AT_END, &why) < 0)
-        sandbox_abandon(sandbox, &why);
+    else if (sandbox->channel_failure)
+        sandbox_judge_broken_channel(sandbox, sandbox->channel_failure);
+    sync_queue_end(sandbox);
     guest_destroy(&sandbox->guest, sandbox->backend);
     clients_tell_guests_notes(sandbox);
     records_end(sandbox);
+    clients_stop_listening(sandbox);
     records_release(sandbox);
     clients_tell_ended(sandbox);
     return 0;

@@ -67,7 +67,7 @@ static int take_frame(struct sandbox *sandbox, const struct frame *frame)
     }
     if (!sandbox->greeted)
         return -EPROTO;
-    if (frame->type == FRAME_EMPTY && sandbox->stop_deadline_ms) {
+    if (frame->type == FRAME_EMPTY && (sandbox->stop_deadline_ms || sandbox->ending.has_begun)) {
         sandbox->is_empty = true;
         ports_close(sandbox);
     } else if (frame->type == FRAME_PONG && sandbox->guest.is_distant) {
@@ -76,7 +76,7 @@ static int take_frame(struct sandbox *sandbox, const struct frame *frame)
         sandbox->guest.told_memory_kills = wire_get_u64(&reader);
     } else if (frame->type == FRAME_OPEN || frame->type == FRAME_DATAGRAM) {
         return carried_take_frame(sandbox, frame);
-    } else {
+    } else if (!sandbox->ending.has_begun) {
         sandbox->active_ms = clock_now_ms();
         return commands_take_frame(sandbox, frame);
     }
@@ -109,9 +109,45 @@ bool sandbox_attend_backend(struct sandbox *sandbox)
     return r >= 0;
 }
 
-int sandbox_sync(struct sandbox *sandbox, enum sync_moment moment, struct error *error)
+int sandbox_wait(struct sandbox *sandbox, uint64_t deadline_ms)
 {
-    return sandbox->backend->sync && sandbox->guest.state ? sandbox->backend->sync(&sandbox->guest, moment, error) : 0;
+    struct poller *poller = &sandbox->poller;
+
+    poller_add(poller, sandbox->awaited.fd, sandbox->awaited.events);
+
+    int r = poller_wait(poller, clock_earlier(deadline_ms, sandbox->awaited.deadline_ms));
+    /* That ends the sandbox, and its end still needs turns, in which the clock alone will do. */
+    if (r < 0) {
+        poller_free(poller);
+        poll(NULL, 0, SANDBOX_CROWDED_PAUSE_MS);
+    }
+    return r;
+}
+
+static int step_until(void *context, int fd, short events, uint64_t deadline_ms)
+{
+    struct sandbox *sandbox = context;
+    int r = ending_is_forced(sandbox) ? -ECANCELED : -EAGAIN;
+
+    sandbox->awaited = (struct awaited){ fd, events, deadline_ms };
+    while (r == -EAGAIN) {
+        sandbox->step(sandbox->stepper);
+        if (ending_is_forced(sandbox))
+            r = -ECANCELED;
+        else if (poll(&(struct pollfd){ fd, events, 0 }, 1, 0) > 0)
+            r = 0;
+        else if (clock_is_due(deadline_ms))
+            r = -ETIMEDOUT;
+    }
+    sandbox->awaited = (struct awaited){ .fd = -1 };
+    return r;
+}
+
+void sandbox_lend_loop(struct sandbox *sandbox, void (*step)(void *stepper), void *stepper)
+{
+    sandbox->step = step;
+    sandbox->stepper = stepper;
+    sandbox->guest.waiter = (struct waiter){ step_until, sandbox };
 }
 
 static bool is_in_use(const struct sandbox *sandbox)
@@ -126,16 +162,20 @@ static uint64_t idle_deadline(const struct sandbox *sandbox)
     return idle_ms && !is_in_use(sandbox) ? sandbox->active_ms + idle_ms : 0;
 }
 
+static uint64_t lifetime_deadline(const struct sandbox *sandbox)
+{
+    if (sandbox->ending.has_begun)
+        return ending_deadline(sandbox);
+    return clock_earlier(refresh_deadline(sandbox),
+                         sandbox->stop_deadline_ms ? sandbox->stop_deadline_ms
+                                                   : clock_earlier(sandbox->ttl_deadline_ms, idle_deadline(sandbox)));
+}
+
 static uint64_t next_deadline(const struct sandbox *sandbox)
 {
     const uint64_t deadlines[] = {
-        sandbox->stop_deadline_ms ? sandbox->stop_deadline_ms
-                                  : clock_earlier(sandbox->ttl_deadline_ms, idle_deadline(sandbox)),
-        sandbox->next_attention_ms,
-        sandbox->next_ping_ms,
-        sandbox->linger_deadline_ms,
-        commands_deadline(sandbox),
-        refresh_deadline(sandbox),
+        lifetime_deadline(sandbox),      sandbox->next_attention_ms, sandbox->next_ping_ms,
+        sandbox->presence.next_check_ms, commands_deadline(sandbox), network_deadline(sandbox),
     };
     uint64_t earliest_ms = 0;
 
@@ -149,8 +189,6 @@ static void attend_lifetime(struct sandbox *sandbox)
     struct outcome outcome = { HUSHBOX_REASON_TIMEOUT, HUSHBOX_EXIT_TIMEOUT };
     enum option_id id = clock_is_due(sandbox->ttl_deadline_ms) ? OPTION_TTL : OPTION_IDLE;
 
-    if (clock_is_due(sandbox->linger_deadline_ms))
-        sandbox->linger_deadline_ms = 0;
     if (sandbox->stop_deadline_ms) {
         sandbox->is_over |= clock_is_due(sandbox->stop_deadline_ms);
     } else if (id == OPTION_TTL || clock_is_due(idle_deadline(sandbox))) {
@@ -161,23 +199,51 @@ static void attend_lifetime(struct sandbox *sandbox)
     }
 }
 
-static int turn(struct sandbox *sandbox)
+static int take_frames(struct sandbox *sandbox)
+{
+    struct frame frame;
+    int r = 0;
+
+    while ((!sandbox->is_over || sandbox->ending.has_begun) && (r = channel_next(&sandbox->channel, &frame)) > 0 &&
+           (r = take_frame(sandbox, &frame)) == 0)
+        continue;
+    if (sandbox->channel.has_output)
+        sandbox->active_ms = clock_now_ms();
+    sandbox->channel.has_output = false;
+    return r < 0 ? r : ping(sandbox);
+}
+
+static void lose_channel(struct sandbox *sandbox, int code)
+{
+    if (sandbox->channel_failure || sandbox->ending.has_let_go)
+        return;
+    sandbox->channel_failure = code;
+    sandbox->ending.is_for_channel = !sandbox->ending.has_begun;
+    sandbox->channel.peer_gone = true;
+    sandbox->next_ping_ms = 0;
+}
+
+static void turn(struct sandbox *sandbox)
 {
     struct poller *poller = &sandbox->poller;
-    struct frame frame;
-    int r = channel_flush(&sandbox->channel);
+    bool has_guest = !sandbox->ending.has_let_go, is_running = !sandbox->ending.has_begun;
+    int r;
 
+    if (has_guest && !sandbox->channel_failure && (r = channel_flush(&sandbox->channel)) < 0) {
+        lose_channel(sandbox, r);
+        return;
+    }
     poller_begin(poller);
     channel_watch(&sandbox->channel, poller);
-    poller_slot attention = poller_add(poller, sandbox->guest.attention_fd, POLLIN);
+    poller_slot attention = has_guest ? poller_add(poller, sandbox->guest.attention_fd, POLLIN) : 0;
     network_watch(sandbox);
     carried_watch(sandbox);
     clients_watch(sandbox);
     ports_watch(sandbox);
     records_watch(sandbox);
     refresh_watch(sandbox);
-    if (r < 0 || (r = poller_wait(poller, next_deadline(sandbox))) < 0)
-        return r;
+    if ((r = sandbox_wait(sandbox, next_deadline(sandbox))) < 0)
+        lose_channel(sandbox, r);
 
     if (is_in_use(sandbox))
         sandbox->active_ms = clock_now_ms();
@@ -187,18 +253,16 @@ static int turn(struct sandbox *sandbox)
     channel_transfer(&sandbox->channel, poller);
     network_attend(sandbox);
     records_attend(sandbox);
-    refresh_attend(sandbox);
+    if (is_running)
+        refresh_attend(sandbox);
     clients_attend(sandbox);
-    while (!sandbox->is_over && (r = channel_next(&sandbox->channel, &frame)) > 0 &&
-           (r = take_frame(sandbox, &frame)) == 0)
-        continue;
-    if (sandbox->channel.has_output)
-        sandbox->active_ms = clock_now_ms();
-    sandbox->channel.has_output = false;
+    if (has_guest && !sandbox->channel_failure && (r = take_frames(sandbox)) < 0)
+        lose_channel(sandbox, r);
     ports_attend(sandbox);
     commands_attend(sandbox);
-    attend_lifetime(sandbox);
-    return r < 0 ? r : ping(sandbox);
+    presence_attend(sandbox);
+    if (is_running)
+        attend_lifetime(sandbox);
 }
 
 static bool has_ended(const struct sandbox *sandbox)
@@ -206,10 +270,21 @@ static bool has_ended(const struct sandbox *sandbox)
     const struct channel *channel = &sandbox->channel;
 
     if (sandbox->main_has_ended && !channel_awaits_end(channel, sandbox->main_id + STDOUT_FILENO) &&
-        !channel_awaits_end(channel, sandbox->main_id + STDERR_FILENO) &&
-        !(sandbox->linger_deadline_ms && carried_is_sending(sandbox)))
+        !channel_awaits_end(channel, sandbox->main_id + STDERR_FILENO))
         return true;
-    return sandbox->is_over || (sandbox->is_empty && !channel_has_sinks(channel));
+    return sandbox->is_over || sandbox->channel_failure || (sandbox->is_empty && !channel_has_sinks(channel));
+}
+
+static void step(void *context)
+{
+    struct sandbox *sandbox = context;
+
+    if (sandbox->ending.has_begun || !has_ended(sandbox))
+        turn(sandbox);
+    if (!sandbox->ending.has_begun && has_ended(sandbox))
+        ending_begin(sandbox);
+    if (sandbox->ending.has_begun)
+        ending_attend(sandbox);
 }
 
 void sandbox_judge_broken_channel(struct sandbox *sandbox, int code)
@@ -234,31 +309,6 @@ void sandbox_judge_broken_channel(struct sandbox *sandbox, int code)
     sandbox_conclude(sandbox, &outcome);
 }
 
-/* Ends the guest's processes, and waits until what they wrote has reached its files. Only that is still heard. */
-static void flush_guest(struct sandbox *sandbox)
-{
-    uint64_t deadline_ms = clock_now_ms() + SANDBOX_FLUSH_MS;
-    struct channel *channel = &sandbox->channel;
-    struct frame frame;
-    int r = 0;
-
-    channel_send(channel, FRAME_HALT, 0, SPAN(""));
-    while (r == 0 && !clock_is_due(deadline_ms) && channel_flush(channel) == 0) {
-        poller_begin(&sandbox->poller);
-        channel_watch(channel, &sandbox->poller);
-        poller_add(&sandbox->poller, sandbox->guest.attention_fd, POLLIN);
-        /* A guest that does not halt must still be kept from what is hidden. */
-        if (poller_wait(&sandbox->poller, clock_earlier(deadline_ms, sandbox->next_attention_ms)) < 0 ||
-            !sandbox_attend_backend(sandbox))
-            break;
-        channel_transfer(channel, &sandbox->poller);
-        while ((r = channel_next(channel, &frame)) > 0)
-            if (frame.type == FRAME_EMPTY)
-                return;
-    }
-    clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "the guest did not finish writing, so its last changes may be lost");
-}
-
 /* What a guest wrote before it was cut off still belongs to the log, and to those who are still there for it. */
 static void deliver_output(struct sandbox *sandbox, bool to_clients)
 {
@@ -277,32 +327,25 @@ static void deliver_output(struct sandbox *sandbox, bool to_clients)
 
 static void supervise(struct sandbox *sandbox)
 {
-    struct error why;
-    int r = 0;
-
-    while (r >= 0 && !has_ended(sandbox))
-        r = turn(sandbox);
-    if (r < 0)
-        sandbox_judge_broken_channel(sandbox, r);
-    sandbox->is_over = true;
-    clients_stop_listening(sandbox);
-    ports_close(sandbox);
-    refresh_cancel(sandbox);
-    carried_close(sandbox);
-    network_begin_end(sandbox);
-    if (r >= 0 && sandbox->guest.caches_writes && sandbox->spec->storage.is_named && !sandbox->is_empty)
-        flush_guest(sandbox);
-    /* The command's own status would hide that its work is lost. */
-    if (sandbox_sync(sandbox, SYNC_AT_END, &why) < 0)
-        sandbox_abandon(sandbox, &why);
+    sandbox_lend_loop(sandbox, step, sandbox);
+    while (!sandbox->ending.has_let_go) {
+        step(sandbox);
+        sync_queue_run(sandbox);
+    }
+    if (sandbox->ending.is_for_channel)
+        sandbox_judge_broken_channel(sandbox, sandbox->channel_failure);
+    sync_queue_end(sandbox);
     guest_destroy(&sandbox->guest, sandbox->backend);
-    network_await_end(sandbox);
+    while (!network_has_finished(sandbox))
+        step(sandbox);
+    gateway_link_end(&sandbox->gateway);
     commands_end(sandbox);
     sandbox_conclude(sandbox, &(struct outcome){ HUSHBOX_REASON_EXITED });
     channel_wind_down(&sandbox->channel);
     deliver_output(sandbox, false);
     clients_tell_guests_notes(sandbox);
     records_end(sandbox);
+    clients_stop_listening(sandbox);
     records_release(sandbox);
     clients_tell_ended(sandbox);
     deliver_output(sandbox, true);
@@ -324,6 +367,7 @@ static void sandbox_free(struct sandbox *sandbox)
     strv_free(&sandbox->environment);
     strv_free(&sandbox->learned);
     status_free(&sandbox->status);
+    presence_free(&sandbox->presence);
     fd_close(&sandbox->status_fd);
     fd_close(&sandbox->audit_fd);
     fd_close(&sandbox->learn_fd);
@@ -429,7 +473,7 @@ static int start(struct sandbox *sandbox, struct client *owner, int *stream_fds,
         strv_free(&sandbox->environment);
     }
     if ((r = sandbox_await_backend(sandbox, error)) < 0 || (r = clients_listen(sandbox, error)) < 0 ||
-        (r = records_start(sandbox, error)) < 0)
+        (r = records_start(sandbox, error)) < 0 || (r = presence_start(sandbox, error)) < 0)
         return r;
     sandbox->active_ms = clock_now_ms();
     sandbox->ttl_deadline_ms = spec->limits.ttl_ms ? sandbox->active_ms + spec->limits.ttl_ms : 0;
@@ -450,6 +494,7 @@ int keeper_run(int control_fd, struct spec *spec, struct message *request, struc
         .spec = spec,
         .channel.fd = -1, .gateway = GATEWAY_LINK_INIT, .listener_fd = -1, .refresh.fd = -1, .carried.fd = -1,
         .status_fd = -1, .audit_fd = -1, .learn_fd = -1, .folder_fd = -1, .running_fd = -1,
+        .awaited.fd = -1, .presence.record_fd = -1,
         .log = JOURNAL_INIT(JOURNAL_LOG), .events = JOURNAL_INIT(JOURNAL_EVENTS),
     };
     /* clang-format on */

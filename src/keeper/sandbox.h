@@ -1,13 +1,17 @@
 /*
  * A running sandbox, as the parts of the keeper share it. There is one thread and one loop: in each turn, every part
- * says what it waits for with its _watch(), and then acts in its _attend().
+ * says what it waits for with its _watch(), and then acts in its _attend(). No part waits by itself for another
+ * process, as limits and signals are served only here.
  */
 #pragma once
 
 #include "backend/backend.h"
 #include "base/fd.h"
 #include "channel/channel.h"
+#include "keeper/ending.h"
 #include "keeper/gateway_link.h"
+#include "keeper/presence.h"
+#include "keeper/sync_queue.h"
 #include "store/journal.h"
 #include "store/status.h"
 
@@ -23,8 +27,7 @@
 /* A distant guest that answers none of this many pings has hung. They are counted, as we may be held up ourselves. */
 #define SANDBOX_PING_MS 2000
 #define SANDBOX_MAX_PINGS 15
-/* For what a distant guest has yet to pass on when it ends: to the gateway, and to its files. */
-#define SANDBOX_LINGER_MS 2000
+/* For a guest that caches its writes to pass them on when it ends. */
 #define SANDBOX_FLUSH_MS 30000
 
 struct outcome {
@@ -44,7 +47,11 @@ struct client {
     int fd;
     poller_slot slot;
     struct command *command; /* that it follows, or NULL */
-    bool has_asked;
+    struct message incoming;
+    struct message request; /* kept while it waits for `ticket`, or for the sandbox's end */
+    struct sync_ticket ticket;
+    uint64_t update_number; /* for network_check_update() */
+    bool has_asked, is_put_off;
     bool is_owner;     /* the sandbox ends when it goes */
     bool awaits_start; /* of the sandbox */
     bool awaits_end;
@@ -61,6 +68,7 @@ struct command {
     uint64_t output_deadline_ms; /* its --timeout, once it has ended in a distant guest */
     bool is_main, timed_out, is_concluded, has_exited;
     bool is_held; /* it has exited, and `outcome` waits until all its output has come */
+    struct sync_ticket ticket;
     struct outcome outcome;
 };
 
@@ -80,6 +88,8 @@ struct ports {
 struct carried_connection {
     struct parcel parcel;
     int fd; /* the gateway's end, until it has that */
+    poller_slot slot;
+    bool is_drained;
 };
 
 struct carried {
@@ -96,6 +106,20 @@ struct refresh {
     uint64_t deadline_ms;
 };
 
+struct network_state {
+    uint64_t updates_sent, updates_done;
+    uint64_t deadline_ms; /* for the gateway's next answer; or 0 */
+    const char *loss;     /* what became of the gateway, if it was lost */
+    bool is_finishing, is_patient, is_waiting;
+};
+
+/* What the guest's `waiter` is waiting for. */
+struct awaited {
+    int fd; /* or -1 */
+    short events;
+    uint64_t deadline_ms;
+};
+
 struct sandbox {
     struct spec *spec;
     struct launch launch;
@@ -105,12 +129,17 @@ struct sandbox {
     struct poller poller;
     struct strv environment; /* of every command */
     uint32_t last_id;
+    void (*step)(void *stepper); /* one turn of its loop, and what follows from that */
+    void *stepper;
+    struct awaited awaited;
+    bool is_syncing;
 
     struct gateway_link gateway;
     poller_slot gateway_slot, first_socket_slot;
     struct carried carried;
     struct strv learned;
-    bool awaits_trust, awaits_update;
+    struct network_state network;
+    bool awaits_trust;
 
     LIST_HEAD(, client) clients;
     size_t client_count;
@@ -129,12 +158,16 @@ struct sandbox {
     struct tap *taps;
     size_t tap_count;
     struct status status;
+    struct presence presence;
 
     uint64_t ttl_deadline_ms, stop_deadline_ms, active_ms, next_attention_ms;
-    uint64_t next_ping_ms, linger_deadline_ms;
+    uint64_t timeout_deadline_ms, signalled_ms; /* of its main command */
+    uint64_t next_ping_ms;
     unsigned unanswered_pings;
     bool greeted, is_empty, main_has_ended;
     bool is_over; /* it ends now, without waiting for more output */
+    int channel_failure;
+    struct ending ending;
     bool has_outcome;
     struct outcome outcome;
 };
@@ -154,8 +187,10 @@ int sandbox_start_backend(struct sandbox *sandbox, struct error *error);
 int sandbox_await_backend(struct sandbox *sandbox, struct error *error);
 bool sandbox_attend_backend(struct sandbox *sandbox);
 void sandbox_judge_broken_channel(struct sandbox *sandbox, int code);
-/* Has the backend bring a copied workspace up to date, if it has one. */
-int sandbox_sync(struct sandbox *sandbox, enum sync_moment moment, struct error *error);
+/* From here on, the backend's waits call `step`, which must wait with sandbox_wait(). */
+void sandbox_lend_loop(struct sandbox *sandbox, void (*step)(void *stepper), void *stepper);
+/* poller_wait(), which also ends for `awaited`. After a failure, nothing is ready. */
+int sandbox_wait(struct sandbox *sandbox, uint64_t deadline_ms);
 
 /* relay.c: the whole life of a sandbox with LAUNCH_RELAY. Takes over `caller_fd`. */
 int relay_run(struct sandbox *sandbox, struct client *owner, int caller_fd, struct error *error);
@@ -174,6 +209,8 @@ void clients_tell_guests_notes(struct sandbox *sandbox);
 void clients_tell_started(struct sandbox *sandbox);
 void clients_tell_ended(struct sandbox *sandbox);
 void client_tell_stopped(const struct client *client);
+/* The copy that its request waited for has ended with `result`. May drop the client. */
+void client_take_sync(struct sandbox *sandbox, struct client *client, int result, const struct error *error);
 
 /* commands.c. `options` is the sandbox's own spec for its main command. Takes the three streams, if it has them. */
 /* Refuses a pod that would have nothing to run, before it is made. */
@@ -182,6 +219,10 @@ int commands_start(struct sandbox *sandbox, const struct spec *options, const st
                    struct client *client, int *stream_fds, struct error *error);
 int commands_take_frame(struct sandbox *sandbox, const struct frame *frame);
 void command_lose_client(struct sandbox *sandbox, struct command *command);
+/* The copy that its outcome waited for has ended. `failure` may be NULL. */
+void command_take_sync(struct sandbox *sandbox, struct command *command, const struct error *failure);
+/* For a signal that is meant to end it. Returns whether it still runs, and so is to get that signal. */
+bool command_interrupt(struct sandbox *sandbox, struct command *command, int number);
 uint64_t commands_deadline(const struct sandbox *sandbox);
 void commands_attend(struct sandbox *sandbox);
 /* Whether some of what the command with that id wrote has yet to come from a distant guest. */
@@ -199,10 +240,14 @@ void network_attend(struct sandbox *sandbox);
 /* Passes on what it has said so far, as a command's refusals must come before its end. */
 void network_catch_up(struct sandbox *sandbox);
 void network_repeat_notices(struct sandbox *sandbox);
-/* Returns once the gateway follows the spec as it is now. A failure has ended the sandbox. */
+uint64_t network_deadline(const struct sandbox *sandbox);
+/* Sends the gateway the spec as it is now. One that does not take it in time is killed. */
 int network_update(struct sandbox *sandbox, struct error *error);
-void network_begin_end(struct sandbox *sandbox);
-void network_await_end(struct sandbox *sandbox);
+/* Whether that many updates are in force: 0, -EINPROGRESS, or why they never will be. */
+int network_check_update(const struct sandbox *sandbox, uint64_t number, struct error *error);
+/* After each turn of the sandbox's end: has the gateway pass on what is left, for as long as that may take. */
+void network_finish(struct sandbox *sandbox);
+bool network_has_finished(const struct sandbox *sandbox);
 
 /* carried.c: the network of a distant guest. */
 int carried_start(struct sandbox *sandbox, struct error *error);

@@ -117,12 +117,10 @@ int link_ask(struct link *link, uint8_t type, struct buf *body, struct reader *a
 
 int link_hear(struct link *link, struct error *error)
 {
-    struct pollfd talk = { link->fds[LINK_TALK], POLLIN, 0 };
     struct reader body;
-    int r = 0;
+    int r = talk_has_record(&link->talk) ? 0 : talk_read_ahead(&link->talk);
 
-    link->talk.deadline_ms = clock_now_ms() + LINK_END_MAX_MS;
-    for (int i = 0; r == 0 && i < LINK_MAX_NOTES && (talk_has_record(&link->talk) || poll(&talk, 1, 0) > 0); i++)
+    while (r == 0 && talk_has_record(&link->talk))
         r = hear_one(link, &body);
     return r == 0 ? 0 : link_lose(link, r < 0 ? r : -EPROTO, error);
 }

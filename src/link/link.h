@@ -102,7 +102,7 @@ void link_close(struct link *link);
 int link_lose(struct link *link, int code, struct error *error);
 /* Empties `body`, which may be NULL. The answer is valid until the next call. */
 int link_ask(struct link *link, uint8_t type, struct buf *body, struct reader *answer, struct error *error);
-/* Takes what the far side has said unasked. */
+/* Takes what the far side has said unasked, without waiting for the rest of a record. */
 int link_hear(struct link *link, struct error *error);
 /* For a failure on any of its streams: if the connection has gone, the error becomes why. Returns `code`. */
 int link_explain(struct link *link, int code, struct error *error);

@@ -11,7 +11,6 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
-#define LOCK_FILE "lock"
 #define MAKE_MAX_TRIES 100
 
 void folder_close(struct folder *folder)
@@ -128,7 +127,7 @@ static struct flock range_of(enum folder_lock lock)
 
 int folder_lock(int folder_fd, enum folder_lock lock, bool waits)
 {
-    AUTO_CLOSE int fd = openat(folder_fd, LOCK_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    AUTO_CLOSE int fd = openat(folder_fd, FOLDER_LOCK_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     struct flock range = range_of(lock);
 
     while (fd < 0 || fcntl(fd, waits ? F_OFD_SETLKW : F_OFD_SETLK, &range) < 0)
@@ -146,7 +145,7 @@ int folder_add_lock(int lock_fd, enum folder_lock lock)
 
 int folder_test_lock(int folder_fd, enum folder_lock lock)
 {
-    AUTO_CLOSE int fd = openat(folder_fd, LOCK_FILE, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_CLOSE int fd = openat(folder_fd, FOLDER_LOCK_FILE, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     struct flock range = range_of(lock);
 
     if (fd < 0 || fcntl(fd, F_OFD_GETLK, &range) < 0)

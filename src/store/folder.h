@@ -60,6 +60,8 @@ int folder_begin_trial(int folders_fd, const char *name);
 int folder_end_trial(int folders_fd, const char *name);
 bool folder_is_on_trial(int folders_fd, const char *name);
 
+#define FOLDER_LOCK_FILE "lock"
+
 /* Locks in a named sandbox's folder. Each lasts while any process has its descriptor. */
 enum folder_lock {
     LOCK_RUNNING,  /* its keeper has this, or someone who needs it stopped */

@@ -196,6 +196,7 @@ static int kubernetes_start(struct guest *guest, struct error *error)
         return r;
     /* From here on, the guest's changes come back even if the caller has gone. */
     link->talk.cancel_fd = pod->sync.cancel_fd = -1;
+    link->talk.waiter = &guest->waiter;
     guest->is_distant = true;
     guest->channel_fd = fcntl(link->fds[LINK_GUEST], F_DUPFD_CLOEXEC, 0);
     return guest->channel_fd < 0 ? error_set(error, -errno, "open the channel") : 0;

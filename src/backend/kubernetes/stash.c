@@ -8,6 +8,7 @@
 
 #include <stdio.h>
 #include <sys/statvfs.h>
+#include <sys/wait.h>
 
 #define MAGIC "hushbox stash 1"
 #define DRAFT FOLDER_STASH ".new"
@@ -93,6 +94,27 @@ int stash_send(struct stash *stash, struct link *link, struct error *error)
     return r < 0 ? link_lose(link, r, error) : link_ask(link, POD_STASH_END, NULL, &body, error);
 }
 
+/* In a child, as the disk may need minutes for it. */
+static int flush_file(int fd, const struct waiter *waiter)
+{
+    AUTO_CLOSE int ours = -1;
+    AUTO_CLOSE int theirs = -1;
+    struct process child = { fd_make_pair(&ours, &theirs, NULL) < 0 ? -1 : fork() };
+
+    if (child.pid < 0)
+        return fsync(fd) < 0 ? -errno : 0;
+    if (child.pid == 0)
+        _exit(dup2(fd, STDIN_FILENO) < 0 || dup2(theirs, STDOUT_FILENO) < 0 || close_range(STDERR_FILENO, ~0U, 0) < 0 ||
+                      fsync(STDIN_FILENO) < 0
+                  ? errno
+                  : 0);
+    fd_close(&theirs);
+    waiter->wait(waiter->context, ours, POLLIN, 0);
+
+    int status = process_wait(&child);
+    return WIFEXITED(status) ? -WEXITSTATUS(status) : -EIO;
+}
+
 /* A failure to write is only told at the end, so that the link stays in step. */
 static int receive(struct link *link, struct talk *file, bool at_end, struct error *error)
 {
@@ -121,7 +143,7 @@ static int receive(struct link *link, struct talk *file, bool at_end, struct err
                    (unsigned long long)(room / MIB));
     if (r != LINK_DONE)
         return link_lose(link, r < 0 ? r : -EPROTO, error);
-    if (written < 0 || (written = talk_flush(file)) < 0 || (written = fsync(file->out_fd) < 0 ? -errno : 0) < 0)
+    if (written < 0 || (written = talk_flush(file)) < 0 || (written = flush_file(file->out_fd, link->talk.waiter)) < 0)
         return error_set(error, written, "save the guest's files; free some space in the store");
     return 0;
 }

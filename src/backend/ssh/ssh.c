@@ -195,6 +195,7 @@ static int ssh_start(struct guest *guest, struct error *error)
         return r;
     /* From here on, the guest's changes come back even if the caller has gone. */
     link->talk.cancel_fd = distant->sync.cancel_fd = -1;
+    link->talk.waiter = &guest->waiter;
     guest->is_distant = true;
     if ((guest->channel_fd = fcntl(link->fds[LINK_GUEST], F_DUPFD_CLOEXEC, 0)) < 0 ||
         (guest->attention_fd = fcntl(link->fds[LINK_TALK], F_DUPFD_CLOEXEC, 0)) < 0)

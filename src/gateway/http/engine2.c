@@ -261,7 +261,7 @@ static bool step(void *state)
     if (from_guest < 0 || to_guest < 0)
         session_end(session, LINK_RESET);
     else if (!moved && !link_is_full(&session->server) && (session->guest.input_end || is_over(guest)) &&
-             !streams_are_uploading(&engine->streams))
+             streams_count_held(&engine->streams) == 0)
         session_end(session, LINK_CLOSED);
     return moved || session->is_ending;
 }
@@ -374,4 +374,9 @@ static void *start(struct session *session)
     return NULL;
 }
 
-const struct engine http2_engine = { start, step, engine_free };
+static size_t count_held(const void *state)
+{
+    return streams_count_held(&((const struct engine2 *)state)->streams);
+}
+
+const struct engine http2_engine = { start, step, engine_free, count_held };

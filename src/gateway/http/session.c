@@ -71,11 +71,9 @@ static bool take_in(struct session *session)
 static bool give_out(struct session *session)
 {
     struct connection *connection = session->connection;
-    uint64_t sent_bytes = 0;
-    bool moved = link_write(&session->server, &sent_bytes);
+    bool moved = link_write(&session->server, &connection->sent_bytes);
 
     moved |= link_write(&session->guest, &connection->received_bytes);
-    connection_count_sent(connection, sent_bytes);
     return moved;
 }
 
@@ -103,6 +101,18 @@ static void set_deadline(struct session *session)
     session->was_in_head = session->is_in_head;
 }
 
+/* It takes a search of the streams, so it waits until the guest has no more to send. */
+static size_t count_held(const struct session *session)
+{
+    size_t bytes = buf_len(&session->server.out);
+
+    if (session->is_ending || session->server.output_end)
+        return bytes;
+    if (session->guest.input_end && session->engine->count_held)
+        bytes += session->engine->count_held(session->state);
+    return bytes + buf_len(&session->guest.in);
+}
+
 static void pump(evutil_socket_t fd, short what, void *context)
 {
     struct session *session = context;
@@ -115,14 +125,16 @@ static void pump(evutil_socket_t fd, short what, void *context)
         moved = run_round(session);
 
     bool is_delivered = buf_len(&server->out) == 0 && (session->is_ending || server->output_end);
+    size_t held_bytes = session->connection->held_bytes = count_held(session);
     if (is_delivered)
         connection_mark_delivered(session->connection);
-    if (!session->is_ending && !moved && guest->is_deaf && buf_len(&server->out) == 0) {
+    /* What a guest sent before it went is still passed on. */
+    if (!session->is_ending && !moved && guest->is_deaf && guest->input_end && held_bytes == 0) {
         session_free(session, true);
         return;
     }
-    if (session->is_ending && guest->output_is_over &&
-        (guest->output_end == LINK_RESET || (guest->input_end && is_delivered))) {
+    bool resets_live_guest = guest->output_end == LINK_RESET && guest->input_end != LINK_RESET;
+    if (session->is_ending && guest->output_is_over && (resets_live_guest || (guest->input_end && is_delivered))) {
         session_free(session, guest->output_end == LINK_RESET);
         return;
     }

@@ -25,6 +25,8 @@ struct engine {
     /* Returns whether it got anywhere. */
     bool (*step)(void *state);
     void (*free)(void *state);
+    /* How much of the guest's requests it has yet to put in the server's `out`. May be NULL. */
+    size_t (*count_held)(const void *state);
 };
 
 extern const struct engine http1_engine, http2_engine, unknown_engine;

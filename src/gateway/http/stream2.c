@@ -148,12 +148,17 @@ void stream_free(struct stream *stream)
     free(stream);
 }
 
-bool streams_are_uploading(const struct streams *streams)
+size_t streams_count_held(const struct streams *streams)
 {
-    for (const struct stream *stream = LIST_FIRST(&streams->list); stream; stream = LIST_NEXT(stream, entry))
-        if (stream->ends[GUEST].has_ended && stream->ends[SERVER].is_open && !stream->ends[SERVER].was_answered)
-            return true;
-    return false;
+    size_t bytes = 0;
+
+    for (const struct stream *stream = LIST_FIRST(&streams->list); stream; stream = LIST_NEXT(stream, entry)) {
+        const struct stream_end *from = &stream->ends[GUEST];
+
+        if (stream->ends[SERVER].is_open && !stream->ends[SERVER].was_answered)
+            bytes += buf_len(&from->received) + buf_len(&from->filtered) + from->has_ended;
+    }
+    return bytes;
 }
 
 /* Filters until there are `wanted` bytes. Returns 1 if it stopped short only to let others have a turn. */

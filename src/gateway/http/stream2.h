@@ -49,8 +49,8 @@ struct streams {
 /* For a request of the guest's. NULL, with the request reset, past the limits. */
 struct stream *stream_new(struct streams *streams, int32_t id);
 void stream_free(struct stream *stream);
-/* Whether a request that the guest has finished is still on its way to the server. */
-bool streams_are_uploading(const struct streams *streams);
+/* How much of the guest's requests has yet to go to the server. A request's end counts as a byte. */
+size_t streams_count_held(const struct streams *streams);
 
 /* A block of fields is each name and value as a wire blob, and a byte that is set if it came as never to be indexed. An
  * empty block stands for one that was past the limits. */
