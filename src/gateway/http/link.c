@@ -2,10 +2,11 @@
 
 #include "base/fd.h"
 
+#include <netinet/tcp.h>
 #include <openssl/err.h>
 
 #define RECORD_BYTES (16 * KIB)
-#define READ_AHEAD_BYTES (48 * KIB)
+#define READ_AHEAD_BYTES (112 * KIB)
 
 bool link_init(struct link *link, struct event_base *base, int fd, SSL *ssl, event_callback_fn on_ready, void *context)
 {
@@ -134,18 +135,29 @@ static void end_output(struct link *link)
     link->output_is_over = true;
 }
 
+/* OpenSSL writes each record by itself. Corked, they cross the network stack together, and wake the peer once. */
+static void cork(const struct link *link, int is_on)
+{
+    setsockopt(link->fd, IPPROTO_TCP, TCP_CORK, &is_on, sizeof(is_on));
+}
+
 bool link_write(struct link *link, uint64_t *count)
 {
     size_t before = buf_len(&link->out);
+    bool has_many_records = link->ssl && before > RECORD_BYTES && !link->is_write_blocked;
 
     /* Part of a message is missing, so none of it may go out. */
     link->is_deaf |= link->out.failed;
+    if (has_many_records)
+        cork(link, true);
     while (buf_len(&link->out) && !link->is_write_blocked && !link->is_deaf && !link->output_is_over) {
         size_t len = write_some(link);
 
         buf_consume(&link->out, len);
         *count += len;
     }
+    if (has_many_records)
+        cork(link, false);
     if (link->is_deaf || link->output_is_over || buf_len(&link->out) == 0)
         buf_clear(&link->out);
     link->is_write_blocked &= !link->is_deaf;

@@ -6,7 +6,7 @@
 #include <openssl/ssl.h>
 
 /* Nothing more is put in `out` while it holds this much, and so the other side is slowed down. */
-#define LINK_FULL_BYTES (64 * KIB)
+#define LINK_FULL_BYTES (128 * KIB)
 
 enum link_end {
     LINK_OPEN,

@@ -198,6 +198,9 @@ void terminate_start(struct connection *connection, const struct hello *hello)
         connection_abandon(handshakes_end(handshakes));
         return;
     }
+    /* Only what a server sends is ever left in the clear with a value in it. */
+    if (connection->gateway->scrubber)
+        SSL_set_options(handshakes->server, SSL_OP_CLEANSE_PLAINTEXT);
     event_add_ms(handshakes->deadline, LIMIT_HANDSHAKE_MS);
     advance(-1, 0, handshakes);
 }

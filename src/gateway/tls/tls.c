@@ -6,6 +6,11 @@
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 
+/* In the order of browsers, whose first is the cheapest. */
+#define CIPHER_SUITES "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
+/* Only a large transfer touches more than the start of it. */
+#define READ_BUFFER_BYTES (120 * KIB)
+
 struct tls {
     struct ca *ca;
     struct buf roots;
@@ -141,17 +146,18 @@ static SSL_CTX *new_context(const SSL_METHOD *method)
 {
     SSL_CTX *context = SSL_CTX_new(method);
 
-    if (!context || !SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION)) {
+    if (!context || !SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION) ||
+        !SSL_CTX_set_ciphersuites(context, CIPHER_SUITES)) {
         SSL_CTX_free(context);
         return NULL;
     }
     SSL_CTX_set_security_level(context, 2);
-    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET | SSL_OP_IGNORE_UNEXPECTED_EOF |
-                                     SSL_OP_CLEANSE_PLAINTEXT);
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET | SSL_OP_IGNORE_UNEXPECTED_EOF);
     SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_read_ahead(context, 1);
+    SSL_CTX_set_default_read_buffer_len(context, READ_BUFFER_BYTES);
     return context;
 }
 
@@ -190,6 +196,7 @@ SSL *tls_toward_guest(struct tls *tls, int fd, const char *host, SSL *server)
     EVP_PKEY *key;
 
     if (!tls->toward_guest && (tls->toward_guest = new_context(TLS_server_method()))) {
+        SSL_CTX_set_options(tls->toward_guest, SSL_OP_CIPHER_SERVER_PREFERENCE | SSL_OP_PRIORITIZE_CHACHA);
         SSL_CTX_set_alpn_select_cb(tls->toward_guest, choose_protocol, NULL);
         SSL_CTX_set_cert_verify_callback(tls->toward_guest, refuse_guests_certificate, NULL);
     }
