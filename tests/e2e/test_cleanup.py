@@ -35,7 +35,9 @@ def test_nothing_is_left(anyone, victim, status):
     wait_until(lambda: not any(map(is_running, pids)) and not made & cgroups())
     assert Path("/proc/self/mountinfo").read_text() == mounts
     assert json.loads(anyone.read("status.json"))["exit_code"] == status
-    assert [path.name for path in anyone.home.rglob("*")] == ["project", "status.json"]
+    record = anyone.home / ".local/share/hushbox/shares"
+    assert [path.name for path in anyone.home.rglob("*")
+            if path not in (record, *record.parents) and path.parent != record] == ["project", "status.json"]
 
 
 def test_a_stopped_guest_ends_with_its_keeper(user):

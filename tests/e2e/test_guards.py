@@ -110,6 +110,9 @@ def test_a_full_disk_does_not_let_a_guest_unhide_a_file(owner, cleanup):
     cleanup.callback(subprocess.run, ["umount", "-l", disk], check=True)
     owner.env["HUSHBOX_HOME"] = str(disk)
     with FullDisk(disk, "inodes", 0).in_force():
+        assert "free some space" in owner.hushbox("run", "true", status=125).stderr
+    owner.sh([], "true", status=0)
+    with FullDisk(disk, "inodes", 0).in_force():
         assert "git rm --cached" in owner.sh([], "touch .env.new; git add -f .env.new", status=0).stderr
         owner.write(".env", "KEY=real\n")
         assert "No space left on device" in owner.hushbox("run", "git", "add", "-f", ".env", status=125).stderr
