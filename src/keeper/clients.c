@@ -194,6 +194,13 @@ static int serve_exec(struct sandbox *sandbox, struct client *client, struct mes
     message_send(client->fd, CONTROL_DONE, SPAN(""), NULL, 0);
     for (size_t i = 0; i < options.warnings.count; i++)
         clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "%s", options.warnings.items[i]);
+    /* What is hidden was settled at the start. */
+    for (size_t i = 0; i < options.stand_in_count && options.warnings.count; i++)
+        if (sandbox->backend->shows(&sandbox->guest, options.stand_ins[i].path))
+            clients_tell(sandbox, HUSHBOX_EVENT_WARNING,
+                         "%s has been in the guest's reach since the start; to mask it, stop the sandbox and give "
+                         "that --env-file to 'hushbox start'",
+                         options.stand_ins[i].path);
     return 0;
 }
 

@@ -125,6 +125,8 @@ static int choose_variables(const struct sandbox *sandbox, const struct command 
     strv_set(out, SPAN("PWD"), span_of(command->folder));
     strv_set_all(out, &sandbox->environment);
     if (r < 0 || command->is_main || (r = variables_check_command(sandbox->spec, &options->command, error)) < 0 ||
+        (r = variables_check_options(sandbox->spec, options, error)) < 0 ||
+        (r = variables_check_options(&sandbox->guest.former, options, error)) < 0 ||
         (r = check_former(&sandbox->guest, &options->command, false, error)) < 0 ||
         (r = check_former(&sandbox->guest, &options->variables, true, error)) < 0)
         return r;

@@ -142,7 +142,10 @@ int environment_give(struct hushbox_spec *handle, struct strv *masked_texts, str
     for (size_t i = 0; i < spec->options[OPTION_ENV].count && r == 0; i++)
         r = read_flag(handle, spec->options[OPTION_ENV].items[i], error);
     if (r < 0 || (r = give_variables(handle, handle, masked_texts, error)) < 0 ||
-        (r = variables_check_options(spec, spec, error)) < 0 || (r = variables_check_mounted(spec, spec, error)) < 0)
+        (r = variables_check_options(spec, spec, error)) < 0)
+        return r;
+    /* A grant's own secrets have been checked, and a request's are its own affair. */
+    if (!handle->is_sealed && (r = variables_check_mounted(spec, spec, error)) < 0)
         return r;
     if (variables_find_held(spec, span_of(spec_caller(spec, "PATH")), false))
         return error_refuse(error, "PATH contains a secret, which would hand it to the guest; take it out");

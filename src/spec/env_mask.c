@@ -289,13 +289,12 @@ static int mask_entry(struct masker *masker, const struct env_entry *entry, stru
     if (!(secret && secret->mounted) && !span_equal(real, buf_span(&entry->value)) &&
         !strv_has(&masker->composed, real.data))
         strv_add(&masker->composed, real);
-    if (secret) {
-        buf_add_string(text, secret->placeholder);
+    buf_add_string(text, secret ? secret->placeholder : NULL);
+    if (secret && !masker->mask->is_request)
         return 0;
-    }
-    for (size_t t = PASSED; t < TABLE_COUNT && !has_name(masker->mask->flags, entry->name); t++)
+    for (size_t t = PASSED; t < TABLE_COUNT && !secret && !has_name(masker->mask->flags, entry->name); t++)
         strv_set(&pass->tables[t], entry->name, SPAN(""));
-    /* It may still be valid, and nobody else knows it any more. */
+    /* A revoked value may still be valid, and a request's secret of that name has another. So copies are sought. */
     r = credential_bare(real).len >= CREDENTIAL_MIN_BYTES ? note_part(masker, credential_bare(real)) : 0;
     return MIN(r, 0);
 }
