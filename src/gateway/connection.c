@@ -109,8 +109,12 @@ uint32_t connection_count_unsent(struct connection *connection)
 {
     struct tcp_info info = info_of(connection->server_fd);
 
-    if (info.tcpi_state == TCP_STATE_CLOSED)
+    if (info.tcpi_state == TCP_STATE_CLOSED) {
+        if (connection->gateway->finishing && connection->was_backed_up && is_backed_up(&info) && !connection->is_cut)
+            finish_note_refusal(connection);
+        connection->was_backed_up = false;
         return 0;
+    }
     connection->was_backed_up |= is_backed_up(&info);
     return (is_backed_up(&info) ? info.tcpi_notsent_bytes : 0) + (connection->was_backed_up ? info.tcpi_unacked : 0);
 }
@@ -121,17 +125,6 @@ bool connection_discard_input(const struct connection *connection)
     ssize_t n = recv(connection->server_fd, unused, sizeof(unused), MSG_TRUNC | MSG_DONTWAIT);
 
     return n > 0 || (n < 0 && errno_is_transient(errno));
-}
-
-static void close_server(struct connection *connection)
-{
-    if (connection->gateway->finishing && connection->was_backed_up && !connection->is_cut) {
-        struct tcp_info info = info_of(connection->server_fd);
-
-        if (is_backed_up(&info))
-            finish_note_refusal(connection);
-    }
-    close_socket(&connection->server_fd, connection->closing.resets);
 }
 
 /* No event says that a socket's queue has emptied once its output is shut down, so this polls. */
@@ -145,7 +138,7 @@ static void close_when_sent(evutil_socket_t fd, short what, void *context)
     if (to_server)
         connection_discard_input(connection);
     else
-        close_server(connection);
+        close_socket(&connection->server_fd, connection->closing.resets);
     if (!to_guest)
         close_socket(&connection->guest_fd, connection->closing.resets);
     if (unsent_bytes != connection->closing.unsent_bytes)
@@ -159,7 +152,7 @@ static void close_when_sent(evutil_socket_t fd, short what, void *context)
         return;
     }
     event_drop(&connection->closing.timer);
-    close_server(connection);
+    close_socket(&connection->server_fd, connection->closing.resets);
     close_socket(&connection->guest_fd, connection->closing.resets);
     LIST_REMOVE(connection, entry);
     connection->gateway->connection_count--;

@@ -110,7 +110,7 @@ int records_confirm_start(struct sandbox *sandbox, struct error *error)
     return r < 0 ? error_set(error, r, "record the sandbox's start") : 0;
 }
 
-/* The file may be a pipe that nobody reads. What does not fit then fails to be written, and is warned of. */
+/* The file may be a pipe whose reader is behind, and output_replace() has little patience. Returns `fd`. */
 static int await_room(struct sandbox *sandbox, int fd)
 {
     const struct waiter *waiter = &sandbox->guest.waiter;
@@ -120,7 +120,6 @@ static int await_room(struct sandbox *sandbox, int fd)
            waiter->wait(waiter->context, fd, POLLOUT, clock_now_ms() + OUTPUT_HASTY_MAX_MS) == -ETIMEDOUT &&
            !sandbox->ending.haste)
         continue;
-    fd_set_nonblocking(fd);
     return fd;
 }
 

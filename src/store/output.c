@@ -3,6 +3,11 @@
 #include "base/fd.h"
 #include "base/tree.h"
 
+#include <poll.h>
+
+/* A pipe that nobody reads must not keep hushbox from ending. */
+#define PIPE_STALL_MAX_MS 2000
+
 static bool within_real(const char *path, const char *folder)
 {
     char real[PATH_MAX];
@@ -78,13 +83,28 @@ int output_open(const struct spec *spec, enum option_id id, int *fd, struct erro
     return 0;
 }
 
+static bool await_room(int fd)
+{
+    int ready;
+
+    while ((ready = poll(&(struct pollfd){ fd, POLLOUT, 0 }, 1, PIPE_STALL_MAX_MS)) < 0 && errno == EINTR)
+        continue;
+    return ready != 0;
+}
+
 int output_replace(int fd, struct span content)
 {
     struct stat status;
+    int r = 0;
 
     if (fstat(fd, &status) < 0 || (S_ISREG(status.st_mode) && ftruncate(fd, 0) < 0))
         return -errno;
-    return fd_write_all(fd, content);
+    if (S_ISREG(status.st_mode))
+        return fd_write_all(fd, content);
+    /* A pipe that polls as writable has room for this much. */
+    for (; content.len && r == 0; content = span_skip(content, PIPE_BUF))
+        r = await_room(fd) ? fd_write_all(fd, span_head(content, PIPE_BUF)) : -ETIMEDOUT;
+    return r;
 }
 
 const char *output_reason_name(enum hushbox_reason reason)
