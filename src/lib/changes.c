@@ -56,13 +56,13 @@ static int hold(struct hushbox_sandbox *sandbox, struct held *held, struct error
 }
 
 /* For files that agree with each other. Safety does not rest on it, since a guest can undo it. */
-static void pause_guest(struct hushbox_sandbox *sandbox, struct held *held)
+void changes_pause_guest(struct hushbox_sandbox *sandbox, struct builtin *pause)
 {
     AUTO_BUF struct buf byte = { 0 };
     struct error why = { "it does not answer" };
-    int r = builtin_start(&held->pause, sandbox, (const char *[]){ BUILTIN_PAUSE, NULL }, false, &why);
+    int r = builtin_start(pause, sandbox, (const char *[]){ BUILTIN_PAUSE, NULL }, false, &why);
 
-    if (r != -ESRCH && (r < 0 || fd_read_some(held->pause.out_fd, &byte, 1) != 1))
+    if (r != -ESRCH && (r < 0 || fd_read_some(pause->out_fd, &byte, 1) != 1))
         lib_tell(sandbox->caller, HUSHBOX_EVENT_WARNING,
                  "the sandbox could not be paused, so files may change meanwhile: %s", why.message);
 }
@@ -106,7 +106,8 @@ static int link_stash(const struct hushbox_sandbox *sandbox, struct held *held, 
     return 0;
 }
 
-static int save(struct hushbox_sandbox *sandbox, struct held *held, const char *name, struct error *error)
+/* Turns the held record into that of a snapshot without a name, and holds its new layer too. */
+static int capture(struct hushbox_sandbox *sandbox, struct held *held, struct error *error)
 {
     AUTO_FOLDER struct folder folder = FOLDER_INIT;
     AUTO_STRV struct strv fields = held->item.fields;
@@ -121,7 +122,7 @@ static int save(struct hushbox_sandbox *sandbox, struct held *held, const char *
                             sandbox->name);
     if ((r = store_make_folder(&held->store, &folder, error)) < 0)
         return r;
-    pause_guest(sandbox, held);
+    changes_pause_guest(sandbox, &held->pause);
     r = strv_has(&fields, POD_SCOPE) ? link_stash(sandbox, held, &folder, &layer.bytes, error)
                                      : copy_files(held, &folder, &layer.bytes, error);
     builtin_free(&held->pause);
@@ -130,11 +131,26 @@ static int save(struct hushbox_sandbox *sandbox, struct held *held, const char *
     memcpy(layer.folder, folder.name, sizeof(layer.folder));
     item->kind = ITEM_SNAPSHOT;
     item->folder[0] = '\0';
-    span_copy(span_of(name), item->name, sizeof(item->name));
     stored_copy_image(&fields, &item->fields);
     if (!has_base)
         strv_add(&item->fields, SPAN("scope=home"));
-    return (r = item_add_layer(item, &layer, error)) < 0 ? r : item_put(&held->store, item, false, error);
+    return fds_add(&held->layers, fd_take(&folder.fd)) < 0 || item->fields.failed ? error_memory(error)
+                                                                                  : item_add_layer(item, &layer, error);
+}
+
+int changes_capture(struct hushbox_sandbox *sandbox, struct item *out, struct fds *holds, struct error *error)
+{
+    AUTO(held_free) struct held held = HELD_INIT;
+    int r;
+
+    if ((r = hold(sandbox, &held, error)) < 0 || (r = capture(sandbox, &held, error)) < 0)
+        return r;
+    for (size_t i = 0; i < held.layers.count; i++)
+        if (fds_add(holds, fd_take(&held.layers.items[i])) < 0)
+            return error_memory(error);
+    *out = held.item;
+    held.item = (struct item){ 0 };
+    return 0;
 }
 
 int hushbox_sandbox_snapshot(struct hushbox_sandbox *sandbox, const char *name, struct hushbox_error *error)
@@ -145,12 +161,15 @@ int hushbox_sandbox_snapshot(struct hushbox_sandbox *sandbox, const char *name, 
     if ((r = spec_check_name(span_of(name), inner(error))) < 0 || (r = hold(sandbox, &held, inner(error))) < 0)
         return r;
     if (remote_has(sandbox->folder_fd)) {
-        pause_guest(sandbox, &held);
+        changes_pause_guest(sandbox, &held.pause);
         return remote_snapshot(sandbox, name, inner(error));
     }
     if ((r = item_check_free(&held.store, ITEM_SNAPSHOT, name, inner(error))) < 0)
         return r;
-    r = save(sandbox, &held, name, inner(error));
+    span_copy(span_of(name), held.item.name, sizeof(held.item.name));
+    if ((r = capture(sandbox, &held, inner(error))) == 0)
+        r = item_put(&held.store, &held.item, false, inner(error));
+    fds_free(&held.layers);
     store_sweep(&held.store, NULL);
     return r;
 }
@@ -185,7 +204,7 @@ static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned
     message_add_copy(&request, out_fd);
     /* A diff may wait on a pager, and needs the sandbox neither paused nor locked. */
     if (type == TREE_APPLY)
-        pause_guest(sandbox, &held);
+        changes_pause_guest(sandbox, &held.pause);
     else
         fd_close(&held.lock_fd);
     if ((r = helper_call(TREE_HELPER, &request, &answer, error)) < 0)

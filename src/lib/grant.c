@@ -3,6 +3,7 @@
  * that is held against the grant. A stored sandbox goes through the same again at each start, so it follows the grant
  * as that is then.
  */
+#include "lib/fork.h"
 #include "lib/internal.h"
 #include "policy/targets.h"
 
@@ -184,8 +185,8 @@ int grant_compile(struct hushbox_spec *handle, const struct item *stored, struct
     handle->is_sealed = true;
     if (stored)
         keep_request(spec);
-    if (r < 0 || (r = merge(handle, error)) < 0 || (r = spec_compile(spec, error)) < 0 ||
-        (r = grant_check(handle, error)) < 0)
+    if (r < 0 || (r = fork_inherit(spec, true, error)) < 0 || (r = merge(handle, error)) < 0 ||
+        (r = spec_compile(spec, error)) < 0 || (r = grant_check(handle, error)) < 0)
         return r;
 
     /* Its changes are to the folder that it had. */

@@ -1,5 +1,6 @@
 /* Gathers what a keeper needs, from the spec and from the store, and starts it. */
 #include "base/tree.h"
+#include "lib/fork.h"
 #include "lib/internal.h"
 #include "spec/pod.h"
 #include "store/disk.h"
@@ -174,6 +175,7 @@ static int find_base(struct hushbox_spec *handle, struct store *store, struct it
 {
     const char *image = spec_get(&handle->spec, OPTION_IMAGE), *snapshot = spec_get(&handle->spec, OPTION_FROM);
     int r = where_of(&handle->spec) == WHERE_HOST       ? 0
+            : spec_get(&handle->spec, OPTION_FORK)      ? fork_take_files(handle, base, holds, error)
             : pod_is_wanted(&handle->spec) && !snapshot ? strv_add(&base->fields, SPAN(POD_SCOPE))
             : image                                     ? item_get(store, ITEM_IMAGE, image, base, holds, error)
             : snapshot                                  ? item_get(store, ITEM_SNAPSHOT, snapshot, base, holds, error)
@@ -274,6 +276,7 @@ static int launch_in_store(struct hushbox_spec *handle, struct store *store, str
 
 int launch_new(struct hushbox_spec *handle, struct launch *launch, struct error *error)
 {
+    AUTO(fork_resume_source) struct paused_source source = PAUSED_SOURCE_INIT;
     AUTO(storage_free) struct storage nothing = STORAGE_INIT;
     AUTO_STORE struct store store = STORE_INIT;
     struct spec *spec = &handle->spec;
@@ -284,7 +287,8 @@ int launch_new(struct hushbox_spec *handle, struct launch *launch, struct error 
     if (spec_is_on(spec, OPTION_DRY_RUN))
         return error_refuse(error, "this spec is a dry run; give it to hushbox_spec_describe()");
     spec->storage.is_named = spec_get(spec, OPTION_NAME);
-    if ((spec->storage.is_named && (r = stored_check(handle, error)) < 0) || (r = machine_prepare(handle, error)) < 0)
+    if ((spec->storage.is_named && (r = stored_check(handle, error)) < 0) || (r = machine_prepare(handle, error)) < 0 ||
+        (r = fork_pause_source(handle, &source, error)) < 0)
         return r;
     launch->flags |= spec->storage.is_named && spec_is_on(spec, OPTION_RM) ? LAUNCH_FLEETING : 0;
     if (!spec->storage.is_named &&

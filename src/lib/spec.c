@@ -1,6 +1,7 @@
 /* The public face of a spec: making one, and taking it through its stages. */
 #include "base/account.h"
 #include "lib/config_file.h"
+#include "lib/fork.h"
 #include "lib/internal.h"
 #include "lib/policy.h"
 #include "spec/config.h"
@@ -250,7 +251,9 @@ static int compile_merged(struct spec *spec, struct error *error)
 {
     if (spec_get(spec, OPTION_WORKSPACE) && spec_is_on(spec, OPTION_NO_WORKSPACE))
         return error_refuse(error, "--workspace clashes with --no-workspace; keep one");
-    return spec_compile(spec, error);
+
+    int r = fork_inherit(spec, false, error);
+    return r < 0 ? r : spec_compile(spec, error);
 }
 
 static int compile(struct spec *spec, struct error *error)

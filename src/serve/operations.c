@@ -106,7 +106,8 @@ int operate_run(struct call *call)
     return with_room(call, HUSHBOX_SANDBOX, run_reserved);
 }
 
-static int create_reserved(struct call *call)
+/* `source` is the stored name of the sandbox to fork, or NULL. */
+static int create(struct call *call, const char *source)
 {
     AUTO_JSON *values = json_object();
     AUTO_SPEC struct hushbox_spec *spec = NULL;
@@ -120,6 +121,7 @@ static int create_reserved(struct call *call)
         (r = tenant_name(call, hushbox_spec_get(spec, "name") ? hushbox_spec_get(spec, "name") : invented, &name)) <
             0 ||
         (r = hushbox_spec_set(spec, "name", name.text, &call->error)) < 0 ||
+        (source && (r = hushbox_spec_set(spec, "fork", source, &call->error)) < 0) ||
         (r = hushbox_spec_set(spec, "detach", call->tenant->holds_sandboxes ? "false" : "true", &call->error)) < 0 ||
         (r = hushbox_create(spec, 0, &sandbox, &call->error)) < 0)
         return r;
@@ -129,35 +131,22 @@ static int create_reserved(struct call *call)
     return r;
 }
 
+static int create_reserved(struct call *call)
+{
+    return create(call, NULL);
+}
+
 int operate_create(struct call *call)
 {
     return with_room(call, HUSHBOX_SANDBOX, create_reserved);
 }
 
-static int save(struct call *call, const char *name, struct stored_name *stored)
-{
-    AUTO_SANDBOX struct hushbox_sandbox *sandbox = NULL;
-    int r;
-
-    if ((r = operate_open(call, &sandbox)) < 0 || (r = tenant_name(call, name, stored)) < 0)
-        return r;
-    return hushbox_sandbox_snapshot(sandbox, stored->text, &call->error);
-}
-
 static int fork_reserved(struct call *call)
 {
-    char snapshot[NAME_MAX_BYTES + 1];
-    struct stored_name stored;
+    AUTO_SANDBOX struct hushbox_sandbox *source = NULL;
+    int r = operate_open(call, &source);
 
-    invent_name("fork", snapshot, sizeof(snapshot));
-
-    int r = save(call, snapshot, &stored);
-    if (r < 0)
-        return r;
-    json_object_set_new(call->arguments, "from", json_string(snapshot));
-    r = create_reserved(call);
-    hushbox_remove(HUSHBOX_SNAPSHOT, stored.text, NULL);
-    return r;
+    return r < 0 ? r : create(call, hushbox_sandbox_name(source));
 }
 
 int operate_fork(struct call *call)
@@ -167,11 +156,14 @@ int operate_fork(struct call *call)
 
 static int snapshot_reserved(struct call *call)
 {
+    AUTO_SANDBOX struct hushbox_sandbox *sandbox = NULL;
     struct stored_name stored;
     const char *name;
     int r;
 
-    if ((r = request_text(call, "name", true, &name)) < 0 || (r = save(call, name, &stored)) < 0)
+    if ((r = request_text(call, "name", true, &name)) < 0 || (r = operate_open(call, &sandbox)) < 0 ||
+        (r = tenant_name(call, name, &stored)) < 0 ||
+        (r = hushbox_sandbox_snapshot(sandbox, stored.text, &call->error)) < 0)
         return r;
     call->result = json_pack("{ss}", "name", name);
     return 0;

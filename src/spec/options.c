@@ -77,6 +77,8 @@ const struct hushbox_option option_table[OPTION_COUNT] = {
         "further images that may be asked for; '*' stands for text in a name or a tag", GRANT | LIST | ONCE },
     [OPTION_FROM] = { "from", 0, "SNAPSHOT", IMAGES,
         "start with a snapshot's files", RUN | TRUST | ASK },
+    [OPTION_FORK] = { "fork", 0, "SANDBOX", IMAGES,
+        "start with its files, backend, host, limits and user", RUN | ONCE | OPTION_FLAG_ONLY | ASK },
     [OPTION_ENTRYPOINT] = { "entrypoint", 0, "PROGRAM", IMAGES,
         "in place of the image's; '' for none", RUN | GRANT | ASK },
     [OPTION_USER] = { "user", 'u', "USER[:GROUP]", IMAGES,

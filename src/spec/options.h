@@ -31,6 +31,7 @@ enum option_id {
     OPTION_IMAGE,
     OPTION_ALLOW_IMAGE,
     OPTION_FROM,
+    OPTION_FORK,
     OPTION_ENTRYPOINT,
     OPTION_USER,
 

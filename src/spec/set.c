@@ -118,6 +118,7 @@ static int check(enum option_id id, struct span value, struct error *error)
     case OPTION_NAME:
         return spec_check_name(value, error);
     case OPTION_FROM:
+    case OPTION_FORK:
         r = spec_check_name(value, error);
         break;
     case OPTION_LABEL:

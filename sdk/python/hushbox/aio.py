@@ -166,13 +166,8 @@ class Sandbox(_calls.Named):
         return Process(_calls.command_call(self, command, input, max_output, options))
 
     async def fork(self, name: str | None = None, *, detach: bool = False, **options: Option) -> "Sandbox":
-        """A new sandbox with its files, but none of its rules, secrets, variables or mounts."""
-        snapshot = _calls.random_name("fork")
-        await self.snapshot(snapshot)
-        try:
-            return await self.create(name, (), detach=detach, from_=snapshot, **options)
-        finally:
-            await remove_snapshot(snapshot)
+        """A new sandbox with its files, backend, host, limits and user, but no rules, secrets, variables or mounts."""
+        return await self.create(name, (), detach=detach, fork=self.name, **options)
 
     async def logs(self, follow: bool = False) -> AsyncGenerator[Chunk, None]:
         """What its detached commands wrote. `follow` goes on until it stops."""

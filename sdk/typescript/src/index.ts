@@ -158,11 +158,9 @@ export class Sandbox implements AsyncDisposable {
     await call(['snapshot', 'create'], [this.name, name]);
   }
 
-  /** A new sandbox with its files, but none of its rules, secrets, variables or mounts. */
-  async fork(options: CreateOptions = {}): Promise<Sandbox> {
-    const from = randomName('fork');
-    await this.snapshot(from);
-    return Sandbox.create({ ...options, from }).finally(() => removeSnapshot(from));
+  /** A new sandbox with its files, backend, host, limits and user, but no rules, secrets, variables or mounts. */
+  fork(options: CreateOptions = {}): Promise<Sandbox> {
+    return Sandbox.create({ ...options, fork: this.name });
   }
 
   /** Takes allow, deny, revoke, and secret, which also rotates one. In force once it resolves. */

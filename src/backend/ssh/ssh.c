@@ -21,7 +21,7 @@ struct distant {
 };
 
 /* With the workspace's path and the ports of host:PORT rules, these are all that the other machine is told. */
-static bool is_far_option(enum option_id id)
+static bool is_far_option(const struct spec *spec, enum option_id id)
 {
     static const bool listed[OPTION_COUNT] = {
         [OPTION_IMAGE] = true,  [OPTION_FROM] = true, [OPTION_USER] = true,
@@ -29,6 +29,9 @@ static bool is_far_option(enum option_id id)
         [OPTION_CPUS] = true,   [OPTION_PIDS] = true, [OPTION_DISK] = true,
     };
 
+    /* A fork's "from" is only the name that its source has here. */
+    if (spec_get(spec, OPTION_FORK) && (id == OPTION_FORK || id == OPTION_FROM))
+        return id == OPTION_FORK;
     return listed[id] || (id >= OPTION_BACKEND && id < OPTION_CONFIG);
 }
 
@@ -72,7 +75,7 @@ static void ssh_describe(const struct guest *guest, struct buf *out)
 
     buf_printf(out, "host: %s, which was not asked what it can enforce\n", spec_get(spec, OPTION_HOST));
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-        for (size_t i = 0; i < spec->options[id].count && is_far_option(id); i++) {
+        for (size_t i = 0; i < spec->options[id].count && is_far_option(spec, id); i++) {
             buf_printf(out, "  %-11s ", option_table[id].name);
             text_add_plain(out, span_of(spec->options[id].items[i]));
             buf_add_char(out, '\n');
@@ -135,7 +138,7 @@ static void list_options(const struct guest *guest, struct strv *out)
     const struct policy *policy = &spec->policy;
 
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
-        for (size_t i = 0; i < spec->options[id].count && is_far_option(id); i++)
+        for (size_t i = 0; i < spec->options[id].count && is_far_option(spec, id); i++)
             strv_printf(out, "%s=%s", option_table[id].name, spec->options[id].items[i]);
     if (distant->sync.path[0])
         strv_printf(out, "volume=" LINK_VOLUME_PREFIX "%s:%s:%s", distant->id, distant->sync.path,
