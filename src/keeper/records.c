@@ -2,8 +2,8 @@
 #include "base/clock.h"
 #include "keeper/learn.h"
 #include "keeper/sandbox.h"
+#include "store/item.h"
 #include "store/output.h"
-#include "store/store.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -156,6 +156,8 @@ void records_release(struct sandbox *sandbox)
     const struct spec *spec = sandbox->spec;
     AUTO_CLOSE int folders_fd = fd_take(&sandbox->guest.folders_fd);
     AUTO_STORE struct store store = STORE_INIT;
+    bool is_fleeting = sandbox->launch.flags & LAUNCH_FLEETING;
+    bool is_being_removed = is_fleeting && folder_test_lock(sandbox->folder_fd, LOCK_CHANGING) > 0;
 
     while (sandbox->tap_count)
         fd_close(&sandbox->taps[--sandbox->tap_count].fd);
@@ -168,7 +170,14 @@ void records_release(struct sandbox *sandbox)
     fd_close(&sandbox->folder_fd);
     fd_close(&sandbox->running_fd);
     if (folders_fd >= 0 && spec->storage.is_named && !sandbox->presence.is_lost &&
-        ((sandbox->launch.flags & LAUNCH_FLEETING) || folder_is_on_trial(folders_fd, spec->storage.folder)) &&
-        store_open(spec, &store, NULL) == 0)
-        store_sweep(&store, NULL);
+        (is_fleeting || folder_is_on_trial(folders_fd, spec->storage.folder)) && store_open(spec, &store, NULL) == 0 &&
+        store_sweep(&store, NULL) == 0 && is_fleeting && !is_being_removed &&
+        item_names_folder(&store, spec->storage.folder, NULL) > 0)
+        clients_tell(
+            sandbox, HUSHBOX_EVENT_WARNING,
+            "'%s' was not removed, as it has changes to the workspace that %s; 'hushbox rm -f %s' discards them",
+            spec_get(spec, OPTION_NAME),
+            spec->workspace_mode == WORKSPACE_COW ? "'hushbox diff' shows and 'hushbox apply' keeps"
+                                                  : "have not come back",
+            spec_get(spec, OPTION_NAME));
 }

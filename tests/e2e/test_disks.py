@@ -29,7 +29,8 @@ class Disk:
             pytest.skip("only root can mount a disk")
         self.cleanup, self.folder, self.image = caller.cleanup, folder, LAB / f"disk-{secrets.token_hex(4)}"
         caller.host(f"mkdir -p {folder}")
-        subprocess.run(["/sbin/mke2fs", "-qt", "ext4", "-E", f"root_owner={caller.uid}:{caller.uid}", self.image, "96M"],
+        owner = f"root_owner={caller.uid}:{caller.uid}"
+        subprocess.run(["/sbin/mke2fs", "-qt", "ext4", "-E", owner, self.image, "96M"],
                        check=True, stdout=subprocess.DEVNULL)
         self.mount(self.image, folder)
         (folder / "lost+found").rmdir()

@@ -154,7 +154,8 @@ def test_a_kept_commit_outlasts_later_conflicts_and_the_guest(user):
     box = Box(user, REPOSITORY)
     rounds = [("true", "true"), ("git pack-refs --all", "git pack-refs --all"),
               ("git pack-refs --all; sed -i /hushbox/d .git/packed-refs; rm -rf .git/refs/hushbox;"
-               "mkdir -p .git/refs/hushbox/box/1/heads; git rev-parse HEAD >.git/refs/hushbox/box/1/heads/main", "true")]
+               "mkdir -p .git/refs/hushbox/box/1/heads; git rev-parse HEAD >.git/refs/hushbox/box/1/heads/main",
+               "true")]
     for number, (guests, hosts) in enumerate(rounds, 1):
         user.hushbox("start", "box", status=0)
         box.work(f"{commit(f'guest{number}')}; {guests}")
@@ -239,7 +240,8 @@ def test_a_sync_keeps_attributes_and_the_guests_commits(place):
     assert next_line(process.stdout) == "done\n"
     caller.host(commit("host"))
     errors = process.communicate(b"\n", timeout=PATIENCE)[1].decode()
-    assert process.returncode == 0 and f"the guest's commits are kept in .git under refs/hushbox/{box.name}/1/" in errors
+    assert process.returncode == 0
+    assert f"the guest's commits are kept in .git under refs/hushbox/{box.name}/1/" in errors
     assert kept_refs(caller) == {f"{box.name}/1/heads/main": "guest"}
     assert caller.host("git fsck; git log --format=%s").stdout == "host\nfirst\n"
     check_attributes(caller)
