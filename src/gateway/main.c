@@ -96,8 +96,8 @@ static void on_keeper(evutil_socket_t fd, short what, void *context)
 
     (void)what;
     if (message_receive(fd, &message) < 0)
-        report_finish(gateway);
-    if (message.type == GATEWAY_FINISH)
+        finish_begin(gateway, PATIENCE_NONE);
+    else if (message.type == GATEWAY_FINISH)
         finish_begin(gateway, (uint8_t)buf_string(&message.body)[0]);
     else if (message.type == GATEWAY_REPEAT)
         report_repeat(gateway);

@@ -152,7 +152,8 @@ void sandbox_lend_loop(struct sandbox *sandbox, void (*step)(void *stepper), voi
 
 static bool is_in_use(const struct sandbox *sandbox)
 {
-    return sandbox->command_count > (sandbox->main_id && !sandbox->main_has_ended) || sandbox->ports.connection_count;
+    return sandbox->command_count > (sandbox->main_id && !sandbox->main_has_ended) || sandbox->ports.connection_count ||
+           sandbox->is_syncing;
 }
 
 static uint64_t idle_deadline(const struct sandbox *sandbox)

@@ -1,5 +1,6 @@
 """What a guest has sent when it ends still reaches a slow server, or the run fails and the server sees a reset."""
 
+import os
 import queue
 import signal
 import socket
@@ -8,7 +9,7 @@ import threading
 import pytest
 from backends import BACKENDS
 from boxes import Box
-from lab import HUSHBOX, OWN_ADDRESS, OWN_NAME, PATIENCE, next_line
+from lab import HUSHBOX, OWN_ADDRESS, OWN_NAME, PATIENCE, helper_of, is_running, next_line, wait_until
 from terminal import Terminal
 
 SIZE = 1 << 20
@@ -96,6 +97,15 @@ def test_a_server_that_cuts_the_upload_fails_the_run(user, world):
     process = start_waiting(user, *ALLOW, *PLAIN)
     sink.result()
     assert process.wait(PATIENCE) == 125 and b"the server cut the connection" in process.stderr.read()
+
+
+def test_the_server_sees_a_reset_if_the_keeper_is_killed(user, world):
+    sink = Sink(world)
+    process = start_waiting(user, *ALLOW, *PLAIN)
+    gateway = helper_of(process, "gateway")
+    os.kill(helper_of(process, "keeper"), signal.SIGKILL)
+    wait_until(lambda: not is_running(gateway))
+    assert process.wait(PATIENCE) == 125 and sink.result()[1] == "reset"
 
 
 def test_ctrl_c_on_a_terminal_ends_the_wait(user, world):
@@ -193,6 +203,7 @@ def test_idle_and_downloading_connections_are_not_waited_for(user, world, backen
     Sink(world, greet=lambda peer: peer.sendall(b"idle\n"))
     world.serve(flood, port=9001, tls=False)
     result = BACKENDS[backend](user).sh(["--allow", f"{OWN_ADDRESS}:9000-9001"], f"""
-        sleep 600 | nc {OWN_ADDRESS} 9000 >/tmp/idle & sleep 600 | nc {OWN_ADDRESS} 9001 | (head -c 1 >/tmp/busy; sleep 600) &
+        sleep 600 | nc {OWN_ADDRESS} 9000 >/tmp/idle &
+        sleep 600 | nc {OWN_ADDRESS} 9001 | (head -c 1 >/tmp/busy; sleep 600) &
         until [ -s /tmp/idle ] && [ -s /tmp/busy ]; do sleep 0.05; done""", status=0)
     assert "upload" not in result.stderr
