@@ -219,7 +219,8 @@ void hushbox_process_free(struct hushbox_process *process);
 
 /*
  * Hands over the socket for stream 0, 1 or 2 of the command, once; -1 after that. Close stdin to end the input.
- * Output that is not read holds the command up, as with a pipe.
+ * Output that is not read holds the command up, as with a pipe, but not its timeout or its last event. The bytes are
+ * the guest's own, so a terminal needs them filtered.
  */
 int hushbox_process_take_stream(struct hushbox_process *process, int stream);
 /* Readable when hushbox_process_next_event() will not wait. Borrowed. */

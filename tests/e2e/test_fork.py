@@ -7,6 +7,7 @@ import pytest
 from backends import BACKENDS, Jail
 from boxes import Box, folders, names
 from lab import HUSHBOX, SOURCE, wait_until
+from services import Server
 
 PROGRAM = """
 import sys, hushbox
@@ -60,8 +61,21 @@ def test_a_stopped_sandbox_can_be_forked_for_one_run(user):
     source = Box(user)
     source.sh("echo written >~/file")
     source.do("stop")
+    before = folders(user)
     assert user.sh(["--fork", source.name], "cat ~/file; rm ~/file").stdout == "written\n"
+    assert folders(user) == before
     assert fork_of(source).out("cat ~/file") == "written\n"
+
+
+def test_a_tenants_fork_keeps_its_limits_and_user_and_names_no_other_sandbox(user):
+    server = Server(user, *Jail(user).flags, "--ttl", "2h")
+    server.ask("POST", "/v1/sandboxes", {"name": "box", "user": "app", "ttl": "1h"}, 201)
+    [stored_name] = names(user, "ls")
+    fork = server.ask("POST", "/v1/sandboxes/box/fork", {"name": "twin"}, 201)
+    assert (fork["ttl"], fork["from"]) == ("1h", "box")
+    assert server.ask("POST", "/v1/sandboxes/twin/exec", {"argv": ["id", "-u"]})["stdout"] == "1000\n"
+    server.ask("POST", "/v1/sandboxes/box/fork", {}, 404, tenant="bob")
+    server.ask("POST", "/v1/sandboxes", {"fork": stored_name}, 400, tenant="bob")
 
 
 def test_what_cannot_be_forked_is_refused_and_leaves_nothing(user):

@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import signal
+import socket
 import subprocess
 import termios
 
@@ -53,17 +54,19 @@ def test_each_signal_ends_it_with_the_commands_status(user):
     assert b"was not read" in processes[0].stderr.read()
 
 
-def test_unread_stderr_and_a_stopped_terminal(user):
+def test_unread_stderr_a_socket_and_a_stopped_terminal(user):
     refused = "curl -s http://other.example.test"
     ours, theirs = os.openpty()
     for fd in ours, theirs:
         user.cleanup.callback(os.close, fd)
+    _, as_an_sdk_gives = map(user.cleanup.enter_context, socket.socketpair())
     modes = termios.tcgetattr(theirs)
     termios.tcflow(theirs, termios.TCOOFF)
     processes = [unread(user, ["run"], f"yes >&2 & sleep 0.3; {refused}; wait", "--timeout", 1),
                  unread(user, ["run"], "yes", "--timeout", 1, stderr=subprocess.STDOUT),
+                 unread(user, ["run"], "yes", "--timeout", 1, stdout=as_an_sdk_gives),
                  unread(user, ["run"], f"{refused}; yes", "--timeout", 1, stdin=theirs, stdout=theirs, stderr=theirs)]
-    assert [process.wait(PATIENCE) for process in processes] == [124] * 3
+    assert [process.wait(PATIENCE) for process in processes] == [124] * 4
     assert termios.tcgetattr(theirs) == modes
 
 
