@@ -129,6 +129,19 @@ int hushbox_sandbox_copy_in(struct hushbox_sandbox *sandbox, const char *host_pa
     return builtin_finish(&builtin, pack_send(folder_fd, last, &filter, builtin.in_fd, inner(error)), inner(error));
 }
 
+/* A copy takes the place of what is there, which for root could be /dev/null, or the link /dev/stdout. */
+static bool is_device_or_pipe(const char *path)
+{
+    char folder[PATH_MAX];
+    struct stat status;
+
+    if (stat(path, &status) < 0 || S_ISDIR(status.st_mode))
+        return false;
+    return !S_ISREG(status.st_mode) ||
+           (lstat(path, &status) == 0 && S_ISLNK(status.st_mode) && span_copy(span_of(path), folder, sizeof(folder)) &&
+            path_up(folder) && strcmp(folder, "/dev") == 0);
+}
+
 static int choose_destination(const struct hushbox_sandbox *sandbox, const char *host_path, char *out,
                               struct error *error)
 {
@@ -137,6 +150,9 @@ static int choose_destination(const struct hushbox_sandbox *sandbox, const char 
     struct stat status;
     int r = make_absolute(host_path, out, error);
 
+    if (r == 0 && is_device_or_pipe(out))
+        return error_refuse(
+            error, "%s is a device or a pipe, which the copy would replace; copy to '-', and redirect that", host_path);
     if (r == 0 && !has_slash && lstat(out, &status) == 0 && S_ISLNK(status.st_mode) && stat(out, &status) == 0 &&
         S_ISDIR(status.st_mode))
         return error_refuse(error,

@@ -116,3 +116,13 @@ def test_the_files_that_secrets_come_from_stay_out(user):
     without_secrets = Box(user, *flags)
     user.hushbox("cp", ".", f"{without_secrets.name}:/tmp/in", status=0)
     assert without_secrets.out("find /tmp/in -type f | wc -l") == "4\n"
+
+
+def test_a_copy_replaces_no_device_or_pipe(user):
+    box = Box(user)
+    box.sh("echo text >/tmp/file")
+    user.host("mkfifo ../pipe; ln -s pipe ../link")
+    for destination in "../pipe", "../link":
+        assert "copy to '-'" in user.hushbox("cp", f"{box.name}:/tmp/file", destination, status=125).stderr
+    assert (user.home / "link").is_symlink() and (user.home / "link").is_fifo()
+    assert user.hushbox("cp", f"{box.name}:/tmp/file", "-", status=0).stdout == "text\n"
