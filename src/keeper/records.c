@@ -165,8 +165,12 @@ void records_release(struct sandbox *sandbox)
     journal_close(&sandbox->log);
     journal_close(&sandbox->events);
     fds_free(&sandbox->kept);
-    if (folders_fd >= 0 && !spec->storage.is_named)
+    if (folders_fd >= 0 && !spec->storage.is_named) {
         folder_remove(folders_fd, spec->storage.folder, spec_caller(spec, "USER"), NULL);
+        /* The layer that it took from its source has no record either. */
+        if (spec_get(spec, OPTION_FORK) && store_open(spec, &store, NULL) == 0)
+            store_sweep(&store, NULL);
+    }
     fd_close(&sandbox->folder_fd);
     fd_close(&sandbox->running_fd);
     if (folders_fd >= 0 && spec->storage.is_named && !sandbox->presence.is_lost &&
