@@ -1,9 +1,9 @@
 # Each is NAME.c, with its first inputs in seeds/NAME.
 fuzzers = [
   'challenge', 'channel', 'config', 'config_edit', 'decoder', 'dns', 'encoded', 'env_file', 'frames', 'git_config',
-  'git_index', 'git_refs', 'http1_body', 'http1_head', 'ignore', 'link', 'manifest', 'name', 'override', 'pack',
-  'parcel', 'proxy', 'range', 'redact', 'reference', 'rule', 'scrub', 'shell_words', 'sniff', 'sync', 'text', 'unified',
-  'units', 'unpack', 'url_path',
+  'git_index', 'git_refs', 'http1_body', 'http1_head', 'ignore', 'link', 'manifest', 'name', 'nss_store', 'override',
+  'pack', 'parcel', 'proxy', 'range', 'redact', 'reference', 'rule', 'scrub', 'shell_words', 'sniff', 'sync', 'text',
+  'unified', 'units', 'unpack', 'url_path',
 ]
 
 foreach name : fuzzers
