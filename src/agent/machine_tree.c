@@ -12,6 +12,7 @@
 #define NO_PRIVILEGE (MS_NOSUID | MS_NODEV)
 #define SHARE_OPTIONS "trans=virtio,version=9p2000.L,access=client,msize=512000,cache="
 #define NEW_ROOT "/guest"
+#define SCRATCH "scratch"
 
 /* musl lacks these, and linux/mount.h clashes with its sys/mount.h. */
 #ifndef OPEN_TREE_CLONE
@@ -22,6 +23,7 @@
 
 struct sources {
     int cached_fd, shared_fd;
+    int scratch_fd; /* one tmpfs, so that all memory-backed folders share its bound */
     uid_t uid;
     gid_t gid;
 };
@@ -30,12 +32,13 @@ static void sources_close(struct sources *sources)
 {
     fd_close(&sources->cached_fd);
     fd_close(&sources->shared_fd);
+    fd_close(&sources->scratch_fd);
 }
 
 /* A descriptor, or a negative errno. */
-static int mount_share(const char *tag, const char *options, unsigned long flags)
+static int mount_source(const char *type, const char *tag, const char *options, unsigned long flags)
 {
-    int fd = mkdir(tag, 0755) < 0 || mount(tag, tag, "9p", flags, options) < 0 ? -1 : open(tag, O_PATH | O_CLOEXEC);
+    int fd = mkdir(tag, 0755) < 0 || mount(tag, tag, type, flags, options) < 0 ? -1 : open(tag, O_PATH | O_CLOEXEC);
 
     return fd < 0 ? -errno : fd;
 }
@@ -78,9 +81,22 @@ static int write_file(const char *name, struct span content)
     return fd < 0 ? -errno : fd_write_all(fd, content);
 }
 
+static int bind_scratch(const struct sources *sources, const char *path, const char *mode)
+{
+    static unsigned count;
+    char name[16];
+
+    snprintf(name, sizeof(name), "%u", count++);
+    if (mkdirat(sources->scratch_fd, name, 0700) < 0 ||
+        fchownat(sources->scratch_fd, name, sources->uid, sources->gid, 0) < 0 ||
+        fchmodat(sources->scratch_fd, name, (mode_t)strtoul(mode, NULL, 8), 0) < 0)
+        return -errno;
+    return bind_from(sources, sources->scratch_fd, name, path, false);
+}
+
 static int take_step(const struct sources *sources, enum layout_step step, const char *path, struct span detail)
 {
-    char text[PATH_MAX], options[64];
+    char text[PATH_MAX];
 
     if (step == STEP_FILE)
         return write_file(path, detail);
@@ -88,9 +104,7 @@ static int take_step(const struct sources *sources, enum layout_step step, const
         return -EPROTO;
     switch (step) {
     case STEP_SCRATCH:
-        make_place(sources, path, S_IFDIR);
-        snprintf(options, sizeof(options), "mode=%.4s,uid=%u,gid=%u", text, sources->uid, sources->gid);
-        return mount("tmpfs", path, "tmpfs", NO_PRIVILEGE, options) < 0 ? -errno : 0;
+        return bind_scratch(sources, path, text);
     case STEP_CACHED:
         return bind_from(sources, sources->cached_fd, path, path, false);
     case STEP_SHARED:
@@ -116,14 +130,14 @@ static bool has_shared_step(struct reader steps)
     return false;
 }
 
-/* QEMU makes no socket and no FIFO, and servers put theirs here. The initramfs is a tmpfs. */
-static int keep_run_in_memory(int old_root_fd)
+/* QEMU makes no socket and no FIFO, and servers put theirs here. */
+static int keep_run_in_memory(int scratch_fd)
 {
     char options[128];
 
     snprintf(options, sizeof(options), "lowerdir=/run,upperdir=/proc/self/fd/%d/upper,workdir=/proc/self/fd/%d/work",
-             old_root_fd, old_root_fd);
-    if (mkdirat(old_root_fd, "upper", 0755) < 0 || mkdirat(old_root_fd, "work", 0700) < 0 ||
+             scratch_fd, scratch_fd);
+    if (mkdirat(scratch_fd, "upper", 0755) < 0 || mkdirat(scratch_fd, "work", 0700) < 0 ||
         mount("run", "/run", "overlay", NO_PRIVILEGE, options) < 0)
         return -errno;
     return 0;
@@ -142,20 +156,21 @@ static int enter(const struct sources *sources, bool has_root)
         if (syscall(SYS_move_mount, old_root_fd, kernels[i] + 1, AT_FDCWD, kernels[i], MOVE_MOUNT_T_SYMLINKS) < 0)
             return -errno;
 
-    int r = has_root ? keep_run_in_memory(old_root_fd) : 0;
+    int r = has_root ? keep_run_in_memory(sources->scratch_fd) : 0;
     return r < 0 ? r : bind_from(sources, AGENT_FILES_FD, ".", GUEST_FILES_PATH, true);
 }
 
 int machine_build_tree(struct reader *steps, uid_t uid, gid_t gid, bool has_root, struct error *error)
 {
-    AUTO(sources_close) struct sources sources = { -1, -1, uid, gid };
+    AUTO(sources_close) struct sources sources = { -1, -1, -1, uid, gid };
     char path[PATH_MAX];
     int r;
 
-    if ((r = sources.cached_fd =
-             mount_share(LAYOUT_TAG_CACHED, SHARE_OPTIONS "loose", has_root ? 0 : MS_RDONLY | NO_PRIVILEGE)) < 0 ||
+    if ((r = sources.cached_fd = mount_source("9p", LAYOUT_TAG_CACHED, SHARE_OPTIONS "loose",
+                                              has_root ? 0 : MS_RDONLY | NO_PRIVILEGE)) < 0 ||
         (has_shared_step(*steps) &&
-         (r = sources.shared_fd = mount_share(LAYOUT_TAG_SHARED, SHARE_OPTIONS "mmap", NO_PRIVILEGE)) < 0) ||
+         (r = sources.shared_fd = mount_source("9p", LAYOUT_TAG_SHARED, SHARE_OPTIONS "mmap", NO_PRIVILEGE)) < 0) ||
+        (r = sources.scratch_fd = mount_source("tmpfs", SCRATCH, "mode=700", NO_PRIVILEGE)) < 0 ||
         (r = enter(&sources, has_root)) < 0)
         return error_set(error, r, "mount the guest's files");
     while (steps->rest.len) {
