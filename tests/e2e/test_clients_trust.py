@@ -219,7 +219,8 @@ def test_a_ca_file_of_the_guests_own_is_added_to(user, own_ca, variable, command
 
 
 @pytest.mark.parametrize("rule", [ALLOWED, ["--allow", "GET api.example.test"], BROKERED,
-                                  ["--passthrough", "api.example.test"]], ids=["plain", "http", "secret", "passthrough"])
+                                  ["--passthrough", "api.example.test"]],
+                         ids=["plain", "http", "secret", "passthrough"])
 def test_an_image_has_one_trust_store_for_every_rule(user, rule):
     """The image has its own CA, in its bundle and by a variable, and not the host's."""
     own = (LAB / "company-ca.pem").read_bytes()

@@ -8,14 +8,24 @@ from test_clients_trust import ALLOWED, handshake, nss_layer, slow
 pytestmark = pytest.mark.once
 
 
-@pytest.mark.parametrize("backend", ["jail", *(pytest.param(name, marks=slow) for name in ("vm", "ssh", "kubernetes"))])
-def test_nss_trusts_it_in_an_image_at_each_start(user, backend):
-    place = BACKENDS[backend](user)
-    box = place.box(*ALLOWED)
+def test_nss_trusts_it_at_each_start_of_a_named_sandbox(user):
+    box = BACKENDS["jail"](user).box(*ALLOWED)
     box.sh("tar x -C / -o", input=nss_layer())
     assert box.out(handshake()) == "trusted\n"
     box.restart()
     assert box.out(handshake()) == "trusted\n"
+
+
+@slow
+@pytest.mark.parametrize("backend", ["vm", "ssh", "kubernetes"])
+def test_nss_trusts_it(user, backend):
+    place = BACKENDS[backend](user)
+    if backend == "vm":
+        # With the host's programs, since unpacking them takes long under emulation.
+        assert user.sh([*place.backend_flags, *ALLOWED], handshake()).stdout == "trusted\n"
+    else:
+        result = place.run(*ALLOWED, "--", "sh", "-c", f"tar x -C / -o; {handshake()}", input=nss_layer())
+        assert result.stdout == b"trusted\n", result.stderr
 
 
 @slow

@@ -1,7 +1,5 @@
 """A pod runs the image that was asked for, and something of it, or is refused."""
 
-import subprocess
-
 import pytest
 from backends import tools_layer
 from boxes import Box
@@ -22,8 +20,7 @@ def load(place, name, version):
 
 
 def ctr(place, *words):
-    return subprocess.run(["nsenter", "-t", str(place.cluster.pid), "-n", "-m", "ctr", "-n", "k8s.io", "images", *words],
-                          capture_output=True, text=True, check=True).stdout
+    return place.cluster.on_node("-m", "ctr", "-n", "k8s.io", "images", *words)
 
 
 def test_a_tag_that_has_moved_is_refused_until_it_is_back(place):

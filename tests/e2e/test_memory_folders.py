@@ -10,7 +10,8 @@ from lab import descendants, helper_of
 HOST_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
 # Each tmpfs that the guest can write: its device, its blocks and their size, and its inodes.
 LIST = """for folder in $(awk '$3 == "tmpfs" || $2 == "/" {print $2}' /proc/mounts); do
-    [ -d $folder ] && touch $folder/made 2>/dev/null && echo $folder $(stat -c %d $folder) $(stat -fc '%b %S %c' $folder)
+    [ -d $folder ] && touch $folder/made 2>/dev/null &&
+        echo $folder $(stat -c %d $folder) $(stat -fc '%b %S %c' $folder)
 done; true"""
 
 

@@ -40,14 +40,20 @@ CONFINED = """cd /sys/fs/cgroup; echo +memory +cpu +pids >cgroup.subtree_control
     echo 60M >user/shell/memory.max; echo 70000 100000 >user/shell/cpu.max; echo 300 >user/shell/pids.max; cd /"""
 INHERITED = f"""run() {{ $AS {HUSHBOX} run --no-workspace "$@"; }}
     mkfifo /tmp/hold; run --memory 1g --cpus 0.5 -- sh -c 'echo; read go' <>/tmp/hold | {{
-        read started; cd $(find /sys/fs/cgroup -name 'hushbox_*'); cat memory.max cpu.max pids.max; echo >/tmp/hold; }}"""
+        read started; cd $(find /sys/fs/cgroup -name 'hushbox_*'); cat memory.max cpu.max pids.max
+        echo >/tmp/hold; }}
+    # The user's systemd has started without this controller, and so has none to delegate.
+    cd /sys/fs/cgroup; echo +cpuset >cgroup.subtree_control; echo +cpuset >user/cgroup.subtree_control
+    echo 0 >user/shell/cpuset.cpus && cd / && run --memory 1g true; echo $?; run true; echo $?"""
 
 
 @pytest.mark.parametrize("prepare", ["", SYSTEMD], ids=["root", "systemd"])
 def test_a_sandbox_keeps_to_the_limits_of_the_group_that_it_leaves(root, prepare):
     Machine(root)
     result = root.sh([*Machine.backend_flags, "--show", PREFIX], f'{prepare}\nAS="$*"; {CONFINED}; {INHERITED}')
-    assert result.stdout.splitlines() == [str(60 << 20), "50000 100000", "300"], result.stderr
+    assert result.stdout.splitlines() == [str(60 << 20), "50000 100000", "300", "125" if prepare else "0", "0"], \
+        result.stderr
+    assert ("would leave your cgroup" in result.stderr) == bool(prepare)
 
 
 def test_a_user_without_a_delegated_group_is_refused(root):
