@@ -227,7 +227,7 @@ int hushbox_process_take_stream(struct hushbox_process *process, int stream);
 int hushbox_process_event_fd(const struct hushbox_process *process);
 /* Waits for the next event, which lives until the next call. Repeats HUSHBOX_EVENT_ENDED once that has come. */
 const struct hushbox_event *hushbox_process_next_event(struct hushbox_process *process);
-/* Signals the command's process group. */
+/* Signals the command's process group. SIGKILL also ends all else that the command has started. */
 int hushbox_process_signal(struct hushbox_process *process, int signal_number);
 int hushbox_process_resize(struct hushbox_process *process, unsigned short rows, unsigned short columns);
 

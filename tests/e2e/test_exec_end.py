@@ -4,6 +4,7 @@ import pytest
 from backends import BACKENDS
 from boxes import Box
 from lab import PATIENCE, next_line, wait_until
+from services import Model
 
 # Each way out of the command's process group leaves a `sleep NUMBER`, which ignores SIGTERM.
 SCATTER = """(trap '' TERM; setsid sleep {0} & (sleep {0} &); (setsid sh -c 'sleep {0} &' &)) >/dev/null 2>&1
@@ -50,3 +51,13 @@ def test_what_a_finished_command_left_outlasts_its_timeout(user):
     box.sh("setsid sleep 701 >/dev/null 2>&1 &", "--timeout", "1")
     assert box.spawn("sleep 600", "--timeout", "1").wait(PATIENCE) == 124
     box.sh("pgrep -f '^sleep 701'")
+
+
+@pytest.mark.slow
+def test_a_timeout_that_is_given_to_a_service_ends_all_too(user):
+    model, detach = Model(user), "(trap '' TERM; setsid sleep {} &) >/dev/null 2>&1"
+    model.call("create", name="box")
+    model.call("exec", name="box", command=detach.format(701))
+    model.call("exec", name="box", command=detach.format(702) + "; sleep 600", timeout="1s")
+    assert model.result["reason"] == "timeout"
+    assert model.call("exec", name="box", command="pgrep -a -f '^sleep 7' | cut -d' ' -f3").startswith("701\n[")

@@ -89,7 +89,7 @@ def stall_the_next_copy():
     """Stops the process that serves the workspace's copy: the one that has its folder open, and is no keeper."""
     def serves(pid):
         with contextlib.suppress(OSError):
-            return any(os.path.exists(f"/proc/{pid}/fd/{fd}/marker-of-the-copy") for fd in os.listdir(f"/proc/{pid}/fd"))
+            return any(os.path.exists(f"{fd.path}/marker-of-the-copy") for fd in os.scandir(f"/proc/{pid}/fd"))
 
     found = [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and serves(pid) and
              any(word in open(f"/proc/{pid}/cmdline").read() for word in ("hushbox-remote", "attach"))]
@@ -126,7 +126,7 @@ def test_a_stalled_copy_holds_up_no_other_command_nor_an_update_or_a_stop(distan
 
 
 def test_the_ttl_ends_a_guest_during_a_stalled_copy(distant):
-    user, box = distant.caller, distant.box("--workspace", ".", "--ttl", "5")
+    user, box = distant.caller, distant.box("--workspace", ".", "--ttl", "8")
     writer = box.spawn("trap '' TERM; sleep 7654 >/dev/null 2>&1 & read go; echo work >made")
     sleeper = wait_until(lambda: user.host("pgrep -fx 'sleep 7654'", status=None).stdout)
     with stall_the_next_copy():
