@@ -121,7 +121,7 @@ const struct hushbox_option option_table[OPTION_COUNT] = {
     [OPTION_DETACH] = { "detach", 'd', NULL, NAMED,
         "return at once; 'hushbox logs' shows the output", RUN | EXEC | ONCE | ASK },
     [OPTION_RM] = { "rm", 0, NULL, NAMED,
-        "remove it when it stops", RUN | GRANT | ASK },
+        "remove it when it stops, unless it has changes to apply", RUN | GRANT | ASK },
 
     [OPTION_HOST] = { "host", 0, "ssh://[USER@]HOST[:PORT]", WHERE,
         "run it on that machine; secrets stay on this one", RUN | TRUST },

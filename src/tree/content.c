@@ -202,7 +202,7 @@ int content_copy(int root_fd, const char *path, const struct stamp *stamp, int t
     int r = content_walk(root_fd, path, stamp, copy_block, &copy);
     if (r < 0 || ftruncate(to_fd, (off_t)stamp->size) < 0)
         return r < 0 ? r : -errno;
-    if (!copy.hashes)
+    if (!digest || !copy.hashes)
         return digest ? content_digest(root_fd, path, stamp, digest) : 0;
     SHA256Final(copied.bytes, &copy.context);
     if (digest->is_known && !digest_equal(digest, &copied))

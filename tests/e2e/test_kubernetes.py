@@ -224,6 +224,19 @@ def test_a_named_sandboxs_workspace_is_on_a_claim_until_it_is_removed(place):
     wait_until(lambda: place.remains() == [])
 
 
+def test_rm_leaves_changes_that_are_still_on_the_claim(place):
+    box = place.box("--workspace", ".")
+    process = box.spawn("echo work >file; echo done; sleep 600")
+    assert next_line(process.stdout) == "done\n"
+    os.kill(stream_below(box.facts()["keeper_pid"]), signal.SIGKILL)
+    box.do("wait", status=None)
+    assert "volume claim" in box.do("rm", status=125).stderr
+    box.do("start")
+    box.do("stop", "--time", "0")
+    box.do("rm")
+    assert place.caller.read("file") == "work\n"
+
+
 @pytest.mark.sanitized
 def test_a_snapshot_keeps_each_kind_of_change_through_export_and_import(place):
     listing = """cd /; find root bin/vi bin/ed etc/passwd | sort | while read -r name; do

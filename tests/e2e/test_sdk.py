@@ -123,3 +123,19 @@ def test_a_planted_leak_is_found(user, program):
 
 def test_a_sandbox_ends_with_its_program_unless_detached(user, program):
     owners.check_only_the_detached_outlives(user, [*program, "owner"], ENV)
+
+
+def test_python_discards_changes_only_when_asked(user, python):
+    user.execute([sys.executable, "-c", """if True:
+        import hushbox
+        with hushbox.Sandbox.create("box", workspace=".:cow") as box:
+            box.exec("touch new")
+        try:
+            box.remove()
+        except hushbox.Error as error:
+            assert error.code == "busy" and "not applied: new" in str(error), error
+            box.remove(discard=True)
+        else:
+            raise SystemExit("it was removed")
+        """], env=ENV, status=0)
+    assert names(user, "ls") == []
