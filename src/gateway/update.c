@@ -1,8 +1,10 @@
 #include "gateway/update.h"
 
+#include "base/encoding.h"
 #include "gateway/connection.h"
 #include "gateway/scrub/replacer.h"
 #include "gateway/udp.h"
+#include "spec/credential.h"
 #include "spec/own_addresses.h"
 #include "spec/placeholder.h"
 
@@ -13,11 +15,28 @@ static struct retired {
 } * retired;
 static size_t retired_count;
 
-static int teach(struct replacer **scrubber, const struct secret *value, const char *placeholder)
+static int teach(struct replacer **scrubber, struct span value, const char *placeholder)
 {
     if (!*scrubber && !(*scrubber = replacer_new()))
         return -ENOMEM;
-    return replacer_add_all_forms(*scrubber, secret_expose(value), span_of(placeholder));
+    return replacer_add_all_forms(*scrubber, value, span_of(placeholder));
+}
+
+/* A proxy's error page may quote the request that it was sent. A short login is known only as it was sent. */
+static int teach_login(struct replacer **scrubber, const struct secret *login)
+{
+    AUTO_FREE char *stand_in = NULL;
+    AUTO_BUF struct buf sent = { 0 };
+    AUTO_BUF struct buf shown = { 0 };
+    int r = placeholder_make(login, &stand_in);
+
+    if (r < 0 || secret_len(login) >= CREDENTIAL_MIN_BYTES)
+        return r < 0 ? r : teach(scrubber, secret_expose(login), stand_in);
+    buf_add_string(&sent, "Basic ");
+    base64_encode(&sent, secret_expose(login));
+    buf_add_string(&shown, "Basic ");
+    base64_encode(&shown, span_of(stand_in));
+    return sent.failed || shown.failed ? -ENOMEM : teach(scrubber, buf_span(&sent), buf_string(&shown));
 }
 
 /* Responses that are under way point to the one that there is. */
@@ -60,16 +79,12 @@ int update_scrubber(struct gateway *gateway)
 
     for (size_t i = 0; i < spec->secret_count && r == 0; i++)
         if (spec->secrets[i].value)
-            r = teach(&fresh, spec->secrets[i].value, spec->secrets[i].placeholder);
+            r = teach(&fresh, secret_expose(spec->secrets[i].value), spec->secrets[i].placeholder);
     for (size_t i = 0; i < retired_count && r == 0; i++)
-        r = teach(&fresh, retired[i].value, retired[i].placeholder);
-    /* A proxy's error page may quote the request that it was sent. */
-    for (size_t i = 0; i < PROXY_COUNT && r == 0; i++) {
-        AUTO_FREE char *stand_in = NULL;
-
-        if (spec->proxies[i].login && (r = placeholder_make(spec->proxies[i].login, &stand_in)) == 0)
-            r = teach(&fresh, spec->proxies[i].login, stand_in);
-    }
+        r = teach(&fresh, secret_expose(retired[i].value), retired[i].placeholder);
+    for (size_t i = 0; i < PROXY_COUNT && r == 0; i++)
+        if (spec->proxies[i].login)
+            r = teach_login(&fresh, spec->proxies[i].login);
     install(&gateway->scrubber, fresh, r);
     return r == 0 && gateway->placeholders ? update_find_placeholders(gateway) : r;
 }

@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import html
 import json
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
@@ -29,6 +30,8 @@ FORMS = {
     "form": (quote_plus, unquote_plus),
     "json": (lambda text: json.dumps(text).replace("/", "\\/"), json.loads),
     "json-all": (lambda text: '"' + "".join(f"\\u{ord(letter):04x}" for letter in text) + '"', json.loads),
+    "html": (lambda text: "".join(f"&#{ord(letter)};" for letter in text), html.unescape),
+    "hex": (lambda text: text.encode().hex().upper(), lambda text: bytes.fromhex(text).decode()),
     "json-twice": (lambda text: json.dumps(json.dumps(text)), lambda text: json.loads(json.loads(text))),
 }
 
@@ -56,6 +59,22 @@ def test_in_headers_bodies_and_trailers(user, world, version, value, sized):
     assert got.body.decode() == "<{0}{0}> {0}".format(sandbox.placeholder) and got.is_whole
     assert got.fields["x-echo"] == f"a {sandbox.placeholder} b"
     assert got.trailers == ({} if sized else {"x-late": sandbox.placeholder})
+
+
+@pytest.mark.parametrize("sized", [False, True])
+@pytest.mark.parametrize("pasted", ["{}", "Bearer {}", "{} "])
+def test_in_pieces_lines_and_utf16(user, world, pasted, sized):
+    key = "0f3a9c71d2b84e65a0c9b7d1e3f5a246c81e07b9"
+    sandbox = Sandbox(user, world, env={"KEY": pasted.format(key)})
+    for write, read in [
+        (lambda text: f"<{text[:-3]}...> <...{text[20:]}>".encode(), bytes.decode),
+        (lambda text: f"<{text[:9]}\r\n{text[9:]}>".encode(), lambda body: body.decode().replace("\r\n", "")),
+        (lambda text: base64.encodebytes(f"{text:>70}".encode()), lambda body: base64.decodebytes(body).decode()),
+        (lambda text: f"<{text}>".encode("utf-16"), lambda body: body.decode("utf-16")),
+    ]:
+        assert key[8:16] in read(write(key))
+        got = read(sandbox.fetch(1, [write(key)], [TEXT], sized=sized).body)
+        assert sandbox.placeholder[:30] in got and not any(key[at:at + 6] in got for at in range(len(key) - 5))
 
 
 def test_in_reasons_names_and_interim_responses(user, sandbox):

@@ -1,22 +1,63 @@
 #include "gateway/scrub/patterns.h"
 
 #include "base/encoding.h"
+#include "base/text.h"
+#include "gateway/scrub/blocks.h"
+#include "gateway/scrub/view.h"
 
-/* Three offsets in each of two alphabets, and the value itself. */
-#define MAX_FORMS 7
-/* Fewer digits than this would turn up in any base64 by chance. */
-#define BASE64_MIN_DIGITS 5
+/* The value itself, three offsets in two alphabets of base64, two cases of hex, and two byte orders of UTF-16. */
+#define MAX_FORMS 11
+/* Fewer digits than this would turn up in any base64 or hex by chance. */
+#define MIN_DIGITS 5
+#define FIRST_BUCKET_BITS 9
+
+/* The forms of one value, as they are made. */
+struct draft {
+    struct form forms[MAX_FORMS]; /* only the lengths of their spans are set */
+    size_t count;
+    struct buf bytes; /* each form's `from`, and then its `to` */
+};
+
+static void index_pattern(struct replacer *replacer, size_t index)
+{
+    struct pattern *pattern = &replacer->patterns[index];
+    size_t bit = hash_bit(replacer, pattern->hash);
+
+    replacer->maybe[bit / 64] |= 1ULL << bit % 64;
+    pattern->next = replacer->buckets[bit / 64];
+    replacer->buckets[bit / 64] = (uint32_t)index + 1;
+}
+
+static int resize_index(struct replacer *replacer, int bucket_bits)
+{
+    AUTO_FREE uint64_t *maybe = calloc((size_t)1 << bucket_bits, sizeof(*maybe));
+    AUTO_FREE uint32_t *buckets = calloc((size_t)1 << bucket_bits, sizeof(*buckets));
+
+    if (!maybe || !buckets)
+        return -ENOMEM;
+    free(replacer->maybe);
+    free(replacer->buckets);
+    replacer->maybe = TAKE(maybe);
+    replacer->buckets = TAKE(buckets);
+    replacer->bucket_bits = bucket_bits;
+    for (size_t i = 0; i < replacer->pattern_count; i++)
+        index_pattern(replacer, i);
+    return 0;
+}
 
 struct replacer *replacer_new(void)
 {
     AUTO_FREE struct replacer *replacer = calloc(1, sizeof(*replacer));
 
-    if (!replacer || random_fill(&replacer->multiplier, sizeof(replacer->multiplier)) < 0)
+    if (!replacer || random_fill(replacer->keys, sizeof(replacer->keys)) < 0 ||
+        resize_index(replacer, FIRST_BUCKET_BITS) < 0)
         return NULL;
-    replacer->multiplier = (replacer->multiplier & ~7ULL) | 5; /* of the highest order modulo 2^64 */
+    replacer->keys[0] |= 1;
+    replacer->keys[1] |= 1;
     replacer->shortest = SIZE_MAX;
     for (int byte = 0; byte < 128; byte++)
-        replacer->in_token[byte] = percent_is_unreserved((char)byte) || ascii_in((char)byte, "+/=%\\");
+        if (class_of((char)byte) & (CLASS_WORD | CLASS_BASE64 | CLASS_TOKEN))
+            replacer->in_token[byte] = IN_TOKEN;
     return TAKE(replacer);
 }
 
@@ -27,8 +68,10 @@ void replacer_free(struct replacer *replacer)
     for (size_t i = 0; i < replacer->storage_count; i++)
         secret_free(replacer->storage[i]);
     free(replacer->storage);
+    free(replacer->forms);
     free(replacer->patterns);
-    free(replacer->windows);
+    free(replacer->maybe);
+    free(replacer->buckets);
     free(replacer);
 }
 
@@ -37,83 +80,94 @@ bool replacer_keeps_length(const struct replacer *replacer)
     return !replacer->changes_length;
 }
 
+enum byte_class class_of(char byte)
+{
+    if (ascii_is_alnum(byte) || byte == '-' || byte == '_')
+        return CLASS_WORD;
+    if (byte == '+' || byte == '/')
+        return CLASS_BASE64;
+    if (byte & 0x80)
+        return CLASS_HIGH;
+    if (byte <= ' ' || byte == 0x7f)
+        return byte == ' ' ? CLASS_SPACE : CLASS_CONTROL;
+    return ascii_in(byte, ".~=%\\") ? CLASS_TOKEN : CLASS_PUNCTUATION;
+}
+
 /* By whole classes, so that what is held back does not tell which bytes a value has. */
-static int class_of(int byte)
+static uint8_t widen_alphabet(struct replacer *replacer, struct span text)
 {
-    return byte >= 0x80 ? 0 : byte == ' ' ? 1 : byte < ' ' || byte == 0x7f ? 2 : 3;
+    unsigned classes = CLASS_WORD;
+
+    for (size_t i = 0; i < text.len; i++)
+        classes |= class_of(text.data[i]);
+    for (int byte = 0; classes >= CLASS_PUNCTUATION && byte < 256; byte++)
+        if (class_of((char)byte) & classes && (byte || span_has(text, '\0')))
+            replacer->in_token[byte] = IN_TOKEN;
+    return (uint8_t)classes;
 }
 
-static void widen_alphabet(struct replacer *replacer, struct span value)
+/* A stream must hold on past the line ends within a value. The first line may follow other text. */
+static void note_lines(struct replacer *replacer, struct span value)
 {
-    for (size_t i = 0; i < value.len; i++) {
-        uint8_t byte = (uint8_t)value.data[i];
-
-        for (int other = 0, known = replacer->in_token[byte]; other < 256 && !known; other++)
-            replacer->in_token[other] |= class_of(other) == class_of(byte);
+    for (size_t at = 0, start = 0; at + 1 < value.len; at++) {
+        if (!is_line_end(value.data[at]))
+            continue;
+        if (at > start)
+            replacer->line_lengths |= (start ? 1ULL : ~0ULL) << MIN(at - start, 63);
+        else if (at && !span_starts(span_skip(value, at - 1), "\r\n"))
+            replacer->has_blank_line = true;
+        start = at + 1;
     }
-    replacer->has_space |= span_has(value, ' ');
-    /* One that starts with a line end makes a blank line with the line before it. */
-    replacer->has_blank_line |= span_contains(value, SPAN("\n\n")) || span_contains(value, SPAN("\n\r\n")) ||
-                                span_starts(value, "\n") || span_starts(value, "\r\n");
 }
 
-static int add_window(struct replacer *replacer, size_t len)
+/* Of the newest form. Each length of window takes a pass over the text, so there are few. */
+static int add_pattern(struct replacer *replacer, struct pattern pattern)
 {
-    for (size_t i = 0; i < replacer->window_count; i++)
-        if (replacer->windows[i].len == len)
-            return 0;
+    const struct form *form = &replacer->forms[replacer->form_count - 1];
+    struct pattern *slot;
 
-    struct window *window = APPEND(replacer->windows, replacer->window_count);
-    if (!window)
+    if ((replacer->pattern_count >> replacer->bucket_bits && resize_index(replacer, replacer->bucket_bits + 1) < 0) ||
+        !(slot = APPEND(replacer->patterns, replacer->pattern_count)))
         return -ENOMEM;
-    *window = (struct window){ len, 1 };
-    while (len--)
-        window->leaving_factor *= replacer->multiplier;
+    pattern.form = (uint32_t)replacer->form_count - 1;
+    pattern.window = (uint8_t)(pattern.len >= WINDOW_BYTES ? WINDOW_BYTES : MIN(pattern.len, CREDENTIAL_MIN_BYTES));
+    pattern.hash = hash_window(replacer, form->from.data + pattern.hashed_at, pattern.window);
+    *slot = pattern;
+    index_pattern(replacer, replacer->pattern_count - 1);
+    replacer->windows |= 1U << pattern.window;
+    replacer->shortest = MIN(replacer->shortest, pattern.len);
     return 0;
 }
 
-static void index_last_pattern(struct replacer *replacer)
+/* The digits of a form that depend on the block at `offset` alone. */
+static struct pattern block_in(const struct form *form, size_t offset)
 {
-    struct pattern *pattern = &replacer->patterns[replacer->pattern_count - 1];
-    uint32_t *bucket = &replacer->buckets[hash_top(pattern->hash, BUCKET_BITS)];
-    size_t bit = hash_top(pattern->hash, FILTER_BITS);
+    size_t start = (8 * offset + form->digit_bits - 1 - form->lead_bits) / form->digit_bits;
+    size_t end = (8 * (offset + BLOCK_BYTES) - form->lead_bits) / form->digit_bits;
 
-    replacer->maybe[bit / 64] |= 1ULL << bit % 64;
-    pattern->next = *bucket;
-    *bucket = (uint32_t)replacer->pattern_count;
+    return (struct pattern){
+        .start = (uint32_t)start, .len = (uint32_t)(end - start), .hashed_at = (uint32_t)start, .is_block = true
+    };
 }
 
-/* `bytes` holds each form's `from` and then its `to`; only their lengths are set so far. */
-static int install(struct replacer *replacer, const struct buf *bytes, struct pattern *forms, size_t count)
+/* The whole is hashed where it is random, or the time that a near miss takes would tell what follows a prefix. */
+static int add_patterns(struct replacer *replacer, const uint32_t *blocks, size_t block_count, bool finds_pieces)
 {
-    struct secret **storage = APPEND(replacer->storage, replacer->storage_count);
-    int r = !storage || bytes->failed ? -ENOMEM : secret_new(buf_span(bytes), storage);
+    const struct form *form = &replacer->forms[replacer->form_count - 1];
+    struct pattern whole = { .len = (uint32_t)form->from.len };
+    int r = 0;
 
-    if (r < 0)
-        return r;
-    struct reader reader = reader_of(secret_expose(*storage));
-    for (struct pattern *form = forms; form < forms + count; form++) {
-        struct pattern *pattern = APPEND(replacer->patterns, replacer->pattern_count);
-
-        form->window = MIN(forms[0].from.len, form->from.len);
-        if (!pattern || add_window(replacer, form->window) < 0)
-            return -ENOMEM;
-        form->from = wire_get_bytes(&reader, form->from.len);
-        form->to = wire_get_bytes(&reader, form->to.len);
-        for (size_t i = 0; i < form->window; i++)
-            form->hash = hash_step(replacer, form->hash, form->from.data[i]);
-        *pattern = *form;
-        index_last_pattern(replacer);
-        replacer->shortest = MIN(replacer->shortest, form->from.len);
-        replacer->longest = MAX(replacer->longest, form->from.len);
-    }
-    widen_alphabet(replacer, forms[0].from);
-    replacer->changes_length |= forms[0].from.len != forms[0].to.len;
-    return 0;
+    if (form->digit_bits && block_count)
+        whole.hashed_at = block_in(form, blocks[0]).start;
+    for (size_t i = 0; form->digit_bits && finds_pieces && i < block_count && r == 0; i++)
+        r = add_pattern(replacer, block_in(form, blocks[i]));
+    /* With a digit at each edge. A block and its reach lie within that. */
+    replacer->longest = MAX(replacer->longest, form->from.len + 2);
+    return r < 0 ? r : add_pattern(replacer, whole);
 }
 
 /* Adds the digits that depend on `value` alone when it starts `offset` bytes into a group. Returns how many. */
-static size_t add_base64(struct buf *out, struct span value, size_t offset, struct pattern *form)
+static size_t write_base64(struct buf *out, struct span value, size_t offset, struct form *form)
 {
     AUTO_BUF struct buf shifted = { 0 };
     AUTO_BUF struct buf digits = { 0 };
@@ -131,50 +185,145 @@ static size_t add_base64(struct buf *out, struct span value, size_t offset, stru
         buf_add_char(out, base64_digit((unsigned)base64_value(text[i]), form->url_alphabet));
     if (offset)
         form->lead = (struct edge){ offset == 1 ? 0x0f : 0x03, (uint8_t)base64_value(text[first - 1]) };
+    form->lead_bits = (uint8_t)(6 * first - 8 * offset);
     form->tail.bits = tail_bits ? (uint8_t)base64_value(text[end]) : 0;
     form->tail.mask |= (uint8_t)(0x3f << (6 - tail_bits) & 0x3f);
     return end - first;
 }
 
-static int add(struct replacer *replacer, struct span from, struct span to, bool all_forms)
+static void draft_base64(struct draft *draft, struct span from, struct span to, size_t offset, bool url_alphabet)
 {
-    struct pattern forms[MAX_FORMS] = { { .from.len = from.len, .to.len = to.len } };
-    AUTO_BUF struct buf bytes = { 0 };
-    size_t count = 1;
+    struct form form = { .digit_bits = 6, .classes = CLASS_BASE64, .url_alphabet = url_alphabet };
+    size_t start = buf_len(&draft->bytes);
+
+    /* In this order, so that the edges end up with the replacement's bits. */
+    form.from.len = write_base64(&draft->bytes, from, offset, &form);
+    struct span digits = span_skip(buf_span(&draft->bytes), start);
+    if (form.from.len < MIN_DIGITS || (url_alphabet && span_until(digits, "-_").len == digits.len)) {
+        buf_truncate(&draft->bytes, start);
+        return;
+    }
+    form.to.len = write_base64(&draft->bytes, to, offset, &form);
+    draft->forms[draft->count++] = form;
+}
+
+static void draft_hex(struct draft *draft, struct span from, struct span to, const char *digits)
+{
+    if (2 * from.len < MIN_DIGITS)
+        return;
+    for (size_t i = 0; i < from.len + to.len; i++) {
+        uint8_t byte = (uint8_t)(i < from.len ? from.data[i] : to.data[i - from.len]);
+
+        buf_add(&draft->bytes, span_make((char[]){ digits[byte >> 4], digits[byte & 0x0f] }, 2));
+    }
+    draft->forms[draft->count++] = (struct form){ .from.len = 2 * from.len, .to.len = 2 * to.len, .digit_bits = 4 };
+}
+
+/* A search leaves NULs out, and ASCII in UTF-16 is then the plain form. This is for other text. */
+static void draft_utf16(struct draft *draft, struct span from, struct span to, bool big_endian)
+{
+    size_t start = buf_len(&draft->bytes), len = 1;
+    bool is_ascii = true;
+
+    for (uint32_t point; from.len && (len = utf8_decode(from, &point)); from = span_skip(from, len)) {
+        uint32_t units = point < 0x10000 ? point : (0xd7c0 + (point >> 10)) << 16 | 0xdc00 | (point & 0x3ff);
+
+        is_ascii &= len == 1;
+        for (unsigned i = 0; i < 4; i++) {
+            char byte = (char)(units >> (24 - 8 * (big_endian ? i : i ^ 1)));
+
+            if (byte)
+                buf_add_char(&draft->bytes, byte);
+        }
+    }
+    if (is_ascii || len == 0 || draft->bytes.failed) {
+        buf_truncate(&draft->bytes, start);
+        return;
+    }
+    draft->forms[draft->count++] = (struct form){ .from.len = buf_len(&draft->bytes) - start, .to.len = to.len };
+    buf_add(&draft->bytes, to);
+}
+
+static void draft_encodings(struct draft *draft, struct span from, struct span to)
+{
+    for (size_t kind = 0; kind < 6; kind++)
+        draft_base64(draft, from, to, kind / 2, kind % 2);
+    draft_hex(draft, from, to, "0123456789abcdef");
+    draft_hex(draft, from, to, "0123456789ABCDEF");
+    draft_utf16(draft, from, to, false);
+    draft_utf16(draft, from, to, true);
+}
+
+enum extent {
+    PLAIN_ONLY,
+    ALL_FORMS,
+    ALL_FORMS_AND_PIECES,
+};
+
+static int add(struct replacer *replacer, struct span from, struct span to, enum extent extent)
+{
+    struct draft draft = { .forms = { { .from.len = from.len, .to.len = to.len, .digit_bits = 8 } }, .count = 1 };
 
     if (from.len == 0)
         return -EINVAL;
-    buf_add(&bytes, from);
-    buf_add(&bytes, to);
-    for (size_t kind = 0; all_forms && kind < MAX_FORMS - 1; kind++) {
-        struct pattern form = { .url_alphabet = kind % 2 };
-        size_t start = buf_len(&bytes);
+    buf_add(&draft.bytes, from);
+    buf_add(&draft.bytes, to);
+    if (extent != PLAIN_ONLY)
+        draft_encodings(&draft, from, to);
 
-        /* In this order, so that the edges end up with the replacement's bits. */
-        form.from.len = add_base64(&bytes, from, kind / 2, &form);
-        struct span digits = span_skip(buf_span(&bytes), start);
-        if (form.from.len < BASE64_MIN_DIGITS || (form.url_alphabet && span_until(digits, "-_").len == digits.len)) {
-            buf_truncate(&bytes, start);
-            continue;
-        }
-        form.to.len = add_base64(&bytes, to, kind / 2, &form);
-        forms[count++] = form;
+    AUTO_FREE uint32_t *blocks = reallocarray(NULL, from.len, sizeof(*blocks));
+    struct secret **storage = APPEND(replacer->storage, replacer->storage_count);
+    int r = !blocks || !storage || draft.bytes.failed ? -ENOMEM : secret_new(buf_span(&draft.bytes), storage);
+
+    buf_free(&draft.bytes);
+    if (r < 0)
+        return r;
+
+    struct reader reader = reader_of(secret_expose(*storage));
+    size_t block_count = extent == PLAIN_ONLY ? 0 : blocks_choose(from, blocks);
+    for (size_t i = 0; i < draft.count && r == 0; i++) {
+        struct form *form = APPEND(replacer->forms, replacer->form_count);
+
+        if (!form)
+            return -ENOMEM;
+        *form = draft.forms[i];
+        form->from = wire_get_bytes(&reader, form->from.len);
+        form->to = wire_get_bytes(&reader, form->to.len);
+        form->classes |= widen_alphabet(replacer, form->from);
+        r = add_patterns(replacer, blocks, block_count, extent == ALL_FORMS_AND_PIECES);
     }
-    return install(replacer, &bytes, forms, count);
+    note_lines(replacer, from);
+    replacer->changes_length |= from.len != to.len;
+    return r;
 }
 
 int replacer_add(struct replacer *replacer, struct span from, struct span to)
 {
-    return add(replacer, from, to, false);
+    return add(replacer, from, to, PLAIN_ONLY);
 }
 
 int replacer_add_all_forms(struct replacer *replacer, struct span from, struct span to)
 {
+    struct span bare = credential_bare(from);
+    int r = 0;
+
+    if (bare.len < CREDENTIAL_MIN_BYTES)
+        bare = span_trim(from).len ? span_trim(from) : from;
+    /* A line end before it may have been passed on. */
+    while (from.len > bare.len && is_line_end(from.data[0]))
+        from = span_skip(from, 1);
     replacer->unescapes = true;
+    replacer->has_space |= span_has(bare, ' ');
+    for (const char *byte = "&#;\r\n"; *byte; byte++)
+        replacer->in_token[(uint8_t)*byte] = IN_TOKEN;
+    if (replacer->in_token[0] == NOT_IN_TOKEN)
+        replacer->in_token[0] = IN_TOKEN_UNLESS_REPEATED;
     /* Escaped, such a value is longer than its replacement. */
     for (size_t i = 0; i < from.len; i++)
         replacer->changes_length |= !percent_is_unreserved(from.data[i]);
-    return add(replacer, from, to, true);
+    if (bare.len < from.len)
+        r = add(replacer, from, to, ALL_FORMS);
+    return r < 0 ? r : add(replacer, bare, to, ALL_FORMS_AND_PIECES);
 }
 
 void replacer_swap(struct replacer *a, struct replacer *b)

@@ -1,11 +1,25 @@
-/* The inside of a replacer: patterns.c builds it, and replacer.c searches with it. */
+/* The inside of a replacer: patterns.c builds it, search.c searches with it, and holdback.c asks it what to hold. */
 #pragma once
 
 #include "base/secret.h"
 #include "gateway/scrub/replacer.h"
+#include "spec/credential.h"
 
-#define FILTER_BITS 15
-#define BUCKET_BITS 8
+/* How much of a pattern is hashed, unless it is shorter. */
+#define WINDOW_BYTES 16
+/* How many of the value's bytes go with a block, on each side. More than lie between two blocks. */
+#define REACH_BYTES 16
+
+/* What a guest can learn of a value's bytes is which of these they fall in. */
+enum byte_class {
+    CLASS_WORD = 1 << 0, /* letters, digits, "-" and "_" */
+    CLASS_BASE64 = 1 << 1,
+    CLASS_TOKEN = 1 << 2, /* the rest of what tokens have */
+    CLASS_PUNCTUATION = 1 << 3,
+    CLASS_SPACE = 1 << 4,
+    CLASS_CONTROL = 1 << 5,
+    CLASS_HIGH = 1 << 6,
+};
 
 /* In base64, the digit at either end of a value also carries bits of its neighbour. */
 struct edge {
@@ -13,43 +27,76 @@ struct edge {
     uint8_t bits; /* the replacement's */
 };
 
-struct pattern {
+/* One way to write a value, and its replacement written likewise. */
+struct form {
     struct span from, to; /* in one of the replacer's secrets */
-    size_t window;        /* how much of `from` is hashed */
-    uint64_t hash;
-    uint32_t next; /* in its bucket, as `buckets` has it */
     struct edge lead, tail;
+    uint8_t digit_bits; /* how much of the value each byte of `from` carries; 0 if that varies */
+    uint8_t lead_bits;  /* how much of it precedes `from` */
+    uint8_t classes;
     bool url_alphabet;
 };
 
-struct window {
-    size_t len;
-    uint64_t leaving_factor; /* the multiplier to the power of `len` */
+/* What is searched for: all of a form, or one block of it. */
+struct pattern {
+    uint64_t hash;
+    uint32_t next; /* in its bucket, as `buckets` has it */
+    uint32_t form;
+    uint32_t start, len, hashed_at; /* within `from` */
+    uint8_t window;
+    bool is_block;
+};
+
+/* Whether a byte can be part of some form of some value. The least of several is their bitwise and. */
+enum membership {
+    NOT_IN_TOKEN = 0,
+    IN_TOKEN_UNLESS_REPEATED = 1, /* NUL, so that UTF-16 is searched and zeros are not */
+    IN_TOKEN = 3,
 };
 
 struct replacer {
     struct secret **storage;
     size_t storage_count;
+    struct form *forms;
+    size_t form_count;
     struct pattern *patterns;
     size_t pattern_count;
-    struct window *windows; /* no two alike */
-    size_t window_count;
+    uint32_t windows; /* a bit for each length that is hashed */
 
-    uint64_t multiplier;
+    uint64_t keys[2];
     /* Both by the top bits of a hash. The first is sparse, so that a byte's cost does not grow with the patterns. */
-    uint64_t maybe[(1 << FILTER_BITS) / 64];
-    uint32_t buckets[1 << BUCKET_BITS]; /* a pattern's index plus one, or 0 */
-    bool in_token[256];                 /* the bytes of which any form of any value is made */
-    size_t shortest, longest;
+    uint64_t *maybe;   /* 64 bits for each bucket */
+    uint32_t *buckets; /* a pattern's index plus one, or 0 */
+    int bucket_bits;
+
+    uint8_t in_token[256];
+    size_t shortest;
+    size_t longest;        /* the most bytes, once unescaped, on which one replacement can depend */
+    uint64_t line_lengths; /* a bit for each length of line after which a value goes on; the last for longer ones too */
     bool unescapes, has_space, has_blank_line, changes_length;
 };
 
-static inline size_t hash_top(uint64_t hash, int bits)
+enum byte_class class_of(char byte);
+
+static inline bool is_in_token(const struct replacer *replacer, struct span text, size_t at)
 {
-    return hash >> (64 - bits);
+    uint8_t membership = replacer->in_token[(uint8_t)text.data[at]];
+
+    return membership == IN_TOKEN || (membership && (at == 0 || text.data[at - 1] != text.data[at]));
 }
 
-static inline uint64_t hash_step(const struct replacer *replacer, uint64_t hash, char byte)
+static inline uint64_t hash_window(const struct replacer *replacer, const char *bytes, size_t window)
 {
-    return (hash + (uint8_t)byte) * replacer->multiplier;
+    uint64_t low = 0, high = 0;
+
+    memcpy(&low, bytes, MIN(window, sizeof(low)));
+    if (window > sizeof(low))
+        memcpy(&high, bytes + sizeof(low), window - sizeof(low));
+    return low * replacer->keys[0] + high * replacer->keys[1];
+}
+
+/* Its bit in `maybe`. That over 64 is its bucket. */
+static inline size_t hash_bit(const struct replacer *replacer, uint64_t hash)
+{
+    return (size_t)(hash >> (64 - 6 - replacer->bucket_bits));
 }

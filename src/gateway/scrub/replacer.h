@@ -3,7 +3,8 @@
  *
  * A guest may be able to have any bytes echoed, so nothing that it can observe depends on how much of a value they
  * match. What is held back depends only on classes of bytes and on lengths, and the search is by a keyed hash over
- * whole windows, so it takes no longer for a near miss.
+ * whole windows, so it takes no longer for a near miss. A piece of a value is known by a whole block (blocks.h), and
+ * the bytes around that block are replaced with it whether or not they match.
  */
 #pragma once
 
@@ -17,7 +18,10 @@ void replacer_free(struct replacer *replacer);
 void replacer_swap(struct replacer *a, struct replacer *b);
 /* Both copy into locked memory, and return as secret_new() does, or -EINVAL for an empty `from`. */
 int replacer_add(struct replacer *replacer, struct span from, struct span to);
-/* Also in base64 at any offset, and under up to two layers of percent and JSON escapes, in any mixture. */
+/*
+ * Also without a scheme or white space around it; in base64 at any offset, hex and UTF-16; wrapped into lines; and
+ * under up to two layers of percent, JSON and HTML escapes, in any mixture. A piece of it becomes that piece of `to`.
+ */
 int replacer_add_all_forms(struct replacer *replacer, struct span from, struct span to);
 /* Whether `fixed` below costs nothing: every replacement is as long as what it replaces. */
 bool replacer_keeps_length(const struct replacer *replacer);
@@ -31,7 +35,8 @@ struct replace_stream {
     const struct replacer *replacer;
     bool fixed; /* stretch or cut each replacement to the length of what it replaces */
     struct buf held;
-    size_t replaced; /* how many replacements it has written */
+    size_t passed;   /* how much of `held` has gone on, and is kept only to be searched with what follows */
+    size_t replaced; /* how many replacements it has written; a piece counts once for each byte */
 };
 
 /* Passes on all but the trailing bytes that may be the start of a value. */
