@@ -56,12 +56,14 @@ enum gateway_type {
     GATEWAY_UPDATE,    /* spec */
     GATEWAY_REPEAT,    /* someone new listens, so what has been said once is to be said again */
     GATEWAY_FINISH,    /* a patience in 8 bits: the guest has ended, or is about to */
+    GATEWAY_OPENED,    /* a gateway_file in 8 bits, an errno or 0; fds: the file, if it could be opened */
 
     GATEWAY_TRUST,   /* once, if TLS may be terminated: the guest's PEM bundle, the CA, Java's store, NSS's */
     GATEWAY_NOTICE,  /* the text */
     GATEWAY_WARNING, /* the text */
     GATEWAY_FATAL,   /* the text; the sandbox is to end */
     GATEWAY_LEARNED, /* a rule */
+    GATEWAY_OPEN,    /* a gateway_file in 8 bits */
     GATEWAY_UPDATED,
     GATEWAY_WAITING,     /* each GATEWAY_BEAT_MS, while it finishes */
     GATEWAY_UNDELIVERED, /* the text: some of what the guest sent is lost */
@@ -76,3 +78,13 @@ enum gateway_patience {
     PATIENCE_BRIEF, /* for a guest that is being cut short */
     PATIENCE_FULL,  /* while that makes progress */
 };
+
+/* What the keeper opens for the gateway. */
+enum gateway_file {
+    FILE_AUDIT,
+    FILE_RESOLV_CONF,
+    FILE_HOSTS,
+};
+
+#define PATH_OF_RESOLV_CONF "/etc/resolv.conf"
+#define PATH_OF_HOSTS "/etc/hosts"

@@ -1,12 +1,11 @@
 #include "gateway/confine.h"
 
-#include "base/fd.h"
-#include "base/landlock.h"
 #include "seccomp/filters.h"
 
 #include <grp.h>
 #include <linux/capability.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 static int drop_root(uid_t id)
 {
@@ -18,30 +17,13 @@ static int drop_root(uid_t id)
     return syscall(SYS_capset, &header, none) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ? -errno : 0;
 }
 
-static int close_files(void)
-{
-    uint64_t rights = landlock_known_rights();
-
-    if (rights == 0)
-        return 0;
-    AUTO_CLOSE int ruleset_fd = landlock_begin(rights);
-    if (ruleset_fd < 0)
-        return ruleset_fd;
-    /* The hosts file is read for each look-up. It may be replaced, hence the folder, or be a link, hence the file. */
-    landlock_allow(ruleset_fd, "/etc", LANDLOCK_ACCESS_FS_READ_FILE);
-    landlock_allow(ruleset_fd, "/etc/hosts", LANDLOCK_ACCESS_FS_READ_FILE);
-    return landlock_enforce(ruleset_fd);
-}
-
 int gateway_confine(uid_t id, struct error *error)
 {
     int r;
 
     if ((r = drop_root(id)) < 0)
         return error_set(error, r, "drop the gateway's privileges");
-    if ((r = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? -errno : close_files()) < 0)
-        return error_set(error, r, "confine the gateway with Landlock");
-    if ((r = filter_install(&filter_gateway)) < 0)
+    if ((r = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? -errno : filter_install(&filter_gateway)) < 0)
         return error_set(error, r, "confine the gateway; the kernel needs CONFIG_SECCOMP_FILTER");
     return 0;
 }

@@ -291,7 +291,7 @@ struct dial *dial_start(struct connection *connection, enum dial_purpose purpose
     /* The proxy is the caller's own choice, so it may be anywhere, loopback included. */
     if (dial->proxy && dial->proxy->at.name.text[0]) {
         dial->wait = (struct resolver_wait){ .done = on_proxy_resolved, .context = dial };
-        resolver_ask(gateway->resolver, &dial->proxy->at.name, &dial->wait);
+        resolver_ask(gateway->resolver, &dial->proxy->at.name, 0, &dial->wait);
         return dial;
     }
     if (dial->proxy)

@@ -46,7 +46,7 @@ static int prepare(struct gateway *gateway, int audit_fd, struct error *error)
     if (config)
         event_config_free(config);
     gateway->max_connections = raise_descriptor_limit();
-    if (!gateway->base || !(gateway->report = report_new(audit_fd)) || !(gateway->pins = pins_new()))
+    if (!gateway->base || !(gateway->report = report_new(gateway->base, audit_fd)) || !(gateway->pins = pins_new()))
         return error_memory(error);
     if ((r = own_addresses_refresh(&gateway->spec.policy.ranges)) < 0)
         return error_set(error, r, "list this host's addresses");
@@ -88,17 +88,36 @@ static int serve_sockets(struct gateway *gateway, struct message *message)
     return r < 0 ? r : listener_start(gateway);
 }
 
+static void take_file(struct gateway *gateway, struct message *message)
+{
+    struct reader reader = reader_of(buf_span(&message->body));
+    enum gateway_file which = wire_get_u8(&reader);
+    int fd = message->fd_count ? fd_take(&message->fds[0]) : -1;
+
+    if (which == FILE_AUDIT) {
+        report_take_audit_file(gateway, fd, -(int)wire_get_u32(&reader));
+    } else {
+        gateway->dns_silent_until_ms = 0;
+        resolver_take_file(gateway->resolver, which, fd);
+    }
+}
+
 static void on_keeper(evutil_socket_t fd, short what, void *context)
 {
+    /* Room for the next file that the keeper sends, however many connections the guest has made. */
+    static int spare_fd = -1;
     struct gateway *gateway = context;
     AUTO_MESSAGE struct message message = { 0 };
     struct error error;
 
     (void)what;
+    fd_close(&spare_fd);
     if (message_receive(fd, &message) < 0)
         finish_begin(gateway, PATIENCE_NONE);
     else if (message.type == GATEWAY_FINISH)
         finish_begin(gateway, (uint8_t)buf_string(&message.body)[0]);
+    else if (message.type == GATEWAY_OPENED)
+        take_file(gateway, &message);
     else if (message.type == GATEWAY_REPEAT)
         report_repeat(gateway);
     else if (message.type == GATEWAY_UPDATE && update_apply(gateway, buf_span(&message.body), &error) < 0)
@@ -107,6 +126,7 @@ static void on_keeper(evutil_socket_t fd, short what, void *context)
         message_send(fd, GATEWAY_UPDATED, SPAN(""), NULL, 0);
     else if (message.type != GATEWAY_LISTEN || serve_sockets(gateway, &message) < 0)
         report_fatal("the gateway cannot take the guest's sockets; raise the limit that 'ulimit -n' shows");
+    spare_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 }
 
 int main(void)

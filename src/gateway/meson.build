@@ -1,6 +1,6 @@
 gateway_sources = files(
-  'confine.c', 'connection.c', 'destination.c', 'dial.c', 'dns/lookup.c',
-  'dns/pins.c', 'dns/resolver.c', 'dns/server.c', 'dns/wire.c',
+  'audit_file.c', 'confine.c', 'connection.c', 'destination.c', 'dial.c', 'dns/host_files.c', 'dns/lookup.c',
+  'dns/pins.c', 'dns/records.c', 'dns/resolver.c', 'dns/server.c', 'dns/service.c', 'dns/settings.c', 'dns/wire.c',
   'explicit_proxy.c', 'finish.c', 'flow.c', 'gateway.c', 'http/body.c', 'http/credential_header.c', 'http/engine1.c',
   'http/engine2.c', 'http/exchange.c', 'http/head.c', 'http/http1.c', 'http/link.c', 'http/override.c', 'http/range.c',
   'http/request.c', 'http/response.c', 'http/session.c', 'http/stream2.c', 'http/swap.c', 'http/transfer.c',

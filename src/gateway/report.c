@@ -6,6 +6,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "channel/control.h"
+#include "gateway/audit_file.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -29,24 +30,34 @@ struct allowance {
 };
 
 struct report {
-    int audit_fd;
-    bool audit_is_broken, audit_is_mid_line;
+    struct audit_file *audit_file; /* NULL without --audit */
+    bool audit_is_broken;
     struct allowance notices, audit_lines;
     uint64_t seen[SEEN_SLOTS];
 };
 
-struct report *report_new(int audit_fd)
+struct report *report_new(struct event_base *base, int audit_fd)
 {
-    struct report *report = calloc(1, sizeof(*report));
+    AUTO_FREE struct report *report = calloc(1, sizeof(*report));
 
-    if (report)
-        report->audit_fd = audit_fd;
-    return report;
+    if (!report || (audit_fd >= 0 && !(report->audit_file = audit_file_new(base, audit_fd))))
+        return NULL;
+    return TAKE(report);
 }
 
 static void tell(enum gateway_type type, struct span text)
 {
     message_send(PROCESS_CONTROL_FD, type, text, NULL, 0);
+}
+
+void report_ask_for(enum gateway_file which)
+{
+    tell(GATEWAY_OPEN, span_make(&(uint8_t){ which }, 1));
+}
+
+void report_take_audit_file(struct gateway *gateway, int fd, int failure)
+{
+    audit_file_take(gateway->report->audit_file, fd, failure);
 }
 
 static bool spend(struct allowance *allowance, uint64_t burst, uint64_t per_second)
@@ -130,51 +141,40 @@ static void add_subject(struct buf *line, const struct query *query, bool allowe
     }
 }
 
-/* A full disk may take part of a line. The next record then starts a line of its own. */
-static int append_line(struct report *report, struct span line)
-{
-    if (report->audit_is_mid_line && write(report->audit_fd, "\n", 1) < 0)
-        return -errno;
-    report->audit_is_mid_line = false;
-    while (line.len) {
-        ssize_t n = write(report->audit_fd, line.data, line.len);
-
-        if (n < 0)
-            return -errno;
-        line = span_skip(line, (size_t)n);
-        report->audit_is_mid_line = line.len != 0;
-    }
-    return 0;
-}
-
-static bool write_line(struct report *report, struct buf *line)
+/* `is_urgent` if something goes ahead only once the line is written. */
+static bool write_line(struct report *report, struct buf *line, bool is_urgent)
 {
     buf_add_string(line, "}\n");
 
-    int r = line->failed ? -ENOMEM : append_line(report, buf_span(line));
+    int r = line->failed ? -ENOMEM : audit_file_write(report->audit_file, buf_span(line), is_urgent);
     if (r < 0 && !report->audit_is_broken) {
         struct error error;
 
-        error_format(&error, r, "write the --audit file, so the network is closed until there is room again");
+        if (r == -EAGAIN)
+            error_format(&error, 0, "the --audit pipe is full, so the network is closed until it is read");
+        else
+            error_format(&error, r, "write the --audit file, so the network is closed until it can be written again");
         tell(GATEWAY_WARNING, span_of(error.message));
     }
-    report->audit_is_broken = r < 0;
+    if (r < 0 || is_urgent)
+        report->audit_is_broken = r < 0;
+    report->audit_lines.missed += r < 0;
     return r == 0;
 }
 
 static void audit_missed(struct report *report)
 {
     AUTO_BUF struct buf line = { 0 };
+    uint64_t missed = report->audit_lines.missed;
 
-    if (report->audit_lines.missed == 0)
+    if (missed == 0)
         return;
     begin_line(&line, "dropped");
-    buf_printf(&line, ", \"count\": %" PRIu64, report->audit_lines.missed);
-    report->audit_lines.missed = 0;
-    write_line(report, &line);
+    buf_printf(&line, ", \"count\": %" PRIu64, missed);
+    report->audit_lines.missed = write_line(report, &line, false) ? 0 : missed;
 }
 
-static bool audit(struct gateway *gateway, struct buf *line)
+static bool audit(struct gateway *gateway, struct buf *line, bool is_urgent)
 {
     struct report *report = gateway->report;
 
@@ -184,14 +184,14 @@ static bool audit(struct gateway *gateway, struct buf *line)
         return false;
     }
     /* Once the flood has let up, so that these lines are not themselves one. */
-    if (report->audit_lines.spent < LIMIT_AUDIT_BURST / 2)
+    if (report->audit_lines.spent < LIMIT_AUDIT_BURST / 2 && !report->audit_is_broken)
         audit_missed(report);
-    return write_line(report, line);
+    return write_line(report, line, is_urgent);
 }
 
 static bool is_audited(const struct gateway *gateway)
 {
-    return gateway->report->audit_fd >= 0;
+    return gateway->report->audit_file;
 }
 
 void report_explain(const struct record *record, struct buf *out)
@@ -251,7 +251,7 @@ bool report_decision(struct gateway *gateway, const struct record *record)
                    i + 1 == record->secrets->count ? "]" : "");
     if (!allowed)
         add_field(&line, "reason", buf_span(&why));
-    return audit(gateway, &line) && allowed;
+    return audit(gateway, &line, allowed) && allowed;
 }
 
 void report_failure(struct gateway *gateway, const struct query *query, const char *format, ...)
@@ -268,7 +268,7 @@ void report_failure(struct gateway *gateway, const struct query *query, const ch
     begin_line(&line, "error");
     add_subject(&line, query, true, NULL);
     add_field(&line, "reason", span_of(text));
-    audit(gateway, &line);
+    audit(gateway, &line, false);
 }
 
 void report_connection_failure(const struct connection *connection, const char *format, ...)
@@ -292,7 +292,7 @@ void report_limit(struct gateway *gateway, const char *format, ...)
     begin_line(&line, "limit");
     add_subject(&line, &(struct query){ 0 }, false, NULL);
     add_field(&line, "reason", span_of(text));
-    audit(gateway, &line);
+    audit(gateway, &line, false);
 }
 
 void report_no_memory(struct gateway *gateway)
@@ -316,7 +316,7 @@ void report_close(const struct connection *connection)
     add_subject(&line, &query, true, connection->decision.rule);
     buf_printf(&line, ", \"bytes_sent\": %" PRIu64 ", \"bytes_received\": %" PRIu64, connection->sent_bytes,
                connection->received_bytes);
-    audit(connection->gateway, &line);
+    audit(connection->gateway, &line, false);
 }
 
 void report_fatal(const char *text)
@@ -332,8 +332,11 @@ void report_finish(struct gateway *gateway)
 
     for (connection = LIST_FIRST(&gateway->connections); connection; connection = LIST_NEXT(connection, entry))
         report_close(connection);
-    if (is_audited(gateway))
+    if (is_audited(gateway)) {
         audit_missed(gateway->report);
+        if (!audit_file_finish(gateway->report->audit_file))
+            tell(GATEWAY_WARNING, SPAN("the last lines of --audit could not be written; read its pipe to the end"));
+    }
     if (gateway->report->notices.missed) {
         buf_printf(&text, "%" PRIu64 " more lines like these were left out; --audit FILE records them all",
                    gateway->report->notices.missed);

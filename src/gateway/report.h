@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "channel/control.h"
 #include "gateway/connection.h"
 
 struct record {
@@ -15,7 +16,10 @@ struct record {
 };
 
 /* Takes over `audit_fd`, which may be -1. */
-struct report *report_new(int audit_fd);
+struct report *report_new(struct event_base *base, int audit_fd);
+/* Asks the keeper to open a file, and takes its answer for the audit file, as audit_file_take() does. */
+void report_ask_for(enum gateway_file which);
+void report_take_audit_file(struct gateway *gateway, int fd, int failure);
 
 /* Returns whether to go ahead: not if it is a denial, nor if it must be audited and cannot be. */
 bool report_decision(struct gateway *gateway, const struct record *record);

@@ -1,7 +1,6 @@
 /* `hushbox doctor`: each check is made by doing the thing. */
 #include "backend/backend.h"
 #include "base/fd.h"
-#include "base/landlock.h"
 #include "channel/channel.h"
 #include "keeper/gateway_link.h"
 #include "keeper/requests.h"
@@ -82,17 +81,12 @@ static void check_gateway(struct spec *spec, struct buf *out)
     struct gateway_link link = GATEWAY_LINK_INIT;
     AUTO_MESSAGE struct message trust = { 0 };
     struct error error = { "" };
-    uint64_t rights = landlock_known_rights();
 
     bool starts =
         gateway_link_start(&link, spec, -1, &error) == 0 && gateway_link_await_trust(&link, &trust, &error) == 0;
     gateway_link_end(&link);
     record(out, (struct check){ "gateway", "tls", true }, starts,
            starts ? "starts confined, makes a CA and finds the public roots" : error.message);
-    record(out, (struct check){ "gateway", "landlock", false }, rights,
-           rights ? "keeps it from your files"
-                  : "the kernel has no Landlock, so only seccomp confines it and it could read your files; add "
-                    "landlock to the kernel's lsm= list");
 }
 
 int keeper_doctor(int control_fd, struct spec *spec, struct error *error)

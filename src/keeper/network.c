@@ -1,5 +1,6 @@
 /* The gateway's place in a keeper's loop: when it starts, what it says, and how it ends. */
 #include "base/clock.h"
+#include "keeper/gateway_files.h"
 #include "keeper/learn.h"
 #include "keeper/provision/provision.h"
 #include "keeper/sandbox.h"
@@ -9,6 +10,12 @@
 /* For an update to be in force, or a sign of life at the end. Then it is killed, which closes the network. */
 #define ANSWER_MAX_MS 10000
 #define HASTY_END_MAX_MS 3000
+
+static int start_gateway(struct sandbox *sandbox, struct error *error)
+{
+    gateway_files_follow_audit(sandbox);
+    return gateway_link_start(&sandbox->gateway, sandbox->spec, sandbox->audit_fd, error);
+}
 
 /*
  * The gateway takes about as long to make the CA as a client takes to load, so a command does not wait for it: only
@@ -37,8 +44,7 @@ int network_start(struct sandbox *sandbox, struct error *error)
         provision_promise_trust(&sandbox->channel);
         return 0;
     }
-    if ((r = gateway_link_start(&sandbox->gateway, spec, sandbox->audit_fd, error)) < 0 ||
-        (r = gateway_link_await_trust(&sandbox->gateway, &trust, error)) < 0)
+    if ((r = start_gateway(sandbox, error)) < 0 || (r = gateway_link_await_trust(&sandbox->gateway, &trust, error)) < 0)
         return r;
     r = provision_trust(buf_span(&trust.body), &sandbox->channel);
     return r < 0 ? error_set(error, r, "read the gateway's certificates") : 0;
@@ -46,7 +52,7 @@ int network_start(struct sandbox *sandbox, struct error *error)
 
 int network_keep_promise(struct sandbox *sandbox, struct error *error)
 {
-    return sandbox->awaits_trust ? gateway_link_start(&sandbox->gateway, sandbox->spec, sandbox->audit_fd, error) : 0;
+    return sandbox->awaits_trust ? start_gateway(sandbox, error) : 0;
 }
 
 /* The command's own status would hide it. */
@@ -118,6 +124,8 @@ static bool hear_gateway(struct sandbox *sandbox)
                      sandbox->spec->storage.is_named && span_contains(buf_span(&message.body), SPAN(", add --allow"))
                          ? " (with 'hushbox update')"
                          : "");
+    } else if (message.type == GATEWAY_OPEN) {
+        gateway_files_open(sandbox, buf_span(&message.body));
     } else if (message.type == GATEWAY_LEARNED) {
         learn_add(&sandbox->learned, buf_span(&message.body));
     } else if (message.type == GATEWAY_UPDATED && network->updates_done < network->updates_sent) {
@@ -159,7 +167,7 @@ void network_attend(struct sandbox *sandbox)
 
     for (size_t i = 0; i < sandbox->guest.capture.count && !sandbox->network.is_finishing; i++)
         is_called |= poller_ready(&sandbox->poller, sandbox->first_socket_slot + i);
-    if (is_called && ((!gateway->started && gateway_link_start(gateway, sandbox->spec, sandbox->audit_fd, &why) < 0) ||
+    if (is_called && ((!gateway->started && start_gateway(sandbox, &why) < 0) ||
                       gateway_link_listen(gateway, &sandbox->guest.capture, &why) < 0))
         sandbox_abandon(sandbox, &why);
     if (poller_ready(&sandbox->poller, sandbox->gateway_slot) || clock_is_due(network_deadline(sandbox)))

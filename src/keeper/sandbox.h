@@ -152,6 +152,7 @@ struct sandbox {
     struct refresh refresh;
 
     int status_fd, audit_fd, learn_fd;
+    bool has_lost_audit_name; /* and has said so */
     int folder_fd, running_fd;
     struct fds kept; /* what the guest borrows, and the holds on what it uses of the store */
     struct journal log, events;

@@ -79,8 +79,9 @@ static const char guest_calls[] =
 static const char privileged_calls[] = "mount umount2 pivot_root unshare setns bpf perf_event_open userfaultfd "
                                        "keyctl add_key request_key sethostname set_mempolicy mbind";
 
+/* Without openat, so that it is kept from every file whether or not the kernel has Landlock. */
 static const char gateway_calls[] =
-    "read write readv writev close lseek openat fstat newfstatat fcntl pipe2 splice brk mmap munmap mremap mprotect "
+    "read write readv writev close lseek fstat newfstatat fcntl pipe2 splice brk mmap munmap mremap mprotect "
     "madvise mlock futex epoll_ctl epoll_wait epoll_pwait poll ppoll accept4 bind connect shutdown getsockname "
     "getpeername getsockopt setsockopt sendto recvfrom sendmsg recvmsg getrandom getpid gettid getuid geteuid getgid "
     "getegid sysinfo clock_gettime gettimeofday time rt_sigprocmask rt_sigreturn sigaltstack restart_syscall "
@@ -224,7 +225,6 @@ static void refuse_new_code(scmp_filter_ctx refusals)
 
 static void describe_gateway(scmp_filter_ctx refusals, scmp_filter_ctx list)
 {
-    refuse_writing(refusals);
     refuse_new_code(refusals);
     /* Both would let it signal other processes. */
     RULE(refusals, REFUSE, "fcntl", IS(1, F_SETOWN));

@@ -255,17 +255,6 @@ def test_the_c_library_resolves_over_tcp(user):
     assert result.stdout == "ok\n"
 
 
-@pytest.mark.parametrize("kind, is_named", [(33, True), (16, True), (15, True), (65, False), (12, False)],
-                         ids=["SRV", "TXT", "MX", "HTTPS", "PTR"])
-def test_other_records_come_back_empty_and_those_that_a_client_needs_are_named(user, world, kind, is_named):
-    result = user.python(["--allow", "public"], DNS + f"""
-peer = socket.socket(type=socket.SOCK_DGRAM)
-peer.sendto(query("_db._tcp.example.test", {kind}), ("127.0.0.1", 53))
-print(describe(peer.recv(512)))""")
-    assert result.stdout == "code 0 empty\n" and world.seen("dns") == []
-    assert ("only addresses" in result.stderr) == is_named
-
-
 WITHOUT_NFTABLES = """
 import errno, os, seccomp, socket, sys
 NETLINK_NETFILTER = 12

@@ -290,7 +290,7 @@ static void converse(const struct conversation *conversation)
     struct peer guest, server;
 
     allocations.count = 0;
-    gateway.report = report_new(-1);
+    gateway.report = report_new(gateway.base, -1);
     start_session(&guest, &server, conversation->is_http2);
     say(&guest, conversation->request, conversation->is_http2, NGHTTP2_CLIENT_MAGIC);
     receive(&server);

@@ -1,4 +1,6 @@
 #include "gateway/dns/pins.h"
+#include "gateway/dns/records.h"
+#include "gateway/dns/settings.h"
 #include "gateway/dns/wire.h"
 #include "gateway/limits.h"
 #include "unit.h"
@@ -157,6 +159,74 @@ static void each_name_keeps_a_synthetic_address_of_its_own(void **state)
     pins_free(pins);
 }
 
+#define REPLY(count) "\0\7\x81\x80\0\1\0" count "\0\0\0\0\2db\4test\0\0\x0f\0\1"
+#define MX(len) "\xc0\x0c\0\x0f\0\1\0\0\0\x3c\0" len "\0\5"
+
+static void a_record_is_read_whole_or_not_at_all(void **state)
+{
+    static const struct {
+        struct span reply;
+        int result;
+        struct span records;
+    } rows[] = {
+        { BYTES(REPLY("\1") MX("\7") "\2mx\xc0\x0f"), 0, BYTES("\0\x0b\0\5\2mx\4test\0") },
+        { BYTES(REPLY("\2") "\xc0\x0c\0\5\0\1\0\0\0\1\0\4\1x\xc0\x0c" MX("\4") "\xc0\x25"), 0,
+          BYTES("\0\x0d\0\5\1x\2db\4test\0") },
+        { BYTES(REPLY("\0") MX("\3") "\0"), 0, BYTES("") },
+        { BYTES(REPLY("\1") MX("\4") "\xc0\x27"), -EBADMSG },
+        { BYTES(REPLY("\1") MX("\6") "\1x\xc0\x27"), -EBADMSG },
+        { BYTES(REPLY("\1") MX("\4") "\2mx\0"), -EBADMSG },
+        { BYTES(REPLY("\2") MX("\3") "\0"), -EBADMSG },
+    };
+
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        struct records records = { 0 };
+
+        check(records_read(rows[i].reply, 15, &records) == rows[i].result, "row %zu", i);
+        check(rows[i].result || span_equal(buf_span(&records.bytes), rows[i].records), "row %zu", i);
+        buf_free(&records.bytes);
+    }
+}
+
+static void names_are_searched_for_as_resolv_conf_says(void **state)
+{
+    static const char *const rows[][4] = {
+        { "", "db", "db. ", "127.0.0.1" },
+        { "search a.test b.test\nnameserver 2001:db8::1\n", "db", "db.a.test. db.b.test. db. ", "2001:db8::1" },
+        { "search a.test\ndomain B.test.\n#nameserver 192.0.2.1", "db.x", "db.x. db.x.b.test. ", "127.0.0.1" },
+        { "\xef\xbb\xbfNameServer\t192.0.2.1 ; ours\r\n\r\nsearch . a.test\r\noptions edns0 ndots:2\r\n", "db.x",
+          "db.x.a.test. db.x. ", "192.0.2.1" },
+        { "nameserver nonsense\nnameserver 192.0.2.2", "db", "db. ", "192.0.2.2" },
+    };
+
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        AUTO(settings_free) struct dns_settings settings = { 0 };
+        AUTO_BUF struct buf all = { 0 };
+        AUTO_BUF struct buf one = { 0 };
+        struct name name;
+
+        settings_parse(span_of(rows[i][0]), &settings);
+        assert_true(name_parse(span_of(rows[i][1]), &name));
+        for (size_t attempt = 0; settings_search(&settings, &name, attempt, &one); attempt++, buf_clear(&one))
+            buf_printf(&all, "%s ", buf_string(&one));
+        assert_holds(&all, span_of(rows[i][2]));
+        assert_int_equal(settings.server_count, 1);
+        assert_string_equal(address_text(&settings.servers[0].address).text, rows[i][3]);
+    }
+}
+
+static void a_hosts_file_gives_each_address_of_a_name(void **state)
+{
+    struct span hosts = SPAN("\xef\xbb\xbf"
+                             "192.0.2.1 db\r\n\r\n192.0.2.9 dbs # db\n#192.0.2.8 db\ndb db\n"
+                             "2001:db8::1\tother  DB.");
+    AUTO_BUF struct buf all = { 0 };
+
+    for (struct address address; settings_next_host(&hosts, &(struct name){ "db" }, &address);)
+        buf_printf(&all, "%s ", address_text(&address).text);
+    assert_holds(&all, SPAN("192.0.2.1 2001:db8::1 "));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -167,6 +237,9 @@ int main(void)
         cmocka_unit_test(a_name_keeps_its_most_recent_addresses),
         cmocka_unit_test(the_least_recently_given_name_goes_first),
         cmocka_unit_test(each_name_keeps_a_synthetic_address_of_its_own),
+        cmocka_unit_test(a_record_is_read_whole_or_not_at_all),
+        cmocka_unit_test(names_are_searched_for_as_resolv_conf_says),
+        cmocka_unit_test(a_hosts_file_gives_each_address_of_a_name),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,8 +1,8 @@
 cmocka = dependency('cmocka', required: false, disabler: true)
 compressors = [dependency('zlib'), dependency('libzstd'), dependency('libbrotlienc', required: false, disabler: true)]
 
-foreach name : ['base', 'channel', 'config_edit', 'dns', 'env_files', 'exchange', 'files', 'filter', 'host', 'http1', 'image',
-                'migration', 'policy', 'replacer', 'shell_words', 'sniff', 'spec']
+foreach name : ['base', 'channel', 'config_edit', 'confine', 'dns', 'env_files', 'exchange', 'files', 'filter', 'host',
+                'http1', 'image', 'migration', 'policy', 'replacer', 'shell_words', 'sniff', 'spec']
   program = executable('test-' + name, name + '.c', include_directories: includes, link_with: [gateway, keeper, image],
     dependencies: [cmocka, name == 'filter' ? compressors : []], c_args: '-Wno-unused-parameter',
     build_by_default: false)

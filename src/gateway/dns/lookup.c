@@ -3,7 +3,9 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "gateway/dns/pins.h"
+#include "gateway/dns/service.h"
 #include "gateway/report.h"
+#include "gateway/scrub/replacer.h"
 
 /* Behind a company proxy there may be no outside DNS. This is how long it gets, and how long it is then spared. */
 #define PROXIED_WAIT_MS 1000
@@ -39,9 +41,9 @@ static void conclude_refused(struct lookup *lookup)
 static void conclude_synthetic(struct lookup *lookup)
 {
     struct address address;
-    bool pinned = pins_add_synthetic(lookup->gateway->pins, &lookup->name, &address) == 0;
+    bool pinned = !lookup->type && pins_add_synthetic(lookup->gateway->pins, &lookup->name, &address) == 0;
 
-    conclude(lookup, pinned ? DNS_OK : DNS_FAILED, &address, pinned);
+    conclude(lookup, pinned || lookup->type ? DNS_OK : DNS_FAILED, &address, pinned);
 }
 
 /* The guest's connect() succeeds before ours is tried, so it must not be given what the host has no route to. */
@@ -75,9 +77,10 @@ static void conclude_unresolved(struct lookup *lookup, const struct resolution *
         report_no_descriptors(lookup->gateway);
     } else {
         report_failure(lookup->gateway, &query, "%s",
-                       resolution->status == RESOLVED_NO_ANSWER ? "the host's DNS server does not answer"
-                       : resolution->status == RESOLVED         ? "this host has no route to it"
-                                                                : "there is no such name");
+                       resolution->status == RESOLVED_NO_ANSWER    ? "the host's DNS server does not answer"
+                       : resolution->status == RESOLVED_UNREADABLE ? "its records are malformed or too large"
+                       : resolution->status == RESOLVED            ? "this host has no route to it"
+                                                                   : "there is no such name");
     }
     conclude(lookup, resolution->status == RESOLVED_NO_SUCH_NAME ? DNS_NO_SUCH_NAME : DNS_FAILED, NULL, 0);
 }
@@ -114,6 +117,53 @@ static void on_resolved(void *context, const struct resolution *resolution)
     }
 }
 
+/* They pin nothing: a name in one must be allowed and looked up in its turn. */
+static void on_records(void *context, const struct resolution *resolution)
+{
+    struct lookup *lookup = context;
+    const struct replacer *scrubber = lookup->gateway->scrubber;
+    AUTO_BUF struct buf clean = { 0 };
+    struct replace_stream stream = { scrubber, .fixed = true };
+
+    /* Clients try names that mostly do not exist, so that is not worth a line. */
+    if (resolution->status == RESOLVED_NO_SUCH_NAME && !is_proxied(lookup)) {
+        conclude(lookup, DNS_NO_SUCH_NAME, NULL, 0);
+        return;
+    }
+    if (resolution->status != RESOLVED) {
+        conclude_unresolved(lookup, resolution);
+        return;
+    }
+    for (struct reader reader = reader_of(resolution->records); reader.rest.len;) {
+        struct span data = wire_get_bytes(&reader, wire_get_u16(&reader));
+
+        wire_put_u16(&clean, (uint16_t)data.len);
+        if (scrubber) {
+            replace_feed(&stream, data, &clean);
+            replace_flush(&stream, &clean);
+        } else {
+            buf_add(&clean, data);
+        }
+    }
+    replace_stream_free(&stream);
+    lookup->records = clean.failed ? SPAN("") : buf_span(&clean);
+    conclude(lookup, clean.failed ? DNS_FAILED : DNS_OK, NULL, 0);
+}
+
+/* A rule for a name also has its services, unless one is denied by its own name. A refusal names the owner. */
+static void decide_for_owner(struct lookup *lookup, struct name *owner, struct query *query, struct record *record)
+{
+    if (decision_allows(record->decision) || record->decision.cause == CAUSE_DENY_RULE)
+        return;
+    query->name = owner->text;
+    record->decision = gateway_decide(lookup->gateway, query);
+    if (!decision_allows(record->decision))
+        return;
+    query->name = lookup->name.text;
+    if (!service_admit(&lookup->name, owner))
+        record->reason = "too many different services have been looked up; to allow it, add --allow with its full name";
+}
+
 static void on_deadline(evutil_socket_t fd, short what, void *context)
 {
     struct lookup *lookup = context;
@@ -129,6 +179,7 @@ void lookup_start(struct lookup *lookup)
     const char *name = lookup->name.text;
     struct query query = { .name = name };
     struct address own;
+    struct name owner;
 
     if (strcmp(name, NAME_OF_HOST) == 0 || strcmp(name, "localhost") == 0 || name_is_below(name, "localhost")) {
         own = pins_address_of_host();
@@ -138,6 +189,8 @@ void lookup_start(struct lookup *lookup)
         return;
     }
     struct record record = { .event = "dns", .query = &query, .decision = gateway_decide(gateway, &query) };
+    if (lookup->type && service_owner(&lookup->name, &owner))
+        decide_for_owner(lookup, &owner, &query, &record);
     if (!decision_allows(record.decision))
         query.port = lookup->port;
     if (!report_decision(gateway, &record)) {
@@ -150,6 +203,6 @@ void lookup_start(struct lookup *lookup)
         /* The question is still put: an answer that is known, or that comes in time, is vetted as any other. */
         event_add_ms(lookup->deadline, is_silent ? PROXIED_WAIT_MS / 10 : PROXIED_WAIT_MS);
     }
-    lookup->wait = (struct resolver_wait){ .done = on_resolved, .context = lookup };
-    resolver_ask(gateway->resolver, &lookup->name, &lookup->wait);
+    lookup->wait = (struct resolver_wait){ .done = lookup->type ? on_records : on_resolved, .context = lookup };
+    resolver_ask(gateway->resolver, &lookup->name, lookup->type, &lookup->wait);
 }

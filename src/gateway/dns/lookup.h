@@ -8,8 +8,10 @@
 struct lookup {
     struct gateway *gateway;
     struct name name;
-    uint16_t port;    /* if it is known, so that a refusal can name it */
-    bool was_refused; /* for `done`: it is policy that leaves it without an address */
+    uint16_t type;       /* of the records that are wanted; 0 for addresses */
+    struct span records; /* for `done`, as in struct records */
+    uint16_t port;       /* if it is known, so that a refusal can name it */
+    bool was_refused;    /* for `done`: it is policy that leaves it without an address */
     struct resolver_wait wait;
     struct event *deadline;
     /* The addresses are pinned by then. May free the lookup. */

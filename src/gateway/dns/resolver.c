@@ -1,7 +1,10 @@
 #include "gateway/dns/resolver.h"
 
 #include "base/clock.h"
+#include "gateway/dns/host_files.h"
+#include "gateway/dns/wire.h"
 
+#define CARES_NO_DEPRECATED /* what replaces ares_query() is not in Debian 12 */
 #include <ares.h>
 
 #define FIRST_TRY_MS 1500
@@ -9,11 +12,17 @@
 /* Long enough that a client's A and AAAA queries share one answer, and no longer than records commonly last. */
 #define KEEP_MIN_MS 1000
 #define KEEP_MAX_MS 60000
+#define KEEPER_WAIT_MS 1000
 
 struct entry {
+    struct resolver *resolver;
     struct name name;
+    uint16_t type;
     struct resolution resolution;
-    bool is_pending;
+    struct records records;
+    bool is_pending, is_sent;
+    bool exists;    /* as some attempt has shown, though without such records */
+    size_t attempt; /* along the search list */
     uint64_t expiry_ms;
     LIST_HEAD(, resolver_wait) waits;
 };
@@ -28,6 +37,10 @@ struct resolver {
     ares_channel channel;
     struct event *timer;
     LIST_HEAD(, watched_socket) sockets;
+    struct host_files files;
+    struct event *files_timer;
+    struct dns_settings settings;
+    bool is_changing_servers;
     struct entry *entries[LIMIT_LOOKUPS];
 };
 
@@ -71,29 +84,6 @@ static void on_socket_state(void *context, ares_socket_t fd, int readable, int w
     LIST_INSERT_HEAD(&resolver->sockets, watched, entry);
 }
 
-int resolver_new(struct event_base *base, struct resolver **out, struct error *error)
-{
-    AUTO_FREE struct resolver *resolver = calloc(1, sizeof(*resolver));
-    struct ares_options options = {
-        .timeout = FIRST_TRY_MS,
-        .tries = TRIES,
-        .sock_state_cb = on_socket_state,
-        .sock_state_cb_data = resolver,
-    };
-
-    if (!resolver)
-        return error_memory(error);
-    resolver->base = base;
-    int status =
-        ares_init_options(&resolver->channel, &options, ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB);
-    if (status != ARES_SUCCESS)
-        return error_refuse(error, "cannot set up name resolution (%s); check /etc/resolv.conf", ares_strerror(status));
-    if (!(resolver->timer = evtimer_new(base, on_event, resolver)))
-        return error_memory(error);
-    *out = TAKE(resolver);
-    return 0;
-}
-
 void resolver_cancel(struct resolver_wait *wait)
 {
     if (wait->is_waiting)
@@ -101,41 +91,212 @@ void resolver_cancel(struct resolver_wait *wait)
     wait->is_waiting = false;
 }
 
-static void on_answer(void *context, int status, int timeouts, struct ares_addrinfo *info)
+static void conclude(struct entry *entry, uint64_t keep_ms)
+{
+    entry->expiry_ms = clock_now_ms() + MAX(MIN(keep_ms, KEEP_MAX_MS), KEEP_MIN_MS);
+    /* Still pending, so that a look-up that a waiter starts cannot take this entry over. */
+    for (struct resolver_wait *wait; (wait = LIST_FIRST(&entry->waits));) {
+        resolver_cancel(wait);
+        wait->done(wait->context, &entry->resolution);
+    }
+    entry->is_pending = entry->is_sent = false;
+}
+
+static void add_address(struct resolution *resolution, const struct address *address)
+{
+    size_t of_family = 0;
+
+    for (size_t i = 0; i < resolution->count; i++)
+        of_family += address_is_v4(&resolution->addresses[i]) == address_is_v4(address);
+    if (of_family < RESOLVER_MAX_ADDRESSES / 2)
+        resolution->addresses[resolution->count++] = *address;
+}
+
+static void send_attempt(struct entry *entry);
+
+static void take_failure(struct entry *entry, int status)
+{
+    if (entry->resolver->is_changing_servers) {
+        entry->is_sent = false;
+    } else if (status == ARES_SUCCESS || status == ARES_ENOTFOUND || status == ARES_ENODATA) {
+        entry->exists |= status != ARES_ENOTFOUND;
+        entry->attempt++;
+        send_attempt(entry);
+    } else {
+        entry->resolution.status = RESOLVED_NO_ANSWER;
+        conclude(entry, 0);
+    }
+}
+
+static void on_addresses(void *context, int status, int timeouts, struct ares_addrinfo *info)
 {
     struct entry *entry = context;
-    struct resolution *resolution = &entry->resolution;
     uint64_t keep_ms = KEEP_MAX_MS;
-    size_t of_family[2] = { 0 };
 
     (void)timeouts;
-    resolution->count = 0;
     for (const struct ares_addrinfo_node *node = info ? info->nodes : NULL; node; node = node->ai_next) {
         struct endpoint endpoint;
 
-        if (endpoint_from_socket(node->ai_addr, &endpoint) &&
-            of_family[address_is_v4(&endpoint.address)]++ < RESOLVER_MAX_ADDRESSES / 2)
-            resolution->addresses[resolution->count++] = endpoint.address;
+        if (!entry->resolver->is_changing_servers && endpoint_from_socket(node->ai_addr, &endpoint))
+            add_address(&entry->resolution, &endpoint.address);
         keep_ms = MIN(keep_ms, (uint64_t)MAX(node->ai_ttl, 0) * 1000);
     }
     if (info)
         ares_freeaddrinfo(info);
-    resolution->status = resolution->count ? RESOLVED
-                         : status == ARES_SUCCESS || status == ARES_ENOTFOUND || status == ARES_ENODATA
-                             ? RESOLVED_NO_SUCH_NAME
-                             : RESOLVED_NO_ANSWER;
-    entry->expiry_ms = clock_now_ms() + (resolution->count ? MAX(keep_ms, KEEP_MIN_MS) : KEEP_MIN_MS);
+    if (entry->resolution.count)
+        conclude(entry, keep_ms);
+    else
+        take_failure(entry, status);
+}
 
-    /* Still pending, so that a look-up that a waiter starts cannot take this entry over. */
-    for (struct resolver_wait *wait; (wait = LIST_FIRST(&entry->waits));) {
-        resolver_cancel(wait);
-        wait->done(wait->context, resolution);
+static void on_records(void *context, int status, int timeouts, unsigned char *reply, int len)
+{
+    struct entry *entry = context;
+    int r = status == ARES_SUCCESS ? records_read(span_make(reply, (size_t)len), entry->type, &entry->records) : 0;
+
+    (void)timeouts;
+    if (r < 0) {
+        entry->resolution.status = RESOLVED_UNREADABLE;
+        conclude(entry, 0);
+    } else if (buf_len(&entry->records.bytes)) {
+        entry->resolution.records = buf_span(&entry->records.bytes);
+        conclude(entry, entry->records.ttl * 1000ULL);
+    } else {
+        take_failure(entry, status);
     }
-    entry->is_pending = false;
+}
+
+/* c-ares keeps the search list that it started with, so it is given whole names. */
+static void send_attempt(struct entry *entry)
+{
+    static const struct ares_addrinfo_hints hints = { .ai_flags = ARES_AI_NOSORT, .ai_socktype = SOCK_STREAM };
+    struct resolver *resolver = entry->resolver;
+    AUTO_BUF struct buf name = { 0 };
+
+    if (!settings_search(&resolver->settings, &entry->name, entry->attempt, &name)) {
+        entry->resolution.status = entry->type && entry->exists ? RESOLVED : RESOLVED_NO_SUCH_NAME;
+        conclude(entry, 0);
+    } else if (name.failed) {
+        take_failure(entry, ARES_ENOMEM);
+    } else if (entry->type) {
+        ares_query(resolver->channel, buf_string(&name), DNS_CLASS_INTERNET, entry->type, on_records, entry);
+    } else {
+        ares_getaddrinfo(resolver->channel, buf_string(&name), NULL, &hints, on_addresses, entry);
+    }
+}
+
+static void start(struct entry *entry)
+{
+    AUTO_BUF struct buf hosts = { 0 };
+    struct address address;
+
+    buf_free(&entry->records.bytes);
+    entry->resolution = (struct resolution){ .status = RESOLVED };
+    entry->is_sent = true;
+    entry->exists = false;
+    entry->attempt = 0;
+    host_file_read(&entry->resolver->files.hosts, &hosts);
+    for (struct span rest = buf_span(&hosts); settings_next_host(&rest, &entry->name, &address); entry->exists = true)
+        if (!entry->type)
+            add_address(&entry->resolution, &address);
+    if (entry->resolution.count)
+        conclude(entry, 0);
+    else
+        send_attempt(entry);
+    arm_timer(entry->resolver);
+}
+
+static void start_those_that_wait(struct resolver *resolver)
+{
+    event_del(resolver->files_timer);
+    for (size_t i = 0; i < LIMIT_LOOKUPS && resolver->entries[i]; i++)
+        if (resolver->entries[i]->is_pending && !resolver->entries[i]->is_sent)
+            start(resolver->entries[i]);
+}
+
+static void on_keeper_silent(evutil_socket_t fd, short what, void *context)
+{
+    struct resolver *resolver = context;
+
+    (void)fd, (void)what;
+    host_files_give_up(&resolver->files);
+    start_those_that_wait(resolver);
+}
+
+static int set_servers(struct resolver *resolver, bool with_interfaces)
+{
+    AUTO_BUF struct buf list = { 0 };
+
+    for (size_t i = 0; i < resolver->settings.server_count; i++) {
+        const struct dns_server *server = &resolver->settings.servers[i];
+
+        if (with_interfaces || !server->interface[0])
+            buf_printf(&list, "%s%s%s%s", buf_len(&list) ? "," : "", address_text(&server->address).text,
+                       server->interface[0] ? "%" : "", server->interface);
+    }
+    return list.failed ? ARES_ENOMEM : ares_set_servers_csv(resolver->channel, buf_string(&list));
+}
+
+static void read_settings(struct resolver *resolver)
+{
+    AUTO_BUF struct buf text = { 0 };
+
+    host_file_read(&resolver->files.resolv_conf, &text);
+    settings_free(&resolver->settings);
+    settings_parse(buf_span(&text), &resolver->settings);
+}
+
+void resolver_take_file(struct resolver *resolver, enum gateway_file which, int fd)
+{
+    host_files_take(&resolver->files, which, fd);
+    if (which == FILE_RESOLV_CONF) {
+        /* What was asked of the old servers is asked again. */
+        resolver->is_changing_servers = true;
+        ares_cancel(resolver->channel);
+        resolver->is_changing_servers = false;
+        read_settings(resolver);
+        /* An old c-ares knows no interfaces. */
+        if (set_servers(resolver, true) != ARES_SUCCESS)
+            set_servers(resolver, false);
+    }
+    for (size_t i = 0; i < LIMIT_LOOKUPS && resolver->entries[i]; i++)
+        resolver->entries[i]->expiry_ms = 0;
+    if (!host_files_are_awaited(&resolver->files))
+        start_those_that_wait(resolver);
+}
+
+int resolver_new(struct event_base *base, struct resolver **out, struct error *error)
+{
+    AUTO_FREE struct resolver *resolver = calloc(1, sizeof(*resolver));
+    struct ares_options options = {
+        .flags = ARES_FLAG_NOALIASES | ARES_FLAG_NOSEARCH,
+        .timeout = FIRST_TRY_MS,
+        .tries = TRIES,
+        .lookups = (char[]){ "b" },
+        .sock_state_cb = on_socket_state,
+        .sock_state_cb_data = resolver,
+    };
+
+    if (!resolver)
+        return error_memory(error);
+    resolver->base = base;
+    /* First, so that a change that comes before c-ares reads its servers is noticed all the same. */
+    host_files_open(&resolver->files);
+    int status = ares_init_options(&resolver->channel, &options,
+                                   ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_LOOKUPS |
+                                       ARES_OPT_DOMAINS | ARES_OPT_SOCK_STATE_CB);
+    if (status != ARES_SUCCESS)
+        return error_refuse(error, "cannot set up name resolution (%s); check /etc/resolv.conf", ares_strerror(status));
+    if (!(resolver->timer = evtimer_new(base, on_event, resolver)) ||
+        !(resolver->files_timer = evtimer_new(base, on_keeper_silent, resolver)))
+        return error_memory(error);
+    read_settings(resolver);
+    *out = TAKE(resolver);
+    return 0;
 }
 
 /* The name's own entry, else an unused one, else the one that is nearest to expiry. */
-static struct entry *find_entry(struct resolver *resolver, const struct name *name)
+static struct entry *find_entry(struct resolver *resolver, const struct name *name, uint16_t type)
 {
     struct entry *spare = NULL;
 
@@ -144,7 +305,7 @@ static struct entry *find_entry(struct resolver *resolver, const struct name *na
 
         if (!entry)
             return resolver->entries[i] = calloc(1, sizeof(*entry));
-        if (name_equal(&entry->name, name))
+        if (entry->type == type && name_equal(&entry->name, name))
             return entry;
         if (!entry->is_pending && (!spare || entry->expiry_ms < spare->expiry_ms))
             spare = entry;
@@ -154,12 +315,15 @@ static struct entry *find_entry(struct resolver *resolver, const struct name *na
     return spare;
 }
 
-void resolver_ask(struct resolver *resolver, const struct name *name, struct resolver_wait *wait)
+void resolver_ask(struct resolver *resolver, const struct name *name, uint16_t type, struct resolver_wait *wait)
 {
-    static const struct ares_addrinfo_hints hints = { .ai_flags = ARES_AI_NOSORT, .ai_socktype = SOCK_STREAM };
-    struct entry *entry = find_entry(resolver, name);
+    struct entry *entry = find_entry(resolver, name, type);
 
-    if (!entry || (!entry->is_pending && clock_now_ms() < entry->expiry_ms)) {
+    if (host_files_check(&resolver->files))
+        event_add_ms(resolver->files_timer, KEEPER_WAIT_MS);
+
+    bool awaits_files = host_files_are_awaited(&resolver->files);
+    if (!entry || (!entry->is_pending && !awaits_files && clock_now_ms() < entry->expiry_ms)) {
         struct resolution known = entry ? entry->resolution : (struct resolution){ .status = RESOLVED_BUSY };
 
         wait->done(wait->context, &known);
@@ -169,8 +333,10 @@ void resolver_ask(struct resolver *resolver, const struct name *name, struct res
     wait->is_waiting = true;
     if (entry->is_pending)
         return;
+    entry->resolver = resolver;
     entry->name = *name;
+    entry->type = type;
     entry->is_pending = true;
-    ares_getaddrinfo(resolver->channel, entry->name.text, NULL, &hints, on_answer, entry);
-    arm_timer(resolver);
+    if (!awaits_files)
+        start(entry);
 }

@@ -1,6 +1,8 @@
 /* Resolves names as the host does: its hosts file, search list and servers. It knows nothing of policy. */
 #pragma once
 
+#include "channel/control.h"
+#include "gateway/dns/records.h"
 #include "gateway/gateway.h"
 
 #define RESOLVER_MAX_ADDRESSES 16
@@ -10,10 +12,12 @@ struct resolution {
         RESOLVED,
         RESOLVED_NO_SUCH_NAME,
         RESOLVED_NO_ANSWER,
+        RESOLVED_UNREADABLE,
         RESOLVED_BUSY
     } status;
     struct address addresses[RESOLVER_MAX_ADDRESSES];
     size_t count;
+    struct span records; /* as in struct records; perhaps none */
 };
 
 /* The caller's memory, zeroed but for these two. */
@@ -24,7 +28,10 @@ struct resolver_wait {
     bool is_waiting;
 };
 
+/* Before the gateway is confined. */
 int resolver_new(struct event_base *base, struct resolver **out, struct error *error);
-/* Calls `done` once, perhaps before it returns, unless the wait is cancelled. */
-void resolver_ask(struct resolver *resolver, const struct name *name, struct resolver_wait *wait);
+/* For addresses if `type` is 0. Calls `done` once, perhaps before it returns, unless the wait is cancelled. */
+void resolver_ask(struct resolver *resolver, const struct name *name, uint16_t type, struct resolver_wait *wait);
 void resolver_cancel(struct resolver_wait *wait);
+/* The keeper's answer for one of the host's files. Takes over `fd`, which may be -1. */
+void resolver_take_file(struct resolver *resolver, enum gateway_file which, int fd);

@@ -4,10 +4,6 @@
 #include "gateway/dns/lookup.h"
 #include "gateway/report.h"
 
-#define TYPE_MX 15
-#define TYPE_TXT 16
-#define TYPE_SRV 33
-
 #define QUERY_MAX_BYTES 4096
 /* A and AAAA for each look-up, and room for retries. */
 #define MAX_PENDING (4 * LIMIT_LOOKUPS)
@@ -43,7 +39,13 @@ static void reply(void *context, enum dns_code code, const struct address *addre
     AUTO_BUF struct buf framed = { 0 };
 
     pending_count--;
-    dns_write_reply(&client->query, code, addresses, count, &answer);
+    if (client->readable)
+        client->query.reply_max_bytes = UINT16_MAX;
+    if (client->lookup.records.len)
+        dns_write_records(&client->query, code, client->lookup.records, &answer);
+    else
+        dns_write_reply(&client->query, code, addresses, count, &answer);
+    client->lookup.records = SPAN("");
     if (!client->readable) {
         client->origin.payload = buf_span(&answer);
         if (!answer.failed)
@@ -61,24 +63,12 @@ static void reply(void *context, enum dns_code code, const struct address *addre
         event_add_ms(client->readable, LIMIT_DNS_IDLE_MS);
 }
 
-/* Clients fail without these, and seldom say why. Others, such as HTTPS and PTR, they do without. */
-static void explain_empty_answer(struct gateway *gateway, const struct dns_query *query)
-{
-    const char *type = query->type == TYPE_SRV   ? "SRV"
-                       : query->type == TYPE_TXT ? "TXT"
-                       : query->type == TYPE_MX  ? "MX"
-                                                 : NULL;
-
-    if (type)
-        report_notice(gateway, "gave no %s record for %s: only addresses can be looked up; name the server itself",
-                      type, query->name.text);
-}
-
 /* Leads to reply() or to client_free(). */
 static void serve(struct client *client, struct span bytes)
 {
     const struct dns_query *query = &client->query;
     int code = dns_parse_query(bytes, &client->query);
+    bool wants_addresses = query->type == DNS_TYPE_A || query->type == DNS_TYPE_AAAA;
 
     if (code < 0) {
         client_free(client);
@@ -92,12 +82,16 @@ static void serve(struct client *client, struct span bytes)
     } else if (!query->name.text[0]) {
         report_limit(client->gateway, "blocked a look-up of something that is not a host name");
         reply(client, DNS_NO_SUCH_NAME, NULL, 0);
-    } else if (query->type != DNS_TYPE_A && query->type != DNS_TYPE_AAAA) {
-        explain_empty_answer(client->gateway, query);
+    } else if (!wants_addresses && !records_are_resolved(query->type)) {
         reply(client, DNS_OK, NULL, 0);
     } else {
-        client->lookup =
-            (struct lookup){ .gateway = client->gateway, .name = query->name, .done = reply, .context = client };
+        client->lookup = (struct lookup){
+            .gateway = client->gateway,
+            .name = query->name,
+            .type = wants_addresses ? 0 : query->type,
+            .done = reply,
+            .context = client,
+        };
         lookup_start(&client->lookup);
     }
 }

@@ -2,13 +2,15 @@
 
 #define FLAG_REPLY 0x8000
 #define FLAG_OPCODE 0x7800
+#define FLAG_TRUNCATED 0x0200
 #define FLAG_RECURSION_DESIRED 0x0100
 #define FLAG_RECURSION_AVAILABLE 0x0080
-#define CLASS_INTERNET 1
 #define NAME_OF_QUESTION 0xc00c
 #define TTL_SECONDS 30
-#define LABEL_MAX_BYTES 63
 #define TYPE_EDNS 41
+#define HEADER_BYTES 12
+#define EDNS_BYTES 11
+#define PLAIN_DATAGRAM_BYTES 512
 #define EDNS_DATAGRAM_BYTES 1232
 
 static enum dns_code read_question(struct reader *reader, struct dns_query *out)
@@ -22,7 +24,7 @@ static enum dns_code read_question(struct reader *reader, struct dns_query *out)
         struct span label = wire_get_bytes(reader, size);
 
         /* Which also refuses compression: a question has nothing to point to. */
-        if (size > LABEL_MAX_BYTES || len + size > NAME_MAX_BYTES)
+        if (size > DNS_LABEL_MAX_BYTES || len + size > NAME_MAX_BYTES)
             return DNS_MALFORMED;
         is_host_name &= !span_has(label, '.');
         memcpy(dotted + len, label.data, label.len);
@@ -35,20 +37,32 @@ static enum dns_code read_question(struct reader *reader, struct dns_query *out)
         return DNS_MALFORMED;
     out->question_len = question.len - reader->rest.len;
     memcpy(out->question, question.data, out->question_len);
-    if (is_host_name && class == CLASS_INTERNET)
+    if (is_host_name && class == DNS_CLASS_INTERNET)
         name_parse(span_make(dotted, len), &out->name);
-    return class == CLASS_INTERNET ? DNS_OK : DNS_NOT_IMPLEMENTED;
+    return class == DNS_CLASS_INTERNET ? DNS_OK : DNS_NOT_IMPLEMENTED;
 }
 
 /* A name ends with an empty label, or with a pointer of two bytes. */
-static void skip_name(struct reader *reader)
+void dns_skip_name(struct reader *reader)
 {
     uint8_t size;
 
-    while ((size = wire_get_u8(reader)) && size <= LABEL_MAX_BYTES)
+    while ((size = wire_get_u8(reader)) && size <= DNS_LABEL_MAX_BYTES)
         wire_get_bytes(reader, size);
     if (size)
         wire_get_u8(reader);
+}
+
+struct dns_record dns_read_record(struct reader *reader)
+{
+    struct dns_record record;
+
+    dns_skip_name(reader);
+    record.type = wire_get_u16(reader);
+    record.class = wire_get_u16(reader);
+    record.ttl = wire_get_u32(reader);
+    record.data = wire_get_bytes(reader, wire_get_u16(reader));
+    return record;
 }
 
 /* Of the records after the question, only EDNS's matters, and none of its options. */
@@ -58,14 +72,12 @@ static enum dns_code read_records(struct reader *reader, size_t count, struct dn
     uint8_t version = 0;
 
     while (count-- && !reader->failed) {
-        skip_name(reader);
-        uint16_t type = wire_get_u16(reader);
-        wire_get_u16(reader);
-        uint32_t ttl = wire_get_u32(reader);
-        wire_get_bytes(reader, wire_get_u16(reader));
-        if (type == TYPE_EDNS) {
+        struct dns_record record = dns_read_record(reader);
+
+        if (record.type == TYPE_EDNS) {
             edns_count++;
-            version = (uint8_t)(ttl >> 16);
+            version = (uint8_t)(record.ttl >> 16);
+            out->reply_max_bytes = MAX(PLAIN_DATAGRAM_BYTES, MIN(record.class, EDNS_DATAGRAM_BYTES));
         }
     }
     out->has_edns = edns_count;
@@ -77,7 +89,7 @@ int dns_parse_query(struct span bytes, struct dns_query *out)
     struct reader reader = reader_of(bytes);
     size_t record_count = 0;
 
-    *out = (struct dns_query){ .id = wire_get_u16(&reader) };
+    *out = (struct dns_query){ .id = wire_get_u16(&reader), .reply_max_bytes = PLAIN_DATAGRAM_BYTES };
     out->flags = wire_get_u16(&reader);
     uint16_t question_count = wire_get_u16(&reader);
     for (int section = 0; section < 3; section++)
@@ -102,35 +114,54 @@ static void write_edns(enum dns_code code, struct buf *out)
     wire_put_u16(out, 0);
 }
 
+void dns_write_records(const struct dns_query *query, enum dns_code code, struct span records, struct buf *out)
+{
+    AUTO_BUF struct buf answers = { 0 };
+    uint16_t count = 0;
+
+    for (struct reader reader = reader_of(records); reader.rest.len && !reader.failed; count++) {
+        struct span data = wire_get_bytes(&reader, wire_get_u16(&reader));
+
+        wire_put_u16(&answers, NAME_OF_QUESTION);
+        wire_put_u16(&answers, query->type);
+        wire_put_u16(&answers, DNS_CLASS_INTERNET);
+        wire_put_u32(&answers, TTL_SECONDS);
+        wire_put_u16(&answers, (uint16_t)data.len);
+        buf_add(&answers, data);
+    }
+
+    /* A part could be taken for the whole, so the client gets none, and asks again over TCP. */
+    bool fits = HEADER_BYTES + query->question_len + buf_len(&answers) + (query->has_edns ? EDNS_BYTES : 0) <=
+                query->reply_max_bytes;
+    wire_put_u16(out, query->id);
+    wire_put_u16(out, (uint16_t)(FLAG_REPLY | FLAG_RECURSION_AVAILABLE | (fits ? 0 : FLAG_TRUNCATED) | (code & 0x0f) |
+                                 (query->flags & (FLAG_OPCODE | FLAG_RECURSION_DESIRED))));
+    wire_put_u16(out, query->question_len != 0);
+    wire_put_u16(out, fits ? count : 0);
+    wire_put_u16(out, 0);
+    wire_put_u16(out, query->has_edns);
+    buf_add(out, span_make(query->question, query->question_len));
+    if (fits)
+        buf_add(out, buf_span(&answers));
+    if (query->has_edns)
+        write_edns(code, out);
+    out->failed |= answers.failed;
+}
+
 void dns_write_reply(const struct dns_query *query, enum dns_code code, const struct address *addresses, size_t count,
                      struct buf *out)
 {
     AUTO_BUF struct buf records = { 0 };
-    uint16_t answers = 0;
 
-    for (size_t i = 0; i < count && answers < DNS_MAX_ANSWERS; i++) {
+    for (size_t i = 0, answers = 0; i < count && answers < DNS_MAX_ANSWERS; i++) {
         struct span bytes = address_bytes(&addresses[i]);
 
         if (query->type != (address_is_v4(&addresses[i]) ? DNS_TYPE_A : DNS_TYPE_AAAA))
             continue;
-        wire_put_u16(&records, NAME_OF_QUESTION);
-        wire_put_u16(&records, query->type);
-        wire_put_u16(&records, CLASS_INTERNET);
-        wire_put_u32(&records, TTL_SECONDS);
         wire_put_u16(&records, (uint16_t)bytes.len);
         buf_add(&records, bytes);
         answers++;
     }
-    wire_put_u16(out, query->id);
-    wire_put_u16(out, (uint16_t)(FLAG_REPLY | FLAG_RECURSION_AVAILABLE | (code & 0x0f) |
-                                 (query->flags & (FLAG_OPCODE | FLAG_RECURSION_DESIRED))));
-    wire_put_u16(out, query->question_len != 0);
-    wire_put_u16(out, answers);
-    wire_put_u16(out, 0);
-    wire_put_u16(out, query->has_edns);
-    buf_add(out, span_make(query->question, query->question_len));
-    buf_add(out, buf_span(&records));
-    if (query->has_edns)
-        write_edns(code, out);
+    dns_write_records(query, code, buf_span(&records), out);
     out->failed |= records.failed;
 }

@@ -2,6 +2,7 @@
 
 #include "base/helper.h"
 #include "base/landlock.h"
+#include "base/process.h"
 #include "base/tree.h"
 #include "image/format/digest.h"
 #include "image/limits.h"
@@ -9,10 +10,13 @@
 #include "store/item.h"
 
 #include <linux/capability.h>
+#include <linux/mount.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #define RIGHT_REFER (1ULL << 13)
 #define RIGHT_TRUNCATE (1ULL << 14)
@@ -54,6 +58,36 @@ static int close_files(const int *folder_fds, size_t count, uint64_t rights)
     for (size_t i = 0; i < count && r == 0; i++)
         r = fchdir(folder_fds[i]) < 0 ? -errno : landlock_allow(ruleset_fd, ".", rights & known);
     return r < 0 ? r : landlock_enforce(ruleset_fd);
+}
+
+/* In a child, since only a new mount namespace may copy mounts. It shares the descriptors, and starts in the folder. */
+static int detach_folder(int fd)
+{
+    if (fchdir(fd) < 0)
+        return -errno;
+
+    struct process child = { (pid_t)syscall(SYS_clone, CLONE_NEWNS | CLONE_FILES | SIGCHLD, NULL, NULL, NULL, NULL) };
+    if (child.pid == 0) {
+        AUTO_CLOSE int tree_fd = (int)syscall(SYS_open_tree, AT_FDCWD, ".", OPEN_TREE_CLONE | AT_RECURSIVE);
+        AUTO_CLOSE int folder_fd = tree_fd < 0 ? -1 : openat(tree_fd, ".", O_RDONLY | O_DIRECTORY);
+        int status = folder_fd < 0 || dup3(folder_fd, fd, O_CLOEXEC) < 0 ? errno : 0;
+
+        fd_close(&tree_fd);
+        fd_close(&folder_fd);
+        _exit(status);
+    }
+    return child.pid < 0 ? -errno : process_wait(&child) ? -EPERM : 0;
+}
+
+/* Without Landlock. Each folder becomes a mount of its own, from which ".." leads nowhere, and the first is the root.
+ */
+static int detach_folders(const int *folder_fds, size_t count)
+{
+    int r = count ? 0 : -EINVAL;
+
+    for (size_t i = 0; i < count && r == 0; i++)
+        r = detach_folder(folder_fds[i]);
+    return r == 0 && (fchdir(folder_fds[0]) < 0 || chroot(".") < 0) ? -errno : r;
 }
 
 static int shed(uint32_t powers)
@@ -109,5 +143,7 @@ int confine_to_reading(const struct owners *owners, const int *folder_fds, size_
 {
     int r = enter(owners, error);
 
+    if (r == 0 && !landlock_known_rights() && (r = detach_folders(folder_fds, count)) < 0)
+        return error_set(error, r, "confine a worker to its folders; add landlock to the kernel's lsm= list");
     return r < 0 ? r : confine(folder_fds, count, false, error);
 }
