@@ -38,8 +38,12 @@ static bool is_scheme_like(struct span word)
 
 struct span credential_bare(struct span value)
 {
-    struct span whole = span_trim(value), word = span_until(whole, " \t"), rest = span_trim(span_skip(whole, word.len));
+    struct span whole = span_trim(value);
 
+    if (!span_has(whole, ' ') && !span_has(whole, '\t'))
+        return whole;
+
+    struct span word = span_until(whole, " \t"), rest = span_trim(span_skip(whole, word.len));
     /* Many services have a scheme of their own. Before one long word, that cannot be the start of a passphrase. */
     bool is_one_key =
         rest.len >= CREDENTIAL_MIN_BYTES && rest.len > word.len && span_until(rest, " \t").len == rest.len;
