@@ -2,8 +2,8 @@
 #include "base/clock.h"
 #include "keeper/learn.h"
 #include "keeper/sandbox.h"
-#include "store/item.h"
 #include "spec/credential.h"
+#include "store/item.h"
 #include "store/output.h"
 
 #include <stdarg.h>

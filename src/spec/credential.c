@@ -134,8 +134,9 @@ static bool is_prefixed_key(struct span token)
 
 static bool is_jwt(struct span token)
 {
-    return span_starts(span_next(&token, '.'), "eyJ") && span_starts(span_next(&token, '.'), "eyJ") &&
-           token.len >= KEY_MIN_BYTES;
+    struct span header = span_next(&token, '.'), claims = span_next(&token, '.');
+
+    return span_starts(header, "eyJ") && span_starts(claims, "eyJ") && token.len >= KEY_MIN_BYTES;
 }
 
 static bool find_private_key(struct span text, const char *end_of_label, struct span *key)
