@@ -18,6 +18,7 @@
 #define LIMIT_HOP_NAMES 32 /* in Connection, as each takes a search of the fields */
 #define LIMIT_HEAD_MS 300000
 #define LIMIT_GATHERED_BODY_BYTES MIB
+#define LIMIT_WRITE_BACK_BYTES (32 * MIB) /* the same, for one write to a scrubbed URL at a time */
 #define LIMIT_STREAMS 1000
 /* Far above nghttp2's own, as curl 7.88 resets every stream that it has finished with. */
 #define LIMIT_RESETS_PER_SECOND 100000

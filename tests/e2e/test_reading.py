@@ -43,6 +43,12 @@ def test_another_host_reaches_no_neighbour(user, world, how):
     assert world.urls() == ["/own", "/neighbours", "/own"]
 
 
+def test_http_1_0_without_a_host_gets_the_site_that_was_verified(user, world):
+    client, server = Sandbox(user, world, ALLOWED).https()
+    client.send(lines("GET / HTTP/1.0"))
+    assert server.head()[1]["host"] == OWN_NAME
+
+
 @pytest.mark.parametrize("allow", ["public", "203.0.113.0/24"])
 def test_a_denied_name_is_denied_at_any_address_and_its_neighbours_are_not(user, world, allow):
     at = "--connect-to ::203.0.113.10:"

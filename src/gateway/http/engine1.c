@@ -24,6 +24,26 @@ struct engine1 {
     struct buf gathered_head, gathered_body;
 };
 
+/* The one that holds a write-back past LIMIT_GATHERED_BODY_BYTES, or NULL. */
+static const struct engine1 *large_gatherer;
+
+static bool may_gather(const struct engine1 *engine, struct http1_body body)
+{
+    if (body.kind != BODY_SIZED || body.left <= LIMIT_GATHERED_BODY_BYTES)
+        return body.kind == BODY_SIZED;
+    if (!large_gatherer && engine->exchange.placeholder_search.replacer && body.left <= LIMIT_WRITE_BACK_BYTES)
+        large_gatherer = engine;
+    return large_gatherer == engine;
+}
+
+static void drop_gathered(struct engine1 *engine)
+{
+    buf_free(&engine->gathered_head);
+    buf_free(&engine->gathered_body);
+    if (large_gatherer == engine)
+        large_gatherer = NULL;
+}
+
 static bool refuse(struct engine1 *engine, unsigned status)
 {
     http1_write_refusal(&engine->session->guest.out, status, buf_span(&engine->exchange.refusal),
@@ -105,8 +125,7 @@ static bool send_request(struct engine1 *engine, struct http_head *head, struct 
     if (has_body && exchange->is_scoped && !span_among(head->method, "POST PUT PATCH"))
         engine->keeps_alive = false;
 
-    engine->gathers = (exchange->upload_changes_length || exchange_checks_upload(exchange)) &&
-                      body.kind == BODY_SIZED && body.left <= LIMIT_GATHERED_BODY_BYTES;
+    engine->gathers = (exchange->upload_changes_length || exchange_checks_upload(exchange)) && may_gather(engine, body);
     if (engine->gathers)
         http_head_remove(head, "content-length");
     bool chunks = body.kind == BODY_CHUNKED || (exchange->upload_changes_length && !engine->gathers);
@@ -126,7 +145,7 @@ static bool send_request(struct engine1 *engine, struct http_head *head, struct 
     start_transfer(engine, false, body, chunks);
     if (engine->gathers) {
         engine->upload.out = &engine->gathered_body;
-        engine->upload.out_full_bytes = LIMIT_GATHERED_BODY_BYTES * 2;
+        engine->upload.out_full_bytes = MAX(body.left, LIMIT_GATHERED_BODY_BYTES) * 2;
     } else {
         buf_add(out, SPAN("\r\n"));
     }
@@ -168,8 +187,7 @@ static void send_gathered(struct engine1 *engine)
     buf_printf(out, "Content-Length: %zu\r\n\r\n", buf_len(&engine->gathered_body));
     buf_add(out, buf_span(&engine->gathered_body));
     out->failed |= engine->gathered_head.failed || engine->gathered_body.failed;
-    buf_free(&engine->gathered_head);
-    buf_free(&engine->gathered_body);
+    drop_gathered(engine);
 }
 
 static bool pass_request_body(struct engine1 *engine)
@@ -344,8 +362,7 @@ static void engine_free(void *state)
     exchange_reset(&engine->exchange);
     transfer_free(&engine->upload);
     transfer_free(&engine->download);
-    buf_free(&engine->gathered_head);
-    buf_free(&engine->gathered_body);
+    drop_gathered(engine);
     free(engine);
 }
 

@@ -89,7 +89,15 @@ static unsigned check_identity(struct exchange *exchange, struct http_head *head
         return exchange_refuse_request(exchange, 400, "a request names two hosts");
     if (host_count)
         head->authority = host;
-    /* Without one it gets the server's default site, which need not be the one that was verified or allowed. */
+    /* Without one it would get the server's default site, which need not be the one that was verified or allowed. */
+    if (head->is_http10 && is_tls(exchange) && !host_count && !head->authority.len) {
+        AUTO_BUF struct buf verified = { 0 };
+        const struct destination *destination = &exchange->destination;
+
+        buf_add_string(&verified, destination->name.text[0] ? destination->name.text
+                                                            : address_host_text(&destination->at.address).text);
+        head->authority = http_head_keep(head, &verified);
+    }
     if ((head->authority.len || !head->is_http10 || is_tls(exchange)) && !authority_parse(head->authority, &authority))
         return exchange_refuse_request(exchange, 400, "a request has no valid Host");
     if (!is_tls(exchange))
