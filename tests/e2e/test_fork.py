@@ -30,7 +30,7 @@ def fork_of(source, *flags):
                                      for name in BACKENDS])
 def test_a_fork_keeps_the_backend_the_host_the_limits_and_the_user(user, backend):
     place = BACKENDS[backend](user)
-    source = place.box("--user", "app", "--ttl", "1h", "--allow", "api.example.test",
+    source = place.box("--user", "1000:1000", "--ttl", "1h", "--allow", "api.example.test",
                        *["--memory", "1g"] * (backend in ("vm", "kubernetes")))
     source.sh("echo written >/tmp/file")
     fork, bad = (Box(user, name=source.name + end, create=False) for end in ("-fork", "-bad"))

@@ -215,7 +215,7 @@ static void add_random_piece(struct buf *input, unsigned *seed)
                                 : kind < 6 ? dropped[choice % COUNT(dropped)]
                                 : kind < 7 ? changed[choice % COUNT(changed)].input
                                            : resets[choice % COUNT(resets)].input);
-    size_t at = (size_t)rand_r(seed) % piece.len, damage = (size_t)rand_r(seed) % 6;
+    size_t at = (size_t)rand_r(seed) % MAX(piece.len, 1), damage = (size_t)rand_r(seed) % 6;
 
     buf_add(input, span_head(piece, at));
     if (damage == 0)
