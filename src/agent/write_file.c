@@ -7,8 +7,9 @@
 #include "base/path.h"
 #include "base/tree.h"
 
+#include <linux/magic.h>
 #include <stdio.h>
-#include <sys/statvfs.h>
+#include <sys/statfs.h>
 
 #define CHUNK_BYTES (64 * KIB)
 #define NEW_MODE 0644
@@ -30,14 +31,21 @@ static int pour(int from_fd, int to_fd, uint64_t len)
     return r;
 }
 
+/* Such a file takes no room, and would obey any bytes that were written to take it. */
+static bool is_kernels_own(int fd)
+{
+    struct statfs disk;
+
+    return fstatfs(fd, &disk) == 0 && (disk.f_type == PROC_SUPER_MAGIC || disk.f_type == SYSFS_MAGIC ||
+                                       disk.f_type == CGROUP_SUPER_MAGIC || disk.f_type == CGROUP2_SUPER_MAGIC);
+}
+
 /* Takes the room for `len` bytes, and changes none that the file has. */
 static int reserve(int fd, off_t old_len, off_t len)
 {
     static const char zeros[CHUNK_BYTES];
-    struct statvfs disk;
 
-    /* The kernel's own files take no room, and would obey the zeros. */
-    if (len == 0 || (fstatvfs(fd, &disk) == 0 && disk.f_blocks == 0) || fallocate(fd, 0, 0, len) == 0)
+    if (len == 0 || is_kernels_own(fd) || fallocate(fd, 0, 0, len) == 0)
         return 0;
     if (errno != EOPNOTSUPP)
         return -errno;

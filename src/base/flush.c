@@ -2,12 +2,9 @@
 
 #include "base/fd.h"
 
+#include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
-
-/* From linux/magic.h, which the agent's C library does not come with. */
-#define MAGIC_9P 0x01021997
-#define MAGIC_FUSE 0x65735546
 
 void flush_free(struct flush *flush)
 {
@@ -34,7 +31,7 @@ static bool obeys_syncfs(int fd)
 {
     struct statfs status;
 
-    return fstatfs(fd, &status) == 0 && status.f_type != MAGIC_9P && status.f_type != MAGIC_FUSE;
+    return fstatfs(fd, &status) == 0 && status.f_type != V9FS_MAGIC && status.f_type != FUSE_SUPER_MAGIC;
 }
 
 /* Has the oldest entry of a device stand for the others, as syncfs() reports the failures since that was opened. */

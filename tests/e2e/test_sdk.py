@@ -132,7 +132,7 @@ def test_python_discards_changes_only_when_asked(user, python):
             box.exec("touch new")
         try:
             box.remove()
-        except hushbox.Error as error:
+        except hushbox.HushboxError as error:
             assert error.code == "busy" and "not applied: new" in str(error), error
             box.remove(discard=True)
         else:
