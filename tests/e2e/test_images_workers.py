@@ -135,6 +135,29 @@ def test_an_export_to_a_full_disk_fails(store, cleanup):
     store.hushbox("snapshot", "export", "saved", "out", status=0)
 
 
+WITHOUT_LANDLOCK = """
+import errno, os, seccomp, sys
+rules = seccomp.SyscallFilter(seccomp.ALLOW)
+rules.set_attr(seccomp.Attr.CTL_NNP, 0)  # or newuidmap could not work
+rules.add_rule(seccomp.ERRNO(errno.ENOSYS), "landlock_create_ruleset")
+rules.load()
+os.setgroups([])
+os.setgid(int(sys.argv[1]))
+os.setuid(int(sys.argv[1]))
+os.execv(sys.argv[2], sys.argv[2:])
+"""
+
+
+def test_an_export_is_the_same_without_landlock(store):
+    caller = store.caller
+    store.hushbox("snapshot", "import", "-", "saved", input=oci_archive(HELLO, LARGE), status=0)
+    store.hushbox("snapshot", "export", "saved", "with", status=0)
+    caller.execute(["python3", "-c", WITHOUT_LANDLOCK, str(caller.uid), HUSHBOX, "snapshot", "export", "saved", "out"],
+                   user=0, status=0)
+    sizes = [(caller.workspace / name).stat().st_size for name in ("with", "out")]
+    assert sizes[0] == sizes[1] > 3 << 20
+
+
 def test_an_export_removes_a_draft_only_if_it_is_abandoned(store):
     store.hushbox("snapshot", "import", "-", "saved", input=oci_archive(HELLO), status=0)
     draft = store.caller.write("out.hushbox-draft", "another export's")

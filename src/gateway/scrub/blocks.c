@@ -6,8 +6,11 @@
 /* Either way, to get from one block to the next takes a guess of 48 bits. */
 #define STRIDE_OF_TWO_CASES 8
 #define STRIDE_OF_ONE_CASE 12
-/* Of a block's 15 pairs of neighbours. Words have up to 4, and random text has 10 to 12. */
+/* Of a block's 15 pairs of neighbours. Words have about 2, and random text has 9 to 12. */
 #define ODD_PAIRS_MIN 7
+/* In a text that is random on the whole, a block that falls short of that mostly does so by chance. */
+#define ODD_PAIRS_MIN_AMID_RANDOM 4
+#define RANDOM_PERCENT_MIN 40
 #define SEPARATORS " \t-_./:@,;=\"'{}"
 #define DASHES "-----"
 
@@ -62,18 +65,42 @@ static size_t count_odd_pairs(struct span text)
     return count;
 }
 
-static bool is_random(struct span block)
-{
-    /* A search looks past these, so a block has none. */
-    return !span_has(block, '\n') && !span_has(block, '\r') && count_odd_pairs(block) >= ODD_PAIRS_MIN;
-}
-
 /* As in "live_8f3a...", where the word would leave less of the block to guess. */
 static bool starts_with_word(struct span block)
 {
     struct span word = span_until(block, SEPARATORS);
 
     return word.len < block.len && count_odd_pairs(word) == 0;
+}
+
+/* Zeros and a few digits could be any number. */
+static bool has_padding(struct span block)
+{
+    size_t repeats = 0;
+
+    for (size_t i = 1; i < block.len; i++)
+        repeats += block.data[i] == block.data[i - 1];
+    return repeats >= block.len / 3;
+}
+
+static bool is_random_on_the_whole(struct span text)
+{
+    size_t odd = 0;
+
+    for (size_t i = 1; i < text.len; i++)
+        odd += is_odd_pair(text.data[i - 1], text.data[i]);
+    return 100 * odd >= RANDOM_PERCENT_MIN * text.len;
+}
+
+static bool is_random(struct span block, bool is_amid_random)
+{
+    size_t odd = count_odd_pairs(block);
+
+    /* A search looks past these, so a block has none. */
+    if (span_has(block, '\n') || span_has(block, '\r'))
+        return false;
+    return odd >= ODD_PAIRS_MIN ||
+           (is_amid_random && odd >= ODD_PAIRS_MIN_AMID_RANDOM && !starts_with_word(block) && !has_padding(block));
 }
 
 static size_t stride_after(struct span block)
@@ -91,12 +118,12 @@ static size_t stride_after(struct span block)
 static size_t choose_between(struct span value, size_t start, size_t end, uint32_t *out)
 {
     size_t count = 0;
-    bool is_seeking = false;
+    bool is_seeking = false, is_amid_random = is_random_on_the_whole(span_skip(span_head(value, end), start));
 
     for (size_t at = start; at + BLOCK_BYTES <= end;) {
         struct span block = span_make(value.data + at, BLOCK_BYTES);
 
-        is_seeking = !is_random(block) || (is_seeking && starts_with_word(block));
+        is_seeking = !is_random(block, is_amid_random) || (is_seeking && starts_with_word(block));
         if (!is_seeking)
             out[count++] = (uint32_t)at;
         at = is_seeking || at + BLOCK_BYTES == end ? at + 1 : MIN(at + stride_after(block), end - BLOCK_BYTES);
