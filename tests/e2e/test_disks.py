@@ -3,13 +3,12 @@
 import os
 import secrets
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from backends import BACKENDS, Jail
 from boxes import Box
 from images import BUSYBOX
-from lab import HAS_ROOT, HUSHBOX, LAB, TESTER
+from lab import HAS_ROOT, HUSHBOX, LAB, PATIENCE, TESTER, wait_until
 from registries import Registry
 from remote import Remote
 from services import Server
@@ -181,13 +180,18 @@ def test_a_guest_on_a_full_disk_can_write_or_is_refused(user, flags):
     assert refusals
 
 
-@pytest.mark.slow
-def test_a_run_gets_its_image_beside_a_prune(store, world):
-    image = Registry(world).publish(BUSYBOX).image
-    with ThreadPoolExecutor(1) as thread:
-        runs = thread.submit(lambda: [store.hushbox("run", *name, "--image", image, "--", "cat", "/dev/null")
-                                      for name in [[], ["--rm", "--name", "box"]] * 4])
-        pruned = 0
-        while not runs.done():
-            pruned += store.caller.host(f"for n in $(seq 20); do {HUSHBOX} image prune; done").stdout.count("\n")
-    assert pruned and [run.stderr for run in runs.result() if run.returncode] == []
+@pytest.mark.parametrize("flags", [[], ["--name", "box"]], ids=["plain", "named"])
+def test_a_run_keeps_the_image_that_it_pulled_from_a_prune(store, world, flags):
+    """After its pull, a run sweeps the store. Rubbish that is slow to remove holds it there."""
+    registry, rubbish = Registry(world).publish(BUSYBOX), store.path / "trees/000000000000"
+
+    def plant_rubbish(request):
+        if not rubbish.exists():
+            store.caller.host(f"mkdir {rubbish}; cd {rubbish}; seq 20000 | xargs touch")
+
+    registry.intercept = plant_rubbish
+    run = store.caller.spawn([HUSHBOX, "run", *flags, "--image", registry.image, "--", "sh", "-c", "echo ran"])
+    wait_until(lambda: len(registry.requests) > 1 and not (rubbish / "1").exists())
+    store.hushbox("image", "prune", status=0)
+    output, errors = run.communicate(timeout=PATIENCE)
+    assert output == b"ran\n", errors
