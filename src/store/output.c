@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/tree.h"
+#include "store/shares.h"
 
 #include <poll.h>
 
@@ -38,15 +39,38 @@ static int refuse_planted_link(void *context, const char *component, const struc
     return S_ISLNK(status->st_mode) ? -EXDEV : 0;
 }
 
+static int refuse_earlier_link(void *shares, const char *component, const struct stat *status)
+{
+    char folder[PATH_MAX];
+
+    span_copy(span_of(component), folder, sizeof(folder));
+    return S_ISLNK(status->st_mode) && path_up(folder) && shares_reach(shares, folder) ? -EXDEV : 0;
+}
+
+/* The folder may be another sandbox's, or an earlier run's. Without a record, only this run's shares are known. */
+static int walk_among_all_shares(struct way *way, const char *path, char *out)
+{
+    AUTO_SHARES struct shares shares = SHARES_INIT;
+    int r = 0;
+
+    /* After a failure, every link counts as a guest's. */
+    shares.failure = shares_open(way->spec, &shares, NULL);
+    if ((shares.record_fd >= 0 || shares.failure) && !path_is_special(path) && shares_reach(&shares, path)) {
+        way->is_exposed = true;
+        r = path_walk(path, out, refuse_earlier_link, &shares);
+    }
+    return r < 0 && r != -ENOENT ? r : path_walk(path, out, refuse_planted_link, way);
+}
+
 int output_resolve(const struct spec *spec, const char *path, char *out)
 {
-    return path_walk(path, out, refuse_planted_link, &(struct way){ spec });
+    return walk_among_all_shares(&(struct way){ spec }, path, out);
 }
 
 int output_open_resolved(const struct spec *spec, const char *path, int flags)
 {
     char real[PATH_MAX];
-    int r = output_resolve(spec, path, real);
+    int r = path_walk(path, real, refuse_planted_link, &(struct way){ spec });
 
     return r < 0 ? r : tree_open_real(real, flags);
 }
@@ -63,7 +87,7 @@ int output_open(const struct spec *spec, enum option_id id, int *fd, struct erro
     if (!path)
         return 0;
 
-    int r = path_walk(path, real, refuse_planted_link, &way);
+    int r = walk_among_all_shares(&way, path, real);
     if (r == -EXDEV)
         return error_refuse(error,
                             "--%s leads through the link %s, which a guest may have made; remove the link, or "

@@ -15,7 +15,8 @@ const char *output_reason_name(enum hushbox_reason reason);
 
 /* Whether the real path `path` lies in the workspace or in a writable host folder given with -v. */
 bool output_guest_writes(const struct spec *spec, const char *path);
-/* Resolves `path` into `out`, and fails with -EXDEV at a link that a guest could have made, which `out` then names. */
+/* Resolves `path` into `out`, and fails with -EXDEV at a link that any guest could have made, which `out` then names.
+ */
 int output_resolve(const struct spec *spec, const char *path, char *out);
-/* Opens what that gives, even if a guest is changing the path meanwhile: a descriptor, or a negative errno. */
+/* Opens `path` through no link in this run's shares, even if its guest changes it meanwhile. Gives a descriptor. */
 int output_open_resolved(const struct spec *spec, const char *path, int flags);
