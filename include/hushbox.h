@@ -138,7 +138,7 @@ int hushbox_spec_describe(struct hushbox_spec *spec, char **text, struct hushbox
 /*
  * Records a config file's content as the user's, and gives what that content grants, with no values. A NULL `path` is
  * hushbox.yaml. A file that a guest could have written is refused as "config" once it has changed, until this is
- * called. Takes HUSHBOX_JSON. Give `*text` to free().
+ * called. The same goes for a file of CA certificates. Takes HUSHBOX_JSON. Give `*text` to free().
  */
 int hushbox_trust(const char *path, unsigned flags, char **text, struct hushbox_error *error);
 /*

@@ -127,7 +127,7 @@ const struct command tool_commands[] = {
     { "policy show", "[OPTIONS]", "Print the effective rules, with their carve-outs",
       "hushbox policy show --allow 10.0.0.0/8 --protect 10.96.0.0/12",
       .takes = HUSHBOX_OPTION_POLICY, .flags = { JSON_FLAG }, .run = command_policy_show },
-    { "trust", "[OPTIONS] [FILE]", "Show what a config file grants, and record it as yours (default: hushbox.yaml)",
+    { "trust", "[OPTIONS] [FILE]", "Show what a config or CA file grants, and trust its content (default: hushbox.yaml)",
       "hushbox trust ci.yaml", .max_operands = ANY_NUMBER, .run = command_trust,
       .flags = { JSON_FLAG,
                  { "folder", 0, NULL, "take folders instead: forget that earlier guests could write them" } } },

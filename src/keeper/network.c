@@ -1,5 +1,6 @@
 /* The gateway's place in a keeper's loop: when it starts, what it says, and how it ends. */
 #include "base/clock.h"
+#include "host/roots.h"
 #include "keeper/gateway_files.h"
 #include "keeper/learn.h"
 #include "keeper/provision/provision.h"
@@ -19,7 +20,8 @@ static int start_gateway(struct sandbox *sandbox, struct error *error)
 
 /*
  * The gateway takes about as long to make the CA as a client takes to load, so a command does not wait for it: only
- * opening a trust file does. With --upstream-ca, which the gateway may refuse, nothing starts before it has.
+ * opening a trust file does. With a CA file that the gateway may refuse, or a guest can write, nothing starts before it
+ * has.
  */
 int network_start(struct sandbox *sandbox, struct error *error)
 {
@@ -36,10 +38,11 @@ int network_start(struct sandbox *sandbox, struct error *error)
                     "this kernel refuses nftables (%s), so only programs that obey HTTPS_PROXY "
                     "can reach the allowed hosts",
                     strerror(refusal));
-    if (r < 0 || !spec_needs_trust_files(spec))
-        return r;
-    sandbox->awaits_trust =
-        sandbox->guest.takes_promises && !spec_get(spec, OPTION_UPSTREAM_CA) && !spec->storage.is_named;
+    if (r < 0 || (r = roots_note_callers_file(spec, error)) < 0 || !spec_needs_trust_files(spec))
+        return MIN(r, 0);
+
+    bool may_refuse_roots = r > 0 || spec_get(spec, OPTION_UPSTREAM_CA);
+    sandbox->awaits_trust = sandbox->guest.takes_promises && !may_refuse_roots && !spec->storage.is_named;
     if (sandbox->awaits_trust) {
         provision_promise_trust(&sandbox->channel);
         return 0;

@@ -1,6 +1,7 @@
 #include "lib/config_file.h"
 
 #include "base/text.h"
+#include "host/roots.h"
 #include "lib/internal.h"
 #include "lib/show.h"
 #include "spec/config.h"
@@ -101,19 +102,6 @@ static int check(const struct spec *spec, const struct config_file *file, const 
     return 0;
 }
 
-static int note_seen(const struct spec *spec, const struct config_file *file, struct error *error)
-{
-    const struct trust *trust = &file->trust;
-
-    if (spec_is_on(spec, OPTION_DRY_RUN) || (trust->is_complete && trust->level != TRUST_CHANGED))
-        return 0;
-
-    int r = trust_record(spec, trust, buf_span(&file->bytes),
-                         trust->level == TRUST_GRANTED ? TRUST_GRANTED : TRUST_SEEN, error);
-    /* Where no guest writes, the record is only kept for a later run that shares the folder. */
-    return file->is_writable ? r : 0;
-}
-
 int config_file_apply(struct spec *spec, int (*compile)(struct spec *spec, struct error *error), struct error *error)
 {
     AUTO(config_file_free) struct config_file file = { 0 };
@@ -131,7 +119,9 @@ int config_file_apply(struct spec *spec, int (*compile)(struct spec *spec, struc
         (r = compile(spec, error)) < 0 || (r = locate(spec, &file, error)) < 0 ||
         (r = check(spec, &file, key, error)) < 0)
         return r;
-    return note_seen(spec, &file, error);
+    r = trust_note_seen(spec, &file.trust, buf_span(&file.bytes), error);
+    /* Where no guest writes, the record is only kept for a later run that shares the folder. */
+    return file.is_writable ? r : 0;
 }
 
 /* A command is shown, since it is what the user agrees to. Only a word that looks like a key is left out of it. */
@@ -192,6 +182,24 @@ static void describe(const struct config_file *file, bool json, struct buf *out)
     show_end(&show);
 }
 
+static size_t count_certificates(struct span text)
+{
+    size_t count = 0;
+
+    while (text.len)
+        count += span_contains(span_next(&text, '\n'), SPAN(PEM_BEGIN));
+    return count;
+}
+
+static void describe_certificates(const struct config_file *file, bool json, struct buf *out)
+{
+    struct show show = { out, json };
+
+    show_text(&show, "file", file->path);
+    show_number(&show, "certificates", count_certificates(buf_span(&file->bytes)));
+    show_end(&show);
+}
+
 static int make_absolute(const struct spec *spec, const char *path, char *out, struct error *error)
 {
     const char *current = spec_caller(spec, "PWD");
@@ -209,15 +217,25 @@ static int trust_file(const struct spec *spec, const char *path, unsigned flags,
 
     if (r < 0)
         return r;
-    if ((r = file_read(AT_FDCWD, file.path, &file.bytes, CONFIG_MAX_BYTES)) < 0)
-        return error_set(error, r, "read %s; name a YAML or JSON file of at most 1 MiB", file.path);
-    if ((r = parse(spec, &file, error)) < 0 ||
-        (r = trust_judge(spec, file.path, buf_span(&file.bytes), &file.trust, error)) < 0)
+    r = file_read(AT_FDCWD, file.path, &file.bytes, ROOTS_MAX_BYTES);
+
+    bool has_certificates = count_certificates(buf_span(&file.bytes)) > 0;
+    bool may_be_config = buf_len(&file.bytes) <= CONFIG_MAX_BYTES;
+    if (r < 0 || (!has_certificates && !may_be_config))
+        return error_set(error, r < 0 ? r : -EFBIG, "read %s; name a YAML or JSON file of at most 1 MiB", file.path);
+
+    /* What can be obeyed as a config file is shown as one, whatever else it has. */
+    r = may_be_config ? parse(spec, &file, error) : -EFBIG;
+    if (r < 0 && (!has_certificates || r == -ENOMEM))
         return r;
-    describe(&file, flags & HUSHBOX_JSON, &shown);
+
+    bool is_config = r == 0;
+    (is_config ? describe : describe_certificates)(&file, flags & HUSHBOX_JSON, &shown);
+    if ((r = trust_judge(spec, file.path, buf_span(&file.bytes), &file.trust, error)) < 0)
+        return r;
     if (shown.failed)
         return error_memory(error);
-    r = trust_record(spec, &file.trust, buf_span(&file.bytes), TRUST_GRANTED, error);
+    r = trust_record(spec, &file.trust, buf_span(&file.bytes), is_config ? TRUST_GRANTED : TRUST_SEEN, error);
     return r < 0 ? r : lib_give_text(&shown, text, error);
 }
 

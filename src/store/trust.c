@@ -142,6 +142,13 @@ int trust_record(const struct spec *spec, const struct trust *trust, struct span
     return r < 0 ? error_set(error, r, "write in %s; free some space, or set HUSHBOX_HOME", folder) : 0;
 }
 
+int trust_note_seen(const struct spec *spec, const struct trust *trust, struct span content, struct error *error)
+{
+    if (spec_is_on(spec, OPTION_DRY_RUN) || (trust->is_complete && trust->level != TRUST_CHANGED))
+        return 0;
+    return trust_record(spec, trust, content, trust->level == TRUST_GRANTED ? TRUST_GRANTED : TRUST_SEEN, error);
+}
+
 void trust_free(struct trust *trust)
 {
     strv_free(&trust->names);

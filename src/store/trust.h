@@ -1,5 +1,5 @@
 /*
- * The record of which content of a config file is the user's.
+ * The record of which content of a config file or a CA file is the user's.
  *
  * A guest can turn a file into a link, and a user can name it in many ways or move its project. So the content's digest
  * is kept under each name by which the file is reached, and the file has changed if any of them has another digest.
@@ -29,4 +29,6 @@ int trust_judge(const struct spec *spec, const char *path, struct span content, 
 /* Records `content` for a file that has been judged. */
 int trust_record(const struct spec *spec, const struct trust *trust, struct span content, enum trust_level level,
                  struct error *error);
+/* Records `content` for a file that is about to be obeyed, unless its record says as much already. */
+int trust_note_seen(const struct spec *spec, const struct trust *trust, struct span content, struct error *error);
 void trust_free(struct trust *trust);

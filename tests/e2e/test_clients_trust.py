@@ -196,8 +196,8 @@ def test_many_roots_make_a_sound_database(user, chance):
         chosen = chance.sample(roots, count)
         # With some that are cut short, which are left out.
         broken = [text[:chance.randrange(40, 120)] + "\n" for text in chance.sample(roots, 3)]
-        user.write("roots.pem", "".join(f"{text}-----END CERTIFICATE-----\n" for text in broken + chosen))
-        result = user.sh([*ALLOWED, "--upstream-ca", "roots.pem"],
+        user.write("../roots.pem", "".join(f"{text}-----END CERTIFICATE-----\n" for text in broken + chosen))
+        result = user.sh([*ALLOWED, "--upstream-ca", "../roots.pem"],
                          f"cat /run/hushbox/cert9.db >copy.db; {handshake()}")
         assert result.stdout == "trusted\n", result.stderr
         database = sqlite3.connect(user.workspace / "copy.db")
