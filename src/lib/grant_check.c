@@ -3,7 +3,10 @@
 #include "policy/targets.h"
 #include "spec/config.h"
 #include "spec/pod.h"
+#include "spec/public_suffix.h"
 #include "spec/reference.h"
+
+#include <stdio.h>
 
 int grant_check_keys(const struct hushbox_spec *handle, struct error *error)
 {
@@ -58,40 +61,60 @@ static int check_image(const struct spec *grant, const char *image, struct error
     return forbid(error, "the image %s is not one that the operator allows; ask for --allow-image", image);
 }
 
+static bool has_proxy(const struct spec *grant)
+{
+    return grant->proxies[PROXY_FOR_TLS].is_set || grant->proxies[PROXY_FOR_HTTP].is_set;
+}
+
+/* A rule for such a name has the proxy resolve it, which `public` does not. */
+static bool may_be_intranet(const struct spec *grant, const struct rule *rule)
+{
+    char name[sizeof("a.") + sizeof(rule->name.text)];
+
+    snprintf(name, sizeof(name), "%s%s", rule->kind == RULE_WILDCARD ? "a." : "", rule->name.text);
+    return has_proxy(grant) && rule_is_by_name(rule) && !public_suffix_is_in_public_dns(name);
+}
+
 /*
  * A secret's target is allowed only with its requests read, which holds them to that host. So it covers a plain rule
  * only where the request has such a target as well.
  */
-static bool is_granted(const struct policy *granted, const struct policy *asked, const struct rule *rule)
+static bool is_granted(const struct spec *grant, const struct policy *asked, const struct rule *rule)
 {
+    const struct policy *granted = &grant->policy;
     bool is_read = rule->role == ROLE_SECRET || rule_is_http(rule);
 
     for (size_t i = 0; i < asked->rule_count && !is_read; i++)
         is_read = asked->rules[i].role == ROLE_SECRET && rule_covers(&asked->rules[i], rule);
     for (size_t i = 0; i < granted->rule_count; i++)
         if ((is_read || granted->rules[i].role != ROLE_SECRET) &&
+            (granted->rules[i].kind != RULE_PUBLIC || !may_be_intranet(grant, rule)) &&
             targets_covers(granted, &granted->rules[i], asked, rule))
             return true;
     return false;
 }
 
 /* A bare name has ports 80 and 443, and a secret's target only the second. */
-static bool is_granted_for_https(const struct policy *granted, const struct policy *asked, const struct rule *rule)
+static bool is_granted_for_https(const struct spec *grant, const struct policy *asked, const struct rule *rule)
 {
     struct rule narrowed = *rule;
 
     narrowed.ports[0] = rule->ports[1];
     narrowed.port_count = 1;
-    return rule->port_count == 2 && is_granted(granted, asked, &narrowed);
+    return rule->port_count == 2 && is_granted(grant, asked, &narrowed);
 }
 
-static int check_rules(const struct policy *granted, const struct policy *asked, struct error *error)
+static int check_rules(const struct spec *grant, const struct policy *asked, struct error *error)
 {
+    int r = has_proxy(grant) ? public_suffix_load(error) : 0;
+
+    if (r < 0)
+        return r;
     for (const struct rule *rule = asked->rules; rule < asked->rules + asked->rule_count; rule++)
-        if (rule->role != ROLE_DENY && !is_granted(granted, asked, rule))
+        if (rule->role != ROLE_DENY && !is_granted(grant, asked, rule))
             return forbid(error, "the rule '%s' is not within one of the operator's; %s", rule->text,
-                          is_granted_for_https(granted, asked, rule) ? "put ':443' after its host"
-                                                                     : "narrow it, or ask the operator");
+                          is_granted_for_https(grant, asked, rule) ? "put ':443' after its host"
+                                                                   : "narrow it, or ask the operator");
     return 0;
 }
 
@@ -135,7 +158,7 @@ int grant_check(const struct hushbox_spec *handle, struct error *error)
     if (r < 0 || (r = check_user(grant, spec, error)) < 0 ||
         (r = check_image(grant, spec_get(spec, OPTION_IMAGE), error)) < 0)
         return r;
-    return check_rules(&grant->policy, &spec->policy, error);
+    return check_rules(grant, &spec->policy, error);
 }
 
 int grant_check_exec(const struct hushbox_spec *handle, struct error *error)

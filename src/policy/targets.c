@@ -73,6 +73,14 @@ static bool is_within_narrowing(const struct policy *policy, const struct rule *
     return false;
 }
 
+static bool has_rule(const struct policy *policy, const struct rule *wanted)
+{
+    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++)
+        if (rule->role == wanted->role && strcmp(rule->text, wanted->text) == 0)
+            return true;
+    return false;
+}
+
 bool targets_covers(const struct policy *granted, const struct rule *outer, const struct policy *asked,
                     const struct rule *inner)
 {
@@ -84,6 +92,10 @@ bool targets_covers(const struct policy *granted, const struct rule *outer, cons
     if (inner->role != ROLE_SECRET || inner->methods ||
         !span_equal(buf_span(&inner->path.strict), buf_span(&outer->path.strict)))
         return false;
+    /* Without one of those, it would go unnarrowed where that one applies. */
+    for (size_t i = 0; i < granted->rule_count; i++)
+        if (targets_narrows(&granted->rules[i], inner) && !has_rule(asked, &granted->rules[i]))
+            return false;
     for (size_t i = 0; i < asked->rule_count; i++)
         if (targets_narrows(&asked->rules[i], inner) && !is_within_narrowing(granted, outer, &asked->rules[i]))
             return false;

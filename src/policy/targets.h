@@ -10,7 +10,7 @@
 int targets_settle(struct policy *policy, struct error *error);
 /* Whether `rule` is one of those that narrow `target`. */
 bool targets_narrows(const struct rule *rule, const struct rule *target);
-/* rule_covers(), where either may be narrowed. `asked` must have those of `granted` that narrow `outer`. */
+/* rule_covers(), where either may be narrowed. */
 bool targets_covers(const struct policy *granted, const struct rule *outer, const struct policy *asked,
                     const struct rule *inner);
 /* One line about the narrowed targets, or nothing if there is none. */

@@ -76,6 +76,20 @@ def test_a_tenant_cannot_widen_a_narrowed_target(user, world):
         server.create("beyond", 403, **keys)
 
 
+def test_a_tenants_own_secret_keeps_to_a_narrowed_target(user):
+    server = Server(user, *BROKERED, "--allow", "GET api.example.test")
+    secrets = {"OWN": {"for": "api.example.test", "value": "made-up-value"}}
+    server.create("beyond", 403, secrets=secrets)
+    server.create(secrets=secrets, allow="GET api.example.test")
+
+
+def test_an_intranet_name_is_not_within_public_behind_a_proxy(user):
+    server = Server(user, "--allow", "public,wiki.corp", "--upstream-proxy", "http://203.0.113.30:3128")
+    server.create(allow=["example.com", "*.example.com", "*.co.uk", "wiki.corp"])
+    for rule in "payroll.corp", "*.office.corp", "payroll", "*.home.arpa":
+        server.create("beyond", 403, allow=rule)
+
+
 def test_an_address_is_not_within_public(user):
     server = Server(user, "--allow", "public")
     server.create(allow=["api.example.test", "*.example.test", "public"])
