@@ -6,7 +6,7 @@ import time
 import pytest
 from boxes import Box
 from lab import API, BEARER, BROKERED, LAB, OWN, OWN_ADDRESS, OWN_NAME, server_context
-from wire import OK, Peer, Sandbox, in_background, lines, request
+from wire import OK, Peer, Peer2, Sandbox, in_background, lines, request
 
 STATUS = "curl -s -o /dev/null -w '%{http_code} '"
 PINNED = "curl -sS --cacert lab.pem --capath /nonexistent"
@@ -146,6 +146,20 @@ def test_tls_that_is_not_http_is_relayed(user, world, flags, port, protocols, is
     for data in (b"\x10\x0cMQTT", b"\nGET / HTTP/1.1 in a message" * 1000):
         client.send(data)
         assert client.take(len(data)) == data
+
+
+@pytest.mark.parametrize("protocols", [["grpc-exp", "h2"], []])
+def test_http_2_is_known_by_a_server_that_speaks_first(user, world, protocols):
+    sandbox = Sandbox(user, world, ALLOWED)
+    sandbox.listener(443)
+    context = server_context(protocols=protocols)
+    accepted = in_background(lambda: sandbox.secure(context, sandbox.accept(443), server_side=True))
+    client, server = connect_tls(sandbox, 443, protocols), Peer2(accepted.result(), False)
+    client.receive()
+    client = Peer2(client, True)
+    stream = client.request()
+    server.respond(server.accept(), body=b"ok")
+    assert client.message(stream).body == b"ok"
 
 
 @pytest.mark.parametrize("start", [b"\r\n", b" ", b"get /log "])

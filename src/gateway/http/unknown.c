@@ -26,6 +26,13 @@ static bool hand_over(struct session *session, const struct engine *engine)
     return true;
 }
 
+/* A server of HTTP/2 need not wait for the client. It opens with SETTINGS: type 4, no flags, and stream 0. */
+static bool greets_in_http2(struct span bytes)
+{
+    return span_equal(span_head(bytes, 1), SPAN("\0")) &&
+           span_equal(span_head(span_skip(bytes, 3), 6), SPAN("\4\0\0\0\0\0"));
+}
+
 static bool decide(struct unknown *unknown)
 {
     struct session *session = unknown->session;
@@ -33,7 +40,7 @@ static bool decide(struct unknown *unknown)
     struct hello hello;
     enum sniffed speaks = sniff(buf_span(&session->guest.in), false, &hello);
 
-    if (speaks == SNIFFED_HTTP2)
+    if (speaks == SNIFFED_HTTP2 || (speaks == SNIFFED_TOO_LITTLE && greets_in_http2(buf_span(&session->server.in))))
         return hand_over(session, &http2_engine);
     /* An update may have come meanwhile. */
     if (speaks == SNIFFED_HTTP1 || decision_needs_http(connection->decision))
