@@ -10,7 +10,7 @@ import socket
 import pytest
 from boxes import Box
 from lab import BROKERED, OWN, OWN_ADDRESS, OWN_BROKERED, OWN_NAME, wait_until
-from wire import KIB, MIB, Sandbox, chunk, lines, request
+from wire import KIB, MIB, OK, Sandbox, chunk, lines, request
 
 
 class Files(http.server.BaseHTTPRequestHandler):
@@ -97,6 +97,18 @@ def test_a_signed_range_needs_passthrough(user, stored):
     fetch = f"curl -sS -r 2-4 -H 'Authorization: AWS4-HMAC-SHA256 SignedHeaders=host;range;x-amz-date' {OWN}/file"
     assert f"add --passthrough {OWN_NAME}" in user.sh([*BROKERED, "--allow", OWN_NAME], fetch).stdout
     assert user.sh([*BROKERED, "--passthrough", OWN_NAME], fetch).stdout == "234"
+
+
+@pytest.mark.parametrize("signed", [
+    f"-H 'Authorization: AWS4-HMAC-SHA256 SignedHeaders=accept-encoding;host' {OWN}/file",
+    f"'{OWN}/file?X-Amz-SignedHeaders=accept%3Baccept-encoding%3Bhost&a=1'",
+])
+def test_so_does_a_signed_offer_of_an_encoding(user, world, signed):
+    world.serve(lambda peer: (peer.recv(9999), peer.sendall(OK)))
+    fetch = f"curl -sS {signed} -H Accept-Encoding:"
+    assert f"add --passthrough {OWN_NAME}" in user.sh([*BROKERED, "--allow", OWN_NAME], fetch + "gzip").stdout
+    assert user.sh([*BROKERED, "--allow", OWN_NAME], fetch + "identity").stdout == "ok"
+    assert user.sh([*BROKERED, "--passthrough", OWN_NAME], fetch + "gzip").stdout == "ok"
 
 
 @pytest.mark.parametrize("flags, arguments", [

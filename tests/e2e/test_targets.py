@@ -3,7 +3,7 @@
 import pytest
 from boxes import Box
 from lab import API, BEARER, BROKERED, OWN_NAME
-from wire import Sandbox, chunk, lines, request
+from wire import OK, Sandbox, chunk, lines, request
 
 STATUS = f"curl -s -o /dev/null -w '%{{http_code}} ' {BEARER}"
 
@@ -59,6 +59,23 @@ def test_a_method_in_a_body_passes_no_deny_rule(user, world, body, version):
     assert user.sh(["--allow", "api.example.test", "--deny", "DELETE api.example.test"], script).stdout == "403 200 "
     assert [seen["url"] for seen in world.seen("http") if "DELETE" in seen["body"]] == ["/b"]
     assert user.sh(["--allow", "api.example.test"], script).stdout == "200 200 "
+
+
+@pytest.mark.parametrize("types, body", [
+    (["text/plain", "application/x-www-form-urlencoded"], b"_method=DELETE"),
+    (["multipart/form-data,urlencoded; boundary=b"], b'--b\r\nContent-Disposition: form-data; name="_method"\r\n'),
+    (["application/x-www-form-urlencoded; a=/json"], b'{"_method": "DELETE"}'),
+])
+def test_a_body_is_read_as_each_type_that_a_server_could_take_it_for(user, world, types, body):
+    sandbox = Sandbox(user, world, ["--allow", f"POST {OWN_NAME}"])
+    client, server = sandbox.https()
+    head = request("POST /", f"Content-Length: {len(body)}", *(f"Content-Type: {each}" for each in types))
+    client.send(head + body.replace(b"_method", b"_manner"))
+    assert server.message().is_whole
+    server.send(OK)
+    client.message()
+    client.send(head + body)
+    assert server.rest() == b"" and client.message().line.split()[1] == "403"
 
 
 def test_a_method_late_in_a_stream_never_arrives(user, world):

@@ -23,8 +23,9 @@ static int pass_checked_upload(struct exchange *exchange, struct span *in, struc
 
     if (r < 0)
         return r;
-    if (override_scan(&exchange->override_scan, buf_span(&piece)))
-        return refuse_upload(exchange, "a _method in its body overrides its method, where rules for methods apply");
+    for (size_t i = 0; i < COUNT(exchange->override_scans); i++)
+        if (override_scan(&exchange->override_scans[i], buf_span(&piece)))
+            return refuse_upload(exchange, "a _method in its body overrides its method, where rules for methods apply");
     if (search->replacer)
         replace_feed(search, buf_span(&piece), &searched);
     if (search->replacer && !in)

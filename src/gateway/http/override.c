@@ -122,7 +122,7 @@ static void take_json_byte(struct override_scan *scan, char c)
 
 bool override_scan(struct override_scan *scan, struct span bytes)
 {
-    for (size_t i = 0; i < bytes.len && !scan->is_found; i++) {
+    for (size_t i = 0; scan->syntax && i < bytes.len && !scan->is_found; i++) {
         if (scan->syntax == OVERRIDE_FORM)
             take_form_byte(scan, bytes.data[i]);
         else if (scan->syntax == OVERRIDE_MULTIPART)
@@ -133,19 +133,29 @@ bool override_scan(struct override_scan *scan, struct span bytes)
     return scan->is_found;
 }
 
-enum override_syntax override_syntax_of(const struct http_head *head)
+static bool may_be_read_as(struct span field, enum override_syntax syntax)
 {
-    struct span type = span_until(http_head_get(head, "content-type"), ";");
+    struct span type = span_until(field, ";");
 
-    if (!span_is_nocase(head->method, "POST"))
-        return OVERRIDE_NONE;
     /* Rack takes a body without a type for a form. */
-    if (span_trim(type).len == 0 || span_contains_nocase(type, "urlencoded"))
-        return OVERRIDE_FORM;
-    if (span_contains_nocase(type, "multipart/"))
-        return OVERRIDE_MULTIPART;
-    /* Laravel looks for this anywhere in the field. */
-    return span_contains_nocase(http_head_get(head, "content-type"), "json") ? OVERRIDE_JSON : OVERRIDE_NONE;
+    if (syntax == OVERRIDE_FORM)
+        return span_trim(span_until(type, ",")).len == 0 || span_contains_nocase(type, "urlencoded");
+    /* Laravel looks for JSON anywhere in the field. */
+    return syntax == OVERRIDE_JSON ? span_contains_nocase(field, "json") : span_contains_nocase(type, "multipart/");
+}
+
+void override_begin(const struct http_head *head, struct override_scan out[OVERRIDE_SYNTAX_COUNT])
+{
+    if (!span_is_nocase(head->method, "POST"))
+        return;
+    for (enum override_syntax syntax = OVERRIDE_FORM; syntax <= OVERRIDE_JSON; syntax++) {
+        bool applies = syntax == OVERRIDE_FORM && !http_head_count(head, "content-type");
+
+        for (const struct http_field *field = head->fields; field < head->fields + head->field_count; field++)
+            applies |= span_is_nocase(field->name, "content-type") && may_be_read_as(field->value, syntax);
+        if (applies)
+            (out++)->syntax = syntax;
+    }
 }
 
 static bool has_method_parameter(struct span target)

@@ -11,6 +11,7 @@ enum override_syntax {
     OVERRIDE_MULTIPART,
     OVERRIDE_JSON,
 };
+#define OVERRIDE_SYNTAX_COUNT 3
 
 /* Looks for a parameter named _method in a body, a byte at a time, in fixed memory. Zeroed but for `syntax`. */
 struct override_scan {
@@ -27,7 +28,7 @@ struct override_scan {
     size_t depth;
 };
 
-/* How a framework would read the parameters in this request's body. */
-enum override_syntax override_syntax_of(const struct http_head *head);
+/* Starts a scan for each way that a framework could read this request's body, a form's first. `out` is zeroed. */
+void override_begin(const struct http_head *head, struct override_scan out[OVERRIDE_SYNTAX_COUNT]);
 /* Returns whether one has been found. It is by the end of its name, so before any of its value. */
 bool override_scan(struct override_scan *scan, struct span bytes);

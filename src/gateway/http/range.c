@@ -1,5 +1,7 @@
 #include "gateway/http/range.h"
 
+#include "gateway/http/signature.h"
+
 #include <inttypes.h>
 
 /* Far above any file, and far enough below UINT64_MAX that adding a margin cannot overflow. */
@@ -25,17 +27,6 @@ static bool parse_request(struct span text, struct range *range)
     return range->is_suffix || range->first <= range->last;
 }
 
-/* As for S3, Cloud Storage and Azure. */
-static bool is_signed(const struct http_head *request)
-{
-    struct span authorization = http_head_get(request, "authorization");
-
-    return span_eat(&authorization, "SharedKey") ||
-           (span_contains_nocase(authorization, "SignedHeaders=") && span_contains(authorization, SPAN(";range"))) ||
-           (span_contains_nocase(request->target, "-SignedHeaders=") &&
-            span_contains_nocase(request->target, "%3Brange"));
-}
-
 bool range_widen(struct range *range, struct http_head *request, size_t margin)
 {
     const char *name = http_head_count(request, "x-ms-range") ? "x-ms-range" : "range";
@@ -46,7 +37,7 @@ bool range_widen(struct range *range, struct http_head *request, size_t margin)
     /* Other units count rows or pages, and a range that is written to says where the request's own body goes. */
     if (!span_eat(&asked, "bytes=") || span_is(asked, "0-") || span_among(request->method, "HEAD PUT PATCH"))
         return true;
-    if (is_signed(request))
+    if (signature_covers(request, "range"))
         return false;
     http_head_remove(request, "range");
     http_head_remove(request, "x-ms-range");

@@ -1,6 +1,7 @@
 /* The request half of exchange.h: identity, policy, and then the swap. */
 #include "gateway/http/exchange.h"
 #include "gateway/http/override.h"
+#include "gateway/http/signature.h"
 #include "gateway/http/swap.h"
 #include "gateway/http/write_back.h"
 #include "gateway/report.h"
@@ -267,9 +268,14 @@ static void keep_readable_encodings(struct http_head *head, struct http_field *f
         field->value = buf_len(&readable) ? http_head_keep(head, &readable) : SPAN("identity");
 }
 
-static void ask_for_readable_response(struct exchange *exchange, struct http_head *head)
+/* Returns false if the request's signature forbids that. */
+static bool ask_for_readable_response(struct exchange *exchange, struct http_head *head)
 {
-    exchange->takes_gzip = span_contains_nocase(http_head_get(head, "accept-encoding"), "gzip");
+    struct span offer = http_head_get(head, "accept-encoding");
+
+    if (offer.len && !span_is(offer, "identity") && signature_covers(head, "accept-encoding"))
+        return false;
+    exchange->takes_gzip = span_contains_nocase(offer, "gzip");
     http_head_remove(head, "sec-websocket-extensions");
     for (struct http_field *field = head->fields; field < head->fields + head->field_count; field++) {
         if (span_is_nocase(field->name, "accept-encoding"))
@@ -277,6 +283,7 @@ static void ask_for_readable_response(struct exchange *exchange, struct http_hea
         else if (span_contains_nocase(field->name, "accept-encoding")) /* of gRPC's messages */
             keep_readable_encodings(head, field);
     }
+    return true;
 }
 
 static void describe_cure(const struct trial *trial, const char *cause, struct buf *out)
@@ -315,13 +322,14 @@ static void choose_upgrade(struct trial *trial, bool has_body)
 
 static const char *guard_override(struct trial *trial, bool has_body)
 {
-    enum override_syntax syntax = has_body ? override_syntax_of(trial->head) : OVERRIDE_NONE;
+    struct override_scan *scans = trial->exchange->override_scans;
 
     if (override_is_in(trial->head))
         return "a header or parameter overrides its method or path, where rules for those apply";
-    if (syntax == OVERRIDE_FORM && http_head_count(trial->head, "content-encoding"))
+    if (has_body)
+        override_begin(trial->head, scans);
+    if (scans[0].syntax == OVERRIDE_FORM && http_head_count(trial->head, "content-encoding"))
         return "its form is compressed and could hide a _method, where rules for methods apply; send it uncompressed";
-    trial->exchange->override_scan.syntax = syntax;
     return NULL;
 }
 
@@ -376,8 +384,11 @@ static unsigned judge(struct trial *trial, bool has_body)
 
     if (exchange->is_scoped)
         normalise_target(trial);
-    if ((exchange->scrubs = must_scrub(trial)))
-        ask_for_readable_response(exchange, head);
+    exchange->scrubs = must_scrub(trial);
+    if (exchange->scrubs && !ask_for_readable_response(exchange, head)) {
+        describe_cure(trial, "its Accept-Encoding is signed, so the response cannot be asked for uncompressed", &text);
+        return refuse(trial, buf_string(&text));
+    }
     if (exchange->scrubs && !range_widen(&exchange->range, head, replacer_margin(trial->gateway->scrubber))) {
         describe_cure(trial, "its Range is signed, so the bytes around it cannot be searched for secrets", &text);
         return refuse(trial, buf_string(&text));
