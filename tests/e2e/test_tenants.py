@@ -279,3 +279,9 @@ def test_unread_replies_hold_only_so_much_memory(user, method, path, body):
     server.ask(method, path, body, tenant="bob")
     replies[0].read()
     wait_until(lambda: server.send(method, path, body).getresponse().status == 200)
+
+
+def test_a_mounted_secret_tests_no_guess_at_the_operators(user):
+    server = Server(user, *BROKERED)
+    for name, value in (("right", user.key), ("wrong", user.key[::-1])):
+        server.create(name, secrets={"KEY": None, "GUESS": {"mount": True, "value": value}})
