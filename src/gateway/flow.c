@@ -62,27 +62,6 @@ static bool admit(struct flow *flow, const char *reason)
     return false;
 }
 
-/* Mail, news, directories, DNS, file transfer, chat, telephony, queues, logs and databases. */
-static bool is_port_of_other_tls(uint16_t port)
-{
-    static const uint16_t ports[] = { 465,  563,  636,  853,  989,  990,  992,   993,   995,   1433,  3269, 3306,
-                                      5061, 5223, 5349, 5432, 5671, 6379, 6380,  6514,  6697,  7687,  8883, 9092,
-                                      9093, 9094, 9096, 9098, 9142, 9440, 26257, 27017, 27018, 27019, 61617 };
-
-    for (size_t i = 0; i < COUNT(ports); i++)
-        if (ports[i] == port)
-            return true;
-    return false;
-}
-
-/* What a hello offers proves nothing, as a guest can offer no HTTP and then speak it. The port must agree. */
-static bool must_terminate(const struct connection *connection, const struct hello *hello)
-{
-    return connection->decision.is_read &&
-           (decision_needs_http(connection->decision) || hello->offers_http1 || hello->offers_http2 ||
-            !is_port_of_other_tls(connection->destination.at.port));
-}
-
 static void hand_over(struct flow *flow)
 {
     struct hello hello = flow->hello;
@@ -95,7 +74,7 @@ static void hand_over(struct flow *flow)
         connection_close(connection, true);
     else if (speaks == SNIFFED_HTTP1 || speaks == SNIFFED_HTTP2)
         session_start(connection, NULL, NULL, speaks == SNIFFED_HTTP2 ? &http2_engine : &http1_engine);
-    else if (speaks == SNIFFED_TLS && must_terminate(connection, &hello))
+    else if (speaks == SNIFFED_TLS && connection->decision.is_read)
         terminate_start(connection, &hello);
     else
         relay_start(connection);

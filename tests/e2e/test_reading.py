@@ -162,6 +162,13 @@ def test_http_2_is_known_by_a_server_that_speaks_first(user, world, protocols):
     assert client.message(stream).body == b"ok"
 
 
+def test_http_on_another_protocols_port_is_read(user, world):
+    world.serve(lambda peer: peer.recv(9999) and peer.sendall(lines("HTTP/1.0 200 OK") + user.key.encode()), 9093,
+                protocols=["http/1.1"])
+    placeholder, body = user.sh([*BROKERED, *ALLOWED], f'echo "$KEY"; curl -sS --no-alpn {OWN}:9093/').stdout.split()
+    assert body == placeholder
+
+
 @pytest.mark.parametrize("start", [b"\r\n", b" ", b"get /log "])
 def test_a_request_in_disguise_does_not_get_through(user, world, start):
     sandbox = Sandbox(user, world, [*BROKERED, *ALLOWED])

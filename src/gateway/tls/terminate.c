@@ -10,7 +10,7 @@
 struct handshakes {
     struct connection *connection;
     struct name host;
-    bool may_relay; /* if the server shows no sign of HTTP */
+    bool guest_offers_http;
     SSL *server, *guest;
     struct event *ready, *deadline;
 };
@@ -94,11 +94,38 @@ static const struct engine *choose_engine(const struct handshakes *handshakes)
                                                                                                   : &unknown_engine;
 }
 
+/* Mail, news, directories, DNS, file transfer, chat, telephony, queues, logs and databases. */
+static bool is_port_of_other_tls(uint16_t port)
+{
+    static const uint16_t ports[] = { 465,  563,  636,  853,  989,  990,  992,   993,   995,   1433,  3269, 3306,
+                                      5061, 5223, 5349, 5432, 5671, 6379, 6380,  6514,  6697,  7687,  8883, 9092,
+                                      9093, 9094, 9096, 9098, 9142, 9440, 26257, 27017, 27018, 27019, 61617 };
+
+    for (size_t i = 0; i < COUNT(ports); i++)
+        if (ports[i] == port)
+            return true;
+    return false;
+}
+
+/*
+ * TLS that is not HTTP is best left alone, as it often has a CA of its own or client certificates. The hello proves
+ * nothing, since a guest can offer no HTTP and then speak it, so the server must decline an offer of HTTP. A few
+ * servers of HTTP take no offer, so the port must agree as well, and more surely where there are secrets to find.
+ */
+static bool may_relay(const struct handshakes *handshakes)
+{
+    const struct connection *connection = handshakes->connection;
+    uint16_t port = connection->destination.at.port;
+
+    if (handshakes->guest_offers_http || decision_needs_http(connection->decision))
+        return false;
+    return connection->gateway->spec.policy.has_had_secret ? is_port_of_other_tls(port) : port != 443 && port != 8443;
+}
+
 /* Its handshake is over, well or badly. A server that merely went away has shown nothing. */
 static bool is_other_protocol(const struct handshakes *handshakes, int status)
 {
-    return handshakes->may_relay && !handshakes->guest && (status == SSL_ERROR_NONE || status == SSL_ERROR_SSL) &&
-           !handshakes->connection->gateway->spec.policy.has_had_secret &&
+    return may_relay(handshakes) && !handshakes->guest && (status == SSL_ERROR_NONE || status == SSL_ERROR_SSL) &&
            !span_starts(tls_chosen_protocol(handshakes->server), "http/");
 }
 
@@ -150,19 +177,6 @@ static void on_deadline(evutil_socket_t fd, short what, void *context)
     connection_close(handshakes_end(handshakes), true);
 }
 
-/*
- * TLS that is not HTTP is best left alone, as it often has a CA of its own or client certificates. Only the server can
- * vouch for that, by not taking an offer of HTTP; and since a few servers of HTTP take no offer, that is enough only
- * off the web's ports, in a sandbox without secrets.
- */
-static bool may_relay(const struct connection *connection, const struct hello *hello)
-{
-    uint16_t port = connection->destination.at.port;
-
-    return !connection->gateway->spec.policy.has_had_secret && !connection->decision.per_request &&
-           !hello->offers_http1 && !hello->offers_http2 && port != 443 && port != 8443;
-}
-
 static void list_protocols(const struct handshakes *handshakes, const struct hello *hello, struct buf *out)
 {
     if (decision_needs_http(handshakes->connection->decision)) {
@@ -170,7 +184,7 @@ static void list_protocols(const struct handshakes *handshakes, const struct hel
         buf_add_string(out, hello->offers_http1 || !hello->offers_http2 ? TLS_HTTP1 : "");
     } else {
         buf_add(out, span_make(hello->protocols, hello->protocols_len));
-        buf_add_string(out, handshakes->may_relay ? TLS_HTTP1 : "");
+        buf_add_string(out, may_relay(handshakes) ? TLS_HTTP1 : "");
     }
 }
 
@@ -189,7 +203,7 @@ void terminate_start(struct connection *connection, const struct hello *hello)
     if (!destination->name.text[0])
         span_copy(span_of(address_text(&destination->at.address).text), handshakes->host.text,
                   sizeof(handshakes->host.text));
-    handshakes->may_relay = may_relay(connection, hello);
+    handshakes->guest_offers_http = hello->offers_http1 || hello->offers_http2;
     list_protocols(handshakes, hello, &protocols);
     handshakes->deadline = evtimer_new(connection->gateway->base, on_deadline, handshakes);
     handshakes->server =
