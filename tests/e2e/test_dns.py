@@ -20,7 +20,8 @@ ASK = r"""
 import json, socket, struct, sys
 for name, kind, transport in json.loads(sys.argv[1]):
     query = struct.pack(">6H", 7, 0x100, 1, 0, 0, 0)
-    query += b"".join(bytes([len(label)]) + label.encode() for label in name.split(".")) + struct.pack(">BHH", 0, kind, 1)
+    query += b"".join(bytes([len(label)]) + label.encode() for label in name.split("."))
+    query += struct.pack(">BHH", 0, kind, 1)
     peer = socket.socket(type=socket.SOCK_STREAM if transport == "tcp" else socket.SOCK_DGRAM)
     peer.settimeout(30)
     peer.connect(("127.0.0.1", 53))

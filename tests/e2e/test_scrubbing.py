@@ -7,7 +7,7 @@ import json
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 import pytest
-from wire import CHUNKED, KIB, Sandbox, chunk, frame, lines, open_websocket, read_frames, request
+from wire import CHUNKED, KIB, Sandbox, chunk, frame, open_websocket, read_frames, request
 
 versions = pytest.mark.parametrize("version", [1, 2], ids=["http1", "http2"])
 values = pytest.mark.parametrize("value", ["sk-0f3a9c71d2b84e65a0c9b7d1e3f5a246", "hunter22pass",

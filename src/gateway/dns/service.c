@@ -21,7 +21,7 @@ bool service_owner(const struct name *name, struct name *out)
 bool service_admit(const struct name *name, const struct name *owner)
 {
     static char seen[LIMIT_SERVICE_LABELS][LABELS_MAX_BYTES];
-    struct span labels = span_head(span_of(name->text), strlen(name->text) - strlen(owner->text));
+    struct span labels = span_make(name->text, strlen(name->text) - strlen(owner->text));
 
     for (size_t i = 0; i < COUNT(seen); i++)
         if (seen[i][0] ? span_is(labels, seen[i]) : span_copy(labels, seen[i], sizeof(seen[i])))
