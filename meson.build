@@ -1,4 +1,4 @@
-project('hushbox', 'c', version: '0.1.0', license: 'Apache-2.0', meson_version: '>=1.0',
+project('hushbox', 'c', version: '0.2.0', license: 'Apache-2.0', meson_version: '>=1.0',
   default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'b_pie=true', 'warning_level=2', 'libdir=lib'])
 
 helper_dir = get_option('libexecdir') / 'hushbox'
