@@ -141,7 +141,7 @@ static _Noreturn void become_reaper(struct command_request *request, struct plum
 
     sigfillset(&all);
     if (sigprocmask(SIG_SETMASK, &all, NULL) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0 ||
-        (has_terminal && ioctl(terminal_fd, TIOCSCTTY, 0) < 0))
+        (has_terminal && (setsid() < 0 || ioctl(terminal_fd, TIOCSCTTY, 0) < 0)))
         fail(plumbing, STAGE_SETUP);
 
     /* A second copy of our memory would slow every exec. Nothing below reads what the child changes of it. */
@@ -287,10 +287,12 @@ int command_start(struct command *out, uint32_t id, struct command_request *requ
         return -errno;
     if (out->child == 0) {
         /* Until it runs a program, any path that an image or a guest chose can lead there through /proc. */
-        if (close(AGENT_FILES_FD) < 0 || setsid() < 0)
+        if (close(AGENT_FILES_FD) < 0)
             fail(&plumbing, STAGE_SETUP);
         if (out->has_reaper)
             become_reaper(request, &plumbing);
+        if (take_group(request, &plumbing) < 0)
+            fail(&plumbing, STAGE_SETUP);
         become_command(request, &plumbing);
     }
     /* Waits for the first report, so that a signal in the very next frame has a process to go to. */

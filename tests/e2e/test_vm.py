@@ -240,7 +240,8 @@ signal.pause()""")
 def test_a_guard_is_put_back_even_while_a_stop_waits_for_the_guest(anyone):
     Machine(anyone)
     anyone.host("git init -q; echo TOKEN=made-up >.env")
-    box = Box(anyone, *VM)
+    box = Box(anyone, *VM, "-p", "80")
+    port = box.port()
     box.sh("cat .env .git/config")
     for count, change in enumerate(["echo TOKEN=second >new; mv new .env", "git config user.name tester"], 1):
         anyone.host(change)
@@ -250,7 +251,7 @@ def test_a_guard_is_put_back_even_while_a_stop_waits_for_the_guest(anyone):
     qemu = next(pid for pid, name in descendants(box.facts()["keeper_pid"]) if name == "qemu")
     os.kill(qemu, signal.SIGSTOP)
     stop = anyone.spawn([HUSHBOX, "stop", "--time", "0", box.name])
-    wait_until(lambda: "/control" not in anyone.host("ss -Hxl").stdout)
+    wait_until(lambda: not anyone.host(f"ss -Htl sport = {port}").stdout)
     anyone.host("echo TOKEN=third >new; mv new .env")
     wait_until(lambda: Path(f"/proc/{qemu}/root/guest{anyone.workspace}/.env").read_text() == "")
     os.kill(qemu, signal.SIGCONT)
