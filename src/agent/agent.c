@@ -30,10 +30,11 @@ struct agent {
     bool has_reapers; /* so a child that is no command's is a stray: its reaper was killed */
 };
 
+/* A retired one too: its end may have crossed the order to end it, which still holds for what it started. */
 static struct command *find_command(const struct agent *agent, uint32_t id)
 {
     for (size_t i = 0; i < agent->command_count; i++)
-        if (agent->commands[i].id == id && !agent->commands[i].is_retired)
+        if (agent->commands[i].id == id)
             return &agent->commands[i];
     return NULL;
 }
@@ -275,7 +276,9 @@ static int handle_frame(struct agent *agent, const struct frame *frame)
         }
         break;
     case FRAME_TERMINATE:
-        if (command)
+        if (command && command->is_retired)
+            doom(agent, command);
+        else if (command)
             terminate(command);
         break;
     case FRAME_SHUT_DOWN:
