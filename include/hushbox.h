@@ -257,7 +257,10 @@ void hushbox_sandbox_set_listener(struct hushbox_sandbox *sandbox, hushbox_liste
 int hushbox_sandbox_set_grant(struct hushbox_sandbox *sandbox, const struct hushbox_spec *grant,
                               struct hushbox_error *error);
 
-/* Reads its values again, and starts it unless it runs. `spec` may be NULL, or have HUSHBOX_OPTION_START options. */
+/*
+ * Reads its values again, and starts it unless it runs. `spec` may be NULL, or have HUSHBOX_OPTION_START options, which
+ * are refused if it runs.
+ */
 int hushbox_sandbox_start(struct hushbox_sandbox *sandbox, struct hushbox_spec *spec, unsigned flags,
                           struct hushbox_error *error);
 /* Sends SIGTERM to its processes, and after `grace_ms` kills them. Returns once it has stopped. */

@@ -62,7 +62,10 @@ static void apply(struct parser *parser, const struct hushbox_option *option, ch
     /* The policy commands take a whole run's options, so that a command line can be tried as it is. */
     if (!(option->flags &
           (parser->command->takes == HUSHBOX_OPTION_POLICY ? HUSHBOX_OPTION_RUN : parser->command->takes)))
-        fail(parser, "--", option->name, " does not apply here");
+        fail(parser, "--", option->name,
+             parser->command->takes == HUSHBOX_OPTION_EXEC && (option->flags & HUSHBOX_OPTION_UPDATE)
+                 ? " does not apply here; give it to 'hushbox update'"
+                 : " does not apply here");
     if ((argument || !option->argument) &&
         hushbox_spec_set(parser->out->spec, option->name, argument, error_slot(parser)) < 0)
         parser->failed = true;

@@ -1,6 +1,7 @@
 /* The guest's plain variables: those that it inherits, those of env files, and those of -e, each over the last. */
 #include "lib/internal.h"
 #include "spec/env_mask.h"
+#include "spec/placeholder.h"
 #include "spec/variables.h"
 
 /* What leaves room for the cure in one message. */
@@ -42,6 +43,19 @@ static int give_inherited(struct spec *spec, struct error *error)
             r = variables_give(spec, name, value, &spec->inherited, error);
     }
     return r;
+}
+
+/* An update may yet bind such a name, and the guest's files and variables then have its placeholder already. */
+static int keep_unbound(struct hushbox_spec *handle, const struct env_mask *mask)
+{
+    strv_free(&handle->unbound);
+    for (size_t i = 0; i < mask->withheld.count; i++) {
+        struct span value = span_of(strv_get(&mask->variables, mask->withheld.items[i]));
+
+        if (placeholder_is_valid(value))
+            strv_printf(&handle->unbound, "placeholder.%s=%.*s", mask->withheld.items[i], SPAN_ARG(value));
+    }
+    return handle->unbound.failed ? -ENOMEM : 0;
 }
 
 static int name_withheld(struct hushbox_spec *handle, const struct strv *withheld, struct error *error)
@@ -108,7 +122,7 @@ static int give_variables(struct hushbox_spec *handle, const struct hushbox_spec
     for (size_t i = 0; i < spec->options[OPTION_ENV_FILE].count && mask.hides_credentials; i++)
         if (!hiding_is_own_name(spec->options[OPTION_ENV_FILE].items[i]))
             hiding_retire(handle, span_of(spec->options[OPTION_ENV_FILE].items[i]));
-    if (masked_texts && strv_add_all(masked_texts, &mask.texts) < 0)
+    if (masked_texts && (strv_add_all(masked_texts, &mask.texts) < 0 || keep_unbound(handle, &mask) < 0))
         return error_memory(error);
     return name_withheld(handle, &mask.withheld, error);
 }

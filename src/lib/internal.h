@@ -24,6 +24,7 @@ struct hushbox_spec {
     struct strv retired;     /* of a stored sandbox: the variables, and the paths, where secrets once came from */
     struct strv passing;     /* the same: the items of its options that count only until it stops */
     struct strv env_texts;   /* of each of its env files, once read; a pipe gives its text only once */
+    struct strv unbound;     /* placeholder.NAME=TEXT, for its env files' other credentials */
     struct strv env_flags;   /* NAME=VALUE, from -e */
     bool has_unusable_proxy; /* in a variable, which was passed over as nothing would go through it */
     struct listener listener;

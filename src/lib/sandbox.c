@@ -174,8 +174,10 @@ int sandbox_connect(const struct hushbox_sandbox *sandbox, struct helper *out, s
         int code = errno, r = sandbox->folder_fd < 0 ? 0 : folder_test_lock(sandbox->folder_fd, LOCK_RUNNING);
         code = r < 0 ? -r : code;
         if (r == 0)
-            return error_report(error, -ESRCH, "'%s' is not running; start it with 'hushbox start %s'", sandbox->name,
-                                sandbox->name);
+            return error_report(error, -ESRCH,
+                                "'%s' is not running; start it with 'hushbox start %s', which runs its main command "
+                                "again if it has one",
+                                sandbox->name, sandbox->name);
         if ((code != ENOENT && code != ECONNREFUSED && code != EINTR) || clock_is_due(deadline_ms))
             return error_set(error, code == ENOENT ? -ETIMEDOUT : -code, "reach the keeper of '%s'", sandbox->name);
         poll(NULL, 0, CONNECT_RETRY_MS);
@@ -289,6 +291,10 @@ int hushbox_sandbox_start(struct hushbox_sandbox *sandbox, struct hushbox_spec *
         return lock_fd;
 
     int r = sandbox_settle(sandbox, inner(error));
+    for (enum option_id id = 0; r > 0 && spec && id < OPTION_COUNT; id++)
+        if (spec->spec.options[id].count && id != OPTION_QUIET)
+            return error_refuse(inner(error), "'%s' is running, so --%s would have no effect; stop it first",
+                                sandbox->name, option_table[id].name);
     return r ? MIN(r, 0) : start(sandbox, spec, flags & HUSHBOX_WIPE_ENVIRONMENT, inner(error));
 }
 

@@ -121,6 +121,7 @@ void hushbox_spec_free(struct hushbox_spec *spec)
     strv_free(&spec->passing);
     strv_free(&spec->env_texts);
     strv_free(&spec->env_flags);
+    strv_free(&spec->unbound);
     strv_free(&spec->taken);
     free(spec);
 }

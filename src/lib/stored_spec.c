@@ -56,6 +56,7 @@ static void put_sources(const struct hushbox_spec *handle, struct strv *fields)
         strv_printf(fields, "retired=%s", handle->retired.items[i]);
     if (handle->has_unusable_proxy)
         strv_add(fields, SPAN(UNUSABLE_PROXY));
+    strv_set_all(fields, &handle->unbound);
     put_placeholders(&handle->spec, fields);
 }
 

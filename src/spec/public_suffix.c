@@ -66,10 +66,11 @@ static int check_wildcard(const struct rule *target, struct buf *text, struct er
         return error_set(error, r, "read " LIST_PATH "; install it (publicsuffix on Debian), or name each host");
 
     struct span suffix = is_suffix(list, name.data, PSL_TYPE_ANY) ? name : find_suffix_below(buf_span(text), name);
-    return suffix.len
-               ? error_refuse(error, "anyone can have a site below %.*s, and would get the secret; name its hosts",
-                              SPAN_ARG(suffix))
-               : 0;
+    return suffix.len ? error_refuse(error,
+                                     "anyone can have a site below %.*s, and would get the secret; name its hosts, in "
+                                     "a named sandbox with 'update --revoke NAME --secret NAME@HOST'",
+                                     SPAN_ARG(suffix))
+                      : 0;
 }
 
 int public_suffix_check_targets(const struct policy *policy, struct error *error)

@@ -92,6 +92,10 @@ int source_accept(struct spec_secret *secret, struct span value, struct error *e
     /* Blanks come with pasting. Only in a message can they belong to the value, as a PEM key's last line end does. */
     if (!secret->mounted && !(secret->places & (PLACE_BODY | PLACE_WEBSOCKET)))
         value = span_trim(value);
+    if (span_trim(value).len == 0 && secret->source == SOURCE_COMMAND)
+        return error_refuse(
+            error, "the secret %s is empty, as its command printed nothing; that runs in /, so give it full paths",
+            secret->name);
     if (span_trim(value).len == 0 || value.len > SECRET_MAX_BYTES)
         return error_refuse(error, "the secret %s is %s; give it a value of at most 64 KiB", secret->name,
                             value.len > SECRET_MAX_BYTES ? "too long" : "empty");

@@ -245,6 +245,32 @@ static bool is_as_recorded(const struct change *change, const struct version *gu
                                                                     : digest_is_of(&change->digest, guests->text));
 }
 
+static int add_versions(struct report *report, const char *path, struct version before, struct version after)
+{
+    const struct version none = { 0, SPAN("") };
+
+    if (S_ISREG(before.mode) && S_ISREG(after.mode))
+        return add_file_patch(report, path, before, after);
+
+    int r = add_file_patch(report, path, before, none);
+    return r < 0 ? r : add_file_patch(report, path, none, after);
+}
+
+/* A patch starts from the host's file as it is now, so `git apply` would undo the host's edit and keep no copy. */
+static int add_versions_as_comment(struct report *report, const char *path, struct version before, struct version after)
+{
+    struct report apart = { .review = report->review, .is_terminal = report->is_terminal };
+    int r = add_versions(&apart, path, before, after);
+
+    for (struct span rest = buf_span(&apart.out); rest.len; buf_add_char(&report->out, '\n')) {
+        buf_add_string(&report->out, "# ");
+        buf_add(&report->out, span_next(&rest, '\n'));
+    }
+    report->out.failed |= apart.out.failed;
+    buf_free(&apart.out);
+    return r;
+}
+
 static int add_patch(struct report *report, const struct change *change)
 {
     AUTO_BUF struct buf hosts = { 0 };
@@ -262,12 +288,13 @@ static int add_patch(struct report *report, const struct change *change)
 
     bool is_changing = r < 0 || !is_as_recorded(change, &after);
     const char *note = is_changing ? "still changing" : after.why_no_text ? after.why_no_text : before.why_no_text;
-    bool is_unshown = is_changing || (note && report->is_terminal);
+    bool is_unshown = is_changing || (note && (report->is_terminal || change->conflicts));
     if (note || change->omission || change->conflicts || S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) {
         add_entry(out, "# ", change);
         if (note)
             buf_printf(out, " (%s%s)", note,
-                       is_unshown && !is_changing ? "; only a pipe or a file gets its patch" : "");
+                       is_unshown && !is_changing && !change->conflicts ? "; only a pipe or a file gets its patch"
+                                                                        : "");
         if (!change->omission && change->guest.mode && (is_unshown || S_ISDIR(change->guest.mode)))
             buf_printf(out, " (mode %03o)", change->guest.mode & ACCESSPERMS);
         buf_add_char(out, '\n');
@@ -276,10 +303,7 @@ static int add_patch(struct report *report, const struct change *change)
         report->changing = change->path;
     if (is_unshown)
         return 0;
-    if (S_ISREG(before.mode) && S_ISREG(after.mode))
-        return add_file_patch(report, change->path, before, after);
-    r = add_file_patch(report, change->path, before, none);
-    return r < 0 ? r : add_file_patch(report, change->path, none, after);
+    return (change->conflicts ? add_versions_as_comment : add_versions)(report, change->path, before, after);
 }
 
 static void sum_up_git(struct report *report)
@@ -360,6 +384,20 @@ int review_report(const struct review *review, uint32_t flags, struct error *err
     return r == 0 && report.changing ? review_fail(error, -ESTALE, "show", report.changing) : r;
 }
 
+static void warn_of_conflicts(const struct review *review, struct strv *warnings)
+{
+    AUTO_PATH_LIST struct path_list paths = { 0 };
+
+    for (const struct change *change = review->changes; change < review->changes + review->count; change++)
+        if (change->conflicts && !change->omission && change->place.role == ROLE_PLAIN)
+            path_list_add(&paths, change->path);
+    if (paths.count && !(review->flags & (HUSHBOX_JSON | HUSHBOX_BRIEF)))
+        strv_printf(warnings,
+                    "the host changed these too, so the patch has them only as comments: %s; merge them by hand, or "
+                    "use 'hushbox apply --force %s', which keeps a copy of the host's",
+                    path_list_end(&paths), review->name);
+}
+
 int tree_diff(struct tree_request *request, struct error *error)
 {
     /* A disk that is too full for this file has no room for the record either. */
@@ -379,6 +417,7 @@ int tree_diff(struct tree_request *request, struct error *error)
                     "the store is full, so 'apply' cannot be held to this diff; free some space, and run it again");
     else if (r < 0)
         return r;
+    warn_of_conflicts(&review, &warnings);
     wire_put_strv(&request->answer, &warnings);
     /* It may wait on a pager. A reader such as `head` may have seen enough. */
     fd_close(&lock_fd);

@@ -165,3 +165,15 @@ def test_a_tenant_gets_no_more_than_the_operator_passes(user):
     for name, keys in ("plain", {}), ("local", {"env": {"HOST": "localhost"}}), ("guess", {"secrets": guess}):
         server.create(name, **keys)
         assert shown(server.sh(SHOW, name)["stdout"]) == [HOOK]
+
+
+def test_an_update_binds_the_placeholder_that_the_guest_already_has(user, world):
+    user.write("app.env", f'STRIPE={STRIPE}\nHEADER="Bearer ${{STRIPE}}"\n')
+    box = Box(user, *FILE, "--allow", "api.example.test")
+    fetch = f"""curl -s -H "Authorization: $HEADER" {API}/$0-variable
+        curl -s -H "X-Api-Key: $(sed -n s/^STRIPE=//p app.env)" {API}/$0-file"""
+    box.do("exec", "--", "sh", "-c", fetch, "before")
+    box.do("update", "--secret", "STRIPE@api.example.test")
+    box.do("exec", "--", "sh", "-c", fetch, "after")
+    assert world.urls(STRIPE) == ["/after-variable", "/after-file"] and len(world.urls()) == 4
+    assert "stop it first" in box.do("start", "-e", "STRIPE", status=125).stderr

@@ -149,7 +149,7 @@ def test_what_is_no_json_rpc_request_gets_the_protocols_error(user):
 def test_a_listing_is_cut_and_says_so(user, count):
     server = Server(user)
     server.create()
-    server.sh(f"""for n in $(seq {count}); do : >$n'"}}, \u00e9'; done""")
+    server.sh(f"""rm -r .pki .local; for n in $(seq {count}); do : >$n'"}}, \u00e9'; done""")
     answer = server.ask("POST", "/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {
         "name": "sandbox_list_files", "arguments": {"name": "box"}}})["result"]["structuredContent"]
     assert answer["entries"] == server.ask("GET", "/v1/sandboxes/box/folders")["entries"][:500]

@@ -136,6 +136,24 @@ def test_commits_on_both_sides_get_a_cure_that_keeps_the_hosts(user):
         "text", "guest", "host", "first"]
 
 
+def test_the_patch_undoes_no_edit_of_the_hosts(user):
+    box = Box(user, REPOSITORY + "; echo old | tee doomed >binary")
+    box.work("echo guest >>file; rm doomed; printf 'a\\0b' >binary; echo calm >new")
+    user.host("echo mine | tee -a file doomed >>binary")
+    result = user.host(f"{HUSHBOX} diff box | tee ../patch | git apply; cat file doomed binary new")
+    assert result.stdout.split() == ["text", "mine", "old", "mine", "old", "mine", "calm"]
+    assert "only as comments" in result.stderr and "\n# +guest\n" in user.read("../patch")
+
+
+def test_the_documented_merge_follows_a_forced_apply(user):
+    box = Box(user, REPOSITORY + "; git branch -M main; echo 1 >other; git add other; git commit -qm second")
+    box.work("echo guest >>file; git commit -qam guest")
+    user.host("echo host | tee other >new; git add .; git commit -qm host")
+    box.apply("--force")
+    assert user.host("git stash -qu; git merge -q --no-edit refs/hushbox/box/1/heads/main; cat file other new"
+                     ).stdout.split() == ["text", "guest", "host", "host"]
+
+
 def test_conflicts_refuse_everything_until_forced(anyone):
     box = Box(anyone, "mkdir folder remade left; echo 1 | tee edited deleted doomed same other remade/a")
     box.work("""for n in edited deleted added same calm left/new; do echo guest >$n; done
