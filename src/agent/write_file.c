@@ -43,7 +43,7 @@ static bool is_kernels_own(int fd)
 /* Takes the room for `len` bytes, and changes none that the file has. */
 static int reserve(int fd, off_t old_len, off_t len)
 {
-    static const char zeros[CHUNK_BYTES];
+    static char zeros[CHUNK_BYTES]; /* not const, or it would take room in the agent's file */
 
     if (len == 0 || is_kernels_own(fd) || fallocate(fd, 0, 0, len) == 0)
         return 0;

@@ -5,10 +5,10 @@
 
 #define LIMIT_CONNECTIONS 2048
 #define LIMIT_HELLO_BYTES (32 * KIB)
-/* The waits for a slow peer are no shorter than those of nginx, Apache, Node and Linux itself. */
+/* The waits for a slow peer are no shorter than those of nginx, Node and Linux itself. */
 #define LIMIT_FIRST_BYTES_MS 300000
 #define LIMIT_DIAL_MS 130000
-#define LIMIT_HANDSHAKE_MS 300000
+#define LIMIT_HANDSHAKE_MS 120000
 #define LIMIT_SERVER_SILENCE_MS 360000 /* with no answer to TCP's probes */
 #define LIMIT_HALF_CLOSED_IDLE_MS 600000
 #define LIMIT_UNREAD_IDLE_MS 600000 /* for either side to take the last bytes of a connection that is over */

@@ -64,9 +64,7 @@ def slow(*row):
 def test_a_client_trusts_both_the_gateway_and_a_host_that_is_not_intercepted(user, world, command, version):
     for name, source in SOURCES.items():
         user.write(name, source)
-    # Node may have roots of its own in place of the system's, which is where the lab's CA is.
-    roots = ["--upstream-ca", LAB / "ca.pem"] if command.startswith("node") else []
-    result = user.sh([*BROKERED, "--allow", "other.example.test", *roots],
+    result = user.sh([*BROKERED, "--passthrough", "other.example.test"],
                      f"{command} {API}/bound https://other.example.test/unbound", status=0)
     assert (result.stdout, result.stderr) == ("ok\nok\n", "")
     bound, unbound = world.seen("http")
@@ -92,9 +90,9 @@ def test_the_guest_trusts_the_public_roots_and_one_ca_of_its_own(user):
     assert len(first - public) == len(second - public) == 1
 
 
-def test_only_a_host_with_a_secret_is_intercepted(user):
+def test_a_host_that_is_passed_through_shows_its_own_certificate(user):
     script = "for host in api other; do openssl s_client -connect $host.example.test:443 </dev/null >$host.pem; done"
-    user.sh([*BROKERED, "--allow", "other.example.test"], script, status=0)
+    user.sh([*BROKERED, "--passthrough", "other.example.test"], script, status=0)
     real = certificates((LAB / "server.pem").read_text())
     assert certificates(user.read("other.pem")) == real
     assert certificates(user.read("api.pem")) - real

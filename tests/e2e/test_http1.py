@@ -279,10 +279,10 @@ def test_a_response_that_nobody_asked_for_is_not_passed_on(sandbox):
 
 
 @pytest.mark.parametrize("start, how", [
-    (CHUNKED + chunk(b"part\n"), "close"),
-    (CHUNKED + chunk(b"part\n"), "reset"),
-    (lines("HTTP/1.1 200 OK", "Content-Length: 99") + b"part\n", "close"),
-    (UNTIL_CLOSE + b"part\n", "reset"),
+    (CHUNKED + chunk(b"part!"), "close"),
+    (CHUNKED + chunk(b"part!"), "reset"),
+    (lines("HTTP/1.1 200 OK", "Content-Length: 99") + b"part!", "close"),
+    (UNTIL_CLOSE + b"part!", "reset"),
 ], ids=["chunked-close", "chunked-reset", "sized", "unsized"])
 def test_a_cut_response_looks_cut(sandbox, start, how):
     client, server = sandbox.https()
@@ -291,7 +291,7 @@ def test_a_cut_response_looks_cut(sandbox, start, how):
     server.send(start)
     wait_until(lambda: client.receive() and b"part" in client.pending)
     getattr(server, how)()
-    assert client.message()[2:] == (b"part\n", {}, False)
+    assert client.message()[2:] == (b"part!", {}, False)
 
 
 def test_a_cut_request_looks_cut(sandbox):

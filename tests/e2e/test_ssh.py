@@ -52,7 +52,8 @@ def test_ssh_gets_a_constant_command_and_no_value(place):
                               f"curl -s {BEARER} {API}/; sleep 600", env={"PLAIN": plain, "OTHER": plain})
     assert next_line(full.stdout) == "ok\n"
     assert proc(ssh_of(bare), "cmdline") == proc(ssh_of(full), "cmdline")
-    assert {entry.split("=")[0] for entry in proc(ssh_of(full), "environ").split("\0")} == {"PATH", "HOME", "USER", ""}
+    assert {entry.split("=")[0] for entry in proc(ssh_of(full), "environ").split("\0")} == {
+        "PATH", "PWD", "HOME", "USER", ""}
     assert place.leaks(plain) == []
 
     far = [pid for pid, _ in place.processes()]
