@@ -33,7 +33,7 @@ static la_ssize_t read_gzip(struct archive *archive, void *context, const void *
 
 static la_ssize_t read_plain(struct archive *archive, void *context, const void **out)
 {
-    static char zeros[TAR_BLOCK_BYTES]; /* not const, or it would take room in the agent's file */
+    static const char zeros[TAR_BLOCK_BYTES];
     struct stream *stream = context;
     la_int64_t offset;
     size_t len = 0;
