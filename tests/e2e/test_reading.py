@@ -1,12 +1,13 @@
 """Which connections the gateway reads, what it then checks, and --passthrough."""
 
+import os
 import ssl
 import time
 
 import pytest
 from boxes import Box
 from lab import API, BEARER, BROKERED, LAB, OWN, OWN_ADDRESS, OWN_NAME, server_context
-from wire import OK, Peer, Peer2, Sandbox, in_background, lines, request
+from wire import MIB, OK, Peer, Peer2, Sandbox, in_background, lines, request
 
 STATUS = "curl -s -o /dev/null -w '%{http_code} '"
 PINNED = "curl -sS --cacert lab.pem --capath /nonexistent"
@@ -244,6 +245,22 @@ def test_a_slow_client_is_waited_for(user, world):
     for client in greeting, sandbox.secure(sandbox.client_context(), silent, server_hostname=OWN_NAME):
         client.send(request())
         assert client.message().body == b"ok"
+
+
+@pytest.mark.parametrize("end", ["closed", "dropped"])
+def test_a_large_transfer_is_whole_each_way_and_keeps_its_end(user, world, end):
+    client, server = Sandbox(user, world, ALLOWED).https()
+    data = os.urandom(9 * MIB + 1)
+    sending = in_background(client.send, request("PUT /", f"Content-Length: {len(data)}") + data)
+    assert server.message().body == data
+    sending.result()
+    sending = in_background(server.send, lines("HTTP/1.1 200 OK") + data)
+    assert client.head() and client.take(len(data)) == data
+    sending.result()
+    server.send(b"small")
+    assert client.take(5) == b"small"
+    server.close() if end == "closed" else server.stop_sending()
+    assert (client.rest(), client.end) == (b"", end)
 
 
 def test_the_server_answers_an_idle_clients_ping(user, world):

@@ -82,7 +82,7 @@ static void start_transfer(struct engine1 *engine, bool is_response, struct http
         .from = is_response ? &session->server : &session->guest,
         .body = body,
         .out = is_response ? &session->guest.out : &session->server.out,
-        .out_full_bytes = LINK_FULL_BYTES,
+        .to = is_response ? &session->guest : &session->server,
         .writes_chunks = writes_chunks,
     };
     *(is_response ? &engine->response : &engine->request) = STAGE_BODY;
@@ -145,7 +145,7 @@ static bool send_request(struct engine1 *engine, struct http_head *head, struct 
     start_transfer(engine, false, body, chunks);
     if (engine->gathers) {
         engine->upload.out = &engine->gathered_body;
-        engine->upload.out_full_bytes = MAX(body.left, LIMIT_GATHERED_BODY_BYTES) * 2;
+        engine->upload.gathered_max_bytes = MAX(body.left, LIMIT_GATHERED_BODY_BYTES) * 2;
     } else {
         buf_add(out, SPAN("\r\n"));
     }
@@ -194,7 +194,7 @@ static bool pass_request_body(struct engine1 *engine)
 {
     enum transfer_result result = transfer_step(&engine->upload);
 
-    if (result == TRANSFER_WAITS && engine->gathers && buf_len(&engine->gathered_body) >= engine->upload.out_full_bytes)
+    if (result == TRANSFER_WAITS && engine->gathers && transfer_is_full(&engine->upload))
         return refuse(engine, exchange_refuse_request(&engine->exchange, 400, "a body has too many placeholders"));
     /* The server has part of it, and must not take that for the whole. */
     if (result == TRANSFER_REFUSED && !engine->gathers)

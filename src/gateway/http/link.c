@@ -6,7 +6,12 @@
 #include <openssl/err.h>
 
 #define RECORD_BYTES (16 * KIB)
-#define READ_AHEAD_BYTES (112 * KIB)
+#define READ_AHEAD_BYTES (48 * KIB)
+
+#define BULK_AFTER_BYTES (4 * MIB)
+#define BULK_MAX_LINKS 4
+
+static size_t bulk_count;
 
 bool link_init(struct link *link, struct event_base *base, int fd, SSL *ssl, event_callback_fn on_ready, void *context)
 {
@@ -22,6 +27,8 @@ void link_free(struct link *link)
     event_drop(&link->readable);
     event_drop(&link->writable);
     SSL_free(TAKE(link->ssl));
+    bulk_count -= link->reads_bulk;
+    link->reads_bulk = false;
     buf_free(&link->in);
     buf_free(&link->out);
 }
@@ -36,12 +43,37 @@ void link_notice(struct link *link, short what)
 
 static bool wants_input(const struct link *link)
 {
-    return !link->input_end && (link->is_starved || buf_len(&link->in) < READ_AHEAD_BYTES);
+    return !link->input_end &&
+           (link->is_starved ||
+            buf_len(&link->in) < (link->reads_bulk ? LINK_BULK_BYTES - RECORD_BYTES : READ_AHEAD_BYTES));
 }
 
 bool link_may_read(const struct link *link)
 {
     return link->may_read && wants_input(link);
+}
+
+/*
+ * Each read of a socket makes the kernel acknowledge, and perhaps wake the sender, so a large transfer is read in large
+ * pieces. Not by OpenSSL's own read-ahead, which moves all that it holds for each record.
+ */
+static void begin_bulk(struct link *link)
+{
+    BIO *socket = SSL_get_rbio(link->ssl), *buffer = BIO_new(BIO_f_buffer());
+
+    if (!buffer || BIO_set_read_buffer_size(buffer, LINK_BULK_BYTES) <= 0 || !BIO_up_ref(socket)) {
+        BIO_free(buffer);
+        return;
+    }
+    SSL_set0_rbio(link->ssl, BIO_push(buffer, socket));
+    SSL_set_read_ahead(link->ssl, 0);
+    link->reads_bulk = true;
+    bulk_count++;
+}
+
+static bool has_pending(const struct link *link)
+{
+    return link->ssl && (SSL_has_pending(link->ssl) || (link->reads_bulk && BIO_pending(SSL_get_rbio(link->ssl))));
 }
 
 static size_t read_tls(struct link *link, char *room)
@@ -91,10 +123,13 @@ bool link_read(struct link *link)
         }
         size_t len = (link->ssl ? read_tls : read_plain)(link, room);
         buf_commit(&link->in, len);
+        link->read_bytes += len;
+        if (link->read_bytes > BULK_AFTER_BYTES && link->ssl && !link->reads_bulk && bulk_count < BULK_MAX_LINKS)
+            begin_bulk(link);
         if (link->was_reset && link->input_end && !(link->ssl && link->input_end == LINK_CLOSED))
             link->input_end = LINK_RESET;
         /* After a short read, trying again would mostly cost a system call for nothing. */
-        link->may_read = len >= RECORD_BYTES / 2 || (len && link->ssl && SSL_has_pending(link->ssl));
+        link->may_read = len >= RECORD_BYTES / 2 || (len && has_pending(link));
         link->is_starved &= len == 0;
         changed |= len || link->input_end;
     }
@@ -166,9 +201,9 @@ bool link_write(struct link *link, uint64_t *count)
     return buf_len(&link->out) != before;
 }
 
-static void shrink(struct buf *buf)
+static void shrink(struct buf *buf, bool is_bulk)
 {
-    if (buf_len(buf) == 0 && buf->capacity > 4 * LINK_FULL_BYTES)
+    if (buf_len(buf) == 0 && buf->capacity > 4 * (is_bulk ? LINK_BULK_BYTES : LINK_FULL_BYTES))
         buf_free(buf);
 }
 
@@ -176,6 +211,6 @@ void link_watch(struct link *link)
 {
     event_want(link->readable, wants_input(link));
     event_want(link->writable, link->is_write_blocked);
-    shrink(&link->in);
-    shrink(&link->out);
+    shrink(&link->in, link->reads_bulk);
+    shrink(&link->out, link->writes_bulk);
 }

@@ -6,7 +6,9 @@
 #include <openssl/ssl.h>
 
 /* Nothing more is put in `out` while it holds this much, and so the other side is slowed down. */
-#define LINK_FULL_BYTES (128 * KIB)
+#define LINK_FULL_BYTES (64 * KIB)
+/* The same for the few links of large transfers, and how much those read at once. */
+#define LINK_BULK_BYTES (512 * KIB)
 
 enum link_end {
     LINK_OPEN,
@@ -27,6 +29,10 @@ struct link {
     bool is_deaf;   /* writing failed, so `out` is thrown away */
     bool was_reset; /* a write was told so, and the read that follows will see only an end */
 
+    uint64_t read_bytes;
+    bool reads_bulk;
+    bool writes_bulk; /* set it if the other side reads so */
+
     struct event *readable, *writable;
     bool may_read, is_write_blocked;
 };
@@ -45,7 +51,7 @@ void link_watch(struct link *link);
 
 static inline bool link_is_full(const struct link *link)
 {
-    return buf_len(&link->out) >= LINK_FULL_BYTES;
+    return buf_len(&link->out) >= (link->writes_bulk ? LINK_BULK_BYTES : LINK_FULL_BYTES);
 }
 
 static inline bool link_has_failed(const struct link *link)

@@ -61,6 +61,8 @@ static bool take_in(struct session *session)
         buf_clear(&session->guest.in);
     } else {
         moved |= link_read(&session->server);
+        session->guest.writes_bulk = session->server.reads_bulk;
+        session->server.writes_bulk = session->guest.reads_bulk;
         moved |= session->engine->step(session->state);
     }
     if (link_has_failed(&session->guest) || link_has_failed(&session->server))

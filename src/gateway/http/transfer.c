@@ -103,11 +103,17 @@ static enum transfer_result pass_piece(struct transfer *transfer)
     }
 }
 
+bool transfer_is_full(const struct transfer *transfer)
+{
+    return transfer->gathered_max_bytes ? buf_len(transfer->out) >= transfer->gathered_max_bytes
+                                        : link_is_full(transfer->to);
+}
+
 enum transfer_result transfer_step(struct transfer *transfer)
 {
     int count = 0;
 
-    for (; count < PIECES_PER_STEP && buf_len(transfer->out) < transfer->out_full_bytes; count++) {
+    for (; count < PIECES_PER_STEP && !transfer_is_full(transfer); count++) {
         enum transfer_result result = pass_piece(transfer);
 
         if (result == TRANSFER_WAITS)

@@ -9,8 +9,9 @@ struct transfer {
     bool is_response;
     struct link *from;
     struct http1_body body;
-    struct buf *out;
-    size_t out_full_bytes;
+    struct link *to;
+    struct buf *out;           /* that link's, unless the body is gathered */
+    size_t gathered_max_bytes; /* if it is */
     bool writes_chunks;
 
     bool filter_has_more;
@@ -28,4 +29,5 @@ enum transfer_result {
 
 /* Does a bounded amount of work. */
 enum transfer_result transfer_step(struct transfer *transfer);
+bool transfer_is_full(const struct transfer *transfer);
 void transfer_free(struct transfer *transfer);

@@ -8,8 +8,6 @@
 
 /* In the order of browsers, whose first is the cheapest. */
 #define CIPHER_SUITES "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
-/* Only a large transfer touches more than the start of it. */
-#define READ_BUFFER_BYTES (120 * KIB)
 
 struct tls {
     struct ca *ca;
@@ -157,7 +155,6 @@ static SSL_CTX *new_context(const SSL_METHOD *method)
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_read_ahead(context, 1);
-    SSL_CTX_set_default_read_buffer_len(context, READ_BUFFER_BYTES);
     return context;
 }
 
