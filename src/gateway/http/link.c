@@ -124,7 +124,8 @@ bool link_read(struct link *link)
         size_t len = (link->ssl ? read_tls : read_plain)(link, room);
         buf_commit(&link->in, len);
         link->read_bytes += len;
-        if (link->read_bytes > BULK_AFTER_BYTES && link->ssl && !link->reads_bulk && bulk_count < BULK_MAX_LINKS)
+        if (link->may_read_bulk && link->read_bytes > BULK_AFTER_BYTES && link->ssl && !link->reads_bulk &&
+            bulk_count < BULK_MAX_LINKS)
             begin_bulk(link);
         if (link->was_reset && link->input_end && !(link->ssl && link->input_end == LINK_CLOSED))
             link->input_end = LINK_RESET;

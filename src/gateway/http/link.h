@@ -30,6 +30,7 @@ struct link {
     bool was_reset; /* a write was told so, and the read that follows will see only an end */
 
     uint64_t read_bytes;
+    bool may_read_bulk; /* set it to let a large transfer have the buffers */
     bool reads_bulk;
     bool writes_bulk; /* set it if the other side reads so */
 

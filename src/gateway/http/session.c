@@ -190,6 +190,8 @@ void session_start(struct connection *connection, SSL *guest, SSL *server, const
 
     bool has_links = link_init(&session->guest, base, connection->guest_fd, guest, on_ready, session);
     has_links &= link_init(&session->server, base, connection->server_fd, server, on_ready, session);
+    /* Where responses are scrubbed, the search sets the pace, and larger buffers would only hold values for longer. */
+    session->guest.may_read_bulk = session->server.may_read_bulk = !connection->gateway->scrubber;
     if (has_links && session->deadline && session->again && (session->state = session->engine->start(session))) {
         pump(-1, 0, session);
         return;
