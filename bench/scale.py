@@ -14,7 +14,7 @@ from bench.common import HUSHBOX, TESTER, WORKSPACE, Figure, output
 ROUNDS = 5
 BUSYBOX = Path("/bin/busybox")
 REQUESTS = 'curl -fsS -H "Authorization: Bearer $KEY" "https://api.example.test/zeros?65536#[1-200]" >/dev/null'
-USE = f"--secret KEY@api.example.test -- sh -c '{REQUESTS}'"
+USE = f"--secret 'KEY@GET api.example.test' -- sh -c '{REQUESTS}'"
 
 
 def with_rules(folder: Path, count: int) -> str:
