@@ -3,6 +3,7 @@ import functools
 import os
 import random
 import re
+import signal
 import tempfile
 from pathlib import Path
 
@@ -14,6 +15,12 @@ pytest.register_assert_rewrite("lab", "backends", "boxes", "cluster", "images", 
 from cluster import stop_cluster  # noqa: E402
 from images import Store, rewrite  # noqa: E402
 from lab import HAS_ROOT, LAB, TESTER, Caller, World  # noqa: E402
+
+
+def pytest_configure():
+    """A shell starts its background jobs with these ignored, and hushbox would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 def pytest_addoption(parser):
