@@ -176,7 +176,9 @@ static int place_waiting(struct pack *pack)
 {
     int r = pack->waiting_count ? flush_wait(&pack->flush) : 0;
 
-    for (struct replacement *next = pack->waiting; next < pack->waiting + pack->waiting_count; next++) {
+    for (size_t i = 0; i < pack->waiting_count; i++) {
+        struct replacement *next = &pack->waiting[i];
+
         if (r == 0 && renameat(next->dir_fd, next->draft, next->dir_fd, next->name) < 0)
             r = -errno;
         if (r < 0)

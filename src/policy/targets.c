@@ -56,7 +56,9 @@ int targets_settle(struct policy *policy, struct error *error)
 {
     int r = 0;
 
-    for (struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count && r == 0; rule++) {
+    for (size_t index = 0; index < policy->rule_count && r == 0; index++) {
+        struct rule *rule = &policy->rules[index];
+
         for (size_t i = 0; rule->role == ROLE_SECRET && i < policy->rule_count && !rule->is_narrowed; i++)
             rule->is_narrowed = targets_narrows(&policy->rules[i], rule);
         if (rule->role == ROLE_PASSTHROUGH)

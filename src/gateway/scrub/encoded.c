@@ -15,6 +15,7 @@ struct encoded {
     bool decoder_has_more;
     /* The second looks at the body's own bytes, since a header or a comment in it decodes to nothing. */
     struct replace_stream decoded_search, raw_search;
+    bool has_raw_match;
     struct buf held, decoded, searched;
     uint64_t decoded_bytes, searched_bytes;
 
@@ -62,7 +63,7 @@ struct span encoded_unsearched(const struct encoded *encoded)
 
 bool encoded_has_matched(const struct encoded *encoded)
 {
-    return encoded->decoded_search.replaced || encoded->raw_search.replaced;
+    return encoded->decoded_search.replaced || encoded->raw_search.replaced || encoded->has_raw_match;
 }
 
 /* Uncompressed, so that the length says nothing of the content. */
@@ -102,8 +103,9 @@ static int search(struct encoded *encoded, struct span raw, bool is_last)
 
     /* Only its count is of use, so its output goes where the decoded piece was. */
     replace_feed(&encoded->raw_search, raw, &encoded->decoded);
-    if (is_last)
-        replace_flush(&encoded->raw_search, &encoded->decoded);
+    /* Nothing waits for what this search holds back, so that must be clean as it stands. */
+    encoded->has_raw_match |=
+        raw.len && replace_whole(encoded->raw_search.replacer, buf_span(&encoded->raw_search.held), &encoded->decoded);
     buf_clear(&encoded->decoded);
     buf_add(&encoded->held, raw);
     return encoded->held.failed || encoded->decoded.failed || encoded->searched.failed ? -ENOMEM : 0;
