@@ -11,7 +11,7 @@
 #define GZIP_MEMORY_LEVEL 8
 
 struct encoded {
-    struct decoder *decoder;
+    struct decoder *decoder; /* NULL once the body has turned out not to decode */
     bool decoder_has_more;
     /* The second looks at the body's own bytes, since a header or a comment in it decodes to nothing. */
     struct replace_stream decoded_search, raw_search;
@@ -24,6 +24,9 @@ struct encoded {
         size_t held_bytes;
         uint64_t decoded_bytes;
     } mark;
+
+    struct buf passed;     /* the last bytes that were released */
+    size_t repeated_bytes; /* of those, how many `raw_search` has yet to give out again */
 
     bool may_rewrite; /* `searched` has all from the start */
     bool is_rewriting;
@@ -51,14 +54,10 @@ void encoded_free(struct encoded *encoded)
     replace_stream_free(&encoded->decoded_search);
     replace_stream_free(&encoded->raw_search);
     buf_free(&encoded->held);
+    buf_free(&encoded->passed);
     buf_free(&encoded->decoded);
     buf_free(&encoded->searched);
     free(encoded);
-}
-
-struct span encoded_unsearched(const struct encoded *encoded)
-{
-    return buf_span(&encoded->held);
 }
 
 bool encoded_has_matched(const struct encoded *encoded)
@@ -115,7 +114,13 @@ static void release_marked(struct encoded *encoded, struct buf *out)
 {
     if (encoded->mark.held_bytes == 0 || encoded->mark.decoded_bytes > encoded->searched_bytes)
         return;
-    buf_add(out, span_head(buf_span(&encoded->held), encoded->mark.held_bytes));
+
+    struct span bytes = span_head(buf_span(&encoded->held), encoded->mark.held_bytes);
+    size_t margin = replacer_margin(encoded->raw_search.replacer);
+
+    buf_add(out, bytes);
+    buf_add(&encoded->passed, span_skip(bytes, bytes.len - MIN(bytes.len, margin)));
+    buf_consume(&encoded->passed, buf_len(&encoded->passed) - MIN(buf_len(&encoded->passed), margin));
     buf_consume(&encoded->held, encoded->mark.held_bytes);
     encoded->mark.held_bytes = 0;
     encoded->may_rewrite = false;
@@ -126,15 +131,38 @@ static int conclude_matched(struct encoded *encoded, bool is_last, struct buf *o
     return encoded->may_rewrite ? rewrite(encoded, is_last, out) : -EPERM;
 }
 
-/* When nothing more can be decoded: what has been must still be clean. */
-static int give_up(struct encoded *encoded)
+static int pass_as_archive(struct encoded *encoded, struct span bytes, bool is_last, struct buf *out)
 {
-    int r = search(encoded, SPAN(""), true);
+    replace_feed(&encoded->raw_search, bytes, &encoded->decoded);
+    if (is_last)
+        replace_flush(&encoded->raw_search, &encoded->decoded);
 
-    return r < 0 ? r : encoded_has_matched(encoded) ? -EPERM : -EILSEQ;
+    size_t repeated = MIN(encoded->repeated_bytes, buf_len(&encoded->decoded));
+    encoded->repeated_bytes -= repeated;
+    buf_add(out, span_skip(buf_span(&encoded->decoded), repeated));
+    buf_clear(&encoded->decoded);
+    return encoded->decoded.failed ? -ENOMEM : buf_status(out);
 }
 
-int encoded_run(struct encoded *encoded, struct span *in, struct buf *out)
+/* What has been decoded must still be clean. The search then starts over before the held bytes, as a value may too. */
+static int stop_decoding(struct encoded *encoded, bool is_last, struct buf *out)
+{
+    const struct replacer *replacer = encoded->raw_search.replacer;
+    int r = encoded->passed.failed ? -ENOMEM : search(encoded, SPAN(""), true);
+
+    if (r < 0 || encoded->decoded_search.replaced || encoded->is_rewriting)
+        return r < 0 ? r : -EPERM;
+    decoder_free(TAKE(encoded->decoder));
+    replace_stream_free(&encoded->raw_search);
+    encoded->raw_search = (struct replace_stream){ .replacer = replacer, .fixed = true };
+    encoded->repeated_bytes = buf_len(&encoded->passed);
+    replace_feed(&encoded->raw_search, buf_span(&encoded->passed), &encoded->decoded);
+    r = pass_as_archive(encoded, buf_span(&encoded->held), is_last, out);
+    buf_free(&encoded->held);
+    return r;
+}
+
+static int decode(struct encoded *encoded, struct span *in, struct buf *out)
 {
     /* Output that is due comes first. Only once there is none is it known what the input so far decodes to. */
     struct span piece = span_head(*in, encoded->decoder_has_more ? 0 : INPUT_PIECE_BYTES), left = piece;
@@ -146,7 +174,7 @@ int encoded_run(struct encoded *encoded, struct span *in, struct buf *out)
     if (r < 0)
         return r;
     if (more < 0 || buf_len(&encoded->held) > LIMIT_UNSEARCHED_BYTES)
-        return give_up(encoded);
+        return stop_decoding(encoded, false, out);
     encoded->decoder_has_more = more;
     if (encoded_has_matched(encoded))
         return (r = conclude_matched(encoded, false, out)) < 0 ? r : more;
@@ -163,10 +191,22 @@ int encoded_run(struct encoded *encoded, struct span *in, struct buf *out)
     return out->failed ? -ENOMEM : more;
 }
 
+int encoded_run(struct encoded *encoded, struct span *in, struct buf *out)
+{
+    struct span piece = span_head(*in, INPUT_PIECE_BYTES);
+
+    if (encoded->decoder)
+        return decode(encoded, in, out);
+    *in = span_skip(*in, piece.len);
+    return pass_as_archive(encoded, piece, false, out);
+}
+
 int encoded_finish(struct encoded *encoded, struct buf *out)
 {
+    if (!encoded->decoder)
+        return pass_as_archive(encoded, SPAN(""), true, out);
     if (!decoder_is_complete(encoded->decoder))
-        return give_up(encoded);
+        return stop_decoding(encoded, true, out);
 
     int r = search(encoded, SPAN(""), true);
     if (r < 0 || encoded_has_matched(encoded))

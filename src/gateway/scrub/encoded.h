@@ -16,10 +16,9 @@ struct encoded *encoded_new(struct span encoding, const struct replacer *replace
 void encoded_free(struct encoded *encoded);
 
 /*
- * Both return as filter_run() does, with -EPERM for a match. -EILSEQ says that the body is not what its label claims:
- * encoded_unsearched() and all that follows must then be treated as plain bytes.
+ * Both return as filter_run() does, with -EPERM for a match. A body that is not what its label claims passes as an
+ * archive does: only its own bytes are scrubbed.
  */
 int encoded_run(struct encoded *encoded, struct span *in, struct buf *out);
 int encoded_finish(struct encoded *encoded, struct buf *out);
-struct span encoded_unsearched(const struct encoded *encoded);
 bool encoded_has_matched(const struct encoded *encoded);

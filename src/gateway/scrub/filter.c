@@ -39,30 +39,15 @@ static int run_plain(struct filter *filter, struct span *in, struct buf *out)
     return r < 0 ? r : buf_status(out);
 }
 
-/* What cannot be decoded passes as an archive does: only its own bytes are searched. */
-static int stop_decoding(struct filter *filter, struct buf *out)
-{
-    replace_feed(&filter->stream, encoded_unsearched(filter->encoded), out);
-    encoded_free(TAKE(filter->encoded));
-    return buf_status(out);
-}
-
 int filter_run(struct filter *filter, struct span *in, struct buf *out)
 {
-    if (!filter->encoded)
-        return run_plain(filter, in, out);
-
-    int r = encoded_run(filter->encoded, in, out);
-    return r == -EILSEQ ? stop_decoding(filter, out) : r;
+    return filter->encoded ? encoded_run(filter->encoded, in, out) : run_plain(filter, in, out);
 }
 
 int filter_finish(struct filter *filter, struct buf *out)
 {
-    int r = 0;
-
-    if (filter->encoded &&
-        ((r = encoded_finish(filter->encoded, out)) != -EILSEQ || (r = stop_decoding(filter, out)) < 0))
-        return r;
+    if (filter->encoded)
+        return encoded_finish(filter->encoded, out);
     if (filter->header_len || filter->websocket.in_message)
         return -EBADMSG;
     if (filter_is_active(filter))
