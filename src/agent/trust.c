@@ -59,13 +59,24 @@ static bool runtime_has_our_store(const char *runtime)
     return false;
 }
 
+/* Following a runtime's links is slow in a VM, so a yes is noted under the program's identity and JAVA_HOME. */
 static bool java_has_our_store(const struct strv *environment)
 {
     const char *folders = strv_get(environment, "PATH"), *home = strv_get(environment, "JAVA_HOME");
-    char program[PATH_MAX], runtime[PATH_MAX];
+    char program[PATH_MAX], runtime[PATH_MAX], note[PATH_MAX];
+    struct stat status;
 
-    return folders && path_find_program(folders, "java", program) && realpath(program, runtime) && path_up(runtime) &&
-           path_up(runtime) && runtime_has_our_store(runtime) && (!home || !home[0] || runtime_has_our_store(home));
+    if (!folders || !path_find_program(folders, "java", program) || stat(program, &status) < 0)
+        return false;
+    snprintf(note, sizeof(note), MERGED_PREFIX "-java-%llx-%llx-%llx", (unsigned long long)status.st_dev,
+             (unsigned long long)status.st_ino, (unsigned long long)span_hash(SPAN_HASH_START, span_of(home)));
+    if (access(note, F_OK) == 0)
+        return true;
+    if (!realpath(program, runtime) || !path_up(runtime) || !path_up(runtime) || !runtime_has_our_store(runtime) ||
+        (home && home[0] && !runtime_has_our_store(home)))
+        return false;
+    mknod(note, S_IFREG | 0444, 0);
+    return true;
 }
 
 /*
@@ -97,6 +108,16 @@ static bool is_shared(struct span shared_paths, const char *path)
         if (realpath(span_next(&shared_paths, '\0').data, folder) && path_within(real, folder))
             return true;
     return false;
+}
+
+/* In one read, as this comes before every command, and each call to a VM's files is slow. */
+static bool lists_module_first(const char *folder)
+{
+    char path[PATH_MAX], start[sizeof(NSS_MODULE) - 1];
+    AUTO_CLOSE int fd =
+        path_join(path, folder, SPAN(NSS_MODULES_FILE)) ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+
+    return fd >= 0 && read(fd, start, sizeof(start)) == sizeof(start) && memcmp(start, NSS_MODULE, sizeof(start)) == 0;
 }
 
 /* The guest's database is never opened, so what it holds stays as it is. The entry does not change with the CA. */
@@ -134,7 +155,7 @@ static void point_nss(struct span shared_paths, const struct strv *environment)
     char old[PATH_MAX], new[PATH_MAX], moved[PATH_MAX];
 
     if (!home || home[0] != '/' || !path_join(old, home, SPAN(NSS_OLD_FOLDER)) ||
-        !path_join(new, home, SPAN(NSS_NEW_FOLDER)) || access(home, X_OK) < 0)
+        !path_join(new, home, SPAN(NSS_NEW_FOLDER)) || lists_module_first(old) || access(home, X_OK) < 0)
         return;
 
     bool has_old = access(old, F_OK) == 0, has_new = access(new, F_OK) == 0;
