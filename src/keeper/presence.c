@@ -8,8 +8,8 @@
 
 #include <stdio.h>
 
-/* No notification covers the renaming of any folder on the way. */
-#define CHECK_INTERVAL_MS 1000
+/* No notification covers the renaming of any folder on the way. Every idle sandbox of a host wakes this often. */
+#define CHECK_INTERVAL_MS 3000
 
 int presence_start(struct sandbox *sandbox, struct error *error)
 {
