@@ -34,11 +34,9 @@ static bool remove_abandoned(int dir_fd, const char *draft)
 
 int draft_open(int dir_fd, const char *name, char *draft)
 {
-    unsigned long long hash = 0;
+    unsigned long long hash = span_hash(0, span_of(name));
     int fd = -EEXIST;
 
-    for (const char *c = name; *c; c++)
-        hash = (hash ^ (uint8_t)*c) * 0x100000001b3;
     for (unsigned i = 0; i < DRAFT_MAX_COUNT && fd == -EEXIST; i++) {
         snprintf(draft, DRAFT_NAME_BYTES, ".hushbox-%016llx", hash + i);
         if ((fd = create_draft(dir_fd, draft)) == -EEXIST && remove_abandoned(dir_fd, draft))

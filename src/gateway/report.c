@@ -52,7 +52,7 @@ static void tell(enum gateway_type type, struct span text)
 
 void report_ask_for(enum gateway_file which)
 {
-    tell(GATEWAY_OPEN, span_make(&(uint8_t){ which }, 1));
+    tell(GATEWAY_OPEN, span_make(&(uint8_t){ (uint8_t)which }, 1));
 }
 
 void report_take_audit_file(struct gateway *gateway, int fd, int failure)
@@ -78,11 +78,7 @@ static bool spend(struct allowance *allowance, uint64_t burst, uint64_t per_seco
 
 static bool is_new(struct report *report, struct span text)
 {
-    uint64_t hash = 0xcbf29ce484222325;
-
-    for (size_t i = 0; i < text.len; i++)
-        hash = (hash ^ (uint8_t)text.data[i]) * 0x100000001b3;
-
+    uint64_t hash = span_hash(SPAN_HASH_START, text);
     uint64_t *slot = &report->seen[(hash >> 32) % SEEN_SLOTS];
     bool known = *slot == hash;
     *slot = hash;

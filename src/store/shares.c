@@ -20,14 +20,10 @@ struct marks {
     struct flock range; /* of the record's folder, locked while a guest has the share */
 };
 
-/* FNV-1a. Two paths with one hash would both count as shared, which errs on the safe side. */
+/* Two paths with one hash would both count as shared, which errs on the safe side. */
 static uint64_t hash_path(const char *path)
 {
-    uint64_t hash = 0xcbf29ce484222325;
-
-    for (; *path; path++)
-        hash = (hash ^ (uint8_t)*path) * 0x100000001b3;
-    return hash;
+    return span_hash(SPAN_HASH_START, span_of(path));
 }
 
 static struct marks marks_of(const char *real)
