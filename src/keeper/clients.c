@@ -78,7 +78,7 @@ void clients_stop_listening(struct sandbox *sandbox)
     fd_close(&sandbox->listener_fd);
 }
 
-static void send_event(const struct client *client, enum hushbox_event_kind kind, const struct outcome *outcome)
+static int send_event(const struct client *client, enum hushbox_event_kind kind, const struct outcome *outcome)
 {
     /* On the stack, so that a caller hears of the end even when memory has run out. */
     const struct {
@@ -89,14 +89,13 @@ static void send_event(const struct client *client, enum hushbox_event_kind kind
 
     /* What is only offered leaves room for the last one, so a caller that does not listen holds nothing up. */
     if (kind == HUSHBOX_EVENT_ENDED)
-        message_send(client->fd, CONTROL_EVENT, body, NULL, 0);
-    else
-        message_offer(client->fd, CONTROL_EVENT, body);
+        return message_send(client->fd, CONTROL_EVENT, body, NULL, 0);
+    return message_offer(client->fd, CONTROL_EVENT, body);
 }
 
-void client_send_outcome(const struct client *client, const struct outcome *outcome)
+int client_send_outcome(const struct client *client, const struct outcome *outcome)
 {
-    send_event(client, HUSHBOX_EVENT_ENDED, outcome);
+    return send_event(client, HUSHBOX_EVENT_ENDED, outcome);
 }
 
 void client_tell_stopped(const struct client *client)
@@ -311,12 +310,23 @@ static void take_signal(struct sandbox *sandbox, const struct client *client, st
         channel_send(&sandbox->channel, FRAME_SIGNAL, client->command->id, body);
 }
 
+/* The kernel resets a connection that is closed with bytes unread. A caller that hangs up in order reads them all. */
+static bool has_died_unread(const struct client *client)
+{
+    return recv(client->fd, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) < 0 && errno == ECONNRESET;
+}
+
 static int hear_client(struct sandbox *sandbox, struct client *client)
 {
     struct message *message = client->has_asked ? &client->incoming : &client->request;
     struct error error;
-    int r = message_receive_some(client->fd, message);
 
+    if (client->ended_id && has_died_unread(client)) {
+        command_kill(sandbox, client->ended_id);
+        return -ECONNRESET;
+    }
+
+    int r = message_receive_some(client->fd, message);
     if (r == -EAGAIN)
         return 0;
     if (r < 0 && !client->has_asked)

@@ -19,12 +19,18 @@ static void command_free(struct sandbox *sandbox, struct command *command)
     free(command);
 }
 
-static void send_signal(struct sandbox *sandbox, const struct command *command, uint32_t number)
+void command_kill(struct sandbox *sandbox, uint32_t id)
 {
     AUTO_BUF struct buf body = { 0 };
 
-    wire_put_u32(&body, number);
-    channel_send_buf(&sandbox->channel, FRAME_SIGNAL, command->id, &body);
+    wire_put_u32(&body, SIGKILL);
+    channel_send_buf(&sandbox->channel, FRAME_SIGNAL, id, &body);
+}
+
+/* A builtin ends with its streams, and may have something to put right first. */
+static bool dies_with_client(const struct command *command)
+{
+    return (command->launch_flags & (LAUNCH_STREAMS | LAUNCH_BUILTIN)) == LAUNCH_STREAMS;
 }
 
 /* As in Docker: another entrypoint drops the image's arguments too, and exec has neither. */
@@ -258,15 +264,20 @@ int commands_start(struct sandbox *sandbox, const struct spec *options, const st
     return 0;
 }
 
-/* Its client, if any, has heard the last of it. */
-static void part_with_client(struct command *command, const struct outcome *outcome)
+/*
+ * Sends the client, if any, the command's end. A dying caller's streams close before its connection does, which can end
+ * the command first. So a caller that dies without having read this still takes along all that the command started.
+ */
+static void part_with_client(struct sandbox *sandbox, struct command *command, const struct outcome *outcome)
 {
     struct client *client = TAKE(command->client);
 
-    if (client) {
-        client->command = NULL;
-        client_send_outcome(client, outcome);
-    }
+    if (!client)
+        return;
+    client->command = NULL;
+    client->ended_id = dies_with_client(command) ? command->id : 0;
+    if (client_send_outcome(client, outcome) < 0 && client->ended_id)
+        command_kill(sandbox, command->id);
 }
 
 bool commands_await_output(const struct sandbox *sandbox, uint32_t id)
@@ -284,7 +295,7 @@ static void announce_end(struct sandbox *sandbox, struct command *command)
     }
     command->is_held = command->has_exited && command->client && commands_await_output(sandbox, command->id);
     if (!command->is_held)
-        part_with_client(command, &command->outcome);
+        part_with_client(sandbox, command, &command->outcome);
 }
 
 void command_take_sync(struct sandbox *sandbox, struct command *command, const struct error *failure)
@@ -307,7 +318,7 @@ bool command_interrupt(struct sandbox *sandbox, struct command *command, int num
         return !sandbox->ending.has_begun;
     if (awaits_sync(command))
         error_format(&outcome.why, 0, "the command has ended, and its changes to the workspace are still coming back");
-    part_with_client(command, &outcome);
+    part_with_client(sandbox, command, &outcome);
     return false;
 }
 
@@ -438,7 +449,7 @@ int commands_take_frame(struct sandbox *sandbox, const struct frame *frame)
         if (command->is_main)
             clients_tell_started(sandbox);
         else if (!(command->launch_flags & LAUNCH_STREAMS))
-            part_with_client(command, &outcome);
+            part_with_client(sandbox, command, &outcome);
         return 0;
     case FRAME_FAILED: {
         uint32_t stage = wire_get_u32(&reader);
@@ -468,9 +479,8 @@ int commands_take_frame(struct sandbox *sandbox, const struct frame *frame)
 void command_lose_client(struct sandbox *sandbox, struct command *command)
 {
     command->client = NULL;
-    /* A builtin ends with its streams, and may have something to put right first. */
-    if ((command->launch_flags & (LAUNCH_STREAMS | LAUNCH_BUILTIN)) == LAUNCH_STREAMS)
-        send_signal(sandbox, command, SIGKILL);
+    if (dies_with_client(command))
+        command_kill(sandbox, command->id);
 }
 
 uint64_t commands_deadline(const struct sandbox *sandbox)
@@ -506,7 +516,7 @@ void commands_attend(struct sandbox *sandbox)
         bool is_timed = awaits_output(&sandbox->channel, command);
         if (command->is_held && !commands_await_output(sandbox, command->id)) {
             command->is_held = false;
-            part_with_client(command, &command->outcome);
+            part_with_client(sandbox, command, &command->outcome);
         }
         if (!is_timed && !command->is_held && !awaits_sync(command) && command->has_exited) {
             command_free(sandbox, command);
@@ -520,7 +530,7 @@ void commands_attend(struct sandbox *sandbox)
             channel_send(&sandbox->channel, FRAME_TERMINATE, command->id, SPAN(""));
             continue;
         }
-        send_signal(sandbox, command, SIGKILL);
+        command_kill(sandbox, command->id);
         outcome_of_timeout(command, &outcome);
         conclude(sandbox, command, &outcome);
         sandbox->is_over |= command->is_main;
@@ -540,7 +550,7 @@ void commands_end(struct sandbox *sandbox)
             error_format(&outcome.why, 0, "%s",
                          sandbox->outcome.why.message[0] ? sandbox->outcome.why.message : "the sandbox was stopped");
         if (command->is_held)
-            part_with_client(command, &outcome);
+            part_with_client(sandbox, command, &outcome);
         conclude(sandbox, command, &outcome);
         command_free(sandbox, command);
     }

@@ -47,6 +47,7 @@ struct client {
     int fd;
     poller_slot slot;
     struct command *command; /* that it follows, or NULL */
+    uint32_t ended_id;       /* of the command that was to die with it, once that one's end has been sent; or 0 */
     struct message incoming;
     struct message request; /* kept while it waits for `ticket`, or for the sandbox's end */
     struct sync_ticket ticket;
@@ -203,7 +204,8 @@ void clients_stop_listening(struct sandbox *sandbox);
 void clients_watch(struct sandbox *sandbox);
 void clients_attend(struct sandbox *sandbox);
 void clients_free(struct sandbox *sandbox);
-void client_send_outcome(const struct client *client, const struct outcome *outcome);
+/* Fails if the client has gone. */
+int client_send_outcome(const struct client *client, const struct outcome *outcome);
 /* Both also record it as an event. */
 PRINTF(3) void clients_tell(struct sandbox *sandbox, enum hushbox_event_kind kind, const char *format, ...);
 void clients_tell_guests_notes(struct sandbox *sandbox);
@@ -220,6 +222,8 @@ int commands_start(struct sandbox *sandbox, const struct spec *options, const st
                    struct client *client, int *stream_fds, struct error *error);
 int commands_take_frame(struct sandbox *sandbox, const struct frame *frame);
 void command_lose_client(struct sandbox *sandbox, struct command *command);
+/* With all that it started, even if it has itself ended. */
+void command_kill(struct sandbox *sandbox, uint32_t id);
 /* The copy that its outcome waited for has ended. `failure` may be NULL. */
 void command_take_sync(struct sandbox *sandbox, struct command *command, const struct error *failure);
 /* For a signal that is meant to end it. Returns whether it still runs, and so is to get that signal. */

@@ -33,11 +33,12 @@ static void storage_free(struct storage *storage)
 
 void launch_free(struct launch *launch)
 {
-    for (size_t i = 0; i < COUNT(launch->streams); i++)
-        fd_close(&launch->streams[i]);
     fd_close(&launch->status_fd);
     fd_close(&launch->folder_fd);
+    /* Before the streams, or the command could take their end for that of its input, and finish instead of dying. */
     helper_close(&launch->keeper);
+    for (size_t i = 0; i < COUNT(launch->streams); i++)
+        fd_close(&launch->streams[i]);
 }
 
 void launch_read_event(const struct message *message, struct hushbox_event *out, struct error *text)

@@ -109,9 +109,10 @@ static json_t *follow(struct follower *follower, struct hushbox_process *process
     json_t *end = goes_on && event
                       ? json_pack("{siss}", "exit_code", event->exit_code, "reason", hushbox_reason_name(event->reason))
                       : NULL;
+    /* First, so that a command that still runs is killed, and does not finish as its streams end. */
+    hushbox_process_free(process);
     for (int i = STDIN_FILENO; i <= STDERR_FILENO; i++)
         end_stream(&waits[i]);
-    hushbox_process_free(process);
     return end;
 }
 

@@ -1,5 +1,7 @@
 """An exec that is ended takes all that it started along, and nothing else."""
 
+import signal
+
 import pytest
 from backends import BACKENDS
 from boxes import Box
@@ -20,6 +22,11 @@ def sleepers(box):
     return sorted(line.split()[1] for line in box.out("ps -o args").splitlines() if line.startswith("sleep 7"))
 
 
+def all_have_ended(box):
+    kinds = [event["event"] for event in box.events()]
+    return kinds.count("exec") == kinds.count("exit")
+
+
 def test_a_timeout_and_a_callers_death_end_all_that_the_command_started(box):
     box.sh(SCATTER.format(701))
     assert sleepers(box) == ["701"] * 3
@@ -30,6 +37,19 @@ def test_a_timeout_and_a_callers_death_end_all_that_the_command_started(box):
     assert next_line(process.stdout) == "scattered\n" and "703" in sleepers(box)
     process.kill()
     wait_until(lambda: sleepers(box) == ["701"] * 3)
+
+
+def test_a_caller_that_dies_before_it_hears_of_the_end_still_takes_all_along(box):
+    """A dying caller's stdin can end the command first. The control is a caller that goes on, and hears."""
+    for number, fate, status in (701, signal.SIGCONT, 0), (702, signal.SIGKILL, -signal.SIGKILL):
+        process = box.spawn(SCATTER.format(number) + f"; until [ -e /tmp/{number} ]; do sleep 0.05; done")
+        assert next_line(process.stdout) == "scattered\n"
+        process.send_signal(signal.SIGSTOP)
+        box.sh(f"touch /tmp/{number}")
+        wait_until(lambda: all_have_ended(box))
+        process.send_signal(fate)
+        assert process.wait(PATIENCE) == status
+        wait_until(lambda: sleepers(box) == ["701"] * 3)
 
 
 @pytest.mark.parametrize("flags, rest", [
