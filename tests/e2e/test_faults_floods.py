@@ -9,8 +9,8 @@ from subprocess import DEVNULL
 import pytest
 from backends import Machine, all_gone
 from boxes import Box, folders
-from lab import (API, BEARER, BROKERED, HUSHBOX, IS_SANITIZED, PATIENCE, descendants, helper_of, next_line,
-                 wait_until)
+from lab import (API, BEARER, BROKERED, HUSHBOX, IS_SANITIZED, PATIENCE, descendants, helper_of, is_running,
+                 next_line, wait_until)
 from test_vm import VM, frame, opening
 
 FLOOD = "yes out & yes error >&2 & wait"
@@ -76,9 +76,11 @@ def test_a_flood_on_the_channel_reaches_nothing_and_holds_up_no_stop(root, world
     root.write("frames", marshal.dumps((once, b"".join(idle * 12))))
     box = Box(root, *VM, *BROKERED)
     keeper = box.facts()["keeper_pid"]
-    processes = [(keeper, "keeper"), *descendants(keeper)]
+    processes = descendants(keeper)
     process = root.spawn([HUSHBOX, "exec", box.name, "--", "/usr/bin/python3", "-ISc", SPEAKER], stderr=DEVNULL)
     assert next_line(process.stdout) == "said\n" and stayed_below(keeper, 16 * MIB)
     box.do("stop")
     assert process.wait(PATIENCE) == 143 and all_gone(processes)
+    # The keeper answers `stop`, so it can only go afterwards.
+    wait_until(lambda: not is_running(keeper))
     assert any("blocked" in event["message"] for event in box.events()) and world.seen("connect", "dns", "udp") == []
