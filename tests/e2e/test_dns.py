@@ -126,6 +126,22 @@ def test_a_denied_name_sends_no_query_of_any_type(user, names):
     assert "add --allow other.example.test\n" in stderr
 
 
+def test_public_gives_no_records_of_an_intranet(user, names):
+    private, public, text = {A: [socket.inet_aton("10.77.0.5")]}, {A: [socket.inet_aton(OWN_ADDRESS)]}, {TXT: [b"\1x"]}
+    closed = ["corp.test", "_ldap._tcp.corp.test", "_ldap._tcp.dc._msdcs.corp.test", "notes.corp.test", "in.shop.test"]
+    opened = ["shop.test", "_mongodb._tcp.a.b.shop.test", "www.corp.test", "no.address.test"]
+    names.zone |= {name: text for name in closed + opened}
+    names.zone |= {"corp.test": text | private, "in.shop.test": text | private, "shop.test": text | public,
+                   "www.corp.test": text | public}
+    replies, stderr = ask(user, ["--allow", "public", "--deny", "b.shop.test"], *((n, TXT) for n in closed + opened))
+    assert [answers for *_, answers in replies] == [[]] * len(closed) + [text[TXT]] * len(opened)
+    assert [name for name, kind in names.asked if kind == TXT or name == "b.shop.test"] == opened
+    assert "add --allow-private corp.test\n" in stderr
+
+    replies, _ = ask(user, ["--allow", "public", "--allow-private", "corp.test"], *((n, TXT) for n in closed))
+    assert [answers for *_, answers in replies] == [text[TXT]] * 2 + [[]] * 3
+
+
 def test_service_labels_carry_little_out(user, names):
     questions = [(f"_s{number}._tcp.{DB}", SRV) for number in range(40)]
     stderr = ask(user, ["--allow", DB, "--allow", questions[-1][0]], *questions)[1]

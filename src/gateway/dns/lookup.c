@@ -150,6 +150,83 @@ static void on_records(void *context, const struct resolution *resolution)
     conclude(lookup, clean.failed ? DNS_FAILED : DNS_OK, NULL, 0);
 }
 
+static void ask(struct lookup *lookup, const struct name *name, uint16_t type,
+                void (*done)(void *context, const struct resolution *resolution))
+{
+    lookup->wait = (struct resolver_wait){ .done = done, .context = lookup };
+    resolver_ask(lookup->gateway->resolver, name, type, &lookup->wait);
+}
+
+static struct name owner_of(const struct name *name)
+{
+    struct name owner;
+
+    return service_owner(name, &owner) ? owner : *name;
+}
+
+static bool may_ask(struct gateway *gateway, const struct name *name)
+{
+    return decision_allows(gateway_decide(gateway, &(struct query){ .name = name->text }));
+}
+
+/* To the next name above that may be asked about, short of the top-level domain. */
+static bool climb_zone(struct lookup *lookup)
+{
+    struct name parent;
+
+    while (name_parse(span_skip(span_of(strchr(lookup->zone.text, '.')), 1), &parent) && strchr(parent.text, '.')) {
+        lookup->zone = parent;
+        if (may_ask(lookup->gateway, &parent))
+            return true;
+    }
+    return false;
+}
+
+/* Records have no address to vet. Those of an intranet are told by the addresses of the nearest name that has any. */
+static void on_zone_resolved(void *context, const struct resolution *resolution)
+{
+    struct lookup *lookup = context;
+    struct name owner = owner_of(&lookup->name);
+    struct query query = { .name = owner.text };
+    struct record refusal = { .event = "dns", .query = &query };
+    bool is_allowed = resolution->count == 0;
+
+    for (size_t i = 0; i < resolution->count && !is_allowed; i++) {
+        query.address = &resolution->addresses[i];
+        refusal.decision = gateway_decide(lookup->gateway, &query);
+        is_allowed = decision_allows(refusal.decision);
+    }
+    if (!is_allowed) {
+        report_decision(lookup->gateway, &refusal);
+        conclude_refused(lookup);
+    } else if (resolution->status != RESOLVED && resolution->status != RESOLVED_NO_SUCH_NAME) {
+        conclude_unresolved(lookup, resolution);
+    } else if (resolution->count == 0 && climb_zone(lookup)) {
+        ask(lookup, &lookup->zone, 0, on_zone_resolved);
+    } else {
+        ask(lookup, &lookup->name, lookup->type, on_records);
+    }
+}
+
+static bool has_named_rule(struct gateway *gateway, const struct name *name)
+{
+    struct decision decision = gateway_decide(gateway, &(struct query){ .name = name->text });
+
+    return decision_allows(decision) && decision.rule->kind != RULE_PUBLIC;
+}
+
+static void ask_for_records(struct lookup *lookup)
+{
+    struct gateway *gateway = lookup->gateway;
+
+    lookup->zone = owner_of(&lookup->name);
+    if (!has_named_rule(gateway, &lookup->name) && !has_named_rule(gateway, &lookup->zone) &&
+        (may_ask(gateway, &lookup->zone) || climb_zone(lookup)))
+        ask(lookup, &lookup->zone, 0, on_zone_resolved);
+    else
+        ask(lookup, &lookup->name, lookup->type, on_records);
+}
+
 /* A rule for a name also has its services, unless one is denied by its own name. A refusal names the owner. */
 static void decide_for_owner(struct lookup *lookup, struct name *owner, struct query *query, struct record *record)
 {
@@ -203,6 +280,8 @@ void lookup_start(struct lookup *lookup)
         /* The question is still put: an answer that is known, or that comes in time, is vetted as any other. */
         event_add_ms(lookup->deadline, is_silent ? PROXIED_WAIT_MS / 10 : PROXIED_WAIT_MS);
     }
-    lookup->wait = (struct resolver_wait){ .done = lookup->type ? on_records : on_resolved, .context = lookup };
-    resolver_ask(gateway->resolver, &lookup->name, lookup->type, &lookup->wait);
+    if (lookup->type)
+        ask_for_records(lookup);
+    else
+        ask(lookup, &lookup->name, 0, on_resolved);
 }
