@@ -29,6 +29,7 @@
 
 #define LIMIT_DECODER_WINDOW_LOG 24 /* 16 MiB, which is also the most that standard brotli uses */
 #define LIMIT_DECODERS 512
+#define LIMIT_DECODED_REQUEST_BYTES (256 * MIB)   /* searched for a _method */
 #define LIMIT_UNSEARCHED_BYTES MIB                /* of an encoded body, held as they have decoded to nothing yet */
 #define LIMIT_COMPRESSED_MESSAGE_BYTES (16 * MIB) /* of gRPC, which must be inflated whole */
 

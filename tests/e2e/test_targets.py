@@ -1,5 +1,8 @@
 """Where a secret goes: in which headers, to which names, and with which methods."""
 
+import gzip
+import zlib
+
 import pytest
 from boxes import Box
 from lab import API, BEARER, BROKERED, OWN_NAME
@@ -76,6 +79,29 @@ def test_a_body_is_read_as_each_type_that_a_server_could_take_it_for(user, world
     client.message()
     client.send(head + body)
     assert server.rest() == b"" and client.message().line.split()[1] == "403"
+
+
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+def test_a_compressed_body_hides_no_method_and_is_otherwise_sent(user, world, version):
+    json, form = "application/json", "application/x-www-form-urlencoded"
+    multipart = "multipart/form-data; boundary=b"
+    long = b'{"a": "' + b"x" * 300000 + b'", "_method": "DELETE"}'
+    hiding = [(json, "gzip", gzip.compress, long), (json, "identity, Deflate", zlib.compress, long),
+              (json, "gzip", lambda body: gzip.compress(body[:-18]) + gzip.compress(body[-18:]), long),
+              (json, "utf-8", bytes, long), (form, "gzip", gzip.compress, b"a=1&_method=DELETE"),
+              (multipart, "gzip", gzip.compress, b'--b\r\nContent-Disposition: form-data; name="_method"\r\n')]
+    unsearched = [(json, "gzip, gzip", gzip.compress(gzip.compress(b"{}"))), (json, "gzip", b"{ not gzip }"),
+                  (form, "lz4", b"a=1"), (json, "gzip", gzip.compress(b" " * (1 << 20)) * 257)]
+    refused = [(kind, encoding, pack(body)) for kind, encoding, pack, body in hiding] + unsearched
+    sent = [(kind, encoding, pack(body.replace(b"_method", b"_manner"))) for kind, encoding, pack, body in hiding]
+    script = ""
+    for number, (kind, encoding, body) in enumerate(refused + sent):
+        user.write(f"{number}.bin", body)
+        script += (f"{STATUS} {version} -H 'Content-Type: {kind}' -H 'Content-Encoding: {encoding}' "
+                   f"--data-binary @{number}.bin {API}/{number};")
+    result = user.sh(["--allow", "api.example.test", "--deny", "DELETE api.example.test"], script)
+    assert result.stdout == "403 " * len(refused) + "200 " * len(sent) and "send it uncompressed" in result.stderr
+    assert user.sh(["--allow", "api.example.test"], script).stdout == "200 " * len(refused + sent)
 
 
 def test_a_method_late_in_a_stream_never_arrives(user, world):

@@ -23,9 +23,10 @@ static int pass_checked_upload(struct exchange *exchange, struct span *in, struc
 
     if (r < 0)
         return r;
-    for (size_t i = 0; i < COUNT(exchange->override_scans); i++)
-        if (override_scan(&exchange->override_scans[i], buf_span(&piece)))
-            return refuse_upload(exchange, "a _method in its body overrides its method, where rules for methods apply");
+
+    const char *reason = override_body_take(&exchange->override_body, buf_span(&piece));
+    if (reason)
+        return refuse_upload(exchange, reason);
     if (search->replacer)
         replace_feed(search, buf_span(&piece), &searched);
     if (search->replacer && !in)

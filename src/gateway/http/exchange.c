@@ -9,6 +9,7 @@ void exchange_reset(struct exchange *exchange)
 {
     filter_free(&exchange->upload);
     filter_free(&exchange->download);
+    override_body_free(&exchange->override_body);
     replacer_free(exchange->body_swap);
     replacer_free(exchange->json_swap);
     replace_stream_free(&exchange->placeholder_search);

@@ -22,7 +22,7 @@ struct exchange {
     struct filter upload, download;
     bool upload_changes_length, download_changes_length;
     struct replacer *body_swap, *json_swap;
-    struct override_scan override_scans[OVERRIDE_SYNTAX_COUNT];
+    struct override_body override_body;
     struct replace_stream placeholder_search; /* in the request's body, if it has a replacer */
 
     struct buf refusal; /* the text for the guest */
@@ -48,7 +48,7 @@ int exchange_pass_body(struct exchange *exchange, bool of_response, struct span 
 /* Whether the request may yet be refused for what its body has. */
 static inline bool exchange_checks_upload(const struct exchange *exchange)
 {
-    return exchange->override_scans[0].syntax || exchange->placeholder_search.replacer;
+    return override_body_is_searched(&exchange->override_body) || exchange->placeholder_search.replacer;
 }
 
 void exchange_note_scrubbed(struct exchange *exchange);

@@ -3,6 +3,12 @@
 #define NAME "_method"
 #define DISPOSITION "content-disposition"
 
+#define REASON_FOUND "a _method in its body overrides its method, where rules for methods apply"
+#define REASON_UNSEARCHED(why) \
+    "its compressed body " why " and could hide a _method, where rules for methods apply; send it uncompressed"
+
+_Static_assert(LIMIT_DECODED_REQUEST_BYTES / MIB == 256, "a reason names this");
+
 static const char *const overrides[] = { "x-http-method-override", "x-http-method", "x-method-override",
                                          "x-original-url", "x-rewrite-url" };
 
@@ -144,7 +150,8 @@ static bool may_be_read_as(struct span field, enum override_syntax syntax)
     return syntax == OVERRIDE_JSON ? span_contains_nocase(field, "json") : span_contains_nocase(type, "multipart/");
 }
 
-void override_begin(const struct http_head *head, struct override_scan out[OVERRIDE_SYNTAX_COUNT])
+/* A form's comes first. */
+static void choose_syntaxes(const struct http_head *head, struct override_scan out[OVERRIDE_SYNTAX_COUNT])
 {
     if (!span_is_nocase(head->method, "POST"))
         return;
@@ -156,6 +163,63 @@ void override_begin(const struct http_head *head, struct override_scan out[OVERR
         if (applies)
             (out++)->syntax = syntax;
     }
+}
+
+const char *override_body_begin(struct override_body *body, const struct http_head *head)
+{
+    struct span decodable = SPAN("");
+    size_t count = 0;
+
+    choose_syntaxes(head, body->raw);
+    if (!override_body_is_searched(body))
+        return NULL;
+    for (const struct http_field *field = head->fields; field < head->fields + head->field_count; field++) {
+        for (struct span rest = field->value; rest.len && span_is_nocase(field->name, "content-encoding");) {
+            struct span name = span_trim(span_next(&rest, ','));
+
+            count += name.len && !span_is_nocase(name, "identity");
+            if (span_among_nocase(name, DECODER_NAMES))
+                decodable = name;
+        }
+    }
+    /* Clients of JSON also put words there that are no compression, such as "utf-8" and "amz-1.0". */
+    if (count == 0 || (count == 1 && !decodable.len && body->raw[0].syntax == OVERRIDE_JSON))
+        return NULL;
+    if (count > 1 || !decodable.len)
+        return REASON_UNSEARCHED("is not plain gzip, deflate, br or zstd");
+    memcpy(body->decoded, body->raw, sizeof(body->decoded));
+    body->decoder = decoder_new(decodable);
+    return body->decoder ? NULL : REASON_UNSEARCHED("is one too many at once");
+}
+
+static bool scan_all(struct override_scan scans[OVERRIDE_SYNTAX_COUNT], struct span bytes)
+{
+    for (size_t i = 0; i < OVERRIDE_SYNTAX_COUNT; i++)
+        if (override_scan(&scans[i], bytes))
+            return true;
+    return false;
+}
+
+const char *override_body_take(struct override_body *body, struct span bytes)
+{
+    AUTO_BUF struct buf piece = { 0 };
+
+    if (scan_all(body->raw, bytes))
+        return REASON_FOUND;
+    for (int more = 0; body->decoder && (bytes.len || more); buf_clear(&piece)) {
+        if ((more = decoder_run(body->decoder, &bytes, &piece)) < 0)
+            return REASON_UNSEARCHED("cannot be decoded");
+        if (scan_all(body->decoded, buf_span(&piece)))
+            return REASON_FOUND;
+        if ((body->decoded_bytes += buf_len(&piece)) > LIMIT_DECODED_REQUEST_BYTES)
+            return REASON_UNSEARCHED("holds more than 256 MiB");
+    }
+    return NULL;
+}
+
+void override_body_free(struct override_body *body)
+{
+    decoder_free(TAKE(body->decoder));
 }
 
 static bool has_method_parameter(struct span target)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gateway/http/head.h"
+#include "gateway/scrub/decoder.h"
 
 bool override_is_in(const struct http_head *head);
 
@@ -28,7 +29,23 @@ struct override_scan {
     size_t depth;
 };
 
-/* Starts a scan for each way that a framework could read this request's body, a form's first. `out` is zeroed. */
-void override_begin(const struct http_head *head, struct override_scan out[OVERRIDE_SYNTAX_COUNT]);
 /* Returns whether one has been found. It is by the end of its name, so before any of its value. */
 bool override_scan(struct override_scan *scan, struct span bytes);
+
+/* A request's body, with a scan for each way that a framework could read it. Zeroed, it finds nothing. */
+struct override_body {
+    /* A server may or may not obey a Content-Encoding. */
+    struct override_scan raw[OVERRIDE_SYNTAX_COUNT], decoded[OVERRIDE_SYNTAX_COUNT];
+    struct decoder *decoder; /* or NULL */
+    uint64_t decoded_bytes;
+};
+
+/* These two return why the request is refused, or NULL. */
+const char *override_body_begin(struct override_body *body, const struct http_head *head);
+const char *override_body_take(struct override_body *body, struct span bytes);
+void override_body_free(struct override_body *body);
+
+static inline bool override_body_is_searched(const struct override_body *body)
+{
+    return body->raw[0].syntax != OVERRIDE_NONE;
+}

@@ -322,15 +322,9 @@ static void choose_upgrade(struct trial *trial, bool has_body)
 
 static const char *guard_override(struct trial *trial, bool has_body)
 {
-    struct override_scan *scans = trial->exchange->override_scans;
-
     if (override_is_in(trial->head))
         return "a header or parameter overrides its method or path, where rules for those apply";
-    if (has_body)
-        override_begin(trial->head, scans);
-    if (scans[0].syntax == OVERRIDE_FORM && http_head_count(trial->head, "content-encoding"))
-        return "its form is compressed and could hide a _method, where rules for methods apply; send it uncompressed";
-    return NULL;
+    return has_body ? override_body_begin(&trial->exchange->override_body, trial->head) : NULL;
 }
 
 /* After the swap, so that only a placeholder which the server would get counts. */
