@@ -15,6 +15,7 @@ from lab import API, OWN_ADDRESS, wait_until
 
 A, CNAME, PTR, MX, TXT, SRV, HTTPS, ANY, CAA = 1, 5, 12, 15, 16, 33, 65, 255, 257
 DB = "db.example.test"
+QUESTION = b"\xc0\x0c"  # a pointer to its name
 # Prints, for each NAME TYPE TRANSPORT, the code, whether it is truncated, the number of other records, and the answers.
 ASK = r"""
 import json, socket, struct, sys
@@ -46,15 +47,15 @@ def wire_name(name):
     return b"".join(bytes([len(label)]) + label.encode() for label in name.split(".")) + b"\0"
 
 
-def record(kind, data):
-    return struct.pack(">3HIH", 0xc00c, kind, 1, 60, len(data)) + data
+def record(kind, data, owner=QUESTION):
+    return owner + struct.pack(">2HIH", kind, 1, 60, len(data)) + data
 
 
 class NameServer:
     """In the world, over UDP and TCP. Every answer comes with an address that nobody asked for."""
 
     def __init__(self, world, zone):
-        self.zone, self.asked = zone, []
+        self.zone, self.aliases, self.asked = zone, {}, []
         self.datagrams = world.cleanup.enter_context(world.inside(lambda: socket.socket(type=socket.SOCK_DGRAM)))
         self.datagrams.bind((OWN_ADDRESS, 53))
         thread = threading.Thread(target=self.serve_datagrams, daemon=True)
@@ -74,7 +75,10 @@ class NameServer:
             at += query[at] + 1
         name, kind = ".".join(labels), int.from_bytes(query[at + 1:at + 3])
         self.asked.append((name, kind))
-        answers = [record(kind, data) for data in self.zone.get(name, {}).get(kind, [])]
+        target = self.aliases.get(name)
+        answers = [record(CNAME, wire_name(target))] if target else []
+        owner, name = (wire_name(target), target) if target else (QUESTION, name)
+        answers += [record(kind, data, owner) for data in self.zone.get(name, {}).get(kind, [])]
         body = b"".join(answers) + record(A, socket.inet_aton("203.0.113.20"))
         if len(body) + at + 5 > room:
             return query[:2] + struct.pack(">5H", 0x8780, 1, 0, 0, 0) + query[12:at + 5]
@@ -126,20 +130,26 @@ def test_a_denied_name_sends_no_query_of_any_type(user, names):
     assert "add --allow other.example.test\n" in stderr
 
 
-def test_public_gives_no_records_of_an_intranet(user, names):
+def test_public_gives_no_records_of_an_intranet(user, names, cleanup):
+    rewrite(cleanup, "resolv.conf", f"nameserver {OWN_ADDRESS}\nsearch corp.test\n")
     private, public, text = {A: [socket.inet_aton("10.77.0.5")]}, {A: [socket.inet_aton(OWN_ADDRESS)]}, {TXT: [b"\1x"]}
-    closed = ["corp.test", "_ldap._tcp.corp.test", "_ldap._tcp.dc._msdcs.corp.test", "notes.corp.test", "in.shop.test"]
-    opened = ["shop.test", "_mongodb._tcp.a.b.shop.test", "www.corp.test", "no.address.test"]
-    names.zone |= {name: text for name in closed + opened}
+    inner = ["corp.test", "_ldap._tcp.corp.test", "_ldap._tcp.dc._msdcs.corp.test", "notes.corp.test", "in.shop.test"]
+    opened = ["shop.test", "_mongodb._tcp.a.b.shop.test", "www.corp.test", "no.address.test", "to-public.shop.test"]
+    closed = [*inner, "notes", "_ldap._tcp", "to-notes.shop.test"]
+    names.zone |= {name: text for name in inner + opened}
     names.zone |= {"corp.test": text | private, "in.shop.test": text | private, "shop.test": text | public,
-                   "www.corp.test": text | public}
-    replies, stderr = ask(user, ["--allow", "public", "--deny", "b.shop.test"], *((n, TXT) for n in closed + opened))
-    assert [answers for *_, answers in replies] == [[]] * len(closed) + [text[TXT]] * len(opened)
-    assert [name for name, kind in names.asked if kind == TXT or name == "b.shop.test"] == opened
-    assert "add --allow-private corp.test\n" in stderr
+                   "www.corp.test": text | public, "a.b.shop.test.corp.test": private}
+    names.aliases |= {"to-notes.shop.test": "notes.corp.test", "to-public.shop.test": "www.corp.test"}
 
-    replies, _ = ask(user, ["--allow", "public", "--allow-private", "corp.test"], *((n, TXT) for n in closed))
-    assert [answers for *_, answers in replies] == [text[TXT]] * 2 + [[]] * 3
+    def given(flags):
+        replies, stderr = ask(user, ["--allow", "public", *flags], *((name, TXT) for name in closed + opened))
+        return [name for name, reply in zip(closed + opened, replies) if reply[3] == text[TXT]], stderr
+
+    assert given(["--deny", "corp.test"])[0] == opened and "corp.test" not in dict(names.asked)
+    found, stderr = given([])
+    assert found == opened and "add --allow-private corp.test\n" in stderr
+    assert given(["--allow-private", "corp.test"])[0] == [*inner[:2], "_ldap._tcp", *opened]
+    assert given(["--allow", "10.77.0.0/16"])[0] == closed + opened
 
 
 def test_service_labels_carry_little_out(user, names):

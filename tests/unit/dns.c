@@ -168,11 +168,12 @@ static void a_record_is_read_whole_or_not_at_all(void **state)
         struct span reply;
         int result;
         struct span records;
+        const char *name;
     } rows[] = {
-        { BYTES(REPLY("\1") MX("\7") "\2mx\xc0\x0f"), 0, BYTES("\0\x0b\0\5\2mx\4test\0") },
+        { BYTES(REPLY("\1") MX("\7") "\2mx\xc0\x0f"), 0, BYTES("\0\x0b\0\5\2mx\4test\0"), "db.test" },
         { BYTES(REPLY("\2") "\xc0\x0c\0\5\0\1\0\0\0\1\0\4\1x\xc0\x0c" MX("\4") "\xc0\x25"), 0,
-          BYTES("\0\x0d\0\5\1x\2db\4test\0") },
-        { BYTES(REPLY("\0") MX("\3") "\0"), 0, BYTES("") },
+          BYTES("\0\x0d\0\5\1x\2db\4test\0"), "db.test" },
+        { BYTES(REPLY("\0") MX("\3") "\0"), 0, BYTES(""), "" },
         { BYTES(REPLY("\1") MX("\4") "\xc0\x27"), -EBADMSG },
         { BYTES(REPLY("\1") MX("\6") "\1x\xc0\x27"), -EBADMSG },
         { BYTES(REPLY("\1") MX("\4") "\2mx\0"), -EBADMSG },
@@ -184,6 +185,7 @@ static void a_record_is_read_whole_or_not_at_all(void **state)
 
         check(records_read(rows[i].reply, 15, &records) == rows[i].result, "row %zu", i);
         check(rows[i].result || span_equal(buf_span(&records.bytes), rows[i].records), "row %zu", i);
+        check(rows[i].result || strcmp(records.name.text, rows[i].name) == 0, "row %zu", i);
         buf_free(&records.bytes);
     }
 }

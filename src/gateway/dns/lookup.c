@@ -15,6 +15,7 @@ void lookup_cancel(struct lookup *lookup)
 {
     resolver_cancel(&lookup->wait);
     event_drop(&lookup->deadline);
+    buf_free(&lookup->held);
 }
 
 static void conclude(struct lookup *lookup, enum dns_code code, const struct address *addresses, size_t count)
@@ -118,23 +119,13 @@ static void on_resolved(void *context, const struct resolution *resolution)
 }
 
 /* They pin nothing: a name in one must be allowed and looked up in its turn. */
-static void on_records(void *context, const struct resolution *resolution)
+static void conclude_with_records(struct lookup *lookup, struct span records)
 {
-    struct lookup *lookup = context;
     const struct replacer *scrubber = lookup->gateway->scrubber;
     AUTO_BUF struct buf clean = { 0 };
     struct replace_stream stream = { scrubber, .fixed = true };
 
-    /* Clients try names that mostly do not exist, so that is not worth a line. */
-    if (resolution->status == RESOLVED_NO_SUCH_NAME && !is_proxied(lookup)) {
-        conclude(lookup, DNS_NO_SUCH_NAME, NULL, 0);
-        return;
-    }
-    if (resolution->status != RESOLVED) {
-        conclude_unresolved(lookup, resolution);
-        return;
-    }
-    for (struct reader reader = reader_of(resolution->records); reader.rest.len;) {
+    for (struct reader reader = reader_of(records); reader.rest.len;) {
         struct span data = wire_get_bytes(&reader, wire_get_u16(&reader));
 
         wire_put_u16(&clean, (uint16_t)data.len);
@@ -150,81 +141,93 @@ static void on_records(void *context, const struct resolution *resolution)
     conclude(lookup, clean.failed ? DNS_FAILED : DNS_OK, NULL, 0);
 }
 
-static void ask(struct lookup *lookup, const struct name *name, uint16_t type,
-                void (*done)(void *context, const struct resolution *resolution))
+static void refuse_records(struct lookup *lookup, const struct query *query, struct decision decision)
 {
-    lookup->wait = (struct resolver_wait){ .done = done, .context = lookup };
-    resolver_ask(lookup->gateway->resolver, name, type, &lookup->wait);
+    report_decision(lookup->gateway, &(struct record){ .event = "dns", .query = query, .decision = decision });
+    conclude_refused(lookup);
 }
 
-static struct name owner_of(const struct name *name)
-{
-    struct name owner;
-
-    return service_owner(name, &owner) ? owner : *name;
-}
-
-static bool may_ask(struct gateway *gateway, const struct name *name)
-{
-    return decision_allows(gateway_decide(gateway, &(struct query){ .name = name->text }));
-}
-
-/* To the next name above that may be asked about, short of the top-level domain. */
-static bool climb_zone(struct lookup *lookup)
-{
-    struct name parent;
-
-    while (name_parse(span_skip(span_of(strchr(lookup->zone.text, '.')), 1), &parent) && strchr(parent.text, '.')) {
-        lookup->zone = parent;
-        if (may_ask(lookup->gateway, &parent))
-            return true;
-    }
-    return false;
-}
+static void vet_zone(struct lookup *lookup);
 
 /* Records have no address to vet. Those of an intranet are told by the addresses of the nearest name that has any. */
 static void on_zone_resolved(void *context, const struct resolution *resolution)
 {
     struct lookup *lookup = context;
-    struct name owner = owner_of(&lookup->name);
-    struct query query = { .name = owner.text };
-    struct record refusal = { .event = "dns", .query = &query };
-    bool is_allowed = resolution->count == 0;
+    struct query query = { .name = lookup->owner.text };
+    struct decision decision = { .cause = CAUSE_ALLOWED };
+    struct name parent;
 
-    for (size_t i = 0; i < resolution->count && !is_allowed; i++) {
+    for (size_t i = 0; i < resolution->count && (i == 0 || !decision_allows(decision)); i++) {
         query.address = &resolution->addresses[i];
-        refusal.decision = gateway_decide(lookup->gateway, &query);
-        is_allowed = decision_allows(refusal.decision);
+        decision = gateway_decide(lookup->gateway, &query);
     }
-    if (!is_allowed) {
-        report_decision(lookup->gateway, &refusal);
-        conclude_refused(lookup);
+    if (!decision_allows(decision)) {
+        refuse_records(lookup, &query, decision);
     } else if (resolution->status != RESOLVED && resolution->status != RESOLVED_NO_SUCH_NAME) {
         conclude_unresolved(lookup, resolution);
-    } else if (resolution->count == 0 && climb_zone(lookup)) {
-        ask(lookup, &lookup->zone, 0, on_zone_resolved);
+    } else if (resolution->count == 0 && name_parse(span_skip(span_of(strchr(lookup->zone.text, '.')), 1), &parent) &&
+               strchr(parent.text, '.')) {
+        lookup->zone = parent;
+        vet_zone(lookup);
     } else {
-        ask(lookup, &lookup->name, lookup->type, on_records);
+        conclude_with_records(lookup, buf_span(&lookup->held));
     }
 }
 
-static bool has_named_rule(struct gateway *gateway, const struct name *name)
+/* A name that is denied is not asked about, so what lies below it cannot be vetted. */
+static void vet_zone(struct lookup *lookup)
+{
+    struct query query = { .name = lookup->zone.text };
+    struct decision decision = gateway_decide(lookup->gateway, &query);
+
+    if (!decision_allows(decision)) {
+        refuse_records(lookup, &query, decision);
+        return;
+    }
+    lookup->wait = (struct resolver_wait){ .done = on_zone_resolved, .context = lookup, .skips_search_list = true };
+    resolver_ask(lookup->gateway->resolver, &lookup->zone, 0, &lookup->wait);
+}
+
+static bool has_rule_by_name(struct gateway *gateway, const struct name *name)
 {
     struct decision decision = gateway_decide(gateway, &(struct query){ .name = name->text });
 
     return decision_allows(decision) && decision.rule->kind != RULE_PUBLIC;
 }
 
-static void ask_for_records(struct lookup *lookup)
+static bool is_only_public(struct lookup *lookup)
 {
-    struct gateway *gateway = lookup->gateway;
+    struct name owner;
 
-    lookup->zone = owner_of(&lookup->name);
-    if (!has_named_rule(gateway, &lookup->name) && !has_named_rule(gateway, &lookup->zone) &&
-        (may_ask(gateway, &lookup->zone) || climb_zone(lookup)))
-        ask(lookup, &lookup->zone, 0, on_zone_resolved);
-    else
-        ask(lookup, &lookup->name, lookup->type, on_records);
+    return !has_rule_by_name(lookup->gateway, &lookup->name) &&
+           !(service_owner(&lookup->name, &owner) && has_rule_by_name(lookup->gateway, &owner));
+}
+
+static void on_records(void *context, const struct resolution *resolution)
+{
+    struct lookup *lookup = context;
+
+    /* Clients try names that mostly do not exist, so that is not worth a line. */
+    if (resolution->status == RESOLVED_NO_SUCH_NAME && !is_proxied(lookup)) {
+        conclude(lookup, DNS_NO_SUCH_NAME, NULL, 0);
+    } else if (resolution->status != RESOLVED) {
+        conclude_unresolved(lookup, resolution);
+    } else if (resolution->records.len == 0 || !is_only_public(lookup)) {
+        conclude_with_records(lookup, resolution->records);
+    } else if (!resolution->name.text[0]) {
+        conclude_unresolved(lookup, &(struct resolution){ .status = RESOLVED_UNREADABLE });
+    } else {
+        if (!service_owner(&resolution->name, &lookup->owner))
+            lookup->owner = resolution->name;
+        lookup->zone = lookup->owner;
+        /* There is DNS, then, even behind a proxy. */
+        event_drop(&lookup->deadline);
+        buf_add(&lookup->held, resolution->records);
+        if (lookup->held.failed)
+            conclude(lookup, DNS_FAILED, NULL, 0);
+        else
+            vet_zone(lookup);
+    }
 }
 
 /* A rule for a name also has its services, unless one is denied by its own name. A refusal names the owner. */
@@ -280,8 +283,6 @@ void lookup_start(struct lookup *lookup)
         /* The question is still put: an answer that is known, or that comes in time, is vetted as any other. */
         event_add_ms(lookup->deadline, is_silent ? PROXIED_WAIT_MS / 10 : PROXIED_WAIT_MS);
     }
-    if (lookup->type)
-        ask_for_records(lookup);
-    else
-        ask(lookup, &lookup->name, 0, on_resolved);
+    lookup->wait = (struct resolver_wait){ .done = lookup->type ? on_records : on_resolved, .context = lookup };
+    resolver_ask(gateway->resolver, &lookup->name, lookup->type, &lookup->wait);
 }

@@ -12,7 +12,9 @@ struct lookup {
     struct span records; /* for `done`, as in struct records */
     uint16_t port;       /* if it is known, so that a refusal can name it */
     bool was_refused;    /* for `done`: it is policy that leaves it without an address */
-    struct name zone;    /* `name` or one above it, whose addresses are to say whether its records are public */
+    /* Records that only `public` allows wait here, while the addresses of `zone` are looked up. */
+    struct buf held;
+    struct name owner, zone;
     struct resolver_wait wait;
     struct event *deadline;
     /* The addresses are pinned by then. May free the lookup. */

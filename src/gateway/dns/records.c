@@ -60,6 +60,17 @@ static void copy_name(struct span reply, struct reader *reader, struct buf *out)
     wire_put_u8(out, 0);
 }
 
+static void read_name(struct span reply, struct reader at, struct name *out)
+{
+    AUTO_BUF struct buf labels = { 0 };
+
+    copy_name(reply, &at, &labels);
+
+    struct reader reader = reader_of(buf_span(&labels));
+    if (at.failed || !dns_read_plain_name(&reader, out))
+        *out = (struct name){ "" };
+}
+
 static bool copy_data(struct span reply, struct span data, const char *layout, struct buf *out)
 {
     struct reader reader = reader_of(data);
@@ -87,6 +98,7 @@ int records_read(struct span reply, uint16_t type, struct records *out)
 
     buf_free(&out->bytes);
     out->ttl = UINT32_MAX;
+    out->name = (struct name){ "" };
     wire_get_u32(&reader);
     while (question_count-- && !reader.failed) {
         dns_skip_name(&reader);
@@ -94,10 +106,13 @@ int records_read(struct span reply, uint16_t type, struct records *out)
     }
     while (answer_count-- && !reader.failed) {
         AUTO_BUF struct buf copy = { 0 };
+        struct reader start = reader;
         struct dns_record record = dns_read_record(&reader);
 
         if (reader.failed || record.type != type || record.class != DNS_CLASS_INTERNET)
             continue;
+        if (total == 0)
+            read_name(reply, start, &out->name);
         reader.failed = !copy_data(reply, record.data, layout_of(type), &copy);
         if ((total += DNS_RECORD_HEAD_BYTES + buf_len(&copy)) > LIMIT_RECORDS_BYTES)
             return -EMSGSIZE;

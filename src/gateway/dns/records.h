@@ -2,11 +2,13 @@
 #pragma once
 
 #include "base/buf.h"
+#include "policy/name.h"
 
 /* Each is a length of 16 bits and its data, in which no name is compressed. Zeroed, there are none. */
 struct records {
     struct buf bytes;
-    uint32_t ttl; /* the least */
+    uint32_t ttl;     /* the least */
+    struct name name; /* the first one's, after the search list and any alias; empty if that is no host name */
 };
 
 /* Not HTTPS and SVCB, which would send a client to ECH, to QUIC or to addresses that were never vetted. */

@@ -18,6 +18,7 @@ struct entry {
     struct resolver *resolver;
     struct name name;
     uint16_t type;
+    bool skips_search_list;
     struct resolution resolution;
     struct records records;
     bool is_pending, is_sent;
@@ -160,6 +161,7 @@ static void on_records(void *context, int status, int timeouts, unsigned char *r
         conclude(entry, 0);
     } else if (buf_len(&entry->records.bytes)) {
         entry->resolution.records = buf_span(&entry->records.bytes);
+        entry->resolution.name = entry->records.name;
         conclude(entry, entry->records.ttl * 1000ULL);
     } else {
         take_failure(entry, status);
@@ -170,10 +172,12 @@ static void on_records(void *context, int status, int timeouts, unsigned char *r
 static void send_attempt(struct entry *entry)
 {
     static const struct ares_addrinfo_hints hints = { .ai_flags = ARES_AI_NOSORT, .ai_socktype = SOCK_STREAM };
+    static const struct dns_settings no_search_list;
     struct resolver *resolver = entry->resolver;
     AUTO_BUF struct buf name = { 0 };
 
-    if (!settings_search(&resolver->settings, &entry->name, entry->attempt, &name)) {
+    if (!settings_search(entry->skips_search_list ? &no_search_list : &resolver->settings, &entry->name, entry->attempt,
+                         &name)) {
         entry->resolution.status = entry->type && entry->exists ? RESOLVED : RESOLVED_NO_SUCH_NAME;
         conclude(entry, 0);
     } else if (name.failed) {
@@ -296,7 +300,8 @@ int resolver_new(struct event_base *base, struct resolver **out, struct error *e
 }
 
 /* The name's own entry, else an unused one, else the one that is nearest to expiry. */
-static struct entry *find_entry(struct resolver *resolver, const struct name *name, uint16_t type)
+static struct entry *find_entry(struct resolver *resolver, const struct name *name, uint16_t type,
+                                bool skips_search_list)
 {
     struct entry *spare = NULL;
 
@@ -305,7 +310,7 @@ static struct entry *find_entry(struct resolver *resolver, const struct name *na
 
         if (!entry)
             return resolver->entries[i] = calloc(1, sizeof(*entry));
-        if (entry->type == type && name_equal(&entry->name, name))
+        if (entry->type == type && entry->skips_search_list == skips_search_list && name_equal(&entry->name, name))
             return entry;
         if (!entry->is_pending && (!spare || entry->expiry_ms < spare->expiry_ms))
             spare = entry;
@@ -317,7 +322,7 @@ static struct entry *find_entry(struct resolver *resolver, const struct name *na
 
 void resolver_ask(struct resolver *resolver, const struct name *name, uint16_t type, struct resolver_wait *wait)
 {
-    struct entry *entry = find_entry(resolver, name, type);
+    struct entry *entry = find_entry(resolver, name, type, wait->skips_search_list);
 
     if (host_files_check(&resolver->files))
         event_add_ms(resolver->files_timer, KEEPER_WAIT_MS);
@@ -336,6 +341,7 @@ void resolver_ask(struct resolver *resolver, const struct name *name, uint16_t t
     entry->resolver = resolver;
     entry->name = *name;
     entry->type = type;
+    entry->skips_search_list = wait->skips_search_list;
     entry->is_pending = true;
     if (!awaits_files)
         start(entry);

@@ -18,12 +18,14 @@ struct resolution {
     struct address addresses[RESOLVER_MAX_ADDRESSES];
     size_t count;
     struct span records; /* as in struct records; perhaps none */
+    struct name name;    /* likewise */
 };
 
-/* The caller's memory, zeroed but for these two. */
+/* The caller's memory, zeroed but for the first three. */
 struct resolver_wait {
     void (*done)(void *context, const struct resolution *resolution);
     void *context;
+    bool skips_search_list;
     LIST_ENTRY(resolver_wait) entry;
     bool is_waiting;
 };

@@ -13,9 +13,8 @@
 #define PLAIN_DATAGRAM_BYTES 512
 #define EDNS_DATAGRAM_BYTES 1232
 
-static enum dns_code read_question(struct reader *reader, struct dns_query *out)
+bool dns_read_plain_name(struct reader *reader, struct name *out)
 {
-    struct span question = reader->rest;
     char dotted[DNS_QUESTION_MAX_BYTES];
     size_t len = 0;
     bool is_host_name = true;
@@ -23,14 +22,25 @@ static enum dns_code read_question(struct reader *reader, struct dns_query *out)
     for (uint8_t size; (size = wire_get_u8(reader));) {
         struct span label = wire_get_bytes(reader, size);
 
-        /* Which also refuses compression: a question has nothing to point to. */
-        if (size > DNS_LABEL_MAX_BYTES || len + size > NAME_MAX_BYTES)
-            return DNS_MALFORMED;
+        /* Which also refuses compression. */
+        reader->failed |= size > DNS_LABEL_MAX_BYTES || len + size > NAME_MAX_BYTES;
+        if (reader->failed)
+            return false;
         is_host_name &= !span_has(label, '.');
         memcpy(dotted + len, label.data, label.len);
         len += label.len;
         dotted[len++] = '.';
     }
+    return is_host_name && !reader->failed && name_parse(span_make(dotted, len), out);
+}
+
+/* A question has nothing before it that its name could point to. */
+static enum dns_code read_question(struct reader *reader, struct dns_query *out)
+{
+    struct span question = reader->rest;
+    struct name name;
+    bool is_host_name = dns_read_plain_name(reader, &name);
+
     out->type = wire_get_u16(reader);
     uint16_t class = wire_get_u16(reader);
     if (reader->failed)
@@ -38,7 +48,7 @@ static enum dns_code read_question(struct reader *reader, struct dns_query *out)
     out->question_len = question.len - reader->rest.len;
     memcpy(out->question, question.data, out->question_len);
     if (is_host_name && class == DNS_CLASS_INTERNET)
-        name_parse(span_make(dotted, len), &out->name);
+        out->name = name;
     return class == DNS_CLASS_INTERNET ? DNS_OK : DNS_NOT_IMPLEMENTED;
 }
 

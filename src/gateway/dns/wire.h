@@ -37,6 +37,8 @@ struct dns_record {
     struct span data;
 };
 
+/* One that is not compressed. Returns whether it is a host name. */
+bool dns_read_plain_name(struct reader *reader, struct name *out);
 void dns_skip_name(struct reader *reader);
 struct dns_record dns_read_record(struct reader *reader);
 
