@@ -9,11 +9,10 @@ static void fuzz_compressed(struct span input)
     struct override_body body = { .raw[0].syntax = OVERRIDE_JSON, .decoded[0].syntax = OVERRIDE_JSON };
 
     body.decoder = decoder_new(span_of(encodings[take_byte(&input) % COUNT(encodings)]));
-    body.decoded_bytes = LIMIT_DECODED_REQUEST_BYTES - MIB;
 
     size_t cut = take_byte(&input);
     if (!override_body_take(&body, span_head(input, cut)) && !override_body_take(&body, span_skip(input, cut)))
-        REQUIRE(body.decoded_bytes <= LIMIT_DECODED_REQUEST_BYTES && !body.decoded[0].is_found);
+        REQUIRE(body.decoded_bytes <= MIB + LIMIT_DECODED_RATIO * input.len && !body.decoded[0].is_found);
     override_body_free(&body);
 }
 

@@ -29,9 +29,11 @@
 
 #define LIMIT_DECODER_WINDOW_LOG 24 /* 16 MiB, which is also the most that standard brotli uses */
 #define LIMIT_DECODERS 512
-#define LIMIT_DECODED_REQUEST_BYTES (256 * MIB)   /* searched for a _method */
 #define LIMIT_UNSEARCHED_BYTES MIB                /* of an encoded body, held as they have decoded to nothing yet */
 #define LIMIT_COMPRESSED_MESSAGE_BYTES (16 * MIB) /* of gRPC, which must be inflated whole */
+/* A request's body is decoded at once, in the loop. These keep that work, and the decoders' windows, small. */
+#define LIMIT_DECODED_REQUESTS_BYTES (128 * MIB) /* of all that are being sent */
+#define LIMIT_DECODED_RATIO 200                  /* past a body's first MiB */
 
 #define LIMIT_PINNED_NAMES 4096
 #define LIMIT_PINS_PER_NAME 64

@@ -1,6 +1,7 @@
 """Where a secret goes: in which headers, to which names, and with which methods."""
 
 import gzip
+import os
 import zlib
 
 import pytest
@@ -85,13 +86,16 @@ def test_a_body_is_read_as_each_type_that_a_server_could_take_it_for(user, world
 def test_a_compressed_body_hides_no_method_and_is_otherwise_sent(user, world, version):
     json, form = "application/json", "application/x-www-form-urlencoded"
     multipart = "multipart/form-data; boundary=b"
+    part = b'--b\r\nContent-Disposition: form-data; name="_method"\r\n'
     long = b'{"a": "' + b"x" * 300000 + b'", "_method": "DELETE"}'
     hiding = [(json, "gzip", gzip.compress, long), (json, "identity, Deflate", zlib.compress, long),
               (json, "gzip", lambda body: gzip.compress(body[:-18]) + gzip.compress(body[-18:]), long),
-              (json, "utf-8", bytes, long), (form, "gzip", gzip.compress, b"a=1&_method=DELETE"),
-              (multipart, "gzip", gzip.compress, b'--b\r\nContent-Disposition: form-data; name="_method"\r\n')]
+              (json, "utf-8", bytes, long), (multipart, "utf-8", bytes, part),
+              (form, "gzip", gzip.compress, b"a=1&_method=DELETE"),
+              (multipart, "gzip", gzip.compress, part), (f"{json}; charset=UTF-8", "", bytes, long)]
     unsearched = [(json, "gzip, gzip", gzip.compress(gzip.compress(b"{}"))), (json, "gzip", b"{ not gzip }"),
-                  (form, "lz4", b"a=1"), (json, "gzip", gzip.compress(b" " * (1 << 20)) * 257)]
+                  (form, "lz4", b"a=1"), (json, "gzip", gzip.compress(b" " * (4 << 20)))]
+    unsearched += [(f"{json}; Charset={name}", "", "{}".encode("utf-16le")) for name in ("utf-16le", '"UTF-_32"')]
     refused = [(kind, encoding, pack(body)) for kind, encoding, pack, body in hiding] + unsearched
     sent = [(kind, encoding, pack(body.replace(b"_method", b"_manner"))) for kind, encoding, pack, body in hiding]
     script = ""
@@ -102,6 +106,29 @@ def test_a_compressed_body_hides_no_method_and_is_otherwise_sent(user, world, ve
     result = user.sh(["--allow", "api.example.test", "--deny", "DELETE api.example.test"], script)
     assert result.stdout == "403 " * len(refused) + "200 " * len(sent) and "send it uncompressed" in result.stderr
     assert user.sh(["--allow", "api.example.test"], script).stdout == "200 " * len(refused + sent)
+
+
+def test_compressed_bodies_share_one_limit_while_they_are_sent(user, world):
+    """A member decodes to 1 MiB, within the ratio. The last body passes, as those before it have ended."""
+    member = gzip.compress(os.urandom(8192).hex().encode().ljust(1 << 20))
+    head = request("POST /", "Transfer-Encoding: chunked", "Content-Type: application/json", "Content-Encoding: gzip")
+    sandbox = Sandbox(user, world, ["--allow", f"POST {OWN_NAME}"])
+
+    def send(ending):
+        client, server = sandbox.https()
+        client.send(head + chunk(member * 70) + ending)
+        return client, server
+
+    first, its_server = send(b"")
+    its_server.head()
+    received = b""
+    while len(received) < len(member) * 70:
+        received += its_server.chunk()
+    second, server = send(lines("0"))
+    assert not server.message().is_whole and " 403 " in second.message().line
+    first.send(lines("0"))
+    assert its_server.chunk() == b""
+    assert send(lines("0"))[1].message().is_whole
 
 
 def test_a_method_late_in_a_stream_never_arrives(user, world):

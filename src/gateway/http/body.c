@@ -25,6 +25,8 @@ static int pass_checked_upload(struct exchange *exchange, struct span *in, struc
         return r;
 
     const char *reason = override_body_take(&exchange->override_body, buf_span(&piece));
+    if (reason || !in)
+        override_body_free(&exchange->override_body);
     if (reason)
         return refuse_upload(exchange, reason);
     if (search->replacer)

@@ -7,7 +7,7 @@
 #define REASON_UNSEARCHED(why) \
     "its compressed body " why " and could hide a _method, where rules for methods apply; send it uncompressed"
 
-_Static_assert(LIMIT_DECODED_REQUEST_BYTES / MIB == 256, "a reason names this");
+static size_t all_decoded_bytes;
 
 static const char *const overrides[] = { "x-http-method-override", "x-http-method", "x-method-override",
                                          "x-original-url", "x-rewrite-url" };
@@ -165,6 +165,23 @@ static void choose_syntaxes(const struct http_head *head, struct override_scan o
     }
 }
 
+/* Servers decode these before they parse JSON, and their libraries ignore the punctuation of a charset's name. */
+static bool names_other_unicode(struct span type)
+{
+    while (type.len) {
+        struct span parameter = span_next(&type, ';');
+        char word[sizeof("charsetutf8")] = "";
+        size_t len = 0;
+
+        for (size_t i = 0; i < parameter.len && len < sizeof(word) - 1; i++)
+            if (ascii_is_alnum(parameter.data[i]))
+                word[len++] = ascii_lower(parameter.data[i]);
+        if (span_starts(span_of(word), "charsetutf") && strcmp(word, "charsetutf8") != 0)
+            return true;
+    }
+    return false;
+}
+
 const char *override_body_begin(struct override_body *body, const struct http_head *head)
 {
     struct span decodable = SPAN("");
@@ -174,6 +191,8 @@ const char *override_body_begin(struct override_body *body, const struct http_he
     if (!override_body_is_searched(body))
         return NULL;
     for (const struct http_field *field = head->fields; field < head->fields + head->field_count; field++) {
+        if (span_is_nocase(field->name, "content-type") && names_other_unicode(field->value))
+            return "its body's charset could hide a _method, where rules for methods apply; send it in UTF-8";
         for (struct span rest = field->value; rest.len && span_is_nocase(field->name, "content-encoding");) {
             struct span name = span_trim(span_next(&rest, ','));
 
@@ -182,8 +201,8 @@ const char *override_body_begin(struct override_body *body, const struct http_he
                 decodable = name;
         }
     }
-    /* Clients of JSON also put words there that are no compression, such as "utf-8" and "amz-1.0". */
-    if (count == 0 || (count == 1 && !decodable.len && body->raw[0].syntax == OVERRIDE_JSON))
+    /* Clients also put words there that are no compression, such as "utf-8" and "amz-1.0". */
+    if (count == 0 || (count == 1 && !decodable.len && body->raw[0].syntax != OVERRIDE_FORM))
         return NULL;
     if (count > 1 || !decodable.len)
         return REASON_UNSEARCHED("is not plain gzip, deflate, br or zstd");
@@ -207,12 +226,18 @@ const char *override_body_take(struct override_body *body, struct span bytes)
     if (scan_all(body->raw, bytes))
         return REASON_FOUND;
     for (int more = 0; body->decoder && (bytes.len || more); buf_clear(&piece)) {
+        size_t offered = bytes.len;
+
         if ((more = decoder_run(body->decoder, &bytes, &piece)) < 0)
             return REASON_UNSEARCHED("cannot be decoded");
         if (scan_all(body->decoded, buf_span(&piece)))
             return REASON_FOUND;
-        if ((body->decoded_bytes += buf_len(&piece)) > LIMIT_DECODED_REQUEST_BYTES)
-            return REASON_UNSEARCHED("holds more than 256 MiB");
+        body->encoded_bytes += offered - bytes.len;
+        body->decoded_bytes += buf_len(&piece);
+        all_decoded_bytes += buf_len(&piece);
+        if (all_decoded_bytes > LIMIT_DECODED_REQUESTS_BYTES ||
+            body->decoded_bytes > MIB + (uint64_t)LIMIT_DECODED_RATIO * body->encoded_bytes)
+            return REASON_UNSEARCHED("holds too much to be searched");
     }
     return NULL;
 }
@@ -220,6 +245,8 @@ const char *override_body_take(struct override_body *body, struct span bytes)
 void override_body_free(struct override_body *body)
 {
     decoder_free(TAKE(body->decoder));
+    all_decoded_bytes -= body->decoded_bytes;
+    body->decoded_bytes = 0;
 }
 
 static bool has_method_parameter(struct span target)

@@ -37,12 +37,13 @@ struct override_body {
     /* A server may or may not obey a Content-Encoding. */
     struct override_scan raw[OVERRIDE_SYNTAX_COUNT], decoded[OVERRIDE_SYNTAX_COUNT];
     struct decoder *decoder; /* or NULL */
-    uint64_t decoded_bytes;
+    size_t encoded_bytes, decoded_bytes;
 };
 
 /* These two return why the request is refused, or NULL. */
 const char *override_body_begin(struct override_body *body, const struct http_head *head);
 const char *override_body_take(struct override_body *body, struct span bytes);
+/* As soon as the body has ended. It may be called again. */
 void override_body_free(struct override_body *body);
 
 static inline bool override_body_is_searched(const struct override_body *body)
