@@ -241,10 +241,16 @@ static void answer_ping(struct agent *agent, uint64_t wall_ms)
     channel_send(&agent->channel, FRAME_PONG, 0, SPAN(""));
 }
 
+/* A command that was asked to end takes along all that it started, whenever it does. */
 static void pass_signal(struct agent *agent, struct command *command, int number)
 {
+    bool asks_to_end = number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM;
+
     command_signal(command, number);
-    if (number == SIGKILL && command->has_reaper && !command->is_last)
+    if (!command->has_reaper || command->is_last)
+        return;
+    command->is_terminated |= asks_to_end;
+    if (number == SIGKILL || (asks_to_end && command->is_retired))
         doom(agent, command);
 }
 

@@ -59,7 +59,7 @@ struct attachment {
     struct pump pumps[STREAM_COUNT];
     struct outlet outlets[STREAM_COUNT];
     struct outlet *messages; /* the one that takes hushbox's lines */
-    bool quiet, has_terminal, input_is_terminal, is_raw;
+    bool is_exec, quiet, has_terminal, input_is_terminal, is_raw;
     bool may_suspend;   /* the user has typed since it last stopped. A guest alone must not be able to stop us */
     bool was_suspended; /* and has not had the terminal since */
     struct termios cooked;
@@ -79,11 +79,12 @@ static struct winsize terminal_size(void)
     return size;
 }
 
-struct attachment *attach_prepare(const struct hushbox_spec *spec, struct hushbox_start_options *options)
+struct attachment *attach_prepare(const struct hushbox_spec *spec, bool is_exec, struct hushbox_start_options *options)
 {
     static struct attachment attachment;
     bool forced = hushbox_spec_get(spec, "tty"), is_shared = outlet_is_shared(STDOUT_FILENO, STDERR_FILENO);
 
+    attachment.is_exec = is_exec;
     if (!hushbox_spec_get(spec, "no-tty") && (forced || (isatty(STDIN_FILENO) && isatty(STDOUT_FILENO)))) {
         struct winsize size = terminal_size();
 
@@ -398,6 +399,9 @@ static void turn(struct attachment *attachment, const sigset_t *handled)
     attachment->is_orphaned = report_wait->revents & ~POLLOUT;
     if (report_wait->revents)
         outlet_write(reports, SPAN(""));
+    /* Our caller has died without hearing of the end, and that takes along all that the command started. */
+    if (attachment->is_orphaned && attachment->is_exec)
+        hushbox_process_signal(attachment->process, SIGKILL);
     if (event_wait->revents)
         handle_event(attachment);
     if (waits[STDIN_FILENO].revents && !attachment->end && !pending[SIGCONT])

@@ -121,5 +121,5 @@ int service_mcp(struct invocation *invocation);
 int service_http(struct invocation *invocation);
 
 /* attach.c: connects a process to this program's stdio and signals until it ends. Returns the exit status. */
-struct attachment *attach_prepare(const struct hushbox_spec *spec, struct hushbox_start_options *options);
+struct attachment *attach_prepare(const struct hushbox_spec *spec, bool is_exec, struct hushbox_start_options *options);
 int attach(struct attachment *attachment, struct hushbox_process *process);

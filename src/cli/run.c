@@ -71,7 +71,7 @@ static int command_run(struct invocation *invocation)
     if (hushbox_spec_get(invocation->spec, "detach"))
         return create(invocation, HUSHBOX_RUN_COMMAND);
 
-    struct attachment *attachment = attach_prepare(invocation->spec, &options);
+    struct attachment *attachment = attach_prepare(invocation->spec, false, &options);
     r = hushbox_run(invocation->spec, &options, &process, &invocation->error);
     return r < 0 ? finish(invocation, r) : follow(invocation, attachment, process);
 }
@@ -107,7 +107,7 @@ static int command_exec(struct invocation *invocation)
     struct hushbox_sandbox *sandbox = NULL;
     struct hushbox_process *process;
     int r = resolve(invocation, 1);
-    struct attachment *attachment = attach_prepare(invocation->spec, &options);
+    struct attachment *attachment = attach_prepare(invocation->spec, true, &options);
 
     if (r == 0 && (r = hushbox_sandbox_open(invocation->operands[0], &sandbox, &invocation->error)) < 0)
         hushbox_spec_report_refusal(invocation->spec);

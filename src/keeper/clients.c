@@ -29,6 +29,11 @@ static void drop_client(struct sandbox *sandbox, struct client *client)
     if (client->is_owner) {
         if (sandbox->main_id)
             sandbox_conclude(sandbox, &(struct outcome){ HUSHBOX_REASON_SIGNAL, 128 + SIGKILL });
+        /* It waits for our end, perhaps with these open and unread. */
+        if (sandbox->main_id && (sandbox->launch.flags & LAUNCH_STREAMS)) {
+            channel_drop_stream(&sandbox->channel, sandbox->main_id + STDOUT_FILENO);
+            channel_drop_stream(&sandbox->channel, sandbox->main_id + STDERR_FILENO);
+        }
         sandbox->is_over = true;
     }
     fd_close(&client->fd);
@@ -308,6 +313,8 @@ static void take_signal(struct sandbox *sandbox, const struct client *client, st
         sandbox->signalled_ms = clock_now_ms();
     if (client->command && (!ends || command_interrupt(sandbox, client->command, number)))
         channel_send(&sandbox->channel, FRAME_SIGNAL, client->command->id, body);
+    else if (client->ended_id && number == SIGKILL)
+        command_kill(sandbox, client->ended_id);
 }
 
 /* The kernel resets a connection that is closed with bytes unread. A caller that hangs up in order reads them all. */
