@@ -72,7 +72,7 @@ int work_check_changes(const struct store *store, const struct item *sandbox, in
     if (stranded.len)
         return error_report(error, -EBUSY,
                             "'%s' has changes that cannot be applied: %.*s; 'hushbox diff %s' says why, and "
-                            "'hushbox cp' takes them out",
+                            "'hushbox cp' takes them out, once you have moved aside any file of yours that hides one",
                             name, SPAN_ARG(span_head(stranded, 500)), name);
     return 0;
 }

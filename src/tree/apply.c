@@ -129,11 +129,11 @@ int tree_apply(struct tree_request *request, struct error *error)
     return r == -EPIPE ? 0 : r;
 }
 
-/* The others are left out on purpose, or hold nothing. */
+/* Git's control files are not counted, as every `git init` makes some. A socket or a FIFO holds nothing. */
 static bool is_stranded_work(const struct change *change)
 {
-    return change->guest.mode && change->action != ACTION_NONE &&
-           (change->omission == OMIT_LARGE || change->omission == OMIT_DEEP || change->omission == OMIT_OCCUPIED);
+    return change->guest.mode && change->action != ACTION_NONE && change->omission && change->omission != OMIT_GIT &&
+           change->omission != OMIT_KEPT && change->omission != OMIT_SPECIAL;
 }
 
 int tree_find_work(struct tree_request *request, struct error *error)

@@ -48,6 +48,23 @@ def test_rm_refuses_changes_until_they_are_applied(anyone):
     assert anyone.read("result") == "work\n" and names(anyone, "ls") == []
 
 
+def test_rm_refuses_edits_of_an_env_file_that_apply_leaves_out(user):
+    user.write(".env", "MODE=dev\n")
+    runs = [("shown", ["--show", ".env"], "echo NEW=work >>.env"), ("raced", [], "echo NEW=work >.env.test"),
+            ("hidden", [], "cat .env"), ("given", ["--env-file", ".env"], "cat .env")]
+    for name, flags, script in runs:
+        user.hushbox("run", "--name", name, *COW, *flags, "--", "sh", "-c", script, status=0)
+    user.write(".env.test", "MODE=test\n")
+    user.hushbox("rm", "hidden", "given", status=0)
+    for name, file in ("shown", ".env"), ("raced", ".env.test"):
+        assert f"cannot be applied: {file};" in user.hushbox("rm", name, status=125).stderr
+        if name == "raced":
+            (user.workspace / file).rename(user.home / "aside")
+        user.hushbox("cp", f"{name}:{user.workspace / file}", user.home / name, status=0)
+        assert (user.home / name).read_text().endswith("NEW=work\n")
+        user.hushbox("rm", "-f", name, status=0)
+
+
 def test_rm_refuses_what_it_cannot_compare_or_apply(user):
     for name, script in ("large", "truncate -s 5G huge"), ("moved", "touch new"), ("idle", "true"):
         user.hushbox("run", "--name", name, *COW, "--", "sh", "-c", script, status=0)
