@@ -1,6 +1,7 @@
 #include "spec/source.h"
 
 #include "base/fd.h"
+#include "base/text.h"
 #include "spec/credential.h"
 
 #include <poll.h>
@@ -44,6 +45,23 @@ void source_drop_line_end(const struct spec_secret *secret, struct buf *value)
         buf_truncate(value, buf_len(value) - (span_ends(buf_span(value), "\r\n") ? 2 : 1));
 }
 
+/* As Windows PowerShell saves it. A mounted file keeps its bytes. */
+static int decode_utf16(const struct spec_secret *secret, struct buf *value, struct error *error)
+{
+    AUTO_BUF struct buf text = { 0 };
+    struct span bytes = buf_span(value);
+
+    if (secret->mounted || !(span_starts(bytes, "\xff\xfe") || span_starts(bytes, "\xfe\xff")))
+        return 0;
+
+    int r = text_decode_file(bytes, &text);
+    if (r < 0)
+        return error_set(error, r, "read %s, whose file is marked as UTF-16; save it as UTF-8", secret->name);
+    buf_clear(value);
+    buf_add(value, buf_span(&text));
+    return value->failed ? error_memory(error) : 0;
+}
+
 int source_read(const struct spec_secret *secret, struct buf *out, struct error *error)
 {
     uint64_t number = 0;
@@ -59,6 +77,7 @@ int source_read(const struct spec_secret *secret, struct buf *out, struct error 
             return error_set(error, r, "read %s from %s; %s", secret->name, secret->source_detail,
                              r == -ETIMEDOUT ? SOURCE_PIPE_CURE : "name a file of at most 64 KiB");
     }
+    r = decode_utf16(secret, out, error);
     source_drop_line_end(secret, out);
     return r;
 }

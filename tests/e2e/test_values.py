@@ -77,11 +77,13 @@ def test_braces_become_the_placeholder(user):
 
 @pytest.mark.parametrize("source, redirection", [
     ("env:ELSEWHERE", ""), ("file:../key", ""), ("fd:5", "5<../key"), ("cmd:cat ~/key", ""), ("file:../crlf", ""),
+    ("file:../utf-16-le", ""), ("fd:5", "5<../utf-16-be"),
 ])
 def test_sources(user, world, source, redirection):
     value = "tok-" + secrets.token_hex(16)
     user.write("../key", value + "\n")
-    user.write("../crlf", "\ufeff" + value + "\r\n")
+    for name, encoding in ("crlf", "utf-8"), ("utf-16-le", "utf-16-le"), ("utf-16-be", "utf-16-be"):
+        user.write(f"../{name}", f"\ufeff{value}\r\n".encode(encoding))
     user.host(f"""{HUSHBOX} run --secret KEY@api.example.test --secret-from 'KEY={source}' -- \
                   sh -c 'test ! -e /dev/fd/5 && curl -sS {BEARER} {API}/' {redirection}""", env={"ELSEWHERE": value})
     assert world.seen("http")[0]["headers"]["authorization"] == f"Bearer {value}"
