@@ -95,9 +95,11 @@ def oci_archive(*layers, **options):
 
 
 def rewrite(cleanup, name, text):
-    """Changes one of the lab's files in /etc for this test."""
+    """Changes one of the lab's files in /etc for this test. It is never empty, as a gateway may be reading it."""
     cleanup.callback((LAB / name).write_text, (LAB / name).read_text())
-    (LAB / name).write_text(text)
+    with open(LAB / name, "r+") as file:
+        file.write(text)
+        file.truncate()
 
 
 class Store:
