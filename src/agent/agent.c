@@ -16,6 +16,7 @@
 /* A ping is a little old when it arrives, so only a clock that is further off is set. */
 #define CLOCK_MAX_LAG_MS 1000
 #define SWEEP_INTERVAL_MS 20
+#define CLEAN_UP_MS 2000
 
 struct agent {
     struct agent_place *place;
@@ -57,6 +58,8 @@ static void sweep(struct agent *agent)
     size_t count = tasks_list(&tasks);
     bool repeats = false;
 
+    for (size_t i = 0; i < agent->command_count; i++)
+        agent->commands[i].is_doomed |= clock_is_due(agent->commands[i].doom_ms);
     for (size_t i = count; i--;) {
         pid_t top = tasks_find_top(tasks, count, &tasks[i]);
         const struct command *command = find_by_child(agent, top);
@@ -75,6 +78,8 @@ static void sweep(struct agent *agent)
         repeats |= agent->commands[i].is_doomed;
     }
     agent->next_sweep_ms = repeats ? clock_now_ms() + SWEEP_INTERVAL_MS : 0;
+    for (size_t i = 0; i < agent->command_count && !repeats; i++)
+        agent->next_sweep_ms = clock_earlier(agent->next_sweep_ms, agent->commands[i].doom_ms);
 }
 
 static void doom(struct agent *agent, struct command *command)
@@ -97,6 +102,16 @@ static void terminate(struct command *command)
             kill(tasks[i].pid, SIGCONT);
         }
     }
+}
+
+/* A shell dies of a signal at once, while its children, which got it too, still remove their locks and flush. */
+static void doom_after_clean_up(struct agent *agent, struct command *command)
+{
+    if (command->doom_ms)
+        return;
+    terminate(command);
+    command->doom_ms = clock_now_ms() + CLEAN_UP_MS;
+    agent->next_sweep_ms = clock_earlier(agent->next_sweep_ms, command->doom_ms);
 }
 
 static void forget_command(struct agent *agent, struct command *command)
@@ -194,7 +209,9 @@ static void hear_command(struct agent *agent, struct command *command)
     command_relay_reports(command, &agent->channel);
     if (!command->has_status || command->is_retired || command->is_doomed)
         return;
-    if (command->is_terminated && !command->is_last)
+    if (command->is_interrupted)
+        doom_after_clean_up(agent, command);
+    else if (command->is_terminated && !command->is_last)
         doom(agent, command);
     else
         report_exit(agent, command, command->status);
@@ -249,9 +266,11 @@ static void pass_signal(struct agent *agent, struct command *command, int number
     command_signal(command, number);
     if (!command->has_reaper || command->is_last)
         return;
-    command->is_terminated |= asks_to_end;
-    if (number == SIGKILL || (asks_to_end && command->is_retired))
+    command->is_interrupted |= asks_to_end;
+    if (number == SIGKILL)
         doom(agent, command);
+    else if (asks_to_end && command->is_retired)
+        doom_after_clean_up(agent, command);
 }
 
 static int handle_frame(struct agent *agent, const struct frame *frame)

@@ -28,7 +28,9 @@ struct command {
     poller_slot slot;
     bool is_last, awaits_start, pauses_others;
     bool failed, is_terminated, has_reaper;
-    bool is_doomed; /* all that is below its reaper is being killed */
+    bool is_interrupted; /* it was passed a signal that asks it to end */
+    uint64_t doom_ms;    /* when the time that what it started has to clean up is over; or 0 */
+    bool is_doomed;      /* all that is below its reaper is being killed */
     bool has_status;
     int status;      /* as from wait(), once the reaper has told it */
     bool is_retired; /* the keeper has heard of its end, and only what it started is left */

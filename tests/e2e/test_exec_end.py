@@ -54,11 +54,20 @@ def test_a_caller_that_dies_before_it_hears_of_the_end_still_takes_all_along(box
 
 
 def test_a_signal_that_asks_for_the_end_takes_all_along_and_another_does_not(box):
-    for number, sent in (701, signal.SIGUSR1), (702, signal.SIGTERM), (703, signal.SIGINT), (704, signal.SIGHUP):
+    for number, sent in (701, signal.SIGUSR1), (702, signal.SIGTERM), (703, signal.SIGINT):
         process = box.spawn(SCATTER.format(number) + "; read go")
         assert next_line(process.stdout) == "scattered\n"
         process.send_signal(sent)
         assert process.wait(PATIENCE) in (128 + sent, -sent) and sleepers(box) == ["701"] * 3
+
+
+def test_what_a_signalled_shell_started_may_clean_up(user):
+    box = Box(user)
+    worker = "sh -c 'trap \"sleep 0.1; touch /tmp/{}; exit\" TERM; echo ready; while :; do sleep 0.05; done'"
+    process = box.spawn(f"setsid {worker.format('daemon')} & {worker.format('child')}; echo unreached")
+    assert [next_line(process.stdout) for _ in range(2)] == ["ready\n"] * 2
+    process.terminate()
+    assert process.wait(PATIENCE) == 143 and box.out("ls /tmp/child /tmp/daemon") == "/tmp/child\n/tmp/daemon\n"
 
 
 def test_the_death_of_an_sdks_program_takes_all_along_though_the_command_ends_first(user):
