@@ -143,9 +143,11 @@ def test_public_gives_no_records_of_an_intranet(user, names, cleanup):
 
     def given(flags):
         replies, stderr = ask(user, ["--allow", "public", *flags], *((name, TXT) for name in closed + opened))
+        assert {code for code, *_ in replies} == {0}
         return [name for name, reply in zip(closed + opened, replies) if reply[3] == text[TXT]], stderr
 
-    assert given(["--deny", "corp.test"])[0] == opened and "corp.test" not in dict(names.asked)
+    below = ask(user, ["--allow", "public", "--deny", "corp.test"], ("notes.corp.test", TXT), ("no.corp.test", TXT))
+    assert below[0] == [(0, False, 0, [])] * 2 and "corp.test" not in dict(names.asked)
     found, stderr = given([])
     assert found == opened and "add --allow-private corp.test\n" in stderr
     assert given(["--allow-private", "corp.test"])[0] == [*inner[:2], "_ldap._tcp", *opened]

@@ -141,10 +141,11 @@ static void conclude_with_records(struct lookup *lookup, struct span records)
     conclude(lookup, clean.failed ? DNS_FAILED : DNS_OK, NULL, 0);
 }
 
+/* As "no records", like a name that has none or does not exist, so that an intranet's names cannot be told apart. */
 static void refuse_records(struct lookup *lookup, const struct query *query, struct decision decision)
 {
     report_decision(lookup->gateway, &(struct record){ .event = "dns", .query = query, .decision = decision });
-    conclude_refused(lookup);
+    conclude(lookup, DNS_OK, NULL, 0);
 }
 
 static void vet_zone(struct lookup *lookup);
@@ -209,7 +210,7 @@ static void on_records(void *context, const struct resolution *resolution)
 
     /* Clients try names that mostly do not exist, so that is not worth a line. */
     if (resolution->status == RESOLVED_NO_SUCH_NAME && !is_proxied(lookup)) {
-        conclude(lookup, DNS_NO_SUCH_NAME, NULL, 0);
+        conclude(lookup, is_only_public(lookup) ? DNS_OK : DNS_NO_SUCH_NAME, NULL, 0);
     } else if (resolution->status != RESOLVED) {
         conclude_unresolved(lookup, resolution);
     } else if (resolution->records.len == 0 || !is_only_public(lookup)) {
