@@ -12,7 +12,8 @@ static void fuzz_compressed(struct span input)
 
     size_t cut = take_byte(&input);
     if (!override_body_take(&body, span_head(input, cut)) && !override_body_take(&body, span_skip(input, cut)))
-        REQUIRE(body.decoded_bytes <= MIB + LIMIT_DECODED_RATIO * input.len && !body.decoded[0].is_found);
+        REQUIRE(body.decoded_bytes <= LIMIT_DECODED_FREE_BYTES + LIMIT_DECODED_RATIO * input.len &&
+                !body.decoded[0].is_found);
     override_body_free(&body);
 }
 

@@ -33,7 +33,8 @@
 #define LIMIT_COMPRESSED_MESSAGE_BYTES (16 * MIB) /* of gRPC, which must be inflated whole */
 /* A request's body is decoded at once, in the loop. These keep that work, and the decoders' windows, small. */
 #define LIMIT_DECODED_REQUESTS_BYTES (128 * MIB) /* of all that are being sent */
-#define LIMIT_DECODED_RATIO 200                  /* past a body's first MiB */
+#define LIMIT_DECODED_FREE_BYTES (64 * KIB)      /* of one, before its ratio counts */
+#define LIMIT_DECODED_RATIO 200
 
 #define LIMIT_PINNED_NAMES 4096
 #define LIMIT_PINS_PER_NAME 64

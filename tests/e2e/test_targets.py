@@ -87,7 +87,7 @@ def test_a_compressed_body_hides_no_method_and_is_otherwise_sent(user, world, ve
     json, form = "application/json", "application/x-www-form-urlencoded"
     multipart = "multipart/form-data; boundary=b"
     part = b'--b\r\nContent-Disposition: form-data; name="_method"\r\n'
-    long = b'{"a": "' + b"x" * 300000 + b'", "_method": "DELETE"}'
+    long = b'{"a": "' + os.urandom(150000).hex().encode() + b'", "_method": "DELETE"}'
     hiding = [(json, "gzip", gzip.compress, long), (json, "identity, Deflate", zlib.compress, long),
               (json, "gzip", lambda body: gzip.compress(body[:-18]) + gzip.compress(body[-18:]), long),
               (json, "utf-8", bytes, long), (multipart, "utf-8", bytes, part),

@@ -236,7 +236,7 @@ const char *override_body_take(struct override_body *body, struct span bytes)
         body->decoded_bytes += buf_len(&piece);
         all_decoded_bytes += buf_len(&piece);
         if (all_decoded_bytes > LIMIT_DECODED_REQUESTS_BYTES ||
-            body->decoded_bytes > MIB + (uint64_t)LIMIT_DECODED_RATIO * body->encoded_bytes)
+            body->decoded_bytes > LIMIT_DECODED_FREE_BYTES + (uint64_t)LIMIT_DECODED_RATIO * body->encoded_bytes)
             return REASON_UNSEARCHED("holds too much to be searched");
     }
     return NULL;
