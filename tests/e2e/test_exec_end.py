@@ -6,7 +6,7 @@ import socket
 import pytest
 from backends import BACKENDS
 from boxes import Box
-from lab import HUSHBOX, PATIENCE, PREFIX, next_line, wait_until
+from lab import HUSHBOX, PATIENCE, next_line, wait_until
 from services import Model
 
 # Each way out of the command's process group leaves a `sleep NUMBER`, which ignores the signals sent here.
@@ -82,31 +82,6 @@ def test_the_death_of_an_sdks_program_takes_all_along_though_the_command_ends_fi
     wait_until(lambda: all_have_ended(box))
     process.send_signal(signal.SIGCONT)
     wait_until(lambda: sleepers(box) == [])
-
-
-FREE_BESIDE_AN_EXEC = """
-import ctypes, sys
-library, error = ctypes.CDLL(sys.argv[1]), ctypes.create_string_buffer(8192)
-run, other, box = (ctypes.c_void_p() for _ in range(3))
-def spec(script, **options):
-    made = ctypes.c_void_p()
-    assert library.hushbox_spec_new(ctypes.byref(made), error) == 0
-    assert all(library.hushbox_spec_set(made, key.encode(), value, error) == 0 for key, value in options.items())
-    assert library.hushbox_spec_set_command(made, (ctypes.c_char_p * 4)(b"sh", b"-c", script, None), error) == 0
-    return made
-assert library.hushbox_run(spec(b"exec yes", name=b"held"), None, ctypes.byref(run), error) == 0
-assert library.hushbox_sandbox_open(b"held", ctypes.byref(box), error) == 0
-script = b"sleep 0.5; echo; sleep 600"
-assert library.hushbox_sandbox_exec(box, spec(script), None, ctypes.byref(other), error) == 0
-open(library.hushbox_process_take_stream(other, 1)).readline()
-library.hushbox_process_free(run)
-print("freed")
-"""
-
-
-def test_a_run_with_unread_output_can_be_freed_beside_an_exec(user):
-    Box(user, name="held", create=False)
-    assert user.execute(["python3", "-c", FREE_BESIDE_AN_EXEC, f"{PREFIX}/lib/libhushbox.so"]).stdout == "freed\n"
 
 
 @pytest.mark.parametrize("flags, rest", [

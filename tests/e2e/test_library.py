@@ -6,7 +6,7 @@ import shutil
 
 import owners
 import pytest
-from boxes import folders, names
+from boxes import Box, folders, names
 from lab import IS_SANITIZED, PREFIX, SOURCE
 
 LINK = dict(zip(["shared", "static"], re.findall(r"^cc app\.c .*", (SOURCE / "docs/sdk.md").read_text(), re.M),
@@ -63,6 +63,11 @@ def test_many_threads_run_create_and_exec_at_once(user):
     facts = json.loads(user.execute(build_program(user, "threads"), status=0).stdout)
     assert len(facts["allow"]) == 16 * 3
     assert folders(user) == [] and names(user, "ls") == []
+
+
+def test_a_run_with_unread_output_can_be_freed_beside_an_exec(user):
+    Box(user, name="held", create=False)
+    assert user.execute(build_program(user, "unread"), status=0).stdout == "ready, freed\n"
 
 
 def test_no_value_shows(user, world):
