@@ -8,7 +8,7 @@ PACKAGED = $(BUILD)-deb
 FUZZ_SECONDS ?= 60
 SANITIZE = BUILD=$(SANITIZED) MESON_OPTIONS='-Db_sanitize=address,undefined -Doptimization=1 $(MESON_OPTIONS)'
 
-.PHONY: all sanitized install deb demo test test-quick test-sanitized test-kernel test-install lint format fuzz bench deps clean
+.PHONY: all sanitized install deb demo test test-unit test-quick test-sanitized test-kernel test-install lint format fuzz bench deps clean
 
 all:
 	@scripts/deps build
@@ -37,6 +37,10 @@ test: all
 	@tests/lab/uv
 	@meson test -C $(BUILD) --print-errorlogs
 	@tests/run $(BUILD) $(TESTS)
+
+test-unit: all
+	@scripts/deps quick
+	@meson test -C $(BUILD) --print-errorlogs
 
 test-quick: all
 	@scripts/deps lab quick

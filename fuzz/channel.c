@@ -1,5 +1,5 @@
 /* A hostile peer's frames: whatever they are, a sink is written no more than was sent, and other frames are bounded. */
-#include "channel/channel.h"
+#include "proto/channel.h"
 #include "fuzz.h"
 
 #include <fcntl.h>

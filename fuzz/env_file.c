@@ -2,10 +2,10 @@
  * The text that an entry calls its value reads as that value by itself, so a placeholder can take its place. Expansion
  * keeps to its bound, and a masked file is an env file with the same names, which does not show a secret's entry.
  */
-#include "spec/env_file.h"
+#include "workspace/env/env_file.h"
 #include "base/text.h"
 #include "fuzz.h"
-#include "spec/env_mask.h"
+#include "workspace/env/env_mask.h"
 
 #define PLANTED "x7Kq2mZp9Lw4Rt6Vb1Nc"
 

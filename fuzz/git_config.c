@@ -1,5 +1,5 @@
 /* Any file is read to its end, and any value that we quote reads back as itself, and as one entry. */
-#include "host/git_config.h"
+#include "workspace/git/config.h"
 #include "fuzz.h"
 
 static void fuzz(struct span input)

@@ -1,5 +1,5 @@
 /* Each entry has a whole hash and a path that fits, and takes up room in the file. */
-#include "host/git_index.h"
+#include "workspace/git/index.h"
 #include "fuzz.h"
 
 #include <limits.h>

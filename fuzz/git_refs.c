@@ -1,5 +1,5 @@
 /* Whatever git's files of refs hold, each ref is found by its name, once, and a valid name stays below its folder. */
-#include "tree/git_refs.h"
+#include "workspace/git/refs.h"
 #include "base/path.h"
 #include "fuzz.h"
 

@@ -1,5 +1,5 @@
 /* A path, and after the first line end the patterns. A last pattern always has the last word. */
-#include "tree/sync/ignore.h"
+#include "workspace/sync/ignore.h"
 #include "fuzz.h"
 
 static void fuzz(struct span input)

@@ -1,7 +1,7 @@
 /* Whatever a certificate holds, the database is made of whole pages, as many as its header says. */
 #include "gateway/tls/nss_store.h"
 #include "fuzz.h"
-#include "host/roots.h"
+#include "store/ca_roots.h"
 
 static void fuzz(struct span input)
 {

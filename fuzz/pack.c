@@ -6,7 +6,7 @@
  * Landlock keeps a fault from reaching beyond the scratch folder. It would also keep libFuzzer from its corpus, so it
  * holds only a thread.
  */
-#include "base/pack.h"
+#include "proto/tree_stream.h"
 #include "base/fd.h"
 #include "base/landlock.h"
 #include "base/path.h"

@@ -1,5 +1,5 @@
 /* Nothing that precedes a credential's line keeps it from being blanked, and a file without any is left as it is. */
-#include "host/redact.h"
+#include "credential/redact.h"
 #include "fuzz.h"
 
 #define VALUE "made-up-7Qx"

@@ -6,13 +6,13 @@
  *
  * Landlock keeps a fault from reaching beyond the scratch folder, and holds only a thread, as in pack.c.
  */
-#include "tree/sync/sync.h"
+#include "workspace/sync/sync.h"
 #include "base/fd.h"
 #include "base/landlock.h"
 #include "base/process.h"
 #include "base/tree.h"
 #include "fuzz.h"
-#include "store/requests.h"
+#include "proto/helper_requests.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
@@ -29,11 +29,11 @@ struct trial {
 
 static void write_input(int fd, struct span input)
 {
-    AUTO_TALK struct talk talk = TALK_INIT(-1, fd);
+    AUTO_FRAME_IO struct frame_io frame_io = FRAME_IO_INIT(-1, fd);
     AUTO_BUF struct buf body = { 0 };
 
     if (span_eat(&input, "!"))
-        buf_add(&talk.out, input);
+        buf_add(&frame_io.out, input);
     else
         while (input.len) {
             struct span line = span_next(&input, '\n');
@@ -48,9 +48,9 @@ static void write_input(int fd, struct span input)
                 mirror_put_stamp(&body, &(struct mirror_stamp){ mode | ALLPERMS, .inode = kind });
             }
             buf_add(&body, line);
-            talk_add(&talk, type, &body);
+            frame_io_add(&frame_io, type, &body);
         }
-    REQUIRE(talk_flush(&talk) == 0 && lseek(fd, 0, SEEK_SET) == 0);
+    REQUIRE(frame_io_flush(&frame_io) == 0 && lseek(fd, 0, SEEK_SET) == 0);
 }
 
 static void add_guard(struct buf *body, enum sync_guard kind, const char *path)
@@ -97,7 +97,7 @@ static void *run(void *context)
 }
 
 /* As if all had been sent, so that the far side may delete and replace it. */
-static void record_folder(struct ledger *ledger, struct node *parent, int fd)
+static void record_folder(struct sync_state *sync_state, struct node *parent, int fd)
 {
     AUTO_LISTING struct listing listing = { 0 };
     struct node *node;
@@ -106,16 +106,16 @@ static void record_folder(struct ledger *ledger, struct node *parent, int fd)
     for (size_t i = 0; i < listing.count; i++) {
         AUTO_CLOSE int child_fd = tree_open_folder(fd, listing.items[i].name);
 
-        REQUIRE(ledger_child(ledger, parent, span_of(listing.items[i].name), &node) == 0);
+        REQUIRE(sync_state_child(sync_state, parent, span_of(listing.items[i].name), &node) == 0);
         node->near = listing.items[i].stamp;
         node->far.mode = node->near.mode;
-        record_folder(ledger, node, child_fd);
+        record_folder(sync_state, node, child_fd);
     }
 }
 
 static void furnish(struct trial *trial, int fd)
 {
-    AUTO(ledger_free) struct ledger ledger = { 0 };
+    AUTO(sync_state_free) struct sync_state sync_state = { 0 };
 
     for (size_t i = 0; i < COUNT(folders); i++)
         REQUIRE(mkdirat(fd, folders[i], 0700) == 0);
@@ -124,8 +124,8 @@ static void furnish(struct trial *trial, int fd)
     REQUIRE(file_replace(fd, "in/.gitignore", SPAN("ignored\n"), 0600) == 0 && symlinkat("../out", fd, "in/link") == 0);
     trial->fds[0] = tree_open_folder(fd, "store");
     trial->fds[1] = tree_open_folder(fd, "in");
-    record_folder(&ledger, &ledger.root, trial->fds[1]);
-    REQUIRE(ledger_save(&ledger, trial->fds[0]) == 0);
+    record_folder(&sync_state, &sync_state.root, trial->fds[1]);
+    REQUIRE(sync_state_save(&sync_state, trial->fds[0]) == 0);
 }
 
 static size_t count_names(int dir_fd, const char *path)

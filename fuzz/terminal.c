@@ -1,5 +1,5 @@
 /* The terminal's filter lets out nothing harmful, ends with a clean terminal, and does not care about splits. */
-#include "../tests/unit/terminal_rules.h"
+#include "../tests/unit/cli/terminal_rules.h"
 #include "fuzz.h"
 
 static void fuzz(struct span input)

@@ -1,5 +1,5 @@
 /* For any two texts and any limit on the work, the hunks turn the first into the second, and their heads are true. */
-#include "tree/unified.h"
+#include "workspace/review/unified.h"
 #include "fuzz.h"
 
 static struct span take_line(struct span *text)

@@ -193,7 +193,7 @@ static void report_exit(struct agent *agent, struct command *command, int status
     while (command->is_last && agent->place->has_own_kernel && wait(NULL) > 0)
         continue;
     if (command->is_last)
-        carrier_attend(&agent->place->carrier, &agent->channel, NULL);
+        guest_tunnel_attend(&agent->place->guest_tunnel, &agent->channel, NULL);
     if (status != 0 && agent->place->memory_counters)
         report_memory_kills(agent);
     wire_put_u8(&body, WIFSIGNALED(status));
@@ -321,7 +321,7 @@ static int handle_frame(struct agent *agent, const struct frame *frame)
     }
     case FRAME_DATAGRAM:
     case FRAME_LISTEN:
-        return carrier_take_frame(&agent->place->carrier, &agent->channel, frame);
+        return guest_tunnel_take_frame(&agent->place->guest_tunnel, &agent->channel, frame);
     case FRAME_PING:
         answer_ping(agent, wire_get_u64(&reader));
         break;
@@ -340,7 +340,7 @@ static int turn(struct agent *agent)
         return r;
     poller_begin(&agent->poller);
     channel_watch(&agent->channel, &agent->poller);
-    carrier_watch(&agent->place->carrier, &agent->channel, &agent->poller);
+    guest_tunnel_watch(&agent->place->guest_tunnel, &agent->channel, &agent->poller);
     poller_slot children = poller_add(&agent->poller, agent->child_signal_fd, POLLIN);
     for (size_t i = 0; i < agent->command_count; i++)
         agent->commands[i].slot = poller_add(&agent->poller, agent->commands[i].report_fd, POLLIN);
@@ -348,7 +348,7 @@ static int turn(struct agent *agent)
         return r;
 
     channel_transfer(&agent->channel, &agent->poller);
-    carrier_attend(&agent->place->carrier, &agent->channel, &agent->poller);
+    guest_tunnel_attend(&agent->place->guest_tunnel, &agent->channel, &agent->poller);
     for (size_t i = 0; i < agent->command_count; i++)
         if (poller_ready(&agent->poller, agent->commands[i].slot))
             hear_command(agent, &agent->commands[i]);

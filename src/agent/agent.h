@@ -1,11 +1,11 @@
 /* The agent's loop: it runs commands for the keeper and reaps orphans, until the channel ends. */
 #pragma once
 
-#include "channel/carrier.h"
+#include "net/tunnel.h"
 
 /* What differs between backends. Zeroed, it is a jail's. */
 struct agent_place {
-    struct carrier carrier;
+    struct guest_tunnel guest_tunnel;
     bool has_own_kernel;         /* so its caches and its clock are the agent's to look after */
     const char *memory_counters; /* a file with an "oom_kill" line, where the keeper cannot read one */
 };

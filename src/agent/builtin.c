@@ -3,10 +3,10 @@
 #include "agent/tasks.h"
 #include "agent/write_file.h"
 #include "base/fd.h"
-#include "base/pack.h"
+#include "proto/tree_stream.h"
 #include "base/path.h"
 #include "base/tree.h"
-#include "channel/channel.h"
+#include "proto/channel.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* The BUILTIN_ commands of channel/channel.h. */
+/* The BUILTIN_ commands of proto/channel.h. */
 #pragma once
 
 #include "base/strv.h"

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "channel/channel.h"
+#include "proto/channel.h"
 
 #include <sys/types.h>
 

@@ -1,7 +1,7 @@
 #include "agent/files.h"
 
 #include "base/fd.h"
-#include "channel/channel.h"
+#include "proto/channel.h"
 
 #include <stdio.h>
 #include <sys/stat.h>

@@ -1,7 +1,7 @@
 /* The agent: PID 1 of every guest. When it ends, the kernel ends the rest. It never holds a brokered secret. */
-#include "agent/machine.h"
-#include "agent/pod.h"
-#include "channel/layout.h"
+#include "backend/vm/guest/init.h"
+#include "backend/kubernetes/guest/pod.h"
+#include "backend/vm/boot_layout.h"
 
 #include <stdio.h>
 #include <termios.h>

@@ -1,7 +1,7 @@
 #include "agent/port.h"
 
 #include "base/fd.h"
-#include "capture/capture.h"
+#include "net/capture.h"
 
 #include <ifaddrs.h>
 #include <net/if.h>

@@ -1,7 +1,7 @@
 /* The guest's end of a connection to a published port. */
 #pragma once
 
-#include "channel/channel.h"
+#include "proto/channel.h"
 
 /*
  * With `as_outsider`, a server that listens beyond loopback sees the client at an address that is not the guest's own.

@@ -2,7 +2,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
-#include "channel/trust_files.h"
+#include "proto/trust_files.h"
 
 #include <stdio.h>
 

@@ -1,9 +1,9 @@
 #include "backend/backend.h"
 
-#include "backend/jail/jail.h"
-#include "backend/kubernetes/kubernetes.h"
-#include "backend/ssh/ssh.h"
-#include "backend/vm/vm.h"
+#include "backend/jail/keeper.h"
+#include "backend/kubernetes/keeper.h"
+#include "backend/ssh/keeper.h"
+#include "backend/vm/keeper.h"
 #include "base/fd.h"
 #include "spec/where.h"
 

@@ -1,8 +1,8 @@
 /* A guest, as the keeper sees it on any backend. */
 #pragma once
 
-#include "capture/capture.h"
-#include "channel/channel.h"
+#include "net/capture.h"
+#include "proto/channel.h"
 #include "spec/spec.h"
 
 struct guest {

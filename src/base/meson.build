@@ -1,5 +1,12 @@
-base_sources = files(
-  'account.c', 'attributes.c', 'buf.c', 'draft.c', 'encoding.c', 'error.c', 'fd.c', 'flush.c', 'helper.c', 'landlock.c',
-  'macro.c', 'message.c', 'mirror.c', 'pack.c', 'path.c', 'poller.c', 'process.c', 'secret.c', 'span.c', 'strv.c',
-  'talk.c', 'text.c', 'tree.c', 'wire.c',
+common_sources += files(
+  'account.c', 'attributes.c', 'buf.c', 'draft.c', 'encoding.c', 'error.c', 'fd.c', 'flush.c', 'landlock.c', 'macro.c',
+  'path.c', 'poller.c', 'process.c', 'secret.c', 'span.c', 'strv.c', 'text.c', 'tree.c', 'wire.c',
 )
+agent_sources += files(
+  'account.c', 'attributes.c', 'buf.c', 'draft.c', 'error.c', 'fd.c', 'flush.c', 'macro.c', 'path.c', 'poller.c',
+  'span.c', 'strv.c', 'text.c', 'tree.c', 'wire.c',
+)
+
+filter_compiler = executable('compile-filters', 'seccomp/compile.c', 'span.c', include_directories: includes,
+  dependencies: dependency('libseccomp'))
+common_sources += custom_target('filters', output: 'filters.c', command: filter_compiler, capture: true)

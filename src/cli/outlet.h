@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "terminal/filter.h"
+#include "cli/terminal/filter.h"
 
 #include <sys/types.h>
 

@@ -1,6 +1,6 @@
 #include "gateway/confine.h"
 
-#include "seccomp/filters.h"
+#include "base/seccomp/filters.h"
 
 #include <grp.h>
 #include <linux/capability.h>

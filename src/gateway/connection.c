@@ -26,12 +26,12 @@ static void close_socket(int *fd, bool reset)
 /* Its socket leads only to the keeper, and cannot say so itself. Were this dropped, the guest would see a clean end. */
 static void reset_carried(const struct gateway *gateway, uint32_t id)
 {
-    const struct parcel reset = { SOCKET_TCP, id, .is_refusal = true };
+    const struct tunnel_packet reset = { SOCKET_TCP, id, .is_refusal = true };
     struct pollfd keeper = { .fd = gateway->capture.fds[0], .events = POLLOUT };
 
-    if (capture_is_carried(&gateway->capture) && parcel_send(keeper.fd, &reset, -1) == -EAGAIN &&
+    if (capture_is_tunnelled(&gateway->capture) && tunnel_packet_send(keeper.fd, &reset, -1) == -EAGAIN &&
         poll(&keeper, 1, KEEPER_MAX_WAIT_MS) > 0)
-        parcel_send(keeper.fd, &reset, -1);
+        tunnel_packet_send(keeper.fd, &reset, -1);
 }
 
 void connection_tune_socket(int fd)

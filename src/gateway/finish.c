@@ -1,7 +1,7 @@
 #include "gateway/finish.h"
 
 #include "base/clock.h"
-#include "base/message.h"
+#include "proto/message.h"
 #include "base/process.h"
 #include "gateway/report.h"
 #include "policy/show.h"
@@ -46,7 +46,7 @@ static bool awaits_channel(const struct connection *connection)
 {
     const struct gateway *gateway = connection->gateway;
 
-    return gateway->guest_has_ended && capture_is_carried(&gateway->capture) && !connection->is_muted &&
+    return gateway->guest_has_ended && capture_is_tunnelled(&gateway->capture) && !connection->is_muted &&
            poll(&(struct pollfd){ connection->guest_fd, POLLRDHUP, 0 }, 1, 0) == 0;
 }
 

@@ -1,8 +1,8 @@
 /* What the parts of the gateway share. It has one thread and one event loop. */
 #pragma once
 
-#include "capture/capture.h"
-#include "channel/control.h"
+#include "net/capture.h"
+#include "proto/control.h"
 #include "gateway/limits.h"
 #include "spec/spec.h"
 

@@ -19,57 +19,57 @@ static struct listener {
     struct event *readable;
 } listeners[CAPTURE_MAX_SOCKETS];
 
-static char datagram[PARCEL_BUFFER_BYTES];
+static char datagram[TUNNEL_PACKET_BUFFER_BYTES];
 
-static void take_connection(struct gateway *gateway, const struct parcel *parcel, int fd)
+static void take_connection(struct gateway *gateway, const struct tunnel_packet *tunnel_packet, int fd)
 {
-    if (parcel->role == SOCKET_DNS_TCP) {
+    if (tunnel_packet->role == SOCKET_DNS_TCP) {
         dns_server_take_connection(gateway, fd);
         return;
     }
 
-    struct connection *connection = connection_new(gateway, fd, parcel->id);
+    struct connection *connection = connection_new(gateway, fd, tunnel_packet->id);
     if (!connection)
         return;
-    if (parcel->role == SOCKET_HOST_TCP) {
-        connection->destination = destination_of_host(parcel->dialled.port, false);
+    if (tunnel_packet->role == SOCKET_HOST_TCP) {
+        connection->destination = destination_of_host(tunnel_packet->dialled.port, false);
         flow_start(connection);
     } else if (gateway->is_explicit_proxy) {
         explicit_proxy_start(connection);
     } else {
-        destination_resolve(gateway, &parcel->dialled, false, &connection->destination);
+        destination_resolve(gateway, &tunnel_packet->dialled, false, &connection->destination);
         flow_start(connection);
     }
 }
 
-static void take_datagram(struct gateway *gateway, const struct parcel *parcel)
+static void take_datagram(struct gateway *gateway, const struct tunnel_packet *tunnel_packet)
 {
-    (parcel->role == SOCKET_DNS_UDP ? dns_server_take_datagram : udp_take)(gateway, parcel);
+    (tunnel_packet->role == SOCKET_DNS_UDP ? dns_server_take_datagram : udp_take)(gateway, tunnel_packet);
 }
 
 /* These three return whether there may be more. */
 
 static bool accept_one(const struct listener *listener)
 {
-    struct parcel parcel;
-    int fd = capture_accept(&listener->gateway->capture, listener->index, &parcel);
+    struct tunnel_packet tunnel_packet;
+    int fd = capture_accept(&listener->gateway->capture, listener->index, &tunnel_packet);
 
     if (errno_is_scarcity(-fd)) {
         (fd == -ENOMEM ? report_no_memory : report_no_descriptors)(listener->gateway);
         poll(NULL, 0, SCARCITY_PAUSE_MS);
     }
     if (fd >= 0)
-        take_connection(listener->gateway, &parcel, fd);
+        take_connection(listener->gateway, &tunnel_packet, fd);
     return fd >= 0;
 }
 
 static bool receive_one(const struct listener *listener)
 {
-    struct parcel parcel;
-    int r = capture_receive(&listener->gateway->capture, listener->index, datagram, &parcel);
+    struct tunnel_packet tunnel_packet;
+    int r = capture_receive(&listener->gateway->capture, listener->index, datagram, &tunnel_packet);
 
     if (r == 0)
-        take_datagram(listener->gateway, &parcel);
+        take_datagram(listener->gateway, &tunnel_packet);
     else if (r == -ENOENT)
         report_limit(listener->gateway, "blocked a datagram, as conntrack does not say where it was going; load the "
                                         "module nf_conntrack_netlink");
@@ -79,15 +79,15 @@ static bool receive_one(const struct listener *listener)
 static bool unpack_one(const struct listener *listener)
 {
     AUTO_CLOSE int fd = -1;
-    struct parcel parcel;
-    int r = parcel_receive(listener->gateway->capture.fds[listener->index], datagram, &parcel, &fd);
+    struct tunnel_packet tunnel_packet;
+    int r = tunnel_packet_receive(listener->gateway->capture.fds[listener->index], datagram, &tunnel_packet, &fd);
 
     if (r == -EPIPE)
         event_del(listener->readable);
-    else if (r == 0 && role_is_datagram(parcel.role))
-        take_datagram(listener->gateway, &parcel);
+    else if (r == 0 && role_is_datagram(tunnel_packet.role))
+        take_datagram(listener->gateway, &tunnel_packet);
     else if (r == 0 && fd >= 0)
-        take_connection(listener->gateway, &parcel, fd_take(&fd));
+        take_connection(listener->gateway, &tunnel_packet, fd_take(&fd));
     else if (r == 0)
         report_no_descriptors(listener->gateway);
     return r == 0;
@@ -97,7 +97,7 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 {
     const struct listener *listener = context;
     enum socket_role role = listener->gateway->capture.roles[listener->index];
-    bool (*take_one)(const struct listener *) = role == SOCKET_CARRIED ? unpack_one
+    bool (*take_one)(const struct listener *) = role == SOCKET_TUNNEL ? unpack_one
                                                 : role_is_stream(role) ? accept_one
                                                                        : receive_one;
 

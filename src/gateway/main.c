@@ -4,8 +4,8 @@
  */
 #include "base/fd.h"
 #include "base/process.h"
-#include "capture/capture.h"
-#include "channel/control.h"
+#include "net/capture.h"
+#include "proto/control.h"
 #include "gateway/confine.h"
 #include "gateway/dns/pins.h"
 #include "gateway/dns/resolver.h"

@@ -1,4 +1,4 @@
-gateway_sources = files(
+gateway_sources += files(
   'audit_file.c', 'confine.c', 'connection.c', 'destination.c', 'dial.c', 'dns/host_files.c', 'dns/lookup.c',
   'dns/pins.c', 'dns/records.c', 'dns/resolver.c', 'dns/server.c', 'dns/service.c', 'dns/settings.c', 'dns/wire.c',
   'explicit_proxy.c', 'finish.c', 'flow.c', 'gateway.c', 'http/body.c', 'http/credential_header.c', 'http/engine1.c',
@@ -13,10 +13,7 @@ gateway_libraries = []
 foreach name : ['libevent_core', 'libcares', 'openssl', 'libnghttp2', 'zlib', 'libbrotlidec', 'libzstd']
   gateway_libraries += dependency(name)
 endforeach
-
-has_reset_limit = meson.get_compiler('c').has_function('nghttp2_option_set_stream_reset_rate_limit',
-  dependencies: gateway_libraries)
-
-# Without this folder on the path, where its limits.h would hide the C library's.
-gateway = static_library('gateway', gateway_sources, include_directories: includes, implicit_include_directories: false,
-  dependencies: gateway_libraries, link_with: host, c_args: has_reset_limit ? '-DHAS_RESET_LIMIT' : [])
+if meson.get_compiler('c').has_function('nghttp2_option_set_stream_reset_rate_limit', dependencies: gateway_libraries)
+  gateway_libraries += declare_dependency(compile_args: '-DHAS_RESET_LIMIT')
+endif
+helpers += {'gateway': {'main': files('main.c'), 'sources': gateway_sources, 'libraries': gateway_libraries}}

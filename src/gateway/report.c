@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "base/message.h"
+#include "proto/message.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "channel/control.h"
+#include "proto/control.h"
 #include "gateway/audit_file.h"
 
 #include <inttypes.h>

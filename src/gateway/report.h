@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "channel/control.h"
+#include "proto/control.h"
 #include "gateway/connection.h"
 
 struct record {

@@ -10,7 +10,7 @@
 struct udp_flow {
     TAILQ_ENTRY(udp_flow) entry;
     struct udp *udp;
-    struct parcel origin; /* without a payload */
+    struct tunnel_packet origin; /* without a payload */
     struct destination destination;
     int server_fd;
     struct event *readable;
@@ -24,7 +24,7 @@ struct udp {
     char datagram[DATAGRAM_MAX_BYTES];
 };
 
-static void answer(const struct udp *udp, struct parcel origin, struct span payload, bool is_refusal)
+static void answer(const struct udp *udp, struct tunnel_packet origin, struct span payload, bool is_refusal)
 {
     origin.payload = payload;
     origin.is_refusal = is_refusal;
@@ -102,7 +102,7 @@ static bool endpoint_equal(const struct endpoint *a, const struct endpoint *b)
     return a->port == b->port && address_equal(&a->address, &b->address);
 }
 
-static struct udp_flow *open_flow(struct udp *udp, const struct parcel *wanted)
+static struct udp_flow *open_flow(struct udp *udp, const struct tunnel_packet *wanted)
 {
     struct gateway *gateway = udp->gateway;
     struct destination destination = destination_of_host(wanted->dialled.port, true);
@@ -141,21 +141,21 @@ static struct udp_flow *open_flow(struct udp *udp, const struct parcel *wanted)
     return TAKE(flow);
 }
 
-void udp_take(struct gateway *gateway, const struct parcel *parcel)
+void udp_take(struct gateway *gateway, const struct tunnel_packet *tunnel_packet)
 {
     static struct udp udp = { .flows = TAILQ_HEAD_INITIALIZER(udp.flows) };
     struct udp_flow *flow = TAILQ_FIRST(&udp.flows);
 
     udp.gateway = gateway;
     gateway->udp = &udp;
-    while (flow && !(endpoint_equal(&flow->origin.source, &parcel->source) &&
-                     endpoint_equal(&flow->origin.dialled, &parcel->dialled)))
+    while (flow && !(endpoint_equal(&flow->origin.source, &tunnel_packet->source) &&
+                     endpoint_equal(&flow->origin.dialled, &tunnel_packet->dialled)))
         flow = TAILQ_NEXT(flow, entry);
-    if (flow || (flow = open_flow(&udp, parcel)))
+    if (flow || (flow = open_flow(&udp, tunnel_packet)))
         flow_touch(flow);
-    if (!flow || refuses_quic(flow, parcel->payload) ||
-        (send(flow->server_fd, parcel->payload.data, parcel->payload.len, 0) < 0 && errno == ECONNREFUSED))
-        answer(&udp, *parcel, SPAN(""), true);
+    if (!flow || refuses_quic(flow, tunnel_packet->payload) ||
+        (send(flow->server_fd, tunnel_packet->payload.data, tunnel_packet->payload.len, 0) < 0 && errno == ECONNREFUSED))
+        answer(&udp, *tunnel_packet, SPAN(""), true);
 }
 
 void udp_review(struct gateway *gateway)

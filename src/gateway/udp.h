@@ -3,6 +3,6 @@
 
 #include "gateway/gateway.h"
 
-void udp_take(struct gateway *gateway, const struct parcel *parcel);
+void udp_take(struct gateway *gateway, const struct tunnel_packet *tunnel_packet);
 /* Ends the flows that the policy no longer allows. */
 void udp_review(struct gateway *gateway);

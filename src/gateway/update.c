@@ -4,9 +4,9 @@
 #include "gateway/connection.h"
 #include "gateway/scrub/replacer.h"
 #include "gateway/udp.h"
-#include "spec/credential.h"
+#include "spec/key_shapes.h"
 #include "spec/own_addresses.h"
-#include "spec/placeholder.h"
+#include "credential/placeholder.h"
 
 /* A value that has been replaced or revoked may still be valid, and a server may still send it. */
 static struct retired {

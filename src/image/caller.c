@@ -1,8 +1,8 @@
 #include "image/caller.h"
 
 #include "base/clock.h"
-#include "base/helper.h"
-#include "store/requests.h"
+#include "proto/helper.h"
+#include "proto/helper_requests.h"
 
 #include <poll.h>
 #include <pthread.h>

@@ -1,4 +1,4 @@
-/* The conversation with the library (store/requests.h), and waiting that ends when it hangs up. */
+/* The conversation with the library (proto/helper_requests.h), and waiting that ends when it hangs up. */
 #pragma once
 
 #include "image/format/image.h"

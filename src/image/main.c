@@ -1,7 +1,7 @@
-#include "base/helper.h"
+#include "proto/helper.h"
 #include "image/request.h"
 #include "image/worker/work.h"
-#include "store/requests.h"
+#include "proto/helper_requests.h"
 
 #include <limits.h>
 #include <sys/prctl.h>

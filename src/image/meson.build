@@ -6,10 +6,7 @@ image_sources = files(
   'worker/work.c', 'worker_link.c',
 )
 image_libraries = [dependency('libcurl', version: '>=7.77')]
-foreach name : ['libarchive', 'jansson', 'libcrypto', 'zlib', 'threads']
+foreach name : ['libarchive', 'jansson', 'libcrypto']
   image_libraries += dependency(name)
 endforeach
-
-# Without this folder on the path, where its limits.h would hide the C library's.
-image = static_library('image', image_sources, include_directories: includes, implicit_include_directories: false,
-  dependencies: image_libraries, link_with: host)
+helpers += {'image': {'main': files('main.c'), 'sources': image_sources, 'libraries': image_libraries}}

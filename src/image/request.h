@@ -14,7 +14,7 @@ struct request {
     size_t fd_count;
 };
 
-/* One file each, for the requests of store/requests.h. */
+/* One file each, for the requests of proto/helper_requests.h. */
 int image_pull(struct request *request, struct error *error);
 int image_import(struct request *request, struct error *error);
 int image_export(struct request *request, struct error *error);

@@ -1,10 +1,10 @@
 /* The helper's side of a worker. It may have been taken over by a tar, so what it says is checked. */
 #pragma once
 
-#include "base/helper.h"
+#include "proto/helper.h"
 #include "image/caller.h"
 #include "image/worker/work.h"
-#include "store/requests.h"
+#include "proto/helper_requests.h"
 
 struct worker {
     struct helper helper;

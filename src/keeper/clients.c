@@ -1,6 +1,6 @@
 /* Those who are connected to a keeper: its first caller, and for a named sandbox whoever comes later. */
 #include "base/clock.h"
-#include "base/helper.h"
+#include "proto/helper.h"
 #include "keeper/sandbox.h"
 
 #include <signal.h>

@@ -1,7 +1,7 @@
 /* The commands in a sandbox: its main one, with which it ends, and those of exec. */
 #include "base/clock.h"
 #include "keeper/sandbox.h"
-#include "spec/variables.h"
+#include "credential/variables.h"
 #include "spec/where.h"
 
 #include <signal.h>

@@ -1,7 +1,7 @@
 /* --dry-run: what would be set up. The spec that gets here has no values. */
 #include "backend/backend.h"
 #include "base/text.h"
-#include "channel/control.h"
+#include "proto/control.h"
 #include "keeper/requests.h"
 #include "policy/show.h"
 #include "spec/machine.h"

@@ -1,7 +1,7 @@
 /* `hushbox doctor`: each check is made by doing the thing. */
 #include "backend/backend.h"
 #include "base/fd.h"
-#include "channel/channel.h"
+#include "proto/channel.h"
 #include "keeper/gateway_link.h"
 #include "keeper/requests.h"
 

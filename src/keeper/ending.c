@@ -37,7 +37,7 @@ void ending_begin(struct sandbox *sandbox)
     refresh_cancel(sandbox);
     if (has_processes && sandbox->guest.caches_writes && sandbox->spec->storage.is_named)
         ending->flush_deadline_ms = clock_now_ms() + SANDBOX_FLUSH_MS;
-    if (has_processes && (ending->flush_deadline_ms || carried_is_sending(sandbox)))
+    if (has_processes && (ending->flush_deadline_ms || tunnel_is_sending(sandbox)))
         channel_send(&sandbox->channel, FRAME_HALT, 0, SPAN(""));
 }
 
@@ -98,8 +98,8 @@ void ending_attend(struct sandbox *sandbox)
         ending->haste = find_haste(sandbox);
     network_finish(sandbox);
     /* The gateway would take a connection that is closed here for one that the guest has finished. */
-    if (ending->has_let_go || is_flushing(sandbox) || (carried_is_sending(sandbox) && !network_has_finished(sandbox)))
+    if (ending->has_let_go || is_flushing(sandbox) || (tunnel_is_sending(sandbox) && !network_has_finished(sandbox)))
         return;
-    carried_close(sandbox);
+    tunnel_close(sandbox);
     ending_let_go(sandbox);
 }

@@ -6,7 +6,7 @@
 
 #include "backend/guest.h"
 #include "base/process.h"
-#include "channel/control.h"
+#include "proto/control.h"
 
 struct gateway_link {
     struct process process;

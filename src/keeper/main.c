@@ -3,8 +3,8 @@
  * has an empty environment and no arguments, and gets all it needs on one socket.
  */
 #include "base/fd.h"
-#include "base/helper.h"
-#include "channel/control.h"
+#include "proto/helper.h"
+#include "proto/control.h"
 #include "keeper/requests.h"
 
 /* A named sandbox may outlive its caller, so it must be neither its child nor a holder of its stderr. */

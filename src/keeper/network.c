@@ -1,6 +1,6 @@
 /* The gateway's place in a keeper's loop: when it starts, what it says, and how it ends. */
 #include "base/clock.h"
-#include "host/roots.h"
+#include "store/ca_roots.h"
 #include "keeper/gateway_files.h"
 #include "keeper/learn.h"
 #include "keeper/provision/provision.h"
@@ -73,7 +73,7 @@ static void lose_gateway(struct sandbox *sandbox, const char *how)
 {
     static const struct error unborn = { "the gateway did not start; run 'hushbox doctor', or install hushbox again" };
     struct network_state *network = &sandbox->network;
-    bool has_carried = sandbox->guest.capture.count == 0;
+    bool has_tunnel = sandbox->guest.capture.count == 0;
     struct error why;
 
     gateway_link_end(&sandbox->gateway);
@@ -82,7 +82,7 @@ static void lose_gateway(struct sandbox *sandbox, const char *how)
     error_format(&why, 0, "the gateway %s, so what the guest sent last may not have arrived; send it again", how);
     if (sandbox->awaits_trust)
         sandbox_abandon(sandbox, &unborn);
-    else if (has_carried && (network->is_waiting || (sandbox->ending.has_begun && clock_is_due(network->deadline_ms))))
+    else if (has_tunnel && (network->is_waiting || (sandbox->ending.has_begun && clock_is_due(network->deadline_ms))))
         note_undelivered(sandbox, &why);
     else
         clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "the gateway %s, so the network is closed; %s", how,
@@ -254,7 +254,7 @@ void network_finish(struct sandbox *sandbox)
     if (network->is_finishing) {
         if (network->is_patient && is_hasty)
             tell_patience(sandbox, PATIENCE_NONE);
-    } else if (!is_hasty && sandbox->carried.count && (!has_sockets || sandbox->carried.waiting_count)) {
+    } else if (!is_hasty && sandbox->tunnel.count && (!has_sockets || sandbox->tunnel.waiting_count)) {
         /* It has yet to get some of the guest's connections. */
         expect_answer(network, ANSWER_MAX_MS);
     } else {

@@ -2,7 +2,7 @@
 #include "base/clock.h"
 #include "keeper/learn.h"
 #include "keeper/sandbox.h"
-#include "spec/credential.h"
+#include "spec/key_shapes.h"
 #include "store/item.h"
 #include "store/output.h"
 

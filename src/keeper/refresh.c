@@ -1,8 +1,8 @@
 /* --secret-refresh: reads the sources again, one at a time. */
 #include "base/clock.h"
-#include "base/helper.h"
+#include "proto/helper.h"
 #include "keeper/sandbox.h"
-#include "spec/source.h"
+#include "credential/source.h"
 #include "store/host_command.h"
 #include "store/output.h"
 

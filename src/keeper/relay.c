@@ -3,21 +3,21 @@
  * added where the agent does not carry that itself. The caller's keeper has the commands, the gateway and the secrets.
  */
 #include "base/clock.h"
-#include "channel/carrier.h"
+#include "net/tunnel.h"
 #include "keeper/sandbox.h"
-#include "link/link.h"
+#include "backend/remote/remote.h"
 
 struct relay {
     struct sandbox *sandbox; /* whose channel leads to the agent */
     struct channel caller;
-    struct carrier carrier;
+    struct guest_tunnel guest_tunnel;
     bool has_lost_caller;
 };
 
 static void relay_free(struct relay *relay)
 {
     channel_free(&relay->caller);
-    capture_free(&relay->carrier.capture);
+    capture_free(&relay->guest_tunnel.capture);
 }
 
 static int send_facts(struct sandbox *sandbox, const struct client *owner, struct error *error)
@@ -72,10 +72,10 @@ static int start(struct relay *relay, struct client *owner, int caller_fd, struc
         return r;
     owner->awaits_end = true;
     clients_tell_guests_notes(sandbox);
-    relay->carrier.capture = guest->capture;
+    relay->guest_tunnel.capture = guest->capture;
     guest->capture.count = 0;
     sandbox->channel.last_passed_id = UINT32_MAX;
-    relay->caller.last_passed_id = guest->is_distant ? UINT32_MAX : CHANNEL_FIRST_CARRIED_ID - 1;
+    relay->caller.last_passed_id = guest->is_distant ? UINT32_MAX : CHANNEL_FIRST_TUNNEL_ID - 1;
     sandbox->next_attention_ms = guest->attention_interval_ms ? clock_now_ms() : 0;
     return 0;
 }
@@ -90,7 +90,7 @@ static int pass_to_guest(struct relay *relay)
         /* A backend that has the guest's sockets made those of FRAME_LISTEN too, from the rules that it was given. */
         if (sandbox->guest.is_distant || (frame.type != FRAME_DATAGRAM && frame.type != FRAME_LISTEN))
             channel_send(&sandbox->channel, frame.type, frame.id, frame.body);
-        else if (frame.type == FRAME_DATAGRAM && (r = carrier_take_frame(&relay->carrier, &relay->caller, &frame)) < 0)
+        else if (frame.type == FRAME_DATAGRAM && (r = guest_tunnel_take_frame(&relay->guest_tunnel, &relay->caller, &frame)) < 0)
             break;
     }
     relay->has_lost_caller = r < 0;
@@ -108,7 +108,7 @@ static int pass_to_caller(struct relay *relay)
         AUTO_BUF struct buf body = { 0 };
 
         if (frame.type == FRAME_EXITED)
-            carrier_attend(&relay->carrier, &relay->caller, NULL);
+            guest_tunnel_attend(&relay->guest_tunnel, &relay->caller, NULL);
         if (kills) {
             wire_put_u64(&body, kills);
             channel_send_buf(&relay->caller, FRAME_MEMORY_KILLS, 0, &body);
@@ -131,7 +131,7 @@ static int turn(struct relay *relay)
     sandbox->channel.slot = 0;
     if (!channel_is_backed_up(&relay->caller))
         channel_watch(&sandbox->channel, poller);
-    carrier_watch(&relay->carrier, &relay->caller, poller);
+    guest_tunnel_watch(&relay->guest_tunnel, &relay->caller, poller);
     clients_watch(sandbox);
 
     poller_slot attention = poller_add(poller, sandbox->guest.attention_fd, POLLIN);
@@ -141,7 +141,7 @@ static int turn(struct relay *relay)
         sandbox_attend_backend(sandbox);
     channel_transfer(&relay->caller, poller);
     channel_transfer(&sandbox->channel, poller);
-    carrier_attend(&relay->carrier, &relay->caller, poller);
+    guest_tunnel_attend(&relay->guest_tunnel, &relay->caller, poller);
     clients_attend(sandbox);
     presence_attend(sandbox);
     return (r = pass_to_guest(relay)) < 0 ? r : pass_to_caller(relay);

@@ -1,7 +1,7 @@
 /* What the library can ask of a keeper. Each answers on `control_fd`, or returns an error for main() to send. */
 #pragma once
 
-#include "base/message.h"
+#include "proto/message.h"
 #include "spec/spec.h"
 
 /* `rest` is what follows the spec in `request`. */

@@ -33,7 +33,7 @@ uint32_t sandbox_next_id(struct sandbox *sandbox)
 {
     /* After half a billion, they come round. */
     do
-        sandbox->last_id = (sandbox->last_id + IDS_PER_COMMAND) % CHANNEL_FIRST_CARRIED_ID;
+        sandbox->last_id = (sandbox->last_id + IDS_PER_COMMAND) % CHANNEL_FIRST_TUNNEL_ID;
     while (sandbox->last_id == 0 || sandbox->last_id == sandbox->main_id ||
            channel_has_stream(&sandbox->channel, sandbox->last_id + STDOUT_FILENO));
     return sandbox->last_id;
@@ -75,7 +75,7 @@ static int take_frame(struct sandbox *sandbox, const struct frame *frame)
     } else if (frame->type == FRAME_MEMORY_KILLS && sandbox->guest.is_distant) {
         sandbox->guest.told_memory_kills = wire_get_u64(&reader);
     } else if (frame->type == FRAME_OPEN || frame->type == FRAME_DATAGRAM) {
-        return carried_take_frame(sandbox, frame);
+        return tunnel_take_frame(sandbox, frame);
     } else if (!sandbox->ending.has_begun) {
         sandbox->active_ms = clock_now_ms();
         return commands_take_frame(sandbox, frame);
@@ -238,7 +238,7 @@ static void turn(struct sandbox *sandbox)
     channel_watch(&sandbox->channel, poller);
     poller_slot attention = has_guest ? poller_add(poller, sandbox->guest.attention_fd, POLLIN) : 0;
     network_watch(sandbox);
-    carried_watch(sandbox);
+    tunnel_watch(sandbox);
     clients_watch(sandbox);
     ports_watch(sandbox);
     records_watch(sandbox);
@@ -250,7 +250,7 @@ static void turn(struct sandbox *sandbox)
         sandbox->active_ms = clock_now_ms();
     if (poller_ready(poller, attention) || clock_is_due(sandbox->next_attention_ms))
         sandbox_attend_backend(sandbox);
-    carried_attend(sandbox);
+    tunnel_attend(sandbox);
     channel_transfer(&sandbox->channel, poller);
     network_attend(sandbox);
     records_attend(sandbox);
@@ -360,7 +360,7 @@ static void sandbox_free(struct sandbox *sandbox)
     clients_free(sandbox);
     commands_end(sandbox);
     ports_close(sandbox);
-    carried_close(sandbox);
+    tunnel_close(sandbox);
     records_release(sandbox);
     guest_free(&sandbox->guest);
     channel_free(&sandbox->channel);
@@ -446,7 +446,7 @@ static int start_guest(struct sandbox *sandbox, struct error *error)
 {
     int r;
 
-    if ((r = sandbox_start_backend(sandbox, error)) < 0 || (r = carried_start(sandbox, error)) < 0 ||
+    if ((r = sandbox_start_backend(sandbox, error)) < 0 || (r = tunnel_start(sandbox, error)) < 0 ||
         (r = network_start(sandbox, error)) < 0)
         return r;
     r = provision_guest(&sandbox->guest, &sandbox->channel, &sandbox->environment);
@@ -493,7 +493,7 @@ int keeper_run(int control_fd, struct spec *spec, struct message *request, struc
     /* clang-format off */
     AUTO(sandbox_free) struct sandbox sandbox = {
         .spec = spec,
-        .channel.fd = -1, .gateway = GATEWAY_LINK_INIT, .listener_fd = -1, .refresh.fd = -1, .carried.fd = -1,
+        .channel.fd = -1, .gateway = GATEWAY_LINK_INIT, .listener_fd = -1, .refresh.fd = -1, .tunnel.fd = -1,
         .status_fd = -1, .audit_fd = -1, .learn_fd = -1, .folder_fd = -1, .running_fd = -1,
         .awaited.fd = -1, .presence.record_fd = -1,
         .log = JOURNAL_INIT(JOURNAL_LOG), .events = JOURNAL_INIT(JOURNAL_EVENTS),

@@ -7,7 +7,7 @@
 
 #include "backend/backend.h"
 #include "base/fd.h"
-#include "channel/channel.h"
+#include "proto/channel.h"
 #include "keeper/ending.h"
 #include "keeper/gateway_link.h"
 #include "keeper/presence.h"
@@ -86,16 +86,16 @@ struct ports {
     size_t connection_count;
 };
 
-struct carried_connection {
-    struct parcel parcel;
+struct tunnel_connection {
+    struct tunnel_packet tunnel_packet;
     int fd; /* the gateway's end, until it has that */
     poller_slot slot;
     bool is_drained;
 };
 
-struct carried {
+struct tunnel {
     int fd; /* to the gateway */
-    struct carried_connection *connections;
+    struct tunnel_connection *connections;
     size_t count, waiting_count;
 };
 
@@ -137,7 +137,7 @@ struct sandbox {
 
     struct gateway_link gateway;
     poller_slot gateway_slot, first_socket_slot;
-    struct carried carried;
+    struct tunnel tunnel;
     struct strv learned;
     struct network_state network;
     bool awaits_trust;
@@ -255,14 +255,14 @@ void network_finish(struct sandbox *sandbox);
 bool network_has_finished(const struct sandbox *sandbox);
 
 /* carried.c: the network of a distant guest. */
-int carried_start(struct sandbox *sandbox, struct error *error);
+int tunnel_start(struct sandbox *sandbox, struct error *error);
 /* FRAME_OPEN and FRAME_DATAGRAM. */
-int carried_take_frame(struct sandbox *sandbox, const struct frame *frame);
-void carried_watch(struct sandbox *sandbox);
-void carried_attend(struct sandbox *sandbox);
+int tunnel_take_frame(struct sandbox *sandbox, const struct frame *frame);
+void tunnel_watch(struct sandbox *sandbox);
+void tunnel_attend(struct sandbox *sandbox);
 /* Whether the gateway may have yet to get something that the guest sent. */
-bool carried_is_sending(const struct sandbox *sandbox);
-void carried_close(struct sandbox *sandbox);
+bool tunnel_is_sending(const struct sandbox *sandbox);
+void tunnel_close(struct sandbox *sandbox);
 
 /* ports.c: published ports. */
 int ports_listen(struct sandbox *sandbox, struct error *error);

@@ -1,8 +1,8 @@
 /* Changes to a running sandbox's rules and secrets. */
 #include "keeper/provision/provision.h"
 #include "keeper/sandbox.h"
-#include "spec/storable.h"
-#include "spec/variables.h"
+#include "credential/storable.h"
+#include "credential/variables.h"
 
 #define FORMER_MAX_PER_SECRET 4
 #define FORMER_MAX_VALUES 64

@@ -2,9 +2,9 @@
 #include "lib/changes.h"
 
 #include "base/flush.h"
-#include "channel/channel.h"
+#include "proto/channel.h"
 #include "spec/pod.h"
-#include "store/requests.h"
+#include "proto/helper_requests.h"
 #include "store/shares.h"
 #include "store/work.h"
 
@@ -83,7 +83,7 @@ static int copy_files(const struct held *held, const struct folder *folder, uint
 }
 
 /* A stash is only ever replaced, so a link will do. It has all that those of the earlier layers had. */
-static int link_stash(const struct hushbox_sandbox *sandbox, struct held *held, const struct folder *folder,
+static int link_rootfs_delta(const struct hushbox_sandbox *sandbox, struct held *held, const struct folder *folder,
                       uint64_t *bytes, struct error *error)
 {
     AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
@@ -95,8 +95,8 @@ static int link_stash(const struct hushbox_sandbox *sandbox, struct held *held, 
 
     if (r != -ESRCH && (r < 0 || (r = helper_ask(&keeper, &request, &answer, error)) < 0))
         return r;
-    if (files_fd < 0 || linkat(held->data_fd, FOLDER_FILES "/" FOLDER_STASH, files_fd, FOLDER_STASH, 0) < 0 ||
-        fstatat(files_fd, FOLDER_STASH, &status, 0) < 0)
+    if (files_fd < 0 || linkat(held->data_fd, FOLDER_FILES "/" FOLDER_ROOTFS_DELTA, files_fd, FOLDER_ROOTFS_DELTA, 0) < 0 ||
+        fstatat(files_fd, FOLDER_ROOTFS_DELTA, &status, 0) < 0)
         return error_set(error, files_fd < 0 ? files_fd : -errno,
                          "use the pod's saved files; start the sandbox, and try again");
     if ((r = flush_folder(files_fd)) < 0 || (r = flush_folder(folder->fd)) < 0)
@@ -123,7 +123,7 @@ static int capture(struct hushbox_sandbox *sandbox, struct held *held, struct er
     if ((r = store_make_folder(&held->store, &folder, error)) < 0)
         return r;
     changes_pause_guest(sandbox, &held->pause);
-    r = strv_has(&fields, POD_SCOPE) ? link_stash(sandbox, held, &folder, &layer.bytes, error)
+    r = strv_has(&fields, POD_SCOPE) ? link_rootfs_delta(sandbox, held, &folder, &layer.bytes, error)
                                      : copy_files(held, &folder, &layer.bytes, error);
     builtin_free(&held->pause);
     if (r < 0)

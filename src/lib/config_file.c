@@ -1,11 +1,11 @@
 #include "lib/config_file.h"
 
 #include "base/text.h"
-#include "host/roots.h"
+#include "store/ca_roots.h"
 #include "lib/internal.h"
 #include "lib/show.h"
 #include "spec/config.h"
-#include "spec/credential.h"
+#include "spec/key_shapes.h"
 #include "store/output.h"
 #include "store/shares.h"
 #include "store/trust.h"

@@ -1,8 +1,8 @@
 /* The guest's plain variables: those that it inherits, those of env files, and those of -e, each over the last. */
 #include "lib/internal.h"
-#include "spec/env_mask.h"
-#include "spec/placeholder.h"
-#include "spec/variables.h"
+#include "workspace/env/env_mask.h"
+#include "credential/placeholder.h"
+#include "credential/variables.h"
 
 /* What leaves room for the cure in one message. */
 #define NAMES_MAX_BYTES 512

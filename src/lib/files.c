@@ -1,7 +1,7 @@
 /* A named sandbox's files. The agent does the guest's side, so paths there mean what they mean to the guest. */
-#include "base/pack.h"
+#include "proto/tree_stream.h"
 #include "base/tree.h"
-#include "channel/channel.h"
+#include "proto/channel.h"
 #include "lib/internal.h"
 #include "lib/show.h"
 #include "store/output.h"

@@ -1,7 +1,7 @@
 #include "lib/fork.h"
 
 #include "lib/changes.h"
-#include "link/link.h"
+#include "backend/remote/remote.h"
 #include "spec/where.h"
 
 static bool is_inherited(enum option_id id, bool has_same_backend)

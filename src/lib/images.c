@@ -1,6 +1,6 @@
 /* Pulling, importing and exporting. The helper reads and writes the archives; the records are written here alone. */
 #include "lib/internal.h"
-#include "store/requests.h"
+#include "proto/helper_requests.h"
 
 /* A layer that fails is tried again in a new folder. */
 #define MAX_FOLDERS (4 * ITEM_MAX_LAYERS)

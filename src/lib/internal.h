@@ -1,8 +1,8 @@
 /* What the files of the library share. */
 #pragma once
 
-#include "base/helper.h"
-#include "channel/control.h"
+#include "proto/helper.h"
+#include "proto/control.h"
 #include "store/item.h"
 
 #define KEEPER_HELPER "hushbox-keeper"

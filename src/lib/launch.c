@@ -6,7 +6,7 @@
 #include "store/disk.h"
 #include "store/learn_file.h"
 #include "store/output.h"
-#include "store/requests.h"
+#include "proto/helper_requests.h"
 #include "store/shares.h"
 
 #include <sys/socket.h>

@@ -1,6 +1,6 @@
 /* How a named sandbox fares: `stats`, `logs` and `events`. */
 #include "base/text.h"
-#include "channel/channel.h"
+#include "proto/channel.h"
 #include "lib/internal.h"
 #include "lib/show.h"
 #include "store/journal.h"

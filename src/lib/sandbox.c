@@ -2,7 +2,7 @@
 #include "base/clock.h"
 #include "base/tree.h"
 #include "lib/changes.h"
-#include "spec/storable.h"
+#include "credential/storable.h"
 #include "store/status.h"
 
 #include <poll.h>

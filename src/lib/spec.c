@@ -5,7 +5,7 @@
 #include "lib/internal.h"
 #include "lib/policy.h"
 #include "spec/config.h"
-#include "spec/env_file.h"
+#include "workspace/env/env_file.h"
 #include "store/output.h"
 
 #include <stdarg.h>

@@ -2,11 +2,11 @@
  * A named sandbox's record has its image's fields, and these: fleeting, sealed, main (whether it has a command),
  * command (one for each word), option.NAME, passing.NAME (an option of its last start), passing.unusable-proxy,
  * caller.NAME, placeholder.NAME, and retired. Options stand under their public names, as text. Of the values, only
- * those of literal -e options are ever here, and spec/storable.h keeps credentials out of those.
+ * those of literal -e options are ever here, and credential/storable.h keeps credentials out of those.
  */
 #include "lib/internal.h"
-#include "spec/placeholder.h"
-#include "spec/storable.h"
+#include "credential/placeholder.h"
+#include "credential/storable.h"
 
 #define MAIN "main=true"
 #define SEALED "sealed=true"

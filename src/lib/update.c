@@ -2,7 +2,7 @@
 #include "base/clock.h"
 #include "lib/internal.h"
 #include "lib/policy.h"
-#include "spec/storable.h"
+#include "credential/storable.h"
 
 #include <poll.h>
 

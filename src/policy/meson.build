@@ -1,3 +1,4 @@
-policy_sources = files(
+common_sources += files(
   'address.c', 'blocks.c', 'name.c', 'policy.c', 'ranges.c', 'rule.c', 'show.c', 'targets.c', 'url_path.c',
 )
+agent_sources += files('address.c')

@@ -3,7 +3,7 @@
 
 #include "spec/where.h"
 
-/* A field of a sandbox or a snapshot whose files are a pod's: see backend/kubernetes/stash.h. */
+/* A field of a sandbox or a snapshot whose files are a pod's: see backend/kubernetes/rootfs_delta.h. */
 #define POD_SCOPE "scope=pod"
 #define POD_HOME "/home/guest"
 #define POD_NAME_MAX_BYTES 253

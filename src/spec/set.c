@@ -1,6 +1,6 @@
 /* Takes one option: checks it by itself, so that a config file can name the line, and makes its paths absolute. */
-#include "spec/credential.h"
-#include "spec/env_file.h"
+#include "spec/key_shapes.h"
+#include "workspace/env/env_file.h"
 #include "spec/host.h"
 #include "spec/pod.h"
 #include "spec/reference.h"

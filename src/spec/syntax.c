@@ -1,7 +1,7 @@
 #include "spec/syntax.h"
 
-#include "spec/credential.h"
-#include "spec/env_file.h"
+#include "spec/key_shapes.h"
+#include "workspace/env/env_file.h"
 #include "spec/units.h"
 
 #define MEMORY_MIN_BYTES (4 * MIB)

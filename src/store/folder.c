@@ -1,10 +1,10 @@
 #include "store/folder.h"
 
 #include "base/fd.h"
-#include "base/helper.h"
+#include "proto/helper.h"
 #include "base/secret.h"
 #include "base/tree.h"
-#include "store/requests.h"
+#include "proto/helper_requests.h"
 
 #include <stdio.h>
 #include <sys/file.h>

@@ -17,9 +17,9 @@
 /* In a sandbox's: the same for its :cow workspace. */
 #define FOLDER_CHANGES "changes"
 /* In the files of a pod's sandbox or snapshot: the only one. */
-#define FOLDER_STASH "stash"
+#define FOLDER_ROOTFS_DELTA "stash"
 /* In a sandbox's whose workspace is a copy: what was copied. */
-#define FOLDER_LEDGER "ledger"
+#define FOLDER_SYNC_STATE "ledger"
 /* Beside it, and empty: from the guest's start until its last changes have all come back from a copy that lasts. */
 #define FOLDER_UNFETCHED "unfetched"
 #define FOLDER_OPAQUE_ATTRIBUTE "user.overlay.opaque"

@@ -3,7 +3,7 @@
 #include "base/fd.h"
 #include "base/process.h"
 #include "spec/shell_words.h"
-#include "spec/source.h"
+#include "credential/source.h"
 #include "store/host_program.h"
 
 #include <stdio.h>

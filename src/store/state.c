@@ -1,7 +1,7 @@
 #include "store/state.h"
 
 #include "base/fd.h"
-#include "spec/placeholder.h"
+#include "credential/placeholder.h"
 
 #include <stdio.h>
 #include <sys/file.h>

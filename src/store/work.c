@@ -1,9 +1,9 @@
 #include "store/work.h"
 
-#include "base/helper.h"
+#include "proto/helper.h"
 #include "base/tree.h"
 #include "store/disk.h"
-#include "store/requests.h"
+#include "proto/helper_requests.h"
 
 bool work_find_cow_workspace(const struct item *sandbox, char *out)
 {

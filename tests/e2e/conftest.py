@@ -4,10 +4,15 @@ import os
 import random
 import re
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
+
+# Tests import the modules of support/, and a few of each other's helpers, by their bare names.
+HERE = Path(__file__).parent
+sys.path[:0] = map(str, {HERE / "support", *(path.parent for path in HERE.rglob("test_*.py"))})
 
 pytest.register_assert_rewrite("lab", "backends", "boxes", "cluster", "images", "owners", "services", "faults",
                                "trials")

@@ -1,37 +1,42 @@
 cmocka = dependency('cmocka', required: false, disabler: true)
 compressors = [dependency('zlib'), dependency('libzstd'), dependency('libbrotlienc', required: false, disabler: true)]
+scarce_memory = ['-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=strndup']
+scarce_descriptors = ['-Wl,--wrap=open64,--wrap=openat64,--wrap=access,--wrap=opendir']
 
-foreach name : ['base', 'channel', 'config_edit', 'confine', 'dns', 'env_files', 'exchange', 'files', 'filter', 'host',
-                'http1', 'image', 'migration', 'policy', 'replacer', 'shell_words', 'sniff', 'spec']
-  program = executable('test-' + name, name + '.c', include_directories: includes, link_with: [gateway, keeper, image],
-    dependencies: [cmocka, name == 'filter' ? compressors : []], c_args: '-Wno-unused-parameter',
-    build_by_default: false)
+# Each is PATH.c, in the folder that src/ has for its subject. It may name `sources`, `libraries` and `link_args`.
+unit_tests = {
+  'backend/jail/plan': {'link_args': scarce_memory},
+  'backend/kubernetes/helper': {},
+  'backend/kubernetes/rootfs_delta': {'sources': files('../../src/backend/kubernetes/guest/rootfs_delta.c')},
+  'backend/vm/migration': {},
+  'base/base': {},
+  'base/files': {},
+  'cli/terminal': {},
+  'gateway/allocation': {'link_args': scarce_memory},
+  'gateway/confine': {},
+  'gateway/dns': {},
+  'gateway/exchange': {},
+  'gateway/filter': {'libraries': compressors},
+  'gateway/http1': {},
+  'gateway/replacer': {},
+  'gateway/sniff': {},
+  'image/image': {},
+  'policy/blocks': {},
+  'policy/policy': {},
+  'proto/channel': {},
+  'spec/config_edit': {},
+  'spec/shell_words': {},
+  'spec/spec': {},
+  'workspace/env_files': {},
+  'workspace/git': {},
+  'workspace/git_refs': {},
+  'workspace/shortage': {'link_args': scarce_memory + scarce_descriptors},
+}
+
+foreach path, needs : unit_tests
+  name = path.replace('/', '-')
+  program = executable('test-' + name, path + '.c', needs.get('sources', []), include_directories: includes,
+    link_with: all_parts, dependencies: [cmocka, all_libraries, needs.get('libraries', [])],
+    c_args: '-Wno-unused-parameter', link_args: needs.get('link_args', []), build_by_default: false)
   test(name, program, timeout: 300)
 endforeach
-
-foreach name, sources : {'blocks': [], 'cluster': [], 'git_refs': files('../../src/tree/git_refs.c'),
-                         'stash': files('../../src/agent/stash.c')}
-  program = executable('test-' + name, name + '.c', sources, include_directories: includes, link_with: cluster,
-    dependencies: [cmocka, dependency('jansson')], c_args: '-Wno-unused-parameter', build_by_default: false)
-  test(name, program, timeout: 300)
-endforeach
-
-scarce_link_args = '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=strndup'
-
-program = executable('test-allocation', 'allocation.c', include_directories: includes, link_with: gateway,
-  dependencies: [cmocka, gateway_libraries], c_args: '-Wno-unused-parameter', build_by_default: false,
-  link_args: scarce_link_args)
-test('allocation', program, timeout: 300)
-
-program = executable('test-plan', 'plan.c', include_directories: includes, link_with: backend, dependencies: cmocka,
-  c_args: '-Wno-unused-parameter', build_by_default: false, link_args: scarce_link_args)
-test('plan', program, timeout: 300)
-
-program = executable('test-shortage', 'shortage.c', include_directories: includes, link_with: [backend, tree],
-  dependencies: cmocka, c_args: '-Wno-unused-parameter', build_by_default: false,
-  link_args: [scarce_link_args, '-Wl,--wrap=open64,--wrap=openat64,--wrap=access,--wrap=opendir'])
-test('shortage', program, timeout: 300)
-
-program = executable('test-terminal', 'terminal.c', include_directories: includes, link_with: [terminal, common],
-  dependencies: cmocka, c_args: '-Wno-unused-parameter', build_by_default: false)
-test('terminal', program, timeout: 300)

@@ -2,7 +2,7 @@
 
 #include "base/fd.h"
 #include "base/landlock.h"
-#include "seccomp/filters.h"
+#include "base/seccomp/filters.h"
 
 #include <linux/capability.h>
 #include <linux/securebits.h>

@@ -4,7 +4,7 @@
 #include "base/account.h"
 #include "base/fd.h"
 #include "base/tree.h"
-#include "channel/trust_files.h"
+#include "proto/trust_files.h"
 #include "store/folder.h"
 
 /* From the topmost layer that has it. A descriptor, or a negative errno. */

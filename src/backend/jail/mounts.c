@@ -4,7 +4,7 @@
 #include "backend/jail/memory_bound.h"
 #include "base/fd.h"
 #include "base/tree.h"
-#include "channel/channel.h"
+#include "proto/channel.h"
 
 #include <inttypes.h>
 #include <stdio.h>

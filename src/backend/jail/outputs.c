@@ -2,7 +2,7 @@
 
 #include "backend/jail/ids.h"
 #include "base/fd.h"
-#include "host/git.h"
+#include "workspace/git/git.h"
 #include "store/audit_places.h"
 
 #include <dirent.h>

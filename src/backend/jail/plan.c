@@ -4,9 +4,9 @@
 #include "backend/jail/outputs.h"
 #include "base/fd.h"
 #include "base/text.h"
-#include "channel/channel.h"
-#include "host/git.h"
-#include "host/redact.h"
+#include "proto/channel.h"
+#include "workspace/git/git.h"
+#include "credential/redact.h"
 #include "store/output.h"
 #include "store/state.h"
 

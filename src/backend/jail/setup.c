@@ -5,8 +5,8 @@
 #include "backend/jail/mounts.h"
 #include "backend/jail/watch.h"
 #include "base/fd.h"
-#include "capture/capture.h"
-#include "channel/channel.h"
+#include "net/capture.h"
+#include "proto/channel.h"
 
 #include <grp.h>
 #include <pthread.h>

@@ -1,6 +1,6 @@
 /* The part of a plan that has the guest's clients find the sandbox's CA. agent/trust.h has the rest. */
 #include "backend/jail/plan.h"
-#include "channel/trust_files.h"
+#include "proto/trust_files.h"
 
 #include <unistd.h>
 

@@ -26,7 +26,7 @@ static int read_id(int fd, char *id)
 
 static int choose_copy(int fd, char *id, char *left_id)
 {
-    static const char *const files[] = { FOLDER_LEDGER, ID_FILE, FOLDER_UNFETCHED };
+    static const char *const files[] = { FOLDER_SYNC_STATE, ID_FILE, FOLDER_UNFETCHED };
     int r = read_id(fd, id);
 
     if (r < 0 || faccessat(fd, FOLDER_UNFETCHED, F_OK, 0) < 0)

@@ -1,7 +1,7 @@
 #include "backend/vm/layout.h"
 
 #include "base/wire.h"
-#include "channel/layout.h"
+#include "backend/vm/boot_layout.h"
 
 /* For an image, whose /tmp lasts and so is on 9p, where programs could make no socket. */
 #define TEMPORARY_FOLDER "/run/tmp"

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "base/message.h"
+#include "proto/message.h"
 
 #include <poll.h>
 #include <sys/socket.h>

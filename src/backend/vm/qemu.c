@@ -2,7 +2,7 @@
 
 #include "backend/vm/migration.h"
 #include "base/fd.h"
-#include "channel/layout.h"
+#include "backend/vm/boot_layout.h"
 
 #define CONSOLE_MAX_BYTES (64 * KIB)
 #define COMPLAINT_MAX_BYTES 300

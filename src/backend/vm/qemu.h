@@ -1,8 +1,8 @@
 /* Running QEMU, to boot a template or to restore one. */
 #pragma once
 
-#include "backend/jail/jail.h"
-#include "store/template.h"
+#include "backend/jail/keeper.h"
+#include "backend/vm/template.h"
 
 /* Places in its jail. */
 #define QEMU_PROGRAM "/qemu"

@@ -1,7 +1,7 @@
 /* Resolves names as the host does: its hosts file, search list and servers. It knows nothing of policy. */
 #pragma once
 
-#include "channel/control.h"
+#include "proto/control.h"
 #include "gateway/dns/records.h"
 #include "gateway/gateway.h"
 

@@ -14,7 +14,7 @@ struct client {
     int fd;
     struct event *readable; /* NULL for a datagram */
     struct buf input;
-    struct parcel origin; /* of a datagram */
+    struct tunnel_packet origin; /* of a datagram */
     struct dns_query query;
     struct lookup lookup;
 };
@@ -96,14 +96,14 @@ static void serve(struct client *client, struct span bytes)
     }
 }
 
-void dns_server_take_datagram(struct gateway *gateway, const struct parcel *parcel)
+void dns_server_take_datagram(struct gateway *gateway, const struct tunnel_packet *tunnel_packet)
 {
     struct client *client = malloc(sizeof(*client));
 
     if (!client)
         return;
-    *client = (struct client){ .gateway = gateway, .fd = -1, .origin = *parcel };
-    serve(client, span_head(parcel->payload, QUERY_MAX_BYTES));
+    *client = (struct client){ .gateway = gateway, .fd = -1, .origin = *tunnel_packet };
+    serve(client, span_head(tunnel_packet->payload, QUERY_MAX_BYTES));
 }
 
 /* How much of a length and its query is still to come. */

@@ -3,6 +3,6 @@
 
 #include "gateway/gateway.h"
 
-void dns_server_take_datagram(struct gateway *gateway, const struct parcel *parcel);
+void dns_server_take_datagram(struct gateway *gateway, const struct tunnel_packet *tunnel_packet);
 /* Takes over the socket. */
 void dns_server_take_connection(struct gateway *gateway, int guest_fd);

@@ -1,7 +1,7 @@
 #include "gateway/scrub/blocks.h"
 
 #include "base/encoding.h"
-#include "spec/credential.h"
+#include "spec/key_shapes.h"
 
 /* Either way, to get from one block to the next takes a guess of 48 bits. */
 #define STRIDE_OF_TWO_CASES 8

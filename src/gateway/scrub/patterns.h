@@ -3,7 +3,7 @@
 
 #include "base/secret.h"
 #include "gateway/scrub/replacer.h"
-#include "spec/credential.h"
+#include "spec/key_shapes.h"
 
 /* How much of a pattern is hashed, unless it is shorter. */
 #define WINDOW_BYTES 16

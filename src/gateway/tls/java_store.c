@@ -1,7 +1,7 @@
 #include "gateway/tls/java_store.h"
 
 #include "base/wire.h"
-#include "host/roots.h"
+#include "store/ca_roots.h"
 
 #include <openssl/sha.h>
 #include <stdio.h>

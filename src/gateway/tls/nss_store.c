@@ -2,7 +2,7 @@
 #include "gateway/tls/nss_store.h"
 
 #include "base/wire.h"
-#include "host/roots.h"
+#include "store/ca_roots.h"
 
 #include <openssl/asn1.h>
 #include <openssl/sha.h>

@@ -1,7 +1,7 @@
 /* The two TLS ends of a terminated connection. Contexts are made, and roots parsed, only when first needed. */
 #pragma once
 
-#include "host/roots.h"
+#include "store/ca_roots.h"
 
 #include <openssl/ssl.h>
 

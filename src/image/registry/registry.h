@@ -1,7 +1,7 @@
 /* One repository of a registry. The login is looked for only once the registry asks for one. */
 #pragma once
 
-#include "host/roots.h"
+#include "store/ca_roots.h"
 #include "image/registry/http.h"
 #include "image/registry/login.h"
 

@@ -1,12 +1,12 @@
 #include "image/worker/confine.h"
 
-#include "base/helper.h"
+#include "proto/helper.h"
 #include "base/landlock.h"
 #include "base/process.h"
 #include "base/tree.h"
 #include "image/format/digest.h"
 #include "image/limits.h"
-#include "seccomp/filters.h"
+#include "base/seccomp/filters.h"
 #include "store/item.h"
 
 #include <linux/capability.h>

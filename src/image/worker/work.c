@@ -1,6 +1,6 @@
 #include "image/worker/work.h"
 
-#include "base/helper.h"
+#include "proto/helper.h"
 #include "base/tree.h"
 #include "image/worker/confine.h"
 #include "image/worker/layout.h"

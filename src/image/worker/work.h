@@ -1,5 +1,5 @@
 /*
- * What a worker is asked, through base/helper.h. Before it touches a tar it becomes root of store/owners.h, and gives
+ * What a worker is asked, through proto/helper.h. Before it touches a tar it becomes root of store/owners.h, and gives
  * up the network and all files but those of its task. Its first request starts with the caller's name.
  */
 #pragma once

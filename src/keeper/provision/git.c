@@ -1,5 +1,5 @@
 /* Git's settings in a guest: the caller's name and preferences, what to ignore, and placeholders as credentials. */
-#include "host/git.h"
+#include "workspace/git/git.h"
 
 #include "keeper/provision/git_helper.h"
 

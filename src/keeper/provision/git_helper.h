@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "host/git.h"
+#include "workspace/git/git.h"
 #include "keeper/provision/give.h"
 
 /* Gives the script and adds its section to `config`, if there is a secret. `repository` may be NULL. */

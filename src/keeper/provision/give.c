@@ -1,8 +1,8 @@
 #include "keeper/provision/give.h"
 
 #include "base/fd.h"
-#include "spec/credential.h"
-#include "spec/variables.h"
+#include "spec/key_shapes.h"
+#include "credential/variables.h"
 #include "store/output.h"
 
 #define SETTINGS_MAX_BYTES MIB

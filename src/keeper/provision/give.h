@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/guest.h"
-#include "channel/channel.h"
+#include "proto/channel.h"
 
 struct provision {
     const struct guest *guest;

@@ -1,6 +1,6 @@
 #include "keeper/provision/provision.h"
 
-#include "channel/trust_files.h"
+#include "proto/trust_files.h"
 #include "keeper/provision/give.h"
 
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/guest.h"
-#include "channel/channel.h"
+#include "proto/channel.h"
 
 /* Queues the files, and fills `environment`. The spec's own variables win over ours. May be done again. */
 int provision_guest(struct guest *guest, struct channel *channel, struct strv *environment);

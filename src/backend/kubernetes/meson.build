@@ -1,0 +1,12 @@
+common_sources += files('caller.c')
+inner_sources += files('keeper.c', 'rootfs_delta.c')
+agent_sources += files(
+  'guest/network_lock.c', 'guest/pod.c', 'guest/probe.c', 'guest/rootfs_delta.c', 'guest/sidecar.c',
+)
+kubernetes_helper_sources = files(
+  'helper/admitted.c', 'helper/check.c', 'helper/kubeconfig.c', 'helper/kubectl.c', 'helper/manifest.c',
+  'helper/place.c', 'helper/pod_spec.c', 'helper/probe.c', 'helper/start.c', 'helper/status.c',
+)
+helpers += {
+  'cluster': {'main': files('helper/main.c'), 'sources': kubernetes_helper_sources, 'libraries': dependency('jansson')},
+}

@@ -1,0 +1,173 @@
+#include "backend/kubernetes/rootfs_delta.h"
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/flush.h"
+#include "base/tree.h"
+#include "store/folder.h"
+
+#include <stdio.h>
+#include <sys/statvfs.h>
+#include <sys/wait.h>
+
+#define MAGIC "hushbox stash 1"
+#define DRAFT FOLDER_ROOTFS_DELTA ".new"
+#define PATIENCE_MS 60000
+#define MAX_BYTES ((uint64_t)64 << 30)
+
+/* In the file. */
+enum {
+    RECORD_HEAD = 1,
+    RECORD_PART = 2,
+};
+
+void rootfs_delta_close(struct rootfs_delta *rootfs_delta)
+{
+    frame_io_free(&rootfs_delta->file);
+    fd_close(&rootfs_delta->fd);
+}
+
+static int open_newest(const struct guest *guest)
+{
+    const struct strv *layers = &guest->spec->storage.layers;
+    int fd = -ENOENT;
+
+    for (size_t i = layers->count + 1; guest->data_fd >= 0 && fd == -ENOENT && i--;) {
+        AUTO_CLOSE int folder_fd = i == layers->count ? tree_open(guest->data_fd, "", O_PATH)
+                                                      : tree_open(guest->folders_fd, layers->items[i], O_PATH);
+
+        fd = folder_fd < 0 ? folder_fd : tree_open(folder_fd, FOLDER_FILES "/" FOLDER_ROOTFS_DELTA, O_RDONLY | O_NONBLOCK);
+    }
+    return fd;
+}
+
+int rootfs_delta_open(struct rootfs_delta *rootfs_delta, const struct guest *guest, struct error *error)
+{
+    struct reference reference;
+    struct reader head;
+    struct stat status;
+
+    if ((rootfs_delta->fd = open_newest(guest)) < 0)
+        return rootfs_delta->fd == -ENOENT ? 0 : error_set(error, rootfs_delta->fd, "read the saved files; start from the image");
+    rootfs_delta->file = (struct frame_io)FRAME_IO_INIT(rootfs_delta->fd, -1);
+    if (fstat(rootfs_delta->fd, &status) < 0 || !S_ISREG(status.st_mode) || frame_io_get(&rootfs_delta->file, &head) != RECORD_HEAD ||
+        !span_is(wire_get_blob(&head), MAGIC) || reference_parse(wire_get_blob(&head), &reference, NULL) < 0 ||
+        !span_copy(wire_get_blob(&head), rootfs_delta->digest, sizeof(rootfs_delta->digest)))
+        return error_refuse(error,
+                            "the saved files are damaged, or from a newer hushbox; use that, or start from the image");
+    memcpy(rootfs_delta->image, reference.text, sizeof(rootfs_delta->image));
+    return 0;
+}
+
+/* With 0, there are none. */
+static void set_limits(struct frame_io *frame_io, uint64_t max_bytes)
+{
+    frame_io->patience_ms = max_bytes ? PATIENCE_MS : 0;
+    frame_io->deadline_ms = clock_now_ms() + LINK_WORK_MAX_MS;
+    frame_io->max_bytes = max_bytes ? frame_io->received_bytes + max_bytes : 0;
+}
+
+/* No guest fills the store by itself. */
+static uint64_t room_at(int fd)
+{
+    struct statvfs status;
+
+    return fstatvfs(fd, &status) < 0 ? MAX_BYTES
+                                     : MIN(MAX_BYTES, (uint64_t)status.f_bavail * status.f_frsize / 2 + MIB);
+}
+
+int rootfs_delta_send(struct rootfs_delta *rootfs_delta, struct link *link, struct error *error)
+{
+    AUTO_BUF struct buf part = { 0 };
+    struct reader body;
+    int r = 0;
+
+    set_limits(&link->frame_io, MAX_BYTES);
+    frame_io_add(&link->frame_io, POD_RESTORE, NULL);
+    /* The agent notices one that is cut short. */
+    while (r == 0 && frame_io_get(&rootfs_delta->file, &body) == RECORD_PART) {
+        buf_add(&part, body.rest);
+        r = frame_io_put(&link->frame_io, POD_ROOTFS_DELTA, &part);
+    }
+    set_limits(&link->frame_io, 0);
+    rootfs_delta_close(rootfs_delta);
+    return r < 0 ? link_lose(link, r, error) : link_ask(link, POD_ROOTFS_DELTA_END, NULL, &body, error);
+}
+
+/* In a child, as the disk may need minutes for it. */
+static int flush_file(int fd, const struct waiter *waiter)
+{
+    AUTO_CLOSE int ours = -1;
+    AUTO_CLOSE int theirs = -1;
+    struct process child = { fd_make_pair(&ours, &theirs, NULL) < 0 ? -1 : fork() };
+
+    if (child.pid < 0)
+        return fsync(fd) < 0 ? -errno : 0;
+    if (child.pid == 0)
+        _exit(dup2(fd, STDIN_FILENO) < 0 || dup2(theirs, STDOUT_FILENO) < 0 || close_range(STDERR_FILENO, ~0U, 0) < 0 ||
+                      fsync(STDIN_FILENO) < 0
+                  ? errno
+                  : 0);
+    fd_close(&theirs);
+    waiter->wait(waiter->context, ours, POLLIN, 0);
+
+    int status = process_wait(&child);
+    return WIFEXITED(status) ? -WEXITSTATUS(status) : -EIO;
+}
+
+/* A failure to write is only told at the end, so that the link stays in step. */
+static int receive(struct link *link, struct frame_io *file, bool at_end, struct error *error)
+{
+    AUTO_BUF struct buf part = { 0 };
+    struct reader body = reader_of(SPAN(""));
+    uint64_t room = room_at(file->out_fd);
+    int written = 0, r;
+
+    wire_put_u8(&part, at_end);
+    frame_io_add(&link->frame_io, POD_SAVE, &part);
+    set_limits(&link->frame_io, room);
+    for (r = link->loss.message[0] ? -EPIPE : frame_io_flush(&link->frame_io);
+         r == 0 && (r = frame_io_get(&link->frame_io, &body)) == POD_ROOTFS_DELTA; r = 0) {
+        buf_add(&part, body.rest);
+        written = written < 0 ? written : frame_io_put(file, RECORD_PART, &part);
+        buf_clear(&part);
+    }
+    set_limits(&link->frame_io, 0);
+    if (r == LINK_REFUSED)
+        return error_refuse(error, "in the pod: %.*s", SPAN_ARG(body.rest));
+    if (r == -EFBIG)
+        return link_lose(link, r, NULL),
+               error_report(
+                   error, r,
+                   "the guest changed more than the %llu MiB that can be saved; keep that much on a volume claim",
+                   (unsigned long long)(room / MIB));
+    if (r != LINK_DONE)
+        return link_lose(link, r < 0 ? r : -EPROTO, error);
+    if (written < 0 || (written = frame_io_flush(file)) < 0 || (written = flush_file(file->out_fd, link->frame_io.waiter)) < 0)
+        return error_set(error, written, "save the guest's files; free some space in the store");
+    return 0;
+}
+
+int rootfs_delta_fetch(const struct rootfs_delta *rootfs_delta, const struct guest *guest, struct link *link, bool at_end,
+                struct error *error)
+{
+    AUTO_CLOSE int folder_fd = folder_open_files(guest->data_fd);
+    AUTO_CLOSE int fd = folder_fd < 0 ? -1 : openat(folder_fd, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
+    AUTO_FRAME_IO struct frame_io file = FRAME_IO_INIT(-1, fd);
+    AUTO_BUF struct buf head = { 0 };
+
+    /* Whatever the umask, the store's helpers must be able to read it. The store itself is private. */
+    if (fd < 0 || fchmod(fd, 0644) < 0)
+        return error_set(error, folder_fd < 0 ? folder_fd : -errno,
+                         "save the guest's files; free some space in the store");
+    wire_put_blob(&head, SPAN(MAGIC));
+    wire_put_blob(&head, span_of(rootfs_delta->image));
+    wire_put_blob(&head, span_of(rootfs_delta->digest));
+    frame_io_add(&file, RECORD_HEAD, &head);
+
+    int r = receive(link, &file, at_end, error);
+    if (r == 0 && (r = renameat(folder_fd, DRAFT, folder_fd, FOLDER_ROOTFS_DELTA) < 0 ? -errno : flush_folder(folder_fd)) < 0)
+        r = error_set(error, r, "save the guest's files");
+    unlinkat(folder_fd, DRAFT, 0);
+    return r;
+}

@@ -1,0 +1,110 @@
+#include "backend/remote/multiplexer.h"
+
+#include "base/clock.h"
+#include "base/fd.h"
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+struct beats {
+    uint64_t next_ms;
+    unsigned silent;
+};
+
+void multiplexer_read_complaint(struct multiplexer *multiplexer)
+{
+    ssize_t n = fd_read_some(multiplexer->complaint_fd, &multiplexer->complaint, MULTIPLEXER_COMPLAINT_MAX_BYTES);
+
+    if (n == 0 || (n < 0 && !errno_is_transient((int)-n)))
+        fd_close(&multiplexer->complaint_fd);
+    if (buf_len(&multiplexer->complaint) > MULTIPLEXER_COMPLAINT_MAX_BYTES)
+        buf_consume(&multiplexer->complaint, buf_len(&multiplexer->complaint) - MULTIPLEXER_COMPLAINT_MAX_BYTES);
+}
+
+static int turn(struct multiplexer *multiplexer, struct poller *poller, struct beats *beats)
+{
+    struct channel *channel = &multiplexer->channel;
+    struct frame frame;
+    int r;
+
+    poller_begin(poller);
+    channel_watch(channel, poller);
+    poller_slot cancel = poller_add(poller, multiplexer->cancel_fd, POLLRDHUP);
+    poller_slot complaint = poller_add(poller, multiplexer->complaint_fd, POLLIN);
+    if ((r = poller_wait(poller, beats->next_ms)) < 0 || poller_ready(poller, cancel))
+        return r < 0 ? r : -ECANCELED;
+    if (poller_ready(poller, complaint))
+        multiplexer_read_complaint(multiplexer);
+
+    size_t unread = buf_len(&channel->in);
+    channel_transfer(channel, poller);
+    if (buf_len(&channel->in) > unread)
+        beats->silent = 0;
+    while ((r = channel_next(channel, &frame)) > 0)
+        if (frame.type != FRAME_PING)
+            return -EPROTO;
+    if (r == 0 && clock_is_due(beats->next_ms)) {
+        beats->next_ms = clock_now_ms() + MULTIPLEXER_BEAT_MS;
+        channel_send(channel, FRAME_PING, 0, SPAN(""));
+        r = ++beats->silent < MULTIPLEXER_MAX_SILENT_BEATS ? 0 : -ETIMEDOUT;
+    }
+    return r < 0 ? r : channel_flush(channel);
+}
+
+int multiplexer_run(struct multiplexer *multiplexer, int *stream_fds, bool is_far)
+{
+    AUTO(poller_free) struct poller poller = { 0 };
+    struct beats beats = { clock_now_ms() + MULTIPLEXER_BEAT_MS };
+    struct channel *channel = &multiplexer->channel;
+    int r = 0;
+
+    for (uint32_t i = 0; i < LINK_STREAM_COUNT && r == 0; i++)
+        r = channel_add_socket(channel, 2 * i + is_far, 2 * i + !is_far, fd_take(&stream_fds[i]));
+    while (r == 0 && channel_has_stream(channel, 2 * REMOTE_CONTROL) && channel_has_stream(channel, 2 * REMOTE_CONTROL + 1))
+        r = turn(multiplexer, &poller, &beats);
+    for (uint32_t id = 0; id < 2 * LINK_STREAM_COUNT; id++)
+        channel_drop_stream(channel, id);
+    return r;
+}
+
+static pid_t start_session(void (*session)(int *stream_fds), int *stream_fds)
+{
+    int theirs[LINK_STREAM_COUNT];
+
+    for (size_t i = 0; i < LINK_STREAM_COUNT; i++) {
+        int r = fd_make_pair(&stream_fds[i], &theirs[i], NULL);
+
+        if (r < 0)
+            return r;
+    }
+
+    pid_t pid = fork();
+    if (pid < 0)
+        return -errno;
+    for (size_t i = 0; i < LINK_STREAM_COUNT; i++)
+        fd_close(pid ? &theirs[i] : &stream_fds[i]);
+    if (pid)
+        return pid;
+
+    AUTO_CLOSE int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (dup2(null_fd, STDIN_FILENO) >= 0 && dup2(null_fd, STDOUT_FILENO) >= 0)
+        session(theirs);
+    exit(EXIT_SUCCESS);
+}
+
+int multiplexer_serve(void (*session)(int *stream_fds))
+{
+    struct multiplexer multiplexer = { .channel.fd = -1, .cancel_fd = -1, .complaint_fd = -1 };
+    int stream_fds[LINK_STREAM_COUNT] = { 0 }, r;
+    pid_t pid = start_session(session, stream_fds);
+
+    if ((r = pid) < 0 || (r = fd_write_all(STDOUT_FILENO, SPAN("\n" LINK_GREETING HUSHBOX_VERSION "\n"))) < 0 ||
+        (r = channel_init(&multiplexer.channel, STDIN_FILENO, CHANNEL_CHUNK_BYTES)) < 0 ||
+        (r = fd_set_nonblocking(STDOUT_FILENO)) < 0)
+        return r;
+    multiplexer.channel.out_fd = STDOUT_FILENO;
+    multiplexer_run(&multiplexer, stream_fds, true);
+    channel_free(&multiplexer.channel);
+    waitpid(pid, NULL, 0);
+    return 0;
+}

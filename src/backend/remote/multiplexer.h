@@ -1,0 +1,23 @@
+/* Carries a link's streams over one connection, and notices when that goes silent. */
+#pragma once
+
+#include "proto/channel.h"
+#include "backend/remote/remote.h"
+
+/* An end that hears nothing through this many beats takes the other for gone. */
+#define MULTIPLEXER_BEAT_MS 2000
+#define MULTIPLEXER_MAX_SILENT_BEATS 15
+#define MULTIPLEXER_COMPLAINT_MAX_BYTES (8 * KIB)
+
+struct multiplexer {
+    struct channel channel;
+    int cancel_fd;        /* a socket whose hang-up ends it; or -1 */
+    int complaint_fd;     /* the stderr of the program that makes the connection; or -1 */
+    struct buf complaint; /* the end of what came there */
+};
+
+/* Takes over the streams, and closes them at the end: 0 once either side has closed the first, or why it broke. */
+int multiplexer_run(struct multiplexer *multiplexer, int *stream_fds, bool is_far);
+void multiplexer_read_complaint(struct multiplexer *multiplexer);
+/* The far end: greets, and pumps between stdio and `session`, which runs in a child so that it can block. */
+int multiplexer_serve(void (*session)(int *stream_fds));

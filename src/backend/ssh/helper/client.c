@@ -1,0 +1,196 @@
+/* The caller's end: runs ssh, waits for the greeting, pumps, and says what became of the connection. */
+#include "base/clock.h"
+#include "base/fd.h"
+#include "backend/ssh/helper/helper.h"
+
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#define GREETING_MAX_MS 60000
+#define GREETING_MAX_BYTES (64 * KIB) /* with what login scripts print */
+/* For the far side to clear up, and ssh to end by itself. */
+#define PARTING_MAX_MS 3000
+#define QUOTE_MAX_BYTES 400
+#define SHELL_NOT_FOUND 127
+
+struct near {
+    struct host host;
+    struct multiplexer multiplexer;
+    struct poller poller;
+    struct process ssh;
+};
+
+static void near_free(struct near *near)
+{
+    process_kill(&near->ssh);
+    channel_free(&near->multiplexer.channel);
+    fd_close(&near->multiplexer.complaint_fd);
+    buf_free(&near->multiplexer.complaint);
+    poller_free(&near->poller);
+}
+
+static int start(struct near *near, const struct spec *spec, struct error *error)
+{
+    AUTO_CLOSE int theirs = -1;
+    int ours, complaints[2], r = fd_make_pair(&ours, &theirs, error);
+
+    if (r < 0)
+        return r;
+    if ((r = channel_init(&near->multiplexer.channel, ours, CHANNEL_CHUNK_BYTES)) < 0 || pipe2(complaints, O_CLOEXEC) < 0)
+        return error_set(error, r < 0 ? r : -errno, "make a pipe");
+
+    AUTO_CLOSE int error_fd = complaints[1];
+    near->multiplexer.complaint_fd = complaints[0];
+    return ssh_start(&near->host, spec, theirs, error_fd, &near->ssh, error);
+}
+
+/* Returns 1 once ssh's output can be read. */
+static int await_ssh(struct near *near, int fd, int cancel_fd, uint64_t deadline_ms)
+{
+    struct poller *poller = &near->poller;
+    int r;
+
+    poller_begin(poller);
+    poller_slot output = poller_add(poller, fd, POLLIN), cancel = poller_add(poller, cancel_fd, POLLRDHUP);
+    poller_slot complaint = poller_add(poller, near->multiplexer.complaint_fd, POLLIN);
+    if ((r = clock_is_due(deadline_ms) ? -ETIMEDOUT : poller_wait(poller, deadline_ms)) < 0)
+        return r;
+    if (poller_ready(poller, complaint))
+        multiplexer_read_complaint(&near->multiplexer);
+    return poller_ready(poller, cancel) ? -ECANCELED : poller_ready(poller, output);
+}
+
+/* Leaves what follows it for the pump. -EPROTONOSUPPORT comes with an error. */
+static int await_greeting(struct near *near, struct error *error)
+{
+    uint64_t deadline_ms = clock_now_ms() + GREETING_MAX_MS;
+    struct channel *channel = &near->multiplexer.channel;
+    struct span version, rest;
+
+    while (!link_find_greeting(buf_span(&channel->in), &version, &rest)) {
+        int r = buf_len(&channel->in) > GREETING_MAX_BYTES
+                    ? -EPROTO
+                    : await_ssh(near, channel->fd, near->multiplexer.cancel_fd, deadline_ms);
+        ssize_t n = r > 0 ? fd_read_some(channel->fd, &channel->in, GREETING_MAX_BYTES) : -EAGAIN;
+
+        if (r < 0 || n == 0 || (n < 0 && !errno_is_transient((int)-n)))
+            return r < 0 ? r : -EPIPE;
+    }
+    if (!span_is(version, HUSHBOX_VERSION))
+        return error_report(error, -EPROTONOSUPPORT,
+                            "%s has hushbox %.*s, and this is " HUSHBOX_VERSION "; install the same version on both",
+                            near->host.name, SPAN_ARG(version));
+    buf_consume(&channel->in, buf_len(&channel->in) - rest.len);
+    return 0;
+}
+
+/* Returns ssh's exit status, or -1 if it had to be killed. */
+static int part(struct near *near, bool waits)
+{
+    uint64_t deadline_ms = clock_now_ms() + PARTING_MAX_MS;
+    struct channel *channel = &near->multiplexer.channel;
+    int r = 0;
+
+    shutdown(channel->fd, SHUT_WR);
+    while (waits && near->multiplexer.complaint_fd >= 0 && (r = await_ssh(near, channel->fd, -1, deadline_ms)) >= 0) {
+        buf_clear(&channel->in);
+        if (r > 0 && fd_read_some(channel->fd, &channel->in, CHANNEL_CHUNK_BYTES) <= 0)
+            fd_close(&channel->fd);
+    }
+    /* It closes its stderr just before it exits. */
+    for (siginfo_t info = { 0 }; waits && !clock_is_due(deadline_ms) &&
+                                 waitid(P_PID, (id_t)near->ssh.pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+                                 !info.si_pid;)
+        poll(NULL, 0, 1);
+    /* With any ProxyCommand. It may not lead a group yet. */
+    kill(-near->ssh.pid, SIGKILL);
+
+    int status = process_kill(&near->ssh);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+static struct span last_line(struct span text)
+{
+    struct span line = SPAN("");
+
+    for (text = span_trim(text); text.len;)
+        line = span_next(&text, '\n');
+    return span_head(span_trim(line), QUOTE_MAX_BYTES);
+}
+
+static int explain_failure(const struct near *near, int code, int status, struct error *error)
+{
+    struct span all = buf_span(&near->multiplexer.complaint), line = last_line(all);
+    const char *host = near->host.name;
+
+    if (status == REMOTE_SSH_FAILED && span_contains(all, SPAN("IDENTIFICATION HAS CHANGED")))
+        return error_refuse(error,
+                            "the host key of %s has changed, so nothing was sent; if its owner confirms the new key, "
+                            "remove the old one with 'ssh-keygen -R'",
+                            host);
+    if (status == REMOTE_SSH_FAILED && span_contains(all, SPAN("host key is known")))
+        return error_refuse(error,
+                            "the host key of %s is not known; connect once with ssh to check and accept it, with a "
+                            "UserKnownHostsFile that keeps it",
+                            host);
+    if (status == REMOTE_SSH_FAILED && span_contains(line, SPAN("Permission denied")))
+        return error_refuse(error,
+                            "%s refused the login (%.*s); hushbox cannot ask for a password, so add your key with "
+                            "ssh-copy-id and unlock it with ssh-add",
+                            host, SPAN_ARG(line));
+    if (status == REMOTE_SSH_FAILED)
+        return error_refuse(error, "ssh cannot reach %s (%.*s); check that plain ssh does", host, SPAN_ARG(line));
+    if (status == SHELL_NOT_FOUND)
+        return error_refuse(error,
+                            "hushbox is not installed on %s; install " HUSHBOX_VERSION
+                            " there, with PREFIX=~/.local or /usr/local",
+                            host);
+    if (code == -ETIMEDOUT)
+        return error_refuse(error, "%s did not answer in %d s; check that plain ssh reaches it", host,
+                            GREETING_MAX_MS / 1000);
+    return error_refuse(error,
+                        "what runs on %s does not answer as hushbox " HUSHBOX_VERSION
+                        " does (%.*s); install that version there, and let your login run commands",
+                        host, SPAN_ARG(line.len ? line : SPAN("it gave no reason")));
+}
+
+static int explain_loss(const struct near *near, int code, struct error *error)
+{
+    struct span line = last_line(buf_span(&near->multiplexer.complaint));
+
+    if (code == -ETIMEDOUT)
+        line = SPAN("it went silent");
+    else if (code == -EPROTO)
+        line = SPAN("it sent nonsense");
+    else if (line.len == 0)
+        line = SPAN("ssh, or hushbox there, has ended");
+    return error_report(error, -ENOTCONN, "the connection to %s was lost (%.*s); check it, and try again",
+                        near->host.name, SPAN_ARG(line));
+}
+
+int near_serve(struct message *request, struct reader *body, struct error *error)
+{
+    AUTO(near_free)
+    struct near near = { .multiplexer = { .channel.fd = -1, .cancel_fd = PROCESS_CONTROL_FD, .complaint_fd = -1 } };
+    AUTO_SPEC struct spec spec = { 0 };
+    struct span url = wire_get_blob(body);
+    int r;
+
+    wire_get_strv(body, &spec.caller);
+    body->failed |= !span_copy(wire_get_blob(body), spec.workspace, sizeof(spec.workspace));
+    spec.workspace_mode = wire_get_u8(body);
+    if (request->type != LINK_CONNECT || request->fd_count != LINK_STREAM_COUNT || body->failed)
+        return error_set(error, -EPROTO, "read the request");
+    if ((r = host_parse(url, &near.host, error)) < 0 || (r = start(&near, &spec, error)) < 0)
+        return r;
+    if ((r = await_greeting(&near, error)) < 0) {
+        int status = part(&near, r == -EPIPE);
+
+        return r == -EPROTONOSUPPORT ? r : explain_failure(&near, r, status, error);
+    }
+    message_send(PROCESS_CONTROL_FD, LINK_CONNECTED, SPAN(""), NULL, 0);
+    r = multiplexer_run(&near.multiplexer, request->fds, false);
+    part(&near, r != -ETIMEDOUT && r != -EPROTO);
+    return explain_loss(&near, r, error);
+}

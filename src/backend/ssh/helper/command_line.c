@@ -1,0 +1,142 @@
+/* ssh's command line and environment. The user's config chooses how to reach the host, and cannot open more to it. */
+#include "base/fd.h"
+#include "backend/ssh/helper/helper.h"
+#include "store/host_command.h"
+#include "store/host_program.h"
+
+#include <sys/socket.h>
+
+/* Any login shell reads it alike, and it names nothing of the sandbox. */
+#define REMOTE_COMMAND "exec sh -c 'PATH=\"$HOME/.local/bin:$PATH:/usr/local/bin\" exec hushbox remote'"
+#define VARIABLES "PATH HOME USER SSH_AUTH_SOCK KRB5CCNAME XDG_RUNTIME_DIR XDG_CONFIG_HOME"
+#define CONFIG_MAX_BYTES MIB
+#define CONFIG_MAX_SECONDS 30
+
+/* A shared connection has whatever forwardings, and whatever check of the host's key, its master chose. */
+static const char forced[] = "BatchMode=yes ForwardAgent=no ForwardX11=no ClearAllForwardings=yes Tunnel=no "
+                             "PermitLocalCommand=no ControlMaster=no ControlPath=none RequestTTY=no RemoteCommand=none "
+                             "EscapeChar=none NoHostAuthenticationForLocalhost=no VerifyHostKeyDNS=no LogLevel=ERROR";
+/* An ssh that does not know one would refuse it. */
+static const char forced_if_known[] = "gssapidelegatecredentials=no gssapikeyexchange=no sessiontype=default "
+                                      "stdinnull=no forkafterauthentication=no";
+
+struct ssh {
+    char path[PATH_MAX];
+    struct strv environment;
+    struct buf config; /* as `ssh -G` prints it */
+};
+
+static void ssh_free(struct ssh *ssh)
+{
+    strv_free(&ssh->environment);
+    buf_free(&ssh->config);
+}
+
+static int run(const struct ssh *ssh, const struct host *host, struct strv *argv, int fd, int error_fd,
+               struct process *out, struct error *error)
+{
+    if (host->user[0])
+        strv_printf(argv, "-l%s", host->user);
+    if (host->port[0])
+        strv_printf(argv, "-p%s", host->port);
+    strv_add(argv, SPAN("--"));
+    strv_add(argv, span_of(host->name));
+    if (error_fd >= 0)
+        strv_add(argv, SPAN(REMOTE_COMMAND));
+    if (argv->failed || ssh->environment.failed)
+        return error_memory(error);
+
+    /* The end of its stdin does not end ssh, which waits for as long as the other machine likes. */
+    int r = process_start_bound(
+        out, &(struct process_plan){ ssh->path, argv->items, ssh->environment.items, { fd, fd, error_fd, -1 } });
+    return r < 0 ? error_set(error, r, "start %s", ssh->path) : 0;
+}
+
+/* A fault in the config is for the second ssh to name. */
+static int read_config(struct ssh *ssh, const struct host *host, struct error *error)
+{
+    struct timeval patience = { .tv_sec = CONFIG_MAX_SECONDS };
+    AUTO_STRV struct strv argv = { 0 };
+    struct process process = { 0 };
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_set(error, -errno, "make a socket pair");
+
+    AUTO_CLOSE int ours = pair[0];
+    strv_add(&argv, SPAN("ssh"));
+    strv_add(&argv, SPAN("-G"));
+
+    int r = run(ssh, host, &argv, pair[1], -1, &process, error);
+    fd_close(&pair[1]);
+    setsockopt(ours, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+    if (r == 0 && (r = fd_read_all(ours, &ssh->config, CONFIG_MAX_BYTES)) < 0)
+        error_format(error, r == -EAGAIN ? -ETIMEDOUT : r, "read ssh's config; try 'ssh -G %s'", host->name);
+    process_kill(&process);
+    return r;
+}
+
+/* Empty if ssh does not know it. */
+static struct span setting(const struct ssh *ssh, struct span name)
+{
+    for (struct span lines = buf_span(&ssh->config); lines.len;) {
+        struct span line = span_next(&lines, '\n');
+
+        if (span_equal(span_next(&line, ' '), name))
+            return line;
+    }
+    return SPAN("");
+}
+
+static bool can_keep_keys(struct span file)
+{
+    char path[PATH_MAX];
+    struct stat status;
+
+    if (!span_starts(file, "/") || span_starts(file, "/dev/") || !span_copy(file, path, sizeof(path)))
+        return false;
+    if (lstat(path, &status) < 0)
+        return errno == ENOENT && path_up(path) && access(path, W_OK) == 0;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, R_OK | W_OK) == 0;
+}
+
+/* ssh goes on when it cannot keep a new key, and a changed one would then pass for new. */
+static bool may_accept_new_key(const struct ssh *ssh)
+{
+    return span_among(setting(ssh, SPAN("stricthostkeychecking")), "false no off accept-new") &&
+           can_keep_keys(span_until(setting(ssh, SPAN("userknownhostsfile")), " "));
+}
+
+int ssh_start(const struct host *host, const struct spec *spec, int fd, int error_fd, struct process *out,
+              struct error *error)
+{
+    AUTO(ssh_free) struct ssh ssh = { 0 };
+    AUTO_STRV struct strv argv = { 0 };
+    int r;
+
+    for (size_t i = 0; i < spec->caller.count; i++)
+        if (span_among(span_until(span_of(spec->caller.items[i]), "="), VARIABLES))
+            strv_add(&ssh.environment, span_of(spec->caller.items[i]));
+    if ((r = host_program_prepare(spec, "ssh", &ssh.environment, ssh.path, error)) == -ENOENT)
+        return error_refuse(error, "--host needs ssh on your PATH; install openssh-client");
+    if (r < 0 || (r = read_config(&ssh, host, error)) < 0 ||
+        (r = host_command_check(spec, "ssh's ProxyCommand", setting(&ssh, SPAN("proxycommand")), &ssh.environment,
+                                error)) < 0 ||
+        (r = host_command_check(spec, "ssh's KnownHostsCommand", setting(&ssh, SPAN("knownhostscommand")),
+                                &ssh.environment, error)) < 0)
+        return r;
+    strv_add(&argv, SPAN("ssh"));
+    strv_printf(&argv, "-oStrictHostKeyChecking=%s", may_accept_new_key(&ssh) ? "accept-new" : "yes");
+    for (struct span rest = span_of(forced); rest.len;) {
+        struct span option = span_next(&rest, ' ');
+
+        strv_printf(&argv, "-o%.*s", SPAN_ARG(option));
+    }
+    for (struct span rest = span_of(forced_if_known); rest.len;) {
+        struct span option = span_next(&rest, ' ');
+
+        if (setting(&ssh, span_until(option, "=")).len)
+            strv_printf(&argv, "-o%.*s", SPAN_ARG(option));
+    }
+    return run(&ssh, host, &argv, fd, error_fd, out, error);
+}

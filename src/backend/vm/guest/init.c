@@ -1,0 +1,184 @@
+#include "backend/vm/guest/init.h"
+
+#include "agent/user.h"
+#include "base/fd.h"
+#include "base/tree.h"
+#include "backend/vm/boot_layout.h"
+
+#include <linux/random.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <time.h>
+
+#define HOST_NAME "hushbox"
+#define PORT_PATH "/dev/vport0p1"
+#define PORT_MAX_TRIES 10000
+#define MAX_DESCRIPTORS 65536
+
+static int mount_kernels_folders(struct error *error)
+{
+    static const struct {
+        const char *type, *path, *options;
+    } mounts[] = {
+        { "devtmpfs", "/dev", "" }, { "devpts", "/dev/pts", "ptmxmode=666" }, { "proc", "/proc", "" },
+        { "sysfs", "/sys", "" },    { "cgroup2", "/sys/fs/cgroup", "" },      { "tmpfs", MACHINE_FILES, "mode=755" },
+    };
+    static const char *const links[][2] = {
+        { "/proc/self/fd", "/dev/fd" },
+        { "/proc/self/fd/0", "/dev/stdin" },
+        { "/proc/self/fd/1", "/dev/stdout" },
+        { "/proc/self/fd/2", "/dev/stderr" },
+    };
+
+    for (size_t i = 0; i < COUNT(mounts); i++)
+        if ((mkdir(mounts[i].path, 0755) < 0 && errno != EEXIST) ||
+            mount(mounts[i].type, mounts[i].path, mounts[i].type, MS_NOSUID | MS_NOEXEC, mounts[i].options) < 0)
+            return error_set(error, -errno, "mount %s", mounts[i].path);
+    for (size_t i = 0; i < COUNT(links); i++)
+        if (symlink(links[i][0], links[i][1]) < 0)
+            return error_set(error, -errno, "make %s", links[i][1]);
+    return mkdir(MACHINE_FILES "/secrets", 0755) < 0 ? error_set(error, -errno, "make " MACHINE_FILES) : 0;
+}
+
+/* Their names sort in the order in which they need each other. */
+static int load_modules(struct error *error)
+{
+    AUTO_CLOSE int folder_fd = open("/modules", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_STRV struct strv names = { 0 };
+    int r = tree_list(folder_fd, &names);
+
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_CLOSE int fd = openat(folder_fd, names.items[i], O_RDONLY | O_CLOEXEC);
+
+        if (syscall(SYS_finit_module, fd, "", 0) < 0 && errno != EEXIST)
+            return error_set(error, -errno, "load the module %s", names.items[i]);
+        unlinkat(folder_fd, names.items[i], 0);
+    }
+    return r < 0 ? error_set(error, r, "list the modules") : 0;
+}
+
+static int keep_as(int fd, int number)
+{
+    AUTO_CLOSE int spare = fd == number ? -1 : fd;
+
+    return fd < 0 || dup2(fd, number) < 0 ? -errno : 0;
+}
+
+/* While their numbers are still free. */
+static int open_own_descriptors(struct error *error)
+{
+    int fd = -1, r;
+
+    for (int i = 0; i < PORT_MAX_TRIES && (fd = open(PORT_PATH, O_RDWR)) < 0; i++)
+        poll(NULL, 0, 1);
+    if ((r = keep_as(fd, AGENT_CHANNEL_FD)) < 0)
+        return error_set(error, r, "open the virtio-serial port");
+    r = keep_as(open(MACHINE_FILES, O_RDONLY | O_DIRECTORY), AGENT_FILES_FD);
+    return r < 0 ? error_set(error, r, "open " MACHINE_FILES) : 0;
+}
+
+static void tune(void)
+{
+    static const char *const knobs[][2] = {
+        { "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0" },
+        /* A machine that is killed loses the writes that it has cached, so they do not stay long. */
+        { "/proc/sys/vm/dirty_expire_centisecs", "100" },
+        { "/proc/sys/vm/dirty_writeback_centisecs", "100" },
+    };
+
+    for (size_t i = 0; i < COUNT(knobs); i++)
+        file_write(AT_FDCWD, knobs[i][0], span_of(knobs[i][1]));
+    sethostname(HOST_NAME, strlen(HOST_NAME));
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ MAX_DESCRIPTORS, MAX_DESCRIPTORS });
+}
+
+static int boot(struct capture *capture, struct error *error)
+{
+    int r;
+
+    if ((r = mount_kernels_folders(error)) < 0 || (r = load_modules(error)) < 0 ||
+        (r = open_own_descriptors(error)) < 0 || (r = capture_set_up(capture, error)) < 0)
+        return r;
+    tune();
+    if (capture->redirect_errno)
+        return error_set(error, -capture->redirect_errno, "redirect connections; the kernel needs nftables");
+    r = fd_write_all(AGENT_CHANNEL_FD, span_make(&(char){ LAYOUT_READY }, 1));
+    return r < 0 ? error_set(error, r, "write to the port") : 0;
+}
+
+/* Frames follow it, so it takes no byte more. */
+static int read_exactly(size_t len, struct buf *out)
+{
+    while (buf_len(out) < len) {
+        ssize_t n = fd_read_some(AGENT_CHANNEL_FD, out, len - buf_len(out));
+
+        if (n <= 0)
+            return n < 0 ? (int)n : -EPIPE;
+    }
+    return 0;
+}
+
+static int read_layout(struct buf *out)
+{
+    AUTO_BUF struct buf length = { 0 };
+    int r = read_exactly(sizeof(uint32_t), &length);
+    struct reader reader = reader_of(buf_span(&length));
+
+    return r < 0 ? r : read_exactly(wire_get_u32(&reader), out);
+}
+
+/* Until this, every clone of a template would draw the same numbers. */
+static int reseed(int random_fd, struct span seed)
+{
+    struct {
+        int bits, bytes;
+        char seed[LAYOUT_SEED_BYTES];
+    } entropy = { LAYOUT_SEED_BYTES * 8, LAYOUT_SEED_BYTES };
+
+    if (seed.len != LAYOUT_SEED_BYTES)
+        return -EPROTO;
+    memcpy(entropy.seed, seed.data, seed.len);
+    return ioctl(random_fd, (int)RNDADDENTROPY, &entropy) < 0 || ioctl(random_fd, RNDRESEEDCRNG) < 0 ? -errno : 0;
+}
+
+static int become_sandbox(int random_fd, struct span layout, struct error *error)
+{
+    struct reader reader = reader_of(layout);
+    int r = reseed(random_fd, wire_get_blob(&reader));
+    uint64_t wall_ms = wire_get_u64(&reader);
+    struct timespec time = { (time_t)(wall_ms / 1000), (long)(wall_ms % 1000 * 1000000) };
+    uid_t uid = wire_get_u32(&reader);
+    gid_t gid = wire_get_u32(&reader);
+    mode_t mask = wire_get_u32(&reader);
+    bool has_root = wire_get_u32(&reader);
+
+    if (r < 0)
+        return error_set(error, r, "seed the random generator");
+    if (clock_settime(CLOCK_REALTIME, &time) < 0)
+        return error_set(error, -errno, "set the clock");
+    if ((r = machine_build_tree(&reader, uid, gid, has_root, error)) < 0)
+        return r;
+    umask(mask);
+    r = user_stand_for_caller(uid, gid, has_root);
+    return r < 0 ? error_set(error, r, "take the caller's ids") : 0;
+}
+
+int machine_start(struct agent_place *place, struct error *error)
+{
+    AUTO_BUF struct buf layout = { 0 };
+    int r = boot(&place->guest_tunnel.capture, error);
+
+    if (r < 0)
+        return r;
+    place->has_own_kernel = true;
+    place->memory_counters = "/proc/vmstat";
+
+    AUTO_CLOSE int random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+    if ((r = read_layout(&layout)) < 0)
+        return error_set(error, r, "read the layout");
+    return become_sandbox(random_fd, buf_span(&layout), error);
+}

@@ -1,0 +1,60 @@
+#include "base/fd.h"
+#include "proto/helper.h"
+#include "store/host_program.h"
+#include "backend/vm/helper/maker.h"
+
+#include <poll.h>
+
+#define OUTPUT_MAX_BYTES MIB
+
+static int collect(int fd, struct buf *out)
+{
+    struct pollfd waits[] = { { fd, POLLIN, 0 }, { PROCESS_CONTROL_FD, POLLRDHUP, 0 } };
+    ssize_t n = 1;
+
+    while (n > 0 && buf_len(out) < OUTPUT_MAX_BYTES) {
+        if (poll(waits, COUNT(waits), -1) < 0 || waits[1].revents)
+            return -ECANCELED;
+        n = fd_read_some(fd, out, OUTPUT_MAX_BYTES);
+    }
+    return n > 0 ? -EFBIG : (int)n;
+}
+
+static struct span last_line(struct span text)
+{
+    struct span line = SPAN("it said nothing");
+
+    for (text = span_trim(text); text.len;)
+        line = span_next(&text, '\n');
+    return line;
+}
+
+int program_run(const struct maker *maker, const char *const *argv, const struct strv *variables, const char *folder,
+                struct buf *out, struct error *error)
+{
+    AUTO_STRV struct strv environment = { 0 };
+    char path[PATH_MAX];
+    int ends[2], r;
+
+    if (strv_add_all(&environment, variables) < 0)
+        return error_memory(error);
+    if ((r = host_program_prepare(maker->spec, argv[0], &environment, path, error)) < 0)
+        return r;
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_set(error, -errno, "make a pipe");
+
+    AUTO_CLOSE int ours = ends[0];
+    AUTO_CLOSE int theirs = ends[1];
+    struct process_plan plan = {
+        path, (char *const *)argv, environment.items, { -1, theirs, theirs, -1 }, .folder = folder
+    };
+    struct process process = { 0 };
+    if ((r = process_start_bound(&process, &plan)) < 0)
+        return error_set(error, r, "start %s", argv[0]);
+    fd_close(&theirs);
+
+    int status = (r = collect(ours, out)) < 0 ? process_kill(&process) : process_wait(&process);
+    if (r < 0)
+        return error_set(error, r, "hear from %s", argv[0]);
+    return status ? error_refuse(error, "%s failed: %.*s", path_base(argv[0]), SPAN_ARG(last_line(buf_span(out)))) : 0;
+}

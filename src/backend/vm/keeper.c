@@ -1,0 +1,141 @@
+#include "backend/vm/keeper.h"
+
+#include "backend/vm/layout.h"
+#include "backend/vm/qemu.h"
+#include "base/clock.h"
+#include "base/fd.h"
+#include "backend/vm/boot_layout.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#define LAYOUT_MAX_SECONDS 30
+
+static int vm_probe(const struct spec *spec, enum feature feature, struct error *error)
+{
+    struct machine machine;
+
+    return feature == FEATURE_DISK ? jail_probe(spec, feature, error) : machine_of_spec(spec, &machine, error);
+}
+
+static int vm_plan(struct guest *guest, bool for_real, struct error *error)
+{
+    int r = qemu_plan(guest, for_real, error);
+
+    return r < 0 ? r : layout_check(&((struct jail *)guest->state)->plan.view, error);
+}
+
+static void vm_describe(const struct guest *guest, struct buf *out)
+{
+    struct machine machine;
+
+    if (machine_of_spec(guest->spec, &machine, NULL) == 0)
+        buf_printf(out, "machine: %s, %u MiB, %u CPU%s, no network card\n", machine_accelerator(&machine),
+                   machine.memory_mib, machine.cpus, machine.cpus == 1 ? "" : "s");
+    jail_describe(guest, out);
+}
+
+/* Only once it runs, so that the time is right. */
+static int send_layout(const struct guest *guest, struct span steps, struct error *error)
+{
+    const struct ids *ids = &((const struct jail *)guest->state)->ids;
+    struct timeval patience = { .tv_sec = LAYOUT_MAX_SECONDS };
+    bool has_root = guest->spec->storage.has_root;
+    AUTO_BUF struct buf layout = { 0 };
+    AUTO_BUF struct buf blob = { 0 };
+    char seed[LAYOUT_SEED_BYTES];
+    mode_t mask = umask(0);
+    int r = random_fill(seed, sizeof(seed));
+
+    umask(mask);
+    wire_put_blob(&layout, span_make(seed, sizeof(seed)));
+    explicit_bzero(seed, sizeof(seed));
+    wire_put_u64(&layout, clock_wall_ms());
+    wire_put_u32(&layout, ids->inner_uid);
+    wire_put_u32(&layout, ids->inner_gid);
+    wire_put_u32(&layout, has_root ? 022 : mask);
+    wire_put_u32(&layout, has_root);
+    buf_add(&layout, steps);
+    wire_put_blob(&blob, buf_span(&layout));
+    setsockopt(guest->channel_fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+    if (r == 0)
+        r = layout.failed || blob.failed ? -ENOMEM : fd_send_all(guest->channel_fd, buf_span(&blob));
+    return r < 0 ? error_set(error, r, "set up the VM") : 0;
+}
+
+static int vm_start(struct guest *guest, struct error *error)
+{
+    AUTO_TEMPLATE struct template template = TEMPLATE_INIT;
+    AUTO_BUF struct buf steps = { 0 };
+    struct qemu *qemu = guest->state;
+    struct machine machine;
+    int r;
+
+    if ((r = machine_of_spec(guest->spec, &machine, error)) < 0 ||
+        (!machine.is_emulated && (r = template_check_kvm(guest->spec, false, error)) < 0) ||
+        (r = template_find(guest->spec, &machine, &template, error)) < 0 ||
+        (r = layout_divide(&qemu->jail.plan, &steps, error)) < 0 ||
+        (r = qemu_start(guest, &machine, &template, NULL, error)) < 0)
+        return r;
+    /* A guest can make QEMU send events without end, which it would keep for a monitor that does not read. */
+    fd_close(&qemu->monitor_fd);
+    guest->is_distant = true;
+    guest->caches_writes = true;
+    return send_layout(guest, buf_span(&steps), error);
+}
+
+static bool vm_explain_loss(struct guest *guest, struct error *why)
+{
+    struct pollfd console = { .fd = ((struct qemu *)guest->state)->console_fd };
+
+    if (qemu_read_complaint(guest, why))
+        return true;
+    /* QEMU's descriptors close one after the other. */
+    if (poll(&console, 1, 100) <= 0)
+        return false;
+    error_format(why, 0,
+                 "the VM has ended: its guest shut it down or reset it, or QEMU was killed or ran out of memory");
+    return true;
+}
+
+static void check_accelerator(const struct spec *spec, bool is_emulated, backend_reporter *report, void *context)
+{
+    struct machine machine = { is_emulated, MACHINE_DEFAULT_MIB, 1 };
+    AUTO_TEMPLATE struct template template = TEMPLATE_INIT;
+    bool is_set_up = template_find(spec, &machine, &template, NULL) == 0;
+    struct error detail;
+    bool works = is_emulated || template_check_kvm(spec, !is_set_up, &detail) == 0;
+
+    if (works)
+        error_format(&detail, 0, "%s; %s",
+                     is_emulated ? "in use only with --vm-accel tcg, and no hardware boundary" : "in use by default",
+                     is_set_up ? "has booted here" : "not booted yet, which 'hushbox vm setup' or the first run does");
+    report(context, machine_accelerator(&machine), works, detail.message);
+}
+
+static void vm_check(const struct spec *spec, backend_reporter *report, void *context)
+{
+    struct error why;
+    char path[PATH_MAX];
+    bool is_installed = template_find_qemu(path, &why) == 0;
+
+    report(context, "qemu", is_installed, is_installed ? path : why.message);
+    if (!is_installed)
+        return;
+    check_accelerator(spec, false, report, context);
+    check_accelerator(spec, true, report, context);
+}
+
+const struct backend vm_backend = {
+    .name = MACHINE_BACKEND,
+    .probe = vm_probe,
+    .check = vm_check,
+    .plan = vm_plan,
+    .describe = vm_describe,
+    .start = vm_start,
+    .attend = jail_attend,
+    .shows = jail_shows,
+    .memory_kills = jail_memory_kills,
+    .explain_loss = vm_explain_loss,
+    .destroy = qemu_destroy,
+};

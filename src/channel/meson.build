@@ -1,3 +1,0 @@
-channel_sources = files(
-  'carrier.c', 'channel.c',
-)

@@ -1,0 +1,186 @@
+#include "credential/redact.h"
+
+/* Some services take the token as the login. */
+#define NETRC_CREDENTIALS "login user password passwd account"
+#define NETRC_KEYWORDS NETRC_CREDENTIALS " machine default macdef port"
+
+static struct span unquote(struct span text)
+{
+    bool is_quoted = text.len >= 2 && ascii_in(text.data[0], "\"'") && text.data[text.len - 1] == text.data[0];
+
+    return is_quoted ? span_make(text.data + 1, text.len - 2) : text;
+}
+
+/* A name and no more: ${NAME:-default} may hold the value. */
+static bool is_reference(struct span value)
+{
+    if (!span_eat(&value, "${"))
+        return false;
+    while (value.len && (ascii_is_alnum(value.data[0]) || value.data[0] == '_'))
+        value = span_skip(value, 1);
+    return span_among(value, "} ?}");
+}
+
+static bool login_is_harmless(struct span login, bool is_ssh)
+{
+    struct span password = login, user = span_next(&password, ':');
+
+    /* Over SSH a lone user name is needed, and is no credential; over HTTP it is often a token. */
+    return user.len == login.len ? is_ssh || is_reference(user) : is_reference(password);
+}
+
+static bool add_without_logins(struct span text, struct buf *out)
+{
+    bool changed = false;
+
+    for (const char *mark; text.len && (mark = memmem(text.data, text.len, "://", 3));) {
+        struct span before = span_head(text, (size_t)(mark - text.data) + 3);
+
+        buf_add(out, before);
+        text = span_skip(text, before.len);
+
+        struct span authority = span_until(text, "/ \t\"");
+        const char *at = authority.len ? memrchr(authority.data, '@', authority.len) : NULL;
+        struct span login = span_head(authority, at ? (size_t)(at - authority.data) : 0);
+        if (at && !login_is_harmless(login, span_ends(before, "ssh://"))) {
+            text = span_skip(text, login.len + 1);
+            changed = true;
+        }
+    }
+    buf_add(out, text);
+    return changed;
+}
+
+static bool names_credential(struct span key)
+{
+    struct span endings = SPAN("token password passwd passphrase pass secret _auth extraheader apikey api_key api-key");
+
+    key = unquote(span_trim(key));
+    while (endings.len) {
+        struct span ending = span_next(&endings, ' ');
+
+        if (key.len >= ending.len && span_equal_nocase(span_skip(key, key.len - ending.len), ending))
+            return true;
+    }
+    return false;
+}
+
+static bool is_credential(struct span key, struct span value)
+{
+    if (value.len == 0 || is_reference(unquote(value)))
+        return false;
+    return names_credential(key) || span_contains_nocase(value, "password=") || span_contains_nocase(value, "token=") ||
+           span_contains(value, SPAN("PRIVATE KEY"));
+}
+
+/* The key ends at the first "=", or in the style of "password: x" at a colon and a space. */
+static struct span key_of(struct span line)
+{
+    struct span key = span_until(line, "="), short_key = span_until(line, ":");
+
+    return short_key.len < key.len && span_is_nocase(span_trim(short_key), "password") ? short_key : key;
+}
+
+/* To npm and to Python, a lone CR ends a line too. */
+static struct span take_line(struct span *text, struct span *end)
+{
+    struct span line = span_until(*text, "\r\n");
+
+    *text = span_skip(*text, line.len);
+    *end = span_head(*text, span_starts(*text, "\r\n") ? 2 : 1);
+    *text = span_skip(*text, end->len);
+    return line;
+}
+
+/* In Python's files, a value goes on in lines that are indented further than its key. In git's, those are keys. */
+static bool continues_value(struct span line, struct span key)
+{
+    struct span content = span_trim(line);
+
+    if (content.len == 0 || content.data - line.data <= span_trim(key).data - key.data || content.data[0] == '[')
+        return false;
+    while (span_ends(content, "="))
+        content.len--;
+    return !span_has(content, '=');
+}
+
+bool redact_settings(struct span text, struct buf *out)
+{
+    bool changed = false;
+
+    while (text.len) {
+        struct span end, line = take_line(&text, &end), key = key_of(line);
+        struct span value = span_trim(span_skip(line, key.len + 1));
+        bool is_blanked = is_credential(key, value);
+
+        changed |= add_without_logins(is_blanked ? span_head(line, key.len + 1) : line, out) || is_blanked;
+        while (is_blanked && span_ends(value, "\\") && text.len)
+            value = span_trim(take_line(&text, &end));
+        buf_add(out, end);
+        while (key.len < line.len && names_credential(key) && continues_value(span_until(text, "\r\n"), key)) {
+            take_line(&text, &end);
+            changed = true;
+        }
+    }
+    return changed;
+}
+
+/* Quotes count only around a value, and only within a line: a stray one must not hide the keywords after it. */
+static struct span take_word(struct span *line, bool is_value)
+{
+    struct span word = span_until(*line, " \t");
+
+    if (is_value && span_starts(word, "\"")) {
+        for (word.len = 1; word.len < line->len && line->data[word.len] != '"';)
+            word.len += line->data[word.len] == '\\' ? 2 : 1;
+        word = span_head(*line, word.len + 1);
+    }
+    *line = span_skip(*line, word.len);
+    return word;
+}
+
+static bool is_keyword(struct span word, const char *keywords)
+{
+    while (span_eat(&word, "#"))
+        continue;
+    return span_among_nocase(unquote(word), keywords);
+}
+
+/*
+ * Readers disagree on comments, quotes and escapes, and a comment may end in "login". So a keyword always counts as
+ * one, even where it is blanked as a value too, and a value runs to the next keyword or the end of its line.
+ */
+static bool redact_netrc_line(struct span line, bool *wants_value, struct buf *out)
+{
+    bool changed = false, in_value = false, is_first = true;
+
+    while (line.len) {
+        struct span word = take_word(&line, *wants_value);
+
+        if (word.len == 0) {
+            buf_add_char(out, line.data[0]);
+            line = span_skip(line, 1);
+            continue;
+        }
+        bool is_key = is_keyword(word, NETRC_KEYWORDS), is_value = *wants_value && !(is_first && is_key);
+        in_value = is_value || (in_value && !is_key);
+        buf_add(out, is_value ? SPAN("\"\"") : in_value ? SPAN("") : word);
+        changed |= is_value;
+        *wants_value = is_keyword(word, NETRC_CREDENTIALS);
+        is_first = false;
+    }
+    return changed;
+}
+
+bool redact_netrc(struct span text, struct buf *out)
+{
+    bool changed = false, wants_value = false;
+
+    while (text.len) {
+        struct span end;
+
+        changed |= redact_netrc_line(take_line(&text, &end), &wants_value, out);
+        buf_add(out, end);
+    }
+    return changed;
+}

@@ -1,0 +1,200 @@
+/*
+ * The keeper's end of a network that crosses the channel (net/tunnel.h). Each connection becomes a socket pair,
+ * whose other end the gateway gets. Nothing is decided here: what a guest claims to have dialled, it could have.
+ */
+#include "keeper/sandbox.h"
+
+#include <sys/socket.h>
+
+/* The guest takes a connection to be over a little before we do. */
+#define MAX_CONNECTIONS (CHANNEL_MAX_TUNNELLED + 128)
+#define ANSWERS_PER_TURN 1024
+
+int tunnel_start(struct sandbox *sandbox, struct error *error)
+{
+    struct capture *capture = &sandbox->guest.capture;
+    AUTO_BUF struct buf ports = { 0 };
+    int pair[2];
+
+    if (!sandbox->guest.is_distant)
+        return 0;
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
+        return error_set(error, -errno, "make a socket pair");
+    sandbox->tunnel.fd = pair[0];
+    capture->roles[0] = SOCKET_TUNNEL;
+    capture->fds[capture->count++] = pair[1];
+    capture_list_host_ports(&sandbox->spec->policy, &ports);
+    if (buf_len(&ports))
+        channel_send(&sandbox->channel, FRAME_LISTEN, 0, buf_span(&ports));
+    return ports.failed ? error_memory(error) : 0;
+}
+
+static void refuse(struct channel *channel, uint32_t id)
+{
+    channel_drop_stream(channel, id);
+    channel_drop_stream(channel, id + 1);
+    channel_send(channel, FRAME_RESET, id + 1, SPAN(""));
+    channel_send(channel, FRAME_END, id + 1, SPAN(""));
+    channel_send(channel, FRAME_CANCEL, id, SPAN(""));
+}
+
+static bool is_open(const struct channel *channel, uint32_t id)
+{
+    return channel_has_stream(channel, id) || channel_has_stream(channel, id + 1);
+}
+
+static void forget_ended(struct sandbox *sandbox)
+{
+    struct tunnel *tunnel = &sandbox->tunnel;
+
+    for (size_t i = tunnel->count; i--;)
+        if (tunnel->connections[i].fd < 0 && !is_open(&sandbox->channel, tunnel->connections[i].tunnel_packet.id))
+            tunnel->connections[i] = tunnel->connections[--tunnel->count];
+}
+
+/* Those for which the gateway has no room yet wait. */
+static void hand_over(struct sandbox *sandbox)
+{
+    struct tunnel *tunnel = &sandbox->tunnel;
+
+    for (size_t i = 0; i < tunnel->count && tunnel->waiting_count; i++) {
+        struct tunnel_connection *connection = &tunnel->connections[i];
+        int r = connection->fd < 0 ? 1 : tunnel_packet_send(tunnel->fd, &connection->tunnel_packet, connection->fd);
+
+        if (r == -EAGAIN)
+            return;
+        if (r < 0)
+            refuse(&sandbox->channel, connection->tunnel_packet.id);
+        tunnel->waiting_count -= r <= 0;
+        fd_close(&connection->fd);
+    }
+}
+
+static void open_connection(struct sandbox *sandbox, const struct tunnel_packet *tunnel_packet)
+{
+    struct tunnel *tunnel = &sandbox->tunnel;
+    struct tunnel_connection *connection;
+    int pair[2];
+
+    if (tunnel->count == MAX_CONNECTIONS)
+        forget_ended(sandbox);
+    if (tunnel->count == MAX_CONNECTIONS ||
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0) {
+        refuse(&sandbox->channel, tunnel_packet->id);
+    } else if (channel_add_socket(&sandbox->channel, tunnel_packet->id + 1, tunnel_packet->id, pair[0]) < 0 ||
+               !(connection = APPEND(tunnel->connections, tunnel->count))) {
+        fd_close(&pair[1]);
+        refuse(&sandbox->channel, tunnel_packet->id);
+    } else {
+        *connection = (struct tunnel_connection){ *tunnel_packet, pair[1] };
+        connection->tunnel_packet.payload = SPAN("");
+        tunnel->waiting_count++;
+        hand_over(sandbox);
+    }
+}
+
+static void pass_answer(struct sandbox *sandbox, const struct tunnel_packet *tunnel_packet)
+{
+    AUTO_BUF struct buf body = { 0 };
+
+    if (role_is_stream(tunnel_packet->role) && tunnel_packet->is_refusal && tunnel_packet->id >= CHANNEL_FIRST_TUNNEL_ID) {
+        channel_send(&sandbox->channel, FRAME_RESET, tunnel_packet->id | 1, SPAN(""));
+    } else if (role_is_stream(tunnel_packet->role) ? !tunnel_packet->is_refusal : !channel_is_backed_up(&sandbox->channel)) {
+        tunnel_packet_put(&body, tunnel_packet);
+        if (!body.failed)
+            channel_send(&sandbox->channel, FRAME_DATAGRAM, 0, buf_span(&body));
+    }
+}
+
+int tunnel_take_frame(struct sandbox *sandbox, const struct frame *frame)
+{
+    struct tunnel_packet tunnel_packet;
+
+    if (!sandbox->guest.is_distant || !tunnel_packet_parse(frame->body, &tunnel_packet) ||
+        role_is_stream(tunnel_packet.role) != (frame->type == FRAME_OPEN))
+        return -EPROTO;
+    if (frame->type == FRAME_DATAGRAM) {
+        int r = tunnel_packet_send(sandbox->tunnel.fd, &tunnel_packet, -1);
+
+        tunnel_packet.is_refusal = true;
+        tunnel_packet.payload = SPAN("");
+        if (r < 0 && r != -EAGAIN)
+            pass_answer(sandbox, &tunnel_packet);
+        return 0;
+    }
+    if (tunnel_packet.id < CHANNEL_FIRST_TUNNEL_ID || tunnel_packet.id % 2 || is_open(&sandbox->channel, tunnel_packet.id))
+        return -EPROTO;
+    open_connection(sandbox, &tunnel_packet);
+    return 0;
+}
+
+void tunnel_watch(struct sandbox *sandbox)
+{
+    const struct tunnel *tunnel = &sandbox->tunnel;
+
+    poller_add(&sandbox->poller, tunnel->fd, tunnel->waiting_count ? POLLIN | POLLOUT : POLLIN);
+    for (size_t i = 0; i < tunnel->count && sandbox->ending.has_begun; i++) {
+        struct tunnel_connection *connection = &tunnel->connections[i];
+        int fd = connection->is_drained ? -1 : channel_stream_fd(&sandbox->channel, connection->tunnel_packet.id);
+
+        connection->slot = poller_add(&sandbox->poller, fd, POLLIN);
+    }
+}
+
+/* Nobody is left to read them, and a server that cannot get rid of its answers stops taking an upload. */
+static void discard_answers(struct sandbox *sandbox)
+{
+    static char unused[CHANNEL_CHUNK_BYTES];
+
+    for (size_t i = 0; i < sandbox->tunnel.count; i++) {
+        struct tunnel_connection *connection = &sandbox->tunnel.connections[i];
+
+        if (!poller_ready(&sandbox->poller, connection->slot))
+            continue;
+
+        ssize_t n = read(channel_stream_fd(&sandbox->channel, connection->tunnel_packet.id), unused, sizeof(unused));
+        connection->is_drained = n == 0 || (n < 0 && !errno_is_transient(errno));
+    }
+}
+
+/* Whatever the poll said: word of a reset must get ahead of the end of its stream. */
+void tunnel_attend(struct sandbox *sandbox)
+{
+    static char buffer[TUNNEL_PACKET_BUFFER_BYTES];
+    struct tunnel *tunnel = &sandbox->tunnel;
+    struct tunnel_packet tunnel_packet;
+    int r = tunnel->fd < 0 ? -EAGAIN : 0;
+
+    for (int i = 0; i < ANSWERS_PER_TURN && r == 0 && (r = tunnel_packet_receive(tunnel->fd, buffer, &tunnel_packet, NULL)) == 0;
+         i++)
+        pass_answer(sandbox, &tunnel_packet);
+    if (r < 0 && !errno_is_transient(-r))
+        fd_close(&tunnel->fd);
+    hand_over(sandbox);
+    if (sandbox->ending.has_begun)
+        discard_answers(sandbox);
+}
+
+bool tunnel_is_sending(const struct sandbox *sandbox)
+{
+    const struct tunnel *tunnel = &sandbox->tunnel;
+
+    for (size_t i = 0; i < tunnel->count; i++)
+        if (tunnel->connections[i].fd >= 0 || channel_has_stream(&sandbox->channel, tunnel->connections[i].tunnel_packet.id))
+            return true;
+    return false;
+}
+
+void tunnel_close(struct sandbox *sandbox)
+{
+    struct tunnel *tunnel = &sandbox->tunnel;
+
+    for (size_t i = 0; i < tunnel->count; i++) {
+        fd_close(&tunnel->connections[i].fd);
+        channel_drop_stream(&sandbox->channel, tunnel->connections[i].tunnel_packet.id);
+        channel_drop_stream(&sandbox->channel, tunnel->connections[i].tunnel_packet.id + 1);
+    }
+    fd_close(&tunnel->fd);
+    free(tunnel->connections);
+    *tunnel = (struct tunnel){ .fd = -1 };
+}

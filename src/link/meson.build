@@ -1,3 +1,0 @@
-link_sources = files(
-  'facts.c', 'link.c', 'pump.c',
-)

@@ -1,0 +1,225 @@
+#include "net/capture.h"
+
+#include "base/fd.h"
+#include "net/netlink.h"
+
+#include <linux/rtnetlink.h>
+#include <net/if.h>
+
+/* A pod may have a default route of its own, which stays the first choice. */
+#define ROUTE_METRIC 0x7fffffff
+
+void capture_free(struct capture *capture)
+{
+    while (capture->count)
+        fd_close(&capture->fds[--capture->count]);
+}
+
+void capture_put(const struct capture *capture, struct buf *body)
+{
+    wire_put_u32(body, (uint32_t)capture->redirect_errno);
+    buf_add(body, span_make(capture->roles, capture->count));
+}
+
+int capture_send(int socket_fd, uint32_t type, const struct capture *capture)
+{
+    AUTO_BUF struct buf body = { 0 };
+
+    capture_put(capture, &body);
+    return body.failed ? -ENOMEM : message_send(socket_fd, type, buf_span(&body), capture->fds, capture->count);
+}
+
+int capture_take(struct message *message, struct capture *out)
+{
+    struct reader reader = reader_of(buf_span(&message->body));
+
+    out->redirect_errno = (int)wire_get_u32(&reader);
+    if (reader.rest.len != message->fd_count || message->fd_count > CAPTURE_MAX_SOCKETS)
+        return -EPROTO;
+    for (out->count = 0; out->count < message->fd_count; out->count++) {
+        out->roles[out->count] = wire_get_u8(&reader);
+        out->fds[out->count] = fd_take(&message->fds[out->count]);
+    }
+    return 0;
+}
+
+static int raise_loopback(int route_fd)
+{
+    AUTO(netlink_batch_free) struct netlink_batch batch = { 0 };
+    struct ifinfomsg link = { .ifi_index = CAPTURE_LOOPBACK_INDEX, .ifi_flags = IFF_UP, .ifi_change = IFF_UP };
+
+    netlink_begin(&batch, RTM_NEWLINK, 0, span_make(&link, sizeof(link)));
+    return netlink_exchange(route_fd, &batch, NULL);
+}
+
+static void route_outsider(struct netlink_batch *batch, const struct ifaddrmsg *own)
+{
+    struct rtmsg route = {
+        .rtm_family = own->ifa_family,
+        .rtm_dst_len = own->ifa_prefixlen,
+        .rtm_table = RT_TABLE_LOCAL,
+        .rtm_protocol = RTPROT_BOOT,
+        .rtm_scope = RT_SCOPE_HOST,
+        .rtm_type = RTN_LOCAL,
+    };
+    struct address outsider;
+
+    address_parse(span_of(own->ifa_family == AF_INET ? CAPTURE_OUTSIDER_V4 : CAPTURE_OUTSIDER_V6), &outsider);
+    netlink_begin(batch, RTM_NEWROUTE, NLM_F_CREATE, span_make(&route, sizeof(route)));
+    netlink_put(batch, RTA_DST, address_bytes(&outsider));
+    netlink_put(batch, RTA_OIF, span_make(&own->ifa_index, sizeof(own->ifa_index)));
+}
+
+static int add_address(int route_fd, const char *text, bool with_default_route)
+{
+    AUTO(netlink_batch_free) struct netlink_batch batch = { 0 };
+    struct address address;
+
+    address_parse(span_of(text), &address);
+    bool v4 = address_is_v4(&address);
+    struct span bytes = address_bytes(&address);
+    struct ifaddrmsg entry = {
+        .ifa_family = v4 ? AF_INET : AF_INET6,
+        .ifa_prefixlen = v4 ? 32 : 128,
+        .ifa_flags = IFA_F_NODAD,
+        .ifa_index = CAPTURE_LOOPBACK_INDEX,
+    };
+    /* IPv6 turns any other type of route through `lo` into a rejection. */
+    struct rtmsg route = {
+        .rtm_family = entry.ifa_family,
+        .rtm_table = RT_TABLE_MAIN,
+        .rtm_protocol = RTPROT_BOOT,
+        .rtm_scope = RT_SCOPE_LINK,
+        .rtm_type = v4 ? RTN_UNICAST : RTN_LOCAL,
+    };
+    uint32_t device = CAPTURE_LOOPBACK_INDEX, metric = ROUTE_METRIC;
+
+    netlink_begin(&batch, RTM_NEWADDR, NLM_F_CREATE, span_make(&entry, sizeof(entry)));
+    netlink_put(&batch, IFA_LOCAL, bytes);
+    route_outsider(&batch, &entry);
+    if (with_default_route) {
+        netlink_begin(&batch, RTM_NEWROUTE, NLM_F_CREATE, span_make(&route, sizeof(route)));
+        netlink_put(&batch, RTA_OIF, span_make(&device, sizeof(device)));
+        netlink_put(&batch, RTA_PREFSRC, bytes);
+        netlink_put(&batch, RTA_PRIORITY, span_make(&metric, sizeof(metric)));
+    }
+    return netlink_exchange(route_fd, &batch, NULL);
+}
+
+static int keep(struct capture *capture, enum socket_role role, int fd)
+{
+    if (fd < 0)
+        return -errno;
+    if (capture->count == CAPTURE_MAX_SOCKETS) {
+        close(fd);
+        return -EMFILE;
+    }
+    capture->roles[capture->count] = (uint8_t)role;
+    capture->fds[capture->count++] = fd;
+    return 0;
+}
+
+static int listen_on(struct capture *capture, enum socket_role role, const char *address, uint16_t port)
+{
+    bool stream = role_is_stream(role);
+    struct endpoint endpoint = { .port = port };
+    union socket_address at;
+
+    address_parse(span_of(address), &endpoint.address);
+    socklen_t len = endpoint_to_socket(&endpoint, &at);
+    AUTO_CLOSE int fd = socket(at.any.sa_family, (stream ? SOCK_STREAM : SOCK_DGRAM) | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || bind(fd, &at.any, len) < 0 || (stream && listen(fd, SOMAXCONN) < 0))
+        return -errno;
+    return keep(capture, role, fd_take(&fd));
+}
+
+static int listen_on_loopback(struct capture *capture, enum socket_role role, uint16_t port, bool with_v6)
+{
+    int r = listen_on(capture, role, "127.0.0.1", port);
+
+    return r == 0 && with_v6 ? listen_on(capture, role, "::1", port) : r;
+}
+
+void capture_list_host_ports(const struct policy *policy, struct buf *out)
+{
+    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++) {
+        if (rule->kind != RULE_HOST || rule->role == ROLE_DENY)
+            continue;
+        for (unsigned port = rule->ports[0].first; port <= rule->ports[0].last; port++) {
+            wire_put_u8(out, rule->udp ? SOCKET_HOST_UDP : SOCKET_HOST_TCP);
+            wire_put_u16(out, (uint16_t)port);
+        }
+    }
+}
+
+int capture_listen_for_host(struct capture *capture, struct span ports, struct error *error)
+{
+    for (struct reader reader = reader_of(ports); reader.rest.len && !reader.failed;) {
+        enum socket_role role = wire_get_u8(&reader) == SOCKET_HOST_UDP ? SOCKET_HOST_UDP : SOCKET_HOST_TCP;
+        uint16_t port = wire_get_u16(&reader);
+        int r = listen_on_loopback(capture, role, port, capture->has_v6);
+
+        /* A port is taken by an earlier rule, or by the gateway; host.hushbox.internal still reaches it. */
+        if (r < 0 && r != -EADDRINUSE)
+            return error_set(error, r, "listen on port %u of the guest", port);
+    }
+    return 0;
+}
+
+static int listen_for_datagrams(struct capture *capture, bool with_v6)
+{
+    int type = SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, r;
+
+    if ((r = listen_on_loopback(capture, SOCKET_UDP, CAPTURE_PORT, with_v6)) < 0 ||
+        (r = keep(capture, SOCKET_ICMP, socket(AF_INET, type, IPPROTO_ICMP))) < 0 || !with_v6)
+        return r;
+    return keep(capture, SOCKET_ICMP6, socket(AF_INET6, type, IPPROTO_ICMPV6));
+}
+
+int capture_add_addresses(bool with_default_routes, bool *has_v6, struct error *error)
+{
+    AUTO_CLOSE int route_fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+    int r = route_fd < 0 ? -errno : raise_loopback(route_fd);
+
+    if (r < 0)
+        return error_set(error, r, "bring up the guest's loopback");
+    if ((r = add_address(route_fd, CAPTURE_GUEST_V4, with_default_routes)) < 0)
+        return error_set(error, r, "give the guest its address");
+    /* A kernel without IPv6 leaves the guest without it too. */
+    *has_v6 = add_address(route_fd, CAPTURE_GUEST_V6, with_default_routes) == 0;
+    return 0;
+}
+
+static int listen_for_connections_and_names(struct capture *capture)
+{
+    int r;
+
+    if ((r = listen_on_loopback(capture, SOCKET_TCP, CAPTURE_PORT, capture->has_v6)) < 0 ||
+        (r = listen_on_loopback(capture, SOCKET_DNS_TCP, CAPTURE_DNS_PORT, false)) < 0)
+        return r;
+    return listen_on_loopback(capture, SOCKET_DNS_UDP, CAPTURE_DNS_PORT, false);
+}
+
+int capture_set_up(struct capture *out, struct error *error)
+{
+    int r = keep(out, SOCKET_CONNTRACK, socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_NETFILTER));
+
+    out->redirect_errno = -(r < 0 ? r : capture_redirect(out->fds[0]));
+
+    bool redirects = out->redirect_errno == 0;
+    if ((r = capture_add_addresses(redirects, &out->has_v6, error)) < 0)
+        return r;
+    if ((r = listen_for_connections_and_names(out)) < 0 ||
+        (redirects && (r = listen_for_datagrams(out, out->has_v6)) < 0))
+        return error_set(error, r, "make the gateway's sockets in the guest");
+    return 0;
+}
+
+int capture_set_up_unprivileged(struct capture *out, struct error *error)
+{
+    out->has_v6 = listen_on(out, SOCKET_UDP, "::1", 0) == 0;
+    capture_free(out);
+
+    int r = listen_for_connections_and_names(out);
+    return r < 0 ? error_set(error, r, "make the gateway's sockets in the guest") : 0;
+}

@@ -1,0 +1,81 @@
+/*
+ * The guest's network. Its namespace has only `lo`, so a mistake fails closed. Whatever is sent to an address that is
+ * not the guest's own is redirected to sockets on that loopback, which the gateway holds from outside, or else the
+ * agent (net/tunnel.h).
+ */
+#pragma once
+
+#include "base/error.h"
+#include "proto/message.h"
+#include "proto/tunnel_packet.h"
+#include "policy/policy.h"
+
+/* Besides loopback the guest has these, or look-ups with AI_ADDRCONFIG would fail. */
+#define CAPTURE_GUEST_V4 "192.0.0.2"
+#define CAPTURE_GUEST_V6 "fd68:7573:6862::2"
+/* Where the clients of published ports come from. They are routed to the guest itself, but no interface has them. */
+#define CAPTURE_OUTSIDER_V4 "192.0.0.1"
+#define CAPTURE_OUTSIDER_V6 "fd68:7573:6862::1"
+#define CAPTURE_OWN_NETWORKS "127.0.0.0/8 " CAPTURE_GUEST_V4 " ::1 " CAPTURE_GUEST_V6
+#define CAPTURE_LOOPBACK_INDEX 1
+/* Unassigned, so that it is in no program's way. */
+#define CAPTURE_PORT 4
+#define CAPTURE_DNS_PORT 53
+
+#define CAPTURE_MAX_SOCKETS (2 * POLICY_MAX_HOST_PORTS + 16)
+
+/* Zeroed, it is empty. */
+struct capture {
+    int fds[CAPTURE_MAX_SOCKETS];
+    uint8_t roles[CAPTURE_MAX_SOCKETS];
+    size_t count;
+    int redirect_errno; /* why the kernel refused to redirect; if not 0, the gateway is an explicit proxy */
+    bool has_v6;
+};
+
+static inline bool capture_is_tunnelled(const struct capture *capture)
+{
+    return capture->count && capture->roles[0] == SOCKET_TUNNEL;
+}
+
+/* Whether what the guest sends arrives on that socket. */
+static inline bool capture_has_traffic(const struct capture *capture, size_t index)
+{
+    return capture->roles[index] <= SOCKET_HOST_UDP || capture->roles[index] == SOCKET_TUNNEL;
+}
+
+/* Sets up the current network namespace, in which the caller must be privileged. */
+int capture_set_up(struct capture *out, struct error *error);
+/* Its part that gives `lo` the guest's addresses. */
+int capture_add_addresses(bool with_default_routes, bool *has_v6, struct error *error);
+
+/*
+ * A pod's is set up in two steps. The first is privileged: nothing may come in or go out, and what would is redirected.
+ * `direct` ends with NULL, and lists the TCP that goes straight out: first each CAPTURE_EXCEPT and a network, and then
+ * each NETWORK,FIRST-LAST. The second only listens, and so takes no UDP but DNS.
+ */
+#define CAPTURE_EXCEPT "except="
+int capture_lock(char *const *direct, struct error *error);
+int capture_set_up_unprivileged(struct capture *out, struct error *error);
+
+/* The ports of the host:PORT rules, for capture_listen_for_host(): a role in 8 bits, and a port, for each. */
+void capture_list_host_ports(const struct policy *policy, struct buf *out);
+int capture_listen_for_host(struct capture *capture, struct span ports, struct error *error);
+void capture_free(struct capture *capture);
+
+/* The body of the message that goes with its descriptors. */
+void capture_put(const struct capture *capture, struct buf *body);
+int capture_send(int socket_fd, uint32_t type, const struct capture *capture);
+int capture_take(struct message *message, struct capture *out);
+
+/* A connection from a listener: a descriptor, or a negative errno. */
+int capture_accept(const struct capture *capture, size_t index, struct tunnel_packet *out);
+/* A datagram, into TUNNEL_PACKET_BUFFER_BYTES. -EAGAIN if there is none, and -ENOENT if it is not known where it was going. */
+int capture_receive(const struct capture *capture, size_t index, char *buffer, struct tunnel_packet *out);
+/* Sends a parcel back the way that it came. Like any datagram, it may be lost. */
+void capture_answer(const struct capture *capture, const struct tunnel_packet *tunnel_packet);
+
+/* Installs the nftables rules through a NETLINK_NETFILTER socket. */
+int capture_redirect(int netfilter_fd);
+/* Where a datagram that came from `source` to the redirect's socket was going. */
+int capture_original_destination(int netfilter_fd, const struct endpoint *source, struct endpoint *out);

@@ -1,0 +1,116 @@
+/* Taking what a guest sends to the capture's sockets, and answering it. */
+#include "base/fd.h"
+#include "net/capture.h"
+
+#include <netinet/icmp6.h>
+#include <netinet/ip_icmp.h>
+
+/* From the kernel's netfilter headers, which clash with the C library's. It is the same for IPv4 and IPv6. */
+#define SO_ORIGINAL_DESTINATION 80
+#define UDP_HEADER_BYTES 8
+
+static int find_socket(const struct capture *capture, enum socket_role role)
+{
+    for (size_t i = 0; i < capture->count; i++)
+        if (capture->roles[i] == role)
+            return capture->fds[i];
+    return -1;
+}
+
+static bool own_endpoint(int fd, struct endpoint *out)
+{
+    union socket_address own;
+    socklen_t len = sizeof(own);
+
+    return getsockname(fd, &own.any, &len) == 0 && endpoint_from_socket(&own.any, out);
+}
+
+int capture_accept(const struct capture *capture, size_t index, struct tunnel_packet *out)
+{
+    AUTO_CLOSE int fd = accept4(capture->fds[index], NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    union socket_address original;
+    socklen_t len = sizeof(original);
+
+    *out = (struct tunnel_packet){ .role = capture->roles[index] };
+    if (fd < 0 || !own_endpoint(fd, &out->dialled))
+        return -errno;
+    /* Failing that it stays our own loopback address, which is protected. */
+    if (out->role == SOCKET_TCP && getsockopt(fd, address_is_v4(&out->dialled.address) ? IPPROTO_IP : IPPROTO_IPV6,
+                                              SO_ORIGINAL_DESTINATION, &original, &len) == 0)
+        endpoint_from_socket(&original.any, &out->dialled);
+    return fd_take(&fd);
+}
+
+int capture_receive(const struct capture *capture, size_t index, char *buffer, struct tunnel_packet *out)
+{
+    union socket_address from;
+    socklen_t len = sizeof(from);
+    ssize_t n = recvfrom(capture->fds[index], buffer, TUNNEL_PACKET_BUFFER_BYTES, 0, &from.any, &len);
+
+    *out = (struct tunnel_packet){ .role = capture->roles[index], .id = (uint32_t)index };
+    if (n < 0 || !endpoint_from_socket(&from.any, &out->source))
+        return -EAGAIN;
+    out->payload = span_make(buffer, (size_t)n);
+    /* Asked for each datagram: once conntrack forgets a flow, the same source may be going elsewhere. */
+    if (out->role == SOCKET_UDP)
+        return capture_original_destination(find_socket(capture, SOCKET_CONNTRACK), &out->source, &out->dialled) < 0
+                   ? -ENOENT
+                   : 0;
+    return own_endpoint(capture->fds[index], &out->dialled) ? 0 : -ENOENT;
+}
+
+static uint16_t internet_checksum(struct span bytes)
+{
+    uint32_t sum = 0;
+
+    for (struct reader reader = reader_of(bytes); reader.rest.len;)
+        sum += wire_get_u16(&reader);
+    while (sum >> 16)
+        sum = (sum & 0xffff) + (sum >> 16);
+    return (uint16_t)~sum;
+}
+
+/* "Port unreachable", quoting the headers of the datagram as the guest's socket knows it. */
+static void refuse(const struct capture *capture, const struct endpoint *source, const struct endpoint *dialled)
+{
+    static const uint8_t v4[] = { 0x45, 0, 0, 20 + UDP_HEADER_BYTES, 0, 0, 0, 0, 64, IPPROTO_UDP, 0, 0 };
+    static const uint8_t v6[] = { 0x60, 0, 0, 0, 0, UDP_HEADER_BYTES, IPPROTO_UDP, 64 };
+    bool is_v4 = address_is_v4(&source->address);
+    AUTO_BUF struct buf quoted = { 0 };
+    AUTO_BUF struct buf packet = { 0 };
+    union socket_address to;
+
+    buf_add(&quoted, is_v4 ? span_make(v4, sizeof(v4)) : span_make(v6, sizeof(v6)));
+    buf_add(&quoted, address_bytes(&source->address));
+    buf_add(&quoted, address_bytes(&dialled->address));
+    wire_put_u16(&quoted, source->port);
+    wire_put_u16(&quoted, dialled->port);
+    wire_put_u32(&quoted, UDP_HEADER_BYTES << 16);
+
+    uint16_t kind =
+        is_v4 ? ICMP_DEST_UNREACH << 8 | ICMP_PORT_UNREACH : ICMP6_DST_UNREACH << 8 | ICMP6_DST_UNREACH_NOPORT;
+    wire_put_u16(&quoted, kind); /* only for the sum, which the kernel makes itself for IPv6 */
+    wire_put_u16(&packet, kind);
+    wire_put_u16(&packet, internet_checksum(buf_span(&quoted)));
+    wire_put_u32(&packet, 0);
+    buf_add(&packet, span_head(buf_span(&quoted), buf_len(&quoted) - sizeof(kind)));
+
+    socklen_t len = endpoint_to_socket(&(struct endpoint){ source->address, 0 }, &to);
+    sendto(find_socket(capture, is_v4 ? SOCKET_ICMP : SOCKET_ICMP6), buf_string(&packet), buf_len(&packet), 0, &to.any,
+           len);
+}
+
+void capture_answer(const struct capture *capture, const struct tunnel_packet *tunnel_packet)
+{
+    union socket_address to;
+    socklen_t len = endpoint_to_socket(&tunnel_packet->source, &to);
+
+    if (capture_is_tunnelled(capture))
+        tunnel_packet_send(capture->fds[0], tunnel_packet, -1);
+    else if (tunnel_packet->id >= capture->count || !role_is_datagram(tunnel_packet->role))
+        return;
+    else if (tunnel_packet->is_refusal)
+        refuse(capture, &tunnel_packet->source, &tunnel_packet->dialled);
+    else
+        sendto(capture->fds[tunnel_packet->id], tunnel_packet->payload.data, tunnel_packet->payload.len, 0, &to.any, len);
+}

@@ -1,0 +1,99 @@
+#include "net/tunnel.h"
+
+#include "base/fd.h"
+#include "net/mute.h"
+
+#include <netinet/tcp.h>
+
+#define ARRIVALS_PER_TURN 64
+#define OUT_OF_DESCRIPTORS_PAUSE_MS 10
+
+static bool is_open(const struct channel *channel, uint32_t id)
+{
+    return channel_has_stream(channel, id) || channel_has_stream(channel, id + 1);
+}
+
+static bool can_take(const struct guest_tunnel *guest_tunnel, size_t index)
+{
+    enum socket_role role = guest_tunnel->capture.roles[index];
+
+    return role_is_datagram(role) || (role_is_stream(role) && guest_tunnel->open_count < CHANNEL_MAX_TUNNELLED);
+}
+
+void guest_tunnel_watch(struct guest_tunnel *guest_tunnel, const struct channel *channel, struct poller *poller)
+{
+    /* Only near the limit, since it takes a search for each. */
+    for (size_t i = guest_tunnel->open_count > CHANNEL_MAX_TUNNELLED / 2 ? guest_tunnel->open_count : 0; i--;)
+        if (!is_open(channel, guest_tunnel->open[i]))
+            guest_tunnel->open[i] = guest_tunnel->open[--guest_tunnel->open_count];
+    for (size_t i = 0; i < guest_tunnel->capture.count; i++)
+        guest_tunnel->slots[i] = can_take(guest_tunnel, i) ? poller_add(poller, guest_tunnel->capture.fds[i], POLLIN) : 0;
+}
+
+static void send_tunnel_packet(struct channel *channel, enum frame_type type, const struct tunnel_packet *tunnel_packet)
+{
+    AUTO_BUF struct buf body = { 0 };
+
+    tunnel_packet_put(&body, tunnel_packet);
+    channel_send_buf(channel, type, 0, &body);
+}
+
+/* These two return whether there may be more. */
+
+static bool carry_connection(struct guest_tunnel *guest_tunnel, struct channel *channel, size_t index)
+{
+    struct tunnel_packet tunnel_packet;
+    int fd = capture_accept(&guest_tunnel->capture, index, &tunnel_packet), on = 1;
+
+    if (errno_is_scarcity(-fd))
+        poll(NULL, 0, OUT_OF_DESCRIPTORS_PAUSE_MS);
+    if (fd < 0)
+        return false;
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    do
+        tunnel_packet.id = guest_tunnel->last_id = (guest_tunnel->last_id + 2) | CHANNEL_FIRST_TUNNEL_ID;
+    while (is_open(channel, tunnel_packet.id));
+    if (channel_add_socket(channel, tunnel_packet.id, tunnel_packet.id + 1, fd) < 0)
+        return false;
+    guest_tunnel->open[guest_tunnel->open_count++] = tunnel_packet.id;
+    send_tunnel_packet(channel, FRAME_OPEN, &tunnel_packet);
+    return true;
+}
+
+static bool carry_datagram(const struct guest_tunnel *guest_tunnel, struct channel *channel, size_t index)
+{
+    static char datagram[TUNNEL_PACKET_BUFFER_BYTES];
+    struct tunnel_packet tunnel_packet;
+    int r = capture_receive(&guest_tunnel->capture, index, datagram, &tunnel_packet);
+
+    if (r == 0 && tunnel_packet.payload.len <= TUNNEL_PACKET_MAX_PAYLOAD_BYTES && !channel_is_backed_up(channel))
+        send_tunnel_packet(channel, FRAME_DATAGRAM, &tunnel_packet);
+    return r != -EAGAIN;
+}
+
+void guest_tunnel_attend(struct guest_tunnel *guest_tunnel, struct channel *channel, const struct poller *poller)
+{
+    for (size_t i = 0; i < guest_tunnel->capture.count; i++) {
+        bool has_more = !poller || poller_ready(poller, guest_tunnel->slots[i]);
+
+        for (int n = 0; has_more && n < ARRIVALS_PER_TURN && can_take(guest_tunnel, i); n++)
+            has_more = role_is_stream(guest_tunnel->capture.roles[i]) ? carry_connection(guest_tunnel, channel, i)
+                                                                 : carry_datagram(guest_tunnel, channel, i);
+    }
+}
+
+int guest_tunnel_take_frame(struct guest_tunnel *guest_tunnel, const struct channel *channel, const struct frame *frame)
+{
+    struct tunnel_packet tunnel_packet;
+
+    if (frame->type == FRAME_LISTEN)
+        return capture_listen_for_host(&guest_tunnel->capture, frame->body, NULL);
+    if (!tunnel_packet_parse(frame->body, &tunnel_packet))
+        return -EPROTO;
+    if (role_is_stream(tunnel_packet.role))
+        capture_mute(MAX(channel_stream_fd(channel, tunnel_packet.id), channel_stream_fd(channel, tunnel_packet.id + 1)),
+                     tunnel_packet.is_muted);
+    else
+        capture_answer(&guest_tunnel->capture, &tunnel_packet);
+    return 0;
+}

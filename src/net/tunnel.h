@@ -1,0 +1,24 @@
+/*
+ * Carries a guest's network over the channel, where the gateway cannot hold its sockets: each connection as two
+ * streams, and each datagram as a frame. keeper/tunnel.c is the other end.
+ */
+#pragma once
+
+#include "net/capture.h"
+#include "proto/channel.h"
+
+/* With an empty capture, it does nothing. */
+struct guest_tunnel {
+    struct capture capture;
+    poller_slot slots[CAPTURE_MAX_SOCKETS];
+    uint32_t open[CHANNEL_MAX_TUNNELLED];
+    size_t open_count;
+    uint32_t last_id;
+};
+
+/* At the limit, connections wait in the listeners' queues. */
+void guest_tunnel_watch(struct guest_tunnel *guest_tunnel, const struct channel *channel, struct poller *poller);
+/* With a NULL `poller` it tries every socket, as it must before it tells of the guest's end. */
+void guest_tunnel_attend(struct guest_tunnel *guest_tunnel, struct channel *channel, const struct poller *poller);
+/* FRAME_DATAGRAM and FRAME_LISTEN. */
+int guest_tunnel_take_frame(struct guest_tunnel *guest_tunnel, const struct channel *channel, const struct frame *frame);

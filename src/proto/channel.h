@@ -1,0 +1,170 @@
+/*
+ * The protocol between the keeper and the agent, over any byte stream.
+ *
+ * A frame is an 8-bit type, a 32-bit id, a 32-bit length and its body. A stream carries bytes one way, from a source
+ * descriptor on one side to a sink descriptor on the other. Its source may have CHANNEL_WINDOW_BYTES in flight, so a
+ * stalled stream holds up nothing else and a hostile peer cannot fill memory. The keeper chooses all ids, but
+ * for those of carried connections.
+ */
+#pragma once
+
+#include "base/poller.h"
+#include "base/wire.h"
+
+#define CHANNEL_VERSION 1
+#define CHANNEL_WINDOW_BYTES (512 * KIB)
+#define CHANNEL_CHUNK_BYTES (64 * KIB)
+/* The largest frame that the agent takes. The keeper takes no more than a chunk. */
+#define CHANNEL_AGENT_MAX_BYTES (16 * MIB)
+/* Frames that a peer has not read. Past this it is taken to be broken. */
+#define CHANNEL_BACKLOG_MAX_BYTES (64 * MIB)
+
+enum frame_type {
+    /* Streams, in both directions; the id is the stream's. */
+    FRAME_DATA = 1,
+    FRAME_END,    /* the source has no more */
+    FRAME_CREDIT, /* 32 bits: bytes that the sink has passed on */
+    FRAME_CANCEL, /* the sink takes no more */
+    FRAME_RESET,  /* when the stream ends, its sink is to reset its socket */
+
+    FRAME_DATAGRAM = 8, /* in both directions: a parcel (proto/tunnel_packet.h); to the guest, also one that mutes */
+
+    /* To the agent. The id is a command's, whose streams are id, id + 1 and id + 2. */
+    FRAME_FILE = 16,   /* name, content, owner or FILE_PUBLIC: a file for the guest's folder of hushbox files */
+    FRAME_ENVIRONMENT, /* the variables of the command that follows */
+    FRAME_EXEC,        /* argv, folder, user, flags, rows, columns */
+    FRAME_SIGNAL,      /* number. SIGKILL is also for all that the command has started */
+    FRAME_PROMISE,     /* name: a file that will follow. Whoever opens it meanwhile waits */
+    FRAME_RESIZE,      /* rows, columns */
+    FRAME_TERMINATE,   /* asks it and all that it has started to end, and kills the rest once it has */
+    FRAME_SHUT_DOWN,   /* asks every process to end */
+    FRAME_CONNECT,     /* port, and in 8 bits whether as an outsider: a connection, with the streams id and id + 1 */
+    FRAME_LISTEN,      /* as from capture_list_host_ports(), for an agent that carries the network */
+    FRAME_PING,        /* the time of day, in 64 bits of milliseconds */
+    FRAME_HALT,        /* kills every process; otherwise as FRAME_SHUT_DOWN */
+
+    /* To the keeper. */
+    FRAME_HELLO = 32, /* version */
+    FRAME_FAILED,     /* stage, errno: the command did not start */
+    FRAME_STARTED,    /* only for EXEC_CONFIRM */
+    FRAME_STOPPED,
+    FRAME_EXITED, /* whether by a signal, and that number or the status */
+    FRAME_EMPTY,  /* after FRAME_SHUT_DOWN: no process is left, and no write is still in a cache */
+    FRAME_OPEN, /* a parcel: a carried connection. The stream of its id is what the guest sends, and id + 1 the rest */
+    FRAME_PONG,
+    FRAME_MEMORY_KILLS, /* in 64 bits, where the keeper cannot count them; before a FRAME_EXITED */
+};
+
+/* The ids of carried connections are even, and this or more. */
+#define CHANNEL_FIRST_TUNNEL_ID 0x80000000U
+#define CHANNEL_MAX_TUNNELLED 1024
+
+#define FILE_PUBLIC UINT32_MAX
+
+enum {
+    EXEC_TERMINAL = 1 << 0,
+    EXEC_MERGE_STDERR = 1 << 1,
+    EXEC_LAST = 1 << 2,    /* when it exits, every other process of the guest is killed */
+    EXEC_AS_USER = 1 << 3, /* the guest has users of its own, and the command runs as the one that is named */
+    EXEC_MAKE_FOLDER = 1 << 4,
+    EXEC_CONFIRM = 1 << 5,
+    EXEC_BUILTIN = 1 << 6, /* argv is one of those below */
+    EXEC_REAPED = 1 << 7,  /* it shares the guest with others, so what it starts is kept apart from what they do */
+};
+
+/* What the agent does itself, so that a guest needs no tools. A failure is its errno as the status, and a message on
+ * stderr. */
+#define BUILTIN_SEND "send"       /* PATH: writes it as in proto/tree_stream.h */
+#define BUILTIN_RECEIVE "receive" /* PATH NAME: the reverse. NAME is what it is called if PATH is a folder */
+#define BUILTIN_READ "read"       /* PATH: writes a file's content */
+#define BUILTIN_WRITE "write"     /* PATH LENGTH: the reverse; makes the folders on the way */
+#define BUILTIN_LIST "list"       /* PATH: for each entry, its mode in 32 bits, size and time in 64, and name */
+#define BUILTIN_USAGE "usage"     /* writes processes, resident bytes and milliseconds of CPU, in 64 bits */
+#define BUILTIN_PAUSE "pause"     /* stops every other process, writes a byte, and resumes them when stdin ends */
+
+enum exec_stage {
+    STAGE_SETUP,
+    STAGE_USER,
+    STAGE_FOLDER,
+    STAGE_EXEC,
+};
+
+/* Where a guest finds the files of FRAME_FILE, read-only, and the descriptor through which the agent writes them. */
+#define GUEST_FILES_PATH "/run/hushbox"
+#define AGENT_CHANNEL_FD 3
+#define AGENT_FILES_FD 4
+/* Some of those files. */
+#define GUEST_FILE_BUNDLE "ca-bundle.crt"
+#define GUEST_FILE_CA "ca.crt"
+#define GUEST_FILE_JAVA_TRUST "cacerts"
+#define GUEST_FOLDER_SECRETS "secrets"
+
+struct frame {
+    uint8_t type;
+    uint32_t id;
+    struct span body;
+};
+
+struct stream;
+
+struct channel {
+    int fd;
+    int out_fd;              /* the same, unless it is set to one that is borrowed */
+    uint32_t last_passed_id; /* for a relay: channel_next() returns the frames of streams up to this, unless it is 0 */
+    size_t max_body_bytes;
+    struct buf in, out;
+    struct stream *streams; /* in the order of their ids */
+    size_t stream_count;
+    poller_slot slot;
+    bool peer_gone;
+    bool has_output; /* set when data arrives, other than of a carried connection */
+};
+
+/* Takes the next whole frame off `bytes`. Returns 1, 0 if more is needed, or -EPROTO. */
+int frame_parse(struct span *bytes, size_t max_body_bytes, struct frame *out);
+
+/* Takes over `fd`. */
+int channel_init(struct channel *channel, int fd, size_t max_body_bytes);
+void channel_free(struct channel *channel);
+/* Queues a frame. A failure shows in the next channel_flush(). */
+void channel_send(struct channel *channel, enum frame_type type, uint32_t id, struct span body);
+/* The same for a body whose building may have failed. */
+void channel_send_buf(struct channel *channel, enum frame_type type, uint32_t id, const struct buf *body);
+
+/* Both take over `fd`, and close it when the stream ends. A sink that is a socket is shut down for writing. */
+int channel_add_source(struct channel *channel, uint32_t id, int fd);
+int channel_add_sink(struct channel *channel, uint32_t id, int fd);
+/* Both ways, for a socket, which it takes over. */
+int channel_add_socket(struct channel *channel, uint32_t source_id, uint32_t sink_id, int fd);
+/* Ends a source as soon as it would have to wait, although something may still hold its other end. */
+void channel_drain_source(struct channel *channel, uint32_t id);
+/* Ends a sink once what has arrived is written. */
+void channel_finish_sink(struct channel *channel, uint32_t id);
+/* The same, while the peer may still be sending. */
+void channel_cut_sink(struct channel *channel, uint32_t id);
+/* Says that a sink's source is draining. What that has left is limited, so the sink takes it all, read or not. */
+void channel_expect_end(struct channel *channel, uint32_t id);
+/* Whether a sink is open, and its source has not yet said that it has no more. */
+bool channel_awaits_end(const struct channel *channel, uint32_t id);
+/* Ends a stream on this side alone, once the peer is known to have done with it. */
+void channel_drop_stream(struct channel *channel, uint32_t id);
+/* Whether so much waits to be sent that a datagram is better dropped. */
+bool channel_is_backed_up(const struct channel *channel);
+/* For when the peer has gone: only what has arrived is still written. */
+void channel_wind_down(struct channel *channel);
+bool channel_has_sinks(const struct channel *channel);
+bool channel_has_stream(const struct channel *channel, uint32_t id);
+/* Borrowed; -1 if it has ended. */
+int channel_stream_fd(const struct channel *channel, uint32_t id);
+/* Has the sink write these bytes when its stream ends, as a terminal needs. */
+void channel_end_sink_with(struct channel *channel, uint32_t id, char end_of_file);
+
+/*
+ * One turn of a loop: channel_flush(), channel_watch(), the wait, channel_transfer(), then channel_next() until it
+ * returns 0. That handles stream frames itself and returns 1 for each other one, valid until the next turn; -EPIPE once
+ * the peer has gone, and -EPROTO if it broke the rules.
+ */
+int channel_flush(struct channel *channel);
+void channel_watch(struct channel *channel, struct poller *poller);
+void channel_transfer(struct channel *channel, const struct poller *poller);
+int channel_next(struct channel *channel, struct frame *out);

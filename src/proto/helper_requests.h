@@ -1,0 +1,62 @@
+/*
+ * What the store's two helpers are asked (proto/helper.h). They work on what images and guests wrote, so they never see
+ * the records: they get descriptors of the folders that they need. Each request starts with the caller's name, for
+ * store/owners.h.
+ */
+#pragma once
+
+#define TREE_HELPER "hushbox-tree"
+#define IMAGE_HELPER "hushbox-image"
+#define VM_HELPER "hushbox-vm"
+
+enum tree_type {
+    TREE_REMOVE = 1, /* a folder's name; fds: the folder of folders */
+    TREE_COPY,       /* fds: a sandbox's folder, and an empty one that becomes a layer of its files */
+    TREE_BASELINE,   /* fds: a sandbox's folder, its workspace */
+    TREE_DIFF,  /* flags, the spec's `caller`, the sandbox's name; fds: its folder, its workspace, the folder that has
+                   its  changes, the output */
+    TREE_APPLY, /* the same */
+    TREE_FIND_WORK, /* the same, without the output */
+    TREE_SYNC, /* flags, the spec's `caller`, the sandbox's name or nothing, the workspace's real path, guards; fds: the
+                  folder for its ledger, the workspace, the streams from and to workspace/sync/mirror.h */
+
+    TREE_DONE, /* for TREE_COPY, the layer's size in 64 bits; for TREE_DIFF and TREE_APPLY, warnings as a list; for
+                  TREE_FIND_WORK, two blobs that name the paths to apply and those that cannot be; for TREE_SYNC,
+                  notices and warnings */
+};
+
+enum {
+    SYNC_PULL = 1 << 0,  /* otherwise it sends */
+    SYNC_RESET = 1 << 1, /* the copy loses its own changes */
+    SYNC_APART = 1 << 2, /* the workspace is :cow */
+    SYNC_LAST = 1 << 3,  /* a pull after the guest's end: if all comes back, FOLDER_UNFETCHED is removed */
+};
+
+/* Each is its kind, a path in the workspace, and what is sent in place of a hidden file. */
+enum sync_guard {
+    SYNC_GUARD_PIN,
+    SYNC_GUARD_PROTECT,
+    SYNC_GUARD_HIDE,
+    SYNC_GUARD_SHOW,
+};
+
+enum image_type {
+    IMAGE_PULL = 1, /* the reference; the spec, as FOR_IMAGES */
+    IMAGE_IMPORT,   /* the name that it is to get; fds: the archive, which may be a pipe */
+    IMAGE_EXPORT,   /* its name, its fields as a list; fds: the output, then each layer's folder, the lowest first */
+
+    IMAGE_NEED_LAYER, /* the digest of its tar, or nothing if that is not yet known */
+    IMAGE_LAYER,      /* answers that: its number in 32 bits; fds: an empty folder, unless the store has the layer */
+    IMAGE_PROGRESS,   /* a label, the bytes done, the bytes in all or 0; in 64 bits */
+    IMAGE_NOTICE,     /* the text */
+    IMAGE_DONE,       /* fields as a list; then for each layer, the lowest first: its number, digest and size */
+};
+
+/* The maker of templates (backend/vm/template.h). Its request does not start with a name. */
+enum vm_type {
+    VM_PREPARE = 1, /* a spec without values; apt's variables, as a list. Makes a template unless there is one */
+    VM_SETUP,       /* the same, and the kernel or nothing. Makes one anyway */
+
+    VM_NOTICE, /* the text */
+    VM_DONE,
+};

@@ -1,1 +1,0 @@
-terminal_sources = files('filter.c', 'lexer.c', 'modes.c')

@@ -1,0 +1,343 @@
+#include "workspace/git/git.h"
+
+#include "workspace/git/index.h"
+#include "workspace/shortage.h"
+#include "store/state.h"
+
+#include <dirent.h>
+#include <sha1.h>
+#include <sha2.h>
+
+#define TRACKED_MAX_BYTES (16 * MIB)
+#define HOOKS_MAX_ENTRIES 256
+
+/* Reads a file whose one line is a path, after `prefix`. */
+static bool read_pointer(const char *folder, const char *name, const char *prefix, char *out, int *shortage)
+{
+    AUTO_BUF struct buf text = { 0 };
+    char path[PATH_MAX];
+
+    if (!path_join(path, folder, span_of(name)) || !shortage_note(shortage, file_read(AT_FDCWD, path, &text, PATH_MAX)))
+        return false;
+    struct span line = buf_span(&text);
+    return span_eat(&line, prefix) && path_join(out, folder, span_trim(line));
+}
+
+static bool resolve(const char *path, char *out, int *shortage)
+{
+    return shortage_note_call(shortage, realpath(path, out));
+}
+
+bool git_open(const char *entry, struct repository *out)
+{
+    char pointed[PATH_MAX];
+    int *shortage = &out->shortage;
+
+    *shortage = 0;
+    if (!path_join(out->tree, "/", span_of(entry)))
+        return false;
+    if (strcmp(path_base(entry), ".git") == 0)
+        path_up(out->tree);
+    if (!resolve(read_pointer(out->tree, ".git", "gitdir:", pointed, shortage) ? pointed : entry, out->dir, shortage))
+        return false;
+    /* One that leads nowhere may be a guest's, and must not make the repository pass for none. */
+    if (!read_pointer(out->dir, "commondir", "", pointed, shortage) || !resolve(pointed, out->common, shortage))
+        span_copy(span_of(out->dir), out->common, sizeof(out->common));
+    return !*shortage;
+}
+
+bool git_find(const char *path, struct repository *out)
+{
+    char folder[PATH_MAX], entry[PATH_MAX];
+
+    out->shortage = 0;
+    if (!path_join(folder, "/", span_of(path)))
+        return false;
+    while (!out->shortage && path_up(folder))
+        if (shortage_exists_in(&out->shortage, folder, ".git") && path_join(entry, folder, SPAN(".git")))
+            return git_open(entry, out);
+    return false;
+}
+
+static void load_below(struct git_config *config, const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+
+    if (folder[0] == '/' && path_join(path, folder, span_of(name)))
+        git_config_load(config, path);
+}
+
+/* Any folder above would not do: a guest that can write one folder could then claim the home folder for its own. */
+static bool lies_in_common(struct repository *repository)
+{
+    char folder[PATH_MAX];
+
+    return path_join(folder, repository->dir, SPAN("")) && path_up(folder) &&
+           strcmp(path_base(folder), "worktrees") == 0 && path_up(folder) && strcmp(folder, repository->common) == 0 &&
+           shortage_exists_in(&repository->shortage, folder, "HEAD") &&
+           shortage_exists_in(&repository->shortage, folder, "objects");
+}
+
+bool git_is_linked_back(struct repository *repository)
+{
+    AUTO(git_config_free) struct git_config config = { .home = "/" };
+    char named[PATH_MAX], real[PATH_MAX];
+    int *shortage = &repository->shortage;
+
+    /* A linked work tree, whose folder lies in its common one. */
+    if (read_pointer(repository->dir, "gitdir", "", named, shortage))
+        return path_up(named) && resolve(named, real, shortage) && strcmp(real, repository->tree) == 0 &&
+               lies_in_common(repository);
+    /* A submodule. */
+    load_below(&config, repository->dir, "config");
+    return shortage_note(shortage, config.shortage) && strcmp(repository->dir, repository->common) == 0 &&
+           git_config_path(&config, git_config_get(&config, "core.worktree"), repository->dir, named) &&
+           resolve(named, real, shortage) && strcmp(real, repository->tree) == 0;
+}
+
+void git_load_callers_config(const struct spec *spec, struct git_config *config)
+{
+    const char *chosen = spec_caller(spec, "GIT_CONFIG_GLOBAL"), *xdg = spec_caller(spec, "XDG_CONFIG_HOME");
+
+    config->home = spec_caller(spec, "HOME");
+    git_config_load(config, "/etc/gitconfig");
+    if (chosen[0]) {
+        load_below(config, chosen, "");
+        return;
+    }
+    load_below(config, xdg[0] ? xdg : config->home, xdg[0] ? "git/config" : ".config/git/config");
+    load_below(config, config->home, ".gitconfig");
+}
+
+static void list_path(struct strv *list, const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+
+    if (path_join(path, folder, span_of(name)) && !strv_has(list, path))
+        strv_add(list, span_of(path));
+}
+
+static void list_hooks(struct git_controls *controls, const char *folder)
+{
+    DIR *listing = opendir(folder);
+    const struct dirent *entry;
+
+    shortage_note_call(&controls->shortage, listing);
+    list_path(&controls->hook_folders, folder, "");
+    /* A hook is often a link to a script in the work tree. */
+    for (size_t n = 0; listing && n < HOOKS_MAX_ENTRIES && (entry = readdir(listing)); n++)
+        if (entry->d_type == DT_LNK)
+            list_path(&controls->others, folder, entry->d_name);
+    if (listing)
+        closedir(listing);
+}
+
+static void list_controls(const struct spec *spec, const char *entry, struct git_controls *controls)
+{
+    AUTO(git_config_free) struct git_config config = { 0 };
+    struct repository repository;
+    char path[PATH_MAX];
+    struct stat status;
+    int *shortage = &controls->shortage;
+
+    if (shortage_note_call(shortage, lstat(entry, &status) == 0) && !S_ISDIR(status.st_mode) &&
+        !(stat(entry, &status) == 0 && S_ISDIR(status.st_mode)))
+        list_path(&controls->others, entry, "");
+    if (!git_open(entry, &repository)) {
+        shortage_note(shortage, repository.shortage);
+        return;
+    }
+    /* By the name that git uses, so that each link on the way is pinned too. */
+    if (read_pointer(repository.tree, ".git", "gitdir:", path, shortage) || path_join(path, entry, SPAN("")))
+        list_path(&controls->others, path, "commondir");
+    list_path(&controls->others, repository.dir, "gitdir");
+
+    git_load_callers_config(spec, &config);
+    load_below(&config, repository.common, "config");
+    load_below(&config, repository.dir, "config.worktree");
+    /* A commondir that a guest added sets these aside only until it is removed. */
+    if (strcmp(repository.dir, repository.common) != 0 && shortage_exists_in(shortage, repository.dir, "config")) {
+        load_below(&config, repository.dir, "config");
+        if (path_join(path, repository.dir, SPAN("hooks")))
+            list_hooks(controls, path);
+    }
+    shortage_note(shortage, config.shortage);
+    for (size_t i = 0; i < config.files.count; i++)
+        list_path(&controls->configs, config.files.items[i], "");
+
+    if (path_join(path, repository.common, SPAN("hooks")))
+        list_hooks(controls, path);
+    for (size_t i = 0; i < config.entries.count; i++) {
+        struct span setting = span_of(config.entries.items[i]);
+
+        if (!span_eat(&setting, "core.hookspath=") || !git_config_path(&config, setting.data, repository.tree, path))
+            continue;
+        list_hooks(controls, path);
+        /* Husky's hooks are stubs in ".husky/_" that run the scripts beside it. */
+        if (strcmp(path_base(path), "_") == 0 && path_up(path))
+            list_hooks(controls, path);
+    }
+}
+
+void git_list_controls(const struct spec *spec, const char *entry, struct git_controls *controls)
+{
+    list_controls(spec, entry, controls);
+    shortage_note_failed(&controls->shortage,
+                         controls->configs.failed || controls->hook_folders.failed || controls->others.failed);
+}
+
+void git_controls_free(struct git_controls *controls)
+{
+    strv_free(&controls->configs);
+    strv_free(&controls->hook_folders);
+    strv_free(&controls->others);
+}
+
+int git_open_index(const struct repository *repository, const char *name, struct buf *bytes, struct git_index *index)
+{
+    AUTO(git_config_free) struct git_config config = { .home = "/" };
+    char path[PATH_MAX];
+
+    load_below(&config, repository->common, "config");
+    bool is_sha256 = span_is(span_of(git_config_get(&config, "extensions.objectformat")), "sha256");
+    int r = path_join(path, repository->dir, span_of(name)) ? file_read(AT_FDCWD, path, bytes, GIT_INDEX_MAX_BYTES)
+                                                            : -ENAMETOOLONG;
+    if (config.shortage)
+        r = config.shortage;
+    if (r < 0)
+        buf_clear(bytes);
+    git_index_begin(index, buf_span(bytes), is_sha256 ? SHA256_DIGEST_LENGTH : SHA1_DIGEST_LENGTH);
+    return r;
+}
+
+static void note_indexed(struct guard_search *guard_search, struct strv *list, const char *folder, const char *name)
+{
+    if (list->count < GUARD_SEARCH_MAX_FINDS)
+        list_path(list, folder, name);
+    else
+        guard_search->incomplete = true;
+    shortage_note_failed(&guard_search->shortage, list->failed);
+}
+
+static void guard_search_index_file(const struct repository *repository, const char *name, struct guard_search *guard_search)
+{
+    AUTO(git_index_free) struct git_index index = { 0 };
+    AUTO_BUF struct buf bytes = { 0 };
+    char path[PATH_MAX];
+    int r = git_open_index(repository, name, &bytes, &index);
+
+    guard_search->incomplete |= r == -EFBIG;
+    shortage_note(&guard_search->shortage, r);
+    while (git_index_next(&index)) {
+        bool is_submodule = (index.mode & S_IFMT) == GIT_MODE_SUBMODULE;
+
+        if (!is_submodule && !guard_search_names_credentials(path_base(buf_string(&index.path))))
+            continue;
+        if (guard_search_is_overdue(guard_search))
+            return;
+        if (!path_join(path, repository->tree, buf_span(&index.path)) || !path_within(path, repository->tree) ||
+            path_has_dot_dot(path))
+            continue;
+        if (!is_submodule)
+            note_indexed(guard_search, &guard_search->tracked_credentials, path, "");
+        else if (shortage_exists_in(&guard_search->shortage, path, ".git"))
+            note_indexed(guard_search, &guard_search->git_entries, path, ".git");
+    }
+    shortage_note_failed(&guard_search->shortage, index.path.failed);
+}
+
+void git_guard_search_index(const char *entry, struct guard_search *guard_search)
+{
+    struct repository repository;
+
+    if (!git_open(entry, &repository)) {
+        shortage_note(&guard_search->shortage, repository.shortage);
+        return;
+    }
+    guard_search_index_file(&repository, "index", guard_search);
+
+    /* A split index keeps most of its entries in one of these. */
+    DIR *listing = opendir(repository.dir);
+    shortage_note_call(&guard_search->shortage, listing);
+    for (const struct dirent *file; listing && !guard_search_is_overdue(guard_search) && (file = readdir(listing));)
+        if (span_starts(span_of(file->d_name), "sharedindex."))
+            guard_search_index_file(&repository, file->d_name, guard_search);
+    if (listing)
+        closedir(listing);
+}
+
+static bool has_content(const char *path, struct span hash, int *shortage)
+{
+    AUTO_BUF struct buf content = { 0 };
+    AUTO_BUF struct buf blob = { 0 };
+    AUTO_BUF struct buf wanted = { 0 };
+    char found[SHA256_DIGEST_STRING_LENGTH];
+
+    /* The guest reads a hidden file as empty, so it can add that content itself. */
+    if (!shortage_note(shortage, file_read(AT_FDCWD, path, &content, TRACKED_MAX_BYTES)) || !buf_len(&content))
+        return false;
+    buf_printf(&blob, "blob %zu%c", buf_len(&content), '\0');
+    buf_add(&blob, buf_span(&content));
+    (hash.len == SHA1_DIGEST_LENGTH ? SHA1Data : SHA256Data)((const uint8_t *)buf_string(&blob), buf_len(&blob), found);
+    for (size_t i = 0; i < hash.len; i++)
+        buf_printf(&wanted, "%02x", (uint8_t)hash.data[i]);
+    return shortage_note_failed(shortage, blob.failed || wanted.failed) && strcmp(found, buf_string(&wanted)) == 0;
+}
+
+/* An empty file in the state folder, named by the hash of the path. */
+static bool locate_mark(const struct spec *spec, const char *path, char *out)
+{
+    char name[SHA256_DIGEST_STRING_LENGTH];
+
+    SHA256Data((const uint8_t *)path, strlen(path), name);
+    return state_folder(spec, "hidden", false, out, NULL) == 0 && path_join(out, out, span_of(name));
+}
+
+/* Where no mark can be made, the lack of one proves nothing. */
+static bool may_be_marked(const char *mark, int *shortage)
+{
+    char nearest[PATH_MAX];
+
+    span_copy(span_of(mark), nearest, sizeof(nearest));
+    while (!shortage_note_call(shortage, access(nearest, F_OK) == 0))
+        if (errno != ENOENT || !path_up(nearest))
+            return true;
+    return strcmp(nearest, mark) == 0 || !shortage_note_call(shortage, access(nearest, W_OK) == 0);
+}
+
+int git_distrust(const struct spec *spec, const char *path)
+{
+    char mark[PATH_MAX], folder[PATH_MAX];
+    int r = 0;
+
+    if (!locate_mark(spec, path, mark) || may_be_marked(mark, &r) ||
+        (r = state_folder(spec, "hidden", true, folder, NULL)) < 0)
+        return r;
+    return mknod(mark, S_IFREG | 0600, 0) == 0 || errno == EEXIST ? 0 : -errno;
+}
+
+int git_tracks(const struct spec *spec, const char *path, bool remember)
+{
+    AUTO(git_index_free) struct git_index index = { 0 };
+    AUTO_BUF struct buf bytes = { 0 };
+    struct repository repository;
+    char mark[PATH_MAX];
+    int shortage = 0;
+    bool has_place = locate_mark(spec, path, mark), listed = false;
+    bool was_hidden = !has_place || may_be_marked(mark, &shortage);
+
+    if (git_find(path, &repository)) {
+        shortage_note(&shortage, git_open_index(&repository, "index", &bytes, &index));
+        while (!listed && git_index_next(&index))
+            listed = strcmp(buf_string(&index.path), path_below(path, repository.tree)) == 0;
+    }
+    shortage_note(&shortage, repository.shortage);
+    shortage_note_failed(&shortage, index.path.failed);
+
+    bool is_tracked = listed && (!was_hidden || has_content(path, index.hash, &shortage));
+    if (shortage)
+        return shortage;
+    if (remember && is_tracked && was_hidden && has_place)
+        unlink(mark);
+    return remember && !is_tracked ? git_distrust(spec, path) : is_tracked;
+}

@@ -1,0 +1,190 @@
+/* Copies what a sandbox has written into a layer: owners, modes, times, attributes, hard links, holes and whiteouts. */
+#include "base/fd.h"
+#include "base/flush.h"
+#include "proto/helper.h"
+#include "base/tree.h"
+#include "workspace/helper/requests.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+/* Beside the copy, while it is made: one name for each file that has several, by the original's inode. */
+#define LINKS_FOLDER "links"
+#define CHUNK_BYTES (64 * MIB)
+
+struct copy {
+    int links_fd;
+    uint64_t bytes;
+    struct flush flush;
+    struct buf path; /* of what is being copied, for errors */
+};
+
+static int copy_range(int from_fd, int to_fd, off_t at, off_t end)
+{
+    static char bytes[256 * KIB];
+    bool in_kernel = true;
+
+    while (at < end && !helper_is_abandoned()) {
+        size_t len = MIN((size_t)(end - at), CHUNK_BYTES);
+        off_t from_at = at, to_at = at;
+        ssize_t n = in_kernel ? copy_file_range(from_fd, &from_at, to_fd, &to_at, len, 0) : -1;
+
+        in_kernel = n >= 0;
+        if (n < 0 && (n = pread(from_fd, bytes, MIN(len, sizeof(bytes)), at)) > 0)
+            n = pwrite(to_fd, bytes, (size_t)n, at);
+        if (n <= 0)
+            return n < 0 ? -errno : 0;
+        at += n;
+    }
+    return at < end ? -ECANCELED : 0;
+}
+
+static int copy_data(struct copy *copy, int from_fd, int to_fd, off_t size)
+{
+    for (off_t at = 0, end; (at = lseek(from_fd, at, SEEK_DATA)) >= 0 && at < size; at = end) {
+        end = lseek(from_fd, at, SEEK_HOLE);
+        end = end <= at ? size : MIN(end, size);
+
+        int r = copy_range(from_fd, to_fd, at, end);
+        if (r < 0)
+            return r;
+        copy->bytes += (uint64_t)(end - at);
+    }
+    return ftruncate(to_fd, size) < 0 ? -errno : 0;
+}
+
+/* Overlayfs's others are about this one mount. */
+static int copy_attributes(int from_fd, int to_fd)
+{
+    static char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
+    ssize_t len = flistxattr(from_fd, names, sizeof(names)), size;
+
+    for (const char *name = names; name < names + MAX(len, 0); name += strlen(name) + 1) {
+        bool is_kept = span_starts(span_of(name), "user.overlay.")
+                           ? strcmp(name, FOLDER_OPAQUE_ATTRIBUTE) == 0
+                           : span_starts(span_of(name), "user.") || span_starts(span_of(name), "system.posix_acl");
+
+        if (is_kept && (size = fgetxattr(from_fd, name, value, sizeof(value))) >= 0 &&
+            fsetxattr(to_fd, name, value, (size_t)size, 0) < 0)
+            return -errno;
+    }
+    return 0;
+}
+
+/* The copy is ours alone, so its names can be trusted. */
+static int copy_status(int to_dir_fd, const char *name, const struct stat *status)
+{
+    const struct timespec times[] = { status->st_atim, status->st_mtim };
+
+    if ((fchownat(to_dir_fd, name, status->st_uid, status->st_gid, AT_SYMLINK_NOFOLLOW) < 0 && errno != EINVAL) ||
+        (!S_ISLNK(status->st_mode) && fchmodat(to_dir_fd, name, status->st_mode & ALLPERMS, 0) < 0) ||
+        utimensat(to_dir_fd, name, times, AT_SYMLINK_NOFOLLOW) < 0)
+        return -errno;
+    return 0;
+}
+
+static int copy_file(struct copy *copy, int from_dir_fd, int to_dir_fd, const char *name)
+{
+    AUTO_CLOSE int from_fd = tree_open(from_dir_fd, name, O_RDONLY | O_NONBLOCK);
+    struct stat status;
+    char inode[32];
+    int r;
+
+    if (from_fd < 0 || fstat(from_fd, &status) < 0)
+        return from_fd < 0 ? from_fd : -errno;
+    snprintf(inode, sizeof(inode), "%llu", (unsigned long long)status.st_ino);
+    if (status.st_nlink > 1 && linkat(copy->links_fd, inode, to_dir_fd, name, 0) == 0)
+        return 0;
+
+    AUTO_CLOSE int to_fd = openat(to_dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (to_fd < 0 || (status.st_nlink > 1 && linkat(to_dir_fd, name, copy->links_fd, inode, 0) < 0 && errno != EEXIST))
+        return -errno;
+    flush_add(&copy->flush, to_fd);
+    return (r = copy_data(copy, from_fd, to_fd, status.st_size)) < 0 ? r : copy_attributes(from_fd, to_fd);
+}
+
+static int copy_link(int from_dir_fd, int to_dir_fd, const char *name)
+{
+    static char target[PATH_MAX];
+    ssize_t len = readlinkat(from_dir_fd, name, target, sizeof(target) - 1);
+
+    if (len < 0)
+        return -errno;
+    target[len] = '\0';
+    return symlinkat(target, to_dir_fd, name) < 0 ? -errno : 0;
+}
+
+static int copy_entry(struct copy *copy, int from_dir_fd, int to_dir_fd, const char *name, unsigned depth);
+
+static int copy_folder(struct copy *copy, int from_dir_fd, int to_dir_fd, const char *name, unsigned depth)
+{
+    AUTO_CLOSE int from_fd = tree_open_folder(from_dir_fd, name);
+    AUTO_STRV struct strv names = { 0 };
+    size_t path_len = buf_len(&copy->path);
+    int r = from_fd < 0 ? from_fd : tree_list(from_fd, &names);
+
+    if (r < 0 || depth == TREE_MAX_DEPTH)
+        return r < 0 ? r : -EMLINK;
+
+    AUTO_CLOSE int to_fd = mkdirat(to_dir_fd, name, 0700) < 0 ? -errno : tree_open_folder(to_dir_fd, name);
+    if (to_fd < 0)
+        return to_fd;
+    flush_add(&copy->flush, to_fd);
+    for (size_t i = 0; i < names.count; i++) {
+        buf_printf(&copy->path, "/%s", names.items[i]);
+        /* A guest that could not be paused may have removed it. */
+        if ((r = copy_entry(copy, from_fd, to_fd, names.items[i], depth + 1)) < 0 && r != -ENOENT)
+            return r;
+        buf_truncate(&copy->path, path_len);
+    }
+    return helper_is_abandoned() ? -ECANCELED : copy_attributes(from_fd, to_fd);
+}
+
+static int copy_entry(struct copy *copy, int from_dir_fd, int to_dir_fd, const char *name, unsigned depth)
+{
+    struct stat status;
+    int r;
+
+    if (fstatat(from_dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return -errno;
+    if (S_ISDIR(status.st_mode))
+        r = copy_folder(copy, from_dir_fd, to_dir_fd, name, depth);
+    else if (S_ISREG(status.st_mode))
+        r = copy_file(copy, from_dir_fd, to_dir_fd, name);
+    else if (S_ISLNK(status.st_mode))
+        r = copy_link(from_dir_fd, to_dir_fd, name);
+    else if (S_ISFIFO(status.st_mode))
+        r = mknodat(to_dir_fd, name, S_IFIFO, 0) < 0 ? -errno : 0;
+    else /* a socket becomes one too, since it may hide a lower file */
+        r = folder_add_whiteout(to_dir_fd, name);
+    return r < 0 ? r : copy_status(to_dir_fd, name, &status);
+}
+
+int tree_copy(struct tree_request *request, struct error *error)
+{
+    int from_fd = request->fds[0], to_fd = request->fds[1], r = owners_enter(&request->owners, error);
+    struct copy copy = { .links_fd = -1 };
+
+    if (r < 0)
+        return r;
+    r = copy.links_fd = mkdirat(to_fd, LINKS_FOLDER, 0700) < 0 ? -errno : tree_open_folder(to_fd, LINKS_FOLDER);
+    if (r >= 0 && (r = copy_entry(&copy, from_fd, to_fd, FOLDER_FILES, 0)) == 0)
+        r = tree_remove(to_fd, LINKS_FOLDER);
+    /* Before the record, which would otherwise name files of zeros after a power cut. */
+    flush_add_folder(&copy.flush, to_fd);
+    if (r == 0)
+        r = flush_wait(&copy.flush);
+    flush_free(&copy.flush);
+    if (r == -EMLINK)
+        r = error_refuse(error, "the sandbox has folders more than %d deep, at %.200s; remove them", TREE_MAX_DEPTH,
+                         buf_string(&copy.path));
+    else if (r < 0)
+        r = error_set(error, r, "copy the sandbox's %.200s%s", buf_len(&copy.path) ? buf_string(&copy.path) : "files",
+                      r == -ENOSPC ? "; free some space in the store" : "");
+    wire_put_u64(&request->answer, copy.bytes);
+    fd_close(&copy.links_fd);
+    buf_free(&copy.path);
+    return r;
+}

@@ -1,0 +1,158 @@
+/* `apply`, and the question that `rm` asks first: whether there is anything left to apply. */
+#include "base/fd.h"
+#include "hushbox.h"
+#include "workspace/review/conflicts.h"
+#include "workspace/review/kept_commits.h"
+#include "workspace/review/review.h"
+#include "workspace/review/shown.h"
+
+/* Unless all was written, only what is done counts, and a folder may have more to lose. */
+static int save_progress(struct review *review, bool is_complete, struct error *error)
+{
+    struct baseline *baseline = &review->baseline;
+
+    for (size_t i = 0; i < baseline->count && is_complete; i++)
+        baseline->records[i].is_dropped = baseline->records[i].is_applied && !baseline->records[i].is_visited;
+    for (size_t i = 0; i < review->count; i++) {
+        const struct change *change = &review->changes[i];
+        const struct record record = {
+            .path = change->path,
+            .stamp = { .mode = change->guest.mode, .size = change->guest.size },
+            .digest = change->digest,
+            .is_applied = true,
+            .is_opaque = change->is_opaque && (is_complete || !change->clears),
+            .is_visited = true,
+            .is_dropped = !change->guest.mode && !change->is_whiteout,
+        };
+
+        if (change->omission || !(is_complete || change->is_done))
+            continue;
+        if (change->clears)
+            baseline_drop_below(baseline, change->path);
+
+        int r = baseline_put(baseline, &record);
+        if (r < 0)
+            return error_set(error, r, "record what was applied");
+    }
+    return baseline_save(baseline, review->sandbox_fd, error);
+}
+
+static int refuse_conflicts(const struct review *review, struct error *error)
+{
+    AUTO_PATH_LIST struct path_list paths = { 0 };
+    bool has_commits = false;
+
+    for (const struct change *change = review->changes; change < review->changes + review->count; change++) {
+        if (change->conflicts)
+            path_list_add(&paths, change->path);
+        has_commits |= change->conflicts && change->place.role == ROLE_REFS;
+    }
+    if ((review->flags & HUSHBOX_FORCE) || paths.count == 0)
+        return 0;
+    if (review->flags & HUSHBOX_JSON)
+        review_report(review, HUSHBOX_JSON, NULL);
+    if (has_commits)
+        return error_refuse(error,
+                            "nothing was applied, because git was used on both sides; take only the guest's files "
+                            "with 'hushbox diff %s | git apply', or add --force to take its branches too, and keep the "
+                            "host's under refs/hushbox/; the host changed these: %s",
+                            review->name, path_list_end(&paths));
+    return error_refuse(
+        error,
+        "nothing was applied, because the host changed these too: %s; see them with 'hushbox diff %s', "
+        "then make both sides the same, or add --force to take the guest's and keep a copy of the host's",
+        path_list_end(&paths), review->name);
+}
+
+void review_list_omissions(const struct review *review, struct strv *warnings)
+{
+    for (enum omission omission = OMIT_NOTHING + 1; omission < OMIT_COUNT; omission++) {
+        AUTO_PATH_LIST struct path_list paths = { 0 };
+
+        for (const struct change *change = review->changes; change < review->changes + review->count; change++)
+            if (change->action != ACTION_NONE && change->omission == omission)
+                path_list_add(&paths, change->path);
+        if (paths.count)
+            strv_printf(warnings, "left out %s: %s", path_list_end(&paths), omission_reason(omission));
+        warnings->failed |= paths.text.failed;
+    }
+}
+
+static int keep_hosts_side(struct review *review, struct strv *lines, struct error *error)
+{
+    AUTO_CONFLICTS struct conflicts conflicts = CONFLICTS_INIT(&review->write_guard.spec, "host");
+    int r = 0;
+
+    for (const struct change *change = review->changes; change < review->changes + review->count && r == 0; change++)
+        if (change->conflicts)
+            r = conflicts_keep(&conflicts, review->workspace_fd, change->path, &change->host, error);
+    if (r < 0 || (r = kept_commits_add_hosts(review, lines, error)) < 0)
+        return r;
+    return conflicts_complete(&conflicts, lines, error);
+}
+
+/* A failure sends no answer, and the next apply will not find those conflicts again. */
+static int add_lines_to_error(const struct strv *lines, int code, struct error *error)
+{
+    for (size_t i = 0; i < lines->count; i++) {
+        struct error before = *error;
+
+        error_format(error, 0, "%s; %s", before.message, lines->items[i]);
+    }
+    return code;
+}
+
+int tree_apply(struct tree_request *request, struct error *error)
+{
+    /* Our own, since the helper of a command that was killed outlives it for a moment. */
+    AUTO_CLOSE int lock_fd = review_lock(request->fds[0]);
+    AUTO_REVIEW struct review review = REVIEW_INIT;
+    AUTO_STRV struct strv warnings = { 0 };
+    int r = 0;
+
+    if (lock_fd < 0)
+        return error_set(error, lock_fd, "lock the workspace's baseline");
+    review.output_fd = request->fds[3];
+    if ((geteuid() != 0 && (r = attribute_proxy_start(&review.attributes, error)) < 0) ||
+        (r = review_open(&review, request, error)) < 0 || (r = refuse_conflicts(&review, error)) < 0 ||
+        (r = shown_check(&review, error)) < 0 || (r = review_flush_layer(&review, error)) < 0 ||
+        (r = keep_hosts_side(&review, &warnings, error)) < 0)
+        return r;
+    if ((r = review_write(&review, error)) < 0 || (r = kept_commits_add_guests(&review, &warnings, error)) < 0)
+        save_progress(&review, false, NULL);
+    if (r < 0 || (review.layer_fd >= 0 && (r = save_progress(&review, true, error)) < 0))
+        return add_lines_to_error(&warnings, r, error);
+    shown_forget(&review);
+    review_list_omissions(&review, &warnings);
+    wire_put_strv(&request->answer, &warnings);
+    r = review_report(&review, review.flags | HUSHBOX_BRIEF, error);
+    return r == -EPIPE ? 0 : r;
+}
+
+/* Git's control files are not counted, as every `git init` makes some. A socket or a FIFO holds nothing. */
+static bool is_stranded_work(const struct change *change)
+{
+    return change->guest.mode && change->action != ACTION_NONE && change->omission && change->omission != OMIT_GIT &&
+           change->omission != OMIT_KEPT && change->omission != OMIT_SPECIAL;
+}
+
+int tree_find_work(struct tree_request *request, struct error *error)
+{
+    AUTO_REVIEW struct review review = REVIEW_INIT;
+    AUTO_PATH_LIST struct path_list due = { 0 };
+    AUTO_PATH_LIST struct path_list stranded = { 0 };
+    int r = review_open(&review, request, error);
+
+    if (r < 0)
+        return r;
+    for (const struct change *change = review.changes; change < review.changes + review.count; change++) {
+        if (change_is_due(change) && !change->is_implied)
+            path_list_add(&due, change->path);
+        else if (is_stranded_work(change))
+            path_list_add(&stranded, change->path);
+    }
+    wire_put_blob(&request->answer, span_of(path_list_end(&due)));
+    wire_put_blob(&request->answer, span_of(path_list_end(&stranded)));
+    request->answer.failed |= due.text.failed || stranded.text.failed;
+    return 0;
+}

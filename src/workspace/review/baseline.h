@@ -1,0 +1,41 @@
+/*
+ * For each path of a :cow workspace, the last state that the host and the guest had in common. At first that is how
+ * the host's file was stamped. Once it has been applied, it is the content that the layer had then.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "workspace/review/content.h"
+
+#define BASELINE_MAX_RECORDS 4000000
+
+struct record {
+    char *path;
+    struct stamp stamp; /* with a digest, only the mode and the size count */
+    struct digest digest;
+    bool is_applied; /* the layer had this: a whiteout, if the stamp is that of no file */
+    bool is_opaque;  /* a folder that hid the host's, whose contents have been deleted */
+
+    bool is_visited, is_dropped; /* not stored */
+};
+
+struct baseline {
+    struct record *records;
+    size_t count, sorted_count;
+};
+
+int baseline_load(struct baseline *out, int sandbox_fd, struct error *error);
+/* Has what was added count as loaded. */
+void baseline_sort(struct baseline *baseline);
+int baseline_save(struct baseline *baseline, int sandbox_fd, struct error *error);
+/* The same for another file of records, with no message: -EBADMSG if it is damaged, -ENOTSUP for a newer format. */
+int baseline_read(struct baseline *out, int sandbox_fd, const char *name);
+int baseline_write(struct baseline *baseline, int sandbox_fd, const char *name);
+void baseline_free(struct baseline *baseline);
+
+/* Finds only what was loaded. The result is valid until the next baseline_put(). */
+struct record *baseline_find(const struct baseline *baseline, const char *path);
+/* Adds a copy of a record, or replaces the loaded one. */
+int baseline_put(struct baseline *baseline, const struct record *record);
+/* Drops the loaded records below a path that are not visited. */
+void baseline_drop_below(struct baseline *baseline, const char *path);

@@ -1,0 +1,33 @@
+/*
+ * Keeps the side that loses a conflict, in a new folder below conflicts/ in the state folder. The folder is flat, each
+ * name has a number and a suffix, and a link becomes a file of its target, so that nothing there means anything to git.
+ */
+#pragma once
+
+#include "base/flush.h"
+#include "spec/spec.h"
+#include "workspace/review/listing.h"
+
+struct conflicts {
+    const struct spec *spec; /* borrowed; says where the state folder is */
+    const char *side;        /* "host" or "guest" */
+    int fd;
+    char path[PATH_MAX];
+    size_t count;
+    struct flush flush;
+    bool is_complete;
+};
+
+#define CONFLICTS_INIT(callers_spec, losing_side) \
+    { \
+        .spec = (callers_spec), .side = (losing_side), .fd = -1 \
+    }
+#define AUTO_CONFLICTS AUTO(conflicts_free)
+
+/* Removes the folder unless it was completed. */
+void conflicts_free(struct conflicts *conflicts);
+/* Copies a file or a link from below `root_fd`, and passes over anything else. */
+int conflicts_keep(struct conflicts *conflicts, int root_fd, const char *path, const struct stamp *stamp,
+                   struct error *error);
+/* If any was kept: flushes them, and adds the line that names the folder. */
+int conflicts_complete(struct conflicts *conflicts, struct strv *lines, struct error *error);

@@ -1,0 +1,23 @@
+/*
+ * Where both sides have used git, one side's refs give way to the other's. The commits that they named are then kept
+ * under refs/hushbox/NAME/NUMBER/, with a new number each time. git is not run, as it would obey the repository.
+ *
+ * The refs are read three ways: as the host has them, as the guest does, and as they are once the due changes have been
+ * written. A side loses a ref that it wrote itself, and that names something else in the end.
+ */
+#pragma once
+
+#include "workspace/review/review.h"
+
+/*
+ * After the scan. Drops the changes that would undo this: any to a kept ref, and the deletion of objects in a
+ * repository with a conflict, which the guest's `git gc` chose without knowing of the host's commits.
+ */
+int kept_commits_spare(struct review *review, struct error *error);
+
+/* Each adds a line for each repository in which it kept any. */
+
+/* Before the changes are written. */
+int kept_commits_add_hosts(struct review *review, struct strv *lines, struct error *error);
+/* After they are, so that the objects are there, and before the baseline has them. */
+int kept_commits_add_guests(struct review *review, struct strv *lines, struct error *error);

@@ -1,0 +1,112 @@
+#include "workspace/review/listing.h"
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/tree.h"
+
+#include <dirent.h>
+#include <poll.h>
+
+/* How long a file system may go on giving out the same time: a kernel's tick, or FAT's two seconds. */
+#define FINE_TICK_MS 20
+#define COARSE_TICK_MS (2000 + FINE_TICK_MS)
+
+static uint64_t nanoseconds(struct statx_timestamp time)
+{
+    return (uint64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+int stamp_take(int dir_fd, const char *name, struct stamp *out)
+{
+    struct statx status;
+
+    *out = (struct stamp){ 0 };
+    if (statx(dir_fd, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH, STATX_BASIC_STATS, &status) < 0)
+        return errno == ENOENT ? 0 : -errno;
+    *out = (struct stamp){
+        .mode = status.stx_mode & (S_IFMT | ACCESSPERMS),
+        .inode = status.stx_ino,
+        .size = status.stx_size,
+        .modified_ns = nanoseconds(status.stx_mtime),
+        .changed_ns = nanoseconds(status.stx_ctime),
+        .is_linked = status.stx_nlink > 1,
+        .is_whiteout = S_ISCHR(status.stx_mode) && !status.stx_rdev_major && !status.stx_rdev_minor,
+        .is_mount = status.stx_attributes & STATX_ATTR_MOUNT_ROOT,
+    };
+    return 0;
+}
+
+bool stamp_equal(const struct stamp *a, const struct stamp *b)
+{
+    return a->mode == b->mode && a->inode == b->inode && a->size == b->size && a->modified_ns == b->modified_ns &&
+           (a->changed_ns == b->changed_ns || a->is_linked || b->is_linked);
+}
+
+uint64_t stamp_raise_safe_time(const struct stamp *stamp, uint64_t safe_ms)
+{
+    uint64_t own_ms = stamp->changed_ns / 1000000 + (stamp->changed_ns % 1000000000 ? FINE_TICK_MS : COARSE_TICK_MS);
+
+    /* A time far ahead is another clock's, and cannot be waited for. */
+    return !S_ISDIR(stamp->mode) && own_ms > safe_ms && own_ms <= clock_wall_ms() + COARSE_TICK_MS ? own_ms : safe_ms;
+}
+
+void stamp_await_safe_time(uint64_t safe_ms)
+{
+    uint64_t now_ms = clock_wall_ms();
+
+    if (safe_ms > now_ms)
+        poll(NULL, 0, (int)MIN(safe_ms - now_ms, COARSE_TICK_MS));
+}
+
+static int add(struct listing *listing, int dir_fd, const char *name)
+{
+    struct stamp stamp;
+    int r = stamp_take(dir_fd, name, &stamp);
+
+    if (r < 0 || !stamp.mode)
+        return r;
+    if (listing->count == LISTING_MAX_ENTRIES)
+        return -E2BIG;
+
+    struct listed *item = APPEND(listing->items, listing->count);
+    if (!item)
+        return -ENOMEM;
+    *item = (struct listed){ strdup(name), stamp };
+    return item->name ? 0 : -ENOMEM;
+}
+
+static int compare(const void *a, const void *b)
+{
+    return strcmp(((const struct listed *)a)->name, ((const struct listed *)b)->name);
+}
+
+int listing_read(int dir_fd, struct listing *out)
+{
+    if (dir_fd < 0)
+        return 0;
+
+    AUTO_CLOSE int fd = tree_open_folder(dir_fd, ".");
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    const struct dirent *entry;
+    int r = 0;
+
+    if (!folder)
+        return fd < 0 ? fd : -errno;
+    fd_take(&fd);
+    while (r == 0 && (errno = 0, entry = readdir(folder)))
+        if (!span_among(span_of(entry->d_name), ". .."))
+            r = add(out, dir_fd, entry->d_name);
+    if (r == 0)
+        r = -errno;
+    closedir(folder);
+    if (r == 0 && out->count)
+        qsort(out->items, out->count, sizeof(*out->items), compare);
+    return r;
+}
+
+void listing_free(struct listing *listing)
+{
+    while (listing->count)
+        free(listing->items[--listing->count].name);
+    free(TAKE(listing->items));
+}

@@ -1,0 +1,426 @@
+/* Shows the changes as a patch, as a list or as JSON. In a patch, what git cannot express is a line that starts "#". */
+#include "base/fd.h"
+#include "proto/helper.h"
+#include "base/text.h"
+#include "workspace/git/git.h"
+#include "hushbox.h"
+#include "workspace/review/binary_patch.h"
+#include "workspace/review/review.h"
+#include "workspace/review/shown.h"
+#include "workspace/review/unified.h"
+
+#define FLUSH_BYTES (64 * KIB)
+#define QUOTE(text) #text
+#define NUMBER(macro) QUOTE(macro)
+
+static const struct {
+    char letter;
+    const char *word;
+} actions[] = {
+    [ACTION_ADD] = { 'A', "added" },
+    [ACTION_MODIFY] = { 'M', "modified" },
+    [ACTION_DELETE] = { 'D', "deleted" },
+};
+
+const char *omission_reason(enum omission omission)
+{
+    static const char *const reasons[OMIT_COUNT] = {
+        [OMIT_GIT] = "git metadata, which could make your git run programs",
+        [OMIT_HIDDEN] = "an untracked file of credentials, as are hidden from the guest",
+        [OMIT_SPECIAL] = "a socket, FIFO or device",
+        [OMIT_MOUNT] = "a mount point on the host",
+        [OMIT_LARGE] = "larger than " NUMBER(REVIEW_MAX_FILE_GIB) " GiB",
+        [OMIT_DEEP] = "nested too deeply",
+        [OMIT_OCCUPIED] = "replaces a folder that holds something which is left out",
+        [OMIT_CONFLICT] = "changed on the host too",
+        [OMIT_KEPT] = "where hushbox keeps the commits that lost a conflict",
+    };
+
+    return reasons[omission];
+}
+
+struct report {
+    const struct review *review;
+    struct buf out;
+    bool is_terminal;
+    enum {
+        HASHES_UNKNOWN,
+        HASHES_SHA1,
+        HASHES_SHA256
+    } hashes;             /* of the workspace's repository */
+    const char *changing; /* a path that the patch lacks, as it was being written */
+    /* Git's own files, since the last line about them. */
+    struct span git_folder;
+    size_t git_counts[COUNT(actions)];
+};
+
+static const char *type_of(const struct change *change)
+{
+    uint32_t mode = change->guest.mode ? change->guest.mode : change->host.mode;
+
+    return S_ISREG(mode) ? "file" : S_ISDIR(mode) ? "folder" : S_ISLNK(mode) ? "link" : "special";
+}
+
+/* The length of the first character, if it shows as itself. */
+static size_t plain_len(struct span text)
+{
+    uint32_t c;
+    size_t len = utf8_decode(text, &c);
+    char shown[32];
+
+    text_plain(span_head(text, len), shown, sizeof(shown));
+    return strlen(shown) == len ? len : 0;
+}
+
+/* Quoted as git does it, and for a space too, which `patch` needs. */
+static void add_name(struct buf *out, const char *prefix, struct span name)
+{
+    AUTO_BUF struct buf escaped = { 0 };
+
+    for (struct span rest = name; rest.len;) {
+        size_t len = plain_len(rest);
+
+        if (ascii_in(rest.data[0], "\"\\"))
+            buf_add_char(&escaped, '\\');
+        if (len)
+            buf_add(&escaped, span_head(rest, len));
+        else
+            buf_printf(&escaped, "\\%03o", (uint8_t)rest.data[0]);
+        rest = span_skip(rest, MAX(len, 1));
+    }
+
+    const char *quote = buf_len(&escaped) != name.len || span_has(name, ' ') ? "\"" : "";
+    buf_printf(out, "%s%s%s%s", quote, prefix, buf_string(&escaped), quote);
+    out->failed |= escaped.failed;
+}
+
+static void add_json(struct buf *out, const struct change *change)
+{
+    buf_add_string(out, "{\"path\": ");
+    text_add_quoted(out, span_of(change->path));
+    buf_printf(out, ", \"change\": \"%s\", \"type\": \"%s\", \"conflict\": %s, \"left_out\": %s",
+               actions[change->action].word, type_of(change), change->conflicts ? "true" : "false",
+               change->omission ? "true" : "false");
+    if (change->omission)
+        buf_printf(out, ", \"reason\": \"%s\"", omission_reason(change->omission));
+    buf_add_char(out, '}');
+}
+
+/* Without its line end. */
+static void add_entry(struct buf *out, const char *prefix, const struct change *change)
+{
+    buf_printf(out, "%s%c ", prefix, actions[change->action].letter);
+    add_name(out, "", span_of(change->path));
+    if (S_ISDIR(change->guest.mode ? change->guest.mode : change->host.mode))
+        buf_add_char(out, '/');
+    if (change->omission)
+        buf_printf(out, " (left out: %s)", omission_reason(change->omission));
+    if (change->conflicts)
+        buf_add_string(out, " (conflict: changed on the host too)");
+}
+
+static void add_visibly(struct buf *out, struct span text)
+{
+    while (text.len) {
+        struct span run = span_until(text, "\t\n");
+
+        text_add_plain(out, run);
+        buf_add(out, span_head(span_skip(text, run.len), 1));
+        text = span_skip(text, run.len + 1);
+    }
+}
+
+/* One side of a patch. */
+struct version {
+    uint32_t mode; /* 0 for no file */
+    struct span text;
+    struct patched_file file;
+    const char *why_no_text; /* NULL if `text` has it */
+};
+
+static void add_side(struct buf *out, const char *sign, const char *prefix, const char *path, struct version version)
+{
+    buf_add_string(out, sign);
+    add_name(out, version.mode ? prefix : "", span_of(version.mode ? path : "/dev/null"));
+    buf_add_char(out, '\n');
+}
+
+static uint32_t patch_mode(struct version version)
+{
+    return S_ISLNK(version.mode) ? S_IFLNK : version.mode;
+}
+
+static void add_head(struct buf *out, const char *path, struct version before, struct version after)
+{
+    buf_add_string(out, "diff --git ");
+    add_name(out, "a/", span_of(path));
+    buf_add_char(out, ' ');
+    add_name(out, "b/", span_of(path));
+    buf_add_char(out, '\n');
+    if (!before.mode)
+        buf_printf(out, "new file mode %06o\n", patch_mode(after));
+    else if (!after.mode)
+        buf_printf(out, "deleted file mode %06o\n", patch_mode(before));
+    else if (before.mode != after.mode)
+        buf_printf(out, "old mode %06o\nnew mode %06o\n", before.mode, after.mode);
+}
+
+static int write_out(struct report *report)
+{
+    int r = report->out.failed ? -ENOMEM : fd_write_all(report->review->output_fd, buf_span(&report->out));
+
+    buf_clear(&report->out);
+    return r;
+}
+
+static int add_piece(void *context, struct span piece)
+{
+    struct report *report = context;
+
+    buf_add(&report->out, piece);
+    return buf_len(&report->out) < FLUSH_BYTES ? 0 : write_out(report);
+}
+
+static int learn_hashes(struct report *report)
+{
+    AUTO(git_config_free) struct git_config config = { .home = "/" };
+    struct repository repository;
+    char path[PATH_MAX];
+
+    repository.shortage = 0;
+    if (path_join(path, report->review->write_guard.workspace, SPAN(".git")) && git_find(path, &repository) &&
+        path_join(path, repository.common, SPAN("config")))
+        git_config_load(&config, path);
+    report->hashes =
+        span_is(span_of(git_config_get(&config, "extensions.objectformat")), "sha256") ? HASHES_SHA256 : HASHES_SHA1;
+    return MIN(repository.shortage, config.shortage);
+}
+
+static int add_file_patch(struct report *report, const char *path, struct version before, struct version after)
+{
+    AUTO_BUF struct buf hunks = { 0 };
+    struct buf *out = &report->out;
+    int r = 0;
+
+    if (!before.mode && !after.mode)
+        return 0;
+    add_head(out, path, before, after);
+    if (before.why_no_text || after.why_no_text) {
+        if (report->hashes == HASHES_UNKNOWN && (r = learn_hashes(report)) < 0)
+            return r;
+        return binary_patch_write(before.file, after.file, report->hashes == HASHES_SHA256, add_piece, report);
+    }
+    if ((r = unified_add_hunks(&hunks, before.text, after.text, UNIFIED_MAX_STEPS)) < 0)
+        return r;
+    if (buf_len(&hunks) == 0) {
+        /* `patch` deletes an empty file only if it is named by git's hash of nothing. */
+        buf_add_string(out, after.mode ? "" : "index e69de29..0000000\n");
+        return 0;
+    }
+    add_side(out, "--- ", "a/", path, before);
+    add_side(out, "+++ ", "b/", path, after);
+    if (report->is_terminal)
+        add_visibly(out, buf_span(&hunks));
+    else
+        buf_add(out, buf_span(&hunks));
+    return 0;
+}
+
+static int read_version(int root_fd, const char *path, const struct stamp *stamp, struct buf *bytes,
+                        struct version *out)
+{
+    if (!stamp->mode || S_ISDIR(stamp->mode))
+        return 0;
+
+    int r = stamp->size > UNIFIED_MAX_BYTES ? 0 : content_read(root_fd, path, stamp, bytes);
+    *out = (struct version){ stamp->mode, buf_span(bytes), { root_fd, path, stamp } };
+    out->why_no_text = stamp->size > UNIFIED_MAX_BYTES ? "large" : span_has(out->text, '\0') ? "binary" : NULL;
+    return r;
+}
+
+/* What is shown must be what was recorded for `apply`, and a guest can change a file and keep its stamp. */
+static bool is_as_recorded(const struct change *change, const struct version *guests)
+{
+    return !guests->mode || (change->guest.size > UNIFIED_MAX_BYTES ? change->digest.is_known
+                                                                    : digest_is_of(&change->digest, guests->text));
+}
+
+static int add_versions(struct report *report, const char *path, struct version before, struct version after)
+{
+    const struct version none = { 0, SPAN("") };
+
+    if (S_ISREG(before.mode) && S_ISREG(after.mode))
+        return add_file_patch(report, path, before, after);
+
+    int r = add_file_patch(report, path, before, none);
+    return r < 0 ? r : add_file_patch(report, path, none, after);
+}
+
+/* A patch starts from the host's file as it is now, so `git apply` would undo the host's edit and keep no copy. */
+static int add_versions_as_comment(struct report *report, const char *path, struct version before, struct version after)
+{
+    struct report apart = { .review = report->review, .is_terminal = report->is_terminal };
+    int r = add_versions(&apart, path, before, after);
+
+    for (struct span rest = buf_span(&apart.out); rest.len; buf_add_char(&report->out, '\n')) {
+        buf_add_string(&report->out, "# ");
+        buf_add(&report->out, span_next(&rest, '\n'));
+    }
+    report->out.failed |= apart.out.failed;
+    buf_free(&apart.out);
+    return r;
+}
+
+static int add_patch(struct report *report, const struct change *change)
+{
+    AUTO_BUF struct buf hosts = { 0 };
+    AUTO_BUF struct buf guests = { 0 };
+    const struct version none = { 0, SPAN("") };
+    struct version before = none, after = none;
+    struct buf *out = &report->out;
+    int r = 0;
+
+    if (!change->omission &&
+        (r = read_version(report->review->workspace_fd, change->path, &change->host, &hosts, &before)) == 0)
+        r = read_version(report->review->layer_fd, change->path, &change->guest, &guests, &after);
+    if (r < 0 && r != -ESTALE)
+        return r;
+
+    bool is_changing = r < 0 || !is_as_recorded(change, &after);
+    const char *note = is_changing ? "still changing" : after.why_no_text ? after.why_no_text : before.why_no_text;
+    bool is_unshown = is_changing || (note && (report->is_terminal || change->conflicts));
+    if (note || change->omission || change->conflicts || S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) {
+        add_entry(out, "# ", change);
+        if (note)
+            buf_printf(out, " (%s%s)", note,
+                       is_unshown && !is_changing && !change->conflicts ? "; only a pipe or a file gets its patch"
+                                                                        : "");
+        if (!change->omission && change->guest.mode && (is_unshown || S_ISDIR(change->guest.mode)))
+            buf_printf(out, " (mode %03o)", change->guest.mode & ACCESSPERMS);
+        buf_add_char(out, '\n');
+    }
+    if (is_changing)
+        report->changing = change->path;
+    if (is_unshown)
+        return 0;
+    return (change->conflicts ? add_versions_as_comment : add_versions)(report, change->path, before, after);
+}
+
+static void sum_up_git(struct report *report)
+{
+    const size_t *counts = report->git_counts;
+
+    if (counts[ACTION_ADD] || counts[ACTION_MODIFY] || counts[ACTION_DELETE]) {
+        buf_add_string(&report->out, "# git's own files in ");
+        add_name(&report->out, "", report->git_folder.len ? report->git_folder : SPAN("."));
+        buf_printf(&report->out, ": %zu added, %zu modified, %zu deleted\n", counts[ACTION_ADD], counts[ACTION_MODIFY],
+                   counts[ACTION_DELETE]);
+    }
+    memset(report->git_counts, 0, sizeof(report->git_counts));
+}
+
+static void count_git(struct report *report, const struct change *change)
+{
+    struct span folder = span_head(span_of(change->path), change->place.git_len);
+
+    if (!span_equal(folder, report->git_folder))
+        sum_up_git(report);
+    report->git_folder = folder;
+    report->git_counts[change->action] += !S_ISDIR(change->guest.mode ? change->guest.mode : change->host.mode);
+}
+
+static int add_text(struct report *report, const struct change *change, bool is_brief)
+{
+    bool is_ordinary = !change->conflicts && !change->omission;
+
+    if (is_ordinary && change->is_implied)
+        return 0;
+    if (is_ordinary && change->place.role != ROLE_PLAIN) {
+        count_git(report, change);
+        return 0;
+    }
+    if (!is_brief && change->place.role == ROLE_PLAIN)
+        return add_patch(report, change);
+    add_entry(&report->out, is_brief ? "" : "# ", change);
+    buf_add_char(&report->out, '\n');
+    return 0;
+}
+
+static int flush(struct report *report, struct error *error)
+{
+    int r = write_out(report);
+
+    return r < 0 ? error_set(error, r, "write the list of changes") : 0;
+}
+
+int review_report(const struct review *review, uint32_t flags, struct error *error)
+{
+    struct report report = { .review = review, .is_terminal = isatty(review->output_fd), .git_folder = SPAN("") };
+    size_t shown = 0;
+    int r = 0;
+
+    for (size_t i = 0; i < review->count && r == 0; i++) {
+        const struct change *change = &review->changes[i];
+
+        if (change->action == ACTION_NONE)
+            continue;
+        if (flags & HUSHBOX_JSON) {
+            buf_add_string(&report.out, shown++ ? ",\n  " : "[\n  ");
+            add_json(&report.out, change);
+        } else if ((r = helper_is_abandoned() ? -ECANCELED : add_text(&report, change, flags & HUSHBOX_BRIEF)) < 0) {
+            r = review_fail(error, r, "show", change->path);
+        }
+        if (r == 0 && buf_len(&report.out) >= FLUSH_BYTES)
+            r = flush(&report, error);
+    }
+    if (r == 0) {
+        sum_up_git(&report);
+        if (flags & HUSHBOX_JSON)
+            buf_add_string(&report.out, shown ? "\n]\n" : "[]\n");
+        r = flush(&report, error);
+    }
+    buf_free(&report.out);
+    /* Or a patch that lacks a file would pass for whole. */
+    return r == 0 && report.changing ? review_fail(error, -ESTALE, "show", report.changing) : r;
+}
+
+static void warn_of_conflicts(const struct review *review, struct strv *warnings)
+{
+    AUTO_PATH_LIST struct path_list paths = { 0 };
+
+    for (const struct change *change = review->changes; change < review->changes + review->count; change++)
+        if (change->conflicts && !change->omission && change->place.role == ROLE_PLAIN)
+            path_list_add(&paths, change->path);
+    if (paths.count && !(review->flags & (HUSHBOX_JSON | HUSHBOX_BRIEF)))
+        strv_printf(warnings,
+                    "the host changed these too, so the patch has them only as comments: %s; merge them by hand, or "
+                    "use 'hushbox apply --force %s', which keeps a copy of the host's",
+                    path_list_end(&paths), review->name);
+}
+
+int tree_diff(struct tree_request *request, struct error *error)
+{
+    /* A disk that is too full for this file has no room for the record either. */
+    AUTO_CLOSE int lock_fd = review_lock(request->fds[0]);
+    AUTO_REVIEW struct review review = REVIEW_INIT;
+    AUTO_STRV struct strv warnings = { 0 };
+    int r;
+
+    if (lock_fd < 0 && lock_fd != -ENOSPC && lock_fd != -EDQUOT)
+        return error_set(error, lock_fd, "lock the workspace's baseline");
+    review.output_fd = request->fds[3];
+    if ((r = review_open(&review, request, error)) < 0)
+        return r;
+    /* Work must still come out of a full store. */
+    if ((r = shown_save(&review, error)) == -ENOSPC || r == -EDQUOT)
+        strv_printf(&warnings,
+                    "the store is full, so 'apply' cannot be held to this diff; free some space, and run it again");
+    else if (r < 0)
+        return r;
+    warn_of_conflicts(&review, &warnings);
+    wire_put_strv(&request->answer, &warnings);
+    /* It may wait on a pager. A reader such as `head` may have seen enough. */
+    fd_close(&lock_fd);
+    r = review_report(&review, review.flags, error);
+    return r == -EPIPE ? 0 : r;
+}

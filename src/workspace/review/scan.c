@@ -1,0 +1,362 @@
+/*
+ * Compares three states of each path that the layer speaks of: the guest's, the host's and the baseline's. There is a
+ * change where the guest's differs from both others, and a conflict where the host's differs from the baseline's too.
+ *
+ * Each folder is listed once and all is decided from that, so a running guest cannot show two checks different things.
+ */
+#include "base/fd.h"
+#include "proto/helper.h"
+#include "workspace/sync/mirror.h"
+#include "base/tree.h"
+#include "workspace/review/review.h"
+
+#include <sys/xattr.h>
+
+#define GIB ((uint64_t)1024 * MIB)
+
+struct scan {
+    struct review *review;
+    struct buf path;
+    size_t entry_count, path_bytes;
+    uint64_t file_bytes;
+    size_t due_count, omitted_count;
+};
+
+/* A folder that is being compared. */
+struct level {
+    int layer_fd, host_fd; /* negative for a side that has none */
+    unsigned depth;
+    struct place place;
+    enum omission omission; /* of all that is in it */
+    bool is_opaque, is_in_the_way;
+    bool deletes; /* the guest deleted whatever the layer lacks */
+};
+
+static bool has_content(uint32_t mode)
+{
+    return S_ISREG(mode) || S_ISLNK(mode);
+}
+
+static bool is_special(uint32_t mode)
+{
+    return mode && !has_content(mode) && !S_ISDIR(mode);
+}
+
+static bool is_too_large(const struct stamp *stamp)
+{
+    return stamp->size > REVIEW_MAX_FILE_GIB * GIB;
+}
+
+/* Whether only the digests can tell them apart. */
+static bool look_alike(const char *path, const struct stamp *a, const struct stamp *b)
+{
+    return has_content(a->mode) && a->mode == b->mode && !is_too_large(a) && !is_too_large(b) &&
+           (a->size == b->size || content_is_index(path));
+}
+
+/* A file that is being written gets no digest, and so equals nothing. */
+static int try_digest(int root_fd, const char *path, const struct stamp *stamp, struct digest *out)
+{
+    int r = content_digest(root_fd, path, stamp, out);
+
+    return r == -ESTALE ? 0 : r;
+}
+
+/* This and the next two return 1 for yes, 0 for no, or a negative errno. */
+static int has_recorded_content(int root_fd, const struct stamp *stamp, struct digest *digest,
+                                const struct record *record)
+{
+    if (!record->digest.is_known || !look_alike(record->path, stamp, &record->stamp))
+        return 0;
+
+    int r = try_digest(root_fd, record->path, stamp, digest);
+    return r < 0 ? r : digest_equal(digest, &record->digest);
+}
+
+static int sides_agree(const struct review *review, struct change *change, struct digest *hosts)
+{
+    int r;
+
+    if (!look_alike(change->path, &change->guest, &change->host))
+        return !change->guest.mode && !change->host.mode;
+    if ((r = try_digest(review->layer_fd, change->path, &change->guest, &change->digest)) < 0 ||
+        (r = try_digest(review->workspace_fd, change->path, &change->host, hosts)) < 0)
+        return r;
+    return digest_equal(&change->digest, hosts);
+}
+
+static int host_is_unchanged(const struct review *review, const struct change *change, struct digest *hosts,
+                             const struct record *record)
+{
+    if (!record->stamp.mode)
+        return !change->host.mode;
+    /* A folder and a file cannot be swapped in one step, so an apply that was killed may have left neither. */
+    if (!change->host.mode)
+        return S_ISDIR(record->stamp.mode) != S_ISDIR(change->guest.mode);
+    if (S_ISDIR(change->host.mode))
+        return change->host.mode == record->stamp.mode || (S_ISDIR(record->stamp.mode) && !S_ISDIR(change->guest.mode));
+    if (record->digest.is_known)
+        return has_recorded_content(review->workspace_fd, &change->host, hosts, record);
+    return stamp_equal(&change->host, &record->stamp);
+}
+
+int review_host_has_changed(const struct review *review, const char *path)
+{
+    const struct record *record = baseline_find(&review->baseline, path);
+    AUTO_CLOSE int fd = tree_open(review->workspace_fd, path, O_PATH);
+    struct change change = { .path = (char *)path };
+    int r = fd < 0 ? fd : stamp_take(fd, "", &change.host);
+
+    if (r == 0 && record)
+        r = host_is_unchanged(review, &change, &(struct digest){ 0 }, record);
+    return r == -ENOENT ? 1 : r < 0 ? r : !r;
+}
+
+static enum omission choose_omission(const struct scan *scan, const struct level *level, const struct change *change,
+                                     const struct record *record)
+{
+    struct write_guard *write_guard = &scan->review->write_guard;
+    bool is_guests_own = record->is_applied && !change->conflicts;
+
+    if ((S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) &&
+        (level->depth == TREE_MAX_DEPTH || strlen(change->path) + 1 + NAME_MAX >= PATH_MAX))
+        return OMIT_DEEP;
+    if (change->host.is_mount)
+        return OMIT_MOUNT;
+    if (level->omission)
+        return level->omission;
+    if (write_guard_forbids(write_guard, &level->place, change->path, change->guest.mode))
+        return OMIT_GIT;
+    if (is_special(change->guest.mode) || is_special(change->host.mode))
+        return OMIT_SPECIAL;
+    if (has_content(change->host.mode) && !is_guests_own && write_guard_hides(write_guard, change->path))
+        return OMIT_HIDDEN;
+    if (is_too_large(&change->guest))
+        return OMIT_LARGE;
+    return change->conflicts && scan->review->spares_conflicts ? OMIT_CONFLICT : OMIT_NOTHING;
+}
+
+/* Sets the action and whether it conflicts. Returns 0 if the guest's file is as it was applied, else 1 or an errno. */
+static int compare(const struct review *review, struct change *change, const struct record *record)
+{
+    struct digest hosts = { 0 };
+    int r = has_recorded_content(review->layer_fd, &change->guest, &change->digest, record);
+
+    if (r != 0)
+        return MIN(r, 0);
+    if (S_ISDIR(change->guest.mode) && S_ISDIR(change->host.mode))
+        r = change->guest.mode == change->host.mode || change->guest.mode == record->stamp.mode ||
+            !S_ISDIR(record->stamp.mode);
+    else
+        r = sides_agree(review, change, &hosts);
+    if (r == 0) {
+        change->action = !change->guest.mode ? ACTION_DELETE : change->host.mode ? ACTION_MODIFY : ACTION_ADD;
+        r = host_is_unchanged(review, change, &hosts, record);
+        change->conflicts = r == 0;
+    }
+    return r < 0 ? r : 1;
+}
+
+static int open_side(int dir_fd, const char *name, const struct stamp *stamp, int *out)
+{
+    if (!S_ISDIR(stamp->mode))
+        return 0;
+    *out = tree_open_folder(dir_fd, name);
+    return *out == -ENOENT || *out == -ENOTDIR ? -ESTALE : MIN(*out, 0);
+}
+
+static int scan_folder(struct scan *scan, const struct place *parent, struct level *level);
+
+static int descend(struct scan *scan, const struct level *parent, const char *name, struct change *change,
+                   const struct record *record)
+{
+    AUTO_CLOSE int layer_fd = -1;
+    AUTO_CLOSE int host_fd = -1;
+    char mark = 0;
+    int r;
+
+    if ((r = open_side(parent->layer_fd, name, &change->guest, &layer_fd)) < 0 ||
+        (r = open_side(parent->host_fd, name, &change->host, &host_fd)) < 0)
+        return r;
+    if (layer_fd >= 0 && fgetxattr(layer_fd, FOLDER_OPAQUE_ATTRIBUTE, &mark, 1) < 0 && errno != ENODATA)
+        return -errno;
+    change->is_opaque = layer_fd >= 0 && (parent->is_opaque || mark == 'y');
+    /* A new folder may be opaque too. It deleted nothing, and neither does one that has been applied. */
+    change->clears = layer_fd < 0 || (change->is_opaque && S_ISDIR(record->stamp.mode) && !record->is_opaque);
+
+    struct level level = {
+        .layer_fd = layer_fd,
+        .host_fd = host_fd,
+        .depth = parent->depth + 1,
+        .omission = change->omission,
+        .is_opaque = change->is_opaque,
+        .is_in_the_way = parent->is_in_the_way || has_content(change->guest.mode),
+        .deletes = change->clears,
+    };
+    return scan_folder(scan, &parent->place, &level);
+}
+
+/* What happens to a folder depends on what happens in it. */
+static void conclude_folder(struct change *change, const struct record *record, bool has_due, bool has_omitted)
+{
+    if (!S_ISDIR(change->guest.mode) && has_omitted) {
+        if (change->guest.mode)
+            change->omission = OMIT_OCCUPIED;
+        else
+            change->action = ACTION_NONE;
+    }
+    /* The host removed a folder that the guest only passed through. */
+    if (S_ISDIR(change->guest.mode) && change->guest.mode == record->stamp.mode && !has_due)
+        change->action = ACTION_NONE;
+    change->is_implied = has_due && change->action != ACTION_MODIFY;
+}
+
+/* Takes a place in the list, which is -E2BIG past a limit. */
+static int reserve(struct scan *scan, const struct change *change)
+{
+    struct review *review = scan->review;
+
+    scan->path_bytes += buf_len(&scan->path);
+    scan->file_bytes += S_ISREG(change->guest.mode) && !is_too_large(&change->guest) ? change->guest.size : 0;
+    if (++scan->entry_count > REVIEW_MAX_ENTRIES || scan->path_bytes > REVIEW_MAX_PATH_BYTES ||
+        scan->file_bytes > REVIEW_MAX_TOTAL_GIB * GIB)
+        return -E2BIG;
+    if (helper_is_abandoned())
+        return -ECANCELED;
+
+    struct change *slot = APPEND(review->changes, review->count);
+    return slot && (slot->path = strdup(buf_string(&scan->path))) ? 0 : -ENOMEM;
+}
+
+static int scan_change(struct scan *scan, const struct level *level, const char *name, struct change *change,
+                       const struct record *record)
+{
+    struct review *review = scan->review;
+    size_t at = review->count, due_count = scan->due_count, omitted_count = scan->omitted_count;
+    int r = reserve(scan, change);
+
+    if (r < 0)
+        return r;
+    change->path = review->changes[at].path;
+    if ((r = compare(review, change, record)) <= 0) {
+        free(review->changes[--review->count].path);
+        return r;
+    }
+
+    bool are_folders = S_ISDIR(change->guest.mode) && S_ISDIR(change->host.mode);
+    if (change->action != ACTION_NONE || are_folders)
+        change->omission = choose_omission(scan, level, change, record);
+    if (scan->review->write_guard.shortage)
+        return scan->review->write_guard.shortage;
+    if (change->omission == OMIT_MOUNT || change->omission == OMIT_DEEP) {
+        /* It is not entered, so anything in it may have changed. */
+        change->action = change->action == ACTION_NONE ? ACTION_MODIFY : change->action;
+    } else if (change->omission ? are_folders : S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) {
+        if ((r = descend(scan, level, name, change, record)) < 0)
+            return r;
+        conclude_folder(change, record, scan->due_count > due_count, scan->omitted_count > omitted_count);
+    }
+    change->conflicts &= change_is_due(change);
+    scan->due_count += change_is_due(change);
+    scan->omitted_count += change->omission && change->action != ACTION_NONE;
+    review->changes[at] = *change;
+    return 0;
+}
+
+/* Either side may be NULL. */
+static int scan_entry(struct scan *scan, const struct level *level, const struct listed *layer,
+                      const struct listed *host)
+{
+    struct record *found = baseline_find(&scan->review->baseline, buf_string(&scan->path)), none = { 0 };
+    struct record *record = found ? found : &none;
+    struct change change = {
+        .place = level->place,
+        .is_whiteout = layer && layer->stamp.is_whiteout,
+        .is_in_the_way = level->is_in_the_way,
+    };
+
+    /* What the layer had and now lacks was deleted too: the guest needs no whiteout for what it made itself. */
+    if (!layer && !level->deletes && !(record->is_applied && record->stamp.mode))
+        return 0;
+    record->is_visited = true;
+    if (change.is_whiteout && record->is_applied && !record->stamp.mode)
+        return 0;
+    if (layer && !change.is_whiteout)
+        change.guest = layer->stamp;
+    if (host)
+        change.host = host->stamp;
+    change.clears = S_ISDIR(record->stamp.mode) && !S_ISDIR(change.guest.mode);
+    return scan_change(scan, level, layer ? layer->name : host->name, &change, record);
+}
+
+static bool is_own_draft(const struct review *review, const char *name)
+{
+    size_t len = strlen(review->draft_name);
+
+    return strncmp(name, review->draft_name, len) == 0 && (name[len] == '.' || name[len] == '\0');
+}
+
+/* Takes the next name off both listings. */
+static const char *pair_next(struct listing *layer, struct listing *host, const struct listed **in_layer,
+                             const struct listed **on_host)
+{
+    int order = !layer->count ? 1 : !host->count ? -1 : strcmp(layer->items->name, host->items->name);
+
+    *in_layer = *on_host = NULL;
+    if (order <= 0) {
+        *in_layer = layer->items++;
+        layer->count--;
+    }
+    if (order >= 0) {
+        *on_host = host->items++;
+        host->count--;
+    }
+    return order <= 0 ? (*in_layer)->name : (*on_host)->name;
+}
+
+static int scan_folder(struct scan *scan, const struct place *parent, struct level *level)
+{
+    AUTO_LISTING struct listing layer = { 0 };
+    AUTO_LISTING struct listing host = { 0 };
+    struct review *review = scan->review;
+    size_t path_len = buf_len(&scan->path);
+    int r;
+
+    if ((r = listing_read(level->layer_fd, &layer)) < 0 || (r = listing_read(level->host_fd, &host)) < 0 ||
+        (r = write_guard_enter(&review->write_guard, parent, buf_string(&scan->path), &layer, &host, &level->place)) < 0)
+        return r;
+    for (struct listing layer_left = layer, host_left = host; layer_left.count || host_left.count;) {
+        const struct listed *in_layer, *on_host;
+        const char *name = pair_next(&layer_left, &host_left, &in_layer, &on_host);
+
+        buf_printf(&scan->path, "%s%s", path_len ? "/" : "", name);
+        if (scan->path.failed)
+            r = -ENOMEM;
+        else if (on_host && is_own_draft(review, name))
+            r = strv_add(&review->drafts, buf_span(&scan->path));
+        else if (on_host || !span_starts(span_of(name), MIRROR_DRAFT))
+            r = scan_entry(scan, level, in_layer, on_host);
+        if (r < 0)
+            return r;
+        buf_truncate(&scan->path, path_len);
+    }
+    return 0;
+}
+
+int review_scan(struct review *review, struct error *error)
+{
+    struct level top = { .layer_fd = review->layer_fd, .host_fd = review->workspace_fd };
+    struct scan scan = { .review = review };
+    int r = scan_folder(&scan, &(struct place){ 0 }, &top);
+
+    if (r == -E2BIG)
+        r = error_refuse(error,
+                         "the sandbox changed too much to review, at %.200s: the limits are %d paths, %d in one "
+                         "folder, %zu MiB of names and %d GiB; remove what you do not need there",
+                         buf_string(&scan.path), REVIEW_MAX_ENTRIES, LISTING_MAX_ENTRIES, REVIEW_MAX_PATH_BYTES / MIB,
+                         REVIEW_MAX_TOTAL_GIB);
+    else if (r < 0)
+        r = review_fail(error, r, "compare", buf_string(&scan.path));
+    buf_free(&scan.path);
+    return r;
+}

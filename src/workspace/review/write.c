@@ -1,0 +1,320 @@
+/*
+ * Writes the due changes to the workspace, so that a kill or a power cut at any point loses nothing.
+ *
+ * Each file is made whole as a draft beside its place. Many drafts share one flush, and only then are they renamed.
+ * Each pass is on the disk before the next begins, and the caller saves its record after the last. If that never
+ * happens, the next scan finds that both sides agree on what was written.
+ */
+#include "base/fd.h"
+#include "base/flush.h"
+#include "proto/helper.h"
+#include "base/path.h"
+#include "base/tree.h"
+#include "workspace/review/review.h"
+
+#include <stdio.h>
+
+/* Past this, the drafts are put in place, as the old files take room until then. */
+#define DRAFTS_MAX_BYTES (256 * MIB)
+
+struct writer {
+    struct review *review;
+    struct flush flush;
+    size_t first_draft, draft_count; /* among the changes */
+    uint64_t draft_bytes;
+};
+
+/* At any point between them, git finds every object that a ref names, and a file that moved is in one place or both. */
+enum pass {
+    PASS_CLEAR,
+    PASS_WRITE,
+    PASS_POINT,
+    PASS_DELETE,
+};
+
+static enum pass pass_of(const struct change *change)
+{
+    if (change->action == ACTION_DELETE)
+        return change->is_in_the_way ? PASS_CLEAR : PASS_DELETE;
+    if (!S_ISDIR(change->guest.mode) && (change->place.role == ROLE_GIT || change->place.role == ROLE_REFS))
+        return PASS_POINT;
+    return PASS_WRITE;
+}
+
+struct draft {
+    char name[NAME_MAX];
+};
+
+static struct draft draft_of(const struct review *review, const struct change *change)
+{
+    struct draft draft;
+
+    snprintf(draft.name, sizeof(draft.name), "%s.%zu", review->draft_name, (size_t)(change - review->changes));
+    return draft;
+}
+
+static int open_parent(int root_fd, const char *path)
+{
+    AUTO_FREE char *folder = strndup(path, (size_t)(path_base(path) - path));
+
+    return folder ? tree_open(root_fd, folder, O_PATH | O_DIRECTORY) : -ENOMEM;
+}
+
+/* If the host's file is no longer the one that was seen, that shows before the rename. */
+static int keep_attributes(const struct review *review, int dir_fd, const struct change *change, int fd)
+{
+    AUTO_CLOSE int old_fd = tree_open(dir_fd, path_base(change->path), O_PATH);
+    struct stamp old;
+    int r = old_fd < 0 ? old_fd : stamp_take(old_fd, "", &old);
+
+    if (r < 0 || !S_ISREG(old.mode))
+        return r == -ENOENT ? 0 : r;
+    return attribute_proxy_keep(&review->attributes, old_fd, fd);
+}
+
+static int draft_file(struct writer *writer, int dir_fd, const char *draft, struct change *change)
+{
+    const struct review *review = writer->review;
+    AUTO_CLOSE int fd = openat(dir_fd, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int r = fd < 0 ? -errno : content_copy(review->layer_fd, change->path, &change->guest, fd, &change->digest);
+
+    if (r < 0 || fchown(fd, review->uid, review->gid) < 0)
+        return r < 0 ? r : -errno;
+    if (S_ISREG(change->host.mode) && (r = keep_attributes(review, dir_fd, change, fd)) < 0)
+        return r;
+    if (fchmod(fd, change->guest.mode & ACCESSPERMS) < 0)
+        return -errno;
+    flush_add(&writer->flush, fd);
+    return close(fd_take(&fd)) < 0 ? -errno : 0;
+}
+
+static int draft_link(const struct review *review, int dir_fd, const char *draft, struct change *change)
+{
+    AUTO_BUF struct buf target = { 0 };
+    int r = content_digest(review->layer_fd, change->path, &change->guest, &change->digest);
+
+    if (r < 0 || (r = content_read(review->layer_fd, change->path, &change->guest, &target)) < 0)
+        return r;
+    if (!digest_is_of(&change->digest, buf_span(&target)))
+        return -ESTALE;
+    if (symlinkat(buf_string(&target), dir_fd, draft) < 0 ||
+        fchownat(dir_fd, draft, review->uid, review->gid, AT_SYMLINK_NOFOLLOW) < 0)
+        return -errno;
+    return 0;
+}
+
+/* The other bits stay as the host has them, or hands them down. */
+static int set_folder_mode(int fd, uint32_t mode)
+{
+    struct stat status;
+
+    if (fstat(fd, &status) < 0 || fchmod(fd, (status.st_mode & (S_ISGID | S_ISVTX)) | (mode & ACCESSPERMS)) < 0)
+        return -errno;
+    return 0;
+}
+
+static int draft_folder(const struct review *review, int dir_fd, const char *draft, const struct change *change)
+{
+    AUTO_CLOSE int fd = mkdirat(dir_fd, draft, 0700) < 0 ? -errno : tree_open_folder(dir_fd, draft);
+
+    if (fd < 0)
+        return fd;
+    return fchown(fd, review->uid, review->gid) < 0 ? -errno : set_folder_mode(fd, change->guest.mode);
+}
+
+static int remove_draft(int dir_fd, const char *draft)
+{
+    if (unlinkat(dir_fd, draft, 0) == 0 || errno == ENOENT)
+        return 0;
+    return errno == EISDIR && unlinkat(dir_fd, draft, AT_REMOVEDIR) == 0 ? 0 : -errno;
+}
+
+/* As late as can be: the host does not stop for us. */
+static int check_host(int dir_fd, const struct change *change)
+{
+    struct stamp now;
+    int r = stamp_take(dir_fd, path_base(change->path), &now);
+
+    if (r < 0)
+        return r;
+    return stamp_equal(&now, &change->host) || (S_ISDIR(now.mode) && S_ISDIR(change->host.mode)) ? 0 : -ESTALE;
+}
+
+static int remove_hosts(int dir_fd, const struct change *change)
+{
+    if (unlinkat(dir_fd, path_base(change->path), S_ISDIR(change->host.mode) ? AT_REMOVEDIR : 0) == 0)
+        return 0;
+    return errno == ENOTEMPTY ? -ESTALE : -errno;
+}
+
+static void note_done(struct writer *writer, int dir_fd, struct change *change)
+{
+    flush_add_folder(&writer->flush, dir_fd);
+    change->is_done = true;
+}
+
+/* Leaves no draft, whatever happens. */
+static int put_in_place(struct writer *writer, int dir_fd, struct change *change)
+{
+    struct draft draft = draft_of(writer->review, change);
+    int r = check_host(dir_fd, change);
+
+    if (r == 0 && change->host.mode && S_ISDIR(change->host.mode) != S_ISDIR(change->guest.mode))
+        r = remove_hosts(dir_fd, change);
+    if (r == 0 && renameat(dir_fd, draft.name, dir_fd, path_base(change->path)) < 0)
+        r = -errno;
+    if (r < 0)
+        remove_draft(dir_fd, draft.name);
+    else
+        note_done(writer, dir_fd, change);
+    return r;
+}
+
+static int place_draft(struct writer *writer, struct change *change, bool is_wanted)
+{
+    const struct review *review = writer->review;
+    AUTO_CLOSE int dir_fd = open_parent(review->workspace_fd, change->path);
+
+    change->is_drafted = false;
+    if (dir_fd < 0 || !is_wanted)
+        return dir_fd < 0 ? dir_fd : remove_draft(dir_fd, draft_of(review, change).name);
+
+    int r = put_in_place(writer, dir_fd, change);
+    if (r != -ESTALE || !review->spares_conflicts)
+        return r;
+    /* The host has edited it since the scan. */
+    change->omission = OMIT_CONFLICT;
+    return 0;
+}
+
+/* Flushes the drafts and renames them. After the first failure, it removes the rest. */
+static int place_drafts(struct writer *writer, struct error *error)
+{
+    int r = writer->draft_count ? flush_wait(&writer->flush) : 0;
+
+    if (r < 0)
+        r = review_fail(error, r, "flush", "");
+    for (struct change *change = &writer->review->changes[writer->first_draft]; writer->draft_count; change++) {
+        if (!change->is_drafted)
+            continue;
+        writer->draft_count--;
+
+        int placed = place_draft(writer, change, r == 0);
+        if (r == 0 && placed < 0)
+            r = review_fail(error, placed, "write", change->path);
+    }
+    writer->draft_bytes = 0;
+    return r;
+}
+
+/* A file or a link is only drafted. */
+static int write_change(struct writer *writer, struct change *change)
+{
+    const struct review *review = writer->review;
+    AUTO_CLOSE int dir_fd = open_parent(review->workspace_fd, change->path);
+    struct draft draft = draft_of(review, change);
+    uint32_t mode = change->guest.mode;
+    int r;
+
+    if (dir_fd < 0)
+        return dir_fd;
+    if (change->action == ACTION_DELETE) {
+        if ((r = check_host(dir_fd, change)) == 0 && (r = remove_hosts(dir_fd, change)) == 0)
+            note_done(writer, dir_fd, change);
+        return r;
+    }
+    if (S_ISDIR(mode) && S_ISDIR(change->host.mode)) {
+        AUTO_CLOSE int fd = tree_open_folder(dir_fd, path_base(change->path));
+
+        if ((r = fd < 0 ? fd : set_folder_mode(fd, mode)) == 0)
+            note_done(writer, fd, change);
+        return r;
+    }
+    r = S_ISDIR(mode)   ? draft_folder(review, dir_fd, draft.name, change)
+        : S_ISLNK(mode) ? draft_link(review, dir_fd, draft.name, change)
+                        : draft_file(writer, dir_fd, draft.name, change);
+    if (r < 0)
+        remove_draft(dir_fd, draft.name);
+    if (r < 0 || S_ISDIR(mode))
+        return r < 0 ? r : put_in_place(writer, dir_fd, change);
+    if (writer->draft_count++ == 0)
+        writer->first_draft = (size_t)(change - review->changes);
+    writer->draft_bytes += change->guest.size;
+    change->is_drafted = true;
+    return 0;
+}
+
+static int write_one(struct writer *writer, struct change *change, struct error *error)
+{
+    int r = helper_is_abandoned() ? -ECANCELED : write_change(writer, change);
+
+    /* The files that the drafts replace may make room. */
+    if ((r == -ENOSPC || r == -EDQUOT) && writer->draft_count) {
+        if ((r = place_drafts(writer, error)) < 0)
+            return r;
+        r = write_change(writer, change);
+    }
+    if (r < 0)
+        return review_fail(error, r, change->action == ACTION_DELETE ? "delete" : "write", change->path);
+    return writer->draft_bytes >= DRAFTS_MAX_BYTES ? place_drafts(writer, error) : 0;
+}
+
+static int write_pass(struct writer *writer, enum pass pass, struct error *error)
+{
+    struct review *review = writer->review;
+    bool is_backwards = pass == PASS_CLEAR || pass == PASS_DELETE;
+    int r = 0;
+
+    for (size_t i = 0; i < review->count && r == 0; i++) {
+        struct change *change = &review->changes[is_backwards ? review->count - 1 - i : i];
+
+        if (change_is_due(change) && pass_of(change) == pass)
+            r = write_one(writer, change, error);
+    }
+
+    /* After a failure too, for what is whole. */
+    int placed = place_drafts(writer, r < 0 ? NULL : error), flushed = flush_wait(&writer->flush);
+    for (size_t i = 0; i < review->count && flushed < 0; i++)
+        review->changes[i].is_done = false;
+    return r < 0 ? r : placed < 0 ? placed : flushed < 0 ? review_fail(error, flushed, "flush", "") : 0;
+}
+
+int review_write(struct review *review, struct error *error)
+{
+    struct writer writer = { review };
+    int r = 0;
+
+    for (size_t i = 0; i < review->drafts.count; i++) {
+        const char *path = review->drafts.items[i];
+        AUTO_CLOSE int fd = open_parent(review->workspace_fd, path);
+
+        if ((r = fd < 0 ? fd : remove_draft(fd, path_base(path))) < 0)
+            return review_fail(error, r, "remove the earlier draft", path);
+    }
+    for (enum pass pass = PASS_CLEAR; pass <= PASS_DELETE && r == 0; pass++)
+        r = write_pass(&writer, pass, error);
+    return r;
+}
+
+int review_flush_layer(const struct review *review, struct error *error)
+{
+    struct flush flush = { 0 };
+
+    for (const struct change *change = review->changes; change < review->changes + review->count; change++) {
+        bool is_file = S_ISREG(change->guest.mode);
+
+        if (change->omission || (!is_file && change->action == ACTION_NONE))
+            continue;
+
+        /* What a running guest has removed meanwhile is a change for the next scan. */
+        AUTO_CLOSE int dir_fd = open_parent(review->layer_fd, change->path);
+        AUTO_CLOSE int fd = is_file ? content_open(review->layer_fd, change->path, &change->guest) : -1;
+        if (dir_fd >= 0)
+            flush_add_folder(&flush, dir_fd);
+        if (fd >= 0)
+            flush_add(&flush, fd);
+    }
+
+    int r = flush_wait(&flush);
+    return r < 0 ? error_set(error, r, "flush the sandbox's changes to the disk") : 0;
+}

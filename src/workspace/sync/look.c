@@ -1,0 +1,340 @@
+/* Finds what both sides have now, and what git ignores. Only this side's patterns and indexes count. */
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/tree.h"
+#include "workspace/git/git.h"
+#include "proto/helper_requests.h"
+#include "workspace/sync/sync.h"
+
+#include <sha2.h>
+
+void node_want(struct node *node)
+{
+    for (; node && !node->is_wanted; node = node->parent)
+        node->is_wanted = true;
+}
+
+/* False if it is too long. */
+static bool whole_path(const struct sync *sync, const struct node *node, char *out)
+{
+    return path_join(out, sync->workspace, span_of(node_path(node).text));
+}
+
+/* Later patterns win, so a file's go after those that are there. As in git, a link has none. */
+static void add_patterns(struct ignore *rules, const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    AUTO_CLOSE int fd = path_join(path, folder, span_of(name)) ? tree_open_real(path, O_RDONLY | O_NONBLOCK) : -1;
+    AUTO_BUF struct buf text = { 0 };
+    struct stat status;
+
+    if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && fd_read_all(fd, &text, IGNORE_MAX_BYTES) == 0)
+        buf_printf(&rules->text, "%s\n", buf_string(&text));
+    rules->text.failed |= text.failed || errno_is_scarcity(-fd);
+}
+
+static void begin_rules(struct ignore *rules, const struct ignore *outer, const char *folder)
+{
+    rules->outer = outer;
+    rules->folder_len = strlen(folder) + (folder[1] != '\0');
+}
+
+/* `folder` is the node's own path, at or below the top of the repository. */
+static int want_tracked(struct sync *sync, struct node *node, const char *folder, const struct repository *repository)
+{
+    AUTO(git_index_free) struct git_index index = { 0 };
+    AUTO_BUF struct buf bytes = { 0 };
+    const char *prefix = path_below(folder, repository->tree);
+    struct node *tracked;
+    int r;
+
+    if (errno_is_scarcity(-(r = git_open_index(repository, "index", &bytes, &index))))
+        return r;
+    while (git_index_next(&index)) {
+        const char *path = buf_string(&index.path);
+
+        if (prefix[0] && !path_within(path, prefix))
+            continue;
+
+        r = sync_state_path(&sync->sync_state, node, span_of(prefix[0] ? path_below(path, prefix) : path), &tracked);
+        if (r == 0)
+            node_want(tracked);
+        else if (r != -EINVAL && r != -ELOOP)
+            return r;
+    }
+    return 0;
+}
+
+/* A workspace may be a part of a repository. */
+static int enter_from_above(struct sync *sync)
+{
+    struct node *root = &sync->sync_state.root;
+    struct repository repository;
+    char folder[PATH_MAX];
+
+    if (!git_find(sync->workspace, &repository) || !path_within(sync->workspace, repository.tree) ||
+        strcmp(sync->workspace, repository.tree) == 0)
+        return repository.shortage;
+    span_copy(span_of(repository.tree), folder, sizeof(folder));
+    for (struct span rest = span_of(path_below(sync->workspace, repository.tree)); rest.len;) {
+        struct ignore *rules = APPEND(sync->outer_rules, sync->outer_count);
+
+        if (!rules)
+            return -ENOMEM;
+        begin_rules(rules, NULL, folder);
+        if (sync->outer_count == 1)
+            add_patterns(rules, repository.common, "info/exclude");
+        add_patterns(rules, folder, ".gitignore");
+        if (rules->text.failed)
+            return -ENOMEM;
+        path_join(folder, folder, span_next(&rest, '/'));
+    }
+    for (size_t i = 0; i < sync->outer_count; i++) {
+        sync->outer_rules[i].outer = root->rules;
+        root->rules = &sync->outer_rules[i];
+    }
+    return want_tracked(sync, root, sync->workspace, &repository);
+}
+
+static bool lists(const struct listing *listing, const char *name)
+{
+    for (size_t i = 0; i < listing->count; i++)
+        if (strcmp(listing->items[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+static int enter(struct sync *sync, struct node *node, const struct listing *listing)
+{
+    char folder[PATH_MAX], entry[PATH_MAX];
+    struct repository repository;
+
+    repository.shortage = 0;
+    if (node->is_in_git || !whole_path(sync, node, folder))
+        return 0;
+    node->is_repository = lists(listing, ".git") && path_join(entry, folder, SPAN(".git")) &&
+                          git_open(entry, &repository) && strcmp(repository.tree, folder) == 0;
+    begin_rules(&node->own_rules, node->is_repository ? NULL : node->rules, folder);
+    if (node->is_repository)
+        add_patterns(&node->own_rules, repository.common, "info/exclude");
+    if (lists(listing, ".gitignore"))
+        add_patterns(&node->own_rules, folder, ".gitignore");
+    if (repository.shortage < 0 || node->own_rules.text.failed)
+        return repository.shortage < 0 ? repository.shortage : -ENOMEM;
+    if (node->is_repository || buf_len(&node->own_rules.text))
+        node->rules = &node->own_rules;
+    return node->is_repository ? want_tracked(sync, node, folder, &repository) : 0;
+}
+
+static void classify(struct sync *sync, struct node *node, bool is_folder)
+{
+    const struct node *parent = node->parent;
+    char path[PATH_MAX];
+
+    node->rules = parent->rules;
+    node->is_guarded |= parent->is_guarded;
+    node->is_shown |= parent->is_shown;
+    node->is_in_git = parent->is_in_git || strcmp(node->name, ".git") == 0;
+    node->is_excluded = !node->is_shown && ((parent->is_excluded && !parent->is_repository) ||
+                                            (!node->is_in_git && node->rules && whole_path(sync, node, path) &&
+                                             ignore_matches(node->rules, path, is_folder)));
+    node->is_skipped = node->is_excluded && !node->is_wanted;
+}
+
+/* Returns 0 with a NULL node for what is passed over. */
+static int find_child(struct sync *sync, struct node *parent, struct span name, struct node **out)
+{
+    int r = clock_is_due(sync->frame_io.deadline_ms) ? -ETIMEDOUT : 0;
+
+    *out = NULL;
+    if (r < 0 || span_starts(name, MIRROR_DRAFT))
+        return r;
+    if ((r = sync_state_child(&sync->sync_state, parent, name, out)) != -ELOOP)
+        return r == -EINVAL ? -EPROTO : r;
+    if (!parent->is_pinned)
+        sync_mention(sync, REASON_DEEP, parent);
+    for (; parent; parent = parent->parent)
+        parent->is_pinned = true;
+    return 0;
+}
+
+/* It stands for the content, so that a new placeholder is sent and an edit of the real file is not. */
+static struct stamp stamp_of_stand_in(const struct node *node)
+{
+    struct stamp stamp = { .mode = S_IFREG | 0644, .size = node->stand_in.len };
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    SHA2_CTX context;
+
+    SHA256Init(&context);
+    if (node->stand_in.len)
+        SHA256Update(&context, (const uint8_t *)node->stand_in.data, node->stand_in.len);
+    SHA256Final(digest, &context);
+    memcpy(&stamp.inode, digest, sizeof(stamp.inode));
+    return stamp;
+}
+
+/* 0 where the file system does not keep it. */
+static uint64_t birth_ns(int dir_fd, const char *name)
+{
+    struct statx status;
+
+    if (statx(dir_fd, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, STATX_BTIME, &status) < 0 ||
+        !(status.stx_mask & STATX_BTIME))
+        return 0;
+    return (uint64_t)status.stx_btime.tv_sec * 1000000000 + status.stx_btime.tv_nsec;
+}
+
+static bool is_veiled(const struct sync_state *sync_state, int dir_fd, const char *name, const struct stamp *stamp)
+{
+    for (size_t i = 0; i < sync_state->veil_count; i++) {
+        const struct veil *veil = &sync_state->veils[i];
+
+        if (veil->inode == stamp->inode &&
+            (veil->born_ns ? veil->born_ns == birth_ns(dir_fd, name) : veil->modified_ns == stamp->modified_ns))
+            return true;
+    }
+    return false;
+}
+
+/* A jail's mask follows its file, and lasts whatever the guest does to the next search. Guards are only names. */
+static int add_veil(struct sync_state *sync_state, const struct node *node, int dir_fd, const struct stamp *stamp)
+{
+    if (is_veiled(sync_state, dir_fd, node->name, stamp))
+        return 0;
+
+    struct veil *veil = APPEND(sync_state->veils, sync_state->veil_count);
+    if (!veil)
+        return -ENOMEM;
+    /* An edit may take the credentials out of a file that was only blanked. */
+    *veil = (struct veil){ stamp->inode, node->stand_in.len ? 0 : birth_ns(dir_fd, node->name), stamp->modified_ns };
+    return 0;
+}
+
+static int look_in(struct sync *sync, struct node *node, int fd);
+
+static int look_at(struct sync *sync, struct node *node, int dir_fd, const struct stamp *stamp)
+{
+    bool is_folder = S_ISDIR(stamp->mode);
+
+    node->near_now = *stamp;
+    classify(sync, node, is_folder);
+    /* A running guest keeps a file that it made itself, although the name has it hidden now. */
+    if (node->is_hidden && (is_folder || (sync->flags & SYNC_RESET) || node_changed_near(node))) {
+        if (!is_folder)
+            node->near_now = stamp_of_stand_in(node);
+        return add_veil(&sync->sync_state, node, dir_fd, stamp);
+    }
+    if (!node->is_hidden && !node->is_skipped && is_veiled(&sync->sync_state, dir_fd, node->name, stamp)) {
+        node->is_skipped = true;
+        if (!(sync->flags & SYNC_PULL))
+            sync_mention(sync, REASON_VEILED, node);
+    }
+    if (!is_folder && !S_ISREG(stamp->mode) && !S_ISLNK(stamp->mode))
+        node->is_skipped = true;
+    else if (!is_folder && !node->is_skipped)
+        sync->safe_ms = stamp_raise_safe_time(stamp, sync->safe_ms);
+    if (!is_folder || node->is_skipped)
+        return 0;
+
+    AUTO_CLOSE int fd = tree_open_folder(dir_fd, node->name);
+    int r = fd < 0 ? fd : look_in(sync, node, fd);
+    if (r != -EACCES && r != -ENOENT && r != -ENOTDIR)
+        return r;
+    node->is_skipped = true;
+    if (r == -EACCES)
+        sync_mention(sync, REASON_UNREADABLE, node);
+    return 0;
+}
+
+static int look_in(struct sync *sync, struct node *node, int fd)
+{
+    AUTO_LISTING struct listing listing = { 0 };
+    struct node *child;
+    int r;
+
+    if ((r = listing_read(fd, &listing)) < 0 || (r = enter(sync, node, &listing)) < 0)
+        return r;
+    node->is_read_only = !(sync->flags & SYNC_APART) && faccessat(fd, ".", W_OK, AT_EACCESS) < 0;
+    for (size_t i = 0; i < listing.count && r == 0; i++)
+        if ((r = find_child(sync, node, span_of(listing.items[i].name), &child)) == 0 && child)
+            r = look_at(sync, child, fd, &listing.items[i].stamp);
+    return r;
+}
+
+int sync_look_near(struct sync *sync, struct error *error)
+{
+    struct node *root = &sync->sync_state.root;
+    int r = enter_from_above(sync);
+
+    root->near_now.mode = root->far_now.mode = S_IFDIR;
+    root->near.mode = root->far.mode = S_IFDIR;
+    if (r == 0 && !root->is_hidden)
+        r = look_in(sync, root, sync->workspace_fd);
+    return r < 0 ? sync_fail(r, error) : 0;
+}
+
+static int take_entry(struct sync *sync, struct node *parent, struct reader *body)
+{
+    struct mirror_stamp stamp = mirror_get_stamp(body);
+    struct node *node;
+
+    if (body->failed || !(S_ISREG(stamp.mode) || S_ISDIR(stamp.mode) || S_ISLNK(stamp.mode)))
+        return -EPROTO;
+
+    int r = find_child(sync, parent, body->rest, &node);
+    if (r < 0 || !node)
+        return r;
+    node->far_now = stamp;
+    if (!node->near_now.mode)
+        classify(sync, node, S_ISDIR(stamp.mode));
+    return 0;
+}
+
+static int take_listing(struct sync *sync, struct node *node, void *context)
+{
+    bool is_wanted = S_ISDIR(node->far_now.mode) && !node->is_skipped;
+    struct reader body;
+    int r;
+
+    (void)context;
+    for (size_t count = 0; (r = frame_io_get(&sync->frame_io, &body)) == MIRROR_ENTRY; count++)
+        if ((r = count == LISTING_MAX_ENTRIES ? -E2BIG : is_wanted ? take_entry(sync, node, &body) : 0) < 0)
+            return r;
+    if (r != MIRROR_END)
+        return r < 0 ? r : -EPROTO;
+    /* A folder that could not be listed is not an empty one. */
+    if (wire_get_u16(&body) && is_wanted) {
+        node->is_skipped = node->is_unlisted = true;
+        node->is_excluded = false;
+        sync_mention(sync, REASON_UNREADABLE, node);
+    }
+    return 0;
+}
+
+/* A folder that was there is asked for before its parent's listing has come, which saves a round trip for each level.
+ */
+static int ask_for_listings(struct sync *sync, struct node *node, bool is_first_round)
+{
+    int r = 0;
+
+    if (node->is_skipped || !S_ISDIR(is_first_round ? node->far.mode : node->far_now.mode))
+        return 0;
+    if (!node->is_asked)
+        r = sync_ask(sync, MIRROR_LIST, node);
+    node->is_asked = true;
+    for (size_t i = 0; i < node->count && r == 0; i++)
+        r = ask_for_listings(sync, node->children[i], is_first_round);
+    return r;
+}
+
+int sync_look_far(struct sync *sync, struct error *error)
+{
+    struct node *root = &sync->sync_state.root;
+    int r = ask_for_listings(sync, root, true);
+
+    while (r == 0 && sync->batch_count && (r = sync_go(sync, take_listing, NULL)) == 0)
+        r = ask_for_listings(sync, root, false);
+    if (r == 0 && root->is_skipped)
+        return error_refuse(error, "the other machine cannot read its copy of the workspace; check its store");
+    return r < 0 ? sync_fail(r, error) : 0;
+}

@@ -1,0 +1,224 @@
+/* The file is MAGIC, the veils, then the nodes that keep anything, each after its parent. */
+#include "workspace/sync/state.h"
+
+#include "base/fd.h"
+#include "workspace/helper/requests.h"
+
+#include <limits.h>
+
+#define FILE_MAX_BYTES (500 * MIB)
+#define MAGIC "hushbox ledger 2\n"
+
+enum {
+    FLAG_LINKED = 1,
+    FLAG_DIGEST = 2,
+    FLAG_DIFFERS = 4,
+    FLAG_LEFT_THERE = 8,
+};
+
+static void node_free(struct node *node)
+{
+    while (node->count) {
+        node_free(node->children[--node->count]);
+        free(node->children[node->count]);
+    }
+    free(node->children);
+    free(node->name);
+    buf_free(&node->own_rules.text);
+}
+
+void sync_state_free(struct sync_state *sync_state)
+{
+    node_free(&sync_state->root);
+    free(sync_state->veils);
+    *sync_state = (struct sync_state){ 0 };
+}
+
+/* The place of the first child that is not before `name`. */
+static size_t locate(const struct node *parent, const char *name)
+{
+    size_t low = 0, high = parent->count;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if (strcmp(parent->children[middle]->name, name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+int sync_state_child(struct sync_state *sync_state, struct node *parent, struct span name, struct node **out)
+{
+    size_t path_len = parent->path_len + (parent->depth > 0) + name.len;
+    char text[NAME_MAX + 1];
+
+    if (!span_copy(name, text, sizeof(text)) || !text[0] || strchr(text, '/') || span_is(name, ".") ||
+        span_is(name, ".."))
+        return -EINVAL;
+
+    size_t at = locate(parent, text);
+    if (at < parent->count && strcmp(parent->children[at]->name, text) == 0) {
+        *out = parent->children[at];
+        return 0;
+    }
+    if (parent->depth == TREE_MAX_DEPTH || path_len >= sizeof(struct node_path))
+        return -ELOOP;
+    if (sync_state->node_count == SYNC_STATE_MAX_NODES || parent->count == SYNC_STATE_MAX_CHILDREN)
+        return -E2BIG;
+
+    AUTO_FREE struct node *node = malloc(sizeof(*node));
+    AUTO_FREE char *copy = strdup(text);
+    if (!node || !copy || !array_append(&parent->children, &parent->count, sizeof(struct node *)))
+        return -ENOMEM;
+    *node = (struct node){ .name = TAKE(copy), .parent = parent, .path_len = path_len, .depth = parent->depth + 1 };
+    memmove(parent->children + at + 1, parent->children + at, (parent->count - 1 - at) * sizeof(struct node *));
+    *out = parent->children[at] = TAKE(node);
+    sync_state->node_count++;
+    return 0;
+}
+
+int sync_state_path(struct sync_state *sync_state, struct node *from, struct span path, struct node **out)
+{
+    int r = 0;
+
+    for (*out = from; path.len && r == 0;)
+        r = sync_state_child(sync_state, *out, span_next(&path, '/'), out);
+    return r;
+}
+
+struct node_path node_path(const struct node *node)
+{
+    struct node_path path;
+
+    path.text[node->path_len] = '\0';
+    for (; node->parent; node = node->parent) {
+        size_t len = strlen(node->name);
+
+        memcpy(path.text + node->path_len - len, node->name, len);
+        if (node->depth > 1)
+            path.text[node->parent->path_len] = '/';
+    }
+    return path;
+}
+
+bool node_changed_near(const struct node *node)
+{
+    return S_ISDIR(node->near.mode) ? node->near.mode != node->near_now.mode
+                                    : !stamp_equal(&node->near, &node->near_now);
+}
+
+bool node_changed_far(const struct node *node)
+{
+    const struct mirror_stamp *then = &node->far, *now = &node->far_now;
+
+    return then->mode != now->mode ||
+           (!S_ISDIR(then->mode) && (then->inode != now->inode || then->size != now->size ||
+                                     then->modified_ns != now->modified_ns || then->changed_ns != now->changed_ns));
+}
+
+void node_forget(struct node *node)
+{
+    node->near = (struct stamp){ 0 };
+    node->far = (struct mirror_stamp){ 0 };
+    node->digest.is_known = node->differs = node->is_left_there = false;
+    for (size_t i = 0; i < node->count; i++)
+        node_forget(node->children[i]);
+}
+
+/* Returns whether it wrote anything. */
+static bool put_node(struct buf *out, const struct node *node)
+{
+    const struct stamp *near = &node->near;
+    size_t start = buf_len(out);
+    bool is_kept = near->mode || node->far.mode || node->is_left_there;
+
+    wire_put_u16(out, (uint16_t)node->depth);
+    wire_put_blob(out, span_of(node->name));
+    wire_put_u8(out, (uint8_t)(near->is_linked * FLAG_LINKED | node->digest.is_known * FLAG_DIGEST |
+                               node->differs * FLAG_DIFFERS | node->is_left_there * FLAG_LEFT_THERE));
+    mirror_put_stamp(
+        out, &(struct mirror_stamp){ near->mode, near->inode, near->size, near->modified_ns, near->changed_ns });
+    mirror_put_stamp(out, &node->far);
+    buf_add(out, span_make(node->digest.bytes, node->digest.is_known ? sizeof(node->digest.bytes) : 0));
+    for (size_t i = 0; i < node->count; i++)
+        is_kept |= put_node(out, node->children[i]);
+    if (!is_kept)
+        buf_truncate(out, start);
+    return is_kept;
+}
+
+int sync_state_save(const struct sync_state *sync_state, int folder_fd)
+{
+    AUTO_BUF struct buf bytes = { 0 };
+    AUTO_BUF struct buf saved = { 0 };
+
+    buf_add_string(&bytes, MAGIC);
+    wire_put_u64(&bytes, sync_state->veil_count);
+    for (size_t i = 0; i < sync_state->veil_count; i++) {
+        wire_put_u64(&bytes, sync_state->veils[i].inode);
+        wire_put_u64(&bytes, sync_state->veils[i].born_ns);
+        wire_put_u64(&bytes, sync_state->veils[i].modified_ns);
+    }
+    for (size_t i = 0; i < sync_state->root.count; i++)
+        put_node(&bytes, sync_state->root.children[i]);
+    /* Most commands change nothing, and then need not wait for the disk. */
+    if (!bytes.failed && file_read(folder_fd, FOLDER_SYNC_STATE, &saved, buf_len(&bytes)) == 0 &&
+        span_equal(buf_span(&saved), buf_span(&bytes)))
+        return 0;
+    return bytes.failed ? -ENOMEM : file_replace(folder_fd, FOLDER_SYNC_STATE, buf_span(&bytes), 0600);
+}
+
+static void get_node(struct reader *reader, struct node *node)
+{
+    uint8_t flags = wire_get_u8(reader);
+    struct mirror_stamp near = mirror_get_stamp(reader);
+
+    node->near = (struct stamp){ near.mode,        near.inode,      near.size,
+                                 near.modified_ns, near.changed_ns, .is_linked = flags & FLAG_LINKED };
+    node->far = mirror_get_stamp(reader);
+    node->differs = flags & FLAG_DIFFERS;
+    node->is_left_there = flags & FLAG_LEFT_THERE;
+    node->digest.is_known = flags & FLAG_DIGEST;
+
+    struct span digest = wire_get_bytes(reader, node->digest.is_known ? sizeof(node->digest.bytes) : 0);
+    memcpy(node->digest.bytes, digest.data, digest.len);
+}
+
+static int get_veils(struct reader *reader, struct sync_state *sync_state)
+{
+    for (uint64_t left = wire_get_u64(reader); left && !reader->failed; left--) {
+        struct veil *veil = APPEND(sync_state->veils, sync_state->veil_count);
+
+        if (!veil)
+            return -ENOMEM;
+        veil->inode = wire_get_u64(reader);
+        veil->born_ns = wire_get_u64(reader);
+        veil->modified_ns = wire_get_u64(reader);
+    }
+    return 0;
+}
+
+int sync_state_load(struct sync_state *sync_state, int folder_fd)
+{
+    AUTO_BUF struct buf bytes = { 0 };
+    struct node *node = &sync_state->root;
+    int r = file_read(folder_fd, FOLDER_SYNC_STATE, &bytes, FILE_MAX_BYTES);
+    struct reader reader = reader_of(buf_span(&bytes));
+
+    if (r == 0)
+        r = span_is(wire_get_bytes(&reader, strlen(MAGIC)), MAGIC) ? get_veils(&reader, sync_state) : -EBADMSG;
+    while (r == 0 && reader.rest.len && !reader.failed) {
+        unsigned depth = wire_get_u16(&reader);
+
+        while (node->parent && node->depth >= depth)
+            node = node->parent;
+        if (node->depth + 1 != depth)
+            return -EBADMSG;
+        if ((r = sync_state_child(sync_state, node, wire_get_blob(&reader), &node)) == 0)
+            get_node(&reader, node);
+    }
+    return reader.failed ? -EBADMSG : r;
+}
