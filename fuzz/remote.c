@@ -10,8 +10,8 @@ static void check_word(const char *word)
 
 static void fuzz(struct span input)
 {
-    AUTO(link_facts_free) struct link_facts facts = { 0 };
-    AUTO(link_facts_free) struct link_facts again = { 0 };
+    AUTO(remote_facts_free) struct remote_facts facts = { 0 };
+    AUTO(remote_facts_free) struct remote_facts again = { 0 };
     AUTO_BUF struct buf first = { 0 };
     AUTO_BUF struct buf second = { 0 };
     struct reader reader = reader_of(input);
@@ -24,13 +24,13 @@ static void fuzz(struct span input)
         check_word(host.user);
         check_word(host.port);
     }
-    if (link_find_greeting(input, &version, &rest))
-        REQUIRE(!span_has(version, '\n') && version.len + strlen(LINK_GREETING) + rest.len < input.len);
-    if (!link_get_facts(&reader, &facts))
+    if (remote_find_greeting(input, &version, &rest))
+        REQUIRE(!span_has(version, '\n') && version.len + strlen(REMOTE_GREETING) + rest.len < input.len);
+    if (!remote_get_facts(&reader, &facts))
         return;
-    link_put_facts(&first, &facts);
+    remote_put_facts(&first, &facts);
     reader = reader_of(buf_span(&first));
-    REQUIRE(link_get_facts(&reader, &again) && again.folder[0] == '/');
-    link_put_facts(&second, &again);
+    REQUIRE(remote_get_facts(&reader, &again) && again.folder[0] == '/');
+    remote_put_facts(&second, &again);
     REQUIRE(same(&first, &second));
 }

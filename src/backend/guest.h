@@ -25,7 +25,7 @@ struct guest {
     /* From the start. */
     int channel_fd;
     struct capture capture;
-    bool is_distant;    /* its network crosses the channel, so it leaves `capture` empty but for `redirect_errno` */
+    bool is_tunnelled;  /* its network crosses the channel, so it leaves `capture` empty but for `redirect_errno` */
     bool caches_writes; /* files that are to last need a FRAME_HALT before its end */
     uint64_t told_memory_kills;
     bool has_one_id;

@@ -1,7 +1,7 @@
 /* The commands in a sandbox: its main one, with which it ends, and those of exec. */
 #include "base/clock.h"
-#include "keeper/sandbox.h"
 #include "credential/variables.h"
+#include "keeper/sandbox.h"
 #include "spec/where.h"
 
 #include <signal.h>
@@ -282,8 +282,8 @@ static void part_with_client(struct sandbox *sandbox, struct command *command, c
 
 bool commands_await_output(const struct sandbox *sandbox, uint32_t id)
 {
-    return sandbox->guest.is_distant && (channel_awaits_end(&sandbox->channel, id + STDOUT_FILENO) ||
-                                         channel_awaits_end(&sandbox->channel, id + STDERR_FILENO));
+    return sandbox->guest.is_tunnelled && (channel_awaits_end(&sandbox->channel, id + STDOUT_FILENO) ||
+                                           channel_awaits_end(&sandbox->channel, id + STDERR_FILENO));
 }
 
 static void announce_end(struct sandbox *sandbox, struct command *command)
@@ -327,10 +327,10 @@ static void conclude(struct sandbox *sandbox, struct command *command, const str
     if (command->is_concluded)
         return;
     command->is_concluded = true;
-    if (command->deadline_ms && sandbox->guest.is_distant)
+    if (command->deadline_ms && sandbox->guest.is_tunnelled)
         command->output_deadline_ms = MAX(command->deadline_ms, clock_now_ms()) + SANDBOX_GRACE_MS;
     /* The end of these is told only after the end of their output, which must not wait for a reader. */
-    if (command->is_main || sandbox->guest.is_distant) {
+    if (command->is_main || sandbox->guest.is_tunnelled) {
         channel_expect_end(&sandbox->channel, command->id + STDOUT_FILENO);
         channel_expect_end(&sandbox->channel, command->id + STDERR_FILENO);
     }

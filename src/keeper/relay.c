@@ -2,10 +2,10 @@
  * A keeper at the far end of --host. It starts a backend and passes the guest's channel on, with the guest's network
  * added where the agent does not carry that itself. The caller's keeper has the commands, the gateway and the secrets.
  */
-#include "base/clock.h"
-#include "net/tunnel.h"
-#include "keeper/sandbox.h"
 #include "backend/remote/remote.h"
+#include "base/clock.h"
+#include "keeper/sandbox.h"
+#include "net/tunnel.h"
 
 struct relay {
     struct sandbox *sandbox; /* whose channel leads to the agent */
@@ -34,7 +34,7 @@ static int send_facts(struct sandbox *sandbox, const struct client *owner, struc
         strv_set(&guest->variables, SPAN("LOGNAME"), span_of(user));
     }
 
-    struct link_facts facts = {
+    struct remote_facts facts = {
         .uid = guest->uid,
         .gid = guest->gid,
         .redirect_errno = guest->capture.redirect_errno,
@@ -49,7 +49,7 @@ static int send_facts(struct sandbox *sandbox, const struct client *owner, struc
     };
     memcpy(facts.home, guest->home, sizeof(facts.home));
     memcpy(facts.folder, guest->folder, sizeof(facts.folder));
-    link_put_facts(&body, &facts);
+    remote_put_facts(&body, &facts);
     if (body.failed || guest->variables.failed)
         return error_memory(error);
     clients_tell_started(sandbox);
@@ -75,7 +75,7 @@ static int start(struct relay *relay, struct client *owner, int caller_fd, struc
     relay->guest_tunnel.capture = guest->capture;
     guest->capture.count = 0;
     sandbox->channel.last_passed_id = UINT32_MAX;
-    relay->caller.last_passed_id = guest->is_distant ? UINT32_MAX : CHANNEL_FIRST_TUNNEL_ID - 1;
+    relay->caller.last_passed_id = guest->is_tunnelled ? UINT32_MAX : CHANNEL_FIRST_TUNNEL_ID - 1;
     sandbox->next_attention_ms = guest->attention_interval_ms ? clock_now_ms() : 0;
     return 0;
 }
@@ -88,9 +88,10 @@ static int pass_to_guest(struct relay *relay)
 
     while ((r = channel_next(&relay->caller, &frame)) > 0) {
         /* A backend that has the guest's sockets made those of FRAME_LISTEN too, from the rules that it was given. */
-        if (sandbox->guest.is_distant || (frame.type != FRAME_DATAGRAM && frame.type != FRAME_LISTEN))
+        if (sandbox->guest.is_tunnelled || (frame.type != FRAME_DATAGRAM && frame.type != FRAME_LISTEN))
             channel_send(&sandbox->channel, frame.type, frame.id, frame.body);
-        else if (frame.type == FRAME_DATAGRAM && (r = guest_tunnel_take_frame(&relay->guest_tunnel, &relay->caller, &frame)) < 0)
+        else if (frame.type == FRAME_DATAGRAM &&
+                 (r = guest_tunnel_take_frame(&relay->guest_tunnel, &relay->caller, &frame)) < 0)
             break;
     }
     relay->has_lost_caller = r < 0;

@@ -70,9 +70,9 @@ static int take_frame(struct sandbox *sandbox, const struct frame *frame)
     if (frame->type == FRAME_EMPTY && (sandbox->stop_deadline_ms || sandbox->ending.has_begun)) {
         sandbox->is_empty = true;
         ports_close(sandbox);
-    } else if (frame->type == FRAME_PONG && sandbox->guest.is_distant) {
+    } else if (frame->type == FRAME_PONG && sandbox->guest.is_tunnelled) {
         sandbox->unanswered_pings = 0;
-    } else if (frame->type == FRAME_MEMORY_KILLS && sandbox->guest.is_distant) {
+    } else if (frame->type == FRAME_MEMORY_KILLS && sandbox->guest.is_tunnelled) {
         sandbox->guest.told_memory_kills = wire_get_u64(&reader);
     } else if (frame->type == FRAME_OPEN || frame->type == FRAME_DATAGRAM) {
         return tunnel_take_frame(sandbox, frame);
@@ -479,7 +479,7 @@ static int start(struct sandbox *sandbox, struct client *owner, int *stream_fds,
     sandbox->active_ms = clock_now_ms();
     sandbox->ttl_deadline_ms = spec->limits.ttl_ms ? sandbox->active_ms + spec->limits.ttl_ms : 0;
     sandbox->next_attention_ms = sandbox->guest.attention_interval_ms ? sandbox->active_ms : 0;
-    sandbox->next_ping_ms = sandbox->guest.is_distant ? sandbox->active_ms + SANDBOX_PING_MS : 0;
+    sandbox->next_ping_ms = sandbox->guest.is_tunnelled ? sandbox->active_ms + SANDBOX_PING_MS : 0;
     if (sandbox->launch.flags & LAUNCH_STREAMS)
         clients_tell_started(sandbox);
     for (size_t i = 0; i < spec->warnings.count; i++)

@@ -16,7 +16,7 @@ int tunnel_start(struct sandbox *sandbox, struct error *error)
     AUTO_BUF struct buf ports = { 0 };
     int pair[2];
 
-    if (!sandbox->guest.is_distant)
+    if (!sandbox->guest.is_tunnelled)
         return 0;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
         return error_set(error, -errno, "make a socket pair");
@@ -97,9 +97,11 @@ static void pass_answer(struct sandbox *sandbox, const struct tunnel_packet *tun
 {
     AUTO_BUF struct buf body = { 0 };
 
-    if (role_is_stream(tunnel_packet->role) && tunnel_packet->is_refusal && tunnel_packet->id >= CHANNEL_FIRST_TUNNEL_ID) {
+    if (role_is_stream(tunnel_packet->role) && tunnel_packet->is_refusal &&
+        tunnel_packet->id >= CHANNEL_FIRST_TUNNEL_ID) {
         channel_send(&sandbox->channel, FRAME_RESET, tunnel_packet->id | 1, SPAN(""));
-    } else if (role_is_stream(tunnel_packet->role) ? !tunnel_packet->is_refusal : !channel_is_backed_up(&sandbox->channel)) {
+    } else if (role_is_stream(tunnel_packet->role) ? !tunnel_packet->is_refusal
+                                                   : !channel_is_backed_up(&sandbox->channel)) {
         tunnel_packet_put(&body, tunnel_packet);
         if (!body.failed)
             channel_send(&sandbox->channel, FRAME_DATAGRAM, 0, buf_span(&body));
@@ -110,7 +112,7 @@ int tunnel_take_frame(struct sandbox *sandbox, const struct frame *frame)
 {
     struct tunnel_packet tunnel_packet;
 
-    if (!sandbox->guest.is_distant || !tunnel_packet_parse(frame->body, &tunnel_packet) ||
+    if (!sandbox->guest.is_tunnelled || !tunnel_packet_parse(frame->body, &tunnel_packet) ||
         role_is_stream(tunnel_packet.role) != (frame->type == FRAME_OPEN))
         return -EPROTO;
     if (frame->type == FRAME_DATAGRAM) {
@@ -122,7 +124,8 @@ int tunnel_take_frame(struct sandbox *sandbox, const struct frame *frame)
             pass_answer(sandbox, &tunnel_packet);
         return 0;
     }
-    if (tunnel_packet.id < CHANNEL_FIRST_TUNNEL_ID || tunnel_packet.id % 2 || is_open(&sandbox->channel, tunnel_packet.id))
+    if (tunnel_packet.id < CHANNEL_FIRST_TUNNEL_ID || tunnel_packet.id % 2 ||
+        is_open(&sandbox->channel, tunnel_packet.id))
         return -EPROTO;
     open_connection(sandbox, &tunnel_packet);
     return 0;
@@ -165,7 +168,8 @@ void tunnel_attend(struct sandbox *sandbox)
     struct tunnel_packet tunnel_packet;
     int r = tunnel->fd < 0 ? -EAGAIN : 0;
 
-    for (int i = 0; i < ANSWERS_PER_TURN && r == 0 && (r = tunnel_packet_receive(tunnel->fd, buffer, &tunnel_packet, NULL)) == 0;
+    for (int i = 0;
+         i < ANSWERS_PER_TURN && r == 0 && (r = tunnel_packet_receive(tunnel->fd, buffer, &tunnel_packet, NULL)) == 0;
          i++)
         pass_answer(sandbox, &tunnel_packet);
     if (r < 0 && !errno_is_transient(-r))
@@ -180,7 +184,8 @@ bool tunnel_is_sending(const struct sandbox *sandbox)
     const struct tunnel *tunnel = &sandbox->tunnel;
 
     for (size_t i = 0; i < tunnel->count; i++)
-        if (tunnel->connections[i].fd >= 0 || channel_has_stream(&sandbox->channel, tunnel->connections[i].tunnel_packet.id))
+        if (tunnel->connections[i].fd >= 0 ||
+            channel_has_stream(&sandbox->channel, tunnel->connections[i].tunnel_packet.id))
             return true;
     return false;
 }

@@ -1,7 +1,7 @@
 #include "lib/fork.h"
 
-#include "lib/changes.h"
 #include "backend/remote/remote.h"
+#include "lib/changes.h"
 #include "spec/where.h"
 
 static bool is_inherited(enum option_id id, bool has_same_backend)
@@ -80,7 +80,7 @@ int fork_pause_source(struct hushbox_spec *handle, struct paused_source *out, st
         (r = out->lock_fd = sandbox_lock(out->sandbox, error)) < 0)
         return r;
     strv_free(fork);
-    if (strv_printf(fork, LINK_SANDBOX_PREFIX "%s", out->sandbox->folder) < 0)
+    if (strv_printf(fork, REMOTE_SANDBOX_PREFIX "%s", out->sandbox->folder) < 0)
         return error_memory(error);
     changes_pause_guest(out->sandbox, &out->pause);
     return 0;

@@ -3,21 +3,21 @@
 
 #include "spec/where.h"
 
-#define MACHINE_DEFAULT_MIB 1024
-#define MACHINE_MIN_MIB 128
-#define MACHINE_MAX_MIB (1024 * 1024)
-#define MACHINE_MAX_CPUS 128
+#define VM_DEFAULT_MIB 1024
+#define VM_MIN_MIB 128
+#define VM_MAX_MIB (1024 * 1024)
+#define VM_MAX_CPUS 128
 
-struct machine {
+struct vm {
     bool is_emulated; /* by TCG */
     unsigned memory_mib, cpus;
 };
 
 bool machine_is_wanted(const struct spec *spec);
-/* Refuses a size that no machine has. */
-int machine_of_spec(const struct spec *spec, struct machine *out, struct error *error);
+/* Refuses a size that no VM has. */
+int vm_of_spec(const struct spec *spec, struct vm *out, struct error *error);
 
-static inline const char *machine_accelerator(const struct machine *machine)
+static inline const char *vm_accelerator(const struct vm *vm)
 {
-    return machine->is_emulated ? "tcg" : "kvm";
+    return vm->is_emulated ? "tcg" : "kvm";
 }

@@ -10,13 +10,13 @@ bool pod_is_wanted(const struct spec *spec)
     return where_of(spec) == WHERE_POD;
 }
 
-bool pod_name_is_valid(struct span name)
+bool kubernetes_name_is_valid(struct span name)
 {
     for (size_t i = 0; i < name.len; i++)
         if (ascii_is_alnum(name.data[i]) ? name.data[i] != ascii_lower(name.data[i])
                                          : !ascii_in(name.data[i], "-.") || i == 0 || i == name.len - 1)
             return false;
-    return name.len && name.len <= POD_NAME_MAX_BYTES;
+    return name.len && name.len <= KUBERNETES_NAME_MAX_BYTES;
 }
 
 int pod_check_option(enum option_id id, struct span value, struct error *error)
@@ -24,9 +24,9 @@ int pod_check_option(enum option_id id, struct span value, struct error *error)
     const char *wanted = NULL;
     uint64_t number;
 
-    if (id == OPTION_KUBE_CONTEXT && (value.len > POD_NAME_MAX_BYTES || span_has(value, '\n')))
+    if (id == OPTION_KUBE_CONTEXT && (value.len > KUBERNETES_NAME_MAX_BYTES || span_has(value, '\n')))
         wanted = "a name that 'kubectl config get-contexts' lists";
-    if ((id == OPTION_KUBE_NAMESPACE || id == OPTION_RUNTIME_CLASS) && !pod_name_is_valid(value))
+    if ((id == OPTION_KUBE_NAMESPACE || id == OPTION_RUNTIME_CLASS) && !kubernetes_name_is_valid(value))
         wanted = "a name of small letters, digits and '-'";
     if (id == OPTION_KUBE_WAIT && (!units_parse_time(value, &number) || number > POD_START_MAX_SECONDS * 1000ULL))
         wanted = "a time of at most 10m, such as 90s";
@@ -57,7 +57,7 @@ static int check_claim(const char *flag, const char *source, struct error *error
                             "-v %s is a path of this machine, and a pod gets only the workspace; put it in that, or "
                             "name a volume claim",
                             source);
-    if (!pod_name_is_valid(span_of(source)))
+    if (!kubernetes_name_is_valid(span_of(source)))
         return error_refuse(error, "%s %s names a volume claim; use only small letters, digits and '-'", flag, source);
     return 0;
 }

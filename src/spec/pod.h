@@ -6,7 +6,7 @@
 /* A field of a sandbox or a snapshot whose files are a pod's: see backend/kubernetes/rootfs_delta.h. */
 #define POD_SCOPE "scope=pod"
 #define POD_HOME "/home/guest"
-#define POD_NAME_MAX_BYTES 253
+#define KUBERNETES_NAME_MAX_BYTES 253
 /* With the pull of its image. */
 #define POD_START_MAX_SECONDS 600
 
@@ -17,7 +17,7 @@ struct pod {
 
 bool pod_is_wanted(const struct spec *spec);
 /* Whether Kubernetes takes it as an object's name. */
-bool pod_name_is_valid(struct span name);
+bool kubernetes_name_is_valid(struct span name);
 int pod_check_option(enum option_id id, struct span value, struct error *error);
 /* Refuses what no pod can enforce. */
 int pod_of_spec(const struct spec *spec, struct pod *out, struct error *error);

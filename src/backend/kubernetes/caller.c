@@ -1,16 +1,16 @@
 /* What a cluster keeps of a named sandbox while that is stopped: the volume claim of its workspace. */
-#include "lib/internal.h"
 #include "backend/kubernetes/protocol.h"
+#include "lib/internal.h"
 
 bool cluster_has(int folder_fd)
 {
-    return folder_fd >= 0 && faccessat(folder_fd, CLUSTER_MARK, F_OK, 0) == 0;
+    return folder_fd >= 0 && faccessat(folder_fd, KUBERNETES_MARK, F_OK, 0) == 0;
 }
 
 /* By the sandbox's own options, so that kubectl is not given the variables that hold its values. */
 static int ask(const struct hushbox_spec *caller, const char *name, int folder_fd, struct error *error)
 {
-    AUTO_MESSAGE struct message request = { .type = CLUSTER_REMOVE };
+    AUTO_MESSAGE struct message request = { .type = KUBERNETES_REMOVE };
     AUTO_MESSAGE struct message answer = { 0 };
     AUTO_HANDLE struct hushbox_spec *handle = NULL;
     int r;
@@ -19,7 +19,7 @@ static int ask(const struct hushbox_spec *caller, const char *name, int folder_f
         return r;
     spec_put(&request.body, &handle->spec, FOR_CLUSTER);
     message_add_copy(&request, folder_fd);
-    return helper_call(CLUSTER_HELPER, &request, &answer, error);
+    return helper_call(KUBERNETES_HELPER, &request, &answer, error);
 }
 
 int cluster_remove(const struct hushbox_spec *caller, const char *name, int folder_fd, bool forces, struct error *error)

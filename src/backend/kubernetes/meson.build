@@ -8,5 +8,6 @@ kubernetes_helper_sources = files(
   'helper/place.c', 'helper/pod_spec.c', 'helper/probe.c', 'helper/start.c', 'helper/status.c',
 )
 helpers += {
-  'cluster': {'main': files('helper/main.c'), 'sources': kubernetes_helper_sources, 'libraries': dependency('jansson')},
+  'kubernetes': {'main': files('helper/main.c'), 'sources': kubernetes_helper_sources,
+                 'libraries': dependency('jansson')},
 }

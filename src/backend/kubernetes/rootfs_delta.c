@@ -36,7 +36,8 @@ static int open_newest(const struct guest *guest)
         AUTO_CLOSE int folder_fd = i == layers->count ? tree_open(guest->data_fd, "", O_PATH)
                                                       : tree_open(guest->folders_fd, layers->items[i], O_PATH);
 
-        fd = folder_fd < 0 ? folder_fd : tree_open(folder_fd, FOLDER_FILES "/" FOLDER_ROOTFS_DELTA, O_RDONLY | O_NONBLOCK);
+        fd = folder_fd < 0 ? folder_fd
+                           : tree_open(folder_fd, FOLDER_FILES "/" FOLDER_ROOTFS_DELTA, O_RDONLY | O_NONBLOCK);
     }
     return fd;
 }
@@ -48,10 +49,13 @@ int rootfs_delta_open(struct rootfs_delta *rootfs_delta, const struct guest *gue
     struct stat status;
 
     if ((rootfs_delta->fd = open_newest(guest)) < 0)
-        return rootfs_delta->fd == -ENOENT ? 0 : error_set(error, rootfs_delta->fd, "read the saved files; start from the image");
+        return rootfs_delta->fd == -ENOENT
+                   ? 0
+                   : error_set(error, rootfs_delta->fd, "read the saved files; start from the image");
     rootfs_delta->file = (struct frame_io)FRAME_IO_INIT(rootfs_delta->fd, -1);
-    if (fstat(rootfs_delta->fd, &status) < 0 || !S_ISREG(status.st_mode) || frame_io_get(&rootfs_delta->file, &head) != RECORD_HEAD ||
-        !span_is(wire_get_blob(&head), MAGIC) || reference_parse(wire_get_blob(&head), &reference, NULL) < 0 ||
+    if (fstat(rootfs_delta->fd, &status) < 0 || !S_ISREG(status.st_mode) ||
+        frame_io_get(&rootfs_delta->file, &head) != RECORD_HEAD || !span_is(wire_get_blob(&head), MAGIC) ||
+        reference_parse(wire_get_blob(&head), &reference, NULL) < 0 ||
         !span_copy(wire_get_blob(&head), rootfs_delta->digest, sizeof(rootfs_delta->digest)))
         return error_refuse(error,
                             "the saved files are damaged, or from a newer hushbox; use that, or start from the image");
@@ -63,7 +67,7 @@ int rootfs_delta_open(struct rootfs_delta *rootfs_delta, const struct guest *gue
 static void set_limits(struct frame_io *frame_io, uint64_t max_bytes)
 {
     frame_io->patience_ms = max_bytes ? PATIENCE_MS : 0;
-    frame_io->deadline_ms = clock_now_ms() + LINK_WORK_MAX_MS;
+    frame_io->deadline_ms = clock_now_ms() + REMOTE_WORK_MAX_MS;
     frame_io->max_bytes = max_bytes ? frame_io->received_bytes + max_bytes : 0;
 }
 
@@ -76,22 +80,22 @@ static uint64_t room_at(int fd)
                                      : MIN(MAX_BYTES, (uint64_t)status.f_bavail * status.f_frsize / 2 + MIB);
 }
 
-int rootfs_delta_send(struct rootfs_delta *rootfs_delta, struct link *link, struct error *error)
+int rootfs_delta_send(struct rootfs_delta *rootfs_delta, struct remote *remote, struct error *error)
 {
     AUTO_BUF struct buf part = { 0 };
     struct reader body;
     int r = 0;
 
-    set_limits(&link->frame_io, MAX_BYTES);
-    frame_io_add(&link->frame_io, POD_RESTORE, NULL);
+    set_limits(&remote->frame_io, MAX_BYTES);
+    frame_io_add(&remote->frame_io, POD_RESTORE, NULL);
     /* The agent notices one that is cut short. */
     while (r == 0 && frame_io_get(&rootfs_delta->file, &body) == RECORD_PART) {
         buf_add(&part, body.rest);
-        r = frame_io_put(&link->frame_io, POD_ROOTFS_DELTA, &part);
+        r = frame_io_put(&remote->frame_io, POD_ROOTFS_DELTA, &part);
     }
-    set_limits(&link->frame_io, 0);
+    set_limits(&remote->frame_io, 0);
     rootfs_delta_close(rootfs_delta);
-    return r < 0 ? link_lose(link, r, error) : link_ask(link, POD_ROOTFS_DELTA_END, NULL, &body, error);
+    return r < 0 ? remote_lose(remote, r, error) : remote_ask(remote, POD_ROOTFS_DELTA_END, NULL, &body, error);
 }
 
 /* In a child, as the disk may need minutes for it. */
@@ -116,7 +120,7 @@ static int flush_file(int fd, const struct waiter *waiter)
 }
 
 /* A failure to write is only told at the end, so that the link stays in step. */
-static int receive(struct link *link, struct frame_io *file, bool at_end, struct error *error)
+static int receive(struct remote *remote, struct frame_io *file, bool at_end, struct error *error)
 {
     AUTO_BUF struct buf part = { 0 };
     struct reader body = reader_of(SPAN(""));
@@ -124,32 +128,33 @@ static int receive(struct link *link, struct frame_io *file, bool at_end, struct
     int written = 0, r;
 
     wire_put_u8(&part, at_end);
-    frame_io_add(&link->frame_io, POD_SAVE, &part);
-    set_limits(&link->frame_io, room);
-    for (r = link->loss.message[0] ? -EPIPE : frame_io_flush(&link->frame_io);
-         r == 0 && (r = frame_io_get(&link->frame_io, &body)) == POD_ROOTFS_DELTA; r = 0) {
+    frame_io_add(&remote->frame_io, POD_SAVE, &part);
+    set_limits(&remote->frame_io, room);
+    for (r = remote->loss.message[0] ? -EPIPE : frame_io_flush(&remote->frame_io);
+         r == 0 && (r = frame_io_get(&remote->frame_io, &body)) == POD_ROOTFS_DELTA; r = 0) {
         buf_add(&part, body.rest);
         written = written < 0 ? written : frame_io_put(file, RECORD_PART, &part);
         buf_clear(&part);
     }
-    set_limits(&link->frame_io, 0);
-    if (r == LINK_REFUSED)
+    set_limits(&remote->frame_io, 0);
+    if (r == REMOTE_REFUSED)
         return error_refuse(error, "in the pod: %.*s", SPAN_ARG(body.rest));
     if (r == -EFBIG)
-        return link_lose(link, r, NULL),
+        return remote_lose(remote, r, NULL),
                error_report(
                    error, r,
                    "the guest changed more than the %llu MiB that can be saved; keep that much on a volume claim",
                    (unsigned long long)(room / MIB));
-    if (r != LINK_DONE)
-        return link_lose(link, r < 0 ? r : -EPROTO, error);
-    if (written < 0 || (written = frame_io_flush(file)) < 0 || (written = flush_file(file->out_fd, link->frame_io.waiter)) < 0)
+    if (r != REMOTE_DONE)
+        return remote_lose(remote, r < 0 ? r : -EPROTO, error);
+    if (written < 0 || (written = frame_io_flush(file)) < 0 ||
+        (written = flush_file(file->out_fd, remote->frame_io.waiter)) < 0)
         return error_set(error, written, "save the guest's files; free some space in the store");
     return 0;
 }
 
-int rootfs_delta_fetch(const struct rootfs_delta *rootfs_delta, const struct guest *guest, struct link *link, bool at_end,
-                struct error *error)
+int rootfs_delta_fetch(const struct rootfs_delta *rootfs_delta, const struct guest *guest, struct remote *remote,
+                       bool at_end, struct error *error)
 {
     AUTO_CLOSE int folder_fd = folder_open_files(guest->data_fd);
     AUTO_CLOSE int fd = folder_fd < 0 ? -1 : openat(folder_fd, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
@@ -165,8 +170,9 @@ int rootfs_delta_fetch(const struct rootfs_delta *rootfs_delta, const struct gue
     wire_put_blob(&head, span_of(rootfs_delta->digest));
     frame_io_add(&file, RECORD_HEAD, &head);
 
-    int r = receive(link, &file, at_end, error);
-    if (r == 0 && (r = renameat(folder_fd, DRAFT, folder_fd, FOLDER_ROOTFS_DELTA) < 0 ? -errno : flush_folder(folder_fd)) < 0)
+    int r = receive(remote, &file, at_end, error);
+    if (r == 0 &&
+        (r = renameat(folder_fd, DRAFT, folder_fd, FOLDER_ROOTFS_DELTA) < 0 ? -errno : flush_folder(folder_fd)) < 0)
         r = error_set(error, r, "save the guest's files");
     unlinkat(folder_fd, DRAFT, 0);
     return r;

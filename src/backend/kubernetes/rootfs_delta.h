@@ -1,7 +1,8 @@
 /*
- * What a pod's guest has changed of its image, kept here between starts and in snapshots. It is one file, FOLDER_ROOTFS_DELTA:
- * records as in proto/frame_io.h, first the image's name and digest, and then the agent's (backend/kubernetes/guest/rootfs_delta.h), which only an
- * agent ever reads. Each has all the changes, so only the newest counts.
+ * What a pod's guest has changed of its image, kept here between starts and in snapshots. It is one file,
+ * FOLDER_ROOTFS_DELTA: records as in proto/frame_io.h, first the image's name and digest, and then the agent's
+ * (backend/kubernetes/guest/rootfs_delta.h), which only an agent ever reads. Each has all the changes, so only the
+ * newest counts.
  */
 #pragma once
 
@@ -19,7 +20,7 @@ struct rootfs_delta {
 /* The sandbox's own, or else that of its snapshot. */
 int rootfs_delta_open(struct rootfs_delta *rootfs_delta, const struct guest *guest, struct error *error);
 void rootfs_delta_close(struct rootfs_delta *rootfs_delta);
-int rootfs_delta_send(struct rootfs_delta *rootfs_delta, struct link *link, struct error *error);
+int rootfs_delta_send(struct rootfs_delta *rootfs_delta, struct remote *remote, struct error *error);
 /* Replaces the sandbox's own, all at once or not at all. */
-int rootfs_delta_fetch(const struct rootfs_delta *rootfs_delta, const struct guest *guest, struct link *link, bool at_end,
-                struct error *error);
+int rootfs_delta_fetch(const struct rootfs_delta *rootfs_delta, const struct guest *guest, struct remote *remote,
+                       bool at_end, struct error *error);

@@ -4,14 +4,14 @@
 #define VERSION_MAX_BYTES 64
 #define ERRNO_MASK 0xfff
 
-void link_facts_free(struct link_facts *facts)
+void remote_facts_free(struct remote_facts *facts)
 {
     strv_free(&facts->variables);
     strv_free(&facts->image);
     strv_free(&facts->protected);
 }
 
-void link_put_facts(struct buf *out, const struct link_facts *facts)
+void remote_put_facts(struct buf *out, const struct remote_facts *facts)
 {
     wire_put_u32(out, facts->uid);
     wire_put_u32(out, facts->gid);
@@ -28,7 +28,7 @@ void link_put_facts(struct buf *out, const struct link_facts *facts)
     wire_put_strv(out, &facts->protected);
 }
 
-bool link_get_facts(struct reader *reader, struct link_facts *out)
+bool remote_get_facts(struct reader *reader, struct remote_facts *out)
 {
     out->uid = wire_get_u32(reader);
     out->gid = wire_get_u32(reader);
@@ -44,15 +44,15 @@ bool link_get_facts(struct reader *reader, struct link_facts *out)
     wire_get_strv(reader, &out->image);
     out->is_pod = wire_get_u8(reader);
     wire_get_strv(reader, &out->protected);
-    return fit && out->protected.count <= LINK_MAX_RANGES && !reader->failed && out->home[0] == '/' &&
+    return fit && out->protected.count <= REMOTE_MAX_RANGES && !reader->failed && out->home[0] == '/' &&
            out->folder[0] == '/';
 }
 
-bool link_find_greeting(struct span text, struct span *version, struct span *rest)
+bool remote_find_greeting(struct span text, struct span *version, struct span *rest)
 {
     for (*rest = text; span_has(*rest, '\n');) {
         *version = span_next(rest, '\n');
-        if (span_eat(version, LINK_GREETING) && version->len <= VERSION_MAX_BYTES)
+        if (span_eat(version, REMOTE_GREETING) && version->len <= VERSION_MAX_BYTES)
             return true;
     }
     return false;

@@ -51,27 +51,28 @@ static int turn(struct multiplexer *multiplexer, struct poller *poller, struct b
     return r < 0 ? r : channel_flush(channel);
 }
 
-int multiplexer_run(struct multiplexer *multiplexer, int *stream_fds, bool is_far)
+int multiplexer_run(struct multiplexer *multiplexer, int *stream_fds, bool is_server)
 {
     AUTO(poller_free) struct poller poller = { 0 };
     struct beats beats = { clock_now_ms() + MULTIPLEXER_BEAT_MS };
     struct channel *channel = &multiplexer->channel;
     int r = 0;
 
-    for (uint32_t i = 0; i < LINK_STREAM_COUNT && r == 0; i++)
-        r = channel_add_socket(channel, 2 * i + is_far, 2 * i + !is_far, fd_take(&stream_fds[i]));
-    while (r == 0 && channel_has_stream(channel, 2 * REMOTE_CONTROL) && channel_has_stream(channel, 2 * REMOTE_CONTROL + 1))
+    for (uint32_t i = 0; i < REMOTE_STREAM_COUNT && r == 0; i++)
+        r = channel_add_socket(channel, 2 * i + is_server, 2 * i + !is_server, fd_take(&stream_fds[i]));
+    while (r == 0 && channel_has_stream(channel, 2 * REMOTE_CONTROL_STREAM) &&
+           channel_has_stream(channel, 2 * REMOTE_CONTROL_STREAM + 1))
         r = turn(multiplexer, &poller, &beats);
-    for (uint32_t id = 0; id < 2 * LINK_STREAM_COUNT; id++)
+    for (uint32_t id = 0; id < 2 * REMOTE_STREAM_COUNT; id++)
         channel_drop_stream(channel, id);
     return r;
 }
 
 static pid_t start_session(void (*session)(int *stream_fds), int *stream_fds)
 {
-    int theirs[LINK_STREAM_COUNT];
+    int theirs[REMOTE_STREAM_COUNT];
 
-    for (size_t i = 0; i < LINK_STREAM_COUNT; i++) {
+    for (size_t i = 0; i < REMOTE_STREAM_COUNT; i++) {
         int r = fd_make_pair(&stream_fds[i], &theirs[i], NULL);
 
         if (r < 0)
@@ -81,7 +82,7 @@ static pid_t start_session(void (*session)(int *stream_fds), int *stream_fds)
     pid_t pid = fork();
     if (pid < 0)
         return -errno;
-    for (size_t i = 0; i < LINK_STREAM_COUNT; i++)
+    for (size_t i = 0; i < REMOTE_STREAM_COUNT; i++)
         fd_close(pid ? &theirs[i] : &stream_fds[i]);
     if (pid)
         return pid;
@@ -95,10 +96,10 @@ static pid_t start_session(void (*session)(int *stream_fds), int *stream_fds)
 int multiplexer_serve(void (*session)(int *stream_fds))
 {
     struct multiplexer multiplexer = { .channel.fd = -1, .cancel_fd = -1, .complaint_fd = -1 };
-    int stream_fds[LINK_STREAM_COUNT] = { 0 }, r;
+    int stream_fds[REMOTE_STREAM_COUNT] = { 0 }, r;
     pid_t pid = start_session(session, stream_fds);
 
-    if ((r = pid) < 0 || (r = fd_write_all(STDOUT_FILENO, SPAN("\n" LINK_GREETING HUSHBOX_VERSION "\n"))) < 0 ||
+    if ((r = pid) < 0 || (r = fd_write_all(STDOUT_FILENO, SPAN("\n" REMOTE_GREETING HUSHBOX_VERSION "\n"))) < 0 ||
         (r = channel_init(&multiplexer.channel, STDIN_FILENO, CHANNEL_CHUNK_BYTES)) < 0 ||
         (r = fd_set_nonblocking(STDOUT_FILENO)) < 0)
         return r;

@@ -1,8 +1,8 @@
 /* Carries a link's streams over one connection, and notices when that goes silent. */
 #pragma once
 
-#include "proto/channel.h"
 #include "backend/remote/remote.h"
+#include "proto/channel.h"
 
 /* An end that hears nothing through this many beats takes the other for gone. */
 #define MULTIPLEXER_BEAT_MS 2000
@@ -17,7 +17,7 @@ struct multiplexer {
 };
 
 /* Takes over the streams, and closes them at the end: 0 once either side has closed the first, or why it broke. */
-int multiplexer_run(struct multiplexer *multiplexer, int *stream_fds, bool is_far);
+int multiplexer_run(struct multiplexer *multiplexer, int *stream_fds, bool is_server);
 void multiplexer_read_complaint(struct multiplexer *multiplexer);
 /* The far end: greets, and pumps between stdio and `session`, which runs in a child so that it can block. */
 int multiplexer_serve(void (*session)(int *stream_fds));

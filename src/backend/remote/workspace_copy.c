@@ -4,29 +4,29 @@
 #include "backend/backend.h"
 #include "backend/jail/plan.h"
 #include "base/fd.h"
-#include "proto/helper.h"
 #include "base/text.h"
 #include "base/tree.h"
-#include "store/folder.h"
+#include "proto/helper.h"
 #include "proto/helper_requests.h"
+#include "store/folder.h"
 
 #include <poll.h>
 
-void workspace_sync_free(struct workspace_sync *sync)
+void workspace_copy_free(struct workspace_copy *sync)
 {
     strv_free(&sync->ever_hidden);
     buf_free(&sync->guards);
     buf_free(&sync->description);
 }
 
-static void add_guard(struct workspace_sync *sync, enum sync_guard kind, const char *path, struct span content)
+static void add_guard(struct workspace_copy *sync, enum sync_guard kind, const char *path, struct span content)
 {
     wire_put_u8(&sync->guards, (uint8_t)kind);
     wire_put_blob(&sync->guards, span_of(path_below(path, sync->path)));
     wire_put_blob(&sync->guards, content);
 }
 
-static void describe_line(struct workspace_sync *sync, const char *label, const char *path)
+static void describe_line(struct workspace_copy *sync, const char *label, const char *path)
 {
     buf_printf(&sync->description, "  %-11s ", label);
     text_add_plain(&sync->description, span_of(path));
@@ -41,7 +41,7 @@ static struct span find_stand_in(const struct view *view, const char *name)
     return SPAN("");
 }
 
-static void take_guards(struct workspace_sync *sync, const struct view *view)
+static void take_guards(struct workspace_copy *sync, const struct view *view)
 {
     for (const struct view_guard *guard = view->guards; guard < view->guards + view->guard_count; guard++) {
         const char *path = guard->host_path;
@@ -94,7 +94,7 @@ static void borrow_spec(struct local_plan *local, const struct spec *spec, bool 
 }
 
 /* Made afresh for each copy, since the caller may have added a file of credentials. `told` is NULL after the first. */
-static int make_plan(struct workspace_sync *sync, struct local_plan *local, const struct spec *spec, bool for_real,
+static int make_plan(struct workspace_copy *sync, struct local_plan *local, const struct spec *spec, bool for_real,
                      struct guest *told, struct error *error)
 {
     const struct guest *guest = &local->guest;
@@ -135,7 +135,7 @@ static int make_plan(struct workspace_sync *sync, struct local_plan *local, cons
     return sync->guards.failed || sync->ever_hidden.failed ? error_memory(error) : 0;
 }
 
-int workspace_sync_plan(struct workspace_sync *sync, struct guest *guest, bool for_real, struct error *error)
+int workspace_copy_plan(struct workspace_copy *sync, struct guest *guest, bool for_real, struct error *error)
 {
     static const enum option_id paths[] = { OPTION_HIDE, OPTION_SHOW };
     const struct spec *spec = guest->spec;
@@ -156,12 +156,12 @@ int workspace_sync_plan(struct workspace_sync *sync, struct guest *guest, bool f
     return r;
 }
 
-void workspace_sync_describe(const struct workspace_sync *sync, struct buf *out)
+void workspace_copy_describe(const struct workspace_copy *sync, struct buf *out)
 {
     buf_add(out, buf_span(&sync->description));
 }
 
-bool workspace_sync_shows(const struct workspace_sync *sync, const char *path)
+bool workspace_copy_shows(const struct workspace_copy *sync, const char *path)
 {
     char real[PATH_MAX];
     bool shows = sync->path[0] && realpath(path, real) && path_within(real, sync->path);
@@ -171,7 +171,7 @@ bool workspace_sync_shows(const struct workspace_sync *sync, const char *path)
     return shows;
 }
 
-static int await_helper(const struct workspace_sync *sync, const struct waiter *waiter, const struct helper *helper,
+static int await_helper(const struct workspace_copy *sync, const struct waiter *waiter, const struct helper *helper,
                         struct error *error)
 {
     struct pollfd entries[] = { { helper->fd, POLLIN, 0 }, { sync->cancel_fd, POLLRDHUP, 0 } };
@@ -186,7 +186,7 @@ static int await_helper(const struct workspace_sync *sync, const struct waiter *
     return entries[1].revents ? error_set(error, -ECANCELED, "copy the workspace") : 0;
 }
 
-static int copy(struct workspace_sync *sync, struct guest *guest, uint32_t flags, struct error *error)
+static int copy(struct workspace_copy *sync, struct guest *guest, uint32_t flags, struct error *error)
 {
     const struct spec *spec = guest->spec;
     AUTO(local_plan_free) struct local_plan local = { 0 };
@@ -229,26 +229,26 @@ static int copy(struct workspace_sync *sync, struct guest *guest, uint32_t flags
     return 0;
 }
 
-int workspace_sync_push(struct workspace_sync *sync, struct guest *guest, bool resets, struct error *error)
+int workspace_copy_push(struct workspace_copy *sync, struct guest *guest, bool resets, struct error *error)
 {
     return sync->path[0] ? copy(sync, guest, resets ? SYNC_RESET : 0, error) : 0;
 }
 
-bool workspace_sync_returns(const struct workspace_sync *sync, const struct spec *spec)
+bool workspace_copy_returns(const struct workspace_copy *sync, const struct spec *spec)
 {
     return sync->path[0] && (spec->workspace_mode == WORKSPACE_WRITABLE ||
                              (spec->workspace_mode == WORKSPACE_COW && spec->storage.is_named));
 }
 
-int workspace_sync_pull(struct workspace_sync *sync, struct guest *guest, bool is_last, struct error *error)
+int workspace_copy_pull(struct workspace_copy *sync, struct guest *guest, bool is_last, struct error *error)
 {
-    return workspace_sync_returns(sync, guest->spec) ? copy(sync, guest, SYNC_PULL | (is_last ? SYNC_LAST : 0), error)
+    return workspace_copy_returns(sync, guest->spec) ? copy(sync, guest, SYNC_PULL | (is_last ? SYNC_LAST : 0), error)
                                                      : 0;
 }
 
-int workspace_sync_mark_unfetched(const struct workspace_sync *sync, const struct spec *spec, struct error *error)
+int workspace_copy_mark_unfetched(const struct workspace_copy *sync, const struct spec *spec, struct error *error)
 {
-    int r = workspace_sync_returns(sync, spec) && mknodat(sync->folder_fd, FOLDER_UNFETCHED, S_IFREG | 0600, 0) < 0 &&
+    int r = workspace_copy_returns(sync, spec) && mknodat(sync->folder_fd, FOLDER_UNFETCHED, S_IFREG | 0600, 0) < 0 &&
                     errno != EEXIST
                 ? -errno
                 : 0;
@@ -256,7 +256,7 @@ int workspace_sync_mark_unfetched(const struct workspace_sync *sync, const struc
     return r < 0 ? error_set(error, r, "make a file in the store; free some space there") : 0;
 }
 
-bool workspace_sync_is_unfetched(const struct workspace_sync *sync)
+bool workspace_copy_is_unfetched(const struct workspace_copy *sync)
 {
     return sync->folder_fd >= 0 && faccessat(sync->folder_fd, FOLDER_UNFETCHED, F_OK, 0) == 0;
 }

@@ -1,13 +1,13 @@
 /*
  * A workspace for a guest on another machine, which gets a copy. At the other end of two byte streams, something runs
- * mirror_serve() (workspace/sync/mirror.h) on the copy's folder. What a jail would hide is never sent, and what it would protect
- * never comes back. The work is done by tree/sync/, in a helper.
+ * mirror_serve() (workspace/sync/mirror.h) on the copy's folder. What a jail would hide is never sent, and what it
+ * would protect never comes back. The work is done by tree/sync/, in a helper.
  */
 #pragma once
 
 #include "backend/guest.h"
 
-struct workspace_sync {
+struct workspace_copy {
     /* Set by the backend, before the first copy. All are borrowed. */
     int folder_fd;     /* for the ledger. With a named sandbox's :cow workspace, it must be the sandbox's own */
     int in_fd, out_fd; /* may be one socket */
@@ -21,22 +21,22 @@ struct workspace_sync {
     struct buf guards, description;
 };
 
-#define WORKSPACE_SYNC_INIT \
+#define WORKSPACE_COPY_INIT \
     { \
         .folder_fd = -1, .in_fd = -1, .out_fd = -1, .cancel_fd = -1 \
     }
 
-void workspace_sync_free(struct workspace_sync *sync);
+void workspace_copy_free(struct workspace_copy *sync);
 
 /* Also gives `guest` its git_excludes, and the notice of what is hidden. With no workspace, the rest do nothing. */
-int workspace_sync_plan(struct workspace_sync *sync, struct guest *guest, bool for_real, struct error *error);
+int workspace_copy_plan(struct workspace_copy *sync, struct guest *guest, bool for_real, struct error *error);
 /* For --dry-run: lines for below "files:". */
-void workspace_sync_describe(const struct workspace_sync *sync, struct buf *out);
+void workspace_copy_describe(const struct workspace_copy *sync, struct buf *out);
 /* Whether that host file is, or would come to be, sent. */
-bool workspace_sync_shows(const struct workspace_sync *sync, const char *path);
+bool workspace_copy_shows(const struct workspace_copy *sync, const char *path);
 
 /* Whether the guest's changes are to come back at all. */
-bool workspace_sync_returns(const struct workspace_sync *sync, const struct spec *spec);
+bool workspace_copy_returns(const struct workspace_copy *sync, const struct spec *spec);
 
 /*
  * Both wait until they are done, and add to the guest's notices and warnings.
@@ -44,13 +44,13 @@ bool workspace_sync_returns(const struct workspace_sync *sync, const struct spec
  * With `resets`, the copy becomes what the workspace is; otherwise the guest's changes stay. A copy whose folder is
  * new must be reset, or all that it lacks would count as deleted.
  */
-int workspace_sync_push(struct workspace_sync *sync, struct guest *guest, bool resets, struct error *error);
+int workspace_copy_push(struct workspace_copy *sync, struct guest *guest, bool resets, struct error *error);
 /* Into a writable workspace, or into the layer of a named sandbox's :cow one. `is_last` once the guest has ended. */
-int workspace_sync_pull(struct workspace_sync *sync, struct guest *guest, bool is_last, struct error *error);
+int workspace_copy_pull(struct workspace_copy *sync, struct guest *guest, bool is_last, struct error *error);
 
 /*
  * For a copy that outlasts its guest, once that has started. Until a last pull has brought everything back, a mark in
  * the ledger's folder then keeps the copy from being removed or reset unasked.
  */
-int workspace_sync_mark_unfetched(const struct workspace_sync *sync, const struct spec *spec, struct error *error);
-bool workspace_sync_is_unfetched(const struct workspace_sync *sync);
+int workspace_copy_mark_unfetched(const struct workspace_copy *sync, const struct spec *spec, struct error *error);
+bool workspace_copy_is_unfetched(const struct workspace_copy *sync);

@@ -1,27 +1,27 @@
 #include "backend/ssh/keeper.h"
 
-#include "backend/ssh/slot.h"
+#include "backend/remote/remote.h"
 #include "backend/remote/workspace_copy.h"
+#include "backend/ssh/slot.h"
 #include "base/fd.h"
 #include "base/text.h"
-#include "backend/remote/remote.h"
 #include "spec/pod.h"
 #include "store/folder.h"
 
 #include <sys/socket.h>
 
 struct distant {
-    struct link link;
-    struct workspace_sync sync;
+    struct remote remote;
+    struct workspace_copy sync;
     char id[FOLDER_NAME_BYTES + 1];
     int slot_fd;
-    bool stays_until_fetched; /* see LINK_RETURNS */
+    bool stays_until_fetched; /* see REMOTE_RETURNS */
     bool has_ended;
     struct error why; /* it ended, by the other machine's account */
 };
 
 /* With the workspace's path and the ports of host:PORT rules, these are all that the other machine is told. */
-static bool is_far_option(const struct spec *spec, enum option_id id)
+static bool is_forwarded(const struct spec *spec, enum option_id id)
 {
     static const bool listed[OPTION_COUNT] = {
         [OPTION_IMAGE] = true,  [OPTION_FROM] = true, [OPTION_USER] = true,
@@ -42,7 +42,7 @@ static int ssh_plan(struct guest *guest, bool for_real, struct error *error)
 
     if (!distant)
         return error_memory(error);
-    *distant = (struct distant){ .link = LINK_INIT, .sync = WORKSPACE_SYNC_INIT, .slot_fd = -1 };
+    *distant = (struct distant){ .remote = REMOTE_INIT, .sync = WORKSPACE_COPY_INIT, .slot_fd = -1 };
     for (size_t i = 0; i < spec->mount_count; i++)
         if (spec->mounts[i].source[0] == '/')
             return error_refuse(error,
@@ -55,7 +55,7 @@ static int ssh_plan(struct guest *guest, bool for_real, struct error *error)
                             "a pod that is started through --host can have neither a workspace nor --kube-direct; "
                             "leave that out, or reach the cluster from here");
 
-    int r = workspace_sync_plan(&distant->sync, guest, for_real, error);
+    int r = workspace_copy_plan(&distant->sync, guest, for_real, error);
     if (r < 0)
         return r;
     /* It is named there as -v names a target. */
@@ -75,14 +75,14 @@ static void ssh_describe(const struct guest *guest, struct buf *out)
 
     buf_printf(out, "host: %s, which was not asked what it can enforce\n", spec_get(spec, OPTION_HOST));
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-        for (size_t i = 0; i < spec->options[id].count && is_far_option(spec, id); i++) {
+        for (size_t i = 0; i < spec->options[id].count && is_forwarded(spec, id); i++) {
             buf_printf(out, "  %-11s ", option_table[id].name);
             text_add_plain(out, span_of(spec->options[id].items[i]));
             buf_add_char(out, '\n');
         }
     }
     buf_add_string(out, "files:\n");
-    workspace_sync_describe(&((const struct distant *)guest->state)->sync, out);
+    workspace_copy_describe(&((const struct distant *)guest->state)->sync, out);
 }
 
 static int choose_id(struct guest *guest, uint32_t *flags, struct error *error)
@@ -93,13 +93,13 @@ static int choose_id(struct guest *guest, uint32_t *flags, struct error *error)
     int r;
 
     if (spec->storage.is_named) {
-        distant->stays_until_fetched = guest->is_fleeting && workspace_sync_returns(&distant->sync, spec);
-        *flags |= LINK_NAMED | (distant->stays_until_fetched ? LINK_RETURNS : 0) |
-                  (guest->is_fleeting ? LINK_FLEETING : 0) |
-                  (faccessat(guest->data_fd, LINK_MARK, F_OK, 0) == 0 ? LINK_AGAIN : 0);
+        distant->stays_until_fetched = guest->is_fleeting && workspace_copy_returns(&distant->sync, spec);
+        *flags |= REMOTE_NAMED | (distant->stays_until_fetched ? REMOTE_RETURNS : 0) |
+                  (guest->is_fleeting ? REMOTE_FLEETING : 0) |
+                  (faccessat(guest->data_fd, SSH_MARK, F_OK, 0) == 0 ? REMOTE_AGAIN : 0);
         span_copy(span_of(spec->storage.folder), distant->id, sizeof(distant->id));
         distant->sync.folder_fd = guest->data_fd;
-        r = file_replace(guest->data_fd, LINK_MARK, span_of(spec_get(spec, OPTION_HOST)), 0600);
+        r = file_replace(guest->data_fd, SSH_MARK, span_of(spec_get(spec, OPTION_HOST)), 0600);
         return r < 0 ? error_set(error, r, "record the sandbox's host; free some space in the store") : 0;
     }
     if (!distant->sync.path[0])
@@ -107,9 +107,9 @@ static int choose_id(struct guest *guest, uint32_t *flags, struct error *error)
     distant->sync.folder_fd = distant->slot_fd = slot_take(spec, distant->sync.path, distant->id, left_id, error);
     if (left_id[0])
         strv_printf(&guest->warnings,
-                    "not all changes of an earlier run came back; they stay in the volume " LINK_VOLUME_PREFIX
+                    "not all changes of an earlier run came back; they stay in the volume " REMOTE_VOLUME_PREFIX
                     "%s on %s, until 'hushbox volume rm' there",
-                    left_id, distant->link.host);
+                    left_id, distant->remote.peer);
     return MIN(distant->slot_fd, 0);
 }
 
@@ -117,18 +117,18 @@ static int send_workspace(struct guest *guest, struct error *error)
 {
     struct distant *distant = guest->state;
     uint32_t flags =
-        (distant->sync.path[0] ? LINK_WORKSPACE : 0) | (spec_needs_trust_files(guest->spec) ? LINK_TRUST : 0);
+        (distant->sync.path[0] ? REMOTE_WORKSPACE : 0) | (spec_needs_trust_files(guest->spec) ? REMOTE_TRUST : 0);
     AUTO_BUF struct buf body = { 0 };
     struct reader answer;
     int r = choose_id(guest, &flags, error);
 
     wire_put_u32(&body, flags);
     wire_put_blob(&body, span_of(distant->id));
-    if (r < 0 || (r = link_ask(&distant->link, LINK_OPEN, &body, &answer, error)) < 0)
+    if (r < 0 || (r = remote_ask(&distant->remote, REMOTE_OPEN, &body, &answer, error)) < 0)
         return r;
-    distant->sync.in_fd = distant->sync.out_fd = distant->link.fds[LINK_MIRROR];
-    return link_explain(&distant->link, workspace_sync_push(&distant->sync, guest, !(flags & LINK_AGAIN), error),
-                        error);
+    distant->sync.in_fd = distant->sync.out_fd = distant->remote.fds[REMOTE_MIRROR_STREAM];
+    return remote_explain(&distant->remote, workspace_copy_push(&distant->sync, guest, !(flags & REMOTE_AGAIN), error),
+                          error);
 }
 
 static void list_options(const struct guest *guest, struct strv *out)
@@ -138,10 +138,10 @@ static void list_options(const struct guest *guest, struct strv *out)
     const struct policy *policy = &spec->policy;
 
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
-        for (size_t i = 0; i < spec->options[id].count && is_far_option(spec, id); i++)
+        for (size_t i = 0; i < spec->options[id].count && is_forwarded(spec, id); i++)
             strv_printf(out, "%s=%s", option_table[id].name, spec->options[id].items[i]);
     if (distant->sync.path[0])
-        strv_printf(out, "volume=" LINK_VOLUME_PREFIX "%s:%s:%s", distant->id, distant->sync.path,
+        strv_printf(out, "volume=" REMOTE_VOLUME_PREFIX "%s:%s:%s", distant->id, distant->sync.path,
                     spec->workspace_mode == WORKSPACE_READ_ONLY ? "ro" : "rw");
     if (distant->sync.path[0] || spec_get(spec, OPTION_WORKDIR))
         strv_printf(out, "workdir=%s", guest->folder);
@@ -154,7 +154,7 @@ static void list_options(const struct guest *guest, struct strv *out)
 static int start_there(struct guest *guest, struct error *error)
 {
     struct distant *distant = guest->state;
-    AUTO(link_facts_free) struct link_facts facts = { 0 };
+    AUTO(remote_facts_free) struct remote_facts facts = { 0 };
     AUTO_STRV struct strv options = { 0 };
     AUTO_BUF struct buf body = { 0 };
     struct reader answer;
@@ -162,10 +162,11 @@ static int start_there(struct guest *guest, struct error *error)
 
     list_options(guest, &options);
     wire_put_strv(&body, &options);
-    if ((r = options.failed ? error_memory(error) : link_ask(&distant->link, LINK_START, &body, &answer, error)) < 0)
+    if ((r = options.failed ? error_memory(error) : remote_ask(&distant->remote, REMOTE_START, &body, &answer, error)) <
+        0)
         return r;
-    if (!link_get_facts(&answer, &facts))
-        return error_refuse(error, "%s sent nonsense about its guest; check hushbox there", distant->link.host);
+    if (!remote_get_facts(&answer, &facts))
+        return error_refuse(error, "%s sent nonsense about its guest; check hushbox there", distant->remote.peer);
     guest->uid = facts.uid;
     guest->gid = facts.gid;
     guest->capture.redirect_errno = facts.redirect_errno;
@@ -186,42 +187,42 @@ static int start_there(struct guest *guest, struct error *error)
 static int ssh_start(struct guest *guest, struct error *error)
 {
     struct distant *distant = guest->state;
-    struct link *link = &distant->link;
+    struct remote *remote = &distant->remote;
     int r;
 
-    link->notices = &guest->notices;
-    link->warnings = &guest->warnings;
-    link->frame_io.cancel_fd = distant->sync.cancel_fd = PROCESS_CONTROL_FD;
-    if ((r = link_open(link, spec_get(guest->spec, OPTION_HOST), guest->spec, error)) < 0 ||
+    remote->notices = &guest->notices;
+    remote->warnings = &guest->warnings;
+    remote->frame_io.cancel_fd = distant->sync.cancel_fd = PROCESS_CONTROL_FD;
+    if ((r = remote_open(remote, spec_get(guest->spec, OPTION_HOST), guest->spec, error)) < 0 ||
         (r = send_workspace(guest, error)) < 0 || (r = start_there(guest, error)) < 0 ||
-        (r = workspace_sync_mark_unfetched(&distant->sync, guest->spec, error)) < 0)
+        (r = workspace_copy_mark_unfetched(&distant->sync, guest->spec, error)) < 0)
         return r;
     /* From here on, the guest's changes come back even if the caller has gone. */
-    link->frame_io.cancel_fd = distant->sync.cancel_fd = -1;
-    link->frame_io.waiter = &guest->waiter;
-    guest->is_distant = true;
-    if ((guest->channel_fd = fcntl(link->fds[LINK_GUEST], F_DUPFD_CLOEXEC, 0)) < 0 ||
-        (guest->attention_fd = fcntl(link->fds[REMOTE_CONTROL], F_DUPFD_CLOEXEC, 0)) < 0)
+    remote->frame_io.cancel_fd = distant->sync.cancel_fd = -1;
+    remote->frame_io.waiter = &guest->waiter;
+    guest->is_tunnelled = true;
+    if ((guest->channel_fd = fcntl(remote->fds[REMOTE_GUEST_STREAM], F_DUPFD_CLOEXEC, 0)) < 0 ||
+        (guest->attention_fd = fcntl(remote->fds[REMOTE_CONTROL_STREAM], F_DUPFD_CLOEXEC, 0)) < 0)
         return error_set(error, -errno, "open the channel");
     return 0;
 }
 
 static int ssh_await_start(struct guest *guest, struct error *error)
 {
-    return link_hear(&((struct distant *)guest->state)->link, error);
+    return remote_hear(&((struct distant *)guest->state)->remote, error);
 }
 
 /* A link that is lost ends the channel too, after the guest's last output. */
 static int ssh_attend(struct guest *guest, struct error *error)
 {
-    if (link_hear(&((struct distant *)guest->state)->link, error) < 0)
+    if (remote_hear(&((struct distant *)guest->state)->remote, error) < 0)
         fd_close(&guest->attention_fd);
     return 0;
 }
 
 static bool ssh_shows(const struct guest *guest, const char *path)
 {
-    return workspace_sync_shows(&((const struct distant *)guest->state)->sync, path);
+    return workspace_copy_shows(&((const struct distant *)guest->state)->sync, path);
 }
 
 /* They come as FRAME_MEMORY_KILLS. */
@@ -238,11 +239,11 @@ static int end_there(struct distant *distant, struct error *error)
 
     if (distant->has_ended)
         return 0;
-    shutdown(distant->link.fds[LINK_GUEST], SHUT_RDWR);
+    shutdown(distant->remote.fds[REMOTE_GUEST_STREAM], SHUT_RDWR);
 
-    int r = link_ask(&distant->link, LINK_END, NULL, &answer, error);
+    int r = remote_ask(&distant->remote, REMOTE_END, NULL, &answer, error);
     if (r == 0 && answer.rest.len)
-        error_format(&distant->why, 0, "on %s: %.*s", distant->link.host, SPAN_ARG(answer.rest));
+        error_format(&distant->why, 0, "on %s: %.*s", distant->remote.peer, SPAN_ARG(answer.rest));
     distant->has_ended = r == 0;
     return r;
 }
@@ -264,7 +265,7 @@ static void tell_fetched(struct distant *distant)
     struct reader answer;
 
     wire_put_u8(&body, true);
-    link_ask(&distant->link, LINK_END, &body, &answer, NULL);
+    remote_ask(&distant->remote, REMOTE_END, &body, &answer, NULL);
 }
 
 static int ssh_sync(struct guest *guest, enum sync_moment moment, struct error *error)
@@ -273,26 +274,26 @@ static int ssh_sync(struct guest *guest, enum sync_moment moment, struct error *
     int r = moment == SYNC_AT_END ? end_there(distant, error) : 0;
 
     if (r == 0 && moment == SYNC_BEFORE_COMMAND)
-        return link_explain(&distant->link, workspace_sync_push(&distant->sync, guest, false, error), error);
+        return remote_explain(&distant->remote, workspace_copy_push(&distant->sync, guest, false, error), error);
     if (r == 0)
-        r = link_explain(&distant->link, workspace_sync_pull(&distant->sync, guest, moment == SYNC_AT_END, error),
-                         error);
-    if (r == 0 && moment == SYNC_AT_END && distant->stays_until_fetched && !workspace_sync_is_unfetched(&distant->sync))
+        r = remote_explain(&distant->remote, workspace_copy_pull(&distant->sync, guest, moment == SYNC_AT_END, error),
+                           error);
+    if (r == 0 && moment == SYNC_AT_END && distant->stays_until_fetched && !workspace_copy_is_unfetched(&distant->sync))
         tell_fetched(distant);
-    if (r == 0 || moment != SYNC_AT_END || !workspace_sync_returns(&distant->sync, guest->spec))
+    if (r == 0 || moment != SYNC_AT_END || !workspace_copy_returns(&distant->sync, guest->spec))
         return r;
     if (guest->spec->storage.is_named && (!guest->is_fleeting || distant->stays_until_fetched))
         strv_printf(&guest->warnings,
                     "the guest's last changes to the workspace are still on %s; start the sandbox, "
                     "and they come back after its next command",
-                    distant->link.host);
+                    distant->remote.peer);
     else if (guest->is_fleeting)
         strv_printf(&guest->warnings, "the guest's last changes to the workspace are lost");
     else
         strv_printf(&guest->warnings,
                     "the guest's changes to the workspace may not all have come back; they stay "
-                    "in the volume " LINK_VOLUME_PREFIX "%s on %s",
-                    distant->id, distant->link.host);
+                    "in the volume " REMOTE_VOLUME_PREFIX "%s on %s",
+                    distant->id, distant->remote.peer);
     return r;
 }
 
@@ -300,8 +301,8 @@ static void ssh_destroy(struct guest *guest)
 {
     struct distant *distant = guest->state;
 
-    link_close(&distant->link);
-    workspace_sync_free(&distant->sync);
+    remote_close(&distant->remote);
+    workspace_copy_free(&distant->sync);
     fd_close(&distant->slot_fd);
     free(distant);
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-/* The agent's argument when it is a machine's init. */
+/* The agent's argument when it is a VM's init. */
 #define LAYOUT_BOOT_WORD "boot"
 /* It writes this one byte once it has booted, and is ready to be saved. */
 #define LAYOUT_READY 'R'

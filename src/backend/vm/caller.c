@@ -1,7 +1,7 @@
 /* Has the template made from which a virtual machine starts. */
+#include "backend/vm/template.h"
 #include "lib/internal.h"
 #include "proto/helper_requests.h"
-#include "backend/vm/template.h"
 
 /* A proxy's login stays out, as no value may be in a program's environment. */
 static void pick_apt_variables(struct strv *out)
@@ -41,14 +41,14 @@ static int ask(const struct hushbox_spec *handle, enum vm_type type, const char 
 int machine_prepare(const struct hushbox_spec *handle, struct error *error)
 {
     AUTO_TEMPLATE struct template template = TEMPLATE_INIT;
-    struct machine machine;
+    struct vm vm;
     int r;
 
     if (!machine_is_wanted(&handle->spec))
         return 0;
-    if ((r = machine_of_spec(&handle->spec, &machine, error)) < 0)
+    if ((r = vm_of_spec(&handle->spec, &vm, error)) < 0)
         return r;
-    r = template_find(&handle->spec, &machine, &template, error);
+    r = template_find(&handle->spec, &vm, &template, error);
     /* Or the stale one would be held while it is replaced. */
     template_free(&template);
     return r == -ESTALE ? ask(handle, VM_PREPARE, NULL, error) : r;

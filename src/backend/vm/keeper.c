@@ -1,10 +1,10 @@
 #include "backend/vm/keeper.h"
 
+#include "backend/vm/boot_layout.h"
 #include "backend/vm/layout.h"
 #include "backend/vm/qemu.h"
 #include "base/clock.h"
 #include "base/fd.h"
-#include "backend/vm/boot_layout.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -13,9 +13,9 @@
 
 static int vm_probe(const struct spec *spec, enum feature feature, struct error *error)
 {
-    struct machine machine;
+    struct vm vm;
 
-    return feature == FEATURE_DISK ? jail_probe(spec, feature, error) : machine_of_spec(spec, &machine, error);
+    return feature == FEATURE_DISK ? jail_probe(spec, feature, error) : vm_of_spec(spec, &vm, error);
 }
 
 static int vm_plan(struct guest *guest, bool for_real, struct error *error)
@@ -27,11 +27,11 @@ static int vm_plan(struct guest *guest, bool for_real, struct error *error)
 
 static void vm_describe(const struct guest *guest, struct buf *out)
 {
-    struct machine machine;
+    struct vm vm;
 
-    if (machine_of_spec(guest->spec, &machine, NULL) == 0)
-        buf_printf(out, "machine: %s, %u MiB, %u CPU%s, no network card\n", machine_accelerator(&machine),
-                   machine.memory_mib, machine.cpus, machine.cpus == 1 ? "" : "s");
+    if (vm_of_spec(guest->spec, &vm, NULL) == 0)
+        buf_printf(out, "machine: %s, %u MiB, %u CPU%s, no network card\n", vm_accelerator(&vm), vm.memory_mib, vm.cpus,
+                   vm.cpus == 1 ? "" : "s");
     jail_describe(guest, out);
 }
 
@@ -68,18 +68,18 @@ static int vm_start(struct guest *guest, struct error *error)
     AUTO_TEMPLATE struct template template = TEMPLATE_INIT;
     AUTO_BUF struct buf steps = { 0 };
     struct qemu *qemu = guest->state;
-    struct machine machine;
+    struct vm vm;
     int r;
 
-    if ((r = machine_of_spec(guest->spec, &machine, error)) < 0 ||
-        (!machine.is_emulated && (r = template_check_kvm(guest->spec, false, error)) < 0) ||
-        (r = template_find(guest->spec, &machine, &template, error)) < 0 ||
+    if ((r = vm_of_spec(guest->spec, &vm, error)) < 0 ||
+        (!vm.is_emulated && (r = template_check_kvm(guest->spec, false, error)) < 0) ||
+        (r = template_find(guest->spec, &vm, &template, error)) < 0 ||
         (r = layout_divide(&qemu->jail.plan, &steps, error)) < 0 ||
-        (r = qemu_start(guest, &machine, &template, NULL, error)) < 0)
+        (r = qemu_start(guest, &vm, &template, NULL, error)) < 0)
         return r;
     /* A guest can make QEMU send events without end, which it would keep for a monitor that does not read. */
     fd_close(&qemu->monitor_fd);
-    guest->is_distant = true;
+    guest->is_tunnelled = true;
     guest->caches_writes = true;
     return send_layout(guest, buf_span(&steps), error);
 }
@@ -100,9 +100,9 @@ static bool vm_explain_loss(struct guest *guest, struct error *why)
 
 static void check_accelerator(const struct spec *spec, bool is_emulated, backend_reporter *report, void *context)
 {
-    struct machine machine = { is_emulated, MACHINE_DEFAULT_MIB, 1 };
+    struct vm vm = { is_emulated, VM_DEFAULT_MIB, 1 };
     AUTO_TEMPLATE struct template template = TEMPLATE_INIT;
-    bool is_set_up = template_find(spec, &machine, &template, NULL) == 0;
+    bool is_set_up = template_find(spec, &vm, &template, NULL) == 0;
     struct error detail;
     bool works = is_emulated || template_check_kvm(spec, !is_set_up, &detail) == 0;
 
@@ -110,7 +110,7 @@ static void check_accelerator(const struct spec *spec, bool is_emulated, backend
         error_format(&detail, 0, "%s; %s",
                      is_emulated ? "in use only with --vm-accel tcg, and no hardware boundary" : "in use by default",
                      is_set_up ? "has booted here" : "not booted yet, which 'hushbox vm setup' or the first run does");
-    report(context, machine_accelerator(&machine), works, detail.message);
+    report(context, vm_accelerator(&vm), works, detail.message);
 }
 
 static void vm_check(const struct spec *spec, backend_reporter *report, void *context)

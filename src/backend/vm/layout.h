@@ -1,4 +1,4 @@
-/* Divides a jail's view between the host and a machine. */
+/* Divides a jail's view between the host and a VM. */
 #pragma once
 
 #include "backend/jail/plan.h"
@@ -6,7 +6,7 @@
 /* Refuses what 9p cannot share. */
 int layout_check(const struct view *view, struct error *error);
 /*
- * Writes the steps of backend/vm/boot_layout.h, and leaves in the view only what the host is to provide. The machine has its
+ * Writes the steps of backend/vm/boot_layout.h, and leaves in the view only what the host is to provide. The VM has its
  * own /dev, /proc, /sys and scratch folders, and the host's become empty and read-only, or they would not count as its
  * memory.
  */

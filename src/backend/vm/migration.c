@@ -119,7 +119,7 @@ static int migrate(struct migration *migration, struct span commands, struct err
     return r;
 }
 
-/* The machine is not stopped first, or it would be restored as stopped. */
+/* The VM is not stopped first, or it would be restored as stopped. */
 int migration_save(int monitor_fd, struct buf *state, struct error *error)
 {
     AUTO(migration_free) struct migration migration = { monitor_fd, -1, "\"completed\"", .saved = state };

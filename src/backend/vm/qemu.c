@@ -1,8 +1,8 @@
 #include "backend/vm/qemu.h"
 
+#include "backend/vm/boot_layout.h"
 #include "backend/vm/migration.h"
 #include "base/fd.h"
-#include "backend/vm/boot_layout.h"
 
 #define CONSOLE_MAX_BYTES (64 * KIB)
 #define COMPLAINT_MAX_BYTES 300
@@ -61,7 +61,7 @@ static void add_words(struct strv *argv, const char *words)
         strv_add(argv, span_next(&rest, ' '));
 }
 
-static void add_machine(struct strv *argv, const struct machine *machine, bool is_restored)
+static void add_vm(struct strv *argv, const struct vm *vm, bool is_restored)
 {
     static const char *const tags[] = { LAYOUT_TAG_CACHED, LAYOUT_TAG_SHARED };
     AUTO_BUF struct buf words = { 0 };
@@ -71,12 +71,11 @@ static void add_machine(struct strv *argv, const struct machine *machine, bool i
      * one lacks nested machines and performance counters, which would each open much of KVM to the guest.
      */
     buf_printf(&words, QEMU_PROGRAM " %s %s -smp %u -m %uM", devices,
-               machine->is_emulated
-                   ? "-accel tcg,tb-size=256 -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq"
-                   : "-accel kvm -cpu host,vmx=off,svm=off,pmu=off",
-               machine->cpus, machine->memory_mib);
+               vm->is_emulated ? "-accel tcg,tb-size=256 -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq"
+                               : "-accel kvm -cpu host,vmx=off,svm=off,pmu=off",
+               vm->cpus, vm->memory_mib);
     buf_printf(&words, " -object memory-backend-file,id=ram,size=%uM,mem-path=/proc/self/fd/%d,share=%s",
-               machine->memory_mib, FD_MEMORY, is_restored ? "off -incoming defer" : "on");
+               vm->memory_mib, FD_MEMORY, is_restored ? "off -incoming defer" : "on");
     for (size_t i = 0; i < COUNT(tags); i++)
         buf_printf(&words,
                    " -fsdev local,id=%s,path=" HYPERVISOR_GUEST_PATH ",security_model=none,multidevs=remap"
@@ -96,13 +95,13 @@ static void add_file(struct view *view, const char *place, const char *path, boo
         entry->writable = writable;
 }
 
-static void add_boot(struct hypervisor *hypervisor, const struct machine *machine, const struct qemu_boot *boot)
+static void add_boot(struct hypervisor *hypervisor, const struct vm *vm, const struct qemu_boot *boot)
 {
     add_file(&hypervisor->view, "/kernel", boot->kernel, false);
     add_file(&hypervisor->view, "/initramfs", boot->initramfs, false);
     add_words(&hypervisor->argv, "-kernel /kernel -initrd /initramfs -append");
     /* An emulated processor does not speculate, and half the time cannot measure its own clock. */
-    if (machine->is_emulated)
+    if (vm->is_emulated)
         strv_printf(&hypervisor->argv, "mitigations=off tsc_early_khz=%u tsc=reliable " KERNEL_WORDS, boot->tsc_khz);
     else
         strv_add(&hypervisor->argv, SPAN(KERNEL_WORDS));
@@ -180,16 +179,16 @@ bool qemu_read_complaint(struct guest *guest, struct error *why)
 }
 
 /* 9p has QEMU remember each file that the guest knows, and a guest's kernel can claim to know any number. */
-static uint64_t most_memory_bytes(const struct machine *machine)
+static uint64_t most_memory_bytes(const struct vm *vm)
 {
-    return ((uint64_t)machine->memory_mib * 5 / 4 + OWN_MIB + (uint64_t)machine->cpus * STACK_MIB) * MIB;
+    return ((uint64_t)vm->memory_mib * 5 / 4 + OWN_MIB + (uint64_t)vm->cpus * STACK_MIB) * MIB;
 }
 
-static int launch(struct guest *guest, const struct machine *machine, const struct template *template,
+static int launch(struct guest *guest, const struct vm *vm, const struct template *template,
                   const struct qemu_boot *boot, struct error *error)
 {
     AUTO(hypervisor_free)
-    struct hypervisor hypervisor = { .max_data_bytes = most_memory_bytes(machine),
+    struct hypervisor hypervisor = { .max_data_bytes = most_memory_bytes(vm),
                                      .stack_bytes = STACK_MIB * MIB,
                                      .given_count = FD_CONSOLE + 1 };
     int r;
@@ -197,9 +196,9 @@ static int launch(struct guest *guest, const struct machine *machine, const stru
     for (size_t i = 0; i < hypervisor.given_count; i++)
         hypervisor.given[i].fd = -1;
     add_template(&hypervisor, template, !boot);
-    add_machine(&hypervisor.argv, machine, !boot);
+    add_vm(&hypervisor.argv, vm, !boot);
     if (boot)
-        add_boot(&hypervisor, machine, boot);
+        add_boot(&hypervisor, vm, boot);
     add_words(&hypervisor.environment, "LD_LIBRARY_PATH=" QEMU_LIBRARIES " QEMU_MODULE_DIR=" QEMU_LIBRARIES);
     if (view_finish(&hypervisor.view) < 0 || hypervisor.argv.failed || hypervisor.environment.failed)
         return error_memory(error);
@@ -215,12 +214,12 @@ static int explain_migration(struct guest *guest, int r, struct error *error)
     return qemu_read_complaint(guest, error) ? -EIO : error_refuse(error, "QEMU ended at once; run 'hushbox vm setup'");
 }
 
-int qemu_start(struct guest *guest, const struct machine *machine, const struct template *template,
-               const struct qemu_boot *boot, struct error *error)
+int qemu_start(struct guest *guest, const struct vm *vm, const struct template *template, const struct qemu_boot *boot,
+               struct error *error)
 {
     AUTO_BUF struct buf state = { 0 };
     char path[PATH_MAX];
-    int r = launch(guest, machine, template, boot, error);
+    int r = launch(guest, vm, template, boot, error);
 
     if (r < 0 || boot)
         return r;

@@ -23,11 +23,11 @@ struct qemu_boot {
 };
 
 int qemu_plan(struct guest *guest, bool for_real, struct error *error);
-/* Gives the guest its channel. With a NULL `boot` it restores the template, and returns once the machine runs. */
-int qemu_start(struct guest *guest, const struct machine *machine, const struct template *template,
-               const struct qemu_boot *boot, struct error *error);
-/* Saves the devices of a machine that was booted, which then stays paused. */
+/* Gives the guest its channel. With a NULL `boot` it restores the template, and returns once the VM runs. */
+int qemu_start(struct guest *guest, const struct vm *vm, const struct template *template, const struct qemu_boot *boot,
+               struct error *error);
+/* Saves the devices of a VM that was booted, which then stays paused. */
 int qemu_save(struct guest *guest, struct buf *state, struct error *error);
-/* Why the machine has ended, if its console says. */
+/* Why the VM has ended, if its console says. */
 bool qemu_read_complaint(struct guest *guest, struct error *why);
 void qemu_destroy(struct guest *guest);

@@ -56,9 +56,9 @@ int template_add_part(struct template *template, const char *path, const char *p
     return add_part(template, span_of(path), span_of(place)) < 0 ? error_memory(error) : 0;
 }
 
-void template_name(const struct machine *machine, char *out)
+void template_name(const struct vm *vm, char *out)
 {
-    snprintf(out, NAME_MAX, "%s-%um-%ucpu", machine_accelerator(machine), machine->memory_mib, machine->cpus);
+    snprintf(out, NAME_MAX, "%s-%um-%ucpu", vm_accelerator(vm), vm->memory_mib, vm->cpus);
 }
 
 static void put_stamp(struct buf *out, const char *path)
@@ -75,7 +75,7 @@ static void put_stamp(struct buf *out, const char *path)
  * The names of the parts, and then all that must stay the same. A saved processor fits only its like, and what
  * KVM offers of one can change with the host's kernel, its options and the microcode.
  */
-static int describe(const struct template *template, const struct machine *machine, struct buf *out)
+static int describe(const struct template *template, const struct vm *vm, struct buf *out)
 {
     AUTO_BUF struct buf boot = { 0 };
     char agent[PATH_MAX] = "";
@@ -89,17 +89,17 @@ static int describe(const struct template *template, const struct machine *machi
         put_stamp(out, template->parts[i].path);
     process_find_helper("hushbox-agent", agent, NULL);
     put_stamp(out, agent);
-    if (!machine->is_emulated)
+    if (!vm->is_emulated)
         file_read(AT_FDCWD, BOOT_ID, &boot, KIB);
     buf_printf(out, HUSHBOX_VERSION " %x %s", identify_processor().model, buf_string(&boot));
     return buf_status(out);
 }
 
-int template_write(const struct template *template, const struct machine *machine, struct error *error)
+int template_write(const struct template *template, const struct vm *vm, struct error *error)
 {
     AUTO_CLOSE int folder_fd = open(template->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     AUTO_BUF struct buf description = { 0 };
-    int r = folder_fd < 0 ? -errno : describe(template, machine, &description);
+    int r = folder_fd < 0 ? -errno : describe(template, vm, &description);
 
     if (r < 0 || (r = file_replace(folder_fd, PARTS_FILE, buf_span(&description), 0600)) < 0)
         return error_set(error, r, "record the template in %s", template->folder);
@@ -118,7 +118,7 @@ static bool hold(const char *link, struct template *template)
     return false;
 }
 
-static bool read_fresh(const struct machine *machine, struct template *template)
+static bool read_fresh(const struct vm *vm, struct template *template)
 {
     AUTO_BUF struct buf recorded = { 0 };
     AUTO_BUF struct buf now = { 0 };
@@ -134,16 +134,16 @@ static bool read_fresh(const struct machine *machine, struct template *template)
 
         reader.failed |= add_part(template, part, wire_get_blob(&reader)) < 0;
     }
-    return !reader.failed && describe(template, machine, &now) == 0 && span_equal(buf_span(&now), buf_span(&recorded));
+    return !reader.failed && describe(template, vm, &now) == 0 && span_equal(buf_span(&now), buf_span(&recorded));
 }
 
-int template_find(const struct spec *spec, const struct machine *machine, struct template *out, struct error *error)
+int template_find(const struct spec *spec, const struct vm *vm, struct template *out, struct error *error)
 {
     char name[NAME_MAX], link[PATH_MAX];
     int r = state_folder(spec, TEMPLATES_FOLDER, false, link, error);
 
-    template_name(machine, name);
-    if (r == 0 && !(path_join(link, link, span_of(name)) && hold(link, out) && read_fresh(machine, out)))
+    template_name(vm, name);
+    if (r == 0 && !(path_join(link, link, span_of(name)) && hold(link, out) && read_fresh(vm, out)))
         return error_report(error, -ESTALE, "the VM's template has just changed; try again");
     return r;
 }

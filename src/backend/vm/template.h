@@ -39,11 +39,11 @@ struct template
 void template_free(struct template *template);
 int template_add_part(struct template *template, const char *path, const char *place, struct error *error);
 /* Of its link. `out` holds NAME_MAX bytes. */
-void template_name(const struct machine *machine, char *out);
+void template_name(const struct vm *vm, char *out);
 /* Records its parts as they are now, and this host. It comes before their use, so that a change meanwhile shows. */
-int template_write(const struct template *template, const struct machine *machine, struct error *error);
+int template_write(const struct template *template, const struct vm *vm, struct error *error);
 /* -ESTALE if there is none, or if a part has changed. */
-int template_find(const struct spec *spec, const struct machine *machine, struct template *out, struct error *error);
+int template_find(const struct spec *spec, const struct vm *vm, struct template *out, struct error *error);
 
 /* Not on PATH, where a guest may have put one. `out` holds PATH_MAX bytes. */
 int template_find_qemu(char *out, struct error *error);

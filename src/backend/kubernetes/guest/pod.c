@@ -80,10 +80,10 @@ static int become_init(struct error *error)
     return sigaction(SIGTERM, &action, NULL);
 }
 
-static int run_link(struct error *error)
+static int run_sidecar(struct error *error)
 {
     AUTO_CLOSE int probe_fd = probe_listen();
-    AUTO_CLOSE int fd = probe_fd < 0 ? probe_fd : accept_one(POD_LINK);
+    AUTO_CLOSE int fd = probe_fd < 0 ? probe_fd : accept_one(POD_SIDECAR);
     if (fd < 0)
         return error_set(error, fd, "wait for the caller");
     fd_close(&probe_fd);
@@ -157,8 +157,8 @@ int pod_main(struct agent_place *place, char **words)
         r = probe_dial(words + 1, &error);
     else if (getpid() == 1 && span_is(role, POD_LOCK))
         r = capture_lock(words + 1, &error);
-    else if (getpid() == 1 && span_is(role, POD_LINK) && (r = become_init(&error)) == 0)
-        r = run_link(&error);
+    else if (getpid() == 1 && span_is(role, POD_SIDECAR) && (r = become_init(&error)) == 0)
+        r = run_sidecar(&error);
     else if (getpid() == 1 && span_is(role, POD_GUEST) && (r = become_init(&error)) == 0)
         r = run_guest(place, &error);
     if (r == 0)

@@ -1,11 +1,11 @@
 /* The far end of a link to a pod. It joins the channel to the guest's init, and carries the guest's files. */
 #include "backend/kubernetes/guest/pod.h"
 #include "backend/kubernetes/guest/rootfs_delta.h"
+#include "backend/remote/multiplexer.h"
 #include "base/fd.h"
-#include "workspace/sync/mirror.h"
 #include "base/tree.h"
 #include "proto/trust_files.h"
-#include "backend/remote/multiplexer.h"
+#include "workspace/sync/mirror.h"
 
 #define END_MAX_MS 10000
 
@@ -24,10 +24,10 @@ static int start_mirror(int *stream_fds)
 
     pid_t pid = fork();
     if (pid == 0) {
-        fd_close(&stream_fds[REMOTE_CONTROL]);
-        _exit(mirror_serve(sidecar.copy_fd, stream_fds[LINK_MIRROR], stream_fds[LINK_MIRROR]) < 0);
+        fd_close(&stream_fds[REMOTE_CONTROL_STREAM]);
+        _exit(mirror_serve(sidecar.copy_fd, stream_fds[REMOTE_MIRROR_STREAM], stream_fds[REMOTE_MIRROR_STREAM]) < 0);
     }
-    fd_close(&stream_fds[LINK_MIRROR]);
+    fd_close(&stream_fds[REMOTE_MIRROR_STREAM]);
     return pid < 0 ? -errno : 0;
 }
 
@@ -40,8 +40,8 @@ static int serve_open(int *stream_fds, struct buf *answer, struct error *error)
 
     if (r < 0)
         return error_set(error, r, "make " GUEST_FILES_PATH);
-    r = message_send(sidecar.guest_fd, 0, SPAN(""), (int[]){ stream_fds[LINK_GUEST], files_fd }, 2);
-    fd_close(&stream_fds[LINK_GUEST]);
+    r = message_send(sidecar.guest_fd, 0, SPAN(""), (int[]){ stream_fds[REMOTE_GUEST_STREAM], files_fd }, 2);
+    fd_close(&stream_fds[REMOTE_GUEST_STREAM]);
     if (r < 0 || (r = message_receive(sidecar.guest_fd, &facts)) < 0 || (r = facts.fd_count == 1 ? 0 : -EPROTO) < 0)
         return error_set(error, r, "pass descriptors to the guest's container; use another --runtime-class");
     sidecar.root_fd = fd_take(&facts.fds[0]);
@@ -106,7 +106,8 @@ static int serve(struct frame_io *frame_io, int type, struct reader *body, int *
 
 static void run_session(int *stream_fds)
 {
-    AUTO_FRAME_IO struct frame_io frame_io = FRAME_IO_INIT(stream_fds[REMOTE_CONTROL], stream_fds[REMOTE_CONTROL]);
+    AUTO_FRAME_IO struct frame_io frame_io =
+        FRAME_IO_INIT(stream_fds[REMOTE_CONTROL_STREAM], stream_fds[REMOTE_CONTROL_STREAM]);
     struct reader body;
 
     for (int type; frame_io_flush(&frame_io) == 0 && (type = frame_io_get(&frame_io, &body)) > 0;) {
@@ -118,13 +119,13 @@ static void run_session(int *stream_fds)
             buf_clear(&answer);
             buf_add_string(&answer, error.message);
         }
-        frame_io_add(&frame_io, r < 0 ? LINK_REFUSED : LINK_DONE, &answer);
+        frame_io_add(&frame_io, r < 0 ? REMOTE_REFUSED : REMOTE_DONE, &answer);
     }
 }
 
 int sidecar_run(const char *copy_path, struct error *error)
 {
-    AUTO_CLOSE int init_fd = pod_connect(POD_LINK);
+    AUTO_CLOSE int init_fd = pod_connect(POD_SIDECAR);
     int r;
 
     sidecar.copy_path = copy_path;

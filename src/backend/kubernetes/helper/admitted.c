@@ -92,7 +92,7 @@ int admitted_check_pod(const json_t *asked, const json_t *pod, struct error *err
     if (!holds(json_object_get(asked, "spec"), json_object_get(pod, "spec"), &path))
         return error_refuse(error,
                             "the cluster changed the pod's spec%.200s, so nothing was run; have its operator exempt "
-                            "pods with the label " CLUSTER_LABEL ", or use another --kube-namespace",
+                            "pods with the label " KUBERNETES_LABEL ", or use another --kube-namespace",
                             buf_string(&path));
     return 0;
 }
@@ -191,7 +191,7 @@ int admitted_check_policies(const json_t *ours, const json_t *list, const json_t
         else if (json_array_size(json_object_get(spec, "ingress")) || json_array_size(json_object_get(spec, "egress")))
             return error_refuse(error,
                                 "the NetworkPolicy %.260s would open the pod, as policies add up; have it leave out "
-                                "pods with the label " CLUSTER_LABEL ", or use another --kube-namespace",
+                                "pods with the label " KUBERNETES_LABEL ", or use another --kube-namespace",
                                 object_name(policy));
     }
     return has_ours ? 0

@@ -1,44 +1,44 @@
 /* What the cluster would admit, for a start and for `doctor`. */
 #include "backend/kubernetes/helper/helper.h"
 
-int check_admission(const struct cluster *cluster, json_t **out, struct error *error)
+int check_admission(const struct kubernetes *kubernetes, json_t **out, struct error *error)
 {
-    return kubectl(cluster, WORDS("create", "--validate=false", "--dry-run=server", "-ojson", "-f-"), cluster->asked,
-                   out, error);
+    return kubectl(kubernetes, WORDS("create", "--validate=false", "--dry-run=server", "-ojson", "-f-"),
+                   kubernetes->asked, out, error);
 }
 
-static int admits(struct cluster *cluster, bool is_locked, struct error *error)
+static int admits(struct kubernetes *kubernetes, bool is_locked, struct error *error)
 {
     AUTO_JSON json_t *pod = NULL;
     int r;
 
-    if ((r = manifest_prepare(cluster, is_locked, error)) < 0 || (r = check_admission(cluster, &pod, error)) < 0)
+    if ((r = manifest_prepare(kubernetes, is_locked, error)) < 0 || (r = check_admission(kubernetes, &pod, error)) < 0)
         return r;
-    return admitted_check_pod(cluster->asked, pod, error);
+    return admitted_check_pod(kubernetes->asked, pod, error);
 }
 
-void check_cluster(struct cluster *cluster, struct strv *out)
+void check_kubernetes(struct kubernetes *kubernetes, struct strv *out)
 {
     struct error why;
-    int r = kubectl_find(cluster, &why);
+    int r = kubectl_find(kubernetes, &why);
 
-    strv_printf(out, "kubectl%c%s", r < 0 ? '-' : '+', r < 0 ? why.message : cluster->kubectl);
+    strv_printf(out, "kubectl%c%s", r < 0 ? '-' : '+', r < 0 ? why.message : kubernetes->kubectl);
     if (r < 0)
         return;
-    place_pin(cluster, -1, NULL);
-    if (!cluster->context[0] && !strv_get(&cluster->spec.source_environment, "KUBERNETES_SERVICE_HOST")) {
+    place_pin(kubernetes, -1, NULL);
+    if (!kubernetes->context[0] && !strv_get(&kubernetes->spec.source_environment, "KUBERNETES_SERVICE_HOST")) {
         strv_printf(out, "cluster-kubectl has no current context; choose one with 'kubectl config use-context'");
         return;
     }
 
-    bool locks = (r = admits(cluster, true, &why)) == 0;
+    bool locks = (r = admits(kubernetes, true, &why)) == 0;
     if (r == -EPERM)
-        r = admits(cluster, false, &why);
+        r = admits(kubernetes, false, &why);
     if (r < 0) {
         strv_printf(out, "cluster-%s", why.message);
         return;
     }
-    strv_printf(out, "cluster+%s admits the pod", cluster->context[0] ? cluster->context : "this one");
+    strv_printf(out, "cluster+%s admits the pod", kubernetes->context[0] ? kubernetes->context : "this one");
     strv_printf(out, "lock%s",
                 locks
                     ? "+the pod may lock its own network"

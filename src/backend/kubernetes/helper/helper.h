@@ -1,30 +1,31 @@
 /*
- * hushbox-cluster: makes a sandbox's objects with the caller's kubectl, carries the link to its pod (backend/kubernetes/protocol.h), and
- * removes them when the keeper hangs up. It is given no value; those of the guest only pass through.
+ * hushbox-kubernetes: makes a sandbox's objects with the caller's kubectl, carries the link to its pod
+ * (backend/kubernetes/protocol.h), and removes them when the keeper hangs up. It is given no value; those of the guest
+ * only pass through.
  *
  * A Job owns the pod and the agent's ConfigMap, so that the cluster removes them by itself if we die. The pod owns its
  * NetworkPolicy, which therefore is the last to go.
  */
 #pragma once
 
-#include "base/json.h"
 #include "backend/kubernetes/protocol.h"
 #include "backend/remote/multiplexer.h"
+#include "base/json.h"
 #include "policy/blocks.h"
 #include "spec/pod.h"
 #include "spec/reference.h"
 #include "store/folder.h"
 
-#define CLUSTER_PREFIX "hushbox-"
-#define CLUSTER_LABEL "hushbox/sandbox"
-#define CLUSTER_ROLE_LABEL "hushbox/role"
+#define KUBERNETES_PREFIX "hushbox-"
+#define KUBERNETES_LABEL "hushbox/sandbox"
+#define KUBERNETES_ROLE_LABEL "hushbox/role"
 
 #define PROBE_ROLE "probe"
 #define PROBE_SUFFIX "-probe"           /* for the names of its pod and that pod's policy */
 #define PROBE_OPENING_SUFFIX "-control" /* for the policy that opens the guest's pod to it */
 #define PROBE_MAX_SECONDS 300
 
-struct cluster {
+struct kubernetes {
     struct spec spec;
     struct pod pod;
     char image[REFERENCE_MAX_BYTES + 1];
@@ -32,13 +33,14 @@ struct cluster {
     char workspace[PATH_MAX];      /* in the guest; or empty */
     char kubectl[PATH_MAX];
     /* Each may be empty. */
-    char context[POD_NAME_MAX_BYTES + 1], namespace[POD_NAME_MAX_BYTES + 1], claim[POD_NAME_MAX_BYTES + 1];
+    char context[KUBERNETES_NAME_MAX_BYTES + 1], namespace[KUBERNETES_NAME_MAX_BYTES + 1],
+        claim[KUBERNETES_NAME_MAX_BYTES + 1];
     struct buf agent;   /* the program, in base64 */
     struct strv ranges; /* the cluster's own */
 
     /* Of one try. */
     bool is_locked;
-    char id[FOLDER_NAME_BYTES + 1], name[sizeof(CLUSTER_PREFIX) + FOLDER_NAME_BYTES];
+    char id[FOLDER_NAME_BYTES + 1], name[sizeof(KUBERNETES_PREFIX) + FOLDER_NAME_BYTES];
     char agent_path[64], copy_path[64]; /* in the containers */
     json_t *asked, *egress;             /* the pod, and its policy's rules */
     bool may_exist;
@@ -85,38 +87,38 @@ struct call {
 #define AUTO_CALL AUTO(call_free)
 #define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
-int kubectl_find(struct cluster *cluster, struct error *error);
-int call_start(const struct cluster *cluster, struct call *call, const char *const *words, struct error *error);
+int kubectl_find(struct kubernetes *kubernetes, struct error *error);
+int call_start(const struct kubernetes *kubernetes, struct call *call, const char *const *words, struct error *error);
 /* Takes what is ready, without waiting. Returns 1 once both outputs have ended. */
 int call_read(struct call *call, struct error *error);
 /* Sends `input`, which may be NULL, and waits for the end. -EPERM for a refusal, and -ENOENT for what is not there. */
 int call_finish(struct call *call, const json_t *input, struct error *error);
 void call_free(struct call *call);
 /* Both steps. `out`, unless NULL, gets its output, which must be JSON. */
-int kubectl(const struct cluster *cluster, const char *const *words, const json_t *input, json_t **out,
+int kubectl(const struct kubernetes *kubernetes, const char *const *words, const json_t *input, json_t **out,
             struct error *error);
 /* Takes over `objects`, which may be the NULL of a failure to make them. */
-int kubectl_create(const struct cluster *cluster, json_t *objects, struct error *error);
+int kubectl_create(const struct kubernetes *kubernetes, json_t *objects, struct error *error);
 /* What matters of its stderr, on one line. */
 void kubectl_quote(struct span complaint, struct error *out);
 /* The failure that this stderr tells of, as call_finish() returns it. */
 int kubectl_explain(struct span complaint, struct error *error);
 
 /* pod_spec.c: each returns a new value, or NULL. */
-json_t *pod_spec_of_guest(const struct cluster *cluster, const struct blocks *direct);
-json_t *pod_spec_of_probe(const struct cluster *cluster);
+json_t *pod_spec_of_guest(const struct kubernetes *kubernetes, const struct blocks *direct);
+json_t *pod_spec_of_probe(const struct kubernetes *kubernetes);
 /* In the one form in which the cluster gives it back. */
 json_t *quantity_of_bytes(uint64_t bytes);
 
 /* manifest.c: begins a try, with new names. */
-int manifest_prepare(struct cluster *cluster, bool is_locked, struct error *error);
+int manifest_prepare(struct kubernetes *kubernetes, bool is_locked, struct error *error);
 /* Each returns a new value, or NULL. An `owner` may be NULL. */
-json_t *manifest_job(const struct cluster *cluster);
-json_t *manifest_agent(const struct cluster *cluster, const json_t *owner);
-json_t *manifest_policy(const struct cluster *cluster, const json_t *owner);
-json_t *manifest_claim(const struct cluster *cluster, const char *name);
+json_t *manifest_job(const struct kubernetes *kubernetes);
+json_t *manifest_agent(const struct kubernetes *kubernetes, const json_t *owner);
+json_t *manifest_policy(const struct kubernetes *kubernetes, const json_t *owner);
+json_t *manifest_claim(const struct kubernetes *kubernetes, const char *name);
 /* The probe's pod, and a policy for each of the two that opens it to the other. */
-json_t *manifest_probe(const struct cluster *cluster);
+json_t *manifest_probe(const struct kubernetes *kubernetes);
 
 /* admitted.c: no I/O. */
 int admitted_check_pod(const json_t *asked, const json_t *pod, struct error *error);
@@ -146,18 +148,18 @@ struct span status_image_digest(const json_t *pod);
 bool status_add_addresses(const json_t *pod, const char *field, struct strv *out);
 
 /* place.c: where the objects go, and what outlasts them. A negative `folder_fd` is no named sandbox. */
-int place_read_mark(struct cluster *cluster, int folder_fd, struct error *error);
-int place_pin(struct cluster *cluster, int folder_fd, struct error *error);
-int place_make_claims(const struct cluster *cluster, struct error *error);
-int place_protect_ranges(struct cluster *cluster, struct error *error);
+int place_read_mark(struct kubernetes *kubernetes, int folder_fd, struct error *error);
+int place_pin(struct kubernetes *kubernetes, int folder_fd, struct error *error);
+int place_make_claims(const struct kubernetes *kubernetes, struct error *error);
+int place_protect_ranges(struct kubernetes *kubernetes, struct error *error);
 
 /* start.c: returns once the far end has greeted on the pump's channel. */
-int start_pod(struct cluster *cluster, int folder_fd, struct error *error);
-void start_undo(struct cluster *cluster);
+int start_pod(struct kubernetes *kubernetes, int folder_fd, struct error *error);
+void start_undo(struct kubernetes *kubernetes);
 
 /* probe.c: for a pod that runs with no lock. */
-int probe_enforcement(const struct cluster *cluster, struct error *error);
+int probe_enforcement(const struct kubernetes *kubernetes, struct error *error);
 
 /* check.c: makes nothing in the cluster. `out`, unless NULL, gets the pod as it would be admitted. */
-int check_admission(const struct cluster *cluster, json_t **out, struct error *error);
-void check_cluster(struct cluster *cluster, struct strv *out);
+int check_admission(const struct kubernetes *kubernetes, json_t **out, struct error *error);
+void check_kubernetes(struct kubernetes *kubernetes, struct strv *out);

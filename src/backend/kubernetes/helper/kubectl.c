@@ -1,8 +1,8 @@
 /* Running the caller's kubectl. Objects go to it on stdin. */
-#include "base/clock.h"
-#include "base/fd.h"
 #include "backend/kubernetes/helper/helper.h"
 #include "backend/kubernetes/helper/kubeconfig.h"
+#include "base/clock.h"
+#include "base/fd.h"
 #include "store/host_program.h"
 
 #include <signal.h>
@@ -13,15 +13,15 @@
 #define OUTPUT_MAX_BYTES (64 * MIB)
 #define QUOTE_MAX_BYTES 600
 
-int kubectl_find(struct cluster *cluster, struct error *error)
+int kubectl_find(struct kubernetes *kubernetes, struct error *error)
 {
-    struct spec *spec = &cluster->spec;
+    struct spec *spec = &kubernetes->spec;
 
     /* A named sandbox keeps the PATH that it was made with. */
     if (strv_set(&spec->source_environment, SPAN("PATH"), span_of(spec_caller(spec, "PATH"))) < 0)
         return error_memory(error);
 
-    int r = host_program_prepare(spec, "kubectl", &spec->source_environment, cluster->kubectl, error);
+    int r = host_program_prepare(spec, "kubectl", &spec->source_environment, kubernetes->kubectl, error);
     if (r == -ENOENT)
         return error_refuse(error, "--backend kubernetes needs kubectl on your PATH; install it");
     if (r < 0)
@@ -44,17 +44,17 @@ void call_free(struct call *call)
     buf_free(&call->complaint);
 }
 
-int call_start(const struct cluster *cluster, struct call *call, const char *const *words, struct error *error)
+int call_start(const struct kubernetes *kubernetes, struct call *call, const char *const *words, struct error *error)
 {
     AUTO_STRV struct strv argv = { 0 };
     int pair[2], complaints[2];
 
     strv_add(&argv, SPAN("kubectl"));
     strv_add(&argv, span_of(*words++));
-    if (cluster->context[0])
-        strv_printf(&argv, "--context=%s", cluster->context);
-    if (cluster->namespace[0])
-        strv_printf(&argv, "--namespace=%s", cluster->namespace);
+    if (kubernetes->context[0])
+        strv_printf(&argv, "--context=%s", kubernetes->context);
+    if (kubernetes->namespace[0])
+        strv_printf(&argv, "--namespace=%s", kubernetes->namespace);
     while (*words)
         strv_add(&argv, span_of(*words++));
     if (argv.failed || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
@@ -69,11 +69,11 @@ int call_start(const struct cluster *cluster, struct call *call, const char *con
     call->error_fd = complaints[0];
 
     struct process_plan plan = {
-        cluster->kubectl, argv.items, cluster->spec.source_environment.items, { theirs, theirs, error_fd, -1 }
+        kubernetes->kubectl, argv.items, kubernetes->spec.source_environment.items, { theirs, theirs, error_fd, -1 }
     };
     int r = process_start_bound(&call->process, &plan);
     if (r < 0 || (r = fd_set_nonblocking(call->fd)) < 0 || (r = fd_set_nonblocking(call->error_fd)) < 0)
-        return error_set(error, r, "start %s", cluster->kubectl);
+        return error_set(error, r, "start %s", kubernetes->kubectl);
     return 0;
 }
 
@@ -165,23 +165,24 @@ int call_finish(struct call *call, const json_t *input, struct error *error)
     return r < 0 ? r : process_wait(&call->process) == 0 ? 0 : kubectl_explain(buf_span(&call->complaint), error);
 }
 
-int kubectl(const struct cluster *cluster, const char *const *words, const json_t *input, json_t **out,
+int kubectl(const struct kubernetes *kubernetes, const char *const *words, const json_t *input, json_t **out,
             struct error *error)
 {
     AUTO_CALL struct call call = CALL_INIT;
     int r;
 
-    if ((r = call_start(cluster, &call, words, error)) < 0 || (r = call_finish(&call, input, error)) < 0)
+    if ((r = call_start(kubernetes, &call, words, error)) < 0 || (r = call_finish(&call, input, error)) < 0)
         return r;
     if (out && !(*out = json_parse(buf_span(&call.out))))
-        return error_report(error, -EPROTO, "kubectl's answer is not JSON; check that %s is kubectl", cluster->kubectl);
+        return error_report(error, -EPROTO, "kubectl's answer is not JSON; check that %s is kubectl",
+                            kubernetes->kubectl);
     return 0;
 }
 
-int kubectl_create(const struct cluster *cluster, json_t *objects, struct error *error)
+int kubectl_create(const struct kubernetes *kubernetes, json_t *objects, struct error *error)
 {
     AUTO_JSON json_t *owned = objects;
 
-    return owned ? kubectl(cluster, WORDS("create", "--validate=false", "-f-"), owned, NULL, error)
+    return owned ? kubectl(kubernetes, WORDS("create", "--validate=false", "-f-"), owned, NULL, error)
                  : error_memory(error);
 }

@@ -1,6 +1,6 @@
+#include "backend/kubernetes/helper/helper.h"
 #include "base/clock.h"
 #include "base/fd.h"
-#include "backend/kubernetes/helper/helper.h"
 
 #include <stdio.h>
 #include <sys/socket.h>
@@ -11,26 +11,27 @@
 #define EXPLAIN_MAX_MS 3000
 #define EXPLAIN_RETRY_MS 300
 
-static void cluster_free(struct cluster *cluster)
+static void kubernetes_free(struct kubernetes *kubernetes)
 {
-    channel_free(&cluster->multiplexer.channel);
-    fd_close(&cluster->multiplexer.complaint_fd);
-    buf_free(&cluster->multiplexer.complaint);
-    start_undo(cluster);
-    json_decref(cluster->asked);
-    json_decref(cluster->egress);
-    buf_free(&cluster->agent);
-    strv_free(&cluster->ranges);
-    spec_free(&cluster->spec);
+    channel_free(&kubernetes->multiplexer.channel);
+    fd_close(&kubernetes->multiplexer.complaint_fd);
+    buf_free(&kubernetes->multiplexer.complaint);
+    start_undo(kubernetes);
+    json_decref(kubernetes->asked);
+    json_decref(kubernetes->egress);
+    buf_free(&kubernetes->agent);
+    strv_free(&kubernetes->ranges);
+    spec_free(&kubernetes->spec);
 }
 
 static int answer(const struct buf *body, struct error *error)
 {
-    return body->failed ? error_memory(error) : message_send(PROCESS_CONTROL_FD, CLUSTER_DONE, buf_span(body), NULL, 0);
+    return body->failed ? error_memory(error)
+                        : message_send(PROCESS_CONTROL_FD, KUBERNETES_DONE, buf_span(body), NULL, 0);
 }
 
 /* In a child, so that the link is not held up. It ends with us, since its socket does. */
-static int start_lifting_deadline(const struct cluster *cluster, int *stream_fds, struct process *out)
+static int start_lifting_deadline(const struct kubernetes *kubernetes, int *stream_fds, struct process *out)
 {
     int pair[2];
 
@@ -39,19 +40,20 @@ static int start_lifting_deadline(const struct cluster *cluster, int *stream_fds
     fd_close(&pair[out->pid ? 0 : 1]);
     if (out->pid)
         return pair[1];
-    for (size_t i = 0; i < LINK_STREAM_COUNT; i++)
+    for (size_t i = 0; i < REMOTE_STREAM_COUNT; i++)
         fd_close(&stream_fds[i]);
-    close(cluster->multiplexer.channel.fd);
+    close(kubernetes->multiplexer.channel.fd);
     close(PROCESS_CONTROL_FD);
     for (int pause_ms = LIFT_AFTER_MS; poll(&(struct pollfd){ pair[0], POLLIN, 0 }, 1, pause_ms) == 0;
          pause_ms = LIFT_RETRY_MS)
-        if (kubectl(cluster, WORDS("patch", "job", cluster->name, "-p", "{\"spec\":{\"activeDeadlineSeconds\":null}}"),
-                    NULL, NULL, NULL) == 0)
+        if (kubectl(kubernetes,
+                    WORDS("patch", "job", kubernetes->name, "-p", "{\"spec\":{\"activeDeadlineSeconds\":null}}"), NULL,
+                    NULL, NULL) == 0)
             break;
     _exit(EXIT_SUCCESS);
 }
 
-static int explain_end(const struct cluster *cluster, int code, struct error *error)
+static int explain_end(const struct kubernetes *kubernetes, int code, struct error *error)
 {
     uint64_t deadline_ms = clock_now_ms() + EXPLAIN_MAX_MS;
     struct error cause = { "it went silent" };
@@ -59,12 +61,12 @@ static int explain_end(const struct cluster *cluster, int code, struct error *er
     for (; code != -ETIMEDOUT && !clock_is_due(deadline_ms) && !helper_is_abandoned();
          poll(NULL, 0, EXPLAIN_RETRY_MS)) {
         AUTO_JSON json_t *pod = NULL;
-        int r = kubectl(cluster, WORDS("get", "pod", object_name(cluster->seen), "-ojson"), NULL, &pod, NULL);
+        int r = kubectl(kubernetes, WORDS("get", "pod", object_name(kubernetes->seen), "-ojson"), NULL, &pod, NULL);
 
         if (r == -ENOENT)
             return error_report(error, -ENOTCONN,
                                 "the cluster ended the pod (it was deleted); start the sandbox again");
-        if (r == 0 && admitted_check_images(cluster->seen, pod, NULL) < 0)
+        if (r == 0 && admitted_check_images(kubernetes->seen, pod, NULL) < 0)
             return error_report(error, -ENOTCONN,
                                 "the pod was given another image while it ran, which ends it; start the sandbox "
                                 "again, in a --kube-namespace in which only you change pods");
@@ -74,7 +76,7 @@ static int explain_end(const struct cluster *cluster, int code, struct error *er
             break;
     }
     if (code != -ETIMEDOUT)
-        kubectl_quote(buf_span(&cluster->multiplexer.complaint), &cause);
+        kubectl_quote(buf_span(&kubernetes->multiplexer.complaint), &cause);
     return error_report(
         error, -ENOTCONN,
         "the stream of 'kubectl exec' to the pod was dropped (%s), which ends the pod; start the sandbox "
@@ -82,33 +84,33 @@ static int explain_end(const struct cluster *cluster, int code, struct error *er
         cause.message);
 }
 
-static int serve_start(struct cluster *cluster, struct message *request, struct error *error)
+static int serve_start(struct kubernetes *kubernetes, struct message *request, struct error *error)
 {
-    int folder_fd = request->fd_count > LINK_STREAM_COUNT ? request->fds[LINK_STREAM_COUNT] : -1, r;
+    int folder_fd = request->fd_count > REMOTE_STREAM_COUNT ? request->fds[REMOTE_STREAM_COUNT] : -1, r;
     AUTO_BUF struct buf facts = { 0 };
     struct process lifter = { 0 };
 
-    if (request->fd_count < LINK_STREAM_COUNT)
+    if (request->fd_count < REMOTE_STREAM_COUNT)
         return error_set(error, -EPROTO, "read the request");
-    if ((r = kubectl_find(cluster, error)) < 0 || (r = place_read_mark(cluster, folder_fd, error)) < 0 ||
-        (r = start_pod(cluster, folder_fd, error)) < 0)
+    if ((r = kubectl_find(kubernetes, error)) < 0 || (r = place_read_mark(kubernetes, folder_fd, error)) < 0 ||
+        (r = start_pod(kubernetes, folder_fd, error)) < 0)
         return r;
-    wire_put_blob(&facts, span_of(object_name(cluster->seen)));
-    wire_put_blob(&facts, span_of(cluster->image));
-    wire_put_blob(&facts, status_image_digest(cluster->seen));
-    wire_put_u8(&facts, cluster->is_locked);
-    wire_put_strv(&facts, &cluster->ranges);
+    wire_put_blob(&facts, span_of(object_name(kubernetes->seen)));
+    wire_put_blob(&facts, span_of(kubernetes->image));
+    wire_put_blob(&facts, status_image_digest(kubernetes->seen));
+    wire_put_u8(&facts, kubernetes->is_locked);
+    wire_put_strv(&facts, &kubernetes->ranges);
 
-    AUTO_CLOSE int lifter_fd = start_lifting_deadline(cluster, request->fds, &lifter);
+    AUTO_CLOSE int lifter_fd = start_lifting_deadline(kubernetes, request->fds, &lifter);
     if (lifter_fd < 0)
         return error_set(error, lifter_fd, "start a process");
     if ((r = answer(&facts, error)) == 0)
-        r = multiplexer_run(&cluster->multiplexer, request->fds, false);
+        r = multiplexer_run(&kubernetes->multiplexer, request->fds, false);
     /* The far end takes this for its own end. */
-    shutdown(cluster->multiplexer.channel.fd, SHUT_WR);
+    shutdown(kubernetes->multiplexer.channel.fd, SHUT_WR);
     fd_close(&lifter_fd);
     process_wait(&lifter);
-    return explain_end(cluster, r, error);
+    return explain_end(kubernetes, r, error);
 }
 
 static int add_document(json_t *object, struct buf *out)
@@ -120,79 +122,81 @@ static int add_document(json_t *object, struct buf *out)
     return text ? 0 : -ENOMEM;
 }
 
-static int serve_describe(struct cluster *cluster, struct error *error)
+static int serve_describe(struct kubernetes *kubernetes, struct error *error)
 {
     AUTO_BUF struct buf out = { 0 };
-    int r = manifest_prepare(cluster, true, error);
+    int r = manifest_prepare(kubernetes, true, error);
 
     if (r < 0)
         return r;
-    if (add_document(manifest_agent(cluster, NULL), &out) < 0 ||
-        (cluster->claim[0] && add_document(manifest_claim(cluster, cluster->claim), &out) < 0) ||
-        add_document(manifest_policy(cluster, NULL), &out) < 0 || add_document(manifest_job(cluster), &out) < 0)
+    if (add_document(manifest_agent(kubernetes, NULL), &out) < 0 ||
+        (kubernetes->claim[0] && add_document(manifest_claim(kubernetes, kubernetes->claim), &out) < 0) ||
+        add_document(manifest_policy(kubernetes, NULL), &out) < 0 || add_document(manifest_job(kubernetes), &out) < 0)
         return error_memory(error);
     return answer(&out, error);
 }
 
-static int serve_check(struct cluster *cluster, struct error *error)
+static int serve_check(struct kubernetes *kubernetes, struct error *error)
 {
     AUTO_STRV struct strv checks = { 0 };
     AUTO_BUF struct buf out = { 0 };
 
-    check_cluster(cluster, &checks);
+    check_kubernetes(kubernetes, &checks);
     wire_put_strv(&out, &checks);
     return answer(&out, error);
 }
 
-static int serve_remove(struct cluster *cluster, const struct message *request, struct error *error)
+static int serve_remove(struct kubernetes *kubernetes, const struct message *request, struct error *error)
 {
-    int r = place_read_mark(cluster, request->fd_count ? request->fds[0] : -1, error);
+    int r = place_read_mark(kubernetes, request->fd_count ? request->fds[0] : -1, error);
 
-    if (r == 0 && cluster->claim[0] && (r = kubectl_find(cluster, error)) == 0 &&
-        (r = kubectl(cluster,
-                     WORDS("delete", "persistentvolumeclaim", cluster->claim, "--ignore-not-found", "--wait=false"),
+    if (r == 0 && kubernetes->claim[0] && (r = kubectl_find(kubernetes, error)) == 0 &&
+        (r = kubectl(kubernetes,
+                     WORDS("delete", "persistentvolumeclaim", kubernetes->claim, "--ignore-not-found", "--wait=false"),
                      NULL, NULL, error)) < 0)
-        return error_wrap(error, r, "cannot remove the volume claim %s", cluster->claim);
+        return error_wrap(error, r, "cannot remove the volume claim %s", kubernetes->claim);
     return r < 0 ? r : answer(&(struct buf){ 0 }, error);
 }
 
-static int read_request(struct cluster *cluster, enum cluster_type type, struct reader *body, struct error *error)
+static int read_request(struct kubernetes *kubernetes, enum kubernetes_type type, struct reader *body,
+                        struct error *error)
 {
-    const struct spec *spec = &cluster->spec;
-    int r = spec_get_compiled(body, &cluster->spec, error);
+    const struct spec *spec = &kubernetes->spec;
+    int r = spec_get_compiled(body, &kubernetes->spec, error);
 
-    if (r < 0 || (type <= CLUSTER_DESCRIBE && (r = pod_of_spec(spec, &cluster->pod, error)) < 0))
+    if (r < 0 || (type <= KUBERNETES_DESCRIBE && (r = pod_of_spec(spec, &kubernetes->pod, error)) < 0))
         return r;
-    if (!span_copy(wire_get_blob(body), cluster->image, sizeof(cluster->image)) ||
-        !span_copy(wire_get_blob(body), cluster->workspace, sizeof(cluster->workspace)))
+    if (!span_copy(wire_get_blob(body), kubernetes->image, sizeof(kubernetes->image)) ||
+        !span_copy(wire_get_blob(body), kubernetes->workspace, sizeof(kubernetes->workspace)))
         return error_set(error, -EPROTO, "read the request");
     if (wire_get_u8(body))
-        snprintf(cluster->claim, sizeof(cluster->claim), CLUSTER_PREFIX "%s",
+        snprintf(kubernetes->claim, sizeof(kubernetes->claim), KUBERNETES_PREFIX "%s",
                  spec->storage.folder[0] ? spec->storage.folder : "workspace");
-    span_copy(wire_get_blob(body), cluster->digest, sizeof(cluster->digest));
-    span_copy(span_of(spec_get(spec, OPTION_KUBE_CONTEXT)), cluster->context, sizeof(cluster->context));
-    span_copy(span_of(spec_get(spec, OPTION_KUBE_NAMESPACE)), cluster->namespace, sizeof(cluster->namespace));
+    span_copy(wire_get_blob(body), kubernetes->digest, sizeof(kubernetes->digest));
+    span_copy(span_of(spec_get(spec, OPTION_KUBE_CONTEXT)), kubernetes->context, sizeof(kubernetes->context));
+    span_copy(span_of(spec_get(spec, OPTION_KUBE_NAMESPACE)), kubernetes->namespace, sizeof(kubernetes->namespace));
     return 0;
 }
 
 static int serve(struct message *request, struct reader *body, struct error *error)
 {
-    AUTO(cluster_free)
-    struct cluster cluster = { .pod = { -1, -1 },
-                               .multiplexer = { .channel.fd = -1, .cancel_fd = PROCESS_CONTROL_FD, .complaint_fd = -1 } };
-    int r = read_request(&cluster, request->type, body, error);
+    AUTO(kubernetes_free)
+    struct kubernetes kubernetes = {
+        .pod = { -1, -1 }, .multiplexer = { .channel.fd = -1, .cancel_fd = PROCESS_CONTROL_FD, .complaint_fd = -1 }
+    };
+    int r = read_request(&kubernetes, request->type, body, error);
 
     if (r < 0)
         return r;
     switch (request->type) {
-    case CLUSTER_START:
-        return serve_start(&cluster, request, error);
-    case CLUSTER_DESCRIBE:
-        return serve_describe(&cluster, error);
-    case CLUSTER_CHECK:
-        return serve_check(&cluster, error);
-    case CLUSTER_REMOVE:
-        return serve_remove(&cluster, request, error);
+    case KUBERNETES_START:
+        return serve_start(&kubernetes, request, error);
+    case KUBERNETES_DESCRIBE:
+        return serve_describe(&kubernetes, error);
+    case KUBERNETES_CHECK:
+        return serve_check(&kubernetes, error);
+    case KUBERNETES_REMOVE:
+        return serve_remove(&kubernetes, request, error);
     default:
         return error_set(error, -EPROTO, "read the request");
     }

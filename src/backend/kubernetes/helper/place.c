@@ -1,65 +1,65 @@
-#include "base/fd.h"
 #include "backend/kubernetes/helper/helper.h"
+#include "base/fd.h"
 
 #define MARK_MAX_BYTES KIB
 
-int place_read_mark(struct cluster *cluster, int folder_fd, struct error *error)
+int place_read_mark(struct kubernetes *kubernetes, int folder_fd, struct error *error)
 {
-    char *const fields[] = { cluster->context, cluster->namespace, cluster->claim };
+    char *const fields[] = { kubernetes->context, kubernetes->namespace, kubernetes->claim };
     AUTO_BUF struct buf text = { 0 };
-    int r = folder_fd < 0 ? -ENOENT : file_read(folder_fd, CLUSTER_MARK, &text, MARK_MAX_BYTES);
+    int r = folder_fd < 0 ? -ENOENT : file_read(folder_fd, KUBERNETES_MARK, &text, MARK_MAX_BYTES);
     struct span lines = buf_span(&text);
 
     for (size_t i = 0; i < COUNT(fields) && r == 0; i++) {
         struct span line = span_next(&lines, '\n');
 
-        if (line.len && !span_copy(line, fields[i], POD_NAME_MAX_BYTES + 1))
+        if (line.len && !span_copy(line, fields[i], KUBERNETES_NAME_MAX_BYTES + 1))
             r = -EBADMSG;
     }
     return r < 0 && r != -ENOENT ? error_set(error, r, "read the sandbox's cluster from its folder") : 0;
 }
 
 /* The caller may choose another context while the sandbox lives. Inside a cluster, kubectl has none. */
-int place_pin(struct cluster *cluster, int folder_fd, struct error *error)
+int place_pin(struct kubernetes *kubernetes, int folder_fd, struct error *error)
 {
     AUTO_JSON json_t *config = NULL;
     AUTO_BUF struct buf text = { 0 };
 
-    if ((!cluster->context[0] || !cluster->namespace[0]) &&
-        kubectl(cluster, WORDS("config", "view", "--minify", "-ojson"), NULL, &config, NULL) == 0) {
+    if ((!kubernetes->context[0] || !kubernetes->namespace[0]) &&
+        kubectl(kubernetes, WORDS("config", "view", "--minify", "-ojson"), NULL, &config, NULL) == 0) {
         const json_t *context = json_array_get(json_object_get(config, "contexts"), 0);
         struct span namespace = json_span(json_get2(context, "context", "namespace"));
 
         if (pod_check_option(OPTION_KUBE_CONTEXT, json_text(context, "name"), NULL) == 0)
-            span_copy(json_text(context, "name"), cluster->context, sizeof(cluster->context));
-        if (!cluster->namespace[0] && context)
-            span_copy(pod_name_is_valid(namespace) ? namespace : SPAN("default"), cluster->namespace,
-                      sizeof(cluster->namespace));
+            span_copy(json_text(context, "name"), kubernetes->context, sizeof(kubernetes->context));
+        if (!kubernetes->namespace[0] && context)
+            span_copy(kubernetes_name_is_valid(namespace) ? namespace : SPAN("default"), kubernetes->namespace,
+                      sizeof(kubernetes->namespace));
     }
-    buf_printf(&text, "%s\n%s\n%s\n", cluster->context, cluster->namespace, cluster->claim);
+    buf_printf(&text, "%s\n%s\n%s\n", kubernetes->context, kubernetes->namespace, kubernetes->claim);
 
-    int r = folder_fd < 0 ? 0 : text.failed ? -ENOMEM : file_replace(folder_fd, CLUSTER_MARK, buf_span(&text), 0600);
+    int r = folder_fd < 0 ? 0 : text.failed ? -ENOMEM : file_replace(folder_fd, KUBERNETES_MARK, buf_span(&text), 0600);
     return r < 0 ? error_set(error, r, "record the sandbox's cluster; free some space in the store") : 0;
 }
 
-static int make_claim(const struct cluster *cluster, const char *name, struct error *error)
+static int make_claim(const struct kubernetes *kubernetes, const char *name, struct error *error)
 {
-    int r = name && name[0] ? kubectl(cluster, WORDS("get", "persistentvolumeclaim", name), NULL, NULL, error) : 0;
+    int r = name && name[0] ? kubectl(kubernetes, WORDS("get", "persistentvolumeclaim", name), NULL, NULL, error) : 0;
 
     if (r != -ENOENT)
         return r;
-    if ((r = kubectl_create(cluster, manifest_claim(cluster, name), error)) == 0 && name != cluster->claim)
-        helper_tell(CLUSTER_NOTICE, "made the volume claim %s, which stays until you remove it with kubectl", name);
+    if ((r = kubectl_create(kubernetes, manifest_claim(kubernetes, name), error)) == 0 && name != kubernetes->claim)
+        helper_tell(KUBERNETES_NOTICE, "made the volume claim %s, which stays until you remove it with kubectl", name);
     return r == -EEXIST ? 0 : r;
 }
 
-int place_make_claims(const struct cluster *cluster, struct error *error)
+int place_make_claims(const struct kubernetes *kubernetes, struct error *error)
 {
-    int r = make_claim(cluster, cluster->claim, error);
+    int r = make_claim(kubernetes, kubernetes->claim, error);
 
-    for (size_t i = 0; i < cluster->spec.mount_count && r == 0; i++)
-        r = make_claim(cluster, cluster->spec.mounts[i].source, error);
-    return r < 0 ? r : make_claim(cluster, spec_get(&cluster->spec, OPTION_HOME), error);
+    for (size_t i = 0; i < kubernetes->spec.mount_count && r == 0; i++)
+        r = make_claim(kubernetes, kubernetes->spec.mounts[i].source, error);
+    return r < 0 ? r : make_claim(kubernetes, spec_get(&kubernetes->spec, OPTION_HOME), error);
 }
 
 /* Makes two halves of a network one, for as long as the list has the other half. */
@@ -89,7 +89,7 @@ static bool is_withheld(int code, const struct call *call)
            span_contains(buf_span(&call->complaint), SPAN("doesn't have a resource type"));
 }
 
-int place_protect_ranges(struct cluster *cluster, struct error *error)
+int place_protect_ranges(struct kubernetes *kubernetes, struct error *error)
 {
     static const char *const sources[][2] = {
         { "nodes", "-ojsonpath={.items[*].spec.podCIDRs[*]}" },
@@ -100,20 +100,22 @@ int place_protect_ranges(struct cluster *cluster, struct error *error)
 
     for (size_t i = 0; i < COUNT(sources); i++) {
         AUTO_CALL struct call call = CALL_INIT;
-        int r = call_start(cluster, &call, WORDS("get", sources[i][0], sources[i][1]), error);
+        int r = call_start(kubernetes, &call, WORDS("get", sources[i][0], sources[i][1]), error);
 
         if (r < 0 || ((r = call_finish(&call, NULL, error)) < 0 && !is_withheld(r, &call)))
             return error_wrap(error, r, "cannot learn the cluster's ranges, to protect them");
         is_partial |= r < 0 || buf_len(&call.out) == 0;
-        for (struct span rest = buf_span(&call.out); r == 0 && rest.len && cluster->ranges.count < LINK_MAX_RANGES;)
+        for (struct span rest = buf_span(&call.out);
+             r == 0 && rest.len && kubernetes->ranges.count < REMOTE_MAX_RANGES;)
             if (network_parse(span_next(&rest, ' '), &network))
-                add_merged(&cluster->ranges, network);
+                add_merged(&kubernetes->ranges, network);
     }
-    if (is_partial && spec_is_on(&cluster->spec, OPTION_KUBE_DIRECT))
-        helper_tell(CLUSTER_NOTICE,
+    if (is_partial && spec_is_on(&kubernetes->spec, OPTION_KUBE_DIRECT))
+        helper_tell(KUBERNETES_NOTICE,
                     "the cluster's pod or service ranges cannot be read; if a rule covers them, add --protect");
-    if (cluster->ranges.count == LINK_MAX_RANGES)
-        helper_tell(CLUSTER_NOTICE, "only %d of the cluster's ranges are protected; cover them all with --protect",
-                    LINK_MAX_RANGES);
-    return cluster->ranges.failed ? error_memory(error) : spec_protect(&cluster->spec, &cluster->ranges, error);
+    if (kubernetes->ranges.count == REMOTE_MAX_RANGES)
+        helper_tell(KUBERNETES_NOTICE, "only %d of the cluster's ranges are protected; cover them all with --protect",
+                    REMOTE_MAX_RANGES);
+    return kubernetes->ranges.failed ? error_memory(error)
+                                     : spec_protect(&kubernetes->spec, &kubernetes->ranges, error);
 }

@@ -1,6 +1,6 @@
 /* What a pod is asked to be: its containers, their rights and limits, and its volumes. */
-#include "net/capture.h"
 #include "backend/kubernetes/helper/helper.h"
+#include "net/capture.h"
 
 #include <stdio.h>
 
@@ -32,9 +32,9 @@ static json_t *make_cpus(uint64_t millicpus)
                             : json_sprintf("%llu", (unsigned long long)millicpus / 1000);
 }
 
-static json_t *make_resources(const struct cluster *cluster, bool is_guest)
+static json_t *make_resources(const struct kubernetes *kubernetes, bool is_guest)
 {
-    const struct spec_limits *given = &cluster->spec.limits;
+    const struct spec_limits *given = &kubernetes->spec.limits;
     json_t *limits = json_object();
 
     if (!is_guest || given->memory_bytes)
@@ -45,10 +45,10 @@ static json_t *make_resources(const struct cluster *cluster, bool is_guest)
                     : json_pack("{so s{ss ss}}", "limits", limits, "requests", "cpu", "10m", "memory", "16Mi");
 }
 
-static json_t *make_security(const struct cluster *cluster, const char *role)
+static json_t *make_security(const struct kubernetes *kubernetes, const char *role)
 {
     bool is_lock = strcmp(role, POD_LOCK) == 0;
-    int64_t uid = is_lock ? 0 : cluster->pod.uid;
+    int64_t uid = is_lock ? 0 : kubernetes->pod.uid;
     json_t *capabilities = json_pack("{s[s]}", "drop", "ALL");
 
     if (is_lock)
@@ -61,8 +61,8 @@ static json_t *make_security(const struct cluster *cluster, const char *role)
         json_put(&security, "runAsUser", json_integer(uid));
         json_put(&security, "runAsNonRoot", json_boolean(uid > 0));
     }
-    if (cluster->pod.gid >= 0)
-        json_put(&security, "runAsGroup", json_integer(cluster->pod.gid));
+    if (kubernetes->pod.gid >= 0)
+        json_put(&security, "runAsGroup", json_integer(kubernetes->pod.gid));
     return security;
 }
 
@@ -75,12 +75,12 @@ static json_t *make_mount(const char *volume, struct span path, bool is_read_onl
     return mount;
 }
 
-static json_t *make_workspace_mount(const struct cluster *cluster, const char *path, bool is_read_only)
+static json_t *make_workspace_mount(const struct kubernetes *kubernetes, const char *path, bool is_read_only)
 {
     json_t *mount = make_mount("workspace", span_of(path), is_read_only);
 
     /* A file system's root may have a lost+found. */
-    if (cluster->claim[0])
+    if (kubernetes->claim[0])
         json_put(&mount, "subPath", json_string("copy"));
     return mount;
 }
@@ -98,18 +98,18 @@ static void add_direct_words(const struct blocks *direct, json_t **command)
 }
 
 /* Takes over `mounts`. `direct` is NULL but for the lock. */
-static json_t *make_container(const struct cluster *cluster, const char *role, json_t *mounts,
+static json_t *make_container(const struct kubernetes *kubernetes, const char *role, json_t *mounts,
                               const struct blocks *direct)
 {
-    json_t *command = json_pack("[sss]", cluster->agent_path, POD_WORD, role);
-    struct span agent = span_of(cluster->agent_path);
+    json_t *command = json_pack("[sss]", kubernetes->agent_path, POD_WORD, role);
+    struct span agent = span_of(kubernetes->agent_path);
 
     if (direct)
         add_direct_words(direct, &command);
     json_push(&mounts, make_mount("agent", span_head(agent, agent.len - strlen("/agent")), true));
-    return json_pack("{ss ss so so so so ss}", "name", role, "image", cluster->image, "command", command,
-                     "securityContext", make_security(cluster, role), "resources",
-                     make_resources(cluster, strcmp(role, POD_GUEST) == 0), "volumeMounts", mounts,
+    return json_pack("{ss ss so so so so ss}", "name", role, "image", kubernetes->image, "command", command,
+                     "securityContext", make_security(kubernetes, role), "resources",
+                     make_resources(kubernetes, strcmp(role, POD_GUEST) == 0), "volumeMounts", mounts,
                      "terminationMessagePolicy", "FallbackToLogsOnError");
 }
 
@@ -138,19 +138,20 @@ static void add_claim(json_t **volumes, json_t **mounts, const char *claim, cons
 }
 
 /* Takes over both lists. */
-static json_t *make_pod_spec(const struct cluster *cluster, json_t *containers, json_t *volumes)
+static json_t *make_pod_spec(const struct kubernetes *kubernetes, json_t *containers, json_t *volumes)
 {
-    const char *class = spec_get(&cluster->spec, OPTION_RUNTIME_CLASS);
+    const char *class = spec_get(&kubernetes->spec, OPTION_RUNTIME_CLASS);
     /* The gateway's sockets have low ports, and so may a guest's servers. */
     json_t *security = json_pack("{s{ss} s[{ss ss}]}", "seccompProfile", "type", "RuntimeDefault", "sysctls", "name",
                                  "net.ipv4.ip_unprivileged_port_start", "value", "0");
 
-    if (cluster->pod.uid > 0) {
-        json_put(&security, "fsGroup", json_integer(cluster->pod.gid >= 0 ? cluster->pod.gid : cluster->pod.uid));
+    if (kubernetes->pod.uid > 0) {
+        json_put(&security, "fsGroup",
+                 json_integer(kubernetes->pod.gid >= 0 ? kubernetes->pod.gid : kubernetes->pod.uid));
         json_put(&security, "fsGroupChangePolicy", json_string("OnRootMismatch"));
     }
     json_push(&volumes,
-              json_pack("{ss s{ss si}}", "name", "agent", "configMap", "name", cluster->name, "defaultMode", 0555));
+              json_pack("{ss s{ss si}}", "name", "agent", "configMap", "name", kubernetes->name, "defaultMode", 0555));
 
     json_t *spec = json_pack("{ss si sb sb sb ss ss s{s[s] s[{ss ss}]} s{ss ss} so so so}", "restartPolicy", "Never",
                              "terminationGracePeriodSeconds", GRACE_SECONDS, "automountServiceAccountToken", false,
@@ -163,36 +164,36 @@ static json_t *make_pod_spec(const struct cluster *cluster, json_t *containers, 
     return spec;
 }
 
-json_t *pod_spec_of_guest(const struct cluster *cluster, const struct blocks *direct)
+json_t *pod_spec_of_guest(const struct kubernetes *kubernetes, const struct blocks *direct)
 {
-    const struct spec *given = &cluster->spec;
+    const struct spec *given = &kubernetes->spec;
     json_t *volumes =
         json_pack("[{ss s{ss ss}}]", "name", "files", "emptyDir", "medium", "Memory", "sizeLimit", FILES_MEMORY);
-    json_t *links = json_pack("[o]", make_mount("files", SPAN(GUEST_FILES_PATH), false));
+    json_t *sidecars = json_pack("[o]", make_mount("files", SPAN(GUEST_FILES_PATH), false));
     json_t *guests = json_pack("[o]", make_mount("files", SPAN(GUEST_FILES_PATH), true));
 
-    if (cluster->workspace[0]) {
-        json_push(&volumes, cluster->claim[0] ? make_claimed("workspace", cluster->claim, false)
-                                              : json_pack("{ss s{}}", "name", "workspace", "emptyDir"));
-        json_push(&links, make_workspace_mount(cluster, cluster->copy_path, false));
-        json_push(&guests,
-                  make_workspace_mount(cluster, cluster->workspace, given->workspace_mode == WORKSPACE_READ_ONLY));
+    if (kubernetes->workspace[0]) {
+        json_push(&volumes, kubernetes->claim[0] ? make_claimed("workspace", kubernetes->claim, false)
+                                                 : json_pack("{ss s{}}", "name", "workspace", "emptyDir"));
+        json_push(&sidecars, make_workspace_mount(kubernetes, kubernetes->copy_path, false));
+        json_push(&guests, make_workspace_mount(kubernetes, kubernetes->workspace,
+                                                given->workspace_mode == WORKSPACE_READ_ONLY));
     }
     if (spec_get(given, OPTION_HOME))
         add_claim(&volumes, &guests, spec_get(given, OPTION_HOME), POD_HOME, false);
     for (const struct spec_mount *mount = given->mounts; mount < given->mounts + given->mount_count; mount++)
         add_claim(&volumes, &guests, mount->source, mount->target, mount->read_only);
 
-    json_t *link = make_container(cluster, POD_LINK, links, NULL);
-    json_t *guest = make_container(cluster, POD_GUEST, guests, NULL);
+    json_t *sidecar = make_container(kubernetes, POD_SIDECAR, sidecars, NULL);
+    json_t *guest = make_container(kubernetes, POD_GUEST, guests, NULL);
     /* So that all have the image that the first got. */
     json_put(&guest, "imagePullPolicy", json_string("IfNotPresent"));
-    if (cluster->is_locked)
-        json_put(&link, "imagePullPolicy", json_string("IfNotPresent"));
+    if (kubernetes->is_locked)
+        json_put(&sidecar, "imagePullPolicy", json_string("IfNotPresent"));
 
-    json_t *spec = make_pod_spec(cluster, json_pack("[oo]", link, guest), volumes);
-    if (cluster->is_locked)
-        json_put(&spec, "initContainers", json_pack("[o]", make_container(cluster, POD_LOCK, json_array(), direct)));
+    json_t *spec = make_pod_spec(kubernetes, json_pack("[oo]", sidecar, guest), volumes);
+    if (kubernetes->is_locked)
+        json_put(&spec, "initContainers", json_pack("[o]", make_container(kubernetes, POD_LOCK, json_array(), direct)));
     /* The keeper ends it on time. This also counts its start, and holds if the keeper is stopped. */
     if (given->limits.ttl_ms)
         json_put(&spec, "activeDeadlineSeconds",
@@ -200,10 +201,10 @@ json_t *pod_spec_of_guest(const struct cluster *cluster, const struct blocks *di
     return spec;
 }
 
-json_t *pod_spec_of_probe(const struct cluster *cluster)
+json_t *pod_spec_of_probe(const struct kubernetes *kubernetes)
 {
-    json_t *link = make_container(cluster, POD_LINK, json_array(), NULL);
-    json_t *spec = make_pod_spec(cluster, json_pack("[o]", link), json_array());
+    json_t *sidecar = make_container(kubernetes, POD_SIDECAR, json_array(), NULL);
+    json_t *spec = make_pod_spec(kubernetes, json_pack("[o]", sidecar), json_array());
 
     /* So that it knows where the cluster's DNS is. */
     json_put(&spec, "dnsPolicy", json_string("ClusterFirst"));

@@ -3,8 +3,8 @@
  * one of ours must first reach each other through a further policy. Once that is removed, neither may
  * reach the other, its node or the cluster's services.
  */
-#include "base/clock.h"
 #include "backend/kubernetes/helper/helper.h"
+#include "base/clock.h"
 
 #include <stdio.h>
 
@@ -12,9 +12,9 @@
 #define POLL_MS 300
 
 struct probe {
-    const struct cluster *cluster;
-    char name[sizeof(((struct cluster *)NULL)->name) + sizeof(PROBE_SUFFIX)];
-    char opening[sizeof(((struct cluster *)NULL)->name) + sizeof(PROBE_OPENING_SUFFIX)];
+    const struct kubernetes *kubernetes;
+    char name[sizeof(((struct kubernetes *)NULL)->name) + sizeof(PROBE_SUFFIX)];
+    char opening[sizeof(((struct kubernetes *)NULL)->name) + sizeof(PROBE_OPENING_SUFFIX)];
     json_t *pod;
     bool tries_all;
     struct error reached;
@@ -23,13 +23,13 @@ struct probe {
 static int await_pod(struct probe *probe, struct error *error)
 {
     uint64_t deadline_ms = clock_now_ms() + PROBE_MAX_SECONDS * 1000ULL;
-    uint64_t held_up_ms = clock_now_ms() + probe->cluster->pod.wait_ms;
+    uint64_t held_up_ms = clock_now_ms() + probe->kubernetes->pod.wait_ms;
     struct error why = { "it took too long" };
 
     for (;; poll(NULL, 0, POLL_MS)) {
         json_decref(TAKE(probe->pod));
 
-        int r = kubectl(probe->cluster, WORDS("get", "pod", probe->name, "-ojson"), NULL, &probe->pod, error);
+        int r = kubectl(probe->kubernetes, WORDS("get", "pod", probe->name, "-ojson"), NULL, &probe->pod, error);
         enum progress progress = status_judge(probe->pod, &why);
         if (r < 0 || progress == PROGRESS_RUNNING)
             return r;
@@ -43,7 +43,7 @@ static int start_dial(const struct probe *probe, const json_t *from, const json_
                       struct error *error)
 {
     const char *const *command =
-        WORDS("exec", object_name(from), "-c", POD_LINK, "--", probe->cluster->agent_path, POD_WORD, POD_DIAL);
+        WORDS("exec", object_name(from), "-c", POD_SIDECAR, "--", probe->kubernetes->agent_path, POD_WORD, POD_DIAL);
     AUTO_STRV struct strv words = { 0 };
 
     while (*command)
@@ -57,13 +57,13 @@ static int start_dial(const struct probe *probe, const json_t *from, const json_
     if (!has_addresses)
         return error_refuse(error, "the cluster does not tell the address of a pod or of its node; use a namespace "
                                    "that admits NET_ADMIN");
-    return words.failed ? error_memory(error) : call_start(probe->cluster, call, (const char **)words.items, error);
+    return words.failed ? error_memory(error) : call_start(probe->kubernetes, call, (const char **)words.items, error);
 }
 
 /* Counts the pods that reach something. */
 static int dial_both_ways(struct probe *probe, struct error *error)
 {
-    const json_t *pods[] = { probe->cluster->seen, probe->pod };
+    const json_t *pods[] = { probe->kubernetes->seen, probe->pod };
     AUTO_CALL struct call out = CALL_INIT;
     AUTO_CALL struct call in = CALL_INIT;
     struct call *calls[] = { &out, &in };
@@ -91,28 +91,29 @@ static int await_reach(struct probe *probe, int wanted, struct error *error)
     return r < 0 ? r : r == wanted;
 }
 
-static int check_policies(const struct cluster *cluster, struct error *error)
+static int check_policies(const struct kubernetes *kubernetes, struct error *error)
 {
-    AUTO_JSON json_t *ours = manifest_policy(cluster, NULL);
+    AUTO_JSON json_t *ours = manifest_policy(kubernetes, NULL);
     AUTO_JSON json_t *list = NULL;
     int r =
-        ours ? kubectl(cluster, WORDS("get", "networkpolicies", "-ojson"), NULL, &list, error) : error_memory(error);
+        ours ? kubectl(kubernetes, WORDS("get", "networkpolicies", "-ojson"), NULL, &list, error) : error_memory(error);
 
-    return r < 0 ? r : admitted_check_policies(ours, list, cluster->seen, error);
+    return r < 0 ? r : admitted_check_policies(ours, list, kubernetes->seen, error);
 }
 
 static int run(struct probe *probe, struct error *error)
 {
-    const struct cluster *cluster = probe->cluster;
+    const struct kubernetes *kubernetes = probe->kubernetes;
     int r;
 
-    if ((r = check_policies(cluster, error)) < 0 || (r = kubectl_create(cluster, manifest_probe(cluster), error)) < 0 ||
-        (r = await_pod(probe, error)) < 0 || (r = await_reach(probe, 2, error)) < 0)
+    if ((r = check_policies(kubernetes, error)) < 0 ||
+        (r = kubectl_create(kubernetes, manifest_probe(kubernetes), error)) < 0 || (r = await_pod(probe, error)) < 0 ||
+        (r = await_reach(probe, 2, error)) < 0)
         return r;
     if (r == 0)
         return error_refuse(error, "two of our pods do not reach each other even where that is allowed, so a probe "
                                    "shows nothing; use a namespace that admits NET_ADMIN");
-    if ((r = kubectl(cluster, WORDS("delete", "networkpolicy", probe->opening), NULL, NULL, error)) < 0 ||
+    if ((r = kubectl(kubernetes, WORDS("delete", "networkpolicy", probe->opening), NULL, NULL, error)) < 0 ||
         (r = await_reach(probe, 0, error)) < 0)
         return r;
     if (r == 0)
@@ -128,16 +129,16 @@ static int run(struct probe *probe, struct error *error)
                                     "container with NET_ADMIN",
                                     strcmp(probe->reached.message, POD_REACHED) ? probe->reached.message : "another");
     /* What is left of them goes with the Job. */
-    kubectl(cluster, WORDS("delete", "pod,networkpolicy", probe->name, "--wait=false"), NULL, NULL, NULL);
+    kubectl(kubernetes, WORDS("delete", "pod,networkpolicy", probe->name, "--wait=false"), NULL, NULL, NULL);
     return 0;
 }
 
-int probe_enforcement(const struct cluster *cluster, struct error *error)
+int probe_enforcement(const struct kubernetes *kubernetes, struct error *error)
 {
-    struct probe probe = { cluster };
+    struct probe probe = { kubernetes };
 
-    snprintf(probe.name, sizeof(probe.name), "%s" PROBE_SUFFIX, cluster->name);
-    snprintf(probe.opening, sizeof(probe.opening), "%s" PROBE_OPENING_SUFFIX, cluster->name);
+    snprintf(probe.name, sizeof(probe.name), "%s" PROBE_SUFFIX, kubernetes->name);
+    snprintf(probe.opening, sizeof(probe.opening), "%s" PROBE_OPENING_SUFFIX, kubernetes->name);
 
     int r = run(&probe, error);
     json_decref(probe.pod);

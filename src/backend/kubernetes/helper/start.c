@@ -2,9 +2,9 @@
  * Starts the pod, with the lock if the cluster will have it, and attaches to it. Until then only the agent runs there,
  * so whatever needs to be in place is made and checked while the kubelet works.
  */
+#include "backend/kubernetes/helper/helper.h"
 #include "base/clock.h"
 #include "base/fd.h"
-#include "backend/kubernetes/helper/helper.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -21,7 +21,7 @@
 #define EMOVED ESTALE
 
 struct start {
-    struct cluster *cluster;
+    struct kubernetes *kubernetes;
     struct call watch, exec;
     struct poller poller;
     enum progress progress;
@@ -43,30 +43,30 @@ static int start_watch(struct start *start, struct error *error)
 {
     char selector[128];
 
-    snprintf(selector, sizeof(selector), "-l" CLUSTER_LABEL "=%s," CLUSTER_ROLE_LABEL "=" POD_GUEST,
-             start->cluster->id);
+    snprintf(selector, sizeof(selector), "-l" KUBERNETES_LABEL "=%s," KUBERNETES_ROLE_LABEL "=" POD_GUEST,
+             start->kubernetes->id);
     call_free(&start->watch);
-    return call_start(start->cluster, &start->watch, WORDS("get", "pods", selector, "--watch", "-ojson"), error);
+    return call_start(start->kubernetes, &start->watch, WORDS("get", "pods", selector, "--watch", "-ojson"), error);
 }
 
 static int create(struct start *start, struct error *error)
 {
-    struct cluster *cluster = start->cluster;
+    struct kubernetes *kubernetes = start->kubernetes;
     AUTO_CALL struct call second = CALL_INIT;
-    AUTO_JSON json_t *job = manifest_job(cluster);
+    AUTO_JSON json_t *job = manifest_job(kubernetes);
     int r;
 
     if (!job)
         return error_memory(error);
     /* It loads meanwhile. The kubelet waits long before it looks again for a ConfigMap that it did not find. */
-    if ((r = call_start(cluster, &second, WORDS("create", "--validate=false", "-f-"), error)) < 0)
+    if ((r = call_start(kubernetes, &second, WORDS("create", "--validate=false", "-f-"), error)) < 0)
         return r;
-    r = kubectl(cluster, WORDS("create", "--validate=false", "-ojson", "-f-"), job, &cluster->job, error);
-    cluster->may_exist = r != -EPERM && r != -ENOENT && r != -ETIMEDOUT;
+    r = kubectl(kubernetes, WORDS("create", "--validate=false", "-ojson", "-f-"), job, &kubernetes->job, error);
+    kubernetes->may_exist = r != -EPERM && r != -ENOENT && r != -ETIMEDOUT;
     if (r < 0)
-        return r == -EPERM && cluster->is_locked ? -ENOLOCK : r;
+        return r == -EPERM && kubernetes->is_locked ? -ENOLOCK : r;
 
-    AUTO_JSON json_t *agent = manifest_agent(cluster, cluster->job);
+    AUTO_JSON json_t *agent = manifest_agent(kubernetes, kubernetes->job);
     if ((r = agent ? call_finish(&second, agent, error) : error_memory(error)) < 0)
         return r;
     return start_watch(start, error);
@@ -75,25 +75,25 @@ static int create(struct start *start, struct error *error)
 static void note_obstacle(struct start *start, const struct error *obstacle)
 {
     if (strcmp(obstacle->message, start->obstacle.message) != 0)
-        helper_tell(CLUSTER_NOTICE, "the pod is held up: %s", obstacle->message);
+        helper_tell(KUBERNETES_NOTICE, "the pod is held up: %s", obstacle->message);
     start->obstacle = *obstacle;
     if (!start->held_up_ms)
-        start->held_up_ms = clock_now_ms() + start->cluster->pod.wait_ms;
+        start->held_up_ms = clock_now_ms() + start->kubernetes->pod.wait_ms;
 }
 
 /* What keeps a pod's volumes or its network from being set up shows only in events. */
 static void read_events(struct start *start)
 {
-    const struct cluster *cluster = start->cluster;
+    const struct kubernetes *kubernetes = start->kubernetes;
     AUTO_JSON json_t *list = NULL;
     const json_t *event, *latest = NULL;
-    char selector[POD_NAME_MAX_BYTES + 64];
+    char selector[KUBERNETES_NAME_MAX_BYTES + 64];
     struct error obstacle;
     size_t index;
 
     snprintf(selector, sizeof(selector), "--field-selector=involvedObject.name=%s",
-             cluster->seen ? object_name(cluster->seen) : cluster->name);
-    kubectl(cluster, WORDS("get", "events", selector, "-ojson"), NULL, &list, NULL);
+             kubernetes->seen ? object_name(kubernetes->seen) : kubernetes->name);
+    kubectl(kubernetes, WORDS("get", "events", selector, "-ojson"), NULL, &list, NULL);
     json_array_foreach (json_object_get(list, "items"), index, event)
         if (strcmp(json_text(event, "lastTimestamp").data, json_text(latest, "lastTimestamp").data) >= 0)
             latest = event;
@@ -108,9 +108,9 @@ static void read_events(struct start *start)
 
 static int look_for_obstacles(struct start *start, struct error *error)
 {
-    int r = start->cluster->seen ? 0 : check_admission(start->cluster, NULL, error);
+    int r = start->kubernetes->seen ? 0 : check_admission(start->kubernetes, NULL, error);
 
-    if (r == -EPERM && start->cluster->is_locked)
+    if (r == -EPERM && start->kubernetes->is_locked)
         return -ENOLOCK;
     if (r == 0 && start->progress == PROGRESS_WAITING)
         read_events(start);
@@ -121,51 +121,52 @@ static int look_for_obstacles(struct start *start, struct error *error)
 /* Once, when the pod first shows. */
 static int guard(struct start *start, struct error *error)
 {
-    struct cluster *cluster = start->cluster;
+    struct kubernetes *kubernetes = start->kubernetes;
     AUTO_JSON json_t *model = NULL;
     int r;
 
     start->is_guarded = true;
     start->look_ms = clock_now_ms() + EVENTS_MS;
     /* Admission may point an image at a mirror. But whoever can make pods here can also make one that names our Job. */
-    if (admitted_check_images(cluster->asked, cluster->seen, NULL) < 0 &&
-        ((r = check_admission(cluster, &model, error)) < 0 ||
-         (r = admitted_check_images(model, cluster->seen, error)) < 0 ||
-         (r = admitted_check_image_names(cluster->asked, cluster->seen, error)) < 0))
+    if (admitted_check_images(kubernetes->asked, kubernetes->seen, NULL) < 0 &&
+        ((r = check_admission(kubernetes, &model, error)) < 0 ||
+         (r = admitted_check_images(model, kubernetes->seen, error)) < 0 ||
+         (r = admitted_check_image_names(kubernetes->asked, kubernetes->seen, error)) < 0))
         return r;
-    return kubectl_create(cluster, manifest_policy(cluster, cluster->seen), error);
+    return kubectl_create(kubernetes, manifest_policy(kubernetes, kubernetes->seen), error);
 }
 
 /* A node may report another of an image's digests than the one that named it, so only a tag is doubted. */
-static bool has_tag_moved(const struct cluster *cluster)
+static bool has_tag_moved(const struct kubernetes *kubernetes)
 {
-    struct span digest = status_image_digest(cluster->seen);
+    struct span digest = status_image_digest(kubernetes->seen);
 
-    return cluster->digest[0] && !strchr(cluster->image, '@') && digest_is_valid(digest) &&
-           !span_is(digest, cluster->digest);
+    return kubernetes->digest[0] && !strchr(kubernetes->image, '@') && digest_is_valid(digest) &&
+           !span_is(digest, kubernetes->digest);
 }
 
 static int take_pod(struct start *start, json_t *pod, struct error *error)
 {
-    struct cluster *cluster = start->cluster;
+    struct kubernetes *kubernetes = start->kubernetes;
     const json_t *owner = json_array_get(json_get2(pod, "metadata", "ownerReferences"), 0);
     enum progress before = start->progress;
     struct error why;
     int r;
 
     /* Anyone can give a pod our labels. */
-    if (!json_equal(json_object_get(owner, "uid"), json_get2(cluster->job, "metadata", "uid")) ||
-        !pod_name_is_valid(span_of(object_name(pod))) ||
-        (cluster->seen && !json_equal(json_get2(pod, "metadata", "uid"), json_get2(cluster->seen, "metadata", "uid"))))
+    if (!json_equal(json_object_get(owner, "uid"), json_get2(kubernetes->job, "metadata", "uid")) ||
+        !kubernetes_name_is_valid(span_of(object_name(pod))) ||
+        (kubernetes->seen &&
+         !json_equal(json_get2(pod, "metadata", "uid"), json_get2(kubernetes->seen, "metadata", "uid"))))
         return 0;
     /* Each time, since a pod that exists can still be given other images and ephemeral containers. */
-    if ((r = admitted_check_pod(cluster->asked, pod, error)) < 0 ||
-        (cluster->seen && (r = admitted_check_images(cluster->seen, pod, error)) < 0))
+    if ((r = admitted_check_pod(kubernetes->asked, pod, error)) < 0 ||
+        (kubernetes->seen && (r = admitted_check_images(kubernetes->seen, pod, error)) < 0))
         return r;
-    json_decref(cluster->seen);
-    cluster->seen = json_incref(pod);
-    if (has_tag_moved(cluster))
-        return error_report(error, -EMOVED, "%s is another image now", cluster->image);
+    json_decref(kubernetes->seen);
+    kubernetes->seen = json_incref(pod);
+    if (has_tag_moved(kubernetes))
+        return error_report(error, -EMOVED, "%s is another image now", kubernetes->image);
     start->progress = status_judge(pod, &why);
     if (start->progress == PROGRESS_CANNOT_LOCK)
         return error_report(error, -ENOLOCK, "%s", why.message);
@@ -207,37 +208,38 @@ static int hear_watch(struct start *start, struct error *error)
 /* The kubelet takes up to a second to report containers that run, so one try is made before it has. */
 static int attach(struct start *start, struct error *error)
 {
-    struct cluster *cluster = start->cluster;
+    struct kubernetes *kubernetes = start->kubernetes;
     bool is_early = start->progress == PROGRESS_LOCKED && !start->has_tried_early;
     int r;
 
     if (start->exec.process.pid || (start->progress != PROGRESS_RUNNING && !is_early) ||
         (start->retry_ms && !clock_is_due(start->retry_ms)))
         return 0;
-    if (!cluster->is_locked && !start->failed_tries && (r = probe_enforcement(cluster, error)) < 0)
+    if (!kubernetes->is_locked && !start->failed_tries && (r = probe_enforcement(kubernetes, error)) < 0)
         return r;
     start->has_tried_early = true;
     start->retry_ms = 0;
-    return call_start(cluster, &start->exec,
-                      WORDS("exec", "-i", object_name(cluster->seen), "-c", POD_LINK, "--", cluster->agent_path,
-                            POD_WORD, POD_ATTACH, cluster->workspace[0] ? cluster->copy_path : NULL),
+    return call_start(kubernetes, &start->exec,
+                      WORDS("exec", "-i", object_name(kubernetes->seen), "-c", POD_SIDECAR, "--",
+                            kubernetes->agent_path, POD_WORD, POD_ATTACH,
+                            kubernetes->workspace[0] ? kubernetes->copy_path : NULL),
                       error);
 }
 
 /* Returns 1 once the far end has greeted. */
 static int hear_exec(struct start *start, struct error *error)
 {
-    struct cluster *cluster = start->cluster;
+    struct kubernetes *kubernetes = start->kubernetes;
     struct call *exec = &start->exec;
     struct span version, rest;
     int r = exec->process.pid ? call_read(exec, error) : 0;
 
-    if (r == 0 && exec->fd >= 0 && link_find_greeting(buf_span(&exec->out), &version, &rest)) {
-        cluster->exec = exec->process;
+    if (r == 0 && exec->fd >= 0 && remote_find_greeting(buf_span(&exec->out), &version, &rest)) {
+        kubernetes->exec = exec->process;
         exec->process.pid = 0;
-        cluster->multiplexer.complaint_fd = fd_take(&exec->error_fd);
-        r = channel_init(&cluster->multiplexer.channel, fd_take(&exec->fd), CHANNEL_CHUNK_BYTES);
-        buf_add(&cluster->multiplexer.channel.in, rest);
+        kubernetes->multiplexer.complaint_fd = fd_take(&exec->error_fd);
+        r = channel_init(&kubernetes->multiplexer.channel, fd_take(&exec->fd), CHANNEL_CHUNK_BYTES);
+        buf_add(&kubernetes->multiplexer.channel.in, rest);
         return r < 0 ? error_set(error, r, "open the channel") : 1;
     }
     if (r <= 0)
@@ -281,15 +283,15 @@ static int turn(struct start *start, struct error *error)
     return clock_is_due(start->look_ms) ? look_for_obstacles(start, error) : 0;
 }
 
-static int try_start(struct cluster *cluster, bool is_locked, bool learns, struct error *error)
+static int try_start(struct kubernetes *kubernetes, bool is_locked, bool learns, struct error *error)
 {
-    AUTO(start_free) struct start start = { cluster, CALL_INIT, CALL_INIT };
+    AUTO(start_free) struct start start = { kubernetes, CALL_INIT, CALL_INIT };
     int r;
 
     start.deadline_ms = clock_now_ms() + POD_START_MAX_SECONDS * 1000ULL;
-    if ((r = manifest_prepare(cluster, is_locked, error)) < 0 || (r = create(&start, error)) < 0)
+    if ((r = manifest_prepare(kubernetes, is_locked, error)) < 0 || (r = create(&start, error)) < 0)
         return r;
-    if (learns && ((r = place_pin(cluster, -1, error)) < 0 || (r = place_protect_ranges(cluster, error)) < 0))
+    if (learns && ((r = place_pin(kubernetes, -1, error)) < 0 || (r = place_protect_ranges(kubernetes, error)) < 0))
         return r;
     start.look_ms = clock_now_ms() + ADMISSION_MS;
     while ((r = turn(&start, error)) == 0)
@@ -297,63 +299,64 @@ static int try_start(struct cluster *cluster, bool is_locked, bool learns, struc
     return MIN(r, 0);
 }
 
-static int start_either_way(struct cluster *cluster, bool learns, struct error *error)
+static int start_either_way(struct kubernetes *kubernetes, bool learns, struct error *error)
 {
-    int r = try_start(cluster, true, learns, error);
+    int r = try_start(kubernetes, true, learns, error);
 
     if (r != -ENOLOCK)
         return r;
-    learns &= cluster->job == NULL;
-    start_undo(cluster);
-    return try_start(cluster, false, learns, error);
+    learns &= kubernetes->job == NULL;
+    start_undo(kubernetes);
+    return try_start(kubernetes, false, learns, error);
 }
 
 /* Saved changes fit only the image that they were made on. A registry still has that one under its digest. */
-static int start_by_digest(struct cluster *cluster, struct error *error)
+static int start_by_digest(struct kubernetes *kubernetes, struct error *error)
 {
     AUTO_BUF struct buf pinned = { 0 };
     struct reference tagged, reference;
-    int r = reference_parse(span_of(cluster->image), &tagged, error);
+    int r = reference_parse(span_of(kubernetes->image), &tagged, error);
 
     if (r < 0)
         return r;
-    buf_printf(&pinned, "%s/%s@%s", tagged.registry, tagged.repository, cluster->digest);
+    buf_printf(&pinned, "%s/%s@%s", tagged.registry, tagged.repository, kubernetes->digest);
     if ((r = reference_parse(buf_span(&pinned), &reference, error)) < 0)
         return r;
-    start_undo(cluster);
-    memcpy(cluster->image, reference.text, sizeof(cluster->image));
-    r = start_either_way(cluster, false, error);
-    if (r < 0 && cluster->seen && status_judge(cluster->seen, &(struct error){ "" }) == PROGRESS_FAILED &&
-        !status_image_digest(cluster->seen).len)
+    start_undo(kubernetes);
+    memcpy(kubernetes->image, reference.text, sizeof(kubernetes->image));
+    r = start_either_way(kubernetes, false, error);
+    if (r < 0 && kubernetes->seen && status_judge(kubernetes->seen, &(struct error){ "" }) == PROGRESS_FAILED &&
+        !status_image_digest(kubernetes->seen).len)
         return error_refuse(error,
                             "%s is no longer the image on which the files were saved, and the cluster cannot get that "
                             "one, %s; push or load it again under that name, or make a new sandbox",
-                            tagged.text, cluster->digest);
+                            tagged.text, kubernetes->digest);
     return r;
 }
 
-int start_pod(struct cluster *cluster, int folder_fd, struct error *error)
+int start_pod(struct kubernetes *kubernetes, int folder_fd, struct error *error)
 {
     /* Where nothing in the manifests or the store depends on it, this is learned while the pod starts. */
-    bool learns_first = spec_is_on(&cluster->spec, OPTION_KUBE_DIRECT);
+    bool learns_first = spec_is_on(&kubernetes->spec, OPTION_KUBE_DIRECT);
     int r;
 
-    if (((folder_fd >= 0 || learns_first) && (r = place_pin(cluster, folder_fd, error)) < 0) ||
-        (learns_first && (r = place_protect_ranges(cluster, error)) < 0) || (r = place_make_claims(cluster, error)) < 0)
+    if (((folder_fd >= 0 || learns_first) && (r = place_pin(kubernetes, folder_fd, error)) < 0) ||
+        (learns_first && (r = place_protect_ranges(kubernetes, error)) < 0) ||
+        (r = place_make_claims(kubernetes, error)) < 0)
         return r;
-    r = start_either_way(cluster, !learns_first, error);
-    return r == -EMOVED ? start_by_digest(cluster, error) : r;
+    r = start_either_way(kubernetes, !learns_first, error);
+    return r == -EMOVED ? start_by_digest(kubernetes, error) : r;
 }
 
-void start_undo(struct cluster *cluster)
+void start_undo(struct kubernetes *kubernetes)
 {
-    if (cluster->exec.pid > 0)
-        kill(-cluster->exec.pid, SIGKILL);
-    process_kill(&cluster->exec);
+    if (kubernetes->exec.pid > 0)
+        kill(-kubernetes->exec.pid, SIGKILL);
+    process_kill(&kubernetes->exec);
     /* If this fails, the pod ends by itself, and the Job's own limits remove it. */
-    if (cluster->may_exist)
-        kubectl(cluster, WORDS("delete", "job", cluster->name, "--wait=false"), NULL, NULL, NULL);
-    cluster->may_exist = false;
-    json_decref(TAKE(cluster->job));
-    json_decref(TAKE(cluster->seen));
+    if (kubernetes->may_exist)
+        kubectl(kubernetes, WORDS("delete", "job", kubernetes->name, "--wait=false"), NULL, NULL, NULL);
+    kubernetes->may_exist = false;
+    json_decref(TAKE(kubernetes->job));
+    json_decref(TAKE(kubernetes->seen));
 }

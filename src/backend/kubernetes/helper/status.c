@@ -97,7 +97,7 @@ enum progress status_judge(const json_t *pod, struct error *why)
 
 int status_explain_end(const json_t *pod, struct error *why)
 {
-    static const char *const containers[] = { POD_GUEST, POD_LINK };
+    static const char *const containers[] = { POD_GUEST, POD_SIDECAR };
     struct error cause;
 
     if (find_disruption(pod, &cause))

@@ -1,7 +1,7 @@
 /* The caller's end: runs ssh, waits for the greeting, pumps, and says what became of the connection. */
+#include "backend/ssh/helper/helper.h"
 #include "base/clock.h"
 #include "base/fd.h"
-#include "backend/ssh/helper/helper.h"
 
 #include <signal.h>
 #include <sys/socket.h>
@@ -14,64 +14,65 @@
 #define QUOTE_MAX_BYTES 400
 #define SHELL_NOT_FOUND 127
 
-struct near {
+struct ssh_client {
     struct host host;
     struct multiplexer multiplexer;
     struct poller poller;
     struct process ssh;
 };
 
-static void near_free(struct near *near)
+static void client_free(struct ssh_client *client)
 {
-    process_kill(&near->ssh);
-    channel_free(&near->multiplexer.channel);
-    fd_close(&near->multiplexer.complaint_fd);
-    buf_free(&near->multiplexer.complaint);
-    poller_free(&near->poller);
+    process_kill(&client->ssh);
+    channel_free(&client->multiplexer.channel);
+    fd_close(&client->multiplexer.complaint_fd);
+    buf_free(&client->multiplexer.complaint);
+    poller_free(&client->poller);
 }
 
-static int start(struct near *near, const struct spec *spec, struct error *error)
+static int start(struct ssh_client *client, const struct spec *spec, struct error *error)
 {
     AUTO_CLOSE int theirs = -1;
     int ours, complaints[2], r = fd_make_pair(&ours, &theirs, error);
 
     if (r < 0)
         return r;
-    if ((r = channel_init(&near->multiplexer.channel, ours, CHANNEL_CHUNK_BYTES)) < 0 || pipe2(complaints, O_CLOEXEC) < 0)
+    if ((r = channel_init(&client->multiplexer.channel, ours, CHANNEL_CHUNK_BYTES)) < 0 ||
+        pipe2(complaints, O_CLOEXEC) < 0)
         return error_set(error, r < 0 ? r : -errno, "make a pipe");
 
     AUTO_CLOSE int error_fd = complaints[1];
-    near->multiplexer.complaint_fd = complaints[0];
-    return ssh_start(&near->host, spec, theirs, error_fd, &near->ssh, error);
+    client->multiplexer.complaint_fd = complaints[0];
+    return ssh_start(&client->host, spec, theirs, error_fd, &client->ssh, error);
 }
 
 /* Returns 1 once ssh's output can be read. */
-static int await_ssh(struct near *near, int fd, int cancel_fd, uint64_t deadline_ms)
+static int await_ssh(struct ssh_client *client, int fd, int cancel_fd, uint64_t deadline_ms)
 {
-    struct poller *poller = &near->poller;
+    struct poller *poller = &client->poller;
     int r;
 
     poller_begin(poller);
     poller_slot output = poller_add(poller, fd, POLLIN), cancel = poller_add(poller, cancel_fd, POLLRDHUP);
-    poller_slot complaint = poller_add(poller, near->multiplexer.complaint_fd, POLLIN);
+    poller_slot complaint = poller_add(poller, client->multiplexer.complaint_fd, POLLIN);
     if ((r = clock_is_due(deadline_ms) ? -ETIMEDOUT : poller_wait(poller, deadline_ms)) < 0)
         return r;
     if (poller_ready(poller, complaint))
-        multiplexer_read_complaint(&near->multiplexer);
+        multiplexer_read_complaint(&client->multiplexer);
     return poller_ready(poller, cancel) ? -ECANCELED : poller_ready(poller, output);
 }
 
 /* Leaves what follows it for the pump. -EPROTONOSUPPORT comes with an error. */
-static int await_greeting(struct near *near, struct error *error)
+static int await_greeting(struct ssh_client *client, struct error *error)
 {
     uint64_t deadline_ms = clock_now_ms() + GREETING_MAX_MS;
-    struct channel *channel = &near->multiplexer.channel;
+    struct channel *channel = &client->multiplexer.channel;
     struct span version, rest;
 
-    while (!link_find_greeting(buf_span(&channel->in), &version, &rest)) {
+    while (!remote_find_greeting(buf_span(&channel->in), &version, &rest)) {
         int r = buf_len(&channel->in) > GREETING_MAX_BYTES
                     ? -EPROTO
-                    : await_ssh(near, channel->fd, near->multiplexer.cancel_fd, deadline_ms);
+                    : await_ssh(client, channel->fd, client->multiplexer.cancel_fd, deadline_ms);
         ssize_t n = r > 0 ? fd_read_some(channel->fd, &channel->in, GREETING_MAX_BYTES) : -EAGAIN;
 
         if (r < 0 || n == 0 || (n < 0 && !errno_is_transient((int)-n)))
@@ -80,33 +81,34 @@ static int await_greeting(struct near *near, struct error *error)
     if (!span_is(version, HUSHBOX_VERSION))
         return error_report(error, -EPROTONOSUPPORT,
                             "%s has hushbox %.*s, and this is " HUSHBOX_VERSION "; install the same version on both",
-                            near->host.name, SPAN_ARG(version));
+                            client->host.name, SPAN_ARG(version));
     buf_consume(&channel->in, buf_len(&channel->in) - rest.len);
     return 0;
 }
 
 /* Returns ssh's exit status, or -1 if it had to be killed. */
-static int part(struct near *near, bool waits)
+static int part(struct ssh_client *client, bool waits)
 {
     uint64_t deadline_ms = clock_now_ms() + PARTING_MAX_MS;
-    struct channel *channel = &near->multiplexer.channel;
+    struct channel *channel = &client->multiplexer.channel;
     int r = 0;
 
     shutdown(channel->fd, SHUT_WR);
-    while (waits && near->multiplexer.complaint_fd >= 0 && (r = await_ssh(near, channel->fd, -1, deadline_ms)) >= 0) {
+    while (waits && client->multiplexer.complaint_fd >= 0 &&
+           (r = await_ssh(client, channel->fd, -1, deadline_ms)) >= 0) {
         buf_clear(&channel->in);
         if (r > 0 && fd_read_some(channel->fd, &channel->in, CHANNEL_CHUNK_BYTES) <= 0)
             fd_close(&channel->fd);
     }
     /* It closes its stderr just before it exits. */
     for (siginfo_t info = { 0 }; waits && !clock_is_due(deadline_ms) &&
-                                 waitid(P_PID, (id_t)near->ssh.pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+                                 waitid(P_PID, (id_t)client->ssh.pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
                                  !info.si_pid;)
         poll(NULL, 0, 1);
     /* With any ProxyCommand. It may not lead a group yet. */
-    kill(-near->ssh.pid, SIGKILL);
+    kill(-client->ssh.pid, SIGKILL);
 
-    int status = process_kill(&near->ssh);
+    int status = process_kill(&client->ssh);
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 
@@ -119,27 +121,27 @@ static struct span last_line(struct span text)
     return span_head(span_trim(line), QUOTE_MAX_BYTES);
 }
 
-static int explain_failure(const struct near *near, int code, int status, struct error *error)
+static int explain_failure(const struct ssh_client *client, int code, int status, struct error *error)
 {
-    struct span all = buf_span(&near->multiplexer.complaint), line = last_line(all);
-    const char *host = near->host.name;
+    struct span all = buf_span(&client->multiplexer.complaint), line = last_line(all);
+    const char *host = client->host.name;
 
-    if (status == REMOTE_SSH_FAILED && span_contains(all, SPAN("IDENTIFICATION HAS CHANGED")))
+    if (status == SSH_FAILED && span_contains(all, SPAN("IDENTIFICATION HAS CHANGED")))
         return error_refuse(error,
                             "the host key of %s has changed, so nothing was sent; if its owner confirms the new key, "
                             "remove the old one with 'ssh-keygen -R'",
                             host);
-    if (status == REMOTE_SSH_FAILED && span_contains(all, SPAN("host key is known")))
+    if (status == SSH_FAILED && span_contains(all, SPAN("host key is known")))
         return error_refuse(error,
                             "the host key of %s is not known; connect once with ssh to check and accept it, with a "
                             "UserKnownHostsFile that keeps it",
                             host);
-    if (status == REMOTE_SSH_FAILED && span_contains(line, SPAN("Permission denied")))
+    if (status == SSH_FAILED && span_contains(line, SPAN("Permission denied")))
         return error_refuse(error,
                             "%s refused the login (%.*s); hushbox cannot ask for a password, so add your key with "
                             "ssh-copy-id and unlock it with ssh-add",
                             host, SPAN_ARG(line));
-    if (status == REMOTE_SSH_FAILED)
+    if (status == SSH_FAILED)
         return error_refuse(error, "ssh cannot reach %s (%.*s); check that plain ssh does", host, SPAN_ARG(line));
     if (status == SHELL_NOT_FOUND)
         return error_refuse(error,
@@ -155,9 +157,9 @@ static int explain_failure(const struct near *near, int code, int status, struct
                         host, SPAN_ARG(line.len ? line : SPAN("it gave no reason")));
 }
 
-static int explain_loss(const struct near *near, int code, struct error *error)
+static int explain_loss(const struct ssh_client *client, int code, struct error *error)
 {
-    struct span line = last_line(buf_span(&near->multiplexer.complaint));
+    struct span line = last_line(buf_span(&client->multiplexer.complaint));
 
     if (code == -ETIMEDOUT)
         line = SPAN("it went silent");
@@ -166,13 +168,14 @@ static int explain_loss(const struct near *near, int code, struct error *error)
     else if (line.len == 0)
         line = SPAN("ssh, or hushbox there, has ended");
     return error_report(error, -ENOTCONN, "the connection to %s was lost (%.*s); check it, and try again",
-                        near->host.name, SPAN_ARG(line));
+                        client->host.name, SPAN_ARG(line));
 }
 
 int near_serve(struct message *request, struct reader *body, struct error *error)
 {
-    AUTO(near_free)
-    struct near near = { .multiplexer = { .channel.fd = -1, .cancel_fd = PROCESS_CONTROL_FD, .complaint_fd = -1 } };
+    AUTO(client_free)
+    struct ssh_client client = { .multiplexer = {
+                                     .channel.fd = -1, .cancel_fd = PROCESS_CONTROL_FD, .complaint_fd = -1 } };
     AUTO_SPEC struct spec spec = { 0 };
     struct span url = wire_get_blob(body);
     int r;
@@ -180,17 +183,17 @@ int near_serve(struct message *request, struct reader *body, struct error *error
     wire_get_strv(body, &spec.caller);
     body->failed |= !span_copy(wire_get_blob(body), spec.workspace, sizeof(spec.workspace));
     spec.workspace_mode = wire_get_u8(body);
-    if (request->type != LINK_CONNECT || request->fd_count != LINK_STREAM_COUNT || body->failed)
+    if (request->type != REMOTE_CONNECT || request->fd_count != REMOTE_STREAM_COUNT || body->failed)
         return error_set(error, -EPROTO, "read the request");
-    if ((r = host_parse(url, &near.host, error)) < 0 || (r = start(&near, &spec, error)) < 0)
+    if ((r = host_parse(url, &client.host, error)) < 0 || (r = start(&client, &spec, error)) < 0)
         return r;
-    if ((r = await_greeting(&near, error)) < 0) {
-        int status = part(&near, r == -EPIPE);
+    if ((r = await_greeting(&client, error)) < 0) {
+        int status = part(&client, r == -EPIPE);
 
-        return r == -EPROTONOSUPPORT ? r : explain_failure(&near, r, status, error);
+        return r == -EPROTONOSUPPORT ? r : explain_failure(&client, r, status, error);
     }
-    message_send(PROCESS_CONTROL_FD, LINK_CONNECTED, SPAN(""), NULL, 0);
-    r = multiplexer_run(&near.multiplexer, request->fds, false);
-    part(&near, r != -ETIMEDOUT && r != -EPROTO);
-    return explain_loss(&near, r, error);
+    message_send(PROCESS_CONTROL_FD, REMOTE_CONNECTED, SPAN(""), NULL, 0);
+    r = multiplexer_run(&client.multiplexer, request->fds, false);
+    part(&client, r != -ETIMEDOUT && r != -EPROTO);
+    return explain_loss(&client, r, error);
 }

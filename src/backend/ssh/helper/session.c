@@ -2,11 +2,11 @@
  * What the other machine does for a caller, with its own store and backends. The sandbox gets a keeper that only
  * relays (keeper/relay.c), and the workspace's copy is a named volume. Both end or rest when the link does.
  */
-#include "base/clock.h"
-#include "workspace/sync/mirror.h"
-#include "lib/internal.h"
 #include "backend/ssh/helper/helper.h"
+#include "base/clock.h"
+#include "lib/internal.h"
 #include "store/state.h"
+#include "workspace/sync/mirror.h"
 
 #include <stdio.h>
 #include <sys/file.h>
@@ -40,7 +40,7 @@ static void tell(void *context, const struct hushbox_event *event)
     if (event->kind != HUSHBOX_EVENT_NOTICE && event->kind != HUSHBOX_EVENT_WARNING)
         return;
     buf_add_string(&text, event->message);
-    frame_io_add(&session->frame_io, event->kind == HUSHBOX_EVENT_NOTICE ? LINK_NOTICE : LINK_WARNING, &text);
+    frame_io_add(&session->frame_io, event->kind == HUSHBOX_EVENT_NOTICE ? REMOTE_NOTICE : REMOTE_WARNING, &text);
     frame_io_flush(&session->frame_io);
 }
 
@@ -50,8 +50,8 @@ static int take_id(struct session *session, struct reader *body, struct error *e
 
     if (id.len != FOLDER_NAME_BYTES || !spec_name_is_valid(id))
         return error_set(error, -EPROTO, "read the request");
-    snprintf(session->name, sizeof(session->name), LINK_SANDBOX_PREFIX "%.*s", SPAN_ARG(id));
-    snprintf(session->volume, sizeof(session->volume), LINK_VOLUME_PREFIX "%.*s", SPAN_ARG(id));
+    snprintf(session->name, sizeof(session->name), REMOTE_SANDBOX_PREFIX "%.*s", SPAN_ARG(id));
+    snprintf(session->volume, sizeof(session->volume), REMOTE_VOLUME_PREFIX "%.*s", SPAN_ARG(id));
     return 0;
 }
 
@@ -72,21 +72,21 @@ static int open_sandbox(const struct session *session, struct hushbox_sandbox **
 /* In a process of its own, which can read what any of the guest's users wrote. */
 static int start_mirror(struct session *session, struct error *error)
 {
-    int fd = session->stream_fds[LINK_MIRROR];
+    int fd = session->stream_fds[REMOTE_MIRROR_STREAM];
     struct owners owners;
     int r = owners_choose(spec_caller(&session->handle->spec, "USER"), &owners, error);
 
     if (r < 0 || (session->mirror.pid = fork()) < 0)
         return r < 0 ? r : error_set(error, -errno, "start a process");
     if (session->mirror.pid == 0) {
-        fd_close(&session->stream_fds[REMOTE_CONTROL]);
-        fd_close(&session->stream_fds[LINK_GUEST]);
+        fd_close(&session->stream_fds[REMOTE_CONTROL_STREAM]);
+        fd_close(&session->stream_fds[REMOTE_GUEST_STREAM]);
         /* Where that is refused, so is the guest, with the cure. */
         if (geteuid() != 0)
             owners_enter(&owners, NULL);
         _exit(mirror_serve(session->copy_fd, fd, fd) < 0);
     }
-    fd_close(&session->stream_fds[LINK_MIRROR]);
+    fd_close(&session->stream_fds[REMOTE_MIRROR_STREAM]);
     return 0;
 }
 
@@ -101,7 +101,7 @@ static int open_copy(struct session *session, struct error *error)
     if (r < 0)
         return r;
     /* The caller would take all its files to have been deleted. */
-    if ((session->flags & LINK_AGAIN) && access(path, F_OK) < 0)
+    if ((session->flags & REMOTE_AGAIN) && access(path, F_OK) < 0)
         return error_refuse(error, "the workspace's copy has been removed; remove the sandbox, and create it again");
     if ((session->hold_fd = volumes_hold(spec, session->volume, error)) < 0)
         return session->hold_fd;
@@ -110,7 +110,7 @@ static int open_copy(struct session *session, struct error *error)
         chmod(path, status.st_mode | S_IRWXU);
     if ((session->copy_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return error_set(error, -errno, "open %s", path);
-    while (!(session->flags & LINK_NAMED) && flock(session->copy_fd, LOCK_EX | LOCK_NB) < 0) {
+    while (!(session->flags & REMOTE_NAMED) && flock(session->copy_fd, LOCK_EX | LOCK_NB) < 0) {
         if (clock_is_due(deadline_ms))
             return error_refuse(error, "an earlier run still has the volume %s; end that, and try again",
                                 session->volume);
@@ -128,10 +128,10 @@ static int serve_open(struct session *session, struct reader *body, struct error
     if ((r = take_id(session, body, error)) < 0)
         return r;
     /* It may not have noticed yet that its last connection was lost. */
-    if ((session->flags & LINK_AGAIN) && ((r = open_sandbox(session, &sandbox, error)) < 0 ||
-                                          (r = hushbox_sandbox_stop(sandbox, 0, (struct hushbox_error *)error)) < 0))
+    if ((session->flags & REMOTE_AGAIN) && ((r = open_sandbox(session, &sandbox, error)) < 0 ||
+                                            (r = hushbox_sandbox_stop(sandbox, 0, (struct hushbox_error *)error)) < 0))
         return r;
-    return session->flags & LINK_WORKSPACE ? open_copy(session, error) : 0;
+    return session->flags & REMOTE_WORKSPACE ? open_copy(session, error) : 0;
 }
 
 static int set_options(struct session *session, struct reader *body, struct error *error)
@@ -141,9 +141,9 @@ static int set_options(struct session *session, struct reader *body, struct erro
 
     wire_get_strv(body, &options);
     strv_add(&options, SPAN("no-workspace=true"));
-    if (session->flags & LINK_NAMED)
+    if (session->flags & REMOTE_NAMED)
         strv_printf(&options, "name=%s", session->name);
-    if ((session->flags & LINK_FLEETING) && !(session->flags & LINK_RETURNS))
+    if ((session->flags & REMOTE_FLEETING) && !(session->flags & REMOTE_RETURNS))
         strv_add(&options, SPAN("rm=true"));
     if (body->failed || options.failed)
         return error_set(error, -EPROTO, "read the request");
@@ -177,16 +177,16 @@ static int serve_start(struct session *session, struct reader *body, struct erro
     struct launch *launch = &session->launch;
     int r = set_options(session, body, error);
 
-    launch->flags |= session->flags & LINK_TRUST ? LAUNCH_TRUST : 0;
-    launch->streams[0] = fd_take(&session->stream_fds[LINK_GUEST]);
+    launch->flags |= session->flags & REMOTE_TRUST ? LAUNCH_TRUST : 0;
+    launch->streams[0] = fd_take(&session->stream_fds[REMOTE_GUEST_STREAM]);
     if (r == 0)
-        r = session->flags & LINK_AGAIN ? launch_again(session, error) : launch_new(session->handle, launch, error);
+        r = session->flags & REMOTE_AGAIN ? launch_again(session, error) : launch_new(session->handle, launch, error);
     fd_close(&launch->streams[0]);
     if (r < 0 || (r = helper_receive(&launch->keeper, &facts, error)) < 0)
         return r;
     buf_add(&session->answer, buf_span(&facts.body));
     session->is_running = true;
-    session->has_unfetched_work = session->flags & LINK_RETURNS;
+    session->has_unfetched_work = session->flags & REMOTE_RETURNS;
     return 0;
 }
 
@@ -250,15 +250,15 @@ static int serve(struct session *session, int type, struct reader *body, struct 
     int r;
 
     switch (type) {
-    case LINK_OPEN:
+    case REMOTE_OPEN:
         return serve_open(session, body, error);
-    case LINK_START:
+    case REMOTE_START:
         return serve_start(session, body, error);
-    case LINK_END:
+    case REMOTE_END:
         return serve_end(session, body);
-    case LINK_SNAPSHOT:
+    case REMOTE_SNAPSHOT:
         return serve_snapshot(session, body, error);
-    case LINK_REMOVE:
+    case REMOTE_REMOVE:
         return (r = take_id(session, body, error)) < 0 ? r : remove_all(session, error);
     default:
         return error_set(error, -EPROTO, "read the request");
@@ -285,7 +285,7 @@ static int turn(struct session *session)
         buf_clear(&session->answer);
         buf_add_string(&session->answer, error.message);
     }
-    frame_io_add(&session->frame_io, r < 0 ? LINK_REFUSED : LINK_DONE, &session->answer);
+    frame_io_add(&session->frame_io, r < 0 ? REMOTE_REFUSED : REMOTE_DONE, &session->answer);
     return frame_io_flush(&session->frame_io);
 }
 
@@ -293,7 +293,7 @@ void session_run(int *stream_fds)
 {
     struct session session = {
         .stream_fds = stream_fds,
-        .frame_io = FRAME_IO_INIT(stream_fds[REMOTE_CONTROL], stream_fds[REMOTE_CONTROL]),
+        .frame_io = FRAME_IO_INIT(stream_fds[REMOTE_CONTROL_STREAM], stream_fds[REMOTE_CONTROL_STREAM]),
         .hold_fd = -1,
         .copy_fd = -1,
         .launch = LAUNCH_INIT(LAUNCH_RELAY),
@@ -308,7 +308,7 @@ void session_run(int *stream_fds)
     process_kill(&session.mirror);
     fd_close(&session.copy_fd);
     fd_close(&session.hold_fd);
-    if ((session.flags & LINK_FLEETING) && !session.has_unfetched_work)
+    if ((session.flags & REMOTE_FLEETING) && !session.has_unfetched_work)
         remove_all(&session, NULL);
     lib_free_spec(&session.handle);
     frame_io_free(&session.frame_io);

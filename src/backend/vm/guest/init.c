@@ -1,9 +1,9 @@
 #include "backend/vm/guest/init.h"
 
 #include "agent/user.h"
+#include "backend/vm/boot_layout.h"
 #include "base/fd.h"
 #include "base/tree.h"
-#include "backend/vm/boot_layout.h"
 
 #include <linux/random.h>
 #include <stdio.h>
@@ -25,7 +25,7 @@ static int mount_kernels_folders(struct error *error)
         const char *type, *path, *options;
     } mounts[] = {
         { "devtmpfs", "/dev", "" }, { "devpts", "/dev/pts", "ptmxmode=666" }, { "proc", "/proc", "" },
-        { "sysfs", "/sys", "" },    { "cgroup2", "/sys/fs/cgroup", "" },      { "tmpfs", MACHINE_FILES, "mode=755" },
+        { "sysfs", "/sys", "" },    { "cgroup2", "/sys/fs/cgroup", "" },      { "tmpfs", VM_FILES, "mode=755" },
     };
     static const char *const links[][2] = {
         { "/proc/self/fd", "/dev/fd" },
@@ -41,7 +41,7 @@ static int mount_kernels_folders(struct error *error)
     for (size_t i = 0; i < COUNT(links); i++)
         if (symlink(links[i][0], links[i][1]) < 0)
             return error_set(error, -errno, "make %s", links[i][1]);
-    return mkdir(MACHINE_FILES "/secrets", 0755) < 0 ? error_set(error, -errno, "make " MACHINE_FILES) : 0;
+    return mkdir(VM_FILES "/secrets", 0755) < 0 ? error_set(error, -errno, "make " VM_FILES) : 0;
 }
 
 /* Their names sort in the order in which they need each other. */
@@ -77,15 +77,15 @@ static int open_own_descriptors(struct error *error)
         poll(NULL, 0, 1);
     if ((r = keep_as(fd, AGENT_CHANNEL_FD)) < 0)
         return error_set(error, r, "open the virtio-serial port");
-    r = keep_as(open(MACHINE_FILES, O_RDONLY | O_DIRECTORY), AGENT_FILES_FD);
-    return r < 0 ? error_set(error, r, "open " MACHINE_FILES) : 0;
+    r = keep_as(open(VM_FILES, O_RDONLY | O_DIRECTORY), AGENT_FILES_FD);
+    return r < 0 ? error_set(error, r, "open " VM_FILES) : 0;
 }
 
 static void tune(void)
 {
     static const char *const knobs[][2] = {
         { "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0" },
-        /* A machine that is killed loses the writes that it has cached, so they do not stay long. */
+        /* A VM that is killed loses the writes that it has cached, so they do not stay long. */
         { "/proc/sys/vm/dirty_expire_centisecs", "100" },
         { "/proc/sys/vm/dirty_writeback_centisecs", "100" },
     };
@@ -160,7 +160,7 @@ static int become_sandbox(int random_fd, struct span layout, struct error *error
         return error_set(error, r, "seed the random generator");
     if (clock_settime(CLOCK_REALTIME, &time) < 0)
         return error_set(error, -errno, "set the clock");
-    if ((r = machine_build_tree(&reader, uid, gid, has_root, error)) < 0)
+    if ((r = vm_build_tree(&reader, uid, gid, has_root, error)) < 0)
         return r;
     umask(mask);
     r = user_stand_for_caller(uid, gid, has_root);

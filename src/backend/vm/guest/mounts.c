@@ -1,9 +1,9 @@
-/* A machine's file system. The host has built and guarded the view already; nothing here is a defence. */
+/* A VM's file system. The host has built and guarded the view already; nothing here is a defence. */
+#include "backend/vm/boot_layout.h"
 #include "backend/vm/guest/init.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/tree.h"
-#include "backend/vm/boot_layout.h"
 
 #include <stdio.h>
 #include <sys/mount.h>
@@ -160,7 +160,7 @@ static int enter(const struct sources *sources, bool has_root)
     return r < 0 ? r : bind_from(sources, AGENT_FILES_FD, ".", GUEST_FILES_PATH, true);
 }
 
-int machine_build_tree(struct reader *steps, uid_t uid, gid_t gid, bool has_root, struct error *error)
+int vm_build_tree(struct reader *steps, uid_t uid, gid_t gid, bool has_root, struct error *error)
 {
     AUTO(sources_close) struct sources sources = { -1, -1, -1, uid, gid };
     char path[PATH_MAX];

@@ -1,11 +1,11 @@
 /* The one boot, in the same jail as every later start. */
-#include "backend/vm/layout.h"
-#include "backend/vm/qemu.h"
-#include "backend/vm/keeper.h"
-#include "base/clock.h"
-#include "base/fd.h"
 #include "backend/vm/boot_layout.h"
 #include "backend/vm/helper/maker.h"
+#include "backend/vm/keeper.h"
+#include "backend/vm/layout.h"
+#include "backend/vm/qemu.h"
+#include "base/clock.h"
+#include "base/fd.h"
 
 #include <poll.h>
 
@@ -77,9 +77,9 @@ static int seal_file(int folder_fd, const char *name)
 static int await_ready(const struct maker *maker, struct guest *guest, struct error *error)
 {
     struct pollfd waits[] = { { guest->channel_fd, POLLIN, 0 }, { PROCESS_CONTROL_FD, POLLRDHUP, 0 } };
-    bool is_emulated = maker->machine.is_emulated;
-    unsigned kvm_ms = KVM_MAX_MS + (maker->machine.memory_mib - 1) / 1024 * KVM_MS_PER_GIB +
-                      (maker->machine.cpus - 1) * KVM_MS_PER_CPU;
+    bool is_emulated = maker->vm.is_emulated;
+    unsigned kvm_ms =
+        KVM_MAX_MS + (maker->vm.memory_mib - 1) / 1024 * KVM_MS_PER_GIB + (maker->vm.cpus - 1) * KVM_MS_PER_CPU;
     int count = poll(waits, COUNT(waits), is_emulated ? TCG_MAX_MS : (int)kvm_ms);
     char byte = 0;
 
@@ -104,7 +104,7 @@ static int run(const struct maker *maker, const struct qemu_boot *boot, struct b
     guest_init(&guest, maker->spec);
     if ((r = qemu_plan(&guest, false, error)) == 0 &&
         (r = layout_divide(&((struct jail *)guest.state)->plan, &steps, error)) == 0 &&
-        (r = qemu_start(&guest, &maker->machine, &maker->template, boot, error)) == 0 &&
+        (r = qemu_start(&guest, &maker->vm, &maker->template, boot, error)) == 0 &&
         (r = await_ready(maker, &guest, error)) == 0)
         r = qemu_save(&guest, devices, error);
     guest_destroy(&guest, &vm_backend);
@@ -120,7 +120,7 @@ int boot_and_save(struct maker *maker, const struct kernel *kernel, struct error
     struct qemu_boot boot = { kernel->image, initramfs, measure_tsc_khz() };
     int r = path_join(initramfs, maker->template.folder, SPAN(INITRAMFS)) ? 0 : -ENAMETOOLONG;
 
-    if (r < 0 || (r = make_open_file(folder_fd, TEMPLATE_MEMORY, (uint64_t)maker->machine.memory_mib * MIB)) < 0 ||
+    if (r < 0 || (r = make_open_file(folder_fd, TEMPLATE_MEMORY, (uint64_t)maker->vm.memory_mib * MIB)) < 0 ||
         (r = make_open_file(folder_fd, INITRAMFS, 0)) < 0)
         return error_set(error, r, "write in %s", maker->template.folder);
     if ((r = initramfs_write(initramfs, kernel, error)) < 0 || (r = run(maker, &boot, &devices, error)) < 0)

@@ -1,10 +1,10 @@
 /* hushbox-vm: makes the templates of backend/vm/template.h, one at a time. It is given nothing of any sandbox. */
+#include "backend/vm/helper/maker.h"
 #include "base/fd.h"
-#include "proto/helper.h"
 #include "base/tree.h"
+#include "proto/helper.h"
 #include "proto/helper_requests.h"
 #include "store/state.h"
-#include "backend/vm/helper/maker.h"
 
 #include <poll.h>
 #include <stdio.h>
@@ -85,12 +85,12 @@ static int publish(const struct maker *maker, struct error *error)
     static const char draft[] = TEMPLATE_PREFIX "link";
     char name[NAME_MAX];
 
-    template_name(&maker->machine, name);
+    template_name(&maker->vm, name);
     unlinkat(maker->folder_fd, draft, 0);
     if (symlinkat(path_base(maker->template.folder), maker->folder_fd, draft) < 0 ||
         renameat(maker->folder_fd, draft, maker->folder_fd, name) < 0)
         return error_set(error, -errno, "write in %s", maker->folder);
-    if (!maker->machine.is_emulated)
+    if (!maker->vm.is_emulated)
         unlinkat(maker->folder_fd, TEMPLATES_KVM_VERDICT, 0);
     return 0;
 }
@@ -98,7 +98,7 @@ static int publish(const struct maker *maker, struct error *error)
 static int make_template(struct maker *maker, const char *named_kernel, struct error *error)
 {
     AUTO(kernel_free) struct kernel kernel = { 0 };
-    const struct machine *machine = &maker->machine;
+    const struct vm *vm = &maker->vm;
     int r;
 
     if (!path_join(maker->template.folder, maker->folder, SPAN(TEMPLATE_PREFIX "XXXXXX")) ||
@@ -107,12 +107,12 @@ static int make_template(struct maker *maker, const char *named_kernel, struct e
     if ((r = parts_add_qemu(maker, error)) < 0 || (r = kernel_choose(maker, named_kernel, &kernel, error)) < 0)
         return r;
     helper_tell(VM_NOTICE, "booting %s once under %s, with %u MiB and %u CPU%s", path_base(kernel.image),
-                machine_accelerator(machine), machine->memory_mib, machine->cpus, machine->cpus == 1 ? "" : "s");
-    if ((r = template_write(&maker->template, machine, error)) < 0 || (r = boot_and_save(maker, &kernel, error)) < 0 ||
+                vm_accelerator(vm), vm->memory_mib, vm->cpus, vm->cpus == 1 ? "" : "s");
+    if ((r = template_write(&maker->template, vm, error)) < 0 || (r = boot_and_save(maker, &kernel, error)) < 0 ||
         (r = publish(maker, error)) < 0)
         return r;
     helper_tell(VM_NOTICE, "saved the template%s",
-                machine->is_emulated && maker->is_asked_for ? "; use it with --backend vm --vm-accel tcg" : "");
+                vm->is_emulated && maker->is_asked_for ? "; use it with --backend vm --vm-accel tcg" : "");
     return 0;
 }
 
@@ -120,7 +120,7 @@ static bool has_template(const struct maker *maker)
 {
     AUTO_TEMPLATE struct template template = TEMPLATE_INIT;
 
-    return template_find(maker->spec, &maker->machine, &template, NULL) == 0;
+    return template_find(maker->spec, &maker->vm, &template, NULL) == 0;
 }
 
 static int serve(struct message *request, struct reader *body, struct error *error)
@@ -135,9 +135,9 @@ static int serve(struct message *request, struct reader *body, struct error *err
     wire_get_strv(body, &maker.apt_variables);
     if (r < 0 || !span_copy(wire_get_blob(body), kernel, sizeof(kernel)) || body->failed)
         return r < 0 ? r : error_set(error, -EPROTO, "read the request");
-    if ((r = machine_of_spec(&spec, &maker.machine, error)) < 0 || (r = template_find_qemu(qemu, error)) < 0 ||
+    if ((r = vm_of_spec(&spec, &maker.vm, error)) < 0 || (r = template_find_qemu(qemu, error)) < 0 ||
         (r = lock_folder(&maker, error)) < 0 ||
-        (!maker.machine.is_emulated && (r = template_check_kvm(&spec, !maker.is_asked_for, error)) < 0))
+        (!maker.vm.is_emulated && (r = template_check_kvm(&spec, !maker.is_asked_for, error)) < 0))
         return r;
     /* Whoever had the lock may have made it. */
     if (maker.is_asked_for || !has_template(&maker))

@@ -1,7 +1,7 @@
 /* The files that QEMU needs. Its jail has no others. */
+#include "backend/vm/helper/maker.h"
 #include "backend/vm/qemu.h"
 #include "base/fd.h"
-#include "backend/vm/helper/maker.h"
 
 static const char firmware[] = "bios-microvm.bin linuxboot_dma.bin pvh.bin kvmvapic.bin";
 static const char module_folders[] = "lib/x86_64-linux-gnu/qemu lib64/qemu lib/qemu";
@@ -82,7 +82,7 @@ int parts_add_qemu(struct maker *maker, struct error *error)
             r = template_add_part(&maker->template, path, strcmp(path, qemu) == 0 ? QEMU_PROGRAM : "", error);
     if (r < 0 || (r = add_libraries(maker, qemu, error)) < 0 || (r = add_firmware(maker, qemu, error)) < 0)
         return r;
-    if (!maker->machine.is_emulated)
+    if (!maker->vm.is_emulated)
         return add_kvm(maker, error);
     path_up(qemu);
     path_up(qemu);

@@ -419,14 +419,14 @@ static void ranges_go_unprotected_only_where_they_are_withheld(void **state)
 
     for (size_t i = 0; i < COUNT(rows); i++) {
         AUTO_CLOSE int script_fd = memfd_create("kubectl", MFD_CLOEXEC);
-        struct cluster cluster = { 0 };
+        struct kubernetes kubernetes = { 0 };
         struct error error = { "" };
 
         dprintf(script_fd, "#!/bin/sh\necho \"%s\" >&2; exit 1\n", rows[i].complaint);
-        snprintf(cluster.kubectl, sizeof(cluster.kubectl), "/proc/%d/fd/%d", getpid(), script_fd);
-        check(place_protect_ranges(&cluster, &error) == rows[i].code && strstr(error.message, rows[i].complaint), "%s",
-              error.message);
-        spec_free(&cluster.spec);
+        snprintf(kubernetes.kubectl, sizeof(kubernetes.kubectl), "/proc/%d/fd/%d", getpid(), script_fd);
+        check(place_protect_ranges(&kubernetes, &error) == rows[i].code && strstr(error.message, rows[i].complaint),
+              "%s", error.message);
+        spec_free(&kubernetes.spec);
     }
 }
 
