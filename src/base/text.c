@@ -1,8 +1,8 @@
 #include "base/text.h"
 
-#include <time.h>
-
+#include <iconv.h>
 #include <stdio.h>
+#include <time.h>
 
 size_t utf8_decode(struct span s, uint32_t *code_point)
 {
@@ -106,42 +106,43 @@ void text_add_quoted(struct buf *out, struct span s)
     buf_add_char(out, '"');
 }
 
-static uint32_t utf16_unit(struct span *s, bool big_endian)
+/*
+ * By way of wchar_t: on the way to UTF-8, iconv() would keep the text, which may be a secret, in a buffer that it never
+ * wipes. A fault comes out as a NUL, which the caller refuses.
+ */
+static int utf16_decode(struct span marked, struct buf *out)
 {
-    uint32_t unit = (uint32_t)(uint8_t)s->data[!big_endian] << 8 | (uint8_t)s->data[big_endian];
+    iconv_t converter = iconv_open("WCHAR_T", "UTF-16");
+    char *next = (char *)marked.data;
+    wchar_t wide[256];
 
-    *s = span_skip(*s, 2);
-    return unit;
-}
+    if ((intptr_t)converter == -1)
+        return -errno;
+    for (bool has_more = true; has_more;) {
+        char *end = (char *)wide;
+        size_t room = sizeof(wide);
 
-/* A fault comes out as a NUL, which the caller refuses. */
-static void utf16_decode(struct span s, bool big_endian, struct buf *out)
-{
-    while (s.len >= 2) {
-        uint32_t c = utf16_unit(&s, big_endian);
-
-        if (c >= 0xd800 && c < 0xe000) {
-            uint32_t low = s.len >= 2 ? utf16_unit(&s, big_endian) : 0;
-
-            c = c < 0xdc00 && low >= 0xdc00 && low < 0xe000 ? ((c - 0xd7c0) << 10) + (low & 0x3ff) : 0;
-        }
-        utf8_add(out, c);
+        has_more = iconv(converter, &next, &marked.len, &end, &room) == (size_t)-1 && errno == E2BIG;
+        for (size_t i = 0; i < (sizeof(wide) - room) / sizeof(*wide); i++)
+            utf8_add(out, (uint32_t)wide[i]);
     }
-    if (s.len)
+    if (marked.len)
         buf_add_char(out, '\0');
+    explicit_bzero(wide, sizeof(wide));
+    iconv_close(converter);
+    return buf_status(out);
 }
 
 int text_decode_file(struct span bytes, struct buf *out)
 {
     AUTO_BUF struct buf converted = { 0 };
 
-    if (bytes.len >= 2) {
-        bool big_endian = span_starts(bytes, "\xfe\xff") || (!bytes.data[0] && bytes.data[1]);
+    if (span_starts(bytes, "\xff\xfe") || span_starts(bytes, "\xfe\xff")) {
+        int r = utf16_decode(bytes, &converted);
 
-        if (big_endian || span_starts(bytes, "\xff\xfe") || (bytes.data[0] && !bytes.data[1])) {
-            utf16_decode(bytes, big_endian, &converted);
-            bytes = buf_span(&converted);
-        }
+        if (r < 0)
+            return r;
+        bytes = buf_span(&converted);
     }
     while (span_eat(&bytes, "\xef\xbb\xbf"))
         continue;
@@ -153,7 +154,7 @@ int text_decode_file(struct span bytes, struct buf *out)
         else if (i + 1 == bytes.len || bytes.data[i + 1] != '\n')
             buf_add_char(out, '\n');
     }
-    return converted.failed ? -ENOMEM : buf_status(out);
+    return buf_status(out);
 }
 
 size_t text_line_at(struct span prefix)

@@ -18,8 +18,8 @@ void text_add_for_shell(struct buf *out, const char *word);
 void text_add_quoted(struct buf *out, struct span s);
 
 /*
- * A file's bytes as UTF-8 with LF line ends and no byte-order mark; UTF-16 is converted. Returns -EILSEQ for a NUL or
- * for broken UTF-16, and `out` then ends where the fault is.
+ * A file's bytes as UTF-8 with LF line ends and no byte-order mark; a file that is marked as UTF-16 is converted.
+ * Returns -EILSEQ for a NUL or for broken UTF-16, and `out` then ends where the fault is.
  */
 int text_decode_file(struct span bytes, struct buf *out);
 

@@ -81,7 +81,7 @@ static void files_are_read_as_editors_save_them(void **state)
         { BYTES("\xef\xbb\xbfX\r\nY\rZ\n"), "X\nY\nZ\n", 0 },
         { BYTES("\xff\xfeX\0\r\0\n\0"), "X\n", 0 },
         { BYTES("\xfe\xff\0X\xd8\x3d\xde\x00"), "X\xf0\x9f\x98\x80", 0 },
-        { BYTES("X\0Y\0"), "XY", 0 },
+        { BYTES("X\0Y\0"), "X", -EILSEQ },
         { BYTES("XY\n\0Z"), "XY\n", -EILSEQ },
         { BYTES("\xff\xfeX\0\x3d\xd8"), "X", -EILSEQ },
         { BYTES("\xff\xfeX\0Y"), "X", -EILSEQ },
