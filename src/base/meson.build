@@ -1,6 +1,7 @@
 common_sources += files(
-  'account.c', 'attributes.c', 'buf.c', 'draft.c', 'encoding.c', 'error.c', 'fd.c', 'flush.c', 'landlock.c', 'macro.c',
-  'path.c', 'poller.c', 'process.c', 'secret.c', 'span.c', 'strv.c', 'text.c', 'tree.c', 'wire.c',
+  'account.c', 'attributes.c', 'buf.c', 'draft.c', 'encoding.c', 'error.c', 'fd.c', 'flush.c', 'json_writer.c',
+  'landlock.c', 'macro.c', 'path.c', 'poller.c', 'process.c', 'secret.c', 'span.c', 'strv.c', 'text.c', 'tree.c',
+  'wire.c',
 )
 agent_sources += files(
   'account.c', 'attributes.c', 'buf.c', 'draft.c', 'error.c', 'fd.c', 'flush.c', 'macro.c', 'path.c', 'poller.c',

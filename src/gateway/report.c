@@ -2,11 +2,11 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "proto/message.h"
+#include "base/json_writer.h"
 #include "base/process.h"
-#include "base/text.h"
-#include "proto/control.h"
 #include "gateway/audit_file.h"
+#include "proto/control.h"
+#include "proto/message.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -102,47 +102,41 @@ void report_repeat(struct gateway *gateway)
         memset(gateway->report->seen, 0, sizeof(gateway->report->seen));
 }
 
-static void add_field(struct buf *line, const char *name, struct span value)
+static struct json_writer begin_line(struct buf *line, const char *event)
 {
-    buf_printf(line, ", \"%s\": ", name);
-    text_add_quoted(line, value);
+    struct json_writer json = { line };
+
+    json_begin_object(&json, NULL);
+    json_add_time(&json, "time", clock_wall_ms());
+    json_add_string(&json, "event", event);
+    return json;
 }
 
-static void begin_line(struct buf *line, const char *event)
-{
-    buf_add_string(line, "{\"time\": \"");
-    text_add_time(line, clock_wall_ms());
-    buf_printf(line, "\", \"event\": \"%s\"", event);
-}
-
-static void add_subject(struct buf *line, const struct query *query, bool allowed, const struct rule *rule)
+static void add_subject(struct json_writer *json, const struct query *query, bool allowed, const struct rule *rule)
 {
     struct address_text address = query->address ? address_text(query->address) : (struct address_text){ "" };
 
-    add_field(line, "host", span_of(query->to_host ? NAME_OF_HOST : query->name ? query->name : address.text));
+    json_add_string(json, "host", query->to_host ? NAME_OF_HOST : query->name ? query->name : address.text);
     if (query->port)
-        buf_printf(line, ", \"port\": %u", query->port);
+        json_add_uint(json, "port", query->port);
     else
-        buf_add_string(line, ", \"port\": null");
+        json_add_string(json, "port", NULL);
     if (query->address)
-        add_field(line, "address", span_of(address.text));
-    add_field(line, "decision", span_of(allowed ? "allow" : "deny"));
-    if (rule)
-        add_field(line, "rule", span_of(rule->text));
-    else
-        buf_add_string(line, ", \"rule\": null");
+        json_add_string(json, "address", address.text);
+    json_add_string(json, "decision", allowed ? "allow" : "deny");
+    json_add_string(json, "rule", rule ? rule->text : NULL);
     if (query->method) {
-        add_field(line, "method", span_of(query->method));
-        add_field(line, "path", span_head(buf_span(&query->path->strict), AUDIT_MAX_PATH_BYTES));
+        json_add_string(json, "method", query->method);
+        json_add_span(json, "path", span_head(buf_span(&query->path->strict), AUDIT_MAX_PATH_BYTES));
     }
 }
 
 /* `is_urgent` if something goes ahead only once the line is written. */
-static bool write_line(struct report *report, struct buf *line, bool is_urgent)
+static bool write_line(struct report *report, struct json_writer *json, bool is_urgent)
 {
-    buf_add_string(line, "}\n");
+    json_end(json);
 
-    int r = line->failed ? -ENOMEM : audit_file_write(report->audit_file, buf_span(line), is_urgent);
+    int r = json->out->failed ? -ENOMEM : audit_file_write(report->audit_file, buf_span(json->out), is_urgent);
     if (r < 0 && !report->audit_is_broken) {
         struct error error;
 
@@ -165,12 +159,13 @@ static void audit_missed(struct report *report)
 
     if (missed == 0)
         return;
-    begin_line(&line, "dropped");
-    buf_printf(&line, ", \"count\": %" PRIu64, missed);
-    report->audit_lines.missed = write_line(report, &line, false) ? 0 : missed;
+
+    struct json_writer json = begin_line(&line, "dropped");
+    json_add_uint(&json, "count", missed);
+    report->audit_lines.missed = write_line(report, &json, false) ? 0 : missed;
 }
 
-static bool audit(struct gateway *gateway, struct buf *line, bool is_urgent)
+static bool audit(struct gateway *gateway, struct json_writer *json, bool is_urgent)
 {
     struct report *report = gateway->report;
 
@@ -182,7 +177,7 @@ static bool audit(struct gateway *gateway, struct buf *line, bool is_urgent)
     /* Once the flood has let up, so that these lines are not themselves one. */
     if (report->audit_lines.spent < LIMIT_AUDIT_BURST / 2 && !report->audit_is_broken)
         audit_missed(report);
-    return write_line(report, line, is_urgent);
+    return write_line(report, json, is_urgent);
 }
 
 static bool is_audited(const struct gateway *gateway)
@@ -240,14 +235,13 @@ bool report_decision(struct gateway *gateway, const struct record *record)
     if (!is_audited(gateway))
         return allowed;
 
-    begin_line(&line, record->event);
-    add_subject(&line, record->query, allowed, record->decision.rule);
-    for (size_t i = 0; record->secrets && i < record->secrets->count; i++)
-        buf_printf(&line, "%s\"%s\"%s", i ? ", " : ", \"secrets\": [", record->secrets->items[i],
-                   i + 1 == record->secrets->count ? "]" : "");
+    struct json_writer json = begin_line(&line, record->event);
+    add_subject(&json, record->query, allowed, record->decision.rule);
+    if (record->secrets && record->secrets->count)
+        json_add_strv(&json, "secrets", record->secrets);
     if (!allowed)
-        add_field(&line, "reason", buf_span(&why));
-    return audit(gateway, &line, allowed) && allowed;
+        json_add_span(&json, "reason", buf_span(&why));
+    return audit(gateway, &json, allowed) && allowed;
 }
 
 void report_failure(struct gateway *gateway, const struct query *query, const char *format, ...)
@@ -261,10 +255,11 @@ void report_failure(struct gateway *gateway, const struct query *query, const ch
     report_notice(gateway, "%s is allowed, but %s", buf_string(&target), text);
     if (!is_audited(gateway))
         return;
-    begin_line(&line, "error");
-    add_subject(&line, query, true, NULL);
-    add_field(&line, "reason", span_of(text));
-    audit(gateway, &line, false);
+
+    struct json_writer json = begin_line(&line, "error");
+    add_subject(&json, query, true, NULL);
+    json_add_string(&json, "reason", text);
+    audit(gateway, &json, false);
 }
 
 void report_connection_failure(const struct connection *connection, const char *format, ...)
@@ -285,10 +280,11 @@ void report_limit(struct gateway *gateway, const char *format, ...)
     report_notice(gateway, "%s", text);
     if (!is_audited(gateway))
         return;
-    begin_line(&line, "limit");
-    add_subject(&line, &(struct query){ 0 }, false, NULL);
-    add_field(&line, "reason", span_of(text));
-    audit(gateway, &line, false);
+
+    struct json_writer json = begin_line(&line, "limit");
+    add_subject(&json, &(struct query){ 0 }, false, NULL);
+    json_add_string(&json, "reason", text);
+    audit(gateway, &json, false);
 }
 
 void report_no_memory(struct gateway *gateway)
@@ -308,11 +304,12 @@ void report_close(const struct connection *connection)
 
     if (!connection->was_dialled || !is_audited(connection->gateway))
         return;
-    begin_line(&line, "close");
-    add_subject(&line, &query, true, connection->decision.rule);
-    buf_printf(&line, ", \"bytes_sent\": %" PRIu64 ", \"bytes_received\": %" PRIu64, connection->sent_bytes,
-               connection->received_bytes);
-    audit(connection->gateway, &line, false);
+
+    struct json_writer json = begin_line(&line, "close");
+    add_subject(&json, &query, true, connection->decision.rule);
+    json_add_uint(&json, "bytes_sent", connection->sent_bytes);
+    json_add_uint(&json, "bytes_received", connection->received_bytes);
+    audit(connection->gateway, &json, false);
 }
 
 void report_fatal(const char *text)

@@ -1,18 +1,22 @@
 /* `hushbox doctor`. A keeper makes the checks; this lays them out. */
-#include "base/text.h"
+#include "base/json_writer.h"
 #include "lib/internal.h"
 
-static bool render_check(struct reader *reader, bool json, struct buf *out)
+/* `json` is NULL for a line of text. Returns false if the check makes hushbox unusable. */
+static bool render_check(struct reader *reader, struct json_writer *json, struct buf *out)
 {
     struct span part = wire_get_blob(reader), name = wire_get_blob(reader);
     bool essential = wire_get_u8(reader), works = wire_get_u8(reader);
     struct span detail = wire_get_blob(reader);
 
     if (json) {
-        buf_printf(out, "{\"part\": \"%.*s\", \"name\": \"%.*s\", \"ok\": %s, \"essential\": %s, \"detail\": ",
-                   SPAN_ARG(part), SPAN_ARG(name), works ? "true" : "false", essential ? "true" : "false");
-        text_add_quoted(out, detail);
-        buf_add_string(out, reader->rest.len ? "}, " : "}");
+        json_begin_object(json, NULL);
+        json_add_span(json, "part", part);
+        json_add_span(json, "name", name);
+        json_add_bool(json, "ok", works);
+        json_add_bool(json, "essential", essential);
+        json_add_span(json, "detail", detail);
+        json_end(json);
     } else {
         buf_printf(out, "%-5s %-10.*s %-9.*s %.*s\n",
                    works       ? "ok"
@@ -46,7 +50,7 @@ int hushbox_doctor(unsigned flags, bool *usable, char **text, struct hushbox_err
     AUTO_MESSAGE struct message answer = { 0 };
     AUTO_BUF struct buf out = { 0 };
     struct hushbox_spec *spec = NULL;
-    bool json = flags & HUSHBOX_JSON;
+    struct json_writer *json = flags & HUSHBOX_JSON ? &(struct json_writer){ &out } : NULL;
     int r = hushbox_spec_new(&spec, error);
 
     if (r == 0)
@@ -55,10 +59,16 @@ int hushbox_doctor(unsigned flags, bool *usable, char **text, struct hushbox_err
     if (r < 0)
         return r;
     *usable = true;
-    buf_add_string(&out, json ? "{\"checks\": [" : "");
+    if (json) {
+        json_begin_object(json, NULL);
+        json_begin_array(json, "checks");
+    }
     for (struct reader reader = reader_of(buf_span(&answer.body)); reader.rest.len;)
         *usable &= render_check(&reader, json, &out);
-    if (json)
-        buf_printf(&out, "], \"usable\": %s}\n", *usable ? "true" : "false");
+    if (json) {
+        json_end(json);
+        json_add_bool(json, "usable", *usable);
+        json_end(json);
+    }
     return lib_give_text(&out, text, inner(error));
 }

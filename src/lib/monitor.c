@@ -1,8 +1,9 @@
 /* How a named sandbox fares: `stats`, `logs` and `events`. */
+#include "base/json_writer.h"
 #include "base/text.h"
-#include "proto/channel.h"
 #include "lib/internal.h"
 #include "lib/show.h"
+#include "proto/channel.h"
 #include "store/journal.h"
 
 #define USAGE_BYTES 24
@@ -86,13 +87,13 @@ static int visit_event(void *context, int stream, uint64_t wall_ms, struct span 
     AUTO_BUF struct buf line = { 0 };
 
     if (bytes.len && (reading->flags & HUSHBOX_JSON)) {
-        buf_add_string(&line, "{\"time\": \"");
-        text_add_time(&line, wall_ms);
-        buf_add_string(&line, "\", \"event\": ");
-        text_add_quoted(&line, event);
-        buf_add_string(&line, ", \"message\": ");
-        text_add_quoted(&line, message);
-        buf_add_string(&line, "}\n");
+        struct json_writer json = { &line };
+
+        json_begin_object(&json, NULL);
+        json_add_time(&json, "time", wall_ms);
+        json_add_span(&json, "event", event);
+        json_add_span(&json, "message", message);
+        json_end(&json);
     } else if (bytes.len) {
         text_add_time(&line, wall_ms);
         buf_add_char(&line, ' ');

@@ -1,6 +1,6 @@
 /* `policy check` and `policy show`, and what is said of the rules before they are used. */
 #include "lib/policy.h"
-#include "base/text.h"
+#include "base/json_writer.h"
 #include "lib/internal.h"
 #include "policy/show.h"
 #include "policy/targets.h"
@@ -76,9 +76,12 @@ int hushbox_policy_check(struct hushbox_spec *spec, const char *target, const ch
     if (*allowed && question.query.name && !question.query.address && decision.rule->role != ROLE_ALLOW_PRIVATE)
         buf_add_string(&why, ", if the name resolves to a public address");
     if (flags & HUSHBOX_JSON) {
-        buf_printf(&out, "{\"decision\": \"%s\", \"reason\": ", *allowed ? "allow" : "deny");
-        text_add_quoted(&out, buf_span(&why));
-        buf_add_string(&out, "}\n");
+        struct json_writer json = { &out };
+
+        json_begin_object(&json, NULL);
+        json_add_string(&json, "decision", *allowed ? "allow" : "deny");
+        json_add_span(&json, "reason", buf_span(&why));
+        json_end(&json);
     } else {
         buf_printf(&out, "%s\n%s\n", *allowed ? "allow" : "deny", buf_string(&why));
     }

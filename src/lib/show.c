@@ -12,31 +12,39 @@
 #define TABLE_MAX_COLUMNS 8
 #define CELL_MAX_BYTES 2048
 
-/* Returns whether the value is to follow. */
-static bool begin_member(struct show *show, const char *key, bool is_set)
+static struct json_writer *writer_of(struct show *show)
 {
-    if (show->json)
-        buf_printf(show->out, "%s\"%s\": ", show->has_member ? ", " : "{", key);
-    else if (is_set)
-        buf_printf(show->out, "%s%-*s", show->has_member ? "\n" : "", KEY_COLUMNS, key);
-    show->has_member |= show->json || is_set;
-    return show->json || is_set;
+    if (!show->writer.out) {
+        show->writer.out = show->out;
+        json_begin_object(&show->writer, NULL);
+    }
+    return &show->writer;
+}
+
+static void begin_line(struct show *show, const char *key)
+{
+    buf_printf(show->out, "%s%-*s", show->has_line ? "\n" : "", KEY_COLUMNS, key);
+    show->has_line = true;
 }
 
 void show_text(struct show *show, const char *key, const char *value)
 {
-    if (!begin_member(show, key, value))
-        return;
-    if (value)
-        (show->json ? text_add_quoted : text_add_plain)(show->out, span_of(value));
-    else
-        buf_add_string(show->out, "null");
+    if (show->json) {
+        json_add_string(writer_of(show), key, value);
+    } else if (value) {
+        begin_line(show, key);
+        text_add_plain(show->out, span_of(value));
+    }
 }
 
 void show_number(struct show *show, const char *key, uint64_t value)
 {
-    begin_member(show, key, true);
-    buf_printf(show->out, "%" PRIu64, value);
+    if (show->json) {
+        json_add_uint(writer_of(show), key, value);
+    } else {
+        begin_line(show, key);
+        buf_printf(show->out, "%" PRIu64, value);
+    }
 }
 
 void show_time(struct show *show, const char *key, uint64_t wall_ms)
@@ -48,40 +56,39 @@ void show_time(struct show *show, const char *key, uint64_t wall_ms)
     show_text(show, key, wall_ms ? buf_string(&text) : NULL);
 }
 
-static void show_items(struct show *show, const char *key, const struct strv *items, bool as_map)
-{
-    show->out->failed |= items->failed;
-    if (!begin_member(show, key, items->count))
-        return;
-    buf_add_string(show->out, !show->json ? "" : as_map ? "{" : "[");
-    for (size_t i = 0; i < items->count; i++) {
-        struct span item = span_of(items->items[i]);
-
-        if (i && !show->json)
-            buf_printf(show->out, "\n%*s", KEY_COLUMNS, "");
-        buf_add_string(show->out, i && show->json ? ", " : "");
-        if (as_map && show->json) {
-            text_add_quoted(show->out, span_next(&item, '='));
-            buf_add_string(show->out, ": ");
-        }
-        (show->json ? text_add_quoted : text_add_plain)(show->out, item);
-    }
-    buf_add_string(show->out, !show->json ? "" : as_map ? "}" : "]");
-}
-
 void show_list(struct show *show, const char *key, const struct strv *items)
 {
-    show_items(show, key, items, false);
+    show->out->failed |= items->failed;
+    if (show->json)
+        json_add_strv(writer_of(show), key, items);
+    for (size_t i = 0; i < items->count && !show->json; i++)
+        show_text(show, i ? "" : key, items->items[i]);
 }
 
 void show_map(struct show *show, const char *key, const struct strv *entries)
 {
-    show_items(show, key, entries, true);
+    if (!show->json) {
+        show_list(show, key, entries);
+        return;
+    }
+    json_begin_object(writer_of(show), key);
+    for (size_t i = 0; i < entries->count; i++) {
+        struct span value = span_of(entries->items[i]);
+        AUTO_FREE char *name = span_dup(span_next(&value, '='));
+
+        show->out->failed |= !name;
+        json_add_span(&show->writer, name, value);
+    }
+    json_end(&show->writer);
+    show->out->failed |= entries->failed;
 }
 
 void show_end(struct show *show)
 {
-    buf_add_string(show->out, show->json ? "}\n" : "\n");
+    if (show->json)
+        json_end(writer_of(show));
+    else
+        buf_add_char(show->out, '\n');
 }
 
 struct table table_begin(unsigned flags, const char *headings)
@@ -93,10 +100,21 @@ struct table table_begin(unsigned flags, const char *headings)
     return table;
 }
 
+/* Opens the array before the first row, and closes the row before any other. */
+static void end_json_row(struct table *table)
+{
+    table->writer.out = &table->json;
+    if (table->row_count++)
+        json_end(&table->writer);
+    else
+        json_begin_array(&table->writer, NULL);
+}
+
 struct show table_row(struct table *table)
 {
-    buf_add_string(&table->json, table->row_count++ ? "}, " : "");
-    return (struct show){ &table->json, true };
+    end_json_row(table);
+    json_begin_object(&table->writer, NULL);
+    return (struct show){ &table->json, true, table->writer };
 }
 
 void table_cell(struct table *table, const char *format, ...)
@@ -137,14 +155,16 @@ void table_cell_age(struct table *table, uint64_t wall_ms)
                               : "s");
 }
 
-void table_end(const struct table *table, struct buf *out)
+void table_end(struct table *table, struct buf *out)
 {
     const struct strv *cells = &table->cells;
     size_t widths[TABLE_MAX_COLUMNS] = { 0 }, columns = table->column_count;
 
+    end_json_row(table);
+    json_end(&table->writer);
     out->failed |= cells->failed || table->json.failed;
     if (table->flags & HUSHBOX_JSON) {
-        buf_printf(out, "[%s%s]\n", buf_string(&table->json), table->row_count ? "}" : "");
+        buf_add(out, buf_span(&table->json));
         return;
     }
     for (size_t i = columns; i < cells->count && (table->flags & HUSHBOX_BRIEF); i += columns)

@@ -1,13 +1,14 @@
 /* Lays facts out for people or as JSON. All text is made plain on the way. */
 #pragma once
 
-#include "base/strv.h"
+#include "base/json_writer.h"
 
 /* One object's members, as "key: value" lines or as JSON. Zeroed but for the first two. */
 struct show {
     struct buf *out;
     bool json;
-    bool has_member;
+    struct json_writer writer;
+    bool has_line;
 };
 
 /* NULL is null, and is left out for people, as an empty list is. */
@@ -26,6 +27,7 @@ struct table {
     size_t column_count, row_count;
     struct strv cells;
     struct buf json;
+    struct json_writer writer;
 };
 
 #define AUTO_TABLE AUTO(table_free)
@@ -37,5 +39,5 @@ struct show table_row(struct table *table);
 PRINTF(2) void table_cell(struct table *table, const char *format, ...);
 void table_cell_size(struct table *table, uint64_t bytes);
 void table_cell_age(struct table *table, uint64_t wall_ms);
-void table_end(const struct table *table, struct buf *out);
+void table_end(struct table *table, struct buf *out);
 void table_free(struct table *table);

@@ -1,24 +1,23 @@
 #include "policy/show.h"
 
+#include "base/json_writer.h"
 #include "base/text.h"
 
-/* Each adds its items with `quote` around them and ", " between, and counts them in `*count`. */
-
-static void add_networks(const struct networks *list, const struct network *within, const char *quote, size_t *count,
-                         struct buf *out)
+/* With NULL for `within`, all of `networks`. */
+static void list_networks(const struct networks *networks, const struct network *within, struct strv *out)
 {
-    for (size_t i = 0; i < list->count; i++)
-        if (!within || network_contains(within, &list->items[i]))
-            buf_printf(out, "%s%s%s%s", (*count)++ ? ", " : "", quote, network_text(&list->items[i]).text, quote);
+    for (size_t i = 0; i < networks->count; i++)
+        if (!within || network_contains(within, &networks->items[i]))
+            strv_add(out, span_of(network_text(&networks->items[i]).text));
 }
 
-static void add_ports(const struct rule *rule, const char *quote, struct buf *out)
+static void list_ports(const struct rule *rule, struct strv *out)
 {
     for (size_t i = 0; i < rule->port_count; i++) {
-        buf_printf(out, "%s%s%u", i ? ", " : "", quote, rule->ports[i].first);
-        if (rule->ports[i].last != rule->ports[i].first)
-            buf_printf(out, "-%u", rule->ports[i].last);
-        buf_add_string(out, quote);
+        if (rule->ports[i].last == rule->ports[i].first)
+            strv_printf(out, "%u", rule->ports[i].first);
+        else
+            strv_printf(out, "%u-%u", rule->ports[i].first, rule->ports[i].last);
     }
 }
 
@@ -34,16 +33,17 @@ static void add_host(const struct rule *rule, struct buf *out)
 
 static void show_rule(const struct policy *policy, const struct rule *rule, struct buf *out)
 {
-    AUTO_BUF struct buf carved = { 0 };
-    size_t count = 0;
+    AUTO_STRV struct strv ports = { 0 };
+    AUTO_STRV struct strv carved = { 0 };
 
     buf_add_string(out, rule->role == ROLE_DENY ? "deny  " : "allow ");
     add_host(rule, out);
     buf_printf(out, ", %s ", !rule->udp ? "tcp" : rule->tcp ? "tcp and udp" : "udp");
+    list_ports(rule, &ports);
     if (rule_has_every_port(rule))
         buf_add_string(out, "on every port");
     else
-        add_ports(rule, "", out);
+        strv_join(&ports, ", ", out);
     if (rule_is_http(rule)) {
         buf_printf(out, ", only %s%s", rule->methods ? rule->methods : "", rule->methods && rule->has_path ? " " : "");
         text_add_plain(out, buf_span(&rule->path.strict));
@@ -55,8 +55,11 @@ static void show_rule(const struct policy *policy, const struct rule *rule, stru
     if (rule->role == ROLE_PASSTHROUGH)
         buf_add_string(out, ", unread");
     if (rule->kind == RULE_NETWORK && rule->role != ROLE_DENY)
-        add_networks(&policy->ranges.protected, &rule->network, "", &count, &carved);
-    buf_printf(out, "%s%s\n", count ? ", except " : "", buf_string(&carved));
+        list_networks(&policy->ranges.protected, &rule->network, &carved);
+    buf_add_string(out, carved.count ? ", except " : "");
+    strv_join(&carved, ", ", out);
+    buf_add_char(out, '\n');
+    out->failed |= ports.failed || carved.failed;
 }
 
 void policy_show_rules(const struct policy *policy, const char *indent, struct buf *out)
@@ -92,75 +95,81 @@ void policy_show_text(const struct policy *policy, struct buf *out)
     }
 }
 
+/* `network` is NULL for a rule that names a host. */
 static void add_json_rule(const struct policy *policy, const struct rule *rule, const struct network *network,
-                          struct buf *out)
+                          struct json_writer *json)
 {
-    size_t count = 0;
+    AUTO_STRV struct strv carved = { 0 };
+    AUTO_STRV struct strv ports = { 0 };
+    AUTO_BUF struct buf host = { 0 };
 
-    if (network) {
-        buf_printf(out, "{\"cidr\": \"%s\"", network_text(network).text);
-    } else {
-        buf_add_string(out, "{\"host\": \"");
-        add_host(rule, out);
-        buf_add_char(out, '"');
-    }
-    buf_add_string(out, ", \"except\": [");
+    add_host(rule, &host);
+    list_ports(rule, &ports);
     if (network && (rule->role != ROLE_DENY || rule->kind == RULE_PUBLIC))
-        add_networks(&policy->ranges.protected, network, "\"", &count, out);
+        list_networks(&policy->ranges.protected, network, &carved);
     if (network && rule->kind == RULE_PUBLIC)
-        add_networks(&policy->ranges.private, network, "\"", &count, out);
-    buf_printf(out, "], \"protocols\": [%s], \"ports\": [",
-               !rule->udp  ? "\"tcp\""
-               : rule->tcp ? "\"tcp\", \"udp\""
-                           : "\"udp\"");
-    add_ports(rule, "\"", out);
-    buf_add_string(out, rule->methods ? "], \"methods\": [" : "");
-    for (struct span rest = span_of(rule->methods); rest.len; buf_add_string(out, rest.len ? ", " : ""))
-        text_add_quoted(out, span_next(&rest, ' '));
-    buf_add_string(out, rule->has_path ? "], \"path\": " : "]");
+        list_networks(&policy->ranges.private, network, &carved);
+    json->out->failed |= host.failed;
+
+    json_begin_object(json, NULL);
+    json_add_string(json, network ? "cidr" : "host", network ? network_text(network).text : buf_string(&host));
+    json_add_strv(json, "except", &carved);
+    json_begin_array(json, "protocols");
+    if (rule->tcp || !rule->udp)
+        json_add_string(json, NULL, "tcp");
+    if (rule->udp)
+        json_add_string(json, NULL, "udp");
+    json_end(json);
+    json_add_strv(json, "ports", &ports);
+    if (rule->methods) {
+        json_begin_array(json, "methods");
+        for (struct span rest = span_of(rule->methods); rest.len;)
+            json_add_span(json, NULL, span_next(&rest, ' '));
+        json_end(json);
+    }
     if (rule->has_path)
-        text_add_quoted(out, buf_span(&rule->path.strict));
-    buf_printf(out, "%s%s%s%s, \"rule\": ", rule->role == ROLE_ALLOW_PRIVATE ? ", \"private\": true" : "",
-               rule->role == ROLE_SECRET ? ", \"secret\": true" : "", rule->is_narrowed ? ", \"narrowed\": true" : "",
-               rule->role == ROLE_PASSTHROUGH ? ", \"passthrough\": true" : "");
-    text_add_quoted(out, span_of(rule->text));
-    buf_add_char(out, '}');
+        json_add_span(json, "path", buf_span(&rule->path.strict));
+    if (rule->role == ROLE_ALLOW_PRIVATE || rule->role == ROLE_SECRET)
+        json_add_bool(json, rule->role == ROLE_SECRET ? "secret" : "private", true);
+    if (rule->is_narrowed)
+        json_add_bool(json, "narrowed", true);
+    if (rule->role == ROLE_PASSTHROUGH)
+        json_add_bool(json, "passthrough", true);
+    json_add_string(json, "rule", rule->text);
+    json_end(json);
 }
 
-static void add_json_rules(const struct policy *policy, bool denials, struct buf *out)
+static void add_json_rules(const struct policy *policy, bool denials, struct json_writer *json)
 {
     struct network all_v4, all_v6;
-    size_t count = 0;
 
     network_parse(SPAN("0.0.0.0/0"), &all_v4);
     network_parse(SPAN("::/0"), &all_v6);
+    json_begin_array(json, denials ? "deny" : "allow");
     for (size_t i = 0; i < policy->rule_count; i++) {
         const struct rule *rule = &policy->rules[i];
 
         if ((rule->role == ROLE_DENY) != denials)
             continue;
-        buf_add_string(out, count++ ? ", " : "");
         if (rule->kind == RULE_PUBLIC) {
-            add_json_rule(policy, rule, &all_v4, out);
-            buf_add_string(out, ", ");
+            add_json_rule(policy, rule, &all_v4, json);
+            add_json_rule(policy, rule, &all_v6, json);
+        } else {
+            add_json_rule(policy, rule, rule->kind == RULE_NETWORK ? &rule->network : NULL, json);
         }
-        add_json_rule(policy, rule,
-                      rule->kind == RULE_PUBLIC    ? &all_v6
-                      : rule->kind == RULE_NETWORK ? &rule->network
-                                                   : NULL,
-                      out);
     }
+    json_end(json);
 }
 
 void policy_show_json(const struct policy *policy, struct buf *out)
 {
-    size_t count = 0;
+    AUTO_STRV struct strv protected = { 0 };
+    struct json_writer json = { out };
 
-    buf_add_string(out, "{\"allow\": [");
-    add_json_rules(policy, false, out);
-    buf_add_string(out, "], \"deny\": [");
-    add_json_rules(policy, true, out);
-    buf_add_string(out, "], \"protected\": [");
-    add_networks(&policy->ranges.protected, NULL, "\"", &count, out);
-    buf_add_string(out, "]}\n");
+    list_networks(&policy->ranges.protected, NULL, &protected);
+    json_begin_object(&json, NULL);
+    add_json_rules(policy, false, &json);
+    add_json_rules(policy, true, &json);
+    json_add_strv(&json, "protected", &protected);
+    json_end(&json);
 }

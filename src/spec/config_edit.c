@@ -1,5 +1,6 @@
 #include "spec/config_edit.h"
 
+#include "base/json_writer.h"
 #include "base/text.h"
 #include "spec/config.h"
 
@@ -62,10 +63,10 @@ static void add_lines(const struct edit *edit, size_t column, struct buf *out)
 
 static void add_inline(const struct edit *edit, struct buf *out)
 {
-    for (size_t i = 0; i < edit->items->count; i++) {
-        buf_add_string(out, i ? ", " : "");
-        text_add_quoted(out, span_of(edit->items->items[i]));
-    }
+    struct json_writer json = json_continue(out, false);
+
+    for (size_t i = 0; i < edit->items->count; i++)
+        json_add_string(&json, NULL, edit->items->items[i]);
 }
 
 static const yaml_node_t *node_at(struct edit *edit, int index)
@@ -89,10 +90,12 @@ static void add_key(struct edit *edit, const yaml_node_t *map)
     if (map && is_flow(map)) {
         const yaml_node_pair_t *end = map->data.mapping.pairs.top;
         bool is_empty = end == map->data.mapping.pairs.start;
+        struct json_writer json = json_continue(&more, !is_empty);
 
-        buf_printf(&more, "%s\"%s\": %s", is_empty ? "" : ", ", option->name, is_list ? "[" : "");
-        add_inline(edit, &more);
-        buf_add_string(&more, is_list ? "]" : "");
+        if (is_list)
+            json_add_strv(&json, option->name, edit->items);
+        else
+            json_add_string(&json, option->name, edit->items->items[0]);
         insert(edit,
                is_empty ? offset_of(edit, map->start_mark) + 1
                         : offset_of(edit, node_at(edit, end[-1].value)->end_mark),

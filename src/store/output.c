@@ -1,6 +1,7 @@
 #include "store/output.h"
 
 #include "base/fd.h"
+#include "base/json_writer.h"
 #include "base/tree.h"
 #include "store/shares.h"
 
@@ -143,8 +144,12 @@ const char *output_reason_name(enum hushbox_reason reason)
 
 int output_write_status(int fd, int exit_code, enum hushbox_reason reason)
 {
-    AUTO_BUF struct buf json = { 0 };
+    AUTO_BUF struct buf text = { 0 };
+    struct json_writer json = { &text };
 
-    buf_printf(&json, "{\"exit_code\": %d, \"reason\": \"%s\"}\n", exit_code, output_reason_name(reason));
-    return json.failed ? -ENOMEM : output_replace(fd, buf_span(&json));
+    json_begin_object(&json, NULL);
+    json_add_int(&json, "exit_code", exit_code);
+    json_add_string(&json, "reason", output_reason_name(reason));
+    json_end(&json);
+    return text.failed ? -ENOMEM : output_replace(fd, buf_span(&text));
 }

@@ -11,6 +11,7 @@ unit_tests = {
   'backend/vm/migration': {},
   'base/base': {},
   'base/files': {},
+  'base/json_writer': {},
   'cli/terminal': {},
   'gateway/allocation': {'link_args': scarce_memory},
   'gateway/confine': {},

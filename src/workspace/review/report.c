@@ -1,9 +1,10 @@
 /* Shows the changes as a patch, as a list or as JSON. In a patch, what git cannot express is a line that starts "#". */
 #include "base/fd.h"
-#include "proto/helper.h"
+#include "base/json_writer.h"
 #include "base/text.h"
-#include "workspace/git/git.h"
 #include "hushbox.h"
+#include "proto/helper.h"
+#include "workspace/git/git.h"
 #include "workspace/review/binary_patch.h"
 #include "workspace/review/review.h"
 #include "workspace/review/shown.h"
@@ -94,16 +95,17 @@ static void add_name(struct buf *out, const char *prefix, struct span name)
     out->failed |= escaped.failed;
 }
 
-static void add_json(struct buf *out, const struct change *change)
+static void add_json(struct json_writer *json, const struct change *change)
 {
-    buf_add_string(out, "{\"path\": ");
-    text_add_quoted(out, span_of(change->path));
-    buf_printf(out, ", \"change\": \"%s\", \"type\": \"%s\", \"conflict\": %s, \"left_out\": %s",
-               actions[change->action].word, type_of(change), change->conflicts ? "true" : "false",
-               change->omission ? "true" : "false");
+    json_begin_object(json, NULL);
+    json_add_string(json, "path", change->path);
+    json_add_string(json, "change", actions[change->action].word);
+    json_add_string(json, "type", type_of(change));
+    json_add_bool(json, "conflict", change->conflicts);
+    json_add_bool(json, "left_out", change->omission);
     if (change->omission)
-        buf_printf(out, ", \"reason\": \"%s\"", omission_reason(change->omission));
-    buf_add_char(out, '}');
+        json_add_string(json, "reason", omission_reason(change->omission));
+    json_end(json);
 }
 
 /* Without its line end. */
@@ -356,27 +358,27 @@ static int flush(struct report *report, struct error *error)
 int review_report(const struct review *review, uint32_t flags, struct error *error)
 {
     struct report report = { .review = review, .is_terminal = isatty(review->output_fd), .git_folder = SPAN("") };
-    size_t shown = 0;
+    struct json_writer json = { &report.out, .breaks_lines = true };
     int r = 0;
 
+    if (flags & HUSHBOX_JSON)
+        json_begin_array(&json, NULL);
     for (size_t i = 0; i < review->count && r == 0; i++) {
         const struct change *change = &review->changes[i];
 
         if (change->action == ACTION_NONE)
             continue;
-        if (flags & HUSHBOX_JSON) {
-            buf_add_string(&report.out, shown++ ? ",\n  " : "[\n  ");
-            add_json(&report.out, change);
-        } else if ((r = helper_is_abandoned() ? -ECANCELED : add_text(&report, change, flags & HUSHBOX_BRIEF)) < 0) {
+        if (flags & HUSHBOX_JSON)
+            add_json(&json, change);
+        else if ((r = helper_is_abandoned() ? -ECANCELED : add_text(&report, change, flags & HUSHBOX_BRIEF)) < 0)
             r = review_fail(error, r, "show", change->path);
-        }
         if (r == 0 && buf_len(&report.out) >= FLUSH_BYTES)
             r = flush(&report, error);
     }
     if (r == 0) {
         sum_up_git(&report);
         if (flags & HUSHBOX_JSON)
-            buf_add_string(&report.out, shown ? "\n]\n" : "[]\n");
+            json_end(&json);
         r = flush(&report, error);
     }
     buf_free(&report.out);
