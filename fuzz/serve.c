@@ -9,17 +9,17 @@ static struct span span_in(const json_t *text)
 
 static void check_text(struct span input, size_t cut)
 {
-    json_auto_t *whole = json_text(input.data, input.len, NULL);
+    json_auto_t *whole = parse_text(span_make(input.data, input.len), NULL);
     json_auto_t *checked = json_stringn(json_string_value(whole), json_string_length(whole));
     json_auto_t *if_valid = json_stringn(input.data, input.len);
     size_t unfinished;
 
     REQUIRE(checked && (!if_valid || json_equal(whole, if_valid)));
 
-    json_auto_t *head = json_text(input.data, cut, &unfinished);
+    json_auto_t *head = parse_text(span_make(input.data, cut), &unfinished);
     REQUIRE(unfinished <= MIN(cut, 3));
 
-    json_auto_t *tail = json_text(input.data + cut - unfinished, input.len - cut + unfinished, NULL);
+    json_auto_t *tail = parse_text(span_make(input.data + cut - unfinished, input.len - cut + unfinished), NULL);
     REQUIRE(span_equal(span_head(span_in(whole), span_in(head).len), span_in(head)));
     REQUIRE(span_equal(span_skip(span_in(whole), span_in(head).len), span_in(tail)));
 }
@@ -47,6 +47,6 @@ static void fuzz(struct span input)
     check_text(input, MIN(cut, input.len));
     check_path(input);
 
-    json_auto_t *value = json_parse(input.data, input.len, &error);
+    json_auto_t *value = parse_json(input.data, input.len, &error);
     REQUIRE(!value != !error.message[0]);
 }

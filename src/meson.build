@@ -21,7 +21,7 @@ custom_target('libhushbox.a', input: libhushbox, output: 'libhushbox.a', install
   install_dir: get_option('libdir'), command: [find_program('../scripts/seal-archive'), '@INPUT@', '@OUTPUT@'])
 
 command_line = static_library('cli', cli_sources, include_directories: includes, link_with: libhushbox)
-cli = executable('hushbox', 'cli/main.c', 'cli/delegate.c', include_directories: includes, link_with: command_line,
+cli = executable('hushbox', 'cli/main.c', 'cli/services.c', include_directories: includes, link_with: command_line,
   install: true)
 custom_target('manual', output: 'share', command: [find_program('../scripts/write-manual'), cli, '@OUTPUT@'],
   install: true, install_dir: '.')

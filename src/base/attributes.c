@@ -2,7 +2,6 @@
 
 #include "base/fd.h"
 
-#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
@@ -10,25 +9,13 @@
 /* The kernel's limit, for the list of names and for one value. */
 #define ATTRIBUTE_MAX_BYTES (64 * KIB)
 
-struct fd_path {
-    char text[32];
-};
-
-/* The calls that take a descriptor refuse O_PATH, and any other would need the right to read the file. */
-static struct fd_path path_of(int fd)
-{
-    struct fd_path path;
-
-    snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
-    return path;
-}
-
+/* The calls on attributes that take a descriptor refuse O_PATH, so the old file is reached through /proc. */
 bool attributes_differ(int old_fd, int new_fd)
 {
     struct stat old, fresh;
 
     return fstat(old_fd, &old) < 0 || fstat(new_fd, &fresh) < 0 || old.st_uid != fresh.st_uid ||
-           old.st_gid != fresh.st_gid || listxattr(path_of(old_fd).text, NULL, 0) > 0 ||
+           old.st_gid != fresh.st_gid || listxattr(fd_path(old_fd).text, NULL, 0) > 0 ||
            flistxattr(new_fd, NULL, 0) > 0;
 }
 
@@ -49,13 +36,13 @@ static int copy_attribute(const char *old_path, int new_fd, const char *name, ch
 int attributes_keep(int old_fd, int new_fd)
 {
     AUTO_FREE char *names = malloc(2 * ATTRIBUTE_MAX_BYTES);
-    struct fd_path old_path = path_of(old_fd);
+    struct fd_path old_path = fd_path(old_fd);
     struct stat old;
     int r = 0;
 
     if (!names || fstat(old_fd, &old) < 0)
         return -errno;
-    /* What it inherited from its folder. If the old file has an ACL, that follows. */
+    /* Drop the ACL that the new file inherited from its folder. The old file's own is copied below. */
     fremovexattr(new_fd, ACL_NAME);
 
     ssize_t len = listxattr(old_path.text, names, ATTRIBUTE_MAX_BYTES);

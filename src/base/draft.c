@@ -6,41 +6,49 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-/* For one name, at once. */
-#define DRAFT_MAX_COUNT 1000
-
-/* Whoever has a draft's lock may alone move or remove it. Without locks, every draft counts as abandoned. */
-static bool lock_draft(int dir_fd, const char *draft, int fd)
+/* Only whoever has a temporary file's lock may move or remove the file. Without locks, each counts as abandoned. */
+static bool lock(int dir_fd, const char *temp_name, int fd)
 {
     struct stat ours, named;
 
     return (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) && fstat(fd, &ours) == 0 &&
-           fstatat(dir_fd, draft, &named, AT_SYMLINK_NOFOLLOW) == 0 && ours.st_ino == named.st_ino;
+           fstatat(dir_fd, temp_name, &named, AT_SYMLINK_NOFOLLOW) == 0 && ours.st_ino == named.st_ino;
 }
 
-static int create_draft(int dir_fd, const char *draft)
+static int create(int dir_fd, const char *temp_name, int nameless_fd)
 {
-    AUTO_CLOSE int fd = openat(dir_fd, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (nameless_fd >= 0) {
+        flock(nameless_fd, LOCK_EX | LOCK_NB);
+        return linkat(AT_FDCWD, fd_path(nameless_fd).text, dir_fd, temp_name, AT_SYMLINK_FOLLOW) < 0 ? -errno
+                                                                                                     : nameless_fd;
+    }
 
-    return fd < 0 ? -errno : lock_draft(dir_fd, draft, fd) ? fd_take(&fd) : -EEXIST;
+    AUTO_CLOSE int fd = openat(dir_fd, temp_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return fd < 0 ? -errno : lock(dir_fd, temp_name, fd) ? fd_take(&fd) : -EEXIST;
 }
 
-static bool remove_abandoned(int dir_fd, const char *draft)
+static bool remove_abandoned(int dir_fd, const char *temp_name)
 {
-    AUTO_CLOSE int fd = openat(dir_fd, draft, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    AUTO_CLOSE int fd = openat(dir_fd, temp_name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 
-    return fd >= 0 && lock_draft(dir_fd, draft, fd) && unlinkat(dir_fd, draft, 0) == 0;
+    return fd >= 0 && lock(dir_fd, temp_name, fd) && unlinkat(dir_fd, temp_name, 0) == 0;
 }
 
-int draft_open(int dir_fd, const char *name, char *draft)
+int temp_file_claim(int dir_fd, const char *temp_name, int nameless_fd)
+{
+    int fd = create(dir_fd, temp_name, nameless_fd);
+
+    return fd == -EEXIST && remove_abandoned(dir_fd, temp_name) ? create(dir_fd, temp_name, nameless_fd) : fd;
+}
+
+int draft_open(int dir_fd, const char *name, char *temp_name)
 {
     unsigned long long hash = span_hash(0, span_of(name));
     int fd = -EEXIST;
 
-    for (unsigned i = 0; i < DRAFT_MAX_COUNT && fd == -EEXIST; i++) {
-        snprintf(draft, DRAFT_NAME_BYTES, ".hushbox-%016llx", hash + i);
-        if ((fd = create_draft(dir_fd, draft)) == -EEXIST && remove_abandoned(dir_fd, draft))
-            fd = create_draft(dir_fd, draft);
+    for (unsigned i = 0; i < TEMP_FILE_MAX_COUNT && fd == -EEXIST; i++) {
+        snprintf(temp_name, DRAFT_NAME_BYTES, ".hushbox-%016llx", hash + i);
+        fd = temp_file_claim(dir_fd, temp_name, -1);
     }
     return fd;
 }

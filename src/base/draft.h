@@ -1,10 +1,17 @@
-/* A file that is made whole under another name, beside the one that it is to become. */
+/*
+ * A file that is written under a temporary name, beside the one that it is to become. It is locked while its descriptor
+ * lasts, which tells it from one that a kill has left.
+ */
 #pragma once
 
 #define DRAFT_NAME_BYTES 32
+/* How many writers one file may have at once. */
+#define TEMP_FILE_MAX_COUNT 1000
 
 /*
- * An empty file of mode 0600, locked while the descriptor lasts; or a negative errno. `draft` gets its name, which
- * follows from `name`, so that writing that file again removes what a kill has left.
+ * An empty file of mode 0600, or a negative errno. `temp_name` follows from `name`, so that writing the same file again
+ * removes what a kill has left.
  */
-int draft_open(int dir_fd, const char *name, char *draft);
+int draft_open(int dir_fd, const char *name, char *temp_name);
+/* The same under one given name, or -EEXIST. Unless `nameless_fd` is -1, that O_TMPFILE gets the name instead. */
+int temp_file_claim(int dir_fd, const char *temp_name, int nameless_fd);

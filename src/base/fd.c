@@ -16,6 +16,14 @@ void fd_close(int *fd)
     errno = saved;
 }
 
+struct fd_path fd_path(int fd)
+{
+    struct fd_path path;
+
+    snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
+    return path;
+}
+
 int fd_make_pair(int *ours, int *theirs, struct error *error)
 {
     int pair[2];

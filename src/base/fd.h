@@ -33,6 +33,12 @@ static inline bool errno_is_scarcity(int code)
     return code == ENOMEM || code == EMFILE || code == ENFILE;
 }
 
+struct fd_path {
+    char text[32];
+};
+
+/* The name of a descriptor in /proc, for calls that take only a path. */
+struct fd_path fd_path(int fd);
 /* A connected pair of stream sockets. After a failure, both are as they were. */
 int fd_make_pair(int *ours, int *theirs, struct error *error);
 int fd_set_nonblocking(int fd);

@@ -1,19 +1,16 @@
-/* Reads flags by the library's table of options. No error echoes a flag's argument or an operand. */
-#include "cli/cli.h"
+#include "cli/arguments.h"
 
-#include <errno.h>
-#include <fcntl.h>
+#include "base/fd.h"
+#include "cli/print.h"
+
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
-#define NAME_MAX_BYTES 64
-#define VALUES_MAX_BYTES (16 << 20)
+#define FLAG_MAX_BYTES 64
+#define VALUES_MAX_BYTES (16 * MIB)
 
 struct parser {
-    const struct command *command;
+    const struct cli_command *command;
     char **next;
     struct invocation *out;
     struct hushbox_error *error;
@@ -73,7 +70,7 @@ static void apply(struct parser *parser, const struct hushbox_option *option, ch
         wipe(argument);
 }
 
-/* An open one, or -1. It is kept from the programs that we start. */
+/* An open descriptor, or -1. It is marked close-on-exec, so that no program that we start gets it. */
 static int descriptor_of(const char *number)
 {
     char *end;
@@ -93,8 +90,8 @@ static void apply_own(struct parser *parser, const struct own_flag *flag, char *
     parser->out->flags |= flag->sets;
 }
 
-/* By its letter if `name` is NULL. */
-static const struct own_flag *find_own(const struct command *command, const char *name, char letter)
+/* Finds one of the command's own flags: by `letter` if `name` is NULL. */
+static const struct own_flag *find_own(const struct cli_command *command, const char *name, char letter)
 {
     for (const struct own_flag *flag = command->flags; flag < command->flags + OWN_FLAGS_MAX && flag->name; flag++)
         if (name ? strcmp(name, flag->name) == 0 : letter == flag->letter)
@@ -113,7 +110,7 @@ static void parse_long(struct parser *parser, char *word)
 {
     size_t len = strcspn(word, "=");
     char *attached = word[len] ? word + len + 1 : NULL;
-    char name[NAME_MAX_BYTES];
+    char name[FLAG_MAX_BYTES];
 
     snprintf(name, sizeof(name), "%.*s", (int)len, word);
 
@@ -165,7 +162,7 @@ static void parse_letters(struct parser *parser, char *letters)
 
 int arguments_parse(char **argv, struct invocation *out)
 {
-    const struct command *command = out->command;
+    const struct cli_command *command = out->command;
     struct parser parser = { .command = command, .next = argv, .out = out, .error = &out->error };
     char usage[256];
     bool flags_ended = false;
@@ -196,55 +193,29 @@ int arguments_parse(char **argv, struct invocation *out)
     return parser.failed ? -EINVAL : 0;
 }
 
-static int give_values(struct invocation *invocation, char *entries, size_t len)
-{
-    for (char *entry = entries, *next; entry < entries + len; entry = next) {
-        char *value = entry + strcspn(entry, "=");
-
-        next = entry + strlen(entry) + 1;
-        if (*value)
-            *value++ = '\0';
-        if (hushbox_spec_give(invocation->spec, entry, value, &invocation->error) < 0)
-            return -EINVAL;
-    }
-    return 0;
-}
-
 int arguments_read_values(struct invocation *invocation)
 {
     const char *number = argument_of(invocation, "values-fd");
-    int fd = number ? descriptor_of(number) : -1;
-    size_t len = 0;
-    ssize_t n = -1;
+    AUTO_BUF struct buf entries = { 0 };
+    int r = 0;
 
-    if (!number)
-        return 0;
-    /* Only the pages that are used are ever there. */
-    char *entries = calloc(1, VALUES_MAX_BYTES + 1);
-    while (entries && fd >= 0 && len < VALUES_MAX_BYTES &&
-           ((n = read(fd, entries + len, VALUES_MAX_BYTES - len)) > 0 || (n < 0 && errno == EINTR)))
-        len += n > 0 ? (size_t)n : 0;
-
-    int r = n == 0 ? give_values(invocation, entries, len) : -EINVAL;
-    if (n != 0)
+    if (number && fd_read_all(descriptor_of(number), &entries, VALUES_MAX_BYTES - 1) < 0) {
         snprintf(invocation->error.message, sizeof(invocation->error.message),
                  "cannot read --values-fd; give the number of an open descriptor, with less than 16 MiB on it");
-    if (entries)
-        explicit_bzero(entries, len);
-    free(entries);
-    return r;
+        return -EINVAL;
+    }
+    for (struct span rest = buf_span(&entries); rest.len && r == 0;) {
+        char *value = (char *)span_next(&rest, '\0').data, *name = strsep(&value, "=");
+
+        r = hushbox_spec_give(invocation->spec, name, value ? value : "", &invocation->error);
+    }
+    return r < 0 ? -EINVAL : 0;
 }
 
 void arguments_wipe_environment(void)
 {
-    static const char *const finds_store[] = { "HOME=", "HUSHBOX_HOME=", "XDG_DATA_HOME=" };
-
-    for (char **entry = environ; entry && *entry; entry++) {
-        bool is_kept = false;
-
-        for (size_t i = 0; i < COUNT(finds_store); i++)
-            is_kept |= strncmp(*entry, finds_store[i], strlen(finds_store[i])) == 0;
-        if (!is_kept)
+    /* The store is found through the three that stay. */
+    for (char **entry = environ; entry && *entry; entry++)
+        if (!span_among(span_until(span_of(*entry), "="), "HOME HUSHBOX_HOME XDG_DATA_HOME"))
             explicit_bzero(*entry, strlen(*entry));
-    }
 }

@@ -1,15 +1,8 @@
-/*
- * Relays stdio, signals and the terminal between this program and a command.
- *
- * The guest never gets the caller's descriptors: it could reopen a file behind one for writing, or read the terminal
- * after it has gone to the background.
- *
- * Buffers on the way let a command end while its reader is still behind. If it ended by itself, the reader gets all,
- * however long that takes. If a timeout or a signal ended it, the bare command would be gone, and so we soon are.
- */
+#include "cli/attach.h"
+
 #include "base/clock.h"
-#include "cli/cli.h"
-#include "cli/outlet.h"
+#include "cli/caller_output.h"
+#include "cli/print.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -27,22 +20,22 @@
 /* Once the command has been ended: how long its output may stand still, and how long it may take in all. */
 #define STALL_MAX_MS 1000
 #define HURRY_MAX_MS 3000
-/* Then, for the terminal's reset and our last lines. */
+/* After HURRY_MAX_MS, for the terminal's reset and our last lines. */
 #define LAST_LINES_MAX_MS 500
-/* A command that exits this soon after a signal may have done so because of it. */
+/* A command that exits this soon after a signal counts as ended by the signal. */
 #define SIGNAL_EFFECT_MS 5000
 
 static const int handled_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT };
 static volatile sig_atomic_t pending[NSIG];
 
 enum {
-    REPORTS = STDIN_FILENO, /* stdin has no outlet, so that of --report-fd takes its place */
+    REPORTS = STDIN_FILENO, /* stdin is no output, so --report-fd takes its slot in `outputs` */
     STREAM_COUNT = 3,
 };
 
 /* What is on its way into or out of one of the command's streams. */
-struct pump {
-    int socket_fd; /* -1 once this is done */
+struct stream_buffer {
+    int socket_fd; /* -1 once the stream has ended */
     size_t at, len;
     char bytes[CHUNK_BYTES];
 };
@@ -56,12 +49,12 @@ struct ending_signal {
 
 struct attachment {
     struct hushbox_process *process;
-    struct pump pumps[STREAM_COUNT];
-    struct outlet outlets[STREAM_COUNT];
-    struct outlet *messages; /* the one that takes hushbox's lines */
+    struct stream_buffer buffers[STREAM_COUNT];
+    struct caller_output outputs[STREAM_COUNT];
+    struct caller_output *messages; /* the one that takes hushbox's lines */
     bool is_exec, quiet, has_terminal, input_is_terminal, is_raw;
-    bool may_suspend;   /* the user has typed since it last stopped. A guest alone must not be able to stop us */
-    bool was_suspended; /* and has not had the terminal since */
+    bool may_suspend;   /* the user has typed since the last stop: a guest alone must not be able to stop us */
+    bool was_suspended; /* we were stopped, and have not had the terminal since */
     struct termios cooked;
     bool is_orphaned; /* whoever read --report-fd has gone */
     const struct hushbox_event *end;
@@ -82,7 +75,7 @@ static struct winsize terminal_size(void)
 struct attachment *attach_prepare(const struct hushbox_spec *spec, bool is_exec, struct hushbox_start_options *options)
 {
     static struct attachment attachment;
-    bool forced = hushbox_spec_get(spec, "tty"), is_shared = outlet_is_shared(STDOUT_FILENO, STDERR_FILENO);
+    bool forced = hushbox_spec_get(spec, "tty"), is_shared = caller_output_is_shared(STDOUT_FILENO, STDERR_FILENO);
 
     attachment.is_exec = is_exec;
     if (!hushbox_spec_get(spec, "no-tty") && (forced || (isatty(STDIN_FILENO) && isatty(STDOUT_FILENO)))) {
@@ -92,12 +85,13 @@ struct attachment *attach_prepare(const struct hushbox_spec *spec, bool is_exec,
         options->rows = size.ws_row;
         options->columns = size.ws_col;
     }
-    /* As one stream, they stay in order, and one filter sees all that their terminal gets. */
+    /* Merged, stdout and stderr stay in order, and one filter sees all that their terminal gets. */
     if (is_shared)
         options->flags |= HUSHBOX_MERGE_STDERR;
     for (int i = 0; i < STREAM_COUNT; i++)
-        outlet_open(&attachment.outlets[i], i == REPORTS ? report_fd : i, hushbox_spec_get(spec, "raw-terminal"));
-    attachment.messages = &attachment.outlets[report_fd >= 0 ? REPORTS : is_shared ? STDOUT_FILENO : STDERR_FILENO];
+        caller_output_open(&attachment.outputs[i], i == REPORTS ? report_fd : i,
+                           hushbox_spec_get(spec, "raw-terminal"));
+    attachment.messages = &attachment.outputs[report_fd >= 0 ? REPORTS : is_shared ? STDOUT_FILENO : STDERR_FILENO];
     attachment.quiet = hushbox_spec_get(spec, "quiet");
     attachment.has_terminal = options->flags & HUSHBOX_TERMINAL;
     attachment.input_is_terminal = isatty(STDIN_FILENO);
@@ -131,17 +125,17 @@ static bool is_in_background(const struct attachment *attachment)
     return foreground > 0 && foreground != getpgrp();
 }
 
-static void look_at_terminals(struct attachment *attachment)
+static void refresh_terminals(struct attachment *attachment)
 {
     for (int i = 0; i < STREAM_COUNT; i++)
-        outlet_look(&attachment->outlets[i]);
+        caller_output_refresh(&attachment->outputs[i]);
 }
 
 /* Once the command's terminal has closed, Ctrl-C has to be a signal again, to end whatever we still wait for. */
 static bool wants_raw(const struct attachment *attachment)
 {
-    return attachment->has_terminal && attachment->pumps[STDOUT_FILENO].socket_fd >= 0 &&
-           (!attachment->end || (attachment->is_raw && attachment->outlets[STDOUT_FILENO].is_terminal));
+    return attachment->has_terminal && attachment->buffers[STDOUT_FILENO].socket_fd >= 0 &&
+           (!attachment->end || (attachment->is_raw && attachment->outputs[STDOUT_FILENO].is_terminal));
 }
 
 static void enter_raw(struct attachment *attachment)
@@ -162,7 +156,7 @@ static void leave_raw(struct attachment *attachment)
     while (tcsetattr(STDIN_FILENO, TCSANOW, &attachment->cooked) < 0 && errno == EINTR)
         continue;
     attachment->is_raw = false;
-    look_at_terminals(attachment);
+    refresh_terminals(attachment);
 }
 
 static void take_terminal(struct attachment *attachment)
@@ -172,55 +166,56 @@ static void take_terminal(struct attachment *attachment)
     else
         leave_raw(attachment);
     for (int i = 0; i < STREAM_COUNT && attachment->was_suspended; i++)
-        terminal_filter_resume(&attachment->outlets[i].filter, &attachment->outlets[i].queue);
+        terminal_filter_resume(&attachment->outputs[i].filter, &attachment->outputs[i].queue);
     attachment->was_suspended = false;
 }
 
 static void reset_terminals(struct attachment *attachment)
 {
     for (int i = 0; i < STREAM_COUNT; i++)
-        terminal_filter_reset(&attachment->outlets[i].filter, &attachment->outlets[i].queue);
+        terminal_filter_reset(&attachment->outputs[i].filter, &attachment->outputs[i].queue);
 }
 
-static void end_pump(struct pump *pump)
+static void end_stream(struct stream_buffer *buffer)
 {
-    if (pump->socket_fd >= 0)
-        close(pump->socket_fd);
-    pump->socket_fd = -1;
-    pump->at = pump->len = 0;
+    if (buffer->socket_fd >= 0)
+        close(buffer->socket_fd);
+    buffer->socket_fd = -1;
+    buffer->at = buffer->len = 0;
 }
 
-/* `n` is what a read into the pump returned. */
-static void fill_pump(struct pump *pump, ssize_t n)
+/* `n` is what a read into the buffer returned. */
+static void note_read(struct stream_buffer *buffer, ssize_t n)
 {
-    pump->at = 0;
-    pump->len = (size_t)MAX(n, 0);
+    buffer->at = 0;
+    buffer->len = (size_t)MAX(n, 0);
     if (n == 0 || (n < 0 && errno != EINTR && errno != EAGAIN))
-        end_pump(pump);
+        end_stream(buffer);
 }
 
-static void pump_input(struct attachment *attachment)
+static void relay_input(struct attachment *attachment)
 {
-    struct pump *pump = &attachment->pumps[STDIN_FILENO];
+    struct stream_buffer *buffer = &attachment->buffers[STDIN_FILENO];
 
     /* A pager on the same terminal may have taken the keys meanwhile. */
-    if (pump->at == pump->len)
-        fill_pump(pump, read_briefly(STDIN_FILENO, pump->bytes, sizeof(pump->bytes)));
-    if (pump->at == pump->len)
+    if (buffer->at == buffer->len)
+        note_read(buffer, read_briefly(STDIN_FILENO, buffer->bytes, sizeof(buffer->bytes)));
+    if (buffer->at == buffer->len)
         return;
     attachment->may_suspend |= attachment->is_raw;
 
-    ssize_t n = send(pump->socket_fd, pump->bytes + pump->at, pump->len - pump->at, MSG_DONTWAIT | MSG_NOSIGNAL);
+    ssize_t n =
+        send(buffer->socket_fd, buffer->bytes + buffer->at, buffer->len - buffer->at, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (n >= 0)
-        pump->at += (size_t)n;
+        buffer->at += (size_t)n;
     else if (errno != EINTR && errno != EAGAIN)
-        end_pump(pump);
+        end_stream(buffer);
 }
 
 static bool awaits_reader(const struct attachment *attachment, int stream)
 {
-    return attachment->pumps[stream].at < attachment->pumps[stream].len ||
-           outlet_is_behind(&attachment->outlets[stream]);
+    return attachment->buffers[stream].at < attachment->buffers[stream].len ||
+           caller_output_is_behind(&attachment->outputs[stream]);
 }
 
 static bool any_awaits_reader(const struct attachment *attachment)
@@ -228,17 +223,17 @@ static bool any_awaits_reader(const struct attachment *attachment)
     return awaits_reader(attachment, STDOUT_FILENO) || awaits_reader(attachment, STDERR_FILENO);
 }
 
-static void pump_output(struct attachment *attachment, int stream)
+static void relay_output(struct attachment *attachment, int stream)
 {
-    struct outlet *outlet = &attachment->outlets[stream];
-    struct pump *pump = &attachment->pumps[stream];
+    struct caller_output *output = &attachment->outputs[stream];
+    struct stream_buffer *buffer = &attachment->buffers[stream];
 
-    if (pump->socket_fd >= 0 && !awaits_reader(attachment, stream))
-        fill_pump(pump, recv(pump->socket_fd, pump->bytes, sizeof(pump->bytes), MSG_DONTWAIT));
-    pump->at += outlet_write(outlet, span_make(pump->bytes + pump->at, pump->len - pump->at));
+    if (buffer->socket_fd >= 0 && !awaits_reader(attachment, stream))
+        note_read(buffer, recv(buffer->socket_fd, buffer->bytes, sizeof(buffer->bytes), MSG_DONTWAIT));
+    buffer->at += caller_output_write(output, span_make(buffer->bytes + buffer->at, buffer->len - buffer->at));
     /* Closing the socket gives the command a broken pipe, as if it had written there itself. */
-    if (outlet->failure)
-        end_pump(pump);
+    if (output->failure)
+        end_stream(buffer);
     attachment->progress_ms = clock_now_ms();
 }
 
@@ -249,12 +244,12 @@ static void suspend(struct attachment *attachment, pid_t whom)
 
     /* What a program prints to put the screen in order comes just before it stops. */
     do
-        pump_output(attachment, STDOUT_FILENO);
-    while (attachment->outlets[STDOUT_FILENO].is_filtered && awaits_reader(attachment, STDOUT_FILENO) &&
-           !outlet_is_behind(&attachment->outlets[STDOUT_FILENO]));
+        relay_output(attachment, STDOUT_FILENO);
+    while (attachment->outputs[STDOUT_FILENO].is_filtered && awaits_reader(attachment, STDOUT_FILENO) &&
+           !caller_output_is_behind(&attachment->outputs[STDOUT_FILENO]));
     reset_terminals(attachment);
     for (int i = 0; i < STREAM_COUNT; i++)
-        outlet_write(&attachment->outlets[i], SPAN(""));
+        caller_output_write(&attachment->outputs[i], SPAN(""));
     attachment->may_suspend = false;
     attachment->was_suspended = true;
     leave_raw(attachment);
@@ -264,6 +259,7 @@ static void suspend(struct attachment *attachment, pid_t whom)
     pending[SIGCONT] = 1;
 }
 
+/* Starts the few seconds that the reader has left. */
 static void hurry(struct attachment *attachment)
 {
     if (attachment->give_up_ms)
@@ -294,10 +290,10 @@ static void relay_signal(struct attachment *attachment, int number)
     if (number == SIGWINCH) {
         struct winsize size = terminal_size();
 
-        look_at_terminals(attachment);
+        refresh_terminals(attachment);
         hushbox_process_resize(attachment->process, size.ws_row, size.ws_col);
     } else if (number == SIGTSTP && !attachment->has_terminal) {
-        /* Without a terminal its group is orphaned, and the kernel would discard SIGTSTP. */
+        /* Without a terminal the command's group is orphaned, and the kernel would discard SIGTSTP. */
         hushbox_process_signal(attachment->process, SIGSTOP);
         suspend(attachment, getpid());
     } else {
@@ -331,12 +327,12 @@ static bool relay_signals(struct attachment *attachment)
 
 static void tell(struct attachment *attachment, const struct hushbox_event *event)
 {
-    char line[EVENT_LINE_MAX_BYTES];
+    AUTO_BUF struct buf line = { 0 };
 
     if (event->kind == HUSHBOX_EVENT_NOTICE && attachment->quiet)
         return;
-    format_event(event, line);
-    outlet_say(attachment->messages, line);
+    format_event(event, &line);
+    caller_output_say(attachment->messages, buf_string(&line));
 }
 
 static void handle_event(struct attachment *attachment)
@@ -351,11 +347,11 @@ static void handle_event(struct attachment *attachment)
         suspend(attachment, attachment->is_raw ? 0 : getpid());
     } else if (event->kind == HUSHBOX_EVENT_WARNING || event->kind == HUSHBOX_EVENT_NOTICE) {
         tell(attachment, event);
-        outlet_write(attachment->messages, SPAN(""));
+        caller_output_write(attachment->messages, SPAN(""));
     }
 }
 
-/* Returns how many are ready, or none if a signal has come. */
+/* Returns how many descriptors are ready, or 0 if a signal is pending. */
 static int await(struct pollfd *waits, size_t count, uint64_t deadline_ms, const sigset_t *handled)
 {
     uint64_t now_ms = clock_now_ms(), left_ms = MAX(deadline_ms, now_ms) - now_ms;
@@ -363,7 +359,7 @@ static int await(struct pollfd *waits, size_t count, uint64_t deadline_ms, const
     bool signalled = false;
     sigset_t open;
 
-    /* Blocked from the last look until the wait, so that none is slept through. */
+    /* Signals are blocked from the check of `pending` until ppoll(), so that none is slept through. */
     sigprocmask(SIG_BLOCK, handled, &open);
     for (size_t i = 0; i < COUNT(handled_signals); i++)
         signalled |= pending[handled_signals[i]];
@@ -374,8 +370,8 @@ static int await(struct pollfd *waits, size_t count, uint64_t deadline_ms, const
 
 static void turn(struct attachment *attachment, const sigset_t *handled)
 {
-    const struct pump *input = &attachment->pumps[STDIN_FILENO];
-    struct outlet *reports = &attachment->outlets[REPORTS];
+    const struct stream_buffer *input = &attachment->buffers[STDIN_FILENO];
+    struct caller_output *reports = &attachment->outputs[REPORTS];
     struct pollfd waits[STREAM_COUNT + 2], *event_wait = &waits[STREAM_COUNT], *report_wait = event_wait + 1;
     bool background = is_in_background(attachment);
 
@@ -387,9 +383,9 @@ static void turn(struct attachment *attachment, const sigset_t *handled)
         waits[STDIN_FILENO].fd = -1;
     for (int i = STDOUT_FILENO; i <= STDERR_FILENO; i++)
         waits[i] = awaits_reader(attachment, i) ? (struct pollfd){ i, POLLOUT, 0 }
-                                                : (struct pollfd){ attachment->pumps[i].socket_fd, POLLIN, 0 };
+                                                : (struct pollfd){ attachment->buffers[i].socket_fd, POLLIN, 0 };
     *event_wait = (struct pollfd){ attachment->end ? -1 : hushbox_process_event_fd(attachment->process), POLLIN, 0 };
-    *report_wait = (struct pollfd){ reports->fd, outlet_is_behind(reports) ? POLLOUT : 0, 0 };
+    *report_wait = (struct pollfd){ reports->fd, caller_output_is_behind(reports) ? POLLOUT : 0, 0 };
 
     uint64_t look_ms = background ? clock_now_ms() + FOREGROUND_CHECK_MS : 0;
     int ready = await(waits, COUNT(waits), clock_earlier(look_ms, deadline_of(attachment)), handled);
@@ -398,29 +394,29 @@ static void turn(struct attachment *attachment, const sigset_t *handled)
 
     attachment->is_orphaned = report_wait->revents & ~POLLOUT;
     if (report_wait->revents)
-        outlet_write(reports, SPAN(""));
-    /* Our caller has died without hearing of the end, and that takes along all that the command started. */
+        caller_output_write(reports, SPAN(""));
+    /* The reader of --report-fd died before the command's end, so nobody would clean up after an exec. */
     if (attachment->is_orphaned && attachment->is_exec)
         hushbox_process_signal(attachment->process, SIGKILL);
     if (event_wait->revents)
         handle_event(attachment);
     if (waits[STDIN_FILENO].revents && !attachment->end && !pending[SIGCONT])
-        pump_input(attachment);
+        relay_input(attachment);
     for (int i = STDOUT_FILENO; i <= STDERR_FILENO && !pending[SIGCONT]; i++)
         if (waits[i].revents)
-            pump_output(attachment, i);
+            relay_output(attachment, i);
 }
 
 static bool has_output(const struct attachment *attachment)
 {
-    return attachment->pumps[STDOUT_FILENO].socket_fd >= 0 || attachment->pumps[STDERR_FILENO].socket_fd >= 0;
+    return attachment->buffers[STDOUT_FILENO].socket_fd >= 0 || attachment->buffers[STDERR_FILENO].socket_fd >= 0;
 }
 
 static bool goes_on(const struct attachment *attachment)
 {
     return !attachment->is_orphaned && !clock_is_due(deadline_of(attachment)) &&
            (!attachment->end || has_output(attachment) || any_awaits_reader(attachment) ||
-            outlet_is_behind(&attachment->outlets[REPORTS]));
+            caller_output_is_behind(&attachment->outputs[REPORTS]));
 }
 
 static void tell_notice(struct attachment *attachment, const char *message)
@@ -431,10 +427,10 @@ static void tell_notice(struct attachment *attachment, const char *message)
 /* Queues our last lines, and returns the exit status. */
 static int conclude(struct attachment *attachment)
 {
-    const struct outlet *outlets = attachment->outlets;
+    const struct caller_output *outputs = attachment->outputs;
     struct hushbox_event end = *attachment->end;
 
-    if (outlets[STDOUT_FILENO].filter.has_dropped_clipboard || outlets[STDERR_FILENO].filter.has_dropped_clipboard)
+    if (outputs[STDOUT_FILENO].filter.has_dropped_clipboard || outputs[STDERR_FILENO].filter.has_dropped_clipboard)
         tell_notice(attachment, "the command was kept from your clipboard; if you trust it, add --raw-terminal");
     if (has_output(attachment) && any_awaits_reader(attachment))
         tell_notice(attachment, "the end of the output was dropped, as it was not read in time");
@@ -450,10 +446,10 @@ static int conclude(struct attachment *attachment)
 static int output_failure(const struct attachment *attachment)
 {
     for (int i = STDOUT_FILENO; i <= STDERR_FILENO; i++) {
-        const struct outlet *outlet = &attachment->outlets[i];
+        const struct caller_output *output = &attachment->outputs[i];
 
-        if (outlet->has_lost_output && outlet->failure != EPIPE && (!outlet->is_terminal || outlet->failure == ENOMEM))
-            return outlet->failure;
+        if (output->has_lost_output && output->failure != EPIPE && (!output->is_terminal || output->failure == ENOMEM))
+            return output->failure;
     }
     return 0;
 }
@@ -464,7 +460,7 @@ int attach(struct attachment *attachment, struct hushbox_process *process)
 
     attachment->process = process;
     for (int i = 0; i < STREAM_COUNT; i++)
-        attachment->pumps[i].socket_fd = hushbox_process_take_stream(process, i);
+        attachment->buffers[i].socket_fd = hushbox_process_take_stream(process, i);
     handle_signals(&handled);
     while (goes_on(attachment))
         turn(attachment, &handled);
@@ -474,8 +470,8 @@ int attach(struct attachment *attachment, struct hushbox_process *process)
 
     int status = attachment->is_orphaned ? 128 + SIGHUP : conclude(attachment), failure = output_failure(attachment);
     for (int i = 0; i < STREAM_COUNT; i++) {
-        end_pump(&attachment->pumps[i]);
-        outlet_write(&attachment->outlets[i], SPAN(""));
+        end_stream(&attachment->buffers[i]);
+        caller_output_write(&attachment->outputs[i], SPAN(""));
     }
     attachment->progress_ms = clock_now_ms();
     attachment->give_up_ms = attachment->give_up_ms ? attachment->progress_ms + LAST_LINES_MAX_MS : 0;
@@ -483,7 +479,7 @@ int attach(struct attachment *attachment, struct hushbox_process *process)
         turn(attachment, &handled);
     leave_raw(attachment);
     for (int i = 0; i < STREAM_COUNT; i++)
-        outlet_free(&attachment->outlets[i]);
+        caller_output_free(&attachment->outputs[i]);
     return failure && !attachment->is_orphaned ? refuse("cannot write the command's output: %s", strerror(failure))
                                                : status;
 }

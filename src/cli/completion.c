@@ -1,5 +1,6 @@
-/* Shell completion. Each shell's script only asks `hushbox --complete`, and falls back to file names. */
-#include "cli/cli.h"
+#include "cli/completion.h"
+
+#include "cli/help.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,23 +59,18 @@ static void offer_names(enum hushbox_kind kind)
     free(names);
 }
 
-static void skip_section(const char *title)
+static void consider_flag(const struct own_flag *flag)
 {
-    (void)title;
-}
+    bool is_previous =
+        previous[0] == '-' && (previous[1] == '-' ? strcmp(previous + 2, flag->name) == 0
+                                                  : flag->letter && previous[1] == flag->letter && !previous[2]);
 
-static void consider_flag(char letter, const char *name, const char *argument, const char *help)
-{
-    bool is_previous = previous[0] == '-' && (previous[1] == '-' ? strcmp(previous + 2, name) == 0
-                                                                 : letter && previous[1] == letter && !previous[2]);
-
-    (void)help;
-    previous_takes_argument |= is_previous && argument;
+    previous_takes_argument |= is_previous && flag->argument;
     if (typed[0] == '-')
-        offer("--", name, strlen(name));
+        offer("--", flag->name, strlen(flag->name));
 }
 
-static void offer_for(const struct command *command, char **words, int count)
+static void offer_for(const struct cli_command *command, char **words, int count)
 {
     static const enum hushbox_kind kinds[] = {
         [OPERANDS_SANDBOXES] = HUSHBOX_SANDBOX,
@@ -87,7 +83,7 @@ static void offer_for(const struct command *command, char **words, int count)
         if (strcmp(words[i], "--") == 0)
             return;
     previous = count > 1 ? words[count - 2] : "";
-    help_each_flag(command, skip_section, consider_flag);
+    help_each_flag(command, NULL, consider_flag);
     if (typed[0] == '-')
         return;
     if (strcmp(previous, "--image") == 0 || strcmp(previous, "--from") == 0 || strcmp(previous, "--home") == 0)
@@ -98,7 +94,7 @@ static void offer_for(const struct command *command, char **words, int count)
 
 void completion_offer(char **words, int count)
 {
-    const struct command *command;
+    const struct cli_command *command;
     const char *last = "";
 
     typed = count ? words[count - 1] : "";

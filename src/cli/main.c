@@ -1,5 +1,9 @@
 /* Finds the command, and runs it. */
-#include "cli/cli.h"
+#include "cli/arguments.h"
+#include "cli/completion.h"
+#include "cli/help.h"
+#include "cli/print.h"
+#include "cli/services.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,17 +11,6 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
-
-const struct command *command_at(size_t index)
-{
-    static const struct command *const tables[] = { run_commands, sandbox_commands, store_commands, tool_commands };
-
-    for (size_t t = 0; t < COUNT(tables); t++)
-        for (const struct command *command = tables[t]; command->name; command++)
-            if (index-- == 0)
-                return command;
-    return NULL;
-}
 
 /* What people type from other tools' habit. */
 static const char *canonical(const char *word, bool is_first)
@@ -27,8 +20,8 @@ static const char *canonical(const char *word, bool is_first)
     return strcmp(word, "remove") == 0 ? "rm" : word;
 }
 
-/* How many words of `argv` are the command's name: 0 if it is another, and -1 if only its first is there. */
-static int match(const struct command *command, char **argv)
+/* How many words of `argv` name the command: 0 if they name another, -1 if only its group's word is there. */
+static int match(const struct cli_command *command, char **argv)
 {
     const char *first = canonical(argv[0], true);
     size_t len = strcspn(command->name, " ");
@@ -45,7 +38,7 @@ static bool is_help(const char *word)
     return word && (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0);
 }
 
-static int dispatch(const struct command *command, char **argv, bool wants_help)
+static int dispatch(const struct cli_command *command, char **argv, bool wants_help)
 {
     struct invocation invocation = { .command = command };
     int status;
@@ -66,11 +59,11 @@ static int dispatch(const struct command *command, char **argv, bool wants_help)
 
 int main(int argc, char **argv)
 {
-    static const struct invocation none;
-    const struct command *command;
+    static struct invocation none;
+    const struct cli_command *command;
     const char *group = NULL;
 
-    /* Or the first descriptors that we open would be taken for stdin, stdout and stderr. */
+    /* With one of these closed, the first file that is opened would be taken for stdin, stdout or stderr. */
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
             return HUSHBOX_EXIT_REFUSED;

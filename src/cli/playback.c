@@ -1,7 +1,7 @@
 #include "cli/playback.h"
 
-#include "cli/cli.h"
-#include "cli/outlet.h"
+#include "cli/caller_output.h"
+#include "cli/print.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -10,7 +10,7 @@
 static const int ending_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE };
 
 static struct screen {
-    struct outlet outlet;
+    struct caller_output output;
     struct buf reset; /* made ahead, since a signal handler cannot allocate */
 } screens[2];
 static bool is_one_screen;
@@ -19,12 +19,12 @@ static volatile sig_atomic_t is_printing, caught_signal;
 static void reset_screens(void)
 {
     for (struct screen *screen = screens; screen < screens + COUNT(screens); screen++) {
-        struct span rest = buf_span(&screen->outlet.queue);
+        struct span rest = buf_span(&screen->output.queue);
 
-        if (screen->outlet.failure || (rest.len && write_briefly(screen->outlet.fd, rest) != (ssize_t)rest.len))
+        if (screen->output.failure || (rest.len && write_briefly(screen->output.fd, rest) != (ssize_t)rest.len))
             continue;
         if (buf_len(&screen->reset))
-            write_briefly(screen->outlet.fd, buf_span(&screen->reset));
+            write_briefly(screen->output.fd, buf_span(&screen->reset));
     }
 }
 
@@ -47,15 +47,15 @@ static void wait_for_room(int fd)
 
 static void print_on(struct screen *screen, struct span bytes)
 {
-    struct outlet *outlet = &screen->outlet;
+    struct caller_output *output = &screen->output;
 
     is_printing = true;
-    while ((bytes.len || outlet_is_behind(outlet)) && !caught_signal) {
-        wait_for_room(outlet->fd);
-        bytes = span_skip(bytes, outlet_write(outlet, bytes));
+    while ((bytes.len || caller_output_is_behind(output)) && !caught_signal) {
+        wait_for_room(output->fd);
+        bytes = span_skip(bytes, caller_output_write(output, bytes));
     }
     buf_clear(&screen->reset);
-    modes_undo_all(&outlet->filter.modes, &screen->reset);
+    modes_undo_all(&output->filter.modes, &screen->reset);
     is_printing = false;
     if (caught_signal)
         end_by_signal(caught_signal);
@@ -65,9 +65,9 @@ void playback_begin(void)
 {
     struct sigaction before;
 
-    outlet_open(&screens[0].outlet, STDOUT_FILENO, false);
-    outlet_open(&screens[1].outlet, STDERR_FILENO, false);
-    is_one_screen = outlet_is_shared(STDOUT_FILENO, STDERR_FILENO);
+    caller_output_open(&screens[0].output, STDOUT_FILENO, false);
+    caller_output_open(&screens[1].output, STDERR_FILENO, false);
+    is_one_screen = caller_output_is_shared(STDOUT_FILENO, STDERR_FILENO);
     for (size_t i = 0; i < COUNT(ending_signals); i++)
         if (sigaction(ending_signals[i], NULL, &before) == 0 && before.sa_handler == SIG_DFL)
             sigaction(ending_signals[i], &(struct sigaction){ .sa_handler = end_by_signal }, NULL);
@@ -77,17 +77,17 @@ int playback_print(void *context, int stream, const void *bytes, size_t len)
 {
     struct screen *screen = &screens[stream == STDERR_FILENO && !is_one_screen];
 
-    if (!screen->outlet.is_filtered || len == 0)
+    if (!screen->output.is_filtered || len == 0)
         return print_bytes(context, stream, bytes, len);
     print_on(screen, span_make(bytes, len));
-    return screen->outlet.failure != 0;
+    return screen->output.failure != 0;
 }
 
 void playback_end(void)
 {
     for (struct screen *screen = screens; screen < screens + COUNT(screens); screen++) {
         is_printing = true;
-        terminal_filter_reset(&screen->outlet.filter, &screen->outlet.queue);
+        terminal_filter_reset(&screen->output.filter, &screen->output.queue);
         print_on(screen, SPAN(""));
     }
 }

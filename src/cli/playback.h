@@ -1,6 +1,6 @@
 /*
  * Prints what a guest wrote earlier, as `logs` and `cp` to '-' do. A terminal gets it through the filter, and is reset
- * at the end, also if a signal brings that.
+ * at the end, also when a signal ends the program.
  */
 #pragma once
 

@@ -1,5 +1,7 @@
 /* The commands that start something: run, create and exec. */
-#include "cli/cli.h"
+#include "cli/arguments.h"
+#include "cli/attach.h"
+#include "cli/print.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -18,9 +20,7 @@ static int resolve(struct invocation *invocation, int skipped)
 
 static int describe(struct invocation *invocation)
 {
-    char *text = NULL;
-
-    return finish_with_text(invocation, hushbox_spec_describe(invocation->spec, &text, &invocation->error), &text);
+    return finish(invocation, hushbox_spec_describe(invocation->spec, &invocation->text, &invocation->error));
 }
 
 static void forget_values(struct invocation *invocation)
@@ -120,7 +120,7 @@ static int command_exec(struct invocation *invocation)
                                                         : follow(invocation, attachment, process);
 }
 
-const struct command run_commands[] = {
+const struct cli_command run_commands[] = {
     {
         "run",
         "[OPTIONS] [--] [COMMAND...]",

@@ -1,6 +1,8 @@
 /* The commands that act on named sandboxes. */
-#include "cli/cli.h"
+#include "base/json_writer.h"
+#include "cli/arguments.h"
 #include "cli/playback.h"
+#include "cli/print.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -10,9 +12,7 @@
 
 #define DEFAULT_GRACE_SECONDS 10
 
-typedef int action(struct invocation *invocation, struct hushbox_sandbox *sandbox);
-
-static int act_on(struct invocation *invocation, const char *name, action *act, bool may_be_gone)
+static int act_on(struct invocation *invocation, const char *name, sandbox_action *act, bool may_be_gone)
 {
     struct hushbox_sandbox *sandbox;
     int r = hushbox_sandbox_open(name, &sandbox, &invocation->error);
@@ -25,8 +25,8 @@ static int act_on(struct invocation *invocation, const char *name, action *act, 
     return r;
 }
 
-/* Goes on after a failure. An action's result above zero is the exit status. */
-static int act_on_each(struct invocation *invocation, char **names, action *act, bool may_be_gone)
+/* Goes on after a failure, and returns the exit status of the last one. */
+static int act_on_each(struct invocation *invocation, char **names, sandbox_action *act, bool may_be_gone)
 {
     int status = EXIT_SUCCESS;
 
@@ -40,7 +40,7 @@ static int act_on_each(struct invocation *invocation, char **names, action *act,
 
 static int start(struct invocation *invocation, struct hushbox_sandbox *sandbox)
 {
-    /* Those that follow may need the same variables. */
+    /* Only the last start wipes the variables, as the other sandboxes may need the same ones. */
     bool is_last = strcmp(hushbox_sandbox_name(sandbox), invocation->operands[invocation->operand_count - 1]) == 0;
 
     return hushbox_sandbox_start(sandbox, invocation->spec, is_last ? HUSHBOX_WIPE_ENVIRONMENT : 0, &invocation->error);
@@ -59,17 +59,26 @@ static int stop(struct invocation *invocation, struct hushbox_sandbox *sandbox)
 
 static int await(struct invocation *invocation, struct hushbox_sandbox *sandbox)
 {
+    AUTO_BUF struct buf text = { 0 };
+    struct json_writer json = { &text };
     enum hushbox_reason reason;
     int exit_code;
 
     arguments_wipe_environment();
 
     int r = hushbox_sandbox_wait(sandbox, &exit_code, &reason, &invocation->error);
-    if (r == 0 && (invocation->flags & HUSHBOX_JSON))
-        printf("{\"exit_code\": %d, \"reason\": \"%s\"}\n", exit_code, hushbox_reason_name(reason));
-    else if (r == 0)
-        printf("%d\n", exit_code);
-    return r;
+    if (r < 0)
+        return r;
+    if (invocation->flags & HUSHBOX_JSON) {
+        json_begin_object(&json, NULL);
+        json_add_int(&json, "exit_code", exit_code);
+        json_add_string(&json, "reason", hushbox_reason_name(reason));
+        json_end(&json);
+    } else {
+        buf_printf(&text, "%d\n", exit_code);
+    }
+    invocation->text = buf_take_string(&text);
+    return invocation->text ? 0 : refuse("cannot write the output: %s", strerror(ENOMEM));
 }
 
 static int remove_one(struct invocation *invocation, struct hushbox_sandbox *sandbox)
@@ -79,16 +88,12 @@ static int remove_one(struct invocation *invocation, struct hushbox_sandbox *san
 
 static int inspect(struct invocation *invocation, struct hushbox_sandbox *sandbox)
 {
-    char *text = NULL;
-
-    return print_and_free(hushbox_sandbox_inspect(sandbox, invocation->flags, &text, &invocation->error), &text);
+    return hushbox_sandbox_inspect(sandbox, invocation->flags, &invocation->text, &invocation->error);
 }
 
 static int stats(struct invocation *invocation, struct hushbox_sandbox *sandbox)
 {
-    char *text = NULL;
-
-    return print_and_free(hushbox_sandbox_stats(sandbox, invocation->flags, &text, &invocation->error), &text);
+    return hushbox_sandbox_stats(sandbox, invocation->flags, &invocation->text, &invocation->error);
 }
 
 static int logs(struct invocation *invocation, struct hushbox_sandbox *sandbox)
@@ -164,11 +169,8 @@ static int copy_in(struct invocation *invocation, struct hushbox_sandbox *sandbo
 
 static int list_files(struct invocation *invocation, struct hushbox_sandbox *sandbox)
 {
-    char *text = NULL;
-
-    return print_and_free(
-        hushbox_sandbox_list_files(sandbox, invocation->operands[0], invocation->flags, &text, &invocation->error),
-        &text);
+    return hushbox_sandbox_list_files(sandbox, invocation->operands[0], invocation->flags, &invocation->text,
+                                      &invocation->error);
 }
 
 /* Takes NAME off NAME:PATH. As in Docker, a host path with a colon starts with "/" or ".". */
@@ -197,13 +199,9 @@ static int command_cp(struct invocation *invocation)
 
 static int command_ls(struct invocation *invocation)
 {
-    char *text = NULL;
-
     if (invocation->operand_count == 0)
-        return finish_with_text(invocation,
-                                hushbox_list(HUSHBOX_SANDBOX, argument_of(invocation, "label"), invocation->flags,
-                                             &text, &invocation->error),
-                                &text);
+        return finish(invocation, hushbox_list(HUSHBOX_SANDBOX, argument_of(invocation, "label"), invocation->flags,
+                                               &invocation->text, &invocation->error));
 
     const char *name = take_name(&invocation->operands[0]);
     return name ? finish(invocation, act_on(invocation, name, list_files, false))
@@ -215,29 +213,18 @@ static int command_snapshot(struct invocation *invocation)
     return finish(invocation, act_on(invocation, invocation->operands[0], snapshot, false));
 }
 
-/* Cuts the text up. The list ends with NULL, and is the caller's to free. */
-static char **split_lines(char *text)
-{
-    char **lines = calloc(strlen(text) / 2 + 1, sizeof(*lines)), *rest = NULL;
-
-    for (size_t i = 0; lines && (lines[i] = strtok_r(i ? NULL : text, "\n", &rest)); i++)
-        continue;
-    return lines;
-}
-
 static int stop_all(struct invocation *invocation)
 {
-    char *text = NULL;
+    AUTO_FREE char *text = NULL;
+    AUTO_STRV struct strv names = { 0 };
     int r = hushbox_list(HUSHBOX_SANDBOX, NULL, HUSHBOX_BRIEF, &text, &invocation->error);
 
     if (r < 0)
         return finish(invocation, r);
-
-    char **names = split_lines(text);
-    int status = names ? act_on_each(invocation, names, stop, true) : refuse("cannot list them: %s", strerror(errno));
-    free(names);
-    free(text);
-    return status;
+    for (struct span rest = span_of(text); rest.len;)
+        if (strv_add(&names, span_next(&rest, '\n')) < 0)
+            return refuse("cannot list them: %s", strerror(ENOMEM));
+    return names.count ? act_on_each(invocation, names.items, stop, true) : EXIT_SUCCESS;
 }
 
 static int command_stop(struct invocation *invocation)
@@ -253,21 +240,18 @@ static int command_remove(struct invocation *invocation)
     return act_on_each(invocation, invocation->operands, remove_one, invocation->flags & HUSHBOX_FORCE);
 }
 
-#define EACH(act) \
-    static int command_##act(struct invocation *invocation) \
-    { \
-        return act_on_each(invocation, invocation->operands, act, false); \
-    }
+static int command_each(struct invocation *invocation)
+{
+    return act_on_each(invocation, invocation->operands, invocation->command->act, false);
+}
 
 /* clang-format off */
-EACH(start) EACH(await) EACH(inspect) EACH(stats) EACH(logs) EACH(events) EACH(update)
-EACH(diff) EACH(apply)
-
+#define EACH(action) .run = command_each, .act = (action)
 #define ONE .min_operands = 1, .max_operands = 1, .operands = OPERANDS_SANDBOXES
 #define MANY .min_operands = 1, .max_operands = ANY_NUMBER, .operands = OPERANDS_SANDBOXES
 #define FOLLOW_FLAG { "follow", 'f', NULL, "go on until the sandbox stops", HUSHBOX_FOLLOW }
 
-const struct command sandbox_commands[] = {
+const struct cli_command sandbox_commands[] = {
     { "ls", "[OPTIONS] [NAME:PATH]", "List the named sandboxes, or a folder in one",
       "hushbox ls --label team=web", .max_operands = 1, .run = command_ls,
       .flags = { JSON_FLAG, { "label", 'l', "KEY[=VALUE]", "only those that have this label" },
@@ -278,34 +262,34 @@ const struct command sandbox_commands[] = {
       .flags = { { "time", 't', "SECONDS", "between SIGTERM and SIGKILL (default: 10)" },
                  { "all", 'a', NULL, "every sandbox, one after another" } } },
     { "start", "[OPTIONS] NAME...", "Start a stopped sandbox, reading its secrets again",
-      "hushbox start dev", .takes = HUSHBOX_OPTION_START, MANY, .run = command_start, .flags = { VALUES_FLAG } },
+      "hushbox start dev", .takes = HUSHBOX_OPTION_START, MANY, EACH(start), .flags = { VALUES_FLAG } },
     { "wait", "[--json] NAME...", "Wait until a sandbox has stopped, and print its exit status",
-      "hushbox wait job", MANY, .run = command_await, .flags = { JSON_FLAG } },
+      "hushbox wait job", MANY, EACH(await), .flags = { JSON_FLAG } },
     { "rm", "[-f [--keep-work]] NAME...", "Remove a sandbox and its files, unless it has changes that were not applied",
       "hushbox rm -f dev", MANY, .run = command_remove,
       .flags = { { "force", 'f', NULL, "kill it if it runs, discard its changes, and pass over one that is not there",
                    HUSHBOX_FORCE },
                  { "keep-work", 0, NULL, "with -f, still refuse one that has such changes", HUSHBOX_KEEP_WORK } } },
     { "update", "NAME [OPTIONS]", "Change a sandbox's rules and secrets, on open connections too",
-      "hushbox update dev --revoke GITHUB_TOKEN", .takes = HUSHBOX_OPTION_UPDATE, ONE, .run = command_update,
+      "hushbox update dev --revoke GITHUB_TOKEN", .takes = HUSHBOX_OPTION_UPDATE, ONE, EACH(update),
       .flags = { VALUES_FLAG } },
     { "inspect", "[--json] NAME", "Print a sandbox's state and options, with no values",
-      "hushbox inspect dev", ONE, .run = command_inspect, .flags = { JSON_FLAG } },
+      "hushbox inspect dev", ONE, EACH(inspect), .flags = { JSON_FLAG } },
     { "logs", "[-f] NAME", "Print what a sandbox's detached commands wrote",
-      "hushbox logs -f job", ONE, .run = command_logs,
+      "hushbox logs -f job", ONE, EACH(logs),
       .flags = { FOLLOW_FLAG, { "raw", 0, NULL, "let the output colour and draw on the terminal" } } },
     { "events", "[-f] [--json] NAME", "Print a sandbox's starts, commands, refusals and changes",
-      "hushbox events -f dev", ONE, .run = command_events, .flags = { FOLLOW_FLAG, JSON_FLAG } },
+      "hushbox events -f dev", ONE, EACH(events), .flags = { FOLLOW_FLAG, JSON_FLAG } },
     { "stats", "[--json] NAME...", "Print a running sandbox's processes, memory and CPU time",
-      "hushbox stats dev", MANY, .run = command_stats, .flags = { JSON_FLAG } },
+      "hushbox stats dev", MANY, EACH(stats), .flags = { JSON_FLAG } },
     { "cp", "NAME:PATH PATH | PATH NAME:PATH", "Copy a file or a folder out or in; '-' is one file on stdout or stdin",
       "hushbox cp dev:/src/dist .", .min_operands = 2, .max_operands = 2, .run = command_cp,
       .flags = { { "recursive", 'r', NULL, "accepted from habit: folders are always copied whole" } } },
     { "diff", "[--brief] [--json] NAME", "Show the changes to a :cow workspace",
-      "hushbox diff agent", ONE, .run = command_diff,
+      "hushbox diff agent", ONE, EACH(diff),
       .flags = { JSON_FLAG, { "brief", 0, NULL, "one line for each path", HUSHBOX_BRIEF } } },
     { "apply", "[--force] [--json] NAME", "Write the changes to a :cow workspace back to its folder",
-      "hushbox apply agent", ONE, .run = command_apply,
+      "hushbox apply agent", ONE, EACH(apply),
       .flags = { JSON_FLAG,
                  { "force", 'f', NULL, "overwrite what has changed there, and keep a copy", HUSHBOX_FORCE } } },
     { "snapshot create", "NAME SNAPSHOT", "Save a sandbox's files, to start others from",

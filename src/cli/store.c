@@ -1,19 +1,14 @@
 /* The commands for images, snapshots and volumes. The first word of each says which. */
-#include "cli/cli.h"
+#include "base/draft.h"
+#include "base/fd.h"
+#include "cli/print.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-/* For one name, at once. */
-#define DRAFT_MAX_COUNT 1000
+#define TEMP_SUFFIX ".hushbox-draft"
 
 static enum hushbox_kind kind_of(const struct invocation *invocation)
 {
@@ -29,10 +24,8 @@ static int command_pull(struct invocation *invocation)
 
 static int command_list(struct invocation *invocation)
 {
-    char *text = NULL;
-
-    return finish_with_text(
-        invocation, hushbox_list(kind_of(invocation), NULL, invocation->flags, &text, &invocation->error), &text);
+    return finish(invocation,
+                  hushbox_list(kind_of(invocation), NULL, invocation->flags, &invocation->text, &invocation->error));
 }
 
 static int command_remove(struct invocation *invocation)
@@ -46,9 +39,7 @@ static int command_remove(struct invocation *invocation)
 
 static int command_prune(struct invocation *invocation)
 {
-    char *text = NULL;
-
-    return finish_with_text(invocation, hushbox_prune(&text, &invocation->error), &text);
+    return finish(invocation, hushbox_prune(&invocation->text, &invocation->error));
 }
 
 static int command_import(struct invocation *invocation)
@@ -63,103 +54,63 @@ static int command_import(struct invocation *invocation)
                                              &invocation->error));
 }
 
+/* `fd` may be the negative errno of opening it. */
 static int export_to(struct invocation *invocation, int fd)
 {
     if (fd < 0)
-        return refuse("cannot write the archive: %s; name a file in a folder that you can write", strerror(errno));
+        return refuse("cannot write the archive: %s; name a file in a folder that you can write", strerror(-fd));
     return finish(invocation, hushbox_export(invocation->spec, kind_of(invocation), invocation->operands[0], fd,
                                              &invocation->error));
 }
 
-/* Whoever has a draft's lock may alone move or remove it. Without locks, every draft counts as abandoned. */
-static bool lock_draft(const char *draft, int fd)
+/* temp_file_claim(), under the first name that no other export holds. `temp_path` holds PATH_MAX bytes. */
+static int claim_temp_path(const char *path, int nameless_fd, char *temp_path)
 {
-    struct stat ours, named;
+    int fd = -EEXIST;
 
-    return (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) && fstat(fd, &ours) == 0 &&
-           lstat(draft, &named) == 0 && ours.st_ino == named.st_ino;
-}
+    for (unsigned i = 0; i < TEMP_FILE_MAX_COUNT && fd == -EEXIST; i++) {
+        /* The first name has no number. */
+        bool fits = snprintf(temp_path, PATH_MAX, "%s" TEMP_SUFFIX "%.0u", path, i) < PATH_MAX;
 
-static void remove_abandoned(const char *draft)
-{
-    int fd = open(draft, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-
-    if (fd < 0)
-        return;
-    if (lock_draft(draft, fd))
-        unlink(draft);
-    close(fd);
-}
-
-/* Gives a nameless file that name, or creates one if `fd` is -1. Returns it locked, or -1 with errno. */
-static int claim_draft(const char *draft, int fd)
-{
-    char nameless[32];
-
-    if (fd >= 0) {
-        snprintf(nameless, sizeof(nameless), "/proc/self/fd/%d", fd);
-        flock(fd, LOCK_EX | LOCK_NB);
-        return linkat(AT_FDCWD, nameless, AT_FDCWD, draft, AT_SYMLINK_FOLLOW) < 0 ? -1 : fd;
+        fd = fits ? temp_file_claim(AT_FDCWD, temp_path, nameless_fd) : -ENAMETOOLONG;
     }
-    if ((fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) < 0 || lock_draft(draft, fd))
-        return fd;
-    close(fd);
-    errno = EEXIST;
-    return -1;
-}
-
-/* The same, under the first name that no other export holds. `draft` holds PATH_MAX bytes. */
-static int open_draft(const char *path, int nameless_fd, char *draft)
-{
-    for (unsigned i = 0; i < DRAFT_MAX_COUNT; i++) {
-        /* The first has no number. */
-        if (snprintf(draft, PATH_MAX, "%s.hushbox-draft%.0u", path, i) >= PATH_MAX) {
-            errno = ENAMETOOLONG;
-            break;
-        }
-        remove_abandoned(draft);
-
-        int fd = claim_draft(draft, nameless_fd);
-        if (fd >= 0 || errno != EEXIST)
-            return fd;
-    }
-    return -1;
+    return fd;
 }
 
 /* A folder that can only be written to cannot be flushed. */
 static int flush_names(const char *folder)
 {
-    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC), status = 0;
+    AUTO_CLOSE int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-    if (fd < 0)
-        return 0;
-    if (fsync(fd) < 0 && errno != EINVAL)
-        status = refuse("cannot flush the archive to the disk: %s", strerror(errno));
-    close(fd);
-    return status;
+    if (fd >= 0 && fsync(fd) < 0 && errno != EINVAL)
+        return refuse("cannot flush the archive to the disk: %s", strerror(errno));
+    return 0;
 }
 
 /*
  * The file gets its name once it is whole, so that a failure loses nothing. Until then it has none, if its file system
- * allows that. A draft that a kill has left goes with the next export.
+ * allows that. A temporary file that a kill has left goes with the next export.
  */
 static int export_to_file(struct invocation *invocation, const char *path)
 {
-    char folder[PATH_MAX], draft[PATH_MAX];
+    char folder[PATH_MAX], temp_path[PATH_MAX];
 
-    if (snprintf(folder, sizeof(folder), "%s.hushbox-draft", path) >= (int)sizeof(folder))
+    if (snprintf(folder, sizeof(folder), "%s" TEMP_SUFFIX, path) >= (int)sizeof(folder))
         return refuse("cannot write the archive: %s", strerror(ENAMETOOLONG));
 
     const char *parent = dirname(folder);
     int fd = open(parent, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0600);
-    bool has_name = fd < 0 && (fd = open_draft(path, -1, draft)) >= 0;
-    int status = export_to(invocation, fd);
+    bool has_name = fd < 0 && (fd = claim_temp_path(path, -1, temp_path)) >= 0;
+    int status = export_to(invocation, fd), r = status == 0 && fsync(fd) < 0 ? -errno : 0;
 
-    if (status == 0 &&
-        (fsync(fd) < 0 || !(has_name = has_name || open_draft(path, fd, draft) >= 0) || rename(draft, path) < 0))
-        status = refuse("cannot write the archive: %s", strerror(errno));
+    if (status == 0 && r == 0 && !has_name)
+        has_name = (r = claim_temp_path(path, fd, temp_path)) >= 0;
+    if (status == 0 && r >= 0 && rename(temp_path, path) < 0)
+        r = -errno;
+    if (r < 0)
+        status = refuse("cannot write the archive: %s", strerror(-r));
     if (status != 0 && has_name)
-        unlink(draft);
+        unlink(temp_path);
     return status == 0 ? flush_names(parent) : status;
 }
 
@@ -171,9 +122,11 @@ static int command_export(struct invocation *invocation)
     if (strcmp(path, "-") == 0)
         return isatty(STDOUT_FILENO) ? refuse("an archive is not for a terminal; name a file, or pipe it")
                                      : export_to(invocation, STDOUT_FILENO);
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
-        return export_to(invocation, open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY));
-    return export_to_file(invocation, path);
+    if (stat(path, &status) < 0 || S_ISREG(status.st_mode))
+        return export_to_file(invocation, path);
+
+    int fd = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
+    return export_to(invocation, fd < 0 ? -errno : fd);
 }
 
 static int command_volume_create(struct invocation *invocation)
@@ -186,7 +139,7 @@ static int command_volume_create(struct invocation *invocation)
 #define REMOVES .min_operands = 1, .max_operands = ANY_NUMBER, .run = command_remove
 #define TRANSFERS .takes = HUSHBOX_OPTION_TRANSFER, .min_operands = 2, .max_operands = 2
 
-const struct command store_commands[] = {
+const struct cli_command store_commands[] = {
     { "snapshot ls", "[--json]", "List the snapshots", "hushbox snapshot ls", LISTS },
     { "snapshot rm", "SNAPSHOT...", "Remove a snapshot; its forks keep working",
       "hushbox snapshot rm ready", REMOVES, .operands = OPERANDS_SNAPSHOTS },

@@ -1,62 +1,44 @@
 /* The services, and the commands that start no sandbox. */
-#include "cli/cli.h"
+#include "cli/arguments.h"
+#include "cli/completion.h"
+#include "cli/help.h"
+#include "cli/print.h"
+#include "cli/services.h"
 
-#include <errno.h>
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
-
-int become_helper(const char *name, char **argv)
-{
-    /* An install, and the build tree. */
-    static const char *const places[] = { "../libexec/hushbox", "." };
-    char here[PATH_MAX] = "", path[PATH_MAX + 64];
-    char *slash = readlink("/proc/self/exe", here, sizeof(here) - 1) > 0 ? strrchr(here, '/') : NULL;
-
-    for (size_t i = 0; slash && i < COUNT(places) && (i == 0 || errno == ENOENT); i++) {
-        snprintf(path, sizeof(path), "%.*s/%s/%s", (int)(slash - here), here, places[i], name);
-        execv(path, argv);
-    }
-    return refuse("cannot run %s: %s; install hushbox again, and move an install only as a whole", name,
-                  strerror(errno));
-}
 
 static int command_remote(struct invocation *invocation)
 {
     (void)invocation;
-    return become_helper("hushbox-remote", (char *[]){ "hushbox-remote", "remote", NULL });
+    return command_exec_helper("hushbox-remote", (char *[]){ "hushbox-remote", "remote", NULL });
 }
 
 static int command_policy_check(struct invocation *invocation)
 {
     bool allowed = false;
-    char *text = NULL;
     int r = hushbox_policy_check(invocation->spec, invocation->operands[0], argument_of(invocation, "resolves-to"),
-                                 invocation->flags, &allowed, &text, &invocation->error);
-    int status = finish_with_text(invocation, r, &text);
+                                 invocation->flags, &allowed, &invocation->text, &invocation->error);
+    int status = finish(invocation, r);
 
     return status ? status : !allowed;
 }
 
 static int command_policy_show(struct invocation *invocation)
 {
-    char *text = NULL;
-
-    return finish_with_text(invocation,
-                            hushbox_policy_show(invocation->spec, invocation->flags, &text, &invocation->error), &text);
+    return finish(invocation,
+                  hushbox_policy_show(invocation->spec, invocation->flags, &invocation->text, &invocation->error));
 }
 
 static int command_trust(struct invocation *invocation)
 {
-    char *text = NULL;
     int r = 0;
 
     if (!argument_of(invocation, "folder")) {
         if (invocation->operand_count > 1)
             return refuse("name one file at a time, and read what it grants");
-        r = hushbox_trust(invocation->operands[0], invocation->flags, &text, &invocation->error);
-        return finish_with_text(invocation, r, &text);
+        return finish(invocation,
+                      hushbox_trust(invocation->operands[0], invocation->flags, &invocation->text, &invocation->error));
     }
     if (invocation->operand_count == 0)
         return refuse("name the folder that you have checked, as in 'hushbox trust --folder ~/project'");
@@ -68,9 +50,7 @@ static int command_trust(struct invocation *invocation)
 static int command_doctor(struct invocation *invocation)
 {
     bool usable = false;
-    char *text = NULL;
-    int status =
-        finish_with_text(invocation, hushbox_doctor(invocation->flags, &usable, &text, &invocation->error), &text);
+    int status = finish(invocation, hushbox_doctor(invocation->flags, &usable, &invocation->text, &invocation->error));
 
     return status ? status : !usable;
 }
@@ -89,7 +69,7 @@ static int command_completion(struct invocation *invocation)
 
 static int command_manual(struct invocation *invocation)
 {
-    const struct command *command = NULL;
+    const struct cli_command *command = NULL;
     char **words = invocation->operands, name[64] = "";
 
     if (words[0])
@@ -98,14 +78,14 @@ static int command_manual(struct invocation *invocation)
         continue;
     if (name[0] && !command)
         return refuse("there is no such command; 'hushbox --help' lists them");
-    manual_print(command);
+    help_print_manual(command);
     return finish(invocation, 0);
 }
 
 /* clang-format off */
 #define COUNT_FLAG { "max-sandboxes", 0, "N", "for each caller, and as many snapshots (default: 100)" }
 
-const struct command tool_commands[] = {
+const struct cli_command tool_commands[] = {
     { "mcp", "[OPTIONS]", "Serve MCP on stdio; the options are all that the model may have",
       "hushbox mcp --image python:3.12 --allow example.com --timeout 10m",
       .takes = HUSHBOX_OPTION_GRANT, .is_service = true, .run = service_mcp, .flags = { COUNT_FLAG } },

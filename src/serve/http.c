@@ -1,11 +1,80 @@
-/* One request's way through the server: who it is from, its limits, its body, and its reply. */
 #include "serve/http.h"
+
+#include "base/clock.h"
+#include "serve/metrics.h"
+#include "serve/replay.h"
+#include "serve/routes.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <string.h>
+#include <sys/queue.h>
 
+#define HTTP_MAX_CONNECTIONS 1024
+#define HTTP_HEAD_MAX_BYTES (32 * KIB)
+#define HTTP_IDLE_MS 10000 /* for a whole head, and between requests */
+#define HTTP_BODY_MS 10000 /* and a second more for each HTTP_BODY_BYTES_PER_SECOND */
+#define HTTP_BODY_BYTES_PER_SECOND (256 * KIB)
+#define HTTP_UNREAD_MS 60000
+#define HTTP_OUTPUT_MAX_BYTES (4 * MIB)   /* of each stream of a command that is not streamed */
+#define HTTP_SMALL_REPLY_BYTES (64 * KIB) /* is sent even if the tenant has no room left */
 #define KEEPALIVE_IDLE_SECONDS 60
+
+/* The deadline of one connection. */
+struct watched {
+    LIST_ENTRY(watched) entry;
+    int fd;               /* borrowed */
+    uint64_t deadline_ms; /* 0 for none */
+};
+
+static pthread_mutex_t watched_lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, watched) all_watched;
+
+static struct watched *watchdog_add(int fd)
+{
+    struct watched *watched = calloc(1, sizeof(*watched));
+
+    if (!watched) {
+        shutdown(fd, SHUT_RDWR);
+        return NULL;
+    }
+    *watched = (struct watched){ .fd = fd, .deadline_ms = clock_now_ms() + HTTP_IDLE_MS };
+    pthread_mutex_lock(&watched_lock);
+    LIST_INSERT_HEAD(&all_watched, watched, entry);
+    pthread_mutex_unlock(&watched_lock);
+    return watched;
+}
+
+static void watchdog_remove(struct watched *watched)
+{
+    pthread_mutex_lock(&watched_lock);
+    if (watched)
+        LIST_REMOVE(watched, entry);
+    pthread_mutex_unlock(&watched_lock);
+    free(watched);
+}
+
+static void watchdog_set(struct watched *watched, uint64_t deadline_ms)
+{
+    pthread_mutex_lock(&watched_lock);
+    if (watched)
+        watched->deadline_ms = deadline_ms;
+    pthread_mutex_unlock(&watched_lock);
+}
+
+void http_cut_overdue(void)
+{
+    uint64_t at_ms = clock_now_ms();
+
+    pthread_mutex_lock(&watched_lock);
+    for (struct watched *watched = LIST_FIRST(&all_watched); watched; watched = LIST_NEXT(watched, entry)) {
+        if (!watched->deadline_ms || at_ms < watched->deadline_ms)
+            continue;
+        watched->deadline_ms = 0;
+        shutdown(watched->fd, SHUT_RDWR);
+        metrics_count_cut();
+    }
+    pthread_mutex_unlock(&watched_lock);
+}
 
 static struct watched *watched_of(struct MHD_Connection *connection)
 {
@@ -17,19 +86,19 @@ static int socket_of(struct MHD_Connection *connection)
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 }
 
-static bool take_room(struct call *call, size_t bytes)
+static bool take_room(struct tenant_call *call, size_t bytes)
 {
-    struct request *request = request_of(call);
+    struct api_request *request = request_of(call);
     bool has_room = !request->account || account_take_bytes(request->account, bytes);
 
     request->reply_room += has_room ? bytes : 0;
     return has_room;
 }
 
-/* A client may be slow to read it, so only its text is kept meanwhile, and that counts against the tenant. */
-static struct MHD_Response *response_of(struct request *request)
+/* A client may be slow to read the reply, so only its text is kept meanwhile, which counts against the tenant. */
+static struct MHD_Response *response_of(struct api_request *request)
 {
-    struct reply *reply = &request->reply;
+    struct api_reply *reply = &request->reply;
     size_t len = reply->json ? json_dumpb(reply->json, NULL, 0, JSON_COMPACT) : 0;
 
     if (len > HTTP_SMALL_REPLY_BYTES && len > request->reply_room &&
@@ -53,17 +122,17 @@ static struct MHD_Response *response_of(struct request *request)
 }
 
 /* `header` may be NULL. */
-static enum MHD_Result answer(struct request *request, const char *header, const char *value)
+static enum MHD_Result answer(struct api_request *request, const char *header, const char *value)
 {
     struct MHD_Response *response = response_of(request);
 
     request->is_answered = true;
-    metrics_count_request(request->reply.status, now_ms() - request->began_ms);
+    metrics_count_request(request->reply.status, clock_now_ms() - request->began_ms);
     if (!response)
         return MHD_NO;
     if (header)
         MHD_add_response_header(response, header, value);
-    /* A body may be a guest's work. */
+    /* A guest may have written the body, so no browser may guess its type. */
     MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
     MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
 
@@ -72,24 +141,24 @@ static enum MHD_Result answer(struct request *request, const char *header, const
     return result;
 }
 
-static enum MHD_Result turn_away(struct request *request, unsigned status, const char *code, const char *message,
+static enum MHD_Result turn_away(struct api_request *request, unsigned status, const char *code, const char *message,
                                  const char *header, const char *value)
 {
     reply_error(request, status, code, message);
     return answer(request, header, value);
 }
 
-static size_t body_max_bytes(const struct route *route)
+static size_t body_max_bytes(const struct api_route *route)
 {
     return route->body == BODY_BYTES ? FILE_MAX_BYTES : route->body == BODY_JSON ? REQUEST_MAX_BYTES : 0;
 }
 
 /* All that can be judged before any of the body is read. */
-static enum MHD_Result take_head(const struct server *server, struct request *request, const char *method,
+static enum MHD_Result take_head(const struct api_server *server, struct api_request *request, const char *method,
                                  const char *path)
 {
     const char *length = request_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH), *why;
-    struct account *account = accounts_find(server, request_header(request, MHD_HTTP_HEADER_AUTHORIZATION));
+    struct api_account *account = accounts_find(server, request_header(request, MHD_HTTP_HEADER_AUTHORIZATION));
     char allowed[32];
 
     request->route = routes_find(method, path, request->name, allowed);
@@ -117,7 +186,7 @@ static enum MHD_Result take_head(const struct server *server, struct request *re
 }
 
 /* Once a body has begun, no reply can be sent before its end, so past a limit the connection is closed. */
-static enum MHD_Result take_body(struct request *request, const char *bytes, size_t len)
+static enum MHD_Result take_body(struct api_request *request, const char *bytes, size_t len)
 {
     size_t most = body_max_bytes(request->route), room = request->body_room;
 
@@ -126,7 +195,7 @@ static enum MHD_Result take_body(struct request *request, const char *bytes, siz
     if (len > room - request->body_len) {
         size_t needed = request->body_len + len;
 
-        room = needed + (needed < most - needed ? needed : most - needed);
+        room = needed + MIN(needed, most - needed);
 
         char *larger = malloc(room);
         if (!larger || !account_take_bytes(request->account, room - request->body_room)) {
@@ -146,12 +215,12 @@ static enum MHD_Result take_body(struct request *request, const char *bytes, siz
     return MHD_YES;
 }
 
-static enum MHD_Result take_whole(struct request *request)
+static enum MHD_Result take_whole(struct api_request *request)
 {
     const char *key = request_header(request, "Idempotency-Key");
 
     watchdog_set(watched_of(request->connection), 0);
-    request->call = (struct call){
+    request->call = (struct tenant_call){
         .tenant = request->account ? &request->account->tenant : NULL,
         .name = request->name,
         .output_max_bytes = HTTP_OUTPUT_MAX_BYTES,
@@ -168,7 +237,7 @@ static enum MHD_Result take_whole(struct request *request)
 static enum MHD_Result on_request(void *server, struct MHD_Connection *connection, const char *path, const char *method,
                                   const char *version, const char *bytes, size_t *len, void **context)
 {
-    struct request *request = *context;
+    struct api_request *request = *context;
     size_t taken = *len;
 
     (void)version;
@@ -178,17 +247,17 @@ static enum MHD_Result on_request(void *server, struct MHD_Connection *connectio
     if (!(request = *context = calloc(1, sizeof(*request))))
         return MHD_NO;
     request->connection = connection;
-    request->began_ms = now_ms();
+    request->began_ms = clock_now_ms();
     return take_head(server, request, method, path);
 }
 
 static void on_completed(void *unused, struct MHD_Connection *connection, void **context,
                          enum MHD_RequestTerminationCode how)
 {
-    struct request *request = *context;
+    struct api_request *request = *context;
 
     (void)unused, (void)how;
-    watchdog_set(watched_of(connection), now_ms() + HTTP_IDLE_MS);
+    watchdog_set(watched_of(connection), clock_now_ms() + HTTP_IDLE_MS);
     if (!request)
         return;
     if (request->account)
@@ -219,7 +288,7 @@ static void on_connection(void *unused, struct MHD_Connection *connection, void 
     *context = watchdog_add(fd);
 }
 
-bool http_start(struct server *server, int listener_fd, const char *certificates, const char *key)
+bool http_start(struct api_server *server, int listener_fd, const char *certificates, const char *key)
 {
     struct MHD_OptionItem options[] = {
         { MHD_OPTION_LISTEN_SOCKET, listener_fd, NULL },

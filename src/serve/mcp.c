@@ -1,7 +1,6 @@
-/* The Model Context Protocol, over any transport. It keeps no state between messages. */
-#include "serve/service.h"
+#include "serve/mcp.h"
 
-#include <string.h>
+#include "serve/tools.h"
 
 #define INVALID_REQUEST (-32600)
 #define NO_SUCH_METHOD (-32601)
@@ -41,43 +40,35 @@ static json_t *mcp_result(json_t *id, json_t *result)
     return json_pack("{sssOso}", "jsonrpc", "2.0", "id", id, "result", result);
 }
 
-static void describe_option(FILE *out, const struct hushbox_spec *grant, const char *option, const char *title)
+static void describe_option(struct buf *out, const struct hushbox_spec *grant, const char *option, const char *title)
 {
     const char *item;
     size_t i;
 
     for (i = 0; (item = hushbox_spec_get_at(grant, option, i)); i++)
-        fprintf(out, "%s%s", i ? "; " : title, item);
-    fputs(i ? ".\n" : "", out);
+        buf_printf(out, "%s%s", i ? "; " : title, item);
+    buf_add_string(out, i ? ".\n" : "");
 }
 
 /* What the model needs to know of the grant. None of it is a value, or a path of the host. */
 static json_t *instructions(const struct hushbox_spec *grant)
 {
-    char *text = NULL;
-    size_t len = 0;
-    FILE *out = open_memstream(&text, &len);
+    AUTO_BUF struct buf out = { 0 };
 
-    if (!out)
-        return NULL;
-    fputs(
-        "Commands run in Linux sandboxes. Only the hosts below can be reached, and only the operator can allow more.\n",
-        out);
-    describe_option(out, grant, "allow", "Allowed: ");
-    describe_option(out, grant, "allow-private", "Allowed, at private addresses too: ");
-    describe_option(out, grant, "passthrough", "Allowed, with the server's own certificate: ");
-    describe_option(out, grant, "deny", "Denied: ");
-    describe_option(out, grant, "secret",
+    buf_add_string(&out, "Commands run in Linux sandboxes. Only the hosts below can be reached, and only the operator "
+                         "can allow more.\n");
+    describe_option(&out, grant, "allow", "Allowed: ");
+    describe_option(&out, grant, "allow-private", "Allowed, at private addresses too: ");
+    describe_option(&out, grant, "passthrough", "Allowed, with the server's own certificate: ");
+    describe_option(&out, grant, "deny", "Denied: ");
+    describe_option(&out, grant, "secret",
                     "Secrets, as NAME@HOSTS. $NAME holds a placeholder; use it as you would the real key, "
                     "which is put in on the way to those hosts: ");
-    describe_option(out, grant, "mount-secret", "Secrets in files, at $NAME_FILE: ");
-    describe_option(out, grant, "image", "The image: ");
-    describe_option(out, grant, "allow-image", "Further images: ");
-    describe_option(out, grant, "timeout", "The longest that a command may run: ");
-
-    json_t *result = fclose(out) == 0 ? json_text(text, len, NULL) : NULL;
-    free(text);
-    return result;
+    describe_option(&out, grant, "mount-secret", "Secrets in files, at $NAME_FILE: ");
+    describe_option(&out, grant, "image", "The image: ");
+    describe_option(&out, grant, "allow-image", "Further images: ");
+    describe_option(&out, grant, "timeout", "The longest that a command may run: ");
+    return out.failed ? NULL : parse_text(buf_span(&out), NULL);
 }
 
 static json_t *initialize(const struct tenant *tenant, const json_t *parameters)

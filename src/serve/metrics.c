@@ -1,5 +1,4 @@
-/* Counts for Prometheus. They name no tenant, so they need no token. */
-#include "serve/http.h"
+#include "serve/metrics.h"
 
 #include <stdatomic.h>
 
@@ -30,30 +29,30 @@ void metrics_count_cut(void)
     cut_count++;
 }
 
-static void print_heading(FILE *out, const char *name, const char *type, const char *help)
+static void print_heading(struct buf *out, const char *name, const char *type, const char *help)
 {
-    fprintf(out, "# HELP hushbox_%s %s\n# TYPE hushbox_%s %s\n", name, help, name, type);
+    buf_printf(out, "# HELP hushbox_%s %s\n# TYPE hushbox_%s %s\n", name, help, name, type);
 }
 
-void metrics_print(FILE *out)
+void metrics_print(struct buf *out)
 {
     unsigned long long count = 0;
 
     print_heading(out, "http_requests_total", "counter", "Requests that were answered, by status.");
     for (unsigned status = 0; status < STATUS_MAX; status++)
         if (by_status[status])
-            fprintf(out, "hushbox_http_requests_total{code=\"%u\"} %llu\n", status, by_status[status] + 0);
+            buf_printf(out, "hushbox_http_requests_total{code=\"%u\"} %llu\n", status, by_status[status] + 0);
     print_heading(out, "http_request_duration_seconds", "histogram",
                   "From a request's head to the start of its reply.");
     for (size_t i = 0; i < COUNT(bounds_ms); i++)
-        fprintf(out, "hushbox_http_request_duration_seconds_bucket{le=\"%g\"} %llu\n", (double)bounds_ms[i] / 1000,
-                count += by_time[i]);
+        buf_printf(out, "hushbox_http_request_duration_seconds_bucket{le=\"%g\"} %llu\n", (double)bounds_ms[i] / 1000,
+                   count += by_time[i]);
     count += by_time[COUNT(bounds_ms)];
-    fprintf(out, "hushbox_http_request_duration_seconds_bucket{le=\"+Inf\"} %llu\n", count);
-    fprintf(out, "hushbox_http_request_duration_seconds_sum %.3f\n", (double)total_ms / 1000);
-    fprintf(out, "hushbox_http_request_duration_seconds_count %llu\n", count);
+    buf_printf(out, "hushbox_http_request_duration_seconds_bucket{le=\"+Inf\"} %llu\n", count);
+    buf_printf(out, "hushbox_http_request_duration_seconds_sum %.3f\n", (double)total_ms / 1000);
+    buf_printf(out, "hushbox_http_request_duration_seconds_count %llu\n", count);
     print_heading(out, "http_connections", "gauge", "Open connections.");
-    fprintf(out, "hushbox_http_connections %d\n", connection_count + 0);
+    buf_printf(out, "hushbox_http_connections %d\n", connection_count + 0);
     print_heading(out, "http_connections_cut_total", "counter", "Connections that were closed for being idle or slow.");
-    fprintf(out, "hushbox_http_connections_cut_total %llu\n", cut_count + 0);
+    buf_printf(out, "hushbox_http_connections_cut_total %llu\n", cut_count + 0);
 }

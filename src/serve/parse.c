@@ -1,7 +1,6 @@
 #include "serve/parse.h"
 
-#include <stdlib.h>
-#include <string.h>
+#include "base/macro.h"
 
 #define REPLACEMENT "\xef\xbf\xbd"
 
@@ -18,9 +17,12 @@ static size_t fitting_bytes(const uint8_t *bytes, size_t len, size_t *whole)
     return fitting;
 }
 
-json_t *json_text(const char *bytes, size_t len, size_t *unfinished)
+json_t *parse_text(struct span text, size_t *unfinished)
 {
-    char *clean = malloc(len * strlen(REPLACEMENT) + 1), *end = clean;
+    const char *bytes = text.data;
+    size_t len = text.len;
+    AUTO_FREE char *clean = malloc(len * strlen(REPLACEMENT) + 1);
+    char *end = clean;
     size_t at = 0, whole;
 
     while (clean && at < len) {
@@ -34,9 +36,7 @@ json_t *json_text(const char *bytes, size_t len, size_t *unfinished)
     if (unfinished)
         *unfinished = clean ? len - at : 0;
 
-    json_t *text = clean ? json_stringn_nocheck(clean, (size_t)(end - clean)) : NULL;
-    free(clean);
-    return text;
+    return clean ? json_stringn_nocheck(clean, (size_t)(end - clean)) : NULL;
 }
 
 /* No fewer than a parser would make: each but the first follows a bracket or a comma. */
@@ -56,7 +56,7 @@ static size_t count_values(const char *bytes, size_t len)
     return count;
 }
 
-json_t *json_parse(const char *bytes, size_t len, struct hushbox_error *error)
+json_t *parse_json(const char *bytes, size_t len, struct hushbox_error *error)
 {
     json_error_t fault;
 

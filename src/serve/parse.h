@@ -1,6 +1,7 @@
 /* What reads the bytes of a client or of a guest. None of it does I/O. */
 #pragma once
 
+#include "base/span.h"
 #include "hushbox.h"
 
 #include <jansson.h>
@@ -9,8 +10,8 @@
 #define JSON_MAX_VALUES 20000
 
 /* Malformed bytes become U+FFFD. Unless `unfinished` is NULL, the start of a last character is left out and counted. */
-json_t *json_text(const char *bytes, size_t len, size_t *unfinished);
+json_t *parse_text(struct span text, size_t *unfinished);
 /* A JSON document, or NULL. The error echoes none of it. */
-json_t *json_parse(const char *bytes, size_t len, struct hushbox_error *error);
+json_t *parse_json(const char *bytes, size_t len, struct hushbox_error *error);
 /* A "*" in the pattern stands for one segment, of which `name` gets as much as fits. */
 bool path_matches(const char *pattern, const char *path, char *name, size_t name_size);

@@ -1,15 +1,19 @@
-/* Idempotency-Key. Each key is kept in memory, with a digest of its request and, once there is one, its reply. */
-#include "serve/http.h"
+#include "serve/replay.h"
+
+#include "base/clock.h"
+#include "serve/routes.h"
 
 #include <sha2.h>
-#include <string.h>
 
 #define KEY_MAX_BYTES 255
+#define REPLAY_MAX_KEYS 1000
+#define REPLAY_MAX_BYTES (32 * MIB)
+#define REPLAY_MAX_MS (24 * 3600 * 1000)
 
-static json_t *digest_of(const struct request *request)
+static json_t *digest_of(const struct api_request *request)
 {
     const char *parts[] = { request->route->method, request->route->path, request->name,
-                            MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, "path") };
+                            request_parameter(request, "path") };
     char text[SHA256_DIGEST_STRING_LENGTH];
     SHA2_CTX context;
 
@@ -25,8 +29,8 @@ static json_int_t number_in(const json_t *entry, const char *key)
     return json_integer_value(json_object_get(entry, key));
 }
 
-/* An object keeps its order, so the oldest come first. One that is under way stays. */
-static void make_room(struct account *account)
+/* Drops the oldest keys, which Jansson lists first. The key of a request that is under way stays. */
+static void make_room(struct api_account *account)
 {
     const char *key;
     json_t *entry;
@@ -34,7 +38,7 @@ static void make_room(struct account *account)
 
     json_object_foreach_safe (account->replays, next, key, entry) {
         if (json_object_size(account->replays) < REPLAY_MAX_KEYS && account->replay_bytes < REPLAY_MAX_BYTES &&
-            now_ms() - (uint64_t)number_in(entry, "time") < REPLAY_MAX_MS)
+            clock_now_ms() - (uint64_t)number_in(entry, "time") < REPLAY_MAX_MS)
             return;
         if (!number_in(entry, "status"))
             continue;
@@ -44,15 +48,15 @@ static void make_room(struct account *account)
 }
 
 /* Returns whether the request is to be run. */
-static bool claim(struct request *request, const char *key, json_t *digest)
+static bool claim(struct api_request *request, const char *key, json_t *digest)
 {
-    struct account *account = request->account;
+    struct api_account *account = request->account;
 
     make_room(account);
 
     const json_t *entry = json_object_get(account->replays, key);
     if (!entry && json_object_set_new(account->replays, key,
-                                      json_pack("{sOsI}", "digest", digest, "time", (json_int_t)now_ms())) == 0)
+                                      json_pack("{sOsI}", "digest", digest, "time", (json_int_t)clock_now_ms())) == 0)
         return true;
     if (!entry)
         reply_error(request, MHD_HTTP_BAD_REQUEST, "invalid", "an Idempotency-Key is text, in UTF-8");
@@ -63,15 +67,15 @@ static bool claim(struct request *request, const char *key, json_t *digest)
                     "the request with this Idempotency-Key is still under way; try again");
     else
         request->reply =
-            (struct reply){ (unsigned)number_in(entry, "status"), json_deep_copy(json_object_get(entry, "body")) };
+            (struct api_reply){ (unsigned)number_in(entry, "status"), json_deep_copy(json_object_get(entry, "body")) };
     return false;
 }
 
 /* A refusal changed nothing, so the key may be used again. */
-static void remember(struct request *request, const char *key)
+static void remember(struct api_request *request, const char *key)
 {
-    struct account *account = request->account;
-    const struct reply *reply = &request->reply;
+    struct api_account *account = request->account;
+    const struct api_reply *reply = &request->reply;
     json_t *entry = json_object_get(account->replays, key);
     size_t bytes = reply->json ? json_dumpb(reply->json, NULL, 0, JSON_COMPACT) : 0;
 
@@ -83,9 +87,9 @@ static void remember(struct request *request, const char *key)
         account->replay_bytes += bytes;
 }
 
-void replay_run(struct request *request, const char *key)
+void replay_run(struct api_request *request, const char *key)
 {
-    AUTO_JSON *digest = digest_of(request);
+    json_auto_t *digest = digest_of(request);
 
     if (!key[0] || strlen(key) > KEY_MAX_BYTES) {
         reply_error(request, MHD_HTTP_BAD_REQUEST, "invalid", "an Idempotency-Key has 1 to 255 bytes");
@@ -97,7 +101,7 @@ void replay_run(struct request *request, const char *key)
     pthread_mutex_unlock(&request->account->lock);
     if (!is_new)
         return;
-    /* Its client may come back for the answer. */
+    /* A client that hangs up may come back for the answer, so that cancels nothing. */
     request->call.cancel_fd = -1;
     routes_run(request);
     pthread_mutex_lock(&request->account->lock);

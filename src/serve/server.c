@@ -1,13 +1,13 @@
 /* `hushbox serve`: what it checks before it listens, and how it ends. */
+#include "cli/arguments.h"
+#include "cli/print.h"
+#include "cli/services.h"
 #include "serve/http.h"
 
-#include <errno.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define DEFAULT_RATE 100
 #define WATCHDOG_INTERVAL_MS 250
@@ -46,16 +46,17 @@ static int listen_at(struct invocation *invocation, bool is_private)
     int on = 1, fd = -1, r = 0;
 
     if (!at)
-        return fail(&invocation->error, -EINVAL, "--listen takes ADDRESS:PORT, as in 127.0.0.1:8080 or [::1]:8080");
+        return service_fail(&invocation->error, -EINVAL,
+                            "--listen takes ADDRESS:PORT, as in 127.0.0.1:8080 or [::1]:8080");
     if (!is_private && !is_loopback(at->ai_addr))
-        r = fail(&invocation->error, -EINVAL,
-                 "off loopback, tokens and secrets would travel in the clear; add --tls-cert and "
-                 "--tls-key, or --behind-tls-proxy if a proxy provides TLS");
+        r = service_fail(&invocation->error, -EINVAL,
+                         "off loopback, tokens and secrets would travel in the clear; add --tls-cert and "
+                         "--tls-key, or --behind-tls-proxy if a proxy provides TLS");
     else if ((fd = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0)) < 0 ||
              setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) < 0 ||
              bind(fd, at->ai_addr, at->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0)
-        r = fail(&invocation->error, -errno, "cannot listen there: %s; give --listen another address or port",
-                 strerror(errno));
+        r = service_fail(&invocation->error, -errno, "cannot listen there: %s; give --listen another address or port",
+                         strerror(errno));
     freeaddrinfo(at);
     return r < 0 ? r : fd;
 }
@@ -85,10 +86,10 @@ static int read_pem(struct invocation *invocation, const char *flag, char **out)
         fclose(file);
     return !path || is_read
                ? 0
-               : fail(&invocation->error, -EINVAL, "cannot read --%s; name a PEM file that you can read", flag);
+               : service_fail(&invocation->error, -EINVAL, "cannot read --%s; name a PEM file that you can read", flag);
 }
 
-/* A guest without an image sees the host's system folders, where these files often are. */
+/* A guest without an image sees the host's system folders, where tokens and keys are often kept. */
 static int hide(struct invocation *invocation, const char *flag)
 {
     const char *path = argument_of(invocation, flag);
@@ -102,7 +103,7 @@ static int hide(struct invocation *invocation, const char *flag)
     return r;
 }
 
-static int start_grant(struct invocation *invocation, struct server *server)
+static int start_grant(struct invocation *invocation, struct api_server *server)
 {
     const struct hushbox_spec *grant = invocation->spec;
     int r;
@@ -117,7 +118,7 @@ static int start_grant(struct invocation *invocation, struct server *server)
     return 0;
 }
 
-static int start(struct invocation *invocation, struct server *server)
+static int start(struct invocation *invocation, struct api_server *server)
 {
     static char *certificates, *key;
     const char *tokens = argument_of(invocation, "tokens");
@@ -125,10 +126,10 @@ static int start(struct invocation *invocation, struct server *server)
 
     server->rate = DEFAULT_RATE;
     if (!tokens)
-        return fail(&invocation->error, -EINVAL,
-                    "it does not serve without tokens; add --tokens FILE, with lines of TENANT=TOKEN");
+        return service_fail(&invocation->error, -EINVAL,
+                            "it does not serve without tokens; add --tokens FILE, with lines of TENANT=TOKEN");
     if (!argument_of(invocation, "tls-cert") != !argument_of(invocation, "tls-key"))
-        return fail(&invocation->error, -EINVAL, "--tls-cert and --tls-key go together; give both");
+        return service_fail(&invocation->error, -EINVAL, "--tls-cert and --tls-key go together; give both");
     if ((r = service_number(invocation, "rate", &server->rate)) < 0 ||
         (r = read_pem(invocation, "tls-cert", &certificates)) < 0 || (r = read_pem(invocation, "tls-key", &key)) < 0 ||
         (r = accounts_load(server, tokens, &invocation->error)) < 0 ||
@@ -136,17 +137,17 @@ static int start(struct invocation *invocation, struct server *server)
         (r = start_grant(invocation, server)) < 0)
         return r;
     if (!http_start(server, fd, certificates, key))
-        return fail(&invocation->error, -EINVAL, "%s",
-                    key ? "cannot use --tls-cert with --tls-key; give PEM files that belong together, "
-                          "with no passphrase"
-                        : "cannot start the server; the host may be short of memory");
+        return service_fail(&invocation->error, -EINVAL, "%s",
+                            key ? "cannot use --tls-cert with --tls-key; give PEM files that belong together, "
+                                  "with no passphrase"
+                                : "cannot start the server; the host may be short of memory");
     announce(fd, key);
     return 0;
 }
 
 int service_http(struct invocation *invocation)
 {
-    static struct server server;
+    static struct api_server server;
     const struct timespec interval = { .tv_nsec = WATCHDOG_INTERVAL_MS * 1000000L };
     sigset_t ending;
 
@@ -159,7 +160,7 @@ int service_http(struct invocation *invocation)
     if (r < 0)
         return finish(invocation, r);
     while (sigtimedwait(&ending, NULL, &interval) < 0)
-        watchdog_look();
-    /* Sandboxes go on without us, and the store takes an end at any moment. */
+        http_cut_overdue();
+    /* Sandboxes go on without us, and the store survives an exit at any moment. */
     _exit(EXIT_SUCCESS);
 }

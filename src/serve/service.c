@@ -1,13 +1,12 @@
-/* The start of either service, and the small things that both use. */
 #include "serve/service.h"
 
-#include <errno.h>
+#include "cli/arguments.h"
+#include "cli/services.h"
+
 #include <malloc.h>
 #include <signal.h>
 #include <stdarg.h>
-#include <string.h>
 #include <sys/resource.h>
-#include <time.h>
 
 #define DEFAULT_MAX_SANDBOXES 100
 #define NUMBER_MAX 1000000
@@ -18,7 +17,7 @@ int service_enter(char **argv)
     return 0;
 }
 
-int fail(struct hushbox_error *error, int code, const char *format, ...)
+int service_fail(struct hushbox_error *error, int code, const char *format, ...)
 {
     va_list arguments;
 
@@ -45,12 +44,17 @@ void wipe_and_free(void *memory)
     free(memory);
 }
 
-uint64_t now_ms(void)
+bool service_send_line(int fd, const json_t *value)
 {
-    struct timespec now;
+    char *text = json_dumps(value, JSON_COMPACT);
+    size_t len = text ? strlen(text) : 0;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+    if (text)
+        text[len] = '\n';
+
+    bool is_sent = text && fd_write_all(fd, span_make(text, len + 1)) == 0;
+    wipe_and_free(text);
+    return is_sent;
 }
 
 int service_number(struct invocation *invocation, const char *flag, unsigned long *out)
@@ -59,14 +63,14 @@ int service_number(struct invocation *invocation, const char *flag, unsigned lon
     char *end = NULL;
 
     if (text && ((*out = strtoul(text, &end, 10)) == 0 || *out > NUMBER_MAX || *end))
-        return fail(&invocation->error, -EINVAL, "--%s takes a whole number from 1 to %d", flag, NUMBER_MAX);
+        return service_fail(&invocation->error, -EINVAL, "--%s takes a whole number from 1 to %d", flag, NUMBER_MAX);
     return 0;
 }
 
 /* So that what can never work is refused now, and not at every request. */
 static int try_grant(struct invocation *invocation)
 {
-    AUTO_SPEC struct hushbox_spec *trial = NULL;
+    AUTO(spec_drop) struct hushbox_spec *trial = NULL;
     char *plan = NULL;
     int r;
 
@@ -83,7 +87,6 @@ int service_start(struct invocation *invocation, unsigned resolve_flags, struct 
     int r;
 
     *out = (struct service){ invocation->spec, DEFAULT_MAX_SANDBOXES };
-    /* Requests hold values. */
     json_set_alloc_funcs(malloc, wipe_and_free);
     json_object_seed(0);
     signal(SIGPIPE, SIG_IGN);

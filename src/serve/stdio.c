@@ -1,23 +1,22 @@
 /* `hushbox mcp`: one message on each line. Each request has a thread, so that a long command holds up no other. */
-#include "serve/service.h"
+#include "base/secret.h"
+#include "cli/print.h"
+#include "cli/services.h"
+#include "serve/mcp.h"
+#include "serve/operations.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/queue.h>
-#include <sys/random.h>
 #include <sys/signalfd.h>
-#include <unistd.h>
 
 #define PARSE_ERROR (-32700)
 #define TOO_BUSY (-32000)
 #define JOBS_MAX 64
 #define JOBS_CHECK_MS 20
 
-struct job {
-    LIST_ENTRY(job) entry;
+struct mcp_job {
+    LIST_ENTRY(mcp_job) entry;
     json_t *message;
     int cancel_fds[2]; /* closing the second cancels it */
 };
@@ -25,7 +24,7 @@ struct job {
 static struct {
     struct tenant tenant;
     pthread_mutex_t lock, output_lock;
-    LIST_HEAD(, job) jobs;
+    LIST_HEAD(, mcp_job) jobs;
     size_t job_count;
 } session = { .lock = PTHREAD_MUTEX_INITIALIZER, .output_lock = PTHREAD_MUTEX_INITIALIZER };
 
@@ -34,26 +33,25 @@ static void send_answer(json_t *answer)
 {
     pthread_mutex_lock(&session.output_lock);
     if (answer)
-        send_line(STDOUT_FILENO, answer);
+        service_send_line(STDOUT_FILENO, answer);
     pthread_mutex_unlock(&session.output_lock);
     json_decref(answer);
 }
 
-/* With the lock. */
-static void end_job(struct job *job)
+/* The caller holds the session's lock. */
+static void end_job(struct mcp_job *job)
 {
     LIST_REMOVE(job, entry);
     session.job_count--;
     close(job->cancel_fds[0]);
-    if (job->cancel_fds[1] >= 0)
-        close(job->cancel_fds[1]);
+    fd_close(&job->cancel_fds[1]);
     json_decref(job->message);
     free(job);
 }
 
-static void *work(void *context)
+static void *run_job(void *context)
 {
-    struct job *job = context;
+    struct mcp_job *job = context;
     json_t *answer = mcp_answer(&session.tenant, job->message, job->cancel_fds[0]);
 
     /* A request that was cancelled gets no answer. */
@@ -68,7 +66,7 @@ static void *work(void *context)
 
 static bool start_job(json_t *message)
 {
-    struct job *job = calloc(1, sizeof(*job));
+    struct mcp_job *job = calloc(1, sizeof(*job));
     pthread_t thread;
 
     pthread_mutex_lock(&session.lock);
@@ -78,7 +76,7 @@ static bool start_job(json_t *message)
         job->message = json_incref(message);
         LIST_INSERT_HEAD(&session.jobs, job, entry);
         session.job_count++;
-        if ((is_started = pthread_create(&thread, NULL, work, job) == 0))
+        if ((is_started = pthread_create(&thread, NULL, run_job, job) == 0))
             pthread_detach(thread);
         else
             end_job(job);
@@ -89,16 +87,13 @@ static bool start_job(json_t *message)
     return is_started;
 }
 
-/* With NULL, all of them. */
+/* Cancels the request with that id, or with NULL every request. */
 static void cancel(const json_t *id)
 {
     pthread_mutex_lock(&session.lock);
-    for (struct job *job = LIST_FIRST(&session.jobs); job; job = LIST_NEXT(job, entry)) {
-        if (job->cancel_fds[1] < 0 || (id && !json_equal(id, json_object_get(job->message, "id"))))
-            continue;
-        close(job->cancel_fds[1]);
-        job->cancel_fds[1] = -1;
-    }
+    for (struct mcp_job *job = LIST_FIRST(&session.jobs); job; job = LIST_NEXT(job, entry))
+        if (!id || json_equal(id, json_object_get(job->message, "id")))
+            fd_close(&job->cancel_fds[1]);
     pthread_mutex_unlock(&session.lock);
 }
 
@@ -108,7 +103,7 @@ static void take_line(const char *line, size_t len)
         return;
 
     struct hushbox_error error;
-    AUTO_JSON *message = json_parse(line, len, &error);
+    json_auto_t *message = parse_json(line, len, &error);
     const char *method = json_string_value(json_object_get(message, "method"));
     const json_t *cancelled = json_object_get(json_object_get(message, "params"), "requestId");
 
@@ -163,6 +158,20 @@ static void await_jobs(struct pollfd *waits, size_t wait_count)
     }
 }
 
+static void remove_snapshots(struct tenant *tenant)
+{
+    struct tenant_call call = { .tenant = tenant };
+    json_auto_t *snapshots = NULL;
+    json_t *item;
+    size_t i;
+
+    tenant_list(&call, HUSHBOX_SNAPSHOT, &snapshots);
+    json_array_foreach (snapshots, i, item) {
+        call.name = json_string_value(json_object_get(item, "name"));
+        operate_remove_snapshot(&call);
+    }
+}
+
 int service_mcp(struct invocation *invocation)
 {
     static struct service service;
@@ -171,8 +180,8 @@ int service_mcp(struct invocation *invocation)
     sigset_t ending;
     int r = service_start(invocation, 0, &service);
 
-    if (r == 0 && getrandom(&chance, sizeof(chance), 0) < 0)
-        r = fail(&invocation->error, -errno, "cannot get random bytes: %s", strerror(errno));
+    if (r == 0 && (r = random_fill(&chance, sizeof(chance))) < 0)
+        service_fail(&invocation->error, r, "cannot get random bytes: %s", strerror(-r));
     if (r < 0)
         return finish(invocation, r);
     snprintf(prefix, sizeof(prefix), "mcp.%016llx.", chance);
@@ -191,6 +200,6 @@ int service_mcp(struct invocation *invocation)
     read_lines(waits, COUNT(waits));
     await_jobs(waits + 1, COUNT(waits) - 1);
     tenant_forget(&session.tenant, NULL);
-    tenant_remove_snapshots(&session.tenant);
+    remove_snapshots(&session.tenant);
     return EXIT_SUCCESS;
 }

@@ -1,13 +1,9 @@
-/* A tenant's things are those whose names in the store have its prefix, so it cannot even name another's. */
-#include "serve/service.h"
-
-#include <errno.h>
-#include <string.h>
+#include "serve/tenant.h"
 
 #define CALL_MAX_NOTICES 100
 
-struct held {
-    struct held *next;
+struct held_sandbox {
+    struct held_sandbox *next;
     struct hushbox_sandbox *sandbox;
 };
 
@@ -18,37 +14,37 @@ void tenant_init(struct tenant *tenant, const struct service *service, const cha
     pthread_mutex_init(&tenant->lock, NULL);
 }
 
-int tenant_run(struct call *call, operation *run)
+int tenant_run(struct tenant_call *call, operation *run)
 {
     size_t len = strlen(call->tenant->prefix);
-    int r = call->notices || (call->notices = json_array()) ? run(call) : fail(&call->error, -ENOMEM, "out of memory");
+    int r = call->notices || (call->notices = json_array()) ? run(call) : call_no_memory(call);
 
     for (char *at; (at = strstr(call->error.message, call->tenant->prefix));)
         memmove(at, at + len, strlen(at + len) + 1);
     return r;
 }
 
-void call_add_notice(struct call *call, const char *message)
+void call_add_notice(struct tenant_call *call, const char *message)
 {
     if (json_array_size(call->notices) < CALL_MAX_NOTICES)
-        json_array_append_new(call->notices, json_text(message, strlen(message), NULL));
+        json_array_append_new(call->notices, parse_text(span_of(message), NULL));
 }
 
-void call_free(struct call *call)
+void call_free(struct tenant_call *call)
 {
     json_decref(call->arguments);
     json_decref(call->result);
     json_decref(call->notices);
 }
 
-int tenant_name(struct call *call, const char *name, struct stored_name *out)
+int tenant_name(struct tenant_call *call, const char *name, struct stored_name *out)
 {
     size_t len = name ? strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-") : 0;
 
-    if (len == 0 || len > NAME_MAX_BYTES || name[len] || strchr("_.-", name[0]))
-        return fail(&call->error, -EINVAL,
-                    "a name is up to %d letters, digits and '_.-', and starts with a letter or a digit",
-                    NAME_MAX_BYTES);
+    if (len == 0 || len > TENANT_NAME_MAX_BYTES || name[len] || strchr("_.-", name[0]))
+        return call_fail(call, -EINVAL,
+                         "a name is up to %d letters, digits and '_.-', and starts with a letter or a digit",
+                         TENANT_NAME_MAX_BYTES);
     snprintf(out->text, sizeof(out->text), "%s%.*s", call->tenant->prefix, (int)len, name);
     return 0;
 }
@@ -65,17 +61,17 @@ void tenant_shorten(const struct tenant *tenant, json_t *object, const char *key
     json_object_set_new(object, key, json_pack("s?", own_name(tenant, json_object_get(object, key))));
 }
 
-int tenant_list(struct call *call, enum hushbox_kind kind, json_t **out)
+int tenant_list(struct tenant_call *call, enum hushbox_kind kind, json_t **out)
 {
     char *text = NULL;
     int r = hushbox_list(kind, NULL, HUSHBOX_JSON, &text, &call->error);
-    AUTO_JSON *all = r < 0 ? NULL : json_loads(text, 0, NULL);
+    json_auto_t *all = r < 0 ? NULL : json_loads(text, 0, NULL);
     json_t *item;
     size_t i;
 
     free(text);
     if (!all || !(*out = json_array()))
-        return r < 0 ? r : fail(&call->error, -ENOMEM, "out of memory");
+        return r < 0 ? r : call_no_memory(call);
     json_array_foreach (all, i, item) {
         if (!own_name(call->tenant, json_object_get(item, "name")))
             continue;
@@ -88,10 +84,10 @@ int tenant_list(struct call *call, enum hushbox_kind kind, json_t **out)
     return 0;
 }
 
-/* With the lock. `stored_name` may be the key that is deleted. */
+/* The caller holds the tenant's lock. `stored_name` may be the key that is deleted. */
 static void forget(struct tenant *tenant, const char *stored_name)
 {
-    for (struct held **link = &tenant->held, *held; (held = *link);) {
+    for (struct held_sandbox **link = &tenant->held, *held; (held = *link);) {
         if (stored_name && strcmp(hushbox_sandbox_name(held->sandbox), stored_name) != 0) {
             link = &held->next;
             continue;
@@ -104,7 +100,7 @@ static void forget(struct tenant *tenant, const char *stored_name)
         json_object_del(tenant->values, stored_name);
 }
 
-/* The values and the handle of a sandbox that removed itself last only until the next look. */
+/* Drops the values and the handle of each sandbox that has removed itself. */
 static void forget_stale(struct tenant *tenant, const json_t *sandboxes)
 {
     const char *name;
@@ -122,11 +118,11 @@ static void forget_stale(struct tenant *tenant, const json_t *sandboxes)
     }
 }
 
-int tenant_reserve(struct call *call, enum hushbox_kind kind)
+int tenant_reserve(struct tenant_call *call, enum hushbox_kind kind)
 {
     struct tenant *tenant = call->tenant;
     size_t *pending = &tenant->pending[kind == HUSHBOX_SNAPSHOT];
-    AUTO_JSON *present = NULL;
+    json_auto_t *present = NULL;
 
     pthread_mutex_lock(&tenant->lock);
 
@@ -134,8 +130,8 @@ int tenant_reserve(struct call *call, enum hushbox_kind kind)
     if (r == 0 && kind == HUSHBOX_SANDBOX)
         forget_stale(tenant, present);
     if (r == 0 && json_array_size(present) + *pending >= tenant->service->max_sandboxes)
-        r = fail(&call->error, -EDQUOT, "you have %lu %s, which is the operator's limit; remove one",
-                 tenant->service->max_sandboxes, kind == HUSHBOX_SANDBOX ? "sandboxes" : "snapshots");
+        r = call_fail(call, -EDQUOT, "you have %lu %s, which is the operator's limit; remove one",
+                      tenant->service->max_sandboxes, kind == HUSHBOX_SANDBOX ? "sandboxes" : "snapshots");
     *pending += r == 0;
     pthread_mutex_unlock(&tenant->lock);
     return r;
@@ -150,12 +146,12 @@ void tenant_release(struct tenant *tenant, enum hushbox_kind kind)
 
 void tenant_keep(struct tenant *tenant, struct hushbox_sandbox *sandbox, json_t *values)
 {
-    struct held *held = tenant->holds_sandboxes ? malloc(sizeof(*held)) : NULL;
+    struct held_sandbox *held = tenant->holds_sandboxes ? malloc(sizeof(*held)) : NULL;
 
     pthread_mutex_lock(&tenant->lock);
     json_object_set(tenant->values, hushbox_sandbox_name(sandbox), values);
     if (held) {
-        *held = (struct held){ tenant->held, sandbox };
+        *held = (struct held_sandbox){ tenant->held, sandbox };
         tenant->held = held;
     }
     pthread_mutex_unlock(&tenant->lock);
@@ -184,18 +180,4 @@ json_t *tenant_values(struct tenant *tenant, const char *stored_name)
     json_t *values = json_deep_copy(json_object_get(tenant->values, stored_name));
     pthread_mutex_unlock(&tenant->lock);
     return values ? values : json_object();
-}
-
-void tenant_remove_snapshots(struct tenant *tenant)
-{
-    struct call call = { .tenant = tenant };
-    AUTO_JSON *snapshots = NULL;
-    json_t *item;
-    size_t i;
-
-    tenant_list(&call, HUSHBOX_SNAPSHOT, &snapshots);
-    json_array_foreach (snapshots, i, item) {
-        call.name = json_string_value(json_object_get(item, "name"));
-        operate_remove_snapshot(&call);
-    }
 }

@@ -1,21 +1,20 @@
-/* MCP's tools. tools.json says what each takes; here each becomes an operation, and its result becomes text. */
-#include "serve/service.h"
+#include "serve/tools.h"
 
-#include <errno.h>
-#include <string.h>
+#include "serve/call_spec.h"
+#include "serve/operations.h"
 
 /* Of each stream, or of a file: what a model can read. */
 #define OUTPUT_MAX_BYTES (32 * KIB)
 
 json_t *tools_list(void)
 {
-    AUTO_JSON *document = json_loads(tools_json, 0, NULL);
+    json_auto_t *document = json_loads(tools_json, 0, NULL);
     json_t *tools = json_object_get(document, "tools"), *shared = json_object_get(document, "properties"), *tool,
            *value;
     const char *key;
     size_t i;
 
-    /* A property that is null there is the shared one of that name. */
+    /* In a tool's schema, null stands for the shared property of the same name. */
     json_array_foreach (tools, i, tool) {
         json_t *properties = json_object_get(json_object_get(tool, "inputSchema"), "properties");
 
@@ -34,10 +33,10 @@ static void rename_member(json_t *object, const char *from, const char *to)
     json_object_del(object, from);
 }
 
-static int take_command(struct call *call)
+static int take_command(struct tenant_call *call)
 {
     const char *line;
-    int r = request_text(call, "command", true, &line);
+    int r = call_get_text(call, "command", true, &line);
 
     if (r == 0)
         json_object_set_new(call->arguments, "argv", json_pack("[sss]", "sh", "-c", line));
@@ -45,7 +44,7 @@ static int take_command(struct call *call)
     return r;
 }
 
-static int run(struct call *call)
+static int run(struct tenant_call *call)
 {
     int r = take_command(call);
 
@@ -55,7 +54,7 @@ static int run(struct call *call)
     return r < 0 ? r : operate_run(call);
 }
 
-static int exec(struct call *call)
+static int exec(struct tenant_call *call)
 {
     int r = take_command(call);
 
@@ -63,44 +62,44 @@ static int exec(struct call *call)
     return r < 0 ? r : operate_exec(call);
 }
 
-static int read_file(struct call *call)
+static int read_file(struct tenant_call *call)
 {
     const char *path;
     char *bytes = NULL;
     size_t len = 0, unfinished;
     bool is_cut = false;
-    int r = request_text(call, "path", true, &path);
+    int r = call_get_text(call, "path", true, &path);
 
     if (r == 0 && (r = operate_read_file(call, path, OUTPUT_MAX_BYTES, &bytes, &len, &is_cut)) == 0)
-        call->result =
-            json_pack("{sosb}", "content", json_text(bytes, len, is_cut ? &unfinished : NULL), "truncated", is_cut);
+        call->result = json_pack("{sosb}", "content", parse_text(span_make(bytes, len), is_cut ? &unfinished : NULL),
+                                 "truncated", is_cut);
     free(bytes);
     return r;
 }
 
-static int write_file(struct call *call)
+static int write_file(struct tenant_call *call)
 {
     const char *path, *content;
     int r;
 
-    if ((r = request_text(call, "path", true, &path)) < 0 || (r = request_text(call, "content", true, &content)) < 0)
+    if ((r = call_get_text(call, "path", true, &path)) < 0 || (r = call_get_text(call, "content", true, &content)) < 0)
         return r;
     return operate_write_file(call, path, content, strlen(content));
 }
 
-static int snapshot(struct call *call)
+static int snapshot(struct tenant_call *call)
 {
     rename_member(call->arguments, "snapshot", "name");
     return operate_snapshot(call);
 }
 
-static int fork_snapshot(struct call *call)
+static int fork_snapshot(struct tenant_call *call)
 {
     rename_member(call->arguments, "snapshot", "from");
     return operate_create(call);
 }
 
-static int list(struct call *call)
+static int list(struct tenant_call *call)
 {
     json_t *snapshots = NULL;
     int r = operate_list(call);
@@ -110,12 +109,12 @@ static int list(struct call *call)
     return r;
 }
 
-static int remove_either(struct call *call)
+static int remove_either(struct tenant_call *call)
 {
     const char *snapshot_name = json_string_value(json_object_get(call->arguments, "snapshot"));
 
     if (!call->name == !snapshot_name)
-        return fail(&call->error, -EINVAL, "give either 'name' or 'snapshot'");
+        return call_fail(call, -EINVAL, "give either 'name' or 'snapshot'");
     if (!snapshot_name)
         return operate_remove(call);
     call->name = snapshot_name;
@@ -139,7 +138,7 @@ static const struct {
 };
 
 /* Null is how some models leave an argument out. */
-static int check_arguments(struct call *call, const json_t *schema)
+static int check_arguments(struct tenant_call *call, const json_t *schema)
 {
     const json_t *properties = json_object_get(schema, "properties");
     const char *key;
@@ -148,33 +147,33 @@ static int check_arguments(struct call *call, const json_t *schema)
     size_t i;
 
     if (!call->arguments)
-        return fail(&call->error, -ENOMEM, "out of memory");
+        return call_no_memory(call);
     json_object_foreach_safe (call->arguments, next, key, value) {
         if (!json_object_get(properties, key))
-            return fail(&call->error, -EINVAL,
-                        "an argument is not one of this tool's; files, hosts and limits beyond those in its "
-                        "schema are the operator's to set");
+            return call_fail(call, -EINVAL,
+                             "an argument is not one of this tool's; files, hosts and limits beyond those in its "
+                             "schema are the operator's to set");
         if (json_is_null(value))
             json_object_del(call->arguments, key);
     }
     json_array_foreach (json_object_get(schema, "required"), i, value)
         if (!json_object_get(call->arguments, json_string_value(value)))
-            return fail(&call->error, -EINVAL, "'%s' is required", json_string_value(value));
+            return call_fail(call, -EINVAL, "'%s' is required", json_string_value(value));
     return 0;
 }
 
-static void print_text(FILE *out, const char *title, const json_t *text)
+static void print_text(struct buf *out, const char *title, const json_t *text)
 {
     size_t len = json_string_length(text);
 
     if (len == 0)
         return;
-    fputs(title, out);
-    fwrite(json_string_value(text), 1, len, out);
-    fputs(json_string_value(text)[len - 1] == '\n' ? "" : "\n", out);
+    buf_add_string(out, title);
+    buf_add(out, span_make(json_string_value(text), len));
+    buf_add_string(out, span_ends(buf_span(out), "\n") ? "" : "\n");
 }
 
-static void print_result(FILE *out, const json_t *result)
+static void print_result(struct buf *out, const json_t *result)
 {
     const json_t *exit_code = json_object_get(result, "exit_code"), *content = json_object_get(result, "content"),
                  *notice;
@@ -185,39 +184,38 @@ static void print_result(FILE *out, const json_t *result)
         print_text(out, "[stderr]\n", json_object_get(result, "stderr"));
         json_array_foreach (json_object_get(result, "notices"), i, notice)
             print_text(out, "[hushbox] ", notice);
-        fprintf(out, "[exit status %d]", (int)json_integer_value(exit_code));
+        buf_printf(out, "[exit status %d]", (int)json_integer_value(exit_code));
     } else if (content) {
-        fwrite(json_string_value(content), 1, json_string_length(content), out);
+        buf_add(out, span_make(json_string_value(content), json_string_length(content)));
         if (json_is_true(json_object_get(result, "truncated")))
-            fprintf(out, "\n[hushbox: the file was cut after %zu bytes; read the rest with a command]",
-                    OUTPUT_MAX_BYTES);
-    } else if (result) {
-        json_dumpf(result, out, 0);
+            buf_printf(out, "\n[hushbox: the file was cut after %zu bytes; read the rest with a command]",
+                       OUTPUT_MAX_BYTES);
     } else {
-        fputs("done", out);
+        char *text = result ? json_dumps(result, 0) : NULL;
+
+        out->failed |= result && !text;
+        buf_add_string(out, text ? text : "done");
+        wipe_and_free(text);
     }
 }
 
-static json_t *result_of(const struct call *call, int r)
+static json_t *result_of(const struct tenant_call *call, int r)
 {
-    char *text = NULL;
-    size_t len = 0;
-    FILE *out = open_memstream(&text, &len);
+    AUTO_BUF struct buf out = { 0 };
 
-    if (out && r < 0)
-        fputs(call->error.message, out);
-    else if (out)
-        print_result(out, call->result);
+    if (r < 0)
+        buf_add_string(&out, call->error.message);
+    else
+        print_result(&out, call->result);
 
-    json_t *words = out && fclose(out) == 0 ? json_text(text, len, NULL) : json_string("out of memory");
-    free(text);
+    json_t *words = out.failed ? json_string("out of memory") : parse_text(buf_span(&out), NULL);
     return json_pack("{s[{ssso}]sbsO*}", "content", "type", "text", "text", words, "isError", r < 0,
                      "structuredContent", r < 0 ? NULL : call->result);
 }
 
 json_t *tools_call(struct tenant *tenant, const char *name, json_t *arguments, int cancel_fd)
 {
-    AUTO_JSON *tools = tools_list();
+    json_auto_t *tools = tools_list();
     const json_t *schema = NULL, *tool;
     operation *chosen = NULL;
     size_t i;
@@ -231,13 +229,13 @@ json_t *tools_call(struct tenant *tenant, const char *name, json_t *arguments, i
     if (!chosen)
         return NULL;
 
-    /* The name is the caller's copy, as ours may lose it. */
-    struct call call = { tenant,
-                         json_string_value(json_object_get(arguments, "name")),
-                         arguments ? json_deep_copy(arguments) : json_object(),
-                         true,
-                         OUTPUT_MAX_BYTES,
-                         cancel_fd };
+    /* The name is borrowed from `arguments`, as an operation may delete it from the call's copy. */
+    struct tenant_call call = { tenant,
+                                json_string_value(json_object_get(arguments, "name")),
+                                arguments ? json_deep_copy(arguments) : json_object(),
+                                true,
+                                OUTPUT_MAX_BYTES,
+                                cancel_fd };
     int r = check_arguments(&call, schema);
     json_t *result = result_of(&call, r < 0 ? r : tenant_run(&call, chosen));
     call_free(&call);

@@ -1,13 +1,15 @@
-/* Becomes hushbox-serve, with the same arguments. */
-#include "cli/cli.h"
+#include "cli/services.h"
+
+#include "cli/print.h"
 
 #include <errno.h>
 
 int service_enter(char **argv)
 {
-    return become_helper("hushbox-serve", argv);
+    return command_exec_helper("hushbox-serve", argv);
 }
 
+/* Never reached: service_enter() returns only if it fails. */
 int service_mcp(struct invocation *invocation)
 {
     return finish(invocation, -ENOSYS);

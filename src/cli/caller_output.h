@@ -11,7 +11,7 @@
 
 #include <sys/types.h>
 
-struct outlet {
+struct caller_output {
     int fd;
     bool is_terminal, is_filtered;
     struct terminal_filter filter;
@@ -21,22 +21,22 @@ struct outlet {
 };
 
 /* Reads the locale, so it comes before the environment is wiped. */
-void outlet_open(struct outlet *outlet, int fd, bool is_raw);
-void outlet_free(struct outlet *outlet);
-/* Whether what is written to the two ends up in one place. */
-bool outlet_is_shared(int fd, int other_fd);
+void caller_output_open(struct caller_output *output, int fd, bool is_raw);
+void caller_output_free(struct caller_output *output);
+/* Whether what is written to the two descriptors ends up in one place. */
+bool caller_output_is_shared(int fd, int other_fd);
 
-static inline bool outlet_is_behind(const struct outlet *outlet)
+static inline bool caller_output_is_behind(const struct caller_output *output)
 {
-    return buf_len(&outlet->queue) > 0;
+    return buf_len(&output->queue) > 0;
 }
 
 /* Writes the queue, and then as many of the guest's bytes as the reader takes in a moment. Returns how many. */
-size_t outlet_write(struct outlet *outlet, struct span guests_bytes);
+size_t caller_output_write(struct caller_output *output, struct span guests_bytes);
 /* Queues one line of hushbox's. */
-void outlet_say(struct outlet *outlet, const char *line);
-/* Has the filter follow the terminal's size, and whether it is raw. */
-void outlet_look(struct outlet *outlet);
+void caller_output_say(struct caller_output *output, const char *line);
+/* Has the filter follow the terminal's size, and whether the terminal is raw. */
+void caller_output_refresh(struct caller_output *output);
 
 /* As read() and write(), but these give up after a moment, with EINTR or a part. Safe in a signal handler. */
 ssize_t read_briefly(int fd, void *bytes, size_t len);

@@ -1,8 +1,4 @@
-/* Turns a call's arguments into a spec. What a tenant may ask for is the library's to judge. */
-#include "serve/service.h"
-
-#include <errno.h>
-#include <string.h>
+#include "serve/call_spec.h"
 
 static void hear(void *call, const struct hushbox_event *event)
 {
@@ -10,7 +6,7 @@ static void hear(void *call, const struct hushbox_event *event)
         call_add_notice(call, event->message);
 }
 
-static int begin(struct call *call, unsigned grant_flags, struct hushbox_spec **out)
+static int begin(struct tenant_call *call, unsigned grant_flags, struct hushbox_spec **out)
 {
     int r = hushbox_spec_new(out, &call->error);
 
@@ -20,17 +16,17 @@ static int begin(struct call *call, unsigned grant_flags, struct hushbox_spec **
     return hushbox_spec_set_grant(*out, call->tenant->service->grant, grant_flags, &call->error);
 }
 
-int request_text(struct call *call, const char *key, bool is_required, const char **out)
+int call_get_text(struct tenant_call *call, const char *key, bool is_required, const char **out)
 {
     const json_t *value = json_object_get(call->arguments, key);
 
     *out = json_string_value(value);
     if (!*out && (is_required || (value && !json_is_null(value))))
-        return fail(&call->error, -EINVAL, "'%s' takes text%s", key, is_required ? ", and is required" : "");
+        return call_fail(call, -EINVAL, "'%s' takes text%s", key, is_required ? ", and is required" : "");
     return 0;
 }
 
-static int give_all(struct call *call, json_t *values, struct hushbox_spec *spec)
+static int give_all(struct tenant_call *call, json_t *values, struct hushbox_spec *spec)
 {
     const char *name;
     json_t *value;
@@ -39,18 +35,18 @@ static int give_all(struct call *call, json_t *values, struct hushbox_spec *spec
     json_object_foreach (values, name, value)
         if (r == 0)
             r = json_is_string(value) ? hushbox_spec_give(spec, name, json_string_value(value), &call->error)
-                                      : fail(&call->error, -EINVAL, "each value is text; put it in quotes");
+                                      : call_fail(call, -EINVAL, "each value is text; put it in quotes");
     return r;
 }
 
-/* Given, and not set: so they are never stored. */
-static int give_variables(struct call *call, json_t *variables, struct hushbox_spec *spec)
+/* The values go through hushbox_spec_give(), and only the names into the options, so no value is ever stored. */
+static int give_variables(struct tenant_call *call, json_t *variables, struct hushbox_spec *spec)
 {
     const char *name;
     json_t *value;
     int r = !variables || json_is_object(variables)
                 ? give_all(call, variables, spec)
-                : fail(&call->error, -EINVAL, "'env' is an object of names and values");
+                : call_fail(call, -EINVAL, "'env' is an object of names and values");
 
     json_object_foreach (variables, name, value)
         if (r == 0)
@@ -59,7 +55,7 @@ static int give_variables(struct call *call, json_t *variables, struct hushbox_s
 }
 
 /* Takes out of "secrets" what a config file cannot say: the operator's by name alone, and values. */
-static int sort_secrets(struct call *call, json_t *keys, json_t *values, struct hushbox_spec *spec)
+static int sort_secrets(struct tenant_call *call, json_t *keys, json_t *values, struct hushbox_spec *spec)
 {
     json_t *secrets = json_object_get(keys, "secrets"), *secret;
     const char *name;
@@ -75,23 +71,23 @@ static int sort_secrets(struct call *call, json_t *keys, json_t *values, struct 
         bool is_mounted = json_is_true(json_object_get(secret, "mount"));
 
         if (r == 0 && value && json_object_set(values, name, value) < 0)
-            r = fail(&call->error, -ENOMEM, "out of memory");
+            r = call_no_memory(call);
         json_object_del(secret, "value");
         json_object_del(secret, "mount");
         if (r < 0 || !(json_is_null(secret) || (json_is_object(secret) && json_object_size(secret) == 0)))
             continue;
         r = is_mounted ? hushbox_spec_set(spec, "mount-secret", name, &call->error)
-            : value    ? fail(&call->error, -EINVAL, "a secret with a value needs its hosts; add \"for\": [HOST]")
+            : value    ? call_fail(call, -EINVAL, "a secret with a value needs its hosts; add \"for\": [HOST]")
                        : hushbox_spec_take_secret(spec, name, &call->error);
         json_object_del(secrets, name);
     }
     return r;
 }
 
-static int load(struct call *call, const json_t *keys, struct hushbox_spec *spec)
+static int load(struct tenant_call *call, const json_t *keys, struct hushbox_spec *spec)
 {
     char *text = json_dumps(keys, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12)), *message = call->error.message;
-    int r = text ? hushbox_spec_load(spec, text, &call->error) : fail(&call->error, -ENOMEM, "out of memory");
+    int r = text ? hushbox_spec_load(spec, text, &call->error) : call_no_memory(call);
 
     wipe_and_free(text);
     if (r < 0 && strncmp(message, "line 1: ", strlen("line 1: ")) == 0)
@@ -99,7 +95,7 @@ static int load(struct call *call, const json_t *keys, struct hushbox_spec *spec
     return r;
 }
 
-int request_sandbox(struct call *call, json_t *keys, json_t *values, struct hushbox_spec **out)
+int call_spec_for_sandbox(struct tenant_call *call, json_t *keys, json_t *values, struct hushbox_spec **out)
 {
     unsigned flags = (json_object_get(keys, "allow") ? 0 : HUSHBOX_ALL_RULES) |
                      (json_object_get(keys, "secrets") ? 0 : HUSHBOX_ALL_SECRETS);
@@ -121,7 +117,7 @@ int request_sandbox(struct call *call, json_t *keys, json_t *values, struct hush
     return hushbox_spec_set(*out, "from", snapshot.text, &call->error);
 }
 
-int request_set_command(struct call *call, json_t *argv, struct hushbox_spec *spec)
+int call_spec_set_command(struct tenant_call *call, json_t *argv, struct hushbox_spec *spec)
 {
     size_t count = json_array_size(argv), at = 0;
     const char **words = calloc(count + 1, sizeof(*words));
@@ -131,14 +127,14 @@ int request_set_command(struct call *call, json_t *argv, struct hushbox_spec *sp
 
     int r = count && at == count
                 ? hushbox_spec_set_command(spec, words, &call->error)
-                : fail(&call->error, -EINVAL, "'argv' is a list of words, as in [\"sh\", \"-c\", \"echo hello\"]");
+                : call_fail(call, -EINVAL, "'argv' is a list of words, as in [\"sh\", \"-c\", \"echo hello\"]");
     free(words);
     return r;
 }
 
-int request_exec(struct call *call, struct hushbox_spec **out)
+int call_spec_for_exec(struct tenant_call *call, struct hushbox_spec **out)
 {
-    AUTO_JSON *keys = json_copy(call->arguments);
+    json_auto_t *keys = json_copy(call->arguments);
     int r;
 
     json_object_del(keys, "argv");
@@ -146,13 +142,13 @@ int request_exec(struct call *call, struct hushbox_spec **out)
     json_object_del(keys, "stdin");
     json_object_del(keys, "stream");
     if ((r = begin(call, 0, out)) < 0 ||
-        (r = request_set_command(call, json_object_get(call->arguments, "argv"), *out)) < 0 ||
+        (r = call_spec_set_command(call, json_object_get(call->arguments, "argv"), *out)) < 0 ||
         (r = give_variables(call, json_object_get(call->arguments, "env"), *out)) < 0)
         return r;
     return keys && json_object_size(keys) == 0 ? 0 : load(call, keys, *out);
 }
 
-int request_start(struct call *call, json_t *values, struct hushbox_spec **out)
+int call_spec_for_start(struct tenant_call *call, json_t *values, struct hushbox_spec **out)
 {
     json_t *secrets = json_object_get(call->arguments, "secrets"), *secret;
     const char *name;
@@ -161,10 +157,9 @@ int request_start(struct call *call, json_t *values, struct hushbox_spec **out)
     json_object_foreach (secrets, name, secret)
         r = json_object_set(values, name, json_object_get(secret, "value")) < 0 ? -EINVAL : r;
     if (r < 0)
-        return fail(&call->error, r,
-                    "a start takes only values, as in {\"secrets\": {\"NAME\": {\"value\": \"...\"}}}");
-    /* They are kept, and add up from start to start. */
+        return call_fail(call, r, "a start takes only values, as in {\"secrets\": {\"NAME\": {\"value\": \"...\"}}}");
+    /* The values are kept, and add up from start to start. */
     if (json_object_size(values) > JSON_MAX_VALUES || json_dumpb(values, NULL, 0, JSON_COMPACT) > REQUEST_MAX_BYTES)
-        return fail(&call->error, -E2BIG, "the sandbox has been given too many values; make a new one");
+        return call_fail(call, -E2BIG, "the sandbox has been given too many values; make a new one");
     return (r = begin(call, 0, out)) < 0 ? r : give_all(call, values, *out);
 }

@@ -1,11 +1,7 @@
-/* Follows a command for a caller that is not at its streams. */
-#include "serve/service.h"
+#include "serve/follow.h"
 
-#include <errno.h>
 #include <poll.h>
-#include <string.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #define CHUNK_BYTES (64 * KIB)
 #define UNFINISHED_MAX_BYTES 3
@@ -18,14 +14,14 @@ enum {
 
 static const char *const stream_names[] = { "stdin", "stdout", "stderr" };
 
-/* Either returns false to give up. */
+/* Where a command's output and notices go. Either callback returns false to give up. */
 struct follower {
     bool (*take_output)(struct follower *follower, int stream, const char *bytes, size_t len);
     bool (*take_notice)(struct follower *follower, const char *message);
-    struct call *call;
+    struct tenant_call *call;
 };
 
-/* Its start and its end, where errors are. */
+/* The start and the end of a long stream, where errors are. */
 struct excerpt {
     char *head;
     size_t half;
@@ -44,13 +40,6 @@ struct streamer {
     size_t unfinished_len[3];
 };
 
-static void end_stream(struct pollfd *wait)
-{
-    if (wait->fd >= 0)
-        close(wait->fd);
-    wait->fd = -1;
-}
-
 static void feed(struct pollfd *wait, const char **input, size_t *len)
 {
     ssize_t n = *len ? send(wait->fd, *input, *len, MSG_DONTWAIT | MSG_NOSIGNAL) : 0;
@@ -59,8 +48,8 @@ static void feed(struct pollfd *wait, const char **input, size_t *len)
         *input += n;
         *len -= (size_t)n;
     }
-    if (*len == 0 || (n < 0 && errno != EAGAIN && errno != EINTR))
-        end_stream(wait);
+    if (*len == 0 || (n < 0 && !errno_is_transient(errno)))
+        fd_close(&wait->fd);
 }
 
 static bool drain(struct follower *follower, struct pollfd *wait, int stream)
@@ -68,10 +57,10 @@ static bool drain(struct follower *follower, struct pollfd *wait, int stream)
     char chunk[CHUNK_BYTES];
     ssize_t n = recv(wait->fd, chunk, sizeof(chunk), MSG_DONTWAIT);
 
-    if (n < 0 && (errno == EAGAIN || errno == EINTR))
+    if (n < 0 && errno_is_transient(errno))
         return true;
     if (n <= 0)
-        end_stream(wait);
+        fd_close(&wait->fd);
     return follower->take_output(follower, stream, chunk, n > 0 ? (size_t)n : 0);
 }
 
@@ -109,10 +98,10 @@ static json_t *follow(struct follower *follower, struct hushbox_process *process
     json_t *end = goes_on && event
                       ? json_pack("{siss}", "exit_code", event->exit_code, "reason", hushbox_reason_name(event->reason))
                       : NULL;
-    /* First, so that a command that still runs is killed, and does not finish as its streams end. */
+    /* Before the streams are closed, so that a command that still runs is killed, and does not finish at their end. */
     hushbox_process_free(process);
     for (int i = STDIN_FILENO; i <= STDERR_FILENO; i++)
-        end_stream(&waits[i]);
+        fd_close(&waits[i].fd);
     return end;
 }
 
@@ -126,8 +115,7 @@ static bool gather_output(struct follower *follower, int stream, const char *byt
         bool in_head = excerpt->total < excerpt->half;
         size_t at = in_head ? excerpt->total : excerpt->half + excerpt->total % excerpt->half;
 
-        n = (in_head ? excerpt->half : 2 * excerpt->half) - at;
-        n = n < len ? n : len;
+        n = MIN((in_head ? excerpt->half : 2 * excerpt->half) - at, len);
         memcpy(excerpt->head + at, bytes, n);
     }
     return true;
@@ -142,26 +130,19 @@ static bool gather_notice(struct follower *follower, const char *message)
 /* Past its head, the excerpt is a ring. */
 static json_t *excerpt_text(const struct excerpt *excerpt)
 {
-    size_t half = excerpt->half, oldest = excerpt->total % half, len = 0;
-    char *bytes = NULL;
+    size_t half = excerpt->half, oldest = excerpt->total % half;
+    AUTO_BUF struct buf out = { 0 };
 
     if (excerpt->total <= 2 * half)
-        return json_text(excerpt->head, excerpt->total, NULL);
-
-    FILE *out = open_memstream(&bytes, &len);
-    if (!out)
-        return NULL;
-    fwrite(excerpt->head, 1, half, out);
-    fprintf(out, "\n[hushbox: %llu bytes were cut here]\n", (unsigned long long)(excerpt->total - 2 * half));
-    fwrite(excerpt->head + half + oldest, 1, half - oldest, out);
-    fwrite(excerpt->head + half, 1, oldest, out);
-
-    json_t *text = fclose(out) == 0 ? json_text(bytes, len, NULL) : NULL;
-    free(bytes);
-    return text;
+        return parse_text(span_make(excerpt->head, excerpt->total), NULL);
+    buf_add(&out, span_make(excerpt->head, half));
+    buf_printf(&out, "\n[hushbox: %llu bytes were cut here]\n", (unsigned long long)(excerpt->total - 2 * half));
+    buf_add(&out, span_make(excerpt->head + half + oldest, half - oldest));
+    buf_add(&out, span_make(excerpt->head + half, oldest));
+    return out.failed ? NULL : parse_text(buf_span(&out), NULL);
 }
 
-int output_gather(struct call *call, struct hushbox_process *process)
+int follow_gather(struct tenant_call *call, struct hushbox_process *process)
 {
     struct gatherer gatherer = { { gather_output, gather_notice, call } };
     bool is_cut = false;
@@ -177,30 +158,8 @@ int output_gather(struct call *call, struct hushbox_process *process)
     }
     failures |= json_object_set_new(call->result, "truncated", json_boolean(is_cut));
     failures |= json_object_set(call->result, "notices", call->notices);
-    return failures ? fail(&call->error, -ECANCELED, "the command was ended, as its caller has gone or memory is short")
+    return failures ? call_fail(call, -ECANCELED, "the command was ended, as its caller has gone or memory is short")
                     : 0;
-}
-
-bool send_all(int fd, const void *bytes, size_t len)
-{
-    for (ssize_t n; len; bytes = (const char *)bytes + n, len -= (size_t)n)
-        while ((n = write(fd, bytes, len)) < 0)
-            if (errno != EINTR)
-                return false;
-    return true;
-}
-
-bool send_line(int fd, const json_t *value)
-{
-    char *text = json_dumps(value, JSON_COMPACT);
-    size_t len = text ? strlen(text) : 0;
-
-    if (text)
-        text[len] = '\n';
-
-    bool is_sent = text && send_all(fd, text, len + 1);
-    wipe_and_free(text);
-    return is_sent;
 }
 
 static bool stream_output(struct follower *follower, int stream, const char *bytes, size_t len)
@@ -212,24 +171,24 @@ static bool stream_output(struct follower *follower, int stream, const char *byt
     memcpy(mempcpy(joined, streamer->unfinished[stream], *left), bytes, len);
     *left = 0;
 
-    AUTO_JSON *line =
-        json_pack("{ssso}", "event", stream_names[stream], "data", json_text(joined, total, len ? left : NULL));
+    json_auto_t *line = json_pack("{ssso}", "event", stream_names[stream], "data",
+                                  parse_text(span_make(joined, total), len ? left : NULL));
     memcpy(streamer->unfinished[stream], joined + total - *left, *left);
-    return total == *left || send_line(streamer->fd, line);
+    return total == *left || service_send_line(streamer->fd, line);
 }
 
 static bool stream_notice(struct follower *follower, const char *message)
 {
-    AUTO_JSON *line = json_pack("{ssso}", "event", "notice", "message", json_text(message, strlen(message), NULL));
+    json_auto_t *line = json_pack("{ssso}", "event", "notice", "message", parse_text(span_of(message), NULL));
 
-    return send_line(((struct streamer *)follower)->fd, line);
+    return service_send_line(((struct streamer *)follower)->fd, line);
 }
 
-void output_stream(struct call *call, struct hushbox_process *process, int fd)
+void follow_stream(struct tenant_call *call, struct hushbox_process *process, int fd)
 {
     struct streamer streamer = { { stream_output, stream_notice, call }, fd };
-    AUTO_JSON *end = follow(&streamer.follower, process);
+    json_auto_t *end = follow(&streamer.follower, process);
 
     if (json_object_set_new(end, "event", json_string("ended")) == 0)
-        send_line(fd, end);
+        service_send_line(fd, end);
 }

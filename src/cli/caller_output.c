@@ -1,4 +1,4 @@
-#include "cli/outlet.h"
+#include "cli/caller_output.h"
 
 #include <limits.h>
 #include <poll.h>
@@ -10,11 +10,11 @@
 #include <unistd.h>
 
 #define MOMENT_NS 100000000L
-/* Nobody else sends this one, and by default it is ignored. */
+/* Nobody else sends SIGURG, and by default it is ignored. */
 #define TIMER_SIGNAL SIGURG
-/* Of a guest's bytes, filtered at once. Few, since even a slow terminal has to take them before it can be reset. */
+/* How much of a guest's output is filtered at once: a slow terminal must take it all before it can be reset. */
 #define PIECE_BYTES (4 * KIB)
-/* A guest can cause lines without end. Past this, those that nobody reads are dropped. */
+/* A guest can cause notices without end. Once this much is unread, further ones are dropped. */
 #define QUEUE_MAX_BYTES (1 * MIB)
 
 static timer_t timer;
@@ -37,7 +37,7 @@ static void make_timer(void)
                       sigprocmask(SIG_UNBLOCK, &only, NULL) == 0 && timer_create(CLOCK_MONOTONIC, &event, &timer) == 0);
 }
 
-/* It repeats, as the first signal may come before the call has begun. */
+/* The timer repeats, as the first signal may come before the call has begun. */
 static void set_timer(long period_ns)
 {
     struct itimerspec times = { .it_interval.tv_nsec = period_ns, .it_value.tv_nsec = period_ns };
@@ -80,22 +80,22 @@ static bool has_eight_bit_locale(void)
     return (span_has(locale, '.') || span_ends(locale, "@euro")) && !span_contains_nocase(locale, "utf");
 }
 
-void outlet_open(struct outlet *outlet, int fd, bool is_raw)
+void caller_output_open(struct caller_output *output, int fd, bool is_raw)
 {
-    *outlet = (struct outlet){ .fd = fd, .is_terminal = isatty(fd) };
-    outlet->is_filtered = outlet->is_terminal && !is_raw;
-    outlet->filter.lexer.is_eight_bit = has_eight_bit_locale();
-    outlet_look(outlet);
+    *output = (struct caller_output){ .fd = fd, .is_terminal = isatty(fd) };
+    output->is_filtered = output->is_terminal && !is_raw;
+    output->filter.lexer.is_eight_bit = has_eight_bit_locale();
+    caller_output_refresh(output);
     make_timer();
 }
 
-void outlet_free(struct outlet *outlet)
+void caller_output_free(struct caller_output *output)
 {
-    terminal_filter_free(&outlet->filter);
-    buf_free(&outlet->queue);
+    terminal_filter_free(&output->filter);
+    buf_free(&output->queue);
 }
 
-bool outlet_is_shared(int fd, int other_fd)
+bool caller_output_is_shared(int fd, int other_fd)
 {
     struct stat first, second;
     unsigned device, other_device;
@@ -108,58 +108,58 @@ bool outlet_is_shared(int fd, int other_fd)
            ioctl(other_fd, TIOCGDEV, &other_device) == 0 && device == other_device;
 }
 
-void outlet_look(struct outlet *outlet)
+void caller_output_refresh(struct caller_output *output)
 {
     struct winsize size;
     struct termios modes;
 
-    if (outlet->is_terminal && ioctl(outlet->fd, TIOCGWINSZ, &size) == 0)
-        terminal_filter_resize(&outlet->filter, size.ws_row, size.ws_col);
-    if (outlet->is_terminal && tcgetattr(outlet->fd, &modes) == 0)
-        outlet->filter.needs_cr = !(modes.c_oflag & OPOST);
+    if (output->is_terminal && ioctl(output->fd, TIOCGWINSZ, &size) == 0)
+        terminal_filter_resize(&output->filter, size.ws_row, size.ws_col);
+    if (output->is_terminal && tcgetattr(output->fd, &modes) == 0)
+        output->filter.needs_cr = !(modes.c_oflag & OPOST);
 }
 
-static size_t write_some(struct outlet *outlet, struct span bytes)
+static size_t write_some(struct caller_output *output, struct span bytes)
 {
-    ssize_t n = bytes.len && !outlet->failure ? write_briefly(outlet->fd, bytes) : 0;
+    ssize_t n = bytes.len && !output->failure ? write_briefly(output->fd, bytes) : 0;
 
     if (n < 0 && errno != EINTR && errno != EAGAIN)
-        outlet->failure = errno;
-    return outlet->failure ? bytes.len : (size_t)MAX(n, 0);
+        output->failure = errno;
+    return output->failure ? bytes.len : (size_t)MAX(n, 0);
 }
 
-static void write_queue(struct outlet *outlet)
+static void write_queue(struct caller_output *output)
 {
     /* What a failed allocation leaves may end within a sequence. */
-    if (outlet->queue.failed && !outlet->failure)
-        outlet->failure = ENOMEM;
-    buf_consume(&outlet->queue, write_some(outlet, buf_span(&outlet->queue)));
+    if (output->queue.failed && !output->failure)
+        output->failure = ENOMEM;
+    buf_consume(&output->queue, write_some(output, buf_span(&output->queue)));
 }
 
-size_t outlet_write(struct outlet *outlet, struct span guests_bytes)
+size_t caller_output_write(struct caller_output *output, struct span guests_bytes)
 {
     struct span piece = span_head(guests_bytes, PIECE_BYTES);
 
-    write_queue(outlet);
-    if (outlet_is_behind(outlet))
+    write_queue(output);
+    if (caller_output_is_behind(output))
         return 0;
 
-    size_t taken = outlet->is_filtered ? piece.len : write_some(outlet, guests_bytes);
-    if (outlet->is_filtered) {
-        terminal_filter_pass(&outlet->filter, piece, &outlet->queue);
-        write_queue(outlet);
+    size_t taken = output->is_filtered ? piece.len : write_some(output, guests_bytes);
+    if (output->is_filtered) {
+        terminal_filter_pass(&output->filter, piece, &output->queue);
+        write_queue(output);
     }
-    outlet->has_lost_output |= outlet->failure && guests_bytes.len;
+    output->has_lost_output |= output->failure && guests_bytes.len;
     return taken;
 }
 
-void outlet_say(struct outlet *outlet, const char *line)
+void caller_output_say(struct caller_output *output, const char *line)
 {
-    if (!line[0] || buf_len(&outlet->queue) > QUEUE_MAX_BYTES)
+    if (!line[0] || buf_len(&output->queue) > QUEUE_MAX_BYTES)
         return;
-    outlet_look(outlet);
-    if (outlet->is_filtered)
-        terminal_filter_say(&outlet->filter, span_of(line), &outlet->queue);
+    caller_output_refresh(output);
+    if (output->is_filtered)
+        terminal_filter_say(&output->filter, span_of(line), &output->queue);
     else
-        buf_printf(&outlet->queue, "%s%s", line, outlet->filter.needs_cr ? "\r\n" : "\n");
+        buf_printf(&output->queue, "%s%s", line, output->filter.needs_cr ? "\r\n" : "\n");
 }

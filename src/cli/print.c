@@ -1,17 +1,14 @@
-/* Results, errors, notices and progress bars. */
-#include "cli/cli.h"
+#include "cli/print.h"
 
-#include <errno.h>
+#include "base/json_writer.h"
+
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define BARS_MAX 12
 #define BAR_COLUMNS 30
-#define MIB 1048576.0
 
 /* The bars that are on the screen, the lowest last. */
 static struct {
@@ -23,65 +20,57 @@ static int output_errno;
 
 int report_fd = -1;
 
-/* Messages are plain text already, so two characters are all that JSON needs escaped. */
-static void format_report(const char *event, const char *more, const char *message, char *line)
+/* `code` is negative for an error, and otherwise 0. Messages are plain text already. */
+static void format_report(const struct hushbox_event *event, int code, struct buf *line)
 {
-    char escaped[2 * sizeof(struct hushbox_error)];
-    size_t len = 0;
-
-    for (; *message && len + 2 < sizeof(escaped); message++) {
-        if (*message == '"' || *message == '\\')
-            escaped[len++] = '\\';
-        escaped[len++] = *message;
-    }
-    snprintf(line, EVENT_LINE_MAX_BYTES, "{\"event\": \"%s\"%s, \"message\": \"%.*s\"}", event, more, (int)len,
-             escaped);
-}
-
-void format_event(const struct hushbox_event *event, char *line)
-{
+    struct json_writer json = { line, .keeps_utf8 = true };
     const char *kind = event->kind == HUSHBOX_EVENT_ENDED     ? "ended"
                        : event->kind == HUSHBOX_EVENT_WARNING ? "warning"
                                                               : "notice";
-    char more[64] = "";
 
-    line[0] = '\0';
-    if (event->kind == HUSHBOX_EVENT_ENDED)
-        snprintf(more, sizeof(more), ", \"exit_code\": %d, \"reason\": \"%s\"", event->exit_code,
-                 hushbox_reason_name(event->reason));
-    if (report_fd >= 0)
-        format_report(kind, more, event->message, line);
-    else if (event->message[0])
-        snprintf(line, EVENT_LINE_MAX_BYTES, "hushbox: %s", event->message);
+    json_begin_object(&json, NULL);
+    json_add_string(&json, "event", code ? "error" : kind);
+    if (code)
+        json_add_string(&json, "code", hushbox_error_code(code));
+    if (event->kind == HUSHBOX_EVENT_ENDED) {
+        json_add_int(&json, "exit_code", event->exit_code);
+        json_add_string(&json, "reason", hushbox_reason_name(event->reason));
+    }
+    json_add_string(&json, "message", event->message);
+    json_end(&json);
+    buf_truncate(line, line->failed ? 0 : buf_len(line) - strlen("\n"));
 }
 
-static void print_line(const char *line)
+void format_event(const struct hushbox_event *event, struct buf *line)
 {
     if (report_fd >= 0)
-        dprintf(report_fd, "%s\n", line);
-    else if (line[0])
-        fprintf(stderr, "%s\n", line);
+        format_report(event, 0, line);
+    else if (event->message[0])
+        buf_printf(line, "hushbox: %s", event->message);
+}
+
+/* Without memory for the JSON, the message still reaches stderr. */
+static void print_line(const struct hushbox_event *event, int code)
+{
+    AUTO_BUF struct buf line = { 0 };
+
+    if (report_fd >= 0)
+        format_report(event, code, &line);
+    if (buf_len(&line))
+        dprintf(report_fd, "%s\n", buf_string(&line));
+    else if (event->message[0])
+        fprintf(stderr, "hushbox: %s\n", event->message);
     bar_count = 0;
 }
 
 void say(const struct hushbox_event *event)
 {
-    char line[EVENT_LINE_MAX_BYTES];
-
-    format_event(event, line);
-    print_line(line);
+    print_line(event, 0);
 }
 
 static int fail(int r, const char *message)
 {
-    char more[64], line[EVENT_LINE_MAX_BYTES];
-
-    snprintf(more, sizeof(more), ", \"code\": \"%s\"", hushbox_error_code(r));
-    if (report_fd >= 0)
-        format_report("error", more, message, line);
-    else
-        format_event(&(struct hushbox_event){ HUSHBOX_EVENT_WARNING, message }, line);
-    print_line(line);
+    print_line(&(struct hushbox_event){ HUSHBOX_EVENT_WARNING, message }, r);
     return HUSHBOX_EXIT_REFUSED;
 }
 
@@ -96,7 +85,7 @@ int refuse(const char *format, ...)
     return fail(-EINVAL, message);
 }
 
-bool print_now(FILE *file, const void *bytes, size_t len)
+static bool print_now(FILE *file, const void *bytes, size_t len)
 {
     if (!output_errno && (fwrite(bytes, 1, len, file) != len || fflush(file) != 0))
         output_errno = errno;
@@ -112,25 +101,14 @@ int print_bytes(void *context, int stream, const void *bytes, size_t len)
     return !print_now(stream == STDERR_FILENO ? stderr : stdout, bytes, len);
 }
 
-int finish(const struct invocation *invocation, int r)
+int finish(struct invocation *invocation, int r)
 {
-    if (!print_now(stdout, "", 0) || ferror(stdout))
+    AUTO_FREE char *text = TAKE(invocation->text);
+    struct span result = span_of(r >= 0 ? text : NULL);
+
+    if (!print_now(stdout, result.data, result.len) || ferror(stdout))
         return refuse("cannot write the output: %s", strerror(output_errno ? output_errno : EIO));
     return r < 0 ? fail(r, invocation->error.message) : EXIT_SUCCESS;
-}
-
-int print_and_free(int r, char **text)
-{
-    if (r >= 0)
-        print_now(stdout, *text, strlen(*text));
-    free(*text);
-    *text = NULL;
-    return r;
-}
-
-int finish_with_text(const struct invocation *invocation, int r, char **text)
-{
-    return finish(invocation, print_and_free(r, text));
 }
 
 static void draw_bar(const struct hushbox_event *event, bool is_done)
@@ -152,7 +130,7 @@ static void draw_bar(const struct hushbox_event *event, bool is_done)
     snprintf(bars[at].label, sizeof(bars[at].label), "%s", event->message);
     bars[at].is_done = is_done;
     fprintf(stderr, "\x1b[%dA\r%-23s [%-*.*s] %7.1f MiB\x1b[K\x1b[%dB\r", bar_count - at, bars[at].label, BAR_COLUMNS,
-            filled, full, (double)event->done_bytes / MIB, bar_count - at);
+            filled, full, (double)event->done_bytes / (double)MIB, bar_count - at);
 }
 
 void print_event(void *context, const struct hushbox_event *event)
@@ -168,5 +146,5 @@ void print_event(void *context, const struct hushbox_event *event)
     else if (report_fd < 0 && isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0))
         draw_bar(event, is_done);
     else if (report_fd < 0 && is_done)
-        fprintf(stderr, "hushbox: %s: %.1f MiB done\n", event->message, (double)event->done_bytes / MIB);
+        fprintf(stderr, "hushbox: %s: %.1f MiB done\n", event->message, (double)event->done_bytes / (double)MIB);
 }
