@@ -1,14 +1,14 @@
 #include "base/account.h"
 
-/* The highest is the kernel's "no change". */
+/* UINT32_MAX itself means "no change" to the kernel. */
 #define ID_MAX (UINT32_MAX - 1)
 
-struct line {
+struct account_line {
     struct span fields[6];
     uint64_t id;
 };
 
-static bool next_line(struct span *text, struct line *out)
+static bool next_line(struct span *text, struct account_line *out)
 {
     while (text->len) {
         struct span rest = span_next(text, '\n');
@@ -21,8 +21,8 @@ static bool next_line(struct span *text, struct line *out)
     return false;
 }
 
-/* A number needs no line. */
-static bool find_line(struct span wanted, struct span text, struct line *out)
+/* A numeric id is valid even if no line has it, and so is "root". */
+static bool find_line(struct span wanted, struct span text, struct account_line *out)
 {
     uint64_t number = 0;
     bool is_number = span_to_number(wanted, ID_MAX, &number);
@@ -30,13 +30,13 @@ static bool find_line(struct span wanted, struct span text, struct line *out)
     while (next_line(&text, out))
         if (is_number ? out->id == number : span_equal(out->fields[0], wanted))
             return true;
-    *out = (struct line){ .id = number };
+    *out = (struct account_line){ .id = number };
     return is_number || span_is(wanted, "root");
 }
 
 static void add_memberships(struct span groups, struct account *account)
 {
-    for (struct line line; account->name.len && next_line(&groups, &line);)
+    for (struct account_line line; account->name.len && next_line(&groups, &line);)
         while (line.fields[3].len && account->group_count < ACCOUNT_MAX_GROUPS)
             if (span_equal(span_next(&line.fields[3], ','), account->name))
                 account->groups[account->group_count++] = (uint32_t)line.id;
@@ -45,7 +45,7 @@ static void add_memberships(struct span groups, struct account *account)
 bool account_find(struct span wanted, struct span passwd, struct span groups, struct account *out)
 {
     struct span group = wanted, user = span_next(&group, ':');
-    struct line line;
+    struct account_line line;
     uint64_t gid = 0;
 
     if (!find_line(user.len ? user : SPAN("0"), passwd, &line))

@@ -24,7 +24,7 @@ static bool make_room(struct buf *buf, size_t len)
 
     if (len > BUF_MAX_BYTES - held)
         return false;
-    /* Slide down only when that frees as much as it moves, which keeps a long queue linear. */
+    /* Move the bytes to the front only if more room is freed than bytes are moved, which keeps a long queue linear. */
     if (held + len < buf->capacity && buf->start >= held) {
         memmove(buf->memory, buf->memory + buf->start, held);
     } else {

@@ -1,3 +1,4 @@
+/* Time in milliseconds: monotonic for deadlines, and of the day for records. */
 #pragma once
 
 #include <stdbool.h>

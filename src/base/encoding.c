@@ -1,5 +1,12 @@
 #include "base/encoding.h"
 
+void hex_encode(char *out, struct span bytes)
+{
+    for (size_t i = 0; i < 2 * bytes.len; i++)
+        *out++ = "0123456789abcdef"[(uint8_t)bytes.data[i / 2] >> (i % 2 ? 0 : 4) & 0xf];
+    *out = '\0';
+}
+
 int base64_value(char digit)
 {
     /* One more than the value, so that the rest of the table is zero. */

@@ -1,7 +1,10 @@
-/* Base64, percent and JSON string encodings. */
+/* Hex, base64, percent and JSON string encodings. */
 #pragma once
 
 #include "base/buf.h"
+
+/* Lower case. `out` gets two digits for each byte, and a NUL. */
+void hex_encode(char *out, struct span bytes);
 
 /* The digit's value in the standard or the URL alphabet, or -1. */
 int base64_value(char digit);

@@ -134,20 +134,21 @@ int file_write(int dir_fd, const char *path, struct span bytes)
 
 static int replace(int dir_fd, const char *name, struct span bytes, mode_t mode, bool flushes)
 {
-    AUTO_BUF struct buf draft = { 0 };
+    AUTO_BUF struct buf temp_name = { 0 };
 
-    buf_printf(&draft, "%s.new", name);
-    if (draft.failed)
+    buf_printf(&temp_name, "%s.new", name);
+    if (temp_name.failed)
         return -ENOMEM;
 
-    AUTO_CLOSE int fd = openat(dir_fd, buf_string(&draft), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
+    AUTO_CLOSE int fd =
+        openat(dir_fd, buf_string(&temp_name), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
     int r = fd < 0 ? -errno : fd_write_all(fd, bytes);
     if (r == 0 && flushes && fsync(fd) < 0 && errno != EINVAL)
         r = -errno;
-    if (r == 0 && renameat(dir_fd, buf_string(&draft), dir_fd, name) < 0)
+    if (r == 0 && renameat(dir_fd, buf_string(&temp_name), dir_fd, name) < 0)
         r = -errno;
     if (r < 0)
-        unlinkat(dir_fd, buf_string(&draft), 0);
+        unlinkat(dir_fd, buf_string(&temp_name), 0);
     return r == 0 && flushes ? flush_folder(dir_fd) : r;
 }
 

@@ -26,7 +26,7 @@ static void flush_entries(struct flush *flush)
     flush_free(flush);
 }
 
-/* These hand the data to their server, but only fsync() has the server flush it. */
+/* 9p and FUSE hand the data to their server, but only fsync() has the server flush it. */
 static bool obeys_syncfs(int fd)
 {
     struct statfs status;
@@ -34,7 +34,7 @@ static bool obeys_syncfs(int fd)
     return fstatfs(fd, &status) == 0 && status.f_type != V9FS_MAGIC && status.f_type != FUSE_SUPER_MAGIC;
 }
 
-/* Has the oldest entry of a device stand for the others, as syncfs() reports the failures since that was opened. */
+/* Keeps only a device's oldest entry, as syncfs() reports just the failures since its descriptor was opened. */
 static bool merge_device(struct flush *flush, dev_t device)
 {
     bool has_merged = false;
@@ -85,13 +85,13 @@ void flush_add_folder(struct flush *flush, int dir_fd)
 
     if (fd >= 0)
         flush_add(flush, fd);
-    else if (errno != EACCES) /* one that can only be written to cannot be flushed */
+    else if (errno != EACCES) /* a folder that can only be written to cannot be flushed */
         note(flush, -1);
 }
 
 int flush_wait(struct flush *flush)
 {
-    /* With all their data on its way, the first fsync() commits the journal for the rest. */
+    /* With every file's data on its way, the first fsync() commits the journal for the rest. */
     for (size_t i = 0; i < flush->count && flush->count > 1; i++)
         sync_file_range(flush->entries[i].fd, 0, 0, SYNC_FILE_RANGE_WRITE);
     flush_entries(flush);

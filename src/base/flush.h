@@ -33,8 +33,8 @@ void flush_free(struct flush *flush);
 void flush_add(struct flush *flush, int fd);
 /* The names in a folder. `dir_fd` may be O_PATH. */
 void flush_add_folder(struct flush *flush, int dir_fd);
-/* Leaves it empty. Returns 0 or a negative errno: a full disk may show only here. */
+/* Flushes and empties the list. Returns 0 or a negative errno: a full disk may show only here. */
 int flush_wait(struct flush *flush);
 
-/* Both at once, for one folder. */
+/* flush_add_folder() and flush_wait(), for one folder. */
 int flush_folder(int dir_fd);

@@ -19,7 +19,7 @@ static int plan_descriptors(posix_spawn_file_actions_t *actions, const struct pr
 {
     int count = (int)COUNT(plan->fds), spare = count, r = 0;
 
-    /* By way of spare numbers, since a source may itself be among the targets. */
+    /* Each descriptor goes by way of a spare number, since its present number may be another's target. */
     for (int i = 0; i < count; i++)
         spare = MAX(spare, plan->fds[i] + 1);
     for (int i = 0; i < count && r == 0; i++)
@@ -96,7 +96,7 @@ int process_start_helper(struct process *out, const char *path, int *control_fd,
         return r;
 
     char *const argv[] = { (char *)path_base(path), NULL };
-    /* Helpers print nothing, but their loader may have to. */
+    /* Helpers print nothing, but the dynamic loader needs stderr to name a missing library. */
     int error_fd = fcntl(STDERR_FILENO, F_GETFD) == 0 ? STDERR_FILENO : -1;
     struct process_plan plan = { .path = path, .argv = argv, .fds = { -1, -1, error_fd, theirs }, .new_session = true };
     if ((r = process_start(out, &plan)) < 0)
@@ -142,7 +142,10 @@ static bool find_command_folder(char *out)
     return false;
 }
 
-/* An install, else the build tree, else for a program with the static library the build's prefix or what PATH names. */
+/*
+ * Looks in an install around `here`, then in the build tree. A program that links the static library is in neither, so
+ * the build's prefix and the install that PATH names come next.
+ */
 static bool find_helper_folder(const char *here, char *out)
 {
     char bin[PATH_MAX];

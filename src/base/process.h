@@ -32,7 +32,7 @@ int process_start(struct process *out, const struct process_plan *plan);
 int process_start_bound(struct process *out, const struct process_plan *plan);
 /* Starts one of our own helpers, with an empty environment, and returns our end of its control socket. */
 int process_start_helper(struct process *out, const char *path, int *control_fd, struct error *error);
-/* Reaps it, and returns its wait status: 0 if that went to someone else, or if there is no process. */
+/* Reaps the process, and returns its wait status: 0 if someone else has reaped it, or if there is none. */
 int process_wait(struct process *process);
 int process_kill(struct process *process);
 

@@ -32,6 +32,13 @@ bool address_equal(const struct address *a, const struct address *b)
     return memcmp(a->bytes, b->bytes, sizeof(a->bytes)) == 0;
 }
 
+bool address_is_loopback(const struct address *address)
+{
+    static const struct address six = { .bytes[15] = 1 };
+
+    return address_is_v4(address) ? address->bytes[V4_OFFSET] == IN_LOOPBACKNET : address_equal(address, &six);
+}
+
 static struct span unbracket(struct span text)
 {
     bool bracketed = span_starts(text, "[") && span_ends(text, "]") && span_has(text, ':');

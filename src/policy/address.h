@@ -32,6 +32,7 @@ struct address_text {
 
 struct address address_from_v4(const void *four_bytes);
 bool address_is_v4(const struct address *address);
+bool address_is_loopback(const struct address *address);
 /* The 4 or 16 bytes that go in a packet. */
 struct span address_bytes(const struct address *address);
 bool address_equal(const struct address *a, const struct address *b);

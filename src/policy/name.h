@@ -1,4 +1,4 @@
-/* Host names. One is made canonical once, and that value is what gets matched, dialled and shown. */
+/* Host names. Each is made canonical once, and the canonical form is what gets matched, dialled and shown. */
 #pragma once
 
 #include "policy/address.h"

@@ -124,7 +124,10 @@ static bool has_request(const struct rule *rule, const struct query *query)
            (!rule->has_path || url_path_surely_matches(&rule->path, query->path));
 }
 
-/* Whether a secret's target is narrowed at this destination, and if a request is given, so that it is left out. */
+/*
+ * Whether allow rules narrow a secret's target at this destination. If the query has a request: and none of those rules
+ * covers the request.
+ */
 static bool is_narrowed_away(const struct policy *policy, const struct rule *target, const struct query *query)
 {
     bool is_narrowed = false;
@@ -163,7 +166,10 @@ static void note_near_miss(struct decision *decision, enum cause cause, const st
     }
 }
 
-/* Of two rules that allow it: a named one before `public`, and for a whole connection one that allows it whole. */
+/*
+ * Which of two allowing rules to quote: a named host before `public`, and for a connection a rule with no methods or
+ * path.
+ */
 static bool explains_better(const struct rule *rule, const struct rule *so_far, const struct query *query)
 {
     return !rule_is_http(rule) && (so_far->kind == RULE_PUBLIC || (!query->method && rule_is_http(so_far)));
@@ -293,29 +299,34 @@ static void add_quotable(struct buf *out, struct span text)
     }
 }
 
-static void add_flag(const struct query *query, const char *flag, struct buf *out)
+/* A shell would take the brackets of an IPv6 address for a pattern. */
+static void add_target_for_shell(const struct query *query, struct buf *out)
 {
     AUTO_BUF struct buf target = { 0 };
 
     policy_describe_target(query, true, &target);
+    buf_printf(out, span_has(buf_span(&target), '[') ? "'%s'" : "%s", buf_string(&target));
+}
+
+static void add_flag(const struct query *query, const char *flag, struct buf *out)
+{
     buf_printf(out, "; to allow it, add %s ", flag);
     if (!query->method) {
-        buf_printf(out, span_has(buf_span(&target), '[') ? "'%s'" : "%s", buf_string(&target));
+        add_target_for_shell(query, out);
         return;
     }
     buf_add_char(out, '\'');
     add_quotable(out, span_of(query->method));
-    buf_printf(out, " %s", buf_string(&target));
+    buf_add_char(out, ' ');
+    policy_describe_target(query, true, out);
     add_quotable(out, span_head(buf_span(&query->path->strict), EXPLAIN_MAX_PATH_BYTES));
     buf_add_string(out, buf_len(&query->path->strict) > EXPLAIN_MAX_PATH_BYTES ? "*'" : "'");
 }
 
 void policy_describe_passthrough(const struct query *query, struct buf *out)
 {
-    AUTO_BUF struct buf target = { 0 };
-
-    policy_describe_target(query, true, &target);
-    buf_printf(out, span_has(buf_span(&target), '[') ? "--passthrough '%s'" : "--passthrough %s", buf_string(&target));
+    buf_add_string(out, "--passthrough ");
+    add_target_for_shell(query, out);
 }
 
 static void add_rule(struct buf *out, const char *before, const struct rule *rule, const char *after)
@@ -325,7 +336,7 @@ static void add_rule(struct buf *out, const char *before, const struct rule *rul
     buf_printf(out, "'%s", after);
 }
 
-/* Allowing that one request would get git no further, and would not bind a secret to it. */
+/* Allowing only /info/refs would get git no further, and would bind no secret to the repository. */
 static void add_repository_flag(const struct query *query, const struct rule *rule, struct buf *out)
 {
     struct span path = buf_span(&query->path->strict);

@@ -12,7 +12,10 @@ struct policy {
     struct ranges ranges;
     struct rule *rules;
     size_t rule_count;
-    /* Either has every HTTP request read. The first outlasts the secrets, as a server may still send a value. */
+    /*
+     * With either, every HTTP request is read. has_had_secret outlasts a revocation, as a server may still send the
+     * value.
+     */
     bool has_had_secret, denies_names;
 };
 
@@ -46,7 +49,7 @@ struct decision {
     const struct network *range; /* for CAUSE_PROTECTED and CAUSE_PRIVATE */
     bool per_request;            /* allowed only if each request is put to the policy too */
     bool has_secret;             /* some secret is bound to this destination */
-    bool is_read;                /* if it is HTTPS; either of the two above implies it */
+    bool is_read;                /* TLS is terminated; per_request and has_secret imply this */
     bool is_passed_through;      /* --passthrough keeps it from being read */
 };
 
@@ -64,7 +67,7 @@ static inline bool decision_needs_http(struct decision decision)
 /* `ranges` must be complete first: a rule wholly in a protected range is refused. A refusal changes nothing. */
 int policy_add(struct policy *policy, struct span text, enum rule_role role, struct error *error);
 void policy_free(struct policy *policy);
-/* That check again, for ranges that became known later. */
+/* Refuses a policy with a rule that lies wholly in one of `ranges`, which became known after policy_add(). */
 int policy_check_ranges(const struct policy *policy, const struct ranges *ranges, struct error *error);
 
 struct decision policy_decide(const struct policy *policy, const struct query *query);
@@ -77,7 +80,7 @@ bool policy_terminates(const struct policy *policy);
 
 /* HOST[:PORT] as a rule would name it, without the usual web ports if `shortest`. */
 void policy_describe_target(const struct query *query, bool shortest, struct buf *out);
-/* The flag that would keep it from being read, as in "--passthrough example.com". */
+/* The flag that would keep a destination's traffic from being read, as in "--passthrough example.com". */
 void policy_describe_passthrough(const struct query *query, struct buf *out);
 /* The reason for a decision and, for a refusal, the flag that would allow it. Plain text. */
 void policy_explain(const struct query *query, struct decision decision, struct buf *out);

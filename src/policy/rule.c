@@ -29,7 +29,7 @@ int rule_split(struct span list, struct strv *out)
     return 0;
 }
 
-/* Takes all but the last word off `text`. */
+/* The methods are all the words of `text` but the last. Takes them off `text`. */
 static int parse_methods(struct span *text, struct rule *rule, struct error *error)
 {
     const char *space = text->len ? memrchr(text->data, ' ', text->len) : NULL;

@@ -64,7 +64,7 @@ static inline bool rule_is_by_name(const struct rule *rule)
     return rule->kind == RULE_NAME || rule->kind == RULE_WILDCARD;
 }
 
-/* Whether it takes reading the requests to apply it. */
+/* Whether the gateway must read HTTP requests to apply the rule. */
 static inline bool rule_is_http(const struct rule *rule)
 {
     return rule->methods || rule->has_path;

@@ -24,7 +24,7 @@ static bool share_destinations(const struct rule *a, const struct rule *b)
     return false;
 }
 
-/* By what comes before the first "*" of each. */
+/* Judged by what each rule's path has before its first "*". */
 static bool may_share_paths(const struct rule *a, const struct rule *b)
 {
     struct span left = span_until(buf_span(&a->path.strict), "*"), right = span_until(buf_span(&b->path.strict), "*");
@@ -90,11 +90,11 @@ bool targets_covers(const struct policy *granted, const struct rule *outer, cons
         return false;
     if (!outer->is_narrowed || is_within_narrowing(granted, outer, inner))
         return true;
-    /* With another path, it could be clear of the rules that narrow `outer`. */
+    /* With another path, `inner` could be clear of the rules that narrow `outer`. */
     if (inner->role != ROLE_SECRET || inner->methods ||
         !span_equal(buf_span(&inner->path.strict), buf_span(&outer->path.strict)))
         return false;
-    /* Without one of those, it would go unnarrowed where that one applies. */
+    /* `asked` must have each granted rule that narrows `inner`, or the secret would go further than was granted. */
     for (size_t i = 0; i < granted->rule_count; i++)
         if (targets_narrows(&granted->rules[i], inner) && !has_rule(asked, &granted->rules[i]))
             return false;

@@ -1,6 +1,7 @@
 /*
  * How a secret's targets stand to the other rules. Rules add up, with one exception: a target that names no method is
- * narrowed by the allow rules that name methods or paths on its host. Whoever writes those means them for the key too.
+ * narrowed by the allow rules that name methods or paths on its host. Whoever limits a host's requests means the limit
+ * for the secret too.
  */
 #pragma once
 

@@ -42,7 +42,7 @@ static void read_strictly(struct span text, struct buf *out)
     }
 }
 
-/* Returns whether it came to rest. */
+/* Decodes until nothing changes. False if that takes more than DECODE_MAX_ROUNDS. */
 static bool decode_fully(struct buf *text)
 {
     for (int round = 0; round <= DECODE_MAX_ROUNDS; round++) {

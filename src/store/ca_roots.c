@@ -60,7 +60,9 @@ static int add_file(const char *path, struct buf *text, struct buf *out)
     return buf_len(out) > before ? 0 : -ENODATA;
 }
 
-/* 1 or 0. Without a state folder, no content can be recorded, and so no change can be seen. */
+/*
+ * Returns 1, 0 or a negative errno. Without a state folder, no content can be recorded, and so no change can be seen.
+ */
 static int is_writable_by_guests(const struct spec *spec, const char *path, struct error *error)
 {
     AUTO_SHARES struct shares shares = SHARES_INIT;
@@ -72,7 +74,10 @@ static int is_writable_by_guests(const struct spec *spec, const char *path, stru
     return shares.failure ? error_set(error, shares.failure, "find out whether guests can write %s", path) : r;
 }
 
-/* One that is `always_recorded` is guarded against a later run that shares its folder and does not name it. */
+/*
+ * With `always_recorded`, the content is recorded even if no guest can write the file yet: a later run may share its
+ * folder without naming it.
+ */
 static int check_unchanged(const struct spec *spec, const char *path, struct span text, bool always_recorded,
                            struct error *error)
 {
@@ -145,7 +150,7 @@ int roots_read(const struct spec *spec, struct roots *out, struct error *error)
         return error_refuse(error, "this host has no trusted certificates, so no server could be verified; install "
                                    "ca-certificates, or add --upstream-ca FILE");
     buf_add(&out->all, buf_span(&out->added));
-    /* The guest then meets real certificates, and has to accept those that the gateway would. */
+    /* With --passthrough the guest meets real certificates, and has to accept those that the gateway would. */
     if (spec->options[OPTION_PASSTHROUGH].count) {
         buf_clear(&out->added);
         buf_add(&out->added, buf_span(&out->all));

@@ -23,7 +23,7 @@ static const char *const migrations[] = {
     " field TEXT NOT NULL, PRIMARY KEY (item, position)) WITHOUT ROWID;",
 };
 
-/* Loaded on first use: merely loading it would add a twentieth to a run that needs no store. */
+/* SQLite is loaded on first use: merely loading it would add a twentieth to a run that needs no store. */
 /* clang-format off */
 #define FUNCTIONS(X) \
     X(open_v2) X(close) X(busy_timeout) X(exec) X(errcode) X(errmsg) X(system_errno) X(prepare_v2) \
@@ -167,7 +167,7 @@ static int migrate(struct database *database, struct error *error)
 
     if (format == COUNT(migrations))
         return 0;
-    /* Read again under the lock, as another process may have been first. */
+    /* The format is read again under the lock, as another process may have migrated the file meanwhile. */
     database_begin(database, format < COUNT(migrations));
     if ((format = read_format(database)) > COUNT(migrations))
         r = error_refuse(error,
@@ -189,7 +189,10 @@ int database_open(struct database *database, const char *folder, struct error *e
 
     if (r < 0)
         return r;
-    /* Made here for its mode, and without a descriptor: closing one would drop the locks of this process's threads. */
+    /*
+     * The file is made here to give it mode 0600, and by mknod(): closing a descriptor of it would drop the SQLite
+     * locks of this process's other threads.
+     */
     if (!path_join(path, folder, SPAN(DATABASE_FILE)) || (mknod(path, S_IFREG | 0600, 0) < 0 && errno != EEXIST))
         return error_set(error, -errno, "make %s/" DATABASE_FILE, folder);
     database->folder = folder;

@@ -1,9 +1,10 @@
 #include "store/folder.h"
 
+#include "base/encoding.h"
 #include "base/fd.h"
-#include "proto/helper.h"
 #include "base/secret.h"
 #include "base/tree.h"
+#include "proto/helper.h"
 #include "proto/helper_requests.h"
 
 #include <stdio.h>
@@ -23,8 +24,8 @@ int folder_choose_name(char *out)
     uint8_t bytes[FOLDER_NAME_BYTES / 2];
     int r = random_fill(bytes, sizeof(bytes));
 
-    for (size_t i = 0; i < sizeof(bytes) && r == 0; i++)
-        snprintf(out + 2 * i, 3, "%02x", bytes[i]);
+    if (r == 0)
+        hex_encode(out, span_make(bytes, sizeof(bytes)));
     return r;
 }
 
@@ -40,7 +41,7 @@ int folder_open_files(int folder_fd)
 
 int folder_add_whiteout(int dir_fd, const char *name)
 {
-    /* Without this, overlayfs lists the whiteouts of a folder that it merges with no other. */
+    /* Without this attribute, overlayfs lists the whiteouts of a folder that it merges with no other. */
     if (fsetxattr(dir_fd, "user.overlay.origin", "", 0, 0) < 0 && errno != ENOTSUP)
         return -errno;
     return mknodat(dir_fd, name, S_IFCHR, 0) < 0 ? -errno : 0;
@@ -93,13 +94,13 @@ int folder_remove(int folders_fd, const char *name, const char *user, struct err
     return helper_call(TREE_HELPER, &request, &answer, error);
 }
 
-struct mark {
+struct trial_mark {
     char name[FOLDER_NAME_BYTES + sizeof(FOLDER_TRIAL_SUFFIX)];
 };
 
-static struct mark mark_of(const char *name)
+static struct trial_mark mark_of(const char *name)
 {
-    struct mark out;
+    struct trial_mark out;
 
     snprintf(out.name, sizeof(out.name), "%s" FOLDER_TRIAL_SUFFIX, name);
     return out;

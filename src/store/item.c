@@ -67,7 +67,7 @@ static int missing(enum item_kind kind, const char *name, struct error *error)
                         kinds[kind].lister);
 }
 
-/* Inside a transaction, so that no record of it can go before it is held. */
+/* Called inside a transaction, so that the layer cannot be deleted and swept before it is held. */
 static int read_layer(const struct store *store, const struct statement *row, struct layer *out, struct fds *holds,
                       struct error *error)
 {
@@ -233,7 +233,7 @@ int item_put_fields(struct store *store, const struct item *item, struct error *
     return database_end(&store->database, r, error);
 }
 
-/* Returns how many there were. */
+/* Returns how many rows were deleted. */
 static int delete_where(struct store *store, const char *sql, const char *first, const char *second,
                         struct error *error)
 {
@@ -320,7 +320,7 @@ int item_list_folders(struct store *store, struct strv *out, struct error *error
 
 int item_list_fleeting(struct store *store, struct strv *out, struct error *error)
 {
-    /* It is always the first field. */
+    /* ITEM_FLEETING is always the first field. */
     return list(store,
                 "SELECT name FROM items JOIN item_fields ON item = id AND position = 0 "
                 "WHERE folder NOT NULL AND field = ? ORDER BY 1",

@@ -12,7 +12,7 @@
 #include "spec/reference.h"
 #include "store/store.h"
 
-/* With their names, they must fit in one page of mount options. */
+/* The names of all layers must fit in one page of mount options. */
 #define ITEM_MAX_LAYERS 160
 /* A sandbox with this as its first field is removed once its keeper has gone, unless it has work. */
 #define ITEM_FLEETING "fleeting=true"
@@ -48,13 +48,16 @@ uint64_t item_bytes(const struct item *item);
 /* Fills a zeroed `out`, or fails with -ENOENT. `holds`, unless NULL, gets a hold on each layer, in order. */
 int item_get(struct store *store, enum item_kind kind, const char *name, struct item *out, struct fds *holds,
              struct error *error);
-/* Returns 1, and adds a hold on it, if some record has that layer. */
+/* Returns 1 if some record has a layer with that digest, and adds a hold on the layer. */
 int item_find_layer(struct store *store, const char *digest, struct layer *out, struct fds *holds, struct error *error);
 /* -EEXIST if the name is taken: for a refusal before long work. */
 int item_check_free(struct store *store, enum item_kind kind, const char *name, struct error *error);
-/* The caller holds the folders. Of layers with one digest, the store keeps its own. -EEXIST unless `replaces`. */
+/*
+ * The caller holds the folders. A layer whose digest the store has already is replaced by the stored one. -EEXIST
+ * unless `replaces`.
+ */
 int item_put(struct store *store, const struct item *item, bool replaces, struct error *error);
-/* For a sandbox. */
+/* Replaces the fields of a sandbox, and keeps its layers. */
 int item_put_fields(struct store *store, const struct item *item, struct error *error);
 /* Takes ITEM_FLEETING from the sandbox with that folder. */
 int item_make_lasting(struct store *store, const char *folder, struct error *error);
@@ -64,7 +67,7 @@ int item_delete_by_folder(struct store *store, const char *folder, struct error 
 /* 1 if a record names the folder, otherwise 0. */
 int item_names_folder(struct store *store, const char *folder, struct error *error);
 
-/* All of these are sorted. */
+/* Each of the following lists is sorted. */
 int item_list_names(struct store *store, enum item_kind kind, struct strv *out, struct error *error);
 /* The images on which no sandbox and no snapshot is built. */
 int item_list_unused_images(struct store *store, struct strv *out, struct error *error);

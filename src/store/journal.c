@@ -11,19 +11,19 @@
 
 #define FOLLOW_INTERVAL_MS 50
 
-struct older {
+struct older_name {
     char name[32];
 };
 
-static struct older older(const char *name)
+static struct older_name older_name(const char *name)
 {
-    struct older out;
+    struct older_name out;
 
     snprintf(out.name, sizeof(out.name), "%s.1", name);
     return out;
 }
 
-/* Shows each whole record from `*offset` on, and leaves that after the last. */
+/* Shows each whole record from `*offset` on, and moves `*offset` past the last. */
 static int read_records(int fd, uint64_t *offset, journal_visitor *visit, void *context)
 {
     AUTO_BUF struct buf bytes = { 0 };
@@ -63,7 +63,7 @@ int journal_add(struct journal *journal, int folder_fd, int stream, struct span 
     int r;
 
     if (journal->fd >= 0 && journal->bytes >= JOURNAL_FILE_MAX_BYTES) {
-        if (renameat(folder_fd, journal->name, folder_fd, older(journal->name).name) < 0)
+        if (renameat(folder_fd, journal->name, folder_fd, older_name(journal->name).name) < 0)
             return -errno;
         journal_close(journal);
     }
@@ -102,10 +102,12 @@ int journal_read(int folder_fd, const char *name, bool follows, journal_visitor 
 {
     AUTO_CLOSE int fd = -1;
     uint64_t offset = 0;
-    int r = open_if_there(folder_fd, older(name).name, &fd);
+    int r = open_if_there(folder_fd, older_name(name).name, &fd);
 
     while (r >= 0) {
-        /* Both are asked before reading, so that nothing can be added after the last read. */
+        /*
+         * The lock and the newest file are looked at before reading, so that nothing can be added after the last read.
+         */
         int goes_on = follows ? folder_test_lock(folder_fd, LOCK_RUNNING) : 0;
         AUTO_CLOSE int newest_fd = -1;
 

@@ -19,17 +19,14 @@ struct journal {
     uint64_t bytes;
 };
 
-#define JOURNAL_INIT(file) \
-    { \
-        .name = (file), .fd = -1 \
-    }
+#define JOURNAL_INIT(file) ((struct journal){ .name = (file), .fd = -1 })
 
 /* A record that does not fit on the disk is left out whole. */
 int journal_add(struct journal *journal, int folder_fd, int stream, struct span bytes);
 void journal_close(struct journal *journal);
 
-/* A negative result ends the reading. While it follows and waits, it is called with no bytes. */
+/* A negative result ends the reading. While journal_read() waits for more, the visitor is called with no bytes. */
 typedef int journal_visitor(void *context, int stream, uint64_t wall_ms, struct span bytes);
 
-/* If it `follows`, it goes on until the sandbox has stopped. */
+/* With `follows`, the reading goes on until the sandbox has stopped. */
 int journal_read(int folder_fd, const char *name, bool follows, journal_visitor *visit, void *context);

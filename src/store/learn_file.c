@@ -15,7 +15,7 @@
 
 #define COMMENT "Added by --learn. The command chose its hosts itself: read them."
 #define ACL_ATTRIBUTE "system.posix_acl_access"
-#define DRAFT_PREFIX ".hushbox-learn-"
+#define TEMP_PREFIX ".hushbox-learn-"
 
 struct learn_file {
     char real[PATH_MAX];
@@ -23,10 +23,7 @@ struct learn_file {
     struct buf bytes;
 };
 
-#define LEARN_FILE_INIT \
-    { \
-        .folder_fd = -1, .fd = -1 \
-    }
+#define LEARN_FILE_INIT ((struct learn_file){ .folder_fd = -1, .fd = -1 })
 
 static void learn_file_free(struct learn_file *file)
 {
@@ -35,7 +32,7 @@ static void learn_file_free(struct learn_file *file)
     buf_free(&file->bytes);
 }
 
-/* Such as a pipe, or wherever stdout goes. It has no name to replace, and is only written to. */
+/* A stream, such as a pipe or /dev/stdout, has no name to replace, and is only written to. */
 static bool is_stream(const char *path, int fd)
 {
     struct stat status;
@@ -53,7 +50,7 @@ static int check_way(const struct spec *spec, struct error *error)
     return r;
 }
 
-/* By its name, as the user may have saved it anew during the run, or removed it. */
+/* Opens the file by its name again, as the user may have saved it anew during the run, or removed it. */
 static int load(const struct spec *spec, struct learn_file *file, struct error *error)
 {
     char folder[PATH_MAX];
@@ -117,7 +114,7 @@ int learn_file_open(const struct spec *spec, int *fd, struct error *error)
         fd_close(fd);
         return error_wrap(error, r, "--learn adds to its file, so mend %s or name another", path);
     }
-    /* Without the record, the file is merely one that has not been seen. */
+    /* A failure does no harm: the new file then merely counts as unseen. */
     if (is_new)
         trust_new_file(spec, NULL);
     return 0;
@@ -144,20 +141,20 @@ static int copy_rights(int from_fd, int to_fd)
 
 static int replace(const struct learn_file *file, struct span bytes)
 {
-    char draft[sizeof(DRAFT_PREFIX) + FOLDER_NAME_BYTES] = DRAFT_PREFIX;
-    int r = folder_choose_name(draft + strlen(DRAFT_PREFIX));
+    char temp_name[sizeof(TEMP_PREFIX) + FOLDER_NAME_BYTES] = TEMP_PREFIX;
+    int r = folder_choose_name(temp_name + strlen(TEMP_PREFIX));
 
     if (r < 0)
         return r;
 
-    AUTO_CLOSE int fd = openat(file->folder_fd, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    AUTO_CLOSE int fd = openat(file->folder_fd, temp_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return -errno;
     if ((r = fd_write_all(fd, bytes)) == 0 && (r = copy_rights(file->fd, fd)) == 0 &&
-        (fsync(fd) < 0 || renameat(file->folder_fd, draft, file->folder_fd, path_base(file->real)) < 0))
+        (fsync(fd) < 0 || renameat(file->folder_fd, temp_name, file->folder_fd, path_base(file->real)) < 0))
         r = -errno;
     if (r < 0)
-        unlinkat(file->folder_fd, draft, 0);
+        unlinkat(file->folder_fd, temp_name, 0);
     return r;
 }
 

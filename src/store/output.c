@@ -25,14 +25,14 @@ bool output_guest_writes(const struct spec *spec, const char *path)
     return within_real(path, spec->workspace);
 }
 
-struct way {
+struct output_way {
     const struct spec *spec;
     bool is_exposed; /* a guest can change where it leads */
 };
 
 static int refuse_planted_link(void *context, const char *component, const struct stat *status)
 {
-    struct way *way = context;
+    struct output_way *way = context;
 
     if (!output_guest_writes(way->spec, component))
         return 0;
@@ -48,8 +48,11 @@ static int refuse_earlier_link(void *shares, const char *component, const struct
     return S_ISLNK(status->st_mode) && path_up(folder) && shares_reach(shares, folder) ? -EXDEV : 0;
 }
 
-/* The folder may be another sandbox's, or an earlier run's. Without a record, only this run's shares are known. */
-static int walk_among_all_shares(struct way *way, const char *path, char *out)
+/*
+ * The link may be in a folder that another sandbox or an earlier run could write. Without a state folder, only this
+ * run's folders are known.
+ */
+static int walk_among_all_shares(struct output_way *way, const char *path, char *out)
 {
     AUTO_SHARES struct shares shares = SHARES_INIT;
     int r = 0;
@@ -65,13 +68,13 @@ static int walk_among_all_shares(struct way *way, const char *path, char *out)
 
 int output_resolve(const struct spec *spec, const char *path, char *out)
 {
-    return walk_among_all_shares(&(struct way){ spec }, path, out);
+    return walk_among_all_shares(&(struct output_way){ spec }, path, out);
 }
 
 int output_open_resolved(const struct spec *spec, const char *path, int flags)
 {
     char real[PATH_MAX];
-    int r = path_walk(path, real, refuse_planted_link, &(struct way){ spec });
+    int r = path_walk(path, real, refuse_planted_link, &(struct output_way){ spec });
 
     return r < 0 ? r : tree_open_real(real, flags);
 }
@@ -81,7 +84,7 @@ int output_open(const struct spec *spec, enum option_id id, int *fd, struct erro
     const char *path = spec_get(spec, id), *option = option_table[id].name;
     /* Without waiting, since a guest may also have left a FIFO there. */
     const int flags = O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
-    struct way way = { spec };
+    struct output_way way = { spec };
     char real[PATH_MAX];
 
     *fd = -1;

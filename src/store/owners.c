@@ -179,7 +179,7 @@ int owners_write_maps(const struct owners *owners, pid_t pid, uid_t uid, gid_t g
     return 0;
 }
 
-/* Maps are written from outside, so a child stays there and does it. */
+/* A user namespace's maps must be written from outside it, so a child stays outside and writes them. */
 static _Noreturn void map_parent(const struct owners *owners, pid_t parent, int fd)
 {
     struct error why = { "" };
@@ -191,24 +191,47 @@ static _Noreturn void map_parent(const struct owners *owners, pid_t parent, int 
     _exit(EXIT_FAILURE);
 }
 
+/* Enters a new user namespace, and tells the child on `mapper_fd` to write its maps. */
+static int leave_for_mapping(int mapper_fd)
+{
+    if (unshare(CLONE_NEWUSER) < 0)
+        return -errno;
+    /* The maps of a process that is not dumpable belong to the host's root. */
+    if (prctl(PR_SET_DUMPABLE, 1) < 0)
+        return -errno;
+    return write(mapper_fd, "", 1) < 0 ? -errno : 0;
+}
+
+static int become_root(const struct owners *owners)
+{
+    int r = owners_are_many(owners) ? setgroups(0, NULL) : 0;
+
+    if (r == 0)
+        r = setresgid(0, 0, 0);
+    if (r == 0)
+        r = setresuid(0, 0, 0);
+    if (r == 0)
+        r = prctl(PR_SET_DUMPABLE, 0);
+    return r < 0 ? -errno : 0;
+}
+
 int owners_enter(const struct owners *owners, struct error *error)
 {
     AUTO_BUF struct buf why = { 0 };
     pid_t self = getpid();
-    int pair[2], r = 0;
+    AUTO_CLOSE int ours = -1;
+    int theirs = -1, r = fd_make_pair(&ours, &theirs, error);
 
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
-        return error_set(error, -errno, "make a socket pair");
+    if (r < 0)
+        return r;
 
-    AUTO_CLOSE int ours = pair[0];
     struct process mapper = { fork() };
     if (mapper.pid == 0) {
         fd_close(&ours);
-        map_parent(owners, self, pair[1]);
+        map_parent(owners, self, theirs);
     }
-    fd_close(&pair[1]);
-    if (mapper.pid < 0 || unshare(CLONE_NEWUSER) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0 || write(ours, "", 1) < 0)
-        r = -errno;
+    fd_close(&theirs);
+    r = mapper.pid < 0 ? -errno : leave_for_mapping(ours);
     shutdown(ours, SHUT_WR);
     fd_read_all(ours, &why, ERROR_MAX_BYTES);
 
@@ -218,8 +241,6 @@ int owners_enter(const struct owners *owners, struct error *error)
         return error_set(error, r, "enter a user namespace; 'hushbox doctor' says why");
     if (status != 0)
         return error_refuse(error, "%s", buf_len(&why) ? buf_string(&why) : "the mapping of ids was killed; try again");
-    if ((owners_are_many(owners) && setgroups(0, NULL) < 0) || setresgid(0, 0, 0) < 0 || setresuid(0, 0, 0) < 0 ||
-        prctl(PR_SET_DUMPABLE, 0) < 0)
-        return error_set(error, -errno, "become root in a user namespace");
-    return 0;
+    r = become_root(owners);
+    return r < 0 ? error_set(error, r, "become root in a user namespace") : 0;
 }

@@ -1,6 +1,7 @@
 /*
  * Who owns the files of layers and of sandboxes on the host. Root in an image is the caller, and the other users are
- * the caller's subordinate ids, if it has any. For the host's root, all of them are ids that own nothing else.
+ * the caller's subordinate ids, if it has any. If the caller is the host's root, all the image's users get ids that own
+ * nothing else.
  */
 #pragma once
 
@@ -14,8 +15,8 @@
 #define OWNERS_MAX_ID 65535
 
 struct id_range {
-    uint32_t root;         /* what 0 is on the host */
-    uint32_t first, count; /* what 1 and the next are */
+    uint32_t root;         /* the host's id for the image's 0 */
+    uint32_t first, count; /* the host's ids for the image's 1 and up */
 };
 
 struct owners {
@@ -32,11 +33,11 @@ static inline bool owners_are_many(const struct owners *owners)
     return owners->users.count && owners->groups.count;
 }
 
-/* What an id of an image is on the host. False if it is nothing. */
+/* The host's id for an id of an image. False if none is mapped. */
 bool owners_to_host(const struct id_range *range, uint32_t id, uint32_t *out);
 /*
- * Writes the maps of a process that is in a new user namespace, and is dumpable. There `uid` and `gid` trade places
- * with 0, so they are the caller's; 0 changes nothing.
+ * Writes the maps of a process that is in a new user namespace, and is dumpable. In the namespace, `uid` and `gid`
+ * trade places with 0, so that they stand for the caller; 0 changes nothing.
  */
 int owners_write_maps(const struct owners *owners, pid_t pid, uid_t uid, gid_t gid, struct error *error);
 /*

@@ -14,7 +14,7 @@
 #define PATH_SEPARATORS " \t\n=:,;'\"`()<>|&@"
 
 /* The names under which one share is recorded. */
-struct marks {
+struct share_marks {
     char names[2][STATE_IDENTITY_BYTES];
     size_t count;
     struct flock range; /* of the record's folder, locked while a guest has the share */
@@ -26,17 +26,17 @@ static uint64_t hash_path(const char *path)
     return span_hash(SPAN_HASH_START, span_of(path));
 }
 
-static struct marks marks_of(const char *real)
+static struct share_marks marks_of(const char *real)
 {
     uint64_t hash = hash_path(real);
-    struct marks marks = { .range = { .l_type = F_RDLCK, .l_start = (off_t)(hash >> 2), .l_len = 1 } };
+    struct share_marks marks = { .range = { .l_type = F_RDLCK, .l_start = (off_t)(hash >> 2), .l_len = 1 } };
 
     snprintf(marks.names[0], sizeof(marks.names[0]), "path-%016" PRIx64, hash);
     marks.count = state_identify(real, marks.names[1]) ? 2 : 1;
     return marks;
 }
 
-static int put_marks(int record_fd, const struct marks *marks)
+static int put_marks(int record_fd, const struct share_marks *marks)
 {
     for (size_t i = 0; i < marks->count; i++)
         if (mknodat(record_fd, marks->names[i], S_IFREG | 0600, 0) < 0 && errno != EEXIST)
@@ -104,7 +104,7 @@ void shares_close(struct shares *shares)
 
 static bool is_recorded(struct shares *shares, const char *real)
 {
-    struct marks marks = shares->record_fd < 0 ? (struct marks){ 0 } : marks_of(real);
+    struct share_marks marks = shares->record_fd < 0 ? (struct share_marks){ 0 } : marks_of(real);
 
     for (size_t i = 0; i < marks.count; i++) {
         if (faccessat(shares->record_fd, marks.names[i], F_OK, 0) == 0)
@@ -121,7 +121,7 @@ static void note_if_share(struct shares *shares, const char *real)
         strv_add(&shares->found, span_of(real));
 }
 
-/* A guest has no more rights than its caller, and root's has none to the system's folders. */
+/* A guest has no more rights than its caller, and root's guest has none to the system's folders. */
 static bool guest_writes(const struct shares *shares, const char *real)
 {
     bool is_shared = false;
@@ -137,14 +137,14 @@ static bool guest_writes(const struct shares *shares, const char *real)
            (!S_ISLNK(status.st_mode) && access(real, W_OK) == 0);
 }
 
-struct walk {
+struct share_walk {
     struct shares *shares;
     bool is_reached, has_link;
 };
 
 static int visit(void *context, const char *component, const struct stat *status)
 {
-    struct walk *walk = context;
+    struct share_walk *walk = context;
     char parent[PATH_MAX];
 
     span_copy(span_of(component), parent, sizeof(parent));
@@ -158,9 +158,9 @@ static int visit(void *context, const char *component, const struct stat *status
     return 0;
 }
 
-static struct walk walk_to(struct shares *shares, const char *path)
+static struct share_walk walk_to(struct shares *shares, const char *path)
 {
-    struct walk walk = { shares };
+    struct share_walk walk = { shares };
     char real[PATH_MAX] = "/";
     struct stat status;
 
@@ -176,7 +176,7 @@ static struct walk walk_to(struct shares *shares, const char *path)
     shares->found_own = false;
     for (size_t i = 0; i < shares->found.count; i++)
         shares->found_own |= strv_has(&shares->own, shares->found.items[i]);
-    return shares->failure ? (struct walk){ shares, true, true } : walk;
+    return shares->failure ? (struct share_walk){ shares, true, true } : walk;
 }
 
 bool shares_reach(struct shares *shares, const char *path)
@@ -265,7 +265,7 @@ static int record(const struct spec *spec, const struct strv *paths, int *hold_f
     if (r == 0 && record_fd < 0)
         r = -errno;
     for (size_t i = 0; i < paths->count && r == 0; i++) {
-        struct marks marks = marks_of(paths->items[i]);
+        struct share_marks marks = marks_of(paths->items[i]);
 
         r = fcntl(record_fd, F_OFD_SETLK, &marks.range) < 0 ? -errno : put_marks(record_fd, &marks);
     }
@@ -293,8 +293,8 @@ int shares_record_folder(const struct spec *spec, const char *path, struct error
     return record(spec, &paths, &hold_fd, error);
 }
 
-/* In doubt it is. */
-static bool is_held(int record_fd, const struct marks *marks)
+/* Whether a running sandbox has the folder. True also after a failure to ask. */
+static bool is_held(int record_fd, const struct share_marks *marks)
 {
     struct flock range = marks->range;
 
@@ -316,7 +316,7 @@ int shares_forget(const struct spec *spec, const char *path, struct error *error
     if (record_fd < 0)
         return error_set(error, -errno, "open %s", folder);
 
-    struct marks marks = marks_of(real);
+    struct share_marks marks = marks_of(real);
     for (size_t i = 0; i < marks.count && !is_held(record_fd, &marks); i++)
         if (unlinkat(record_fd, marks.names[i], 0) < 0 && errno != ENOENT)
             return error_set(error, -errno, "write in %s", folder);

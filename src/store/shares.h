@@ -12,8 +12,8 @@
 
 struct shares {
     const struct spec *spec;
-    int record_fd;      /* negative if nothing has been recorded */
-    bool is_unrecorded; /* nothing can be */
+    int record_fd;      /* the folder of marks; negative if nothing has been recorded */
+    bool is_unrecorded; /* there is no state folder to record in */
     struct strv own;    /* the real paths of this run's shares and of the store's */
 
     /* Of the last path that was reached: the shares on the way to it. */
@@ -22,10 +22,7 @@ struct shares {
     int failure; /* a shortage sticks, and every path then counts as reached */
 };
 
-#define SHARES_INIT \
-    { \
-        .record_fd = -1 \
-    }
+#define SHARES_INIT ((struct shares){ .record_fd = -1 })
 #define AUTO_SHARES AUTO(shares_close)
 
 int shares_open(const struct spec *spec, struct shares *out, struct error *error);
@@ -36,13 +33,16 @@ bool shares_reach(struct shares *shares, const char *path);
 bool shares_reach_in_text(struct shares *shares, struct span text);
 /* Whether the way to an absolute path has a link that a guest could have made. */
 bool shares_reach_link(struct shares *shares, const char *path);
-/* After one of those said yes: "WHAT in FOLDER, which a guest can write; CURE", and the cures that apply besides. */
+/*
+ * After one of the three questions above was answered yes: "WHAT in FOLDER, which a guest can write; CURE", and the
+ * cures that apply besides.
+ */
 PRINTF(4)
 int shares_refuse(const struct shares *shares, struct error *error, const char *cure, const char *what, ...);
 
 /*
- * Records the shares of a spec, before its guest starts. While `*hold_fd` is open they cannot be forgotten. It is -1 if
- * nothing was recorded.
+ * Records the shares of a spec, before its guest starts. While `*hold_fd` is open, the shares cannot be forgotten. It
+ * is -1 if nothing was recorded.
  */
 int shares_record(const struct spec *spec, int *hold_fd, struct error *error);
 /* Records one folder, before a guest's changes are applied to it. */

@@ -9,7 +9,7 @@ struct status {
     uint64_t pid;
     int exit_code;
     enum hushbox_reason reason;
-    char pod[256];     /* its name, or empty */
+    char pod[256];     /* the name of its pod, or empty */
     struct strv ports; /* ADDRESS:HOST:GUEST */
 };
 
@@ -18,7 +18,7 @@ struct status {
 void status_free(struct status *status);
 /* Writes the start. */
 int status_write(int folder_fd, const struct status *status);
-/* Adds the end to what was written, which needs no room on the disk. */
+/* Appends the end. That fits in the file's block, and so works on a full disk. */
 int status_write_end(int folder_fd, const struct status *status);
 /* Fills a zeroed `out`. Where no end was written, it reads as refused. */
 int status_read(int folder_fd, struct status *out);

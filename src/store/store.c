@@ -47,7 +47,7 @@ static int forget_if_ended(struct store *store, const char *name, struct error *
     AUTO_ITEM struct item item = { 0 };
     int r = item_get(store, ITEM_SANDBOX, name, &item, NULL, error);
 
-    /* Since it was listed, it may have gone, and its name been taken again. */
+    /* Since it was listed, the sandbox may have gone, and its name been taken again. */
     if (r < 0 || !strv_has(&item.fields, ITEM_FLEETING))
         return r == -ENOENT ? 0 : r;
 
@@ -76,7 +76,7 @@ static int forget_if_unborn(struct store *store, const char *name, struct error 
     AUTO_CLOSE int folder_fd = tree_open_folder(store->folders_fd, name);
     AUTO_CLOSE int lock_fd = folder_fd < 0 ? folder_fd : folder_lock(folder_fd, LOCK_RUNNING, false);
 
-    /* It may have passed its trial, and stopped, since the mark was listed. */
+    /* The sandbox may have passed its trial, and stopped, since the mark was listed. */
     if ((lock_fd < 0 && lock_fd != -ENOENT) || !folder_is_on_trial(store->folders_fd, name))
         return 0;
 
@@ -109,7 +109,7 @@ static int remove_if_rubbish(struct store *store, const char *name, struct error
         return error_set(error, fd, "remove " FOLDERS_NAME "/%s from the store", name);
     if (strlen(name) != FOLDER_NAME_BYTES || fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0)
         return 0;
-    /* Whoever held it may have written its record since the last look. */
+    /* Whoever held the folder may have written a record that names it, since the records were listed. */
     int r = item_names_folder(store, name, error);
     return r != 0 ? MIN(r, 0) : folder_remove(store->folders_fd, name, store->user, error);
 }

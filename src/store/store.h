@@ -13,18 +13,16 @@ struct store {
     struct database database;
 };
 
-#define STORE_INIT \
-    { \
-        .folders_fd = -1 \
-    }
+#define STORE_INIT ((struct store){ .folders_fd = -1 })
 #define AUTO_STORE AUTO(store_close)
 
-/* That of the spec's caller. Makes it if need be. */
+/* Opens the store of the spec's caller, and makes it if need be. */
 int store_open(const struct spec *spec, struct store *out, struct error *error);
 void store_close(struct store *store);
 int store_make_folder(const struct store *store, struct folder *out, struct error *error);
 /*
- * Removes the sandboxes that were to go with their keepers or never started, and every folder that is rubbish. Tries
- * them all. One that was to go but has work (store/work.h) becomes an ordinary stopped sandbox.
+ * Removes the fleeting sandboxes whose keepers have gone, those that never started, and every folder that nothing names
+ * or holds. Goes on after a failure. A fleeting sandbox with unsaved work (store/work.h) becomes an ordinary stopped
+ * one instead.
  */
 int store_sweep(struct store *store, struct error *error);

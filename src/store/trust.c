@@ -12,7 +12,7 @@
 #define RECORD_MAX_BYTES 128
 #define DIGEST_LIBRARY "libmd.so.0"
 
-/* A record is one of these, and the digest. */
+/* A record is one of these words, and then the content's digest. */
 static const char *const level_words[] = { [TRUST_SEEN] = "seen ", [TRUST_GRANTED] = "granted " };
 
 /* The library is loaded on first use, so that a run without a config file does not pay for it. */
@@ -132,7 +132,7 @@ int trust_record(const struct spec *spec, const struct trust *trust, struct span
         return r;
     snprintf(record, sizeof(record), "%s%s\n", level_words[level], content_digest);
 
-    /* Runs that start together would share a draft. */
+    /* Without the lock, runs that start together would write to one temporary file. */
     AUTO_CLOSE int folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     r = folder_fd < 0 || flock(folder_fd, LOCK_EX) < 0 ? -errno : 0;
     for (size_t i = 0; i < trust->names.count && r == 0; i++)

@@ -1,9 +1,9 @@
 #include "store/work.h"
 
-#include "proto/helper.h"
 #include "base/tree.h"
-#include "store/disk.h"
+#include "proto/helper.h"
 #include "proto/helper_requests.h"
+#include "store/disk.h"
 
 bool work_find_cow_workspace(const struct item *sandbox, char *out)
 {
@@ -23,7 +23,7 @@ int work_open_data(int folder_fd, struct error *error)
     return fd < 0 ? error_set(error, -errno, "open the sandbox's folder") : fd;
 }
 
-/* Then neither the workspace nor the baseline is needed, and they may be gone. */
+/* A sandbox that wrote nothing can be removed even if its workspace and its baseline are gone. */
 static bool has_written_nothing(int data_fd)
 {
     AUTO_CLOSE int fd = tree_open_folder(data_fd, FOLDER_CHANGES);

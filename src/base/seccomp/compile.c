@@ -30,7 +30,7 @@
 #define MAX_EDGES 250
 
 #define REFUSE SCMP_ACT_ERRNO(EPERM)
-/* What a program takes as a cue to fall back to an older call. */
+/* ENOSYS, which a program takes as a cue to fall back to an older call. */
 #define UNKNOWN SCMP_ACT_ERRNO(ENOSYS)
 
 #define IS(index, value) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, 0xffffffff, value)

@@ -12,7 +12,7 @@
 
 #define PASSED_CONTROLS "\a\b\t\n\v\f\r\x0e\x0f"
 #define LINK_SCHEMES "http https ftp file mailto"
-/* An answer repeats the name that was asked for, so the names are ours. */
+/* The terminal's answer repeats the name that was asked for, so only these names may be asked for. */
 #define SETTING_NAMES "m r s \"p \"q"
 #define CAPABILITY_NAMES "Co colors TN name RGB Tc setrgbf setrgbb Smulx Setulc Su Se Ss Sync indn"
 
@@ -42,7 +42,7 @@ static bool set_pen(struct terminal_filter *filter, const struct csi *csi, struc
     return true;
 }
 
-/* One mode that we do not know must not cost the others of its list. */
+/* Each mode of a list is passed by itself, so that an unknown one does not take the others with it. */
 static bool set_private_modes(struct terminal_filter *filter, const struct csi *csi, struct buf *out)
 {
     bool has_any = false;

@@ -45,7 +45,7 @@ struct lexer {
     char body[LEXER_MAX_BODY_BYTES];
 };
 
-/* Takes the next token off `input`. False once that is used up; what is unfinished waits for more. */
+/* Takes the next token off `input`. False once the input is used up; what is unfinished waits for more. */
 bool lexer_next(struct lexer *lexer, struct span *input, struct token *out);
 /* How many of the leading bytes are text. */
 size_t lexer_text_len(const struct lexer *lexer, struct span bytes);

@@ -47,16 +47,10 @@ bool origin_equal(const struct origin *a, const struct origin *b)
            (a->at.name.text[0] || address_equal(&a->at.address, &b->at.address));
 }
 
-static bool is_loopback(const struct address *address)
-{
-    static const struct address six = { .bytes[15] = 1 };
-
-    return address_is_v4(address) ? address_bytes(address).data[0] == 127 : address_equal(address, &six);
-}
-
 bool origin_is_loopback(const struct origin *origin)
 {
-    return origin->at.name.text[0] ? strcmp(origin->at.name.text, "localhost") == 0 : is_loopback(&origin->at.address);
+    return origin->at.name.text[0] ? strcmp(origin->at.name.text, "localhost") == 0
+                                   : address_is_loopback(&origin->at.address);
 }
 
 struct origin_text origin_text(const struct authority *at)
@@ -74,7 +68,7 @@ int origin_check(const struct origin *target, const struct address *address, con
     if (!address && !target->at.name.text[0])
         address = &target->at.address;
 
-    bool is_local = address ? is_loopback(address) : origin_is_loopback(target);
+    bool is_local = address ? address_is_loopback(address) : origin_is_loopback(target);
     bool is_protected =
         is_local ? !origin_is_loopback(registry) : address && ranges_classify(ranges, address, NULL) == CLASS_PROTECTED;
     if (is_protected && !origin_equal(target, registry))
