@@ -11,10 +11,10 @@
 
 struct shelf {
     struct buf texts[MAX_LINES];
-    struct digest digests[MAX_LINES];
+    struct image_digest digests[MAX_LINES];
 };
 
-static int get(void *context, const struct digest *digest, bool is_manifest, size_t max, struct buf *out,
+static int get(void *context, const struct image_digest *digest, bool is_manifest, size_t max, struct buf *out,
                struct error *error)
 {
     const struct shelf *shelf = context;

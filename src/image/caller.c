@@ -47,7 +47,7 @@ int caller_need_layer(struct image_layer *layer, int *folder_fd, struct error *e
 
 static int put_layer(struct buf *out, const struct image_layer *layer, struct error *error)
 {
-    struct digest stored = layer->diff_id;
+    struct image_digest stored = layer->diff_id;
 
     /*
      * Only unpacking shows that a root is opaque, so no later image may find such a layer in the store. It goes under
@@ -91,7 +91,7 @@ int caller_finish(struct image *image, struct error *error)
     return r < 0 ? error_set(error, r, "hand the image to the store") : 0;
 }
 
-static void tell_progress(const struct progress *progress, uint64_t done)
+static void tell_progress(const struct image_progress *progress, uint64_t done)
 {
     AUTO_BUF struct buf body = { 0 };
 
@@ -102,7 +102,7 @@ static void tell_progress(const struct progress *progress, uint64_t done)
         tell(IMAGE_PROGRESS, buf_span(&body));
 }
 
-void caller_progress(struct progress *progress, uint64_t done)
+void caller_progress(struct image_progress *progress, uint64_t done)
 {
     uint64_t now_ms = clock_now_ms();
 
@@ -112,7 +112,7 @@ void caller_progress(struct progress *progress, uint64_t done)
     tell_progress(progress, done);
 }
 
-void caller_progress_end(struct progress *progress, uint64_t done)
+void caller_progress_end(struct image_progress *progress, uint64_t done)
 {
     progress->total = done;
     tell_progress(progress, done);

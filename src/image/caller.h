@@ -3,7 +3,7 @@
 
 #include "image/format/image.h"
 
-struct progress {
+struct image_progress {
     char label[64];
     uint64_t total; /* or 0 */
     uint64_t next_ms;
@@ -16,13 +16,13 @@ int caller_finish(struct image *image, struct error *error);
 
 /* The rest may be called from any thread. */
 
-void caller_progress(struct progress *progress, uint64_t done);
-void caller_progress_end(struct progress *progress, uint64_t done);
+void caller_progress(struct image_progress *progress, uint64_t done);
+void caller_progress_end(struct image_progress *progress, uint64_t done);
 void caller_notice(const struct error *text);
 
-/* From now on, all behave as if the caller had gone. */
+/* From now on, caller_check() and caller_wait() behave as if the caller had gone. */
 void caller_cancel(void);
-/* -ECANCELED once it has gone. */
+/* -ECANCELED once the caller has gone. */
 int caller_check(struct error *error);
 /* Waits for `events` on `fd`, which may be -1. Returns 0, -ECANCELED, or -ETIMEDOUT unless `deadline_ms` is 0. */
 int caller_wait(int fd, short events, uint64_t deadline_ms);

@@ -2,7 +2,7 @@
 #include "image/request.h"
 #include "image/worker_link.h"
 
-int image_export(struct request *request, struct error *error)
+int image_export(struct image_request *request, struct error *error)
 {
     AUTO_WORKER struct worker worker = WORKER_INIT;
     AUTO_MESSAGE struct message message = { .type = WORK_EXPORT };

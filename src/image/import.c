@@ -19,11 +19,11 @@
 struct import {
     const char *user;
     char name[REFERENCE_MAX_BYTES + 1];
-    struct worker *archive; /* has unpacked it */
+    struct worker *archive; /* the worker that has unpacked the archive */
     struct image *image;
 };
 
-static int feed_file(struct worker *worker, int fd, struct progress *progress, struct error *error)
+static int feed_file(struct worker *worker, int fd, struct image_progress *progress, struct error *error)
 {
     static char bytes[READ_BYTES];
     struct stat status;
@@ -55,7 +55,7 @@ static int read_file(const struct import *import, const char *path, size_t max, 
     return fd >= 0 && r < 0 ? error_set(error, r, "read the archive's %.200s", path) : r;
 }
 
-static int get_document(void *context, const struct digest *digest, bool is_manifest, size_t max, struct buf *out,
+static int get_document(void *context, const struct image_digest *digest, bool is_manifest, size_t max, struct buf *out,
                         struct error *error)
 {
     char path[sizeof(CATALOG_BLOBS) + DIGEST_BYTES];
@@ -105,7 +105,7 @@ static int unpack_layer(const struct import *import, struct image_layer *layer, 
     AUTO_WORKER struct worker worker = WORKER_INIT;
     AUTO_CLOSE int folder_fd = -1;
     char path[sizeof(CATALOG_BLOBS) + DIGEST_BYTES];
-    struct progress progress = { 0 };
+    struct image_progress progress = { 0 };
     int r = caller_need_layer(layer, &folder_fd, error);
 
     if (r < 0 || folder_fd < 0)
@@ -149,13 +149,13 @@ static int read_catalog(struct import *import, struct error *error)
     return r > 0 ? read_oci(import, error) : r;
 }
 
-int image_import(struct request *request, struct error *error)
+int image_import(struct image_request *request, struct error *error)
 {
     AUTO_WORKER struct worker archive = WORKER_INIT;
     AUTO_IMAGE struct image image = { 0 };
     AUTO_CLOSE int folder_fd = -1;
     struct import import = { .user = request->user, .archive = &archive, .image = &image };
-    struct progress progress = { .label = "archive" };
+    struct image_progress progress = { .label = "archive" };
     struct image_layer whole = { 0 };
     struct unpacked unpacked;
     int r;
@@ -167,7 +167,7 @@ int image_import(struct request *request, struct error *error)
         (r = feed_file(&archive, request->fds[0], &progress, error)) < 0 ||
         (r = worker_finish(&archive, &unpacked, error)) < 0)
         return r;
-    /* No digest would show it. */
+    /* The archive as a whole has no stated digest, so only its closing blocks show that it is complete. */
     if (!unpacked.has_end)
         return error_refuse(error, "the archive is %s; make or copy it again",
                             archive.input.bytes ? "damaged: it is cut short" : "empty");

@@ -24,8 +24,8 @@
 #define LIMIT_HEADER_BYTES (64 * KIB) /* of a response, with its interim heads and trailers */
 #define LIMIT_REDIRECTS 8
 #define LIMIT_CHALLENGES 8
-#define LIMIT_COMPLAINT_BYTES (16 * KIB) /* of a response that is no success */
-#define LIMIT_LOGIN_BYTES MIB            /* Docker's config, a credential helper's output, a token's response */
+#define LIMIT_ERROR_BODY_BYTES (16 * KIB) /* of a response that is no success */
+#define LIMIT_LOGIN_BYTES MIB             /* Docker's config, a credential helper's output, a token's response */
 #define LIMIT_CREDENTIAL_HELPER_MS 60000
 
 #define LIMIT_CONNECT_SECONDS 30L

@@ -1,6 +1,6 @@
-#include "proto/helper.h"
 #include "image/request.h"
 #include "image/worker/work.h"
+#include "proto/helper.h"
 #include "proto/helper_requests.h"
 
 #include <limits.h>
@@ -8,7 +8,7 @@
 
 static const struct {
     uint32_t type;
-    int (*serve)(struct request *request, struct error *error);
+    int (*serve)(struct image_request *request, struct error *error);
     size_t min_fds, max_fds;
 } requests[] = {
     { IMAGE_PULL, image_pull, 0, 0 },
@@ -22,7 +22,7 @@ static int serve(struct message *message, struct reader *body, struct error *err
 {
     char user[NAME_MAX + 1];
     bool has_user = span_copy(wire_get_blob(body), user, sizeof(user));
-    struct request request = { user, *body, message->fds, message->fd_count };
+    struct image_request request = { user, *body, message->fds, message->fd_count };
 
     for (size_t i = 0; i < COUNT(requests) && has_user; i++)
         if (message->type == requests[i].type && message->fd_count >= requests[i].min_fds &&

@@ -26,7 +26,7 @@ struct pull {
 
 struct download {
     struct worker *worker;
-    struct progress progress;
+    struct image_progress progress;
 };
 
 static int take_bytes(void *context, struct span bytes, struct error *error)
@@ -42,12 +42,12 @@ static int take_bytes(void *context, struct span bytes, struct error *error)
     return worker_feed(download->worker, bytes, error);
 }
 
-static int pull_layer(const char *user, struct client *client, struct image_layer *layer, int folder_fd,
+static int pull_layer(const char *user, struct registry_client *client, struct image_layer *layer, int folder_fd,
                       struct error *error)
 {
     AUTO_WORKER struct worker worker = WORKER_INIT;
     struct download download = { &worker, { .total = layer->blob.size } };
-    struct sink sink = { .take = take_bytes, .context = &download };
+    struct http_sink sink = { .take = take_bytes, .context = &download };
     int r;
 
     snprintf(download.progress.label, sizeof(download.progress.label), "%.*s", DIGEST_SHORT_ARG(&layer->blob.digest));
@@ -59,7 +59,7 @@ static int pull_layer(const char *user, struct client *client, struct image_laye
     return 0;
 }
 
-static void pull_layers(struct pull *pull, struct client *client)
+static void pull_layers(struct pull *pull, struct registry_client *client)
 {
     struct error error;
     int r = 0, none = 0;
@@ -75,7 +75,7 @@ static void pull_layers(struct pull *pull, struct client *client)
 static void *run_thread(void *context)
 {
     struct pull *pull = context;
-    AUTO_CLIENT struct client client = { .registry = pull->registry };
+    AUTO_REGISTRY_CLIENT struct registry_client client = { .registry = pull->registry };
 
     pull_layers(pull, &client);
     return NULL;
@@ -97,13 +97,13 @@ static int find_missing(struct pull *pull)
     return 0;
 }
 
-static int pull_missing(struct pull *pull, struct client *client)
+static int pull_missing(struct pull *pull, struct registry_client *client)
 {
     pthread_t threads[LIMIT_DOWNLOADS - 1];
     size_t count = 0;
 
     pull->result = find_missing(pull);
-    /* This thread is one of them, and can do it all if no other starts. */
+    /* This thread downloads too, and can fetch every layer if no other thread starts. */
     while (count < COUNT(threads) && count + 1 < pull->missing_count &&
            pthread_create(&threads[count], NULL, run_thread, pull) == 0)
         count++;
@@ -115,27 +115,28 @@ static int pull_missing(struct pull *pull, struct client *client)
     return pull->result;
 }
 
-static int get_document(void *context, const struct digest *digest, bool is_manifest, size_t max, struct buf *out,
+static int get_document(void *context, const struct image_digest *digest, bool is_manifest, size_t max, struct buf *out,
                         struct error *error)
 {
-    struct sink sink = { .document = out, .max_bytes = max };
+    struct http_sink sink = { .document = out, .max_bytes = max };
 
     return is_manifest ? registry_get_manifest(context, digest->text, &sink, NULL, error)
                        : registry_get_blob(context, digest, NULL, &sink, error);
 }
 
-static int resolve(struct client *client, const struct reference *reference, struct image *out, struct error *error)
+static int resolve(struct registry_client *client, const struct reference *reference, struct image *out,
+                   struct error *error)
 {
     AUTO_BUF struct buf text = { 0 };
-    struct sink sink = { .document = &text, .max_bytes = LIMIT_MANIFEST_BYTES };
+    struct http_sink sink = { .document = &text, .max_bytes = LIMIT_MANIFEST_BYTES };
     const char *wanted = reference->digest[0] ? reference->digest : reference->tag;
-    struct digest stated = { 0 }, found;
+    struct image_digest stated = { 0 }, found;
     int r;
 
     if ((r = registry_get_manifest(client, wanted, &sink, &stated, error)) < 0 ||
         (r = digest_of(buf_span(&text), &found, error)) < 0)
         return r;
-    /* The caller's word goes before the registry's. */
+    /* A digest in the caller's reference overrides the one that the registry states. */
     digest_parse(span_of(reference->digest), &stated);
     if (stated.text[0] && (r = digest_check(&found, &stated, "the image's manifest", error)) < 0)
         return r;
@@ -146,12 +147,12 @@ static int resolve(struct client *client, const struct reference *reference, str
     return r;
 }
 
-int image_pull(struct request *request, struct error *error)
+int image_pull(struct image_request *request, struct error *error)
 {
     AUTO_SPEC struct spec spec = { 0 };
     AUTO_IMAGE struct image image = { 0 };
     AUTO_REGISTRY struct registry registry = REGISTRY_INIT;
-    AUTO_CLIENT struct client client = { .registry = &registry };
+    AUTO_REGISTRY_CLIENT struct registry_client client = { .registry = &registry };
     struct pull pull = { .user = request->user, .registry = &registry, .image = &image, .error = error };
     struct reference reference;
     int r;

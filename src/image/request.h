@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/wire.h"
 
-struct request {
+struct image_request {
     const char *user;   /* the caller's name */
     struct reader body; /* past that */
     const int *fds;
@@ -15,6 +15,6 @@ struct request {
 };
 
 /* One file each, for the requests of proto/helper_requests.h. */
-int image_pull(struct request *request, struct error *error);
-int image_import(struct request *request, struct error *error);
-int image_export(struct request *request, struct error *error);
+int image_pull(struct image_request *request, struct error *error);
+int image_import(struct image_request *request, struct error *error);
+int image_export(struct image_request *request, struct error *error);

@@ -15,7 +15,10 @@ void worker_close(struct worker *worker)
 {
     pid_t group = worker->helper.process.pid;
 
-    /* With the fork that maps its ids, which would hold the folder while the store is swept. */
+    /*
+     * The whole group is killed, as the worker's child that maps its ids would hold the folder while the store is
+     * swept.
+     */
     if (group > 0 && kill(-group, SIGKILL) == 0)
         while (waitpid(-group, NULL, 0) > 0 || errno == EINTR)
             continue;
@@ -55,7 +58,7 @@ int worker_receive(struct worker *worker, uint64_t deadline_ms, struct message *
     return answer->type == WORK_DONE ? 0 : error_set(error, -EPROTO, "read a worker's answer");
 }
 
-/* It reads to the end unless it fails, and then it says why. */
+/* A worker stops reading early only after a failure, and then sends the reason. */
 static int explain_early_end(struct worker *worker, struct error *error)
 {
     AUTO_MESSAGE struct message answer = { 0 };

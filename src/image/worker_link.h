@@ -1,9 +1,9 @@
-/* The helper's side of a worker. It may have been taken over by a tar, so what it says is checked. */
+/* The helper's side of a worker. A hostile tar may have taken the worker over, so its answers are checked. */
 #pragma once
 
-#include "proto/helper.h"
 #include "image/caller.h"
 #include "image/worker/work.h"
+#include "proto/helper.h"
 #include "proto/helper_requests.h"
 
 struct worker {
@@ -12,25 +12,22 @@ struct worker {
     struct hash input; /* all that it was fed */
 };
 
-#define WORKER_INIT \
-    { \
-        .helper = HELPER_INIT(IMAGE_HELPER), .input_fd = -1 \
-    }
+#define WORKER_INIT ((struct worker){ .helper = HELPER_INIT(IMAGE_HELPER), .input_fd = -1 })
 #define AUTO_WORKER AUTO(worker_close)
 
-/* Kills it. The thread that started it must do so, since it also ends with that thread. */
+/* Kills the worker. Call this from the thread that started it, as the worker also dies with that thread. */
 void worker_close(struct worker *worker);
 
-/* Starts one that unpacks what it is fed into that empty folder. */
+/* Starts a worker that unpacks what it is fed into that empty folder. */
 int worker_start(struct worker *worker, const char *user, int folder_fd, struct error *error);
 int worker_feed(struct worker *worker, struct span bytes, struct error *error);
 /* Ends its input, and waits for the result. */
 int worker_finish(struct worker *worker, struct unpacked *out, struct error *error);
 /* The same for a layer, whose blob and diff id are verified. */
 int worker_finish_layer(struct worker *worker, struct image_layer *layer, struct error *error);
-/* Once it has finished: a regular file of those that it unpacked, or a negative errno. */
+/* After worker_finish(): opens a regular file that the worker unpacked. Returns a descriptor or a negative errno. */
 int worker_open(struct worker *worker, const char *path, struct error *error);
-/* Has it remove them, and waits for that. What is left is the sweep's. */
+/* Has the worker remove what it unpacked, and waits. The store's sweep removes whatever is left. */
 void worker_discard(struct worker *worker);
 
 /* Its next message. `deadline_ms` may be 0. */

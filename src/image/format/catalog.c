@@ -66,7 +66,7 @@ static const json_t *choose_docker_entry(const json_t *entries, const char *name
     return json_array_size(entries) == 1 ? json_array_get(entries, 0) : NULL;
 }
 
-/* The digest is stated only if that is what the file is named after. */
+/* A file of a Docker archive has a stated digest only if its name is a digest. */
 static struct descriptor describe_file(struct span digits)
 {
     struct descriptor descriptor = { .size = SIZE_UNSTATED };

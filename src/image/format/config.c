@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 
-/* The OCI config has no place for it, so it is a label. */
+/* The OCI config has no place for a snapshot's scope, so a label carries it. */
 #define LABEL_SCOPE "hushbox.scope"
 
 static const struct {

@@ -1,8 +1,9 @@
 #include "image/format/digest.h"
 
+#include "base/encoding.h"
+
 #include <openssl/evp.h>
 #include <openssl/sha.h>
-#include <stdio.h>
 
 void hash_free(struct hash *hash)
 {
@@ -20,20 +21,19 @@ void hash_add(struct hash *hash, struct span bytes)
     hash->bytes += bytes.len;
 }
 
-int hash_finish(struct hash *hash, struct digest *out, struct error *error)
+int hash_finish(struct hash *hash, struct image_digest *out, struct error *error)
 {
     unsigned char sum[SHA256_DIGEST_LENGTH];
 
     hash_add(hash, SPAN(""));
     if (hash->failed || !EVP_DigestFinal_ex(hash->context, sum, NULL))
         return error_memory(error);
-    *out = (struct digest){ DIGEST_PREFIX };
-    for (size_t i = 0; i < sizeof(sum); i++)
-        snprintf(out->text + strlen(DIGEST_PREFIX) + 2 * i, 3, "%02x", sum[i]);
+    *out = (struct image_digest){ DIGEST_PREFIX };
+    hex_encode(out->text + strlen(DIGEST_PREFIX), span_make(sum, sizeof(sum)));
     return 0;
 }
 
-int digest_of(struct span bytes, struct digest *out, struct error *error)
+int digest_of(struct span bytes, struct image_digest *out, struct error *error)
 {
     AUTO_HASH struct hash hash = { 0 };
 
@@ -41,17 +41,18 @@ int digest_of(struct span bytes, struct digest *out, struct error *error)
     return hash_finish(&hash, out, error);
 }
 
-bool digest_parse(struct span text, struct digest *out)
+bool digest_parse(struct span text, struct image_digest *out)
 {
     return digest_is_valid(text) && span_copy(text, out->text, sizeof(out->text));
 }
 
-bool digest_equal(const struct digest *a, const struct digest *b)
+bool digest_equal(const struct image_digest *a, const struct image_digest *b)
 {
     return strcmp(a->text, b->text) == 0;
 }
 
-int digest_check(const struct digest *found, const struct digest *expected, const char *what, struct error *error)
+int digest_check(const struct image_digest *found, const struct image_digest *expected, const char *what,
+                 struct error *error)
 {
     if (digest_equal(found, expected))
         return 0;

@@ -10,7 +10,7 @@
 #define DIGEST_SHORT_ARG(digest) 12, digest_digits(digest)
 
 /* Zeroed, it is none. */
-struct digest {
+struct image_digest {
     char text[DIGEST_BYTES + 1];
 };
 
@@ -25,15 +25,16 @@ struct hash {
 
 void hash_free(struct hash *hash);
 void hash_add(struct hash *hash, struct span bytes);
-int hash_finish(struct hash *hash, struct digest *out, struct error *error);
+int hash_finish(struct hash *hash, struct image_digest *out, struct error *error);
 
-int digest_of(struct span bytes, struct digest *out, struct error *error);
-bool digest_parse(struct span text, struct digest *out);
-bool digest_equal(const struct digest *a, const struct digest *b);
+int digest_of(struct span bytes, struct image_digest *out, struct error *error);
+bool digest_parse(struct span text, struct image_digest *out);
+bool digest_equal(const struct image_digest *a, const struct image_digest *b);
 /* Refuses `what` as damaged unless they are equal. */
-int digest_check(const struct digest *found, const struct digest *expected, const char *what, struct error *error);
+int digest_check(const struct image_digest *found, const struct image_digest *expected, const char *what,
+                 struct error *error);
 
-static inline const char *digest_digits(const struct digest *digest)
+static inline const char *digest_digits(const struct image_digest *digest)
 {
     return digest->text + strlen(DIGEST_PREFIX);
 }

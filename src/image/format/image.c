@@ -39,7 +39,7 @@ bool image_is_native(const struct image *image)
 
 int descriptor_check(const struct descriptor *descriptor, struct hash *hash, const char *what, struct error *error)
 {
-    struct digest found;
+    struct image_digest found;
     int r;
 
     if (descriptor->size != SIZE_UNSTATED && hash->bytes != descriptor->size)

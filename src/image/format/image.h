@@ -37,16 +37,16 @@
 #define SIZE_UNSTATED UINT64_MAX
 
 struct descriptor {
-    struct digest digest;
+    struct image_digest digest;
     uint64_t size;
 };
 
 struct image_layer {
     struct descriptor blob;
-    char *location;        /* a URL to try after the registry, or a path in a Docker archive; or NULL */
-    struct digest diff_id; /* of the tar, uncompressed */
+    char *location;              /* a URL to try after the registry, or a path in a Docker archive; or NULL */
+    struct image_digest diff_id; /* of the tar, uncompressed */
 
-    /* Once the store has been asked for it. */
+    /* Set once the store has been asked for the layer. */
     uint32_t number;
     uint64_t bytes;
     bool hides_lower; /* its root is opaque */
@@ -54,7 +54,7 @@ struct image_layer {
 
 /* Zeroed, it is empty. */
 struct image {
-    struct digest digest; /* by which it is known */
+    struct image_digest digest; /* by which it is known */
     char architecture[32];
     struct strv fields; /* as in store/item.h, without the digest */
     struct image_layer layers[ITEM_MAX_LAYERS];
@@ -65,7 +65,7 @@ struct image {
 
 void image_free(struct image *image);
 int image_add_layer(struct image *image, const struct descriptor *blob, struct span location, struct error *error);
-/* Whether that layer is there again further up, which leaves this one without effect. */
+/* Whether the layer at `index` comes again further up, which leaves this copy without effect. */
 bool image_repeats_layer(const struct image *image, size_t index);
 bool image_is_native(const struct image *image);
 

@@ -13,7 +13,7 @@ enum fit {
     FIT_NONE,
 };
 
-struct search {
+struct manifest_search {
     const struct documents *documents;
     struct image *image;
     unsigned manifests;
@@ -32,7 +32,7 @@ static int read_descriptor(const json_t *entry, struct descriptor *out, struct e
     return 0;
 }
 
-static int get_document(const struct search *search, const json_t *entry, bool is_manifest, struct buf *out,
+static int get_document(const struct manifest_search *search, const json_t *entry, bool is_manifest, struct buf *out,
                         struct error *error)
 {
     const char *what = is_manifest ? "the image's manifest" : "the image's config";
@@ -51,7 +51,7 @@ static int get_document(const struct search *search, const json_t *entry, bool i
     return descriptor_check(&descriptor, &hash, what, error);
 }
 
-static int read_manifest(struct search *search, const json_t *manifest, struct error *error)
+static int read_manifest(struct manifest_search *search, const json_t *manifest, struct error *error)
 {
     const json_t *layers = json_object_get(manifest, "layers"), *config = json_object_get(manifest, "config");
     struct span type = json_text(config, "mediaType");
@@ -79,7 +79,7 @@ static int read_manifest(struct search *search, const json_t *manifest, struct e
     return r < 0 ? r : config_read(buf_span(&text), search->image, error);
 }
 
-static void pass_over(struct search *search, struct span system, struct span architecture)
+static void pass_over(struct manifest_search *search, struct span system, struct span architecture)
 {
     AUTO_BUF struct buf name = { 0 };
 
@@ -88,7 +88,7 @@ static void pass_over(struct search *search, struct span system, struct span arc
         strv_add(&search->platforms, buf_span(&name));
 }
 
-static enum fit judge(struct search *search, const json_t *entry)
+static enum fit judge(struct manifest_search *search, const json_t *entry)
 {
     const json_t *platform = json_object_get(entry, "platform");
     struct span system = json_text(platform, "os"), architecture = json_text(platform, "architecture");
@@ -96,7 +96,7 @@ static enum fit judge(struct search *search, const json_t *entry)
 
     if (type.len && !span_among(type, MEDIA_DOCUMENTS))
         return FIT_NONE;
-    /* Attestations. */
+    /* These entries are attestations, not images. */
     if (span_is(system, "unknown") || json_text(json_object_get(entry, "annotations"), "vnd.docker.reference.type").len)
         return FIT_NONE;
     if (system.len == 0 && architecture.len == 0)
@@ -108,10 +108,11 @@ static enum fit judge(struct search *search, const json_t *entry)
 }
 
 /* These return -ENOEXEC for what is not for this machine. An image with no rival may have any architecture. */
-static int read_document(struct search *search, const json_t *document, unsigned depth, bool has_rivals,
+static int read_document(struct manifest_search *search, const json_t *document, unsigned depth, bool has_rivals,
                          struct error *error);
 
-static int follow(struct search *search, const json_t *entry, unsigned depth, bool has_rivals, struct error *error)
+static int follow(struct manifest_search *search, const json_t *entry, unsigned depth, bool has_rivals,
+                  struct error *error)
 {
     AUTO_BUF struct buf text = { 0 };
     int r;
@@ -130,7 +131,7 @@ static int follow(struct search *search, const json_t *entry, unsigned depth, bo
     return r;
 }
 
-static int read_index(struct search *search, const json_t *entries, unsigned depth, bool has_rivals,
+static int read_index(struct manifest_search *search, const json_t *entries, unsigned depth, bool has_rivals,
                       struct error *error)
 {
     AUTO_BUF struct buf others = { 0 };
@@ -151,7 +152,7 @@ static int read_index(struct search *search, const json_t *entries, unsigned dep
                         buf_len(&others) ? ", only for " : "", buf_string(&others));
 }
 
-static int read_document(struct search *search, const json_t *document, unsigned depth, bool has_rivals,
+static int read_document(struct manifest_search *search, const json_t *document, unsigned depth, bool has_rivals,
                          struct error *error)
 {
     const json_t *entries = json_object_get(document, "manifests");
@@ -171,7 +172,7 @@ static int read_document(struct search *search, const json_t *document, unsigned
 
 int manifest_resolve(const json_t *top, const struct documents *documents, struct image *out, struct error *error)
 {
-    struct search search = { .documents = documents, .image = out };
+    struct manifest_search search = { .documents = documents, .image = out };
     int r = read_document(&search, top, 0, false, error);
 
     strv_free(&search.platforms);

@@ -6,7 +6,7 @@
 
 struct documents {
     /* Appends a manifest or a config of at most `max` bytes. What it gets is checked afterwards. */
-    int (*get)(void *context, const struct digest *digest, bool is_manifest, size_t max, struct buf *out,
+    int (*get)(void *context, const struct image_digest *digest, bool is_manifest, size_t max, struct buf *out,
                struct error *error);
     void *context;
 };

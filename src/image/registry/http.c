@@ -1,5 +1,6 @@
 #include "image/registry/http.h"
 
+#include "base/clock.h"
 #include "base/encoding.h"
 #include "image/caller.h"
 #include "image/limits.h"
@@ -10,17 +11,17 @@
 
 #define RECEIVE_BYTES (256L * 1024)
 
-struct exchange {
+struct curl_exchange {
     CURL *curl;
     const struct http_settings *settings;
     const struct proxy *proxy; /* or NULL */
     struct curl_slist *headers;
-    struct sink *sink;
+    struct http_sink *sink;
     struct http_response *response;
     uint64_t header_bytes, body_bytes;
     unsigned challenges;
     bool has_whole_head;
-    int result;  /* of a callback that ended it */
+    int result;  /* of a callback that ended the exchange */
     int refusal; /* of an address, which counts only if no other one answers */
     struct error *error;
     char detail[CURL_ERROR_SIZE];
@@ -29,15 +30,15 @@ struct exchange {
 void http_response_free(struct http_response *response)
 {
     buf_free(&response->location);
-    buf_free(&response->complaint);
+    buf_free(&response->error_body);
     challenge_free(&response->challenge);
     *response = (struct http_response){ 0 };
 }
 
-/* Here the address is the one that is dialled, so no second look-up can change it. */
+/* The address is checked as libcurl is about to dial it, so no second look-up can change it. */
 static curl_socket_t on_socket(void *context, curlsocktype purpose, struct curl_sockaddr *peer)
 {
-    struct exchange *exchange = context;
+    struct curl_exchange *exchange = context;
     const struct http_settings *settings = exchange->settings;
     struct endpoint endpoint;
     int r = 0;
@@ -55,7 +56,7 @@ static curl_socket_t on_socket(void *context, curlsocktype purpose, struct curl_
 
 static size_t on_header(char *bytes, size_t size, size_t count, void *context)
 {
-    struct exchange *exchange = context;
+    struct curl_exchange *exchange = context;
     struct span value = span_make(bytes, size * count), name = span_next(&value, ':');
 
     if ((exchange->header_bytes += size * count) > LIMIT_HEADER_BYTES) {
@@ -71,9 +72,9 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *context)
     return size * count;
 }
 
-static int deliver(struct exchange *exchange, struct span bytes)
+static int deliver(struct curl_exchange *exchange, struct span bytes)
 {
-    struct sink *sink = exchange->sink;
+    struct http_sink *sink = exchange->sink;
     uint64_t at = exchange->body_bytes;
 
     exchange->body_bytes += bytes.len;
@@ -93,21 +94,21 @@ static int deliver(struct exchange *exchange, struct span bytes)
 
 static size_t on_body(char *bytes, size_t size, size_t count, void *context)
 {
-    struct exchange *exchange = context;
+    struct curl_exchange *exchange = context;
     struct http_response *response = exchange->response;
     struct span part = span_make(bytes, size * count);
 
     curl_easy_getinfo(exchange->curl, CURLINFO_RESPONSE_CODE, &response->status);
     if (http_is_success(response))
         return (exchange->result = deliver(exchange, part)) < 0 ? 0 : part.len;
-    part = span_head(part, LIMIT_COMPLAINT_BYTES - buf_len(&response->complaint));
-    buf_add(&response->complaint, part);
-    return response->complaint.failed ? 0 : part.len;
+    part = span_head(part, LIMIT_ERROR_BODY_BYTES - buf_len(&response->error_body));
+    buf_add(&response->error_body, part);
+    return response->error_body.failed ? 0 : part.len;
 }
 
 static int on_tick(void *context, curl_off_t to_get, curl_off_t got, curl_off_t to_send, curl_off_t sent)
 {
-    struct exchange *exchange = context;
+    struct curl_exchange *exchange = context;
 
     (void)to_get, (void)got, (void)to_send, (void)sent;
     if (exchange->result == 0)
@@ -115,7 +116,7 @@ static int on_tick(void *context, curl_off_t to_get, curl_off_t got, curl_off_t 
     return exchange->result < 0;
 }
 
-static bool add_header(struct exchange *exchange, const char *name, struct span value)
+static bool add_header(struct curl_exchange *exchange, const char *name, struct span value)
 {
     AUTO_BUF struct buf line = { 0 };
 
@@ -143,7 +144,7 @@ static const struct proxy *choose_proxy(const struct spec *spec, const struct or
 
 #define SET(option, value) (curl_easy_setopt(exchange->curl, CURLOPT_##option, value) == CURLE_OK)
 
-static bool set_proxy(struct exchange *exchange)
+static bool set_proxy(struct curl_exchange *exchange)
 {
     const struct proxy *proxy = exchange->proxy;
     AUTO_BUF struct buf login = { 0 };
@@ -164,7 +165,7 @@ static bool set_proxy(struct exchange *exchange)
     return SET(PROXY, at.text) && SET(SUPPRESS_CONNECT_HEADERS, 1L);
 }
 
-static bool set_request(struct exchange *exchange, const struct http_request *request)
+static bool set_request(struct curl_exchange *exchange, const struct http_request *request)
 {
     char range[32] = "";
 
@@ -178,7 +179,7 @@ static bool set_request(struct exchange *exchange, const struct http_request *re
 }
 
 /* HTTP/1.1, since each thread has a connection of its own anyway. */
-static bool set_transport(struct exchange *exchange)
+static bool set_transport(struct curl_exchange *exchange)
 {
     struct curl_blob roots = { (void *)exchange->settings->roots.data, exchange->settings->roots.len,
                                CURL_BLOB_NOCOPY };
@@ -193,7 +194,7 @@ static bool set_transport(struct exchange *exchange)
            SET(NOPROGRESS, 0L);
 }
 
-static int explain(const struct exchange *exchange, CURLcode code)
+static int explain(const struct curl_exchange *exchange, CURLcode code)
 {
     struct http_response *response = exchange->response;
     struct origin_text target = origin_text(&response->from.at);
@@ -202,7 +203,7 @@ static int explain(const struct exchange *exchange, CURLcode code)
 
     curl_easy_getinfo(exchange->curl, CURLINFO_HTTP_CONNECTCODE, &tunnel);
     if (tunnel >= 300) {
-        response->may_pass = tunnel >= 500;
+        response->is_transient = tunnel >= 500;
         return error_report(exchange->error, -ECONNREFUSED, "the proxy refuses %s with status %ld; %s", target.text,
                             tunnel, tunnel == 407 ? "check the login in its URL" : "ask whoever runs it");
     }
@@ -219,7 +220,7 @@ static int explain(const struct exchange *exchange, CURLcode code)
         cure = "if a CA of your own signed its certificate, add --upstream-ca FILE";
         break;
     case CURLE_SSL_CONNECT_ERROR:
-        response->may_pass = response->lacks_tls = true;
+        response->is_transient = response->lacks_tls = true;
         cure = "a registry must speak HTTPS unless it is on loopback";
         break;
     case CURLE_OPERATION_TIMEDOUT:
@@ -227,7 +228,7 @@ static int explain(const struct exchange *exchange, CURLcode code)
     case CURLE_GOT_NOTHING:
     case CURLE_SEND_ERROR:
     case CURLE_RECV_ERROR:
-        response->may_pass = true;
+        response->is_transient = true;
         break;
     default:
         break;
@@ -237,7 +238,7 @@ static int explain(const struct exchange *exchange, CURLcode code)
                         exchange->detail[0] ? exchange->detail : curl_easy_strerror(code), cure);
 }
 
-static int perform(struct exchange *exchange)
+static int perform(struct curl_exchange *exchange)
 {
     struct http_response *response = exchange->response;
     CURLcode code = curl_easy_perform(exchange->curl);
@@ -249,7 +250,7 @@ static int perform(struct exchange *exchange)
     /* libcurl takes a connection that ends within the head for a response with no body. */
     if (code == CURLE_OK && !exchange->has_whole_head && !exchange->body_bytes)
         code = CURLE_PARTIAL_FILE;
-    /* A write error is a complaint that went on too long. */
+    /* A write error is a error_body that went on too long. */
     if (code != CURLE_OK && !(code == CURLE_WRITE_ERROR && !http_is_success(response)))
         return explain(exchange, code);
     curl_easy_getinfo(exchange->curl, CURLINFO_RESPONSE_CODE, &response->status);
@@ -260,10 +261,12 @@ static int perform(struct exchange *exchange)
     return response->location.failed ? error_memory(exchange->error) : 0;
 }
 
-int http_exchange(CURL **curl, const struct http_settings *settings, const struct http_request *request,
-                  struct http_response *response, struct error *error)
+static int exchange_once(CURL **curl, const struct http_settings *settings, const struct http_request *request,
+                         struct http_response *response, struct error *error)
 {
-    struct exchange exchange = { .settings = settings, .sink = request->sink, .response = response, .error = error };
+    struct curl_exchange exchange = {
+        .settings = settings, .sink = request->sink, .response = response, .error = error
+    };
     int r;
 
     http_response_free(response);
@@ -286,4 +289,63 @@ int http_exchange(CURL **curl, const struct http_settings *settings, const struc
         explicit_bzero(header->data, strlen(header->data));
     curl_slist_free_all(exchange.headers);
     return r;
+}
+
+static bool is_redirect(const struct http_response *response)
+{
+    long status = response->status;
+
+    return ((status >= 301 && status <= 303) || status == 307 || status == 308) && buf_len(&response->location);
+}
+
+static bool is_same_origin(const char *url, const char *other_url)
+{
+    struct origin one, other;
+
+    return origin_parse(url, &one) && origin_parse(other_url, &other) && origin_equal(&one, &other);
+}
+
+static int follow_redirects(CURL **curl, const struct http_settings *settings, struct http_request request,
+                            struct http_response *response, struct error *error)
+{
+    AUTO_BUF struct buf url = { 0 };
+
+    for (unsigned count = 0; count <= LIMIT_REDIRECTS; count++) {
+        int r = exchange_once(curl, settings, &request, response, error);
+
+        if (r < 0 || !is_redirect(response))
+            return r;
+        if (!is_same_origin(request.url, buf_string(&response->location)))
+            request.authorization = request.form = SPAN("");
+        buf_clear(&url);
+        buf_add(&url, buf_span(&response->location));
+        if (url.failed)
+            return error_memory(error);
+        request.url = buf_string(&url);
+    }
+    return error_refuse(error, "the registry redirects more than %d times; tell whoever runs it", LIMIT_REDIRECTS);
+}
+
+static bool is_busy(long status)
+{
+    return status == 408 || status == 429 || (status >= 500 && status != 501);
+}
+
+int http_fetch(CURL **curl, const struct http_settings *settings, const struct http_request *request, bool is_probe,
+               struct http_response *response, struct error *error)
+{
+    for (unsigned tries = 1;; tries++) {
+        uint64_t taken = request->sink->taken;
+        int r = follow_redirects(curl, settings, *request, response, error);
+
+        if (request->sink->taken - taken >= LIMIT_HEADWAY_BYTES)
+            tries = 1;
+        if (tries == LIMIT_TRIES || !(r < 0 ? response->is_transient : is_busy(response->status)) ||
+            (is_probe && response->lacks_tls))
+            return r;
+
+        uint64_t pause_ms = MAX(response->retry_after_ms, LIMIT_FIRST_PAUSE_MS << (tries - 1));
+        if ((r = caller_wait(-1, 0, clock_now_ms() + pause_ms)) != -ETIMEDOUT)
+            return error_set(error, r, "go on");
+    }
 }

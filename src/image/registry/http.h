@@ -1,4 +1,4 @@
-/* One HTTP exchange, to an address that origin.h allows, directly or through the company proxy. */
+/* An HTTP request with its redirects and retries, to addresses that origin.h allows, directly or by the proxy. */
 #pragma once
 
 #include "image/format/digest.h"
@@ -16,7 +16,7 @@ struct http_settings {
 };
 
 /* Where a successful response's body goes. A document is read afresh by each try; a stream is resumed. */
-struct sink {
+struct http_sink {
     struct buf *document;
     size_t max_bytes;
 
@@ -30,7 +30,7 @@ struct http_request {
     const char *accept;        /* or NULL */
     struct span authorization; /* or empty */
     struct span form;          /* makes it a POST, unless empty */
-    struct sink *sink;
+    struct http_sink *sink;
 };
 
 struct http_response {
@@ -38,12 +38,12 @@ struct http_response {
     struct origin from;
     struct buf location; /* absolute */
     struct challenge challenge;
-    struct digest digest; /* as the registry states it */
+    struct image_digest digest; /* as the registry states it */
     uint64_t retry_after_ms;
-    struct buf complaint; /* the start of the body, unless it went to the sink */
+    struct buf error_body; /* the start of the body, unless it went to the sink */
 
-    /* About a failure. */
-    bool may_pass;
+    /* After a failure: whether another try may succeed, and whether the TLS handshake failed. */
+    bool is_transient;
     bool lacks_tls;
 };
 
@@ -56,6 +56,10 @@ static inline bool http_is_success(const struct http_response *response)
     return response->status == 200 || response->status == 206;
 }
 
-/* Returns 0 for a response of any status. `*curl`, at first NULL, keeps connections for one thread. */
-int http_exchange(CURL **curl, const struct http_settings *settings, const struct http_request *request,
-                  struct http_response *response, struct error *error);
+/*
+ * Returns 0 for a last response of any status. The request's authorization and form go only to its own origin.
+ * With `is_probe`, a server that does not speak TLS is not asked again. `*curl`, at first NULL, keeps the connections
+ * of one thread.
+ */
+int http_fetch(CURL **curl, const struct http_settings *settings, const struct http_request *request, bool is_probe,
+               struct http_response *response, struct error *error);

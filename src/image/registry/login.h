@@ -13,7 +13,7 @@ struct login {
 void login_free(struct login *login);
 /* Fills a zeroed `out`. To have no login is no failure. */
 int login_find(const struct spec *spec, const char *registry, struct login *out, struct error *error);
-/* Whether a server's text echoes it. */
+/* Whether a server's text echoes any part of the login. */
 bool login_shows_in(const struct login *login, struct span text);
 
 static inline bool login_exists(const struct login *login)

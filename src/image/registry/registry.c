@@ -1,10 +1,9 @@
 #include "image/registry/registry.h"
 
+#include "base/encoding.h"
 #include "base/json.h"
 #include "image/caller.h"
 #include "image/limits.h"
-#include "image/registry/fetch.h"
-#include "image/registry/token.h"
 
 #include <stdio.h>
 
@@ -52,12 +51,111 @@ void registry_close(struct registry *registry)
     secret_free(TAKE(registry->authorization));
 }
 
-void client_close(struct client *client)
+void registry_client_close(struct registry_client *client)
 {
     curl_easy_cleanup(TAKE(client->curl));
 }
 
-/* A public image needs no login, so one that cannot be had is only remarked on. */
+static void add_basic(struct buf *out, const struct login *login)
+{
+    if (!login->basic)
+        return;
+    buf_add_string(out, "Basic ");
+    base64_encode(out, secret_expose(login->basic));
+}
+
+static int add_bearer(struct buf *out, struct span token, struct error *error)
+{
+    bool is_valid = token.len && token.len <= SECRET_MAX_BYTES;
+
+    for (size_t i = 0; i < token.len; i++)
+        is_valid &= token.data[i] > ' ' && token.data[i] <= '~';
+    if (!is_valid)
+        return error_refuse(error, "the registry's token is missing or malformed; tell whoever runs the registry");
+    buf_printf(out, "Bearer %.*s", SPAN_ARG(token));
+    return 0;
+}
+
+static void add_parameter(struct buf *out, const char *name, struct span value)
+{
+    if (value.len == 0)
+        return;
+    buf_printf(out, "%s%s=", buf_len(out) ? "&" : "", name);
+    percent_encode(out, value);
+}
+
+/* A form has its scopes in one parameter, and a query in one each. */
+static void add_scopes(struct buf *out, const struct challenge *challenge, const char *repository, bool is_form)
+{
+    AUTO_BUF struct buf own = { 0 };
+
+    buf_printf(&own, "repository:%s:pull", repository);
+    out->failed |= own.failed;
+    add_parameter(out, "service", buf_span(&challenge->service));
+    for (struct span scopes = buf_span(buf_len(&challenge->scope) ? &challenge->scope : &own); scopes.len;)
+        add_parameter(out, "scope", span_next(&scopes, is_form ? '\0' : ' '));
+}
+
+/* With an `identity`, by OAuth's POST; otherwise by GET. */
+static int ask_token_service(struct registry_client *client, const struct challenge *challenge,
+                             const struct secret *identity, struct buf *out, struct http_response *response,
+                             struct error *error)
+{
+    const struct registry *registry = client->registry;
+    AUTO_BUF struct buf url = { 0 };
+    AUTO_BUF struct buf parameters = { 0 };
+    AUTO_BUF struct buf basic = { 0 };
+    struct http_sink sink = { .document = out, .max_bytes = LIMIT_LOGIN_BYTES };
+
+    buf_add(&url, buf_span(&challenge->realm));
+    add_scopes(&parameters, challenge, registry->reference->repository, identity);
+    if (identity) {
+        add_parameter(&parameters, "client_id", SPAN("hushbox"));
+        add_parameter(&parameters, "grant_type", SPAN("refresh_token"));
+        add_parameter(&parameters, "refresh_token", secret_expose(identity));
+    } else {
+        buf_printf(&url, "%c%s", span_has(buf_span(&url), '?') ? '&' : '?', buf_string(&parameters));
+        add_basic(&basic, &registry->login);
+    }
+    if (url.failed || parameters.failed || basic.failed)
+        return error_memory(error);
+
+    struct http_request request = { .url = buf_string(&url),
+                                    .authorization = buf_span(&basic),
+                                    .form = identity ? buf_span(&parameters) : SPAN(""),
+                                    .sink = &sink };
+    return http_fetch(&client->curl, &registry->settings, &request, false, response, error);
+}
+
+/*
+ * Appends the value of an Authorization header, or nothing if there is none to be had. `response` is then what the
+ * token service said, if it was asked. The caller holds the registry's lock.
+ */
+static int answer_challenge(struct registry_client *client, const struct challenge *challenge, struct buf *out,
+                            struct http_response *response, struct error *error)
+{
+    const struct login *login = &client->registry->login;
+    AUTO_BUF struct buf text = { 0 };
+
+    if (challenge->scheme == SCHEME_BASIC)
+        add_basic(out, login);
+    if (challenge->scheme != SCHEME_BEARER)
+        return 0;
+    if (login->token)
+        return add_bearer(out, secret_expose(login->token), error);
+
+    int r = ask_token_service(client, challenge, login->identity_token, &text, response, error);
+    /* Not every service knows OAuth. */
+    if (r == 0 && login->identity_token && (response->status == 404 || response->status == 405))
+        r = ask_token_service(client, challenge, NULL, &text, response, error);
+    if (r < 0 || !http_is_success(response))
+        return r;
+
+    AUTO_JSON json_t *answer = json_parse(buf_span(&text));
+    return add_bearer(out, json_text(answer, json_text(answer, "token").len ? "token" : "access_token"), error);
+}
+
+/* A public image needs no login, so a failure to get the login is only a notice. */
 static int look_for_login(struct registry *registry, struct error *error)
 {
     struct error why;
@@ -74,7 +172,7 @@ static int look_for_login(struct registry *registry, struct error *error)
 }
 
 /* Returns 1 if there is a new authorization. The caller holds the lock. */
-static int renew(struct client *client, struct http_response *response, struct error *error)
+static int renew(struct registry_client *client, struct http_response *response, struct error *error)
 {
     struct registry *registry = client->registry;
     AUTO_CHALLENGE struct challenge challenge = response->challenge;
@@ -83,7 +181,7 @@ static int renew(struct client *client, struct http_response *response, struct e
 
     response->challenge = (struct challenge){ 0 };
     if ((r = look_for_login(registry, error)) < 0 ||
-        (r = token_answer(client, &challenge, &value, response, error)) < 0)
+        (r = answer_challenge(client, &challenge, &value, response, error)) < 0)
         return r;
     if (value.failed || buf_len(&value) == 0)
         return value.failed ? error_memory(error) : 0;
@@ -94,7 +192,7 @@ static int renew(struct client *client, struct http_response *response, struct e
     return 1;
 }
 
-static int send_authorized(struct client *client, struct http_request request, unsigned *generation,
+static int send_authorized(struct registry_client *client, struct http_request request, unsigned *generation,
                            struct http_response *response, struct error *error)
 {
     struct registry *registry = client->registry;
@@ -108,7 +206,7 @@ static int send_authorized(struct client *client, struct http_request request, u
     if (value.failed)
         return error_memory(error);
     request.authorization = buf_span(&value);
-    return fetch(&client->curl, &registry->settings, &request, false, response, error);
+    return http_fetch(&client->curl, &registry->settings, &request, false, response, error);
 }
 
 /* Only the registry's own challenge is met, and not that of a server to which it redirects. */
@@ -118,12 +216,12 @@ static bool is_challenge(const struct registry *registry, const struct http_resp
 }
 
 /* HTTPS comes first on loopback too, and a certificate that does not verify is no reason to do without. */
-static int send_first(struct client *client, struct http_request request, const char *plain_url,
+static int send_first(struct registry_client *client, struct http_request request, const char *plain_url,
                       struct http_response *response, struct error *error)
 {
     struct registry *registry = client->registry;
     bool is_local = origin_is_loopback(&registry->settings.registry);
-    int r = fetch(&client->curl, &registry->settings, &request, is_local, response, error);
+    int r = http_fetch(&client->curl, &registry->settings, &request, is_local, response, error);
     bool is_plain = response->lacks_tls || (!strchr(registry->reference->registry, ':') && r == -ECONNREFUSED);
 
     registry->has_answered = true;
@@ -131,10 +229,10 @@ static int send_first(struct client *client, struct http_request request, const 
         return r;
     request.url = plain_url;
     r = choose_scheme(registry, false, error);
-    return r < 0 ? r : fetch(&client->curl, &registry->settings, &request, false, response, error);
+    return r < 0 ? r : http_fetch(&client->curl, &registry->settings, &request, false, response, error);
 }
 
-static int get(struct client *client, const char *kind, const char *name, struct http_request request,
+static int get(struct registry_client *client, const char *kind, const char *name, struct http_request request,
                struct http_response *response, struct error *error)
 {
     struct registry *registry = client->registry;
@@ -176,7 +274,7 @@ static bool echoes_login(const struct registry *registry, struct span text)
 static int explain(struct registry *registry, const struct http_response *response, const char *what,
                    struct error *error)
 {
-    AUTO_JSON json_t *body = json_parse(buf_span(&response->complaint));
+    AUTO_JSON json_t *body = json_parse(buf_span(&response->error_body));
     struct span said = json_text(json_array_get(json_object_get(body, "errors"), 0), "message");
     const char *host = registry->reference->registry;
     char answer[512];
@@ -204,8 +302,8 @@ static int explain(struct registry *registry, const struct http_response *respon
     }
 }
 
-int registry_get_manifest(struct client *client, const char *name, struct sink *sink, struct digest *stated,
-                          struct error *error)
+int registry_get_manifest(struct registry_client *client, const char *name, struct http_sink *sink,
+                          struct image_digest *stated, struct error *error)
 {
     AUTO_RESPONSE struct http_response response = { 0 };
     int r = get(client, "manifests", name, (struct http_request){ .accept = ACCEPTED, .sink = sink }, &response, error);
@@ -215,14 +313,14 @@ int registry_get_manifest(struct client *client, const char *name, struct sink *
     return r < 0 || http_is_success(&response) ? r : explain(client->registry, &response, "the image", error);
 }
 
-int registry_get_blob(struct client *client, const struct digest *digest, const char *url, struct sink *sink,
-                      struct error *error)
+int registry_get_blob(struct registry_client *client, const struct image_digest *digest, const char *url,
+                      struct http_sink *sink, struct error *error)
 {
     AUTO_RESPONSE struct http_response response = { 0 };
     struct http_request request = { .url = url, .sink = sink };
     int r = get(client, "blobs", digest->text, request, &response, error);
 
     if (r == 0 && response.status == 404 && url)
-        r = fetch(&client->curl, &client->registry->settings, &request, false, &response, error);
+        r = http_fetch(&client->curl, &client->registry->settings, &request, false, &response, error);
     return r < 0 || http_is_success(&response) ? r : explain(client->registry, &response, "a part of the image", error);
 }

@@ -1,9 +1,9 @@
 /* One repository of a registry. The login is looked for only once the registry asks for one. */
 #pragma once
 
-#include "store/ca_roots.h"
 #include "image/registry/http.h"
 #include "image/registry/login.h"
+#include "store/ca_roots.h"
 
 #include <pthread.h>
 
@@ -14,37 +14,34 @@ struct registry {
     struct http_settings settings;
     bool has_answered;
 
-    pthread_mutex_t lock; /* for the rest */
+    pthread_mutex_t lock; /* for the fields below */
     bool has_looked;      /* for a login */
     struct login login;
     struct secret *authorization; /* the header's value, or NULL */
-    unsigned generation;          /* of that */
+    unsigned generation;          /* counts its renewals */
 };
 
-/* One thread's connections to it. */
-struct client {
+/* One thread's connections to a registry. */
+struct registry_client {
     struct registry *registry;
     CURL *curl;
 };
 
-#define REGISTRY_INIT \
-    { \
-        .lock = PTHREAD_MUTEX_INITIALIZER \
-    }
+#define REGISTRY_INIT ((struct registry){ .lock = PTHREAD_MUTEX_INITIALIZER })
 #define AUTO_REGISTRY AUTO(registry_close)
-#define AUTO_CLIENT AUTO(client_close)
+#define AUTO_REGISTRY_CLIENT AUTO(registry_client_close)
 
 /* Borrows the reference and the spec. Sends nothing. */
 int registry_open(struct registry *registry, const struct reference *reference, const struct spec *spec,
                   struct error *error);
 void registry_close(struct registry *registry);
-void client_close(struct client *client);
+void registry_client_close(struct registry_client *client);
 
 /* Neither verifies what it gets. */
 
 /* By its tag or its digest. `stated`, unless NULL, gets the digest that the registry gives it, or none. */
-int registry_get_manifest(struct client *client, const char *name, struct sink *sink, struct digest *stated,
-                          struct error *error);
+int registry_get_manifest(struct registry_client *client, const char *name, struct http_sink *sink,
+                          struct image_digest *stated, struct error *error);
 /* `url`, unless NULL, is where to look if the registry does not have it. */
-int registry_get_blob(struct client *client, const struct digest *digest, const char *url, struct sink *sink,
-                      struct error *error);
+int registry_get_blob(struct registry_client *client, const struct image_digest *digest, const char *url,
+                      struct http_sink *sink, struct error *error);

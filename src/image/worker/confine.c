@@ -1,12 +1,12 @@
 #include "image/worker/confine.h"
 
-#include "proto/helper.h"
 #include "base/landlock.h"
 #include "base/process.h"
+#include "base/seccomp/filters.h"
 #include "base/tree.h"
 #include "image/format/digest.h"
 #include "image/limits.h"
-#include "base/seccomp/filters.h"
+#include "proto/helper.h"
 #include "store/item.h"
 
 #include <linux/capability.h>
@@ -26,24 +26,27 @@
      LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_MAKE_REG | \
      LANDLOCK_ACCESS_FS_MAKE_FIFO | LANDLOCK_ACCESS_FS_MAKE_SYM | RIGHT_REFER | RIGHT_TRUNCATE)
 
-#define POWERS_TO_READ (1U << CAP_DAC_READ_SEARCH)
-#define POWERS_TO_UNPACK (1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER | 1U << CAP_FSETID)
+#define CAPABILITIES_TO_READ (1U << CAP_DAC_READ_SEARCH)
+#define CAPABILITIES_TO_UNPACK (1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER | 1U << CAP_FSETID)
 
 static int enter(const struct owners *owners, struct error *error)
 {
-    struct digest unused;
+    struct image_digest unused;
     int r;
 
     /* OpenSSL reads its configuration when it is first used. */
-    if ((r = digest_of(SPAN(""), &unused, error)) < 0 || (r = owners_enter(owners, error)) < 0)
+    if ((r = digest_of(SPAN(""), &unused, error)) < 0)
         return r;
-    /* A change of ids clears this, so it comes last; by then the helper may have gone. */
+    r = owners_enter(owners, error);
+    if (r < 0)
+        return r;
+    /* A change of ids clears the parent-death signal, so it is set last. By then the helper may have gone. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || helper_is_abandoned())
         return error_set(error, -ECANCELED, "go on");
     return 0;
 }
 
-static int close_files(const int *folder_fds, size_t count, uint64_t rights)
+static int restrict_files(const int *folder_fds, size_t count, uint64_t rights)
 {
     uint64_t known = landlock_known_rights();
     int r = 0;
@@ -60,7 +63,14 @@ static int close_files(const int *folder_fds, size_t count, uint64_t rights)
     return r < 0 ? r : landlock_enforce(ruleset_fd);
 }
 
-/* In a child, since only a new mount namespace may copy mounts. It shares the descriptors, and starts in the folder. */
+static int change_root(int folder_fd)
+{
+    if (fchdir(folder_fd) < 0)
+        return -errno;
+    return chroot(".") < 0 ? -errno : 0;
+}
+
+/* In a child, since only a new mount namespace may copy mounts. The child shares our descriptors, and replaces `fd`. */
 static int detach_folder(int fd)
 {
     if (fchdir(fd) < 0)
@@ -79,7 +89,9 @@ static int detach_folder(int fd)
     return child.pid < 0 ? -errno : process_wait(&child) ? -EPERM : 0;
 }
 
-/* Without Landlock. Each folder becomes a mount of its own, from which ".." leads nowhere, and the first is the root.
+/*
+ * For a kernel without Landlock. Each folder becomes a mount of its own, from which ".." leads nowhere, and the first
+ * is the root.
  */
 static int detach_folders(const int *folder_fds, size_t count)
 {
@@ -87,13 +99,14 @@ static int detach_folders(const int *folder_fds, size_t count)
 
     for (size_t i = 0; i < count && r == 0; i++)
         r = detach_folder(folder_fds[i]);
-    return r == 0 && (fchdir(folder_fds[0]) < 0 || chroot(".") < 0) ? -errno : r;
+    return r < 0 ? r : change_root(folder_fds[0]);
 }
 
-static int shed(uint32_t powers)
+static int drop_privileges(uint32_t capabilities)
 {
     struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-    struct __user_cap_data_struct kept[_LINUX_CAPABILITY_U32S_3] = { { .effective = powers, .permitted = powers } };
+    struct __user_cap_data_struct kept[_LINUX_CAPABILITY_U32S_3] = { { .effective = capabilities,
+                                                                       .permitted = capabilities } };
 
 #ifndef __SANITIZE_ADDRESS__ /* which needs terabytes, and somewhere to report */
     struct rlimit memory;
@@ -101,22 +114,26 @@ static int shed(uint32_t powers)
     if (getrlimit(RLIMIT_DATA, &memory) < 0)
         return -errno;
     memory.rlim_cur = memory.rlim_max = MIN(memory.rlim_cur, LIMIT_WORKER_BYTES);
-    /* Its stderr may be the caller's terminal; its stdin is /dev/null. */
+    /* A worker's stderr may be the caller's terminal, so it is replaced by its stdin, which is /dev/null. */
     if (setrlimit(RLIMIT_DATA, &memory) < 0 || dup2(STDIN_FILENO, STDERR_FILENO) < 0)
         return -errno;
 #endif
-    return syscall(SYS_capset, &header, kept) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? -errno : 0;
+    if (syscall(SYS_capset, &header, kept) < 0)
+        return -errno;
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? -errno : 0;
 }
 
 static int confine(const int *folder_fds, size_t count, bool writes, struct error *error)
 {
-    int r;
+    int r = drop_privileges(writes ? CAPABILITIES_TO_UNPACK : CAPABILITIES_TO_READ);
 
-    if ((r = shed(writes ? POWERS_TO_UNPACK : POWERS_TO_READ)) < 0)
+    if (r < 0)
         return error_set(error, r, "drop a worker's privileges");
-    if ((r = close_files(folder_fds, count, writes ? RIGHTS_TO_UNPACK : RIGHTS_TO_READ)) < 0)
+    r = restrict_files(folder_fds, count, writes ? RIGHTS_TO_UNPACK : RIGHTS_TO_READ);
+    if (r < 0)
         return error_set(error, r, "confine a worker with Landlock");
-    if ((r = filter_install(writes ? &filter_unpacker : &filter_packer)) < 0)
+    r = filter_install(writes ? &filter_unpacker : &filter_packer);
+    if (r < 0)
         return error_set(error, r, "confine a worker; the kernel needs CONFIG_SECCOMP_FILTER");
     return 0;
 }
@@ -133,8 +150,9 @@ int confine_to_new_layer(const struct owners *owners, int folder_fd, struct erro
     if (fd < 0 || fchmod(fd, 0755) < 0)
         return error_set(error, fd < 0 ? fd : -errno, "make a folder in the store; free some space there");
     /* Landlock does not cover modes, owners and attributes, and not every kernel has it. */
-    if (close(folder_fd) < 0 || fchdir(fd) < 0 || chroot(".") < 0)
-        return error_set(error, -errno, "confine a worker to its folder; 'hushbox doctor' says why");
+    r = close(folder_fd) < 0 ? -errno : change_root(fd);
+    if (r < 0)
+        return error_set(error, r, "confine a worker to its folder; 'hushbox doctor' says why");
     r = confine(&fd, 1, true, error);
     return r < 0 ? r : fd_take(&fd);
 }
@@ -143,7 +161,11 @@ int confine_to_reading(const struct owners *owners, const int *folder_fds, size_
 {
     int r = enter(owners, error);
 
-    if (r == 0 && !landlock_known_rights() && (r = detach_folders(folder_fds, count)) < 0)
+    if (r < 0)
+        return r;
+    if (!landlock_known_rights())
+        r = detach_folders(folder_fds, count);
+    if (r < 0)
         return error_set(error, r, "confine a worker to its folders; add landlock to the kernel's lsm= list");
-    return r < 0 ? r : confine(folder_fds, count, false, error);
+    return confine(folder_fds, count, false, error);
 }

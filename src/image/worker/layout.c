@@ -12,7 +12,7 @@
 
 #define OUTPUT_BLOCK_BYTES (256 * 1024)
 
-struct output {
+struct layout_output {
     const struct layout *layout;
     struct archive *archive;
     int failure; /* of a write */
@@ -25,7 +25,7 @@ struct blob {
 
 static la_ssize_t write_output(struct archive *archive, void *context, const void *bytes, size_t len)
 {
-    struct output *output = context;
+    struct layout_output *output = context;
 
     (void)archive;
     if (output->failure == 0)
@@ -58,7 +58,7 @@ static int pack_blob(int folder_fd, struct archive *archive, struct descriptor *
 }
 
 /* A path that ends in a slash is a folder. */
-static int begin_file(const struct output *output, const char *path, uint64_t size, struct error *error)
+static int begin_file(const struct layout_output *output, const char *path, uint64_t size, struct error *error)
 {
     struct archive_entry *entry = archive_entry_new();
 
@@ -75,7 +75,7 @@ static int begin_file(const struct output *output, const char *path, uint64_t si
     return r == ARCHIVE_OK ? 0 : error_set(error, -EIO, "write the archive");
 }
 
-static int begin_blob(const struct output *output, const struct descriptor *blob, struct error *error)
+static int begin_blob(const struct layout_output *output, const struct descriptor *blob, struct error *error)
 {
     char path[sizeof(CATALOG_BLOBS) + DIGEST_BYTES];
 
@@ -83,20 +83,20 @@ static int begin_blob(const struct output *output, const struct descriptor *blob
     return begin_file(output, path, blob->size, error);
 }
 
-static int write_text(const struct output *output, struct span text, struct error *error)
+static int write_text(const struct layout_output *output, struct span text, struct error *error)
 {
     return archive_write_data(output->archive, text.data, text.len) < 0 ? error_set(error, -EIO, "write the archive")
                                                                         : 0;
 }
 
-static int add_file(const struct output *output, const char *path, struct span text, struct error *error)
+static int add_file(const struct layout_output *output, const char *path, struct span text, struct error *error)
 {
     int r = begin_file(output, path, text.len, error);
 
     return r < 0 ? r : write_text(output, text, error);
 }
 
-static int add_document(const struct output *output, const struct buf *text, struct descriptor *out,
+static int add_document(const struct layout_output *output, const struct buf *text, struct descriptor *out,
                         struct error *error)
 {
     int r;
@@ -107,7 +107,8 @@ static int add_document(const struct output *output, const struct buf *text, str
     return write_text(output, buf_span(text), error);
 }
 
-static int add_layer(const struct output *output, const struct descriptor *blob, int folder_fd, struct error *error)
+static int add_layer(const struct layout_output *output, const struct descriptor *blob, int folder_fd,
+                     struct error *error)
 {
     struct descriptor written;
     int r;
@@ -119,15 +120,18 @@ static int add_layer(const struct output *output, const struct descriptor *blob,
     return 0;
 }
 
-static int add_documents(const struct output *output, const struct image *image, struct error *error)
+static int add_documents(const struct layout_output *output, const struct image *image, struct error *error)
 {
+    AUTO_BUF struct buf mark = { 0 };
     AUTO_BUF struct buf config = { 0 };
     AUTO_BUF struct buf manifest = { 0 };
     AUTO_BUF struct buf index = { 0 };
     struct descriptor blob;
     int r;
 
-    if ((r = add_file(output, CATALOG_OCI_MARK, SPAN("{\"imageLayoutVersion\":\"1.0.0\"}"), error)) < 0 ||
+    if (json_write(json_pack("{ss}", "imageLayoutVersion", "1.0.0"), &mark) < 0)
+        return error_memory(error);
+    if ((r = add_file(output, CATALOG_OCI_MARK, buf_span(&mark), error)) < 0 ||
         (r = begin_file(output, "blobs/", 0, error)) < 0 || (r = begin_file(output, CATALOG_BLOBS, 0, error)) < 0 ||
         (r = config_write(image, &config, error)) < 0 || (r = add_document(output, &config, &blob, error)) < 0 ||
         (r = manifest_write(image, &blob, &manifest, error)) < 0 ||
@@ -139,7 +143,7 @@ static int add_documents(const struct output *output, const struct image *image,
 
 int layout_write(const struct layout *layout, struct image *image, const int *folder_fds, struct error *error)
 {
-    struct output output = { .layout = layout };
+    struct layout_output output = { .layout = layout };
     int r;
 
     for (size_t i = 0; i < image->layer_count; i++) {

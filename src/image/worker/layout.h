@@ -6,7 +6,10 @@
 struct layout {
     int fd; /* may be a pipe */
     const char *name;
-    /* Of the archive's own files. They are the caller's, or skopeo would fail to give them away as it unpacks. */
+    /*
+     * The owner of the archive's own files. It must be the caller, or skopeo would fail to give them away as it
+     * unpacks.
+     */
     uid_t uid;
     gid_t gid;
 };

@@ -3,7 +3,7 @@
 #include "base/fd.h"
 #include "base/tree.h"
 #include "image/limits.h"
-#include "image/worker/place.h"
+#include "image/worker/layer_cursor.h"
 #include "image/worker/unpack.h"
 #include "store/folder.h"
 

@@ -3,8 +3,8 @@
 #include "base/fd.h"
 #include "base/tree.h"
 #include "image/limits.h"
-#include "image/worker/place.h"
-#include "image/worker/stream.h"
+#include "image/worker/layer_cursor.h"
+#include "image/worker/tar_reader.h"
 
 #include <archive_entry.h>
 #include <sys/xattr.h>
@@ -14,9 +14,9 @@
 
 /* The functions below return negative errnos, of which explain() gives some a meaning of its own. */
 struct unpacker {
-    struct stream *stream;
+    struct tar_reader *reader;
     const struct owners *owners;
-    struct place place;
+    struct layer_cursor cursor;
     struct archive_entry *entry;
     struct unpacked *result;
 };
@@ -35,7 +35,7 @@ static int set_status(const struct unpacker *unpacker, const char *name)
     struct timespec time = { archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) };
     uid_t uid = owner_or_root(&unpacker->owners->users, archive_entry_uid(entry));
     gid_t gid = owner_or_root(&unpacker->owners->groups, archive_entry_gid(entry));
-    int fd = unpacker->place.fd;
+    int fd = unpacker->cursor.fd;
 
     if (fchownat(fd, name, uid, gid, AT_SYMLINK_NOFOLLOW) < 0 ||
         (archive_entry_filetype(entry) != AE_IFLNK &&
@@ -69,7 +69,7 @@ static int write_data(struct unpacker *unpacker, int fd)
         return -EBADMSG;
     if (!archive_entry_sparse_count(unpacker->entry) && (uint64_t)size > LIMIT_TAR_BYTES)
         return -EOVERFLOW;
-    while ((r = archive_read_data_block(unpacker->stream->tar, &bytes, &len, &at)) == ARCHIVE_OK) {
+    while ((r = archive_read_data_block(unpacker->reader->tar, &bytes, &len, &at)) == ARCHIVE_OK) {
         if (len == 0)
             continue;
         if (at < end || at > size || len > (uint64_t)(size - at))
@@ -88,7 +88,7 @@ static int write_data(struct unpacker *unpacker, int fd)
 
 static int make_file(struct unpacker *unpacker, const char *name)
 {
-    AUTO_CLOSE int fd = openat(unpacker->place.fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    AUTO_CLOSE int fd = openat(unpacker->cursor.fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     int r = fd < 0 ? -errno : write_data(unpacker, fd);
 
     return r < 0 ? r : set_attributes(unpacker->entry, fd);
@@ -96,12 +96,12 @@ static int make_file(struct unpacker *unpacker, const char *name)
 
 static int make_folder(struct unpacker *unpacker, const char *name)
 {
-    int r = place_make_folder(&unpacker->place, name);
+    int r = layer_cursor_make_folder(&unpacker->cursor, name);
 
     if (r < 0 || archive_entry_xattr_count(unpacker->entry) == 0)
         return r;
 
-    AUTO_CLOSE int fd = tree_open_folder(unpacker->place.fd, name);
+    AUTO_CLOSE int fd = tree_open_folder(unpacker->cursor.fd, name);
     return fd < 0 ? fd : set_attributes(unpacker->entry, fd);
 }
 
@@ -114,9 +114,9 @@ static int make(struct unpacker *unpacker, const char *name)
     case AE_IFDIR:
         return make_folder(unpacker, name);
     case AE_IFLNK:
-        return symlinkat(target ? target : "", unpacker->place.fd, name) < 0 ? -errno : 0;
+        return symlinkat(target ? target : "", unpacker->cursor.fd, name) < 0 ? -errno : 0;
     case AE_IFIFO:
-        return mknodat(unpacker->place.fd, name, S_IFIFO | 0600, 0) < 0 ? -errno : 0;
+        return mknodat(unpacker->cursor.fd, name, S_IFIFO | 0600, 0) < 0 ? -errno : 0;
     default:
         return make_file(unpacker, name);
     }
@@ -126,7 +126,7 @@ static int make_or_replace(struct unpacker *unpacker, const char *name)
 {
     int r = make(unpacker, name);
 
-    if (r == -EEXIST && (r = tree_remove(unpacker->place.fd, name)) == 0)
+    if (r == -EEXIST && (r = tree_remove(unpacker->cursor.fd, name)) == 0)
         r = make(unpacker, name);
     return r < 0 ? r : set_status(unpacker, name);
 }
@@ -136,17 +136,17 @@ static int make_hard_link(struct unpacker *unpacker, const char *name)
     struct stat status, existing;
     char path[PATH_MAX];
     const char *target;
-    int r = place_clean(archive_entry_hardlink(unpacker->entry), path), to_fd = unpacker->place.fd;
+    int r = layer_cursor_clean(archive_entry_hardlink(unpacker->entry), path), to_fd = unpacker->cursor.fd;
 
     if (r < 0)
         return r;
 
-    const char *folder = place_split(path, &target);
+    const char *folder = layer_cursor_split(path, &target);
     /* A builder that links equal files links an empty one to a whiteout. */
     if (span_starts(span_of(target), WHITEOUT_PREFIX))
         return make_or_replace(unpacker, name);
 
-    AUTO_CLOSE int from_fd = place_open(&unpacker->place, folder);
+    AUTO_CLOSE int from_fd = layer_cursor_open(&unpacker->cursor, folder);
     if (from_fd == -EXDEV)
         return from_fd;
     if (from_fd < 0 || fstatat(from_fd, target, &status, AT_SYMLINK_NOFOLLOW) < 0 || S_ISDIR(status.st_mode) ||
@@ -167,12 +167,12 @@ static int apply_whiteout(struct unpacker *unpacker, const char *name)
     if (strcmp(name, WHITEOUT_OPAQUE) != 0) {
         if (!hidden[0] || span_among(span_of(hidden), ". .."))
             return -EXDEV;
-        return span_starts(span_of(name), AUFS_PREFIX) ? 0 : place_hide(&unpacker->place, hidden);
+        return span_starts(span_of(name), AUFS_PREFIX) ? 0 : layer_cursor_hide(&unpacker->cursor, hidden);
     }
-    if (fstat(unpacker->place.fd, &here) < 0 || fstat(unpacker->place.root_fd, &root) < 0)
+    if (fstat(unpacker->cursor.fd, &here) < 0 || fstat(unpacker->cursor.root_fd, &root) < 0)
         return -errno;
     if (here.st_ino != root.st_ino)
-        return place_hide(&unpacker->place, ".");
+        return layer_cursor_hide(&unpacker->cursor, ".");
     unpacker->result->hides_lower = true;
     return 0;
 }
@@ -182,16 +182,16 @@ static int apply(struct unpacker *unpacker)
     mode_t type = archive_entry_filetype(unpacker->entry);
     char path[PATH_MAX];
     const char *name;
-    int r = place_clean(archive_entry_pathname(unpacker->entry), path);
+    int r = layer_cursor_clean(archive_entry_pathname(unpacker->entry), path);
 
     if (r < 0)
         return r;
 
     /* The root stays as it is, and what lies in a whiteout is gone with it. */
-    const char *folder = place_split(path, &name);
+    const char *folder = layer_cursor_split(path, &name);
     if (!name[0] || span_starts(span_of(folder), WHITEOUT_PREFIX) || strstr(folder, "/" WHITEOUT_PREFIX))
         return 0;
-    if ((r = place_enter(&unpacker->place, folder)) < 0)
+    if ((r = layer_cursor_enter(&unpacker->cursor, folder)) < 0)
         return r;
     if (span_starts(span_of(name), WHITEOUT_PREFIX))
         return apply_whiteout(unpacker, name);
@@ -206,7 +206,7 @@ static int explain(const struct unpacker *unpacker, int r, struct error *error)
 
     switch (-r) {
     case EBADMSG:
-        return stream_refuse(unpacker->stream, error);
+        return tar_reader_refuse(unpacker->reader, error);
     case EXDEV:
         return error_refuse(error,
                             "the entry %.200s leaves the root, by its path or through a link; do not trust this "
@@ -235,8 +235,8 @@ static int apply_all(struct unpacker *unpacker, struct error *error)
 {
     int r;
 
-    for (size_t count = 1; (r = stream_next(unpacker->stream, &unpacker->entry, error)) > 0; count++) {
-        if (count + unpacker->place.implied > LIMIT_TAR_ENTRIES)
+    for (size_t count = 1; (r = tar_reader_next(unpacker->reader, &unpacker->entry, error)) > 0; count++) {
+        if (count + unpacker->cursor.implied > LIMIT_TAR_ENTRIES)
             return error_refuse(error, "the tar has more than %d entries; make a smaller one", LIMIT_TAR_ENTRIES);
         if ((r = apply(unpacker)) < 0)
             return explain(unpacker, r, error);
@@ -246,22 +246,22 @@ static int apply_all(struct unpacker *unpacker, struct error *error)
 
 int unpack(int input_fd, int root_fd, const struct owners *owners, struct unpacked *out, struct error *error)
 {
-    AUTO_STREAM struct stream stream = { 0 };
-    struct unpacker unpacker = { &stream, owners, { .root_fd = root_fd, .fd = -1 }, .result = out };
+    AUTO_TAR_READER struct tar_reader reader = { 0 };
+    struct unpacker unpacker = { &reader, owners, { .root_fd = root_fd, .fd = -1 }, .result = out };
     int fd = fcntl(input_fd, F_DUPFD_CLOEXEC, 0);
-    int r = fd < 0 ? error_set(error, -errno, "copy a descriptor") : stream_open(&stream, fd, error);
+    int r = fd < 0 ? error_set(error, -errno, "copy a descriptor") : tar_reader_open(&reader, fd, error);
 
     *out = (struct unpacked){ 0 };
     if (r == 0)
         r = apply_all(&unpacker, error);
-    place_leave(&unpacker.place);
+    layer_cursor_leave(&unpacker.cursor);
     if (r < 0)
         return r;
-    out->has_end = archive_filter_bytes(stream.tar, 0) > archive_read_header_position(stream.tar);
-    if ((r = stream_finish(&stream, &out->diff_id, error)) < 0)
+    out->has_end = archive_filter_bytes(reader.tar, 0) > archive_read_header_position(reader.tar);
+    if ((r = tar_reader_finish(&reader, &out->diff_id, error)) < 0)
         return r;
     /* A decompressor stops at padding that it does not know. */
-    while (read(input_fd, stream.block, STREAM_BLOCK_BYTES) > 0)
+    while (read(input_fd, reader.block, TAR_READER_BLOCK_BYTES) > 0)
         continue;
     return 0;
 }

@@ -5,7 +5,7 @@
 #include "store/owners.h"
 
 struct unpacked {
-    struct digest diff_id;
+    struct image_digest diff_id;
     uint64_t bytes;   /* of data in its files */
     bool hides_lower; /* its root is opaque, which a folder cannot tell overlayfs */
     bool has_end;     /* the tar has its closing blocks */

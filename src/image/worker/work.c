@@ -1,9 +1,9 @@
 #include "image/worker/work.h"
 
-#include "proto/helper.h"
 #include "base/tree.h"
 #include "image/worker/confine.h"
 #include "image/worker/layout.h"
+#include "proto/helper.h"
 
 /* Not by exit(), whose handlers make calls that the filter refuses. */
 static _Noreturn void leave(int r, const struct error *error)
@@ -58,7 +58,7 @@ static void serve_files(int root_fd)
     }
 }
 
-int work_unpack(struct request *request, struct error *error)
+int work_unpack(struct image_request *request, struct error *error)
 {
     struct unpacked unpacked;
     struct owners owners;
@@ -72,7 +72,7 @@ int work_unpack(struct request *request, struct error *error)
     leave(r, error);
 }
 
-int work_export(struct request *request, struct error *error)
+int work_export(struct image_request *request, struct error *error)
 {
     AUTO_IMAGE struct image image = { .layer_count = request->fd_count - 1 };
     char name[REFERENCE_MAX_BYTES + 1];

@@ -18,5 +18,5 @@ enum work_type {
 };
 
 /* These return only if the worker could not be confined. */
-int work_unpack(struct request *request, struct error *error);
-int work_export(struct request *request, struct error *error);
+int work_unpack(struct image_request *request, struct error *error);
+int work_export(struct image_request *request, struct error *error);

@@ -1,8 +1,8 @@
 /* Saved changes, restored where there are other mounts than before. All is in a tmpfs, in namespaces of our own. */
 #include "backend/kubernetes/guest/rootfs_delta.h"
+#include "backend/kubernetes/protocol.h"
 #include "base/fd.h"
 #include "base/tree.h"
-#include "backend/kubernetes/protocol.h"
 #include "unit.h"
 
 #include <sched.h>

@@ -6,10 +6,10 @@
 #include <archive.h>
 #include <zlib.h>
 
-#define STREAM_BLOCK_BYTES (256 * KIB)
+#define TAR_READER_BLOCK_BYTES (256 * KIB)
 
 /* Zeroed, it is closed. */
-struct stream {
+struct tar_reader {
     gzFile gzip;
     struct archive *plain; /* undoes any other compression */
     struct archive *tar;
@@ -19,14 +19,14 @@ struct stream {
     char *block;
 };
 
-#define AUTO_STREAM AUTO(stream_close)
+#define AUTO_TAR_READER AUTO(tar_reader_close)
 
 /* Takes over `fd`. */
-int stream_open(struct stream *stream, int fd, struct error *error);
-void stream_close(struct stream *stream);
+int tar_reader_open(struct tar_reader *reader, int fd, struct error *error);
+void tar_reader_close(struct tar_reader *reader);
 /* Returns 1 with the next entry, or 0 at the end. */
-int stream_next(struct stream *stream, struct archive_entry **out, struct error *error);
+int tar_reader_next(struct tar_reader *reader, struct archive_entry **out, struct error *error);
 /* Reads what follows the last entry, which the digest covers too. */
-int stream_finish(struct stream *stream, struct digest *out, struct error *error);
+int tar_reader_finish(struct tar_reader *reader, struct image_digest *out, struct error *error);
 /* Explains a failed read of `tar`. */
-int stream_refuse(const struct stream *stream, struct error *error);
+int tar_reader_refuse(const struct tar_reader *reader, struct error *error);
