@@ -41,7 +41,7 @@ static void put(struct reading *out, unsigned byte)
 {
     bool ends_run = !out->search->seeks_binary && !is_text((uint8_t)byte);
 
-    if (ends_run && out->len - out->run_start < CREDENTIAL_MIN_BYTES) {
+    if (ends_run && out->len - out->run_start < KEY_SHAPES_MIN_BYTES) {
         out->len = out->run_start;
         return;
     }
@@ -156,7 +156,7 @@ static bool search_piece(struct search *search, struct span text, unsigned depth
             read_percent(text, way == WAY_FORM, &out);
 
         struct span decoded = span_make(out.bytes, out.len);
-        found = decoded.len >= CREDENTIAL_MIN_BYTES &&
+        found = decoded.len >= KEY_SHAPES_MIN_BYTES &&
                 (search->finds(search, decoded) || (depth < DEPTH_MAX && search_piece(search, decoded, depth + 1)));
     }
     explicit_bzero(out.bytes, out.used);
@@ -168,7 +168,7 @@ static bool search_text(struct search *search, struct span text)
     for (; text.len > PIECE_BYTES; text = span_skip(text, PIECE_BYTES - OVERLAP_BYTES))
         if (search_piece(search, span_head(text, PIECE_BYTES), 1))
             return true;
-    return text.len >= CREDENTIAL_MIN_BYTES && search_piece(search, text, 1);
+    return text.len >= KEY_SHAPES_MIN_BYTES && search_piece(search, text, 1);
 }
 
 static bool finds_value(struct search *search, struct span decoded)
@@ -176,21 +176,21 @@ static bool finds_value(struct search *search, struct span decoded)
     for (search->found = 0; search->found < search->count; search->found++) {
         struct span value = search->values[search->found];
 
-        if (value.len >= CREDENTIAL_MIN_BYTES &&
+        if (value.len >= KEY_SHAPES_MIN_BYTES &&
             span_contains(decoded, span_skip(value, value.len - MIN(value.len, SOUGHT_MAX_BYTES))))
             return true;
     }
     return false;
 }
 
-bool encoded_find_value(struct span text, const struct span *values, size_t count, size_t *index)
+bool encoded_search_value(struct span text, const struct span *values, size_t count, size_t *index)
 {
     struct search search = { finds_value, .values = values, .count = count };
 
     for (*index = 0; *index < count; ++*index)
         if (values[*index].len && span_contains(text, values[*index]))
             return true;
-    for (size_t i = 0; i < count && text.len >= CREDENTIAL_MIN_BYTES; i++)
+    for (size_t i = 0; i < count && text.len >= KEY_SHAPES_MIN_BYTES; i++)
         search.seeks_binary |= !is_all_text(values[i]);
 
     bool found = count && search_text(&search, text);
@@ -201,10 +201,10 @@ bool encoded_find_value(struct span text, const struct span *values, size_t coun
 static bool finds_key(struct search *search, struct span decoded)
 {
     (void)search;
-    return credential_find_key(decoded, &(struct span){ 0 });
+    return key_shapes_find_key(decoded, &(struct span){ 0 });
 }
 
-bool encoded_has_key(struct span text)
+bool encoded_search_key(struct span text)
 {
     return search_text(&(struct search){ finds_key }, text);
 }

@@ -1,9 +1,9 @@
 #include "credential/guess.h"
 
 #include "base/macro.h"
+#include "credential/encoded_search.h"
 #include "policy/name.h"
 #include "spec/key_shapes.h"
-#include "credential/encoded_search.h"
 
 /* Anything shorter is taken for a setting, whatever its name. */
 #define PASSWORD_MIN_BYTES 6
@@ -124,13 +124,13 @@ static bool is_short_word(struct span text)
 {
     size_t digits = 0, signs = 0;
 
-    if (text.len >= CREDENTIAL_MIN_BYTES)
+    if (text.len >= KEY_SHAPES_MIN_BYTES)
         return false;
     for (size_t i = 0; i < text.len; i++) {
         digits += ascii_is_digit(text.data[i]);
         signs += !ascii_is_alnum(text.data[i]) && !ascii_in(text.data[i], "-_.:, ");
     }
-    return text.len < PASSWORD_MIN_BYTES || digits == text.len || (!digits && !signs && credential_is_words(text));
+    return text.len < PASSWORD_MIN_BYTES || digits == text.len || (!digits && !signs && key_shapes_is_words(text));
 }
 
 static bool is_path(struct span text)
@@ -139,7 +139,7 @@ static bool is_path(struct span text)
 
     /* A key in base64 may start with a slash too. */
     return span_starts(text, "./") || span_starts(text, "../") || span_starts(text, "~/") ||
-           (span_starts(text, "/") && credential_is_words(text)) ||
+           (span_starts(text, "/") && key_shapes_is_words(text)) ||
            (dot && span_among(span_skip(text, (size_t)(dot - text.data) + 1), FILE_ENDINGS));
 }
 
@@ -154,17 +154,17 @@ static bool is_public_value(struct span value)
     return span_starts(value, "-----BEGIN ") && !span_contains(value, SPAN("PRIVATE"));
 }
 
-static bool judge(enum name_kind kind, struct span value, enum credential_doubt doubt, struct span *part)
+static bool judge(enum name_kind kind, struct span value, enum guess_doubt doubt, struct span *part)
 {
-    if (kind < (doubt == CREDENTIAL_SURE ? NAME_SURE : NAME_DOUBTFUL))
+    if (kind < (doubt == GUESS_SURE ? NAME_SURE : NAME_DOUBTFUL))
         return false;
-    *part = credential_bare(literal_of(value));
+    *part = key_shapes_bare(literal_of(value));
     if (is_short_word(*part) || is_path(*part) || is_public_value(*part) ||
-        (doubt == CREDENTIAL_SURE && span_contains(*part, SPAN(CREDENTIAL_PLACEHOLDER_MARK))))
+        (doubt == GUESS_SURE && span_contains(*part, SPAN(KEY_SHAPES_PLACEHOLDER_MARK))))
         return false;
-    if (doubt == CREDENTIAL_SURE)
-        return part->len >= CREDENTIAL_MIN_BYTES && !credential_is_words(*part);
-    return kind == NAME_SURE || (part->len >= RANDOM_MIN_BYTES && !credential_is_words(*part));
+    if (doubt == GUESS_SURE)
+        return part->len >= KEY_SHAPES_MIN_BYTES && !key_shapes_is_words(*part);
+    return kind == NAME_SURE || (part->len >= RANDOM_MIN_BYTES && !key_shapes_is_words(*part));
 }
 
 struct url {
@@ -208,25 +208,25 @@ static bool is_loopback(struct span host)
            (span_among(span_of(name.text), "localhost " NAME_OF_HOST) || name_is_below(name.text, "localhost"));
 }
 
-static bool guess_in_url(struct span name, const struct url *url, enum credential_doubt doubt, struct span *part)
+static bool guess_in_url(struct span name, const struct url *url, enum guess_doubt doubt, struct span *part)
 {
     enum name_kind kind = kind_of_name(name);
 
     if (url->has_password && judge(NAME_SURE, url->password, doubt, part))
         return true;
     /* A token often stands in for the user. The one in an error tracker's DSN is public. */
-    if (kind != NAME_PUBLIC && !span_contains_nocase(name, "dsn") && url->user.len >= CREDENTIAL_MIN_BYTES &&
-        judge(NAME_SURE, url->user, CREDENTIAL_SURE, part))
+    if (kind != NAME_PUBLIC && !span_contains_nocase(name, "dsn") && url->user.len >= KEY_SHAPES_MIN_BYTES &&
+        judge(NAME_SURE, url->user, GUESS_SURE, part))
         return true;
 
     /* Whoever knows such a URL can use it. */
     bool is_capability = kind == NAME_SURE || span_contains_nocase(name, "hook") || span_contains_nocase(name, "rpc") ||
                          span_contains_nocase(url->host, "hook") || span_contains_nocase(url->path, "webhook");
-    return is_capability && kind != NAME_PUBLIC && judge(NAME_SURE, url->path, CREDENTIAL_SURE, part);
+    return is_capability && kind != NAME_PUBLIC && judge(NAME_SURE, url->path, GUESS_SURE, part);
 }
 
 /* NAME=VALUE and "NAME": "VALUE" within a value, as in a query, a connection string, a list of flags or JSON. */
-static bool guess_in_pairs(struct span text, enum credential_doubt doubt, struct span *part)
+static bool guess_in_pairs(struct span text, enum guess_doubt doubt, struct span *part)
 {
     for (size_t i = 1; i < text.len; i++) {
         bool is_json = text.data[i] == ':' && text.data[i - 1] == '"';
@@ -254,7 +254,7 @@ static bool guess_in_pairs(struct span text, enum credential_doubt doubt, struct
 
 static bool guess_key(enum name_kind kind, struct span value, struct span *part)
 {
-    for (struct span rest = value; credential_find_key(rest, part);) {
+    for (struct span rest = value; key_shapes_find_key(rest, part);) {
         /* Google's keys for browsers and the tokens of anonymous roles have the shape of private ones. */
         if (kind != NAME_PUBLIC || !(span_starts(*part, "AIza") || span_starts(*part, "eyJ"))) {
             *part = span_contains(value, SPAN("PRIVATE KEY")) ? value : *part;
@@ -265,7 +265,7 @@ static bool guess_key(enum name_kind kind, struct span value, struct span *part)
     return false;
 }
 
-bool credential_guess(struct span name, struct span value, enum credential_doubt doubt, struct span *part)
+bool guess_credential(struct span name, struct span value, enum guess_doubt doubt, struct span *part)
 {
     enum name_kind kind = kind_of_name(name);
     bool is_url = false, is_local = false;
@@ -292,5 +292,5 @@ bool credential_guess(struct span name, struct span value, enum credential_doubt
         return true;
     /* A key that was passed as public above would be found again in every reading. */
     *part = literal_of(value);
-    return !credential_find_key(value, &(struct span){ 0 }) && encoded_has_key(*part);
+    return !key_shapes_find_key(value, &(struct span){ 0 }) && encoded_search_key(*part);
 }

@@ -3,9 +3,9 @@
 
 #include "base/span.h"
 
-enum credential_doubt {
-    CREDENTIAL_LIKELY, /* for keeping it from a guest, which is easily undone */
-    CREDENTIAL_SURE,   /* for refusing */
+enum guess_doubt {
+    GUESS_LIKELY, /* for keeping it from a guest, which is easily undone */
+    GUESS_SURE,   /* for refusing */
 };
 
 /*
@@ -13,4 +13,4 @@ enum credential_doubt {
  * for other text. What is public by design is none, nor are settings, short words, logins on loopback, or references
  * such as ${NAME} and {{NAME}}.
  */
-bool credential_guess(struct span name, struct span value, enum credential_doubt doubt, struct span *part);
+bool guess_credential(struct span name, struct span value, enum guess_doubt doubt, struct span *part);

@@ -5,7 +5,7 @@
 
 /* 95 bits: no text contains a placeholder by chance. */
 #define RANDOM_MIN_BYTES 16
-#define MARK CREDENTIAL_PLACEHOLDER_MARK
+#define MARK KEY_SHAPES_PLACEHOLDER_MARK
 
 int placeholder_make(const struct secret *secret, char **out)
 {
@@ -14,7 +14,7 @@ int placeholder_make(const struct secret *secret, char **out)
 
 int placeholder_make_like(struct span value, char **out)
 {
-    struct span prefix = credential_prefix(value);
+    struct span prefix = key_shapes_prefix(value);
     size_t len = value.len;
     AUTO_BUF struct buf text = { 0 };
 

@@ -92,11 +92,11 @@ static int check_brokered(const struct spec_secret *secret, struct span value, s
                             "the value of %s has a line break or a control byte, which a header cannot carry; "
                             "remove it, or use --secret-in %s=body or --mount-secret %s",
                             secret->name, secret->name, secret->name);
-    if (credential_bare(value).len < CREDENTIAL_MIN_BYTES)
+    if (key_shapes_bare(value).len < KEY_SHAPES_MIN_BYTES)
         return error_refuse(error,
                             "the value of %s is under %d bytes, too short to be told from other text in replies; "
                             "use a longer one, or hand it to the guest with --mount-secret %s in place of --secret",
-                            secret->name, CREDENTIAL_MIN_BYTES, secret->name);
+                            secret->name, KEY_SHAPES_MIN_BYTES, secret->name);
     return 0;
 }
 

@@ -1,21 +1,21 @@
 #include "credential/storable.h"
 
-#include "spec/key_shapes.h"
 #include "credential/guess.h"
 #include "credential/variables.h"
+#include "spec/key_shapes.h"
 
 #define WHY "a named sandbox's options are stored, and "
 
 static bool has_credential(struct span name, struct span text)
 {
-    return credential_guess(name, text, CREDENTIAL_SURE, &(struct span){ 0 });
+    return guess_credential(name, text, GUESS_SURE, &(struct span){ 0 });
 }
 
 /* Such a command is the value, even where that is not read now. */
 static bool only_prints(struct span command)
 {
     command = span_trim(command);
-    return (span_eat(&command, "echo ") || span_eat(&command, "printf ")) && command.len >= CREDENTIAL_MIN_BYTES &&
+    return (span_eat(&command, "echo ") || span_eat(&command, "printf ")) && command.len >= KEY_SHAPES_MIN_BYTES &&
            span_until(command, "$`|<>;&").len == command.len;
 }
 

@@ -1,7 +1,7 @@
 #include "credential/variables.h"
 
-#include "spec/key_shapes.h"
 #include "credential/encoded_search.h"
+#include "spec/key_shapes.h"
 
 /* Only a mounted secret can be this short. */
 #define SEARCH_MIN_BYTES 5
@@ -15,13 +15,13 @@ static bool turns_up_by_chance(struct span value)
 
     while (letters < value.len && value.data[letters] >= 'a' && value.data[letters] <= 'z')
         letters++;
-    return value.len < (letters == value.len ? CREDENTIAL_MIN_BYTES : SEARCH_MIN_BYTES);
+    return value.len < (letters == value.len ? KEY_SHAPES_MIN_BYTES : SEARCH_MIN_BYTES);
 }
 
 static struct span sought_value(const struct spec_secret *secret, bool mounted_too)
 {
     struct span value =
-        secret->value && (mounted_too || !secret->mounted) ? credential_bare(secret_expose(secret->value)) : SPAN("");
+        secret->value && (mounted_too || !secret->mounted) ? key_shapes_bare(secret_expose(secret->value)) : SPAN("");
 
     return turns_up_by_chance(value) ? SPAN("") : value;
 }
@@ -44,7 +44,7 @@ const struct spec_secret *variables_find_held(const struct spec *spec, struct sp
 
     for (size_t i = 0; i < count; i++)
         values[i] = sought_value(&spec->secrets[i], mounted_too);
-    return encoded_find_value(text, values, count, &found) ? &spec->secrets[found] : NULL;
+    return encoded_search_value(text, values, count, &found) ? &spec->secrets[found] : NULL;
 }
 
 /* Puts placeholders for {{NAME}}. Other braces are someone else's template, and stay. */

@@ -1,12 +1,12 @@
 #include "gateway/update.h"
 
 #include "base/encoding.h"
+#include "credential/placeholder.h"
 #include "gateway/connection.h"
 #include "gateway/scrub/replacer.h"
 #include "gateway/udp.h"
 #include "spec/key_shapes.h"
 #include "spec/own_addresses.h"
-#include "credential/placeholder.h"
 
 /* A value that has been replaced or revoked may still be valid, and a server may still send it. */
 static struct retired {
@@ -30,7 +30,7 @@ static int teach_login(struct replacer **scrubber, const struct secret *login)
     AUTO_BUF struct buf shown = { 0 };
     int r = placeholder_make(login, &stand_in);
 
-    if (r < 0 || secret_len(login) >= CREDENTIAL_MIN_BYTES)
+    if (r < 0 || secret_len(login) >= KEY_SHAPES_MIN_BYTES)
         return r < 0 ? r : teach(scrubber, secret_expose(login), stand_in);
     buf_add_string(&sent, "Basic ");
     base64_encode(&sent, secret_expose(login));

@@ -31,7 +31,7 @@ void records_event(struct sandbox *sandbox, const char *event, const char *forma
     vsnprintf(text + len, sizeof(text) - len, format, arguments);
     va_end(arguments);
     /* Events quote what was typed or requested, such as a mistyped command or the path of a refused URL. */
-    for (struct span key; credential_find_key(span_of(text), &key);)
+    for (struct span key; key_shapes_find_key(span_of(text), &key);)
         memset(text + (key.data - text), '*', key.len);
     journal_add(&sandbox->events, sandbox->folder_fd, STDOUT_FILENO, span_of(text));
 }

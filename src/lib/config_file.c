@@ -1,11 +1,11 @@
 #include "lib/config_file.h"
 
 #include "base/text.h"
-#include "store/ca_roots.h"
 #include "lib/internal.h"
 #include "lib/show.h"
 #include "spec/config.h"
 #include "spec/key_shapes.h"
+#include "store/ca_roots.h"
 #include "store/output.h"
 #include "store/shares.h"
 #include "store/trust.h"
@@ -134,7 +134,7 @@ static void add_without_keys(struct buf *out, struct span text)
             len++;
 
         struct span word = span_head(text, MAX(len, 1));
-        buf_add(out, credential_like_value(word) ? SPAN(HIDDEN) : word);
+        buf_add(out, key_shapes_like_value(word) ? SPAN(HIDDEN) : word);
         text = span_skip(text, word.len);
     }
 }

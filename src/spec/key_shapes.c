@@ -15,7 +15,7 @@ static const char public_prefixes[] =
     "glpat- gldt- glrt- glsa_ glc_ xoxb- xoxp- xoxa- xoxr- xoxe- xapp- npm_ pypi- hf_ gsk_ xai- pplx- r8_ nvapi- "
     "tvly- AIza ya29. AKIA ASIA SG. dop_v1_ shpat_ shpss_ lin_api_ ntn_ dckr_pat_ hvs. sntrys_ sbp_ tskey-";
 
-struct span credential_prefix(struct span value)
+struct span key_shapes_prefix(struct span value)
 {
     struct span longest = SPAN("");
 
@@ -36,7 +36,7 @@ static bool is_scheme_like(struct span word)
     return true;
 }
 
-struct span credential_bare(struct span value)
+struct span key_shapes_bare(struct span value)
 {
     struct span whole = span_trim(value);
 
@@ -46,7 +46,7 @@ struct span credential_bare(struct span value)
     struct span word = span_until(whole, " \t"), rest = span_trim(span_skip(whole, word.len));
     /* Many services have a scheme of their own. Before one long word, that cannot be the start of a passphrase. */
     bool is_one_key =
-        rest.len >= CREDENTIAL_MIN_BYTES && rest.len > word.len && span_until(rest, " \t").len == rest.len;
+        rest.len >= KEY_SHAPES_MIN_BYTES && rest.len > word.len && span_until(rest, " \t").len == rest.len;
     return rest.len && (span_among_nocase(word, SCHEMES) || (is_one_key && is_scheme_like(word))) ? rest : whole;
 }
 
@@ -55,7 +55,7 @@ static bool is_lower(char c)
     return c >= 'a' && c <= 'z';
 }
 
-bool credential_is_words(struct span text)
+bool key_shapes_is_words(struct span text)
 {
     size_t len = 0, changes = 0, all_changes = 0;
     bool has_digit = false;
@@ -93,9 +93,9 @@ static bool is_snake_case(struct span text)
     return span_has(text, '_') && has_lower != has_upper;
 }
 
-bool credential_like_value(struct span text)
+bool key_shapes_like_value(struct span text)
 {
-    struct span prefix = credential_prefix(text);
+    struct span prefix = key_shapes_prefix(text);
     size_t run = 0, digits = 0;
 
     if (prefix.len && text.len >= prefix.len + KEY_MIN_BYTES && !is_snake_case(span_skip(text, prefix.len)))
@@ -120,16 +120,16 @@ static struct span leading_token(struct span text, const char *signs)
 
 static bool is_prefixed_key(struct span token)
 {
-    struct span prefix = token.len > KEY_MIN_BYTES ? credential_prefix(token) : SPAN("");
+    struct span prefix = token.len > KEY_MIN_BYTES ? key_shapes_prefix(token) : SPAN("");
     struct span rest = span_skip(token, prefix.len);
 
     if (!prefix.len || rest.len < KEY_MIN_BYTES || span_starts(prefix, "pk_") ||
-        span_starts(rest, CREDENTIAL_PLACEHOLDER_MARK))
+        span_starts(rest, KEY_SHAPES_PLACEHOLDER_MARK))
         return false;
     /* These are in capitals, and may have no digit. */
     if (span_among(prefix, "AKIA ASIA"))
         return leading_token(rest, "").len >= KEY_MIN_BYTES;
-    return !credential_is_words(rest);
+    return !key_shapes_is_words(rest);
 }
 
 static bool is_jwt(struct span token)
@@ -146,10 +146,10 @@ static bool find_private_key(struct span text, const char *end_of_label, struct 
     if (!at)
         return false;
     *key = span_skip(text, (size_t)(at - text.data) + strlen(end_of_label));
-    return !credential_is_words(span_head(*key, PEM_SAMPLE_BYTES));
+    return !key_shapes_is_words(span_head(*key, PEM_SAMPLE_BYTES));
 }
 
-bool credential_find_key(struct span text, struct span *key)
+bool key_shapes_find_key(struct span text, struct span *key)
 {
     for (struct span rest = text; rest.len;) {
         struct span token = leading_token(rest, "-_.");
@@ -161,8 +161,8 @@ bool credential_find_key(struct span text, struct span *key)
         if (!span_is_nocase(token, "Bearer"))
             continue;
         *key = leading_token(rest, "-_.~+/=");
-        if (key->len >= KEY_MIN_BYTES && !credential_is_words(*key) &&
-            !span_contains(*key, SPAN(CREDENTIAL_PLACEHOLDER_MARK)))
+        if (key->len >= KEY_MIN_BYTES && !key_shapes_is_words(*key) &&
+            !span_contains(*key, SPAN(KEY_SHAPES_PLACEHOLDER_MARK)))
             return true;
     }
     return find_private_key(text, "PRIVATE KEY-----", key) || find_private_key(text, "PRIVATE KEY BLOCK-----", key);

@@ -1,10 +1,10 @@
 /* Takes one option: checks it by itself, so that a config file can name the line, and makes its paths absolute. */
-#include "spec/key_shapes.h"
-#include "workspace/env/env_file.h"
 #include "spec/host.h"
+#include "spec/key_shapes.h"
 #include "spec/pod.h"
 #include "spec/reference.h"
 #include "spec/syntax.h"
+#include "workspace/env/env_file.h"
 
 #define LABEL_MAX_BYTES 4096
 
@@ -81,7 +81,7 @@ static int check(enum option_id id, struct span value, struct error *error)
     case OPTION_ON_MISUSE:
         return syntax_misuse(value, &action, error);
     case OPTION_ENV:
-        if (!env_name_is_valid(span_until(value, "=")) || credential_like_value(span_until(value, "=")))
+        if (!env_name_is_valid(span_until(value, "=")) || key_shapes_like_value(span_until(value, "=")))
             return error_refuse(error, "-e takes a variable's name first; write -e NAME or -e NAME=VALUE, with no '$' "
                                        "before the name");
         return 0;

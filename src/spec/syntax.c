@@ -1,8 +1,8 @@
 #include "spec/syntax.h"
 
 #include "spec/key_shapes.h"
-#include "workspace/env/env_file.h"
 #include "spec/units.h"
+#include "workspace/env/env_file.h"
 
 #define MEMORY_MIN_BYTES (4 * MIB)
 #define DISK_MIN_BYTES MIB
@@ -49,7 +49,7 @@ int syntax_secret_name(enum option_id id, struct span text, char separator, stru
                             "--%s takes no value, as other programs can read a command line; set the variable "
                             "and write --%s %s",
                             option->name, option->name, option->argument);
-    if (!env_name_is_valid(*name) || span_until(*name, ".-").len < name->len || credential_like_value(*name))
+    if (!env_name_is_valid(*name) || span_until(*name, ".-").len < name->len || key_shapes_like_value(*name))
         return error_refuse(error, "--%s takes a variable's name, not its value; write --%s %s, with no '$'",
                             option->name, option->name, option->argument);
     if (separator && rest->len == 0)
@@ -68,7 +68,7 @@ int syntax_source(struct span text, enum source_kind *kind, struct span *detail,
                                        : SOURCE_DEFAULT;
     *detail = text;
     if (*kind == SOURCE_DEFAULT || text.len == 0 || (*kind == SOURCE_FD && !span_to_number(text, INT_MAX, &fd)) ||
-        (*kind == SOURCE_ENV && (!env_name_is_valid(text) || credential_like_value(text))))
+        (*kind == SOURCE_ENV && (!env_name_is_valid(text) || key_shapes_like_value(text))))
         return error_refuse(error, "--secret-from takes a source, not a value; write NAME=env:VAR, NAME=file:PATH, "
                                    "NAME=fd:N or NAME=cmd:COMMAND");
     return 0;

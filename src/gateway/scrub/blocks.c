@@ -186,7 +186,7 @@ static size_t claims_bytes(struct span text)
 
 size_t blocks_choose(struct span value, uint32_t *out)
 {
-    size_t start = credential_prefix(value).len, count = 0;
+    size_t start = key_shapes_prefix(value).len, count = 0;
 
     for (size_t at = start; at < value.len; at++) {
         struct span rest = span_skip(value, at);

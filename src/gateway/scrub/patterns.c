@@ -130,7 +130,7 @@ static int add_pattern(struct replacer *replacer, struct pattern pattern)
         !(slot = APPEND(replacer->patterns, replacer->pattern_count)))
         return -ENOMEM;
     pattern.form = (uint32_t)replacer->form_count - 1;
-    pattern.window = (uint8_t)(pattern.len >= WINDOW_BYTES ? WINDOW_BYTES : MIN(pattern.len, CREDENTIAL_MIN_BYTES));
+    pattern.window = (uint8_t)(pattern.len >= WINDOW_BYTES ? WINDOW_BYTES : MIN(pattern.len, KEY_SHAPES_MIN_BYTES));
     pattern.hash = hash_window(replacer, form->from.data + pattern.hashed_at, pattern.window);
     *slot = pattern;
     index_pattern(replacer, replacer->pattern_count - 1);
@@ -304,10 +304,10 @@ int replacer_add(struct replacer *replacer, struct span from, struct span to)
 
 int replacer_add_all_forms(struct replacer *replacer, struct span from, struct span to)
 {
-    struct span bare = credential_bare(from);
+    struct span bare = key_shapes_bare(from);
     int r = 0;
 
-    if (bare.len < CREDENTIAL_MIN_BYTES)
+    if (bare.len < KEY_SHAPES_MIN_BYTES)
         bare = span_trim(from).len ? span_trim(from) : from;
     /* A line end before it may have been passed on. */
     while (from.len > bare.len && is_line_end(from.data[0]))

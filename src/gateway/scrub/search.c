@@ -155,7 +155,7 @@ static void scan(struct search *search, const struct view *view, size_t start, s
         for (size_t at = start; at < stop; at++) {
             /* With a constant, the compiler makes a window two loads. */
             at = window == WINDOW_BYTES           ? skip_misses(replacer, bytes, at, stop, WINDOW_BYTES)
-                 : window == CREDENTIAL_MIN_BYTES ? skip_misses(replacer, bytes, at, stop, CREDENTIAL_MIN_BYTES)
+                 : window == KEY_SHAPES_MIN_BYTES ? skip_misses(replacer, bytes, at, stop, KEY_SHAPES_MIN_BYTES)
                                                   : skip_misses(replacer, bytes, at, stop, window);
             if (at < stop)
                 try_patterns(search, &last, at, window, hash_window(replacer, bytes + at, window));

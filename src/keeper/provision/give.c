@@ -1,8 +1,8 @@
 #include "keeper/provision/give.h"
 
 #include "base/fd.h"
-#include "spec/key_shapes.h"
 #include "credential/variables.h"
+#include "spec/key_shapes.h"
 #include "store/output.h"
 
 #define SETTINGS_MAX_BYTES MIB
@@ -25,7 +25,7 @@ bool give_would_leak(const struct provision *provision, struct span text)
 
 static bool has_value(const struct spec_secret *secret, struct span text)
 {
-    return !secret->mounted && secret->value && span_equal(credential_bare(secret_expose(secret->value)), text);
+    return !secret->mounted && secret->value && span_equal(key_shapes_bare(secret_expose(secret->value)), text);
 }
 
 bool give_is_value_of(const struct provision *provision, const struct spec_secret *secret, struct span text)

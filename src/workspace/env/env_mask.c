@@ -1,15 +1,15 @@
 #include "workspace/env/env_mask.h"
 
-#include "spec/key_shapes.h"
-#include "credential/guess.h"
 #include "credential/encoded_search.h"
-#include "workspace/env/env_file.h"
+#include "credential/guess.h"
 #include "credential/placeholder.h"
 #include "credential/variables.h"
+#include "spec/key_shapes.h"
+#include "workspace/env/env_file.h"
 
 /* A value with more credentials than this is withheld whole. */
 #define PARTS_MAX 8
-/* To credential_guess(), a reference. */
+/* To guess_credential(), a reference. */
 #define BLANK "{{_}}"
 
 /* Each entry is expanded four times, as its references stand for something else in each. */
@@ -103,7 +103,7 @@ static bool holds_secret(const struct env_mask *mask, struct span text)
 
 static bool find_copy(const struct masker *masker, struct span text, size_t *index)
 {
-    return encoded_find_value(text, masker->copies, masker->parts.count, index);
+    return encoded_search_value(text, masker->copies, masker->parts.count, index);
 }
 
 /* Returns its index, or a negative errno. */
@@ -125,7 +125,7 @@ static int note_part(struct masker *masker, struct span part)
         return error_set(masker->error, r, "make a placeholder");
     if (strv_add(&masker->placeholders, span_of(placeholder)) < 0 || strv_add(&masker->parts, part) < 0)
         return error_memory(masker->error);
-    masker->copies[index] = span_of(part.len >= CREDENTIAL_MIN_BYTES ? masker->parts.items[index] : NULL);
+    masker->copies[index] = span_of(part.len >= KEY_SHAPES_MIN_BYTES ? masker->parts.items[index] : NULL);
     return (int)index;
 }
 
@@ -157,7 +157,7 @@ static bool is_ingredient(const struct masker *masker)
         struct span secret = span_of(masker->composed.items[i]);
 
         if (span_contains(secret, value) &&
-            (!credential_is_words(value) || span_contains(value, credential_bare(secret))))
+            (!key_shapes_is_words(value) || span_contains(value, key_shapes_bare(secret))))
             return true;
     }
     return false;
@@ -176,7 +176,7 @@ static int withhold_credentials(struct masker *masker, const struct env_entry *e
             part = buf_span(judged);
         else if (find_copy(masker, buf_span(judged), &index))
             part = masker->copies[index];
-        else if (!credential_guess(entry->name, buf_span(judged), CREDENTIAL_LIKELY, &part))
+        else if (!guess_credential(entry->name, buf_span(judged), GUESS_LIKELY, &part))
             break;
         r = withhold(masker, part);
     }
@@ -226,7 +226,7 @@ static bool has_unused_credential(const struct masker *masker, const struct env_
         return true;
     while (rest.len) {
         rest = span_skip(rest, span_until(rest, "-+").len + 1);
-        if (rest.len && credential_guess(entry->name, span_next(&rest, '}'), CREDENTIAL_LIKELY, &part))
+        if (rest.len && guess_credential(entry->name, span_next(&rest, '}'), GUESS_LIKELY, &part))
             return true;
     }
     return false;
@@ -295,7 +295,7 @@ static int mask_entry(struct masker *masker, const struct env_entry *entry, stru
     for (size_t t = PASSED; t < TABLE_COUNT && !secret && !has_name(masker->mask->flags, entry->name); t++)
         strv_set(&pass->tables[t], entry->name, SPAN(""));
     /* A revoked value may still be valid, and a request's secret of that name has another. So copies are sought. */
-    r = credential_bare(real).len >= CREDENTIAL_MIN_BYTES ? note_part(masker, credential_bare(real)) : 0;
+    r = key_shapes_bare(real).len >= KEY_SHAPES_MIN_BYTES ? note_part(masker, key_shapes_bare(real)) : 0;
     return MIN(r, 0);
 }
 
@@ -307,8 +307,8 @@ static void mask_gap(const struct masker *masker, struct span gap, bool follows_
         struct span part;
         size_t index;
 
-        bool is_parked = comment.len && ((is_own_line && span_has(comment, '=')) || credential_like_value(comment) ||
-                                         credential_guess(SPAN(""), comment, CREDENTIAL_LIKELY, &part) ||
+        bool is_parked = comment.len && ((is_own_line && span_has(comment, '=')) || key_shapes_like_value(comment) ||
+                                         guess_credential(SPAN(""), comment, GUESS_LIKELY, &part) ||
                                          find_copy(masker, comment, &index) || holds_secret(masker->mask, comment));
         buf_add(text, is_parked ? before : line);
         buf_add(text, span_head(span_skip(gap, line.len), 1));

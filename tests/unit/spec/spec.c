@@ -1,9 +1,9 @@
+#include "credential/placeholder.h"
 #include "spec/config.h"
 #include "spec/key_shapes.h"
-#include "workspace/env/env_file.h"
-#include "credential/placeholder.h"
 #include "spec/units.h"
 #include "unit.h"
+#include "workspace/env/env_file.h"
 
 /* Writes each entry as NAME<VALUE>, or NAME alone. */
 static int read_env_file(const char *text, struct buf *out, struct error *error)
@@ -282,7 +282,7 @@ static void a_value_is_told_from_a_variables_name(void **state)
     };
 
     for (size_t i = 0; i < COUNT(rows); i++)
-        check(credential_like_value(span_of(rows[i].text)) == rows[i].is_value, "%s", rows[i].text);
+        check(key_shapes_like_value(span_of(rows[i].text)) == rows[i].is_value, "%s", rows[i].text);
 }
 
 int main(void)

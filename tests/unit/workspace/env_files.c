@@ -1,9 +1,9 @@
 #include "base/encoding.h"
-#include "credential/guess.h"
 #include "credential/encoded_search.h"
+#include "credential/guess.h"
+#include "unit.h"
 #include "workspace/env/env_file.h"
 #include "workspace/env/env_mask.h"
-#include "unit.h"
 
 #define RANDOM "x7Kq2mZp9Lw4Rt6Vb1Nc"
 #define HEX "9f2c4e7a1b3d58c06e4a2f7b9d1c3e5a"
@@ -112,7 +112,7 @@ static void settings_are_no_credentials(void **state)
     for (size_t i = 0; i < COUNT(rows); i++) {
         struct span value = span_of(rows[i]), name = span_next(&value, '='), part;
 
-        check(!credential_guess(name, value, CREDENTIAL_LIKELY, &part), "%s", rows[i]);
+        check(!guess_credential(name, value, GUESS_LIKELY, &part), "%s", rows[i]);
     }
 }
 
@@ -157,10 +157,10 @@ static void the_part_that_is_a_credential_is_found(void **state)
     for (size_t i = 0; i < COUNT(rows); i++) {
         struct span value = span_of(rows[i].entry), name = span_next(&value, '='), part;
 
-        check(credential_guess(name, value, CREDENTIAL_LIKELY, &part), "%s", rows[i].entry);
+        check(guess_credential(name, value, GUESS_LIKELY, &part), "%s", rows[i].entry);
         check(span_equal(part, rows[i].part ? span_of(rows[i].part) : value), "%s: %.*s", rows[i].entry,
               SPAN_ARG(part));
-        check(credential_guess(name, value, CREDENTIAL_SURE, &part) == rows[i].is_sure, "%s", rows[i].entry);
+        check(guess_credential(name, value, GUESS_SURE, &part) == rows[i].is_sure, "%s", rows[i].entry);
     }
 }
 
@@ -212,8 +212,8 @@ static void a_value_is_found_at_any_offset_in_one_or_two_encodings(void **state)
             encode(&text, next_random(&seed) % 6);
 
         const struct span values[] = { buf_span(&other), SPAN(""), buf_span(&value) };
-        check(encoded_find_value(buf_span(&text), values, 3, &index) && index == 2, "round %d", (int)round);
-        check(!encoded_find_value(buf_span(&text), values, 2, &index), "round %d", (int)round);
+        check(encoded_search_value(buf_span(&text), values, 3, &index) && index == 2, "round %d", (int)round);
+        check(!encoded_search_value(buf_span(&text), values, 2, &index), "round %d", (int)round);
     }
 }
 
@@ -224,7 +224,7 @@ static void other_writers_escapes_are_read(void **state)
     const struct span value = SPAN("caf\xc3\xa9 \xf0\x9f\x98\x80 a/b");
 
     for (size_t i = 0; i < COUNT(rows); i++)
-        check(encoded_find_value(span_of(rows[i]), &value, 1, &(size_t){ 0 }), "%s", rows[i]);
+        check(encoded_search_value(span_of(rows[i]), &value, 1, &(size_t){ 0 }), "%s", rows[i]);
 }
 
 static void no_arrangement_of_entries_shows_a_credential(void **state)
@@ -248,9 +248,9 @@ static void no_arrangement_of_entries_shows_a_credential(void **state)
         assert_int_equal(env_mask_make(&mask, &texts, NULL), 0);
         strv_join(&mask.variables, "\n", &seen);
         strv_join(&mask.texts, "\n", &seen);
-        check(!encoded_find_value(buf_span(&seen), &SPAN(RANDOM), 1, &(size_t){ 0 }), "%s", buf_string(&seen));
+        check(!encoded_search_value(buf_span(&seen), &SPAN(RANDOM), 1, &(size_t){ 0 }), "%s", buf_string(&seen));
         strv_join(&texts, "\n", &seen);
-        assert_true(encoded_find_value(buf_span(&seen), &SPAN(RANDOM), 1, &(size_t){ 0 }));
+        assert_true(encoded_search_value(buf_span(&seen), &SPAN(RANDOM), 1, &(size_t){ 0 }));
     }
 }
 
