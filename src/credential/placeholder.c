@@ -1,7 +1,13 @@
 #include "credential/placeholder.h"
 
 #include "base/encoding.h"
+#include "base/fd.h"
+#include "credential/kind.h"
 #include "spec/key_shapes.h"
+#include "store/state.h"
+
+#include <stdio.h>
+#include <sys/file.h>
 
 /* 95 bits: no text contains a placeholder by chance. */
 #define RANDOM_MIN_BYTES 16
@@ -44,4 +50,46 @@ bool placeholder_is_valid(struct span text)
         if (!percent_is_unreserved(text.data[i]))
             return false;
     return text.len >= RANDOM_MIN_BYTES && text.len <= SECRET_MAX_BYTES;
+}
+
+/* Replaces a new placeholder by the one that is kept beside the --home volume, or keeps the new one if it is the first.
+ */
+static int keep_with_home(const struct spec *spec, struct spec_secret *secret, struct error *error)
+{
+    AUTO_BUF struct buf kept = { 0 };
+    char path[PATH_MAX];
+    int r = state_placeholders(spec, spec_get(spec, OPTION_HOME), path, error);
+
+    if (r < 0)
+        return r;
+    if (!path_join(path, path, span_of(secret->name)))
+        return error_set(error, -ENAMETOOLONG, "use %s", path);
+
+    AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    if (fd < 0 || flock(fd, LOCK_EX) < 0)
+        return error_set(error, -errno, "open %s", path);
+    if ((r = fd_read_all(fd, &kept, SECRET_MAX_BYTES + 1)) < 0)
+        return error_set(error, r, "read %s", path);
+
+    /* The line end marks a record that was written whole. */
+    struct span line = span_until(buf_span(&kept), "\n");
+    if (line.len < buf_len(&kept) && placeholder_is_valid(line)) {
+        free(secret->placeholder);
+        secret->placeholder = span_dup(line);
+        return secret->placeholder ? 0 : error_memory(error);
+    }
+    if (ftruncate(fd, 0) < 0 || lseek(fd, 0, SEEK_SET) < 0 || dprintf(fd, "%s\n", secret->placeholder) < 0)
+        return error_set(error, -errno, "write %s", path);
+    return 0;
+}
+
+int placeholder_assign(const struct spec *spec, struct spec_secret *secret, struct error *error)
+{
+    if (!secret_stays_outside(secret) || secret->placeholder)
+        return 0;
+
+    int r = credential_kind_of(secret)->make_placeholder(secret->value, &secret->placeholder);
+    if (r < 0)
+        return error_set(error, r, "make a placeholder");
+    return spec_get(spec, OPTION_HOME) && !spec_is_on(spec, OPTION_DRY_RUN) ? keep_with_home(spec, secret, error) : 0;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/secret.h"
+#include "spec/spec.h"
 
 /*
  * A random stand-in. It keeps the value's prefix if that is a known public one, and its length if enough randomness
@@ -10,3 +11,9 @@
 int placeholder_make(const struct secret *secret, char **out);
 int placeholder_make_like(struct span value, char **out);
 bool placeholder_is_valid(struct span text);
+
+/*
+ * Gives a secret whose value is known a placeholder, if its kind needs one and it has none. With --home the placeholder
+ * is that of earlier runs, since the guest's tools may have saved it there.
+ */
+int placeholder_assign(const struct spec *spec, struct spec_secret *secret, struct error *error);

@@ -2,10 +2,14 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "spec/key_shapes.h"
+#include "credential/kind.h"
+#include "store/host_command.h"
+#include "store/output.h"
 
 #include <poll.h>
 
+/* Room for the line end that is dropped. */
+#define SOURCE_MAX_BYTES (SECRET_MAX_BYTES + 2)
 #define PIPE_WRITER_MAX_MS 10000
 
 /* A writer that is there may take its time, as when it asks for a passphrase. */
@@ -36,22 +40,23 @@ int source_read_file(const char *path, struct buf *out, size_t max)
     return r < 0 ? r : fd_read_all(fd, out, max);
 }
 
-void source_drop_line_end(const struct spec_secret *secret, struct buf *value)
+static void drop_line_end(const struct spec_secret *secret, struct buf *value)
 {
-    /* A mounted file of several lines, such as an SSH key, is not whole without its last line end. */
-    bool keeps_line_end = secret->mounted && span_until(buf_span(value), "\n").len + 1 < buf_len(value);
+    /* A file of several lines, such as an SSH key, is not whole without its last line end. */
+    bool keeps_line_end =
+        credential_kind_of(secret)->keeps_bytes && span_until(buf_span(value), "\n").len + 1 < buf_len(value);
 
     if (span_ends(buf_span(value), "\n") && !keeps_line_end)
         buf_truncate(value, buf_len(value) - (span_ends(buf_span(value), "\r\n") ? 2 : 1));
 }
 
-/* As Windows PowerShell saves it. A mounted file keeps its bytes. */
+/* As Windows PowerShell saves a file. */
 static int decode_utf16(const struct spec_secret *secret, struct buf *value, struct error *error)
 {
     AUTO_BUF struct buf text = { 0 };
     struct span bytes = buf_span(value);
 
-    if (secret->mounted || !(span_starts(bytes, "\xff\xfe") || span_starts(bytes, "\xfe\xff")))
+    if (credential_kind_of(secret)->keeps_bytes || !(span_starts(bytes, "\xff\xfe") || span_starts(bytes, "\xfe\xff")))
         return 0;
 
     int r = text_decode_file(bytes, &text);
@@ -62,55 +67,96 @@ static int decode_utf16(const struct spec_secret *secret, struct buf *value, str
     return value->failed ? error_memory(error) : 0;
 }
 
-int source_read(const struct spec_secret *secret, struct buf *out, struct error *error)
+/* Turns the bytes of a file or a descriptor into a value. */
+static int decode_file(const struct spec_secret *secret, struct buf *value, struct error *error)
 {
-    uint64_t number = 0;
-    int r;
+    int r = decode_utf16(secret, value, error);
 
-    if (secret->source == SOURCE_FD) {
-        span_to_number(span_of(secret->source_detail), INT_MAX, &number);
-        if ((r = fd_read_all((int)number, out, SOURCE_MAX_BYTES)) < 0)
-            return error_set(error, r, "read %s from descriptor %d; open it, as in %d<FILE", secret->name, (int)number,
-                             (int)number);
-    } else {
-        if ((r = source_read_file(secret->source_detail, out, SOURCE_MAX_BYTES)) < 0)
-            return error_set(error, r, "read %s from %s; %s", secret->name, secret->source_detail,
-                             r == -ETIMEDOUT ? SOURCE_PIPE_CURE : "name a file of at most 64 KiB");
-    }
-    r = decode_utf16(secret, out, error);
-    source_drop_line_end(secret, out);
+    drop_line_end(secret, value);
     return r;
 }
 
-static int check_brokered(const struct spec_secret *secret, struct span value, struct error *error)
+int source_check_path(const struct spec *spec, const char *flag, const char *path, struct error *error)
 {
-    /* Where it is escaped on the way, a value may hold anything; it is then never put into a header. */
-    bool has_escaped_place = secret->places & (PLACE_BODY | PLACE_WEBSOCKET | PLACE_QUERY | PLACE_PATH);
+    char link[PATH_MAX], real[PATH_MAX];
 
-    if ((!has_escaped_place || secret->headers.count) && !spec_fits_in_header(value))
-        return error_refuse(error,
-                            "the value of %s has a line break or a control byte, which a header cannot carry; "
-                            "remove it, or use --secret-in %s=body or --mount-secret %s",
-                            secret->name, secret->name, secret->name);
-    if (key_shapes_bare(value).len < KEY_SHAPES_MIN_BYTES)
-        return error_refuse(error,
-                            "the value of %s is under %d bytes, too short to be told from other text in replies; "
-                            "use a longer one, or hand it to the guest with --mount-secret %s in place of --secret",
-                            secret->name, KEY_SHAPES_MIN_BYTES, secret->name);
+    if (output_resolve(spec, path, link) != -EXDEV)
+        return 0;
+    return error_refuse(error,
+                        "%s %s leads through the link %s, which a guest may have made; if you mean %s, name that", flag,
+                        path, link, realpath(path, real) ? real : "the file behind it");
+}
+
+static int read_file(const struct spec *spec, const struct spec_secret *secret, struct buf *out, struct error *error)
+{
+    int r = source_check_path(spec, "--secret-from", secret->source_detail, error);
+
+    if (r < 0)
+        return r;
+    if ((r = source_read_file(secret->source_detail, out, SOURCE_MAX_BYTES)) < 0)
+        return error_set(error, r, "read %s from %s; %s", secret->name, secret->source_detail,
+                         r == -ETIMEDOUT ? SOURCE_PIPE_CURE : "name a file of at most 64 KiB");
+    return decode_file(secret, out, error);
+}
+
+static int read_descriptor(const struct spec_secret *secret, struct buf *out, struct error *error)
+{
+    uint64_t number = 0;
+
+    span_to_number(span_of(secret->source_detail), INT_MAX, &number);
+
+    int fd = (int)number, r = fd_read_all(fd, out, SOURCE_MAX_BYTES);
+    if (r < 0)
+        return error_set(error, r, "read %s from descriptor %d; open it, as in %d<FILE", secret->name, fd, fd);
+    return decode_file(secret, out, error);
+}
+
+static int read_command(const struct spec *spec, const struct spec_secret *secret, const struct strv *environment,
+                        struct strv *warnings, struct buf *out, struct error *error)
+{
+    const struct host_command command = { secret->name, secret->source_detail, environment, SOURCE_MAX_BYTES };
+    int r = host_command_read(spec, &command, warnings, out, error);
+
+    drop_line_end(secret, out);
+    return r;
+}
+
+int source_read(const struct spec *spec, const struct spec_secret *secret, const struct strv *environment,
+                struct strv *warnings, struct buf *out, struct error *error)
+{
+    if (secret->source == SOURCE_COMMAND)
+        return read_command(spec, secret, environment, warnings, out, error);
+    return secret->source == SOURCE_FILE ? read_file(spec, secret, out, error) : read_descriptor(secret, out, error);
+}
+
+int source_read_again(const struct spec *spec, const struct spec_secret *secret, struct buf *out, struct error *error)
+{
+    const char *path = secret->source_detail;
+
+    if (secret->source == SOURCE_COMMAND)
+        return read_command(spec, secret, &spec->source_environment, NULL, out, error);
+
+    /* Once the host has removed a source, a guest can put a link to any of the caller's files in its place. */
+    AUTO_CLOSE int fd = output_open_resolved(spec, path, O_RDONLY | O_NOCTTY);
+    if (fd == -EXDEV)
+        return error_refuse(error, "%s leads through a link, which a guest may have made; name the real file", path);
+    if (fd < 0)
+        return error_set(error, fd, "read %s", path);
+
+    int r = fd_read_all(fd, out, SOURCE_MAX_BYTES);
+    if (r < 0 || (r = decode_file(secret, out, NULL)) < 0)
+        return error_set(error, r, "read %s; name a file of at most 64 KiB", path);
     return 0;
 }
 
 int source_accept(struct spec_secret *secret, struct span value, struct error *error)
 {
+    const struct credential_kind *kind = credential_kind_of(secret);
     struct secret *kept = NULL;
     int r;
 
-    /* Windows editors put a byte-order mark first. A mounted file keeps its bytes. */
-    if (!secret->mounted)
-        span_eat(&value, "\xef\xbb\xbf");
-    /* Blanks come with pasting. Only in a message can they belong to the value, as a PEM key's last line end does. */
-    if (!secret->mounted && !(secret->places & (PLACE_BODY | PLACE_WEBSOCKET)))
-        value = span_trim(value);
+    if (kind->trim)
+        value = kind->trim(secret, value);
     if (span_trim(value).len == 0 && secret->source == SOURCE_COMMAND)
         return error_refuse(
             error, "the secret %s is empty, as its command printed nothing; that runs in /, so give it full paths",
@@ -118,7 +164,7 @@ int source_accept(struct spec_secret *secret, struct span value, struct error *e
     if (span_trim(value).len == 0 || value.len > SECRET_MAX_BYTES)
         return error_refuse(error, "the secret %s is %s; give it a value of at most 64 KiB", secret->name,
                             value.len > SECRET_MAX_BYTES ? "too long" : "empty");
-    if (!secret->mounted && (r = check_brokered(secret, value, error)) < 0)
+    if (kind->check && (r = kind->check(secret, value, error)) < 0)
         return r;
     if (secret_new(value, &kept) < 0)
         return error_refuse(error, "cannot lock %s in memory; raise the limit that 'ulimit -l' shows", secret->name);

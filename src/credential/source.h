@@ -8,12 +8,16 @@
 /* Reads a file or a pipe to its end. Gives -ETIMEDOUT for a named pipe that no writer opens. */
 int source_read_file(const char *path, struct buf *out, size_t max);
 
-/* Room for the line end that is dropped. */
-#define SOURCE_MAX_BYTES (SECRET_MAX_BYTES + 2)
+/*
+ * Refuses a path that leads through a link which a guest may have made. A guest could otherwise choose which of the
+ * caller's files the next guest gets, a hidden one in the workspace too. `flag` names the option in the error.
+ */
+int source_check_path(const struct spec *spec, const char *flag, const char *path, struct error *error);
 
-/* Reads a file: or fd: source. store/host_command.h reads a cmd: source. */
-int source_read(const struct spec_secret *secret, struct buf *out, struct error *error);
-/* For what any of the three gave. */
-void source_drop_line_end(const struct spec_secret *secret, struct buf *value);
+/* Reads a file:, fd: or cmd: source. `environment` and `warnings` are for a command, as in store/host_command.h. */
+int source_read(const struct spec *spec, const struct spec_secret *secret, const struct strv *environment,
+                struct strv *warnings, struct buf *out, struct error *error);
+/* Reads a file: or cmd: source while the guest runs, with nobody attending. */
+int source_read_again(const struct spec *spec, const struct spec_secret *secret, struct buf *out, struct error *error);
 /* Checks a value against what the secret is for, and makes it the secret's. */
 int source_accept(struct spec_secret *secret, struct span value, struct error *error);

@@ -20,8 +20,9 @@ static bool turns_up_by_chance(struct span value)
 
 static struct span sought_value(const struct spec_secret *secret, bool mounted_too)
 {
-    struct span value =
-        secret->value && (mounted_too || !secret->mounted) ? key_shapes_bare(secret_expose(secret->value)) : SPAN("");
+    struct span value = secret->value && (mounted_too || secret_stays_outside(secret))
+                            ? key_shapes_bare(secret_expose(secret->value))
+                            : SPAN("");
 
     return turns_up_by_chance(value) ? SPAN("") : value;
 }
@@ -56,7 +57,7 @@ static void expand(const struct spec *spec, struct span value, struct buf *out)
 
         if (span_starts(value, "{{") && span_starts(span_skip(value, 2 + name.len), "}}"))
             secret = spec_find_secret(spec, span_trim(name));
-        if (secret && !secret->mounted) {
+        if (secret && secret_stays_outside(secret)) {
             buf_add_string(out, secret->placeholder);
             value = span_skip(value, name.len + 4);
         } else {
@@ -111,15 +112,14 @@ int variables_check_mounted(const struct spec *holder, const struct spec *broker
 {
     for (const struct spec_secret *secret = holder->secrets; secret < holder->secrets + holder->secret_count;
          secret++) {
-        const struct spec_secret *held = secret->mounted && secret->value
+        const struct spec_secret *held = !secret_stays_outside(secret) && secret->value
                                              ? variables_find_held(brokered, secret_expose(secret->value), false)
                                              : NULL;
 
         if (held)
-            return error_refuse(error,
-                                "--mount-secret %s would hand the guest the value of %s, which --secret keeps from "
-                                "it; choose one",
-                                secret->name, held->name);
+            return error_refuse(
+                error, "--%s %s would hand the guest the value of %s, which --%s keeps from it; choose one",
+                secret_kind_option_name(secret->kind), secret->name, held->name, secret_kind_option_name(held->kind));
     }
     return 0;
 }

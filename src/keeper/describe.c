@@ -1,9 +1,10 @@
 /* --dry-run: what would be set up. The spec that gets here has no values. */
 #include "backend/backend.h"
 #include "base/text.h"
-#include "proto/control.h"
+#include "credential/kind.h"
 #include "keeper/requests.h"
 #include "policy/show.h"
+#include "proto/control.h"
 #include "spec/machine.h"
 #include "spec/pod.h"
 
@@ -45,7 +46,7 @@ static void describe_values(const struct spec *spec, struct buf *out)
         const struct spec_secret *secret = &spec->secrets[s];
 
         buf_printf(out, "  %s, from %s, %s", secret->name, sources[secret->source],
-                   secret->mounted ? "mounted as a file" : "swapped for");
+                   credential_kind_of(secret)->description);
         for (size_t t = 0; t < secret->target_count; t++) {
             buf_add_string(out, t ? "; " : " ");
             text_add_plain(out, span_of(spec->policy.rules[secret->targets[t]].text));

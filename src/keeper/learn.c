@@ -20,7 +20,7 @@ int learn_write(const struct spec *spec, int fd, struct strv *learned, struct er
     buf_add_string(&heading,
                    "# What the command reached. It chose these itself: read them before you use this file.\n");
     for (size_t i = 0; i < spec->secret_count; i++)
-        if (!spec->secrets[i].mounted)
+        if (secret_stays_outside(&spec->secrets[i]))
             buf_printf(&heading, "# Keep passing --secret for %s, which allows its own hosts.\n",
                        spec->secrets[i].name);
     buf_add_string(&heading, "allow:\n");

@@ -1,10 +1,8 @@
 /* --secret-refresh: reads the sources again, one at a time. */
 #include "base/clock.h"
-#include "proto/helper.h"
-#include "keeper/sandbox.h"
 #include "credential/source.h"
-#include "store/host_command.h"
-#include "store/output.h"
+#include "keeper/sandbox.h"
+#include "proto/helper.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -12,24 +10,6 @@
 
 #define REFRESH_MAX_MS 60000
 #define REFRESH_RETRY_MS 10000
-
-/* Once the host has removed a source, a guest can put a link to any of the caller's files in its place. */
-static int read_file(const struct spec *spec, const struct spec_secret *secret, struct buf *out, struct error *error)
-{
-    AUTO_CLOSE int fd = output_open_resolved(spec, secret->source_detail, O_RDONLY | O_NOCTTY);
-    char number[16];
-
-    if (fd == -EXDEV)
-        return error_refuse(error, "%s leads through a link, which a guest may have made; name the real file",
-                            secret->source_detail);
-    if (fd < 0)
-        return error_set(error, fd, "read %s", secret->source_detail);
-    snprintf(number, sizeof(number), "%d", fd);
-
-    struct spec_secret opened = { secret->name, secret->mounted, SOURCE_FD, number };
-    int r = source_read(&opened, out, NULL);
-    return r < 0 ? error_set(error, r, "read %s; name a file of at most 64 KiB", secret->source_detail) : 0;
-}
 
 /* In a child, since a source may take long. */
 static _Noreturn void read_source(const struct spec *spec, const struct spec_secret *secret, int fd)
@@ -41,9 +21,7 @@ static _Noreturn void read_source(const struct spec *spec, const struct spec_sec
     if (setsid() < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || dup2(fd, PROCESS_CONTROL_FD) < 0 ||
         close_range(PROCESS_CONTROL_FD + 1, ~0U, 0) < 0)
         _exit(EXIT_FAILURE);
-    r = secret->source == SOURCE_FILE
-            ? read_file(spec, secret, &value, &error)
-            : host_command_read_source(spec, secret, &spec->source_environment, NULL, &value, &error);
+    r = source_read_again(spec, secret, &value, &error);
     if (r < 0)
         helper_refuse(PROCESS_CONTROL_FD, r, &error);
     else

@@ -1,8 +1,8 @@
 /* Changes to a running sandbox's rules and secrets. */
-#include "keeper/provision/provision.h"
-#include "keeper/sandbox.h"
 #include "credential/storable.h"
 #include "credential/variables.h"
+#include "keeper/provision/provision.h"
+#include "keeper/sandbox.h"
 
 #define FORMER_MAX_PER_SECRET 4
 #define FORMER_MAX_VALUES 64
@@ -27,17 +27,17 @@ static void keep_former(struct sandbox *sandbox, const struct spec_secret *secre
 {
     static const struct error forgotten = { "the keeper is out of memory, so the sandbox was ended; start it again" };
     struct spec *former = &sandbox->guest.former;
-    AUTO_FREE char *name = secret->mounted ? NULL : strdup(secret->name);
+    AUTO_FREE char *name = secret_stays_outside(secret) ? strdup(secret->name) : NULL;
     struct spec_secret *slot = name ? APPEND(former->secrets, former->secret_count) : NULL;
     size_t seen = 0;
 
     if (!slot) {
         secret_free(value);
-        if (!secret->mounted)
+        if (secret_stays_outside(secret))
             sandbox_abandon(sandbox, &forgotten);
         return;
     }
-    *slot = (struct spec_secret){ .name = TAKE(name), .value = value };
+    *slot = (struct spec_secret){ .name = TAKE(name), .kind = secret->kind, .value = value };
     for (size_t i = former->secret_count; i--;)
         if (strcmp(former->secrets[i].name, secret->name) == 0 && ++seen > FORMER_MAX_PER_SECRET)
             forget_former(former, i);
@@ -74,9 +74,10 @@ static int check_secret(const struct sandbox *sandbox, const struct spec_secret 
 {
     const struct spec_secret *before = spec_find_secret(sandbox->spec, span_of(secret->name));
 
-    if (before && before->mounted != secret->mounted)
-        return error_refuse(error, "%s cannot change between --secret and --mount-secret; revoke it first",
-                            secret->name);
+    if (before && before->kind != secret->kind)
+        return error_refuse(error, "%s cannot change between --%s and --%s; revoke it first", secret->name,
+                            secret_kind_option_name(MIN(before->kind, secret->kind)),
+                            secret_kind_option_name(MAX(before->kind, secret->kind)));
     if (!secret->value && !(before && before->value))
         return error_refuse(error, "the secret %s has no value; name it with --secret", secret->name);
     /* What is hidden was settled at the start. A source that was not read now must not hold up a revocation. */

@@ -1,8 +1,8 @@
 /* The guest's plain variables: those that it inherits, those of env files, and those of -e, each over the last. */
-#include "lib/internal.h"
-#include "workspace/env/env_mask.h"
 #include "credential/placeholder.h"
 #include "credential/variables.h"
+#include "lib/internal.h"
+#include "workspace/env/env_mask.h"
 
 /* What leaves room for the cure in one message. */
 #define NAMES_MAX_BYTES 512
@@ -137,7 +137,7 @@ static int read_flag(struct hushbox_spec *handle, const char *text, struct error
     struct span value = span_of(text), name = span_next(&value, '=');
     const struct spec_secret *secret = spec_find_secret(&handle->spec, name);
 
-    if (secret && !secret->mounted)
+    if (secret && secret_stays_outside(secret))
         return error_refuse(error, "-e %s clashes with --secret %s, which sets it to a placeholder; drop the -e",
                             secret->name, secret->name);
 

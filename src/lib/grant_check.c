@@ -122,7 +122,7 @@ static int check_secret(const struct hushbox_spec *handle, const struct spec_sec
                         const struct spec_secret *asked, struct error *error)
 {
     const struct spec *grant = &handle->grant->spec;
-    bool is_within = granted->mounted == asked->mounted && granted->places == asked->places;
+    bool is_within = granted->kind == asked->kind && granted->places == asked->places;
 
     for (size_t i = 0; i < asked->headers.count; i++)
         is_within &= strv_has(&granted->headers, asked->headers.items[i]);

@@ -128,8 +128,8 @@ int hiding_list_files(const struct hushbox_spec *handle, struct strv *out)
     bool has_brokered = handle->retired.count;
 
     for (const struct spec_secret *secret = spec->secrets; secret < spec->secrets + spec->secret_count; secret++) {
-        has_brokered |= !secret->mounted;
-        if (!secret->mounted && secret->source == SOURCE_FILE && !hiding_is_own_name(secret->source_detail))
+        has_brokered |= secret_stays_outside(secret);
+        if (secret_stays_outside(secret) && secret->source == SOURCE_FILE && !hiding_is_own_name(secret->source_detail))
             strv_add(out, span_of(secret->source_detail));
     }
     for (size_t i = 0; i < spec->options[OPTION_ENV_FILE].count && has_brokered; i++)

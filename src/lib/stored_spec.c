@@ -4,9 +4,9 @@
  * caller.NAME, placeholder.NAME, and retired. Options stand under their public names, as text. Of the values, only
  * those of literal -e options are ever here, and credential/storable.h keeps credentials out of those.
  */
-#include "lib/internal.h"
 #include "credential/placeholder.h"
 #include "credential/storable.h"
+#include "lib/internal.h"
 
 #define MAIN "main=true"
 #define SEALED "sealed=true"
@@ -173,7 +173,7 @@ int stored_get_placeholders(const struct item *item, struct spec *spec, struct e
         struct span value = span_of(item->fields.items[i]), key = span_next(&value, '=');
         struct spec_secret *secret = span_eat(&key, "placeholder.") ? spec_find_secret(spec, key) : NULL;
 
-        if (secret && !secret->mounted && !secret->placeholder && placeholder_is_valid(value) &&
+        if (secret && secret_stays_outside(secret) && !secret->placeholder && placeholder_is_valid(value) &&
             !(secret->placeholder = span_dup(value)))
             return error_memory(error);
     }

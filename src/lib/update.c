@@ -1,8 +1,8 @@
 /* Changes a named sandbox's rules and secrets: first in its keeper, if it runs, and then in its record. */
 #include "base/clock.h"
+#include "credential/storable.h"
 #include "lib/internal.h"
 #include "lib/policy.h"
-#include "credential/storable.h"
 
 #include <poll.h>
 
@@ -91,7 +91,7 @@ static int check_variables(const struct spec *spec, struct error *error)
     for (size_t i = 0; i < spec->options[OPTION_ENV].count; i++) {
         const struct spec_secret *secret = spec_find_secret(spec, secret_name(spec->options[OPTION_ENV].items[i]));
 
-        if (secret && !secret->mounted)
+        if (secret && secret_stays_outside(secret))
             return error_refuse(error, "the guest already has %s as a plain variable; give the secret another name",
                                 secret->name);
     }

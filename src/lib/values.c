@@ -1,14 +1,11 @@
 /* Reads secrets, env files and the proxy's login from the caller, and keeps them out of the host's environments. */
 #include "base/text.h"
-#include "lib/internal.h"
-#include "workspace/env/env_file.h"
 #include "credential/placeholder.h"
-#include "spec/pod.h"
 #include "credential/source.h"
 #include "credential/variables.h"
-#include "store/host_command.h"
-#include "store/output.h"
-#include "store/state.h"
+#include "lib/internal.h"
+#include "spec/pod.h"
+#include "workspace/env/env_file.h"
 
 struct values {
     struct hushbox_spec *handle;
@@ -33,18 +30,6 @@ static void withhold(struct values *values, const char *name)
 {
     if (!span_among(span_of(name), "PATH HOME") && !environment_is_inherited(span_of(name)))
         strv_add(&values->withheld, span_of(name));
-}
-
-/* A guest could otherwise choose which of the caller's files the next one gets, a hidden one in the workspace too. */
-static int check_path(const struct values *values, const char *flag, const char *path)
-{
-    char link[PATH_MAX], real[PATH_MAX];
-
-    if (output_resolve(values->spec, path, link) != -EXDEV)
-        return 0;
-    return error_refuse(values->error,
-                        "%s %s leads through the link %s, which a guest may have made; if you mean %s, name that", flag,
-                        path, link, realpath(path, real) ? real : "the file behind it");
 }
 
 int values_read_env_file(const char *path, struct strv *entries, struct buf *text, struct error *error)
@@ -111,7 +96,7 @@ static int read_env_text(struct values *values, const char *path, bool is_update
     buf_add_string(text, known);
     if (known || (hiding_is_descriptor(path) && (is_update || may_be_gone)))
         return 0;
-    if ((r = check_path(values, "--env-file", path)) < 0)
+    if ((r = source_check_path(values->spec, "--env-file", path, values->error)) < 0)
         return r;
     r = values_read_env_file(path, &entries, text, values->error);
     if (may_be_gone && (r == -ENOENT || r == -ETIMEDOUT))
@@ -174,27 +159,17 @@ static int pick_environment(const struct values *values, struct strv *out)
     return out->failed ? error_memory(values->error) : 0;
 }
 
-static int read_command(struct values *values, const struct spec_secret *secret, struct buf *out)
+static int read_source(struct values *values, const struct spec_secret *secret, struct buf *out)
 {
     AUTO_STRV struct strv environment = { 0 };
     AUTO_STRV struct strv warnings = { 0 };
-    int r = pick_environment(values, &environment);
+    int r = secret->source == SOURCE_COMMAND ? pick_environment(values, &environment) : 0;
 
     if (r == 0)
-        r = host_command_read_source(values->spec, secret, &environment, values->is_sealed ? NULL : &warnings, out,
-                                     values->error);
+        r = source_read(values->spec, secret, &environment, values->is_sealed ? NULL : &warnings, out, values->error);
     for (size_t i = 0; i < warnings.count; i++)
         lib_tell(values->handle, HUSHBOX_EVENT_WARNING, "%s", warnings.items[i]);
     return r;
-}
-
-static int read_source(struct values *values, const struct spec_secret *secret, struct buf *out)
-{
-    if (secret->source == SOURCE_COMMAND)
-        return read_command(values, secret, out);
-
-    int r = secret->source == SOURCE_FILE ? check_path(values, "--secret-from", secret->source_detail) : 0;
-    return r < 0 ? r : source_read(secret, out, values->error);
 }
 
 static int read_secret(struct values *values, struct spec_secret *secret)
@@ -222,14 +197,8 @@ static int read_secret(struct values *values, struct spec_secret *secret)
                (r = read_source(values, secret, &value)) < 0) {
         return r;
     }
-    if ((r = value.failed ? error_memory(values->error) : source_accept(secret, buf_span(&value), values->error)) < 0 ||
-        secret->mounted || secret->placeholder)
-        return r;
-    if ((r = placeholder_make(secret->value, &secret->placeholder)) < 0)
-        return error_set(values->error, r, "make a placeholder");
-    return spec_get(values->spec, OPTION_HOME) && !values->dry_run
-               ? state_keep_placeholder(values->spec, secret, values->error)
-               : 0;
+    r = value.failed ? error_memory(values->error) : source_accept(secret, buf_span(&value), values->error);
+    return r < 0 ? r : placeholder_assign(values->spec, secret, values->error);
 }
 
 static int read_proxy(struct values *values, struct proxy *proxy, const char *lower, const char *upper)

@@ -71,13 +71,16 @@ static int compile_rules(struct spec *spec, struct error *error)
     return 0;
 }
 
-static int declare_secret(struct spec *spec, struct span name, bool mounted, struct spec_secret **out,
+static int declare_secret(struct spec *spec, struct span name, enum secret_kind kind, struct spec_secret **out,
                           struct error *error)
 {
     *out = spec_find_secret(spec, name);
-    if (*out && (*out)->mounted != mounted)
-        return error_refuse(error, "--mount-secret would hand the guest %s, which --secret keeps from it; choose one",
-                            (*out)->name);
+    if (*out && (*out)->kind != kind)
+        return error_refuse(error,
+                            secret_stays_outside(*out) && !secret_traits[kind].stays_outside
+                                ? "--%s would hand the guest %s, which --%s keeps from it; choose one"
+                                : "--%s declares %s, and so does --%s; choose one",
+                            secret_kind_option_name(kind), (*out)->name, secret_kind_option_name((*out)->kind));
     if (*out)
         return 0;
     if (spec->secret_count == SPEC_MAX_SECRETS)
@@ -85,7 +88,7 @@ static int declare_secret(struct spec *spec, struct span name, bool mounted, str
     *out = APPEND(spec->secrets, spec->secret_count);
     if (!*out || !((*out)->name = span_dup(name)))
         return error_memory(error);
-    (*out)->mounted = mounted;
+    (*out)->kind = kind;
     return 0;
 }
 
@@ -106,17 +109,22 @@ static int add_targets(struct spec *spec, struct spec_secret *secret, struct spa
     return 0;
 }
 
+static int compile_declaration(struct spec *spec, enum secret_kind kind, const char *text, struct error *error)
+{
+    struct span name = span_until(span_of(text), "@="), targets = span_skip(span_of(text), name.len + 1);
+    struct spec_secret *secret;
+    int r = declare_secret(spec, name, kind, &secret, error);
+
+    return r == 0 && secret_stays_outside(secret) ? add_targets(spec, secret, targets, error) : r;
+}
+
 static int compile_secret_option(struct spec *spec, enum option_id id, const char *text, struct error *error)
 {
     struct span name = span_until(span_of(text), "@="), rest = span_skip(span_of(text), name.len + 1), detail;
     struct spec_secret *secret = spec_find_secret(spec, name);
     int r;
 
-    if (id == OPTION_SECRET || id == OPTION_MOUNT_SECRET) {
-        r = declare_secret(spec, name, id == OPTION_MOUNT_SECRET, &secret, error);
-        return r < 0 || secret->mounted ? r : add_targets(spec, secret, rest, error);
-    }
-    if (!secret || (id == OPTION_SECRET_IN && secret->mounted))
+    if (!secret || (id == OPTION_SECRET_IN && !secret_traits[secret->kind].has_places))
         return error_refuse(error, "--%s names %.*s, which is bound to no host; add --secret %.*s@HOST",
                             option_table[id].name, SPAN_ARG(name), SPAN_ARG(name));
     if (id == OPTION_SECRET_IN)
@@ -135,11 +143,16 @@ static int compile_secret_option(struct spec *spec, enum option_id id, const cha
 
 static int compile_secrets(struct spec *spec, struct error *error)
 {
-    static const enum option_id order[] = { OPTION_SECRET, OPTION_MOUNT_SECRET, OPTION_SECRET_FROM, OPTION_SECRET_IN,
-                                            OPTION_SECRET_REFRESH };
+    static const enum option_id order[] = { OPTION_SECRET_FROM, OPTION_SECRET_IN, OPTION_SECRET_REFRESH };
     const char *action = spec_get(spec, OPTION_ON_MISUSE);
     int r = action ? syntax_misuse(span_of(action), &spec->on_misuse, error) : 0;
 
+    for (enum secret_kind kind = 0; kind < SECRET_KIND_COUNT; kind++) {
+        const struct strv *declared = &spec->options[secret_traits[kind].option];
+
+        for (size_t i = 0; i < declared->count && r == 0; i++)
+            r = compile_declaration(spec, kind, declared->items[i], error);
+    }
     for (size_t o = 0; o < COUNT(order); o++)
         for (size_t i = 0; i < spec->options[order[o]].count && r == 0; i++)
             r = compile_secret_option(spec, order[o], spec->options[order[o]].items[i], error);

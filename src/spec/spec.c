@@ -6,7 +6,7 @@
 void spec_forget_brokered(struct spec *spec)
 {
     for (size_t i = 0; i < spec->secret_count; i++)
-        if (!spec->secrets[i].mounted)
+        if (secret_stays_outside(&spec->secrets[i]))
             secret_free(TAKE(spec->secrets[i].value));
     for (size_t i = 0; i < PROXY_COUNT; i++)
         secret_free(TAKE(spec->proxies[i].login));
@@ -15,7 +15,7 @@ void spec_forget_brokered(struct spec *spec)
 void spec_forget_guest_values(struct spec *spec)
 {
     for (size_t i = 0; i < spec->secret_count; i++)
-        if (spec->secrets[i].mounted)
+        if (!secret_stays_outside(&spec->secrets[i]))
             secret_free(TAKE(spec->secrets[i].value));
     strv_free(&spec->variables);
     strv_free(&spec->inherited);
@@ -152,7 +152,7 @@ void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audie
     wire_put_strv(out, audience == FOR_KEEPER ? &spec->inherited : &nothing);
     wire_put_strv(out, &spec->warnings);
     for (size_t i = 0; i < spec->secret_count; i++) {
-        bool needs_it = audience == FOR_KEEPER || (audience == FOR_GATEWAY && !spec->secrets[i].mounted);
+        bool needs_it = audience == FOR_KEEPER || (audience == FOR_GATEWAY && secret_stays_outside(&spec->secrets[i]));
 
         secret_put(out, needs_it ? spec->secrets[i].value : NULL);
         wire_put_blob(out, span_of(spec->secrets[i].placeholder));

@@ -10,6 +10,7 @@
 #include "policy/policy.h"
 #include "spec/options.h"
 #include "spec/proxy.h"
+#include "spec/secret_kind.h"
 
 #define SPEC_MAX_SECRETS 256
 #define SPEC_DEFAULT_PIDS 4096
@@ -45,7 +46,7 @@ enum source_kind {
 
 struct spec_secret {
     char *name;
-    bool mounted; /* the guest holds it; otherwise it is brokered */
+    enum secret_kind kind;
     enum source_kind source;
     const char *source_detail;     /* borrowed from the options */
     size_t *targets, target_count; /* indexes of the policy's rules */
@@ -57,6 +58,12 @@ struct spec_secret {
     char *placeholder;
     uint64_t refresh_due_ms; /* the keeper's */
 };
+
+/* Whether the value must be kept from the guest. */
+static inline bool secret_stays_outside(const struct spec_secret *secret)
+{
+    return secret_traits[secret->kind].stays_outside;
+}
 
 struct spec_mount {
     char *source; /* an absolute path, or a volume's name */

@@ -3,7 +3,6 @@
 #include "base/fd.h"
 #include "base/process.h"
 #include "spec/shell_words.h"
-#include "credential/source.h"
 #include "store/host_program.h"
 
 #include <stdio.h>
@@ -132,10 +131,10 @@ static void warn_of_dropped(const struct line *line, const char *what, struct st
 }
 
 /* Returns its wait status. */
-static int run(const char *shell_path, const char *text, const struct strv *environment, bool is_attended,
-               struct buf *out)
+static int run(const char *shell_path, const struct host_command *command, const struct strv *environment,
+               bool is_attended, struct buf *out)
 {
-    char *const argv[] = { "sh", "-c", (char *)text, NULL };
+    char *const argv[] = { "sh", "-c", (char *)command->text, NULL };
     struct process shell = { 0 };
     int ends[2];
 
@@ -148,35 +147,36 @@ static int run(const char *shell_path, const char *text, const struct strv *envi
         &shell, &(struct process_plan){ shell_path, argv, environment->items, { input, ends[1], STDERR_FILENO, -1 } });
     fd_close(&ends[1]);
     if (r == 0)
-        r = fd_read_all(ends[0], out, SOURCE_MAX_BYTES);
+        r = fd_read_all(ends[0], out, command->max_bytes);
     fd_close(&ends[0]);
 
     int status = r < 0 ? process_kill(&shell) : process_wait(&shell);
     return r < 0 ? r : status;
 }
 
-int host_command_read_source(const struct spec *spec, const struct spec_secret *secret, const struct strv *environment,
-                             struct strv *warnings, struct buf *out, struct error *error)
+int host_command_read(const struct spec *spec, const struct host_command *command, struct strv *warnings,
+                      struct buf *out, struct error *error)
 {
+    const struct strv *environment = command->environment;
     AUTO_STRV struct strv cleaned = { 0 };
     AUTO(line_free) struct line line = { SHARES_INIT, environment, &cleaned, .folder = "/" };
     char shell[PATH_MAX], what[NAME_MAX];
     int r;
 
-    snprintf(what, sizeof(what), "the command for %s", secret->name);
+    snprintf(what, sizeof(what), "the command for %s", command->value_name);
     if (strv_add_all(&cleaned, environment) < 0)
         return error_memory(error);
     if ((r = host_program_prepare(spec, "/bin/sh", &cleaned, shell, error)) < 0 ||
-        (r = check(&line, spec, what, span_of(secret->source_detail), error)) < 0)
+        (r = check(&line, spec, what, span_of(command->text), error)) < 0)
         return r;
     if (!line.runs_files && strv_set_all(&cleaned, &line.named) < 0)
         return error_memory(error);
     if (warnings)
         warn_of_dropped(&line, what, warnings);
 
-    int status = run(shell, secret->source_detail, &cleaned, warnings, out);
+    int status = run(shell, command, &cleaned, warnings, out);
     if (status < 0)
-        return error_set(error, status, "read %s from its command", secret->name);
+        return error_set(error, status, "read %s from its command", command->value_name);
     status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     if (status == STATUS_NOT_FOUND && (r = check_programs(&line, what, environment, error)) < 0)
         return r;
@@ -185,6 +185,5 @@ int host_command_read_source(const struct spec *spec, const struct spec_secret *
                             "%s failed with status %d; it runs in /, without the variables that lead to shared "
                             "folders, so give it full paths, or run it by itself to see why",
                             what, status);
-    source_drop_line_end(secret, out);
     return 0;
 }

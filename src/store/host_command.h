@@ -12,9 +12,14 @@
 int host_command_check(const struct spec *spec, const char *what, struct span text, const struct strv *environment,
                        struct error *error);
 
-/*
- * Checks and runs a cmd: source, with what is safe of `environment`. `warnings` is NULL if nobody attends, and the
- * command then does not read the terminal.
- */
-int host_command_read_source(const struct spec *spec, const struct spec_secret *secret, const struct strv *environment,
-                             struct strv *warnings, struct buf *out, struct error *error);
+/* A line that prints a value. */
+struct host_command {
+    const char *value_name; /* for messages */
+    const char *text;
+    const struct strv *environment; /* the caller's, of which the line gets what is safe */
+    size_t max_bytes;               /* of its output */
+};
+
+/* Checks and runs the line. `warnings` is NULL if nobody attends, and the line then does not read the terminal. */
+int host_command_read(const struct spec *spec, const struct host_command *command, struct strv *warnings,
+                      struct buf *out, struct error *error);

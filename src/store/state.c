@@ -1,10 +1,8 @@
 #include "store/state.h"
 
 #include "base/fd.h"
-#include "credential/placeholder.h"
 
 #include <stdio.h>
-#include <sys/file.h>
 
 bool state_locate(const struct spec *spec, char *out)
 {
@@ -41,33 +39,9 @@ int state_volume(const struct spec *spec, const char *name, bool make, char *out
     return volume_folder(spec, name, "data", make, out, error);
 }
 
-int state_keep_placeholder(const struct spec *spec, struct spec_secret *secret, struct error *error)
+int state_placeholders(const struct spec *spec, const char *volume, char *out, struct error *error)
 {
-    AUTO_BUF struct buf kept = { 0 };
-    char path[PATH_MAX];
-    int r = volume_folder(spec, spec_get(spec, OPTION_HOME), "placeholders", true, path, error);
-
-    if (r < 0)
-        return r;
-    if (!path_join(path, path, span_of(secret->name)))
-        return error_set(error, -ENAMETOOLONG, "use %s", path);
-
-    AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-    if (fd < 0 || flock(fd, LOCK_EX) < 0)
-        return error_set(error, -errno, "open %s", path);
-    if ((r = fd_read_all(fd, &kept, SECRET_MAX_BYTES + 1)) < 0)
-        return error_set(error, r, "read %s", path);
-
-    /* The line end marks a record that was written whole. */
-    struct span line = span_until(buf_span(&kept), "\n");
-    if (line.len < buf_len(&kept) && placeholder_is_valid(line)) {
-        free(secret->placeholder);
-        secret->placeholder = span_dup(line);
-        return secret->placeholder ? 0 : error_memory(error);
-    }
-    if (ftruncate(fd, 0) < 0 || lseek(fd, 0, SEEK_SET) < 0 || dprintf(fd, "%s\n", secret->placeholder) < 0)
-        return error_set(error, -errno, "write %s", path);
-    return 0;
+    return volume_folder(spec, volume, "placeholders", true, out, error);
 }
 
 bool state_identify(const char *path, char *out)

@@ -12,8 +12,8 @@ bool state_locate(const struct spec *spec, char *out);
 int state_folder(const struct spec *spec, const char *relative, bool make, char *out, struct error *error);
 /* The folder that a guest sees of a named volume. */
 int state_volume(const struct spec *spec, const char *name, bool make, char *out, struct error *error);
-/* Replaces a new placeholder by the one that is kept beside the --home volume, or keeps it there if it is the first. */
-int state_keep_placeholder(const struct spec *spec, struct spec_secret *secret, struct error *error);
+/* The folder beside a named volume that has the placeholders which its guests were given. It is made if need be. */
+int state_placeholders(const struct spec *spec, const char *volume, char *out, struct error *error);
 /*
  * A name under which to record something of a file or folder, which stays the same when that is renamed. `out` holds
  * STATE_IDENTITY_BYTES. False if its file system cannot tell it from a later one with the same inode.

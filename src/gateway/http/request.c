@@ -143,7 +143,7 @@ static void sort_secrets(struct trial *trial)
     for (size_t i = 0; i < spec->secret_count; i++) {
         const struct spec_secret *secret = &spec->secrets[i];
 
-        if (secret->mounted || !secret->value)
+        if (!secret_stays_outside(secret) || !secret->value)
             continue;
         trial->is_bound[i] = is_tls(trial->exchange) && is_bound(trial, secret);
         if (!trial->is_bound[i] && swap_is_mentioned(secret, trial->head))

@@ -148,7 +148,7 @@ void give_git_helper(const struct provision *provision, const struct git_config 
     bool needs_path = false;
 
     for (size_t s = 0; s < spec->secret_count; s++)
-        brokered += !spec->secrets[s].mounted;
+        brokered += secret_stays_outside(&spec->secrets[s]);
     if (brokered == 0)
         return;
     buf_add_string(&script, script_start);

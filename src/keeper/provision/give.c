@@ -25,7 +25,8 @@ bool give_would_leak(const struct provision *provision, struct span text)
 
 static bool has_value(const struct spec_secret *secret, struct span text)
 {
-    return !secret->mounted && secret->value && span_equal(key_shapes_bare(secret_expose(secret->value)), text);
+    return secret_stays_outside(secret) && secret->value &&
+           span_equal(key_shapes_bare(secret_expose(secret->value)), text);
 }
 
 bool give_is_value_of(const struct provision *provision, const struct spec_secret *secret, struct span text)

@@ -1,7 +1,8 @@
 #include "keeper/provision/provision.h"
 
-#include "proto/trust_files.h"
+#include "credential/kind.h"
 #include "keeper/provision/give.h"
+#include "proto/trust_files.h"
 
 #include <stdio.h>
 
@@ -16,28 +17,38 @@ static void set(const struct provision *provision, const char *name, const char 
     strv_set(provision->environment, span_of(name), span_of(value));
 }
 
-static void give_mounted_secrets(const struct provision *provision)
+static void set_secret_variable(const void *provision, const char *name, const char *value)
 {
-    for (size_t i = 0; i < provision->spec->secret_count; i++) {
-        const struct spec_secret *secret = &provision->spec->secrets[i];
-        AUTO_BUF struct buf variable = { 0 };
-        AUTO_BUF struct buf name = { 0 };
+    set(provision, name, value);
+}
 
-        if (!secret->mounted || !secret->value)
-            continue;
-        buf_printf(&variable, "%s_FILE", secret->name);
-        buf_printf(&name, GUEST_FOLDER_SECRETS "/%s", secret->name);
-        give_file(provision->channel, buf_string(&name), secret_expose(secret->value), provision->guest->uid);
-        give_path(provision, buf_span(&variable), buf_string(&name));
-    }
+static void write_secret_file(const void *context, const char *name, struct span content, const char *path_variable)
+{
+    const struct provision *provision = context;
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof(path), GUEST_FOLDER_SECRETS "/%s", name);
+    give_file(provision->channel, path, content, provision->guest->uid);
+    if (path_variable)
+        give_path(provision, span_of(path_variable), path);
+}
+
+static void give_secrets(const struct provision *provision)
+{
+    const struct credential_guest receiver = { set_secret_variable, write_secret_file, provision };
+    const struct spec *spec = provision->spec;
+
+    for (size_t i = 0; i < spec->secret_count; i++)
+        credential_kind_of(&spec->secrets[i])->give(&spec->secrets[i], &receiver);
 }
 
 void provision_revoke(const struct guest *guest, struct channel *channel, const struct spec_secret *secret)
 {
-    char name[PATH_MAX];
+    const struct provision provision = { .guest = guest, .channel = channel };
+    const struct credential_kind *kind = credential_kind_of(secret);
 
-    if (secret->mounted && snprintf(name, sizeof(name), GUEST_FOLDER_SECRETS "/%s", secret->name) > 0)
-        give_file(channel, name, SPAN(""), guest->uid);
+    if (kind->revoke)
+        kind->revoke(secret, &(struct credential_guest){ .write_file = write_secret_file, .context = &provision });
 }
 
 /* An image's own value stays, and the agent adds our certificates to that file. */
@@ -137,10 +148,7 @@ int provision_guest(struct guest *guest, struct channel *channel, struct strv *e
         give_apt_settings(&provision);
     strv_set_all(environment, &guest->variables);
     strv_set_all(environment, &spec->variables);
-    for (size_t i = 0; i < spec->secret_count; i++)
-        if (!spec->secrets[i].mounted)
-            set(&provision, spec->secrets[i].name, spec->secrets[i].placeholder);
-    give_mounted_secrets(&provision);
+    give_secrets(&provision);
     return environment->failed ? -ENOMEM : 0;
 }
 

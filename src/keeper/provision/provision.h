@@ -6,7 +6,7 @@
 
 /* Queues the files, and fills `environment`. The spec's own variables win over ours. May be done again. */
 int provision_guest(struct guest *guest, struct channel *channel, struct strv *environment);
-/* Empties a mounted secret's file. */
+/* Takes back the files that the guest was given for a secret. */
 void provision_revoke(const struct guest *guest, struct channel *channel, const struct spec_secret *secret);
 /* Has whoever opens a trust file wait for provision_trust(). */
 void provision_promise_trust(struct channel *channel);

@@ -2,8 +2,8 @@
 #include "base/encoding.h"
 #include "base/text.h"
 #include "credential/redact.h"
-#include "keeper/provision/give.h"
 #include "credential/variables.h"
+#include "keeper/provision/give.h"
 
 /* Leaves `text` empty if there is no such file, or if it is not text. */
 static void read_settings(const struct spec *spec, const char *folder, const char *name, struct buf *text)
@@ -61,7 +61,7 @@ static void advance_passwords(const struct spec *spec, enum password form, struc
         AUTO_BUF struct buf to = { 0 };
         struct buf changed = { .failed = text->failed };
 
-        if (secret->mounted || !secret->value || !span_has(buf_span(text), '@'))
+        if (!secret_stays_outside(secret) || !secret->value || !span_has(buf_span(text), '@'))
             continue;
         add_password(&from, secret, form);
         add_password(&to, secret, form == AS_REFERENCE ? AS_PLACEHOLDER : AS_REFERENCE);

@@ -186,9 +186,9 @@ static int withhold_credentials(struct masker *masker, const struct env_entry *e
 /* What the name of a secret stands for in references. No entry changes that. */
 static void set_secret(struct pass *pass, struct span name, const struct spec_secret *secret)
 {
-    struct span value = !secret->mounted ? span_of(secret->placeholder)
-                        : secret->value  ? secret_expose(secret->value)
-                                         : SPAN("");
+    struct span value = secret_stays_outside(secret) ? span_of(secret->placeholder)
+                        : secret->value              ? secret_expose(secret->value)
+                                                     : SPAN("");
 
     if (value.len == 0)
         return;
@@ -286,7 +286,7 @@ static int mask_entry(struct masker *masker, const struct env_entry *entry, stru
     if (!secret && !is_retired)
         return mask_plain_entry(masker, entry, text);
 
-    if (!(secret && secret->mounted) && !span_equal(real, buf_span(&entry->value)) &&
+    if ((!secret || secret_stays_outside(secret)) && !span_equal(real, buf_span(&entry->value)) &&
         !strv_has(&masker->composed, real.data))
         strv_add(&masker->composed, real);
     buf_add_string(text, secret ? secret->placeholder : NULL);

@@ -1,0 +1,38 @@
+/*
+ * What the library and the keeper do differently for each kind of credential. spec/secret_kind.h lists the kinds, and
+ * credential/hook.h is their part in the gateway. This part is linked into libhushbox, so it may use no other library.
+ */
+#pragma once
+
+#include "spec/spec.h"
+
+/* How a kind gives things to a guest. The keeper fills this in, and notices any failure itself. */
+struct credential_guest {
+    void (*set_variable)(const void *context, const char *name, const char *value);
+    /* Writes a file in the guest's folder of secrets. Unless NULL, `path_variable` is set to the file's path. */
+    void (*write_file)(const void *context, const char *name, struct span content, const char *path_variable);
+    const void *context;
+};
+
+/* All functions but `give` may be NULL. */
+struct credential_kind {
+    const char *description; /* for --dry-run, where the secret's targets follow */
+    bool keeps_bytes; /* the value is a file's content, so no encoding is undone and inner lines keep their ends */
+
+    /* The part of what a source gave that is the value. */
+    struct span (*trim)(const struct spec_secret *secret, struct span value);
+    /* Refuses a value that the kind cannot use. The value is trimmed, and not empty. */
+    int (*check)(const struct spec_secret *secret, struct span value, struct error *error);
+    /* Needed if the value stays outside. `*out` must pass placeholder_is_valid(), and is given to free(). */
+    int (*make_placeholder)(const struct secret *value, char **out);
+
+    /* At the start, and after each update. The keeper may have wiped `secret->value` since the guest last got it. */
+    void (*give)(const struct spec_secret *secret, const struct credential_guest *guest);
+    /* Takes back the files that `give` wrote. It can set no variable. */
+    void (*revoke)(const struct spec_secret *secret, const struct credential_guest *guest);
+};
+
+#define CREDENTIAL_DECLARE_KIND(name, ...) extern const struct credential_kind name##_kind;
+SECRET_KINDS(CREDENTIAL_DECLARE_KIND, CREDENTIAL_DECLARE_KIND)
+
+const struct credential_kind *credential_kind_of(const struct spec_secret *secret);
