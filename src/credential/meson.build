@@ -4,3 +4,4 @@ common_sources += files(
 
 # The kinds. What runs in the gateway is linked only there, so it may use the gateway's libraries.
 common_sources += files('brokered/kind.c', 'mounted/kind.c')
+gateway_sources += files('hook.c', 'brokered/credential_header.c', 'brokered/hooks.c')

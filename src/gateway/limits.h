@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/macro.h"
+#include "net/http_head.h" /* LIMIT_HEAD_FIELDS, which sizes a head */
 
 #define LIMIT_CONNECTIONS 2048
 #define LIMIT_HELLO_BYTES (32 * KIB)
@@ -14,11 +15,13 @@
 #define LIMIT_UNREAD_IDLE_MS 600000 /* for either side to take the last bytes of a connection that is over */
 
 #define LIMIT_HEAD_BYTES (128 * KIB)
-#define LIMIT_HEAD_FIELDS 512
 #define LIMIT_HOP_NAMES 32 /* in Connection, as each takes a search of the fields */
 #define LIMIT_HEAD_MS 300000
 #define LIMIT_GATHERED_BODY_BYTES MIB
 #define LIMIT_WRITE_BACK_BYTES (32 * MIB) /* the same, for one write to a scrubbed URL at a time */
+#define LIMIT_HELD_BODY_BYTES (32 * MIB)  /* that a credential's hook asks for */
+#define LIMIT_HELD_BYTES (256 * MIB)      /* of all such bodies together */
+#define LIMIT_HOOK_WAIT_MS 90000
 #define LIMIT_STREAMS 1000
 /* Far above nghttp2's own, as curl 7.88 resets every stream that it has finished with. */
 #define LIMIT_RESETS_PER_SECOND 100000

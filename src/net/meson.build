@@ -3,3 +3,4 @@ net_sources = files(
 )
 common_sources += net_sources
 agent_sources += net_sources
+gateway_sources += files('http_head.c')

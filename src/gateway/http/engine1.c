@@ -5,6 +5,7 @@
 
 enum stage {
     STAGE_HEAD,
+    STAGE_HELD, /* the exchange has the head, and may be collecting the body */
     STAGE_BODY,
     STAGE_DONE,
 };
@@ -14,42 +15,53 @@ struct engine1 {
     struct exchange exchange;
     enum stage request, response;
     struct transfer upload, download;
-    bool guest_is_http10, keeps_alive, is_reused;
-
-    /*
-     * A small body is gathered first if the swap changes its length, since not every server takes chunks, or if it may
-     * be refused, since not every server notices a cut.
-     */
-    bool gathers;
-    struct buf gathered_head, gathered_body;
+    bool guest_is_http10, takes_trailers, keeps_alive, server_keeps_alive, is_reused;
+    bool gathers; /* the request's body is held for this engine's sake, and not for a hook's */
 };
 
 /* The one that holds a write-back past LIMIT_GATHERED_BODY_BYTES, or NULL. */
 static const struct engine1 *large_gatherer;
 
-static bool may_gather(const struct engine1 *engine, struct http1_body body)
+/*
+ * A small body is gathered first if the swap changes its length, since not every server takes chunks, or if it may be
+ * refused, since not every server notices a cut.
+ */
+static bool should_gather(const struct engine1 *engine)
 {
-    if (body.kind != BODY_SIZED || body.left <= LIMIT_GATHERED_BODY_BYTES)
-        return body.kind == BODY_SIZED;
-    if (!large_gatherer && engine->exchange.placeholder_search.replacer && body.left <= LIMIT_WRITE_BACK_BYTES)
+    const struct exchange *exchange = &engine->exchange;
+    struct http1_body body = engine->upload.body;
+
+    if (body.kind != BODY_SIZED || !(exchange->upload_changes_length || exchange_checks_upload(exchange)))
+        return false;
+    if (body.left <= LIMIT_GATHERED_BODY_BYTES)
+        return true;
+    if (!large_gatherer && exchange->placeholder_search.replacer && body.left <= LIMIT_WRITE_BACK_BYTES)
         large_gatherer = engine;
     return large_gatherer == engine;
 }
 
-static void drop_gathered(struct engine1 *engine)
+static void drop_held_request(struct engine1 *engine)
 {
-    buf_free(&engine->gathered_head);
-    buf_free(&engine->gathered_body);
+    held_drop(&engine->exchange.held[false]);
+    engine->gathers = false;
     if (large_gatherer == engine)
         large_gatherer = NULL;
 }
 
-static bool refuse(struct engine1 *engine, unsigned status)
+static bool refuse(struct engine1 *engine)
 {
-    http1_write_refusal(&engine->session->guest.out, status, buf_span(&engine->exchange.refusal),
-                        engine->exchange.is_head);
+    const struct exchange *exchange = &engine->exchange;
+
+    http1_write_refusal(&engine->session->guest.out, exchange->refusal_status, buf_span(&exchange->refusal),
+                        exchange->is_head);
     session_end(engine->session, LINK_CLOSED);
     return true;
+}
+
+static bool refuse_request(struct engine1 *engine, unsigned status, const char *reason)
+{
+    exchange_refuse_request(&engine->exchange, status, reason);
+    return refuse(engine);
 }
 
 static bool end(struct engine1 *engine, enum link_end how)
@@ -70,7 +82,7 @@ static void write_hop_fields(const struct engine1 *engine, bool upgrades, bool c
         buf_add(out, SPAN("Connection: keep-alive\r\n"));
 }
 
-static void start_transfer(struct engine1 *engine, bool is_response, struct http1_body body, bool writes_chunks)
+static void start_transfer(struct engine1 *engine, bool is_response, struct http1_body body)
 {
     struct session *session = engine->session;
     struct transfer *transfer = is_response ? &engine->download : &engine->upload;
@@ -81,11 +93,8 @@ static void start_transfer(struct engine1 *engine, bool is_response, struct http
         .is_response = is_response,
         .from = is_response ? &session->server : &session->guest,
         .body = body,
-        .out = is_response ? &session->guest.out : &session->server.out,
         .to = is_response ? &session->guest : &session->server,
-        .writes_chunks = writes_chunks,
     };
-    *(is_response ? &engine->response : &engine->request) = STAGE_BODY;
 }
 
 static void write_request_head(const struct engine1 *engine, const struct http_head *head, struct buf *out)
@@ -110,46 +119,66 @@ static void write_request_head(const struct engine1 *engine, const struct http_h
         dial_add_proxy_login(forwarder, out);
 }
 
-static bool send_request(struct engine1 *engine, struct http_head *head, struct http1_body body)
+static bool send_request(struct engine1 *engine, const struct http_head *head)
 {
-    struct session *session = engine->session;
     struct exchange *exchange = &engine->exchange;
-    bool has_body = body.kind == BODY_CHUNKED || body.left, takes_trailers = http_head_lists(head, "te", "trailers");
+    struct buf *out = &engine->session->server.out;
+    bool chunks = engine->upload.body.kind == BODY_CHUNKED || exchange->upload_changes_length;
 
-    engine->guest_is_http10 = head->is_http10;
-    engine->keeps_alive = http1_take_hop_fields(head) && !session->connection->is_for_one_request;
-    unsigned status = exchange_take_request(exchange, head, has_body);
-    if (status)
-        return refuse(engine, status);
-    /* A server that ignores such a body would read it as the next request, which no rule has seen. */
-    if (has_body && exchange->is_scoped && !span_among(head->method, "POST PUT PATCH"))
-        engine->keeps_alive = false;
-
-    engine->gathers = (exchange->upload_changes_length || exchange_checks_upload(exchange)) && may_gather(engine, body);
-    if (engine->gathers)
-        http_head_remove(head, "content-length");
-    bool chunks = body.kind == BODY_CHUNKED || (exchange->upload_changes_length && !engine->gathers);
     if (chunks && head->is_http10)
-        return refuse(engine,
-                      exchange_refuse_request(exchange, 400, "a body this large can be swapped in only over HTTP/1.1"));
-    if (engine->gathers && !head->is_http10 && http_head_lists(head, "expect", "100-continue")) {
-        http_head_remove(head, "expect");
-        buf_add(&session->guest.out, SPAN("HTTP/1.1 100 Continue\r\n\r\n"));
-    }
-    struct buf *out = engine->gathers ? &engine->gathered_head : &session->server.out;
+        return refuse_request(engine, 400, "a body this large can be swapped in only over HTTP/1.1");
+    /* A server that ignores such a body would read it as the next request, which no rule has seen. */
+    if (exchange->has_body[false] && exchange->is_scoped && !span_among(head->method, "POST PUT PATCH"))
+        engine->keeps_alive = false;
     write_request_head(engine, head, out);
     write_hop_fields(engine, buf_len(&exchange->upgrade), chunks, out);
     /* Never beside "close", which a server may overlook if there is a second Connection. */
-    if (takes_trailers && engine->keeps_alive && !head->is_http10 && !buf_len(&exchange->upgrade))
+    if (engine->takes_trailers && engine->keeps_alive && !head->is_http10 && !buf_len(&exchange->upgrade))
         buf_add(out, SPAN("Connection: TE\r\nTE: trailers\r\n"));
-    start_transfer(engine, false, body, chunks);
-    if (engine->gathers) {
-        engine->upload.out = &engine->gathered_body;
-        engine->upload.gathered_max_bytes = MAX(body.left, LIMIT_GATHERED_BODY_BYTES) * 2;
+    buf_add(out, SPAN("\r\n"));
+    if (engine->gathers) { /* in one piece, so that the next large write-back can be gathered */
+        buf_add(out, buf_span(&exchange->held[false]->body));
+        drop_held_request(engine);
+        engine->request = STAGE_DONE;
     } else {
-        buf_add(out, SPAN("\r\n"));
+        engine->upload.writes_chunks = chunks;
+        engine->upload.filter_has_more = exchange_release(exchange, false);
+        engine->request = STAGE_BODY;
     }
     return true;
+}
+
+static bool obey_for_request(struct engine1 *engine, enum hook_verdict verdict, const struct http_head *head)
+{
+    if (verdict == HOOK_PASS && should_gather(engine)) {
+        engine->gathers = true;
+        verdict = exchange_gather_request(&engine->exchange, head,
+                                          MAX(engine->upload.body.left, LIMIT_GATHERED_BODY_BYTES) * 2);
+    }
+    if (verdict == HOOK_PASS)
+        return send_request(engine, head);
+    if (verdict == HOOK_REFUSE)
+        return refuse(engine);
+    if (exchange_take_expectation(&engine->exchange))
+        buf_add(&engine->session->guest.out, SPAN("HTTP/1.1 100 Continue\r\n\r\n"));
+    engine->request = STAGE_HELD;
+    return true;
+}
+
+static bool resume_request(struct engine1 *engine)
+{
+    struct exchange *exchange = &engine->exchange;
+
+    return obey_for_request(engine, exchange_resume(exchange, false), &exchange->held[false]->head);
+}
+
+/* An idle server that closes, or speaks unasked, ends the connection. One that is overloaded may answer first. */
+static bool end_if_server_left(struct engine1 *engine)
+{
+    const struct link *server = &engine->session->server;
+
+    return (buf_len(&server->in) ? engine->is_reused : server->input_end != LINK_OPEN) &&
+           end(engine, server->input_end ? server->input_end : LINK_CLOSED);
 }
 
 static bool take_request_head(struct engine1 *engine)
@@ -159,9 +188,8 @@ static bool take_request_head(struct engine1 *engine)
     struct http1_body body;
 
     http_head_init(&head);
-    /* An idle server that closes, or speaks unasked, ends the connection. One that is overloaded may answer first. */
-    if (buf_len(&session->server.in) ? engine->is_reused : session->server.input_end != LINK_OPEN)
-        return end(engine, session->server.input_end ? session->server.input_end : LINK_CLOSED);
+    if (end_if_server_left(engine))
+        return true;
 
     ssize_t len = buf_len(&session->guest.in) ? http1_parse_request(buf_span(&session->guest.in), &head) : 0;
     session->is_in_head = len == 0 && span_trim(buf_span(&session->guest.in)).len;
@@ -170,46 +198,47 @@ static bool take_request_head(struct engine1 *engine)
         return session->guest.input_end && end(engine, LINK_CLOSED);
     }
     if (len == -EMSGSIZE) /* without a method, not even its first line has ended */
-        return refuse(engine,
-                      exchange_refuse_request(&engine->exchange, head.method.len ? 431 : 414, REASON_HEAD_TOO_LARGE));
+        return refuse_request(engine, head.method.len ? 431 : 414, REASON_HEAD_TOO_LARGE);
     if (len < 0 || !http1_find_body(&head, &body))
-        return refuse(engine, exchange_refuse_request(&engine->exchange, 400,
-                                                      "a request is malformed, or its length is ambiguous"));
+        return refuse_request(engine, 400, "a request is malformed, or its length is ambiguous");
     buf_consume(&session->guest.in, (size_t)len);
-    return send_request(engine, &head, body);
-}
+    start_transfer(engine, false, body);
+    engine->guest_is_http10 = head.is_http10;
+    engine->takes_trailers = http_head_lists(&head, "te", "trailers");
+    engine->keeps_alive = http1_take_hop_fields(&head) && !session->connection->is_for_one_request;
 
-static void send_gathered(struct engine1 *engine)
-{
-    struct buf *out = &engine->session->server.out;
-
-    buf_add(out, buf_span(&engine->gathered_head));
-    buf_printf(out, "Content-Length: %zu\r\n\r\n", buf_len(&engine->gathered_body));
-    buf_add(out, buf_span(&engine->gathered_body));
-    out->failed |= engine->gathered_head.failed || engine->gathered_body.failed;
-    drop_gathered(engine);
+    bool has_body = body.kind == BODY_CHUNKED || body.left;
+    return obey_for_request(engine, exchange_take_request(&engine->exchange, &head, has_body), &head);
 }
 
 static bool pass_request_body(struct engine1 *engine)
 {
     enum transfer_result result = transfer_step(&engine->upload);
+    bool is_held = engine->request == STAGE_HELD, may_answer = engine->response <= STAGE_HELD;
 
-    if (result == TRANSFER_WAITS && engine->gathers && transfer_is_full(&engine->upload))
-        return refuse(engine, exchange_refuse_request(&engine->exchange, 400, "a body has too many placeholders"));
     /* The server has part of it, and must not take that for the whole. */
-    if (result == TRANSFER_REFUSED && !engine->gathers)
+    if (result == TRANSFER_REFUSED && !is_held)
         connection_cut_server(engine->session->connection);
-    if (result == TRANSFER_REFUSED && engine->response == STAGE_HEAD)
-        return refuse(engine, 403);
-    if (result == TRANSFER_UNREADABLE && engine->response == STAGE_HEAD)
-        return refuse(engine, exchange_refuse_request(&engine->exchange, 400, "a request's chunks are malformed"));
+    if (result == TRANSFER_REFUSED && may_answer)
+        return refuse(engine);
+    if (result == TRANSFER_UNREADABLE && may_answer)
+        return refuse_request(engine, 400, "a request's chunks are malformed");
     if (result == TRANSFER_CUT || result == TRANSFER_UNREADABLE || result == TRANSFER_REFUSED)
         return end(engine, LINK_RESET);
-    if (result == TRANSFER_DONE && engine->gathers)
-        send_gathered(engine);
+    if (result == TRANSFER_DONE && is_held)
+        return resume_request(engine);
     if (result == TRANSFER_DONE)
         engine->request = STAGE_DONE;
     return result != TRANSFER_WAITS;
+}
+
+static bool hold_request(struct engine1 *engine)
+{
+    if (!engine->exchange.is_judged && end_if_server_left(engine))
+        return true;
+    if (exchange_wants_body(&engine->exchange, false))
+        return pass_request_body(engine);
+    return engine->session->guest.input_end == LINK_RESET && end(engine, LINK_RESET);
 }
 
 /* A guest that closes while it waits may have given up, or may only have finished. The server knows which. */
@@ -237,39 +266,58 @@ static void write_response_head(const struct http_head *head, struct buf *out)
     http1_write_fields(out, head);
 }
 
-static bool send_response(struct engine1 *engine, struct http_head *head, struct http1_body body)
+static bool send_response(struct engine1 *engine, struct http_head *head)
 {
     static const struct http1_body endless = { .kind = BODY_UNTIL_CLOSE, .left = UINT64_MAX };
     struct exchange *exchange = &engine->exchange;
     struct buf *out = &engine->session->guest.out;
-    bool has_body = body.kind == BODY_CHUNKED || body.left, server_keeps_alive = http1_take_hop_fields(head);
-    unsigned status = exchange_take_response(exchange, head, has_body);
+    struct http1_body body = engine->download.body;
+    bool has_body = exchange->has_body[true];
 
-    if (status)
-        return refuse(engine, status);
     if (head->status < 200 && engine->guest_is_http10) /* which would take it for the final response */
         return true;
     http_head_remove(head, "upgrade");
     write_response_head(head, out);
     if (head->status == 101) {
         write_hop_fields(engine, true, false, out);
-        engine->gathers = engine->keeps_alive = false;
-        start_transfer(engine, false, endless, false);
-        start_transfer(engine, true, endless, false);
+        engine->keeps_alive = false;
+        drop_held_request(engine);
+        start_transfer(engine, false, endless);
+        start_transfer(engine, true, endless);
+        engine->request = engine->response = STAGE_BODY;
     } else if (head->status >= 200) {
         bool is_unsized = body.kind != BODY_SIZED || (has_body && exchange->download_changes_length);
         bool chunks = is_unsized && body.kind != BODY_UNTIL_CLOSE && !engine->guest_is_http10;
 
         /* After an early answer, the two ends might disagree on whether the rest of the request still counts. */
-        engine->keeps_alive &= server_keeps_alive && engine->request == STAGE_DONE && (chunks || !is_unsized);
+        engine->keeps_alive &= engine->server_keeps_alive && engine->request == STAGE_DONE && (chunks || !is_unsized);
         if (!has_body && exchange->download_changes_length && !exchange->is_head && head->status != 204 &&
             head->status != 304)
             buf_add(out, SPAN("Content-Length: 0\r\n"));
         write_hop_fields(engine, false, chunks, out);
-        start_transfer(engine, true, body, chunks);
+        engine->download.writes_chunks = chunks;
+        engine->download.filter_has_more = exchange_release(exchange, true);
+        engine->response = STAGE_BODY;
     }
     buf_add(out, SPAN("\r\n"));
     return true;
+}
+
+static bool obey_for_response(struct engine1 *engine, enum hook_verdict verdict, struct http_head *head)
+{
+    if (verdict == HOOK_PASS)
+        return send_response(engine, head);
+    if (verdict == HOOK_REFUSE)
+        return refuse(engine);
+    engine->response = STAGE_HELD;
+    return true;
+}
+
+static bool resume_response(struct engine1 *engine)
+{
+    struct exchange *exchange = &engine->exchange;
+
+    return obey_for_response(engine, exchange_resume(exchange, true), &exchange->held[true]->head);
 }
 
 static bool take_response_head(struct engine1 *engine)
@@ -288,12 +336,30 @@ static bool take_response_head(struct engine1 *engine)
         return server->input_end && end(engine, server->input_end);
     }
     bool may_have_body = !engine->exchange.is_head && head.status >= 200 && head.status != 204 && head.status != 304;
-    if (len < 0 || (may_have_body && !http1_find_body(&head, &body)))
-        return refuse(engine, exchange_refuse_response(
-                                  &engine->exchange, len == -EMSGSIZE ? REASON_HEAD_TOO_LARGE
-                                                                      : "it is malformed, or its length is ambiguous"));
+    if (len < 0 || (may_have_body && !http1_find_body(&head, &body))) {
+        exchange_refuse_response(&engine->exchange, len == -EMSGSIZE ? REASON_HEAD_TOO_LARGE
+                                                                     : "it is malformed, or its length is ambiguous");
+        return refuse(engine);
+    }
     buf_consume(&server->in, (size_t)len);
-    return send_response(engine, &head, body);
+    start_transfer(engine, true, body);
+    engine->server_keeps_alive = http1_take_hop_fields(&head);
+
+    bool has_body = body.kind == BODY_CHUNKED || body.left;
+    return obey_for_response(engine, exchange_take_response(&engine->exchange, &head, has_body), &head);
+}
+
+static bool hold_response_body(struct engine1 *engine)
+{
+    enum transfer_result result = transfer_step(&engine->download);
+
+    if (result == TRANSFER_WAITS || result == TRANSFER_MOVED)
+        return result == TRANSFER_MOVED;
+    if (result == TRANSFER_DONE)
+        return resume_response(engine);
+    if (result != TRANSFER_REFUSED)
+        exchange_refuse_response(&engine->exchange, "its body is malformed, or was cut short");
+    return refuse(engine);
 }
 
 static bool pass_response_body(struct engine1 *engine)
@@ -311,7 +377,7 @@ static bool pass_response_body(struct engine1 *engine)
     if (result != TRANSFER_DONE)
         return result == TRANSFER_MOVED;
     /* A server may answer first and read on, and its client would not know that the rest was lost. */
-    if (engine->request == STAGE_BODY && !is_until_close) {
+    if (engine->request != STAGE_DONE && !is_until_close) {
         engine->response = STAGE_DONE;
         engine->session->guest.output_end = LINK_CLOSED;
         return true;
@@ -332,12 +398,16 @@ static bool step(void *state)
 
     if (engine->request == STAGE_HEAD)
         moved |= take_request_head(engine);
+    if (!session->is_ending && engine->request == STAGE_HELD)
+        moved |= hold_request(engine);
     if (!session->is_ending && engine->request == STAGE_BODY)
         moved |= pass_request_body(engine);
     if (!session->is_ending && engine->request == STAGE_DONE)
         moved |= pass_guests_close(engine);
-    if (!session->is_ending && engine->request != STAGE_HEAD && engine->response == STAGE_HEAD)
+    if (!session->is_ending && engine->exchange.is_judged && engine->response == STAGE_HEAD)
         moved |= take_response_head(engine);
+    if (!session->is_ending && exchange_wants_body(&engine->exchange, true))
+        moved |= hold_response_body(engine);
     if (!session->is_ending && engine->response == STAGE_BODY)
         moved |= pass_response_body(engine);
     if (!session->is_ending && engine->response == STAGE_DONE &&
@@ -362,8 +432,18 @@ static void engine_free(void *state)
     exchange_reset(&engine->exchange);
     transfer_free(&engine->upload);
     transfer_free(&engine->download);
-    drop_gathered(engine);
+    drop_held_request(engine);
     free(engine);
 }
 
-const struct engine http1_engine = { start, step, engine_free };
+static size_t count_held(const void *state)
+{
+    return exchange_count_held(&((const struct engine1 *)state)->exchange);
+}
+
+static void resume(struct exchange *exchange, bool of_response)
+{
+    (of_response ? resume_response : resume_request)(exchange->session->state);
+}
+
+const struct engine http1_engine = { start, step, engine_free, count_held, resume };

@@ -379,4 +379,4 @@ static size_t count_held(const void *state)
     return streams_count_held(&((const struct engine2 *)state)->streams);
 }
 
-const struct engine http2_engine = { start, step, engine_free, count_held };
+const struct engine http2_engine = { start, step, engine_free, count_held, stream_resume };

@@ -1,47 +1,99 @@
-/* One request and its response, in any version of HTTP: whether it may pass, and what is changed on the way. */
+/*
+ * One request and its response, in any version of HTTP: whether it may pass, and what is changed on the way.
+ *
+ * An engine hands each head to exchange_take_request() or exchange_take_response(), and obeys the verdict:
+ *
+ *   HOOK_PASS        Send the head on, call exchange_release(), and send the body through exchange_pass_body().
+ *   HOOK_REFUSE      Answer with `refusal_status` and `refusal`. The refusal has been reported.
+ *   HOOK_NEEDS_BODY  Give the body to exchange_pass_body(), which holds it, and at its end call exchange_resume().
+ *   HOOK_WAIT        Leave the body with its sender until the engine's `resume` is called; then call exchange_resume().
+ *
+ * exchange_resume() gives a new verdict, about the copy of the head in `held`.
+ */
 #pragma once
 
-#include "gateway/http/head.h"
+#include "gateway/http/held.h"
+#include "gateway/http/hooks.h"
 #include "gateway/http/override.h"
 #include "gateway/http/range.h"
 #include "gateway/http/session.h"
 #include "gateway/scrub/filter.h"
 
-/* Zeroed but for `session`. */
+#define METHOD_MAX_BYTES 32
+
+/* Zeroed but for `session`. Arrays of two are indexed by `of_response`. */
 struct exchange {
     struct session *session;
     struct destination destination; /* in plain HTTP, each request names its own */
+    /* As the guest wrote them, before any swap: for the rules and the audit. */
+    char method[METHOD_MAX_BYTES + 1];
+    struct url_path path;
+    bool is_judged; /* the rules and the hooks have passed the request */
+    bool has_body[2];
     bool is_head, wants_websocket;
     struct buf upgrade; /* the protocol that the guest may switch to, if any */
     bool is_scoped;     /* a rule for methods or paths decided something */
     bool scrubs, counts_as_unscrubbed;
-    bool takes_gzip;  /* the guest said so */
-    uint64_t url_key; /* see write_back.h; 0 once it has been remembered */
+    bool takes_gzip;     /* the guest said so */
+    uint64_t url_key;    /* see write_back.h; 0 once it has been remembered */
+    bool may_write_back; /* the request writes to a URL whose content was scrubbed */
     struct range range;
+
+    struct hooks hooks;
+    struct held *held[2]; /* NULL for a message that streams */
 
     struct filter upload, download;
     bool upload_changes_length, download_changes_length;
+    bool upload_was_sized; /* a swap has removed its Content-Length */
     struct replacer *body_swap, *json_swap;
     struct override_body override_body;
     struct replace_stream placeholder_search; /* in the request's body, if it has a replacer */
 
+    unsigned refusal_status;
     struct buf refusal; /* the text for the guest */
 };
 
 /* Leaves it ready for the session's next request. */
 void exchange_reset(struct exchange *exchange);
 
-/*
- * Both return 0, with `head` changed into what is to be sent on, or the status of a refusal, which has been reported.
- * They remove Content-Length where the filter may change the length.
- */
-unsigned exchange_take_request(struct exchange *exchange, struct http_head *head, bool has_body);
-unsigned exchange_take_response(struct exchange *exchange, struct http_head *head, bool has_body);
+/* Both change `head` into what is to be sent on, and remove Content-Length where the filter may change the length. */
+enum hook_verdict exchange_take_request(struct exchange *exchange, struct http_head *head, bool has_body);
+enum hook_verdict exchange_take_response(struct exchange *exchange, struct http_head *head, bool has_body);
 void exchange_take_trailers(struct exchange *exchange, struct http_head *trailers, bool of_response);
 
+enum hook_verdict exchange_resume(struct exchange *exchange, bool of_response);
+/* Its two halves. */
+enum hook_verdict exchange_resume_request(struct exchange *exchange, struct http_head *head);
+enum hook_verdict exchange_resume_response(struct exchange *exchange, struct http_head *head);
+
+/* The held message, which is made from `head` if there is none yet. NULL without memory. */
+struct held *exchange_hold(struct exchange *exchange, bool of_response, const struct http_head *head);
+/* For an engine that wants the body of a request which has passed: HOOK_NEEDS_BODY, or a refusal. */
+enum hook_verdict exchange_gather_request(struct exchange *exchange, const struct http_head *head, size_t max_bytes);
+/* Returns true once, if the engine must now send the guest 100 Continue. */
+bool exchange_take_expectation(struct exchange *exchange);
 /*
- * As filter_run(), or with a NULL `in` as filter_finish(). -EPERM is a refusal that has been reported: the body is to
- * be cut, and for a request the answer is 403.
+ * The head has been sent on, and a held copy of it may be freed. Returns whether a held body follows, which
+ * exchange_pass_body() gives out though it has no input.
+ */
+bool exchange_release(struct exchange *exchange, bool of_response);
+/* How much of a request would still go to the server if the guest sent no more. A head that waits counts as a byte. */
+size_t exchange_count_held(const struct exchange *exchange);
+
+/* Whether the message's head has come, and has not been sent on. */
+static inline bool exchange_is_held(const struct exchange *exchange, bool of_response)
+{
+    return exchange->held[of_response] && exchange->held[of_response]->stage != HELD_RELEASED;
+}
+
+static inline bool exchange_wants_body(const struct exchange *exchange, bool of_response)
+{
+    return exchange->held[of_response] && exchange->held[of_response]->stage == HELD_READING;
+}
+
+/*
+ * As filter_run(), or with a NULL `in` as filter_finish(). -EPERM is a refusal that has been reported: the guest gets
+ * it as its answer if it has had none, and otherwise the body is cut.
  */
 int exchange_pass_body(struct exchange *exchange, bool of_response, struct span *in, struct buf *out);
 
@@ -53,9 +105,9 @@ static inline bool exchange_checks_upload(const struct exchange *exchange)
 
 void exchange_note_scrubbed(struct exchange *exchange);
 
-/* For what an engine cannot read. Each reports it, and returns the status to answer with. */
-unsigned exchange_refuse_request(struct exchange *exchange, unsigned status, const char *reason);
-unsigned exchange_refuse_response(struct exchange *exchange, const char *reason);
+/* For what an engine cannot read. Each reports it, sets the refusal, and returns HOOK_REFUSE. */
+enum hook_verdict exchange_refuse_request(struct exchange *exchange, unsigned status, const char *reason);
+enum hook_verdict exchange_refuse_response(struct exchange *exchange, const char *reason);
 
 #define REASON_HEAD_TOO_LARGE "its headers are past the limit of 128 KiB or 512 fields"
 #define REASON_BODY_CUT "the rest of its body is malformed, so it was cut"

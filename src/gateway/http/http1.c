@@ -231,20 +231,19 @@ void http1_write_chunk(struct buf *out, struct span data)
 
 static const char *reason_of(unsigned status)
 {
-    switch (status) {
-    case 400:
-        return "Bad Request";
-    case 403:
-        return "Forbidden";
-    case 414:
-        return "URI Too Long";
-    case 421:
-        return "Misdirected Request";
-    case 431:
-        return "Request Header Fields Too Large";
-    default:
-        return "Bad Gateway";
-    }
+    static const struct {
+        unsigned status;
+        const char *reason;
+    } rows[] = {
+        { 400, "Bad Request" },  { 403, "Forbidden" },           { 413, "Content Too Large" },
+        { 414, "URI Too Long" }, { 421, "Misdirected Request" }, { 431, "Request Header Fields Too Large" },
+        { 502, "Bad Gateway" },  { 503, "Service Unavailable" }, { 504, "Gateway Timeout" },
+    };
+
+    for (size_t i = 0; i < COUNT(rows); i++)
+        if (rows[i].status == status)
+            return rows[i].reason;
+    return "Refused";
 }
 
 void http1_write_refusal(struct buf *out, unsigned status, struct span text, bool is_to_head)

@@ -4,7 +4,8 @@
  */
 #pragma once
 
-#include "gateway/http/head.h"
+#include "gateway/limits.h"
+#include "net/http_head.h"
 
 #include <sys/types.h>
 

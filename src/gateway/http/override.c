@@ -1,5 +1,7 @@
 #include "gateway/http/override.h"
 
+#include "gateway/limits.h"
+
 #define NAME "_method"
 #define DISPOSITION "content-disposition"
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "gateway/http/head.h"
+#include "net/http_head.h"
 
 /* Zeroed, nothing was asked for and nothing is trimmed. */
 struct range {

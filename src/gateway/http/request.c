@@ -1,30 +1,23 @@
-/* The request half of exchange.h: identity, policy, and then the swap. */
+/* The request half of exchange.h: identity, policy, and then the hooks. */
 #include "gateway/http/exchange.h"
 #include "gateway/http/override.h"
 #include "gateway/http/signature.h"
-#include "gateway/http/swap.h"
 #include "gateway/http/write_back.h"
 #include "gateway/report.h"
 #include "gateway/update.h"
 
-#define METHOD_MAX_BYTES 32
-
-/* A request while it is being judged. */
+/* A request while it is being judged. It points into the spec, so it is made afresh after a hook has waited. */
 struct trial {
     struct exchange *exchange;
     struct gateway *gateway;
     struct http_head *head;
-    char method[METHOD_MAX_BYTES + 1];
-    struct url_path path;
     struct query query;
     struct record record;
-    bool is_bound[SPEC_MAX_SECRETS]; /* the secret may go in this request */
     struct strv swapped, misused;
 };
 
 static void trial_free(struct trial *trial)
 {
-    url_path_free(&trial->path);
     strv_free(&trial->swapped);
     strv_free(&trial->misused);
 }
@@ -77,7 +70,7 @@ static bool may_name_another_site(struct exchange *exchange, const struct author
     return true;
 }
 
-static unsigned check_identity(struct exchange *exchange, struct http_head *head)
+static enum hook_verdict check_identity(struct exchange *exchange, struct http_head *head)
 {
     struct connection *connection = exchange->session->connection;
     size_t host_count = http_head_count(head, "host");
@@ -105,7 +98,7 @@ static unsigned check_identity(struct exchange *exchange, struct http_head *head
         destination_claim(connection->gateway, &exchange->destination, &authority.name);
     else if (!names_destination(&authority, &exchange->destination) && !may_name_another_site(exchange, &authority))
         return exchange_refuse_request(exchange, 421, "a request's Host is not the server that the connection is to");
-    return 0;
+    return HOOK_PASS;
 }
 
 static bool is_plain_target(const struct http_head *head)
@@ -142,11 +135,13 @@ static void sort_secrets(struct trial *trial)
 
     for (size_t i = 0; i < spec->secret_count; i++) {
         const struct spec_secret *secret = &spec->secrets[i];
+        const struct credential_hooks *hooks = credential_hooks_of(secret);
 
-        if (!secret_stays_outside(secret) || !secret->value)
+        if (!hooks || !secret->value)
             continue;
-        trial->is_bound[i] = is_tls(trial->exchange) && is_bound(trial, secret);
-        if (!trial->is_bound[i] && swap_is_mentioned(secret, trial->head))
+        if (is_tls(trial->exchange) && is_bound(trial, secret))
+            trial->head->scratch.failed |= !hooks_bind(trial->exchange, secret, hooks);
+        else if (hooks_find_placeholder(secret, trial->head))
             strv_add(&trial->misused, span_of(secret->name));
     }
 }
@@ -187,55 +182,9 @@ static void normalise_target(struct trial *trial)
 
     if (!span_starts(head->target, "/"))
         return;
-    buf_add(&target, buf_span(&trial->path.strict));
+    buf_add(&target, buf_span(&trial->exchange->path.strict));
     buf_add(&target, span_skip(head->target, span_until(head->target, "?").len));
     head->target = http_head_keep(head, &target);
-}
-
-/* Returns whether the secret is swapped in what follows the head. */
-static bool swap_after_head(struct trial *trial, const struct spec_secret *secret, bool has_body)
-{
-    struct exchange *exchange = trial->exchange;
-    int r;
-
-    if (exchange->wants_websocket && (secret->places & PLACE_WEBSOCKET)) {
-        if ((r = swap_add_to_replacer(&exchange->body_swap, secret, AS_IT_IS)) == 0)
-            r = swap_add_to_replacer(&exchange->json_swap, secret, AS_JSON);
-    } else if (has_body && (secret->places & PLACE_BODY) && !http_head_count(trial->head, "content-encoding")) {
-        r = swap_add_to_replacer(&exchange->body_swap, secret, swap_encoding_of_body(trial->head));
-    } else {
-        return false;
-    }
-    trial->head->scratch.failed |= r < 0;
-    return true;
-}
-
-static void swap_secrets(struct trial *trial, bool has_body)
-{
-    const struct spec *spec = &trial->gateway->spec;
-    struct exchange *exchange = trial->exchange;
-
-    for (size_t i = 0; i < spec->secret_count; i++) {
-        const struct spec_secret *secret = &spec->secrets[i];
-        AUTO_BUF struct buf place = { 0 };
-
-        if (!trial->is_bound[i])
-            continue;
-        bool in_head = swap_in_head(secret, trial->head);
-        if (swap_after_head(trial, secret, has_body) || in_head)
-            strv_add(&trial->swapped, span_of(secret->name));
-        else if (swap_find_missed_place(secret, trial->head, &place))
-            report_notice(trial->gateway,
-                          "the placeholder of %s went unswapped; if it belongs there, add --secret-in %s=%s",
-                          secret->name, secret->name, buf_string(&place));
-    }
-    exchange->session->connection->outlasts_request |= exchange->body_swap || buf_len(&exchange->upgrade);
-    if (exchange->body_swap && !exchange->wants_websocket) {
-        exchange->upload.stream.replacer = exchange->body_swap;
-        exchange->upload_changes_length = !replacer_keeps_length(exchange->body_swap);
-    }
-    if (exchange->upload_changes_length)
-        http_head_remove(trial->head, "content-length");
 }
 
 static bool must_scrub(const struct trial *trial)
@@ -318,7 +267,7 @@ static void choose_upgrade(struct trial *trial, bool has_body)
     trial->head->scratch.failed |= exchange->upgrade.failed;
 }
 
-/* These two return why the request is refused, or NULL. */
+/* These three return why the request is refused, or NULL. */
 
 static const char *guard_override(struct trial *trial, bool has_body)
 {
@@ -327,50 +276,91 @@ static const char *guard_override(struct trial *trial, bool has_body)
     return has_body ? override_body_begin(&trial->exchange->override_body, trial->head) : NULL;
 }
 
-/* After the swap, so that only a placeholder which the server would get counts. */
-static const char *guard_write_back(struct trial *trial, bool has_body)
+/* Before the hooks, as one may have the body read. The search comes after the body's swap all the same. */
+static const char *guard_write_back_in_body(struct trial *trial, bool has_body)
 {
-    struct gateway *gateway = trial->gateway;
+    struct exchange *exchange = trial->exchange;
 
-    trial->exchange->url_key = write_back_key(&trial->exchange->destination, &trial->path);
-    if (!write_back_is_suspect(trial->exchange->url_key, trial->head->method))
+    exchange->url_key = write_back_key(&exchange->destination, &exchange->path);
+    exchange->may_write_back = write_back_is_suspect(exchange->url_key, trial->head->method);
+    if (!exchange->may_write_back || !has_body)
         return NULL;
-    for (size_t i = 0; i < gateway->spec.secret_count; i++)
-        if (gateway->spec.secrets[i].value && swap_is_mentioned(&gateway->spec.secrets[i], trial->head))
-            return REASON_WRITE_BACK;
-    if (!gateway->placeholders && update_find_placeholders(gateway) < 0)
+    if (!trial->gateway->placeholders && update_find_placeholders(trial->gateway) < 0)
         return REASON_NO_MEMORY;
-    if (has_body)
-        trial->exchange->placeholder_search = (struct replace_stream){ gateway->placeholders, .fixed = true };
+    exchange->placeholder_search = (struct replace_stream){ trial->gateway->placeholders, .fixed = true };
     return NULL;
 }
 
-static unsigned refuse(struct trial *trial, const char *reason)
+/* After the hooks, so that only a placeholder which the server would get counts. */
+static const char *guard_write_back_in_head(const struct trial *trial)
+{
+    const struct spec *spec = &trial->gateway->spec;
+
+    for (size_t i = 0; i < spec->secret_count && trial->exchange->may_write_back; i++)
+        if (hooks_find_placeholder(&spec->secrets[i], trial->head))
+            return REASON_WRITE_BACK;
+    return NULL;
+}
+
+static enum hook_verdict refuse(struct trial *trial, const char *reason)
 {
     if (decision_allows(trial->record.decision))
         trial->record.reason = reason;
     trial->record.secrets = NULL;
     report_decision(trial->gateway, &trial->record);
     report_explain(&trial->record, &trial->exchange->refusal);
-    return 403;
+    return HOOK_REFUSE;
 }
 
-static unsigned judge(struct trial *trial, bool has_body)
+static void begin_trial(struct trial *trial, struct exchange *exchange, struct http_head *head)
+{
+    *trial = (struct trial){ exchange, exchange->session->connection->gateway, head };
+    trial->query = destination_query(&exchange->destination);
+    trial->query.method = exchange->method;
+    trial->query.path = &exchange->path;
+    trial->record = (struct record){ "request", &trial->query, gateway_decide(trial->gateway, &trial->query), NULL,
+                                     &trial->swapped };
+    exchange->refusal_status = 403; /* unless a hook chooses another */
+}
+
+/* Runs the hooks that are due and, once all have passed the request, records it. */
+static enum hook_verdict conclude(struct trial *trial)
+{
+    struct exchange *exchange = trial->exchange;
+    enum hook_verdict verdict = hooks_run(exchange, false, trial->head);
+    const char *reason;
+
+    if (verdict == HOOK_REFUSE) {
+        exchange->refusal_status = exchange->hooks.status;
+        return refuse(trial, exchange->hooks.reason);
+    }
+    if (verdict != HOOK_PASS)
+        return verdict;
+    for (const struct bound_secret *bound = exchange->hooks.first; bound; bound = bound->next)
+        if (bound->call.used_secret)
+            strv_add(&trial->swapped, span_of(bound->name));
+    if ((reason = guard_write_back_in_head(trial)))
+        return refuse(trial, reason);
+    if (trial->head->scratch.failed || trial->swapped.failed)
+        return refuse(trial, REASON_NO_MEMORY);
+    exchange->is_judged = report_decision(trial->gateway, &trial->record);
+    if (exchange->is_judged)
+        return HOOK_PASS;
+    buf_add_string(&exchange->refusal, "blocked a request that cannot be audited");
+    return HOOK_REFUSE;
+}
+
+static enum hook_verdict judge(struct trial *trial, bool has_body)
 {
     struct exchange *exchange = trial->exchange;
     struct http_head *head = trial->head;
     AUTO_BUF struct buf text = { 0 };
     const char *reason;
 
-    trial->query = destination_query(&exchange->destination);
-    trial->query.method = trial->method;
-    trial->query.path = &trial->path;
-    trial->record = (struct record){ "request", &trial->query, gateway_decide(trial->gateway, &trial->query), NULL,
-                                     &trial->swapped };
     exchange->is_scoped = trial->record.decision.per_request;
     sort_secrets(trial);
     if (trial->misused.count && !handle_misuse(trial))
-        return buf_len(&exchange->refusal) ? 403 : refuse(trial, "it cannot be audited");
+        return buf_len(&exchange->refusal) ? HOOK_REFUSE : refuse(trial, "it cannot be audited");
     if (!decision_allows(trial->record.decision))
         return refuse(trial, NULL);
     if (exchange->is_scoped && (reason = guard_override(trial, has_body)))
@@ -390,39 +380,49 @@ static unsigned judge(struct trial *trial, bool has_body)
     exchange->counts_as_unscrubbed = !exchange->scrubs;
     exchange->session->connection->unscrubbed_count += exchange->counts_as_unscrubbed;
     choose_upgrade(trial, has_body);
-    swap_secrets(trial, has_body);
-    if (exchange->scrubs && (reason = guard_write_back(trial, has_body)))
+    exchange->session->connection->outlasts_request |= buf_len(&exchange->upgrade) != 0;
+    if (exchange->scrubs && (reason = guard_write_back_in_body(trial, has_body)))
         return refuse(trial, reason);
-    if (head->scratch.failed || trial->swapped.failed || trial->misused.failed)
-        return refuse(trial, REASON_NO_MEMORY);
-    if (report_decision(trial->gateway, &trial->record))
-        return 0;
-    buf_add_string(&exchange->refusal, "blocked a request that cannot be audited");
-    return 403;
+    return head->scratch.failed || trial->misused.failed ? refuse(trial, REASON_NO_MEMORY) : conclude(trial);
 }
 
-unsigned exchange_take_request(struct exchange *exchange, struct http_head *head, bool has_body)
+enum hook_verdict exchange_resume_request(struct exchange *exchange, struct http_head *head)
 {
-    AUTO(trial_free)
-    struct trial trial = { .exchange = exchange, .gateway = exchange->session->connection->gateway, .head = head };
+    AUTO(trial_free) struct trial trial = { 0 };
+
+    if (exchange->is_judged) /* its engine gathered it */
+        return HOOK_PASS;
+    /* An update may have come meanwhile, and nothing has been sent yet. */
+    begin_trial(&trial, exchange, head);
+    if (!decision_allows(trial.record.decision))
+        return refuse(&trial, NULL);
+    for (struct bound_secret *bound = exchange->hooks.first; bound; bound = bound->next)
+        if (!hooks_find_secret(bound) || !is_bound(&trial, bound->call.secret))
+            return refuse(&trial, REASON_REVOKED);
+    return conclude(&trial);
+}
+
+enum hook_verdict exchange_take_request(struct exchange *exchange, struct http_head *head, bool has_body)
+{
+    AUTO(trial_free) struct trial trial = { 0 };
 
     exchange->is_head = span_is(head->method, "HEAD");
+    exchange->has_body[false] = has_body;
     if (span_is_nocase(head->method, "CONNECT"))
         return exchange_refuse_request(
             exchange, 403,
             "CONNECT would make a tunnel, which no rule can see into; for a proxy that you trust, use --passthrough");
-    if (!span_copy(head->method, trial.method, sizeof(trial.method)) || !http_is_token(head->method) ||
+    if (!span_copy(head->method, exchange->method, sizeof(exchange->method)) || !http_is_token(head->method) ||
         !is_plain_target(head))
         return exchange_refuse_request(exchange, 400, "a request's method or path is malformed");
-
-    unsigned status = check_identity(exchange, head);
-    if (status)
-        return status;
-    if (url_path_parse(span_until(head->target, "?"), &trial.path) < 0)
+    if (check_identity(exchange, head) == HOOK_REFUSE)
+        return HOOK_REFUSE;
+    if (url_path_parse(span_until(head->target, "?"), &exchange->path) < 0)
         return exchange_refuse_request(exchange, 502, REASON_NO_MEMORY);
 
     http_head_remove(head, "http2-settings");
     http_head_remove(head, "proxy-authorization");
     http_head_remove(head, "proxy-connection");
+    begin_trial(&trial, exchange, head);
     return judge(&trial, has_body);
 }

@@ -1,4 +1,5 @@
-/* The response half of exchange.h: the head is scrubbed, and the body gets the filter that will scrub it. */
+/* The response half of exchange.h: after the hooks, the head is scrubbed, and the body gets the filter that will scrub
+ * it. */
 #include "gateway/dial.h"
 #include "gateway/http/exchange.h"
 #include "gateway/http/override.h"
@@ -147,16 +148,21 @@ static const char *switch_protocols(struct exchange *exchange, const struct http
     return NULL;
 }
 
-unsigned exchange_take_response(struct exchange *exchange, struct http_head *head, bool has_body)
+enum hook_verdict exchange_resume_response(struct exchange *exchange, struct http_head *head)
 {
+    enum hook_verdict verdict = hooks_run(exchange, true, head);
     const char *reason = NULL;
 
-    if (head->status == 407 && exchange->session->connection->forwarder)
-        dial_report_refusal(exchange->session->connection, exchange->session->connection->forwarder, head->status);
+    if (verdict == HOOK_REFUSE) {
+        exchange_refuse_response(exchange, exchange->hooks.reason);
+        exchange->refusal_status = exchange->hooks.status;
+    }
+    if (verdict != HOOK_PASS)
+        return verdict;
     if (head->status == 101)
         reason = switch_protocols(exchange, head);
     else if (head->status >= 200 && exchange->scrubs)
-        reason = choose_filter(exchange, head, has_body);
+        reason = choose_filter(exchange, head, exchange->has_body[true]);
     if (reason)
         return exchange_refuse_response(exchange, reason);
     /* It would only send the client to QUIC, which is refused. */
@@ -171,5 +177,14 @@ unsigned exchange_take_response(struct exchange *exchange, struct http_head *hea
     }
     if (exchange->download_changes_length)
         http_head_remove(head, "content-length");
-    return head->scratch.failed ? exchange_refuse_response(exchange, REASON_NO_MEMORY) : 0;
+    return head->scratch.failed ? exchange_refuse_response(exchange, REASON_NO_MEMORY) : HOOK_PASS;
+}
+
+enum hook_verdict exchange_take_response(struct exchange *exchange, struct http_head *head, bool has_body)
+{
+    if (head->status == 407 && exchange->session->connection->forwarder)
+        dial_report_refusal(exchange->session->connection, exchange->session->connection->forwarder, head->status);
+    exchange->has_body[true] = has_body;
+    exchange->hooks.due = head->status >= 200 ? exchange->hooks.first : NULL;
+    return exchange_resume_response(exchange, head);
 }

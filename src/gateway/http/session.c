@@ -38,6 +38,14 @@ void session_fail(struct session *session)
     session->guest.output_end = session->server.output_end = LINK_RESET;
 }
 
+void session_resume(struct session *session, struct exchange *exchange, bool of_response)
+{
+    if (session->is_ending)
+        return;
+    session->engine->resume(exchange, of_response);
+    event_active(session->again, EV_TIMEOUT, 0);
+}
+
 /* Some clients check the certificate only after the handshake, and then hang up without a word. */
 static void notice_silent_refusal(struct session *session)
 {

@@ -7,6 +7,8 @@
 #include "gateway/connection.h"
 #include "gateway/http/link.h"
 
+struct exchange;
+
 struct session {
     struct connection *connection;
     struct link guest, server;
@@ -27,6 +29,8 @@ struct engine {
     void (*free)(void *state);
     /* How much of the guest's requests it has yet to put in the server's `out`. May be NULL. */
     size_t (*count_held)(const void *state);
+    /* A hook of the exchange has stopped waiting. NULL if the engine has no exchanges. */
+    void (*resume)(struct exchange *exchange, bool of_response);
 };
 
 extern const struct engine http1_engine, http2_engine, unknown_engine;
@@ -37,3 +41,5 @@ void session_start(struct connection *connection, SSL *guest, SSL *server, const
 void session_end(struct session *session, enum link_end how);
 /* The same for want of memory. Something may be missing, so both sides see a reset, whatever was decided before. */
 void session_fail(struct session *session);
+/* From the event loop: calls the engine's `resume`, and has the session write what comes of it. */
+void session_resume(struct session *session, struct exchange *exchange, bool of_response);

@@ -157,6 +157,8 @@ size_t streams_count_held(const struct streams *streams)
 
         if (stream->ends[SERVER].is_open && !stream->ends[SERVER].was_answered)
             bytes += buf_len(&from->received) + buf_len(&from->filtered) + from->has_ended;
+        else if (!stream->is_refused && exchange_is_held(&stream->exchange, false))
+            bytes += exchange_count_held(&stream->exchange);
     }
     return bytes;
 }
@@ -200,7 +202,7 @@ static bool send_trailers(struct stream *stream, enum side from)
                                   list.count) == 0;
 }
 
-static void refuse(struct stream *stream, unsigned status);
+static void refuse(struct stream *stream);
 
 static ssize_t read_data(nghttp2_session *to, int32_t id, uint8_t *out, size_t room, uint32_t *flags,
                          nghttp2_data_source *source, void *context)
@@ -215,7 +217,7 @@ static ssize_t read_data(nghttp2_session *to, int32_t id, uint8_t *out, size_t r
         if (r == -ENOMEM)
             session_fail(stream->streams->session);
         else if (r == -EPERM && from == GUEST && !stream->ends[SERVER].has_head)
-            refuse(stream, 403);
+            refuse(stream);
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     }
     struct span data = span_head(buf_span(&end->filtered), room);
@@ -257,30 +259,40 @@ static void send_response(struct stream *stream, const struct http_head *head, b
         reset(stream, GUEST, NGHTTP2_INTERNAL_ERROR);
 }
 
-static void refuse(struct stream *stream, unsigned status)
+static void refuse(struct stream *stream)
 {
     struct stream_end *end = &stream->ends[SERVER];
     AUTO_HEAD struct http_head head;
 
     http_head_init(&head);
-    head.status = status;
+    head.status = stream->exchange.refusal_status;
     http_head_add(&head, SPAN("content-type"), SPAN("text/plain"));
     buf_printf(&end->filtered, "hushbox: %s\n", buf_string(&stream->exchange.refusal));
     stream->is_refused = end->has_ended = end->is_finished = true;
+    /* A guest may not read the answer until it has sent its whole body. */
+    if (buf_len(&stream->ends[GUEST].received))
+        drop_received(stream, GUEST);
+    for (enum side side = GUEST; side <= SERVER; side++)
+        if (exchange_is_held(&stream->exchange, side == SERVER))
+            held_drop(&stream->exchange.held[side == SERVER]);
     reset(stream, SERVER, NGHTTP2_CANCEL);
     send_response(stream, &head, !stream->exchange.is_head);
 }
 
-static void take_request(struct stream *stream, struct http_head *head, bool has_body)
+static void send_continue(struct stream *stream)
+{
+    AUTO_HEAD struct http_head head;
+
+    http_head_init(&head);
+    head.status = 100;
+    send_response(stream, &head, false);
+}
+
+static void send_request(struct stream *stream, struct http_head *head, bool has_body)
 {
     nghttp2_data_provider provider = { .source.ptr = stream, .read_callback = read_data };
-    unsigned status = exchange_take_request(&stream->exchange, head, has_body);
     struct field_list list;
 
-    if (status) {
-        refuse(stream, status);
-        return;
-    }
     http_head_remove(head, "host");
     list.count = 0;
     list_add(&list, SPAN(":method"), head->method, false);
@@ -299,30 +311,79 @@ static void take_request(struct stream *stream, struct http_head *head, bool has
         reset(stream, GUEST, NGHTTP2_REFUSED_STREAM);
 }
 
-static void take_response(struct stream *stream, struct http_head *head, bool ends_stream)
-{
-    bool has_body = !ends_stream && !stream->exchange.is_head && head->status != 204 && head->status != 304;
-    unsigned status = exchange_take_response(&stream->exchange, head, has_body);
+static void hold_received(struct stream *stream, enum side from);
 
-    if (status)
-        refuse(stream, status);
-    else
-        send_response(stream, head, !ends_stream);
+static void obey(struct stream *stream, enum side from, enum hook_verdict verdict, struct http_head *head)
+{
+    struct stream_end *end = &stream->ends[from];
+
+    if (verdict == HOOK_REFUSE) {
+        refuse(stream);
+    } else if (verdict == HOOK_PASS) {
+        if (from == GUEST)
+            send_request(stream, head, end->has_data);
+        else
+            send_response(stream, head, end->has_data);
+        end->filter_has_more = exchange_release(&stream->exchange, from == SERVER);
+        end->is_finished = false;
+    } else {
+        end->has_head = true;
+        if (exchange_take_expectation(&stream->exchange))
+            send_continue(stream);
+        hold_received(stream, from);
+    }
+}
+
+static void resume(struct stream *stream, enum side from)
+{
+    struct exchange *exchange = &stream->exchange;
+
+    obey(stream, from, exchange_resume(exchange, from == SERVER), &exchange->held[from == SERVER]->head);
+}
+
+/* A body that the exchange collects gets its credit at once. While a hook waits, the sender gets none. */
+static void hold_received(struct stream *stream, enum side from)
+{
+    int r;
+
+    if (!exchange_wants_body(&stream->exchange, from == SERVER) || !stream->ends[GUEST].is_open)
+        return;
+    while ((r = run_filter(stream, from, SIZE_MAX)) > 0)
+        continue;
+    if (r == -EPERM)
+        refuse(stream);
+    else if (r < 0)
+        session_fail(stream->streams->session);
+    else if (stream->ends[from].is_finished)
+        resume(stream, from);
+}
+
+void stream_resume(struct exchange *exchange, bool of_response)
+{
+    struct stream *stream = (struct stream *)(void *)((char *)exchange - offsetof(struct stream, exchange));
+
+    if (!stream->is_refused && stream->ends[GUEST].is_open)
+        resume(stream, of_response ? SERVER : GUEST);
 }
 
 static void take_head(struct stream *stream, enum side from, struct span block, bool ends_stream)
 {
+    struct exchange *exchange = &stream->exchange;
     AUTO_HEAD struct http_head head;
+    enum hook_verdict verdict;
 
     read_block(block, &head);
     stream->ends[GUEST].has_head = true;
+    stream->ends[from].has_data = !ends_stream;
     if (block.len == 0)
-        refuse(stream, from == GUEST ? exchange_refuse_request(&stream->exchange, 431, REASON_HEAD_TOO_LARGE)
-                                     : exchange_refuse_response(&stream->exchange, REASON_HEAD_TOO_LARGE));
+        verdict = from == GUEST ? exchange_refuse_request(exchange, 431, REASON_HEAD_TOO_LARGE)
+                                : exchange_refuse_response(exchange, REASON_HEAD_TOO_LARGE);
     else if (from == GUEST)
-        take_request(stream, &head, !ends_stream);
+        verdict = exchange_take_request(exchange, &head, !ends_stream);
     else
-        take_response(stream, &head, ends_stream);
+        verdict = exchange_take_response(
+            exchange, &head, !ends_stream && !exchange->is_head && head.status != 204 && head.status != 304);
+    obey(stream, from, verdict, &head);
 }
 
 void stream_take_fields(struct stream *stream, enum side from, struct span block, bool ends_stream)
@@ -344,12 +405,14 @@ void stream_take_fields(struct stream *stream, enum side from, struct span block
 void stream_take_data(struct stream *stream, enum side from, struct span data)
 {
     struct stream_end *end = &stream->ends[from];
+    bool has_reader = stream->ends[other_side(from)].is_open || exchange_is_held(&stream->exchange, false);
 
-    if (!stream->is_refused && stream->ends[other_side(from)].is_open && has_room(stream, data.len)) {
+    if (!stream->is_refused && has_reader && has_room(stream, data.len)) {
         buf_add(&end->received, data);
         if (!end->received.failed) {
             queued_bytes += data.len;
             wake(stream, other_side(from));
+            hold_received(stream, from);
             return;
         }
         session_fail(stream->streams->session);
@@ -363,6 +426,7 @@ void stream_take_end(struct stream *stream, enum side from)
         return;
     stream->ends[from].has_ended = true;
     wake(stream, other_side(from));
+    hold_received(stream, from);
 }
 
 /* With the response complete and nobody left to read the request, the guest need not send the rest of it. */
@@ -401,7 +465,7 @@ void stream_note_closed(struct stream *stream, enum side side, uint32_t code)
     } else {
         /* To some clients, a reset without an error looks like a proper end. */
         end->cut_code = code ? code : NGHTTP2_INTERNAL_ERROR;
-        if (end->has_head)
+        if (end->has_head && !exchange_is_held(&stream->exchange, true))
             wake(stream, GUEST);
         else
             reset(stream, GUEST, end->cut_code);

@@ -25,6 +25,7 @@ struct stream_end {
     struct buf received, filtered;
     struct buf trailers;
     bool has_head, has_ended;
+    bool has_data; /* the head did not end the stream */
     bool filter_has_more, is_finished;
     bool was_answered; /* the last frame to this side has gone out */
     uint32_t cut_code; /* for the other side, once what came before the cut is passed on */
@@ -57,6 +58,8 @@ size_t streams_count_held(const struct streams *streams);
 void stream_take_fields(struct stream *stream, enum side from, struct span block, bool ends_stream);
 void stream_take_data(struct stream *stream, enum side from, struct span data);
 void stream_take_end(struct stream *stream, enum side from);
+/* The `resume` of struct engine. */
+void stream_resume(struct exchange *exchange, bool of_response);
 void stream_note_answered(struct stream *stream, enum side side);
 /* May free the stream. */
 void stream_note_closed(struct stream *stream, enum side side, uint32_t code);

@@ -9,12 +9,12 @@ void transfer_free(struct transfer *transfer)
 
 static struct buf *filter_output(struct transfer *transfer)
 {
-    return transfer->writes_chunks ? &transfer->piece : transfer->out;
+    return transfer->writes_chunks ? &transfer->piece : &transfer->to->out;
 }
 
 static void write_piece(struct transfer *transfer)
 {
-    http1_write_chunk(transfer->out, buf_span(&transfer->piece));
+    http1_write_chunk(&transfer->to->out, buf_span(&transfer->piece));
     buf_clear(&transfer->piece);
 }
 
@@ -48,10 +48,10 @@ static enum transfer_result finish(struct transfer *transfer, const struct http_
         return filter_failure(transfer, r);
     if (transfer->writes_chunks) {
         write_piece(transfer);
-        buf_add(transfer->out, SPAN("0\r\n"));
+        buf_add(&transfer->to->out, SPAN("0\r\n"));
         if (trailers)
-            http1_write_fields(transfer->out, trailers);
-        buf_add(transfer->out, SPAN("\r\n"));
+            http1_write_fields(&transfer->to->out, trailers);
+        buf_add(&transfer->to->out, SPAN("\r\n"));
     }
     return TRANSFER_DONE;
 }
@@ -95,7 +95,8 @@ static enum transfer_result pass_piece(struct transfer *transfer)
     case BODY_NEEDS_MORE:
         return await_input(transfer);
     case BODY_TRAILERS:
-        return pass_trailers(transfer);
+        return exchange_wants_body(transfer->exchange, transfer->is_response) ? finish(transfer, NULL)
+                                                                              : pass_trailers(transfer);
     case BODY_END:
         return finish(transfer, NULL);
     default:
@@ -103,17 +104,11 @@ static enum transfer_result pass_piece(struct transfer *transfer)
     }
 }
 
-bool transfer_is_full(const struct transfer *transfer)
-{
-    return transfer->gathered_max_bytes ? buf_len(transfer->out) >= transfer->gathered_max_bytes
-                                        : link_is_full(transfer->to);
-}
-
 enum transfer_result transfer_step(struct transfer *transfer)
 {
     int count = 0;
 
-    for (; count < PIECES_PER_STEP && !transfer_is_full(transfer); count++) {
+    for (; count < PIECES_PER_STEP && !link_is_full(transfer->to); count++) {
         enum transfer_result result = pass_piece(transfer);
 
         if (result == TRANSFER_WAITS)

@@ -10,8 +10,6 @@ struct transfer {
     struct link *from;
     struct http1_body body;
     struct link *to;
-    struct buf *out;           /* that link's, unless the body is gathered */
-    size_t gathered_max_bytes; /* if it is */
     bool writes_chunks;
 
     bool filter_has_more;
@@ -27,7 +25,9 @@ enum transfer_result {
     TRANSFER_REFUSED,    /* for what it has, which has been reported */
 };
 
-/* Does a bounded amount of work. */
+/*
+ * Does a bounded amount of work. While the exchange holds the body, TRANSFER_DONE means that it is whole; the same
+ * transfer goes on after the release, with the trailers.
+ */
 enum transfer_result transfer_step(struct transfer *transfer);
-bool transfer_is_full(const struct transfer *transfer);
 void transfer_free(struct transfer *transfer);

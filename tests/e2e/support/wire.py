@@ -27,8 +27,8 @@ from lab import (IS_SANITIZED, OWN_ADDRESS, OWN_BROKERED, OWN_NAME, PATIENCE, SO
 KIB, MIB = 1 << 10, 1 << 20
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
-LIMITS = {name: int(value) for name, value in
-          re.findall(r"#define LIMIT_(\w+) (\d+)", (SOURCE / "src/gateway/limits.h").read_text())}
+LIMITS = {name: int(value) for header in ("src/gateway/limits.h", "src/net/http_head.h")
+          for name, value in re.findall(r"#define LIMIT_(\w+) (\d+)", (SOURCE / header).read_text())}
 
 Message = collections.namedtuple("Message", "line fields body trailers is_whole")
 

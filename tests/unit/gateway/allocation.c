@@ -2,20 +2,12 @@
  * Runs whole conversations through the gateway, failing the Nth allocation for every N: that one alone, and then all
  * from it on. The linker sends the gateway's allocations here, and with them nghttp2's and libevent's.
  */
-#include "base/fd.h"
-#include "proto/message.h"
-#include "base/process.h"
-#include "gateway/dns/pins.h"
-#include "gateway/http/session.h"
 #include "gateway/report.h"
 #include "gateway/update.h"
+#include "peers.h"
 #include "scarce.h"
-#include "unit.h"
 
 #include <nghttp2/nghttp2.h>
-#include <openssl/err.h>
-#include <poll.h>
-#include <signal.h>
 
 #define VALUE "sk-made/up-0123456789"
 #define PLACEHOLDER "sk-hushbox-0123456789abcdef"
@@ -34,30 +26,6 @@ struct conversation {
     struct span request, response;
     struct span sent, received; /* with enough memory; `received` may stop short for a refusal */
 };
-
-struct peer {
-    int fd;
-    SSL *ssl;
-    struct buf bytes;
-    enum link_end end;
-};
-
-static struct gateway gateway;
-static SSL_CTX *tls;
-static int keeper_fd;
-
-static unsigned give_key(SSL *ssl, const char *identity, unsigned char *key, unsigned max_len)
-{
-    memset(key, 1, 16);
-    return 16;
-}
-
-static unsigned choose_key(SSL *ssl, const char *hint, char *identity, unsigned max_identity_len, unsigned char *key,
-                           unsigned max_len)
-{
-    identity[0] = '\0';
-    return give_key(ssl, identity, key, max_len);
-}
 
 static void set_up_spec(struct spec *spec)
 {
@@ -80,54 +48,19 @@ static void set_up_spec(struct spec *spec)
 
 static int set_up(void **state)
 {
-    int ends[2];
-
-    signal(SIGPIPE, SIG_IGN);
-    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
-    keeper_fd = ends[1];
-    assert_int_equal(dup2(ends[0], PROCESS_CONTROL_FD), PROCESS_CONTROL_FD);
     event_set_mem_functions(failing_malloc, failing_realloc, free);
-    gateway = (struct gateway){ .base = event_base_new(), .pins = pins_new(), .max_connections = 1 };
+    set_up_gateway();
     set_up_spec(&gateway.spec);
-
-    /* A shared key, as thousands of handshakes with certificates would take long. */
-    tls = SSL_CTX_new(TLS_method());
-    SSL_CTX_set_max_proto_version(tls, TLS1_2_VERSION);
-    SSL_CTX_set_cipher_list(tls, "PSK-AES128-GCM-SHA256");
-    SSL_CTX_set_psk_client_callback(tls, choose_key);
-    SSL_CTX_set_psk_server_callback(tls, give_key);
     return update_scrubber(&gateway);
-}
-
-/* Connects the test's end to the gateway's. */
-static void shake_hands(struct peer *ours, struct peer *theirs)
-{
-    int ends[2];
-
-    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
-    *ours = (struct peer){ ends[0], SSL_new(tls) };
-    *theirs = (struct peer){ ends[1], SSL_new(tls) };
-    assert_true(SSL_set_fd(ours->ssl, ours->fd) && SSL_set_fd(theirs->ssl, theirs->fd));
-    for (int round = 0; round < 3; round++) {
-        SSL_connect(ours->ssl);
-        SSL_accept(theirs->ssl);
-    }
-    assert_true(SSL_is_init_finished(ours->ssl) && SSL_is_init_finished(theirs->ssl));
 }
 
 static void start_session(struct peer *guest, struct peer *server, bool is_http2)
 {
-    struct peer to_guest, to_server;
+    SSL *to_guest, *to_server;
+    struct connection *connection = connect_peers(guest, server, &to_guest, &to_server);
 
-    shake_hands(guest, &to_guest);
-    shake_hands(server, &to_server);
-
-    struct connection *connection = connection_new(&gateway, to_guest.fd, 0);
-    connection->server_fd = to_server.fd;
-    connection->destination = (struct destination){ .at.port = 443, .name = { "api.test" } };
-    address_parse(SPAN("203.0.113.10"), &connection->destination.at.address);
     allocations.is_armed = true;
-    session_start(connection, to_guest.ssl, to_server.ssl, is_http2 ? &http2_engine : &http1_engine);
+    session_start(connection, to_guest, to_server, is_http2 ? &http2_engine : &http1_engine);
     allocations.is_armed = false;
 }
 
@@ -138,20 +71,6 @@ static void run_gateway(void)
     for (int round = 0; round < 3; round++)
         event_base_loop(gateway.base, EVLOOP_NONBLOCK);
     allocations.is_armed = false;
-}
-
-static void receive(struct peer *peer)
-{
-    char bytes[4096];
-    size_t len;
-
-    while (!peer->end && SSL_read_ex(peer->ssl, bytes, sizeof(bytes), &len))
-        buf_add(&peer->bytes, span_make(bytes, len));
-
-    int status = SSL_get_error(peer->ssl, 0);
-    if (!peer->end && status != SSL_ERROR_WANT_READ)
-        peer->end = status == SSL_ERROR_ZERO_RETURN ? LINK_CLOSED : LINK_RESET;
-    ERR_clear_error();
 }
 
 static void add_frame(struct buf *out, uint8_t type, uint8_t flags, uint32_t id, struct span payload)
@@ -237,27 +156,6 @@ static void say(const struct peer *peer, struct span text, bool is_http2, const 
         buf_add(&bytes, text);
     SSL_write(peer->ssl, buf_string(&bytes), (int)buf_len(&bytes));
     run_gateway();
-}
-
-static void hang_up(struct peer *peer)
-{
-    SSL_free(peer->ssl);
-    fd_close(&peer->fd);
-    buf_free(&peer->bytes);
-}
-
-static bool was_keeper_told(void)
-{
-    bool was_told = false;
-
-    while (poll(&(struct pollfd){ keeper_fd, POLLIN, 0 }, 1, 0) > 0) {
-        AUTO_MESSAGE struct message message = { 0 };
-
-        assert_int_equal(message_receive(keeper_fd, &message), 0);
-        assert_false(span_contains(buf_span(&message.body), SPAN("made")));
-        was_told = true;
-    }
-    return was_told;
 }
 
 static bool is_start_of(const struct buf *part, struct span whole)

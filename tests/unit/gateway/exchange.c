@@ -1,5 +1,5 @@
 /* The pure parts of what the gateway does to a request and its response. */
-#include "gateway/http/credential_header.h"
+#include "credential/brokered/credential_header.h"
 #include "gateway/http/override.h"
 #include "gateway/http/range.h"
 #include "gateway/sniff.h"

@@ -1,4 +1,4 @@
-#include "gateway/http/credential_header.h"
+#include "credential/brokered/credential_header.h"
 
 #define CREDENTIAL_WORDS "authorization authorisation authentication authenticate authn authz oauth oauth2 cookie"
 /* Each counts alone, or joined to one of the qualifiers before it, as in "apikey" and "accesstoken". */

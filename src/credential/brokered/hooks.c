@@ -1,7 +1,14 @@
-#include "gateway/http/swap.h"
-
+/* The swap: puts a secret's value where its placeholder stands in a request, in the places that the secret has. */
 #include "base/encoding.h"
-#include "gateway/http/credential_header.h"
+#include "credential/brokered/credential_header.h"
+#include "credential/hook.h"
+
+enum value_encoding {
+    AS_IT_IS,
+    AS_JSON,
+    AS_QUERY,
+    AS_PATH,
+};
 
 static void add_value(struct buf *out, const struct spec_secret *secret, enum value_encoding encoding)
 {
@@ -57,7 +64,8 @@ static bool field_mentions(const struct http_field *field, const struct spec_sec
     return has_placeholder(field->value, secret) || has_in_basic(field->value, secret, &credentials);
 }
 
-bool swap_is_mentioned(const struct spec_secret *secret, const struct http_head *head)
+/* Basic credentials are searched too. */
+static bool is_mentioned(const struct spec_secret *secret, const struct http_head *head)
 {
     for (size_t i = 0; i < head->field_count; i++)
         if (field_mentions(&head->fields[i], secret))
@@ -124,7 +132,7 @@ static bool swap_in_target(const struct spec_secret *secret, struct http_head *h
     return true;
 }
 
-bool swap_in_head(const struct spec_secret *secret, struct http_head *head)
+static bool swap_in_head(const struct spec_secret *secret, struct http_head *head)
 {
     bool swapped = swap_in_target(secret, head);
 
@@ -133,7 +141,8 @@ bool swap_in_head(const struct spec_secret *secret, struct http_head *head)
     return swapped;
 }
 
-bool swap_find_missed_place(const struct spec_secret *secret, const struct http_head *head, struct buf *place)
+/* The --secret-in place that the placeholder stands in and the secret lacks, if there is one. */
+static bool find_missed_place(const struct spec_secret *secret, const struct http_head *head, struct buf *place)
 {
     if (has_placeholder(head->target, secret)) {
         buf_add_string(place, has_placeholder(span_until(head->target, "?"), secret) ? "path" : "query");
@@ -152,7 +161,7 @@ bool swap_find_missed_place(const struct spec_secret *secret, const struct http_
     return false;
 }
 
-enum value_encoding swap_encoding_of_body(const struct http_head *head)
+static enum value_encoding encoding_of_body(const struct http_head *head)
 {
     struct span type = span_until(http_head_get(head, "content-type"), ";");
 
@@ -161,12 +170,45 @@ enum value_encoding swap_encoding_of_body(const struct http_head *head)
                                                                  : AS_IT_IS;
 }
 
-int swap_add_to_replacer(struct replacer **replacer, const struct spec_secret *secret, enum value_encoding encoding)
+static void swap_in_stream(struct hook_call *call, enum value_encoding encoding, bool in_json)
 {
     AUTO_BUF struct buf value = { 0 };
 
-    add_value(&value, secret, encoding);
-    if (value.failed || (!*replacer && !(*replacer = replacer_new())))
-        return -ENOMEM;
-    return replacer_add(*replacer, span_of(secret->placeholder), buf_span(&value));
+    add_value(&value, call->secret, encoding);
+    if (value.failed)
+        call->head->scratch.failed = true;
+    else
+        call->gateway->swap_in_stream(call, span_of(call->secret->placeholder), buf_span(&value), in_json);
 }
+
+/* Returns whether the secret is swapped in what follows the head. */
+static bool swap_after_head(struct hook_call *call)
+{
+    if (call->opens_websocket && (call->secret->places & PLACE_WEBSOCKET)) {
+        swap_in_stream(call, AS_IT_IS, false);
+        swap_in_stream(call, AS_JSON, true);
+        return true;
+    }
+    if (!call->has_body || !(call->secret->places & PLACE_BODY) || http_head_count(call->head, "content-encoding"))
+        return false;
+    swap_in_stream(call, encoding_of_body(call->head), false);
+    return true;
+}
+
+static enum hook_verdict swap(struct hook_call *call)
+{
+    const struct spec_secret *secret = call->secret;
+    AUTO_BUF struct buf place = { 0 };
+    AUTO_BUF struct buf text = { 0 };
+
+    call->used_secret = swap_in_head(secret, call->head);
+    call->used_secret |= swap_after_head(call);
+    if (!call->used_secret && find_missed_place(secret, call->head, &place)) {
+        buf_printf(&text, "the placeholder of %s went unswapped; if it belongs there, add --secret-in %s=%s",
+                   secret->name, secret->name, buf_string(&place));
+        call->gateway->notice(call, buf_string(&text));
+    }
+    return HOOK_PASS;
+}
+
+const struct credential_hooks brokered_hooks = { .is_mentioned = is_mentioned, .request = swap };

@@ -1,4 +1,4 @@
-#include "gateway/http/head.h"
+#include "net/http_head.h"
 
 void http_head_init(struct http_head *head)
 {
@@ -8,6 +8,33 @@ void http_head_init(struct http_head *head)
 void http_head_free(struct http_head *head)
 {
     strv_free(&head->scratch);
+}
+
+static void move_into(struct buf *text, struct span *part)
+{
+    buf_add(text, *part);
+    *part = text->failed ? SPAN("") : span_skip(buf_span(text), buf_len(text) - part->len);
+}
+
+void http_head_copy(struct http_head *to, const struct http_head *from, struct buf *text)
+{
+    struct span *parts[] = { &to->method, &to->authority, &to->target, &to->reason };
+    size_t len = 0;
+
+    memcpy(to, from, offsetof(struct http_head, fields) + from->field_count * sizeof(*from->fields));
+    for (size_t i = 0; i < COUNT(parts); i++)
+        len += parts[i]->len;
+    for (size_t i = 0; i < to->field_count; i++)
+        len += to->fields[i].name.len + to->fields[i].value.len;
+    /* All at once, or growing would move what has been copied. */
+    buf_reserve(text, len);
+    for (size_t i = 0; i < COUNT(parts); i++)
+        move_into(text, parts[i]);
+    for (size_t i = 0; i < to->field_count; i++) {
+        move_into(text, &to->fields[i].name);
+        move_into(text, &to->fields[i].value);
+    }
+    to->scratch = (struct strv){ .failed = from->scratch.failed || text->failed };
 }
 
 struct span http_head_keep(struct http_head *head, const struct buf *text)

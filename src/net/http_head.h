@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/strv.h"
-#include "gateway/limits.h"
 
+#define LIMIT_HEAD_FIELDS 512
 /* For those that the gateway adds. */
 #define HEAD_SPARE_FIELDS 4
 #define HTTP_STATUS_DIGITS 3
@@ -32,6 +32,8 @@ struct http_head {
 
 void http_head_init(struct http_head *head);
 void http_head_free(struct http_head *head);
+/* Starts `to` as a copy that borrows only from `text`. That buffer starts empty, and must not be written again. */
+void http_head_copy(struct http_head *to, const struct http_head *from, struct buf *text);
 /* A copy that lasts as long as the head. */
 struct span http_head_keep(struct http_head *head, const struct buf *text);
 

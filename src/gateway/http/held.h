@@ -1,0 +1,38 @@
+/* A request or a response that does not go on yet: a copy of its head and, if that is wanted, its whole body. */
+#pragma once
+
+#include "net/http_head.h"
+
+enum held_stage {
+    HELD_HEAD,    /* the body, if there is one, stays with its sender */
+    HELD_READING, /* the body is being collected */
+    HELD_WHOLE,
+    HELD_RELEASED, /* the head has gone on, and the body is following */
+};
+
+struct held {
+    enum held_stage stage;
+    struct buf body;
+    size_t max_bytes;
+    bool is_for_hook;     /* then the body counts toward LIMIT_HELD_BYTES */
+    bool is_sized;        /* the sender gave a Content-Length, so the receiver gets one */
+    bool owes_continue;   /* the guest waits for 100 Continue before it sends the body */
+    size_t counted_bytes; /* its part in that limit */
+    struct buf head_text;
+    struct http_head head;
+};
+
+/* NULL without memory. */
+struct held *held_new(const struct http_head *head);
+/* Takes NULL, and leaves NULL. */
+void held_drop(struct held **held);
+
+/* Starts collecting. The server cannot answer an Expect that it has not got, so that field becomes `owes_continue`. */
+void held_read_body(struct held *held, size_t max_bytes);
+/* After the body has grown. Returns 0, -EFBIG past `max_bytes`, or -ENOBUFS past LIMIT_HELD_BYTES. */
+int held_check_size(struct held *held);
+/* Makes the head agree with the body, which is whole. */
+void held_correct_length(struct held *held);
+
+#define REASON_HELD_TOO_LARGE "a credential needs its body whole, and that is past the limit of 32 MiB"
+#define REASON_HELD_TOO_MUCH "a credential needs its body whole, and too many others are held; send fewer at once"

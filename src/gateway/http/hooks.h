@@ -1,0 +1,46 @@
+/* Runs the hooks of credential/hook.h for one exchange, one secret after another, and serves what they ask for. */
+#pragma once
+
+#include "credential/hook.h"
+
+struct exchange;
+
+/* A secret whose targets cover the request. */
+struct bound_secret {
+    struct hook_call call; /* first, so that a service finds the rest from it */
+    struct bound_secret *next;
+    struct exchange *exchange;
+    const struct credential_hooks *hooks;
+    char name[];
+};
+
+enum hooks_state {
+    HOOKS_RUNNING,
+    HOOKS_WAITING,
+    HOOKS_RESUMED,
+    HOOKS_TIMED_OUT,
+};
+
+/* Zeroed, it has no secrets. */
+struct hooks {
+    struct bound_secret *first, *last;
+    struct bound_secret *due; /* the first that has not passed the message yet */
+    enum hooks_state state;
+    struct event *timer;
+    /* Set with HOOK_REFUSE, for the caller to report. */
+    unsigned status;
+    const char *reason;
+};
+
+/* Whether the head has the placeholder of a secret whose value the gateway holds. */
+bool hooks_find_placeholder(const struct spec_secret *secret, const struct http_head *head);
+
+/* False without memory. */
+bool hooks_bind(struct exchange *exchange, const struct spec_secret *secret, const struct credential_hooks *functions);
+/* Points the call at its secret in the spec as that is now. False if an update has revoked the secret. */
+bool hooks_find_secret(struct bound_secret *bound);
+/* Goes on from `due`. Unless the verdict is to pass or to refuse, the exchange holds the message. */
+enum hook_verdict hooks_run(struct exchange *exchange, bool of_response, struct http_head *head);
+void hooks_free(struct hooks *hooks);
+
+#define REASON_REVOKED "its secret was revoked or narrowed meanwhile"
