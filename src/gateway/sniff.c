@@ -9,6 +9,7 @@
 #define EXTENSION_SERVER_NAME 0
 #define EXTENSION_PROTOCOLS 16
 #define METHOD_MAX_BYTES 32
+#define SSH_GREETING "SSH-2.0-"
 #define HTTP2_PREFACE "PRI * HTTP/2.0\r\n"
 
 static struct reader take_vector(struct reader *outer, size_t length_bytes)
@@ -73,21 +74,29 @@ static bool read_hello(struct span body, struct hello *hello)
     return !extensions.failed && reader.rest.len == 0;
 }
 
-/* A hello may be spread over records. */
-static enum sniffed sniff_tls(struct span bytes, struct hello *hello)
+static bool begins_like_tls(struct span bytes)
 {
+    return bytes.len && bytes.data[0] == RECORD_HANDSHAKE && (bytes.len == 1 || bytes.data[1] == 3);
+}
+
+/* A hello may be spread over records. */
+enum protocol_match sniff_tls(const struct first_bytes *first)
+{
+    struct span bytes = first->bytes;
     char handshake[LIMIT_HELLO_BYTES];
     size_t len = 0;
 
+    if (!begins_like_tls(bytes))
+        return MATCH_NO;
     for (struct reader records = reader_of(span_head(bytes, sizeof(handshake)));;) {
         uint8_t type = wire_get_u8(&records);
 
         wire_get_u16(&records);
         struct span fragment = take_vector(&records, 2).rest;
         if (records.failed)
-            return bytes.len < LIMIT_HELLO_BYTES ? SNIFFED_TOO_LITTLE : SNIFFED_BROKEN_TLS;
+            return bytes.len < LIMIT_HELLO_BYTES ? MATCH_MAYBE : MATCH_NO;
         if (type != RECORD_HANDSHAKE || fragment.len == 0)
-            return SNIFFED_BROKEN_TLS;
+            return MATCH_NO;
         memcpy(handshake + len, fragment.data, fragment.len);
         len += fragment.len;
 
@@ -95,10 +104,27 @@ static enum sniffed sniff_tls(struct span bytes, struct hello *hello)
         uint32_t header = wire_get_u32(&message);
         struct span body = wire_get_bytes(&message, header & 0xffffff);
         if (handshake[0] != HANDSHAKE_CLIENT_HELLO)
-            return SNIFFED_BROKEN_TLS;
+            return MATCH_NO;
         if (!message.failed)
-            return message.rest.len == 0 && read_hello(body, hello) ? SNIFFED_TLS : SNIFFED_BROKEN_TLS;
+            return message.rest.len == 0 && read_hello(body, first->hello) ? MATCH_YES : MATCH_NO;
     }
+}
+
+enum protocol_match sniff_broken_tls(const struct first_bytes *first)
+{
+    return begins_like_tls(first->bytes) ? MATCH_YES : MATCH_NO;
+}
+
+enum protocol_match sniff_http2(const struct first_bytes *first)
+{
+    return span_starts(first->bytes, HTTP2_PREFACE) ? MATCH_YES : MATCH_NO;
+}
+
+/* A server opens with SETTINGS: type 4, no flags, and stream 0. */
+bool sniff_http2_greeting(struct span bytes)
+{
+    return span_equal(span_head(bytes, 1), SPAN("\0")) &&
+           span_equal(span_head(span_skip(bytes, 3), 6), SPAN("\4\0\0\0\0\0"));
 }
 
 static bool begins_usual_method(struct span word, bool is_whole)
@@ -112,38 +138,62 @@ static bool begins_usual_method(struct span word, bool is_whole)
     return false;
 }
 
-static enum sniffed sniff_text(struct span bytes, bool is_web_port)
+enum protocol_match sniff_http1(const struct first_bytes *first)
 {
-    struct span rest = bytes;
+    struct span rest = first->bytes;
 
     /* Servers pass over empty lines before a request. */
     while (span_eat(&rest, "\r") || span_eat(&rest, "\n"))
         continue;
-    if (span_starts(bytes, HTTP2_PREFACE))
-        return SNIFFED_HTTP2;
 
     struct span line = span_until(rest, "\n"), word = span_until(line, " ");
-    bool may_be_ssh = span_starts(bytes, "SSH-2.0-");
-
     /* SSH's greeting is a valid method too, so only the whole line tells them apart. */
+    bool may_be_ssh = span_starts(first->bytes, SSH_GREETING);
+
     if (line.len < rest.len)
-        return span_contains_nocase(line, "HTTP/") ? SNIFFED_HTTP1 : may_be_ssh ? SNIFFED_SSH : SNIFFED_OTHER;
+        return span_contains_nocase(line, "HTTP/") ? MATCH_YES : MATCH_NO;
     for (size_t i = 0; i < word.len && !may_be_ssh; i++)
         if (i == METHOD_MAX_BYTES || !(ascii_is_alnum(word.data[i]) || ascii_in(word.data[i], "-._")))
-            return SNIFFED_OTHER;
-    if (!is_web_port && (rest.len == 0 || !begins_usual_method(word, word.len < line.len)))
-        return SNIFFED_OTHER;
-    return bytes.len < LIMIT_HELLO_BYTES ? SNIFFED_TOO_LITTLE : SNIFFED_HTTP1;
+            return MATCH_NO;
+    if (!first->is_web_port && (rest.len == 0 || !begins_usual_method(word, word.len < line.len)))
+        return MATCH_NO;
+    return first->bytes.len < LIMIT_HELLO_BYTES ? MATCH_MAYBE : MATCH_YES;
+}
+
+enum protocol_match sniff_ssh(const struct first_bytes *first)
+{
+    return span_starts(first->bytes, SSH_GREETING) && span_has(first->bytes, '\n') ? MATCH_YES : MATCH_NO;
+}
+
+enum protocol_match sniff_anything(const struct first_bytes *first)
+{
+    (void)first;
+    return MATCH_YES;
+}
+
+static enum sniffed find_protocol(const struct first_bytes *first, bool may_get_more)
+{
+    *first->hello = (struct hello){ 0 };
+    for (enum sniffed id = 0;; id++) {
+        enum protocol_match match = protocol_table[id]->match(first);
+
+        if (match == MATCH_YES)
+            return id;
+        if (match == MATCH_MAYBE && may_get_more)
+            return SNIFFED_TOO_LITTLE;
+    }
 }
 
 enum sniffed sniff(struct span bytes, bool is_web_port, struct hello *hello)
 {
-    *hello = (struct hello){ 0 };
-    if (bytes.len == 0)
-        return SNIFFED_TOO_LITTLE;
-    if (bytes.data[0] == RECORD_HANDSHAKE && (bytes.len == 1 || bytes.data[1] == 3))
-        return sniff_tls(bytes, hello);
-    return sniff_text(bytes, is_web_port);
+    enum sniffed id = find_protocol(&(struct first_bytes){ bytes, is_web_port, hello }, true);
+
+    return bytes.len ? id : SNIFFED_TOO_LITTLE;
+}
+
+enum sniffed sniff_unfinished(struct span bytes, bool is_web_port, struct hello *hello)
+{
+    return find_protocol(&(struct first_bytes){ bytes, is_web_port, hello }, false);
 }
 
 bool sniff_first_line(struct first_line *line, struct span bytes)

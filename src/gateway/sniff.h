@@ -1,17 +1,7 @@
 /* Tells from a connection's first bytes what it speaks and, for TLS, whom it asks for. */
 #pragma once
 
-#include "policy/name.h"
-
-enum sniffed {
-    SNIFFED_TOO_LITTLE,
-    SNIFFED_TLS,
-    SNIFFED_BROKEN_TLS,
-    SNIFFED_HTTP1,
-    SNIFFED_HTTP2,
-    SNIFFED_SSH,
-    SNIFFED_OTHER,
-};
+#include "gateway/protocol.h"
 
 #define HELLO_PROTOCOLS_BYTES 128
 
@@ -24,6 +14,17 @@ struct hello {
 
 /* On a web port, any word is taken for the start of a method; elsewhere only the usual ones are. */
 enum sniffed sniff(struct span bytes, bool is_web_port, struct hello *hello);
+/* For a client that has ended after bytes that were too little. Never SNIFFED_TOO_LITTLE. */
+enum sniffed sniff_unfinished(struct span bytes, bool is_web_port, struct hello *hello);
+
+/* For the rows of protocol.c. */
+enum protocol_match sniff_tls(const struct first_bytes *first);
+enum protocol_match sniff_broken_tls(const struct first_bytes *first);
+enum protocol_match sniff_http2(const struct first_bytes *first);
+enum protocol_match sniff_http1(const struct first_bytes *first);
+enum protocol_match sniff_ssh(const struct first_bytes *first);
+enum protocol_match sniff_anything(const struct first_bytes *first);
+bool sniff_http2_greeting(struct span bytes);
 
 /* A guest can send a request so that it does not look like one at first, and a server may still obey it. */
 

@@ -1,6 +1,7 @@
 /*
- * A terminated connection whose handshakes did not say what it speaks. If its first bytes are HTTP, that engine takes
- * over. Otherwise they are relayed, for as long as neither side turns out to speak HTTP after all.
+ * A terminated connection whose handshakes did not say what it speaks. If its first bytes are of a protocol that has
+ * an engine, that engine takes over. Otherwise they are relayed, for as long as neither side turns out to speak HTTP
+ * after all.
  */
 #include "gateway/http/session.h"
 #include "gateway/report.h"
@@ -26,27 +27,19 @@ static bool hand_over(struct session *session, const struct engine *engine)
     return true;
 }
 
-/* A server of HTTP/2 need not wait for the client. It opens with SETTINGS: type 4, no flags, and stream 0. */
-static bool greets_in_http2(struct span bytes)
-{
-    return span_equal(span_head(bytes, 1), SPAN("\0")) &&
-           span_equal(span_head(span_skip(bytes, 3), 6), SPAN("\4\0\0\0\0\0"));
-}
-
 static bool decide(struct unknown *unknown)
 {
     struct session *session = unknown->session;
     struct connection *connection = session->connection;
     struct hello hello;
-    enum sniffed speaks = sniff(buf_span(&session->guest.in), false, &hello);
+    const struct protocol *sniffed = protocol_table[sniff(buf_span(&session->guest.in), false, &hello)];
+    /* The connection's decision counts as it is now, as an update may have come since the handshakes. */
+    const struct engine *engine =
+        protocol_choose_engine(sniffed ? sniffed : protocol_by_greeting(buf_span(&session->server.in)), connection);
 
-    if (speaks == SNIFFED_HTTP2 || (speaks == SNIFFED_TOO_LITTLE && greets_in_http2(buf_span(&session->server.in))))
-        return hand_over(session, &http2_engine);
-    /* An update may have come meanwhile. */
-    if (speaks == SNIFFED_HTTP1 || decision_needs_http(connection->decision))
-        return hand_over(session, &http1_engine);
-    if (speaks == SNIFFED_TOO_LITTLE && !buf_len(&session->server.in) && !session->guest.input_end &&
-        !session->server.input_end)
+    if (engine)
+        return hand_over(session, engine);
+    if (!sniffed && !buf_len(&session->server.in) && !session->guest.input_end && !session->server.input_end)
         return false;
     connection->is_read = false;
     connection->is_not_http = unknown->relays = true;

@@ -86,12 +86,10 @@ static void explain_failure(const struct handshakes *handshakes)
 
 static const struct engine *choose_engine(const struct handshakes *handshakes)
 {
-    struct span protocol = tls_chosen_protocol(handshakes->guest);
+    const struct protocol *protocol = protocol_by_alpn(tls_chosen_protocol(handshakes->guest));
+    const struct engine *engine = protocol_choose_engine(protocol, handshakes->connection);
 
-    if (span_is(protocol, "h2"))
-        return &http2_engine;
-    return span_is(protocol, "http/1.1") || decision_needs_http(handshakes->connection->decision) ? &http1_engine
-                                                                                                  : &unknown_engine;
+    return engine ? engine : &unknown_engine;
 }
 
 /* Mail, news, directories, DNS, file transfer, chat, telephony, queues, logs and databases. */

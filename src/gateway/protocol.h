@@ -1,0 +1,72 @@
+/*
+ * The protocols that the gateway tells apart: how each is recognised, what may pass, and who takes the connection.
+ * A new one is a row of PROTOCOL_ROWS, and a folder that defines its struct protocol.
+ */
+#pragma once
+
+#include "gateway/dial.h"
+
+/* In the order in which they are tried. The last matches anything. */
+#define PROTOCOL_ROWS(ROW) \
+    ROW(TLS, tls_protocol) \
+    ROW(BROKEN_TLS, broken_tls_protocol) \
+    ROW(HTTP2, http2_protocol) \
+    ROW(HTTP1, http1_protocol) \
+    ROW(SSH, ssh_protocol) \
+    ROW(OTHER, other_protocol)
+
+#define PROTOCOL_ID(id, row) SNIFFED_##id,
+enum sniffed {
+    PROTOCOL_ROWS(PROTOCOL_ID) SNIFFED_TOO_LITTLE
+};
+
+enum protocol_match {
+    MATCH_NO,
+    MATCH_MAYBE, /* more bytes will tell */
+    MATCH_YES,
+};
+
+struct hello;
+
+/* What a client has sent so far. */
+struct first_bytes {
+    struct span bytes;
+    bool is_web_port;
+    struct hello *hello; /* TLS fills it in */
+};
+
+struct protocol {
+    enum protocol_match (*match)(const struct first_bytes *first);
+    bool is_not_web; /* a match shows that it is neither HTTP nor TLS, so HTTP's rules have nothing to read in it */
+    enum dial_purpose dial_purpose;
+
+    /*
+     * Before the server is dialled: settles the connection's name and decision, and returns why it cannot pass, or
+     * NULL. Without this function nothing is recorded for the connection, and `engine` judges and records each request.
+     */
+    const char *(*judge)(struct connection *connection, const struct hello *hello);
+    /* Takes over a connection that has both its sockets. Without this function, `engine` does. */
+    void (*start)(struct connection *connection, const struct hello *hello);
+
+    /* If the gateway reads the protocol, in the clear or inside TLS. The engine enforces the connection's rules. */
+    const struct engine *engine;
+    const char *alpn; /* its name in a TLS handshake */
+    /* Whether these are a server's first bytes, if a server may speak before its client. */
+    bool (*is_greeting)(struct span bytes);
+};
+
+#define PROTOCOL_DECLARE(id, row) extern const struct protocol row;
+PROTOCOL_ROWS(PROTOCOL_DECLARE)
+
+/* Indexed by enum sniffed, with NULL for SNIFFED_TOO_LITTLE. */
+extern const struct protocol *const protocol_table[];
+
+/* Both return NULL if there is none. */
+const struct protocol *protocol_by_alpn(struct span name);
+const struct protocol *protocol_by_greeting(struct span bytes);
+/* The engine for a terminated connection that speaks `protocol`, which may be NULL. NULL if it may be relayed. */
+const struct engine *protocol_choose_engine(const struct protocol *protocol, const struct connection *connection);
+
+/* The decision for the connection's destination; or for its address alone, as if no name were known. */
+struct decision protocol_decide(const struct connection *connection, bool by_address_alone);
+bool protocol_is_web_port(const struct connection *connection);
