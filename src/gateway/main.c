@@ -4,8 +4,6 @@
  */
 #include "base/fd.h"
 #include "base/process.h"
-#include "net/capture.h"
-#include "proto/control.h"
 #include "gateway/confine.h"
 #include "gateway/dns/pins.h"
 #include "gateway/dns/resolver.h"
@@ -14,6 +12,8 @@
 #include "gateway/report.h"
 #include "gateway/tls/tls.h"
 #include "gateway/update.h"
+#include "net/capture.h"
+#include "proto/control.h"
 #include "spec/own_addresses.h"
 #include "spec/public_suffix.h"
 
@@ -74,8 +74,17 @@ static int start(struct gateway *gateway, struct error *error)
         return r;
 
     bool needs_trust = spec_needs_trust_files(&gateway->spec);
-    if ((needs_trust && (r = roots_read(&gateway->spec, &roots, error)) < 0) || (r = gateway_confine(id, error)) < 0 ||
-        !needs_trust || (r = tls_new(&roots, &gateway->tls, &trust, error)) < 0)
+    if (needs_trust && (r = roots_read(&gateway->spec, &roots, error)) < 0)
+        return r;
+
+    /* No file can be opened after this, and nothing of a guest's or a server's has been read before it. */
+    r = gateway_confine(id, error);
+    if (r < 0)
+        return r;
+
+    if (!needs_trust)
+        return 0;
+    if ((r = tls_new(&roots, &gateway->tls, &trust, error)) < 0)
         return r;
     return message_send(PROCESS_CONTROL_FD, GATEWAY_TRUST, buf_span(&trust), NULL, 0);
 }
