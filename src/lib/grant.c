@@ -47,12 +47,13 @@ static struct span name_in(const char *option)
 
 static bool names_secret(const struct spec *spec, struct span name)
 {
-    static const enum option_id declaring[] = { OPTION_SECRET, OPTION_MOUNT_SECRET };
+    for (enum secret_kind kind = 0; kind < SECRET_KIND_COUNT; kind++) {
+        const struct strv *declared = &spec->options[secret_traits[kind].option];
 
-    for (size_t d = 0; d < COUNT(declaring); d++)
-        for (size_t i = 0; i < spec->options[declaring[d]].count; i++)
-            if (span_equal(name_in(spec->options[declaring[d]].items[i]), name))
+        for (size_t i = 0; i < declared->count; i++)
+            if (span_equal(name_in(declared->items[i]), name))
                 return true;
+    }
     return false;
 }
 
@@ -66,10 +67,9 @@ static bool is_taken(const struct hushbox_spec *handle, struct span name)
 
 static bool passes_on(const struct hushbox_spec *handle, enum option_id id, const char *item)
 {
-    switch (id) {
-    case OPTION_SECRET:
-    case OPTION_MOUNT_SECRET:
+    if (secret_kind_of_option(id))
         return is_taken(handle, name_in(item));
+    switch (id) {
     case OPTION_SECRET_FROM:
     case OPTION_SECRET_REFRESH:
     case OPTION_SECRET_IN:

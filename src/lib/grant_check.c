@@ -13,6 +13,8 @@ int grant_check_keys(const struct hushbox_spec *handle, struct error *error)
     const struct strv *options = handle->spec.options;
 
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        bool has_targets = secret_kind_has_targets(id);
+
         if (options[id].count && !(option_table[id].flags & OPTION_REQUESTABLE))
             return forbid(error, "'%s' is the operator's to set; leave it out", option_table[id].name);
         for (size_t i = 0; i < options[id].count; i++) {
@@ -20,8 +22,8 @@ int grant_check_keys(const struct hushbox_spec *handle, struct error *error)
 
             if (id == OPTION_ENV && !strchr(item, '=') && !strv_get(&handle->given, item))
                 return forbid(error, "a variable of the host cannot be named; give %s a value", item);
-            if ((id == OPTION_ALLOW || id == OPTION_ALLOW_PRIVATE || id == OPTION_PASSTHROUGH || id == OPTION_SECRET) &&
-                config_opens_host_port(id == OPTION_SECRET ? strchr(item, '@') + 1 : item))
+            if ((id == OPTION_ALLOW || id == OPTION_ALLOW_PRIVATE || id == OPTION_PASSTHROUGH || has_targets) &&
+                config_opens_host_port(has_targets ? strchr(item, '@') + 1 : item))
                 return forbid(error, "a port of the host cannot be named; leave it out");
         }
     }

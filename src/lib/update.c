@@ -9,9 +9,12 @@
 #define KEEPER_END_MAX_MS 120000
 #define KEEPER_RETRY_MS 20
 
-/* The options that start with a secret's name. */
-static const enum option_id about_secrets[] = { OPTION_SECRET, OPTION_MOUNT_SECRET, OPTION_SECRET_FROM,
-                                                OPTION_SECRET_IN, OPTION_SECRET_REFRESH };
+/* Whether an option's items start with a secret's name. */
+static bool is_about_secret(enum option_id id)
+{
+    return secret_kind_of_option(id) || id == OPTION_SECRET_FROM || id == OPTION_SECRET_IN ||
+           id == OPTION_SECRET_REFRESH;
+}
 
 static struct span secret_name(const char *option)
 {
@@ -48,8 +51,8 @@ static int revoke_secret(struct hushbox_spec *handle, const char *name, struct e
 {
     bool had = false;
 
-    for (size_t i = 0; i < COUNT(about_secrets); i++)
-        had |= drop_options(handle, about_secrets[i], span_of(name));
+    for (enum option_id id = 0; id < OPTION_COUNT; id++)
+        had |= is_about_secret(id) && drop_options(handle, id, span_of(name));
     hiding_retire(handle, span_of(name));
     return had ? 0
                : error_refuse(error, "the sandbox has no secret %s; 'hushbox inspect' lists those that it has", name);
@@ -68,8 +71,7 @@ static int merge(struct hushbox_spec *handle, const struct spec *changes, struct
         for (size_t i = 0; i < changes->options[id].count && r == 0 && id != OPTION_QUIET; i++, change_count++) {
             const char *value = changes->options[id].items[i];
 
-            if (id == OPTION_SECRET || id == OPTION_MOUNT_SECRET || id == OPTION_SECRET_FROM ||
-                id == OPTION_SECRET_REFRESH)
+            if (is_about_secret(id) && id != OPTION_SECRET_IN)
                 strv_add(named, secret_name(value));
             if (id == OPTION_SECRET_FROM || id == OPTION_SECRET_REFRESH)
                 drop_options(handle, id, secret_name(value));
@@ -77,8 +79,8 @@ static int merge(struct hushbox_spec *handle, const struct spec *changes, struct
                 r = spec_set(spec, id, span_of(value), "/", error);
         }
     }
-    for (size_t i = 0; i < COUNT(about_secrets); i++)
-        named->failed |= spec->options[about_secrets[i]].failed;
+    for (enum option_id id = 0; id < OPTION_COUNT; id++)
+        named->failed |= is_about_secret(id) && spec->options[id].failed;
     if (r == 0 && (named->failed || handle->retired.failed || handle->passing.failed))
         return error_memory(error);
     return r == 0 && change_count == 0

@@ -98,7 +98,7 @@ static int add_targets(struct spec *spec, struct spec_secret *secret, struct spa
     int r = add_rules(spec, list, ROLE_SECRET, error);
 
     if (r < 0)
-        return error_wrap(error, r, "--secret");
+        return error_wrap(error, r, "--%s", secret_kind_option_name(secret->kind));
     for (size_t i = first; i < spec->policy.rule_count; i++) {
         size_t *target = APPEND(secret->targets, secret->target_count);
 

@@ -13,6 +13,13 @@ const struct secret_traits *secret_kind_of_option(enum option_id id)
     return NULL;
 }
 
+bool secret_kind_has_targets(enum option_id id)
+{
+    const struct secret_traits *traits = secret_kind_of_option(id);
+
+    return traits && traits->stays_outside;
+}
+
 const char *secret_kind_option_name(enum secret_kind kind)
 {
     return option_table[secret_traits[kind].option].name;

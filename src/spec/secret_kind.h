@@ -31,5 +31,7 @@ extern const struct secret_traits secret_traits[SECRET_KIND_COUNT];
 
 /* The traits of the kind that an option declares, or NULL if the option declares no secret. */
 const struct secret_traits *secret_kind_of_option(enum option_id id);
+/* Whether an option declares a secret as NAME@TARGET. */
+bool secret_kind_has_targets(enum option_id id);
 /* The option that declares a kind, without its dashes. */
 const char *secret_kind_option_name(enum secret_kind kind);

@@ -40,15 +40,16 @@ static int check_rules(struct span list, enum rule_role role, struct error *erro
 
 static int check_secret_option(enum option_id id, struct span value, struct error *error)
 {
-    char separator = (char)(id == OPTION_SECRET ? '@' : id == OPTION_MOUNT_SECRET || id == OPTION_REVOKE ? 0 : '=');
+    bool has_targets = secret_kind_has_targets(id);
+    char separator = (char)(has_targets ? '@' : secret_kind_of_option(id) || id == OPTION_REVOKE ? 0 : '=');
     AUTO_STRV struct strv headers = { 0 };
     struct span name, rest;
     unsigned places = 0;
     uint64_t interval_ms;
     int r = syntax_secret_name(id, value, separator, &name, &rest, error);
 
-    if (r == 0 && id == OPTION_SECRET && (r = check_rules(rest, ROLE_SECRET, error)) < 0)
-        return error_wrap(error, r, "--secret");
+    if (r == 0 && has_targets && (r = check_rules(rest, ROLE_SECRET, error)) < 0)
+        return error_wrap(error, r, "--%s", option_table[id].name);
     if (r == 0 && id == OPTION_SECRET_IN)
         return syntax_places(rest, &places, &headers, error);
     return r == 0 && id == OPTION_SECRET_REFRESH ? syntax_refresh(rest, &interval_ms, error) : r;
@@ -67,16 +68,16 @@ static int check(enum option_id id, struct span value, struct error *error)
         return syntax_limit(id, value, &limits, error);
     if (id >= OPTION_FIRST_FOR_POD && id <= OPTION_LAST_FOR_POD)
         return pod_check_option(id, value, error);
+    if (secret_kind_of_option(id))
+        return check_secret_option(id, value, error);
     switch (id) {
     case OPTION_BACKEND:
         r = where_find_backend(value, error);
         return MIN(r, 0);
-    case OPTION_SECRET:
     case OPTION_SECRET_FROM:
     case OPTION_SECRET_REFRESH:
     case OPTION_SECRET_IN:
     case OPTION_REVOKE:
-    case OPTION_MOUNT_SECRET:
         return check_secret_option(id, value, error);
     case OPTION_ON_MISUSE:
         return syntax_misuse(value, &action, error);
