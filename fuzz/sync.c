@@ -9,6 +9,7 @@
 #include "workspace/sync/sync.h"
 #include "base/fd.h"
 #include "base/landlock.h"
+#include "base/listing.h"
 #include "base/process.h"
 #include "base/tree.h"
 #include "fuzz.h"
@@ -102,7 +103,7 @@ static void record_folder(struct sync_state *sync_state, struct node *parent, in
     AUTO_LISTING struct listing listing = { 0 };
     struct node *node;
 
-    REQUIRE(listing_read(fd, &listing) == 0);
+    REQUIRE(fd < 0 || listing_read(fd, ".", LISTING_STAMPED, 0, &listing) == 0);
     for (size_t i = 0; i < listing.count; i++) {
         AUTO_CLOSE int child_fd = tree_open_folder(fd, listing.items[i].name);
 

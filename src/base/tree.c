@@ -1,8 +1,8 @@
 #include "base/tree.h"
 
 #include "base/fd.h"
+#include "base/walk.h"
 
-#include <dirent.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -61,21 +61,13 @@ int tree_open_in_root(int root_fd, const char *path, int flags)
 
 int tree_list(int dir_fd, struct strv *names)
 {
-    AUTO_CLOSE int fd = tree_open_folder(dir_fd, ".");
-    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
-    const struct dirent *entry;
+    AUTO_LISTING struct listing listing = { 0 };
+    int r = listing_read(dir_fd, ".", 0, 0, &listing);
 
-    if (!listing)
-        return fd < 0 ? fd : -errno;
-    fd_take(&fd);
-    while (errno = 0, (entry = readdir(listing)))
-        if (!span_among(span_of(entry->d_name), ". .."))
-            strv_add(names, span_of(entry->d_name));
-
-    int r = names->failed ? -ENOMEM : -errno;
-    closedir(listing);
+    for (size_t i = 0; i < listing.count; i++)
+        strv_add(names, span_of(listing.items[i].name));
     strv_sort(names);
-    return r;
+    return names->failed ? -ENOMEM : r;
 }
 
 struct removal {
@@ -95,11 +87,14 @@ static int lift(struct removal *removal, int dir_fd, const char *name)
     return -errno;
 }
 
-static int remove_entry(struct removal *removal, int dir_fd, const char *name, unsigned depth)
+static int remove_entry(struct walk *walk, const struct walk_entry *entry)
 {
+    struct removal *removal = walk->context;
+    const char *name = entry->name;
+    int dir_fd = entry->folder->fd, r;
+    unsigned depth = entry->folder->depth;
     unsigned long lifted;
     struct stat status;
-    int r = 0;
 
     if (unlinkat(dir_fd, name, 0) == 0 || errno == ENOENT)
         return 0;
@@ -118,17 +113,16 @@ static int remove_entry(struct removal *removal, int dir_fd, const char *name, u
     if (depth == 0)
         removal->top_fd = fd;
     do {
-        AUTO_STRV struct strv names = { 0 };
-
         lifted = removal->lifted;
-        r = tree_list(fd, &names);
-        for (size_t i = 0; i < names.count && r == 0; i++)
-            r = remove_entry(removal, fd, names.items[i], depth + 1);
+        r = walk_into(entry, fd, -1, NULL);
     } while (r == 0 && depth == 0 && lifted != removal->lifted);
     return r == 0 && unlinkat(dir_fd, name, AT_REMOVEDIR) < 0 ? -errno : r;
 }
 
 int tree_remove(int dir_fd, const char *name)
 {
-    return remove_entry(&(struct removal){ .top_fd = -1 }, dir_fd, name, 0);
+    struct removal removal = { .top_fd = -1 };
+    AUTO_WALK struct walk walk = { .visit = remove_entry, .context = &removal };
+
+    return walk_one(&walk, dir_fd, name, NULL);
 }

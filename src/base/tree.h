@@ -16,7 +16,7 @@ int tree_open_beneath(int dir_fd, const char *path, int flags);
 /* A path below a folder, where links lead where they would if that were the root. No mount point is crossed. */
 int tree_open_in_root(int root_fd, const char *path, int flags);
 
-/* The names in a folder, sorted, without "." and "..". */
+/* Adds the names of a folder's listing (base/listing.h) to `names`, and sorts them. */
 int tree_list(int dir_fd, struct strv *names);
 /* Removes a file, or a folder of any depth, whatever its modes. What is not there counts as removed. */
 int tree_remove(int dir_fd, const char *name);

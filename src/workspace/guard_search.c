@@ -1,27 +1,25 @@
 #include "workspace/guard_search.h"
 
 #include "base/clock.h"
+#include "base/walk.h"
 #include "workspace/shortage.h"
-
-#include <dirent.h>
 
 /* By name alone: a marker file is something that a guest could plant, to have a folder passed over. */
 #define PACKAGE_FOLDERS "node_modules site-packages __pycache__"
 
-struct walk {
-    struct guard_search *guard_search;
-    struct strv queue;
+struct search_run {
+    struct guard_search *search;
     size_t entry_count;
 };
 
-void guard_search_free(struct guard_search *guard_search)
+void guard_search_free(struct guard_search *search)
 {
-    strv_free(&guard_search->git_entries);
-    strv_free(&guard_search->env_files);
-    strv_free(&guard_search->login_files);
-    strv_free(&guard_search->sockets);
-    strv_free(&guard_search->closed);
-    strv_free(&guard_search->tracked_credentials);
+    strv_free(&search->git_entries);
+    strv_free(&search->env_files);
+    strv_free(&search->login_files);
+    strv_free(&search->sockets);
+    strv_free(&search->closed);
+    strv_free(&search->tracked_credentials);
 }
 
 static bool names_env_file(struct span name)
@@ -34,32 +32,21 @@ bool guard_search_names_credentials(const char *name)
     return name[0] == '.' && (names_env_file(span_of(name)) || span_among(span_of(name), ".npmrc .pypirc .netrc"));
 }
 
-bool guard_search_is_overdue(struct guard_search *guard_search)
+bool guard_search_is_overdue(struct guard_search *search)
 {
-    bool is_overdue = guard_search->deadline_ms && clock_now_ms() >= guard_search->deadline_ms;
+    bool is_overdue = search->deadline_ms && clock_now_ms() >= search->deadline_ms;
 
-    guard_search->incomplete |= is_overdue;
+    search->incomplete |= is_overdue;
     return is_overdue;
 }
 
-static void note(struct walk *walk, struct strv *list, const char *folder, const char *name)
+static void note(struct guard_search *search, struct strv *list, const char *folder, const char *name)
 {
     char path[PATH_MAX];
 
-    if (list->count >= (list == &walk->queue ? GUARD_SEARCH_MAX_FOLDERS : GUARD_SEARCH_MAX_FINDS) ||
-        !path_join(path, folder, span_of(name)) ||
-        !shortage_note(&walk->guard_search->shortage, strv_add(list, span_of(path))))
-        walk->guard_search->incomplete = true;
-}
-
-static unsigned type_of(int folder_fd, const struct dirent64 *entry, int *shortage)
-{
-    struct stat status;
-
-    if (entry->d_type == DT_UNKNOWN &&
-        shortage_note_call(shortage, fstatat(folder_fd, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0))
-        return IFTODT(status.st_mode);
-    return entry->d_type;
+    if (list->count >= GUARD_SEARCH_MAX_FINDS || !path_join(path, folder, span_of(name)) ||
+        !shortage_note(&search->shortage, strv_add(list, span_of(path))))
+        search->incomplete = true;
 }
 
 static bool is_repository(const char *folder, int *shortage)
@@ -91,70 +78,55 @@ static bool marks_repository(const char *folder, struct span name, unsigned type
            has_git_config(folder, shortage);
 }
 
-static void visit_entry(struct walk *walk, const char *folder, const char *name, unsigned type)
+static bool is_worth_entering(const char *folder, struct span name, int *shortage)
 {
-    struct guard_search *guard_search = walk->guard_search;
+    bool in_git_dir = strstr(folder, "/.git") && is_repository(folder, shortage) &&
+                      (strcmp(path_base(folder), ".git") == 0 || strstr(folder, "/.git/"));
+
+    return in_git_dir ? span_among(name, "modules worktrees") : !span_among(name, PACKAGE_FOLDERS);
+}
+
+static int visit_entry(struct walk *walk, const struct walk_entry *entry)
+{
+    struct guard_search *search = ((struct search_run *)walk->context)->search;
+    const char *folder = entry->folder->context, *name = entry->name;
     struct span word = span_of(name);
+    unsigned type = entry->listed->type;
 
     if (type == DT_SOCK)
-        note(walk, &guard_search->sockets, folder, name);
-    if (marks_repository(folder, word, type, &guard_search->shortage) && strcmp(path_base(folder), ".git") != 0)
-        note(walk, &guard_search->git_entries, folder, "");
+        note(search, &search->sockets, folder, name);
+    if (marks_repository(folder, word, type, &search->shortage) && strcmp(path_base(folder), ".git") != 0)
+        note(search, &search->git_entries, folder, "");
     if (span_is_nocase(word, ".git"))
-        note(walk, &guard_search->git_entries, folder, name);
-
-    if (type == DT_DIR) {
-        bool in_git_dir = strstr(folder, "/.git") && is_repository(folder, &guard_search->shortage) &&
-                          (strcmp(path_base(folder), ".git") == 0 || strstr(folder, "/.git/"));
-
-        if (in_git_dir ? span_among(word, "modules worktrees") : !span_among(word, ". .. " PACKAGE_FOLDERS))
-            note(walk, &walk->queue, folder, name);
-    } else if (type == DT_FIFO ? names_env_file(word)
-                               : (type == DT_REG || type == DT_LNK) && guard_search_names_credentials(name)) {
-        note(walk, names_env_file(word) ? &guard_search->env_files : &guard_search->login_files, folder, name);
-    }
+        note(search, &search->git_entries, folder, name);
+    if (type == DT_FIFO ? names_env_file(word)
+                        : (type == DT_REG || type == DT_LNK) && guard_search_names_credentials(name))
+        note(search, names_env_file(word) ? &search->env_files : &search->login_files, folder, name);
+    if (type == DT_DIR && is_worth_entering(folder, word, &search->shortage) &&
+        (walk->queue.count >= GUARD_SEARCH_MAX_FOLDERS || buf_len(&walk->path) >= PATH_MAX ||
+         !shortage_note(&search->shortage, walk_later(walk))))
+        search->incomplete = true;
+    return 0;
 }
 
-static void visit_folder(struct walk *walk, const char *folder)
+static int enter_folder(const struct walk_folder *folder)
 {
-    /* The trailing "." also asks for the right to search it. */
-    AUTO_BUF struct buf inside = { 0 };
-    union {
-        struct dirent64 align;
-        char bytes[32 * KIB];
-    } block;
-    int *shortage = &walk->guard_search->shortage;
-    ssize_t len = 0;
+    struct search_run *run = folder->walk->context;
 
-    buf_printf(&inside, "%s/.", folder);
-    if (!shortage_note_failed(shortage, inside.failed))
-        return;
-
-    AUTO_CLOSE int fd = open(buf_string(&inside), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (!shortage_note_call(shortage, fd >= 0)) {
-        if (errno != ENOENT)
-            note(walk, &walk->guard_search->closed, folder, "");
-        return;
-    }
-    while (walk->entry_count < GUARD_SEARCH_MAX_ENTRIES && (len = getdents64(fd, &block, sizeof(block))) > 0) {
-        for (ssize_t at = 0; at < len; walk->entry_count++) {
-            const struct dirent64 *entry = (const void *)(block.bytes + at);
-
-            visit_entry(walk, folder, entry->d_name, type_of(fd, entry, shortage));
-            at += entry->d_reclen;
-        }
-    }
-    shortage_note_call(shortage, len >= 0);
+    if (run->entry_count >= GUARD_SEARCH_MAX_ENTRIES)
+        return -E2BIG;
+    if (!shortage_note(&run->search->shortage, folder->failure) && folder->fd < 0 && folder->failure != -ENOENT)
+        note(run->search, &run->search->closed, folder->context, "");
+    run->entry_count += folder->listing.count + 2; /* with "." and ".." */
+    return 0;
 }
 
-int guard_search_folder(struct guard_search *guard_search, const char *root)
+int guard_search_folder(struct guard_search *search, const char *root)
 {
-    struct walk walk = { .guard_search = guard_search };
+    struct search_run run = { search };
+    AUTO_WALK struct walk walk = { enter_folder, visit_entry, &run, .max_entries = GUARD_SEARCH_MAX_ENTRIES };
 
-    shortage_note(&guard_search->shortage, strv_add(&walk.queue, span_of(root)));
-    for (size_t i = 0; i < walk.queue.count && walk.entry_count < GUARD_SEARCH_MAX_ENTRIES; i++)
-        visit_folder(&walk, walk.queue.items[i]);
-    guard_search->incomplete |= walk.entry_count >= GUARD_SEARCH_MAX_ENTRIES;
-    strv_free(&walk.queue);
-    return guard_search->shortage;
+    shortage_note(&search->shortage, walk_breadth_first(&walk, root));
+    search->incomplete |= run.entry_count >= GUARD_SEARCH_MAX_ENTRIES;
+    return search->shortage;
 }

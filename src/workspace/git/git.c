@@ -1,10 +1,10 @@
 #include "workspace/git/git.h"
 
+#include "base/listing.h"
+#include "store/state.h"
 #include "workspace/git/index.h"
 #include "workspace/shortage.h"
-#include "store/state.h"
 
-#include <dirent.h>
 #include <sha1.h>
 #include <sha2.h>
 
@@ -119,17 +119,14 @@ static void list_path(struct strv *list, const char *folder, const char *name)
 
 static void list_hooks(struct git_controls *controls, const char *folder)
 {
-    DIR *listing = opendir(folder);
-    const struct dirent *entry;
+    AUTO_LISTING struct listing listing = { 0 };
 
-    shortage_note_call(&controls->shortage, listing);
+    shortage_note(&controls->shortage, listing_read(AT_FDCWD, folder, 0, HOOKS_MAX_ENTRIES, &listing));
     list_path(&controls->hook_folders, folder, "");
     /* A hook is often a link to a script in the work tree. */
-    for (size_t n = 0; listing && n < HOOKS_MAX_ENTRIES && (entry = readdir(listing)); n++)
-        if (entry->d_type == DT_LNK)
-            list_path(&controls->others, folder, entry->d_name);
-    if (listing)
-        closedir(listing);
+    for (size_t i = 0; i < listing.count; i++)
+        if (listing.items[i].type == DT_LNK)
+            list_path(&controls->others, folder, listing.items[i].name);
 }
 
 static void list_controls(const struct spec *spec, const char *entry, struct git_controls *controls)
@@ -219,7 +216,8 @@ static void note_indexed(struct guard_search *guard_search, struct strv *list, c
     shortage_note_failed(&guard_search->shortage, list->failed);
 }
 
-static void guard_search_index_file(const struct repository *repository, const char *name, struct guard_search *guard_search)
+static void guard_search_index_file(const struct repository *repository, const char *name,
+                                    struct guard_search *guard_search)
 {
     AUTO(git_index_free) struct git_index index = { 0 };
     AUTO_BUF struct buf bytes = { 0 };
@@ -257,13 +255,13 @@ void git_guard_search_index(const char *entry, struct guard_search *guard_search
     guard_search_index_file(&repository, "index", guard_search);
 
     /* A split index keeps most of its entries in one of these. */
-    DIR *listing = opendir(repository.dir);
-    shortage_note_call(&guard_search->shortage, listing);
-    for (const struct dirent *file; listing && !guard_search_is_overdue(guard_search) && (file = readdir(listing));)
-        if (span_starts(span_of(file->d_name), "sharedindex."))
-            guard_search_index_file(&repository, file->d_name, guard_search);
-    if (listing)
-        closedir(listing);
+    AUTO_LISTING struct listing listing = { 0 };
+    int r = listing_read(AT_FDCWD, repository.dir, 0, GUARD_SEARCH_MAX_ENTRIES, &listing);
+    shortage_note(&guard_search->shortage, r);
+    guard_search->incomplete |= r == -E2BIG;
+    for (size_t i = 0; i < listing.count && !guard_search_is_overdue(guard_search); i++)
+        if (span_starts(span_of(listing.items[i].name), "sharedindex."))
+            guard_search_index_file(&repository, listing.items[i].name, guard_search);
 }
 
 static bool has_content(const char *path, struct span hash, int *shortage)

@@ -1,8 +1,9 @@
 /* Copies what a sandbox has written into a layer: owners, modes, times, attributes, hard links, holes and whiteouts. */
 #include "base/fd.h"
 #include "base/flush.h"
-#include "proto/helper.h"
 #include "base/tree.h"
+#include "base/walk.h"
+#include "proto/helper.h"
 #include "workspace/helper/requests.h"
 
 #include <limits.h>
@@ -18,7 +19,6 @@ struct copy {
     int links_fd;
     uint64_t bytes;
     struct flush flush;
-    struct buf path; /* of what is being copied, for errors */
 };
 
 static int copy_range(int from_fd, int to_fd, off_t at, off_t end)
@@ -116,41 +116,35 @@ static int copy_link(int from_dir_fd, int to_dir_fd, const char *name)
     return symlinkat(target, to_dir_fd, name) < 0 ? -errno : 0;
 }
 
-static int copy_entry(struct copy *copy, int from_dir_fd, int to_dir_fd, const char *name, unsigned depth);
-
-static int copy_folder(struct copy *copy, int from_dir_fd, int to_dir_fd, const char *name, unsigned depth)
+static int copy_folder(struct copy *copy, const struct walk_entry *entry, int to_dir_fd)
 {
-    AUTO_CLOSE int from_fd = tree_open_folder(from_dir_fd, name);
-    AUTO_STRV struct strv names = { 0 };
-    size_t path_len = buf_len(&copy->path);
-    int r = from_fd < 0 ? from_fd : tree_list(from_fd, &names);
+    AUTO_CLOSE int from_fd = tree_open_folder(entry->folder->fd, entry->name);
 
-    if (r < 0 || depth == TREE_MAX_DEPTH)
-        return r < 0 ? r : -EMLINK;
+    if (from_fd < 0)
+        return from_fd;
 
-    AUTO_CLOSE int to_fd = mkdirat(to_dir_fd, name, 0700) < 0 ? -errno : tree_open_folder(to_dir_fd, name);
+    AUTO_CLOSE int to_fd =
+        mkdirat(to_dir_fd, entry->name, 0700) < 0 ? -errno : tree_open_folder(to_dir_fd, entry->name);
     if (to_fd < 0)
         return to_fd;
     flush_add(&copy->flush, to_fd);
-    for (size_t i = 0; i < names.count; i++) {
-        buf_printf(&copy->path, "/%s", names.items[i]);
-        /* A guest that could not be paused may have removed it. */
-        if ((r = copy_entry(copy, from_fd, to_fd, names.items[i], depth + 1)) < 0 && r != -ENOENT)
-            return r;
-        buf_truncate(&copy->path, path_len);
-    }
-    return helper_is_abandoned() ? -ECANCELED : copy_attributes(from_fd, to_fd);
+
+    int r = walk_into(entry, from_fd, -1, &to_fd);
+    return r < 0 ? r : helper_is_abandoned() ? -ECANCELED : copy_attributes(from_fd, to_fd);
 }
 
-static int copy_entry(struct copy *copy, int from_dir_fd, int to_dir_fd, const char *name, unsigned depth)
+/* The context of a folder is the descriptor of its copy. */
+static int copy_entry(struct copy *copy, const struct walk_entry *entry)
 {
+    int from_dir_fd = entry->folder->fd, to_dir_fd = *(const int *)entry->folder->context;
+    const char *name = entry->name;
     struct stat status;
     int r;
 
     if (fstatat(from_dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return -errno;
     if (S_ISDIR(status.st_mode))
-        r = copy_folder(copy, from_dir_fd, to_dir_fd, name, depth);
+        r = copy_folder(copy, entry, to_dir_fd);
     else if (S_ISREG(status.st_mode))
         r = copy_file(copy, from_dir_fd, to_dir_fd, name);
     else if (S_ISLNK(status.st_mode))
@@ -162,15 +156,24 @@ static int copy_entry(struct copy *copy, int from_dir_fd, int to_dir_fd, const c
     return r < 0 ? r : copy_status(to_dir_fd, name, &status);
 }
 
+static int visit_entry(struct walk *walk, const struct walk_entry *entry)
+{
+    int r = copy_entry(walk->context, entry);
+
+    /* A guest that could not be paused may have removed the file since its folder was listed. */
+    return r == -ENOENT && entry->listed ? 0 : r;
+}
+
 int tree_copy(struct tree_request *request, struct error *error)
 {
     int from_fd = request->fds[0], to_fd = request->fds[1], r = owners_enter(&request->owners, error);
     struct copy copy = { .links_fd = -1 };
+    AUTO_WALK struct walk walk = { .visit = visit_entry, .context = &copy };
 
     if (r < 0)
         return r;
     r = copy.links_fd = mkdirat(to_fd, LINKS_FOLDER, 0700) < 0 ? -errno : tree_open_folder(to_fd, LINKS_FOLDER);
-    if (r >= 0 && (r = copy_entry(&copy, from_fd, to_fd, FOLDER_FILES, 0)) == 0)
+    if (r >= 0 && (r = walk_one(&walk, from_fd, FOLDER_FILES, &to_fd)) == 0)
         r = tree_remove(to_fd, LINKS_FOLDER);
     /* Before the record, which would otherwise name files of zeros after a power cut. */
     flush_add_folder(&copy.flush, to_fd);
@@ -178,13 +181,12 @@ int tree_copy(struct tree_request *request, struct error *error)
         r = flush_wait(&copy.flush);
     flush_free(&copy.flush);
     if (r == -EMLINK)
-        r = error_refuse(error, "the sandbox has folders more than %d deep, at %.200s; remove them", TREE_MAX_DEPTH,
-                         buf_string(&copy.path));
+        r = error_refuse(error, "the sandbox has folders more than %d deep, at %.200s; remove them", WALK_MAX_DEPTH,
+                         buf_string(&walk.path));
     else if (r < 0)
-        r = error_set(error, r, "copy the sandbox's %.200s%s", buf_len(&copy.path) ? buf_string(&copy.path) : "files",
+        r = error_set(error, r, "copy the sandbox's %.200s%s", buf_len(&walk.path) ? buf_string(&walk.path) : "files",
                       r == -ENOSPC ? "; free some space in the store" : "");
     wire_put_u64(&request->answer, copy.bytes);
     fd_close(&copy.links_fd);
-    buf_free(&copy.path);
     return r;
 }

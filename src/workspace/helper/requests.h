@@ -9,9 +9,6 @@
 
 #include <unistd.h>
 
-/* A deeper folder is refused. */
-#define TREE_MAX_DEPTH 256
-
 struct tree_request {
     struct owners owners;
     struct reader body; /* past the caller's name */

@@ -8,6 +8,7 @@
 #include "workspace/review/content.h"
 
 #define BASELINE_MAX_RECORDS 4000000
+#define BASELINE_MAX_FOLDER_ENTRIES 1000000
 
 struct record {
     char *path;

@@ -5,8 +5,9 @@
 #pragma once
 
 #include "base/flush.h"
+#include "base/span.h"
+#include "base/stamp.h"
 #include "spec/spec.h"
-#include "workspace/review/listing.h"
 
 struct conflicts {
     const struct spec *spec; /* borrowed; says where the state folder is */

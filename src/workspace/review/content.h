@@ -2,7 +2,8 @@
 #pragma once
 
 #include "base/buf.h"
-#include "workspace/review/listing.h"
+#include "base/span.h"
+#include "base/stamp.h"
 
 /* Each of these is -ESTALE if the file is not as `stamp` says, so nothing reads more than `stamp->size`. */
 

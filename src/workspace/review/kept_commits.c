@@ -4,6 +4,7 @@
 #include "base/flush.h"
 #include "base/text.h"
 #include "base/tree.h"
+#include "base/walk.h"
 #include "workspace/git/refs.h"
 
 #include <stdio.h>
@@ -153,26 +154,29 @@ static size_t locate(const struct git_folder *git, const char *path)
     return at;
 }
 
-/* `inner` is the path of `name`, below the prefix. */
-static int list_hosts_refs(struct git_folder *git, int dir_fd, const char *name, const char *inner, unsigned depth)
+static int add_hosts_ref(struct walk *walk, const struct walk_entry *entry)
 {
-    AUTO_CLOSE int fd = tree_open_folder(dir_fd, name);
-    AUTO_LISTING struct listing listing = { 0 };
-    int r = fd == -ENOENT || fd == -ENOTDIR ? 0 : fd < 0 ? fd : listing_read(fd, &listing);
+    struct strv *files = walk->context;
+    unsigned type = entry->listed->type;
 
-    for (size_t i = 0; i < listing.count && r == 0; i++) {
-        const struct listed *entry = &listing.items[i];
-        AUTO_BUF struct buf path = { 0 };
+    if (type == DT_REG)
+        return files->count < GIT_REFS_MAX_COUNT ? strv_add(files, buf_span(&walk->path)) : -E2BIG;
 
-        buf_printf(&path, "%s/%s", inner, entry->name);
-        if (path.failed)
-            r = -ENOMEM;
-        else if (S_ISREG(entry->stamp.mode))
-            r = git->files.count < GIT_REFS_MAX_COUNT ? strv_add(&git->files, buf_span(&path)) : -E2BIG;
-        else if (S_ISDIR(entry->stamp.mode) && depth < TREE_MAX_DEPTH)
-            r = list_hosts_refs(git, fd, entry->name, buf_string(&path), depth + 1);
-    }
-    return r;
+    int r = type == DT_DIR && entry->folder->depth < WALK_MAX_DEPTH ? walk_descend(entry, NULL) : 0;
+    return r == -ENOENT || r == -ENOTDIR ? 0 : r;
+}
+
+static int list_hosts_refs(struct strv *files, int git_fd)
+{
+    AUTO_CLOSE int fd = tree_open_folder(git_fd, "refs");
+    AUTO_WALK struct walk walk = { .visit = add_hosts_ref,
+                                   .context = files,
+                                   .max_entries = BASELINE_MAX_FOLDER_ENTRIES };
+
+    if (fd < 0)
+        return fd == -ENOENT || fd == -ENOTDIR ? 0 : fd;
+    buf_add_string(&walk.path, "refs");
+    return walk_tree(&walk, fd, -1, NULL);
 }
 
 static int list_files(struct git_folder *git, int git_fd)
@@ -188,7 +192,7 @@ static int list_files(struct git_folder *git, int git_fd)
             strv_add(&git->files, inner_path(change));
     }
 
-    int r = git->files.failed ? -ENOMEM : list_hosts_refs(git, git_fd, "refs", "refs", 0);
+    int r = git->files.failed ? -ENOMEM : list_hosts_refs(&git->files, git_fd);
     strv_sort(&git->files);
     return r;
 }

@@ -5,10 +5,11 @@
  * Each folder is listed once and all is decided from that, so a running guest cannot show two checks different things.
  */
 #include "base/fd.h"
-#include "proto/helper.h"
-#include "workspace/sync/mirror.h"
 #include "base/tree.h"
+#include "base/walk.h"
+#include "proto/helper.h"
 #include "workspace/review/review.h"
+#include "workspace/sync/mirror.h"
 
 #include <sys/xattr.h>
 
@@ -16,7 +17,7 @@
 
 struct scan {
     struct review *review;
-    struct buf path;
+    struct walk walk; /* of the layer, with the workspace as its other tree */
     size_t entry_count, path_bytes;
     uint64_t file_bytes;
     size_t due_count, omitted_count;
@@ -24,9 +25,7 @@ struct scan {
 
 /* A folder that is being compared. */
 struct level {
-    int layer_fd, host_fd; /* negative for a side that has none */
-    unsigned depth;
-    struct place place;
+    struct place parent_place, place;
     enum omission omission; /* of all that is in it */
     bool is_opaque, is_in_the_way;
     bool deletes; /* the guest deleted whatever the layer lacks */
@@ -112,14 +111,15 @@ int review_host_has_changed(const struct review *review, const char *path)
     return r == -ENOENT ? 1 : r < 0 ? r : !r;
 }
 
-static enum omission choose_omission(const struct scan *scan, const struct level *level, const struct change *change,
-                                     const struct record *record)
+static enum omission choose_omission(const struct scan *scan, const struct walk_folder *folder,
+                                     const struct change *change, const struct record *record)
 {
+    const struct level *level = folder->context;
     struct write_guard *write_guard = &scan->review->write_guard;
     bool is_guests_own = record->is_applied && !change->conflicts;
 
     if ((S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) &&
-        (level->depth == TREE_MAX_DEPTH || strlen(change->path) + 1 + NAME_MAX >= PATH_MAX))
+        (folder->depth == WALK_MAX_DEPTH || strlen(change->path) + 1 + NAME_MAX >= PATH_MAX))
         return OMIT_DEEP;
     if (change->host.is_mount)
         return OMIT_MOUNT;
@@ -165,18 +165,16 @@ static int open_side(int dir_fd, const char *name, const struct stamp *stamp, in
     return *out == -ENOENT || *out == -ENOTDIR ? -ESTALE : MIN(*out, 0);
 }
 
-static int scan_folder(struct scan *scan, const struct place *parent, struct level *level);
-
-static int descend(struct scan *scan, const struct level *parent, const char *name, struct change *change,
-                   const struct record *record)
+static int descend(const struct walk_entry *entry, struct change *change, const struct record *record)
 {
+    const struct level *parent = entry->folder->context;
     AUTO_CLOSE int layer_fd = -1;
     AUTO_CLOSE int host_fd = -1;
     char mark = 0;
     int r;
 
-    if ((r = open_side(parent->layer_fd, name, &change->guest, &layer_fd)) < 0 ||
-        (r = open_side(parent->host_fd, name, &change->host, &host_fd)) < 0)
+    if ((r = open_side(entry->folder->fd, entry->name, &change->guest, &layer_fd)) < 0 ||
+        (r = open_side(entry->folder->other_fd, entry->name, &change->host, &host_fd)) < 0)
         return r;
     if (layer_fd >= 0 && fgetxattr(layer_fd, FOLDER_OPAQUE_ATTRIBUTE, &mark, 1) < 0 && errno != ENODATA)
         return -errno;
@@ -185,15 +183,13 @@ static int descend(struct scan *scan, const struct level *parent, const char *na
     change->clears = layer_fd < 0 || (change->is_opaque && S_ISDIR(record->stamp.mode) && !record->is_opaque);
 
     struct level level = {
-        .layer_fd = layer_fd,
-        .host_fd = host_fd,
-        .depth = parent->depth + 1,
+        .parent_place = parent->place,
         .omission = change->omission,
         .is_opaque = change->is_opaque,
         .is_in_the_way = parent->is_in_the_way || has_content(change->guest.mode),
         .deletes = change->clears,
     };
-    return scan_folder(scan, &parent->place, &level);
+    return walk_into(entry, layer_fd, host_fd, &level);
 }
 
 /* What happens to a folder depends on what happens in it. */
@@ -215,8 +211,9 @@ static void conclude_folder(struct change *change, const struct record *record, 
 static int reserve(struct scan *scan, const struct change *change)
 {
     struct review *review = scan->review;
+    const char *path = walk_relative_path(&scan->walk);
 
-    scan->path_bytes += buf_len(&scan->path);
+    scan->path_bytes += strlen(path);
     scan->file_bytes += S_ISREG(change->guest.mode) && !is_too_large(&change->guest) ? change->guest.size : 0;
     if (++scan->entry_count > REVIEW_MAX_ENTRIES || scan->path_bytes > REVIEW_MAX_PATH_BYTES ||
         scan->file_bytes > REVIEW_MAX_TOTAL_GIB * GIB)
@@ -225,10 +222,10 @@ static int reserve(struct scan *scan, const struct change *change)
         return -ECANCELED;
 
     struct change *slot = APPEND(review->changes, review->count);
-    return slot && (slot->path = strdup(buf_string(&scan->path))) ? 0 : -ENOMEM;
+    return slot && (slot->path = strdup(path)) ? 0 : -ENOMEM;
 }
 
-static int scan_change(struct scan *scan, const struct level *level, const char *name, struct change *change,
+static int scan_change(struct scan *scan, const struct walk_entry *entry, struct change *change,
                        const struct record *record)
 {
     struct review *review = scan->review;
@@ -245,14 +242,14 @@ static int scan_change(struct scan *scan, const struct level *level, const char 
 
     bool are_folders = S_ISDIR(change->guest.mode) && S_ISDIR(change->host.mode);
     if (change->action != ACTION_NONE || are_folders)
-        change->omission = choose_omission(scan, level, change, record);
+        change->omission = choose_omission(scan, entry->folder, change, record);
     if (scan->review->write_guard.shortage)
         return scan->review->write_guard.shortage;
     if (change->omission == OMIT_MOUNT || change->omission == OMIT_DEEP) {
         /* It is not entered, so anything in it may have changed. */
         change->action = change->action == ACTION_NONE ? ACTION_MODIFY : change->action;
     } else if (change->omission ? are_folders : S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) {
-        if ((r = descend(scan, level, name, change, record)) < 0)
+        if ((r = descend(entry, change, record)) < 0)
             return r;
         conclude_folder(change, record, scan->due_count > due_count, scan->omitted_count > omitted_count);
     }
@@ -263,11 +260,11 @@ static int scan_change(struct scan *scan, const struct level *level, const char 
     return 0;
 }
 
-/* Either side may be NULL. */
-static int scan_entry(struct scan *scan, const struct level *level, const struct listed *layer,
-                      const struct listed *host)
+static int scan_entry(struct scan *scan, const struct walk_entry *entry)
 {
-    struct record *found = baseline_find(&scan->review->baseline, buf_string(&scan->path)), none = { 0 };
+    const struct level *level = entry->folder->context;
+    const struct listed *layer = entry->listed, *host = entry->other_listed;
+    struct record *found = baseline_find(&scan->review->baseline, walk_relative_path(&scan->walk)), none = { 0 };
     struct record *record = found ? found : &none;
     struct change change = {
         .place = level->place,
@@ -286,7 +283,7 @@ static int scan_entry(struct scan *scan, const struct level *level, const struct
     if (host)
         change.host = host->stamp;
     change.clears = S_ISDIR(record->stamp.mode) && !S_ISDIR(change.guest.mode);
-    return scan_change(scan, level, layer ? layer->name : host->name, &change, record);
+    return scan_change(scan, entry, &change, record);
 }
 
 static bool is_own_draft(const struct review *review, const char *name)
@@ -296,67 +293,40 @@ static bool is_own_draft(const struct review *review, const char *name)
     return strncmp(name, review->draft_name, len) == 0 && (name[len] == '.' || name[len] == '\0');
 }
 
-/* Takes the next name off both listings. */
-static const char *pair_next(struct listing *layer, struct listing *host, const struct listed **in_layer,
-                             const struct listed **on_host)
+static int visit_entry(struct walk *walk, const struct walk_entry *entry)
 {
-    int order = !layer->count ? 1 : !host->count ? -1 : strcmp(layer->items->name, host->items->name);
+    struct scan *scan = walk->context;
 
-    *in_layer = *on_host = NULL;
-    if (order <= 0) {
-        *in_layer = layer->items++;
-        layer->count--;
-    }
-    if (order >= 0) {
-        *on_host = host->items++;
-        host->count--;
-    }
-    return order <= 0 ? (*in_layer)->name : (*on_host)->name;
+    if (entry->other_listed && is_own_draft(scan->review, entry->name))
+        return strv_add(&scan->review->drafts, span_of(walk_relative_path(walk)));
+    return entry->other_listed || !span_starts(span_of(entry->name), MIRROR_DRAFT) ? scan_entry(scan, entry) : 0;
 }
 
-static int scan_folder(struct scan *scan, const struct place *parent, struct level *level)
+static int enter_folder(const struct walk_folder *folder)
 {
-    AUTO_LISTING struct listing layer = { 0 };
-    AUTO_LISTING struct listing host = { 0 };
-    struct review *review = scan->review;
-    size_t path_len = buf_len(&scan->path);
-    int r;
+    struct scan *scan = folder->walk->context;
+    struct level *level = folder->context;
 
-    if ((r = listing_read(level->layer_fd, &layer)) < 0 || (r = listing_read(level->host_fd, &host)) < 0 ||
-        (r = write_guard_enter(&review->write_guard, parent, buf_string(&scan->path), &layer, &host, &level->place)) < 0)
-        return r;
-    for (struct listing layer_left = layer, host_left = host; layer_left.count || host_left.count;) {
-        const struct listed *in_layer, *on_host;
-        const char *name = pair_next(&layer_left, &host_left, &in_layer, &on_host);
-
-        buf_printf(&scan->path, "%s%s", path_len ? "/" : "", name);
-        if (scan->path.failed)
-            r = -ENOMEM;
-        else if (on_host && is_own_draft(review, name))
-            r = strv_add(&review->drafts, buf_span(&scan->path));
-        else if (on_host || !span_starts(span_of(name), MIRROR_DRAFT))
-            r = scan_entry(scan, level, in_layer, on_host);
-        if (r < 0)
-            return r;
-        buf_truncate(&scan->path, path_len);
-    }
-    return 0;
+    return write_guard_enter(&scan->review->write_guard, &level->parent_place, walk_relative_path(folder->walk),
+                             &folder->listing, &folder->other_listing, &level->place);
 }
 
 int review_scan(struct review *review, struct error *error)
 {
-    struct level top = { .layer_fd = review->layer_fd, .host_fd = review->workspace_fd };
-    struct scan scan = { .review = review };
-    int r = scan_folder(&scan, &(struct place){ 0 }, &top);
+    struct scan scan = {
+        .review = review,
+        .walk = { enter_folder, visit_entry, &scan, .takes_stamps = true, .max_entries = BASELINE_MAX_FOLDER_ENTRIES },
+    };
+    int r = walk_tree(&scan.walk, review->layer_fd, review->workspace_fd, &(struct level){ 0 });
 
     if (r == -E2BIG)
         r = error_refuse(error,
                          "the sandbox changed too much to review, at %.200s: the limits are %d paths, %d in one "
                          "folder, %zu MiB of names and %d GiB; remove what you do not need there",
-                         buf_string(&scan.path), REVIEW_MAX_ENTRIES, LISTING_MAX_ENTRIES, REVIEW_MAX_PATH_BYTES / MIB,
-                         REVIEW_MAX_TOTAL_GIB);
+                         walk_relative_path(&scan.walk), REVIEW_MAX_ENTRIES, BASELINE_MAX_FOLDER_ENTRIES,
+                         REVIEW_MAX_PATH_BYTES / MIB, REVIEW_MAX_TOTAL_GIB);
     else if (r < 0)
-        r = review_fail(error, r, "compare", buf_string(&scan.path));
-    buf_free(&scan.path);
+        r = review_fail(error, r, "compare", walk_relative_path(&scan.walk));
+    walk_free(&scan.walk);
     return r;
 }

@@ -1,8 +1,8 @@
 /* Decides what a guest may not write to the host's workspace: what git would obey, and what was hidden. */
 #pragma once
 
+#include "base/listing.h"
 #include "spec/spec.h"
-#include "workspace/review/listing.h"
 
 #include <limits.h>
 
@@ -53,9 +53,10 @@ int write_guard_open(struct write_guard *write_guard, int workspace_fd, struct e
 void write_guard_free(struct write_guard *write_guard);
 
 /* Works out a folder's place from its parent's, which is zeroed for the workspace. Paths are relative to that. */
-int write_guard_enter(struct write_guard *write_guard, const struct place *parent, const char *path, const struct listing *layer,
-                 const struct listing *host, struct place *out);
+int write_guard_enter(struct write_guard *write_guard, const struct place *parent, const char *path,
+                      const struct listing *layer, const struct listing *host, struct place *out);
 /* Whether git forbids that a path in that place gets this mode, which is 0 for a deletion. */
-bool write_guard_forbids(const struct write_guard *write_guard, const struct place *place, const char *path, uint32_t mode);
+bool write_guard_forbids(const struct write_guard *write_guard, const struct place *place, const char *path,
+                         uint32_t mode);
 /* Whether the host's file is of those that a guest gets empty or blanked. May set the shortage. */
 bool write_guard_hides(struct write_guard *write_guard, const char *path);

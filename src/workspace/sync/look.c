@@ -2,8 +2,10 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/tree.h"
-#include "workspace/git/git.h"
+#include "base/walk.h"
 #include "proto/helper_requests.h"
+#include "workspace/git/git.h"
+#include "workspace/review/baseline.h"
 #include "workspace/sync/sync.h"
 
 #include <sha2.h>
@@ -104,7 +106,7 @@ static bool lists(const struct listing *listing, const char *name)
     return false;
 }
 
-static int enter(struct sync *sync, struct node *node, const struct listing *listing)
+static int read_rules(struct sync *sync, struct node *node, const struct listing *listing)
 {
     char folder[PATH_MAX], entry[PATH_MAX];
     struct repository repository;
@@ -210,10 +212,10 @@ static int add_veil(struct sync_state *sync_state, const struct node *node, int 
     return 0;
 }
 
-static int look_in(struct sync *sync, struct node *node, int fd);
-
-static int look_at(struct sync *sync, struct node *node, int dir_fd, const struct stamp *stamp)
+static int look_at(struct sync *sync, struct node *node, const struct walk_entry *entry)
 {
+    const struct stamp *stamp = &entry->listed->stamp;
+    int dir_fd = entry->folder->fd;
     bool is_folder = S_ISDIR(stamp->mode);
 
     node->near_now = *stamp;
@@ -236,8 +238,7 @@ static int look_at(struct sync *sync, struct node *node, int dir_fd, const struc
     if (!is_folder || node->is_skipped)
         return 0;
 
-    AUTO_CLOSE int fd = tree_open_folder(dir_fd, node->name);
-    int r = fd < 0 ? fd : look_in(sync, node, fd);
+    int r = walk_descend(entry, node);
     if (r != -EACCES && r != -ENOENT && r != -ENOTDIR)
         return r;
     node->is_skipped = true;
@@ -246,30 +247,34 @@ static int look_at(struct sync *sync, struct node *node, int dir_fd, const struc
     return 0;
 }
 
-static int look_in(struct sync *sync, struct node *node, int fd)
+static int visit_entry(struct walk *walk, const struct walk_entry *entry)
 {
-    AUTO_LISTING struct listing listing = { 0 };
-    struct node *child;
-    int r;
+    struct node *node;
+    int r = find_child(walk->context, entry->folder->context, span_of(entry->name), &node);
 
-    if ((r = listing_read(fd, &listing)) < 0 || (r = enter(sync, node, &listing)) < 0)
-        return r;
-    node->is_read_only = !(sync->flags & SYNC_APART) && faccessat(fd, ".", W_OK, AT_EACCESS) < 0;
-    for (size_t i = 0; i < listing.count && r == 0; i++)
-        if ((r = find_child(sync, node, span_of(listing.items[i].name), &child)) == 0 && child)
-            r = look_at(sync, child, fd, &listing.items[i].stamp);
-    return r;
+    return r == 0 && node ? look_at(walk->context, node, entry) : r;
+}
+
+static int enter_folder(const struct walk_folder *folder)
+{
+    struct sync *sync = folder->walk->context;
+    struct node *node = folder->context;
+
+    node->is_read_only = !(sync->flags & SYNC_APART) && faccessat(folder->fd, ".", W_OK, AT_EACCESS) < 0;
+    return read_rules(sync, node, &folder->listing);
 }
 
 int sync_look_near(struct sync *sync, struct error *error)
 {
     struct node *root = &sync->sync_state.root;
+    AUTO_WALK struct walk walk = { enter_folder, visit_entry, sync, .takes_stamps = true,
+                                   .max_entries = BASELINE_MAX_FOLDER_ENTRIES };
     int r = enter_from_above(sync);
 
     root->near_now.mode = root->far_now.mode = S_IFDIR;
     root->near.mode = root->far.mode = S_IFDIR;
     if (r == 0 && !root->is_hidden)
-        r = look_in(sync, root, sync->workspace_fd);
+        r = walk_tree(&walk, sync->workspace_fd, -1, root);
     return r < 0 ? sync_fail(r, error) : 0;
 }
 
@@ -298,7 +303,7 @@ static int take_listing(struct sync *sync, struct node *node, void *context)
 
     (void)context;
     for (size_t count = 0; (r = frame_io_get(&sync->frame_io, &body)) == MIRROR_ENTRY; count++)
-        if ((r = count == LISTING_MAX_ENTRIES ? -E2BIG : is_wanted ? take_entry(sync, node, &body) : 0) < 0)
+        if ((r = count == BASELINE_MAX_FOLDER_ENTRIES ? -E2BIG : is_wanted ? take_entry(sync, node, &body) : 0) < 0)
             return r;
     if (r != MIRROR_END)
         return r < 0 ? r : -EPROTO;

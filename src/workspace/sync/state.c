@@ -2,6 +2,7 @@
 #include "workspace/sync/state.h"
 
 #include "base/fd.h"
+#include "base/walk.h"
 #include "workspace/helper/requests.h"
 
 #include <limits.h>
@@ -64,7 +65,7 @@ int sync_state_child(struct sync_state *sync_state, struct node *parent, struct 
         *out = parent->children[at];
         return 0;
     }
-    if (parent->depth == TREE_MAX_DEPTH || path_len >= sizeof(struct node_path))
+    if (parent->depth == WALK_MAX_DEPTH || path_len >= sizeof(struct node_path))
         return -ELOOP;
     if (sync_state->node_count == SYNC_STATE_MAX_NODES || parent->count == SYNC_STATE_MAX_CHILDREN)
         return -E2BIG;

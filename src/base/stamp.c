@@ -1,11 +1,15 @@
-#include "workspace/review/listing.h"
+#include "base/stamp.h"
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "base/tree.h"
 
-#include <dirent.h>
 #include <poll.h>
+#include <sys/syscall.h>
+
+/* The agent's C library comes without statx(). */
+#ifndef STATX_BASIC_STATS
+#include <linux/stat.h>
+#endif
 
 /* How long a file system may go on giving out the same time: a kernel's tick, or FAT's two seconds. */
 #define FINE_TICK_MS 20
@@ -21,10 +25,11 @@ int stamp_take(int dir_fd, const char *name, struct stamp *out)
     struct statx status;
 
     *out = (struct stamp){ 0 };
-    if (statx(dir_fd, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH, STATX_BASIC_STATS, &status) < 0)
+    if (syscall(SYS_statx, dir_fd, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH, STATX_BASIC_STATS,
+                &status) < 0)
         return errno == ENOENT ? 0 : -errno;
     *out = (struct stamp){
-        .mode = status.stx_mode & (S_IFMT | ACCESSPERMS),
+        .mode = status.stx_mode & STAMP_MODE_BITS,
         .inode = status.stx_ino,
         .size = status.stx_size,
         .modified_ns = nanoseconds(status.stx_mtime),
@@ -56,57 +61,4 @@ void stamp_await_safe_time(uint64_t safe_ms)
 
     if (safe_ms > now_ms)
         poll(NULL, 0, (int)MIN(safe_ms - now_ms, COARSE_TICK_MS));
-}
-
-static int add(struct listing *listing, int dir_fd, const char *name)
-{
-    struct stamp stamp;
-    int r = stamp_take(dir_fd, name, &stamp);
-
-    if (r < 0 || !stamp.mode)
-        return r;
-    if (listing->count == LISTING_MAX_ENTRIES)
-        return -E2BIG;
-
-    struct listed *item = APPEND(listing->items, listing->count);
-    if (!item)
-        return -ENOMEM;
-    *item = (struct listed){ strdup(name), stamp };
-    return item->name ? 0 : -ENOMEM;
-}
-
-static int compare(const void *a, const void *b)
-{
-    return strcmp(((const struct listed *)a)->name, ((const struct listed *)b)->name);
-}
-
-int listing_read(int dir_fd, struct listing *out)
-{
-    if (dir_fd < 0)
-        return 0;
-
-    AUTO_CLOSE int fd = tree_open_folder(dir_fd, ".");
-    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
-    const struct dirent *entry;
-    int r = 0;
-
-    if (!folder)
-        return fd < 0 ? fd : -errno;
-    fd_take(&fd);
-    while (r == 0 && (errno = 0, entry = readdir(folder)))
-        if (!span_among(span_of(entry->d_name), ". .."))
-            r = add(out, dir_fd, entry->d_name);
-    if (r == 0)
-        r = -errno;
-    closedir(folder);
-    if (r == 0 && out->count)
-        qsort(out->items, out->count, sizeof(*out->items), compare);
-    return r;
-}
-
-void listing_free(struct listing *listing)
-{
-    while (listing->count)
-        free(listing->items[--listing->count].name);
-    free(TAKE(listing->items));
 }

@@ -1,0 +1,27 @@
+/* What statx() says of a file: enough to tell later, without reading the file, that it has changed. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+/* Zeroed, it stands for no file. */
+struct stamp {
+    uint32_t mode; /* the type and the permissions; never set-id bits */
+    uint64_t inode, size, modified_ns, changed_ns;
+    bool is_linked; /* the file has other names, through which `changed_ns` moves too */
+    bool is_whiteout, is_mount;
+};
+
+#define STAMP_MODE_BITS (S_IFMT | 0777)
+
+/* An empty `name` is the descriptor itself. A missing file is no error, and gets a zeroed stamp. */
+int stamp_take(int dir_fd, const char *name, struct stamp *out);
+bool stamp_equal(const struct stamp *a, const struct stamp *b);
+
+/*
+ * A file system's clock ticks, so a file that changes twice in one tick keeps its stamp. This returns the time of day
+ * from which on no change can leave a file with `stamp`, or `safe_ms` if that is later.
+ */
+uint64_t stamp_raise_safe_time(const struct stamp *stamp, uint64_t safe_ms);
+void stamp_await_safe_time(uint64_t safe_ms);
