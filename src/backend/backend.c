@@ -39,13 +39,14 @@ int backend_choose(const struct spec *spec, const struct backend **out, struct e
         *out = backend;
         return 0;
     }
-    /* Whoever gives it believes that there is a VM. */
-    if (spec_get(spec, OPTION_VM_ACCEL) && backend != &vm_backend)
-        return error_refuse(error, "--vm-accel is for a VM; add --backend vm, or leave it out");
-    for (enum option_id id = OPTION_FIRST_FOR_POD; id <= OPTION_LAST_FOR_POD && backend != &kubernetes_backend; id++)
-        if (spec_get(spec, id))
-            return error_refuse(error, "--%s is for a pod; add --backend kubernetes, or leave it out",
-                                option_table[id].name);
+    /* Whoever gives an option of another backend believes that the guest runs there. */
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        const char *owner = option_traits[id].backend;
+
+        if (owner && spec_get(spec, id) && strcmp(owner, backend->name) != 0)
+            return error_refuse(error, "--%s is for %s; add --backend %s, or leave it out", option_table[id].name,
+                                strcmp(owner, MACHINE_BACKEND) == 0 ? "a VM" : "a pod", owner);
+    }
 
     for (enum feature feature = 0; feature < FEATURE_COUNT && backend->probe; feature++) {
         enum option_id id = backend_feature_option(feature);

@@ -23,7 +23,7 @@ int storable_check_item(const struct spec *spec, enum option_id id, const char *
 {
     struct span text = span_of(item), name = SPAN("");
 
-    if (id == OPTION_ENV || id == OPTION_SECRET_FROM || id == OPTION_SECRET_IN || id == OPTION_SECRET_REFRESH)
+    if (id == OPTION_ENV || option_traits[id].field == FIELD_CREDENTIAL_DETAIL)
         name = span_next(&text, '=');
 
     bool is_command = id == OPTION_SECRET_FROM && span_eat(&text, "cmd:");
@@ -55,7 +55,7 @@ int storable_check_options(const struct spec *spec, const struct spec *options, 
         const struct strv *items = &options->options[id];
 
         /* A login in the proxy's URL has a refusal and a cure of its own. */
-        if (id == OPTION_UPSTREAM_PROXY || (id != OPTION_NAME && (option_table[id].flags & OPTION_NOT_STORED)))
+        if (id == OPTION_UPSTREAM_PROXY || (id != OPTION_NAME && !option_traits[id].is_stored))
             continue;
         for (size_t i = 0; i < items->count && r == 0; i++)
             if (!known || !strv_has(&known->options[id], items->items[i]))

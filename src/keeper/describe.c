@@ -58,7 +58,9 @@ static void describe_values(const struct spec *spec, struct buf *out)
 static void describe_limits(const struct spec *spec, struct buf *out)
 {
     buf_add_string(out, "limits:\n");
-    for (enum option_id id = OPTION_FIRST_LIMIT; id <= OPTION_LAST_LIMIT; id++) {
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        if (option_traits[id].field != FIELD_LIMIT)
+            continue;
         if (spec_get(spec, id))
             buf_printf(out, "  %-11s %s\n", option_table[id].name, spec_get(spec, id));
         else if (id == OPTION_PIDS && !machine_is_wanted(spec) && !pod_is_wanted(spec))

@@ -4,15 +4,6 @@
 #include "lib/changes.h"
 #include "spec/where.h"
 
-static bool is_inherited(enum option_id id, bool has_same_backend)
-{
-    /* --kube-direct loosens rules, and a fork has none of those. */
-    if (id > OPTION_BACKEND && id <= OPTION_LAST_FOR_POD)
-        return has_same_backend && id != OPTION_KUBE_DIRECT;
-    return id == OPTION_HOST || id == OPTION_BACKEND || id == OPTION_USER ||
-           (id >= OPTION_FIRST_LIMIT && id <= OPTION_LAST_LIMIT);
-}
-
 static bool differs(const char *given, const char *stored)
 {
     return given && !span_is(span_of(stored), given);
@@ -37,8 +28,10 @@ int fork_inherit(struct spec *spec, bool is_request, struct error *error)
 
     bool has_same_backend = !differs(spec_get(spec, OPTION_BACKEND), strv_get(&source.fields, "option.backend"));
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-        if (!spec->options[id].count && is_inherited(id, has_same_backend) &&
-            (!is_request || (option_table[id].flags & OPTION_REQUESTABLE)))
+        const struct option_traits *traits = &option_traits[id];
+
+        if (!spec->options[id].count && traits->is_inherited && (has_same_backend || !traits->backend) &&
+            !(is_request && traits->tenant == TENANT_FORBIDDEN))
             stored_option(&source, id, &spec->options[id]);
         if (spec->options[id].failed)
             return error_memory(error);

@@ -40,20 +40,12 @@ int hushbox_spec_take_secret(struct hushbox_spec *spec, const char *name, struct
     return r == 0 && strv_add(&spec->taken, span_of(name)) < 0 ? error_memory(inner(error)) : r;
 }
 
-static struct span name_in(const char *option)
-{
-    return span_until(span_of(option), "@=");
-}
-
 static bool names_secret(const struct spec *spec, struct span name)
 {
-    for (enum secret_kind kind = 0; kind < SECRET_KIND_COUNT; kind++) {
-        const struct strv *declared = &spec->options[secret_traits[kind].option];
-
-        for (size_t i = 0; i < declared->count; i++)
-            if (span_equal(name_in(declared->items[i]), name))
+    for (enum option_id id = 0; id < OPTION_COUNT; id++)
+        for (size_t i = 0; i < spec->options[id].count && option_traits[id].field == FIELD_CREDENTIAL; i++)
+            if (span_equal(option_item_name(spec->options[id].items[i]), name))
                 return true;
-    }
     return false;
 }
 
@@ -67,26 +59,18 @@ static bool is_taken(const struct hushbox_spec *handle, struct span name)
 
 static bool passes_on(const struct hushbox_spec *handle, enum option_id id, const char *item)
 {
-    if (secret_kind_of_option(id))
-        return is_taken(handle, name_in(item));
-    switch (id) {
-    case OPTION_SECRET_FROM:
-    case OPTION_SECRET_REFRESH:
-    case OPTION_SECRET_IN:
-        return is_taken(handle, name_in(item)) || names_secret(&handle->spec, name_in(item));
-    case OPTION_ALLOW:
-    case OPTION_ALLOW_PRIVATE:
-    case OPTION_PASSTHROUGH:
+    const struct option_traits *traits = &option_traits[id];
+
+    if (traits->field == FIELD_CREDENTIAL)
+        return is_taken(handle, option_item_name(item));
+    if (traits->field == FIELD_CREDENTIAL_DETAIL)
+        return is_taken(handle, option_item_name(item)) || names_secret(&handle->spec, option_item_name(item));
+    if (traits->tenant == TENANT_CAP_RULES)
         return handle->grant_flags & HUSHBOX_ALL_RULES;
-    case OPTION_IMAGE:
+    if (id == OPTION_IMAGE)
         return !spec_get(&handle->spec, OPTION_FROM);
-    case OPTION_WORKSPACE:
-    case OPTION_NO_WORKSPACE:
-    case OPTION_UPSTREAM_PROXY:
-        return false; /* these go on as they were resolved */
-    default:
-        return !(option_table[id].flags & OPTION_NOT_STORED);
-    }
+    /* The workspace and the proxy are passed on as the grant resolved them, and not as text. */
+    return traits->is_stored && id != OPTION_WORKSPACE && id != OPTION_NO_WORKSPACE && id != OPTION_UPSTREAM_PROXY;
 }
 
 /* A secret comes with the operator's rules that narrow its targets, or it would go further than the operator meant. */
@@ -173,7 +157,7 @@ static int lend(struct hushbox_spec *handle, struct error *error)
 static void keep_request(struct spec *spec)
 {
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
-        if (!(option_table[id].flags & OPTION_REQUESTABLE))
+        if (option_traits[id].tenant == TENANT_FORBIDDEN)
             strv_free(&spec->options[id]);
 }
 
@@ -204,9 +188,10 @@ int grant_limit_exec(struct hushbox_spec *handle, struct error *error)
 
     if ((r = lib_check_open(handle, error)) < 0 || (r = grant_check_keys(handle, error)) < 0)
         return r;
-    if (!spec_get(spec, OPTION_TIMEOUT) &&
-        strv_add_all(&spec->options[OPTION_TIMEOUT], &grant->options[OPTION_TIMEOUT]) < 0)
-        return error_memory(error);
+    for (enum option_id id = 0; id < OPTION_COUNT; id++)
+        if (option_traits[id].field == FIELD_LIMIT && (option_table[id].flags & HUSHBOX_OPTION_EXEC) &&
+            !spec_get(spec, id) && strv_add_all(&spec->options[id], &grant->options[id]) < 0)
+            return error_memory(error);
     if ((r = spec_compile(spec, error)) == 0)
         r = grant_check_exec(handle, error);
     handle->stage = r < 0 ? SPEC_BROKEN : SPEC_COMPILED;

@@ -6,6 +6,7 @@
 #include "spec/public_suffix.h"
 #include "spec/reference.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 int grant_check_keys(const struct hushbox_spec *handle, struct error *error)
@@ -15,14 +16,14 @@ int grant_check_keys(const struct hushbox_spec *handle, struct error *error)
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
         bool has_targets = secret_kind_has_targets(id);
 
-        if (options[id].count && !(option_table[id].flags & OPTION_REQUESTABLE))
+        if (options[id].count && option_traits[id].tenant == TENANT_FORBIDDEN)
             return forbid(error, "'%s' is the operator's to set; leave it out", option_table[id].name);
         for (size_t i = 0; i < options[id].count; i++) {
             const char *item = options[id].items[i];
 
             if (id == OPTION_ENV && !strchr(item, '=') && !strv_get(&handle->given, item))
                 return forbid(error, "a variable of the host cannot be named; give %s a value", item);
-            if ((id == OPTION_ALLOW || id == OPTION_ALLOW_PRIVATE || id == OPTION_PASSTHROUGH || has_targets) &&
+            if ((option_traits[id].tenant == TENANT_CAP_RULES || has_targets) &&
                 config_opens_host_port(has_targets ? strchr(item, '@') + 1 : item))
                 return forbid(error, "a port of the host cannot be named; leave it out");
         }
@@ -32,23 +33,31 @@ int grant_check_keys(const struct hushbox_spec *handle, struct error *error)
 
 static int check_limit(const struct spec *grant, const struct spec *spec, enum option_id id, struct error *error)
 {
-    uint64_t most = spec_limit(&grant->limits, id);
+    uint64_t most = spec_get(grant, id) ? spec_limit(&grant->limits, id) : option_traits[id].default_limit;
+    char default_text[24];
 
-    if (id == OPTION_PIDS && !most)
-        most = SPEC_DEFAULT_PIDS;
-    if (most && spec_limit(&spec->limits, id) > most)
-        return forbid(error, "'%s' is above the operator's limit of %s; ask for less", option_table[id].name,
-                      spec_get(grant, id) ? spec_get(grant, id) : "4096");
-    return 0;
+    if (!most || spec_limit(&spec->limits, id) <= most)
+        return 0;
+    snprintf(default_text, sizeof(default_text), "%" PRIu64, most);
+    return forbid(error, "'%s' is above the operator's limit of %s; ask for less", option_table[id].name,
+                  spec_get(grant, id) ? spec_get(grant, id) : default_text);
 }
 
-static int check_user(const struct spec *grant, const struct spec *spec, struct error *error)
+static int check_strictness(const struct spec *grant, const struct spec *spec, enum option_id id, struct error *error)
 {
-    const char *granted = spec_get(grant, OPTION_USER), *asked = spec_get(spec, OPTION_USER);
+    bool is_laxer =
+        id == OPTION_ON_MISUSE ? spec->on_misuse < grant->on_misuse : spec_is_on(grant, id) && !spec_is_on(spec, id);
 
-    return granted && asked && strcmp(granted, asked) != 0
-               ? forbid(error, "'user' is the operator's to set; leave it out")
-               : 0;
+    return is_laxer ? forbid(error, "'on-misuse' and 'rm' cannot be laxer than the operator's; leave them out") : 0;
+}
+
+static int check_same(const struct spec *grant, const struct spec *spec, enum option_id id, struct error *error)
+{
+    const char *granted = spec_get(grant, id), *asked = spec_get(spec, id);
+
+    if (granted && asked && strcmp(granted, asked) != 0)
+        return forbid(error, "'%s' is the operator's to set; leave it out", option_table[id].name);
+    return 0;
 }
 
 static int check_image(const struct spec *grant, const char *image, struct error *error)
@@ -142,32 +151,61 @@ static int check_secret(const struct hushbox_spec *handle, const struct spec_sec
                : 0;
 }
 
-int grant_check(const struct hushbox_spec *handle, struct error *error)
+static int check_secrets(const struct hushbox_spec *handle, struct error *error)
 {
-    const struct spec *grant = &handle->grant->spec, *spec = &handle->spec;
+    const struct spec *spec = &handle->spec;
     int r = 0;
 
     for (size_t i = 0; i < spec->secret_count && r == 0; i++) {
-        const struct spec_secret *granted = spec_find_secret(grant, span_of(spec->secrets[i].name));
+        const struct spec_secret *granted = spec_find_secret(&handle->grant->spec, span_of(spec->secrets[i].name));
 
         r = granted ? check_secret(handle, granted, &spec->secrets[i], error) : 0;
     }
-    for (enum option_id id = OPTION_FIRST_LIMIT; id <= OPTION_LAST_LIMIT && r == 0; id++)
-        r = check_limit(grant, spec, id, error);
-    if (r == 0 &&
-        (spec->on_misuse < grant->on_misuse || (spec_is_on(grant, OPTION_RM) && !spec_is_on(spec, OPTION_RM))))
-        r = forbid(error, "'on-misuse' and 'rm' cannot be laxer than the operator's; leave them out");
-    if (r < 0 || (r = check_user(grant, spec, error)) < 0 ||
-        (r = check_image(grant, spec_get(spec, OPTION_IMAGE), error)) < 0)
-        return r;
-    return check_rules(grant, &spec->policy, error);
+    return r;
+}
+
+/* The switch has no default, so that a new kind of cap cannot go unchecked. */
+static int check_option(const struct spec *grant, const struct spec *spec, enum option_id id, struct error *error)
+{
+    switch (option_traits[id].tenant) {
+    case TENANT_CAP_LIMIT:
+        return check_limit(grant, spec, id, error);
+    case TENANT_CAP_STRICTNESS:
+        return check_strictness(grant, spec, id, error);
+    case TENANT_CAP_SAME:
+        return check_same(grant, spec, id, error);
+    case TENANT_CAP_IMAGES:
+        return check_image(grant, spec_get(spec, id), error);
+    case TENANT_CAP_SECRETS: /* several options make up the secrets and the rules, which are checked whole */
+    case TENANT_CAP_RULES:
+    case TENANT_FORBIDDEN: /* refused before the merge, so the value is the grant's */
+    case TENANT_FREE:
+    case TENANT_COUNT:
+        break;
+    }
+    return 0;
+}
+
+int grant_check(const struct hushbox_spec *handle, struct error *error)
+{
+    const struct spec *grant = &handle->grant->spec, *spec = &handle->spec;
+    int r = check_secrets(handle, error);
+
+    for (enum option_tenant cap = 0; cap < TENANT_COUNT; cap++)
+        for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++)
+            if (option_traits[id].tenant == cap)
+                r = check_option(grant, spec, id, error);
+    return r < 0 ? r : check_rules(grant, &spec->policy, error);
 }
 
 int grant_check_exec(const struct hushbox_spec *handle, struct error *error)
 {
-    int r = check_user(&handle->grant->spec, &handle->spec, error);
+    int r = 0;
 
-    return r < 0 ? r : check_limit(&handle->grant->spec, &handle->spec, OPTION_TIMEOUT, error);
+    for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++)
+        if (option_table[id].flags & HUSHBOX_OPTION_EXEC)
+            r = check_option(&handle->grant->spec, &handle->spec, id, error);
+    return r;
 }
 
 int grant_check_root(const struct hushbox_spec *handle, struct error *error)

@@ -210,8 +210,7 @@ int hushbox_sandbox_inspect(struct hushbox_sandbox *sandbox, unsigned flags, cha
     strv_get_all(&item.fields, "command", &command);
     show_list(&show, "command", &command);
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
-        if (!(option_table[id].flags & OPTION_NOT_STORED) && id != OPTION_IMAGE && id != OPTION_FROM &&
-            id != OPTION_LABEL)
+        if (option_traits[id].is_stored && id != OPTION_IMAGE && id != OPTION_FROM && id != OPTION_LABEL)
             show_option(&show, &item, id);
     show_end(&show);
     return lib_give_text(&out, text, inner(error));

@@ -99,7 +99,7 @@ int stored_put(const struct hushbox_spec *handle, uint32_t launch_flags, struct 
     for (size_t i = 0; i < spec->command.count; i++)
         strv_printf(fields, "command=%s", spec->command.items[i]);
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
-        for (size_t i = 0; i < spec->options[id].count && !(option_table[id].flags & OPTION_NOT_STORED); i++)
+        for (size_t i = 0; i < spec->options[id].count && option_traits[id].is_stored; i++)
             if (!is_passing(handle, id, spec->options[id].items[i]))
                 strv_printf(fields, "option.%s=%s", option_table[id].name, spec->options[id].items[i]);
     for (size_t i = 0; i < COUNT(kept_of_caller); i++)

@@ -9,18 +9,6 @@
 #define KEEPER_END_MAX_MS 120000
 #define KEEPER_RETRY_MS 20
 
-/* Whether an option's items start with a secret's name. */
-static bool is_about_secret(enum option_id id)
-{
-    return secret_kind_of_option(id) || id == OPTION_SECRET_FROM || id == OPTION_SECRET_IN ||
-           id == OPTION_SECRET_REFRESH;
-}
-
-static struct span secret_name(const char *option)
-{
-    return span_until(span_of(option), "@=");
-}
-
 /* Returns whether there was any. */
 static bool drop_items(struct strv *items, struct span name)
 {
@@ -28,7 +16,7 @@ static bool drop_items(struct strv *items, struct span name)
 
     *items = (struct strv){ .failed = before.failed };
     for (size_t i = 0; i < before.count; i++)
-        if (!span_equal(secret_name(before.items[i]), name))
+        if (!span_equal(option_item_name(before.items[i]), name))
             strv_add(items, span_of(before.items[i]));
     return before.count != items->count;
 }
@@ -40,7 +28,7 @@ static bool drop_options(struct hushbox_spec *handle, enum option_id id, struct 
 
     if (id == OPTION_SECRET_FROM) {
         for (size_t i = 0; i < items->count; i++)
-            if (span_equal(secret_name(items->items[i]), name))
+            if (span_equal(option_item_name(items->items[i]), name))
                 hiding_retire_source(handle, items->items[i]);
         drop_items(&handle->passing, name);
     }
@@ -52,7 +40,7 @@ static int revoke_secret(struct hushbox_spec *handle, const char *name, struct e
     bool had = false;
 
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
-        had |= is_about_secret(id) && drop_options(handle, id, span_of(name));
+        had |= option_describes_secret(id) && drop_options(handle, id, span_of(name));
     hiding_retire(handle, span_of(name));
     return had ? 0
                : error_refuse(error, "the sandbox has no secret %s; 'hushbox inspect' lists those that it has", name);
@@ -71,16 +59,16 @@ static int merge(struct hushbox_spec *handle, const struct spec *changes, struct
         for (size_t i = 0; i < changes->options[id].count && r == 0 && id != OPTION_QUIET; i++, change_count++) {
             const char *value = changes->options[id].items[i];
 
-            if (is_about_secret(id) && id != OPTION_SECRET_IN)
-                strv_add(named, secret_name(value));
+            if (option_describes_secret(id) && id != OPTION_SECRET_IN)
+                strv_add(named, option_item_name(value));
             if (id == OPTION_SECRET_FROM || id == OPTION_SECRET_REFRESH)
-                drop_options(handle, id, secret_name(value));
+                drop_options(handle, id, option_item_name(value));
             if (id != OPTION_REVOKE && !strv_has(&spec->options[id], value))
                 r = spec_set(spec, id, span_of(value), "/", error);
         }
     }
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
-        named->failed |= is_about_secret(id) && spec->options[id].failed;
+        named->failed |= option_describes_secret(id) && spec->options[id].failed;
     if (r == 0 && (named->failed || handle->retired.failed || handle->passing.failed))
         return error_memory(error);
     return r == 0 && change_count == 0
@@ -91,7 +79,7 @@ static int merge(struct hushbox_spec *handle, const struct spec *changes, struct
 static int check_variables(const struct spec *spec, struct error *error)
 {
     for (size_t i = 0; i < spec->options[OPTION_ENV].count; i++) {
-        const struct spec_secret *secret = spec_find_secret(spec, secret_name(spec->options[OPTION_ENV].items[i]));
+        const struct spec_secret *secret = spec_find_secret(spec, option_item_name(spec->options[OPTION_ENV].items[i]));
 
         if (secret && secret_stays_outside(secret))
             return error_refuse(error, "the guest already has %s as a plain variable; give the secret another name",

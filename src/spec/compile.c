@@ -1,5 +1,6 @@
 /* Reads a spec's options into its typed fields, and checks them against each other. */
 #include "policy/targets.h"
+#include "spec/option_parse.h"
 #include "spec/syntax.h"
 #include "spec/where.h"
 
@@ -48,24 +49,12 @@ int spec_protect(struct spec *spec, const struct strv *networks, struct error *e
 
 static int compile_rules(struct spec *spec, struct error *error)
 {
-    static const struct {
-        enum option_id id;
-        enum rule_role role;
-    } lists[] = {
-        { OPTION_ALLOW, ROLE_ALLOW },
-        { OPTION_ALLOW_PRIVATE, ROLE_ALLOW_PRIVATE },
-        { OPTION_PASSTHROUGH, ROLE_PASSTHROUGH },
-        { OPTION_DENY, ROLE_DENY },
-    };
-
-    for (size_t l = 0; l < COUNT(lists); l++) {
-        const struct strv *list = &spec->options[lists[l].id];
-
-        for (size_t i = 0; i < list->count; i++) {
-            int r = add_rules(spec, span_of(list->items[i]), lists[l].role, error);
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        for (size_t i = 0; i < spec->options[id].count && option_traits[id].field == FIELD_RULES; i++) {
+            int r = add_rules(spec, span_of(spec->options[id].items[i]), option_traits[id].role, error);
 
             if (r < 0)
-                return error_wrap(error, r, "--%s", option_table[lists[l].id].name);
+                return error_wrap(error, r, "--%s", option_table[id].name);
         }
     }
     return 0;
@@ -111,16 +100,16 @@ static int add_targets(struct spec *spec, struct spec_secret *secret, struct spa
 
 static int compile_declaration(struct spec *spec, enum secret_kind kind, const char *text, struct error *error)
 {
-    struct span name = span_until(span_of(text), "@="), targets = span_skip(span_of(text), name.len + 1);
+    struct span name = option_item_name(text), targets = span_skip(span_of(text), name.len + 1);
     struct spec_secret *secret;
     int r = declare_secret(spec, name, kind, &secret, error);
 
     return r == 0 && secret_stays_outside(secret) ? add_targets(spec, secret, targets, error) : r;
 }
 
-static int compile_secret_option(struct spec *spec, enum option_id id, const char *text, struct error *error)
+static int compile_detail(struct spec *spec, enum option_id id, const char *text, struct error *error)
 {
-    struct span name = span_until(span_of(text), "@="), rest = span_skip(span_of(text), name.len + 1), detail;
+    struct span name = option_item_name(text), rest = span_skip(span_of(text), name.len + 1), detail;
     struct spec_secret *secret = spec_find_secret(spec, name);
     int r;
 
@@ -141,9 +130,17 @@ static int compile_secret_option(struct spec *spec, enum option_id id, const cha
     return r;
 }
 
+static int compile_details(struct spec *spec, enum option_id id, struct error *error)
+{
+    int r = 0;
+
+    for (size_t i = 0; i < spec->options[id].count && r == 0; i++)
+        r = compile_detail(spec, id, spec->options[id].items[i], error);
+    return r;
+}
+
 static int compile_secrets(struct spec *spec, struct error *error)
 {
-    static const enum option_id order[] = { OPTION_SECRET_FROM, OPTION_SECRET_IN, OPTION_SECRET_REFRESH };
     const char *action = spec_get(spec, OPTION_ON_MISUSE);
     int r = action ? syntax_misuse(span_of(action), &spec->on_misuse, error) : 0;
 
@@ -153,10 +150,11 @@ static int compile_secrets(struct spec *spec, struct error *error)
         for (size_t i = 0; i < declared->count && r == 0; i++)
             r = compile_declaration(spec, kind, declared->items[i], error);
     }
-    for (size_t o = 0; o < COUNT(order); o++)
-        for (size_t i = 0; i < spec->options[order[o]].count && r == 0; i++)
-            r = compile_secret_option(spec, order[o], spec->options[order[o]].items[i], error);
-    return r;
+    for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++)
+        if (option_traits[id].field == FIELD_CREDENTIAL_DETAIL && id != OPTION_SECRET_REFRESH)
+            r = compile_details(spec, id, error);
+    /* Last, as whether a secret can be read again depends on its other details. */
+    return r < 0 ? r : compile_details(spec, OPTION_SECRET_REFRESH, error);
 }
 
 bool spec_is_system_folder(const char *path)
@@ -229,9 +227,10 @@ static int compile_limits(struct spec *spec, struct error *error)
 {
     int r = 0;
 
-    for (enum option_id id = OPTION_FIRST_LIMIT; id <= OPTION_LAST_LIMIT && r == 0; id++)
-        if (spec_get(spec, id))
-            r = syntax_limit(id, span_of(spec_get(spec, id)), &spec->limits, error);
+    for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++)
+        if (option_traits[id].field == FIELD_LIMIT && spec_get(spec, id))
+            r = option_parse_quantity(id, span_of(spec_get(spec, id)),
+                                      (uint64_t *)((char *)&spec->limits + option_traits[id].offset), error);
     return r;
 }
 

@@ -180,13 +180,13 @@ static int read_key(struct config *config, struct span owner, struct span key, c
                                         : option_find(span_make(name, strlen(name) - plural), "", config->error);
     if (id < 0)
         return id;
-    unsigned flags = option_table[id].flags;
-    if (flags & OPTION_FLAG_ONLY)
+    if (option_traits[id].config == OPTION_IN_FLAG_ONLY)
         return error_refuse(config->error, "'%s' cannot stand in a config file; give it as --%s", name, name);
-    if (!(flags & HUSHBOX_OPTION_LIST) && config->spec->options[id].count)
+    bool is_list = option_table[id].flags & HUSHBOX_OPTION_LIST;
+    if (!is_list && config->spec->options[id].count)
         return error_refuse(config->error, "'%s' is given twice; keep one", name);
     if (is_null(value))
-        return flags & HUSHBOX_OPTION_LIST ? 0 : error_refuse(config->error, "'%s' has no value; give one", name);
+        return is_list ? 0 : error_refuse(config->error, "'%s' has no value; give one", name);
     if (value->type == YAML_MAPPING_NODE && (id == OPTION_SECRET || id == OPTION_ENV))
         return each_pair(config, value, key, id == OPTION_SECRET ? read_secret : read_variable);
     if (value->type == YAML_MAPPING_NODE && id == OPTION_LABEL)
@@ -323,7 +323,7 @@ bool config_opens_host_port(const char *list)
 const char *config_needs_trust(const struct spec *config)
 {
     for (size_t id = 0; id < OPTION_COUNT; id++)
-        if (config->options[id].count && (option_table[id].flags & OPTION_NEEDS_TRUST))
+        if (config->options[id].count && option_traits[id].config == OPTION_IN_TRUSTED_CONFIG)
             return option_table[id].name;
     for (size_t i = 0; i < config->options[OPTION_ENV].count; i++)
         if (!strchr(config->options[OPTION_ENV].items[i], '='))

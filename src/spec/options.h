@@ -1,104 +1,80 @@
-/* Every option, declared once. This table drives flags, config keys and help. */
+/* The ids and the tables that are made from the rows of option_list.h. */
 #pragma once
 
 #include "base/error.h"
 #include "base/span.h"
 #include "hushbox.h"
+#include "policy/policy.h"
 
 enum option_id {
-    OPTION_SECRET,
-    OPTION_SECRET_FROM,
-    OPTION_SECRET_REFRESH,
-    OPTION_SECRET_IN,
-    OPTION_REVOKE,
-    OPTION_ON_MISUSE,
-    OPTION_MOUNT_SECRET,
-    OPTION_ENV,
-    OPTION_ENV_FILE,
-
-    OPTION_ALLOW,
-    OPTION_ALLOW_PRIVATE,
-    OPTION_PASSTHROUGH,
-    OPTION_DENY,
-    OPTION_PROTECT,
-    OPTION_PROTECT_REPLACE,
-    OPTION_UPSTREAM_PROXY,
-    OPTION_UPSTREAM_CA,
-    OPTION_AUDIT,
-    OPTION_LEARN,
-    OPTION_PUBLISH,
-
-    OPTION_IMAGE,
-    OPTION_ALLOW_IMAGE,
-    OPTION_FROM,
-    OPTION_FORK,
-    OPTION_ENTRYPOINT,
-    OPTION_USER,
-
-    OPTION_WORKSPACE,
-    OPTION_NO_WORKSPACE,
-    OPTION_VOLUME,
-    OPTION_HOME,
-    OPTION_HIDE,
-    OPTION_SHOW,
-    OPTION_WORKDIR,
-
-    OPTION_MEMORY,
-    OPTION_CPUS,
-    OPTION_PIDS,
-    OPTION_DISK,
-    OPTION_TIMEOUT,
-    OPTION_TTL,
-    OPTION_IDLE,
-
-    OPTION_NAME,
-    OPTION_LABEL,
-    OPTION_DETACH,
-    OPTION_RM,
-
-    OPTION_HOST,
-    OPTION_BACKEND, /* with --host, this and all before OPTION_CONFIG are for the other machine */
-    OPTION_VM_ACCEL,
-    OPTION_KUBE_CONTEXT,
-    OPTION_KUBE_NAMESPACE,
-    OPTION_RUNTIME_CLASS,
-    OPTION_KUBE_DIRECT,
-    OPTION_KUBE_WAIT,
-    OPTION_KUBE_CLAIM_SIZE,
-    OPTION_CONFIG,
-    OPTION_TRUST_CONFIG,
-    OPTION_STATUS_FILE,
-    OPTION_DRY_RUN,
-    OPTION_INTERACTIVE,
-    OPTION_TTY,
-    OPTION_NO_TTY,
-    OPTION_RAW_TERMINAL,
-    OPTION_QUIET,
-
-    OPTION_COUNT,
-    OPTION_FIRST_LIMIT = OPTION_MEMORY,
-    OPTION_LAST_LIMIT = OPTION_IDLE,
-    OPTION_FIRST_FOR_POD = OPTION_KUBE_CONTEXT,
-    OPTION_LAST_FOR_POD = OPTION_KUBE_CLAIM_SIZE,
+#define OPTION(id, ...) OPTION_##id,
+#include "spec/option_list.h"
+#undef OPTION
+    OPTION_COUNT
 };
 
-/* Beyond the public flags. */
-enum {
-    OPTION_IS_PATH = 1 << 16,     /* starts with a host path, which is made absolute */
-    OPTION_NEEDS_TRUST = 1 << 17, /* names secrets, or things of the host */
-    OPTION_FLAG_ONLY = 1 << 18,   /* makes no sense in a config file */
-    OPTION_NOT_STORED = 1 << 19,  /* is about one call, and not about a named sandbox */
-    OPTION_REQUESTABLE = 1 << 20, /* may be asked for under a grant */
+enum option_field {
+    FIELD_TEXT,
+    FIELD_LIMIT,
+    FIELD_RULES,
+    FIELD_RANGES,
+    FIELD_CREDENTIAL,
+    FIELD_CREDENTIAL_DETAIL,
+    FIELD_MEMBER,
+};
+
+enum option_config {
+    OPTION_IN_ANY_CONFIG,
+    OPTION_IN_TRUSTED_CONFIG,
+    OPTION_IN_FLAG_ONLY,
+};
+
+/* What a request under a grant may do with an option. The caps are checked in this order. */
+enum option_tenant {
+    TENANT_FORBIDDEN,      /* only the operator sets it */
+    TENANT_FREE,           /* any value */
+    TENANT_CAP_SECRETS,    /* an operator's secret goes only to the operator's targets and places */
+    TENANT_CAP_LIMIT,      /* at most the grant's limit, or else the default */
+    TENANT_CAP_STRICTNESS, /* no laxer than the grant */
+    TENANT_CAP_SAME,       /* the grant's value, if the grant has one */
+    TENANT_CAP_IMAGES,     /* the grant's image, or one that matches --allow-image */
+    TENANT_CAP_RULES,      /* each rule lies within one of the grant's */
+    TENANT_COUNT
+};
+
+/* The columns of a row that the public struct hushbox_option does not have. */
+struct option_traits {
+    enum option_field field;
+    size_t offset;          /* FIELD_LIMIT: in struct spec_limits; FIELD_MEMBER: in struct spec */
+    uint64_t default_limit; /* FIELD_LIMIT */
+    enum rule_role role;    /* FIELD_RULES */
+
+    enum option_config config;
+    bool is_stored, is_forwarded, is_inherited;
+    enum option_tenant tenant;
+    const char *backend; /* NULL for any */
 };
 
 extern const struct hushbox_option option_table[OPTION_COUNT];
+extern const struct option_traits option_traits[OPTION_COUNT];
 
 /* Returns the id. Otherwise the error shows the name after `dashes`, and the nearest one. */
 int option_find(struct span name, const char *dashes, struct error *error);
 
-/* Whether the file of --learn has it. */
+/* Whether the config file that --learn writes has the option. */
 static inline bool option_is_learned(enum option_id id)
 {
-    return id == OPTION_ALLOW || id == OPTION_ALLOW_PRIVATE || id == OPTION_PASSTHROUGH || id == OPTION_DENY ||
-           id == OPTION_PROTECT || id == OPTION_PROTECT_REPLACE;
+    return option_traits[id].field == FIELD_RULES || option_traits[id].field == FIELD_RANGES;
+}
+
+/* Whether each item of the option starts with a secret's name, and describes that secret. */
+static inline bool option_describes_secret(enum option_id id)
+{
+    return option_traits[id].field == FIELD_CREDENTIAL || option_traits[id].field == FIELD_CREDENTIAL_DETAIL;
+}
+
+/* The NAME of an item that is NAME, NAME@TARGET or NAME=TEXT. */
+static inline struct span option_item_name(const char *item)
+{
+    return span_until(span_of(item), "@=");
 }

@@ -19,22 +19,9 @@ bool kubernetes_name_is_valid(struct span name)
     return name.len && name.len <= KUBERNETES_NAME_MAX_BYTES;
 }
 
-int pod_check_option(enum option_id id, struct span value, struct error *error)
+bool kubernetes_context_is_valid(struct span name)
 {
-    const char *wanted = NULL;
-    uint64_t number;
-
-    if (id == OPTION_KUBE_CONTEXT && (value.len > KUBERNETES_NAME_MAX_BYTES || span_has(value, '\n')))
-        wanted = "a name that 'kubectl config get-contexts' lists";
-    if ((id == OPTION_KUBE_NAMESPACE || id == OPTION_RUNTIME_CLASS) && !kubernetes_name_is_valid(value))
-        wanted = "a name of small letters, digits and '-'";
-    if (id == OPTION_KUBE_WAIT && (!units_parse_time(value, &number) || number > POD_START_MAX_SECONDS * 1000ULL))
-        wanted = "a time of at most 10m, such as 90s";
-    if (id == OPTION_KUBE_CLAIM_SIZE && (!units_parse_size(value, &number) || number < MIB))
-        wanted = "a size of at least 1m, such as 512m or 10g";
-    return wanted ? error_refuse(error, "--%s '%.*s' is not valid; write %s", option_table[id].name, SPAN_ARG(value),
-                                 wanted)
-                  : 0;
+    return name.len <= KUBERNETES_NAME_MAX_BYTES && !span_has(name, '\n');
 }
 
 static int read_user(const char *text, struct pod *out, struct error *error)

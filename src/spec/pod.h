@@ -18,6 +18,6 @@ struct pod {
 bool pod_is_wanted(const struct spec *spec);
 /* Whether Kubernetes takes it as an object's name. */
 bool kubernetes_name_is_valid(struct span name);
-int pod_check_option(enum option_id id, struct span value, struct error *error);
+bool kubernetes_context_is_valid(struct span name);
 /* Refuses what no pod can enforce. */
 int pod_of_spec(const struct spec *spec, struct pod *out, struct error *error);

@@ -1,6 +1,7 @@
 /* A spec's storage, and its crossing between processes. */
 #include "spec/spec.h"
 
+#include "spec/option_parse.h"
 #include "spec/pod.h"
 
 void spec_forget_brokered(struct spec *spec)
@@ -55,6 +56,18 @@ void spec_free(struct spec *spec)
     memset(spec, 0, sizeof(*spec));
 }
 
+int spec_set(struct spec *spec, enum option_id id, struct span value, const char *base, struct error *error)
+{
+    AUTO_BUF struct buf normal = { 0 };
+    int r = option_parse(spec, id, value, base, &normal, error);
+
+    if (r < 0)
+        return r;
+    if (!(option_table[id].flags & HUSHBOX_OPTION_LIST))
+        strv_free(&spec->options[id]);
+    return normal.failed || strv_add(&spec->options[id], buf_span(&normal)) < 0 ? error_memory(error) : 0;
+}
+
 const char *spec_get(const struct spec *spec, enum option_id id)
 {
     return spec->options[id].count ? spec->options[id].items[0] : NULL;
@@ -94,13 +107,8 @@ bool spec_needs_trust_files(const struct spec *spec)
 
 uint64_t spec_limit(const struct spec_limits *limits, enum option_id id)
 {
-    const uint64_t by_option[OPTION_COUNT] = {
-        [OPTION_MEMORY] = limits->memory_bytes, [OPTION_CPUS] = limits->millicpus,     [OPTION_PIDS] = limits->pids,
-        [OPTION_DISK] = limits->disk_bytes,     [OPTION_TIMEOUT] = limits->timeout_ms, [OPTION_TTL] = limits->ttl_ms,
-        [OPTION_IDLE] = limits->idle_ms,
-    };
-
-    return by_option[id];
+    return option_traits[id].field == FIELD_LIMIT ? *(const uint64_t *)((const char *)limits + option_traits[id].offset)
+                                                  : 0;
 }
 
 bool spec_refreshes(const struct spec *spec)

@@ -2,14 +2,17 @@
 
 #include "spec/key_shapes.h"
 #include "spec/units.h"
-#include "workspace/env/env_file.h"
 
-#define MEMORY_MIN_BYTES (4 * MIB)
-#define DISK_MIN_BYTES MIB
 #define REFRESH_MIN_MS 1000
-#define MILLICPUS_MIN 10
-#define MILLICPUS_MAX 65536000
-#define PIDS_MAX 4000000
+
+bool env_name_is_valid(struct span name)
+{
+    for (size_t i = 0; i < name.len; i++)
+        if (!ascii_is_alpha(name.data[i]) && name.data[i] != '_' &&
+            !(i && (ascii_is_digit(name.data[i]) || ascii_in(name.data[i], ".-"))))
+            return false;
+    return name.len && name.len <= ENV_NAME_MAX_BYTES;
+}
 
 bool spec_name_is_valid(struct span name)
 {
@@ -35,26 +38,6 @@ bool spec_fits_in_header(struct span value)
         if (((uint8_t)value.data[i] < ' ' && value.data[i] != '\t') || value.data[i] == 0x7f)
             return false;
     return true;
-}
-
-int syntax_secret_name(enum option_id id, struct span text, char separator, struct span *name, struct span *rest,
-                       struct error *error)
-{
-    const struct hushbox_option *option = &option_table[id];
-
-    *rest = text;
-    *name = separator ? span_next(rest, separator) : text;
-    if (span_has(*name, '='))
-        return error_refuse(error,
-                            "--%s takes no value, as other programs can read a command line; set the variable "
-                            "and write --%s %s",
-                            option->name, option->name, option->argument);
-    if (!env_name_is_valid(*name) || span_until(*name, ".-").len < name->len || key_shapes_like_value(*name))
-        return error_refuse(error, "--%s takes a variable's name, not its value; write --%s %s, with no '$'",
-                            option->name, option->name, option->argument);
-    if (separator && rest->len == 0)
-        return error_refuse(error, "--%s is incomplete; write --%s %s", option->name, option->name, option->argument);
-    return 0;
 }
 
 int syntax_source(struct span text, enum source_kind *kind, struct span *detail, struct error *error)
@@ -109,31 +92,6 @@ int syntax_misuse(struct span text, enum misuse_action *action, struct error *er
     if (!span_among(text, "pass block stop"))
         return error_refuse(error, "--on-misuse '%.*s' is unknown; write pass, block or stop", SPAN_ARG(text));
     *action = span_is(text, "pass") ? MISUSE_PASS : span_is(text, "block") ? MISUSE_BLOCK : MISUSE_STOP;
-    return 0;
-}
-
-int syntax_limit(enum option_id id, struct span text, struct spec_limits *limits, struct error *error)
-{
-    uint64_t *time_ms = id == OPTION_TIMEOUT ? &limits->timeout_ms
-                        : id == OPTION_TTL   ? &limits->ttl_ms
-                        : id == OPTION_IDLE  ? &limits->idle_ms
-                                             : NULL;
-    const char *wanted = NULL;
-
-    if (id == OPTION_MEMORY &&
-        (!units_parse_size(text, &limits->memory_bytes) || limits->memory_bytes < MEMORY_MIN_BYTES))
-        wanted = "a size of at least 4m, such as 512m or 2g";
-    if (id == OPTION_CPUS && (!units_parse_thousandths(text, &limits->millicpus) || limits->millicpus < MILLICPUS_MIN ||
-                              limits->millicpus > MILLICPUS_MAX))
-        wanted = "a number of at least 0.01, such as 2 or 0.5";
-    if (id == OPTION_PIDS && (!span_to_number(text, PIDS_MAX, &limits->pids) || limits->pids == 0))
-        wanted = "a whole number from 1 to 4000000";
-    if (id == OPTION_DISK && (!units_parse_size(text, &limits->disk_bytes) || limits->disk_bytes < DISK_MIN_BYTES))
-        wanted = "a size of at least 1m, such as 512m or 10g";
-    if (time_ms && !units_parse_time(text, time_ms))
-        wanted = "a time above zero, such as 90, 90s, 5m or 2h";
-    if (wanted)
-        return error_refuse(error, "--%s '%.*s' is not valid; write %s", option_table[id].name, SPAN_ARG(text), wanted);
     return 0;
 }
 

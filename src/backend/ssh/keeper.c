@@ -23,16 +23,8 @@ struct distant {
 /* With the workspace's path and the ports of host:PORT rules, these are all that the other machine is told. */
 static bool is_forwarded(const struct spec *spec, enum option_id id)
 {
-    static const bool listed[OPTION_COUNT] = {
-        [OPTION_IMAGE] = true,  [OPTION_FROM] = true, [OPTION_USER] = true,
-        [OPTION_VOLUME] = true, [OPTION_HOME] = true, [OPTION_MEMORY] = true,
-        [OPTION_CPUS] = true,   [OPTION_PIDS] = true, [OPTION_DISK] = true,
-    };
-
     /* A fork's "from" is only the name that its source has here. */
-    if (spec_get(spec, OPTION_FORK) && (id == OPTION_FORK || id == OPTION_FROM))
-        return id == OPTION_FORK;
-    return listed[id] || (id >= OPTION_BACKEND && id < OPTION_CONFIG);
+    return option_traits[id].is_forwarded && !(id == OPTION_FROM && spec_get(spec, OPTION_FORK));
 }
 
 static int ssh_plan(struct guest *guest, bool for_real, struct error *error)

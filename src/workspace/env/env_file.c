@@ -2,22 +2,12 @@
 
 #include "base/text.h"
 
-#define NAME_MAX_LEN 255
 #define NO_BREAK_SPACE "\xc2\xa0"
 /* Of references within defaults. */
 #define NESTING_MAX 8
 
 /* Between double quotes. */
 static const char escapes[] = "nrt\"\\$", meanings[] = "\n\r\t\"\\$";
-
-bool env_name_is_valid(struct span name)
-{
-    for (size_t i = 0; i < name.len; i++)
-        if (!ascii_is_alpha(name.data[i]) && name.data[i] != '_' &&
-            !(i && (ascii_is_digit(name.data[i]) || ascii_in(name.data[i], ".-"))))
-            return false;
-    return name.len && name.len <= NAME_MAX_LEN;
-}
 
 static bool skip_spaces(struct span *rest)
 {
@@ -181,7 +171,7 @@ static void expand(const struct expander *expander, struct span text);
 /* Returns how much of `text` it took, which is nothing unless that starts with a reference that can be expanded. */
 static size_t expand_reference(const struct expander *expander, struct span text)
 {
-    char name[NAME_MAX_LEN + 1];
+    char name[ENV_NAME_MAX_BYTES + 1];
     struct reference reference;
 
     expander->spent->references++;

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/strv.h"
+#include "spec/syntax.h"
 
 #define ENV_FILE_MAX_BYTES MIB
 
@@ -12,9 +13,6 @@ struct env_entry {
     struct buf value;    /* with no reference expanded */
     bool has_value;      /* false for a line with a name alone */
 };
-
-/* Letters, digits and "_", not starting with a digit; "." and "-" too after the first. */
-bool env_name_is_valid(struct span name);
 
 /*
  * Reads the next entry of `text`, as text_decode_file() gives it, from `*offset` on. Returns 1, 0 at the end, or an

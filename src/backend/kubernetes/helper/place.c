@@ -30,7 +30,7 @@ int place_pin(struct kubernetes *kubernetes, int folder_fd, struct error *error)
         const json_t *context = json_array_get(json_object_get(config, "contexts"), 0);
         struct span namespace = json_span(json_get2(context, "context", "namespace"));
 
-        if (pod_check_option(OPTION_KUBE_CONTEXT, json_text(context, "name"), NULL) == 0)
+        if (kubernetes_context_is_valid(json_text(context, "name")))
             span_copy(json_text(context, "name"), kubernetes->context, sizeof(kubernetes->context));
         if (!kubernetes->namespace[0] && context)
             span_copy(kubernetes_name_is_valid(namespace) ? namespace : SPAN("default"), kubernetes->namespace,

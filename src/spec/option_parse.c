@@ -1,0 +1,376 @@
+#include "spec/option_parse.h"
+
+#include "spec/host.h"
+#include "spec/key_shapes.h"
+#include "spec/pod.h"
+#include "spec/reference.h"
+#include "spec/syntax.h"
+#include "spec/units.h"
+
+#define LABEL_MAX_BYTES 4096
+#define MEMORY_MIN_BYTES (4 * MIB)
+#define DISK_MIN_BYTES MIB
+#define MILLICPUS_MIN 10
+#define MILLICPUS_MAX 65536000
+#define PIDS_MAX 4000000
+
+struct option_argument {
+    enum option_id id;
+    struct span text;
+    const char *home, *base; /* what "~" and a relative path start from */
+    struct buf *normal;      /* a parser that leaves this empty keeps `text` as it is */
+    uint64_t quantity;       /* from the parser of a quantity */
+};
+
+typedef int option_parser(struct option_argument *argument, struct error *error);
+
+/* Puts the option's name before the error, if `r` is one. */
+static int name_option(const struct option_argument *argument, int r, struct error *error)
+{
+    return r < 0 ? error_wrap(error, r, "--%s", option_table[argument->id].name) : 0;
+}
+
+static int require(const struct option_argument *argument, bool is_valid, const char *wanted, struct error *error)
+{
+    return is_valid ? 0
+                    : error_refuse(error, "--%s '%.*s' is not valid; write %s", option_table[argument->id].name,
+                                   SPAN_ARG(argument->text), wanted);
+}
+
+static int parse_text(struct option_argument *argument, struct error *error)
+{
+    (void)argument, (void)error;
+    return 0;
+}
+
+static int parse_text_or_empty(struct option_argument *argument, struct error *error)
+{
+    return parse_text(argument, error);
+}
+
+static int parse_switch(struct option_argument *argument, struct error *error)
+{
+    if (!span_among_nocase(argument->text, "true yes on false no off"))
+        return error_refuse(error, "--%s is a switch; give it no value, or true or false",
+                            option_table[argument->id].name);
+    buf_add_string(argument->normal, span_among_nocase(argument->text, "true yes on") ? "true" : "false");
+    return 0;
+}
+
+static int add_path(struct option_argument *argument, struct span path, struct error *error)
+{
+    const char *base = argument->base;
+    char absolute[PATH_MAX];
+
+    if (span_is(path, "~") || span_starts(path, "~/")) {
+        base = argument->home;
+        path = span_skip(path, 2);
+    }
+    if (base[0] != '/' && !span_starts(path, "/"))
+        return error_refuse(error, "'%.*s' is relative to a folder that is gone; give its full path", SPAN_ARG(path));
+    if (!path_join(absolute, base, path))
+        return error_refuse(error, "a path is longer than %d bytes; use a shorter one", PATH_MAX);
+    buf_add_string(argument->normal, absolute);
+    return 0;
+}
+
+static int parse_path(struct option_argument *argument, struct error *error)
+{
+    return add_path(argument, argument->text, error);
+}
+
+static int parse_workspace(struct option_argument *argument, struct error *error)
+{
+    struct span path = argument->text;
+    enum workspace_mode mode = syntax_take_mode(&path);
+    int r = add_path(argument, path, error);
+
+    buf_add_string(argument->normal, mode == WORKSPACE_COW ? ":cow" : mode == WORKSPACE_READ_ONLY ? ":ro" : ":rw");
+    return r;
+}
+
+static int parse_volume(struct option_argument *argument, struct error *error)
+{
+    struct span source, target;
+    bool read_only;
+    int r = syntax_volume(argument->text, &source, &target, &read_only, error);
+
+    if (r < 0)
+        return r;
+    if (spec_name_is_valid(source))
+        buf_add(argument->normal, source);
+    else if ((r = add_path(argument, source, error)) < 0)
+        return r;
+    buf_add_char(argument->normal, ':');
+    r = add_path(argument, target, error);
+    buf_add_string(argument->normal, read_only ? ":ro" : ":rw");
+    return r;
+}
+
+static int parse_home_volume(struct option_argument *argument, struct error *error)
+{
+    if (spec_name_is_valid(argument->text))
+        return 0;
+    return error_refuse(error,
+                        "--home: '%.*s' is not a volume's name; use letters, digits and '_.-', or share a host "
+                        "folder with -v DIR:$HOME",
+                        SPAN_ARG(argument->text));
+}
+
+static int check_rules(struct span list, enum rule_role role, struct error *error)
+{
+    AUTO_STRV struct strv texts = { 0 };
+    int r = rule_split(list, &texts) < 0 ? error_memory(error) : 0;
+
+    for (size_t i = 0; i < texts.count && r == 0; i++) {
+        struct rule rule = { 0 };
+
+        r = rule_parse(span_of(texts.items[i]), role, &rule, error);
+        rule_free(&rule);
+    }
+    return r;
+}
+
+static int parse_rules(struct option_argument *argument, struct error *error)
+{
+    return name_option(argument, check_rules(argument->text, option_traits[argument->id].role, error), error);
+}
+
+static int parse_network(struct option_argument *argument, struct error *error)
+{
+    if (network_parse(argument->text, &(struct network){ 0 }))
+        return 0;
+    return error_refuse(error, "--%s: '%.*s' is not a network; write one such as 10.96.0.0/12",
+                        option_table[argument->id].name, SPAN_ARG(argument->text));
+}
+
+static int parse_proxy(struct option_argument *argument, struct error *error)
+{
+    struct proxy proxy = { 0 };
+    int r = proxy_parse(argument->text, &proxy, error);
+
+    secret_free(proxy.login);
+    return name_option(argument, r, error);
+}
+
+static int parse_port(struct option_argument *argument, struct error *error)
+{
+    return syntax_port(argument->text, &(struct spec_port){ 0 }, error);
+}
+
+/* Splits NAME<separator>REST, or takes a bare NAME if `separator` is 0. Echoes nothing that might be a value. */
+static int take_secret_name(const struct option_argument *argument, char separator, struct span *rest,
+                            struct error *error)
+{
+    const struct hushbox_option *option = &option_table[argument->id];
+
+    *rest = argument->text;
+
+    struct span name = separator ? span_next(rest, separator) : argument->text;
+    if (span_has(name, '='))
+        return error_refuse(error,
+                            "--%s takes no value, as other programs can read a command line; set the variable "
+                            "and write --%s %s",
+                            option->name, option->name, option->argument);
+    if (!env_name_is_valid(name) || span_until(name, ".-").len < name.len || key_shapes_like_value(name))
+        return error_refuse(error, "--%s takes a variable's name, not its value; write --%s %s, with no '$'",
+                            option->name, option->name, option->argument);
+    if (separator && rest->len == 0)
+        return error_refuse(error, "--%s is incomplete; write --%s %s", option->name, option->name, option->argument);
+    return 0;
+}
+
+static int parse_secret_name(struct option_argument *argument, struct error *error)
+{
+    return take_secret_name(argument, 0, &(struct span){ 0 }, error);
+}
+
+static int parse_secret_targets(struct option_argument *argument, struct error *error)
+{
+    struct span targets;
+    int r = take_secret_name(argument, '@', &targets, error);
+
+    return r < 0 ? r : name_option(argument, check_rules(targets, ROLE_SECRET, error), error);
+}
+
+static int parse_secret_source(struct option_argument *argument, struct error *error)
+{
+    struct span source, detail;
+    enum source_kind kind;
+    int r;
+
+    if ((r = take_secret_name(argument, '=', &source, error)) < 0 ||
+        (r = syntax_source(source, &kind, &detail, error)) < 0 || kind != SOURCE_FILE)
+        return r;
+    buf_add(argument->normal, span_head(argument->text, argument->text.len - detail.len));
+    return add_path(argument, detail, error);
+}
+
+static int parse_secret_refresh(struct option_argument *argument, struct error *error)
+{
+    struct span interval;
+    int r = take_secret_name(argument, '=', &interval, error);
+
+    return r < 0 ? r : syntax_refresh(interval, &(uint64_t){ 0 }, error);
+}
+
+static int parse_secret_places(struct option_argument *argument, struct error *error)
+{
+    AUTO_STRV struct strv headers = { 0 };
+    struct span places;
+    int r = take_secret_name(argument, '=', &places, error);
+
+    return r < 0 ? r : syntax_places(places, &(unsigned){ 0 }, &headers, error);
+}
+
+static int parse_misuse_action(struct option_argument *argument, struct error *error)
+{
+    return syntax_misuse(argument->text, &(enum misuse_action){ 0 }, error);
+}
+
+static int parse_variable(struct option_argument *argument, struct error *error)
+{
+    struct span name = span_until(argument->text, "=");
+
+    if (env_name_is_valid(name) && !key_shapes_like_value(name))
+        return 0;
+    return error_refuse(error, "-e takes a variable's name first; write -e NAME or -e NAME=VALUE, with no '$' "
+                               "before the name");
+}
+
+static int parse_image(struct option_argument *argument, struct error *error)
+{
+    struct reference reference;
+    int r = reference_parse(argument->text, &reference, error);
+
+    if (r == 0)
+        buf_add_string(argument->normal, reference.text);
+    return r;
+}
+
+static int parse_new_name(struct option_argument *argument, struct error *error)
+{
+    return spec_check_name(argument->text, error);
+}
+
+static int parse_source_name(struct option_argument *argument, struct error *error)
+{
+    return name_option(argument, spec_check_name(argument->text, error), error);
+}
+
+static int parse_label(struct option_argument *argument, struct error *error)
+{
+    if (span_until(argument->text, "=").len && argument->text.len <= LABEL_MAX_BYTES)
+        return 0;
+    return error_refuse(error, "--label: write KEY=VALUE, in at most %d bytes", LABEL_MAX_BYTES);
+}
+
+static int parse_memory_size(struct option_argument *argument, struct error *error)
+{
+    bool is_valid = units_parse_size(argument->text, &argument->quantity) && argument->quantity >= MEMORY_MIN_BYTES;
+
+    return require(argument, is_valid, "a size of at least 4m, such as 512m or 2g", error);
+}
+
+static int parse_disk_size(struct option_argument *argument, struct error *error)
+{
+    bool is_valid = units_parse_size(argument->text, &argument->quantity) && argument->quantity >= DISK_MIN_BYTES;
+
+    return require(argument, is_valid, "a size of at least 1m, such as 512m or 10g", error);
+}
+
+static int parse_cpu_count(struct option_argument *argument, struct error *error)
+{
+    bool is_valid = units_parse_thousandths(argument->text, &argument->quantity) &&
+                    argument->quantity >= MILLICPUS_MIN && argument->quantity <= MILLICPUS_MAX;
+
+    return require(argument, is_valid, "a number of at least 0.01, such as 2 or 0.5", error);
+}
+
+static int parse_pid_count(struct option_argument *argument, struct error *error)
+{
+    bool is_valid = span_to_number(argument->text, PIDS_MAX, &argument->quantity) && argument->quantity > 0;
+
+    return require(argument, is_valid, "a whole number from 1 to 4000000", error);
+}
+
+static int parse_time(struct option_argument *argument, struct error *error)
+{
+    return require(argument, units_parse_time(argument->text, &argument->quantity),
+                   "a time above zero, such as 90, 90s, 5m or 2h", error);
+}
+
+static int parse_host(struct option_argument *argument, struct error *error)
+{
+    return name_option(argument, host_parse(argument->text, &(struct host){ 0 }, error), error);
+}
+
+static int parse_backend(struct option_argument *argument, struct error *error)
+{
+    int r = where_find_backend(argument->text, error);
+
+    return MIN(r, 0);
+}
+
+static int parse_vm_accel(struct option_argument *argument, struct error *error)
+{
+    return span_among(argument->text, "kvm tcg") ? 0 : error_refuse(error, "--vm-accel: write kvm or tcg");
+}
+
+static int parse_kube_context(struct option_argument *argument, struct error *error)
+{
+    return require(argument, kubernetes_context_is_valid(argument->text),
+                   "a name that 'kubectl config get-contexts' lists", error);
+}
+
+static int parse_kube_name(struct option_argument *argument, struct error *error)
+{
+    return require(argument, kubernetes_name_is_valid(argument->text), "a name of small letters, digits and '-'",
+                   error);
+}
+
+static int parse_kube_wait(struct option_argument *argument, struct error *error)
+{
+    bool is_valid =
+        units_parse_time(argument->text, &argument->quantity) && argument->quantity <= POD_START_MAX_SECONDS * 1000ULL;
+
+    return require(argument, is_valid, "a time of at most 10m, such as 90s", error);
+}
+
+static option_parser *const parsers[OPTION_COUNT] = {
+#define OPTION(id, name, letter, argument, section, help, parser, ...) &parser,
+#include "spec/option_list.h"
+#undef OPTION
+};
+
+int option_parse(const struct spec *spec, enum option_id id, struct span text, const char *base, struct buf *normal,
+                 struct error *error)
+{
+    const struct hushbox_option *option = &option_table[id];
+    option_parser *parse = parsers[id];
+    bool keeps_spaces = parse == parse_path || parse == parse_workspace || parse == parse_variable;
+    struct option_argument argument = { id, keeps_spaces ? text : span_trim(text), spec_caller(spec, "HOME"), base,
+                                        normal };
+
+    if (argument.text.len == 0 && parse != parse_text_or_empty)
+        return error_refuse(error, "--%s is empty; write --%s %s", option->name, option->name,
+                            option->argument ? option->argument : "alone");
+    if (span_has(argument.text, '\0'))
+        return error_refuse(error, "--%s holds a NUL byte; remove it", option->name);
+
+    int r = parse(&argument, error);
+    if (r < 0)
+        return r;
+    if (buf_len(normal) == 0)
+        buf_add(normal, argument.text);
+    return 0;
+}
+
+int option_parse_quantity(enum option_id id, struct span text, uint64_t *quantity, struct error *error)
+{
+    struct option_argument argument = { .id = id, .text = text };
+    int r = parsers[id](&argument, error);
+
+    *quantity = argument.quantity;
+    return r;
+}
