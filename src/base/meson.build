@@ -1,11 +1,11 @@
 common_sources += files(
   'account.c', 'attributes.c', 'buf.c', 'draft.c', 'encoding.c', 'error.c', 'fd.c', 'flush.c', 'json_writer.c',
-  'landlock.c', 'macro.c', 'path.c', 'poller.c', 'process.c', 'secret.c', 'span.c', 'strv.c', 'text.c', 'tree.c',
-  'wire.c',
+  'landlock.c', 'listing.c', 'macro.c', 'path.c', 'poller.c', 'process.c', 'secret.c', 'span.c', 'stamp.c', 'strv.c',
+  'text.c', 'tree.c', 'walk.c', 'wire.c',
 )
 agent_sources += files(
-  'account.c', 'attributes.c', 'buf.c', 'draft.c', 'error.c', 'fd.c', 'flush.c', 'macro.c', 'path.c', 'poller.c',
-  'span.c', 'strv.c', 'text.c', 'tree.c', 'wire.c',
+  'account.c', 'attributes.c', 'buf.c', 'draft.c', 'error.c', 'fd.c', 'flush.c', 'listing.c', 'macro.c', 'path.c',
+  'poller.c', 'span.c', 'stamp.c', 'strv.c', 'text.c', 'tree.c', 'walk.c', 'wire.c',
 )
 
 filter_compiler = executable('compile-filters', 'seccomp/compile.c', 'span.c', include_directories: includes,

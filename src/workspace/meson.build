@@ -8,6 +8,3 @@ inner_sources += files(
   'sync/fetch.c', 'sync/ignore.c', 'sync/look.c', 'sync/pull.c', 'sync/push.c', 'sync/state.c', 'sync/sync.c',
 )
 helpers += {'tree': {'main': files('helper/main.c')}}
-walker = files('../base/listing.c', '../base/stamp.c', '../base/walk.c')
-common_sources += walker
-agent_sources += walker

@@ -1,7 +1,7 @@
 cmocka = dependency('cmocka', required: false, disabler: true)
 compressors = [dependency('zlib'), dependency('libzstd'), dependency('libbrotlienc', required: false, disabler: true)]
 scarce_memory = ['-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=strndup']
-scarce_descriptors = ['-Wl,--wrap=open64,--wrap=openat64,--wrap=access,--wrap=opendir']
+scarce_descriptors = ['-Wl,--wrap=open64,--wrap=openat64,--wrap=access']
 
 # Each is PATH.c, in the folder that src/ has for its subject. It may name `sources`, `libraries` and `link_args`.
 unit_tests = {
@@ -12,6 +12,7 @@ unit_tests = {
   'base/base': {},
   'base/files': {},
   'base/json_writer': {},
+  'base/walk': {},
   'cli/terminal': {},
   'gateway/allocation': {'link_args': scarce_memory},
   'gateway/confine': {},

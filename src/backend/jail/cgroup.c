@@ -2,9 +2,9 @@
 
 #include "backend/jail/cgroup_inherit.h"
 #include "backend/jail/cgroup_place.h"
+#include "base/listing.h"
 #include "base/secret.h"
 
-#include <dirent.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
@@ -100,22 +100,23 @@ static int lock_group(int parent_fd, const char *name)
  */
 static void sweep(const char *parent)
 {
-    DIR *listing = opendir(parent);
+    AUTO_CLOSE int parent_fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_LISTING struct listing listing = { 0 };
     uint64_t pid;
 
-    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-        struct span name = span_of(entry->d_name);
+    listing_read(parent_fd, NULL, 0, 0, &listing);
+    for (size_t i = 0; i < listing.count; i++) {
+        const char *group = listing.items[i].name;
+        struct span name = span_of(group);
 
         if (!span_eat(&name, NAME_PREFIX) || !span_to_number(span_until(name, "_"), INT_MAX, &pid) ||
             kill((pid_t)pid, 0) == 0 || errno != ESRCH)
             continue;
 
-        AUTO_CLOSE int lock_fd = lock_group(dirfd(listing), entry->d_name);
+        AUTO_CLOSE int lock_fd = lock_group(parent_fd, group);
         if (lock_fd >= 0)
-            unlinkat(dirfd(listing), entry->d_name, AT_REMOVEDIR);
+            unlinkat(parent_fd, group, AT_REMOVEDIR);
     }
-    if (listing)
-        closedir(listing);
 }
 
 /* Until it is locked, a sweep may take it. */

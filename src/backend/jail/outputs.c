@@ -2,10 +2,9 @@
 
 #include "backend/jail/ids.h"
 #include "base/fd.h"
-#include "workspace/git/git.h"
+#include "base/listing.h"
 #include "store/audit_places.h"
-
-#include <dirent.h>
+#include "workspace/git/git.h"
 
 /* Each becomes a mount. */
 #define FROZEN_MAX_ENTRIES 2000
@@ -71,16 +70,12 @@ static bool is_open_to_guest(const char *folder, const char *top)
     return is_open;
 }
 
-static size_t count_entries(const char *folder)
+/* "." and ".." count too. */
+static bool is_too_full_to_freeze(const char *folder)
 {
-    DIR *listing = opendir(folder);
-    size_t count = 0;
+    AUTO_LISTING struct listing listing = { 0 };
 
-    while (listing && count <= FROZEN_MAX_ENTRIES && readdir(listing))
-        count++;
-    if (listing)
-        closedir(listing);
-    return count;
+    return listing_read(AT_FDCWD, folder, 0, FROZEN_MAX_ENTRIES - 2, &listing) == -E2BIG;
 }
 
 static int freeze_folder(struct view *view, const char *audit_file, struct error *error)
@@ -89,7 +84,7 @@ static int freeze_folder(struct view *view, const char *audit_file, struct error
     const struct view_entry *around = folder_of(audit_file, folder) ? view_entry_at(view, folder) : NULL;
 
     if (around && around->kind == ENTRY_SYSTEM && is_open_to_guest(folder, around->source)) {
-        if (count_entries(folder) > FROZEN_MAX_ENTRIES)
+        if (is_too_full_to_freeze(folder))
             return error_refuse(error,
                                 "the audit file %s cannot be hidden among more than %d other files that the guest "
                                 "sees; move it to a folder of its own",
@@ -153,19 +148,21 @@ static bool is_tracked(const struct spec *spec, const struct view *view, const c
 static int guard_copies(const struct spec *spec, struct view *view, const char *audit_file, struct error *error)
 {
     char folder[PATH_MAX], path[PATH_MAX];
-    DIR *listing = folder_of(audit_file, folder) ? opendir(folder) : NULL;
+    AUTO_LISTING struct listing listing = { 0 };
+    int r = folder_of(audit_file, folder) ? listing_read(AT_FDCWD, folder, 0, 0, &listing) : -errno;
     size_t count = 0;
 
-    if (!listing)
-        return errno_is_scarcity(errno) ? error_set(error, -errno, "hide the copies of %s", audit_file) : 0;
-    for (const struct dirent *entry; count <= ROTATED_MAX_COPIES && (entry = readdir(listing));) {
-        if (entry->d_type == DT_DIR || entry->d_type == DT_LNK || !is_audit_name(entry->d_name, audit_file) ||
-            !path_join(path, folder, span_of(entry->d_name)))
+    if (errno_is_scarcity(-r))
+        return error_set(error, r, "hide the copies of %s", audit_file);
+    for (size_t i = 0; i < listing.count && count <= ROTATED_MAX_COPIES; i++) {
+        const struct listed *entry = &listing.items[i];
+
+        if (entry->type == DT_DIR || entry->type == DT_LNK || !is_audit_name(entry->name, audit_file) ||
+            !path_join(path, folder, span_of(entry->name)))
             continue;
         if (has_guard(view, path) || (!is_tracked(spec, view, path) && view_hide(view, path)))
             count++;
     }
-    closedir(listing);
     if (count > ROTATED_MAX_COPIES)
         return error_refuse(error, "%s has more than %d rotated copies, too many to hide; move them elsewhere",
                             audit_file, ROTATED_MAX_COPIES);

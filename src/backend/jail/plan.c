@@ -3,14 +3,13 @@
 
 #include "backend/jail/outputs.h"
 #include "base/fd.h"
+#include "base/listing.h"
 #include "base/text.h"
-#include "proto/channel.h"
-#include "workspace/git/git.h"
 #include "credential/redact.h"
+#include "proto/channel.h"
 #include "store/output.h"
 #include "store/state.h"
-
-#include <dirent.h>
+#include "workspace/git/git.h"
 
 #define SETTINGS_MAX_BYTES MIB
 
@@ -105,15 +104,14 @@ static int plan_home(struct plan *plan, struct error *error)
 /* The root cannot be mounted over, so its folders are shared one by one. */
 static void grant_root(struct plan *plan)
 {
-    DIR *listing = opendir("/");
+    AUTO_LISTING struct listing listing = { 0 };
     char path[PATH_MAX];
 
-    for (const struct dirent *entry; listing && (entry = readdir(listing));)
-        if (entry->d_type == DT_DIR && !span_among(span_of(entry->d_name), ". .. proc sys dev run tmp") &&
-            path_join(path, "/", span_of(entry->d_name)))
+    plan->view.failed |= errno_is_scarcity(-listing_read(AT_FDCWD, "/", 0, 0, &listing));
+    for (size_t i = 0; i < listing.count; i++)
+        if (listing.items[i].type == DT_DIR && !span_among(span_of(listing.items[i].name), "proc sys dev run tmp") &&
+            path_join(path, "/", span_of(listing.items[i].name)))
             grant(plan, path, path, plan->spec->workspace_mode == WORKSPACE_WRITABLE ? GRANT_WRITABLE : 0);
-    if (listing)
-        closedir(listing);
 }
 
 static int plan_workspace(struct plan *plan, struct error *error)

@@ -5,9 +5,10 @@
  * companions are shared, since it may be someone's project.
  */
 #include "backend/jail/plan.h"
+#include "base/fd.h"
+#include "base/listing.h"
 #include "store/state.h"
 
-#include <dirent.h>
 #include <unistd.h>
 
 #define FOLDER_MAX_ENTRIES 4096
@@ -133,19 +134,19 @@ static void follow_link(struct plan *plan, const char *link)
 
 static void follow_links_in(struct plan *plan, const char *folder)
 {
-    DIR *listing = opendir(folder);
-    const struct dirent *entry;
+    AUTO_CLOSE int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_LISTING struct listing listing = { 0 };
     char link[PATH_MAX], target[PATH_MAX];
 
-    for (size_t n = 0; listing && n < FOLDER_MAX_ENTRIES && (entry = readdir(listing)); n++) {
-        ssize_t len = entry->d_type == DT_LNK ? readlinkat(dirfd(listing), entry->d_name, target, sizeof(target)) : 0;
+    plan->view.failed |= listing_read(fd, NULL, 0, FOLDER_MAX_ENTRIES, &listing) == -ENOMEM;
+    for (size_t i = 0; i < listing.count; i++) {
+        const struct listed *entry = &listing.items[i];
+        ssize_t len = entry->type == DT_LNK ? readlinkat(fd, entry->name, target, sizeof(target)) : 0;
 
-        /* One without a slash stays in this folder. */
-        if (len > 0 && memchr(target, '/', (size_t)len) && path_join(link, folder, span_of(entry->d_name)))
+        /* A target without a slash stays in this folder. */
+        if (len > 0 && memchr(target, '/', (size_t)len) && path_join(link, folder, span_of(entry->name)))
             follow_link(plan, link);
     }
-    if (listing)
-        closedir(listing);
 }
 
 /* Its programs are all one proxy, which finds the toolchains through a variable or the home folder. */

@@ -2,8 +2,8 @@
 
 #include "backend/jail/ids.h"
 #include "base/fd.h"
+#include "base/listing.h"
 
-#include <dirent.h>
 #include <stdio.h>
 
 static void entry_free(struct view_entry *entry)
@@ -144,24 +144,24 @@ int view_add_links(struct view *view, const char *host_path, char *out)
 
 void view_freeze_folder(struct view *view, const char *folder)
 {
-    DIR *listing = opendir(folder);
+    AUTO_LISTING struct listing listing = { 0 };
+    int r = listing_read(AT_FDCWD, folder, 0, 0, &listing);
     char child[PATH_MAX];
     struct stat status;
 
-    view->failed |= !listing && errno_is_scarcity(errno);
-    if (!listing)
+    view->failed |= errno_is_scarcity(-r);
+    if (r < 0)
         return;
     view_add(view, ENTRY_FRAME, folder, "755");
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        if (span_among(span_of(entry->d_name), ". ..") || !path_join(child, folder, span_of(entry->d_name)) ||
-            lstat(child, &status) < 0 || strcmp(view_entry_at(view, child)->path, child) == 0)
+    for (size_t i = 0; i < listing.count; i++) {
+        if (!path_join(child, folder, span_of(listing.items[i].name)) || lstat(child, &status) < 0 ||
+            strcmp(view_entry_at(view, child)->path, child) == 0)
             continue;
         if (S_ISLNK(status.st_mode))
             copy_link(view, child, &status);
         else
             view_add(view, ENTRY_SYSTEM, child, child);
     }
-    closedir(listing);
 }
 
 void view_make_room(struct view *view, const char *path)

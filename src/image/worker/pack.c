@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/tree.h"
+#include "base/walk.h"
 #include "image/limits.h"
 #include "image/worker/layer_cursor.h"
 #include "image/worker/unpack.h"
@@ -16,7 +17,7 @@ struct packer {
     struct archive *tar;
     struct archive_entry *entry;
     struct archive_entry_linkresolver *links;
-    struct buf path; /* of the current folder with its slash, or of the current file */
+    struct walk walk;
 };
 
 struct archive *tar_begin(archive_write_callback *write, void *context, int block_bytes)
@@ -40,36 +41,32 @@ void tar_abandon(struct archive **tar)
     archive_write_free(TAKE(*tar));
 }
 
-static void begin_entry(struct packer *packer, const struct stat *status)
+static void begin_entry(struct packer *packer, const char *path, const struct stat *status)
 {
     struct archive_entry *entry = archive_entry_clear(packer->entry);
 
     archive_entry_copy_stat(entry, status);
     archive_entry_unset_atime(entry);
     archive_entry_unset_ctime(entry);
-    archive_entry_copy_pathname(entry, buf_string(&packer->path));
+    archive_entry_copy_pathname(entry, path);
 }
 
 static int write_header(struct packer *packer)
 {
     struct archive_entry *spare = NULL;
 
-    if (packer->path.failed)
-        return -ENOMEM;
     archive_entry_linkify(packer->links, &packer->entry, &spare);
     return archive_write_header(packer->tar, packer->entry) < ARCHIVE_WARN ? -EIO : 0;
 }
 
-static int write_marker(struct packer *packer, const char *prefix, const char *name)
+/* An empty file, whose path is the three parts in a row. */
+static int write_marker(struct packer *packer, struct span folder, const char *prefix, const char *name)
 {
-    size_t path_len = buf_len(&packer->path);
+    AUTO_BUF struct buf path = { 0 };
 
-    buf_printf(&packer->path, "%s%s", prefix, name);
-    begin_entry(packer, &(struct stat){ .st_mode = S_IFREG | 0600, .st_nlink = 1 });
-
-    int r = write_header(packer);
-    buf_truncate(&packer->path, path_len);
-    return r;
+    buf_printf(&path, "%.*s%s%s", SPAN_ARG(folder), prefix, name);
+    begin_entry(packer, buf_string(&path), &(struct stat){ .st_mode = S_IFREG | 0600, .st_nlink = 1 });
+    return path.failed ? -ENOMEM : write_header(packer);
 }
 
 static void add_attributes(struct archive_entry *entry, int fd)
@@ -153,23 +150,9 @@ static int pack_link(struct packer *packer, int dir_fd, const char *name)
     return write_header(packer);
 }
 
-static int pack_entry(struct packer *packer, int dir_fd, const char *name, unsigned depth);
-
-static int pack_contents(struct packer *packer, int fd, unsigned depth)
+static int pack_folder(struct packer *packer, const struct walk_entry *entry)
 {
-    AUTO_STRV struct strv names = { 0 };
-    size_t path_len = buf_len(&packer->path);
-    int r = tree_list(fd, &names);
-
-    for (size_t i = 0; i < names.count && r == 0; i++)
-        if ((r = pack_entry(packer, fd, names.items[i], depth + 1)) == 0)
-            buf_truncate(&packer->path, path_len);
-    return r;
-}
-
-static int pack_folder(struct packer *packer, int dir_fd, const char *name, unsigned depth)
-{
-    AUTO_CLOSE int fd = tree_open_folder(dir_fd, name);
+    AUTO_CLOSE int fd = tree_open_folder(entry->folder->fd, entry->name);
     char opaque;
     int r;
 
@@ -178,30 +161,31 @@ static int pack_folder(struct packer *packer, int dir_fd, const char *name, unsi
     add_attributes(packer->entry, fd);
     if ((r = write_header(packer)) < 0)
         return r;
-    buf_add_char(&packer->path, '/');
     if (fgetxattr(fd, FOLDER_OPAQUE_ATTRIBUTE, &opaque, 1) == 1 && opaque == 'y')
-        r = write_marker(packer, WHITEOUT_OPAQUE, "");
-    return r < 0 ? r : pack_contents(packer, fd, depth);
+        r = write_marker(packer, span_of(walk_relative_path(&packer->walk)), "/", WHITEOUT_OPAQUE);
+    return r < 0 ? r : walk_into(entry, fd, -1, NULL);
 }
 
-static int pack_entry(struct packer *packer, int dir_fd, const char *name, unsigned depth)
+static int pack_entry(struct walk *walk, const struct walk_entry *entry)
 {
+    struct packer *packer = walk->context;
+    const char *path = walk_relative_path(walk), *name = entry->name;
+    int dir_fd = entry->folder->fd;
     struct stat status;
 
     if (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return -errno;
     if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode) || S_ISSOCK(status.st_mode))
-        return write_marker(packer, WHITEOUT_PREFIX, name);
+        return write_marker(packer, span_make(path, strlen(path) - strlen(name)), WHITEOUT_PREFIX, name);
 
     /* Nothing is written that could not be imported as it is. */
-    buf_add_string(&packer->path, name);
     if (span_starts(span_of(name), WHITEOUT_PREFIX))
         return -EILSEQ;
-    if (depth > LIMIT_PATH_DEPTH || buf_len(&packer->path) >= PATH_MAX)
+    if (entry->folder->depth >= LIMIT_PATH_DEPTH || strlen(path) >= PATH_MAX)
         return -ENAMETOOLONG;
-    begin_entry(packer, &status);
+    begin_entry(packer, path, &status);
     if (S_ISDIR(status.st_mode))
-        return pack_folder(packer, dir_fd, name, depth);
+        return pack_folder(packer, entry);
     if (S_ISREG(status.st_mode))
         return pack_file(packer, dir_fd, name, &status);
     return S_ISLNK(status.st_mode) ? pack_link(packer, dir_fd, name) : write_header(packer);
@@ -210,12 +194,17 @@ static int pack_entry(struct packer *packer, int dir_fd, const char *name, unsig
 int pack(int folder_fd, struct archive *tar, struct error *error)
 {
     AUTO_CLOSE int fd = tree_open_folder(folder_fd, FOLDER_FILES);
-    struct packer packer = { .tar = tar, .entry = archive_entry_new(), .links = archive_entry_linkresolver_new() };
+    struct packer packer = {
+        .tar = tar,
+        .entry = archive_entry_new(),
+        .links = archive_entry_linkresolver_new(),
+        .walk = { .visit = pack_entry, .context = &packer },
+    };
     int r = fd < 0 ? fd : tar && packer.entry && packer.links ? 0 : -ENOMEM;
 
     if (r == 0) {
         archive_entry_linkresolver_set_strategy(packer.links, archive_format(tar));
-        r = pack_contents(&packer, fd, 0);
+        r = walk_tree(&packer.walk, fd, -1, NULL);
     }
     if (r == 0 && archive_write_close(tar) != ARCHIVE_OK)
         r = -EIO;
@@ -223,12 +212,12 @@ int pack(int folder_fd, struct archive *tar, struct error *error)
         r = error_refuse(error,
                          "/%.200s would be read as a deletion, since its name starts with " WHITEOUT_PREFIX
                          "; rename it, and make the snapshot again",
-                         buf_string(&packer.path));
+                         walk_relative_path(&packer.walk));
     else if (r < 0)
-        r = error_set(error, r, "export /%.200s%s", buf_string(&packer.path),
+        r = error_set(error, r, "export /%.200s%s", walk_relative_path(&packer.walk),
                       r == -ENAMETOOLONG ? "; remove it, and make the snapshot again" : "");
     archive_entry_linkresolver_free(packer.links);
     archive_entry_free(packer.entry);
-    buf_free(&packer.path);
+    walk_free(&packer.walk);
     return r;
 }

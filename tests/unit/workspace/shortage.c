@@ -4,10 +4,8 @@
 #include "base/fd.h"
 #include "base/tree.h"
 #include "scarce.h"
-#include "workspace/review/write_guard.h"
 #include "unit.h"
-
-#include <dirent.h>
+#include "workspace/review/write_guard.h"
 
 /* The mode of an open is left out, as nothing is created so. */
 #define STARVE(type, name, failure, parameters, ...) \
@@ -21,7 +19,6 @@
 STARVE(int, open64, -1, (const char *path, int flags), path, flags)
 STARVE(int, openat64, -1, (int fd, const char *path, int flags), fd, path, flags)
 STARVE(int, access, -1, (const char *path, int mode), path, mode)
-STARVE(DIR *, opendir, NULL, (const char *path), path)
 
 static char top[] = "/tmp/hushbox-shortage-XXXXXX";
 static struct spec spec = { .storage.has_root = true, .workspace_mode = WORKSPACE_WRITABLE };

@@ -1,9 +1,9 @@
 /* The modules that a guest needs. A package has no modules.dep, so each is asked what it depends on. */
-#include "base/fd.h"
 #include "backend/vm/helper/maker.h"
+#include "base/fd.h"
+#include "base/walk.h"
 
 #include <archive.h>
-#include <fts.h>
 
 #define MODULE_MAX_BYTES (64 * MIB)
 #define MAX_DEPTH 16
@@ -35,18 +35,26 @@ static bool name_of(struct span file, char *out)
     return true;
 }
 
+static int list_module(struct walk *walk, const struct walk_entry *entry)
+{
+    char name[NAME_MAX];
+
+    if (entry->listed->type == DT_DIR)
+        walk_descend(entry, NULL);
+    else if (entry->listed->type == DT_REG && strstr(entry->name, ".ko") && name_of(span_of(entry->name), name))
+        strv_printf(walk->context, "%s=%s", name, buf_string(&walk->path));
+    return 0;
+}
+
 static void list_modules(struct catalog *catalog)
 {
-    FTS *walk =
-        fts_open((char *[]){ catalog->kernel->modules, NULL }, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
+    AUTO_CLOSE int fd = open(catalog->kernel->modules, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_WALK struct walk walk = { .visit = list_module, .context = &catalog->modules };
     AUTO_BUF struct buf built_in = { 0 };
     char name[NAME_MAX], path[PATH_MAX];
 
-    for (const FTSENT *entry; walk && (entry = fts_read(walk));)
-        if (entry->fts_info == FTS_F && strstr(entry->fts_name, ".ko") && name_of(span_of(entry->fts_name), name))
-            strv_printf(&catalog->modules, "%s=%s", name, entry->fts_path);
-    if (walk)
-        fts_close(walk);
+    buf_add_string(&walk.path, catalog->kernel->modules);
+    walk_tree(&walk, fd, -1, NULL);
     if (path_join(path, catalog->kernel->modules, SPAN("modules.builtin")))
         file_read(AT_FDCWD, path, &built_in, MODULE_MAX_BYTES);
     for (struct span lines = buf_span(&built_in); lines.len;)
