@@ -128,43 +128,33 @@ static void retire_command(struct agent *agent, struct command *command)
     command->is_retired = true;
 }
 
-static int start_command(struct agent *agent, uint32_t id, struct reader *reader)
+static int start_command(struct agent *agent, uint32_t id, struct span body)
 {
-    struct command_request request = { .environment = agent->next_environment };
-    int r = -EPROTO;
-
-    request.has_own_kernel = agent->place->has_own_kernel;
-    wire_get_strv(reader, &request.argv);
-    request.folder = span_dup(wire_get_blob(reader));
-    request.user = span_dup(wire_get_blob(reader));
-    request.flags = wire_get_u32(reader);
-    request.rows = wire_get_u16(reader);
-    request.columns = wire_get_u16(reader);
-
+    struct command_request request = { .environment = agent->next_environment,
+                                       .has_own_kernel = agent->place->has_own_kernel };
     struct command *command = APPEND(agent->commands, agent->command_count);
-    if (command && !reader->failed && request.argv.count && request.folder && request.user) {
-        agent->has_reapers |= (request.flags & EXEC_REAPED) != 0;
-        r = command_start(command, id, &request, &agent->channel);
-        if (r < 0) {
-            command_report_failure(&agent->channel, id, STAGE_SETUP, -r);
+    int r = command ? frame_exec_get(body, &request.exec) : -EPROTO;
+
+    if (r == 0) {
+        agent->has_reapers |= (request.exec.flags & EXEC_REAPED) != 0;
+
+        int failure = command_start(command, id, &request, &agent->channel);
+        if (failure < 0) {
+            command_report_failure(&agent->channel, id, STAGE_SETUP, -failure);
             retire_command(agent, command);
             forget_command(agent, command);
-            r = 0;
-        } else if (request.flags & EXEC_MERGE_STDERR) {
+        } else if (request.exec.flags & EXEC_MERGE_STDERR) {
             channel_send(&agent->channel, FRAME_END, id + STDERR_FILENO, SPAN(""));
         }
     }
-    strv_free(&request.argv);
+    frame_exec_free(&request.exec);
     strv_free(&agent->next_environment);
-    free(request.folder);
-    free(request.user);
     return r;
 }
 
 static void report_memory_kills(struct agent *agent)
 {
     AUTO_BUF struct buf counters = { 0 };
-    AUTO_BUF struct buf body = { 0 };
     uint64_t count;
 
     file_read(AT_FDCWD, agent->place->memory_counters, &counters, COUNTERS_MAX_BYTES);
@@ -172,8 +162,7 @@ static void report_memory_kills(struct agent *agent)
         struct span line = span_next(&lines, '\n');
 
         if (span_eat(&line, "oom_kill ") && span_to_number(line, UINT64_MAX, &count)) {
-            wire_put_u64(&body, count);
-            channel_send_buf(&agent->channel, FRAME_MEMORY_KILLS, 0, &body);
+            channel_send(&agent->channel, FRAME_MEMORY_KILLS, 0, NUMBER64_BODY(count));
             return;
         }
     }
@@ -181,6 +170,8 @@ static void report_memory_kills(struct agent *agent)
 
 static void report_exit(struct agent *agent, struct command *command, int status)
 {
+    struct frame_exited exited = { WIFSIGNALED(status),
+                                   (uint8_t)(WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status)) };
     AUTO_BUF struct buf body = { 0 };
 
     if (command->is_last)
@@ -196,8 +187,7 @@ static void report_exit(struct agent *agent, struct command *command, int status
         guest_tunnel_attend(&agent->place->guest_tunnel, &agent->channel, NULL);
     if (status != 0 && agent->place->memory_counters)
         report_memory_kills(agent);
-    wire_put_u8(&body, WIFSIGNALED(status));
-    wire_put_u8(&body, (uint8_t)(WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status)));
+    frame_exited_put(&body, &exited);
     if (!command->failed)
         channel_send_buf(&agent->channel, FRAME_EXITED, command->id, &body);
     retire_command(agent, command);
@@ -276,29 +266,29 @@ static void pass_signal(struct agent *agent, struct command *command, int number
 static int handle_frame(struct agent *agent, const struct frame *frame)
 {
     struct command *command = find_command(agent, frame->id);
-    struct reader reader = reader_of(frame->body);
+    struct frame_connect connection;
+    struct window_size size;
+    uint64_t wall_ms;
+    uint32_t number;
+    int r = 0;
 
     switch (frame->type) {
     case FRAME_FILE:
-        return files_write(&reader);
+        return files_write(frame->body);
     case FRAME_PROMISE:
-        return files_promise(&reader);
+        return files_promise(frame->body);
     case FRAME_ENVIRONMENT:
         strv_free(&agent->next_environment);
-        wire_get_strv(&reader, &agent->next_environment);
-        break;
+        return frame_environment_get(frame->body, &agent->next_environment);
     case FRAME_EXEC:
-        return start_command(agent, frame->id, &reader);
+        return start_command(agent, frame->id, frame->body);
     case FRAME_SIGNAL:
-        if (command)
-            pass_signal(agent, command, (int)wire_get_u32(&reader));
+        if (command && (r = number32_get(frame->body, UINT32_MAX, &number)) == 0)
+            pass_signal(agent, command, (int)number);
         break;
     case FRAME_RESIZE:
-        if (command) {
-            uint16_t rows = wire_get_u16(&reader);
-
-            command_resize(command, rows, wire_get_u16(&reader));
-        }
+        if (command && (r = window_size_get(frame->body, &size)) == 0)
+            command_resize(command, size);
         break;
     case FRAME_TERMINATE:
         if (command && command->is_retired)
@@ -313,22 +303,21 @@ static int handle_frame(struct agent *agent, const struct frame *frame)
         kill(-1, SIGCONT);
         reap(agent);
         break;
-    case FRAME_CONNECT: {
-        uint16_t port = wire_get_u16(&reader);
-
-        port_connect(&agent->channel, frame->id, port, wire_get_u8(&reader));
+    case FRAME_CONNECT:
+        if ((r = frame_connect_get(frame->body, &connection)) == 0)
+            port_connect(&agent->channel, frame->id, connection.port, connection.is_outsider);
         break;
-    }
     case FRAME_DATAGRAM:
     case FRAME_LISTEN:
         return guest_tunnel_take_frame(&agent->place->guest_tunnel, &agent->channel, frame);
     case FRAME_PING:
-        answer_ping(agent, wire_get_u64(&reader));
+        if ((r = number64_get(frame->body, &wall_ms)) == 0)
+            answer_ping(agent, wall_ms);
         break;
     default:
         return -EPROTO;
     }
-    return reader.failed ? -EPROTO : 0;
+    return r;
 }
 
 static int turn(struct agent *agent)
@@ -364,7 +353,6 @@ static int turn(struct agent *agent)
 int agent_serve(struct agent_place *place)
 {
     static struct agent agent;
-    const char version[] = { 0, 0, 0, CHANNEL_VERSION };
     sigset_t children;
     int r;
 
@@ -381,7 +369,7 @@ int agent_serve(struct agent_place *place)
         return -errno;
     if ((r = channel_init(&agent.channel, AGENT_CHANNEL_FD, CHANNEL_AGENT_MAX_BYTES)) < 0)
         return r;
-    channel_send(&agent.channel, FRAME_HELLO, 0, span_make(version, sizeof(version)));
+    channel_send(&agent.channel, FRAME_HELLO, 0, NUMBER32_BODY(CHANNEL_VERSION));
     while ((r = turn(&agent)) == 0)
         continue;
     return r == -EPIPE ? 0 : r;

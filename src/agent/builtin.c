@@ -3,10 +3,10 @@
 #include "agent/tasks.h"
 #include "agent/write_file.h"
 #include "base/fd.h"
-#include "proto/tree_stream.h"
 #include "base/path.h"
 #include "base/tree.h"
-#include "proto/channel.h"
+#include "proto/agent_frames.h"
+#include "proto/tree_stream.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -80,10 +80,12 @@ static int list_folder(char **operands, struct error *error)
     for (size_t i = 0; i < names.count; i++) {
         if (fstatat(fd, names.items[i], &status, AT_SYMLINK_NOFOLLOW) < 0)
             continue;
-        wire_put_u32(&out, status.st_mode);
-        wire_put_u64(&out, (uint64_t)status.st_size);
-        wire_put_u64(&out, (uint64_t)status.st_mtime);
-        wire_put_blob(&out, span_of(names.items[i]));
+
+        struct builtin_entry entry = { status.st_mode, (uint64_t)status.st_size, (uint64_t)status.st_mtime };
+        /* A filesystem may have longer names. They end the listing, as its reader takes none. */
+        if (!span_copy(span_of(names.items[i]), entry.name, sizeof(entry.name)))
+            break;
+        builtin_entry_put(&out, &entry);
     }
     return write_out(&out, error);
 }
@@ -100,9 +102,8 @@ static int measure(char **operands, struct error *error)
         pages += tasks[i].resident_pages;
         ticks += tasks[i].ticks;
     }
-    wire_put_u64(&out, processes);
-    wire_put_u64(&out, pages * (uint64_t)sysconf(_SC_PAGESIZE));
-    wire_put_u64(&out, ticks * 1000 / (uint64_t)sysconf(_SC_CLK_TCK));
+    builtin_usage_put(&out, &(struct builtin_usage){ processes, pages * (uint64_t)sysconf(_SC_PAGESIZE),
+                                                     ticks * 1000 / (uint64_t)sysconf(_SC_CLK_TCK) });
     return write_out(&out, error);
 }
 

@@ -1,4 +1,4 @@
-/* The BUILTIN_ commands of proto/channel.h. */
+/* The BUILTIN_ commands of proto/agent_frames.h. */
 #pragma once
 
 #include "base/strv.h"

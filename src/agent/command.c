@@ -56,11 +56,11 @@ static _Noreturn void fail(const struct plumbing *plumbing, enum exec_stage stag
 
 static _Noreturn void become_builtin(const struct command_request *request, const struct plumbing *plumbing)
 {
-    if ((request->flags & EXEC_AS_USER) && (errno = -user_own_files(request->user)) && errno != ENOENT)
+    if ((request->exec.flags & EXEC_AS_USER) && (errno = -user_own_files(request->exec.user)) && errno != ENOENT)
         fail(plumbing, STAGE_USER);
-    if ((chdir(request->folder) < 0 && chdir("/") < 0) || syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0) < 0)
+    if ((chdir(request->exec.folder) < 0 && chdir("/") < 0) || syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0) < 0)
         fail(plumbing, STAGE_SETUP);
-    _exit(builtin_run(&request->argv, request->has_own_kernel));
+    _exit(builtin_run(&request->exec.argv, request->has_own_kernel));
 }
 
 static _Noreturn void become_command(struct command_request *request, const struct plumbing *plumbing)
@@ -72,28 +72,28 @@ static _Noreturn void become_command(struct command_request *request, const stru
     for (int i = 0; i < 3; i++)
         if (dup2(plumbing->streams[i] >= 0 ? plumbing->streams[i] : STDOUT_FILENO, i) < 0)
             fail(plumbing, STAGE_SETUP);
-    if (request->flags & EXEC_BUILTIN)
+    if (request->exec.flags & EXEC_BUILTIN)
         become_builtin(request, plumbing);
-    if (request->flags & EXEC_MAKE_FOLDER)
-        path_make_folders(request->folder, 0755);
-    if (chdir(request->folder) < 0)
+    if (request->exec.flags & EXEC_MAKE_FOLDER)
+        path_make_folders(request->exec.folder, 0755);
+    if (chdir(request->exec.folder) < 0)
         fail(plumbing, STAGE_FOLDER);
-    if ((request->flags & EXEC_AS_USER) && (errno = -user_become(request->user, &request->environment)))
+    if ((request->exec.flags & EXEC_AS_USER) && (errno = -user_become(request->exec.user, &request->environment)))
         fail(plumbing, STAGE_USER);
     trust_prepare_command(&request->environment);
     signal(SIGPIPE, SIG_DFL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     environ = request->environment.items ? request->environment.items : no_variables;
-    execvp(request->argv.items[0], request->argv.items);
+    execvp(request->exec.argv.items[0], request->exec.argv.items);
     /* As a shell would, for a script without a "#!" line. Not every C library does it. */
     if (errno == ENOEXEC) {
         struct strv words = { 0 };
 
         for (struct span rest = SPAN("sh|-c|\"$0\" \"$@\""); rest.len;)
             strv_add(&words, span_next(&rest, '|'));
-        for (size_t i = 0; i < request->argv.count; i++)
-            strv_add(&words, span_of(request->argv.items[i]));
+        for (size_t i = 0; i < request->exec.argv.count; i++)
+            strv_add(&words, span_of(request->exec.argv.items[i]));
         if (!words.failed)
             execv("/bin/sh", words.items);
         errno = ENOEXEC;
@@ -107,7 +107,7 @@ static _Noreturn void become_command(struct command_request *request, const stru
  */
 static int take_group(const struct command_request *request, const struct plumbing *plumbing)
 {
-    if (!(request->flags & EXEC_TERMINAL))
+    if (!(request->exec.flags & EXEC_TERMINAL))
         return setsid();
     return setpgid(0, 0) < 0 ? -1 : tcsetpgrp(plumbing->streams[STDIN_FILENO], getpid());
 }
@@ -135,7 +135,7 @@ static _Noreturn void reap_below(pid_t command, bool has_terminal, const struct 
 
 static _Noreturn void become_reaper(struct command_request *request, struct plumbing *plumbing)
 {
-    bool has_terminal = request->flags & EXEC_TERMINAL;
+    bool has_terminal = request->exec.flags & EXEC_TERMINAL;
     int terminal_fd = plumbing->streams[STDIN_FILENO];
     sigset_t all;
 
@@ -153,7 +153,7 @@ static _Noreturn void become_reaper(struct command_request *request, struct plum
         become_command(request, plumbing);
     /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
     prctl(PR_SET_NAME, TASK_REAPER_NAME, 0, 0, 0);
-    if (request->flags & EXEC_CONFIRM)
+    if (request->exec.flags & EXEC_CONFIRM)
         report(plumbing, (struct command_report){ .kind = REPORT_STARTED });
     /* It never runs a program, so it would keep open what belongs to other commands. */
     plumbing->report_fd = dup2(plumbing->report_fd, STDIN_FILENO);
@@ -184,7 +184,7 @@ static int plumb_terminal(struct command *command, const struct command_request 
     command->terminal_fd = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
     if (command->terminal_fd < 0 || ioctl(command->terminal_fd, TIOCSPTLCK, &unlock) < 0)
         return -errno;
-    command_resize(command, request->rows, request->columns);
+    command_resize(command, request->exec.size);
     for (int i = STDIN_FILENO; i <= STDOUT_FILENO; i++)
         if ((plumbing->streams[i] = ioctl(command->terminal_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0)
             return -errno;
@@ -208,11 +208,11 @@ static int plumb(struct command *command, const struct command_request *request,
     command->report_fd = ends[0];
     plumbing->report_fd = ends[1];
 
-    if (request->flags & EXEC_TERMINAL)
+    if (request->exec.flags & EXEC_TERMINAL)
         r = plumb_terminal(command, request, channel, plumbing);
     else if ((r = plumb_pipe(channel, command->id, STDIN_FILENO, plumbing)) == 0)
         r = plumb_pipe(channel, command->id, STDOUT_FILENO, plumbing);
-    if (r < 0 || (request->flags & EXEC_MERGE_STDERR))
+    if (r < 0 || (request->exec.flags & EXEC_MERGE_STDERR))
         return r;
     return plumb_pipe(channel, command->id, STDERR_FILENO, plumbing);
 }
@@ -221,8 +221,7 @@ void command_report_failure(struct channel *channel, uint32_t id, enum exec_stag
 {
     AUTO_BUF struct buf body = { 0 };
 
-    wire_put_u32(&body, stage);
-    wire_put_u32(&body, (uint32_t)code);
+    frame_failed_put(&body, &(struct frame_failed){ stage, code });
     channel_send_buf(channel, FRAME_FAILED, id, &body);
 }
 
@@ -272,11 +271,11 @@ int command_start(struct command *out, uint32_t id, struct command_request *requ
     AUTO(plumbing_close) struct plumbing plumbing = { { -1, -1, -1 }, -1 };
 
     *out = (struct command){ .id = id,
-                             .is_last = request->flags & EXEC_LAST,
-                             .has_reaper = request->flags & (EXEC_REAPED | EXEC_TERMINAL),
-                             .awaits_start = request->flags & EXEC_CONFIRM,
-                             .pauses_others =
-                                 (request->flags & EXEC_BUILTIN) && strcmp(request->argv.items[0], BUILTIN_PAUSE) == 0,
+                             .is_last = request->exec.flags & EXEC_LAST,
+                             .has_reaper = request->exec.flags & (EXEC_REAPED | EXEC_TERMINAL),
+                             .awaits_start = request->exec.flags & EXEC_CONFIRM,
+                             .pauses_others = (request->exec.flags & EXEC_BUILTIN) &&
+                                              strcmp(request->exec.argv.items[0], BUILTIN_PAUSE) == 0,
                              .report_fd = -1,
                              .terminal_fd = -1 };
     int r = plumb(out, request, channel, &plumbing);
@@ -315,9 +314,9 @@ void command_signal(const struct command *command, int signal_number)
         kill(command->group, signal_number);
 }
 
-void command_resize(const struct command *command, uint16_t rows, uint16_t columns)
+void command_resize(const struct command *command, struct window_size window)
 {
-    struct winsize size = { .ws_row = rows, .ws_col = columns };
+    struct winsize size = { .ws_row = window.rows, .ws_col = window.columns };
 
     if (command->terminal_fd >= 0)
         ioctl(command->terminal_fd, TIOCSWINSZ, &size);

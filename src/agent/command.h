@@ -7,15 +7,13 @@
  */
 #pragma once
 
-#include "proto/channel.h"
+#include "proto/agent_frames.h"
 
 #include <sys/types.h>
 
 struct command_request {
-    struct strv argv, environment;
-    char *folder, *user;
-    uint32_t flags;
-    uint16_t rows, columns;
+    struct frame_exec exec;
+    struct strv environment;
     bool has_own_kernel;
 };
 
@@ -43,4 +41,4 @@ void command_free(struct command *command);
 void command_relay_reports(struct command *command, struct channel *channel);
 void command_report_failure(struct channel *channel, uint32_t id, enum exec_stage stage, int code);
 void command_signal(const struct command *command, int signal_number);
-void command_resize(const struct command *command, uint16_t rows, uint16_t columns);
+void command_resize(const struct command *command, struct window_size window);

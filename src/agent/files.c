@@ -1,7 +1,7 @@
 #include "agent/files.h"
 
 #include "base/fd.h"
-#include "proto/channel.h"
+#include "proto/agent_frames.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
@@ -24,11 +24,11 @@ static int open_file(const char *name)
     return fd < 0 || fchmod(fd, 0444) < 0 ? -errno : fd_take(&fd);
 }
 
-int files_promise(struct reader *reader)
+int files_promise(struct span body)
 {
     struct promise *promise = APPEND(promises, promise_count);
 
-    if (!promise || !span_copy(reader->rest, promise->name, sizeof(promise->name)))
+    if (!promise || !span_copy(body, promise->name, sizeof(promise->name)))
         return -EPROTO;
     if ((promise->fd = open_file(promise->name)) < 0)
         return promise->fd;
@@ -48,25 +48,23 @@ static int write_private(const char *name, struct span content, uid_t owner)
     return r;
 }
 
-int files_write(struct reader *reader)
+int files_write(struct span body)
 {
     char name[NAME_MAX_BYTES];
-    bool is_named = span_copy(wire_get_blob(reader), name, sizeof(name));
-    struct span content = wire_get_blob(reader);
-    uint32_t owner = wire_get_u32(reader);
+    struct frame_file file;
     AUTO_CLOSE int fd = -1;
 
-    if (!is_named || reader->failed)
+    if (frame_file_get(body, &file) < 0 || !span_copy(file.name, name, sizeof(name)))
         return -EPROTO;
-    if (owner != FILE_PUBLIC)
-        return write_private(name, content, owner);
+    if (file.owner != FILE_PUBLIC)
+        return write_private(name, file.content, file.owner);
     for (size_t i = 0; i < promise_count && fd < 0; i++)
         if (strcmp(promises[i].name, name) == 0)
             fd = fd_take(&promises[i].fd);
     if (fd < 0 && (fd = open_file(name)) < 0)
         return fd;
 
-    int r = fd_write_all(fd, content);
+    int r = fd_write_all(fd, file.content);
     /* Closing would not do: a child may still share the descriptor. */
     fcntl(fd, F_SETLEASE, F_UNLCK);
     return r;

@@ -1,9 +1,9 @@
 /* What the parts of the gateway share. It has one thread and one event loop. */
 #pragma once
 
-#include "net/capture.h"
-#include "proto/control.h"
 #include "gateway/limits.h"
+#include "net/capture.h"
+#include "proto/gateway_messages.h"
 #include "spec/spec.h"
 
 #include <event2/event.h>

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "proto/control.h"
 #include "gateway/connection.h"
+#include "proto/gateway_messages.h"
 
 struct record {
     const char *event; /* dns, connect, udp, request or misuse */

@@ -1,11 +1,9 @@
 /* `hushbox doctor`: each check is made by doing the thing. */
 #include "backend/backend.h"
 #include "base/fd.h"
-#include "proto/channel.h"
 #include "keeper/gateway_link.h"
 #include "keeper/requests.h"
-
-#define HELLO_BYTES 13
+#include "proto/control.h"
 
 struct check {
     const char *backend, *name;
@@ -14,11 +12,8 @@ struct check {
 
 static void record(struct buf *out, struct check check, bool works, const char *detail)
 {
-    wire_put_blob(out, span_of(check.backend));
-    wire_put_blob(out, span_of(check.name));
-    wire_put_u8(out, check.essential);
-    wire_put_u8(out, works);
-    wire_put_blob(out, span_of(detail));
+    control_check_put(out, &(struct control_check){ span_of(check.backend), span_of(check.name), check.essential, works,
+                                                    span_of(detail) });
 }
 
 static int await_hello(const struct guest *guest, struct error *error)
@@ -26,10 +21,7 @@ static int await_hello(const struct guest *guest, struct error *error)
     AUTO_BUF struct buf bytes = { 0 };
     struct frame frame;
 
-    while (buf_len(&bytes) < HELLO_BYTES && fd_read_some(guest->channel_fd, &bytes, HELLO_BYTES) > 0)
-        continue;
-    struct span rest = buf_span(&bytes);
-    if (frame_parse(&rest, HELLO_BYTES, &frame) != 1 || frame.type != FRAME_HELLO)
+    if (frame_read(guest->channel_fd, sizeof(uint32_t), &bytes, &frame) < 0 || frame.type != FRAME_HELLO)
         return error_refuse(error, "the agent does not answer; install hushbox again");
     return 0;
 }

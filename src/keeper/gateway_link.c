@@ -48,24 +48,16 @@ int gateway_link_start(struct gateway_link *link, const struct spec *spec, int a
     if ((r = process_find_helper("hushbox-gateway", path, error)) < 0 ||
         (r = process_start_helper(&link->process, path, &link->fd, error)) < 0)
         return r;
-
-    wire_put_blob(&start.body, SPAN(HUSHBOX_VERSION));
-    wire_put_u32(&start.body, spare_ids_get().gateway);
-    spec_put(&start.body, spec, FOR_GATEWAY);
-    if (audit_fd >= 0)
-        message_add_copy(&start, audit_fd);
+    gateway_start_put(&start, spec, &(struct gateway_start){ spare_ids_get().gateway, audit_fd });
     r = gateway_link_send(link, &start);
     return r < 0 ? error_set(error, r, "reach the gateway") : 0;
 }
 
 int gateway_link_listen(struct gateway_link *link, struct capture *capture, struct error *error)
 {
-    AUTO_MESSAGE struct message sockets = { .type = GATEWAY_LISTEN, .fd_count = capture->count };
+    AUTO_MESSAGE struct message sockets = { .type = GATEWAY_LISTEN };
 
-    _Static_assert(CAPTURE_MAX_SOCKETS <= MESSAGE_MAX_FDS, "one message takes all the sockets");
-    capture_put(capture, &sockets.body);
-    memcpy(sockets.fds, capture->fds, capture->count * sizeof(*capture->fds));
-    capture->count = 0;
+    capture_put(&sockets, capture);
 
     int r = gateway_link_send(link, &sockets);
     return r < 0 ? error_set(error, r, "pass the gateway its sockets") : 0;

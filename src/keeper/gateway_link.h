@@ -6,7 +6,7 @@
 
 #include "backend/guest.h"
 #include "base/process.h"
-#include "proto/control.h"
+#include "proto/gateway_messages.h"
 
 struct gateway_link {
     struct process process;

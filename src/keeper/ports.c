@@ -66,8 +66,8 @@ static bool accept_one(struct sandbox *sandbox, size_t index)
     if (!id)
         return false;
     *id = sandbox_next_id(sandbox);
-    wire_put_u16(&body, sandbox->spec->ports[index].guest);
-    wire_put_u8(&body, sandbox->spec->storage.has_root);
+    frame_connect_put(&body,
+                      &(struct frame_connect){ sandbox->spec->ports[index].guest, sandbox->spec->storage.has_root });
     if (channel_add_socket(&sandbox->channel, *id, *id + 1, fd_take(&fd)) < 0)
         return false;
     channel_send_buf(&sandbox->channel, FRAME_CONNECT, *id, &body);

@@ -7,11 +7,11 @@
 
 #include "backend/backend.h"
 #include "base/fd.h"
-#include "proto/channel.h"
 #include "keeper/ending.h"
 #include "keeper/gateway_link.h"
 #include "keeper/presence.h"
 #include "keeper/sync_queue.h"
+#include "proto/control.h"
 #include "store/journal.h"
 #include "store/status.h"
 

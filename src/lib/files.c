@@ -1,9 +1,9 @@
 /* A named sandbox's files. The agent does the guest's side, so paths there mean what they mean to the guest. */
-#include "proto/tree_stream.h"
 #include "base/tree.h"
-#include "proto/channel.h"
 #include "lib/internal.h"
 #include "lib/show.h"
+#include "proto/agent_frames.h"
+#include "proto/tree_stream.h"
 #include "store/output.h"
 
 #include <stdio.h>
@@ -211,26 +211,22 @@ int hushbox_sandbox_write_file(struct hushbox_sandbox *sandbox, const char *path
     return builtin_finish(&builtin, r < 0 ? error_set(inner(error), r, "write %s", path) : 0, inner(error));
 }
 
-static void add_entry(struct table *table, struct reader *reader)
+static void add_entry(struct table *table, const struct builtin_entry *entry)
 {
-    uint32_t mode = wire_get_u32(reader);
-    uint64_t bytes = wire_get_u64(reader), modified_ms = wire_get_u64(reader) * 1000;
-    const char *type = S_ISREG(mode) ? "file" : S_ISDIR(mode) ? "folder" : S_ISLNK(mode) ? "link" : "other";
-    char name[NAME_MAX + 1];
-
-    reader->failed |= !span_copy(wire_get_blob(reader), name, sizeof(name));
-    if (reader->failed)
-        return;
-
+    const char *type = S_ISREG(entry->mode)   ? "file"
+                       : S_ISDIR(entry->mode) ? "folder"
+                       : S_ISLNK(entry->mode) ? "link"
+                                              : "other";
     struct show row = table_row(table);
-    show_text(&row, "name", name);
+
+    show_text(&row, "name", entry->name);
     show_text(&row, "type", type);
-    show_number(&row, "size", bytes & INT64_MAX);
-    show_number(&row, "mode", mode & ALLPERMS);
-    show_time(&row, "modified", modified_ms);
-    table_cell(table, "%s", name);
+    show_number(&row, "size", entry->bytes & INT64_MAX);
+    show_number(&row, "mode", entry->mode & ALLPERMS);
+    show_time(&row, "modified", entry->modified_seconds * 1000);
+    table_cell(table, "%s", entry->name);
     table_cell(table, "%s", type);
-    table_cell_size(table, bytes);
+    table_cell_size(table, entry->bytes);
 }
 
 int hushbox_sandbox_list_files(struct hushbox_sandbox *sandbox, const char *path, unsigned flags, char **text,
@@ -248,8 +244,10 @@ int hushbox_sandbox_list_files(struct hushbox_sandbox *sandbox, const char *path
         return error_set(inner(error), r, "list %s%s", path, r == -EFBIG ? "; it has too many entries" : "");
     if ((r = builtin_finish(&builtin, 0, inner(error))) < 0)
         return r;
-    for (struct reader reader = reader_of(buf_span(&listing)); reader.rest.len && !reader.failed;)
-        add_entry(&table, &reader);
+
+    struct builtin_entry entry;
+    for (struct span rest = buf_span(&listing); builtin_entry_get(&rest, &entry) == 0;)
+        add_entry(&table, &entry);
     table_end(&table, &out);
     return lib_give_text(&out, text, inner(error));
 }

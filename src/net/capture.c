@@ -15,34 +15,6 @@ void capture_free(struct capture *capture)
         fd_close(&capture->fds[--capture->count]);
 }
 
-void capture_put(const struct capture *capture, struct buf *body)
-{
-    wire_put_u32(body, (uint32_t)capture->redirect_errno);
-    buf_add(body, span_make(capture->roles, capture->count));
-}
-
-int capture_send(int socket_fd, uint32_t type, const struct capture *capture)
-{
-    AUTO_BUF struct buf body = { 0 };
-
-    capture_put(capture, &body);
-    return body.failed ? -ENOMEM : message_send(socket_fd, type, buf_span(&body), capture->fds, capture->count);
-}
-
-int capture_take(struct message *message, struct capture *out)
-{
-    struct reader reader = reader_of(buf_span(&message->body));
-
-    out->redirect_errno = (int)wire_get_u32(&reader);
-    if (reader.rest.len != message->fd_count || message->fd_count > CAPTURE_MAX_SOCKETS)
-        return -EPROTO;
-    for (out->count = 0; out->count < message->fd_count; out->count++) {
-        out->roles[out->count] = wire_get_u8(&reader);
-        out->fds[out->count] = fd_take(&message->fds[out->count]);
-    }
-    return 0;
-}
-
 static int raise_loopback(int route_fd)
 {
     AUTO(netlink_batch_free) struct netlink_batch batch = { 0 };
@@ -145,23 +117,20 @@ void capture_list_host_ports(const struct policy *policy, struct buf *out)
     for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++) {
         if (rule->kind != RULE_HOST || rule->role == ROLE_DENY)
             continue;
-        for (unsigned port = rule->ports[0].first; port <= rule->ports[0].last; port++) {
-            wire_put_u8(out, rule->udp ? SOCKET_HOST_UDP : SOCKET_HOST_TCP);
-            wire_put_u16(out, (uint16_t)port);
-        }
+        for (unsigned port = rule->ports[0].first; port <= rule->ports[0].last; port++)
+            host_port_put(out, &(struct host_port){ rule->udp, (uint16_t)port });
     }
 }
 
 int capture_listen_for_host(struct capture *capture, struct span ports, struct error *error)
 {
-    for (struct reader reader = reader_of(ports); reader.rest.len && !reader.failed;) {
-        enum socket_role role = wire_get_u8(&reader) == SOCKET_HOST_UDP ? SOCKET_HOST_UDP : SOCKET_HOST_TCP;
-        uint16_t port = wire_get_u16(&reader);
-        int r = listen_on_loopback(capture, role, port, capture->has_v6);
+    for (struct host_port port; ports.len && host_port_get(&ports, &port) == 0;) {
+        int r =
+            listen_on_loopback(capture, port.is_udp ? SOCKET_HOST_UDP : SOCKET_HOST_TCP, port.number, capture->has_v6);
 
         /* A port is taken by an earlier rule, or by the gateway; host.hushbox.internal still reaches it. */
         if (r < 0 && r != -EADDRINUSE)
-            return error_set(error, r, "listen on port %u of the guest", port);
+            return error_set(error, r, "listen on port %u of the guest", port.number);
     }
     return 0;
 }

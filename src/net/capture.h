@@ -6,9 +6,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "proto/message.h"
-#include "proto/tunnel_packet.h"
-#include "policy/policy.h"
+#include "proto/guest_sockets.h"
 
 /* Besides loopback the guest has these, or look-ups with AI_ADDRCONFIG would fail. */
 #define CAPTURE_GUEST_V4 "192.0.0.2"
@@ -21,17 +19,6 @@
 /* Unassigned, so that it is in no program's way. */
 #define CAPTURE_PORT 4
 #define CAPTURE_DNS_PORT 53
-
-#define CAPTURE_MAX_SOCKETS (2 * POLICY_MAX_HOST_PORTS + 16)
-
-/* Zeroed, it is empty. */
-struct capture {
-    int fds[CAPTURE_MAX_SOCKETS];
-    uint8_t roles[CAPTURE_MAX_SOCKETS];
-    size_t count;
-    int redirect_errno; /* why the kernel refused to redirect; if not 0, the gateway is an explicit proxy */
-    bool has_v6;
-};
 
 static inline bool capture_is_tunnelled(const struct capture *capture)
 {
@@ -58,21 +45,17 @@ int capture_add_addresses(bool with_default_routes, bool *has_v6, struct error *
 int capture_lock(char *const *direct, struct error *error);
 int capture_set_up_unprivileged(struct capture *out, struct error *error);
 
-/* The ports of the host:PORT rules, for capture_listen_for_host(): a role in 8 bits, and a port, for each. */
+/* The ports of the host:PORT rules, for capture_listen_for_host(), as the body of FRAME_LISTEN. */
 void capture_list_host_ports(const struct policy *policy, struct buf *out);
 int capture_listen_for_host(struct capture *capture, struct span ports, struct error *error);
 void capture_free(struct capture *capture);
 
-/* The body of the message that goes with its descriptors. */
-void capture_put(const struct capture *capture, struct buf *body);
-int capture_send(int socket_fd, uint32_t type, const struct capture *capture);
-int capture_take(struct message *message, struct capture *out);
-
 /* A connection from a listener: a descriptor, or a negative errno. */
 int capture_accept(const struct capture *capture, size_t index, struct tunnel_packet *out);
-/* A datagram, into TUNNEL_PACKET_BUFFER_BYTES. -EAGAIN if there is none, and -ENOENT if it is not known where it was going. */
+/* A datagram, into TUNNEL_PACKET_BUFFER_BYTES. -EAGAIN if there is none, and -ENOENT if it is not known where it was
+ * going. */
 int capture_receive(const struct capture *capture, size_t index, char *buffer, struct tunnel_packet *out);
-/* Sends a parcel back the way that it came. Like any datagram, it may be lost. */
+/* Sends a packet back the way that it came. Like any datagram, it may be lost. */
 void capture_answer(const struct capture *capture, const struct tunnel_packet *tunnel_packet);
 
 /* Installs the nftables rules through a NETLINK_NETFILTER socket. */

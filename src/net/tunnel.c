@@ -27,23 +27,24 @@ void guest_tunnel_watch(struct guest_tunnel *guest_tunnel, const struct channel 
         if (!is_open(channel, guest_tunnel->open[i]))
             guest_tunnel->open[i] = guest_tunnel->open[--guest_tunnel->open_count];
     for (size_t i = 0; i < guest_tunnel->capture.count; i++)
-        guest_tunnel->slots[i] = can_take(guest_tunnel, i) ? poller_add(poller, guest_tunnel->capture.fds[i], POLLIN) : 0;
+        guest_tunnel->slots[i] =
+            can_take(guest_tunnel, i) ? poller_add(poller, guest_tunnel->capture.fds[i], POLLIN) : 0;
 }
 
-static void send_tunnel_packet(struct channel *channel, enum frame_type type, const struct tunnel_packet *tunnel_packet)
+static void send_tunnel_packet(struct channel *channel, enum frame_type type, const struct tunnel_packet *packet)
 {
     AUTO_BUF struct buf body = { 0 };
 
-    tunnel_packet_put(&body, tunnel_packet);
+    tunnel_packet_put(&body, packet);
     channel_send_buf(channel, type, 0, &body);
 }
 
 /* These two return whether there may be more. */
 
-static bool carry_connection(struct guest_tunnel *guest_tunnel, struct channel *channel, size_t index)
+static bool pass_connection(struct guest_tunnel *guest_tunnel, struct channel *channel, size_t index)
 {
-    struct tunnel_packet tunnel_packet;
-    int fd = capture_accept(&guest_tunnel->capture, index, &tunnel_packet), on = 1;
+    struct tunnel_packet packet;
+    int fd = capture_accept(&guest_tunnel->capture, index, &packet), on = 1;
 
     if (errno_is_scarcity(-fd))
         poll(NULL, 0, OUT_OF_DESCRIPTORS_PAUSE_MS);
@@ -51,23 +52,23 @@ static bool carry_connection(struct guest_tunnel *guest_tunnel, struct channel *
         return false;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
     do
-        tunnel_packet.id = guest_tunnel->last_id = (guest_tunnel->last_id + 2) | CHANNEL_FIRST_TUNNEL_ID;
-    while (is_open(channel, tunnel_packet.id));
-    if (channel_add_socket(channel, tunnel_packet.id, tunnel_packet.id + 1, fd) < 0)
+        packet.id = guest_tunnel->last_id = (guest_tunnel->last_id + 2) | CHANNEL_FIRST_TUNNEL_ID;
+    while (is_open(channel, packet.id));
+    if (channel_add_socket(channel, packet.id, packet.id + 1, fd) < 0)
         return false;
-    guest_tunnel->open[guest_tunnel->open_count++] = tunnel_packet.id;
-    send_tunnel_packet(channel, FRAME_OPEN, &tunnel_packet);
+    guest_tunnel->open[guest_tunnel->open_count++] = packet.id;
+    send_tunnel_packet(channel, FRAME_OPEN, &packet);
     return true;
 }
 
-static bool carry_datagram(const struct guest_tunnel *guest_tunnel, struct channel *channel, size_t index)
+static bool pass_datagram(const struct guest_tunnel *guest_tunnel, struct channel *channel, size_t index)
 {
     static char datagram[TUNNEL_PACKET_BUFFER_BYTES];
-    struct tunnel_packet tunnel_packet;
-    int r = capture_receive(&guest_tunnel->capture, index, datagram, &tunnel_packet);
+    struct tunnel_packet packet;
+    int r = capture_receive(&guest_tunnel->capture, index, datagram, &packet);
 
-    if (r == 0 && tunnel_packet.payload.len <= TUNNEL_PACKET_MAX_PAYLOAD_BYTES && !channel_is_backed_up(channel))
-        send_tunnel_packet(channel, FRAME_DATAGRAM, &tunnel_packet);
+    if (r == 0 && packet.payload.len <= TUNNEL_PACKET_MAX_PAYLOAD_BYTES && !channel_is_backed_up(channel))
+        send_tunnel_packet(channel, FRAME_DATAGRAM, &packet);
     return r != -EAGAIN;
 }
 
@@ -77,23 +78,23 @@ void guest_tunnel_attend(struct guest_tunnel *guest_tunnel, struct channel *chan
         bool has_more = !poller || poller_ready(poller, guest_tunnel->slots[i]);
 
         for (int n = 0; has_more && n < ARRIVALS_PER_TURN && can_take(guest_tunnel, i); n++)
-            has_more = role_is_stream(guest_tunnel->capture.roles[i]) ? carry_connection(guest_tunnel, channel, i)
-                                                                 : carry_datagram(guest_tunnel, channel, i);
+            has_more = role_is_stream(guest_tunnel->capture.roles[i]) ? pass_connection(guest_tunnel, channel, i)
+                                                                      : pass_datagram(guest_tunnel, channel, i);
     }
 }
 
 int guest_tunnel_take_frame(struct guest_tunnel *guest_tunnel, const struct channel *channel, const struct frame *frame)
 {
-    struct tunnel_packet tunnel_packet;
+    struct tunnel_packet packet;
 
     if (frame->type == FRAME_LISTEN)
         return capture_listen_for_host(&guest_tunnel->capture, frame->body, NULL);
-    if (!tunnel_packet_parse(frame->body, &tunnel_packet))
+    if (!tunnel_packet_parse(frame->body, &packet))
         return -EPROTO;
-    if (role_is_stream(tunnel_packet.role))
-        capture_mute(MAX(channel_stream_fd(channel, tunnel_packet.id), channel_stream_fd(channel, tunnel_packet.id + 1)),
-                     tunnel_packet.is_muted);
+    if (role_is_stream(packet.role))
+        capture_mute(MAX(channel_stream_fd(channel, packet.id), channel_stream_fd(channel, packet.id + 1)),
+                     packet.is_muted);
     else
-        capture_answer(&guest_tunnel->capture, &tunnel_packet);
+        capture_answer(&guest_tunnel->capture, &packet);
     return 0;
 }

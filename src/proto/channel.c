@@ -6,7 +6,6 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
-#define HEADER_BYTES 9
 /* A virtio-serial port gives no more than this at a time. */
 #define PAGE_BYTES 4096
 /* More than any pipe or terminal holds. A child that keeps writing cannot put off the end for ever. */
@@ -25,22 +24,6 @@ struct stream {
     bool ended, resets, is_cut;
     char end_of_file, last_byte;
 };
-
-int frame_parse(struct span *bytes, size_t max_body_bytes, struct frame *out)
-{
-    struct reader reader = reader_of(*bytes);
-
-    out->type = wire_get_u8(&reader);
-    out->id = wire_get_u32(&reader);
-    uint32_t len = wire_get_u32(&reader);
-    if (len > max_body_bytes)
-        return -EPROTO;
-    out->body = wire_get_bytes(&reader, len);
-    if (reader.failed)
-        return 0;
-    *bytes = reader.rest;
-    return 1;
-}
 
 int channel_init(struct channel *channel, int fd, size_t max_body_bytes)
 {
@@ -67,9 +50,7 @@ void channel_free(struct channel *channel)
 
 void channel_send(struct channel *channel, enum frame_type type, uint32_t id, struct span body)
 {
-    wire_put_u8(&channel->out, (uint8_t)type);
-    wire_put_u32(&channel->out, id);
-    wire_put_blob(&channel->out, body);
+    frame_put(&channel->out, &(struct frame){ (uint8_t)type, id, body });
 }
 
 void channel_send_buf(struct channel *channel, enum frame_type type, uint32_t id, const struct buf *body)
@@ -241,10 +222,7 @@ static void sink_write(struct channel *channel, struct stream *stream)
     size_t passed_on =
         stream->in_flight - (stream->expected_left ? 0 : MIN(stream->in_flight, buf_len(&stream->queue)));
     if (passed_on >= CHANNEL_WINDOW_BYTES / 4) {
-        AUTO_BUF struct buf credit = { 0 };
-
-        wire_put_u32(&credit, (uint32_t)passed_on);
-        channel_send_buf(channel, FRAME_CREDIT, stream->id, &credit);
+        channel_send(channel, FRAME_CREDIT, stream->id, NUMBER32_BODY(passed_on));
         stream->in_flight -= passed_on;
     }
 }
@@ -407,7 +385,7 @@ void channel_transfer(struct channel *channel, const struct poller *poller)
 static int handle_stream_frame(struct channel *channel, const struct frame *frame)
 {
     struct stream *stream = find(channel, frame->id);
-    struct reader reader = reader_of(frame->body);
+    uint32_t credit;
 
     /* Frames for a stream that has ended on this side were already on their way. */
     if (!stream || stream->is_cut)
@@ -421,9 +399,7 @@ static int handle_stream_frame(struct channel *channel, const struct frame *fram
     } else if (frame->type == FRAME_END) {
         channel_finish_sink(channel, frame->id);
     } else if (frame->type == FRAME_CREDIT) {
-        uint32_t credit = wire_get_u32(&reader);
-
-        if (reader.failed || credit > stream->in_flight)
+        if (number32_get(frame->body, (uint32_t)stream->in_flight, &credit) < 0)
             return -EPROTO;
         stream->in_flight -= credit;
     } else {
@@ -451,7 +427,7 @@ int channel_next(struct channel *channel, struct frame *out)
             return channel->in.failed ? -ENOMEM : -EPIPE;
         if (r <= 0)
             return r;
-        buf_consume(&channel->in, HEADER_BYTES + out->body.len);
+        buf_consume(&channel->in, FRAME_HEADER_BYTES + out->body.len);
         if (out->type < FRAME_DATA || out->type > FRAME_RESET ||
             (channel->last_passed_id && out->id <= channel->last_passed_id))
             return 1;

@@ -1,15 +1,15 @@
 /*
  * The protocol between the keeper and the agent, over any byte stream.
  *
- * A frame is an 8-bit type, a 32-bit id, a 32-bit length and its body. A stream carries bytes one way, from a source
- * descriptor on one side to a sink descriptor on the other. Its source may have CHANNEL_WINDOW_BYTES in flight, so a
- * stalled stream holds up nothing else and a hostile peer cannot fill memory. The keeper chooses all ids, but
- * for those of carried connections.
+ * Its frames are those of proto/frame.h, and their bodies are in proto/agent_frames.h. A stream carries bytes one way,
+ * from a source descriptor on one side to a sink descriptor on the other. Its source may have CHANNEL_WINDOW_BYTES in
+ * flight, so a stalled stream holds up nothing else and a hostile peer cannot fill memory. The keeper chooses all ids,
+ * but for those of tunnelled connections.
  */
 #pragma once
 
 #include "base/poller.h"
-#include "base/wire.h"
+#include "proto/frame.h"
 
 #define CHANNEL_VERSION 1
 #define CHANNEL_WINDOW_BYTES (512 * KIB)
@@ -27,67 +27,40 @@ enum frame_type {
     FRAME_CANCEL, /* the sink takes no more */
     FRAME_RESET,  /* when the stream ends, its sink is to reset its socket */
 
-    FRAME_DATAGRAM = 8, /* in both directions: a parcel (proto/tunnel_packet.h); to the guest, also one that mutes */
+    FRAME_DATAGRAM = 8, /* in both directions: a tunnel_packet; to the guest, also one that mutes */
 
     /* To the agent. The id is a command's, whose streams are id, id + 1 and id + 2. */
-    FRAME_FILE = 16,   /* name, content, owner or FILE_PUBLIC: a file for the guest's folder of hushbox files */
+    FRAME_FILE = 16,   /* frame_file */
     FRAME_ENVIRONMENT, /* the variables of the command that follows */
-    FRAME_EXEC,        /* argv, folder, user, flags, rows, columns */
-    FRAME_SIGNAL,      /* number. SIGKILL is also for all that the command has started */
-    FRAME_PROMISE,     /* name: a file that will follow. Whoever opens it meanwhile waits */
-    FRAME_RESIZE,      /* rows, columns */
-    FRAME_TERMINATE,   /* asks it and all that it has started to end, and kills the rest once it has */
+    FRAME_EXEC,        /* frame_exec */
+    FRAME_SIGNAL,      /* its number. SIGKILL is also for all that the command has started */
+    FRAME_PROMISE,     /* the name of a file that will follow. Whoever opens it meanwhile waits */
+    FRAME_RESIZE,      /* window_size */
+    FRAME_TERMINATE,   /* asks the command and all that it has started to end, and kills the rest once it has */
     FRAME_SHUT_DOWN,   /* asks every process to end */
-    FRAME_CONNECT,     /* port, and in 8 bits whether as an outsider: a connection, with the streams id and id + 1 */
-    FRAME_LISTEN,      /* as from capture_list_host_ports(), for an agent that carries the network */
+    FRAME_CONNECT,     /* frame_connect: a connection, with the streams id and id + 1 */
+    FRAME_LISTEN,      /* a host_port for each, to an agent that tunnels the network */
     FRAME_PING,        /* the time of day, in 64 bits of milliseconds */
     FRAME_HALT,        /* kills every process; otherwise as FRAME_SHUT_DOWN */
+    FRAME_BOOT,        /* a VM's layout (backend/vm/), before any other frame */
 
     /* To the keeper. */
-    FRAME_HELLO = 32, /* version */
-    FRAME_FAILED,     /* stage, errno: the command did not start */
+    FRAME_HELLO = 32, /* CHANNEL_VERSION */
+    FRAME_FAILED,     /* frame_failed: the command did not start */
     FRAME_STARTED,    /* only for EXEC_CONFIRM */
     FRAME_STOPPED,
-    FRAME_EXITED, /* whether by a signal, and that number or the status */
+    FRAME_EXITED, /* frame_exited */
     FRAME_EMPTY,  /* after FRAME_SHUT_DOWN: no process is left, and no write is still in a cache */
-    FRAME_OPEN, /* a parcel: a carried connection. The stream of its id is what the guest sends, and id + 1 the rest */
+    FRAME_OPEN,   /* a connection's tunnel_packet. The stream of its id is what the guest sends, and id + 1 the rest */
     FRAME_PONG,
     FRAME_MEMORY_KILLS, /* in 64 bits, where the keeper cannot count them; before a FRAME_EXITED */
 };
 
-/* The ids of carried connections are even, and this or more. */
+/* The ids of tunnelled connections are even, and this or more. */
 #define CHANNEL_FIRST_TUNNEL_ID 0x80000000U
 #define CHANNEL_MAX_TUNNELLED 1024
 
 #define FILE_PUBLIC UINT32_MAX
-
-enum {
-    EXEC_TERMINAL = 1 << 0,
-    EXEC_MERGE_STDERR = 1 << 1,
-    EXEC_LAST = 1 << 2,    /* when it exits, every other process of the guest is killed */
-    EXEC_AS_USER = 1 << 3, /* the guest has users of its own, and the command runs as the one that is named */
-    EXEC_MAKE_FOLDER = 1 << 4,
-    EXEC_CONFIRM = 1 << 5,
-    EXEC_BUILTIN = 1 << 6, /* argv is one of those below */
-    EXEC_REAPED = 1 << 7,  /* it shares the guest with others, so what it starts is kept apart from what they do */
-};
-
-/* What the agent does itself, so that a guest needs no tools. A failure is its errno as the status, and a message on
- * stderr. */
-#define BUILTIN_SEND "send"       /* PATH: writes it as in proto/tree_stream.h */
-#define BUILTIN_RECEIVE "receive" /* PATH NAME: the reverse. NAME is what it is called if PATH is a folder */
-#define BUILTIN_READ "read"       /* PATH: writes a file's content */
-#define BUILTIN_WRITE "write"     /* PATH LENGTH: the reverse; makes the folders on the way */
-#define BUILTIN_LIST "list"       /* PATH: for each entry, its mode in 32 bits, size and time in 64, and name */
-#define BUILTIN_USAGE "usage"     /* writes processes, resident bytes and milliseconds of CPU, in 64 bits */
-#define BUILTIN_PAUSE "pause"     /* stops every other process, writes a byte, and resumes them when stdin ends */
-
-enum exec_stage {
-    STAGE_SETUP,
-    STAGE_USER,
-    STAGE_FOLDER,
-    STAGE_EXEC,
-};
 
 /* Where a guest finds the files of FRAME_FILE, read-only, and the descriptor through which the agent writes them. */
 #define GUEST_FILES_PATH "/run/hushbox"
@@ -98,12 +71,6 @@ enum exec_stage {
 #define GUEST_FILE_CA "ca.crt"
 #define GUEST_FILE_JAVA_TRUST "cacerts"
 #define GUEST_FOLDER_SECRETS "secrets"
-
-struct frame {
-    uint8_t type;
-    uint32_t id;
-    struct span body;
-};
 
 struct stream;
 
@@ -117,11 +84,8 @@ struct channel {
     size_t stream_count;
     poller_slot slot;
     bool peer_gone;
-    bool has_output; /* set when data arrives, other than of a carried connection */
+    bool has_output; /* set when data arrives, other than of a tunnelled connection */
 };
-
-/* Takes the next whole frame off `bytes`. Returns 1, 0 if more is needed, or -EPROTO. */
-int frame_parse(struct span *bytes, size_t max_body_bytes, struct frame *out);
 
 /* Takes over `fd`. */
 int channel_init(struct channel *channel, int fd, size_t max_body_bytes);

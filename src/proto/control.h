@@ -1,40 +1,43 @@
-/* The messages between the library, the keeper and the gateway (proto/message.h, proto/helper.h). */
+/*
+ * What the library and the keeper tell each other. Requests go through proto/helper.h, so the get of a request takes
+ * the reader that helper_open_request() gave. A named sandbox's keeper also listens in its folder, for one request on
+ * each connection.
+ */
 #pragma once
 
-/*
- * The library and the keeper. A named sandbox's keeper also listens in its folder, for one request on each connection.
- * A launch is 32 bits of the flags below, 32 of hushbox_start_options' flags, rows and columns.
- */
+#include "base/fd.h"
+#include "proto/agent_frames.h"
+#include "proto/message.h"
+#include "spec/spec.h"
+
+#define CONTROL_SOCKET "control"
+
+/* CONTROL_STOP, CONTROL_WAIT and CONTROL_EVENT keep their numbers and bodies, as they must work across versions. */
 enum control_type {
     /* To a new keeper. */
-    CONTROL_RUN = 1,  /* spec, launch; fds: see below */
+    CONTROL_RUN = 1,  /* control_run */
     CONTROL_START,    /* the same, for a named sandbox */
-    CONTROL_DESCRIBE, /* spec */
-    CONTROL_DOCTOR,   /* spec, the caller's environment */
+    CONTROL_DESCRIBE, /* a spec */
+    CONTROL_DOCTOR,   /* control_doctor_put() */
 
     /* To a named sandbox's. */
-    CONTROL_EXEC,   /* a spec of its options, launch; fds: three streams unless detached */
+    CONTROL_EXEC,   /* control_exec_put() */
     CONTROL_UPDATE, /* the whole new spec, with only the values that change */
-    CONTROL_STOP,   /* how long its processes get, in 64 bits, and in 8 whether it is to be removed; answered as
-                       CONTROL_WAIT is */
+    CONTROL_STOP,   /* control_stop; answered as CONTROL_WAIT is */
     CONTROL_WAIT,   /* answered by the sandbox's last event */
-    CONTROL_FOLDER, /* answered with the folder that has what it writes */
+    CONTROL_FOLDER, /* answered with one descriptor: the folder that has what the sandbox writes */
     CONTROL_SAVE,   /* brings a pod's files into that folder */
 
-    /* For a command that runs. */
-    CONTROL_SIGNAL, /* number */
-    CONTROL_RESIZE, /* rows, columns */
+    /* For a command that runs. The keeper passes both bodies on to the agent. */
+    CONTROL_SIGNAL, /* its number */
+    CONTROL_RESIZE, /* window_size */
 
     CONTROL_DONE,   /* answers a request that has nothing else to say; events may come first */
     CONTROL_TEXT,   /* answers CONTROL_DESCRIBE */
-    CONTROL_CHECKS, /* answers CONTROL_DOCTOR; for each: backend, name, essential, works, detail */
-    CONTROL_EVENT,  /* kind, exit code, reason, message */
+    CONTROL_CHECKS, /* answers CONTROL_DOCTOR, with a control_check for each */
+    CONTROL_EVENT,  /* hushbox_event */
 };
 
-/*
- * The descriptors of a new keeper, each only if it applies: three streams; --status-file, --audit and --learn; the
- * folder of folders and its own; its mounted disk; its LOCK_RUNNING. Any others it merely keeps open.
- */
 enum {
     LAUNCH_COMMAND = 1 << 0,    /* a sandbox without one runs until it is stopped */
     LAUNCH_STREAMS = 1 << 1,    /* otherwise the output goes to the sandbox's log */
@@ -47,44 +50,69 @@ enum {
     LAUNCH_TRUST = 1 << 8, /* there, the guest needs the trust files */
 };
 
-#define CONTROL_SOCKET "control"
-
-/* The keeper and the gateway. */
-enum gateway_type {
-    GATEWAY_START = 1, /* version, the id to take or 0, spec; fds: the audit file, if any */
-    GATEWAY_LISTEN,    /* as from capture_send() */
-    GATEWAY_UPDATE,    /* spec */
-    GATEWAY_REPEAT,    /* someone new listens, so what has been said once is to be said again */
-    GATEWAY_FINISH,    /* a patience in 8 bits: the guest has ended, or is about to */
-    GATEWAY_OPENED,    /* a gateway_file in 8 bits, an errno or 0; fds: the file, if it could be opened */
-
-    GATEWAY_TRUST,   /* once, if TLS may be terminated: the guest's PEM bundle, the CA, Java's store, NSS's */
-    GATEWAY_NOTICE,  /* the text */
-    GATEWAY_WARNING, /* the text */
-    GATEWAY_FATAL,   /* the text; the sandbox is to end */
-    GATEWAY_LEARNED, /* a rule */
-    GATEWAY_OPEN,    /* a gateway_file in 8 bits */
-    GATEWAY_UPDATED,
-    GATEWAY_WAITING,     /* each GATEWAY_BEAT_MS, while it finishes */
-    GATEWAY_UNDELIVERED, /* the text: some of what the guest sent is lost */
-    GATEWAY_FINISHED,
+/* How a sandbox or a command is to be started. */
+struct control_launch {
+    uint32_t flags;       /* LAUNCH_ */
+    uint32_t start_flags; /* HUSHBOX_TERMINAL and HUSHBOX_MERGE_STDERR */
+    struct window_size size;
+    /*
+     * Three with LAUNCH_STREAMS, and one with LAUNCH_RELAY. A put takes them over. A get leaves them in the message,
+     * for fd_take(), so that a request that has to wait can be read again.
+     */
+    int *stream_fds;
 };
 
-#define GATEWAY_BEAT_MS 1000
+/* `options` is a spec of the command's own options. Here and below, a get fills a zeroed spec. */
+void control_exec_put(struct message *out, const struct spec *options, const struct control_launch *launch);
+int control_exec_get(struct message *message, struct reader *body, struct spec *options, struct control_launch *out,
+                     struct error *error);
 
-/* How long the gateway goes on passing on what the guest has sent. */
-enum gateway_patience {
-    PATIENCE_NONE,
-    PATIENCE_BRIEF, /* for a guest that is being cut short */
-    PATIENCE_FULL,  /* while that makes progress */
+/* Owns its descriptors, each of which is -1 unless it applies. The put takes them over. */
+struct control_run {
+    struct control_launch launch;
+    int status_fd, audit_fd, learn_fd; /* for those options */
+    int folders_fd, folder_fd;         /* the store's folder of folders, and the sandbox's own */
+    int disk_fd;                       /* with LAUNCH_DISK, mounted */
+    int running_fd;                    /* a named sandbox's LOCK_RUNNING */
+    struct fds holds;                  /* the keeper merely keeps these open */
 };
 
-/* What the keeper opens for the gateway. */
-enum gateway_file {
-    FILE_AUDIT,
-    FILE_RESOLV_CONF,
-    FILE_HOSTS,
+#define CONTROL_RUN_INIT \
+    { \
+        { 0 }, -1, -1, -1, -1, -1, -1, -1 \
+    }
+
+void control_run_free(struct control_run *run);
+/* -EMSGSIZE if one message cannot take all the descriptors. */
+int control_run_put(struct message *out, const struct spec *spec, struct control_run *run);
+int control_run_get(struct message *message, struct reader *body, struct spec *spec, struct control_run *out,
+                    struct error *error);
+
+/* The caller's `environment` arrives as the spec's `source_environment`. */
+void control_doctor_put(struct buf *out, const struct spec *spec, const struct strv *environment);
+int control_doctor_get(struct reader *body, struct spec *spec, struct error *error);
+
+struct control_check {
+    struct span part, name; /* a backend or the gateway, and what was tried of it */
+    bool is_essential, works;
+    struct span detail;
 };
 
-#define PATH_OF_RESOLV_CONF "/etc/resolv.conf"
-#define PATH_OF_HOSTS "/etc/hosts"
+void control_check_put(struct buf *out, const struct control_check *check);
+/* Takes the next check off `checks`. */
+int control_check_get(struct span *checks, struct control_check *out);
+
+struct control_stop {
+    uint64_t grace_ms; /* how long the sandbox's processes get */
+    bool removes;      /* the sandbox is about to be removed */
+};
+
+void control_stop_put(struct buf *out, const struct control_stop *stop);
+/* Refuses nothing, as a sandbox must stop for a caller of any version. What is missing is zero. */
+struct control_stop control_stop_get(struct reader *body);
+
+/* Only HUSHBOX_EVENT_ENDED waits for room. Other events are dropped, so a caller that does not listen holds up nothing.
+ */
+int control_event_send(int socket_fd, const struct hushbox_event *event);
+/* `text` gets the event's message. */
+int control_event_get(const struct message *message, struct hushbox_event *out, struct error *text);

@@ -29,6 +29,16 @@ void message_add_copy(struct message *message, int fd)
     message->body.failed |= copy < 0;
 }
 
+int message_take_fd(struct message *message, size_t index)
+{
+    return index < message->fd_count ? fd_take(&message->fds[index]) : -1;
+}
+
+int message_only_fd(struct message *message)
+{
+    return message->fd_count == 1 ? message_take_fd(message, 0) : -1;
+}
+
 static void attach(struct msghdr *packet, union rights *rights, const int *fds, size_t count)
 {
     if (count == 0)
@@ -155,4 +165,25 @@ int message_receive(int socket_fd, struct message *out)
 int message_receive_some(int socket_fd, struct message *out)
 {
     return receive(socket_fd, out, MSG_DONTWAIT);
+}
+
+int message_receive_packet(int socket_fd, uint32_t type, char *buffer, size_t size, struct span *body, int *fd)
+{
+    struct message_header header = { 0 };
+    struct iovec vector[] = { { &header, sizeof(header) }, { buffer, size } };
+    union rights rights = { 0 };
+    struct msghdr packet = { .msg_iov = vector,
+                             .msg_iovlen = COUNT(vector),
+                             .msg_control = fd ? rights.bytes : NULL,
+                             .msg_controllen = fd ? CMSG_LEN(sizeof(*fd)) : 0 };
+    ssize_t n = recvmsg(socket_fd, &packet, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+
+    if (n <= 0)
+        return n == 0 || errno == ECONNRESET ? -EPIPE : -errno;
+    if (fd && rights.align.cmsg_type == SCM_RIGHTS && rights.align.cmsg_len == CMSG_LEN(sizeof(*fd)))
+        memcpy(fd, rights.bytes + CMSG_LEN(0), sizeof(*fd));
+    if (header.type != type || (size_t)n != sizeof(header) + header.len)
+        return -EPROTO;
+    *body = span_make(buffer, header.len);
+    return 0;
 }

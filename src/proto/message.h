@@ -1,7 +1,7 @@
-/* Typed messages, with descriptors, between hushbox's host-side processes on a Unix stream socket. */
+/* The one framing between processes of one machine: a type, a length, a body and descriptors, on a Unix socket. */
 #pragma once
 
-#include "base/wire.h"
+#include "proto/body.h"
 
 #define MESSAGE_MAX_BYTES (64 * MIB)
 #define MESSAGE_MAX_FDS 200
@@ -28,9 +28,13 @@ void message_free(struct message *message);
 
 /* Adds a copy of a descriptor. A failure sticks to the body, and `copy_failure` says why. */
 void message_add_copy(struct message *message, int fd);
+/* Takes the descriptor at `index` out of the message; -1 if it has none there. */
+int message_take_fd(struct message *message, size_t index);
+/* The same for a message that is to have exactly one. */
+int message_only_fd(struct message *message);
 
 int message_send(int socket_fd, uint32_t type, struct span body, const int *fds, size_t fd_count);
-/* For other protocols: a few bytes with no header, and `fd` unless it is negative. Never waits. */
+/* For other programs' protocols: a few bytes with no header, and `fd` unless it is negative. Never waits. */
 int message_send_raw(int socket_fd, struct span bytes, int fd);
 /* Sends a short message only if that takes no waiting; -EAGAIN otherwise. */
 int message_offer(int socket_fd, uint32_t type, struct span body);
@@ -40,3 +44,10 @@ int message_receive(int socket_fd, struct message *out);
 /* For a loop that must not wait. Each goes on where it left off, and returns -EAGAIN until the message is through. */
 int message_send_some(int socket_fd, struct message *message);
 int message_receive_some(int socket_fd, struct message *out);
+
+/*
+ * For a SOCK_SEQPACKET socket, on which each message is one packet with at most one descriptor. Never waits or
+ * allocates: `body` points into `buffer`. `fd` stays as it is if none came or there was no room for it, and with a NULL
+ * `fd` none is taken. -EPIPE once the peer has gone.
+ */
+int message_receive_packet(int socket_fd, uint32_t type, char *buffer, size_t size, struct span *body, int *fd);

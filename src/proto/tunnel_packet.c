@@ -2,15 +2,11 @@
 
 #include "proto/message.h"
 
-#include <sys/socket.h>
+/* The one type of message on a SOCKET_TUNNEL. */
+#define MESSAGE_TUNNEL_PACKET 1
 
 #define FLAG_REFUSAL 1
 #define FLAG_MUTED 2
-
-union one_right {
-    struct cmsghdr align;
-    char bytes[CMSG_SPACE(sizeof(int))];
-};
 
 static void put_endpoint(struct buf *out, const struct endpoint *endpoint)
 {
@@ -25,14 +21,14 @@ static void get_endpoint(struct reader *reader, struct endpoint *out)
     out->port = wire_get_u16(reader);
 }
 
-void tunnel_packet_put(struct buf *out, const struct tunnel_packet *tunnel_packet)
+void tunnel_packet_put(struct buf *out, const struct tunnel_packet *packet)
 {
-    wire_put_u8(out, (uint8_t)tunnel_packet->role);
-    wire_put_u32(out, tunnel_packet->id);
-    wire_put_u8(out, (tunnel_packet->is_refusal ? FLAG_REFUSAL : 0) | (tunnel_packet->is_muted ? FLAG_MUTED : 0));
-    put_endpoint(out, &tunnel_packet->source);
-    put_endpoint(out, &tunnel_packet->dialled);
-    buf_add(out, tunnel_packet->payload);
+    wire_put_u8(out, (uint8_t)packet->role);
+    wire_put_u32(out, packet->id);
+    wire_put_u8(out, (packet->is_refusal ? FLAG_REFUSAL : 0) | (packet->is_muted ? FLAG_MUTED : 0));
+    put_endpoint(out, &packet->source);
+    put_endpoint(out, &packet->dialled);
+    buf_add(out, packet->payload);
 }
 
 bool tunnel_packet_parse(struct span bytes, struct tunnel_packet *out)
@@ -48,36 +44,27 @@ bool tunnel_packet_parse(struct span bytes, struct tunnel_packet *out)
     get_endpoint(&reader, &out->source);
     get_endpoint(&reader, &out->dialled);
     out->payload = reader.rest;
-    return !reader.failed &&
-           (role_is_stream(out->role) ? out->payload.len == 0
-                                      : role_is_datagram(out->role) && out->payload.len <= TUNNEL_PACKET_MAX_PAYLOAD_BYTES);
+    return !reader.failed && (role_is_stream(out->role)
+                                  ? out->payload.len == 0
+                                  : role_is_datagram(out->role) && out->payload.len <= TUNNEL_PACKET_MAX_PAYLOAD_BYTES);
 }
 
-int tunnel_packet_send(int socket_fd, const struct tunnel_packet *tunnel_packet, int fd)
+int tunnel_packet_send(int socket_fd, const struct tunnel_packet *packet, int fd)
 {
     AUTO_BUF struct buf bytes = { 0 };
 
-    if (tunnel_packet->payload.len > TUNNEL_PACKET_MAX_PAYLOAD_BYTES)
+    if (packet->payload.len > TUNNEL_PACKET_MAX_PAYLOAD_BYTES)
         return -EMSGSIZE;
-    tunnel_packet_put(&bytes, tunnel_packet);
+    tunnel_packet_put(&bytes, packet);
     if (bytes.failed)
         return -ENOMEM;
-    return message_send_raw(socket_fd, buf_span(&bytes), fd);
+    return message_send(socket_fd, MESSAGE_TUNNEL_PACKET, buf_span(&bytes), &fd, fd >= 0);
 }
 
 int tunnel_packet_receive(int socket_fd, char *buffer, struct tunnel_packet *out, int *fd)
 {
-    union one_right right = { 0 };
-    struct iovec vector = { buffer, TUNNEL_PACKET_BUFFER_BYTES };
-    struct msghdr packet = { .msg_iov = &vector,
-                             .msg_iovlen = 1,
-                             .msg_control = fd ? right.bytes : NULL,
-                             .msg_controllen = fd ? CMSG_LEN(sizeof(*fd)) : 0 };
-    ssize_t n = recvmsg(socket_fd, &packet, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    struct span body;
+    int r = message_receive_packet(socket_fd, MESSAGE_TUNNEL_PACKET, buffer, TUNNEL_PACKET_BUFFER_BYTES, &body, fd);
 
-    if (n <= 0)
-        return n == 0 || errno == ECONNRESET ? -EPIPE : -errno;
-    if (fd && right.align.cmsg_type == SCM_RIGHTS && right.align.cmsg_len == CMSG_LEN(sizeof(*fd)))
-        memcpy(fd, right.bytes + CMSG_LEN(0), sizeof(*fd));
-    return tunnel_packet_parse(span_make(buffer, (size_t)n), out) ? 0 : -EPROTO;
+    return r == 0 && !tunnel_packet_parse(body, out) ? -EPROTO : r;
 }

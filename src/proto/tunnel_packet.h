@@ -1,6 +1,7 @@
 /*
  * One connection or datagram of a guest's, apart from the socket that it came on. Where the gateway cannot hold the
- * guest's sockets, parcels cross the channel, and then a SOCKET_TUNNEL between the keeper and the gateway.
+ * guest's sockets, these cross the channel in frames, and then go between the keeper and the gateway as messages on a
+ * SOCKET_TUNNEL.
  */
 #pragma once
 
@@ -26,7 +27,7 @@ enum socket_role {
 
 struct tunnel_packet {
     enum socket_role role;
-    uint32_t id;     /* a datagram's socket, by its index; or a carried connection's stream */
+    uint32_t id;     /* a datagram's socket, by its index; or a tunnelled connection's stream */
     bool is_refusal; /* going back: the port is unreachable, or the connection is to be reset */
     struct endpoint source, dialled;
     struct span payload; /* of a datagram */
@@ -43,11 +44,11 @@ static inline bool role_is_datagram(enum socket_role role)
     return role == SOCKET_UDP || role == SOCKET_DNS_UDP || role == SOCKET_HOST_UDP;
 }
 
-void tunnel_packet_put(struct buf *out, const struct tunnel_packet *tunnel_packet);
+void tunnel_packet_put(struct buf *out, const struct tunnel_packet *packet);
 /* The payload points into `bytes`. */
 bool tunnel_packet_parse(struct span bytes, struct tunnel_packet *out);
 
-/* These two are for a SOCKET_TUNNEL, and never wait. `fd` is a connection's, or -1. */
-int tunnel_packet_send(int socket_fd, const struct tunnel_packet *tunnel_packet, int fd);
+/* These two are for a SOCKET_TUNNEL, which does not block. `fd` is a connection's, or -1. */
+int tunnel_packet_send(int socket_fd, const struct tunnel_packet *packet, int fd);
 /* `buffer` has TUNNEL_PACKET_BUFFER_BYTES. With a NULL `fd`, none is taken. -EPIPE once the peer has gone. */
 int tunnel_packet_receive(int socket_fd, char *buffer, struct tunnel_packet *out, int *fd);

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "proto/control.h"
 #include "gateway/dns/settings.h"
+#include "proto/gateway_messages.h"
 
 #include <sys/stat.h>
 
