@@ -1,8 +1,7 @@
 #include "image/caller.h"
 
 #include "base/clock.h"
-#include "proto/helper.h"
-#include "proto/helper_requests.h"
+#include "proto/image_messages.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -35,13 +34,13 @@ int caller_need_layer(struct image_layer *layer, int *folder_fd, struct error *e
         (r = message_receive(PROCESS_CONTROL_FD, &answer)) < 0)
         return error_set(error, r, "ask the store for a layer");
 
-    struct reader reader = reader_of(buf_span(&answer.body));
-    layer->number = wire_get_u32(&reader);
-    if (answer.type != IMAGE_LAYER || reader.failed || (answer.fd_count == 0 && !layer->diff_id.text[0]))
+    AUTO_CLOSE int fd = message_take_fd(&answer, 0);
+    if (answer.type != IMAGE_LAYER || number32_get(buf_span(&answer.body), UINT32_MAX, &layer->number) < 0 ||
+        (fd < 0 && !layer->diff_id.text[0]))
         return error_set(error, -EPROTO, "ask the store for a layer");
-    if (answer.fd_count && store_fd < 0 && (store_fd = fcntl(answer.fds[0], F_DUPFD_CLOEXEC, 0)) < 0)
+    if (fd >= 0 && store_fd < 0 && (store_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
         return error_set(error, -errno, "copy a descriptor");
-    *folder_fd = answer.fd_count ? fd_take(&answer.fds[0]) : -1;
+    *folder_fd = fd_take(&fd);
     return 0;
 }
 
@@ -54,9 +53,7 @@ static int put_layer(struct buf *out, const struct image_layer *layer, struct er
      * the digest of its digest, which no tar has.
      */
     int r = layer->hides_lower ? digest_of(span_of(layer->diff_id.text), &stored, error) : 0;
-    wire_put_u32(out, layer->number);
-    wire_put_blob(out, span_of(stored.text));
-    wire_put_u64(out, layer->bytes);
+    image_done_layer_put(out, &(struct image_done_layer){ layer->number, span_of(stored.text), layer->bytes });
     return r;
 }
 
@@ -75,7 +72,7 @@ int caller_finish(struct image *image, struct error *error)
         caller_notice(&notice);
     }
     strv_printf(&image->fields, "digest=%s", image->digest.text);
-    wire_put_strv(&body, &image->fields);
+    image_done_fields_put(&body, &image->fields);
 
     /* Overlayfs ignores an opaque root, so what that hides is left out. */
     for (size_t i = 0; i < image->layer_count; i++)
@@ -91,18 +88,16 @@ int caller_finish(struct image *image, struct error *error)
     return r < 0 ? error_set(error, r, "hand the image to the store") : 0;
 }
 
-static void tell_progress(const struct image_progress *progress, uint64_t done)
+static void tell_progress(const struct progress_meter *progress, uint64_t done)
 {
     AUTO_BUF struct buf body = { 0 };
 
-    wire_put_blob(&body, span_of(progress->label));
-    wire_put_u64(&body, done);
-    wire_put_u64(&body, progress->total);
+    image_progress_put(&body, &(struct image_progress){ span_of(progress->label), done, progress->total });
     if (!body.failed)
         tell(IMAGE_PROGRESS, buf_span(&body));
 }
 
-void caller_progress(struct image_progress *progress, uint64_t done)
+void caller_progress(struct progress_meter *progress, uint64_t done)
 {
     uint64_t now_ms = clock_now_ms();
 
@@ -112,7 +107,7 @@ void caller_progress(struct image_progress *progress, uint64_t done)
     tell_progress(progress, done);
 }
 
-void caller_progress_end(struct image_progress *progress, uint64_t done)
+void caller_progress_end(struct progress_meter *progress, uint64_t done)
 {
     progress->total = done;
     tell_progress(progress, done);

@@ -1,9 +1,9 @@
-/* The conversation with the library (proto/helper_requests.h), and waiting that ends when it hangs up. */
+/* The conversation with the library (proto/image_messages.h), and waiting that ends when it hangs up. */
 #pragma once
 
 #include "image/format/image.h"
 
-struct image_progress {
+struct progress_meter {
     char label[64];
     uint64_t total; /* or 0 */
     uint64_t next_ms;
@@ -16,8 +16,8 @@ int caller_finish(struct image *image, struct error *error);
 
 /* The rest may be called from any thread. */
 
-void caller_progress(struct image_progress *progress, uint64_t done);
-void caller_progress_end(struct image_progress *progress, uint64_t done);
+void caller_progress(struct progress_meter *progress, uint64_t done);
+void caller_progress_end(struct progress_meter *progress, uint64_t done);
 void caller_notice(const struct error *text);
 
 /* From now on, caller_check() and caller_wait() behave as if the caller had gone. */

@@ -2,16 +2,13 @@
 #include "image/request.h"
 #include "image/worker_link.h"
 
-int image_export(struct image_request *request, struct error *error)
+int image_export(const struct image_task *task, struct error *error)
 {
     AUTO_WORKER struct worker worker = WORKER_INIT;
     AUTO_MESSAGE struct message message = { .type = WORK_EXPORT };
     int r;
 
-    wire_put_blob(&message.body, span_of(request->user));
-    buf_add(&message.body, request->body.rest);
-    for (size_t i = 0; i < request->fd_count; i++)
-        message_add_copy(&message, request->fds[i]);
+    image_task_put(&message, task, NULL);
     if ((r = helper_send(&worker.helper, &message, error)) < 0 || (r = worker_receive(&worker, 0, &message, error)) < 0)
         return r;
     r = message_send(PROCESS_CONTROL_FD, IMAGE_DONE, SPAN(""), NULL, 0);

@@ -23,7 +23,7 @@ struct import {
     struct image *image;
 };
 
-static int feed_file(struct worker *worker, int fd, struct image_progress *progress, struct error *error)
+static int feed_file(struct worker *worker, int fd, struct progress_meter *progress, struct error *error)
 {
     static char bytes[READ_BYTES];
     struct stat status;
@@ -105,7 +105,7 @@ static int unpack_layer(const struct import *import, struct image_layer *layer, 
     AUTO_WORKER struct worker worker = WORKER_INIT;
     AUTO_CLOSE int folder_fd = -1;
     char path[sizeof(CATALOG_BLOBS) + DIGEST_BYTES];
-    struct image_progress progress = { 0 };
+    struct progress_meter progress = { 0 };
     int r = caller_need_layer(layer, &folder_fd, error);
 
     if (r < 0 || folder_fd < 0)
@@ -149,22 +149,22 @@ static int read_catalog(struct import *import, struct error *error)
     return r > 0 ? read_oci(import, error) : r;
 }
 
-int image_import(struct image_request *request, struct error *error)
+int image_import(const struct image_task *task, struct error *error)
 {
     AUTO_WORKER struct worker archive = WORKER_INIT;
     AUTO_IMAGE struct image image = { 0 };
     AUTO_CLOSE int folder_fd = -1;
-    struct import import = { .user = request->user, .archive = &archive, .image = &image };
-    struct image_progress progress = { .label = "archive" };
+    struct import import = { .user = task->user, .archive = &archive, .image = &image };
+    struct progress_meter progress = { .label = "archive" };
     struct image_layer whole = { 0 };
     struct unpacked unpacked;
     int r;
 
-    if (!span_copy(wire_get_blob(&request->body), import.name, sizeof(import.name)))
+    if (!span_copy(span_of(task->name), import.name, sizeof(import.name)))
         return error_set(error, -EPROTO, "read the request");
     if ((r = caller_need_layer(&whole, &folder_fd, error)) < 0 ||
-        (r = worker_start(&archive, request->user, folder_fd, error)) < 0 ||
-        (r = feed_file(&archive, request->fds[0], &progress, error)) < 0 ||
+        (r = worker_start(&archive, task->user, folder_fd, error)) < 0 ||
+        (r = feed_file(&archive, task->archive_fd, &progress, error)) < 0 ||
         (r = worker_finish(&archive, &unpacked, error)) < 0)
         return r;
     /* The archive as a whole has no stated digest, so only its closing blocks show that it is complete. */

@@ -1,34 +1,36 @@
 #include "image/request.h"
 #include "image/worker/work.h"
-#include "proto/helper.h"
-#include "proto/helper_requests.h"
 
-#include <limits.h>
 #include <sys/prctl.h>
 
-static const struct {
-    uint32_t type;
-    int (*serve)(struct image_request *request, struct error *error);
-    size_t min_fds, max_fds;
-} requests[] = {
-    { IMAGE_PULL, image_pull, 0, 0 },
-    { IMAGE_IMPORT, image_import, 1, 1 },
-    { IMAGE_EXPORT, image_export, 1, 1 + ITEM_MAX_LAYERS },
-    { WORK_UNPACK, work_unpack, 2, 2 },
-    { WORK_EXPORT, work_export, 1, 1 + ITEM_MAX_LAYERS },
-};
+_Static_assert(IMAGE_TASK_MAX_LAYERS == ITEM_MAX_LAYERS, "a task has as many layers as an image may");
+
+static int perform(enum image_type type, const struct image_task *task, struct spec *spec, struct error *error)
+{
+    switch (type) {
+    case IMAGE_PULL:
+        return image_pull(task, spec, error);
+    case IMAGE_IMPORT:
+        return image_import(task, error);
+    case IMAGE_EXPORT:
+        return image_export(task, error);
+    case WORK_UNPACK:
+        return work_unpack(task, error);
+    default:
+        return work_export(task, error);
+    }
+}
 
 static int serve(struct message *message, struct reader *body, struct error *error)
 {
-    char user[NAME_MAX + 1];
-    bool has_user = span_copy(wire_get_blob(body), user, sizeof(user));
-    struct image_request request = { user, *body, message->fds, message->fd_count };
+    AUTO_SPEC struct spec spec = { 0 };
+    struct image_task task = { 0 };
+    int r = image_task_get(message, body, &task, &spec, error);
 
-    for (size_t i = 0; i < COUNT(requests) && has_user; i++)
-        if (message->type == requests[i].type && message->fd_count >= requests[i].min_fds &&
-            message->fd_count <= requests[i].max_fds)
-            return requests[i].serve(&request, error);
-    return error_set(error, -EPROTO, "read the request");
+    if (r == 0)
+        r = perform(message->type, &task, &spec, error);
+    strv_free(&task.fields);
+    return r;
 }
 
 int main(void)

@@ -26,7 +26,7 @@ struct pull {
 
 struct download {
     struct worker *worker;
-    struct image_progress progress;
+    struct progress_meter progress;
 };
 
 static int take_bytes(void *context, struct span bytes, struct error *error)
@@ -147,19 +147,17 @@ static int resolve(struct registry_client *client, const struct reference *refer
     return r;
 }
 
-int image_pull(struct image_request *request, struct error *error)
+int image_pull(const struct image_task *task, struct spec *spec, struct error *error)
 {
-    AUTO_SPEC struct spec spec = { 0 };
     AUTO_IMAGE struct image image = { 0 };
     AUTO_REGISTRY struct registry registry = REGISTRY_INIT;
     AUTO_REGISTRY_CLIENT struct registry_client client = { .registry = &registry };
-    struct pull pull = { .user = request->user, .registry = &registry, .image = &image, .error = error };
+    struct pull pull = { .user = task->user, .registry = &registry, .image = &image, .error = error };
     struct reference reference;
     int r;
 
-    if ((r = reference_parse(wire_get_blob(&request->body), &reference, error)) < 0 ||
-        (r = spec_get_compiled(&request->body, &spec, error)) < 0 ||
-        (r = registry_open(&registry, &reference, &spec, error)) < 0 ||
+    if ((r = reference_parse(span_of(task->name), &reference, error)) < 0 ||
+        (r = registry_open(&registry, &reference, spec, error)) < 0 ||
         (r = resolve(&client, &reference, &image, error)) < 0 || (r = pull_missing(&pull, &client)) < 0)
         return r;
     return caller_finish(&image, error);

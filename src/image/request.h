@@ -4,17 +4,9 @@
  */
 #pragma once
 
-#include "base/error.h"
-#include "base/wire.h"
+#include "proto/image_messages.h"
 
-struct image_request {
-    const char *user;   /* the caller's name */
-    struct reader body; /* past that */
-    const int *fds;
-    size_t fd_count;
-};
-
-/* One file each, for the requests of proto/helper_requests.h. */
-int image_pull(struct image_request *request, struct error *error);
-int image_import(struct image_request *request, struct error *error);
-int image_export(struct image_request *request, struct error *error);
+/* One file each. */
+int image_pull(const struct image_task *task, struct spec *spec, struct error *error);
+int image_import(const struct image_task *task, struct error *error);
+int image_export(const struct image_task *task, struct error *error);

@@ -41,9 +41,8 @@ int worker_start(struct worker *worker, const char *user, int folder_fd, struct 
     fcntl(worker->input_fd, F_SETPIPE_SZ, PIPE_BYTES);
     if ((r = fd_set_nonblocking(worker->input_fd)) < 0)
         return error_set(error, r, "make a pipe");
-    wire_put_blob(&request.body, span_of(user));
-    message_add_copy(&request, folder_fd);
-    message_add_copy(&request, theirs);
+    image_task_put(&request,
+                   &(struct image_task){ user, .archive_fd = theirs, .layer_fds = &folder_fd, .layer_count = 1 }, NULL);
     return helper_send(&worker->helper, &request, error);
 }
 
@@ -97,13 +96,11 @@ int worker_finish(struct worker *worker, struct unpacked *out, struct error *err
     if (r < 0)
         return r;
 
-    struct reader reader = reader_of(buf_span(&answer.body));
-    bool has_digest = digest_parse(wire_get_blob(&reader), &out->diff_id);
-    out->bytes = wire_get_u64(&reader);
-    out->hides_lower = wire_get_u8(&reader);
-    out->has_end = wire_get_u8(&reader);
-    if (!has_digest || reader.failed || out->bytes > LIMIT_TAR_BYTES)
+    struct work_unpacked said;
+    if (work_unpacked_get(buf_span(&answer.body), &said) < 0 || said.bytes > LIMIT_TAR_BYTES)
         return error_set(error, -EPROTO, "read a worker's answer");
+    *out = (struct unpacked){ .bytes = said.bytes, .hides_lower = said.hides_lower, .has_end = said.has_end };
+    digest_parse(said.diff_id, &out->diff_id);
     return 0;
 }
 
@@ -130,9 +127,11 @@ int worker_open(struct worker *worker, const char *path, struct error *error)
         return error_set(error, r, "reach a worker; try again");
     if ((r = worker_receive(worker, clock_now_ms() + LIMIT_WORKER_MS, &answer, error)) < 0)
         return r;
-    if (answer.fd_count != 1 || fstat(answer.fds[0], &status) < 0 || !S_ISREG(status.st_mode))
+
+    AUTO_CLOSE int fd = message_only_fd(&answer);
+    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
         return error_report(error, -EISDIR, "the archive's %.200s is not a file; save the image again", path);
-    return fd_take(&answer.fds[0]);
+    return fd_take(&fd);
 }
 
 void worker_discard(struct worker *worker)

@@ -3,8 +3,6 @@
 
 #include "image/caller.h"
 #include "image/worker/work.h"
-#include "proto/helper.h"
-#include "proto/helper_requests.h"
 
 struct worker {
     struct helper helper;

@@ -1,6 +1,6 @@
 /* Pulling, importing and exporting. The helper reads and writes the archives; the records are written here alone. */
 #include "lib/internal.h"
-#include "proto/helper_requests.h"
+#include "proto/image_messages.h"
 
 /* A layer that fails is tried again in a new folder. */
 #define MAX_FOLDERS (4 * ITEM_MAX_LAYERS)
@@ -26,7 +26,6 @@ static int give_layer(struct transfer *transfer, const char *digest, struct erro
 {
     struct layer *layer = transfer->layer_count < MAX_FOLDERS ? APPEND(transfer->layers, transfer->layer_count) : NULL;
     AUTO_FOLDER struct folder folder = FOLDER_INIT;
-    AUTO_BUF struct buf body = { 0 };
     int r;
 
     if (!layer && transfer->layer_count < MAX_FOLDERS)
@@ -36,9 +35,8 @@ static int give_layer(struct transfer *transfer, const char *digest, struct erro
     r = digest[0] ? item_find_layer(transfer->store, digest, layer, &transfer->holds, error) : 0;
     if (r < 0 || (r == 0 && (r = store_make_folder(transfer->store, &folder, error)) < 0))
         return r;
-    wire_put_u32(&body, (uint32_t)transfer->layer_count - 1);
-    r = body.failed ? -ENOMEM
-                    : message_send(transfer->helper.fd, IMAGE_LAYER, buf_span(&body), &folder.fd, folder.fd >= 0);
+    r = message_send(transfer->helper.fd, IMAGE_LAYER, NUMBER32_BODY(transfer->layer_count - 1), &folder.fd,
+                     folder.fd >= 0);
     /* If it has gone, its last message says why. */
     if (r < 0 && r != -EPIPE)
         return error_set(error, r, "reach " IMAGE_HELPER);
@@ -48,16 +46,18 @@ static int give_layer(struct transfer *transfer, const char *digest, struct erro
     return fds_add(&transfer->holds, fd_take(&folder.fd)) < 0 ? error_memory(error) : 0;
 }
 
-static void pass_progress(const struct hushbox_spec *handle, struct reader reader)
+static void pass_progress(const struct hushbox_spec *handle, struct span body)
 {
-    struct span label = wire_get_blob(&reader);
+    struct image_progress progress;
     struct error text;
-    struct hushbox_event event = { HUSHBOX_EVENT_PROGRESS, text.message, .done_bytes = wire_get_u64(&reader) };
 
-    event.total_bytes = wire_get_u64(&reader);
-    error_format(&text, 0, "%.*s", SPAN_ARG(label));
-    if (handle && handle->listener.hear)
-        handle->listener.hear(handle->listener.context, &event);
+    if (!handle || !handle->listener.hear || image_progress_get(body, &progress) < 0)
+        return;
+
+    struct hushbox_event event = { HUSHBOX_EVENT_PROGRESS, text.message, .done_bytes = progress.done_bytes,
+                                   .total_bytes = progress.total_bytes };
+    error_format(&text, 0, "%.*s", SPAN_ARG(progress.label));
+    handle->listener.hear(handle->listener.context, &event);
 }
 
 /* Serves the helper until it has done. */
@@ -69,7 +69,7 @@ static int converse(struct transfer *transfer, struct message *request, struct m
         if (answer->type == IMAGE_NEED_LAYER)
             r = give_layer(transfer, buf_string(&answer->body), error);
         else if (answer->type == IMAGE_PROGRESS)
-            pass_progress(transfer->handle, reader_of(buf_span(&answer->body)));
+            pass_progress(transfer->handle, buf_span(&answer->body));
         else
             lib_tell(transfer->handle, HUSHBOX_EVENT_NOTICE, "%s", buf_string(&answer->body));
         if (r == 0)
@@ -78,32 +78,30 @@ static int converse(struct transfer *transfer, struct message *request, struct m
     return r;
 }
 
-static int read_result(const struct transfer *transfer, struct reader reader, struct item *item, struct error *error)
+static int read_result(const struct transfer *transfer, struct span body, struct item *item, struct error *error)
 {
     AUTO_STRV struct strv fields = { 0 };
+    bool is_sound = image_done_fields_get(&body, &fields) == 0;
+    struct image_done_layer done;
     int r = 0;
 
-    wire_get_strv(&reader, &fields);
     if (fields.failed)
         return error_memory(error);
     stored_copy_image(&fields, &item->fields);
-    while (reader.rest.len && !reader.failed && r == 0) {
-        uint32_t number = wire_get_u32(&reader);
-        struct span digest = wire_get_blob(&reader);
-        uint64_t bytes = wire_get_u64(&reader);
-
-        if ((reader.failed |= number >= transfer->layer_count || !digest_is_valid(digest)))
+    while (body.len && is_sound && r == 0) {
+        is_sound = image_done_layer_get(&body, &done) == 0 && done.number < transfer->layer_count;
+        if (!is_sound)
             break;
 
-        struct layer layer = transfer->layers[number];
-        if (!layer.digest[0] && span_copy(digest, layer.digest, sizeof(layer.digest)))
-            layer.bytes = bytes & INT64_MAX;
+        struct layer layer = transfer->layers[done.number];
+        if (!layer.digest[0] && span_copy(done.digest, layer.digest, sizeof(layer.digest)))
+            layer.bytes = done.bytes;
         r = item_add_layer(item, &layer, error);
     }
     if (r == 0 && item->kind == ITEM_IMAGE && strv_get(&item->fields, "scope"))
         return error_refuse(
             error, "this is a snapshot of a home folder or a pod, and no image; use 'hushbox snapshot import'");
-    return r == 0 && reader.failed ? error_set(error, -EPROTO, "hear from " IMAGE_HELPER) : r;
+    return r == 0 && !is_sound ? error_set(error, -EPROTO, "hear from " IMAGE_HELPER) : r;
 }
 
 /* `out` has the kind and gets the record. `holds`, unless NULL, gets a hold on each layer before a prune can take it.
@@ -120,7 +118,7 @@ static int fetch(const struct hushbox_spec *handle, struct store *store, const c
     span_copy(span_of(name), out->name, sizeof(out->name));
     if ((kind == ITEM_SNAPSHOT && (r = item_check_free(store, kind, name, error)) < 0) ||
         (r = converse(&transfer, request, &answer, error)) < 0 ||
-        (r = read_result(&transfer, reader_of(buf_span(&answer.body)), out, error)) < 0)
+        (r = read_result(&transfer, buf_span(&answer.body), out, error)) < 0)
         return r;
     for (size_t i = 0; holds && i < out->layer_count; i++)
         if ((r = fds_add(holds, folder_hold(store->folders_fd, out->layers[i].folder))) < 0)
@@ -133,9 +131,7 @@ int images_pull(const struct hushbox_spec *handle, struct store *store, const ch
 {
     AUTO_MESSAGE struct message request = { .type = IMAGE_PULL };
 
-    wire_put_blob(&request.body, span_of(store->user));
-    wire_put_blob(&request.body, span_of(reference));
-    spec_put(&request.body, &handle->spec, FOR_IMAGES);
+    image_task_put(&request, &(struct image_task){ store->user, reference }, &handle->spec);
     out->kind = ITEM_IMAGE;
     return fetch(handle, store, reference, &request, out, holds, error);
 }
@@ -187,9 +183,7 @@ int hushbox_import(struct hushbox_spec *spec, enum hushbox_kind kind, const char
         return r;
     if (kind == HUSHBOX_IMAGE && stored.digest[0])
         return error_refuse(inner(error), "a name with a digest is only for what was pulled by it; give a tag");
-    wire_put_blob(&request.body, span_of(store.user));
-    wire_put_blob(&request.body, span_of(stored.text));
-    message_add_copy(&request, fd);
+    image_task_put(&request, &(struct image_task){ store.user, stored.text, .archive_fd = fd }, NULL);
     return fetch(spec, &store, stored.text, &request, &item, NULL, inner(error));
 }
 
@@ -209,12 +203,10 @@ int hushbox_export(struct hushbox_spec *spec, enum hushbox_kind kind, const char
     AUTO(transfer_free) struct transfer transfer = { spec, &store, HELPER_INIT(IMAGE_HELPER) };
     if ((r = item_get(&store, item_kind_of(kind), stored.text, &item, &transfer.holds, inner(error))) < 0)
         return r;
-    wire_put_blob(&request.body, span_of(store.user));
-    wire_put_blob(&request.body, span_of(stored.text));
-    wire_put_strv(&request.body, &item.fields);
-    message_add_copy(&request, fd);
-    for (size_t i = 0; i < transfer.holds.count; i++)
-        message_add_copy(&request, transfer.holds.items[i]);
+    image_task_put(
+        &request,
+        &(struct image_task){ store.user, stored.text, item.fields, fd, transfer.holds.items, transfer.holds.count },
+        NULL);
     return converse(&transfer, &request, &answer, inner(error));
 }
 

@@ -6,7 +6,6 @@
 #pragma once
 
 #define TREE_HELPER "hushbox-tree"
-#define IMAGE_HELPER "hushbox-image"
 #define VM_HELPER "hushbox-vm"
 
 enum tree_type {
@@ -38,18 +37,6 @@ enum sync_guard {
     SYNC_GUARD_PROTECT,
     SYNC_GUARD_HIDE,
     SYNC_GUARD_SHOW,
-};
-
-enum image_type {
-    IMAGE_PULL = 1, /* the reference; the spec, as FOR_IMAGES */
-    IMAGE_IMPORT,   /* the name that it is to get; fds: the archive, which may be a pipe */
-    IMAGE_EXPORT,   /* its name, its fields as a list; fds: the output, then each layer's folder, the lowest first */
-
-    IMAGE_NEED_LAYER, /* the digest of its tar, or nothing if that is not yet known */
-    IMAGE_LAYER,      /* answers that: its number in 32 bits; fds: an empty folder, unless the store has the layer */
-    IMAGE_PROGRESS,   /* a label, the bytes done, the bytes in all or 0; in 64 bits */
-    IMAGE_NOTICE,     /* the text */
-    IMAGE_DONE,       /* fields as a list; then for each layer, the lowest first: its number, digest and size */
 };
 
 /* The maker of templates (backend/vm/template.h). Its request does not start with a name. */

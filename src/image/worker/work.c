@@ -3,7 +3,6 @@
 #include "base/tree.h"
 #include "image/worker/confine.h"
 #include "image/worker/layout.h"
-#include "proto/helper.h"
 
 /* Not by exit(), whose handlers make calls that the filter refuses. */
 static _Noreturn void leave(int r, const struct error *error)
@@ -17,10 +16,8 @@ static int report(const struct unpacked *unpacked)
 {
     AUTO_BUF struct buf body = { 0 };
 
-    wire_put_blob(&body, span_of(unpacked->diff_id.text));
-    wire_put_u64(&body, unpacked->bytes);
-    wire_put_u8(&body, unpacked->hides_lower);
-    wire_put_u8(&body, unpacked->has_end);
+    work_unpacked_put(&body, &(struct work_unpacked){ span_of(unpacked->diff_id.text), unpacked->bytes,
+                                                      unpacked->hides_lower, unpacked->has_end });
     return body.failed ? -ENOMEM : message_send(PROCESS_CONTROL_FD, WORK_DONE, buf_span(&body), NULL, 0);
 }
 
@@ -58,36 +55,31 @@ static void serve_files(int root_fd)
     }
 }
 
-int work_unpack(struct image_request *request, struct error *error)
+int work_unpack(const struct image_task *task, struct error *error)
 {
     struct unpacked unpacked;
     struct owners owners;
     int root_fd, r;
 
-    if ((r = owners_choose(request->user, &owners, error)) < 0 ||
-        (r = root_fd = confine_to_new_layer(&owners, request->fds[0], error)) < 0)
+    if ((r = owners_choose(task->user, &owners, error)) < 0 ||
+        (r = root_fd = confine_to_new_layer(&owners, *task->layer_fds, error)) < 0)
         return r;
-    if ((r = unpack(request->fds[1], root_fd, &owners, &unpacked, error)) == 0 && report(&unpacked) == 0)
+    if ((r = unpack(task->archive_fd, root_fd, &owners, &unpacked, error)) == 0 && report(&unpacked) == 0)
         serve_files(root_fd);
     leave(r, error);
 }
 
-int work_export(struct image_request *request, struct error *error)
+int work_export(const struct image_task *task, struct error *error)
 {
-    AUTO_IMAGE struct image image = { .layer_count = request->fd_count - 1 };
-    char name[REFERENCE_MAX_BYTES + 1];
-    struct layout layout = { request->fds[0], name, geteuid(), getegid() };
+    struct image image = { .fields = task->fields, .layer_count = task->layer_count };
+    struct layout layout = { task->archive_fd, task->name, geteuid(), getegid() };
     struct owners owners;
     int r;
 
-    request->body.failed |= !span_copy(wire_get_blob(&request->body), name, sizeof(name));
-    wire_get_strv(&request->body, &image.fields);
-    if (request->body.failed)
-        return error_set(error, -EPROTO, "read the request");
-    if ((r = owners_choose(request->user, &owners, error)) < 0 ||
-        (r = confine_to_reading(&owners, request->fds + 1, image.layer_count, error)) < 0)
+    if ((r = owners_choose(task->user, &owners, error)) < 0 ||
+        (r = confine_to_reading(&owners, task->layer_fds, image.layer_count, error)) < 0)
         return r;
-    if ((r = layout_write(&layout, &image, request->fds + 1, error)) == 0)
+    if ((r = layout_write(&layout, &image, task->layer_fds, error)) == 0)
         message_send(PROCESS_CONTROL_FD, WORK_DONE, SPAN(""), NULL, 0);
     leave(r, error);
 }
