@@ -13,7 +13,7 @@
 #include "gateway/tls/tls.h"
 #include "gateway/update.h"
 #include "net/capture.h"
-#include "proto/control.h"
+#include "proto/gateway_messages.h"
 #include "spec/own_addresses.h"
 #include "spec/public_suffix.h"
 
@@ -62,15 +62,14 @@ static int start(struct gateway *gateway, struct error *error)
     AUTO_MESSAGE struct message message = { 0 };
     AUTO(roots_free) struct roots roots = { 0 };
     AUTO_BUF struct buf trust = { 0 };
-    int r = message_receive(PROCESS_CONTROL_FD, &message);
-    struct reader reader = reader_of(buf_span(&message.body));
+    struct gateway_start request;
+    int r;
 
-    if (r < 0 || !span_is(wire_get_blob(&reader), HUSHBOX_VERSION))
-        return error_refuse(error, "hushbox-gateway is version " HUSHBOX_VERSION ", unlike its keeper; install again");
-
-    uid_t id = wire_get_u32(&reader);
-    if ((r = spec_get_compiled(&reader, &gateway->spec, error)) < 0 ||
-        (r = prepare(gateway, message.fd_count ? fd_take(&message.fds[0]) : -1, error)) < 0)
+    /* What cannot be received has no version, and is refused for that. */
+    if (message_receive(PROCESS_CONTROL_FD, &message) < 0)
+        message_free(&message);
+    if ((r = gateway_start_get(&message, &gateway->spec, &request, error)) < 0 ||
+        (r = prepare(gateway, request.audit_fd, error)) < 0)
         return r;
 
     bool needs_trust = spec_needs_trust_files(&gateway->spec);
@@ -78,7 +77,7 @@ static int start(struct gateway *gateway, struct error *error)
         return r;
 
     /* No file can be opened after this, and nothing of a guest's or a server's has been read before it. */
-    r = gateway_confine(id, error);
+    r = gateway_confine(request.id, error);
     if (r < 0)
         return r;
 
@@ -99,15 +98,15 @@ static int serve_sockets(struct gateway *gateway, struct message *message)
 
 static void take_file(struct gateway *gateway, struct message *message)
 {
-    struct reader reader = reader_of(buf_span(&message->body));
-    enum gateway_file which = wire_get_u8(&reader);
-    int fd = message->fd_count ? fd_take(&message->fds[0]) : -1;
+    struct gateway_opened opened;
 
-    if (which == FILE_AUDIT) {
-        report_take_audit_file(gateway, fd, -(int)wire_get_u32(&reader));
+    if (gateway_opened_get(message, &opened) < 0)
+        return;
+    if (opened.which == FILE_AUDIT) {
+        report_take_audit_file(gateway, opened.fd, opened.failure);
     } else {
         gateway->dns_silent_until_ms = 0;
-        resolver_take_file(gateway->resolver, which, fd);
+        resolver_take_file(gateway->resolver, opened.which, opened.fd);
     }
 }
 
@@ -118,13 +117,15 @@ static void on_keeper(evutil_socket_t fd, short what, void *context)
     struct gateway *gateway = context;
     AUTO_MESSAGE struct message message = { 0 };
     struct error error;
+    uint32_t patience;
 
     (void)what;
     fd_close(&spare_fd);
     if (message_receive(fd, &message) < 0)
         finish_begin(gateway, PATIENCE_NONE);
     else if (message.type == GATEWAY_FINISH)
-        finish_begin(gateway, (uint8_t)buf_string(&message.body)[0]);
+        finish_begin(gateway,
+                     number32_get(buf_span(&message.body), PATIENCE_FULL, &patience) < 0 ? PATIENCE_NONE : patience);
     else if (message.type == GATEWAY_OPENED)
         take_file(gateway, &message);
     else if (message.type == GATEWAY_REPEAT)

@@ -5,7 +5,7 @@
 #include "base/json_writer.h"
 #include "base/process.h"
 #include "gateway/audit_file.h"
-#include "proto/control.h"
+#include "proto/gateway_messages.h"
 #include "proto/message.h"
 
 #include <inttypes.h>
@@ -52,7 +52,7 @@ static void tell(enum gateway_type type, struct span text)
 
 void report_ask_for(enum gateway_file which)
 {
-    tell(GATEWAY_OPEN, span_make(&(uint8_t){ (uint8_t)which }, 1));
+    tell(GATEWAY_OPEN, NUMBER32_BODY(which));
 }
 
 void report_take_audit_file(struct gateway *gateway, int fd, int failure)

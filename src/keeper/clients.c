@@ -1,7 +1,7 @@
 /* Those who are connected to a keeper: its first caller, and for a named sandbox whoever comes later. */
 #include "base/clock.h"
-#include "proto/helper.h"
 #include "keeper/sandbox.h"
+#include "proto/helper.h"
 
 #include <signal.h>
 #include <stdarg.h>
@@ -85,17 +85,8 @@ void clients_stop_listening(struct sandbox *sandbox)
 
 static int send_event(const struct client *client, enum hushbox_event_kind kind, const struct outcome *outcome)
 {
-    /* On the stack, so that a caller hears of the end even when memory has run out. */
-    const struct {
-        uint8_t kind, exit_code, reason;
-        struct error why;
-    } event = { (uint8_t)kind, (uint8_t)outcome->exit_code, (uint8_t)outcome->reason, outcome->why };
-    struct span body = span_make(&event, sizeof(event) - sizeof(event.why) + strlen(event.why.message));
-
-    /* What is only offered leaves room for the last one, so a caller that does not listen holds nothing up. */
-    if (kind == HUSHBOX_EVENT_ENDED)
-        return message_send(client->fd, CONTROL_EVENT, body, NULL, 0);
-    return message_offer(client->fd, CONTROL_EVENT, body);
+    return control_event_send(
+        client->fd, &(struct hushbox_event){ kind, outcome->why.message, outcome->exit_code, outcome->reason });
 }
 
 int client_send_outcome(const struct client *client, const struct outcome *outcome)
@@ -184,16 +175,14 @@ static int serve_exec(struct sandbox *sandbox, struct client *client, struct mes
                       struct error *error)
 {
     AUTO_SPEC struct spec options = { 0 };
-    struct launch launch;
+    struct control_launch launch;
     int r;
 
-    if ((r = spec_get_compiled(body, &options, error)) < 0 || (r = launch_get(body, &launch, error)) < 0)
+    if ((r = control_exec_get(request, body, &options, &launch, error)) < 0)
         return r;
-    if (request->fd_count != (launch.flags & LAUNCH_STREAMS ? 3 : 0))
-        return error_set(error, -EPROTO, "read the request");
     if (!(launch.flags & LAUNCH_BUILTIN) && sync_queue_join(sandbox, &client->ticket, SYNC_BEFORE_COMMAND))
         return -EINPROGRESS;
-    if ((r = commands_start(sandbox, &options, &launch, client, request->fds, error)) < 0)
+    if ((r = commands_start(sandbox, &options, &launch, client, error)) < 0)
         return r;
     message_send(client->fd, CONTROL_DONE, SPAN(""), NULL, 0);
     for (size_t i = 0; i < options.warnings.count; i++)
@@ -245,8 +234,10 @@ static int serve(struct sandbox *sandbox, struct client *client, struct message 
     if (request->type == CONTROL_STOP || request->type == CONTROL_WAIT) {
         client->awaits_end = true;
         if (request->type == CONTROL_STOP) {
-            sandbox_stop(sandbox, wire_get_u64(&body));
-            sandbox->guest.is_fleeting |= wire_get_u8(&body);
+            struct control_stop stop = control_stop_get(&body);
+
+            sandbox_stop(sandbox, stop.grace_ms);
+            sandbox->guest.is_fleeting |= stop.removes;
         }
         return 0;
     }
@@ -301,10 +292,8 @@ void client_take_sync(struct sandbox *sandbox, struct client *client, int result
         drop_client(sandbox, client);
 }
 
-static void take_signal(struct sandbox *sandbox, const struct client *client, struct span body)
+static void take_signal(struct sandbox *sandbox, const struct client *client, int number)
 {
-    struct reader reader = reader_of(body);
-    int number = (int)wire_get_u32(&reader);
     bool ends = number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM || number == SIGKILL;
 
     if (ends && client->is_owner && sandbox->ending.has_begun)
@@ -312,7 +301,7 @@ static void take_signal(struct sandbox *sandbox, const struct client *client, st
     else if (ends && client->is_owner)
         sandbox->signalled_ms = clock_now_ms();
     if (client->command && (!ends || command_interrupt(sandbox, client->command, number)))
-        channel_send(&sandbox->channel, FRAME_SIGNAL, client->command->id, body);
+        channel_send(&sandbox->channel, FRAME_SIGNAL, client->command->id, NUMBER32_BODY(number));
     else if (client->ended_id && number == SIGKILL)
         command_kill(sandbox, client->ended_id);
 }
@@ -327,6 +316,7 @@ static int hear_client(struct sandbox *sandbox, struct client *client)
 {
     struct message *message = client->has_asked ? &client->incoming : &client->request;
     struct error error;
+    uint32_t number;
 
     if (client->ended_id && has_died_unread(client)) {
         command_kill(sandbox, client->ended_id);
@@ -344,8 +334,8 @@ static int hear_client(struct sandbox *sandbox, struct client *client)
         client->has_asked = true;
         return serve_request(sandbox, client);
     }
-    if (message->type == CONTROL_SIGNAL)
-        take_signal(sandbox, client, buf_span(&message->body));
+    if (message->type == CONTROL_SIGNAL && number32_get(buf_span(&message->body), UINT32_MAX, &number) == 0)
+        take_signal(sandbox, client, (int)number);
     else if (message->type == CONTROL_RESIZE && client->command)
         channel_send(&sandbox->channel, FRAME_RESIZE, client->command->id, buf_span(&message->body));
     message_free(message);

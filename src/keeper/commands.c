@@ -21,10 +21,7 @@ static void command_free(struct sandbox *sandbox, struct command *command)
 
 void command_kill(struct sandbox *sandbox, uint32_t id)
 {
-    AUTO_BUF struct buf body = { 0 };
-
-    wire_put_u32(&body, SIGKILL);
-    channel_send_buf(&sandbox->channel, FRAME_SIGNAL, id, &body);
+    channel_send(&sandbox->channel, FRAME_SIGNAL, id, NUMBER32_BODY(SIGKILL));
 }
 
 /* A builtin ends with its streams, and may have something to put right first. */
@@ -47,14 +44,14 @@ static void choose_words(const struct spec *spec, const struct spec *options, st
     strv_add_all(argv, &options->command);
 }
 
-static bool wants_terminal(const struct spec *options, const struct launch *launch)
+static bool wants_terminal(const struct spec *options, const struct control_launch *launch)
 {
     return launch->flags & LAUNCH_STREAMS ? launch->start_flags & HUSHBOX_TERMINAL : spec_is_on(options, OPTION_TTY);
 }
 
 /* A shell with nothing to read exits with 0, which would pass for the success of a command that never ran. */
-static int check_shell(const struct spec *spec, const struct spec *options, const struct launch *launch, bool is_pod,
-                       struct error *error)
+static int check_shell(const struct spec *spec, const struct spec *options, const struct control_launch *launch,
+                       bool is_pod, struct error *error)
 {
     bool is_for_image = options == spec && spec->storage.has_root && !spec_get(spec, OPTION_ENTRYPOINT);
     bool keeps_input = spec_is_on(options, OPTION_INTERACTIVE);
@@ -84,8 +81,8 @@ int commands_check_main(const struct sandbox *sandbox, struct error *error)
     return check_shell(spec, spec, &sandbox->launch, true, error);
 }
 
-static int choose_command(const struct sandbox *sandbox, const struct spec *options, const struct launch *launch,
-                          struct strv *argv, struct error *error)
+static int choose_command(const struct sandbox *sandbox, const struct spec *options,
+                          const struct control_launch *launch, struct strv *argv, struct error *error)
 {
     const struct spec *spec = sandbox->spec;
 
@@ -156,7 +153,7 @@ static int add_streams(struct sandbox *sandbox, const struct command *command, i
 }
 
 static uint32_t exec_flags(const struct sandbox *sandbox, const struct command *command, const struct spec *options,
-                           const struct launch *launch)
+                           const struct control_launch *launch)
 {
     bool has_root = sandbox->spec->storage.has_root, is_attached = launch->flags & LAUNCH_STREAMS;
     bool has_terminal = wants_terminal(options, launch);
@@ -193,7 +190,7 @@ static int describe(struct sandbox *sandbox, struct command *command, const stru
 }
 
 static int launch_command(struct sandbox *sandbox, struct command *command, const struct spec *options,
-                          const struct launch *launch, int *stream_fds, struct error *error)
+                          const struct control_launch *launch, struct error *error)
 {
     AUTO_STRV struct strv environment = { 0 };
     AUTO_STRV struct strv argv = { 0 };
@@ -205,17 +202,17 @@ static int launch_command(struct sandbox *sandbox, struct command *command, cons
         (r = describe(sandbox, command, options, &argv, error)) < 0 ||
         (r = choose_variables(sandbox, command, options, &environment, error)) < 0)
         return r;
-    wire_put_strv(&variables, &environment);
-    wire_put_strv(&body, &argv);
-    wire_put_blob(&body, span_of(command->folder));
-    wire_put_blob(&body, span_of(command->user));
-    wire_put_u32(&body, exec_flags(sandbox, command, options, launch));
-    wire_put_u16(&body, launch->rows ? launch->rows : 24);
-    wire_put_u16(&body, launch->columns ? launch->columns : 80);
+
+    struct window_size size = { launch->size.rows ? launch->size.rows : 24,
+                                launch->size.columns ? launch->size.columns : 80 };
+    frame_environment_put(&variables, &environment);
+    frame_exec_put(&body, &(struct frame_exec){ argv, command->folder, command->user,
+                                                exec_flags(sandbox, command, options, launch), size });
     if (MAX(buf_len(&variables), buf_len(&body)) > CHANNEL_AGENT_MAX_BYTES)
         return error_set(error, -E2BIG, "start the command; pass that much as a file");
-    if ((r = environment.failed || variables.failed || body.failed ? -ENOMEM
-                                                                   : add_streams(sandbox, command, stream_fds)) < 0)
+    if ((r = environment.failed || variables.failed || body.failed
+                 ? -ENOMEM
+                 : add_streams(sandbox, command, launch->stream_fds)) < 0)
         return error_set(error, r, "prepare the command");
     channel_send_buf(&sandbox->channel, FRAME_ENVIRONMENT, command->id, &variables);
     channel_send_buf(&sandbox->channel, FRAME_EXEC, command->id, &body);
@@ -225,8 +222,8 @@ static int launch_command(struct sandbox *sandbox, struct command *command, cons
     return 0;
 }
 
-int commands_start(struct sandbox *sandbox, const struct spec *options, const struct launch *launch,
-                   struct client *client, int *stream_fds, struct error *error)
+int commands_start(struct sandbox *sandbox, const struct spec *options, const struct control_launch *launch,
+                   struct client *client, struct error *error)
 {
     if (sandbox->command_count >= SANDBOX_MAX_COMMANDS)
         return error_report(error, -EBUSY, "the sandbox runs %d commands, which is the limit; wait for some to finish",
@@ -243,7 +240,7 @@ int commands_start(struct sandbox *sandbox, const struct spec *options, const st
     LIST_INSERT_HEAD(&sandbox->commands, command, entry);
     sandbox->command_count++;
 
-    int r = launch_command(sandbox, command, options, launch, stream_fds, error);
+    int r = launch_command(sandbox, command, options, launch, error);
     if (r < 0) {
         command_free(sandbox, command);
         return r;
@@ -384,8 +381,8 @@ static const char *cure_for_missing(const struct spec *spec, const char *program
                                   : "if it or its interpreter is on the host, share that with --show PATH";
 }
 
-static void explain_failure(const struct sandbox *sandbox, const struct command *command, uint32_t stage, int code,
-                            struct outcome *out)
+static void explain_failure(const struct sandbox *sandbox, const struct command *command, enum exec_stage stage,
+                            int code, struct outcome *out)
 {
     const char *name = command->program;
 
@@ -433,7 +430,8 @@ static void explain_exit(struct sandbox *sandbox, const struct command *command,
 int commands_take_frame(struct sandbox *sandbox, const struct frame *frame)
 {
     struct command *command = LIST_FIRST(&sandbox->commands);
-    struct reader reader = reader_of(frame->body);
+    struct frame_failed failed;
+    struct frame_exited exited;
     struct outcome outcome = { HUSHBOX_REASON_EXITED };
 
     while (command && command->id != frame->id)
@@ -451,25 +449,21 @@ int commands_take_frame(struct sandbox *sandbox, const struct frame *frame)
         else if (!(command->launch_flags & LAUNCH_STREAMS))
             part_with_client(sandbox, command, &outcome);
         return 0;
-    case FRAME_FAILED: {
-        uint32_t stage = wire_get_u32(&reader);
-
-        explain_failure(sandbox, command, stage, (int)(wire_get_u32(&reader) & 0xfff), &outcome);
+    case FRAME_FAILED:
+        if (frame_failed_get(frame->body, &failed) < 0)
+            return -EPROTO;
+        explain_failure(sandbox, command, failed.stage, failed.code, &outcome);
         channel_drop_stream(&sandbox->channel, command->id + STDOUT_FILENO);
         channel_drop_stream(&sandbox->channel, command->id + STDERR_FILENO);
         break;
-    }
-    case FRAME_EXITED: {
-        bool by_signal = wire_get_u8(&reader);
-
-        explain_exit(sandbox, command, by_signal, wire_get_u8(&reader), &outcome);
+    case FRAME_EXITED:
+        if (frame_exited_get(frame->body, &exited) < 0)
+            return -EPROTO;
+        explain_exit(sandbox, command, exited.by_signal, exited.number, &outcome);
         break;
-    }
     default:
         return -EPROTO;
     }
-    if (reader.failed)
-        return -EPROTO;
     command->has_exited = true;
     conclude(sandbox, command, &outcome);
     channel_drop_stream(&sandbox->channel, command->id + STDIN_FILENO);

@@ -60,30 +60,29 @@ int gateway_files_follow_audit(struct sandbox *sandbox)
     return 0;
 }
 
-static void add_host_file(struct message *answer, const char *path)
+static int open_host_file(const char *path)
 {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     struct stat status;
 
-    if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode))
-        answer->fds[answer->fd_count++] = fd_take(&fd);
+    return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? fd_take(&fd) : -1;
 }
 
 void gateway_files_open(struct sandbox *sandbox, struct span request)
 {
     AUTO_MESSAGE struct message answer = { .type = GATEWAY_OPENED };
-    struct reader reader = reader_of(request);
-    uint8_t which = wire_get_u8(&reader);
-    int r = 0;
+    struct gateway_opened opened = { .fd = -1 };
+    uint32_t which;
 
-    if (sandbox->gateway.outbox_count >= OUTBOX_MAX_MESSAGES)
+    /* Where no answer can be made or sent, the gateway asks again. */
+    if (sandbox->gateway.outbox_count >= OUTBOX_MAX_MESSAGES || number32_get(request, FILE_HOSTS, &which) < 0)
         return;
-    if (which == FILE_RESOLV_CONF || which == FILE_HOSTS)
-        add_host_file(&answer, which == FILE_HOSTS ? PATH_OF_HOSTS : PATH_OF_RESOLV_CONF);
-    else if ((r = gateway_files_follow_audit(sandbox)) >= 0 && sandbox->audit_fd >= 0)
-        message_add_copy(&answer, sandbox->audit_fd);
-    wire_put_u8(&answer.body, which);
-    wire_put_u32(&answer.body, (uint32_t)-MIN(r, 0));
-    /* If this fails, the gateway asks again. */
+    opened.which = which;
+    if (which != FILE_AUDIT)
+        opened.fd = open_host_file(which == FILE_HOSTS ? PATH_OF_HOSTS : PATH_OF_RESOLV_CONF);
+    else if ((opened.failure = gateway_files_follow_audit(sandbox)) == 0 && sandbox->audit_fd >= 0 &&
+             (opened.fd = fcntl(sandbox->audit_fd, F_DUPFD_CLOEXEC, 0)) < 0)
+        return;
+    gateway_opened_put(&answer, &opened);
     gateway_link_send(&sandbox->gateway, &answer);
 }

@@ -3,9 +3,9 @@
  * has an empty environment and no arguments, and gets all it needs on one socket.
  */
 #include "base/fd.h"
-#include "proto/helper.h"
-#include "proto/control.h"
 #include "keeper/requests.h"
+#include "proto/control.h"
+#include "proto/helper.h"
 
 /* A named sandbox may outlive its caller, so it must be neither its child nor a holder of its stderr. */
 static int leave_caller(struct error *error)
@@ -20,21 +20,25 @@ static int leave_caller(struct error *error)
 static int serve(struct message *request, struct reader *body, struct error *error)
 {
     AUTO_SPEC struct spec spec = { 0 };
+    AUTO(control_run_free) struct control_run run = CONTROL_RUN_INIT;
     int r;
 
     /* First, since a fork gets no secrets. */
-    if ((request->type == CONTROL_START && (r = leave_caller(error)) < 0) ||
-        (r = spec_get_compiled(body, &spec, error)) < 0)
+    if (request->type == CONTROL_START && (r = leave_caller(error)) < 0)
         return r;
     switch (request->type) {
     case CONTROL_RUN:
     case CONTROL_START:
-        return keeper_run(PROCESS_CONTROL_FD, &spec, request, body, error);
+        r = control_run_get(request, body, &spec, &run, error);
+        /* The body holds the values, and a backend may fork. */
+        buf_free(&request->body);
+        return r < 0 ? r : keeper_run(PROCESS_CONTROL_FD, &spec, &run, error);
     case CONTROL_DESCRIBE:
-        return keeper_describe(PROCESS_CONTROL_FD, &spec, error);
+        r = spec_get_compiled(body, &spec, error);
+        return r < 0 ? r : keeper_describe(PROCESS_CONTROL_FD, &spec, error);
     case CONTROL_DOCTOR:
-        wire_get_strv(body, &spec.source_environment);
-        return keeper_doctor(PROCESS_CONTROL_FD, &spec, error);
+        r = control_doctor_get(body, &spec, error);
+        return r < 0 ? r : keeper_doctor(PROCESS_CONTROL_FD, &spec, error);
     default:
         return error_refuse(error, "the keeper does not know this request; install hushbox again");
     }

@@ -1,10 +1,10 @@
 /* The gateway's place in a keeper's loop: when it starts, what it says, and how it ends. */
 #include "base/clock.h"
-#include "store/ca_roots.h"
 #include "keeper/gateway_files.h"
 #include "keeper/learn.h"
 #include "keeper/provision/provision.h"
 #include "keeper/sandbox.h"
+#include "store/ca_roots.h"
 
 /* A guest can make it say things without end. */
 #define CATCH_UP_MAX_MESSAGES 256
@@ -241,7 +241,7 @@ static void tell_patience(struct sandbox *sandbox, enum gateway_patience patienc
     sandbox->network.is_finishing = true;
     sandbox->network.is_patient = patience == PATIENCE_FULL;
     expect_answer(&sandbox->network, patience == PATIENCE_FULL ? ANSWER_MAX_MS : HASTY_END_MAX_MS);
-    wire_put_u8(&finish.body, (uint8_t)patience);
+    buf_add(&finish.body, NUMBER32_BODY(patience));
     if (sandbox->gateway.fd >= 0 && gateway_link_send(&sandbox->gateway, &finish) < 0)
         lose_gateway(sandbox, "could not be reached");
 }

@@ -1,6 +1,6 @@
 /*
  * A keeper at the far end of --host. It starts a backend and passes the guest's channel on, with the guest's network
- * added where the agent does not carry that itself. The caller's keeper has the commands, the gateway and the secrets.
+ * added where the agent does not tunnel that itself. The caller's keeper has the commands, the gateway and the secrets.
  */
 #include "backend/remote/remote.h"
 #include "base/clock.h"
@@ -106,14 +106,11 @@ static int pass_to_caller(struct relay *relay)
 
     while ((r = channel_next(&sandbox->channel, &frame)) > 0) {
         uint64_t kills = frame.type == FRAME_EXITED ? sandbox->backend->memory_kills(&sandbox->guest) : 0;
-        AUTO_BUF struct buf body = { 0 };
 
         if (frame.type == FRAME_EXITED)
             guest_tunnel_attend(&relay->guest_tunnel, &relay->caller, NULL);
-        if (kills) {
-            wire_put_u64(&body, kills);
-            channel_send_buf(&relay->caller, FRAME_MEMORY_KILLS, 0, &body);
-        }
+        if (kills)
+            channel_send(&relay->caller, FRAME_MEMORY_KILLS, 0, NUMBER64_BODY(kills));
         channel_send(&relay->caller, frame.type, frame.id, frame.body);
     }
     return r;

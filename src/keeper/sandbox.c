@@ -44,22 +44,13 @@ uint64_t sandbox_memory_kills(const struct sandbox *sandbox)
     return sandbox->backend->memory_kills(&sandbox->guest) + sandbox->guest.told_memory_kills;
 }
 
-int launch_get(struct reader *reader, struct launch *out, struct error *error)
-{
-    out->flags = wire_get_u32(reader);
-    out->start_flags = wire_get_u32(reader);
-    out->rows = wire_get_u16(reader);
-    out->columns = wire_get_u16(reader);
-    return reader->failed ? error_set(error, -EPROTO, "read the request") : 0;
-}
-
 static int take_frame(struct sandbox *sandbox, const struct frame *frame)
 {
-    struct reader reader = reader_of(frame->body);
+    uint32_t version;
 
     if (frame->type == FRAME_HELLO && !sandbox->greeted) {
         sandbox->greeted = true;
-        if (wire_get_u32(&reader) != CHANNEL_VERSION)
+        if (number32_get(frame->body, UINT32_MAX, &version) < 0 || version != CHANNEL_VERSION)
             return -EPROTO;
         if (!sandbox->main_id)
             clients_tell_started(sandbox);
@@ -73,7 +64,7 @@ static int take_frame(struct sandbox *sandbox, const struct frame *frame)
     } else if (frame->type == FRAME_PONG && sandbox->guest.is_tunnelled) {
         sandbox->unanswered_pings = 0;
     } else if (frame->type == FRAME_MEMORY_KILLS && sandbox->guest.is_tunnelled) {
-        sandbox->guest.told_memory_kills = wire_get_u64(&reader);
+        return number64_get(frame->body, &sandbox->guest.told_memory_kills);
     } else if (frame->type == FRAME_OPEN || frame->type == FRAME_DATAGRAM) {
         return tunnel_take_frame(sandbox, frame);
     } else if (!sandbox->ending.has_begun) {
@@ -85,13 +76,10 @@ static int take_frame(struct sandbox *sandbox, const struct frame *frame)
 
 static int ping(struct sandbox *sandbox)
 {
-    AUTO_BUF struct buf time = { 0 };
-
     if (!clock_is_due(sandbox->next_ping_ms))
         return 0;
     sandbox->next_ping_ms = clock_now_ms() + SANDBOX_PING_MS;
-    wire_put_u64(&time, clock_wall_ms());
-    channel_send_buf(&sandbox->channel, FRAME_PING, 0, &time);
+    channel_send(&sandbox->channel, FRAME_PING, 0, NUMBER64_BODY(clock_wall_ms()));
     return sandbox->unanswered_pings++ < SANDBOX_MAX_PINGS ? 0 : -ETIMEDOUT;
 }
 
@@ -374,33 +362,21 @@ static void sandbox_free(struct sandbox *sandbox)
     fd_close(&sandbox->learn_fd);
 }
 
-static int take_if(bool applies, struct message *request, size_t *next)
+static int take_descriptors(struct sandbox *sandbox, struct control_run *run, struct error *error)
 {
-    return applies && (*next)++ < request->fd_count ? fd_take(&request->fds[*next - 1]) : -1;
-}
-
-static int take_descriptors(struct sandbox *sandbox, struct message *request, struct error *error)
-{
-    const struct spec *spec = sandbox->spec;
     struct guest *guest = &sandbox->guest;
-    size_t next = sandbox->launch.flags & LAUNCH_STREAMS ? 3 : sandbox->launch.flags & LAUNCH_RELAY ? 1 : 0;
-    int r = 0;
 
-    sandbox->status_fd = take_if(spec_get(spec, OPTION_STATUS_FILE), request, &next);
-    sandbox->audit_fd = take_if(spec_get(spec, OPTION_AUDIT), request, &next);
-    sandbox->learn_fd = take_if(spec_get(spec, OPTION_LEARN), request, &next);
-    guest->folders_fd = take_if(spec->storage.folder[0], request, &next);
-    sandbox->folder_fd = take_if(spec->storage.folder[0], request, &next);
-    guest->has_disk = sandbox->launch.flags & LAUNCH_DISK;
-    guest->data_fd = guest->has_disk ? take_if(true, request, &next) : sandbox->folder_fd;
-    sandbox->running_fd = take_if(spec->storage.is_named, request, &next);
-    if (next > request->fd_count)
-        return error_set(error, -EPROTO, "read the request");
-    if (guest->has_disk)
-        r = fds_add(&sandbox->kept, guest->data_fd);
-    while (r == 0 && next < request->fd_count)
-        r = fds_add(&sandbox->kept, fd_take(&request->fds[next++]));
-    return r < 0 ? error_memory(error) : 0;
+    sandbox->status_fd = fd_take(&run->status_fd);
+    sandbox->audit_fd = fd_take(&run->audit_fd);
+    sandbox->learn_fd = fd_take(&run->learn_fd);
+    guest->folders_fd = fd_take(&run->folders_fd);
+    sandbox->folder_fd = fd_take(&run->folder_fd);
+    sandbox->running_fd = fd_take(&run->running_fd);
+    sandbox->kept = run->holds;
+    run->holds = (struct fds){ 0 };
+    guest->has_disk = run->disk_fd >= 0;
+    guest->data_fd = guest->has_disk ? run->disk_fd : sandbox->folder_fd;
+    return guest->has_disk && fds_add(&sandbox->kept, fd_take(&run->disk_fd)) < 0 ? error_memory(error) : 0;
 }
 
 /* After the guest has its own limit: each command and each connection takes descriptors here. */
@@ -453,14 +429,14 @@ static int start_guest(struct sandbox *sandbox, struct error *error)
     return r < 0 ? error_set(error, r, "prepare the guest") : 0;
 }
 
-static int start(struct sandbox *sandbox, struct client *owner, int *stream_fds, struct error *error)
+static int start(struct sandbox *sandbox, struct client *owner, struct error *error)
 {
     struct spec *spec = sandbox->spec;
     int r;
 
     if ((r = commands_check_main(sandbox, error)) < 0 || (r = start_guest(sandbox, error)) < 0 ||
         ((sandbox->launch.flags & LAUNCH_COMMAND) &&
-         (r = commands_start(sandbox, spec, &sandbox->launch, owner, stream_fds, error)) < 0))
+         (r = commands_start(sandbox, spec, &sandbox->launch, owner, error)) < 0))
         return r;
     if (channel_flush(&sandbox->channel) < 0)
         return error_memory(error);
@@ -488,11 +464,11 @@ static int start(struct sandbox *sandbox, struct client *owner, int *stream_fds,
     return 0;
 }
 
-int keeper_run(int control_fd, struct spec *spec, struct message *request, struct reader *rest, struct error *error)
+int keeper_run(int control_fd, struct spec *spec, struct control_run *run, struct error *error)
 {
     /* clang-format off */
     AUTO(sandbox_free) struct sandbox sandbox = {
-        .spec = spec,
+        .spec = spec, .launch = run->launch,
         .channel.fd = -1, .gateway = GATEWAY_LINK_INIT, .listener_fd = -1, .refresh.fd = -1, .tunnel.fd = -1,
         .status_fd = -1, .audit_fd = -1, .learn_fd = -1, .folder_fd = -1, .running_fd = -1,
         .awaited.fd = -1, .presence.record_fd = -1,
@@ -503,15 +479,12 @@ int keeper_run(int control_fd, struct spec *spec, struct message *request, struc
     int r;
 
     guest_init(&sandbox.guest, spec);
-    if ((r = launch_get(rest, &sandbox.launch, error)) < 0 || (r = take_descriptors(&sandbox, request, error)) < 0)
-        return r;
-    /* It holds the values, and a backend may fork. */
-    buf_free(&request->body);
-    if ((r = clients_add_owner(&sandbox, control_fd, &owner, error)) < 0)
+    if ((r = take_descriptors(&sandbox, run, error)) < 0 ||
+        (r = clients_add_owner(&sandbox, control_fd, &owner, error)) < 0)
         return r;
     if (sandbox.launch.flags & LAUNCH_RELAY)
-        return relay_run(&sandbox, owner, fd_take(&request->fds[0]), error);
-    if ((r = start(&sandbox, owner, request->fds, error)) < 0)
+        return relay_run(&sandbox, owner, fd_take(run->launch.stream_fds), error);
+    if ((r = start(&sandbox, owner, error)) < 0)
         return r;
     supervise(&sandbox);
     return 0;

@@ -36,12 +36,6 @@ struct outcome {
     struct error why; /* may be empty */
 };
 
-struct launch {
-    uint32_t flags;       /* LAUNCH_ */
-    uint32_t start_flags; /* HUSHBOX_TERMINAL and HUSHBOX_MERGE_STDERR */
-    uint16_t rows, columns;
-};
-
 struct client {
     LIST_ENTRY(client) entry;
     int fd;
@@ -87,7 +81,7 @@ struct ports {
 };
 
 struct tunnel_connection {
-    struct tunnel_packet tunnel_packet;
+    struct tunnel_packet packet;
     int fd; /* the gateway's end, until it has that */
     poller_slot slot;
     bool is_drained;
@@ -123,7 +117,7 @@ struct awaited {
 
 struct sandbox {
     struct spec *spec;
-    struct launch launch;
+    struct control_launch launch;
     const struct backend *backend;
     struct guest guest;
     struct channel channel;
@@ -183,7 +177,6 @@ void sandbox_stop(struct sandbox *sandbox, uint64_t grace_ms);
 uint64_t sandbox_memory_kills(const struct sandbox *sandbox);
 /* An id for a command or a connection, and its streams. */
 uint32_t sandbox_next_id(struct sandbox *sandbox);
-int launch_get(struct reader *reader, struct launch *out, struct error *error);
 
 int sandbox_start_backend(struct sandbox *sandbox, struct error *error);
 int sandbox_await_backend(struct sandbox *sandbox, struct error *error);
@@ -218,8 +211,8 @@ void client_take_sync(struct sandbox *sandbox, struct client *client, int result
 /* commands.c. `options` is the sandbox's own spec for its main command. Takes the three streams, if it has them. */
 /* Refuses a pod that would have nothing to run, before it is made. */
 int commands_check_main(const struct sandbox *sandbox, struct error *error);
-int commands_start(struct sandbox *sandbox, const struct spec *options, const struct launch *launch,
-                   struct client *client, int *stream_fds, struct error *error);
+int commands_start(struct sandbox *sandbox, const struct spec *options, const struct control_launch *launch,
+                   struct client *client, struct error *error);
 int commands_take_frame(struct sandbox *sandbox, const struct frame *frame);
 void command_lose_client(struct sandbox *sandbox, struct command *command);
 /* With all that it started, even if it has itself ended. */
@@ -254,7 +247,7 @@ int network_check_update(const struct sandbox *sandbox, uint64_t number, struct 
 void network_finish(struct sandbox *sandbox);
 bool network_has_finished(const struct sandbox *sandbox);
 
-/* carried.c: the network of a distant guest. */
+/* tunnel.c: the network of a distant guest. */
 int tunnel_start(struct sandbox *sandbox, struct error *error);
 /* FRAME_OPEN and FRAME_DATAGRAM. */
 int tunnel_take_frame(struct sandbox *sandbox, const struct frame *frame);

@@ -48,7 +48,7 @@ static void forget_ended(struct sandbox *sandbox)
     struct tunnel *tunnel = &sandbox->tunnel;
 
     for (size_t i = tunnel->count; i--;)
-        if (tunnel->connections[i].fd < 0 && !is_open(&sandbox->channel, tunnel->connections[i].tunnel_packet.id))
+        if (tunnel->connections[i].fd < 0 && !is_open(&sandbox->channel, tunnel->connections[i].packet.id))
             tunnel->connections[i] = tunnel->connections[--tunnel->count];
 }
 
@@ -59,18 +59,18 @@ static void hand_over(struct sandbox *sandbox)
 
     for (size_t i = 0; i < tunnel->count && tunnel->waiting_count; i++) {
         struct tunnel_connection *connection = &tunnel->connections[i];
-        int r = connection->fd < 0 ? 1 : tunnel_packet_send(tunnel->fd, &connection->tunnel_packet, connection->fd);
+        int r = connection->fd < 0 ? 1 : tunnel_packet_send(tunnel->fd, &connection->packet, connection->fd);
 
         if (r == -EAGAIN)
             return;
         if (r < 0)
-            refuse(&sandbox->channel, connection->tunnel_packet.id);
+            refuse(&sandbox->channel, connection->packet.id);
         tunnel->waiting_count -= r <= 0;
         fd_close(&connection->fd);
     }
 }
 
-static void open_connection(struct sandbox *sandbox, const struct tunnel_packet *tunnel_packet)
+static void open_connection(struct sandbox *sandbox, const struct tunnel_packet *packet)
 {
     struct tunnel *tunnel = &sandbox->tunnel;
     struct tunnel_connection *connection;
@@ -80,29 +80,27 @@ static void open_connection(struct sandbox *sandbox, const struct tunnel_packet 
         forget_ended(sandbox);
     if (tunnel->count == MAX_CONNECTIONS ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0) {
-        refuse(&sandbox->channel, tunnel_packet->id);
-    } else if (channel_add_socket(&sandbox->channel, tunnel_packet->id + 1, tunnel_packet->id, pair[0]) < 0 ||
+        refuse(&sandbox->channel, packet->id);
+    } else if (channel_add_socket(&sandbox->channel, packet->id + 1, packet->id, pair[0]) < 0 ||
                !(connection = APPEND(tunnel->connections, tunnel->count))) {
         fd_close(&pair[1]);
-        refuse(&sandbox->channel, tunnel_packet->id);
+        refuse(&sandbox->channel, packet->id);
     } else {
-        *connection = (struct tunnel_connection){ *tunnel_packet, pair[1] };
-        connection->tunnel_packet.payload = SPAN("");
+        *connection = (struct tunnel_connection){ *packet, pair[1] };
+        connection->packet.payload = SPAN("");
         tunnel->waiting_count++;
         hand_over(sandbox);
     }
 }
 
-static void pass_answer(struct sandbox *sandbox, const struct tunnel_packet *tunnel_packet)
+static void pass_answer(struct sandbox *sandbox, const struct tunnel_packet *packet)
 {
     AUTO_BUF struct buf body = { 0 };
 
-    if (role_is_stream(tunnel_packet->role) && tunnel_packet->is_refusal &&
-        tunnel_packet->id >= CHANNEL_FIRST_TUNNEL_ID) {
-        channel_send(&sandbox->channel, FRAME_RESET, tunnel_packet->id | 1, SPAN(""));
-    } else if (role_is_stream(tunnel_packet->role) ? !tunnel_packet->is_refusal
-                                                   : !channel_is_backed_up(&sandbox->channel)) {
-        tunnel_packet_put(&body, tunnel_packet);
+    if (role_is_stream(packet->role) && packet->is_refusal && packet->id >= CHANNEL_FIRST_TUNNEL_ID) {
+        channel_send(&sandbox->channel, FRAME_RESET, packet->id | 1, SPAN(""));
+    } else if (role_is_stream(packet->role) ? !packet->is_refusal : !channel_is_backed_up(&sandbox->channel)) {
+        tunnel_packet_put(&body, packet);
         if (!body.failed)
             channel_send(&sandbox->channel, FRAME_DATAGRAM, 0, buf_span(&body));
     }
@@ -110,24 +108,23 @@ static void pass_answer(struct sandbox *sandbox, const struct tunnel_packet *tun
 
 int tunnel_take_frame(struct sandbox *sandbox, const struct frame *frame)
 {
-    struct tunnel_packet tunnel_packet;
+    struct tunnel_packet packet;
 
-    if (!sandbox->guest.is_tunnelled || !tunnel_packet_parse(frame->body, &tunnel_packet) ||
-        role_is_stream(tunnel_packet.role) != (frame->type == FRAME_OPEN))
+    if (!sandbox->guest.is_tunnelled || !tunnel_packet_parse(frame->body, &packet) ||
+        role_is_stream(packet.role) != (frame->type == FRAME_OPEN))
         return -EPROTO;
     if (frame->type == FRAME_DATAGRAM) {
-        int r = tunnel_packet_send(sandbox->tunnel.fd, &tunnel_packet, -1);
+        int r = tunnel_packet_send(sandbox->tunnel.fd, &packet, -1);
 
-        tunnel_packet.is_refusal = true;
-        tunnel_packet.payload = SPAN("");
+        packet.is_refusal = true;
+        packet.payload = SPAN("");
         if (r < 0 && r != -EAGAIN)
-            pass_answer(sandbox, &tunnel_packet);
+            pass_answer(sandbox, &packet);
         return 0;
     }
-    if (tunnel_packet.id < CHANNEL_FIRST_TUNNEL_ID || tunnel_packet.id % 2 ||
-        is_open(&sandbox->channel, tunnel_packet.id))
+    if (packet.id < CHANNEL_FIRST_TUNNEL_ID || packet.id % 2 || is_open(&sandbox->channel, packet.id))
         return -EPROTO;
-    open_connection(sandbox, &tunnel_packet);
+    open_connection(sandbox, &packet);
     return 0;
 }
 
@@ -138,7 +135,7 @@ void tunnel_watch(struct sandbox *sandbox)
     poller_add(&sandbox->poller, tunnel->fd, tunnel->waiting_count ? POLLIN | POLLOUT : POLLIN);
     for (size_t i = 0; i < tunnel->count && sandbox->ending.has_begun; i++) {
         struct tunnel_connection *connection = &tunnel->connections[i];
-        int fd = connection->is_drained ? -1 : channel_stream_fd(&sandbox->channel, connection->tunnel_packet.id);
+        int fd = connection->is_drained ? -1 : channel_stream_fd(&sandbox->channel, connection->packet.id);
 
         connection->slot = poller_add(&sandbox->poller, fd, POLLIN);
     }
@@ -155,7 +152,7 @@ static void discard_answers(struct sandbox *sandbox)
         if (!poller_ready(&sandbox->poller, connection->slot))
             continue;
 
-        ssize_t n = read(channel_stream_fd(&sandbox->channel, connection->tunnel_packet.id), unused, sizeof(unused));
+        ssize_t n = read(channel_stream_fd(&sandbox->channel, connection->packet.id), unused, sizeof(unused));
         connection->is_drained = n == 0 || (n < 0 && !errno_is_transient(errno));
     }
 }
@@ -165,13 +162,12 @@ void tunnel_attend(struct sandbox *sandbox)
 {
     static char buffer[TUNNEL_PACKET_BUFFER_BYTES];
     struct tunnel *tunnel = &sandbox->tunnel;
-    struct tunnel_packet tunnel_packet;
+    struct tunnel_packet packet;
     int r = tunnel->fd < 0 ? -EAGAIN : 0;
 
     for (int i = 0;
-         i < ANSWERS_PER_TURN && r == 0 && (r = tunnel_packet_receive(tunnel->fd, buffer, &tunnel_packet, NULL)) == 0;
-         i++)
-        pass_answer(sandbox, &tunnel_packet);
+         i < ANSWERS_PER_TURN && r == 0 && (r = tunnel_packet_receive(tunnel->fd, buffer, &packet, NULL)) == 0; i++)
+        pass_answer(sandbox, &packet);
     if (r < 0 && !errno_is_transient(-r))
         fd_close(&tunnel->fd);
     hand_over(sandbox);
@@ -184,8 +180,7 @@ bool tunnel_is_sending(const struct sandbox *sandbox)
     const struct tunnel *tunnel = &sandbox->tunnel;
 
     for (size_t i = 0; i < tunnel->count; i++)
-        if (tunnel->connections[i].fd >= 0 ||
-            channel_has_stream(&sandbox->channel, tunnel->connections[i].tunnel_packet.id))
+        if (tunnel->connections[i].fd >= 0 || channel_has_stream(&sandbox->channel, tunnel->connections[i].packet.id))
             return true;
     return false;
 }
@@ -196,8 +191,8 @@ void tunnel_close(struct sandbox *sandbox)
 
     for (size_t i = 0; i < tunnel->count; i++) {
         fd_close(&tunnel->connections[i].fd);
-        channel_drop_stream(&sandbox->channel, tunnel->connections[i].tunnel_packet.id);
-        channel_drop_stream(&sandbox->channel, tunnel->connections[i].tunnel_packet.id + 1);
+        channel_drop_stream(&sandbox->channel, tunnel->connections[i].packet.id);
+        channel_drop_stream(&sandbox->channel, tunnel->connections[i].packet.id + 1);
     }
     fd_close(&tunnel->fd);
     free(tunnel->connections);

@@ -3,28 +3,24 @@
 #include "lib/internal.h"
 
 /* `json` is NULL for a line of text. Returns false if the check makes hushbox unusable. */
-static bool render_check(struct reader *reader, struct json_writer *json, struct buf *out)
+static bool render_check(const struct control_check *check, struct json_writer *json, struct buf *out)
 {
-    struct span part = wire_get_blob(reader), name = wire_get_blob(reader);
-    bool essential = wire_get_u8(reader), works = wire_get_u8(reader);
-    struct span detail = wire_get_blob(reader);
-
     if (json) {
         json_begin_object(json, NULL);
-        json_add_span(json, "part", part);
-        json_add_span(json, "name", name);
-        json_add_bool(json, "ok", works);
-        json_add_bool(json, "essential", essential);
-        json_add_span(json, "detail", detail);
+        json_add_span(json, "part", check->part);
+        json_add_span(json, "name", check->name);
+        json_add_bool(json, "ok", check->works);
+        json_add_bool(json, "essential", check->is_essential);
+        json_add_span(json, "detail", check->detail);
         json_end(json);
     } else {
         buf_printf(out, "%-5s %-10.*s %-9.*s %.*s\n",
-                   works       ? "ok"
-                   : essential ? "FAIL"
-                               : "no",
-                   SPAN_ARG(part), SPAN_ARG(name), SPAN_ARG(detail));
+                   check->works          ? "ok"
+                   : check->is_essential ? "FAIL"
+                                         : "no",
+                   SPAN_ARG(check->part), SPAN_ARG(check->name), SPAN_ARG(check->detail));
     }
-    return works || !essential;
+    return check->works || !check->is_essential;
 }
 
 static int ask(struct hushbox_spec *spec, struct message *answer, struct hushbox_error *error)
@@ -38,10 +34,9 @@ static int ask(struct hushbox_spec *spec, struct message *answer, struct hushbox
     if ((r = hushbox_spec_set(spec, "allow", "GET doctor.invalid", error)) < 0 ||
         (r = lib_compile(spec, inner(error))) < 0)
         return r;
-    spec_put(&request.body, &spec->spec, FOR_KEEPER);
     for (char **entry = environ; entry && *entry; entry++)
         strv_add(&variables, span_of(*entry));
-    wire_put_strv(&request.body, &variables);
+    control_doctor_put(&request.body, &spec->spec, &variables);
     return launch_ask(&keeper, spec, &request, answer, inner(error));
 }
 
@@ -51,6 +46,7 @@ int hushbox_doctor(unsigned flags, bool *usable, char **text, struct hushbox_err
     AUTO_BUF struct buf out = { 0 };
     struct hushbox_spec *spec = NULL;
     struct json_writer *json = flags & HUSHBOX_JSON ? &(struct json_writer){ &out } : NULL;
+    struct control_check check;
     int r = hushbox_spec_new(&spec, error);
 
     if (r == 0)
@@ -63,8 +59,8 @@ int hushbox_doctor(unsigned flags, bool *usable, char **text, struct hushbox_err
         json_begin_object(json, NULL);
         json_begin_array(json, "checks");
     }
-    for (struct reader reader = reader_of(buf_span(&answer.body)); reader.rest.len;)
-        *usable &= render_check(&reader, json, &out);
+    for (struct span checks = buf_span(&answer.body); control_check_get(&checks, &check) == 0;)
+        *usable &= render_check(&check, json, &out);
     if (json) {
         json_end(json);
         json_add_bool(json, "usable", *usable);

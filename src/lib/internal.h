@@ -1,8 +1,8 @@
 /* What the files of the library share. */
 #pragma once
 
-#include "proto/helper.h"
 #include "proto/control.h"
+#include "proto/helper.h"
 #include "store/item.h"
 
 #define KEEPER_HELPER "hushbox-keeper"
@@ -137,15 +137,14 @@ void launch_free(struct launch *launch);
 /* Sends a spec, and waits for the answer. Events that come first go to the spec's listener. */
 int launch_ask(struct helper *keeper, const struct hushbox_spec *handle, struct message *request,
                struct message *answer, struct error *error);
-/* Adds the spec and the launch to a request, and its streams if it has them. */
-int launch_put(struct launch *launch, const struct spec *spec, struct message *request, struct error *error);
+/* Makes the launch's streams, if it has any. `out` then refers to the keeper's ends in `theirs`, which is empty before.
+ */
+int launch_describe(struct launch *launch, struct fds *theirs, struct control_launch *out, struct error *error);
 /* A sandbox that is not yet in the store. With a "name" it is put there. */
 int launch_new(struct hushbox_spec *handle, struct launch *launch, struct error *error);
 /* One that is, and is stopped. The caller has its LOCK_CHANGING, and has resolved `handle` from `item`. */
 int launch_stored(struct hushbox_spec *handle, struct store *store, const struct item *item, struct launch *launch,
                   struct error *error);
-/* Reads a CONTROL_EVENT. `text` gets its message. */
-void launch_read_event(const struct message *message, struct hushbox_event *out, struct error *text);
 
 /* process.c: takes over the launch. */
 int process_exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *handle, struct launch *launch,

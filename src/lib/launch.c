@@ -2,11 +2,11 @@
 #include "base/tree.h"
 #include "lib/fork.h"
 #include "lib/internal.h"
+#include "proto/helper_requests.h"
 #include "spec/pod.h"
 #include "store/disk.h"
 #include "store/learn_file.h"
 #include "store/output.h"
-#include "proto/helper_requests.h"
 #include "store/shares.h"
 
 #include <sys/socket.h>
@@ -41,16 +41,6 @@ void launch_free(struct launch *launch)
         fd_close(&launch->streams[i]);
 }
 
-void launch_read_event(const struct message *message, struct hushbox_event *out, struct error *text)
-{
-    struct reader reader = reader_of(buf_span(&message->body));
-
-    *out = (struct hushbox_event){ .kind = wire_get_u8(&reader), .message = text->message };
-    out->exit_code = wire_get_u8(&reader);
-    out->reason = wire_get_u8(&reader);
-    error_format(text, 0, "%.*s", SPAN_ARG(reader.rest));
-}
-
 int launch_ask(struct helper *keeper, const struct hushbox_spec *handle, struct message *request,
                struct message *answer, struct error *error)
 {
@@ -59,8 +49,7 @@ int launch_ask(struct helper *keeper, const struct hushbox_spec *handle, struct 
     int r = helper_ask(keeper, request, answer, error);
 
     for (; r == 0 && answer->type == CONTROL_EVENT; r = helper_receive(keeper, answer, error)) {
-        launch_read_event(answer, &event, &text);
-        if (event.kind == HUSHBOX_EVENT_ENDED)
+        if (control_event_get(answer, &event, &text) < 0 || event.kind == HUSHBOX_EVENT_ENDED)
             break;
         lib_tell(handle, event.kind, "%s", event.message);
     }
@@ -68,42 +57,35 @@ int launch_ask(struct helper *keeper, const struct hushbox_spec *handle, struct 
 }
 
 /* Sockets and not pipes: writing to one need not raise SIGPIPE, and a user's pipe memory is capped. */
-int launch_put(struct launch *launch, const struct spec *spec, struct message *request, struct error *error)
+int launch_describe(struct launch *launch, struct fds *theirs, struct control_launch *out, struct error *error)
 {
-    spec_put(&request->body, spec, FOR_KEEPER);
-    wire_put_u32(&request->body, launch->flags);
-    wire_put_u32(&request->body, launch->options.flags);
-    wire_put_u16(&request->body, launch->options.rows);
-    wire_put_u16(&request->body, launch->options.columns);
-    if (launch->flags & LAUNCH_RELAY)
-        message_add_copy(request, launch->streams[0]);
-    for (size_t i = 0; i < COUNT(launch->streams) && (launch->flags & LAUNCH_STREAMS); i++) {
-        int r = fd_make_pair(&launch->streams[i], &request->fds[request->fd_count], error);
+    int fd, r;
 
-        if (r < 0)
+    if ((launch->flags & LAUNCH_RELAY) && (r = fds_add(theirs, fd_take(&launch->streams[STDIN_FILENO]))) < 0)
+        return error_set(error, r, "reach " KEEPER_HELPER);
+    for (size_t i = 0; i < COUNT(launch->streams) && (launch->flags & LAUNCH_STREAMS); i++) {
+        if ((r = fd_make_pair(&launch->streams[i], &fd, error)) < 0)
             return r;
-        request->fd_count++;
+        if (fds_add(theirs, fd) < 0)
+            return error_memory(error);
     }
+    *out = (struct control_launch){
+        launch->flags, launch->options.flags, { launch->options.rows, launch->options.columns }, theirs->items
+    };
     return 0;
 }
 
-static int add_files(struct launch *launch, const struct spec *spec, struct message *request, struct error *error)
+static int open_files(struct launch *launch, const struct spec *spec, struct control_run *run, struct error *error)
 {
-    static const enum option_id files[] = { OPTION_STATUS_FILE, OPTION_AUDIT, OPTION_LEARN };
+    int r = output_open(spec, OPTION_STATUS_FILE, &run->status_fd, error);
 
-    for (size_t i = 0; i < COUNT(files); i++) {
-        int fd,
-            r = files[i] == OPTION_LEARN ? learn_file_open(spec, &fd, error) : output_open(spec, files[i], &fd, error);
-
-        if (r < 0)
-            return r;
-        if (fd >= 0)
-            request->fds[request->fd_count++] = fd;
-        /* Emptied, so that nobody takes the last run's status for this one's. */
-        if (fd >= 0 && files[i] == OPTION_STATUS_FILE && output_replace(fd, SPAN("")) == 0)
-            launch->status_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    }
-    return 0;
+    if (r < 0)
+        return r;
+    /* Emptied, so that nobody takes the last run's status for this one's. */
+    if (run->status_fd >= 0 && output_replace(run->status_fd, SPAN("")) == 0)
+        launch->status_fd = fcntl(run->status_fd, F_DUPFD_CLOEXEC, 0);
+    r = output_open(spec, OPTION_AUDIT, &run->audit_fd, error);
+    return r < 0 ? r : learn_file_open(spec, &run->learn_fd, error);
 }
 
 static int hold_volumes(const struct spec *spec, struct fds *holds, struct error *error)
@@ -134,22 +116,24 @@ static int start_keeper(const struct hushbox_spec *handle, const struct store *s
     const struct spec *spec = &handle->spec;
     AUTO_MESSAGE struct message request = { .type = spec->storage.is_named ? CONTROL_START : CONTROL_RUN };
     AUTO_MESSAGE struct message answer = { 0 };
+    AUTO(control_run_free) struct control_run run = CONTROL_RUN_INIT;
+    AUTO(fds_free) struct fds streams = { 0 };
     int r;
 
     launch->flags |= storage->disk_fd >= 0 ? LAUNCH_DISK : 0;
-    if ((r = launch_put(launch, spec, &request, error)) < 0 || (r = add_files(launch, spec, &request, error)) < 0 ||
-        (r = hold_volumes(spec, &storage->holds, error)) < 0 || (r = hold_shares(spec, &storage->holds, error)) < 0)
+    if ((r = launch_describe(launch, &streams, &run.launch, error)) < 0 ||
+        (r = open_files(launch, spec, &run, error)) < 0 || (r = hold_volumes(spec, &storage->holds, error)) < 0 ||
+        (r = hold_shares(spec, &storage->holds, error)) < 0)
         return r;
-
-    const int fds[] = { store->folders_fd, storage->folder.fd, storage->disk_fd, storage->running_fd };
-    if (request.fd_count + COUNT(fds) + storage->holds.count > MESSAGE_MAX_FDS)
+    if (store->folders_fd >= 0 && (run.folders_fd = fcntl(store->folders_fd, F_DUPFD_CLOEXEC, 0)) < 0)
+        return error_set(error, -errno, "reach " KEEPER_HELPER);
+    run.folder_fd = storage->folder.fd;
+    run.disk_fd = storage->disk_fd;
+    run.running_fd = storage->running_fd;
+    run.holds = storage->holds;
+    *storage = (struct storage)STORAGE_INIT;
+    if (control_run_put(&request, spec, &run) < 0)
         return error_refuse(error, "the sandbox has too many layers and volumes together; give it fewer volumes");
-    for (size_t i = 0; i < COUNT(fds); i++)
-        if (fds[i] >= 0)
-            message_add_copy(&request, fds[i]);
-    for (size_t i = 0; i < storage->holds.count; i++)
-        message_add_copy(&request, storage->holds.items[i]);
-    storage_free(storage);
     return launch_ask(&launch->keeper, handle, &request, &answer, error);
 }
 

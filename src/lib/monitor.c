@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "lib/internal.h"
 #include "lib/show.h"
-#include "proto/channel.h"
+#include "proto/agent_frames.h"
 #include "store/journal.h"
 
 #define USAGE_BYTES 24
@@ -29,11 +29,13 @@ int hushbox_sandbox_stats(struct hushbox_sandbox *sandbox, unsigned flags, char 
         0)
         return r;
 
-    struct reader reader = reader_of(buf_span(&usage));
+    struct builtin_usage used;
+    if ((r = builtin_usage_get(buf_span(&usage), &used)) < 0)
+        return error_set(inner(error), r, "hear from the sandbox");
     show_text(&show, "name", sandbox->name);
-    show_number(&show, "processes", wire_get_u64(&reader) & INT64_MAX);
-    show_number(&show, "memory_bytes", wire_get_u64(&reader) & INT64_MAX);
-    show_number(&show, "cpu_ms", wire_get_u64(&reader) & INT64_MAX);
+    show_number(&show, "processes", used.processes);
+    show_number(&show, "memory_bytes", used.resident_bytes);
+    show_number(&show, "cpu_ms", used.cpu_ms);
     show_end(&show);
     return lib_give_text(&out, text, inner(error));
 }

@@ -61,12 +61,15 @@ int process_exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *handle, s
 {
     AUTO_MESSAGE struct message request = { .type = CONTROL_EXEC };
     AUTO_MESSAGE struct message answer = { 0 };
+    AUTO(fds_free) struct fds streams = { 0 };
+    struct control_launch described;
     int r;
 
     if ((r = sandbox_connect(sandbox, &launch->keeper, error)) < 0 ||
         (r = output_open(&handle->spec, OPTION_STATUS_FILE, &launch->status_fd, error)) < 0 ||
-        (r = launch_put(launch, &handle->spec, &request, error)) < 0)
+        (r = launch_describe(launch, &streams, &described, error)) < 0)
         return r;
+    control_exec_put(&request, &handle->spec, &described);
     if ((r = launch_ask(&launch->keeper, handle, &request, &answer, error)) == -EPIPE)
         return error_report(error, -ESRCH, "'%s' has just stopped; start it with 'hushbox start %s'", sandbox->name,
                             sandbox->name);
@@ -119,7 +122,7 @@ const struct hushbox_event *hushbox_process_next_event(struct hushbox_process *p
         return event;
 
     int r = message_receive(process->launch.keeper.fd, &message);
-    bool is_lost = r < 0 || message.type != CONTROL_EVENT;
+    bool is_lost = r < 0 || control_event_get(&message, event, &process->text) < 0;
     if (is_lost) {
         *event =
             (struct hushbox_event){ HUSHBOX_EVENT_ENDED, event->message, HUSHBOX_EXIT_REFUSED, HUSHBOX_REASON_REFUSED };
@@ -127,28 +130,21 @@ const struct hushbox_event *hushbox_process_next_event(struct hushbox_process *p
             error_format(&process->text, 0, "the keeper was killed, which ended the sandbox; run the command again");
         else
             error_format(&process->text, r < 0 ? r : -EPROTO, "hear how the command fares");
-    } else {
-        launch_read_event(&message, event, &process->text);
     }
     if (event->kind == HUSHBOX_EVENT_ENDED && process->launch.status_fd >= 0 && (is_lost || process->is_exec))
         output_write_status(process->launch.status_fd, event->exit_code, event->reason);
     return event;
 }
 
-static int send_number(struct hushbox_process *process, enum control_type type, uint32_t number)
-{
-    AUTO_BUF struct buf body = { 0 };
-
-    wire_put_u32(&body, number);
-    return body.failed ? -ENOMEM : message_send(process->launch.keeper.fd, type, buf_span(&body), NULL, 0);
-}
-
 int hushbox_process_signal(struct hushbox_process *process, int signal_number)
 {
-    return send_number(process, CONTROL_SIGNAL, (uint32_t)signal_number);
+    return message_send(process->launch.keeper.fd, CONTROL_SIGNAL, NUMBER32_BODY(signal_number), NULL, 0);
 }
 
 int hushbox_process_resize(struct hushbox_process *process, unsigned short rows, unsigned short columns)
 {
-    return send_number(process, CONTROL_RESIZE, (uint32_t)rows << 16 | columns);
+    AUTO_BUF struct buf body = { 0 };
+
+    window_size_put(&body, &(struct window_size){ rows, columns });
+    return body.failed ? -ENOMEM : message_send(process->launch.keeper.fd, CONTROL_RESIZE, buf_span(&body), NULL, 0);
 }

@@ -1,8 +1,8 @@
 /* A named sandbox's life: making it, finding its keeper, starting, stopping and removing it. */
 #include "base/clock.h"
 #include "base/tree.h"
-#include "lib/changes.h"
 #include "credential/storable.h"
+#include "lib/changes.h"
 #include "store/status.h"
 
 #include <poll.h>
@@ -346,11 +346,10 @@ static int await_stop(const struct hushbox_sandbox *sandbox, const uint64_t *gra
                                                                                     : STOP_MAX_SECONDS) };
 
             setsockopt(keeper.fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-            wire_put_u64(&request.body, *grace_ms);
-            wire_put_u8(&request.body, removes);
+            control_stop_put(&request.body, &(struct control_stop){ *grace_ms, removes });
         }
         if ((r = launch_ask(&keeper, sandbox->caller, &request, &answer, error)) == 0 && end)
-            launch_read_event(&answer, end, &text);
+            control_event_get(&answer, end, &text);
         if (r == -EAGAIN)
             kill_peer(keeper.fd);
         else if (r != -EPIPE)

@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "credential/variables.h"
+#include "proto/agent_frames.h"
 #include "spec/key_shapes.h"
 #include "store/output.h"
 
@@ -11,9 +12,7 @@ void give_file(struct channel *channel, const char *name, struct span content, u
 {
     AUTO_BUF struct buf body = { 0 };
 
-    wire_put_blob(&body, span_of(name));
-    wire_put_blob(&body, content);
-    wire_put_u32(&body, owner);
+    frame_file_put(&body, &(struct frame_file){ span_of(name), content, owner });
     channel_send_buf(channel, FRAME_FILE, 0, &body);
 }
 

@@ -2,15 +2,19 @@
 
 #include "credential/kind.h"
 #include "keeper/provision/give.h"
+#include "proto/gateway_messages.h"
 #include "proto/trust_files.h"
 
 #include <stdio.h>
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-/* In the order of GATEWAY_TRUST. */
-static const char *const trust_files[] = { GUEST_FILE_BUNDLE, GUEST_FILE_CA, GUEST_FILE_JAVA_TRUST,
-                                           GUEST_FILE_NSS_TRUST };
+static const char *const trust_files[TRUST_FILE_COUNT] = {
+    [TRUST_FILE_BUNDLE] = GUEST_FILE_BUNDLE,
+    [TRUST_FILE_CA] = GUEST_FILE_CA,
+    [TRUST_FILE_JAVA] = GUEST_FILE_JAVA_TRUST,
+    [TRUST_FILE_NSS] = GUEST_FILE_NSS_TRUST,
+};
 
 static void set(const struct provision *provision, const char *name, const char *value)
 {
@@ -160,9 +164,11 @@ void provision_promise_trust(struct channel *channel)
 
 int provision_trust(struct span message, struct channel *channel)
 {
-    struct reader reader = reader_of(message);
+    struct gateway_trust trust;
+    int r = gateway_trust_get(message, &trust);
 
+    /* After a failure too, as a guest may be waiting for files that it was promised. */
     for (size_t i = 0; i < COUNT(trust_files); i++)
-        give_file(channel, trust_files[i], wire_get_blob(&reader), FILE_PUBLIC);
-    return reader.failed ? -EPROTO : 0;
+        give_file(channel, trust_files[i], trust.files[i], FILE_PUBLIC);
+    return r;
 }

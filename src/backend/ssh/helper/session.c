@@ -201,7 +201,7 @@ static void hear_keeper(struct session *session)
         session->is_running = false;
         return;
     }
-    launch_read_event(&message, &event, &text);
+    control_event_get(&message, &event, &text);
     tell(session, &event);
     if (event.kind == HUSHBOX_EVENT_ENDED) {
         session->why = text;
