@@ -1,17 +1,18 @@
 /*
  * A stream from a guest, received at a destination that has links to a folder beside it. Nothing beside the destination
  * changes, and no draft stays. After a byte that chooses the destination come lines: a record's kind as a digit, and
- * its blob. With "!" there, the rest is the stream itself.
+ * its bytes. With "!" there, the rest is the stream itself.
  *
  * Landlock keeps a fault from reaching beyond the scratch folder. It would also keep libFuzzer from its corpus, so it
  * holds only a thread.
  */
-#include "proto/tree_stream.h"
 #include "base/fd.h"
 #include "base/landlock.h"
 #include "base/path.h"
 #include "base/tree.h"
 #include "fuzz.h"
+#include "proto/cp.h"
+#include "proto/tree_stream.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
@@ -24,7 +25,8 @@ struct trial {
 
 static void write_input(int fd, struct span input)
 {
-    AUTO_BUF struct buf stream = { 0 };
+    AUTO_FRAME_IO struct frame_io io = FRAME_IO_INIT(-1, fd);
+    AUTO_TREE_STREAM struct tree_stream stream = { &io, CP_FRAME_TYPE };
 
     if (span_eat(&input, "!")) {
         REQUIRE(fd_write_all(fd, input) == 0);
@@ -32,13 +34,11 @@ static void write_input(int fd, struct span input)
     }
     while (input.len) {
         struct span line = span_next(&input, '\n');
+        enum tree_kind kind = take_byte(&line) & 7;
 
-        wire_put_u8(&stream, take_byte(&line) & 7);
-        wire_put_u32(&stream, ALLPERMS);
-        wire_put_u64(&stream, 0);
-        wire_put_blob(&stream, line);
+        REQUIRE(tree_record_put(&stream, &(struct tree_record){ kind, ALLPERMS, .bytes = line }) == 0);
     }
-    REQUIRE(fd_write_all(fd, buf_span(&stream)) == 0);
+    REQUIRE(frame_io_flush(&io) == 0);
 }
 
 static void *run(void *context)
@@ -47,13 +47,14 @@ static void *run(void *context)
     uint64_t rights = landlock_known_rights() &
                       ~(LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR | LANDLOCK_ACCESS_FS_EXECUTE);
     AUTO_CLOSE int ruleset_fd = landlock_begin(rights);
+    AUTO_FRAME_IO struct frame_io io = FRAME_IO_INIT(trial->input_fd, -1);
     struct error error;
 
     if (ruleset_fd < 0)
         return NULL;
     REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && landlock_allow(ruleset_fd, trial->scratch, rights) == 0 &&
             landlock_enforce(ruleset_fd) == 0);
-    pack_receive(trial->input_fd, trial->destination, true, ".", &error);
+    cp_receive(&io, trial->destination, true, ".", &error);
     return NULL;
 }
 

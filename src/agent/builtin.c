@@ -6,7 +6,7 @@
 #include "base/path.h"
 #include "base/tree.h"
 #include "proto/agent_frames.h"
-#include "proto/tree_stream.h"
+#include "proto/cp.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -18,18 +18,21 @@ static bool caches_writes;
 
 static int send_path(char **operands, struct error *error)
 {
-    return pack_send(AT_FDCWD, operands[0], NULL, STDOUT_FILENO, error);
+    AUTO_FRAME_IO struct frame_io io = FRAME_IO_INIT(-1, STDOUT_FILENO);
+
+    return cp_send(&io, AT_FDCWD, operands[0], NULL, error);
 }
 
 static int receive_path(char **operands, struct error *error)
 {
+    AUTO_FRAME_IO struct frame_io io = FRAME_IO_INIT(STDIN_FILENO, -1);
     char current[PATH_MAX], path[PATH_MAX + 1];
 
     if (!getcwd(current, sizeof(current)) || !path_join(path, current, span_of(operands[0])))
         return error_set(error, -ENAMETOOLONG, "write %s", operands[0]);
     if (span_ends(span_of(operands[0]), "/"))
         memcpy(path + strlen(path), "/", sizeof("/"));
-    return pack_receive(STDIN_FILENO, path, false, operands[1], error);
+    return cp_receive(&io, path, false, operands[1], error);
 }
 
 static int pour(int from_fd, int to_fd)

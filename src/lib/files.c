@@ -3,12 +3,13 @@
 #include "lib/internal.h"
 #include "lib/show.h"
 #include "proto/agent_frames.h"
-#include "proto/tree_stream.h"
+#include "proto/cp.h"
 #include "store/output.h"
 
 #include <stdio.h>
 
 #define LISTING_MAX_BYTES (16 * MIB)
+#define COPY_PATIENCE_MS 60000
 
 /* What a copy is called inside a folder. As with cp(1), "DIR/." stands for what is in it. */
 static int name_of(const char *path, char *out, struct error *error)
@@ -98,13 +99,21 @@ static bool leave_out_source(void *context, const struct stat *file)
     return path;
 }
 
+static struct frame_io copy_frames(const struct builtin *builtin)
+{
+    struct frame_io io = FRAME_IO_INIT(builtin->out_fd, builtin->in_fd);
+
+    io.patience_ms = COPY_PATIENCE_MS;
+    return io;
+}
+
 int hushbox_sandbox_copy_in(struct hushbox_sandbox *sandbox, const char *host_path, const char *guest_path,
                             struct hushbox_error *error)
 {
     AUTO_BUILTIN struct builtin builtin = BUILTIN_INIT;
     AUTO_HANDLE struct hushbox_spec *handle = NULL;
     AUTO(sources_free) struct sources sources = { sandbox->caller };
-    const struct pack_filter filter = { leave_out_source, &sources };
+    const struct cp_filter filter = { leave_out_source, &sources };
     char name[NAME_MAX + 1], folder[PATH_MAX], last[NAME_MAX + 1];
     struct stat status;
     int r;
@@ -126,7 +135,9 @@ int hushbox_sandbox_copy_in(struct hushbox_sandbox *sandbox, const char *host_pa
     if ((r = builtin_start(&builtin, sandbox, (const char *[]){ BUILTIN_RECEIVE, guest_path, name, NULL }, true,
                            inner(error))) < 0)
         return r;
-    return builtin_finish(&builtin, pack_send(folder_fd, last, &filter, builtin.in_fd, inner(error)), inner(error));
+
+    AUTO_FRAME_IO struct frame_io io = copy_frames(&builtin);
+    return builtin_finish(&builtin, cp_send(&io, folder_fd, last, &filter, inner(error)), inner(error));
 }
 
 /* A copy takes the place of what is there, which for root could be /dev/null, or the link /dev/stdout. */
@@ -177,7 +188,9 @@ int hushbox_sandbox_copy_out(struct hushbox_sandbox *sandbox, const char *guest_
         (r = builtin_start(&builtin, sandbox, (const char *[]){ BUILTIN_SEND, guest_path, NULL }, true, inner(error))) <
             0)
         return r;
-    return builtin_finish(&builtin, pack_receive(builtin.out_fd, destination, true, name, inner(error)), inner(error));
+
+    AUTO_FRAME_IO struct frame_io io = copy_frames(&builtin);
+    return builtin_finish(&builtin, cp_receive(&io, destination, true, name, inner(error)), inner(error));
 }
 
 int hushbox_sandbox_read_file(struct hushbox_sandbox *sandbox, const char *path, hushbox_reader *reader, void *context,

@@ -19,7 +19,8 @@ void frame_io_free(struct frame_io *frame_io)
 static int await(const struct frame_io *frame_io, int fd, short events)
 {
     struct pollfd entries[] = { { fd, events, 0 }, { frame_io->cancel_fd, POLLRDHUP, 0 } };
-    uint64_t deadline_ms = clock_earlier(frame_io->deadline_ms, frame_io->patience_ms ? clock_now_ms() + frame_io->patience_ms : 0);
+    uint64_t deadline_ms =
+        clock_earlier(frame_io->deadline_ms, frame_io->patience_ms ? clock_now_ms() + frame_io->patience_ms : 0);
 
     if (frame_io->waiter)
         return frame_io->waiter->wait(frame_io->waiter->context, fd, events, deadline_ms);
@@ -49,15 +50,16 @@ void frame_io_add(struct frame_io *frame_io, uint8_t type, struct buf *body)
 
 int frame_io_flush(struct frame_io *frame_io)
 {
+    bool may_block = !frame_io->waiter && frame_io->cancel_fd < 0 && !frame_io->patience_ms && !frame_io->deadline_ms;
     int r = buf_status(&frame_io->out);
 
     while (r == 0 && buf_len(&frame_io->out) && (r = await(frame_io, frame_io->out_fd, POLLOUT)) == 0) {
         struct span bytes = buf_span(&frame_io->out);
         ssize_t n = send(frame_io->out_fd, bytes.data, bytes.len, MSG_DONTWAIT | MSG_NOSIGNAL);
 
-        /* A pipe that polls as writable has room for this much. */
+        /* A pipe that polls as writable has room for PIPE_BUF. */
         if (n < 0 && errno == ENOTSOCK)
-            n = write(frame_io->out_fd, bytes.data, MIN(bytes.len, PIPE_BUF));
+            n = write(frame_io->out_fd, bytes.data, may_block ? bytes.len : MIN(bytes.len, PIPE_BUF));
         if (n < 0 && !errno_is_transient(errno))
             return errno == ECONNRESET ? -EPIPE : -errno;
         buf_consume(&frame_io->out, (size_t)MAX(n, 0));
@@ -109,8 +111,8 @@ int frame_io_get(struct frame_io *frame_io, struct reader *body)
     int r;
 
     *body = reader_of(SPAN(""));
-    while ((r = parse(buf_span(&frame_io->in), &body->rest)) == 0 && (r = await(frame_io, frame_io->in_fd, POLLIN)) == 0 &&
-           (r = read_some(frame_io)) == 0)
+    while ((r = parse(buf_span(&frame_io->in), &body->rest)) == 0 &&
+           (r = await(frame_io, frame_io->in_fd, POLLIN)) == 0 && (r = read_some(frame_io)) == 0)
         continue;
     if (r > 0)
         buf_consume(&frame_io->in, HEADER_BYTES + body->rest.len);

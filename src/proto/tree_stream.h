@@ -1,32 +1,92 @@
 /*
- * A file or a folder as a stream, for copying into and out of a guest.
+ * The one way in which files, folders and links travel: for `cp`, for a pod's changes to its image, and for sync.
  *
- * The stream has no paths: it enters and leaves folders, one name at a time, and the receiver follows no link. So
- * whatever a sender says, nothing outside the destination is written or read. Files, folders and links are copied, with
- * their permissions and times; not owners, set-id bits or anything else.
+ * The stream has no paths. It enters and leaves folders one name at a time, and the receiver refuses a name that is not
+ * a single component. So if the code that writes an entry follows no link, nothing outside the destination is touched,
+ * whatever the sender says. Modes and times of modification travel; owners and attributes do not.
+ *
+ * A record is the body of one frame: its kind in 8 bits, a mode in 32, a time in 64 of nanoseconds, and bytes. Records
+ * are also STORED, in the snapshots of pods, so neither this layout nor a kind's number may change.
+ *
+ * The functions return 0 or a negative errno: those of proto/frame_io.h, and -EMLINK past WALK_MAX_DEPTH.
  */
 #pragma once
 
-#include "base/error.h"
+#include "base/walk.h"
+#include "proto/frame_io.h"
 
-#include <stdbool.h>
-#include <stdint.h>
-
-#define PACK_MAX_DEPTH 256
-#define PACK_MAX_ENTRIES 4000000
-#define PACK_MAX_BYTES (64ULL << 30)
-
-struct stat;
-struct pack_filter {
-    bool (*leaves_out)(void *context, const struct stat *file);
-    void *context;
+enum tree_kind {
+    TREE_FOLDER = 1,  /* name; its entries follow, and TREE_END */
+    TREE_PASSAGE = 2, /* the same, for a folder that only leads to changes: its own mode and time are not one */
+    TREE_FILE = 3,    /* name; TREE_DATA follows, and TREE_END */
+    TREE_LINK = 4,    /* name, a NUL, the target */
+    TREE_GONE = 5,    /* name, of an entry that is to be removed */
+    TREE_DATA = 6,
+    TREE_END = 7, /* nothing; or, in 16 bits, the errno that cut a file short */
 };
 
-/* A link at the end of `path` is sent as a link. `filter`, which may be NULL, is asked about each file in a folder. */
-int pack_send(int dir_fd, const char *path, const struct pack_filter *filter, int out_fd, struct error *error);
-/*
- * As cp(1) does: if the absolute `path` is a folder, what arrives goes into it as `name`, and otherwise it becomes
- * `path`. With `is_real`, no link in `path` is followed: the sender decides when it is opened, and may have made one.
- * A file that is replaced keeps what base/attributes.h says. All is on the disk when this returns.
- */
-int pack_receive(int in_fd, const char *path, bool is_real, const char *name, struct error *error);
+#define TREE_KIND_BIT(kind) (1U << (kind))
+
+struct tree_record {
+    enum tree_kind kind;
+    mode_t mode; /* without the type */
+    struct timespec modified;
+    struct span bytes; /* valid until the next record is read */
+};
+
+/* An entry whose head has been read and checked. */
+struct tree_arrival {
+    struct tree_record head;
+    int dir_fd;         /* as given to the call that received it */
+    const char *name;   /* never empty, "." or "..", and has no slash */
+    const char *target; /* of a link */
+    unsigned depth;
+};
+
+struct tree_stream {
+    struct frame_io *io; /* borrowed */
+    uint8_t frame_type;  /* each conversation numbers its own frames */
+    /* A file that cannot be read or written is a positive errno, after which both ends are still in step. */
+    bool survives_file_errors;
+
+    /* For sending. */
+    bool reads_past_size; /* for files such as those of /proc. Otherwise one that keeps growing cannot stall the stream
+                           */
+
+    /* For receiving. `write` takes a file's data with tree_receive_data(), and a folder's with tree_receive_entries().
+     */
+    int (*write)(struct tree_stream *stream, const struct tree_arrival *arrival);
+    void *context;
+    unsigned kinds;       /* a TREE_KIND_BIT() for each kind of entry that may come; any other is -EPROTO */
+    mode_t mode_mask;     /* the bits of a mode that are kept */
+    uint64_t max_entries; /* past which it is -EFBIG; or 0 */
+
+    uint64_t entry_count;
+    bool has_ended;  /* a frame of another type has come, or reading has failed */
+    struct buf path; /* a slash and a name for each level; after a failure, that of the entry which failed */
+    struct buf body;
+};
+
+#define AUTO_TREE_STREAM AUTO(tree_stream_free)
+
+void tree_stream_free(struct tree_stream *stream);
+
+int tree_record_put(struct tree_stream *stream, const struct tree_record *record);
+int tree_record_get(struct tree_stream *stream, struct tree_record *out);
+
+/* A record whose bytes are just a name, with the mode and time of `status`. */
+int tree_send_head(struct tree_stream *stream, enum tree_kind kind, const char *name, const struct stat *status);
+int tree_send_end(struct tree_stream *stream);
+/* A whole regular file, or a link that was opened with O_PATH. */
+int tree_send_opened(struct tree_stream *stream, const char *name, const struct stat *status, int fd);
+/* A whole regular file, from memory and with no time. */
+int tree_send_bytes(struct tree_stream *stream, mode_t mode, struct span content);
+/* A regular file or a link that a walk has found, or a folder with whatever the walk's visitor sends of its entries. */
+int tree_send_entry(struct tree_stream *stream, const struct walk_entry *entry, const struct stat *status);
+
+/* The entry that `head` starts, under a name of the receiver's choice. */
+int tree_receive_as(struct tree_stream *stream, const struct tree_record *head, int dir_fd, const char *name);
+/* The entries of `folder`, up to its TREE_END; or, if that is NULL, those at the top of a stream. */
+int tree_receive_entries(struct tree_stream *stream, const struct tree_arrival *folder, int fd);
+/* A file's data, up to its TREE_END. It is dropped if `fd` is negative. More than `max_bytes` is -EPROTO. */
+int tree_receive_data(struct tree_stream *stream, int fd, uint64_t max_bytes);

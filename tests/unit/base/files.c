@@ -1,7 +1,7 @@
 /* Writing files while another process is at the same names. */
 #include "base/fd.h"
-#include "proto/tree_stream.h"
 #include "base/tree.h"
+#include "proto/cp.h"
 #include "store/output.h"
 #include "unit.h"
 
@@ -64,13 +64,16 @@ static struct copy begin_copy(const char *text, size_t entries)
     int ends[2];
 
     assert_int_equal(file_replace(AT_FDCWD, "source", span_of(text), 0600), 0);
-    assert_int_equal(pipe(ends) | pack_send(AT_FDCWD, "source", NULL, ends[1], NULL), 0);
+    assert_int_equal(pipe(ends), 0);
+
+    AUTO_FRAME_IO struct frame_io io = FRAME_IO_INIT(ends[0], ends[1]);
+    assert_int_equal(cp_send(&io, AT_FDCWD, "source", NULL, NULL), 0);
     assert_true(unlink("source") == 0 && fd_read_some(ends[0], &bytes, KIB) > 0);
     assert_int_equal(fd_write_all(ends[1], span_head(buf_span(&bytes), buf_len(&bytes) - 1)), 0);
 
     struct copy copy = { fork_bound(), ends[1], buf_string(&bytes)[buf_len(&bytes) - 1] };
     if (copy.pid == 0)
-        _exit(-pack_receive(ends[0], folder, true, "target", NULL));
+        _exit(-cp_receive(&io, folder, true, "target", NULL));
     close(ends[0]);
     for (int waited_ms = 0; count_entries() < entries; waited_ms++)
         assert_true(poll(NULL, 0, 1) == 0 && waited_ms < WAIT_MAX_MS);

@@ -1,35 +1,11 @@
 #include "backend/kubernetes/guest/rootfs_delta.h"
 
+#include "backend/kubernetes/protocol.h"
 #include "base/fd.h"
 #include "base/tree.h"
-#include "backend/kubernetes/protocol.h"
+#include "proto/tree_stream.h"
 
-#define CHUNK_BYTES (64 * KIB)
 #define MODE_BITS 07777
-#define NS_PER_SECOND 1000000000
-
-enum kind {
-    KIND_FOLDER = 1,  /* name; its entries follow, and KIND_END */
-    KIND_PASSAGE = 2, /* the same, for one that has not changed itself, or is another user's */
-    KIND_FILE = 3,    /* name; KIND_DATA follows, and KIND_END */
-    KIND_LINK = 4,    /* name, a NUL, the target */
-    KIND_GONE = 5,    /* name */
-    KIND_DATA = 6,
-    KIND_END = 7,
-};
-
-struct record {
-    enum kind kind;
-    mode_t mode;
-    struct timespec times[2];
-    struct span bytes; /* valid until the next is read */
-};
-
-struct rootfs_delta {
-    struct frame_io *frame_io;
-    struct buf path; /* for errors */
-    bool has_ended;
-};
 
 static bool is_mount(int dir_fd, const char *name)
 {
@@ -45,17 +21,6 @@ static bool unlock(int dir_fd, const char *name, const struct stat *status, mode
            fchmodat(dir_fd, name, (status->st_mode & MODE_BITS) | needed, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-static int put(struct rootfs_delta *rootfs_delta, enum kind kind, const struct stat *status, struct span bytes)
-{
-    AUTO_BUF struct buf body = { 0 };
-
-    wire_put_u8(&body, (uint8_t)kind);
-    wire_put_u32(&body, status->st_mode & MODE_BITS);
-    wire_put_u64(&body, (uint64_t)MAX(status->st_mtim.tv_sec, 0) * NS_PER_SECOND + (uint64_t)status->st_mtim.tv_nsec);
-    buf_add(&body, bytes);
-    return frame_io_put(rootfs_delta->frame_io, POD_ROOTFS_DELTA, &body);
-}
-
 /* No program can set a file's ctime. */
 static bool is_same(const struct stat *a, const struct stat *b)
 {
@@ -64,45 +29,28 @@ static bool is_same(const struct stat *a, const struct stat *b)
            a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
 }
 
-static int save_link(struct rootfs_delta *rootfs_delta, int dir_fd, const char *name, const struct stat *status)
+/* The walk's first tree is the guest's root, and the other is the image. */
+static int save_folder(const struct walk_entry *entry, const struct stat *status, enum tree_kind kind)
 {
-    static char bytes[NAME_MAX + 1 + PATH_MAX];
-    size_t name_bytes = strlen(name) + 1;
-    ssize_t n = readlinkat(dir_fd, name, bytes + name_bytes, PATH_MAX - 1);
-
-    memcpy(bytes, name, name_bytes);
-    return n < 0 ? -errno : put(rootfs_delta, KIND_LINK, status, span_make(bytes, name_bytes + (size_t)n));
-}
-
-static int save_file(struct rootfs_delta *rootfs_delta, int dir_fd, const char *name, const struct stat *status)
-{
-    static char chunk[CHUNK_BYTES];
-    AUTO_CLOSE int fd = tree_open(dir_fd, name, O_RDONLY | O_NONBLOCK);
-    int r = fd < 0 ? fd : put(rootfs_delta, KIND_FILE, status, span_of(name));
-    ssize_t n = 1;
-
-    for (off_t left = status->st_size; r == 0 && left > 0 && n > 0; left -= n)
-        r = (n = read(fd, chunk, sizeof(chunk))) < 0 ? -errno
-                                                     : put(rootfs_delta, KIND_DATA, status, span_make(chunk, (size_t)n));
-    return r < 0 ? r : put(rootfs_delta, KIND_END, status, SPAN(""));
-}
-
-static int save_entries(struct rootfs_delta *rootfs_delta, int dir_fd, int image_fd, unsigned depth);
-
-static int save_folder(struct rootfs_delta *rootfs_delta, int dir_fd, int image_fd, const char *name, const struct stat *status,
-                       enum kind kind, unsigned depth)
-{
-    AUTO_CLOSE int fd = depth == ROOTFS_DELTA_MAX_DEPTH ? -EMLINK : tree_open_folder(dir_fd, name);
-    AUTO_CLOSE int original_fd = tree_open_folder(image_fd, name);
+    struct tree_stream *stream = entry->folder->walk->context;
+    AUTO_CLOSE int fd = tree_open_folder(entry->folder->fd, entry->name);
+    AUTO_CLOSE int original_fd = tree_open_folder(entry->folder->other_fd, entry->name);
     int r;
 
-    if (fd < 0 || (r = faccessat(fd, ".", X_OK, 0) < 0 ? -errno : put(rootfs_delta, kind, status, span_of(name))) < 0)
-        return fd < 0 ? fd : r;
-    return save_entries(rootfs_delta, fd, original_fd, depth + 1);
+    if (fd < 0 || faccessat(fd, ".", X_OK, 0) < 0)
+        return fd < 0 ? fd : -errno;
+    if (original_fd >= 0 && faccessat(original_fd, ".", X_OK, 0) < 0)
+        fd_close(&original_fd);
+    if ((r = tree_send_head(stream, kind, entry->name, status)) < 0 ||
+        (r = walk_into(entry, fd, original_fd, NULL)) < 0)
+        return r;
+    return tree_send_end(stream);
 }
 
-static int save_entry(struct rootfs_delta *rootfs_delta, int dir_fd, int image_fd, const char *name, unsigned depth)
+static int save_entry(struct walk *walk, const struct walk_entry *entry)
 {
+    int dir_fd = entry->folder->fd, image_fd = entry->folder->other_fd;
+    const char *name = entry->name;
     struct stat status = { 0 }, original = { 0 };
     bool was_there = fstatat(image_fd, name, &original, AT_SYMLINK_NOFOLLOW) == 0;
 
@@ -112,75 +60,36 @@ static int save_entry(struct rootfs_delta *rootfs_delta, int dir_fd, int image_f
     bool is_folder = S_ISDIR(status.st_mode), is_changed = !is_same(&status, &original);
     if ((!is_changed && !is_folder) || is_mount(dir_fd, name) || (was_there && is_mount(image_fd, name)))
         return 0;
-    if (S_ISLNK(status.st_mode))
-        return save_link(rootfs_delta, dir_fd, name, &status);
-    if (!is_folder && !S_ISREG(status.st_mode))
-        return was_there ? put(rootfs_delta, KIND_GONE, &status, span_of(name)) : 0;
+    if (!is_folder && !S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode))
+        return was_there ? tree_send_head(walk->context, TREE_GONE, name, &status) : 0;
 
     bool is_ours = status.st_uid == geteuid();
     bool is_unlocked = unlock(dir_fd, name, &status, is_folder ? S_IRUSR | S_IXUSR : S_IRUSR);
-    int r = is_folder ? save_folder(rootfs_delta, dir_fd, image_fd, name, &status,
-                                    is_changed && is_ours ? KIND_FOLDER : KIND_PASSAGE, depth)
-                      : save_file(rootfs_delta, dir_fd, name, &status);
+    int r = is_folder ? save_folder(entry, &status, is_changed && is_ours ? TREE_FOLDER : TREE_PASSAGE)
+                      : tree_send_entry(walk->context, entry, &status);
     if (is_unlocked && fchmodat(dir_fd, name, status.st_mode & MODE_BITS, AT_SYMLINK_NOFOLLOW) < 0 && r == 0)
         r = -errno;
-    /* The guest cannot read it either. Or it could not be paused, and has removed it. */
+    /* The guest cannot read another user's file either. And a guest that could not be paused may have removed one. */
     return (r == -EACCES && !is_ours) || r == -ENOENT ? 0 : r;
 }
 
-static int save_entries(struct rootfs_delta *rootfs_delta, int dir_fd, int image_fd, unsigned depth)
+int rootfs_delta_save(struct frame_io *io, int root_fd, int image_fd, struct error *error)
 {
-    AUTO_STRV struct strv names = { 0 };
-    size_t path_len = buf_len(&rootfs_delta->path);
-    int r = tree_list(dir_fd, &names);
-
-    /* Each list is sorted into the other. */
-    if ((r < 0 && r != -ENOENT) || (image_fd >= 0 && (r = tree_list(image_fd, &names)) == -ENOMEM))
-        return r;
-    for (size_t i = 0; i < names.count; i++) {
-        if (i && strcmp(names.items[i], names.items[i - 1]) == 0)
-            continue;
-        buf_printf(&rootfs_delta->path, "/%s", names.items[i]);
-        if ((r = save_entry(rootfs_delta, dir_fd, image_fd, names.items[i], depth)) < 0)
-            return r;
-        buf_truncate(&rootfs_delta->path, path_len);
-    }
-    return put(rootfs_delta, KIND_END, &(struct stat){ 0 }, SPAN(""));
-}
-
-int rootfs_delta_save(struct frame_io *frame_io, int root_fd, int image_fd, struct error *error)
-{
-    struct rootfs_delta rootfs_delta = { frame_io };
-    int r = save_entries(&rootfs_delta, root_fd, image_fd, 0);
+    AUTO_TREE_STREAM struct tree_stream stream = { io, POD_ROOTFS_DELTA };
+    AUTO_WALK struct walk walk = { .visit = save_entry, .context = &stream };
+    int r = walk_tree(&walk, root_fd, image_fd, NULL);
 
     if (r == -EMLINK)
-        error_format(error, 0, "%.200s is more than %d folders deep; remove it", buf_string(&rootfs_delta.path),
-                     ROOTFS_DELTA_MAX_DEPTH);
-    else if (r < 0)
-        error_format(error, r, "save %.300s", buf_string(&rootfs_delta.path));
-    buf_free(&rootfs_delta.path);
-    return r;
+        return error_report(error, r, "%.200s is more than %d folders deep; remove it", buf_string(&walk.path),
+                            WALK_MAX_DEPTH);
+    if (r < 0 || (r = tree_send_end(&stream)) < 0)
+        return error_set(error, r, "save %.300s", buf_string(&walk.path));
+    return 0;
 }
 
-static int get(struct rootfs_delta *rootfs_delta, struct record *out)
-{
-    struct reader body = reader_of(SPAN(""));
-    int type = rootfs_delta->has_ended ? POD_ROOTFS_DELTA_END : frame_io_get(rootfs_delta->frame_io, &body);
+/* Below, a negative `dir_fd` stands for a part of the tree that is passed over. */
 
-    out->kind = wire_get_u8(&body);
-    out->mode = wire_get_u32(&body) & MODE_BITS;
-
-    uint64_t time_ns = wire_get_u64(&body);
-    out->times[0] = out->times[1] =
-        (struct timespec){ (time_t)(time_ns / NS_PER_SECOND), (long)(time_ns % NS_PER_SECOND) };
-    out->bytes = body.rest;
-    rootfs_delta->has_ended = type != POD_ROOTFS_DELTA;
-    return rootfs_delta->has_ended || body.failed ? -EBADMSG : 0;
-}
-
-/* Below, a negative `dir_fd` stands for a part that is passed over. */
-
-/* In place if it can: the file may be the guest's to write, in a folder that is not. */
+/* In place if the file cannot be replaced: the file may be the guest's to write, in a folder that is not. */
 static int open_to_write(int dir_fd, const char *name)
 {
     struct stat status;
@@ -192,130 +101,114 @@ static int open_to_write(int dir_fd, const char *name)
     return fd < 0 && is_plain ? tree_open(dir_fd, name, O_WRONLY | O_TRUNC) : fd;
 }
 
-static int restore_file(struct rootfs_delta *rootfs_delta, int dir_fd, const char *name, const struct record *head)
+/* EPERM is for another user's file, whose mode and time stay as they are. */
+static int set_mode_and_time(int fd, const struct tree_record *head)
 {
-    AUTO_CLOSE int fd = dir_fd < 0 ? -1 : open_to_write(dir_fd, name);
-    struct record record;
-    int r = dir_fd < 0 ? 0 : MIN(fd, 0);
+    const struct timespec times[] = { head->modified, head->modified };
 
-    while (r == 0 && (r = get(rootfs_delta, &record)) == 0 && record.kind != KIND_END)
-        r = record.kind != KIND_DATA ? -EBADMSG : fd < 0 ? 0 : fd_write_all(fd, record.bytes);
-    if (r == 0 && fd >= 0 && (fchmod(fd, head->mode) < 0 || futimens(fd, head->times) < 0) && errno != EPERM)
-        return -errno;
-    return r;
+    return (futimens(fd, times) < 0 || fchmod(fd, head->mode) < 0) && errno != EPERM ? -errno : 0;
 }
 
-static int restore_entries(struct rootfs_delta *rootfs_delta, int dir_fd, unsigned depth);
-
-static int restore_folder(struct rootfs_delta *rootfs_delta, int dir_fd, const char *name, const struct record *head, unsigned depth)
+static int restore_file(struct tree_stream *stream, int dir_fd, const struct tree_arrival *file)
 {
-    struct stat status = { 0 };
-    int r = depth == ROOTFS_DELTA_MAX_DEPTH ? -EBADMSG : 0;
+    AUTO_CLOSE int fd = dir_fd < 0 ? -1 : open_to_write(dir_fd, file->name);
+    int r = dir_fd >= 0 && fd < 0 ? fd : tree_receive_data(stream, fd, UINT64_MAX);
 
-    if (r == 0 && dir_fd >= 0 &&
-        (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(status.st_mode))) {
+    return r == 0 && fd >= 0 ? set_mode_and_time(fd, &file->head) : r;
+}
+
+static int restore_folder(struct tree_stream *stream, int dir_fd, const struct tree_arrival *folder)
+{
+    bool is_passage = folder->head.kind == TREE_PASSAGE;
+    const char *name = folder->name;
+    struct stat status = { 0 };
+    int r = 0;
+
+    if (dir_fd >= 0 && (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(status.st_mode))) {
         if ((r = tree_remove(dir_fd, name)) == 0 && mkdirat(dir_fd, name, S_IRWXU) < 0)
             r = -errno;
         status.st_mode = 0;
     }
-    /* Such as one that the runtime made on the way to a mount. */
-    if (r < 0 && (r != -EACCES || head->kind != KIND_PASSAGE))
+    /* A passage that cannot be made may be a folder that the runtime made on the way to a mount. */
+    if (r < 0 && (r != -EACCES || !is_passage))
         return r;
 
     bool is_unlocked = status.st_mode && unlock(dir_fd, name, &status, S_IRWXU);
     AUTO_CLOSE int fd = dir_fd < 0 || r < 0 ? -ENOENT : tree_open_folder(dir_fd, name);
-    if ((fd < 0 && fd != -ENOENT && head->kind != KIND_PASSAGE) || (r = restore_entries(rootfs_delta, fd, depth + 1)) < 0)
-        return fd < 0 && r == 0 ? fd : r;
-    if (fd >= 0 && (head->kind == KIND_FOLDER || is_unlocked || !status.st_mode) &&
-        (futimens(fd, head->times) < 0 || fchmod(fd, head->mode) < 0) && errno != EPERM)
-        return -errno;
-    return 0;
+    if (fd < 0 && fd != -ENOENT && !is_passage)
+        return fd;
+    if ((r = tree_receive_entries(stream, folder, fd)) < 0)
+        return r;
+    return fd >= 0 && (!is_passage || is_unlocked || !status.st_mode) ? set_mode_and_time(fd, &folder->head) : 0;
 }
 
-static int restore_link(int dir_fd, const char *name, struct span target_text, const struct record *head)
+static int restore_link(const struct tree_arrival *link)
 {
-    static char target[PATH_MAX];
-    int r = span_copy(target_text, target, sizeof(target)) ? tree_remove(dir_fd, name) : -EBADMSG;
+    const struct timespec times[] = { link->head.modified, link->head.modified };
+    int r = tree_remove(link->dir_fd, link->name);
 
-    if (r == 0 &&
-        (symlinkat(target, dir_fd, name) < 0 || utimensat(dir_fd, name, head->times, AT_SYMLINK_NOFOLLOW) < 0))
+    if (r == 0 && (symlinkat(link->target, link->dir_fd, link->name) < 0 ||
+                   utimensat(link->dir_fd, link->name, times, AT_SYMLINK_NOFOLLOW) < 0))
         return -errno;
     return r;
 }
 
-/* Of what is about to be removed. That would go on into a mount, and empty a volume or the workspace. */
-static bool holds_mount(int dir_fd, const char *name, unsigned depth)
+/* -EBUSY at a mount: removing a folder above one would go on into it, and empty a volume or the workspace. */
+static int refuse_mount(struct walk *walk, const struct walk_entry *entry)
 {
-    AUTO_STRV struct strv names = { 0 };
     struct stat status;
 
-    if (depth == ROOTFS_DELTA_MAX_DEPTH || fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(status.st_mode))
-        return false;
-    unlock(dir_fd, name, &status, S_IRWXU);
-
-    AUTO_CLOSE int fd = tree_open_folder(dir_fd, name);
-    tree_list(fd, &names);
-    for (size_t i = 0; i < names.count; i++)
-        if (is_mount(fd, names.items[i]) || holds_mount(fd, names.items[i], depth + 1))
-            return true;
-    return false;
-}
-
-static int restore_entry(struct rootfs_delta *rootfs_delta, int dir_fd, const struct record *head, unsigned depth)
-{
-    struct span rest = head->bytes, word = span_next(&rest, '\0');
-    char name[NAME_MAX + 1];
-
-    if (!word.len || span_has(word, '/') || span_among(word, ". ..") || !span_copy(word, name, sizeof(name)))
-        return -EBADMSG;
-    buf_printf(&rootfs_delta->path, "/%s", name);
-    if (dir_fd >= 0 && is_mount(dir_fd, name))
-        dir_fd = -1;
-    if (dir_fd >= 0 && head->kind != KIND_FOLDER && head->kind != KIND_PASSAGE && holds_mount(dir_fd, name, depth))
+    (void)walk;
+    if (entry->listed && is_mount(entry->folder->fd, entry->name))
         return -EBUSY;
-    switch (head->kind) {
-    case KIND_FOLDER:
-    case KIND_PASSAGE:
-        return restore_folder(rootfs_delta, dir_fd, name, head, depth);
-    case KIND_FILE:
-        return restore_file(rootfs_delta, dir_fd, name, head);
-    case KIND_LINK:
-        return dir_fd < 0 ? 0 : restore_link(dir_fd, name, rest, head);
-    case KIND_GONE:
-        return dir_fd < 0 ? 0 : tree_remove(dir_fd, name);
-    default:
-        return -EBADMSG;
-    }
+    if (fstatat(entry->folder->fd, entry->name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(status.st_mode))
+        return 0;
+    unlock(entry->folder->fd, entry->name, &status, S_IRWXU);
+
+    int r = walk_descend(entry, NULL);
+    return r == -EBUSY || errno_is_scarcity(-r) ? r : 0;
 }
 
-static int restore_entries(struct rootfs_delta *rootfs_delta, int dir_fd, unsigned depth)
+static int restore_entry(struct tree_stream *stream, const struct tree_arrival *arrival)
 {
-    size_t path_len = buf_len(&rootfs_delta->path);
-    struct record head;
+    AUTO_WALK struct walk mount_search = { .visit = refuse_mount };
+    int dir_fd = arrival->dir_fd >= 0 && is_mount(arrival->dir_fd, arrival->name) ? -1 : arrival->dir_fd;
+    enum tree_kind kind = arrival->head.kind;
     int r;
 
-    while ((r = get(rootfs_delta, &head)) == 0 && head.kind != KIND_END &&
-           (r = restore_entry(rootfs_delta, dir_fd, &head, depth)) == 0)
-        buf_truncate(&rootfs_delta->path, path_len);
-    return r;
+    if (kind == TREE_FOLDER || kind == TREE_PASSAGE)
+        return restore_folder(stream, dir_fd, arrival);
+    if (dir_fd >= 0 && (r = walk_one(&mount_search, dir_fd, arrival->name, NULL)) < 0)
+        return r;
+    if (kind == TREE_FILE)
+        return restore_file(stream, dir_fd, arrival);
+    return dir_fd < 0 ? 0 : kind == TREE_LINK ? restore_link(arrival) : tree_remove(dir_fd, arrival->name);
 }
 
-int rootfs_delta_restore(struct frame_io *frame_io, int root_fd, struct error *error)
+int rootfs_delta_restore(struct frame_io *io, int root_fd, struct error *error)
 {
-    struct rootfs_delta rootfs_delta = { frame_io };
-    int r = restore_entries(&rootfs_delta, root_fd, 0);
+    AUTO_TREE_STREAM struct tree_stream stream = {
+        .io = io,
+        .frame_type = POD_ROOTFS_DELTA,
+        .write = restore_entry,
+        .kinds = ~0U,
+        .mode_mask = MODE_BITS,
+    };
+    int r = tree_receive_entries(&stream, NULL, root_fd);
+    bool is_damaged = stream.has_ended || r == -EPROTO || r == -EMLINK;
+    const char *path = buf_string(&stream.path);
 
-    while (!rootfs_delta.has_ended)
-        get(&rootfs_delta, &(struct record){ 0 });
-    if (r == -EBADMSG)
-        error_format(error, 0, "the saved files are damaged; start from another snapshot, or from the image");
-    else if (r == -EBUSY)
-        error_format(error, 0,
-                     "the saved files have no folder %.300s, but something is mounted in it; mount that elsewhere",
-                     buf_string(&rootfs_delta.path));
-    else if (r < 0)
-        error_format(error, r, "restore %.300s%s", buf_string(&rootfs_delta.path),
-                     r == -EACCES || r == -EPERM ? "; run it as the user that saved it" : "");
-    buf_free(&rootfs_delta.path);
-    return r;
+    while (!stream.has_ended)
+        tree_record_get(&stream, &(struct tree_record){ 0 });
+    if (is_damaged)
+        return error_report(error, -EBADMSG,
+                            "the saved files are damaged; start from another snapshot, or from the image");
+    if (r == -EBUSY)
+        return error_report(
+            error, r, "the saved files have no folder %.300s, but something is mounted in it; mount that elsewhere",
+            path);
+    if (r < 0)
+        return error_set(error, r, "restore %.300s%s", path,
+                         r == -EACCES || r == -EPERM ? "; run it as the user that saved it" : "");
+    return 0;
 }
