@@ -1,7 +1,7 @@
-/* What the far end of --host says first and of its guest, and the URL that names it. */
-#include "backend/remote/remote.h"
+/* What a server says first and of its guest, and the URL that names it. */
+#include "backend/remote/protocol.h"
+#include "backend/ssh/url.h"
 #include "fuzz.h"
-#include "spec/host.h"
 
 static void check_word(const char *word)
 {
@@ -16,13 +16,13 @@ static void fuzz(struct span input)
     AUTO_BUF struct buf second = { 0 };
     struct reader reader = reader_of(input);
     struct span version, rest;
-    struct host host;
+    struct ssh_url url;
 
-    if (host_parse(input, &host, NULL) == 0) {
-        REQUIRE(host.name[0]);
-        check_word(host.name);
-        check_word(host.user);
-        check_word(host.port);
+    if (ssh_url_parse(input, &url, NULL) == 0) {
+        REQUIRE(url.name[0]);
+        check_word(url.name);
+        check_word(url.user);
+        check_word(url.port);
     }
     if (remote_find_greeting(input, &version, &rest))
         REQUIRE(!span_has(version, '\n') && version.len + strlen(REMOTE_GREETING) + rest.len < input.len);

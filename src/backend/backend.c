@@ -1,106 +1,107 @@
 #include "backend/backend.h"
 
-#include "backend/jail/keeper.h"
-#include "backend/kubernetes/keeper.h"
-#include "backend/ssh/keeper.h"
-#include "backend/vm/keeper.h"
-#include "base/fd.h"
-#include "spec/where.h"
+#include <unistd.h>
 
-static const struct backend *const backends[] = {
-    [WHERE_JAIL] = &jail_backend,
-    [WHERE_MACHINE] = &vm_backend,
-    [WHERE_POD] = &kubernetes_backend,
-    [WHERE_HOST] = &ssh_backend,
-};
+#define ROW(name) &name##_backend,
+static const struct backend *const backends[] = { BACKENDS(ROW, ROW) };
 
 const struct backend *backend_at(size_t index)
 {
-    return index < WHERE_HOST ? backends[index] : NULL;
+    return index < COUNT(backends) ? backends[index] : NULL;
 }
 
-enum option_id backend_feature_option(enum feature feature)
+static const struct backend *find(struct span name)
 {
-    static const enum option_id options[FEATURE_COUNT] = {
-        [FEATURE_MEMORY] = OPTION_MEMORY,
-        [FEATURE_CPUS] = OPTION_CPUS,
-        [FEATURE_PIDS] = OPTION_PIDS,
-        [FEATURE_DISK] = OPTION_DISK,
-    };
-
-    return options[feature];
+    for (size_t i = 0; i < COUNT(backends); i++)
+        if (span_is(name, backends[i]->name))
+            return backends[i];
+    return NULL;
 }
 
-int backend_choose(const struct spec *spec, const struct backend **out, struct error *error)
+const struct backend *backend_named(const char *name)
 {
-    const struct backend *backend = backends[where_of(spec)];
+    const struct backend *backend = name ? find(span_of(name)) : backends[0];
 
-    if (backend == &ssh_backend) {
-        *out = backend;
+    return backend && !backend->is_chosen ? backend : NULL;
+}
+
+const struct backend *backend_of_spec(const struct spec *spec)
+{
+    const struct backend *named = backend_named(spec_get(spec, OPTION_BACKEND));
+
+    for (size_t i = 0; i < COUNT(backends); i++)
+        if (backends[i]->is_chosen && backends[i]->is_chosen(spec))
+            return backends[i];
+    return named ? named : backends[0];
+}
+
+const struct backend *backend_of_folder(int folder_fd)
+{
+    for (size_t i = 0; i < COUNT(backends) && folder_fd >= 0; i++)
+        if (backends[i]->mark && faccessat(folder_fd, backends[i]->mark, F_OK, 0) == 0)
+            return backends[i];
+    return NULL;
+}
+
+const struct backend *backend_of_scope(const char *scope)
+{
+    for (size_t i = 0; i < COUNT(backends) && scope; i++)
+        if (backends[i]->scope && strcmp(scope, backends[i]->scope) == 0)
+            return backends[i];
+    return NULL;
+}
+
+int backend_check_scope(const struct backend *backend, const char *name, const char *scope, struct error *error)
+{
+    const struct backend *owner = backend_of_scope(scope);
+
+    if (owner && owner != backend)
+        return error_refuse(error, "the files of '%s' are %s, so it needs --backend %s", name,
+                            owner->wording.saved_files, owner->name);
+    if (!owner && backend_has(backend, BACKEND_PULLS_IMAGES))
+        return error_refuse(error, "the files of '%s' are layers on this machine, so it needs the jail or a VM", name);
+    return 0;
+}
+
+int backend_check_name(struct span name, struct error *error)
+{
+    const struct backend *backend = find(name);
+    AUTO_BUF struct buf names = { 0 };
+
+    if (backend && !backend->is_chosen)
         return 0;
-    }
-    /* Whoever gives an option of another backend believes that the guest runs there. */
-    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-        const char *owner = option_traits[id].backend;
-
-        if (owner && spec_get(spec, id) && strcmp(owner, backend->name) != 0)
-            return error_refuse(error, "--%s is for %s; add --backend %s, or leave it out", option_table[id].name,
-                                strcmp(owner, MACHINE_BACKEND) == 0 ? "a VM" : "a pod", owner);
-    }
-
-    for (enum feature feature = 0; feature < FEATURE_COUNT && backend->probe; feature++) {
-        enum option_id id = backend_feature_option(feature);
-        int r = spec_get(spec, id) ? backend->probe(spec, feature, error) : 0;
-
-        if (r < 0)
-            return error_wrap(error, r, "--%s cannot be enforced", option_table[id].name);
-    }
-    *out = backend;
-    return 0;
+    for (size_t i = 0; i < COUNT(backends); i++)
+        if (!backends[i]->is_chosen)
+            buf_printf(&names, "%s%s", i ? ", " : "", backends[i]->name);
+    return error_refuse(error, "there is no backend '%.*s'; choose from: %s", SPAN_ARG(name), buf_string(&names));
 }
 
-void guest_init(struct guest *guest, const struct spec *spec)
+int backend_check_option(enum option_id id, struct span value, struct error *error)
 {
-    *guest = (struct guest){ .spec = spec, .folders_fd = -1, .data_fd = -1, .channel_fd = -1, .attention_fd = -1 };
+    int r = 0;
+
+    for (size_t i = 0; i < COUNT(backends) && r == 0; i++)
+        if (backends[i]->check_option)
+            r = backends[i]->check_option(id, value, error);
+    return r;
 }
 
-int guest_check_rules(const struct guest *guest, const struct policy *policy, struct error *error)
+const char *backend_default_option(const char *name, enum option_id id)
 {
-    int refusal = guest->capture.redirect_errno;
+    const struct backend *backend = backend_named(name);
 
-    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++) {
-        if (rule->role == ROLE_DENY || !rule->udp || rule->kind == RULE_HOST)
-            continue;
-        if (guest->is_pod)
-            return error_refuse(error,
-                                "the rule '%s' cannot be enforced, as nothing in a pod may ask where a datagram was "
-                                "going; leave out udp: rules, or use another backend",
-                                rule->text);
-        if (refusal)
-            return error_refuse(error,
-                                "the rule '%s' needs nftables, which this kernel refuses (%s); load the modules "
-                                "nft_redir and nft_chain_nat, or leave it out",
-                                rule->text, strerror(refusal));
-    }
-    return 0;
+    if (id == OPTION_BACKEND)
+        return backends[0]->name;
+    return backend && backend->default_option ? backend->default_option(id) : NULL;
 }
 
-void guest_destroy(struct guest *guest, const struct backend *backend)
+int backend_set_up(const struct spec *spec, const char *kernel, const struct backend_listener *listener,
+                   struct error *error)
 {
-    if (backend && guest->state)
-        backend->destroy(guest);
-    guest->state = NULL;
-    fd_close(&guest->channel_fd);
-    fd_close(&guest->attention_fd);
-    capture_free(&guest->capture);
-}
+    int r = 0;
 
-void guest_free(struct guest *guest)
-{
-    spec_free(&guest->former);
-    strv_free(&guest->variables);
-    strv_free(&guest->protected);
-    buf_free(&guest->git_excludes);
-    strv_free(&guest->notices);
-    strv_free(&guest->warnings);
+    for (size_t i = 0; i < COUNT(backends) && r == 0; i++)
+        if (backends[i]->set_up)
+            r = backends[i]->set_up(spec, kernel, listener, error);
+    return r;
 }

@@ -1,63 +1,129 @@
-/* What confines a guest. A backend only has to start the agent and return the channel to it. */
+/*
+ * A backend confines a guest: it starts the agent, and returns a byte stream to it. Each is one folder, is named in
+ * backend/list.h, and has up to three parts:
+ *
+ *     the caller's half   this file             in libhushbox: options, and what outlasts a guest
+ *     the keeper's half   backend/keeper.h      plans, starts and ends a guest
+ *     the guest's part    backend/agent_main.h  in the agent
+ *
+ * Code outside backend/ never asks which backend it has. It asks for a capability, or calls a function of one half.
+ */
 #pragma once
 
-#include "backend/guest.h"
+#include "backend/list.h"
+#include "spec/spec.h"
 
-/* What a spec may ask for that not every host can enforce. */
-enum feature {
-    FEATURE_MEMORY,
-    FEATURE_CPUS,
-    FEATURE_PIDS,
-    FEATURE_DISK,
-    FEATURE_COUNT,
+enum backend_capability {
+    /* The guest's processes, image, volumes and disk are on another machine. */
+    BACKEND_RUNS_REMOTELY = 1 << 0,
+    /* Hands the sandbox to another hushbox, which has the layers and snapshots, and gets --backend and its options. */
+    BACKEND_USES_REMOTE_STORE = 1 << 1,
+    /* Fetches an image by itself, so the store has no layers for the guest, only the changes that were saved. */
+    BACKEND_PULLS_IMAGES = 1 << 2,
+    /* Runs programs of the caller's, so the keeper needs the spec's `source_environment`. */
+    BACKEND_NEEDS_ENVIRONMENT = 1 << 3,
+    /* Without --pids, a guest has SPEC_DEFAULT_PIDS. */
+    BACKEND_LIMITS_PROCESSES = 1 << 4,
+
+    /* The rest are asked with guest_has(), as they may be those of a backend on another machine. */
+
+    /* Cannot learn an image's entrypoint or command. */
+    BACKEND_NEEDS_COMMAND = 1 << 5,
+    /* The agent starts as the guest's user, and cannot become another. */
+    BACKEND_NEEDS_ONE_USER = 1 << 6,
+    /* Cannot learn where a datagram was going, and so carries no UDP but DNS. */
+    BACKEND_NEEDS_TCP = 1 << 7,
+    /* Sets the guest up without privilege: root keeps the top folder of each volume, and the system's trust store. */
+    BACKEND_SETS_UP_UNPRIVILEGED = 1 << 8,
 };
 
-typedef void backend_reporter(void *context, const char *name, bool works, const char *detail);
-
-enum sync_moment {
-    SYNC_BEFORE_COMMAND, /* one of exec */
-    SYNC_AFTER_COMMAND,  /* and before a review */
-    SYNC_FOR_SNAPSHOT,   /* of a guest whose files are not here */
-    SYNC_AT_END,         /* the channel is no longer in use, and destroy() comes next */
+/* A backend's own words, for messages. Each is NULL where it does not apply. */
+struct backend_wording {
+    const char *guest;       /* with options of its own: what they are for, such as "a VM" */
+    const char *saved_files; /* BACKEND_PULLS_IMAGES: what its snapshots are */
+    const char *no_command;  /* BACKEND_NEEDS_COMMAND: the refusal of a run that names none */
+    const char *other_user;  /* BACKEND_NEEDS_ONE_USER: the refusal of -u in an exec */
+    const char *no_udp;      /* BACKEND_NEEDS_TCP: the cause and the cure, for a udp: rule */
+    const char *no_redirect; /* the warning if connections are not redirected, where that weakens the confinement */
 };
 
+/* For notices of long work. */
+struct backend_listener {
+    void (*hear)(const void *context, const char *notice);
+    const void *context;
+};
+
+/* A named sandbox, which need not be running. */
+struct backend_sandbox {
+    const struct spec *spec;   /* from its record, compiled; with BACKEND_NEEDS_ENVIRONMENT, also with that */
+    const struct strv *caller; /* a spec's `caller` of today */
+    const char *folder;        /* its name in the store */
+    int folder_fd;
+};
+
+/* What a backend is, and the caller's half. A member may be NULL unless a capability calls for it. */
 struct backend {
     const char *name;
+    unsigned capabilities;
+    struct backend_wording wording;
 
-    /* 0 if it can enforce that here; otherwise the cause and the cure. May prepare this process for it, or be NULL. */
-    int (*probe)(const struct spec *spec, enum feature feature, struct error *error);
-    /* For `doctor`, where starting a sandbox would take long or leave something. Otherwise NULL. */
-    void (*check)(const struct spec *spec, backend_reporter *report, void *context);
-    /* Works out what would be set up. With `for_real` false, it leaves no trace. */
-    int (*plan)(struct guest *guest, bool for_real, struct error *error);
-    void (*describe)(const struct guest *guest, struct buf *out);
-    /* Returns once there is a channel, on which frames may be queued before the agent is there to read them. */
-    int (*start)(struct guest *guest, struct error *error);
-    /* May be NULL. */
-    int (*await_start)(struct guest *guest, struct error *error);
-    /* Upkeep while it runs, if it asks for attention. A failure ends the sandbox. */
-    int (*attend)(struct guest *guest, struct error *error);
-    /* Whether the running guest can read that host file. */
-    bool (*shows)(const struct guest *guest, const char *path);
-    /* How many of its processes were killed for want of memory. */
-    uint64_t (*memory_kills)(const struct guest *guest);
-    /* Why the channel has ended, or gone silent; false if it cannot say. May be NULL. */
-    bool (*explain_loss)(struct guest *guest, struct error *why);
-    /* For a guest whose files are on another machine; otherwise NULL. It waits with the guest's `waiter`. */
-    int (*sync)(struct guest *guest, enum sync_moment moment, struct error *error);
-    /* Ends every process of the guest and frees `state`, at whatever stage. May add warnings. */
-    void (*destroy)(struct guest *guest);
+    /* For one that --backend does not name: whether the spec has the option that chooses it. */
+    bool (*is_chosen)(const struct spec *spec);
+    /* Checks the value of a row with parse_by_backend (spec/option_list.h). Passes the options of other backends. */
+    int (*check_option)(enum option_id id, struct span value, struct error *error);
+    /* What `inspect` shows for such an option that was not given; or NULL. */
+    const char *(*default_option)(enum option_id id);
+    /* Adds the paths of the files with which it logs in somewhere, so that no guest reads them. */
+    void (*list_login_files)(const struct spec *spec, struct strv *out);
+
+    /* Before each start: makes what its guests share, unless that is there. */
+    int (*prepare)(const struct spec *spec, const struct backend_listener *listener, struct error *error);
+    /* Makes the same anew, at the user's wish. `kernel` is a path, or empty. */
+    int (*set_up)(const struct spec *spec, const char *kernel, const struct backend_listener *listener,
+                  struct error *error);
+
+    /* BACKEND_PULLS_IMAGES: the value of the field "scope" in the records of its sandboxes and snapshots. */
+    const char *scope;
+    /* BACKEND_PULLS_IMAGES: gives a snapshot's folder the last save of a sandbox, which replaces all earlier layers. */
+    int (*copy_saved_files)(int data_fd, int snapshot_fd, uint64_t *bytes, struct error *error);
+
+    /* BACKEND_USES_REMOTE_STORE: that store's name for a sandbox is this, followed by the name of its folder here. */
+    const char *remote_name_prefix;
+    /* BACKEND_USES_REMOTE_STORE: makes a snapshot in that store. The guest is paused. */
+    int (*snapshot)(const struct backend_sandbox *sandbox, const char *name, struct error *error);
+
+    /* BACKEND_RUNS_REMOTELY: a file in a named sandbox's folder, once another machine may have something of it. */
+    const char *mark;
+    /* BACKEND_RUNS_REMOTELY: removes all that the other machine has of a stopped sandbox. */
+    int (*remove)(const struct backend_sandbox *sandbox, struct error *error);
+    /* For a sandbox that is forgotten although remove() failed: adds to `why` what stays behind. */
+    void (*name_remains)(const char *folder, struct error *why);
 };
 
-/* NULL past the last. The first is the default. */
-const struct backend *backend_at(size_t index);
-/* The spec's backend, once it is known to enforce all that the spec asks. */
-int backend_choose(const struct spec *spec, const struct backend **out, struct error *error);
-enum option_id backend_feature_option(enum feature feature);
+#define DECLARE_BACKEND(name) extern const struct backend name##_backend;
+BACKENDS(DECLARE_BACKEND, DECLARE_BACKEND)
 
-void guest_init(struct guest *guest, const struct spec *spec);
-/* Refuses rules that this guest's network cannot carry. */
-int guest_check_rules(const struct guest *guest, const struct policy *policy, struct error *error);
-/* `backend` may be NULL. The notices and warnings stay, until guest_free(). */
-void guest_destroy(struct guest *guest, const struct backend *backend);
-void guest_free(struct guest *guest);
+/* NULL past the last. */
+const struct backend *backend_at(size_t index);
+/* The one that --backend calls so, or NULL. The name NULL is that of the default. */
+const struct backend *backend_named(const char *name);
+/* Never NULL: spec_compile() refuses an unknown name. */
+const struct backend *backend_of_spec(const struct spec *spec);
+/* The one that has left its `mark` in a named sandbox's folder, or NULL. `folder_fd` may be negative. */
+const struct backend *backend_of_folder(int folder_fd);
+/* The one whose saved files a record with that "scope" has, or NULL. */
+const struct backend *backend_of_scope(const char *scope);
+
+/* `backend` may be NULL. */
+static inline bool backend_has(const struct backend *backend, enum backend_capability capability)
+{
+    return backend && (backend->capabilities & capability);
+}
+
+/* Refuses the files of the record `name` unless the backend can start from them. `scope` may be NULL. */
+int backend_check_scope(const struct backend *backend, const char *name, const char *scope, struct error *error);
+/* What `inspect` shows for an option that was not given, where --backend was `name`; or NULL. */
+const char *backend_default_option(const char *name, enum option_id id);
+/* Calls the set_up() of each backend that has one. */
+int backend_set_up(const struct spec *spec, const char *kernel, const struct backend_listener *listener,
+                   struct error *error);

@@ -1,12 +1,14 @@
 /* A guest, as the keeper sees it on any backend. */
 #pragma once
 
+#include "backend/backend.h"
 #include "net/capture.h"
 #include "proto/channel.h"
-#include "spec/spec.h"
 
 struct guest {
     const struct spec *spec;
+    /* The spec's backend, until a start finds that one on another machine confines the guest. */
+    const struct backend *confined_by;
     int folders_fd; /* the store's folder of folders, if the spec has storage; borrowed */
     int data_fd;    /* where it writes: its own folder there, or its mounted disk; borrowed */
     bool has_disk;
@@ -29,11 +31,10 @@ struct guest {
     bool caches_writes; /* files that are to last need a FRAME_HALT before its end */
     uint64_t told_memory_kills;
     bool has_one_id;
-    bool is_pod;                    /* so it has one user, and no UDP but DNS */
-    const char *pod_name;           /* the backend's; NULL unless the pod is of this machine's making */
-    struct strv protected;          /* ranges that its place adds to the spec's */
-    bool takes_promises;            /* FRAME_PROMISE works there */
-    int attention_fd;               /* readable when the backend's attend() has work; or -1 */
+    const char *instance_name; /* what the guest is called where it runs, such as its pod; the backend's, or NULL */
+    struct strv protected;     /* ranges that its place adds to the spec's */
+    bool takes_promises;       /* FRAME_PROMISE works there */
+    int attention_fd;          /* readable when the backend's attend() has work; or -1 */
     uint64_t attention_interval_ms; /* how often to call attend() regardless; or 0 */
 
     /* For the caller. The keeper sends and empties them. */
@@ -46,3 +47,14 @@ struct guest {
 
     void *state; /* the backend's */
 };
+
+void guest_init(struct guest *guest, const struct spec *spec);
+void guest_free(struct guest *guest);
+
+static inline bool guest_has(const struct guest *guest, enum backend_capability capability)
+{
+    return backend_has(guest->confined_by, capability);
+}
+
+/* Refuses rules that this guest's network cannot carry. */
+int guest_check_rules(const struct guest *guest, const struct policy *policy, struct error *error);

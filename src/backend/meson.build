@@ -1,5 +1,10 @@
-inner_sources += files('backend.c', 'spare_ids.c')
+common_sources += files('backend.c')
+inner_sources += files('guest.c', 'keeper.c', 'spare_ids.c')
+agent_main = files('agent_main.c')
 
-foreach folder : ['remote', 'jail', 'vm', 'kubernetes', 'ssh']
-  subdir(folder)
+subdir('remote')
+foreach line : import('fs').read('list.h').split('\n')
+  if line.startswith('    BACKEND')
+    subdir(line.split('(')[1].split(')')[0])
+  endif
 endforeach

@@ -2,7 +2,6 @@
 #include "base/clock.h"
 #include "credential/variables.h"
 #include "keeper/sandbox.h"
-#include "spec/where.h"
 
 #include <signal.h>
 
@@ -50,17 +49,17 @@ static bool wants_terminal(const struct spec *options, const struct control_laun
 }
 
 /* A shell with nothing to read exits with 0, which would pass for the success of a command that never ran. */
-static int check_shell(const struct spec *spec, const struct spec *options, const struct control_launch *launch,
-                       bool is_pod, struct error *error)
+static int check_shell(const struct guest *guest, const struct spec *options, const struct control_launch *launch,
+                       struct error *error)
 {
+    const struct spec *spec = guest->spec;
     bool is_for_image = options == spec && spec->storage.has_root && !spec_get(spec, OPTION_ENTRYPOINT);
     bool keeps_input = spec_is_on(options, OPTION_INTERACTIVE);
 
     if (wants_terminal(options, launch))
         return 0;
-    if (is_for_image && is_pod)
-        return error_refuse(error, "Kubernetes does not tell an image's entrypoint, so there is nothing to run; name "
-                                   "the command after '--', or with --entrypoint");
+    if (is_for_image && guest_has(guest, BACKEND_NEEDS_COMMAND))
+        return error_refuse(error, "%s", guest->confined_by->wording.no_command);
     if (is_for_image && !keeps_input)
         return error_refuse(error, "the image has no entrypoint or command, so there is nothing to run; name one "
                                    "after '--', such as sh");
@@ -75,10 +74,10 @@ int commands_check_main(const struct sandbox *sandbox, struct error *error)
     const struct spec *spec = sandbox->spec;
     const char *entrypoint = spec_get(spec, OPTION_ENTRYPOINT);
 
-    if (!(sandbox->launch.flags & LAUNCH_COMMAND) || where_of(spec) != WHERE_POD || spec->command.count ||
-        (entrypoint && entrypoint[0]))
+    if (!(sandbox->launch.flags & LAUNCH_COMMAND) || !guest_has(&sandbox->guest, BACKEND_NEEDS_COMMAND) ||
+        spec->command.count || (entrypoint && entrypoint[0]))
         return 0;
-    return check_shell(spec, spec, &sandbox->launch, true, error);
+    return check_shell(&sandbox->guest, spec, &sandbox->launch, error);
 }
 
 static int choose_command(const struct sandbox *sandbox, const struct spec *options,
@@ -90,7 +89,7 @@ static int choose_command(const struct sandbox *sandbox, const struct spec *opti
     if (argv->count || argv->failed)
         return 0;
     strv_add(argv, span_of(!spec->storage.has_root && path_exists_in("/bin", "bash") ? "/bin/bash" : "/bin/sh"));
-    return check_shell(spec, options, launch, sandbox->guest.is_pod, error);
+    return check_shell(&sandbox->guest, options, launch, error);
 }
 
 static int add_variables(const struct spec *spec, const struct strv *variables, struct strv *out, struct error *error)
@@ -161,7 +160,8 @@ static uint32_t exec_flags(const struct sandbox *sandbox, const struct command *
 
     return (has_terminal ? EXEC_TERMINAL : 0) |
            ((is_attached ? launch->start_flags & HUSHBOX_MERGE_STDERR : has_terminal) ? EXEC_MERGE_STDERR : 0) |
-           (command->is_main ? EXEC_LAST : 0) | (has_root && !sandbox->guest.is_pod ? EXEC_AS_USER : 0) |
+           (command->is_main ? EXEC_LAST : 0) |
+           (has_root && !guest_has(&sandbox->guest, BACKEND_NEEDS_ONE_USER) ? EXEC_AS_USER : 0) |
            (has_root && strcmp(command->folder, sandbox->guest.folder) == 0 ? EXEC_MAKE_FOLDER : 0) |
            (is_attached ? 0 : EXEC_CONFIRM) | (is_builtin ? EXEC_BUILTIN : 0) |
            (sandbox->spec->storage.is_named && !is_builtin ? EXEC_REAPED : 0);
@@ -175,9 +175,8 @@ static int describe(struct sandbox *sandbox, struct command *command, const stru
 
     if (user && !sandbox->spec->storage.has_root)
         return error_refuse(error, "-u names a user of an image, and this sandbox has none; leave it out");
-    if (user && sandbox->guest.is_pod && strcmp(user, spec_user(sandbox->spec)) != 0)
-        return error_refuse(
-            error, "all of a pod's commands run as one user; leave -u out here, and give it when the sandbox is made");
+    if (user && guest_has(&sandbox->guest, BACKEND_NEEDS_ONE_USER) && strcmp(user, spec_user(sandbox->spec)) != 0)
+        return error_refuse(error, "%s", sandbox->guest.confined_by->wording.other_user);
     if (!path_join(folder, sandbox->guest.folder, span_of(command->is_main ? NULL : spec_get(options, OPTION_WORKDIR))))
         return error_set(error, -ENAMETOOLONG, "use -w");
     if (argv->failed || !argv->items || !(command->program = strdup(argv->items[0])) ||
@@ -538,7 +537,8 @@ void commands_end(struct sandbox *sandbox)
 
         next = LIST_NEXT(command, entry);
         /* A lost connection is not to pass for the command's own end. */
-        if (sandbox->outcome.reason == HUSHBOX_REASON_REFUSED && where_is_elsewhere(sandbox->spec))
+        if (sandbox->outcome.reason == HUSHBOX_REASON_REFUSED &&
+            backend_has(backend_of_spec(sandbox->spec), BACKEND_RUNS_REMOTELY))
             outcome = sandbox->outcome;
         if (!command->is_main)
             error_format(&outcome.why, 0, "%s",

@@ -1,12 +1,10 @@
 /* --dry-run: what would be set up. The spec that gets here has no values. */
-#include "backend/backend.h"
+#include "backend/keeper.h"
 #include "base/text.h"
 #include "credential/kind.h"
 #include "keeper/requests.h"
 #include "policy/show.h"
 #include "proto/control.h"
-#include "spec/machine.h"
-#include "spec/pod.h"
 
 static void add_line(struct buf *out, const char *label, const char *text)
 {
@@ -19,9 +17,10 @@ static void describe_command(const struct guest *guest, struct buf *out)
 {
     const struct strv *command = &guest->spec->command;
 
-    buf_add_string(out, command->count                                    ? "command:"
-                        : guest->spec->storage.has_root && !guest->is_pod ? "command: the image's"
-                                                                          : "command: a shell");
+    buf_add_string(out, command->count ? "command:"
+                        : guest->spec->storage.has_root && !guest_has(guest, BACKEND_NEEDS_COMMAND)
+                            ? "command: the image's"
+                            : "command: a shell");
     for (size_t i = 0; i < command->count; i++) {
         buf_add_char(out, ' ');
         text_add_quoted(out, span_of(command->items[i]));
@@ -63,14 +62,14 @@ static void describe_limits(const struct spec *spec, struct buf *out)
             continue;
         if (spec_get(spec, id))
             buf_printf(out, "  %-11s %s\n", option_table[id].name, spec_get(spec, id));
-        else if (id == OPTION_PIDS && !machine_is_wanted(spec) && !pod_is_wanted(spec))
+        else if (id == OPTION_PIDS && backend_has(backend_of_spec(spec), BACKEND_LIMITS_PROCESSES))
             buf_printf(out, "  %-11s %d\n", option_table[id].name, SPEC_DEFAULT_PIDS);
     }
 }
 
 int keeper_describe(int control_fd, struct spec *spec, struct error *error)
 {
-    const struct backend *backend = NULL;
+    const struct backend_keeper *backend = NULL;
     AUTO_BUF struct buf out = { 0 };
     struct guest guest;
     int r;
@@ -78,7 +77,7 @@ int keeper_describe(int control_fd, struct spec *spec, struct error *error)
     guest_init(&guest, spec);
     guest.is_fleeting = spec_is_on(spec, OPTION_RM);
     if ((r = backend_choose(spec, &backend, error)) == 0 && (r = backend->plan(&guest, false, error)) == 0) {
-        add_line(&out, "backend: ", backend->name);
+        add_line(&out, "backend: ", backend_of_spec(spec)->name);
         describe_command(&guest, &out);
         describe_values(spec, &out);
         buf_add_string(&out, "network:\n");

@@ -1,5 +1,5 @@
 /* `hushbox doctor`: each check is made by doing the thing. */
-#include "backend/backend.h"
+#include "backend/keeper.h"
 #include "base/fd.h"
 #include "keeper/gateway_link.h"
 #include "keeper/requests.h"
@@ -26,7 +26,8 @@ static int await_hello(const struct guest *guest, struct error *error)
     return 0;
 }
 
-static void check_backend(const struct backend *backend, const struct spec *spec, struct buf *out)
+static void check_backend(const char *part, const struct backend_keeper *backend, const struct spec *spec,
+                          struct buf *out)
 {
     struct error error = { "" };
     struct guest guest;
@@ -34,7 +35,7 @@ static void check_backend(const struct backend *backend, const struct spec *spec
     guest_init(&guest, spec);
     bool starts = backend->plan(&guest, false, &error) == 0 && backend->start(&guest, &error) == 0 &&
                   backend->await_start(&guest, &error) == 0 && await_hello(&guest, &error) == 0;
-    record(out, (struct check){ backend->name, "sandbox", true }, starts, starts ? "starts here" : error.message);
+    record(out, (struct check){ part, "sandbox", true }, starts, starts ? "starts here" : error.message);
     if (starts) {
         int refusal = guest.capture.redirect_errno;
 
@@ -42,7 +43,7 @@ static void check_backend(const struct backend *backend, const struct spec *spec
                      "the kernel refuses nftables (%s), so the gateway is an explicit proxy and UDP rules are "
                      "refused; load the modules nft_redir and nft_chain_nat",
                      strerror(refusal));
-        record(out, (struct check){ backend->name, "capture", false }, !refusal,
+        record(out, (struct check){ part, "capture", false }, !refusal,
                refusal ? error.message : "transparent, for every client");
     }
     guest_destroy(&guest, backend);
@@ -52,12 +53,12 @@ static void check_backend(const struct backend *backend, const struct spec *spec
         const char *name = option_table[backend_feature_option(feature)].name;
         bool works = backend->probe(spec, feature, &error) == 0;
 
-        record(out, (struct check){ backend->name, name, false }, works, works ? "can be limited" : error.message);
+        record(out, (struct check){ part, name, false }, works, works ? "can be limited" : error.message);
     }
 }
 
 struct reporter {
-    const struct backend *backend;
+    const char *part;
     struct buf *out;
 };
 
@@ -65,7 +66,7 @@ static void report(void *context, const char *name, bool works, const char *deta
 {
     const struct reporter *reporter = context;
 
-    record(reporter->out, (struct check){ reporter->backend->name, name, false }, works, detail);
+    record(reporter->out, (struct check){ reporter->part, name, false }, works, detail);
 }
 
 static void check_gateway(struct spec *spec, struct buf *out)
@@ -86,10 +87,12 @@ int keeper_doctor(int control_fd, struct spec *spec, struct error *error)
     AUTO_BUF struct buf out = { 0 };
 
     for (size_t i = 0; backend_at(i); i++) {
-        if (backend_at(i)->check)
-            backend_at(i)->check(spec, report, &(struct reporter){ backend_at(i), &out });
-        else
-            check_backend(backend_at(i), spec, &out);
+        const struct backend_keeper *backend = backend_keeper_of(backend_at(i));
+
+        if (backend->check)
+            backend->check(spec, report, &(struct reporter){ backend_at(i)->name, &out });
+        else if (backend->probe && backend->await_start)
+            check_backend(backend_at(i)->name, backend, spec, &out);
     }
     check_gateway(spec, &out);
     return out.failed ? error_memory(error) : message_send(control_fd, CONTROL_CHECKS, buf_span(&out), NULL, 0);

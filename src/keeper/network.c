@@ -29,10 +29,8 @@ int network_start(struct sandbox *sandbox, struct error *error)
     AUTO_MESSAGE struct message trust = { 0 };
     int refusal = sandbox->guest.capture.redirect_errno, r = guest_check_rules(&sandbox->guest, &spec->policy, error);
 
-    if (refusal && sandbox->guest.is_pod)
-        strv_printf(&sandbox->guest.warnings,
-                    "the pod may not lock its own network, so it rests on its NetworkPolicy, which a probe has shown "
-                    "enforced; only programs that obey HTTPS_PROXY can reach the allowed hosts");
+    if (refusal && sandbox->guest.confined_by->wording.no_redirect)
+        strv_add(&sandbox->guest.warnings, span_of(sandbox->guest.confined_by->wording.no_redirect));
     else if (refusal && spec->policy.rule_count)
         strv_printf(&sandbox->guest.warnings,
                     "this kernel refuses nftables (%s), so only programs that obey HTTPS_PROXY "

@@ -95,7 +95,7 @@ int records_start(struct sandbox *sandbox, struct error *error)
         return 0;
     sandbox->status.started_ms = clock_wall_ms();
     sandbox->status.pid = (uint64_t)getpid();
-    span_copy(span_of(sandbox->guest.pod_name), sandbox->status.pod, sizeof(sandbox->status.pod));
+    span_copy(span_of(sandbox->guest.instance_name), sandbox->status.instance, sizeof(sandbox->status.instance));
 
     int r = status_write(sandbox->folder_fd, &sandbox->status);
     if (r < 0)

@@ -1,8 +1,9 @@
 /*
- * A keeper at the far end of --host. It starts a backend and passes the guest's channel on, with the guest's network
- * added where the agent does not tunnel that itself. The caller's keeper has the commands, the gateway and the secrets.
+ * A keeper that `hushbox remote` starts. It starts a backend and passes the guest's channel on, with the guest's
+ * network added where the agent does not tunnel that itself. The caller's keeper has the commands, the gateway and the
+ * secrets.
  */
-#include "backend/remote/remote.h"
+#include "backend/remote/protocol.h"
 #include "base/clock.h"
 #include "keeper/sandbox.h"
 #include "net/tunnel.h"
@@ -40,13 +41,13 @@ static int send_facts(struct sandbox *sandbox, const struct client *owner, struc
         .redirect_errno = guest->capture.redirect_errno,
         .has_root = spec->storage.has_root,
         .has_one_id = guest->has_one_id,
-        .is_pod = guest->is_pod,
         .takes_promises = guest->takes_promises,
         .caches_writes = guest->caches_writes,
         .variables = guest->variables,
         .image = spec->storage.image,
         .protected = guest->protected,
     };
+    span_copy(span_of(guest->confined_by->name), facts.backend, sizeof(facts.backend));
     memcpy(facts.home, guest->home, sizeof(facts.home));
     memcpy(facts.folder, guest->folder, sizeof(facts.folder));
     remote_put_facts(&body, &facts);

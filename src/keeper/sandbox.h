@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "backend/backend.h"
+#include "backend/keeper.h"
 #include "base/fd.h"
 #include "keeper/ending.h"
 #include "keeper/gateway_link.h"
@@ -24,7 +24,7 @@
 #define SANDBOX_CROWDED_PAUSE_MS 10
 /* Between SIGTERM and SIGKILL, when --timeout, --ttl or --idle runs out. */
 #define SANDBOX_GRACE_MS 2000
-/* A distant guest that answers none of this many pings has hung. They are counted, as we may be held up ourselves. */
+/* A tunnelled guest that answers none of this many pings has hung. They are counted, as we may be held up ourselves. */
 #define SANDBOX_PING_MS 2000
 #define SANDBOX_MAX_PINGS 15
 /* For a guest that caches its writes to pass them on when it ends. */
@@ -60,7 +60,7 @@ struct command {
     uint32_t launch_flags;
     char *program, *folder, *user, *timeout; /* for messages */
     uint64_t deadline_ms, earlier_memory_kills;
-    uint64_t output_deadline_ms; /* its --timeout, once it has ended in a distant guest */
+    uint64_t output_deadline_ms; /* its --timeout, once it has ended in a tunnelled guest */
     bool is_main, timed_out, is_concluded, has_exited;
     bool is_held; /* it has exited, and `outcome` waits until all its output has come */
     struct sync_ticket ticket;
@@ -118,7 +118,7 @@ struct awaited {
 struct sandbox {
     struct spec *spec;
     struct control_launch launch;
-    const struct backend *backend;
+    const struct backend_keeper *backend;
     struct guest guest;
     struct channel channel;
     struct poller poller;
@@ -209,7 +209,7 @@ void client_tell_stopped(const struct client *client);
 void client_take_sync(struct sandbox *sandbox, struct client *client, int result, const struct error *error);
 
 /* commands.c. `options` is the sandbox's own spec for its main command. Takes the three streams, if it has them. */
-/* Refuses a pod that would have nothing to run, before it is made. */
+/* With BACKEND_NEEDS_COMMAND, refuses a guest that would have nothing to run, before it is made. */
 int commands_check_main(const struct sandbox *sandbox, struct error *error);
 int commands_start(struct sandbox *sandbox, const struct spec *options, const struct control_launch *launch,
                    struct client *client, struct error *error);
@@ -223,7 +223,7 @@ void command_take_sync(struct sandbox *sandbox, struct command *command, const s
 bool command_interrupt(struct sandbox *sandbox, struct command *command, int number);
 uint64_t commands_deadline(const struct sandbox *sandbox);
 void commands_attend(struct sandbox *sandbox);
-/* Whether some of what the command with that id wrote has yet to come from a distant guest. */
+/* Whether some of what the command with that id wrote has yet to come from a tunnelled guest. */
 bool commands_await_output(const struct sandbox *sandbox, uint32_t id);
 /* When the guest has gone: concludes those that were still running. */
 void commands_end(struct sandbox *sandbox);
@@ -247,7 +247,7 @@ int network_check_update(const struct sandbox *sandbox, uint64_t number, struct 
 void network_finish(struct sandbox *sandbox);
 bool network_has_finished(const struct sandbox *sandbox);
 
-/* tunnel.c: the network of a distant guest. */
+/* tunnel.c: the network of a tunnelled guest. */
 int tunnel_start(struct sandbox *sandbox, struct error *error);
 /* FRAME_OPEN and FRAME_DATAGRAM. */
 int tunnel_take_frame(struct sandbox *sandbox, const struct frame *frame);

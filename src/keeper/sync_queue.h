@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "backend/backend.h"
+#include "backend/keeper.h"
 
 struct sandbox;
 

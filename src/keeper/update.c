@@ -89,11 +89,8 @@ static int check_rules(const struct sandbox *sandbox, const struct spec *fresh, 
     const struct spec *spec = sandbox->spec;
     int r = guest_check_rules(&sandbox->guest, &fresh->policy, error);
 
-    if (r == 0 && spec_is_on(spec, OPTION_KUBE_DIRECT) &&
-        fresh->options[OPTION_DENY].count != spec->options[OPTION_DENY].count)
-        return error_refuse(error,
-                            "what --kube-direct lets out is fixed at the start, so --deny cannot be enforced on it; "
-                            "stop the sandbox, update it, and start it again");
+    if (r == 0 && sandbox->backend->check_update)
+        r = sandbox->backend->check_update(&sandbox->guest, fresh, error);
     return r < 0 ? r : policy_check_ranges(&fresh->policy, &spec->policy.ranges, error);
 }
 

@@ -1,9 +1,8 @@
 /* What a named sandbox has written: saving it as a snapshot, and reviewing and applying that of a :cow workspace. */
 #include "lib/changes.h"
 
-#include "base/flush.h"
+#include "lib/backend_calls.h"
 #include "proto/channel.h"
-#include "spec/pod.h"
 #include "proto/helper_requests.h"
 #include "store/shares.h"
 #include "store/work.h"
@@ -82,28 +81,19 @@ static int copy_files(const struct held *held, const struct folder *folder, uint
     return r;
 }
 
-/* A stash is only ever replaced, so a link will do. It has all that those of the earlier layers had. */
-static int link_rootfs_delta(const struct hushbox_sandbox *sandbox, struct held *held, const struct folder *folder,
-                      uint64_t *bytes, struct error *error)
+/* For a backend with BACKEND_PULLS_IMAGES. A guest that runs saves its files first. */
+static int copy_saved_files(const struct backend *backend, const struct hushbox_sandbox *sandbox, struct held *held,
+                            const struct folder *folder, uint64_t *bytes, struct error *error)
 {
     AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
     AUTO_MESSAGE struct message request = { .type = CONTROL_SAVE };
     AUTO_MESSAGE struct message answer = { 0 };
-    AUTO_CLOSE int files_fd = folder_open_files(folder->fd);
-    struct stat status;
     int r = sandbox_connect(sandbox, &keeper, error);
 
     if (r != -ESRCH && (r < 0 || (r = helper_ask(&keeper, &request, &answer, error)) < 0))
         return r;
-    if (files_fd < 0 || linkat(held->data_fd, FOLDER_FILES "/" FOLDER_ROOTFS_DELTA, files_fd, FOLDER_ROOTFS_DELTA, 0) < 0 ||
-        fstatat(files_fd, FOLDER_ROOTFS_DELTA, &status, 0) < 0)
-        return error_set(error, files_fd < 0 ? files_fd : -errno,
-                         "use the pod's saved files; start the sandbox, and try again");
-    if ((r = flush_folder(files_fd)) < 0 || (r = flush_folder(folder->fd)) < 0)
-        return error_set(error, r, "flush the snapshot to the disk");
-    *bytes = (uint64_t)status.st_size;
     held->item.layer_count = 0;
-    return 0;
+    return backend->copy_saved_files(held->data_fd, folder->fd, bytes, error);
 }
 
 /* Turns the held record into that of a snapshot without a name, and holds its new layer too. */
@@ -112,6 +102,7 @@ static int capture(struct hushbox_sandbox *sandbox, struct held *held, struct er
     AUTO_FOLDER struct folder folder = FOLDER_INIT;
     AUTO_STRV struct strv fields = held->item.fields;
     bool has_base = strv_get(&fields, "option.image") || strv_get(&fields, "option.from");
+    const struct backend *saver = backend_of_scope(strv_get(&fields, "scope"));
     struct item *item = &held->item;
     struct layer layer = { 0 };
     int r;
@@ -123,8 +114,8 @@ static int capture(struct hushbox_sandbox *sandbox, struct held *held, struct er
     if ((r = store_make_folder(&held->store, &folder, error)) < 0)
         return r;
     changes_pause_guest(sandbox, &held->pause);
-    r = strv_has(&fields, POD_SCOPE) ? link_rootfs_delta(sandbox, held, &folder, &layer.bytes, error)
-                                     : copy_files(held, &folder, &layer.bytes, error);
+    r = saver ? copy_saved_files(saver, sandbox, held, &folder, &layer.bytes, error)
+              : copy_files(held, &folder, &layer.bytes, error);
     builtin_free(&held->pause);
     if (r < 0)
         return r;
@@ -160,9 +151,11 @@ int hushbox_sandbox_snapshot(struct hushbox_sandbox *sandbox, const char *name, 
 
     if ((r = spec_check_name(span_of(name), inner(error))) < 0 || (r = hold(sandbox, &held, inner(error))) < 0)
         return r;
-    if (remote_has(sandbox->folder_fd)) {
+
+    const struct backend *backend = backend_of_folder(sandbox->folder_fd);
+    if (backend_has(backend, BACKEND_USES_REMOTE_STORE)) {
         changes_pause_guest(sandbox, &held.pause);
-        return remote_snapshot(sandbox, name, inner(error));
+        return lib_snapshot_remotely(backend, sandbox, name, inner(error));
     }
     if ((r = item_check_free(&held.store, ITEM_SNAPSHOT, name, inner(error))) < 0)
         return r;

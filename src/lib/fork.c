@@ -1,8 +1,7 @@
 #include "lib/fork.h"
 
-#include "backend/remote/remote.h"
+#include "backend/backend.h"
 #include "lib/changes.h"
-#include "spec/where.h"
 
 static bool differs(const char *given, const char *stored)
 {
@@ -53,7 +52,7 @@ int fork_take_files(const struct hushbox_spec *handle, struct item *base, struct
     struct hushbox_sandbox *source = NULL;
     int r = open_source(handle, &source, error);
 
-    if (r == 0 && remote_has(source->folder_fd))
+    if (r == 0 && backend_has(backend_of_folder(source->folder_fd), BACKEND_USES_REMOTE_STORE))
         r = error_refuse(error, "the files of '%s' are on another machine; fork it with 'hushbox create'",
                          source->name);
     if (r == 0)
@@ -64,16 +63,17 @@ int fork_take_files(const struct hushbox_spec *handle, struct item *base, struct
 
 int fork_pause_source(struct hushbox_spec *handle, struct paused_source *out, struct error *error)
 {
+    const struct backend *backend = backend_of_spec(&handle->spec);
     struct strv *fork = &handle->spec.options[OPTION_FORK];
     int r;
 
-    if (!fork->count || where_of(&handle->spec) != WHERE_HOST)
+    if (!fork->count || !backend_has(backend, BACKEND_USES_REMOTE_STORE))
         return 0;
     if ((r = open_source(handle, &out->sandbox, error)) < 0 ||
         (r = out->lock_fd = sandbox_lock(out->sandbox, error)) < 0)
         return r;
     strv_free(fork);
-    if (strv_printf(fork, REMOTE_SANDBOX_PREFIX "%s", out->sandbox->folder) < 0)
+    if (strv_printf(fork, "%s%s", backend->remote_name_prefix, out->sandbox->folder) < 0)
         return error_memory(error);
     changes_pause_guest(out->sandbox, &out->pause);
     return 0;

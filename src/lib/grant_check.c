@@ -1,8 +1,8 @@
 /* Whether a request stays within its grant. */
+#include "backend/backend.h"
 #include "lib/internal.h"
 #include "policy/targets.h"
 #include "spec/config.h"
-#include "spec/pod.h"
 #include "spec/public_suffix.h"
 #include "spec/reference.h"
 
@@ -213,7 +213,8 @@ int grant_check_root(const struct hushbox_spec *handle, struct error *error)
     const struct spec_storage *storage = &handle->spec.storage;
 
     if (handle->grant && spec_get(&handle->grant->spec, OPTION_IMAGE) &&
-        !(storage->has_root && (storage->layers.count || pod_is_wanted(&handle->spec))))
+        !(storage->has_root &&
+          (storage->layers.count || backend_has(backend_of_spec(&handle->spec), BACKEND_PULLS_IMAGES))))
         return forbid(error, "this was made without an image, and the operator now requires one; make a new sandbox");
     return 0;
 }

@@ -1,6 +1,6 @@
 /* Keeps from a guest the files that values come from, and the files and variables that they once came from. */
+#include "backend/backend.h"
 #include "lib/internal.h"
-#include "spec/pod.h"
 
 #include <stdio.h>
 
@@ -91,20 +91,19 @@ static int hide_env_file(struct hushbox_spec *handle, const char *path, const ch
     return buf_status(&stand_in->content);
 }
 
-/* It has a login, and can name programs for kubectl to run. */
-static int hide_kubeconfig(struct spec *spec)
+static int hide_backends_logins(struct spec *spec)
 {
-    char current[PATH_MAX] = "/", path[PATH_MAX], real[PATH_MAX];
-    const char *given = getenv("KUBECONFIG");
+    const struct backend *backend = backend_of_spec(spec);
+    AUTO_STRV struct strv paths = { 0 };
+    char real[PATH_MAX];
     int r = 0;
 
-    if (!given || !given[0] ? !span_copy(span_of(spec_caller(spec, "HOME")), current, sizeof(current))
-                            : !getcwd(current, sizeof(current)))
-        return 0;
-    for (struct span rest = span_of(given && given[0] ? given : ".kube/config"); rest.len && r == 0;)
-        if (path_join(path, current, span_next(&rest, ':')) && find_real_file(path, real))
+    if (backend->list_login_files)
+        backend->list_login_files(spec, &paths);
+    for (size_t i = 0; i < paths.count && r == 0; i++)
+        if (find_real_file(paths.items[i], real))
             r = hide_file(spec, real);
-    return r;
+    return paths.failed ? -ENOMEM : r;
 }
 
 int hiding_add_sources(struct hushbox_spec *handle, const struct strv *texts, struct error *error)
@@ -117,8 +116,8 @@ int hiding_add_sources(struct hushbox_spec *handle, const struct strv *texts, st
     for (size_t i = 0; i < retired->count && r == 0; i++)
         if (retired->items[i][0] == '/')
             r = hide_file(&handle->spec, retired->items[i]);
-    if (r == 0 && pod_is_wanted(&handle->spec))
-        r = hide_kubeconfig(&handle->spec);
+    if (r == 0)
+        r = hide_backends_logins(&handle->spec);
     return r < 0 || retired->failed ? error_memory(error) : 0;
 }
 

@@ -208,26 +208,10 @@ int builtin_start(struct builtin *builtin, struct hushbox_sandbox *sandbox, cons
 int builtin_finish(struct builtin *builtin, int r, struct error *error);
 void builtin_free(struct builtin *builtin);
 
-/* remote.c: for a named sandbox with --host. */
-/* Whether another machine may have files of the sandbox with that folder. */
-bool remote_has(int folder_fd);
-int remote_snapshot(const struct hushbox_sandbox *sandbox, const char *name, struct error *error);
-/* Does nothing for any other sandbox. If it `forces`, a failure is only a warning. */
-int remote_remove(const struct hushbox_spec *caller, const char *name, int folder_fd, const char *folder, bool forces,
-                  struct error *error);
-
-/* cluster.c: the same for a named sandbox with --backend kubernetes. */
-bool cluster_has(int folder_fd);
-int cluster_remove(const struct hushbox_spec *caller, const char *name, int folder_fd, bool forces,
-                   struct error *error);
-
 /* images.c */
 /* Fills a zeroed `out`. `holds`, unless NULL, gets a hold on each layer, which a prune then leaves in place. */
 int images_pull(const struct hushbox_spec *handle, struct store *store, const char *reference, struct item *out,
                 struct fds *holds, struct error *error);
-
-/* machine.c: if the spec is for a virtual machine, sees that it has its template. */
-int machine_prepare(const struct hushbox_spec *handle, struct error *error);
 
 /* volumes.c: a descriptor that keeps it from being removed, or a negative errno. Makes it if need be. */
 int volumes_hold(const struct spec *spec, const char *name, struct error *error);

@@ -1,9 +1,9 @@
 /* Gathers what a keeper needs, from the spec and from the store, and starts it. */
 #include "base/tree.h"
+#include "lib/backend_calls.h"
 #include "lib/fork.h"
 #include "lib/internal.h"
 #include "proto/helper_requests.h"
-#include "spec/pod.h"
 #include "store/disk.h"
 #include "store/learn_file.h"
 #include "store/output.h"
@@ -88,9 +88,14 @@ static int open_files(struct launch *launch, const struct spec *spec, struct con
     return r < 0 ? r : learn_file_open(spec, &run->learn_fd, error);
 }
 
+static bool runs_remotely(const struct spec *spec)
+{
+    return backend_has(backend_of_spec(spec), BACKEND_RUNS_REMOTELY);
+}
+
 static int hold_volumes(const struct spec *spec, struct fds *holds, struct error *error)
 {
-    for (size_t i = 0; i <= spec->mount_count && !where_is_elsewhere(spec); i++) {
+    for (size_t i = 0; i <= spec->mount_count && !runs_remotely(spec); i++) {
         const char *name = i < spec->mount_count ? spec->mounts[i].source : spec_get(spec, OPTION_HOME);
         int fd = name && name[0] != '/' ? volumes_hold(spec, name, error) : 0;
 
@@ -141,11 +146,10 @@ static int take_layers(const struct item *item, struct hushbox_spec *handle, str
 {
     struct spec *spec = &handle->spec;
     struct spec_storage *storage = &spec->storage;
+    int r = backend_check_scope(backend_of_spec(spec), item->name, strv_get(&item->fields, "scope"), error);
 
-    if (pod_is_wanted(spec) != strv_has(&item->fields, POD_SCOPE))
-        return error_refuse(error, "the files of '%s' are %s, so it needs %s", item->name,
-                            pod_is_wanted(spec) ? "layers on this machine" : "changes to an image in a cluster",
-                            pod_is_wanted(spec) ? "the jail or a VM" : "--backend kubernetes");
+    if (r < 0)
+        return r;
     strv_free(&storage->layers);
     strv_free(&storage->image);
     for (size_t i = 0; i < item->layer_count; i++)
@@ -159,12 +163,17 @@ static int find_base(struct hushbox_spec *handle, struct store *store, struct it
                      struct error *error)
 {
     const char *image = spec_get(&handle->spec, OPTION_IMAGE), *snapshot = spec_get(&handle->spec, OPTION_FROM);
-    int r = where_of(&handle->spec) == WHERE_HOST       ? 0
-            : spec_get(&handle->spec, OPTION_FORK)      ? fork_take_files(handle, base, holds, error)
-            : pod_is_wanted(&handle->spec) && !snapshot ? strv_add(&base->fields, SPAN(POD_SCOPE))
-            : image                                     ? item_get(store, ITEM_IMAGE, image, base, holds, error)
-            : snapshot                                  ? item_get(store, ITEM_SNAPSHOT, snapshot, base, holds, error)
-                                                        : 0;
+    const struct backend *backend = backend_of_spec(&handle->spec);
+    int r = 0;
+
+    if (backend_has(backend, BACKEND_USES_REMOTE_STORE))
+        return take_layers(base, handle, error);
+    if (spec_get(&handle->spec, OPTION_FORK))
+        r = fork_take_files(handle, base, holds, error);
+    else if (backend_has(backend, BACKEND_PULLS_IMAGES) && !snapshot)
+        r = strv_printf(&base->fields, "scope=%s", backend->scope);
+    else if (image || snapshot)
+        r = item_get(store, image ? ITEM_IMAGE : ITEM_SNAPSHOT, image ? image : snapshot, base, holds, error);
 
     if (r == -ENOENT && image) {
         lib_tell(handle, HUSHBOX_EVENT_NOTICE, "pulling %s", image);
@@ -190,7 +199,7 @@ static int take_baseline(const struct spec *spec, const struct storage *storage,
 /* For anyone but root, the keeper refuses --disk. */
 static bool has_own_disk(const struct spec *spec)
 {
-    return spec->limits.disk_bytes && geteuid() == 0 && !where_is_elsewhere(spec);
+    return spec->limits.disk_bytes && geteuid() == 0 && !runs_remotely(spec);
 }
 
 static int lock_and_mount(const struct spec *spec, struct storage *storage, struct error *error)
@@ -219,7 +228,7 @@ static int record(struct hushbox_spec *handle, const struct launch *launch, stru
         (r = lock_and_mount(spec, storage, error)) < 0)
         return r;
     /* What is made elsewhere can be found and removed only through the record. */
-    if (!where_is_elsewhere(spec) && (r = folder_begin_trial(store->folders_fd, item->folder)) < 0)
+    if (!runs_remotely(spec) && (r = folder_begin_trial(store->folders_fd, item->folder)) < 0)
         return error_set(error, r, "make a file in the store");
     if ((r = item_put(store, item, false, error)) < 0)
         return r;
@@ -252,8 +261,7 @@ static int launch_in_store(struct hushbox_spec *handle, struct store *store, str
         return r;
     if ((r = start_keeper(handle, store, &storage, launch, error)) < 0 && spec->storage.is_named) {
         helper_close(&launch->keeper);
-        remote_remove(handle, item.name, launch->folder_fd, spec->storage.folder, true, NULL);
-        cluster_remove(handle, item.name, launch->folder_fd, true, NULL);
+        lib_remove_remotely(handle, item.name, spec->storage.folder, launch->folder_fd, true, NULL);
         item_delete_by_folder(store, spec->storage.folder, NULL);
     }
     return r;
@@ -272,12 +280,12 @@ int launch_new(struct hushbox_spec *handle, struct launch *launch, struct error 
     if (spec_is_on(spec, OPTION_DRY_RUN))
         return error_refuse(error, "this spec is a dry run; give it to hushbox_spec_describe()");
     spec->storage.is_named = spec_get(spec, OPTION_NAME);
-    if ((spec->storage.is_named && (r = stored_check(handle, error)) < 0) || (r = machine_prepare(handle, error)) < 0 ||
-        (r = fork_pause_source(handle, &source, error)) < 0)
+    if ((spec->storage.is_named && (r = stored_check(handle, error)) < 0) ||
+        (r = lib_prepare_backend(handle, error)) < 0 || (r = fork_pause_source(handle, &source, error)) < 0)
         return r;
     launch->flags |= spec->storage.is_named && spec_is_on(spec, OPTION_RM) ? LAUNCH_FLEETING : 0;
     if (!spec->storage.is_named &&
-        (where_of(spec) == WHERE_HOST ||
+        (backend_has(backend_of_spec(spec), BACKEND_USES_REMOTE_STORE) ||
          (!spec_has_base(spec) && spec->workspace_mode != WORKSPACE_COW && !spec->limits.disk_bytes)))
         return start_keeper(handle, &store, &nothing, launch, error);
     if ((r = store_open(spec, &store, error)) < 0)
@@ -302,7 +310,7 @@ int launch_stored(struct hushbox_spec *handle, struct store *store, const struct
     if ((storage.folder.fd = folder_hold(store->folders_fd, item->folder)) < 0)
         return error_set(error, storage.folder.fd == -ENOENT ? -EIO : storage.folder.fd,
                          "open the sandbox's folder; remove the sandbox");
-    if ((r = machine_prepare(handle, error)) < 0 || (r = take_layers(item, handle, error)) < 0 ||
+    if ((r = lib_prepare_backend(handle, error)) < 0 || (r = take_layers(item, handle, error)) < 0 ||
         (r = lock_and_mount(spec, &storage, error)) < 0)
         return r;
     return start_keeper(handle, store, &storage, launch, error);

@@ -1,8 +1,8 @@
 /* What is in the store, and what each sandbox is: `ls` and `inspect`. No value is shown, nor a cmd: source's text. */
+#include "backend/backend.h"
 #include "base/tree.h"
 #include "lib/internal.h"
 #include "lib/show.h"
-#include "spec/where.h"
 #include "store/output.h"
 #include "store/status.h"
 
@@ -42,7 +42,7 @@ static int read_state(int folder_fd, struct facts *out)
         out->state = has_started ? STATE_RUNNING : STATE_STARTING;
     if (out->state != STATE_RUNNING) {
         strv_free(&out->status.ports);
-        out->status.pod[0] = '\0';
+        out->status.instance[0] = '\0';
     }
     return r;
 }
@@ -157,13 +157,6 @@ int hushbox_list(enum hushbox_kind kind, const char *label, unsigned flags, char
     return r < 0 ? r : lib_give_text(&out, text, inner(error));
 }
 
-static const char *default_of(const struct item *item, enum option_id id)
-{
-    if (id == OPTION_VM_ACCEL && strv_has(&item->fields, "option.backend=" MACHINE_BACKEND))
-        return "kvm";
-    return id == OPTION_BACKEND ? JAIL_BACKEND : NULL;
-}
-
 static void show_option(struct show *show, const struct item *item, enum option_id id)
 {
     const struct hushbox_option *option = &option_table[id];
@@ -186,7 +179,8 @@ static void show_option(struct show *show, const struct item *item, enum option_
     if (option->flags & HUSHBOX_OPTION_LIST)
         show_list(show, option->name, &shown);
     else
-        show_text(show, option->name, shown.count ? shown.items[0] : default_of(item, id));
+        show_text(show, option->name,
+                  shown.count ? shown.items[0] : backend_default_option(strv_get(&item->fields, "option.backend"), id));
 }
 
 int hushbox_sandbox_inspect(struct hushbox_sandbox *sandbox, unsigned flags, char **text, struct hushbox_error *error)
@@ -206,7 +200,7 @@ int hushbox_sandbox_inspect(struct hushbox_sandbox *sandbox, unsigned flags, cha
         show_number(&show, "keeper_pid", facts.status.pid);
     else
         show_text(&show, "keeper_pid", NULL);
-    show_text(&show, "pod", facts.status.pod[0] ? facts.status.pod : NULL);
+    show_text(&show, "pod", facts.status.instance[0] ? facts.status.instance : NULL);
     strv_get_all(&item.fields, "command", &command);
     show_list(&show, "command", &command);
     for (enum option_id id = 0; id < OPTION_COUNT; id++)

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/tree.h"
 #include "credential/storable.h"
+#include "lib/backend_calls.h"
 #include "lib/changes.h"
 #include "store/status.h"
 
@@ -329,7 +330,7 @@ static void kill_peer(int fd)
 static int await_stop(const struct hushbox_sandbox *sandbox, const uint64_t *grace_ms, bool removes,
                       struct hushbox_event *end, struct error *error)
 {
-    bool has_files_elsewhere = remote_has(sandbox->folder_fd) || cluster_has(sandbox->folder_fd);
+    bool has_files_elsewhere = backend_of_folder(sandbox->folder_fd);
     struct error text;
 
     for (;;) {
@@ -413,8 +414,8 @@ int hushbox_sandbox_remove(struct hushbox_sandbox *sandbox, unsigned flags, stru
     if ((!forces || (flags & HUSHBOX_KEEP_WORK)) && (r = refuse_work(sandbox, flags, inner(error))) < 0)
         return r;
     if ((r = await_stop(sandbox, &(uint64_t){ 0 }, true, NULL, inner(error))) < 0 ||
-        (r = cluster_remove(caller, sandbox->name, sandbox->folder_fd, forces, inner(error))) < 0 ||
-        (r = remote_remove(caller, sandbox->name, sandbox->folder_fd, sandbox->folder, forces, inner(error))) < 0 ||
+        (r = lib_remove_remotely(caller, sandbox->name, sandbox->folder, sandbox->folder_fd, forces, inner(error))) <
+            0 ||
         (r = store_open(&sandbox->caller->spec, &store, inner(error))) < 0 ||
         (r = item_delete_by_folder(&store, sandbox->folder, inner(error))) < 0)
         return r;

@@ -1,10 +1,10 @@
 /* Reads secrets, env files and the proxy's login from the caller, and keeps them out of the host's environments. */
+#include "backend/backend.h"
 #include "base/text.h"
 #include "credential/placeholder.h"
 #include "credential/source.h"
 #include "credential/variables.h"
 #include "lib/internal.h"
-#include "spec/pod.h"
 #include "workspace/env/env_file.h"
 
 struct values {
@@ -270,10 +270,11 @@ static int resolve(struct values *values, const struct strv *only)
     struct spec *spec = values->spec;
     int r;
 
+    spec->backend_needs_environment = backend_has(backend_of_spec(spec), BACKEND_NEEDS_ENVIRONMENT);
     if (values->flags & VALUES_NONE) {
         note_withheld(values);
         r = hiding_add_sources(values->handle, &values->masked_texts, values->error);
-        return r == 0 && pod_is_wanted(spec) ? pick_environment(values, &spec->source_environment) : r;
+        return r == 0 && spec->backend_needs_environment ? pick_environment(values, &spec->source_environment) : r;
     }
     if ((r = read_secrets(values, only)) < 0)
         return r;
@@ -284,7 +285,7 @@ static int resolve(struct values *values, const struct strv *only)
         return r;
 
     bool runs_programs = (values->flags & VALUES_FOR_PULL) || spec_get(spec, OPTION_IMAGE) ||
-                         spec_get(spec, OPTION_ALLOW_IMAGE) || spec_refreshes(spec) || pod_is_wanted(spec);
+                         spec_get(spec, OPTION_ALLOW_IMAGE) || spec_refreshes(spec) || spec->backend_needs_environment;
     return runs_programs && !values->dry_run && (!only || only->count)
                ? pick_environment(values, &spec->source_environment)
                : 0;

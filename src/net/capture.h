@@ -36,13 +36,7 @@ int capture_set_up(struct capture *out, struct error *error);
 /* Its part that gives `lo` the guest's addresses. */
 int capture_add_addresses(bool with_default_routes, bool *has_v6, struct error *error);
 
-/*
- * A pod's is set up in two steps. The first is privileged: nothing may come in or go out, and what would is redirected.
- * `direct` ends with NULL, and lists the TCP that goes straight out: first each CAPTURE_EXCEPT and a network, and then
- * each NETWORK,FIRST-LAST. The second only listens, and so takes no UDP but DNS.
- */
-#define CAPTURE_EXCEPT "except="
-int capture_lock(char *const *direct, struct error *error);
+/* Where a privileged process has done the redirection. This only listens, and so takes no UDP but DNS. */
 int capture_set_up_unprivileged(struct capture *out, struct error *error);
 
 /* The ports of the host:PORT rules, for capture_listen_for_host(), as the body of FRAME_LISTEN. */

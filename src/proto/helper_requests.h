@@ -6,7 +6,6 @@
 #pragma once
 
 #define TREE_HELPER "hushbox-tree"
-#define VM_HELPER "hushbox-vm"
 
 enum tree_type {
     TREE_REMOVE = 1, /* a folder's name; fds: the folder of folders */
@@ -37,13 +36,4 @@ enum sync_guard {
     SYNC_GUARD_PROTECT,
     SYNC_GUARD_HIDE,
     SYNC_GUARD_SHOW,
-};
-
-/* The maker of templates (backend/vm/template.h). Its request does not start with a name. */
-enum vm_type {
-    VM_PREPARE = 1, /* a spec without values; apt's variables, as a list. Makes a template unless there is one */
-    VM_SETUP,       /* the same, and the kernel or nothing. Makes one anyway */
-
-    VM_NOTICE, /* the text */
-    VM_DONE,
 };

@@ -2,7 +2,6 @@
 #include "policy/targets.h"
 #include "spec/option_parse.h"
 #include "spec/syntax.h"
-#include "spec/where.h"
 
 static int add_rules(struct spec *spec, struct span list, enum rule_role role, struct error *error)
 {
@@ -240,7 +239,7 @@ int spec_compile(struct spec *spec, struct error *error)
     int r;
 
     /* A record's options have not been through spec_set(), and may be those of a newer hushbox. */
-    if (backend && (r = where_find_backend(span_of(backend), error)) < 0)
+    if (backend && (r = backend_check_name(span_of(backend), error)) < 0)
         return r;
     if ((r = compile_ranges(spec, error)) < 0 || (r = compile_rules(spec, error)) < 0 ||
         (r = compile_secrets(spec, error)) < 0 || (r = targets_settle(&spec->policy, error)) < 0 ||

@@ -167,29 +167,29 @@ OPTION(RM, "rm", 0, NULL, NAMED, "remove it when it stops, unless it has changes
     ANY_CONFIG, STORED, LOCAL, NOT_INHERITED, CAP_STRICTNESS, ANY_BACKEND)
 
 OPTION(HOST, "host", 0, "ssh://[USER@]HOST[:PORT]", WHERE, "run it on that machine; secrets stay on this one",
-    parse_host, TEXT, SINGLE, PLAIN, RUN,
+    parse_by_backend, TEXT, SINGLE, PLAIN, RUN,
     TRUSTED_CONFIG, STORED, LOCAL, INHERITED, FORBIDDEN, ANY_BACKEND)
 OPTION(BACKEND, "backend", 0, "NAME", WHERE, "what confines it: jail (the default), vm or kubernetes",
     parse_backend, TEXT, SINGLE, PLAIN, RUN | GRANT,
     ANY_CONFIG, STORED, FORWARDED, INHERITED, FORBIDDEN, ANY_BACKEND)
 OPTION(VM_ACCEL, "vm-accel", 0, "kvm|tcg", WHERE, "tcg emulates the VM, where KVM does not work (default: kvm)",
-    parse_vm_accel, TEXT, SINGLE, PLAIN, RUN | VM_SETUP | GRANT,
+    parse_by_backend, TEXT, SINGLE, PLAIN, RUN | VM_SETUP | GRANT,
     TRUSTED_CONFIG, STORED, FORWARDED, INHERITED, FORBIDDEN, ONLY("vm"))
 OPTION(KUBE_CONTEXT, "kube-context", 0, "NAME", WHERE, "the cluster (default: kubectl's current context)",
-    parse_kube_context, TEXT, SINGLE, PLAIN, RUN | GRANT,
+    parse_by_backend, TEXT, SINGLE, PLAIN, RUN | GRANT,
     TRUSTED_CONFIG, STORED, FORWARDED, INHERITED, FORBIDDEN, ONLY("kubernetes"))
 OPTION(KUBE_NAMESPACE, "kube-namespace", 0, "NAME", WHERE, "the pod's namespace (default: the context's)",
-    parse_kube_name, TEXT, SINGLE, PLAIN, RUN | GRANT,
+    parse_by_backend, TEXT, SINGLE, PLAIN, RUN | GRANT,
     TRUSTED_CONFIG, STORED, FORWARDED, INHERITED, FORBIDDEN, ONLY("kubernetes"))
 OPTION(RUNTIME_CLASS, "runtime-class", 0, "NAME", WHERE, "the pod's RuntimeClass, such as gvisor or kata",
-    parse_kube_name, TEXT, SINGLE, PLAIN, RUN | GRANT,
+    parse_by_backend, TEXT, SINGLE, PLAIN, RUN | GRANT,
     TRUSTED_CONFIG, STORED, FORWARDED, INHERITED, FORBIDDEN, ONLY("kubernetes"))
 /* Not inherited: --kube-direct loosens rules, and a fork inherits no rules. */
 OPTION(KUBE_DIRECT, "kube-direct", 0, NULL, WHERE, "let address rules go straight out of the pod, unaudited",
     parse_switch, TEXT, SINGLE, PLAIN, RUN | GRANT,
     TRUSTED_CONFIG, STORED, FORWARDED, NOT_INHERITED, FORBIDDEN, ONLY("kubernetes"))
 OPTION(KUBE_WAIT, "kube-wait", 0, "TIME", WHERE, "how long a pod may be held up, as for want of a node (default: 30s)",
-    parse_kube_wait, TEXT, SINGLE, PLAIN, RUN | GRANT,
+    parse_by_backend, TEXT, SINGLE, PLAIN, RUN | GRANT,
     ANY_CONFIG, STORED, FORWARDED, INHERITED, FORBIDDEN, ONLY("kubernetes"))
 OPTION(KUBE_CLAIM_SIZE, "kube-claim-size", 0, "SIZE", WHERE, "of each volume claim that is made (default: 10g)",
     parse_disk_size, TEXT, SINGLE, PLAIN, RUN | GRANT,

@@ -1,8 +1,6 @@
 #include "spec/option_parse.h"
 
-#include "spec/host.h"
 #include "spec/key_shapes.h"
-#include "spec/pod.h"
 #include "spec/reference.h"
 #include "spec/syntax.h"
 #include "spec/units.h"
@@ -300,41 +298,15 @@ static int parse_time(struct option_argument *argument, struct error *error)
                    "a time above zero, such as 90, 90s, 5m or 2h", error);
 }
 
-static int parse_host(struct option_argument *argument, struct error *error)
-{
-    return name_option(argument, host_parse(argument->text, &(struct host){ 0 }, error), error);
-}
-
 static int parse_backend(struct option_argument *argument, struct error *error)
 {
-    int r = where_find_backend(argument->text, error);
-
-    return MIN(r, 0);
+    return backend_check_name(argument->text, error);
 }
 
-static int parse_vm_accel(struct option_argument *argument, struct error *error)
+/* For a syntax that only one backend knows. */
+static int parse_by_backend(struct option_argument *argument, struct error *error)
 {
-    return span_among(argument->text, "kvm tcg") ? 0 : error_refuse(error, "--vm-accel: write kvm or tcg");
-}
-
-static int parse_kube_context(struct option_argument *argument, struct error *error)
-{
-    return require(argument, kubernetes_context_is_valid(argument->text),
-                   "a name that 'kubectl config get-contexts' lists", error);
-}
-
-static int parse_kube_name(struct option_argument *argument, struct error *error)
-{
-    return require(argument, kubernetes_name_is_valid(argument->text), "a name of small letters, digits and '-'",
-                   error);
-}
-
-static int parse_kube_wait(struct option_argument *argument, struct error *error)
-{
-    bool is_valid =
-        units_parse_time(argument->text, &argument->quantity) && argument->quantity <= POD_START_MAX_SECONDS * 1000ULL;
-
-    return require(argument, is_valid, "a time of at most 10m, such as 90s", error);
+    return backend_check_option(argument->id, argument->text, error);
 }
 
 static option_parser *const parsers[OPTION_COUNT] = {

@@ -61,6 +61,10 @@ extern const struct option_traits option_traits[OPTION_COUNT];
 /* Returns the id. Otherwise the error shows the name after `dashes`, and the nearest one. */
 int option_find(struct span name, const char *dashes, struct error *error);
 
+/* backend/backend.c defines these two, so that spec/ knows no backend: for --backend, and for parse_by_backend. */
+int backend_check_name(struct span name, struct error *error);
+int backend_check_option(enum option_id id, struct span value, struct error *error);
+
 /* Whether the config file that --learn writes has the option. */
 static inline bool option_is_learned(enum option_id id)
 {

@@ -2,7 +2,6 @@
 #include "spec/spec.h"
 
 #include "spec/option_parse.h"
-#include "spec/pod.h"
 
 void spec_forget_brokered(struct spec *spec)
 {
@@ -140,7 +139,7 @@ void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audie
 {
     static const struct strv nothing;
     bool runs_programs =
-        audience != FOR_GATEWAY && (audience != FOR_KEEPER || spec_refreshes(spec) || pod_is_wanted(spec));
+        audience != FOR_GATEWAY && (audience != FOR_KEEPER || spec_refreshes(spec) || spec->backend_needs_environment);
     size_t stand_in_count = audience == FOR_KEEPER ? spec->stand_in_count : 0;
 
     /* A sensitive option has become values by now, and crosses as those. */
@@ -168,7 +167,7 @@ void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audie
     for (size_t i = 0; i < PROXY_COUNT; i++) {
         wire_put_u8(out, spec->proxies[i].is_set);
         buf_add(out, span_make(&spec->proxies[i].at, sizeof(spec->proxies[i].at)));
-        secret_put(out, audience == FOR_CLUSTER ? NULL : spec->proxies[i].login);
+        secret_put(out, audience == FOR_BACKEND_HELPER ? NULL : spec->proxies[i].login);
     }
     wire_put_u32(out, (uint32_t)stand_in_count);
     for (size_t i = 0; i < stand_in_count; i++) {

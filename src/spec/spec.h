@@ -130,7 +130,8 @@ struct spec {
     struct spec_limits limits;
 
     struct spec_storage storage;
-    bool is_told_to_trust; /* at the far end of --host, where the rules are not known */
+    bool backend_needs_environment; /* so the keeper gets `source_environment` */
+    bool is_told_to_trust;          /* at the far end of --host, where the rules are not known */
 
     struct strv variables;          /* NAME=VALUE for the guest */
     struct strv inherited;          /* the same, from the caller's terminal and locale; they give way to the others */
@@ -187,7 +188,7 @@ enum spec_audience {
     FOR_KEEPER,
     FOR_GATEWAY,
     FOR_IMAGES,
-    FOR_CLUSTER,
+    FOR_BACKEND_HELPER,
 };
 
 void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audience);

@@ -16,8 +16,6 @@
 #define FOLDER_FILES "fs"
 /* In a sandbox's folder: the upper layer of its :cow workspace. */
 #define FOLDER_CHANGES "changes"
-/* For a pod's sandbox or snapshot, the only file in FOLDER_FILES: what the guest changed in its root. */
-#define FOLDER_ROOTFS_DELTA "stash"
 /* In the folder of a sandbox whose workspace is a copy on another machine: what was copied. */
 #define FOLDER_SYNC_STATE "ledger"
 /*

@@ -18,8 +18,8 @@ int status_write(int folder_fd, const struct status *status)
     AUTO_BUF struct buf text = { 0 };
 
     buf_printf(&text, "started=%" PRIu64 "\npid=%" PRIu64 "\n", status->started_ms, status->pid);
-    if (status->pod[0])
-        buf_printf(&text, "pod=%s\n", status->pod);
+    if (status->instance[0])
+        buf_printf(&text, "pod=%s\n", status->instance);
     for (size_t i = 0; i < status->ports.count; i++)
         buf_printf(&text, "port=%s\n", status->ports.items[i]);
     return text.failed || status->ports.failed ? -ENOMEM
@@ -57,7 +57,7 @@ int status_read(int folder_fd, struct status *out)
         else if (span_is(key, "exit_code"))
             out->exit_code = (uint8_t)number;
         else if (span_is(key, "pod"))
-            span_copy(value, out->pod, sizeof(out->pod));
+            span_copy(value, out->instance, sizeof(out->instance));
         else if (span_is(key, "port"))
             strv_add(&out->ports, value);
         for (enum hushbox_reason reason = 0; span_is(key, "reason") && reason <= HUSHBOX_REASON_REFUSED; reason++)

@@ -9,8 +9,8 @@ struct status {
     uint64_t pid;
     int exit_code;
     enum hushbox_reason reason;
-    char pod[256];     /* the name of its pod, or empty */
-    struct strv ports; /* ADDRESS:HOST:GUEST */
+    char instance[256]; /* the guest's `instance_name`, or empty. Its key is "pod", as in `inspect` */
+    struct strv ports;  /* ADDRESS:HOST:GUEST */
 };
 
 #define AUTO_STATUS AUTO(status_free)

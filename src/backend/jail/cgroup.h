@@ -1,7 +1,7 @@
 /* --memory, --cpus and --pids, on cgroup v2 and v1. */
 #pragma once
 
-#include "backend/backend.h"
+#include "backend/keeper.h"
 #include "base/fd.h"
 #include "base/process.h"
 

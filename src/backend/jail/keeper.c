@@ -4,7 +4,6 @@
 #include "backend/jail/confine.h"
 #include "backend/jail/mounts.h"
 #include "base/fd.h"
-#include "spec/where.h"
 
 #include <sched.h>
 #include <signal.h>
@@ -246,8 +245,7 @@ void jail_destroy(struct guest *guest)
     free(jail);
 }
 
-const struct backend jail_backend = {
-    .name = JAIL_BACKEND,
+const struct backend_keeper jail_keeper = {
     .probe = jail_probe,
     .plan = jail_plan,
     .describe = jail_describe,

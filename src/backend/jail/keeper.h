@@ -6,8 +6,6 @@
 #include "backend/jail/setup.h"
 #include "backend/jail/watch.h"
 
-extern const struct backend jail_backend;
-
 /* A guest's `state`. A backend that builds on the jail has this first in its own, and uses the same functions. */
 struct jail {
     struct plan plan;

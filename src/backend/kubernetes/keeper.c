@@ -1,18 +1,17 @@
-#include "backend/kubernetes/keeper.h"
-
+/* The keeper's half: the guest is in a pod, at the other end of backend/kubernetes/protocol.h. */
+#include "backend/remote/keeper.h"
+#include "backend/kubernetes/helper_protocol.h"
+#include "backend/kubernetes/options.h"
 #include "backend/kubernetes/rootfs_delta.h"
-#include "backend/remote/workspace_copy.h"
 #include "base/fd.h"
 #include "base/text.h"
-#include "spec/pod.h"
 #include "store/folder.h"
 
 #include <stdio.h>
 #include <sys/socket.h>
 
 struct kubernetes_guest {
-    struct remote remote;
-    struct workspace_copy sync;
+    struct remote_guest shared;
     struct rootfs_delta rootfs_delta;
     struct buf manifests; /* of a dry run */
     bool has_finished;
@@ -29,18 +28,17 @@ static bool has_claim(const struct guest *guest)
 {
     const struct kubernetes_guest *pod = guest->state;
 
-    return keeps_files(guest) && workspace_copy_returns(&pod->sync, guest->spec);
+    return keeps_files(guest) && workspace_copy_returns(&pod->shared.copy, guest->spec);
 }
 
 static void put_request(const struct guest *guest, struct message *request)
 {
     const struct kubernetes_guest *pod = guest->state;
 
-    spec_put(&request->body, guest->spec, FOR_CLUSTER);
-    wire_put_blob(&request->body, span_of(pod->rootfs_delta.image));
-    wire_put_blob(&request->body, span_of(pod->sync.path));
-    wire_put_u8(&request->body, has_claim(guest));
-    wire_put_blob(&request->body, span_of(pod->rootfs_delta.digest));
+    kubernetes_put_request(&request->body, guest->spec,
+                           &(struct kubernetes_request){ span_of(pod->rootfs_delta.image),
+                                                         span_of(pod->rootfs_delta.digest),
+                                                         span_of(pod->shared.copy.path), has_claim(guest) });
 }
 
 static int fetch_manifests(struct guest *guest, struct error *error)
@@ -56,31 +54,20 @@ static int fetch_manifests(struct guest *guest, struct error *error)
     return r;
 }
 
-static int choose_folder(struct guest *guest, const char *base, struct error *error)
-{
-    const struct kubernetes_guest *pod = guest->state;
-
-    return path_join(guest->folder, pod->sync.path[0] ? pod->sync.folder : base,
-                     span_of(spec_get(guest->spec, OPTION_WORKDIR)))
-               ? 0
-               : error_set(error, -ENAMETOOLONG, "use -w");
-}
-
 static int kubernetes_plan(struct guest *guest, bool for_real, struct error *error)
 {
     const struct spec *spec = guest->spec;
-    struct kubernetes_guest *pod = guest->state = malloc(sizeof(*pod));
+    struct kubernetes_guest *pod = remote_guest_new(guest, sizeof(*pod), KUBERNETES_HELPER);
     const char *image = spec_get(spec, OPTION_IMAGE);
     int r;
 
     if (!pod)
         return error_memory(error);
-    *pod = (struct kubernetes_guest){ .remote = REMOTE_INIT, .sync = WORKSPACE_COPY_INIT, .rootfs_delta.fd = -1 };
-    pod->remote.helper.name = KUBERNETES_HELPER;
-    guest->is_pod = guest->has_one_id = true;
-    if ((r = pod_of_spec(spec, &(struct pod){ 0 }, error)) < 0 ||
+    pod->rootfs_delta.fd = -1;
+    guest->has_one_id = true;
+    if ((r = kubernetes_read_options(spec, &(struct kubernetes_options){ 0 }, error)) < 0 ||
         (r = guest_check_rules(guest, &spec->policy, error)) < 0 ||
-        (spec->workspace[0] && (r = workspace_copy_plan(&pod->sync, guest, for_real, error)) < 0) ||
+        (spec->workspace[0] && (r = workspace_copy_plan(&pod->shared.copy, guest, for_real, error)) < 0) ||
         (r = rootfs_delta_open(&pod->rootfs_delta, guest, error)) < 0)
         return r;
     /* Saved files name the image that they fit. */
@@ -90,9 +77,9 @@ static int kubernetes_plan(struct guest *guest, bool for_real, struct error *err
     if (!pod->rootfs_delta.image[0])
         return error_refuse(error, "the snapshot has no saved files; start from another");
     span_copy(SPAN(POD_HOME), guest->home, sizeof(guest->home));
-    if (!pod->sync.path[0] && !span_starts(span_of(spec_get(spec, OPTION_WORKDIR)), "/"))
+    if (!pod->shared.copy.path[0] && !span_starts(span_of(spec_get(spec, OPTION_WORKDIR)), "/"))
         span_copy(SPAN("by the image"), guest->folder, sizeof(guest->folder));
-    else if ((r = choose_folder(guest, "/", error)) < 0)
+    else if ((r = remote_guest_choose_folder(guest, "/", error)) < 0)
         return r;
     return for_real ? 0 : fetch_manifests(guest, error);
 }
@@ -104,8 +91,8 @@ static void kubernetes_describe(const struct guest *guest, struct buf *out)
     AUTO_BUF struct buf said = *out;
 
     *out = (struct buf){ .failed = said.failed };
-    buf_add_string(&said, pod->sync.path[0] ? "files:\n" : "");
-    workspace_copy_describe(&pod->sync, &said);
+    buf_add_string(&said, pod->shared.copy.path[0] ? "files:\n" : "");
+    workspace_copy_describe(&pod->shared.copy, &said);
     buf_add_string(&said,
                    "The cluster was not asked, so this says nothing of what it would admit or enforce. A start also\n"
                    "sets owners, makes any volume claim that is missing, and protects the cluster's own ranges.\n");
@@ -118,24 +105,27 @@ static void kubernetes_describe(const struct guest *guest, struct buf *out)
     out->failed |= said.failed || pod->manifests.failed;
 }
 
-static int take_kubernetes_facts(struct guest *guest, struct reader facts, struct error *error)
+static int take_started(struct guest *guest, struct reader reader, struct error *error)
 {
     struct kubernetes_guest *pod = guest->state;
-    struct span name = wire_get_blob(&facts), image = wire_get_blob(&facts), digest = wire_get_blob(&facts);
+    struct kubernetes_started started = { 0 };
+    bool is_whole = kubernetes_get_started(&reader, &started);
 
-    snprintf(pod->remote.peer, sizeof(pod->remote.peer), "pod %.*s", SPAN_ARG(span_head(name, 200)));
-    guest->pod_name = pod->remote.peer + strlen("pod ");
-    facts.failed |= !span_copy(image, pod->rootfs_delta.image, sizeof(pod->rootfs_delta.image));
-    if (!pod->rootfs_delta.digest[0] && digest_is_valid(digest))
-        span_copy(digest, pod->rootfs_delta.digest, sizeof(pod->rootfs_delta.digest));
-    guest->capture.redirect_errno = wire_get_u8(&facts) ? 0 : EPERM;
-    wire_get_strv(&facts, &guest->protected);
-    return facts.failed ? error_set(error, -EPROTO, "hear from " KUBERNETES_HELPER) : 0;
+    guest->protected = started.ranges;
+    if (!is_whole || !span_copy(started.image, pod->rootfs_delta.image, sizeof(pod->rootfs_delta.image)))
+        return error_set(error, -EPROTO, "hear from " KUBERNETES_HELPER);
+    snprintf(pod->shared.remote.peer, sizeof(pod->shared.remote.peer), "pod %.*s",
+             SPAN_ARG(span_head(started.pod, 200)));
+    guest->instance_name = pod->shared.remote.peer + strlen("pod ");
+    if (!pod->rootfs_delta.digest[0] && digest_is_valid(started.digest))
+        span_copy(started.digest, pod->rootfs_delta.digest, sizeof(pod->rootfs_delta.digest));
+    guest->capture.redirect_errno = started.is_locked ? 0 : EPERM;
+    return 0;
 }
 
 static int start_pod(struct guest *guest, struct error *error)
 {
-    struct remote *remote = &((struct kubernetes_guest *)guest->state)->remote;
+    struct remote *remote = &((struct kubernetes_guest *)guest->state)->shared.remote;
     AUTO_MESSAGE struct message request = { .type = KUBERNETES_START };
     AUTO_MESSAGE struct message answer = { 0 };
     int r = remote_add_streams(remote, &request, error);
@@ -147,42 +137,38 @@ static int start_pod(struct guest *guest, struct error *error)
         return r;
     while ((r = remote_await_helper(remote, &answer, error)) == 0 && answer.type == KUBERNETES_NOTICE)
         guest->tell(guest->teller, buf_string(&answer.body));
-    return r < 0 ? r : take_kubernetes_facts(guest, reader_of(buf_span(&answer.body)), error);
+    return r < 0 ? r : take_started(guest, reader_of(buf_span(&answer.body)), error);
 }
 
 static int open_pod(struct guest *guest, bool *is_copy_new, struct error *error)
 {
     struct kubernetes_guest *pod = guest->state;
-    AUTO_STRV struct strv variables = { 0 };
-    char folder[PATH_MAX];
-    struct reader facts;
-    int r = remote_ask(&pod->remote, POD_OPEN, NULL, &facts, error);
+    AUTO(pod_facts_free) struct pod_facts facts = { 0 };
+    struct reader answer;
+    int r = remote_ask(&pod->shared.remote, POD_OPEN, NULL, &answer, error);
 
     if (r < 0)
         return r;
-    guest->uid = wire_get_u32(&facts);
-    guest->gid = wire_get_u32(&facts);
-
-    bool fits = span_copy(wire_get_blob(&facts), folder, sizeof(folder));
-    wire_get_strv(&facts, &variables);
-    *is_copy_new = wire_get_u8(&facts) || !has_claim(guest);
-    if (!fits || facts.failed || folder[0] != '/')
-        return remote_lose(&pod->remote, -EPROTO, error);
-    for (size_t i = 0; i < variables.count; i++)
-        if (strv_printf(&guest->storage->image, "env=%s", variables.items[i]) < 0)
+    if (!pod_get_facts(&answer, &facts))
+        return remote_lose(&pod->shared.remote, -EPROTO, error);
+    guest->uid = facts.uid;
+    guest->gid = facts.gid;
+    *is_copy_new = facts.is_copy_empty || !has_claim(guest);
+    for (size_t i = 0; i < facts.variables.count; i++)
+        if (strv_printf(&guest->storage->image, "env=%s", facts.variables.items[i]) < 0)
             return error_memory(error);
-    return choose_folder(guest, folder, error);
+    return remote_guest_choose_folder(guest, facts.folder, error);
 }
 
 static int kubernetes_start(struct guest *guest, struct error *error)
 {
     struct kubernetes_guest *pod = guest->state;
-    struct remote *remote = &pod->remote;
+    struct remote *remote = &pod->shared.remote;
     struct reader answer;
     bool is_copy_new;
     int r;
 
-    remote->frame_io.cancel_fd = pod->sync.cancel_fd = PROCESS_CONTROL_FD;
+    remote_guest_begin_start(guest);
     if ((r = start_pod(guest, error)) < 0 || (r = open_pod(guest, &is_copy_new, error)) < 0 ||
         (pod->rootfs_delta.fd >= 0 && (r = rootfs_delta_send(&pod->rootfs_delta, remote, error)) < 0) ||
         (spec_needs_trust_files(guest->spec) && (r = remote_ask(remote, POD_TRUST, NULL, &answer, error)) < 0))
@@ -190,50 +176,51 @@ static int kubernetes_start(struct guest *guest, struct error *error)
     /* Or a first copy that is cut short would leave files that seem to have been deleted. */
     if (is_copy_new)
         unlinkat(guest->data_fd, FOLDER_SYNC_STATE, 0);
-    pod->sync.folder_fd = guest->data_fd;
-    pod->sync.in_fd = pod->sync.out_fd = remote->fds[REMOTE_MIRROR_STREAM];
-    if ((r = remote_explain(remote, workspace_copy_push(&pod->sync, guest, is_copy_new, error), error)) < 0 ||
-        (has_claim(guest) && (r = workspace_copy_mark_unfetched(&pod->sync, guest->spec, error)) < 0))
+    pod->shared.copy.folder_fd = guest->data_fd;
+    if ((r = remote_guest_push(guest, is_copy_new, error)) < 0 ||
+        (has_claim(guest) && (r = workspace_copy_mark_unfetched(&pod->shared.copy, guest->spec, error)) < 0))
         return r;
-    /* From here on, the guest's changes come back even if the caller has gone. */
-    remote->frame_io.cancel_fd = pod->sync.cancel_fd = -1;
-    remote->frame_io.waiter = &guest->waiter;
-    guest->is_tunnelled = true;
-    guest->channel_fd = fcntl(remote->fds[REMOTE_GUEST_STREAM], F_DUPFD_CLOEXEC, 0);
-    return guest->channel_fd < 0 ? error_set(error, -errno, "open the channel") : 0;
+    return remote_guest_end_start(guest, error);
 }
 
-static bool kubernetes_shows(const struct guest *guest, const char *path)
+static int kubernetes_check_relayed(const struct spec *spec, struct error *error)
 {
-    return workspace_copy_shows(&((const struct kubernetes_guest *)guest->state)->sync, path);
+    if (spec->workspace[0] || spec_is_on(spec, OPTION_KUBE_DIRECT))
+        return error_refuse(error,
+                            "a pod that is started through --host can have neither a workspace nor --kube-direct; "
+                            "leave that out, or reach the cluster from here");
+    return 0;
+}
+
+static int kubernetes_check_update(const struct guest *guest, const struct spec *fresh, struct error *error)
+{
+    if (spec_is_on(guest->spec, OPTION_KUBE_DIRECT) &&
+        fresh->options[OPTION_DENY].count != guest->spec->options[OPTION_DENY].count)
+        return error_refuse(error,
+                            "what --kube-direct lets out is fixed at the start, so --deny cannot be enforced on it; "
+                            "stop the sandbox, update it, and start it again");
+    return 0;
 }
 
 /* The others come as FRAME_MEMORY_KILLS. */
 static uint64_t kubernetes_memory_kills(const struct guest *guest)
 {
-    return ((const struct kubernetes_guest *)guest->state)->remote.ran_out_of_memory;
+    return ((const struct kubernetes_guest *)guest->state)->shared.remote.ran_out_of_memory;
 }
 
-static int pull(struct guest *guest, bool is_last, struct error *error)
-{
-    struct kubernetes_guest *pod = guest->state;
-
-    return remote_explain(&pod->remote, workspace_copy_pull(&pod->sync, guest, is_last, error), error);
-}
-
-/* Ends the guest and fetches what it wrote. The link container outlives it, so this also works after a crash. */
+/* Ends the guest and fetches what it wrote. The sidecar outlives it, so this also works after a crash. */
 static int finish(struct guest *guest, struct error *error)
 {
     struct kubernetes_guest *pod = guest->state;
 
     if (!pod->has_finished) {
-        shutdown(pod->remote.fds[REMOTE_GUEST_STREAM], SHUT_RDWR);
-        if (keeps_files(guest) && (pod->finish_code = rootfs_delta_fetch(&pod->rootfs_delta, guest, &pod->remote, true,
-                                                                         &pod->finish_error)) < 0)
+        shutdown(pod->shared.remote.fds[REMOTE_GUEST_STREAM], SHUT_RDWR);
+        if (keeps_files(guest) && (pod->finish_code = rootfs_delta_fetch(&pod->rootfs_delta, guest, &pod->shared.remote,
+                                                                         true, &pod->finish_error)) < 0)
             strv_printf(&guest->warnings,
                         "what the guest wrote since its last start or snapshot is lost, but for volume claims");
 
-        int r = pull(guest, true, &pod->finish_error);
+        int r = remote_guest_pull(guest, true, &pod->finish_error);
         if (r < 0)
             strv_printf(&guest->warnings, has_claim(guest)
                                               ? "the guest's last changes to the workspace are still on its volume "
@@ -247,7 +234,7 @@ static int finish(struct guest *guest, struct error *error)
 
 static bool kubernetes_explain_loss(struct guest *guest, struct error *why)
 {
-    struct remote *remote = &((struct kubernetes_guest *)guest->state)->remote;
+    struct remote *remote = &((struct kubernetes_guest *)guest->state)->shared.remote;
     struct pollfd channel = { remote->fds[REMOTE_GUEST_STREAM], POLLRDHUP, 0 };
     bool has_only_hung = poll(&channel, 1, 0) == 0;
 
@@ -261,11 +248,11 @@ static int kubernetes_sync(struct guest *guest, enum sync_moment moment, struct 
 
     switch (moment) {
     case SYNC_BEFORE_COMMAND:
-        return remote_explain(&pod->remote, workspace_copy_push(&pod->sync, guest, false, error), error);
+        return remote_guest_push(guest, false, error);
     case SYNC_AFTER_COMMAND:
-        return pod->has_finished ? 0 : pull(guest, false, error);
+        return pod->has_finished ? 0 : remote_guest_pull(guest, false, error);
     case SYNC_FOR_SNAPSHOT:
-        return rootfs_delta_fetch(&pod->rootfs_delta, guest, &pod->remote, false, error);
+        return rootfs_delta_fetch(&pod->rootfs_delta, guest, &pod->shared.remote, false, error);
     default:
         return finish(guest, error);
     }
@@ -275,48 +262,39 @@ static void kubernetes_destroy(struct guest *guest)
 {
     struct kubernetes_guest *pod = guest->state;
 
-    /* First, so that it does not look for why the link has ended. */
-    shutdown(pod->remote.helper.fd, SHUT_WR);
-    remote_close(&pod->remote);
-    workspace_copy_free(&pod->sync);
+    /* First, so that the helper does not look for why the connection has ended. */
+    shutdown(pod->shared.remote.helper.fd, SHUT_WR);
     rootfs_delta_close(&pod->rootfs_delta);
     buf_free(&pod->manifests);
-    guest->pod_name = NULL;
-    free(pod);
+    guest->instance_name = NULL;
+    remote_guest_free(guest);
 }
 
 static void kubernetes_check(const struct spec *spec, backend_reporter *report, void *context)
 {
     AUTO_MESSAGE struct message request = { .type = KUBERNETES_CHECK };
     AUTO_MESSAGE struct message answer = { 0 };
-    AUTO_STRV struct strv checks = { 0 };
+    struct kubernetes_check check;
     struct error why;
 
-    spec_put(&request.body, spec, FOR_CLUSTER);
-    wire_put_blob(&request.body, SPAN("busybox"));
+    kubernetes_put_request(&request.body, spec, &(struct kubernetes_request){ .image = SPAN("busybox") });
     if (helper_call(KUBERNETES_HELPER, &request, &answer, &why) < 0) {
         report(context, "cluster", false, why.message);
         return;
     }
 
-    struct reader reader = reader_of(buf_span(&answer.body));
-    wire_get_strv(&reader, &checks);
-    for (size_t i = 0; i < checks.count; i++) {
-        char *mark = checks.items[i] + strcspn(checks.items[i], "+-");
-        AUTO_FREE char *name = strndup(checks.items[i], (size_t)(mark - checks.items[i]));
-
-        if (name && *mark)
-            report(context, name, *mark == '+', mark + 1);
-    }
+    for (struct reader reader = reader_of(buf_span(&answer.body)); kubernetes_get_check(&reader, &check);)
+        report(context, check.name, check.works, check.detail);
 }
 
-const struct backend kubernetes_backend = {
-    .name = POD_BACKEND,
+const struct backend_keeper kubernetes_keeper = {
+    .check_relayed = kubernetes_check_relayed,
+    .check_update = kubernetes_check_update,
     .check = kubernetes_check,
     .plan = kubernetes_plan,
     .describe = kubernetes_describe,
     .start = kubernetes_start,
-    .shows = kubernetes_shows,
+    .shows = remote_guest_shows,
     .memory_kills = kubernetes_memory_kills,
     .explain_loss = kubernetes_explain_loss,
     .sync = kubernetes_sync,

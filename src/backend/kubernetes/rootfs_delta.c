@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 
 #define MAGIC "hushbox stash 1"
-#define DRAFT FOLDER_ROOTFS_DELTA ".new"
+#define DRAFT ROOTFS_DELTA_FILE ".new"
 #define PATIENCE_MS 60000
 #define MAX_BYTES ((uint64_t)64 << 30)
 
@@ -36,8 +36,8 @@ static int open_newest(const struct guest *guest)
         AUTO_CLOSE int folder_fd = i == layers->count ? tree_open(guest->data_fd, "", O_PATH)
                                                       : tree_open(guest->folders_fd, layers->items[i], O_PATH);
 
-        fd = folder_fd < 0 ? folder_fd
-                           : tree_open(folder_fd, FOLDER_FILES "/" FOLDER_ROOTFS_DELTA, O_RDONLY | O_NONBLOCK);
+        fd =
+            folder_fd < 0 ? folder_fd : tree_open(folder_fd, FOLDER_FILES "/" ROOTFS_DELTA_FILE, O_RDONLY | O_NONBLOCK);
     }
     return fd;
 }
@@ -119,7 +119,7 @@ static int flush_file(int fd, const struct waiter *waiter)
     return WIFEXITED(status) ? -WEXITSTATUS(status) : -EIO;
 }
 
-/* A failure to write is only told at the end, so that the link stays in step. */
+/* A failure to write is only told at the end, so that the connection stays in step. */
 static int receive(struct remote *remote, struct frame_io *file, bool at_end, struct error *error)
 {
     AUTO_BUF struct buf part = { 0 };
@@ -172,7 +172,7 @@ int rootfs_delta_fetch(const struct rootfs_delta *rootfs_delta, const struct gue
 
     int r = receive(remote, &file, at_end, error);
     if (r == 0 &&
-        (r = renameat(folder_fd, DRAFT, folder_fd, FOLDER_ROOTFS_DELTA) < 0 ? -errno : flush_folder(folder_fd)) < 0)
+        (r = renameat(folder_fd, DRAFT, folder_fd, ROOTFS_DELTA_FILE) < 0 ? -errno : flush_folder(folder_fd)) < 0)
         r = error_set(error, r, "save the guest's files");
     unlinkat(folder_fd, DRAFT, 0);
     return r;

@@ -1,6 +1,6 @@
 /*
  * What a pod's guest has changed of its image, kept here between starts and in snapshots. It is one file,
- * FOLDER_ROOTFS_DELTA: records as in proto/frame_io.h, first the image's name and digest, and then the agent's
+ * ROOTFS_DELTA_FILE: records as in proto/frame_io.h, first the image's name and digest, and then the agent's
  * (backend/kubernetes/guest/rootfs_delta.h), which only an agent ever reads. Each has all the changes, so only the
  * newest counts.
  */
@@ -8,7 +8,11 @@
 
 #include "backend/guest.h"
 #include "backend/kubernetes/protocol.h"
+#include "backend/remote/remote.h"
 #include "spec/reference.h"
+
+/* The only one in the FOLDER_FILES of a sandbox or a snapshot. */
+#define ROOTFS_DELTA_FILE "stash"
 
 struct rootfs_delta {
     char image[REFERENCE_MAX_BYTES + 1];

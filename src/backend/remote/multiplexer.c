@@ -11,6 +11,13 @@ struct beats {
     unsigned silent;
 };
 
+void multiplexer_free(struct multiplexer *multiplexer)
+{
+    channel_free(&multiplexer->channel);
+    fd_close(&multiplexer->complaint_fd);
+    buf_free(&multiplexer->complaint);
+}
+
 void multiplexer_read_complaint(struct multiplexer *multiplexer)
 {
     ssize_t n = fd_read_some(multiplexer->complaint_fd, &multiplexer->complaint, MULTIPLEXER_COMPLAINT_MAX_BYTES);
@@ -95,7 +102,7 @@ static pid_t start_session(void (*session)(int *stream_fds), int *stream_fds)
 
 int multiplexer_serve(void (*session)(int *stream_fds))
 {
-    struct multiplexer multiplexer = { .channel.fd = -1, .cancel_fd = -1, .complaint_fd = -1 };
+    struct multiplexer multiplexer = MULTIPLEXER_INIT(-1);
     int stream_fds[REMOTE_STREAM_COUNT] = { 0 }, r;
     pid_t pid = start_session(session, stream_fds);
 
@@ -105,7 +112,7 @@ int multiplexer_serve(void (*session)(int *stream_fds))
         return r;
     multiplexer.channel.out_fd = STDOUT_FILENO;
     multiplexer_run(&multiplexer, stream_fds, true);
-    channel_free(&multiplexer.channel);
+    multiplexer_free(&multiplexer);
     waitpid(pid, NULL, 0);
     return 0;
 }

@@ -1,7 +1,7 @@
-/* Carries a link's streams over one connection, and notices when that goes silent. */
+/* Carries the streams of backend/remote/protocol.h over one connection, and notices when that goes silent. */
 #pragma once
 
-#include "backend/remote/remote.h"
+#include "backend/remote/protocol.h"
 #include "proto/channel.h"
 
 /* An end that hears nothing through this many beats takes the other for gone. */
@@ -16,8 +16,14 @@ struct multiplexer {
     struct buf complaint; /* the end of what came there */
 };
 
+#define MULTIPLEXER_INIT(cancel) \
+    { \
+        .channel.fd = -1, .cancel_fd = (cancel), .complaint_fd = -1 \
+    }
+
+void multiplexer_free(struct multiplexer *multiplexer);
 /* Takes over the streams, and closes them at the end: 0 once either side has closed the first, or why it broke. */
 int multiplexer_run(struct multiplexer *multiplexer, int *stream_fds, bool is_server);
 void multiplexer_read_complaint(struct multiplexer *multiplexer);
-/* The far end: greets, and pumps between stdio and `session`, which runs in a child so that it can block. */
+/* A server: greets, and carries the streams between stdio and `session`, which runs in a child so that it can block. */
 int multiplexer_serve(void (*session)(int *stream_fds));

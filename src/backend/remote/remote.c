@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "spec/host.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -28,25 +27,6 @@ int remote_add_streams(struct remote *remote, struct message *request, struct er
     }
     remote->frame_io.in_fd = remote->frame_io.out_fd = remote->fds[REMOTE_CONTROL_STREAM];
     return 0;
-}
-
-int remote_open(struct remote *remote, const char *url, const struct spec *spec, struct error *error)
-{
-    AUTO_MESSAGE struct message request = { .type = REMOTE_CONNECT };
-    AUTO_MESSAGE struct message answer = { 0 };
-    struct host host;
-    int r = host_parse(span_of(url), &host, error);
-
-    if (r < 0)
-        return r;
-    span_copy(span_of(host.name), remote->peer, sizeof(remote->peer));
-    if ((r = remote_add_streams(remote, &request, error)) < 0)
-        return r;
-    wire_put_blob(&request.body, span_of(url));
-    wire_put_strv(&request.body, &spec->caller);
-    wire_put_blob(&request.body, span_of(spec->workspace));
-    wire_put_u8(&request.body, (uint8_t)spec->workspace_mode);
-    return (r = helper_send(&remote->helper, &request, error)) < 0 ? r : remote_await_helper(remote, &answer, error);
 }
 
 void remote_close(struct remote *remote)
@@ -113,6 +93,15 @@ int remote_ask(struct remote *remote, uint8_t type, struct buf *body, struct rea
     if (r == REMOTE_REFUSED)
         return error_refuse(error, "on %s: %.*s", remote->peer, SPAN_ARG(answer->rest));
     return r == REMOTE_DONE ? 0 : remote_lose(remote, r < 0 ? r : -EPROTO, error);
+}
+
+int remote_ask_hushbox(struct remote *remote, enum remote_record type, const struct remote_request *request,
+                       struct reader *answer, struct error *error)
+{
+    AUTO_BUF struct buf body = { 0 };
+
+    remote_put_request(&body, request);
+    return remote_ask(remote, (uint8_t)type, &body, answer, error);
 }
 
 int remote_hear(struct remote *remote, struct error *error)

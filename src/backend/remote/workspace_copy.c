@@ -1,7 +1,6 @@
 /* The guards of a copied workspace are read off the plan for a jail that has nothing else of this machine. */
 #include "backend/remote/workspace_copy.h"
 
-#include "backend/backend.h"
 #include "backend/jail/plan.h"
 #include "base/fd.h"
 #include "base/text.h"
@@ -146,7 +145,7 @@ int workspace_copy_plan(struct workspace_copy *sync, struct guest *guest, bool f
     if (r == 0 && strcmp(sync->path, "/") == 0)
         return error_refuse(error, "--workspace / cannot be copied to another machine; name a project's folder");
     /* `serve` hides its own files, wherever they are. */
-    for (size_t p = !spec_get(spec, OPTION_HOST); p < COUNT(paths); p++)
+    for (size_t p = !guest_has(guest, BACKEND_USES_REMOTE_STORE); p < COUNT(paths); p++)
         for (size_t i = 0; i < spec->options[paths[p]].count && r == 0; i++)
             if (!sync->path[0] || !realpath(spec->options[paths[p]].items[i], real) || !path_within(real, sync->path))
                 r = error_refuse(error,

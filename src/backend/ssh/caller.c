@@ -1,63 +1,80 @@
-/* What is done to a named sandbox's files where they are on another machine. Each takes a connection of its own. */
-#include "backend/remote/remote.h"
-#include "lib/internal.h"
+#include "backend/ssh/caller.h"
+
+#include "backend/backend.h"
+#include "backend/ssh/url.h"
+#include "base/fd.h"
 
 #define URL_MAX_BYTES KIB
 
-bool remote_has(int folder_fd)
+int ssh_connect(struct remote *remote, const char *url, const struct strv *caller, const struct spec *spec,
+                struct error *error)
 {
-    return folder_fd >= 0 && faccessat(folder_fd, SSH_MARK, F_OK, 0) == 0;
-}
+    struct ssh_request request = { span_of(url), *caller, span_of(spec->workspace), spec->workspace_mode };
+    AUTO_MESSAGE struct message message = { .type = SSH_CONNECT };
+    AUTO_MESSAGE struct message answer = { 0 };
+    struct ssh_url parsed;
+    int r;
 
-/* With the caller's variables of today, but not with an ssh from the sandbox's own workspace. */
-static int open_link(const struct hushbox_spec *caller, const char *sandbox_name, const char *url,
-                     struct remote *remote, struct error *error)
-{
-    AUTO_HANDLE struct hushbox_spec *handle = NULL;
-    int r = sandbox_read_spec(caller, sandbox_name, &handle, error);
-
-    if (r < 0)
+    if ((r = ssh_url_parse(request.url, &parsed, error)) < 0 || (r = remote_add_streams(remote, &message, error)) < 0)
         return r;
-    strv_free(&handle->spec.caller);
-    if (strv_add_all(&handle->spec.caller, &caller->spec.caller) < 0)
-        return error_memory(error);
-    return remote_open(remote, url, &handle->spec, error);
+    span_copy(span_of(parsed.name), remote->peer, sizeof(remote->peer));
+    ssh_put_request(&message.body, &request);
+    return (r = helper_send(&remote->helper, &message, error)) < 0 ? r : remote_await_helper(remote, &answer, error);
 }
 
-static int ask(const struct hushbox_spec *caller, const char *sandbox_name, int folder_fd, const char *folder,
-               enum remote_record type, const char *name, struct error *error)
+/* On a connection of its own, as the sandbox may have no keeper. */
+static int ask(const struct backend_sandbox *sandbox, enum remote_record type, const char *name, struct error *error)
 {
-    AUTO_REMOTE struct remote remote = REMOTE_INIT;
+    struct remote_request request = { .id = span_of(sandbox->folder), .name = span_of(name) };
+    AUTO_REMOTE struct remote remote = REMOTE_INIT(SSH_HELPER);
     AUTO_BUF struct buf url = { 0 };
-    AUTO_BUF struct buf body = { 0 };
     struct reader answer;
-    int r = file_read(folder_fd, SSH_MARK, &url, URL_MAX_BYTES);
+    int r = file_read(sandbox->folder_fd, SSH_MARK, &url, URL_MAX_BYTES);
 
     if (r < 0)
         return error_set(error, r, "read the sandbox's host from its folder");
-    wire_put_blob(&body, span_of(folder));
-    wire_put_blob(&body, span_of(name));
-    r = open_link(caller, sandbox_name, buf_string(&url), &remote, error);
-    return r < 0 ? r : remote_ask(&remote, type, &body, &answer, error);
+    r = ssh_connect(&remote, buf_string(&url), sandbox->caller, sandbox->spec, error);
+    return r < 0 ? r : remote_ask_hushbox(&remote, type, &request, &answer, error);
 }
 
-int remote_snapshot(const struct hushbox_sandbox *sandbox, const char *name, struct error *error)
+static int ssh_snapshot(const struct backend_sandbox *sandbox, const char *name, struct error *error)
 {
-    return ask(sandbox->caller, sandbox->name, sandbox->folder_fd, sandbox->folder, REMOTE_SNAPSHOT, name, error);
+    return ask(sandbox, REMOTE_SNAPSHOT, name, error);
 }
 
-int remote_remove(const struct hushbox_spec *caller, const char *name, int folder_fd, const char *folder, bool forces,
-                  struct error *error)
+static int ssh_remove(const struct backend_sandbox *sandbox, struct error *error)
 {
-    struct error why;
-    int r = remote_has(folder_fd) ? ask(caller, name, folder_fd, folder, REMOTE_REMOVE, "", &why) : 0;
-
-    if (r < 0 && !forces)
-        return error_report(error, r, "%s; or add -f to forget the sandbox here alone", why.message);
-    if (r < 0)
-        lib_tell(caller, HUSHBOX_EVENT_WARNING,
-                 "its files stay on the other machine, as the sandbox " REMOTE_SANDBOX_PREFIX
-                 "%s and any volume " REMOTE_VOLUME_PREFIX "%s: %s",
-                 folder, folder, why.message);
-    return 0;
+    return ask(sandbox, REMOTE_REMOVE, "", error);
 }
+
+static void ssh_name_remains(const char *folder, struct error *why)
+{
+    error_format_before(why,
+                        "its files stay on the other machine, as the sandbox " REMOTE_SANDBOX_PREFIX
+                        "%s and any volume " REMOTE_VOLUME_PREFIX "%s",
+                        folder, folder);
+}
+
+static bool ssh_is_chosen(const struct spec *spec)
+{
+    return spec_get(spec, OPTION_HOST);
+}
+
+static int ssh_check_option(enum option_id id, struct span value, struct error *error)
+{
+    int r = id == OPTION_HOST ? ssh_url_parse(value, &(struct ssh_url){ 0 }, error) : 0;
+
+    return r < 0 ? error_wrap(error, r, "--host") : 0;
+}
+
+const struct backend ssh_backend = {
+    .name = "ssh",
+    .capabilities = BACKEND_RUNS_REMOTELY | BACKEND_USES_REMOTE_STORE | BACKEND_LIMITS_PROCESSES,
+    .is_chosen = ssh_is_chosen,
+    .check_option = ssh_check_option,
+    .remote_name_prefix = REMOTE_SANDBOX_PREFIX,
+    .snapshot = ssh_snapshot,
+    .mark = SSH_MARK,
+    .remove = ssh_remove,
+    .name_remains = ssh_name_remains,
+};

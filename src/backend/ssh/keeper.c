@@ -1,18 +1,15 @@
-#include "backend/ssh/keeper.h"
-
-#include "backend/remote/remote.h"
-#include "backend/remote/workspace_copy.h"
+/* The keeper's half of --host. Only the other machine is probed for what it can enforce. */
+#include "backend/remote/keeper.h"
+#include "backend/ssh/caller.h"
 #include "backend/ssh/slot.h"
 #include "base/fd.h"
 #include "base/text.h"
-#include "spec/pod.h"
 #include "store/folder.h"
 
 #include <sys/socket.h>
 
-struct distant {
-    struct remote remote;
-    struct workspace_copy sync;
+struct ssh_guest {
+    struct remote_guest shared;
     char id[FOLDER_NAME_BYTES + 1];
     int slot_fd;
     bool stays_until_fetched; /* see REMOTE_RETURNS */
@@ -30,34 +27,29 @@ static bool is_forwarded(const struct spec *spec, enum option_id id)
 static int ssh_plan(struct guest *guest, bool for_real, struct error *error)
 {
     const struct spec *spec = guest->spec;
-    struct distant *distant = guest->state = malloc(sizeof(*distant));
+    const struct backend_keeper *relayed = backend_keeper_of(backend_named(spec_get(spec, OPTION_BACKEND)));
+    struct ssh_guest *ssh = remote_guest_new(guest, sizeof(*ssh), SSH_HELPER);
+    int r;
 
-    if (!distant)
+    if (!ssh)
         return error_memory(error);
-    *distant = (struct distant){ .remote = REMOTE_INIT, .sync = WORKSPACE_COPY_INIT, .slot_fd = -1 };
+    ssh->slot_fd = -1;
     for (size_t i = 0; i < spec->mount_count; i++)
         if (spec->mounts[i].source[0] == '/')
             return error_refuse(error,
                                 "-v %s is a path of this machine, and --host takes only the workspace along; put it "
                                 "in that, or use a named volume",
                                 spec->mounts[i].source);
-    if (span_is(span_of(spec_get(spec, OPTION_BACKEND)), POD_BACKEND) &&
-        (spec->workspace[0] || spec_is_on(spec, OPTION_KUBE_DIRECT)))
-        return error_refuse(error,
-                            "a pod that is started through --host can have neither a workspace nor --kube-direct; "
-                            "leave that out, or reach the cluster from here");
-
-    int r = workspace_copy_plan(&distant->sync, guest, for_real, error);
-    if (r < 0)
+    if ((relayed->check_relayed && (r = relayed->check_relayed(spec, error)) < 0) ||
+        (r = workspace_copy_plan(&ssh->shared.copy, guest, for_real, error)) < 0)
         return r;
     /* It is named there as -v names a target. */
-    if (strchr(distant->sync.path, ':'))
-        return error_refuse(error, "--host cannot share %s, as its path has a colon; rename it", distant->sync.path);
-    if (!distant->sync.path[0])
-        span_copy(span_of(spec_get(spec, OPTION_WORKDIR) ? spec_get(spec, OPTION_WORKDIR) : "as there"), guest->folder,
-                  sizeof(guest->folder));
-    else if (!path_join(guest->folder, distant->sync.folder, span_of(spec_get(spec, OPTION_WORKDIR))))
-        return error_set(error, -ENAMETOOLONG, "use -w");
+    if (strchr(ssh->shared.copy.path, ':'))
+        return error_refuse(error, "--host cannot share %s, as its path has a colon; rename it", ssh->shared.copy.path);
+    if (ssh->shared.copy.path[0])
+        return remote_guest_choose_folder(guest, "/", error);
+    span_copy(span_of(spec_get(spec, OPTION_WORKDIR) ? spec_get(spec, OPTION_WORKDIR) : "as there"), guest->folder,
+              sizeof(guest->folder));
     return 0;
 }
 
@@ -74,68 +66,64 @@ static void ssh_describe(const struct guest *guest, struct buf *out)
         }
     }
     buf_add_string(out, "files:\n");
-    workspace_copy_describe(&((const struct distant *)guest->state)->sync, out);
+    workspace_copy_describe(&((const struct ssh_guest *)guest->state)->shared.copy, out);
 }
 
 static int choose_id(struct guest *guest, uint32_t *flags, struct error *error)
 {
     const struct spec *spec = guest->spec;
-    struct distant *distant = guest->state;
+    struct ssh_guest *ssh = guest->state;
     char left_id[FOLDER_NAME_BYTES + 1] = "";
     int r;
 
     if (spec->storage.is_named) {
-        distant->stays_until_fetched = guest->is_fleeting && workspace_copy_returns(&distant->sync, spec);
-        *flags |= REMOTE_NAMED | (distant->stays_until_fetched ? REMOTE_RETURNS : 0) |
+        ssh->stays_until_fetched = guest->is_fleeting && workspace_copy_returns(&ssh->shared.copy, spec);
+        *flags |= REMOTE_NAMED | (ssh->stays_until_fetched ? REMOTE_RETURNS : 0) |
                   (guest->is_fleeting ? REMOTE_FLEETING : 0) |
                   (faccessat(guest->data_fd, SSH_MARK, F_OK, 0) == 0 ? REMOTE_AGAIN : 0);
-        span_copy(span_of(spec->storage.folder), distant->id, sizeof(distant->id));
-        distant->sync.folder_fd = guest->data_fd;
+        span_copy(span_of(spec->storage.folder), ssh->id, sizeof(ssh->id));
+        ssh->shared.copy.folder_fd = guest->data_fd;
         r = file_replace(guest->data_fd, SSH_MARK, span_of(spec_get(spec, OPTION_HOST)), 0600);
         return r < 0 ? error_set(error, r, "record the sandbox's host; free some space in the store") : 0;
     }
-    if (!distant->sync.path[0])
-        return (r = folder_choose_name(distant->id)) < 0 ? error_set(error, r, "choose a name") : 0;
-    distant->sync.folder_fd = distant->slot_fd = slot_take(spec, distant->sync.path, distant->id, left_id, error);
+    if (!ssh->shared.copy.path[0])
+        return (r = folder_choose_name(ssh->id)) < 0 ? error_set(error, r, "choose a name") : 0;
+    ssh->shared.copy.folder_fd = ssh->slot_fd = slot_take(spec, ssh->shared.copy.path, ssh->id, left_id, error);
     if (left_id[0])
         strv_printf(&guest->warnings,
                     "not all changes of an earlier run came back; they stay in the volume " REMOTE_VOLUME_PREFIX
                     "%s on %s, until 'hushbox volume rm' there",
-                    left_id, distant->remote.peer);
-    return MIN(distant->slot_fd, 0);
+                    left_id, ssh->shared.remote.peer);
+    return MIN(ssh->slot_fd, 0);
 }
 
 static int send_workspace(struct guest *guest, struct error *error)
 {
-    struct distant *distant = guest->state;
+    struct ssh_guest *ssh = guest->state;
     uint32_t flags =
-        (distant->sync.path[0] ? REMOTE_WORKSPACE : 0) | (spec_needs_trust_files(guest->spec) ? REMOTE_TRUST : 0);
-    AUTO_BUF struct buf body = { 0 };
+        (ssh->shared.copy.path[0] ? REMOTE_WORKSPACE : 0) | (spec_needs_trust_files(guest->spec) ? REMOTE_TRUST : 0);
     struct reader answer;
     int r = choose_id(guest, &flags, error);
+    struct remote_request request = { .flags = flags, .id = span_of(ssh->id) };
 
-    wire_put_u32(&body, flags);
-    wire_put_blob(&body, span_of(distant->id));
-    if (r < 0 || (r = remote_ask(&distant->remote, REMOTE_OPEN, &body, &answer, error)) < 0)
+    if (r < 0 || (r = remote_ask_hushbox(&ssh->shared.remote, REMOTE_OPEN, &request, &answer, error)) < 0)
         return r;
-    distant->sync.in_fd = distant->sync.out_fd = distant->remote.fds[REMOTE_MIRROR_STREAM];
-    return remote_explain(&distant->remote, workspace_copy_push(&distant->sync, guest, !(flags & REMOTE_AGAIN), error),
-                          error);
+    return remote_guest_push(guest, !(flags & REMOTE_AGAIN), error);
 }
 
 static void list_options(const struct guest *guest, struct strv *out)
 {
-    const struct distant *distant = guest->state;
+    const struct ssh_guest *ssh = guest->state;
     const struct spec *spec = guest->spec;
     const struct policy *policy = &spec->policy;
 
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
         for (size_t i = 0; i < spec->options[id].count && is_forwarded(spec, id); i++)
             strv_printf(out, "%s=%s", option_table[id].name, spec->options[id].items[i]);
-    if (distant->sync.path[0])
-        strv_printf(out, "volume=" REMOTE_VOLUME_PREFIX "%s:%s:%s", distant->id, distant->sync.path,
+    if (ssh->shared.copy.path[0])
+        strv_printf(out, "volume=" REMOTE_VOLUME_PREFIX "%s:%s:%s", ssh->id, ssh->shared.copy.path,
                     spec->workspace_mode == WORKSPACE_READ_ONLY ? "ro" : "rw");
-    if (distant->sync.path[0] || spec_get(spec, OPTION_WORKDIR))
+    if (ssh->shared.copy.path[0] || spec_get(spec, OPTION_WORKDIR))
         strv_printf(out, "workdir=%s", guest->folder);
     /* They open nothing there: they only have the guest's localhost listen. */
     for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++)
@@ -145,25 +133,26 @@ static void list_options(const struct guest *guest, struct strv *out)
 
 static int start_there(struct guest *guest, struct error *error)
 {
-    struct distant *distant = guest->state;
+    struct ssh_guest *ssh = guest->state;
     AUTO(remote_facts_free) struct remote_facts facts = { 0 };
     AUTO_STRV struct strv options = { 0 };
-    AUTO_BUF struct buf body = { 0 };
     struct reader answer;
-    int r;
 
     list_options(guest, &options);
-    wire_put_strv(&body, &options);
-    if ((r = options.failed ? error_memory(error) : remote_ask(&distant->remote, REMOTE_START, &body, &answer, error)) <
-        0)
+    if (options.failed)
+        return error_memory(error);
+
+    int r = remote_ask_hushbox(&ssh->shared.remote, REMOTE_START, &(struct remote_request){ .options = options },
+                               &answer, error);
+    if (r < 0)
         return r;
-    if (!remote_get_facts(&answer, &facts))
-        return error_refuse(error, "%s sent nonsense about its guest; check hushbox there", distant->remote.peer);
+    if (!remote_get_facts(&answer, &facts) || !backend_named(facts.backend))
+        return error_refuse(error, "%s sent nonsense about its guest; check hushbox there", ssh->shared.remote.peer);
     guest->uid = facts.uid;
     guest->gid = facts.gid;
     guest->capture.redirect_errno = facts.redirect_errno;
     guest->has_one_id = facts.has_one_id;
-    guest->is_pod = facts.is_pod;
+    guest->confined_by = backend_named(facts.backend);
     guest->takes_promises = facts.takes_promises;
     guest->caches_writes = facts.caches_writes;
     memcpy(guest->home, facts.home, sizeof(guest->home));
@@ -178,43 +167,33 @@ static int start_there(struct guest *guest, struct error *error)
 
 static int ssh_start(struct guest *guest, struct error *error)
 {
-    struct distant *distant = guest->state;
-    struct remote *remote = &distant->remote;
+    struct ssh_guest *ssh = guest->state;
+    struct remote *remote = &ssh->shared.remote;
     int r;
 
     remote->notices = &guest->notices;
     remote->warnings = &guest->warnings;
-    remote->frame_io.cancel_fd = distant->sync.cancel_fd = PROCESS_CONTROL_FD;
-    if ((r = remote_open(remote, spec_get(guest->spec, OPTION_HOST), guest->spec, error)) < 0 ||
+    remote_guest_begin_start(guest);
+    if ((r = ssh_connect(remote, spec_get(guest->spec, OPTION_HOST), &guest->spec->caller, guest->spec, error)) < 0 ||
         (r = send_workspace(guest, error)) < 0 || (r = start_there(guest, error)) < 0 ||
-        (r = workspace_copy_mark_unfetched(&distant->sync, guest->spec, error)) < 0)
+        (r = workspace_copy_mark_unfetched(&ssh->shared.copy, guest->spec, error)) < 0 ||
+        (r = remote_guest_end_start(guest, error)) < 0)
         return r;
-    /* From here on, the guest's changes come back even if the caller has gone. */
-    remote->frame_io.cancel_fd = distant->sync.cancel_fd = -1;
-    remote->frame_io.waiter = &guest->waiter;
-    guest->is_tunnelled = true;
-    if ((guest->channel_fd = fcntl(remote->fds[REMOTE_GUEST_STREAM], F_DUPFD_CLOEXEC, 0)) < 0 ||
-        (guest->attention_fd = fcntl(remote->fds[REMOTE_CONTROL_STREAM], F_DUPFD_CLOEXEC, 0)) < 0)
-        return error_set(error, -errno, "open the channel");
-    return 0;
+    guest->attention_fd = fcntl(remote->fds[REMOTE_CONTROL_STREAM], F_DUPFD_CLOEXEC, 0);
+    return guest->attention_fd < 0 ? error_set(error, -errno, "open the channel") : 0;
 }
 
 static int ssh_await_start(struct guest *guest, struct error *error)
 {
-    return remote_hear(&((struct distant *)guest->state)->remote, error);
+    return remote_hear(&((struct ssh_guest *)guest->state)->shared.remote, error);
 }
 
-/* A link that is lost ends the channel too, after the guest's last output. */
+/* A connection that is lost ends the channel too, after the guest's last output. */
 static int ssh_attend(struct guest *guest, struct error *error)
 {
-    if (remote_hear(&((struct distant *)guest->state)->remote, error) < 0)
+    if (remote_hear(&((struct ssh_guest *)guest->state)->shared.remote, error) < 0)
         fd_close(&guest->attention_fd);
     return 0;
-}
-
-static bool ssh_shows(const struct guest *guest, const char *path)
-{
-    return workspace_copy_shows(&((const struct distant *)guest->state)->sync, path);
 }
 
 /* They come as FRAME_MEMORY_KILLS. */
@@ -225,88 +204,83 @@ static uint64_t ssh_memory_kills(const struct guest *guest)
 }
 
 /* Returns once the guest has no process left. */
-static int end_there(struct distant *distant, struct error *error)
+static int end_there(struct ssh_guest *ssh, struct error *error)
 {
     struct reader answer;
 
-    if (distant->has_ended)
+    if (ssh->has_ended)
         return 0;
-    shutdown(distant->remote.fds[REMOTE_GUEST_STREAM], SHUT_RDWR);
+    shutdown(ssh->shared.remote.fds[REMOTE_GUEST_STREAM], SHUT_RDWR);
 
-    int r = remote_ask(&distant->remote, REMOTE_END, NULL, &answer, error);
+    int r = remote_ask_hushbox(&ssh->shared.remote, REMOTE_END, &(struct remote_request){ 0 }, &answer, error);
     if (r == 0 && answer.rest.len)
-        error_format(&distant->why, 0, "on %s: %.*s", distant->remote.peer, SPAN_ARG(answer.rest));
-    distant->has_ended = r == 0;
+        error_format(&ssh->why, 0, "on %s: %.*s", ssh->shared.remote.peer, SPAN_ARG(answer.rest));
+    ssh->has_ended = r == 0;
     return r;
 }
 
 static bool ssh_explain_loss(struct guest *guest, struct error *why)
 {
-    struct distant *distant = guest->state;
+    struct ssh_guest *ssh = guest->state;
 
-    if (end_there(distant, why) < 0)
+    if (end_there(ssh, why) < 0)
         return true;
-    *why = distant->why;
+    *why = ssh->why;
     return why->message[0];
 }
 
 /* If this is not heard, the other machine keeps a copy that nobody needs, which loses nothing. */
-static void tell_fetched(struct distant *distant)
+static void tell_fetched(struct ssh_guest *ssh)
 {
-    AUTO_BUF struct buf body = { 0 };
     struct reader answer;
 
-    wire_put_u8(&body, true);
-    remote_ask(&distant->remote, REMOTE_END, &body, &answer, NULL);
+    remote_ask_hushbox(&ssh->shared.remote, REMOTE_END, &(struct remote_request){ .flags = REMOTE_FETCHED }, &answer,
+                       NULL);
 }
 
 static int ssh_sync(struct guest *guest, enum sync_moment moment, struct error *error)
 {
-    struct distant *distant = guest->state;
-    int r = moment == SYNC_AT_END ? end_there(distant, error) : 0;
+    struct ssh_guest *ssh = guest->state;
+    int r = moment == SYNC_AT_END ? end_there(ssh, error) : 0;
 
     if (r == 0 && moment == SYNC_BEFORE_COMMAND)
-        return remote_explain(&distant->remote, workspace_copy_push(&distant->sync, guest, false, error), error);
+        return remote_guest_push(guest, false, error);
     if (r == 0)
-        r = remote_explain(&distant->remote, workspace_copy_pull(&distant->sync, guest, moment == SYNC_AT_END, error),
-                           error);
-    if (r == 0 && moment == SYNC_AT_END && distant->stays_until_fetched && !workspace_copy_is_unfetched(&distant->sync))
-        tell_fetched(distant);
-    if (r == 0 || moment != SYNC_AT_END || !workspace_copy_returns(&distant->sync, guest->spec))
+        r = remote_guest_pull(guest, moment == SYNC_AT_END, error);
+    if (r == 0 && moment == SYNC_AT_END && ssh->stays_until_fetched && !workspace_copy_is_unfetched(&ssh->shared.copy))
+        tell_fetched(ssh);
+    if (r == 0 || moment != SYNC_AT_END || !workspace_copy_returns(&ssh->shared.copy, guest->spec))
         return r;
-    if (guest->spec->storage.is_named && (!guest->is_fleeting || distant->stays_until_fetched))
+    if (guest->spec->storage.is_named && (!guest->is_fleeting || ssh->stays_until_fetched))
         strv_printf(&guest->warnings,
                     "the guest's last changes to the workspace are still on %s; start the sandbox, "
                     "and they come back after its next command",
-                    distant->remote.peer);
+                    ssh->shared.remote.peer);
     else if (guest->is_fleeting)
         strv_printf(&guest->warnings, "the guest's last changes to the workspace are lost");
     else
         strv_printf(&guest->warnings,
                     "the guest's changes to the workspace may not all have come back; they stay "
                     "in the volume " REMOTE_VOLUME_PREFIX "%s on %s",
-                    distant->id, distant->remote.peer);
+                    ssh->id, ssh->shared.remote.peer);
     return r;
 }
 
 static void ssh_destroy(struct guest *guest)
 {
-    struct distant *distant = guest->state;
+    /* The slot stays locked until the connection has closed. */
+    AUTO_CLOSE int slot_fd = ((struct ssh_guest *)guest->state)->slot_fd;
 
-    remote_close(&distant->remote);
-    workspace_copy_free(&distant->sync);
-    fd_close(&distant->slot_fd);
-    free(distant);
+    remote_guest_free(guest);
 }
 
-const struct backend ssh_backend = {
-    .name = "ssh",
+const struct backend_keeper ssh_keeper = {
     .plan = ssh_plan,
     .describe = ssh_describe,
     .start = ssh_start,
     .await_start = ssh_await_start,
     .attend = ssh_attend,
-    .shows = ssh_shows,
+    .shows = remote_guest_shows,
     .memory_kills = ssh_memory_kills,
     .explain_loss = ssh_explain_loss,
     .sync = ssh_sync,

@@ -1,6 +1,3 @@
-common_sources += files('caller.c')
+common_sources += files('caller.c', 'protocol.c', 'url.c')
 inner_sources += files('keeper.c', 'slot.c')
-ssh_helper_sources = files(
-  'helper/client.c', 'helper/command_line.c', 'helper/server.c', 'helper/session.c',
-)
-helpers += {'remote': {'main': files('helper/main.c'), 'sources': ssh_helper_sources}}
+remote_client_sources += files('helper/client.c', 'helper/command_line.c')

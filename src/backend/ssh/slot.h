@@ -1,5 +1,5 @@
 /*
- * Where a run without a name keeps the ledger of its workspace's copy, so that the next run sends only what has
+ * Where a run without a name keeps the sync state of its workspace's copy, so that the next run sends only what has
  * changed. Runs at the same time each take a slot, and so a copy, of their own.
  */
 #pragma once

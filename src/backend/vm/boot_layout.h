@@ -1,9 +1,8 @@
-/*
- * What makes a restored virtual machine into one sandbox. It comes on the channel's port ahead of any frame, as a blob:
- * a seed as a blob; the time of day in 64 bits of milliseconds; in 32 bits each, the agent's user, its group, its umask
- * and whether the root is an image; and then steps, each a kind in 8 bits and two blobs.
- */
+/* What makes a restored VM into one sandbox. It comes on the channel's port ahead of any frame, as one blob. */
 #pragma once
+
+#include "base/path.h"
+#include "base/wire.h"
 
 /* The agent's argument when it is a VM's init. */
 #define LAYOUT_BOOT_WORD "boot"
@@ -17,7 +16,19 @@
 #define LAYOUT_TAG_CACHED "cached"
 #define LAYOUT_TAG_SHARED "shared"
 
-enum layout_step {
+struct layout {
+    struct span seed;
+    uint64_t wall_ms;
+    uint32_t uid, gid, umask; /* the agent's */
+    bool has_root;            /* the root is an image */
+    struct span steps;
+};
+
+void layout_put(struct buf *out, const struct layout *layout);
+bool layout_get(struct reader *reader, struct layout *out);
+
+/* Each names its path and its detail. */
+enum layout_step_kind {
     STEP_FILE,    /* name, content: for GUEST_FILES_PATH */
     STEP_SCRATCH, /* path, mode: a tmpfs */
     STEP_CACHED,  /* path: shows the view there again, in a tmpfs */
@@ -25,3 +36,12 @@ enum layout_step {
     STEP_LINK,    /* path, target */
     STEP_COVER,   /* path, name: that file of GUEST_FILES_PATH stands in for it */
 };
+
+struct layout_step {
+    enum layout_step_kind kind;
+    char path[PATH_MAX];
+    struct span detail;
+};
+
+void layout_put_step(struct buf *steps, enum layout_step_kind kind, const char *path, struct span detail);
+bool layout_get_step(struct reader *steps, struct layout_step *out);

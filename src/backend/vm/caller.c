@@ -1,7 +1,10 @@
-/* Has the template made from which a virtual machine starts. */
+/* --backend vm: has the template made from which a VM starts. */
+#include "backend/backend.h"
+#include "backend/vm/protocol.h"
 #include "backend/vm/template.h"
-#include "lib/internal.h"
-#include "proto/helper_requests.h"
+#include "proto/helper.h"
+
+#include <unistd.h>
 
 /* A proxy's login stays out, as no value may be in a program's environment. */
 static void pick_apt_variables(struct strv *out)
@@ -13,56 +16,66 @@ static void pick_apt_variables(struct strv *out)
             strv_add(out, span_of(*entry));
 }
 
-static int ask(const struct hushbox_spec *handle, enum vm_type type, const char *kernel, struct error *error)
+static int ask(const struct spec *spec, enum vm_type type, const char *kernel, const struct backend_listener *listener,
+               struct error *error)
 {
     static const enum option_id sizes[] = { OPTION_VM_ACCEL, OPTION_MEMORY, OPTION_CPUS };
     AUTO_HELPER struct helper helper = HELPER_INIT(VM_HELPER);
-    AUTO_MESSAGE struct message request = { .type = type };
+    AUTO(vm_request_free) struct vm_request request = { 0 };
+    AUTO_MESSAGE struct message message = { .type = type };
     AUTO_MESSAGE struct message answer = { 0 };
-    AUTO_STRV struct strv variables = { 0 };
-    AUTO_SPEC struct spec bare = { 0 };
 
-    /* So that nothing of this sandbox can get into a template that others will share. */
-    request.body.failed |= strv_add_all(&bare.caller, &handle->spec.caller) < 0 ||
-                           strv_add(&bare.options[OPTION_NO_WORKSPACE], SPAN("true")) < 0;
+    /* A bare spec, so that nothing of this sandbox can get into a template that others will share. */
+    message.body.failed |= strv_add_all(&request.spec.caller, &spec->caller) < 0 ||
+                           strv_add(&request.spec.options[OPTION_NO_WORKSPACE], SPAN("true")) < 0;
     for (size_t i = 0; i < COUNT(sizes); i++)
-        request.body.failed |= strv_add_all(&bare.options[sizes[i]], &handle->spec.options[sizes[i]]) < 0;
-    pick_apt_variables(&variables);
-    spec_put(&request.body, &bare, FOR_KEEPER);
-    wire_put_strv(&request.body, &variables);
-    wire_put_blob(&request.body, span_of(kernel));
+        message.body.failed |= strv_add_all(&request.spec.options[sizes[i]], &spec->options[sizes[i]]) < 0;
+    pick_apt_variables(&request.apt_variables);
+    span_copy(span_of(kernel), request.kernel, sizeof(request.kernel));
+    vm_put_request(&message.body, &request);
 
-    int r = helper_ask(&helper, &request, &answer, error);
+    int r = helper_ask(&helper, &message, &answer, error);
     for (; r == 0 && answer.type == VM_NOTICE; r = helper_receive(&helper, &answer, error))
-        lib_tell(handle, HUSHBOX_EVENT_NOTICE, "%s", buf_string(&answer.body));
+        listener->hear(listener->context, buf_string(&answer.body));
     return r;
 }
 
-int machine_prepare(const struct hushbox_spec *handle, struct error *error)
+static int vm_prepare(const struct spec *spec, const struct backend_listener *listener, struct error *error)
 {
     AUTO_TEMPLATE struct template template = TEMPLATE_INIT;
     struct vm vm;
-    int r;
+    int r = vm_of_spec(spec, &vm, error);
 
-    if (!machine_is_wanted(&handle->spec))
-        return 0;
-    if ((r = vm_of_spec(&handle->spec, &vm, error)) < 0)
+    if (r < 0)
         return r;
-    r = template_find(&handle->spec, &vm, &template, error);
-    /* Or the stale one would be held while it is replaced. */
+    r = template_find(spec, &vm, &template, error);
+    /* Or the stale template would be held while it is replaced. */
     template_free(&template);
-    return r == -ESTALE ? ask(handle, VM_PREPARE, NULL, error) : r;
+    return r == -ESTALE ? ask(spec, VM_PREPARE, "", listener, error) : r;
 }
 
-int hushbox_vm_setup(struct hushbox_spec *spec, const char *kernel, struct hushbox_error *error)
+static int vm_set_up(const struct spec *spec, const char *kernel, const struct backend_listener *listener,
+                     struct error *error)
 {
-    char path[PATH_MAX] = "";
-    int r;
-
-    if ((r = spec_check_use(&spec->spec, HUSHBOX_OPTION_VM_SETUP, inner(error))) < 0 ||
-        (r = lib_compile(spec, inner(error))) < 0)
-        return r;
-    if (kernel && (!kernel[0] || !path_join(path, spec_caller(&spec->spec, "PWD"), span_of(kernel))))
-        return error_refuse(inner(error), "--kernel takes a path, such as /boot/vmlinuz-6.1.0-40-amd64");
-    return ask(spec, VM_SETUP, path, inner(error));
+    return ask(spec, VM_SETUP, kernel, listener, error);
 }
+
+static int vm_check_option(enum option_id id, struct span value, struct error *error)
+{
+    return id != OPTION_VM_ACCEL || span_among(value, "kvm tcg") ? 0
+                                                                 : error_refuse(error, "--vm-accel: write kvm or tcg");
+}
+
+static const char *vm_default_option(enum option_id id)
+{
+    return id == OPTION_VM_ACCEL ? "kvm" : NULL;
+}
+
+const struct backend vm_backend = {
+    .name = "vm",
+    .wording.guest = "a VM",
+    .check_option = vm_check_option,
+    .default_option = vm_default_option,
+    .prepare = vm_prepare,
+    .set_up = vm_set_up,
+};

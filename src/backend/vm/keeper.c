@@ -1,5 +1,4 @@
-#include "backend/vm/keeper.h"
-
+/* The keeper's half: QEMU in a jail, which shares with its guest the view that a jail's guest would have had. */
 #include "backend/vm/boot_layout.h"
 #include "backend/vm/layout.h"
 #include "backend/vm/qemu.h"
@@ -41,25 +40,20 @@ static int send_layout(const struct guest *guest, struct span steps, struct erro
     const struct ids *ids = &((const struct jail *)guest->state)->ids;
     struct timeval patience = { .tv_sec = LAYOUT_MAX_SECONDS };
     bool has_root = guest->spec->storage.has_root;
-    AUTO_BUF struct buf layout = { 0 };
+    AUTO_BUF struct buf bytes = { 0 };
     AUTO_BUF struct buf blob = { 0 };
     char seed[LAYOUT_SEED_BYTES];
     mode_t mask = umask(0);
     int r = random_fill(seed, sizeof(seed));
 
     umask(mask);
-    wire_put_blob(&layout, span_make(seed, sizeof(seed)));
+    layout_put(&bytes, &(struct layout){ span_make(seed, sizeof(seed)), clock_wall_ms(), ids->inner_uid, ids->inner_gid,
+                                         has_root ? 022 : mask, has_root, steps });
     explicit_bzero(seed, sizeof(seed));
-    wire_put_u64(&layout, clock_wall_ms());
-    wire_put_u32(&layout, ids->inner_uid);
-    wire_put_u32(&layout, ids->inner_gid);
-    wire_put_u32(&layout, has_root ? 022 : mask);
-    wire_put_u32(&layout, has_root);
-    buf_add(&layout, steps);
-    wire_put_blob(&blob, buf_span(&layout));
+    wire_put_blob(&blob, buf_span(&bytes));
     setsockopt(guest->channel_fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
     if (r == 0)
-        r = layout.failed || blob.failed ? -ENOMEM : fd_send_all(guest->channel_fd, buf_span(&blob));
+        r = bytes.failed || blob.failed ? -ENOMEM : fd_send_all(guest->channel_fd, buf_span(&blob));
     return r < 0 ? error_set(error, r, "set up the VM") : 0;
 }
 
@@ -126,8 +120,7 @@ static void vm_check(const struct spec *spec, backend_reporter *report, void *co
     check_accelerator(spec, true, report, context);
 }
 
-const struct backend vm_backend = {
-    .name = MACHINE_BACKEND,
+const struct backend_keeper vm_keeper = {
     .probe = vm_probe,
     .check = vm_check,
     .plan = vm_plan,

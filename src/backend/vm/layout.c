@@ -1,7 +1,7 @@
 #include "backend/vm/layout.h"
 
-#include "base/wire.h"
 #include "backend/vm/boot_layout.h"
+#include "base/wire.h"
 
 /* For an image, whose /tmp lasts and so is on 9p, where programs could make no socket. */
 #define TEMPORARY_FOLDER "/run/tmp"
@@ -56,13 +56,6 @@ int layout_check(const struct view *view, struct error *error)
     return 0;
 }
 
-static void add_step(struct buf *steps, enum layout_step step, const char *path, struct span detail)
-{
-    wire_put_u8(steps, (uint8_t)step);
-    wire_put_blob(steps, span_of(path));
-    wire_put_blob(steps, detail);
-}
-
 static bool is_in_memory(const struct plan *plan, const struct view_entry *entry)
 {
     return entry->kind == ENTRY_SCRATCH && !entry->layered &&
@@ -95,19 +88,20 @@ static void list_steps(const struct plan *plan, struct buf *steps)
 
     for (const struct view_file *file = view->files; file < view->files + view->file_count; file++)
         if (is_provisioned(file->name) || is_linked_to(view, file->name))
-            add_step(steps, STEP_FILE, file->name, buf_span(&file->content));
+            layout_put_step(steps, STEP_FILE, file->name, buf_span(&file->content));
     for (const struct view_entry *entry = view->entries; entry < view->entries + view->entry_count; entry++) {
         if (is_in_memory(plan, entry))
-            add_step(steps, STEP_SCRATCH, entry->path, span_of(entry->source));
+            layout_put_step(steps, STEP_SCRATCH, entry->path, span_of(entry->source));
         else if (entry->kind == ENTRY_GRANT || entry->kind == ENTRY_SCRATCH)
-            add_step(steps, STEP_SHARED, entry->path,
-                     span_of(entry->kind == ENTRY_GRANT && !entry->writable ? "ro" : ""));
+            layout_put_step(steps, STEP_SHARED, entry->path,
+                            span_of(entry->kind == ENTRY_GRANT && !entry->writable ? "ro" : ""));
         else if (lies_in_memory(plan, entry->path))
-            add_step(steps, entry->kind == ENTRY_LINK ? STEP_LINK : STEP_CACHED, entry->path, span_of(entry->source));
+            layout_put_step(steps, entry->kind == ENTRY_LINK ? STEP_LINK : STEP_CACHED, entry->path,
+                            span_of(entry->source));
     }
     for (const struct view_guard *guard = view->guards; guard < view->guards + view->guard_count; guard++)
         if (guard->file && is_provisioned(guard->file))
-            add_step(steps, STEP_COVER, guard->path, span_of(guard->file));
+            layout_put_step(steps, STEP_COVER, guard->path, span_of(guard->file));
 }
 
 int layout_divide(struct plan *plan, struct buf *steps, struct error *error)
@@ -115,7 +109,7 @@ int layout_divide(struct plan *plan, struct buf *steps, struct error *error)
     struct view *view = &plan->view;
 
     if (view->has_root) {
-        add_step(steps, STEP_SCRATCH, TEMPORARY_FOLDER, SPAN("1777"));
+        layout_put_step(steps, STEP_SCRATCH, TEMPORARY_FOLDER, SPAN("1777"));
         steps->failed |= strv_set(&plan->guest->variables, SPAN("TMPDIR"), SPAN(TEMPORARY_FOLDER)) < 0;
     }
     list_steps(plan, steps);

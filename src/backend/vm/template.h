@@ -1,10 +1,10 @@
 /*
- * Templates: virtual machines that were booted once and saved, one for each size. Each is a folder that never changes,
+ * Templates: VMs that were booted once and saved, one for each size. Each is a folder that never changes,
  * found through a link that names its size. It is a cache, and holds nothing of any sandbox.
  */
 #pragma once
 
-#include "spec/machine.h"
+#include "backend/vm/options.h"
 
 #define TEMPLATES_FOLDER "vm"
 /* In that folder. */

@@ -1,5 +1,6 @@
 #include "image/format/config.h"
 
+#include "backend/backend.h"
 #include "base/json.h"
 
 /* The OCI config has no place for a snapshot's scope, so a label carries it. */
@@ -66,7 +67,7 @@ int config_read(struct span text, struct image *image, struct error *error)
             return refuse_part(settings[i].key, error);
 
     struct span scope = json_text(json_object_get(config, "Labels"), LABEL_SCOPE);
-    if (span_among(scope, "home pod"))
+    if (span_is(scope, "home") || (scope.len && strlen(scope.data) == scope.len && backend_of_scope(scope.data)))
         strv_printf(&image->fields, "scope=%s", scope.data);
     return image->fields.failed ? error_memory(error) : 0;
 }

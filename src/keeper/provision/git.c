@@ -50,8 +50,8 @@ void give_git_settings(const struct provision *provision)
     add_git_setting(&config, "name", name[0] ? name : git_config_get(&callers, "user.name"));
     add_git_setting(&config, "email", email[0] ? email : git_config_get(&callers, "user.email"));
     buf_add_string(&config, "[core]\n\texcludesFile = " GUEST_FILES_PATH "/gitignore\n");
-    /* The root of a pod's volume belongs to root, whoever the guest is. */
-    if (provision->guest->is_pod)
+    /* The top folder of the workspace's volume then belongs to root, whoever the guest is. */
+    if (guest_has(provision->guest, BACKEND_SETS_UP_UNPRIVILEGED))
         buf_add_string(&config, "[safe]\n\tdirectory = *\n");
     add_preferences(&callers, &config);
     give_git_helper(provision, &callers, in_repository ? &repository : NULL, &config);

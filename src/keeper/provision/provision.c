@@ -79,8 +79,8 @@ static void give_trust_settings(const struct provision *provision)
 
     give_trust_variables(provision, SPAN(TRUST_BUNDLE_VARIABLES), GUEST_FILE_BUNDLE);
     give_trust_variables(provision, SPAN(TRUST_CA_VARIABLES), GUEST_FILE_CA);
-    /* GnuTLS reads only the system's bundle, which a pod's ordinary user cannot replace. */
-    if (provision->guest->is_pod && provision->guest->uid != 0)
+    /* GnuTLS reads only the system's bundle, which such a backend cannot replace for an ordinary user. */
+    if (guest_has(provision->guest, BACKEND_SETS_UP_UNPRIVILEGED) && provision->guest->uid != 0)
         buf_add_string(&wget, "ca_certificate = " GUEST_FILES_PATH "/" GUEST_FILE_BUNDLE "\n");
     give_settings(provision, "SYSTEM_WGETRC", "wgetrc", &wget);
 

@@ -11,6 +11,7 @@
  * `out` goes by the interface, since any socket may bind to one and so send to 127.0.0.1 through it. Only after routing
  * does a redirected packet show its new interface.
  */
+#include "backend/kubernetes/guest/pod.h"
 #include "base/fd.h"
 #include "net/capture.h"
 #include "net/nftables.h"
@@ -47,7 +48,7 @@ static int add_word(struct netlink_batch *batch, struct span word)
     struct network network;
     uint64_t first, last;
 
-    if (span_eat(&word, CAPTURE_EXCEPT) && network_parse(word, &network)) {
+    if (span_eat(&word, POD_LOCK_EXCEPT) && network_parse(word, &network)) {
         nftables_add_rule(batch, CHAIN_REDIRECT, &(struct match){ &network, IPPROTO_TCP }, VERDICT_REDIRECT);
         nftables_add_rule(batch, CHAIN_OUT, &(struct match){ &network }, VERDICT_DROP);
         return 0;
@@ -76,7 +77,7 @@ static int add_direct(struct netlink_batch *batch, char *const *words)
     return r;
 }
 
-int capture_lock(char *const *direct, struct error *error)
+int pod_lock_network(char *const *direct, struct error *error)
 {
     AUTO(netlink_batch_free) struct netlink_batch batch = { 0 };
     AUTO_CLOSE int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_NETFILTER);

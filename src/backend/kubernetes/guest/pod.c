@@ -1,6 +1,7 @@
 /* The inits of a pod's containers. */
 #include "backend/kubernetes/guest/pod.h"
 
+#include "backend/agent_main.h"
 #include "base/fd.h"
 
 #include <signal.h>
@@ -95,19 +96,17 @@ static int run_sidecar(struct error *error)
 static int introduce(int sidecar_fd)
 {
     AUTO_CLOSE int root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    AUTO_STRV struct strv variables = { 0 };
+    AUTO(pod_facts_free) struct pod_facts facts = { getuid(), getgid() };
     AUTO_BUF struct buf body = { 0 };
-    char folder[PATH_MAX];
 
-    if (root_fd < 0 || !getcwd(folder, sizeof(folder)))
+    if (root_fd < 0 || !getcwd(facts.folder, sizeof(facts.folder)))
         return -errno;
     /* The kubelet names the API server even without service links. */
     for (char **entry = environ; *entry; entry++)
         if (!span_starts(span_of(*entry), "KUBERNETES_"))
-            strv_add(&variables, span_of(*entry));
-    wire_put_blob(&body, span_of(folder));
-    wire_put_strv(&body, &variables);
-    return body.failed || variables.failed ? -ENOMEM : message_send(sidecar_fd, 0, buf_span(&body), &root_fd, 1);
+            strv_add(&facts.variables, span_of(*entry));
+    pod_put_facts(&body, &facts);
+    return body.failed || facts.variables.failed ? -ENOMEM : message_send(sidecar_fd, 0, buf_span(&body), &root_fd, 1);
 }
 
 static int take_descriptors(int sidecar_fd)
@@ -136,14 +135,18 @@ static int run_guest(struct agent_place *place, struct error *error)
     kill(-1, SIGKILL);
     while (wait(NULL) > 0)
         continue;
-    /* This tells the porter that no file changes any more. The files may go as soon as this container has ended. */
+    /* This tells the sidecar that no file changes any more. The files may go as soon as this container has ended. */
     shutdown(sidecar_fd, SHUT_WR);
     await_end(sidecar_fd);
     return r < 0 ? error_set(error, r, "serve the channel") : 0;
 }
 
-int pod_main(struct agent_place *place, char **words)
+int kubernetes_guest_main(struct agent_place *place, int argc, char **argv)
 {
+    if (argc < 3 || strcmp(argv[1], POD_WORD) != 0)
+        return GUEST_MAIN_DECLINES;
+
+    char **words = argv + 2;
     struct error error = { "this is for hushbox to run in a pod" };
     struct span role = span_of(words[0]);
     int r = -EINVAL;
@@ -156,7 +159,7 @@ int pod_main(struct agent_place *place, char **words)
     else if (span_is(role, POD_DIAL) && words[1])
         r = probe_dial(words + 1, &error);
     else if (getpid() == 1 && span_is(role, POD_LOCK))
-        r = capture_lock(words + 1, &error);
+        r = pod_lock_network(words + 1, &error);
     else if (getpid() == 1 && span_is(role, POD_SIDECAR) && (r = become_init(&error)) == 0)
         r = run_sidecar(&error);
     else if (getpid() == 1 && span_is(role, POD_GUEST) && (r = become_init(&error)) == 0)

@@ -1,10 +1,11 @@
-/* The far end of a link to a pod. It joins the channel to the guest's init, and carries the guest's files. */
+/* The server in a pod. It joins the channel to the guest's init, and carries the guest's files. */
 #include "backend/kubernetes/guest/pod.h"
 #include "backend/kubernetes/guest/rootfs_delta.h"
 #include "backend/remote/multiplexer.h"
 #include "base/fd.h"
 #include "base/tree.h"
 #include "proto/trust_files.h"
+#include "spec/spec.h"
 #include "workspace/sync/mirror.h"
 
 #define END_MAX_MS 10000
@@ -14,7 +15,7 @@ static struct {
     int guest_fd; /* to its init */
     int root_fd;  /* the guest's */
     int copy_fd;
-    struct strv variables;
+    struct pod_facts facts;
 } sidecar = { .guest_fd = -1, .root_fd = -1, .copy_fd = -1 };
 
 static int start_mirror(int *stream_fds)
@@ -49,12 +50,10 @@ static int serve_open(int *stream_fds, struct buf *answer, struct error *error)
         return error_set(error, r, "open the workspace's volume");
 
     struct reader reader = reader_of(buf_span(&facts.body));
-    wire_get_blob(&reader);
-    wire_get_strv(&reader, &sidecar.variables);
-    wire_put_u32(answer, getuid());
-    wire_put_u32(answer, getgid());
-    buf_add(answer, buf_span(&facts.body));
-    wire_put_u8(answer, names.count == 0);
+    if (!pod_get_facts(&reader, &sidecar.facts))
+        return error_set(error, -EPROTO, "hear from the guest's container");
+    sidecar.facts.is_copy_empty = names.count == 0;
+    pod_put_facts(answer, &sidecar.facts);
     return 0;
 }
 
@@ -73,7 +72,7 @@ static void link_store(const char *folder, struct span name, const char *target)
 
 static void link_trust(void)
 {
-    const char *java = strv_get(&sidecar.variables, "JAVA_HOME");
+    const char *java = strv_get(&sidecar.facts.variables, "JAVA_HOME");
 
     for (struct span rest = SPAN(SPEC_TRUST_BUNDLES); rest.len;)
         link_store("/", span_next(&rest, ' '), GUEST_FILES_PATH "/" GUEST_FILE_BUNDLE);
@@ -115,11 +114,7 @@ static void run_session(int *stream_fds)
         struct error error;
         int r = serve(&frame_io, type, &body, stream_fds, &answer, &error);
 
-        if (r < 0) {
-            buf_clear(&answer);
-            buf_add_string(&answer, error.message);
-        }
-        frame_io_add(&frame_io, r < 0 ? REMOTE_REFUSED : REMOTE_DONE, &answer);
+        remote_put_answer(&frame_io, r, &answer, &error);
     }
 }
 

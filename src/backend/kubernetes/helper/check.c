@@ -17,31 +17,31 @@ static int admits(struct kubernetes *kubernetes, bool is_locked, struct error *e
     return admitted_check_pod(kubernetes->asked, pod, error);
 }
 
-void check_kubernetes(struct kubernetes *kubernetes, struct strv *out)
+void check_kubernetes(struct kubernetes *kubernetes, struct buf *out)
 {
-    struct error why;
-    int r = kubectl_find(kubernetes, &why);
+    struct error detail;
+    int r = kubectl_find(kubernetes, &detail);
 
-    strv_printf(out, "kubectl%c%s", r < 0 ? '-' : '+', r < 0 ? why.message : kubernetes->kubectl);
+    kubernetes_put_check(out, "kubectl", r >= 0, r < 0 ? detail.message : kubernetes->kubectl);
     if (r < 0)
         return;
     place_pin(kubernetes, -1, NULL);
     if (!kubernetes->context[0] && !strv_get(&kubernetes->spec.source_environment, "KUBERNETES_SERVICE_HOST")) {
-        strv_printf(out, "cluster-kubectl has no current context; choose one with 'kubectl config use-context'");
+        kubernetes_put_check(out, "cluster", false,
+                             "kubectl has no current context; choose one with 'kubectl config use-context'");
         return;
     }
 
-    bool locks = (r = admits(kubernetes, true, &why)) == 0;
+    bool locks = (r = admits(kubernetes, true, &detail)) == 0;
     if (r == -EPERM)
-        r = admits(kubernetes, false, &why);
-    if (r < 0) {
-        strv_printf(out, "cluster-%s", why.message);
-        return;
-    }
-    strv_printf(out, "cluster+%s admits the pod", kubernetes->context[0] ? kubernetes->context : "this one");
-    strv_printf(out, "lock%s",
-                locks
-                    ? "+the pod may lock its own network"
-                    : "-the pod may not lock its own network, so each start probes whether NetworkPolicy is enforced; "
-                      "use a namespace that admits NET_ADMIN");
+        r = admits(kubernetes, false, &detail);
+    if (r >= 0)
+        error_format(&detail, 0, "%s admits the pod", kubernetes->context[0] ? kubernetes->context : "this one");
+    kubernetes_put_check(out, "cluster", r >= 0, detail.message);
+    if (r >= 0)
+        kubernetes_put_check(
+            out, "lock", locks,
+            locks ? "the pod may lock its own network"
+                  : "the pod may not lock its own network, so each start probes whether NetworkPolicy is enforced; "
+                    "use a namespace that admits NET_ADMIN");
 }

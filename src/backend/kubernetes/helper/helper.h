@@ -1,5 +1,5 @@
 /*
- * hushbox-kubernetes: makes a sandbox's objects with the caller's kubectl, carries the link to its pod
+ * hushbox-kubernetes: makes a sandbox's objects with the caller's kubectl, carries the connection to its pod
  * (backend/kubernetes/protocol.h), and removes them when the keeper hangs up. It is given no value; those of the guest
  * only pass through.
  *
@@ -8,11 +8,13 @@
  */
 #pragma once
 
+#include "backend/kubernetes/helper_protocol.h"
+#include "backend/kubernetes/options.h"
 #include "backend/kubernetes/protocol.h"
 #include "backend/remote/multiplexer.h"
 #include "base/json.h"
 #include "policy/blocks.h"
-#include "spec/pod.h"
+#include "proto/helper.h"
 #include "spec/reference.h"
 #include "store/folder.h"
 
@@ -27,7 +29,7 @@
 
 struct kubernetes {
     struct spec spec;
-    struct pod pod;
+    struct kubernetes_options options;
     char image[REFERENCE_MAX_BYTES + 1];
     char digest[DIGEST_BYTES + 1]; /* of the image on which the guest's files were saved; or empty */
     char workspace[PATH_MAX];      /* in the guest; or empty */
@@ -153,7 +155,7 @@ int place_pin(struct kubernetes *kubernetes, int folder_fd, struct error *error)
 int place_make_claims(const struct kubernetes *kubernetes, struct error *error);
 int place_protect_ranges(struct kubernetes *kubernetes, struct error *error);
 
-/* start.c: returns once the far end has greeted on the pump's channel. */
+/* start.c: returns once the sidecar has greeted on the multiplexer's channel. */
 int start_pod(struct kubernetes *kubernetes, int folder_fd, struct error *error);
 void start_undo(struct kubernetes *kubernetes);
 
@@ -162,4 +164,4 @@ int probe_enforcement(const struct kubernetes *kubernetes, struct error *error);
 
 /* check.c: makes nothing in the cluster. `out`, unless NULL, gets the pod as it would be admitted. */
 int check_admission(const struct kubernetes *kubernetes, json_t **out, struct error *error);
-void check_kubernetes(struct kubernetes *kubernetes, struct strv *out);
+void check_kubernetes(struct kubernetes *kubernetes, struct buf *out);

@@ -13,9 +13,7 @@
 
 static void kubernetes_free(struct kubernetes *kubernetes)
 {
-    channel_free(&kubernetes->multiplexer.channel);
-    fd_close(&kubernetes->multiplexer.complaint_fd);
-    buf_free(&kubernetes->multiplexer.complaint);
+    multiplexer_free(&kubernetes->multiplexer);
     start_undo(kubernetes);
     json_decref(kubernetes->asked);
     json_decref(kubernetes->egress);
@@ -30,7 +28,7 @@ static int answer(const struct buf *body, struct error *error)
                         : message_send(PROCESS_CONTROL_FD, KUBERNETES_DONE, buf_span(body), NULL, 0);
 }
 
-/* In a child, so that the link is not held up. It ends with us, since its socket does. */
+/* In a child, so that the connection is not held up. It ends with us, since its socket does. */
 static int start_lifting_deadline(const struct kubernetes *kubernetes, int *stream_fds, struct process *out)
 {
     int pair[2];
@@ -95,18 +93,17 @@ static int serve_start(struct kubernetes *kubernetes, struct message *request, s
     if ((r = kubectl_find(kubernetes, error)) < 0 || (r = place_read_mark(kubernetes, folder_fd, error)) < 0 ||
         (r = start_pod(kubernetes, folder_fd, error)) < 0)
         return r;
-    wire_put_blob(&facts, span_of(object_name(kubernetes->seen)));
-    wire_put_blob(&facts, span_of(kubernetes->image));
-    wire_put_blob(&facts, status_image_digest(kubernetes->seen));
-    wire_put_u8(&facts, kubernetes->is_locked);
-    wire_put_strv(&facts, &kubernetes->ranges);
+    kubernetes_put_started(&facts, &(struct kubernetes_started){ span_of(object_name(kubernetes->seen)),
+                                                                 span_of(kubernetes->image),
+                                                                 status_image_digest(kubernetes->seen),
+                                                                 kubernetes->is_locked, kubernetes->ranges });
 
     AUTO_CLOSE int lifter_fd = start_lifting_deadline(kubernetes, request->fds, &lifter);
     if (lifter_fd < 0)
         return error_set(error, lifter_fd, "start a process");
     if ((r = answer(&facts, error)) == 0)
         r = multiplexer_run(&kubernetes->multiplexer, request->fds, false);
-    /* The far end takes this for its own end. */
+    /* The sidecar takes this for its own end. */
     shutdown(kubernetes->multiplexer.channel.fd, SHUT_WR);
     fd_close(&lifter_fd);
     process_wait(&lifter);
@@ -138,11 +135,9 @@ static int serve_describe(struct kubernetes *kubernetes, struct error *error)
 
 static int serve_check(struct kubernetes *kubernetes, struct error *error)
 {
-    AUTO_STRV struct strv checks = { 0 };
     AUTO_BUF struct buf out = { 0 };
 
-    check_kubernetes(kubernetes, &checks);
-    wire_put_strv(&out, &checks);
+    check_kubernetes(kubernetes, &out);
     return answer(&out, error);
 }
 
@@ -162,17 +157,18 @@ static int read_request(struct kubernetes *kubernetes, enum kubernetes_type type
                         struct error *error)
 {
     const struct spec *spec = &kubernetes->spec;
-    int r = spec_get_compiled(body, &kubernetes->spec, error);
+    struct kubernetes_request request;
+    int r = kubernetes_get_request(body, &kubernetes->spec, &request, error);
 
-    if (r < 0 || (type <= KUBERNETES_DESCRIBE && (r = pod_of_spec(spec, &kubernetes->pod, error)) < 0))
+    if (r < 0 || (type <= KUBERNETES_DESCRIBE && (r = kubernetes_read_options(spec, &kubernetes->options, error)) < 0))
         return r;
-    if (!span_copy(wire_get_blob(body), kubernetes->image, sizeof(kubernetes->image)) ||
-        !span_copy(wire_get_blob(body), kubernetes->workspace, sizeof(kubernetes->workspace)))
+    if (!span_copy(request.image, kubernetes->image, sizeof(kubernetes->image)) ||
+        !span_copy(request.workspace, kubernetes->workspace, sizeof(kubernetes->workspace)))
         return error_set(error, -EPROTO, "read the request");
-    if (wire_get_u8(body))
+    if (request.has_claim)
         snprintf(kubernetes->claim, sizeof(kubernetes->claim), KUBERNETES_PREFIX "%s",
                  spec->storage.folder[0] ? spec->storage.folder : "workspace");
-    span_copy(wire_get_blob(body), kubernetes->digest, sizeof(kubernetes->digest));
+    span_copy(request.digest, kubernetes->digest, sizeof(kubernetes->digest));
     span_copy(span_of(spec_get(spec, OPTION_KUBE_CONTEXT)), kubernetes->context, sizeof(kubernetes->context));
     span_copy(span_of(spec_get(spec, OPTION_KUBE_NAMESPACE)), kubernetes->namespace, sizeof(kubernetes->namespace));
     return 0;
@@ -181,9 +177,7 @@ static int read_request(struct kubernetes *kubernetes, enum kubernetes_type type
 static int serve(struct message *request, struct reader *body, struct error *error)
 {
     AUTO(kubernetes_free)
-    struct kubernetes kubernetes = {
-        .pod = { -1, -1 }, .multiplexer = { .channel.fd = -1, .cancel_fd = PROCESS_CONTROL_FD, .complaint_fd = -1 }
-    };
+    struct kubernetes kubernetes = { .options = { -1, -1 }, .multiplexer = MULTIPLEXER_INIT(PROCESS_CONTROL_FD) };
     int r = read_request(&kubernetes, request->type, body, error);
 
     if (r < 0)

@@ -165,7 +165,7 @@ json_t *manifest_claim(const struct kubernetes *kubernetes, const char *name)
 
     json_put(&claim, "spec",
              json_pack("{s[s] s{s{so}}}", "accessModes", "ReadWriteOnce", "resources", "requests", "storage",
-                       quantity_of_bytes(kubernetes->pod.claim_bytes)));
+                       quantity_of_bytes(kubernetes->options.claim_bytes)));
     return claim;
 }
 

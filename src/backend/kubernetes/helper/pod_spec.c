@@ -48,7 +48,7 @@ static json_t *make_resources(const struct kubernetes *kubernetes, bool is_guest
 static json_t *make_security(const struct kubernetes *kubernetes, const char *role)
 {
     bool is_lock = strcmp(role, POD_LOCK) == 0;
-    int64_t uid = is_lock ? 0 : kubernetes->pod.uid;
+    int64_t uid = is_lock ? 0 : kubernetes->options.uid;
     json_t *capabilities = json_pack("{s[s]}", "drop", "ALL");
 
     if (is_lock)
@@ -61,8 +61,8 @@ static json_t *make_security(const struct kubernetes *kubernetes, const char *ro
         json_put(&security, "runAsUser", json_integer(uid));
         json_put(&security, "runAsNonRoot", json_boolean(uid > 0));
     }
-    if (kubernetes->pod.gid >= 0)
-        json_put(&security, "runAsGroup", json_integer(kubernetes->pod.gid));
+    if (kubernetes->options.gid >= 0)
+        json_put(&security, "runAsGroup", json_integer(kubernetes->options.gid));
     return security;
 }
 
@@ -85,12 +85,12 @@ static json_t *make_workspace_mount(const struct kubernetes *kubernetes, const c
     return mount;
 }
 
-/* As capture_lock() takes them. */
+/* As POD_LOCK takes them. */
 static void add_direct_words(const struct blocks *direct, json_t **command)
 {
     for (const struct block *block = direct->items; block < direct->items + direct->count; block++)
         for (size_t i = 0; i < block->except.count; i++)
-            json_push(command, json_sprintf(CAPTURE_EXCEPT "%s", network_text(&block->except.items[i]).text));
+            json_push(command, json_sprintf(POD_LOCK_EXCEPT "%s", network_text(&block->except.items[i]).text));
     for (const struct block *block = direct->items; block < direct->items + direct->count; block++)
         for (size_t i = 0; i < block->rule->port_count; i++)
             json_push(command, json_sprintf("%s,%u-%u", network_text(&block->rule->network).text,
@@ -145,9 +145,9 @@ static json_t *make_pod_spec(const struct kubernetes *kubernetes, json_t *contai
     json_t *security = json_pack("{s{ss} s[{ss ss}]}", "seccompProfile", "type", "RuntimeDefault", "sysctls", "name",
                                  "net.ipv4.ip_unprivileged_port_start", "value", "0");
 
-    if (kubernetes->pod.uid > 0) {
+    if (kubernetes->options.uid > 0) {
         json_put(&security, "fsGroup",
-                 json_integer(kubernetes->pod.gid >= 0 ? kubernetes->pod.gid : kubernetes->pod.uid));
+                 json_integer(kubernetes->options.gid >= 0 ? kubernetes->options.gid : kubernetes->options.uid));
         json_put(&security, "fsGroupChangePolicy", json_string("OnRootMismatch"));
     }
     json_push(&volumes,

@@ -23,7 +23,7 @@ struct probe {
 static int await_pod(struct probe *probe, struct error *error)
 {
     uint64_t deadline_ms = clock_now_ms() + PROBE_MAX_SECONDS * 1000ULL;
-    uint64_t held_up_ms = clock_now_ms() + probe->kubernetes->pod.wait_ms;
+    uint64_t held_up_ms = clock_now_ms() + probe->kubernetes->options.wait_ms;
     struct error why = { "it took too long" };
 
     for (;; poll(NULL, 0, POLL_MS)) {

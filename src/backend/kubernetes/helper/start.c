@@ -78,7 +78,7 @@ static void note_obstacle(struct start *start, const struct error *obstacle)
         helper_tell(KUBERNETES_NOTICE, "the pod is held up: %s", obstacle->message);
     start->obstacle = *obstacle;
     if (!start->held_up_ms)
-        start->held_up_ms = clock_now_ms() + start->kubernetes->pod.wait_ms;
+        start->held_up_ms = clock_now_ms() + start->kubernetes->options.wait_ms;
 }
 
 /* What keeps a pod's volumes or its network from being set up shows only in events. */
@@ -226,7 +226,7 @@ static int attach(struct start *start, struct error *error)
                       error);
 }
 
-/* Returns 1 once the far end has greeted. */
+/* Returns 1 once the sidecar has greeted. */
 static int hear_exec(struct start *start, struct error *error)
 {
     struct kubernetes *kubernetes = start->kubernetes;

@@ -1,5 +1,8 @@
-/* The caller's end: runs ssh, waits for the greeting, pumps, and says what became of the connection. */
-#include "backend/ssh/helper/helper.h"
+/* The helper: runs ssh, waits for the greeting, carries the streams, and says what became of the connection. */
+#include "backend/remote/multiplexer.h"
+#include "backend/remote/remote.h"
+#include "backend/ssh/helper/command_line.h"
+#include "backend/ssh/protocol.h"
 #include "base/clock.h"
 #include "base/fd.h"
 
@@ -9,13 +12,14 @@
 
 #define GREETING_MAX_MS 60000
 #define GREETING_MAX_BYTES (64 * KIB) /* with what login scripts print */
-/* For the far side to clear up, and ssh to end by itself. */
+/* For the server to clear up, and ssh to end by itself. */
 #define PARTING_MAX_MS 3000
 #define QUOTE_MAX_BYTES 400
 #define SHELL_NOT_FOUND 127
+#define SSH_FAILED 255 /* ssh's status for a failure of its own */
 
 struct ssh_client {
-    struct host host;
+    struct ssh_url url;
     struct multiplexer multiplexer;
     struct poller poller;
     struct process ssh;
@@ -24,9 +28,7 @@ struct ssh_client {
 static void client_free(struct ssh_client *client)
 {
     process_kill(&client->ssh);
-    channel_free(&client->multiplexer.channel);
-    fd_close(&client->multiplexer.complaint_fd);
-    buf_free(&client->multiplexer.complaint);
+    multiplexer_free(&client->multiplexer);
     poller_free(&client->poller);
 }
 
@@ -43,7 +45,7 @@ static int start(struct ssh_client *client, const struct spec *spec, struct erro
 
     AUTO_CLOSE int error_fd = complaints[1];
     client->multiplexer.complaint_fd = complaints[0];
-    return ssh_start(&client->host, spec, theirs, error_fd, &client->ssh, error);
+    return ssh_run(&client->url, spec, theirs, error_fd, &client->ssh, error);
 }
 
 /* Returns 1 once ssh's output can be read. */
@@ -62,7 +64,7 @@ static int await_ssh(struct ssh_client *client, int fd, int cancel_fd, uint64_t 
     return poller_ready(poller, cancel) ? -ECANCELED : poller_ready(poller, output);
 }
 
-/* Leaves what follows it for the pump. -EPROTONOSUPPORT comes with an error. */
+/* Leaves what follows the greeting for the multiplexer. -EPROTONOSUPPORT comes with an error. */
 static int await_greeting(struct ssh_client *client, struct error *error)
 {
     uint64_t deadline_ms = clock_now_ms() + GREETING_MAX_MS;
@@ -81,7 +83,7 @@ static int await_greeting(struct ssh_client *client, struct error *error)
     if (!span_is(version, HUSHBOX_VERSION))
         return error_report(error, -EPROTONOSUPPORT,
                             "%s has hushbox %.*s, and this is " HUSHBOX_VERSION "; install the same version on both",
-                            client->host.name, SPAN_ARG(version));
+                            client->url.name, SPAN_ARG(version));
     buf_consume(&channel->in, buf_len(&channel->in) - rest.len);
     return 0;
 }
@@ -124,7 +126,7 @@ static struct span last_line(struct span text)
 static int explain_failure(const struct ssh_client *client, int code, int status, struct error *error)
 {
     struct span all = buf_span(&client->multiplexer.complaint), line = last_line(all);
-    const char *host = client->host.name;
+    const char *host = client->url.name;
 
     if (status == SSH_FAILED && span_contains(all, SPAN("IDENTIFICATION HAS CHANGED")))
         return error_refuse(error,
@@ -168,32 +170,34 @@ static int explain_loss(const struct ssh_client *client, int code, struct error 
     else if (line.len == 0)
         line = SPAN("ssh, or hushbox there, has ended");
     return error_report(error, -ENOTCONN, "the connection to %s was lost (%.*s); check it, and try again",
-                        client->host.name, SPAN_ARG(line));
+                        client->url.name, SPAN_ARG(line));
 }
 
-int near_serve(struct message *request, struct reader *body, struct error *error)
+static int serve(struct message *request, struct reader *body, struct error *error)
 {
-    AUTO(client_free)
-    struct ssh_client client = { .multiplexer = {
-                                     .channel.fd = -1, .cancel_fd = PROCESS_CONTROL_FD, .complaint_fd = -1 } };
-    AUTO_SPEC struct spec spec = { 0 };
-    struct span url = wire_get_blob(body);
+    AUTO(client_free) struct ssh_client client = { .multiplexer = MULTIPLEXER_INIT(PROCESS_CONTROL_FD) };
+    struct ssh_request asked = { 0 };
+    bool is_whole = ssh_get_request(body, &asked);
+    AUTO_SPEC struct spec spec = { .caller = asked.caller, .workspace_mode = asked.workspace_mode };
     int r;
 
-    wire_get_strv(body, &spec.caller);
-    body->failed |= !span_copy(wire_get_blob(body), spec.workspace, sizeof(spec.workspace));
-    spec.workspace_mode = wire_get_u8(body);
-    if (request->type != REMOTE_CONNECT || request->fd_count != REMOTE_STREAM_COUNT || body->failed)
+    if (!is_whole || request->type != SSH_CONNECT || request->fd_count != REMOTE_STREAM_COUNT ||
+        !span_copy(asked.workspace, spec.workspace, sizeof(spec.workspace)))
         return error_set(error, -EPROTO, "read the request");
-    if ((r = host_parse(url, &client.host, error)) < 0 || (r = start(&client, &spec, error)) < 0)
+    if ((r = ssh_url_parse(asked.url, &client.url, error)) < 0 || (r = start(&client, &spec, error)) < 0)
         return r;
     if ((r = await_greeting(&client, error)) < 0) {
         int status = part(&client, r == -EPIPE);
 
         return r == -EPROTONOSUPPORT ? r : explain_failure(&client, r, status, error);
     }
-    message_send(PROCESS_CONTROL_FD, REMOTE_CONNECTED, SPAN(""), NULL, 0);
+    message_send(PROCESS_CONTROL_FD, SSH_CONNECTED, SPAN(""), NULL, 0);
     r = multiplexer_run(&client.multiplexer, request->fds, false);
     part(&client, r != -ETIMEDOUT && r != -EPROTO);
     return explain_loss(&client, r, error);
+}
+
+int remote_client_main(void)
+{
+    return helper_main(serve);
 }

@@ -1,6 +1,6 @@
-/* ssh's command line and environment. The user's config chooses how to reach the host, and cannot open more to it. */
+#include "backend/ssh/helper/command_line.h"
+
 #include "base/fd.h"
-#include "backend/ssh/helper/helper.h"
 #include "store/host_command.h"
 #include "store/host_program.h"
 
@@ -32,15 +32,15 @@ static void ssh_free(struct ssh *ssh)
     buf_free(&ssh->config);
 }
 
-static int run(const struct ssh *ssh, const struct host *host, struct strv *argv, int fd, int error_fd,
+static int run(const struct ssh *ssh, const struct ssh_url *url, struct strv *argv, int fd, int error_fd,
                struct process *out, struct error *error)
 {
-    if (host->user[0])
-        strv_printf(argv, "-l%s", host->user);
-    if (host->port[0])
-        strv_printf(argv, "-p%s", host->port);
+    if (url->user[0])
+        strv_printf(argv, "-l%s", url->user);
+    if (url->port[0])
+        strv_printf(argv, "-p%s", url->port);
     strv_add(argv, SPAN("--"));
-    strv_add(argv, span_of(host->name));
+    strv_add(argv, span_of(url->name));
     if (error_fd >= 0)
         strv_add(argv, SPAN(REMOTE_COMMAND));
     if (argv->failed || ssh->environment.failed)
@@ -53,7 +53,7 @@ static int run(const struct ssh *ssh, const struct host *host, struct strv *argv
 }
 
 /* A fault in the config is for the second ssh to name. */
-static int read_config(struct ssh *ssh, const struct host *host, struct error *error)
+static int read_config(struct ssh *ssh, const struct ssh_url *url, struct error *error)
 {
     struct timeval patience = { .tv_sec = CONFIG_MAX_SECONDS };
     AUTO_STRV struct strv argv = { 0 };
@@ -67,11 +67,11 @@ static int read_config(struct ssh *ssh, const struct host *host, struct error *e
     strv_add(&argv, SPAN("ssh"));
     strv_add(&argv, SPAN("-G"));
 
-    int r = run(ssh, host, &argv, pair[1], -1, &process, error);
+    int r = run(ssh, url, &argv, pair[1], -1, &process, error);
     fd_close(&pair[1]);
     setsockopt(ours, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
     if (r == 0 && (r = fd_read_all(ours, &ssh->config, CONFIG_MAX_BYTES)) < 0)
-        error_format(error, r == -EAGAIN ? -ETIMEDOUT : r, "read ssh's config; try 'ssh -G %s'", host->name);
+        error_format(error, r == -EAGAIN ? -ETIMEDOUT : r, "read ssh's config; try 'ssh -G %s'", url->name);
     process_kill(&process);
     return r;
 }
@@ -107,8 +107,8 @@ static bool may_accept_new_key(const struct ssh *ssh)
            can_keep_keys(span_until(setting(ssh, SPAN("userknownhostsfile")), " "));
 }
 
-int ssh_start(const struct host *host, const struct spec *spec, int fd, int error_fd, struct process *out,
-              struct error *error)
+int ssh_run(const struct ssh_url *url, const struct spec *spec, int fd, int error_fd, struct process *out,
+            struct error *error)
 {
     AUTO(ssh_free) struct ssh ssh = { 0 };
     AUTO_STRV struct strv argv = { 0 };
@@ -119,7 +119,7 @@ int ssh_start(const struct host *host, const struct spec *spec, int fd, int erro
             strv_add(&ssh.environment, span_of(spec->caller.items[i]));
     if ((r = host_program_prepare(spec, "ssh", &ssh.environment, ssh.path, error)) == -ENOENT)
         return error_refuse(error, "--host needs ssh on your PATH; install openssh-client");
-    if (r < 0 || (r = read_config(&ssh, host, error)) < 0 ||
+    if (r < 0 || (r = read_config(&ssh, url, error)) < 0 ||
         (r = host_command_check(spec, "ssh's ProxyCommand", setting(&ssh, SPAN("proxycommand")), &ssh.environment,
                                 error)) < 0 ||
         (r = host_command_check(spec, "ssh's KnownHostsCommand", setting(&ssh, SPAN("knownhostscommand")),
@@ -138,5 +138,5 @@ int ssh_start(const struct host *host, const struct spec *spec, int fd, int erro
         if (setting(&ssh, span_until(option, "=")).len)
             strv_printf(&argv, "-o%.*s", SPAN_ARG(option));
     }
-    return run(&ssh, host, &argv, fd, error_fd, out, error);
+    return run(&ssh, url, &argv, fd, error_fd, out, error);
 }

@@ -1,7 +1,7 @@
-#include "backend/vm/guest/init.h"
-
+/* The agent as the init of a VM: it boots, waits to be saved and restored, and becomes a sandbox. */
 #include "agent/user.h"
-#include "backend/vm/boot_layout.h"
+#include "backend/agent_main.h"
+#include "backend/vm/guest/mounts.h"
 #include "base/fd.h"
 #include "base/tree.h"
 
@@ -12,6 +12,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <termios.h>
 #include <time.h>
 
 #define HOST_NAME "hushbox"
@@ -139,37 +140,30 @@ static int reseed(int random_fd, struct span seed)
         char seed[LAYOUT_SEED_BYTES];
     } entropy = { LAYOUT_SEED_BYTES * 8, LAYOUT_SEED_BYTES };
 
-    if (seed.len != LAYOUT_SEED_BYTES)
-        return -EPROTO;
-    memcpy(entropy.seed, seed.data, seed.len);
+    memcpy(entropy.seed, seed.data, LAYOUT_SEED_BYTES);
     return ioctl(random_fd, (int)RNDADDENTROPY, &entropy) < 0 || ioctl(random_fd, RNDRESEEDCRNG) < 0 ? -errno : 0;
 }
 
-static int become_sandbox(int random_fd, struct span layout, struct error *error)
+static int become_sandbox(int random_fd, const struct layout *layout, struct error *error)
 {
-    struct reader reader = reader_of(layout);
-    int r = reseed(random_fd, wire_get_blob(&reader));
-    uint64_t wall_ms = wire_get_u64(&reader);
-    struct timespec time = { (time_t)(wall_ms / 1000), (long)(wall_ms % 1000 * 1000000) };
-    uid_t uid = wire_get_u32(&reader);
-    gid_t gid = wire_get_u32(&reader);
-    mode_t mask = wire_get_u32(&reader);
-    bool has_root = wire_get_u32(&reader);
+    struct timespec time = { (time_t)(layout->wall_ms / 1000), (long)(layout->wall_ms % 1000 * 1000000) };
+    int r = reseed(random_fd, layout->seed);
 
     if (r < 0)
         return error_set(error, r, "seed the random generator");
     if (clock_settime(CLOCK_REALTIME, &time) < 0)
         return error_set(error, -errno, "set the clock");
-    if ((r = vm_build_tree(&reader, uid, gid, has_root, error)) < 0)
+    if ((r = vm_build_tree(layout, error)) < 0)
         return r;
-    umask(mask);
-    r = user_stand_for_caller(uid, gid, has_root);
+    umask(layout->umask);
+    r = user_stand_for_caller(layout->uid, layout->gid, layout->has_root);
     return r < 0 ? error_set(error, r, "take the caller's ids") : 0;
 }
 
-int machine_start(struct agent_place *place, struct error *error)
+static int start(struct agent_place *place, struct error *error)
 {
-    AUTO_BUF struct buf layout = { 0 };
+    AUTO_BUF struct buf bytes = { 0 };
+    struct layout layout;
     int r = boot(&place->guest_tunnel.capture, error);
 
     if (r < 0)
@@ -178,7 +172,25 @@ int machine_start(struct agent_place *place, struct error *error)
     place->memory_counters = "/proc/vmstat";
 
     AUTO_CLOSE int random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
-    if ((r = read_layout(&layout)) < 0)
-        return error_set(error, r, "read the layout");
-    return become_sandbox(random_fd, buf_span(&layout), error);
+    r = read_layout(&bytes);
+
+    struct reader reader = reader_of(buf_span(&bytes));
+    if (r < 0 || !layout_get(&reader, &layout))
+        return error_set(error, r < 0 ? r : -EPROTO, "read the layout");
+    return become_sandbox(random_fd, &layout, error);
+}
+
+int vm_guest_main(struct agent_place *place, int argc, char **argv)
+{
+    struct error error;
+
+    if (getpid() != 1 || argc < 2 || strcmp(argv[argc - 1], LAYOUT_BOOT_WORD) != 0)
+        return GUEST_MAIN_DECLINES;
+    if (start(place, &error) < 0) {
+        dprintf(STDERR_FILENO, LAYOUT_COMPLAINT "%s\n", error.message);
+        /* The console is slow, and the kernel panics at our end. */
+        tcdrain(STDERR_FILENO);
+        return EXIT_FAILURE;
+    }
+    return agent_serve(place) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -1,9 +1,9 @@
 /* A VM's file system. The host has built and guarded the view already; nothing here is a defence. */
-#include "backend/vm/boot_layout.h"
-#include "backend/vm/guest/init.h"
+#include "backend/vm/guest/mounts.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/tree.h"
+#include "proto/channel.h"
 
 #include <stdio.h>
 #include <sys/mount.h>
@@ -94,7 +94,7 @@ static int bind_scratch(const struct sources *sources, const char *path, const c
     return bind_from(sources, sources->scratch_fd, name, path, false);
 }
 
-static int take_step(const struct sources *sources, enum layout_step step, const char *path, struct span detail)
+static int take_step(const struct sources *sources, enum layout_step_kind step, const char *path, struct span detail)
 {
     char text[PATH_MAX];
 
@@ -121,12 +121,11 @@ static int take_step(const struct sources *sources, enum layout_step step, const
 
 static bool has_shared_step(struct reader steps)
 {
-    while (steps.rest.len && !steps.failed) {
-        if (wire_get_u8(&steps) == STEP_SHARED)
+    struct layout_step step;
+
+    while (layout_get_step(&steps, &step))
+        if (step.kind == STEP_SHARED)
             return true;
-        wire_get_blob(&steps);
-        wire_get_blob(&steps);
-    }
     return false;
 }
 
@@ -160,27 +159,27 @@ static int enter(const struct sources *sources, bool has_root)
     return r < 0 ? r : bind_from(sources, AGENT_FILES_FD, ".", GUEST_FILES_PATH, true);
 }
 
-int vm_build_tree(struct reader *steps, uid_t uid, gid_t gid, bool has_root, struct error *error)
+int vm_build_tree(const struct layout *layout, struct error *error)
 {
-    AUTO(sources_close) struct sources sources = { -1, -1, -1, uid, gid };
-    char path[PATH_MAX];
+    AUTO(sources_close) struct sources sources = { -1, -1, -1, layout->uid, layout->gid };
+    struct reader steps = reader_of(layout->steps);
+    bool has_root = layout->has_root;
+    struct layout_step step;
     int r;
 
     if ((r = sources.cached_fd = mount_source("9p", LAYOUT_TAG_CACHED, SHARE_OPTIONS "loose",
                                               has_root ? 0 : MS_RDONLY | NO_PRIVILEGE)) < 0 ||
-        (has_shared_step(*steps) &&
+        (has_shared_step(steps) &&
          (r = sources.shared_fd = mount_source("9p", LAYOUT_TAG_SHARED, SHARE_OPTIONS "mmap", NO_PRIVILEGE)) < 0) ||
         (r = sources.scratch_fd = mount_source("tmpfs", SCRATCH, "mode=700", NO_PRIVILEGE)) < 0 ||
         (r = enter(&sources, has_root)) < 0)
         return error_set(error, r, "mount the guest's files");
-    while (steps->rest.len) {
-        enum layout_step step = wire_get_u8(steps);
-        bool has_path = span_copy(wire_get_blob(steps), path, sizeof(path));
-        struct span detail = wire_get_blob(steps);
-
+    while (steps.rest.len) {
+        if (!layout_get_step(&steps, &step))
+            return error_set(error, -EPROTO, "mount at a path");
         /* What is missing lies in a folder that is hidden. */
-        if ((r = has_path && !steps->failed ? take_step(&sources, step, path, detail) : -EPROTO) < 0 && r != -ENOENT)
-            return error_set(error, r, "mount at %s", has_path ? path : "a path");
+        if ((r = take_step(&sources, step.kind, step.path, step.detail)) < 0 && r != -ENOENT)
+            return error_set(error, r, "mount at %s", step.path);
     }
     return 0;
 }

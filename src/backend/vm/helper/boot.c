@@ -1,7 +1,6 @@
 /* The one boot, in the same jail as every later start. */
 #include "backend/vm/boot_layout.h"
 #include "backend/vm/helper/maker.h"
-#include "backend/vm/keeper.h"
 #include "backend/vm/layout.h"
 #include "backend/vm/qemu.h"
 #include "base/clock.h"
@@ -107,7 +106,7 @@ static int run(const struct maker *maker, const struct qemu_boot *boot, struct b
         (r = qemu_start(&guest, &maker->vm, &maker->template, boot, error)) == 0 &&
         (r = await_ready(maker, &guest, error)) == 0)
         r = qemu_save(&guest, devices, error);
-    guest_destroy(&guest, &vm_backend);
+    guest_destroy(&guest, &vm_keeper);
     guest_free(&guest);
     return r;
 }

@@ -1,9 +1,9 @@
 /* hushbox-vm: makes the templates of backend/vm/template.h, one at a time. It is given nothing of any sandbox. */
 #include "backend/vm/helper/maker.h"
+#include "backend/vm/protocol.h"
 #include "base/fd.h"
 #include "base/tree.h"
 #include "proto/helper.h"
-#include "proto/helper_requests.h"
 #include "store/state.h"
 
 #include <poll.h>
@@ -16,7 +16,6 @@
 
 static void maker_free(struct maker *maker)
 {
-    strv_free(&maker->apt_variables);
     template_free(&maker->template);
     fd_close(&maker->folder_fd);
 }
@@ -125,23 +124,20 @@ static bool has_template(const struct maker *maker)
 
 static int serve(struct message *request, struct reader *body, struct error *error)
 {
-    AUTO_SPEC struct spec spec = { 0 };
+    AUTO(vm_request_free) struct vm_request asked = { 0 };
     AUTO(maker_free)
-    struct maker maker = { &spec, .is_asked_for = request->type == VM_SETUP, .folder_fd = -1,
-                           .template = TEMPLATE_INIT };
-    char kernel[PATH_MAX], qemu[PATH_MAX];
-    int r = spec_get_compiled(body, &spec, error);
+    struct maker maker = { &asked.spec, .apt_variables = &asked.apt_variables,
+                           .is_asked_for = request->type == VM_SETUP, .folder_fd = -1, .template = TEMPLATE_INIT };
+    char qemu[PATH_MAX];
+    int r;
 
-    wire_get_strv(body, &maker.apt_variables);
-    if (r < 0 || !span_copy(wire_get_blob(body), kernel, sizeof(kernel)) || body->failed)
-        return r < 0 ? r : error_set(error, -EPROTO, "read the request");
-    if ((r = vm_of_spec(&spec, &maker.vm, error)) < 0 || (r = template_find_qemu(qemu, error)) < 0 ||
-        (r = lock_folder(&maker, error)) < 0 ||
-        (!maker.vm.is_emulated && (r = template_check_kvm(&spec, !maker.is_asked_for, error)) < 0))
+    if ((r = vm_get_request(body, &asked, error)) < 0 || (r = vm_of_spec(maker.spec, &maker.vm, error)) < 0 ||
+        (r = template_find_qemu(qemu, error)) < 0 || (r = lock_folder(&maker, error)) < 0 ||
+        (!maker.vm.is_emulated && (r = template_check_kvm(maker.spec, !maker.is_asked_for, error)) < 0))
         return r;
     /* Whoever had the lock may have made it. */
     if (maker.is_asked_for || !has_template(&maker))
-        r = make_template(&maker, kernel, error);
+        r = make_template(&maker, asked.kernel, error);
     sweep(maker.folder_fd);
     return r < 0 ? r : message_send(PROCESS_CONTROL_FD, VM_DONE, SPAN(""), NULL, 0);
 }

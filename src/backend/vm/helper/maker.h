@@ -6,7 +6,7 @@
 struct maker {
     const struct spec *spec;
     struct vm vm;
-    struct strv apt_variables;
+    const struct strv *apt_variables;
     bool is_asked_for;     /* by 'vm setup', so nothing is taken from earlier attempts */
     char folder[PATH_MAX]; /* of all templates */
     int folder_fd;         /* locked */

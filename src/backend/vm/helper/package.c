@@ -1,9 +1,9 @@
 /* The distribution's kernel, as a package that is unpacked and not installed. apt checks its signature. */
-#include "base/fd.h"
-#include "proto/helper.h"
-#include "base/tree.h"
-#include "proto/helper_requests.h"
 #include "backend/vm/helper/maker.h"
+#include "backend/vm/protocol.h"
+#include "base/fd.h"
+#include "base/tree.h"
+#include "proto/helper.h"
 
 #include <fts.h>
 #include <glob.h>
@@ -32,7 +32,7 @@ static int name_package(const struct maker *maker, char *name, struct error *err
 
     if (access(argv[0], X_OK) < 0)
         return error_refuse(error, "there is no kernel for a VM, and no apt to get one; " CURE);
-    program_run(maker, argv, &maker->apt_variables, NULL, &text, NULL);
+    program_run(maker, argv, maker->apt_variables, NULL, &text, NULL);
     for (struct span lines = buf_span(&text); lines.len;) {
         struct span line = span_trim(span_next(&lines, '\n'));
 
@@ -68,12 +68,12 @@ static int unpack_here(const struct maker *maker, const char *name, struct error
 
     helper_tell(VM_NOTICE, "downloading the kernel %s", name);
     if ((r = program_run(maker, (const char *[]){ "/usr/bin/apt-get", "-qq", "download", name, NULL },
-                         &maker->apt_variables, ".", &said, error)) < 0)
+                         maker->apt_variables, ".", &said, error)) < 0)
         return error_wrap(error, r, "cannot download a kernel (try 'sudo apt-get update')");
     helper_tell(VM_NOTICE, "unpacking it");
     if (!find_one("*.deb", path) ||
-        (r = program_run(maker, (const char *[]){ "/usr/bin/dpkg-deb", "-x", path, "root", NULL },
-                         &maker->apt_variables, ".", &said, error)) < 0 ||
+        (r = program_run(maker, (const char *[]){ "/usr/bin/dpkg-deb", "-x", path, "root", NULL }, maker->apt_variables,
+                         ".", &said, error)) < 0 ||
         unlink(path) < 0 || !find_one("root/boot/vmlinuz-*", path))
         return r < 0 ? r : error_refuse(error, "%s has no kernel in it; " CURE, name);
     if ((r = kernel_open(path, &kernel, error)) < 0)

@@ -52,7 +52,7 @@ static int add_firmware(struct maker *maker, const char *qemu, struct error *err
 {
     AUTO_BUF struct buf folders = { 0 };
     int r =
-        program_run(maker, (const char *[]){ qemu, "-L", "help", NULL }, &maker->apt_variables, NULL, &folders, error);
+        program_run(maker, (const char *[]){ qemu, "-L", "help", NULL }, maker->apt_variables, NULL, &folders, error);
 
     for (struct span names = span_of(firmware); names.len && r == 0;)
         r = add_found(maker, "/", buf_span(&folders), '\n', span_next(&names, ' '), QEMU_FIRMWARE, error);

@@ -1,8 +1,6 @@
-/*
- * What the other machine does for a caller, with its own store and backends. The sandbox gets a keeper that only
- * relays (keeper/relay.c), and the workspace's copy is a named volume. Both end or rest when the link does.
- */
-#include "backend/ssh/helper/helper.h"
+#include "serve/remote/session.h"
+
+#include "backend/remote/multiplexer.h"
 #include "base/clock.h"
 #include "lib/internal.h"
 #include "store/state.h"
@@ -15,7 +13,7 @@
 #define COPY_BUSY_MAX_MS ((MULTIPLEXER_MAX_SILENT_BEATS + 5) * MULTIPLEXER_BEAT_MS)
 #define COPY_RETRY_MS 20
 
-struct session {
+struct remote_session {
     int *stream_fds;
     struct frame_io frame_io;
     struct buf answer;
@@ -34,7 +32,7 @@ struct session {
 
 static void tell(void *context, const struct hushbox_event *event)
 {
-    struct session *session = context;
+    struct remote_session *session = context;
     AUTO_BUF struct buf text = { 0 };
 
     if (event->kind != HUSHBOX_EVENT_NOTICE && event->kind != HUSHBOX_EVENT_WARNING)
@@ -44,9 +42,8 @@ static void tell(void *context, const struct hushbox_event *event)
     frame_io_flush(&session->frame_io);
 }
 
-static int take_id(struct session *session, struct reader *body, struct error *error)
+static int take_id(struct remote_session *session, struct span id, struct error *error)
 {
-    struct span id = wire_get_blob(body);
 
     if (id.len != FOLDER_NAME_BYTES || !spec_name_is_valid(id))
         return error_set(error, -EPROTO, "read the request");
@@ -60,7 +57,7 @@ static void sandbox_drop(struct hushbox_sandbox **sandbox)
     hushbox_sandbox_free(TAKE(*sandbox));
 }
 
-static int open_sandbox(const struct session *session, struct hushbox_sandbox **out, struct error *error)
+static int open_sandbox(const struct remote_session *session, struct hushbox_sandbox **out, struct error *error)
 {
     int r = hushbox_sandbox_open(session->name, out, (struct hushbox_error *)error);
 
@@ -70,7 +67,7 @@ static int open_sandbox(const struct session *session, struct hushbox_sandbox **
 }
 
 /* In a process of its own, which can read what any of the guest's users wrote. */
-static int start_mirror(struct session *session, struct error *error)
+static int start_mirror(struct remote_session *session, struct error *error)
 {
     int fd = session->stream_fds[REMOTE_MIRROR_STREAM];
     struct owners owners;
@@ -90,7 +87,7 @@ static int start_mirror(struct session *session, struct error *error)
     return 0;
 }
 
-static int open_copy(struct session *session, struct error *error)
+static int open_copy(struct remote_session *session, struct error *error)
 {
     const struct spec *spec = &session->handle->spec;
     uint64_t deadline_ms = clock_now_ms() + COPY_BUSY_MAX_MS;
@@ -119,13 +116,13 @@ static int open_copy(struct session *session, struct error *error)
     return start_mirror(session, error);
 }
 
-static int serve_open(struct session *session, struct reader *body, struct error *error)
+static int serve_open(struct remote_session *session, struct remote_request *request, struct error *error)
 {
     AUTO(sandbox_drop) struct hushbox_sandbox *sandbox = NULL;
     int r;
 
-    session->flags = wire_get_u32(body);
-    if ((r = take_id(session, body, error)) < 0)
+    session->flags = request->flags;
+    if ((r = take_id(session, request->id, error)) < 0)
         return r;
     /* It may not have noticed yet that its last connection was lost. */
     if ((session->flags & REMOTE_AGAIN) && ((r = open_sandbox(session, &sandbox, error)) < 0 ||
@@ -134,21 +131,19 @@ static int serve_open(struct session *session, struct reader *body, struct error
     return session->flags & REMOTE_WORKSPACE ? open_copy(session, error) : 0;
 }
 
-static int set_options(struct session *session, struct reader *body, struct error *error)
+static int set_options(struct remote_session *session, struct strv *options, struct error *error)
 {
-    AUTO_STRV struct strv options = { 0 };
     int r = 0;
 
-    wire_get_strv(body, &options);
-    strv_add(&options, SPAN("no-workspace=true"));
+    strv_add(options, SPAN("no-workspace=true"));
     if (session->flags & REMOTE_NAMED)
-        strv_printf(&options, "name=%s", session->name);
+        strv_printf(options, "name=%s", session->name);
     if ((session->flags & REMOTE_FLEETING) && !(session->flags & REMOTE_RETURNS))
-        strv_add(&options, SPAN("rm=true"));
-    if (body->failed || options.failed)
+        strv_add(options, SPAN("rm=true"));
+    if (options->failed)
         return error_set(error, -EPROTO, "read the request");
-    for (size_t i = 0; i < options.count && r >= 0; i++) {
-        struct span value = span_of(options.items[i]), name = span_next(&value, '=');
+    for (size_t i = 0; i < options->count && r >= 0; i++) {
+        struct span value = span_of(options->items[i]), name = span_next(&value, '=');
 
         if ((r = option_find(name, "--", error)) >= 0)
             r = spec_set(&session->handle->spec, (enum option_id)r, value, "/", error);
@@ -157,7 +152,7 @@ static int set_options(struct session *session, struct reader *body, struct erro
 }
 
 /* With the options as they are now: only its files come from the record. */
-static int launch_again(struct session *session, struct error *error)
+static int launch_again(struct remote_session *session, struct error *error)
 {
     AUTO(sandbox_drop) struct hushbox_sandbox *sandbox = NULL;
     AUTO_STORE struct store store = STORE_INIT;
@@ -171,11 +166,11 @@ static int launch_again(struct session *session, struct error *error)
     return launch_stored(session->handle, &store, &item, &session->launch, error);
 }
 
-static int serve_start(struct session *session, struct reader *body, struct error *error)
+static int serve_start(struct remote_session *session, struct remote_request *request, struct error *error)
 {
     AUTO_MESSAGE struct message facts = { 0 };
     struct launch *launch = &session->launch;
-    int r = set_options(session, body, error);
+    int r = set_options(session, &request->options, error);
 
     launch->flags |= session->flags & REMOTE_TRUST ? LAUNCH_TRUST : 0;
     launch->streams[0] = fd_take(&session->stream_fds[REMOTE_GUEST_STREAM]);
@@ -190,7 +185,7 @@ static int serve_start(struct session *session, struct reader *body, struct erro
     return 0;
 }
 
-static void hear_keeper(struct session *session)
+static void hear_keeper(struct remote_session *session)
 {
     AUTO_MESSAGE struct message message = { 0 };
     struct hushbox_event event;
@@ -209,9 +204,9 @@ static void hear_keeper(struct session *session)
     }
 }
 
-static int serve_end(struct session *session, const struct reader *body)
+static int serve_end(struct remote_session *session, const struct remote_request *request)
 {
-    if (body->rest.len)
+    if (request->flags & REMOTE_FETCHED)
         session->has_unfetched_work = false;
     while (session->is_running)
         hear_keeper(session);
@@ -220,20 +215,20 @@ static int serve_end(struct session *session, const struct reader *body)
     return 0;
 }
 
-static int serve_snapshot(struct session *session, struct reader *body, struct error *error)
+static int serve_snapshot(struct remote_session *session, struct remote_request *request, struct error *error)
 {
     AUTO(sandbox_drop) struct hushbox_sandbox *sandbox = NULL;
     char name[SPEC_NAME_MAX_BYTES + 1];
     int r;
 
-    if ((r = take_id(session, body, error)) < 0 || (r = open_sandbox(session, &sandbox, error)) < 0)
+    if ((r = take_id(session, request->id, error)) < 0 || (r = open_sandbox(session, &sandbox, error)) < 0)
         return r;
-    if (!span_copy(wire_get_blob(body), name, sizeof(name)))
+    if (!span_copy(request->name, name, sizeof(name)))
         return error_set(error, -EPROTO, "read the request");
     return hushbox_sandbox_snapshot(sandbox, name, (struct hushbox_error *)error);
 }
 
-static int remove_all(const struct session *session, struct error *error)
+static int remove_all(const struct remote_session *session, struct error *error)
 {
     AUTO(sandbox_drop) struct hushbox_sandbox *sandbox = NULL;
     int r = open_sandbox(session, &sandbox, error);
@@ -245,27 +240,30 @@ static int remove_all(const struct session *session, struct error *error)
     return r == -ENOENT ? 0 : r;
 }
 
-static int serve(struct session *session, int type, struct reader *body, struct error *error)
+static int serve(struct remote_session *session, int type, struct reader *body, struct error *error)
 {
+    AUTO(remote_request_free) struct remote_request request = { 0 };
     int r;
 
+    if (!remote_get_request(body, &request))
+        return error_set(error, -EPROTO, "read the request");
     switch (type) {
     case REMOTE_OPEN:
-        return serve_open(session, body, error);
+        return serve_open(session, &request, error);
     case REMOTE_START:
-        return serve_start(session, body, error);
+        return serve_start(session, &request, error);
     case REMOTE_END:
-        return serve_end(session, body);
+        return serve_end(session, &request);
     case REMOTE_SNAPSHOT:
-        return serve_snapshot(session, body, error);
+        return serve_snapshot(session, &request, error);
     case REMOTE_REMOVE:
-        return (r = take_id(session, body, error)) < 0 ? r : remove_all(session, error);
+        return (r = take_id(session, request.id, error)) < 0 ? r : remove_all(session, error);
     default:
         return error_set(error, -EPROTO, "read the request");
     }
 }
 
-static int turn(struct session *session)
+static int turn(struct remote_session *session)
 {
     struct pollfd entries[] = { { session->frame_io.in_fd, POLLIN, 0 },
                                 { session->is_running ? session->launch.keeper.fd : -1, POLLIN, 0 } };
@@ -281,17 +279,14 @@ static int turn(struct session *session)
     }
     if ((r = frame_io_get(&session->frame_io, &body)) < 0)
         return r;
-    if ((r = serve(session, r, &body, &error)) < 0) {
-        buf_clear(&session->answer);
-        buf_add_string(&session->answer, error.message);
-    }
-    frame_io_add(&session->frame_io, r < 0 ? REMOTE_REFUSED : REMOTE_DONE, &session->answer);
+    r = serve(session, r, &body, &error);
+    remote_put_answer(&session->frame_io, r, &session->answer, &error);
     return frame_io_flush(&session->frame_io);
 }
 
-void session_run(int *stream_fds)
+void remote_session_run(int *stream_fds)
 {
-    struct session session = {
+    struct remote_session session = {
         .stream_fds = stream_fds,
         .frame_io = FRAME_IO_INIT(stream_fds[REMOTE_CONTROL_STREAM], stream_fds[REMOTE_CONTROL_STREAM]),
         .hold_fd = -1,

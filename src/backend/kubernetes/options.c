@@ -1,14 +1,9 @@
-#include "spec/pod.h"
+#include "backend/kubernetes/options.h"
 
 #include "spec/units.h"
 
 #define DEFAULT_WAIT_MS 30000
 #define DEFAULT_CLAIM_BYTES (10ULL << 30)
-
-bool pod_is_wanted(const struct spec *spec)
-{
-    return where_of(spec) == WHERE_POD;
-}
 
 bool kubernetes_name_is_valid(struct span name)
 {
@@ -24,7 +19,24 @@ bool kubernetes_context_is_valid(struct span name)
     return name.len <= KUBERNETES_NAME_MAX_BYTES && !span_has(name, '\n');
 }
 
-static int read_user(const char *text, struct pod *out, struct error *error)
+int kubernetes_check_option(enum option_id id, struct span value, struct error *error)
+{
+    const char *wanted = NULL;
+    uint64_t ms;
+
+    if (id == OPTION_KUBE_CONTEXT && !kubernetes_context_is_valid(value))
+        wanted = "a name that 'kubectl config get-contexts' lists";
+    if ((id == OPTION_KUBE_NAMESPACE || id == OPTION_RUNTIME_CLASS) && !kubernetes_name_is_valid(value))
+        wanted = "a name of small letters, digits and '-'";
+    if (id == OPTION_KUBE_WAIT && (!units_parse_time(value, &ms) || ms > POD_START_MAX_SECONDS * 1000ULL))
+        wanted = "a time of at most 10m, such as 90s";
+    if (wanted)
+        return error_refuse(error, "--%s '%.*s' is not valid; write %s", option_table[id].name, SPAN_ARG(value),
+                            wanted);
+    return 0;
+}
+
+static int read_user(const char *text, struct kubernetes_options *out, struct error *error)
 {
     struct span group = span_of(text), user = span_next(&group, ':');
     uint64_t uid, gid = 0;
@@ -49,12 +61,12 @@ static int check_claim(const char *flag, const char *source, struct error *error
     return 0;
 }
 
-int pod_of_spec(const struct spec *spec, struct pod *out, struct error *error)
+int kubernetes_read_options(const struct spec *spec, struct kubernetes_options *out, struct error *error)
 {
     const char *user = spec_get(spec, OPTION_USER), *home = spec_get(spec, OPTION_HOME);
     int r = 0;
 
-    *out = (struct pod){ -1, -1, DEFAULT_WAIT_MS, DEFAULT_CLAIM_BYTES };
+    *out = (struct kubernetes_options){ -1, -1, DEFAULT_WAIT_MS, DEFAULT_CLAIM_BYTES };
     if (!spec_has_base(spec))
         return error_refuse(error,
                             "a pod has nothing of this machine's system; add --image, such as --image debian:12");

@@ -1,4 +1,4 @@
-#include "spec/host.h"
+#include "backend/ssh/url.h"
 
 static bool take_word(struct span word, const char *punctuation, char *out, size_t size)
 {
@@ -8,12 +8,12 @@ static bool take_word(struct span word, const char *punctuation, char *out, size
     return word.len && word.data[0] != '-' && span_copy(word, out, size);
 }
 
-int host_parse(struct span url, struct host *out, struct error *error)
+int ssh_url_parse(struct span url, struct ssh_url *out, struct error *error)
 {
     bool is_valid = span_eat(&url, "ssh://");
     uint64_t port;
 
-    *out = (struct host){ 0 };
+    *out = (struct ssh_url){ 0 };
     url.len -= span_ends(url, "/");
 
     const char *at = url.len ? memrchr(url.data, '@', url.len) : NULL;

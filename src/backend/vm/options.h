@@ -1,7 +1,7 @@
-/* The virtual machine that a spec asks for. */
+/* The VM that a spec asks for. */
 #pragma once
 
-#include "spec/where.h"
+#include "spec/spec.h"
 
 #define VM_DEFAULT_MIB 1024
 #define VM_MIN_MIB 128
@@ -13,7 +13,6 @@ struct vm {
     unsigned memory_mib, cpus;
 };
 
-bool machine_is_wanted(const struct spec *spec);
 /* Refuses a size that no VM has. */
 int vm_of_spec(const struct spec *spec, struct vm *out, struct error *error);
 

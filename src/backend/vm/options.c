@@ -1,9 +1,4 @@
-#include "spec/machine.h"
-
-bool machine_is_wanted(const struct spec *spec)
-{
-    return where_of(spec) == WHERE_MACHINE;
-}
+#include "backend/vm/options.h"
 
 int vm_of_spec(const struct spec *spec, struct vm *out, struct error *error)
 {

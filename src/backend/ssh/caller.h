@@ -1,0 +1,12 @@
+/* --host: ssh reaches `hushbox remote` on another machine, and one of that machine's backends confines the guest. */
+#pragma once
+
+#include "backend/remote/remote.h"
+#include "backend/ssh/protocol.h"
+
+/* The backend's `mark`. It holds the sandbox's --host. */
+#define SSH_MARK "host"
+
+/* `remote` is REMOTE_INIT(SSH_HELPER). ssh gets the variables `caller`, and is not taken from the spec's workspace. */
+int ssh_connect(struct remote *remote, const char *url, const struct strv *caller, const struct spec *spec,
+                struct error *error);
