@@ -1,8 +1,9 @@
 /*
  * A far side's answers, to a workspace that has a link to a folder beside it, a repository, and a protected, a hidden
  * and an ignored file. Whatever it says, those and the folder beside stay as they are. After a byte that says whether
- * to send first come lines: a record's type as a digit and, where it has a stamp, a letter for the file's type; then
- * the rest. With "!" there, the rest is the stream itself.
+ * to send first come lines: a frame's type as a digit; for a status, an errno as a digit; where it has a stamp, a
+ * letter for the file's type; for a record of the tree stream, its kind as a digit; then the rest. With "!" there, the
+ * rest is the stream itself.
  *
  * Landlock keeps a fault from reaching beyond the scratch folder, and holds only a thread, as in pack.c.
  */
@@ -14,6 +15,7 @@
 #include "base/tree.h"
 #include "fuzz.h"
 #include "proto/helper_requests.h"
+#include "proto/tree_stream.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
@@ -28,30 +30,40 @@ struct trial {
     bool pushes;
 };
 
+static void write_line(struct frame_io *io, struct span line)
+{
+    AUTO_TREE_STREAM struct tree_stream stream = { io, SYNC_FRAME_TREE };
+    AUTO_BUF struct buf body = { 0 };
+    uint8_t type = take_byte(&line) & 15;
+
+    if (type == SYNC_FRAME_TREE) {
+        enum tree_kind kind = take_byte(&line) & 7;
+
+        REQUIRE(tree_record_put(&stream, &(struct tree_record){ kind, ALLPERMS, .bytes = line }) == 0);
+        return;
+    }
+    if (type == SYNC_FRAME_STATUS)
+        wire_put_u16(&body, take_byte(&line) & 15);
+    if (type == SYNC_FRAME_ENTRY || type == SYNC_FRAME_STATUS) {
+        uint8_t kind = take_byte(&line);
+        uint32_t mode = kind == 'd' ? S_IFDIR : kind == 'l' ? S_IFLNK : S_IFREG;
+
+        sync_stamp_put(&body, &(struct stamp){ mode | ALLPERMS, .inode = kind });
+    }
+    buf_add(&body, line);
+    frame_io_add(io, type, &body);
+}
+
 static void write_input(int fd, struct span input)
 {
-    AUTO_FRAME_IO struct frame_io frame_io = FRAME_IO_INIT(-1, fd);
-    AUTO_BUF struct buf body = { 0 };
+    AUTO_FRAME_IO struct frame_io io = FRAME_IO_INIT(-1, fd);
 
     if (span_eat(&input, "!"))
-        buf_add(&frame_io.out, input);
+        buf_add(&io.out, input);
     else
-        while (input.len) {
-            struct span line = span_next(&input, '\n');
-            uint8_t type = take_byte(&line) & 15;
-
-            if (type == MIRROR_END)
-                wire_put_u16(&body, take_byte(&line) & 15);
-            if (type == MIRROR_ENTRY || type == MIRROR_FILE || type == MIRROR_END) {
-                uint8_t kind = take_byte(&line);
-                uint32_t mode = kind == 'd' ? S_IFDIR : kind == 'l' ? S_IFLNK : S_IFREG;
-
-                mirror_put_stamp(&body, &(struct mirror_stamp){ mode | ALLPERMS, .inode = kind });
-            }
-            buf_add(&body, line);
-            frame_io_add(&frame_io, type, &body);
-        }
-    REQUIRE(frame_io_flush(&frame_io) == 0 && lseek(fd, 0, SEEK_SET) == 0);
+        while (input.len)
+            write_line(&io, span_next(&input, '\n'));
+    REQUIRE(frame_io_flush(&io) == 0 && lseek(fd, 0, SEEK_SET) == 0);
 }
 
 static void add_guard(struct buf *body, enum sync_guard kind, const char *path)

@@ -19,6 +19,11 @@ struct stamp {
 int stamp_take(int dir_fd, const char *name, struct stamp *out);
 bool stamp_equal(const struct stamp *a, const struct stamp *b);
 
+static inline bool stamp_is_copyable(const struct stamp *stamp)
+{
+    return S_ISREG(stamp->mode) || S_ISDIR(stamp->mode) || S_ISLNK(stamp->mode);
+}
+
 /*
  * A file system's clock ticks, so a file that changes twice in one tick keeps its stamp. This returns the time of day
  * from which on no change can leave a file with `stamp`, or `safe_ms` if that is later.

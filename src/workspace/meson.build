@@ -1,5 +1,5 @@
-common_sources += files('env/env_file.c', 'env/env_mask.c', 'sync/mirror.c')
-agent_sources += files('sync/mirror.c')
+common_sources += files('env/env_file.c', 'env/env_mask.c', 'sync/server.c', 'sync/transfer.c')
+agent_sources += files('sync/server.c', 'sync/transfer.c')
 inner_sources += files(
   'git/config.c', 'git/git.c', 'git/index.c', 'git/refs.c', 'guard_search.c', 'helper/copy_layer.c', 'review/apply.c',
   'review/attribute_proxy.c', 'review/baseline.c', 'review/baseline_scan.c', 'review/binary_patch.c',

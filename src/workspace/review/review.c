@@ -1,9 +1,9 @@
 #include "workspace/review/review.h"
 
 #include "base/fd.h"
-#include "workspace/sync/mirror.h"
 #include "base/tree.h"
 #include "workspace/review/kept_commits.h"
+#include "workspace/sync/transfer.h"
 
 #include <stdio.h>
 #include <sys/file.h>
@@ -24,8 +24,10 @@ int review_find_changes(struct review *review, int folder_fd, struct error *erro
 
     if (fstat(folder_fd, &folder) < 0)
         return error_set(error, -errno, "open the sandbox's changes");
-    snprintf(review->draft_name, sizeof(review->draft_name), MIRROR_DRAFT "-%llx", (unsigned long long)folder.st_ino);
-    if ((r = write_guard_open(&review->write_guard, review->workspace_fd, error)) < 0 || (r = review_scan(review, error)) < 0)
+    snprintf(review->draft_name, sizeof(review->draft_name), WORKSPACE_DRAFT_PREFIX "-%llx",
+             (unsigned long long)folder.st_ino);
+    if ((r = write_guard_open(&review->write_guard, review->workspace_fd, error)) < 0 ||
+        (r = review_scan(review, error)) < 0)
         return r;
     return kept_commits_spare(review, error);
 }

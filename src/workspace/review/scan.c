@@ -9,7 +9,7 @@
 #include "base/walk.h"
 #include "proto/helper.h"
 #include "workspace/review/review.h"
-#include "workspace/sync/mirror.h"
+#include "workspace/sync/transfer.h"
 
 #include <sys/xattr.h>
 
@@ -299,7 +299,8 @@ static int visit_entry(struct walk *walk, const struct walk_entry *entry)
 
     if (entry->other_listed && is_own_draft(scan->review, entry->name))
         return strv_add(&scan->review->drafts, span_of(walk_relative_path(walk)));
-    return entry->other_listed || !span_starts(span_of(entry->name), MIRROR_DRAFT) ? scan_entry(scan, entry) : 0;
+    return entry->other_listed || !span_starts(span_of(entry->name), WORKSPACE_DRAFT_PREFIX) ? scan_entry(scan, entry)
+                                                                                             : 0;
 }
 
 static int enter_folder(const struct walk_folder *folder)

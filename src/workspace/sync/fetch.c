@@ -120,13 +120,13 @@ static int stage(struct sync *sync, struct node *node, int dir_fd)
             sync_mention(sync, REASON_GUARDED, node);
         return stage_folder(sync, node, dir_fd);
     }
-    return far ? sync_ask(sync, MIRROR_GET, node) : add_whiteout(dir_fd, node->name);
+    return far ? sync_ask(sync, SYNC_FRAME_GET, node) : add_whiteout(dir_fd, node->name);
 }
 
 static int take_file(struct sync *sync, struct node *node, void *inbox)
 {
-    struct mirror_stamp sent;
-    int r = mirror_receive_file(&sync->frame_io, inbox, node_path(node).text, &sent);
+    struct stamp sent;
+    int r = sync_receive_file(&sync->frame_io, inbox, node_path(node).text, &sent);
 
     if (r == 0 && S_ISDIR(sent.mode))
         return -EPROTO;
@@ -136,7 +136,7 @@ static int take_file(struct sync *sync, struct node *node, void *inbox)
 }
 
 /* The inbox has an item for each node of the last batch. Returns whether the disk was full. */
-static bool note_failures(struct sync *sync, const struct mirror_inbox *inbox)
+static bool note_failures(struct sync *sync, const struct sync_inbox *inbox)
 {
     bool is_full = false;
 
@@ -155,7 +155,7 @@ static bool note_failures(struct sync *sync, const struct mirror_inbox *inbox)
 
 int sync_fetch(struct sync *sync, int layer_fd, struct error *error)
 {
-    AUTO_MIRROR_INBOX struct mirror_inbox inbox = { .root_fd = layer_fd, .is_scratch = !(sync->flags & SYNC_APART) };
+    AUTO_SYNC_INBOX struct sync_inbox inbox = { .root_fd = layer_fd, .is_scratch = !(sync->flags & SYNC_APART) };
     struct node *root = &sync->sync_state.root;
     int r;
 
@@ -163,7 +163,7 @@ int sync_fetch(struct sync *sync, int layer_fd, struct error *error)
         return 0;
     if ((r = stage_children(sync, root, layer_fd, false)) < 0 || (r = sync_go(sync, take_file, &inbox)) < 0)
         return sync_fail(r, error);
-    mirror_inbox_place(&inbox);
+    sync_inbox_place(&inbox);
     if (note_failures(sync, &inbox))
         return error_set(error, -ENOSPC, "fetch the guest's changes; free some space in the store");
     return (r = flush_wait(&sync->layer_folders)) < 0 ? sync_fail(r, error) : 1;

@@ -149,7 +149,7 @@ static int find_child(struct sync *sync, struct node *parent, struct span name, 
     int r = clock_is_due(sync->frame_io.deadline_ms) ? -ETIMEDOUT : 0;
 
     *out = NULL;
-    if (r < 0 || span_starts(name, MIRROR_DRAFT))
+    if (r < 0 || span_starts(name, WORKSPACE_DRAFT_PREFIX))
         return r;
     if ((r = sync_state_child(&sync->sync_state, parent, name, out)) != -ELOOP)
         return r == -EINVAL ? -EPROTO : r;
@@ -231,7 +231,7 @@ static int look_at(struct sync *sync, struct node *node, const struct walk_entry
         if (!(sync->flags & SYNC_PULL))
             sync_mention(sync, REASON_VEILED, node);
     }
-    if (!is_folder && !S_ISREG(stamp->mode) && !S_ISLNK(stamp->mode))
+    if (!stamp_is_copyable(stamp))
         node->is_skipped = true;
     else if (!is_folder && !node->is_skipped)
         sync->safe_ms = stamp_raise_safe_time(stamp, sync->safe_ms);
@@ -278,37 +278,36 @@ int sync_look_near(struct sync *sync, struct error *error)
     return r < 0 ? sync_fail(r, error) : 0;
 }
 
-static int take_entry(struct sync *sync, struct node *parent, struct reader *body)
+static int take_entry(struct sync *sync, struct node *parent, struct span name, const struct stamp *stamp)
 {
-    struct mirror_stamp stamp = mirror_get_stamp(body);
     struct node *node;
+    int r = find_child(sync, parent, name, &node);
 
-    if (body->failed || !(S_ISREG(stamp.mode) || S_ISDIR(stamp.mode) || S_ISLNK(stamp.mode)))
-        return -EPROTO;
-
-    int r = find_child(sync, parent, body->rest, &node);
     if (r < 0 || !node)
         return r;
-    node->far_now = stamp;
+    node->far_now = *stamp;
     if (!node->near_now.mode)
-        classify(sync, node, S_ISDIR(stamp.mode));
+        classify(sync, node, S_ISDIR(stamp->mode));
     return 0;
 }
 
 static int take_listing(struct sync *sync, struct node *node, void *context)
 {
     bool is_wanted = S_ISDIR(node->far_now.mode) && !node->is_skipped;
-    struct reader body;
-    int r;
+    struct stamp stamp;
+    struct span name;
+    int code = 0, r;
 
     (void)context;
-    for (size_t count = 0; (r = frame_io_get(&sync->frame_io, &body)) == MIRROR_ENTRY; count++)
-        if ((r = count == BASELINE_MAX_FOLDER_ENTRIES ? -E2BIG : is_wanted ? take_entry(sync, node, &body) : 0) < 0)
+    for (size_t count = 0; (r = sync_entry_get(&sync->frame_io, &name, &stamp, &code)) > 0; count++)
+        if ((r = count == BASELINE_MAX_FOLDER_ENTRIES ? -E2BIG
+                 : is_wanted                          ? take_entry(sync, node, name, &stamp)
+                                                      : 0) < 0)
             return r;
-    if (r != MIRROR_END)
-        return r < 0 ? r : -EPROTO;
+    if (r < 0)
+        return r;
     /* A folder that could not be listed is not an empty one. */
-    if (wire_get_u16(&body) && is_wanted) {
+    if (code && is_wanted) {
         node->is_skipped = node->is_unlisted = true;
         node->is_excluded = false;
         sync_mention(sync, REASON_UNREADABLE, node);
@@ -325,7 +324,7 @@ static int ask_for_listings(struct sync *sync, struct node *node, bool is_first_
     if (node->is_skipped || !S_ISDIR(is_first_round ? node->far.mode : node->far_now.mode))
         return 0;
     if (!node->is_asked)
-        r = sync_ask(sync, MIRROR_LIST, node);
+        r = sync_ask(sync, SYNC_FRAME_LIST, node);
     node->is_asked = true;
     for (size_t i = 0; i < node->count && r == 0; i++)
         r = ask_for_listings(sync, node->children[i], is_first_round);

@@ -36,13 +36,13 @@ static bool is_due(const struct sync *sync, const struct node *node)
 
 static int put(struct sync *sync, struct node *node)
 {
-    int r = sync_ask(sync, MIRROR_PUT, node);
+    int r = sync_ask(sync, SYNC_FRAME_PUT, node);
 
     if (r < 0)
         return r;
     if (node->is_hidden || S_ISDIR(node->near_now.mode))
-        return mirror_send_bytes(&sync->frame_io, node->near_now.mode, node->is_hidden ? node->stand_in : SPAN(""));
-    if ((r = mirror_send_file(&sync->frame_io, sync->workspace_fd, node_path(node).text, NULL)) == EACCES)
+        return sync_send_bytes(&sync->frame_io, node->near_now.mode, node->is_hidden ? node->stand_in : SPAN(""));
+    if ((r = sync_send_file(&sync->frame_io, sync->workspace_fd, node_path(node).text, NULL)) == EACCES)
         sync_mention(sync, REASON_UNREADABLE, node);
     node->has_failed = r != 0;
     return MIN(r, 0);
@@ -55,7 +55,7 @@ static int pass_over(struct sync *sync, struct node *node)
 
     if ((sync->flags & SYNC_RESET) && node->far_now.mode && is_unwanted) {
         node->near_now.mode = 0;
-        return sync_ask(sync, MIRROR_REMOVE, node);
+        return sync_ask(sync, SYNC_FRAME_REMOVE, node);
     }
     if (node->is_excluded && node->far.mode)
         node_forget(node);
@@ -78,7 +78,7 @@ static int push_folder(struct sync *sync, const struct node *folder)
             node_forget(node);
         } else if (is_due(sync, node)) {
             far_mode = node->near_now.mode;
-            r = far_mode ? put(sync, node) : sync_ask(sync, MIRROR_REMOVE, node);
+            r = far_mode ? put(sync, node) : sync_ask(sync, SYNC_FRAME_REMOVE, node);
         }
         if (r == 0 && S_ISDIR(far_mode))
             r = push_folder(sync, node);
@@ -94,13 +94,12 @@ struct refusal {
 static int take_result(struct sync *sync, struct node *node, void *context)
 {
     struct refusal *refusal = context;
-    struct reader body;
-    int r = frame_io_get(&sync->frame_io, &body), code = wire_get_u16(&body);
-    struct mirror_stamp written = mirror_get_stamp(&body);
     struct node_path path = node_path(node);
+    struct stamp written;
+    int code, r = sync_status_get(&sync->frame_io, &code, &written);
 
-    if (r != MIRROR_END || body.failed)
-        return r < 0 ? r : -EPROTO;
+    if (r < 0)
+        return r;
     if (code && !node->has_failed && !refusal->node)
         *refusal = (struct refusal){ node, code };
     /* What the far side lacks through no doing of the guest's must not come back as a deletion. */

@@ -105,25 +105,25 @@ struct node_path node_path(const struct node *node)
     return path;
 }
 
+static bool has_changed(const struct stamp *then, const struct stamp *now)
+{
+    return S_ISDIR(then->mode) ? then->mode != now->mode : !stamp_equal(then, now);
+}
+
 bool node_changed_near(const struct node *node)
 {
-    return S_ISDIR(node->near.mode) ? node->near.mode != node->near_now.mode
-                                    : !stamp_equal(&node->near, &node->near_now);
+    return has_changed(&node->near, &node->near_now);
 }
 
 bool node_changed_far(const struct node *node)
 {
-    const struct mirror_stamp *then = &node->far, *now = &node->far_now;
-
-    return then->mode != now->mode ||
-           (!S_ISDIR(then->mode) && (then->inode != now->inode || then->size != now->size ||
-                                     then->modified_ns != now->modified_ns || then->changed_ns != now->changed_ns));
+    return has_changed(&node->far, &node->far_now);
 }
 
 void node_forget(struct node *node)
 {
     node->near = (struct stamp){ 0 };
-    node->far = (struct mirror_stamp){ 0 };
+    node->far = (struct stamp){ 0 };
     node->digest.is_known = node->differs = node->is_left_there = false;
     for (size_t i = 0; i < node->count; i++)
         node_forget(node->children[i]);
@@ -140,9 +140,8 @@ static bool put_node(struct buf *out, const struct node *node)
     wire_put_blob(out, span_of(node->name));
     wire_put_u8(out, (uint8_t)(near->is_linked * FLAG_LINKED | node->digest.is_known * FLAG_DIGEST |
                                node->differs * FLAG_DIFFERS | node->is_left_there * FLAG_LEFT_THERE));
-    mirror_put_stamp(
-        out, &(struct mirror_stamp){ near->mode, near->inode, near->size, near->modified_ns, near->changed_ns });
-    mirror_put_stamp(out, &node->far);
+    sync_stamp_put(out, near);
+    sync_stamp_put(out, &node->far);
     buf_add(out, span_make(node->digest.bytes, node->digest.is_known ? sizeof(node->digest.bytes) : 0));
     for (size_t i = 0; i < node->count; i++)
         is_kept |= put_node(out, node->children[i]);
@@ -175,11 +174,10 @@ int sync_state_save(const struct sync_state *sync_state, int folder_fd)
 static void get_node(struct reader *reader, struct node *node)
 {
     uint8_t flags = wire_get_u8(reader);
-    struct mirror_stamp near = mirror_get_stamp(reader);
 
-    node->near = (struct stamp){ near.mode,        near.inode,      near.size,
-                                 near.modified_ns, near.changed_ns, .is_linked = flags & FLAG_LINKED };
-    node->far = mirror_get_stamp(reader);
+    node->near = sync_stamp_get(reader);
+    node->near.is_linked = flags & FLAG_LINKED;
+    node->far = sync_stamp_get(reader);
     node->differs = flags & FLAG_DIFFERS;
     node->is_left_there = flags & FLAG_LEFT_THERE;
     node->digest.is_known = flags & FLAG_DIGEST;

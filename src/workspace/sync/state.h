@@ -5,9 +5,9 @@
 #pragma once
 
 #include "base/error.h"
-#include "workspace/sync/mirror.h"
 #include "workspace/review/content.h"
 #include "workspace/sync/ignore.h"
+#include "workspace/sync/transfer.h"
 
 #define SYNC_STATE_MAX_NODES 1000000
 #define SYNC_STATE_MAX_CHILDREN 200000
@@ -22,7 +22,7 @@ struct node {
 
     /* Kept. */
     struct stamp near;
-    struct mirror_stamp far;
+    struct stamp far;
     struct digest digest; /* of `near`, if that is git's index */
     bool differs;         /* the far side has what the workspace did not take */
     bool is_left_there;   /* it is ignored, and the caller knows that the far side has it */
@@ -37,7 +37,7 @@ struct node {
 
     /* What is found. */
     struct stamp near_now;
-    struct mirror_stamp far_now;
+    struct stamp far_now;
     struct ignore own_rules;
     const struct ignore *rules; /* for its children */
     bool is_in_git, is_repository;

@@ -8,26 +8,21 @@
 
 #include <sys/socket.h>
 
-int sync_ask(struct sync *sync, enum mirror_record type, struct node *node)
+int sync_ask(struct sync *sync, enum sync_frame type, struct node *node)
 {
-    AUTO_BUF struct buf body = { 0 };
-
     if (!array_append(&sync->batch, &sync->batch_count, sizeof(struct node *)))
         return -ENOMEM;
     sync->batch[sync->batch_count - 1] = node;
     sync->is_out_of_step = true;
-    buf_add_string(&body, node_path(node).text);
-    return frame_io_put(&sync->frame_io, (uint8_t)type, &body);
+    return sync_path_put(&sync->frame_io, type, node_path(node).text);
 }
 
 int sync_go(struct sync *sync, int (*take)(struct sync *sync, struct node *node, void *context), void *context)
 {
     int r = 0;
 
-    if (sync->batch_count) {
-        frame_io_add(&sync->frame_io, MIRROR_GO, NULL);
+    if (sync->batch_count && (r = sync_path_put(&sync->frame_io, SYNC_FRAME_GO, "")) == 0)
         r = frame_io_flush(&sync->frame_io);
-    }
     for (size_t i = 0; i < sync->batch_count && r == 0; i++)
         r = clock_is_due(sync->frame_io.deadline_ms) ? -ETIMEDOUT : take(sync, sync->batch[i], context);
     sync->batch_count = 0;
@@ -162,11 +157,11 @@ int tree_sync(struct tree_request *request, struct error *error)
         .folder_fd = request->fds[0],
         .workspace_fd = request->fds[1],
         .frame_io = { .in_fd = request->fds[2],
-                  .out_fd = request->fds[3],
-                  .cancel_fd = request->cancel_fd,
-                  .patience_ms = SYNC_PATIENCE_MS,
-                  .deadline_ms = clock_now_ms() + SYNC_MAX_MS,
-                  .max_bytes = (uint64_t)REVIEW_MAX_TOTAL_GIB << 30 },
+                      .out_fd = request->fds[3],
+                      .cancel_fd = request->cancel_fd,
+                      .patience_ms = SYNC_PATIENCE_MS,
+                      .deadline_ms = clock_now_ms() + SYNC_MAX_MS,
+                      .max_bytes = (uint64_t)REVIEW_MAX_TOTAL_GIB << 30 },
     };
     int r, saved = 0;
 

@@ -1,14 +1,14 @@
 /*
- * The near half of keeping a copy of a workspace on another machine; workspace/sync/mirror.h is the far half. What that says is
- * hostile. It chooses no path but by one name at a time, and what it sends reaches the workspace only through a layer
- * and workspace/review/review.h.
+ * The near half of keeping a copy of a workspace on another machine; workspace/sync/server.h is the far half. What that
+ * says is hostile. It chooses no path but by one name at a time, and what it sends reaches the workspace only through a
+ * layer and workspace/review/review.h.
  */
 #pragma once
 
 #include "spec/spec.h"
+#include "workspace/helper/requests.h"
 #include "workspace/review/path_list.h"
 #include "workspace/sync/state.h"
-#include "workspace/helper/requests.h"
 
 #define SYNC_PATIENCE_MS 60000 /* for any one read or write */
 #define SYNC_MAX_MS 3600000
@@ -55,7 +55,7 @@ struct sync {
 /* sync.c */
 int tree_sync(struct tree_request *request, struct error *error);
 /* Queues a request, and the node for its answer. */
-int sync_ask(struct sync *sync, enum mirror_record type, struct node *node);
+int sync_ask(struct sync *sync, enum sync_frame type, struct node *node);
 /* Sends the batch, and has `take` read each answer. */
 int sync_go(struct sync *sync, int (*take)(struct sync *sync, struct node *node, void *context), void *context);
 void sync_mention(struct sync *sync, enum reason reason, const struct node *node);

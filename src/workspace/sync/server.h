@@ -1,0 +1,8 @@
+/*
+ * The remote end of keeping a copy of a workspace on another machine. It answers proto/sync_messages.h, keeps no state
+ * and decides nothing: workspace/sync/sync.h does. It is part of the agent too, for pods.
+ */
+#pragma once
+
+/* Answers requests about the files below `root_fd` until the stream ends, which is no failure. */
+int sync_serve(int root_fd, int in_fd, int out_fd);
