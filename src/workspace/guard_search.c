@@ -55,7 +55,7 @@ static bool is_repository(const char *folder, int *shortage)
            (shortage_exists_in(shortage, folder, "objects") || shortage_exists_in(shortage, folder, "commondir"));
 }
 
-/* A guest can remove a repository's other files, but cannot touch this one. */
+/* A guest can remove a repository's other files, but its config is read-only. */
 static bool has_git_config(const char *folder, int *shortage)
 {
     char path[PATH_MAX], head[KIB];

@@ -1,4 +1,4 @@
-/* One bounded look through a folder, for what must be hidden or protected. All paths in it are real. */
+/* One bounded search of a workspace, for what must be hidden or protected. The paths that it finds have no links. */
 #pragma once
 
 #include "base/strv.h"
@@ -15,17 +15,17 @@ struct guard_search {
     struct strv sockets;
     struct strv closed;              /* folders that could not be read */
     struct strv tracked_credentials; /* the env and login files that an index names, there or not */
-    bool incomplete;
-    int shortage;         /* see shortage.h */
-    uint64_t deadline_ms; /* for reading what was found; 0 for none */
+    bool incomplete;                 /* a limit or the deadline cut the search short */
+    int shortage;                    /* see shortage.h */
+    uint64_t deadline_ms;            /* for reading what was found; 0 for none */
 };
 
 #define AUTO_GUARD_SEARCH AUTO(guard_search_free)
 
-/* Adds to `survey`. Follows no link, and leaves out installed packages such as node_modules. Returns its shortage. */
-int guard_search_folder(struct guard_search *guard_search, const char *root);
-void guard_search_free(struct guard_search *guard_search);
+/* Adds to `search`. Follows no link, and leaves out installed packages such as node_modules. Returns its shortage. */
+int guard_search_folder(struct guard_search *search, const char *root);
+void guard_search_free(struct guard_search *search);
 /* Whether a file of this name belongs among the env files or the login files. */
 bool guard_search_names_credentials(const char *name);
-/* Whether the deadline has passed, which makes the survey incomplete. */
-bool guard_search_is_overdue(struct guard_search *guard_search);
+/* Whether the deadline has passed, which makes the search incomplete. */
+bool guard_search_is_overdue(struct guard_search *search);

@@ -1,6 +1,6 @@
 /*
- * A look at the host that fails for want of memory or descriptors must not pass for "no such file". It leaves its
- * negative errno in a `shortage`, where it sticks, and whoever relies on the findings checks that and refuses.
+ * A look at the host that fails for want of memory or descriptors must not pass for "no such file". Its negative
+ * errno is kept in an int called `shortage`, and whoever relies on the findings checks that int and refuses.
  */
 #pragma once
 
@@ -37,7 +37,7 @@ static inline bool shortage_exists_in(int *shortage, const char *folder, const c
     return path_join(path, folder, span_of(name)) && shortage_note_call(shortage, access(path, F_OK) == 0);
 }
 
-/* Returns 0 if there was none. */
+/* Returns 0 if there was no shortage. */
 static inline int shortage_refuse(int shortage, struct error *error)
 {
     return shortage < 0 ? error_set(error, shortage, "find what to guard in the workspace; %s",

@@ -2,8 +2,8 @@
 #include "backend/jail/plan.h"
 #include "base/clock.h"
 #include "workspace/git/git.h"
-#include "workspace/shortage.h"
 #include "workspace/guard_search.h"
+#include "workspace/shortage.h"
 
 #include <unistd.h>
 
@@ -43,40 +43,40 @@ static void add_once(struct strv *list, const char *item)
 }
 
 /* The workspace is searched through; of other shared folders, only a repository at the top is looked at. */
-static void take_guard_search(const struct plan *plan, struct guard_search *guard_search)
+static void take_guard_search(const struct plan *plan, struct guard_search *search)
 {
     char entry[PATH_MAX];
-    int *shortage = &guard_search->shortage;
+    int *shortage = &search->shortage;
 
     if (plan->workspace[0])
-        guard_search_folder(guard_search, plan->workspace);
+        guard_search_folder(search, plan->workspace);
     for (size_t i = 0; i < plan->view.entry_count; i++) {
         const char *source = plan->view.entries[i].source;
 
         if (plan->view.entries[i].kind != ENTRY_GRANT || path_within(source, plan->workspace))
             continue;
         if (shortage_exists_in(shortage, source, "HEAD") && shortage_exists_in(shortage, source, "objects"))
-            guard_search_folder(guard_search, source);
+            guard_search_folder(search, source);
         else if (shortage_exists_in(shortage, source, ".git") && path_join(entry, source, SPAN(".git")))
-            add_once(&guard_search->git_entries, entry);
+            add_once(&search->git_entries, entry);
     }
-    for (size_t i = 0; i < guard_search->git_entries.count && !guard_search_is_overdue(guard_search); i++)
-        git_guard_search_index(guard_search->git_entries.items[i], guard_search);
-    shortage_note_failed(shortage, guard_search->git_entries.failed);
+    for (size_t i = 0; i < search->git_entries.count && !guard_search_is_overdue(search); i++)
+        git_search_index(search->git_entries.items[i], search);
+    shortage_note_failed(shortage, search->git_entries.failed);
 }
 
-static void list_controls(const struct plan *plan, struct guard_search *guard_search, struct git_controls *controls)
+static void list_controls(const struct plan *plan, struct guard_search *search, struct git_controls *controls)
 {
     struct repository above = { .shortage = 0 };
     char entry[PATH_MAX];
 
-    for (size_t i = 0; i < guard_search->git_entries.count && !guard_search_is_overdue(guard_search); i++)
-        git_list_controls(plan->spec, guard_search->git_entries.items[i], controls);
+    for (size_t i = 0; i < search->git_entries.count && !guard_search_is_overdue(search); i++)
+        git_list_controls(plan->spec, search->git_entries.items[i], controls);
     /* A repository around the workspace may keep its hooks in it. */
     if (plan->workspace[0] && git_find(plan->workspace, &above) && path_join(entry, above.tree, SPAN(".git")))
         git_list_controls(plan->spec, entry, controls);
-    shortage_note(&guard_search->shortage, above.shortage);
-    shortage_note(&guard_search->shortage, controls->shortage);
+    shortage_note(&search->shortage, above.shortage);
+    shortage_note(&search->shortage, controls->shortage);
 }
 
 /* Those of the controls that exist where a guest writes. */
@@ -106,12 +106,12 @@ static void make_hook_folder(const struct plan *plan, const char *path)
         rmdir(real);
 }
 
-static void guard_git(struct plan *plan, struct guard_search *guard_search)
+static void guard_git(struct plan *plan, struct guard_search *search)
 {
     AUTO(git_controls_free) struct git_controls controls = { 0 };
-    int *shortage = &guard_search->shortage;
+    int *shortage = &search->shortage;
 
-    list_controls(plan, guard_search, &controls);
+    list_controls(plan, search, &controls);
     for (size_t i = 0; i < controls.configs.count; i++) {
         const char *path = controls.configs.items[i];
 
@@ -128,8 +128,8 @@ static void guard_git(struct plan *plan, struct guard_search *guard_search)
         shortage_note_call(shortage, view_protect(&plan->view, controls.others.items[i]));
     list_exposed(plan, &controls, &plan->git_controls, shortage);
     /* An entry in an index is a control too: it decides whether that file is hidden. */
-    for (size_t i = 0; i < guard_search->tracked_credentials.count; i++)
-        strv_add(&plan->git_controls, span_of(guard_search->tracked_credentials.items[i]));
+    for (size_t i = 0; i < search->tracked_credentials.count; i++)
+        strv_add(&plan->git_controls, span_of(search->tracked_credentials.items[i]));
 }
 
 /* A file's name says how to blank it. A link from another name may be a guest's, made to have the wrong rules used. */
@@ -160,20 +160,20 @@ static int guard_untracked(struct plan *plan, const char *path, bool is_login, i
     return 0;
 }
 
-static int guard_credentials(struct plan *plan, struct guard_search *guard_search, struct error *error)
+static int guard_credentials(struct plan *plan, struct guard_search *search, struct error *error)
 {
-    int *shortage = &guard_search->shortage, r = 0;
+    int *shortage = &search->shortage, r = 0;
 
-    for (size_t i = 0; i < guard_search->env_files.count && r == 0; i++)
-        r = guard_untracked(plan, guard_search->env_files.items[i], false, shortage, error);
-    for (size_t i = 0; i < guard_search->login_files.count && r == 0; i++)
-        r = guard_untracked(plan, guard_search->login_files.items[i], true, shortage, error);
-    for (size_t i = 0; i < guard_search->sockets.count; i++)
-        shortage_note_call(shortage, view_replace(&plan->view, guard_search->sockets.items[i], NULL, false));
+    for (size_t i = 0; i < search->env_files.count && r == 0; i++)
+        r = guard_untracked(plan, search->env_files.items[i], false, shortage, error);
+    for (size_t i = 0; i < search->login_files.count && r == 0; i++)
+        r = guard_untracked(plan, search->login_files.items[i], true, shortage, error);
+    for (size_t i = 0; i < search->sockets.count; i++)
+        shortage_note_call(shortage, view_replace(&plan->view, search->sockets.items[i], NULL, false));
     /* A guest could have closed a folder, to open it again once the search has passed it by. */
-    for (size_t i = 0; i < guard_search->closed.count; i++)
-        if (shortage_note_call(shortage, view_replace(&plan->view, guard_search->closed.items[i], NULL, false)))
-            add_once(&plan->hidden, guard_search->closed.items[i]);
+    for (size_t i = 0; i < search->closed.count; i++)
+        if (shortage_note_call(shortage, view_replace(&plan->view, search->closed.items[i], NULL, false)))
+            add_once(&plan->hidden, search->closed.items[i]);
     return r;
 }
 
@@ -207,32 +207,32 @@ static void list_paths(const struct plan *plan, const struct strv *paths, struct
 
 int plan_workspace_guards(struct plan *plan, struct error *error)
 {
-    AUTO_GUARD_SEARCH struct guard_search guard_search = { 0 };
+    AUTO_GUARD_SEARCH struct guard_search search = { 0 };
     int r;
 
     /* A guard that is not needed is false too, and leaves errno as it was. */
     errno = 0;
-    take_guard_search(plan, &guard_search);
-    if (guard_search.shortage)
-        return shortage_refuse(guard_search.shortage, error);
+    take_guard_search(plan, &search);
+    if (search.shortage)
+        return shortage_refuse(search.shortage, error);
     /* No project has so many, but a guest could make them, to crowd out the real ones. */
-    if (MAX(guard_search.env_files.count, guard_search.login_files.count) >= GUARD_SEARCH_MAX_FINDS)
+    if (MAX(search.env_files.count, search.login_files.count) >= GUARD_SEARCH_MAX_FINDS)
         return error_refuse(error,
                             "the workspace has %d or more files named like .env.* or .npmrc, too many to hide; remove "
                             "those that are not yours, or share less",
                             GUARD_SEARCH_MAX_FINDS);
-    if (guard_search.incomplete)
+    if (search.incomplete)
         strv_printf(&plan->guest->warnings, "the workspace is too large to search whole, so .env files and "
                                             "repositories deep in it are not guarded; share less, or add --hide PATH");
-    if ((r = guard_credentials(plan, &guard_search, error)) < 0)
+    if ((r = guard_credentials(plan, &search, error)) < 0)
         return r;
-    guard_git(plan, &guard_search);
+    guard_git(plan, &search);
     for (size_t i = 0; i < plan->view.guard_count; i++)
         if (plan->view.guards[i].kind == GUARD_REPLACE && plan->view.guards[i].host_path)
-            exclude_from_git(plan, plan->view.guards[i].host_path, &guard_search.shortage);
-    shortage_note_failed(&guard_search.shortage, plan->hidden.failed || plan->redacted.failed || plan->git_controls.failed ||
+            exclude_from_git(plan, plan->view.guards[i].host_path, &search.shortage);
+    shortage_note_failed(&search.shortage, plan->hidden.failed || plan->redacted.failed || plan->git_controls.failed ||
                                                plan->guest->git_excludes.failed || plan->guest->warnings.failed);
-    return shortage_refuse(guard_search.shortage, error);
+    return shortage_refuse(search.shortage, error);
 }
 
 void plan_announce_hidden(struct plan *plan)
@@ -248,12 +248,12 @@ void plan_announce_hidden(struct plan *plan)
         strv_printf(&plan->guest->notices, "hidden from the guest: %s", buf_string(&line));
 }
 
-static bool has_newly_closed(const struct plan *plan, const struct guard_search *guard_search)
+static bool has_newly_closed(const struct plan *plan, const struct guard_search *search)
 {
     struct stat status;
 
-    for (size_t i = 0; i < guard_search->closed.count; i++) {
-        const char *path = guard_search->closed.items[i];
+    for (size_t i = 0; i < search->closed.count; i++) {
+        const char *path = search->closed.items[i];
 
         if (!strv_has(&plan->hidden, path) && view_writes(&plan->view, path) && lstat(path, &status) == 0 &&
             status.st_uid == geteuid())
@@ -263,14 +263,14 @@ static bool has_newly_closed(const struct plan *plan, const struct guard_search 
 }
 
 /* The guest may have added the name of a file that the caller has yet to fill. */
-static void distrust_newly_tracked(struct plan *plan, const struct guard_search *guard_search)
+static void distrust_newly_tracked(struct plan *plan, const struct guard_search *search)
 {
     AUTO_STRV struct strv unmarked = { 0 };
     AUTO_BUF struct buf names = { 0 };
     int cause = 0, r;
 
-    for (size_t i = 0; i < guard_search->tracked_credentials.count; i++) {
-        const char *path = guard_search->tracked_credentials.items[i];
+    for (size_t i = 0; i < search->tracked_credentials.count; i++) {
+        const char *path = search->tracked_credentials.items[i];
 
         if (!strv_has(&plan->git_controls, path) && (r = git_distrust(plan->spec, path)) < 0) {
             strv_add(&unmarked, span_of(path));
@@ -288,22 +288,22 @@ static void distrust_newly_tracked(struct plan *plan, const struct guard_search 
 void plan_review_workspace(struct plan *plan)
 {
     AUTO(git_controls_free) struct git_controls controls = { 0 };
-    AUTO_GUARD_SEARCH struct guard_search guard_search = { .deadline_ms = clock_now_ms() + REVIEW_MAX_MS };
+    AUTO_GUARD_SEARCH struct guard_search search = { .deadline_ms = clock_now_ms() + REVIEW_MAX_MS };
     AUTO_STRV struct strv exposed = { 0 };
     AUTO_STRV struct strv added = { 0 };
     AUTO_BUF struct buf names = { 0 };
 
-    take_guard_search(plan, &guard_search);
-    list_controls(plan, &guard_search, &controls);
-    list_exposed(plan, &controls, &exposed, &guard_search.shortage);
+    take_guard_search(plan, &search);
+    list_controls(plan, &search, &controls);
+    list_exposed(plan, &controls, &exposed, &search.shortage);
     for (size_t i = 0; i < exposed.count; i++)
         if (!strv_has(&plan->git_controls, exposed.items[i]))
             strv_add(&added, span_of(exposed.items[i]));
-    distrust_newly_tracked(plan, &guard_search);
+    distrust_newly_tracked(plan, &search);
 
-    bool is_short = guard_search.shortage || added.failed;
-    if (is_short || (guard_search.incomplete && plan->spec->workspace_mode == WORKSPACE_WRITABLE) ||
-        has_newly_closed(plan, &guard_search))
+    bool is_short = search.shortage || added.failed;
+    if (is_short || (search.incomplete && plan->spec->workspace_mode == WORKSPACE_WRITABLE) ||
+        has_newly_closed(plan, &search))
         strv_printf(&plan->guest->warnings,
                     "WARNING: %s, so it could not be searched whole for new git metadata; look at what changed before "
                     "you run git there",

@@ -4,7 +4,8 @@
 
 #include <fnmatch.h>
 
-/* For a file with its includes, which also ends a loop of those. Not for all: a guest's would crowd out the rest. */
+/* For one file with its includes, which also ends a loop. A total would let a guest's includes crowd out other files.
+ */
 #define GIT_CONFIG_MAX_FILES 32
 #define GIT_CONFIG_MAX_ENTRIES 20000
 

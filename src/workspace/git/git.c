@@ -40,7 +40,7 @@ bool git_open(const char *entry, struct repository *out)
         path_up(out->tree);
     if (!resolve(read_pointer(out->tree, ".git", "gitdir:", pointed, shortage) ? pointed : entry, out->dir, shortage))
         return false;
-    /* One that leads nowhere may be a guest's, and must not make the repository pass for none. */
+    /* A commondir that leads nowhere may be a guest's, and must not make the repository pass for none. */
     if (!read_pointer(out->dir, "commondir", "", pointed, shortage) || !resolve(pointed, out->common, shortage))
         span_copy(span_of(out->dir), out->common, sizeof(out->common));
     return !*shortage;
@@ -152,7 +152,7 @@ static void list_controls(const struct spec *spec, const char *entry, struct git
     git_load_callers_config(spec, &config);
     load_below(&config, repository.common, "config");
     load_below(&config, repository.dir, "config.worktree");
-    /* A commondir that a guest added sets these aside only until it is removed. */
+    /* A commondir that a guest added sets this folder's config and hooks aside only until it is removed. */
     if (strcmp(repository.dir, repository.common) != 0 && shortage_exists_in(shortage, repository.dir, "config")) {
         load_below(&config, repository.dir, "config");
         if (path_join(path, repository.dir, SPAN("hooks")))
@@ -170,7 +170,7 @@ static void list_controls(const struct spec *spec, const char *entry, struct git
         if (!span_eat(&setting, "core.hookspath=") || !git_config_path(&config, setting.data, repository.tree, path))
             continue;
         list_hooks(controls, path);
-        /* Husky's hooks are stubs in ".husky/_" that run the scripts beside it. */
+        /* Husky's hooks are stubs in ".husky/_" that run the scripts in ".husky". */
         if (strcmp(path_base(path), "_") == 0 && path_up(path))
             list_hooks(controls, path);
     }
@@ -207,61 +207,60 @@ int git_open_index(const struct repository *repository, const char *name, struct
     return r;
 }
 
-static void note_indexed(struct guard_search *guard_search, struct strv *list, const char *folder, const char *name)
+static void note_indexed(struct guard_search *search, struct strv *list, const char *folder, const char *name)
 {
     if (list->count < GUARD_SEARCH_MAX_FINDS)
         list_path(list, folder, name);
     else
-        guard_search->incomplete = true;
-    shortage_note_failed(&guard_search->shortage, list->failed);
+        search->incomplete = true;
+    shortage_note_failed(&search->shortage, list->failed);
 }
 
-static void guard_search_index_file(const struct repository *repository, const char *name,
-                                    struct guard_search *guard_search)
+static void search_index_file(const struct repository *repository, const char *name, struct guard_search *search)
 {
     AUTO(git_index_free) struct git_index index = { 0 };
     AUTO_BUF struct buf bytes = { 0 };
     char path[PATH_MAX];
     int r = git_open_index(repository, name, &bytes, &index);
 
-    guard_search->incomplete |= r == -EFBIG;
-    shortage_note(&guard_search->shortage, r);
+    search->incomplete |= r == -EFBIG;
+    shortage_note(&search->shortage, r);
     while (git_index_next(&index)) {
         bool is_submodule = (index.mode & S_IFMT) == GIT_MODE_SUBMODULE;
 
         if (!is_submodule && !guard_search_names_credentials(path_base(buf_string(&index.path))))
             continue;
-        if (guard_search_is_overdue(guard_search))
+        if (guard_search_is_overdue(search))
             return;
         if (!path_join(path, repository->tree, buf_span(&index.path)) || !path_within(path, repository->tree) ||
             path_has_dot_dot(path))
             continue;
         if (!is_submodule)
-            note_indexed(guard_search, &guard_search->tracked_credentials, path, "");
-        else if (shortage_exists_in(&guard_search->shortage, path, ".git"))
-            note_indexed(guard_search, &guard_search->git_entries, path, ".git");
+            note_indexed(search, &search->tracked_credentials, path, "");
+        else if (shortage_exists_in(&search->shortage, path, ".git"))
+            note_indexed(search, &search->git_entries, path, ".git");
     }
-    shortage_note_failed(&guard_search->shortage, index.path.failed);
+    shortage_note_failed(&search->shortage, index.path.failed);
 }
 
-void git_guard_search_index(const char *entry, struct guard_search *guard_search)
+void git_search_index(const char *entry, struct guard_search *search)
 {
     struct repository repository;
 
     if (!git_open(entry, &repository)) {
-        shortage_note(&guard_search->shortage, repository.shortage);
+        shortage_note(&search->shortage, repository.shortage);
         return;
     }
-    guard_search_index_file(&repository, "index", guard_search);
+    search_index_file(&repository, "index", search);
 
-    /* A split index keeps most of its entries in one of these. */
+    /* A split index keeps most of its entries in a "sharedindex." file. */
     AUTO_LISTING struct listing listing = { 0 };
     int r = listing_read(AT_FDCWD, repository.dir, 0, GUARD_SEARCH_MAX_ENTRIES, &listing);
-    shortage_note(&guard_search->shortage, r);
-    guard_search->incomplete |= r == -E2BIG;
-    for (size_t i = 0; i < listing.count && !guard_search_is_overdue(guard_search); i++)
+    shortage_note(&search->shortage, r);
+    search->incomplete |= r == -E2BIG;
+    for (size_t i = 0; i < listing.count && !guard_search_is_overdue(search); i++)
         if (span_starts(span_of(listing.items[i].name), "sharedindex."))
-            guard_search_index_file(&repository, listing.items[i].name, guard_search);
+            search_index_file(&repository, listing.items[i].name, search);
 }
 
 static bool has_content(const char *path, struct span hash, int *shortage)
@@ -291,7 +290,7 @@ static bool locate_mark(const struct spec *spec, const char *path, char *out)
     return state_folder(spec, "hidden", false, out, NULL) == 0 && path_join(out, out, span_of(name));
 }
 
-/* Where no mark can be made, the lack of one proves nothing. */
+/* A mark says that a file was once hidden. Where none can be made, the lack of a mark proves nothing. */
 static bool may_be_marked(const char *mark, int *shortage)
 {
     char nearest[PATH_MAX];

@@ -1,22 +1,21 @@
-/* Repositories on the host, read without running git. Every `out` holds PATH_MAX bytes. See shortage.h for `shortage`.
- */
+/* Repositories on the host, read without running git. For `shortage`, see workspace/shortage.h. */
 #pragma once
 
+#include "spec/spec.h"
 #include "workspace/git/config.h"
 #include "workspace/git/index.h"
 #include "workspace/guard_search.h"
-#include "spec/spec.h"
 
 struct repository {
     char tree[PATH_MAX];   /* the work tree, or for a bare one the same as `dir` */
     char dir[PATH_MAX];    /* what ".git" leads to */
     char common[PATH_MAX]; /* where its config and hooks are: another folder, for a linked work tree */
-    int shortage;          /* set whether it was opened or not */
+    int shortage;          /* set whether the repository was opened or not */
 };
 
 /* From a ".git" of any type, or from a repository's own folder. */
 bool git_open(const char *entry, struct repository *out);
-/* The nearest one above `path`. */
+/* The nearest repository above `path`. */
 bool git_find(const char *path, struct repository *out);
 /* Whether `dir` itself says that it belongs to `tree`. A ".git" file alone proves nothing: a guest can write one. */
 bool git_is_linked_back(struct repository *repository);
@@ -38,12 +37,12 @@ struct git_controls {
 void git_list_controls(const struct spec *spec, const char *entry, struct git_controls *controls);
 void git_controls_free(struct git_controls *controls);
 /* Adds the index's credential files, and the ".git" of each submodule, which `git status` enters wherever it lies. */
-void git_guard_search_index(const char *entry, struct guard_search *guard_search);
+void git_search_index(const char *entry, struct guard_search *search);
 
 /*
  * Whether git tracks the file: 1, 0 or a negative errno. A guest can put any name in the index, so a file that was once
- * hidden from one counts only when the index has its very content. Remembers each file for which it says no, if
- * `remember`, and fails if it cannot.
+ * hidden from one counts only when the index has its very content. With `remember`, marks an untracked
+ * file as hidden, and fails if it cannot.
  */
 int git_tracks(const struct spec *spec, const char *path, bool remember);
 /* Has git_tracks() treat a path as one that was hidden. */

@@ -1,10 +1,10 @@
-/* Copies what a sandbox has written into a layer: owners, modes, times, attributes, hard links, holes and whiteouts. */
+#include "workspace/helper/copy_layer.h"
+
 #include "base/fd.h"
 #include "base/flush.h"
 #include "base/tree.h"
 #include "base/walk.h"
 #include "proto/helper.h"
-#include "workspace/helper/requests.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -15,7 +15,7 @@
 #define LINKS_FOLDER "links"
 #define CHUNK_BYTES (64 * MIB)
 
-struct copy {
+struct layer_copy {
     int links_fd;
     uint64_t bytes;
     struct flush flush;
@@ -41,7 +41,7 @@ static int copy_range(int from_fd, int to_fd, off_t at, off_t end)
     return at < end ? -ECANCELED : 0;
 }
 
-static int copy_data(struct copy *copy, int from_fd, int to_fd, off_t size)
+static int copy_data(struct layer_copy *copy, int from_fd, int to_fd, off_t size)
 {
     for (off_t at = 0, end; (at = lseek(from_fd, at, SEEK_DATA)) >= 0 && at < size; at = end) {
         end = lseek(from_fd, at, SEEK_HOLE);
@@ -55,7 +55,7 @@ static int copy_data(struct copy *copy, int from_fd, int to_fd, off_t size)
     return ftruncate(to_fd, size) < 0 ? -errno : 0;
 }
 
-/* Overlayfs's others are about this one mount. */
+/* Of overlayfs's attributes only the opaque mark is kept, as the others describe one mount. */
 static int copy_attributes(int from_fd, int to_fd)
 {
     static char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
@@ -85,7 +85,7 @@ static int copy_status(int to_dir_fd, const char *name, const struct stat *statu
     return 0;
 }
 
-static int copy_file(struct copy *copy, int from_dir_fd, int to_dir_fd, const char *name)
+static int copy_file(struct layer_copy *copy, int from_dir_fd, int to_dir_fd, const char *name)
 {
     AUTO_CLOSE int from_fd = tree_open(from_dir_fd, name, O_RDONLY | O_NONBLOCK);
     struct stat status;
@@ -116,7 +116,7 @@ static int copy_link(int from_dir_fd, int to_dir_fd, const char *name)
     return symlinkat(target, to_dir_fd, name) < 0 ? -errno : 0;
 }
 
-static int copy_folder(struct copy *copy, const struct walk_entry *entry, int to_dir_fd)
+static int copy_folder(struct layer_copy *copy, const struct walk_entry *entry, int to_dir_fd)
 {
     AUTO_CLOSE int from_fd = tree_open_folder(entry->folder->fd, entry->name);
 
@@ -134,7 +134,7 @@ static int copy_folder(struct copy *copy, const struct walk_entry *entry, int to
 }
 
 /* The context of a folder is the descriptor of its copy. */
-static int copy_entry(struct copy *copy, const struct walk_entry *entry)
+static int copy_entry(struct layer_copy *copy, const struct walk_entry *entry)
 {
     int from_dir_fd = entry->folder->fd, to_dir_fd = *(const int *)entry->folder->context;
     const char *name = entry->name;
@@ -151,7 +151,7 @@ static int copy_entry(struct copy *copy, const struct walk_entry *entry)
         r = copy_link(from_dir_fd, to_dir_fd, name);
     else if (S_ISFIFO(status.st_mode))
         r = mknodat(to_dir_fd, name, S_IFIFO, 0) < 0 ? -errno : 0;
-    else /* a socket becomes one too, since it may hide a lower file */
+    else /* a socket becomes a whiteout too, since it may hide a lower file */
         r = folder_add_whiteout(to_dir_fd, name);
     return r < 0 ? r : copy_status(to_dir_fd, name, &status);
 }
@@ -167,7 +167,7 @@ static int visit_entry(struct walk *walk, const struct walk_entry *entry)
 int tree_copy(struct tree_request *request, struct error *error)
 {
     int from_fd = request->fds[0], to_fd = request->fds[1], r = owners_enter(&request->owners, error);
-    struct copy copy = { .links_fd = -1 };
+    struct layer_copy copy = { .links_fd = -1 };
     AUTO_WALK struct walk walk = { .visit = visit_entry, .context = &copy };
 
     if (r < 0)
@@ -175,7 +175,7 @@ int tree_copy(struct tree_request *request, struct error *error)
     r = copy.links_fd = mkdirat(to_fd, LINKS_FOLDER, 0700) < 0 ? -errno : tree_open_folder(to_fd, LINKS_FOLDER);
     if (r >= 0 && (r = walk_one(&walk, from_fd, FOLDER_FILES, &to_fd)) == 0)
         r = tree_remove(to_fd, LINKS_FOLDER);
-    /* Before the record, which would otherwise name files of zeros after a power cut. */
+    /* Flush before the store records the layer: the record would otherwise name files of zeros after a power cut. */
     flush_add_folder(&copy.flush, to_fd);
     if (r == 0)
         r = flush_wait(&copy.flush);

@@ -1,7 +1,11 @@
 #include "base/fd.h"
-#include "proto/helper.h"
 #include "base/tree.h"
+#include "proto/helper.h"
 #include "proto/helper_requests.h"
+#include "workspace/helper/copy_layer.h"
+#include "workspace/review/apply.h"
+#include "workspace/review/baseline_scan.h"
+#include "workspace/review/report.h"
 #include "workspace/sync/sync.h"
 
 #include <limits.h>

@@ -22,13 +22,3 @@ static inline int tree_reach_workspace(const struct tree_request *request, struc
 {
     return geteuid() == 0 ? 0 : owners_enter(&request->owners, error);
 }
-
-/* copy.c */
-int tree_copy(struct tree_request *request, struct error *error);
-/* census.c */
-int tree_baseline(struct tree_request *request, struct error *error);
-/* report.c */
-int tree_diff(struct tree_request *request, struct error *error);
-/* apply.c */
-int tree_apply(struct tree_request *request, struct error *error);
-int tree_find_work(struct tree_request *request, struct error *error);

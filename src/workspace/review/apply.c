@@ -1,12 +1,16 @@
-/* `apply`, and the question that `rm` asks first: whether there is anything left to apply. */
+#include "workspace/review/apply.h"
+
 #include "base/fd.h"
 #include "hushbox.h"
 #include "workspace/review/conflicts.h"
 #include "workspace/review/kept_commits.h"
+#include "workspace/review/last_diff.h"
+#include "workspace/review/report.h"
 #include "workspace/review/review.h"
-#include "workspace/review/shown.h"
+#include "workspace/review/write.h"
 
-/* Unless all was written, only what is done counts, and a folder may have more to lose. */
+/* Records the applied changes in the baseline. After a partial apply, an opaque folder may still have files to delete.
+ */
 static int save_progress(struct review *review, bool is_complete, struct error *error)
 {
     struct baseline *baseline = &review->baseline;
@@ -15,7 +19,7 @@ static int save_progress(struct review *review, bool is_complete, struct error *
         baseline->records[i].is_dropped = baseline->records[i].is_applied && !baseline->records[i].is_visited;
     for (size_t i = 0; i < review->count; i++) {
         const struct change *change = &review->changes[i];
-        const struct record record = {
+        const struct baseline_record record = {
             .path = change->path,
             .stamp = { .mode = change->guest.mode, .size = change->guest.size },
             .digest = change->digest,
@@ -64,20 +68,6 @@ static int refuse_conflicts(const struct review *review, struct error *error)
         path_list_end(&paths), review->name);
 }
 
-void review_list_omissions(const struct review *review, struct strv *warnings)
-{
-    for (enum omission omission = OMIT_NOTHING + 1; omission < OMIT_COUNT; omission++) {
-        AUTO_PATH_LIST struct path_list paths = { 0 };
-
-        for (const struct change *change = review->changes; change < review->changes + review->count; change++)
-            if (change->action != ACTION_NONE && change->omission == omission)
-                path_list_add(&paths, change->path);
-        if (paths.count)
-            strv_printf(warnings, "left out %s: %s", path_list_end(&paths), omission_reason(omission));
-        warnings->failed |= paths.text.failed;
-    }
-}
-
 static int keep_hosts_side(struct review *review, struct strv *lines, struct error *error)
 {
     AUTO_CONFLICTS struct conflicts conflicts = CONFLICTS_INIT(&review->write_guard.spec, "host");
@@ -91,7 +81,7 @@ static int keep_hosts_side(struct review *review, struct strv *lines, struct err
     return conflicts_complete(&conflicts, lines, error);
 }
 
-/* A failure sends no answer, and the next apply will not find those conflicts again. */
+/* A failure sends no warnings, and the next apply would not say again where the conflicting files were kept. */
 static int add_lines_to_error(const struct strv *lines, int code, struct error *error)
 {
     for (size_t i = 0; i < lines->count; i++) {
@@ -104,7 +94,7 @@ static int add_lines_to_error(const struct strv *lines, int code, struct error *
 
 int tree_apply(struct tree_request *request, struct error *error)
 {
-    /* Our own, since the helper of a command that was killed outlives it for a moment. */
+    /* The caller's lock would not do: the helper of a command that was killed outlives the command for a moment. */
     AUTO_CLOSE int lock_fd = review_lock(request->fds[0]);
     AUTO_REVIEW struct review review = REVIEW_INIT;
     AUTO_STRV struct strv warnings = { 0 };
@@ -115,14 +105,14 @@ int tree_apply(struct tree_request *request, struct error *error)
     review.output_fd = request->fds[3];
     if ((geteuid() != 0 && (r = attribute_proxy_start(&review.attributes, error)) < 0) ||
         (r = review_open(&review, request, error)) < 0 || (r = refuse_conflicts(&review, error)) < 0 ||
-        (r = shown_check(&review, error)) < 0 || (r = review_flush_layer(&review, error)) < 0 ||
+        (r = last_diff_check(&review, error)) < 0 || (r = review_flush_layer(&review, error)) < 0 ||
         (r = keep_hosts_side(&review, &warnings, error)) < 0)
         return r;
     if ((r = review_write(&review, error)) < 0 || (r = kept_commits_add_guests(&review, &warnings, error)) < 0)
         save_progress(&review, false, NULL);
     if (r < 0 || (review.layer_fd >= 0 && (r = save_progress(&review, true, error)) < 0))
         return add_lines_to_error(&warnings, r, error);
-    shown_forget(&review);
+    last_diff_forget(&review);
     review_list_omissions(&review, &warnings);
     wire_put_strv(&request->answer, &warnings);
     r = review_report(&review, review.flags | HUSHBOX_BRIEF, error);

@@ -7,7 +7,7 @@
 /* An answer's type is the errno. */
 static _Noreturn void serve(int fd)
 {
-    /* Or the helper's caller would wait for this process too. */
+    /* With the helper's descriptors open here, the helper's caller would wait for this process too. */
     if (dup2(fd, STDIN_FILENO) < 0 || close_range(STDIN_FILENO + 1, ~0U, 0) < 0)
         _exit(EXIT_FAILURE);
     for (;;) {

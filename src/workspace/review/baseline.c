@@ -20,7 +20,7 @@ enum {
     FLAG_OPAQUE = 8,
 };
 
-static void put_record(struct buf *out, const struct record *record)
+static void put_record(struct buf *out, const struct baseline_record *record)
 {
     wire_put_blob(out, span_of(record->path));
     wire_put_u8(out, (uint8_t)(record->stamp.is_linked * FLAG_LINKED | record->digest.is_known * FLAG_DIGEST |
@@ -34,7 +34,7 @@ static void put_record(struct buf *out, const struct record *record)
         buf_add(out, span_make(record->digest.bytes, sizeof(record->digest.bytes)));
 }
 
-static void get_record(struct reader *reader, struct record *out)
+static void get_record(struct reader *reader, struct baseline_record *out)
 {
     out->path = span_dup(wire_get_blob(reader));
 
@@ -55,7 +55,7 @@ static void get_record(struct reader *reader, struct record *out)
 
 static int compare(const void *a, const void *b)
 {
-    return strcmp(((const struct record *)a)->path, ((const struct record *)b)->path);
+    return strcmp(((const struct baseline_record *)a)->path, ((const struct baseline_record *)b)->path);
 }
 
 static int read_records(struct baseline *out, int sandbox_fd, const char *name, uint32_t *format)
@@ -72,7 +72,7 @@ static int read_records(struct baseline *out, int sandbox_fd, const char *name, 
     if (is_whole && *format > FORMAT)
         return -ENOTSUP;
     for (uint32_t left = wire_get_u32(&reader); left && is_whole && !reader.failed; left--) {
-        struct record *record = APPEND(out->records, out->count);
+        struct baseline_record *record = APPEND(out->records, out->count);
 
         if (record)
             get_record(&reader, record);
@@ -164,16 +164,16 @@ static size_t locate(const struct baseline *baseline, const char *path)
     return low;
 }
 
-struct record *baseline_find(const struct baseline *baseline, const char *path)
+struct baseline_record *baseline_find(const struct baseline *baseline, const char *path)
 {
     size_t at = locate(baseline, path);
 
     return at < baseline->sorted_count && strcmp(baseline->records[at].path, path) == 0 ? &baseline->records[at] : NULL;
 }
 
-int baseline_put(struct baseline *baseline, const struct record *record)
+int baseline_put(struct baseline *baseline, const struct baseline_record *record)
 {
-    struct record *slot = baseline_find(baseline, record->path);
+    struct baseline_record *slot = baseline_find(baseline, record->path);
 
     if (!slot && baseline->count >= BASELINE_MAX_RECORDS)
         return -E2BIG;

@@ -1,6 +1,6 @@
 /*
- * For each path of a :cow workspace, the last state that the host and the guest had in common. At first that is how
- * the host's file was stamped. Once it has been applied, it is the content that the layer had then.
+ * For each path of a :cow workspace, the last state that the host and the guest had in common. At first that is the
+ * stamp of the host's file. Once a change has been applied, it is the content that the layer had then.
  */
 #pragma once
 
@@ -10,23 +10,23 @@
 #define BASELINE_MAX_RECORDS 4000000
 #define BASELINE_MAX_FOLDER_ENTRIES 1000000
 
-struct record {
+struct baseline_record {
     char *path;
     struct stamp stamp; /* with a digest, only the mode and the size count */
     struct digest digest;
-    bool is_applied; /* the layer had this: a whiteout, if the stamp is that of no file */
+    bool is_applied; /* the layer had this state: a whiteout, if the stamp is that of no file */
     bool is_opaque;  /* a folder that hid the host's, whose contents have been deleted */
 
     bool is_visited, is_dropped; /* not stored */
 };
 
 struct baseline {
-    struct record *records;
+    struct baseline_record *records;
     size_t count, sorted_count;
 };
 
 int baseline_load(struct baseline *out, int sandbox_fd, struct error *error);
-/* Has what was added count as loaded. */
+/* Makes the added records count as loaded, so that baseline_find() sees them. */
 void baseline_sort(struct baseline *baseline);
 int baseline_save(struct baseline *baseline, int sandbox_fd, struct error *error);
 /* The same for another file of records, with no message: -EBADMSG if it is damaged, -ENOTSUP for a newer format. */
@@ -35,8 +35,8 @@ int baseline_write(struct baseline *baseline, int sandbox_fd, const char *name);
 void baseline_free(struct baseline *baseline);
 
 /* Finds only what was loaded. The result is valid until the next baseline_put(). */
-struct record *baseline_find(const struct baseline *baseline, const char *path);
+struct baseline_record *baseline_find(const struct baseline *baseline, const char *path);
 /* Adds a copy of a record, or replaces the loaded one. */
-int baseline_put(struct baseline *baseline, const struct record *record);
+int baseline_put(struct baseline *baseline, const struct baseline_record *record);
 /* Drops the loaded records below a path that are not visited. */
 void baseline_drop_below(struct baseline *baseline, const char *path);

@@ -1,8 +1,8 @@
-/* Takes the first baseline of a workspace, in one walk that reads no file but git's indexes. */
+#include "workspace/review/baseline_scan.h"
+
 #include "base/fd.h"
 #include "base/walk.h"
 #include "proto/helper.h"
-#include "workspace/helper/requests.h"
 #include "workspace/review/baseline.h"
 
 #include <limits.h>
@@ -10,7 +10,7 @@
 struct baseline_scan {
     int workspace_fd;
     struct baseline baseline;
-    uint64_t safe_ms; /* on clock_wall_ms(): from then on, no change can get a time that the walk saw */
+    uint64_t safe_ms; /* on clock_wall_ms(): see stamp_raise_safe_time() */
 };
 
 static int enter_folder(const struct walk_folder *folder)
@@ -22,7 +22,7 @@ static int enter_folder(const struct walk_folder *folder)
 static int record_entry(struct walk *walk, const struct walk_entry *entry)
 {
     struct baseline_scan *scan = walk->context;
-    struct record record = { .path = (char *)walk_relative_path(walk), .stamp = entry->listed->stamp };
+    struct baseline_record record = { .path = (char *)walk_relative_path(walk), .stamp = entry->listed->stamp };
 
     if (strlen(record.path) >= PATH_MAX)
         return 0;
@@ -57,7 +57,7 @@ int tree_baseline(struct tree_request *request, struct error *error)
     else
         r = baseline_save(&scan.baseline, request->fds[0], error);
 
-    /* The guest starts after this, so it sees any change that a stamp would miss. */
+    /* The guest starts only after this wait, so it sees any edit of the host's that a stamp would miss. */
     if (r == 0)
         stamp_await_safe_time(scan.safe_ms);
     baseline_free(&scan.baseline);

@@ -10,7 +10,7 @@
 #define LINE_BYTES 52
 #define DEFLATED_BYTES (1024 * (size_t)LINE_BYTES)
 
-struct hasher {
+struct blob_hasher {
     bool is_sha256;
     SHA1_CTX sha1;
     SHA2_CTX sha256;
@@ -18,7 +18,7 @@ struct hasher {
 
 static int hash(void *context, struct span bytes)
 {
-    struct hasher *hasher = context;
+    struct blob_hasher *hasher = context;
 
     if (hasher->is_sha256)
         SHA256Update(&hasher->sha256, (const uint8_t *)bytes.data, bytes.len);
@@ -30,7 +30,7 @@ static int hash(void *context, struct span bytes)
 /* `out` holds SHA256_DIGEST_STRING_LENGTH bytes. */
 static int name_blob(struct patched_file file, bool is_sha256, char *out)
 {
-    struct hasher hasher = { .is_sha256 = is_sha256 };
+    struct blob_hasher hasher = { .is_sha256 = is_sha256 };
     char head[32];
 
     if (!file.stamp) {
@@ -41,7 +41,7 @@ static int name_blob(struct patched_file file, bool is_sha256, char *out)
     SHA256Init(&hasher.sha256);
     hash(&hasher, span_make(head, (size_t)snprintf(head, sizeof(head), "blob %" PRIu64, file.stamp->size) + 1));
 
-    int r = content_walk(file.root_fd, file.path, file.stamp, hash, &hasher);
+    int r = content_stream(file.root_fd, file.path, file.stamp, hash, &hasher);
     if (is_sha256)
         SHA256End(&hasher.sha256, out);
     else
@@ -70,14 +70,14 @@ static void add_line(struct buf *out, struct span bytes)
     buf_add(out, span_make(line, len));
 }
 
-struct encoder {
+struct patch_encoder {
     z_stream stream;
     struct buf deflated, text;
     content_taker *write;
     void *context;
 };
 
-static void encoder_free(struct encoder *encoder)
+static void encoder_free(struct patch_encoder *encoder)
 {
     deflateEnd(&encoder->stream);
     buf_free(&encoder->deflated);
@@ -85,7 +85,7 @@ static void encoder_free(struct encoder *encoder)
 }
 
 /* Only the last line may be short. */
-static int write_lines(struct encoder *encoder, bool is_last)
+static int write_lines(struct patch_encoder *encoder, bool is_last)
 {
     while (buf_len(&encoder->deflated) >= (is_last ? 1 : LINE_BYTES)) {
         struct span bytes = span_head(buf_span(&encoder->deflated), LINE_BYTES);
@@ -103,7 +103,7 @@ static int write_lines(struct encoder *encoder, bool is_last)
 /* No bytes end the stream. */
 static int encode(void *context, struct span bytes)
 {
-    struct encoder *encoder = context;
+    struct patch_encoder *encoder = context;
     z_stream *stream = &encoder->stream;
     int r, status;
 
@@ -123,7 +123,7 @@ static int encode(void *context, struct span bytes)
 int binary_patch_write(struct patched_file before, struct patched_file after, bool is_sha256, content_taker *write,
                        void *context)
 {
-    AUTO(encoder_free) struct encoder encoder = { .write = write, .context = context };
+    AUTO(encoder_free) struct patch_encoder encoder = { .write = write, .context = context };
     char old_name[SHA256_DIGEST_STRING_LENGTH], new_name[SHA256_DIGEST_STRING_LENGTH];
     int r;
 
@@ -135,6 +135,6 @@ int binary_patch_write(struct patched_file before, struct patched_file after, bo
     buf_printf(&encoder.text, "index %s..%s\nGIT binary patch\nliteral %" PRIu64 "\n", old_name, new_name,
                after.stamp ? after.stamp->size : 0);
     if (after.stamp)
-        r = content_walk(after.root_fd, after.path, after.stamp, encode, &encoder);
+        r = content_stream(after.root_fd, after.path, after.stamp, encode, &encoder);
     return r < 0 ? r : encode(&encoder, SPAN(""));
 }

@@ -1,8 +1,8 @@
 #include "workspace/review/content.h"
 
 #include "base/fd.h"
-#include "proto/helper.h"
 #include "base/tree.h"
+#include "proto/helper.h"
 #include "workspace/git/index.h"
 
 #include <limits.h>
@@ -74,7 +74,7 @@ int content_read(int root_fd, const char *path, const struct stamp *stamp, struc
     return r < 0 ? r : buf_status(out);
 }
 
-int content_walk(int root_fd, const char *path, const struct stamp *stamp, content_taker *take, void *context)
+int content_stream(int root_fd, const char *path, const struct stamp *stamp, content_taker *take, void *context)
 {
     AUTO_CLOSE int fd = content_open(root_fd, path, stamp);
     int r = MIN(fd, 0);
@@ -158,7 +158,7 @@ int content_digest(int root_fd, const char *path, const struct stamp *stamp, str
     SHA256Init(&context);
 
     int r = is_whole ? hash_whole(&context, root_fd, path, stamp)
-                     : content_walk(root_fd, path, stamp, hash_block, &context);
+                     : content_stream(root_fd, path, stamp, hash_block, &context);
     SHA256Final(out->bytes, &context);
     out->is_known = r == 0;
     return r;
@@ -175,7 +175,7 @@ bool digest_is_of(const struct digest *digest, struct span bytes)
     return digest_equal(digest, &actual);
 }
 
-struct copy {
+struct content_copier {
     int to_fd;
     bool hashes;
     SHA2_CTX context;
@@ -183,7 +183,7 @@ struct copy {
 
 static int copy_block(void *context, struct span block)
 {
-    struct copy *copy = context;
+    struct content_copier *copy = context;
 
     if (copy->hashes)
         hash(&copy->context, block);
@@ -194,12 +194,12 @@ static int copy_block(void *context, struct span block)
 
 int content_copy(int root_fd, const char *path, const struct stamp *stamp, int to_fd, struct digest *digest)
 {
-    struct copy copy = { to_fd, digest && !content_is_index(path) };
+    struct content_copier copy = { to_fd, digest && !content_is_index(path) };
     struct digest copied = { .is_known = true };
 
     SHA256Init(&copy.context);
 
-    int r = content_walk(root_fd, path, stamp, copy_block, &copy);
+    int r = content_stream(root_fd, path, stamp, copy_block, &copy);
     if (r < 0 || ftruncate(to_fd, (off_t)stamp->size) < 0)
         return r < 0 ? r : -errno;
     if (!digest || !copy.hashes)

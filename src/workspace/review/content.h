@@ -16,10 +16,10 @@ struct digest {
 int content_open(int root_fd, const char *path, const struct stamp *stamp);
 /* A file's bytes, or a link's target. */
 int content_read(int root_fd, const char *path, const struct stamp *stamp, struct buf *out);
-/* Takes the next bytes, which are never none. A negative errno ends the walk. */
+/* Takes the next bytes, which are never none. A negative errno ends the reading. */
 typedef int content_taker(void *context, struct span bytes);
 /* Gives `take` a regular file's bytes, block by block. */
-int content_walk(int root_fd, const char *path, const struct stamp *stamp, content_taker *take, void *context);
+int content_stream(int root_fd, const char *path, const struct stamp *stamp, content_taker *take, void *context);
 /*
  * Copies a regular file, with holes for runs of zeros. `digest`, unless NULL, gets that of the copy; if it is known, a
  * copy with another is -ESTALE, since a guest can change a file and keep its stamp.

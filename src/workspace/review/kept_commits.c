@@ -14,7 +14,7 @@
 #define REF_FILE_MAX_BYTES (256 * MIB)
 #define LINE_MAX_PATH_BYTES 200
 
-enum view {
+enum ref_view {
     VIEW_HOST,
     VIEW_GUEST,
     VIEW_OUTCOME,
@@ -64,7 +64,7 @@ static bool holds_refs(struct span inner)
            span_is(inner, STASH_LOG);
 }
 
-static bool is_in_view(const struct change *change, enum view view)
+static bool is_in_view(const struct change *change, enum ref_view view)
 {
     return view != VIEW_HOST && change->place.role != ROLE_PLAIN &&
            (change_is_due(change) || (view == VIEW_GUEST && change->omission == OMIT_CONFLICT));
@@ -75,7 +75,7 @@ static int compare_text(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-/* Adds it unless it is the last. With the changes in their order, that leaves few to sort. */
+/* Skips a repeat of the last folder. The changes are in order, so that leaves few to sort. */
 static void add_folder(struct strv *folders, struct span prefix)
 {
     if (!folders->count || !span_is(prefix, folders->items[folders->count - 1]))
@@ -214,7 +214,7 @@ static int read_ref_file(int root_fd, const char *path, struct buf *out)
 }
 
 /* Marks the refs from a file that the view's own side has written. */
-static int load_file(const struct git_folder *git, enum view view, const char *inner, struct git_refs *out)
+static int load_file(const struct git_folder *git, enum ref_view view, const char *inner, struct git_refs *out)
 {
     const struct review *review = git->review;
     AUTO_BUF struct buf text = { 0 };
@@ -235,7 +235,7 @@ static int load_file(const struct git_folder *git, enum view view, const char *i
         return r;
 
     int is_hosts = is_guests || view == VIEW_OUTCOME ? 0 : review_host_has_changed(review, path);
-    /* The guest chose its refs without that file, which may now hide one that it packed. */
+    /* The guest never saw the host's loose ref, which may now hide a ref that the guest packed. */
     if (is_hosts < 0 || (is_hosts && view == VIEW_GUEST))
         return MIN(is_hosts, 0);
 
@@ -247,7 +247,7 @@ static int load_file(const struct git_folder *git, enum view view, const char *i
     return git_refs_add_loose(out, span_of(inner), buf_span(&text), is_marked);
 }
 
-static int load_view(const struct git_folder *git, enum view view, struct git_refs *out)
+static int load_view(const struct git_folder *git, enum ref_view view, struct git_refs *out)
 {
     char *const *files = git->files.items;
     int r = 0;
@@ -308,14 +308,14 @@ static int write_ref(const struct review *review, int top_fd, const char *name, 
 }
 
 /* A folder of kept refs, while it is made. git passes over it until then, as its name ends in ".lock". */
-struct generation {
+struct ref_generation {
     int parent_fd, fd;
     char name[sizeof(KEPT_FOLDER) + SPEC_NAME_MAX_BYTES + 32]; /* in full, with a final slash */
     char number[24], draft[32];
     struct flush flush;
 };
 
-static void generation_free(struct generation *generation)
+static void generation_free(struct ref_generation *generation)
 {
     if (generation->fd >= 0)
         tree_remove(generation->parent_fd, generation->draft);
@@ -331,7 +331,7 @@ static bool has_below(const struct git_refs *refs, const char *folder)
     return first && span_starts(span_of(first->name), folder);
 }
 
-static int generation_begin(struct generation *generation, const struct git_folder *git, int common_fd,
+static int generation_begin(struct ref_generation *generation, const struct git_folder *git, int common_fd,
                             const struct git_refs *packed)
 {
     const struct review *review = git->review;
@@ -362,7 +362,7 @@ static int generation_begin(struct generation *generation, const struct git_fold
     return -E2BIG;
 }
 
-static int generation_add(struct generation *generation, const struct git_folder *git, const struct git_ref *ref)
+static int generation_add(struct ref_generation *generation, const struct git_folder *git, const struct git_ref *ref)
 {
     const char *name = ref->name + (span_starts(span_of(ref->name), "refs/") ? strlen("refs/") : 0);
     char by_hash[sizeof("unnamed-") + GIT_HASH_MAX_DIGITS];
@@ -370,7 +370,7 @@ static int generation_add(struct generation *generation, const struct git_folder
                 ? write_ref(git->review, generation->fd, name, ref->hash, &generation->flush)
                 : -EINVAL;
 
-    /* Its name is none, or is in the way of another. */
+    /* These three mean that the ref's name is invalid, or clashes with another ref's. */
     if (r != -EINVAL && r != -EEXIST && r != -ENOTDIR)
         return r;
     snprintf(by_hash, sizeof(by_hash), "unnamed-%s", ref->hash);
@@ -378,7 +378,7 @@ static int generation_add(struct generation *generation, const struct git_folder
     return r == -EEXIST ? 0 : r;
 }
 
-static int generation_end(struct generation *generation)
+static int generation_end(struct ref_generation *generation)
 {
     int r = flush_wait(&generation->flush);
 
@@ -390,7 +390,8 @@ static int generation_end(struct generation *generation)
     return flush_folder(generation->parent_fd);
 }
 
-static int tell(const struct git_folder *git, enum view loser, const struct generation *generation, struct strv *lines)
+static int tell(const struct git_folder *git, enum ref_view loser, const struct ref_generation *generation,
+                struct strv *lines)
 {
     char shown[LINE_MAX_PATH_BYTES];
 
@@ -412,10 +413,10 @@ static int load_packed(int common_fd, struct git_refs *out)
     return r;
 }
 
-static int keep_lost(const struct git_folder *git, enum view loser, const struct git_refs *refs,
+static int keep_lost(const struct git_folder *git, enum ref_view loser, const struct git_refs *refs,
                      const struct git_refs *outcome, struct strv *lines)
 {
-    AUTO(generation_free) struct generation generation = { .parent_fd = -1, .fd = -1 };
+    AUTO(generation_free) struct ref_generation generation = { .parent_fd = -1, .fd = -1 };
     AUTO(git_refs_free) struct git_refs packed = { 0 };
     AUTO_FREE char *common = span_dup(git->common);
     AUTO_CLOSE int common_fd = common ? tree_open(git->review->workspace_fd, common, O_PATH | O_DIRECTORY) : -ENOMEM;
@@ -426,7 +427,7 @@ static int keep_lost(const struct git_folder *git, enum view loser, const struct
 
         if (!is_lost(ref, outcome))
             continue;
-        /* The host had packed it, and the guest's packed-refs is to take the place of the host's. */
+        /* The host had packed this kept ref, and the guest's packed-refs is to take the place of the host's. */
         if (was_kept && loser == VIEW_HOST && git_ref_name_is_valid(span_of(ref->name)))
             r = write_ref(git->review, common_fd, ref->name, ref->hash, &generation.flush);
         if (was_kept || !ref->is_marked)
@@ -441,7 +442,7 @@ static int keep_lost(const struct git_folder *git, enum view loser, const struct
     return generation.name[0] ? tell(git, loser, &generation, lines) : 0;
 }
 
-static int keep_in_folder(struct git_folder *git, enum view loser, struct strv *lines)
+static int keep_in_folder(struct git_folder *git, enum ref_view loser, struct strv *lines)
 {
     AUTO_CLOSE int git_fd = tree_open(git->review->workspace_fd, git->prefix, O_PATH | O_DIRECTORY);
     AUTO(git_refs_free) struct git_refs refs = { 0 };
@@ -456,7 +457,7 @@ static int keep_in_folder(struct git_folder *git, enum view loser, struct strv *
     return keep_lost(git, loser, &refs, &outcome, lines);
 }
 
-static int keep(struct review *review, enum view loser, struct strv *lines, struct error *error)
+static int keep(struct review *review, enum ref_view loser, struct strv *lines, struct error *error)
 {
     AUTO_FREE const struct change **changes = NULL;
     AUTO_STRV struct strv folders = { 0 };
@@ -501,7 +502,7 @@ int kept_commits_add_hosts(struct review *review, struct strv *lines, struct err
                 "nothing was applied, because git was used on both sides, and hushbox cannot keep the "
                 "host's commits in a reftable; take the guest's files with 'hushbox diff %s | git apply'",
                 review->name);
-    /* Again, for a folder of refs that has only now got a kept one. */
+    /* Spare again, for a folder of refs that has only now got a kept ref. */
     return (r = keep(review, VIEW_HOST, lines, error)) < 0 ? r : kept_commits_spare(review, error);
 }
 

@@ -1,4 +1,5 @@
-/* Shows the changes as a patch, as a list or as JSON. In a patch, what git cannot express is a line that starts "#". */
+#include "workspace/review/report.h"
+
 #include "base/fd.h"
 #include "base/json_writer.h"
 #include "base/text.h"
@@ -6,13 +7,10 @@
 #include "proto/helper.h"
 #include "workspace/git/git.h"
 #include "workspace/review/binary_patch.h"
-#include "workspace/review/review.h"
-#include "workspace/review/shown.h"
+#include "workspace/review/last_diff.h"
 #include "workspace/review/unified.h"
 
 #define FLUSH_BYTES (64 * KIB)
-#define QUOTE(text) #text
-#define NUMBER(macro) QUOTE(macro)
 
 static const struct {
     char letter;
@@ -23,24 +21,7 @@ static const struct {
     [ACTION_DELETE] = { 'D', "deleted" },
 };
 
-const char *omission_reason(enum omission omission)
-{
-    static const char *const reasons[OMIT_COUNT] = {
-        [OMIT_GIT] = "git metadata, which could make your git run programs",
-        [OMIT_HIDDEN] = "an untracked file of credentials, as are hidden from the guest",
-        [OMIT_SPECIAL] = "a socket, FIFO or device",
-        [OMIT_MOUNT] = "a mount point on the host",
-        [OMIT_LARGE] = "larger than " NUMBER(REVIEW_MAX_FILE_GIB) " GiB",
-        [OMIT_DEEP] = "nested too deeply",
-        [OMIT_OCCUPIED] = "replaces a folder that holds something which is left out",
-        [OMIT_CONFLICT] = "changed on the host too",
-        [OMIT_KEPT] = "where hushbox keeps the commits that lost a conflict",
-    };
-
-    return reasons[omission];
-}
-
-struct report {
+struct diff_report {
     const struct review *review;
     struct buf out;
     bool is_terminal;
@@ -50,7 +31,7 @@ struct report {
         HASHES_SHA256
     } hashes;             /* of the workspace's repository */
     const char *changing; /* a path that the patch lacks, as it was being written */
-    /* Git's own files, since the last line about them. */
+    /* Counts the changes in a repository's own folder, since the last line about that folder. */
     struct span git_folder;
     size_t git_counts[COUNT(actions)];
 };
@@ -108,7 +89,7 @@ static void add_json(struct json_writer *json, const struct change *change)
     json_end(json);
 }
 
-/* Without its line end. */
+/* A line of the list of changes, without its line end. */
 static void add_entry(struct buf *out, const char *prefix, const struct change *change)
 {
     buf_printf(out, "%s%c ", prefix, actions[change->action].letter);
@@ -133,26 +114,27 @@ static void add_visibly(struct buf *out, struct span text)
 }
 
 /* One side of a patch. */
-struct version {
+struct file_version {
     uint32_t mode; /* 0 for no file */
     struct span text;
     struct patched_file file;
-    const char *why_no_text; /* NULL if `text` has it */
+    const char *why_no_text; /* NULL if `text` has the content */
 };
 
-static void add_side(struct buf *out, const char *sign, const char *prefix, const char *path, struct version version)
+static void add_side(struct buf *out, const char *sign, const char *prefix, const char *path,
+                     struct file_version version)
 {
     buf_add_string(out, sign);
     add_name(out, version.mode ? prefix : "", span_of(version.mode ? path : "/dev/null"));
     buf_add_char(out, '\n');
 }
 
-static uint32_t patch_mode(struct version version)
+static uint32_t patch_mode(struct file_version version)
 {
     return S_ISLNK(version.mode) ? S_IFLNK : version.mode;
 }
 
-static void add_head(struct buf *out, const char *path, struct version before, struct version after)
+static void add_head(struct buf *out, const char *path, struct file_version before, struct file_version after)
 {
     buf_add_string(out, "diff --git ");
     add_name(out, "a/", span_of(path));
@@ -167,7 +149,7 @@ static void add_head(struct buf *out, const char *path, struct version before, s
         buf_printf(out, "old mode %06o\nnew mode %06o\n", before.mode, after.mode);
 }
 
-static int write_out(struct report *report)
+static int write_out(struct diff_report *report)
 {
     int r = report->out.failed ? -ENOMEM : fd_write_all(report->review->output_fd, buf_span(&report->out));
 
@@ -177,13 +159,13 @@ static int write_out(struct report *report)
 
 static int add_piece(void *context, struct span piece)
 {
-    struct report *report = context;
+    struct diff_report *report = context;
 
     buf_add(&report->out, piece);
     return buf_len(&report->out) < FLUSH_BYTES ? 0 : write_out(report);
 }
 
-static int learn_hashes(struct report *report)
+static int learn_hashes(struct diff_report *report)
 {
     AUTO(git_config_free) struct git_config config = { .home = "/" };
     struct repository repository;
@@ -198,7 +180,8 @@ static int learn_hashes(struct report *report)
     return MIN(repository.shortage, config.shortage);
 }
 
-static int add_file_patch(struct report *report, const char *path, struct version before, struct version after)
+static int add_file_patch(struct diff_report *report, const char *path, struct file_version before,
+                          struct file_version after)
 {
     AUTO_BUF struct buf hunks = { 0 };
     struct buf *out = &report->out;
@@ -229,27 +212,28 @@ static int add_file_patch(struct report *report, const char *path, struct versio
 }
 
 static int read_version(int root_fd, const char *path, const struct stamp *stamp, struct buf *bytes,
-                        struct version *out)
+                        struct file_version *out)
 {
     if (!stamp->mode || S_ISDIR(stamp->mode))
         return 0;
 
     int r = stamp->size > UNIFIED_MAX_BYTES ? 0 : content_read(root_fd, path, stamp, bytes);
-    *out = (struct version){ stamp->mode, buf_span(bytes), { root_fd, path, stamp } };
+    *out = (struct file_version){ stamp->mode, buf_span(bytes), { root_fd, path, stamp } };
     out->why_no_text = stamp->size > UNIFIED_MAX_BYTES ? "large" : span_has(out->text, '\0') ? "binary" : NULL;
     return r;
 }
 
 /* What is shown must be what was recorded for `apply`, and a guest can change a file and keep its stamp. */
-static bool is_as_recorded(const struct change *change, const struct version *guests)
+static bool is_as_recorded(const struct change *change, const struct file_version *guests)
 {
     return !guests->mode || (change->guest.size > UNIFIED_MAX_BYTES ? change->digest.is_known
                                                                     : digest_is_of(&change->digest, guests->text));
 }
 
-static int add_versions(struct report *report, const char *path, struct version before, struct version after)
+static int add_versions(struct diff_report *report, const char *path, struct file_version before,
+                        struct file_version after)
 {
-    const struct version none = { 0, SPAN("") };
+    const struct file_version none = { 0, SPAN("") };
 
     if (S_ISREG(before.mode) && S_ISREG(after.mode))
         return add_file_patch(report, path, before, after);
@@ -259,9 +243,10 @@ static int add_versions(struct report *report, const char *path, struct version 
 }
 
 /* A patch starts from the host's file as it is now, so `git apply` would undo the host's edit and keep no copy. */
-static int add_versions_as_comment(struct report *report, const char *path, struct version before, struct version after)
+static int add_versions_as_comment(struct diff_report *report, const char *path, struct file_version before,
+                                   struct file_version after)
 {
-    struct report apart = { .review = report->review, .is_terminal = report->is_terminal };
+    struct diff_report apart = { .review = report->review, .is_terminal = report->is_terminal };
     int r = add_versions(&apart, path, before, after);
 
     for (struct span rest = buf_span(&apart.out); rest.len; buf_add_char(&report->out, '\n')) {
@@ -273,12 +258,12 @@ static int add_versions_as_comment(struct report *report, const char *path, stru
     return r;
 }
 
-static int add_patch(struct report *report, const struct change *change)
+static int add_patch(struct diff_report *report, const struct change *change)
 {
     AUTO_BUF struct buf hosts = { 0 };
     AUTO_BUF struct buf guests = { 0 };
-    const struct version none = { 0, SPAN("") };
-    struct version before = none, after = none;
+    const struct file_version none = { 0, SPAN("") };
+    struct file_version before = none, after = none;
     struct buf *out = &report->out;
     int r = 0;
 
@@ -308,7 +293,7 @@ static int add_patch(struct report *report, const struct change *change)
     return (change->conflicts ? add_versions_as_comment : add_versions)(report, change->path, before, after);
 }
 
-static void sum_up_git(struct report *report)
+static void sum_up_git(struct diff_report *report)
 {
     const size_t *counts = report->git_counts;
 
@@ -321,7 +306,7 @@ static void sum_up_git(struct report *report)
     memset(report->git_counts, 0, sizeof(report->git_counts));
 }
 
-static void count_git(struct report *report, const struct change *change)
+static void count_git(struct diff_report *report, const struct change *change)
 {
     struct span folder = span_head(span_of(change->path), change->place.git_len);
 
@@ -331,7 +316,7 @@ static void count_git(struct report *report, const struct change *change)
     report->git_counts[change->action] += !S_ISDIR(change->guest.mode ? change->guest.mode : change->host.mode);
 }
 
-static int add_text(struct report *report, const struct change *change, bool is_brief)
+static int add_text(struct diff_report *report, const struct change *change, bool is_brief)
 {
     bool is_ordinary = !change->conflicts && !change->omission;
 
@@ -348,7 +333,7 @@ static int add_text(struct report *report, const struct change *change, bool is_
     return 0;
 }
 
-static int flush(struct report *report, struct error *error)
+static int flush(struct diff_report *report, struct error *error)
 {
     int r = write_out(report);
 
@@ -357,7 +342,7 @@ static int flush(struct report *report, struct error *error)
 
 int review_report(const struct review *review, uint32_t flags, struct error *error)
 {
-    struct report report = { .review = review, .is_terminal = isatty(review->output_fd), .git_folder = SPAN("") };
+    struct diff_report report = { .review = review, .is_terminal = isatty(review->output_fd), .git_folder = SPAN("") };
     struct json_writer json = { &report.out, .breaks_lines = true };
     int r = 0;
 
@@ -382,7 +367,7 @@ int review_report(const struct review *review, uint32_t flags, struct error *err
         r = flush(&report, error);
     }
     buf_free(&report.out);
-    /* Or a patch that lacks a file would pass for whole. */
+    /* Without a failure, a patch that lacks a changing file would pass for whole. */
     return r == 0 && report.changing ? review_fail(error, -ESTALE, "show", report.changing) : r;
 }
 
@@ -414,14 +399,14 @@ int tree_diff(struct tree_request *request, struct error *error)
     if ((r = review_open(&review, request, error)) < 0)
         return r;
     /* Work must still come out of a full store. */
-    if ((r = shown_save(&review, error)) == -ENOSPC || r == -EDQUOT)
+    if ((r = last_diff_save(&review, error)) == -ENOSPC || r == -EDQUOT)
         strv_printf(&warnings,
                     "the store is full, so 'apply' cannot be held to this diff; free some space, and run it again");
     else if (r < 0)
         return r;
     warn_of_conflicts(&review, &warnings);
     wire_put_strv(&request->answer, &warnings);
-    /* It may wait on a pager. A reader such as `head` may have seen enough. */
+    /* Unlock first, as the output may wait on a pager. A reader such as `head` may have seen enough. */
     fd_close(&lock_fd);
     r = review_report(&review, review.flags, error);
     return r == -EPIPE ? 0 : r;

@@ -1,14 +1,344 @@
+/*
+ * Compares three states of each path that the layer speaks of: the guest's, the host's and the baseline's. There is a
+ * change where the guest's differs from both others, and a conflict where the host's differs from the baseline's too.
+ *
+ * All is decided from the one listing of each folder, so a running guest cannot show two checks different things.
+ */
 #include "workspace/review/review.h"
 
 #include "base/fd.h"
 #include "base/tree.h"
+#include "base/walk.h"
+#include "proto/helper.h"
 #include "workspace/review/kept_commits.h"
 #include "workspace/sync/transfer.h"
 
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/xattr.h>
 
 #define LOCK_NAME "baseline.lock"
+#define QUOTE(text) #text
+#define NUMBER(macro) QUOTE(macro)
+#define GIB ((uint64_t)1024 * MIB)
+
+struct layer_scan {
+    struct review *review;
+    struct walk walk; /* of the layer, with the workspace as its other tree */
+    size_t entry_count, path_bytes;
+    uint64_t file_bytes;
+    size_t due_count, omitted_count;
+};
+
+/* A folder that is being compared. */
+struct scan_level {
+    struct git_place parent_place, place;
+    enum omission omission; /* of every change in the folder */
+    bool is_opaque, is_in_the_way;
+    bool deletes; /* the guest deleted whatever the layer lacks */
+};
+
+static bool has_content(uint32_t mode)
+{
+    return S_ISREG(mode) || S_ISLNK(mode);
+}
+
+static bool is_special(uint32_t mode)
+{
+    return mode && !has_content(mode) && !S_ISDIR(mode);
+}
+
+static bool is_too_large(const struct stamp *stamp)
+{
+    return stamp->size > REVIEW_MAX_FILE_GIB * GIB;
+}
+
+/* Whether only their digests can tell two files apart. */
+static bool look_alike(const char *path, const struct stamp *a, const struct stamp *b)
+{
+    return has_content(a->mode) && a->mode == b->mode && !is_too_large(a) && !is_too_large(b) &&
+           (a->size == b->size || content_is_index(path));
+}
+
+/* A file that is being written gets no digest, and so equals nothing. */
+static int try_digest(int root_fd, const char *path, const struct stamp *stamp, struct digest *out)
+{
+    int r = content_digest(root_fd, path, stamp, out);
+
+    return r == -ESTALE ? 0 : r;
+}
+
+/* This and the next two return 1 for yes, 0 for no, or a negative errno. */
+static int has_recorded_content(int root_fd, const struct stamp *stamp, struct digest *digest,
+                                const struct baseline_record *record)
+{
+    if (!record->digest.is_known || !look_alike(record->path, stamp, &record->stamp))
+        return 0;
+
+    int r = try_digest(root_fd, record->path, stamp, digest);
+    return r < 0 ? r : digest_equal(digest, &record->digest);
+}
+
+static int sides_agree(const struct review *review, struct change *change, struct digest *hosts)
+{
+    int r;
+
+    if (!look_alike(change->path, &change->guest, &change->host))
+        return !change->guest.mode && !change->host.mode;
+    if ((r = try_digest(review->layer_fd, change->path, &change->guest, &change->digest)) < 0 ||
+        (r = try_digest(review->workspace_fd, change->path, &change->host, hosts)) < 0)
+        return r;
+    return digest_equal(&change->digest, hosts);
+}
+
+static int host_is_unchanged(const struct review *review, const struct change *change, struct digest *hosts,
+                             const struct baseline_record *record)
+{
+    if (!record->stamp.mode)
+        return !change->host.mode;
+    /* A folder and a file cannot be swapped in one step, so an apply that was killed may have left neither. */
+    if (!change->host.mode)
+        return S_ISDIR(record->stamp.mode) != S_ISDIR(change->guest.mode);
+    if (S_ISDIR(change->host.mode))
+        return change->host.mode == record->stamp.mode || (S_ISDIR(record->stamp.mode) && !S_ISDIR(change->guest.mode));
+    if (record->digest.is_known)
+        return has_recorded_content(review->workspace_fd, &change->host, hosts, record);
+    return stamp_equal(&change->host, &record->stamp);
+}
+
+int review_host_has_changed(const struct review *review, const char *path)
+{
+    const struct baseline_record *record = baseline_find(&review->baseline, path);
+    AUTO_CLOSE int fd = tree_open(review->workspace_fd, path, O_PATH);
+    struct change change = { .path = (char *)path };
+    int r = fd < 0 ? fd : stamp_take(fd, "", &change.host);
+
+    if (r == 0 && record)
+        r = host_is_unchanged(review, &change, &(struct digest){ 0 }, record);
+    return r == -ENOENT ? 1 : r < 0 ? r : !r;
+}
+
+static enum omission choose_omission(const struct layer_scan *scan, const struct walk_folder *folder,
+                                     const struct change *change, const struct baseline_record *record)
+{
+    const struct scan_level *level = folder->context;
+    struct write_guard *write_guard = &scan->review->write_guard;
+    bool is_guests_own = record->is_applied && !change->conflicts;
+
+    if ((S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) &&
+        (folder->depth == WALK_MAX_DEPTH || strlen(change->path) + 1 + NAME_MAX >= PATH_MAX))
+        return OMIT_DEEP;
+    if (change->host.is_mount)
+        return OMIT_MOUNT;
+    if (level->omission)
+        return level->omission;
+    if (write_guard_forbids(write_guard, &level->place, change->path, change->guest.mode))
+        return OMIT_GIT;
+    if (is_special(change->guest.mode) || is_special(change->host.mode))
+        return OMIT_SPECIAL;
+    if (has_content(change->host.mode) && !is_guests_own && write_guard_hides(write_guard, change->path))
+        return OMIT_HIDDEN;
+    if (is_too_large(&change->guest))
+        return OMIT_LARGE;
+    return change->conflicts && scan->review->spares_conflicts ? OMIT_CONFLICT : OMIT_NOTHING;
+}
+
+/* Sets `action` and `conflicts`. Returns 0 if the guest's file is as it was last applied, else 1 or an errno. */
+static int compare(const struct review *review, struct change *change, const struct baseline_record *record)
+{
+    struct digest hosts = { 0 };
+    int r = has_recorded_content(review->layer_fd, &change->guest, &change->digest, record);
+
+    if (r != 0)
+        return MIN(r, 0);
+    if (S_ISDIR(change->guest.mode) && S_ISDIR(change->host.mode))
+        r = change->guest.mode == change->host.mode || change->guest.mode == record->stamp.mode ||
+            !S_ISDIR(record->stamp.mode);
+    else
+        r = sides_agree(review, change, &hosts);
+    if (r == 0) {
+        change->action = !change->guest.mode ? ACTION_DELETE : change->host.mode ? ACTION_MODIFY : ACTION_ADD;
+        r = host_is_unchanged(review, change, &hosts, record);
+        change->conflicts = r == 0;
+    }
+    return r < 0 ? r : 1;
+}
+
+static int open_side(int dir_fd, const char *name, const struct stamp *stamp, int *out)
+{
+    if (!S_ISDIR(stamp->mode))
+        return 0;
+    *out = tree_open_folder(dir_fd, name);
+    return *out == -ENOENT || *out == -ENOTDIR ? -ESTALE : MIN(*out, 0);
+}
+
+static int descend(const struct walk_entry *entry, struct change *change, const struct baseline_record *record)
+{
+    const struct scan_level *parent = entry->folder->context;
+    AUTO_CLOSE int layer_fd = -1;
+    AUTO_CLOSE int host_fd = -1;
+    char mark = 0;
+    int r;
+
+    if ((r = open_side(entry->folder->fd, entry->name, &change->guest, &layer_fd)) < 0 ||
+        (r = open_side(entry->folder->other_fd, entry->name, &change->host, &host_fd)) < 0)
+        return r;
+    if (layer_fd >= 0 && fgetxattr(layer_fd, FOLDER_OPAQUE_ATTRIBUTE, &mark, 1) < 0 && errno != ENODATA)
+        return -errno;
+    change->is_opaque = layer_fd >= 0 && (parent->is_opaque || mark == 'y');
+    /* A new folder may be opaque too, but deletes nothing. Nor does an opaque folder that has been applied. */
+    change->clears = layer_fd < 0 || (change->is_opaque && S_ISDIR(record->stamp.mode) && !record->is_opaque);
+
+    struct scan_level level = {
+        .parent_place = parent->place,
+        .omission = change->omission,
+        .is_opaque = change->is_opaque,
+        .is_in_the_way = parent->is_in_the_way || has_content(change->guest.mode),
+        .deletes = change->clears,
+    };
+    return walk_into(entry, layer_fd, host_fd, &level);
+}
+
+/* A folder's own change depends on whether any change in it is due, or is left out. */
+static void conclude_folder(struct change *change, const struct baseline_record *record, bool has_due, bool has_omitted)
+{
+    if (!S_ISDIR(change->guest.mode) && has_omitted) {
+        if (change->guest.mode)
+            change->omission = OMIT_OCCUPIED;
+        else
+            change->action = ACTION_NONE;
+    }
+    /* The host removed a folder that the guest only passed through. */
+    if (S_ISDIR(change->guest.mode) && change->guest.mode == record->stamp.mode && !has_due)
+        change->action = ACTION_NONE;
+    change->is_implied = has_due && change->action != ACTION_MODIFY;
+}
+
+/* Appends a slot to the review's changes, before those of the folder's entries. -E2BIG past a limit. */
+static int reserve(struct layer_scan *scan, const struct change *change)
+{
+    struct review *review = scan->review;
+    const char *path = walk_relative_path(&scan->walk);
+
+    scan->path_bytes += strlen(path);
+    scan->file_bytes += S_ISREG(change->guest.mode) && !is_too_large(&change->guest) ? change->guest.size : 0;
+    if (++scan->entry_count > REVIEW_MAX_ENTRIES || scan->path_bytes > REVIEW_MAX_PATH_BYTES ||
+        scan->file_bytes > REVIEW_MAX_TOTAL_GIB * GIB)
+        return -E2BIG;
+    if (helper_is_abandoned())
+        return -ECANCELED;
+
+    struct change *slot = APPEND(review->changes, review->count);
+    return slot && (slot->path = strdup(path)) ? 0 : -ENOMEM;
+}
+
+static int scan_change(struct layer_scan *scan, const struct walk_entry *entry, struct change *change,
+                       const struct baseline_record *record)
+{
+    struct review *review = scan->review;
+    size_t at = review->count, due_count = scan->due_count, omitted_count = scan->omitted_count;
+    int r = reserve(scan, change);
+
+    if (r < 0)
+        return r;
+    change->path = review->changes[at].path;
+    if ((r = compare(review, change, record)) <= 0) {
+        free(review->changes[--review->count].path);
+        return r;
+    }
+
+    bool are_folders = S_ISDIR(change->guest.mode) && S_ISDIR(change->host.mode);
+    if (change->action != ACTION_NONE || are_folders)
+        change->omission = choose_omission(scan, entry->folder, change, record);
+    if (scan->review->write_guard.shortage)
+        return scan->review->write_guard.shortage;
+    if (change->omission == OMIT_MOUNT || change->omission == OMIT_DEEP) {
+        /* The folder is not entered, so anything in it may have changed. */
+        change->action = change->action == ACTION_NONE ? ACTION_MODIFY : change->action;
+    } else if (change->omission ? are_folders : S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) {
+        if ((r = descend(entry, change, record)) < 0)
+            return r;
+        conclude_folder(change, record, scan->due_count > due_count, scan->omitted_count > omitted_count);
+    }
+    change->conflicts &= change_is_due(change);
+    scan->due_count += change_is_due(change);
+    scan->omitted_count += change->omission && change->action != ACTION_NONE;
+    review->changes[at] = *change;
+    return 0;
+}
+
+static int scan_entry(struct layer_scan *scan, const struct walk_entry *entry)
+{
+    const struct scan_level *level = entry->folder->context;
+    const struct listed *layer = entry->listed, *host = entry->other_listed;
+    struct baseline_record *found = baseline_find(&scan->review->baseline, walk_relative_path(&scan->walk)),
+                           none = { 0 };
+    struct baseline_record *record = found ? found : &none;
+    struct change change = {
+        .place = level->place,
+        .is_whiteout = layer && layer->stamp.is_whiteout,
+        .is_in_the_way = level->is_in_the_way,
+    };
+
+    /* What the layer had and now lacks was deleted too: the guest needs no whiteout for what it made itself. */
+    if (!layer && !level->deletes && !(record->is_applied && record->stamp.mode))
+        return 0;
+    record->is_visited = true;
+    if (change.is_whiteout && record->is_applied && !record->stamp.mode)
+        return 0;
+    if (layer && !change.is_whiteout)
+        change.guest = layer->stamp;
+    if (host)
+        change.host = host->stamp;
+    change.clears = S_ISDIR(record->stamp.mode) && !S_ISDIR(change.guest.mode);
+    return scan_change(scan, entry, &change, record);
+}
+
+static bool is_own_draft(const struct review *review, const char *name)
+{
+    size_t len = strlen(review->draft_name);
+
+    return strncmp(name, review->draft_name, len) == 0 && (name[len] == '.' || name[len] == '\0');
+}
+
+static int visit_entry(struct walk *walk, const struct walk_entry *entry)
+{
+    struct layer_scan *scan = walk->context;
+
+    if (entry->other_listed && is_own_draft(scan->review, entry->name))
+        return strv_add(&scan->review->drafts, span_of(walk_relative_path(walk)));
+    return entry->other_listed || !span_starts(span_of(entry->name), WORKSPACE_DRAFT_PREFIX) ? scan_entry(scan, entry)
+                                                                                             : 0;
+}
+
+static int enter_folder(const struct walk_folder *folder)
+{
+    struct layer_scan *scan = folder->walk->context;
+    struct scan_level *level = folder->context;
+
+    return write_guard_enter(&scan->review->write_guard, &level->parent_place, walk_relative_path(folder->walk),
+                             &folder->listing, &folder->other_listing, &level->place);
+}
+
+static int scan_layer(struct review *review, struct error *error)
+{
+    struct layer_scan scan = {
+        .review = review,
+        .walk = { enter_folder, visit_entry, &scan, .takes_stamps = true, .max_entries = BASELINE_MAX_FOLDER_ENTRIES },
+    };
+    int r = walk_tree(&scan.walk, review->layer_fd, review->workspace_fd, &(struct scan_level){ 0 });
+
+    if (r == -E2BIG)
+        r = error_refuse(error,
+                         "the sandbox changed too much to review, at %.200s: the limits are %d paths, %d in one "
+                         "folder, %zu MiB of names and %d GiB; remove what you do not need there",
+                         walk_relative_path(&scan.walk), REVIEW_MAX_ENTRIES, BASELINE_MAX_FOLDER_ENTRIES,
+                         REVIEW_MAX_PATH_BYTES / MIB, REVIEW_MAX_TOTAL_GIB);
+    else if (r < 0)
+        r = review_fail(error, r, "compare", walk_relative_path(&scan.walk));
+    walk_free(&scan.walk);
+    return r;
+}
 
 int review_lock(int sandbox_fd)
 {
@@ -27,7 +357,7 @@ int review_find_changes(struct review *review, int folder_fd, struct error *erro
     snprintf(review->draft_name, sizeof(review->draft_name), WORKSPACE_DRAFT_PREFIX "-%llx",
              (unsigned long long)folder.st_ino);
     if ((r = write_guard_open(&review->write_guard, review->workspace_fd, error)) < 0 ||
-        (r = review_scan(review, error)) < 0)
+        (r = scan_layer(review, error)) < 0)
         return r;
     return kept_commits_spare(review, error);
 }
@@ -86,4 +416,35 @@ int review_fail(struct error *error, int code, const char *verb, const char *pat
                             path);
     return error_report(error, code, "cannot %s %.200s: %s%s", verb, path[0] ? path : "the workspace", strerror(-code),
                         code == -ENOSPC || code == -EDQUOT ? "; free some space, and apply again to finish" : "");
+}
+
+const char *omission_reason(enum omission omission)
+{
+    static const char *const reasons[OMIT_COUNT] = {
+        [OMIT_GIT] = "git metadata, which could make your git run programs",
+        [OMIT_HIDDEN] = "an untracked file of credentials, as are hidden from the guest",
+        [OMIT_SPECIAL] = "a socket, FIFO or device",
+        [OMIT_MOUNT] = "a mount point on the host",
+        [OMIT_LARGE] = "larger than " NUMBER(REVIEW_MAX_FILE_GIB) " GiB",
+        [OMIT_DEEP] = "nested too deeply",
+        [OMIT_OCCUPIED] = "replaces a folder that holds something which is left out",
+        [OMIT_CONFLICT] = "changed on the host too",
+        [OMIT_KEPT] = "where hushbox keeps the commits that lost a conflict",
+    };
+
+    return reasons[omission];
+}
+
+void review_list_omissions(const struct review *review, struct strv *warnings)
+{
+    for (enum omission omission = OMIT_NOTHING + 1; omission < OMIT_COUNT; omission++) {
+        AUTO_PATH_LIST struct path_list paths = { 0 };
+
+        for (const struct change *change = review->changes; change < review->changes + review->count; change++)
+            if (change->action != ACTION_NONE && change->omission == omission)
+                path_list_add(&paths, change->path);
+        if (paths.count)
+            strv_printf(warnings, "left out %s: %s", path_list_end(&paths), omission_reason(omission));
+        warnings->failed |= paths.text.failed;
+    }
 }

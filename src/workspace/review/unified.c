@@ -9,27 +9,27 @@
 /* Comparing this much of a line costs one more step. */
 #define STEP_BYTES 64
 
-struct text {
+struct diff_text {
     const char *bytes;
     int count;
     int *starts; /* of each line, and of the end */
     bool *is_changed;
 };
 
-struct search {
-    struct text *a, *b;
+struct edit_search {
+    struct diff_text *a, *b;
     int a_at, b_at, a_end, b_end; /* what is still to be compared */
     size_t steps_left;
     int *reach; /* see reach_of() */
 };
 
-static void text_free(struct text *text)
+static void text_free(struct diff_text *text)
 {
     free(text->starts);
     free(text->is_changed);
 }
 
-static int text_split(struct text *text, struct span bytes)
+static int text_split(struct diff_text *text, struct span bytes)
 {
     size_t most = 2;
 
@@ -48,12 +48,12 @@ static int text_split(struct text *text, struct span bytes)
     return 0;
 }
 
-static struct span text_line(const struct text *text, int at)
+static struct span text_line(const struct diff_text *text, int at)
 {
     return span_make(text->bytes + text->starts[at], (size_t)(text->starts[at + 1] - text->starts[at]));
 }
 
-static bool lines_match(struct search *search, int a_at, int b_at)
+static bool lines_match(struct edit_search *search, int a_at, int b_at)
 {
     struct span a = text_line(search->a, a_at), b = text_line(search->b, b_at);
     size_t steps = 1 + (a.len == b.len ? a.len / STEP_BYTES : 0);
@@ -63,13 +63,13 @@ static bool lines_match(struct search *search, int a_at, int b_at)
 }
 
 /* How many lines of `a` that many edits can pass, while passing `k` fewer of `b`; negative if they cannot. */
-static int *reach_of(const struct search *search, int edits, int k)
+static int *reach_of(const struct edit_search *search, int edits, int k)
 {
     return &search->reach[edits * (edits + 1) / 2 + (k + edits) / 2];
 }
 
 /* Where the best last edit onto diagonal `k` ends, or -1. `*from` is the diagonal that it left. */
-static int last_edit(const struct search *search, int edits, int k, int *from)
+static int last_edit(const struct edit_search *search, int edits, int k, int *from)
 {
     int added = k < edits ? *reach_of(search, edits - 1, k + 1) : -1;
     int removed = k > -edits ? *reach_of(search, edits - 1, k - 1) : -1;
@@ -82,7 +82,7 @@ static int last_edit(const struct search *search, int edits, int k, int *from)
 }
 
 /* Marks the edits of a path, and moves past it. */
-static void take_path(struct search *search, int edits, int k)
+static void take_path(struct edit_search *search, int edits, int k)
 {
     int passed = *reach_of(search, edits, k), b_passed = passed - k;
 
@@ -98,7 +98,7 @@ static void take_path(struct search *search, int edits, int k)
     search->b_at += b_passed;
 }
 
-static void search_round(struct search *search)
+static void search_round(struct edit_search *search)
 {
     int a_len = search->a_end - search->a_at, b_len = search->b_end - search->b_at;
     int best = -1, best_edits = 0, best_k = 0, from;
@@ -121,10 +121,10 @@ static void search_round(struct search *search)
     take_path(search, best_edits, best_k);
 }
 
-static int mark_changes(struct text *a, struct text *b, size_t max_steps)
+static int mark_changes(struct diff_text *a, struct diff_text *b, size_t max_steps)
 {
     AUTO_FREE int *reach = reallocarray(NULL, (ROUND_EDITS + 1) * (ROUND_EDITS + 2) / 2, sizeof(int));
-    struct search search = { a, b, 0, 0, a->count, b->count, max_steps, reach };
+    struct edit_search search = { a, b, 0, 0, a->count, b->count, max_steps, reach };
 
     if (!reach)
         return -ENOMEM;
@@ -142,11 +142,11 @@ static int mark_changes(struct text *a, struct text *b, size_t max_steps)
 }
 
 /* A place in both texts. `is_changed` is false one past the last line. */
-struct cursor {
+struct diff_cursor {
     int a, b;
 };
 
-static int pass_unchanged(const struct text *a, const struct text *b, struct cursor *at)
+static int pass_unchanged(const struct diff_text *a, const struct diff_text *b, struct diff_cursor *at)
 {
     int count = 0;
 
@@ -165,7 +165,8 @@ static void add_line(struct buf *out, char sign, struct span line)
         buf_add_string(out, "\n\\ No newline at end of file\n");
 }
 
-static void add_hunk(struct buf *out, const struct text *a, const struct text *b, struct cursor at, struct cursor end)
+static void add_hunk(struct buf *out, const struct diff_text *a, const struct diff_text *b, struct diff_cursor at,
+                     struct diff_cursor end)
 {
     buf_printf(out, "@@ -%d,%d +%d,%d @@\n", at.a + (end.a > at.a), end.a - at.a, at.b + (end.b > at.b), end.b - at.b);
     while (at.a < end.a || at.b < end.b) {
@@ -182,16 +183,16 @@ static void add_hunk(struct buf *out, const struct text *a, const struct text *b
 
 int unified_add_hunks(struct buf *out, struct span before, struct span after, size_t max_steps)
 {
-    AUTO(text_free) struct text a = { 0 };
-    AUTO(text_free) struct text b = { 0 };
-    struct cursor at = { 0, 0 };
+    AUTO(text_free) struct diff_text a = { 0 };
+    AUTO(text_free) struct diff_text b = { 0 };
+    struct diff_cursor at = { 0, 0 };
     int r;
 
     if ((r = text_split(&a, before)) < 0 || (r = text_split(&b, after)) < 0 ||
         (r = mark_changes(&a, &b, max_steps)) < 0)
         return r;
     for (int gap = pass_unchanged(&a, &b, &at); at.a < a.count || at.b < b.count;) {
-        struct cursor start = { at.a - MIN(gap, CONTEXT_LINES), at.b - MIN(gap, CONTEXT_LINES) };
+        struct diff_cursor start = { at.a - MIN(gap, CONTEXT_LINES), at.b - MIN(gap, CONTEXT_LINES) };
 
         do {
             while (a.is_changed[at.a])
@@ -202,7 +203,7 @@ int unified_add_hunks(struct buf *out, struct span before, struct span after, si
         } while (gap <= 2 * CONTEXT_LINES && (at.a < a.count || at.b < b.count));
 
         int excess = gap - MIN(gap, CONTEXT_LINES);
-        add_hunk(out, &a, &b, start, (struct cursor){ at.a - excess, at.b - excess });
+        add_hunk(out, &a, &b, start, (struct diff_cursor){ at.a - excess, at.b - excess });
     }
     return buf_status(out);
 }

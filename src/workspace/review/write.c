@@ -5,34 +5,36 @@
  * Each pass is on the disk before the next begins, and the caller saves its record after the last. If that never
  * happens, the next scan finds that both sides agree on what was written.
  */
+#include "workspace/review/write.h"
+
 #include "base/fd.h"
 #include "base/flush.h"
-#include "proto/helper.h"
 #include "base/path.h"
 #include "base/tree.h"
-#include "workspace/review/review.h"
+#include "proto/helper.h"
 
 #include <stdio.h>
 
 /* Past this, the drafts are put in place, as the old files take room until then. */
 #define DRAFTS_MAX_BYTES (256 * MIB)
 
-struct writer {
+struct change_writer {
     struct review *review;
     struct flush flush;
     size_t first_draft, draft_count; /* among the changes */
     uint64_t draft_bytes;
 };
 
-/* At any point between them, git finds every object that a ref names, and a file that moved is in one place or both. */
-enum pass {
+/* At any point between two passes, git finds every object that a ref names, and a file that moved is in one place or
+ * both. */
+enum write_pass {
     PASS_CLEAR,
     PASS_WRITE,
     PASS_POINT,
     PASS_DELETE,
 };
 
-static enum pass pass_of(const struct change *change)
+static enum write_pass pass_of(const struct change *change)
 {
     if (change->action == ACTION_DELETE)
         return change->is_in_the_way ? PASS_CLEAR : PASS_DELETE;
@@ -41,13 +43,13 @@ static enum pass pass_of(const struct change *change)
     return PASS_WRITE;
 }
 
-struct draft {
+struct change_draft {
     char name[NAME_MAX];
 };
 
-static struct draft draft_of(const struct review *review, const struct change *change)
+static struct change_draft draft_of(const struct review *review, const struct change *change)
 {
-    struct draft draft;
+    struct change_draft draft;
 
     snprintf(draft.name, sizeof(draft.name), "%s.%zu", review->draft_name, (size_t)(change - review->changes));
     return draft;
@@ -72,7 +74,7 @@ static int keep_attributes(const struct review *review, int dir_fd, const struct
     return attribute_proxy_keep(&review->attributes, old_fd, fd);
 }
 
-static int draft_file(struct writer *writer, int dir_fd, const char *draft, struct change *change)
+static int draft_file(struct change_writer *writer, int dir_fd, const char *draft, struct change *change)
 {
     const struct review *review = writer->review;
     AUTO_CLOSE int fd = openat(dir_fd, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -103,7 +105,7 @@ static int draft_link(const struct review *review, int dir_fd, const char *draft
     return 0;
 }
 
-/* The other bits stay as the host has them, or hands them down. */
+/* Sets only the permissions. Set-id and sticky bits stay as the host has them, or hands them down. */
 static int set_folder_mode(int fd, uint32_t mode)
 {
     struct stat status;
@@ -147,16 +149,16 @@ static int remove_hosts(int dir_fd, const struct change *change)
     return errno == ENOTEMPTY ? -ESTALE : -errno;
 }
 
-static void note_done(struct writer *writer, int dir_fd, struct change *change)
+static void note_done(struct change_writer *writer, int dir_fd, struct change *change)
 {
     flush_add_folder(&writer->flush, dir_fd);
     change->is_done = true;
 }
 
 /* Leaves no draft, whatever happens. */
-static int put_in_place(struct writer *writer, int dir_fd, struct change *change)
+static int put_in_place(struct change_writer *writer, int dir_fd, struct change *change)
 {
-    struct draft draft = draft_of(writer->review, change);
+    struct change_draft draft = draft_of(writer->review, change);
     int r = check_host(dir_fd, change);
 
     if (r == 0 && change->host.mode && S_ISDIR(change->host.mode) != S_ISDIR(change->guest.mode))
@@ -170,7 +172,7 @@ static int put_in_place(struct writer *writer, int dir_fd, struct change *change
     return r;
 }
 
-static int place_draft(struct writer *writer, struct change *change, bool is_wanted)
+static int place_draft(struct change_writer *writer, struct change *change, bool is_wanted)
 {
     const struct review *review = writer->review;
     AUTO_CLOSE int dir_fd = open_parent(review->workspace_fd, change->path);
@@ -182,13 +184,13 @@ static int place_draft(struct writer *writer, struct change *change, bool is_wan
     int r = put_in_place(writer, dir_fd, change);
     if (r != -ESTALE || !review->spares_conflicts)
         return r;
-    /* The host has edited it since the scan. */
+    /* The host has edited the file since the review. */
     change->omission = OMIT_CONFLICT;
     return 0;
 }
 
 /* Flushes the drafts and renames them. After the first failure, it removes the rest. */
-static int place_drafts(struct writer *writer, struct error *error)
+static int place_drafts(struct change_writer *writer, struct error *error)
 {
     int r = writer->draft_count ? flush_wait(&writer->flush) : 0;
 
@@ -208,11 +210,11 @@ static int place_drafts(struct writer *writer, struct error *error)
 }
 
 /* A file or a link is only drafted. */
-static int write_change(struct writer *writer, struct change *change)
+static int write_change(struct change_writer *writer, struct change *change)
 {
     const struct review *review = writer->review;
     AUTO_CLOSE int dir_fd = open_parent(review->workspace_fd, change->path);
-    struct draft draft = draft_of(review, change);
+    struct change_draft draft = draft_of(review, change);
     uint32_t mode = change->guest.mode;
     int r;
 
@@ -244,7 +246,7 @@ static int write_change(struct writer *writer, struct change *change)
     return 0;
 }
 
-static int write_one(struct writer *writer, struct change *change, struct error *error)
+static int write_one(struct change_writer *writer, struct change *change, struct error *error)
 {
     int r = helper_is_abandoned() ? -ECANCELED : write_change(writer, change);
 
@@ -259,7 +261,7 @@ static int write_one(struct writer *writer, struct change *change, struct error 
     return writer->draft_bytes >= DRAFTS_MAX_BYTES ? place_drafts(writer, error) : 0;
 }
 
-static int write_pass(struct writer *writer, enum pass pass, struct error *error)
+static int write_pass(struct change_writer *writer, enum write_pass pass, struct error *error)
 {
     struct review *review = writer->review;
     bool is_backwards = pass == PASS_CLEAR || pass == PASS_DELETE;
@@ -281,7 +283,7 @@ static int write_pass(struct writer *writer, enum pass pass, struct error *error
 
 int review_write(struct review *review, struct error *error)
 {
-    struct writer writer = { review };
+    struct change_writer writer = { review };
     int r = 0;
 
     for (size_t i = 0; i < review->drafts.count; i++) {
@@ -291,7 +293,7 @@ int review_write(struct review *review, struct error *error)
         if ((r = fd < 0 ? fd : remove_draft(fd, path_base(path))) < 0)
             return review_fail(error, r, "remove the earlier draft", path);
     }
-    for (enum pass pass = PASS_CLEAR; pass <= PASS_DELETE && r == 0; pass++)
+    for (enum write_pass pass = PASS_CLEAR; pass <= PASS_DELETE && r == 0; pass++)
         r = write_pass(&writer, pass, error);
     return r;
 }

@@ -23,7 +23,7 @@
 
 static const struct {
     const char *names;
-    enum role role;
+    enum git_role role;
 } git_folders[] = {
     { "objects lfs", ROLE_OBJECTS }, { "refs logs reftable rr-cache", ROLE_REFS },
     { "info", ROLE_INFO },           { "modules worktrees", ROLE_NEST },
@@ -76,8 +76,8 @@ static int compare(const void *a, const void *b)
     return strcmp(a, b);
 }
 
-/* Returns whether it is new. */
-static bool remember(struct write_guard *write_guard, void **set, const char *text)
+/* Adds `text` to a set, and returns whether it is new there. */
+static bool remember(struct write_guard *guard, void **set, const char *text)
 {
     if (tfind(text, set, compare))
         return false;
@@ -86,21 +86,21 @@ static bool remember(struct write_guard *write_guard, void **set, const char *te
     if (copy && tsearch(copy, set, compare))
         return true;
     free(copy);
-    write_guard->shortage = -ENOMEM;
+    guard->shortage = -ENOMEM;
     return false;
 }
 
-static void add_real_control(struct write_guard *write_guard, const char *real)
+static void add_real_control(struct write_guard *guard, const char *real)
 {
     char folded[PATH_MAX];
 
-    if (!path_within(real, write_guard->workspace))
+    if (!path_within(real, guard->workspace))
         return;
-    fold(path_below(real, write_guard->workspace), folded);
-    remember(write_guard, &write_guard->controls, folded);
+    fold(path_below(real, guard->workspace), folded);
+    remember(guard, &guard->controls, folded);
     for (char *slash; (slash = strrchr(folded, '/'));) {
         *slash = '\0';
-        remember(write_guard, &write_guard->ways, folded);
+        remember(guard, &guard->ways, folded);
     }
 }
 
@@ -111,79 +111,79 @@ static int visit_way(void *context, const char *component, const struct stat *st
     return 0;
 }
 
-static void add_control(struct write_guard *write_guard, const char *path)
+static void add_control(struct write_guard *guard, const char *path)
 {
     char real[PATH_MAX] = "";
 
-    /* After a failure, this is as far as the path leads. */
-    int r = path_walk(path, real, visit_way, write_guard);
-    shortage_note(&write_guard->shortage, r);
-    write_guard->controls_all |= r == 0 && strcmp(real, write_guard->workspace) == 0;
-    add_real_control(write_guard, real);
+    /* After a failure, `real` is as far as the path leads. */
+    int r = path_walk(path, real, visit_way, guard);
+    shortage_note(&guard->shortage, r);
+    guard->controls_all |= r == 0 && strcmp(real, guard->workspace) == 0;
+    add_real_control(guard, real);
 }
 
-static void add_repository(struct write_guard *write_guard, const char *entry)
+static void add_repository(struct write_guard *guard, const char *entry)
 {
     AUTO(git_controls_free) struct git_controls controls = { 0 };
     const struct strv *lists[] = { &controls.configs, &controls.hook_folders, &controls.others };
 
-    if (!remember(write_guard, &write_guard->known, entry))
+    if (!remember(guard, &guard->known, entry))
         return;
-    git_list_controls(&write_guard->spec, entry, &controls);
-    shortage_note(&write_guard->shortage, controls.shortage);
+    git_list_controls(&guard->spec, entry, &controls);
+    shortage_note(&guard->shortage, controls.shortage);
     for (size_t l = 0; l < COUNT(lists); l++)
         for (size_t i = 0; i < lists[l]->count; i++)
-            add_control(write_guard, lists[l]->items[i]);
+            add_control(guard, lists[l]->items[i]);
 }
 
-/* It counts in repositories that are yet to be made, too. */
-static void add_callers_config(struct write_guard *write_guard)
+/* The caller's config counts in repositories that are yet to be made, too. */
+static void add_callers_config(struct write_guard *guard)
 {
     AUTO(git_config_free) struct git_config config = { 0 };
     char path[PATH_MAX];
 
-    git_load_callers_config(&write_guard->spec, &config);
-    shortage_note(&write_guard->shortage, config.shortage);
+    git_load_callers_config(&guard->spec, &config);
+    shortage_note(&guard->shortage, config.shortage);
     for (size_t i = 0; i < config.files.count; i++)
-        add_control(write_guard, config.files.items[i]);
+        add_control(guard, config.files.items[i]);
     for (size_t i = 0; i < config.entries.count; i++) {
         struct span setting = span_of(config.entries.items[i]);
 
         if (!span_eat(&setting, "core.hookspath=") || !git_config_path(&config, setting.data, "/", path))
             continue;
         if (ascii_in(setting.data[0], "/~"))
-            add_control(write_guard, path);
+            add_control(guard, path);
         else
-            shortage_note(&write_guard->shortage, strv_add(&write_guard->hooks_paths, setting));
+            shortage_note(&guard->shortage, strv_add(&guard->hooks_paths, setting));
     }
 }
 
-int write_guard_open(struct write_guard *write_guard, int workspace_fd, struct error *error)
+int write_guard_open(struct write_guard *guard, int workspace_fd, struct error *error)
 {
-    AUTO_GUARD_SEARCH struct guard_search guard_search = { 0 };
+    AUTO_GUARD_SEARCH struct guard_search search = { 0 };
     struct repository above;
     char path[PATH_MAX];
 
     snprintf(path, sizeof(path), "/proc/self/fd/%d", workspace_fd);
-    if (readlink(path, write_guard->workspace, sizeof(write_guard->workspace) - 1) < 0)
+    if (readlink(path, guard->workspace, sizeof(guard->workspace) - 1) < 0)
         return error_set(error, -errno, "find the workspace through %s", path);
-    shortage_note(&write_guard->shortage, guard_search_folder(&guard_search, write_guard->workspace));
-    add_callers_config(write_guard);
-    for (size_t i = 0; i < guard_search.git_entries.count; i++)
-        add_repository(write_guard, guard_search.git_entries.items[i]);
-    if (git_find(write_guard->workspace, &above) && path_join(path, above.tree, SPAN(".git")))
-        add_repository(write_guard, path);
-    shortage_note(&write_guard->shortage, above.shortage);
-    return shortage_refuse(write_guard->shortage, error);
+    shortage_note(&guard->shortage, guard_search_folder(&search, guard->workspace));
+    add_callers_config(guard);
+    for (size_t i = 0; i < search.git_entries.count; i++)
+        add_repository(guard, search.git_entries.items[i]);
+    if (git_find(guard->workspace, &above) && path_join(path, above.tree, SPAN(".git")))
+        add_repository(guard, path);
+    shortage_note(&guard->shortage, above.shortage);
+    return shortage_refuse(guard->shortage, error);
 }
 
-void write_guard_free(struct write_guard *write_guard)
+void write_guard_free(struct write_guard *guard)
 {
-    strv_free(&write_guard->spec.caller);
-    strv_free(&write_guard->hooks_paths);
-    tdestroy(TAKE(write_guard->known), free);
-    tdestroy(TAKE(write_guard->controls), free);
-    tdestroy(TAKE(write_guard->ways), free);
+    strv_free(&guard->spec.caller);
+    strv_free(&guard->hooks_paths);
+    tdestroy(TAKE(guard->known), free);
+    tdestroy(TAKE(guard->controls), free);
+    tdestroy(TAKE(guard->ways), free);
 }
 
 enum {
@@ -223,8 +223,8 @@ static bool make_repository(unsigned signs)
     return (signs & SIGN_HEAD) && ((signs & SIGN_COMMONDIR) || ((signs & SIGN_OBJECTS) && (signs & SIGN_REFS)));
 }
 
-/* ROLE_PLAIN for one that is not listed. */
-static enum role role_in_git(const char *name)
+/* ROLE_PLAIN for a name that git_folders lacks. */
+static enum git_role role_in_git(const char *name)
 {
     for (size_t i = 0; i < COUNT(git_folders); i++)
         if (span_among(span_of(name), git_folders[i].names))
@@ -232,14 +232,14 @@ static enum role role_in_git(const char *name)
     return ROLE_PLAIN;
 }
 
-int write_guard_enter(struct write_guard *write_guard, const struct place *parent, const char *path, const struct listing *layer,
-                 const struct listing *host, struct place *out)
+int write_guard_enter(struct write_guard *guard, const struct git_place *parent, const char *path,
+                      const struct listing *layer, const struct listing *host, struct git_place *out)
 {
     unsigned on_host = find_signs(host), signs = on_host | find_signs(layer);
     char folder[PATH_MAX], entry[PATH_MAX];
-    const char *name = path_base(path[0] ? path : write_guard->workspace);
+    const char *name = path_base(path[0] ? path : guard->workspace);
 
-    *out = (struct place){ .role = parent->role, .git_len = parent->git_len, .has_head = on_host & SIGN_HEAD };
+    *out = (struct git_place){ .role = parent->role, .git_len = parent->git_len, .has_head = on_host & SIGN_HEAD };
     if (names_git(name) || make_repository(on_host) || (parent->role == ROLE_NEST && (signs & SIGN_HEAD))) {
         out->role = ROLE_GIT;
         out->git_len = strlen(path);
@@ -248,20 +248,20 @@ int write_guard_enter(struct write_guard *write_guard, const struct place *paren
     }
     out->would_be_git = out->role != ROLE_GIT && make_repository(signs);
 
-    if (!path_join(folder, write_guard->workspace, span_of(path)))
+    if (!path_join(folder, guard->workspace, span_of(path)))
         return 0;
-    /* The survey passes over some folders. */
+    /* The guard search passes over some folders, so a repository here may be new to the guard. */
     if ((on_host & SIGN_DOT_GIT) && path_join(entry, folder, SPAN(".git")))
-        add_repository(write_guard, entry);
+        add_repository(guard, entry);
     if (make_repository(on_host) && !names_git(name))
-        add_repository(write_guard, folder);
-    for (size_t i = 0; i < write_guard->hooks_paths.count && out->role == ROLE_PLAIN; i++)
-        if (path_join(entry, folder, span_of(write_guard->hooks_paths.items[i])))
-            add_control(write_guard, entry);
-    return write_guard->shortage;
+        add_repository(guard, folder);
+    for (size_t i = 0; i < guard->hooks_paths.count && out->role == ROLE_PLAIN; i++)
+        if (path_join(entry, folder, span_of(guard->hooks_paths.items[i])))
+            add_control(guard, entry);
+    return guard->shortage;
 }
 
-static bool role_allows(enum role role, const char *name, uint32_t mode)
+static bool role_allows(enum git_role role, const char *name, uint32_t mode)
 {
     struct span word = span_of(name);
     bool is_file = S_ISREG(mode) || !mode, is_folder = S_ISDIR(mode) || !mode;
@@ -287,28 +287,29 @@ static bool role_allows(enum role role, const char *name, uint32_t mode)
     }
 }
 
-bool write_guard_forbids(const struct write_guard *write_guard, const struct place *place, const char *path, uint32_t mode)
+bool write_guard_forbids(const struct write_guard *guard, const struct git_place *place, const char *path,
+                         uint32_t mode)
 {
     const char *name = path_base(path);
     char folded[PATH_MAX];
 
     fold(path, folded);
-    if (write_guard->controls_all || tfind(folded, &write_guard->controls, compare) ||
-        (S_ISLNK(mode) && tfind(folded, &write_guard->ways, compare)))
+    if (guard->controls_all || tfind(folded, &guard->controls, compare) ||
+        (S_ISLNK(mode) && tfind(folded, &guard->ways, compare)))
         return true;
     if (place->would_be_git && (is_among(name, OBEYED_NAMES) || (place->has_head && is_among(name, "objects refs"))))
         return true;
     return !role_allows(place->role, name, mode);
 }
 
-bool write_guard_hides(struct write_guard *write_guard, const char *path)
+bool write_guard_hides(struct write_guard *guard, const char *path)
 {
     char whole[PATH_MAX];
 
     if (!guard_search_names_credentials(path_base(path)))
         return false;
 
-    int r = path_join(whole, write_guard->workspace, span_of(path)) ? git_tracks(&write_guard->spec, whole, false) : 0;
-    shortage_note(&write_guard->shortage, r);
+    int r = path_join(whole, guard->workspace, span_of(path)) ? git_tracks(&guard->spec, whole, false) : 0;
+    shortage_note(&guard->shortage, r);
     return r <= 0;
 }

@@ -6,6 +6,7 @@
 
 #include <limits.h>
 
+/* Why a change is left out. */
 enum omission {
     OMIT_NOTHING,
     OMIT_GIT,
@@ -21,21 +22,21 @@ enum omission {
 };
 
 /* What a folder is to git. */
-enum role {
+enum git_role {
     ROLE_PLAIN,
-    ROLE_GIT,     /* a repository's own folder */
-    ROLE_INFO,    /* its info */
-    ROLE_NEST,    /* its modules or worktrees, or a folder on the way to one of them */
-    ROLE_OBJECTS, /* its objects, at any depth */
-    ROLE_REFS,    /* its refs and logs, at any depth */
-    ROLE_EMPTY,   /* one that git makes, but in which nothing may be written */
+    ROLE_GIT,     /* a repository's own folder, such as .git */
+    ROLE_INFO,    /* .git/info */
+    ROLE_NEST,    /* .git/modules or .git/worktrees, or a folder on the way to a repository there */
+    ROLE_OBJECTS, /* .git/objects, at any depth */
+    ROLE_REFS,    /* .git/refs and .git/logs, at any depth */
+    ROLE_EMPTY,   /* a folder that git makes, but in which nothing may be written */
 };
 
-struct place {
-    enum role role;
-    bool would_be_git; /* the guest's files would make it a repository, which it is not on the host */
+struct git_place {
+    enum git_role role;
+    bool would_be_git; /* the guest's files would make this folder a repository, unlike on the host */
     bool has_head;     /* on the host */
-    size_t git_len;    /* unless it is plain: how much of its path is the repository's folder */
+    size_t git_len;    /* unless ROLE_PLAIN: how much of the path is the repository's folder */
 };
 
 /* Zeroed, it can be freed. */
@@ -44,19 +45,19 @@ struct write_guard {
     struct spec spec;        /* only the caller's HOME */
     struct strv hooks_paths; /* the caller's own core.hooksPath, where it is relative */
     void *known;             /* the repositories that were read; this and the next two are for tsearch() */
-    void *controls, *ways;   /* what git obeys, and the folders above that */
+    void *controls, *ways;   /* the paths that git obeys, and the folders above them */
     bool controls_all;
     int shortage; /* see workspace/shortage.h */
 };
 
-int write_guard_open(struct write_guard *write_guard, int workspace_fd, struct error *error);
-void write_guard_free(struct write_guard *write_guard);
+int write_guard_open(struct write_guard *guard, int workspace_fd, struct error *error);
+void write_guard_free(struct write_guard *guard);
 
-/* Works out a folder's place from its parent's, which is zeroed for the workspace. Paths are relative to that. */
-int write_guard_enter(struct write_guard *write_guard, const struct place *parent, const char *path,
-                      const struct listing *layer, const struct listing *host, struct place *out);
+/* Works out a folder's place from its parent's, which is zeroed for the workspace. `path` is relative. */
+int write_guard_enter(struct write_guard *guard, const struct git_place *parent, const char *path,
+                      const struct listing *layer, const struct listing *host, struct git_place *out);
 /* Whether git forbids that a path in that place gets this mode, which is 0 for a deletion. */
-bool write_guard_forbids(const struct write_guard *write_guard, const struct place *place, const char *path,
+bool write_guard_forbids(const struct write_guard *guard, const struct git_place *place, const char *path,
                          uint32_t mode);
-/* Whether the host's file is of those that a guest gets empty or blanked. May set the shortage. */
-bool write_guard_hides(struct write_guard *write_guard, const char *path);
+/* Whether the host's file is a credential file that a guest gets empty or blanked. May set `shortage`. */
+bool write_guard_hides(struct write_guard *guard, const char *path);

@@ -5,6 +5,7 @@
 #include "workspace/review/conflicts.h"
 #include "workspace/review/kept_commits.h"
 #include "workspace/review/review.h"
+#include "workspace/review/write.h"
 #include "workspace/sync/sync.h"
 
 #define ARRIVALS_NAME "arrivals"
@@ -17,7 +18,7 @@ static int add_records(const struct node *folder, bool is_in_refs, struct baseli
     for (size_t i = 0; i < folder->count && r == 0; i++) {
         const struct node *node = folder->children[i];
         struct node_path path = node_path(node);
-        struct record record = { path.text, node->near, node->digest };
+        struct baseline_record record = { path.text, node->near, node->digest };
 
         /* A layer's folders are all open to their owner, which is no change of the guest's. */
         if (S_ISDIR(node->near.mode) && S_ISDIR(node->far_now.mode))

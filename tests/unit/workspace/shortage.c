@@ -75,7 +75,7 @@ static int list_planned(struct buf *out)
     return r;
 }
 
-static int list_shielded(struct buf *out)
+static int list_write_guarded(struct buf *out)
 {
     static const char *const paths[] = { "callers", "more", "checks", "script", "common/config", "bare/config" };
     AUTO(write_guard_free) struct write_guard write_guard = { 0 };
@@ -86,7 +86,7 @@ static int list_shielded(struct buf *out)
     int r = write_guard_open(&write_guard, fd, NULL);
     allocations.is_armed = false;
     for (size_t i = 0; i < COUNT(paths); i++)
-        if (write_guard_forbids(&write_guard, &(struct place){ 0 }, paths[i], S_IFREG))
+        if (write_guard_forbids(&write_guard, &(struct git_place){ 0 }, paths[i], S_IFREG))
             buf_printf(out, "/%s\n", paths[i]);
     return r;
 }
@@ -120,7 +120,7 @@ static void a_run_has_every_guard_or_is_refused(void **state)
 
 static void an_apply_has_every_guard_or_is_refused(void **state)
 {
-    fail_each(list_shielded);
+    fail_each(list_write_guarded);
 }
 
 int main(void)

@@ -7,7 +7,7 @@
 #include "workspace/review/review.h"
 
 /* Gives each due change its digest, and records them. After a failure there is no record. */
-int shown_save(struct review *review, struct error *error);
+int last_diff_save(struct review *review, struct error *error);
 /* Refuses changes that differ from the record, if there is one. What has been written since may be missing. */
-int shown_check(struct review *review, struct error *error);
-void shown_forget(const struct review *review);
+int last_diff_check(struct review *review, struct error *error);
+void last_diff_forget(const struct review *review);

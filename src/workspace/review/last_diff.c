@@ -1,4 +1,4 @@
-#include "workspace/review/shown.h"
+#include "workspace/review/last_diff.h"
 
 #include "base/fd.h"
 
@@ -19,7 +19,7 @@ static int take_digest(const struct review *review, struct change *change, struc
     return r < 0 && r != -ESTALE ? review_fail(error, r, "read", change->path) : 0;
 }
 
-int shown_save(struct review *review, struct error *error)
+int last_diff_save(struct review *review, struct error *error)
 {
     AUTO(baseline_free) struct baseline shown = { 0 };
     int r = 0;
@@ -27,31 +27,31 @@ int shown_save(struct review *review, struct error *error)
     for (struct change *change = review->changes; change < review->changes + review->count && r == 0; change++) {
         if (!change_is_due(change) || (r = take_digest(review, change, error)) < 0)
             continue;
-        if (baseline_put(&shown, &(struct record){ change->path, { change->guest.mode }, change->digest }) < 0)
+        if (baseline_put(&shown, &(struct baseline_record){ change->path, { change->guest.mode }, change->digest }) < 0)
             r = error_memory(error);
     }
     if (r == 0 && (r = baseline_write(&shown, review->sandbox_fd, FILE_NAME)) < 0)
         r = error_set(error, r, "record this diff");
     if (r < 0)
-        shown_forget(review);
+        last_diff_forget(review);
     return r;
 }
 
-static bool is_as_shown(const struct record *shown, uint32_t mode, const struct digest *digest)
+static bool is_as_shown(const struct baseline_record *shown, uint32_t mode, const struct digest *digest)
 {
     return shown->stamp.mode == mode && (!has_content(mode) || digest_equal(&shown->digest, digest));
 }
 
 /* For a change that the scan no longer lists: an apply that was cut short wrote it, or else the guest took it back. */
-static bool was_applied(const struct review *review, const struct record *shown)
+static bool was_applied(const struct review *review, const struct baseline_record *shown)
 {
-    const struct record *applied = baseline_find(&review->baseline, shown->path);
+    const struct baseline_record *applied = baseline_find(&review->baseline, shown->path);
 
     return !shown->stamp.mode ||
            (applied && applied->is_applied && is_as_shown(shown, applied->stamp.mode, &applied->digest));
 }
 
-int shown_check(struct review *review, struct error *error)
+int last_diff_check(struct review *review, struct error *error)
 {
     AUTO(baseline_free) struct baseline shown = { 0 };
     AUTO_PATH_LIST struct path_list differing = { 0 };
@@ -62,7 +62,7 @@ int shown_check(struct review *review, struct error *error)
                    ? 0
                    : error_set(error, r, "read the record of the last diff; run 'hushbox diff %s' again", review->name);
     for (struct change *change = review->changes; change < review->changes + review->count; change++) {
-        struct record *record = baseline_find(&shown, change->path);
+        struct baseline_record *record = baseline_find(&shown, change->path);
 
         if (record)
             record->is_visited = true;
@@ -75,7 +75,7 @@ int shown_check(struct review *review, struct error *error)
         if (!record || !is_as_shown(record, change->guest.mode, &change->digest))
             path_list_add(&differing, change->path);
     }
-    for (const struct record *record = shown.records; record < shown.records + shown.count; record++)
+    for (const struct baseline_record *record = shown.records; record < shown.records + shown.count; record++)
         if (!record->is_visited && !record->is_dropped && !was_applied(review, record))
             path_list_add(&differing, record->path);
     if (differing.count == 0)
@@ -86,7 +86,7 @@ int shown_check(struct review *review, struct error *error)
                         path_list_end(&differing), review->name, review->name);
 }
 
-void shown_forget(const struct review *review)
+void last_diff_forget(const struct review *review)
 {
     unlinkat(review->sandbox_fd, FILE_NAME, 0);
 }

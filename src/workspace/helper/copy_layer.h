@@ -1,0 +1,6 @@
+/* Copies what a sandbox has written into a layer: owners, modes, times, attributes, hard links, holes and whiteouts. */
+#pragma once
+
+#include "workspace/helper/requests.h"
+
+int tree_copy(struct tree_request *request, struct error *error);

@@ -1,0 +1,7 @@
+/* `apply`, and the question that `rm` asks first: whether there is anything left to apply. */
+#pragma once
+
+#include "workspace/helper/requests.h"
+
+int tree_apply(struct tree_request *request, struct error *error);
+int tree_find_work(struct tree_request *request, struct error *error);
