@@ -1,9 +1,9 @@
 /*
- * A far side's answers, to a workspace that has a link to a folder beside it, a repository, and a protected, a hidden
- * and an ignored file. Whatever it says, those and the folder beside stay as they are. After a byte that says whether
- * to send first come lines: a frame's type as a digit; for a status, an errno as a digit; where it has a stamp, a
- * letter for the file's type; for a record of the tree stream, its kind as a digit; then the rest. With "!" there, the
- * rest is the stream itself.
+ * A sync server's answers, to a workspace that has a link to a folder beside it, a repository, and a protected, a
+ * hidden and an ignored file. Whatever it says, those and the folder beside stay as they are. After a byte that says
+ * whether to send first come lines: a frame's type as a digit; for a status, an errno as a digit; where it has a stamp,
+ * a letter for the file's type; for a record of the tree stream, its kind as a digit; then the rest. With "!" there,
+ * the rest is the stream itself.
  *
  * Landlock keeps a fault from reaching beyond the scratch folder, and holds only a thread, as in pack.c.
  */
@@ -16,6 +16,7 @@
 #include "fuzz.h"
 #include "proto/helper_requests.h"
 #include "proto/tree_stream.h"
+#include "workspace/sync/session.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
@@ -109,26 +110,26 @@ static void *run(void *context)
     return NULL;
 }
 
-/* As if all had been sent, so that the far side may delete and replace it. */
-static void record_folder(struct sync_state *sync_state, struct node *parent, int fd)
+/* As if all had been sent, so that the server may delete and replace it. */
+static void record_folder(struct sync_state *state, struct sync_node *parent, int fd)
 {
     AUTO_LISTING struct listing listing = { 0 };
-    struct node *node;
+    struct sync_node *node;
 
     REQUIRE(fd < 0 || listing_read(fd, ".", LISTING_STAMPED, 0, &listing) == 0);
     for (size_t i = 0; i < listing.count; i++) {
         AUTO_CLOSE int child_fd = tree_open_folder(fd, listing.items[i].name);
 
-        REQUIRE(sync_state_child(sync_state, parent, span_of(listing.items[i].name), &node) == 0);
-        node->near = listing.items[i].stamp;
-        node->far.mode = node->near.mode;
-        record_folder(sync_state, node, child_fd);
+        REQUIRE(sync_state_child(state, parent, span_of(listing.items[i].name), &node) == 0);
+        node->local = listing.items[i].stamp;
+        node->remote.mode = node->local.mode;
+        record_folder(state, node, child_fd);
     }
 }
 
 static void furnish(struct trial *trial, int fd)
 {
-    AUTO(sync_state_free) struct sync_state sync_state = { 0 };
+    AUTO(sync_state_free) struct sync_state state = { 0 };
 
     for (size_t i = 0; i < COUNT(folders); i++)
         REQUIRE(mkdirat(fd, folders[i], 0700) == 0);
@@ -137,8 +138,8 @@ static void furnish(struct trial *trial, int fd)
     REQUIRE(file_replace(fd, "in/.gitignore", SPAN("ignored\n"), 0600) == 0 && symlinkat("../out", fd, "in/link") == 0);
     trial->fds[0] = tree_open_folder(fd, "store");
     trial->fds[1] = tree_open_folder(fd, "in");
-    record_folder(&sync_state, &sync_state.root, trial->fds[1]);
-    REQUIRE(sync_state_save(&sync_state, trial->fds[0]) == 0);
+    record_folder(&state, &state.root, trial->fds[1]);
+    REQUIRE(sync_state_save(&state, trial->fds[0]) == 0);
 }
 
 static size_t count_names(int dir_fd, const char *path)

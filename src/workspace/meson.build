@@ -5,6 +5,6 @@ inner_sources += files(
   'review/attribute_proxy.c', 'review/baseline.c', 'review/baseline_scan.c', 'review/binary_patch.c',
   'review/conflicts.c', 'review/content.c', 'review/kept_commits.c', 'review/last_diff.c', 'review/path_list.c',
   'review/report.c', 'review/review.c', 'review/unified.c', 'review/write.c', 'review/write_guard.c', 'sync/fetch.c',
-  'sync/ignore.c', 'sync/look.c', 'sync/pull.c', 'sync/push.c', 'sync/state.c', 'sync/sync.c',
+  'sync/ignore.c', 'sync/pull.c', 'sync/push.c', 'sync/scan.c', 'sync/session.c', 'sync/state.c', 'sync/sync.c',
 )
 helpers += {'tree': {'main': files('helper/main.c')}}

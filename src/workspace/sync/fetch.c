@@ -1,44 +1,46 @@
-/* Brings the far side's changes into a layer. What the guest was never given, it can neither replace nor delete. */
+#include "workspace/sync/fetch.h"
+
 #include "base/fd.h"
 #include "base/tree.h"
 #include "proto/helper_requests.h"
 #include "workspace/review/review.h"
-#include "workspace/sync/sync.h"
 
-static bool is_too_large(const struct node *node)
+static bool is_too_large(const struct sync_node *node)
 {
-    return S_ISREG(node->far_now.mode) && node->far_now.size > (uint64_t)REVIEW_MAX_FILE_GIB << 30;
+    return S_ISREG(node->remote_now.mode) && node->remote_now.size > (uint64_t)REVIEW_MAX_FILE_GIB << 30;
 }
 
-/* To try would fail, and stop all that comes after it. */
-static bool is_unwritable(const struct node *node)
+/* Trying to write such a path would fail, and stop all the changes after it. */
+static bool is_unwritable(const struct sync_node *node)
 {
-    return node->parent && node->parent->is_read_only && !(S_ISDIR(node->near_now.mode) && S_ISDIR(node->far_now.mode));
+    return node->parent && node->parent->is_read_only &&
+           !(S_ISDIR(node->local_now.mode) && S_ISDIR(node->remote_now.mode));
 }
 
-static bool find_news(struct sync *sync, struct node *node)
+static bool find_remote_changes(struct sync *sync, struct sync_node *node)
 {
     if (node->is_skipped) {
-        bool is_there = node->is_excluded && node->far_now.mode;
+        bool is_remote = node->is_excluded && node->remote_now.mode;
 
-        if (is_there && !node->is_left_there && !node->far.mode)
+        if (is_remote && !node->is_left_remote && !node->remote.mode)
             sync_mention(sync, REASON_IGNORED, node);
-        node->is_left_there = is_there;
+        node->is_left_remote = is_remote;
         return false;
     }
-    node->has_news = node_changed_far(node);
-    if (node->has_news && node->far_now.mode && !node->is_guarded && (is_too_large(node) || is_unwritable(node)))
+    node->has_remote_change = sync_node_changed_remote(node);
+    if (node->has_remote_change && node->remote_now.mode && !node->is_guarded &&
+        (is_too_large(node) || is_unwritable(node)))
         sync->holds_deletions = true;
     for (size_t i = 0; i < node->count; i++)
-        node->has_news |= find_news(sync, node->children[i]);
-    return node->has_news;
+        node->has_remote_change |= find_remote_changes(sync, node->children[i]);
+    return node->has_remote_change;
 }
 
-/* Whether all that the workspace has there was sent as it is. */
-static bool is_wholly_sent(const struct node *node)
+/* Whether the guest was given all that the workspace has at and below the node, unchanged. */
+static bool is_wholly_sent(const struct sync_node *node)
 {
     if (node->is_pinned ||
-        (node->near_now.mode && (node->is_skipped || is_unwritable(node) || (!node->near.mode && !node->differs))))
+        (node->local_now.mode && (node->is_skipped || is_unwritable(node) || (!node->local.mode && !node->differs))))
         return false;
     for (size_t i = 0; i < node->count; i++)
         if (!is_wholly_sent(node->children[i]))
@@ -53,33 +55,34 @@ static int add_whiteout(int dir_fd, const char *name)
     return r == 0 && mknodat(dir_fd, name, S_IFCHR, 0) < 0 ? -errno : r;
 }
 
-static int stage(struct sync *sync, struct node *node, int dir_fd);
+static int stage(struct sync *sync, struct sync_node *node, int dir_fd);
 
-static int stage_children(struct sync *sync, const struct node *folder, int fd, bool is_new)
+static int stage_children(struct sync *sync, const struct sync_node *folder, int fd, bool is_new)
 {
     int r = 0;
 
     if (sync->flags & SYNC_APART)
         flush_add(&sync->layer_folders, fd);
     for (size_t i = 0; i < folder->count && r == 0; i++) {
-        struct node *node = folder->children[i];
+        struct sync_node *node = folder->children[i];
 
-        if (node->has_news)
+        if (node->has_remote_change)
             r = stage(sync, node, fd);
-        /* A lasting layer had one whiteout for this whole folder. */
-        else if (is_new && (sync->flags & SYNC_APART) && node->differs && !node->far.mode && !node->is_guarded &&
+        /* The :cow layer had one whiteout for this whole folder, so each deleted entry now needs its own. */
+        else if (is_new && (sync->flags & SYNC_APART) && node->differs && !node->remote.mode && !node->is_guarded &&
                  !node->is_skipped && is_wholly_sent(node))
             r = add_whiteout(fd, node->name);
     }
     return r;
 }
 
-static int stage_folder(struct sync *sync, const struct node *node, int dir_fd)
+static int stage_folder(struct sync *sync, const struct sync_node *node, int dir_fd)
 {
-    bool is_as_sent = S_ISDIR(node->near.mode) && (node->is_read_only || (!node_changed_far(node) && !node->differs));
-    uint32_t mode = is_as_sent                    ? node->near.mode
-                    : S_ISDIR(node->far_now.mode) ? node->far_now.mode
-                                                  : node->near_now.mode;
+    bool is_as_sent =
+        S_ISDIR(node->local.mode) && (node->is_read_only || (!sync_node_changed_remote(node) && !node->differs));
+    uint32_t mode = is_as_sent                       ? node->local.mode
+                    : S_ISDIR(node->remote_now.mode) ? node->remote_now.mode
+                                                     : node->local_now.mode;
 
     if (unlinkat(dir_fd, node->name, 0) < 0 && errno != ENOENT && errno != EISDIR)
         return -errno;
@@ -91,47 +94,47 @@ static int stage_folder(struct sync *sync, const struct node *node, int dir_fd)
     return stage_children(sync, node, fd, is_new);
 }
 
-/* It stays news, for the next time. */
-static int hold_back(struct sync *sync, enum reason reason, struct node *node)
+/* The change stays pending, for the next sync. */
+static int hold_back(struct sync *sync, enum sync_reason reason, struct sync_node *node)
 {
     sync_mention(sync, reason, node);
     node->has_failed = true;
     return 0;
 }
 
-static int stage(struct sync *sync, struct node *node, int dir_fd)
+static int stage(struct sync *sync, struct sync_node *node, int dir_fd)
 {
-    uint32_t near = node->near_now.mode, far = node->far_now.mode;
+    uint32_t local = node->local_now.mode, remote = node->remote_now.mode;
 
-    if (node->is_guarded || (node->is_pinned && !S_ISDIR(near) && (near || !S_ISDIR(far)))) {
+    if (node->is_guarded || (node->is_pinned && !S_ISDIR(local) && (local || !S_ISDIR(remote)))) {
         sync_mention(sync, REASON_GUARDED, node);
         return 0;
     }
     if (is_too_large(node))
         return hold_back(sync, REASON_LARGE, node);
-    if ((near || far) && is_unwritable(node))
+    if ((local || remote) && is_unwritable(node))
         return hold_back(sync, REASON_READ_ONLY, node);
-    if (sync->holds_deletions && near && (!far || S_ISDIR(near) != S_ISDIR(far)))
+    if (sync->holds_deletions && local && (!remote || S_ISDIR(local) != S_ISDIR(remote)))
         return hold_back(sync, REASON_HELD, node);
-    if (S_ISDIR(far))
+    if (S_ISDIR(remote))
         return stage_folder(sync, node, dir_fd);
-    if (S_ISDIR(near) && !is_wholly_sent(node)) {
-        if (far)
+    if (S_ISDIR(local) && !is_wholly_sent(node)) {
+        if (remote)
             sync_mention(sync, REASON_GUARDED, node);
         return stage_folder(sync, node, dir_fd);
     }
-    return far ? sync_ask(sync, SYNC_FRAME_GET, node) : add_whiteout(dir_fd, node->name);
+    return remote ? sync_ask(sync, SYNC_FRAME_GET, node) : add_whiteout(dir_fd, node->name);
 }
 
-static int take_file(struct sync *sync, struct node *node, void *inbox)
+static int take_file(struct sync *sync, struct sync_node *node, void *inbox)
 {
     struct stamp sent;
-    int r = sync_receive_file(&sync->frame_io, inbox, node_path(node).text, &sent);
+    int r = sync_receive_file(&sync->io, inbox, sync_node_path(node).text, &sent);
 
     if (r == 0 && S_ISDIR(sent.mode))
         return -EPROTO;
     if (r == 0)
-        node->far_now = sent;
+        node->remote_now = sent;
     return MIN(r, 0);
 }
 
@@ -145,7 +148,7 @@ static bool note_failures(struct sync *sync, const struct sync_inbox *inbox)
 
         if (code == ENOSPC || code == EDQUOT)
             is_full = true;
-        /* The other two mean that a running guest was quicker. */
+        /* ENOENT and ESTALE mean that a running guest has changed the file since the scan. */
         else if (code && code != ENOENT && code != ESTALE)
             sync_mention(sync, REASON_UNREADABLE, sync->batch[i]);
         sync->batch[i]->has_failed = code != 0;
@@ -156,10 +159,10 @@ static bool note_failures(struct sync *sync, const struct sync_inbox *inbox)
 int sync_fetch(struct sync *sync, int layer_fd, struct error *error)
 {
     AUTO_SYNC_INBOX struct sync_inbox inbox = { .root_fd = layer_fd, .is_scratch = !(sync->flags & SYNC_APART) };
-    struct node *root = &sync->sync_state.root;
+    struct sync_node *root = &sync->state.root;
     int r;
 
-    if (!find_news(sync, root))
+    if (!find_remote_changes(sync, root))
         return 0;
     if ((r = stage_children(sync, root, layer_fd, false)) < 0 || (r = sync_go(sync, take_file, &inbox)) < 0)
         return sync_fail(r, error);

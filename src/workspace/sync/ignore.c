@@ -11,7 +11,7 @@ static bool name_matches(struct span pattern, struct span name)
            fnmatch(pattern_text, name_text, 0) == 0;
 }
 
-/* Name by name. After a mismatch, only the last "**" need take one more. */
+/* Compares name by name. After a mismatch, only the last "**" needs to take one more name. */
 static bool path_matches(struct span pattern, struct span path)
 {
     struct span retry_pattern = { 0 }, retry_path = { 0 };

@@ -1,4 +1,5 @@
-/* Takes the far side's changes: into a lasting layer, or through one of its own into the workspace, as `apply` does. */
+#include "workspace/sync/pull.h"
+
 #include "base/fd.h"
 #include "base/tree.h"
 #include "proto/helper_requests.h"
@@ -6,64 +7,67 @@
 #include "workspace/review/kept_commits.h"
 #include "workspace/review/review.h"
 #include "workspace/review/write.h"
-#include "workspace/sync/sync.h"
+#include "workspace/sync/fetch.h"
 
 #define ARRIVALS_NAME "arrivals"
 
-/* Of all that is near the news. Any ref may be hidden by another, so those all count. */
-static int add_records(const struct node *folder, bool is_in_refs, struct baseline *baseline)
+/* Makes the review's baseline: the entries of each folder with changes, and all of git's refs, as any can hide another.
+ */
+static int add_records(const struct sync_node *folder, bool is_in_refs, struct baseline *baseline)
 {
     int r = 0;
 
     for (size_t i = 0; i < folder->count && r == 0; i++) {
-        const struct node *node = folder->children[i];
-        struct node_path path = node_path(node);
-        struct baseline_record record = { path.text, node->near, node->digest };
+        const struct sync_node *node = folder->children[i];
+        struct sync_node_path path = sync_node_path(node);
+        struct baseline_record record = { path.text, node->local, node->digest };
 
         /* A layer's folders are all open to their owner, which is no change of the guest's. */
-        if (S_ISDIR(node->near.mode) && S_ISDIR(node->far_now.mode))
+        if (S_ISDIR(node->local.mode) && S_ISDIR(node->remote_now.mode))
             record.stamp.mode |= S_IRWXU;
-        if (node->near.mode)
+        if (node->local.mode)
             r = baseline_put(baseline, &record);
 
         bool has_refs = is_in_refs || (node->is_in_git && strcmp(node->name, "refs") == 0);
-        if (r == 0 && (node->has_news || has_refs))
+        if (r == 0 && (node->has_remote_change || has_refs))
             r = add_records(node, has_refs, baseline);
     }
     return r;
 }
 
-static void settle(struct sync *sync, const struct change *change, struct node *node)
+/* Records the local state of a path that the review has dealt with. */
+static void settle(struct sync *sync, const struct change *change, struct sync_node *node)
 {
     AUTO_CLOSE int fd = tree_open(sync->workspace_fd, change->path, O_PATH);
     struct digest digest = { 0 };
 
-    node->near = (struct stamp){ 0 };
+    node->local = (struct stamp){ 0 };
     node->digest.is_known = false;
     if (fd >= 0)
-        stamp_take(fd, "", &node->near);
+        stamp_take(fd, "", &node->local);
     if (change->digest.is_known) {
-        content_digest(sync->workspace_fd, change->path, &node->near, &digest);
-        /* The caller has been at it since it was written. No file has this stamp, so that counts as a change here. */
-        if (node->near.mode != change->guest.mode || !digest_equal(&digest, &change->digest))
-            node->near = (struct stamp){ .mode = change->guest.mode };
-        else if (S_ISREG(node->near.mode) && content_is_index(change->path))
+        content_digest(sync->workspace_fd, change->path, &node->local, &digest);
+        /* The user has edited the file since it was written. No file has this stamp, so the edit counts as a local
+         * change. */
+        if (node->local.mode != change->guest.mode || !digest_equal(&digest, &change->digest))
+            node->local = (struct stamp){ .mode = change->guest.mode };
+        else if (S_ISREG(node->local.mode) && content_is_index(change->path))
             node->digest = digest;
     }
-    node->is_settled = (node->near.mode & S_IFMT) == (node->far_now.mode & S_IFMT);
+    node->is_settled = (node->local.mode & S_IFMT) == (node->remote_now.mode & S_IFMT);
     /* A folder that had to stay is sent again. */
-    if (!node->far_now.mode)
-        node->near = (struct stamp){ 0 };
+    if (!node->remote_now.mode)
+        node->local = (struct stamp){ 0 };
 }
 
 /* Keeps the guest's files at or below a node. */
-static int keep_files(int layer_fd, const struct node *node, struct conflicts *conflicts, struct error *error)
+static int keep_files(int layer_fd, const struct sync_node *node, struct conflicts *conflicts, struct error *error)
 {
-    struct node_path path = node_path(node);
+    struct sync_node_path path = sync_node_path(node);
     struct stamp stamp;
     int r = 0;
 
-    for (size_t i = 0; i < node->count && r == 0 && S_ISDIR(node->far_now.mode); i++)
+    for (size_t i = 0; i < node->count && r == 0 && S_ISDIR(node->remote_now.mode); i++)
         r = keep_files(layer_fd, node->children[i], conflicts, error);
     if (r < 0)
         return r;
@@ -77,12 +81,12 @@ static int keep_files(int layer_fd, const struct node *node, struct conflicts *c
 static int keep_guests_side(struct sync *sync, struct review *review, struct error *error)
 {
     AUTO_CONFLICTS struct conflicts conflicts = CONFLICTS_INIT(&sync->spec, "guest");
-    struct node *node;
+    struct sync_node *node;
     int r = 0;
 
     for (const struct change *change = review->changes; change < review->changes + review->count && r == 0; change++)
         if (change->omission == OMIT_CONFLICT &&
-            sync_state_path(&sync->sync_state, &sync->sync_state.root, span_of(change->path), &node) == 0)
+            sync_state_path(&sync->state, &sync->state.root, span_of(change->path), &node) == 0)
             r = keep_files(review->layer_fd, node, &conflicts, error);
     review_list_omissions(review, &sync->warnings);
     if (r < 0 || (r = kept_commits_add_guests(review, &sync->warnings, error)) < 0)
@@ -93,9 +97,9 @@ static int keep_guests_side(struct sync *sync, struct review *review, struct err
 static void note_outcomes(struct sync *sync, const struct review *review, bool are_conflicts_kept)
 {
     for (const struct change *change = review->changes; change < review->changes + review->count; change++) {
-        struct node *node;
+        struct sync_node *node;
 
-        if (sync_state_path(&sync->sync_state, &sync->sync_state.root, span_of(change->path), &node) < 0)
+        if (sync_state_path(&sync->state, &sync->state.root, span_of(change->path), &node) < 0)
             continue;
         if ((change_is_due(change) && !change->is_done) || (change->omission == OMIT_CONFLICT && !are_conflicts_kept))
             node->has_failed = true;
@@ -104,17 +108,17 @@ static void note_outcomes(struct sync *sync, const struct review *review, bool a
     }
 }
 
-/* What has failed stays news, for the next time. */
-static void accept_news(struct node *node)
+/* A change that failed stays pending, for the next sync. */
+static void accept_remote_changes(struct sync_node *node)
 {
-    if (!node->has_news || node->has_failed)
+    if (!node->has_remote_change || node->has_failed)
         return;
-    if (node_changed_far(node)) {
-        node->far = node->far_now;
+    if (sync_node_changed_remote(node)) {
+        node->remote = node->remote_now;
         node->differs = !node->is_settled;
     }
     for (size_t i = 0; i < node->count; i++)
-        accept_news(node->children[i]);
+        accept_remote_changes(node->children[i]);
 }
 
 static int apply_layer(struct sync *sync, int layer_fd, struct error *error)
@@ -124,7 +128,7 @@ static int apply_layer(struct sync *sync, int layer_fd, struct error *error)
         .layer_fd = fcntl(layer_fd, F_DUPFD_CLOEXEC, 0),
         .spares_conflicts = true,
     };
-    int r = review.layer_fd < 0 ? -errno : add_records(&sync->sync_state.root, false, &review.baseline);
+    int r = review.layer_fd < 0 ? -errno : add_records(&sync->state.root, false, &review.baseline);
 
     if (r < 0 || (r = strv_add_all(&review.write_guard.spec.caller, &sync->spec.caller)) < 0)
         return sync_fail(r, error);
@@ -137,15 +141,15 @@ static int apply_layer(struct sync *sync, int layer_fd, struct error *error)
     if ((r = review_write(&review, error)) == 0)
         r = keep_guests_side(sync, &review, error);
     note_outcomes(sync, &review, r == 0);
-    accept_news(&sync->sync_state.root);
+    accept_remote_changes(&sync->state.root);
     return r;
 }
 
 int sync_pull(struct sync *sync, struct error *error)
 {
-    bool is_apart = sync->flags & SYNC_APART;
-    const char *name = is_apart ? FOLDER_CHANGES : ARRIVALS_NAME;
-    int r = is_apart ? 0 : tree_remove(sync->folder_fd, name);
+    bool is_cow = sync->flags & SYNC_APART;
+    const char *name = is_cow ? FOLDER_CHANGES : ARRIVALS_NAME;
+    int r = is_cow ? 0 : tree_remove(sync->folder_fd, name);
 
     if (r == 0 && mkdirat(sync->folder_fd, name, 0700) < 0 && errno != EEXIST)
         r = -errno;
@@ -154,11 +158,11 @@ int sync_pull(struct sync *sync, struct error *error)
     if (layer_fd < 0)
         return error_set(error, layer_fd, "make a folder in the store; free some space there");
     r = sync_fetch(sync, layer_fd, error);
-    if (r > 0 && is_apart)
-        accept_news(&sync->sync_state.root);
+    if (r > 0 && is_cow)
+        accept_remote_changes(&sync->state.root);
     else if (r > 0)
         r = apply_layer(sync, layer_fd, error);
-    if (!is_apart)
+    if (!is_cow)
         tree_remove(sync->folder_fd, name);
     return MIN(r, 0);
 }

@@ -1,4 +1,5 @@
-/* Finds what both sides have now, and what git ignores. Only this side's patterns and indexes count. */
+#include "workspace/sync/scan.h"
+
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/tree.h"
@@ -6,23 +7,16 @@
 #include "proto/helper_requests.h"
 #include "workspace/git/git.h"
 #include "workspace/review/baseline.h"
-#include "workspace/sync/sync.h"
 
 #include <sha2.h>
 
-void node_want(struct node *node)
+/* False if the path is too long. */
+static bool whole_path(const struct sync *sync, const struct sync_node *node, char *out)
 {
-    for (; node && !node->is_wanted; node = node->parent)
-        node->is_wanted = true;
+    return path_join(out, sync->workspace, span_of(sync_node_path(node).text));
 }
 
-/* False if it is too long. */
-static bool whole_path(const struct sync *sync, const struct node *node, char *out)
-{
-    return path_join(out, sync->workspace, span_of(node_path(node).text));
-}
-
-/* Later patterns win, so a file's go after those that are there. As in git, a link has none. */
+/* Later patterns win, so a file's are appended. As in git, a link is not read. */
 static void add_patterns(struct ignore *rules, const char *folder, const char *name)
 {
     char path[PATH_MAX];
@@ -42,12 +36,13 @@ static void begin_rules(struct ignore *rules, const struct ignore *outer, const 
 }
 
 /* `folder` is the node's own path, at or below the top of the repository. */
-static int want_tracked(struct sync *sync, struct node *node, const char *folder, const struct repository *repository)
+static int want_tracked(struct sync *sync, struct sync_node *node, const char *folder,
+                        const struct repository *repository)
 {
     AUTO(git_index_free) struct git_index index = { 0 };
     AUTO_BUF struct buf bytes = { 0 };
     const char *prefix = path_below(folder, repository->tree);
-    struct node *tracked;
+    struct sync_node *tracked;
     int r;
 
     if (errno_is_scarcity(-(r = git_open_index(repository, "index", &bytes, &index))))
@@ -58,9 +53,9 @@ static int want_tracked(struct sync *sync, struct node *node, const char *folder
         if (prefix[0] && !path_within(path, prefix))
             continue;
 
-        r = sync_state_path(&sync->sync_state, node, span_of(prefix[0] ? path_below(path, prefix) : path), &tracked);
+        r = sync_state_path(&sync->state, node, span_of(prefix[0] ? path_below(path, prefix) : path), &tracked);
         if (r == 0)
-            node_want(tracked);
+            sync_node_want(tracked);
         else if (r != -EINVAL && r != -ELOOP)
             return r;
     }
@@ -70,7 +65,7 @@ static int want_tracked(struct sync *sync, struct node *node, const char *folder
 /* A workspace may be a part of a repository. */
 static int enter_from_above(struct sync *sync)
 {
-    struct node *root = &sync->sync_state.root;
+    struct sync_node *root = &sync->state.root;
     struct repository repository;
     char folder[PATH_MAX];
 
@@ -106,7 +101,7 @@ static bool lists(const struct listing *listing, const char *name)
     return false;
 }
 
-static int read_rules(struct sync *sync, struct node *node, const struct listing *listing)
+static int read_rules(struct sync *sync, struct sync_node *node, const struct listing *listing)
 {
     char folder[PATH_MAX], entry[PATH_MAX];
     struct repository repository;
@@ -128,9 +123,9 @@ static int read_rules(struct sync *sync, struct node *node, const struct listing
     return node->is_repository ? want_tracked(sync, node, folder, &repository) : 0;
 }
 
-static void classify(struct sync *sync, struct node *node, bool is_folder)
+static void classify(struct sync *sync, struct sync_node *node, bool is_folder)
 {
-    const struct node *parent = node->parent;
+    const struct sync_node *parent = node->parent;
     char path[PATH_MAX];
 
     node->rules = parent->rules;
@@ -143,15 +138,15 @@ static void classify(struct sync *sync, struct node *node, bool is_folder)
     node->is_skipped = node->is_excluded && !node->is_wanted;
 }
 
-/* Returns 0 with a NULL node for what is passed over. */
-static int find_child(struct sync *sync, struct node *parent, struct span name, struct node **out)
+/* Returns 0 with a NULL node for a draft, and for an entry that lies too deep. */
+static int find_child(struct sync *sync, struct sync_node *parent, struct span name, struct sync_node **out)
 {
-    int r = clock_is_due(sync->frame_io.deadline_ms) ? -ETIMEDOUT : 0;
+    int r = clock_is_due(sync->io.deadline_ms) ? -ETIMEDOUT : 0;
 
     *out = NULL;
     if (r < 0 || span_starts(name, WORKSPACE_DRAFT_PREFIX))
         return r;
-    if ((r = sync_state_child(&sync->sync_state, parent, name, out)) != -ELOOP)
+    if ((r = sync_state_child(&sync->state, parent, name, out)) != -ELOOP)
         return r == -EINVAL ? -EPROTO : r;
     if (!parent->is_pinned)
         sync_mention(sync, REASON_DEEP, parent);
@@ -160,8 +155,9 @@ static int find_child(struct sync *sync, struct node *parent, struct span name, 
     return 0;
 }
 
-/* It stands for the content, so that a new placeholder is sent and an edit of the real file is not. */
-static struct stamp stamp_of_stand_in(const struct node *node)
+/* The stamp is made from the stand-in's content, so that a new placeholder is sent and an edit of the real file is not.
+ */
+static struct stamp stamp_of_stand_in(const struct sync_node *node)
 {
     struct stamp stamp = { .mode = S_IFREG | 0644, .size = node->stand_in.len };
     uint8_t digest[SHA256_DIGEST_LENGTH];
@@ -175,7 +171,7 @@ static struct stamp stamp_of_stand_in(const struct node *node)
     return stamp;
 }
 
-/* 0 where the file system does not keep it. */
+/* 0 where the file system keeps no time of birth. */
 static uint64_t birth_ns(int dir_fd, const char *name)
 {
     struct statx status;
@@ -186,50 +182,52 @@ static uint64_t birth_ns(int dir_fd, const char *name)
     return (uint64_t)status.stx_btime.tv_sec * 1000000000 + status.stx_btime.tv_nsec;
 }
 
-static bool is_veiled(const struct sync_state *sync_state, int dir_fd, const char *name, const struct stamp *stamp)
+static bool was_hidden(const struct sync_state *state, int dir_fd, const char *name, const struct stamp *stamp)
 {
-    for (size_t i = 0; i < sync_state->veil_count; i++) {
-        const struct veil *veil = &sync_state->veils[i];
+    for (size_t i = 0; i < state->hidden_count; i++) {
+        const struct hidden_file *hidden = &state->hidden_files[i];
 
-        if (veil->inode == stamp->inode &&
-            (veil->born_ns ? veil->born_ns == birth_ns(dir_fd, name) : veil->modified_ns == stamp->modified_ns))
+        if (hidden->inode == stamp->inode &&
+            (hidden->born_ns ? hidden->born_ns == birth_ns(dir_fd, name) : hidden->modified_ns == stamp->modified_ns))
             return true;
     }
     return false;
 }
 
-/* A jail's mask follows its file, and lasts whatever the guest does to the next search. Guards are only names. */
-static int add_veil(struct sync_state *sync_state, const struct node *node, int dir_fd, const struct stamp *stamp)
+/* Guards are only names. To match a jail, where a file stays hidden when it is renamed, the inode is remembered too. */
+static int remember_hidden(struct sync_state *state, const struct sync_node *node, int dir_fd,
+                           const struct stamp *stamp)
 {
-    if (is_veiled(sync_state, dir_fd, node->name, stamp))
+    if (was_hidden(state, dir_fd, node->name, stamp))
         return 0;
 
-    struct veil *veil = APPEND(sync_state->veils, sync_state->veil_count);
-    if (!veil)
+    struct hidden_file *hidden = APPEND(state->hidden_files, state->hidden_count);
+    if (!hidden)
         return -ENOMEM;
     /* An edit may take the credentials out of a file that was only blanked. */
-    *veil = (struct veil){ stamp->inode, node->stand_in.len ? 0 : birth_ns(dir_fd, node->name), stamp->modified_ns };
+    *hidden =
+        (struct hidden_file){ stamp->inode, node->stand_in.len ? 0 : birth_ns(dir_fd, node->name), stamp->modified_ns };
     return 0;
 }
 
-static int look_at(struct sync *sync, struct node *node, const struct walk_entry *entry)
+static int scan_node(struct sync *sync, struct sync_node *node, const struct walk_entry *entry)
 {
     const struct stamp *stamp = &entry->listed->stamp;
     int dir_fd = entry->folder->fd;
     bool is_folder = S_ISDIR(stamp->mode);
 
-    node->near_now = *stamp;
+    node->local_now = *stamp;
     classify(sync, node, is_folder);
-    /* A running guest keeps a file that it made itself, although the name has it hidden now. */
-    if (node->is_hidden && (is_folder || (sync->flags & SYNC_RESET) || node_changed_near(node))) {
+    /* A running guest keeps a file that it made itself, although files of that name are hidden now. */
+    if (node->is_hidden && (is_folder || (sync->flags & SYNC_RESET) || sync_node_changed_local(node))) {
         if (!is_folder)
-            node->near_now = stamp_of_stand_in(node);
-        return add_veil(&sync->sync_state, node, dir_fd, stamp);
+            node->local_now = stamp_of_stand_in(node);
+        return remember_hidden(&sync->state, node, dir_fd, stamp);
     }
-    if (!node->is_hidden && !node->is_skipped && is_veiled(&sync->sync_state, dir_fd, node->name, stamp)) {
+    if (!node->is_hidden && !node->is_skipped && was_hidden(&sync->state, dir_fd, node->name, stamp)) {
         node->is_skipped = true;
         if (!(sync->flags & SYNC_PULL))
-            sync_mention(sync, REASON_VEILED, node);
+            sync_mention(sync, REASON_WAS_HIDDEN, node);
     }
     if (!stamp_is_copyable(stamp))
         node->is_skipped = true;
@@ -249,57 +247,57 @@ static int look_at(struct sync *sync, struct node *node, const struct walk_entry
 
 static int visit_entry(struct walk *walk, const struct walk_entry *entry)
 {
-    struct node *node;
+    struct sync_node *node;
     int r = find_child(walk->context, entry->folder->context, span_of(entry->name), &node);
 
-    return r == 0 && node ? look_at(walk->context, node, entry) : r;
+    return r == 0 && node ? scan_node(walk->context, node, entry) : r;
 }
 
 static int enter_folder(const struct walk_folder *folder)
 {
     struct sync *sync = folder->walk->context;
-    struct node *node = folder->context;
+    struct sync_node *node = folder->context;
 
     node->is_read_only = !(sync->flags & SYNC_APART) && faccessat(folder->fd, ".", W_OK, AT_EACCESS) < 0;
     return read_rules(sync, node, &folder->listing);
 }
 
-int sync_look_near(struct sync *sync, struct error *error)
+int sync_scan_local(struct sync *sync, struct error *error)
 {
-    struct node *root = &sync->sync_state.root;
+    struct sync_node *root = &sync->state.root;
     AUTO_WALK struct walk walk = { enter_folder, visit_entry, sync, .takes_stamps = true,
                                    .max_entries = BASELINE_MAX_FOLDER_ENTRIES };
     int r = enter_from_above(sync);
 
-    root->near_now.mode = root->far_now.mode = S_IFDIR;
-    root->near.mode = root->far.mode = S_IFDIR;
+    root->local_now.mode = root->remote_now.mode = S_IFDIR;
+    root->local.mode = root->remote.mode = S_IFDIR;
     if (r == 0 && !root->is_hidden)
         r = walk_tree(&walk, sync->workspace_fd, -1, root);
     return r < 0 ? sync_fail(r, error) : 0;
 }
 
-static int take_entry(struct sync *sync, struct node *parent, struct span name, const struct stamp *stamp)
+static int take_entry(struct sync *sync, struct sync_node *parent, struct span name, const struct stamp *stamp)
 {
-    struct node *node;
+    struct sync_node *node;
     int r = find_child(sync, parent, name, &node);
 
     if (r < 0 || !node)
         return r;
-    node->far_now = *stamp;
-    if (!node->near_now.mode)
+    node->remote_now = *stamp;
+    if (!node->local_now.mode)
         classify(sync, node, S_ISDIR(stamp->mode));
     return 0;
 }
 
-static int take_listing(struct sync *sync, struct node *node, void *context)
+static int take_listing(struct sync *sync, struct sync_node *node, void *context)
 {
-    bool is_wanted = S_ISDIR(node->far_now.mode) && !node->is_skipped;
+    bool is_wanted = S_ISDIR(node->remote_now.mode) && !node->is_skipped;
     struct stamp stamp;
     struct span name;
     int code = 0, r;
 
     (void)context;
-    for (size_t count = 0; (r = sync_entry_get(&sync->frame_io, &name, &stamp, &code)) > 0; count++)
+    for (size_t count = 0; (r = sync_entry_get(&sync->io, &name, &stamp, &code)) > 0; count++)
         if ((r = count == BASELINE_MAX_FOLDER_ENTRIES ? -E2BIG
                  : is_wanted                          ? take_entry(sync, node, name, &stamp)
                                                       : 0) < 0)
@@ -315,13 +313,12 @@ static int take_listing(struct sync *sync, struct node *node, void *context)
     return 0;
 }
 
-/* A folder that was there is asked for before its parent's listing has come, which saves a round trip for each level.
- */
-static int ask_for_listings(struct sync *sync, struct node *node, bool is_first_round)
+/* The first round asks for every folder that the saved state has, which saves a round trip for each level. */
+static int ask_for_listings(struct sync *sync, struct sync_node *node, bool is_first_round)
 {
     int r = 0;
 
-    if (node->is_skipped || !S_ISDIR(is_first_round ? node->far.mode : node->far_now.mode))
+    if (node->is_skipped || !S_ISDIR(is_first_round ? node->remote.mode : node->remote_now.mode))
         return 0;
     if (!node->is_asked)
         r = sync_ask(sync, SYNC_FRAME_LIST, node);
@@ -331,9 +328,9 @@ static int ask_for_listings(struct sync *sync, struct node *node, bool is_first_
     return r;
 }
 
-int sync_look_far(struct sync *sync, struct error *error)
+int sync_scan_remote(struct sync *sync, struct error *error)
 {
-    struct node *root = &sync->sync_state.root;
+    struct sync_node *root = &sync->state.root;
     int r = ask_for_listings(sync, root, true);
 
     while (r == 0 && sync->batch_count && (r = sync_go(sync, take_listing, NULL)) == 0)

@@ -1,0 +1,8 @@
+/* Fills in what both sides have now, and what git ignores. Only the local patterns and indexes count. */
+#pragma once
+
+#include "workspace/sync/session.h"
+
+int sync_scan_local(struct sync *sync, struct error *error);
+/* After the local scan. */
+int sync_scan_remote(struct sync *sync, struct error *error);

@@ -1,0 +1,48 @@
+#include "workspace/sync/session.h"
+
+#include "base/clock.h"
+#include "workspace/review/review.h"
+
+int sync_ask(struct sync *sync, enum sync_frame type, struct sync_node *node)
+{
+    if (!array_append(&sync->batch, &sync->batch_count, sizeof(struct sync_node *)))
+        return -ENOMEM;
+    sync->batch[sync->batch_count - 1] = node;
+    sync->is_out_of_step = true;
+    return sync_path_put(&sync->io, type, sync_node_path(node).text);
+}
+
+int sync_go(struct sync *sync, int (*take)(struct sync *sync, struct sync_node *node, void *context), void *context)
+{
+    int r = 0;
+
+    if (sync->batch_count && (r = sync_path_put(&sync->io, SYNC_FRAME_GO, "")) == 0)
+        r = frame_io_flush(&sync->io);
+    for (size_t i = 0; i < sync->batch_count && r == 0; i++)
+        r = clock_is_due(sync->io.deadline_ms) ? -ETIMEDOUT : take(sync, sync->batch[i], context);
+    sync->batch_count = 0;
+    sync->is_out_of_step = r < 0;
+    return r;
+}
+
+void sync_mention(struct sync *sync, enum sync_reason reason, const struct sync_node *node)
+{
+    path_list_add(&sync->mentions[reason], node->parent ? sync_node_path(node).text : ".");
+}
+
+int sync_fail(int code, struct error *error)
+{
+    if (code == -E2BIG || code == -EFBIG)
+        return error_report(error, code,
+                            "the workspace or its copy is past the limits of %d paths, %d in one folder, or %d GiB of "
+                            "changes; name what need not be copied in .gitignore",
+                            SYNC_STATE_MAX_NODES, SYNC_STATE_MAX_CHILDREN, REVIEW_MAX_TOTAL_GIB);
+    if (code == -EPROTO)
+        return error_report(error, code, "the other machine sent nonsense about the workspace; check hushbox there");
+    if (code == -ETIMEDOUT)
+        return error_report(error, code,
+                            "copying the workspace stalled for %d s, or took %d minutes; check the connection, or "
+                            "name what need not be copied in .gitignore",
+                            SYNC_PATIENCE_MS / 1000, SYNC_MAX_MS / 60000);
+    return error_set(error, code, "copy the workspace%s", code == -EPIPE ? "; start the sandbox again" : "");
+}

@@ -1,0 +1,57 @@
+/* What the steps of one sync share: the state, the batch of requests to the server, and what to tell the caller. */
+#pragma once
+
+#include "spec/spec.h"
+#include "workspace/review/path_list.h"
+#include "workspace/sync/state.h"
+
+#define SYNC_PATIENCE_MS 60000 /* for any one read or write */
+#define SYNC_MAX_MS 3600000
+
+/* Why the caller is to hear of a path. */
+enum sync_reason {
+    REASON_IGNORED,
+    REASON_GUARDED,
+    REASON_WAS_HIDDEN,
+    REASON_UNREADABLE,
+    REASON_DEEP,
+    REASON_LARGE,
+    REASON_READ_ONLY,
+    REASON_HELD,
+    REASON_COUNT,
+};
+
+struct sync {
+    int folder_fd, workspace_fd;        /* borrowed */
+    uint32_t flags;                     /* SYNC_ of proto/helper_requests.h */
+    char name[SPEC_NAME_MAX_BYTES + 1]; /* the sandbox's, or empty */
+    char workspace[PATH_MAX];
+    struct spec spec; /* only `caller` */
+    struct frame_io io;
+    bool is_out_of_step; /* the server has answers that were not read */
+
+    struct sync_state state;
+    bool is_first;              /* no state was saved, so nothing in the remote copy can be trusted */
+    struct ignore *outer_rules; /* of the folders between the workspace and the top of its repository */
+    size_t outer_count;
+    uint64_t safe_ms; /* for the local stamps: see stamp_raise_safe_time() */
+
+    bool holds_deletions; /* a file cannot come back, and what the guest deleted may have gone into it */
+
+    struct flush layer_folders; /* the folders of a :cow sandbox's layer that were changed */
+
+    struct sync_node **batch; /* the nodes whose answers are awaited */
+    size_t batch_count;
+
+    struct path_list mentions[REASON_COUNT];
+    struct strv notices, warnings;
+};
+
+/* Queues a request, and the node for its answer. */
+int sync_ask(struct sync *sync, enum sync_frame type, struct sync_node *node);
+/* Sends the batch, and has `take` read each answer. */
+int sync_go(struct sync *sync, int (*take)(struct sync *sync, struct sync_node *node, void *context), void *context);
+/* Names the node's path in a notice or a warning at the end. */
+void sync_mention(struct sync *sync, enum sync_reason reason, const struct sync_node *node);
+/* The error for a failure of the conversation, or of a limit. */
+int sync_fail(int code, struct error *error);
