@@ -24,7 +24,7 @@ static void close_socket(int *fd, bool reset)
 }
 
 /* Its socket leads only to the keeper, and cannot say so itself. Were this dropped, the guest would see a clean end. */
-static void reset_carried(const struct gateway *gateway, uint32_t id)
+static void reset_tunnelled(const struct gateway *gateway, uint32_t id)
 {
     const struct tunnel_packet reset = { SOCKET_TCP, id, .is_refusal = true };
     struct pollfd keeper = { .fd = gateway->capture.fds[0], .events = POLLOUT };
@@ -43,7 +43,7 @@ void connection_tune_socket(int fd)
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof(idle));
 }
 
-struct connection *connection_new(struct gateway *gateway, int guest_fd, uint32_t carried_id)
+struct connection *connection_new(struct gateway *gateway, int guest_fd, uint32_t tunnel_id)
 {
     bool has_room = gateway->connection_count < gateway->max_connections;
     struct connection *connection = has_room ? calloc(1, sizeof(*connection)) : NULL;
@@ -54,13 +54,13 @@ struct connection *connection_new(struct gateway *gateway, int guest_fd, uint32_
         else
             report_limit(gateway, "refused a connection: %zu are open, which is the limit; close some",
                          gateway->max_connections);
-        reset_carried(gateway, carried_id);
+        reset_tunnelled(gateway, tunnel_id);
         close_socket(&guest_fd, true);
         return NULL;
     }
     connection->gateway = gateway;
     connection->guest_fd = guest_fd;
-    connection->carried_id = carried_id;
+    connection->tunnel_id = tunnel_id;
     connection->server_fd = -1;
     connection_tune_socket(guest_fd);
     LIST_INSERT_HEAD(&gateway->connections, connection, entry);
@@ -167,7 +167,7 @@ void connection_close(struct connection *connection, bool reset)
     connection_mark_delivered(connection);
     connection->closing.resets = reset;
     if (reset)
-        reset_carried(connection->gateway, connection->carried_id);
+        reset_tunnelled(connection->gateway, connection->tunnel_id);
     close_when_sent(-1, 0, connection);
 }
 
@@ -193,7 +193,7 @@ void connection_cut_server(struct connection *connection)
 void connection_cut(struct connection *connection)
 {
     connection->is_cut = true;
-    reset_carried(connection->gateway, connection->carried_id);
+    reset_tunnelled(connection->gateway, connection->tunnel_id);
     reset_in_place(connection->guest_fd);
     reset_in_place(connection->server_fd);
 }

@@ -9,7 +9,7 @@ struct connection {
     struct destination destination;
     struct decision decision;
     int guest_fd, server_fd;       /* owned, or -1 */
-    uint32_t carried_id;           /* its stream, if it crosses the channel */
+    uint32_t tunnel_id;            /* its stream, if it crosses the channel */
     const struct proxy *forwarder; /* set if `server_fd` is a proxy that takes plain HTTP requests */
     uint64_t sent_bytes, received_bytes;
     size_t held_bytes;  /* of the guest's, in its owner's buffers, that may wait for more than room in the socket */
@@ -30,7 +30,7 @@ struct connection {
 };
 
 /* Takes over `guest_fd`. NULL, with the socket reset, past the limit or without memory. */
-struct connection *connection_new(struct gateway *gateway, int guest_fd, uint32_t carried_id);
+struct connection *connection_new(struct gateway *gateway, int guest_fd, uint32_t tunnel_id);
 /* Says that all that the guest sent has been passed on, so the gateway need not wait for this one. */
 void connection_mark_delivered(struct connection *connection);
 /* How much the server's socket has yet to get across; 0 once it never will. */

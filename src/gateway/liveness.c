@@ -23,12 +23,12 @@ static bool is_silent(int fd)
 static void set_muted(struct connection *connection, bool is_muted)
 {
     const struct capture *capture = &connection->gateway->capture;
-    const struct tunnel_packet notice = { SOCKET_TCP, connection->carried_id, .is_muted = is_muted };
+    const struct tunnel_packet notice = { SOCKET_TCP, connection->tunnel_id, .is_muted = is_muted };
 
     /* What fails is tried again in the next sweep. */
     if (is_muted != connection->is_muted &&
         (capture_is_tunnelled(capture) ? tunnel_packet_send(capture->fds[0], &notice, -1)
-                                     : capture_mute(connection->guest_fd, is_muted)) == 0)
+                                       : capture_mute(connection->guest_fd, is_muted)) == 0)
         connection->is_muted = is_muted;
 }
 

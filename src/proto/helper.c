@@ -10,6 +10,25 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
+void helper_refuse(int fd, int code, const struct error *error)
+{
+    /* On the stack, as the failure may be for want of memory. */
+    char body[sizeof(uint16_t) + ERROR_MAX_BYTES] = { (char)(-code >> 8), (char)-code };
+    size_t len = strlen(error->message);
+
+    memcpy(body + sizeof(uint16_t), error->message, len);
+    message_send(fd, HELPER_REFUSED, span_make(body, sizeof(uint16_t) + len), NULL, 0);
+}
+
+/* Returns the refusal's code, and puts its message into `error`. */
+static int refusal_get(struct span body, struct error *error)
+{
+    struct reader reader = reader_of(body);
+    int code = -(int)wire_get_u16(&reader);
+
+    return error_report(error, code, "%.*s", SPAN_ARG(reader.rest));
+}
+
 int helper_send(struct helper *helper, struct message *request, struct error *error)
 {
     AUTO_BUF struct buf body = { 0 };
@@ -40,12 +59,7 @@ int helper_receive(struct helper *helper, struct message *answer, struct error *
                             helper->name);
     if (r < 0)
         return error_set(error, r, "reach %s", helper->name);
-    if (answer->type != HELPER_REFUSED)
-        return 0;
-
-    struct reader reader = reader_of(buf_span(&answer->body));
-    int code = -(int)wire_get_u16(&reader);
-    return error_report(error, code, "%.*s", SPAN_ARG(reader.rest));
+    return answer->type == HELPER_REFUSED ? refusal_get(buf_span(&answer->body), error) : 0;
 }
 
 int helper_ask(struct helper *helper, struct message *request, struct message *answer, struct error *error)
@@ -83,16 +97,6 @@ int helper_open_request(const struct message *request, struct reader *out, struc
                             "install hushbox again",
                             program_invocation_short_name);
     return 0;
-}
-
-void helper_refuse(int fd, int code, const struct error *error)
-{
-    /* On the stack, as the failure may be for want of memory. */
-    char body[sizeof(uint16_t) + ERROR_MAX_BYTES] = { (char)(-code >> 8), (char)-code };
-    size_t len = strlen(error->message);
-
-    memcpy(body + sizeof(uint16_t), error->message, len);
-    message_send(fd, HELPER_REFUSED, span_make(body, sizeof(uint16_t) + len), NULL, 0);
 }
 
 bool helper_is_abandoned(void)

@@ -27,6 +27,7 @@ unit_tests = {
   'policy/blocks': {},
   'policy/policy': {},
   'proto/channel': {},
+  'proto/messages': {},
   'spec/config_edit': {},
   'spec/shell_words': {},
   'spec/spec': {},
