@@ -7,23 +7,21 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#define HEADER_BYTES 5
 #define CHUNK_BYTES (64 * KIB)
 
-void frame_io_free(struct frame_io *frame_io)
+void frame_io_free(struct frame_io *io)
 {
-    buf_free(&frame_io->in);
-    buf_free(&frame_io->out);
+    buf_free(&io->in);
+    buf_free(&io->out);
 }
 
-static int await(const struct frame_io *frame_io, int fd, short events)
+static int await(const struct frame_io *io, int fd, short events)
 {
-    struct pollfd entries[] = { { fd, events, 0 }, { frame_io->cancel_fd, POLLRDHUP, 0 } };
-    uint64_t deadline_ms =
-        clock_earlier(frame_io->deadline_ms, frame_io->patience_ms ? clock_now_ms() + frame_io->patience_ms : 0);
+    struct pollfd entries[] = { { fd, events, 0 }, { io->cancel_fd, POLLRDHUP, 0 } };
+    uint64_t deadline_ms = clock_earlier(io->deadline_ms, io->patience_ms ? clock_now_ms() + io->patience_ms : 0);
 
-    if (frame_io->waiter)
-        return frame_io->waiter->wait(frame_io->waiter->context, fd, events, deadline_ms);
+    if (io->waiter)
+        return io->waiter->wait(io->waiter->context, fd, events, deadline_ms);
     for (;;) {
         uint64_t now_ms = clock_now_ms();
 
@@ -38,83 +36,81 @@ static int await(const struct frame_io *frame_io, int fd, short events)
     }
 }
 
-void frame_io_add(struct frame_io *frame_io, uint8_t type, struct buf *body)
+void frame_io_add(struct frame_io *io, uint8_t type, struct buf *body)
 {
-    wire_put_u8(&frame_io->out, type);
-    wire_put_blob(&frame_io->out, body ? buf_span(body) : SPAN(""));
+    frame_put(&io->out, &(struct frame){ type, 0, body ? buf_span(body) : SPAN("") });
     if (body) {
-        frame_io->out.failed |= body->failed;
+        io->out.failed |= body->failed;
         buf_clear(body);
     }
 }
 
-int frame_io_flush(struct frame_io *frame_io)
+int frame_io_flush(struct frame_io *io)
 {
-    bool may_block = !frame_io->waiter && frame_io->cancel_fd < 0 && !frame_io->patience_ms && !frame_io->deadline_ms;
-    int r = buf_status(&frame_io->out);
+    bool may_block = !io->waiter && io->cancel_fd < 0 && !io->patience_ms && !io->deadline_ms;
+    int r = buf_status(&io->out);
 
-    while (r == 0 && buf_len(&frame_io->out) && (r = await(frame_io, frame_io->out_fd, POLLOUT)) == 0) {
-        struct span bytes = buf_span(&frame_io->out);
-        ssize_t n = send(frame_io->out_fd, bytes.data, bytes.len, MSG_DONTWAIT | MSG_NOSIGNAL);
+    while (r == 0 && buf_len(&io->out) && (r = await(io, io->out_fd, POLLOUT)) == 0) {
+        struct span bytes = buf_span(&io->out);
+        ssize_t n = send(io->out_fd, bytes.data, bytes.len, MSG_DONTWAIT | MSG_NOSIGNAL);
 
         /* A pipe that polls as writable has room for PIPE_BUF. */
         if (n < 0 && errno == ENOTSOCK)
-            n = write(frame_io->out_fd, bytes.data, may_block ? bytes.len : MIN(bytes.len, PIPE_BUF));
+            n = write(io->out_fd, bytes.data, may_block ? bytes.len : MIN(bytes.len, PIPE_BUF));
         if (n < 0 && !errno_is_transient(errno))
             return errno == ECONNRESET ? -EPIPE : -errno;
-        buf_consume(&frame_io->out, (size_t)MAX(n, 0));
+        buf_consume(&io->out, (size_t)MAX(n, 0));
     }
     return r;
 }
 
-int frame_io_put(struct frame_io *frame_io, uint8_t type, struct buf *body)
+int frame_io_put(struct frame_io *io, uint8_t type, struct buf *body)
 {
-    frame_io_add(frame_io, type, body);
-    return buf_len(&frame_io->out) < CHUNK_BYTES ? buf_status(&frame_io->out) : frame_io_flush(frame_io);
+    frame_io_add(io, type, body);
+    return buf_len(&io->out) < CHUNK_BYTES ? buf_status(&io->out) : frame_io_flush(io);
 }
 
 /* The type, 0 if more is needed, or -EPROTO. */
 static int parse(struct span bytes, struct span *body)
 {
-    struct reader reader = reader_of(bytes);
-    uint8_t type = wire_get_u8(&reader);
-    uint32_t len = wire_get_u32(&reader);
+    struct frame frame;
+    int r = frame_parse(&bytes, FRAME_IO_MAX_BYTES, &frame);
 
-    if (len > FRAME_IO_MAX_BYTES || (!reader.failed && type == 0))
-        return -EPROTO;
-    *body = wire_get_bytes(&reader, len);
-    return reader.failed ? 0 : type;
+    if (r <= 0)
+        return r;
+    *body = frame.body;
+    return frame.type == 0 || frame.id != 0 ? -EPROTO : frame.type;
 }
 
-bool frame_io_has_record(const struct frame_io *frame_io)
+bool frame_io_has_record(const struct frame_io *io)
 {
-    return parse(buf_span(&frame_io->in), &(struct span){ 0 }) != 0;
+    return parse(buf_span(&io->in), &(struct span){ 0 }) != 0;
 }
 
-static int read_some(struct frame_io *frame_io)
+static int read_some(struct frame_io *io)
 {
-    ssize_t n = fd_read_some(frame_io->in_fd, &frame_io->in, CHUNK_BYTES);
+    ssize_t n = fd_read_some(io->in_fd, &io->in, CHUNK_BYTES);
 
     if (n == 0 || (n < 0 && !errno_is_transient((int)-n)))
         return n == 0 || n == -ECONNRESET ? -EPIPE : (int)n;
-    frame_io->received_bytes += (uint64_t)MAX(n, 0);
-    return frame_io->max_bytes && frame_io->received_bytes > frame_io->max_bytes ? -EFBIG : 0;
+    io->received_bytes += (uint64_t)MAX(n, 0);
+    return io->max_bytes && io->received_bytes > io->max_bytes ? -EFBIG : 0;
 }
 
-int frame_io_read_ahead(struct frame_io *frame_io)
+int frame_io_read_ahead(struct frame_io *io)
 {
-    return poll(&(struct pollfd){ frame_io->in_fd, POLLIN, 0 }, 1, 0) > 0 ? read_some(frame_io) : 0;
+    return poll(&(struct pollfd){ io->in_fd, POLLIN, 0 }, 1, 0) > 0 ? read_some(io) : 0;
 }
 
-int frame_io_get(struct frame_io *frame_io, struct reader *body)
+int frame_io_get(struct frame_io *io, struct reader *body)
 {
     int r;
 
     *body = reader_of(SPAN(""));
-    while ((r = parse(buf_span(&frame_io->in), &body->rest)) == 0 &&
-           (r = await(frame_io, frame_io->in_fd, POLLIN)) == 0 && (r = read_some(frame_io)) == 0)
+    while ((r = parse(buf_span(&io->in), &body->rest)) == 0 && (r = await(io, io->in_fd, POLLIN)) == 0 &&
+           (r = read_some(io)) == 0)
         continue;
     if (r > 0)
-        buf_consume(&frame_io->in, HEADER_BYTES + body->rest.len);
+        buf_consume(&io->in, FRAME_HEADER_BYTES + body->rest.len);
     return r;
 }

@@ -1,6 +1,6 @@
 /*
- * Records over a pair of byte streams, for a conversation in turns with a peer that may be hostile. A record is an
- * 8-bit type, a 32-bit length and its body.
+ * Frames (proto/frame.h) over a pair of byte streams, for a conversation in turns with a peer that may be hostile. No
+ * frame here has the type 0, or an id but 0.
  *
  * Failures are -EPIPE once the peer has gone, -EPROTO for nonsense, -ETIMEDOUT and -EFBIG past the limits below, and
  * -ECANCELED.
@@ -8,7 +8,7 @@
 #pragma once
 
 #include "base/poller.h"
-#include "base/wire.h"
+#include "proto/frame.h"
 
 #define FRAME_IO_MAX_BYTES MIB
 
@@ -32,16 +32,16 @@ struct frame_io {
     }
 #define AUTO_FRAME_IO AUTO(frame_io_free)
 
-void frame_io_free(struct frame_io *frame_io);
+void frame_io_free(struct frame_io *io);
 
-/* Queues a record, and empties `body`, which may be NULL. A failure shows in frame_io_flush(). */
-void frame_io_add(struct frame_io *frame_io, uint8_t type, struct buf *body);
-int frame_io_flush(struct frame_io *frame_io);
+/* Queues a frame, and empties `body`, which may be NULL. A failure shows in frame_io_flush(). */
+void frame_io_add(struct frame_io *io, uint8_t type, struct buf *body);
+int frame_io_flush(struct frame_io *io);
 /* As frame_io_add(), but writes once there is enough. So the peer must be reading. */
-int frame_io_put(struct frame_io *frame_io, uint8_t type, struct buf *body);
-/* Returns the next record's type. Its body is valid until the next call. */
-int frame_io_get(struct frame_io *frame_io, struct reader *body);
+int frame_io_put(struct frame_io *io, uint8_t type, struct buf *body);
+/* Returns the next frame's type. Its body is valid until the next call. */
+int frame_io_get(struct frame_io *io, struct reader *body);
 /* Reads what has arrived, without waiting. */
-int frame_io_read_ahead(struct frame_io *frame_io);
-/* Whether a whole record has been read ahead. */
-bool frame_io_has_record(const struct frame_io *frame_io);
+int frame_io_read_ahead(struct frame_io *io);
+/* Whether a whole frame has been read ahead. */
+bool frame_io_has_record(const struct frame_io *io);

@@ -15,15 +15,52 @@
 #define PATIENCE_MS 60000
 #define MAX_BYTES ((uint64_t)64 << 30)
 
-/* In the file. */
+#define FILE_CHUNK_BYTES (64 * KIB)
+
+/* A record of the file is one of these in 8 bits, and a blob. Stores keep it, so it cannot follow proto/frame.h. */
 enum {
     RECORD_HEAD = 1,
     RECORD_PART = 2,
 };
 
+/* Returns the next record's type, or 0 at the end of the file or of what is whole in it. */
+static int read_record(struct rootfs_delta *rootfs_delta, struct reader *body)
+{
+    struct buf *unread = &rootfs_delta->unread;
+
+    do {
+        struct reader reader = reader_of(buf_span(unread));
+        uint8_t type = wire_get_u8(&reader);
+        uint32_t len = wire_get_u32(&reader);
+
+        *body = reader_of(wire_get_bytes(&reader, len));
+        if (len > FRAME_IO_MAX_BYTES)
+            return 0;
+        if (!reader.failed) {
+            buf_consume(unread, buf_len(unread) - reader.rest.len);
+            return type;
+        }
+    } while (fd_read_some(rootfs_delta->fd, unread, FILE_CHUNK_BYTES) > 0);
+    return 0;
+}
+
+static int write_pending(int fd, struct buf *pending)
+{
+    int r = pending->failed ? -ENOMEM : fd_write_all(fd, buf_span(pending));
+
+    buf_clear(pending);
+    return r;
+}
+
+static void add_record(struct buf *pending, uint8_t type, struct span body)
+{
+    wire_put_u8(pending, type);
+    wire_put_blob(pending, body);
+}
+
 void rootfs_delta_close(struct rootfs_delta *rootfs_delta)
 {
-    frame_io_free(&rootfs_delta->file);
+    buf_free(&rootfs_delta->unread);
     fd_close(&rootfs_delta->fd);
 }
 
@@ -52,9 +89,8 @@ int rootfs_delta_open(struct rootfs_delta *rootfs_delta, const struct guest *gue
         return rootfs_delta->fd == -ENOENT
                    ? 0
                    : error_set(error, rootfs_delta->fd, "read the saved files; start from the image");
-    rootfs_delta->file = (struct frame_io)FRAME_IO_INIT(rootfs_delta->fd, -1);
     if (fstat(rootfs_delta->fd, &status) < 0 || !S_ISREG(status.st_mode) ||
-        frame_io_get(&rootfs_delta->file, &head) != RECORD_HEAD || !span_is(wire_get_blob(&head), MAGIC) ||
+        read_record(rootfs_delta, &head) != RECORD_HEAD || !span_is(wire_get_blob(&head), MAGIC) ||
         reference_parse(wire_get_blob(&head), &reference, NULL) < 0 ||
         !span_copy(wire_get_blob(&head), rootfs_delta->digest, sizeof(rootfs_delta->digest)))
         return error_refuse(error,
@@ -89,7 +125,7 @@ int rootfs_delta_send(struct rootfs_delta *rootfs_delta, struct remote *remote, 
     set_limits(&remote->frame_io, MAX_BYTES);
     frame_io_add(&remote->frame_io, POD_RESTORE, NULL);
     /* The agent notices one that is cut short. */
-    while (r == 0 && frame_io_get(&rootfs_delta->file, &body) == RECORD_PART) {
+    while (r == 0 && read_record(rootfs_delta, &body) == RECORD_PART) {
         buf_add(&part, body.rest);
         r = frame_io_put(&remote->frame_io, POD_ROOTFS_DELTA, &part);
     }
@@ -120,11 +156,11 @@ static int flush_file(int fd, const struct waiter *waiter)
 }
 
 /* A failure to write is only told at the end, so that the connection stays in step. */
-static int receive(struct remote *remote, struct frame_io *file, bool at_end, struct error *error)
+static int receive(struct remote *remote, int fd, struct buf *pending, bool at_end, struct error *error)
 {
     AUTO_BUF struct buf part = { 0 };
     struct reader body = reader_of(SPAN(""));
-    uint64_t room = room_at(file->out_fd);
+    uint64_t room = room_at(fd);
     int written = 0, r;
 
     wire_put_u8(&part, at_end);
@@ -132,9 +168,10 @@ static int receive(struct remote *remote, struct frame_io *file, bool at_end, st
     set_limits(&remote->frame_io, room);
     for (r = remote->loss.message[0] ? -EPIPE : frame_io_flush(&remote->frame_io);
          r == 0 && (r = frame_io_get(&remote->frame_io, &body)) == POD_ROOTFS_DELTA; r = 0) {
-        buf_add(&part, body.rest);
-        written = written < 0 ? written : frame_io_put(file, RECORD_PART, &part);
-        buf_clear(&part);
+        if (written == 0)
+            add_record(pending, RECORD_PART, body.rest);
+        if (buf_len(pending) >= FILE_CHUNK_BYTES)
+            written = write_pending(fd, pending);
     }
     set_limits(&remote->frame_io, 0);
     if (r == REMOTE_REFUSED)
@@ -147,8 +184,8 @@ static int receive(struct remote *remote, struct frame_io *file, bool at_end, st
                    (unsigned long long)(room / MIB));
     if (r != REMOTE_DONE)
         return remote_lose(remote, r < 0 ? r : -EPROTO, error);
-    if (written < 0 || (written = frame_io_flush(file)) < 0 ||
-        (written = flush_file(file->out_fd, remote->frame_io.waiter)) < 0)
+    if (written < 0 || (written = write_pending(fd, pending)) < 0 ||
+        (written = flush_file(fd, remote->frame_io.waiter)) < 0)
         return error_set(error, written, "save the guest's files; free some space in the store");
     return 0;
 }
@@ -158,7 +195,7 @@ int rootfs_delta_fetch(const struct rootfs_delta *rootfs_delta, const struct gue
 {
     AUTO_CLOSE int folder_fd = folder_open_files(guest->data_fd);
     AUTO_CLOSE int fd = folder_fd < 0 ? -1 : openat(folder_fd, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
-    AUTO_FRAME_IO struct frame_io file = FRAME_IO_INIT(-1, fd);
+    AUTO_BUF struct buf pending = { 0 };
     AUTO_BUF struct buf head = { 0 };
 
     /* Whatever the umask, the store's helpers must be able to read it. The store itself is private. */
@@ -168,9 +205,10 @@ int rootfs_delta_fetch(const struct rootfs_delta *rootfs_delta, const struct gue
     wire_put_blob(&head, SPAN(MAGIC));
     wire_put_blob(&head, span_of(rootfs_delta->image));
     wire_put_blob(&head, span_of(rootfs_delta->digest));
-    frame_io_add(&file, RECORD_HEAD, &head);
+    add_record(&pending, RECORD_HEAD, buf_span(&head));
+    pending.failed |= head.failed;
 
-    int r = receive(remote, &file, at_end, error);
+    int r = receive(remote, fd, &pending, at_end, error);
     if (r == 0 &&
         (r = renameat(folder_fd, DRAFT, folder_fd, ROOTFS_DELTA_FILE) < 0 ? -errno : flush_folder(folder_fd)) < 0)
         r = error_set(error, r, "save the guest's files");

@@ -1,6 +1,6 @@
 /*
  * What a pod's guest has changed of its image, kept here between starts and in snapshots. It is one file,
- * ROOTFS_DELTA_FILE: records as in proto/frame_io.h, first the image's name and digest, and then the agent's
+ * ROOTFS_DELTA_FILE: a series of records, first the image's name and digest, and then the agent's
  * (backend/kubernetes/guest/rootfs_delta.h), which only an agent ever reads. Each has all the changes, so only the
  * newest counts.
  */
@@ -17,8 +17,8 @@
 struct rootfs_delta {
     char image[REFERENCE_MAX_BYTES + 1];
     char digest[DIGEST_BYTES + 1];
-    int fd; /* past the first record; -1 if there is none */
-    struct frame_io file;
+    int fd;            /* -1 if there is none */
+    struct buf unread; /* what has been read of it past the first record */
 };
 
 /* The sandbox's own, or else that of its snapshot. */

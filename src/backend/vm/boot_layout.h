@@ -1,4 +1,4 @@
-/* What makes a restored VM into one sandbox. It comes on the channel's port ahead of any frame, as one blob. */
+/* What makes a restored VM into one sandbox. It is the channel's first frame, FRAME_BOOT. */
 #pragma once
 
 #include "base/path.h"

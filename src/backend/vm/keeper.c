@@ -41,7 +41,7 @@ static int send_layout(const struct guest *guest, struct span steps, struct erro
     struct timeval patience = { .tv_sec = LAYOUT_MAX_SECONDS };
     bool has_root = guest->spec->storage.has_root;
     AUTO_BUF struct buf bytes = { 0 };
-    AUTO_BUF struct buf blob = { 0 };
+    AUTO_BUF struct buf frame = { 0 };
     char seed[LAYOUT_SEED_BYTES];
     mode_t mask = umask(0);
     int r = random_fill(seed, sizeof(seed));
@@ -50,10 +50,10 @@ static int send_layout(const struct guest *guest, struct span steps, struct erro
     layout_put(&bytes, &(struct layout){ span_make(seed, sizeof(seed)), clock_wall_ms(), ids->inner_uid, ids->inner_gid,
                                          has_root ? 022 : mask, has_root, steps });
     explicit_bzero(seed, sizeof(seed));
-    wire_put_blob(&blob, buf_span(&bytes));
+    frame_put(&frame, &(struct frame){ FRAME_BOOT, 0, buf_span(&bytes) });
     setsockopt(guest->channel_fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
     if (r == 0)
-        r = bytes.failed || blob.failed ? -ENOMEM : fd_send_all(guest->channel_fd, buf_span(&blob));
+        r = bytes.failed || frame.failed ? -ENOMEM : fd_send_all(guest->channel_fd, buf_span(&frame));
     return r < 0 ? error_set(error, r, "set up the VM") : 0;
 }
 

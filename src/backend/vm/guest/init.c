@@ -111,27 +111,6 @@ static int boot(struct capture *capture, struct error *error)
     return r < 0 ? error_set(error, r, "write to the port") : 0;
 }
 
-/* Frames follow it, so it takes no byte more. */
-static int read_exactly(size_t len, struct buf *out)
-{
-    while (buf_len(out) < len) {
-        ssize_t n = fd_read_some(AGENT_CHANNEL_FD, out, len - buf_len(out));
-
-        if (n <= 0)
-            return n < 0 ? (int)n : -EPIPE;
-    }
-    return 0;
-}
-
-static int read_layout(struct buf *out)
-{
-    AUTO_BUF struct buf length = { 0 };
-    int r = read_exactly(sizeof(uint32_t), &length);
-    struct reader reader = reader_of(buf_span(&length));
-
-    return r < 0 ? r : read_exactly(wire_get_u32(&reader), out);
-}
-
 /* Until this, every clone of a template would draw the same numbers. */
 static int reseed(int random_fd, struct span seed)
 {
@@ -172,10 +151,12 @@ static int start(struct agent_place *place, struct error *error)
     place->memory_counters = "/proc/vmstat";
 
     AUTO_CLOSE int random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
-    r = read_layout(&bytes);
 
-    struct reader reader = reader_of(buf_span(&bytes));
-    if (r < 0 || !layout_get(&reader, &layout))
+    struct frame frame = { 0 };
+    r = frame_read(AGENT_CHANNEL_FD, CHANNEL_BACKLOG_MAX_BYTES, &bytes, &frame);
+
+    struct reader reader = reader_of(frame.body);
+    if (r < 0 || frame.type != FRAME_BOOT || !layout_get(&reader, &layout))
         return error_set(error, r < 0 ? r : -EPROTO, "read the layout");
     return become_sandbox(random_fd, &layout, error);
 }
