@@ -185,7 +185,7 @@ static bool is_audited(const struct gateway *gateway)
     return gateway->report->audit_file;
 }
 
-void report_explain(const struct record *record, struct buf *out)
+bool report_explain(const struct record *record, struct buf *out)
 {
     const struct query *query = record->query;
     struct query named = *query;
@@ -194,15 +194,17 @@ void report_explain(const struct record *record, struct buf *out)
     buf_printf(out, "blocked %s%s", query->method ? query->method : "", query->method ? " " : "");
     policy_describe_target(&named, false, out);
     buf_add_string(out, ": ");
-    if (record->reason)
+    if (record->reason) {
         buf_add_string(out, record->reason);
-    else if (query->name && query->name_is_claimed && query->address && record->decision.cause != CAUSE_DENY_RULE)
-        buf_printf(out,
-                   "it was asked for at %s, which the guest did not get by looking that name up; to allow it, add "
-                   "--allow %s",
-                   address_text(query->address).text, query->name);
-    else
-        policy_explain(query, record->decision, out);
+        return record->reason_advises_rule;
+    }
+    if (!query->name || !query->name_is_claimed || !query->address || record->decision.cause == CAUSE_DENY_RULE)
+        return policy_explain(query, record->decision, out);
+    buf_printf(out,
+               "it was asked for at %s, which the guest did not get by looking that name up; to allow it, add "
+               "--allow %s",
+               address_text(query->address).text, query->name);
+    return true;
 }
 
 static void learn(struct gateway *gateway, const struct record *record)
@@ -229,8 +231,9 @@ bool report_decision(struct gateway *gateway, const struct record *record)
     if (allowed) {
         learn(gateway, record);
     } else {
-        report_explain(record, &why);
-        report_notice(gateway, "%s", buf_string(&why));
+        bool needs_update = report_explain(record, &why) && gateway->spec.storage.is_named;
+
+        report_notice(gateway, "%s%s", buf_string(&why), needs_update ? " (with 'hushbox update')" : "");
     }
     if (!is_audited(gateway))
         return allowed;

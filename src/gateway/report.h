@@ -13,6 +13,7 @@ struct record {
     struct decision decision;
     const char *reason;         /* for a refusal that is not the policy's own; it makes the record a denial */
     const struct strv *secrets; /* names; may be NULL */
+    bool reason_advises_rule;   /* `reason` ends by telling the user to add a rule */
 };
 
 /* Takes over `audit_fd`, which may be -1. */
@@ -23,8 +24,8 @@ void report_take_audit_file(struct gateway *gateway, int fd, int failure);
 
 /* Returns whether to go ahead: not if it is a denial, nor if it must be audited and cannot be. */
 bool report_decision(struct gateway *gateway, const struct record *record);
-/* The text of a denial. */
-void report_explain(const struct record *record, struct buf *out);
+/* The text of a denial. Returns whether that ends by telling the user to add a rule. */
+bool report_explain(const struct record *record, struct buf *out);
 
 /* Something allowed did not work. */
 PRINTF(3) void report_failure(struct gateway *gateway, const struct query *query, const char *format, ...);

@@ -120,11 +120,8 @@ static bool hear_gateway(struct sandbox *sandbox)
         sandbox->awaits_trust = false;
         provision_trust(buf_span(&message.body), &sandbox->channel);
     } else if (message.type == GATEWAY_NOTICE || message.type == GATEWAY_WARNING) {
-        clients_tell(sandbox, message.type == GATEWAY_NOTICE ? HUSHBOX_EVENT_NOTICE : HUSHBOX_EVENT_WARNING, "%s%s",
-                     buf_string(&message.body),
-                     sandbox->spec->storage.is_named && span_contains(buf_span(&message.body), SPAN(", add --allow"))
-                         ? " (with 'hushbox update')"
-                         : "");
+        clients_tell(sandbox, message.type == GATEWAY_NOTICE ? HUSHBOX_EVENT_NOTICE : HUSHBOX_EVENT_WARNING, "%s",
+                     buf_string(&message.body));
     } else if (message.type == GATEWAY_OPEN) {
         gateway_files_open(sandbox, buf_span(&message.body));
     } else if (message.type == GATEWAY_LEARNED) {

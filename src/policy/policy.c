@@ -348,7 +348,7 @@ static void add_repository_flag(const struct query *query, const struct rule *ru
     buf_add_string(out, "/*'");
 }
 
-void policy_explain(const struct query *query, struct decision decision, struct buf *out)
+bool policy_explain(const struct query *query, struct decision decision, struct buf *out)
 {
     struct query connection = *query;
 
@@ -361,7 +361,7 @@ void policy_explain(const struct query *query, struct decision decision, struct 
     case CAUSE_NO_RULE:
         buf_add_string(out, "no rule allows it");
         add_flag(&connection, "--allow", out);
-        break;
+        return true;
     case CAUSE_DENY_RULE:
         add_rule(out, "--deny ", decision.rule, " forbids it");
         break;
@@ -376,22 +376,25 @@ void policy_explain(const struct query *query, struct decision decision, struct 
             add_rule(out, "; to allow it, add --allow-private ", decision.rule, "");
         else
             add_flag(&connection, query->name && !query->name_is_claimed ? "--allow-private" : "--allow", out);
-        break;
+        return true;
     case CAUSE_OUT_OF_SCOPE:
         add_rule(out, "the rule ", decision.rule, " does not cover this method and path");
-        if (query->path->ambiguous)
+        if (query->path->ambiguous) {
             buf_add_string(out, ", and no path rule can: it hides '..', a slash or a control byte");
-        else if (span_ends(buf_span(&query->path->strict), GIT_FIRST_REQUEST))
+        } else if (span_ends(buf_span(&query->path->strict), GIT_FIRST_REQUEST)) {
             add_repository_flag(query, decision.rule, out);
-        else
+        } else {
             add_flag(query, "--allow", out);
+            return true;
+        }
         break;
     case CAUSE_INTRANET:
         buf_add_string(out, "only the company proxy knows this name, and it has no public suffix");
         add_flag(&connection, "--allow", out);
-        break;
+        return true;
     case CAUSE_INSPECTED:
         buf_add_string(out, "requests to this host are read by the gateway, so clients must use TCP and not QUIC");
         break;
     }
+    return false;
 }

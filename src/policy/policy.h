@@ -82,5 +82,8 @@ bool policy_terminates(const struct policy *policy);
 void policy_describe_target(const struct query *query, bool shortest, struct buf *out);
 /* The flag that would keep a destination's traffic from being read, as in "--passthrough example.com". */
 void policy_describe_passthrough(const struct query *query, struct buf *out);
-/* The reason for a decision and, for a refusal, the flag that would allow it. Plain text. */
-void policy_explain(const struct query *query, struct decision decision, struct buf *out);
+/*
+ * The reason for a decision and, for a refusal, the flag that would allow it. Plain text.
+ * Returns whether the text ends in "to allow it, add" and a rule.
+ */
+bool policy_explain(const struct query *query, struct decision decision, struct buf *out);

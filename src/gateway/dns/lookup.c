@@ -241,8 +241,10 @@ static void decide_for_owner(struct lookup *lookup, struct name *owner, struct q
     if (!decision_allows(record->decision))
         return;
     query->name = lookup->name.text;
-    if (!service_admit(&lookup->name, owner))
-        record->reason = "too many different services have been looked up; to allow it, add --allow with its full name";
+    if (service_admit(&lookup->name, owner))
+        return;
+    record->reason = "too many different services have been looked up; to allow it, add --allow with its full name";
+    record->reason_advises_rule = true;
 }
 
 static void on_deadline(evutil_socket_t fd, short what, void *context)

@@ -203,3 +203,12 @@ def test_no_rule_is_added_behind_an_unusable_proxy(user):
     box = Box(user)
     box.restart(env=socks)
     assert "HTTPS_PROXY" in box.do("update", "--allow", "api.example.test", status=125).stderr
+
+
+@pytest.mark.parametrize("flags, is_advised", [(["--allow", "other.example.test"], True),
+                                               (["--allow", "*.example.test", "--deny", "api.example.test"], False)])
+def test_a_refusal_that_a_rule_would_cure_points_to_update(user, world, flags, is_advised):
+    box = Box(user, *flags)
+    box.sh("curl -s https://api.example.test/ || true")
+    wait_until(lambda: "blocked api.example.test" in box.do("events").stdout)
+    assert ("(with 'hushbox update')" in box.do("events").stdout) == is_advised
