@@ -1,8 +1,11 @@
 #include "lib/backend_calls.h"
 
+#include "lib/sandbox.h"
+#include "lib/values.h"
+
 static void tell_notice(const void *handle, const char *notice)
 {
-    lib_tell(handle, HUSHBOX_EVENT_NOTICE, "%s", notice);
+    handle_notify(handle, HUSHBOX_EVENT_NOTICE, "%s", notice);
 }
 
 int lib_prepare_backend(const struct hushbox_spec *handle, struct error *error)
@@ -19,7 +22,7 @@ int hushbox_vm_setup(struct hushbox_spec *spec, const char *kernel, struct hushb
     int r;
 
     if ((r = spec_check_use(&spec->spec, HUSHBOX_OPTION_VM_SETUP, inner(error))) < 0 ||
-        (r = lib_compile(spec, inner(error))) < 0)
+        (r = handle_compile(spec, inner(error))) < 0)
         return r;
     if (kernel && (!kernel[0] || !path_join(path, spec_caller(&spec->spec, "PWD"), span_of(kernel))))
         return error_refuse(inner(error), "--kernel takes a path, such as /boot/vmlinuz-6.1.0-40-amd64");
@@ -34,7 +37,8 @@ static int call(const struct backend *backend, const struct hushbox_spec *caller
     int r = sandbox_read_spec(caller, name, &handle, error);
 
     /* By the sandbox's own options, so that the backend's programs are not given the variables that hold its values. */
-    if (r < 0 || (backend_has(backend, BACKEND_NEEDS_ENVIRONMENT) && (r = lib_resolve(handle, VALUES_NONE, error)) < 0))
+    if (r < 0 ||
+        (backend_has(backend, BACKEND_NEEDS_ENVIRONMENT) && (r = handle_resolve(handle, VALUES_NONE, error)) < 0))
         return r;
 
     const struct backend_sandbox sandbox = { &handle->spec, &caller->spec.caller, folder, folder_fd };
@@ -60,6 +64,6 @@ int lib_remove_remotely(const struct hushbox_spec *caller, const char *name, con
         return error_report(error, r, "%s; or add -f to forget the sandbox here alone", why.message);
     if (backend->name_remains)
         backend->name_remains(folder, &why);
-    lib_tell(caller, HUSHBOX_EVENT_WARNING, "%s", why.message);
+    handle_notify(caller, HUSHBOX_EVENT_WARNING, "%s", why.message);
     return 0;
 }

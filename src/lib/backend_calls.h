@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "lib/internal.h"
+#include "lib/sandbox.h"
 
 /* Before each start. */
 int lib_prepare_backend(const struct hushbox_spec *handle, struct error *error);

@@ -1,5 +1,8 @@
-/* Runs one of the agent's own commands. A guest can interfere with those, so nothing that they say is trusted. */
-#include "lib/internal.h"
+#include "lib/builtin.h"
+
+#include "lib/launch.h"
+#include "lib/process.h"
+#include "lib/sandbox.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -35,7 +38,7 @@ int builtin_start(struct builtin *builtin, struct hushbox_sandbox *sandbox, cons
 
     if (r < 0)
         return error_memory(error);
-    /* The lock also keeps this from using a keeper that someone else has started for its files, and may end. */
+    /* The lock also rules out a keeper that another caller started for the files alone, and may end at any time. */
     if (may_start &&
         ((r = builtin->lock_fd = sandbox_lock(sandbox, error)) < 0 || (r = sandbox_settle(sandbox, error)) < 0))
         return r;

@@ -1,14 +1,17 @@
-/* What a named sandbox has written: saving it as a snapshot, and reviewing and applying that of a :cow workspace. */
 #include "lib/changes.h"
 
 #include "lib/backend_calls.h"
+#include "lib/builtin.h"
+#include "lib/launch.h"
+#include "lib/sandbox.h"
+#include "lib/stored_spec.h"
 #include "proto/channel.h"
 #include "proto/helper_requests.h"
 #include "store/shares.h"
 #include "store/work.h"
 
-/* A sandbox that can neither start nor be removed meanwhile, and where it writes. */
-struct held {
+/* A sandbox under LOCK_CHANGING, which can neither start nor be removed, and the folder that it writes to. */
+struct locked_sandbox {
     int lock_fd, data_fd;
     struct store store;
     struct item item;
@@ -21,7 +24,7 @@ struct held {
         -1, -1, STORE_INIT, .pause = BUILTIN_INIT \
     }
 
-static void held_free(struct held *held)
+static void held_free(struct locked_sandbox *held)
 {
     builtin_free(&held->pause);
     fd_close(&held->data_fd);
@@ -43,7 +46,7 @@ static int open_data(const struct hushbox_sandbox *sandbox, struct error *error)
     return r == -ESRCH || r == -EPIPE ? work_open_data(sandbox->folder_fd, error) : r;
 }
 
-static int hold(struct hushbox_sandbox *sandbox, struct held *held, struct error *error)
+static int hold(struct hushbox_sandbox *sandbox, struct locked_sandbox *held, struct error *error)
 {
     int r;
 
@@ -54,7 +57,7 @@ static int hold(struct hushbox_sandbox *sandbox, struct held *held, struct error
     return 0;
 }
 
-/* For files that agree with each other. Safety does not rest on it, since a guest can undo it. */
+/* A pause makes the files consistent with each other. Safety does not rest on it, since a guest can undo it. */
 void changes_pause_guest(struct hushbox_sandbox *sandbox, struct builtin *pause)
 {
     AUTO_BUF struct buf byte = { 0 };
@@ -62,11 +65,12 @@ void changes_pause_guest(struct hushbox_sandbox *sandbox, struct builtin *pause)
     int r = builtin_start(pause, sandbox, (const char *[]){ BUILTIN_PAUSE, NULL }, false, &why);
 
     if (r != -ESRCH && (r < 0 || fd_read_some(pause->out_fd, &byte, 1) != 1))
-        lib_tell(sandbox->caller, HUSHBOX_EVENT_WARNING,
-                 "the sandbox could not be paused, so files may change meanwhile: %s", why.message);
+        handle_notify(sandbox->caller, HUSHBOX_EVENT_WARNING,
+                      "the sandbox could not be paused, so files may change meanwhile: %s", why.message);
 }
 
-static int copy_files(const struct held *held, const struct folder *folder, uint64_t *bytes, struct error *error)
+static int copy_files(const struct locked_sandbox *held, const struct folder *folder, uint64_t *bytes,
+                      struct error *error)
 {
     AUTO_MESSAGE struct message request = { .type = TREE_COPY };
     AUTO_MESSAGE struct message answer = { 0 };
@@ -82,8 +86,9 @@ static int copy_files(const struct held *held, const struct folder *folder, uint
 }
 
 /* For a backend with BACKEND_PULLS_IMAGES. A guest that runs saves its files first. */
-static int copy_saved_files(const struct backend *backend, const struct hushbox_sandbox *sandbox, struct held *held,
-                            const struct folder *folder, uint64_t *bytes, struct error *error)
+static int copy_saved_files(const struct backend *backend, const struct hushbox_sandbox *sandbox,
+                            struct locked_sandbox *held, const struct folder *folder, uint64_t *bytes,
+                            struct error *error)
 {
     AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
     AUTO_MESSAGE struct message request = { .type = CONTROL_SAVE };
@@ -97,7 +102,7 @@ static int copy_saved_files(const struct backend *backend, const struct hushbox_
 }
 
 /* Turns the held record into that of a snapshot without a name, and holds its new layer too. */
-static int capture(struct hushbox_sandbox *sandbox, struct held *held, struct error *error)
+static int capture(struct hushbox_sandbox *sandbox, struct locked_sandbox *held, struct error *error)
 {
     AUTO_FOLDER struct folder folder = FOLDER_INIT;
     AUTO_STRV struct strv fields = held->item.fields;
@@ -131,7 +136,7 @@ static int capture(struct hushbox_sandbox *sandbox, struct held *held, struct er
 
 int changes_capture(struct hushbox_sandbox *sandbox, struct item *out, struct fds *holds, struct error *error)
 {
-    AUTO(held_free) struct held held = HELD_INIT;
+    AUTO(held_free) struct locked_sandbox held = HELD_INIT;
     int r;
 
     if ((r = hold(sandbox, &held, error)) < 0 || (r = capture(sandbox, &held, error)) < 0)
@@ -146,7 +151,7 @@ int changes_capture(struct hushbox_sandbox *sandbox, struct item *out, struct fd
 
 int hushbox_sandbox_snapshot(struct hushbox_sandbox *sandbox, const char *name, struct hushbox_error *error)
 {
-    AUTO(held_free) struct held held = HELD_INIT;
+    AUTO(held_free) struct locked_sandbox held = HELD_INIT;
     int r;
 
     if ((r = spec_check_name(span_of(name), inner(error))) < 0 || (r = hold(sandbox, &held, inner(error))) < 0)
@@ -169,7 +174,7 @@ int hushbox_sandbox_snapshot(struct hushbox_sandbox *sandbox, const char *name, 
 
 static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned flags, int out_fd, struct error *error)
 {
-    AUTO(held_free) struct held held = HELD_INIT;
+    AUTO(held_free) struct locked_sandbox held = HELD_INIT;
     AUTO_MESSAGE struct message request = { .type = type };
     AUTO_MESSAGE struct message answer = { 0 };
     AUTO_STRV struct strv warnings = { 0 };
@@ -206,7 +211,7 @@ static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned
     struct reader reader = reader_of(buf_span(&answer.body));
     wire_get_strv(&reader, &warnings);
     for (size_t i = 0; i < warnings.count; i++)
-        lib_tell(sandbox->caller, HUSHBOX_EVENT_WARNING, "%s", warnings.items[i]);
+        handle_notify(sandbox->caller, HUSHBOX_EVENT_WARNING, "%s", warnings.items[i]);
     return warnings.failed ? error_memory(error) : 0;
 }
 
@@ -224,7 +229,7 @@ int changes_check_work(const struct hushbox_sandbox *sandbox, struct error *erro
     if (!work_find_cow_workspace(&item, path))
         return faccessat(sandbox->folder_fd, FOLDER_UNFETCHED, F_OK, 0) == 0;
 
-    /* A keeper that cannot answer is to be stopped, and the question is asked again then. */
+    /* If the keeper does not answer, 1 has the caller stop the sandbox and ask again. */
     AUTO_CLOSE int data_fd = open_data(sandbox, NULL);
     return data_fd >= 0 && (r = work_check_changes(&store, &item, sandbox->folder_fd, data_fd, error)) < 0 ? r : 1;
 }

@@ -1,7 +1,9 @@
 #include "lib/config_file.h"
 
+#include "base/fd.h"
 #include "base/text.h"
-#include "lib/internal.h"
+#include "lib/handle.h"
+#include "lib/hiding.h"
 #include "lib/show.h"
 #include "spec/config.h"
 #include "spec/key_shapes.h"
@@ -19,7 +21,7 @@ struct config_file {
     struct trust trust;
     struct spec options;
     bool is_writable;  /* by this run's guest or an earlier one */
-    bool is_strangers; /* that, or in a workspace that is only read */
+    bool is_strangers; /* writable, or in a read-only workspace */
 };
 
 static void config_file_free(struct config_file *file)
@@ -34,7 +36,7 @@ static int flag_shared_component(void *spec, const char *component, const struct
     return !S_ISDIR(status->st_mode) && output_guest_writes(spec, component) ? -EXDEV : 0;
 }
 
-/* What an earlier call found stays, or the file could vouch for itself by naming another workspace. */
+/* Only ever sets the flags, or the file could clear itself of suspicion by naming another workspace. */
 static int locate(const struct spec *spec, struct config_file *file, struct error *error)
 {
     AUTO_SHARES struct shares shares = SHARES_INIT;
@@ -53,7 +55,7 @@ static int read_and_judge(const struct spec *spec, struct config_file *file, str
 {
     int r;
 
-    /* A guest may have left a FIFO in its place. */
+    /* A guest may have put a FIFO in the file's place, which must not block the read. */
     if (file->is_writable) {
         r = file_read(AT_FDCWD, file->path, &file->bytes, CONFIG_MAX_BYTES);
     } else {
@@ -69,8 +71,8 @@ static int read_and_judge(const struct spec *spec, struct config_file *file, str
 static int parse(const struct spec *spec, struct config_file *file, struct error *error)
 {
     char folder[PATH_MAX];
-    /* What comes through a pipe has no folder of its own. */
-    bool is_piped = hiding_is_own_name(file->path);
+    /* A config that comes through a pipe has no folder of its own. */
+    bool is_piped = hiding_is_process_path(file->path);
 
     span_copy(span_of(is_piped ? spec_caller(spec, "PWD") : file->path), folder, sizeof(folder));
     if (!is_piped)
@@ -82,13 +84,13 @@ static int parse(const struct spec *spec, struct config_file *file, struct error
     return r < 0 ? error_wrap(error, r, "%s", file->path) : 0;
 }
 
-/* `key` is what it sets that needs trust, or NULL. */
+/* `key` is a key of the file's that needs trust, or NULL. */
 static int check(const struct spec *spec, const struct config_file *file, const char *key, struct error *error)
 {
     AUTO_BUF struct buf quoted = { 0 };
     char real[PATH_MAX];
 
-    text_add_for_shell(&quoted, hiding_is_own_name(file->path) && realpath(file->path, real) ? real : file->path);
+    text_add_for_shell(&quoted, hiding_is_process_path(file->path) && realpath(file->path, real) ? real : file->path);
     if (file->is_writable && file->trust.level == TRUST_CHANGED)
         return error_refuse(error,
                             "%s has changed since it was trusted, and a guest could have written it; read it, then "
@@ -113,7 +115,7 @@ int config_file_apply(struct spec *spec, int (*compile)(struct spec *spec, struc
         (r = check(spec, &file, NULL, error)) < 0 || (r = parse(spec, &file, error)) < 0)
         return r;
 
-    /* Judged by the flags alone, and then with the folders that the file itself shares. */
+    /* Check twice: against the folders that the flags share, and then against those that the file adds. */
     const char *key = config_needs_trust(&file.options);
     if ((r = check(spec, &file, key, error)) < 0 || (r = config_merge(spec, &file.options, error)) < 0 ||
         (r = compile(spec, error)) < 0 || (r = locate(spec, &file, error)) < 0 ||
@@ -224,7 +226,7 @@ static int trust_file(const struct spec *spec, const char *path, unsigned flags,
     if (r < 0 || (!has_certificates && !may_be_config))
         return error_set(error, r < 0 ? r : -EFBIG, "read %s; name a YAML or JSON file of at most 1 MiB", file.path);
 
-    /* What can be obeyed as a config file is shown as one, whatever else it has. */
+    /* A file that parses as a config is shown as one even if it has certificates, since it could be obeyed. */
     r = may_be_config ? parse(spec, &file, error) : -EFBIG;
     if (r < 0 && (!has_certificates || r == -ENOMEM))
         return r;
@@ -242,7 +244,7 @@ static int trust_file(const struct spec *spec, const char *path, unsigned flags,
 int hushbox_trust(const char *path, unsigned flags, char **text, struct hushbox_error *error)
 {
     AUTO_HANDLE struct hushbox_spec *caller = NULL;
-    int r = lib_new_spec(&caller, inner(error));
+    int r = handle_new(&caller, inner(error));
 
     return r < 0 ? r : trust_file(&caller->spec, path ? path : PROJECT_FILE, flags, text, inner(error));
 }
@@ -250,7 +252,7 @@ int hushbox_trust(const char *path, unsigned flags, char **text, struct hushbox_
 int hushbox_trust_folder(const char *path, struct hushbox_error *error)
 {
     AUTO_HANDLE struct hushbox_spec *caller = NULL;
-    int r = lib_new_spec(&caller, inner(error));
+    int r = handle_new(&caller, inner(error));
 
     return r < 0 ? r : shares_forget(&caller->spec, path, inner(error));
 }

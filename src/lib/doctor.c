@@ -1,6 +1,6 @@
 /* `hushbox doctor`. A keeper makes the checks; this lays them out. */
 #include "base/json_writer.h"
-#include "lib/internal.h"
+#include "lib/launch.h"
 
 /* `json` is NULL for a line of text. Returns false if the check makes hushbox unusable. */
 static bool render_check(const struct control_check *check, struct json_writer *json, struct buf *out)
@@ -32,7 +32,7 @@ static int ask(struct hushbox_spec *spec, struct message *answer, struct hushbox
 
     /* A rule that makes the gateway prepare to terminate TLS. Nothing is sent. */
     if ((r = hushbox_spec_set(spec, "allow", "GET doctor.invalid", error)) < 0 ||
-        (r = lib_compile(spec, inner(error))) < 0)
+        (r = handle_compile(spec, inner(error))) < 0)
         return r;
     for (char **entry = environ; entry && *entry; entry++)
         strv_add(&variables, span_of(*entry));

@@ -1,10 +1,13 @@
-/* The guest's plain variables: those that it inherits, those of env files, and those of -e, each over the last. */
+#include "lib/environment.h"
+
 #include "credential/placeholder.h"
 #include "credential/variables.h"
-#include "lib/internal.h"
+#include "lib/hiding.h"
 #include "workspace/env/env_mask.h"
 
-/* What leaves room for the cure in one message. */
+#include <unistd.h>
+
+/* Of the list of names in a warning, so that the advice after the list is not cut off. */
 #define NAMES_MAX_BYTES 512
 #define TERMINAL_VARIABLES "TERM COLORTERM NO_COLOR TERM_PROGRAM"
 /* SSH lets every LC_ name through, so people put anything in those; these are the real ones. */
@@ -31,7 +34,7 @@ static int give_all(struct spec *spec, const struct strv *variables, struct erro
     return r;
 }
 
-/* They stand apart, as an exec's give way to its sandbox's own variables. */
+/* Inherited variables have a list of their own, because an exec's must not override the sandbox's -e and env files. */
 static int give_inherited(struct spec *spec, struct error *error)
 {
     int r = 0;
@@ -45,7 +48,7 @@ static int give_inherited(struct spec *spec, struct error *error)
     return r;
 }
 
-/* An update may yet bind such a name, and the guest's files and variables then have its placeholder already. */
+/* Records the placeholders of unbound credentials, so that an update that binds one keeps what the guest has. */
 static int keep_unbound(struct hushbox_spec *handle, const struct env_mask *mask)
 {
     strv_free(&handle->unbound);
@@ -82,7 +85,7 @@ static int name_withheld(struct hushbox_spec *handle, const struct strv *withhel
     return names.failed || handle->spec.warnings.failed ? error_memory(error) : 0;
 }
 
-/* An -e NAME that the caller has no variable for. A request must not name what the operator's file is to give up. */
+/* Lists each -e NAME that is to get its real value from an env file. A request gets none of the operator's so. */
 static void list_passed(const struct hushbox_spec *handle, struct strv *out)
 {
     const struct strv *flags = &handle->spec.options[OPTION_ENV];
@@ -92,7 +95,7 @@ static void list_passed(const struct hushbox_spec *handle, struct strv *out)
             strv_add(out, span_of(flags->items[i]));
 }
 
-/* `sandbox` has the secrets: it is `handle` itself, but for an exec. */
+/* `sandbox` has the secrets. It differs from `handle` only for an exec. */
 static int give_variables(struct hushbox_spec *handle, const struct hushbox_spec *sandbox, struct strv *masked_texts,
                           struct error *error)
 {
@@ -118,9 +121,9 @@ static int give_variables(struct hushbox_spec *handle, const struct hushbox_spec
     strv_free(&spec->variables);
     if ((r = give_all(spec, &mask.variables, error)) < 0 || (r = give_all(spec, &handle->env_flags, error)) < 0)
         return r;
-    /* So that `cp` leaves them out too. */
+    /* Retire env files that hold credentials, so that `cp` leaves them out too. */
     for (size_t i = 0; i < spec->options[OPTION_ENV_FILE].count && mask.hides_credentials; i++)
-        if (!hiding_is_own_name(spec->options[OPTION_ENV_FILE].items[i]))
+        if (!hiding_is_process_path(spec->options[OPTION_ENV_FILE].items[i]))
             hiding_retire(handle, span_of(spec->options[OPTION_ENV_FILE].items[i]));
     if (masked_texts && (strv_add_all(masked_texts, &mask.texts) < 0 || keep_unbound(handle, &mask) < 0))
         return error_memory(error);
@@ -141,7 +144,7 @@ static int read_flag(struct hushbox_spec *handle, const char *text, struct error
         return error_refuse(error, "-e %s clashes with --secret %s, which sets it to a placeholder; drop the -e",
                             secret->name, secret->name);
 
-    /* As in Docker, one that the caller does not have stays unset. */
+    /* As in Docker, a variable that the caller does not have stays unset. */
     const char *found = strchr(text, '=') ? value.data : strv_get(&handle->given, text);
     if (!found && !handle->is_sealed)
         found = getenv(text);
@@ -158,7 +161,7 @@ int environment_give(struct hushbox_spec *handle, struct strv *masked_texts, str
     if (r < 0 || (r = give_variables(handle, handle, masked_texts, error)) < 0 ||
         (r = variables_check_options(spec, spec, error)) < 0)
         return r;
-    /* A grant's own secrets have been checked, and a request's are its own affair. */
+    /* A grant's secrets were checked when it was resolved, and a tenant may mount its own as it likes. */
     if (!handle->is_sealed && (r = variables_check_mounted(spec, spec, error)) < 0)
         return r;
     if (variables_find_held(spec, span_of(spec_caller(spec, "PATH")), false))

@@ -1,6 +1,8 @@
 /* A named sandbox's files. The agent does the guest's side, so paths there mean what they mean to the guest. */
 #include "base/tree.h"
-#include "lib/internal.h"
+#include "lib/builtin.h"
+#include "lib/hiding.h"
+#include "lib/sandbox.h"
 #include "lib/show.h"
 #include "proto/agent_frames.h"
 #include "proto/cp.h"
@@ -37,7 +39,7 @@ static int make_absolute(const char *host_path, char *out, struct error *error)
     return 0;
 }
 
-/* The absolute path with no link in it, but for a last name that no slash follows. */
+/* Makes the path absolute, and resolves every link but a last component that no slash follows. */
 static int resolve_on_host(const struct spec *spec, const char *host_path, char *out, struct error *error)
 {
     const char *last = path_base(host_path);
@@ -59,19 +61,19 @@ static int resolve_on_host(const struct spec *spec, const char *host_path, char 
 }
 
 /* The files that a sandbox's brokered values come from, as they are now. */
-struct sources {
+struct source_files {
     const struct hushbox_spec *caller;
     struct strv paths;
     struct stat *files; /* for each path; zeroed if it is not there */
 };
 
-static void sources_free(struct sources *sources)
+static void sources_free(struct source_files *sources)
 {
     strv_free(&sources->paths);
     free(sources->files);
 }
 
-static int find_sources(const struct hushbox_spec *handle, struct sources *out, struct error *error)
+static int find_sources(const struct hushbox_spec *handle, struct source_files *out, struct error *error)
 {
     if (hiding_list_files(handle, &out->paths) < 0 || !(out->files = calloc(out->paths.count + 1, sizeof(*out->files))))
         return error_memory(error);
@@ -81,7 +83,7 @@ static int find_sources(const struct hushbox_spec *handle, struct sources *out, 
     return 0;
 }
 
-static const char *source_that_is(const struct sources *sources, const struct stat *file)
+static const char *source_that_is(const struct source_files *sources, const struct stat *file)
 {
     for (size_t i = 0; i < sources->paths.count; i++)
         if (sources->files[i].st_dev == file->st_dev && sources->files[i].st_ino == file->st_ino)
@@ -91,11 +93,11 @@ static const char *source_that_is(const struct sources *sources, const struct st
 
 static bool leave_out_source(void *context, const struct stat *file)
 {
-    const struct sources *sources = context;
+    const struct source_files *sources = context;
     const char *path = source_that_is(sources, file);
 
     if (path)
-        lib_tell(sources->caller, HUSHBOX_EVENT_WARNING, "left out %s, which has the sandbox's secrets", path);
+        handle_notify(sources->caller, HUSHBOX_EVENT_WARNING, "left out %s, which has the sandbox's secrets", path);
     return path;
 }
 
@@ -112,7 +114,7 @@ int hushbox_sandbox_copy_in(struct hushbox_sandbox *sandbox, const char *host_pa
 {
     AUTO_BUILTIN struct builtin builtin = BUILTIN_INIT;
     AUTO_HANDLE struct hushbox_spec *handle = NULL;
-    AUTO(sources_free) struct sources sources = { sandbox->caller };
+    AUTO(sources_free) struct source_files sources = { sandbox->caller };
     const struct cp_filter filter = { leave_out_source, &sources };
     char name[NAME_MAX + 1], folder[PATH_MAX], last[NAME_MAX + 1];
     struct stat status;
@@ -140,7 +142,7 @@ int hushbox_sandbox_copy_in(struct hushbox_sandbox *sandbox, const char *host_pa
     return builtin_finish(&builtin, cp_send(&io, folder_fd, last, &filter, inner(error)), inner(error));
 }
 
-/* A copy takes the place of what is there, which for root could be /dev/null, or the link /dev/stdout. */
+/* A copy replaces its target, which for root could be /dev/null, or the link /dev/stdout. */
 static bool is_device_or_pipe(const char *path)
 {
     char folder[PATH_MAX];

@@ -1,7 +1,10 @@
 #include "lib/fork.h"
 
 #include "backend/backend.h"
+#include "lib/builtin.h"
 #include "lib/changes.h"
+#include "lib/sandbox.h"
+#include "lib/stored_spec.h"
 
 static bool differs(const char *given, const char *stored)
 {
@@ -31,7 +34,7 @@ int fork_inherit(struct spec *spec, bool is_request, struct error *error)
 
         if (!spec->options[id].count && traits->is_inherited && (has_same_backend || !traits->backend) &&
             !(is_request && traits->tenant == TENANT_FORBIDDEN))
-            stored_option(&source, id, &spec->options[id]);
+            stored_get_option(&source, id, &spec->options[id]);
         if (spec->options[id].failed)
             return error_memory(error);
     }

@@ -1,16 +1,23 @@
-/*
- * A request under an operator's grant. The two are merged as options and compiled like any spec, and it is the result
- * that is held against the grant. A stored sandbox goes through the same again at each start, so it follows the grant
- * as that is then.
- */
+#include "lib/grant.h"
+
+#include "backend/backend.h"
 #include "lib/fork.h"
-#include "lib/internal.h"
+#include "lib/hiding.h"
+#include "lib/sandbox.h"
 #include "policy/targets.h"
+#include "spec/config.h"
+#include "spec/public_suffix.h"
+#include "spec/reference.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define forbid(error, ...) error_report(error, -EPERM, __VA_ARGS__)
 
 int hushbox_spec_set_grant(struct hushbox_spec *spec, const struct hushbox_spec *grant, unsigned flags,
                            struct hushbox_error *error)
 {
-    int r = lib_check_open(spec, inner(error));
+    int r = handle_check_open(spec, inner(error));
 
     if (r == 0 && (grant->stage != SPEC_RESOLVED || grant->grant || grant->spec.command.count))
         return error_refuse(inner(error), "a grant must be resolved, and has no command and no grant of its own");
@@ -30,9 +37,9 @@ int hushbox_sandbox_set_grant(struct hushbox_sandbox *sandbox, const struct hush
 
 int hushbox_spec_take_secret(struct hushbox_spec *spec, const char *name, struct hushbox_error *error)
 {
-    int r = lib_check_open(spec, inner(error));
+    int r = handle_check_open(spec, inner(error));
 
-    /* It is not echoed, since a value may stand in its place. */
+    /* The name is not echoed, since the caller may have put a value there. */
     if (r == 0 && !(spec->grant && spec_find_secret(&spec->grant->spec, span_of(name))))
         return forbid(
             inner(error),
@@ -57,6 +64,7 @@ static bool is_taken(const struct hushbox_spec *handle, struct span name)
     return handle->grant_flags & HUSHBOX_ALL_SECRETS;
 }
 
+/* Whether an item of the grant's is merged into the request. */
 static bool passes_on(const struct hushbox_spec *handle, enum option_id id, const char *item)
 {
     const struct option_traits *traits = &option_traits[id];
@@ -73,7 +81,7 @@ static bool passes_on(const struct hushbox_spec *handle, enum option_id id, cons
     return traits->is_stored && id != OPTION_WORKSPACE && id != OPTION_NO_WORKSPACE && id != OPTION_UPSTREAM_PROXY;
 }
 
-/* A secret comes with the operator's rules that narrow its targets, or it would go further than the operator meant. */
+/* A secret comes with the operator's rules that narrow its targets. Without them it would reach more than was meant. */
 static int add_narrowing_rules(const struct spec *grant, const struct spec_secret *secret, struct spec *spec)
 {
     const struct policy *policy = &grant->policy;
@@ -90,7 +98,7 @@ static int add_narrowing_rules(const struct spec *grant, const struct spec_secre
     return r;
 }
 
-/* The grant's items come first, so that of two variables the request's counts. */
+/* The grant's items come first, so that a request's variable overrides the grant's of the same name. */
 static int merge(struct hushbox_spec *handle, struct error *error)
 {
     const struct spec *grant = &handle->grant->spec;
@@ -121,7 +129,7 @@ static int merge(struct hushbox_spec *handle, struct error *error)
                     "/", error);
 }
 
-/* A secret that is not lent must still not be read where it came from. */
+/* Gives the request the values that it may use. The sources of all secrets are hidden, lent or not. */
 static int lend(struct hushbox_spec *handle, struct error *error)
 {
     const struct spec *grant = &handle->grant->spec;
@@ -141,7 +149,7 @@ static int lend(struct hushbox_spec *handle, struct error *error)
     for (size_t i = 0; i < variables->count; i++) {
         const char *name = variables->items[i], *value = strchr(name, '=') ? NULL : strv_get(&grant->variables, name);
 
-        /* Under a secret's name it would be taken for that secret's value. */
+        /* A variable that is given under a secret's name would be taken for the secret's value. */
         if (value && !strv_get(&handle->given, name) && !spec_find_secret(spec, span_of(name)))
             strv_set(&handle->given, span_of(name), span_of(value));
     }
@@ -153,8 +161,207 @@ static int lend(struct hushbox_spec *handle, struct error *error)
     return r < 0 || handle->given.failed || handle->retired.failed ? error_memory(error) : 0;
 }
 
-/* What came from the grant of its day is dropped, and comes from today's. */
-static void keep_request(struct spec *spec)
+static int check_permitted(const struct hushbox_spec *handle, struct error *error)
+{
+    const struct strv *options = handle->spec.options;
+
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        bool has_targets = secret_kind_has_targets(id);
+
+        if (options[id].count && option_traits[id].tenant == TENANT_FORBIDDEN)
+            return forbid(error, "'%s' is the operator's to set; leave it out", option_table[id].name);
+        for (size_t i = 0; i < options[id].count; i++) {
+            const char *item = options[id].items[i];
+
+            if (id == OPTION_ENV && !strchr(item, '=') && !strv_get(&handle->given, item))
+                return forbid(error, "a variable of the host cannot be named; give %s a value", item);
+            if ((option_traits[id].tenant == TENANT_CAP_RULES || has_targets) &&
+                config_opens_host_port(has_targets ? strchr(item, '@') + 1 : item))
+                return forbid(error, "a port of the host cannot be named; leave it out");
+        }
+    }
+    return 0;
+}
+
+static int check_limit(const struct spec *grant, const struct spec *spec, enum option_id id, struct error *error)
+{
+    uint64_t most = spec_get(grant, id) ? spec_limit(&grant->limits, id) : option_traits[id].default_limit;
+    char default_text[24];
+
+    if (!most || spec_limit(&spec->limits, id) <= most)
+        return 0;
+    snprintf(default_text, sizeof(default_text), "%" PRIu64, most);
+    return forbid(error, "'%s' is above the operator's limit of %s; ask for less", option_table[id].name,
+                  spec_get(grant, id) ? spec_get(grant, id) : default_text);
+}
+
+static int check_strictness(const struct spec *grant, const struct spec *spec, enum option_id id, struct error *error)
+{
+    bool is_laxer =
+        id == OPTION_ON_MISUSE ? spec->on_misuse < grant->on_misuse : spec_is_on(grant, id) && !spec_is_on(spec, id);
+
+    return is_laxer ? forbid(error, "'on-misuse' and 'rm' cannot be laxer than the operator's; leave them out") : 0;
+}
+
+static int check_same(const struct spec *grant, const struct spec *spec, enum option_id id, struct error *error)
+{
+    const char *granted = spec_get(grant, id), *asked = spec_get(spec, id);
+
+    if (granted && asked && strcmp(granted, asked) != 0)
+        return forbid(error, "'%s' is the operator's to set; leave it out", option_table[id].name);
+    return 0;
+}
+
+static int check_image(const struct spec *grant, const char *image, struct error *error)
+{
+    const struct strv *patterns = &grant->options[OPTION_ALLOW_IMAGE];
+
+    for (size_t i = 0; image && i < patterns->count; i++)
+        if (reference_matches(patterns->items[i], image))
+            return 0;
+    if (!image || strv_has(&grant->options[OPTION_IMAGE], image))
+        return 0;
+    return forbid(error, "the image %s is not one that the operator allows; ask for --allow-image", image);
+}
+
+static bool has_proxy(const struct spec *grant)
+{
+    return grant->proxies[PROXY_FOR_TLS].is_set || grant->proxies[PROXY_FOR_HTTP].is_set;
+}
+
+/* A rule that names a host outside the public DNS makes the proxy resolve that host, which `public` does not allow. */
+static bool may_be_intranet(const struct spec *grant, const struct rule *rule)
+{
+    char name[sizeof("a.") + sizeof(rule->name.text)];
+
+    snprintf(name, sizeof(name), "%s%s", rule->kind == RULE_WILDCARD ? "a." : "", rule->name.text);
+    return has_proxy(grant) && rule_is_by_name(rule) && !public_suffix_is_in_public_dns(name);
+}
+
+/*
+ * The gateway reads each request to a secret's target, and so holds the request to that host; a plain rule is relayed
+ * unread. So a target of the grant's covers a tenant's plain rule only if the tenant has a target there too.
+ */
+static bool is_granted(const struct spec *grant, const struct policy *asked, const struct rule *rule)
+{
+    const struct policy *granted = &grant->policy;
+    bool is_read = rule->role == ROLE_SECRET || rule_is_http(rule);
+
+    for (size_t i = 0; i < asked->rule_count && !is_read; i++)
+        is_read = asked->rules[i].role == ROLE_SECRET && rule_covers(&asked->rules[i], rule);
+    for (size_t i = 0; i < granted->rule_count; i++)
+        if ((is_read || granted->rules[i].role != ROLE_SECRET) &&
+            (granted->rules[i].kind != RULE_PUBLIC || !may_be_intranet(grant, rule)) &&
+            targets_covers(granted, &granted->rules[i], asked, rule))
+            return true;
+    return false;
+}
+
+/* A bare name has ports 80 and 443, and a secret's target only 443. This finds the cure for that refusal. */
+static bool is_granted_for_https(const struct spec *grant, const struct policy *asked, const struct rule *rule)
+{
+    struct rule narrowed = *rule;
+
+    narrowed.ports[0] = rule->ports[1];
+    narrowed.port_count = 1;
+    return rule->port_count == 2 && is_granted(grant, asked, &narrowed);
+}
+
+static int check_rules(const struct spec *grant, const struct policy *asked, struct error *error)
+{
+    int r = has_proxy(grant) ? public_suffix_load(error) : 0;
+
+    if (r < 0)
+        return r;
+    for (const struct rule *rule = asked->rules; rule < asked->rules + asked->rule_count; rule++)
+        if (rule->role != ROLE_DENY && !is_granted(grant, asked, rule))
+            return forbid(error, "the rule '%s' is not within one of the operator's; %s", rule->text,
+                          is_granted_for_https(grant, asked, rule) ? "put ':443' after its host"
+                                                                   : "narrow it, or ask the operator");
+    return 0;
+}
+
+static int check_secret(const struct hushbox_spec *handle, const struct spec_secret *granted,
+                        const struct spec_secret *asked, struct error *error)
+{
+    const struct spec *grant = &handle->grant->spec;
+    bool is_within = granted->kind == asked->kind && granted->places == asked->places;
+
+    for (size_t i = 0; i < asked->headers.count; i++)
+        is_within &= strv_has(&granted->headers, asked->headers.items[i]);
+    for (size_t a = 0; a < asked->target_count && is_within; a++) {
+        is_within = false;
+        for (size_t g = 0; g < granted->target_count && !is_within; g++)
+            is_within = targets_covers(&grant->policy, &grant->policy.rules[granted->targets[g]], &handle->spec.policy,
+                                       &handle->spec.policy.rules[asked->targets[a]]);
+    }
+    if (!is_within)
+        return forbid(error, "%s is the operator's, and goes only to the operator's targets and places; name it alone",
+                      asked->name);
+    return strv_get(&handle->given, asked->name)
+               ? forbid(error, "%s is the operator's; give your value another name", asked->name)
+               : 0;
+}
+
+static int check_secrets(const struct hushbox_spec *handle, struct error *error)
+{
+    const struct spec *spec = &handle->spec;
+    int r = 0;
+
+    for (size_t i = 0; i < spec->secret_count && r == 0; i++) {
+        const struct spec_secret *granted = spec_find_secret(&handle->grant->spec, span_of(spec->secrets[i].name));
+
+        r = granted ? check_secret(handle, granted, &spec->secrets[i], error) : 0;
+    }
+    return r;
+}
+
+/* The switch has no default, so that a new kind of cap cannot go unchecked. */
+static int check_option(const struct spec *grant, const struct spec *spec, enum option_id id, struct error *error)
+{
+    switch (option_traits[id].tenant) {
+    case TENANT_CAP_LIMIT:
+        return check_limit(grant, spec, id, error);
+    case TENANT_CAP_STRICTNESS:
+        return check_strictness(grant, spec, id, error);
+    case TENANT_CAP_SAME:
+        return check_same(grant, spec, id, error);
+    case TENANT_CAP_IMAGES:
+        return check_image(grant, spec_get(spec, id), error);
+    case TENANT_CAP_SECRETS: /* several options make up the secrets and the rules, which are checked whole */
+    case TENANT_CAP_RULES:
+    case TENANT_FORBIDDEN: /* refused before the merge, so the value is the grant's */
+    case TENANT_FREE:
+    case TENANT_COUNT:
+        break;
+    }
+    return 0;
+}
+
+static int check_caps(const struct hushbox_spec *handle, struct error *error)
+{
+    const struct spec *grant = &handle->grant->spec, *spec = &handle->spec;
+    int r = check_secrets(handle, error);
+
+    for (enum option_tenant cap = 0; cap < TENANT_COUNT; cap++)
+        for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++)
+            if (option_traits[id].tenant == cap)
+                r = check_option(grant, spec, id, error);
+    return r < 0 ? r : check_rules(grant, &spec->policy, error);
+}
+
+static int check_exec_caps(const struct hushbox_spec *handle, struct error *error)
+{
+    int r = 0;
+
+    for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++)
+        if (option_table[id].flags & HUSHBOX_OPTION_EXEC)
+            r = check_option(&handle->grant->spec, &handle->spec, id, error);
+    return r;
+}
+
+/* A forbidden option in a record came from an earlier grant, and is replaced by the present grant's. */
+static void drop_operators_options(struct spec *spec)
 {
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
         if (option_traits[id].tenant == TENANT_FORBIDDEN)
@@ -164,36 +371,47 @@ static void keep_request(struct spec *spec)
 int grant_compile(struct hushbox_spec *handle, const struct item *stored, struct error *error)
 {
     struct spec *spec = &handle->spec;
-    int r = stored ? 0 : grant_check_keys(handle, error);
+    int r = stored ? 0 : check_permitted(handle, error);
 
     handle->is_sealed = true;
     if (stored)
-        keep_request(spec);
+        drop_operators_options(spec);
     if (r < 0 || (r = fork_inherit(spec, true, error)) < 0 || (r = merge(handle, error)) < 0 ||
-        (r = spec_compile(spec, error)) < 0 || (r = grant_check(handle, error)) < 0)
+        (r = spec_compile(spec, error)) < 0 || (r = check_caps(handle, error)) < 0)
         return r;
 
-    /* Its changes are to the folder that it had. */
+    /* The changes in a :cow layer fit only the folder that they were made to. */
     struct span before = span_of(stored ? strv_get(&stored->fields, "option.workspace") : NULL);
     if (stored && spec->workspace_mode == WORKSPACE_COW && !span_is(before, spec_get(spec, OPTION_WORKSPACE)))
         return forbid(error, "the operator's workspace has changed; make a new sandbox");
     return lend(handle, error);
 }
 
-int grant_limit_exec(struct hushbox_spec *handle, struct error *error)
+int grant_compile_exec(struct hushbox_spec *handle, struct error *error)
 {
     const struct spec *grant = &handle->grant->spec;
     struct spec *spec = &handle->spec;
     int r;
 
-    if ((r = lib_check_open(handle, error)) < 0 || (r = grant_check_keys(handle, error)) < 0)
+    if ((r = handle_check_open(handle, error)) < 0 || (r = check_permitted(handle, error)) < 0)
         return r;
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
         if (option_traits[id].field == FIELD_LIMIT && (option_table[id].flags & HUSHBOX_OPTION_EXEC) &&
             !spec_get(spec, id) && strv_add_all(&spec->options[id], &grant->options[id]) < 0)
             return error_memory(error);
     if ((r = spec_compile(spec, error)) == 0)
-        r = grant_check_exec(handle, error);
+        r = check_exec_caps(handle, error);
     handle->stage = r < 0 ? SPEC_BROKEN : SPEC_COMPILED;
     return r;
+}
+
+int grant_check_root(const struct hushbox_spec *handle, struct error *error)
+{
+    const struct spec_storage *storage = &handle->spec.storage;
+
+    if (handle->grant && spec_get(&handle->grant->spec, OPTION_IMAGE) &&
+        !(storage->has_root &&
+          (storage->layers.count || backend_has(backend_of_spec(&handle->spec), BACKEND_PULLS_IMAGES))))
+        return forbid(error, "this was made without an image, and the operator now requires one; make a new sandbox");
+    return 0;
 }

@@ -1,10 +1,10 @@
-/* Keeps from a guest the files that values come from, and the files and variables that they once came from. */
+#include "lib/hiding.h"
+
 #include "backend/backend.h"
-#include "lib/internal.h"
 
 #include <stdio.h>
 
-bool hiding_is_own_name(const char *path)
+bool hiding_is_process_path(const char *path)
 {
     return path_within(path, "/dev") || path_within(path, "/proc");
 }
@@ -33,8 +33,8 @@ void hiding_retire_source(struct hushbox_spec *handle, const char *item)
     struct span source = span_of(item);
 
     span_next(&source, '=');
-    /* What is behind a name of ours was retired when it was read. */
-    if (span_eat(&source, "env:") || (span_eat(&source, "file:") && !hiding_is_own_name(source.data)))
+    /* The file behind a path such as /dev/stdin was retired under its real name when it was read. */
+    if (span_eat(&source, "env:") || (span_eat(&source, "file:") && !hiding_is_process_path(source.data)))
         hiding_retire(handle, source);
 }
 
@@ -68,7 +68,7 @@ int hiding_add_descriptor(struct hushbox_spec *handle, const struct spec_secret 
     snprintf(descriptor, sizeof(descriptor), "/proc/self/fd/%s", secret->source_detail);
 
     const char *path = secret->source == SOURCE_FD ? descriptor : secret->source_detail;
-    if (secret->source == SOURCE_COMMAND || !hiding_is_own_name(path) || !find_real_file(path, real))
+    if (secret->source == SOURCE_COMMAND || !hiding_is_process_path(path) || !find_real_file(path, real))
         return 0;
     hiding_retire(handle, span_of(real));
     return hide_file(&handle->spec, real) < 0 ? error_memory(error) : 0;
@@ -78,13 +78,13 @@ static int hide_env_file(struct hushbox_spec *handle, const char *path, const ch
 {
     char real[PATH_MAX];
 
-    if (hiding_is_own_name(path) && (!text || !text[0] || !find_real_file(path, real)))
+    if (hiding_is_process_path(path) && (!text || !text[0] || !find_real_file(path, real)))
         return 0;
-    /* The next start will not find these by their options. */
-    if (hiding_is_own_name(path) || strv_has(&handle->passing, path))
-        hiding_retire(handle, span_of(hiding_is_own_name(path) ? real : path));
+    /* The next start's options will not lead to a descriptor's file, or to one that only this start was given. */
+    if (hiding_is_process_path(path) || strv_has(&handle->passing, path))
+        hiding_retire(handle, span_of(hiding_is_process_path(path) ? real : path));
 
-    struct spec_stand_in *stand_in = add_stand_in(&handle->spec, hiding_is_own_name(path) ? real : path);
+    struct spec_stand_in *stand_in = add_stand_in(&handle->spec, hiding_is_process_path(path) ? real : path);
     if (!stand_in)
         return -ENOMEM;
     buf_add_string(&stand_in->content, spec_is_on(&handle->spec, OPTION_DRY_RUN) ? NULL : text);
@@ -128,11 +128,12 @@ int hiding_list_files(const struct hushbox_spec *handle, struct strv *out)
 
     for (const struct spec_secret *secret = spec->secrets; secret < spec->secrets + spec->secret_count; secret++) {
         has_brokered |= secret_stays_outside(secret);
-        if (secret_stays_outside(secret) && secret->source == SOURCE_FILE && !hiding_is_own_name(secret->source_detail))
+        if (secret_stays_outside(secret) && secret->source == SOURCE_FILE &&
+            !hiding_is_process_path(secret->source_detail))
             strv_add(out, span_of(secret->source_detail));
     }
     for (size_t i = 0; i < spec->options[OPTION_ENV_FILE].count && has_brokered; i++)
-        if (!hiding_is_own_name(spec->options[OPTION_ENV_FILE].items[i]))
+        if (!hiding_is_process_path(spec->options[OPTION_ENV_FILE].items[i]))
             strv_add(out, span_of(spec->options[OPTION_ENV_FILE].items[i]));
     for (size_t i = 0; i < handle->retired.count; i++)
         if (handle->retired.items[i][0] == '/')

@@ -1,11 +1,14 @@
-/* Pulling, importing and exporting. The helper reads and writes the archives; the records are written here alone. */
-#include "lib/internal.h"
+#include "lib/images.h"
+
+#include "lib/stored_spec.h"
+#include "lib/values.h"
+#include "lib/volumes.h"
 #include "proto/image_messages.h"
 
 /* A layer that fails is tried again in a new folder. */
 #define MAX_FOLDERS (4 * ITEM_MAX_LAYERS)
 
-struct transfer {
+struct image_transfer {
     const struct hushbox_spec *handle;
     struct store *store;
     struct helper helper;
@@ -14,7 +17,7 @@ struct transfer {
     struct fds holds;
 };
 
-static void transfer_free(struct transfer *transfer)
+static void transfer_free(struct image_transfer *transfer)
 {
     helper_close(&transfer->helper);
     free(transfer->layers);
@@ -22,7 +25,7 @@ static void transfer_free(struct transfer *transfer)
     store_sweep(transfer->store, NULL);
 }
 
-static int give_layer(struct transfer *transfer, const char *digest, struct error *error)
+static int give_layer(struct image_transfer *transfer, const char *digest, struct error *error)
 {
     struct layer *layer = transfer->layer_count < MAX_FOLDERS ? APPEND(transfer->layers, transfer->layer_count) : NULL;
     AUTO_FOLDER struct folder folder = FOLDER_INIT;
@@ -37,7 +40,7 @@ static int give_layer(struct transfer *transfer, const char *digest, struct erro
         return r;
     r = message_send(transfer->helper.fd, IMAGE_LAYER, NUMBER32_BODY(transfer->layer_count - 1), &folder.fd,
                      folder.fd >= 0);
-    /* If it has gone, its last message says why. */
+    /* A helper that has gone has said why in its last message, which is read next. */
     if (r < 0 && r != -EPIPE)
         return error_set(error, r, "reach " IMAGE_HELPER);
     if (folder.fd < 0)
@@ -60,8 +63,9 @@ static void pass_progress(const struct hushbox_spec *handle, struct span body)
     handle->listener.hear(handle->listener.context, &event);
 }
 
-/* Serves the helper until it has done. */
-static int converse(struct transfer *transfer, struct message *request, struct message *answer, struct error *error)
+/* Answers the helper's requests until the transfer is done. */
+static int converse(struct image_transfer *transfer, struct message *request, struct message *answer,
+                    struct error *error)
 {
     int r = helper_ask(&transfer->helper, request, answer, error);
 
@@ -71,14 +75,14 @@ static int converse(struct transfer *transfer, struct message *request, struct m
         else if (answer->type == IMAGE_PROGRESS)
             pass_progress(transfer->handle, buf_span(&answer->body));
         else
-            lib_tell(transfer->handle, HUSHBOX_EVENT_NOTICE, "%s", buf_string(&answer->body));
+            handle_notify(transfer->handle, HUSHBOX_EVENT_NOTICE, "%s", buf_string(&answer->body));
         if (r == 0)
             r = helper_receive(&transfer->helper, answer, error);
     }
     return r;
 }
 
-static int read_result(const struct transfer *transfer, struct span body, struct item *item, struct error *error)
+static int read_result(const struct image_transfer *transfer, struct span body, struct item *item, struct error *error)
 {
     AUTO_STRV struct strv fields = { 0 };
     bool is_sound = image_done_fields_get(&body, &fields) == 0;
@@ -104,12 +108,11 @@ static int read_result(const struct transfer *transfer, struct span body, struct
     return r == 0 && !is_sound ? error_set(error, -EPROTO, "hear from " IMAGE_HELPER) : r;
 }
 
-/* `out` has the kind and gets the record. `holds`, unless NULL, gets a hold on each layer before a prune can take it.
- */
+/* `out` has the kind, and gets the record. `holds`, unless NULL, gets a hold on each layer against a prune. */
 static int fetch(const struct hushbox_spec *handle, struct store *store, const char *name, struct message *request,
                  struct item *out, struct fds *holds, struct error *error)
 {
-    AUTO(transfer_free) struct transfer transfer = { handle, store, HELPER_INIT(IMAGE_HELPER) };
+    AUTO(transfer_free) struct image_transfer transfer = { handle, store, HELPER_INIT(IMAGE_HELPER) };
     AUTO_MESSAGE struct message answer = { 0 };
     enum item_kind kind = out->kind;
     int r;
@@ -142,11 +145,11 @@ int hushbox_pull(struct hushbox_spec *spec, const char *reference, struct hushbo
     AUTO_STORE struct store store = STORE_INIT;
     AUTO_ITEM struct item item = { 0 };
     struct reference parsed;
-    int r = spec ? 0 : lib_new_spec(&plain, inner(error));
+    int r = spec ? 0 : handle_new(&plain, inner(error));
 
     spec = spec ? spec : plain;
     if (r < 0 || (r = reference_parse(span_of(reference), &parsed, inner(error))) < 0 ||
-        (r = lib_resolve(spec, VALUES_FOR_PULL, inner(error))) < 0 ||
+        (r = handle_resolve(spec, VALUES_FOR_PULL, inner(error))) < 0 ||
         (r = store_open(&spec->spec, &store, inner(error))) < 0)
         return r;
     return images_pull(spec, &store, parsed.text, &item, NULL, inner(error));
@@ -200,7 +203,7 @@ int hushbox_export(struct hushbox_spec *spec, enum hushbox_kind kind, const char
     if (r < 0)
         return r;
 
-    AUTO(transfer_free) struct transfer transfer = { spec, &store, HELPER_INIT(IMAGE_HELPER) };
+    AUTO(transfer_free) struct image_transfer transfer = { spec, &store, HELPER_INIT(IMAGE_HELPER) };
     if ((r = item_get(&store, item_kind_of(kind), stored.text, &item, &transfer.holds, inner(error))) < 0)
         return r;
     image_task_put(

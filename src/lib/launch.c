@@ -1,8 +1,12 @@
-/* Gathers what a keeper needs, from the spec and from the store, and starts it. */
+#include "lib/launch.h"
+
 #include "base/tree.h"
 #include "lib/backend_calls.h"
 #include "lib/fork.h"
-#include "lib/internal.h"
+#include "lib/grant.h"
+#include "lib/images.h"
+#include "lib/stored_spec.h"
+#include "lib/volumes.h"
 #include "proto/helper_requests.h"
 #include "store/disk.h"
 #include "store/learn_file.h"
@@ -12,7 +16,7 @@
 #include <sys/socket.h>
 
 /* What a keeper gets of the store. */
-struct storage {
+struct keeper_storage {
     struct folder folder;
     int disk_fd, running_fd;
     struct fds holds;
@@ -23,7 +27,7 @@ struct storage {
         FOLDER_INIT, -1, -1 \
     }
 
-static void storage_free(struct storage *storage)
+static void storage_free(struct keeper_storage *storage)
 {
     folder_close(&storage->folder);
     fd_close(&storage->disk_fd);
@@ -35,7 +39,7 @@ void launch_free(struct launch *launch)
 {
     fd_close(&launch->status_fd);
     fd_close(&launch->folder_fd);
-    /* Before the streams, or the command could take their end for that of its input, and finish instead of dying. */
+    /* Close the keeper first, or the command could see the end of its input, and finish instead of being killed. */
     helper_close(&launch->keeper);
     for (size_t i = 0; i < COUNT(launch->streams); i++)
         fd_close(&launch->streams[i]);
@@ -51,12 +55,12 @@ int launch_ask(struct helper *keeper, const struct hushbox_spec *handle, struct 
     for (; r == 0 && answer->type == CONTROL_EVENT; r = helper_receive(keeper, answer, error)) {
         if (control_event_get(answer, &event, &text) < 0 || event.kind == HUSHBOX_EVENT_ENDED)
             break;
-        lib_tell(handle, event.kind, "%s", event.message);
+        handle_notify(handle, event.kind, "%s", event.message);
     }
     return r;
 }
 
-/* Sockets and not pipes: writing to one need not raise SIGPIPE, and a user's pipe memory is capped. */
+/* Sockets and not pipes: a write to a socket need not raise SIGPIPE, and a user's pipe memory is capped. */
 int launch_describe(struct launch *launch, struct fds *theirs, struct control_launch *out, struct error *error)
 {
     int fd, r;
@@ -114,8 +118,8 @@ static int hold_shares(const struct spec *spec, struct fds *holds, struct error 
     return r == 0 && fd >= 0 && fds_add(holds, fd) < 0 ? error_memory(error) : r;
 }
 
-/* Empties `storage`: a copy that stayed here would keep the keeper from letting go. */
-static int start_keeper(const struct hushbox_spec *handle, const struct store *store, struct storage *storage,
+/* Empties `storage`: a descriptor that stayed open here would hold its lock after the keeper has released it. */
+static int start_keeper(const struct hushbox_spec *handle, const struct store *store, struct keeper_storage *storage,
                         struct launch *launch, struct error *error)
 {
     const struct spec *spec = &handle->spec;
@@ -136,7 +140,7 @@ static int start_keeper(const struct hushbox_spec *handle, const struct store *s
     run.disk_fd = storage->disk_fd;
     run.running_fd = storage->running_fd;
     run.holds = storage->holds;
-    *storage = (struct storage)STORAGE_INIT;
+    *storage = (struct keeper_storage)STORAGE_INIT;
     if (control_run_put(&request, spec, &run) < 0)
         return error_refuse(error, "the sandbox has too many layers and volumes together; give it fewer volumes");
     return launch_ask(&launch->keeper, handle, &request, &answer, error);
@@ -176,13 +180,13 @@ static int find_base(struct hushbox_spec *handle, struct store *store, struct it
         r = item_get(store, image ? ITEM_IMAGE : ITEM_SNAPSHOT, image ? image : snapshot, base, holds, error);
 
     if (r == -ENOENT && image) {
-        lib_tell(handle, HUSHBOX_EVENT_NOTICE, "pulling %s", image);
+        handle_notify(handle, HUSHBOX_EVENT_NOTICE, "pulling %s", image);
         r = images_pull(handle, store, image, base, holds, error);
     }
     return r < 0 ? r : take_layers(base, handle, error);
 }
 
-static int take_baseline(const struct spec *spec, const struct storage *storage, struct error *error)
+static int take_baseline(const struct spec *spec, const struct keeper_storage *storage, struct error *error)
 {
     AUTO_MESSAGE struct message request = { .type = TREE_BASELINE };
     AUTO_MESSAGE struct message answer = { 0 };
@@ -202,7 +206,7 @@ static bool has_own_disk(const struct spec *spec)
     return spec->limits.disk_bytes && geteuid() == 0 && !runs_remotely(spec);
 }
 
-static int lock_and_mount(const struct spec *spec, struct storage *storage, struct error *error)
+static int lock_and_mount(const struct spec *spec, struct keeper_storage *storage, struct error *error)
 {
     if ((storage->running_fd = folder_lock(storage->folder.fd, LOCK_RUNNING, false)) < 0)
         return error_set(error, storage->running_fd, "lock the sandbox");
@@ -213,7 +217,7 @@ static int lock_and_mount(const struct spec *spec, struct storage *storage, stru
 
 /* Makes `item`, which has the base's layers, the record of the new sandbox. */
 static int record(struct hushbox_spec *handle, const struct launch *launch, struct store *store,
-                  struct storage *storage, struct item *item, struct error *error)
+                  struct keeper_storage *storage, struct item *item, struct error *error)
 {
     const struct spec *spec = &handle->spec;
     int r;
@@ -227,12 +231,12 @@ static int record(struct hushbox_spec *handle, const struct launch *launch, stru
         (spec->workspace_mode == WORKSPACE_COW && (r = take_baseline(spec, storage, error)) < 0) ||
         (r = lock_and_mount(spec, storage, error)) < 0)
         return r;
-    /* What is made elsewhere can be found and removed only through the record. */
+    /* No trial for a remote sandbox: only its record leads to what must be removed on the other machine. */
     if (!runs_remotely(spec) && (r = folder_begin_trial(store->folders_fd, item->folder)) < 0)
         return error_set(error, r, "make a file in the store");
     if ((r = item_put(store, item, false, error)) < 0)
         return r;
-    /* The record holds the layers from here on, but it may name another pull's copy of one. */
+    /* Read the layers back: the record now keeps them from a prune, but may name another pull's copy of one. */
     struct item stored = { 0 };
     r = item_get(store, ITEM_SANDBOX, item->name, &stored, NULL, error);
     if (r == 0)
@@ -244,7 +248,7 @@ static int record(struct hushbox_spec *handle, const struct launch *launch, stru
 
 static int launch_in_store(struct hushbox_spec *handle, struct store *store, struct launch *launch, struct error *error)
 {
-    AUTO(storage_free) struct storage storage = STORAGE_INIT;
+    AUTO(storage_free) struct keeper_storage storage = STORAGE_INIT;
     AUTO_ITEM struct item item = { 0 };
     struct spec *spec = &handle->spec;
     int r;
@@ -270,12 +274,12 @@ static int launch_in_store(struct hushbox_spec *handle, struct store *store, str
 int launch_new(struct hushbox_spec *handle, struct launch *launch, struct error *error)
 {
     AUTO(fork_resume_source) struct paused_source source = PAUSED_SOURCE_INIT;
-    AUTO(storage_free) struct storage nothing = STORAGE_INIT;
+    AUTO(storage_free) struct keeper_storage nothing = STORAGE_INIT;
     AUTO_STORE struct store store = STORE_INIT;
     struct spec *spec = &handle->spec;
     int r;
 
-    if ((r = lib_resolve(handle, 0, error)) < 0 || (r = spec_check_use(spec, HUSHBOX_OPTION_RUN, error)) < 0)
+    if ((r = handle_resolve(handle, 0, error)) < 0 || (r = spec_check_use(spec, HUSHBOX_OPTION_RUN, error)) < 0)
         return r;
     if (spec_is_on(spec, OPTION_DRY_RUN))
         return error_refuse(error, "this spec is a dry run; give it to hushbox_spec_describe()");
@@ -301,7 +305,7 @@ int launch_new(struct hushbox_spec *handle, struct launch *launch, struct error 
 int launch_stored(struct hushbox_spec *handle, struct store *store, const struct item *item, struct launch *launch,
                   struct error *error)
 {
-    AUTO(storage_free) struct storage storage = STORAGE_INIT;
+    AUTO(storage_free) struct keeper_storage storage = STORAGE_INIT;
     struct spec *spec = &handle->spec;
     int r;
 

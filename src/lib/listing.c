@@ -1,8 +1,10 @@
 /* What is in the store, and what each sandbox is: `ls` and `inspect`. No value is shown, nor a cmd: source's text. */
 #include "backend/backend.h"
 #include "base/tree.h"
-#include "lib/internal.h"
+#include "lib/sandbox.h"
 #include "lib/show.h"
+#include "lib/stored_spec.h"
+#include "lib/volumes.h"
 #include "store/output.h"
 #include "store/status.h"
 
@@ -18,26 +20,26 @@ static const char *const state_names[] = {
     [STATE_RUNNING] = "running",
 };
 
-struct facts {
+struct sandbox_facts {
     enum state state;
     struct status status;
     struct strv labels;
 };
 
-static void facts_free(struct facts *facts)
+static void facts_free(struct sandbox_facts *facts)
 {
     status_free(&facts->status);
     strv_free(&facts->labels);
 }
 
-static int read_state(int folder_fd, struct facts *out)
+static int read_state(int folder_fd, struct sandbox_facts *out)
 {
     /* In this order, so that a keeper that has started has also written its status. */
     int is_locked = folder_fd < 0 ? 0 : folder_test_lock(folder_fd, LOCK_RUNNING);
     int has_started = is_locked > 0 ? folder_test_lock(folder_fd, LOCK_STARTED) : is_locked;
     int r = has_started < 0 ? has_started : status_read(folder_fd, &out->status);
 
-    /* One that is only started for its files has the end of its last run, as has one that is early in a restart. */
+    /* A status with an end is the last run's: the keeper was started for the files alone, or has only just begun. */
     if (is_locked && !out->status.ended_ms)
         out->state = has_started ? STATE_RUNNING : STATE_STARTING;
     if (out->state != STATE_RUNNING) {
@@ -47,20 +49,20 @@ static int read_state(int folder_fd, struct facts *out)
     return r;
 }
 
-static int gather(const struct store *store, const struct item *item, struct facts *out, struct error *error)
+static int gather(const struct store *store, const struct item *item, struct sandbox_facts *out, struct error *error)
 {
     AUTO_CLOSE int folder_fd = tree_open_folder(store->folders_fd, item->folder);
     AUTO_STRV struct strv labels = { 0 };
     int r = folder_fd < 0 && errno_is_scarcity(-folder_fd) ? folder_fd : read_state(folder_fd, out);
 
-    /* One whose files are damaged is still listed. */
+    /* A sandbox whose files are damaged is still listed. */
     if (errno_is_scarcity(-r))
         return error_set(error, r, "read the state of '%s'", item->name);
-    stored_option(item, OPTION_LABEL, &labels);
+    stored_get_option(item, OPTION_LABEL, &labels);
     return strv_set_all(&out->labels, &labels) < 0 ? error_memory(error) : 0;
 }
 
-static void show_facts(struct show *show, const struct item *item, const struct facts *facts)
+static void show_facts(struct show *show, const struct item *item, const struct sandbox_facts *facts)
 {
     show_text(show, "name", item->name);
     show_text(show, "state", state_names[facts->state]);
@@ -82,7 +84,7 @@ static int add_sandbox(struct table *table, const struct store *store, const str
                        struct error *error)
 {
     const char *image = strv_get(&item->fields, "option.image"), *snapshot = strv_get(&item->fields, "option.from");
-    AUTO(facts_free) struct facts facts = { 0 };
+    AUTO(facts_free) struct sandbox_facts facts = { 0 };
     AUTO_BUF struct buf ports = { 0 };
     int r = gather(store, item, &facts, error);
 
@@ -132,7 +134,7 @@ static int list_items(enum item_kind kind, const char *label, unsigned flags, st
         return r;
     store_sweep(&store, NULL);
     r = item_list_names(&store, kind, &names, error);
-    /* One may be removed meanwhile. */
+    /* An item may be removed between the listing and the reading. */
     for (size_t i = 0; i < names.count && (r == 0 || r == -ENOENT); i++) {
         AUTO_ITEM struct item item = { 0 };
 
@@ -163,7 +165,7 @@ static void show_option(struct show *show, const struct item *item, enum option_
     AUTO_STRV struct strv values = { 0 };
     AUTO_STRV struct strv shown = { 0 };
 
-    stored_option(item, id, &values);
+    stored_get_option(item, id, &values);
     for (size_t i = 0; i < values.count; i++) {
         struct span value = span_of(values.items[i]), name = span_until(value, "=");
         struct span source = span_skip(value, name.len + 1);
@@ -185,7 +187,7 @@ static void show_option(struct show *show, const struct item *item, enum option_
 
 int hushbox_sandbox_inspect(struct hushbox_sandbox *sandbox, unsigned flags, char **text, struct hushbox_error *error)
 {
-    AUTO(facts_free) struct facts facts = { 0 };
+    AUTO(facts_free) struct sandbox_facts facts = { 0 };
     AUTO_STORE struct store store = STORE_INIT;
     AUTO_ITEM struct item item = { 0 };
     AUTO_STRV struct strv command = { 0 };

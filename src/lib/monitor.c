@@ -1,14 +1,15 @@
 /* How a named sandbox fares: `stats`, `logs` and `events`. */
 #include "base/json_writer.h"
 #include "base/text.h"
-#include "lib/internal.h"
+#include "lib/builtin.h"
+#include "lib/sandbox.h"
 #include "lib/show.h"
 #include "proto/agent_frames.h"
 #include "store/journal.h"
 
 #define USAGE_BYTES 24
 
-struct reading {
+struct journal_reading {
     hushbox_reader *reader;
     void *context;
     unsigned flags;
@@ -40,7 +41,7 @@ int hushbox_sandbox_stats(struct hushbox_sandbox *sandbox, unsigned flags, char 
     return lib_give_text(&out, text, inner(error));
 }
 
-static int pass_on(const struct reading *reading, int stream, const struct buf *bytes)
+static int pass_on(const struct journal_reading *reading, int stream, const struct buf *bytes)
 {
     if (bytes->failed)
         return -ENOMEM;
@@ -74,7 +75,7 @@ static void add_plain_lines(struct buf *out, struct span text)
 
 static int visit_output(void *context, int stream, uint64_t wall_ms, struct span bytes)
 {
-    const struct reading *reading = context;
+    const struct journal_reading *reading = context;
     AUTO_BUF struct buf out = { 0 };
 
     (void)wall_ms;
@@ -84,7 +85,7 @@ static int visit_output(void *context, int stream, uint64_t wall_ms, struct span
 
 static int visit_event(void *context, int stream, uint64_t wall_ms, struct span bytes)
 {
-    const struct reading *reading = context;
+    const struct journal_reading *reading = context;
     struct span message = bytes, event = span_next(&message, ' ');
     AUTO_BUF struct buf line = { 0 };
 
@@ -106,7 +107,7 @@ static int visit_event(void *context, int stream, uint64_t wall_ms, struct span 
 }
 
 static int read_journal(const struct hushbox_sandbox *sandbox, const char *name, journal_visitor *visit,
-                        struct reading reading, struct error *error)
+                        struct journal_reading reading, struct error *error)
 {
     int r = sandbox->folder_fd < 0
                 ? 0
@@ -118,11 +119,13 @@ static int read_journal(const struct hushbox_sandbox *sandbox, const char *name,
 int hushbox_sandbox_logs(struct hushbox_sandbox *sandbox, unsigned flags, hushbox_reader *reader, void *context,
                          struct hushbox_error *error)
 {
-    return read_journal(sandbox, JOURNAL_LOG, visit_output, (struct reading){ reader, context, flags }, inner(error));
+    return read_journal(sandbox, JOURNAL_LOG, visit_output, (struct journal_reading){ reader, context, flags },
+                        inner(error));
 }
 
 int hushbox_sandbox_events(struct hushbox_sandbox *sandbox, unsigned flags, hushbox_reader *reader, void *context,
                            struct hushbox_error *error)
 {
-    return read_journal(sandbox, JOURNAL_EVENTS, visit_event, (struct reading){ reader, context, flags }, inner(error));
+    return read_journal(sandbox, JOURNAL_EVENTS, visit_event, (struct journal_reading){ reader, context, flags },
+                        inner(error));
 }

@@ -1,7 +1,7 @@
 /* `policy check` and `policy show`, and what is said of the rules before they are used. */
 #include "lib/policy.h"
+
 #include "base/json_writer.h"
-#include "lib/internal.h"
 #include "policy/show.h"
 #include "policy/targets.h"
 #include "spec/own_addresses.h"
@@ -51,7 +51,7 @@ int lib_review_targets(const struct hushbox_spec *told, const struct policy *pol
 
     targets_describe_narrowing(policy, &line);
     if (r == 0 && buf_len(&line))
-        lib_tell(told, HUSHBOX_EVENT_NOTICE, "%s", buf_string(&line));
+        handle_notify(told, HUSHBOX_EVENT_NOTICE, "%s", buf_string(&line));
     return r;
 }
 
@@ -63,7 +63,7 @@ int hushbox_policy_check(struct hushbox_spec *spec, const char *target, const ch
     AUTO_BUF struct buf out = { 0 };
     int r;
 
-    if ((r = lib_compile(spec, inner(error))) < 0 ||
+    if ((r = handle_compile(spec, inner(error))) < 0 ||
         (r = lib_review_targets(NULL, &spec->spec.policy, inner(error))) < 0 ||
         (r = read_question(target, resolves_to, &question, inner(error))) < 0)
         return r;
@@ -91,7 +91,7 @@ int hushbox_policy_check(struct hushbox_spec *spec, const char *target, const ch
 int hushbox_policy_show(struct hushbox_spec *spec, unsigned flags, char **text, struct hushbox_error *error)
 {
     AUTO_BUF struct buf out = { 0 };
-    int r = lib_compile(spec, inner(error));
+    int r = handle_compile(spec, inner(error));
 
     if (r < 0 || (r = lib_review_targets(NULL, &spec->spec.policy, inner(error))) < 0)
         return r;

@@ -1,10 +1,14 @@
-/* A running command, as its caller holds it. */
-#include "lib/internal.h"
+#include "lib/process.h"
+
+#include "lib/environment.h"
+#include "lib/grant.h"
+#include "lib/launch.h"
+#include "lib/sandbox.h"
 #include "store/output.h"
 
 struct hushbox_process {
     struct launch launch;
-    bool is_exec; /* the status file is then ours to write */
+    bool is_exec; /* the library then writes the status file, and not the keeper */
     struct hushbox_event event;
     struct error text;
 };
@@ -45,7 +49,7 @@ int hushbox_run(struct hushbox_spec *spec, const struct hushbox_start_options *o
                 struct hushbox_error *error)
 {
     AUTO_LAUNCH struct launch launch = LAUNCH_INIT(LAUNCH_COMMAND | LAUNCH_STREAMS);
-    int r = lib_compile(spec, inner(error));
+    int r = handle_compile(spec, inner(error));
 
     take_options(&launch, options);
     if (r == 0 && spec_is_on(&spec->spec, OPTION_DETACH))
@@ -95,8 +99,8 @@ int hushbox_sandbox_exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *s
 
     take_options(&launch, options);
     if ((r = spec_check_use(&spec->spec, HUSHBOX_OPTION_EXEC, inner(error))) < 0 ||
-        (spec->grant && (r = grant_limit_exec(spec, inner(error))) < 0) ||
-        (r = lib_resolve(spec, 0, inner(error))) < 0 ||
+        (spec->grant && (r = grant_compile_exec(spec, inner(error))) < 0) ||
+        (r = handle_resolve(spec, 0, inner(error))) < 0 ||
         (spec_get(&spec->spec, OPTION_ENV_FILE) && (r = mask_env_files(sandbox, spec, inner(error))) < 0) ||
         (r = process_exec(sandbox, spec, &launch, out, inner(error))) < 0)
         hushbox_spec_report_refusal(spec);

@@ -1,9 +1,15 @@
-/* A named sandbox's life: making it, finding its keeper, starting, stopping and removing it. */
+#include "lib/sandbox.h"
+
 #include "base/clock.h"
 #include "base/tree.h"
 #include "credential/storable.h"
 #include "lib/backend_calls.h"
 #include "lib/changes.h"
+#include "lib/grant.h"
+#include "lib/hiding.h"
+#include "lib/launch.h"
+#include "lib/stored_spec.h"
+#include "lib/values.h"
 #include "store/status.h"
 
 #include <poll.h>
@@ -12,12 +18,12 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-/* A keeper has its lock from before it listens until after it has stopped listening. */
+/* A keeper holds LOCK_RUNNING before and after it listens, so a failed connect is tried again while that is held. */
 #define CONNECT_MAX_MS 120000
 #define CONNECT_RETRY_MS 2
-/* Past the grace of a stop, for what the keeper still has to do. Then it is killed. */
+/* How long a keeper may take to clean up after a stop's grace, before it is killed. */
 #define STOP_MAX_SECONDS 60
-/* The same, if it has files to fetch. */
+/* The same for a keeper that has files to fetch from another machine. */
 #define STOP_FETCHING_MAX_SECONDS 7200
 #define SETTLE_MAX_MS 5000
 #define SETTLE_PAUSE_MS 5
@@ -46,7 +52,7 @@ static int sandbox_new(const char *name, struct hushbox_sandbox **out, struct er
         return r < 0 ? r : error_memory(error);
     **out = (struct hushbox_sandbox){ .folder_fd = -1, .keeper = HELPER_INIT(KEEPER_HELPER) };
     span_copy(span_of(name), (*out)->name, sizeof((*out)->name));
-    return lib_new_spec(&(*out)->caller, error);
+    return handle_new(&(*out)->caller, error);
 }
 
 const char *hushbox_sandbox_name(const struct hushbox_sandbox *sandbox)
@@ -71,7 +77,7 @@ int hushbox_sandbox_open(const char *name, struct hushbox_sandbox **out, struct 
         (r = item_get(&store, ITEM_SANDBOX, name, &item, NULL, inner(error))) < 0)
         return r;
     memcpy(sandbox->folder, item.folder, sizeof(sandbox->folder));
-    /* Without its folder, it can still be removed. */
+    /* A sandbox whose folder is gone still opens, so that it can be removed. */
     sandbox->folder_fd = tree_open_folder(store.folders_fd, item.folder);
     if (sandbox->folder_fd == -ENOTDIR)
         sandbox->folder_fd = -ENOENT;
@@ -97,7 +103,7 @@ int hushbox_create(struct hushbox_spec *spec, unsigned flags, struct hushbox_san
     AUTO_LAUNCH struct launch launch = LAUNCH_INIT(0);
     int r;
 
-    if ((r = lib_compile(spec, inner(error))) == 0 && (r = choose_name(&spec->spec, inner(error))) == 0 &&
+    if ((r = handle_compile(spec, inner(error))) == 0 && (r = choose_name(&spec->spec, inner(error))) == 0 &&
         (r = sandbox_new(spec_get(&spec->spec, OPTION_NAME), &sandbox, inner(error))) == 0) {
         bool has_command = spec->spec.command.count || span_of(spec_get(&spec->spec, OPTION_ENTRYPOINT)).len;
 
@@ -201,13 +207,13 @@ int sandbox_read_spec(const struct hushbox_spec *caller, const char *name, struc
     int r;
 
     if ((r = store_open(&caller->spec, &store, error)) < 0 ||
-        (r = item_get(&store, ITEM_SANDBOX, name, &item, NULL, error)) < 0 || (r = lib_new_spec(out, error)) < 0 ||
+        (r = item_get(&store, ITEM_SANDBOX, name, &item, NULL, error)) < 0 || (r = handle_new(out, error)) < 0 ||
         (r = stored_get(&item, *out, error)) < 0)
         return r;
     return sandbox_compile(&item, *out, error);
 }
 
-/* The source that is passed over still has a value, and the one that stands in will have one at the next start. */
+/* Retires both of a secret's sources: the stored one still holds a value, and so will this start's at the next. */
 static int add_source(struct hushbox_spec *handle, enum option_id id, const char *item, struct error *error)
 {
     struct strv *items = &handle->spec.options[id];
@@ -240,7 +246,7 @@ static int add_for_this_start(struct hushbox_spec *handle, const struct hushbox_
     return r == 0 && strv_add_all(&handle->given, &extra->given) < 0 ? error_memory(error) : r;
 }
 
-/* A start's sources are in the record until the next one. */
+/* A start's --secret-from items stay in the record until the next start, so they may hold no credential. */
 static int check_passing(const struct hushbox_spec *handle, const struct spec *extra, struct error *error)
 {
     const struct strv *sources = &extra->options[OPTION_SECRET_FROM];
@@ -251,11 +257,11 @@ static int check_passing(const struct hushbox_spec *handle, const struct spec *e
     return r;
 }
 
-/* Whatever starts it does so under the handle's grant. */
+/* Every start goes through here, so that none escapes the grant of hushbox_sandbox_set_grant(). */
 static int load(const struct hushbox_sandbox *sandbox, const struct item *item, struct hushbox_spec **out,
                 struct error *error)
 {
-    int r = lib_new_spec(out, error);
+    int r = handle_new(out, error);
 
     if (r < 0)
         return r;
@@ -274,7 +280,7 @@ static int start(const struct hushbox_sandbox *sandbox, const struct hushbox_spe
 
     if ((r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 || (r = load(sandbox, &item, &handle, error)) < 0 ||
         (extra && (r = add_for_this_start(handle, extra, error)) < 0) ||
-        (r = sandbox_compile(&item, handle, error)) < 0 || (r = lib_resolve(handle, flags, error)) < 0 ||
+        (r = sandbox_compile(&item, handle, error)) < 0 || (r = handle_resolve(handle, flags, error)) < 0 ||
         (extra && (r = check_passing(handle, &extra->spec, error)) < 0) ||
         (r = stored_note_start(handle, &store, &item, error)) < 0)
         return r;
@@ -301,6 +307,7 @@ int hushbox_sandbox_start(struct hushbox_sandbox *sandbox, struct hushbox_spec *
 
 int sandbox_start_for_files(const struct hushbox_sandbox *sandbox, struct launch *launch, struct error *error)
 {
+    /* A start for the files alone runs no command, so it needs no port, output file or deadline. */
     static const enum option_id idle[] = { OPTION_PUBLISH,     OPTION_AUDIT, OPTION_LEARN,
                                            OPTION_STATUS_FILE, OPTION_TTL,   OPTION_IDLE };
     AUTO_HANDLE struct hushbox_spec *handle = NULL;
@@ -312,7 +319,7 @@ int sandbox_start_for_files(const struct hushbox_sandbox *sandbox, struct launch
         return r;
     for (size_t i = 0; i < COUNT(idle); i++)
         strv_free(&handle->spec.options[idle[i]]);
-    if ((r = sandbox_compile(&item, handle, error)) < 0 || (r = lib_resolve(handle, VALUES_NONE, error)) < 0)
+    if ((r = sandbox_compile(&item, handle, error)) < 0 || (r = handle_resolve(handle, VALUES_NONE, error)) < 0)
         return r;
     return launch_stored(handle, &store, &item, launch, error);
 }
@@ -326,7 +333,7 @@ static void kill_peer(int fd)
         kill(peer.pid, SIGKILL);
 }
 
-/* Returns once it is not running. `grace_ms` is NULL for a mere wait. `end`, if it is heard, has no message. */
+/* Returns once the sandbox has stopped. A NULL `grace_ms` only waits. `end` gets the last event, without its text. */
 static int await_stop(const struct hushbox_sandbox *sandbox, const uint64_t *grace_ms, bool removes,
                       struct hushbox_event *end, struct error *error)
 {
@@ -370,7 +377,7 @@ int hushbox_sandbox_wait(struct hushbox_sandbox *sandbox, int *exit_code, enum h
     struct hushbox_event end = { .kind = HUSHBOX_EVENT_NOTICE };
     int r = await_stop(sandbox, NULL, false, &end, inner(error));
 
-    /* One that removes itself leaves no status to read. */
+    /* The keeper's event comes first, since a sandbox with --rm leaves no status to read. */
     if (r == 0 && end.kind != HUSHBOX_EVENT_ENDED && (r = status_read(sandbox->folder_fd, &status)) < 0)
         return error_set(inner(error), r, "read how '%s' ended", sandbox->name);
     *exit_code = end.kind == HUSHBOX_EVENT_ENDED ? end.exit_code : status.exit_code;
@@ -378,13 +385,13 @@ int hushbox_sandbox_wait(struct hushbox_sandbox *sandbox, int *exit_code, enum h
     return r;
 }
 
-/* Asked before a stop too, so that a refusal leaves the sandbox running. */
+/* Refuses to discard unapplied changes. Checks before the stop too, so that a refusal leaves the sandbox running. */
 static int refuse_work(const struct hushbox_sandbox *sandbox, unsigned flags, struct error *error)
 {
     struct error why;
     int r = changes_check_work(sandbox, &why);
 
-    /* An ordinary stop, which brings back all that is elsewhere. */
+    /* An ordinary stop fetches the files that are on another machine, which may hold changes. */
     if (r > 0) {
         if ((r = await_stop(sandbox, &(uint64_t){ 0 }, false, NULL, error)) < 0)
             return r;
@@ -403,7 +410,7 @@ int hushbox_sandbox_remove(struct hushbox_sandbox *sandbox, unsigned flags, stru
     AUTO_STORE struct store store = STORE_INIT;
     int r = 0;
 
-    /* A disk that is too full for a lock file has never run it. */
+    /* A sandbox whose lock file cannot be made for want of space has never run, so it needs no lock. */
     if (lock_fd < 0 && lock_fd != -ENOENT && lock_fd != -ENOSPC)
         return lock_fd;
     if (sandbox_is_running(sandbox) && !(flags & HUSHBOX_FORCE))

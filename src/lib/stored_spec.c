@@ -1,19 +1,15 @@
-/*
- * A named sandbox's record has its image's fields, and these: fleeting, sealed, main (whether it has a command),
- * command (one for each word), option.NAME, passing.NAME (an option of its last start), passing.unusable-proxy,
- * caller.NAME, placeholder.NAME, and retired. Options stand under their public names, as text. Of the values, only
- * those of literal -e options are ever here, and credential/storable.h keeps credentials out of those.
- */
+#include "lib/stored_spec.h"
+
 #include "credential/placeholder.h"
 #include "credential/storable.h"
-#include "lib/internal.h"
+#include "proto/control.h"
 
 #define MAIN "main=true"
 #define SEALED "sealed=true"
 #define PASSING "passing."
 #define UNUSABLE_PROXY PASSING "unusable-proxy=true"
 
-/* They decide what the guest sees, which must not depend on who starts it next, or where. */
+/* These variables decide what the guest sees, which must not depend on who starts the sandbox next, or where. */
 static const char *const kept_of_caller[] = { "PWD", "PATH" };
 
 void stored_copy_image(const struct strv *fields, struct strv *out)
@@ -43,7 +39,7 @@ static bool is_passing(const struct hushbox_spec *handle, enum option_id id, con
     return (option_table[id].flags & HUSHBOX_OPTION_START) && strv_has(&handle->passing, item);
 }
 
-/* What a start may change. */
+/* The fields that each start writes anew. */
 static void put_sources(const struct hushbox_spec *handle, struct strv *fields)
 {
     const struct strv *options = handle->spec.options;
@@ -65,7 +61,7 @@ int stored_check(const struct hushbox_spec *handle, struct error *error)
     const struct spec *spec = &handle->spec, *grant = handle->grant ? &handle->grant->spec : NULL;
     int r;
 
-    /* A request cannot use the cure that a command has. */
+    /* A tenant gets advice of its own, as a request cannot pass a variable of the host with -e NAME. */
     for (size_t i = 0; grant && i < spec->options[OPTION_ENV].count; i++) {
         const char *item = spec->options[OPTION_ENV].items[i];
 
@@ -75,7 +71,7 @@ int stored_check(const struct hushbox_spec *handle, struct error *error)
                                 "secrets, or in the env of each exec",
                                 SPAN_ARG(span_until(span_of(item), "=")));
     }
-    /* Not the grant's options against a request's values, or a refusal would confirm a guess at a cmd: text. */
+    /* The grant's options are not searched for a request's values: a refusal would confirm a guess at a cmd: text. */
     if ((r = storable_check_options(spec, spec, grant, error)) < 0 ||
         (grant && (r = storable_check_options(grant, grant, NULL, error)) < 0))
         return r;
@@ -137,7 +133,7 @@ int stored_get(const struct item *item, struct hushbox_spec *out, struct error *
         struct span value = span_of(item->fields.items[i]), key = span_next(&value, '=');
 
         if (span_eat(&key, "option.")) {
-            /* It might be one that confines the guest. */
+            /* An unknown option is never skipped, since it might confine the guest. */
             if ((r = option_find(key, "--", NULL)) < 0)
                 return error_refuse(error,
                                     "'%s' has the option --%.*s, which this hushbox does not know; use a newer one",
@@ -186,7 +182,7 @@ uint32_t stored_launch_flags(const struct item *item)
            (strv_has(&item->fields, ITEM_FLEETING) ? LAUNCH_FLEETING : 0);
 }
 
-void stored_option(const struct item *item, enum option_id id, struct strv *out)
+void stored_get_option(const struct item *item, enum option_id id, struct strv *out)
 {
     AUTO_BUF struct buf key = { 0 };
 

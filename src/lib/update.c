@@ -1,15 +1,19 @@
 /* Changes a named sandbox's rules and secrets: first in its keeper, if it runs, and then in its record. */
 #include "base/clock.h"
 #include "credential/storable.h"
-#include "lib/internal.h"
+#include "lib/hiding.h"
+#include "lib/launch.h"
 #include "lib/policy.h"
+#include "lib/sandbox.h"
+#include "lib/stored_spec.h"
+#include "lib/values.h"
 
 #include <poll.h>
 
 #define KEEPER_END_MAX_MS 120000
 #define KEEPER_RETRY_MS 20
 
-/* Returns whether there was any. */
+/* Drops the items about that secret, and returns whether there were any. */
 static bool drop_items(struct strv *items, struct span name)
 {
     AUTO_STRV struct strv before = *items;
@@ -88,7 +92,7 @@ static int check_variables(const struct spec *spec, struct error *error)
     return 0;
 }
 
-/* The gateway would go direct, as it got no proxy at the start. */
+/* Refuses an allowing rule if the start ignored an invalid proxy: the gateway would connect around the proxy. */
 static int check_proxy(const struct hushbox_spec *handle, struct error *error)
 {
     const struct policy *policy = &handle->spec.policy;
@@ -110,14 +114,14 @@ static void warn_of_denied(const struct hushbox_sandbox *sandbox, const struct s
         if (rule->kind == RULE_NAME && rule->role == ROLE_ALLOW &&
             strv_has(&changes->options[OPTION_ALLOW], rule->text) &&
             policy_decide(&spec->policy, &query).cause == CAUSE_DENY_RULE)
-            lib_tell(sandbox->caller, HUSHBOX_EVENT_WARNING,
-                     "a deny rule still wins over '%s'; to be rid of that, fork a "
-                     "snapshot of the sandbox",
-                     rule->text);
+            handle_notify(sandbox->caller, HUSHBOX_EVENT_WARNING,
+                          "a deny rule still wins over '%s'; to be rid of that, fork a "
+                          "snapshot of the sandbox",
+                          rule->text);
     }
 }
 
-/* -ESRCH only if it is not running: a keeper that hangs up or is ending may still have a guest. */
+/* -ESRCH only if the sandbox is not running: a keeper that hangs up or is ending may still have a guest. */
 static int ask_keeper(const struct hushbox_sandbox *sandbox, const struct hushbox_spec *handle, struct error *error)
 {
     uint64_t deadline_ms = clock_now_ms() + KEEPER_END_MAX_MS;
@@ -174,18 +178,18 @@ static int update(const struct hushbox_sandbox *sandbox, const struct hushbox_sp
     AUTO_STORE struct store store = STORE_INIT;
     AUTO_ITEM struct item item = { 0 };
     AUTO_STRV struct strv named = { 0 };
-    /* Nobody can start it while we have the lock. One that has stopped reads its values when it starts. */
+    /* The lock keeps a stopped sandbox stopped. Such a sandbox needs no values now, as its next start reads them. */
     bool is_running = sandbox_is_running(sandbox);
     int r = lock_fd;
 
-    if (r < 0 || (r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 ||
-        (r = lib_new_spec(&handle, error)) < 0 || (r = stored_get(&item, handle, error)) < 0 ||
+    if (r < 0 || (r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 || (r = handle_new(&handle, error)) < 0 ||
+        (r = stored_get(&item, handle, error)) < 0 ||
         (is_running && (r = stored_get_passing(&item, handle, error)) < 0) ||
         (r = merge(handle, &changes->spec, &named, error)) < 0 || (r = sandbox_compile(&item, handle, error)) < 0 ||
         (r = check_variables(&handle->spec, error)) < 0 || (r = check_proxy(handle, error)) < 0 ||
         (r = lib_review_targets(sandbox->caller, &handle->spec.policy, error)) < 0)
         return r;
-    /* What the record has already is left alone, so that one from an earlier version can still be updated. */
+    /* Only the changes are checked, so that a record that an earlier release wrote can still be updated. */
     if ((r = storable_check_options(&handle->spec, &changes->spec, NULL, error)) < 0)
         return r;
     if (strv_add_all(&handle->given, &changes->given) < 0)

@@ -1,11 +1,15 @@
-/* Reads secrets, env files and the proxy's login from the caller, and keeps them out of the host's environments. */
+#include "lib/values.h"
+
 #include "backend/backend.h"
 #include "base/text.h"
 #include "credential/placeholder.h"
 #include "credential/source.h"
 #include "credential/variables.h"
-#include "lib/internal.h"
+#include "lib/environment.h"
+#include "lib/hiding.h"
 #include "workspace/env/env_file.h"
+
+#include <unistd.h>
 
 struct values {
     struct hushbox_spec *handle;
@@ -59,7 +63,7 @@ int values_read_env_file(const char *path, struct strv *entries, struct buf *tex
     return r < 0 ? error_wrap(error, r, "%s", path) : 0;
 }
 
-/* What has been read under that name already, if a second reading might wait for ever or give nothing. */
+/* The text already read from an env file, if there is one: a pipe that is read again blocks or gives nothing. */
 static const char *find_text(const struct hushbox_spec *handle, const char *path)
 {
     const struct hushbox_spec *grant = handle->grant;
@@ -75,7 +79,7 @@ static const char *find_text(const struct hushbox_spec *handle, const char *path
     return NULL;
 }
 
-/* Whether a start was given another env file, which then stands in for a stored one that is gone. */
+/* Whether a stored env file may be missing, because this start was given another. */
 static bool is_replaceable(const struct hushbox_spec *handle, const char *path)
 {
     const struct strv *files = &handle->spec.options[OPTION_ENV_FILE];
@@ -150,7 +154,7 @@ static int pick_environment(const struct values *values, struct strv *out)
     const struct hushbox_spec *grant = values->handle->grant;
 
     strv_free(out);
-    /* A request could otherwise drop a variable by guessing a part of its value, and tell from what then fails. */
+    /* Never filtered by a request's values: a tenant could guess part of a variable, and learn from what then fails. */
     if (grant)
         return strv_add_all(out, &grant->spec.source_environment) < 0 ? error_memory(values->error) : 0;
     for (char **entry = environ; entry && *entry; entry++)
@@ -168,7 +172,7 @@ static int read_source(struct values *values, const struct spec_secret *secret, 
     if (r == 0)
         r = source_read(values->spec, secret, &environment, values->is_sealed ? NULL : &warnings, out, values->error);
     for (size_t i = 0; i < warnings.count; i++)
-        lib_tell(values->handle, HUSHBOX_EVENT_WARNING, "%s", warnings.items[i]);
+        handle_notify(values->handle, HUSHBOX_EVENT_WARNING, "%s", warnings.items[i]);
     return r;
 }
 
@@ -192,7 +196,8 @@ static int read_secret(struct values *values, struct spec_secret *secret)
                                 secret->name, variable, secret->name);
         buf_add_string(&value, found);
     } else if (values->dry_run && secret->source != SOURCE_FILE) {
-        return hiding_add_descriptor(values->handle, secret, values->error); /* reading these would do something */
+        return hiding_add_descriptor(values->handle, secret,
+                                     values->error); /* a command or a descriptor has side effects */
     } else if ((r = hiding_add_descriptor(values->handle, secret, values->error)) < 0 ||
                (r = read_source(values, secret, &value)) < 0) {
         return r;
@@ -219,14 +224,14 @@ static int read_proxy(struct values *values, struct proxy *proxy, const char *lo
     }
     if (r == -ENOMEM)
         return r;
-    /* Otherwise nothing would go through it, until an update. */
+    /* An invalid proxy matters only if there is traffic for it. An update that adds a rule checks again. */
     if (r < 0 && (spec->policy.rule_count || (values->flags & VALUES_FOR_PULL) || spec_get(spec, OPTION_IMAGE)))
         return error_wrap(values->error, r, "%s (--upstream-proxy none ignores it)", variable);
     values->handle->has_unusable_proxy |= r < 0;
     return 0;
 }
 
-/* Copies of a value go too, under whatever name. What is left of each entry is an empty string, which is ignored. */
+/* Also wipes a value's copies under other names. What is left of each entry is an empty string, which is ignored. */
 static void wipe_environment(const struct values *values)
 {
     for (char **entry = environ; entry && *entry; entry++)

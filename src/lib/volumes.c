@@ -1,7 +1,9 @@
-/* Named volumes. Each is a folder, with no record: it is made on first use, and held as store/folder.h describes. */
+#include "lib/volumes.h"
+
 #include "base/tree.h"
-#include "lib/internal.h"
+#include "lib/handle.h"
 #include "lib/show.h"
+#include "lib/stored_spec.h"
 #include "store/state.h"
 
 #include <stdio.h>
@@ -37,7 +39,7 @@ int hushbox_volume_create(const char *name, struct hushbox_error *error)
     char path[PATH_MAX];
     int r;
 
-    if ((r = spec_check_name(span_of(name), inner(error))) < 0 || (r = lib_new_spec(&caller, inner(error))) < 0)
+    if ((r = spec_check_name(span_of(name), inner(error))) < 0 || (r = handle_new(&caller, inner(error))) < 0)
         return r;
     return state_volume(&caller->spec, name, true, path, inner(error));
 }
@@ -47,8 +49,8 @@ static int uses_volume(const struct item *item, const char *name)
 {
     AUTO_STRV struct strv mounts = { 0 };
 
-    stored_option(item, OPTION_VOLUME, &mounts);
-    stored_option(item, OPTION_HOME, &mounts);
+    stored_get_option(item, OPTION_VOLUME, &mounts);
+    stored_get_option(item, OPTION_HOME, &mounts);
     for (size_t i = 0; i < mounts.count; i++)
         if (span_is(span_until(span_of(mounts.items[i]), ":"), name))
             return 1;
@@ -74,7 +76,7 @@ static int check_unused(struct store *store, const char *name, struct error *err
     return r == -ENOENT ? 0 : r;
 }
 
-/* It becomes rubbish in one step, and the sweep does the rest. */
+/* Renames the volume to a folder that no record names, which is atomic. The next sweep removes its files. */
 static int discard(struct store *store, int volumes_fd, const char *name, struct error *error)
 {
     AUTO_CLOSE int fd = tree_open_folder(volumes_fd, name);
@@ -102,7 +104,7 @@ int volumes_remove(const char *name, struct error *error)
     AUTO_CLOSE int volumes_fd = -1;
     int r;
 
-    if ((r = spec_check_name(span_of(name), error)) < 0 || (r = lib_new_spec(&caller, error)) < 0 ||
+    if ((r = spec_check_name(span_of(name), error)) < 0 || (r = handle_new(&caller, error)) < 0 ||
         (r = store_open(&caller->spec, &store, error)) < 0 || (r = volumes_fd = open_volumes(&caller->spec, error)) < 0)
         return r;
     store_sweep(&store, NULL);
@@ -118,7 +120,7 @@ int volumes_list(unsigned flags, struct buf *out, struct error *error)
     char path[PATH_MAX];
     int r;
 
-    if ((r = lib_new_spec(&caller, error)) < 0 || (r = volumes_fd = open_volumes(&caller->spec, error)) < 0)
+    if ((r = handle_new(&caller, error)) < 0 || (r = volumes_fd = open_volumes(&caller->spec, error)) < 0)
         return r;
     if ((r = tree_list(volumes_fd, &names)) < 0)
         return error_set(error, r, "list the volumes");

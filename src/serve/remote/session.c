@@ -2,7 +2,9 @@
 
 #include "backend/remote/multiplexer.h"
 #include "base/clock.h"
-#include "lib/internal.h"
+#include "lib/launch.h"
+#include "lib/sandbox.h"
+#include "lib/volumes.h"
 #include "store/state.h"
 #include "workspace/sync/mirror.h"
 
@@ -161,7 +163,8 @@ static int launch_again(struct remote_session *session, struct error *error)
     int r;
 
     if ((r = open_sandbox(session, &sandbox, error)) < 0 || (r = lock_fd = sandbox_lock(sandbox, error)) < 0 ||
-        (r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 || (r = lib_resolve(session->handle, 0, error)) < 0)
+        (r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 ||
+        (r = handle_resolve(session->handle, 0, error)) < 0)
         return r;
     return launch_stored(session->handle, &store, &item, &session->launch, error);
 }
@@ -294,7 +297,7 @@ void remote_session_run(int *stream_fds)
         .launch = LAUNCH_INIT(LAUNCH_RELAY),
     };
 
-    if (lib_new_spec(&session.handle, NULL) < 0)
+    if (handle_new(&session.handle, NULL) < 0)
         return;
     hushbox_spec_set_listener(session.handle, tell, &session);
     while (turn(&session) == 0)
@@ -305,7 +308,7 @@ void remote_session_run(int *stream_fds)
     fd_close(&session.hold_fd);
     if ((session.flags & REMOTE_FLEETING) && !session.has_unfetched_work)
         remove_all(&session, NULL);
-    lib_free_spec(&session.handle);
+    handle_free(&session.handle);
     frame_io_free(&session.frame_io);
     buf_free(&session.answer);
 }

@@ -1,17 +1,21 @@
-/* The public face of a spec: making one, and taking it through its stages. */
+#include "lib/handle.h"
+
 #include "base/account.h"
 #include "lib/config_file.h"
 #include "lib/fork.h"
-#include "lib/internal.h"
+#include "lib/grant.h"
+#include "lib/launch.h"
 #include "lib/policy.h"
+#include "lib/stored_spec.h"
+#include "lib/values.h"
 #include "spec/config.h"
-#include "workspace/env/env_file.h"
 #include "store/output.h"
+#include "workspace/env/env_file.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 
-/* They steer the set-up. None reaches the guest as it is, or the environment of any host-side process but ssh. */
+/* The caller's variables that steer set-up. None is passed on to the guest, or to any program on the host but ssh. */
 static const char caller_variables[] = "HOME PATH USER HUSHBOX_HOME XDG_DATA_HOME XDG_CONFIG_HOME XDG_RUNTIME_DIR "
                                        "RUSTUP_HOME GIT_CONFIG_GLOBAL GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL PIP_CONFIG_FILE "
                                        "SSL_CERT_FILE NO_PROXY no_proxy SSH_AUTH_SOCK KRB5CCNAME";
@@ -55,7 +59,7 @@ static void note_real_path(struct strv *caller, const char *name, const char *pa
     strv_set(caller, span_of(name), span_of(is_found ? real : path));
 }
 
-/* From the file alone: a look-up through NSS loads libraries and may ask the network. */
+/* Reads /etc/passwd alone: a look-up through NSS loads libraries and may ask the network. */
 static int note_account(struct strv *caller)
 {
     AUTO_BUF struct buf accounts = { 0 };
@@ -93,7 +97,7 @@ static int note_caller(struct strv *caller)
     return caller->failed ? -ENOMEM : r;
 }
 
-int lib_new_spec(struct hushbox_spec **out, struct error *error)
+int handle_new(struct hushbox_spec **out, struct error *error)
 {
     struct hushbox_spec *handle = calloc(1, sizeof(*handle));
     int r = handle ? note_caller(&handle->spec.caller) : -ENOMEM;
@@ -108,7 +112,7 @@ int lib_new_spec(struct hushbox_spec **out, struct error *error)
 
 int hushbox_spec_new(struct hushbox_spec **out, struct hushbox_error *error)
 {
-    return lib_new_spec(out, inner(error));
+    return handle_new(out, inner(error));
 }
 
 void hushbox_spec_free(struct hushbox_spec *spec)
@@ -126,7 +130,7 @@ void hushbox_spec_free(struct hushbox_spec *spec)
     free(spec);
 }
 
-void lib_free_spec(struct hushbox_spec **handle)
+void handle_free(struct hushbox_spec **handle)
 {
     hushbox_spec_free(TAKE(*handle));
 }
@@ -134,17 +138,17 @@ void lib_free_spec(struct hushbox_spec **handle)
 int lib_open_store(struct store *out, struct error *error)
 {
     AUTO_HANDLE struct hushbox_spec *caller = NULL;
-    int r = lib_new_spec(&caller, error);
+    int r = handle_new(&caller, error);
 
     return r < 0 ? r : store_open(&caller->spec, out, error);
 }
 
 void hushbox_spec_set_listener(struct hushbox_spec *spec, hushbox_listener *listener, void *context)
 {
-    spec->listener = (struct listener){ listener, context };
+    spec->listener = (struct handle_listener){ listener, context };
 }
 
-void lib_tell(const struct hushbox_spec *handle, enum hushbox_event_kind kind, const char *format, ...)
+void handle_notify(const struct hushbox_spec *handle, enum hushbox_event_kind kind, const char *format, ...)
 {
     char text[ERROR_MAX_BYTES];
     struct error plain;
@@ -158,14 +162,14 @@ void lib_tell(const struct hushbox_spec *handle, enum hushbox_event_kind kind, c
         handle->listener.hear(handle->listener.context, &(struct hushbox_event){ kind, plain.message });
 }
 
-int lib_check_open(const struct hushbox_spec *handle, struct error *error)
+int handle_check_open(const struct hushbox_spec *handle, struct error *error)
 {
     return handle->stage == SPEC_OPEN ? 0 : error_refuse(error, "this spec has been used; make a new one to change it");
 }
 
 int hushbox_spec_set(struct hushbox_spec *spec, const char *option, const char *value, struct hushbox_error *error)
 {
-    int r = lib_check_open(spec, inner(error)), id = r < 0 ? r : option_find(span_of(option), "--", inner(error));
+    int r = handle_check_open(spec, inner(error)), id = r < 0 ? r : option_find(span_of(option), "--", inner(error));
 
     if (id < 0)
         return id;
@@ -176,7 +180,7 @@ int hushbox_spec_set(struct hushbox_spec *spec, const char *option, const char *
 
 int hushbox_spec_set_command(struct hushbox_spec *spec, const char *const *argv, struct hushbox_error *error)
 {
-    int r = lib_check_open(spec, inner(error));
+    int r = handle_check_open(spec, inner(error));
 
     if (r < 0)
         return r;
@@ -189,7 +193,7 @@ int hushbox_spec_set_command(struct hushbox_spec *spec, const char *const *argv,
 
 int hushbox_spec_give(struct hushbox_spec *spec, const char *name, const char *value, struct hushbox_error *error)
 {
-    int r = lib_check_open(spec, inner(error));
+    int r = handle_check_open(spec, inner(error));
 
     if (r == 0 && !env_name_is_valid(span_of(name)))
         return error_refuse(inner(error),
@@ -220,7 +224,7 @@ const char *hushbox_spec_get_at(const struct hushbox_spec *spec, const char *opt
 int hushbox_spec_load(struct hushbox_spec *spec, const char *text, struct hushbox_error *error)
 {
     AUTO_SPEC struct spec config = { 0 };
-    int r = lib_check_open(spec, inner(error));
+    int r = handle_check_open(spec, inner(error));
 
     if (r == 0 && strlen(text) > CONFIG_MAX_BYTES)
         r = error_refuse(inner(error), "the options are longer than 1 MiB; give fewer");
@@ -262,7 +266,7 @@ static int compile(struct spec *spec, struct error *error)
     return spec_get(spec, OPTION_CONFIG) ? config_file_apply(spec, compile_merged, error) : compile_merged(spec, error);
 }
 
-int lib_compile(struct hushbox_spec *handle, struct error *error)
+int handle_compile(struct hushbox_spec *handle, struct error *error)
 {
     if (handle->stage != SPEC_OPEN)
         return handle->stage == SPEC_BROKEN ? error_refuse(error, "this spec was refused; make a new one") : 0;
@@ -272,9 +276,9 @@ int lib_compile(struct hushbox_spec *handle, struct error *error)
     return r;
 }
 
-int lib_resolve(struct hushbox_spec *handle, unsigned flags, struct error *error)
+int handle_resolve(struct hushbox_spec *handle, unsigned flags, struct error *error)
 {
-    int r = lib_compile(handle, error);
+    int r = handle_compile(handle, error);
 
     if (r < 0 || handle->stage == SPEC_RESOLVED)
         return r;
@@ -286,12 +290,12 @@ int lib_resolve(struct hushbox_spec *handle, unsigned flags, struct error *error
 
 int hushbox_spec_resolve(struct hushbox_spec *spec, unsigned flags, struct hushbox_error *error)
 {
-    int r = lib_compile(spec, inner(error));
+    int r = handle_compile(spec, inner(error));
 
     if (r == 0 && (flags & HUSHBOX_NO_DEFAULT_WORKSPACE) && !spec_get(&spec->spec, OPTION_WORKSPACE) &&
         (r = spec_set(&spec->spec, OPTION_NO_WORKSPACE, SPAN("true"), "/", inner(error))) == 0)
         spec_choose_workspace(&spec->spec);
-    return r < 0 ? r : lib_resolve(spec, flags & HUSHBOX_WIPE_ENVIRONMENT, inner(error));
+    return r < 0 ? r : handle_resolve(spec, flags & HUSHBOX_WIPE_ENVIRONMENT, inner(error));
 }
 
 int lib_give_text(struct buf *text, char **out, struct error *error)
@@ -305,7 +309,7 @@ int hushbox_spec_describe(struct hushbox_spec *spec, char **text, struct hushbox
     AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
     AUTO_MESSAGE struct message request = { .type = CONTROL_DESCRIBE };
     AUTO_MESSAGE struct message answer = { 0 };
-    int r = lib_resolve(spec, 0, inner(error));
+    int r = handle_resolve(spec, 0, inner(error));
 
     if (r < 0)
         return r;
@@ -320,7 +324,7 @@ int hushbox_spec_describe(struct hushbox_spec *spec, char **text, struct hushbox
 
 void hushbox_spec_report_refusal(const struct hushbox_spec *spec)
 {
-    /* A refused spec may not have its workspace yet, and that decides which links are not to be followed. */
+    /* A refused spec may not have its workspace yet, and the workspace decides which links are not to be followed. */
     struct spec with_workspace = spec->spec;
     AUTO_CLOSE int fd = -1;
 

@@ -1,0 +1,25 @@
+/* Runs one of the agent's own commands. A guest can interfere with the agent, so no output of one is trusted. */
+#pragma once
+
+#include "lib/sandbox.h"
+
+struct builtin {
+    struct launch files_only;
+    int lock_fd;
+    struct hushbox_process *process;
+    int in_fd, out_fd, error_fd;
+};
+
+#define BUILTIN_INIT \
+    { \
+        .files_only = LAUNCH_INIT(LAUNCH_FILES_ONLY), .lock_fd = -1, .in_fd = -1, .out_fd = -1, .error_fd = -1 \
+    }
+#define AUTO_BUILTIN AUTO(builtin_free)
+
+/* `words` ends with NULL. If `may_start`, a stopped sandbox is started for its files meanwhile. */
+int builtin_start(struct builtin *builtin, struct hushbox_sandbox *sandbox, const char *const *words, bool may_start,
+                  struct error *error);
+/* Waits for the command's end, unless `r` is the caller's own failure. A broken pipe gives way to the command's error.
+ */
+int builtin_finish(struct builtin *builtin, int r, struct error *error);
+void builtin_free(struct builtin *builtin);
