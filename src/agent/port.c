@@ -32,17 +32,9 @@ static int dial(const struct address *from, const struct address *to, uint16_t p
     return failure ? -failure : fd_take(&fd);
 }
 
-static struct address address_of(const char *text)
-{
-    struct address address;
-
-    address_parse(span_of(text), &address);
-    return address;
-}
-
 static int dial_loopback(uint16_t port)
 {
-    struct address v4 = address_of("127.0.0.1"), v6 = address_of("::1");
+    struct address v4 = address_constant("127.0.0.1"), v6 = address_constant("::1");
     int fd = dial(NULL, &v4, port);
 
     return fd < 0 ? dial(NULL, &v6, port) : fd;
@@ -57,8 +49,8 @@ static bool is_link_local(const struct address *address)
 static int dial_as_outsider(uint16_t port)
 {
     static struct ifaddrs *all;
-    const struct address own[] = { address_of(CAPTURE_GUEST_V4), address_of(CAPTURE_GUEST_V6) };
-    const struct address outside[] = { address_of(CAPTURE_OUTSIDER_V4), address_of(CAPTURE_OUTSIDER_V6) };
+    const struct address own[] = { address_constant(CAPTURE_GUEST_V4), address_constant(CAPTURE_GUEST_V6) };
+    const struct address outside[] = { address_constant(CAPTURE_OUTSIDER_V4), address_constant(CAPTURE_OUTSIDER_V6) };
     struct endpoint at;
     int fd = -ECONNREFUSED;
 

@@ -4,6 +4,7 @@
 
 #include <poll.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -35,6 +36,17 @@ int fd_make_pair(int *ours, int *theirs, struct error *error)
     return 0;
 }
 
+int fd_make_pipe(int *read_fd, int *write_fd)
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -errno;
+    *read_fd = ends[0];
+    *write_fd = ends[1];
+    return 0;
+}
+
 int fd_set_nonblocking(int fd)
 {
     int flags = fcntl(fd, F_GETFL);
@@ -42,12 +54,20 @@ int fd_set_nonblocking(int fd)
     return flags < 0 || fcntl(fd, F_SETFL, flags | O_NONBLOCK) < 0 ? -errno : 0;
 }
 
-/* A caller's descriptor may be non-blocking. */
-static void await(int fd, short events)
+int fd_poll(int fd, short events, int timeout_ms)
 {
-    struct pollfd ready = { .fd = fd, .events = events };
+    struct pollfd entry = { fd, events };
 
-    poll(&ready, 1, -1);
+    return poll(&entry, 1, timeout_ms);
+}
+
+uint64_t fd_raise_limit(void)
+{
+    struct rlimit limit = { 0 };
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
+    return limit.rlim_max;
 }
 
 int fd_write_all(int fd, struct span bytes)
@@ -57,8 +77,8 @@ int fd_write_all(int fd, struct span bytes)
 
         if (n >= 0)
             bytes = span_skip(bytes, (size_t)n);
-        else if (errno_is_transient(errno))
-            await(fd, POLLOUT);
+        else if (errno_is_transient(errno)) /* a caller's descriptor may be non-blocking */
+            fd_poll(fd, POLLOUT, -1);
         else
             return -errno;
     }
@@ -105,7 +125,7 @@ int fd_read_all(int fd, struct buf *out, size_t max)
         if (n == -EAGAIN && !(fcntl(fd, F_GETFL) & O_NONBLOCK)) /* a socket's SO_RCVTIMEO */
             return -ETIMEDOUT;
         if (n == -EAGAIN)
-            await(fd, POLLIN);
+            fd_poll(fd, POLLIN, -1);
         else if (n <= 0)
             return (int)n;
         else if ((total += (size_t)n) > max)
@@ -164,13 +184,10 @@ int file_replace_unflushed(int dir_fd, const char *name, struct span bytes, mode
 
 int fds_add(struct fds *list, int fd)
 {
-    int *slot = fd < 0 ? NULL : APPEND(list->items, list->count);
-
-    if (slot)
-        *slot = fd;
-    else if (fd >= 0)
-        close(fd);
-    return slot ? 0 : fd < 0 ? fd : -ENOMEM;
+    if (fd < 0 || PUSH(list->items, list->count, fd))
+        return MIN(fd, 0);
+    close(fd);
+    return -ENOMEM;
 }
 
 void fds_free(struct fds *list)

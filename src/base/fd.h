@@ -41,7 +41,13 @@ struct fd_path {
 struct fd_path fd_path(int fd);
 /* A connected pair of stream sockets. After a failure, both are as they were. */
 int fd_make_pair(int *ours, int *theirs, struct error *error);
+/* Both ends are close-on-exec. */
+int fd_make_pipe(int *read_fd, int *write_fd);
 int fd_set_nonblocking(int fd);
+/* poll() for one descriptor, with its result and errno. With no `events`, only a hang-up or an error counts. */
+int fd_poll(int fd, short events, int timeout_ms);
+/* Lets this process open as many descriptors as its hard limit allows, and returns that number. */
+uint64_t fd_raise_limit(void);
 int fd_write_all(int fd, struct span bytes);
 /* The same, but a socket whose peer has gone raises no SIGPIPE. */
 int fd_send_all(int fd, struct span bytes);

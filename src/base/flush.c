@@ -21,7 +21,7 @@ static void note(struct flush *flush, int result)
 
 static void flush_entries(struct flush *flush)
 {
-    for (const struct flush_entry *entry = flush->entries; entry < flush->entries + flush->count; entry++)
+    FOR_EACH (const struct flush_entry, entry, flush->entries, flush->count)
         note(flush, entry->is_whole ? syncfs(entry->fd) : fsync(entry->fd));
     flush_free(flush);
 }
@@ -63,7 +63,7 @@ void flush_add(struct flush *flush, int fd)
         note(flush, -1);
         return;
     }
-    for (const struct flush_entry *entry = flush->entries; entry < flush->entries + flush->count; entry++)
+    FOR_EACH (const struct flush_entry, entry, flush->entries, flush->count)
         if (entry->device == status.st_dev && (entry->is_whole || entry->inode == status.st_ino))
             return;
     if (flush->count == FLUSH_MAX_SINGLES) {

@@ -10,9 +10,7 @@ static bool append(char *out, struct span path)
 {
     size_t len = strcmp(out, "/") == 0 ? 0 : strlen(out);
 
-    while (path.len) {
-        struct span component = span_next(&path, '/');
-
+    FOR_EACH_PART (component, path, '/') {
         if (component.len == 0 || span_is(component, "."))
             continue;
         if (!span_copy(component, out + len + 1, PATH_MAX - len - 1))
@@ -59,6 +57,11 @@ bool path_up(char *path)
         return false;
     slash[slash == path] = '\0';
     return true;
+}
+
+bool path_parent(char *out, const char *path)
+{
+    return span_copy(span_of(path), out, PATH_MAX) && path_up(out);
 }
 
 bool path_has_dot_dot(const char *path)
@@ -144,7 +147,7 @@ int path_make_folders(const char *path, mode_t mode)
 
     if (mkdir(path, mode) == 0 || errno == EEXIST)
         return 0;
-    if (errno != ENOENT || !span_copy(span_of(path), parent, sizeof(parent)) || !path_up(parent))
+    if (errno != ENOENT || !path_parent(parent, path))
         return -errno;
     int r = path_make_folders(parent, mode);
     if (r < 0)

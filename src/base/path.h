@@ -15,6 +15,8 @@ const char *path_below(const char *path, const char *folder);
 const char *path_base(const char *path);
 /* Cuts off the last component. False at the root. */
 bool path_up(char *path);
+/* The same on a copy. False also if `path` is too long. */
+bool path_parent(char *out, const char *path);
 bool path_has_dot_dot(const char *path);
 /* Whether it names a device or a descriptor, as /dev/stdin does, and so no file that lasts. */
 bool path_is_special(const char *path);

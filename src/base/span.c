@@ -127,6 +127,29 @@ struct span span_until(struct span s, const char *stop)
     return span_head(s, n);
 }
 
+struct span span_word(struct span s, const char *signs)
+{
+    size_t n = 0;
+
+    while (n < s.len && (ascii_is_alnum(s.data[n]) || ascii_in(s.data[n], signs)))
+        n++;
+    return span_head(s, n);
+}
+
+bool span_is_word(struct span s, const char *signs)
+{
+    return s.len && span_word(s, signs).len == s.len;
+}
+
+struct span span_last_line(struct span text)
+{
+    struct span line = SPAN("");
+
+    for (text = span_trim(text); text.len;)
+        line = span_next(&text, '\n');
+    return line;
+}
+
 uint64_t span_hash(uint64_t hash, struct span s)
 {
     for (size_t i = 0; i < s.len; i++)

@@ -89,8 +89,18 @@ bool span_eat(struct span *s, const char *prefix);
 struct span span_trim(struct span s);
 /* Takes what precedes the first `separator` out of `rest`, with the separator; everything if there is none. */
 struct span span_next(struct span *rest, char separator);
+/* Sets `part` to each span_next() of `text` in turn. */
+#define FOR_EACH_PART(part, text, separator) \
+    for (struct span part##_rest = (text), part; \
+         part##_rest.len && ((part) = span_next(&part##_rest, separator), true);)
 /* The leading bytes that are not in `stop`. */
 struct span span_until(struct span s, const char *stop);
+/* The leading bytes that are letters, digits or among `signs`. */
+struct span span_word(struct span s, const char *signs);
+/* Whether `s` has such bytes, and no others. */
+bool span_is_word(struct span s, const char *signs);
+/* The last line that is not blank, where a program that fails says why. */
+struct span span_last_line(struct span text);
 
 /* FNV-1a, continued from `hash`. It is for tables, and a guest can find collisions. */
 #define SPAN_HASH_START 0xcbf29ce484222325ULL

@@ -122,8 +122,7 @@ static int compare(const void *a, const void *b)
 
 void strv_sort(struct strv *list)
 {
-    if (list->count)
-        qsort(list->items, list->count, sizeof(*list->items), compare);
+    SORT(list->items, list->count, compare);
 }
 
 int strv_set_all(struct strv *list, const struct strv *entries)

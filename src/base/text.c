@@ -76,10 +76,8 @@ void text_add_plain(struct buf *out, struct span s)
 
 void text_add_for_shell(struct buf *out, const char *word)
 {
-    bool is_plain = word[0];
+    bool is_plain = span_is_word(span_of(word), "/._-+");
 
-    for (const char *c = word; *c; c++)
-        is_plain &= ascii_is_alnum(*c) || ascii_in(*c, "/._-+");
     buf_add_string(out, is_plain ? "" : "'");
     for (const char *c = word; *c; c++)
         buf_add(out, *c == '\'' ? SPAN("'\\''") : span_make(c, 1));

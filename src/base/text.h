@@ -22,6 +22,7 @@ void text_add_quoted(struct buf *out, struct span s);
  * Returns -EILSEQ for a NUL or for broken UTF-16, and `out` then ends where the fault is.
  */
 int text_decode_file(struct span bytes, struct buf *out);
+#define TEXT_NOT_DECODED "this is not text, or is UTF-16 without a byte-order mark; save the file as UTF-8"
 
 /* A time of clock_wall_ms(), as in 2030-01-02T03:04:05.678Z. */
 void text_add_time(struct buf *out, uint64_t wall_ms);

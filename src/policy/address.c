@@ -59,6 +59,14 @@ bool address_parse(struct span text, struct address *out)
     return true;
 }
 
+struct address address_constant(const char *constant)
+{
+    struct address address = { 0 };
+
+    address_parse(span_of(constant), &address);
+    return address;
+}
+
 struct address_text address_text(const struct address *address)
 {
     struct address_text out;

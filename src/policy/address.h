@@ -38,6 +38,8 @@ struct span address_bytes(const struct address *address);
 bool address_equal(const struct address *a, const struct address *b);
 /* Dotted quads in plain decimal, and IPv6 with or without brackets. */
 bool address_parse(struct span text, struct address *out);
+/* For one of our own constants, which cannot fail to parse. */
+struct address address_constant(const char *constant);
 struct address_text address_text(const struct address *address);
 /* As in a URL: IPv6 in brackets. */
 struct address_text address_host_text(const struct address *address);

@@ -1,8 +1,11 @@
 #include "base/encoding.h"
+#include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/wire.h"
 #include "unit.h"
+
+#include <poll.h>
 
 static void numbers_are_plain_decimal_and_bounded(void **state)
 {
@@ -204,6 +207,56 @@ static void within_respects_components(void **state)
         check(path_within(rows[i].path, rows[i].folder) == rows[i].within, "row %zu", i);
 }
 
+static void parts_and_elements_are_visited_in_order(void **state)
+{
+    AUTO_BUF struct buf seen = { 0 };
+    AUTO_FREE struct span *parts = NULL;
+    size_t count = 0;
+
+    FOR_EACH (const struct span, part, parts, count)
+        fail();
+    FOR_EACH_PART (part, SPAN("a,,b,"), ',')
+        assert_true(PUSH(parts, count, part));
+    FOR_EACH (const struct span, part, parts, count)
+        buf_printf(&seen, "<%.*s>", SPAN_ARG(*part));
+    assert_string_equal(buf_string(&seen), "<a><><b>");
+}
+
+static void a_word_ends_at_the_first_other_byte(void **state)
+{
+    assert_true(span_is(span_word(SPAN("a1_b-c"), "_"), "a1_b"));
+    assert_true(span_is_word(SPAN("a1_b-c"), "_-"));
+    assert_false(span_is_word(SPAN("a\0"), "_"));
+    assert_false(span_is_word(SPAN(""), "_"));
+}
+
+static void the_last_line_is_not_blank(void **state)
+{
+    assert_true(span_is(span_last_line(SPAN("one\ntwo\r\n \n")), "two"));
+    assert_int_equal(span_last_line(SPAN(" \n")).len, 0);
+}
+
+static void the_root_has_no_parent(void **state)
+{
+    char parent[PATH_MAX];
+
+    assert_true(path_parent(parent, "/a/b"));
+    assert_string_equal(parent, "/a");
+    assert_false(path_parent(parent, "/"));
+}
+
+static void a_pipe_polls_as_readable_once_written(void **state)
+{
+    AUTO_CLOSE int read_fd = -1;
+    AUTO_CLOSE int write_fd = -1;
+
+    assert_int_equal(fd_make_pipe(&read_fd, &write_fd), 0);
+    assert_int_equal(fcntl(read_fd, F_GETFD), FD_CLOEXEC);
+    assert_int_equal(fd_poll(read_fd, POLLIN, 0), 0);
+    assert_int_equal(fd_write_all(write_fd, SPAN("x")), 0);
+    assert_int_equal(fd_poll(read_fd, POLLIN, 0), 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -218,6 +271,11 @@ int main(void)
         cmocka_unit_test(a_list_with_a_nul_or_a_false_count_fails_to_read),
         cmocka_unit_test(paths_join_without_resolving_dot_dot),
         cmocka_unit_test(within_respects_components),
+        cmocka_unit_test(parts_and_elements_are_visited_in_order),
+        cmocka_unit_test(a_word_ends_at_the_first_other_byte),
+        cmocka_unit_test(the_last_line_is_not_blank),
+        cmocka_unit_test(the_root_has_no_parent),
+        cmocka_unit_test(a_pipe_polls_as_readable_once_written),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
