@@ -1,8 +1,10 @@
 /* Saved changes, restored where there are other mounts than before. All is in a tmpfs, in namespaces of our own. */
 #include "backend/kubernetes/guest/rootfs_delta.h"
 #include "backend/kubernetes/protocol.h"
+#include "backend/kubernetes/rootfs_delta.h"
 #include "base/fd.h"
 #include "base/tree.h"
+#include "store/folder.h"
 #include "unit.h"
 
 #include <sched.h>
@@ -73,9 +75,98 @@ static void a_removal_stays_out_of_mounts(void **state)
     }
 }
 
+/* A sandbox's file of changes as hushbox 0.2.0 wrote it, one record to a line after the first. Never regenerate it. */
+static const char stored[] =
+    "\001\000\000\000\165\000\000\000\017hushbox stash 1\000\000\000\023registry.test/app:1\000\000\000Gsha256:ab"
+    "abababababababababababababababababababababababababababababab"
+    "ab"
+    "\002\000\000\000\021\005\000\000\000\000\000\000\000\000\000\000\000\000gone"
+    "\002\000\000\000\021\001\000\000\001\355\027\227\234\376\123\367\145\000kept"
+    "\002\000\000\000\022\003\000\000\001\244\027\227\234\376\123\367\145\000empty"
+    "\002\000\000\000\015\007\000\000\001\244\027\227\234\376\123\367\145\000"
+    "\002\000\000\000\015\007\000\000\000\000\000\000\000\000\000\000\000\000"
+    "\002\000\000\000\032\004\000\000\001\377\027\227\234\376\123\367\145\000link\000new/file"
+    "\002\000\000\000\020\001\000\000\001\350\027\227\234\376\123\367\145\000new"
+    "\002\000\000\000\021\003\000\000\011\350\027\227\234\376\123\367\145\000file"
+    "\002\000\000\000\023\006\000\000\011\350\027\227\234\376\123\367\145\000hello\012"
+    "\002\000\000\000\015\007\000\000\011\350\027\227\234\376\123\367\145\000"
+    "\002\000\000\000\015\007\000\000\000\000\000\000\000\000\000\000\000\000"
+    "\002\000\000\000\015\007\000\000\000\000\000\000\000\000\000\000\000\000";
+
+/* Has the keeper's side read `content` from a sandbox's folder, and the agent's side restore it into "root". */
+static int restore_stored(struct span content)
+{
+    static const char *const folders[] = { FOLDER_FILES, "root", "root/gone", "root/gone/deep", "root/kept" };
+    char top[] = "/tmp/hushbox-delta-XXXXXX";
+
+    assert_true(mkdtemp(top) && chdir(top) == 0);
+    for (size_t i = 0; i < COUNT(folders); i++)
+        assert_int_equal(mkdir(folders[i], 0700), 0);
+
+    AUTO_CLOSE int data_fd = tree_open_folder(AT_FDCWD, ".");
+    AUTO_CLOSE int files_fd = tree_open_folder(data_fd, FOLDER_FILES);
+    AUTO_CLOSE int root_fd = tree_open_folder(data_fd, "root");
+    AUTO_CLOSE int sent_fd = memfd_create("sent", MFD_CLOEXEC);
+    AUTO_CLOSE int answers_fd = memfd_create("answers", MFD_CLOEXEC);
+    AUTO_FRAME_IO struct frame_io agent = FRAME_IO_INIT(sent_fd, answers_fd);
+    struct remote remote = { .frame_io = FRAME_IO_INIT(answers_fd, sent_fd) };
+    static const struct spec spec;
+    struct guest guest = { .spec = &spec, .data_fd = data_fd };
+    struct rootfs_delta delta = { .fd = -1 };
+
+    frame_io_add(&agent, REMOTE_DONE, NULL);
+    assert_true(frame_io_flush(&agent) == 0 && lseek(answers_fd, 0, SEEK_SET) == 0);
+    assert_int_equal(file_replace(files_fd, "stash", content, 0644), 0);
+    assert_int_equal(rootfs_delta_open(&delta, &guest, NULL), 0);
+    assert_string_equal(delta.image, "registry.test/app:1");
+    assert_int_equal(rootfs_delta_send(&delta, &remote, NULL), 0);
+    frame_io_free(&remote.frame_io);
+    assert_true(lseek(sent_fd, 0, SEEK_SET) == 0 && frame_io_get(&agent, &(struct reader){ 0 }) == POD_RESTORE);
+    return rootfs_delta_restore(&agent, root_fd, NULL);
+}
+
+static void remove_current_folder(void)
+{
+    AUTO_FREE char *top = getcwd(NULL, 0);
+
+    assert_true(top && span_starts(span_of(top), "/tmp/hushbox-delta-") && chdir("/") == 0);
+    assert_int_equal(tree_remove(AT_FDCWD, top), 0);
+}
+
+static void changes_that_a_release_stored_are_restored_whole(void **state)
+{
+    static const struct {
+        const char *path;
+        mode_t mode;
+    } rows[] = {
+        { "root/kept", S_IFDIR | 0755 }, { "root/kept/empty", S_IFREG | 0644 }, { "root/link", S_IFLNK | 0777 },
+        { "root/new", S_IFDIR | 0750 },  { "root/new/file", S_IFREG | 04750 },
+    };
+    AUTO_BUF struct buf text = { 0 };
+    struct stat status;
+
+    assert_int_equal(restore_stored(span_make(stored, sizeof(stored) - 1)), 0);
+    for (size_t i = 0; i < COUNT(rows); i++)
+        check(lstat(rows[i].path, &status) == 0 && status.st_mode == rows[i].mode &&
+                  status.st_mtim.tv_sec == 1700000000 && status.st_mtim.tv_nsec == 500000000,
+              "%s", rows[i].path);
+    assert_int_equal(file_read(AT_FDCWD, "root/link", &text, KIB), 0);
+    assert_holds(&text, SPAN("hello\n"));
+    assert_int_equal(access("root/gone", F_OK), -1);
+    remove_current_folder();
+}
+
+static void stored_changes_that_are_cut_short_are_damaged(void **state)
+{
+    assert_int_equal(restore_stored(span_make(stored, sizeof(stored) - 2)), -EBADMSG);
+    remove_current_folder();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(changes_that_a_release_stored_are_restored_whole),
+        cmocka_unit_test(stored_changes_that_are_cut_short_are_damaged),
         cmocka_unit_test(a_removal_stays_out_of_mounts),
     };
 
