@@ -8,7 +8,7 @@
 #include "base/fd.h"
 #include "proto/agent_frames.h"
 #include "proto/message.h"
-#include "spec/spec.h"
+#include "proto/spec_message.h"
 
 #define CONTROL_SOCKET "control"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/message.h"
-#include "spec/spec.h"
+#include "proto/spec_message.h"
 
 #include <sys/types.h>
 

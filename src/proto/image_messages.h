@@ -5,7 +5,7 @@
 #pragma once
 
 #include "proto/helper.h"
-#include "spec/spec.h"
+#include "proto/spec_message.h"
 
 #define IMAGE_HELPER "hushbox-image"
 #define IMAGE_TASK_MAX_LAYERS 160

@@ -183,17 +183,6 @@ bool spec_fits_in_header(struct span value);
 bool spec_name_is_valid(struct span name);
 int spec_check_name(struct span name, struct error *error);
 
-/* Who a spec is sent to. Each gets only the values that it needs. */
-enum spec_audience {
-    FOR_KEEPER,
-    FOR_GATEWAY,
-    FOR_IMAGES,
-    FOR_BACKEND_HELPER,
-};
-
-void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audience);
-/* Fills and compiles a zeroed spec. */
-int spec_get_compiled(struct reader *reader, struct spec *spec, struct error *error);
 /* Wipes what only the gateway needs, and wipes what only the guest needs. */
 void spec_forget_brokered(struct spec *spec);
 void spec_forget_guest_values(struct spec *spec);

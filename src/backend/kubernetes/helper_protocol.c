@@ -1,5 +1,7 @@
 #include "backend/kubernetes/helper_protocol.h"
 
+#include "proto/spec_message.h"
+
 void kubernetes_put_request(struct buf *out, const struct spec *spec, const struct kubernetes_request *request)
 {
     spec_put(out, spec, FOR_BACKEND_HELPER);

@@ -1,5 +1,7 @@
 #include "backend/vm/protocol.h"
 
+#include "proto/spec_message.h"
+
 void vm_request_free(struct vm_request *request)
 {
     spec_free(&request->spec);
