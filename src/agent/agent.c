@@ -158,9 +158,7 @@ static void report_memory_kills(struct agent *agent)
     uint64_t count;
 
     file_read(AT_FDCWD, agent->place->memory_counters, &counters, COUNTERS_MAX_BYTES);
-    for (struct span lines = buf_span(&counters); lines.len;) {
-        struct span line = span_next(&lines, '\n');
-
+    FOR_EACH_PART (line, buf_span(&counters), '\n') {
         if (span_eat(&line, "oom_kill ") && span_to_number(line, UINT64_MAX, &count)) {
             channel_send(&agent->channel, FRAME_MEMORY_KILLS, 0, NUMBER64_BODY(count));
             return;

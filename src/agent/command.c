@@ -92,9 +92,7 @@ static _Noreturn void become_command(struct command_request *request, const stru
 
         for (struct span rest = SPAN("sh|-c|\"$0\" \"$@\""); rest.len;)
             strv_add(&words, span_next(&rest, '|'));
-        for (size_t i = 0; i < request->exec.argv.count; i++)
-            strv_add(&words, span_of(request->exec.argv.items[i]));
-        if (!words.failed)
+        if (strv_add_all(&words, &request->exec.argv) == 0)
             execv("/bin/sh", words.items);
         errno = ENOEXEC;
     }
@@ -201,12 +199,10 @@ static int plumb_terminal(struct command *command, const struct command_request 
 static int plumb(struct command *command, const struct command_request *request, struct channel *channel,
                  struct plumbing *plumbing)
 {
-    int ends[2], r;
+    int r = fd_make_pipe(&command->report_fd, &plumbing->report_fd);
 
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return -errno;
-    command->report_fd = ends[0];
-    plumbing->report_fd = ends[1];
+    if (r < 0)
+        return r;
 
     if (request->exec.flags & EXEC_TERMINAL)
         r = plumb_terminal(command, request, channel, plumbing);
@@ -297,7 +293,7 @@ int command_start(struct command *out, uint32_t id, struct command_request *requ
     /* Waits for the first report, so that a signal in the very next frame has a process to go to. */
     plumbing_close(&plumbing);
     fd_set_nonblocking(out->report_fd);
-    poll(&(struct pollfd){ out->report_fd, POLLIN, 0 }, 1, FIRST_REPORT_MAX_MS);
+    fd_poll(out->report_fd, POLLIN, FIRST_REPORT_MAX_MS);
     relay_report(out, channel);
     return 0;
 }

@@ -65,8 +65,7 @@ size_t tasks_list(struct task **tasks)
     for (size_t i = 0; i < names.count; i++)
         if (read_task(names.items[i], &task) && (slot = APPEND(*tasks, count)))
             *slot = task;
-    if (count)
-        qsort(*tasks, count, sizeof(**tasks), compare_tasks);
+    SORT(*tasks, count, compare_tasks);
     return count;
 }
 

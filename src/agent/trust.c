@@ -143,8 +143,8 @@ static void link_nss_folder(struct span shared_paths, const char *path, const ch
 {
     char parent[PATH_MAX];
 
-    if (span_copy(span_of(path), parent, sizeof(parent)) && path_up(parent) && !is_shared(shared_paths, parent) &&
-        path_make_folders(parent, 0700) == 0 && symlink(target, path) < 0)
+    if (path_parent(parent, path) && !is_shared(shared_paths, parent) && path_make_folders(parent, 0700) == 0 &&
+        symlink(target, path) < 0)
         return;
 }
 

@@ -159,15 +159,13 @@ int write_file_whole(const char *path, int in_fd, uint64_t len)
     /* Before its links are read, as those of /dev/stdout and its kin name no path. */
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return write_in_place(path, &status, in_fd, len);
-    memcpy(folder, whole, sizeof(folder));
-    if (path_up(folder))
+    if (path_parent(folder, whole))
         path_make_folders(folder, 0755);
 
     int r = path_walk(whole, real, NULL, NULL);
     if (r < 0 && r != -ENOENT)
         return r;
-    memcpy(folder, real, sizeof(folder));
-    path_up(folder);
+    path_parent(folder, real);
 
     AUTO_CLOSE int dir_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (dir_fd < 0)

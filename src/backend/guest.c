@@ -10,7 +10,7 @@ int guest_check_rules(const struct guest *guest, const struct policy *policy, st
 {
     int refusal = guest->capture.redirect_errno;
 
-    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++) {
+    FOR_EACH (const struct rule, rule, policy->rules, policy->rule_count) {
         if (rule->role == ROLE_DENY || !rule->udp || rule->kind == RULE_HOST)
             continue;
         if (guest_has(guest, BACKEND_NEEDS_TCP))

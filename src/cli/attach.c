@@ -1,18 +1,16 @@
 #include "cli/attach.h"
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "cli/caller_output.h"
 #include "cli/print.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <termios.h>
-#include <unistd.h>
 
 #define CHUNK_BYTES (128 * 1024)
 /* Coming to the foreground raises no signal, so a background job has to look. */
@@ -178,9 +176,7 @@ static void reset_terminals(struct attachment *attachment)
 
 static void end_stream(struct stream_buffer *buffer)
 {
-    if (buffer->socket_fd >= 0)
-        close(buffer->socket_fd);
-    buffer->socket_fd = -1;
+    fd_close(&buffer->socket_fd);
     buffer->at = buffer->len = 0;
 }
 
@@ -189,7 +185,7 @@ static void note_read(struct stream_buffer *buffer, ssize_t n)
 {
     buffer->at = 0;
     buffer->len = (size_t)MAX(n, 0);
-    if (n == 0 || (n < 0 && errno != EINTR && errno != EAGAIN))
+    if (n == 0 || (n < 0 && !errno_is_transient(errno)))
         end_stream(buffer);
 }
 
@@ -208,7 +204,7 @@ static void relay_input(struct attachment *attachment)
         send(buffer->socket_fd, buffer->bytes + buffer->at, buffer->len - buffer->at, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (n >= 0)
         buffer->at += (size_t)n;
-    else if (errno != EINTR && errno != EAGAIN)
+    else if (!errno_is_transient(errno))
         end_stream(buffer);
 }
 

@@ -1,5 +1,7 @@
 #include "cli/caller_output.h"
 
+#include "base/fd.h"
+
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
@@ -7,7 +9,6 @@
 #include <sys/stat.h>
 #include <termios.h>
 #include <time.h>
-#include <unistd.h>
 
 #define MOMENT_NS 100000000L
 /* Nobody else sends SIGURG, and by default it is ignored. */
@@ -59,7 +60,7 @@ ssize_t read_briefly(int fd, void *bytes, size_t len)
 ssize_t write_briefly(int fd, struct span bytes)
 {
     /* The user may have no signals left for a timer. A pipe that polls as writable takes this much at once. */
-    if (!has_timer && poll(&(struct pollfd){ fd, POLLOUT, 0 }, 1, 0) == 0) {
+    if (!has_timer && fd_poll(fd, POLLOUT, 0) == 0) {
         errno = EAGAIN;
         return -1;
     }
@@ -123,7 +124,7 @@ static size_t write_some(struct caller_output *output, struct span bytes)
 {
     ssize_t n = bytes.len && !output->failure ? write_briefly(output->fd, bytes) : 0;
 
-    if (n < 0 && errno != EINTR && errno != EAGAIN)
+    if (n < 0 && !errno_is_transient(errno))
         output->failure = errno;
     return output->failure ? bytes.len : (size_t)MAX(n, 0);
 }

@@ -1,11 +1,14 @@
 #include "cli/playback.h"
 
+#include "base/fd.h"
 #include "cli/caller_output.h"
 #include "cli/print.h"
 
 #include <poll.h>
 #include <signal.h>
 #include <unistd.h>
+
+#define SIGNAL_CHECK_MS 100
 
 static const int ending_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE };
 
@@ -18,7 +21,7 @@ static volatile sig_atomic_t is_printing, caught_signal;
 
 static void reset_screens(void)
 {
-    for (struct screen *screen = screens; screen < screens + COUNT(screens); screen++) {
+    FOR_EACH (struct screen, screen, screens, COUNT(screens)) {
         struct span rest = buf_span(&screen->output.queue);
 
         if (screen->output.failure || (rest.len && write_briefly(screen->output.fd, rest) != (ssize_t)rest.len))
@@ -38,20 +41,13 @@ static void end_by_signal(int number)
     raise(number);
 }
 
-static void wait_for_room(int fd)
-{
-    static const int moment_ms = 100;
-
-    poll(&(struct pollfd){ fd, POLLOUT, 0 }, 1, moment_ms);
-}
-
 static void print_on(struct screen *screen, struct span bytes)
 {
     struct caller_output *output = &screen->output;
 
     is_printing = true;
     while ((bytes.len || caller_output_is_behind(output)) && !caught_signal) {
-        wait_for_room(output->fd);
+        fd_poll(output->fd, POLLOUT, SIGNAL_CHECK_MS);
         bytes = span_skip(bytes, caller_output_write(output, bytes));
     }
     buf_clear(&screen->reset);
@@ -85,7 +81,7 @@ int playback_print(void *context, int stream, const void *bytes, size_t len)
 
 void playback_end(void)
 {
-    for (struct screen *screen = screens; screen < screens + COUNT(screens); screen++) {
+    FOR_EACH (struct screen, screen, screens, COUNT(screens)) {
         is_printing = true;
         terminal_filter_reset(&screen->output.filter, &screen->output.queue);
         print_on(screen, SPAN(""));

@@ -1,5 +1,6 @@
 #include "cli/print.h"
 
+#include "base/fd.h"
 #include "base/json_writer.h"
 
 #include <poll.h>
@@ -97,7 +98,7 @@ int print_bytes(void *context, int stream, const void *bytes, size_t len)
     (void)context;
     /* Nothing has come, so no write will tell that the program which started us has gone. */
     if (len == 0)
-        return poll(&(struct pollfd){ .fd = report_fd }, 1, 0) > 0;
+        return fd_poll(report_fd, 0, 0) > 0;
     return !print_now(stream == STDERR_FILENO ? stderr : stdout, bytes, len);
 }
 

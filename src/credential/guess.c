@@ -52,12 +52,9 @@ static struct span take_word(struct span *rest)
 
 static bool is_sure_word(struct span word)
 {
-    for (struct span endings = SPAN(SURE_ENDINGS); endings.len;) {
-        struct span ending = span_next(&endings, ' ');
-
+    FOR_EACH_PART (ending, SPAN(SURE_ENDINGS), ' ')
         if (word.len >= ending.len && span_equal_nocase(span_skip(word, word.len - ending.len), ending))
             return true;
-    }
     return span_among_nocase(word, SURE_WORDS);
 }
 
@@ -145,12 +142,9 @@ static bool is_path(struct span text)
 
 static bool is_public_value(struct span value)
 {
-    for (struct span starts = SPAN(PUBLIC_STARTS); starts.len;) {
-        struct span start = span_next(&starts, ' ');
-
+    FOR_EACH_PART (start, SPAN(PUBLIC_STARTS), ' ')
         if (span_equal(span_head(value, start.len), start))
             return true;
-    }
     return span_starts(value, "-----BEGIN ") && !span_contains(value, SPAN("PRIVATE"));
 }
 
@@ -196,14 +190,13 @@ static struct url split_url(struct span text)
     return url;
 }
 
-static bool is_loopback(struct span host)
+static bool names_this_machine(struct span host)
 {
     struct address address;
     struct name name;
 
     if (address_parse(host, &address))
-        return address_is_v4(&address) ? address_bytes(&address).data[0] == 127 || span_is(host, "0.0.0.0")
-                                       : span_is(span_of(address_text(&address).text), "::1");
+        return address_is_loopback(&address) || span_is(host, "0.0.0.0");
     return name_parse(host, &name) &&
            (span_among(span_of(name.text), "localhost " NAME_OF_HOST) || name_is_below(name.text, "localhost"));
 }
@@ -282,9 +275,9 @@ bool guess_credential(struct span name, struct span value, enum guess_doubt doub
         struct url url = split_url(rest = span_skip(value, scheme.len + strlen("://")));
         if (!is_url && span_until(span_head(scheme, PAIR_NAME_MAX_BYTES), " \"=").len == scheme.len) {
             is_url = true;
-            is_local = is_loopback(url.host);
+            is_local = names_this_machine(url.host);
         }
-        if (!is_loopback(url.host) && guess_in_url(name, &url, doubt, part))
+        if (!names_this_machine(url.host) && guess_in_url(name, &url, doubt, part))
             return true;
     }
     if ((!is_url && judge(kind, value, doubt, part)) ||

@@ -46,10 +46,7 @@ int placeholder_make_like(struct span value, char **out)
 
 bool placeholder_is_valid(struct span text)
 {
-    for (size_t i = 0; i < text.len; i++)
-        if (!percent_is_unreserved(text.data[i]))
-            return false;
-    return text.len >= RANDOM_MIN_BYTES && text.len <= SECRET_MAX_BYTES;
+    return span_is_word(text, "-._~") && text.len >= RANDOM_MIN_BYTES && text.len <= SECRET_MAX_BYTES;
 }
 
 /* Replaces a new placeholder by the one that is kept beside the --home volume, or keeps the new one if it is the first.

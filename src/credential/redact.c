@@ -14,11 +14,7 @@ static struct span unquote(struct span text)
 /* A name and no more: ${NAME:-default} may hold the value. */
 static bool is_reference(struct span value)
 {
-    if (!span_eat(&value, "${"))
-        return false;
-    while (value.len && (ascii_is_alnum(value.data[0]) || value.data[0] == '_'))
-        value = span_skip(value, 1);
-    return span_among(value, "} ?}");
+    return span_eat(&value, "${") && span_among(span_skip(value, span_word(value, "_").len), "} ?}");
 }
 
 static bool login_is_harmless(struct span login, bool is_ssh)
@@ -56,12 +52,9 @@ static bool names_credential(struct span key)
     struct span endings = SPAN("token password passwd passphrase pass secret _auth extraheader apikey api_key api-key");
 
     key = unquote(span_trim(key));
-    while (endings.len) {
-        struct span ending = span_next(&endings, ' ');
-
+    FOR_EACH_PART (ending, endings, ' ')
         if (key.len >= ending.len && span_equal_nocase(span_skip(key, key.len - ending.len), ending))
             return true;
-    }
     return false;
 }
 

@@ -15,10 +15,9 @@
 /* A writer that is there may take its time, as when it asks for a passphrase. */
 static int await_writer(int fd, struct buf *out)
 {
-    struct pollfd entry = { fd, POLLIN, 0 };
     int ready;
 
-    while ((ready = poll(&entry, 1, PIPE_WRITER_MAX_MS)) < 0 && errno == EINTR)
+    while ((ready = fd_poll(fd, POLLIN, PIPE_WRITER_MAX_MS)) < 0 && errno == EINTR)
         continue;
     if (ready != 0)
         return ready < 0 ? -errno : 0;

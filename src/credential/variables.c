@@ -110,8 +110,7 @@ const struct spec_secret *variables_find_secret(const struct spec *spec, struct 
 
 int variables_check_mounted(const struct spec *holder, const struct spec *brokered, struct error *error)
 {
-    for (const struct spec_secret *secret = holder->secrets; secret < holder->secrets + holder->secret_count;
-         secret++) {
+    FOR_EACH (const struct spec_secret, secret, holder->secrets, holder->secret_count) {
         const struct spec_secret *held = !secret_stays_outside(secret) && secret->value
                                              ? variables_find_held(brokered, secret_expose(secret->value), false)
                                              : NULL;

@@ -153,6 +153,6 @@ bool audit_file_finish(struct audit_file *file)
     int r;
 
     while ((r = flush(file)) == -EAGAIN && !clock_is_due(deadline_ms))
-        poll(&(struct pollfd){ file->fd, POLLOUT, 0 }, 1, FINISH_MS / 10);
+        fd_poll(file->fd, POLLOUT, FINISH_MS / 10);
     return r == 0;
 }

@@ -95,7 +95,7 @@ static uint32_t bytes_at_risk(int fd)
 {
     uint32_t unsent_bytes = info_of(fd).tcpi_notsent_bytes;
 
-    return unsent_bytes && poll(&(struct pollfd){ .fd = fd }, 1, 0) == 0 ? unsent_bytes : 0;
+    return unsent_bytes && fd_poll(fd, 0, 0) == 0 ? unsent_bytes : 0;
 }
 
 /* The end of the output counts as a byte. */

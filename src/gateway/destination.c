@@ -18,7 +18,7 @@ struct destination destination_of_host(uint16_t port, bool udp)
 {
     struct destination destination = { .at.port = port, .to_host = true, .udp = udp, .name = { "localhost" } };
 
-    address_parse(SPAN("127.0.0.1"), &destination.at.address);
+    destination.at.address = address_constant("127.0.0.1");
     return destination;
 }
 

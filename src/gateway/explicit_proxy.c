@@ -1,5 +1,6 @@
 #include "gateway/explicit_proxy.h"
 
+#include "base/fd.h"
 #include "gateway/dns/lookup.h"
 #include "gateway/flow.h"
 #include "gateway/http/http1.h"
@@ -106,8 +107,7 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 {
     static char bytes[LIMIT_HELLO_BYTES];
     struct request *request = context;
-    struct pollfd ended = { .fd = fd, .events = POLLRDHUP };
-    bool gave_up = (what & EV_TIMEOUT) || poll(&ended, 1, 0) > 0;
+    bool gave_up = (what & EV_TIMEOUT) || fd_poll(fd, POLLRDHUP, 0) > 0;
     ssize_t n = recv(fd, bytes, sizeof(bytes), MSG_PEEK);
     AUTO_HEAD struct http_head head;
 

@@ -1,10 +1,11 @@
 #include "gateway/finish.h"
 
 #include "base/clock.h"
-#include "proto/message.h"
+#include "base/fd.h"
 #include "base/process.h"
 #include "gateway/report.h"
 #include "policy/show.h"
+#include "proto/message.h"
 
 #include <poll.h>
 
@@ -47,7 +48,7 @@ static bool awaits_channel(const struct connection *connection)
     const struct gateway *gateway = connection->gateway;
 
     return gateway->guest_has_ended && capture_is_tunnelled(&gateway->capture) && !connection->is_muted &&
-           poll(&(struct pollfd){ connection->guest_fd, POLLRDHUP, 0 }, 1, 0) == 0;
+           fd_poll(connection->guest_fd, POLLRDHUP, 0) == 0;
 }
 
 static bool is_uploading(const struct connection *connection, uint32_t unsent_bytes)

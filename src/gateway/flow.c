@@ -126,8 +126,7 @@ static void on_guest(evutil_socket_t fd, short what, void *context)
 {
     static char bytes[LIMIT_HELLO_BYTES];
     struct flow *flow = context;
-    struct pollfd ended = { .fd = fd, .events = POLLRDHUP };
-    bool has_ended = poll(&ended, 1, 0) > 0;
+    bool has_ended = fd_poll(fd, POLLRDHUP, 0) > 0;
     ssize_t n = recv(fd, bytes, sizeof(bytes), MSG_PEEK);
     struct span first = span_make(bytes, (size_t)MAX(n, 0));
     bool is_web_port = protocol_is_web_port(flow->connection);

@@ -25,14 +25,11 @@
 #define RESERVED_FDS (LIMIT_UDP_FLOWS + LIMIT_DNS_CONNECTIONS + CAPTURE_MAX_SOCKETS + 128)
 
 /* Each connection takes two descriptors, and up to three while it is being dialled. */
-static size_t raise_descriptor_limit(void)
+static size_t make_room_for_connections(void)
 {
-    struct rlimit limit = { 0 };
+    uint64_t limit = fd_raise_limit();
 
-    getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-    return MIN(LIMIT_CONNECTIONS, (limit.rlim_cur - MIN(limit.rlim_cur / 4, RESERVED_FDS)) / 2);
+    return MIN(LIMIT_CONNECTIONS, (limit - MIN(limit / 4, RESERVED_FDS)) / 2);
 }
 
 static int prepare(struct gateway *gateway, int audit_fd, struct error *error)
@@ -45,7 +42,7 @@ static int prepare(struct gateway *gateway, int audit_fd, struct error *error)
         gateway->base = event_base_new_with_config(config);
     if (config)
         event_config_free(config);
-    gateway->max_connections = raise_descriptor_limit();
+    gateway->max_connections = make_room_for_connections();
     if (!gateway->base || !(gateway->report = report_new(gateway->base, audit_fd)) || !(gateway->pins = pins_new()))
         return error_memory(error);
     if ((r = own_addresses_refresh(&gateway->spec.policy.ranges)) < 0)

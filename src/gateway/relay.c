@@ -41,7 +41,7 @@ static struct pipe *pipe_borrow(void)
     static struct pipe pipes[MAX_PIPES];
     int ends[2];
 
-    for (struct pipe *pipe = pipes; pipe < pipes + MAX_PIPES; pipe++) {
+    FOR_EACH (struct pipe, pipe, pipes, MAX_PIPES) {
         if (pipe->is_held)
             continue;
         if (!pipe->is_open) {

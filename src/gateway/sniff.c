@@ -129,12 +129,9 @@ bool sniff_http2_greeting(struct span bytes)
 
 static bool begins_usual_method(struct span word, bool is_whole)
 {
-    for (struct span rest = SPAN("GET HEAD POST PUT PATCH DELETE OPTIONS CONNECT TRACE PRI"); rest.len;) {
-        struct span method = span_next(&rest, ' ');
-
+    FOR_EACH_PART (method, SPAN("GET HEAD POST PUT PATCH DELETE OPTIONS CONNECT TRACE PRI"), ' ')
         if (span_equal(is_whole ? method : span_head(method, word.len), word))
             return true;
-    }
     return false;
 }
 

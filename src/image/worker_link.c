@@ -31,16 +31,12 @@ void worker_close(struct worker *worker)
 int worker_start(struct worker *worker, const char *user, int folder_fd, struct error *error)
 {
     AUTO_MESSAGE struct message request = { .type = WORK_UNPACK };
-    int ends[2], r;
+    AUTO_CLOSE int theirs = -1;
+    int r;
 
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return error_set(error, -errno, "make a pipe");
-
-    AUTO_CLOSE int theirs = ends[0];
-    worker->input_fd = ends[1];
-    fcntl(worker->input_fd, F_SETPIPE_SZ, PIPE_BYTES);
-    if ((r = fd_set_nonblocking(worker->input_fd)) < 0)
+    if ((r = fd_make_pipe(&theirs, &worker->input_fd)) < 0 || (r = fd_set_nonblocking(worker->input_fd)) < 0)
         return error_set(error, r, "make a pipe");
+    fcntl(worker->input_fd, F_SETPIPE_SZ, PIPE_BYTES);
     image_task_put(&request,
                    &(struct image_task){ user, .archive_fd = theirs, .layer_fds = &folder_fd, .layer_count = 1 }, NULL);
     return helper_send(&worker->helper, &request, error);

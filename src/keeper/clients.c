@@ -1,5 +1,6 @@
 /* Those who are connected to a keeper: its first caller, and for a named sandbox whoever comes later. */
 #include "base/clock.h"
+#include "base/fd.h"
 #include "keeper/sandbox.h"
 #include "proto/helper.h"
 
@@ -130,7 +131,7 @@ void clients_tell_guests_notes(struct sandbox *sandbox)
 
 static bool has_hung_up(const struct client *client)
 {
-    return poll(&(struct pollfd){ .fd = client->fd, .events = POLLRDHUP }, 1, 0) > 0;
+    return fd_poll(client->fd, POLLRDHUP, 0) > 0;
 }
 
 void clients_tell_started(struct sandbox *sandbox)

@@ -41,9 +41,7 @@ static void describe_values(const struct spec *spec, struct buf *out)
     for (size_t i = 0; i < spec->variables.count; i++)
         buf_printf(out, " %.*s", SPAN_ARG(span_until(span_of(spec->variables.items[i]), "=")));
     buf_add_string(out, spec->secret_count ? "\nsecrets:\n" : "\n");
-    for (size_t s = 0; s < spec->secret_count; s++) {
-        const struct spec_secret *secret = &spec->secrets[s];
-
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
         buf_printf(out, "  %s, from %s, %s", secret->name, sources[secret->source],
                    credential_kind_of(secret)->description);
         for (size_t t = 0; t < secret->target_count; t++) {

@@ -22,8 +22,7 @@ static int listen_at(const struct spec_port *port, struct endpoint *bound)
 
 int ports_listen(struct sandbox *sandbox, struct error *error)
 {
-    for (size_t i = 0; i < sandbox->spec->port_count; i++) {
-        const struct spec_port *port = &sandbox->spec->ports[i];
+    FOR_EACH (const struct spec_port, port, sandbox->spec->ports, sandbox->spec->port_count) {
         struct address_text host = address_host_text(&port->host.address);
         struct endpoint bound = { 0 };
         int r = fds_add(&sandbox->ports.listeners, listen_at(port, &bound));

@@ -1,5 +1,6 @@
 /* What a keeper writes down: a named sandbox's status, log and events, and the files that the caller asked for. */
 #include "base/clock.h"
+#include "base/fd.h"
 #include "keeper/learn.h"
 #include "keeper/sandbox.h"
 #include "spec/key_shapes.h"
@@ -74,8 +75,7 @@ void records_attend(struct sandbox *sandbox)
     static char bytes[JOURNAL_RECORD_MAX_BYTES];
     size_t kept = 0;
 
-    for (size_t i = 0; i < sandbox->tap_count; i++) {
-        struct tap *tap = &sandbox->taps[i];
+    FOR_EACH (struct tap, tap, sandbox->taps, sandbox->tap_count) {
         bool is_ready = poller_ready(&sandbox->poller, tap->slot);
         ssize_t n = is_ready ? read(tap->fd, bytes, sizeof(bytes)) : 0;
 
@@ -120,7 +120,7 @@ static int await_room(struct sandbox *sandbox, int fd)
     const struct waiter *waiter = &sandbox->guest.waiter;
     uint64_t deadline_ms = clock_now_ms() + OUTPUT_MAX_MS;
 
-    while (poll(&(struct pollfd){ fd, POLLOUT, 0 }, 1, 0) == 0 && !clock_is_due(deadline_ms) &&
+    while (fd_poll(fd, POLLOUT, 0) == 0 && !clock_is_due(deadline_ms) &&
            waiter->wait(waiter->context, fd, POLLOUT, clock_now_ms() + OUTPUT_HASTY_MAX_MS) == -ETIMEDOUT &&
            !sandbox->ending.haste)
         continue;

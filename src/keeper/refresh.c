@@ -91,7 +91,7 @@ void refresh_watch(struct sandbox *sandbox)
     struct spec *spec = sandbox->spec;
 
     sandbox->refresh.slot = poller_add(&sandbox->poller, sandbox->refresh.fd, POLLIN);
-    for (struct spec_secret *secret = spec->secrets; secret < spec->secrets + spec->secret_count; secret++)
+    FOR_EACH (struct spec_secret, secret, spec->secrets, spec->secret_count)
         if (secret->refresh_ms && secret->value && !secret->refresh_due_ms)
             secret->refresh_due_ms = clock_now_ms() + secret->refresh_ms;
 }
@@ -100,7 +100,7 @@ static struct spec_secret *next_due(const struct spec *spec)
 {
     struct spec_secret *next = NULL;
 
-    for (struct spec_secret *secret = spec->secrets; secret < spec->secrets + spec->secret_count; secret++)
+    FOR_EACH (struct spec_secret, secret, spec->secrets, spec->secret_count)
         if (secret->refresh_due_ms && (!next || secret->refresh_due_ms < next->refresh_due_ms))
             next = secret;
     return next;

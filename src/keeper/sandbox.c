@@ -2,10 +2,9 @@
 #include "keeper/sandbox.h"
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "keeper/provision/provision.h"
 #include "keeper/requests.h"
-
-#include <sys/resource.h>
 
 #define IDS_PER_COMMAND 4
 
@@ -122,7 +121,7 @@ static int step_until(void *context, int fd, short events, uint64_t deadline_ms)
         sandbox->step(sandbox->stepper);
         if (ending_is_forced(sandbox))
             r = -ECANCELED;
-        else if (poll(&(struct pollfd){ fd, events, 0 }, 1, 0) > 0)
+        else if (fd_poll(fd, events, 0) > 0)
             r = 0;
         else if (clock_is_due(deadline_ms))
             r = -ETIMEDOUT;
@@ -379,17 +378,6 @@ static int take_descriptors(struct sandbox *sandbox, struct control_run *run, st
     return guest->has_disk && fds_add(&sandbox->kept, fd_take(&run->disk_fd)) < 0 ? error_memory(error) : 0;
 }
 
-/* After the guest has its own limit: each command and each connection takes descriptors here. */
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
-
 static void tell_at_once(void *sandbox, const char *text)
 {
     clients_tell(sandbox, HUSHBOX_EVENT_NOTICE, "%s", text);
@@ -413,7 +401,8 @@ int sandbox_start_backend(struct sandbox *sandbox, struct error *error)
         (r = sandbox->backend->plan(guest, true, error)) < 0 || (r = sandbox->backend->start(guest, error)) < 0 ||
         (r = spec_protect(sandbox->spec, &guest->protected, error)) < 0)
         return r;
-    raise_descriptor_limit();
+    /* After the guest has its own limit: each command and each connection takes descriptors here. */
+    fd_raise_limit();
     r = channel_init(&sandbox->channel, fd_take(&guest->channel_fd), CHANNEL_CHUNK_BYTES);
     return r < 0 ? error_set(error, r, "open the channel") : 0;
 }

@@ -146,9 +146,7 @@ static void discard_answers(struct sandbox *sandbox)
 {
     static char unused[CHANNEL_CHUNK_BYTES];
 
-    for (size_t i = 0; i < sandbox->tunnel.count; i++) {
-        struct tunnel_connection *connection = &sandbox->tunnel.connections[i];
-
+    FOR_EACH (struct tunnel_connection, connection, sandbox->tunnel.connections, sandbox->tunnel.count) {
         if (!poller_ready(&sandbox->poller, connection->slot))
             continue;
 

@@ -130,12 +130,8 @@ int config_file_apply(struct spec *spec, int (*compile)(struct spec *spec, struc
 static void add_without_keys(struct buf *out, struct span text)
 {
     while (text.len) {
-        size_t len = 0;
+        struct span word = span_head(text, MAX(span_word(text, "_-").len, 1));
 
-        while (len < text.len && (ascii_is_alnum(text.data[len]) || ascii_in(text.data[len], "_-")))
-            len++;
-
-        struct span word = span_head(text, MAX(len, 1));
         buf_add(out, key_shapes_like_value(word) ? SPAN(HIDDEN) : word);
         text = span_skip(text, word.len);
     }

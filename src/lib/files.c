@@ -18,11 +18,8 @@ static int name_of(const char *path, char *out, struct error *error)
 {
     struct span rest = span_of(path), name = SPAN(".");
 
-    while (rest.len) {
-        struct span part = span_next(&rest, '/');
-
+    FOR_EACH_PART (part, rest, '/')
         name = part.len ? part : name;
-    }
     if (!path[0] || !span_copy(span_is(name, "..") ? SPAN(".") : name, out, NAME_MAX + 1))
         return error_refuse(error, "a path is empty, or its last name is too long; give another");
     return 0;
@@ -150,9 +147,8 @@ static bool is_device_or_pipe(const char *path)
 
     if (stat(path, &status) < 0 || S_ISDIR(status.st_mode))
         return false;
-    return !S_ISREG(status.st_mode) ||
-           (lstat(path, &status) == 0 && S_ISLNK(status.st_mode) && span_copy(span_of(path), folder, sizeof(folder)) &&
-            path_up(folder) && strcmp(folder, "/dev") == 0);
+    return !S_ISREG(status.st_mode) || (lstat(path, &status) == 0 && S_ISLNK(status.st_mode) &&
+                                        path_parent(folder, path) && strcmp(folder, "/dev") == 0);
 }
 
 static int choose_destination(const struct hushbox_sandbox *sandbox, const char *host_path, char *out,

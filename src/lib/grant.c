@@ -119,7 +119,7 @@ static int merge(struct hushbox_spec *handle, struct error *error)
         if (merged.failed)
             return error_memory(error);
     }
-    for (const struct spec_secret *secret = grant->secrets; secret < grant->secrets + grant->secret_count; secret++)
+    FOR_EACH (const struct spec_secret, secret, grant->secrets, grant->secret_count)
         if (names_secret(spec, span_of(secret->name)) && add_narrowing_rules(grant, secret, spec) < 0)
             return error_memory(error);
     if (!grant->workspace[0])
@@ -137,7 +137,7 @@ static int lend(struct hushbox_spec *handle, struct error *error)
     struct spec *spec = &handle->spec;
     int r = 0;
 
-    for (const struct spec_secret *secret = grant->secrets; secret < grant->secrets + grant->secret_count; secret++) {
+    FOR_EACH (const struct spec_secret, secret, grant->secrets, grant->secret_count) {
         if (spec_find_secret(spec, span_of(secret->name)) && !secret->refresh_ms)
             strv_set(&handle->given, span_of(secret->name), secret_expose(secret->value));
         hiding_retire(handle, span_of(secret->name));
@@ -273,7 +273,7 @@ static int check_rules(const struct spec *grant, const struct policy *asked, str
 
     if (r < 0)
         return r;
-    for (const struct rule *rule = asked->rules; rule < asked->rules + asked->rule_count; rule++)
+    FOR_EACH (const struct rule, rule, asked->rules, asked->rule_count)
         if (rule->role != ROLE_DENY && !is_granted(grant, asked, rule))
             return forbid(error, "the rule '%s' is not within one of the operator's; %s", rule->text,
                           is_granted_for_https(grant, asked, rule) ? "put ':443' after its host"

@@ -126,7 +126,7 @@ int hiding_list_files(const struct hushbox_spec *handle, struct strv *out)
     const struct spec *spec = &handle->spec;
     bool has_brokered = handle->retired.count;
 
-    for (const struct spec_secret *secret = spec->secrets; secret < spec->secrets + spec->secret_count; secret++) {
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
         has_brokered |= secret_stays_outside(secret);
         if (secret_stays_outside(secret) && secret->source == SOURCE_FILE &&
             !hiding_is_process_path(secret->source_detail))

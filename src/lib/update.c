@@ -108,7 +108,7 @@ static int check_proxy(const struct hushbox_spec *handle, struct error *error)
 /* An update only adds, so a deny rule is there for good. */
 static void warn_of_denied(const struct hushbox_sandbox *sandbox, const struct spec *spec, const struct spec *changes)
 {
-    for (const struct rule *rule = spec->policy.rules; rule < spec->policy.rules + spec->policy.rule_count; rule++) {
+    FOR_EACH (const struct rule, rule, spec->policy.rules, spec->policy.rule_count) {
         struct query query = { .name = rule->name.text, .udp = rule->udp, .port = rule->ports[0].first };
 
         if (rule->kind == RULE_NAME && rule->role == ROLE_ALLOW &&

@@ -114,7 +114,7 @@ static int listen_on_loopback(struct capture *capture, enum socket_role role, ui
 
 void capture_list_host_ports(const struct policy *policy, struct buf *out)
 {
-    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++) {
+    FOR_EACH (const struct rule, rule, policy->rules, policy->rule_count) {
         if (rule->kind != RULE_HOST || rule->role == ROLE_DENY)
             continue;
         for (unsigned port = rule->ports[0].first; port <= rule->ports[0].last; port++)

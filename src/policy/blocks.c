@@ -37,15 +37,9 @@ static int add_block(const struct rule *rule, const struct networks *closed, str
     if (!block)
         return -ENOMEM;
     block->rule = rule;
-    for (size_t i = 0; i < closed->count; i++) {
-        if (!network_contains(&rule->network, &closed->items[i]))
-            continue;
-
-        struct network *slot = APPEND(block->except.items, block->except.count);
-        if (!slot)
+    FOR_EACH (const struct network, inner, closed->items, closed->count)
+        if (network_contains(&rule->network, inner) && !PUSH(block->except.items, block->except.count, *inner))
             return -ENOMEM;
-        *slot = closed->items[i];
-    }
     return 0;
 }
 

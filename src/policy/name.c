@@ -18,13 +18,10 @@ bool name_parse(struct span text, struct name *out)
     struct span label = SPAN("");
 
     text.len -= span_ends(text, ".");
-    if (text.len == 0 || text.len > NAME_MAX_BYTES || span_ends(text, "."))
+    if (!span_is_word(text, "-_.") || text.len > NAME_MAX_BYTES || span_ends(text, "."))
         return false;
-    for (size_t i = 0; i < text.len; i++) {
-        if (!ascii_is_alnum(text.data[i]) && !ascii_in(text.data[i], "-_."))
-            return false;
+    for (size_t i = 0; i < text.len; i++)
         name.text[i] = ascii_lower(text.data[i]);
-    }
     for (struct span rest = text; rest.len;) {
         label = span_next(&rest, '.');
         if (label.len == 0 || label.len > LABEL_MAX_BYTES)

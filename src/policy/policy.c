@@ -10,9 +10,9 @@ static size_t host_port_count(const struct policy *policy)
 {
     size_t count = 0;
 
-    for (size_t i = 0; i < policy->rule_count; i++)
-        if (policy->rules[i].kind == RULE_HOST && policy->rules[i].role != ROLE_DENY)
-            count += 1U + policy->rules[i].ports[0].last - policy->rules[i].ports[0].first;
+    FOR_EACH (const struct rule, rule, policy->rules, policy->rule_count)
+        if (rule->kind == RULE_HOST && rule->role != ROLE_DENY)
+            count += 1U + rule->ports[0].last - rule->ports[0].first;
     return count;
 }
 
@@ -188,8 +188,7 @@ static struct decision decide(const struct policy *policy, const struct query *q
     if (class == CLASS_PROTECTED)
         return (struct decision){ .cause = CAUSE_PROTECTED, .range = decision.range };
 
-    for (size_t i = 0; i < policy->rule_count; i++) {
-        const struct rule *rule = &policy->rules[i];
+    FOR_EACH (const struct rule, rule, policy->rules, policy->rule_count) {
         bool by_name = rule_is_by_name(rule);
 
         if (!has_destination(rule, query, class)) {
@@ -233,11 +232,10 @@ static struct decision decide(const struct policy *policy, const struct query *q
 
 static const struct rule *find_denial_in_part(const struct policy *policy, const struct query *query)
 {
-    const struct network *range;
     enum address_class class =
-        query->address && !query->to_host ? ranges_classify(&policy->ranges, query->address, &range) : CLASS_PUBLIC;
+        query->address && !query->to_host ? ranges_classify(&policy->ranges, query->address, NULL) : CLASS_PUBLIC;
 
-    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++)
+    FOR_EACH (const struct rule, rule, policy->rules, policy->rule_count)
         if (rule->role == ROLE_DENY && rule_is_http(rule) && has_destination(rule, query, class))
             return rule;
     return NULL;
@@ -265,7 +263,7 @@ struct decision policy_decide(const struct policy *policy, const struct query *q
 
 bool policy_terminates(const struct policy *policy)
 {
-    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++)
+    FOR_EACH (const struct rule, rule, policy->rules, policy->rule_count)
         if (rule->role == ROLE_SECRET || rule_is_http(rule) ||
             (rule->role != ROLE_DENY && rule->tcp && (rule_is_by_name(rule) || policy->denies_names)))
             return true;

@@ -22,12 +22,8 @@ int networks_add(struct networks *list, const struct network *network)
 
         for (size_t i = 0; i < list->count && !known; i++)
             known = list->items[i].bits == forms[f].bits && address_equal(&list->items[i].base, &forms[f].base);
-        if (known)
-            continue;
-        struct network *slot = APPEND(list->items, list->count);
-        if (!slot)
+        if (!known && !PUSH(list->items, list->count, forms[f]))
             return -ENOMEM;
-        *slot = forms[f];
     }
     return 0;
 }
@@ -40,12 +36,11 @@ void networks_free(struct networks *list)
 
 static int add_table(struct networks *list, const char *table)
 {
-    for (struct span rest = span_of(table); rest.len;) {
-        struct network network;
+    struct network network;
 
-        if (!network_parse(span_next(&rest, ' '), &network) || networks_add(list, &network) < 0)
+    FOR_EACH_PART (text, span_of(table), ' ')
+        if (!network_parse(text, &network) || networks_add(list, &network) < 0)
             return -ENOMEM;
-    }
     return 0;
 }
 

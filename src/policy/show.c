@@ -146,9 +146,7 @@ static void add_json_rules(const struct policy *policy, bool denials, struct jso
     network_parse(SPAN("0.0.0.0/0"), &all_v4);
     network_parse(SPAN("::/0"), &all_v6);
     json_begin_array(json, denials ? "deny" : "allow");
-    for (size_t i = 0; i < policy->rule_count; i++) {
-        const struct rule *rule = &policy->rules[i];
-
+    FOR_EACH (const struct rule, rule, policy->rules, policy->rule_count) {
         if ((rule->role == ROLE_DENY) != denials)
             continue;
         if (rule->kind == RULE_PUBLIC) {

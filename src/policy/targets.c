@@ -41,7 +41,7 @@ bool targets_narrows(const struct rule *rule, const struct rule *target)
 
 static int check_passthrough(const struct policy *policy, const struct rule *passthrough, struct error *error)
 {
-    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++) {
+    FOR_EACH (const struct rule, rule, policy->rules, policy->rule_count) {
         bool is_denial = rule->role == ROLE_DENY && rule_is_http(rule);
 
         if ((rule->role == ROLE_SECRET || is_denial) && share_destinations(rule, passthrough))
@@ -77,7 +77,7 @@ static bool is_within_narrowing(const struct policy *policy, const struct rule *
 
 static bool has_rule(const struct policy *policy, const struct rule *wanted)
 {
-    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++)
+    FOR_EACH (const struct rule, rule, policy->rules, policy->rule_count)
         if (rule->role == wanted->role && strcmp(rule->text, wanted->text) == 0)
             return true;
     return false;

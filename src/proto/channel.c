@@ -198,7 +198,7 @@ static void sink_end(struct stream *stream)
     /* A reset destroys what is not yet sent. With this mark, a socket polls as writable only once there is none. */
     if (stream->resets &&
         setsockopt(stream->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &nothing_unsent, sizeof(nothing_unsent)) == 0 &&
-        poll(&(struct pollfd){ stream->fd, POLLOUT, 0 }, 1, 0) == 0)
+        fd_poll(stream->fd, POLLOUT, 0) == 0)
         return;
     if (!stream->resets || connect(stream->fd, &nowhere, sizeof(nowhere)) < 0)
         shutdown(stream->fd, SHUT_WR);
@@ -320,9 +320,7 @@ int channel_flush(struct channel *channel)
         if (r < 0)
             return r;
         again = false;
-        for (size_t i = 0; i < channel->stream_count; i++) {
-            struct stream *stream = &channel->streams[i];
-
+        FOR_EACH (struct stream, stream, channel->streams, channel->stream_count) {
             if (stream->fd >= 0 && stream->drain_left && source_has_room(channel, stream)) {
                 source_read(channel, stream);
                 again = true;
@@ -339,9 +337,7 @@ void channel_watch(struct channel *channel, struct poller *poller)
     channel->slot = channel->peer_gone ? 0 : poller_add(poller, channel->fd, POLLIN);
     if (!channel->peer_gone && buf_len(&channel->out))
         poller_add(poller, channel->out_fd, POLLOUT);
-    for (size_t i = 0; i < channel->stream_count; i++) {
-        struct stream *stream = &channel->streams[i];
-
+    FOR_EACH (struct stream, stream, channel->streams, channel->stream_count) {
         if (stream->fd < 0)
             continue;
         if (stream->is_source)
@@ -366,9 +362,7 @@ static void read_in(struct channel *channel)
 
 void channel_transfer(struct channel *channel, const struct poller *poller)
 {
-    for (size_t i = 0; i < channel->stream_count; i++) {
-        struct stream *stream = &channel->streams[i];
-
+    FOR_EACH (struct stream, stream, channel->streams, channel->stream_count) {
         if (stream->fd < 0 || !poller_ready(poller, stream->slot))
             continue;
         if (stream->is_source)

@@ -85,9 +85,7 @@ static int place_waiting(struct cp_receiver *receiver)
 {
     int r = receiver->waiting_count ? flush_wait(&receiver->flush) : 0;
 
-    for (size_t i = 0; i < receiver->waiting_count; i++) {
-        struct replacement *next = &receiver->waiting[i];
-
+    FOR_EACH (struct replacement, next, receiver->waiting, receiver->waiting_count) {
         if (r == 0 && renameat(next->dir_fd, next->draft, next->dir_fd, next->name) < 0)
             r = -errno;
         if (r < 0)

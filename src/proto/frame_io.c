@@ -99,7 +99,7 @@ static int read_some(struct frame_io *io)
 
 int frame_io_read_ahead(struct frame_io *io)
 {
-    return poll(&(struct pollfd){ io->in_fd, POLLIN, 0 }, 1, 0) > 0 ? read_some(io) : 0;
+    return fd_poll(io->in_fd, POLLIN, 0) > 0 ? read_some(io) : 0;
 }
 
 int frame_io_get(struct frame_io *io, struct reader *body)

@@ -101,7 +101,7 @@ int helper_open_request(const struct message *request, struct reader *out, struc
 
 bool helper_is_abandoned(void)
 {
-    return poll(&(struct pollfd){ .fd = PROCESS_CONTROL_FD, .events = POLLRDHUP }, 1, 0) > 0;
+    return fd_poll(PROCESS_CONTROL_FD, POLLRDHUP, 0) > 0;
 }
 
 int helper_main(int (*serve)(struct message *request, struct reader *body, struct error *error))

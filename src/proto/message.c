@@ -99,9 +99,8 @@ int message_send_some(int socket_fd, struct message *message)
 int message_offer(int socket_fd, uint32_t type, struct span body)
 {
     /* A Unix socket polls as writable only while three quarters of its buffer are free. */
-    struct pollfd room = { .fd = socket_fd, .events = POLLOUT };
 
-    return poll(&room, 1, 0) == 1 ? message_send(socket_fd, type, body, NULL, 0) : -EAGAIN;
+    return fd_poll(socket_fd, POLLOUT, 0) == 1 ? message_send(socket_fd, type, body, NULL, 0) : -EAGAIN;
 }
 
 /* The count, or a negative errno. */

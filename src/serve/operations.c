@@ -114,8 +114,7 @@ static int create(struct tenant_call *call, const char *source)
 
     const char *chosen = r == 0 ? hushbox_spec_get(spec, "name") : NULL;
     if (r < 0 || (r = tenant_name(call, chosen ? chosen : invented, &name)) < 0 ||
-        (r = tenant_name(call, hushbox_spec_get(spec, "name") ? hushbox_spec_get(spec, "name") : invented, &name)) <
-            0 ||
+
         (r = hushbox_spec_set(spec, "name", name.text, &call->error)) < 0 ||
         (source && (r = hushbox_spec_set(spec, "fork", source, &call->error)) < 0) ||
         (r = hushbox_spec_set(spec, "detach", call->tenant->holds_sandboxes ? "false" : "true", &call->error)) < 0 ||

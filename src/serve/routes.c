@@ -1,5 +1,6 @@
 #include "serve/routes.h"
 
+#include "base/fd.h"
 #include "serve/follow.h"
 #include "serve/mcp.h"
 #include "serve/metrics.h"
@@ -55,8 +56,7 @@ static int post_exec(struct tenant_call *call)
 static int pass_on(void *fd, int stream, const void *bytes, size_t len)
 {
     (void)stream;
-    return len ? fd_write_all(*(int *)fd, span_make(bytes, len)) < 0
-               : poll(&(struct pollfd){ *(int *)fd, POLLRDHUP, 0 }, 1, 0) > 0;
+    return len ? fd_write_all(*(int *)fd, span_make(bytes, len)) < 0 : fd_poll(*(int *)fd, POLLRDHUP, 0) > 0;
 }
 
 static void produce_journal(struct tenant_call *call, void *sandbox, int fd)
@@ -187,7 +187,7 @@ const struct api_route *routes_find(const char *method, const char *path, char n
                                     char allowed[32])
 {
     allowed[0] = '\0';
-    for (const struct api_route *route = routes; route < routes + COUNT(routes); route++) {
+    FOR_EACH (const struct api_route, route, routes, COUNT(routes)) {
         name[0] = '\0';
         /* `name` has room for one byte too many, so that a long name is refused and not cut to a valid one. */
         if (!path_matches(route->path, path, name, TENANT_NAME_MAX_BYTES + 2))

@@ -6,7 +6,6 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdarg.h>
-#include <sys/resource.h>
 
 #define DEFAULT_MAX_SANDBOXES 100
 #define NUMBER_MAX 1000000
@@ -83,17 +82,13 @@ static int try_grant(struct invocation *invocation)
 
 int service_start(struct invocation *invocation, unsigned resolve_flags, struct service *out)
 {
-    struct rlimit descriptors;
     int r;
 
     *out = (struct service){ invocation->spec, DEFAULT_MAX_SANDBOXES };
     json_set_alloc_funcs(malloc, wipe_and_free);
     json_object_seed(0);
     signal(SIGPIPE, SIG_IGN);
-    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
-        descriptors.rlim_cur = descriptors.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &descriptors);
-    }
+    fd_raise_limit();
     if ((r = service_number(invocation, "max-sandboxes", &out->max_sandboxes)) < 0 ||
         (r = hushbox_spec_resolve(invocation->spec, HUSHBOX_WIPE_ENVIRONMENT | resolve_flags, &invocation->error)) < 0)
         return r;

@@ -1,4 +1,5 @@
 /* `hushbox mcp`: one message on each line. Each request has a thread, so that a long command holds up no other. */
+#include "base/fd.h"
 #include "base/secret.h"
 #include "cli/print.h"
 #include "cli/services.h"
@@ -55,7 +56,7 @@ static void *run_job(void *context)
     json_t *answer = mcp_answer(&session.tenant, job->message, job->cancel_fds[0]);
 
     /* A request that was cancelled gets no answer. */
-    if (poll(&(struct pollfd){ .fd = job->cancel_fds[0] }, 1, 0) == 0)
+    if (fd_poll(job->cancel_fds[0], 0, 0) == 0)
         send_answer(json_incref(answer));
     json_decref(answer);
     pthread_mutex_lock(&session.lock);

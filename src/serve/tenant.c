@@ -39,7 +39,7 @@ void call_free(struct tenant_call *call)
 
 int tenant_name(struct tenant_call *call, const char *name, struct stored_name *out)
 {
-    size_t len = name ? strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-") : 0;
+    size_t len = span_word(span_of(name), "_.-").len;
 
     if (len == 0 || len > TENANT_NAME_MAX_BYTES || name[len] || strchr("_.-", name[0]))
         return call_fail(call, -EINVAL,

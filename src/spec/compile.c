@@ -88,11 +88,8 @@ static int add_targets(struct spec *spec, struct spec_secret *secret, struct spa
     if (r < 0)
         return error_wrap(error, r, "--%s", secret_kind_option_name(secret->kind));
     for (size_t i = first; i < spec->policy.rule_count; i++) {
-        size_t *target = APPEND(secret->targets, secret->target_count);
-
-        if (!target)
+        if (!PUSH(secret->targets, secret->target_count, i))
             return error_memory(error);
-        *target = i;
     }
     return 0;
 }

@@ -19,12 +19,9 @@ struct span key_shapes_prefix(struct span value)
 {
     struct span longest = SPAN("");
 
-    for (struct span rest = span_of(public_prefixes); rest.len;) {
-        struct span prefix = span_next(&rest, ' ');
-
+    FOR_EACH_PART (prefix, span_of(public_prefixes), ' ')
         if (prefix.len > longest.len && prefix.len < value.len && span_equal(span_head(value, prefix.len), prefix))
             longest = prefix;
-    }
     return longest;
 }
 
@@ -109,15 +106,6 @@ bool key_shapes_like_value(struct span text)
     return false;
 }
 
-static struct span leading_token(struct span text, const char *signs)
-{
-    size_t len = 0;
-
-    while (len < text.len && (ascii_is_alnum(text.data[len]) || ascii_in(text.data[len], signs)))
-        len++;
-    return span_head(text, len);
-}
-
 static bool is_prefixed_key(struct span token)
 {
     struct span prefix = token.len > KEY_MIN_BYTES ? key_shapes_prefix(token) : SPAN("");
@@ -128,7 +116,7 @@ static bool is_prefixed_key(struct span token)
         return false;
     /* These are in capitals, and may have no digit. */
     if (span_among(prefix, "AKIA ASIA"))
-        return leading_token(rest, "").len >= KEY_MIN_BYTES;
+        return span_word(rest, "").len >= KEY_MIN_BYTES;
     return !key_shapes_is_words(rest);
 }
 
@@ -152,7 +140,7 @@ static bool find_private_key(struct span text, const char *end_of_label, struct 
 bool key_shapes_find_key(struct span text, struct span *key)
 {
     for (struct span rest = text; rest.len;) {
-        struct span token = leading_token(rest, "-_.");
+        struct span token = span_word(rest, "-_.");
 
         *key = token;
         if (is_prefixed_key(token) || is_jwt(token))
@@ -160,7 +148,7 @@ bool key_shapes_find_key(struct span text, struct span *key)
         rest = span_skip(rest, token.len + 1);
         if (!span_is_nocase(token, "Bearer"))
             continue;
-        *key = leading_token(rest, "-_.~+/=");
+        *key = span_word(rest, "-_.~+/=");
         if (key->len >= KEY_MIN_BYTES && !key_shapes_is_words(*key) &&
             !span_contains(*key, SPAN(KEY_SHAPES_PLACEHOLDER_MARK)))
             return true;

@@ -77,7 +77,7 @@ int public_suffix_check_targets(const struct policy *policy, struct error *error
 {
     AUTO_BUF struct buf text = { 0 };
 
-    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++) {
+    FOR_EACH (const struct rule, rule, policy->rules, policy->rule_count) {
         int r = rule->role == ROLE_SECRET && rule->kind == RULE_WILDCARD ? check_wildcard(rule, &text, error) : 0;
 
         if (r < 0)

@@ -24,9 +24,7 @@ static bool is_repository(struct span path)
 {
     if (path.len == 0 || span_ends(path, "/"))
         return false;
-    while (path.len) {
-        struct span part = span_next(&path, '/');
-
+    FOR_EACH_PART (part, path, '/') {
         for (size_t i = 0; i < part.len; i++)
             if (!is_lower_alnum(part.data[i]) && !(i && i + 1 < part.len && ascii_in(part.data[i], "._-")))
                 return false;

@@ -26,18 +26,9 @@ static void add(struct scanner *scanner, struct span text)
     buf_add(&scanner->word, span_head(text, SHELL_WORD_MAX_BYTES - buf_len(&scanner->word)));
 }
 
-static struct span leading_name(struct span text)
-{
-    size_t len = 0;
-
-    while (len < text.len && (ascii_is_alnum(text.data[len]) || text.data[len] == '_'))
-        len++;
-    return span_head(text, len);
-}
-
 static int end_word(struct scanner *scanner)
 {
-    struct span word = buf_span(&scanner->word), name = leading_name(word);
+    struct span word = buf_span(&scanner->word), name = span_word(word, "_");
     enum shell_role role = scanner->redirection == '>' ? SHELL_OUTPUT : SHELL_ARGUMENT;
 
     if (word.len == 0)
@@ -57,7 +48,7 @@ static int end_word(struct scanner *scanner)
 static void expand(struct scanner *scanner)
 {
     bool has_braces = span_eat(&scanner->rest, "{");
-    struct span name = leading_name(scanner->rest);
+    struct span name = span_word(scanner->rest, "_");
     const char *value = name.len ? scanner->reader->look_up(scanner->reader->context, name) : NULL;
 
     scanner->rest = span_skip(scanner->rest, name.len);

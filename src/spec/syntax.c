@@ -7,19 +7,13 @@
 
 bool env_name_is_valid(struct span name)
 {
-    for (size_t i = 0; i < name.len; i++)
-        if (!ascii_is_alpha(name.data[i]) && name.data[i] != '_' &&
-            !(i && (ascii_is_digit(name.data[i]) || ascii_in(name.data[i], ".-"))))
-            return false;
-    return name.len && name.len <= ENV_NAME_MAX_BYTES;
+    return span_is_word(name, "_.-") && (ascii_is_alpha(name.data[0]) || name.data[0] == '_') &&
+           name.len <= ENV_NAME_MAX_BYTES;
 }
 
 bool spec_name_is_valid(struct span name)
 {
-    for (size_t i = 0; i < name.len; i++)
-        if (!ascii_is_alnum(name.data[i]) && !(i && ascii_in(name.data[i], "_.-")))
-            return false;
-    return name.len && name.len <= SPEC_NAME_MAX_BYTES;
+    return span_is_word(name, "_.-") && ascii_is_alnum(name.data[0]) && name.len <= SPEC_NAME_MAX_BYTES;
 }
 
 int spec_check_name(struct span name, struct error *error)
@@ -59,10 +53,8 @@ int syntax_source(struct span text, enum source_kind *kind, struct span *detail,
 
 static bool is_swappable_header(struct span name)
 {
-    for (size_t i = 0; i < name.len; i++)
-        if (!ascii_is_alnum(name.data[i]) && !ascii_in(name.data[i], "-_."))
-            return false;
-    return name.len && !span_among_nocase(name, "host content-length transfer-encoding connection upgrade te");
+    return span_is_word(name, "-_.") &&
+           !span_among_nocase(name, "host content-length transfer-encoding connection upgrade te");
 }
 
 int syntax_places(struct span text, unsigned *places, struct strv *headers, struct error *error)

@@ -19,12 +19,9 @@ int audit_places_list(const struct spec *spec, struct strv *out)
         return 0;
 
     int r = file_read(AT_FDCWD, path, &text, (size_t)MAX_PLACES * PATH_MAX);
-    for (struct span rest = buf_span(&text); rest.len;) {
-        struct span place = span_next(&rest, '\0');
-
+    FOR_EACH_PART (place, buf_span(&text), '\0')
         if (span_starts(place, "/"))
             strv_add(out, place);
-    }
     return out->failed ? -ENOMEM : errno_is_scarcity(-r) || r == -EIO ? r : 0;
 }
 
@@ -32,8 +29,7 @@ static bool has_folder(const char *path)
 {
     char folder[PATH_MAX];
 
-    return span_copy(span_of(path), folder, sizeof(folder)) && path_up(folder) &&
-           (access(folder, F_OK) == 0 || errno != ENOENT);
+    return path_parent(folder, path) && (access(folder, F_OK) == 0 || errno != ENOENT);
 }
 
 int audit_places_add(const struct spec *spec, const char *path)

@@ -17,7 +17,7 @@ static const char data_programs[] = ": [ test true false exit set echo printf ca
 /* These run a program that one of their arguments names. */
 static const char wrappers[] = "exec command env nice nohup setsid stdbuf sudo time timeout xargs sh bash dash";
 
-struct line {
+struct checked_command {
     struct shares shares;
     const struct strv *given;   /* the caller's variables */
     const struct strv *cleaned; /* those that the line gets */
@@ -28,7 +28,7 @@ struct line {
     bool is_in_wrapper, is_in_cd, runs_files;
 };
 
-static void line_free(struct line *line)
+static void checked_command_free(struct checked_command *line)
 {
     shares_close(&line->shares);
     strv_free(&line->named);
@@ -38,7 +38,7 @@ static void line_free(struct line *line)
 
 static const char *look_up(void *context, struct span name)
 {
-    struct line *line = context;
+    struct checked_command *line = context;
     char key[NAME_MAX];
 
     if (!span_copy(name, key, sizeof(key)))
@@ -52,7 +52,7 @@ static const char *look_up(void *context, struct span name)
 
 static int take_word(void *context, enum shell_role role, const char *word)
 {
-    struct line *line = context;
+    struct checked_command *line = context;
     char path[PATH_MAX];
     bool is_path = path_join(path, line->folder, span_of(word));
 
@@ -78,7 +78,8 @@ static int take_word(void *context, enum shell_role role, const char *word)
     return 0;
 }
 
-static int check_programs(struct line *line, const char *what, const struct strv *environment, struct error *error)
+static int check_programs(struct checked_command *line, const char *what, const struct strv *environment,
+                          struct error *error)
 {
     for (size_t i = 0; i < line->programs.count; i++)
         if (host_program_is_guests(&line->shares, strv_get(environment, "PATH"), line->programs.items[i]))
@@ -86,7 +87,8 @@ static int check_programs(struct line *line, const char *what, const struct strv
     return 0;
 }
 
-static int check(struct line *line, const struct spec *spec, const char *what, struct span text, struct error *error)
+static int check(struct checked_command *line, const struct spec *spec, const char *what, struct span text,
+                 struct error *error)
 {
     int r = shares_open(spec, &line->shares, error);
 
@@ -111,13 +113,13 @@ static int check(struct line *line, const struct spec *spec, const char *what, s
 int host_command_check(const struct spec *spec, const char *what, struct span text, const struct strv *environment,
                        struct error *error)
 {
-    AUTO(line_free) struct line line = { SHARES_INIT, environment, environment, .folder = "/" };
+    AUTO(checked_command_free) struct checked_command line = { SHARES_INIT, environment, environment, .folder = "/" };
 
     return check(&line, spec, what, text, error);
 }
 
 /* Without its config, a program may quietly give another account's key. */
-static void warn_of_dropped(const struct line *line, const char *what, struct strv *warnings)
+static void warn_of_dropped(const struct checked_command *line, const char *what, struct strv *warnings)
 {
     for (size_t i = 0; i < line->given->count; i++) {
         struct span name = span_until(span_of(line->given->items[i]), "=");
@@ -136,19 +138,19 @@ static int run(const char *shell_path, const struct host_command *command, const
 {
     char *const argv[] = { "sh", "-c", (char *)command->text, NULL };
     struct process shell = { 0 };
-    int ends[2];
+    int ours, theirs, r = fd_make_pipe(&ours, &theirs);
 
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return -errno;
+    if (r < 0)
+        return r;
 
     /* It may ask for a passphrase on the terminal, but the input of a pipe belongs to the guest. */
     int input = is_attended && isatty(STDIN_FILENO) ? STDIN_FILENO : -1;
-    int r = process_start(
-        &shell, &(struct process_plan){ shell_path, argv, environment->items, { input, ends[1], STDERR_FILENO, -1 } });
-    fd_close(&ends[1]);
+    r = process_start(
+        &shell, &(struct process_plan){ shell_path, argv, environment->items, { input, theirs, STDERR_FILENO, -1 } });
+    fd_close(&theirs);
     if (r == 0)
-        r = fd_read_all(ends[0], out, command->max_bytes);
-    fd_close(&ends[0]);
+        r = fd_read_all(ours, out, command->max_bytes);
+    fd_close(&ours);
 
     int status = r < 0 ? process_kill(&shell) : process_wait(&shell);
     return r < 0 ? r : status;
@@ -159,7 +161,7 @@ int host_command_read(const struct spec *spec, const struct host_command *comman
 {
     const struct strv *environment = command->environment;
     AUTO_STRV struct strv cleaned = { 0 };
-    AUTO(line_free) struct line line = { SHARES_INIT, environment, &cleaned, .folder = "/" };
+    AUTO(checked_command_free) struct checked_command line = { SHARES_INIT, environment, &cleaned, .folder = "/" };
     char shell[PATH_MAX], what[NAME_MAX];
     int r;
 

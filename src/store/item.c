@@ -45,11 +45,7 @@ int item_add_layer(struct item *item, const struct layer *layer, struct error *e
         return error_refuse(error, "it would have more than %d layers; start again from an image with fewer",
                             ITEM_MAX_LAYERS);
 
-    struct layer *slot = APPEND(item->layers, item->layer_count);
-    if (!slot)
-        return error_memory(error);
-    *slot = *layer;
-    return 0;
+    return PUSH(item->layers, item->layer_count, *layer) ? 0 : error_memory(error);
 }
 
 uint64_t item_bytes(const struct item *item)

@@ -60,8 +60,7 @@ static int load(const struct spec *spec, struct learn_file *file, struct error *
         return error_set(error, r, "find it");
     if ((r = check_way(spec, error)) < 0)
         return r;
-    span_copy(span_of(file->real), folder, sizeof(folder));
-    path_up(folder);
+    path_parent(folder, file->real);
     if ((r = file->folder_fd = tree_open_real(folder, O_RDONLY | O_DIRECTORY)) < 0 ||
         faccessat(file->folder_fd, ".", W_OK, 0) < 0)
         return error_set(error, r < 0 ? r : -errno, "write in %s", folder);

@@ -44,8 +44,7 @@ static int refuse_earlier_link(void *shares, const char *component, const struct
 {
     char folder[PATH_MAX];
 
-    span_copy(span_of(component), folder, sizeof(folder));
-    return S_ISLNK(status->st_mode) && path_up(folder) && shares_reach(shares, folder) ? -EXDEV : 0;
+    return S_ISLNK(status->st_mode) && path_parent(folder, component) && shares_reach(shares, folder) ? -EXDEV : 0;
 }
 
 /*
@@ -115,7 +114,7 @@ static bool await_room(int fd)
 {
     int ready;
 
-    while ((ready = poll(&(struct pollfd){ fd, POLLOUT, 0 }, 1, PIPE_STALL_MAX_MS)) < 0 && errno == EINTR)
+    while ((ready = fd_poll(fd, POLLOUT, PIPE_STALL_MAX_MS)) < 0 && errno == EINTR)
         continue;
     return ready != 0;
 }

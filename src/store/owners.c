@@ -22,8 +22,7 @@ static uint32_t highest_in(const char *map_path)
 
     if (file_read(AT_FDCWD, map_path, &map, 64 * KIB) < 0)
         return UINT32_MAX - 1;
-    for (struct span lines = buf_span(&map); lines.len;) {
-        struct span line = span_next(&lines, '\n');
+    FOR_EACH_PART (line, buf_span(&map), '\n') {
         uint64_t fields[3] = { 0 };
 
         for (size_t i = 0; i < COUNT(fields); i++) {

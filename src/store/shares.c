@@ -147,8 +147,7 @@ static int visit(void *context, const char *component, const struct stat *status
     struct share_walk *walk = context;
     char parent[PATH_MAX];
 
-    span_copy(span_of(component), parent, sizeof(parent));
-    path_up(parent);
+    path_parent(parent, component);
     if (guest_writes(walk->shares, parent)) {
         walk->is_reached = true;
         walk->has_link |= S_ISLNK(status->st_mode);

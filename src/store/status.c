@@ -43,8 +43,8 @@ int status_read(int folder_fd, struct status *out)
 
     out->exit_code = HUSHBOX_EXIT_REFUSED;
     out->reason = HUSHBOX_REASON_REFUSED;
-    for (struct span lines = buf_span(&text); lines.len;) {
-        struct span value = span_next(&lines, '\n'), key = span_next(&value, '=');
+    FOR_EACH_PART (value, buf_span(&text), '\n') {
+        struct span key = span_next(&value, '=');
         uint64_t number = 0;
 
         span_to_number(value, UINT64_MAX, &number);

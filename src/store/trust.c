@@ -38,9 +38,7 @@ static void add_name(struct strv *names, const char *folder, struct span rest)
     char path[PATH_MAX];
 
     span_copy(span_of(folder), path, sizeof(path));
-    while (rest.len) {
-        struct span component = span_next(&rest, '/');
-
+    FOR_EACH_PART (component, rest, '/') {
         if (span_is(component, ".."))
             path_up(path);
         else if (!path_join(path, path, component))
@@ -60,8 +58,7 @@ static int add_file(void *names, const char *component, const struct stat *statu
         (stat(component, &target) == 0 && S_ISDIR(target.st_mode)))
         return 0;
     add_name(names, component, SPAN(""));
-    span_copy(span_of(component), folder, sizeof(folder));
-    if (path_up(folder) && state_identify(folder, identity))
+    if (path_parent(folder, component) && state_identify(folder, identity))
         strv_printf(names, "%s/%s", identity, path_base(component));
     return 0;
 }

@@ -313,12 +313,9 @@ uint64_t cgroup_memory_kills(const struct cgroup *cgroup)
 
     if (cgroup->memory_events[0])
         file_read(AT_FDCWD, cgroup->memory_events, &events, 4 * KIB);
-    for (struct span lines = buf_span(&events); lines.len;) {
-        struct span line = span_next(&lines, '\n');
-
+    FOR_EACH_PART (line, buf_span(&events), '\n')
         if (span_eat(&line, "oom_kill "))
             span_to_number(line, UINT64_MAX, &count);
-    }
     return count;
 }
 

@@ -50,22 +50,18 @@ int cgroup_inherit_read(const char *left, const char *parent, struct inherited_l
     char above[PATH_MAX];
     int r;
 
-    if (path_within(parent, left) || !span_copy(span_of(left), above, sizeof(above)) || !path_up(above))
+    if (path_within(parent, left) || !path_parent(above, left))
         return 0;
     if ((r = cgroup_inherit_read(above, parent, out, error)) < 0)
         return r;
-    for (struct span knobs = SPAN(AMOUNT_KNOBS " " OTHER_KNOBS); knobs.len;) {
-        struct span knob = span_next(&knobs, ' ');
+    FOR_EACH_PART (knob, SPAN(AMOUNT_KNOBS " " OTHER_KNOBS), ' ') {
         AUTO_BUF struct buf text = { 0 };
 
         if ((r = read_knob(left, knob, &text)) < 0 && r != -ENOENT)
             return error_set(error, r, "read the limit %.*s of %s", SPAN_ARG(knob), left);
-        for (struct span lines = buf_span(&text); lines.len;) {
-            struct span line = span_next(&lines, '\n');
-
+        FOR_EACH_PART (line, buf_span(&text), '\n')
             if (is_limit(line))
                 add_setting(out, knob, line);
-        }
     }
     return out->controllers.failed || out->settings.failed ? error_memory(error) : 0;
 }

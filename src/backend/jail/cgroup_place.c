@@ -27,9 +27,7 @@ static bool find_own_group(const char *controller, char *out)
     AUTO_BUF struct buf table = { 0 };
 
     file_read(AT_FDCWD, "/proc/self/cgroup", &table, TABLE_MAX_BYTES);
-    for (struct span lines = buf_span(&table); lines.len;) {
-        struct span line = span_next(&lines, '\n');
-
+    FOR_EACH_PART (line, buf_span(&table), '\n') {
         span_next(&line, ':');
         struct span controllers = span_next(&line, ':');
         if (controller ? lists(controllers, ',', controller) : controllers.len == 0)
@@ -62,9 +60,7 @@ static bool find_own_folder(const char *controller, char *folder, char *top)
     if (!find_own_group(controller, group))
         return false;
     file_read(AT_FDCWD, "/proc/self/mountinfo", &table, TABLE_MAX_BYTES);
-    for (struct span lines = buf_span(&table); lines.len;) {
-        struct span line = span_next(&lines, '\n');
-
+    FOR_EACH_PART (line, buf_span(&table), '\n') {
         for (int i = 0; i < 3; i++)
             span_next(&line, ' ');
         if (!take_path(&line, root) || !take_path(&line, top))

@@ -117,7 +117,6 @@ int confine_guest(const struct view *view, const struct ids *ids, uint64_t max_p
 
 int confine_hypervisor(uint64_t max_data_bytes, uint64_t stack_bytes, struct error *error)
 {
-    struct rlimit limit;
     int r;
 
     /* A core would hold the guest's values. */
@@ -125,10 +124,7 @@ int confine_hypervisor(uint64_t max_data_bytes, uint64_t stack_bytes, struct err
         (r = limit_resource(RLIMIT_DATA, max_data_bytes)) < 0)
         return error_set(error, r, "limit QEMU's memory");
     /* It has a descriptor for each file that is open in the guest. */
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
+    fd_raise_limit();
     r = filter_install(&filter_hypervisor);
     return r < 0 ? error_set(error, r, "install QEMU's seccomp filter") : 0;
 }

@@ -62,7 +62,7 @@ static int open_made(bool in_image, int root_fd, const char *path, mode_t type)
     char parent[PATH_MAX];
     int fd = open_place(in_image, root_fd, path);
 
-    if (fd != -ENOENT || !span_copy(span_of(path), parent, sizeof(parent)) || !path_up(parent))
+    if (fd != -ENOENT || !path_parent(parent, path))
         return fd;
     AUTO_CLOSE int parent_fd = open_made(in_image, root_fd, parent, S_IFDIR);
     if (parent_fd < 0)
@@ -93,7 +93,7 @@ static bool is_in_image(const struct view *view, const char *path)
 {
     char parent[PATH_MAX];
 
-    if (!view->has_root || !span_copy(span_of(path), parent, sizeof(parent)) || !path_up(parent))
+    if (!view->has_root || !path_parent(parent, path))
         return false;
 
     const struct view_entry *around = view_entry_at(view, parent);
@@ -123,8 +123,7 @@ int mounts_open_sources(struct view *view, struct error *error)
 {
     AUTO_CLOSE int host_fd = open("/", O_PATH | O_CLOEXEC);
 
-    for (size_t i = 0; i < view->entry_count; i++) {
-        struct view_entry *entry = &view->entries[i];
+    FOR_EACH (struct view_entry, entry, view->entries, view->entry_count) {
         uint64_t attributes = (entry->kind == ENTRY_DEVICE ? MOUNT_ATTR_NOSUID : NO_PRIVILEGE) |
                               (entry->writable ? 0 : MOUNT_ATTR_RDONLY);
 
@@ -150,8 +149,7 @@ int mounts_open_agent(const char *path, struct tree *tree, struct error *error)
 
 int mounts_map_owners(const struct view *view, const struct ids *ids, pid_t guest_pid, struct error *error)
 {
-    for (size_t i = 0; i < view->entry_count; i++) {
-        const struct view_entry *entry = &view->entries[i];
+    FOR_EACH (const struct view_entry, entry, view->entries, view->entry_count) {
         struct stat owner;
 
         if (entry->kind != ENTRY_GRANT || spec_is_system_folder(entry->source) || fstat(entry->fd, &owner) < 0)
@@ -187,8 +185,7 @@ static int make_link(const struct view *view, int root_fd, const struct view_ent
     const char *name = path_base(entry->path);
     char parent[PATH_MAX];
 
-    span_copy(span_of(entry->path), parent, sizeof(parent));
-    path_up(parent);
+    path_parent(parent, entry->path);
     AUTO_CLOSE int parent_fd = open_made(is_in_image(view, entry->path), root_fd, parent, S_IFDIR);
     if (parent_fd < 0 || symlinkat(entry->source, parent_fd, name) == 0)
         return MIN(parent_fd, 0);

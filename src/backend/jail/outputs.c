@@ -48,11 +48,6 @@ static bool is_rotated_name(struct span name, const char *original)
     return span_equal(span_head(name, stem.len), stem) && is_rotation_suffix(span_skip(name, stem.len), extension);
 }
 
-static bool folder_of(const char *path, char *out)
-{
-    return span_copy(span_of(path), out, PATH_MAX) && path_up(out);
-}
-
 static bool is_audit_name(const char *name, const char *audit_file)
 {
     return strcmp(name, path_base(audit_file)) == 0 || is_rotated_name(span_of(name), path_base(audit_file));
@@ -81,7 +76,7 @@ static bool is_too_full_to_freeze(const char *folder)
 static int freeze_folder(struct view *view, const char *audit_file, struct error *error)
 {
     char folder[PATH_MAX], parent[PATH_MAX];
-    const struct view_entry *around = folder_of(audit_file, folder) ? view_entry_at(view, folder) : NULL;
+    const struct view_entry *around = path_parent(folder, audit_file) ? view_entry_at(view, folder) : NULL;
 
     if (around && around->kind == ENTRY_SYSTEM && is_open_to_guest(folder, around->source)) {
         if (is_too_full_to_freeze(folder))
@@ -96,7 +91,7 @@ static int freeze_folder(struct view *view, const char *audit_file, struct error
         struct stat status;
 
         if (entry->kind == ENTRY_SYSTEM && is_audit_name(path_base(entry->source), audit_file) &&
-            folder_of(entry->source, parent) && strcmp(parent, folder) == 0 && !view_is_shown(view, entry->source) &&
+            path_parent(parent, entry->source) && strcmp(parent, folder) == 0 && !view_is_shown(view, entry->source) &&
             !(stat(entry->source, &status) == 0 && S_ISDIR(status.st_mode)))
             view_remove(view, i);
     }
@@ -149,7 +144,7 @@ static int guard_copies(const struct spec *spec, struct view *view, const char *
 {
     char folder[PATH_MAX], path[PATH_MAX];
     AUTO_LISTING struct listing listing = { 0 };
-    int r = folder_of(audit_file, folder) ? listing_read(AT_FDCWD, folder, 0, 0, &listing) : -errno;
+    int r = path_parent(folder, audit_file) ? listing_read(AT_FDCWD, folder, 0, 0, &listing) : -errno;
     size_t count = 0;
 
     if (errno_is_scarcity(-r))

@@ -334,9 +334,7 @@ void plan_describe(const struct plan *plan, struct buf *out)
     if (spec_has_base(plan->spec))
         describe_line(out, spec_get(plan->spec, OPTION_IMAGE) ? "image" : "snapshot",
                       spec_get(plan->spec, spec_get(plan->spec, OPTION_IMAGE) ? OPTION_IMAGE : OPTION_FROM), NULL);
-    for (size_t i = 0; i < plan->view.entry_count; i++) {
-        const struct view_entry *entry = &plan->view.entries[i];
-
+    FOR_EACH (const struct view_entry, entry, plan->view.entries, plan->view.entry_count) {
         if (view_entry_is_host(entry))
             describe_line(out,
                           entry->layered    ? "cow"
@@ -346,14 +344,11 @@ void plan_describe(const struct plan *plan, struct buf *out)
         else if (entry->kind == ENTRY_SCRATCH)
             describe_line(out, entry->layered ? "kept" : "empty", entry->path, NULL);
     }
-    for (size_t i = 0; i < plan->view.guard_count; i++) {
-        const struct view_guard *guard = &plan->view.guards[i];
-
+    FOR_EACH (const struct view_guard, guard, plan->view.guards, plan->view.guard_count)
         if (guard->kind != GUARD_PIN && guard->host_path)
             describe_line(out,
                           guard->kind == GUARD_READ_ONLY ? "protected"
                           : guard->file                  ? "replaced"
                                                          : "hidden",
                           guard->path, NULL);
-    }
 }

@@ -85,9 +85,7 @@ static void complete_accounts(struct plan *plan, const char *path, unsigned id, 
 
     if (file_read(AT_FDCWD, path, &text, ACCOUNT_FILE_MAX_BYTES) < 0)
         return;
-    for (struct span lines = buf_span(&text); lines.len;) {
-        struct span fields = span_next(&lines, '\n');
-
+    FOR_EACH_PART (fields, buf_span(&text), '\n') {
         span_next(&fields, ':');
         span_next(&fields, ':');
         if (span_to_number(span_next(&fields, ':'), UINT32_MAX, &number) && number == id)
@@ -135,14 +133,11 @@ static void hide_bound_sockets(struct plan *plan)
     struct stat status;
 
     file_read(AT_FDCWD, "/proc/net/unix", &list, SOCKET_LIST_MAX_BYTES);
-    for (struct span lines = buf_span(&list); lines.len;) {
-        struct span line = span_next(&lines, '\n');
-
+    FOR_EACH_PART (line, buf_span(&list), '\n')
         if (span_copy(span_skip(line, span_until(line, "/@").len), path, sizeof(path)) && path[0] == '/' &&
             view_shows(&plan->view, path) && !view_entry_at(&plan->view, path)->named && lstat(path, &status) == 0 &&
             S_ISSOCK(status.st_mode))
             view_replace(&plan->view, path, NULL, false);
-    }
 }
 
 static void protect_own_files(struct plan *plan)

@@ -125,8 +125,7 @@ static void follow_link(struct plan *plan, const char *link)
     /* A link that a guest could have made must not choose what the next guest sees. */
     if (path_walk(link, folder, refuse_guests_link, plan) < 0 && !find_manager(plan, real, manager))
         return;
-    span_copy(span_of(real), folder, sizeof(folder));
-    path_up(folder);
+    path_parent(folder, real);
     if (!view_shows(&plan->view, real) && !share_package(plan, folder))
         share(plan, real);
     view_add_links(&plan->view, link, real);
@@ -139,8 +138,7 @@ static void follow_links_in(struct plan *plan, const char *folder)
     char link[PATH_MAX], target[PATH_MAX];
 
     plan->view.failed |= listing_read(fd, NULL, 0, FOLDER_MAX_ENTRIES, &listing) == -ENOMEM;
-    for (size_t i = 0; i < listing.count; i++) {
-        const struct listed *entry = &listing.items[i];
+    FOR_EACH (const struct listed, entry, listing.items, listing.count) {
         ssize_t len = entry->type == DT_LNK ? readlinkat(fd, entry->name, target, sizeof(target)) : 0;
 
         /* A target without a slash stays in this folder. */
@@ -183,13 +181,10 @@ void plan_toolchains(struct plan *plan)
     AUTO_STRV struct strv seen = { 0 };
     char folder[PATH_MAX];
 
-    for (struct span rest = span_of(spec_caller(plan->spec, "PATH")); rest.len;) {
-        struct span entry = span_next(&rest, ':');
-
+    FOR_EACH_PART (entry, span_of(spec_caller(plan->spec, "PATH")), ':')
         if (span_starts(entry, "/") && path_join(folder, "/", entry) && !strv_has(&seen, folder) &&
             strv_add(&seen, span_of(folder)) == 0)
             share_path_folder(plan, folder);
-    }
     if (strv_has(&seen, "/usr/local/bin"))
         follow_links_in(plan, "/usr/local/bin");
     /* A project's own environment is used without being on PATH. */

@@ -218,9 +218,7 @@ static bool guard_everywhere(struct view *view, enum guard_kind kind, const char
     char path[PATH_MAX];
     bool shows = false;
 
-    for (size_t i = 0; i < view->entry_count; i++) {
-        const struct view_entry *entry = &view->entries[i];
-
+    FOR_EACH (const struct view_entry, entry, view->entries, view->entry_count) {
         if (!view_entry_is_host(entry) || !path_within(real, entry->source) ||
             !path_join(path, entry->path, span_of(path_below(real, entry->source))))
             continue;
@@ -303,7 +301,6 @@ int view_finish(struct view *view)
     if (view->failed || view->shown.failed || view->audit_files.failed)
         return -ENOMEM;
     qsort(view->entries, view->entry_count, sizeof(*view->entries), compare_entries);
-    if (view->guard_count)
-        qsort(view->guards, view->guard_count, sizeof(*view->guards), compare_guards);
+    SORT(view->guards, view->guard_count, compare_guards);
     return 0;
 }

@@ -31,9 +31,7 @@ void watch_start(struct watch *watch, const struct view *view, struct guest *gue
     sigaddset(&notice, SIGIO);
     sigprocmask(SIG_BLOCK, &notice, NULL);
     guest->attention_fd = signalfd(-1, &notice, SFD_CLOEXEC | SFD_NONBLOCK);
-    for (size_t i = 0; i < view->guard_count; i++) {
-        const struct view_guard *guard = &view->guards[i];
-
+    FOR_EACH (const struct view_guard, guard, view->guards, view->guard_count) {
         if (guard->kind == GUARD_PIN || !guard->host_path || !path_join(folder, guard->host_path, SPAN("")) ||
             !path_up(folder) || strv_has(&folders, folder))
             continue;
@@ -71,8 +69,7 @@ static int restore_guards(const struct watch *watch, struct view *view)
     if (setns(watch->tree_fds[WATCH_USER_NAMESPACE], CLONE_NEWUSER) < 0 ||
         setns(watch->tree_fds[WATCH_MOUNT_NAMESPACE], CLONE_NEWNS) < 0)
         _exit(EXIT_FAILURE);
-    for (size_t i = 0; i < view->guard_count; i++) {
-        const struct view_guard *guard = &view->guards[i];
+    FOR_EACH (const struct view_guard, guard, view->guards, view->guard_count) {
         int r =
             mounts_guard_is_off(view, guard) ? mounts_apply_guard(view, watch->tree_fds[WATCH_COVERS], guard, NULL) : 0;
 
@@ -93,9 +90,7 @@ int watch_attend(struct watch *watch, struct view *view, struct guest *guest, st
     int r = outputs_guard_rotated(guest->spec, view, error);
     if (r < 0)
         return r;
-    for (size_t i = 0; i < view->guard_count; i++) {
-        const struct view_guard *guard = &view->guards[i];
-
+    FOR_EACH (const struct view_guard, guard, view->guards, view->guard_count) {
         if (!guard->host_path || !mounts_guard_is_off(view, guard))
             continue;
         bare = guard->host_path;

@@ -100,8 +100,7 @@ static void make_hook_folder(const struct plan *plan, const char *path)
 
     if (path_walk(path, real, NULL, NULL) != -ENOENT || !view_writes(&plan->view, real))
         return;
-    span_copy(span_of(real), parent, sizeof(parent));
-    if (path_up(parent) && stat(parent, &owner) == 0 && mkdir(real, 0777) == 0 && geteuid() == 0 &&
+    if (path_parent(parent, real) && stat(parent, &owner) == 0 && mkdir(real, 0777) == 0 && geteuid() == 0 &&
         lchown(real, owner.st_uid, owner.st_gid) < 0)
         rmdir(real);
 }

@@ -2,10 +2,7 @@
 
 static bool take_word(struct span word, const char *punctuation, char *out, size_t size)
 {
-    for (size_t i = 0; i < word.len; i++)
-        if (!ascii_is_alnum(word.data[i]) && !ascii_in(word.data[i], punctuation))
-            return false;
-    return word.len && word.data[0] != '-' && span_copy(word, out, size);
+    return span_is_word(word, punctuation) && word.data[0] != '-' && span_copy(word, out, size);
 }
 
 int ssh_url_parse(struct span url, struct ssh_url *out, struct error *error)

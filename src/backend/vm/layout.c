@@ -12,7 +12,7 @@ static const struct view_entry *entry_around(const struct view *view, const char
 {
     char parent[PATH_MAX];
 
-    return span_copy(span_of(path), parent, sizeof(parent)) && path_up(parent) ? view_entry_at(view, parent) : NULL;
+    return path_parent(parent, path) ? view_entry_at(view, parent) : NULL;
 }
 
 static bool is_granted_in_cache(const struct view *view, const struct view_entry *entry)
@@ -37,7 +37,7 @@ int layout_check(const struct view *view, struct error *error)
     const struct view_entry *twin;
     struct stat status;
 
-    for (const struct view_entry *entry = view->entries; entry < view->entries + view->entry_count; entry++) {
+    FOR_EACH (const struct view_entry, entry, view->entries, view->entry_count) {
         if (entry->kind != ENTRY_GRANT)
             continue;
 
@@ -86,10 +86,10 @@ static void list_steps(const struct plan *plan, struct buf *steps)
 {
     const struct view *view = &plan->view;
 
-    for (const struct view_file *file = view->files; file < view->files + view->file_count; file++)
+    FOR_EACH (const struct view_file, file, view->files, view->file_count)
         if (is_provisioned(file->name) || is_linked_to(view, file->name))
             layout_put_step(steps, STEP_FILE, file->name, buf_span(&file->content));
-    for (const struct view_entry *entry = view->entries; entry < view->entries + view->entry_count; entry++) {
+    FOR_EACH (const struct view_entry, entry, view->entries, view->entry_count) {
         if (is_in_memory(plan, entry))
             layout_put_step(steps, STEP_SCRATCH, entry->path, span_of(entry->source));
         else if (entry->kind == ENTRY_GRANT || entry->kind == ENTRY_SCRATCH)
@@ -99,7 +99,7 @@ static void list_steps(const struct plan *plan, struct buf *steps)
             layout_put_step(steps, entry->kind == ENTRY_LINK ? STEP_LINK : STEP_CACHED, entry->path,
                             span_of(entry->source));
     }
-    for (const struct view_guard *guard = view->guards; guard < view->guards + view->guard_count; guard++)
+    FOR_EACH (const struct view_guard, guard, view->guards, view->guard_count)
         if (guard->file && is_provisioned(guard->file))
             layout_put_step(steps, STEP_COVER, guard->path, span_of(guard->file));
 }

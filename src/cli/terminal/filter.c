@@ -22,10 +22,11 @@ struct csi {
     struct span parameters; /* digits, ';' and ':' */
     unsigned numbers[CSI_MAX_NUMBERS], count;
     struct span whole;
+    struct buf *out; /* for a handler that passes something else in its place */
 };
 
 /* Notes what a sequence changes. Returns false if the sequence is not to be passed as it stands. */
-typedef bool csi_handler(struct terminal_filter *filter, const struct csi *csi, struct buf *out);
+typedef bool csi_handler(struct terminal_filter *filter, const struct csi *csi);
 
 static void set_or_clear(struct terminal_filter *filter, enum setting setting, bool is_set, struct span sequence)
 {
@@ -35,68 +36,62 @@ static void set_or_clear(struct terminal_filter *filter, enum setting setting, b
         modes_clear(&filter->modes, setting);
 }
 
-static bool set_pen(struct terminal_filter *filter, const struct csi *csi, struct buf *out)
+static bool set_pen(struct terminal_filter *filter, const struct csi *csi)
 {
-    (void)out;
     modes_set_pen(&filter->modes, csi->parameters);
     return true;
 }
 
 /* Each mode of a list is passed by itself, so that an unknown one does not take the others with it. */
-static bool set_private_modes(struct terminal_filter *filter, const struct csi *csi, struct buf *out)
+static bool set_private_modes(struct terminal_filter *filter, const struct csi *csi)
 {
     bool has_any = false;
 
     for (unsigned i = 0; i < csi->count; i++) {
         if (modes_set_private(&filter->modes, csi->numbers[i], csi->name[1] == 'h')) {
-            buf_printf(out, "%s%u", has_any ? ";" : CSI "?", csi->numbers[i]);
+            buf_printf(csi->out, "%s%u", has_any ? ";" : CSI "?", csi->numbers[i]);
             has_any = true;
         }
     }
     if (has_any)
-        buf_add_char(out, csi->name[1]);
+        buf_add_char(csi->out, csi->name[1]);
     return false;
 }
 
-static bool set_margins(struct terminal_filter *filter, const struct csi *csi, struct buf *out)
+static bool set_margins(struct terminal_filter *filter, const struct csi *csi)
 {
     unsigned top = csi->numbers[0], bottom = csi->numbers[1];
     bool is_whole_screen = top <= 1 && (bottom == 0 || (filter->rows && bottom >= filter->rows));
 
-    (void)out;
     set_or_clear(filter, SETTING_MARGINS, csi->count, is_whole_screen ? SPAN("") : csi->whole);
     return true;
 }
 
 /* CSI s saves the cursor, except in the mode in which it sets the side margins. */
-static bool set_side_margins(struct terminal_filter *filter, const struct csi *csi, struct buf *out)
+static bool set_side_margins(struct terminal_filter *filter, const struct csi *csi)
 {
     bool has_mode = filter->modes.redo[SETTING_SIDE_MARGIN_MODE][0];
 
-    (void)out;
     set_or_clear(filter, SETTING_SIDE_MARGINS, has_mode && csi->count, csi->whole);
     return has_mode || csi->count == 0;
 }
 
-static bool move_up(struct terminal_filter *filter, const struct csi *csi, struct buf *out)
+static bool move_up(struct terminal_filter *filter, const struct csi *csi)
 {
     (void)csi;
-    (void)out;
     filter->modes.has_moved_up = true;
     return true;
 }
 
-static bool restore_cursor(struct terminal_filter *filter, const struct csi *csi, struct buf *out)
+static bool restore_cursor(struct terminal_filter *filter, const struct csi *csi)
 {
     (void)csi;
-    (void)out;
     modes_restore_cursor(&filter->modes);
     return true;
 }
 
-static bool set_simple_mode(struct terminal_filter *filter, const struct csi *csi, struct buf *out)
+static bool set_simple_mode(struct terminal_filter *filter, const struct csi *csi)
 {
-    (void)out;
     if (csi->name[0] == ' ')
         set_or_clear(filter, SETTING_CURSOR_SHAPE, csi->numbers[0], csi->whole);
     else if (csi->name[0] == '>')
@@ -106,12 +101,11 @@ static bool set_simple_mode(struct terminal_filter *filter, const struct csi *cs
     return true;
 }
 
-static bool set_keyboard(struct terminal_filter *filter, const struct csi *csi, struct buf *out)
+static bool set_keyboard(struct terminal_filter *filter, const struct csi *csi)
 {
     struct keyboard_stack *keys = modes_keyboard(&filter->modes);
     unsigned number = csi->numbers[0], how = csi->numbers[1];
 
-    (void)out;
     if (csi->name[0] == '<') {
         keys->depth -= MIN(keys->depth, MAX(number, 1));
     } else if (csi->name[0] == '>') {
@@ -126,11 +120,10 @@ static bool set_keyboard(struct terminal_filter *filter, const struct csi *csi, 
     return true;
 }
 
-static bool stack_title(struct terminal_filter *filter, const struct csi *csi, struct buf *out)
+static bool stack_title(struct terminal_filter *filter, const struct csi *csi)
 {
     unsigned *depth = &filter->modes.title_depth;
 
-    (void)out;
     if (csi->numbers[0] == 22 && *depth == MODES_MAX_DEPTH)
         return false;
     if (csi->numbers[0] == 22)
@@ -141,15 +134,14 @@ static bool stack_title(struct terminal_filter *filter, const struct csi *csi, s
 }
 
 /* Terminals differ in what a soft reset covers, so it is spelt out. */
-static bool reset_softly(struct terminal_filter *filter, const struct csi *csi, struct buf *out)
+static bool reset_softly(struct terminal_filter *filter, const struct csi *csi)
 {
-    (void)csi;
-    modes_undo_text(&filter->modes, out);
+    modes_undo_text(&filter->modes, csi->out);
     modes_set_pen(&filter->modes, SPAN(""));
     for (enum setting setting = 0; setting < SETTING_TEXT_COUNT; setting++)
         modes_clear(&filter->modes, setting);
     modes_set_private(&filter->modes, 25, true);
-    buf_add_string(out, CSI "?25h");
+    buf_add_string(csi->out, CSI "?25h");
     return false;
 }
 
@@ -224,14 +216,14 @@ static bool parse_csi(struct span body, struct csi *out)
 static void pass_csi(struct terminal_filter *filter, struct span body, struct buf *out)
 {
     char whole[CSI_MAX_BYTES];
-    struct csi csi = { 0 };
+    struct csi csi = { .out = out };
 
     if (body.len + sizeof(CSI) > sizeof(whole) || !parse_csi(body, &csi))
         return;
     csi.whole = span_make(whole, (size_t)snprintf(whole, sizeof(whole), CSI "%.*s", SPAN_ARG(body)));
 
     /* The cursor's shape has a space in its name, so it fits no list of words. */
-    if (strcmp(csi.name, " q") == 0 && csi.count <= 1 && set_simple_mode(filter, &csi, out))
+    if (strcmp(csi.name, " q") == 0 && csi.count <= 1 && set_simple_mode(filter, &csi))
         buf_add(out, csi.whole);
     for (size_t i = 0; i < COUNT(passed_csi); i++) {
         const char *parameters = passed_csi[i].parameters;
@@ -239,7 +231,7 @@ static void pass_csi(struct terminal_filter *filter, struct span body, struct bu
         if (!span_among(span_of(csi.name), passed_csi[i].names) || csi.count > passed_csi[i].max_count ||
             (parameters && !span_among(csi.count ? csi.parameters : SPAN("0"), parameters)))
             continue;
-        if (!passed_csi[i].handle || passed_csi[i].handle(filter, &csi, out))
+        if (!passed_csi[i].handle || passed_csi[i].handle(filter, &csi))
             buf_add(out, csi.whole);
         return;
     }
@@ -265,14 +257,6 @@ static void pass_escape(struct terminal_filter *filter, struct span body, struct
         filter->modes = (struct modes){ 0 };
     }
     buf_add_string(out, sequence);
-}
-
-static bool is_colour(struct span text)
-{
-    for (size_t i = 0; i < text.len; i++)
-        if (!ascii_is_alnum(text.data[i]) && !ascii_in(text.data[i], "#:/"))
-            return false;
-    return text.len && text.len <= COLOUR_MAX_BYTES;
 }
 
 static bool asks_for_palette(struct span rest)
@@ -315,7 +299,8 @@ static bool judge_osc(struct terminal_filter *filter, struct span body)
         return asks_for_palette(rest);
     if (span_is(rest, "?"))
         return span_among(number, "10 11 12 17 19");
-    if (!(span_is(number, "12") && is_colour(rest)) && !(span_is(number, "112") && rest.len == 0))
+    if (!(span_is(number, "12") && span_is_word(rest, "#:/") && rest.len <= COLOUR_MAX_BYTES) &&
+        !(span_is(number, "112") && rest.len == 0))
         return false;
     snprintf(sequence, sizeof(sequence), OSC "%.*s\a", SPAN_ARG(body));
     set_or_clear(filter, SETTING_CURSOR_COLOUR, rest.len, span_of(sequence));

@@ -231,13 +231,10 @@ static int set_servers(struct resolver *resolver, bool with_interfaces)
 {
     AUTO_BUF struct buf list = { 0 };
 
-    for (size_t i = 0; i < resolver->settings.server_count; i++) {
-        const struct dns_server *server = &resolver->settings.servers[i];
-
+    FOR_EACH (const struct dns_server, server, resolver->settings.servers, resolver->settings.server_count)
         if (with_interfaces || !server->interface[0])
             buf_printf(&list, "%s%s%s%s", buf_len(&list) ? "," : "", address_text(&server->address).text,
                        server->interface[0] ? "%" : "", server->interface);
-    }
     return list.failed ? ARES_ENOMEM : ares_set_servers_csv(resolver->channel, buf_string(&list));
 }
 

@@ -88,9 +88,7 @@ bool settings_search(const struct dns_settings *settings, const struct name *nam
     buf_printf(out, "%s.", name->text);
     if (is_first && attempt-- == 0)
         return true;
-    while (domains.len) {
-        struct span domain = span_next(&domains, ' ');
-
+    FOR_EACH_PART (domain, domains, ' ') {
         if (buf_len(out) + domain.len <= NAME_MAX_BYTES && attempt-- == 0) {
             buf_printf(out, "%.*s.", SPAN_ARG(domain));
             return true;

@@ -160,7 +160,7 @@ static void choose_syntaxes(const struct http_head *head, struct override_scan o
     for (enum override_syntax syntax = OVERRIDE_FORM; syntax <= OVERRIDE_JSON; syntax++) {
         bool applies = syntax == OVERRIDE_FORM && !http_head_count(head, "content-type");
 
-        for (const struct http_field *field = head->fields; field < head->fields + head->field_count; field++)
+        FOR_EACH (const struct http_field, field, head->fields, head->field_count)
             applies |= span_is_nocase(field->name, "content-type") && may_be_read_as(field->value, syntax);
         if (applies)
             (out++)->syntax = syntax;
@@ -170,8 +170,7 @@ static void choose_syntaxes(const struct http_head *head, struct override_scan o
 /* Servers decode these before they parse JSON, and their libraries ignore the punctuation of a charset's name. */
 static bool names_other_unicode(struct span type)
 {
-    while (type.len) {
-        struct span parameter = span_next(&type, ';');
+    FOR_EACH_PART (parameter, type, ';') {
         char word[sizeof("charsetutf8")] = "";
         size_t len = 0;
 
@@ -192,7 +191,7 @@ const char *override_body_begin(struct override_body *body, const struct http_he
     choose_syntaxes(head, body->raw);
     if (!override_body_is_searched(body))
         return NULL;
-    for (const struct http_field *field = head->fields; field < head->fields + head->field_count; field++) {
+    FOR_EACH (const struct http_field, field, head->fields, head->field_count) {
         if (span_is_nocase(field->name, "content-type") && names_other_unicode(field->value))
             return "its body's charset could hide a _method, where rules for methods apply; send it in UTF-8";
         for (struct span rest = field->value; rest.len && span_is_nocase(field->name, "content-encoding");) {

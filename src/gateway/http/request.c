@@ -133,8 +133,7 @@ static void sort_secrets(struct trial *trial)
 {
     const struct spec *spec = &trial->gateway->spec;
 
-    for (size_t i = 0; i < spec->secret_count; i++) {
-        const struct spec_secret *secret = &spec->secrets[i];
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
         const struct credential_hooks *hooks = credential_hooks_of(secret);
 
         if (!hooks || !secret->value)
@@ -226,7 +225,7 @@ static bool ask_for_readable_response(struct exchange *exchange, struct http_hea
         return false;
     exchange->takes_gzip = span_contains_nocase(offer, "gzip");
     http_head_remove(head, "sec-websocket-extensions");
-    for (struct http_field *field = head->fields; field < head->fields + head->field_count; field++) {
+    FOR_EACH (struct http_field, field, head->fields, head->field_count) {
         if (span_is_nocase(field->name, "accept-encoding"))
             field->value = SPAN("identity");
         else if (span_contains_nocase(field->name, "accept-encoding")) /* of gRPC's messages */

@@ -265,7 +265,6 @@ struct matches search_text(const struct replacer *replacer, struct span text)
         buf_free(&search.memory[i].bytes);
         buf_free(&search.memory[i].shifts);
     }
-    if (search.found.count > 1)
-        qsort(search.found.items, search.found.count, sizeof(*search.found.items), compare_matches);
+    SORT(search.found.items, search.found.count, compare_matches);
     return search.found;
 }

@@ -1,7 +1,6 @@
 #include "image/registry/credential_helper.h"
 
 #include "base/clock.h"
-#include "base/path.h"
 #include "base/process.h"
 #include "image/caller.h"
 #include "image/limits.h"
@@ -34,24 +33,20 @@ static _Noreturn void become(const char *path, char *const *envp, pid_t parent, 
     _exit(STATUS_NOT_RUN);
 }
 
-/* Returns its output. */
+/* Returns the descriptor of its output. */
 static int start(struct process *out, const char *path, const char *server, const struct strv *environment)
 {
     AUTO_CLOSE int input_fd = -1;
+    AUTO_CLOSE int ours = -1;
+    AUTO_CLOSE int theirs = -1;
     pid_t self = getpid();
-    int ends[2];
+    int r = fd_make_pipe(&input_fd, &ours);
 
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return -errno;
-    input_fd = ends[0];
-
-    int r = fd_write_all(ends[1], span_of(server));
-    close(ends[1]);
-    if (r < 0 || pipe2(ends, O_CLOEXEC) < 0)
-        return r < 0 ? r : -errno;
-
-    AUTO_CLOSE int ours = ends[0];
-    AUTO_CLOSE int theirs = ends[1];
+    if (r == 0)
+        r = fd_write_all(ours, span_of(server));
+    fd_close(&ours);
+    if (r < 0 || (r = fd_make_pipe(&ours, &theirs)) < 0)
+        return r;
     if ((out->pid = fork()) == 0)
         become(path, environment->items, self, input_fd, theirs);
     return out->pid < 0 ? -errno : fd_take(&ours);

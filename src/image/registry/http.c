@@ -250,7 +250,7 @@ static int perform(struct curl_exchange *exchange)
     /* libcurl takes a connection that ends within the head for a response with no body. */
     if (code == CURLE_OK && !exchange->has_whole_head && !exchange->body_bytes)
         code = CURLE_PARTIAL_FILE;
-    /* A write error is a error_body that went on too long. */
+    /* A write error means that the body of an error went on too long. */
     if (code != CURLE_OK && !(code == CURLE_WRITE_ERROR && !http_is_success(response)))
         return explain(exchange, code);
     curl_easy_getinfo(exchange->curl, CURLINFO_RESPONSE_CODE, &response->status);

@@ -12,9 +12,7 @@ int layer_cursor_clean(const char *raw, char *out)
 {
     size_t len = 0, depth = 0;
 
-    for (struct span rest = span_of(raw); rest.len;) {
-        struct span part = span_next(&rest, '/');
-
+    FOR_EACH_PART (part, span_of(raw), '/') {
         if (part.len == 0 || span_is(part, "."))
             continue;
         if (span_is(part, ".."))
@@ -110,7 +108,7 @@ static int imply_folder(struct layer_cursor *cursor, const char *name)
     return layer_cursor_make_folder(cursor, name);
 }
 
-/* Enters each folder on the way to place->path. */
+/* Enters each folder on the way to cursor->path. */
 static int descend(struct layer_cursor *cursor)
 {
     int r = settle(cursor, layer_cursor_open(cursor, ""));

@@ -103,7 +103,7 @@ static void add_known_login(const struct provision *provision, struct span text,
     struct span password = buf_span(&decoded), user = span_next(&password, ':');
     path.len -= span_ends(path, ".insteadof") ? strlen(".insteadof") : 0;
     path.len -= span_ends(path, "/") ? 1 : span_ends(path, ".git") ? strlen(".git") : 0;
-    for (const struct spec_secret *secret = spec->secrets; secret < spec->secrets + spec->secret_count; secret++) {
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
         if (!give_is_value_of(provision, secret, password) && !give_is_value_of(provision, secret, user))
             continue;
         buf_add_string(out, "known ");
@@ -154,7 +154,7 @@ void give_git_helper(const struct provision *provision, const struct git_config 
     buf_add_string(&script, script_start);
     if (brokered > 1)
         add_known_logins(provision, callers, repository, &script);
-    for (const struct spec_secret *secret = spec->secrets; secret < spec->secrets + spec->secret_count; secret++) {
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
         for (size_t i = 0; i < secret->target_count; i++) {
             add_git_offers(&spec->policy.rules[secret->targets[i]], secret, &script);
             needs_path |= spec->policy.rules[secret->targets[i]].has_path;

@@ -52,12 +52,9 @@ void give_text(const struct provision *provision, const char *name, const struct
 {
     AUTO_BUF struct buf clean = { 0 };
 
-    for (struct span lines = buf_span(content); lines.len;) {
-        struct span line = span_next(&lines, '\n');
-
+    FOR_EACH_PART (line, buf_span(content), '\n')
         if (!give_would_leak(provision, line))
             buf_printf(&clean, "%.*s\n", SPAN_ARG(line));
-    }
     provision->environment->failed |= content->failed || clean.failed;
     give_file(provision->channel, name, buf_span(&clean), FILE_PUBLIC);
 }

@@ -56,7 +56,7 @@ static void add_password(struct buf *out, const struct spec_secret *secret, enum
 
 static void advance_passwords(const struct spec *spec, enum password form, struct buf *text)
 {
-    for (const struct spec_secret *secret = spec->secrets; secret < spec->secrets + spec->secret_count; secret++) {
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
         AUTO_BUF struct buf from = { 0 };
         AUTO_BUF struct buf to = { 0 };
         struct buf changed = { .failed = text->failed };
@@ -129,7 +129,7 @@ static const struct spec_secret *choose_secret(const struct provision *provision
                            .address = at.name.text[0] ? NULL : &at.address,
                            .to_host = span_is(span_of(at.name.text), "localhost"),
                            .port = at.port ? at.port : 443 };
-    for (const struct spec_secret *secret = spec->secrets; secret < spec->secrets + spec->secret_count; secret++) {
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
         for (size_t t = 0; t < secret->target_count; t++) {
             const struct rule *target = &spec->policy.rules[secret->targets[t]];
             size_t rank = policy_target_matches(target, &query) ? rank_target(target, folder, &package) : 0;
@@ -193,8 +193,8 @@ static bool pick_pip_settings(const struct spec *spec, const char *folder, const
     bool picking = false, any = false;
 
     read_settings(spec, folder, name, &text);
-    for (struct span lines = buf_span(&text); lines.len;) {
-        struct span line = span_next(&lines, '\n'), words = span_trim(line);
+    FOR_EACH_PART (line, buf_span(&text), '\n') {
+        struct span words = span_trim(line);
         size_t indent = (size_t)(words.data - line.data);
 
         if (span_starts(words, "#") || span_starts(words, ";"))

@@ -142,10 +142,8 @@ static bool read_reference(struct span text, struct reference *out)
 {
     struct span rest = span_skip(text, 1);
     bool has_braces = span_eat(&rest, "{");
-    size_t len = 0;
+    size_t len = span_word(rest, has_braces ? "_." : "_").len;
 
-    while (len < rest.len && (ascii_is_alnum(rest.data[len]) || ascii_in(rest.data[len], has_braces ? "_." : "_")))
-        len++;
     *out = (struct reference){ 1 + len, span_head(rest, len) };
     if (!has_braces || !env_name_is_valid(out->name))
         return env_name_is_valid(out->name);

@@ -206,9 +206,7 @@ static void begin_pass(struct masker *masker)
     env_mask_free(masker->mask);
     strv_set_all(&pass->tables[PASSED], mask->flags);
     strv_set_all(&pass->tables[GUEST], mask->flags);
-    for (size_t i = 0; i < mask->spec->secret_count; i++) {
-        const struct spec_secret *secret = &mask->spec->secrets[i];
-
+    FOR_EACH (const struct spec_secret, secret, mask->spec->secrets, mask->spec->secret_count) {
         set_secret(pass, span_of(secret->name), secret);
         if (secret->source == SOURCE_ENV)
             set_secret(pass, span_of(secret->source_detail), secret);

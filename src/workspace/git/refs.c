@@ -92,8 +92,7 @@ void git_refs_settle(struct git_refs *refs)
 {
     size_t kept = 0;
 
-    if (refs->count)
-        qsort(refs->items, refs->count, sizeof(*refs->items), compare);
+    SORT(refs->items, refs->count, compare);
     for (size_t i = 0; i < refs->count; i++) {
         if (kept && strcmp(refs->items[kept - 1].name, refs->items[i].name) == 0)
             free(refs->items[i].name);
@@ -126,11 +125,8 @@ bool git_ref_name_is_valid(struct span name)
     for (size_t i = 0; i < name.len; i++)
         if ((uint8_t)name.data[i] <= ' ' || ascii_in(name.data[i], "\x7f~^:?*[\\"))
             return false;
-    while (name.len) {
-        struct span component = span_next(&name, '/');
-
+    FOR_EACH_PART (component, name, '/')
         if (!component.len || component.data[0] == '.' || span_ends(component, ".lock"))
             return false;
-    }
     return true;
 }

@@ -17,8 +17,7 @@ static int save_progress(struct review *review, bool is_complete, struct error *
 
     for (size_t i = 0; i < baseline->count && is_complete; i++)
         baseline->records[i].is_dropped = baseline->records[i].is_applied && !baseline->records[i].is_visited;
-    for (size_t i = 0; i < review->count; i++) {
-        const struct change *change = &review->changes[i];
+    FOR_EACH (const struct change, change, review->changes, review->count) {
         const struct baseline_record record = {
             .path = change->path,
             .stamp = { .mode = change->guest.mode, .size = change->guest.size },
@@ -46,7 +45,7 @@ static int refuse_conflicts(const struct review *review, struct error *error)
     AUTO_PATH_LIST struct path_list paths = { 0 };
     bool has_commits = false;
 
-    for (const struct change *change = review->changes; change < review->changes + review->count; change++) {
+    FOR_EACH (const struct change, change, review->changes, review->count) {
         if (change->conflicts)
             path_list_add(&paths, change->path);
         has_commits |= change->conflicts && change->place.role == ROLE_REFS;
@@ -135,7 +134,7 @@ int tree_find_work(struct tree_request *request, struct error *error)
 
     if (r < 0)
         return r;
-    for (const struct change *change = review.changes; change < review.changes + review.count; change++) {
+    FOR_EACH (const struct change, change, review.changes, review.count) {
         if (change_is_due(change) && !change->is_implied)
             path_list_add(&due, change->path);
         else if (is_stranded_work(change))

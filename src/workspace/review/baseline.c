@@ -106,8 +106,7 @@ int baseline_load(struct baseline *out, int sandbox_fd, struct error *error)
 
 void baseline_sort(struct baseline *baseline)
 {
-    if (baseline->count)
-        qsort(baseline->records, baseline->count, sizeof(*baseline->records), compare);
+    SORT(baseline->records, baseline->count, compare);
     baseline->sorted_count = baseline->count;
 }
 

@@ -463,7 +463,7 @@ static int keep(struct review *review, enum ref_view loser, struct strv *lines, 
     AUTO_STRV struct strv folders = { 0 };
     size_t count = 0;
 
-    for (const struct change *change = review->changes; change < review->changes + review->count; change++) {
+    FOR_EACH (const struct change, change, review->changes, review->count) {
         if (!is_in_view(change, VIEW_GUEST) || !holds_refs(inner_path(change)))
             continue;
         if (!array_append(&changes, &count, sizeof(const struct change *)))
@@ -495,7 +495,7 @@ int kept_commits_add_hosts(struct review *review, struct strv *lines, struct err
 {
     int r;
 
-    for (const struct change *change = review->changes; change < review->changes + review->count; change++)
+    FOR_EACH (const struct change, change, review->changes, review->count)
         if (change->conflicts && change->place.role == ROLE_REFS && span_starts(inner_path(change), "reftable/"))
             return error_refuse(
                 error,

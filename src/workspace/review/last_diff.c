@@ -61,7 +61,7 @@ int last_diff_check(struct review *review, struct error *error)
         return r == -ENOENT
                    ? 0
                    : error_set(error, r, "read the record of the last diff; run 'hushbox diff %s' again", review->name);
-    for (struct change *change = review->changes; change < review->changes + review->count; change++) {
+    FOR_EACH (struct change, change, review->changes, review->count) {
         struct baseline_record *record = baseline_find(&shown, change->path);
 
         if (record)
@@ -75,7 +75,7 @@ int last_diff_check(struct review *review, struct error *error)
         if (!record || !is_as_shown(record, change->guest.mode, &change->digest))
             path_list_add(&differing, change->path);
     }
-    for (const struct baseline_record *record = shown.records; record < shown.records + shown.count; record++)
+    FOR_EACH (const struct baseline_record, record, shown.records, shown.count)
         if (!record->is_visited && !record->is_dropped && !was_applied(review, record))
             path_list_add(&differing, record->path);
     if (differing.count == 0)

@@ -375,7 +375,7 @@ static void warn_of_conflicts(const struct review *review, struct strv *warnings
 {
     AUTO_PATH_LIST struct path_list paths = { 0 };
 
-    for (const struct change *change = review->changes; change < review->changes + review->count; change++)
+    FOR_EACH (const struct change, change, review->changes, review->count)
         if (change->conflicts && !change->omission && change->place.role == ROLE_PLAIN)
             path_list_add(&paths, change->path);
     if (paths.count && !(review->flags & (HUSHBOX_JSON | HUSHBOX_BRIEF)))

@@ -440,7 +440,7 @@ void review_list_omissions(const struct review *review, struct strv *warnings)
     for (enum omission omission = OMIT_NOTHING + 1; omission < OMIT_COUNT; omission++) {
         AUTO_PATH_LIST struct path_list paths = { 0 };
 
-        for (const struct change *change = review->changes; change < review->changes + review->count; change++)
+        FOR_EACH (const struct change, change, review->changes, review->count)
             if (change->action != ACTION_NONE && change->omission == omission)
                 path_list_add(&paths, change->path);
         if (paths.count)

@@ -302,7 +302,7 @@ int review_flush_layer(const struct review *review, struct error *error)
 {
     struct flush flush = { 0 };
 
-    for (const struct change *change = review->changes; change < review->changes + review->count; change++) {
+    FOR_EACH (const struct change, change, review->changes, review->count) {
         bool is_file = S_ISREG(change->guest.mode);
 
         if (change->omission || (!is_file && change->action == ACTION_NONE))

@@ -96,7 +96,7 @@ static int keep_guests_side(struct sync *sync, struct review *review, struct err
 
 static void note_outcomes(struct sync *sync, const struct review *review, bool are_conflicts_kept)
 {
-    for (const struct change *change = review->changes; change < review->changes + review->count; change++) {
+    FOR_EACH (const struct change, change, review->changes, review->count) {
         struct sync_node *node;
 
         if (sync_state_path(&sync->state, &sync->state.root, span_of(change->path), &node) < 0)

@@ -184,13 +184,10 @@ static uint64_t birth_ns(int dir_fd, const char *name)
 
 static bool was_hidden(const struct sync_state *state, int dir_fd, const char *name, const struct stamp *stamp)
 {
-    for (size_t i = 0; i < state->hidden_count; i++) {
-        const struct hidden_file *hidden = &state->hidden_files[i];
-
+    FOR_EACH (const struct hidden_file, hidden, state->hidden_files, state->hidden_count)
         if (hidden->inode == stamp->inode &&
             (hidden->born_ns ? hidden->born_ns == birth_ns(dir_fd, name) : hidden->modified_ns == stamp->modified_ns))
             return true;
-    }
     return false;
 }
 
