@@ -2,7 +2,9 @@
  * What kubectl prints. Any text is a complaint; as JSON, it is a list of the pod that the cluster has, the one that was
  * asked for, the namespace's policies and ours. Whatever is refused is given a reason, in plain text.
  */
-#include "backend/kubernetes/helper/helper.h"
+#include "backend/kubernetes/helper/admitted.h"
+#include "backend/kubernetes/helper/kubectl.h"
+#include "backend/kubernetes/helper/status.h"
 #include "base/text.h"
 #include "fuzz.h"
 

@@ -10,9 +10,9 @@ struct guest {
     /* The spec's backend, until a start finds that one on another machine confines the guest. */
     const struct backend *confined_by;
     int folders_fd; /* the store's folder of folders, if the spec has storage; borrowed */
-    int data_fd;    /* where it writes: its own folder there, or its mounted disk; borrowed */
+    int data_fd;    /* where the guest writes: its folder in the store, or its disk; borrowed */
     bool has_disk;
-    bool is_fleeting;             /* a named one that is removed when it ends */
+    bool is_fleeting;             /* a named sandbox that is removed when it ends */
     struct spec_storage *storage; /* the spec's, for a backend whose image is elsewhere to fill in at its start */
     struct spec former; /* only `secrets`: brokered values that were replaced or revoked, and may still be valid */
 
@@ -32,8 +32,8 @@ struct guest {
     uint64_t told_memory_kills;
     bool has_one_id;
     const char *instance_name; /* what the guest is called where it runs, such as its pod; the backend's, or NULL */
-    struct strv protected;     /* ranges that its place adds to the spec's */
-    bool takes_promises;       /* FRAME_PROMISE works there */
+    struct strv protected;     /* ranges that the backend adds to the spec's */
+    bool takes_promises;       /* FRAME_PROMISE works in this guest */
     int attention_fd;          /* readable when the backend's attend() has work; or -1 */
     uint64_t attention_interval_ms; /* how often to call attend() regardless; or 0 */
 

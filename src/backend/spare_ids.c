@@ -20,7 +20,7 @@ struct spare_ids spare_ids_get(void)
     uid_t highest = owners_highest_id();
     random_fill(&chance, sizeof(chance));
     ids.guest = highest >= SPARE_ID_FIRST + SPARE_ID_COUNT ? SPARE_ID_FIRST + chance % SPARE_ID_COUNT : highest;
-    /* In a container, the one just below the highest is "nobody". */
+    /* In a container, the id just below the highest is "nobody". */
     ids.gateway = ids.guest > 2 ? ids.guest - 2 : ids.guest;
     return ids;
 }

@@ -84,7 +84,7 @@ static int kubernetes_plan(struct guest *guest, bool for_real, struct error *err
     return for_real ? 0 : fetch_manifests(guest, error);
 }
 
-/* All that has been said becomes comments, so that kubectl can read the whole. */
+/* The dry run's text so far becomes comments, so that kubectl can read the whole. */
 static void kubernetes_describe(const struct guest *guest, struct buf *out)
 {
     const struct kubernetes_guest *pod = guest->state;
@@ -173,7 +173,7 @@ static int kubernetes_start(struct guest *guest, struct error *error)
         (pod->rootfs_delta.fd >= 0 && (r = rootfs_delta_send(&pod->rootfs_delta, remote, error)) < 0) ||
         (spec_needs_trust_files(guest->spec) && (r = remote_ask(remote, POD_TRUST, NULL, &answer, error)) < 0))
         return r;
-    /* Or a first copy that is cut short would leave files that seem to have been deleted. */
+    /* Forget the sync state, or a first copy that is cut short would leave files that seem to have been deleted. */
     if (is_copy_new)
         unlinkat(guest->data_fd, FOLDER_SYNC_STATE, 0);
     pod->shared.copy.folder_fd = guest->data_fd;
@@ -202,13 +202,13 @@ static int kubernetes_check_update(const struct guest *guest, const struct spec 
     return 0;
 }
 
-/* The others come as FRAME_MEMORY_KILLS. */
+/* Kills that the pod survives come as FRAME_MEMORY_KILLS. */
 static uint64_t kubernetes_memory_kills(const struct guest *guest)
 {
     return ((const struct kubernetes_guest *)guest->state)->shared.remote.ran_out_of_memory;
 }
 
-/* Ends the guest and fetches what it wrote. The sidecar outlives it, so this also works after a crash. */
+/* Ends the guest and fetches what it wrote. The sidecar outlives the guest, so this also works after a crash. */
 static int finish(struct guest *guest, struct error *error)
 {
     struct kubernetes_guest *pod = guest->state;

@@ -15,18 +15,18 @@
 #define POD_LOCK "lock" /* the TCP that goes straight out: each POD_LOCK_EXCEPT, then each NETWORK,FIRST-LAST */
 #define POD_LOCK_EXCEPT "except=" /* and a network, in the same word */
 #define POD_GUEST "guest"         /* the guest's init */
-#define POD_SIDECAR "link"        /* that container's init, which ends when POD_ATTACH does */
+#define POD_SIDECAR "link"        /* the sidecar's init, which ends when POD_ATTACH does */
 #define POD_ATTACH "attach"       /* the folder of the workspace's copy, if any */
 /*
  * The addresses of another pod whose POD_SIDECAR awaits POD_ATTACH. With POD_DIAL_NODE and the addresses of its own
- * node, it also tries that and the cluster's services. Prints POD_BLOCKED, POD_REACHED for the pod, or what else it
- * reached.
+ * node, the dialler also tries the node and the cluster's services. Prints POD_BLOCKED, POD_REACHED for the pod, or
+ * what else it reached.
  */
 #define POD_DIAL "dial"
 #define POD_DIAL_NODE "node"
 #define POD_REACHED "reached"
 #define POD_BLOCKED "blocked"
-/* The status of POD_LOCK where the pod's kernel will not have it. */
+/* The status of POD_LOCK where the pod's kernel refuses the lock. */
 #define POD_CANNOT_LOCK 3
 
 /* In place of remote_record's requests. Each is answered by REMOTE_DONE or REMOTE_REFUSED. */

@@ -1,4 +1,4 @@
-/* Carries the streams of backend/remote/protocol.h over one connection, and notices when that goes silent. */
+/* Carries the streams of backend/remote/protocol.h over one connection, and notices when the connection goes silent. */
 #pragma once
 
 #include "backend/remote/protocol.h"
@@ -11,9 +11,9 @@
 
 struct multiplexer {
     struct channel channel;
-    int cancel_fd;        /* a socket whose hang-up ends it; or -1 */
+    int cancel_fd;        /* a socket whose hang-up ends the run; or -1 */
     int complaint_fd;     /* the stderr of the program that makes the connection; or -1 */
-    struct buf complaint; /* the end of what came there */
+    struct buf complaint; /* the last bytes of that stderr */
 };
 
 #define MULTIPLEXER_INIT(cancel) \
@@ -22,7 +22,10 @@ struct multiplexer {
     }
 
 void multiplexer_free(struct multiplexer *multiplexer);
-/* Takes over the streams, and closes them at the end: 0 once either side has closed the first, or why it broke. */
+/*
+ * Takes over the streams, and closes them at the end: returns 0 once either side has closed the control stream, or else
+ * why the connection broke.
+ */
 int multiplexer_run(struct multiplexer *multiplexer, int *stream_fds, bool is_server);
 void multiplexer_read_complaint(struct multiplexer *multiplexer);
 /* A server: greets, and carries the streams between stdio and `session`, which runs in a child so that it can block. */

@@ -31,7 +31,7 @@ int remote_add_streams(struct remote *remote, struct message *request, struct er
 
 void remote_close(struct remote *remote)
 {
-    /* Its owner may have a copy. */
+    /* Closing is not enough, as the backend may have a duplicate. */
     shutdown(remote->fds[REMOTE_CONTROL_STREAM], SHUT_RDWR);
     for (size_t i = 0; i < REMOTE_STREAM_COUNT; i++)
         fd_close(&remote->fds[i]);
@@ -66,7 +66,7 @@ int remote_explain(struct remote *remote, int code, struct error *error)
     return code;
 }
 
-/* Returns the type of the next record that is no note, or 0 if it was one. */
+/* Reads a record and returns its type, or 0 for a notice or a warning, which is kept. */
 static int hear_one(struct remote *remote, struct reader *body)
 {
     int r = frame_io_get(&remote->frame_io, body);

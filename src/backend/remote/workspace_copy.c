@@ -53,14 +53,20 @@ static void take_guards(struct workspace_copy *sync, const struct view *view)
             add_guard(sync, SYNC_GUARD_PROTECT, path, SPAN(""));
             describe_line(sync, "protected", path);
         } else {
-            /* An env file's stand-in has plain values, which are not to reach a disk. The guest has them anyway. */
+            /*
+             * An env file's stand-in has plain values, which are not to reach a disk. The guest has those values as
+             * variables anyway.
+             */
             add_guard(sync, SYNC_GUARD_HIDE, path, find_stand_in(view, guard->yields ? guard->file : NULL));
             describe_line(sync, guard->yields && guard->file ? "replaced" : "hidden", path);
             if (!guard->yields && !strv_has(&sync->ever_hidden, path))
                 strv_add(&sync->ever_hidden, span_of(path));
         }
     }
-    /* Last, so that they win. The spec forgets the source of a secret that is revoked. */
+    /*
+     * Last, so that the paths that were ever hidden win over other guards. The spec forgets the source of a secret that
+     * is revoked.
+     */
     for (size_t i = 0; i < sync->ever_hidden.count; i++)
         add_guard(sync, SYNC_GUARD_HIDE, sync->ever_hidden.items[i], SPAN(""));
     for (size_t i = 0; i < view->shown.count; i++)

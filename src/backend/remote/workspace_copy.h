@@ -1,7 +1,7 @@
 /*
  * A workspace for a guest on another machine, which gets a copy. At the other end of two byte streams, something runs
  * mirror_serve() (workspace/sync/mirror.h) on the copy's folder. What a jail would hide is never sent, and what it
- * would protect never comes back. The work is done by tree/sync/, in a helper.
+ * would protect never comes back. The work is done by workspace/sync/, in a helper.
  */
 #pragma once
 
@@ -9,12 +9,12 @@
 
 struct workspace_copy {
     /* Set by the backend, before the first copy. All are borrowed. */
-    int folder_fd;     /* for the ledger. With a named sandbox's :cow workspace, it must be the sandbox's own */
+    int folder_fd;     /* for the sync state; with a named sandbox's :cow workspace, the sandbox's own folder */
     int in_fd, out_fd; /* may be one socket */
     int cancel_fd;     /* a socket whose hang-up ends a copy; or -1 */
 
     /* From the plan. */
-    char path[PATH_MAX];   /* the workspace's real path, where the guest is to have it; empty for none */
+    char path[PATH_MAX];   /* the workspace's real path, which it has in the guest too; empty for none */
     char folder[PATH_MAX]; /* where a command starts, before -w */
 
     struct strv ever_hidden;
@@ -28,7 +28,10 @@ struct workspace_copy {
 
 void workspace_copy_free(struct workspace_copy *sync);
 
-/* Also gives `guest` its git_excludes, and the notice of what is hidden. With no workspace, the rest do nothing. */
+/*
+ * Also gives `guest` its git_excludes, and the notice of what is hidden. With no workspace, the functions below do
+ * nothing.
+ */
 int workspace_copy_plan(struct workspace_copy *sync, struct guest *guest, bool for_real, struct error *error);
 /* For --dry-run: lines for below "files:". */
 void workspace_copy_describe(const struct workspace_copy *sync, struct buf *out);
@@ -49,8 +52,8 @@ int workspace_copy_push(struct workspace_copy *sync, struct guest *guest, bool r
 int workspace_copy_pull(struct workspace_copy *sync, struct guest *guest, bool is_last, struct error *error);
 
 /*
- * For a copy that outlasts its guest, once that has started. Until a last pull has brought everything back, a mark in
- * the ledger's folder then keeps the copy from being removed or reset unasked.
+ * For a copy that outlasts its guest, once the guest has started. Until a last pull has brought everything back, a mark
+ * in `folder_fd` then keeps the copy from being removed or reset unasked.
  */
 int workspace_copy_mark_unfetched(const struct workspace_copy *sync, const struct spec *spec, struct error *error);
 bool workspace_copy_is_unfetched(const struct workspace_copy *sync);

@@ -14,10 +14,13 @@ struct ssh_guest {
     int slot_fd;
     bool stays_until_fetched; /* see REMOTE_RETURNS */
     bool has_ended;
-    struct error why; /* it ended, by the other machine's account */
+    struct error why; /* the guest ended, by the other machine's account */
 };
 
-/* With the workspace's path and the ports of host:PORT rules, these are all that the other machine is told. */
+/*
+ * With the workspace's path and the ports of host:PORT rules, the forwarded options are all that the other machine is
+ * told.
+ */
 static bool is_forwarded(const struct spec *spec, enum option_id id)
 {
     /* A fork's "from" is only the name that its source has here. */
@@ -43,7 +46,7 @@ static int ssh_plan(struct guest *guest, bool for_real, struct error *error)
     if ((relayed->check_relayed && (r = relayed->check_relayed(spec, error)) < 0) ||
         (r = workspace_copy_plan(&ssh->shared.copy, guest, for_real, error)) < 0)
         return r;
-    /* It is named there as -v names a target. */
+    /* The other machine mounts the copy with -v, whose parts a colon separates. */
     if (strchr(ssh->shared.copy.path, ':'))
         return error_refuse(error, "--host cannot share %s, as its path has a colon; rename it", ssh->shared.copy.path);
     if (ssh->shared.copy.path[0])
@@ -125,7 +128,7 @@ static void list_options(const struct guest *guest, struct strv *out)
                     spec->workspace_mode == WORKSPACE_READ_ONLY ? "ro" : "rw");
     if (ssh->shared.copy.path[0] || spec_get(spec, OPTION_WORKDIR))
         strv_printf(out, "workdir=%s", guest->folder);
-    /* They open nothing there: they only have the guest's localhost listen. */
+    /* These rules open nothing on the other machine: they only have the guest's localhost listen. */
     for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++)
         if (rule->kind == RULE_HOST && rule->role != ROLE_DENY)
             strv_printf(out, "allow=%shost:%u-%u", rule->udp ? "udp:" : "", rule->ports[0].first, rule->ports[0].last);
@@ -196,7 +199,7 @@ static int ssh_attend(struct guest *guest, struct error *error)
     return 0;
 }
 
-/* They come as FRAME_MEMORY_KILLS. */
+/* Every kill comes as FRAME_MEMORY_KILLS. */
 static uint64_t ssh_memory_kills(const struct guest *guest)
 {
     (void)guest;
@@ -229,7 +232,7 @@ static bool ssh_explain_loss(struct guest *guest, struct error *why)
     return why->message[0];
 }
 
-/* If this is not heard, the other machine keeps a copy that nobody needs, which loses nothing. */
+/* If the request is lost, the other machine keeps a copy that nobody needs, which loses nothing. */
 static void tell_fetched(struct ssh_guest *ssh)
 {
     struct reader answer;

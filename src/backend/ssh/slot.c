@@ -43,7 +43,7 @@ int slot_take(const struct spec *spec, const char *workspace, char *id, char *le
     char digest[SHA256_DIGEST_STRING_LENGTH], name[NAME_MAX], path[PATH_MAX];
     AUTO_BUF struct buf key = { 0 };
 
-    /* By mode too, so that nothing of a :cow run reaches a later one that writes. */
+    /* The key has the mode too, so that nothing of a :cow run reaches a later run that writes. */
     buf_printf(&key, "%d %s %s", spec->workspace_mode, spec_get(spec, OPTION_HOST), workspace);
     if (key.failed)
         return error_memory(error);

@@ -1,4 +1,4 @@
-/* What makes a restored VM into one sandbox. It is the channel's first frame, FRAME_BOOT. */
+/* What makes a restored VM into one sandbox. The layout is the channel's first frame, FRAME_BOOT. */
 #pragma once
 
 #include "base/path.h"
@@ -6,7 +6,7 @@
 
 /* The agent's argument when it is a VM's init. */
 #define LAYOUT_BOOT_WORD "boot"
-/* It writes this one byte once it has booted, and is ready to be saved. */
+/* The agent writes this byte once it has booted, and is ready to be saved. */
 #define LAYOUT_READY 'R'
 #define LAYOUT_SEED_BYTES 32
 /* Starts a line on the console that says why the agent gave up. */
@@ -34,7 +34,7 @@ enum layout_step_kind {
     STEP_CACHED,  /* path: shows the view there again, in a tmpfs */
     STEP_SHARED,  /* path, and "ro" or nothing: the same for what the host may change meanwhile */
     STEP_LINK,    /* path, target */
-    STEP_COVER,   /* path, name: that file of GUEST_FILES_PATH stands in for it */
+    STEP_COVER,   /* path, name: that file of GUEST_FILES_PATH stands in for the path */
 };
 
 struct layout_step {

@@ -34,7 +34,7 @@ static void vm_describe(const struct guest *guest, struct buf *out)
     jail_describe(guest, out);
 }
 
-/* Only once it runs, so that the time is right. */
+/* Called once the VM runs, so that the layout's time of day is right. */
 static int send_layout(const struct guest *guest, struct span steps, struct error *error)
 {
     const struct ids *ids = &((const struct jail *)guest->state)->ids;
@@ -71,7 +71,7 @@ static int vm_start(struct guest *guest, struct error *error)
         (r = layout_divide(&qemu->jail.plan, &steps, error)) < 0 ||
         (r = qemu_start(guest, &vm, &template, NULL, error)) < 0)
         return r;
-    /* A guest can make QEMU send events without end, which it would keep for a monitor that does not read. */
+    /* A guest can make QEMU send events without end, which QEMU would keep for a monitor that does not read. */
     fd_close(&qemu->monitor_fd);
     guest->is_tunnelled = true;
     guest->caches_writes = true;

@@ -6,7 +6,9 @@
 
 #define CONSOLE_MAX_BYTES (64 * KIB)
 #define COMPLAINT_MAX_BYTES 300
-/* Translated code takes 256, the stacks of 9p's requests as much, and those of its threads 128. */
+/*
+ * QEMU's own memory: translated code takes 256 MiB, the stacks of 9p's requests as much, and those of its threads 128.
+ */
 #define OWN_MIB 1024
 #define STACK_MIB 2
 
@@ -67,8 +69,8 @@ static void add_vm(struct strv *argv, const struct vm *vm, bool is_restored)
     AUTO_BUF struct buf words = { 0 };
 
     /*
-     * The emulated one is x86-64-v2, which some distributions need. Later extensions are slow to translate. The real
-     * one lacks nested machines and performance counters, which would each open much of KVM to the guest.
+     * The emulated processor is x86-64-v2, which some distributions need. Later extensions are slow to translate. The
+     * real one lacks nested machines and performance counters, which would each open much of KVM to the guest.
      */
     buf_printf(&words, QEMU_PROGRAM " %s %s -smp %u -m %uM", devices,
                vm->is_emulated ? "-accel tcg,tb-size=256 -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq"

@@ -4,7 +4,7 @@
 #include "backend/jail/keeper.h"
 #include "backend/vm/template.h"
 
-/* Places in its jail. */
+/* Paths in QEMU's jail. */
 #define QEMU_PROGRAM "/qemu"
 #define QEMU_LIBRARIES "/libraries"
 #define QEMU_FIRMWARE "/firmware"

@@ -106,7 +106,7 @@ int template_write(const struct template *template, const struct vm *vm, struct 
     return 0;
 }
 
-/* The link may move on, and its folder go, at any time before the lock is had. */
+/* The link may move on, and its folder go, at any time before the folder is locked. */
 static bool hold(const char *link, struct template *template)
 {
     for (int i = 0; i < HOLD_MAX_TRIES && realpath(link, template->folder); i++) {

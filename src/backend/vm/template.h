@@ -1,13 +1,13 @@
 /*
- * Templates: VMs that were booted once and saved, one for each size. Each is a folder that never changes,
- * found through a link that names its size. It is a cache, and holds nothing of any sandbox.
+ * Templates: VMs that were booted once and saved, one for each size. Each is a folder that never changes, found through
+ * a link that names its size. A template is a cache, and holds nothing of any sandbox.
  */
 #pragma once
 
 #include "backend/vm/options.h"
 
 #define TEMPLATES_FOLDER "vm"
-/* In that folder. */
+/* In TEMPLATES_FOLDER. */
 #define TEMPLATES_KERNEL_CHOICE "kernel"  /* a link, from 'vm setup --kernel' */
 #define TEMPLATES_KVM_VERDICT "kvm-fails" /* the host's boot id, when a boot ran out of time */
 /* In a template. */
@@ -38,16 +38,19 @@ struct template
 
 void template_free(struct template *template);
 int template_add_part(struct template *template, const char *path, const char *place, struct error *error);
-/* Of its link. `out` holds NAME_MAX bytes. */
+/* The name of the link to the template for that size of VM. `out` holds NAME_MAX bytes. */
 void template_name(const struct vm *vm, char *out);
-/* Records its parts as they are now, and this host. It comes before their use, so that a change meanwhile shows. */
+/*
+ * Records the template's parts as they are now, and this host. Call it before the parts are used, so that a change
+ * meanwhile shows.
+ */
 int template_write(const struct template *template, const struct vm *vm, struct error *error);
-/* -ESTALE if there is none, or if a part has changed. */
+/* -ESTALE if there is no template, or if a part has changed. */
 int template_find(const struct spec *spec, const struct vm *vm, struct template *out, struct error *error);
 
-/* Not on PATH, where a guest may have put one. `out` holds PATH_MAX bytes. */
+/* Not on PATH, where a guest may have put a program. `out` holds PATH_MAX bytes. */
 int template_find_qemu(char *out, struct error *error);
-/* Refuses KVM for what is known without a boot. Unless `trusts_past`, only if its device cannot be opened. */
+/* Refuses KVM for what is known without a boot. Unless `trusts_past`, refuses only if KVM's device cannot be opened. */
 int template_check_kvm(const struct spec *spec, bool trusts_past, struct error *error);
-/* For a boot that ran out of time. Yields the refusal. */
+/* Records that a boot under KVM ran out of time, and returns the refusal. */
 int template_condemn_kvm(int folder_fd, struct error *error);

@@ -1,5 +1,5 @@
 /*
- * The lock on a pod's network namespace, which unlike a jail's has a way out. In nft's words:
+ * Unlike a jail's, a pod's network namespace has a way out. In nft's words, the lock is:
  *
  *     chain output { type nat hook output priority -100
  *         daddr OWN accept; daddr EXCEPT tcp redirect; daddr BLOCK tcp dport PORTS accept; { tcp, udp } redirect }
@@ -11,7 +11,9 @@
  * `out` goes by the interface, since any socket may bind to one and so send to 127.0.0.1 through it. Only after routing
  * does a redirected packet show its new interface.
  */
-#include "backend/kubernetes/guest/pod.h"
+#include "backend/kubernetes/guest/network_lock.h"
+
+#include "backend/kubernetes/protocol.h"
 #include "base/fd.h"
 #include "net/capture.h"
 #include "net/nftables.h"

@@ -1,7 +1,9 @@
-/* The inits of a pod's containers. */
 #include "backend/kubernetes/guest/pod.h"
 
 #include "backend/agent_main.h"
+#include "backend/kubernetes/guest/network_lock.h"
+#include "backend/kubernetes/guest/probe.h"
+#include "backend/kubernetes/guest/sidecar.h"
 #include "base/fd.h"
 
 #include <signal.h>
@@ -56,7 +58,7 @@ static void end_if_from_outside(int number, siginfo_t *info, void *context)
     int saved_errno = errno;
 
     (void)context;
-    /* Once there is a channel, its end is the way out. */
+    /* Once there is a channel, closing it makes the agent end in good order. */
     if (getpid() != 1 || (info->si_pid == 0 && shutdown(AGENT_CHANNEL_FD, SHUT_RDWR) < 0))
         _exit(128 + number);
     errno = saved_errno;
@@ -135,7 +137,10 @@ static int run_guest(struct agent_place *place, struct error *error)
     kill(-1, SIGKILL);
     while (wait(NULL) > 0)
         continue;
-    /* This tells the sidecar that no file changes any more. The files may go as soon as this container has ended. */
+    /*
+     * The shutdown tells the sidecar that no file changes any more. The files may go as soon as this container has
+     * ended.
+     */
     shutdown(sidecar_fd, SHUT_WR);
     await_end(sidecar_fd);
     return r < 0 ? error_set(error, r, "serve the channel") : 0;

@@ -1,7 +1,9 @@
-/* What one of our pods reaches, to show that a cluster enforces NetworkPolicy. */
-#include "backend/kubernetes/guest/pod.h"
+#include "backend/kubernetes/guest/probe.h"
+
+#include "backend/kubernetes/protocol.h"
 #include "base/clock.h"
 #include "base/fd.h"
+#include "net/capture.h"
 
 #include <stdio.h>
 #include <sys/socket.h>
@@ -12,7 +14,7 @@
 #define PATIENCE_MS 1500 /* time for a second SYN */
 #define TARGETS_MAX 16
 
-struct targets {
+struct probe_targets {
     struct pollfd polls[TARGETS_MAX];
     const char *names[TARGETS_MAX];
     size_t count;
@@ -40,13 +42,13 @@ int probe_listen(void)
     return fd < 0 ? listen_on("0.0.0.0") : fd;
 }
 
-static void targets_close(struct targets *targets)
+static void targets_close(struct probe_targets *targets)
 {
     while (targets->count)
         fd_close(&targets->polls[--targets->count].fd);
 }
 
-static void dial(struct targets *targets, const char *name, struct span address, uint16_t port)
+static void dial(struct probe_targets *targets, const char *name, struct span address, uint16_t port)
 {
     struct endpoint endpoint = { .port = port };
     union socket_address at;
@@ -66,8 +68,8 @@ static void dial(struct targets *targets, const char *name, struct span address,
     }
 }
 
-/* The name of one that answers, or NULL. */
-static const char *await_answer(struct targets *targets)
+/* The name of a target that answers, or NULL. */
+static const char *await_answer(struct probe_targets *targets)
 {
     uint64_t deadline_ms = clock_now_ms() + PATIENCE_MS;
 
@@ -85,8 +87,8 @@ static const char *await_answer(struct targets *targets)
     return NULL;
 }
 
-/* A network plug-in may let every pod reach these, whatever its policy. */
-static void dial_services(struct targets *targets)
+/* A network plug-in may let every pod reach the API server and the cluster's DNS, whatever the policy. */
+static void dial_services(struct probe_targets *targets)
 {
     AUTO_BUF struct buf text = { 0 };
     uint64_t port;
@@ -107,10 +109,10 @@ static void dial_services(struct targets *targets)
 
 int probe_dial(char *const *words, struct error *error)
 {
-    AUTO(targets_close) struct targets targets = { 0 };
+    AUTO(targets_close) struct probe_targets targets = { 0 };
     bool is_node = false;
 
-    /* The other pod dials this one, and must not take a listener that has gone for a policy. */
+    /* The other pod dials this one, and must not mistake a listener that has gone for an enforced policy. */
     dial(&targets, "", SPAN("127.0.0.1"), PORT);
     if (!await_answer(&targets))
         return error_set(error, -ECONNREFUSED, "probe the network");

@@ -1,4 +1,6 @@
-/* The server in a pod. It joins the channel to the guest's init, and carries the guest's files. */
+#include "backend/kubernetes/guest/sidecar.h"
+
+#include "agent/agent.h"
 #include "backend/kubernetes/guest/pod.h"
 #include "backend/kubernetes/guest/rootfs_delta.h"
 #include "backend/remote/multiplexer.h"
@@ -12,7 +14,7 @@
 
 static struct {
     const char *copy_path;
-    int guest_fd; /* to its init */
+    int guest_fd; /* to the guest's init */
     int root_fd;  /* the guest's */
     int copy_fd;
     struct pod_facts facts;

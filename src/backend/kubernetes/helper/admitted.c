@@ -1,16 +1,18 @@
-/* Whether the cluster has what was asked for. Admission may change anything on its way in. */
-#include "backend/kubernetes/helper/helper.h"
+#include "backend/kubernetes/helper/admitted.h"
 
-/* Admission may well point these at a mirror, or size them. */
+#include "base/path.h"
+#include "spec/reference.h"
+
+/* Keys that admission may change, to name a mirror or to size the pod. */
 #define FREE_KEYS "image imagePullPolicy requests"
-/* Nothing may be added to these. Lists are held to their length anyway. */
+/* Keys to whose value nothing may be added. Lists are held to their length anyway. */
 #define EXACT_KEYS "capabilities"
-/* Each weakens the pod, unless it was asked for or is false. */
+/* Keys that weaken the pod, unless they were asked for or are false. */
 #define WEAKENING_KEYS \
     "hostNetwork hostPID hostIPC runtimeClassName initContainers ephemeralContainers args lifecycle ports " \
     "volumeDevices mountPropagation envFrom livenessProbe readinessProbe startupProbe restartPolicy subPath " \
     "subPathExpr supplementalGroups resourceClaims"
-/* Multus gives a pod further interfaces by this, to which no policy applies. */
+/* Multus gives a pod further interfaces by this annotation, to which no policy applies. */
 #define NETWORKS_ANNOTATION "k8s.v1.cni.cncf.io/networks"
 
 static bool has_secret(const json_t *variables)
@@ -39,7 +41,7 @@ static bool is_weakening(const char *key, const json_t *value)
     return span_among(span_of(key), WEAKENING_KEYS) && !json_is_false(value);
 }
 
-/* The depth is that of what was asked. `path` is left at the first difference. */
+/* Recurses no deeper than `asked` goes. `path` is left at the first difference. */
 static bool holds(const json_t *asked, const json_t *got, struct buf *path)
 {
     size_t path_len = buf_len(path), index;
@@ -141,7 +143,7 @@ int admitted_check_images(const json_t *model, const json_t *pod, struct error *
     return 0;
 }
 
-/* What is not understood is taken to select. */
+/* An operator that is not understood counts as selecting the pod. */
 static bool meets(const json_t *requirement, const json_t *labels)
 {
     const json_t *label = json_object_get(labels, json_text(requirement, "key").data), *value;

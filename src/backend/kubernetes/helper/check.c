@@ -1,5 +1,10 @@
-/* What the cluster would admit, for a start and for `doctor`. */
-#include "backend/kubernetes/helper/helper.h"
+#include "backend/kubernetes/helper/check.h"
+
+#include "backend/kubernetes/helper/admitted.h"
+#include "backend/kubernetes/helper/kubectl.h"
+#include "backend/kubernetes/helper/manifest.h"
+#include "backend/kubernetes/helper/place.h"
+#include "backend/kubernetes/helper_protocol.h"
 
 int check_admission(const struct kubernetes *kubernetes, json_t **out, struct error *error)
 {

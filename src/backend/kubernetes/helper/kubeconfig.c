@@ -12,7 +12,7 @@
 struct kubeconfig {
     struct shares *shares;
     const char *path, *search_path;
-    bool is_writable; /* by a guest, which could then have put anything into it */
+    bool is_writable; /* by a guest, which could have put anything into the file */
     int depth;
     int plugin_depth; /* of the "exec" key that is being read, or 0 */
     bool is_at_program;

@@ -1,4 +1,4 @@
-/* A kubeconfig can name programs for kubectl to run, and files for it to send. No guest may have chosen those. */
+/* A kubeconfig can name programs for kubectl to run, and files for kubectl to send. No guest may have chosen either. */
 #pragma once
 
 #include "spec/spec.h"

@@ -1,5 +1,5 @@
-/* Running the caller's kubectl. Objects go to it on stdin. */
-#include "backend/kubernetes/helper/helper.h"
+#include "backend/kubernetes/helper/kubectl.h"
+
 #include "backend/kubernetes/helper/kubeconfig.h"
 #include "base/clock.h"
 #include "base/fd.h"
@@ -26,15 +26,15 @@ int kubectl_find(struct kubernetes *kubernetes, struct error *error)
         return error_refuse(error, "--backend kubernetes needs kubectl on your PATH; install it");
     if (r < 0)
         return r;
-    /* Its preferences could add flags, such as one that asks before a removal. */
+    /* kubectl's preferences could add flags, such as one that asks before a removal. */
     if (strv_set(&spec->source_environment, SPAN("KUBERC"), SPAN("off")) < 0)
         return error_memory(error);
     return kubeconfig_check(spec, error);
 }
 
-void call_free(struct call *call)
+void call_free(struct kubectl_call *call)
 {
-    /* With any plug-in that it runs for the login. */
+    /* Kill the group, to end any plug-in that kubectl runs for the login. */
     if (call->process.pid > 0)
         kill(-call->process.pid, SIGKILL);
     process_kill(&call->process);
@@ -44,7 +44,8 @@ void call_free(struct call *call)
     buf_free(&call->complaint);
 }
 
-int call_start(const struct kubernetes *kubernetes, struct call *call, const char *const *words, struct error *error)
+int call_start(const struct kubernetes *kubernetes, struct kubectl_call *call, const char *const *words,
+               struct error *error)
 {
     AUTO_STRV struct strv argv = { 0 };
     int pair[2], complaints[2];
@@ -85,12 +86,12 @@ static void take_output(int *fd, struct buf *out)
         fd_close(fd);
 }
 
-static bool has_ended(const struct call *call)
+static bool has_ended(const struct kubectl_call *call)
 {
     return call->fd < 0 && call->error_fd < 0;
 }
 
-int call_read(struct call *call, struct error *error)
+int call_read(struct kubectl_call *call, struct error *error)
 {
     take_output(&call->fd, &call->out);
     take_output(&call->error_fd, &call->complaint);
@@ -138,7 +139,7 @@ int kubectl_explain(struct span complaint, struct error *error)
                         quote.message);
 }
 
-int call_finish(struct call *call, const json_t *input, struct error *error)
+int call_finish(struct kubectl_call *call, const json_t *input, struct error *error)
 {
     uint64_t deadline_ms = clock_now_ms() + CALL_MAX_SECONDS * 1000ULL;
     AUTO(poller_free) struct poller poller = { 0 };
@@ -168,7 +169,7 @@ int call_finish(struct call *call, const json_t *input, struct error *error)
 int kubectl(const struct kubernetes *kubernetes, const char *const *words, const json_t *input, json_t **out,
             struct error *error)
 {
-    AUTO_CALL struct call call = CALL_INIT;
+    AUTO_CALL struct kubectl_call call = CALL_INIT;
     int r;
 
     if ((r = call_start(kubernetes, &call, words, error)) < 0 || (r = call_finish(&call, input, error)) < 0)

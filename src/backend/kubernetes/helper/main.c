@@ -1,13 +1,21 @@
-#include "backend/kubernetes/helper/helper.h"
+#include "backend/kubernetes/helper/admitted.h"
+#include "backend/kubernetes/helper/check.h"
+#include "backend/kubernetes/helper/kubectl.h"
+#include "backend/kubernetes/helper/manifest.h"
+#include "backend/kubernetes/helper/place.h"
+#include "backend/kubernetes/helper/start.h"
+#include "backend/kubernetes/helper/status.h"
+#include "backend/kubernetes/helper_protocol.h"
 #include "base/clock.h"
 #include "base/fd.h"
+#include "proto/helper.h"
 
 #include <stdio.h>
 #include <sys/socket.h>
 
 #define LIFT_AFTER_MS 3000
 #define LIFT_RETRY_MS 20000
-/* The kubelet reports an end a little after it. */
+/* The kubelet reports a pod's end a little late. */
 #define EXPLAIN_MAX_MS 3000
 #define EXPLAIN_RETRY_MS 300
 
@@ -28,7 +36,10 @@ static int answer(const struct buf *body, struct error *error)
                         : message_send(PROCESS_CONTROL_FD, KUBERNETES_DONE, buf_span(body), NULL, 0);
 }
 
-/* In a child, so that the connection is not held up. It ends with us, since its socket does. */
+/*
+ * Lifts the Job's deadline in a child, so that the connection is not held up. The child ends when the returned socket
+ * closes.
+ */
 static int start_lifting_deadline(const struct kubernetes *kubernetes, int *stream_fds, struct process *out)
 {
     int pair[2];
@@ -103,7 +114,7 @@ static int serve_start(struct kubernetes *kubernetes, struct message *request, s
         return error_set(error, lifter_fd, "start a process");
     if ((r = answer(&facts, error)) == 0)
         r = multiplexer_run(&kubernetes->multiplexer, request->fds, false);
-    /* The sidecar takes this for its own end. */
+    /* The sidecar ends when its stdin does. */
     shutdown(kubernetes->multiplexer.channel.fd, SHUT_WR);
     fd_close(&lifter_fd);
     process_wait(&lifter);

@@ -1,5 +1,7 @@
-/* The objects that are asked for. They are built as JSON values, so no text can change their shape. */
-#include "backend/kubernetes/helper/helper.h"
+#include "backend/kubernetes/helper/manifest.h"
+
+#include "backend/kubernetes/helper/kubectl.h"
+#include "backend/kubernetes/helper/pod_spec.h"
 #include "base/encoding.h"
 #include "base/fd.h"
 
@@ -108,7 +110,10 @@ int manifest_prepare(struct kubernetes *kubernetes, bool is_locked, struct error
     return 0;
 }
 
-/* Its deadline is for a pod that never starts and whose caller has died. It is lifted once the pod runs. */
+/*
+ * The Job's deadline is for a pod that never starts and whose caller has died. The deadline is lifted once the pod
+ * runs.
+ */
 json_t *manifest_job(const struct kubernetes *kubernetes)
 {
     const char *name = spec_get(&kubernetes->spec, OPTION_NAME);

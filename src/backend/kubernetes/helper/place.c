@@ -1,5 +1,10 @@
-#include "backend/kubernetes/helper/helper.h"
+#include "backend/kubernetes/helper/place.h"
+
+#include "backend/kubernetes/helper/kubectl.h"
+#include "backend/kubernetes/helper/manifest.h"
+#include "backend/kubernetes/helper_protocol.h"
 #include "base/fd.h"
+#include "proto/helper.h"
 
 #define MARK_MAX_BYTES KIB
 
@@ -62,7 +67,7 @@ int place_make_claims(const struct kubernetes *kubernetes, struct error *error)
     return r < 0 ? r : make_claim(kubernetes, spec_get(&kubernetes->spec, OPTION_HOME), error);
 }
 
-/* Makes two halves of a network one, for as long as the list has the other half. */
+/* Adds the network, merged into the next larger one for as long as the list has the other half. */
 static void add_merged(struct strv *ranges, struct network network)
 {
     for (size_t i = 0; i < ranges->count && network.bits > (address_is_v4(&network.base) ? 96U : 0U); i++) {
@@ -83,7 +88,7 @@ static void add_merged(struct strv *ranges, struct network network)
 }
 
 /* Whether the caller may not read that kind of object, or the cluster is too old to have it. */
-static bool is_withheld(int code, const struct call *call)
+static bool is_withheld(int code, const struct kubectl_call *call)
 {
     return code == -EPERM || code == -ENOENT ||
            span_contains(buf_span(&call->complaint), SPAN("doesn't have a resource type"));
@@ -99,7 +104,7 @@ int place_protect_ranges(struct kubernetes *kubernetes, struct error *error)
     bool is_partial = false;
 
     for (size_t i = 0; i < COUNT(sources); i++) {
-        AUTO_CALL struct call call = CALL_INIT;
+        AUTO_CALL struct kubectl_call call = CALL_INIT;
         int r = call_start(kubernetes, &call, WORDS("get", sources[i][0], sources[i][1]), error);
 
         if (r < 0 || ((r = call_finish(&call, NULL, error)) < 0 && !is_withheld(r, &call)))

@@ -1,5 +1,5 @@
-/* What a pod is asked to be: its containers, their rights and limits, and its volumes. */
-#include "backend/kubernetes/helper/helper.h"
+#include "backend/kubernetes/helper/pod_spec.h"
+
 #include "net/capture.h"
 
 #include <stdio.h>
@@ -85,7 +85,7 @@ static json_t *make_workspace_mount(const struct kubernetes *kubernetes, const c
     return mount;
 }
 
-/* As POD_LOCK takes them. */
+/* The arguments of POD_LOCK. */
 static void add_direct_words(const struct blocks *direct, json_t **command)
 {
     for (const struct block *block = direct->items; block < direct->items + direct->count; block++)
@@ -186,7 +186,7 @@ json_t *pod_spec_of_guest(const struct kubernetes *kubernetes, const struct bloc
 
     json_t *sidecar = make_container(kubernetes, POD_SIDECAR, sidecars, NULL);
     json_t *guest = make_container(kubernetes, POD_GUEST, guests, NULL);
-    /* So that all have the image that the first got. */
+    /* So that every container has the image that the init container pulled. */
     json_put(&guest, "imagePullPolicy", json_string("IfNotPresent"));
     if (kubernetes->is_locked)
         json_put(&sidecar, "imagePullPolicy", json_string("IfNotPresent"));
@@ -194,7 +194,9 @@ json_t *pod_spec_of_guest(const struct kubernetes *kubernetes, const struct bloc
     json_t *spec = make_pod_spec(kubernetes, json_pack("[oo]", sidecar, guest), volumes);
     if (kubernetes->is_locked)
         json_put(&spec, "initContainers", json_pack("[o]", make_container(kubernetes, POD_LOCK, json_array(), direct)));
-    /* The keeper ends it on time. This also counts its start, and holds if the keeper is stopped. */
+    /*
+     * The keeper ends the pod at its --ttl. This deadline allows for the start too, and holds if the keeper is stopped.
+     */
     if (given->limits.ttl_ms)
         json_put(&spec, "activeDeadlineSeconds",
                  json_integer((json_int_t)MIN(given->limits.ttl_ms / 1000 + POD_START_MAX_SECONDS, INT32_MAX)));
@@ -206,7 +208,7 @@ json_t *pod_spec_of_probe(const struct kubernetes *kubernetes)
     json_t *sidecar = make_container(kubernetes, POD_SIDECAR, json_array(), NULL);
     json_t *spec = make_pod_spec(kubernetes, json_pack("[o]", sidecar), json_array());
 
-    /* So that it knows where the cluster's DNS is. */
+    /* So that the probe knows where the cluster's DNS is. */
     json_put(&spec, "dnsPolicy", json_string("ClusterFirst"));
     json_put(&spec, "activeDeadlineSeconds", json_integer(PROBE_MAX_SECONDS));
     return spec;

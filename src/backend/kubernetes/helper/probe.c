@@ -1,17 +1,18 @@
-/*
- * Shows that the cluster enforces the pod's NetworkPolicy, since many accept one and ignore it. The pod and a second
- * one of ours must first reach each other through a further policy. Once that is removed, neither may
- * reach the other, its node or the cluster's services.
- */
-#include "backend/kubernetes/helper/helper.h"
+#include "backend/kubernetes/helper/probe.h"
+
+#include "backend/kubernetes/helper/admitted.h"
+#include "backend/kubernetes/helper/kubectl.h"
+#include "backend/kubernetes/helper/manifest.h"
+#include "backend/kubernetes/helper/status.h"
 #include "base/clock.h"
+#include "proto/helper.h"
 
 #include <stdio.h>
 
 #define SETTLE_MS 6000 /* for a change of policy to take effect */
 #define POLL_MS 300
 
-struct probe {
+struct policy_probe {
     const struct kubernetes *kubernetes;
     char name[sizeof(((struct kubernetes *)NULL)->name) + sizeof(PROBE_SUFFIX)];
     char opening[sizeof(((struct kubernetes *)NULL)->name) + sizeof(PROBE_OPENING_SUFFIX)];
@@ -20,7 +21,7 @@ struct probe {
     struct error reached;
 };
 
-static int await_pod(struct probe *probe, struct error *error)
+static int await_pod(struct policy_probe *probe, struct error *error)
 {
     uint64_t deadline_ms = clock_now_ms() + PROBE_MAX_SECONDS * 1000ULL;
     uint64_t held_up_ms = clock_now_ms() + probe->kubernetes->options.wait_ms;
@@ -39,7 +40,7 @@ static int await_pod(struct probe *probe, struct error *error)
     }
 }
 
-static int start_dial(const struct probe *probe, const json_t *from, const json_t *to, struct call *call,
+static int start_dial(const struct policy_probe *probe, const json_t *from, const json_t *to, struct kubectl_call *call,
                       struct error *error)
 {
     const char *const *command =
@@ -61,12 +62,12 @@ static int start_dial(const struct probe *probe, const json_t *from, const json_
 }
 
 /* Counts the pods that reach something. */
-static int dial_both_ways(struct probe *probe, struct error *error)
+static int dial_both_ways(struct policy_probe *probe, struct error *error)
 {
     const json_t *pods[] = { probe->kubernetes->seen, probe->pod };
-    AUTO_CALL struct call out = CALL_INIT;
-    AUTO_CALL struct call in = CALL_INIT;
-    struct call *calls[] = { &out, &in };
+    AUTO_CALL struct kubectl_call out = CALL_INIT;
+    AUTO_CALL struct kubectl_call in = CALL_INIT;
+    struct kubectl_call *calls[] = { &out, &in };
     int reached = 0, r = 0;
 
     for (size_t i = 0; i < COUNT(calls) && r == 0; i++)
@@ -80,8 +81,8 @@ static int dial_both_ways(struct probe *probe, struct error *error)
     return r < 0 ? r : reached;
 }
 
-/* Returns whether it came to that count. */
-static int await_reach(struct probe *probe, int wanted, struct error *error)
+/* Returns whether the count of pods that reach something came to `wanted`. */
+static int await_reach(struct policy_probe *probe, int wanted, struct error *error)
 {
     uint64_t deadline_ms = clock_now_ms() + SETTLE_MS;
     int r;
@@ -101,7 +102,7 @@ static int check_policies(const struct kubernetes *kubernetes, struct error *err
     return r < 0 ? r : admitted_check_policies(ours, list, kubernetes->seen, error);
 }
 
-static int run(struct probe *probe, struct error *error)
+static int run(struct policy_probe *probe, struct error *error)
 {
     const struct kubernetes *kubernetes = probe->kubernetes;
     int r;
@@ -128,14 +129,14 @@ static int run(struct probe *probe, struct error *error)
                                     "in spite of it, a pod reaches %s; use a namespace that admits an init "
                                     "container with NET_ADMIN",
                                     strcmp(probe->reached.message, POD_REACHED) ? probe->reached.message : "another");
-    /* What is left of them goes with the Job. */
+    /* If this fails, the probe's pod and policies go with the Job. */
     kubectl(kubernetes, WORDS("delete", "pod,networkpolicy", probe->name, "--wait=false"), NULL, NULL, NULL);
     return 0;
 }
 
 int probe_enforcement(const struct kubernetes *kubernetes, struct error *error)
 {
-    struct probe probe = { kubernetes };
+    struct policy_probe probe = { kubernetes };
 
     snprintf(probe.name, sizeof(probe.name), "%s" PROBE_SUFFIX, kubernetes->name);
     snprintf(probe.opening, sizeof(probe.opening), "%s" PROBE_OPENING_SUFFIX, kubernetes->name);

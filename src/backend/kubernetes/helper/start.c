@@ -1,10 +1,16 @@
-/*
- * Starts the pod, with the lock if the cluster will have it, and attaches to it. Until then only the agent runs there,
- * so whatever needs to be in place is made and checked while the kubelet works.
- */
-#include "backend/kubernetes/helper/helper.h"
+#include "backend/kubernetes/helper/start.h"
+
+#include "backend/kubernetes/helper/admitted.h"
+#include "backend/kubernetes/helper/check.h"
+#include "backend/kubernetes/helper/kubectl.h"
+#include "backend/kubernetes/helper/manifest.h"
+#include "backend/kubernetes/helper/place.h"
+#include "backend/kubernetes/helper/probe.h"
+#include "backend/kubernetes/helper/status.h"
+#include "backend/kubernetes/helper_protocol.h"
 #include "base/clock.h"
 #include "base/fd.h"
+#include "proto/helper.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -15,31 +21,31 @@
 #define EVENTS_MS 3000
 #define RETRY_MS 300
 #define ATTACH_MAX_TRIES 5
-/* The outcome of a try with the lock, where one without may do. */
+/* The outcome of a try with the lock, where a try without the lock may succeed. */
 #define ENOLOCK ENOLCK
-/* That of a try in which the image's tag led to another image than the guest's files were saved on. */
+/* The outcome of a try in which the image's tag led to another image than the guest's files were saved on. */
 #define EMOVED ESTALE
 
-struct start {
+struct pod_start {
     struct kubernetes *kubernetes;
-    struct call watch, exec;
+    struct kubectl_call watch, exec;
     struct poller poller;
     enum progress progress;
     bool is_guarded, has_tried_early;
     unsigned failed_tries;
     uint64_t deadline_ms, look_ms, retry_ms;
-    uint64_t held_up_ms; /* when it has been for too long; or 0 */
+    uint64_t held_up_ms; /* when the pod has been held up for too long; or 0 */
     struct error obstacle;
 };
 
-static void start_free(struct start *start)
+static void start_free(struct pod_start *start)
 {
     call_free(&start->watch);
     call_free(&start->exec);
     poller_free(&start->poller);
 }
 
-static int start_watch(struct start *start, struct error *error)
+static int start_watch(struct pod_start *start, struct error *error)
 {
     char selector[128];
 
@@ -49,16 +55,19 @@ static int start_watch(struct start *start, struct error *error)
     return call_start(start->kubernetes, &start->watch, WORDS("get", "pods", selector, "--watch", "-ojson"), error);
 }
 
-static int create(struct start *start, struct error *error)
+static int create(struct pod_start *start, struct error *error)
 {
     struct kubernetes *kubernetes = start->kubernetes;
-    AUTO_CALL struct call second = CALL_INIT;
+    AUTO_CALL struct kubectl_call second = CALL_INIT;
     AUTO_JSON json_t *job = manifest_job(kubernetes);
     int r;
 
     if (!job)
         return error_memory(error);
-    /* It loads meanwhile. The kubelet waits long before it looks again for a ConfigMap that it did not find. */
+    /*
+     * The second kubectl loads while the first runs. The kubelet waits long before it looks again for a ConfigMap that
+     * it did not find.
+     */
     if ((r = call_start(kubernetes, &second, WORDS("create", "--validate=false", "-f-"), error)) < 0)
         return r;
     r = kubectl(kubernetes, WORDS("create", "--validate=false", "-ojson", "-f-"), job, &kubernetes->job, error);
@@ -72,7 +81,7 @@ static int create(struct start *start, struct error *error)
     return start_watch(start, error);
 }
 
-static void note_obstacle(struct start *start, const struct error *obstacle)
+static void note_obstacle(struct pod_start *start, const struct error *obstacle)
 {
     if (strcmp(obstacle->message, start->obstacle.message) != 0)
         helper_tell(KUBERNETES_NOTICE, "the pod is held up: %s", obstacle->message);
@@ -82,7 +91,7 @@ static void note_obstacle(struct start *start, const struct error *obstacle)
 }
 
 /* What keeps a pod's volumes or its network from being set up shows only in events. */
-static void read_events(struct start *start)
+static void read_events(struct pod_start *start)
 {
     const struct kubernetes *kubernetes = start->kubernetes;
     AUTO_JSON json_t *list = NULL;
@@ -106,7 +115,7 @@ static void read_events(struct start *start)
         start->held_up_ms = 0;
 }
 
-static int look_for_obstacles(struct start *start, struct error *error)
+static int look_for_obstacles(struct pod_start *start, struct error *error)
 {
     int r = start->kubernetes->seen ? 0 : check_admission(start->kubernetes, NULL, error);
 
@@ -119,7 +128,7 @@ static int look_for_obstacles(struct start *start, struct error *error)
 }
 
 /* Once, when the pod first shows. */
-static int guard(struct start *start, struct error *error)
+static int guard(struct pod_start *start, struct error *error)
 {
     struct kubernetes *kubernetes = start->kubernetes;
     AUTO_JSON json_t *model = NULL;
@@ -145,7 +154,7 @@ static bool has_tag_moved(const struct kubernetes *kubernetes)
            !span_is(digest, kubernetes->digest);
 }
 
-static int take_pod(struct start *start, json_t *pod, struct error *error)
+static int take_pod(struct pod_start *start, json_t *pod, struct error *error)
 {
     struct kubernetes *kubernetes = start->kubernetes;
     const json_t *owner = json_array_get(json_get2(pod, "metadata", "ownerReferences"), 0);
@@ -159,7 +168,10 @@ static int take_pod(struct start *start, json_t *pod, struct error *error)
         (kubernetes->seen &&
          !json_equal(json_get2(pod, "metadata", "uid"), json_get2(kubernetes->seen, "metadata", "uid"))))
         return 0;
-    /* Each time, since a pod that exists can still be given other images and ephemeral containers. */
+    /*
+     * Check at every change of the pod, since a pod that exists can still be given other images and ephemeral
+     * containers.
+     */
     if ((r = admitted_check_pod(kubernetes->asked, pod, error)) < 0 ||
         (kubernetes->seen && (r = admitted_check_images(kubernetes->seen, pod, error)) < 0))
         return r;
@@ -182,9 +194,9 @@ static int take_pod(struct start *start, json_t *pod, struct error *error)
     return start->is_guarded ? 0 : guard(start, error);
 }
 
-static int hear_watch(struct start *start, struct error *error)
+static int hear_watch(struct pod_start *start, struct error *error)
 {
-    struct call *watch = &start->watch;
+    struct kubectl_call *watch = &start->watch;
     int has_ended = call_read(watch, error), r = MIN(has_ended, 0);
 
     while (r == 0) {
@@ -205,8 +217,8 @@ static int hear_watch(struct start *start, struct error *error)
     return start_watch(start, error);
 }
 
-/* The kubelet takes up to a second to report containers that run, so one try is made before it has. */
-static int attach(struct start *start, struct error *error)
+/* The kubelet takes up to a second to report containers that run, so one try is made before that report. */
+static int attach(struct pod_start *start, struct error *error)
 {
     struct kubernetes *kubernetes = start->kubernetes;
     bool is_early = start->progress == PROGRESS_LOCKED && !start->has_tried_early;
@@ -227,10 +239,10 @@ static int attach(struct start *start, struct error *error)
 }
 
 /* Returns 1 once the sidecar has greeted. */
-static int hear_exec(struct start *start, struct error *error)
+static int hear_exec(struct pod_start *start, struct error *error)
 {
     struct kubernetes *kubernetes = start->kubernetes;
-    struct call *exec = &start->exec;
+    struct kubectl_call *exec = &start->exec;
     struct span version, rest;
     int r = exec->process.pid ? call_read(exec, error) : 0;
 
@@ -251,7 +263,7 @@ static int hear_exec(struct start *start, struct error *error)
     return r == -EPERM || ++start->failed_tries == ATTACH_MAX_TRIES ? r : 0;
 }
 
-static int turn(struct start *start, struct error *error)
+static int turn(struct pod_start *start, struct error *error)
 {
     struct poller *poller = &start->poller;
     uint64_t wake_ms = clock_earlier(clock_earlier(start->deadline_ms, start->held_up_ms), start->look_ms);
@@ -285,7 +297,7 @@ static int turn(struct start *start, struct error *error)
 
 static int try_start(struct kubernetes *kubernetes, bool is_locked, bool learns, struct error *error)
 {
-    AUTO(start_free) struct start start = { kubernetes, CALL_INIT, CALL_INIT };
+    AUTO(start_free) struct pod_start start = { kubernetes, CALL_INIT, CALL_INIT };
     int r;
 
     start.deadline_ms = clock_now_ms() + POD_START_MAX_SECONDS * 1000ULL;
@@ -310,7 +322,7 @@ static int start_either_way(struct kubernetes *kubernetes, bool learns, struct e
     return try_start(kubernetes, false, learns, error);
 }
 
-/* Saved changes fit only the image that they were made on. A registry still has that one under its digest. */
+/* Saved changes fit only the image that they were made on. A registry still has that image under its digest. */
 static int start_by_digest(struct kubernetes *kubernetes, struct error *error)
 {
     AUTO_BUF struct buf pinned = { 0 };
@@ -336,7 +348,10 @@ static int start_by_digest(struct kubernetes *kubernetes, struct error *error)
 
 int start_pod(struct kubernetes *kubernetes, int folder_fd, struct error *error)
 {
-    /* Where nothing in the manifests or the store depends on it, this is learned while the pod starts. */
+    /*
+     * Where nothing in the manifests or the store depends on them, the context and the ranges are learned while the pod
+     * starts.
+     */
     bool learns_first = spec_is_on(&kubernetes->spec, OPTION_KUBE_DIRECT);
     int r;
 
@@ -353,7 +368,7 @@ void start_undo(struct kubernetes *kubernetes)
     if (kubernetes->exec.pid > 0)
         kill(-kubernetes->exec.pid, SIGKILL);
     process_kill(&kubernetes->exec);
-    /* If this fails, the pod ends by itself, and the Job's own limits remove it. */
+    /* If this fails, the pod ends by itself, and the Job's own limits remove the objects. */
     if (kubernetes->may_exist)
         kubectl(kubernetes, WORDS("delete", "job", kubernetes->name, "--wait=false"), NULL, NULL, NULL);
     kubernetes->may_exist = false;

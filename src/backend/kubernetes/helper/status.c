@@ -1,5 +1,7 @@
-/* Reads a pod's status. */
-#include "backend/kubernetes/helper/helper.h"
+#include "backend/kubernetes/helper/status.h"
+
+#include "backend/kubernetes/protocol.h"
+#include "spec/reference.h"
 
 #include <stdio.h>
 

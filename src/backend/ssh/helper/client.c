@@ -88,7 +88,7 @@ static int await_greeting(struct ssh_client *client, struct error *error)
     return 0;
 }
 
-/* Returns ssh's exit status, or -1 if it had to be killed. */
+/* Returns ssh's exit status, or -1 if ssh had to be killed. */
 static int part(struct ssh_client *client, bool waits)
 {
     uint64_t deadline_ms = clock_now_ms() + PARTING_MAX_MS;
@@ -102,12 +102,12 @@ static int part(struct ssh_client *client, bool waits)
         if (r > 0 && fd_read_some(channel->fd, &channel->in, CHANNEL_CHUNK_BYTES) <= 0)
             fd_close(&channel->fd);
     }
-    /* It closes its stderr just before it exits. */
+    /* ssh closes its stderr just before it exits. */
     for (siginfo_t info = { 0 }; waits && !clock_is_due(deadline_ms) &&
                                  waitid(P_PID, (id_t)client->ssh.pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
                                  !info.si_pid;)
         poll(NULL, 0, 1);
-    /* With any ProxyCommand. It may not lead a group yet. */
+    /* Kill the group, to end any ProxyCommand, and then ssh itself, which may not lead a group yet. */
     kill(-client->ssh.pid, SIGKILL);
 
     int status = process_kill(&client->ssh);

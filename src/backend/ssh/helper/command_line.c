@@ -6,7 +6,7 @@
 
 #include <sys/socket.h>
 
-/* Any login shell reads it alike, and it names nothing of the sandbox. */
+/* Any login shell reads this command alike, and the command names nothing of the sandbox. */
 #define REMOTE_COMMAND "exec sh -c 'PATH=\"$HOME/.local/bin:$PATH:/usr/local/bin\" exec hushbox remote'"
 #define VARIABLES "PATH HOME USER SSH_AUTH_SOCK KRB5CCNAME XDG_RUNTIME_DIR XDG_CONFIG_HOME"
 #define CONFIG_MAX_BYTES MIB
@@ -16,23 +16,23 @@
 static const char forced[] = "BatchMode=yes ForwardAgent=no ForwardX11=no ClearAllForwardings=yes Tunnel=no "
                              "PermitLocalCommand=no ControlMaster=no ControlPath=none RequestTTY=no RemoteCommand=none "
                              "EscapeChar=none NoHostAuthenticationForLocalhost=no VerifyHostKeyDNS=no LogLevel=ERROR";
-/* An ssh that does not know one would refuse it. */
+/* Settings that not every ssh has. ssh refuses a setting that it does not know. */
 static const char forced_if_known[] = "gssapidelegatecredentials=no gssapikeyexchange=no sessiontype=default "
                                       "stdinnull=no forkafterauthentication=no";
 
-struct ssh {
+struct ssh_program {
     char path[PATH_MAX];
     struct strv environment;
     struct buf config; /* as `ssh -G` prints it */
 };
 
-static void ssh_free(struct ssh *ssh)
+static void ssh_free(struct ssh_program *ssh)
 {
     strv_free(&ssh->environment);
     buf_free(&ssh->config);
 }
 
-static int run(const struct ssh *ssh, const struct ssh_url *url, struct strv *argv, int fd, int error_fd,
+static int run(const struct ssh_program *ssh, const struct ssh_url *url, struct strv *argv, int fd, int error_fd,
                struct process *out, struct error *error)
 {
     if (url->user[0])
@@ -46,14 +46,14 @@ static int run(const struct ssh *ssh, const struct ssh_url *url, struct strv *ar
     if (argv->failed || ssh->environment.failed)
         return error_memory(error);
 
-    /* The end of its stdin does not end ssh, which waits for as long as the other machine likes. */
+    /* Bind ssh to this process: when its stdin ends, ssh waits for as long as the other machine likes. */
     int r = process_start_bound(
         out, &(struct process_plan){ ssh->path, argv->items, ssh->environment.items, { fd, fd, error_fd, -1 } });
     return r < 0 ? error_set(error, r, "start %s", ssh->path) : 0;
 }
 
 /* A fault in the config is for the second ssh to name. */
-static int read_config(struct ssh *ssh, const struct ssh_url *url, struct error *error)
+static int read_config(struct ssh_program *ssh, const struct ssh_url *url, struct error *error)
 {
     struct timeval patience = { .tv_sec = CONFIG_MAX_SECONDS };
     AUTO_STRV struct strv argv = { 0 };
@@ -76,8 +76,8 @@ static int read_config(struct ssh *ssh, const struct ssh_url *url, struct error 
     return r;
 }
 
-/* Empty if ssh does not know it. */
-static struct span setting(const struct ssh *ssh, struct span name)
+/* Empty if ssh does not know the setting. */
+static struct span setting(const struct ssh_program *ssh, struct span name)
 {
     for (struct span lines = buf_span(&ssh->config); lines.len;) {
         struct span line = span_next(&lines, '\n');
@@ -100,8 +100,8 @@ static bool can_keep_keys(struct span file)
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, R_OK | W_OK) == 0;
 }
 
-/* ssh goes on when it cannot keep a new key, and a changed one would then pass for new. */
-static bool may_accept_new_key(const struct ssh *ssh)
+/* ssh goes on when it cannot keep a new key, and a changed key would then pass for new. */
+static bool may_accept_new_key(const struct ssh_program *ssh)
 {
     return span_among(setting(ssh, SPAN("stricthostkeychecking")), "false no off accept-new") &&
            can_keep_keys(span_until(setting(ssh, SPAN("userknownhostsfile")), " "));
@@ -110,7 +110,7 @@ static bool may_accept_new_key(const struct ssh *ssh)
 int ssh_run(const struct ssh_url *url, const struct spec *spec, int fd, int error_fd, struct process *out,
             struct error *error)
 {
-    AUTO(ssh_free) struct ssh ssh = { 0 };
+    AUTO(ssh_free) struct ssh_program ssh = { 0 };
     AUTO_STRV struct strv argv = { 0 };
     int r;
 

@@ -45,7 +45,7 @@ static int mount_kernels_folders(struct error *error)
     return mkdir(VM_FILES "/secrets", 0755) < 0 ? error_set(error, -errno, "make " VM_FILES) : 0;
 }
 
-/* Their names sort in the order in which they need each other. */
+/* The modules' names sort in the order in which they must be loaded. */
 static int load_modules(struct error *error)
 {
     AUTO_CLOSE int folder_fd = open("/modules", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -86,7 +86,7 @@ static void tune(void)
 {
     static const char *const knobs[][2] = {
         { "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0" },
-        /* A VM that is killed loses the writes that it has cached, so they do not stay long. */
+        /* A VM that is killed loses the writes that it has cached, so write them back soon. */
         { "/proc/sys/vm/dirty_expire_centisecs", "100" },
         { "/proc/sys/vm/dirty_writeback_centisecs", "100" },
     };

@@ -14,21 +14,21 @@
 #define NEW_ROOT "/guest"
 #define SCRATCH "scratch"
 
-/* musl lacks these, and linux/mount.h clashes with its sys/mount.h. */
+/* musl lacks the new mount calls, and linux/mount.h clashes with its sys/mount.h. */
 #ifndef OPEN_TREE_CLONE
 #define OPEN_TREE_CLONE 1
 #define MOVE_MOUNT_F_EMPTY_PATH 4
 #define MOVE_MOUNT_T_SYMLINKS 0x10
 #endif
 
-struct sources {
+struct mount_sources {
     int cached_fd, shared_fd;
     int scratch_fd; /* one tmpfs, so that all memory-backed folders share its bound */
     uid_t uid;
     gid_t gid;
 };
 
-static void sources_close(struct sources *sources)
+static void sources_close(struct mount_sources *sources)
 {
     fd_close(&sources->cached_fd);
     fd_close(&sources->shared_fd);
@@ -44,7 +44,7 @@ static int mount_source(const char *type, const char *tag, const char *options, 
 }
 
 /* In a tmpfs, there is nothing to mount on yet. What is made there is the guest's. */
-static void make_place(const struct sources *sources, const char *path, mode_t type)
+static void make_place(const struct mount_sources *sources, const char *path, mode_t type)
 {
     char parent[PATH_MAX];
 
@@ -56,7 +56,7 @@ static void make_place(const struct sources *sources, const char *path, mode_t t
         rmdir(path);
 }
 
-static int bind_from(const struct sources *sources, int folder_fd, const char *name, const char *path,
+static int bind_from(const struct mount_sources *sources, int folder_fd, const char *name, const char *path,
                      bool is_read_only)
 {
     AUTO_CLOSE int source_fd = tree_open_in_root(folder_fd, name, O_PATH);
@@ -81,7 +81,7 @@ static int write_file(const char *name, struct span content)
     return fd < 0 ? -errno : fd_write_all(fd, content);
 }
 
-static int bind_scratch(const struct sources *sources, const char *path, const char *mode)
+static int bind_scratch(const struct mount_sources *sources, const char *path, const char *mode)
 {
     static unsigned count;
     char name[16];
@@ -94,7 +94,8 @@ static int bind_scratch(const struct sources *sources, const char *path, const c
     return bind_from(sources, sources->scratch_fd, name, path, false);
 }
 
-static int take_step(const struct sources *sources, enum layout_step_kind step, const char *path, struct span detail)
+static int take_step(const struct mount_sources *sources, enum layout_step_kind step, const char *path,
+                     struct span detail)
 {
     char text[PATH_MAX];
 
@@ -142,8 +143,11 @@ static int keep_run_in_memory(int scratch_fd)
     return 0;
 }
 
-/* An image's links lead where they should only once it is the root, so the kernel's folders follow it there. */
-static int enter(const struct sources *sources, bool has_root)
+/*
+ * An image's links lead where they should only once the image is the root, so the kernel's folders are moved in after
+ * that.
+ */
+static int enter(const struct mount_sources *sources, bool has_root)
 {
     static const char *const kernels[] = { "/dev", "/proc", "/sys" };
     AUTO_CLOSE int old_root_fd = open("/", O_PATH | O_CLOEXEC);
@@ -161,7 +165,7 @@ static int enter(const struct sources *sources, bool has_root)
 
 int vm_build_tree(const struct layout *layout, struct error *error)
 {
-    AUTO(sources_close) struct sources sources = { -1, -1, -1, layout->uid, layout->gid };
+    AUTO(sources_close) struct mount_sources sources = { -1, -1, -1, layout->uid, layout->gid };
     struct reader steps = reader_of(layout->steps);
     bool has_root = layout->has_root;
     struct layout_step step;
@@ -177,7 +181,7 @@ int vm_build_tree(const struct layout *layout, struct error *error)
     while (steps.rest.len) {
         if (!layout_get_step(&steps, &step))
             return error_set(error, -EPROTO, "mount at a path");
-        /* What is missing lies in a folder that is hidden. */
+        /* A path that is missing lies in a hidden folder. */
         if ((r = take_step(&sources, step.kind, step.path, step.detail)) < 0 && r != -ENOENT)
             return error_set(error, r, "mount at %s", step.path);
     }

@@ -1,6 +1,7 @@
-/* The one boot, in the same jail as every later start. */
+#include "backend/vm/helper/boot.h"
+
 #include "backend/vm/boot_layout.h"
-#include "backend/vm/helper/maker.h"
+#include "backend/vm/helper/initramfs.h"
 #include "backend/vm/layout.h"
 #include "backend/vm/qemu.h"
 #include "base/clock.h"
@@ -8,7 +9,7 @@
 
 #include <poll.h>
 
-/* A KVM that works needs a second or two. One that only pretends to never gets there. */
+/* A KVM that works needs a second or two. A KVM that only opens never finishes the boot. */
 #define KVM_MAX_MS 10000
 /* The kernel writes a table of all its memory, here to a file, and starts its processors one by one. */
 #define KVM_MS_PER_GIB 500
@@ -25,18 +26,18 @@ static uint64_t now_ns(void)
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-struct reading {
+struct clock_reading {
     uint64_t ns, ticks;
 };
 
-/* The tightest of several, as we may be preempted between the two clocks. */
-static struct reading read_clocks(void)
+/* The tightest of several readings, as we may be preempted between the two clocks. */
+static struct clock_reading read_clocks(void)
 {
-    struct reading best = { 0 };
+    struct clock_reading best = { 0 };
     uint64_t best_ns = UINT64_MAX;
 
     for (int i = 0; i < 10; i++) {
-        struct reading reading = { now_ns() };
+        struct clock_reading reading = { now_ns() };
 #ifdef __x86_64__
         reading.ticks = __builtin_ia32_rdtsc();
 #endif
@@ -50,11 +51,11 @@ static struct reading read_clocks(void)
 
 static unsigned measure_tsc_khz(void)
 {
-    struct reading first = read_clocks();
+    struct clock_reading first = read_clocks();
 
     poll(NULL, 0, TSC_SAMPLE_MS);
 
-    struct reading last = read_clocks();
+    struct clock_reading last = read_clocks();
     return (unsigned)((last.ticks - first.ticks) * 1000000 / MAX(last.ns - first.ns, 1));
 }
 

@@ -1,6 +1,8 @@
+#include "backend/vm/helper/initramfs.h"
+
+#include "backend/vm/helper/modules.h"
 #include "base/fd.h"
 #include "base/process.h"
-#include "backend/vm/helper/maker.h"
 
 #include <archive.h>
 #include <archive_entry.h>

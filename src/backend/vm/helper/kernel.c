@@ -1,7 +1,9 @@
-/* Choosing the guests' kernel. */
+#include "backend/vm/helper/kernel.h"
+
+#include "backend/vm/helper/modules.h"
+#include "backend/vm/helper/package.h"
 #include "base/fd.h"
 #include "base/tree.h"
-#include "backend/vm/helper/maker.h"
 
 #define INSTALLED_FOLDER "/boot"
 
@@ -37,7 +39,7 @@ static int read_release(const char *image, char *release, struct error *error)
 
 int kernel_open(const char *image, struct kernel *out, struct error *error)
 {
-    /* From the image's folder: for a system or an unpacked package, and for one that lies among its modules. */
+    /* Where modules may be, from the image's folder: in a system or an unpacked package, or around the image. */
     static const char places[] = "../lib/modules ../usr/lib/modules .. /lib/modules";
     char release[NAME_MAX], folder[PATH_MAX], path[PATH_MAX];
     int r = read_release(image, release, error);
@@ -84,7 +86,7 @@ static int open_default(struct maker *maker, struct kernel *out, struct error *e
     return (r = package_get(maker, image, error)) < 0 ? r : kernel_open(image, out, error);
 }
 
-/* As it was named, so that it may be a link that follows upgrades. */
+/* Keeps the path as it was named, so that the path may be a link that follows upgrades. */
 static int remember(const struct maker *maker, const char *named, struct error *error)
 {
     if ((unlinkat(maker->folder_fd, TEMPLATES_KERNEL_CHOICE, 0) < 0 && errno != ENOENT) ||

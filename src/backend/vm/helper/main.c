@@ -1,5 +1,7 @@
 /* hushbox-vm: makes the templates of backend/vm/template.h, one at a time. It is given nothing of any sandbox. */
-#include "backend/vm/helper/maker.h"
+#include "backend/vm/helper/boot.h"
+#include "backend/vm/helper/kernel.h"
+#include "backend/vm/helper/parts.h"
 #include "backend/vm/protocol.h"
 #include "base/fd.h"
 #include "base/tree.h"
@@ -135,7 +137,7 @@ static int serve(struct message *request, struct reader *body, struct error *err
         (r = template_find_qemu(qemu, error)) < 0 || (r = lock_folder(&maker, error)) < 0 ||
         (!maker.vm.is_emulated && (r = template_check_kvm(maker.spec, !maker.is_asked_for, error)) < 0))
         return r;
-    /* Whoever had the lock may have made it. */
+    /* Whoever had the lock may have made the template. */
     if (maker.is_asked_for || !has_template(&maker))
         r = make_template(&maker, asked.kernel, error);
     sweep(maker.folder_fd);

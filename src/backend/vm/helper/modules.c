@@ -1,5 +1,5 @@
-/* The modules that a guest needs. A package has no modules.dep, so each is asked what it depends on. */
-#include "backend/vm/helper/maker.h"
+#include "backend/vm/helper/modules.h"
+
 #include "base/fd.h"
 #include "base/walk.h"
 
@@ -10,15 +10,15 @@
 
 static const char required[] =
     "virtio_mmio virtio_console 9pnet_virtio 9p overlay nft_chain_nat nft_redir nf_conntrack_netlink";
-/* Some kernels ask for it only as they load the others, and there is no modprobe to hear that. */
+/* Some kernels ask for this module only as they load the others, and the guest has no modprobe to answer. */
 static const char asked_for_later[] = "crc32c_generic";
 
-struct catalog {
-    struct strv modules; /* NAME=PATH; one that is built in has no path */
+struct module_catalog {
+    struct strv modules; /* NAME=PATH; a built-in module has no path */
     struct kernel *kernel;
 };
 
-static void catalog_free(struct catalog *catalog)
+static void catalog_free(struct module_catalog *catalog)
 {
     strv_free(&catalog->modules);
 }
@@ -46,7 +46,7 @@ static int list_module(struct walk *walk, const struct walk_entry *entry)
     return 0;
 }
 
-static void list_modules(struct catalog *catalog)
+static void list_modules(struct module_catalog *catalog)
 {
     AUTO_CLOSE int fd = open(catalog->kernel->modules, O_PATH | O_DIRECTORY | O_CLOEXEC);
     AUTO_WALK struct walk walk = { .visit = list_module, .context = &catalog->modules };
@@ -85,7 +85,7 @@ int modules_read(const char *path, struct buf *out, struct error *error)
     return r;
 }
 
-static int add_module(struct catalog *catalog, struct span wanted, unsigned depth, struct error *error)
+static int add_module(struct module_catalog *catalog, struct span wanted, unsigned depth, struct error *error)
 {
     static const char mark[] = "\0depends=";
     AUTO_BUF struct buf module = { 0 };
@@ -112,7 +112,7 @@ static int add_module(struct catalog *catalog, struct span wanted, unsigned dept
 
 int modules_resolve(struct kernel *kernel, struct error *error)
 {
-    AUTO(catalog_free) struct catalog catalog = { .kernel = kernel };
+    AUTO(catalog_free) struct module_catalog catalog = { .kernel = kernel };
     int r = 0;
 
     list_modules(&catalog);

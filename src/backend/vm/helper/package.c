@@ -1,5 +1,7 @@
-/* The distribution's kernel, as a package that is unpacked and not installed. apt checks its signature. */
-#include "backend/vm/helper/maker.h"
+#include "backend/vm/helper/package.h"
+
+#include "backend/vm/helper/kernel.h"
+#include "backend/vm/helper/program.h"
 #include "backend/vm/protocol.h"
 #include "base/fd.h"
 #include "base/tree.h"

@@ -1,5 +1,6 @@
-/* The files that QEMU needs. Its jail has no others. */
-#include "backend/vm/helper/maker.h"
+#include "backend/vm/helper/parts.h"
+
+#include "backend/vm/helper/program.h"
 #include "backend/vm/qemu.h"
 #include "base/fd.h"
 
@@ -14,7 +15,7 @@ static int add_in(struct maker *maker, const char *path, const char *folder, str
                                           : error_set(error, -ENAMETOOLONG, "use %s", path);
 }
 
-/* From the first of the folders that has it, if any does. */
+/* Adds the file `name` from the first of the folders that has it, if any does. */
 static int add_found(struct maker *maker, const char *base, struct span folders, char separator, struct span name,
                      const char *place, struct error *error)
 {
@@ -27,7 +28,7 @@ static int add_found(struct maker *maker, const char *base, struct span folders,
     return 0;
 }
 
-/* The loader lists them as "NAME => PATH (ADDRESS)", and itself as "PATH (ADDRESS)". */
+/* The loader lists the libraries as "NAME => PATH (ADDRESS)", and itself as "PATH (ADDRESS)". */
 static int add_libraries(struct maker *maker, const char *qemu, struct error *error)
 {
     AUTO_STRV struct strv variables = { 0 };
@@ -76,7 +77,7 @@ int parts_add_qemu(struct maker *maker, struct error *error)
     char qemu[PATH_MAX], path[PATH_MAX];
     int r = template_find_qemu(qemu, error);
 
-    /* Each place counts, since a QEMU that is put in an earlier one takes over. */
+    /* Each place counts, since a QEMU that is put in an earlier place takes over. */
     for (struct span rest = SPAN(TEMPLATE_QEMU_PATHS); rest.len && r == 0;)
         if (span_copy(span_next(&rest, ' '), path, sizeof(path)))
             r = template_add_part(&maker->template, path, strcmp(path, qemu) == 0 ? QEMU_PROGRAM : "", error);

@@ -1,7 +1,8 @@
+#include "backend/vm/helper/program.h"
+
 #include "base/fd.h"
 #include "proto/helper.h"
 #include "store/host_program.h"
-#include "backend/vm/helper/maker.h"
 
 #include <poll.h>
 

@@ -1,5 +1,8 @@
 /* What is made of a cluster's answers. No cluster is asked. */
-#include "backend/kubernetes/helper/helper.h"
+#include "backend/kubernetes/helper/admitted.h"
+#include "backend/kubernetes/helper/kubectl.h"
+#include "backend/kubernetes/helper/place.h"
+#include "backend/kubernetes/helper/status.h"
 #include "base/fd.h"
 #include "unit.h"
 
