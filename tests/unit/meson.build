@@ -24,6 +24,11 @@ unit_tests = {
   'gateway/replacer': {},
   'gateway/sniff': {},
   'image/image': {},
+  'lib/allocation': {'link_args': scarce_memory},
+  'lib/environment': {},
+  'lib/grant': {},
+  'lib/spec': {},
+  'lib/stored_spec': {},
   'policy/blocks': {},
   'policy/policy': {},
   'proto/channel': {},
@@ -44,3 +49,6 @@ foreach path, needs : unit_tests
     c_args: '-Wno-unused-parameter', link_args: needs.get('link_args', []), build_by_default: false)
   test(name, program, timeout: 300)
 endforeach
+
+test('spec-option_rows', find_program('spec/option_rows.py'), timeout: 300,
+  args: [meson.project_source_root(), meson.get_compiler('c').cmd_array()])
