@@ -14,7 +14,7 @@
 #include "base/process.h"
 #include "base/tree.h"
 #include "fuzz.h"
-#include "proto/helper_requests.h"
+#include "proto/tree_messages.h"
 #include "proto/tree_stream.h"
 #include "workspace/sync/session.h"
 
@@ -67,32 +67,25 @@ static void write_input(int fd, struct span input)
     REQUIRE(frame_io_flush(&io) == 0 && lseek(fd, 0, SEEK_SET) == 0);
 }
 
-static void add_guard(struct buf *body, enum sync_guard kind, const char *path)
-{
-    wire_put_u8(body, (uint8_t)kind);
-    wire_put_blob(body, span_of(path));
-    wire_put_blob(body, SPAN(""));
-}
-
 static void sync_once(const struct trial *trial, uint32_t flags)
 {
     AUTO_STRV struct strv caller = { 0 };
-    AUTO_BUF struct buf body = { 0 };
+    AUTO_BUF struct buf guards = { 0 };
     char workspace[PATH_MAX];
     struct error error;
 
     REQUIRE(path_join(workspace, trial->scratch, SPAN("in")));
     strv_printf(&caller, "HUSHBOX_HOME=%s/store", trial->scratch);
-    wire_put_u32(&body, flags);
-    wire_put_strv(&body, &caller);
-    wire_put_blob(&body, SPAN("box"));
-    wire_put_blob(&body, span_of(workspace));
-    add_guard(&body, SYNC_GUARD_PROTECT, "protected");
-    add_guard(&body, SYNC_GUARD_HIDE, "folder/hidden");
+    tree_guard_put(&guards, &(struct tree_guard){ SYNC_GUARD_PROTECT, SPAN("protected"), SPAN("") });
+    tree_guard_put(&guards, &(struct tree_guard){ SYNC_GUARD_HIDE, SPAN("folder/hidden"), SPAN("") });
 
-    struct tree_request request = { .body = reader_of(buf_span(&body)), .fds = trial->fds, .cancel_fd = -1 };
+    struct tree_request request = {
+        .task = { TREE_SYNC, "", "box", flags, caller, workspace, buf_span(&guards), .folder_fd = trial->fds[0],
+                  .workspace_fd = trial->fds[1], .input_fd = trial->fds[2], .output_fd = trial->fds[3] },
+        .cancel_fd = -1,
+    };
     tree_sync(&request, &error);
-    buf_free(&request.answer);
+    tree_result_free(&request.result);
 }
 
 static void *run(void *context)

@@ -5,8 +5,8 @@
 #include "lib/launch.h"
 #include "lib/sandbox.h"
 #include "lib/stored_spec.h"
-#include "proto/channel.h"
-#include "proto/helper_requests.h"
+#include "proto/agent_frames.h"
+#include "proto/tree_messages.h"
 #include "store/shares.h"
 #include "store/work.h"
 
@@ -42,7 +42,7 @@ static int open_data(const struct hushbox_sandbox *sandbox, struct error *error)
     int r = sandbox_connect(sandbox, &keeper, error);
 
     if (r == 0 && (r = helper_ask(&keeper, &request, &answer, error)) == 0)
-        return answer.fd_count ? fd_take(&answer.fds[0]) : error_set(error, -EPROTO, "hear from the keeper");
+        return (r = message_only_fd(&answer)) >= 0 ? r : error_set(error, -EPROTO, "hear from the keeper");
     return r == -ESRCH || r == -EPIPE ? work_open_data(sandbox->folder_fd, error) : r;
 }
 
@@ -72,16 +72,11 @@ void changes_pause_guest(struct hushbox_sandbox *sandbox, struct builtin *pause)
 static int copy_files(const struct locked_sandbox *held, const struct folder *folder, uint64_t *bytes,
                       struct error *error)
 {
-    AUTO_MESSAGE struct message request = { .type = TREE_COPY };
-    AUTO_MESSAGE struct message answer = { 0 };
+    AUTO_TREE_RESULT struct tree_result result = { 0 };
+    const struct tree_task task = { TREE_COPY, held->store.user, .changes_fd = held->data_fd, .output_fd = folder->fd };
+    int r = tree_call(&task, &result, error);
 
-    wire_put_blob(&request.body, span_of(held->store.user));
-    message_add_copy(&request, held->data_fd);
-    message_add_copy(&request, folder->fd);
-
-    int r = helper_call(TREE_HELPER, &request, &answer, error);
-    struct reader reader = reader_of(buf_span(&answer.body));
-    *bytes = wire_get_u64(&reader);
+    *bytes = result.layer_bytes;
     return r;
 }
 
@@ -175,9 +170,7 @@ int hushbox_sandbox_snapshot(struct hushbox_sandbox *sandbox, const char *name, 
 static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned flags, int out_fd, struct error *error)
 {
     AUTO(held_free) struct locked_sandbox held = HELD_INIT;
-    AUTO_MESSAGE struct message request = { .type = type };
-    AUTO_MESSAGE struct message answer = { 0 };
-    AUTO_STRV struct strv warnings = { 0 };
+    AUTO_TREE_RESULT struct tree_result result = { 0 };
     char path[PATH_MAX];
     int r = hold(sandbox, &held, error);
 
@@ -192,27 +185,25 @@ static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned
         return error_set(error, -errno, "open the workspace %s", path);
     if (type == TREE_APPLY && (r = shares_record_folder(&sandbox->caller->spec, path, error)) < 0)
         return r;
-    wire_put_blob(&request.body, span_of(held.store.user));
-    wire_put_u32(&request.body, flags);
-    wire_put_strv(&request.body, &sandbox->caller->spec.caller);
-    wire_put_blob(&request.body, span_of(sandbox->name));
-    message_add_copy(&request, sandbox->folder_fd);
-    message_add_copy(&request, workspace_fd);
-    message_add_copy(&request, held.data_fd);
-    message_add_copy(&request, out_fd);
+
+    const struct tree_task task = { type,
+                                    held.store.user,
+                                    sandbox->name,
+                                    flags,
+                                    sandbox->caller->spec.caller,
+                                    .folder_fd = sandbox->folder_fd,
+                                    .workspace_fd = workspace_fd,
+                                    .changes_fd = held.data_fd,
+                                    .output_fd = out_fd };
     /* A diff may wait on a pager, and needs the sandbox neither paused nor locked. */
     if (type == TREE_APPLY)
         changes_pause_guest(sandbox, &held.pause);
     else
         fd_close(&held.lock_fd);
-    if ((r = helper_call(TREE_HELPER, &request, &answer, error)) < 0)
-        return r;
-
-    struct reader reader = reader_of(buf_span(&answer.body));
-    wire_get_strv(&reader, &warnings);
-    for (size_t i = 0; i < warnings.count; i++)
-        handle_notify(sandbox->caller, HUSHBOX_EVENT_WARNING, "%s", warnings.items[i]);
-    return warnings.failed ? error_memory(error) : 0;
+    r = tree_call(&task, &result, error);
+    for (size_t i = 0; i < result.warnings.count; i++)
+        handle_notify(sandbox->caller, HUSHBOX_EVENT_WARNING, "%s", result.warnings.items[i]);
+    return r;
 }
 
 int changes_check_work(const struct hushbox_sandbox *sandbox, struct error *error)

@@ -7,7 +7,7 @@
 #include "lib/images.h"
 #include "lib/stored_spec.h"
 #include "lib/volumes.h"
-#include "proto/helper_requests.h"
+#include "proto/tree_messages.h"
 #include "store/disk.h"
 #include "store/learn_file.h"
 #include "store/output.h"
@@ -188,16 +188,14 @@ static int find_base(struct hushbox_spec *handle, struct store *store, struct it
 
 static int take_baseline(const struct spec *spec, const struct keeper_storage *storage, struct error *error)
 {
-    AUTO_MESSAGE struct message request = { .type = TREE_BASELINE };
-    AUTO_MESSAGE struct message answer = { 0 };
     AUTO_CLOSE int workspace_fd = open(spec->workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     if (workspace_fd < 0)
         return error_set(error, -errno, "share the workspace %s; name a folder that exists", spec->workspace);
-    wire_put_blob(&request.body, span_of(spec_caller(spec, "USER")));
-    message_add_copy(&request, storage->folder.fd);
-    message_add_copy(&request, workspace_fd);
-    return helper_call(TREE_HELPER, &request, &answer, error);
+
+    const struct tree_task task = { TREE_BASELINE, spec_caller(spec, "USER"), .folder_fd = storage->folder.fd,
+                                    .workspace_fd = workspace_fd };
+    return tree_call(&task, NULL, error);
 }
 
 /* For anyone but root, the keeper refuses --disk. */

@@ -4,8 +4,7 @@
 #include "base/fd.h"
 #include "base/secret.h"
 #include "base/tree.h"
-#include "proto/helper.h"
-#include "proto/helper_requests.h"
+#include "proto/tree_messages.h"
 
 #include <stdio.h>
 #include <sys/file.h>
@@ -82,16 +81,11 @@ int folder_make(int folders_fd, const struct owners *owners, struct folder *out,
 
 int folder_remove(int folders_fd, const char *name, const char *user, struct error *error)
 {
-    AUTO_MESSAGE struct message request = { .type = TREE_REMOVE };
-    AUTO_MESSAGE struct message answer = { 0 };
     int r = tree_remove(folders_fd, name);
 
     if (r != -EACCES && r != -EPERM)
         return r < 0 ? error_set(error, r, "remove " FOLDERS_NAME "/%s from the store", name) : 0;
-    wire_put_blob(&request.body, span_of(user));
-    wire_put_blob(&request.body, span_of(name));
-    message_add_copy(&request, folders_fd);
-    return helper_call(TREE_HELPER, &request, &answer, error);
+    return tree_call(&(struct tree_task){ TREE_REMOVE, user, name, .folder_fd = folders_fd }, NULL, error);
 }
 
 struct trial_mark {

@@ -1,8 +1,7 @@
 #include "store/work.h"
 
 #include "base/tree.h"
-#include "proto/helper.h"
-#include "proto/helper_requests.h"
+#include "proto/tree_messages.h"
 #include "store/disk.h"
 
 bool work_find_cow_workspace(const struct item *sandbox, char *out)
@@ -35,8 +34,7 @@ static bool has_written_nothing(int data_fd)
 int work_check_changes(const struct store *store, const struct item *sandbox, int folder_fd, int data_fd,
                        struct error *error)
 {
-    AUTO_MESSAGE struct message request = { .type = TREE_FIND_WORK };
-    AUTO_MESSAGE struct message answer = { 0 };
+    AUTO_TREE_RESULT struct tree_result result = { 0 };
     const char *name = sandbox->name;
     char path[PATH_MAX];
     int r;
@@ -52,18 +50,18 @@ int work_check_changes(const struct store *store, const struct item *sandbox, in
                             "'%s' has changes to %.300s, which cannot be opened (%s); put that folder back to see them "
                             "with 'hushbox diff %s'",
                             name, path, strerror(errno), name);
-    wire_put_blob(&request.body, span_of(store->user));
-    wire_put_u32(&request.body, 0);
-    wire_put_strv(&request.body, &store->caller);
-    wire_put_blob(&request.body, span_of(name));
-    message_add_copy(&request, folder_fd);
-    message_add_copy(&request, workspace_fd);
-    message_add_copy(&request, data_fd);
-    if ((r = helper_call(TREE_HELPER, &request, &answer, error)) < 0)
+
+    const struct tree_task task = { TREE_FIND_WORK,
+                                    store->user,
+                                    name,
+                                    .caller = store->caller,
+                                    .folder_fd = folder_fd,
+                                    .workspace_fd = workspace_fd,
+                                    .changes_fd = data_fd };
+    if ((r = tree_call(&task, &result, error)) < 0)
         return error_wrap(error, r == -ENOENT ? -EIO : r, "'%s' may have changes that were not applied", name);
 
-    struct reader reader = reader_of(buf_span(&answer.body));
-    struct span due = wire_get_blob(&reader), stranded = wire_get_blob(&reader);
+    struct span due = buf_span(&result.due), stranded = buf_span(&result.stranded);
     if (due.len)
         return error_report(error, -EBUSY,
                             "'%s' has changes that were not applied: %.*s; see them with 'hushbox diff %s', and keep "

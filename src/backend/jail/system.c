@@ -5,7 +5,7 @@
 #include "base/account.h"
 #include "base/fd.h"
 #include "base/process.h"
-#include "proto/helper_requests.h"
+#include "proto/tree_messages.h"
 #include "store/state.h"
 
 #define SOCKET_LIST_MAX_BYTES (64 * MIB)

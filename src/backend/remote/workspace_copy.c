@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "proto/helper.h"
-#include "proto/helper_requests.h"
+#include "proto/tree_messages.h"
 #include "store/folder.h"
 
 #include <poll.h>
@@ -20,9 +20,7 @@ void workspace_copy_free(struct workspace_copy *sync)
 
 static void add_guard(struct workspace_copy *sync, enum sync_guard kind, const char *path, struct span content)
 {
-    wire_put_u8(&sync->guards, (uint8_t)kind);
-    wire_put_blob(&sync->guards, span_of(path_below(path, sync->path)));
-    wire_put_blob(&sync->guards, content);
+    tree_guard_put(&sync->guards, &(struct tree_guard){ kind, span_of(path_below(path, sync->path)), content });
 }
 
 static void describe_line(struct workspace_copy *sync, const char *label, const char *path)
@@ -196,7 +194,7 @@ static int copy(struct workspace_copy *sync, struct guest *guest, uint32_t flags
     const struct spec *spec = guest->spec;
     AUTO(local_plan_free) struct local_plan local = { 0 };
     AUTO_HELPER struct helper helper = HELPER_INIT(TREE_HELPER);
-    AUTO_MESSAGE struct message request = { .type = TREE_SYNC };
+    AUTO_MESSAGE struct message request = { 0 };
     AUTO_MESSAGE struct message answer = { 0 };
     AUTO_CLOSE int workspace_fd = tree_open_real(sync->path, O_RDONLY | O_DIRECTORY);
     int r = workspace_fd < 0 ? error_set(error, workspace_fd, "open the workspace %s", sync->path)
@@ -204,16 +202,19 @@ static int copy(struct workspace_copy *sync, struct guest *guest, uint32_t flags
 
     if (r < 0)
         return r;
-    wire_put_blob(&request.body, span_of(spec_caller(spec, "USER")));
-    wire_put_u32(&request.body, flags | (spec->workspace_mode == WORKSPACE_COW ? SYNC_APART : 0));
-    wire_put_strv(&request.body, &spec->caller);
-    wire_put_blob(&request.body, span_of(spec_get(spec, OPTION_NAME)));
-    wire_put_blob(&request.body, span_of(sync->path));
-    buf_add(&request.body, buf_span(&sync->guards));
-    message_add_copy(&request, sync->folder_fd);
-    message_add_copy(&request, workspace_fd);
-    message_add_copy(&request, sync->in_fd);
-    message_add_copy(&request, sync->out_fd);
+    tree_task_put(&request, &(struct tree_task){
+                                .type = TREE_SYNC,
+                                .user = spec_caller(spec, "USER"),
+                                .name = spec_get(spec, OPTION_NAME),
+                                .flags = flags | (spec->workspace_mode == WORKSPACE_COW ? SYNC_APART : 0),
+                                .caller = spec->caller,
+                                .workspace = sync->path,
+                                .guards = buf_span(&sync->guards),
+                                .folder_fd = sync->folder_fd,
+                                .workspace_fd = workspace_fd,
+                                .input_fd = sync->in_fd,
+                                .output_fd = sync->out_fd,
+                            });
     if ((r = helper_send(&helper, &request, error)) == 0 &&
         (r = await_helper(sync, &guest->waiter, &helper, error)) == 0)
         r = helper_receive(&helper, &answer, error);
@@ -228,9 +229,11 @@ static int copy(struct workspace_copy *sync, struct guest *guest, uint32_t flags
     if (r < 0)
         return r;
 
-    struct reader reader = reader_of(buf_span(&answer.body));
-    wire_get_strv(&reader, &guest->notices);
-    wire_get_strv(&reader, &guest->warnings);
+    AUTO_TREE_RESULT struct tree_result result = { 0 };
+    /* The copy has been made, even if its notes are lost. */
+    tree_result_get(buf_span(&answer.body), &result);
+    strv_add_all(&guest->notices, &result.notices);
+    strv_add_all(&guest->warnings, &result.warnings);
     return 0;
 }
 

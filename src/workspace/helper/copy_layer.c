@@ -166,7 +166,7 @@ static int visit_entry(struct walk *walk, const struct walk_entry *entry)
 
 int tree_copy(struct tree_request *request, struct error *error)
 {
-    int from_fd = request->fds[0], to_fd = request->fds[1], r = owners_enter(&request->owners, error);
+    int from_fd = request->task.changes_fd, to_fd = request->task.output_fd, r = owners_enter(&request->owners, error);
     struct layer_copy copy = { .links_fd = -1 };
     AUTO_WALK struct walk walk = { .visit = visit_entry, .context = &copy };
 
@@ -186,7 +186,7 @@ int tree_copy(struct tree_request *request, struct error *error)
     else if (r < 0)
         r = error_set(error, r, "copy the sandbox's %.200s%s", buf_len(&walk.path) ? buf_string(&walk.path) : "files",
                       r == -ENOSPC ? "; free some space in the store" : "");
-    wire_put_u64(&request->answer, copy.bytes);
+    request->result.layer_bytes = copy.bytes;
     fd_close(&copy.links_fd);
     return r;
 }

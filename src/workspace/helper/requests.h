@@ -4,17 +4,16 @@
  */
 #pragma once
 
-#include "proto/message.h"
+#include "proto/tree_messages.h"
 #include "store/folder.h"
 
 #include <unistd.h>
 
 struct tree_request {
     struct owners owners;
-    struct reader body; /* past the caller's name */
-    const int *fds;     /* as many as proto/helper_requests.h says */
-    int cancel_fd;      /* hangs up when the caller has gone */
-    struct buf answer;  /* the body of TREE_DONE */
+    struct tree_task task;
+    int cancel_fd; /* hangs up when the caller has gone */
+    struct tree_result result;
 };
 
 /* Gains the right to read both a layer and the caller's own files. The host's root has it, and would lose it. */

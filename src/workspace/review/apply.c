@@ -94,26 +94,25 @@ static int add_lines_to_error(const struct strv *lines, int code, struct error *
 int tree_apply(struct tree_request *request, struct error *error)
 {
     /* The caller's lock would not do: the helper of a command that was killed outlives the command for a moment. */
-    AUTO_CLOSE int lock_fd = review_lock(request->fds[0]);
+    AUTO_CLOSE int lock_fd = review_lock(request->task.folder_fd);
     AUTO_REVIEW struct review review = REVIEW_INIT;
-    AUTO_STRV struct strv warnings = { 0 };
+    struct strv *warnings = &request->result.warnings;
     int r = 0;
 
     if (lock_fd < 0)
         return error_set(error, lock_fd, "lock the workspace's baseline");
-    review.output_fd = request->fds[3];
+    review.output_fd = request->task.output_fd;
     if ((geteuid() != 0 && (r = attribute_proxy_start(&review.attributes, error)) < 0) ||
         (r = review_open(&review, request, error)) < 0 || (r = refuse_conflicts(&review, error)) < 0 ||
         (r = last_diff_check(&review, error)) < 0 || (r = review_flush_layer(&review, error)) < 0 ||
-        (r = keep_hosts_side(&review, &warnings, error)) < 0)
+        (r = keep_hosts_side(&review, warnings, error)) < 0)
         return r;
-    if ((r = review_write(&review, error)) < 0 || (r = kept_commits_add_guests(&review, &warnings, error)) < 0)
+    if ((r = review_write(&review, error)) < 0 || (r = kept_commits_add_guests(&review, warnings, error)) < 0)
         save_progress(&review, false, NULL);
     if (r < 0 || (review.layer_fd >= 0 && (r = save_progress(&review, true, error)) < 0))
-        return add_lines_to_error(&warnings, r, error);
+        return add_lines_to_error(warnings, r, error);
     last_diff_forget(&review);
-    review_list_omissions(&review, &warnings);
-    wire_put_strv(&request->answer, &warnings);
+    review_list_omissions(&review, warnings);
     r = review_report(&review, review.flags | HUSHBOX_BRIEF, error);
     return r == -EPIPE ? 0 : r;
 }
@@ -140,8 +139,8 @@ int tree_find_work(struct tree_request *request, struct error *error)
         else if (is_stranded_work(change))
             path_list_add(&stranded, change->path);
     }
-    wire_put_blob(&request->answer, span_of(path_list_end(&due)));
-    wire_put_blob(&request->answer, span_of(path_list_end(&stranded)));
-    request->answer.failed |= due.text.failed || stranded.text.failed;
+    buf_add_string(&request->result.due, path_list_end(&due));
+    buf_add_string(&request->result.stranded, path_list_end(&stranded));
+    request->result.due.failed |= due.text.failed || stranded.text.failed;
     return 0;
 }

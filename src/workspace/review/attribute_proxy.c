@@ -4,7 +4,13 @@
 #include "base/fd.h"
 #include "proto/message.h"
 
-/* An answer's type is the errno. */
+/* A request is only these descriptors, and an answer only its type, which is the errno. */
+enum {
+    OLD_FD,
+    NEW_FD,
+    FD_COUNT,
+};
+
 static _Noreturn void serve(int fd)
 {
     /* With the helper's descriptors open here, the helper's caller would wait for this process too. */
@@ -13,9 +19,10 @@ static _Noreturn void serve(int fd)
     for (;;) {
         AUTO_MESSAGE struct message request = { 0 };
 
-        if (message_receive(STDIN_FILENO, &request) < 0 || request.fd_count != 2)
+        if (message_receive(STDIN_FILENO, &request) < 0 || request.fd_count != FD_COUNT)
             _exit(EXIT_SUCCESS);
-        message_send(STDIN_FILENO, (uint32_t)-attributes_keep(request.fds[0], request.fds[1]), SPAN(""), NULL, 0);
+        message_send(STDIN_FILENO, (uint32_t)-attributes_keep(request.fds[OLD_FD], request.fds[NEW_FD]), SPAN(""), NULL,
+                     0);
     }
 }
 
@@ -54,7 +61,7 @@ int attribute_proxy_keep(const struct attribute_proxy *proxy, int old_fd, int ne
         return 0;
     if (!proxy->process.pid)
         return attributes_keep(old_fd, new_fd);
-    if ((r = message_send(proxy->fd, 0, SPAN(""), (int[]){ old_fd, new_fd }, 2)) < 0 ||
+    if ((r = message_send(proxy->fd, 0, SPAN(""), (int[]){ [OLD_FD] = old_fd, [NEW_FD] = new_fd }, FD_COUNT)) < 0 ||
         (r = message_receive(proxy->fd, &answer)) < 0)
         return r;
     return -(int)answer.type;

@@ -41,7 +41,7 @@ static int record_entry(struct walk *walk, const struct walk_entry *entry)
 
 int tree_baseline(struct tree_request *request, struct error *error)
 {
-    struct baseline_scan scan = { .workspace_fd = request->fds[1] };
+    struct baseline_scan scan = { .workspace_fd = request->task.workspace_fd };
     AUTO_WALK struct walk walk = { enter_folder, record_entry, &scan, .takes_stamps = true,
                                    .max_entries = BASELINE_MAX_FOLDER_ENTRIES };
     int r = tree_reach_workspace(request, error);
@@ -55,7 +55,7 @@ int tree_baseline(struct tree_request *request, struct error *error)
     else if (r < 0)
         r = error_set(error, r, "read ./%.200s in the workspace", walk_relative_path(&walk));
     else
-        r = baseline_save(&scan.baseline, request->fds[0], error);
+        r = baseline_save(&scan.baseline, request->task.folder_fd, error);
 
     /* The guest starts only after this wait, so it sees any edit of the host's that a stamp would miss. */
     if (r == 0)

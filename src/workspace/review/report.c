@@ -388,24 +388,23 @@ static void warn_of_conflicts(const struct review *review, struct strv *warnings
 int tree_diff(struct tree_request *request, struct error *error)
 {
     /* A disk that is too full for this file has no room for the record either. */
-    AUTO_CLOSE int lock_fd = review_lock(request->fds[0]);
+    AUTO_CLOSE int lock_fd = review_lock(request->task.folder_fd);
     AUTO_REVIEW struct review review = REVIEW_INIT;
-    AUTO_STRV struct strv warnings = { 0 };
+    struct strv *warnings = &request->result.warnings;
     int r;
 
     if (lock_fd < 0 && lock_fd != -ENOSPC && lock_fd != -EDQUOT)
         return error_set(error, lock_fd, "lock the workspace's baseline");
-    review.output_fd = request->fds[3];
+    review.output_fd = request->task.output_fd;
     if ((r = review_open(&review, request, error)) < 0)
         return r;
     /* Work must still come out of a full store. */
     if ((r = last_diff_save(&review, error)) == -ENOSPC || r == -EDQUOT)
-        strv_printf(&warnings,
+        strv_printf(warnings,
                     "the store is full, so 'apply' cannot be held to this diff; free some space, and run it again");
     else if (r < 0)
         return r;
-    warn_of_conflicts(&review, &warnings);
-    wire_put_strv(&request->answer, &warnings);
+    warn_of_conflicts(&review, warnings);
     /* Unlock first, as the output may wait on a pager. A reader such as `head` may have seen enough. */
     fd_close(&lock_fd);
     r = review_report(&review, review.flags, error);

@@ -377,17 +377,17 @@ int review_open(struct review *review, struct tree_request *request, struct erro
 {
     int r;
 
-    review->sandbox_fd = request->fds[0];
-    review->workspace_fd = request->fds[1];
-    review->flags = wire_get_u32(&request->body);
-    wire_get_strv(&request->body, &review->write_guard.spec.caller);
-    if (!span_copy(wire_get_blob(&request->body), review->name, sizeof(review->name)) || request->body.failed)
-        return error_set(error, -EPROTO, "read the request");
+    review->sandbox_fd = request->task.folder_fd;
+    review->workspace_fd = request->task.workspace_fd;
+    review->flags = request->task.flags;
+    span_copy(span_of(request->task.name), review->name, sizeof(review->name));
+    if (strv_add_all(&review->write_guard.spec.caller, &request->task.caller) < 0)
+        return error_memory(error);
     if ((r = review_choose_owner(review, error)) < 0 || (r = tree_reach_workspace(request, error)) < 0 ||
         (r = baseline_load(&review->baseline, review->sandbox_fd, error)) < 0)
         return r;
 
-    review->layer_fd = tree_open_folder(request->fds[2], FOLDER_CHANGES);
+    review->layer_fd = tree_open_folder(request->task.changes_fd, FOLDER_CHANGES);
     if (review->layer_fd == -ENOENT)
         return 0;
     if (review->layer_fd < 0)

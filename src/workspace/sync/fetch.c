@@ -2,7 +2,7 @@
 
 #include "base/fd.h"
 #include "base/tree.h"
-#include "proto/helper_requests.h"
+#include "proto/tree_messages.h"
 #include "workspace/review/review.h"
 
 static bool is_too_large(const struct sync_node *node)

@@ -2,7 +2,7 @@
 
 #include "base/fd.h"
 #include "base/tree.h"
-#include "proto/helper_requests.h"
+#include "proto/tree_messages.h"
 #include "workspace/review/conflicts.h"
 #include "workspace/review/kept_commits.h"
 #include "workspace/review/review.h"

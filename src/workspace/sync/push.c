@@ -1,6 +1,6 @@
 #include "workspace/sync/push.h"
 
-#include "proto/helper_requests.h"
+#include "proto/tree_messages.h"
 
 static bool is_untouched_remote(const struct sync_node *node)
 {

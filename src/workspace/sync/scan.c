@@ -4,7 +4,7 @@
 #include "base/fd.h"
 #include "base/tree.h"
 #include "base/walk.h"
-#include "proto/helper_requests.h"
+#include "proto/tree_messages.h"
 #include "workspace/git/git.h"
 #include "workspace/review/baseline.h"
 

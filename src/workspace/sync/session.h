@@ -23,7 +23,7 @@ enum sync_reason {
 
 struct sync {
     int folder_fd, workspace_fd;        /* borrowed */
-    uint32_t flags;                     /* SYNC_ of proto/helper_requests.h */
+    uint32_t flags;                     /* SYNC_ of proto/tree_messages.h */
     char name[SPEC_NAME_MAX_BYTES + 1]; /* the sandbox's, or empty */
     char workspace[PATH_MAX];
     struct spec spec; /* only `caller` */

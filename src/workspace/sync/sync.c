@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
-#include "proto/helper_requests.h"
+#include "proto/tree_messages.h"
 #include "workspace/review/review.h"
 #include "workspace/sync/pull.h"
 #include "workspace/sync/push.h"
@@ -26,37 +26,37 @@ static void sync_free(struct sync *sync)
     strv_free(&sync->warnings);
 }
 
-static int take_guard(struct sync *sync, struct reader *body)
+static int take_guard(struct sync *sync, struct span *guards)
 {
-    enum sync_guard kind = wire_get_u8(body);
-    struct span path = wire_get_blob(body), content = wire_get_blob(body);
+    struct tree_guard guard;
     struct sync_node *node;
-    int r = body->failed ? -EINVAL : sync_state_path(&sync->state, &sync->state.root, path, &node);
+    int r = tree_guard_get(guards, &guard) < 0 ? -EINVAL
+                                               : sync_state_path(&sync->state, &sync->state.root, guard.path, &node);
 
     /* A path that lies too deep needs no guard, as it is not copied at all. */
     if (r < 0)
         return r == -ELOOP ? 0 : r;
-    if (kind == SYNC_GUARD_SHOW || content.len)
+    if (guard.kind == SYNC_GUARD_SHOW || guard.stand_in.len)
         sync_node_want(node);
-    if (kind == SYNC_GUARD_HIDE)
-        node->stand_in = content;
-    node->is_shown |= kind == SYNC_GUARD_SHOW;
-    node->is_hidden |= kind == SYNC_GUARD_HIDE;
-    node->is_guarded |= kind == SYNC_GUARD_HIDE || kind == SYNC_GUARD_PROTECT;
-    for (; node && kind != SYNC_GUARD_SHOW; node = node->parent)
+    if (guard.kind == SYNC_GUARD_HIDE)
+        node->stand_in = guard.stand_in;
+    node->is_shown |= guard.kind == SYNC_GUARD_SHOW;
+    node->is_hidden |= guard.kind == SYNC_GUARD_HIDE;
+    node->is_guarded |= guard.kind == SYNC_GUARD_HIDE || guard.kind == SYNC_GUARD_PROTECT;
+    for (; node && guard.kind != SYNC_GUARD_SHOW; node = node->parent)
         node->is_pinned = true;
     return 0;
 }
 
-static int open_sync(struct sync *sync, struct reader *body, struct error *error)
+static int open_sync(struct sync *sync, const struct tree_task *task, struct error *error)
 {
     int r = sync_state_load(&sync->state, sync->folder_fd);
 
-    sync->flags = wire_get_u32(body);
-    wire_get_strv(body, &sync->spec.caller);
-    if (!span_copy(wire_get_blob(body), sync->name, sizeof(sync->name)) ||
-        !span_copy(wire_get_blob(body), sync->workspace, sizeof(sync->workspace)) || body->failed)
-        return error_set(error, -EINVAL, "read the request");
+    sync->flags = task->flags;
+    span_copy(span_of(task->name), sync->name, sizeof(sync->name));
+    span_copy(span_of(task->workspace), sync->workspace, sizeof(sync->workspace));
+    if (strv_add_all(&sync->spec.caller, &task->caller) < 0)
+        return error_memory(error);
     if (r < 0 && ((sync->flags & SYNC_PULL) || (r != -ENOENT && !(sync->flags & SYNC_RESET))))
         return error_set(error, r,
                          "read the record of the workspace's copy; take your work out with 'hushbox cp', and create "
@@ -69,12 +69,13 @@ static int open_sync(struct sync *sync, struct reader *body, struct error *error
     /* A new sandbox hides only what it is asked to now. */
     if (sync->flags & SYNC_RESET)
         sync->state.hidden_count = 0;
-    for (r = 0; body->rest.len && r == 0;)
-        r = take_guard(sync, body);
+    r = 0;
+    for (struct span guards = task->guards; guards.len && r == 0;)
+        r = take_guard(sync, &guards);
     return r < 0 ? sync_fail(r, error) : 0;
 }
 
-static void put_answer(struct sync *sync, struct buf *answer)
+static void give_result(struct sync *sync, struct tree_result *result)
 {
     static const char *const texts[REASON_COUNT][2] = {
         [REASON_IGNORED] = { "not brought back, as git ignores it:",
@@ -96,8 +97,9 @@ static void put_answer(struct sync *sync, struct buf *answer)
             strv_printf(reason == REASON_IGNORED ? &sync->notices : &sync->warnings, "%s %s%s", texts[reason][0],
                         path_list_end(mention), texts[reason][1]);
     }
-    wire_put_strv(answer, &sync->notices);
-    wire_put_strv(answer, &sync->warnings);
+    result->notices = sync->notices;
+    result->warnings = sync->warnings;
+    sync->notices = sync->warnings = (struct strv){ 0 };
 }
 
 static bool has_left_work(const struct sync_node *node)
@@ -112,10 +114,10 @@ int tree_sync(struct tree_request *request, struct error *error)
 {
     AUTO(sync_free)
     struct sync sync = {
-        .folder_fd = request->fds[0],
-        .workspace_fd = request->fds[1],
-        .io = { .in_fd = request->fds[2],
-                .out_fd = request->fds[3],
+        .folder_fd = request->task.folder_fd,
+        .workspace_fd = request->task.workspace_fd,
+        .io = { .in_fd = request->task.input_fd,
+                .out_fd = request->task.output_fd,
                 .cancel_fd = request->cancel_fd,
                 .patience_ms = SYNC_PATIENCE_MS,
                 .deadline_ms = clock_now_ms() + SYNC_MAX_MS,
@@ -123,7 +125,7 @@ int tree_sync(struct tree_request *request, struct error *error)
     };
     int r, saved = 0;
 
-    if ((r = open_sync(&sync, &request->body, error)) == 0 && (r = sync_scan_local(&sync, error)) == 0 &&
+    if ((r = open_sync(&sync, &request->task, error)) == 0 && (r = sync_scan_local(&sync, error)) == 0 &&
         (r = sync_scan_remote(&sync, error)) == 0) {
         r = (sync.flags & SYNC_PULL ? sync_pull : sync_push)(&sync, error);
         /* Saved after a failure too, for the files that were copied. But a first copy counts only once it is whole. */
@@ -138,6 +140,6 @@ int tree_sync(struct tree_request *request, struct error *error)
         return error_set(error, saved, "record what was copied; free some space in the store");
     if (r == 0 && (sync.flags & SYNC_LAST) && !has_left_work(&sync.state.root))
         unlinkat(sync.folder_fd, FOLDER_UNFETCHED, 0);
-    put_answer(&sync, &request->answer);
+    give_result(&sync, &request->result);
     return r;
 }

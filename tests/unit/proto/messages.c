@@ -82,6 +82,7 @@ SAMPLE(builtin_usage, any64(), any64(), any64())
 SAMPLE(host_port, any() & 1, (uint16_t)any())
 SAMPLE(control_check, text(), text(), any() & 1, any() & 1, text())
 SAMPLE(gateway_trust, { text(), text(), text(), text() })
+SAMPLE(tree_guard, any() % (SYNC_GUARD_SHOW + 1), text(), text())
 SAMPLE(image_progress, text(), any64(), any64())
 SAMPLE(image_done_layer, any(), SPAN(DIGEST), any64())
 SAMPLE(work_unpacked, SPAN(DIGEST), any64(), any() & 1, any() & 1)
@@ -143,6 +144,22 @@ static void sample_gateway_opened(struct message *out)
     gateway_opened_put(out, &(struct gateway_opened){ any() % (FILE_HOSTS + 1), new_fd(), -(int)(any() % 99) });
 }
 
+static void sample_tree_task(struct message *out)
+{
+    tree_task_put(out, &(struct tree_task){ TREE_REMOVE + any() % (TREE_DONE - TREE_REMOVE), word(), word(), any(),
+                                            list(), word(), text(), null_fd, null_fd, null_fd, null_fd, null_fd });
+}
+
+static void sample_tree_result(struct message *out)
+{
+    AUTO_BUF struct buf due = { 0 };
+    AUTO_BUF struct buf stranded = { 0 };
+
+    buf_add(&due, text());
+    buf_add(&stranded, text());
+    tree_result_put(&out->body, &(struct tree_result){ any64(), list(), list(), due, stranded });
+}
+
 static void sample_image_task(struct message *out)
 {
     out->type = IMAGE_PULL + any() % 3;
@@ -191,8 +208,8 @@ static void each_message_arrives_as_it_was_put_or_not_at_all(void **state)
 static void a_message_without_a_descriptor_that_it_needs_is_refused(void **state)
 {
     for (const struct row *row = rows; row < rows + COUNT(rows); row++) {
-        for (int round = 0; round < ROUNDS && span_among(span_of(row->name), "capture control_exec control_run");
-             round++) {
+        for (int round = 0;
+             round < ROUNDS && span_among(span_of(row->name), "capture control_exec control_run tree_task"); round++) {
             AUTO_MESSAGE struct message sample = { 0 };
 
             row->sample(&sample);
@@ -209,6 +226,7 @@ static void fields_out_of_range_are_refused(void **state)
     } bodies[] = {
         { copy_frame_exited, BYTES("\1\2"), BYTES("\1\2\3") },
         { copy_gateway_opened, BYTES("\2\0\0"), BYTES("\3\0\0") },
+        { copy_tree_guard, BYTES("\3\0\0\0\0\0\0\0\0"), BYTES("\4\0\0\0\0\0\0\0\0") },
         { copy_frame_environment, BYTES("\0\0\0\1\0\0\0\1x"), BYTES("\0\0\0\1\0\0\0\1\0") },
         { copy_frame_exec, BYTES("\0\0\0\1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"),
           BYTES("\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0") },

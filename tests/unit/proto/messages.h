@@ -5,6 +5,7 @@
 #include "proto/gateway_messages.h"
 #include "proto/guest_sockets.h"
 #include "proto/image_messages.h"
+#include "proto/tree_messages.h"
 
 /* A body with one NAME. */
 #define WHOLE(name) \
@@ -44,6 +45,7 @@ FIRST(builtin_entry)
 FIRST(control_check)
 FIRST(host_port)
 FIRST(image_done_layer)
+FIRST(tree_guard)
 
 static int copy_number32(struct message *in, struct message *out)
 {
@@ -157,6 +159,27 @@ static int copy_capture(struct message *in, struct message *out)
     return r;
 }
 
+static int copy_tree_task(struct message *in, struct message *out)
+{
+    struct reader body = reader_of(buf_span(&in->body));
+    struct tree_task task = { 0 };
+    int r = tree_task_get(in, &body, &task);
+
+    if (r == 0)
+        tree_task_put(out, &task);
+    strv_free(&task.caller);
+    return r;
+}
+
+static int copy_tree_result(struct message *in, struct message *out)
+{
+    AUTO_TREE_RESULT struct tree_result result = { 0 };
+    int r = tree_result_get(buf_span(&in->body), &result);
+
+    tree_result_put(&out->body, &result);
+    return r;
+}
+
 static int copy_image_task(struct message *in, struct message *out)
 {
     AUTO_SPEC struct spec spec = { 0 };
@@ -176,7 +199,7 @@ static int copy_image_task(struct message *in, struct message *out)
     X(frame_failed) X(frame_exited) X(builtin_entry) X(builtin_usage) X(host_port) X(capture) X(control_exec) \
     X(control_run) X(control_doctor) X(control_check) X(gateway_start) X(gateway_opened) X(gateway_trust) \
     X(image_task) X(image_progress) X(image_done_fields) \
-    X(image_done_layer) X(work_unpacked)
+    X(image_done_layer) X(work_unpacked) X(tree_task) X(tree_guard) X(tree_result)
 /* clang-format on */
 
 /* Gives a message `count` descriptors in all. */

@@ -1,0 +1,128 @@
+#include "proto/tree_messages.h"
+
+#include "spec/spec.h"
+
+#include <limits.h>
+
+#define TASK_FDS(task) \
+    { \
+        &(task)->folder_fd, &(task)->workspace_fd, &(task)->changes_fd, &(task)->input_fd, &(task)->output_fd \
+    }
+
+/* A bit for each of TASK_FDS. */
+enum {
+    FOLDER = 1 << 0,
+    WORKSPACE = 1 << 1,
+    CHANGES = 1 << 2,
+    INPUT = 1 << 3,
+    OUTPUT = 1 << 4,
+};
+
+static const uint8_t fds_of_type[TREE_DONE] = {
+    [TREE_REMOVE] = FOLDER,
+    [TREE_COPY] = CHANGES | OUTPUT,
+    [TREE_BASELINE] = FOLDER | WORKSPACE,
+    [TREE_DIFF] = FOLDER | WORKSPACE | CHANGES | OUTPUT,
+    [TREE_APPLY] = FOLDER | WORKSPACE | CHANGES | OUTPUT,
+    [TREE_FIND_WORK] = FOLDER | WORKSPACE | CHANGES,
+    [TREE_SYNC] = FOLDER | WORKSPACE | INPUT | OUTPUT,
+};
+
+void tree_task_put(struct message *out, const struct tree_task *task)
+{
+    const int *const fds[] = TASK_FDS(task);
+
+    out->type = task->type;
+    body_put_string(&out->body, task->user);
+    body_put_string(&out->body, task->name);
+    wire_put_u32(&out->body, task->flags);
+    wire_put_strv(&out->body, &task->caller);
+    body_put_string(&out->body, task->workspace);
+    wire_put_blob(&out->body, task->guards);
+    for (size_t i = 0; i < COUNT(fds); i++)
+        if (fds_of_type[task->type] & 1U << i)
+            message_add_copy(out, *fds[i]);
+}
+
+int tree_task_get(const struct message *message, struct reader *body, struct tree_task *out)
+{
+    int *const fds[] = TASK_FDS(out);
+    unsigned wanted = message->type < COUNT(fds_of_type) ? fds_of_type[message->type] : 0;
+    size_t next = 0;
+
+    if (!wanted || message->fd_count != (size_t)__builtin_popcount(wanted))
+        return -EPROTO;
+    out->type = message->type;
+    out->user = body_get_string(body, NAME_MAX);
+    out->name = body_get_string(body, SPEC_NAME_MAX_BYTES);
+    out->flags = wire_get_u32(body);
+    wire_get_strv(body, &out->caller);
+    out->workspace = body_get_string(body, PATH_MAX - 1);
+    out->guards = wire_get_blob(body);
+    for (size_t i = 0; i < COUNT(fds); i++)
+        *fds[i] = wanted & 1U << i ? message->fds[next++] : -1;
+    return body_end(body);
+}
+
+void tree_guard_put(struct buf *out, const struct tree_guard *guard)
+{
+    wire_put_u8(out, (uint8_t)guard->kind);
+    wire_put_blob(out, guard->path);
+    wire_put_blob(out, guard->stand_in);
+}
+
+int tree_guard_get(struct span *guards, struct tree_guard *out)
+{
+    struct reader reader = reader_of(*guards);
+
+    out->kind = wire_get_u8(&reader);
+    out->path = wire_get_blob(&reader);
+    out->stand_in = wire_get_blob(&reader);
+    *guards = reader.rest;
+    return reader.failed || out->kind > SYNC_GUARD_SHOW ? -EPROTO : 0;
+}
+
+void tree_result_free(struct tree_result *result)
+{
+    strv_free(&result->notices);
+    strv_free(&result->warnings);
+    buf_free(&result->due);
+    buf_free(&result->stranded);
+}
+
+void tree_result_put(struct buf *out, const struct tree_result *result)
+{
+    wire_put_u64(out, result->layer_bytes);
+    wire_put_strv(out, &result->notices);
+    wire_put_strv(out, &result->warnings);
+    wire_put_blob(out, buf_span(&result->due));
+    wire_put_blob(out, buf_span(&result->stranded));
+    out->failed |= result->due.failed || result->stranded.failed;
+}
+
+int tree_result_get(struct span body, struct tree_result *out)
+{
+    struct reader reader = reader_of(body);
+
+    out->layer_bytes = wire_get_u64(&reader);
+    wire_get_strv(&reader, &out->notices);
+    wire_get_strv(&reader, &out->warnings);
+    buf_add(&out->due, wire_get_blob(&reader));
+    buf_add(&out->stranded, wire_get_blob(&reader));
+    if (out->notices.failed || out->warnings.failed || out->due.failed || out->stranded.failed)
+        return -ENOMEM;
+    return body_end(&reader);
+}
+
+int tree_call(const struct tree_task *task, struct tree_result *out, struct error *error)
+{
+    AUTO_MESSAGE struct message request = { 0 };
+    AUTO_MESSAGE struct message answer = { 0 };
+
+    tree_task_put(&request, task);
+
+    int r = helper_call(TREE_HELPER, &request, &answer, error);
+    if (r < 0 || !out || (r = tree_result_get(buf_span(&answer.body), out)) == 0)
+        return r;
+    return r == -ENOMEM ? error_memory(error) : error_set(error, r, "hear from " TREE_HELPER);
+}

@@ -1,0 +1,80 @@
+/*
+ * What hushbox-tree is asked (proto/helper.h). It works on what guests wrote, so it never sees the store's records: it
+ * gets descriptors of the folders that it needs.
+ */
+#pragma once
+
+#include "proto/helper.h"
+
+#define TREE_HELPER "hushbox-tree"
+
+enum tree_type {
+    TREE_REMOVE = 1, /* removes `name` from the folder */
+    TREE_COPY,       /* makes `output_fd`, an empty folder, a layer of the sandbox's files */
+    TREE_BASELINE,   /* records the workspace as it is */
+    TREE_DIFF,       /* writes to `output_fd` how the sandbox's changes differ from the workspace */
+    TREE_APPLY,      /* makes those changes in the workspace, and lists them likewise */
+    TREE_FIND_WORK,  /* only names them */
+    TREE_SYNC,       /* copies the workspace to or from workspace/sync/mirror.h, over `input_fd` and `output_fd` */
+
+    TREE_DONE, /* tree_result */
+};
+
+enum {
+    SYNC_PULL = 1 << 0,  /* otherwise it sends */
+    SYNC_RESET = 1 << 1, /* the copy loses its own changes */
+    SYNC_APART = 1 << 2, /* the workspace is :cow */
+    SYNC_LAST = 1 << 3,  /* a pull after the guest's end: if all comes back, FOLDER_UNFETCHED is removed */
+};
+
+/* All is borrowed, but after a get `caller` is the reader's to free. A type ignores the fields that it does not use. */
+struct tree_task {
+    enum tree_type type;
+    const char *user;      /* the caller's name, for store/owners.h */
+    const char *name;      /* the sandbox's, if it has one; for TREE_REMOVE, the folder's */
+    uint32_t flags;        /* SYNC_, or those of hushbox_sandbox_diff() and hushbox_sandbox_apply() */
+    struct strv caller;    /* as in the spec */
+    const char *workspace; /* for TREE_SYNC: its real path */
+    struct span guards;    /* for TREE_SYNC: a tree_guard for each */
+    int folder_fd;         /* the sandbox's; for TREE_REMOVE, the folder of folders */
+    int workspace_fd;
+    int changes_fd; /* the folder that has what the sandbox wrote */
+    int input_fd, output_fd;
+};
+
+void tree_task_put(struct message *out, const struct tree_task *task);
+int tree_task_get(const struct message *message, struct reader *body, struct tree_task *out);
+
+enum sync_guard {
+    SYNC_GUARD_PIN,
+    SYNC_GUARD_PROTECT,
+    SYNC_GUARD_HIDE,
+    SYNC_GUARD_SHOW,
+};
+
+struct tree_guard {
+    enum sync_guard kind;
+    struct span path;     /* in the workspace */
+    struct span stand_in; /* what is sent in place of a hidden file */
+};
+
+void tree_guard_put(struct buf *out, const struct tree_guard *guard);
+/* Takes the next guard off `guards`. */
+int tree_guard_get(struct span *guards, struct tree_guard *out);
+
+/* Zeroed, it is empty. */
+struct tree_result {
+    uint64_t layer_bytes; /* for TREE_COPY */
+    struct strv notices, warnings;
+    struct buf due, stranded; /* for TREE_FIND_WORK: texts that name the paths to apply, and those that cannot be */
+};
+
+#define AUTO_TREE_RESULT AUTO(tree_result_free)
+
+void tree_result_free(struct tree_result *result);
+void tree_result_put(struct buf *out, const struct tree_result *result);
+/* Adds to `out`. May also fail with -ENOMEM. */
+int tree_result_get(struct span body, struct tree_result *out);
+
+/* Has a new helper do the task, and waits for that. `out` may be NULL. */
+int tree_call(const struct tree_task *task, struct tree_result *out, struct error *error);
