@@ -25,7 +25,7 @@
 struct exchange {
     struct session *session;
     struct destination destination; /* in plain HTTP, each request names its own */
-    /* As the guest wrote them, before any swap: for the rules and the audit. */
+    /* As the guest wrote them, before any swap: for the rules and the audit, until the request is judged. */
     char method[METHOD_MAX_BYTES + 1];
     struct url_path path;
     bool is_judged; /* the rules and the hooks have passed the request */

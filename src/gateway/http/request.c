@@ -18,6 +18,9 @@ struct trial {
 
 static void trial_free(struct trial *trial)
 {
+    /* A stream may last long, and only another trial would need the path. */
+    if (trial->exchange && !exchange_is_held(trial->exchange, false))
+        url_path_free(&trial->exchange->path);
     strv_free(&trial->swapped);
     strv_free(&trial->misused);
 }
