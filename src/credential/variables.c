@@ -18,19 +18,19 @@ static bool turns_up_by_chance(struct span value)
     return value.len < (letters == value.len ? KEY_SHAPES_MIN_BYTES : SEARCH_MIN_BYTES);
 }
 
-static struct span sought_value(const struct spec_secret *secret, bool mounted_too)
+static struct span sought_value(const struct spec_secret *secret, bool guest_held_too)
 {
-    struct span value = secret->value && (mounted_too || secret_stays_outside(secret))
+    struct span value = secret->value && (guest_held_too || secret_stays_outside(secret))
                             ? key_shapes_bare(secret_expose(secret->value))
                             : SPAN("");
 
     return turns_up_by_chance(value) ? SPAN("") : value;
 }
 
-const struct spec_secret *variables_find_plain(const struct spec *spec, struct span text, bool mounted_too)
+const struct spec_secret *variables_find_plain(const struct spec *spec, struct span text, bool guest_held_too)
 {
     for (size_t i = 0; i < spec->secret_count; i++) {
-        struct span value = sought_value(&spec->secrets[i], mounted_too);
+        struct span value = sought_value(&spec->secrets[i], guest_held_too);
 
         if (value.len && span_contains(text, value))
             return &spec->secrets[i];
@@ -38,13 +38,13 @@ const struct spec_secret *variables_find_plain(const struct spec *spec, struct s
     return NULL;
 }
 
-const struct spec_secret *variables_find_held(const struct spec *spec, struct span text, bool mounted_too)
+const struct spec_secret *variables_find_held(const struct spec *spec, struct span text, bool guest_held_too)
 {
     struct span values[SPEC_MAX_SECRETS];
     size_t count = MIN(spec->secret_count, COUNT(values)), found;
 
     for (size_t i = 0; i < count; i++)
-        values[i] = sought_value(&spec->secrets[i], mounted_too);
+        values[i] = sought_value(&spec->secrets[i], guest_held_too);
     return encoded_search_value(text, values, count, &found) ? &spec->secrets[found] : NULL;
 }
 

@@ -4,9 +4,9 @@
 #include "spec/spec.h"
 
 /* The secret whose value, less its blanks and its scheme, is in `text` as it is; or NULL. */
-const struct spec_secret *variables_find_plain(const struct spec *spec, struct span text, bool mounted_too);
+const struct spec_secret *variables_find_plain(const struct spec *spec, struct span text, bool guest_held_too);
 /* The same, or in any form of credential/encoded_search.h. */
-const struct spec_secret *variables_find_held(const struct spec *spec, struct span text, bool mounted_too);
+const struct spec_secret *variables_find_held(const struct spec *spec, struct span text, bool guest_held_too);
 /* The secret that a variable is, or is the source of. */
 const struct spec_secret *variables_find_secret(const struct spec *spec, struct span name);
 /* Refuses a variable that holds a brokered secret. */
