@@ -1,6 +1,7 @@
 /* A _method parameter is found, or not, however a body is split; and no form hides one that stands plainly in it. */
 #include "gateway/http/override.h"
 #include "fuzz.h"
+#include "gateway/limits.h"
 
 /* Whatever the decoders are given, the search ends within its limit. */
 static void fuzz_compressed(struct span input)

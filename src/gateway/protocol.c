@@ -5,7 +5,7 @@
 #include "gateway/sniff.h"
 #include "gateway/tls/terminate.h"
 
-#define ROW(id, row) &row,
+#define ROW(id, row) &(row),
 const struct protocol *const protocol_table[] = { PROTOCOL_ROWS(ROW) NULL };
 
 const struct protocol *protocol_by_alpn(struct span name)
