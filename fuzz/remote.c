@@ -1,4 +1,5 @@
-/* What a server says first and of its guest, and the URL that names it. */
+/* What the two ends of a connection to another machine say to each other, and the URL of --host. */
+#include "backend/kubernetes/protocol.h"
 #include "backend/remote/protocol.h"
 #include "backend/ssh/url.h"
 #include "fuzz.h"
@@ -6,6 +7,31 @@
 static void check_word(const char *word)
 {
     REQUIRE(word[0] != '-' && !strpbrk(word, " \t\n\"'`$\\;&|<>(){}*?%#!~/"));
+}
+
+/* A message that is taken is put again in as many bytes as were read. */
+static void check_request(struct span input)
+{
+    AUTO(remote_request_free) struct remote_request request = { 0 };
+    AUTO_BUF struct buf again = { 0 };
+    struct reader reader = reader_of(input);
+
+    if (!remote_get_request(&reader, &request))
+        return;
+    remote_put_request(&again, &request);
+    REQUIRE(buf_len(&again) == input.len - reader.rest.len);
+}
+
+static void check_pod_facts(struct span input)
+{
+    AUTO(pod_facts_free) struct pod_facts facts = { 0 };
+    AUTO_BUF struct buf again = { 0 };
+    struct reader reader = reader_of(input);
+
+    if (!pod_get_facts(&reader, &facts))
+        return;
+    pod_put_facts(&again, &facts);
+    REQUIRE(facts.folder[0] == '/' && buf_len(&again) == input.len - reader.rest.len);
 }
 
 static void fuzz(struct span input)
@@ -24,6 +50,8 @@ static void fuzz(struct span input)
         check_word(url.user);
         check_word(url.port);
     }
+    check_request(input);
+    check_pod_facts(input);
     if (remote_find_greeting(input, &version, &rest))
         REQUIRE(!span_has(version, '\n') && version.len + strlen(REMOTE_GREETING) + rest.len < input.len);
     if (!remote_get_facts(&reader, &facts))

@@ -5,9 +5,11 @@ scarce_descriptors = ['-Wl,--wrap=open64,--wrap=openat64,--wrap=access']
 
 # Each is PATH.c, in the folder that src/ has for its subject. It may name `sources`, `libraries` and `link_args`.
 unit_tests = {
+  'backend/contract': {},
   'backend/jail/plan': {'link_args': scarce_memory},
   'backend/kubernetes/helper': {},
   'backend/kubernetes/rootfs_delta': {'sources': files('../../src/backend/kubernetes/guest/rootfs_delta.c')},
+  'backend/protocols': {},
   'backend/vm/migration': {},
   'base/base': {},
   'base/files': {},
