@@ -47,8 +47,7 @@ int values_read_env_file(const char *path, struct strv *entries, struct buf *tex
         return error_set(error, r, "read %s; %s", path,
                          r == -ETIMEDOUT ? SOURCE_PIPE_CURE : "name a file of at most 1 MiB");
     if (text_decode_file(buf_span(&bytes), text) < 0)
-        return error_refuse(error, "%s: line %zu: this is not text; save the file as UTF-8", path,
-                            text_line_at(buf_span(text)));
+        return error_refuse(error, "%s: line %zu: " TEXT_NOT_DECODED, path, text_line_at(buf_span(text)));
     /* A name alone would pass the caller's variable in Docker. A file that a guest can write must not do that. */
     while ((r = env_file_next(buf_span(text), &offset, &entry, error)) > 0 && entry.has_value)
         if (strv_printf(entries, "%.*s=%s", SPAN_ARG(entry.name), buf_string(&entry.value)) < 0)

@@ -299,7 +299,7 @@ int config_parse(struct span bytes, const char *base, struct spec *out, struct e
         return error_memory(error);
     if (r < 0) {
         config.line = text_line_at(buf_span(&text));
-        r = error_refuse(error, "this is not text; save the file as UTF-8");
+        r = error_refuse(error, TEXT_NOT_DECODED);
     } else if ((r = run_pass(check_shape, buf_span(&text), &config)) == 0) {
         r = run_pass(load, buf_span(&text), &config);
     }
