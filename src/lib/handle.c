@@ -221,18 +221,26 @@ const char *hushbox_spec_get_at(const struct hushbox_spec *spec, const char *opt
     return spec->spec.options[id].items[index];
 }
 
-int hushbox_spec_load(struct hushbox_spec *spec, const char *text, struct hushbox_error *error)
+int handle_load(struct hushbox_spec *handle, const char *text, bool names_line, struct error *error)
 {
     AUTO_SPEC struct spec config = { 0 };
-    int r = handle_check_open(spec, inner(error));
+    size_t line;
+    int r = handle_check_open(handle, error);
 
-    if (r == 0 && strlen(text) > CONFIG_MAX_BYTES)
-        r = error_refuse(inner(error), "the options are longer than 1 MiB; give fewer");
-    if (r == 0 && strv_add_all(&config.caller, &spec->spec.caller) < 0)
-        r = error_memory(inner(error));
-    if (r < 0 || (r = config_parse(span_of(text), spec_caller(&config, "PWD"), &config, inner(error))) < 0)
+    if (r < 0)
         return r;
-    return config_merge(&spec->spec, &config, inner(error));
+    if (strlen(text) > CONFIG_MAX_BYTES)
+        return error_refuse(error, "the options are longer than 1 MiB; give fewer");
+    if (strv_add_all(&config.caller, &handle->spec.caller) < 0)
+        return error_memory(error);
+    r = names_line ? config_parse(span_of(text), spec_caller(&config, "PWD"), &config, error)
+                   : config_parse_unlocated(span_of(text), spec_caller(&config, "PWD"), &config, &line, error);
+    return r < 0 ? r : config_merge(&handle->spec, &config, error);
+}
+
+int hushbox_spec_load(struct hushbox_spec *spec, const char *text, struct hushbox_error *error)
+{
+    return handle_load(spec, text, true, inner(error));
 }
 
 int hushbox_read_env_file(const char *path, int (*visit)(void *context, const char *name, const char *value),

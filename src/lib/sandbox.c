@@ -39,7 +39,7 @@ void hushbox_sandbox_free(struct hushbox_sandbox *sandbox)
     free(sandbox);
 }
 
-static void sandbox_drop(struct hushbox_sandbox **sandbox)
+void sandbox_drop(struct hushbox_sandbox **sandbox)
 {
     hushbox_sandbox_free(TAKE(*sandbox));
 }

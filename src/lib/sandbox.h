@@ -31,3 +31,6 @@ int sandbox_read_spec(const struct hushbox_spec *caller, const char *name, struc
 int sandbox_connect(const struct hushbox_sandbox *sandbox, struct helper *out, struct error *error);
 /* Under LOCK_CHANGING: starts a stopped sandbox for its files alone, for as long as `launch` lives. */
 int sandbox_start_for_files(const struct hushbox_sandbox *sandbox, struct launch *launch, struct error *error);
+
+/* hushbox_sandbox_free(), for AUTO(). */
+void sandbox_drop(struct hushbox_sandbox **sandbox);

@@ -1,5 +1,7 @@
 #include "serve/call_spec.h"
 
+#include "lib/handle.h"
+
 static void hear(void *call, const struct hushbox_event *event)
 {
     if (event->kind != HUSHBOX_EVENT_PROGRESS)
@@ -86,12 +88,10 @@ static int sort_secrets(struct tenant_call *call, json_t *keys, json_t *values, 
 
 static int load(struct tenant_call *call, const json_t *keys, struct hushbox_spec *spec)
 {
-    char *text = json_dumps(keys, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12)), *message = call->error.message;
-    int r = text ? hushbox_spec_load(spec, text, &call->error) : call_no_memory(call);
+    char *text = json_dumps(keys, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));
+    int r = text ? handle_load(spec, text, false, inner(&call->error)) : call_no_memory(call);
 
     wipe_and_free(text);
-    if (r < 0 && strncmp(message, "line 1: ", strlen("line 1: ")) == 0)
-        memmove(message, message + strlen("line 1: "), strlen(message) - strlen("line 1: ") + 1);
     return r;
 }
 

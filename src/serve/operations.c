@@ -1,6 +1,7 @@
 #include "serve/operations.h"
 
 #include "base/secret.h"
+#include "lib/sandbox.h"
 #include "serve/call_spec.h"
 #include "serve/follow.h"
 
@@ -65,7 +66,7 @@ static int run_reserved(struct tenant_call *call)
 {
     json_auto_t *keys = json_deep_copy(call->arguments);
     json_auto_t *values = json_object();
-    AUTO(spec_drop) struct hushbox_spec *spec = NULL;
+    AUTO_HANDLE struct hushbox_spec *spec = NULL;
     json_t *argv = json_object_get(call->arguments, "argv");
     struct hushbox_process *process;
     const char *input;
@@ -101,7 +102,7 @@ int operate_run(struct tenant_call *call)
 static int create(struct tenant_call *call, const char *source)
 {
     json_auto_t *values = json_object();
-    AUTO(spec_drop) struct hushbox_spec *spec = NULL;
+    AUTO_HANDLE struct hushbox_spec *spec = NULL;
     struct hushbox_sandbox *sandbox;
     struct stored_name name;
     char invented[TENANT_NAME_MAX_BYTES + 1];
@@ -172,7 +173,7 @@ int operate_snapshot(struct tenant_call *call)
 int operate_begin_exec(struct tenant_call *call, struct hushbox_process **out)
 {
     AUTO(sandbox_drop) struct hushbox_sandbox *sandbox = NULL;
-    AUTO(spec_drop) struct hushbox_spec *spec = NULL;
+    AUTO_HANDLE struct hushbox_spec *spec = NULL;
     const char *input;
     int r;
 
@@ -231,7 +232,7 @@ int operate_stop(struct tenant_call *call)
 int operate_start(struct tenant_call *call)
 {
     AUTO(sandbox_drop) struct hushbox_sandbox *sandbox = NULL;
-    AUTO(spec_drop) struct hushbox_spec *spec = NULL;
+    AUTO_HANDLE struct hushbox_spec *spec = NULL;
     int r;
 
     if ((r = operate_open(call, &sandbox)) < 0 || (r = describe(call, sandbox)) < 0)

@@ -2,6 +2,7 @@
 
 #include "cli/arguments.h"
 #include "cli/services.h"
+#include "lib/handle.h"
 
 #include <malloc.h>
 #include <signal.h>
@@ -24,16 +25,6 @@ int service_fail(struct hushbox_error *error, int code, const char *format, ...)
     vsnprintf(error->message, sizeof(error->message), format, arguments);
     va_end(arguments);
     return code < 0 ? code : -EIO;
-}
-
-void spec_drop(struct hushbox_spec **spec)
-{
-    hushbox_spec_free(*spec);
-}
-
-void sandbox_drop(struct hushbox_sandbox **sandbox)
-{
-    hushbox_sandbox_free(*sandbox);
 }
 
 void wipe_and_free(void *memory)
@@ -69,7 +60,7 @@ int service_number(struct invocation *invocation, const char *flag, unsigned lon
 /* So that what can never work is refused now, and not at every request. */
 static int try_grant(struct invocation *invocation)
 {
-    AUTO(spec_drop) struct hushbox_spec *trial = NULL;
+    AUTO_HANDLE struct hushbox_spec *trial = NULL;
     char *plan = NULL;
     int r;
 

@@ -1,6 +1,7 @@
 /*
  * What MCP and the HTTP API share. An operator's grant bounds each tenant (serve/tenant.h), whose operations take and
- * give JSON. They reach sandboxes through the public API alone, where every rule of a grant is enforced.
+ * give JSON. They reach sandboxes through the public API alone, where every rule of a grant is enforced; of the
+ * library's inner parts they use only destructors and handle_load().
  */
 #pragma once
 
@@ -28,7 +29,3 @@ PRINTF(3) int service_fail(struct hushbox_error *error, int code, const char *fo
 bool service_send_line(int fd, const json_t *value);
 /* Requests hold secrets, so this frees all that Jansson allocates, the text of json_dumps() included. */
 void wipe_and_free(void *memory);
-
-/* For AUTO(). */
-void spec_drop(struct hushbox_spec **spec);
-void sandbox_drop(struct hushbox_sandbox **sandbox);

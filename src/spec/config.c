@@ -287,7 +287,7 @@ static void join_surrogates(struct buf *text)
     *text = joined;
 }
 
-int config_parse(struct span bytes, const char *base, struct spec *out, struct error *error)
+int config_parse_unlocated(struct span bytes, const char *base, struct spec *out, size_t *line, struct error *error)
 {
     struct config config = { .spec = out, .base = base, .error = error };
     AUTO_BUF struct buf text = { 0 };
@@ -303,7 +303,16 @@ int config_parse(struct span bytes, const char *base, struct spec *out, struct e
     } else if ((r = run_pass(check_shape, buf_span(&text), &config)) == 0) {
         r = run_pass(load, buf_span(&text), &config);
     }
-    return r < 0 ? error_wrap(error, r, "line %zu", config.line) : 0;
+    *line = config.line;
+    return MIN(r, 0);
+}
+
+int config_parse(struct span bytes, const char *base, struct spec *out, struct error *error)
+{
+    size_t line = SIZE_MAX;
+    int r = config_parse_unlocated(bytes, base, out, &line, error);
+
+    return r < 0 && line != SIZE_MAX ? error_wrap(error, r, "line %zu", line) : r;
 }
 
 bool config_opens_host_port(const char *list)

@@ -10,6 +10,8 @@
  * and no value.
  */
 int config_parse(struct span bytes, const char *base, struct spec *out, struct error *error);
+/* The same, but the line of a fault goes to `*line`, and not into the message. */
+int config_parse_unlocated(struct span bytes, const char *base, struct spec *out, size_t *line, struct error *error);
 /* What in those options only a trusted file may say, in words; NULL if nothing. */
 const char *config_needs_trust(const struct spec *config);
 /* Puts a config's options under those of `spec`: its lists first, and its scalars where `spec` has none. */

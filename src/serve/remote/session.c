@@ -54,11 +54,6 @@ static int take_id(struct remote_session *session, struct span id, struct error 
     return 0;
 }
 
-static void sandbox_drop(struct hushbox_sandbox **sandbox)
-{
-    hushbox_sandbox_free(TAKE(*sandbox));
-}
-
 static int open_sandbox(const struct remote_session *session, struct hushbox_sandbox **out, struct error *error)
 {
     int r = hushbox_sandbox_open(session->name, out, (struct hushbox_error *)error);
