@@ -1,13 +1,9 @@
-/*
- * What kind an archive is shows only at its end, and it may come down a pipe. So it is first unpacked like any layer.
- * If it is a root file system, that is the image; otherwise its layers are unpacked from there, and it is
- * discarded before they are flushed.
- */
+#include "image/import.h"
+
 #include "image/format/catalog.h"
 #include "image/format/config.h"
 #include "image/format/manifest.h"
 #include "image/limits.h"
-#include "image/request.h"
 #include "image/worker_link.h"
 
 #include <poll.h>

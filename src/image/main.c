@@ -1,5 +1,11 @@
-#include "image/request.h"
-#include "image/worker/work.h"
+/*
+ * The store's helper for images. This process speaks to the library and to registries, and reads JSON. Every tar is
+ * read or written by a worker: the same program started afresh, so without any login, and confined (worker/run.h).
+ */
+#include "image/import.h"
+#include "image/pull.h"
+#include "image/worker/run.h"
+#include "image/worker_link.h"
 
 #include <sys/prctl.h>
 
@@ -13,11 +19,11 @@ static int perform(enum image_type type, const struct image_task *task, struct s
     case IMAGE_IMPORT:
         return image_import(task, error);
     case IMAGE_EXPORT:
-        return image_export(task, error);
+        return worker_export(task, error);
     case WORK_UNPACK:
-        return work_unpack(task, error);
+        return worker_run_unpack(task, error);
     default:
-        return work_export(task, error);
+        return worker_run_export(task, error);
     }
 }
 

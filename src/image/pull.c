@@ -1,8 +1,8 @@
-/* Each of a few threads downloads one layer at a time, straight into a worker. The first failure cancels the rest. */
+#include "image/pull.h"
+
 #include "image/format/manifest.h"
 #include "image/limits.h"
 #include "image/registry/registry.h"
-#include "image/request.h"
 #include "image/worker_link.h"
 
 #include <inttypes.h>

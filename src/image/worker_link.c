@@ -42,7 +42,8 @@ int worker_start(struct worker *worker, const char *user, int folder_fd, struct 
     return helper_send(&worker->helper, &request, error);
 }
 
-int worker_receive(struct worker *worker, uint64_t deadline_ms, struct message *answer, struct error *error)
+/* The worker's next message. `deadline_ms` may be 0. */
+static int worker_receive(struct worker *worker, uint64_t deadline_ms, struct message *answer, struct error *error)
 {
     int r = caller_wait(worker->helper.fd, POLLIN, deadline_ms);
 
@@ -136,4 +137,17 @@ void worker_discard(struct worker *worker)
 
     if (message_send(worker->helper.fd, WORK_DISCARD, SPAN(""), NULL, 0) == 0)
         worker_receive(worker, clock_now_ms() + LIMIT_WORKER_MS, &answer, NULL);
+}
+
+int worker_export(const struct image_task *task, struct error *error)
+{
+    AUTO_WORKER struct worker worker = WORKER_INIT;
+    AUTO_MESSAGE struct message message = { .type = WORK_EXPORT };
+    int r;
+
+    image_task_put(&message, task, NULL);
+    if ((r = helper_send(&worker.helper, &message, error)) < 0 || (r = worker_receive(&worker, 0, &message, error)) < 0)
+        return r;
+    r = message_send(PROCESS_CONTROL_FD, IMAGE_DONE, SPAN(""), NULL, 0);
+    return r < 0 ? error_set(error, r, "report the export") : 0;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "image/caller.h"
-#include "image/worker/work.h"
+#include "image/worker/run.h"
 
 struct worker {
     struct helper helper;
@@ -28,5 +28,5 @@ int worker_open(struct worker *worker, const char *path, struct error *error);
 /* Has the worker remove what it unpacked, and waits. The store's sweep removes whatever is left. */
 void worker_discard(struct worker *worker);
 
-/* Its next message. `deadline_ms` may be 0. */
-int worker_receive(struct worker *worker, uint64_t deadline_ms, struct message *answer, struct error *error);
+/* Has a worker write the archive. This process stays to end the worker when the caller goes, even in mid-write. */
+int worker_export(const struct image_task *task, struct error *error);

@@ -13,7 +13,7 @@
 #define FRESH_MS 1000
 
 /* A peer sends one block of fields at a time. */
-struct block {
+struct header_block {
     struct buf bytes;
     size_t field_count;
     bool is_too_large;
@@ -21,7 +21,7 @@ struct block {
 
 struct engine2 {
     struct streams streams;
-    struct block blocks[2];
+    struct header_block blocks[2];
     uint32_t max_streams;
     uint64_t answered_ms; /* when the guest last got data */
     bool server_is_leaving, server_is_gone, has_said_goodbye;
@@ -35,7 +35,7 @@ static enum side side_of(const struct engine2 *engine, const nghttp2_session *pe
 static int on_begin_headers(nghttp2_session *peer, const nghttp2_frame *frame, void *context)
 {
     struct engine2 *engine = context;
-    struct block *block = &engine->blocks[side_of(engine, peer)];
+    struct header_block *block = &engine->blocks[side_of(engine, peer)];
 
     (void)frame;
     buf_clear(&block->bytes);
@@ -48,7 +48,7 @@ static int on_header(nghttp2_session *peer, const nghttp2_frame *frame, const ui
                      const uint8_t *value, size_t value_len, uint8_t flags, void *context)
 {
     struct engine2 *engine = context;
-    struct block *block = &engine->blocks[side_of(engine, peer)];
+    struct header_block *block = &engine->blocks[side_of(engine, peer)];
 
     (void)frame;
     block->is_too_large |=
@@ -103,7 +103,7 @@ static int on_frame(nghttp2_session *peer, const nghttp2_frame *frame, void *con
     struct engine2 *engine = context;
     enum side from = side_of(engine, peer);
     struct stream *stream = nghttp2_session_get_stream_user_data(peer, frame->hd.stream_id);
-    const struct block *block = &engine->blocks[from];
+    const struct header_block *block = &engine->blocks[from];
 
     if (frame->hd.type == NGHTTP2_PING)
         return take_ping(engine, from, &frame->ping) < 0 ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;

@@ -13,7 +13,7 @@
 #define OUTPUT_BLOCK_BYTES (256 * 1024)
 
 struct layout_output {
-    const struct layout *layout;
+    const struct oci_layout *layout;
     struct archive *archive;
     int failure; /* of a write */
 };
@@ -141,7 +141,7 @@ static int add_documents(const struct layout_output *output, const struct image 
     return add_file(output, CATALOG_OCI, buf_span(&index), error);
 }
 
-int layout_write(const struct layout *layout, struct image *image, const int *folder_fds, struct error *error)
+int layout_write(const struct oci_layout *layout, struct image *image, const int *folder_fds, struct error *error)
 {
     struct layout_output output = { .layout = layout };
     int r;

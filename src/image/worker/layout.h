@@ -3,7 +3,7 @@
 
 #include "image/format/image.h"
 
-struct layout {
+struct oci_layout {
     int fd; /* may be a pipe */
     const char *name;
     /*
@@ -15,4 +15,4 @@ struct layout {
 };
 
 /* `image` has its fields and its number of layers, and `folder_fds` one folder for each. */
-int layout_write(const struct layout *layout, struct image *image, const int *folder_fds, struct error *error);
+int layout_write(const struct oci_layout *layout, struct image *image, const int *folder_fds, struct error *error);

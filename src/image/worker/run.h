@@ -9,5 +9,5 @@
 #include "store/item.h"
 
 /* These return only if the worker could not be confined. */
-int work_unpack(const struct image_task *task, struct error *error);
-int work_export(const struct image_task *task, struct error *error);
+int worker_run_unpack(const struct image_task *task, struct error *error);
+int worker_run_export(const struct image_task *task, struct error *error);

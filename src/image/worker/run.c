@@ -1,4 +1,4 @@
-#include "image/worker/work.h"
+#include "image/worker/run.h"
 
 #include "base/tree.h"
 #include "image/worker/confine.h"
@@ -55,7 +55,7 @@ static void serve_files(int root_fd)
     }
 }
 
-int work_unpack(const struct image_task *task, struct error *error)
+int worker_run_unpack(const struct image_task *task, struct error *error)
 {
     struct unpacked unpacked;
     struct owners owners;
@@ -69,10 +69,10 @@ int work_unpack(const struct image_task *task, struct error *error)
     leave(r, error);
 }
 
-int work_export(const struct image_task *task, struct error *error)
+int worker_run_export(const struct image_task *task, struct error *error)
 {
     struct image image = { .fields = task->fields, .layer_count = task->layer_count };
-    struct layout layout = { task->archive_fd, task->name, geteuid(), getegid() };
+    struct oci_layout layout = { task->archive_fd, task->name, geteuid(), getegid() };
     struct owners owners;
     int r;
 
