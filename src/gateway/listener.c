@@ -6,6 +6,7 @@
 #include "gateway/flow.h"
 #include "gateway/report.h"
 #include "gateway/udp.h"
+#include "net/traffic.h"
 
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -52,7 +53,7 @@ static void take_datagram(struct gateway *gateway, const struct tunnel_packet *t
 static bool accept_one(const struct listener *listener)
 {
     struct tunnel_packet tunnel_packet;
-    int fd = capture_accept(&listener->gateway->capture, listener->index, &tunnel_packet);
+    int fd = traffic_accept(&listener->gateway->capture, listener->index, &tunnel_packet);
 
     if (errno_is_scarcity(-fd)) {
         (fd == -ENOMEM ? report_no_memory : report_no_descriptors)(listener->gateway);
@@ -66,7 +67,7 @@ static bool accept_one(const struct listener *listener)
 static bool receive_one(const struct listener *listener)
 {
     struct tunnel_packet tunnel_packet;
-    int r = capture_receive(&listener->gateway->capture, listener->index, datagram, &tunnel_packet);
+    int r = traffic_receive(&listener->gateway->capture, listener->index, datagram, &tunnel_packet);
 
     if (r == 0)
         take_datagram(listener->gateway, &tunnel_packet);
@@ -97,7 +98,7 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 {
     const struct listener *listener = context;
     enum socket_role role = listener->gateway->capture.roles[listener->index];
-    bool (*take_one)(const struct listener *) = role == SOCKET_TUNNEL ? unpack_one
+    bool (*take_one)(const struct listener *) = role == SOCKET_TUNNEL  ? unpack_one
                                                 : role_is_stream(role) ? accept_one
                                                                        : receive_one;
 

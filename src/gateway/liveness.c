@@ -1,6 +1,6 @@
 #include "gateway/liveness.h"
 
-#include "net/mute.h"
+#include "net/traffic.h"
 
 #include <netinet/tcp.h>
 
@@ -28,7 +28,7 @@ static void set_muted(struct connection *connection, bool is_muted)
     /* What fails is tried again in the next sweep. */
     if (is_muted != connection->is_muted &&
         (capture_is_tunnelled(capture) ? tunnel_packet_send(capture->fds[0], &notice, -1)
-                                       : capture_mute(connection->guest_fd, is_muted)) == 0)
+                                       : traffic_mute(connection->guest_fd, is_muted)) == 0)
         connection->is_muted = is_muted;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "gateway/report.h"
+#include "net/traffic.h"
 
 #define DATAGRAM_MAX_BYTES 65536
 #define DATAGRAMS_PER_TURN 64
@@ -28,7 +29,7 @@ static void answer(const struct udp *udp, struct tunnel_packet origin, struct sp
 {
     origin.payload = payload;
     origin.is_refusal = is_refusal;
-    capture_answer(&udp->gateway->capture, &origin);
+    traffic_answer(&udp->gateway->capture, &origin);
 }
 
 static void flow_free(struct udp_flow *flow)
@@ -154,7 +155,8 @@ void udp_take(struct gateway *gateway, const struct tunnel_packet *tunnel_packet
     if (flow || (flow = open_flow(&udp, tunnel_packet)))
         flow_touch(flow);
     if (!flow || refuses_quic(flow, tunnel_packet->payload) ||
-        (send(flow->server_fd, tunnel_packet->payload.data, tunnel_packet->payload.len, 0) < 0 && errno == ECONNREFUSED))
+        (send(flow->server_fd, tunnel_packet->payload.data, tunnel_packet->payload.len, 0) < 0 &&
+         errno == ECONNREFUSED))
         answer(&udp, *tunnel_packet, SPAN(""), true);
 }
 

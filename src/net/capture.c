@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "net/netlink.h"
+#include "net/redirect.h"
 
 #include <linux/rtnetlink.h>
 #include <net/if.h>
@@ -34,9 +35,8 @@ static void route_outsider(struct netlink_batch *batch, const struct ifaddrmsg *
         .rtm_scope = RT_SCOPE_HOST,
         .rtm_type = RTN_LOCAL,
     };
-    struct address outsider;
+    struct address outsider = address_constant(own->ifa_family == AF_INET ? CAPTURE_OUTSIDER_V4 : CAPTURE_OUTSIDER_V6);
 
-    address_parse(span_of(own->ifa_family == AF_INET ? CAPTURE_OUTSIDER_V4 : CAPTURE_OUTSIDER_V6), &outsider);
     netlink_begin(batch, RTM_NEWROUTE, NLM_F_CREATE, span_make(&route, sizeof(route)));
     netlink_put(batch, RTA_DST, address_bytes(&outsider));
     netlink_put(batch, RTA_OIF, span_make(&own->ifa_index, sizeof(own->ifa_index)));
@@ -45,9 +45,7 @@ static void route_outsider(struct netlink_batch *batch, const struct ifaddrmsg *
 static int add_address(int route_fd, const char *text, bool with_default_route)
 {
     AUTO(netlink_batch_free) struct netlink_batch batch = { 0 };
-    struct address address;
-
-    address_parse(span_of(text), &address);
+    struct address address = address_constant(text);
     bool v4 = address_is_v4(&address);
     struct span bytes = address_bytes(&address);
     struct ifaddrmsg entry = {
@@ -78,7 +76,7 @@ static int add_address(int route_fd, const char *text, bool with_default_route)
     return netlink_exchange(route_fd, &batch, NULL);
 }
 
-static int keep(struct capture *capture, enum socket_role role, int fd)
+static int add_socket(struct capture *capture, enum socket_role role, int fd)
 {
     if (fd < 0)
         return -errno;
@@ -94,15 +92,12 @@ static int keep(struct capture *capture, enum socket_role role, int fd)
 static int listen_on(struct capture *capture, enum socket_role role, const char *address, uint16_t port)
 {
     bool stream = role_is_stream(role);
-    struct endpoint endpoint = { .port = port };
     union socket_address at;
-
-    address_parse(span_of(address), &endpoint.address);
-    socklen_t len = endpoint_to_socket(&endpoint, &at);
+    socklen_t len = endpoint_to_socket(&(struct endpoint){ address_constant(address), port }, &at);
     AUTO_CLOSE int fd = socket(at.any.sa_family, (stream ? SOCK_STREAM : SOCK_DGRAM) | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0 || bind(fd, &at.any, len) < 0 || (stream && listen(fd, SOMAXCONN) < 0))
         return -errno;
-    return keep(capture, role, fd_take(&fd));
+    return add_socket(capture, role, fd_take(&fd));
 }
 
 static int listen_on_loopback(struct capture *capture, enum socket_role role, uint16_t port, bool with_v6)
@@ -140,9 +135,9 @@ static int listen_for_datagrams(struct capture *capture, bool with_v6)
     int type = SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, r;
 
     if ((r = listen_on_loopback(capture, SOCKET_UDP, CAPTURE_PORT, with_v6)) < 0 ||
-        (r = keep(capture, SOCKET_ICMP, socket(AF_INET, type, IPPROTO_ICMP))) < 0 || !with_v6)
+        (r = add_socket(capture, SOCKET_ICMP, socket(AF_INET, type, IPPROTO_ICMP))) < 0 || !with_v6)
         return r;
-    return keep(capture, SOCKET_ICMP6, socket(AF_INET6, type, IPPROTO_ICMPV6));
+    return add_socket(capture, SOCKET_ICMP6, socket(AF_INET6, type, IPPROTO_ICMPV6));
 }
 
 int capture_add_addresses(bool with_default_routes, bool *has_v6, struct error *error)
@@ -154,7 +149,7 @@ int capture_add_addresses(bool with_default_routes, bool *has_v6, struct error *
         return error_set(error, r, "bring up the guest's loopback");
     if ((r = add_address(route_fd, CAPTURE_GUEST_V4, with_default_routes)) < 0)
         return error_set(error, r, "give the guest its address");
-    /* A kernel without IPv6 leaves the guest without it too. */
+    /* On a kernel without IPv6, the guest has only IPv4. */
     *has_v6 = add_address(route_fd, CAPTURE_GUEST_V6, with_default_routes) == 0;
     return 0;
 }
@@ -171,9 +166,9 @@ static int listen_for_connections_and_names(struct capture *capture)
 
 int capture_set_up(struct capture *out, struct error *error)
 {
-    int r = keep(out, SOCKET_CONNTRACK, socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_NETFILTER));
+    int r = add_socket(out, SOCKET_CONNTRACK, socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_NETFILTER));
 
-    out->redirect_errno = -(r < 0 ? r : capture_redirect(out->fds[0]));
+    out->redirect_errno = -(r < 0 ? r : redirect_install(out->fds[0]));
 
     bool redirects = out->redirect_errno == 0;
     if ((r = capture_add_addresses(redirects, &out->has_v6, error)) < 0)

@@ -25,7 +25,7 @@ static inline bool capture_is_tunnelled(const struct capture *capture)
     return capture->count && capture->roles[0] == SOCKET_TUNNEL;
 }
 
-/* Whether what the guest sends arrives on that socket. */
+/* Whether the socket at `index` receives the guest's traffic, unlike conntrack's and those that only send ICMP. */
 static inline bool capture_has_traffic(const struct capture *capture, size_t index)
 {
     return capture->roles[index] <= SOCKET_HOST_UDP || capture->roles[index] == SOCKET_TUNNEL;
@@ -33,7 +33,7 @@ static inline bool capture_has_traffic(const struct capture *capture, size_t ind
 
 /* Sets up the current network namespace, in which the caller must be privileged. */
 int capture_set_up(struct capture *out, struct error *error);
-/* Its part that gives `lo` the guest's addresses. */
+/* The part of capture_set_up() that gives `lo` the guest's addresses. */
 int capture_add_addresses(bool with_default_routes, bool *has_v6, struct error *error);
 
 /* Where a privileged process has done the redirection. This only listens, and so takes no UDP but DNS. */
@@ -43,16 +43,3 @@ int capture_set_up_unprivileged(struct capture *out, struct error *error);
 void capture_list_host_ports(const struct policy *policy, struct buf *out);
 int capture_listen_for_host(struct capture *capture, struct span ports, struct error *error);
 void capture_free(struct capture *capture);
-
-/* A connection from a listener: a descriptor, or a negative errno. */
-int capture_accept(const struct capture *capture, size_t index, struct tunnel_packet *out);
-/* A datagram, into TUNNEL_PACKET_BUFFER_BYTES. -EAGAIN if there is none, and -ENOENT if it is not known where it was
- * going. */
-int capture_receive(const struct capture *capture, size_t index, char *buffer, struct tunnel_packet *out);
-/* Sends a packet back the way that it came. Like any datagram, it may be lost. */
-void capture_answer(const struct capture *capture, const struct tunnel_packet *tunnel_packet);
-
-/* Installs the nftables rules through a NETLINK_NETFILTER socket. */
-int capture_redirect(int netfilter_fd);
-/* Where a datagram that came from `source` to the redirect's socket was going. */
-int capture_original_destination(int netfilter_fd, const struct endpoint *source, struct endpoint *out);

@@ -1,5 +1,6 @@
 #include "net/netlink.h"
 
+#include <endian.h>
 #include <sys/socket.h>
 
 #define REPLY_MAX_BYTES 8192
@@ -53,9 +54,7 @@ void netlink_put_string(struct netlink_batch *batch, uint16_t type, const char *
 
 void netlink_put_be32(struct netlink_batch *batch, uint16_t type, uint32_t value)
 {
-    uint8_t bytes[] = { (uint8_t)(value >> 24), (uint8_t)(value >> 16), (uint8_t)(value >> 8), (uint8_t)value };
-
-    netlink_put(batch, type, span_make(bytes, sizeof(bytes)));
+    netlink_put(batch, type, span_make(&(uint32_t){ htobe32(value) }, sizeof(value)));
 }
 
 size_t netlink_nest(struct netlink_batch *batch, uint16_t type)
@@ -85,7 +84,7 @@ int netlink_exchange(int fd, const struct netlink_batch *batch, struct buf *repl
         return -ENOMEM;
     if (send(fd, buf_string(&batch->bytes), buf_len(&batch->bytes), 0) < 0)
         return -errno;
-    /* The kernel does the work inside send(), so whatever it has to say is already waiting. */
+    /* The kernel does the work inside send(), so its answers are already waiting. */
     for (ssize_t n; (n = recv(fd, &answer, sizeof(answer), MSG_DONTWAIT)) >= (ssize_t)sizeof(answer.header);) {
         struct span body = span_skip(span_make(answer.bytes, MIN((size_t)n, answer.header.nlmsg_len)), NLMSG_HDRLEN);
 

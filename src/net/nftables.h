@@ -31,5 +31,5 @@ struct match {
 void nftables_begin(struct netlink_batch *batch);
 void nftables_add_chain(struct netlink_batch *batch, enum chain chain);
 void nftables_add_rule(struct netlink_batch *batch, enum chain chain, const struct match *match, enum verdict verdict);
-/* All of it takes effect, or none. */
+/* The whole batch takes effect, or none of it. */
 int nftables_commit(struct netlink_batch *batch, int netfilter_fd);

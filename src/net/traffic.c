@@ -1,13 +1,16 @@
-/* Taking what a guest sends to the capture's sockets, and answering it. */
+#include "net/traffic.h"
+
 #include "base/fd.h"
-#include "net/capture.h"
+#include "net/redirect.h"
 
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 
-/* From the kernel's netfilter headers, which clash with the C library's. It is the same for IPv4 and IPv6. */
+/* From the kernel's netfilter headers, which clash with the C library's. IPv4 and IPv6 use one number. */
 #define SO_ORIGINAL_DESTINATION 80
 #define UDP_HEADER_BYTES 8
+/* No client sends with this many hops to live. A socket filter would do the same, but takes a privilege. */
+#define UNUSUAL_HOPS 255
 
 static int find_socket(const struct capture *capture, enum socket_role role)
 {
@@ -25,7 +28,7 @@ static bool own_endpoint(int fd, struct endpoint *out)
     return getsockname(fd, &own.any, &len) == 0 && endpoint_from_socket(&own.any, out);
 }
 
-int capture_accept(const struct capture *capture, size_t index, struct tunnel_packet *out)
+int traffic_accept(const struct capture *capture, size_t index, struct tunnel_packet *out)
 {
     AUTO_CLOSE int fd = accept4(capture->fds[index], NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     union socket_address original;
@@ -34,14 +37,14 @@ int capture_accept(const struct capture *capture, size_t index, struct tunnel_pa
     *out = (struct tunnel_packet){ .role = capture->roles[index] };
     if (fd < 0 || !own_endpoint(fd, &out->dialled))
         return -errno;
-    /* Failing that it stays our own loopback address, which is protected. */
+    /* If conntrack does not know the original destination, `dialled` stays our loopback address, which is protected. */
     if (out->role == SOCKET_TCP && getsockopt(fd, address_is_v4(&out->dialled.address) ? IPPROTO_IP : IPPROTO_IPV6,
                                               SO_ORIGINAL_DESTINATION, &original, &len) == 0)
         endpoint_from_socket(&original.any, &out->dialled);
     return fd_take(&fd);
 }
 
-int capture_receive(const struct capture *capture, size_t index, char *buffer, struct tunnel_packet *out)
+int traffic_receive(const struct capture *capture, size_t index, char *buffer, struct tunnel_packet *out)
 {
     union socket_address from;
     socklen_t len = sizeof(from);
@@ -53,7 +56,7 @@ int capture_receive(const struct capture *capture, size_t index, char *buffer, s
     out->payload = span_make(buffer, (size_t)n);
     /* Asked for each datagram: once conntrack forgets a flow, the same source may be going elsewhere. */
     if (out->role == SOCKET_UDP)
-        return capture_original_destination(find_socket(capture, SOCKET_CONNTRACK), &out->source, &out->dialled) < 0
+        return redirect_original_destination(find_socket(capture, SOCKET_CONNTRACK), &out->source, &out->dialled) < 0
                    ? -ENOENT
                    : 0;
     return own_endpoint(capture->fds[index], &out->dialled) ? 0 : -ENOENT;
@@ -71,7 +74,8 @@ static uint16_t internet_checksum(struct span bytes)
 }
 
 /* "Port unreachable", quoting the headers of the datagram as the guest's socket knows it. */
-static void refuse(const struct capture *capture, const struct endpoint *source, const struct endpoint *dialled)
+static void send_unreachable(const struct capture *capture, const struct endpoint *source,
+                             const struct endpoint *dialled)
 {
     static const uint8_t v4[] = { 0x45, 0, 0, 20 + UDP_HEADER_BYTES, 0, 0, 0, 0, 64, IPPROTO_UDP, 0, 0 };
     static const uint8_t v6[] = { 0x60, 0, 0, 0, 0, UDP_HEADER_BYTES, IPPROTO_UDP, 64 };
@@ -100,17 +104,26 @@ static void refuse(const struct capture *capture, const struct endpoint *source,
            len);
 }
 
-void capture_answer(const struct capture *capture, const struct tunnel_packet *tunnel_packet)
+void traffic_answer(const struct capture *capture, const struct tunnel_packet *packet)
 {
     union socket_address to;
-    socklen_t len = endpoint_to_socket(&tunnel_packet->source, &to);
+    socklen_t len = endpoint_to_socket(&packet->source, &to);
 
     if (capture_is_tunnelled(capture))
-        tunnel_packet_send(capture->fds[0], tunnel_packet, -1);
-    else if (tunnel_packet->id >= capture->count || !role_is_datagram(tunnel_packet->role))
+        tunnel_packet_send(capture->fds[0], packet, -1);
+    else if (packet->id >= capture->count || !role_is_datagram(packet->role))
         return;
-    else if (tunnel_packet->is_refusal)
-        refuse(capture, &tunnel_packet->source, &tunnel_packet->dialled);
+    else if (packet->is_refusal)
+        send_unreachable(capture, &packet->source, &packet->dialled);
     else
-        sendto(capture->fds[tunnel_packet->id], tunnel_packet->payload.data, tunnel_packet->payload.len, 0, &to.any, len);
+        sendto(capture->fds[packet->id], packet->payload.data, packet->payload.len, 0, &to.any, len);
+}
+
+int traffic_mute(int fd, bool is_muted)
+{
+    int least_hops = is_muted ? UNUSUAL_HOPS : 0;
+
+    /* An IPv4 socket refuses the IPv6 option, and does not need it. */
+    setsockopt(fd, IPPROTO_IPV6, IPV6_MINHOPCOUNT, &least_hops, sizeof(least_hops));
+    return setsockopt(fd, IPPROTO_IP, IP_MINTTL, &least_hops, sizeof(least_hops)) < 0 ? -errno : 0;
 }

@@ -7,7 +7,7 @@
 #include "net/capture.h"
 #include "proto/channel.h"
 
-/* With an empty capture, it does nothing. */
+/* A tunnel whose capture has no sockets does nothing. */
 struct guest_tunnel {
     struct capture capture;
     poller_slot slots[CAPTURE_MAX_SOCKETS];
@@ -17,8 +17,8 @@ struct guest_tunnel {
 };
 
 /* At the limit, connections wait in the listeners' queues. */
-void guest_tunnel_watch(struct guest_tunnel *guest_tunnel, const struct channel *channel, struct poller *poller);
-/* With a NULL `poller` it tries every socket, as it must before it tells of the guest's end. */
-void guest_tunnel_attend(struct guest_tunnel *guest_tunnel, struct channel *channel, const struct poller *poller);
+void guest_tunnel_watch(struct guest_tunnel *tunnel, const struct channel *channel, struct poller *poller);
+/* With a NULL `poller`, tries every socket: what the guest sent must reach the keeper before the guest's end does. */
+void guest_tunnel_attend(struct guest_tunnel *tunnel, struct channel *channel, const struct poller *poller);
 /* FRAME_DATAGRAM and FRAME_LISTEN. */
-int guest_tunnel_take_frame(struct guest_tunnel *guest_tunnel, const struct channel *channel, const struct frame *frame);
+int guest_tunnel_take_frame(struct guest_tunnel *tunnel, const struct channel *channel, const struct frame *frame);

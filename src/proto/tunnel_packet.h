@@ -31,7 +31,7 @@ struct tunnel_packet {
     bool is_refusal; /* going back: the port is unreachable, or the connection is to be reset */
     struct endpoint source, dialled;
     struct span payload; /* of a datagram */
-    bool is_muted;       /* going back, for a connection that is not reset: see net/mute.h */
+    bool is_muted;       /* going back, for a connection that is not reset: see traffic_mute() */
 };
 
 static inline bool role_is_stream(enum socket_role role)

@@ -1,17 +1,11 @@
-/*
- * The redirect, and asking conntrack what it changed. In nft's words, the rules are:
- *
- *     table inet hushbox { chain output { type nat hook output priority -100
- *         ip daddr { 127.0.0.0/8, GUEST } accept
- *         ip6 daddr { ::1, GUEST } accept
- *         meta l4proto { tcp, udp } redirect to :CAPTURE_PORT } }
- */
+#include "net/redirect.h"
+
 #include "net/capture.h"
 #include "net/nftables.h"
 
 #include <linux/netfilter/nfnetlink_conntrack.h>
 
-int capture_redirect(int netfilter_fd)
+int redirect_install(int netfilter_fd)
 {
     AUTO(netlink_batch_free) struct netlink_batch batch = { 0 };
     struct network own;
@@ -25,7 +19,7 @@ int capture_redirect(int netfilter_fd)
     return nftables_commit(&batch, netfilter_fd);
 }
 
-int capture_original_destination(int netfilter_fd, const struct endpoint *source, struct endpoint *out)
+int redirect_original_destination(int netfilter_fd, const struct endpoint *source, struct endpoint *out)
 {
     AUTO(netlink_batch_free) struct netlink_batch batch = { 0 };
     AUTO_BUF struct buf reply = { 0 };
@@ -33,10 +27,9 @@ int capture_original_destination(int netfilter_fd, const struct endpoint *source
     uint16_t from_port = htons(CAPTURE_PORT), to_port = htons(source->port);
     uint8_t protocol = IPPROTO_UDP;
     struct nfgenmsg header = { .nfgen_family = v4 ? AF_INET : AF_INET6 };
-    struct address loopback;
-
     /* The flow is found by what an answer to it would look like. */
-    address_parse(span_of(v4 ? "127.0.0.1" : "::1"), &loopback);
+    struct address loopback = address_constant(v4 ? "127.0.0.1" : "::1");
+
     netlink_begin(&batch, NFNL_SUBSYS_CTNETLINK << 8 | IPCTNL_MSG_CT_GET, 0, span_make(&header, sizeof(header)));
     size_t tuple = netlink_nest(&batch, CTA_TUPLE_REPLY), part = netlink_nest(&batch, CTA_TUPLE_IP);
     netlink_put(&batch, v4 ? CTA_IP_V4_SRC : CTA_IP_V6_SRC, address_bytes(&loopback));
