@@ -15,56 +15,60 @@
 #define COUNTERS_MAX_BYTES (64 * KIB)
 /* A ping is a little old when it arrives, so only a clock that is further off is set. */
 #define CLOCK_MAX_LAG_MS 1000
-#define SWEEP_INTERVAL_MS 20
+#define KILL_INTERVAL_MS 20
 #define CLEAN_UP_MS 2000
 
 struct agent {
     struct agent_place *place;
     struct channel channel;
     struct poller poller;
-    struct command *commands;
+    struct guest_command *commands;
     size_t command_count;
     struct strv next_environment;
     int child_signal_fd;
-    uint64_t next_sweep_ms; /* or 0 */
+    uint64_t next_kill_ms; /* or 0 */
     bool is_shutting_down;
-    bool has_reapers; /* so a child that is no command's is a stray: its reaper was killed */
+    bool has_reapers; /* so a child that is no command is an orphan of a reaper that was killed */
 };
 
-/* A retired one too: its end may have crossed the order to end it, which still holds for what it started. */
-static struct command *find_command(const struct agent *agent, uint32_t id)
+/*
+ * Also finds a command whose end was reported: an order to end it may have crossed that report, and still holds for its
+ * descendants.
+ */
+static struct guest_command *find_command(const struct agent *agent, uint32_t id)
 {
-    for (size_t i = 0; i < agent->command_count; i++)
-        if (agent->commands[i].id == id)
-            return &agent->commands[i];
+    FOR_EACH (struct guest_command, command, agent->commands, agent->command_count)
+        if (command->id == id)
+            return command;
     return NULL;
 }
 
-static struct command *find_by_child(const struct agent *agent, pid_t pid)
+static struct guest_command *find_by_child(const struct agent *agent, pid_t pid)
 {
-    for (size_t i = 0; i < agent->command_count; i++)
-        if (agent->commands[i].child == pid)
-            return &agent->commands[i];
+    FOR_EACH (struct guest_command, command, agent->commands, agent->command_count)
+        if (command->child == pid)
+            return command;
     return NULL;
 }
 
 /*
- * Kills all that doomed commands have started, and the strays, which no timeout would reach. One look at /proc can miss
- * a process that forks, so this is repeated until the reaper's own end shows that none is left.
+ * Kills the descendants of commands that are being killed, and the processes whose reaper has gone, which no timeout
+ * would reach. One look at /proc can miss a process that forks, so this is repeated until the reaper's own end shows
+ * that none is left.
  */
-static void sweep(struct agent *agent)
+static void kill_leftovers(struct agent *agent)
 {
     AUTO_FREE struct task *tasks = NULL;
     size_t count = tasks_list(&tasks);
     bool repeats = false;
 
-    for (size_t i = 0; i < agent->command_count; i++)
-        agent->commands[i].is_doomed |= clock_is_due(agent->commands[i].doom_ms);
+    FOR_EACH (struct guest_command, command, agent->commands, agent->command_count)
+        command->is_being_killed |= clock_is_due(command->clean_up_end_ms);
     for (size_t i = count; i--;) {
         pid_t top = tasks_find_top(tasks, count, &tasks[i]);
-        const struct command *command = find_by_child(agent, top);
+        const struct guest_command *command = find_by_child(agent, top);
 
-        if (!top || (command && (!command->is_doomed || tasks[i].pid == top)))
+        if (!top || (command && (!command->is_being_killed || tasks[i].pid == top)))
             continue;
         /* No fork escapes a signal to its group, and no group reaches beyond one command. */
         if (tasks[i].group > 1 && (!command || tasks[i].group != top))
@@ -72,23 +76,23 @@ static void sweep(struct agent *agent)
         kill(tasks[i].pid, SIGKILL);
         repeats = true;
     }
-    for (size_t i = 0; i < agent->command_count; i++) {
-        if (agent->commands[i].is_doomed)
-            kill(agent->commands[i].child, SIGCONT);
-        repeats |= agent->commands[i].is_doomed;
+    FOR_EACH (struct guest_command, command, agent->commands, agent->command_count) {
+        if (command->is_being_killed)
+            kill(command->child, SIGCONT);
+        repeats |= command->is_being_killed;
     }
-    agent->next_sweep_ms = repeats ? clock_now_ms() + SWEEP_INTERVAL_MS : 0;
+    agent->next_kill_ms = repeats ? clock_now_ms() + KILL_INTERVAL_MS : 0;
     for (size_t i = 0; i < agent->command_count && !repeats; i++)
-        agent->next_sweep_ms = clock_earlier(agent->next_sweep_ms, agent->commands[i].doom_ms);
+        agent->next_kill_ms = clock_earlier(agent->next_kill_ms, agent->commands[i].clean_up_end_ms);
 }
 
-static void doom(struct agent *agent, struct command *command)
+static void kill_descendants(struct agent *agent, struct guest_command *command)
 {
-    command->is_doomed = true;
-    agent->next_sweep_ms = clock_now_ms();
+    command->is_being_killed = true;
+    agent->next_kill_ms = clock_now_ms();
 }
 
-static void terminate(struct command *command)
+static void terminate(struct guest_command *command)
 {
     AUTO_FREE struct task *tasks = NULL;
     size_t count = command->has_reaper ? tasks_list(&tasks) : 0;
@@ -105,34 +109,34 @@ static void terminate(struct command *command)
 }
 
 /* A shell dies of a signal at once, while its children, which got it too, still remove their locks and flush. */
-static void doom_after_clean_up(struct agent *agent, struct command *command)
+static void kill_after_clean_up(struct agent *agent, struct guest_command *command)
 {
-    if (command->doom_ms)
+    if (command->clean_up_end_ms)
         return;
     terminate(command);
-    command->doom_ms = clock_now_ms() + CLEAN_UP_MS;
-    agent->next_sweep_ms = clock_earlier(agent->next_sweep_ms, command->doom_ms);
+    command->clean_up_end_ms = clock_now_ms() + CLEAN_UP_MS;
+    agent->next_kill_ms = clock_earlier(agent->next_kill_ms, command->clean_up_end_ms);
 }
 
-static void forget_command(struct agent *agent, struct command *command)
+static void forget_command(struct agent *agent, struct guest_command *command)
 {
     *command = agent->commands[--agent->command_count];
 }
 
-static void retire_command(struct agent *agent, struct command *command)
+static void close_command(struct agent *agent, struct guest_command *command)
 {
     channel_finish_sink(&agent->channel, command->id + STDIN_FILENO);
     channel_drain_source(&agent->channel, command->id + STDOUT_FILENO);
     channel_drain_source(&agent->channel, command->id + STDERR_FILENO);
     command_free(command);
-    command->is_retired = true;
+    command->has_reported_end = true;
 }
 
 static int start_command(struct agent *agent, uint32_t id, struct span body)
 {
     struct command_request request = { .environment = agent->next_environment,
                                        .has_own_kernel = agent->place->has_own_kernel };
-    struct command *command = APPEND(agent->commands, agent->command_count);
+    struct guest_command *command = APPEND(agent->commands, agent->command_count);
     int r = command ? frame_exec_get(body, &request.exec) : -EPROTO;
 
     if (r == 0) {
@@ -141,7 +145,7 @@ static int start_command(struct agent *agent, uint32_t id, struct span body)
         int failure = command_start(command, id, &request, &agent->channel);
         if (failure < 0) {
             command_report_failure(&agent->channel, id, STAGE_SETUP, -failure);
-            retire_command(agent, command);
+            close_command(agent, command);
             forget_command(agent, command);
         } else if (request.exec.flags & EXEC_MERGE_STDERR) {
             channel_send(&agent->channel, FRAME_END, id + STDERR_FILENO, SPAN(""));
@@ -166,7 +170,7 @@ static void report_memory_kills(struct agent *agent)
     }
 }
 
-static void report_exit(struct agent *agent, struct command *command, int status)
+static void report_exit(struct agent *agent, struct guest_command *command, int status)
 {
     struct frame_exited exited = { WIFSIGNALED(status),
                                    (uint8_t)(WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status)) };
@@ -178,7 +182,7 @@ static void report_exit(struct agent *agent, struct command *command, int status
         kill(-command->group, SIGKILL);
     else if (command->pauses_others && WIFSIGNALED(status))
         kill(-1, SIGCONT);
-    /* The machine ends with this report, and files that are open or mapped are written only as their users go. */
+    /* A VM ends with this report, and files that are open or mapped are written only as their users go. */
     while (command->is_last && agent->place->has_own_kernel && wait(NULL) > 0)
         continue;
     if (command->is_last)
@@ -188,33 +192,33 @@ static void report_exit(struct agent *agent, struct command *command, int status
     frame_exited_put(&body, &exited);
     if (!command->failed)
         channel_send_buf(&agent->channel, FRAME_EXITED, command->id, &body);
-    retire_command(agent, command);
+    close_command(agent, command);
 }
 
-/* The end of a command that was to be ended is told only once all that it started has gone too. */
-static void hear_command(struct agent *agent, struct command *command)
+/* If a command was asked to end, its exit is reported only once its descendants have gone too. */
+static void take_reports(struct agent *agent, struct guest_command *command)
 {
     command_relay_reports(command, &agent->channel);
-    if (!command->has_status || command->is_retired || command->is_doomed)
+    if (!command->has_status || command->has_reported_end || command->is_being_killed)
         return;
     if (command->is_interrupted)
-        doom_after_clean_up(agent, command);
+        kill_after_clean_up(agent, command);
     else if (command->is_terminated && !command->is_last)
-        doom(agent, command);
+        kill_descendants(agent, command);
     else
         report_exit(agent, command, command->status);
 }
 
-static void lose_child(struct agent *agent, pid_t pid, int status)
+static void note_child_end(struct agent *agent, pid_t pid, int status)
 {
-    struct command *command = find_by_child(agent, pid);
+    struct guest_command *command = find_by_child(agent, pid);
 
     if (agent->has_reapers && (!command || (command->has_reaper && WIFSIGNALED(status))))
-        agent->next_sweep_ms = clock_earlier(agent->next_sweep_ms, clock_now_ms());
+        agent->next_kill_ms = clock_earlier(agent->next_kill_ms, clock_now_ms());
     if (!command)
         return;
     command_relay_reports(command, &agent->channel);
-    if (!command->is_retired)
+    if (!command->has_reported_end)
         report_exit(agent, command, command->has_status ? command->status : status);
     forget_command(agent, command);
 }
@@ -228,7 +232,7 @@ static void reap(struct agent *agent)
     while (read(agent->child_signal_fd, &info, sizeof(info)) > 0)
         continue;
     while ((pid = waitpid(-1, &status, WNOHANG)) > 0)
-        lose_child(agent, pid, status);
+        note_child_end(agent, pid, status);
     if (pid == 0 || !agent->is_shutting_down)
         return;
     if (agent->place->has_own_kernel)
@@ -246,8 +250,8 @@ static void answer_ping(struct agent *agent, uint64_t wall_ms)
     channel_send(&agent->channel, FRAME_PONG, 0, SPAN(""));
 }
 
-/* A command that was asked to end takes along all that it started, whenever it does. */
-static void pass_signal(struct agent *agent, struct command *command, int number)
+/* After a signal that asks a command to end, its descendants are killed when it exits, however late that is. */
+static void pass_signal(struct agent *agent, struct guest_command *command, int number)
 {
     bool asks_to_end = number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM;
 
@@ -256,14 +260,14 @@ static void pass_signal(struct agent *agent, struct command *command, int number
         return;
     command->is_interrupted |= asks_to_end;
     if (number == SIGKILL)
-        doom(agent, command);
-    else if (asks_to_end && command->is_retired)
-        doom_after_clean_up(agent, command);
+        kill_descendants(agent, command);
+    else if (asks_to_end && command->has_reported_end)
+        kill_after_clean_up(agent, command);
 }
 
 static int handle_frame(struct agent *agent, const struct frame *frame)
 {
-    struct command *command = find_command(agent, frame->id);
+    struct guest_command *command = find_command(agent, frame->id);
     struct frame_connect connection;
     struct window_size size;
     uint64_t wall_ms;
@@ -289,8 +293,8 @@ static int handle_frame(struct agent *agent, const struct frame *frame)
             command_resize(command, size);
         break;
     case FRAME_TERMINATE:
-        if (command && command->is_retired)
-            doom(agent, command);
+        if (command && command->has_reported_end)
+            kill_descendants(agent, command);
         else if (command)
             terminate(command);
         break;
@@ -329,22 +333,22 @@ static int turn(struct agent *agent)
     channel_watch(&agent->channel, &agent->poller);
     guest_tunnel_watch(&agent->place->guest_tunnel, &agent->channel, &agent->poller);
     poller_slot children = poller_add(&agent->poller, agent->child_signal_fd, POLLIN);
-    for (size_t i = 0; i < agent->command_count; i++)
-        agent->commands[i].slot = poller_add(&agent->poller, agent->commands[i].report_fd, POLLIN);
-    if ((r = poller_wait(&agent->poller, agent->next_sweep_ms)) < 0)
+    FOR_EACH (struct guest_command, command, agent->commands, agent->command_count)
+        command->slot = poller_add(&agent->poller, command->report_fd, POLLIN);
+    if ((r = poller_wait(&agent->poller, agent->next_kill_ms)) < 0)
         return r;
 
     channel_transfer(&agent->channel, &agent->poller);
     guest_tunnel_attend(&agent->place->guest_tunnel, &agent->channel, &agent->poller);
-    for (size_t i = 0; i < agent->command_count; i++)
-        if (poller_ready(&agent->poller, agent->commands[i].slot))
-            hear_command(agent, &agent->commands[i]);
+    FOR_EACH (struct guest_command, command, agent->commands, agent->command_count)
+        if (poller_ready(&agent->poller, command->slot))
+            take_reports(agent, command);
     if (poller_ready(&agent->poller, children))
         reap(agent);
     while ((r = channel_next(&agent->channel, &frame)) > 0 && (r = handle_frame(agent, &frame)) == 0)
         continue;
-    if (clock_is_due(agent->next_sweep_ms))
-        sweep(agent);
+    if (clock_is_due(agent->next_kill_ms))
+        kill_leftovers(agent);
     return r;
 }
 
@@ -354,7 +358,7 @@ int agent_serve(struct agent_place *place)
     sigset_t children;
     int r;
 
-    /* Commands share its user id, and must not reach its memory or its descriptors. */
+    /* Commands share the agent's user id, and must not reach its memory or its descriptors. */
     if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || fcntl(AGENT_CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0 ||
         fcntl(AGENT_FILES_FD, F_SETFD, FD_CLOEXEC) < 0)
         return -errno;

@@ -9,7 +9,6 @@
 #include "proto/cp.h"
 
 #include <signal.h>
-#include <stdio.h>
 
 /* A guest that forks without end is not paused whole. */
 #define PAUSE_MAX_ROUNDS 10
@@ -35,21 +34,10 @@ static int receive_path(char **operands, struct error *error)
     return cp_receive(&io, path, false, operands[1], error);
 }
 
-static int pour(int from_fd, int to_fd)
-{
-    static char chunk[CHANNEL_CHUNK_BYTES];
-    ssize_t n;
-    int r = 0;
-
-    while (r == 0 && (n = read(from_fd, chunk, sizeof(chunk))) != 0)
-        r = n < 0 ? -errno : fd_write_all(to_fd, span_make(chunk, (size_t)n));
-    return r;
-}
-
 static int read_file(char **operands, struct error *error)
 {
     AUTO_CLOSE int fd = open(operands[0], O_RDONLY | O_NONBLOCK | O_NOCTTY);
-    int r = fd < 0 ? -errno : pour(fd, STDOUT_FILENO);
+    int r = fd < 0 ? -errno : copy_bytes(fd, STDOUT_FILENO, COPY_TO_END);
 
     return r < 0 ? error_set(error, r, "read %s", operands[0]) : 0;
 }
@@ -127,7 +115,7 @@ static int pause_all(char **operands, struct error *error)
         for (size_t i = 0; i < count; i++)
             if (tasks[i].pid != 1 && !ascii_in(tasks[i].state, "TtZ") && (slot = APPEND(stopped, stopped_count)))
                 kill(*slot = tasks[i].pid, SIGSTOP);
-        /* Time for them to stop, or they would be counted again. */
+        /* Gives the processes time to stop, or the next round would count them again. */
         poll(NULL, 0, before != stopped_count);
     }
     if (caches_writes)

@@ -30,56 +30,56 @@ struct command_report {
     int number; /* the pid, an errno, or a status as from wait() */
 };
 
-/* The child's ends. */
-struct plumbing {
+/* The child's ends of its streams, and of the pipe on which it reports to the agent. */
+struct child_fds {
     int streams[3];
     int report_fd;
 };
 
-static void plumbing_close(struct plumbing *plumbing)
+static void child_fds_close(struct child_fds *fds)
 {
-    for (size_t i = 0; i < COUNT(plumbing->streams); i++)
-        fd_close(&plumbing->streams[i]);
-    fd_close(&plumbing->report_fd);
+    for (size_t i = 0; i < COUNT(fds->streams); i++)
+        fd_close(&fds->streams[i]);
+    fd_close(&fds->report_fd);
 }
 
-static void report(const struct plumbing *plumbing, struct command_report what)
+static void report(const struct child_fds *fds, struct command_report what)
 {
-    fd_write_all(plumbing->report_fd, span_make(&what, sizeof(what)));
+    fd_write_all(fds->report_fd, span_make(&what, sizeof(what)));
 }
 
-static _Noreturn void fail(const struct plumbing *plumbing, enum exec_stage stage)
+static _Noreturn void fail(const struct child_fds *fds, enum exec_stage stage)
 {
-    report(plumbing, (struct command_report){ REPORT_FAILED, stage, errno });
+    report(fds, (struct command_report){ REPORT_FAILED, stage, errno });
     _exit(EXIT_FAILURE);
 }
 
-static _Noreturn void become_builtin(const struct command_request *request, const struct plumbing *plumbing)
+static _Noreturn void become_builtin(const struct command_request *request, const struct child_fds *fds)
 {
     if ((request->exec.flags & EXEC_AS_USER) && (errno = -user_own_files(request->exec.user)) && errno != ENOENT)
-        fail(plumbing, STAGE_USER);
+        fail(fds, STAGE_USER);
     if ((chdir(request->exec.folder) < 0 && chdir("/") < 0) || syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0) < 0)
-        fail(plumbing, STAGE_SETUP);
+        fail(fds, STAGE_SETUP);
     _exit(builtin_run(&request->exec.argv, request->has_own_kernel));
 }
 
-static _Noreturn void become_command(struct command_request *request, const struct plumbing *plumbing)
+static _Noreturn void become_command(struct command_request *request, const struct child_fds *fds)
 {
     static char *no_variables[] = { NULL };
     sigset_t none;
 
-    report(plumbing, (struct command_report){ .kind = REPORT_RUNNING, .number = getpid() });
+    report(fds, (struct command_report){ .kind = REPORT_RUNNING, .number = getpid() });
     for (int i = 0; i < 3; i++)
-        if (dup2(plumbing->streams[i] >= 0 ? plumbing->streams[i] : STDOUT_FILENO, i) < 0)
-            fail(plumbing, STAGE_SETUP);
+        if (dup2(fds->streams[i] >= 0 ? fds->streams[i] : STDOUT_FILENO, i) < 0)
+            fail(fds, STAGE_SETUP);
     if (request->exec.flags & EXEC_BUILTIN)
-        become_builtin(request, plumbing);
+        become_builtin(request, fds);
     if (request->exec.flags & EXEC_MAKE_FOLDER)
         path_make_folders(request->exec.folder, 0755);
     if (chdir(request->exec.folder) < 0)
-        fail(plumbing, STAGE_FOLDER);
+        fail(fds, STAGE_FOLDER);
     if ((request->exec.flags & EXEC_AS_USER) && (errno = -user_become(request->exec.user, &request->environment)))
-        fail(plumbing, STAGE_USER);
+        fail(fds, STAGE_USER);
     trust_prepare_command(&request->environment);
     signal(SIGPIPE, SIG_DFL);
     sigemptyset(&none);
@@ -96,21 +96,21 @@ static _Noreturn void become_command(struct command_request *request, const stru
             execv("/bin/sh", words.items);
         errno = ENOEXEC;
     }
-    fail(plumbing, STAGE_EXEC);
+    fail(fds, STAGE_EXEC);
 }
 
 /*
  * On a terminal, the reaper plays the shell's part. A command that led the session itself would be in an orphaned
  * process group, where the kernel discards Ctrl-Z.
  */
-static int take_group(const struct command_request *request, const struct plumbing *plumbing)
+static int take_group(const struct command_request *request, const struct child_fds *fds)
 {
     if (!(request->exec.flags & EXEC_TERMINAL))
         return setsid();
-    return setpgid(0, 0) < 0 ? -1 : tcsetpgrp(plumbing->streams[STDIN_FILENO], getpid());
+    return setpgid(0, 0) < 0 ? -1 : tcsetpgrp(fds->streams[STDIN_FILENO], getpid());
 }
 
-static _Noreturn void reap_below(pid_t command, bool has_terminal, const struct plumbing *plumbing)
+static _Noreturn void reap_below(pid_t command, bool has_terminal, const struct child_fds *fds)
 {
     int status;
 
@@ -118,63 +118,63 @@ static _Noreturn void reap_below(pid_t command, bool has_terminal, const struct 
         if (pid != command)
             continue;
         if (WIFSTOPPED(status)) {
-            report(plumbing, (struct command_report){ .kind = REPORT_STOPPED });
+            report(fds, (struct command_report){ .kind = REPORT_STOPPED });
             continue;
         }
         /* Hangs up on the foreground, as the end of a session's leader would. */
         if (has_terminal)
             ioctl(STDOUT_FILENO, TIOCNOTTY);
         close(STDOUT_FILENO);
-        report(plumbing, (struct command_report){ .kind = REPORT_EXITED, .number = status });
+        report(fds, (struct command_report){ .kind = REPORT_EXITED, .number = status });
         command = 0;
     }
     _exit(EXIT_SUCCESS);
 }
 
-static _Noreturn void become_reaper(struct command_request *request, struct plumbing *plumbing)
+static _Noreturn void become_reaper(struct command_request *request, struct child_fds *fds)
 {
     bool has_terminal = request->exec.flags & EXEC_TERMINAL;
-    int terminal_fd = plumbing->streams[STDIN_FILENO];
+    int terminal_fd = fds->streams[STDIN_FILENO];
     sigset_t all;
 
     sigfillset(&all);
     if (sigprocmask(SIG_SETMASK, &all, NULL) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0 ||
         (has_terminal && (setsid() < 0 || ioctl(terminal_fd, TIOCSCTTY, 0) < 0)))
-        fail(plumbing, STAGE_SETUP);
+        fail(fds, STAGE_SETUP);
 
-    /* A second copy of our memory would slow every exec. Nothing below reads what the child changes of it. */
+    /* A second copy of our memory would slow every exec. The reaper reads none of the memory that the child changes. */
     /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
     pid_t pid = vfork();
-    if (pid < 0 || (pid == 0 && take_group(request, plumbing) < 0))
-        fail(plumbing, STAGE_SETUP);
+    if (pid < 0 || (pid == 0 && take_group(request, fds) < 0))
+        fail(fds, STAGE_SETUP);
     if (pid == 0)
-        become_command(request, plumbing);
+        become_command(request, fds);
     /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
     prctl(PR_SET_NAME, TASK_REAPER_NAME, 0, 0, 0);
     if (request->exec.flags & EXEC_CONFIRM)
-        report(plumbing, (struct command_report){ .kind = REPORT_STARTED });
-    /* It never runs a program, so it would keep open what belongs to other commands. */
-    plumbing->report_fd = dup2(plumbing->report_fd, STDIN_FILENO);
+        report(fds, (struct command_report){ .kind = REPORT_STARTED });
+    /* The reaper never calls exec, so it would keep open what belongs to other commands. */
+    fds->report_fd = dup2(fds->report_fd, STDIN_FILENO);
     if (has_terminal)
         dup2(terminal_fd, STDOUT_FILENO);
     syscall(SYS_close_range, STDERR_FILENO, ~0U, 0);
-    reap_below(pid, has_terminal, plumbing);
+    reap_below(pid, has_terminal, fds);
 }
 
-static int plumb_pipe(struct channel *channel, uint32_t id, int stream, struct plumbing *plumbing)
+static int connect_pipe(struct channel *channel, uint32_t id, int stream, struct child_fds *fds)
 {
     bool is_input = stream == STDIN_FILENO;
     int ends[2];
 
     if (pipe2(ends, O_CLOEXEC) < 0)
         return -errno;
-    plumbing->streams[stream] = ends[!is_input];
+    fds->streams[stream] = ends[!is_input];
     return is_input ? channel_add_sink(channel, id, ends[1])
                     : channel_add_source(channel, id + (uint32_t)stream, ends[0]);
 }
 
-static int plumb_terminal(struct command *command, const struct command_request *request, struct channel *channel,
-                          struct plumbing *plumbing)
+static int connect_terminal(struct guest_command *command, const struct command_request *request,
+                            struct channel *channel, struct child_fds *fds)
 {
     struct termios modes;
     int unlock = 0, r;
@@ -184,7 +184,7 @@ static int plumb_terminal(struct command *command, const struct command_request 
         return -errno;
     command_resize(command, request->exec.size);
     for (int i = STDIN_FILENO; i <= STDOUT_FILENO; i++)
-        if ((plumbing->streams[i] = ioctl(command->terminal_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0)
+        if ((fds->streams[i] = ioctl(command->terminal_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0)
             return -errno;
     if (tcgetattr(command->terminal_fd, &modes) == 0) {
         modes.c_iflag |= IUTF8;
@@ -196,21 +196,21 @@ static int plumb_terminal(struct command *command, const struct command_request 
     return channel_add_source(channel, command->id + STDOUT_FILENO, fcntl(command->terminal_fd, F_DUPFD_CLOEXEC, 0));
 }
 
-static int plumb(struct command *command, const struct command_request *request, struct channel *channel,
-                 struct plumbing *plumbing)
+static int connect_streams(struct guest_command *command, const struct command_request *request,
+                           struct channel *channel, struct child_fds *fds)
 {
-    int r = fd_make_pipe(&command->report_fd, &plumbing->report_fd);
+    int r = fd_make_pipe(&command->report_fd, &fds->report_fd);
 
     if (r < 0)
         return r;
 
     if (request->exec.flags & EXEC_TERMINAL)
-        r = plumb_terminal(command, request, channel, plumbing);
-    else if ((r = plumb_pipe(channel, command->id, STDIN_FILENO, plumbing)) == 0)
-        r = plumb_pipe(channel, command->id, STDOUT_FILENO, plumbing);
+        r = connect_terminal(command, request, channel, fds);
+    else if ((r = connect_pipe(channel, command->id, STDIN_FILENO, fds)) == 0)
+        r = connect_pipe(channel, command->id, STDOUT_FILENO, fds);
     if (r < 0 || (request->exec.flags & EXEC_MERGE_STDERR))
         return r;
-    return plumb_pipe(channel, command->id, STDERR_FILENO, plumbing);
+    return connect_pipe(channel, command->id, STDERR_FILENO, fds);
 }
 
 void command_report_failure(struct channel *channel, uint32_t id, enum exec_stage stage, int code)
@@ -221,14 +221,14 @@ void command_report_failure(struct channel *channel, uint32_t id, enum exec_stag
     channel_send_buf(channel, FRAME_FAILED, id, &body);
 }
 
-static void confirm_start(struct command *command, struct channel *channel)
+static void confirm_start(struct guest_command *command, struct channel *channel)
 {
     if (command->awaits_start && !command->failed)
         channel_send(channel, FRAME_STARTED, command->id, SPAN(""));
     command->awaits_start = false;
 }
 
-static bool relay_report(struct command *command, struct channel *channel)
+static bool relay_report(struct guest_command *command, struct channel *channel)
 {
     struct command_report what;
     ssize_t n = read(command->report_fd, &what, sizeof(what));
@@ -256,61 +256,64 @@ static bool relay_report(struct command *command, struct channel *channel)
     return true;
 }
 
-void command_relay_reports(struct command *command, struct channel *channel)
+void command_relay_reports(struct guest_command *command, struct channel *channel)
 {
     while (command->report_fd >= 0 && relay_report(command, channel))
         continue;
 }
 
-int command_start(struct command *out, uint32_t id, struct command_request *request, struct channel *channel)
+int command_start(struct guest_command *out, uint32_t id, struct command_request *request, struct channel *channel)
 {
-    AUTO(plumbing_close) struct plumbing plumbing = { { -1, -1, -1 }, -1 };
+    AUTO(child_fds_close) struct child_fds fds = { { -1, -1, -1 }, -1 };
 
-    *out = (struct command){ .id = id,
-                             .is_last = request->exec.flags & EXEC_LAST,
-                             .has_reaper = request->exec.flags & (EXEC_REAPED | EXEC_TERMINAL),
-                             .awaits_start = request->exec.flags & EXEC_CONFIRM,
-                             .pauses_others = (request->exec.flags & EXEC_BUILTIN) &&
-                                              strcmp(request->exec.argv.items[0], BUILTIN_PAUSE) == 0,
-                             .report_fd = -1,
-                             .terminal_fd = -1 };
-    int r = plumb(out, request, channel, &plumbing);
+    *out = (struct guest_command){ .id = id,
+                                   .is_last = request->exec.flags & EXEC_LAST,
+                                   .has_reaper = request->exec.flags & (EXEC_REAPED | EXEC_TERMINAL),
+                                   .awaits_start = request->exec.flags & EXEC_CONFIRM,
+                                   .pauses_others = (request->exec.flags & EXEC_BUILTIN) &&
+                                                    strcmp(request->exec.argv.items[0], BUILTIN_PAUSE) == 0,
+                                   .report_fd = -1,
+                                   .terminal_fd = -1 };
+    int r = connect_streams(out, request, channel, &fds);
     if (r < 0)
         return r;
     out->child = fork();
     if (out->child < 0)
         return -errno;
     if (out->child == 0) {
-        /* Until it runs a program, any path that an image or a guest chose can lead there through /proc. */
+        /*
+         * Until the child calls exec, any path that an image or a guest chose could reach the folder of given files
+         * through /proc.
+         */
         if (close(AGENT_FILES_FD) < 0)
-            fail(&plumbing, STAGE_SETUP);
+            fail(&fds, STAGE_SETUP);
         if (out->has_reaper)
-            become_reaper(request, &plumbing);
-        if (take_group(request, &plumbing) < 0)
-            fail(&plumbing, STAGE_SETUP);
-        become_command(request, &plumbing);
+            become_reaper(request, &fds);
+        if (take_group(request, &fds) < 0)
+            fail(&fds, STAGE_SETUP);
+        become_command(request, &fds);
     }
     /* Waits for the first report, so that a signal in the very next frame has a process to go to. */
-    plumbing_close(&plumbing);
+    child_fds_close(&fds);
     fd_set_nonblocking(out->report_fd);
     fd_poll(out->report_fd, POLLIN, FIRST_REPORT_MAX_MS);
     relay_report(out, channel);
     return 0;
 }
 
-void command_free(struct command *command)
+void command_free(struct guest_command *command)
 {
     fd_close(&command->report_fd);
     fd_close(&command->terminal_fd);
 }
 
-void command_signal(const struct command *command, int signal_number)
+void command_signal(const struct guest_command *command, int signal_number)
 {
     if (command->group > 1 && !command->has_status && kill(-command->group, signal_number) < 0)
         kill(command->group, signal_number);
 }
 
-void command_resize(const struct command *command, struct window_size window)
+void command_resize(const struct guest_command *command, struct window_size window)
 {
     struct winsize size = { .ws_row = window.rows, .ws_col = window.columns };
 

@@ -8,7 +8,7 @@
 
 #define NAME_MAX_BYTES 512
 
-/* The kernel holds up every open() of a file on which there is a write lease. */
+/* A file whose content comes later. Until then a write lease has the kernel hold up every open() of it. */
 static struct promise {
     char name[NAME_MAX_BYTES];
     int fd;
@@ -35,7 +35,10 @@ int files_promise(struct span body)
     return fcntl(promise->fd, F_SETLEASE, F_WRLCK) < 0 ? -errno : 0;
 }
 
-/* It may be replaced while the guest reads it. Programs such as ssh refuse a key that others can read. */
+/*
+ * Written by a rename, since a secret's file may be refreshed while the guest reads it. Programs such as ssh refuse a
+ * key that others can read.
+ */
 static int write_private(const char *name, struct span content, uid_t owner)
 {
     static const char draft[] = ".draft";
@@ -65,7 +68,7 @@ int files_write(struct span body)
         return fd;
 
     int r = fd_write_all(fd, file.content);
-    /* Closing would not do: a child may still share the descriptor. */
+    /* Closing would not end the lease: a child may still share the descriptor. */
     fcntl(fd, F_SETLEASE, F_UNLCK);
     return r;
 }

@@ -73,12 +73,18 @@ static int dial_server(uint16_t port, bool as_outsider)
 {
     int fd = as_outsider ? dial_as_outsider(port) : -ECONNREFUSED;
 
-    /* After any other failure, the server may well listen there, and must not take the client for a local one. */
+    /*
+     * After any other failure, the server may well listen beyond loopback, and must not take the client for a local
+     * one.
+     */
     if (fd != -ECONNREFUSED)
         return fd;
 
     AUTO_CLOSE int local_fd = dial_loopback(port);
-    /* Nor must one that has begun to listen between the two attempts. */
+    /*
+     * A server that began to listen beyond loopback between the two attempts must not take the client for a local one
+     * either.
+     */
     if (local_fd >= 0 && as_outsider && (fd = dial_as_outsider(port)) != -ECONNREFUSED)
         return fd;
     return fd_take(&local_fd);

@@ -8,7 +8,7 @@
 
 #define FILE_MAX_BYTES (4 * MIB)
 #define OURS(name) GUEST_FILES_PATH "/" name
-/* Every guest can write there, and it is empty at each start, when the CA is new. */
+/* Every guest can write in /dev/shm, which is empty at each start, when the CA is new. */
 #define MERGED_PREFIX "/dev/shm/.hushbox-ca"
 
 static bool is_same_file(const char *a, const char *b)
@@ -32,7 +32,7 @@ static void merge_own_file(struct strv *environment, struct span variable, const
         return;
     buf_add_char(&both, '\n');
 
-    /* It may be only promised so far, and then this waits. */
+    /* If our file is only promised so far, open() waits for its content. */
     AUTO_CLOSE int ours_fd = open(ours, O_RDONLY | O_CLOEXEC);
     if (ours_fd < 0 || fd_read_all(ours_fd, &both, CHANNEL_AGENT_MAX_BYTES) < 0)
         return;
@@ -80,8 +80,9 @@ static bool java_has_our_store(const struct strv *environment)
 }
 
 /*
- * Java prints a line for this variable, which upsets scripts that read its version. So it is only for a runtime whose
- * store could not be replaced, or that is yet to be installed. The guest's own options come last, and win.
+ * Java prints a line for JAVA_TOOL_OPTIONS, which upsets scripts that read its version. So the variable is set only for
+ * a runtime whose store could not be replaced, or that is yet to be installed. The guest's own options come last, and
+ * win.
  */
 static void point_java(struct strv *environment)
 {

@@ -54,11 +54,14 @@ int user_become(const char *wanted, struct strv *environment)
 
     if (r < 0)
         return r;
-    /* A user who stands for the caller has traded places with root, and needs these to use the files that it owned. */
+    /*
+     * A user who stands for the caller has traded places with root, and needs CALLERS_CAPABILITIES to use the files
+     * that were its own.
+     */
     bool is_caller = account.uid != 0 && account.uid == getuid();
     if ((r = set_capabilities(~0U, is_caller ? CALLERS_CAPABILITIES : 0)) < 0)
         return r;
-    /* So that it can open /dev/stdout. */
+    /* The user must own the streams to open /dev/stdout. */
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO && account.uid != getuid(); fd++)
         if (fchown(fd, account.uid, (gid_t)-1) < 0)
             return -errno;

@@ -15,23 +15,23 @@
 #define NEW_MODE 0644
 #define PERMISSIONS 0777
 
-static int pour(int from_fd, int to_fd, uint64_t len)
+int copy_bytes(int from_fd, int to_fd, uint64_t len)
 {
     static char chunk[CHUNK_BYTES];
     int r = 0;
 
-    while (len && r == 0) {
-        ssize_t n = read(from_fd, chunk, (size_t)MIN(len, sizeof(chunk)));
+    for (uint64_t left = len; left && r == 0;) {
+        ssize_t n = read(from_fd, chunk, (size_t)MIN(left, sizeof(chunk)));
 
         if (n <= 0)
-            return n < 0 ? -errno : -EPIPE;
+            return n < 0 ? -errno : len == COPY_TO_END ? 0 : -EPIPE;
         r = fd_write_all(to_fd, span_make(chunk, (size_t)n));
-        len -= (uint64_t)n;
+        left -= (uint64_t)n;
     }
     return r;
 }
 
-/* Such a file takes no room, and would obey any bytes that were written to take it. */
+/* A file of /proc, /sys or a cgroup needs no room, and would obey the zeros that reserve() writes. */
 static bool is_kernels_own(int fd)
 {
     struct statfs disk;
@@ -55,7 +55,7 @@ static int reserve(int fd, off_t old_len, off_t len)
     return fsync(fd) < 0 && errno != EINVAL ? -errno : 0;
 }
 
-/* For a file that a new one cannot stand for. Nothing is overwritten until all has arrived, and has room. */
+/* For a file that cannot be replaced by a rename. Nothing is overwritten until all has arrived, and has room. */
 static int write_in_place(const char *path, const struct stat *old, int in_fd, uint64_t len)
 {
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
@@ -65,7 +65,7 @@ static int write_in_place(const char *path, const struct stat *old, int in_fd, u
     if (fd < 0)
         return -errno;
     if (!S_ISREG(old->st_mode))
-        return pour(in_fd, fd, len);
+        return copy_bytes(in_fd, fd, len);
     while (buf_len(&bytes) < len) {
         ssize_t n = fd_read_some(in_fd, &bytes, (size_t)len - buf_len(&bytes));
 
@@ -80,7 +80,7 @@ static int write_in_place(const char *path, const struct stat *old, int in_fd, u
 }
 
 /* Whether a draft could be given all that the old file has but its content. */
-static bool take_over(int old_fd, const struct stat *old, int fd)
+static bool copy_metadata(int old_fd, const struct stat *old, int fd)
 {
     struct stat status;
 
@@ -113,7 +113,7 @@ static int create(int dir_fd, const char *name, int in_fd, uint64_t len)
     if (fd < 0)
         return fd;
 
-    int r = fchmod(fd, NEW_MODE & ~mask) < 0 ? -errno : pour(in_fd, fd, len);
+    int r = fchmod(fd, NEW_MODE & ~mask) < 0 ? -errno : copy_bytes(in_fd, fd, len);
     if (r < 0 || (r = finish(dir_fd, draft, fd, name)) < 0)
         unlinkat(dir_fd, draft, 0);
     return r;
@@ -129,18 +129,18 @@ static int replace(int dir_fd, const char *path, int in_fd, uint64_t len)
 
     if (old_fd < 0 || fstat(old_fd, &old) < 0)
         return -errno;
-    /* A file that may not be written fails there too, with the right cause. */
+    /* For a file that may not be written, write_in_place() fails with the right cause. */
     if (!S_ISREG(old.st_mode) || old.st_nlink > 1 || access(path, W_OK) < 0 || is_mounted(dir_fd, name))
         return write_in_place(path, &old, in_fd, len);
 
     AUTO_CLOSE int fd = draft_open(dir_fd, name, draft);
     if (fd < 0)
         return fd == -ENOSPC || fd == -EDQUOT ? fd : write_in_place(path, &old, in_fd, len);
-    if (!take_over(old_fd, &old, fd)) {
+    if (!copy_metadata(old_fd, &old, fd)) {
         unlinkat(dir_fd, draft, 0);
         return write_in_place(path, &old, in_fd, len);
     }
-    if ((r = pour(in_fd, fd, len)) < 0 || (r = finish(dir_fd, draft, fd, name)) < 0)
+    if ((r = copy_bytes(in_fd, fd, len)) < 0 || (r = finish(dir_fd, draft, fd, name)) < 0)
         unlinkat(dir_fd, draft, 0);
     return r;
 }
@@ -156,7 +156,7 @@ int write_file_whole(const char *path, int in_fd, uint64_t len)
         return -ENAMETOOLONG;
     if (span_ends(span_of(path), "/"))
         return -EISDIR;
-    /* Before its links are read, as those of /dev/stdout and its kin name no path. */
+    /* Devices and pipes are found before links are read, since a link such as /dev/stdout names no path. */
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return write_in_place(path, &status, in_fd, len);
     if (path_parent(folder, whole))
