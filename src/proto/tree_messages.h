@@ -15,7 +15,7 @@ enum tree_type {
     TREE_DIFF,       /* writes to `output_fd` how the sandbox's changes differ from the workspace */
     TREE_APPLY,      /* makes those changes in the workspace, and lists them likewise */
     TREE_FIND_WORK,  /* only names them */
-    TREE_SYNC,       /* copies the workspace to or from workspace/sync/mirror.h, over `input_fd` and `output_fd` */
+    TREE_SYNC,       /* copies the workspace to or from workspace/sync/server.h, over `input_fd` and `output_fd` */
 
     TREE_DONE, /* tree_result */
 };

@@ -1,6 +1,6 @@
 /*
  * A workspace for a guest on another machine, which gets a copy. At the other end of two byte streams, something runs
- * mirror_serve() (workspace/sync/mirror.h) on the copy's folder. What a jail would hide is never sent, and what it
+ * sync_serve() (workspace/sync/server.h) on the copy's folder. What a jail would hide is never sent, and what it
  * would protect never comes back. The work is done by workspace/sync/, in a helper.
  */
 #pragma once

@@ -8,7 +8,7 @@
 #include "base/tree.h"
 #include "proto/trust_files.h"
 #include "spec/spec.h"
-#include "workspace/sync/mirror.h"
+#include "workspace/sync/server.h"
 
 #define END_MAX_MS 10000
 
@@ -28,7 +28,7 @@ static int start_mirror(int *stream_fds)
     pid_t pid = fork();
     if (pid == 0) {
         fd_close(&stream_fds[REMOTE_CONTROL_STREAM]);
-        _exit(mirror_serve(sidecar.copy_fd, stream_fds[REMOTE_MIRROR_STREAM], stream_fds[REMOTE_MIRROR_STREAM]) < 0);
+        _exit(sync_serve(sidecar.copy_fd, stream_fds[REMOTE_MIRROR_STREAM], stream_fds[REMOTE_MIRROR_STREAM]) < 0);
     }
     fd_close(&stream_fds[REMOTE_MIRROR_STREAM]);
     return pid < 0 ? -errno : 0;

@@ -5,9 +5,9 @@
 #include "backend/vm/protocol.h"
 #include "base/fd.h"
 #include "base/tree.h"
+#include "base/walk.h"
 #include "proto/helper.h"
 
-#include <fts.h>
 #include <glob.h>
 #include <stdio.h>
 
@@ -45,20 +45,26 @@ static int name_package(const struct maker *maker, char *name, struct error *err
                                "; run 'sudo apt-get update', or " CURE);
 }
 
-/* The rest is hundreds of megabytes of drivers. */
-static void keep_only_needed(const struct kernel *kernel)
+static int remove_unless_needed(struct walk *walk, const struct walk_entry *entry)
 {
-    FTS *walk = fts_open((char *[]){ (char *)kernel->modules, NULL }, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
-
-    for (const FTSENT *entry; walk && (entry = fts_read(walk));) {
-        if (entry->fts_info == FTS_DP)
-            rmdir(entry->fts_path);
-        else if (entry->fts_info == FTS_F && strstr(entry->fts_name, ".ko") &&
-                 !strv_has(&kernel->needed, entry->fts_path))
-            unlink(entry->fts_path);
+    if (entry->listed->type == DT_DIR) {
+        walk_descend(entry, NULL);
+        unlinkat(entry->folder->fd, entry->name, AT_REMOVEDIR);
+    } else if (entry->listed->type == DT_REG && strstr(entry->name, ".ko") &&
+               !strv_has(walk->context, buf_string(&walk->path))) {
+        unlinkat(entry->folder->fd, entry->name, 0);
     }
-    if (walk)
-        fts_close(walk);
+    return 0;
+}
+
+/* The rest is hundreds of megabytes of drivers. */
+static void keep_only_needed(struct kernel *kernel)
+{
+    AUTO_CLOSE int fd = tree_open_folder(AT_FDCWD, kernel->modules);
+    AUTO_WALK struct walk walk = { .visit = remove_unless_needed, .context = &kernel->needed };
+
+    buf_add_string(&walk.path, kernel->modules);
+    walk_tree(&walk, fd, -1, NULL);
 }
 
 static int unpack_here(const struct maker *maker, const char *name, struct error *error)
