@@ -84,7 +84,7 @@ static void sync_once(const struct trial *trial, uint32_t flags)
                   .workspace_fd = trial->fds[1], .input_fd = trial->fds[2], .output_fd = trial->fds[3] },
         .cancel_fd = -1,
     };
-    tree_sync(&request, &error);
+    sync_run(&request, &error);
     tree_result_free(&request.result);
 }
 

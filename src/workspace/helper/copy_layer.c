@@ -164,7 +164,7 @@ static int visit_entry(struct walk *walk, const struct walk_entry *entry)
     return r == -ENOENT && entry->listed ? 0 : r;
 }
 
-int tree_copy(struct tree_request *request, struct error *error)
+int copy_layer_run(struct tree_request *request, struct error *error)
 {
     int from_fd = request->task.changes_fd, to_fd = request->task.output_fd, r = owners_enter(&request->owners, error);
     struct layer_copy copy = { .links_fd = -1 };

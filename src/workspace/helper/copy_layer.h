@@ -3,4 +3,4 @@
 
 #include "workspace/helper/requests.h"
 
-int tree_copy(struct tree_request *request, struct error *error);
+int copy_layer_run(struct tree_request *request, struct error *error);

@@ -18,8 +18,9 @@ static int remove_folder(struct tree_request *request, struct error *error)
 }
 
 static int (*const performers[TREE_DONE])(struct tree_request *request, struct error *error) = {
-    [TREE_REMOVE] = remove_folder, [TREE_COPY] = tree_copy, [TREE_BASELINE] = tree_baseline,   [TREE_DIFF] = tree_diff,
-    [TREE_APPLY] = tree_apply,     [TREE_SYNC] = tree_sync, [TREE_FIND_WORK] = tree_find_work,
+    [TREE_REMOVE] = remove_folder,      [TREE_COPY] = copy_layer_run, [TREE_BASELINE] = baseline_scan_run,
+    [TREE_DIFF] = report_run_diff,      [TREE_APPLY] = apply_run,     [TREE_SYNC] = sync_run,
+    [TREE_FIND_WORK] = apply_find_work,
 };
 
 static int serve(struct message *message, struct reader *body, struct error *error)

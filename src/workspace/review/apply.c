@@ -91,7 +91,7 @@ static int add_lines_to_error(const struct strv *lines, int code, struct error *
     return code;
 }
 
-int tree_apply(struct tree_request *request, struct error *error)
+int apply_run(struct tree_request *request, struct error *error)
 {
     /* The caller's lock would not do: the helper of a command that was killed outlives the command for a moment. */
     AUTO_CLOSE int lock_fd = review_lock(request->task.folder_fd);
@@ -124,7 +124,7 @@ static bool is_stranded_work(const struct change *change)
            change->omission != OMIT_KEPT && change->omission != OMIT_SPECIAL;
 }
 
-int tree_find_work(struct tree_request *request, struct error *error)
+int apply_find_work(struct tree_request *request, struct error *error)
 {
     AUTO_REVIEW struct review review = REVIEW_INIT;
     AUTO_PATH_LIST struct path_list due = { 0 };

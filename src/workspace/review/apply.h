@@ -3,5 +3,5 @@
 
 #include "workspace/helper/requests.h"
 
-int tree_apply(struct tree_request *request, struct error *error);
-int tree_find_work(struct tree_request *request, struct error *error);
+int apply_run(struct tree_request *request, struct error *error);
+int apply_find_work(struct tree_request *request, struct error *error);

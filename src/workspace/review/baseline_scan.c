@@ -39,7 +39,7 @@ static int record_entry(struct walk *walk, const struct walk_entry *entry)
     return r == -EACCES || r == -ENOENT || r == -ENOTDIR ? 0 : r;
 }
 
-int tree_baseline(struct tree_request *request, struct error *error)
+int baseline_scan_run(struct tree_request *request, struct error *error)
 {
     struct baseline_scan scan = { .workspace_fd = request->task.workspace_fd };
     AUTO_WALK struct walk walk = { enter_folder, record_entry, &scan, .takes_stamps = true,

@@ -3,4 +3,4 @@
 
 #include "workspace/helper/requests.h"
 
-int tree_baseline(struct tree_request *request, struct error *error);
+int baseline_scan_run(struct tree_request *request, struct error *error);

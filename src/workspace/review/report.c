@@ -385,7 +385,7 @@ static void warn_of_conflicts(const struct review *review, struct strv *warnings
                     path_list_end(&paths), review->name);
 }
 
-int tree_diff(struct tree_request *request, struct error *error)
+int report_run_diff(struct tree_request *request, struct error *error)
 {
     /* A disk that is too full for this file has no room for the record either. */
     AUTO_CLOSE int lock_fd = review_lock(request->task.folder_fd);

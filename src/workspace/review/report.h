@@ -3,6 +3,6 @@
 
 #include "workspace/review/review.h"
 
-int tree_diff(struct tree_request *request, struct error *error);
+int report_run_diff(struct tree_request *request, struct error *error);
 /* `flags` chooses the form. */
 int review_report(const struct review *review, uint32_t flags, struct error *error);

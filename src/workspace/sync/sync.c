@@ -110,7 +110,7 @@ static bool has_left_work(const struct sync_node *node)
     return node->has_failed || node->is_unlisted;
 }
 
-int tree_sync(struct tree_request *request, struct error *error)
+int sync_run(struct tree_request *request, struct error *error)
 {
     AUTO(sync_free)
     struct sync sync = {

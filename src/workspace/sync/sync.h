@@ -10,4 +10,4 @@
 
 #include "workspace/helper/requests.h"
 
-int tree_sync(struct tree_request *request, struct error *error);
+int sync_run(struct tree_request *request, struct error *error);
