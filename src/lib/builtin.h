@@ -19,7 +19,6 @@ struct builtin {
 /* `words` ends with NULL. If `may_start`, a stopped sandbox is started for its files meanwhile. */
 int builtin_start(struct builtin *builtin, struct hushbox_sandbox *sandbox, const char *const *words, bool may_start,
                   struct error *error);
-/* Waits for the command's end, unless `r` is the caller's own failure. A broken pipe gives way to the command's error.
- */
+/* Waits for the command's end, unless `r` is the caller's own failure. The command's error replaces a broken pipe. */
 int builtin_finish(struct builtin *builtin, int r, struct error *error);
 void builtin_free(struct builtin *builtin);

@@ -222,7 +222,7 @@ int hushbox_sandbox_write_file(struct hushbox_sandbox *sandbox, const char *path
     return builtin_finish(&builtin, r < 0 ? error_set(inner(error), r, "write %s", path) : 0, inner(error));
 }
 
-static void add_entry(struct table *table, const struct builtin_entry *entry)
+static void add_entry(struct show_table *table, const struct builtin_entry *entry)
 {
     const char *type = S_ISREG(entry->mode)   ? "file"
                        : S_ISDIR(entry->mode) ? "folder"
@@ -243,7 +243,7 @@ static void add_entry(struct table *table, const struct builtin_entry *entry)
 int hushbox_sandbox_list_files(struct hushbox_sandbox *sandbox, const char *path, unsigned flags, char **text,
                                struct hushbox_error *error)
 {
-    AUTO_TABLE struct table table = table_begin(flags, "NAME,TYPE,SIZE");
+    AUTO_TABLE struct show_table table = table_begin(flags, "NAME,TYPE,SIZE");
     AUTO_BUILTIN struct builtin builtin = BUILTIN_INIT;
     AUTO_BUF struct buf listing = { 0 };
     AUTO_BUF struct buf out = { 0 };

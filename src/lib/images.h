@@ -1,5 +1,4 @@
-/* Pulling, importing and exporting. hushbox-image reads and writes the archives; only the library writes the records.
- */
+/* Pulling, importing and exporting. hushbox-image handles the archives; only the library writes the records. */
 #pragma once
 
 #include "lib/handle.h"

@@ -80,7 +80,7 @@ static void show_facts(struct show *show, const struct item *item, const struct 
     show_map(show, "labels", &facts->labels);
 }
 
-static int add_sandbox(struct table *table, const struct store *store, const struct item *item, const char *label,
+static int add_sandbox(struct show_table *table, const struct store *store, const struct item *item, const char *label,
                        struct error *error)
 {
     const char *image = strv_get(&item->fields, "option.image"), *snapshot = strv_get(&item->fields, "option.from");
@@ -107,7 +107,7 @@ static int add_sandbox(struct table *table, const struct store *store, const str
     return ports.failed ? error_memory(error) : 0;
 }
 
-static void add_image(struct table *table, const struct item *item)
+static void add_image(struct show_table *table, const struct item *item)
 {
     struct show row = table_row(table);
 
@@ -124,7 +124,7 @@ static void add_image(struct table *table, const struct item *item)
 
 static int list_items(enum item_kind kind, const char *label, unsigned flags, struct buf *out, struct error *error)
 {
-    AUTO_TABLE struct table table =
+    AUTO_TABLE struct show_table table =
         table_begin(flags, kind == ITEM_SANDBOX ? "NAME,STATE,IMAGE,CREATED,PORTS" : "NAME,LAYERS,SIZE,STORED");
     AUTO_STORE struct store store = STORE_INIT;
     AUTO_STRV struct strv names = { 0 };

@@ -91,9 +91,9 @@ void show_end(struct show *show)
         buf_add_char(show->out, '\n');
 }
 
-struct table table_begin(unsigned flags, const char *headings)
+struct show_table table_begin(unsigned flags, const char *headings)
 {
-    struct table table = { .flags = flags };
+    struct show_table table = { .flags = flags };
 
     for (struct span rest = span_of(headings); rest.len; table.column_count++)
         strv_add(&table.cells, span_next(&rest, ','));
@@ -101,7 +101,7 @@ struct table table_begin(unsigned flags, const char *headings)
 }
 
 /* Opens the array before the first row, and closes the row before any other. */
-static void end_json_row(struct table *table)
+static void end_json_row(struct show_table *table)
 {
     table->writer.out = &table->json;
     if (table->row_count++)
@@ -110,14 +110,14 @@ static void end_json_row(struct table *table)
         json_begin_array(&table->writer, NULL);
 }
 
-struct show table_row(struct table *table)
+struct show table_row(struct show_table *table)
 {
     end_json_row(table);
     json_begin_object(&table->writer, NULL);
     return (struct show){ &table->json, true, table->writer };
 }
 
-void table_cell(struct table *table, const char *format, ...)
+void table_cell(struct show_table *table, const char *format, ...)
 {
     char text[CELL_MAX_BYTES], plain[CELL_MAX_BYTES];
     va_list arguments;
@@ -129,7 +129,7 @@ void table_cell(struct table *table, const char *format, ...)
     strv_add(&table->cells, span_of(plain));
 }
 
-void table_cell_size(struct table *table, uint64_t bytes)
+void table_cell_size(struct show_table *table, uint64_t bytes)
 {
     static const char *const units[] = { "B", "KiB", "MiB", "GiB", "TiB" };
     uint64_t tenths = MIN(bytes, UINT64_MAX / 10) * 10;
@@ -143,7 +143,7 @@ void table_cell_size(struct table *table, uint64_t bytes)
         table_cell(table, "%" PRIu64 " B", bytes);
 }
 
-void table_cell_age(struct table *table, uint64_t wall_ms)
+void table_cell_age(struct show_table *table, uint64_t wall_ms)
 {
     uint64_t now_ms = clock_wall_ms(), seconds = (now_ms - MIN(wall_ms, now_ms)) / 1000;
     uint64_t unit = seconds >= 172800 ? 86400 : seconds >= 7200 ? 3600 : seconds >= 120 ? 60 : 1;
@@ -155,7 +155,7 @@ void table_cell_age(struct table *table, uint64_t wall_ms)
                               : "s");
 }
 
-void table_end(struct table *table, struct buf *out)
+void table_end(struct show_table *table, struct buf *out)
 {
     const struct strv *cells = &table->cells;
     size_t widths[TABLE_MAX_COLUMNS] = { 0 }, columns = table->column_count;
@@ -182,7 +182,7 @@ void table_end(struct table *table, struct buf *out)
     }
 }
 
-void table_free(struct table *table)
+void table_free(struct show_table *table)
 {
     strv_free(&table->cells);
     buf_free(&table->json);

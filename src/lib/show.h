@@ -3,7 +3,7 @@
 
 #include "base/json_writer.h"
 
-/* One object's members, as "key: value" lines or as JSON. Zeroed but for the first two. */
+/* One object's members, as "key: value" lines or as JSON. Starts zeroed but for `out` and `json`. */
 struct show {
     struct buf *out;
     bool json;
@@ -22,7 +22,7 @@ void show_map(struct show *show, const char *key, const struct strv *entries);
 void show_end(struct show *show);
 
 /* A list of objects: a JSON array, a table, or for HUSHBOX_BRIEF its first column alone. */
-struct table {
+struct show_table {
     unsigned flags;
     size_t column_count, row_count;
     struct strv cells;
@@ -33,11 +33,11 @@ struct table {
 #define AUTO_TABLE AUTO(table_free)
 
 /* `headings` are separated by commas. */
-struct table table_begin(unsigned flags, const char *headings);
+struct show_table table_begin(unsigned flags, const char *headings);
 /* A row gets its members through this, and its cells through table_cell(). */
-struct show table_row(struct table *table);
-PRINTF(2) void table_cell(struct table *table, const char *format, ...);
-void table_cell_size(struct table *table, uint64_t bytes);
-void table_cell_age(struct table *table, uint64_t wall_ms);
-void table_end(struct table *table, struct buf *out);
-void table_free(struct table *table);
+struct show table_row(struct show_table *table);
+PRINTF(2) void table_cell(struct show_table *table, const char *format, ...);
+void table_cell_size(struct show_table *table, uint64_t bytes);
+void table_cell_age(struct show_table *table, uint64_t wall_ms);
+void table_end(struct show_table *table, struct buf *out);
+void table_free(struct show_table *table);

@@ -113,7 +113,7 @@ int volumes_remove(const char *name, struct error *error)
 
 int volumes_list(unsigned flags, struct buf *out, struct error *error)
 {
-    AUTO_TABLE struct table table = table_begin(flags, "NAME,PATH");
+    AUTO_TABLE struct show_table table = table_begin(flags, "NAME,PATH");
     AUTO_HANDLE struct hushbox_spec *caller = NULL;
     AUTO_STRV struct strv names = { 0 };
     AUTO_CLOSE int volumes_fd = -1;

@@ -6,7 +6,7 @@
 
 /* libyaml takes quadratic time over nested brackets, and no config goes deeper than four. */
 #define CONFIG_MAX_DEPTH 16
-/* It does over anchors too. And aliases can repeat anything many times over, so what is read is counted again. */
+/* libyaml is quadratic in anchors too, and an alias can repeat anything, so values are counted again as expanded. */
 #define CONFIG_MAX_VALUES 20000
 #define CONFIG_MAX_EXPANDED_BYTES (2 * CONFIG_MAX_BYTES)
 
@@ -194,7 +194,7 @@ static int read_key(struct config *config, struct span owner, struct span key, c
     return set_each(config, (enum option_id)id, SPAN(""), value);
 }
 
-/* A pass over the events, for what must be known before a document is built. */
+/* Checks the depth and the size from the events alone, before libyaml builds a document from them. */
 static int check_shape(yaml_parser_t *parser, struct span text, struct config *config)
 {
     int depth = 0, documents = 0;

@@ -12,9 +12,9 @@
 int config_parse(struct span bytes, const char *base, struct spec *out, struct error *error);
 /* The same, but the line of a fault goes to `*line`, and not into the message. */
 int config_parse_unlocated(struct span bytes, const char *base, struct spec *out, size_t *line, struct error *error);
-/* What in those options only a trusted file may say, in words; NULL if nothing. */
+/* Names the first of a config's options that only a trusted file may set, for a message; NULL if there is none. */
 const char *config_needs_trust(const struct spec *config);
 /* Puts a config's options under those of `spec`: its lists first, and its scalars where `spec` has none. */
 int config_merge(struct spec *spec, struct spec *config, struct error *error);
-/* For a list of rules. */
+/* Whether a list of rules has one for a port of the host. A list that cannot be read counts as having one. */
 bool config_opens_host_port(const char *list);

@@ -8,7 +8,7 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-/* One key that gets more. */
+/* The addition of items to one key. */
 struct edit {
     struct buf *text;
     enum option_id id;
@@ -30,7 +30,7 @@ static size_t offset_of(const struct edit *edit, yaml_mark_t mark)
     return text.len - rest.len;
 }
 
-/* The text ends with a line end, so there always is one. */
+/* The text ends with a line end, so there always is a next line. */
 static size_t next_line_after(const struct edit *edit, yaml_mark_t mark)
 {
     size_t at = offset_of(edit, mark);
@@ -125,7 +125,7 @@ static void extend_list(struct edit *edit, const yaml_node_t *list)
     insert(edit, last ? offset_of(edit, last->end_mark) : offset_of(edit, list->start_mark) + 1, &more);
 }
 
-/* One value, or none, becomes a list. The later place first, so that the earlier one does not move. */
+/* Turns a single value, or none, into a list. Inserts at the later offset first, so the earlier one stays valid. */
 static void make_list(struct edit *edit, const yaml_node_t *map, const yaml_node_t *value)
 {
     size_t start = offset_of(edit, value->start_mark), end = offset_of(edit, value->end_mark);
@@ -176,7 +176,7 @@ static void place(struct edit *edit)
         make_list(edit, map, value);
 }
 
-/* If the text does not load, nothing is added, which the comparison finds. */
+/* If the text does not load, nothing is added, and the final comparison refuses the edit. */
 static void apply(struct edit *edit)
 {
     yaml_parser_t parser;
@@ -253,7 +253,7 @@ int config_edit_add(struct span bytes, const struct strv *caller, const struct s
         buf_add_char(&text, '\n');
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
         AUTO_STRV struct strv items = { 0 };
-        /* What the file says of a switch stands. */
+        /* A switch that the file already sets is left as it is. */
         bool is_open = (option_table[id].flags & HUSHBOX_OPTION_LIST) || wanted.options[id].count == 0;
 
         for (size_t i = 0; is_open && i < additions[id].count; i++) {

@@ -1,5 +1,4 @@
-/* The parsers that the rows of option_list.h name. Each checks one argument alone, so a config file can name the line.
- */
+/* The parsers that option_list.h names. Each checks one argument alone, so a config file can name the line. */
 #pragma once
 
 #include "spec/spec.h"

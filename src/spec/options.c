@@ -79,11 +79,17 @@ const struct option_traits option_traits[OPTION_COUNT] = {
                        FIELD_IS(FIELD_LIMIT, INTO_##into) == (TENANT_##cap == TENANT_CAP_LIMIT), \
                    #id ": a limit that a tenant may set has CAP_LIMIT, and nothing else has"); \
     _Static_assert(TENANT_##cap <= TENANT_FREE || (GRANT & (commands)), #id " is capped, so a grant must take it"); \
+    _Static_assert(TENANT_##cap != TENANT_CAP_RULES || FIELD_IS(FIELD_RULES, INTO_##into), \
+                   #id ": CAP_RULES is for RULES"); \
+    _Static_assert(TENANT_##cap != TENANT_CAP_SECRETS || FIELD_IS(FIELD_CREDENTIAL, INTO_##into) || \
+                       FIELD_IS(FIELD_CREDENTIAL_DETAIL, INTO_##into), \
+                   #id ": CAP_SECRETS is for a CREDENTIAL or its details"); \
+    _Static_assert(!COUNT_##count || TENANT_##cap <= TENANT_CAP_SECRETS || TENANT_##cap == TENANT_CAP_RULES, \
+                   #id ": that cap would check only the first item of a LIST"); \
     _Static_assert(!FIELD_IS(FIELD_LIMIT, INTO_##into) || (STORE_##store && !COUNT_##count), \
                    #id " is a limit, so it is SINGLE, and STORED to hold at the next start"); \
     _Static_assert(STORE_##store || !FORK_##fork, #id " is inherited from a record, so it must be STORED"); \
-    _Static_assert(!REMOTE_##remote || CONTENT_##content != CONTENT_SENSITIVE, #id " may hold a value, so it is " \
-                                                                                   "LOCAL");
+    _Static_assert(!REMOTE_##remote || CONTENT_##content != CONTENT_SENSITIVE, #id " is SENSITIVE, so it is LOCAL");
 #include "spec/option_list.h"
 #undef OPTION
 

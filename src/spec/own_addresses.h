@@ -1,3 +1,4 @@
+/* The addresses of this host's own interfaces. */
 #pragma once
 
 #include "policy/ranges.h"

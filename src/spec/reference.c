@@ -42,7 +42,7 @@ static bool is_tag(struct span tag)
     return tag.len;
 }
 
-/* Empty if the name has none. */
+/* Empty if the name has no registry. */
 static struct span registry_in(struct span name)
 {
     struct span first = span_until(name, "/");
@@ -113,7 +113,7 @@ int reference_parse(struct span text, struct reference *out, struct error *error
 {
     *out = (struct reference){ 0 };
     span_eat(&text, "docker://");
-    /* It is not echoed, since people put logins into such names. */
+    /* The name is not echoed, since people put logins into such names. */
     if (!parse(text, out))
         return error_refuse(error, "the image's name is not valid; write [REGISTRY/]NAME[:TAG][@sha256:DIGEST] with "
                                    "NAME in lower case, as in debian:12");

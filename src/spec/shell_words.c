@@ -10,9 +10,9 @@ struct scanner {
     const struct shell_reader *reader;
     struct span rest;
     struct buf word;
-    char quote; /* that is open, or 0 */
+    char quote; /* the open quote, or 0 */
     bool wants_program;
-    char redirection; /* that the word follows, or 0 */
+    char redirection; /* the '<' or '>' before the word, or 0 */
     /* For each open substitution: what ends it, and what to go on with after it. */
     struct {
         char closer, quote;

@@ -1,7 +1,8 @@
-/* A spec's storage. */
 #include "spec/spec.h"
 
+#include "policy/targets.h"
 #include "spec/option_parse.h"
+#include "spec/syntax.h"
 
 void spec_forget_brokered(struct spec *spec)
 {
@@ -99,7 +100,7 @@ struct spec_secret *spec_find_secret(const struct spec *spec, struct span name)
 
 bool spec_needs_trust_files(const struct spec *spec)
 {
-    /* A snapshot has links to those files. */
+    /* An update may give a named sandbox a secret, and a snapshot has links to the trust files. */
     return policy_terminates(&spec->policy) || spec_get(spec, OPTION_UPSTREAM_CA) || spec->storage.is_named ||
            spec_get(spec, OPTION_FROM) || spec->is_told_to_trust;
 }
@@ -133,4 +134,270 @@ int spec_check_use(const struct spec *spec, unsigned use, struct error *error)
         if (spec->options[id].count && !(option_table[id].flags & use))
             return error_refuse(error, "--%s does not apply here; leave it out", option_table[id].name);
     return 0;
+}
+
+bool spec_name_is_valid(struct span name)
+{
+    return span_is_word(name, "_.-") && ascii_is_alnum(name.data[0]) && name.len <= SPEC_NAME_MAX_BYTES;
+}
+
+int spec_check_name(struct span name, struct error *error)
+{
+    if (!spec_name_is_valid(name))
+        return error_refuse(error,
+                            "the name is not valid; use up to %d letters, digits and '_.-', and start with a "
+                            "letter or a digit",
+                            SPEC_NAME_MAX_BYTES);
+    return 0;
+}
+
+bool spec_fits_in_header(struct span value)
+{
+    for (size_t i = 0; i < value.len; i++)
+        if (((uint8_t)value.data[i] < ' ' && value.data[i] != '\t') || value.data[i] == 0x7f)
+            return false;
+    return true;
+}
+
+static int add_rules(struct spec *spec, struct span list, enum rule_role role, struct error *error)
+{
+    AUTO_STRV struct strv texts = { 0 };
+    int r = rule_split(list, &texts) < 0 ? error_memory(error) : 0;
+
+    for (size_t i = 0; i < texts.count && r == 0; i++)
+        r = policy_add(&spec->policy, span_of(texts.items[i]), role, error);
+    return r;
+}
+
+static int add_protected(struct spec *spec, const struct strv *networks, struct error *error)
+{
+    for (size_t i = 0; i < networks->count; i++) {
+        struct network network;
+
+        if (!network_parse(span_of(networks->items[i]), &network))
+            return error_refuse(error, "--protect '%s' is not a network", networks->items[i]);
+        if (networks_add(&spec->policy.ranges.protected, &network) < 0)
+            return error_memory(error);
+    }
+    return 0;
+}
+
+static int compile_ranges(struct spec *spec, struct error *error)
+{
+    const struct strv *given = &spec->options[OPTION_PROTECT];
+    bool replace = spec_is_on(spec, OPTION_PROTECT_REPLACE);
+
+    if (replace && given->count == 0)
+        return error_refuse(error, "--protect-replace would leave the cluster's ranges open; name them with "
+                                   "--protect CIDR");
+    return ranges_init(&spec->policy.ranges, !replace) < 0 ? error_memory(error) : add_protected(spec, given, error);
+}
+
+int spec_protect(struct spec *spec, const struct strv *networks, struct error *error)
+{
+    int r = add_protected(spec, networks, error);
+
+    if (r == 0 && strv_add_all(&spec->options[OPTION_PROTECT], networks) < 0)
+        return error_memory(error);
+    return r < 0 || networks->count == 0 ? r : policy_check_ranges(&spec->policy, &spec->policy.ranges, error);
+}
+
+static int compile_rules(struct spec *spec, struct error *error)
+{
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        for (size_t i = 0; i < spec->options[id].count && option_traits[id].field == FIELD_RULES; i++) {
+            int r = add_rules(spec, span_of(spec->options[id].items[i]), option_traits[id].role, error);
+
+            if (r < 0)
+                return error_wrap(error, r, "--%s", option_table[id].name);
+        }
+    }
+    return 0;
+}
+
+static int declare_secret(struct spec *spec, struct span name, enum secret_kind kind, struct spec_secret **out,
+                          struct error *error)
+{
+    *out = spec_find_secret(spec, name);
+    if (*out && (*out)->kind != kind)
+        return error_refuse(error,
+                            secret_stays_outside(*out) && !secret_traits[kind].stays_outside
+                                ? "--%s would hand the guest %s, which --%s keeps from it; choose one"
+                                : "--%s declares %s, and so does --%s; choose one",
+                            secret_kind_option_name(kind), (*out)->name, secret_kind_option_name((*out)->kind));
+    if (*out)
+        return 0;
+    if (spec->secret_count == SPEC_MAX_SECRETS)
+        return error_refuse(error, "there are more than %d secrets; give this sandbox fewer", SPEC_MAX_SECRETS);
+    *out = APPEND(spec->secrets, spec->secret_count);
+    if (!*out || !((*out)->name = span_dup(name)))
+        return error_memory(error);
+    (*out)->kind = kind;
+    return 0;
+}
+
+static int add_targets(struct spec *spec, struct spec_secret *secret, struct span list, struct error *error)
+{
+    size_t first = spec->policy.rule_count;
+    int r = add_rules(spec, list, ROLE_SECRET, error);
+
+    if (r < 0)
+        return error_wrap(error, r, "--%s", secret_kind_option_name(secret->kind));
+    for (size_t i = first; i < spec->policy.rule_count; i++) {
+        if (!PUSH(secret->targets, secret->target_count, i))
+            return error_memory(error);
+    }
+    return 0;
+}
+
+static int compile_declaration(struct spec *spec, enum secret_kind kind, const char *text, struct error *error)
+{
+    struct span name = option_item_name(text), targets = span_skip(span_of(text), name.len + 1);
+    struct spec_secret *secret;
+    int r = declare_secret(spec, name, kind, &secret, error);
+
+    return r == 0 && secret_stays_outside(secret) ? add_targets(spec, secret, targets, error) : r;
+}
+
+static int compile_detail(struct spec *spec, enum option_id id, const char *text, struct error *error)
+{
+    struct span name = option_item_name(text), rest = span_skip(span_of(text), name.len + 1), detail;
+    struct spec_secret *secret = spec_find_secret(spec, name);
+    int r;
+
+    if (!secret || (id == OPTION_SECRET_IN && !secret_traits[secret->kind].has_places))
+        return error_refuse(error, "--%s names %.*s, which is bound to no host; add --secret %.*s@HOST",
+                            option_table[id].name, SPAN_ARG(name), SPAN_ARG(name));
+    if (id == OPTION_SECRET_IN)
+        return syntax_places(rest, &secret->places, &secret->headers, error);
+    if (id == OPTION_SECRET_REFRESH && secret->source != SOURCE_FILE && secret->source != SOURCE_COMMAND)
+        return error_refuse(error,
+                            "%s has no source that can be read again; add --secret-from %s=file:PATH or "
+                            "%s=cmd:COMMAND",
+                            secret->name, secret->name, secret->name);
+    if (id == OPTION_SECRET_REFRESH)
+        return syntax_refresh(rest, &secret->refresh_ms, error);
+    r = syntax_source(rest, &secret->source, &detail, error);
+    secret->source_detail = detail.data;
+    return r;
+}
+
+static int compile_details(struct spec *spec, enum option_id id, struct error *error)
+{
+    int r = 0;
+
+    for (size_t i = 0; i < spec->options[id].count && r == 0; i++)
+        r = compile_detail(spec, id, spec->options[id].items[i], error);
+    return r;
+}
+
+static int compile_secrets(struct spec *spec, struct error *error)
+{
+    const char *action = spec_get(spec, OPTION_ON_MISUSE);
+    int r = action ? syntax_misuse(span_of(action), &spec->on_misuse, error) : 0;
+
+    for (enum secret_kind kind = 0; kind < SECRET_KIND_COUNT; kind++) {
+        const struct strv *declared = &spec->options[secret_traits[kind].option];
+
+        for (size_t i = 0; i < declared->count && r == 0; i++)
+            r = compile_declaration(spec, kind, declared->items[i], error);
+    }
+    for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++)
+        if (option_traits[id].field == FIELD_CREDENTIAL_DETAIL && id != OPTION_SECRET_REFRESH)
+            r = compile_details(spec, id, error);
+    /* Last, as whether a secret can be read again depends on its other details. */
+    return r < 0 ? r : compile_details(spec, OPTION_SECRET_REFRESH, error);
+}
+
+bool spec_is_system_folder(const char *path)
+{
+    static const char *const trees[] = {
+        "/etc",     "/proc",      "/sys",         "/dev",           "/boot",           "/usr/bin",       "/usr/sbin",
+        "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/local/bin", "/usr/local/sbin", "/usr/local/lib",
+    };
+
+    for (size_t i = 0; i < COUNT(trees); i++)
+        if (path_within(path, trees[i]))
+            return true;
+    return span_among(span_of(path), "/ /usr /usr/local /usr/share /opt /var /var/lib /run /home /bin /sbin /lib");
+}
+
+void spec_choose_workspace(struct spec *spec)
+{
+    struct span chosen = span_of(spec_get(spec, OPTION_WORKSPACE));
+    const char *current = spec_caller(spec, "PWD");
+
+    spec->workspace_mode = syntax_take_mode(&chosen);
+    if (chosen.len == 0 && !spec_has_base(spec) && !spec_is_system_folder(current) &&
+        !path_within(spec_caller(spec, "REAL_HOME"), current) &&
+        !path_within(spec_caller(spec, "ACCOUNT_HOME"), current))
+        chosen = span_of(current);
+    if (spec_is_on(spec, OPTION_NO_WORKSPACE)) {
+        chosen = SPAN("");
+        spec->workspace_mode = WORKSPACE_WRITABLE;
+    }
+    span_copy(chosen, spec->workspace, sizeof(spec->workspace));
+}
+
+static int compile_ports(struct spec *spec, struct error *error)
+{
+    const struct strv *given = &spec->options[OPTION_PUBLISH];
+    int r = 0;
+
+    if (given->count > SPEC_MAX_PORTS)
+        return error_refuse(error, "there are more than %d published ports; publish fewer", SPEC_MAX_PORTS);
+    for (size_t i = 0; i < given->count && r == 0; i++) {
+        struct spec_port *port = APPEND(spec->ports, spec->port_count);
+
+        r = port ? syntax_port(span_of(given->items[i]), port, error) : error_memory(error);
+    }
+    return r;
+}
+
+static int compile_files(struct spec *spec, struct error *error)
+{
+    if (spec_get(spec, OPTION_IMAGE) && spec_get(spec, OPTION_FROM))
+        return error_refuse(error, "a snapshot has its image already; give --image or --from, not both");
+    spec_choose_workspace(spec);
+    for (size_t i = 0; i < spec->options[OPTION_VOLUME].count; i++) {
+        struct spec_mount *mount = APPEND(spec->mounts, spec->mount_count);
+        struct span source, target;
+
+        if (!mount)
+            return error_memory(error);
+        int r =
+            syntax_volume(span_of(spec->options[OPTION_VOLUME].items[i]), &source, &target, &mount->read_only, error);
+        if (r < 0)
+            return r;
+        if (!(mount->source = span_dup(source)) || !(mount->target = span_dup(target)))
+            return error_memory(error);
+    }
+    return 0;
+}
+
+static int compile_limits(struct spec *spec, struct error *error)
+{
+    int r = 0;
+
+    for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++)
+        if (option_traits[id].field == FIELD_LIMIT && spec_get(spec, id))
+            r = option_parse_quantity(id, span_of(spec_get(spec, id)),
+                                      (uint64_t *)((char *)&spec->limits + option_traits[id].offset), error);
+    return r;
+}
+
+int spec_compile(struct spec *spec, struct error *error)
+{
+    const char *backend = spec_get(spec, OPTION_BACKEND);
+    int r;
+
+    /* A record's options have not been through spec_set(), and may be those of a newer hushbox. */
+    if (backend && (r = backend_check_name(span_of(backend), error)) < 0)
+        return r;
+    if ((r = compile_ranges(spec, error)) < 0 || (r = compile_rules(spec, error)) < 0 ||
+        (r = compile_secrets(spec, error)) < 0 || (r = targets_settle(&spec->policy, error)) < 0 ||
+        (r = compile_files(spec, error)) < 0 || (r = compile_ports(spec, error)) < 0 ||
+        (r = compile_limits(spec, error)) < 0)
+        return r;
+    return spec_get(spec, OPTION_LEARN) ? policy_add(&spec->policy, SPAN("public:*"), ROLE_ALLOW, error) : 0;
 }

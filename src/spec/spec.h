@@ -1,8 +1,10 @@
 /*
- * What a sandbox is, in three stages.
+ * What a sandbox is. A spec is filled in three stages:
  *
- * Options are kept as text, so they can be merged, sent and stored without a second description. spec_compile() reads
- * them into the typed fields, in each process that needs those. Values come last, and only the library reads them.
+ *   options  spec_set() checks each by itself, and keeps it as text. So options can be merged, sent and stored with no
+ *            second description. option_list.h declares them.
+ *   fields   spec_compile() checks the options together and fills the typed fields, in each process that needs them.
+ *   values   The library alone reads the secrets and the variables, and passes each to the processes that need it.
  */
 #pragma once
 
@@ -51,12 +53,12 @@ struct spec_secret {
     const char *source_detail;     /* borrowed from the options */
     size_t *targets, target_count; /* indexes of the policy's rules */
     unsigned places;
-    struct strv headers; /* further ones to swap in */
+    struct strv headers; /* more headers in which to swap the placeholder */
     uint64_t refresh_ms; /* or 0 */
 
     struct secret *value;
     char *placeholder;
-    uint64_t refresh_due_ms; /* the keeper's */
+    uint64_t refresh_due_ms; /* used by the keeper alone */
 };
 
 /* Whether the value must be kept from the guest. */
@@ -87,8 +89,8 @@ struct spec_storage {
     bool is_named;
     bool has_root;      /* the layers are the guest's root, and not merely its home */
     struct strv layers; /* the lowest first */
-    struct strv image;  /* the fields of its image or snapshot: see store/item.h */
-    char folder[16];    /* where it writes; empty if it keeps nothing on disk */
+    struct strv image;  /* the fields of the image or snapshot: see store/item.h */
+    char folder[16];    /* where the sandbox writes; empty if it keeps nothing on disk */
 };
 
 /* A host file, and what the guest reads in its place. */
@@ -97,7 +99,7 @@ struct spec_stand_in {
     struct buf content;
 };
 
-/* Zero means not given. */
+/* A member for each LIMIT row of option_list.h. Zero means not given. */
 struct spec_limits {
     uint64_t memory_bytes;
     uint64_t millicpus;
@@ -131,15 +133,15 @@ struct spec {
 
     struct spec_storage storage;
     bool backend_needs_environment; /* so the keeper gets `source_environment` */
-    bool is_told_to_trust;          /* at the far end of --host, where the rules are not known */
+    bool is_told_to_trust;          /* on the other machine of --host, which does not know the rules */
 
     struct strv variables;          /* NAME=VALUE for the guest */
-    struct strv inherited;          /* the same, from the caller's terminal and locale; they give way to the others */
+    struct strv inherited;          /* the same, from the caller's terminal and locale; `variables` override them */
     struct strv source_environment; /* the caller's, without values: for cmd: sources, credential helpers, kubectl */
     struct spec_stand_in *stand_ins;
     size_t stand_in_count;
     struct proxy proxies[PROXY_COUNT];
-    struct strv warnings; /* about the values, for whoever runs it */
+    struct strv warnings; /* about the values, for the user */
 };
 
 #define AUTO_SPEC AUTO(spec_free)
@@ -163,26 +165,28 @@ int spec_compile(struct spec *spec, struct error *error);
 int spec_protect(struct spec *spec, const struct strv *networks, struct error *error);
 /* The part of spec_compile() that chooses the workspace. */
 void spec_choose_workspace(struct spec *spec);
-/* Refuses any option that lacks `use`, one of the public flags. */
+/* Refuses any option that the command `use`, a HUSHBOX_OPTION_ flag, does not take. */
 int spec_check_use(const struct spec *spec, unsigned use, struct error *error);
 /* Folders that are never the workspace by default, and whose owner a guest never becomes. */
 bool spec_is_system_folder(const char *path);
 struct spec_secret *spec_find_secret(const struct spec *spec, struct span name);
-/* One of the limits, by its option. */
+/* The member for a LIMIT option, or 0 for any other option. */
 uint64_t spec_limit(const struct spec_limits *limits, enum option_id id);
 /* Whether any secret is read again. */
 bool spec_refreshes(const struct spec *spec);
-/* Whether it has --image or --from. */
+/* Whether the spec has --image or --from. */
 bool spec_has_base(const struct spec *spec);
-/* Who runs its commands in an image, as USER[:GROUP]; empty for root. */
+/* Who runs commands in an image, as USER[:GROUP]; empty for root. */
 const char *spec_user(const struct spec *spec);
-/* Whether the guest must trust more than the host does, or may come to. */
+/* Whether the guest needs CA certificates beyond the host's, now or after an update. */
 bool spec_needs_trust_files(const struct spec *spec);
+/* Whether a value has no control character that an HTTP header forbids. */
 bool spec_fits_in_header(struct span value);
 /* Whether this may name a volume, a snapshot or a sandbox. */
 bool spec_name_is_valid(struct span name);
 int spec_check_name(struct span name, struct error *error);
 
-/* Wipes what only the gateway needs, and wipes what only the guest needs. */
+/* Wipes the values that only the gateway needs. */
 void spec_forget_brokered(struct spec *spec);
+/* Wipes the values that only the guest needs. */
 void spec_forget_guest_values(struct spec *spec);

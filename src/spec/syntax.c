@@ -11,29 +11,6 @@ bool env_name_is_valid(struct span name)
            name.len <= ENV_NAME_MAX_BYTES;
 }
 
-bool spec_name_is_valid(struct span name)
-{
-    return span_is_word(name, "_.-") && ascii_is_alnum(name.data[0]) && name.len <= SPEC_NAME_MAX_BYTES;
-}
-
-int spec_check_name(struct span name, struct error *error)
-{
-    if (!spec_name_is_valid(name))
-        return error_refuse(error,
-                            "the name is not valid; use up to %d letters, digits and '_.-', and start with a "
-                            "letter or a digit",
-                            SPEC_NAME_MAX_BYTES);
-    return 0;
-}
-
-bool spec_fits_in_header(struct span value)
-{
-    for (size_t i = 0; i < value.len; i++)
-        if (((uint8_t)value.data[i] < ' ' && value.data[i] != '\t') || value.data[i] == 0x7f)
-            return false;
-    return true;
-}
-
 int syntax_source(struct span text, enum source_kind *kind, struct span *detail, struct error *error)
 {
     uint64_t fd;

@@ -115,7 +115,7 @@ struct expander {
     struct buf *out;
 };
 
-struct reference {
+struct env_reference {
     size_t len; /* of all of it */
     struct span name;
     char operation;      /* '-', '+', '?' or none */
@@ -138,13 +138,13 @@ static size_t find_closing_brace(struct span text)
 }
 
 /* `text` starts with "$". */
-static bool read_reference(struct span text, struct reference *out)
+static bool read_reference(struct span text, struct env_reference *out)
 {
     struct span rest = span_skip(text, 1);
     bool has_braces = span_eat(&rest, "{");
     size_t len = span_word(rest, has_braces ? "_." : "_").len;
 
-    *out = (struct reference){ 1 + len, span_head(rest, len) };
+    *out = (struct env_reference){ 1 + len, span_head(rest, len) };
     if (!has_braces || !env_name_is_valid(out->name))
         return env_name_is_valid(out->name);
     rest = span_skip(rest, len);
@@ -170,7 +170,7 @@ static void expand(const struct expander *expander, struct span text);
 static size_t expand_reference(const struct expander *expander, struct span text)
 {
     char name[ENV_NAME_MAX_BYTES + 1];
-    struct reference reference;
+    struct env_reference reference;
 
     expander->spent->references++;
     if (!read_reference(text, &reference) || !span_copy(reference.name, name, sizeof(name)))
