@@ -1,7 +1,16 @@
+/*
+ * A sandbox's groups are made wherever this process may make a group with the controller: one group on v2, and one for
+ * each controller on v1.
+ *
+ * On v2, a group that holds processes cannot have limited children, so the sandbox's group is made beside its caller's,
+ * or further up. The sandbox then takes on the limits of each group that it leaves.
+ *
+ * Three things remove a group: cgroup_destroy(); a janitor process, if the keeper is killed; and the next start's
+ * sweep, if the janitor is killed too.
+ */
 #include "backend/jail/cgroup.h"
 
-#include "backend/jail/cgroup_inherit.h"
-#include "backend/jail/cgroup_place.h"
+#include "base/clock.h"
 #include "base/listing.h"
 #include "base/secret.h"
 
@@ -12,11 +21,20 @@
 #include <sys/file.h>
 #include <sys/sysinfo.h>
 
+/* Where nested groups both set one of these knobs, the smaller value counts. */
+#define AMOUNT_KNOBS "memory.max memory.high memory.swap.max memory.swap.high memory.zswap.max cpu.max pids.max"
+/* For these knobs, the innermost group's value counts. Each line is one setting. */
+#define OTHER_KNOBS "cpuset.cpus cpuset.mems io.max rdma.max misc.max"
+
+#define TABLE_MAX_BYTES (16 * MIB)
+#define KNOB_MAX_BYTES (64 * KIB)
+#define SYSTEMD_WAIT_MS 5000
 #define NAME_PREFIX "hushbox_"
 #define CPU_PERIOD_US 100000
 #define MAKE_TRIES 100
 #define REMOVE_TRIES 1000
 #define PAUSE_MS 10
+#define STAY_CURE "leave out --memory, --cpus and --pids, and it stays there"
 
 static const char *const controllers[FEATURE_COUNT] = {
     [FEATURE_MEMORY] = "memory",
@@ -24,18 +42,281 @@ static const char *const controllers[FEATURE_COUNT] = {
     [FEATURE_PIDS] = "pids",
 };
 
+/* A folder in which a new group has some controller, and can be given this process's children. */
+struct cgroup_place {
+    char parent[PATH_MAX];
+    bool is_v2;
+};
+
+/* The v2 folder that this process has left for a scope of systemd's, or empty. */
+static char left_folder[PATH_MAX];
+
+static int read_knob(const char *folder, struct span knob, struct buf *out)
+{
+    char path[PATH_MAX];
+
+    return path_join(path, folder, knob) ? file_read(AT_FDCWD, path, out, KNOB_MAX_BYTES) : -ENAMETOOLONG;
+}
+
+static int write_knob(const char *folder, struct span knob, struct span value)
+{
+    char path[PATH_MAX];
+
+    return path_join(path, folder, knob) ? file_write(AT_FDCWD, path, value) : -ENAMETOOLONG;
+}
+
+static bool lists(struct span list, char separator, const char *word)
+{
+    while (list.len)
+        if (span_is(span_trim(span_next(&list, separator)), word))
+            return true;
+    return false;
+}
+
+/* This process's group in the v1 hierarchy that has the controller, or with NULL in v2. */
+static bool find_own_group(const char *controller, char *out)
+{
+    AUTO_BUF struct buf table = { 0 };
+
+    file_read(AT_FDCWD, "/proc/self/cgroup", &table, TABLE_MAX_BYTES);
+    FOR_EACH_PART (line, buf_span(&table), '\n') {
+        span_next(&line, ':');
+        struct span attached = span_next(&line, ':');
+        if (controller ? lists(attached, ',', controller) : attached.len == 0)
+            return span_copy(line, out, PATH_MAX);
+    }
+    return false;
+}
+
+/* Takes a path off a line of mountinfo, where blanks and backslashes, which systemd's names have, are in octal. */
+static bool take_path(struct span *line, char *out)
+{
+    AUTO_BUF struct buf path = { 0 };
+
+    for (struct span rest = span_next(line, ' '); rest.len;) {
+        const char *next = rest.data;
+        bool is_escape = rest.len >= 4 && next[0] == '\\';
+
+        buf_add_char(&path, (char)(is_escape ? (next[1] & 3) << 6 | (next[2] & 7) << 3 | (next[3] & 7) : next[0]));
+        rest = span_skip(rest, is_escape ? 4 : 1);
+    }
+    return !path.failed && span_copy(buf_span(&path), out, PATH_MAX);
+}
+
+/* The folder of find_own_group()'s group, and in `top` the mount point that the folder is under. */
+static bool find_own_folder(const char *controller, char *folder, char *top)
+{
+    AUTO_BUF struct buf table = { 0 };
+    char group[PATH_MAX], root[PATH_MAX];
+
+    if (!find_own_group(controller, group))
+        return false;
+    file_read(AT_FDCWD, "/proc/self/mountinfo", &table, TABLE_MAX_BYTES);
+    FOR_EACH_PART (line, buf_span(&table), '\n') {
+        for (int i = 0; i < 3; i++)
+            span_next(&line, ' ');
+        if (!take_path(&line, root) || !take_path(&line, top))
+            continue;
+        while (line.len && !span_is(span_next(&line, ' '), "-"))
+            continue;
+        bool is_wanted = span_is(span_next(&line, ' '), controller ? "cgroup" : "cgroup2");
+        span_next(&line, ' ');
+        if (is_wanted && (!controller || lists(line, ',', controller)) && path_within(group, root) &&
+            path_join(folder, top, span_of(path_below(group, root))) && path_exists_in(folder, "cgroup.procs"))
+            return true;
+    }
+    return false;
+}
+
+static bool can_be_v2_parent(const char *folder, const char *controller)
+{
+    AUTO_CLOSE int fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_BUF struct buf text = { 0 };
+    char request[32];
+
+    if (fd < 0 || access(folder, W_OK) < 0 || faccessat(fd, "cgroup.procs", W_OK, 0) < 0)
+        return false;
+    /* Only the true root, which has no type, may have both processes and controlled children. */
+    if (faccessat(fd, "cgroup.type", F_OK, 0) == 0 && file_read(fd, "cgroup.procs", &text, 0) < 0)
+        return false;
+    if (file_read(fd, "cgroup.subtree_control", &text, 4 * KIB) == 0 && lists(buf_span(&text), ' ', controller))
+        return true;
+    snprintf(request, sizeof(request), "+%s", controller);
+    return file_write(fd, "cgroup.subtree_control", span_of(request)) == 0;
+}
+
+static int find_place(const char *controller, struct cgroup_place *out, struct error *error)
+{
+    char top[PATH_MAX];
+
+    out->is_v2 = !find_own_folder(controller, out->parent, top);
+    if (!out->is_v2 && access(out->parent, W_OK) == 0)
+        return 0;
+    if (!out->is_v2)
+        return error_refuse(error,
+                            "this host has the %s controller on cgroup v1, where only root can make a group; "
+                            "run hushbox as root, boot with cgroup v2, or leave the limit out",
+                            controller);
+    if (!find_own_folder(NULL, out->parent, top))
+        return error_refuse(error, "no cgroup file system is mounted; mount cgroup2 on /sys/fs/cgroup, or leave the "
+                                   "limit out");
+    do {
+        if (can_be_v2_parent(out->parent, controller))
+            return 0;
+    } while (strcmp(out->parent, top) != 0 && path_up(out->parent));
+    return error_refuse(error,
+                        "no cgroup with the %s controller is delegated to you; run hushbox in a systemd login "
+                        "session whose user@.service has Delegate=%s, or as root, or leave the limit out",
+                        controller, controller);
+}
+
+static bool start_scope(const struct spec *spec, char *unit)
+{
+    AUTO_STRV struct strv variables = { 0 };
+    struct process busctl = { 0 };
+    char pid[16];
+
+    snprintf(pid, sizeof(pid), "%d", getpid());
+    /* clang-format off */
+    char *const argv[] = {
+        "busctl", geteuid() == 0 ? "--system" : "--user", "--timeout=5", "call", "org.freedesktop.systemd1",
+        "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager", "StartTransientUnit", "ssa(sv)a(sa(sv))",
+        unit, "fail", "3", "PIDs", "au", "1", pid, "Delegate", "b", "true", "CollectMode", "s", "inactive-or-failed",
+        "0", NULL,
+    };
+    /* clang-format on */
+    if (spec_caller(spec, "XDG_RUNTIME_DIR")[0])
+        strv_printf(&variables, "XDG_RUNTIME_DIR=%s", spec_caller(spec, "XDG_RUNTIME_DIR"));
+    else
+        strv_printf(&variables, "XDG_RUNTIME_DIR=/run/user/%u", geteuid());
+
+    struct process_plan plan = { "/usr/bin/busctl", argv, variables.items, { -1, -1, -1, -1 }, false };
+    return process_start(&busctl, &plan) == 0 && process_wait(&busctl) == 0;
+}
+
+/*
+ * Asks systemd, where it runs, for a delegated scope, and moves this process there: a group made anywhere else in
+ * systemd's tree could lose its controllers at the next reload. A failure leaves things as they were.
+ */
+static void enter_scope(const struct spec *spec)
+{
+    char unit[64], folder[PATH_MAX], top[PATH_MAX];
+
+    snprintf(unit, sizeof(unit), "hushbox-%d.scope", getpid());
+    if (access("/run/systemd/system", F_OK) < 0 || access("/sys/fs/cgroup/cgroup.controllers", F_OK) < 0 ||
+        !find_own_group(NULL, folder) || strstr(folder, unit) || !find_own_folder(NULL, left_folder, top) ||
+        !start_scope(spec, unit))
+        return;
+    /* systemd answers when it has queued the job, not when it has done it. */
+    for (uint64_t deadline_ms = clock_now_ms() + SYSTEMD_WAIT_MS; clock_now_ms() < deadline_ms; poll(NULL, 0, 1)) {
+        if (!find_own_folder(NULL, folder, top) || strcmp(path_base(folder), unit) != 0)
+            continue;
+        /* The scope's own folder must be free of processes to have controlled children. */
+        if (path_join(folder, folder, SPAN("keeper")) && path_make_folders(folder, 0755) == 0 &&
+            write_knob(folder, SPAN("cgroup.procs"), SPAN("0")) == 0)
+            return;
+    }
+}
+
 int cgroup_probe(const struct spec *spec, enum feature feature, struct error *error)
 {
     struct cgroup_place place;
 
-    cgroup_place_ask_systemd(spec);
-    return cgroup_place_find(controllers[feature], &place, error);
+    enter_scope(spec);
+    return find_place(controllers[feature], &place, error);
+}
+
+/* What the sandbox takes along from its caller's v2 group. */
+struct departure {
+    struct strv settings;    /* the limits of the groups that are left, as KNOB=LINE, the outermost group's first */
+    struct strv controllers; /* that those settings need */
+    char parent[PATH_MAX];   /* of the sandbox's v2 group; empty if the sandbox has none */
+    char folder[PATH_MAX];   /* the sandbox's v2 group */
+    char keeper[PATH_MAX];   /* this process's group, if the keeper has left the caller's too */
+};
+
+static void departure_free_limits(struct departure *departure)
+{
+    strv_free(&departure->settings);
+    strv_free(&departure->controllers);
+}
+
+/* False for lines that limit nothing: "max", "max 100000", "sev max", "mlx4_0 hca_handle=max hca_object=max". */
+static bool is_limit(struct span line)
+{
+    struct span first = span_next(&line, ' ');
+
+    if (line.len == 0 || span_is(first, "max"))
+        return first.len && !span_is(first, "max");
+    while (line.len)
+        if (!span_ends(span_next(&line, ' '), "max"))
+            return true;
+    return false;
+}
+
+static void add_setting(struct departure *departure, struct span knob, struct span line)
+{
+    char controller[16];
+
+    if (span_copy(span_until(knob, "."), controller, sizeof(controller)) &&
+        !strv_has(&departure->controllers, controller))
+        strv_add(&departure->controllers, span_of(controller));
+    strv_printf(&departure->settings, "%.*s=%.*s", SPAN_ARG(knob), SPAN_ARG(line));
+}
+
+/* Reads the limits of the group `left` and of the groups above it, up to the first that holds `parent`. */
+static int read_limits(const char *left, const char *parent, struct departure *out, struct error *error)
+{
+    char above[PATH_MAX];
+    int r;
+
+    if (path_within(parent, left) || !path_parent(above, left))
+        return 0;
+    if ((r = read_limits(above, parent, out, error)) < 0)
+        return r;
+    FOR_EACH_PART (knob, SPAN(AMOUNT_KNOBS " " OTHER_KNOBS), ' ') {
+        AUTO_BUF struct buf text = { 0 };
+
+        if ((r = read_knob(left, knob, &text)) < 0 && r != -ENOENT)
+            return error_set(error, r, "read the limit %.*s of %s", SPAN_ARG(knob), left);
+        FOR_EACH_PART (line, buf_span(&text), '\n')
+            if (is_limit(line))
+                add_setting(out, knob, line);
+    }
+    return out->controllers.failed || out->settings.failed ? error_memory(error) : 0;
+}
+
+/* An amount, or a quota and its period as their ratio. "max" is more than any. */
+static long double size_of(struct span value)
+{
+    uint64_t amount, period;
+
+    if (!span_to_number(span_next(&value, ' '), UINT64_MAX, &amount))
+        return (long double)UINT64_MAX;
+    return (long double)amount / (long double)(span_to_number(value, UINT64_MAX, &period) && period ? period : 1);
+}
+
+/* Lowers the limits of a new group, which has its own by now, to the inherited ones. */
+static int apply_inherited(const struct departure *departure, const char *folder, struct error *error)
+{
+    for (size_t i = 0; i < departure->settings.count; i++) {
+        struct span value = span_of(departure->settings.items[i]), knob = span_next(&value, '=');
+        AUTO_BUF struct buf present = { 0 };
+        int r = read_knob(folder, knob, &present);
+
+        if (r == 0 && (span_among(knob, OTHER_KNOBS) || size_of(value) < size_of(span_trim(buf_span(&present)))))
+            r = write_knob(folder, knob, value);
+        if (r < 0)
+            return error_refuse(error,
+                                "the sandbox would leave your cgroup, and cannot keep to its %.*s (%s); " STAY_CURE,
+                                SPAN_ARG(knob), strerror(-r));
+    }
+    return 0;
 }
 
 static int set_text(const char *folder, const char *knob, const char *value, struct error *error)
 {
-    char path[PATH_MAX];
-    int r = path_join(path, folder, span_of(knob)) ? file_write(AT_FDCWD, path, span_of(value)) : -ENAMETOOLONG;
+    int r = write_knob(folder, span_of(knob), span_of(value));
 
     return r < 0 ? error_set(error, r, "set %s to %s in %s", knob, value, folder) : 0;
 }
@@ -55,7 +336,7 @@ static int limit_memory(struct cgroup *cgroup, const char *folder, bool is_v2, u
     int r = set(folder, is_v2 ? "memory.max" : "memory.limit_in_bytes", bytes, error);
 
     path_join(cgroup->memory_events, folder, span_of(is_v2 ? "memory.events" : "memory.oom_control"));
-    /* On v1 this is inherited, and a guest at its limit would then hang. */
+    /* On v1, a disabled OOM killer is inherited, and a guest at its limit would then hang. */
     if (r < 0 || (!is_v2 && (r = set(folder, "memory.oom_control", 0, error)) < 0))
         return r;
     if (path_exists_in(folder, swap_knob))
@@ -78,14 +359,14 @@ static int limit_cpus(const char *folder, bool is_v2, uint64_t millicpus, struct
         return set_text(folder, "cpu.max", text, error);
     }
     int r = set(folder, "cpu.cfs_period_us", CPU_PERIOD_US, error);
-    /* Where v2 applies the smaller of the two. */
+    /* v1 refuses a quota above the parent's, where v2 applies the smaller of the two. */
     if (r == 0 && (r = set(folder, "cpu.cfs_quota_us", quota_us, error)) == -EINVAL)
         return error_refuse(error,
                             "--cpus is more than hushbox's own cgroup has, which cgroup v1 refuses; ask for less");
     return r;
 }
 
-/* A descriptor, or a negative errno. */
+/* A descriptor that keeps sweeps off the group, or a negative errno. */
 static int lock_group(int parent_fd, const char *name)
 {
     AUTO_CLOSE int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -119,7 +400,7 @@ static void sweep(const char *parent)
     }
 }
 
-/* Until it is locked, a sweep may take it. */
+/* Tries again if another keeper's sweep takes the new group before it is locked. */
 static int make_group(const char *folder)
 {
     int fd = -ENOENT;
@@ -167,23 +448,10 @@ static int start_janitor(struct cgroup *cgroup)
 }
 
 struct wanted_group {
-    uint64_t limit; /* 0 if this one is not wanted */
+    uint64_t limit; /* 0 if the group is not wanted */
     struct cgroup_place place;
     char folder[PATH_MAX];
 };
-
-/* What the sandbox takes along from its caller's v2 group. */
-struct departure {
-    struct inherited_limits limits;
-    char parent[PATH_MAX]; /* of the sandbox's v2 group; empty if it has none */
-    char folder[PATH_MAX]; /* that group */
-    char keeper[PATH_MAX]; /* this process's group, if it has left too */
-};
-
-static void departure_free(struct departure *departure)
-{
-    inherited_limits_free(&departure->limits);
-}
 
 /* A process is in one v2 group only. The highest of the places has every controller of those below it. */
 static bool raise_parent(struct departure *departure, const struct cgroup_place *place)
@@ -193,29 +461,29 @@ static bool raise_parent(struct departure *departure, const struct cgroup_place 
            span_copy(span_of(place->parent), departure->parent, sizeof(departure->parent));
 }
 
-/* A place that has their controllers may be further up, and then more groups are left. */
+/* A place with the inherited limits' controllers may be further up, and more groups are then left in turn. */
 static int inherit_limits(struct departure *departure, struct error *error)
 {
-    struct inherited_limits *limits = &departure->limits;
-    char present[PATH_MAX], original[PATH_MAX];
+    char present[PATH_MAX], top[PATH_MAX];
+    const char *original = left_folder[0] ? left_folder : present;
     struct cgroup_place place;
     int r;
 
-    if (!cgroup_place_own(present, original))
+    if (!find_own_folder(NULL, present, top))
         return 0;
     if (strcmp(present, original) != 0)
         memcpy(departure->keeper, present, sizeof(present));
     for (bool has_risen = true; has_risen;) {
-        inherited_limits_free(limits);
-        if ((r = cgroup_inherit_read(original, departure->parent[0] ? departure->parent : present, limits, error)) < 0)
+        departure_free_limits(departure);
+        if ((r = read_limits(original, departure->parent[0] ? departure->parent : present, departure, error)) < 0)
             return r;
         has_risen = false;
-        for (size_t i = 0; i < limits->controllers.count; i++) {
-            if (cgroup_place_find(limits->controllers.items[i], &place, NULL) < 0)
+        for (size_t i = 0; i < departure->controllers.count; i++) {
+            if (find_place(departure->controllers.items[i], &place, NULL) < 0)
                 return error_refuse(error,
                                     "the sandbox would leave your cgroup, and cannot keep to its %s limit, as that "
-                                    "controller is not delegated to you; " CGROUP_STAY_CURE,
-                                    limits->controllers.items[i]);
+                                    "controller is not delegated to you; " STAY_CURE,
+                                    departure->controllers.items[i]);
             has_risen |= raise_parent(departure, &place);
         }
     }
@@ -242,7 +510,7 @@ static int place_groups(struct cgroup *cgroup, struct wanted_group *groups, bool
     random_fill(&chance, sizeof(chance));
     snprintf(name, sizeof(name), NAME_PREFIX "%d_%08x", getpid(), chance);
     for (enum feature f = 0; f < FEATURE_COUNT; f++) {
-        r = groups[f].limit ? cgroup_place_find(controllers[f], &groups[f].place, error) : 0;
+        r = groups[f].limit ? find_place(controllers[f], &groups[f].place, error) : 0;
 
         if (r < 0 && f == FEATURE_PIDS && has_one_id)
             groups[f].limit = 0;
@@ -274,7 +542,7 @@ int cgroup_create(struct cgroup *cgroup, const struct guest *guest, uint64_t max
         [FEATURE_CPUS].limit = limits->millicpus,
         [FEATURE_PIDS].limit = limits->pids ? max_pids : 0,
     };
-    AUTO(departure_free) struct departure departure = { 0 };
+    AUTO(departure_free_limits) struct departure departure = { 0 };
     int r = place_groups(cgroup, groups, guest->has_one_id, &departure, error);
     if (r < 0 || cgroup->folders.count == 0)
         return r;
@@ -291,10 +559,10 @@ int cgroup_create(struct cgroup *cgroup, const struct guest *guest, uint64_t max
         return r;
     if (groups[FEATURE_PIDS].limit && (r = set(groups[FEATURE_PIDS].folder, "pids.max", max_pids, error)) < 0)
         return r;
-    /* The gateway works for the guest, so it keeps to them as well. */
-    if (departure.keeper[0] && (r = cgroup_inherit_apply(&departure.limits, departure.keeper, error)) < 0)
+    /* The gateway, in the keeper's group, works for the guest, so it keeps to the inherited limits too. */
+    if (departure.keeper[0] && (r = apply_inherited(&departure, departure.keeper, error)) < 0)
         return r;
-    return cgroup_inherit_apply(&departure.limits, departure.folder, error);
+    return apply_inherited(&departure, departure.folder, error);
 }
 
 int cgroup_add(const struct cgroup *cgroup, pid_t pid, struct error *error)

@@ -16,7 +16,7 @@ static bool is_hosts_root(void)
 {
     struct stat status;
 
-    /* Also in a user namespace that maps it: this file belongs to the host's root alone. */
+    /* This file belongs to the host's root alone, also as seen from a user namespace that maps the host's root. */
     return stat("/proc/version", &status) < 0 || status.st_uid == geteuid();
 }
 
@@ -48,7 +48,7 @@ int ids_choose(const struct guest *guest, bool shares, struct ids *out, struct e
     if (geteuid() == 0 && !spare && is_hosts_root())
         return error_refuse(error, "this user namespace has no id but the host's root, which a guest must not be; "
                                    "run hushbox outside it, or as an ordinary user");
-    /* What it keeps in the store must have the same owner the next time. */
+    /* What a guest keeps in the store must have the same owner the next time. */
     if (guest->spec->storage.folder[0] && (r = owners_choose(spec_caller(guest->spec, "USER"), &owners, error)) < 0)
         return r;
     *out =
@@ -65,7 +65,7 @@ bool ids_guest_can_read(const char *path)
                                              : access(path, R_OK) == 0;
 }
 
-static int write_proc(pid_t pid, const char *name, const char *text)
+int ids_write_proc(pid_t pid, const char *name, const char *text)
 {
     char path[64];
 
@@ -79,16 +79,16 @@ static int write_proc(pid_t pid, const char *name, const char *text)
 int ids_write_maps(const struct ids *ids, pid_t pid)
 {
     char users[64], groups[64];
-    int r = ids->mapped ? 0 : write_proc(pid, "setgroups", "deny");
+    int r = ids->mapped ? 0 : ids_write_proc(pid, "setgroups", "deny");
 
     snprintf(users, sizeof(users), "%u %u 1", ids->inner_uid, ids->outer_uid);
     snprintf(groups, sizeof(groups), "%u %u 1", ids->inner_gid, ids->outer_gid);
     if (r == 0)
-        r = write_proc(pid, "uid_map", users);
-    return r < 0 ? r : write_proc(pid, "gid_map", groups);
+        r = ids_write_proc(pid, "uid_map", users);
+    return r < 0 ? r : ids_write_proc(pid, "gid_map", groups);
 }
 
-pid_t ids_clone(unsigned long namespaces)
+static pid_t fork_into(unsigned long namespaces)
 {
     return (pid_t)syscall(SYS_clone, namespaces | SIGCHLD, NULL, NULL, NULL, NULL);
 }
@@ -96,12 +96,12 @@ pid_t ids_clone(unsigned long namespaces)
 pid_t ids_clone_guest(const struct ids *ids, unsigned long namespaces)
 {
     if (!ids->mapped)
-        return ids_clone(namespaces);
+        return fork_into(namespaces);
 
     int bits = prctl(PR_GET_SECUREBITS);
     if (bits < 0 || prctl(PR_SET_SECUREBITS, bits | SECBIT_NO_SETUID_FIXUP) < 0 || seteuid(spare_ids_get().gateway) < 0)
         return -1;
-    pid_t pid = ids_clone(namespaces);
+    pid_t pid = fork_into(namespaces);
     int code = errno;
     if (pid != 0 && (seteuid(0) < 0 || prctl(PR_SET_SECUREBITS, bits) < 0))
         _exit(EXIT_FAILURE);
@@ -127,7 +127,7 @@ int ids_open_mapping(const struct ids *ids, pid_t guest_pid, uid_t uid, gid_t gi
         (with_others || !ids->has_users))
         return open_user_namespace(guest_pid);
 
-    struct process holder = { ids_clone(CLONE_NEWUSER) };
+    struct process holder = { fork_into(CLONE_NEWUSER) };
     if (holder.pid < 0)
         return -errno;
     if (holder.pid == 0) {

@@ -1,15 +1,128 @@
-/* The keeper's side of the jail. */
+/*
+ * The keeper's half of the jail: starts the set-up of backend/jail/setup.h, does for it what only the keeper can, and
+ * then keeps the guards in place.
+ *
+ * When the host renames a file over a guarded one, as editors and `git config` do, the kernel drops the mount on it. So
+ * the keeper watches the guards' folders. The guard is back within moments, in which the guest can see the new file.
+ */
 #include "backend/jail/keeper.h"
 
-#include "backend/jail/confine.h"
-#include "backend/jail/mounts.h"
-#include "base/fd.h"
+#include "backend/jail/outputs.h"
+#include "backend/jail/workspace_guards.h"
 
 #include <sched.h>
 #include <signal.h>
+#include <sys/signalfd.h>
+#include <sys/utsname.h>
 
-/* The set-up makes the other two. */
+#define POLL_INTERVAL_MS 100
+/* Each watched folder takes a descriptor. Polling covers any further ones. */
+#define WATCH_MAX_FOLDERS 256
+/* The set-up makes the network and cgroup namespaces. */
 #define NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS)
+
+/* Uses dnotify: a user has only 128 inotify instances, and closing one takes longer than a whole short run. */
+static bool watch_folder(struct jail *jail, const char *folder)
+{
+    AUTO_CLOSE int fd =
+        jail->watched_folders.count < WATCH_MAX_FOLDERS ? open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+
+    return fd >= 0 && fcntl(fd, F_NOTIFY, DN_CREATE | DN_MULTISHOT) == 0 &&
+           fds_add(&jail->watched_folders, fd_take(&fd)) == 0;
+}
+
+/* Sets the guest's `attention_fd`, or where the kernel cannot notify, its `attention_interval_ms`. */
+static void watch_guards(struct jail *jail, struct guest *guest)
+{
+    const struct view *view = &jail->plan.view;
+    AUTO_STRV struct strv folders = { 0 };
+    char folder[PATH_MAX];
+    sigset_t notice;
+
+    sigemptyset(&notice);
+    sigaddset(&notice, SIGIO);
+    sigprocmask(SIG_BLOCK, &notice, NULL);
+    guest->attention_fd = signalfd(-1, &notice, SFD_CLOEXEC | SFD_NONBLOCK);
+    FOR_EACH (const struct view_guard, guard, view->guards, view->guard_count) {
+        if (guard->kind == GUARD_PIN || !guard->host_path || !path_join(folder, guard->host_path, SPAN("")) ||
+            !path_up(folder) || strv_has(&folders, folder))
+            continue;
+        strv_add(&folders, span_of(folder));
+        if (guest->attention_fd < 0 || !watch_folder(jail, folder))
+            guest->attention_interval_ms = POLL_INTERVAL_MS;
+    }
+}
+
+/* Takes a SETUP_TREE, which has all that is needed to put guards back. */
+static int take_tree(struct jail *jail, struct message *message)
+{
+    struct view *view = &jail->plan.view;
+    struct reader indexes = reader_of(buf_span(&message->body));
+
+    if (message->fd_count < SETUP_TREE_FDS)
+        return -EPROTO;
+    for (size_t i = 0; i < SETUP_TREE_FDS; i++)
+        jail->tree_fds[i] = fd_take(&message->fds[i]);
+    jail->has_tree = true;
+    for (size_t i = SETUP_TREE_FDS; i < message->fd_count; i++) {
+        uint32_t index = wire_get_u32(&indexes);
+
+        if (indexes.failed || index >= view->entry_count)
+            return -EPROTO;
+        view->entries[index].fd = fd_take(&message->fds[i]);
+    }
+    return 0;
+}
+
+static int restore_guards(const struct jail *jail, struct view *view)
+{
+    struct process helper = { fork() };
+
+    if (helper.pid != 0)
+        return helper.pid < 0 || process_wait(&helper) != 0 ? -EIO : 0;
+    if (setns(jail->tree_fds[SETUP_TREE_USER_NAMESPACE], CLONE_NEWUSER) < 0 ||
+        setns(jail->tree_fds[SETUP_TREE_MOUNT_NAMESPACE], CLONE_NEWNS) < 0)
+        _exit(EXIT_FAILURE);
+    FOR_EACH (const struct view_guard, guard, view->guards, view->guard_count) {
+        int r = mounts_guard_is_off(view, guard)
+                    ? mounts_apply_guard(view, jail->tree_fds[SETUP_TREE_COVERS], guard, NULL)
+                    : 0;
+
+        if (r < 0 && r != -ENOENT) /* replaced once more, which brings another notice */
+            _exit(EXIT_FAILURE);
+    }
+    _exit(EXIT_SUCCESS);
+}
+
+int jail_attend(struct guest *guest, struct error *error)
+{
+    struct jail *jail = guest->state;
+    struct view *view = &jail->plan.view;
+    struct signalfd_siginfo notice;
+    const char *bare = NULL;
+
+    while (read(guest->attention_fd, &notice, sizeof(notice)) > 0)
+        continue;
+
+    int r = outputs_guard_rotated(guest->spec, view, error);
+    if (r < 0)
+        return r;
+    FOR_EACH (const struct view_guard, guard, view->guards, view->guard_count) {
+        if (!guard->host_path || !mounts_guard_is_off(view, guard))
+            continue;
+        bare = guard->host_path;
+        if (view_entry_at(view, guard->path)->kind == ENTRY_GRANT && !strv_has(&jail->announced, bare) &&
+            strv_add(&jail->announced, span_of(bare)) == 0)
+            strv_printf(&guest->warnings, "%s was replaced on the host; it is %s again, but for a moment it was not",
+                        bare, guard->kind == GUARD_REPLACE ? "hidden" : "protected");
+    }
+    if (bare && restore_guards(jail, view) < 0)
+        return error_refuse(error,
+                            "%s was replaced on the host and cannot be guarded again, so the sandbox was "
+                            "ended; run it again",
+                            bare);
+    return 0;
+}
 
 #ifdef __SANITIZE_ADDRESS__
 #define HOST_VIEW_AGENT "hushbox-agent-sanitized"
@@ -19,6 +132,8 @@
 
 int jail_probe(const struct spec *spec, enum feature feature, struct error *error)
 {
+    struct utsname system;
+
     if (feature == FEATURE_DISK && spec->storage.is_named && geteuid() != 0)
         return error_refuse(error, "only root can give a named sandbox a disk of its own; leave it out, use 'hushbox "
                                    "run' without a name, or put HUSHBOX_HOME under a quota");
@@ -26,10 +141,15 @@ int jail_probe(const struct spec *spec, enum feature feature, struct error *erro
         return 0;
     if (feature != FEATURE_PIDS)
         return cgroup_probe(spec, feature, error);
-    /* An image's users are counted together only in a cgroup. Whether that is needed shows at the start. */
+    /* An image's users are counted together only in a cgroup. Whether the guest has several shows at the start. */
     if (spec->storage.has_root)
         cgroup_probe(spec, feature, NULL);
-    return confine_probe_pids(error);
+    if (uname(&system) < 0)
+        return error_set(error, -errno, "read the kernel's version");
+    /* RLIMIT_NPROC must count the processes of one user namespace alone. */
+    if (strverscmp(system.release, "5.14") < 0)
+        return error_refuse(error, "Linux %s counts processes for the whole host; use 5.14 or later", system.release);
+    return 0;
 }
 
 int jail_plan_with(struct guest *guest, size_t state_bytes, bool for_real, struct error *error)
@@ -39,9 +159,7 @@ int jail_plan_with(struct guest *guest, size_t state_bytes, bool for_real, struc
     if (!jail)
         return error_memory(error);
     jail->setup_fd = -1;
-    jail->plan.guest = guest;
-    jail->plan.spec = guest->spec;
-    jail->plan.for_real = for_real;
+    jail->plan = (struct plan){ .guest = guest, .spec = guest->spec, .for_real = for_real };
     return plan_make(&jail->plan, error);
 }
 
@@ -60,12 +178,12 @@ static void setup_close(struct setup *setup)
     fd_close(&setup->agent_fd);
     fd_close(&setup->channel_fd);
     fd_close(&setup->setup_fd);
-    for (size_t i = 0; setup->view && i < setup->view->entry_count; i++)
-        fd_close(&setup->view->entries[i].fd);
-    /* Only once: the descriptors that the view has later are the watch's. */
+    if (setup->view)
+        view_close_mounts(setup->view);
+    /* Only once: the descriptors that the view gets later, from take_tree(), must stay. */
     setup->view = NULL;
-    for (size_t i = 0; setup->hypervisor && i < setup->hypervisor->view.entry_count; i++)
-        fd_close(&setup->hypervisor->view.entries[i].fd);
+    if (setup->hypervisor)
+        view_close_mounts(&setup->hypervisor->view);
 }
 
 /* What only the keeper can do for the new process. */
@@ -82,9 +200,9 @@ static int admit(struct jail *jail, const struct setup *setup, struct error *err
         return r;
     if (ids->mapped && !ids->has_users && (r = ids_write_maps(ids, jail->first.pid)) < 0)
         return error_set(error, r, "give the guest unprivileged ids");
-    if (setup->ids.mapped && (r = mounts_map_owners(setup->view, &setup->ids, jail->first.pid, error)) < 0)
+    if (ids->mapped && (r = mounts_map_owners(setup->view, ids, jail->first.pid, error)) < 0)
         return r;
-    if (ids->mapped && (r = confine_kill_first(jail->first.pid, error)) < 0)
+    if (ids->mapped && (r = setup_raise_oom_score(jail->first.pid, error)) < 0)
         return r;
     return cgroup_add(&jail->cgroup, jail->first.pid, error);
 }
@@ -98,14 +216,14 @@ static int follow_setup(struct guest *guest, struct error *error)
         AUTO_MESSAGE struct message message = { 0 };
         int r = message_receive(jail->setup_fd, &message);
 
-        if (r == -EPIPE && jail->watch.has_tree)
+        if (r == -EPIPE && jail->has_tree)
             return 0;
         if (r == 0 && message.type == SETUP_FAILED)
             return error_refuse(error, "%s", buf_string(&message.body));
         if (r == 0 && message.type == SETUP_NETWORK && (r = capture_take(&message, &guest->capture)) == 0)
             return 0;
         if (r == 0 && message.type == SETUP_TREE)
-            r = watch_take_tree(&jail->watch, &jail->plan.view, &message);
+            r = take_tree(jail, &message);
         if (r < 0 && cgroup_memory_kills(&jail->cgroup))
             return error_refuse(error, "the sandbox itself does not fit in --memory; raise it");
         if (r < 0)
@@ -195,7 +313,7 @@ int jail_start_with(struct guest *guest, struct hypervisor *hypervisor, struct e
     if ((r = admit(jail, &setup, error)) < 0)
         return r;
     setup_close(&setup);
-    watch_start(&jail->watch, &jail->plan.view, guest);
+    watch_guards(jail, guest);
     message_send(jail->setup_fd, SETUP_GO, SPAN(""), NULL, 0);
     return follow_setup(guest, error);
 }
@@ -203,13 +321,6 @@ int jail_start_with(struct guest *guest, struct hypervisor *hypervisor, struct e
 static int jail_start(struct guest *guest, struct error *error)
 {
     return jail_start_with(guest, NULL, error);
-}
-
-int jail_attend(struct guest *guest, struct error *error)
-{
-    struct jail *jail = guest->state;
-
-    return watch_attend(&jail->watch, &jail->plan.view, guest, error);
 }
 
 bool jail_shows(const struct guest *guest, const char *path)
@@ -228,18 +339,21 @@ void jail_destroy(struct guest *guest)
 {
     struct jail *jail = guest->state;
 
-    bool has_run = jail->watch.has_tree;
-
-    /* Whoever lets go of a namespace last takes it down. This way the agent has the mounts, and we the network. */
-    watch_free(&jail->watch, &jail->plan.view);
+    /* Whoever lets go of a namespace last takes it down. In this order, the agent does the mounts and we the network.
+     */
+    view_close_mounts(&jail->plan.view);
+    for (size_t i = 0; jail->has_tree && i < SETUP_TREE_FDS; i++)
+        fd_close(&jail->tree_fds[i]);
+    fds_free(&jail->watched_folders);
+    strv_free(&jail->announced);
     if (jail->first.pid > 0)
         kill(jail->first.pid, SIGKILL);
     capture_free(&guest->capture);
     fd_close(&jail->setup_fd);
     /* The first process of a PID namespace is reaped only once all the others are gone. */
     process_wait(&jail->first);
-    if (has_run)
-        plan_review_workspace(&jail->plan);
+    if (jail->has_tree)
+        workspace_guards_review(&jail->plan);
     cgroup_destroy(&jail->cgroup);
     plan_free(&jail->plan);
     free(jail);

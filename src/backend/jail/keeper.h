@@ -4,23 +4,25 @@
 #include "backend/jail/cgroup.h"
 #include "backend/jail/plan.h"
 #include "backend/jail/setup.h"
-#include "backend/jail/watch.h"
 
 /* A guest's `state`. A backend that builds on the jail has this first in its own, and uses the same functions. */
 struct jail {
     struct plan plan;
     struct ids ids;
     struct cgroup cgroup;
-    struct watch watch;
     struct process first; /* the agent, or the hypervisor */
     int setup_fd;
+    int tree_fds[SETUP_TREE_FDS]; /* valid once `has_tree` */
+    bool has_tree;
+    struct fds watched_folders;
+    struct strv announced; /* the host paths whose replacement the caller was warned of */
 };
 
 int jail_probe(const struct spec *spec, enum feature feature, struct error *error);
 /* Allocates `state_bytes`, zeroed. */
 int jail_plan_with(struct guest *guest, size_t state_bytes, bool for_real, struct error *error);
 void jail_describe(const struct guest *guest, struct buf *out);
-/* With a hypervisor, it makes no channel and no cgroup, and returns once that runs. */
+/* With a hypervisor, makes no channel and no cgroup, and returns once the hypervisor runs. */
 int jail_start_with(struct guest *guest, struct hypervisor *hypervisor, struct error *error);
 int jail_attend(struct guest *guest, struct error *error);
 bool jail_shows(const struct guest *guest, const char *path);

@@ -1,21 +1,25 @@
 #include "backend/jail/mounts.h"
 
-#include "backend/guest.h"
-#include "backend/jail/memory_bound.h"
 #include "base/fd.h"
 #include "base/tree.h"
 #include "proto/channel.h"
+#include "store/folder.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/mount.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 
 #define NO_PRIVILEGE (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
 #define EMPTY_FILE "empty"
 #define EMPTY_FOLDER "empty.d"
+/* Mount points in the sandbox's folder. The mounts on them are only in the tree that the guest leaves behind. */
+#define STAGE_DISK "disk"
+#define STAGE_LOWER "lower"
+#define STAGE_MERGED "merged"
 
-/* These seven return a descriptor or a negative errno. */
+/* Functions here that open or make something return a descriptor, or a negative errno. */
 
 static int open_below(int folder_fd, const char *path)
 {
@@ -50,17 +54,12 @@ static int new_file_system(const char *type, const char *option, const char *val
     return context < 0 ? -errno : finish_file_system(context, option, value, attributes);
 }
 
-/* An image's own links, such as /lib and /var/run, are followed, but not into what is mounted on it. */
-static int open_place(bool in_image, int root_fd, const char *path)
-{
-    return in_image ? tree_open_in_root(root_fd, path, O_PATH) : open_below(root_fd, path);
-}
-
 /* Opens `path`, after making it and its parents where they are missing. */
 static int open_made(bool in_image, int root_fd, const char *path, mode_t type)
 {
     char parent[PATH_MAX];
-    int fd = open_place(in_image, root_fd, path);
+    /* An image's own links, such as /lib and /var/run, are followed, but not into what is mounted on the image. */
+    int fd = in_image ? tree_open_in_root(root_fd, path, O_PATH) : open_below(root_fd, path);
 
     if (fd != -ENOENT || !path_parent(parent, path))
         return fd;
@@ -72,6 +71,25 @@ static int open_made(bool in_image, int root_fd, const char *path, mode_t type)
         errno != EEXIST)
         return -errno;
     return open_below(parent_fd, name);
+}
+
+/*
+ * What a guest may keep in memory-backed folders. Their pages belong to no process, so killing one frees none of them,
+ * and all of a guest's folders have to share one bound: half of the host's memory, and an inode, which takes about 1
+ * KiB, for each 8 KiB of that memory.
+ */
+struct memory_bound {
+    uint64_t bytes, inodes;
+};
+
+/* A --disk in memory leaves an eighth for /dev/shm, and scratch folders get the rest. `disk_bytes` may be 0. */
+static struct memory_bound memory_bound_of(uint64_t disk_bytes, bool is_scratch)
+{
+    uint64_t host_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    struct memory_bound whole = { host_bytes / 2, host_bytes / (8 * KIB) };
+    struct memory_bound disk = { MIN(disk_bytes, whole.bytes / 8 * 7), disk_bytes ? whole.inodes / 8 * 7 : 0 };
+
+    return is_scratch ? (struct memory_bound){ whole.bytes - disk.bytes, whole.inodes - disk.inodes } : disk;
 }
 
 static bool is_folder(int fd)
@@ -100,7 +118,7 @@ static bool is_in_image(const struct view *view, const char *path)
     return !around || around->kind == ENTRY_LINK;
 }
 
-/* Either descriptor may be the negative errno of making it. */
+/* Either descriptor may be the negative errno of a failure to open it. */
 static int attach(int mount_fd, int target_fd)
 {
     if (mount_fd < 0 || target_fd < 0)
@@ -129,7 +147,7 @@ int mounts_open_sources(struct view *view, struct error *error)
 
         if (!view_entry_is_host(entry) && entry->kind != ENTRY_DEVICE)
             continue;
-        /* The plan holds real paths. A link in one now is the work of another sandbox's guest. */
+        /* The plan holds real paths, so a link that is in one now is the work of another sandbox's guest. */
         AUTO_CLOSE int source_fd = open_below(host_fd, entry->source);
         entry->fd = source_fd < 0 ? source_fd : clone_tree(source_fd, "", attributes);
         if (entry->fd < 0)
@@ -141,7 +159,7 @@ int mounts_open_sources(struct view *view, struct error *error)
     return 0;
 }
 
-int mounts_open_agent(const char *path, struct tree *tree, struct error *error)
+int mounts_open_agent(const char *path, struct guest_tree *tree, struct error *error)
 {
     tree->agent_fd = clone_tree(AT_FDCWD, path, NO_PRIVILEGE | MOUNT_ATTR_RDONLY);
     return tree->agent_fd < 0 ? error_set(error, tree->agent_fd, "protect %s", path) : 0;
@@ -160,7 +178,7 @@ int mounts_map_owners(const struct view *view, const struct ids *ids, pid_t gues
         if (mapping_fd < 0)
             return error_set(error, mapping_fd, "map the owner of %s", entry->source);
 
-        /* What is mounted inside it may not take a mapping, and then merely is not the guest's. */
+        /* A mount inside the grant may not take a mapping, and then merely does not belong to the guest. */
         struct mount_attr settings = { .attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (unsigned)mapping_fd };
         if (mount_setattr(entry->fd, "", AT_EMPTY_PATH | AT_RECURSIVE, &settings, sizeof(settings)) < 0 &&
             mount_setattr(entry->fd, "", AT_EMPTY_PATH, &settings, sizeof(settings)) < 0 && entry->writable)
@@ -206,10 +224,10 @@ static int explain_placing(int r, const char *path, struct error *error)
     return r < 0 ? error_set(error, r, "mount at %s in the guest", path) : 0;
 }
 
-/* A descriptor, or a negative errno. */
+/* The tmpfs that all scratch entries share. */
 static int new_scratch_pool(const struct view *view)
 {
-    struct memory_bound bound = memory_bound_of_scratch(view->memory_disk_bytes);
+    struct memory_bound bound = memory_bound_of(view->memory_disk_bytes, true);
     AUTO_CLOSE int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
     char bytes[24], inodes[24];
 
@@ -221,8 +239,8 @@ static int new_scratch_pool(const struct view *view)
 }
 
 /*
- * Each scratch entry is a folder of one tmpfs, so that they share its bound. Only what is attached can be bound again,
- * so that tmpfs lies under the first of them.
+ * Each scratch entry is a folder of one tmpfs, so that they share its bound. Only an attached mount can be bound again,
+ * so the tmpfs is attached under the first entry.
  */
 static int place_scratch(const struct view *view, int root_fd, struct view_entry *entry, int *pool_fd)
 {
@@ -247,7 +265,7 @@ static int place_entry(const struct view *view, int root_fd, struct view_entry *
     switch (entry->fd >= 0 ? ENTRY_GRANT : entry->kind) {
     case ENTRY_LINK:
         r = make_link(view, root_fd, entry);
-        /* What a guest has put in the way is its own loss, and must not keep it from starting. */
+        /* Whatever a guest has put in a link's way is the guest's own loss, and must not keep it from starting. */
         return r < 0 && !view->has_root ? error_set(error, r, "make the link %s in the guest", entry->path) : 0;
     case ENTRY_SCRATCH:
         return explain_placing(place_scratch(view, root_fd, entry, pool_fd), entry->path, error);
@@ -327,27 +345,25 @@ static int pin_entry(const struct view *view, size_t index, int backstage_fd, in
     return 0;
 }
 
-/* From its entry's mount, since a guest can rename the folders that lead to that. */
-static int open_guarded(const struct view *view, const struct view_guard *guard, struct view_entry **entry)
+/* Opens a guard's path from its entry's mount, since a guest can rename the folders that lead to the entry. */
+static int open_guarded(const struct view_entry *entry, const struct view_guard *guard)
 {
-    *entry = (struct view_entry *)view_entry_at(view, guard->path);
-    return *entry && (*entry)->fd >= 0 ? open_below((*entry)->fd, path_below(guard->path, (*entry)->path)) : -ENOENT;
+    return entry && entry->fd >= 0 ? open_below(entry->fd, path_below(guard->path, entry->path)) : -ENOENT;
 }
 
 bool mounts_guard_is_off(const struct view *view, const struct view_guard *guard)
 {
-    struct view_entry *entry;
-    AUTO_CLOSE int fd = guard->kind == GUARD_PIN ? -1 : open_guarded(view, guard, &entry);
+    AUTO_CLOSE int fd = guard->kind == GUARD_PIN ? -1 : open_guarded(view_entry_at(view, guard->path), guard);
 
     return fd >= 0 && !is_mount_root(fd);
 }
 
 int mounts_apply_guard(struct view *view, int covers_fd, const struct view_guard *guard, struct error *error)
 {
-    struct view_entry *entry;
-    AUTO_CLOSE int target_fd = open_guarded(view, guard, &entry);
+    struct view_entry *entry = (struct view_entry *)view_entry_at(view, guard->path);
+    AUTO_CLOSE int target_fd = open_guarded(entry, guard);
 
-    /* It is gone, in a hidden folder, or in one that is closed to the guest for good. */
+    /* The path is gone, is in a hidden folder, or is in a folder that is closed to the guest for good. */
     if (target_fd == -ENOENT || target_fd == -EACCES)
         return 0;
 
@@ -366,14 +382,14 @@ int mounts_apply_guard(struct view *view, int covers_fd, const struct view_guard
 }
 
 /* A tmpfs at GUEST_FILES_PATH holds the pins and a folder of files. That folder, read-only, then covers it all. */
-static int place_backstage(const struct view *view, struct tree *tree, struct error *error)
+static int place_backstage(const struct view *view, struct guest_tree *tree, struct error *error)
 {
     AUTO_CLOSE int backstage_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE | MOUNT_ATTR_NOEXEC);
     int r = attach_at(view->has_root, backstage_fd, tree->root_fd, GUEST_FILES_PATH);
 
     if (r < 0)
         return explain_placing(r, GUEST_FILES_PATH, error);
-    /* Attached, since letting go of a detached mount makes the kernel wait. */
+    /* The agent's mount is attached only because letting go of a detached mount makes the kernel wait. */
     if (tree->agent_fd >= 0 && (r = attach_at(false, tree->agent_fd, backstage_fd, "/hushbox-agent")) < 0)
         return error_set(error, r, "protect hushbox-agent");
     if ((r = tree->files_fd = open_made(false, backstage_fd, "/files", S_IFDIR)) < 0 ||
@@ -393,7 +409,7 @@ static int make_read_only(int fd)
     return mount_setattr(fd, "", AT_EMPTY_PATH, &settings, sizeof(settings)) < 0 ? -errno : 0;
 }
 
-int mounts_seal(const struct view *view, const struct tree *tree, struct error *error)
+int mounts_seal(const struct view *view, const struct guest_tree *tree, struct error *error)
 {
     int r = view->has_root ? 0 : make_read_only(tree->root_fd);
 
@@ -403,7 +419,7 @@ int mounts_seal(const struct view *view, const struct tree *tree, struct error *
     return r < 0 ? error_set(error, r, "seal the guest's root") : 0;
 }
 
-int mounts_enter(const struct tree *tree, struct error *error)
+int mounts_enter(const struct guest_tree *tree, struct error *error)
 {
     /* The old root lands on top of the new one, and is taken off from there. */
     if (fchdir(tree->root_fd) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0)
@@ -422,36 +438,23 @@ static int place_entries(struct view *view, int root_fd, bool in_sys, struct err
     return r;
 }
 
-static int found_at(const struct view *view, struct tree *tree, int place_fd, struct error *error)
+int mounts_begin(struct view *view, struct guest_tree *tree, const struct guest_tree *outer, struct error *error)
 {
-    AUTO_CLOSE int target_fd = place_fd;
+    AUTO_CLOSE int place_fd =
+        outer ? open_made(false, outer->root_fd, HYPERVISOR_GUEST_PATH, S_IFDIR) : open("/", O_PATH | O_CLOEXEC);
 
     if (!view->has_root)
         tree->root_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE);
 
-    int r = attach(tree->root_fd, target_fd);
-    return r < 0 ? error_set(error, r, "make the guest's root") : 0;
-}
-
-int mounts_found(const struct view *view, struct tree *tree, struct error *error)
-{
-    return found_at(view, tree, open("/", O_PATH | O_CLOEXEC), error);
-}
-
-int mounts_found_in(const struct view *view, struct tree *tree, const struct tree *outer, const char *path,
-                    struct error *error)
-{
-    return found_at(view, tree, open_made(false, outer->root_fd, path, S_IFDIR), error);
-}
-
-int mounts_begin(struct view *view, struct tree *tree, struct error *error)
-{
+    int r = attach(tree->root_fd, place_fd);
+    if (r < 0)
+        return error_set(error, r, "make the guest's root");
     if (view->has_root && mkdirat(tree->root_fd, "tmp", 0700) == 0 && fchmodat(tree->root_fd, "tmp", 01777, 0) < 0)
         return error_set(error, -errno, "make the guest's /tmp");
     return place_entries(view, tree->root_fd, false, error);
 }
 
-int mounts_finish(struct view *view, struct tree *tree, struct error *error)
+int mounts_finish(struct view *view, struct guest_tree *tree, struct error *error)
 {
     int r = place_entries(view, tree->root_fd, true, error);
 
@@ -463,5 +466,162 @@ int mounts_finish(struct view *view, struct tree *tree, struct error *error)
     for (size_t i = 0; i < view->guard_count && r == 0; i++)
         if (view->guards[i].kind != GUARD_PIN)
             r = mounts_apply_guard(view, tree->covers_fd, &view->guards[i], error);
+    return r;
+}
+
+/*
+ * From here on: the mounts through which a guest writes to the store. Their paths are relative to the store's folder of
+ * folders, which keeps many layers within one page of options, and needs no right to the folders above.
+ */
+struct layer_stage {
+    const struct spec *spec;
+    char data[32]; /* where the upper folders are */
+};
+
+struct stage_folder {
+    char path[NAME_MAX];
+    int failure; /* of mkdir() */
+};
+
+/* Names a folder in `folder`, and makes it if need be. A failure shows when the folder is used. */
+static struct stage_folder stage_folder(const char *folder, const char *name, mode_t mode)
+{
+    struct stage_folder out = { 0 };
+
+    snprintf(out.path, sizeof(out.path), "%s/%.200s", folder, name);
+    if (mkdir(out.path, 0700) == 0)
+        chmod(out.path, mode);
+    else if (errno != EEXIST)
+        out.failure = -errno;
+    return out;
+}
+
+static int detach(const char *path)
+{
+    int fd = open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_SYMLINK_NOFOLLOW);
+
+    return fd < 0 ? -errno : fd;
+}
+
+static int stage_disk(struct layer_stage *stage, const struct guest *guest)
+{
+    const char *own = stage->spec->storage.folder;
+    struct memory_bound bound = memory_bound_of(stage->spec->limits.disk_bytes, false);
+    char options[96];
+
+    snprintf(stage->data, sizeof(stage->data), "%s%s", own, stage->spec->limits.disk_bytes ? "/" STAGE_DISK : "");
+    if (!stage->spec->limits.disk_bytes)
+        return 0;
+    stage_folder(own, STAGE_DISK, 0700);
+    snprintf(options, sizeof(options), "mode=700,size=%" PRIu64 ",nr_inodes=%" PRIu64, bound.bytes, bound.inodes);
+    return (guest->has_disk ? move_mount(guest->data_fd, "", AT_FDCWD, stage->data, MOVE_MOUNT_F_EMPTY_PATH)
+                            : mount("hushbox", stage->data, "tmpfs", MS_NOSUID | MS_NODEV, options)) < 0
+               ? -errno
+               : 0;
+}
+
+static int mount_overlay(const struct layer_stage *stage, const char *lower, const char *upper, mode_t mode)
+{
+    struct stage_folder merged = stage_folder(stage->spec->storage.folder, STAGE_MERGED, 0700);
+    AUTO_BUF struct buf options = { 0 };
+    struct statvfs status;
+    char work_name[32];
+
+    snprintf(work_name, sizeof(work_name), "%s.work", upper);
+
+    struct stage_folder changes = stage_folder(stage->data, upper, mode),
+                        work = stage_folder(stage->data, work_name, 0700);
+    if (merged.failure || changes.failure || work.failure)
+        return MIN(merged.failure, MIN(changes.failure, work.failure));
+    /* Without "volatile", unmounting waits for the whole disk to be written out. */
+    buf_printf(&options, "userxattr,%slowerdir=%s,upperdir=%s,workdir=%s",
+               stage->spec->storage.is_named ? "" : "volatile,", lower, changes.path, work.path);
+    if (options.failed || mount("hushbox", merged.path, "overlay", MS_NOSUID | MS_NODEV, buf_string(&options)) < 0)
+        return options.failed ? -ENOMEM : -errno;
+    /* Where overlayfs cannot make its work folder, it mounts read-only, and tells only the kernel's log. */
+    if (statvfs(merged.path, &status) < 0)
+        return -errno;
+    return status.f_flag & ST_RDONLY ? -ENOSPC : detach(merged.path);
+}
+
+static const char *cure_for(const struct layer_stage *stage, int code, const char *otherwise)
+{
+    if (code != -ENOSPC && code != -EDQUOT)
+        return otherwise;
+    return stage->spec->limits.disk_bytes ? "free some space in the store, or create it again with a larger --disk"
+                                          : "free some space in the store";
+}
+
+static int mount_stack(const struct layer_stage *stage, mode_t mode, int *out, struct error *error)
+{
+    const struct spec_storage *storage = &stage->spec->storage;
+    AUTO_BUF struct buf lower = { 0 };
+
+    /* Overlayfs refuses a layer twice, and the upper of the two hides the other anyway. */
+    for (size_t i = storage->layers.count; i--;)
+        if (!span_contains(buf_span(&lower), span_of(storage->layers.items[i])))
+            buf_printf(&lower, "%s%s/" FOLDER_FILES, buf_len(&lower) ? ":" : "", storage->layers.items[i]);
+
+    struct stage_folder nothing =
+        buf_len(&lower) ? (struct stage_folder){ 0 } : stage_folder(storage->folder, "nothing", 0755);
+    buf_add_string(&lower, nothing.path);
+    *out = lower.failed      ? -ENOMEM
+           : nothing.failure ? nothing.failure
+                             : mount_overlay(stage, buf_string(&lower), FOLDER_FILES, mode);
+    if (*out < 0)
+        return error_set(
+            error, *out, "mount the sandbox's layers; %s",
+            cure_for(stage, *out,
+                     "set HUSHBOX_HOME to a folder on ext4, XFS, Btrfs or tmpfs, with Linux 5.11 or later"));
+    return 0;
+}
+
+static int mount_changes(const struct layer_stage *stage, struct view_entry *entry, struct error *error)
+{
+    struct stage_folder lower = stage_folder(stage->spec->storage.folder, STAGE_LOWER, 0700);
+    AUTO_CLOSE int source_fd = fd_take(&entry->fd);
+    struct stat status;
+
+    entry->fd =
+        lower.failure ? lower.failure
+        : fstat(source_fd, &status) < 0 || move_mount(source_fd, "", AT_FDCWD, lower.path, MOVE_MOUNT_F_EMPTY_PATH) < 0
+            ? -errno
+            : mount_overlay(stage, lower.path, FOLDER_CHANGES, status.st_mode & ACCESSPERMS);
+    if (entry->fd < 0)
+        return error_set(
+            error, entry->fd, "keep the changes to %s apart; %s", entry->source,
+            cure_for(stage, entry->fd, "choose a folder that has neither hushbox's state nor a mount point in it"));
+    return 0;
+}
+
+static int mount_scratch(const struct layer_stage *stage, struct view_entry *entry, struct error *error)
+{
+    bool is_home = strcmp(entry->source, "700") == 0;
+    const char *name = is_home ? "home" : strcmp(entry->path, "/tmp") == 0 ? "tmp" : "var-tmp";
+
+    /* /dev/shm and the like stay in memory. */
+    if (!is_home && !span_among(span_of(entry->path), "/tmp /var/tmp"))
+        return 0;
+    entry->fd = detach(stage_folder(stage->data, name, is_home ? 0700 : 01777).path);
+    return entry->fd < 0 ? error_set(error, entry->fd, "put %s on the sandbox's disk", entry->path) : 0;
+}
+
+int mounts_open_layers(const struct guest *guest, struct view *view, int *root_fd, struct error *error)
+{
+    struct layer_stage stage = { .spec = guest->spec };
+    int r = stage_disk(&stage, guest);
+
+    if (r < 0)
+        return error_set(error, r, "mount the sandbox's disk");
+    view->memory_disk_bytes = guest->has_disk ? 0 : guest->spec->limits.disk_bytes;
+    if (view->has_root)
+        r = mount_stack(&stage, 0755, root_fd, error);
+    for (struct view_entry *entry = view->entries; entry < view->entries + view->entry_count && r == 0; entry++) {
+        if (entry->layered)
+            r = entry->kind == ENTRY_GRANT ? mount_changes(&stage, entry, error)
+                                           : mount_stack(&stage, 0700, &entry->fd, error);
+        else if (entry->kind == ENTRY_SCRATCH && guest->spec->limits.disk_bytes)
+            r = mount_scratch(&stage, entry, error);
+    }
     return r;
 }

@@ -6,7 +6,7 @@
 #include "store/audit_places.h"
 #include "workspace/git/git.h"
 
-/* Each becomes a mount. */
+/* Each entry of a frozen folder, and each rotated copy, becomes a mount. */
 #define FROZEN_MAX_ENTRIES 2000
 #define ROTATED_MAX_COPIES 2000
 
@@ -53,7 +53,7 @@ static bool is_audit_name(const char *name, const char *audit_file)
     return strcmp(name, path_base(audit_file)) == 0 || is_rotated_name(span_of(name), path_base(audit_file));
 }
 
-/* The tmpfs that stands in for a folder is open to all. */
+/* Whether the guest can reach `folder` from `top`. Any other must not be frozen, as a frozen folder is open to all. */
 static bool is_open_to_guest(const char *folder, const char *top)
 {
     char way[PATH_MAX];
@@ -65,21 +65,15 @@ static bool is_open_to_guest(const char *folder, const char *top)
     return is_open;
 }
 
-/* "." and ".." count too. */
-static bool is_too_full_to_freeze(const char *folder)
-{
-    AUTO_LISTING struct listing listing = { 0 };
-
-    return listing_read(AT_FDCWD, folder, 0, FROZEN_MAX_ENTRIES - 2, &listing) == -E2BIG;
-}
-
 static int freeze_folder(struct view *view, const char *audit_file, struct error *error)
 {
+    AUTO_LISTING struct listing listing = { 0 };
     char folder[PATH_MAX], parent[PATH_MAX];
     const struct view_entry *around = path_parent(folder, audit_file) ? view_entry_at(view, folder) : NULL;
 
     if (around && around->kind == ENTRY_SYSTEM && is_open_to_guest(folder, around->source)) {
-        if (is_too_full_to_freeze(folder))
+        /* "." and ".." count too. */
+        if (listing_read(AT_FDCWD, folder, 0, FROZEN_MAX_ENTRIES - 2, &listing) == -E2BIG)
             return error_refuse(error,
                                 "the audit file %s cannot be hidden among more than %d other files that the guest "
                                 "sees; move it to a folder of its own",
@@ -115,7 +109,7 @@ int outputs_plan_folders(struct plan *plan, struct error *error)
     }
     if ((r = audit_places_list(plan->spec, &others)) < 0)
         return error_set(error, r, "read where the audit files are, to hide them");
-    /* What the workspace holds is the user's to show, and git may have come to track it. */
+    /* An audit file in the workspace is the user's to show, and git may have come to track it. */
     for (size_t i = 0; i < others.count; i++)
         if (view_contains(&plan->view, others.items[i]) && !strv_has(files, others.items[i]) &&
             !(plan->workspace[0] && path_within(others.items[i], plan->workspace)))
@@ -134,7 +128,7 @@ static bool has_guard(const struct view *view, const char *host_path)
     return false;
 }
 
-/* What is kept in git is the project's own, and the guest's git would commit it as empty. */
+/* A tracked file is the project's own, and if it were hidden, the guest's git would commit it as empty. */
 static bool is_tracked(const struct spec *spec, const struct view *view, const char *real)
 {
     return view_writes(view, real) && git_tracks(spec, real, false) > 0;

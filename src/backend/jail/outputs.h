@@ -3,7 +3,7 @@
  *
  * An audit file also has rotated copies, and successors of its name. In a system or PATH folder, the guest gets only
  * the entries that the folder has at its start, so none of those ever shows. In a folder that the caller shares, they
- * are covered at the start, and by the watch as they appear.
+ * are covered at the start, and by the keeper as they appear.
  */
 #pragma once
 

@@ -1,17 +1,70 @@
-/* The order of a plan, and the parts of it that the caller asks for by name. */
 #include "backend/jail/plan.h"
 
+#include "backend/jail/guest_files.h"
+#include "backend/jail/ids.h"
 #include "backend/jail/outputs.h"
+#include "backend/jail/toolchains.h"
+#include "backend/jail/workspace_guards.h"
 #include "base/fd.h"
+#include "base/landlock.h"
 #include "base/listing.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "credential/redact.h"
 #include "proto/channel.h"
+#include "proto/tree_messages.h"
 #include "store/output.h"
 #include "store/state.h"
 #include "workspace/git/git.h"
 
+#define SOCKET_LIST_MAX_BYTES (64 * MIB)
 #define SETTINGS_MAX_BYTES MIB
+
+static const char system_folders[] = "/usr /etc /opt /bin /sbin /lib /lib32 /lib64 /libx32 /nix/store /gnu/store /snap";
+static const char devices[] = "/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty";
+
+/* These are readable only through a group, and an ordinary caller cannot leave its groups behind. */
+static const char system_credentials[] = "/etc/shadow /etc/gshadow /etc/shadow- /etc/gshadow- /etc/ssl/private "
+                                         "/etc/apt/auth.conf /etc/apt/auth.conf.d /etc/kubernetes /etc/rancher";
+static const char system_settings[] = "/etc/gitconfig /etc/npmrc /etc/pip.conf /etc/environment";
+static const char home_credentials[] = ".ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .npmrc .pypirc "
+                                       ".config/gh .config/gcloud .cargo/credentials .cargo/credentials.toml";
+
+static void plan_system_folders(struct plan *plan)
+{
+    static const struct {
+        enum entry_kind kind;
+        const char *path, *source;
+    } fixed[] = {
+        { ENTRY_PROC, "/proc", NULL },
+        { ENTRY_SYSFS, "/sys", NULL },
+        { ENTRY_DEVPTS, "/dev/pts", NULL },
+        { ENTRY_SCRATCH, "/tmp", "1777" },
+        { ENTRY_SCRATCH, "/var/tmp", "1777" },
+        { ENTRY_SCRATCH, "/dev/shm", "1777" },
+        { ENTRY_LINK, "/var/run", "../run" },
+        { ENTRY_LINK, "/dev/ptmx", "pts/ptmx" },
+        { ENTRY_LINK, "/dev/fd", "/proc/self/fd" },
+        { ENTRY_LINK, "/dev/stdin", "/proc/self/fd/0" },
+        { ENTRY_LINK, "/dev/stdout", "/proc/self/fd/1" },
+        { ENTRY_LINK, "/dev/stderr", "/proc/self/fd/2" },
+    };
+    struct view *view = &plan->view;
+    char path[PATH_MAX], real[PATH_MAX];
+
+    if (view->has_root)
+        view_add(view, ENTRY_FRAME, "/dev", "755");
+    for (size_t i = 0; i < COUNT(fixed); i++)
+        if (!view->has_root || (!path_within(fixed[i].path, "/tmp") && !path_within(fixed[i].path, "/var")))
+            view_add(view, fixed[i].kind, fixed[i].path, fixed[i].source);
+    FOR_EACH_PART (device, span_of(devices), ' ')
+        if (path_join(path, "/", device))
+            view_add(view, ENTRY_DEVICE, path, path);
+    FOR_EACH_PART (folder, span_of(system_folders), ' ')
+        if (!view->has_root && path_join(path, "/", folder) && view_add_links(view, path, real) == 0 &&
+            !view_shows(view, real))
+            view_add(view, ENTRY_SYSTEM, real, real);
+}
 
 void plan_free(struct plan *plan)
 {
@@ -28,30 +81,24 @@ bool plan_redact(struct plan *plan, const char *path)
     AUTO_BUF struct buf clean = { 0 };
     int r = file_read(AT_FDCWD, path, &text, SETTINGS_MAX_BYTES);
 
-    /* What cannot be checked is hidden whole: the guest could make a file of its own readable again. */
+    /* A file that cannot be checked is hidden whole: the guest could make a file of its own readable again. */
     if (r == -EACCES || r == -EFBIG || r == -EIO || errno_is_scarcity(-r) || span_has(buf_span(&text), '\0'))
         return view_replace(&plan->view, path, NULL, false);
     bool had = (strcmp(path_base(path), ".netrc") == 0 ? redact_netrc : redact_settings)(buf_span(&text), &clean);
     return had && view_replace(&plan->view, path, &clean, false);
 }
 
-enum {
-    GRANT_WRITABLE = 1 << 0,
-    GRANT_NAMED = 1 << 1,
-    GRANT_LAYERED = 1 << 2,
-    GRANT_VOLUME = 1 << 3,
-};
-
-static void grant(struct plan *plan, const char *path, const char *source, unsigned flags)
+/* Of `mode`, only the flags count. */
+static void grant(struct plan *plan, const char *path, const char *source, struct view_entry mode)
 {
     view_make_room(&plan->view, path);
 
     struct view_entry *entry = view_add(&plan->view, ENTRY_GRANT, path, source);
     if (entry) {
-        entry->writable = flags & GRANT_WRITABLE;
-        entry->named = flags & GRANT_NAMED;
-        entry->layered = flags & GRANT_LAYERED;
-        entry->is_volume = flags & GRANT_VOLUME;
+        entry->writable = mode.writable;
+        entry->named = mode.named;
+        entry->layered = mode.layered;
+        entry->is_volume = mode.is_volume;
     }
 }
 
@@ -70,7 +117,7 @@ static int plan_home_volume(struct plan *plan, const char *path, struct error *e
     int r = volume ? state_volume(plan->spec, volume, plan->for_real, source, error) : 0;
 
     if (volume && r == 0 && (r = check_target(path, error)) == 0)
-        grant(plan, path, source, GRANT_WRITABLE | GRANT_VOLUME);
+        grant(plan, path, source, (struct view_entry){ .writable = true, .is_volume = true });
     return r;
 }
 
@@ -111,7 +158,8 @@ static void grant_root(struct plan *plan)
     for (size_t i = 0; i < listing.count; i++)
         if (listing.items[i].type == DT_DIR && !span_among(span_of(listing.items[i].name), "proc sys dev run tmp") &&
             path_join(path, "/", span_of(listing.items[i].name)))
-            grant(plan, path, path, plan->spec->workspace_mode == WORKSPACE_WRITABLE ? GRANT_WRITABLE : 0);
+            grant(plan, path, path,
+                  (struct view_entry){ .writable = plan->spec->workspace_mode == WORKSPACE_WRITABLE });
 }
 
 static int plan_workspace(struct plan *plan, struct error *error)
@@ -124,8 +172,7 @@ static int plan_workspace(struct plan *plan, struct error *error)
             strcmp(spec_caller(spec, "PWD"), "/") != 0)
             strv_printf(&plan->guest->notices,
                         "%s is not shared, as it holds more than a project, so nothing that is written there is kept; "
-                        "to share it anyway, "
-                        "add --workspace .",
+                        "to share it anyway, add --workspace .",
                         spec_caller(spec, "PWD"));
         return 0;
     }
@@ -142,7 +189,7 @@ static int plan_workspace(struct plan *plan, struct error *error)
         return r;
     else
         grant(plan, plan->workspace, plan->workspace,
-              (spec->workspace_mode != WORKSPACE_READ_ONLY ? GRANT_WRITABLE : 0) | (is_cow ? GRANT_LAYERED : 0));
+              (struct view_entry){ .writable = spec->workspace_mode != WORKSPACE_READ_ONLY, .layered = is_cow });
     if (is_cow && !spec->storage.is_named)
         strv_printf(&plan->guest->notices, "changes to the workspace end with this run; to review and keep them, add "
                                            "--name NAME");
@@ -188,7 +235,7 @@ static int plan_volume(struct plan *plan, const struct spec_mount *mount, struct
         strv_printf(&plan->guest->notices, "-v %s is a named volume; for the folder here, write ./%s", mount->source,
                     mount->source);
     grant(plan, target, source,
-          GRANT_NAMED | (mount->read_only ? 0 : GRANT_WRITABLE) | (mount->source[0] == '/' ? 0 : GRANT_VOLUME));
+          (struct view_entry){ .named = true, .writable = !mount->read_only, .is_volume = mount->source[0] != '/' });
     return 0;
 }
 
@@ -204,7 +251,7 @@ static int plan_shown(struct plan *plan, const char *path, struct error *error)
     if (view_shows(&plan->view, real))
         return 0;
     if ((r = check_target(real, error)) == 0)
-        grant(plan, real, real, GRANT_NAMED);
+        grant(plan, real, real, (struct view_entry){ .named = true });
     return r;
 }
 
@@ -217,16 +264,16 @@ static int plan_entries(struct plan *plan, struct error *error)
     plan_system_folders(plan);
     if (!plan->view.has_root)
         r = plan_home(plan, error);
-    else if ((r = plan_image_user(plan, error)) == 0)
+    else if ((r = guest_files_find_user(plan, error)) == 0)
         r = plan_home_volume(plan, plan->guest->home, error);
     if (r < 0 || (r = plan_workspace(plan, error)) < 0)
         return r;
     for (size_t i = 0; i < spec->mount_count; i++)
         if ((r = plan_volume(plan, &spec->mounts[i], error)) < 0)
             return r;
-    plan_linked_repository(plan);
+    workspace_guards_share_repository(plan);
     if (!plan->view.has_root)
-        plan_toolchains(plan);
+        toolchains_plan(plan);
     for (size_t i = 0; i < spec->options[OPTION_SHOW].count; i++)
         if ((r = plan_shown(plan, spec->options[OPTION_SHOW].items[i], error)) < 0)
             return r;
@@ -234,7 +281,7 @@ static int plan_entries(struct plan *plan, struct error *error)
         !path_join(plan->guest->folder, plan->guest->folder, span_of(spec_get(spec, OPTION_WORKDIR))))
         return error_set(error, -ENAMETOOLONG, "use -w");
     if (spec_needs_trust_files(spec))
-        plan_trust_in_shared_home(plan);
+        guest_files_plan_shared_home(plan);
     return outputs_plan_folders(plan, error);
 }
 
@@ -248,7 +295,7 @@ static void note_hidden(struct plan *plan, const char *real)
                     real);
 }
 
-/* For what must not be read whatever else was asked. A device has nothing to hide. */
+/* Hides the file that a secret came from, whatever else was asked. A device has nothing to hide. */
 static int hide_source(struct plan *plan, const char *path, const struct buf *content, struct error *error)
 {
     char real[PATH_MAX];
@@ -275,7 +322,7 @@ static int plan_hidden(struct plan *plan, const char *path, struct error *error)
         return error_set(error, -errno, "hide %s; name a path that exists", path);
     if (view_replace(&plan->view, path, NULL, true))
         note_hidden(plan, real);
-    /* A folder above a toolchain does not show, though what is in it does. */
+    /* The hidden folder may not show itself, and yet hold a toolchain that does. */
     for (size_t i = 0; i < plan->view.entry_count; i++)
         if (plan->view.entries[i].kind == ENTRY_SYSTEM && path_within(plan->view.entries[i].source, real))
             view_replace(&plan->view, plan->view.entries[i].source, NULL, true);
@@ -305,15 +352,73 @@ static int plan_named_guards(struct plan *plan, struct error *error)
     return r;
 }
 
+static void hide_credentials(struct plan *plan)
+{
+    const char *home = spec_caller(plan->spec, "REAL_HOME");
+    char path[PATH_MAX];
+
+    FOR_EACH_PART (file, span_of(system_credentials), ' ')
+        if (path_join(path, "/", file) && ids_guest_can_read(path))
+            view_replace(&plan->view, path, NULL, false);
+    FOR_EACH_PART (file, span_of(system_settings), ' ')
+        if (path_join(path, "/", file))
+            plan_redact(plan, path);
+    plan->view.failed |= plan->toolchain_credentials.failed;
+    for (size_t i = 0; i < plan->toolchain_credentials.count; i++)
+        view_replace(&plan->view, plan->toolchain_credentials.items[i], NULL, false);
+    FOR_EACH_PART (file, span_of(home_credentials), ' ')
+        if (home[0] && path_join(path, home, file) && view_shows(&plan->view, path) &&
+            view_replace(&plan->view, path, NULL, false))
+            strv_add(&plan->hidden, span_of(path));
+}
+
+/* A read-only mount does not stop connect(). Where Landlock cannot, this covers the sockets that are bound now. */
+static void hide_bound_sockets(struct plan *plan)
+{
+    AUTO_BUF struct buf list = { 0 };
+    char path[PATH_MAX];
+    struct stat status;
+
+    file_read(AT_FDCWD, "/proc/net/unix", &list, SOCKET_LIST_MAX_BYTES);
+    FOR_EACH_PART (line, buf_span(&list), '\n')
+        if (span_copy(span_skip(line, span_until(line, "/@").len), path, sizeof(path)) && path[0] == '/' &&
+            view_shows(&plan->view, path) && !view_entry_at(&plan->view, path)->named && lstat(path, &status) == 0 &&
+            S_ISSOCK(status.st_mode))
+            view_replace(&plan->view, path, NULL, false);
+}
+
+static void protect_own_files(struct plan *plan)
+{
+    char path[PATH_MAX], real[PATH_MAX];
+
+    /* Helpers may be started while the guest runs, and after it. */
+    if (process_find_helper("hushbox-gateway", path, NULL) == 0)
+        view_protect(&plan->view, path);
+    if (plan->spec->storage.folder[0] && process_find_helper(TREE_HELPER, path, NULL) == 0)
+        view_protect(&plan->view, path);
+    if (!state_locate(plan->spec, path))
+        return;
+    /* Only a state folder that exists can be hidden, and another command may make one while this guest runs. */
+    if (plan->for_real && path_walk(path, real, NULL, NULL) == -ENOENT && view_contains(&plan->view, real))
+        state_folder(plan->spec, "", true, path, NULL);
+    view_replace(&plan->view, path, NULL, true);
+}
+
 int plan_make(struct plan *plan, struct error *error)
 {
     int r;
 
     if ((r = plan_entries(plan, error)) < 0 || (r = plan_named_guards(plan, error)) < 0 ||
-        (r = outputs_plan_guards(plan, error)) < 0 || (r = plan_workspace_guards(plan, error)) < 0)
+        (r = outputs_plan_guards(plan, error)) < 0 || (r = workspace_guards_plan(plan, error)) < 0)
         return r;
-    plan_system_guards(plan);
-    plan_announce_hidden(plan);
+    guest_files_plan(plan);
+    hide_credentials(plan);
+    if (!(landlock_known_rights() & LANDLOCK_RIGHT_RESOLVE_UNIX))
+        hide_bound_sockets(plan);
+    protect_own_files(plan);
+    view_guard_guest(&plan->view, GUARD_READ_ONLY, "/proc/sys", NULL);
+    view_guard_guest(&plan->view, GUARD_REPLACE, "/proc/keys", NULL);
+    workspace_guards_announce(plan);
     return view_finish(&plan->view) < 0 ? error_memory(error) : 0;
 }
 
@@ -330,10 +435,11 @@ static void describe_line(struct buf *out, const char *label, const char *path, 
 
 void plan_describe(const struct plan *plan, struct buf *out)
 {
+    const char *image = spec_get(plan->spec, OPTION_IMAGE);
+
     buf_add_string(out, "files:\n");
     if (spec_has_base(plan->spec))
-        describe_line(out, spec_get(plan->spec, OPTION_IMAGE) ? "image" : "snapshot",
-                      spec_get(plan->spec, spec_get(plan->spec, OPTION_IMAGE) ? OPTION_IMAGE : OPTION_FROM), NULL);
+        describe_line(out, image ? "image" : "snapshot", image ? image : spec_get(plan->spec, OPTION_FROM), NULL);
     FOR_EACH (const struct view_entry, entry, plan->view.entries, plan->view.entry_count) {
         if (view_entry_is_host(entry))
             describe_line(out,

@@ -1,24 +1,126 @@
 #include "backend/jail/setup.h"
 
-#include "backend/jail/confine.h"
-#include "backend/jail/layers.h"
-#include "backend/jail/mounts.h"
-#include "backend/jail/watch.h"
 #include "base/fd.h"
+#include "base/landlock.h"
+#include "base/seccomp/filters.h"
 #include "net/capture.h"
 #include "proto/channel.h"
 
 #include <grp.h>
+#include <linux/capability.h>
+#include <linux/securebits.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 
 /* Above the descriptors that the agent is given. */
 #define SPARE_FD 10
-/* Besides one for each entry of the view. */
+/* How many descriptors the set-up needs besides one for each entry of the view. */
 #define MAX_OTHER_FDS (64 + CAPTURE_MAX_SOCKETS)
+
+/* Has Landlock keep the guest from every Unix socket that it did not make, but for those that the caller named. */
+static int close_host_sockets(const struct view *view)
+{
+    /* A rule set withholds moving files between folders unless that is granted. */
+    AUTO_CLOSE int ruleset_fd = landlock_begin(LANDLOCK_RIGHT_RESOLVE_UNIX | LANDLOCK_ACCESS_FS_REFER);
+    int r = ruleset_fd < 0 ? ruleset_fd : landlock_allow(ruleset_fd, "/", LANDLOCK_ACCESS_FS_REFER);
+
+    /* A path that a guard has covered has nothing to allow. */
+    for (size_t i = 0; i < view->entry_count && r == 0; i++)
+        if (view->entries[i].named)
+            landlock_allow(ruleset_fd, view->entries[i].path, LANDLOCK_RIGHT_RESOLVE_UNIX);
+    return r < 0 ? r : landlock_enforce(ruleset_fd);
+}
+
+#define BIT(capability) (1U << (capability))
+/* What root needs to install packages and to run servers. Each reaches only the guest's own ids and files. */
+#define IMAGE_CAPABILITIES \
+    (BIT(CAP_CHOWN) | BIT(CAP_DAC_OVERRIDE) | BIT(CAP_FOWNER) | BIT(CAP_FSETID) | BIT(CAP_KILL) | BIT(CAP_SETGID) | \
+     BIT(CAP_SETUID) | BIT(CAP_SETPCAP) | BIT(CAP_NET_BIND_SERVICE) | BIT(CAP_SYS_CHROOT))
+
+static int limit_capabilities(uint32_t kept)
+{
+    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { { kept, kept, kept } };
+    unsigned long capability;
+
+    if (!kept && prctl(PR_SET_SECUREBITS, SECBIT_NOROOT | SECBIT_NOROOT_LOCKED) < 0)
+        return -errno;
+    for (capability = 0; (capability < 32 && (kept & BIT(capability))) || prctl(PR_CAPBSET_DROP, capability) == 0;)
+        capability++;
+    if (errno != EINVAL || syscall(SYS_capset, &header, sets) < 0)
+        return -errno;
+    /* An agent that is not root keeps only ambient capabilities across its exec. */
+    for (capability = 0; capability < 32; capability++)
+        if ((kept & BIT(capability)) && getuid() != 0 &&
+            prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0) < 0)
+            return -errno;
+    return 0;
+}
+
+/* Whether the guest could leave a set-id program of the host's root where someone else can run it. */
+static bool writes_as_root(const struct view *view, const struct ids *ids)
+{
+    for (size_t i = 0; i < view->entry_count; i++)
+        if (view->entries[i].writable && !view->entries[i].layered && !view->entries[i].is_volume)
+            return ids->mapped;
+    return ids->mapped && !ids->has_users;
+}
+
+static int limit_resource(__rlimit_resource_t resource, uint64_t most)
+{
+    struct rlimit limit;
+
+    if (getrlimit(resource, &limit) < 0)
+        return -errno;
+    limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_max, most);
+    return setrlimit(resource, &limit) < 0 ? -errno : 0;
+}
+
+int setup_raise_oom_score(pid_t pid, struct error *error)
+{
+    int r = ids_write_proc(pid, "oom_score_adj", "1000");
+
+    return r < 0 ? error_set(error, r, "have the guest killed first when memory runs out") : 0;
+}
+
+/* The last step before the agent runs: gives up all that the set-up needed. */
+static int confine_guest(const struct view *view, const struct ids *ids, uint64_t max_pids, struct error *error)
+{
+    int r;
+
+    if ((r = limit_resource(RLIMIT_NPROC, max_pids)) < 0)
+        return error_set(error, r, "limit the guest's processes");
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return error_set(error, -errno, "forbid new privileges");
+    if ((landlock_known_rights() & LANDLOCK_RIGHT_RESOLVE_UNIX) && (r = close_host_sockets(view)) < 0)
+        return error_set(error, r, "close the host's sockets with Landlock");
+    if ((r = limit_capabilities(ids->has_users ? IMAGE_CAPABILITIES : 0)) < 0)
+        return error_set(error, r, "drop capabilities");
+    if ((r = filter_install(writes_as_root(view, ids) ? &filter_mapped_guest : &filter_guest)) < 0 ||
+        (ids->has_users && !owners_are_many(&ids->owners) && (r = filter_install(&filter_single_id)) < 0))
+        return error_set(error, r, "install the seccomp filter; the kernel needs CONFIG_SECCOMP_FILTER");
+    return 0;
+}
+
+/* On top of confine_guest(). */
+static int confine_hypervisor(const struct hypervisor *hypervisor, struct error *error)
+{
+    int r;
+
+    /* A core would hold the guest's values. */
+    if ((r = limit_resource(RLIMIT_CORE, 0)) < 0 || (r = limit_resource(RLIMIT_STACK, hypervisor->stack_bytes)) < 0 ||
+        (r = limit_resource(RLIMIT_DATA, hypervisor->max_data_bytes)) < 0)
+        return error_set(error, r, "limit QEMU's memory");
+    /* QEMU has a descriptor for each file that is open in the guest. */
+    fd_raise_limit();
+    r = filter_install(&filter_hypervisor);
+    return r < 0 ? error_set(error, r, "install QEMU's seccomp filter") : 0;
+}
 
 static bool knob_is(const char *path, const char *value)
 {
@@ -52,7 +154,7 @@ static int take_ids(struct setup *setup, struct error *error)
     AUTO_MESSAGE struct message go = { 0 };
     int r = 0;
 
-    /* Its files in /proc are its own only while it is dumpable. It holds no brokered secret. */
+    /* This process, which holds no brokered secret, owns its files in /proc only while it is dumpable. */
     if (!ids->mapped && prctl(PR_SET_DUMPABLE, 1) < 0)
         r = -errno;
     else if (!ids->mapped)
@@ -60,7 +162,7 @@ static int take_ids(struct setup *setup, struct error *error)
                                  : ids_write_maps(ids, 0);
     if (r < 0)
         return setup_explain_refusal(r, error);
-    if (!ids->mapped && (r = confine_kill_first(0, error)) < 0)
+    if (!ids->mapped && (r = setup_raise_oom_score(0, error)) < 0)
         return r;
     if ((r = message_receive(setup->setup_fd, &go)) < 0)
         return error_set(error, r, "hear from the keeper");
@@ -95,45 +197,39 @@ static int build_network(const struct setup *setup, struct error *error)
 
 struct tree_job {
     struct setup *setup;
-    struct tree *tree, *outer;
+    struct guest_tree tree, outer; /* the guest's, and the hypervisor's around it */
     int result;
     struct error error;
 };
 
-static int open_sources(const struct setup *setup, struct tree *tree, struct error *error)
+static int begin_tree(struct tree_job *job, struct error *error)
 {
-    int r = mounts_open_sources(setup->view, error);
-
-    if (r < 0)
-        return r;
-    return setup->hypervisor ? mounts_open_sources(&setup->hypervisor->view, error)
-                             : mounts_open_agent(setup->agent_path, tree, error);
-}
-
-static int found_tree(struct tree_job *job)
-{
-    struct hypervisor *hypervisor = job->setup->hypervisor;
+    const struct setup *setup = job->setup;
+    struct hypervisor *hypervisor = setup->hypervisor;
     int r;
 
-    if (!hypervisor)
-        return mounts_found(job->setup->view, job->tree, &job->error);
-    if ((r = mounts_found(&hypervisor->view, job->outer, &job->error)) < 0 ||
-        (r = mounts_begin(&hypervisor->view, job->outer, &job->error)) < 0)
+    /* Root's guest has ids that own nothing and may not reach the sources, so the keeper has opened them. */
+    if (!setup->ids.mapped) {
+        if ((r = mounts_open_sources(setup->view, error)) < 0)
+            return r;
+        r = hypervisor ? mounts_open_sources(&hypervisor->view, error)
+                       : mounts_open_agent(setup->agent_path, &job->tree, error);
+        if (r < 0)
+            return r;
+    }
+    if (setup->guest->spec->storage.folder[0] &&
+        (r = mounts_open_layers(setup->guest, setup->view, &job->tree.root_fd, error)) < 0)
         return r;
-    return mounts_found_in(job->setup->view, job->tree, job->outer, HYPERVISOR_GUEST_PATH, &job->error);
+    if (hypervisor && (r = mounts_begin(&hypervisor->view, &job->outer, NULL, error)) < 0)
+        return r;
+    return mounts_begin(setup->view, &job->tree, hypervisor ? &job->outer : NULL, error);
 }
 
-static void *begin_tree(void *context)
+static void *run_tree_job(void *context)
 {
     struct tree_job *job = context;
-    const struct guest *guest = job->setup->guest;
-    struct view *view = job->setup->view;
-    /* Root's guest has ids that own nothing, and that may not reach the paths. */
-    int r = job->setup->ids.mapped ? 0 : open_sources(job->setup, job->tree, &job->error);
 
-    if (r == 0 && guest->spec->storage.folder[0])
-        r = layers_mount(guest, view, &job->tree->root_fd, &job->error);
-    job->result = r < 0 || (r = found_tree(job)) < 0 ? r : mounts_begin(view, job->tree, &job->error);
+    job->result = begin_tree(job, &job->error);
     return NULL;
 }
 
@@ -147,32 +243,32 @@ static int build_both(struct tree_job *job, struct error *error)
     /* Growing a table of descriptors that two threads share would wait for an RCU grace period. */
     close(fcntl(job->setup->setup_fd, F_DUPFD_CLOEXEC, (int)entry_count + MAX_OTHER_FDS));
 
-    bool is_parallel = pthread_create(&thread, NULL, begin_tree, job) == 0;
+    bool is_parallel = pthread_create(&thread, NULL, run_tree_job, job) == 0;
     int r = build_network(job->setup, error);
     if (is_parallel)
         pthread_join(thread, NULL);
     else
-        begin_tree(job);
+        run_tree_job(job);
     if (r == 0 && job->result < 0)
         *error = job->error;
     return r < 0 ? r : job->result;
 }
 
-static int pass_tree(const struct setup *setup, const struct tree *tree)
+static int pass_tree(const struct setup *setup, const struct guest_tree *tree)
 {
     const struct view *view = setup->view;
     AUTO_BUF struct buf indexes = { 0 };
-    /* Not by its path, which an image decides. */
+    /* /proc is not opened by its path, since an image decides where that leads. */
     int proc_fd = view_entry_at(setup->hypervisor ? &setup->hypervisor->view : view, "/proc")->fd;
     int fds[MESSAGE_MAX_FDS] = { openat(proc_fd, "self/ns/user", O_RDONLY | O_CLOEXEC),
                                  openat(proc_fd, "self/ns/mnt", O_RDONLY | O_CLOEXEC), tree->covers_fd };
-    size_t count = WATCH_TREE_FDS;
+    size_t count = SETUP_TREE_FDS;
 
     for (size_t g = 0; g < view->guard_count; g++) {
         const struct view_entry *entry = view_entry_at(view, view->guards[g].path);
         bool is_needed = view->guards[g].kind != GUARD_PIN && view->guards[g].host_path && entry;
 
-        for (size_t i = WATCH_TREE_FDS; i < count && is_needed; i++)
+        for (size_t i = SETUP_TREE_FDS; i < count && is_needed; i++)
             is_needed = fds[i] != entry->fd;
         if (!is_needed)
             continue;
@@ -184,16 +280,16 @@ static int pass_tree(const struct setup *setup, const struct tree *tree)
     return indexes.failed ? -ENOMEM : message_send(setup->setup_fd, SETUP_TREE, buf_span(&indexes), fds, count);
 }
 
-static int build(struct setup *setup, struct tree *tree, struct error *error)
+static int build(struct setup *setup, struct guest_tree *tree, struct error *error)
 {
-    struct tree outer = { -1, -1, -1, -1 };
-    struct tree_job job = { .setup = setup, .tree = tree, .outer = &outer };
+    struct tree_job job = { setup, { -1, -1, -1, -1 }, { -1, -1, -1, -1 } };
     mode_t callers_mask = umask(022);
     int r = build_both(&job, error);
 
+    *tree = job.tree;
     if (r < 0 || (r = mounts_finish(setup->view, tree, error)) < 0 || (r = mounts_seal(setup->view, tree, error)) < 0 ||
-        (setup->hypervisor && (r = mounts_seal(&setup->hypervisor->view, &outer, error)) < 0) ||
-        (r = mounts_enter(setup->hypervisor ? &outer : tree, error)) < 0)
+        (setup->hypervisor && (r = mounts_seal(&setup->hypervisor->view, &job.outer, error)) < 0) ||
+        (r = mounts_enter(setup->hypervisor ? &job.outer : tree, error)) < 0)
         return r;
     if (!setup->view->has_root)
         umask(callers_mask);
@@ -219,7 +315,7 @@ static int part_from_keeper(struct setup *setup, int *given, size_t count, struc
     return confine_guest(setup->view, &setup->ids, setup->max_pids, error);
 }
 
-static int become_agent(struct setup *setup, const struct tree *tree, struct error *error)
+static int become_agent(struct setup *setup, const struct guest_tree *tree, struct error *error)
 {
     char *const argv[] = { "hushbox-agent", NULL }, *const no_variables[] = { NULL };
     int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -247,7 +343,7 @@ static int become_hypervisor(struct setup *setup, struct error *error)
             return error_set(error, -errno, "open %s in the jail", path ? path : "a descriptor");
     }
     if ((r = part_from_keeper(setup, given, hypervisor->given_count, error)) < 0 ||
-        (r = confine_hypervisor(hypervisor->max_data_bytes, hypervisor->stack_bytes, error)) < 0)
+        (r = confine_hypervisor(hypervisor, error)) < 0)
         return r;
     execve(hypervisor->argv.items[0], hypervisor->argv.items, hypervisor->environment.items);
     return error_set(error, -errno, "run %s in the jail", hypervisor->argv.items[0]);
@@ -256,10 +352,15 @@ static int become_hypervisor(struct setup *setup, struct error *error)
 void setup_run(struct setup *setup)
 {
     struct error error = { "" };
-    struct tree tree = { -1, -1, -1, -1 };
+    struct guest_tree tree;
 
-    if (take_ids(setup, &error) == 0 && build(setup, &tree, &error) == 0)
-        setup->hypervisor ? become_hypervisor(setup, &error) : become_agent(setup, &tree, &error);
+    int r = take_ids(setup, &error);
+    if (r == 0)
+        r = build(setup, &tree, &error);
+    if (r == 0 && setup->hypervisor)
+        become_hypervisor(setup, &error);
+    else if (r == 0)
+        become_agent(setup, &tree, &error);
     message_send(setup->setup_fd, SETUP_FAILED, span_of(error.message), NULL, 0);
     _exit(EXIT_FAILURE);
 }

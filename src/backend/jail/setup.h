@@ -1,30 +1,34 @@
 /* The jail's first process, from its birth in the new namespaces until it becomes the agent. */
 #pragma once
 
-#include "backend/jail/ids.h"
-#include "backend/jail/view.h"
-#include "spec/spec.h"
+#include "backend/jail/mounts.h"
 
 /* Messages on `setup_fd`, which closes when the agent runs. */
 enum setup_type {
     SETUP_GO = 1,  /* from the keeper: the id maps and the cgroup are in place */
-    SETUP_BORN,    /* before that, if newuidmap is to write them: it now can */
+    SETUP_BORN,    /* before SETUP_GO, if newuidmap is to write the id maps: it now can */
     SETUP_NETWORK, /* as capture_send() */
-    SETUP_TREE,    /* the indexes of the entries with guards; fds: as in watch.h, then those entries' mounts */
+    SETUP_TREE,    /* the indexes of the entries with guards; fds: as below, then those entries' mounts */
     SETUP_FAILED,  /* the message */
 };
 
-#define HYPERVISOR_GUEST_PATH "/guest"
+enum {
+    SETUP_TREE_USER_NAMESPACE,
+    SETUP_TREE_MOUNT_NAMESPACE,
+    SETUP_TREE_COVERS,
+    SETUP_TREE_FDS
+};
+
 #define HYPERVISOR_MAX_FDS 8
 
-/* What runs in the agent's place where the guest is a machine. The jail then has no network at all. */
+/* What runs in the agent's place where the guest is a VM. The jail then has no network at all. */
 struct hypervisor {
-    struct view view; /* all that it sees, besides the guest's view at HYPERVISOR_GUEST_PATH */
+    struct view view; /* all that the hypervisor sees, besides the guest's view at HYPERVISOR_GUEST_PATH */
     struct strv argv, environment;
     uint64_t max_data_bytes, stack_bytes; /* of all its private memory, and of each thread */
     struct {
         int fd;           /* borrowed; or else */
-        const char *path; /* in its view, where a read-only mount keeps it from being opened again for writing */
+        const char *path; /* in `view`, where a read-only mount keeps the file from being opened again for writing */
         int flags;
     } given[HYPERVISOR_MAX_FDS]; /* its descriptors, by their numbers */
     size_t given_count;
@@ -43,3 +47,8 @@ struct setup {
 _Noreturn void setup_run(struct setup *setup);
 /* Explains why the kernel refused the namespaces, or their use. */
 int setup_explain_refusal(int code, struct error *error);
+/*
+ * Makes a process, or with 0 this one, and all its children the kernel's first choice when the host runs out of memory.
+ * That includes the agent, whose end frees the memory-backed folders. A guest cannot lower a score that root has set.
+ */
+int setup_raise_oom_score(pid_t pid, struct error *error);

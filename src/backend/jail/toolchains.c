@@ -1,19 +1,12 @@
-/*
- * Shares the folders on the caller's PATH, and the packages that their links and shims lead to.
- *
- * A package is recognised by a marker or by the name of its manager. Of any other folder above a "bin", only the usual
- * companions are shared, since it may be someone's project.
- */
-#include "backend/jail/plan.h"
+#include "backend/jail/toolchains.h"
+
 #include "base/fd.h"
 #include "base/listing.h"
 #include "store/state.h"
 
-#include <unistd.h>
-
 #define FOLDER_MAX_ENTRIES 4096
 
-/* Below the home folder. They hold only installed programs. */
+/* Version managers' folders, below the home folder. They hold only installed programs. */
 static const char managers[] = ".pyenv .rbenv .nodenv .goenv .jenv .nvm .asdf .volta .fnm .rustup .sdkman/candidates "
                                ".local/share/mise .local/share/fnm .local/share/pnpm .local/share/uv/python "
                                ".local/share/uv/tools .local/share/pipx/venvs .local/pipx/venvs .bun/install/global";
@@ -54,7 +47,7 @@ static void share(struct plan *plan, const char *path)
         return;
     view_add_links(&plan->view, path, real);
 
-    /* It may go into an empty folder or a lasting home, but not over what the caller mounted. */
+    /* A toolchain may go into an empty folder or a lasting home, but not over what the caller mounted. */
     const struct view_entry *around = view_entry_at(&plan->view, real);
     if (view_shows(&plan->view, real) || (around && around->named))
         return;
@@ -147,7 +140,7 @@ static void follow_links_in(struct plan *plan, const char *folder)
     }
 }
 
-/* Its programs are all one proxy, which finds the toolchains through a variable or the home folder. */
+/* rustup's programs are all one proxy, which finds the toolchains through a variable or the home folder. */
 static void share_rustup(struct plan *plan)
 {
     const char *chosen = spec_caller(plan->spec, "RUSTUP_HOME");
@@ -176,7 +169,7 @@ static void share_path_folder(struct plan *plan, const char *folder)
     follow_links_in(plan, real);
 }
 
-void plan_toolchains(struct plan *plan)
+void toolchains_plan(struct plan *plan)
 {
     AUTO_STRV struct strv seen = { 0 };
     char folder[PATH_MAX];

@@ -38,6 +38,12 @@ void view_free(struct view *view)
     *view = (struct view){ 0 };
 }
 
+void view_close_mounts(struct view *view)
+{
+    FOR_EACH (struct view_entry, entry, view->entries, view->entry_count)
+        fd_close(&entry->fd);
+}
+
 static char *copy(struct view *view, const char *string)
 {
     char *copied = string ? strdup(string) : NULL;
@@ -106,16 +112,15 @@ bool view_writes(const struct view *view, const char *host_path)
 
 bool view_exposes(const struct view *view, const char *host_path)
 {
-    bool shows = false;
-
-    for (size_t i = 0; i < view->entry_count; i++)
-        shows |= view_entry_is_host(&view->entries[i]) && path_within(host_path, view->entries[i].source) &&
-                 (view->entries[i].kind == ENTRY_GRANT || ids_guest_can_read(host_path));
-    for (size_t i = 0; i < view->guard_count; i++)
-        if (view->guards[i].kind == GUARD_REPLACE && view->guards[i].host_path && !view->guards[i].yields &&
-            path_within(host_path, view->guards[i].host_path))
+    FOR_EACH (const struct view_guard, guard, view->guards, view->guard_count)
+        if (guard->kind == GUARD_REPLACE && guard->host_path && !guard->yields &&
+            path_within(host_path, guard->host_path))
             return false;
-    return shows;
+    FOR_EACH (const struct view_entry, entry, view->entries, view->entry_count)
+        if (view_entry_is_host(entry) && path_within(host_path, entry->source) &&
+            (entry->kind == ENTRY_GRANT || ids_guest_can_read(host_path)))
+            return true;
+    return false;
 }
 
 static int copy_link(void *context, const char *component, const struct stat *status)
@@ -125,7 +130,7 @@ static int copy_link(void *context, const char *component, const struct stat *st
 
     if (!S_ISLNK(status->st_mode) || view->has_root)
         return 0;
-    /* Links are made only in what is ours: nothing is written to a host folder for this. */
+    /* Links are made only in the jail's own tmpfs folders, never in a folder of the host. */
     const struct view_entry *around = view_entry_at(view, component);
     if (around && ((around->kind != ENTRY_SCRATCH && around->kind != ENTRY_FRAME) || !strcmp(around->path, component)))
         return 0;
@@ -228,7 +233,7 @@ static bool guard_everywhere(struct view *view, enum guard_kind kind, const char
             continue;
         if (view_entry_at(view, path) != entry)
             continue;
-        /* Anyone may read a copy, so there is none of what the guest could not read itself. */
+        /* Anyone may read a blanked copy, so a file that the guest could not read itself is hidden whole. */
         bool is_copy = file && !always, is_closed = is_copy && entry->kind == ENTRY_SYSTEM && !ids_guest_can_read(real);
         add_guard(view, kind, path, real, is_closed ? NULL : file, is_copy);
         shows = true;

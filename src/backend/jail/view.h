@@ -63,11 +63,12 @@ struct view {
     struct strv shown;          /* real host paths that are exempt from being hidden by default */
     struct strv audit_files;    /* real host paths whose rotated copies are hidden too */
     uint64_t memory_disk_bytes; /* of a --disk that is in memory, and so shares the bound of the scratch folders */
-    bool has_root;              /* an image lies under it all, and the host's links mean nothing there */
+    bool has_root;              /* an image lies under the entries, so the host's links mean nothing in the guest */
     bool failed;
 };
 
 void view_free(struct view *view);
+void view_close_mounts(struct view *view);
 /* Sorts entries and guards so that a folder comes before what is in it. */
 int view_finish(struct view *view);
 
@@ -76,9 +77,9 @@ static inline bool view_entry_is_host(const struct view_entry *entry)
     return entry->kind == ENTRY_SYSTEM || entry->kind == ENTRY_GRANT;
 }
 
-/* Replaces any entry at that path. Returns it, valid until the next one is added, or NULL. */
+/* Replaces any entry at that path. Returns the new entry, valid until the next is added, or NULL. */
 struct view_entry *view_add(struct view *view, enum entry_kind kind, const char *path, const char *source);
-/* The last entry takes its index. */
+/* The last entry moves into the gap. */
 void view_remove(struct view *view, size_t index);
 /* The innermost entry at or above a guest path; NULL for the bare root. */
 const struct view_entry *view_entry_at(const struct view *view, const char *path);
@@ -98,7 +99,7 @@ void view_freeze_folder(struct view *view, const char *folder);
 void view_make_room(struct view *view, const char *path);
 
 void view_add_file(struct view *view, const char *name, struct span content);
-/* By guest path, on the final component even if that is a link. */
+/* Adds a guard by its guest path, on the final component even if that is a link. */
 void view_guard_guest(struct view *view, enum guard_kind kind, const char *path, const char *file);
 
 /*

@@ -1,7 +1,7 @@
 /* The guards of a copied workspace are read off the plan for a jail that has nothing else of this machine. */
 #include "backend/remote/workspace_copy.h"
 
-#include "backend/jail/plan.h"
+#include "backend/jail/workspace_guards.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "base/tree.h"
@@ -223,7 +223,7 @@ static int copy(struct workspace_copy *sync, struct guest *guest, uint32_t flags
     /* An index that came back may name a file of credentials. */
     if ((flags & SYNC_PULL) && spec->workspace_mode == WORKSPACE_WRITABLE) {
         strv_free(&local.guest.warnings);
-        plan_review_workspace(&local.plan);
+        workspace_guards_review(&local.plan);
         strv_add_all(&guest->warnings, &local.guest.warnings);
     }
     if (r < 0)

@@ -1,5 +1,5 @@
-/* What is hidden and protected in the workspace, and the look at it after the guest has gone. */
-#include "backend/jail/plan.h"
+#include "backend/jail/workspace_guards.h"
+
 #include "base/clock.h"
 #include "workspace/git/git.h"
 #include "workspace/guard_search.h"
@@ -11,7 +11,7 @@
 /* A guest chooses how much there is to read after it has gone, and --timeout no longer applies. */
 #define REVIEW_MAX_MS 10000
 
-void plan_linked_repository(struct plan *plan)
+void workspace_guards_share_repository(struct plan *plan)
 {
     struct repository repository;
     char entry[PATH_MAX];
@@ -26,8 +26,7 @@ void plan_linked_repository(struct plan *plan)
         return;
     if (!is_ours) {
         strv_printf(&plan->guest->notices,
-                    ".git leads out of the workspace, so git will not work; if that is yours, "
-                    "add -v %s:%s",
+                    ".git leads out of the workspace, so git will not work; if that is yours, add -v %s:%s",
                     repository.common, repository.common);
         return;
     }
@@ -79,7 +78,7 @@ static void list_controls(const struct plan *plan, struct guard_search *search, 
     shortage_note(&search->shortage, controls->shortage);
 }
 
-/* Those of the controls that exist where a guest writes. */
+/* Lists the controls that exist in a place that the guest can write. */
 static void list_exposed(const struct plan *plan, const struct git_controls *controls, struct strv *out, int *shortage)
 {
     const struct strv *lists[] = { &controls->configs, &controls->hook_folders, &controls->others };
@@ -126,7 +125,7 @@ static void guard_git(struct plan *plan, struct guard_search *search)
     for (size_t i = 0; i < controls.others.count; i++)
         shortage_note_call(shortage, view_protect(&plan->view, controls.others.items[i]));
     list_exposed(plan, &controls, &plan->git_controls, shortage);
-    /* An entry in an index is a control too: it decides whether that file is hidden. */
+    /* An entry in git's index is a control too: a tracked credential file is not hidden. */
     for (size_t i = 0; i < search->tracked_credentials.count; i++)
         strv_add(&plan->git_controls, span_of(search->tracked_credentials.items[i]));
 }
@@ -204,12 +203,12 @@ static void list_paths(const struct plan *plan, const struct strv *paths, struct
         buf_printf(out, " and %zu more", paths->count - NOTICE_MAX_PATHS);
 }
 
-int plan_workspace_guards(struct plan *plan, struct error *error)
+int workspace_guards_plan(struct plan *plan, struct error *error)
 {
     AUTO_GUARD_SEARCH struct guard_search search = { 0 };
     int r;
 
-    /* A guard that is not needed is false too, and leaves errno as it was. */
+    /* The view's functions also return false for a guard that is not needed, and then leave errno as it was. */
     errno = 0;
     take_guard_search(plan, &search);
     if (search.shortage)
@@ -234,7 +233,7 @@ int plan_workspace_guards(struct plan *plan, struct error *error)
     return shortage_refuse(search.shortage, error);
 }
 
-void plan_announce_hidden(struct plan *plan)
+void workspace_guards_announce(struct plan *plan)
 {
     AUTO_BUF struct buf line = { 0 };
 
@@ -284,7 +283,7 @@ static void distrust_newly_tracked(struct plan *plan, const struct guard_search 
                     buf_string(&names), strerror(-cause));
 }
 
-void plan_review_workspace(struct plan *plan)
+void workspace_guards_review(struct plan *plan)
 {
     AUTO(git_controls_free) struct git_controls controls = { 0 };
     AUTO_GUARD_SEARCH struct guard_search search = { .deadline_ms = clock_now_ms() + REVIEW_MAX_MS };
@@ -311,7 +310,7 @@ void plan_review_workspace(struct plan *plan)
     list_paths(plan, &added, &names);
     if (added.count)
         strv_printf(&plan->guest->warnings,
-                    "WARNING: new git metadata, which can make your git run programs: %s; read "
-                    "or remove it before you run git there",
+                    "WARNING: new git metadata, which can make your git run programs: %s; read or remove it "
+                    "before you run git there",
                     buf_string(&names));
 }
