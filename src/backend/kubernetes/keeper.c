@@ -96,11 +96,8 @@ static void kubernetes_describe(const struct guest *guest, struct buf *out)
     buf_add_string(&said,
                    "The cluster was not asked, so this says nothing of what it would admit or enforce. A start also\n"
                    "sets owners, makes any volume claim that is missing, and protects the cluster's own ranges.\n");
-    for (struct span lines = buf_span(&said); lines.len;) {
-        struct span line = span_next(&lines, '\n');
-
+    FOR_EACH_PART (line, buf_span(&said), '\n')
         buf_printf(out, "# %.*s\n", SPAN_ARG(line));
-    }
     buf_add(out, buf_span(&pod->manifests));
     out->failed |= said.failed || pod->manifests.failed;
 }

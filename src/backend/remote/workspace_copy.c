@@ -40,7 +40,7 @@ static struct span find_stand_in(const struct view *view, const char *name)
 
 static void take_guards(struct workspace_copy *sync, const struct view *view)
 {
-    for (const struct view_guard *guard = view->guards; guard < view->guards + view->guard_count; guard++) {
+    FOR_EACH (const struct view_guard, guard, view->guards, view->guard_count) {
         const char *path = guard->host_path;
 
         if (!path || !path_within(path, sync->path))

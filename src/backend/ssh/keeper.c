@@ -129,7 +129,7 @@ static void list_options(const struct guest *guest, struct strv *out)
     if (ssh->shared.copy.path[0] || spec_get(spec, OPTION_WORKDIR))
         strv_printf(out, "workdir=%s", guest->folder);
     /* These rules open nothing on the other machine: they only have the guest's localhost listen. */
-    for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count; rule++)
+    FOR_EACH (const struct rule, rule, policy->rules, policy->rule_count)
         if (rule->kind == RULE_HOST && rule->role != ROLE_DENY)
             strv_printf(out, "allow=%shost:%u-%u", rule->udp ? "udp:" : "", rule->ports[0].first, rule->ports[0].last);
 }

@@ -114,7 +114,7 @@ static void add_template(struct hypervisor *hypervisor, const struct template *t
     char path[PATH_MAX];
 
     view_add(&hypervisor->view, ENTRY_PROC, "/proc", NULL);
-    for (const struct template_part *part = template->parts; part < template->parts + template->part_count; part++)
+    FOR_EACH (const struct template_part, part, template->parts, template->part_count)
         if (part->place[0])
             add_file(&hypervisor->view, part->place, part->path, false);
     hypervisor->view.failed |= !path_join(path, template->folder, SPAN(TEMPLATE_MEMORY));

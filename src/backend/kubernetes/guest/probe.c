@@ -99,12 +99,9 @@ static void dial_services(struct probe_targets *targets)
     int r = file_read(AT_FDCWD, "/etc/resolv.conf", &text, 64 * KIB);
     if (r < 0)
         targets->failure = r;
-    for (struct span rest = buf_span(&text); rest.len;) {
-        struct span line = span_next(&rest, '\n');
-
+    FOR_EACH_PART (line, buf_span(&text), '\n')
         if (span_eat(&line, "nameserver ") && !span_is(line, "127.0.0.1"))
             dial(targets, "the cluster's DNS", span_trim(line), DNS_PORT);
-    }
 }
 
 int probe_dial(char *const *words, struct error *error)

@@ -98,7 +98,7 @@ static int serve(struct frame_io *frame_io, int type, struct reader *body, int *
         return 0;
     case POD_SAVE:
         if (wire_get_u8(body))
-            poll(&(struct pollfd){ sidecar.guest_fd, POLLIN, 0 }, 1, END_MAX_MS);
+            fd_poll(sidecar.guest_fd, POLLIN, END_MAX_MS);
         return rootfs_delta_save(frame_io, sidecar.root_fd, image_fd, error);
     default:
         return error_set(error, -EPROTO, "read the request");

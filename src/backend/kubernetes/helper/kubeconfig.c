@@ -23,8 +23,7 @@ static bool is_guests_program(const struct kubeconfig *config, struct span text)
     char name[PATH_MAX], folder[PATH_MAX];
 
     /* kubectl takes a relative path from the file's folder. */
-    span_copy(span_of(config->path), folder, sizeof(folder));
-    path_up(folder);
+    path_parent(folder, config->path);
     return (span_has(text, '/') ? path_join(name, folder, text) : span_copy(text, name, sizeof(name))) &&
            host_program_is_guests(config->shares, config->search_path, name);
 }
@@ -103,9 +102,7 @@ int kubeconfig_check(struct spec *spec, struct error *error)
     path_join(usual, spec_caller(spec, "HOME"), SPAN(".kube/config"));
     if (r < 0 || given.len == 0)
         return r < 0 ? r : check_file(&shares, usual, true, error);
-    while (given.len) {
-        struct span entry = span_next(&given, ':');
-
+    FOR_EACH_PART (entry, given, ':') {
         if (!entry.len || !path_join(path, spec_caller(spec, "PWD"), entry))
             continue;
         if ((r = check_file(&shares, path, strcmp(path, usual) == 0, error)) < 0)

@@ -53,8 +53,7 @@ static int start_lifting_deadline(const struct kubernetes *kubernetes, int *stre
         fd_close(&stream_fds[i]);
     close(kubernetes->multiplexer.channel.fd);
     close(PROCESS_CONTROL_FD);
-    for (int pause_ms = LIFT_AFTER_MS; poll(&(struct pollfd){ pair[0], POLLIN, 0 }, 1, pause_ms) == 0;
-         pause_ms = LIFT_RETRY_MS)
+    for (int pause_ms = LIFT_AFTER_MS; fd_poll(pair[0], POLLIN, pause_ms) == 0; pause_ms = LIFT_RETRY_MS)
         if (kubectl(kubernetes,
                     WORDS("patch", "job", kubernetes->name, "-p", "{\"spec\":{\"activeDeadlineSeconds\":null}}"), NULL,
                     NULL, NULL) == 0)

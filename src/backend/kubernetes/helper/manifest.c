@@ -66,7 +66,7 @@ static json_t *make_egress(const struct block *block)
     if (block->except.count)
         json_put(&addresses, "except", json_incref(except));
     json_decref(except);
-    for (const struct port_range *range = rule->ports; range < rule->ports + rule->port_count; range++) {
+    FOR_EACH (const struct port_range, range, rule->ports, rule->port_count) {
         json_t *port = json_pack("{ss}", "protocol", "TCP");
 
         if (!rule_has_every_port(rule))

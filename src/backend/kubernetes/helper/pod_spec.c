@@ -88,10 +88,10 @@ static json_t *make_workspace_mount(const struct kubernetes *kubernetes, const c
 /* The arguments of POD_LOCK. */
 static void add_direct_words(const struct blocks *direct, json_t **command)
 {
-    for (const struct block *block = direct->items; block < direct->items + direct->count; block++)
+    FOR_EACH (const struct block, block, direct->items, direct->count)
         for (size_t i = 0; i < block->except.count; i++)
             json_push(command, json_sprintf(POD_LOCK_EXCEPT "%s", network_text(&block->except.items[i]).text));
-    for (const struct block *block = direct->items; block < direct->items + direct->count; block++)
+    FOR_EACH (const struct block, block, direct->items, direct->count)
         for (size_t i = 0; i < block->rule->port_count; i++)
             json_push(command, json_sprintf("%s,%u-%u", network_text(&block->rule->network).text,
                                             block->rule->ports[i].first, block->rule->ports[i].last));
@@ -181,7 +181,7 @@ json_t *pod_spec_of_guest(const struct kubernetes *kubernetes, const struct bloc
     }
     if (spec_get(given, OPTION_HOME))
         add_claim(&volumes, &guests, spec_get(given, OPTION_HOME), POD_HOME, false);
-    for (const struct spec_mount *mount = given->mounts; mount < given->mounts + given->mount_count; mount++)
+    FOR_EACH (const struct spec_mount, mount, given->mounts, given->mount_count)
         add_claim(&volumes, &guests, mount->source, mount->target, mount->read_only);
 
     json_t *sidecar = make_container(kubernetes, POD_SIDECAR, sidecars, NULL);

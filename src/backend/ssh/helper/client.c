@@ -114,18 +114,14 @@ static int part(struct ssh_client *client, bool waits)
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 
-static struct span last_line(struct span text)
+static struct span quoted_line(struct span text)
 {
-    struct span line = SPAN("");
-
-    for (text = span_trim(text); text.len;)
-        line = span_next(&text, '\n');
-    return span_head(span_trim(line), QUOTE_MAX_BYTES);
+    return span_head(span_trim(span_last_line(text)), QUOTE_MAX_BYTES);
 }
 
 static int explain_failure(const struct ssh_client *client, int code, int status, struct error *error)
 {
-    struct span all = buf_span(&client->multiplexer.complaint), line = last_line(all);
+    struct span all = buf_span(&client->multiplexer.complaint), line = quoted_line(all);
     const char *host = client->url.name;
 
     if (status == SSH_FAILED && span_contains(all, SPAN("IDENTIFICATION HAS CHANGED")))
@@ -161,7 +157,7 @@ static int explain_failure(const struct ssh_client *client, int code, int status
 
 static int explain_loss(const struct ssh_client *client, int code, struct error *error)
 {
-    struct span line = last_line(buf_span(&client->multiplexer.complaint));
+    struct span line = quoted_line(buf_span(&client->multiplexer.complaint));
 
     if (code == -ETIMEDOUT)
         line = SPAN("it went silent");

@@ -79,12 +79,9 @@ static int read_config(struct ssh_program *ssh, const struct ssh_url *url, struc
 /* Empty if ssh does not know the setting. */
 static struct span setting(const struct ssh_program *ssh, struct span name)
 {
-    for (struct span lines = buf_span(&ssh->config); lines.len;) {
-        struct span line = span_next(&lines, '\n');
-
+    FOR_EACH_PART (line, buf_span(&ssh->config), '\n')
         if (span_equal(span_next(&line, ' '), name))
             return line;
-    }
     return SPAN("");
 }
 
@@ -127,16 +124,10 @@ int ssh_run(const struct ssh_url *url, const struct spec *spec, int fd, int erro
         return r;
     strv_add(&argv, SPAN("ssh"));
     strv_printf(&argv, "-oStrictHostKeyChecking=%s", may_accept_new_key(&ssh) ? "accept-new" : "yes");
-    for (struct span rest = span_of(forced); rest.len;) {
-        struct span option = span_next(&rest, ' ');
-
+    FOR_EACH_PART (option, span_of(forced), ' ')
         strv_printf(&argv, "-o%.*s", SPAN_ARG(option));
-    }
-    for (struct span rest = span_of(forced_if_known); rest.len;) {
-        struct span option = span_next(&rest, ' ');
-
+    FOR_EACH_PART (option, span_of(forced_if_known), ' ')
         if (setting(&ssh, span_until(option, "=")).len)
             strv_printf(&argv, "-o%.*s", SPAN_ARG(option));
-    }
     return run(&ssh, url, &argv, fd, error_fd, out, error);
 }

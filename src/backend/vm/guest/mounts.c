@@ -48,7 +48,7 @@ static void make_place(const struct mount_sources *sources, const char *path, mo
 {
     char parent[PATH_MAX];
 
-    if (access(path, F_OK) == 0 || !span_copy(span_of(path), parent, sizeof(parent)) || !path_up(parent))
+    if (access(path, F_OK) == 0 || !path_parent(parent, path))
         return;
     make_place(sources, parent, S_IFDIR);
     if (type != S_IFLNK && (type == S_IFDIR ? mkdir(path, 0755) : mknod(path, S_IFREG | 0644, 0)) == 0 &&

@@ -21,15 +21,6 @@ static int collect(int fd, struct buf *out)
     return n > 0 ? -EFBIG : (int)n;
 }
 
-static struct span last_line(struct span text)
-{
-    struct span line = SPAN("it said nothing");
-
-    for (text = span_trim(text); text.len;)
-        line = span_next(&text, '\n');
-    return line;
-}
-
 int program_run(const struct maker *maker, const char *const *argv, const struct strv *variables, const char *folder,
                 struct buf *out, struct error *error)
 {
@@ -57,5 +48,9 @@ int program_run(const struct maker *maker, const char *const *argv, const struct
     int status = (r = collect(ours, out)) < 0 ? process_kill(&process) : process_wait(&process);
     if (r < 0)
         return error_set(error, r, "hear from %s", argv[0]);
-    return status ? error_refuse(error, "%s failed: %.*s", path_base(argv[0]), SPAN_ARG(last_line(buf_span(out)))) : 0;
+
+    struct span said = span_last_line(buf_span(out));
+    return status ? error_refuse(error, "%s failed: %.*s", path_base(argv[0]),
+                                 SPAN_ARG(said.len ? said : SPAN("it said nothing")))
+                  : 0;
 }
