@@ -7,7 +7,7 @@
 #include "lib/stored_spec.h"
 #include "proto/agent_frames.h"
 #include "proto/tree_messages.h"
-#include "store/shares.h"
+#include "store/guest_writable.h"
 #include "store/work.h"
 
 /* A sandbox under LOCK_CHANGING, which can neither start nor be removed, and the folder that it writes to. */
@@ -183,7 +183,7 @@ static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned
     AUTO_CLOSE int workspace_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (workspace_fd < 0)
         return error_set(error, -errno, "open the workspace %s", path);
-    if (type == TREE_APPLY && (r = shares_record_folder(&sandbox->caller->spec, path, error)) < 0)
+    if (type == TREE_APPLY && (r = guest_writable_record_folder(&sandbox->caller->spec, path, error)) < 0)
         return r;
 
     const struct tree_task task = { type,

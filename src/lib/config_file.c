@@ -8,8 +8,8 @@
 #include "spec/config.h"
 #include "spec/key_shapes.h"
 #include "store/ca_roots.h"
+#include "store/guest_writable.h"
 #include "store/output.h"
-#include "store/shares.h"
 #include "store/trust.h"
 
 #define PROJECT_FILE "hushbox.yaml"
@@ -39,13 +39,13 @@ static int flag_shared_component(void *spec, const char *component, const struct
 /* Only ever sets the flags, or the file could clear itself of suspicion by naming another workspace. */
 static int locate(const struct spec *spec, struct config_file *file, struct error *error)
 {
-    AUTO_SHARES struct shares shares = SHARES_INIT;
+    AUTO_GUEST_WRITABLE struct guest_writable shares = GUEST_WRITABLE_INIT;
     char real[PATH_MAX];
-    int r = shares_open(spec, &shares, error);
+    int r = guest_writable_open(spec, &shares, error);
 
     if (r < 0)
         return r;
-    file->is_writable |= shares_reach(&shares, file->path);
+    file->is_writable |= guest_writable_path(&shares, file->path);
     file->is_strangers |=
         file->is_writable || path_walk(file->path, real, flag_shared_component, (void *)spec) == -EXDEV;
     return shares.failure ? error_set(error, shares.failure, "find out whether guests can write %s", file->path) : 0;
@@ -250,5 +250,5 @@ int hushbox_trust_folder(const char *path, struct hushbox_error *error)
     AUTO_HANDLE struct hushbox_spec *caller = NULL;
     int r = handle_new(&caller, inner(error));
 
-    return r < 0 ? r : shares_forget(&caller->spec, path, inner(error));
+    return r < 0 ? r : guest_writable_forget(&caller->spec, path, inner(error));
 }

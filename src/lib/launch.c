@@ -9,9 +9,9 @@
 #include "lib/volumes.h"
 #include "proto/tree_messages.h"
 #include "store/disk.h"
+#include "store/guest_writable.h"
 #include "store/learn_file.h"
 #include "store/output.h"
-#include "store/shares.h"
 
 #include <sys/socket.h>
 
@@ -113,7 +113,7 @@ static int hold_volumes(const struct spec *spec, struct fds *holds, struct error
 
 static int hold_shares(const struct spec *spec, struct fds *holds, struct error *error)
 {
-    int fd, r = shares_record(spec, &fd, error);
+    int fd, r = guest_writable_record(spec, &fd, error);
 
     return r == 0 && fd >= 0 && fds_add(holds, fd) < 0 ? error_memory(error) : r;
 }

@@ -3,7 +3,7 @@
 #include "base/encoding.h"
 #include "base/fd.h"
 #include "base/text.h"
-#include "store/shares.h"
+#include "store/guest_writable.h"
 #include "store/trust.h"
 
 #define PEM_END "-----END CERTIFICATE-----"
@@ -65,12 +65,12 @@ static int add_file(const char *path, struct buf *text, struct buf *out)
  */
 static int is_writable_by_guests(const struct spec *spec, const char *path, struct error *error)
 {
-    AUTO_SHARES struct shares shares = SHARES_INIT;
-    int r = shares_open(spec, &shares, error);
+    AUTO_GUEST_WRITABLE struct guest_writable shares = GUEST_WRITABLE_INIT;
+    int r = guest_writable_open(spec, &shares, error);
 
     if (r < 0)
         return r;
-    r = !shares.is_unrecorded && shares_reach(&shares, path);
+    r = !shares.is_unrecorded && guest_writable_path(&shares, path);
     return shares.failure ? error_set(error, shares.failure, "find out whether guests can write %s", path) : r;
 }
 

@@ -18,7 +18,7 @@ static const char data_programs[] = ": [ test true false exit set echo printf ca
 static const char wrappers[] = "exec command env nice nohup setsid stdbuf sudo time timeout xargs sh bash dash";
 
 struct checked_command {
-    struct shares shares;
+    struct guest_writable shares;
     const struct strv *given;   /* the caller's variables */
     const struct strv *cleaned; /* those that the line gets */
     struct strv named;          /* those that it names and would not get */
@@ -30,7 +30,7 @@ struct checked_command {
 
 static void checked_command_free(struct checked_command *line)
 {
-    shares_close(&line->shares);
+    guest_writable_close(&line->shares);
     strv_free(&line->named);
     strv_free(&line->programs);
     strv_free(&line->files);
@@ -83,14 +83,14 @@ static int check_programs(struct checked_command *line, const char *what, const 
 {
     for (size_t i = 0; i < line->programs.count; i++)
         if (host_program_is_guests(&line->shares, strv_get(environment, "PATH"), line->programs.items[i]))
-            return shares_refuse(&line->shares, error, CURE, "%s would run a program", what);
+            return guest_writable_refuse(&line->shares, error, CURE, "%s would run a program", what);
     return 0;
 }
 
 static int check(struct checked_command *line, const struct spec *spec, const char *what, struct span text,
                  struct error *error)
 {
-    int r = shares_open(spec, &line->shares, error);
+    int r = guest_writable_open(spec, &line->shares, error);
 
     if (r < 0)
         return r;
@@ -102,10 +102,10 @@ static int check(struct checked_command *line, const struct spec *spec, const ch
     for (size_t i = 0; i < line->files.count; i++) {
         const char *word = line->files.items[i];
 
-        if (line->runs_files && shares_reach_in_text(&line->shares, span_of(word)))
-            return shares_refuse(&line->shares, error, CURE, "%s could run a file that it names", what);
-        if (word[0] == '/' && shares_reach_link(&line->shares, word))
-            return shares_refuse(&line->shares, error, "name the real file", "%s reads through a link", what);
+        if (line->runs_files && guest_writable_in_text(&line->shares, span_of(word)))
+            return guest_writable_refuse(&line->shares, error, CURE, "%s could run a file that it names", what);
+        if (word[0] == '/' && guest_writable_link(&line->shares, word))
+            return guest_writable_refuse(&line->shares, error, "name the real file", "%s reads through a link", what);
     }
     return 0;
 }
@@ -113,7 +113,8 @@ static int check(struct checked_command *line, const struct spec *spec, const ch
 int host_command_check(const struct spec *spec, const char *what, struct span text, const struct strv *environment,
                        struct error *error)
 {
-    AUTO(checked_command_free) struct checked_command line = { SHARES_INIT, environment, environment, .folder = "/" };
+    AUTO(checked_command_free)
+    struct checked_command line = { GUEST_WRITABLE_INIT, environment, environment, .folder = "/" };
 
     return check(&line, spec, what, text, error);
 }
@@ -161,7 +162,8 @@ int host_command_read(const struct spec *spec, const struct host_command *comman
 {
     const struct strv *environment = command->environment;
     AUTO_STRV struct strv cleaned = { 0 };
-    AUTO(checked_command_free) struct checked_command line = { SHARES_INIT, environment, &cleaned, .folder = "/" };
+    AUTO(checked_command_free)
+    struct checked_command line = { GUEST_WRITABLE_INIT, environment, &cleaned, .folder = "/" };
     char shell[PATH_MAX], what[NAME_MAX];
     int r;
 

@@ -14,21 +14,21 @@ static const char always_dropped[] = "PWD OLDPWD BASH_ENV";
 /* The caller's logins are found through these. kubectl's files are checked where it is run. */
 static const char always_kept[] = "HOME SSH_AUTH_SOCK KUBECONFIG";
 
-static void add_search_list(struct shares *shares, struct span name, struct span list, struct strv *out)
+static void add_search_list(struct guest_writable *shares, struct span name, struct span list, struct strv *out)
 {
     AUTO_BUF struct buf kept = { 0 };
     char folder[PATH_MAX];
 
     while (list.len)
         if (span_copy(span_next(&list, ':'), folder, sizeof(folder)) && folder[0] == '/' &&
-            !shares_reach(shares, folder))
+            !guest_writable_path(shares, folder))
             buf_printf(&kept, "%s%s", buf_len(&kept) ? ":" : "", folder);
     out->failed |= kept.failed;
     if (buf_len(&kept))
         strv_set(out, name, buf_span(&kept));
 }
 
-static void clean_environment(struct shares *shares, const struct strv *given, struct strv *out)
+static void clean_environment(struct guest_writable *shares, const struct strv *given, struct strv *out)
 {
     char user_packages[PATH_MAX];
 
@@ -38,7 +38,7 @@ static void clean_environment(struct shares *shares, const struct strv *given, s
         if (span_among(name, search_lists))
             add_search_list(shares, name, value, out);
         else if (span_among(name, always_kept) ||
-                 (!span_among(name, always_dropped) && !shares_reach_in_text(shares, value)))
+                 (!span_among(name, always_dropped) && !guest_writable_in_text(shares, value)))
             strv_add(out, span_of(given->items[i]));
     }
     if (!span_of(strv_get(given, "PATH")).len)
@@ -49,7 +49,7 @@ static void clean_environment(struct shares *shares, const struct strv *given, s
     strv_set(out, SPAN("PWD"), SPAN("/"));
     /* Python imports from there unasked. */
     if (path_join(user_packages, spec_caller(shares->spec, "HOME"), SPAN(".local/lib")) &&
-        shares_reach(shares, user_packages))
+        guest_writable_path(shares, user_packages))
         strv_set(out, SPAN("PYTHONNOUSERSITE"), SPAN("1"));
 }
 
@@ -60,13 +60,13 @@ static bool find(const char *path, const char *name, char *out)
     return path && path_find_program(path, name, out);
 }
 
-bool host_program_is_guests(struct shares *shares, const char *path, const char *name)
+bool host_program_is_guests(struct guest_writable *shares, const char *path, const char *name)
 {
     char file[PATH_MAX], start[FIRST_LINE_MAX_BYTES];
 
     if (!find(path, name, file))
         return false;
-    if (shares_reach(shares, file))
+    if (guest_writable_path(shares, file))
         return true;
 
     AUTO_CLOSE int fd = open(file, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
@@ -75,15 +75,15 @@ bool host_program_is_guests(struct shares *shares, const char *path, const char 
         shares->failure = -errno;
 
     struct span line = span_until(span_make(start, (size_t)MAX(len, 0)), "\n");
-    return shares->failure || (span_eat(&line, "#!") && shares_reach_in_text(shares, line));
+    return shares->failure || (span_eat(&line, "#!") && guest_writable_in_text(shares, line));
 }
 
 int host_program_prepare(const struct spec *spec, const char *name, struct strv *environment, char *out,
                          struct error *error)
 {
-    AUTO_SHARES struct shares shares = SHARES_INIT;
+    AUTO_GUEST_WRITABLE struct guest_writable shares = GUEST_WRITABLE_INIT;
     AUTO_STRV struct strv given = *environment;
-    int r = shares_open(spec, &shares, error);
+    int r = guest_writable_open(spec, &shares, error);
 
     *environment = (struct strv){ 0 };
     if (r < 0)
@@ -95,7 +95,7 @@ int host_program_prepare(const struct spec *spec, const char *name, struct strv 
     /* If the only one is in a folder that was taken out, that is the cause to name. */
     bool is_found = find(strv_get(environment, "PATH"), name, out);
     if (shares.failure || host_program_is_guests(&shares, strv_get(is_found ? environment : &given, "PATH"), name))
-        return shares_refuse(&shares, error, "install it outside the workspace and other shared folders",
-                             "%s would run on the host from a file", name);
+        return guest_writable_refuse(&shares, error, "install it outside the workspace and other shared folders",
+                                     "%s would run on the host from a file", name);
     return is_found ? 0 : -ENOENT;
 }

@@ -5,8 +5,8 @@
 #include "spec/config.h"
 #include "spec/config_edit.h"
 #include "store/folder.h"
+#include "store/guest_writable.h"
 #include "store/output.h"
-#include "store/shares.h"
 #include "store/trust.h"
 
 #include <linux/limits.h>
@@ -42,11 +42,11 @@ static bool is_stream(const char *path, int fd)
 
 static int check_way(const struct spec *spec, struct error *error)
 {
-    AUTO_SHARES struct shares shares = SHARES_INIT;
-    int r = shares_open(spec, &shares, error);
+    AUTO_GUEST_WRITABLE struct guest_writable shares = GUEST_WRITABLE_INIT;
+    int r = guest_writable_open(spec, &shares, error);
 
-    if (r == 0 && shares_reach_link(&shares, spec_get(spec, OPTION_LEARN)))
-        return shares_refuse(&shares, error, "name the real file", "--learn leads through a link");
+    if (r == 0 && guest_writable_link(&shares, spec_get(spec, OPTION_LEARN)))
+        return guest_writable_refuse(&shares, error, "name the real file", "--learn leads through a link");
     return r;
 }
 

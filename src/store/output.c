@@ -3,7 +3,7 @@
 #include "base/fd.h"
 #include "base/json_writer.h"
 #include "base/tree.h"
-#include "store/shares.h"
+#include "store/guest_writable.h"
 
 #include <poll.h>
 
@@ -44,7 +44,8 @@ static int refuse_earlier_link(void *shares, const char *component, const struct
 {
     char folder[PATH_MAX];
 
-    return S_ISLNK(status->st_mode) && path_parent(folder, component) && shares_reach(shares, folder) ? -EXDEV : 0;
+    return S_ISLNK(status->st_mode) && path_parent(folder, component) && guest_writable_path(shares, folder) ? -EXDEV
+                                                                                                             : 0;
 }
 
 /*
@@ -53,12 +54,12 @@ static int refuse_earlier_link(void *shares, const char *component, const struct
  */
 static int walk_among_all_shares(struct output_way *way, const char *path, char *out)
 {
-    AUTO_SHARES struct shares shares = SHARES_INIT;
+    AUTO_GUEST_WRITABLE struct guest_writable shares = GUEST_WRITABLE_INIT;
     int r = 0;
 
     /* After a failure, every link counts as a guest's. */
-    shares.failure = shares_open(way->spec, &shares, NULL);
-    if ((shares.record_fd >= 0 || shares.failure) && !path_is_special(path) && shares_reach(&shares, path)) {
+    shares.failure = guest_writable_open(way->spec, &shares, NULL);
+    if ((shares.record_fd >= 0 || shares.failure) && !path_is_special(path) && guest_writable_path(&shares, path)) {
         way->is_exposed = true;
         r = path_walk(path, out, refuse_earlier_link, &shares);
     }

@@ -10,7 +10,7 @@
 #define CURE "keep it outside the workspace and other shared folders"
 
 struct kubeconfig {
-    struct shares *shares;
+    struct guest_writable *shares;
     const char *path, *search_path;
     bool is_writable; /* by a guest, which could have put anything into the file */
     int depth;
@@ -34,12 +34,12 @@ static int check_scalar(struct kubeconfig *config, const yaml_event_t *event, st
 
     /* Keys and values alike, since an alias can make a key of a value, and a tag can spell one in base64. */
     if (config->is_writable && (event->data.scalar.tag || span_among_nocase(text, "exec cmd-path tokenFile")))
-        return shares_refuse(config->shares, error, CURE,
-                             "the kubeconfig %.300s names a program or a token file, and is", config->path);
+        return guest_writable_refuse(config->shares, error, CURE,
+                                     "the kubeconfig %.300s names a program or a token file, and is", config->path);
     if ((config->is_at_program && is_guests_program(config, text)) ||
-        (config->plugin_depth && shares_reach_in_text(config->shares, text)))
-        return shares_refuse(config->shares, error, CURE, "the kubeconfig %.300s has a login plug-in that uses a file",
-                             config->path);
+        (config->plugin_depth && guest_writable_in_text(config->shares, text)))
+        return guest_writable_refuse(config->shares, error, CURE,
+                                     "the kubeconfig %.300s has a login plug-in that uses a file", config->path);
     config->is_at_program = span_is(text, "cmd-path") || (config->plugin_depth && span_is(text, "command"));
     if (config->depth == config->plugin_depth || !config->plugin_depth)
         config->plugin_depth = span_is(text, "exec") ? config->depth : 0;
@@ -75,11 +75,11 @@ static int check_text(struct kubeconfig *config, struct span text, struct error 
     return r;
 }
 
-static int check_file(struct shares *shares, const char *path, bool is_default, struct error *error)
+static int check_file(struct guest_writable *shares, const char *path, bool is_default, struct error *error)
 {
     /* ~/.kube is hidden from every guest. */
     struct kubeconfig config = { shares, path, strv_get(&shares->spec->source_environment, "PATH"),
-                                 !is_default && shares_reach(shares, path) };
+                                 !is_default && guest_writable_path(shares, path) };
     AUTO_BUF struct buf text = { 0 };
     int r = file_read(AT_FDCWD, path, &text, KUBECONFIG_MAX_BYTES);
 
@@ -94,10 +94,10 @@ static int check_file(struct shares *shares, const char *path, bool is_default, 
 int kubeconfig_check(struct spec *spec, struct error *error)
 {
     struct span given = span_of(strv_get(&spec->source_environment, "KUBECONFIG"));
-    AUTO_SHARES struct shares shares = SHARES_INIT;
+    AUTO_GUEST_WRITABLE struct guest_writable shares = GUEST_WRITABLE_INIT;
     AUTO_BUF struct buf paths = { 0 };
     char path[PATH_MAX], usual[PATH_MAX] = "";
-    int r = shares_open(spec, &shares, error);
+    int r = guest_writable_open(spec, &shares, error);
 
     path_join(usual, spec_caller(spec, "HOME"), SPAN(".kube/config"));
     if (r < 0 || given.len == 0)

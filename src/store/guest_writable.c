@@ -1,4 +1,4 @@
-#include "store/shares.h"
+#include "store/guest_writable.h"
 
 #include "base/fd.h"
 #include "base/text.h"
@@ -77,7 +77,7 @@ static bool can_record(const struct spec *spec, char *path)
     return true;
 }
 
-int shares_open(const struct spec *spec, struct shares *out, struct error *error)
+int guest_writable_open(const struct spec *spec, struct guest_writable *out, struct error *error)
 {
     static const char *const stored[] = { STATE_VOLUMES, FOLDERS_NAME };
     char path[PATH_MAX];
@@ -95,14 +95,14 @@ int shares_open(const struct spec *spec, struct shares *out, struct error *error
     return 0;
 }
 
-void shares_close(struct shares *shares)
+void guest_writable_close(struct guest_writable *shares)
 {
     fd_close(&shares->record_fd);
     strv_free(&shares->own);
     strv_free(&shares->found);
 }
 
-static bool is_recorded(struct shares *shares, const char *real)
+static bool is_recorded(struct guest_writable *shares, const char *real)
 {
     struct share_marks marks = shares->record_fd < 0 ? (struct share_marks){ 0 } : marks_of(real);
 
@@ -115,14 +115,14 @@ static bool is_recorded(struct shares *shares, const char *real)
     return shares->is_unrecorded && strcmp(real, "/") == 0;
 }
 
-static void note_if_share(struct shares *shares, const char *real)
+static void note_if_share(struct guest_writable *shares, const char *real)
 {
     if (!strv_has(&shares->found, real) && (strv_has(&shares->own, real) || is_recorded(shares, real)))
         strv_add(&shares->found, span_of(real));
 }
 
 /* A guest has no more rights than its caller, and root's guest has none to the system's folders. */
-static bool guest_writes(const struct shares *shares, const char *real)
+static bool guest_writes(const struct guest_writable *shares, const char *real)
 {
     bool is_shared = false;
     struct stat status;
@@ -138,7 +138,7 @@ static bool guest_writes(const struct shares *shares, const char *real)
 }
 
 struct share_walk {
-    struct shares *shares;
+    struct guest_writable *shares;
     bool is_reached, has_link;
 };
 
@@ -157,7 +157,7 @@ static int visit(void *context, const char *component, const struct stat *status
     return 0;
 }
 
-static struct share_walk walk_to(struct shares *shares, const char *path)
+static struct share_walk walk_to(struct guest_writable *shares, const char *path)
 {
     struct share_walk walk = { shares };
     char real[PATH_MAX] = "/";
@@ -178,25 +178,25 @@ static struct share_walk walk_to(struct shares *shares, const char *path)
     return shares->failure ? (struct share_walk){ shares, true, true } : walk;
 }
 
-bool shares_reach(struct shares *shares, const char *path)
+bool guest_writable_path(struct guest_writable *shares, const char *path)
 {
     return walk_to(shares, path).is_reached;
 }
 
-bool shares_reach_link(struct shares *shares, const char *path)
+bool guest_writable_link(struct guest_writable *shares, const char *path)
 {
     return walk_to(shares, path).has_link;
 }
 
-static bool reach_spelled(struct shares *shares, struct span text)
+static bool reach_spelled(struct guest_writable *shares, struct span text)
 {
     const char *base = span_eat(&text, "~/") ? spec_caller(shares->spec, "HOME") : "/";
     char path[PATH_MAX];
 
-    return path_join(path, base, span_head(text, PATH_MAX / 2)) && shares_reach(shares, path);
+    return path_join(path, base, span_head(text, PATH_MAX / 2)) && guest_writable_path(shares, path);
 }
 
-bool shares_reach_in_text(struct shares *shares, struct span text)
+bool guest_writable_in_text(struct guest_writable *shares, struct span text)
 {
     while (text.len) {
         struct span word = span_until(text, PATH_SEPARATORS);
@@ -219,7 +219,8 @@ bool shares_reach_in_text(struct shares *shares, struct span text)
     return false;
 }
 
-int shares_refuse(const struct shares *shares, struct error *error, const char *cure, const char *what, ...)
+int guest_writable_refuse(const struct guest_writable *shares, struct error *error, const char *cure, const char *what,
+                          ...)
 {
     AUTO_BUF struct buf folders = { 0 };
     char subject[ERROR_MAX_BYTES / 2];
@@ -275,7 +276,7 @@ static int record(const struct spec *spec, const struct strv *paths, int *hold_f
     return 0;
 }
 
-int shares_record(const struct spec *spec, int *hold_fd, struct error *error)
+int guest_writable_record(const struct spec *spec, int *hold_fd, struct error *error)
 {
     AUTO_STRV struct strv paths = { 0 };
 
@@ -283,7 +284,7 @@ int shares_record(const struct spec *spec, int *hold_fd, struct error *error)
     return record(spec, &paths, hold_fd, error);
 }
 
-int shares_record_folder(const struct spec *spec, const char *path, struct error *error)
+int guest_writable_record_folder(const struct spec *spec, const char *path, struct error *error)
 {
     AUTO_STRV struct strv paths = { 0 };
     AUTO_CLOSE int hold_fd = -1;
@@ -301,7 +302,7 @@ static bool is_held(int record_fd, const struct share_marks *marks)
     return fcntl(record_fd, F_OFD_GETLK, &range) < 0 || range.l_type != F_UNLCK;
 }
 
-int shares_forget(const struct spec *spec, const char *path, struct error *error)
+int guest_writable_forget(const struct spec *spec, const char *path, struct error *error)
 {
     char real[PATH_MAX], folder[PATH_MAX];
     int r = state_folder(spec, RECORD_FOLDER, true, folder, error);

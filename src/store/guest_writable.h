@@ -10,7 +10,7 @@
 
 #include "spec/spec.h"
 
-struct shares {
+struct guest_writable {
     const struct spec *spec;
     int record_fd;      /* the folder of marks; negative if nothing has been recorded */
     bool is_unrecorded; /* there is no state folder to record in */
@@ -22,30 +22,31 @@ struct shares {
     int failure; /* a shortage sticks, and every path then counts as reached */
 };
 
-#define SHARES_INIT ((struct shares){ .record_fd = -1 })
-#define AUTO_SHARES AUTO(shares_close)
+#define GUEST_WRITABLE_INIT ((struct guest_writable){ .record_fd = -1 })
+#define AUTO_GUEST_WRITABLE AUTO(guest_writable_close)
 
-int shares_open(const struct spec *spec, struct shares *out, struct error *error);
-void shares_close(struct shares *shares);
+int guest_writable_open(const struct spec *spec, struct guest_writable *out, struct error *error);
+void guest_writable_close(struct guest_writable *shares);
 /* Whether a guest could have written what an absolute path leads to, or could have chosen where it leads. */
-bool shares_reach(struct shares *shares, const char *path);
+bool guest_writable_path(struct guest_writable *shares, const char *path);
 /* The same for the paths in a text, such as "--require=/a/b ~/c". */
-bool shares_reach_in_text(struct shares *shares, struct span text);
+bool guest_writable_in_text(struct guest_writable *shares, struct span text);
 /* Whether the way to an absolute path has a link that a guest could have made. */
-bool shares_reach_link(struct shares *shares, const char *path);
+bool guest_writable_link(struct guest_writable *shares, const char *path);
 /*
  * After one of the three questions above was answered yes: "WHAT in FOLDER, which a guest can write; CURE", and the
  * cures that apply besides.
  */
 PRINTF(4)
-int shares_refuse(const struct shares *shares, struct error *error, const char *cure, const char *what, ...);
+int guest_writable_refuse(const struct guest_writable *shares, struct error *error, const char *cure, const char *what,
+                          ...);
 
 /*
  * Records the shares of a spec, before its guest starts. While `*hold_fd` is open, the shares cannot be forgotten. It
  * is -1 if nothing was recorded.
  */
-int shares_record(const struct spec *spec, int *hold_fd, struct error *error);
+int guest_writable_record(const struct spec *spec, int *hold_fd, struct error *error);
 /* Records one folder, before a guest's changes are applied to it. */
-int shares_record_folder(const struct spec *spec, const char *path, struct error *error);
+int guest_writable_record_folder(const struct spec *spec, const char *path, struct error *error);
 /* Takes the user's word that a folder has nothing harmful of a guest's, until it is shared again. */
-int shares_forget(const struct spec *spec, const char *path, struct error *error);
+int guest_writable_forget(const struct spec *spec, const char *path, struct error *error);
