@@ -8,7 +8,7 @@
 #include "proto/agent_frames.h"
 #include "proto/tree_messages.h"
 #include "store/guest_writable.h"
-#include "store/work.h"
+#include "store/unsaved_work.h"
 
 /* A sandbox under LOCK_CHANGING, which can neither start nor be removed, and the folder that it writes to. */
 struct locked_sandbox {
@@ -43,7 +43,7 @@ static int open_data(const struct hushbox_sandbox *sandbox, struct error *error)
 
     if (r == 0 && (r = helper_ask(&keeper, &request, &answer, error)) == 0)
         return (r = message_only_fd(&answer)) >= 0 ? r : error_set(error, -EPROTO, "hear from the keeper");
-    return r == -ESRCH || r == -EPIPE ? work_open_data(sandbox->folder_fd, error) : r;
+    return r == -ESRCH || r == -EPIPE ? unsaved_work_open_data(sandbox->folder_fd, error) : r;
 }
 
 static int hold(struct hushbox_sandbox *sandbox, struct locked_sandbox *held, struct error *error)
@@ -176,7 +176,7 @@ static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned
 
     if (r < 0)
         return r;
-    if (!work_find_cow_workspace(&held.item, path))
+    if (!unsaved_work_find_cow_workspace(&held.item, path))
         return error_refuse(error, "'%s' keeps no changes apart; make a sandbox with --workspace DIR:cow",
                             sandbox->name);
 
@@ -216,13 +216,14 @@ int changes_check_work(const struct hushbox_sandbox *sandbox, struct error *erro
     if (r < 0)
         return r == -ENOENT ? 0 : r;
     if (!sandbox_is_running(sandbox))
-        return work_check_stopped(&store, &item, sandbox->folder_fd, error);
-    if (!work_find_cow_workspace(&item, path))
+        return unsaved_work_check_stopped(&store, &item, sandbox->folder_fd, error);
+    if (!unsaved_work_find_cow_workspace(&item, path))
         return faccessat(sandbox->folder_fd, FOLDER_UNFETCHED, F_OK, 0) == 0;
 
     /* If the keeper does not answer, 1 has the caller stop the sandbox and ask again. */
     AUTO_CLOSE int data_fd = open_data(sandbox, NULL);
-    return data_fd >= 0 && (r = work_check_changes(&store, &item, sandbox->folder_fd, data_fd, error)) < 0 ? r : 1;
+    return data_fd >= 0 && (r = unsaved_work_check_changes(&store, &item, sandbox->folder_fd, data_fd, error)) < 0 ? r
+                                                                                                                   : 1;
 }
 
 int hushbox_sandbox_diff(struct hushbox_sandbox *sandbox, unsigned flags, int out_fd, struct hushbox_error *error)

@@ -3,7 +3,8 @@
 
 #include "lib/builtin.h"
 
-/* Under LOCK_CHANGING: refuses as store/work.h does. 1 if the sandbox has no changes, but runs and may make some. */
+/* Under LOCK_CHANGING: refuses as store/unsaved_work.h does. 1 if the sandbox has no changes, but runs and may make
+ * some. */
 int changes_check_work(const struct hushbox_sandbox *sandbox, struct error *error);
 
 /* Stops the guest's processes until `pause` is freed. A failure is only a warning. */

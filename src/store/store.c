@@ -3,7 +3,7 @@
 #include "base/tree.h"
 #include "store/item.h"
 #include "store/state.h"
-#include "store/work.h"
+#include "store/unsaved_work.h"
 
 #include <sys/file.h>
 
@@ -54,7 +54,7 @@ static int forget_if_ended(struct store *store, const char *name, struct error *
     AUTO_CLOSE int folder_fd = tree_open_folder(store->folders_fd, item.folder);
     if (folder_fd != -ENOENT && (folder_fd < 0 || folder_is_running(folder_fd)))
         return 0;
-    if (folder_fd < 0 || (r = work_check_stopped(store, &item, folder_fd, error)) == 0)
+    if (folder_fd < 0 || (r = unsaved_work_check_stopped(store, &item, folder_fd, error)) == 0)
         return item_delete_by_folder(store, item.folder, error);
     /* After a shortage or a kill, the next sweep asks again. */
     return errno_is_scarcity(-r) || r == -EPIPE ? r : item_make_lasting(store, item.folder, error);

@@ -22,7 +22,7 @@ void store_close(struct store *store);
 int store_make_folder(const struct store *store, struct folder *out, struct error *error);
 /*
  * Removes the fleeting sandboxes whose keepers have gone, those that never started, and every folder that nothing names
- * or holds. Goes on after a failure. A fleeting sandbox with unsaved work (store/work.h) becomes an ordinary stopped
- * one instead.
+ * or holds. Goes on after a failure. A fleeting sandbox with unsaved work (store/unsaved_work.h) becomes an ordinary
+ * stopped one instead.
  */
 int store_sweep(struct store *store, struct error *error);

@@ -1,10 +1,10 @@
-#include "store/work.h"
+#include "store/unsaved_work.h"
 
 #include "base/tree.h"
 #include "proto/tree_messages.h"
 #include "store/disk.h"
 
-bool work_find_cow_workspace(const struct item *sandbox, char *out)
+bool unsaved_work_find_cow_workspace(const struct item *sandbox, char *out)
 {
     struct span workspace = span_of(strv_get(&sandbox->fields, "option.workspace"));
 
@@ -12,7 +12,7 @@ bool work_find_cow_workspace(const struct item *sandbox, char *out)
            span_copy(span_head(workspace, workspace.len - strlen(":cow")), out, PATH_MAX);
 }
 
-int work_open_data(int folder_fd, struct error *error)
+int unsaved_work_open_data(int folder_fd, struct error *error)
 {
     int fd = disk_mount(folder_fd, error);
 
@@ -31,15 +31,15 @@ static bool has_written_nothing(int data_fd)
     return fd == -ENOENT || (fd >= 0 && tree_list(fd, &names) == 0 && names.count == 0);
 }
 
-int work_check_changes(const struct store *store, const struct item *sandbox, int folder_fd, int data_fd,
-                       struct error *error)
+int unsaved_work_check_changes(const struct store *store, const struct item *sandbox, int folder_fd, int data_fd,
+                               struct error *error)
 {
     AUTO_TREE_RESULT struct tree_result result = { 0 };
     const char *name = sandbox->name;
     char path[PATH_MAX];
     int r;
 
-    if (!work_find_cow_workspace(sandbox, path) || has_written_nothing(data_fd))
+    if (!unsaved_work_find_cow_workspace(sandbox, path) || has_written_nothing(data_fd))
         return 0;
 
     AUTO_CLOSE int workspace_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -75,7 +75,8 @@ int work_check_changes(const struct store *store, const struct item *sandbox, in
     return 0;
 }
 
-int work_check_stopped(const struct store *store, const struct item *sandbox, int folder_fd, struct error *error)
+int unsaved_work_check_stopped(const struct store *store, const struct item *sandbox, int folder_fd,
+                               struct error *error)
 {
     char path[PATH_MAX];
 
@@ -84,9 +85,9 @@ int work_check_stopped(const struct store *store, const struct item *sandbox, in
                             "the last changes to the workspace of '%s' may still be on its host or its volume claim; "
                             "bring them back with 'hushbox start %s' and 'hushbox stop %s'",
                             sandbox->name, sandbox->name, sandbox->name);
-    if (!work_find_cow_workspace(sandbox, path))
+    if (!unsaved_work_find_cow_workspace(sandbox, path))
         return 0;
 
-    AUTO_CLOSE int data_fd = work_open_data(folder_fd, error);
-    return data_fd < 0 ? data_fd : work_check_changes(store, sandbox, folder_fd, data_fd, error);
+    AUTO_CLOSE int data_fd = unsaved_work_open_data(folder_fd, error);
+    return data_fd < 0 ? data_fd : unsaved_work_check_changes(store, sandbox, folder_fd, data_fd, error);
 }

@@ -7,13 +7,14 @@
 #include "store/item.h"
 
 /* False unless the sandbox has a :cow workspace. `out` holds PATH_MAX bytes. */
-bool work_find_cow_workspace(const struct item *sandbox, char *out);
+bool unsaved_work_find_cow_workspace(const struct item *sandbox, char *out);
 /* Where a stopped sandbox has what it wrote: a descriptor of its own disk or its folder, or a negative errno. */
-int work_open_data(int folder_fd, struct error *error);
+int unsaved_work_open_data(int folder_fd, struct error *error);
 
 /* Both return 0 if no work would be lost, -EBUSY with how to keep the work, or another failure to find out. */
 
 /* Leaves out the changes that are on another machine. */
-int work_check_changes(const struct store *store, const struct item *sandbox, int folder_fd, int data_fd,
-                       struct error *error);
-int work_check_stopped(const struct store *store, const struct item *sandbox, int folder_fd, struct error *error);
+int unsaved_work_check_changes(const struct store *store, const struct item *sandbox, int folder_fd, int data_fd,
+                               struct error *error);
+int unsaved_work_check_stopped(const struct store *store, const struct item *sandbox, int folder_fd,
+                               struct error *error);
