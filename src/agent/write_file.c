@@ -1,10 +1,10 @@
 #include "agent/write_file.h"
 
 #include "base/attributes.h"
-#include "base/draft.h"
 #include "base/fd.h"
 #include "base/flush.h"
 #include "base/path.h"
+#include "base/temp_file.h"
 #include "base/tree.h"
 
 #include <linux/magic.h>
@@ -105,8 +105,8 @@ static int finish(int dir_fd, const char *draft, int fd, const char *name)
 
 static int create(int dir_fd, const char *name, int in_fd, uint64_t len)
 {
-    char draft[DRAFT_NAME_BYTES];
-    AUTO_CLOSE int fd = draft_open(dir_fd, name, draft);
+    char draft[TEMP_FILE_NAME_BYTES];
+    AUTO_CLOSE int fd = temp_file_open(dir_fd, name, draft);
     mode_t mask = umask(0);
 
     umask(mask);
@@ -123,7 +123,7 @@ static int replace(int dir_fd, const char *path, int in_fd, uint64_t len)
 {
     AUTO_CLOSE int old_fd = open(path, O_PATH | O_CLOEXEC);
     const char *name = path_base(path);
-    char draft[DRAFT_NAME_BYTES];
+    char draft[TEMP_FILE_NAME_BYTES];
     struct stat old;
     int r;
 
@@ -133,7 +133,7 @@ static int replace(int dir_fd, const char *path, int in_fd, uint64_t len)
     if (!S_ISREG(old.st_mode) || old.st_nlink > 1 || access(path, W_OK) < 0 || is_mounted(dir_fd, name))
         return write_in_place(path, &old, in_fd, len);
 
-    AUTO_CLOSE int fd = draft_open(dir_fd, name, draft);
+    AUTO_CLOSE int fd = temp_file_open(dir_fd, name, draft);
     if (fd < 0)
         return fd == -ENOSPC || fd == -EDQUOT ? fd : write_in_place(path, &old, in_fd, len);
     if (!copy_metadata(old_fd, &old, fd)) {

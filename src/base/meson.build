@@ -1,10 +1,10 @@
 common_sources += files(
-  'account.c', 'attributes.c', 'buf.c', 'draft.c', 'encoding.c', 'error.c', 'fd.c', 'flush.c', 'json_writer.c',
+  'account.c', 'attributes.c', 'buf.c', 'temp_file.c', 'encoding.c', 'error.c', 'fd.c', 'flush.c', 'json_writer.c',
   'landlock.c', 'listing.c', 'macro.c', 'path.c', 'poller.c', 'process.c', 'secret.c', 'span.c', 'stamp.c', 'strv.c',
   'text.c', 'tree.c', 'walk.c', 'wire.c',
 )
 agent_sources += files(
-  'account.c', 'attributes.c', 'buf.c', 'draft.c', 'error.c', 'fd.c', 'flush.c', 'listing.c', 'macro.c', 'path.c',
+  'account.c', 'attributes.c', 'buf.c', 'temp_file.c', 'error.c', 'fd.c', 'flush.c', 'listing.c', 'macro.c', 'path.c',
   'poller.c', 'span.c', 'stamp.c', 'strv.c', 'text.c', 'tree.c', 'walk.c', 'wire.c',
 )
 

@@ -1,6 +1,6 @@
 /* The commands for images, snapshots and volumes. The first word of each says which. */
-#include "base/draft.h"
 #include "base/fd.h"
+#include "base/temp_file.h"
 #include "cli/print.h"
 
 #include <libgen.h>

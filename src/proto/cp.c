@@ -1,10 +1,10 @@
 #include "proto/cp.h"
 
 #include "base/attributes.h"
-#include "base/draft.h"
 #include "base/fd.h"
 #include "base/flush.h"
 #include "base/path.h"
+#include "base/temp_file.h"
 #include "base/tree.h"
 #include "proto/tree_stream.h"
 
@@ -16,7 +16,7 @@
 
 struct replacement {
     int dir_fd, draft_fd;
-    char draft[DRAFT_NAME_BYTES], name[NAME_MAX + 1];
+    char draft[TEMP_FILE_NAME_BYTES], name[NAME_MAX + 1];
 };
 
 struct cp_sender {
@@ -129,7 +129,7 @@ static int add_waiting(struct cp_receiver *receiver, int dir_fd, const char *dra
 /* A link cannot be locked, so it is made beside a draft that is. */
 static int write_link(const struct tree_arrival *link, const char *draft)
 {
-    char beside[DRAFT_NAME_BYTES + sizeof("-link")];
+    char beside[TEMP_FILE_NAME_BYTES + sizeof("-link")];
     int dir_fd = link->dir_fd, r = 0;
 
     snprintf(beside, sizeof(beside), "%s-link", draft);
@@ -170,13 +170,13 @@ static int write_entry(struct tree_stream *stream, const struct tree_arrival *ar
     const struct tree_record *head = &arrival->head;
     const char *name = arrival->name;
     int dir_fd = arrival->dir_fd;
-    char draft[DRAFT_NAME_BYTES];
+    char draft[TEMP_FILE_NAME_BYTES];
 
     if (head->kind == TREE_FOLDER)
         return write_folder(receiver, arrival);
 
     AUTO_CLOSE int old_fd = open_old_file(dir_fd, name);
-    AUTO_CLOSE int fd = old_fd < 0 && old_fd != -ENOENT ? old_fd : draft_open(dir_fd, name, draft);
+    AUTO_CLOSE int fd = old_fd < 0 && old_fd != -ENOENT ? old_fd : temp_file_open(dir_fd, name, draft);
     if (fd < 0)
         return fd;
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#define DRAFT_NAME_BYTES 32
+#define TEMP_FILE_NAME_BYTES 32
 /* How many writers one file may have at once. */
 #define TEMP_FILE_MAX_COUNT 1000
 
@@ -12,6 +12,6 @@
  * An empty file of mode 0600, or a negative errno. `temp_name` follows from `name`, so that writing the same file again
  * removes what a kill has left.
  */
-int draft_open(int dir_fd, const char *name, char *temp_name);
+int temp_file_open(int dir_fd, const char *name, char *temp_name);
 /* The same under one given name, or -EEXIST. Unless `nameless_fd` is -1, that O_TMPFILE gets the name instead. */
 int temp_file_claim(int dir_fd, const char *temp_name, int nameless_fd);

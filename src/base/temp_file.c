@@ -1,4 +1,4 @@
-#include "base/draft.h"
+#include "base/temp_file.h"
 
 #include "base/fd.h"
 
@@ -41,13 +41,13 @@ int temp_file_claim(int dir_fd, const char *temp_name, int nameless_fd)
     return fd == -EEXIST && remove_abandoned(dir_fd, temp_name) ? create(dir_fd, temp_name, nameless_fd) : fd;
 }
 
-int draft_open(int dir_fd, const char *name, char *temp_name)
+int temp_file_open(int dir_fd, const char *name, char *temp_name)
 {
     unsigned long long hash = span_hash(0, span_of(name));
     int fd = -EEXIST;
 
     for (unsigned i = 0; i < TEMP_FILE_MAX_COUNT && fd == -EEXIST; i++) {
-        snprintf(temp_name, DRAFT_NAME_BYTES, ".hushbox-%016llx", hash + i);
+        snprintf(temp_name, TEMP_FILE_NAME_BYTES, ".hushbox-%016llx", hash + i);
         fd = temp_file_claim(dir_fd, temp_name, -1);
     }
     return fd;
