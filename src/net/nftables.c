@@ -46,7 +46,7 @@ int nftables_commit(struct netlink_batch *batch, int netfilter_fd)
     return netlink_exchange(netfilter_fd, batch, NULL);
 }
 
-void nftables_add_chain(struct netlink_batch *batch, enum chain chain)
+void nftables_add_chain(struct netlink_batch *batch, enum nftables_chain chain)
 {
     begin_object(batch, NFT_MSG_NEWCHAIN);
     netlink_put_string(batch, NFTA_CHAIN_TABLE, TABLE);
@@ -148,7 +148,7 @@ static void require_known(struct netlink_batch *batch)
     require(batch, NFT_CMP_LTE, span_make(&last, sizeof(last)));
 }
 
-static void put_match(struct netlink_batch *batch, const struct match *match)
+static void put_match(struct netlink_batch *batch, const struct nftables_match *match)
 {
     const uint16_t ports[] = { htons(match->ports.first), htons(match->ports.last) };
     const uint8_t types[] = { (uint8_t)match->icmp_types.first, (uint8_t)match->icmp_types.last };
@@ -196,7 +196,8 @@ static void put_redirect(struct netlink_batch *batch)
     end_expression(batch, redirect);
 }
 
-void nftables_add_rule(struct netlink_batch *batch, enum chain chain, const struct match *match, enum verdict verdict)
+void nftables_add_rule(struct netlink_batch *batch, enum nftables_chain chain, const struct nftables_match *match,
+                       enum nftables_verdict verdict)
 {
     begin_object(batch, NFT_MSG_NEWRULE);
     netlink_put_string(batch, NFTA_RULE_TABLE, TABLE);

@@ -6,20 +6,20 @@
 
 #include <linux/netfilter/nfnetlink.h>
 
-enum chain {
+enum nftables_chain {
     CHAIN_REDIRECT, /* sees the first packet of what goes out */
     CHAIN_OUT,      /* these two drop what no rule accepts */
     CHAIN_IN,
 };
 
-enum verdict {
+enum nftables_verdict {
     VERDICT_ACCEPT,
     VERDICT_DROP,
     VERDICT_REDIRECT, /* to CAPTURE_PORT; the match must have a protocol */
 };
 
 /* What is left zero matches every packet. */
-struct match {
+struct nftables_match {
     const struct network *to;
     uint8_t protocol;
     struct port_range ports;               /* of TCP's destination */
@@ -29,7 +29,8 @@ struct match {
 };
 
 void nftables_begin(struct netlink_batch *batch);
-void nftables_add_chain(struct netlink_batch *batch, enum chain chain);
-void nftables_add_rule(struct netlink_batch *batch, enum chain chain, const struct match *match, enum verdict verdict);
+void nftables_add_chain(struct netlink_batch *batch, enum nftables_chain chain);
+void nftables_add_rule(struct netlink_batch *batch, enum nftables_chain chain, const struct nftables_match *match,
+                       enum nftables_verdict verdict);
 /* The whole batch takes effect, or none of it. */
 int nftables_commit(struct netlink_batch *batch, int netfilter_fd);

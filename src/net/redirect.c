@@ -13,9 +13,9 @@ int redirect_install(int netfilter_fd)
     nftables_begin(&batch);
     nftables_add_chain(&batch, CHAIN_REDIRECT);
     for (struct span rest = SPAN(CAPTURE_OWN_NETWORKS); rest.len && network_parse(span_next(&rest, ' '), &own);)
-        nftables_add_rule(&batch, CHAIN_REDIRECT, &(struct match){ .to = &own }, VERDICT_ACCEPT);
-    nftables_add_rule(&batch, CHAIN_REDIRECT, &(struct match){ .protocol = IPPROTO_TCP }, VERDICT_REDIRECT);
-    nftables_add_rule(&batch, CHAIN_REDIRECT, &(struct match){ .protocol = IPPROTO_UDP }, VERDICT_REDIRECT);
+        nftables_add_rule(&batch, CHAIN_REDIRECT, &(struct nftables_match){ .to = &own }, VERDICT_ACCEPT);
+    nftables_add_rule(&batch, CHAIN_REDIRECT, &(struct nftables_match){ .protocol = IPPROTO_TCP }, VERDICT_REDIRECT);
+    nftables_add_rule(&batch, CHAIN_REDIRECT, &(struct nftables_match){ .protocol = IPPROTO_UDP }, VERDICT_REDIRECT);
     return nftables_commit(&batch, netfilter_fd);
 }
 

@@ -23,7 +23,7 @@
 
 static void keep_as_it_is(struct netlink_batch *batch, const struct network *to)
 {
-    nftables_add_rule(batch, CHAIN_REDIRECT, &(struct match){ to }, VERDICT_ACCEPT);
+    nftables_add_rule(batch, CHAIN_REDIRECT, &(struct nftables_match){ to }, VERDICT_ACCEPT);
 }
 
 static int add_own(struct netlink_batch *batch)
@@ -40,8 +40,8 @@ static int add_own(struct netlink_batch *batch)
         if (entry->ifa_addr && endpoint_from_socket(entry->ifa_addr, &at))
             keep_as_it_is(batch, &(struct network){ at.address, 128 });
     freeifaddrs(all);
-    nftables_add_rule(batch, CHAIN_OUT, &(struct match){ .is_to_loopback = true }, VERDICT_ACCEPT);
-    nftables_add_rule(batch, CHAIN_IN, &(struct match){ .is_from_loopback = true }, VERDICT_ACCEPT);
+    nftables_add_rule(batch, CHAIN_OUT, &(struct nftables_match){ .is_to_loopback = true }, VERDICT_ACCEPT);
+    nftables_add_rule(batch, CHAIN_IN, &(struct nftables_match){ .is_from_loopback = true }, VERDICT_ACCEPT);
     return 0;
 }
 
@@ -51,15 +51,15 @@ static int add_word(struct netlink_batch *batch, struct span word)
     uint64_t first, last;
 
     if (span_eat(&word, POD_LOCK_EXCEPT) && network_parse(word, &network)) {
-        nftables_add_rule(batch, CHAIN_REDIRECT, &(struct match){ &network, IPPROTO_TCP }, VERDICT_REDIRECT);
-        nftables_add_rule(batch, CHAIN_OUT, &(struct match){ &network }, VERDICT_DROP);
+        nftables_add_rule(batch, CHAIN_REDIRECT, &(struct nftables_match){ &network, IPPROTO_TCP }, VERDICT_REDIRECT);
+        nftables_add_rule(batch, CHAIN_OUT, &(struct nftables_match){ &network }, VERDICT_DROP);
         return 0;
     }
     if (!network_parse(span_next(&word, ','), &network) || !span_to_number(span_next(&word, '-'), UINT16_MAX, &first) ||
         !span_to_number(word, UINT16_MAX, &last) || last == 0)
         return -EINVAL;
 
-    const struct match direct = { &network, IPPROTO_TCP, { (uint16_t)first, (uint16_t)last } };
+    const struct nftables_match direct = { &network, IPPROTO_TCP, { (uint16_t)first, (uint16_t)last } };
     nftables_add_rule(batch, CHAIN_REDIRECT, &direct, VERDICT_ACCEPT);
     nftables_add_rule(batch, CHAIN_OUT, &direct, VERDICT_ACCEPT);
     return 0;
@@ -67,11 +67,11 @@ static int add_word(struct netlink_batch *batch, struct span word)
 
 static int add_direct(struct netlink_batch *batch, char *const *words)
 {
-    const struct match neighbours = { .protocol = IPPROTO_ICMPV6,
-                                      .icmp_types = { ND_NEIGHBOR_SOLICIT, ND_NEIGHBOR_ADVERT } };
+    const struct nftables_match neighbours = { .protocol = IPPROTO_ICMPV6,
+                                               .icmp_types = { ND_NEIGHBOR_SOLICIT, ND_NEIGHBOR_ADVERT } };
     int r = 0;
 
-    nftables_add_rule(batch, CHAIN_IN, &(struct match){ .is_known = true }, VERDICT_ACCEPT);
+    nftables_add_rule(batch, CHAIN_IN, &(struct nftables_match){ .is_known = true }, VERDICT_ACCEPT);
     nftables_add_rule(batch, CHAIN_IN, &neighbours, VERDICT_ACCEPT);
     nftables_add_rule(batch, CHAIN_OUT, &neighbours, VERDICT_ACCEPT);
     for (; *words && r == 0; words++)
@@ -87,12 +87,12 @@ int pod_lock_network(char *const *direct, struct error *error)
     bool has_v6;
 
     nftables_begin(&batch);
-    for (enum chain chain = CHAIN_REDIRECT; chain <= CHAIN_IN; chain++)
+    for (enum nftables_chain chain = CHAIN_REDIRECT; chain <= CHAIN_IN; chain++)
         nftables_add_chain(&batch, chain);
     if (r < 0 || (r = add_own(&batch)) < 0 || (direct[0] && (r = add_direct(&batch, direct)) < 0))
         return error_set(error, r, "make the rules");
-    nftables_add_rule(&batch, CHAIN_REDIRECT, &(struct match){ .protocol = IPPROTO_TCP }, VERDICT_REDIRECT);
-    nftables_add_rule(&batch, CHAIN_REDIRECT, &(struct match){ .protocol = IPPROTO_UDP }, VERDICT_REDIRECT);
+    nftables_add_rule(&batch, CHAIN_REDIRECT, &(struct nftables_match){ .protocol = IPPROTO_TCP }, VERDICT_REDIRECT);
+    nftables_add_rule(&batch, CHAIN_REDIRECT, &(struct nftables_match){ .protocol = IPPROTO_UDP }, VERDICT_REDIRECT);
     /* The batch must go in one piece. */
     if (direct[0])
         setsockopt(fd, SOL_SOCKET, SO_SNDBUFFORCE, &(int){ (int)(buf_len(&batch.bytes) + 64 * KIB) }, sizeof(int));
