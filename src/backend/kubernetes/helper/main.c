@@ -8,6 +8,7 @@
 #include "backend/kubernetes/helper_protocol.h"
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/json.h"
 #include "proto/helper.h"
 
 #include <stdio.h>
@@ -42,8 +43,11 @@ static int answer(const struct buf *body, struct error *error)
  */
 static int start_lifting_deadline(const struct kubernetes *kubernetes, int *stream_fds, struct process *out)
 {
+    AUTO_BUF struct buf patch = { 0 };
     int pair[2];
 
+    if (json_write(json_pack("{s{sn}}", "spec", "activeDeadlineSeconds"), &patch) < 0)
+        return -ENOMEM;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0 || (out->pid = fork()) < 0)
         return -errno;
     fd_close(&pair[out->pid ? 0 : 1]);
@@ -54,9 +58,8 @@ static int start_lifting_deadline(const struct kubernetes *kubernetes, int *stre
     close(kubernetes->multiplexer.channel.fd);
     close(PROCESS_CONTROL_FD);
     for (int pause_ms = LIFT_AFTER_MS; fd_poll(pair[0], POLLIN, pause_ms) == 0; pause_ms = LIFT_RETRY_MS)
-        if (kubectl(kubernetes,
-                    WORDS("patch", "job", kubernetes->name, "-p", "{\"spec\":{\"activeDeadlineSeconds\":null}}"), NULL,
-                    NULL, NULL) == 0)
+        if (kubectl(kubernetes, WORDS("patch", "job", kubernetes->name, "-p", buf_string(&patch)), NULL, NULL, NULL) ==
+            0)
             break;
     _exit(EXIT_SUCCESS);
 }
