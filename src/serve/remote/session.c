@@ -6,7 +6,7 @@
 #include "lib/sandbox.h"
 #include "lib/volumes.h"
 #include "store/state.h"
-#include "workspace/sync/mirror.h"
+#include "workspace/sync/server.h"
 
 #include <stdio.h>
 #include <sys/file.h>
@@ -24,7 +24,7 @@ struct remote_session {
     uint32_t flags;
     char name[SPEC_NAME_MAX_BYTES + 1], volume[SPEC_NAME_MAX_BYTES + 1];
     int hold_fd, copy_fd;
-    struct process mirror;
+    struct process sync_server;
 
     struct launch launch;
     bool is_running;
@@ -64,21 +64,21 @@ static int open_sandbox(const struct remote_session *session, struct hushbox_san
 }
 
 /* In a process of its own, which can read what any of the guest's users wrote. */
-static int start_mirror(struct remote_session *session, struct error *error)
+static int start_sync_server(struct remote_session *session, struct error *error)
 {
     int fd = session->stream_fds[REMOTE_MIRROR_STREAM];
     struct owners owners;
     int r = owners_choose(spec_caller(&session->handle->spec, "USER"), &owners, error);
 
-    if (r < 0 || (session->mirror.pid = fork()) < 0)
+    if (r < 0 || (session->sync_server.pid = fork()) < 0)
         return r < 0 ? r : error_set(error, -errno, "start a process");
-    if (session->mirror.pid == 0) {
+    if (session->sync_server.pid == 0) {
         fd_close(&session->stream_fds[REMOTE_CONTROL_STREAM]);
         fd_close(&session->stream_fds[REMOTE_GUEST_STREAM]);
         /* Where that is refused, so is the guest, with the cure. */
         if (geteuid() != 0)
             owners_enter(&owners, NULL);
-        _exit(mirror_serve(session->copy_fd, fd, fd) < 0);
+        _exit(sync_serve(session->copy_fd, fd, fd) < 0);
     }
     fd_close(&session->stream_fds[REMOTE_MIRROR_STREAM]);
     return 0;
@@ -110,7 +110,7 @@ static int open_copy(struct remote_session *session, struct error *error)
                                 session->volume);
         poll(NULL, 0, COPY_RETRY_MS);
     }
-    return start_mirror(session, error);
+    return start_sync_server(session, error);
 }
 
 static int serve_open(struct remote_session *session, struct remote_request *request, struct error *error)
@@ -298,7 +298,7 @@ void remote_session_run(int *stream_fds)
     while (turn(&session) == 0)
         continue;
     launch_free(&session.launch);
-    process_kill(&session.mirror);
+    process_kill(&session.sync_server);
     fd_close(&session.copy_fd);
     fd_close(&session.hold_fd);
     if ((session.flags & REMOTE_FLEETING) && !session.has_unfetched_work)
