@@ -35,6 +35,7 @@ unit_tests = {
   'policy/policy': {},
   'proto/channel': {},
   'proto/messages': {},
+  'proto/tree_stream': {},
   'spec/config_edit': {},
   'spec/shell_words': {},
   'spec/spec': {},
