@@ -1,6 +1,6 @@
 #include "backend/vm/boot_layout.h"
 
-void layout_put(struct buf *out, const struct layout *layout)
+void layout_put(struct buf *out, const struct boot_layout *layout)
 {
     wire_put_blob(out, layout->seed);
     wire_put_u64(out, layout->wall_ms);
@@ -11,7 +11,7 @@ void layout_put(struct buf *out, const struct layout *layout)
     wire_put_blob(out, layout->steps);
 }
 
-bool layout_get(struct reader *reader, struct layout *out)
+bool layout_get(struct reader *reader, struct boot_layout *out)
 {
     out->seed = wire_get_blob(reader);
     out->wall_ms = wire_get_u64(reader);

@@ -16,7 +16,7 @@
 #define LAYOUT_TAG_CACHED "cached"
 #define LAYOUT_TAG_SHARED "shared"
 
-struct layout {
+struct boot_layout {
     struct span seed;
     uint64_t wall_ms;
     uint32_t uid, gid, umask; /* the agent's */
@@ -24,8 +24,8 @@ struct layout {
     struct span steps;
 };
 
-void layout_put(struct buf *out, const struct layout *layout);
-bool layout_get(struct reader *reader, struct layout *out);
+void layout_put(struct buf *out, const struct boot_layout *layout);
+bool layout_get(struct reader *reader, struct boot_layout *out);
 
 /* Each names its path and its detail. */
 enum layout_step_kind {

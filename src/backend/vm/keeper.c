@@ -47,8 +47,8 @@ static int send_layout(const struct guest *guest, struct span steps, struct erro
     int r = random_fill(seed, sizeof(seed));
 
     umask(mask);
-    layout_put(&bytes, &(struct layout){ span_make(seed, sizeof(seed)), clock_wall_ms(), ids->inner_uid, ids->inner_gid,
-                                         has_root ? 022 : mask, has_root, steps });
+    layout_put(&bytes, &(struct boot_layout){ span_make(seed, sizeof(seed)), clock_wall_ms(), ids->inner_uid,
+                                              ids->inner_gid, has_root ? 022 : mask, has_root, steps });
     explicit_bzero(seed, sizeof(seed));
     frame_put(&frame, &(struct frame){ FRAME_BOOT, 0, buf_span(&bytes) });
     setsockopt(guest->channel_fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));

@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <sys/file.h>
 
-/* A session whose caller has vanished still has the copy, until it notices. */
+/* A session whose caller has vanished still has the copy, until the session notices. */
 #define COPY_BUSY_MAX_MS ((MULTIPLEXER_MAX_SILENT_BEATS + 5) * MULTIPLEXER_BEAT_MS)
 #define COPY_RETRY_MS 20
 
@@ -29,7 +29,7 @@ struct remote_session {
     struct launch launch;
     bool is_running;
     bool has_unfetched_work;
-    struct error why; /* it ended */
+    struct error why; /* the sandbox ended */
 };
 
 static void tell(void *context, const struct hushbox_event *event)
@@ -46,7 +46,6 @@ static void tell(void *context, const struct hushbox_event *event)
 
 static int take_id(struct remote_session *session, struct span id, struct error *error)
 {
-
     if (id.len != FOLDER_NAME_BYTES || !spec_name_is_valid(id))
         return error_set(error, -EPROTO, "read the request");
     snprintf(session->name, sizeof(session->name), REMOTE_SANDBOX_PREFIX "%.*s", SPAN_ARG(id));
@@ -63,7 +62,7 @@ static int open_sandbox(const struct remote_session *session, struct hushbox_san
     return r;
 }
 
-/* In a process of its own, which can read what any of the guest's users wrote. */
+/* Serves the workspace's copy in a process of its own, which can read what any of the guest's users wrote. */
 static int start_sync_server(struct remote_session *session, struct error *error)
 {
     int fd = session->stream_fds[REMOTE_MIRROR_STREAM];
@@ -75,7 +74,7 @@ static int start_sync_server(struct remote_session *session, struct error *error
     if (session->sync_server.pid == 0) {
         fd_close(&session->stream_fds[REMOTE_CONTROL_STREAM]);
         fd_close(&session->stream_fds[REMOTE_GUEST_STREAM]);
-        /* Where that is refused, so is the guest, with the cure. */
+        /* If the user namespace is refused, the guest's start will be too, and that refusal names the cure. */
         if (geteuid() != 0)
             owners_enter(&owners, NULL);
         _exit(sync_serve(session->copy_fd, fd, fd) < 0);
@@ -99,7 +98,7 @@ static int open_copy(struct remote_session *session, struct error *error)
         return error_refuse(error, "the workspace's copy has been removed; remove the sandbox, and create it again");
     if ((session->hold_fd = volumes_hold(spec, session->volume, error)) < 0)
         return session->hold_fd;
-    /* An earlier guest may have closed it. */
+    /* An earlier guest may have taken away the owner's rights to the copy. */
     if (stat(path, &status) == 0 && (status.st_mode & S_IRWXU) != S_IRWXU)
         chmod(path, status.st_mode | S_IRWXU);
     if ((session->copy_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
@@ -121,7 +120,7 @@ static int serve_open(struct remote_session *session, struct remote_request *req
     session->flags = request->flags;
     if ((r = take_id(session, request->id, error)) < 0)
         return r;
-    /* It may not have noticed yet that its last connection was lost. */
+    /* The sandbox may not have noticed yet that its last connection was lost. */
     if ((session->flags & REMOTE_AGAIN) && ((r = open_sandbox(session, &sandbox, error)) < 0 ||
                                             (r = hushbox_sandbox_stop(sandbox, 0, (struct hushbox_error *)error)) < 0))
         return r;
@@ -148,7 +147,7 @@ static int set_options(struct remote_session *session, struct strv *options, str
     return r;
 }
 
-/* With the options as they are now: only its files come from the record. */
+/* Starts with the options as they are now: only the sandbox's files come from the record. */
 static int launch_again(struct remote_session *session, struct error *error)
 {
     AUTO(sandbox_drop) struct hushbox_sandbox *sandbox = NULL;

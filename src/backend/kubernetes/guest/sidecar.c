@@ -17,8 +17,9 @@ static struct {
     int guest_fd; /* to the guest's init */
     int root_fd;  /* the guest's */
     int copy_fd;
-    struct pod_facts facts;
 } sidecar = { .guest_fd = -1, .root_fd = -1, .copy_fd = -1 };
+/* Apart from `sidecar`, as only what starts out zeroed takes no room in the agent's file. */
+static struct pod_facts guest_facts;
 
 static int start_mirror(int *stream_fds)
 {
@@ -52,14 +53,14 @@ static int serve_open(int *stream_fds, struct buf *answer, struct error *error)
         return error_set(error, r, "open the workspace's volume");
 
     struct reader reader = reader_of(buf_span(&facts.body));
-    if (!pod_get_facts(&reader, &sidecar.facts))
+    if (!pod_get_facts(&reader, &guest_facts))
         return error_set(error, -EPROTO, "hear from the guest's container");
-    sidecar.facts.is_copy_empty = names.count == 0;
-    pod_put_facts(answer, &sidecar.facts);
+    guest_facts.is_copy_empty = names.count == 0;
+    pod_put_facts(answer, &guest_facts);
     return 0;
 }
 
-/* Only where the guest's user may. Most programs go by the variables anyway. */
+/* Replaces a trust store by a link, if the guest's user may. Most programs go by the variables anyway. */
 static void link_store(const char *folder, struct span name, const char *target)
 {
     char path[PATH_MAX], last[NAME_MAX + 1];
@@ -74,7 +75,7 @@ static void link_store(const char *folder, struct span name, const char *target)
 
 static void link_trust(void)
 {
-    const char *java = strv_get(&sidecar.facts.variables, "JAVA_HOME");
+    const char *java = strv_get(&guest_facts.variables, "JAVA_HOME");
 
     for (struct span rest = SPAN(SPEC_TRUST_BUNDLES); rest.len;)
         link_store("/", span_next(&rest, ' '), GUEST_FILES_PATH "/" GUEST_FILE_BUNDLE);

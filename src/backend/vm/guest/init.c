@@ -123,7 +123,7 @@ static int reseed(int random_fd, struct span seed)
     return ioctl(random_fd, (int)RNDADDENTROPY, &entropy) < 0 || ioctl(random_fd, RNDRESEEDCRNG) < 0 ? -errno : 0;
 }
 
-static int become_sandbox(int random_fd, const struct layout *layout, struct error *error)
+static int become_sandbox(int random_fd, const struct boot_layout *layout, struct error *error)
 {
     struct timespec time = { (time_t)(layout->wall_ms / 1000), (long)(layout->wall_ms % 1000 * 1000000) };
     int r = reseed(random_fd, layout->seed);
@@ -142,7 +142,7 @@ static int become_sandbox(int random_fd, const struct layout *layout, struct err
 static int start(struct agent_place *place, struct error *error)
 {
     AUTO_BUF struct buf bytes = { 0 };
-    struct layout layout;
+    struct boot_layout layout;
     int r = boot(&place->guest_tunnel.capture, error);
 
     if (r < 0)

@@ -163,7 +163,7 @@ static int enter(const struct mount_sources *sources, bool has_root)
     return r < 0 ? r : bind_from(sources, AGENT_FILES_FD, ".", GUEST_FILES_PATH, true);
 }
 
-int vm_build_tree(const struct layout *layout, struct error *error)
+int vm_build_tree(const struct boot_layout *layout, struct error *error)
 {
     AUTO(sources_close) struct mount_sources sources = { -1, -1, -1, layout->uid, layout->gid };
     struct reader steps = reader_of(layout->steps);

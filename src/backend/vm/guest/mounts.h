@@ -8,4 +8,4 @@
 #define VM_FILES "/files"
 
 /* Carries out a layout's steps, and enters the tree. */
-int vm_build_tree(const struct layout *layout, struct error *error);
+int vm_build_tree(const struct boot_layout *layout, struct error *error);
