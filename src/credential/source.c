@@ -3,7 +3,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "credential/kind.h"
-#include "store/host_command.h"
+#include "store/host_program.h"
 #include "store/output.h"
 
 #include <poll.h>

@@ -14,7 +14,7 @@ int source_read_file(const char *path, struct buf *out, size_t max);
  */
 int source_check_path(const struct spec *spec, const char *flag, const char *path, struct error *error);
 
-/* Reads a file:, fd: or cmd: source. `environment` and `warnings` are for a command, as in store/host_command.h. */
+/* Reads a file:, fd: or cmd: source. `environment` and `warnings` are for a command, as in store/host_program.h. */
 int source_read(const struct spec *spec, const struct spec_secret *secret, const struct strv *environment,
                 struct strv *warnings, struct buf *out, struct error *error);
 /* Reads a file: or cmd: source while the guest runs, with nobody attending. */

@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "keeper/sandbox.h"
-#include "store/database.h"
 #include "store/folder.h"
 #include "store/state.h"
+#include "store/store.h"
 
 #include <stdio.h>
 

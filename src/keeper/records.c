@@ -4,8 +4,8 @@
 #include "keeper/learn.h"
 #include "keeper/sandbox.h"
 #include "spec/key_shapes.h"
-#include "store/item.h"
 #include "store/output.h"
+#include "store/store.h"
 
 #include <stdarg.h>
 #include <stdio.h>

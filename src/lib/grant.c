@@ -4,7 +4,6 @@
 #include "lib/fork.h"
 #include "lib/hiding.h"
 #include "lib/sandbox.h"
-#include "policy/targets.h"
 #include "spec/config.h"
 #include "spec/public_suffix.h"
 #include "spec/reference.h"
@@ -91,7 +90,7 @@ static int add_narrowing_rules(const struct spec *grant, const struct spec_secre
         for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count && r == 0; rule++) {
             struct strv *list = &spec->options[rule->role == ROLE_ALLOW ? OPTION_ALLOW : OPTION_ALLOW_PRIVATE];
 
-            if (targets_narrows(rule, &policy->rules[secret->targets[t]]) && !strv_has(list, rule->text))
+            if (policy_narrows_target(rule, &policy->rules[secret->targets[t]]) && !strv_has(list, rule->text))
                 r = strv_add(list, span_of(rule->text));
         }
     }
@@ -252,7 +251,7 @@ static bool is_granted(const struct spec *grant, const struct policy *asked, con
     for (size_t i = 0; i < granted->rule_count; i++)
         if ((is_read || granted->rules[i].role != ROLE_SECRET) &&
             (granted->rules[i].kind != RULE_PUBLIC || !may_be_intranet(grant, rule)) &&
-            targets_covers(granted, &granted->rules[i], asked, rule))
+            policy_rule_covers(granted, &granted->rules[i], asked, rule))
             return true;
     return false;
 }
@@ -292,8 +291,8 @@ static int check_secret(const struct hushbox_spec *handle, const struct spec_sec
     for (size_t a = 0; a < asked->target_count && is_within; a++) {
         is_within = false;
         for (size_t g = 0; g < granted->target_count && !is_within; g++)
-            is_within = targets_covers(&grant->policy, &grant->policy.rules[granted->targets[g]], &handle->spec.policy,
-                                       &handle->spec.policy.rules[asked->targets[a]]);
+            is_within = policy_rule_covers(&grant->policy, &grant->policy.rules[granted->targets[g]],
+                                           &handle->spec.policy, &handle->spec.policy.rules[asked->targets[a]]);
     }
     if (!is_within)
         return forbid(error, "%s is the operator's, and goes only to the operator's targets and places; name it alone",

@@ -7,7 +7,7 @@
 #include "lib/handle.h"
 #include "proto/control.h"
 #include "proto/helper.h"
-#include "store/item.h"
+#include "store/store.h"
 
 #define KEEPER_HELPER "hushbox-keeper"
 

@@ -3,7 +3,6 @@
 
 #include "base/json_writer.h"
 #include "policy/show.h"
-#include "policy/targets.h"
 #include "spec/own_addresses.h"
 #include "spec/public_suffix.h"
 
@@ -49,7 +48,7 @@ int lib_review_targets(const struct hushbox_spec *told, const struct policy *pol
     AUTO_BUF struct buf line = { 0 };
     int r = public_suffix_check_targets(policy, error);
 
-    targets_describe_narrowing(policy, &line);
+    policy_describe_narrowing(policy, &line);
     if (r == 0 && buf_len(&line))
         handle_notify(told, HUSHBOX_EVENT_NOTICE, "%s", buf_string(&line));
     return r;

@@ -15,7 +15,7 @@
 #pragma once
 
 #include "lib/handle.h"
-#include "store/item.h"
+#include "store/store.h"
 
 /* Refuses a resolved spec whose record would have a credential. */
 int stored_check(const struct hushbox_spec *handle, struct error *error);

@@ -4,8 +4,8 @@
 #include "policy/policy.h"
 
 struct block {
-    const struct rule *rule; /* has its network and its TCP ports */
-    struct networks except;  /* strictly inside it: protected, or for the gateway to decide */
+    const struct rule *rule; /* gives the block's network and TCP ports */
+    struct networks except;  /* strictly inside the network: protected, or for the gateway to decide */
 };
 
 struct blocks {

@@ -1,20 +1,10 @@
 #include "policy/policy.h"
 
 #include "base/text.h"
-#include "policy/targets.h"
 
 #define EXPLAIN_MAX_PATH_BYTES 200
+#define DESCRIBE_MAX_RULES 3
 #define GIT_FIRST_REQUEST "/info/refs"
-
-static size_t host_port_count(const struct policy *policy)
-{
-    size_t count = 0;
-
-    FOR_EACH (const struct rule, rule, policy->rules, policy->rule_count)
-        if (rule->kind == RULE_HOST && rule->role != ROLE_DENY)
-            count += 1U + rule->ports[0].last - rule->ports[0].first;
-    return count;
-}
 
 static int check_open(const struct rule *rule, const struct ranges *ranges, struct error *error)
 {
@@ -41,12 +31,16 @@ int policy_check_ranges(const struct policy *policy, const struct ranges *ranges
 
 static int check_last_rule(const struct policy *policy, struct error *error)
 {
-    const struct rule *rule = &policy->rules[policy->rule_count - 1];
+    const struct rule *last = &policy->rules[policy->rule_count - 1];
+    size_t host_ports = 0;
 
-    if (rule->kind == RULE_HOST && host_port_count(policy) > POLICY_MAX_HOST_PORTS)
-        return error_refuse(error, "rule '%s' makes more than %d ports of the host; name fewer", rule->text,
+    for (const struct rule *rule = policy->rules; last->kind == RULE_HOST && rule <= last; rule++)
+        if (rule->kind == RULE_HOST && rule->role != ROLE_DENY)
+            host_ports += 1U + rule->ports[0].last - rule->ports[0].first;
+    if (host_ports > POLICY_MAX_HOST_PORTS)
+        return error_refuse(error, "rule '%s' makes more than %d ports of the host; name fewer", last->text,
                             POLICY_MAX_HOST_PORTS);
-    return check_open(rule, &policy->ranges, error);
+    return check_open(last, &policy->ranges, error);
 }
 
 int policy_add(struct policy *policy, struct span text, enum rule_role role, struct error *error)
@@ -76,6 +70,106 @@ void policy_free(struct policy *policy)
     free(policy->rules);
     ranges_free(&policy->ranges);
     *policy = (struct policy){ 0 };
+}
+
+static bool share_hosts(const struct rule *a, const struct rule *b)
+{
+    if (rule_is_by_name(a) && rule_is_by_name(b))
+        return (a->kind == b->kind && name_equal(&a->name, &b->name)) ||
+               (a->kind == RULE_WILDCARD && rule_has_name(a, b->name.text)) ||
+               (b->kind == RULE_WILDCARD && rule_has_name(b, a->name.text));
+    if (a->kind == RULE_NETWORK && b->kind == RULE_NETWORK)
+        return network_contains(&a->network, &b->network) || network_contains(&b->network, &a->network);
+    return a->kind == RULE_HOST && b->kind == RULE_HOST;
+}
+
+static bool share_destinations(const struct rule *a, const struct rule *b)
+{
+    for (size_t i = 0; i < a->port_count; i++)
+        for (size_t j = 0; j < b->port_count; j++)
+            if (a->ports[i].first <= b->ports[j].last && b->ports[j].first <= a->ports[i].last)
+                return share_hosts(a, b);
+    return false;
+}
+
+/* Judged by what each rule's path has before its first "*". */
+static bool may_share_paths(const struct rule *a, const struct rule *b)
+{
+    struct span left = span_until(buf_span(&a->path.strict), "*"), right = span_until(buf_span(&b->path.strict), "*");
+
+    return span_equal(span_head(left, right.len), span_head(right, left.len));
+}
+
+bool policy_narrows_target(const struct rule *rule, const struct rule *target)
+{
+    return target->role == ROLE_SECRET && !target->methods && rule_is_http(rule) &&
+           (rule->role == ROLE_ALLOW || rule->role == ROLE_ALLOW_PRIVATE) && share_destinations(rule, target) &&
+           may_share_paths(rule, target);
+}
+
+static int check_passthrough(const struct policy *policy, const struct rule *passthrough, struct error *error)
+{
+    FOR_EACH (const struct rule, rule, policy->rules, policy->rule_count) {
+        bool is_denial = rule->role == ROLE_DENY && rule_is_http(rule);
+
+        if ((rule->role == ROLE_SECRET || is_denial) && share_destinations(rule, passthrough))
+            return error_refuse(error,
+                                "--passthrough '%s' covers %s '%s', whose requests must be read; narrow or drop one",
+                                passthrough->text, is_denial ? "--deny" : "the secret's target", rule->text);
+    }
+    return 0;
+}
+
+int policy_settle_targets(struct policy *policy, struct error *error)
+{
+    int r = 0;
+
+    for (size_t index = 0; index < policy->rule_count && r == 0; index++) {
+        struct rule *rule = &policy->rules[index];
+
+        for (size_t i = 0; rule->role == ROLE_SECRET && i < policy->rule_count && !rule->is_narrowed; i++)
+            rule->is_narrowed = policy_narrows_target(&policy->rules[i], rule);
+        if (rule->role == ROLE_PASSTHROUGH)
+            r = check_passthrough(policy, rule, error);
+    }
+    return r;
+}
+
+static bool is_within_narrowing(const struct policy *policy, const struct rule *target, const struct rule *rule)
+{
+    for (size_t i = 0; i < policy->rule_count; i++)
+        if (policy_narrows_target(&policy->rules[i], target) && rule_covers(&policy->rules[i], rule))
+            return true;
+    return false;
+}
+
+static bool has_rule(const struct policy *policy, const struct rule *wanted)
+{
+    FOR_EACH (const struct rule, rule, policy->rules, policy->rule_count)
+        if (rule->role == wanted->role && strcmp(rule->text, wanted->text) == 0)
+            return true;
+    return false;
+}
+
+bool policy_rule_covers(const struct policy *granted, const struct rule *outer, const struct policy *asked,
+                        const struct rule *inner)
+{
+    if (!rule_covers(outer, inner))
+        return false;
+    if (!outer->is_narrowed || is_within_narrowing(granted, outer, inner))
+        return true;
+    /* With another path, `inner` could be clear of the rules that narrow `outer`. */
+    if (inner->role != ROLE_SECRET || inner->methods ||
+        !span_equal(buf_span(&inner->path.strict), buf_span(&outer->path.strict)))
+        return false;
+    /* `asked` must have each granted rule that narrows `inner`, or the secret would go further than was granted. */
+    for (size_t i = 0; i < granted->rule_count; i++)
+        if (policy_narrows_target(&granted->rules[i], inner) && !has_rule(asked, &granted->rules[i]))
+            return false;
+    for (size_t i = 0; i < asked->rule_count; i++)
+        if (policy_narrows_target(&asked->rules[i], inner) && !is_within_narrowing(granted, outer, &asked->rules[i]))
+            return false;
+    return true;
 }
 
 static bool has_transport(const struct rule *rule, const struct query *query)
@@ -124,10 +218,7 @@ static bool has_request(const struct rule *rule, const struct query *query)
            (!rule->has_path || url_path_surely_matches(&rule->path, query->path));
 }
 
-/*
- * Whether allow rules narrow a secret's target at this destination. If the query has a request: and none of those rules
- * covers the request.
- */
+/* Whether allow rules narrow a secret's target at this destination, and none of them covers the query's request. */
 static bool is_narrowed_away(const struct policy *policy, const struct rule *target, const struct query *query)
 {
     bool is_narrowed = false;
@@ -135,7 +226,7 @@ static bool is_narrowed_away(const struct policy *policy, const struct rule *tar
     for (size_t i = 0; target->is_narrowed && i < policy->rule_count; i++) {
         const struct rule *rule = &policy->rules[i];
 
-        if (!targets_narrows(rule, target) || !has_destination(rule, query, CLASS_PUBLIC))
+        if (!policy_narrows_target(rule, target) || !has_destination(rule, query, CLASS_PUBLIC))
             continue;
         if (query->method && has_request(rule, query))
             return false;
@@ -166,10 +257,7 @@ static void note_near_miss(struct decision *decision, enum cause cause, const st
     }
 }
 
-/*
- * Which of two allowing rules to quote: a named host before `public`, and for a connection a rule with no methods or
- * path.
- */
+/* Which allowing rule to quote: a named host before `public`; for a connection, a rule with no methods or path. */
 static bool explains_better(const struct rule *rule, const struct rule *so_far, const struct query *query)
 {
     return !rule_is_http(rule) && (so_far->kind == RULE_PUBLIC || (!query->method && rule_is_http(so_far)));
@@ -202,7 +290,7 @@ static struct decision decide(const struct policy *policy, const struct query *q
         if (rule->role == ROLE_DENY) {
             if (!rule_is_http(rule) || (query->method && has_request(rule, query)))
                 return (struct decision){ .cause = CAUSE_DENY_RULE, .rule = rule };
-            denied_in_part |= rule_is_http(rule);
+            denied_in_part = true;
             continue;
         }
         decision.has_secret |= rule->role == ROLE_SECRET;
@@ -286,7 +374,7 @@ void policy_describe_target(const struct query *query, bool shortest, struct buf
         buf_printf(out, ":%u", query->port);
 }
 
-/* The guest chose these bytes, and someone may paste them into a shell. */
+/* The guest chose `text`, and someone may paste the advice that quotes it into a shell. */
 static void add_quotable(struct buf *out, struct span text)
 {
     for (size_t i = 0; i < text.len; i++) {
@@ -395,4 +483,25 @@ bool policy_explain(const struct query *query, struct decision decision, struct 
         break;
     }
     return false;
+}
+
+void policy_describe_narrowing(const struct policy *policy, struct buf *out)
+{
+    const struct rule *end = policy->rules + policy->rule_count, *first = NULL;
+    size_t target_count = 0, rule_count = 0;
+
+    for (const struct rule *rule = policy->rules; rule < end; rule++)
+        if (rule->is_narrowed && target_count++ == 0)
+            first = rule;
+    if (!first)
+        return;
+    add_rule(out, "the secret's target ", first, " keeps to what is allowed there:");
+    for (const struct rule *rule = policy->rules; rule < end; rule++)
+        if (policy_narrows_target(rule, first) && ++rule_count <= DESCRIBE_MAX_RULES)
+            add_rule(out, rule_count > 1 ? ", " : " ", rule, "");
+    if (rule_count > DESCRIBE_MAX_RULES)
+        buf_printf(out, " and %zu more", rule_count - DESCRIBE_MAX_RULES);
+    if (target_count > 1)
+        buf_printf(out, " (likewise %zu more of the targets)", target_count - 1);
+    buf_add_string(out, "; to send it further, name methods in the target");
 }

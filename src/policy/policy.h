@@ -1,4 +1,9 @@
-/* What a guest may reach. Pure: it decides from what it is told, and does no I/O. */
+/*
+ * What a guest may reach. Pure: it decides from what it is told, and does no I/O.
+ *
+ * Rules add up, with one exception: a secret's target that names no method is narrowed by the allow rules that name
+ * methods or paths on its host. Whoever limits a host's requests means the limit for the secret too.
+ */
 #pragma once
 
 #include "policy/ranges.h"
@@ -39,18 +44,18 @@ enum cause {
     CAUSE_PROTECTED,
     CAUSE_PRIVATE,      /* a rule has the name, but only at public addresses */
     CAUSE_OUT_OF_SCOPE, /* a rule has the destination, but not this method and path */
-    CAUSE_INTRANET,     /* only `public` has it, and the name may be an intranet's */
+    CAUSE_INTRANET,     /* only `public` has the name, which may be an intranet's */
     CAUSE_INSPECTED,    /* UDP to where requests are read over TCP: QUIC would go around that */
 };
 
 struct decision {
     enum cause cause;
-    const struct rule *rule;     /* the one that decided, or came closest; may be NULL */
+    const struct rule *rule;     /* the rule that decided, or came closest; may be NULL */
     const struct network *range; /* for CAUSE_PROTECTED and CAUSE_PRIVATE */
     bool per_request;            /* allowed only if each request is put to the policy too */
     bool has_secret;             /* some secret is bound to this destination */
     bool is_read;                /* TLS is terminated; per_request and has_secret imply this */
-    bool is_passed_through;      /* --passthrough keeps it from being read */
+    bool is_passed_through;      /* --passthrough keeps the traffic from being read */
 };
 
 static inline bool decision_allows(struct decision decision)
@@ -69,6 +74,16 @@ int policy_add(struct policy *policy, struct span text, enum rule_role role, str
 void policy_free(struct policy *policy);
 /* Refuses a policy with a rule that lies wholly in one of `ranges`, which became known after policy_add(). */
 int policy_check_ranges(const struct policy *policy, const struct ranges *ranges, struct error *error);
+
+/* Once all the rules are added: marks the narrowed targets, and refuses a --passthrough that could not be honoured. */
+int policy_settle_targets(struct policy *policy, struct error *error);
+/* Whether `rule` is one of those that narrow `target`. */
+bool policy_narrows_target(const struct rule *rule, const struct rule *target);
+/* rule_covers(), where either rule may be a narrowed target. */
+bool policy_rule_covers(const struct policy *granted, const struct rule *outer, const struct policy *asked,
+                        const struct rule *inner);
+/* One line about the narrowed targets, or nothing if there is none. */
+void policy_describe_narrowing(const struct policy *policy, struct buf *out);
 
 struct decision policy_decide(const struct policy *policy, const struct query *query);
 /* Whether a secret's target covers the query, its method and path included where it has them. */

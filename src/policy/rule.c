@@ -265,8 +265,7 @@ static bool covers_hosts(const struct rule *outer, const struct rule *inner)
         return false;
     switch (inner->kind) {
     case RULE_NAME:
-        return outer->kind == RULE_PUBLIC ||
-               ((outer->kind == RULE_NAME || outer->kind == RULE_WILDCARD) && rule_has_name(outer, inner->name.text));
+        return outer->kind == RULE_PUBLIC || rule_has_name(outer, inner->name.text);
     case RULE_WILDCARD:
         return outer->kind == RULE_PUBLIC || (outer->kind == RULE_WILDCARD && (name_equal(&outer->name, &inner->name) ||
                                                                                rule_has_name(outer, inner->name.text)));

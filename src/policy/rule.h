@@ -42,7 +42,7 @@ struct rule {
     char *methods; /* upper case and space-separated; NULL for all */
     bool has_path;
     struct url_path path;
-    bool is_narrowed; /* a secret's target: see targets.h */
+    bool is_narrowed; /* a secret's target: see policy.h */
 };
 
 /* Fills a zeroed `out`, which is to be freed even on failure. */

@@ -1,6 +1,5 @@
 #include "spec/spec.h"
 
-#include "policy/targets.h"
 #include "spec/option_parse.h"
 #include "spec/syntax.h"
 
@@ -395,7 +394,7 @@ int spec_compile(struct spec *spec, struct error *error)
     if (backend && (r = backend_check_name(span_of(backend), error)) < 0)
         return r;
     if ((r = compile_ranges(spec, error)) < 0 || (r = compile_rules(spec, error)) < 0 ||
-        (r = compile_secrets(spec, error)) < 0 || (r = targets_settle(&spec->policy, error)) < 0 ||
+        (r = compile_secrets(spec, error)) < 0 || (r = policy_settle_targets(&spec->policy, error)) < 0 ||
         (r = compile_files(spec, error)) < 0 || (r = compile_ports(spec, error)) < 0 ||
         (r = compile_limits(spec, error)) < 0)
         return r;

@@ -89,7 +89,7 @@ struct spec_storage {
     bool is_named;
     bool has_root;      /* the layers are the guest's root, and not merely its home */
     struct strv layers; /* the lowest first */
-    struct strv image;  /* the fields of the image or snapshot: see store/item.h */
+    struct strv image;  /* the fields of the image or snapshot: see store/store.h */
     char folder[16];    /* where the sandbox writes; empty if it keeps nothing on disk */
 };
 

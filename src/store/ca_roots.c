@@ -60,9 +60,7 @@ static int add_file(const char *path, struct buf *text, struct buf *out)
     return buf_len(out) > before ? 0 : -ENODATA;
 }
 
-/*
- * Returns 1, 0 or a negative errno. Without a state folder, no content can be recorded, and so no change can be seen.
- */
+/* 1, 0 or a negative errno. Without a state folder, no content is recorded, so no change could be seen. */
 static int is_writable_by_guests(const struct spec *spec, const char *path, struct error *error)
 {
     AUTO_GUEST_WRITABLE struct guest_writable shares = GUEST_WRITABLE_INIT;
@@ -115,7 +113,7 @@ int roots_note_callers_file(const struct spec *spec, struct error *error)
 
     if (r <= 0)
         return r;
-    /* One that is missing counts as empty, so that making it is a change. */
+    /* A missing file counts as empty, so that making it is a change. */
     if ((r = file_read(AT_FDCWD, path, &text, ROOTS_MAX_BYTES)) < 0 && errno_is_scarcity(-r))
         return error_set(error, r, "read %s", path);
     if ((r = trust_judge(spec, path, buf_span(&text), &trust, error)) == 0 && trust.level == TRUST_UNSEEN)

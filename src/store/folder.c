@@ -11,8 +11,6 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
-#define MAKE_MAX_TRIES 100
-
 void folder_close(struct folder *folder)
 {
     fd_close(&folder->fd);
@@ -64,19 +62,6 @@ int folder_hold(int folders_fd, const char *name)
         if (errno != EINTR)
             return -errno;
     return folder_is_at(fd, folders_fd, name) ? fd_take(&fd) : -ENOENT;
-}
-
-int folder_make(int folders_fd, const struct owners *owners, struct folder *out, struct error *error)
-{
-    int r = -ENOENT;
-
-    for (int i = 0; i < MAKE_MAX_TRIES && (r == -ENOENT || r == -EEXIST); i++)
-        if ((r = folder_choose_name(out->name)) == 0)
-            r = mkdirat(folders_fd, out->name, 0700) < 0 ? -errno : folder_hold(folders_fd, out->name);
-    if (r >= 0)
-        r = fchown(out->fd = r, owners->users.root, owners->groups.root) < 0 ? -errno : 0;
-    return r < 0 ? error_set(error, r, "make a folder in the store%s", r == -ENOSPC ? "; free some space there" : "")
-                 : 0;
 }
 
 int folder_remove(int folders_fd, const char *name, const char *user, struct error *error)

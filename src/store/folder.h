@@ -1,8 +1,8 @@
 /*
  * The folders in which layers and sandboxes keep their files, side by side under random names.
  *
- * A folder lives while a record names it or a process holds it, with a shared flock(). Any other is rubbish, which the
- * next sweep removes. So work that is cut short at any point leaves nothing half-stored, and needs no undoing.
+ * A folder lives while a record names it or a process holds it, with a shared flock(). The next sweep removes any
+ * other. So work that is cut short at any point leaves nothing half-stored, and needs no undoing.
  */
 #pragma once
 
@@ -35,8 +35,6 @@ struct folder {
 
 void folder_close(struct folder *folder);
 int folder_choose_name(char *out);
-/* Makes and holds an empty folder, which belongs to root of `owners`. */
-int folder_make(int folders_fd, const struct owners *owners, struct folder *out, struct error *error);
 /* A folder's FOLDER_FILES, made if need be: a descriptor, or a negative errno. */
 int folder_open_files(int folder_fd);
 /* Hides what lower layers have under `name`, in FOLDER_FILES or any folder below it. */

@@ -105,9 +105,7 @@ int journal_read(int folder_fd, const char *name, bool follows, journal_visitor 
     int r = open_if_there(folder_fd, older_name(name).name, &fd);
 
     while (r >= 0) {
-        /*
-         * The lock and the newest file are looked at before reading, so that nothing can be added after the last read.
-         */
+        /* Looks at the lock and the newest file first, so that nothing can be added after the last read. */
         int goes_on = follows ? folder_test_lock(folder_fd, LOCK_RUNNING) : 0;
         AUTO_CLOSE int newest_fd = -1;
 

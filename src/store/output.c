@@ -4,11 +4,17 @@
 #include "base/json_writer.h"
 #include "base/tree.h"
 #include "store/guest_writable.h"
+#include "store/state.h"
 
 #include <poll.h>
+#include <sys/file.h>
 
 /* A pipe that nobody reads must not keep hushbox from ending. */
 #define PIPE_STALL_MAX_MS 2000
+/* The record of audit files, in the state folder: their paths, each ended by a NUL, the oldest first. */
+#define PLACES_FOLDER "audits"
+#define PLACES_FILE "paths"
+#define MAX_PLACES 256
 
 static bool within_real(const char *path, const char *folder)
 {
@@ -27,7 +33,7 @@ bool output_guest_writes(const struct spec *spec, const char *path)
 
 struct output_way {
     const struct spec *spec;
-    bool is_exposed; /* a guest can change where it leads */
+    bool is_exposed; /* a guest can change where the path leads */
 };
 
 static int refuse_planted_link(void *context, const char *component, const struct stat *status)
@@ -49,7 +55,7 @@ static int refuse_earlier_link(void *shares, const char *component, const struct
 }
 
 /*
- * The link may be in a folder that another sandbox or an earlier run could write. Without a state folder, only this
+ * Also refuses a link in a folder that another sandbox or an earlier run could write. Without a state folder, only this
  * run's folders are known.
  */
 static int walk_among_all_shares(struct output_way *way, const char *path, char *out)
@@ -82,7 +88,7 @@ int output_open_resolved(const struct spec *spec, const char *path, int flags)
 int output_open(const struct spec *spec, enum option_id id, int *fd, struct error *error)
 {
     const char *path = spec_get(spec, id), *option = option_table[id].name;
-    /* Without waiting, since a guest may also have left a FIFO there. */
+    /* O_NONBLOCK, since a guest may have left a FIFO at the path. */
     const int flags = O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
     struct output_way way = { spec };
     char real[PATH_MAX];
@@ -129,7 +135,7 @@ int output_replace(int fd, struct span content)
         return -errno;
     if (S_ISREG(status.st_mode))
         return fd_write_all(fd, content);
-    /* A pipe that polls as writable has room for this much. */
+    /* A pipe that polls as writable has room for PIPE_BUF bytes. */
     for (; content.len && r == 0; content = span_skip(content, PIPE_BUF))
         r = await_room(fd) ? fd_write_all(fd, span_head(content, PIPE_BUF)) : -ETIMEDOUT;
     return r;
@@ -155,4 +161,48 @@ int output_write_status(int fd, int exit_code, enum hushbox_reason reason)
     json_add_string(&json, "reason", output_reason_name(reason));
     json_end(&json);
     return text.failed ? -ENOMEM : output_replace(fd, buf_span(&text));
+}
+
+int output_list_audit_files(const struct spec *spec, struct strv *out)
+{
+    AUTO_BUF struct buf text = { 0 };
+    char path[PATH_MAX];
+
+    if (state_folder(spec, PLACES_FOLDER "/" PLACES_FILE, false, path, NULL) < 0)
+        return 0;
+
+    int r = file_read(AT_FDCWD, path, &text, (size_t)MAX_PLACES * PATH_MAX);
+    FOR_EACH_PART (place, buf_span(&text), '\0')
+        if (span_starts(place, "/"))
+            strv_add(out, place);
+    return out->failed ? -ENOMEM : errno_is_scarcity(-r) || r == -EIO ? r : 0;
+}
+
+static bool has_folder(const char *path)
+{
+    char folder[PATH_MAX];
+
+    return path_parent(folder, path) && (access(folder, F_OK) == 0 || errno != ENOENT);
+}
+
+int output_record_audit_file(const struct spec *spec, const char *path)
+{
+    AUTO_STRV struct strv places = { 0 };
+    AUTO_BUF struct buf text = { 0 };
+    char folder[PATH_MAX];
+    int r = state_folder(spec, PLACES_FOLDER, true, folder, NULL);
+
+    if (r < 0)
+        return r;
+
+    AUTO_CLOSE int folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder_fd < 0 || flock(folder_fd, LOCK_EX) < 0)
+        return -errno;
+    if ((r = output_list_audit_files(spec, &places)) < 0 || strv_has(&places, path))
+        return r;
+    for (size_t i = places.count - MIN(places.count, MAX_PLACES - 1); i < places.count; i++)
+        if (has_folder(places.items[i]))
+            buf_add(&text, span_make(places.items[i], strlen(places.items[i]) + 1));
+    buf_add(&text, span_make(path, strlen(path) + 1));
+    return text.failed ? -ENOMEM : file_replace(folder_fd, PLACES_FILE, buf_span(&text), 0600);
 }

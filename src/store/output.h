@@ -15,8 +15,11 @@ const char *output_reason_name(enum hushbox_reason reason);
 
 /* Whether the real path `path` lies in the workspace or in a writable host folder given with -v. */
 bool output_guest_writes(const struct spec *spec, const char *path);
-/* Resolves `path` into `out`, and fails with -EXDEV at a link that any guest could have made, which `out` then names.
- */
+/* Resolves `path` into `out`. Fails with -EXDEV at a link that any guest could have made, which `out` names. */
 int output_resolve(const struct spec *spec, const char *path, char *out);
 /* Opens `path` through no link in this run's shares, even if its guest changes it meanwhile. Gives a descriptor. */
 int output_open_resolved(const struct spec *spec, const char *path, int flags);
+
+/* Records an audit file's real path, so that every guest has it hidden. Forgets stale paths, and the oldest of many. */
+int output_record_audit_file(const struct spec *spec, const char *path);
+int output_list_audit_files(const struct spec *spec, struct strv *out);

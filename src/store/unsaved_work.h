@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "store/item.h"
+#include "store/store.h"
 
 /* False unless the sandbox has a :cow workspace. `out` holds PATH_MAX bytes. */
 bool unsaved_work_find_cow_workspace(const struct item *sandbox, char *out);

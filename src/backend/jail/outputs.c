@@ -3,7 +3,7 @@
 #include "backend/jail/ids.h"
 #include "base/fd.h"
 #include "base/listing.h"
-#include "store/audit_places.h"
+#include "store/output.h"
 #include "workspace/git/git.h"
 
 /* Each entry of a frozen folder, and each rotated copy, becomes a mount. */
@@ -101,13 +101,13 @@ int outputs_plan_folders(struct plan *plan, struct error *error)
 
     if (find_output(spec_get(plan->spec, OPTION_AUDIT), real)) {
         strv_add(files, span_of(real));
-        if (plan->for_real && (r = audit_places_add(plan->spec, real)) < 0)
+        if (plan->for_real && (r = output_record_audit_file(plan->spec, real)) < 0)
             strv_printf(&plan->guest->warnings,
                         "cannot record where the audit file is (%s), so other sandboxes that see its folder can read "
                         "it; set HUSHBOX_HOME to a folder that you can write",
                         strerror(-r));
     }
-    if ((r = audit_places_list(plan->spec, &others)) < 0)
+    if ((r = output_list_audit_files(plan->spec, &others)) < 0)
         return error_set(error, r, "read where the audit files are, to hide them");
     /* An audit file in the workspace is the user's to show, and git may have come to track it. */
     for (size_t i = 0; i < others.count; i++)

@@ -1,4 +1,4 @@
-/* An image's config, to and from the fields of store/item.h. */
+/* An image's config, to and from the fields of store/store.h. */
 #pragma once
 
 #include "image/format/image.h"

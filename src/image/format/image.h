@@ -2,7 +2,7 @@
 #pragma once
 
 #include "image/format/digest.h"
-#include "store/item.h"
+#include "store/store.h"
 
 #if defined(__x86_64__)
 #define PLATFORM_ARCHITECTURE "amd64"
@@ -56,7 +56,7 @@ struct image_layer {
 struct image {
     struct image_digest digest; /* by which it is known */
     char architecture[32];
-    struct strv fields; /* as in store/item.h, without the digest */
+    struct strv fields; /* as in store/store.h, without the digest */
     struct image_layer layers[ITEM_MAX_LAYERS];
     size_t layer_count;
 };

@@ -7,7 +7,7 @@
 #include "image/format/digest.h"
 #include "image/limits.h"
 #include "proto/helper.h"
-#include "store/item.h"
+#include "store/store.h"
 
 #include <linux/capability.h>
 #include <linux/mount.h>

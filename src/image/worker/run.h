@@ -6,7 +6,7 @@
 
 #include "image/worker/unpack.h"
 #include "proto/image_messages.h"
-#include "store/item.h"
+#include "store/store.h"
 
 /* These return only if the worker could not be confined. */
 int worker_run_unpack(const struct image_task *task, struct error *error);

@@ -1,7 +1,6 @@
 #include "backend/ssh/helper/command_line.h"
 
 #include "base/fd.h"
-#include "store/host_command.h"
 #include "store/host_program.h"
 
 #include <sys/socket.h>
