@@ -51,7 +51,7 @@ int remote_guest_push(struct guest *guest, bool resets, struct error *error)
 {
     struct remote_guest *state = guest->state;
 
-    state->copy.in_fd = state->copy.out_fd = state->remote.fds[REMOTE_MIRROR_STREAM];
+    state->copy.in_fd = state->copy.out_fd = state->remote.fds[REMOTE_SYNC_STREAM];
     return remote_explain(&state->remote, workspace_copy_push(&state->copy, guest, resets, error), error);
 }
 

@@ -23,7 +23,7 @@
 enum remote_stream {
     REMOTE_CONTROL_STREAM, /* the records below, framed as in proto/frame_io.h */
     REMOTE_GUEST_STREAM,   /* the guest's channel */
-    REMOTE_MIRROR_STREAM,  /* workspace/sync/server.h */
+    REMOTE_SYNC_STREAM,    /* workspace/sync/server.h */
     REMOTE_STREAM_COUNT,
 };
 

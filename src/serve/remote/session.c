@@ -65,7 +65,7 @@ static int open_sandbox(const struct remote_session *session, struct hushbox_san
 /* Serves the workspace's copy in a process of its own, which can read what any of the guest's users wrote. */
 static int start_sync_server(struct remote_session *session, struct error *error)
 {
-    int fd = session->stream_fds[REMOTE_MIRROR_STREAM];
+    int fd = session->stream_fds[REMOTE_SYNC_STREAM];
     struct owners owners;
     int r = owners_choose(spec_caller(&session->handle->spec, "USER"), &owners, error);
 
@@ -79,7 +79,7 @@ static int start_sync_server(struct remote_session *session, struct error *error
             owners_enter(&owners, NULL);
         _exit(sync_serve(session->copy_fd, fd, fd) < 0);
     }
-    fd_close(&session->stream_fds[REMOTE_MIRROR_STREAM]);
+    fd_close(&session->stream_fds[REMOTE_SYNC_STREAM]);
     return 0;
 }
 

@@ -21,7 +21,7 @@ static struct {
 /* Apart from `sidecar`, as only what starts out zeroed takes no room in the agent's file. */
 static struct pod_facts guest_facts;
 
-static int start_mirror(int *stream_fds)
+static int start_sync_server(int *stream_fds)
 {
     if ((sidecar.copy_fd = open(sidecar.copy_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return -errno;
@@ -29,9 +29,9 @@ static int start_mirror(int *stream_fds)
     pid_t pid = fork();
     if (pid == 0) {
         fd_close(&stream_fds[REMOTE_CONTROL_STREAM]);
-        _exit(sync_serve(sidecar.copy_fd, stream_fds[REMOTE_MIRROR_STREAM], stream_fds[REMOTE_MIRROR_STREAM]) < 0);
+        _exit(sync_serve(sidecar.copy_fd, stream_fds[REMOTE_SYNC_STREAM], stream_fds[REMOTE_SYNC_STREAM]) < 0);
     }
-    fd_close(&stream_fds[REMOTE_MIRROR_STREAM]);
+    fd_close(&stream_fds[REMOTE_SYNC_STREAM]);
     return pid < 0 ? -errno : 0;
 }
 
@@ -49,7 +49,7 @@ static int serve_open(int *stream_fds, struct buf *answer, struct error *error)
     if (r < 0 || (r = message_receive(sidecar.guest_fd, &facts)) < 0 || (r = facts.fd_count == 1 ? 0 : -EPROTO) < 0)
         return error_set(error, r, "pass descriptors to the guest's container; use another --runtime-class");
     sidecar.root_fd = fd_take(&facts.fds[0]);
-    if (sidecar.copy_path && ((r = start_mirror(stream_fds)) < 0 || (r = tree_list(sidecar.copy_fd, &names)) < 0))
+    if (sidecar.copy_path && ((r = start_sync_server(stream_fds)) < 0 || (r = tree_list(sidecar.copy_fd, &names)) < 0))
         return error_set(error, r, "open the workspace's volume");
 
     struct reader reader = reader_of(buf_span(&facts.body));
