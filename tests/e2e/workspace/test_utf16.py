@@ -17,15 +17,14 @@ def test_an_env_file_is_refused_with_the_cause(user, encoding):
     user.write("app.env", text.encode("utf-16"))
     assert "PLAIN=seen" in shown(user, ["--env-file", "app.env"], "env")
     user.write("app.env", text.encode(encoding))
-    output = shown(user, ["--env-file", "app.env"], "env; cat app.env")
-    assert user.key not in output
-    assert CAUSE in output and "PLAIN=seen" not in output
+    result = user.hushbox("run", "--env-file", "app.env", "--", "cat", "app.env", status=125)
+    assert CAUSE in result.stderr and user.key not in result.stderr and result.stdout == ""
 
 
 @UNMARKED
 def test_a_config_file_is_refused_with_the_cause(user, encoding):
     user.write("hushbox.yaml", "timeout: 1m\n".encode(encoding))
-    assert CAUSE in user.sh([], "true", status=125).stderr
+    assert CAUSE in user.hushbox("run", "--config", "hushbox.yaml", "--", "true", status=125).stderr
 
 
 @UNMARKED
