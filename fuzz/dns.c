@@ -1,7 +1,5 @@
 /* Each input is read as a guest's query, as a name server's reply, and as the host's settings. */
 #include "fuzz.h"
-#include "gateway/dns/records.h"
-#include "gateway/dns/service.h"
 #include "gateway/dns/settings.h"
 #include "gateway/dns/wire.h"
 #include "gateway/limits.h"

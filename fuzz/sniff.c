@@ -1,5 +1,5 @@
 /* On a web port, how the first bytes are split up cannot turn a request or a hello into something that is relayed. */
-#include "gateway/sniff.h"
+#include "gateway/protocol.h"
 #include "fuzz.h"
 #include "gateway/http/http1.h"
 

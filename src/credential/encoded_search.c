@@ -10,16 +10,16 @@
 /* Room for what is sought in two encodings, of which one takes six bytes for each. */
 #define OVERLAP_BYTES (18 * SOUGHT_MAX_BYTES)
 
-struct search {
-    bool (*finds)(struct search *search, struct span decoded);
+struct encoded_search {
+    bool (*finds)(struct encoded_search *search, struct span decoded);
     bool seeks_binary; /* otherwise only runs of ASCII text are kept, which saves most of the work */
     const struct span *values;
     size_t count, found;
 };
 
 /* No reading is longer than its text. */
-struct reading {
-    struct search *search;
+struct decoded_piece {
+    struct encoded_search *search;
     size_t len, run_start, used;
     char bytes[PIECE_BYTES];
 };
@@ -37,7 +37,7 @@ static bool is_all_text(struct span bytes)
     return true;
 }
 
-static void put(struct reading *out, unsigned byte)
+static void put(struct decoded_piece *out, unsigned byte)
 {
     bool ends_run = !out->search->seeks_binary && !is_text((uint8_t)byte);
 
@@ -52,7 +52,7 @@ static void put(struct reading *out, unsigned byte)
 }
 
 /* Other bytes are passed over, as line ends and colons must be. The caller tries each digit of a group as the first. */
-static void read_digits(struct span text, int (*value_of)(char), unsigned width, unsigned skipped, struct reading *out)
+static void read_digits(struct span text, int (*value_of)(char), unsigned width, unsigned skipped, struct decoded_piece *out)
 {
     unsigned group = 0, bits = 0;
 
@@ -74,7 +74,7 @@ static void read_digits(struct span text, int (*value_of)(char), unsigned width,
     }
 }
 
-static void read_percent(struct span text, bool is_form, struct reading *out)
+static void read_percent(struct span text, bool is_form, struct decoded_piece *out)
 {
     while (text.len) {
         int byte = percent_peek(text);
@@ -94,7 +94,7 @@ static int peek_unit(struct span text)
     return unit;
 }
 
-static void put_utf8(struct reading *out, unsigned code)
+static void put_utf8(struct decoded_piece *out, unsigned code)
 {
     static const unsigned leads[] = { 0, 0xc0, 0xe0, 0xf0 };
     unsigned more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
@@ -104,7 +104,7 @@ static void put_utf8(struct reading *out, unsigned code)
         put(out, 0x80 | (code >> 6 * more & 0x3f));
 }
 
-static void read_json(struct span text, struct reading *out)
+static void read_json(struct span text, struct decoded_piece *out)
 {
     static const char escapes[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
 
@@ -137,9 +137,9 @@ enum way {
     WAY_COUNT
 };
 
-static bool search_piece(struct search *search, struct span text, unsigned depth)
+static bool search_piece(struct encoded_search *search, struct span text, unsigned depth)
 {
-    struct reading out;
+    struct decoded_piece out;
     bool found = false;
 
     out.search = search;
@@ -163,7 +163,7 @@ static bool search_piece(struct search *search, struct span text, unsigned depth
     return found;
 }
 
-static bool search_text(struct search *search, struct span text)
+static bool search_text(struct encoded_search *search, struct span text)
 {
     for (; text.len > PIECE_BYTES; text = span_skip(text, PIECE_BYTES - OVERLAP_BYTES))
         if (search_piece(search, span_head(text, PIECE_BYTES), 1))
@@ -171,7 +171,7 @@ static bool search_text(struct search *search, struct span text)
     return text.len >= KEY_SHAPES_MIN_BYTES && search_piece(search, text, 1);
 }
 
-static bool finds_value(struct search *search, struct span decoded)
+static bool finds_value(struct encoded_search *search, struct span decoded)
 {
     for (search->found = 0; search->found < search->count; search->found++) {
         struct span value = search->values[search->found];
@@ -185,7 +185,7 @@ static bool finds_value(struct search *search, struct span decoded)
 
 bool encoded_search_value(struct span text, const struct span *values, size_t count, size_t *index)
 {
-    struct search search = { finds_value, .values = values, .count = count };
+    struct encoded_search search = { finds_value, .values = values, .count = count };
 
     for (*index = 0; *index < count; ++*index)
         if (values[*index].len && span_contains(text, values[*index]))
@@ -198,7 +198,7 @@ bool encoded_search_value(struct span text, const struct span *values, size_t co
     return found;
 }
 
-static bool finds_key(struct search *search, struct span decoded)
+static bool finds_key(struct encoded_search *search, struct span decoded)
 {
     (void)search;
     return key_shapes_find_key(decoded, &(struct span){ 0 });
@@ -206,5 +206,5 @@ static bool finds_key(struct search *search, struct span decoded)
 
 bool encoded_search_key(struct span text)
 {
-    return search_text(&(struct search){ finds_key }, text);
+    return search_text(&(struct encoded_search){ finds_key }, text);
 }

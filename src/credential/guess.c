@@ -261,16 +261,12 @@ static bool guess_key(enum name_kind kind, struct span value, struct span *part)
 bool guess_credential(struct span name, struct span value, enum guess_doubt doubt, struct span *part)
 {
     enum name_kind kind = kind_of_name(name);
+    struct span rest = value;
     bool is_url = false, is_local = false;
 
     if (guess_key(kind, value, part))
         return true;
-    for (struct span rest = value; rest.len;) {
-        const char *mark = memmem(rest.data, rest.len, "://", strlen("://"));
-
-        if (!mark)
-            break;
-
+    for (const char *mark; rest.len && (mark = memmem(rest.data, rest.len, "://", strlen("://")));) {
         struct span scheme = span_head(value, (size_t)(mark - value.data));
         struct url url = split_url(rest = span_skip(value, scheme.len + strlen("://")));
         if (!is_url && span_until(span_head(scheme, PAIR_NAME_MAX_BYTES), " \"=").len == scheme.len) {

@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "gateway/finish.h"
 #include "gateway/report.h"
+#include "net/traffic.h"
 
 #include <linux/tcp.h>
 #include <poll.h>
@@ -10,9 +11,17 @@
 #define KEEPALIVE_IDLE_SECONDS 60
 #define CLOSING_CHECK_MS 50
 #define DISCARD_MAX_BYTES MIB
-/* TCP_CLOSE, from a header that clashes with the kernel's. */
+/* TCP_ESTABLISHED and TCP_CLOSE, from a header that clashes with the kernel's. */
+#define TCP_STATE_ESTABLISHED 1
 #define TCP_STATE_CLOSED 7
 #define KEEPER_MAX_WAIT_MS 1000
+
+#define PROBE_IDLE_SECONDS 5
+#define PROBE_INTERVAL_SECONDS 3
+#define PROBE_COUNT (LIMIT_SERVER_SILENCE_MS / 1000 / PROBE_INTERVAL_SECONDS)
+#define SWEEP_MS 1000
+/* One may merely be on its way. */
+#define SILENT_AFTER_TRIES 2
 
 static void close_socket(int *fd, bool reset)
 {
@@ -196,4 +205,49 @@ void connection_cut(struct connection *connection)
     reset_tunnelled(connection->gateway, connection->tunnel_id);
     reset_in_place(connection->guest_fd);
     reset_in_place(connection->server_fd);
+}
+
+static bool is_silent(int fd)
+{
+    struct tcp_info info = info_of(fd);
+
+    return info.tcpi_state == TCP_STATE_ESTABLISHED && MAX(info.tcpi_probes, info.tcpi_retransmits) >= SILENT_AFTER_TRIES &&
+           info.tcpi_last_ack_recv >= PROBE_IDLE_SECONDS * 1000;
+}
+
+static void set_muted(struct connection *connection, bool is_muted)
+{
+    const struct capture *capture = &connection->gateway->capture;
+    const struct tunnel_packet notice = { SOCKET_TCP, connection->tunnel_id, .is_muted = is_muted };
+
+    /* What fails is tried again in the next sweep. */
+    if (is_muted != connection->is_muted &&
+        (capture_is_tunnelled(capture) ? tunnel_packet_send(capture->fds[0], &notice, -1)
+                                       : traffic_mute(connection->guest_fd, is_muted)) == 0)
+        connection->is_muted = is_muted;
+}
+
+static void sweep(evutil_socket_t fd, short what, void *context)
+{
+    struct gateway *gateway = context;
+
+    (void)fd, (void)what;
+    for (struct connection *each = LIST_FIRST(&gateway->connections); each; each = LIST_NEXT(each, entry))
+        set_muted(each, is_silent(each->server_fd));
+    if (gateway->connection_count)
+        event_add_ms(gateway->liveness_timer, SWEEP_MS);
+}
+
+void connection_watch_server(struct connection *connection)
+{
+    struct gateway *gateway = connection->gateway;
+
+    connection->was_dialled = true;
+    setsockopt(connection->server_fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){ PROBE_IDLE_SECONDS }, sizeof(int));
+    setsockopt(connection->server_fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){ PROBE_INTERVAL_SECONDS }, sizeof(int));
+    setsockopt(connection->server_fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){ PROBE_COUNT }, sizeof(int));
+    if (!gateway->liveness_timer)
+        gateway->liveness_timer = evtimer_new(gateway->base, sweep, gateway);
+    if (gateway->liveness_timer && !evtimer_pending(gateway->liveness_timer, NULL))
+        event_add_ms(gateway->liveness_timer, SWEEP_MS);
 }

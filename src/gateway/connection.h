@@ -31,6 +31,13 @@ struct connection {
 
 /* Takes over `guest_fd`. NULL, with the socket reset, past the limit or without memory. */
 struct connection *connection_new(struct gateway *gateway, int guest_fd, uint32_t tunnel_id);
+/*
+ * For a connection that has reached its server.
+ * A client's TCP keep-alives are answered by the guest's own kernel, so a dead server would look alive. The gateway
+ * probes each server itself, and while one is silent the client's probes get no answer either. The client thus gives
+ * up when it would have without hushbox, and one that sets no keep-alives sits out an outage.
+ */
+void connection_watch_server(struct connection *connection);
 /* Says that all that the guest sent has been passed on, so the gateway need not wait for this one. */
 void connection_mark_delivered(struct connection *connection);
 /* How much the server's socket has yet to get across; 0 once it never will. */

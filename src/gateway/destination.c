@@ -22,32 +22,27 @@ struct destination destination_of_host(uint16_t port, bool udp)
     return destination;
 }
 
-static struct decision decide(struct gateway *gateway, const struct destination *destination)
+struct decision destination_decide(struct gateway *gateway, const struct destination *destination)
 {
     struct query query = destination_query(destination);
 
     return gateway_decide(gateway, &query);
 }
 
-struct decision destination_resolve(struct gateway *gateway, const struct endpoint *dialled, bool udp,
-                                    struct destination *out)
+void destination_resolve(struct gateway *gateway, const struct endpoint *dialled, bool udp, struct destination *out)
 {
     struct address host = pins_address_of_host();
-    struct decision best = { .cause = CAUSE_NO_RULE };
-    const struct pin *pin = NULL;
+    bool is_allowed = false;
 
     *out = address_equal(&dialled->address, &host) ? destination_of_host(dialled->port, udp)
                                                    : (struct destination){ .at = *dialled, .udp = udp };
-    while (!out->to_host && !decision_allows(best) && (pin = pins_next_at(gateway->pins, &dialled->address, pin))) {
+    for (const struct pin *pin = NULL; !out->to_host && !is_allowed && (pin = pins_next_at(gateway->pins, &dialled->address, pin));) {
         struct destination named = { *dialled, pins_is_synthetic(&dialled->address), .udp = udp, .name = pin->name };
-        struct decision decision = decide(gateway, &named);
 
-        if (decision_allows(decision) || !out->name.text[0]) {
+        is_allowed = decision_allows(destination_decide(gateway, &named));
+        if (is_allowed || !out->name.text[0])
             *out = named;
-            best = decision;
-        }
     }
-    return out->name.text[0] && !out->to_host ? best : decide(gateway, out);
 }
 
 void destination_claim(struct gateway *gateway, struct destination *destination, const struct name *name)

@@ -17,8 +17,9 @@ struct destination {
 
 /* Points into `destination`. */
 struct query destination_query(const struct destination *destination);
-/* Names what was dialled by the pin that fares best, and returns that decision. */
-struct decision destination_resolve(struct gateway *gateway, const struct endpoint *dialled, bool udp,
+struct decision destination_decide(struct gateway *gateway, const struct destination *destination);
+/* Names the dialled address after the first of its pinned names that the policy allows, or else after the newest. */
+void destination_resolve(struct gateway *gateway, const struct endpoint *dialled, bool udp,
                                     struct destination *out);
 struct destination destination_of_host(uint16_t port, bool udp);
 /* Takes the name that the guest gives in TLS or HTTP, and finds out whether it is pinned. Empty is no name. */

@@ -94,16 +94,16 @@ void dial_report_refusal(const struct connection *connection, const struct proxy
 static void on_proxy_reply(evutil_socket_t fd, short what, void *context)
 {
     struct dial *dial = context;
-    AUTO_HEAD struct http_head head;
     ssize_t n;
 
     (void)what;
-    http_head_init(&head);
     while ((n = fd_read_some(fd, &dial->reply, 1)) > 0 && buf_len(&dial->reply) < PROXY_REPLY_MAX_BYTES &&
            !span_ends(buf_span(&dial->reply), "\n\r\n") && !span_ends(buf_span(&dial->reply), "\n\n"))
         continue;
     if (n == -EAGAIN)
         return;
+
+    AUTO_HEAD struct http_head head;
     if (http1_parse_response(buf_span(&dial->reply), &head) <= 0) {
         fail(dial, "it does not answer in HTTP");
         return;

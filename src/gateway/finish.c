@@ -132,14 +132,6 @@ static void give_up(struct gateway *gateway, const struct backlog *backlog)
             connection_cut(each);
 }
 
-static void announce(struct gateway *gateway, const struct backlog *backlog)
-{
-    AUTO_BUF struct buf text = { 0 };
-
-    describe(backlog->upload, backlog->upload_count, &text);
-    report_notice(gateway, "waiting for %s to finish", buf_string(&text));
-}
-
 static void on_tick(evutil_socket_t fd, short what, void *base)
 {
     (void)fd, (void)what;
@@ -165,8 +157,11 @@ void finish_run(struct gateway *gateway)
             break;
         }
         if (backlog.upload && !has_announced && now_ms >= began_ms + NOTICE_AFTER_MS) {
+            AUTO_BUF struct buf text = { 0 };
+
             has_announced = true;
-            announce(gateway, &backlog);
+            describe(backlog.upload, backlog.upload_count, &text);
+            report_notice(gateway, "waiting for %s to finish", buf_string(&text));
         }
         if (now_ms >= beat_ms + GATEWAY_BEAT_MS) {
             beat_ms = now_ms;

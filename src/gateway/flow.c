@@ -1,11 +1,11 @@
 #include "gateway/flow.h"
 
 #include "base/fd.h"
-#include "gateway/dial.h"
+#include "gateway/dns/lookup.h"
+#include "gateway/http/http1.h"
 #include "gateway/http/session.h"
-#include "gateway/liveness.h"
+#include "gateway/protocol.h"
 #include "gateway/report.h"
-#include "gateway/sniff.h"
 
 #include <poll.h>
 
@@ -19,7 +19,26 @@ struct flow {
     const struct protocol *protocol; /* NULL until it is known */
     struct hello hello;
     bool may_dial_ahead;
+
+    /* Of a request to the explicit proxy. */
+    struct authority target;
+    struct lookup lookup;
+    size_t connect_len; /* of a CONNECT, which the flow consumes; any other request is left for the session */
 };
+
+static char peeked[LIMIT_HELLO_BYTES];
+
+/* NULL, with the connection abandoned, without memory. */
+static struct flow *flow_new(struct connection *connection)
+{
+    struct flow *flow = calloc(1, sizeof(*flow));
+
+    if (flow)
+        flow->connection = connection;
+    else
+        connection_abandon(connection);
+    return flow;
+}
 
 static struct connection *flow_end(struct flow *flow)
 {
@@ -52,8 +71,7 @@ static void hand_over(struct flow *flow)
     const struct protocol *protocol = flow->protocol;
     struct connection *connection = flow_end(flow);
 
-    connection->was_dialled = true;
-    liveness_watch(connection);
+    connection_watch_server(connection);
     if (connection->is_cut)
         connection_close(connection, true);
     else if (protocol->start)
@@ -124,11 +142,10 @@ static void on_server_greets(evutil_socket_t fd, short what, void *context)
 
 static void on_guest(evutil_socket_t fd, short what, void *context)
 {
-    static char bytes[LIMIT_HELLO_BYTES];
     struct flow *flow = context;
     bool has_ended = fd_poll(fd, POLLRDHUP, 0) > 0;
-    ssize_t n = recv(fd, bytes, sizeof(bytes), MSG_PEEK);
-    struct span first = span_make(bytes, (size_t)MAX(n, 0));
+    ssize_t n = recv(fd, peeked, sizeof(peeked), MSG_PEEK);
+    struct span first = span_make(peeked, (size_t)MAX(n, 0));
     bool is_web_port = protocol_is_web_port(flow->connection);
     const struct protocol *protocol = protocol_table[sniff(first, is_web_port, &flow->hello)];
 
@@ -167,24 +184,20 @@ static bool minds_contents(const struct gateway *gateway)
            spec_get(spec, OPTION_LEARN);
 }
 
-void flow_start(struct connection *connection)
+/* Once the connection has its destination. */
+static void judge_address(struct flow *flow)
 {
+    struct connection *connection = flow->connection;
     struct gateway *gateway = connection->gateway;
-    struct flow *flow = calloc(1, sizeof(*flow));
 
-    if (!flow) {
-        connection_abandon(connection);
-        return;
-    }
-    flow->connection = connection;
-    connection->decision = protocol_decide(connection, false);
+    connection->decision = destination_decide(gateway, &connection->destination);
     if (!decision_allows(connection->decision) || connection->destination.at.port == 0) {
         admit(flow, connection->destination.at.port ? NULL : REASON_PORT_0);
         return;
     }
     if (!connection->decision.is_read && !connection->is_for_one_request &&
         (connection->destination.to_host ||
-         (!minds_contents(gateway) && decision_allows(protocol_decide(connection, true))))) {
+         (!minds_contents(gateway) && decision_allows(protocol_decide_by_address(connection))))) {
         route(flow, &other_protocol);
         return;
     }
@@ -198,15 +211,138 @@ void flow_start(struct connection *connection)
         event_add_ms(flow->timer, flow->may_dial_ahead ? GREETING_WAIT_MS : LIMIT_FIRST_BYTES_MS);
 }
 
-void flow_relay_anew(struct connection *connection)
+static void turn_away(struct flow *flow, unsigned status, const char *text)
 {
-    struct flow *flow = calloc(1, sizeof(*flow));
+    static char unwanted[LIMIT_HEAD_BYTES];
+    AUTO_BUF struct buf reply = { 0 };
+    struct connection *connection = flow_end(flow);
 
-    fd_close(&connection->server_fd);
-    if (!flow) {
-        connection_abandon(connection);
+    http1_write_refusal(&reply, status, span_of(text), false);
+    /* What is left unread would turn the close into a reset. */
+    recv(connection->guest_fd, unwanted, sizeof(unwanted), 0);
+    send(connection->guest_fd, buf_string(&reply), buf_len(&reply), 0);
+    connection_close(connection, false);
+}
+
+static void on_proxy_target(void *context, enum dns_code code, const struct address *addresses, size_t count)
+{
+    static const char established[] = "HTTP/1.1 200 Connection established\r\n\r\n";
+    struct flow *flow = context;
+    struct connection *connection = flow->connection;
+
+    (void)code;
+    if (count == 0) {
+        bool was_refused = flow->lookup.was_refused;
+
+        turn_away(flow, was_refused ? 403 : 502,
+                  was_refused ? "the name is not allowed" : "the name does not resolve");
         return;
     }
-    *flow = (struct flow){ .connection = connection, .protocol = &other_protocol };
+    destination_resolve(connection->gateway, &(struct endpoint){ addresses[0], flow->target.port }, false,
+                        &connection->destination);
+    if (flow->target.name.text[0])
+        destination_claim(connection->gateway, &connection->destination, &flow->target.name);
+
+    struct query query = destination_query(&connection->destination);
+    struct record record = { "connect", &query, gateway_decide(connection->gateway, &query) };
+    if (!decision_allows(record.decision)) {
+        AUTO_BUF struct buf why = { 0 };
+
+        report_decision(connection->gateway, &record);
+        report_explain(&record, &why);
+        turn_away(flow, 403, buf_string(&why));
+        return;
+    }
+    if (flow->connect_len) {
+        recv(connection->guest_fd, peeked, flow->connect_len, 0);
+        send(connection->guest_fd, established, strlen(established), 0);
+    }
+    connection->is_for_one_request = flow->connect_len == 0;
+    judge_address(flow);
+}
+
+static bool read_target(struct flow *flow, const struct http_head *head, size_t len)
+{
+    bool is_connect = span_is(head->method, "CONNECT");
+
+    flow->connect_len = is_connect ? len : 0;
+    if (!(is_connect || head->is_absolute) || !authority_parse(head->authority, &flow->target))
+        return false;
+    if (flow->target.port == 0)
+        flow->target.port = is_connect ? 443 : 80;
+    return true;
+}
+
+/* Its sender expects us to add the TLS, whereas the session would send it on in the clear. */
+static bool asks_for_https(struct span line)
+{
+    span_next(&line, ' ');
+    return span_eat(&line, "https://");
+}
+
+static void on_proxy_request(evutil_socket_t fd, short what, void *context)
+{
+    struct flow *flow = context;
+    bool gave_up = (what & EV_TIMEOUT) || fd_poll(fd, POLLRDHUP, 0) > 0;
+    ssize_t n = recv(fd, peeked, sizeof(peeked), MSG_PEEK);
+    AUTO_HEAD struct http_head head;
+
+    ssize_t len = http1_parse_request(span_make(peeked, (size_t)MAX(n, 0)), &head);
+    if (len == 0 && !gave_up && n < (ssize_t)sizeof(peeked))
+        return;
+    if (len <= 0 || !read_target(flow, &head, (size_t)len)) {
+        turn_away(flow, 400, "this is the sandbox's proxy; send CONNECT, or a request for an http:// URL");
+        return;
+    }
+    if (asks_for_https(span_make(peeked, (size_t)len))) {
+        report_limit(flow->connection->gateway, "refused a request for an https:// URL in plain HTTP; have the "
+                                                   "client reach its proxy with CONNECT");
+        turn_away(flow, 400, "this is the sandbox's proxy; send CONNECT for an https:// URL");
+        return;
+    }
+    event_drop(&flow->guest_event);
+    if (!flow->target.name.text[0]) {
+        on_proxy_target(flow, DNS_OK, &flow->target.address, 1);
+        return;
+    }
+    flow->lookup = (struct lookup){
+        .gateway = flow->connection->gateway,
+        .name = flow->target.name,
+        .port = flow->target.port,
+        .done = on_proxy_target,
+        .context = flow,
+    };
+    lookup_start(&flow->lookup);
+}
+
+void flow_start(struct connection *connection)
+{
+    struct flow *flow = flow_new(connection);
+
+    if (flow)
+        judge_address(flow);
+}
+
+void flow_start_as_proxy(struct connection *connection)
+{
+    struct flow *flow = flow_new(connection);
+
+    if (!flow)
+        return;
+    flow->guest_event = event_new(connection->gateway->base, connection->guest_fd, EV_READ | EV_PERSIST | EV_ET, on_proxy_request, flow);
+    if (flow->guest_event)
+        event_add_ms(flow->guest_event, LIMIT_FIRST_BYTES_MS);
+    else
+        connection_abandon(flow_end(flow));
+}
+
+void flow_relay_anew(struct connection *connection)
+{
+    fd_close(&connection->server_fd);
+
+    struct flow *flow = flow_new(connection);
+    if (!flow)
+        return;
+    flow->protocol = &other_protocol;
     start_dial(flow, DIAL_TUNNEL);
 }

@@ -8,5 +8,10 @@
 
 /* Takes over a connection whose destination is set. */
 void flow_start(struct connection *connection);
-/* Takes back one whose server has turned out not to speak HTTP in its TLS: dials that again, and relays. */
+/*
+ * Where the kernel cannot redirect, the guest is told to use the gateway as its explicit HTTP proxy. The destination is
+ * then read from the first request, and the same rules apply.
+ */
+void flow_start_as_proxy(struct connection *connection);
+/* Takes back a connection whose server has turned out not to speak HTTP in its TLS: dials that again, and relays. */
 void flow_relay_anew(struct connection *connection);

@@ -15,7 +15,6 @@ struct gateway {
     struct report *report;
     struct resolver *resolver;
     struct pins *pins;
-    struct udp *udp;               /* NULL until the first datagram */
     struct tls *tls;               /* NULL if nothing is ever terminated */
     struct replacer *scrubber;     /* NULL if there is nothing to scrub */
     struct replacer *placeholders; /* finds those; NULL until update_find_placeholders() */

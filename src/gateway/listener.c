@@ -2,7 +2,6 @@
 
 #include "base/fd.h"
 #include "gateway/dns/server.h"
-#include "gateway/explicit_proxy.h"
 #include "gateway/flow.h"
 #include "gateway/report.h"
 #include "gateway/udp.h"
@@ -36,7 +35,7 @@ static void take_connection(struct gateway *gateway, const struct tunnel_packet 
         connection->destination = destination_of_host(tunnel_packet->dialled.port, false);
         flow_start(connection);
     } else if (gateway->is_explicit_proxy) {
-        explicit_proxy_start(connection);
+        flow_start_as_proxy(connection);
     } else {
         destination_resolve(gateway, &tunnel_packet->dialled, false, &connection->destination);
         flow_start(connection);

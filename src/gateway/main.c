@@ -12,8 +12,6 @@
 #include "gateway/report.h"
 #include "gateway/tls/tls.h"
 #include "gateway/update.h"
-#include "net/capture.h"
-#include "proto/gateway_messages.h"
 #include "spec/own_addresses.h"
 #include "spec/public_suffix.h"
 

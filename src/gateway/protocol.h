@@ -26,7 +26,14 @@ enum protocol_match {
     MATCH_YES,
 };
 
-struct hello;
+#define HELLO_PROTOCOLS_BYTES 128
+
+struct hello {
+    struct name server_name; /* empty if there is none, or it is an address */
+    bool offers_http1, offers_http2;
+    char protocols[HELLO_PROTOCOLS_BYTES]; /* as ALPN writes them; those that fit */
+    size_t protocols_len;
+};
 
 /* What a client has sent so far. */
 struct first_bytes {
@@ -61,12 +68,35 @@ PROTOCOL_ROWS(PROTOCOL_DECLARE)
 /* Indexed by enum sniffed, with NULL for SNIFFED_TOO_LITTLE. */
 extern const struct protocol *const protocol_table[];
 
+/* On a web port, any word is taken for the start of a method; elsewhere only the usual ones are. */
+enum sniffed sniff(struct span bytes, bool is_web_port, struct hello *hello);
+/* For a client that has ended after bytes that were too little. Never SNIFFED_TOO_LITTLE. */
+enum sniffed sniff_unfinished(struct span bytes, bool is_web_port, struct hello *hello);
+
 /* Both return NULL if there is none. */
 const struct protocol *protocol_by_alpn(struct span name);
 const struct protocol *protocol_by_greeting(struct span bytes);
 /* The engine for a terminated connection that speaks `protocol`, which may be NULL. NULL if it may be relayed. */
 const struct engine *protocol_choose_engine(const struct protocol *protocol, const struct connection *connection);
 
-/* The decision for the connection's destination; or for its address alone, as if no name were known. */
-struct decision protocol_decide(const struct connection *connection, bool by_address_alone);
+/* The decision for the connection's address alone, as if no name were known. */
+struct decision protocol_decide_by_address(const struct connection *connection);
 bool protocol_is_web_port(const struct connection *connection);
+
+/* A guest can send a request so that it does not look like one at first, and a server may still obey it. */
+
+#define REASON_DISGUISED "it turned out to be HTTP or TLS after it had begun as something else, so it was cut"
+
+/* Zeroed, it is at the start of a connection. */
+struct first_line {
+    char start[8], end[8]; /* the first leaves out blanks */
+    size_t start_len;
+    bool is_over;
+};
+
+/* Takes a client's next bytes, and returns whether its first line has turned out to be that of a request. */
+bool sniff_first_line(struct first_line *line, struct span bytes);
+
+#define SNIFF_ANSWER_BYTES 6
+/* Whether a server's first bytes are those of HTTP/1 or TLS. */
+bool sniff_answer_is_web(struct span bytes);

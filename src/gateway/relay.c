@@ -2,7 +2,6 @@
 
 #include "base/fd.h"
 #include "gateway/report.h"
-#include "gateway/sniff.h"
 
 /*
  * A user's pipe memory is capped, and past the cap every new pipe of theirs is tiny. So a direction holds a pipe only
@@ -19,7 +18,7 @@ struct pipe {
 };
 
 struct direction {
-    struct relay *relay;
+    struct tcp_relay *relay;
     int from, to;
     struct event *readable, *writable;
     struct pipe *pipe;
@@ -28,7 +27,7 @@ struct direction {
     bool ended;
 };
 
-struct relay {
+struct tcp_relay {
     struct connection *connection;
     struct direction up, down;
     struct event *idle;
@@ -79,16 +78,16 @@ static void direction_end(struct direction *direction)
     event_drop(&direction->writable);
 }
 
-static void relay_close(struct relay *relay)
+static void relay_close(struct tcp_relay *relay, bool reset)
 {
     direction_end(&relay->up);
     direction_end(&relay->down);
     event_drop(&relay->idle);
-    connection_close(relay->connection, relay->was_cut);
+    connection_close(relay->connection, reset);
     free(relay);
 }
 
-static bool is_disguised(struct relay *relay)
+static bool is_disguised(struct tcp_relay *relay)
 {
     char bytes[SNIFF_ANSWER_BYTES];
     ssize_t n = relay->awaits_answer ? recv(relay->down.from, bytes, sizeof(bytes), MSG_PEEK) : 0;
@@ -135,7 +134,7 @@ static ssize_t give_out(struct direction *direction)
 
 static void on_unwanted(evutil_socket_t fd, short what, void *context)
 {
-    struct relay *relay = context;
+    struct tcp_relay *relay = context;
 
     (void)fd, (void)what;
     if (!connection_discard_input(relay->connection))
@@ -143,7 +142,7 @@ static void on_unwanted(evutil_socket_t fd, short what, void *context)
 }
 
 /* The guest has gone, but what it sent has not. A server that answers as it reads would come to a stop. */
-static void ignore_server(struct relay *relay)
+static void ignore_server(struct tcp_relay *relay)
 {
     struct direction *down = &relay->down;
 
@@ -155,14 +154,13 @@ static void ignore_server(struct relay *relay)
 static void on_ready(evutil_socket_t fd, short what, void *context)
 {
     struct direction *direction = context;
-    struct relay *relay = direction->relay;
+    struct tcp_relay *relay = direction->relay;
     ssize_t taken = 1, given = 1;
 
     (void)fd, (void)what;
     if (direction == &relay->down && is_disguised(relay)) {
         report_connection_failure(relay->connection, REASON_DISGUISED);
-        relay->was_cut = true;
-        relay_close(relay);
+        relay_close(relay, true);
         return;
     }
     for (int i = 0; i < ROUNDS_PER_TURN && given > 0; i++) {
@@ -188,21 +186,18 @@ static void on_ready(evutil_socket_t fd, short what, void *context)
     if (relay->up.ended)
         connection_mark_delivered(relay->connection);
     if (read_failed || (relay->up.ended && relay->down.ended))
-        relay_close(relay);
+        relay_close(relay, relay->was_cut);
     else if (relay->up.ended || relay->down.ended)
         event_add_ms(relay->idle, LIMIT_HALF_CLOSED_IDLE_MS);
 }
 
-static void on_idle(evutil_socket_t fd, short what, void *context)
+static void on_idle(evutil_socket_t fd, short what, void *relay)
 {
-    struct relay *relay = context;
-
     (void)fd, (void)what;
-    relay->was_cut = true;
-    relay_close(relay);
+    relay_close(relay, true);
 }
 
-static bool direction_start(struct relay *relay, struct direction *direction, int from, int to)
+static bool direction_start(struct tcp_relay *relay, struct direction *direction, int from, int to)
 {
     struct event_base *base = relay->connection->gateway->base;
 
@@ -212,10 +207,11 @@ static bool direction_start(struct relay *relay, struct direction *direction, in
     return direction->readable && direction->writable && event_add(direction->readable, NULL) == 0;
 }
 
-void relay_start(struct connection *connection)
+void relay_start(struct connection *connection, const struct hello *hello)
 {
-    struct relay *relay = calloc(1, sizeof(*relay));
+    struct tcp_relay *relay = calloc(1, sizeof(*relay));
 
+    (void)hello;
     if (!relay) {
         connection_abandon(connection);
         return;
@@ -227,7 +223,6 @@ void relay_start(struct connection *connection)
     if (!relay->idle || !direction_start(relay, &relay->up, connection->guest_fd, connection->server_fd) ||
         !direction_start(relay, &relay->down, connection->server_fd, connection->guest_fd)) {
         report_no_memory(connection->gateway);
-        relay->was_cut = true;
-        relay_close(relay);
+        relay_close(relay, true);
     }
 }

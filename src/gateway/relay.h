@@ -1,7 +1,7 @@
 /* Passes bytes both ways, untouched, with half-closes and resets as they come. */
 #pragma once
 
-#include "gateway/connection.h"
+#include "gateway/protocol.h"
 
-/* Takes over a connection that has both its sockets. */
-void relay_start(struct connection *connection);
+/* The `start` of struct protocol. */
+void relay_start(struct connection *connection, const struct hello *hello);

@@ -1,16 +1,18 @@
 #include "gateway/report.h"
 
+#include "base/buf.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/json_writer.h"
 #include "base/process.h"
-#include "gateway/audit_file.h"
 #include "proto/gateway_messages.h"
 #include "proto/message.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 /* What has been said, by hash. A slot that is taken over only means that a line may be said again. */
 #define SEEN_SLOTS 4096
@@ -24,26 +26,39 @@
         va_end(arguments); \
     } while (0)
 
+/* How often the name is checked while lines are written and nothing hints at a change, as when a folder is renamed. */
+#define CHECK_MS 1000
+#define FINISH_MS 500
+
+/*
+ * Takes the lines of --audit, and never waits for a pipe. A regular file follows its name: once it has been rotated or
+ * removed, the keeper opens the file that has the name now.
+ */
+struct audit_file {
+    int fd; /* -1 without --audit */
+    struct event *event; /* a pipe's room, or a file's next check */
+    struct buf backlog;
+    bool is_regular;
+    bool is_mid_line; /* the first line of the backlog is partly written */
+    bool is_torn;     /* the file ends in part of a line */
+
+    bool is_in_doubt; /* it may have lost its name, so lines wait for the keeper's answer */
+    int failure;      /* it has been removed, and this is why no other could be made */
+    uint64_t asked_ms;
+    struct timespec checked_ctime;
+};
+
 struct allowance {
     uint64_t spent, since_ms;
     uint64_t missed;
 };
 
 struct report {
-    struct audit_file *audit_file; /* NULL without --audit */
+    struct audit_file audit_file;
     bool audit_is_broken;
     struct allowance notices, audit_lines;
     uint64_t seen[SEEN_SLOTS];
 };
-
-struct report *report_new(struct event_base *base, int audit_fd)
-{
-    AUTO_FREE struct report *report = calloc(1, sizeof(*report));
-
-    if (!report || (audit_fd >= 0 && !(report->audit_file = audit_file_new(base, audit_fd))))
-        return NULL;
-    return TAKE(report);
-}
 
 static void tell(enum gateway_type type, struct span text)
 {
@@ -55,9 +70,148 @@ void report_ask_for(enum gateway_file which)
     tell(GATEWAY_OPEN, NUMBER32_BODY(which));
 }
 
+/* Line by line, so that those of sandboxes that share a pipe do not mix. */
+static int flush(struct audit_file *file)
+{
+    while (buf_len(&file->backlog)) {
+        struct span rest = buf_span(&file->backlog);
+        struct span line = file->is_torn ? SPAN("\n") : span_head(rest, span_until(rest, "\n").len + 1);
+        ssize_t n = write(file->fd, line.data, line.len);
+        int r = n < 0 ? -errno : 0;
+
+        if (r == -EAGAIN) {
+            event_add(file->event, NULL);
+        } else if (r < 0) {
+            /* A full disk may take part of a line. The next record then starts a line of its own. */
+            file->is_torn |= file->is_mid_line;
+            file->is_mid_line = false;
+            buf_clear(&file->backlog);
+        } else if (!file->is_torn) {
+            file->is_mid_line = (size_t)n < line.len;
+            buf_consume(&file->backlog, (size_t)n);
+        }
+        if (r < 0)
+            return r;
+        file->is_torn = false;
+    }
+    return 0;
+}
+
+static void ask_keeper(struct audit_file *file)
+{
+    file->asked_ms = clock_now_ms();
+    report_ask_for(FILE_AUDIT);
+    if (file->is_in_doubt)
+        event_add_ms(file->event, CHECK_MS);
+}
+
+static void on_event(evutil_socket_t fd, short what, void *context)
+{
+    struct audit_file *file = context;
+
+    (void)fd, (void)what;
+    if (file->is_in_doubt)
+        ask_keeper(file);
+    else
+        flush(file);
+}
+
+struct report *report_new(struct event_base *base, int audit_fd)
+{
+    AUTO_FREE struct report *report = calloc(1, sizeof(*report));
+    struct stat status;
+
+    if (!report)
+        return NULL;
+
+    struct audit_file *file = &report->audit_file;
+    file->fd = audit_fd;
+    if (audit_fd < 0)
+        return TAKE(report);
+    if (fstat(audit_fd, &status) < 0 || (!S_ISREG(status.st_mode) && fd_set_nonblocking(audit_fd) < 0))
+        return NULL;
+    file->is_regular = S_ISREG(status.st_mode);
+    file->event = event_new(base, file->is_regular ? -1 : audit_fd, file->is_regular ? 0 : EV_WRITE, on_event, file);
+    /* The keeper has checked the name a moment ago, so the first line need not wait. */
+    file->checked_ctime = status.st_ctim;
+    return file->event ? TAKE(report) : NULL;
+}
+
+static bool is_same_time(struct timespec a, struct timespec b)
+{
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+/* The gateway may be unable to look the name up. But a write sets both of a file's times, and a rename only one. */
+static void check_name(struct audit_file *file)
+{
+    struct stat status;
+
+    if (file->is_in_doubt || fstat(file->fd, &status) < 0)
+        return;
+    file->is_in_doubt = status.st_nlink == 0 || (!is_same_time(status.st_ctim, status.st_mtim) &&
+                                                 !is_same_time(status.st_ctim, file->checked_ctime));
+    if (file->is_in_doubt)
+        file->checked_ctime = status.st_ctim;
+    if (file->is_in_doubt || !file->asked_ms || clock_is_due(file->asked_ms + CHECK_MS))
+        ask_keeper(file);
+}
+
+/*
+ * Returns 0, or a negative errno if the line is lost: -EAGAIN for a pipe that is full. Unless `is_urgent`, a line may
+ * wait for room there, within LIMIT_AUDIT_BACKLOG_BYTES.
+ */
+static int audit_file_write(struct audit_file *file, struct span line, bool is_urgent)
+{
+    if (file->is_regular)
+        check_name(file);
+    if (file->failure && is_urgent)
+        return file->failure;
+    if (buf_len(&file->backlog) + line.len > LIMIT_AUDIT_BACKLOG_BYTES)
+        return -EAGAIN;
+    buf_add(&file->backlog, line);
+    if (file->backlog.failed) {
+        file->backlog.failed = false;
+        return -ENOMEM;
+    }
+
+    int r = file->is_in_doubt ? 0 : flush(file);
+    if (r != -EAGAIN)
+        return r;
+    if (!is_urgent || buf_len(&file->backlog) < line.len)
+        return 0;
+    buf_truncate(&file->backlog, buf_len(&file->backlog) - line.len);
+    return r;
+}
+
 void report_take_audit_file(struct gateway *gateway, int fd, int failure)
 {
-    audit_file_take(gateway->report->audit_file, fd, failure);
+    struct audit_file *file = &gateway->report->audit_file;
+    struct stat status;
+
+    if (fd >= 0) {
+        fd_close(&file->fd);
+        file->fd = fd;
+    }
+    if (fstat(file->fd, &status) < 0)
+        return;
+    file->is_torn &= status.st_size != 0;
+    /* A rotated file is better than none. */
+    file->failure = status.st_nlink == 0 ? failure : 0;
+    file->is_in_doubt = file->failure != 0;
+    if (!file->is_in_doubt)
+        flush(file);
+}
+
+/* Gives the lines that wait a last moment. Returns whether all were written. */
+static bool audit_file_finish(struct audit_file *file)
+{
+    uint64_t deadline_ms = clock_now_ms() + FINISH_MS;
+    int r;
+
+    while ((r = flush(file)) == -EAGAIN && !clock_is_due(deadline_ms))
+        fd_poll(file->fd, POLLOUT, FINISH_MS / 10);
+    return r == 0;
 }
 
 static bool spend(struct allowance *allowance, uint64_t burst, uint64_t per_second)
@@ -136,7 +290,7 @@ static bool write_line(struct report *report, struct json_writer *json, bool is_
 {
     json_end(json);
 
-    int r = json->out->failed ? -ENOMEM : audit_file_write(report->audit_file, buf_span(json->out), is_urgent);
+    int r = json->out->failed ? -ENOMEM : audit_file_write(&report->audit_file, buf_span(json->out), is_urgent);
     if (r < 0 && !report->audit_is_broken) {
         struct error error;
 
@@ -182,7 +336,7 @@ static bool audit(struct gateway *gateway, struct json_writer *json, bool is_urg
 
 static bool is_audited(const struct gateway *gateway)
 {
-    return gateway->report->audit_file;
+    return gateway->report->audit_file.fd >= 0;
 }
 
 bool report_explain(const struct record *record, struct buf *out)
@@ -247,22 +401,28 @@ bool report_decision(struct gateway *gateway, const struct record *record)
     return audit(gateway, &json, allowed) && allowed;
 }
 
+static void audit_problem(struct gateway *gateway, const char *event, const struct query *query, bool allowed, const char *reason)
+{
+    AUTO_BUF struct buf line = { 0 };
+
+    if (!is_audited(gateway))
+        return;
+
+    struct json_writer json = begin_line(&line, event);
+    add_subject(&json, query, allowed, NULL);
+    json_add_string(&json, "reason", reason);
+    audit(gateway, &json, false);
+}
+
 void report_failure(struct gateway *gateway, const struct query *query, const char *format, ...)
 {
     AUTO_BUF struct buf target = { 0 };
-    AUTO_BUF struct buf line = { 0 };
     char text[ERROR_MAX_BYTES];
 
     FORMAT_INTO(text, format);
     policy_describe_target(query, false, &target);
     report_notice(gateway, "%s is allowed, but %s", buf_string(&target), text);
-    if (!is_audited(gateway))
-        return;
-
-    struct json_writer json = begin_line(&line, "error");
-    add_subject(&json, query, true, NULL);
-    json_add_string(&json, "reason", text);
-    audit(gateway, &json, false);
+    audit_problem(gateway, "error", query, true, text);
 }
 
 void report_connection_failure(const struct connection *connection, const char *format, ...)
@@ -276,18 +436,11 @@ void report_connection_failure(const struct connection *connection, const char *
 
 void report_limit(struct gateway *gateway, const char *format, ...)
 {
-    AUTO_BUF struct buf line = { 0 };
     char text[ERROR_MAX_BYTES];
 
     FORMAT_INTO(text, format);
     report_notice(gateway, "%s", text);
-    if (!is_audited(gateway))
-        return;
-
-    struct json_writer json = begin_line(&line, "limit");
-    add_subject(&json, &(struct query){ 0 }, false, NULL);
-    json_add_string(&json, "reason", text);
-    audit(gateway, &json, false);
+    audit_problem(gateway, "limit", &(struct query){ 0 }, false, text);
 }
 
 void report_no_memory(struct gateway *gateway)
@@ -324,13 +477,12 @@ void report_fatal(const char *text)
 void report_finish(struct gateway *gateway)
 {
     AUTO_BUF struct buf text = { 0 };
-    const struct connection *connection;
 
-    for (connection = LIST_FIRST(&gateway->connections); connection; connection = LIST_NEXT(connection, entry))
-        report_close(connection);
+    for (struct connection *each = LIST_FIRST(&gateway->connections); each; each = LIST_NEXT(each, entry))
+        report_close(each);
     if (is_audited(gateway)) {
         audit_missed(gateway->report);
-        if (!audit_file_finish(gateway->report->audit_file))
+        if (!audit_file_finish(&gateway->report->audit_file))
             tell(GATEWAY_WARNING, SPAN("the last lines of --audit could not be written; read its pipe to the end"));
     }
     if (gateway->report->notices.missed) {

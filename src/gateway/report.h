@@ -5,7 +5,6 @@
 #pragma once
 
 #include "gateway/connection.h"
-#include "proto/gateway_messages.h"
 
 struct record {
     const char *event; /* dns, connect, udp, request or misuse */
@@ -18,8 +17,9 @@ struct record {
 
 /* Takes over `audit_fd`, which may be -1. */
 struct report *report_new(struct event_base *base, int audit_fd);
-/* Asks the keeper to open a file, and takes its answer for the audit file, as audit_file_take() does. */
+/* Asks the keeper to open a file, which the confined gateway cannot. */
 void report_ask_for(enum gateway_file which);
+/* The keeper's answer: a descriptor to take over or -1, and a negative errno if the name leads to no usable file. */
 void report_take_audit_file(struct gateway *gateway, int fd, int failure);
 
 /* Returns whether to go ahead: not if it is a denial, nor if it must be audited and cannot be. */

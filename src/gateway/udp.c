@@ -10,7 +10,7 @@
 
 struct udp_flow {
     TAILQ_ENTRY(udp_flow) entry;
-    struct udp *udp;
+    struct gateway *gateway;
     struct tunnel_packet origin; /* without a payload */
     struct destination destination;
     int server_fd;
@@ -18,24 +18,20 @@ struct udp_flow {
     bool is_quic;
 };
 
-struct udp {
-    struct gateway *gateway;
-    TAILQ_HEAD(udp_flows, udp_flow) flows; /* the most recently used first */
-    size_t flow_count;
-    char datagram[DATAGRAM_MAX_BYTES];
-};
+static TAILQ_HEAD(udp_flows, udp_flow) flows = TAILQ_HEAD_INITIALIZER(flows); /* the most recently used first */
+static size_t flow_count;
 
-static void answer(const struct udp *udp, struct tunnel_packet origin, struct span payload, bool is_refusal)
+static void answer(const struct gateway *gateway, struct tunnel_packet origin, struct span payload, bool is_refusal)
 {
     origin.payload = payload;
     origin.is_refusal = is_refusal;
-    traffic_answer(&udp->gateway->capture, &origin);
+    traffic_answer(&gateway->capture, &origin);
 }
 
 static void flow_free(struct udp_flow *flow)
 {
-    TAILQ_REMOVE(&flow->udp->flows, flow, entry);
-    flow->udp->flow_count--;
+    TAILQ_REMOVE(&flows, flow, entry);
+    flow_count--;
     event_drop(&flow->readable);
     fd_close(&flow->server_fd);
     free(flow);
@@ -43,22 +39,23 @@ static void flow_free(struct udp_flow *flow)
 
 static void flow_touch(struct udp_flow *flow)
 {
-    TAILQ_REMOVE(&flow->udp->flows, flow, entry);
-    TAILQ_INSERT_HEAD(&flow->udp->flows, flow, entry);
+    TAILQ_REMOVE(&flows, flow, entry);
+    TAILQ_INSERT_HEAD(&flows, flow, entry);
     event_add_ms(flow->readable, LIMIT_UDP_IDLE_MS);
 }
 
 static void on_server(evutil_socket_t fd, short what, void *context)
 {
+    static char datagram[DATAGRAM_MAX_BYTES];
     struct udp_flow *flow = context;
     ssize_t n = 0;
 
     for (int i = 0; (what & EV_READ) && i < DATAGRAMS_PER_TURN && n >= 0; i++)
-        if ((n = recv(fd, flow->udp->datagram, DATAGRAM_MAX_BYTES, 0)) >= 0)
-            answer(flow->udp, flow->origin, span_make(flow->udp->datagram, (size_t)n), false);
+        if ((n = recv(fd, datagram, DATAGRAM_MAX_BYTES, 0)) >= 0)
+            answer(flow->gateway, flow->origin, span_make(datagram, (size_t)n), false);
     bool has_failed = n < 0 && !errno_is_transient(errno);
     if (has_failed)
-        answer(flow->udp, flow->origin, SPAN(""), true);
+        answer(flow->gateway, flow->origin, SPAN(""), true);
     if (has_failed || !(what & EV_READ))
         flow_free(flow);
     else
@@ -88,13 +85,13 @@ static bool refuses_quic(struct udp_flow *flow, struct span payload)
     if (!is_quic_opening(payload))
         return false;
     flow->is_quic = true;
-    record.decision = gateway_decide(flow->udp->gateway, &query);
+    record.decision = gateway_decide(flow->gateway, &query);
     if (!record.decision.is_read)
         return false;
     buf_add_string(&reason, "it is QUIC, whose requests cannot be read; to relay it unread, add ");
     policy_describe_passthrough(&query, &reason);
     record.reason = buf_string(&reason);
-    report_decision(flow->udp->gateway, &record);
+    report_decision(flow->gateway, &record);
     return true;
 }
 
@@ -103,18 +100,15 @@ static bool endpoint_equal(const struct endpoint *a, const struct endpoint *b)
     return a->port == b->port && address_equal(&a->address, &b->address);
 }
 
-static struct udp_flow *open_flow(struct udp *udp, const struct tunnel_packet *wanted)
+static struct udp_flow *open_flow(struct gateway *gateway, const struct tunnel_packet *wanted)
 {
-    struct gateway *gateway = udp->gateway;
     struct destination destination = destination_of_host(wanted->dialled.port, true);
-    struct record record = { .event = "udp" };
     union socket_address to;
 
     if (wanted->role != SOCKET_HOST_UDP)
         destination_resolve(gateway, &wanted->dialled, true, &destination);
     struct query query = destination_query(&destination);
-    record.query = &query;
-    record.decision = gateway_decide(gateway, &query);
+    struct record record = { "udp", &query, gateway_decide(gateway, &query) };
     if (query.port == 0)
         record.reason = REASON_PORT_0;
     else if (decision_allows(record.decision) && destination.is_synthetic)
@@ -122,8 +116,8 @@ static struct udp_flow *open_flow(struct udp *udp, const struct tunnel_packet *w
     if (!report_decision(gateway, &record))
         return NULL;
     /* Nothing tells when the guest closes a socket, so the flow that has been quiet the longest makes room. */
-    if (udp->flow_count == LIMIT_UDP_FLOWS)
-        flow_free(TAILQ_LAST(&udp->flows, udp_flows));
+    if (flow_count == LIMIT_UDP_FLOWS)
+        flow_free(TAILQ_LAST(&flows, udp_flows));
 
     socklen_t len = endpoint_to_socket(&destination.at, &to);
     AUTO_CLOSE int fd = socket(to.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -132,39 +126,35 @@ static struct udp_flow *open_flow(struct udp *udp, const struct tunnel_packet *w
         report_failure(gateway, &query, "cannot be reached: %s", strerror(errno));
         return NULL;
     }
-    *flow = (struct udp_flow){ .udp = udp, .origin = *wanted, .destination = destination };
+    *flow = (struct udp_flow){ .gateway = gateway, .origin = *wanted, .destination = destination };
     flow->origin.payload = SPAN("");
     if (!(flow->readable = event_new(gateway->base, fd, EV_READ | EV_PERSIST, on_server, flow)))
         return NULL;
     flow->server_fd = fd_take(&fd);
-    TAILQ_INSERT_HEAD(&udp->flows, flow, entry);
-    udp->flow_count++;
+    TAILQ_INSERT_HEAD(&flows, flow, entry);
+    flow_count++;
     return TAKE(flow);
 }
 
 void udp_take(struct gateway *gateway, const struct tunnel_packet *tunnel_packet)
 {
-    static struct udp udp = { .flows = TAILQ_HEAD_INITIALIZER(udp.flows) };
-    struct udp_flow *flow = TAILQ_FIRST(&udp.flows);
+    struct udp_flow *flow = TAILQ_FIRST(&flows);
 
-    udp.gateway = gateway;
-    gateway->udp = &udp;
     while (flow && !(endpoint_equal(&flow->origin.source, &tunnel_packet->source) &&
                      endpoint_equal(&flow->origin.dialled, &tunnel_packet->dialled)))
         flow = TAILQ_NEXT(flow, entry);
-    if (flow || (flow = open_flow(&udp, tunnel_packet)))
+    if (flow || (flow = open_flow(gateway, tunnel_packet)))
         flow_touch(flow);
     if (!flow || refuses_quic(flow, tunnel_packet->payload) ||
         (send(flow->server_fd, tunnel_packet->payload.data, tunnel_packet->payload.len, 0) < 0 &&
          errno == ECONNREFUSED))
-        answer(&udp, *tunnel_packet, SPAN(""), true);
+        answer(gateway, *tunnel_packet, SPAN(""), true);
 }
 
 void udp_review(struct gateway *gateway)
 {
-    for (struct udp_flow *flow = gateway->udp ? TAILQ_FIRST(&gateway->udp->flows) : NULL, *next; flow; flow = next) {
-        struct query query = destination_query(&flow->destination);
-        struct decision decision = gateway_decide(gateway, &query);
+    for (struct udp_flow *flow = TAILQ_FIRST(&flows), *next; flow; flow = next) {
+        struct decision decision = destination_decide(gateway, &flow->destination);
 
         next = TAILQ_NEXT(flow, entry);
         if (!decision_allows(decision) || (flow->is_quic && decision.is_read))

@@ -49,24 +49,25 @@ static void install(struct replacer **place, struct replacer *fresh, int r)
     replacer_free(fresh);
 }
 
-static int teach_placeholder(struct replacer **finder, const char *placeholder)
+/* Every value that is in use or retired; or, with `finds_placeholders`, the placeholder of each. */
+static int teach_secrets(struct replacer **replacer, const struct spec *spec, bool finds_placeholders)
 {
-    if (!*finder && !(*finder = replacer_new()))
-        return -ENOMEM;
-    return replacer_add_all_forms(*finder, span_of(placeholder), span_of(placeholder));
+    int r = 0;
+
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count)
+        if (secret->value && r == 0)
+            r = teach(replacer, finds_placeholders ? span_of(secret->placeholder) : secret_expose(secret->value), secret->placeholder);
+    FOR_EACH (const struct retired, old, retired, retired_count)
+        if (r == 0)
+            r = teach(replacer, finds_placeholders ? span_of(old->placeholder) : secret_expose(old->value), old->placeholder);
+    return r;
 }
 
 int update_find_placeholders(struct gateway *gateway)
 {
-    const struct spec *spec = &gateway->spec;
     struct replacer *fresh = NULL;
-    int r = 0;
+    int r = teach_secrets(&fresh, &gateway->spec, true);
 
-    for (size_t i = 0; i < spec->secret_count && r == 0; i++)
-        if (spec->secrets[i].value)
-            r = teach_placeholder(&fresh, spec->secrets[i].placeholder);
-    for (size_t i = 0; i < retired_count && r == 0; i++)
-        r = teach_placeholder(&fresh, retired[i].placeholder);
     install(&gateway->placeholders, fresh, r);
     return r;
 }
@@ -75,13 +76,8 @@ int update_scrubber(struct gateway *gateway)
 {
     const struct spec *spec = &gateway->spec;
     struct replacer *fresh = NULL;
-    int r = 0;
+    int r = teach_secrets(&fresh, spec, false);
 
-    for (size_t i = 0; i < spec->secret_count && r == 0; i++)
-        if (spec->secrets[i].value)
-            r = teach(&fresh, secret_expose(spec->secrets[i].value), spec->secrets[i].placeholder);
-    for (size_t i = 0; i < retired_count && r == 0; i++)
-        r = teach(&fresh, secret_expose(retired[i].value), retired[i].placeholder);
     for (size_t i = 0; i < PROXY_COUNT && r == 0; i++)
         if (spec->proxies[i].login)
             r = teach_login(&fresh, spec->proxies[i].login);
@@ -178,14 +174,12 @@ int update_apply(struct gateway *gateway, struct span message, struct error *err
     if (r < 0 || (r = update_scrubber(gateway)) < 0)
         return error_set(error, r, "lock the secrets in memory; raise the limit that 'ulimit -l' shows");
 
-    struct connection *connection;
-    for (connection = LIST_FIRST(&gateway->connections); connection; connection = LIST_NEXT(connection, entry)) {
-        struct query query = destination_query(&connection->destination);
-        struct decision now = gateway_decide(gateway, &query);
+    for (struct connection *each = LIST_FIRST(&gateway->connections); each; each = LIST_NEXT(each, entry)) {
+        struct decision now = destination_decide(gateway, &each->destination);
 
-        if (query.port && must_cut(connection, now, is_narrower))
-            connection_cut(connection);
-        connection->decision = now;
+        if (each->destination.at.port && must_cut(each, now, is_narrower))
+            connection_cut(each);
+        each->decision = now;
     }
     udp_review(gateway);
     return 0;

@@ -9,5 +9,5 @@ int traffic_accept(const struct capture *capture, size_t index, struct tunnel_pa
 int traffic_receive(const struct capture *capture, size_t index, char *buffer, struct tunnel_packet *out);
 /* Sends a packet back the way that it came. Like any datagram, it may be lost. */
 void traffic_answer(const struct capture *capture, const struct tunnel_packet *packet);
-/* A muted TCP socket ignores all that the guest sends, so that our end seems gone (gateway/liveness.h). */
+/* A muted TCP socket ignores all that the guest sends, so that our end seems gone (gateway/connection.h). */
 int traffic_mute(int fd, bool is_muted);

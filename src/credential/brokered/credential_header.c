@@ -12,19 +12,14 @@
     "lease lock message meta name next object ordering page pagination partition public redirect request routing row " \
     "shard sort surrogate sync tag tagging tags title trace url websocket"
 
-static bool take_suffix(struct span *word, struct span suffix)
-{
-    if (word->len < suffix.len || !span_equal_nocase(span_skip(*word, word->len - suffix.len), suffix))
-        return false;
-    word->len -= suffix.len;
-    return true;
-}
-
 static bool take_any_suffix(struct span *word, struct span suffixes)
 {
-    while (suffixes.len)
-        if (take_suffix(word, span_next(&suffixes, ' ')))
+    FOR_EACH_PART (suffix, suffixes, ' ') {
+        if (word->len >= suffix.len && span_equal_nocase(span_skip(*word, word->len - suffix.len), suffix)) {
+            word->len -= suffix.len;
             return true;
+        }
+    }
     return false;
 }
 

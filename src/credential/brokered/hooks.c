@@ -132,15 +132,6 @@ static bool swap_in_target(const struct spec_secret *secret, struct http_head *h
     return true;
 }
 
-static bool swap_in_head(const struct spec_secret *secret, struct http_head *head)
-{
-    bool swapped = swap_in_target(secret, head);
-
-    for (size_t i = 0; i < head->field_count; i++)
-        swapped |= swap_in_field(secret, head, &head->fields[i]);
-    return swapped;
-}
-
 /* The --secret-in place that the placeholder stands in and the secret lacks, if there is one. */
 static bool find_missed_place(const struct spec_secret *secret, const struct http_head *head, struct buf *place)
 {
@@ -201,7 +192,9 @@ static enum hook_verdict swap(struct hook_call *call)
     AUTO_BUF struct buf place = { 0 };
     AUTO_BUF struct buf text = { 0 };
 
-    call->used_secret = swap_in_head(secret, call->head);
+    call->used_secret = swap_in_target(secret, call->head);
+    for (size_t i = 0; i < call->head->field_count; i++)
+        call->used_secret |= swap_in_field(secret, call->head, &call->head->fields[i]);
     call->used_secret |= swap_after_head(call);
     if (!call->used_secret && find_missed_place(secret, call->head, &place)) {
         buf_printf(&text, "the placeholder of %s went unswapped; if it belongs there, add --secret-in %s=%s",

@@ -3,9 +3,8 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "gateway/dns/pins.h"
-#include "gateway/dns/service.h"
 #include "gateway/report.h"
-#include "gateway/scrub/replacer.h"
+#include "gateway/scrub/replace.h"
 
 /* Behind a company proxy there may be no outside DNS. This is how long it gets, and how long it is then spared. */
 #define PROXIED_WAIT_MS 1000
@@ -261,13 +260,11 @@ void lookup_start(struct lookup *lookup)
     struct gateway *gateway = lookup->gateway;
     const char *name = lookup->name.text;
     struct query query = { .name = name };
-    struct address own;
     struct name owner;
 
     if (strcmp(name, NAME_OF_HOST) == 0 || strcmp(name, "localhost") == 0 || name_is_below(name, "localhost")) {
-        own = pins_address_of_host();
-        if (strcmp(name, NAME_OF_HOST) != 0)
-            address_parse(SPAN("127.0.0.1"), &own);
+        struct address own = strcmp(name, NAME_OF_HOST) == 0 ? pins_address_of_host() : address_constant("127.0.0.1");
+
         conclude(lookup, DNS_OK, &own, 1);
         return;
     }

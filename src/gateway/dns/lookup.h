@@ -2,7 +2,6 @@
 #pragma once
 
 #include "gateway/dns/resolver.h"
-#include "gateway/dns/wire.h"
 
 /* The caller's memory, zeroed. */
 struct lookup {

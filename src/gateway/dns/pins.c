@@ -39,18 +39,13 @@ void pins_free(struct pins *pins)
     free(pins);
 }
 
-static struct pin *find(const struct pins *pins, const struct name *name)
+struct pin *pins_find(const struct pins *pins, const struct name *name)
 {
     struct pin *pin = TAILQ_FIRST(&pins->list);
 
     while (pin && !name_equal(&pin->name, name))
         pin = TAILQ_NEXT(pin, entry);
     return pin;
-}
-
-const struct pin *pins_find(const struct pins *pins, const struct name *name)
-{
-    return find(pins, name);
 }
 
 static size_t index_of(const struct pin *pin, const struct address *address)
@@ -64,7 +59,7 @@ static size_t index_of(const struct pin *pin, const struct address *address)
 
 int pins_add(struct pins *pins, const struct name *name, const struct address *address)
 {
-    struct pin *pin = find(pins, name);
+    struct pin *pin = pins_find(pins, name);
 
     if (pin) {
         TAILQ_REMOVE(&pins->list, pin, entry);
@@ -91,7 +86,7 @@ int pins_add(struct pins *pins, const struct name *name, const struct address *a
 
 bool pins_has(const struct pins *pins, const struct name *name, const struct address *address)
 {
-    const struct pin *pin = find(pins, name);
+    const struct pin *pin = pins_find(pins, name);
 
     return pin && index_of(pin, address) < pin->count;
 }
@@ -124,7 +119,7 @@ bool pins_is_synthetic(const struct address *address)
 
 int pins_add_synthetic(struct pins *pins, const struct name *name, struct address *out)
 {
-    const struct pin *pin = find(pins, name);
+    const struct pin *pin = pins_find(pins, name);
     size_t i = 0;
 
     while (pin && i < pin->count && !pins_is_synthetic(&pin->addresses[i]))

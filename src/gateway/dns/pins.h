@@ -20,7 +20,7 @@ struct pins;
 struct pins *pins_new(void);
 void pins_free(struct pins *pins);
 int pins_add(struct pins *pins, const struct name *name, const struct address *address);
-const struct pin *pins_find(const struct pins *pins, const struct name *name);
+struct pin *pins_find(const struct pins *pins, const struct name *name);
 bool pins_has(const struct pins *pins, const struct name *name, const struct address *address);
 /* The names at an address, the most recently given first. Start with NULL. */
 const struct pin *pins_next_at(const struct pins *pins, const struct address *address, const struct pin *after);

@@ -1,11 +1,13 @@
 #include "gateway/dns/resolver.h"
 
 #include "base/clock.h"
-#include "gateway/dns/host_files.h"
-#include "gateway/dns/wire.h"
+#include "base/fd.h"
+#include "gateway/dns/settings.h"
+#include "gateway/report.h"
 
 #define CARES_NO_DEPRECATED /* what replaces ares_query() is not in Debian 12 */
 #include <ares.h>
+#include <sys/stat.h>
 
 #define FIRST_TRY_MS 1500
 #define TRIES 2
@@ -14,7 +16,7 @@
 #define KEEP_MAX_MS 60000
 #define KEEPER_WAIT_MS 1000
 
-struct entry {
+struct cached_name {
     struct resolver *resolver;
     struct name name;
     uint16_t type;
@@ -33,17 +35,70 @@ struct watched_socket {
     struct event *event;
 };
 
+/* The gateway can see that /etc/resolv.conf or /etc/hosts has changed, but only the keeper can open the new file. */
+struct host_file {
+    enum gateway_file which;
+    const char *path;
+    int fd; /* -1 if there is no such file */
+    struct stat seen;
+    bool is_awaited;
+};
+
 struct resolver {
     struct event_base *base;
     ares_channel channel;
     struct event *timer;
     LIST_HEAD(, watched_socket) sockets;
-    struct host_files files;
+    struct host_file resolv_conf, hosts;
     struct event *files_timer;
     struct dns_settings settings;
     bool is_changing_servers;
-    struct entry *entries[LIMIT_LOOKUPS];
+    struct cached_name *entries[LIMIT_LOOKUPS];
 };
+
+/* Also notes the file as it is now. */
+static bool has_changed(struct host_file *file)
+{
+    struct stat was = file->seen, *is = &file->seen;
+
+    if (stat(file->path, is) < 0)
+        *is = (struct stat){ 0 };
+    return is->st_dev != was.st_dev || is->st_ino != was.st_ino || is->st_size != was.st_size ||
+           is->st_ctim.tv_sec != was.st_ctim.tv_sec || is->st_ctim.tv_nsec != was.st_ctim.tv_nsec;
+}
+
+static struct host_file host_file_open(enum gateway_file which, const char *path)
+{
+    struct host_file file = { which, path };
+
+    has_changed(&file);
+    file.fd = S_ISREG(file.seen.st_mode) ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+    return file;
+}
+
+/* Adds nothing for a file that cannot be read. */
+static void host_file_read(const struct host_file *file, struct buf *out)
+{
+    if (file->fd >= 0 && (lseek(file->fd, 0, SEEK_SET) < 0 || fd_read_all(file->fd, out, LIMIT_HOST_FILE_BYTES) < 0))
+        buf_clear(out);
+}
+
+static void ask_if_changed(struct resolver *resolver, struct host_file *file)
+{
+    if (file->is_awaited || !has_changed(file))
+        return;
+    report_ask_for(file->which);
+    file->is_awaited = true;
+    event_add_ms(resolver->files_timer, KEEPER_WAIT_MS);
+}
+
+/* The next look-up then finds the file changed, and asks again. */
+static void give_up_on(struct host_file *file)
+{
+    if (file->is_awaited)
+        file->seen.st_size = -1;
+    file->is_awaited = false;
+}
 
 static void arm_timer(struct resolver *resolver)
 {
@@ -92,7 +147,7 @@ void resolver_cancel(struct resolver_wait *wait)
     wait->is_waiting = false;
 }
 
-static void conclude(struct entry *entry, uint64_t keep_ms)
+static void conclude(struct cached_name *entry, uint64_t keep_ms)
 {
     entry->expiry_ms = clock_now_ms() + MAX(MIN(keep_ms, KEEP_MAX_MS), KEEP_MIN_MS);
     /* Still pending, so that a look-up that a waiter starts cannot take this entry over. */
@@ -113,9 +168,9 @@ static void add_address(struct resolution *resolution, const struct address *add
         resolution->addresses[resolution->count++] = *address;
 }
 
-static void send_attempt(struct entry *entry);
+static void send_attempt(struct cached_name *entry);
 
-static void take_failure(struct entry *entry, int status)
+static void take_failure(struct cached_name *entry, int status)
 {
     if (entry->resolver->is_changing_servers) {
         entry->is_sent = false;
@@ -131,7 +186,7 @@ static void take_failure(struct entry *entry, int status)
 
 static void on_addresses(void *context, int status, int timeouts, struct ares_addrinfo *info)
 {
-    struct entry *entry = context;
+    struct cached_name *entry = context;
     uint64_t keep_ms = KEEP_MAX_MS;
 
     (void)timeouts;
@@ -152,7 +207,7 @@ static void on_addresses(void *context, int status, int timeouts, struct ares_ad
 
 static void on_records(void *context, int status, int timeouts, unsigned char *reply, int len)
 {
-    struct entry *entry = context;
+    struct cached_name *entry = context;
     int r = status == ARES_SUCCESS ? records_read(span_make(reply, (size_t)len), entry->type, &entry->records) : 0;
 
     (void)timeouts;
@@ -169,7 +224,7 @@ static void on_records(void *context, int status, int timeouts, unsigned char *r
 }
 
 /* c-ares keeps the search list that it started with, so it is given whole names. */
-static void send_attempt(struct entry *entry)
+static void send_attempt(struct cached_name *entry)
 {
     static const struct ares_addrinfo_hints hints = { .ai_flags = ARES_AI_NOSORT, .ai_socktype = SOCK_STREAM };
     static const struct dns_settings no_search_list;
@@ -189,7 +244,7 @@ static void send_attempt(struct entry *entry)
     }
 }
 
-static void start(struct entry *entry)
+static void start(struct cached_name *entry)
 {
     AUTO_BUF struct buf hosts = { 0 };
     struct address address;
@@ -199,7 +254,7 @@ static void start(struct entry *entry)
     entry->is_sent = true;
     entry->exists = false;
     entry->attempt = 0;
-    host_file_read(&entry->resolver->files.hosts, &hosts);
+    host_file_read(&entry->resolver->hosts, &hosts);
     for (struct span rest = buf_span(&hosts); settings_next_host(&rest, &entry->name, &address); entry->exists = true)
         if (!entry->type)
             add_address(&entry->resolution, &address);
@@ -223,7 +278,8 @@ static void on_keeper_silent(evutil_socket_t fd, short what, void *context)
     struct resolver *resolver = context;
 
     (void)fd, (void)what;
-    host_files_give_up(&resolver->files);
+    give_up_on(&resolver->resolv_conf);
+    give_up_on(&resolver->hosts);
     start_those_that_wait(resolver);
 }
 
@@ -242,14 +298,22 @@ static void read_settings(struct resolver *resolver)
 {
     AUTO_BUF struct buf text = { 0 };
 
-    host_file_read(&resolver->files.resolv_conf, &text);
+    host_file_read(&resolver->resolv_conf, &text);
     settings_free(&resolver->settings);
     settings_parse(buf_span(&text), &resolver->settings);
 }
 
 void resolver_take_file(struct resolver *resolver, enum gateway_file which, int fd)
 {
-    host_files_take(&resolver->files, which, fd);
+    struct host_file *file = which == FILE_HOSTS ? &resolver->hosts : &resolver->resolv_conf;
+
+    if (fd < 0 && S_ISREG(file->seen.st_mode)) { /* the file exists, so the failure to open it may pass */
+        give_up_on(file);
+    } else {
+        fd_close(&file->fd);
+        file->fd = fd;
+        file->is_awaited = false;
+    }
     if (which == FILE_RESOLV_CONF) {
         /* What was asked of the old servers is asked again. */
         resolver->is_changing_servers = true;
@@ -262,7 +326,7 @@ void resolver_take_file(struct resolver *resolver, enum gateway_file which, int 
     }
     for (size_t i = 0; i < LIMIT_LOOKUPS && resolver->entries[i]; i++)
         resolver->entries[i]->expiry_ms = 0;
-    if (!host_files_are_awaited(&resolver->files))
+    if (!resolver->resolv_conf.is_awaited && !resolver->hosts.is_awaited)
         start_those_that_wait(resolver);
 }
 
@@ -282,7 +346,8 @@ int resolver_new(struct event_base *base, struct resolver **out, struct error *e
         return error_memory(error);
     resolver->base = base;
     /* First, so that a change that comes before c-ares reads its servers is noticed all the same. */
-    host_files_open(&resolver->files);
+    resolver->resolv_conf = host_file_open(FILE_RESOLV_CONF, PATH_OF_RESOLV_CONF);
+    resolver->hosts = host_file_open(FILE_HOSTS, PATH_OF_HOSTS);
     int status = ares_init_options(&resolver->channel, &options,
                                    ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_LOOKUPS |
                                        ARES_OPT_DOMAINS | ARES_OPT_SOCK_STATE_CB);
@@ -297,13 +362,13 @@ int resolver_new(struct event_base *base, struct resolver **out, struct error *e
 }
 
 /* The name's own entry, else an unused one, else the one that is nearest to expiry. */
-static struct entry *find_entry(struct resolver *resolver, const struct name *name, uint16_t type,
+static struct cached_name *find_entry(struct resolver *resolver, const struct name *name, uint16_t type,
                                 bool skips_search_list)
 {
-    struct entry *spare = NULL;
+    struct cached_name *spare = NULL;
 
     for (size_t i = 0; i < LIMIT_LOOKUPS; i++) {
-        struct entry *entry = resolver->entries[i];
+        struct cached_name *entry = resolver->entries[i];
 
         if (!entry)
             return resolver->entries[i] = calloc(1, sizeof(*entry));
@@ -319,12 +384,12 @@ static struct entry *find_entry(struct resolver *resolver, const struct name *na
 
 void resolver_ask(struct resolver *resolver, const struct name *name, uint16_t type, struct resolver_wait *wait)
 {
-    struct entry *entry = find_entry(resolver, name, type, wait->skips_search_list);
+    struct cached_name *entry = find_entry(resolver, name, type, wait->skips_search_list);
 
-    if (host_files_check(&resolver->files))
-        event_add_ms(resolver->files_timer, KEEPER_WAIT_MS);
+    ask_if_changed(resolver, &resolver->resolv_conf);
+    ask_if_changed(resolver, &resolver->hosts);
 
-    bool awaits_files = host_files_are_awaited(&resolver->files);
+    bool awaits_files = resolver->resolv_conf.is_awaited || resolver->hosts.is_awaited;
     if (!entry || (!entry->is_pending && !awaits_files && clock_now_ms() < entry->expiry_ms)) {
         struct resolution known = entry ? entry->resolution : (struct resolution){ .status = RESOLVED_BUSY };
 

@@ -1,9 +1,8 @@
 /* Resolves names as the host does: its hosts file, search list and servers. It knows nothing of policy. */
 #pragma once
 
-#include "gateway/dns/records.h"
+#include "gateway/dns/wire.h"
 #include "gateway/gateway.h"
-#include "proto/gateway_messages.h"
 
 #define RESOLVER_MAX_ADDRESSES 16
 

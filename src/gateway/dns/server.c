@@ -10,7 +10,7 @@
 #define MAX_PENDING (4 * LIMIT_LOOKUPS)
 
 /* A datagram's sender, or a connection. A connection is served one query at a time. */
-struct client {
+struct dns_client {
     struct gateway *gateway;
     int fd;
     struct event *readable; /* NULL for a datagram */
@@ -22,7 +22,7 @@ struct client {
 
 static size_t pending_count, connection_count;
 
-static void client_free(struct client *client)
+static void client_free(struct dns_client *client)
 {
     if (client->readable) {
         event_free(client->readable);
@@ -35,7 +35,7 @@ static void client_free(struct client *client)
 
 static void reply(void *context, enum dns_code code, const struct address *addresses, size_t count)
 {
-    struct client *client = context;
+    struct dns_client *client = context;
     AUTO_BUF struct buf answer = { 0 };
     AUTO_BUF struct buf framed = { 0 };
 
@@ -65,7 +65,7 @@ static void reply(void *context, enum dns_code code, const struct address *addre
 }
 
 /* Leads to reply() or to client_free(). */
-static void serve(struct client *client, struct span bytes)
+static void serve(struct dns_client *client, struct span bytes)
 {
     const struct dns_query *query = &client->query;
     int code = dns_parse_query(bytes, &client->query);
@@ -99,11 +99,11 @@ static void serve(struct client *client, struct span bytes)
 
 void dns_server_take_datagram(struct gateway *gateway, const struct tunnel_packet *tunnel_packet)
 {
-    struct client *client = malloc(sizeof(*client));
+    struct dns_client *client = malloc(sizeof(*client));
 
     if (!client)
         return;
-    *client = (struct client){ .gateway = gateway, .fd = -1, .origin = *tunnel_packet };
+    *client = (struct dns_client){ .gateway = gateway, .fd = -1, .origin = *tunnel_packet };
     serve(client, span_head(tunnel_packet->payload, QUERY_MAX_BYTES));
 }
 
@@ -117,7 +117,7 @@ static size_t missing_bytes(const struct buf *input)
 
 static void on_stream(evutil_socket_t fd, short what, void *context)
 {
-    struct client *client = context;
+    struct dns_client *client = context;
     ssize_t n = what & EV_READ ? fd_read_some(fd, &client->input, missing_bytes(&client->input)) : 0;
 
     if ((n <= 0 && n != -EAGAIN) || missing_bytes(&client->input) > QUERY_MAX_BYTES) {
@@ -135,7 +135,7 @@ static void on_stream(evutil_socket_t fd, short what, void *context)
 void dns_server_take_connection(struct gateway *gateway, int guest_fd)
 {
     AUTO_CLOSE int fd = guest_fd;
-    AUTO_FREE struct client *client = NULL;
+    AUTO_FREE struct dns_client *client = NULL;
 
     if (connection_count == LIMIT_DNS_CONNECTIONS) {
         report_limit(gateway, "refused a look-up: %d connections for DNS are open, which is the limit",

@@ -1,4 +1,4 @@
-/* The guest's DNS server. It answers for addresses and for the types of records.h. Other types come back empty. */
+/* The guest's DNS server. Types other than addresses and those of records_are_resolved() come back empty. */
 #pragma once
 
 #include "gateway/gateway.h"

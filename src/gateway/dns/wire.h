@@ -1,4 +1,4 @@
-/* The DNS messages that a guest sends and gets. */
+/* DNS's syntax, without I/O: a guest's queries and their replies, a name server's records, and names of services. */
 #pragma once
 
 #include "base/wire.h"
@@ -31,17 +31,6 @@ struct dns_query {
     size_t reply_max_bytes; /* as parsed, for a datagram */
 };
 
-struct dns_record {
-    uint16_t type, class;
-    uint32_t ttl;
-    struct span data;
-};
-
-/* One that is not compressed. Returns whether it is a host name. */
-bool dns_read_plain_name(struct reader *reader, struct name *out);
-void dns_skip_name(struct reader *reader);
-struct dns_record dns_read_record(struct reader *reader);
-
 /* DNS_OK, another code for one that gets that answer, or -1 for one that gets none. */
 int dns_parse_query(struct span bytes, struct dns_query *out);
 /* Of `addresses`, those of the family that was asked for. */
@@ -49,3 +38,27 @@ void dns_write_reply(const struct dns_query *query, enum dns_code code, const st
                      struct buf *out);
 /* `records` is as in struct records. If they do not fit, the reply says that it is truncated. */
 void dns_write_records(const struct dns_query *query, enum dns_code code, struct span records, struct buf *out);
+
+/* Records other than addresses. Each is a 16-bit length and its data, in which no name is compressed. */
+struct records {
+    struct buf bytes;
+    uint32_t ttl;     /* the least */
+    struct name name; /* the first one's, after the search list and any alias; empty if that is no host name */
+};
+
+/* Not HTTPS and SVCB, which would send a client to ECH, to QUIC or to addresses that were never vetted. */
+bool records_are_resolved(uint16_t type);
+/*
+ * Takes the answers of that type, and nothing from the other sections. Returns 0, -EBADMSG, -ENOMEM, or -EMSGSIZE past
+ * LIMIT_RECORDS_BYTES.
+ */
+int records_read(struct span reply, uint16_t type, struct records *out);
+
+/*
+ * Names such as _mongodb._tcp.NAME and _dmarc.NAME, which count as NAME's. The guest chooses those labels and NAME's
+ * server reads them, so they are short, and a sandbox gets few different ones.
+ * service_owner() gives NAME, or returns false if `name` has no such labels.
+ */
+bool service_owner(const struct name *name, struct name *out);
+/* Counts the labels that `name` has before `owner`. False if they are new, and past LIMIT_SERVICE_LABELS. */
+bool service_admit(const struct name *name, const struct name *owner);

@@ -1,7 +1,139 @@
 /* HTTP/1 through the gateway: one exchange at a time, so that a response always belongs to a known request. */
 #include "gateway/dial.h"
-#include "gateway/http/transfer.h"
+#include "gateway/http/http1.h"
+#include "gateway/http/request.h"
 #include "gateway/report.h"
+
+#define PIECES_PER_STEP 64
+
+/* One body on its way from one link to the other, through its filter, in new framing. */
+struct transfer {
+    struct exchange *exchange;
+    bool is_response;
+    struct link *from;
+    struct http1_body body;
+    struct link *to;
+    bool writes_chunks;
+
+    bool filter_has_more;
+    struct buf piece;
+};
+
+enum transfer_result {
+    TRANSFER_WAITS,
+    TRANSFER_MOVED,
+    TRANSFER_DONE,
+    TRANSFER_CUT,        /* the sender left before the end, or the session has failed */
+    TRANSFER_UNREADABLE, /* its framing is broken */
+    TRANSFER_REFUSED,    /* for what it has, which has been reported */
+};
+
+/* With a NULL `data`, the body has ended. */
+static enum transfer_result run_filter(struct transfer *transfer, struct span *data)
+{
+    struct buf *out = &transfer->to->out;
+    int r = exchange_pass_body(transfer->exchange, transfer->is_response, data, transfer->writes_chunks ? &transfer->piece : out);
+
+    if (r == -ENOMEM)
+        session_fail(transfer->exchange->session);
+    if (r < 0)
+        return r == -ENOMEM ? TRANSFER_CUT : r == -EPERM ? TRANSFER_REFUSED : TRANSFER_UNREADABLE;
+    transfer->filter_has_more = data && r;
+    http1_write_chunk(out, buf_span(&transfer->piece));
+    buf_clear(&transfer->piece);
+    return data ? TRANSFER_MOVED : TRANSFER_DONE;
+}
+
+static enum transfer_result pass_data(struct transfer *transfer, struct span data)
+{
+    size_t offered = data.len;
+    enum transfer_result result = run_filter(transfer, &data);
+
+    if (result == TRANSFER_MOVED) {
+        transfer->body.left -= offered - data.len;
+        buf_consume(&transfer->from->in, offered - data.len);
+    }
+    return result;
+}
+
+static enum transfer_result finish(struct transfer *transfer, const struct http_head *trailers)
+{
+    enum transfer_result result = run_filter(transfer, NULL);
+
+    if (result == TRANSFER_DONE && transfer->writes_chunks) {
+        buf_add(&transfer->to->out, SPAN("0\r\n"));
+        if (trailers)
+            http1_write_fields(&transfer->to->out, trailers);
+        buf_add(&transfer->to->out, SPAN("\r\n"));
+    }
+    return result;
+}
+
+static enum transfer_result await_input(struct transfer *transfer)
+{
+    enum link_end end = transfer->from->input_end;
+
+    transfer->from->is_starved = true;
+    if (end == LINK_OPEN)
+        return TRANSFER_WAITS;
+    return transfer->body.kind == BODY_UNTIL_CLOSE && end != LINK_RESET ? finish(transfer, NULL) : TRANSFER_CUT;
+}
+
+static enum transfer_result pass_trailers(struct transfer *transfer)
+{
+    AUTO_HEAD struct http_head trailers;
+    ssize_t len = http1_parse_trailers(buf_span(&transfer->from->in), &trailers);
+
+    if (len <= 0)
+        return len < 0 ? TRANSFER_UNREADABLE : await_input(transfer);
+    buf_consume(&transfer->from->in, (size_t)len);
+    exchange_take_trailers(transfer->exchange, &trailers, transfer->is_response);
+    return finish(transfer, &trailers);
+}
+
+static enum transfer_result pass_piece(struct transfer *transfer)
+{
+    struct buf *in = &transfer->from->in;
+    struct span rest = buf_span(in);
+
+    if (transfer->filter_has_more)
+        return pass_data(transfer, SPAN(""));
+
+    enum body_next next = http1_body_next(&transfer->body, &rest);
+    buf_consume(in, buf_len(in) - rest.len);
+    switch (next) {
+    case BODY_DATA:
+        return pass_data(transfer, span_head(rest, transfer->body.left));
+    case BODY_NEEDS_MORE:
+        return await_input(transfer);
+    case BODY_TRAILERS:
+        return exchange_wants_body(transfer->exchange, transfer->is_response) ? finish(transfer, NULL)
+                                                                              : pass_trailers(transfer);
+    case BODY_END:
+        return finish(transfer, NULL);
+    default:
+        return TRANSFER_UNREADABLE;
+    }
+}
+
+/*
+ * Does a bounded amount of work. While the exchange holds the body, TRANSFER_DONE means that it is whole; the same
+ * transfer goes on after the release, with the trailers.
+ */
+static enum transfer_result transfer_step(struct transfer *transfer)
+{
+    int count = 0;
+
+    for (; count < PIECES_PER_STEP && !link_is_full(transfer->to); count++) {
+        enum transfer_result result = pass_piece(transfer);
+
+        if (result == TRANSFER_WAITS)
+            break;
+        if (result != TRANSFER_MOVED)
+            return result;
+    }
+    return count ? TRANSFER_MOVED : TRANSFER_WAITS;
+}
 
 enum stage {
     STAGE_HEAD,
@@ -48,26 +180,25 @@ static void drop_held_request(struct engine1 *engine)
         large_gatherer = NULL;
 }
 
+static bool end(struct engine1 *engine, enum link_end how)
+{
+    session_end(engine->session, how);
+    return true;
+}
+
 static bool refuse(struct engine1 *engine)
 {
     const struct exchange *exchange = &engine->exchange;
 
     http1_write_refusal(&engine->session->guest.out, exchange->refusal_status, buf_span(&exchange->refusal),
                         exchange->is_head);
-    session_end(engine->session, LINK_CLOSED);
-    return true;
+    return end(engine, LINK_CLOSED);
 }
 
 static bool refuse_request(struct engine1 *engine, unsigned status, const char *reason)
 {
     exchange_refuse_request(&engine->exchange, status, reason);
     return refuse(engine);
-}
-
-static bool end(struct engine1 *engine, enum link_end how)
-{
-    session_end(engine->session, how);
-    return true;
 }
 
 static void write_hop_fields(const struct engine1 *engine, bool upgrades, bool chunks, struct buf *out)
@@ -87,7 +218,7 @@ static void start_transfer(struct engine1 *engine, bool is_response, struct http
     struct session *session = engine->session;
     struct transfer *transfer = is_response ? &engine->download : &engine->upload;
 
-    transfer_free(transfer);
+    buf_free(&transfer->piece);
     *transfer = (struct transfer){
         .exchange = &engine->exchange,
         .is_response = is_response,
@@ -208,7 +339,7 @@ static bool take_request_head(struct engine1 *engine)
     engine->keeps_alive = http1_take_hop_fields(&head) && !session->connection->is_for_one_request;
 
     bool has_body = body.kind == BODY_CHUNKED || body.left;
-    return obey_for_request(engine, exchange_take_request(&engine->exchange, &head, has_body), &head);
+    return obey_for_request(engine, request_judge(&engine->exchange, &head, has_body), &head);
 }
 
 static bool pass_request_body(struct engine1 *engine)
@@ -430,8 +561,8 @@ static void engine_free(void *state)
     struct engine1 *engine = state;
 
     exchange_reset(&engine->exchange);
-    transfer_free(&engine->upload);
-    transfer_free(&engine->download);
+    buf_free(&engine->upload.piece);
+    buf_free(&engine->download.piece);
     drop_held_request(engine);
     free(engine);
 }

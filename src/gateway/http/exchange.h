@@ -1,7 +1,7 @@
 /*
  * One request and its response, in any version of HTTP: whether it may pass, and what is changed on the way.
  *
- * An engine hands each head to exchange_take_request() or exchange_take_response(), and obeys the verdict:
+ * An engine hands each head to request_judge() or exchange_take_response(), and obeys the verdict:
  *
  *   HOOK_PASS        Send the head on, call exchange_release(), and send the body through exchange_pass_body().
  *   HOOK_REFUSE      Answer with `refusal_status` and `refusal`. The refusal has been reported.
@@ -35,7 +35,7 @@ struct exchange {
     bool is_scoped;     /* a rule for methods or paths decided something */
     bool scrubs, counts_as_unscrubbed;
     bool takes_gzip;     /* the guest said so */
-    uint64_t url_key;    /* see write_back.h; 0 once it has been remembered */
+    uint64_t url_key;    /* see request_note_scrubbed(); 0 once it has been remembered */
     bool may_write_back; /* the request writes to a URL whose content was scrubbed */
     struct range range;
 
@@ -56,15 +56,11 @@ struct exchange {
 /* Leaves it ready for the session's next request. */
 void exchange_reset(struct exchange *exchange);
 
-/* Both change `head` into what is to be sent on, and remove Content-Length where the filter may change the length. */
-enum hook_verdict exchange_take_request(struct exchange *exchange, struct http_head *head, bool has_body);
+/* Changes `head` into what is to be sent on, and removes Content-Length where the filter may change the length. */
 enum hook_verdict exchange_take_response(struct exchange *exchange, struct http_head *head, bool has_body);
 void exchange_take_trailers(struct exchange *exchange, struct http_head *trailers, bool of_response);
 
 enum hook_verdict exchange_resume(struct exchange *exchange, bool of_response);
-/* Its two halves. */
-enum hook_verdict exchange_resume_request(struct exchange *exchange, struct http_head *head);
-enum hook_verdict exchange_resume_response(struct exchange *exchange, struct http_head *head);
 
 /* The held message, which is made from `head` if there is none yet. NULL without memory. */
 struct held *exchange_hold(struct exchange *exchange, bool of_response, const struct http_head *head);
@@ -102,8 +98,6 @@ static inline bool exchange_checks_upload(const struct exchange *exchange)
 {
     return override_body_is_searched(&exchange->override_body) || exchange->placeholder_search.replacer;
 }
-
-void exchange_note_scrubbed(struct exchange *exchange);
 
 /* For what an engine cannot read. Each reports it, sets the refusal, and returns HOOK_REFUSE. */
 enum hook_verdict exchange_refuse_request(struct exchange *exchange, unsigned status, const char *reason);

@@ -49,17 +49,11 @@ static void notice(struct hook_call *call, const char *text)
     report_notice(gateway_of(exchange_of(call)), "%s", text);
 }
 
-bool hooks_find_placeholder(const struct spec_secret *secret, const struct http_head *head)
-{
-    const struct credential_hooks *hooks = credential_hooks_of(secret);
-
-    return secret->value && hooks && hooks->is_mentioned && hooks->is_mentioned(secret, head);
-}
-
 bool hooks_bind(struct exchange *exchange, const struct spec_secret *secret, const struct credential_hooks *functions)
 {
     static const struct hook_services services = { resume, swap_in_stream, notice };
     struct hooks *hooks = &exchange->hooks;
+    struct bound_secret **end = &hooks->first;
     size_t name_size = strlen(secret->name) + 1;
     struct bound_secret *bound = malloc(sizeof(*bound) + name_size);
 
@@ -71,11 +65,10 @@ bool hooks_bind(struct exchange *exchange, const struct spec_secret *secret, con
         .hooks = functions,
     };
     memcpy(bound->name, secret->name, name_size);
-    if (hooks->last)
-        hooks->last->next = bound;
-    else
-        hooks->first = hooks->due = bound;
-    hooks->last = bound;
+    while (*end)
+        end = &(*end)->next;
+    *end = bound;
+    hooks->due = hooks->first;
     return true;
 }
 

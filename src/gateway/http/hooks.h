@@ -23,7 +23,7 @@ enum hooks_state {
 
 /* Zeroed, it has no secrets. */
 struct hooks {
-    struct bound_secret *first, *last;
+    struct bound_secret *first;
     struct bound_secret *due; /* the first that has not passed the message yet */
     enum hooks_state state;
     struct event *timer;
@@ -31,9 +31,6 @@ struct hooks {
     unsigned status;
     const char *reason;
 };
-
-/* Whether the head has the placeholder of a secret whose value the gateway holds. */
-bool hooks_find_placeholder(const struct spec_secret *secret, const struct http_head *head);
 
 /* False without memory. */
 bool hooks_bind(struct exchange *exchange, const struct spec_secret *secret, const struct credential_hooks *functions);

@@ -86,6 +86,7 @@ ssize_t http1_parse_request(struct span bytes, struct http_head *head)
     struct lines lines = lines_of(bytes, false);
     struct span line;
 
+    http_head_init(head);
     /* Some clients send an empty line after a body. */
     if (!next_line(&lines, &line) || (line.len == 0 && !next_line(&lines, &line)))
         return lines.status;
@@ -101,6 +102,7 @@ ssize_t http1_parse_response(struct span bytes, struct http_head *head)
     struct span line;
     uint64_t status;
 
+    http_head_init(head);
     if (!next_line(&lines, &line))
         return lines.status;
     if (!parse_version(span_next(&line, ' '), head))
@@ -118,6 +120,7 @@ ssize_t http1_parse_trailers(struct span bytes, struct http_head *head)
 {
     struct lines lines = lines_of(bytes, false);
 
+    http_head_init(head);
     return parse_fields(&lines, head);
 }
 

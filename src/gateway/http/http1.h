@@ -9,7 +9,7 @@
 
 #include <sys/types.h>
 
-/* Each fills `head` and returns its length; 0 if more is needed; -EMSGSIZE past the limits; or -EBADMSG. */
+/* Each starts `head` afresh, fills it, and returns its length; 0 for more; -EMSGSIZE past a limit; or -EBADMSG. */
 ssize_t http1_parse_request(struct span bytes, struct http_head *head);
 ssize_t http1_parse_response(struct span bytes, struct http_head *head);
 ssize_t http1_parse_trailers(struct span bytes, struct http_head *head);

@@ -1,8 +1,6 @@
-/* The request half of exchange.h: identity, policy, and then the hooks. */
-#include "gateway/http/exchange.h"
-#include "gateway/http/override.h"
+#include "gateway/http/request.h"
+
 #include "gateway/http/signature.h"
-#include "gateway/http/write_back.h"
 #include "gateway/report.h"
 #include "gateway/update.h"
 
@@ -15,6 +13,9 @@ struct trial {
     struct record record;
     struct strv swapped, misused;
 };
+
+static uint64_t scrubbed_urls[LIMIT_SCRUBBED_URLS];
+static size_t scrubbed_count;
 
 static void trial_free(struct trial *trial)
 {
@@ -57,16 +58,14 @@ static bool is_same_authority(struct span a_text, struct span b_text, uint16_t u
 static bool may_name_another_site(struct exchange *exchange, const struct authority *authority)
 {
     struct destination claimed = exchange->destination;
-    struct query query;
 
     if (decision_needs_http(exchange->session->connection->decision) || claimed.is_synthetic ||
         !authority->name.text[0])
         return false;
     claimed.name = authority->name;
     claimed.name_is_claimed = true;
-    query = destination_query(&claimed);
 
-    struct decision decision = gateway_decide(exchange->session->connection->gateway, &query);
+    struct decision decision = destination_decide(exchange->session->connection->gateway, &claimed);
     if (!decision_allows(decision) && decision.cause != CAUSE_DENY_RULE)
         return false;
     exchange->destination = claimed;
@@ -132,6 +131,14 @@ static bool is_bound(struct trial *trial, const struct spec_secret *secret)
     return match;
 }
 
+/* Whether the head has the placeholder of a secret whose value the gateway holds. */
+static bool mentions_secret(const struct spec_secret *secret, const struct http_head *head)
+{
+    const struct credential_hooks *hooks = credential_hooks_of(secret);
+
+    return secret->value && hooks && hooks->is_mentioned && hooks->is_mentioned(secret, head);
+}
+
 static void sort_secrets(struct trial *trial)
 {
     const struct spec *spec = &trial->gateway->spec;
@@ -143,7 +150,7 @@ static void sort_secrets(struct trial *trial)
             continue;
         if (is_tls(trial->exchange) && is_bound(trial, secret))
             trial->head->scratch.failed |= !hooks_bind(trial->exchange, secret, hooks);
-        else if (hooks_find_placeholder(secret, trial->head))
+        else if (mentions_secret(secret, trial->head))
             strv_add(&trial->misused, span_of(secret->name));
     }
 }
@@ -269,6 +276,32 @@ static void choose_upgrade(struct trial *trial, bool has_body)
     trial->head->scratch.failed |= exchange->upgrade.failed;
 }
 
+/* Stands for the request's destination and path, whatever the query. Never 0. */
+static uint64_t url_key_of(const struct exchange *exchange)
+{
+    const struct destination *destination = &exchange->destination;
+    struct span host = span_of(destination->name.text), route = buf_span(&exchange->path.loose);
+    uint64_t key = span_hash(SPAN_HASH_START, host.len ? host : address_bytes(&destination->at.address));
+
+    key = span_hash(key, span_make(&destination->at.port, sizeof(destination->at.port)));
+    return span_hash(key, span_head(route, route.len - span_ends(route, "/"))) | 1;
+}
+
+static bool was_scrubbed(uint64_t url_key)
+{
+    for (size_t i = 0; i < MIN(scrubbed_count, COUNT(scrubbed_urls)); i++)
+        if (scrubbed_urls[i] == url_key)
+            return true;
+    return false;
+}
+
+void request_note_scrubbed(struct exchange *exchange)
+{
+    if (exchange->url_key && !was_scrubbed(exchange->url_key))
+        scrubbed_urls[scrubbed_count++ % COUNT(scrubbed_urls)] = exchange->url_key;
+    exchange->url_key = 0;
+}
+
 /* These three return why the request is refused, or NULL. */
 
 static const char *guard_override(struct trial *trial, bool has_body)
@@ -283,8 +316,8 @@ static const char *guard_write_back_in_body(struct trial *trial, bool has_body)
 {
     struct exchange *exchange = trial->exchange;
 
-    exchange->url_key = write_back_key(&exchange->destination, &exchange->path);
-    exchange->may_write_back = write_back_is_suspect(exchange->url_key, trial->head->method);
+    exchange->url_key = url_key_of(exchange);
+    exchange->may_write_back = scrubbed_count && span_among_nocase(trial->head->method, "PUT PATCH") && was_scrubbed(exchange->url_key);
     if (!exchange->may_write_back || !has_body)
         return NULL;
     if (!trial->gateway->placeholders && update_find_placeholders(trial->gateway) < 0)
@@ -299,7 +332,7 @@ static const char *guard_write_back_in_head(const struct trial *trial)
     const struct spec *spec = &trial->gateway->spec;
 
     for (size_t i = 0; i < spec->secret_count && trial->exchange->may_write_back; i++)
-        if (hooks_find_placeholder(&spec->secrets[i], trial->head))
+        if (mentions_secret(&spec->secrets[i], trial->head))
             return REASON_WRITE_BACK;
     return NULL;
 }
@@ -388,7 +421,7 @@ static enum hook_verdict judge(struct trial *trial, bool has_body)
     return head->scratch.failed || trial->misused.failed ? refuse(trial, REASON_NO_MEMORY) : conclude(trial);
 }
 
-enum hook_verdict exchange_resume_request(struct exchange *exchange, struct http_head *head)
+enum hook_verdict request_resume(struct exchange *exchange, struct http_head *head)
 {
     AUTO(trial_free) struct trial trial = { 0 };
 
@@ -404,7 +437,7 @@ enum hook_verdict exchange_resume_request(struct exchange *exchange, struct http
     return conclude(&trial);
 }
 
-enum hook_verdict exchange_take_request(struct exchange *exchange, struct http_head *head, bool has_body)
+enum hook_verdict request_judge(struct exchange *exchange, struct http_head *head, bool has_body)
 {
     AUTO(trial_free) struct trial trial = { 0 };
 

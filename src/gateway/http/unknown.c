@@ -4,8 +4,8 @@
  * after all.
  */
 #include "gateway/http/session.h"
+#include "gateway/protocol.h"
 #include "gateway/report.h"
-#include "gateway/sniff.h"
 
 struct unknown {
     struct session *session;

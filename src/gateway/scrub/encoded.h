@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "gateway/scrub/replacer.h"
+#include "gateway/scrub/replace.h"
 
 struct encoded;
 

@@ -3,7 +3,6 @@
 
 #include "gateway/scrub/decoder.h"
 #include "gateway/scrub/encoded.h"
-#include "gateway/scrub/replacer.h"
 
 enum framing {
     FRAMING_NONE,
@@ -36,11 +35,6 @@ struct filter {
     } websocket;
 };
 
-static inline bool filter_is_active(const struct filter *filter)
-{
-    return filter->stream.replacer;
-}
-
 static inline bool filter_has_replaced(const struct filter *filter)
 {
     return filter->stream.replaced || (filter->encoded && encoded_has_matched(filter->encoded));
@@ -55,9 +49,3 @@ int filter_run(struct filter *filter, struct span *in, struct buf *out);
 int filter_finish(struct filter *filter, struct buf *out);
 /* Leaves it zeroed. */
 void filter_free(struct filter *filter);
-
-/* For filter.c. The first stops after a compressed message, as a few bytes can stand for a large one. */
-int grpc_filter(struct filter *filter, struct span *in, struct buf *out);
-int websocket_filter(struct filter *filter, struct span in, struct buf *out);
-/* Takes from `in` until the header has `len` bytes, and returns whether it has. */
-bool filter_gather_header(struct filter *filter, struct span *in, size_t len);

@@ -1,4 +1,4 @@
-/* The inside of a replacer: patterns.c builds it, search.c searches with it, and holdback.c asks it what to hold. */
+/* The inside of a replacer: replacer.c builds it, and replace.c searches with it. */
 #pragma once
 
 #include "base/secret.h"
@@ -76,7 +76,23 @@ struct replacer {
     bool unescapes, has_space, has_blank_line, changes_length;
 };
 
-enum byte_class class_of(char byte);
+static inline enum byte_class class_of(char byte)
+{
+    if (ascii_is_alnum(byte) || byte == '-' || byte == '_')
+        return CLASS_WORD;
+    if (byte == '+' || byte == '/')
+        return CLASS_BASE64;
+    if (byte & 0x80)
+        return CLASS_HIGH;
+    if (byte <= ' ' || byte == 0x7f)
+        return byte == ' ' ? CLASS_SPACE : CLASS_CONTROL;
+    return ascii_in(byte, ".~=%\\") ? CLASS_TOKEN : CLASS_PUNCTUATION;
+}
+
+static inline bool is_line_end(char byte)
+{
+    return byte == '\n' || byte == '\r';
+}
 
 static inline bool is_in_token(const struct replacer *replacer, struct span text, size_t at)
 {

@@ -1,5 +1,4 @@
 #include "gateway/dns/pins.h"
-#include "gateway/dns/records.h"
 #include "gateway/dns/settings.h"
 #include "gateway/dns/wire.h"
 #include "gateway/limits.h"

@@ -2,7 +2,7 @@
 #include "credential/brokered/credential_header.h"
 #include "gateway/http/override.h"
 #include "gateway/http/range.h"
-#include "gateway/sniff.h"
+#include "gateway/protocol.h"
 #include "gateway/tls/ca.h"
 #include "unit.h"
 

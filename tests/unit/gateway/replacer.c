@@ -1,4 +1,4 @@
-#include "gateway/scrub/replacer.h"
+#include "gateway/scrub/replace.h"
 #include "base/encoding.h"
 #include "unit.h"
 

@@ -1,4 +1,4 @@
-#include "gateway/sniff.h"
+#include "gateway/protocol.h"
 #include "base/wire.h"
 #include "gateway/limits.h"
 #include "unit.h"
