@@ -1,7 +1,7 @@
 /* On a web port, how the first bytes are split up cannot turn a request or a hello into something that is relayed. */
-#include "gateway/protocol.h"
 #include "fuzz.h"
 #include "gateway/http/http1.h"
+#include "gateway/protocol.h"
 
 static void fuzz(struct span input)
 {

@@ -17,7 +17,7 @@ struct encoded_search {
     size_t count, found;
 };
 
-/* No reading is longer than its text. */
+/* Decoding never lengthens a text, so one piece fits. */
 struct decoded_piece {
     struct encoded_search *search;
     size_t len, run_start, used;
@@ -52,7 +52,8 @@ static void put(struct decoded_piece *out, unsigned byte)
 }
 
 /* Other bytes are passed over, as line ends and colons must be. The caller tries each digit of a group as the first. */
-static void read_digits(struct span text, int (*value_of)(char), unsigned width, unsigned skipped, struct decoded_piece *out)
+static void read_digits(struct span text, int (*value_of)(char), unsigned width, unsigned skipped,
+                        struct decoded_piece *out)
 {
     unsigned group = 0, bits = 0;
 

@@ -8,5 +8,5 @@
 
 /* Whether `text` has one of the values, as it is or encoded, and which. Empty ones are passed over. */
 bool encoded_search_value(struct span text, const struct span *values, size_t count, size_t *index);
-/* Whether it has a key of a well-known shape, encoded. */
+/* Whether `text` has a key of a well-known shape, encoded. */
 bool encoded_search_key(struct span text);

@@ -14,13 +14,13 @@
 /* Words that make a name a credential's if it ends in them. They may be glued to others, as in PGPASSWORD. */
 #define SURE_ENDINGS "password passwd passphrase secret token apikey accesskey secretkey privatekey credentials"
 #define SURE_WORDS "pass pwd pw pat credential creds mnemonic pepper"
-/* These also have other meanings, as in SORT_KEY and AUTH_PROVIDER. */
+/* Words that also have other meanings, as in SORT_KEY and AUTH_PROVIDER. */
 #define DOUBTFUL_WORDS "key keys tokens secrets auth authorization bearer cookie salt seed sig signature"
-/* Before KEY, these leave no doubt. */
+/* Words that leave no doubt when they come before KEY. */
 #define KINDS_OF_KEY "api secret private access auth account signing encryption master license app admin role"
-/* At the end of a name, these say which one it is, and not what it is. */
+/* Last words that only tell one credential from another, as in TOKEN_PROD. */
 #define QUALIFIERS "base b hex json pem value prod production staging dev test live old new"
-/* At the end of a name, these make it a setting about a credential. */
+/* Last words that make a name a setting about a credential, as in TOKEN_URL. */
 #define SETTINGS \
     "id ids name url uri endpoint path file dir arn ref header type alg algorithm prefix issuer audience domain host " \
     "scope scopes region expires expiry ttl in"
@@ -78,7 +78,7 @@ static enum name_kind kind_of_name(struct span name)
     if (is_sure_word(last) || (span_is_nocase(last, "key") && span_among_nocase(before_last, KINDS_OF_KEY)))
         return NAME_SURE;
 
-    /* Vault's password goes by this name. */
+    /* SECRET_ID ends like a setting, but is Vault's name for a password. */
     bool is_secret_id = span_is_nocase(before_last, "secret") && span_is_nocase(last, "id");
     return has_hint && (is_secret_id || !span_among_nocase(last, SETTINGS)) ? NAME_DOUBTFUL : NAME_PLAIN;
 }
@@ -212,7 +212,7 @@ static bool guess_in_url(struct span name, const struct url *url, enum guess_dou
         judge(NAME_SURE, url->user, GUESS_SURE, part))
         return true;
 
-    /* Whoever knows such a URL can use it. */
+    /* Whoever knows a webhook's or an RPC endpoint's URL can use it, so its path is a credential. */
     bool is_capability = kind == NAME_SURE || span_contains_nocase(name, "hook") || span_contains_nocase(name, "rpc") ||
                          span_contains_nocase(url->host, "hook") || span_contains_nocase(url->path, "webhook");
     return is_capability && kind != NAME_PUBLIC && judge(NAME_SURE, url->path, GUESS_SURE, part);

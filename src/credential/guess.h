@@ -4,7 +4,7 @@
 #include "base/span.h"
 
 enum guess_doubt {
-    GUESS_LIKELY, /* for keeping it from a guest, which is easily undone */
+    GUESS_LIKELY, /* for keeping a variable from a guest, which is easily undone */
     GUESS_SURE,   /* for refusing */
 };
 

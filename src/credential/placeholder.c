@@ -49,8 +49,7 @@ bool placeholder_is_valid(struct span text)
     return span_is_word(text, "-._~") && text.len >= RANDOM_MIN_BYTES && text.len <= SECRET_MAX_BYTES;
 }
 
-/* Replaces a new placeholder by the one that is kept beside the --home volume, or keeps the new one if it is the first.
- */
+/* Takes the placeholder that is stored beside the --home volume, or stores the new one if there is none. */
 static int keep_with_home(const struct spec *spec, struct spec_secret *secret, struct error *error)
 {
     AUTO_BUF struct buf kept = { 0 };

@@ -1,4 +1,4 @@
-/* What stands in for a secret. */
+/* Placeholders: the random text that a guest holds in place of a secret's value. */
 #pragma once
 
 #include "base/secret.h"

@@ -12,7 +12,7 @@
 #define SOURCE_MAX_BYTES (SECRET_MAX_BYTES + 2)
 #define PIPE_WRITER_MAX_MS 10000
 
-/* A writer that is there may take its time, as when it asks for a passphrase. */
+/* Waits only for a pipe's writer to appear. The writer may then take its time, as when it asks for a passphrase. */
 static int await_writer(int fd, struct buf *out)
 {
     int ready;
@@ -49,30 +49,22 @@ static void drop_line_end(const struct spec_secret *secret, struct buf *value)
         buf_truncate(value, buf_len(value) - (span_ends(buf_span(value), "\r\n") ? 2 : 1));
 }
 
-/* As Windows PowerShell saves a file. */
-static int decode_utf16(const struct spec_secret *secret, struct buf *value, struct error *error)
+/* Turns the bytes of a file or a descriptor into a value. Windows PowerShell saves files as UTF-16. */
+static int decode_file(const struct spec_secret *secret, struct buf *value, struct error *error)
 {
     AUTO_BUF struct buf text = { 0 };
     struct span bytes = buf_span(value);
 
-    if (credential_kind_of(secret)->keeps_bytes || !(span_starts(bytes, "\xff\xfe") || span_starts(bytes, "\xfe\xff")))
-        return 0;
+    if (!credential_kind_of(secret)->keeps_bytes && (span_starts(bytes, "\xff\xfe") || span_starts(bytes, "\xfe\xff"))) {
+        int r = text_decode_file(bytes, &text);
 
-    int r = text_decode_file(bytes, &text);
-    if (r < 0)
-        return error_set(error, r, "read %s, whose file is marked as UTF-16; save it as UTF-8", secret->name);
-    buf_clear(value);
-    buf_add(value, buf_span(&text));
-    return value->failed ? error_memory(error) : 0;
-}
-
-/* Turns the bytes of a file or a descriptor into a value. */
-static int decode_file(const struct spec_secret *secret, struct buf *value, struct error *error)
-{
-    int r = decode_utf16(secret, value, error);
-
+        if (r < 0)
+            return error_set(error, r, "read %s, whose file is marked as UTF-16; save it as UTF-8", secret->name);
+        buf_clear(value);
+        buf_add(value, buf_span(&text));
+    }
     drop_line_end(secret, value);
-    return r;
+    return value->failed ? error_memory(error) : 0;
 }
 
 int source_check_path(const struct spec *spec, const char *flag, const char *path, struct error *error)

@@ -1,4 +1,4 @@
-/* A secret's value, from where it comes to where it is kept. */
+/* Reads a secret's value from its file, descriptor or command, checks it, and locks it in memory. */
 #pragma once
 
 #include "spec/spec.h"

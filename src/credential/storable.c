@@ -11,7 +11,7 @@ static bool has_credential(struct span name, struct span text)
     return guess_credential(name, text, GUESS_SURE, &(struct span){ 0 });
 }
 
-/* Such a command is the value, even where that is not read now. */
+/* An echo or printf of plain text holds the value itself, even if the command is not run now. */
 static bool only_prints(struct span command)
 {
     command = span_trim(command);

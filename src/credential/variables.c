@@ -3,7 +3,7 @@
 #include "credential/encoded_search.h"
 #include "spec/key_shapes.h"
 
-/* Only a mounted secret can be this short. */
+/* Shorter values are not searched for. Only a mounted secret can be so short. */
 #define SEARCH_MIN_BYTES 5
 /* The kernel's limit on one variable. */
 #define VARIABLE_MAX_BYTES (128 * KIB - 1)

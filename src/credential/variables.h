@@ -11,10 +11,10 @@ const struct spec_secret *variables_find_held(const struct spec *spec, struct sp
 const struct spec_secret *variables_find_secret(const struct spec *spec, struct span name);
 /* Refuses a variable that holds a brokered secret. */
 int variables_check(const struct spec *spec, struct span name, struct span value, struct error *error);
-/* Checks it, and sets it in `out` with placeholders for {{NAME}}. */
+/* Does variables_check(), and sets the variable in `out` with placeholders for {{NAME}}. */
 int variables_give(const struct spec *spec, struct span name, struct span value, struct strv *out, struct error *error);
 /* Refuses a mounted secret of `holder` that holds a brokered one of `brokered`. */
 int variables_check_mounted(const struct spec *holder, const struct spec *brokered, struct error *error);
-/* For those of the `options` that a guest learns, such as its folder. */
+/* Refuses a brokered secret in any of the `options` that a guest learns, such as its folder. */
 int variables_check_options(const struct spec *spec, const struct spec *options, struct error *error);
 int variables_check_command(const struct spec *spec, const struct strv *command, struct error *error);

@@ -20,7 +20,7 @@
 #define PROBE_INTERVAL_SECONDS 3
 #define PROBE_COUNT (LIMIT_SERVER_SILENCE_MS / 1000 / PROBE_INTERVAL_SECONDS)
 #define SWEEP_MS 1000
-/* One may merely be on its way. */
+/* A single unanswered probe may still be on its way. */
 #define SILENT_AFTER_TRIES 2
 
 static void close_socket(int *fd, bool reset)
@@ -32,7 +32,7 @@ static void close_socket(int *fd, bool reset)
     fd_close(fd);
 }
 
-/* Its socket leads only to the keeper, and cannot say so itself. Were this dropped, the guest would see a clean end. */
+/* A tunnelled socket ends at the keeper and cannot pass a reset on. Without this packet the guest sees a clean end. */
 static void reset_tunnelled(const struct gateway *gateway, uint32_t id)
 {
     const struct tunnel_packet reset = { SOCKET_TCP, id, .is_refusal = true };
@@ -99,7 +99,7 @@ static struct tcp_info info_of(int fd)
     return info;
 }
 
-/* What a reset would destroy. A plain close turns into one too, if the peer writes again. */
+/* The unsent bytes that a reset would destroy. A plain close becomes a reset too, if the peer writes again. */
 static uint32_t bytes_at_risk(int fd)
 {
     uint32_t unsent_bytes = info_of(fd).tcpi_notsent_bytes;
@@ -107,13 +107,13 @@ static uint32_t bytes_at_risk(int fd)
     return unsent_bytes && fd_poll(fd, 0, 0) == 0 ? unsent_bytes : 0;
 }
 
-/* The end of the output counts as a byte. */
+/* More than one byte, since the kernel counts a queued FIN as a byte. */
 static bool is_backed_up(const struct tcp_info *info)
 {
     return info->tcpi_notsent_bytes > 1;
 }
 
-/* Only a server that has been behind is waited for until it acknowledges, so that no other end takes a round trip. */
+/* Acknowledgements are awaited only from a server that has been behind, so other closes take no round trip. */
 uint32_t connection_count_unsent(struct connection *connection)
 {
     struct tcp_info info = info_of(connection->server_fd);
@@ -171,7 +171,7 @@ static void close_when_sent(evutil_socket_t fd, short what, void *context)
 void connection_close(struct connection *connection, bool reset)
 {
     report_close(connection);
-    connection->was_dialled = false; /* or it would be recorded again if the gateway ended meanwhile */
+    connection->was_dialled = false; /* or report_finish() would record the close again */
     connection->held_bytes = 0;
     connection_mark_delivered(connection);
     connection->closing.resets = reset;
@@ -211,7 +211,8 @@ static bool is_silent(int fd)
 {
     struct tcp_info info = info_of(fd);
 
-    return info.tcpi_state == TCP_STATE_ESTABLISHED && MAX(info.tcpi_probes, info.tcpi_retransmits) >= SILENT_AFTER_TRIES &&
+    return info.tcpi_state == TCP_STATE_ESTABLISHED &&
+           MAX(info.tcpi_probes, info.tcpi_retransmits) >= SILENT_AFTER_TRIES &&
            info.tcpi_last_ack_recv >= PROBE_IDLE_SECONDS * 1000;
 }
 

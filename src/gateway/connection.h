@@ -9,17 +9,17 @@ struct connection {
     struct destination destination;
     struct decision decision;
     int guest_fd, server_fd;       /* owned, or -1 */
-    uint32_t tunnel_id;            /* its stream, if it crosses the channel */
+    uint32_t tunnel_id;            /* the connection's stream, if it is tunnelled */
     const struct proxy *forwarder; /* set if `server_fd` is a proxy that takes plain HTTP requests */
     uint64_t sent_bytes, received_bytes;
-    size_t held_bytes;  /* of the guest's, in its owner's buffers, that may wait for more than room in the socket */
+    size_t held_bytes;  /* bytes from the guest that the owning stage still buffers */
     bool was_backed_up; /* its server has been seen to be behind */
     bool is_for_one_request; /* plain HTTP to the explicit proxy, whose next request might be for anywhere */
-    bool is_read;            /* its requests are */
-    bool is_not_http;        /* its first bytes have shown that, so it is relayed */
-    bool outlasts_request;   /* it has had a WebSocket or a swapped body, which go on as was once decided */
+    bool is_read;            /* a session reads its requests */
+    bool is_not_http;        /* as its first bytes have shown, so it is relayed */
+    bool outlasts_request;   /* it has had a WebSocket or a swapped body, which are not judged again */
     bool has_been_used;      /* the guest has sent something inside its TLS */
-    size_t unscrubbed_count; /* of the exchanges that are under way */
+    size_t unscrubbed_count; /* exchanges under way whose responses are not scrubbed */
     bool was_dialled, is_delivered, is_cut, is_muted;
 
     struct { /* once it is closed, while a side has yet to take its last bytes */
@@ -38,19 +38,19 @@ struct connection *connection_new(struct gateway *gateway, int guest_fd, uint32_
  * up when it would have without hushbox, and one that sets no keep-alives sits out an outage.
  */
 void connection_watch_server(struct connection *connection);
-/* Says that all that the guest sent has been passed on, so the gateway need not wait for this one. */
+/* All that the guest sent has been passed on, so the gateway's end need not wait for this connection. */
 void connection_mark_delivered(struct connection *connection);
 /* How much the server's socket has yet to get across; 0 once it never will. */
 uint32_t connection_count_unsent(struct connection *connection);
 /* Throws away what the server has sent, or it might stop reading. False once it sends no more. */
 bool connection_discard_input(const struct connection *connection);
-/* With `reset`, both sides learn that it was cut, each only after all that was written to it. */
+/* With `reset`, each side gets a reset, but only after all that was written to that side. */
 void connection_close(struct connection *connection, bool reset);
 /* Closes with a reset for want of memory, and says so. */
 void connection_abandon(struct connection *connection);
-/* Resets both sockets under its owner, which then finds them broken. Nothing more passes. */
+/* Resets both sockets in place. The stage that owns the connection then finds them broken. */
 void connection_cut(struct connection *connection);
-/* The same for the server's alone. */
+/* Resets only the server's socket in place. */
 void connection_cut_server(struct connection *connection);
 /* Low latency, and keep-alives that find a dead peer. */
 void connection_tune_socket(int fd);

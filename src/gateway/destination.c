@@ -36,7 +36,8 @@ void destination_resolve(struct gateway *gateway, const struct endpoint *dialled
 
     *out = address_equal(&dialled->address, &host) ? destination_of_host(dialled->port, udp)
                                                    : (struct destination){ .at = *dialled, .udp = udp };
-    for (const struct pin *pin = NULL; !out->to_host && !is_allowed && (pin = pins_next_at(gateway->pins, &dialled->address, pin));) {
+    for (const struct pin *pin = NULL;
+         !out->to_host && !is_allowed && (pin = pins_next_at(gateway->pins, &dialled->address, pin));) {
         struct destination named = { *dialled, pins_is_synthetic(&dialled->address), .udp = udp, .name = pin->name };
 
         is_allowed = decision_allows(destination_decide(gateway, &named));
@@ -49,7 +50,7 @@ void destination_claim(struct gateway *gateway, struct destination *destination,
 {
     if (destination->to_host || (name_equal(name, &destination->name) && !destination->name_is_claimed))
         return;
-    /* Without one, deny rules still apply to the name that is pinned there. */
+    /* If the guest gives no name, deny rules still apply to the name that is pinned to the address. */
     if (name->text[0])
         destination->name = *name;
     destination->name_is_claimed = !name->text[0] || !pins_has(gateway->pins, name, &destination->at.address);

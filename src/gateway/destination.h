@@ -9,18 +9,17 @@ struct destination {
     bool to_host;
     bool udp;
     struct name name;     /* may be empty */
-    bool name_is_claimed; /* the guest gave it, and it is not pinned to the address */
+    bool name_is_claimed; /* the guest gave the name, which is not pinned to the address */
 };
 
-/* A guest can dial it, and a query would take it for a port that is not known yet. */
+/* A guest can dial port 0, which in a query means that the port is not known yet. */
 #define REASON_PORT_0 "it is to port 0, which no rule opens"
 
 /* Points into `destination`. */
 struct query destination_query(const struct destination *destination);
 struct decision destination_decide(struct gateway *gateway, const struct destination *destination);
 /* Names the dialled address after the first of its pinned names that the policy allows, or else after the newest. */
-void destination_resolve(struct gateway *gateway, const struct endpoint *dialled, bool udp,
-                                    struct destination *out);
+void destination_resolve(struct gateway *gateway, const struct endpoint *dialled, bool udp, struct destination *out);
 struct destination destination_of_host(uint16_t port, bool udp);
 /* Takes the name that the guest gives in TLS or HTTP, and finds out whether it is pinned. Empty is no name. */
 void destination_claim(struct gateway *gateway, struct destination *destination, const struct name *name);

@@ -232,7 +232,7 @@ static void add_direct_attempts(struct dial *dial)
         add_attempt(dial, &destination->at.address, query.port);
     if (destination->to_host)
         add_attempt(dial, &v6_loopback, query.port);
-    /* One of the other family first: when one address is out of reach, its whole family often is. */
+    /* An address of the other family comes first: when one address is out of reach, its whole family often is. */
     for (int any_family = 0; pin && any_family <= 1; any_family++) {
         for (size_t i = pin->count, room = any_family ? MAX_ATTEMPTS : dial->count + 1; i-- && dial->count < room;) {
             query.address = &pin->addresses[i];
@@ -288,7 +288,7 @@ struct dial *dial_start(struct connection *connection, enum dial_purpose purpose
         return NULL;
     }
     event_add_ms(dial->deadline, LIMIT_DIAL_MS);
-    /* The proxy is the caller's own choice, so it may be anywhere, loopback included. */
+    /* The caller chose the proxy, so no rule vets its address: it may even be on loopback. */
     if (dial->proxy && dial->proxy->at.name.text[0]) {
         dial->wait = (struct resolver_wait){ .done = on_proxy_resolved, .context = dial };
         resolver_ask(gateway->resolver, &dial->proxy->at.name, 0, &dial->wait);

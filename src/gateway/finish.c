@@ -109,7 +109,7 @@ void finish_note_refusal(const struct connection *connection)
 
     describe(connection, 1, &text);
     buf_add_string(&text, " is incomplete, as the server cut the connection after the command had ended");
-    /* One that has said something may have turned it down, and the command's own status then tells. */
+    /* A server that has answered may have turned the upload down, and the command's own status then tells. */
     message_send(PROCESS_CONTROL_FD, connection->received_bytes ? GATEWAY_WARNING : GATEWAY_UNDELIVERED,
                  buf_span(&text), NULL, 0);
 }
@@ -167,7 +167,7 @@ void finish_run(struct gateway *gateway)
             beat_ms = now_ms;
             message_offer(PROCESS_CONTROL_FD, GATEWAY_WAITING, SPAN(""));
         }
-        /* What is only unsettled mostly settles in the very next turn. */
+        /* Without an upload, connections mostly settle in the very next turn. */
         event_add_ms(tick, gateway->undelivered_count || backlog.upload ? LOOK_INTERVAL_MS : 0);
         event_base_dispatch(gateway->base);
     }

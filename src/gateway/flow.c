@@ -52,7 +52,7 @@ static struct connection *flow_end(struct flow *flow)
     return connection;
 }
 
-/* Records the connection's decision. Unless that lets it go on, the flow is over. */
+/* Records the connection's decision. Returns false, with the flow freed, if the connection may not go on. */
 static bool admit(struct flow *flow, const char *reason)
 {
     struct connection *connection = flow->connection;
@@ -119,7 +119,7 @@ static void route(struct flow *flow, const struct protocol *protocol)
     event_drop(&flow->timer);
     if (protocol->judge && !admit(flow, protocol->judge(connection, &flow->hello)))
         return;
-    /* What was dialled ahead will do, unless that was for another name. */
+    /* A socket that was dialled ahead is kept, unless the name has changed or a company proxy is to be used. */
     if (!name_equal(&dialled_as, &connection->destination.name) ||
         (purpose != DIAL_OTHER && gateway_has_proxy(connection->gateway))) {
         dial_cancel(TAKE(flow->dial));
@@ -157,7 +157,7 @@ static void on_guest(evutil_socket_t fd, short what, void *context)
         route(flow, protocol_table[sniff_unfinished(first, is_web_port, &flow->hello)]);
     else if (has_ended)
         connection_close(flow_end(flow), false);
-    else if (n > 0 && flow->may_dial_ahead) { /* it has begun to speak, so it must also finish in time */
+    else if (n > 0 && flow->may_dial_ahead) { /* the client has begun to speak, so it must also finish in time */
         flow->may_dial_ahead = false;
         event_add_ms(flow->timer, LIMIT_FIRST_BYTES_MS);
     }
@@ -218,7 +218,7 @@ static void turn_away(struct flow *flow, unsigned status, const char *text)
     struct connection *connection = flow_end(flow);
 
     http1_write_refusal(&reply, status, span_of(text), false);
-    /* What is left unread would turn the close into a reset. */
+    /* An unread request would turn the close into a reset. */
     recv(connection->guest_fd, unwanted, sizeof(unwanted), 0);
     send(connection->guest_fd, buf_string(&reply), buf_len(&reply), 0);
     connection_close(connection, false);
@@ -234,8 +234,7 @@ static void on_proxy_target(void *context, enum dns_code code, const struct addr
     if (count == 0) {
         bool was_refused = flow->lookup.was_refused;
 
-        turn_away(flow, was_refused ? 403 : 502,
-                  was_refused ? "the name is not allowed" : "the name does not resolve");
+        turn_away(flow, was_refused ? 403 : 502, was_refused ? "the name is not allowed" : "the name does not resolve");
         return;
     }
     destination_resolve(connection->gateway, &(struct endpoint){ addresses[0], flow->target.port }, false,
@@ -273,7 +272,7 @@ static bool read_target(struct flow *flow, const struct http_head *head, size_t 
     return true;
 }
 
-/* Its sender expects us to add the TLS, whereas the session would send it on in the clear. */
+/* The sender of an https:// URL expects the proxy to add TLS, whereas a session would send it on in the clear. */
 static bool asks_for_https(struct span line)
 {
     span_next(&line, ' ');
@@ -296,7 +295,7 @@ static void on_proxy_request(evutil_socket_t fd, short what, void *context)
     }
     if (asks_for_https(span_make(peeked, (size_t)len))) {
         report_limit(flow->connection->gateway, "refused a request for an https:// URL in plain HTTP; have the "
-                                                   "client reach its proxy with CONNECT");
+                                                "client reach its proxy with CONNECT");
         turn_away(flow, 400, "this is the sandbox's proxy; send CONNECT for an https:// URL");
         return;
     }
@@ -329,7 +328,8 @@ void flow_start_as_proxy(struct connection *connection)
 
     if (!flow)
         return;
-    flow->guest_event = event_new(connection->gateway->base, connection->guest_fd, EV_READ | EV_PERSIST | EV_ET, on_proxy_request, flow);
+    flow->guest_event = event_new(connection->gateway->base, connection->guest_fd, EV_READ | EV_PERSIST | EV_ET,
+                                  on_proxy_request, flow);
     if (flow->guest_event)
         event_add_ms(flow->guest_event, LIMIT_FIRST_BYTES_MS);
     else

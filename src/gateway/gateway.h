@@ -17,7 +17,7 @@ struct gateway {
     struct pins *pins;
     struct tls *tls;               /* NULL if nothing is ever terminated */
     struct replacer *scrubber;     /* NULL if there is nothing to scrub */
-    struct replacer *placeholders; /* finds those; NULL until update_find_placeholders() */
+    struct replacer *placeholders; /* finds placeholders; NULL until update_find_placeholders() */
     struct event *liveness_timer;
     struct capture capture;
     bool is_explicit_proxy;

@@ -5,8 +5,6 @@
 #include "gateway/relay.h"
 #include "gateway/tls/tls.h"
 
-#define ROW(id, row) &(row),
-
 #define RECORD_HANDSHAKE 22
 #define HANDSHAKE_CLIENT_HELLO 1
 #define HANDSHAKE_SERVER_HELLO 2
@@ -16,6 +14,7 @@
 #define SSH_GREETING "SSH-2.0-"
 #define HTTP2_PREFACE "PRI * HTTP/2.0\r\n"
 
+#define ROW(id, row) &(row),
 const struct protocol *const protocol_table[] = { PROTOCOL_ROWS(ROW) NULL };
 
 static struct reader take_vector(struct reader *outer, size_t length_bytes)

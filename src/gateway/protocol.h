@@ -44,7 +44,7 @@ struct first_bytes {
 
 struct protocol {
     enum protocol_match (*match)(const struct first_bytes *first);
-    bool is_not_web; /* a match shows that it is neither HTTP nor TLS, so HTTP's rules have nothing to read in it */
+    bool is_not_web; /* the connection is neither HTTP nor TLS, so HTTP's rules have nothing to read in it */
     enum dial_purpose dial_purpose;
 
     /*

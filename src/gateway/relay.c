@@ -32,7 +32,7 @@ struct tcp_relay {
     struct direction up, down;
     struct event *idle;
     bool was_cut;
-    bool awaits_answer; /* the server's first bytes have yet to show that it was right not to read this one */
+    bool awaits_answer; /* the server's first bytes have yet to confirm that this is neither HTTP nor TLS */
 };
 
 static struct pipe *pipe_borrow(void)

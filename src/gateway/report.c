@@ -1,6 +1,5 @@
 #include "gateway/report.h"
 
-#include "base/buf.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/json_writer.h"
@@ -26,24 +25,24 @@
         va_end(arguments); \
     } while (0)
 
-/* How often the name is checked while lines are written and nothing hints at a change, as when a folder is renamed. */
-#define CHECK_MS 1000
-#define FINISH_MS 500
+/* How often the audit file's name is checked if nothing hints at a change, as when a folder is renamed. */
+#define AUDIT_CHECK_MS 1000
+#define AUDIT_FINISH_MS 500
 
 /*
  * Takes the lines of --audit, and never waits for a pipe. A regular file follows its name: once it has been rotated or
  * removed, the keeper opens the file that has the name now.
  */
 struct audit_file {
-    int fd; /* -1 without --audit */
+    int fd;              /* -1 without --audit */
     struct event *event; /* a pipe's room, or a file's next check */
     struct buf backlog;
     bool is_regular;
     bool is_mid_line; /* the first line of the backlog is partly written */
     bool is_torn;     /* the file ends in part of a line */
 
-    bool is_in_doubt; /* it may have lost its name, so lines wait for the keeper's answer */
-    int failure;      /* it has been removed, and this is why no other could be made */
+    bool is_in_doubt; /* the file may have lost its name, so lines wait for the keeper's answer */
+    int failure;      /* the file has been removed, and this errno says why no other could be made */
     uint64_t asked_ms;
     struct timespec checked_ctime;
 };
@@ -70,8 +69,8 @@ void report_ask_for(enum gateway_file which)
     tell(GATEWAY_OPEN, NUMBER32_BODY(which));
 }
 
-/* Line by line, so that those of sandboxes that share a pipe do not mix. */
-static int flush(struct audit_file *file)
+/* Writes line by line, so that the lines of sandboxes that share a pipe do not mix. */
+static int flush_backlog(struct audit_file *file)
 {
     while (buf_len(&file->backlog)) {
         struct span rest = buf_span(&file->backlog);
@@ -102,10 +101,10 @@ static void ask_keeper(struct audit_file *file)
     file->asked_ms = clock_now_ms();
     report_ask_for(FILE_AUDIT);
     if (file->is_in_doubt)
-        event_add_ms(file->event, CHECK_MS);
+        event_add_ms(file->event, AUDIT_CHECK_MS);
 }
 
-static void on_event(evutil_socket_t fd, short what, void *context)
+static void on_audit_event(evutil_socket_t fd, short what, void *context)
 {
     struct audit_file *file = context;
 
@@ -113,7 +112,7 @@ static void on_event(evutil_socket_t fd, short what, void *context)
     if (file->is_in_doubt)
         ask_keeper(file);
     else
-        flush(file);
+        flush_backlog(file);
 }
 
 struct report *report_new(struct event_base *base, int audit_fd)
@@ -131,7 +130,7 @@ struct report *report_new(struct event_base *base, int audit_fd)
     if (fstat(audit_fd, &status) < 0 || (!S_ISREG(status.st_mode) && fd_set_nonblocking(audit_fd) < 0))
         return NULL;
     file->is_regular = S_ISREG(status.st_mode);
-    file->event = event_new(base, file->is_regular ? -1 : audit_fd, file->is_regular ? 0 : EV_WRITE, on_event, file);
+    file->event = event_new(base, file->is_regular ? -1 : audit_fd, file->is_regular ? 0 : EV_WRITE, on_audit_event, file);
     /* The keeper has checked the name a moment ago, so the first line need not wait. */
     file->checked_ctime = status.st_ctim;
     return file->event ? TAKE(report) : NULL;
@@ -153,7 +152,7 @@ static void check_name(struct audit_file *file)
                                                  !is_same_time(status.st_ctim, file->checked_ctime));
     if (file->is_in_doubt)
         file->checked_ctime = status.st_ctim;
-    if (file->is_in_doubt || !file->asked_ms || clock_is_due(file->asked_ms + CHECK_MS))
+    if (file->is_in_doubt || !file->asked_ms || clock_is_due(file->asked_ms + AUDIT_CHECK_MS))
         ask_keeper(file);
 }
 
@@ -175,7 +174,7 @@ static int audit_file_write(struct audit_file *file, struct span line, bool is_u
         return -ENOMEM;
     }
 
-    int r = file->is_in_doubt ? 0 : flush(file);
+    int r = file->is_in_doubt ? 0 : flush_backlog(file);
     if (r != -EAGAIN)
         return r;
     if (!is_urgent || buf_len(&file->backlog) < line.len)
@@ -200,17 +199,17 @@ void report_take_audit_file(struct gateway *gateway, int fd, int failure)
     file->failure = status.st_nlink == 0 ? failure : 0;
     file->is_in_doubt = file->failure != 0;
     if (!file->is_in_doubt)
-        flush(file);
+        flush_backlog(file);
 }
 
 /* Gives the lines that wait a last moment. Returns whether all were written. */
 static bool audit_file_finish(struct audit_file *file)
 {
-    uint64_t deadline_ms = clock_now_ms() + FINISH_MS;
+    uint64_t deadline_ms = clock_now_ms() + AUDIT_FINISH_MS;
     int r;
 
-    while ((r = flush(file)) == -EAGAIN && !clock_is_due(deadline_ms))
-        fd_poll(file->fd, POLLOUT, FINISH_MS / 10);
+    while ((r = flush_backlog(file)) == -EAGAIN && !clock_is_due(deadline_ms))
+        fd_poll(file->fd, POLLOUT, AUDIT_FINISH_MS / 10);
     return r == 0;
 }
 
@@ -328,7 +327,7 @@ static bool audit(struct gateway *gateway, struct json_writer *json, bool is_urg
                       LIMIT_AUDIT_LINES_PER_SECOND);
         return false;
     }
-    /* Once the flood has let up, so that these lines are not themselves one. */
+    /* Only once the flood has let up, so that the "dropped" lines do not add to it. */
     if (report->audit_lines.spent < LIMIT_AUDIT_BURST / 2 && !report->audit_is_broken)
         audit_missed(report);
     return write_line(report, json, is_urgent);
@@ -401,7 +400,8 @@ bool report_decision(struct gateway *gateway, const struct record *record)
     return audit(gateway, &json, allowed) && allowed;
 }
 
-static void audit_problem(struct gateway *gateway, const char *event, const struct query *query, bool allowed, const char *reason)
+static void audit_problem(struct gateway *gateway, const char *event, const struct query *query, bool allowed,
+                          const char *reason)
 {
     AUTO_BUF struct buf line = { 0 };
 

@@ -33,12 +33,12 @@ PRINTF(2) void report_connection_failure(const struct connection *connection, co
 PRINTF(2) void report_limit(struct gateway *gateway, const char *format, ...);
 void report_no_memory(struct gateway *gateway);
 void report_no_descriptors(struct gateway *gateway);
-/* Said once. */
+/* A line for the user, which is said only once. */
 PRINTF(2) void report_notice(struct gateway *gateway, const char *format, ...);
-/* Forgets what has been said. */
+/* Forgets which notices were said, so that the next command gets them again. */
 void report_repeat(struct gateway *gateway);
 void report_close(const struct connection *connection);
 
-/* Each tells the keeper and exits. The first makes it end the sandbox. */
+/* Both tell the keeper and exit. report_fatal() makes the keeper end the sandbox. */
 _Noreturn void report_fatal(const char *text);
 _Noreturn void report_finish(struct gateway *gateway);

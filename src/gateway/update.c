@@ -39,7 +39,7 @@ static int teach_login(struct replacer **scrubber, const struct secret *login)
     return sent.failed || shown.failed ? -ENOMEM : teach(scrubber, buf_span(&sent), buf_string(&shown));
 }
 
-/* Responses that are under way point to the one that there is. */
+/* Responses that are under way point to the present replacer, so it keeps its address and gets new contents. */
 static void install(struct replacer **place, struct replacer *fresh, int r)
 {
     if (r == 0 && fresh && *place)
@@ -56,10 +56,12 @@ static int teach_secrets(struct replacer **replacer, const struct spec *spec, bo
 
     FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count)
         if (secret->value && r == 0)
-            r = teach(replacer, finds_placeholders ? span_of(secret->placeholder) : secret_expose(secret->value), secret->placeholder);
+            r = teach(replacer, finds_placeholders ? span_of(secret->placeholder) : secret_expose(secret->value),
+                      secret->placeholder);
     FOR_EACH (const struct retired, old, retired, retired_count)
         if (r == 0)
-            r = teach(replacer, finds_placeholders ? span_of(old->placeholder) : secret_expose(old->value), old->placeholder);
+            r = teach(replacer, finds_placeholders ? span_of(old->placeholder) : secret_expose(old->value),
+                      old->placeholder);
     return r;
 }
 
@@ -110,7 +112,7 @@ static int retire(struct spec_secret *secret)
     return 0;
 }
 
-/* A request that comes later is judged by itself. This is about what is already flowing. */
+/* Whether an update forbids what is already flowing. Later requests are judged one by one. */
 static bool must_cut(const struct connection *connection, struct decision now, bool is_narrower)
 {
     const struct decision *before = &connection->decision;

@@ -33,7 +33,7 @@ bool header_carries_credentials(struct span name)
 {
     bool has_credential_word = false;
 
-    /* Nearly every request's, so it is spared the lists. */
+    /* Nearly every request has this header, so it skips the word lists. */
     if (span_is_nocase(name, "authorization"))
         return true;
     while (name.len) {

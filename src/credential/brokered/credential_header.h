@@ -3,5 +3,5 @@
 
 #include "base/span.h"
 
-/* By the whole words of its name. */
+/* Judges by the whole words of the header's name. */
 bool header_carries_credentials(struct span name);

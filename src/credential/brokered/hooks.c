@@ -49,7 +49,7 @@ static void add_swapped(struct buf *out, struct span text, const struct spec_sec
     buf_add(out, text);
 }
 
-/* Credentials that could not be decoded for want of memory may have it. */
+/* Decodes a Basic login into `credentials`. Without memory to decode, the placeholder is taken to be there. */
 static bool has_in_basic(struct span value, const struct spec_secret *secret, struct buf *credentials)
 {
     bool is_basic = span_eat(&value, "Basic ") && base64_decode(credentials, value);
@@ -64,7 +64,7 @@ static bool field_mentions(const struct http_field *field, const struct spec_sec
     return has_placeholder(field->value, secret) || has_in_basic(field->value, secret, &credentials);
 }
 
-/* Basic credentials are searched too. */
+/* Whether the head has the placeholder, plain or inside a Basic login. */
 static bool is_mentioned(const struct spec_secret *secret, const struct http_head *head)
 {
     for (size_t i = 0; i < head->field_count; i++)
@@ -75,7 +75,7 @@ static bool is_mentioned(const struct spec_secret *secret, const struct http_hea
 
 static bool is_place(struct span name, const struct spec_secret *secret)
 {
-    /* The server answers the first with its hash, which no scrubbing would find. */
+    /* The server answers Sec-WebSocket-Key with its hash, in which no scrubbing would find the value. */
     if (span_is_nocase(name, "sec-websocket-key") || span_is_nocase(name, "host"))
         return false;
     for (size_t i = 0; i < secret->headers.count; i++)

@@ -13,7 +13,7 @@ static struct span trim(const struct spec_secret *secret, struct span value)
 
 static int check(const struct spec_secret *secret, struct span value, struct error *error)
 {
-    /* Where it is escaped on the way, a value may hold anything; it is then never put into a header. */
+    /* A value for a place that escapes it may hold any byte. Such a value is then never put into a header. */
     bool has_escaped_place = secret->places & (PLACE_BODY | PLACE_WEBSOCKET | PLACE_QUERY | PLACE_PATH);
 
     if ((!has_escaped_place || secret->headers.count) && !spec_fits_in_header(value))

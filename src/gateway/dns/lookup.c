@@ -6,7 +6,7 @@
 #include "gateway/report.h"
 #include "gateway/scrub/replace.h"
 
-/* Behind a company proxy there may be no outside DNS. This is how long it gets, and how long it is then spared. */
+/* Behind a company proxy there may be no outside DNS: the wait for it, and how long its silence is remembered. */
 #define PROXIED_WAIT_MS 1000
 #define PROXIED_SILENCE_MS 300000
 
@@ -56,7 +56,7 @@ static bool is_routable(const struct address *address)
     return fd >= 0 && connect(fd, &to.any, len) == 0; /* which sends nothing */
 }
 
-/* Then neither the resolver nor the check for a route had a socket, and the fault is not the name's. */
+/* Without descriptors neither the resolver nor is_routable() had a socket, so the name is not at fault. */
 static bool is_out_of_descriptors(void)
 {
     AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -117,7 +117,7 @@ static void on_resolved(void *context, const struct resolution *resolution)
     }
 }
 
-/* They pin nothing: a name in one must be allowed and looked up in its turn. */
+/* Scrubs the records. They pin nothing: a host that one names must be allowed and looked up in its turn. */
 static void conclude_with_records(struct lookup *lookup, struct span records)
 {
     const struct replacer *scrubber = lookup->gateway->scrubber;
@@ -140,7 +140,7 @@ static void conclude_with_records(struct lookup *lookup, struct span records)
     conclude(lookup, clean.failed ? DNS_FAILED : DNS_OK, NULL, 0);
 }
 
-/* As "no records", like a name that has none or does not exist, so that an intranet's names cannot be told apart. */
+/* Answers "no records", as for a name that does not exist, so that an intranet's names cannot be told apart. */
 static void refuse_records(struct lookup *lookup, const struct query *query, struct decision decision)
 {
     report_decision(lookup->gateway, &(struct record){ .event = "dns", .query = query, .decision = decision });
@@ -207,7 +207,7 @@ static void on_records(void *context, const struct resolution *resolution)
 {
     struct lookup *lookup = context;
 
-    /* Clients try names that mostly do not exist, so that is not worth a line. */
+    /* Clients try many service names that do not exist, so a missing one gets no notice. */
     if (resolution->status == RESOLVED_NO_SUCH_NAME && !is_proxied(lookup)) {
         conclude(lookup, is_only_public(lookup) ? DNS_OK : DNS_NO_SUCH_NAME, NULL, 0);
     } else if (resolution->status != RESOLVED) {
@@ -220,7 +220,7 @@ static void on_records(void *context, const struct resolution *resolution)
         if (!service_owner(&resolution->name, &lookup->owner))
             lookup->owner = resolution->name;
         lookup->zone = lookup->owner;
-        /* There is DNS, then, even behind a proxy. */
+        /* DNS has answered, so the short deadline for a proxied host no longer applies. */
         event_drop(&lookup->deadline);
         buf_add(&lookup->held, resolution->records);
         if (lookup->held.failed)

@@ -3,14 +3,14 @@
 
 #include "gateway/dns/resolver.h"
 
-/* The caller's memory, zeroed. */
+/* The caller owns it, and starts it zeroed. */
 struct lookup {
     struct gateway *gateway;
     struct name name;
     uint16_t type;       /* of the records that are wanted; 0 for addresses */
     struct span records; /* for `done`, as in struct records */
-    uint16_t port;       /* if it is known, so that a refusal can name it */
-    bool was_refused;    /* for `done`: it is policy that leaves it without an address */
+    uint16_t port;       /* 0 unless known; a refusal names it */
+    bool was_refused;    /* for `done`: the policy, and no failure, left the name without an address */
     /* Records that only `public` allows wait here, while the addresses of `zone` are looked up. */
     struct buf held;
     struct name owner, zone;

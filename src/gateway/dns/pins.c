@@ -22,23 +22,6 @@ struct pins *pins_new(void)
     return pins;
 }
 
-static void remove_pin(struct pins *pins, struct pin *pin)
-{
-    TAILQ_REMOVE(&pins->list, pin, entry);
-    pins->count--;
-    free(pin->addresses);
-    free(pin);
-}
-
-void pins_free(struct pins *pins)
-{
-    for (struct pin *pin = pins ? TAILQ_FIRST(&pins->list) : NULL, *next; pin; pin = next) {
-        next = TAILQ_NEXT(pin, entry);
-        remove_pin(pins, pin);
-    }
-    free(pins);
-}
-
 struct pin *pins_find(const struct pins *pins, const struct name *name)
 {
     struct pin *pin = TAILQ_FIRST(&pins->list);
@@ -79,8 +62,13 @@ int pins_add(struct pins *pins, const struct name *name, const struct address *a
     if (at + 1 < pin->count)
         memmove(&pin->addresses[at], &pin->addresses[at + 1], (pin->count - at - 1) * sizeof(*address));
     pin->addresses[pin->count - 1] = *address; /* NOLINT(clang-analyzer-core.NullDereference): it has one by now */
-    if (pins->count > LIMIT_PINNED_NAMES)
-        remove_pin(pins, TAILQ_LAST(&pins->list, pin_list));
+    if (pins->count > LIMIT_PINNED_NAMES) {
+        AUTO_FREE struct pin *stalest = TAILQ_LAST(&pins->list, pin_list);
+
+        TAILQ_REMOVE(&pins->list, stalest, entry);
+        pins->count--;
+        free(stalest->addresses);
+    }
     return 0;
 }
 

@@ -17,8 +17,8 @@ struct pin {
 
 struct pins;
 
+/* The pins last as long as the process. */
 struct pins *pins_new(void);
-void pins_free(struct pins *pins);
 int pins_add(struct pins *pins, const struct name *name, const struct address *address);
 struct pin *pins_find(const struct pins *pins, const struct name *name);
 bool pins_has(const struct pins *pins, const struct name *name, const struct address *address);

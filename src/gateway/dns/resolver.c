@@ -30,11 +30,6 @@ struct cached_name {
     LIST_HEAD(, resolver_wait) waits;
 };
 
-struct watched_socket {
-    LIST_ENTRY(watched_socket) entry;
-    struct event *event;
-};
-
 /* The gateway can see that /etc/resolv.conf or /etc/hosts has changed, but only the keeper can open the new file. */
 struct host_file {
     enum gateway_file which;
@@ -48,7 +43,8 @@ struct resolver {
     struct event_base *base;
     ares_channel channel;
     struct event *timer;
-    LIST_HEAD(, watched_socket) sockets;
+    struct event **sockets; /* one event for each socket that c-ares waits on */
+    size_t socket_count;
     struct host_file resolv_conf, hosts;
     struct event *files_timer;
     struct dns_settings settings;
@@ -119,25 +115,21 @@ static void on_event(evutil_socket_t fd, short what, void *context)
 static void on_socket_state(void *context, ares_socket_t fd, int readable, int writable)
 {
     struct resolver *resolver = context;
-    struct watched_socket *watched = LIST_FIRST(&resolver->sockets);
-
-    while (watched && event_get_fd(watched->event) != fd)
-        watched = LIST_NEXT(watched, entry);
-    if (watched) {
-        LIST_REMOVE(watched, entry);
-        event_free(watched->event);
-        free(watched);
-    }
-    if (!(readable || writable) || !(watched = malloc(sizeof(*watched))))
-        return;
     short what = (short)(EV_PERSIST | (readable ? EV_READ : 0) | (writable ? EV_WRITE : 0));
-    watched->event = event_new(resolver->base, fd, what, on_event, resolver);
-    if (!watched->event) {
-        free(watched);
-        return;
+    size_t i = 0;
+
+    while (i < resolver->socket_count && event_get_fd(resolver->sockets[i]) != fd)
+        i++;
+    if (i < resolver->socket_count) {
+        event_free(resolver->sockets[i]);
+        resolver->sockets[i] = resolver->sockets[--resolver->socket_count];
     }
-    event_add(watched->event, NULL);
-    LIST_INSERT_HEAD(&resolver->sockets, watched, entry);
+
+    struct event *event = readable || writable ? event_new(resolver->base, fd, what, on_event, resolver) : NULL;
+    if (event && PUSH(resolver->sockets, resolver->socket_count, event))
+        event_add(event, NULL);
+    else
+        event_drop(&event);
 }
 
 void resolver_cancel(struct resolver_wait *wait)
@@ -363,7 +355,7 @@ int resolver_new(struct event_base *base, struct resolver **out, struct error *e
 
 /* The name's own entry, else an unused one, else the one that is nearest to expiry. */
 static struct cached_name *find_entry(struct resolver *resolver, const struct name *name, uint16_t type,
-                                bool skips_search_list)
+                                      bool skips_search_list)
 {
     struct cached_name *spare = NULL;
 

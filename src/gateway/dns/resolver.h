@@ -20,7 +20,7 @@ struct resolution {
     struct name name;    /* likewise */
 };
 
-/* The caller's memory, zeroed but for the first three. */
+/* The caller owns it, and zeroes all but `done`, `context` and `skips_search_list`. */
 struct resolver_wait {
     void (*done)(void *context, const struct resolution *resolution);
     void *context;

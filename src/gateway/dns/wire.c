@@ -131,7 +131,7 @@ int dns_parse_query(struct span bytes, struct dns_query *out)
     return (int)(of_records == DNS_OK ? code : of_records);
 }
 
-/* It carries the upper bits of the code. */
+/* The EDNS record holds the upper bits of the reply's code. */
 static void write_edns(enum dns_code code, struct buf *out)
 {
     wire_put_u8(out, 0);

@@ -25,14 +25,15 @@ enum transfer_result {
     TRANSFER_DONE,
     TRANSFER_CUT,        /* the sender left before the end, or the session has failed */
     TRANSFER_UNREADABLE, /* its framing is broken */
-    TRANSFER_REFUSED,    /* for what it has, which has been reported */
+    TRANSFER_REFUSED,    /* for the body's content; the refusal has been reported */
 };
 
 /* With a NULL `data`, the body has ended. */
 static enum transfer_result run_filter(struct transfer *transfer, struct span *data)
 {
     struct buf *out = &transfer->to->out;
-    int r = exchange_pass_body(transfer->exchange, transfer->is_response, data, transfer->writes_chunks ? &transfer->piece : out);
+    int r = exchange_pass_body(transfer->exchange, transfer->is_response, data,
+                               transfer->writes_chunks ? &transfer->piece : out);
 
     if (r == -ENOMEM)
         session_fail(transfer->exchange->session);
@@ -151,7 +152,7 @@ struct engine1 {
     bool gathers; /* the request's body is held for this engine's sake, and not for a hook's */
 };
 
-/* The one that holds a write-back past LIMIT_GATHERED_BODY_BYTES, or NULL. */
+/* The one engine that may gather a write-back larger than LIMIT_GATHERED_BODY_BYTES, or NULL. */
 static const struct engine1 *large_gatherer;
 
 /*
@@ -263,7 +264,7 @@ static bool send_request(struct engine1 *engine, const struct http_head *head)
         engine->keeps_alive = false;
     write_request_head(engine, head, out);
     write_hop_fields(engine, buf_len(&exchange->upgrade), chunks, out);
-    /* Never beside "close", which a server may overlook if there is a second Connection. */
+    /* TE is never sent beside "Connection: close", which a server may overlook if there is a second Connection. */
     if (engine->takes_trailers && engine->keeps_alive && !head->is_http10 && !buf_len(&exchange->upgrade))
         buf_add(out, SPAN("Connection: TE\r\nTE: trailers\r\n"));
     buf_add(out, SPAN("\r\n"));
@@ -282,14 +283,17 @@ static bool send_request(struct engine1 *engine, const struct http_head *head)
 static bool obey_for_request(struct engine1 *engine, enum hook_verdict verdict, const struct http_head *head)
 {
     if (verdict == HOOK_PASS && should_gather(engine)) {
+        struct held *held = exchange_hold(&engine->exchange, false, head);
+
+        if (!held)
+            return refuse_request(engine, 502, REASON_NO_MEMORY);
         engine->gathers = true;
-        verdict = exchange_gather_request(&engine->exchange, head,
-                                          MAX(engine->upload.body.left, LIMIT_GATHERED_BODY_BYTES) * 2);
-    }
-    if (verdict == HOOK_PASS)
+        held_read_body(held, MAX(engine->upload.body.left, LIMIT_GATHERED_BODY_BYTES) * 2);
+    } else if (verdict == HOOK_PASS) {
         return send_request(engine, head);
-    if (verdict == HOOK_REFUSE)
+    } else if (verdict == HOOK_REFUSE) {
         return refuse(engine);
+    }
     if (exchange_take_expectation(&engine->exchange))
         buf_add(&engine->session->guest.out, SPAN("HTTP/1.1 100 Continue\r\n\r\n"));
     engine->request = STAGE_HELD;
@@ -347,7 +351,7 @@ static bool pass_request_body(struct engine1 *engine)
     enum transfer_result result = transfer_step(&engine->upload);
     bool is_held = engine->request == STAGE_HELD, may_answer = engine->response <= STAGE_HELD;
 
-    /* The server has part of it, and must not take that for the whole. */
+    /* The server has part of the body, and must not take that for the whole. */
     if (result == TRANSFER_REFUSED && !is_held)
         connection_cut_server(engine->session->connection);
     if (result == TRANSFER_REFUSED && may_answer)
@@ -405,7 +409,7 @@ static bool send_response(struct engine1 *engine, struct http_head *head)
     struct http1_body body = engine->download.body;
     bool has_body = exchange->has_body[true];
 
-    if (head->status < 200 && engine->guest_is_http10) /* which would take it for the final response */
+    if (head->status < 200 && engine->guest_is_http10) /* such a client would take an interim response for the final one */
         return true;
     http_head_remove(head, "upgrade");
     write_response_head(head, out);

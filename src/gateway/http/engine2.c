@@ -3,13 +3,11 @@
  * streams has one to the server, and bytes wait here between the two.
  */
 #include "base/clock.h"
-#include "base/wire.h"
+#include "gateway/http/http2.h"
 #include "gateway/http/request.h"
 #include "gateway/report.h"
 
-#include <nghttp2/nghttp2.h>
-
-/* This bounds only what is in flight. What waits here is bounded stream by stream. */
+/* The connection's window bounds only what is in flight. What waits in the gateway is bounded for each stream. */
 #define CONNECTION_WINDOW_BYTES (16 * MIB)
 /* Frames that wait for a peer that does not read. */
 #define MAX_WAITING_FRAMES (8 * LIMIT_STREAMS)
@@ -17,7 +15,6 @@
 /* For this long after data has passed, the server is taken to be alive. */
 #define FRESH_MS 1000
 
-#define PSEUDO_FIELDS 4
 #define PIECES_PER_READ 64
 
 enum side {
@@ -30,10 +27,7 @@ static enum side other_side(enum side side)
     return side == GUEST ? SERVER : GUEST;
 }
 
-/*
- * A stream at one side, and what has come from there. The stream gets credit only for what has been passed on. Its
- * connection gets it at once, or a few streams that nobody reads would stop all the others.
- */
+/* One side of a stream, and what has come from that side. The stream gets flow-control credit only for what has been passed on. The connection gets credit at once, or a few streams that nobody reads would stop all the others. */
 struct stream_end {
     int32_t id;
     bool is_open;
@@ -55,17 +49,10 @@ struct http2_stream {
     size_t head_bytes, downloaded_bytes;
 };
 
-/* A peer sends one block of fields at a time. */
-struct header_block {
-    struct buf bytes;
-    size_t field_count;
-    bool is_too_large;
-};
-
 struct engine2 {
     struct session *session;
     nghttp2_session *peers[2];
-    struct header_block blocks[2];
+    struct http2_block blocks[2];
     LIST_HEAD(, http2_stream) streams;
     size_t stream_count, wide_count;
     uint32_t max_streams;
@@ -74,50 +61,6 @@ struct engine2 {
 };
 
 static size_t queued_bytes;
-
-struct field_list {
-    size_t count;
-    nghttp2_nv items[PSEUDO_FIELDS + LIMIT_HEAD_FIELDS + HEAD_SPARE_FIELDS];
-};
-
-static void list_add(struct field_list *list, struct span name, struct span value, bool holds_secret)
-{
-    /* A compression table that held a secret would let a guest test guesses against it. */
-    list->items[list->count++] = (nghttp2_nv){ (uint8_t *)name.data, (uint8_t *)value.data, name.len, value.len,
-                                               holds_secret ? NGHTTP2_NV_FLAG_NO_INDEX : NGHTTP2_NV_FLAG_NONE };
-}
-
-static void list_add_fields(struct field_list *list, const struct http_head *head)
-{
-    for (size_t i = 0; i < head->field_count; i++)
-        list_add(list, head->fields[i].name, head->fields[i].value, head->fields[i].holds_secret);
-}
-
-/* nghttp2 has checked the names, the values and which pseudo-fields there are. */
-static void read_block(struct span block, struct http_head *head)
-{
-    uint64_t status;
-
-    http_head_init(head);
-    for (struct reader reader = reader_of(block); reader.rest.len;) {
-        struct span name = wire_get_blob(&reader), value = wire_get_blob(&reader);
-        bool is_never_indexed = wire_get_u8(&reader);
-
-        if (name.len == 0 || name.data[0] != ':') {
-            http_head_add(head, name, span_trim(value));
-            head->fields[head->field_count - 1].holds_secret = is_never_indexed;
-        } else if (span_is(name, ":method")) {
-            head->method = value;
-        } else if (span_is(name, ":path")) {
-            head->target = value;
-            head->target_holds_secret = is_never_indexed;
-        } else if (span_is(name, ":authority")) {
-            head->authority = value;
-        } else if (span_is(name, ":status") && span_to_number(value, 999, &status)) {
-            head->status = (unsigned)status;
-        }
-    }
-}
 
 static nghttp2_session *peer_of(const struct http2_stream *stream, enum side side)
 {
@@ -143,7 +86,7 @@ static void give_credit(struct http2_stream *stream, enum side from, size_t len)
     nghttp2_session_consume_stream(peer_of(stream, from), stream->ends[from].id, len);
 }
 
-/* The round trip to the server may be long, so a download that is being read gets a wider window, while there is one to give. */
+/* The round trip to a server may be long, so a few of the downloads that are being read get a wider window. */
 static void note_download(struct http2_stream *stream, size_t len)
 {
     stream->downloaded_bytes += len;
@@ -203,7 +146,7 @@ static struct http2_stream *stream_new(struct engine2 *engine, int32_t id)
 static void stream_free(struct http2_stream *stream)
 {
     for (enum side side = GUEST; side <= SERVER; side++) {
-    drop_received(stream, side);
+        drop_received(stream, side);
         buf_free(&stream->ends[side].filtered);
         buf_free(&stream->ends[side].trailers);
     }
@@ -258,12 +201,11 @@ static int run_filter(struct http2_stream *stream, enum side from, size_t wanted
 static bool send_trailers(struct http2_stream *stream, enum side from)
 {
     AUTO_HEAD struct http_head trailers;
-    struct field_list list;
+    struct http2_fields list;
 
-    list.count = 0;
-    read_block(buf_span(&stream->ends[from].trailers), &trailers);
+    http2_read_block(buf_span(&stream->ends[from].trailers), &trailers);
     exchange_take_trailers(&stream->exchange, &trailers, from == SERVER);
-    list_add_fields(&list, &trailers);
+    http2_list_trailers(&list, &trailers);
     if (trailers.scratch.failed)
         session_fail(stream->engine->session);
     return !trailers.scratch.failed &&
@@ -310,13 +252,10 @@ static ssize_t read_data(nghttp2_session *to, int32_t id, uint8_t *out, size_t r
 static void send_response(struct http2_stream *stream, const struct http_head *head, bool has_data)
 {
     nghttp2_data_provider provider = { .source.ptr = stream, .read_callback = read_data };
-    struct field_list list;
-    char digits[HTTP_STATUS_DIGITS];
+    struct http2_fields list;
     int r;
 
-    list.count = 0;
-    list_add(&list, SPAN(":status"), http_head_status(head, digits), false);
-    list_add_fields(&list, head);
+    http2_list_response(&list, head);
     stream->ends[SERVER].has_head = head->status >= 200;
     if (head->status >= 200)
         r = nghttp2_submit_response(peer_of(stream, GUEST), stream->ends[GUEST].id, list.items, list.count,
@@ -347,27 +286,13 @@ static void refuse(struct http2_stream *stream)
     send_response(stream, &head, !stream->exchange.is_head);
 }
 
-static void send_continue(struct http2_stream *stream)
-{
-    AUTO_HEAD struct http_head head;
-
-    http_head_init(&head);
-    head.status = 100;
-    send_response(stream, &head, false);
-}
-
 static void send_request(struct http2_stream *stream, struct http_head *head, bool has_body)
 {
     nghttp2_data_provider provider = { .source.ptr = stream, .read_callback = read_data };
-    struct field_list list;
+    struct http2_fields list;
 
     http_head_remove(head, "host");
-    list.count = 0;
-    list_add(&list, SPAN(":method"), head->method, false);
-    list_add(&list, SPAN(":scheme"), span_of(stream->engine->session->server.ssl ? "https" : "http"), false);
-    list_add(&list, SPAN(":authority"), head->authority, false);
-    list_add(&list, SPAN(":path"), head->target, head->target_holds_secret);
-    list_add_fields(&list, head);
+    http2_list_request(&list, head, stream->engine->session->server.ssl);
 
     int32_t id = stream->engine->session->server.input_end
                      ? -1
@@ -397,7 +322,7 @@ static void obey(struct http2_stream *stream, enum side from, enum hook_verdict 
     } else {
         end->has_head = true;
         if (exchange_take_expectation(&stream->exchange))
-            send_continue(stream);
+            send_response(stream, &(struct http_head){ .status = 100 }, false);
         hold_received(stream, from);
     }
 }
@@ -429,7 +354,8 @@ static void hold_received(struct http2_stream *stream, enum side from)
 /* The `resume` of struct engine. */
 static void stream_resume(struct exchange *exchange, bool of_response)
 {
-    struct http2_stream *stream = (struct http2_stream *)(void *)((char *)exchange - offsetof(struct http2_stream, exchange));
+    struct http2_stream *stream =
+        (struct http2_stream *)(void *)((char *)exchange - offsetof(struct http2_stream, exchange));
 
     if (!stream->is_refused && stream->ends[GUEST].is_open)
         resume(stream, of_response ? SERVER : GUEST);
@@ -441,7 +367,7 @@ static void take_head(struct http2_stream *stream, enum side from, struct span b
     AUTO_HEAD struct http_head head;
     enum hook_verdict verdict;
 
-    read_block(block, &head);
+    http2_read_block(block, &head);
     stream->ends[GUEST].has_head = true;
     stream->ends[from].has_data = !is_last;
     if (block.len == 0)
@@ -450,13 +376,12 @@ static void take_head(struct http2_stream *stream, enum side from, struct span b
     else if (from == GUEST)
         verdict = request_judge(exchange, &head, !is_last);
     else
-        verdict = exchange_take_response(
-            exchange, &head, !is_last && !exchange->is_head && head.status != 204 && head.status != 304);
+        verdict = exchange_take_response(exchange, &head,
+                                         !is_last && !exchange->is_head && head.status != 204 && head.status != 304);
     obey(stream, from, verdict, &head);
 }
 
-/* A block of fields is each name and value as a wire blob, and a byte that is set if it came as never to be indexed. An
- * empty block stands for one that was past the limits. */
+/* An empty block stands for one that was past the limits. */
 static void stream_take_fields(struct http2_stream *stream, enum side from, struct span block, bool is_last)
 {
     if (stream->is_refused || !has_room(stream, block.len))
@@ -473,22 +398,23 @@ static void stream_take_fields(struct http2_stream *stream, enum side from, stru
     }
 }
 
-static void stream_take_data(struct http2_stream *stream, enum side from, struct span data)
+/* Returns false if the data is thrown away. */
+static bool queue_data(struct http2_stream *stream, enum side from, struct span data)
 {
-    struct stream_end *end = &stream->ends[from];
+    struct buf *received = &stream->ends[from].received;
     bool has_reader = stream->ends[other_side(from)].is_open || exchange_is_held(&stream->exchange, false);
 
-    if (!stream->is_refused && has_reader && has_room(stream, data.len)) {
-        buf_add(&end->received, data);
-        if (!end->received.failed) {
-            queued_bytes += data.len;
-            wake(stream, other_side(from));
-            hold_received(stream, from);
-            return;
-        }
+    if (stream->is_refused || !has_reader || !has_room(stream, data.len))
+        return false;
+    buf_add(received, data);
+    if (received->failed) {
         session_fail(stream->engine->session);
+        return false;
     }
-    nghttp2_session_consume_stream(peer_of(stream, from), end->id, data.len);
+    queued_bytes += data.len;
+    wake(stream, other_side(from));
+    hold_received(stream, from);
+    return true;
 }
 
 /* With the response complete and nobody left to read the request, the guest need not send the rest of it. */
@@ -535,7 +461,7 @@ static enum side side_of(const struct engine2 *engine, const nghttp2_session *pe
 static int on_begin_headers(nghttp2_session *peer, const nghttp2_frame *frame, void *context)
 {
     struct engine2 *engine = context;
-    struct header_block *block = &engine->blocks[side_of(engine, peer)];
+    struct http2_block *block = &engine->blocks[side_of(engine, peer)];
 
     (void)frame;
     buf_clear(&block->bytes);
@@ -548,17 +474,13 @@ static int on_header(nghttp2_session *peer, const nghttp2_frame *frame, const ui
                      const uint8_t *value, size_t value_len, uint8_t flags, void *context)
 {
     struct engine2 *engine = context;
-    struct header_block *block = &engine->blocks[side_of(engine, peer)];
+    struct http2_block *block = &engine->blocks[side_of(engine, peer)];
 
     (void)frame;
-    block->is_too_large |=
-        ++block->field_count > LIMIT_HEAD_FIELDS || buf_len(&block->bytes) + name_len + value_len > LIMIT_HEAD_BYTES;
+    http2_add_field(block, span_make(name, name_len), span_make(value, value_len), flags & NGHTTP2_NV_FLAG_NO_INDEX);
     /* The rest is read, so that the refusal can be a response, but not for ever. */
     if (block->is_too_large)
         return block->field_count > 64 * LIMIT_HEAD_FIELDS ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
-    wire_put_blob(&block->bytes, span_make(name, name_len));
-    wire_put_blob(&block->bytes, span_make(value, value_len));
-    wire_put_u8(&block->bytes, flags & NGHTTP2_NV_FLAG_NO_INDEX);
     if (block->bytes.failed)
         session_fail(engine->session);
     return block->bytes.failed ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
@@ -603,7 +525,7 @@ static int on_frame(nghttp2_session *peer, const nghttp2_frame *frame, void *con
     struct engine2 *engine = context;
     enum side from = side_of(engine, peer);
     struct http2_stream *stream = nghttp2_session_get_stream_user_data(peer, frame->hd.stream_id);
-    const struct header_block *block = &engine->blocks[from];
+    const struct http2_block *block = &engine->blocks[from];
 
     if (frame->hd.type == NGHTTP2_PING)
         return take_ping(engine, from, &frame->ping) < 0 ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
@@ -631,8 +553,8 @@ static int on_data(nghttp2_session *peer, uint8_t flags, int32_t id, const uint8
     struct http2_stream *stream = nghttp2_session_get_stream_user_data(peer, id);
 
     (void)flags;
-    if (stream)
-        stream_take_data(stream, side_of(engine, peer), span_make(data, len));
+    if (stream && !queue_data(stream, side_of(engine, peer), span_make(data, len)))
+        nghttp2_session_consume_stream(peer, id, len);
     return nghttp2_session_consume_connection(peer, len);
 }
 
@@ -649,7 +571,8 @@ static int on_sent(nghttp2_session *peer, const nghttp2_frame *frame, void *cont
 {
     struct engine2 *engine = context;
     enum side to = side_of(engine, peer);
-    struct http2_stream *stream = ends_stream(frame) ? nghttp2_session_get_stream_user_data(peer, frame->hd.stream_id) : NULL;
+    struct http2_stream *stream =
+        ends_stream(frame) ? nghttp2_session_get_stream_user_data(peer, frame->hd.stream_id) : NULL;
 
     if (stream)
         stream->ends[to].was_answered = true;
@@ -717,7 +640,7 @@ static bool is_over(nghttp2_session *peer)
     return !nghttp2_session_want_read(peer) && !nghttp2_session_want_write(peer);
 }
 
-/* Its session is not run again, so nothing calls back for these streams. */
+/* The server's nghttp2 session is not run again, so no callback would close its streams. */
 static void lose_server(struct engine2 *engine)
 {
     struct link *server = &engine->session->server;
@@ -732,7 +655,7 @@ static void lose_server(struct engine2 *engine)
     }
 }
 
-/* After what is ready to go: nghttp2 would put it first, and some clients take no frame after it. */
+/* Call this after transmit(): nghttp2 would put GOAWAY first, and some clients take no frame after a GOAWAY. */
 static bool say_goodbye_if_due(struct engine2 *engine)
 {
     nghttp2_session *guest = engine->peers[GUEST];

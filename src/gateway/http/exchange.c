@@ -33,16 +33,6 @@ struct held *exchange_hold(struct exchange *exchange, bool of_response, const st
     return *held;
 }
 
-enum hook_verdict exchange_gather_request(struct exchange *exchange, const struct http_head *head, size_t max_bytes)
-{
-    struct held *held = exchange_hold(exchange, false, head);
-
-    if (!held)
-        return exchange_refuse_request(exchange, 502, REASON_NO_MEMORY);
-    held_read_body(held, max_bytes);
-    return HOOK_NEEDS_BODY;
-}
-
 bool exchange_take_expectation(struct exchange *exchange)
 {
     struct held *held = exchange->held[false];
@@ -253,7 +243,7 @@ static enum hook_verdict resume_response(struct exchange *exchange, struct http_
         reason = choose_filter(exchange, head, exchange->has_body[true]);
     if (reason)
         return exchange_refuse_response(exchange, reason);
-    /* It would only send the client to QUIC, which is refused. */
+    /* Alt-Svc would only send the client to QUIC, which is refused. */
     http_head_remove(head, "alt-svc");
     if (exchange->scrubs) {
         struct span length = http_head_get(head, "content-length");
@@ -367,7 +357,8 @@ static int hold(struct exchange *exchange, bool of_response, struct span *in)
     if (r < 0 && !held->is_for_hook) /* a body is gathered only if it is small, so the swap has made it large */
         return refuse_body(exchange, of_response, 400, "a body has too many placeholders");
     if (r < 0)
-        return refuse_body(exchange, of_response, r == -EFBIG ? 413 : 503, r == -EFBIG ? REASON_HELD_TOO_LARGE : REASON_HELD_TOO_MUCH);
+        return refuse_body(exchange, of_response, r == -EFBIG ? 413 : 503,
+                           r == -EFBIG ? REASON_HELD_TOO_LARGE : REASON_HELD_TOO_MUCH);
     if (in)
         return 0;
     held->stage = HELD_WHOLE;

@@ -34,7 +34,7 @@ struct exchange {
     struct buf upgrade; /* the protocol that the guest may switch to, if any */
     bool is_scoped;     /* a rule for methods or paths decided something */
     bool scrubs, counts_as_unscrubbed;
-    bool takes_gzip;     /* the guest said so */
+    bool takes_gzip;     /* the guest's Accept-Encoding had gzip */
     uint64_t url_key;    /* see request_note_scrubbed(); 0 once it has been remembered */
     bool may_write_back; /* the request writes to a URL whose content was scrubbed */
     struct range range;
@@ -53,7 +53,7 @@ struct exchange {
     struct buf refusal; /* the text for the guest */
 };
 
-/* Leaves it ready for the session's next request. */
+/* Frees what the exchange holds, and leaves it ready for the session's next request. */
 void exchange_reset(struct exchange *exchange);
 
 /* Changes `head` into what is to be sent on, and removes Content-Length where the filter may change the length. */
@@ -64,8 +64,6 @@ enum hook_verdict exchange_resume(struct exchange *exchange, bool of_response);
 
 /* The held message, which is made from `head` if there is none yet. NULL without memory. */
 struct held *exchange_hold(struct exchange *exchange, bool of_response, const struct http_head *head);
-/* For an engine that wants the body of a request which has passed: HOOK_NEEDS_BODY, or a refusal. */
-enum hook_verdict exchange_gather_request(struct exchange *exchange, const struct http_head *head, size_t max_bytes);
 /* Returns true once, if the engine must now send the guest 100 Continue. */
 bool exchange_take_expectation(struct exchange *exchange);
 /*

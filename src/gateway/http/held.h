@@ -17,14 +17,14 @@ struct held {
     bool is_for_hook;     /* then the body counts toward LIMIT_HELD_BYTES */
     bool is_sized;        /* the sender gave a Content-Length, so the receiver gets one */
     bool owes_continue;   /* the guest waits for 100 Continue before it sends the body */
-    size_t counted_bytes; /* its part in that limit */
+    size_t counted_bytes; /* the body's share of LIMIT_HELD_BYTES */
     struct buf head_text;
     struct http_head head;
 };
 
 /* NULL without memory. */
 struct held *held_new(const struct http_head *head);
-/* Takes NULL, and leaves NULL. */
+/* Frees `*held`, which may be NULL, and leaves it NULL. */
 void held_drop(struct held **held);
 
 /* Starts collecting. The server cannot answer an Expect that it has not got, so that field becomes `owes_continue`. */

@@ -21,7 +21,7 @@ enum hooks_state {
     HOOKS_TIMED_OUT,
 };
 
-/* Zeroed, it has no secrets. */
+/* The secrets of one exchange. Zeroed, there are none. */
 struct hooks {
     struct bound_secret *first;
     struct bound_secret *due; /* the first that has not passed the message yet */

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "gateway/limits.h"
-#include "net/http_head.h"
 
 #include <sys/types.h>
 

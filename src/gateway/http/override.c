@@ -152,7 +152,7 @@ static bool may_be_read_as(struct span field, enum override_syntax syntax)
     return syntax == OVERRIDE_JSON ? span_contains_nocase(field, "json") : span_contains_nocase(type, "multipart/");
 }
 
-/* A form's comes first. */
+/* Starts a scan for each syntax that the body may be read in. A form's scan, if any, is the first. */
 static void choose_syntaxes(const struct http_head *head, struct override_scan out[OVERRIDE_SYNTAX_COUNT])
 {
     if (!span_is_nocase(head->method, "POST"))
@@ -167,7 +167,7 @@ static void choose_syntaxes(const struct http_head *head, struct override_scan o
     }
 }
 
-/* Servers decode these before they parse JSON, and their libraries ignore the punctuation of a charset's name. */
+/* Servers decode UTF-16 and the like before they parse JSON, and ignore the punctuation of a charset's name. */
 static bool names_other_unicode(struct span type)
 {
     FOR_EACH_PART (parameter, type, ';') {

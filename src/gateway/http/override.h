@@ -19,7 +19,7 @@ struct override_scan {
     enum override_syntax syntax;
     bool is_found;
 
-    bool in_name, has_failed; /* the second: this name is another */
+    bool in_name, has_failed; /* has_failed: the name being read is not _method */
     size_t matched;           /* bytes of "_method" */
     unsigned escape_digits, escape_value;
 
@@ -29,7 +29,7 @@ struct override_scan {
     size_t depth;
 };
 
-/* Returns whether one has been found. It is by the end of its name, so before any of its value. */
+/* Returns whether a _method has been found. That is known at the end of its name, before any of its value. */
 bool override_scan(struct override_scan *scan, struct span bytes);
 
 /* A request's body, with a scan for each way that a framework could read it. Zeroed, it finds nothing. */

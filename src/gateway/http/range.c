@@ -100,7 +100,7 @@ static void describe_part(const struct part *part, struct http_head *response)
     buf_printf(&length, "%" PRIu64, part->end - part->first);
     replace_field(response, "content-range", &span);
     replace_field(response, "content-length", &length);
-    /* These are of the bytes that were sent, margins included. */
+    /* These digests cover the bytes that the server sent, margins included. */
     http_head_remove(response, "content-md5");
     http_head_remove(response, "content-digest");
     http_head_remove(response, "x-ms-content-crc64");

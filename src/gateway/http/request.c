@@ -85,7 +85,7 @@ static enum hook_verdict check_identity(struct exchange *exchange, struct http_h
         return exchange_refuse_request(exchange, 400, "a request names two hosts");
     if (host_count)
         head->authority = host;
-    /* Without one it would get the server's default site, which need not be the one that was verified or allowed. */
+    /* Without a Host the request would get the server's default site, which need not be the verified or allowed one. */
     if (head->is_http10 && is_tls(exchange) && !host_count && !head->authority.len) {
         AUTO_BUF struct buf verified = { 0 };
         const struct destination *destination = &exchange->destination;
@@ -226,7 +226,7 @@ static void keep_readable_encodings(struct http_head *head, struct http_field *f
         field->value = buf_len(&readable) ? http_head_keep(head, &readable) : SPAN("identity");
 }
 
-/* Returns false if the request's signature forbids that. */
+/* Asks for a response without compression. Returns false if the request's signature forbids the change. */
 static bool ask_for_readable_response(struct exchange *exchange, struct http_head *head)
 {
     struct span offer = http_head_get(head, "accept-encoding");
@@ -265,7 +265,7 @@ static void choose_upgrade(struct trial *trial, bool has_body)
         buf_add_string(&exchange->upgrade, exchange->wants_websocket ? "websocket" : "");
     } else if (!wanted.len || span_contains_nocase(wanted, "h2") || span_contains_nocase(wanted, "http/") ||
                span_contains_nocase(wanted, "tls/")) {
-        /* These are mere offers, and would carry requests that no rule has seen. */
+        /* Upgrades to HTTP or TLS are mere offers, and would bring requests that no rule has seen. */
     } else if (!exchange->scrubs && !exchange->is_scoped) {
         buf_add(&exchange->upgrade, wanted);
     } else {
@@ -311,13 +311,14 @@ static const char *guard_override(struct trial *trial, bool has_body)
     return has_body ? override_body_begin(&trial->exchange->override_body, trial->head) : NULL;
 }
 
-/* Before the hooks, as one may have the body read. The search comes after the body's swap all the same. */
+/* Runs before the hooks, as a hook may have the body read. The search still comes after the body's swap. */
 static const char *guard_write_back_in_body(struct trial *trial, bool has_body)
 {
     struct exchange *exchange = trial->exchange;
 
     exchange->url_key = url_key_of(exchange);
-    exchange->may_write_back = scrubbed_count && span_among_nocase(trial->head->method, "PUT PATCH") && was_scrubbed(exchange->url_key);
+    exchange->may_write_back =
+        scrubbed_count && span_among_nocase(trial->head->method, "PUT PATCH") && was_scrubbed(exchange->url_key);
     if (!exchange->may_write_back || !has_body)
         return NULL;
     if (!trial->gateway->placeholders && update_find_placeholders(trial->gateway) < 0)
@@ -326,7 +327,7 @@ static const char *guard_write_back_in_body(struct trial *trial, bool has_body)
     return NULL;
 }
 
-/* After the hooks, so that only a placeholder which the server would get counts. */
+/* Runs after the hooks, so that only a placeholder which the server would get counts. */
 static const char *guard_write_back_in_head(const struct trial *trial)
 {
     const struct spec *spec = &trial->gateway->spec;
@@ -425,7 +426,7 @@ enum hook_verdict request_resume(struct exchange *exchange, struct http_head *he
 {
     AUTO(trial_free) struct trial trial = { 0 };
 
-    if (exchange->is_judged) /* its engine gathered it */
+    if (exchange->is_judged) /* the request was held only because its engine gathered the body */
         return HOOK_PASS;
     /* An update may have come meanwhile, and nothing has been sent yet. */
     begin_trial(&trial, exchange, head);

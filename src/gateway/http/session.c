@@ -22,7 +22,8 @@
 static size_t bulk_count;
 
 /* Takes over `ssl`. */
-static bool link_init(struct link *link, struct event_base *base, int fd, SSL *ssl, event_callback_fn on_ready, void *context)
+static bool link_init(struct link *link, struct event_base *base, int fd, SSL *ssl, event_callback_fn on_ready,
+                      void *context)
 {
     /* A handshake may have read past its own end. */
     *link = (struct link){ .fd = fd, .ssl = ssl, .may_read = true };
@@ -284,7 +285,8 @@ static bool take_in(struct session *session)
         session->server.writes_bulk = session->guest.reads_bulk;
         moved |= session->engine->step(session->state);
     }
-    if (session->guest.in.failed || session->guest.out.failed || session->server.in.failed || session->server.out.failed)
+    if (session->guest.in.failed || session->guest.out.failed || session->server.in.failed ||
+        session->server.out.failed)
         session_fail(session);
     return moved;
 }
@@ -314,7 +316,7 @@ static void set_deadline(struct session *session)
     session->was_in_head = session->is_in_head;
 }
 
-/* It takes a search of the streams, so it waits until the guest has no more to send. */
+/* The engine's count takes a search of its streams, so it is asked only once the guest has no more to send. */
 static size_t count_held(const struct session *session)
 {
     size_t bytes = buf_len(&session->server.out);

@@ -31,12 +31,12 @@ struct link {
     enum link_end output_end; /* set it to end the output once `out` is written */
     bool output_is_over;
     bool is_deaf;   /* writing failed, so `out` is thrown away */
-    bool was_reset; /* a write was told so, and the read that follows will see only an end */
+    bool was_reset; /* a write met ECONNRESET, so the next read will see only an end */
 
     uint64_t read_bytes;
-    bool may_read_bulk; /* set it to let a large transfer have the buffers */
+    bool may_read_bulk; /* a large transfer may take the bulk buffers */
     bool reads_bulk;
-    bool writes_bulk; /* set it if the other side reads so */
+    bool writes_bulk; /* the session's other link reads in bulk */
 
     struct event *readable, *writable;
     bool may_read, is_write_blocked;
@@ -69,10 +69,10 @@ struct session {
 /* One version of HTTP. It does no I/O: it only takes from the links' `in` and adds to their `out`. */
 struct engine {
     void *(*start)(struct session *session);
-    /* Returns whether it got anywhere. */
+    /* Returns whether the engine made progress. */
     bool (*step)(void *state);
     void (*free)(void *state);
-    /* How much of the guest's requests it has yet to put in the server's `out`. May be NULL. */
+    /* How many bytes of the guest's requests have yet to reach the server's `out`. May be NULL. */
     size_t (*count_held)(const void *state);
     /* A hook of the exchange has stopped waiting. NULL if the engine has no exchanges. */
     void (*resume)(struct exchange *exchange, bool of_response);

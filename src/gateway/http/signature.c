@@ -22,7 +22,7 @@ bool signature_covers(const struct http_head *request, const char *name)
 {
     struct span authorization = http_head_get(request, "authorization");
 
-    /* Azure's covers a fixed set of fields, of which the gateway changes only this one. */
+    /* Azure's signature covers a fixed set of fields, of which the gateway changes only Range. */
     if (span_starts(authorization, "SharedKey"))
         return strcmp(name, "range") == 0;
     return lists(authorization, name) || lists(request->target, name);

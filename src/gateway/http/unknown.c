@@ -64,7 +64,7 @@ static bool is_http_after_all(struct unknown *unknown)
     bool is_first_answer = !unknown->has_heard_server && buf_len(&session->server.in);
 
     unknown->has_heard_server |= is_first_answer;
-    /* Bytes are shown to it only when they are about to be relayed, and so only once. */
+    /* sniff_first_line() gets bytes only when they are about to be relayed, and so only once. */
     return (!link_is_full(&session->server) && sniff_first_line(&unknown->first_line, buf_span(&session->guest.in))) ||
            (is_first_answer && span_starts(buf_span(&session->server.in), "HTTP/"));
 }

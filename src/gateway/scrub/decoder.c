@@ -107,7 +107,7 @@ static int run_brotli(struct decoder *decoder, struct work *work)
 
 static int run_zstd(struct decoder *decoder, struct work *work)
 {
-    /* Given more, it would take the start of the next block and keep that undecoded. */
+    /* Given more input, zstd would take the start of the next block and keep that undecoded. */
     ZSTD_inBuffer in = { work->in.data, MIN(work->in.len, MAX(decoder->zstd_wanted, 1)), 0 };
     ZSTD_outBuffer out = { work->out, DECODER_PIECE_BYTES, 0 };
 

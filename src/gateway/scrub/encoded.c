@@ -13,7 +13,7 @@
 struct encoded {
     struct decoder *decoder; /* NULL once the body has turned out not to decode */
     bool decoder_has_more;
-    /* The second looks at the body's own bytes, since a header or a comment in it decodes to nothing. */
+    /* `raw_search` looks at the body's own bytes, since a header or a comment in the body decodes to nothing. */
     struct replace_stream decoded_search, raw_search;
     bool has_raw_match;
     struct buf held, decoded, searched;
@@ -26,7 +26,7 @@ struct encoded {
     } mark;
 
     struct buf passed;     /* the last bytes that were released */
-    size_t repeated_bytes; /* of those, how many `raw_search` has yet to give out again */
+    size_t repeated_bytes; /* how many of `passed` the raw search has yet to give out again */
 
     bool may_rewrite; /* `searched` has all from the start */
     bool is_rewriting;
@@ -100,7 +100,7 @@ static int search(struct encoded *encoded, struct span raw, bool is_last)
     encoded->decoded_bytes += buf_len(&encoded->decoded);
     encoded->searched_bytes += buf_len(&encoded->searched) - before;
 
-    /* Only its count is of use, so its output goes where the decoded piece was. */
+    /* Only the raw search's count of matches is used, so its output goes to the spent `decoded`. */
     replace_feed(&encoded->raw_search, raw, &encoded->decoded);
     /* Nothing waits for what this search holds back, so that must be clean as it stands. */
     encoded->has_raw_match |=

@@ -6,9 +6,11 @@
 
 #define PIECE_BYTES (64 * KIB)
 
+/* gRPC */
 #define ENVELOPE_BYTES 5
 #define FLAG_COMPRESSED 1
 
+/* WebSocket */
 #define FLAG_FINAL 0x80
 #define FLAGS_RESERVED 0x70
 #define OPCODE_MASK 0x0f
@@ -92,8 +94,7 @@ static int grpc_filter(struct filter *filter, struct span *in, struct buf *out)
     int r = 0;
 
     for (bool is_compressed = false; in->len && r == 0 && !is_compressed;) {
-        if (!filter->in_payload &&
-            (!gather_header(filter, in, ENVELOPE_BYTES) || (r = begin_message(filter, out)) < 0))
+        if (!filter->in_payload && (!gather_header(filter, in, ENVELOPE_BYTES) || (r = begin_message(filter, out)) < 0))
             break;
         struct span payload = span_head(*in, filter->payload_left);
 
@@ -225,7 +226,7 @@ static void take_payload(struct filter *filter, struct span payload, struct buf 
 
 static void end_control_frame(struct filter *filter, struct buf *out)
 {
-    /* At a fixed length, as these have a limit. A client's are only passed on: nothing is swapped into a ping. */
+    /* Control frames have a size limit, so they keep their length. Nothing is swapped into a client's. */
     AUTO(replace_stream_free) struct replace_stream stream = { filter->stream.replacer, .fixed = true };
     AUTO_BUF struct buf clean = { 0 };
     bool is_swap = filter->json_replacer;

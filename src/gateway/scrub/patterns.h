@@ -64,7 +64,7 @@ struct replacer {
     uint32_t windows; /* a bit for each length that is hashed */
 
     uint64_t keys[2];
-    /* Both by the top bits of a hash. The first is sparse, so that a byte's cost does not grow with the patterns. */
+    /* Indexed by a hash's top bits. `maybe` is sparse, so that a byte's cost does not grow with the patterns. */
     uint64_t *maybe;   /* 64 bits for each bucket */
     uint32_t *buckets; /* a pattern's index plus one, or 0 */
     int bucket_bits;
@@ -111,7 +111,7 @@ static inline uint64_t hash_window(const struct replacer *replacer, const char *
     return low * replacer->keys[0] + high * replacer->keys[1];
 }
 
-/* Its bit in `maybe`. That over 64 is its bucket. */
+/* A hash's bit in `maybe`. The bit's index over 64 is the hash's bucket. */
 static inline size_t hash_bit(const struct replacer *replacer, uint64_t hash)
 {
     return (size_t)(hash >> (64 - 6 - replacer->bucket_bits));

@@ -43,7 +43,7 @@ struct shift {
 struct text_view {
     struct span bytes;
     const struct text_view *parent; /* NULL for the run itself */
-    size_t base;               /* where the run starts in the text */
+    size_t base;                    /* where the run starts in the text */
     const struct shift *shifts;
     size_t shift_count;
     enum escape escape, outermost;
@@ -155,7 +155,8 @@ static size_t find(struct span text, size_t at, char byte)
 }
 
 /* Returns 1, 0 if `parent` has no such escape, or -ENOMEM. */
-static int view_undo(const struct text_view *parent, enum escape escape, struct view_memory *memory, struct text_view *out)
+static int view_undo(const struct text_view *parent, enum escape escape, struct view_memory *memory,
+                     struct text_view *out)
 {
     static const char first_bytes[][2] = {
         [ESCAPE_PERCENT] = { '%', '%' }, [ESCAPE_FORM] = { '%', '+' },   [ESCAPE_JSON] = { '\\', '\\' },
@@ -238,10 +239,10 @@ static size_t place_in_text(const struct text_view *view, size_t at, bool last)
     return view->base + at;
 }
 
-/* Whether that byte is part of an escape that this view has left as it is. */
+/* Whether the byte at `at` is part of an escape that the view has left as it is. */
 static bool view_is_in_escape(const struct text_view *view, size_t at)
 {
-    /* None is read across a line end. */
+    /* No escape is read across a line end. */
     if (view->escape == ESCAPE_LINES) {
         at = place_in_parent(view, at, false);
         view = view->parent;
@@ -361,9 +362,9 @@ static void match_piece(struct text_search *search, struct placing *placing, siz
          left--)
         end++;
     for (size_t at = MAX(start, placing->covered); at < end; at++)
-        add_match(
-            search, view,
-            (struct text_match){ place_in_text(view, at, false), place_in_text(view, at, true) + 1, .byte = replacement_at(placing, at) });
+        add_match(search, view,
+                  (struct text_match){ place_in_text(view, at, false), place_in_text(view, at, true) + 1,
+                                       .byte = replacement_at(placing, at) });
     placing->covered = MAX(placing->covered, end);
 }
 
@@ -393,8 +394,7 @@ static void try_patterns(struct text_search *search, struct placing *last, size_
     }
 }
 
-/* The first place from `at` up to `end` whose window may be a pattern's, or `end`. Nearly all the time is spent here.
- */
+/* The first place from `at` up to `end` whose window may be a pattern's, or `end`. This is the hot loop. */
 static inline size_t skip_misses(const struct replacer *replacer, const char *bytes, size_t at, size_t end,
                                  size_t window)
 {
@@ -608,7 +608,8 @@ size_t replacer_margin(const struct replacer *replacer)
 /* Where the trailing bytes start that may be the beginning of a value. A line that may be awaited seldom waits. */
 static size_t holdback_start(const struct replacer *replacer, struct span text, bool may_be_awaited)
 {
-    return may_be_awaited && ends_in_awaited_line(replacer, text) ? text.len : go_back(replacer, text, reach_of(replacer));
+    return may_be_awaited && ends_in_awaited_line(replacer, text) ? text.len
+                                                                  : go_back(replacer, text, reach_of(replacer));
 }
 
 /* The length of the backslash, plain or percent-encoded, that ends `text`; or 0. */
@@ -641,7 +642,7 @@ static size_t holdback_context(const struct replacer *replacer, struct span text
 {
     if (!replacer->unescapes)
         return text.len;
-    /* Enough, too, to tell whether the next line end is in wrapped base64. */
+    /* The context is also long enough to tell whether the next line end is in wrapped base64. */
     return cut_between_escapes(text, go_back(replacer, text, MAX(reach_of(replacer), WRAP_MAX_DIGITS + 1)));
 }
 

@@ -1,7 +1,6 @@
 #include "gateway/scrub/replacer.h"
 
 #include "base/encoding.h"
-#include "base/span.h"
 #include "base/text.h"
 #include "gateway/scrub/patterns.h"
 
@@ -12,8 +11,7 @@
 #define FIRST_BUCKET_BITS 9
 
 #define BLOCK_BYTES 16
-
-/* Either way, to get from one block to the next takes a guess of 48 bits. */
+/* With either stride, to get from one block to the next takes a guess of 48 bits. */
 #define STRIDE_OF_TWO_CASES 8
 #define STRIDE_OF_ONE_CASE 12
 /* Of a block's 15 pairs of neighbours. Words have about 2, and random text has 9 to 12. */
@@ -25,7 +23,7 @@
 #define DASHES "-----"
 
 /* The forms of one value, as they are made. */
-struct draft {
+struct form_draft {
     struct form forms[MAX_FORMS]; /* only the lengths of their spans are set */
     size_t count;
     struct buf bytes; /* each form's `from`, and then its `to` */
@@ -315,7 +313,7 @@ static void note_lines(struct replacer *replacer, struct span value)
     }
 }
 
-/* Of the newest form. Each length of window takes a pass over the text, so there are few. */
+/* Adds a pattern of the newest form. Each length of window takes a pass over the text, so there are few lengths. */
 static int add_pattern(struct replacer *replacer, struct pattern pattern)
 {
     const struct form *form = &replacer->forms[replacer->form_count - 1];
@@ -386,7 +384,7 @@ static size_t write_base64(struct buf *out, struct span value, size_t offset, st
     return end - first;
 }
 
-static void draft_base64(struct draft *draft, struct span from, struct span to, size_t offset, bool url_alphabet)
+static void draft_base64(struct form_draft *draft, struct span from, struct span to, size_t offset, bool url_alphabet)
 {
     struct form form = { .digit_bits = 6, .classes = CLASS_BASE64, .url_alphabet = url_alphabet };
     size_t start = buf_len(&draft->bytes);
@@ -402,7 +400,7 @@ static void draft_base64(struct draft *draft, struct span from, struct span to, 
     draft->forms[draft->count++] = form;
 }
 
-static void draft_hex(struct draft *draft, struct span from, struct span to, const char *digits)
+static void draft_hex(struct form_draft *draft, struct span from, struct span to, const char *digits)
 {
     if (2 * from.len < MIN_DIGITS)
         return;
@@ -415,7 +413,7 @@ static void draft_hex(struct draft *draft, struct span from, struct span to, con
 }
 
 /* A search leaves NULs out, and ASCII in UTF-16 is then the plain form. This is for other text. */
-static void draft_utf16(struct draft *draft, struct span from, struct span to, bool big_endian)
+static void draft_utf16(struct form_draft *draft, struct span from, struct span to, bool big_endian)
 {
     size_t start = buf_len(&draft->bytes), len = 1;
     bool is_ascii = true;
@@ -439,7 +437,7 @@ static void draft_utf16(struct draft *draft, struct span from, struct span to, b
     buf_add(&draft->bytes, to);
 }
 
-static void draft_encodings(struct draft *draft, struct span from, struct span to)
+static void draft_encodings(struct form_draft *draft, struct span from, struct span to)
 {
     for (size_t kind = 0; kind < 6; kind++)
         draft_base64(draft, from, to, kind / 2, kind % 2);
@@ -457,7 +455,7 @@ enum extent {
 
 static int add(struct replacer *replacer, struct span from, struct span to, enum extent extent)
 {
-    struct draft draft = { .forms = { { .from.len = from.len, .to.len = to.len, .digit_bits = 8 } }, .count = 1 };
+    struct form_draft draft = { .forms = { { .from.len = from.len, .to.len = to.len, .digit_bits = 8 } }, .count = 1 };
 
     if (from.len == 0)
         return -EINVAL;
@@ -504,7 +502,7 @@ int replacer_add_all_forms(struct replacer *replacer, struct span from, struct s
 
     if (bare.len < KEY_SHAPES_MIN_BYTES)
         bare = span_trim(from).len ? span_trim(from) : from;
-    /* A line end before it may have been passed on. */
+    /* A line end before the value may have been passed on already. */
     while (from.len > bare.len && is_line_end(from.data[0]))
         from = span_skip(from, 1);
     replacer->unescapes = true;

@@ -7,7 +7,7 @@ struct replacer;
 
 struct replacer *replacer_new(void);
 void replacer_free(struct replacer *replacer);
-/* Each takes on what the other replaces. A stream may be under way with either. */
+/* Exchanges the contents of two replacers. A stream may be under way with either. */
 void replacer_swap(struct replacer *a, struct replacer *b);
 /* Both copy into locked memory, and return as secret_new() does, or -EINVAL for an empty `from`. */
 int replacer_add(struct replacer *replacer, struct span from, struct span to);

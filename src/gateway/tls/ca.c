@@ -11,8 +11,7 @@
 /* The guest keeps the CA for its whole life, so that must not depend on what the clock said at the start. */
 #define CA_FROM 946684800L   /* 2000 */
 #define CA_UNTIL 4102444800L /* 2100 */
-/* Clients refuse leaves that last much over a year. One is issued again once half its time is up, or the clock has gone
- * back. */
+/* Clients refuse leaves that last much over a year. A leaf is reissued at half its time, or if the clock goes back. */
 #define LEAF_DAYS 90
 
 struct leaf {
@@ -54,7 +53,7 @@ static bool extend(X509 *certificate, X509 *issuer, int id, const char *value)
     return added;
 }
 
-/* What both kinds have. Strict clients, such as Python 3.13, want the two key identifiers. */
+/* What the CA's certificate and a leaf share. Strict clients, such as Python 3.13, want the two key identifiers. */
 static bool fill(X509 *certificate, X509 *issuer, EVP_PKEY *key, const char *common_name, time_t from, time_t until)
 {
     uint64_t serial;

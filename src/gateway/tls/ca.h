@@ -9,7 +9,7 @@ struct ca;
 
 struct ca *ca_new(void);
 void ca_free(struct ca *ca);
-/* Its own certificate, in DER. */
+/* The CA's own certificate, in DER. */
 struct span ca_certificate(const struct ca *ca);
 /* A certificate for a name or an address that is valid at `now`, and its key. Both are borrowed until the next call. */
 bool ca_issue(struct ca *ca, const char *host, time_t now, X509 **certificate, EVP_PKEY **key);

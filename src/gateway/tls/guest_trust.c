@@ -1,10 +1,8 @@
 #include "gateway/tls/guest_trust.h"
 
-#include "base/buf.h"
 #include "base/wire.h"
 #include "gateway/tls/nss_store.h"
 #include "proto/gateway_messages.h"
-#include "store/ca_roots.h"
 
 #include <openssl/sha.h>
 #include <stdio.h>

@@ -7,7 +7,6 @@
 #include "gateway/tls/guest_trust.h"
 
 #include <openssl/err.h>
-#include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
 /* Protocols as ALPN lists them. */
@@ -135,7 +134,7 @@ static int choose_protocol(SSL *ssl, const unsigned char **out, unsigned char *o
     return SSL_TLSEXT_ERR_NOACK;
 }
 
-/* The handshake goes on without one, which many servers accept. */
+/* The handshake goes on without a client certificate, which many servers accept. */
 static int note_certificate_request(SSL *server, X509 **certificate, EVP_PKEY **key)
 {
     (void)certificate, (void)key;
@@ -224,7 +223,7 @@ static SSL *tls_toward_guest(struct tls *tls, int fd, const char *host, SSL *ser
         SSL_free(ssl);
         return NULL;
     }
-    /* Or a client that has one would go on without it, and learn only that the server refuses. */
+    /* Ask the guest too, or a client with a certificate would go on without it, and learn only that the server refuses. */
     if (server_wants_certificate(server)) {
         SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
         SSL_set_client_CA_list(ssl, SSL_dup_CA_list(SSL_get_client_CA_list(server)));
@@ -254,7 +253,7 @@ static struct connection *handshakes_end(struct handshakes *handshakes)
     return connection;
 }
 
-/* `cure`, which may be NULL, is another than --passthrough. That one cannot serve where requests must be read. */
+/* Advises `cure`, which may be NULL, and --passthrough unless the connection's requests must be read. */
 static void report_with_cures(const struct connection *connection, const char *cause, const char *cure)
 {
     struct query query = destination_query(&connection->destination);
@@ -273,7 +272,7 @@ void tls_report_hang_up(const struct connection *connection)
 {
     const struct connection *other = LIST_FIRST(&connection->gateway->connections);
 
-    /* Then this one was a spare, as browsers and pools open. */
+    /* If another connection to the name was used, this one was a spare, as browsers and pools open. */
     for (; other; other = LIST_NEXT(other, entry))
         if (other->has_been_used && name_equal(&other->destination.name, &connection->destination.name))
             return;
@@ -336,7 +335,7 @@ static bool may_relay(const struct handshakes *handshakes)
     return connection->gateway->spec.policy.has_had_secret ? is_port_of_other_tls(port) : port != 443 && port != 8443;
 }
 
-/* Its handshake is over, well or badly. A server that merely went away has shown nothing. */
+/* Once the server's handshake has succeeded or failed. A server that merely went away has shown nothing. */
 static bool is_other_protocol(const struct handshakes *handshakes, int status)
 {
     return may_relay(handshakes) && !handshakes->guest && (status == SSL_ERROR_NONE || status == SSL_ERROR_SSL) &&

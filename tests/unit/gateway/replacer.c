@@ -1,5 +1,5 @@
-#include "gateway/scrub/replace.h"
 #include "base/encoding.h"
+#include "gateway/scrub/replace.h"
 #include "unit.h"
 
 /* Its base64 has both of the digits that the alphabets differ in, at every offset. */

@@ -1,6 +1,6 @@
-#include "gateway/protocol.h"
 #include "base/wire.h"
 #include "gateway/limits.h"
+#include "gateway/protocol.h"
 #include "unit.h"
 
 #define NAME "\0\0\0\x0b\0\x09\0\0\6X.test"
