@@ -3,6 +3,7 @@
  * secret TEST has a kind whose verdicts each test scripts. The secret KEY is brokered, and comes before it.
  */
 #include "credential/hook.h"
+#include "gateway/http/held.h"
 #include "gateway/report.h"
 #include "gateway/update.h"
 #include "peers.h"
@@ -473,6 +474,34 @@ static void a_body_past_the_limit_is_refused(void **state)
     }
 }
 
+static void all_held_bodies_together_have_a_limit(void **state)
+{
+    const size_t room = 10;
+    struct held *others = held_new(&(struct http_head){ 0 });
+
+    /* One body stands for those of other connections, and leaves only `room`. */
+    assert_non_null(others);
+    others->is_for_hook = true;
+    held_read_body(others, LIMIT_HELD_BYTES);
+    assert_non_null(buf_reserve(&others->body, LIMIT_HELD_BYTES - room));
+    buf_commit(&others->body, LIMIT_HELD_BYTES - room);
+    assert_int_equal(held_check_size(others), 0);
+
+    /* The bodies that fit come second, so they also show that a refused or delivered body gives its share back. */
+    for (size_t len = room + 1; len >= room; len--) {
+        FOR_BOTH_DIRECTIONS("B")
+        {
+            send_message(from, filler(len));
+            assert_int_equal(count_filler(to), len > room ? 0 : len);
+            if (len > room) {
+                assert_got(&guest, from == &guest ? "HTTP/1.1 503" : "HTTP/1.1 502");
+                assert_got(&guest, "too many others are held");
+            }
+        }
+    }
+    held_drop(&others);
+}
+
 static void a_held_body_that_is_cut_reaches_nobody(void **state)
 {
     FOR_BOTH_DIRECTIONS("B")
@@ -644,6 +673,7 @@ int main(void)
         cmocka_unit_test(a_held_body_keeps_its_trailers),
         cmocka_unit_test(hooks_see_the_value_in_held_bodies_and_the_guest_does_not),
         cmocka_unit_test(a_body_past_the_limit_is_refused),
+        cmocka_unit_test(all_held_bodies_together_have_a_limit),
         cmocka_unit_test(a_held_body_that_is_cut_reaches_nobody),
         cmocka_unit_test(the_gateway_answers_an_expectation_only_if_it_holds_the_body),
         cmocka_unit_test(a_wait_slows_the_sender_and_loses_nothing),
