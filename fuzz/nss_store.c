@@ -1,6 +1,6 @@
 /* Whatever a certificate holds, the database is made of whole pages, as many as its header says. */
-#include "gateway/tls/nss_store.h"
 #include "fuzz.h"
+#include "gateway/tls/guest_trust.h"
 #include "store/ca_roots.h"
 
 static void fuzz(struct span input)

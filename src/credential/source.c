@@ -55,7 +55,8 @@ static int decode_file(const struct spec_secret *secret, struct buf *value, stru
     AUTO_BUF struct buf text = { 0 };
     struct span bytes = buf_span(value);
 
-    if (!credential_kind_of(secret)->keeps_bytes && (span_starts(bytes, "\xff\xfe") || span_starts(bytes, "\xfe\xff"))) {
+    if (!credential_kind_of(secret)->keeps_bytes &&
+        (span_starts(bytes, "\xff\xfe") || span_starts(bytes, "\xfe\xff"))) {
         int r = text_decode_file(bytes, &text);
 
         if (r < 0)

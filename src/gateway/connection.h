@@ -12,8 +12,8 @@ struct connection {
     uint32_t tunnel_id;            /* the connection's stream, if it is tunnelled */
     const struct proxy *forwarder; /* set if `server_fd` is a proxy that takes plain HTTP requests */
     uint64_t sent_bytes, received_bytes;
-    size_t held_bytes;  /* bytes from the guest that the owning stage still buffers */
-    bool was_backed_up; /* its server has been seen to be behind */
+    size_t held_bytes;       /* bytes from the guest that the owning stage still buffers */
+    bool was_backed_up;      /* its server has been seen to be behind */
     bool is_for_one_request; /* plain HTTP to the explicit proxy, whose next request might be for anywhere */
     bool is_read;            /* a session reads its requests */
     bool is_not_http;        /* as its first bytes have shown, so it is relayed */

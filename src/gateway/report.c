@@ -130,7 +130,8 @@ struct report *report_new(struct event_base *base, int audit_fd)
     if (fstat(audit_fd, &status) < 0 || (!S_ISREG(status.st_mode) && fd_set_nonblocking(audit_fd) < 0))
         return NULL;
     file->is_regular = S_ISREG(status.st_mode);
-    file->event = event_new(base, file->is_regular ? -1 : audit_fd, file->is_regular ? 0 : EV_WRITE, on_audit_event, file);
+    file->event =
+        event_new(base, file->is_regular ? -1 : audit_fd, file->is_regular ? 0 : EV_WRITE, on_audit_event, file);
     /* The keeper has checked the name a moment ago, so the first line need not wait. */
     file->checked_ctime = status.st_ctim;
     return file->event ? TAKE(report) : NULL;

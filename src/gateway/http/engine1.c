@@ -409,7 +409,8 @@ static bool send_response(struct engine1 *engine, struct http_head *head)
     struct http1_body body = engine->download.body;
     bool has_body = exchange->has_body[true];
 
-    if (head->status < 200 && engine->guest_is_http10) /* such a client would take an interim response for the final one */
+    if (head->status < 200 &&
+        engine->guest_is_http10) /* such a client would take an interim response for the final one */
         return true;
     http_head_remove(head, "upgrade");
     write_response_head(head, out);

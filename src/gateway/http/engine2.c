@@ -27,7 +27,10 @@ static enum side other_side(enum side side)
     return side == GUEST ? SERVER : GUEST;
 }
 
-/* One side of a stream, and what has come from that side. The stream gets flow-control credit only for what has been passed on. The connection gets credit at once, or a few streams that nobody reads would stop all the others. */
+/*
+ * One side of a stream, and what has come from that side. The stream gets flow-control credit only for what has been
+ * passed on. The connection gets credit at once, or a few streams that nobody reads would stop all the others.
+ */
 struct stream_end {
     int32_t id;
     bool is_open;

@@ -168,7 +168,7 @@ bool http1_take_hop_fields(struct http_head *head)
     bool keeps_alive = !http_head_lists(head, "connection", "close") &&
                        (!head->is_http10 || http_head_lists(head, "connection", "keep-alive"));
 
-    /* Fields that Connection names are only marked, so that a Content-Type among them still decides how the body is read. */
+    /* The named fields are only marked, so that a Content-Type among them still decides how the body is read. */
     for (size_t i = 0, name_count = 0; i < head->field_count; i++)
         if (span_equal_nocase(head->fields[i].name, SPAN("connection")))
             for (struct span rest = head->fields[i].value; rest.len && name_count < LIMIT_HOP_NAMES; name_count++)

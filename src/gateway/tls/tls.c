@@ -223,7 +223,7 @@ static SSL *tls_toward_guest(struct tls *tls, int fd, const char *host, SSL *ser
         SSL_free(ssl);
         return NULL;
     }
-    /* Ask the guest too, or a client with a certificate would go on without it, and learn only that the server refuses. */
+    /* Unless asked, a client would go on without its certificate, and learn only that the server refuses. */
     if (server_wants_certificate(server)) {
         SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
         SSL_set_client_CA_list(ssl, SSL_dup_CA_list(SSL_get_client_CA_list(server)));
