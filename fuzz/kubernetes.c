@@ -2,9 +2,7 @@
  * What kubectl prints. Any text is a complaint; as JSON, it is a list of the pod that the cluster has, the one that was
  * asked for, the namespace's policies and ours. Whatever is refused is given a reason, in plain text.
  */
-#include "backend/kubernetes/helper/admitted.h"
 #include "backend/kubernetes/helper/kubectl.h"
-#include "backend/kubernetes/helper/status.h"
 #include "base/text.h"
 #include "fuzz.h"
 
@@ -30,8 +28,8 @@ static void check_pod(const json_t *asked, const json_t *pod)
     static const char *const shared[] = { "hostNetwork", "hostPID", "hostIPC" };
     struct error error = { "" };
 
-    REQUIRE(!json_object_get(asked, "spec") || admitted_check_pod(asked, asked, NULL) == 0);
-    if (!check_verdict(admitted_check_pod(asked, pod, &error), &error))
+    REQUIRE(!json_object_get(asked, "spec") || object_check_pod(asked, asked, NULL) == 0);
+    if (!check_verdict(object_check_pod(asked, pod, &error), &error))
         return;
     for (size_t i = 0; i < COUNT(shared); i++)
         REQUIRE(!json_is_true(json_get2(pod, "spec", shared[i])) || json_is_true(json_get2(asked, "spec", shared[i])));
@@ -46,7 +44,7 @@ static void check_policies(const json_t *ours, const json_t *list, const json_t 
     bool has_ours = false;
     size_t index;
 
-    if (!check_verdict(admitted_check_policies(ours, list, pod, &error), &error))
+    if (!check_verdict(object_check_policies(ours, list, pod, &error), &error))
         return;
     json_array_foreach (json_object_get(list, "items"), index, policy) {
         const json_t *spec = json_object_get(policy, "spec");
@@ -63,11 +61,11 @@ static void check_status(const json_t *pod)
 {
     struct error why = { "" }, end = { "" };
 
-    if (status_judge(pod, &why) == PROGRESS_RUNNING)
+    if (object_pod_progress(pod, &why) == PROGRESS_RUNNING)
         REQUIRE(!json_get2(pod, "metadata", "deletionTimestamp"));
     check_plain(&why);
-    check_verdict(status_explain_end(pod, &end), &end);
-    REQUIRE(status_image_digest(pod).len <= DIGEST_BYTES);
+    check_verdict(object_explain_pod_end(pod, &end), &end);
+    REQUIRE(object_image_digest(pod).len <= DIGEST_BYTES);
 }
 
 static void fuzz(struct span input)

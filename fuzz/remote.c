@@ -1,7 +1,7 @@
 /* What the two ends of a connection to another machine say to each other, and the URL of --host. */
 #include "backend/kubernetes/protocol.h"
 #include "backend/remote/protocol.h"
-#include "backend/ssh/url.h"
+#include "backend/ssh/protocol.h"
 #include "fuzz.h"
 
 static void check_word(const char *word)

@@ -7,5 +7,5 @@ foreach name : ['openapi', 'tools']
     command: [find_program('../../scripts/embed'), name + '_json', '@INPUT@'])
 endforeach
 serve_libraries = [dependency('jansson'), dependency('libmicrohttpd')]
-helpers += {'remote': {'main': files('remote/main.c'), 'sources': remote_client_sources + files('remote/session.c')}}
+helpers += {'remote': {'main': files('remote/main.c'), 'sources': remote_client_sources}}
 helpers += {'serve': {'main': files('../cli/main.c'), 'sources': serve_sources, 'libraries': serve_libraries}}

@@ -1,5 +1,4 @@
-/* --backend kubernetes: the guest runs in a pod. A stopped sandbox has its saved files here, and a volume claim there.
- */
+/* --backend kubernetes: the guest runs in a pod. A stopped sandbox is saved files and a volume claim. */
 #include "backend/backend.h"
 #include "backend/kubernetes/helper_protocol.h"
 #include "backend/kubernetes/options.h"
@@ -22,7 +21,7 @@ static void list_kubeconfigs(const struct spec *spec, struct strv *out)
             strv_add(out, span_of(path));
 }
 
-/* The file is only ever replaced, so a hard link will do. */
+/* The saved delta is only ever replaced, so a hard link will do. */
 static int link_rootfs_delta(int data_fd, int snapshot_fd, uint64_t *bytes, struct error *error)
 {
     AUTO_CLOSE int files_fd = folder_open_files(snapshot_fd);

@@ -1,5 +1,6 @@
 #include "backend/kubernetes/helper_protocol.h"
 
+#include "backend/remote/protocol.h"
 #include "proto/spec_message.h"
 
 void kubernetes_put_request(struct buf *out, const struct spec *spec, const struct kubernetes_request *request)
@@ -21,6 +22,13 @@ int kubernetes_get_request(struct reader *reader, struct spec *spec, struct kube
     out->workspace = wire_get_blob(reader);
     out->has_claim = wire_get_u8(reader);
     return r == 0 && reader->failed ? error_set(error, -EPROTO, "read the request") : r;
+}
+
+int kubernetes_get_folder(const struct message *request)
+{
+    size_t stream_count = request->type == KUBERNETES_START ? REMOTE_STREAM_COUNT : 0;
+
+    return request->fd_count > stream_count ? request->fds[stream_count] : -1;
 }
 
 void kubernetes_put_started(struct buf *out, const struct kubernetes_started *started)

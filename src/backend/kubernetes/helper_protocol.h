@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/wire.h"
+#include "proto/message.h"
 #include "spec/spec.h"
 
 #define KUBERNETES_HELPER "hushbox-kubernetes"
@@ -31,6 +32,9 @@ void kubernetes_put_request(struct buf *out, const struct spec *spec, const stru
 /* Fills and compiles the zeroed `spec`. */
 int kubernetes_get_request(struct reader *reader, struct spec *spec, struct kubernetes_request *out,
                            struct error *error);
+
+/* The descriptor of the named sandbox's folder, which the message keeps; or -1 if the request came without one. */
+int kubernetes_get_folder(const struct message *request);
 
 struct kubernetes_started {
     struct span pod, image, digest;

@@ -5,7 +5,7 @@
 
 #define POD_HOME "/home/guest"
 #define KUBERNETES_NAME_MAX_BYTES 253
-/* With the pull of the image. */
+/* Includes the pull of the image. */
 #define POD_START_MAX_SECONDS 600
 
 struct kubernetes_options {

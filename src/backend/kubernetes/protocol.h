@@ -1,6 +1,6 @@
 /*
- * How the agent is run in a pod, and what is said to it over backend/remote/protocol.h, which hushbox-kubernetes
- * carries over `kubectl exec -i`.
+ * How the agent is run in a pod, and what is said to the agent over backend/remote/protocol.h, which hushbox-kubernetes
+ * relays over `kubectl exec -i`.
  *
  * The pod's three containers all run the agent on the guest's image. POD_LOCK is the init container. POD_GUEST runs the
  * commands. POD_SIDECAR is the connection's server: out of the guest's reach, it writes what the guest may only read,
@@ -40,7 +40,7 @@ enum pod_record {
     POD_ROOTFS_DELTA_END,
 };
 
-/* The guest's init tells these to the sidecar, which adds the last. */
+/* The guest's init tells these facts to the sidecar, which adds `is_copy_empty`. */
 struct pod_facts {
     uint32_t uid, gid;
     char folder[PATH_MAX]; /* the image's */

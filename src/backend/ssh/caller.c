@@ -1,7 +1,6 @@
 #include "backend/ssh/caller.h"
 
 #include "backend/backend.h"
-#include "backend/ssh/url.h"
 #include "base/fd.h"
 
 #define URL_MAX_BYTES KIB

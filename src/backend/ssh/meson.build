@@ -1,3 +1,3 @@
-common_sources += files('caller.c', 'protocol.c', 'url.c')
+common_sources += files('caller.c', 'protocol.c')
 inner_sources += files('keeper.c', 'slot.c')
-remote_client_sources += files('helper/client.c', 'helper/command_line.c')
+remote_client_sources += files('helper/client.c')

@@ -1,5 +1,38 @@
 #include "backend/ssh/protocol.h"
 
+static bool take_word(struct span word, const char *punctuation, char *out, size_t size)
+{
+    return span_is_word(word, punctuation) && word.data[0] != '-' && span_copy(word, out, size);
+}
+
+int ssh_url_parse(struct span url, struct ssh_url *out, struct error *error)
+{
+    bool is_valid = span_eat(&url, "ssh://");
+    uint64_t port;
+
+    *out = (struct ssh_url){ 0 };
+    url.len -= span_ends(url, "/");
+
+    const char *at = url.len ? memrchr(url.data, '@', url.len) : NULL;
+    if (at) {
+        is_valid &= take_word(span_head(url, (size_t)(at - url.data)), "._-@", out->user, sizeof(out->user));
+        url = span_skip(url, (size_t)(at + 1 - url.data));
+    }
+    if (span_eat(&url, "[")) {
+        is_valid &= span_has(url, ']');
+        is_valid &= take_word(span_next(&url, ']'), ".:", out->name, sizeof(out->name));
+    } else {
+        struct span name = span_until(url, ":");
+
+        is_valid &= take_word(name, "._-", out->name, sizeof(out->name));
+        url = span_skip(url, name.len);
+    }
+    if (url.len)
+        is_valid &= span_eat(&url, ":") && span_to_number(url, UINT16_MAX, &port) && port &&
+                    span_copy(url, out->port, sizeof(out->port));
+    return is_valid ? 0 : error_refuse(error, "write ssh://[USER@]HOST[:PORT], with no password or path");
+}
+
 void ssh_put_request(struct buf *out, const struct ssh_request *request)
 {
     wire_put_blob(out, request->url);

@@ -1,4 +1,4 @@
-/* To and from the helper that runs ssh (proto/helper.h). It holds no brokered secret. */
+/* To and from the helper that runs ssh (proto/helper.h). The helper holds no brokered secret. No I/O. */
 #pragma once
 
 #include "base/wire.h"
@@ -10,6 +10,16 @@ enum ssh_type {
     SSH_CONNECT = 1, /* an ssh_request; fds: the streams of backend/remote/protocol.h */
     SSH_CONNECTED,
 };
+
+/* --host. No member can be taken for an option or, in a command of ssh's config, for shell syntax. */
+struct ssh_url {
+    char user[256]; /* `user` and `port` are empty if ssh's config is to decide */
+    char port[8];
+    char name[256];
+};
+
+/* ssh://[USER@]HOST[:PORT]. The error does not repeat the URL, which may hold a password. */
+int ssh_url_parse(struct span url, struct ssh_url *out, struct error *error);
 
 struct ssh_request {
     struct span url;

@@ -27,12 +27,12 @@ struct boot_layout {
 void layout_put(struct buf *out, const struct boot_layout *layout);
 bool layout_get(struct reader *reader, struct boot_layout *out);
 
-/* Each names its path and its detail. */
+/* The comments say what a step's `path` and `detail` are. */
 enum layout_step_kind {
     STEP_FILE,    /* name, content: for GUEST_FILES_PATH */
     STEP_SCRATCH, /* path, mode: a tmpfs */
     STEP_CACHED,  /* path: shows the view there again, in a tmpfs */
-    STEP_SHARED,  /* path, and "ro" or nothing: the same for what the host may change meanwhile */
+    STEP_SHARED,  /* path, and "ro" or nothing: as STEP_CACHED, for files that the host may change meanwhile */
     STEP_LINK,    /* path, target */
     STEP_COVER,   /* path, name: that file of GUEST_FILES_PATH stands in for the path */
 };

@@ -49,7 +49,7 @@ static int vm_prepare(const struct spec *spec, const struct backend_listener *li
     if (r < 0)
         return r;
     r = template_find(spec, &vm, &template, error);
-    /* Or the stale template would be held while it is replaced. */
+    /* Let go now, or a stale template would be held while the helper replaces it. */
     template_free(&template);
     return r == -ESTALE ? ask(spec, VM_PREPARE, "", listener, error) : r;
 }

@@ -20,7 +20,7 @@
 
 struct migration {
     int monitor_fd, stream_fd;
-    const char *awaited; /* in an event; NULL once that has come */
+    const char *awaited; /* in an event; NULL once the event has come */
     struct buf answers;
     struct buf *saved; /* or NULL, to send `unsent` */
     struct span unsent;
@@ -91,14 +91,13 @@ static void send_state(struct migration *migration)
 static int migrate(struct migration *migration, struct span commands, struct error *error)
 {
     uint64_t deadline_ms = clock_now_ms() + MIGRATION_MAX_MS;
-    int pair[2], r = 0;
+    int theirs, r = fd_make_pair(&migration->stream_fd, &theirs, error);
 
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
-        return error_set(error, -errno, "make a socket pair");
-    migration->stream_fd = pair[0];
-    /* If this fails, QEMU has ended, which the monitor shows. */
-    message_send_raw(migration->monitor_fd, commands, pair[1]);
-    fd_close(&pair[1]);
+    if (r < 0)
+        return r;
+    /* If the send fails, QEMU has ended, which the monitor shows. */
+    message_send_raw(migration->monitor_fd, commands, theirs);
+    fd_close(&theirs);
 
     while (r == 0 && (migration->awaited || (migration->saved && migration->stream_fd >= 0))) {
         struct pollfd waits[] = { { migration->monitor_fd, POLLIN, 0 },

@@ -8,7 +8,7 @@
 
 enum vm_type {
     VM_PREPARE = 1, /* a vm_request. Makes a template unless there is one */
-    VM_SETUP,       /* the same, but makes one anyway */
+    VM_SETUP,       /* a vm_request. Makes a template even if there is one */
 
     VM_NOTICE, /* a text, ahead of the answer */
     VM_DONE,

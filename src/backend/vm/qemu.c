@@ -6,9 +6,7 @@
 
 #define CONSOLE_MAX_BYTES (64 * KIB)
 #define COMPLAINT_MAX_BYTES 300
-/*
- * QEMU's own memory: translated code takes 256 MiB, the stacks of 9p's requests as much, and those of its threads 128.
- */
+/* QEMU's own memory: translated code takes 256 MiB, the stacks of 9p's requests 256, and its threads' stacks 128. */
 #define OWN_MIB 1024
 #define STACK_MIB 2
 
@@ -70,7 +68,7 @@ static void add_vm(struct strv *argv, const struct vm *vm, bool is_restored)
 
     /*
      * The emulated processor is x86-64-v2, which some distributions need. Later extensions are slow to translate. The
-     * real one lacks nested machines and performance counters, which would each open much of KVM to the guest.
+     * real one lacks nested VMs and performance counters, which would each open much of KVM to the guest.
      */
     buf_printf(&words, QEMU_PROGRAM " %s %s -smp %u -m %uM", devices,
                vm->is_emulated ? "-accel tcg,tb-size=256 -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq"
@@ -134,7 +132,7 @@ static void hypervisor_free(struct hypervisor *hypervisor)
 }
 
 /* The console is read only at the end, so a guest that floods it merely fills a pipe. */
-static int plumb(struct guest *guest, struct hypervisor *hypervisor)
+static int make_descriptors(struct guest *guest, struct hypervisor *hypervisor)
 {
     struct qemu *qemu = guest->state;
     int console[2], r;
@@ -204,7 +202,7 @@ static int launch(struct guest *guest, const struct vm *vm, const struct templat
     add_words(&hypervisor.environment, "LD_LIBRARY_PATH=" QEMU_LIBRARIES " QEMU_MODULE_DIR=" QEMU_LIBRARIES);
     if (view_finish(&hypervisor.view) < 0 || hypervisor.argv.failed || hypervisor.environment.failed)
         return error_memory(error);
-    if ((r = plumb(guest, &hypervisor)) < 0)
+    if ((r = make_descriptors(guest, &hypervisor)) < 0)
         return error_set(error, r, "make QEMU's descriptors");
     return jail_start_with(guest, &hypervisor, error);
 }

@@ -23,7 +23,7 @@ struct qemu_boot {
 };
 
 int qemu_plan(struct guest *guest, bool for_real, struct error *error);
-/* Gives the guest its channel. With a NULL `boot` it restores the template, and returns once the VM runs. */
+/* Gives the guest its channel. With a NULL `boot`, restores the template, and returns once the VM runs. */
 int qemu_start(struct guest *guest, const struct vm *vm, const struct template *template, const struct qemu_boot *boot,
                struct error *error);
 /* Saves the devices of a VM that was booted, which then stays paused. */

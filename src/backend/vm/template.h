@@ -4,7 +4,26 @@
  */
 #pragma once
 
-#include "backend/vm/options.h"
+#include "spec/spec.h"
+
+#define VM_DEFAULT_MIB 1024
+#define VM_MIN_MIB 128
+#define VM_MAX_MIB (1024 * 1024)
+#define VM_MAX_CPUS 128
+
+/* The size of a VM, which chooses its template. */
+struct vm {
+    bool is_emulated; /* by TCG */
+    unsigned memory_mib, cpus;
+};
+
+/* Refuses a size that no VM has. */
+int vm_of_spec(const struct spec *spec, struct vm *out, struct error *error);
+
+static inline const char *vm_accelerator(const struct vm *vm)
+{
+    return vm->is_emulated ? "tcg" : "kvm";
+}
 
 #define TEMPLATES_FOLDER "vm"
 /* In TEMPLATES_FOLDER. */
@@ -18,7 +37,7 @@
 
 struct template_part {
     char *path;
-    char *place; /* where QEMU finds it in its jail; empty for what only went into the template */
+    char *place; /* the part's path in QEMU's jail; empty for a part that only went into the template */
 };
 
 struct template
@@ -41,7 +60,7 @@ int template_add_part(struct template *template, const char *path, const char *p
 /* The name of the link to the template for that size of VM. `out` holds NAME_MAX bytes. */
 void template_name(const struct vm *vm, char *out);
 /*
- * Records the template's parts as they are now, and this host. Call it before the parts are used, so that a change
+ * Records the template's parts as they are now, and this host. Comes before the parts are used, so that a change
  * meanwhile shows.
  */
 int template_write(const struct template *template, const struct vm *vm, struct error *error);

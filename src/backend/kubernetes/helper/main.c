@@ -1,14 +1,10 @@
-#include "backend/kubernetes/helper/admitted.h"
-#include "backend/kubernetes/helper/check.h"
 #include "backend/kubernetes/helper/kubectl.h"
 #include "backend/kubernetes/helper/manifest.h"
 #include "backend/kubernetes/helper/place.h"
 #include "backend/kubernetes/helper/start.h"
-#include "backend/kubernetes/helper/status.h"
 #include "backend/kubernetes/helper_protocol.h"
 #include "base/clock.h"
 #include "base/fd.h"
-#include "base/json.h"
 #include "proto/helper.h"
 
 #include <stdio.h>
@@ -43,11 +39,9 @@ static int answer(const struct buf *body, struct error *error)
  */
 static int start_lifting_deadline(const struct kubernetes *kubernetes, int *stream_fds, struct process *out)
 {
-    AUTO_BUF struct buf patch = { 0 };
+    static const char patch[] = "{\"spec\":{\"activeDeadlineSeconds\":null}}";
     int pair[2];
 
-    if (json_write(json_pack("{s{sn}}", "spec", "activeDeadlineSeconds"), &patch) < 0)
-        return -ENOMEM;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0 || (out->pid = fork()) < 0)
         return -errno;
     fd_close(&pair[out->pid ? 0 : 1]);
@@ -58,8 +52,7 @@ static int start_lifting_deadline(const struct kubernetes *kubernetes, int *stre
     close(kubernetes->multiplexer.channel.fd);
     close(PROCESS_CONTROL_FD);
     for (int pause_ms = LIFT_AFTER_MS; fd_poll(pair[0], POLLIN, pause_ms) == 0; pause_ms = LIFT_RETRY_MS)
-        if (kubectl(kubernetes, WORDS("patch", "job", kubernetes->name, "-p", buf_string(&patch)), NULL, NULL, NULL) ==
-            0)
+        if (kubectl(kubernetes, WORDS("patch", "job", kubernetes->name, "-p", patch), NULL, NULL, NULL) == 0)
             break;
     _exit(EXIT_SUCCESS);
 }
@@ -77,11 +70,11 @@ static int explain_end(const struct kubernetes *kubernetes, int code, struct err
         if (r == -ENOENT)
             return error_report(error, -ENOTCONN,
                                 "the cluster ended the pod (it was deleted); start the sandbox again");
-        if (r == 0 && admitted_check_images(kubernetes->seen, pod, NULL) < 0)
+        if (r == 0 && object_check_images(kubernetes->seen, pod, NULL) < 0)
             return error_report(error, -ENOTCONN,
                                 "the pod was given another image while it ran, which ends it; start the sandbox "
                                 "again, in a --kube-namespace in which only you change pods");
-        if (r == 0 && (r = status_explain_end(pod, error)) < 0)
+        if (r == 0 && (r = object_explain_pod_end(pod, error)) < 0)
             return r;
         if (r < 0 || span_is(json_span(json_get2(pod, "status", "phase")), "Succeeded"))
             break;
@@ -97,7 +90,7 @@ static int explain_end(const struct kubernetes *kubernetes, int code, struct err
 
 static int serve_start(struct kubernetes *kubernetes, struct message *request, struct error *error)
 {
-    int folder_fd = request->fd_count > REMOTE_STREAM_COUNT ? request->fds[REMOTE_STREAM_COUNT] : -1, r;
+    int folder_fd = kubernetes_get_folder(request), r;
     AUTO_BUF struct buf facts = { 0 };
     struct process lifter = { 0 };
 
@@ -108,7 +101,7 @@ static int serve_start(struct kubernetes *kubernetes, struct message *request, s
         return r;
     kubernetes_put_started(&facts, &(struct kubernetes_started){ span_of(object_name(kubernetes->seen)),
                                                                  span_of(kubernetes->image),
-                                                                 status_image_digest(kubernetes->seen),
+                                                                 object_image_digest(kubernetes->seen),
                                                                  kubernetes->is_locked, kubernetes->ranges });
 
     AUTO_CLOSE int lifter_fd = start_lifting_deadline(kubernetes, request->fds, &lifter);
@@ -146,17 +139,50 @@ static int serve_describe(struct kubernetes *kubernetes, struct error *error)
     return answer(&out, error);
 }
 
-static int serve_check(struct kubernetes *kubernetes, struct error *error)
+static int admits(struct kubernetes *kubernetes, bool is_locked, struct error *error)
 {
-    AUTO_BUF struct buf out = { 0 };
+    AUTO_JSON json_t *pod = NULL;
+    int r;
 
-    check_kubernetes(kubernetes, &out);
-    return answer(&out, error);
+    if ((r = manifest_prepare(kubernetes, is_locked, error)) < 0 ||
+        (r = kubectl_ask_admission(kubernetes, &pod, error)) < 0)
+        return r;
+    return object_check_pod(kubernetes->asked, pod, error);
+}
+
+/* For `doctor`: adds one kubernetes_check after another, and makes nothing in the cluster. */
+static void check_kubernetes(struct kubernetes *kubernetes, struct buf *out)
+{
+    struct error detail;
+    int r = kubectl_find(kubernetes, &detail);
+
+    kubernetes_put_check(out, "kubectl", r >= 0, r < 0 ? detail.message : kubernetes->kubectl);
+    if (r < 0)
+        return;
+    place_pin(kubernetes, -1, NULL);
+    if (!kubernetes->context[0] && !strv_get(&kubernetes->spec.source_environment, "KUBERNETES_SERVICE_HOST")) {
+        kubernetes_put_check(out, "cluster", false,
+                             "kubectl has no current context; choose one with 'kubectl config use-context'");
+        return;
+    }
+
+    bool locks = (r = admits(kubernetes, true, &detail)) == 0;
+    if (r == -EPERM)
+        r = admits(kubernetes, false, &detail);
+    if (r >= 0)
+        error_format(&detail, 0, "%s admits the pod", kubernetes->context[0] ? kubernetes->context : "this one");
+    kubernetes_put_check(out, "cluster", r >= 0, detail.message);
+    if (r >= 0)
+        kubernetes_put_check(
+            out, "lock", locks,
+            locks ? "the pod may lock its own network"
+                  : "the pod may not lock its own network, so each start probes whether NetworkPolicy is enforced; "
+                    "use a namespace that admits NET_ADMIN");
 }
 
 static int serve_remove(struct kubernetes *kubernetes, const struct message *request, struct error *error)
 {
-    int r = place_read_mark(kubernetes, request->fd_count ? request->fds[0] : -1, error);
+    int r = place_read_mark(kubernetes, kubernetes_get_folder(request), error);
 
     if (r == 0 && kubernetes->claim[0] && (r = kubectl_find(kubernetes, error)) == 0 &&
         (r = kubectl(kubernetes,
@@ -191,6 +217,7 @@ static int serve(struct message *request, struct reader *body, struct error *err
 {
     AUTO(kubernetes_free)
     struct kubernetes kubernetes = { .options = { -1, -1 }, .multiplexer = MULTIPLEXER_INIT(PROCESS_CONTROL_FD) };
+    AUTO_BUF struct buf checks = { 0 };
     int r = read_request(&kubernetes, request->type, body, error);
 
     if (r < 0)
@@ -201,7 +228,8 @@ static int serve(struct message *request, struct reader *body, struct error *err
     case KUBERNETES_DESCRIBE:
         return serve_describe(&kubernetes, error);
     case KUBERNETES_CHECK:
-        return serve_check(&kubernetes, error);
+        check_kubernetes(&kubernetes, &checks);
+        return answer(&checks, error);
     case KUBERNETES_REMOVE:
         return serve_remove(&kubernetes, request, error);
     default:

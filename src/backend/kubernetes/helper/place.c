@@ -104,10 +104,10 @@ int place_protect_ranges(struct kubernetes *kubernetes, struct error *error)
     bool is_partial = false;
 
     for (size_t i = 0; i < COUNT(sources); i++) {
-        AUTO_CALL struct kubectl_call call = CALL_INIT;
-        int r = call_start(kubernetes, &call, WORDS("get", sources[i][0], sources[i][1]), error);
+        AUTO(kubectl_call_free) struct kubectl_call call = KUBECTL_CALL_INIT;
+        int r = kubectl_call_start(kubernetes, &call, WORDS("get", sources[i][0], sources[i][1]), error);
 
-        if (r < 0 || ((r = call_finish(&call, NULL, error)) < 0 && !is_withheld(r, &call)))
+        if (r < 0 || ((r = kubectl_call_finish(&call, NULL, error)) < 0 && !is_withheld(r, &call)))
             return error_wrap(error, r, "cannot learn the cluster's ranges, to protect them");
         is_partial |= r < 0 || buf_len(&call.out) == 0;
         for (struct span rest = buf_span(&call.out);

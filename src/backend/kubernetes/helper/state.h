@@ -1,7 +1,7 @@
 /*
- * hushbox-kubernetes makes a sandbox's objects with the caller's kubectl, carries the connection to the pod
+ * hushbox-kubernetes makes a sandbox's objects with the caller's kubectl, relays the connection to the pod
  * (backend/kubernetes/protocol.h), and removes the objects when the keeper hangs up. The helper is given no value; the
- * guest's values only pass through. This is the state of its one request.
+ * guest's values only pass through. struct kubernetes is the state of the helper's one request.
  *
  * A Job owns the pod and the agent's ConfigMap, so that the cluster removes both by itself if the helper dies. The pod
  * owns its NetworkPolicy, which therefore is the last to go.

@@ -1,28 +1,46 @@
-/* The helper: runs ssh, waits for the greeting, carries the streams, and says what became of the connection. */
+/* The helper: runs ssh, waits for the greeting, relays the streams, and says what became of the connection. */
 #include "backend/remote/multiplexer.h"
 #include "backend/remote/remote.h"
-#include "backend/ssh/helper/command_line.h"
 #include "backend/ssh/protocol.h"
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/process.h"
+#include "store/host_program.h"
 
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+/* Any login shell reads this command alike, and the command names nothing of the sandbox. */
+#define REMOTE_COMMAND "exec sh -c 'PATH=\"$HOME/.local/bin:$PATH:/usr/local/bin\" exec hushbox remote'"
+#define VARIABLES "PATH HOME USER SSH_AUTH_SOCK KRB5CCNAME XDG_RUNTIME_DIR XDG_CONFIG_HOME"
+#define CONFIG_MAX_BYTES MIB
+#define CONFIG_MAX_SECONDS 30
+
 #define GREETING_MAX_MS 60000
 #define GREETING_MAX_BYTES (64 * KIB) /* with what login scripts print */
 /* For the server to clear up, and ssh to end by itself. */
-#define PARTING_MAX_MS 3000
+#define END_MAX_MS 3000
 #define QUOTE_MAX_BYTES 400
 #define SHELL_NOT_FOUND 127
 #define SSH_FAILED 255 /* ssh's status for a failure of its own */
 
+/* A shared connection has whatever forwardings, and whatever check of the host's key, its master chose. */
+static const char forced[] = "BatchMode=yes ForwardAgent=no ForwardX11=no ClearAllForwardings=yes Tunnel=no "
+                             "PermitLocalCommand=no ControlMaster=no ControlPath=none RequestTTY=no RemoteCommand=none "
+                             "EscapeChar=none NoHostAuthenticationForLocalhost=no VerifyHostKeyDNS=no LogLevel=ERROR";
+/* Settings that not every ssh has. ssh refuses a setting that it does not know. */
+static const char forced_if_known[] = "gssapidelegatecredentials=no gssapikeyexchange=no sessiontype=default "
+                                      "stdinnull=no forkafterauthentication=no";
+
 struct ssh_client {
     struct ssh_url url;
+    char path[PATH_MAX]; /* of ssh */
+    struct strv environment;
+    struct buf config; /* as `ssh -G` prints it */
+    struct process ssh;
     struct multiplexer multiplexer;
     struct poller poller;
-    struct process ssh;
 };
 
 static void client_free(struct ssh_client *client)
@@ -30,22 +48,112 @@ static void client_free(struct ssh_client *client)
     process_kill(&client->ssh);
     multiplexer_free(&client->multiplexer);
     poller_free(&client->poller);
+    strv_free(&client->environment);
+    buf_free(&client->config);
 }
 
+static int run_ssh(const struct ssh_client *client, struct strv *argv, int fd, int error_fd, struct process *out,
+                   struct error *error)
+{
+    if (client->url.user[0])
+        strv_printf(argv, "-l%s", client->url.user);
+    if (client->url.port[0])
+        strv_printf(argv, "-p%s", client->url.port);
+    strv_add(argv, SPAN("--"));
+    strv_add(argv, span_of(client->url.name));
+    if (error_fd >= 0)
+        strv_add(argv, SPAN(REMOTE_COMMAND));
+    if (argv->failed || client->environment.failed)
+        return error_memory(error);
+
+    /* Bind ssh to this process: when its stdin ends, ssh waits for as long as the server likes. */
+    int r = process_start_bound(
+        out, &(struct process_plan){ client->path, argv->items, client->environment.items, { fd, fd, error_fd, -1 } });
+    return r < 0 ? error_set(error, r, "start %s", client->path) : 0;
+}
+
+/* A fault in the config is for the second ssh to name. */
+static int read_config(struct ssh_client *client, struct error *error)
+{
+    struct timeval patience = { .tv_sec = CONFIG_MAX_SECONDS };
+    AUTO_STRV struct strv argv = { 0 };
+    struct process process = { 0 };
+    AUTO_CLOSE int ours = -1;
+    int theirs, r = fd_make_pair(&ours, &theirs, error);
+
+    if (r < 0)
+        return r;
+    strv_add(&argv, SPAN("ssh"));
+    strv_add(&argv, SPAN("-G"));
+    r = run_ssh(client, &argv, theirs, -1, &process, error);
+    fd_close(&theirs);
+    setsockopt(ours, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+    if (r == 0 && (r = fd_read_all(ours, &client->config, CONFIG_MAX_BYTES)) < 0)
+        error_format(error, r == -EAGAIN ? -ETIMEDOUT : r, "read ssh's config; try 'ssh -G %s'", client->url.name);
+    process_kill(&process);
+    return r;
+}
+
+/* Empty if ssh does not know the setting. */
+static struct span setting(const struct ssh_client *client, struct span name)
+{
+    FOR_EACH_PART (line, buf_span(&client->config), '\n')
+        if (span_equal(span_next(&line, ' '), name))
+            return line;
+    return SPAN("");
+}
+
+static bool can_keep_keys(struct span file)
+{
+    char path[PATH_MAX];
+    struct stat status;
+
+    if (!span_starts(file, "/") || span_starts(file, "/dev/") || !span_copy(file, path, sizeof(path)))
+        return false;
+    if (lstat(path, &status) < 0)
+        return errno == ENOENT && path_up(path) && access(path, W_OK) == 0;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, R_OK | W_OK) == 0;
+}
+
+/* ssh goes on when it cannot keep a new key, and a changed key would then pass for new. */
+static bool may_accept_new_key(const struct ssh_client *client)
+{
+    return span_among(setting(client, SPAN("stricthostkeychecking")), "false no off accept-new") &&
+           can_keep_keys(span_until(setting(client, SPAN("userknownhostsfile")), " "));
+}
+
+/* The user's config chooses how to reach the host, and cannot open more to the host. */
 static int start(struct ssh_client *client, const struct spec *spec, struct error *error)
 {
-    AUTO_CLOSE int theirs = -1;
-    int ours, complaints[2], r = fd_make_pair(&ours, &theirs, error);
+    AUTO_STRV struct strv argv = { 0 };
+    AUTO_CLOSE int fd = -1;
+    AUTO_CLOSE int error_fd = -1;
+    int ours, r = fd_make_pair(&ours, &fd, error);
 
     if (r < 0)
         return r;
     if ((r = channel_init(&client->multiplexer.channel, ours, CHANNEL_CHUNK_BYTES)) < 0 ||
-        pipe2(complaints, O_CLOEXEC) < 0)
-        return error_set(error, r < 0 ? r : -errno, "make a pipe");
-
-    AUTO_CLOSE int error_fd = complaints[1];
-    client->multiplexer.complaint_fd = complaints[0];
-    return ssh_run(&client->url, spec, theirs, error_fd, &client->ssh, error);
+        (r = fd_make_pipe(&client->multiplexer.complaint_fd, &error_fd)) < 0)
+        return error_set(error, r, "make a pipe");
+    for (size_t i = 0; i < spec->caller.count; i++)
+        if (span_among(span_until(span_of(spec->caller.items[i]), "="), VARIABLES))
+            strv_add(&client->environment, span_of(spec->caller.items[i]));
+    if ((r = host_program_prepare(spec, "ssh", &client->environment, client->path, error)) == -ENOENT)
+        return error_refuse(error, "--host needs ssh on your PATH; install openssh-client");
+    if (r < 0 || (r = read_config(client, error)) < 0 ||
+        (r = host_command_check(spec, "ssh's ProxyCommand", setting(client, SPAN("proxycommand")), &client->environment,
+                                error)) < 0 ||
+        (r = host_command_check(spec, "ssh's KnownHostsCommand", setting(client, SPAN("knownhostscommand")),
+                                &client->environment, error)) < 0)
+        return r;
+    strv_add(&argv, SPAN("ssh"));
+    strv_printf(&argv, "-oStrictHostKeyChecking=%s", may_accept_new_key(client) ? "accept-new" : "yes");
+    FOR_EACH_PART (option, span_of(forced), ' ')
+        strv_printf(&argv, "-o%.*s", SPAN_ARG(option));
+    FOR_EACH_PART (option, span_of(forced_if_known), ' ')
+        if (setting(client, span_until(option, "=")).len)
+            strv_printf(&argv, "-o%.*s", SPAN_ARG(option));
+    return run_ssh(client, &argv, fd, error_fd, &client->ssh, error);
 }
 
 /* Returns 1 once ssh's output can be read. */
@@ -89,9 +197,9 @@ static int await_greeting(struct ssh_client *client, struct error *error)
 }
 
 /* Returns ssh's exit status, or -1 if ssh had to be killed. */
-static int part(struct ssh_client *client, bool waits)
+static int end_ssh(struct ssh_client *client, bool waits)
 {
-    uint64_t deadline_ms = clock_now_ms() + PARTING_MAX_MS;
+    uint64_t deadline_ms = clock_now_ms() + END_MAX_MS;
     struct channel *channel = &client->multiplexer.channel;
     int r = 0;
 
@@ -151,7 +259,7 @@ static int explain_failure(const struct ssh_client *client, int code, int status
                             GREETING_MAX_MS / 1000);
     return error_refuse(error,
                         "what runs on %s does not answer as hushbox " HUSHBOX_VERSION
-                        " does (%.*s); install that version there, and let your login run commands",
+                        " does (%.*s); install that version there, and let your login run_ssh commands",
                         host, SPAN_ARG(line.len ? line : SPAN("it gave no reason")));
 }
 
@@ -183,13 +291,13 @@ static int serve(struct message *request, struct reader *body, struct error *err
     if ((r = ssh_url_parse(asked.url, &client.url, error)) < 0 || (r = start(&client, &spec, error)) < 0)
         return r;
     if ((r = await_greeting(&client, error)) < 0) {
-        int status = part(&client, r == -EPIPE);
+        int status = end_ssh(&client, r == -EPIPE);
 
         return r == -EPROTONOSUPPORT ? r : explain_failure(&client, r, status, error);
     }
     message_send(PROCESS_CONTROL_FD, SSH_CONNECTED, SPAN(""), NULL, 0);
     r = multiplexer_run(&client.multiplexer, request->fds, false);
-    part(&client, r != -ETIMEDOUT && r != -EPROTO);
+    end_ssh(&client, r != -ETIMEDOUT && r != -EPROTO);
     return explain_loss(&client, r, error);
 }
 

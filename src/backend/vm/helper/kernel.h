@@ -1,4 +1,4 @@
-/* Chooses the guests' kernel. */
+/* The guests' kernel, and the modules that a guest needs of it. */
 #pragma once
 
 #include "backend/vm/helper/maker.h"
@@ -10,7 +10,7 @@ struct kernel {
 };
 
 void kernel_free(struct kernel *kernel);
-/* Finds the modules of a kernel's image, and checks that the kernel has all that a guest needs. */
-int kernel_open(const char *image, struct kernel *out, struct error *error);
 /* The kernel that was named, or else an installed one, or else apt's. Adds what the choice rests on to the template. */
 int kernel_choose(struct maker *maker, const char *named, struct kernel *out, struct error *error);
+/* The initramfs has the agent, as init, and the needed modules. */
+int kernel_write_initramfs(const char *path, const struct kernel *kernel, struct error *error);

@@ -1,8 +1,10 @@
 /* hushbox-vm: makes the templates of backend/vm/template.h, one at a time. It is given nothing of any sandbox. */
-#include "backend/vm/helper/boot.h"
+#include "backend/vm/boot_layout.h"
 #include "backend/vm/helper/kernel.h"
-#include "backend/vm/helper/parts.h"
+#include "backend/vm/layout.h"
 #include "backend/vm/protocol.h"
+#include "backend/vm/qemu.h"
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/tree.h"
 #include "proto/helper.h"
@@ -12,9 +14,220 @@
 #include <stdio.h>
 #include <sys/file.h>
 
+/* A KVM that works needs a second or two. A KVM that only opens never finishes the boot. */
+#define KVM_MAX_MS 10000
+/* The kernel writes a table of all its memory, here to a file, and starts its processors one by one. */
+#define KVM_MS_PER_GIB 500
+#define KVM_MS_PER_CPU 100
+#define TCG_MAX_MS 180000
+#define TSC_SAMPLE_MS 50
+#define INITRAMFS "initramfs"
+
 #define MAX_TEMPLATES 8
 #define TEMPLATE_PREFIX "saved-"
 #define LOCK_RETRY_MS 50
+
+static const char firmware[] = "bios-microvm.bin linuxboot_dma.bin pvh.bin kvmvapic.bin";
+static const char module_folders[] = "lib/x86_64-linux-gnu/qemu lib64/qemu lib/qemu";
+
+static int add_in(struct maker *maker, const char *path, const char *folder, struct span name, struct error *error)
+{
+    char place[PATH_MAX];
+
+    return path_join(place, folder, name) ? template_add_part(&maker->template, path, place, error)
+                                          : error_set(error, -ENAMETOOLONG, "use %s", path);
+}
+
+/* Adds the file `name` from the first of the folders that has it, if any does. */
+static int add_found(struct maker *maker, const char *base, struct span folders, char separator, struct span name,
+                     const char *place, struct error *error)
+{
+    char path[PATH_MAX];
+
+    while (folders.len)
+        if (path_join(path, base, span_next(&folders, separator)) && path_join(path, path, name) &&
+            access(path, R_OK) == 0)
+            return add_in(maker, path, place, name, error);
+    return 0;
+}
+
+/* The loader lists the libraries as "NAME => PATH (ADDRESS)", and itself as "PATH (ADDRESS)". */
+static int add_libraries(struct maker *maker, const char *qemu, struct error *error)
+{
+    AUTO_STRV struct strv variables = { 0 };
+    AUTO_BUF struct buf list = { 0 };
+    char path[PATH_MAX];
+    int r = strv_add(&variables, SPAN("LD_TRACE_LOADED_OBJECTS=1"));
+
+    if (r < 0 || (r = maker_run_program(maker, (const char *[]){ qemu, NULL }, &variables, NULL, &list, error)) < 0)
+        return error_wrap(error, r, "cannot list QEMU's libraries");
+    for (struct span lines = buf_span(&list); lines.len && r == 0;) {
+        struct span rest = span_trim(span_next(&lines, '\n')), name = span_next(&rest, ' ');
+
+        if (span_eat(&rest, "=> /") && path_join(path, "/", span_until(rest, " ")))
+            r = add_in(maker, path, span_starts(name, "/") ? "/" : QEMU_LIBRARIES, name, error);
+        else if (span_starts(name, "/") && span_copy(name, path, sizeof(path)))
+            r = add_in(maker, path, "/", name, error);
+    }
+    return r;
+}
+
+static int add_firmware(struct maker *maker, const char *qemu, struct error *error)
+{
+    AUTO_BUF struct buf folders = { 0 };
+    int r = maker_run_program(maker, (const char *[]){ qemu, "-L", "help", NULL }, maker->apt_variables, NULL, &folders,
+                              error);
+
+    for (struct span names = span_of(firmware); names.len && r == 0;)
+        r = add_found(maker, "/", buf_span(&folders), '\n', span_next(&names, ' '), QEMU_FIRMWARE, error);
+    return r;
+}
+
+/* Root's QEMU runs under ids that may open nothing, so it gets a node of its own, in a folder that is root's alone. */
+static int add_kvm(struct maker *maker, struct error *error)
+{
+    char path[PATH_MAX] = QEMU_KVM;
+    struct stat device;
+
+    if (geteuid() == 0 && (stat(QEMU_KVM, &device) < 0 || !path_join(path, maker->template.folder, SPAN("kvm")) ||
+                           mknod(path, S_IFCHR, device.st_rdev) < 0 || chmod(path, 0666) < 0))
+        return error_set(error, -errno, "make a KVM device for QEMU; run hushbox as a user in the group kvm");
+    return template_add_part(&maker->template, path, QEMU_KVM, error);
+}
+
+/* Adds QEMU, its libraries and its firmware to the template. QEMU's jail has no other files. */
+static int add_qemu(struct maker *maker, struct error *error)
+{
+    char qemu[PATH_MAX], path[PATH_MAX];
+    int r = template_find_qemu(qemu, error);
+
+    /* Each place counts, since a QEMU that is put in an earlier place takes over. */
+    for (struct span rest = SPAN(TEMPLATE_QEMU_PATHS); rest.len && r == 0;)
+        if (span_copy(span_next(&rest, ' '), path, sizeof(path)))
+            r = template_add_part(&maker->template, path, strcmp(path, qemu) == 0 ? QEMU_PROGRAM : "", error);
+    if (r < 0 || (r = add_libraries(maker, qemu, error)) < 0 || (r = add_firmware(maker, qemu, error)) < 0)
+        return r;
+    if (!maker->vm.is_emulated)
+        return add_kvm(maker, error);
+    path_up(qemu);
+    path_up(qemu);
+    return add_found(maker, qemu, span_of(module_folders), ' ', SPAN("accel-tcg-x86_64.so"), QEMU_LIBRARIES, error);
+}
+
+static uint64_t now_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC_RAW, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+struct clock_reading {
+    uint64_t ns, ticks;
+};
+
+/* The tightest of several readings, as we may be preempted between the two clocks. */
+static struct clock_reading read_clocks(void)
+{
+    struct clock_reading best = { 0 };
+    uint64_t best_ns = UINT64_MAX;
+
+    for (int i = 0; i < 10; i++) {
+        struct clock_reading reading = { now_ns() };
+#ifdef __x86_64__
+        reading.ticks = __builtin_ia32_rdtsc();
+#endif
+        uint64_t taken_ns = now_ns() - reading.ns;
+
+        best = taken_ns < best_ns ? reading : best;
+        best_ns = MIN(best_ns, taken_ns);
+    }
+    return best;
+}
+
+static unsigned measure_tsc_khz(void)
+{
+    struct clock_reading first = read_clocks();
+
+    poll(NULL, 0, TSC_SAMPLE_MS);
+
+    struct clock_reading last = read_clocks();
+    return (unsigned)((last.ticks - first.ticks) * 1000000 / MAX(last.ns - first.ns, 1));
+}
+
+/* Root's QEMU runs under other ids. The folder keeps everyone else out. */
+static int make_open_file(int folder_fd, const char *name, uint64_t bytes)
+{
+    AUTO_CLOSE int fd = openat(folder_fd, name, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+
+    return fd < 0 || fchmod(fd, 0666) < 0 || ftruncate(fd, (off_t)bytes) < 0 ? -errno : 0;
+}
+
+static int seal_file(int folder_fd, const char *name)
+{
+    AUTO_CLOSE int fd = openat(folder_fd, name, O_RDONLY | O_CLOEXEC);
+
+    return fd < 0 || fchmod(fd, 0444) < 0 || fsync(fd) < 0 ? -errno : 0;
+}
+
+static int await_ready(const struct maker *maker, struct guest *guest, struct error *error)
+{
+    struct pollfd waits[] = { { guest->channel_fd, POLLIN, 0 }, { PROCESS_CONTROL_FD, POLLRDHUP, 0 } };
+    bool is_emulated = maker->vm.is_emulated;
+    unsigned kvm_ms =
+        KVM_MAX_MS + (maker->vm.memory_mib - 1) / 1024 * KVM_MS_PER_GIB + (maker->vm.cpus - 1) * KVM_MS_PER_CPU;
+    int count = poll(waits, COUNT(waits), is_emulated ? TCG_MAX_MS : (int)kvm_ms);
+    char byte = 0;
+
+    if (count < 0 || waits[1].revents)
+        return error_set(error, -ECANCELED, "boot the kernel");
+    if (count == 0)
+        return is_emulated ? error_set(error, -ETIMEDOUT, "boot the kernel; name another with --kernel")
+                           : template_condemn_kvm(maker->folder_fd, error);
+    if (read(guest->channel_fd, &byte, 1) == 1 && byte == LAYOUT_READY)
+        return 0;
+    if (!qemu_read_complaint(guest, error))
+        error_format(error, 0, "the VM ended without a word; give it more --memory, and check the free space");
+    return is_emulated ? -EIO : error_wrap(error, -EIO, "no boot under KVM (--vm-accel tcg needs none)");
+}
+
+static int run_qemu(const struct maker *maker, const struct qemu_boot *boot, struct buf *devices, struct error *error)
+{
+    AUTO_BUF struct buf steps = { 0 };
+    struct guest guest;
+    int r;
+
+    guest_init(&guest, maker->spec);
+    if ((r = qemu_plan(&guest, false, error)) == 0 &&
+        (r = layout_divide(&((struct jail *)guest.state)->plan, &steps, error)) == 0 &&
+        (r = qemu_start(&guest, &maker->vm, &maker->template, boot, error)) == 0 &&
+        (r = await_ready(maker, &guest, error)) == 0)
+        r = qemu_save(&guest, devices, error);
+    guest_destroy(&guest, &vm_keeper);
+    guest_free(&guest);
+    return r;
+}
+
+/* Fills the template's folder by one boot, in the same jail as every later start. */
+static int boot_and_save(struct maker *maker, const struct kernel *kernel, struct error *error)
+{
+    AUTO_CLOSE int folder_fd = open(maker->template.folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_BUF struct buf devices = { 0 };
+    char initramfs[PATH_MAX];
+    struct qemu_boot boot = { kernel->image, initramfs, measure_tsc_khz() };
+    int r = path_join(initramfs, maker->template.folder, SPAN(INITRAMFS)) ? 0 : -ENAMETOOLONG;
+
+    if (r < 0 || (r = make_open_file(folder_fd, TEMPLATE_MEMORY, (uint64_t)maker->vm.memory_mib * MIB)) < 0 ||
+        (r = make_open_file(folder_fd, INITRAMFS, 0)) < 0)
+        return error_set(error, r, "write in %s", maker->template.folder);
+    if ((r = kernel_write_initramfs(initramfs, kernel, error)) < 0 || (r = run_qemu(maker, &boot, &devices, error)) < 0)
+        return r;
+    unlinkat(folder_fd, INITRAMFS, 0);
+    if ((r = file_replace(folder_fd, TEMPLATE_DEVICES, buf_span(&devices), 0444)) < 0 ||
+        (r = seal_file(folder_fd, TEMPLATE_MEMORY)) < 0 || (r = seal_file(folder_fd, TEMPLATE_DEVICES)) < 0)
+        return error_set(error, r, "save the template in %s", maker->template.folder);
+    return 0;
+}
 
 static void maker_free(struct maker *maker)
 {
@@ -50,7 +263,7 @@ static void remove_unless_held(int folder_fd, const char *name)
 }
 
 /* Drops the oldest link past the limit, and then each folder that no link names. Running VMs keep their files open. */
-static void sweep(int folder_fd)
+static void remove_old_templates(int folder_fd)
 {
     AUTO_STRV struct strv names = { 0 };
     AUTO_STRV struct strv linked = { 0 };
@@ -73,7 +286,7 @@ static void sweep(int folder_fd)
         }
     }
     if (linked.count > MAX_TEMPLATES && unlinkat(folder_fd, names.items[oldest], 0) == 0) {
-        sweep(folder_fd);
+        remove_old_templates(folder_fd);
         return;
     }
     for (size_t i = 0; i < names.count && !linked.failed; i++)
@@ -105,7 +318,7 @@ static int make_template(struct maker *maker, const char *named_kernel, struct e
     if (!path_join(maker->template.folder, maker->folder, SPAN(TEMPLATE_PREFIX "XXXXXX")) ||
         !mkdtemp(maker->template.folder))
         return error_set(error, -errno, "write in %s", maker->folder);
-    if ((r = parts_add_qemu(maker, error)) < 0 || (r = kernel_choose(maker, named_kernel, &kernel, error)) < 0)
+    if ((r = add_qemu(maker, error)) < 0 || (r = kernel_choose(maker, named_kernel, &kernel, error)) < 0)
         return r;
     helper_tell(VM_NOTICE, "booting %s once under %s, with %u MiB and %u CPU%s", path_base(kernel.image),
                 vm_accelerator(vm), vm->memory_mib, vm->cpus, vm->cpus == 1 ? "" : "s");
@@ -140,7 +353,7 @@ static int serve(struct message *request, struct reader *body, struct error *err
     /* Whoever had the lock may have made the template. */
     if (maker.is_asked_for || !has_template(&maker))
         r = make_template(&maker, asked.kernel, error);
-    sweep(maker.folder_fd);
+    remove_old_templates(maker.folder_fd);
     return r < 0 ? r : message_send(PROCESS_CONTROL_FD, VM_DONE, SPAN(""), NULL, 0);
 }
 

@@ -12,3 +12,7 @@ struct maker {
     int folder_fd;         /* the same folder, locked */
     struct template template;
 };
+
+/* Runs a program of the system's in `folder`, which may be NULL. The program prints to `out`, and ends if we do. */
+int maker_run_program(const struct maker *maker, const char *const *argv, const struct strv *variables,
+                      const char *folder, struct buf *out, struct error *error);

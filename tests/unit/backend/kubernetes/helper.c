@@ -1,8 +1,6 @@
 /* What is made of a cluster's answers. No cluster is asked. */
-#include "backend/kubernetes/helper/admitted.h"
 #include "backend/kubernetes/helper/kubectl.h"
 #include "backend/kubernetes/helper/place.h"
-#include "backend/kubernetes/helper/status.h"
 #include "base/fd.h"
 #include "unit.h"
 
@@ -65,9 +63,9 @@ static int admit_changed(const char *path, const char *text, struct error *error
     AUTO_JSON json_t *asked = parse("%s", asked_pod);
     AUTO_JSON json_t *pod = json_deep_copy(asked);
 
-    assert_int_equal(admitted_check_pod(asked, pod, error), 0);
+    assert_int_equal(object_check_pod(asked, pod, error), 0);
     change(json_object_get(pod, "spec"), path, text);
-    return admitted_check_pod(asked, pod, error);
+    return object_check_pod(asked, pod, error);
 }
 
 static void each_weakening_of_the_pod_is_named(void **state)
@@ -159,8 +157,8 @@ static void a_runtime_class_that_was_asked_for_must_stay(void **state)
     AUTO_JSON json_t *pod = parse("{'spec': {}}");
     struct error error;
 
-    assert_int_equal(admitted_check_pod(asked, asked, &error), 0);
-    assert_int_equal(admitted_check_pod(asked, pod, &error), -EINVAL);
+    assert_int_equal(object_check_pod(asked, asked, &error), 0);
+    assert_int_equal(object_check_pod(asked, pod, &error), -EINVAL);
     assert_non_null(strstr(error.message, "'default' and not 'gvisor'"));
 }
 
@@ -178,9 +176,9 @@ static void a_changed_image_is_refused(void **state)
         AUTO_JSON json_t *pod = json_deep_copy(model);
         struct error error = { "" };
 
-        assert_int_equal(admitted_check_images(model, pod, &error), 0);
+        assert_int_equal(object_check_images(model, pod, &error), 0);
         change(pod, rows[i][0], rows[i][1]);
-        check(admitted_check_images(model, pod, &error) == -EINVAL && strstr(error.message, "another image"), "row %zu",
+        check(object_check_images(model, pod, &error) == -EINVAL && strstr(error.message, "another image"), "row %zu",
               i);
     }
 }
@@ -210,7 +208,7 @@ static int admit_policies(json_t *list, struct error *error)
     AUTO_JSON json_t *ours = parse("{'spec': " OUR_POLICY "}");
     AUTO_JSON json_t *pod = parse("%s", asked_pod);
 
-    return admitted_check_policies(ours, owned, pod, error);
+    return object_check_policies(ours, owned, pod, error);
 }
 
 #define WHERE(key, relation, values) \
@@ -328,12 +326,12 @@ static void progress_is_that_of_the_slowest_container(void **state)
     for (size_t i = 0; i < COUNT(rows); i++) {
         AUTO_JSON json_t *pod = make_pod(&rows[i].states);
         struct error why = { "" };
-        enum progress progress = status_judge(pod, &why);
+        enum progress progress = object_pod_progress(pod, &why);
 
         check(progress == rows[i].progress && (!rows[i].why || !strcmp(why.message, rows[i].why)), "row %zu: %d, %s", i,
               progress, why.message);
     }
-    assert_int_equal(status_judge(NULL, NULL), PROGRESS_WAITING);
+    assert_int_equal(object_pod_progress(NULL, NULL), PROGRESS_WAITING);
 }
 
 static void an_end_is_explained_by_its_first_cause(void **state)
@@ -359,7 +357,7 @@ static void an_end_is_explained_by_its_first_cause(void **state)
         AUTO_JSON json_t *pod = make_pod(&rows[i].states);
         struct error why = { "" };
 
-        check(status_explain_end(pod, &why) == rows[i].code && strstr(why.message, rows[i].why), "row %zu: %s", i,
+        check(object_explain_pod_end(pod, &why) == rows[i].code && strstr(why.message, rows[i].why), "row %zu: %s", i,
               why.message);
     }
 }
@@ -369,10 +367,10 @@ static void a_pod_that_is_being_deleted_has_ended(void **state)
     AUTO_JSON json_t *pod = make_pod(&(struct states){ LOCKED, RUNS, RUNS });
     struct error why;
 
-    assert_int_equal(status_judge(pod, &why), PROGRESS_RUNNING);
+    assert_int_equal(object_pod_progress(pod, &why), PROGRESS_RUNNING);
     change(pod, "metadata.deletionTimestamp", "'2030-01-02T03:04:05Z'");
-    assert_int_equal(status_judge(pod, &why), PROGRESS_FAILED);
-    assert_int_equal(status_explain_end(pod, &why), -ENOTCONN);
+    assert_int_equal(object_pod_progress(pod, &why), PROGRESS_FAILED);
+    assert_int_equal(object_explain_pod_end(pod, &why), -ENOTCONN);
     assert_non_null(strstr(why.message, "it was deleted"));
 }
 
@@ -382,12 +380,12 @@ static void the_digest_is_the_locks_or_else_the_guests(void **state)
 {
     AUTO_JSON json_t *pod = make_pod(&(struct states){ LOCKED, RUNS, RUNS });
 
-    assert_int_equal(status_image_digest(pod).len, 0);
+    assert_int_equal(object_image_digest(pod).len, 0);
     change(pod, "status.initContainerStatuses[0].imageID", "'registry.test/a@" DIGEST("11111111") "'");
     change(pod, "status.containerStatuses[0].imageID", "'" DIGEST("22222222") "'");
-    assert_true(span_is(status_image_digest(pod), DIGEST("11111111")));
+    assert_true(span_is(object_image_digest(pod), DIGEST("11111111")));
     change(pod, "status.initContainerStatuses", NULL);
-    assert_true(span_is(status_image_digest(pod), DIGEST("22222222")));
+    assert_true(span_is(object_image_digest(pod), DIGEST("22222222")));
 }
 
 static void a_node_has_an_address_in_old_clusters_too(void **state)
@@ -403,7 +401,7 @@ static void a_node_has_an_address_in_old_clusters_too(void **state)
         AUTO_STRV struct strv addresses = { 0 };
         AUTO_BUF struct buf text = { 0 };
 
-        assert_int_equal(status_add_addresses(pod, "hostIP", &addresses), rows[i][1][0] != '\0');
+        assert_int_equal(object_add_addresses(pod, "hostIP", &addresses), rows[i][1][0] != '\0');
         strv_join(&addresses, " ", &text);
         assert_string_equal(buf_string(&text), rows[i][1]);
     }

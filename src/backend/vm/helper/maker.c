@@ -1,4 +1,4 @@
-#include "backend/vm/helper/program.h"
+#include "backend/vm/helper/maker.h"
 
 #include "base/fd.h"
 #include "proto/helper.h"
@@ -21,22 +21,22 @@ static int collect(int fd, struct buf *out)
     return n > 0 ? -EFBIG : (int)n;
 }
 
-int program_run(const struct maker *maker, const char *const *argv, const struct strv *variables, const char *folder,
-                struct buf *out, struct error *error)
+int maker_run_program(const struct maker *maker, const char *const *argv, const struct strv *variables,
+                      const char *folder, struct buf *out, struct error *error)
 {
     AUTO_STRV struct strv environment = { 0 };
     char path[PATH_MAX];
-    int ends[2], r;
+    AUTO_CLOSE int ours = -1;
+    AUTO_CLOSE int theirs = -1;
+    int r;
 
     if (strv_add_all(&environment, variables) < 0)
         return error_memory(error);
     if ((r = host_program_prepare(maker->spec, argv[0], &environment, path, error)) < 0)
         return r;
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return error_set(error, -errno, "make a pipe");
+    if ((r = fd_make_pipe(&ours, &theirs)) < 0)
+        return error_set(error, r, "make a pipe");
 
-    AUTO_CLOSE int ours = ends[0];
-    AUTO_CLOSE int theirs = ends[1];
     struct process_plan plan = {
         path, (char *const *)argv, environment.items, { -1, theirs, theirs, -1 }, .folder = folder
     };
