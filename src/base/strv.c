@@ -58,6 +58,14 @@ bool strv_has(const struct strv *list, const char *item)
     return false;
 }
 
+bool strv_has_span(const struct strv *list, struct span item)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (span_is(item, list->items[i]))
+            return true;
+    return false;
+}
+
 void strv_join(const struct strv *list, const char *separator, struct buf *out)
 {
     for (size_t i = 0; i < list->count; i++)

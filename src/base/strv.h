@@ -18,6 +18,7 @@ PRINTF(2) int strv_printf(struct strv *list, const char *format, ...);
 int strv_add_all(struct strv *list, const struct strv *more);
 void strv_sort(struct strv *list);
 bool strv_has(const struct strv *list, const char *item);
+bool strv_has_span(const struct strv *list, struct span item);
 /* Appends the items with `separator` between them. */
 void strv_join(const struct strv *list, const char *separator, struct buf *out);
 

@@ -1,11 +1,6 @@
 #include "lib/changes.h"
 
-#include "lib/backend_calls.h"
-#include "lib/builtin.h"
-#include "lib/launch.h"
-#include "lib/sandbox.h"
 #include "lib/stored_spec.h"
-#include "proto/agent_frames.h"
 #include "proto/tree_messages.h"
 #include "store/guest_writable.h"
 #include "store/unsaved_work.h"
@@ -19,19 +14,19 @@ struct locked_sandbox {
     struct builtin pause;
 };
 
-#define HELD_INIT \
+#define LOCKED_INIT \
     { \
         -1, -1, STORE_INIT, .pause = BUILTIN_INIT \
     }
 
-static void held_free(struct locked_sandbox *held)
+static void locked_free(struct locked_sandbox *locked)
 {
-    builtin_free(&held->pause);
-    fd_close(&held->data_fd);
-    fds_free(&held->layers);
-    item_free(&held->item);
-    store_close(&held->store);
-    fd_close(&held->lock_fd);
+    builtin_free(&locked->pause);
+    fd_close(&locked->data_fd);
+    fds_free(&locked->layers);
+    item_free(&locked->item);
+    store_close(&locked->store);
+    fd_close(&locked->lock_fd);
 }
 
 static int open_data(const struct hushbox_sandbox *sandbox, struct error *error)
@@ -46,19 +41,20 @@ static int open_data(const struct hushbox_sandbox *sandbox, struct error *error)
     return r == -ESRCH || r == -EPIPE ? unsaved_work_open_data(sandbox->folder_fd, error) : r;
 }
 
-static int hold(struct hushbox_sandbox *sandbox, struct locked_sandbox *held, struct error *error)
+static int lock_and_open(struct hushbox_sandbox *sandbox, struct locked_sandbox *locked, struct error *error)
 {
     int r;
 
-    if ((r = held->lock_fd = sandbox_lock(sandbox, error)) < 0 ||
-        (r = sandbox_read(sandbox, &held->store, &held->item, &held->layers, error)) < 0 ||
-        (r = held->data_fd = open_data(sandbox, error)) < 0)
+    if ((r = locked->lock_fd = sandbox_lock(sandbox, error)) < 0 ||
+        (r = sandbox_read(sandbox, &locked->store, &locked->item, &locked->layers, error)) < 0)
         return r;
-    return 0;
+    locked->data_fd = open_data(sandbox, error);
+    return MIN(locked->data_fd, 0);
 }
 
-/* A pause makes the files consistent with each other. Safety does not rest on it, since a guest can undo it. */
-void changes_pause_guest(struct hushbox_sandbox *sandbox, struct builtin *pause)
+/* Until `pause` is freed, so that the files agree with each other. Safety does not rest on a pause: a guest can undo
+ * one. */
+static void pause_guest(struct hushbox_sandbox *sandbox, struct builtin *pause)
 {
     AUTO_BUF struct buf byte = { 0 };
     struct error why = { "it does not answer" };
@@ -69,11 +65,12 @@ void changes_pause_guest(struct hushbox_sandbox *sandbox, struct builtin *pause)
                       "the sandbox could not be paused, so files may change meanwhile: %s", why.message);
 }
 
-static int copy_files(const struct locked_sandbox *held, const struct folder *folder, uint64_t *bytes,
+static int copy_files(const struct locked_sandbox *locked, const struct folder *folder, uint64_t *bytes,
                       struct error *error)
 {
     AUTO_TREE_RESULT struct tree_result result = { 0 };
-    const struct tree_task task = { TREE_COPY, held->store.user, .changes_fd = held->data_fd, .output_fd = folder->fd };
+    const struct tree_task task = { TREE_COPY, locked->store.user, .changes_fd = locked->data_fd,
+                                    .output_fd = folder->fd };
     int r = tree_call(&task, &result, error);
 
     *bytes = result.layer_bytes;
@@ -82,7 +79,7 @@ static int copy_files(const struct locked_sandbox *held, const struct folder *fo
 
 /* For a backend with BACKEND_PULLS_IMAGES. A guest that runs saves its files first. */
 static int copy_saved_files(const struct backend *backend, const struct hushbox_sandbox *sandbox,
-                            struct locked_sandbox *held, const struct folder *folder, uint64_t *bytes,
+                            struct locked_sandbox *locked, const struct folder *folder, uint64_t *bytes,
                             struct error *error)
 {
     AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
@@ -92,18 +89,18 @@ static int copy_saved_files(const struct backend *backend, const struct hushbox_
 
     if (r != -ESRCH && (r < 0 || (r = helper_ask(&keeper, &request, &answer, error)) < 0))
         return r;
-    held->item.layer_count = 0;
-    return backend->copy_saved_files(held->data_fd, folder->fd, bytes, error);
+    locked->item.layer_count = 0;
+    return backend->copy_saved_files(locked->data_fd, folder->fd, bytes, error);
 }
 
-/* Turns the held record into that of a snapshot without a name, and holds its new layer too. */
-static int capture(struct hushbox_sandbox *sandbox, struct locked_sandbox *held, struct error *error)
+/* Turns the locked record into that of a snapshot without a name, and holds its new layer too. */
+static int capture(struct hushbox_sandbox *sandbox, struct locked_sandbox *locked, struct error *error)
 {
     AUTO_FOLDER struct folder folder = FOLDER_INIT;
-    AUTO_STRV struct strv fields = held->item.fields;
+    AUTO_STRV struct strv fields = locked->item.fields;
     bool has_base = strv_get(&fields, "option.image") || strv_get(&fields, "option.from");
     const struct backend *saver = backend_of_scope(strv_get(&fields, "scope"));
-    struct item *item = &held->item;
+    struct item *item = &locked->item;
     struct layer layer = { 0 };
     int r;
 
@@ -111,12 +108,12 @@ static int capture(struct hushbox_sandbox *sandbox, struct locked_sandbox *held,
     if (!has_base && strv_get(&fields, "option.home"))
         return error_refuse(error, "'%s' has no image, and its home is a volume, so there is nothing to save",
                             sandbox->name);
-    if ((r = store_make_folder(&held->store, &folder, error)) < 0)
+    if ((r = store_make_folder(&locked->store, &folder, error)) < 0)
         return r;
-    changes_pause_guest(sandbox, &held->pause);
-    r = saver ? copy_saved_files(saver, sandbox, held, &folder, &layer.bytes, error)
-              : copy_files(held, &folder, &layer.bytes, error);
-    builtin_free(&held->pause);
+    pause_guest(sandbox, &locked->pause);
+    r = saver ? copy_saved_files(saver, sandbox, locked, &folder, &layer.bytes, error)
+              : copy_files(locked, &folder, &layer.bytes, error);
+    builtin_free(&locked->pause);
     if (r < 0)
         return r;
     memcpy(layer.folder, folder.name, sizeof(layer.folder));
@@ -125,58 +122,98 @@ static int capture(struct hushbox_sandbox *sandbox, struct locked_sandbox *held,
     stored_copy_image(&fields, &item->fields);
     if (!has_base)
         strv_add(&item->fields, SPAN("scope=home"));
-    return fds_add(&held->layers, fd_take(&folder.fd)) < 0 || item->fields.failed ? error_memory(error)
-                                                                                  : item_add_layer(item, &layer, error);
-}
-
-int changes_capture(struct hushbox_sandbox *sandbox, struct item *out, struct fds *holds, struct error *error)
-{
-    AUTO(held_free) struct locked_sandbox held = HELD_INIT;
-    int r;
-
-    if ((r = hold(sandbox, &held, error)) < 0 || (r = capture(sandbox, &held, error)) < 0)
-        return r;
-    for (size_t i = 0; i < held.layers.count; i++)
-        if (fds_add(holds, fd_take(&held.layers.items[i])) < 0)
-            return error_memory(error);
-    *out = held.item;
-    held.item = (struct item){ 0 };
-    return 0;
+    return fds_add(&locked->layers, fd_take(&folder.fd)) < 0 || item->fields.failed
+               ? error_memory(error)
+               : item_add_layer(item, &layer, error);
 }
 
 int hushbox_sandbox_snapshot(struct hushbox_sandbox *sandbox, const char *name, struct hushbox_error *error)
 {
-    AUTO(held_free) struct locked_sandbox held = HELD_INIT;
+    AUTO(locked_free) struct locked_sandbox locked = LOCKED_INIT;
     int r;
 
-    if ((r = spec_check_name(span_of(name), inner(error))) < 0 || (r = hold(sandbox, &held, inner(error))) < 0)
+    if ((r = spec_check_name(span_of(name), inner(error))) < 0 ||
+        (r = lock_and_open(sandbox, &locked, inner(error))) < 0)
         return r;
 
     const struct backend *backend = backend_of_folder(sandbox->folder_fd);
     if (backend_has(backend, BACKEND_USES_REMOTE_STORE)) {
-        changes_pause_guest(sandbox, &held.pause);
-        return lib_snapshot_remotely(backend, sandbox, name, inner(error));
+        pause_guest(sandbox, &locked.pause);
+        return sandbox_snapshot_remotely(backend, sandbox, name, inner(error));
     }
-    if ((r = item_check_free(&held.store, ITEM_SNAPSHOT, name, inner(error))) < 0)
+    if ((r = item_check_free(&locked.store, ITEM_SNAPSHOT, name, inner(error))) < 0)
         return r;
-    span_copy(span_of(name), held.item.name, sizeof(held.item.name));
-    if ((r = capture(sandbox, &held, inner(error))) == 0)
-        r = item_put(&held.store, &held.item, false, inner(error));
-    fds_free(&held.layers);
-    store_sweep(&held.store, NULL);
+    span_copy(span_of(name), locked.item.name, sizeof(locked.item.name));
+    if ((r = capture(sandbox, &locked, inner(error))) == 0)
+        r = item_put(&locked.store, &locked.item, false, inner(error));
+    fds_free(&locked.layers);
+    store_sweep(&locked.store, NULL);
     return r;
+}
+
+static int open_source(const struct hushbox_spec *handle, struct hushbox_sandbox **out, struct error *error)
+{
+    int r = hushbox_sandbox_open(spec_get(&handle->spec, OPTION_FROM), out, (struct hushbox_error *)error);
+
+    if (r == 0)
+        hushbox_sandbox_set_listener(*out, handle->listener.hear, handle->listener.context);
+    return r;
+}
+
+int fork_take_files(const struct hushbox_spec *handle, struct item *base, struct fds *holds, struct error *error)
+{
+    AUTO(sandbox_drop) struct hushbox_sandbox *source = NULL;
+    AUTO(locked_free) struct locked_sandbox locked = LOCKED_INIT;
+    int r = open_source(handle, &source, error);
+
+    if (r == 0 && backend_has(backend_of_folder(source->folder_fd), BACKEND_USES_REMOTE_STORE))
+        return error_refuse(error, "the files of '%s' are on another machine; fork it with 'hushbox create'",
+                            source->name);
+    if (r < 0 || (r = lock_and_open(source, &locked, error)) < 0 || (r = capture(source, &locked, error)) < 0)
+        return r;
+    for (size_t i = 0; i < locked.layers.count; i++)
+        if (fds_add(holds, fd_take(&locked.layers.items[i])) < 0)
+            return error_memory(error);
+    *base = locked.item;
+    locked.item = (struct item){ 0 };
+    return 0;
+}
+
+int fork_pause_source(struct hushbox_spec *handle, struct paused_source *out, struct error *error)
+{
+    const struct backend *backend = backend_of_spec(&handle->spec);
+    struct strv *fork = &handle->spec.options[OPTION_FORK];
+    int r;
+
+    if (!fork->count || !backend_has(backend, BACKEND_USES_REMOTE_STORE))
+        return 0;
+    if ((r = open_source(handle, &out->sandbox, error)) < 0 ||
+        (r = out->lock_fd = sandbox_lock(out->sandbox, error)) < 0)
+        return r;
+    strv_free(fork);
+    if (strv_printf(fork, "%s%s", backend->remote_name_prefix, out->sandbox->folder) < 0)
+        return error_memory(error);
+    pause_guest(out->sandbox, &out->pause);
+    return 0;
+}
+
+void fork_resume_source(struct paused_source *source)
+{
+    builtin_free(&source->pause);
+    fd_close(&source->lock_fd);
+    hushbox_sandbox_free(TAKE(source->sandbox));
 }
 
 static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned flags, int out_fd, struct error *error)
 {
-    AUTO(held_free) struct locked_sandbox held = HELD_INIT;
+    AUTO(locked_free) struct locked_sandbox locked = LOCKED_INIT;
     AUTO_TREE_RESULT struct tree_result result = { 0 };
     char path[PATH_MAX];
-    int r = hold(sandbox, &held, error);
+    int r = lock_and_open(sandbox, &locked, error);
 
     if (r < 0)
         return r;
-    if (!unsaved_work_find_cow_workspace(&held.item, path))
+    if (!unsaved_work_find_cow_workspace(&locked.item, path))
         return error_refuse(error, "'%s' keeps no changes apart; make a sandbox with --workspace DIR:cow",
                             sandbox->name);
 
@@ -187,19 +224,19 @@ static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned
         return r;
 
     const struct tree_task task = { type,
-                                    held.store.user,
+                                    locked.store.user,
                                     sandbox->name,
                                     flags,
                                     sandbox->caller->spec.caller,
                                     .folder_fd = sandbox->folder_fd,
                                     .workspace_fd = workspace_fd,
-                                    .changes_fd = held.data_fd,
+                                    .changes_fd = locked.data_fd,
                                     .output_fd = out_fd };
     /* A diff may wait on a pager, and needs the sandbox neither paused nor locked. */
     if (type == TREE_APPLY)
-        changes_pause_guest(sandbox, &held.pause);
+        pause_guest(sandbox, &locked.pause);
     else
-        fd_close(&held.lock_fd);
+        fd_close(&locked.lock_fd);
     r = tree_call(&task, &result, error);
     for (size_t i = 0; i < result.warnings.count; i++)
         handle_notify(sandbox->caller, HUSHBOX_EVENT_WARNING, "%s", result.warnings.items[i]);
@@ -222,8 +259,8 @@ int changes_check_work(const struct hushbox_sandbox *sandbox, struct error *erro
 
     /* If the keeper does not answer, 1 has the caller stop the sandbox and ask again. */
     AUTO_CLOSE int data_fd = open_data(sandbox, NULL);
-    return data_fd >= 0 && (r = unsaved_work_check_changes(&store, &item, sandbox->folder_fd, data_fd, error)) < 0 ? r
-                                                                                                                   : 1;
+    r = data_fd < 0 ? 0 : unsaved_work_check_changes(&store, &item, sandbox->folder_fd, data_fd, error);
+    return r < 0 ? r : 1;
 }
 
 int hushbox_sandbox_diff(struct hushbox_sandbox *sandbox, unsigned flags, int out_fd, struct hushbox_error *error)

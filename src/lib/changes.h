@@ -1,13 +1,31 @@
-/* What a named sandbox has written: saving it as a snapshot, and reviewing and applying a :cow workspace's changes. */
+/*
+ * What a named sandbox has written: saving it as a snapshot, forking it, and reviewing a :cow workspace's changes.
+ *
+ * A fork's files become a layer that no snapshot names, so a fork that fails or is killed has nothing to undo: the next
+ * sweep removes the layer. With --host, the other machine does the same for its own half of the sandbox.
+ */
 #pragma once
 
-#include "lib/builtin.h"
+#include "lib/process.h"
 
-/* Under LOCK_CHANGING: refuses as store/unsaved_work.h does. 1 if the sandbox has no changes, but runs and may make
- * some. */
+/* Under LOCK_CHANGING: refuses as store/unsaved_work.h does. 1 if there are no changes yet, but the sandbox runs. */
 int changes_check_work(const struct hushbox_sandbox *sandbox, struct error *error);
 
-/* Stops the guest's processes until `pause` is freed. A failure is only a warning. */
-void changes_pause_guest(struct hushbox_sandbox *sandbox, struct builtin *pause);
-/* Makes `out` a snapshot of the sandbox's files that is not in the store. `holds` gets what keeps the layers there. */
-int changes_capture(struct hushbox_sandbox *sandbox, struct item *out, struct fds *holds, struct error *error);
+/* For a --fork of a source whose files are here. Fills `base` as item_get() does for a snapshot. */
+int fork_take_files(const struct hushbox_spec *handle, struct item *base, struct fds *holds, struct error *error);
+
+/* A source whose files are on another machine. Its keeper runs here, so only this machine can pause it. */
+struct paused_source {
+    struct hushbox_sandbox *sandbox;
+    int lock_fd;
+    struct builtin pause;
+};
+
+#define PAUSED_SOURCE_INIT \
+    { \
+        NULL, -1, BUILTIN_INIT \
+    }
+
+/* Does nothing unless the spec has "fork" and "host". "fork" becomes the name that the source has there. */
+int fork_pause_source(struct hushbox_spec *handle, struct paused_source *out, struct error *error);
+void fork_resume_source(struct paused_source *source);

@@ -2,9 +2,8 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "lib/handle.h"
-#include "lib/hiding.h"
 #include "lib/show.h"
+#include "lib/values.h"
 #include "spec/config.h"
 #include "spec/key_shapes.h"
 #include "store/ca_roots.h"
@@ -72,7 +71,7 @@ static int parse(const struct spec *spec, struct config_file *file, struct error
 {
     char folder[PATH_MAX];
     /* A config that comes through a pipe has no folder of its own. */
-    bool is_piped = hiding_is_process_path(file->path);
+    bool is_piped = values_is_process_path(file->path);
 
     span_copy(span_of(is_piped ? spec_caller(spec, "PWD") : file->path), folder, sizeof(folder));
     if (!is_piped)
@@ -90,7 +89,7 @@ static int check(const struct spec *spec, const struct config_file *file, const 
     AUTO_BUF struct buf quoted = { 0 };
     char real[PATH_MAX];
 
-    text_add_for_shell(&quoted, hiding_is_process_path(file->path) && realpath(file->path, real) ? real : file->path);
+    text_add_for_shell(&quoted, values_is_process_path(file->path) && realpath(file->path, real) ? real : file->path);
     if (file->is_writable && file->trust.level == TRUST_CHANGED)
         return error_refuse(error,
                             "%s has changed since it was trusted, and a guest could have written it; read it, then "
@@ -154,19 +153,17 @@ static void add_shown(enum option_id id, struct span item, struct strv *out)
     strv_add(out, buf_span(&text));
 }
 
-static void describe(const struct config_file *file, bool json, struct buf *out)
+static void show_options(struct show *show, const struct config_file *file)
 {
     AUTO_STRV struct strv command = { 0 };
-    struct show show = { out, json };
 
-    show_text(&show, "file", file->path);
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
         AUTO_STRV struct strv items = { 0 };
 
         for (size_t i = 0; i < file->options.options[id].count; i++)
             add_shown(id, span_of(file->options.options[id].items[i]), &items);
         if (items.count || items.failed)
-            show_list(&show, option_table[id].name, &items);
+            show_list(show, option_table[id].name, &items);
     }
     for (size_t i = 0; i < file->options.command.count; i++) {
         AUTO_BUF struct buf word = { 0 };
@@ -176,8 +173,7 @@ static void describe(const struct config_file *file, bool json, struct buf *out)
         strv_add(&command, buf_span(&word));
     }
     if (command.count || command.failed)
-        show_list(&show, "command", &command);
-    show_end(&show);
+        show_list(show, "command", &command);
 }
 
 static size_t count_certificates(struct span text)
@@ -189,46 +185,34 @@ static size_t count_certificates(struct span text)
     return count;
 }
 
-static void describe_certificates(const struct config_file *file, bool json, struct buf *out)
-{
-    struct show show = { out, json };
-
-    show_text(&show, "file", file->path);
-    show_number(&show, "certificates", count_certificates(buf_span(&file->bytes)));
-    show_end(&show);
-}
-
-static int make_absolute(const struct spec *spec, const char *path, char *out, struct error *error)
-{
-    const char *current = spec_caller(spec, "PWD");
-
-    if (!path[0] || (path[0] != '/' && !current[0]) || !path_join(out, current, span_of(path)))
-        return error_refuse(error, "'%s' leads nowhere; give a full path", path);
-    return 0;
-}
-
 static int trust_file(const struct spec *spec, const char *path, unsigned flags, char **text, struct error *error)
 {
     AUTO(config_file_free) struct config_file file = { 0 };
     AUTO_BUF struct buf shown = { 0 };
-    int r = make_absolute(spec, path, file.path, error);
+    struct show show = { &shown, flags & HUSHBOX_JSON };
+    const char *current = spec_caller(spec, "PWD");
 
-    if (r < 0)
-        return r;
-    r = file_read(AT_FDCWD, file.path, &file.bytes, ROOTS_MAX_BYTES);
+    if (!path[0] || (path[0] != '/' && !current[0]) || !path_join(file.path, current, span_of(path)))
+        return error_refuse(error, "'%s' leads nowhere; give a full path", path);
 
-    bool has_certificates = count_certificates(buf_span(&file.bytes)) > 0;
+    int r = file_read(AT_FDCWD, file.path, &file.bytes, ROOTS_MAX_BYTES);
+    size_t certificate_count = count_certificates(buf_span(&file.bytes));
     bool may_be_config = buf_len(&file.bytes) <= CONFIG_MAX_BYTES;
-    if (r < 0 || (!has_certificates && !may_be_config))
+    if (r < 0 || (!certificate_count && !may_be_config))
         return error_set(error, r < 0 ? r : -EFBIG, "read %s; name a YAML or JSON file of at most 1 MiB", file.path);
 
     /* A file that parses as a config is shown as one even if it has certificates, since it could be obeyed. */
     r = may_be_config ? parse(spec, &file, error) : -EFBIG;
-    if (r < 0 && (!has_certificates || r == -ENOMEM))
+    if (r < 0 && (!certificate_count || r == -ENOMEM))
         return r;
 
     bool is_config = r == 0;
-    (is_config ? describe : describe_certificates)(&file, flags & HUSHBOX_JSON, &shown);
+    show_text(&show, "file", file.path);
+    if (is_config)
+        show_options(&show, &file);
+    else
+        show_number(&show, "certificates", certificate_count);
+    show_end(&show);
     if ((r = trust_judge(spec, file.path, buf_span(&file.bytes), &file.trust, error)) < 0)
         return r;
     if (shown.failed)

@@ -1,10 +1,8 @@
 /* A named sandbox's files. The agent does the guest's side, so paths there mean what they mean to the guest. */
 #include "base/tree.h"
-#include "lib/builtin.h"
-#include "lib/hiding.h"
-#include "lib/sandbox.h"
+#include "lib/process.h"
 #include "lib/show.h"
-#include "proto/agent_frames.h"
+#include "lib/values.h"
 #include "proto/cp.h"
 #include "store/output.h"
 
@@ -72,7 +70,8 @@ static void sources_free(struct source_files *sources)
 
 static int find_sources(const struct hushbox_spec *handle, struct source_files *out, struct error *error)
 {
-    if (hiding_list_files(handle, &out->paths) < 0 || !(out->files = calloc(out->paths.count + 1, sizeof(*out->files))))
+    if (values_list_source_files(handle, &out->paths) < 0 ||
+        !(out->files = calloc(out->paths.count + 1, sizeof(*out->files))))
         return error_memory(error);
     for (size_t i = 0; i < out->paths.count; i++)
         if (stat(out->paths.items[i], &out->files[i]) < 0 && errno_is_scarcity(errno))
@@ -100,10 +99,7 @@ static bool leave_out_source(void *context, const struct stat *file)
 
 static struct frame_io copy_frames(const struct builtin *builtin)
 {
-    struct frame_io io = FRAME_IO_INIT(builtin->out_fd, builtin->in_fd);
-
-    io.patience_ms = COPY_PATIENCE_MS;
-    return io;
+    return (struct frame_io){ builtin->out_fd, builtin->in_fd, .cancel_fd = -1, .patience_ms = COPY_PATIENCE_MS };
 }
 
 int hushbox_sandbox_copy_in(struct hushbox_sandbox *sandbox, const char *host_path, const char *guest_path,
@@ -178,13 +174,13 @@ int hushbox_sandbox_copy_out(struct hushbox_sandbox *sandbox, const char *guest_
                              struct hushbox_error *error)
 {
     AUTO_BUILTIN struct builtin builtin = BUILTIN_INIT;
+    const char *const words[] = { BUILTIN_SEND, guest_path, NULL };
     char name[NAME_MAX + 1], destination[PATH_MAX + 1];
     int r;
 
     if ((r = name_of(guest_path, name, inner(error))) < 0 ||
         (r = choose_destination(sandbox, host_path, destination, inner(error))) < 0 ||
-        (r = builtin_start(&builtin, sandbox, (const char *[]){ BUILTIN_SEND, guest_path, NULL }, true, inner(error))) <
-            0)
+        (r = builtin_start(&builtin, sandbox, words, true, inner(error))) < 0)
         return r;
 
     AUTO_FRAME_IO struct frame_io io = copy_frames(&builtin);

@@ -1,9 +1,8 @@
 #include "lib/grant.h"
 
-#include "backend/backend.h"
-#include "lib/fork.h"
-#include "lib/hiding.h"
 #include "lib/sandbox.h"
+#include "lib/stored_spec.h"
+#include "lib/values.h"
 #include "spec/config.h"
 #include "spec/public_suffix.h"
 #include "spec/reference.h"
@@ -57,10 +56,7 @@ static bool names_secret(const struct spec *spec, struct span name)
 
 static bool is_taken(const struct hushbox_spec *handle, struct span name)
 {
-    for (size_t i = 0; i < handle->taken.count; i++)
-        if (span_is(name, handle->taken.items[i]))
-            return true;
-    return handle->grant_flags & HUSHBOX_ALL_SECRETS;
+    return (handle->grant_flags & HUSHBOX_ALL_SECRETS) || strv_has_span(&handle->taken, name);
 }
 
 /* Whether an item of the grant's is merged into the request. */
@@ -139,12 +135,12 @@ static int lend(struct hushbox_spec *handle, struct error *error)
     FOR_EACH (const struct spec_secret, secret, grant->secrets, grant->secret_count) {
         if (spec_find_secret(spec, span_of(secret->name)) && !secret->refresh_ms)
             strv_set(&handle->given, span_of(secret->name), secret_expose(secret->value));
-        hiding_retire(handle, span_of(secret->name));
+        values_retire(handle, span_of(secret->name));
     }
     for (size_t i = 0; i < grant->options[OPTION_SECRET_FROM].count; i++)
-        hiding_retire_source(handle, grant->options[OPTION_SECRET_FROM].items[i]);
+        values_retire_source(handle, grant->options[OPTION_SECRET_FROM].items[i]);
     for (size_t i = 0; i < handle->grant->retired.count; i++)
-        hiding_retire(handle, span_of(handle->grant->retired.items[i]));
+        values_retire(handle, span_of(handle->grant->retired.items[i]));
     for (size_t i = 0; i < variables->count; i++) {
         const char *name = variables->items[i], *value = strchr(name, '=') ? NULL : strv_get(&grant->variables, name);
 
@@ -280,12 +276,15 @@ static int check_rules(const struct spec *grant, const struct policy *asked, str
     return 0;
 }
 
-static int check_secret(const struct hushbox_spec *handle, const struct spec_secret *granted,
-                        const struct spec_secret *asked, struct error *error)
+static int check_secret(const struct hushbox_spec *handle, const struct spec_secret *asked, struct error *error)
 {
     const struct spec *grant = &handle->grant->spec;
-    bool is_within = granted->kind == asked->kind && granted->places == asked->places;
+    const struct spec_secret *granted = spec_find_secret(grant, span_of(asked->name));
 
+    if (!granted)
+        return 0;
+
+    bool is_within = granted->kind == asked->kind && granted->places == asked->places;
     for (size_t i = 0; i < asked->headers.count; i++)
         is_within &= strv_has(&granted->headers, asked->headers.items[i]);
     for (size_t a = 0; a < asked->target_count && is_within; a++) {
@@ -300,19 +299,6 @@ static int check_secret(const struct hushbox_spec *handle, const struct spec_sec
     return strv_get(&handle->given, asked->name)
                ? forbid(error, "%s is the operator's; give your value another name", asked->name)
                : 0;
-}
-
-static int check_secrets(const struct hushbox_spec *handle, struct error *error)
-{
-    const struct spec *spec = &handle->spec;
-    int r = 0;
-
-    for (size_t i = 0; i < spec->secret_count && r == 0; i++) {
-        const struct spec_secret *granted = spec_find_secret(&handle->grant->spec, span_of(spec->secrets[i].name));
-
-        r = granted ? check_secret(handle, granted, &spec->secrets[i], error) : 0;
-    }
-    return r;
 }
 
 /* The switch has no default, so that a new kind of cap cannot go unchecked. */
@@ -340,31 +326,15 @@ static int check_option(const struct spec *grant, const struct spec *spec, enum 
 static int check_caps(const struct hushbox_spec *handle, struct error *error)
 {
     const struct spec *grant = &handle->grant->spec, *spec = &handle->spec;
-    int r = check_secrets(handle, error);
+    int r = 0;
 
+    for (size_t i = 0; i < spec->secret_count && r == 0; i++)
+        r = check_secret(handle, &spec->secrets[i], error);
     for (enum option_tenant cap = 0; cap < TENANT_COUNT; cap++)
         for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++)
             if (option_traits[id].tenant == cap)
                 r = check_option(grant, spec, id, error);
     return r < 0 ? r : check_rules(grant, &spec->policy, error);
-}
-
-static int check_exec_caps(const struct hushbox_spec *handle, struct error *error)
-{
-    int r = 0;
-
-    for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++)
-        if (option_table[id].flags & HUSHBOX_OPTION_EXEC)
-            r = check_option(&handle->grant->spec, &handle->spec, id, error);
-    return r;
-}
-
-/* A forbidden option in a record came from an earlier grant, and is replaced by the present grant's. */
-static void drop_operators_options(struct spec *spec)
-{
-    for (enum option_id id = 0; id < OPTION_COUNT; id++)
-        if (option_traits[id].tenant == TENANT_FORBIDDEN)
-            strv_free(&spec->options[id]);
 }
 
 int grant_compile(struct hushbox_spec *handle, const struct item *stored, struct error *error)
@@ -373,9 +343,11 @@ int grant_compile(struct hushbox_spec *handle, const struct item *stored, struct
     int r = stored ? 0 : check_permitted(handle, error);
 
     handle->is_sealed = true;
-    if (stored)
-        drop_operators_options(spec);
-    if (r < 0 || (r = fork_inherit(spec, true, error)) < 0 || (r = merge(handle, error)) < 0 ||
+    /* A forbidden option in a record came from an earlier grant, and is replaced by the present grant's. */
+    for (enum option_id id = 0; id < OPTION_COUNT && stored; id++)
+        if (option_traits[id].tenant == TENANT_FORBIDDEN)
+            strv_free(&spec->options[id]);
+    if (r < 0 || (r = stored_inherit(spec, true, error)) < 0 || (r = merge(handle, error)) < 0 ||
         (r = spec_compile(spec, error)) < 0 || (r = check_caps(handle, error)) < 0)
         return r;
 
@@ -398,8 +370,10 @@ int grant_compile_exec(struct hushbox_spec *handle, struct error *error)
         if (option_traits[id].field == FIELD_LIMIT && (option_table[id].flags & HUSHBOX_OPTION_EXEC) &&
             !spec_get(spec, id) && strv_add_all(&spec->options[id], &grant->options[id]) < 0)
             return error_memory(error);
-    if ((r = spec_compile(spec, error)) == 0)
-        r = check_exec_caps(handle, error);
+    r = spec_compile(spec, error);
+    for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++)
+        if (option_table[id].flags & HUSHBOX_OPTION_EXEC)
+            r = check_option(grant, spec, id, error);
     handle->stage = r < 0 ? SPEC_BROKEN : SPEC_COMPILED;
     return r;
 }

@@ -16,7 +16,6 @@
 #pragma once
 
 #include "lib/handle.h"
-#include "store/store.h"
 
 /* `stored` is the record of a sandbox that is being started again, and otherwise NULL. */
 int grant_compile(struct hushbox_spec *handle, const struct item *stored, struct error *error);

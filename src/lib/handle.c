@@ -2,15 +2,13 @@
 
 #include "base/account.h"
 #include "lib/config_file.h"
-#include "lib/fork.h"
 #include "lib/grant.h"
-#include "lib/launch.h"
-#include "lib/policy.h"
 #include "lib/stored_spec.h"
 #include "lib/values.h"
+#include "policy/show.h"
 #include "spec/config.h"
+#include "spec/public_suffix.h"
 #include "store/output.h"
-#include "workspace/env/env_file.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -243,29 +241,13 @@ int hushbox_spec_load(struct hushbox_spec *spec, const char *text, struct hushbo
     return handle_load(spec, text, true, inner(error));
 }
 
-int hushbox_read_env_file(const char *path, int (*visit)(void *context, const char *name, const char *value),
-                          void *context, struct hushbox_error *error)
-{
-    AUTO_STRV struct strv entries = { 0 };
-    AUTO_BUF struct buf text = { 0 };
-    int r = values_read_env_file(path, &entries, &text, inner(error));
-
-    for (size_t i = 0; i < entries.count && r >= 0; i++) {
-        struct span value = span_of(entries.items[i]);
-        AUTO_FREE char *name = span_dup(span_next(&value, '='));
-
-        r = name ? visit(context, name, entries.items[i] + strlen(name) + 1) : error_memory(inner(error));
-    }
-    return r;
-}
-
 /* Not in spec_compile(): under a grant, "no-workspace" is how a request declines the operator's. */
 static int compile_merged(struct spec *spec, struct error *error)
 {
     if (spec_get(spec, OPTION_WORKSPACE) && spec_is_on(spec, OPTION_NO_WORKSPACE))
         return error_refuse(error, "--workspace clashes with --no-workspace; keep one");
 
-    int r = fork_inherit(spec, false, error);
+    int r = stored_inherit(spec, false, error);
     return r < 0 ? r : spec_compile(spec, error);
 }
 
@@ -284,13 +266,25 @@ int handle_compile(struct hushbox_spec *handle, struct error *error)
     return r;
 }
 
+/* Not part of compiling the rules, since a stored sandbox that fails this check must still open. */
+int handle_review_targets(const struct hushbox_spec *told, const struct policy *policy, struct error *error)
+{
+    AUTO_BUF struct buf line = { 0 };
+    int r = public_suffix_check_targets(policy, error);
+
+    policy_describe_narrowing(policy, &line);
+    if (r == 0 && buf_len(&line))
+        handle_notify(told, HUSHBOX_EVENT_NOTICE, "%s", buf_string(&line));
+    return r;
+}
+
 int handle_resolve(struct hushbox_spec *handle, unsigned flags, struct error *error)
 {
     int r = handle_compile(handle, error);
 
     if (r < 0 || handle->stage == SPEC_RESOLVED)
         return r;
-    if ((r = lib_review_targets(handle, &handle->spec.policy, error)) == 0)
+    if ((r = handle_review_targets(handle, &handle->spec.policy, error)) == 0)
         r = values_resolve(handle, flags, NULL, error);
     handle->stage = r < 0 ? SPEC_BROKEN : SPEC_RESOLVED;
     return r;
@@ -310,24 +304,6 @@ int lib_give_text(struct buf *text, char **out, struct error *error)
 {
     *out = buf_take_string(text);
     return *out ? 0 : error_memory(error);
-}
-
-int hushbox_spec_describe(struct hushbox_spec *spec, char **text, struct hushbox_error *error)
-{
-    AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
-    AUTO_MESSAGE struct message request = { .type = CONTROL_DESCRIBE };
-    AUTO_MESSAGE struct message answer = { 0 };
-    int r = handle_resolve(spec, 0, inner(error));
-
-    if (r < 0)
-        return r;
-    spec->spec.storage.has_root = spec_has_base(&spec->spec);
-    spec->spec.storage.is_named = spec_get(&spec->spec, OPTION_NAME) || spec_is_on(&spec->spec, OPTION_DETACH);
-    if (spec->spec.storage.is_named && (r = stored_check(spec, inner(error))) < 0)
-        return r;
-    spec_put(&request.body, &spec->spec, FOR_KEEPER);
-    r = launch_ask(&keeper, spec, &request, &answer, inner(error));
-    return r < 0 ? r : lib_give_text(&answer.body, text, inner(error));
 }
 
 void hushbox_spec_report_refusal(const struct hushbox_spec *spec)

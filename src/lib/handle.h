@@ -60,6 +60,8 @@ int handle_load(struct hushbox_spec *handle, const char *text, bool names_line, 
 /* Each of these two does nothing for a handle that has reached its stage. `flags` are as for values_resolve(). */
 int handle_compile(struct hushbox_spec *handle, struct error *error);
 int handle_resolve(struct hushbox_spec *handle, unsigned flags, struct error *error);
+/* Refuses a target that strangers share, and tells `told`, which may be NULL, of targets that other rules narrow. */
+int handle_review_targets(const struct hushbox_spec *told, const struct policy *policy, struct error *error);
 /* Sends an event to the handle's listener. `handle` may be NULL. */
 PRINTF(3) void handle_notify(const struct hushbox_spec *handle, enum hushbox_event_kind kind, const char *format, ...);
 

@@ -1,5 +1,6 @@
 #include "lib/images.h"
 
+#include "lib/sandbox.h"
 #include "lib/stored_spec.h"
 #include "lib/values.h"
 #include "lib/volumes.h"
@@ -216,18 +217,14 @@ int hushbox_export(struct hushbox_spec *spec, enum hushbox_kind kind, const char
 int hushbox_remove(enum hushbox_kind kind, const char *name, struct hushbox_error *error)
 {
     AUTO_STORE struct store store = STORE_INIT;
-    struct hushbox_sandbox *sandbox = NULL;
+    AUTO(sandbox_drop) struct hushbox_sandbox *sandbox = NULL;
     struct reference stored;
     int r;
 
     if (kind == HUSHBOX_VOLUME)
         return volumes_remove(name, inner(error));
-    if (kind == HUSHBOX_SANDBOX) {
-        if ((r = hushbox_sandbox_open(name, &sandbox, error)) == 0)
-            r = hushbox_sandbox_remove(sandbox, 0, error);
-        hushbox_sandbox_free(sandbox);
-        return r;
-    }
+    if (kind == HUSHBOX_SANDBOX)
+        return (r = hushbox_sandbox_open(name, &sandbox, error)) < 0 ? r : hushbox_sandbox_remove(sandbox, 0, error);
     if ((r = open_for(kind, name, &store, &stored, inner(error))) < 0 ||
         (r = item_delete(&store, item_kind_of(kind), stored.text, inner(error))) < 0)
         return r;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "lib/handle.h"
-#include "store/store.h"
 
 /* Fills a zeroed `out`. `holds`, unless NULL, gets a hold on each layer, which a prune then leaves in place. */
 int images_pull(const struct hushbox_spec *handle, struct store *store, const char *reference, struct item *out,

@@ -1,8 +1,7 @@
 #include "lib/launch.h"
 
 #include "base/tree.h"
-#include "lib/backend_calls.h"
-#include "lib/fork.h"
+#include "lib/changes.h"
 #include "lib/grant.h"
 #include "lib/images.h"
 #include "lib/stored_spec.h"
@@ -12,28 +11,6 @@
 #include "store/guest_writable.h"
 #include "store/learn_file.h"
 #include "store/output.h"
-
-#include <sys/socket.h>
-
-/* What a keeper gets of the store. */
-struct keeper_storage {
-    struct folder folder;
-    int disk_fd, running_fd;
-    struct fds holds;
-};
-
-#define STORAGE_INIT \
-    { \
-        FOLDER_INIT, -1, -1 \
-    }
-
-static void storage_free(struct keeper_storage *storage)
-{
-    folder_close(&storage->folder);
-    fd_close(&storage->disk_fd);
-    fd_close(&storage->running_fd);
-    fds_free(&storage->holds);
-}
 
 void launch_free(struct launch *launch)
 {
@@ -97,51 +74,68 @@ static bool runs_remotely(const struct spec *spec)
     return backend_has(backend_of_spec(spec), BACKEND_RUNS_REMOTELY);
 }
 
-static int hold_volumes(const struct spec *spec, struct fds *holds, struct error *error)
-{
-    for (size_t i = 0; i <= spec->mount_count && !runs_remotely(spec); i++) {
-        const char *name = i < spec->mount_count ? spec->mounts[i].source : spec_get(spec, OPTION_HOME);
-        int fd = name && name[0] != '/' ? volumes_hold(spec, name, error) : 0;
-
-        if (fd < 0)
-            return fd;
-        if (name && name[0] != '/' && fds_add(holds, fd) < 0)
-            return error_memory(error);
-    }
-    return 0;
-}
-
+/* Holds the volumes, and the record of the folders that the guest can write, for as long as the keeper runs. */
 static int hold_shares(const struct spec *spec, struct fds *holds, struct error *error)
 {
-    int fd, r = guest_writable_record(spec, &fd, error);
+    int fd, r;
 
+    for (size_t i = 0; i <= spec->mount_count && !runs_remotely(spec); i++) {
+        const char *name = i < spec->mount_count ? spec->mounts[i].source : spec_get(spec, OPTION_HOME);
+
+        if (!name || name[0] == '/')
+            continue;
+        if ((fd = volumes_hold(spec, name, error)) < 0)
+            return fd;
+        if (fds_add(holds, fd) < 0)
+            return error_memory(error);
+    }
+    r = guest_writable_record(spec, &fd, error);
     return r == 0 && fd >= 0 && fds_add(holds, fd) < 0 ? error_memory(error) : r;
 }
 
-/* Empties `storage`: a descriptor that stayed open here would hold its lock after the keeper has released it. */
-static int start_keeper(const struct hushbox_spec *handle, const struct store *store, struct keeper_storage *storage,
+static void tell_notice(const void *handle, const char *notice)
+{
+    handle_notify(handle, HUSHBOX_EVENT_NOTICE, "%s", notice);
+}
+
+int hushbox_vm_setup(struct hushbox_spec *spec, const char *kernel, struct hushbox_error *error)
+{
+    char path[PATH_MAX] = "";
+    int r;
+
+    if ((r = spec_check_use(&spec->spec, HUSHBOX_OPTION_VM_SETUP, inner(error))) < 0 ||
+        (r = handle_compile(spec, inner(error))) < 0)
+        return r;
+    if (kernel && (!kernel[0] || !path_join(path, spec_caller(&spec->spec, "PWD"), span_of(kernel))))
+        return error_refuse(inner(error), "--kernel takes a path, such as /boot/vmlinuz-6.1.0-40-amd64");
+    return backend_set_up(&spec->spec, path, &(struct backend_listener){ tell_notice, spec }, inner(error));
+}
+
+static int prepare_backend(const struct hushbox_spec *handle, struct error *error)
+{
+    const struct backend *backend = backend_of_spec(&handle->spec);
+    const struct backend_listener listener = { tell_notice, handle };
+
+    return backend->prepare ? backend->prepare(&handle->spec, &listener, error) : 0;
+}
+
+/* Empties `run`: a descriptor that stayed open here would hold its lock after the keeper has released it. */
+static int start_keeper(const struct hushbox_spec *handle, const struct store *store, struct control_run *run,
                         struct launch *launch, struct error *error)
 {
     const struct spec *spec = &handle->spec;
     AUTO_MESSAGE struct message request = { .type = spec->storage.is_named ? CONTROL_START : CONTROL_RUN };
     AUTO_MESSAGE struct message answer = { 0 };
-    AUTO(control_run_free) struct control_run run = CONTROL_RUN_INIT;
     AUTO(fds_free) struct fds streams = { 0 };
     int r;
 
-    launch->flags |= storage->disk_fd >= 0 ? LAUNCH_DISK : 0;
-    if ((r = launch_describe(launch, &streams, &run.launch, error)) < 0 ||
-        (r = open_files(launch, spec, &run, error)) < 0 || (r = hold_volumes(spec, &storage->holds, error)) < 0 ||
-        (r = hold_shares(spec, &storage->holds, error)) < 0)
+    launch->flags |= run->disk_fd >= 0 ? LAUNCH_DISK : 0;
+    if ((r = launch_describe(launch, &streams, &run->launch, error)) < 0 ||
+        (r = open_files(launch, spec, run, error)) < 0 || (r = hold_shares(spec, &run->holds, error)) < 0)
         return r;
-    if (store->folders_fd >= 0 && (run.folders_fd = fcntl(store->folders_fd, F_DUPFD_CLOEXEC, 0)) < 0)
+    if (store->folders_fd >= 0 && (run->folders_fd = fcntl(store->folders_fd, F_DUPFD_CLOEXEC, 0)) < 0)
         return error_set(error, -errno, "reach " KEEPER_HELPER);
-    run.folder_fd = storage->folder.fd;
-    run.disk_fd = storage->disk_fd;
-    run.running_fd = storage->running_fd;
-    run.holds = storage->holds;
-    *storage = (struct keeper_storage)STORAGE_INIT;
-    if (control_run_put(&request, spec, &run) < 0)
+    if (control_run_put(&request, spec, run) < 0)
         return error_refuse(error, "the sandbox has too many layers and volumes together; give it fewer volumes");
     return launch_ask(&launch->keeper, handle, &request, &answer, error);
 }
@@ -186,14 +180,14 @@ static int find_base(struct hushbox_spec *handle, struct store *store, struct it
     return r < 0 ? r : take_layers(base, handle, error);
 }
 
-static int take_baseline(const struct spec *spec, const struct keeper_storage *storage, struct error *error)
+static int take_baseline(const struct spec *spec, int folder_fd, struct error *error)
 {
     AUTO_CLOSE int workspace_fd = open(spec->workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     if (workspace_fd < 0)
         return error_set(error, -errno, "share the workspace %s; name a folder that exists", spec->workspace);
 
-    const struct tree_task task = { TREE_BASELINE, spec_caller(spec, "USER"), .folder_fd = storage->folder.fd,
+    const struct tree_task task = { TREE_BASELINE, spec_caller(spec, "USER"), .folder_fd = folder_fd,
                                     .workspace_fd = workspace_fd };
     return tree_call(&task, NULL, error);
 }
@@ -204,30 +198,30 @@ static bool has_own_disk(const struct spec *spec)
     return spec->limits.disk_bytes && geteuid() == 0 && !runs_remotely(spec);
 }
 
-static int lock_and_mount(const struct spec *spec, struct keeper_storage *storage, struct error *error)
+static int lock_and_mount(const struct spec *spec, struct control_run *run, struct error *error)
 {
-    if ((storage->running_fd = folder_lock(storage->folder.fd, LOCK_RUNNING, false)) < 0)
-        return error_set(error, storage->running_fd, "lock the sandbox");
-    if (has_own_disk(spec) && (storage->disk_fd = disk_mount(storage->folder.fd, error)) < 0)
-        return storage->disk_fd;
+    if ((run->running_fd = folder_lock(run->folder_fd, LOCK_RUNNING, false)) < 0)
+        return error_set(error, run->running_fd, "lock the sandbox");
+    if (has_own_disk(spec) && (run->disk_fd = disk_mount(run->folder_fd, error)) < 0)
+        return run->disk_fd;
     return 0;
 }
 
 /* Makes `item`, which has the base's layers, the record of the new sandbox. */
 static int record(struct hushbox_spec *handle, const struct launch *launch, struct store *store,
-                  struct keeper_storage *storage, struct item *item, struct error *error)
+                  struct control_run *run, struct item *item, struct error *error)
 {
     const struct spec *spec = &handle->spec;
     int r;
 
     item->kind = ITEM_SANDBOX;
     span_copy(span_of(spec_get(spec, OPTION_NAME)), item->name, sizeof(item->name));
-    memcpy(item->folder, storage->folder.name, sizeof(item->folder));
+    span_copy(span_of(spec->storage.folder), item->folder, sizeof(item->folder));
     strv_free(&item->fields);
     if ((r = stored_put(handle, launch->flags, &item->fields, error)) < 0 ||
-        (has_own_disk(spec) && (r = disk_make(storage->folder.fd, spec->limits.disk_bytes, error)) < 0) ||
-        (spec->workspace_mode == WORKSPACE_COW && (r = take_baseline(spec, storage, error)) < 0) ||
-        (r = lock_and_mount(spec, storage, error)) < 0)
+        (has_own_disk(spec) && (r = disk_make(run->folder_fd, spec->limits.disk_bytes, error)) < 0) ||
+        (spec->workspace_mode == WORKSPACE_COW && (r = take_baseline(spec, run->folder_fd, error)) < 0) ||
+        (r = lock_and_mount(spec, run, error)) < 0)
         return r;
     /* No trial for a remote sandbox: only its record leads to what must be removed on the other machine. */
     if (!runs_remotely(spec) && (r = folder_begin_trial(store->folders_fd, item->folder)) < 0)
@@ -235,35 +229,35 @@ static int record(struct hushbox_spec *handle, const struct launch *launch, stru
     if ((r = item_put(store, item, false, error)) < 0)
         return r;
     /* Read the layers back: the record now keeps them from a prune, but may name another pull's copy of one. */
-    struct item stored = { 0 };
-    r = item_get(store, ITEM_SANDBOX, item->name, &stored, NULL, error);
-    if (r == 0)
+    AUTO_ITEM struct item stored = { 0 };
+    if ((r = item_get(store, ITEM_SANDBOX, item->name, &stored, NULL, error)) == 0)
         r = take_layers(&stored, handle, error);
-    item_free(&stored);
-    fds_free(&storage->holds);
+    fds_free(&run->holds);
     return r;
 }
 
 static int launch_in_store(struct hushbox_spec *handle, struct store *store, struct launch *launch, struct error *error)
 {
-    AUTO(storage_free) struct keeper_storage storage = STORAGE_INIT;
+    AUTO(control_run_free) struct control_run run = CONTROL_RUN_INIT;
+    AUTO_FOLDER struct folder folder = FOLDER_INIT;
     AUTO_ITEM struct item item = { 0 };
     struct spec *spec = &handle->spec;
     int r;
 
     if ((spec->storage.is_named &&
          (r = item_check_free(store, ITEM_SANDBOX, spec_get(spec, OPTION_NAME), error)) < 0) ||
-        (r = find_base(handle, store, &item, &storage.holds, error)) < 0 ||
-        (r = store_make_folder(store, &storage.folder, error)) < 0)
+        (r = find_base(handle, store, &item, &run.holds, error)) < 0 ||
+        (r = store_make_folder(store, &folder, error)) < 0)
         return r;
-    span_copy(span_of(storage.folder.name), spec->storage.folder, sizeof(spec->storage.folder));
+    run.folder_fd = fd_take(&folder.fd);
+    span_copy(span_of(folder.name), spec->storage.folder, sizeof(spec->storage.folder));
     if (spec->storage.is_named && (launch->folder_fd = tree_open_folder(store->folders_fd, spec->storage.folder)) < 0)
         return error_set(error, launch->folder_fd, "open the sandbox's folder");
-    if (spec->storage.is_named && (r = record(handle, launch, store, &storage, &item, error)) < 0)
+    if (spec->storage.is_named && (r = record(handle, launch, store, &run, &item, error)) < 0)
         return r;
-    if ((r = start_keeper(handle, store, &storage, launch, error)) < 0 && spec->storage.is_named) {
+    if ((r = start_keeper(handle, store, &run, launch, error)) < 0 && spec->storage.is_named) {
         helper_close(&launch->keeper);
-        lib_remove_remotely(handle, item.name, spec->storage.folder, launch->folder_fd, true, NULL);
+        sandbox_remove_remotely(handle, item.name, spec->storage.folder, launch->folder_fd, true, NULL);
         item_delete_by_folder(store, spec->storage.folder, NULL);
     }
     return r;
@@ -272,7 +266,7 @@ static int launch_in_store(struct hushbox_spec *handle, struct store *store, str
 int launch_new(struct hushbox_spec *handle, struct launch *launch, struct error *error)
 {
     AUTO(fork_resume_source) struct paused_source source = PAUSED_SOURCE_INIT;
-    AUTO(storage_free) struct keeper_storage nothing = STORAGE_INIT;
+    AUTO(control_run_free) struct control_run run = CONTROL_RUN_INIT;
     AUTO_STORE struct store store = STORE_INIT;
     struct spec *spec = &handle->spec;
     int r;
@@ -282,14 +276,14 @@ int launch_new(struct hushbox_spec *handle, struct launch *launch, struct error 
     if (spec_is_on(spec, OPTION_DRY_RUN))
         return error_refuse(error, "this spec is a dry run; give it to hushbox_spec_describe()");
     spec->storage.is_named = spec_get(spec, OPTION_NAME);
-    if ((spec->storage.is_named && (r = stored_check(handle, error)) < 0) ||
-        (r = lib_prepare_backend(handle, error)) < 0 || (r = fork_pause_source(handle, &source, error)) < 0)
+    if ((spec->storage.is_named && (r = stored_check(handle, error)) < 0) || (r = prepare_backend(handle, error)) < 0 ||
+        (r = fork_pause_source(handle, &source, error)) < 0)
         return r;
     launch->flags |= spec->storage.is_named && spec_is_on(spec, OPTION_RM) ? LAUNCH_FLEETING : 0;
     if (!spec->storage.is_named &&
         (backend_has(backend_of_spec(spec), BACKEND_USES_REMOTE_STORE) ||
          (!spec_has_base(spec) && spec->workspace_mode != WORKSPACE_COW && !spec->limits.disk_bytes)))
-        return start_keeper(handle, &store, &nothing, launch, error);
+        return start_keeper(handle, &store, &run, launch, error);
     if ((r = store_open(spec, &store, error)) < 0)
         return r;
     store_sweep(&store, NULL);
@@ -303,17 +297,17 @@ int launch_new(struct hushbox_spec *handle, struct launch *launch, struct error 
 int launch_stored(struct hushbox_spec *handle, struct store *store, const struct item *item, struct launch *launch,
                   struct error *error)
 {
-    AUTO(storage_free) struct keeper_storage storage = STORAGE_INIT;
+    AUTO(control_run_free) struct control_run run = CONTROL_RUN_INIT;
     struct spec *spec = &handle->spec;
     int r;
 
     spec->storage.is_named = true;
     span_copy(span_of(item->folder), spec->storage.folder, sizeof(spec->storage.folder));
-    if ((storage.folder.fd = folder_hold(store->folders_fd, item->folder)) < 0)
-        return error_set(error, storage.folder.fd == -ENOENT ? -EIO : storage.folder.fd,
+    if ((run.folder_fd = folder_hold(store->folders_fd, item->folder)) < 0)
+        return error_set(error, run.folder_fd == -ENOENT ? -EIO : run.folder_fd,
                          "open the sandbox's folder; remove the sandbox");
-    if ((r = lib_prepare_backend(handle, error)) < 0 || (r = take_layers(item, handle, error)) < 0 ||
-        (r = lock_and_mount(spec, &storage, error)) < 0)
+    if ((r = prepare_backend(handle, error)) < 0 || (r = take_layers(item, handle, error)) < 0 ||
+        (r = lock_and_mount(spec, &run, error)) < 0)
         return r;
-    return start_keeper(handle, store, &storage, launch, error);
+    return start_keeper(handle, store, &run, launch, error);
 }

@@ -7,7 +7,6 @@
 #include "lib/handle.h"
 #include "proto/control.h"
 #include "proto/helper.h"
-#include "store/store.h"
 
 #define KEEPER_HELPER "hushbox-keeper"
 

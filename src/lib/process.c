@@ -1,10 +1,14 @@
 #include "lib/process.h"
 
-#include "lib/environment.h"
 #include "lib/grant.h"
-#include "lib/launch.h"
-#include "lib/sandbox.h"
+#include "lib/values.h"
 #include "store/output.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+/* For any one read or write of a built-in command's streams. */
+#define PATIENCE_SECONDS 60
 
 struct hushbox_process {
     struct launch launch;
@@ -60,8 +64,9 @@ int hushbox_run(struct hushbox_spec *spec, const struct hushbox_start_options *o
     return r;
 }
 
-int process_exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *handle, struct launch *launch,
-                 struct hushbox_process **out, struct error *error)
+/* Runs the handle's command in a running sandbox. On success, `*out` has taken over `launch`. */
+static int exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *handle, struct launch *launch,
+                struct hushbox_process **out, struct error *error)
 {
     AUTO_MESSAGE struct message request = { .type = CONTROL_EXEC };
     AUTO_MESSAGE struct message answer = { 0 };
@@ -86,7 +91,7 @@ static int mask_env_files(const struct hushbox_sandbox *sandbox, struct hushbox_
     AUTO_HANDLE struct hushbox_spec *stored = NULL;
     int r = sandbox_read_spec(sandbox->caller, sandbox->name, &stored, error);
 
-    return r < 0 ? r : environment_give_again(handle, stored, error);
+    return r < 0 ? r : values_mask_again(handle, stored, error);
 }
 
 int hushbox_sandbox_exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *spec,
@@ -102,7 +107,7 @@ int hushbox_sandbox_exec(struct hushbox_sandbox *sandbox, struct hushbox_spec *s
         (spec->grant && (r = grant_compile_exec(spec, inner(error))) < 0) ||
         (r = handle_resolve(spec, 0, inner(error))) < 0 ||
         (spec_get(&spec->spec, OPTION_ENV_FILE) && (r = mask_env_files(sandbox, spec, inner(error))) < 0) ||
-        (r = process_exec(sandbox, spec, &launch, out, inner(error))) < 0)
+        (r = exec(sandbox, spec, &launch, out, inner(error))) < 0)
         hushbox_spec_report_refusal(spec);
     return r;
 }
@@ -151,4 +156,74 @@ int hushbox_process_resize(struct hushbox_process *process, unsigned short rows,
 
     window_size_put(&body, &(struct window_size){ rows, columns });
     return body.failed ? -ENOMEM : message_send(process->launch.keeper.fd, CONTROL_RESIZE, buf_span(&body), NULL, 0);
+}
+
+void builtin_free(struct builtin *builtin)
+{
+    fd_close(&builtin->in_fd);
+    fd_close(&builtin->out_fd);
+    fd_close(&builtin->error_fd);
+    hushbox_process_free(TAKE(builtin->process));
+    launch_free(&builtin->files_only);
+    fd_close(&builtin->lock_fd);
+}
+
+static int take_stream(struct hushbox_process *process, int stream)
+{
+    struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
+    int fd = hushbox_process_take_stream(process, stream);
+
+    setsockopt(fd, SOL_SOCKET, stream == STDIN_FILENO ? SO_SNDTIMEO : SO_RCVTIMEO, &patience, sizeof(patience));
+    return fd;
+}
+
+int builtin_start(struct builtin *builtin, struct hushbox_sandbox *sandbox, const char *const *words, bool may_start,
+                  struct error *error)
+{
+    AUTO_LAUNCH struct launch launch = LAUNCH_INIT(LAUNCH_STREAMS | LAUNCH_BUILTIN);
+    AUTO_HANDLE struct hushbox_spec *handle = calloc(1, sizeof(*handle));
+    int r = handle ? hushbox_spec_set_command(handle, words, NULL) : -ENOMEM;
+
+    if (r < 0)
+        return error_memory(error);
+    /* The lock also rules out a keeper that another caller started for the files alone, and may end at any time. */
+    if (may_start &&
+        ((r = builtin->lock_fd = sandbox_lock(sandbox, error)) < 0 || (r = sandbox_settle(sandbox, error)) < 0))
+        return r;
+    if (!may_start || r)
+        fd_close(&builtin->lock_fd);
+    else if ((r = sandbox_start_for_files(sandbox, &builtin->files_only, error)) < 0)
+        return r;
+    if ((r = exec(sandbox, handle, &launch, &builtin->process, error)) < 0)
+        return r;
+    builtin->in_fd = take_stream(builtin->process, STDIN_FILENO);
+    builtin->out_fd = take_stream(builtin->process, STDOUT_FILENO);
+    builtin->error_fd = take_stream(builtin->process, STDERR_FILENO);
+    return 0;
+}
+
+int builtin_finish(struct builtin *builtin, int r, struct error *error)
+{
+    struct pollfd events = { .fd = hushbox_process_event_fd(builtin->process), .events = POLLIN };
+    const struct hushbox_event *event = NULL;
+    AUTO_BUF struct buf why = { 0 };
+
+    if (r < 0 && r != -EPIPE && r != -ECONNRESET)
+        return r;
+    fd_close(&builtin->in_fd);
+    fd_read_all(builtin->error_fd, &why, ERROR_MAX_BYTES);
+    while (!event || event->kind != HUSHBOX_EVENT_ENDED) {
+        int ready = poll(&events, 1, PATIENCE_SECONDS * 1000);
+
+        if (ready == 0 || (ready < 0 && errno != EINTR))
+            return error_set(error, -ETIMEDOUT, "hear from the sandbox");
+        if (ready > 0)
+            event = hushbox_process_next_event(builtin->process);
+    }
+    if (event->exit_code == 0)
+        return r;
+    if (event->reason == HUSHBOX_REASON_EXITED && buf_len(&why))
+        return error_report(error, -event->exit_code, "in the sandbox: %s", buf_string(&why));
+    return error_report(error, -EIO, "%s",
+                        event->message[0] ? event->message : "the sandbox cut the work short; try again");
 }

@@ -3,11 +3,8 @@
 #include "base/clock.h"
 #include "base/tree.h"
 #include "credential/storable.h"
-#include "lib/backend_calls.h"
 #include "lib/changes.h"
 #include "lib/grant.h"
-#include "lib/hiding.h"
-#include "lib/launch.h"
 #include "lib/stored_spec.h"
 #include "lib/values.h"
 #include "store/status.h"
@@ -90,9 +87,9 @@ int hushbox_sandbox_open(const char *name, struct hushbox_sandbox **out, struct 
 static int choose_name(struct spec *spec, struct error *error)
 {
     char random[FOLDER_NAME_BYTES + 1];
-    int r = spec_get(spec, OPTION_NAME) ? 0 : folder_choose_name(random);
+    int r = 0;
 
-    if (r == 0 && !spec_get(spec, OPTION_NAME))
+    if (!spec_get(spec, OPTION_NAME) && (r = folder_choose_name(random)) == 0)
         r = strv_printf(&spec->options[OPTION_NAME], "box-%s", random);
     return r < 0 ? error_set(error, r, "choose a name") : 0;
 }
@@ -213,6 +210,45 @@ int sandbox_read_spec(const struct hushbox_spec *caller, const char *name, struc
     return sandbox_compile(&item, *out, error);
 }
 
+/* Makes a snapshot, or with a NULL `snapshot` removes the sandbox. */
+static int call_backend(const struct backend *backend, const struct hushbox_spec *caller, const char *name,
+                        const char *folder, int folder_fd, const char *snapshot, struct error *error)
+{
+    AUTO_HANDLE struct hushbox_spec *handle = NULL;
+    int r = sandbox_read_spec(caller, name, &handle, error);
+
+    /* By the sandbox's own options, so that the backend's programs are not given the variables that hold its values. */
+    if (r < 0 ||
+        (backend_has(backend, BACKEND_NEEDS_ENVIRONMENT) && (r = handle_resolve(handle, VALUES_NONE, error)) < 0))
+        return r;
+
+    const struct backend_sandbox sandbox = { &handle->spec, &caller->spec.caller, folder, folder_fd };
+    return snapshot ? backend->snapshot(&sandbox, snapshot, error) : backend->remove(&sandbox, error);
+}
+
+int sandbox_snapshot_remotely(const struct backend *backend, const struct hushbox_sandbox *sandbox, const char *name,
+                              struct error *error)
+{
+    return call_backend(backend, sandbox->caller, sandbox->name, sandbox->folder, sandbox->folder_fd, name, error);
+}
+
+int sandbox_remove_remotely(const struct hushbox_spec *caller, const char *name, const char *folder, int folder_fd,
+                            bool forces, struct error *error)
+{
+    const struct backend *backend = backend_of_folder(folder_fd);
+    struct error why;
+    int r = backend ? call_backend(backend, caller, name, folder, folder_fd, NULL, &why) : 0;
+
+    if (r >= 0)
+        return 0;
+    if (!forces)
+        return error_report(error, r, "%s; or add -f to forget the sandbox here alone", why.message);
+    if (backend->name_remains)
+        backend->name_remains(folder, &why);
+    handle_notify(caller, HUSHBOX_EVENT_WARNING, "%s", why.message);
+    return 0;
+}
+
 /* Retires both of a secret's sources: the stored one still holds a value, and so will this start's at the next. */
 static int add_source(struct hushbox_spec *handle, enum option_id id, const char *item, struct error *error)
 {
@@ -223,8 +259,8 @@ static int add_source(struct hushbox_spec *handle, enum option_id id, const char
 
     int r = spec_set(&handle->spec, id, span_of(item), "/", error);
     for (size_t i = 0; id == OPTION_SECRET_FROM && i < items->count; i++)
-        if (span_equal(span_until(span_of(items->items[i]), "="), span_until(span_of(item), "=")))
-            hiding_retire_source(handle, items->items[i]);
+        if (span_equal(option_item_name(items->items[i]), option_item_name(item)))
+            values_retire_source(handle, items->items[i]);
     return r;
 }
 
@@ -258,12 +294,12 @@ static int check_passing(const struct hushbox_spec *handle, const struct spec *e
 }
 
 /* Every start goes through here, so that none escapes the grant of hushbox_sandbox_set_grant(). */
-static int load(const struct hushbox_sandbox *sandbox, const struct item *item, struct hushbox_spec **out,
-                struct error *error)
+static int load(const struct hushbox_sandbox *sandbox, struct store *store, struct item *item,
+                struct hushbox_spec **out, struct error *error)
 {
-    int r = handle_new(out, error);
+    int r = sandbox_read(sandbox, store, item, NULL, error);
 
-    if (r < 0)
+    if (r < 0 || (r = handle_new(out, error)) < 0)
         return r;
     (*out)->grant = sandbox->caller->grant;
     return stored_get(item, *out, error);
@@ -278,7 +314,7 @@ static int start(const struct hushbox_sandbox *sandbox, const struct hushbox_spe
     AUTO_ITEM struct item item = { 0 };
     int r;
 
-    if ((r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 || (r = load(sandbox, &item, &handle, error)) < 0 ||
+    if ((r = load(sandbox, &store, &item, &handle, error)) < 0 ||
         (extra && (r = add_for_this_start(handle, extra, error)) < 0) ||
         (r = sandbox_compile(&item, handle, error)) < 0 || (r = handle_resolve(handle, flags, error)) < 0 ||
         (extra && (r = check_passing(handle, &extra->spec, error)) < 0) ||
@@ -315,7 +351,7 @@ int sandbox_start_for_files(const struct hushbox_sandbox *sandbox, struct launch
     AUTO_ITEM struct item item = { 0 };
     int r;
 
-    if ((r = sandbox_read(sandbox, &store, &item, NULL, error)) < 0 || (r = load(sandbox, &item, &handle, error)) < 0)
+    if ((r = load(sandbox, &store, &item, &handle, error)) < 0)
         return r;
     for (size_t i = 0; i < COUNT(idle); i++)
         strv_free(&handle->spec.options[idle[i]]);
@@ -420,10 +456,10 @@ int hushbox_sandbox_remove(struct hushbox_sandbox *sandbox, unsigned flags, stru
     bool forces = flags & HUSHBOX_FORCE;
     if ((!forces || (flags & HUSHBOX_KEEP_WORK)) && (r = refuse_work(sandbox, flags, inner(error))) < 0)
         return r;
-    if ((r = await_stop(sandbox, &(uint64_t){ 0 }, true, NULL, inner(error))) < 0 ||
-        (r = lib_remove_remotely(caller, sandbox->name, sandbox->folder, sandbox->folder_fd, forces, inner(error))) <
-            0 ||
-        (r = store_open(&sandbox->caller->spec, &store, inner(error))) < 0 ||
+    if ((r = await_stop(sandbox, &(uint64_t){ 0 }, true, NULL, inner(error))) < 0)
+        return r;
+    r = sandbox_remove_remotely(caller, sandbox->name, sandbox->folder, sandbox->folder_fd, forces, inner(error));
+    if (r < 0 || (r = store_open(&caller->spec, &store, inner(error))) < 0 ||
         (r = item_delete_by_folder(&store, sandbox->folder, inner(error))) < 0)
         return r;
     return store_sweep(&store, inner(error));

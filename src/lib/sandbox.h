@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "backend/backend.h"
 #include "lib/launch.h"
 
 struct hushbox_sandbox {
@@ -31,6 +32,11 @@ int sandbox_read_spec(const struct hushbox_spec *caller, const char *name, struc
 int sandbox_connect(const struct hushbox_sandbox *sandbox, struct helper *out, struct error *error);
 /* Under LOCK_CHANGING: starts a stopped sandbox for its files alone, for as long as `launch` lives. */
 int sandbox_start_for_files(const struct hushbox_sandbox *sandbox, struct launch *launch, struct error *error);
-
+/* For a backend with BACKEND_USES_REMOTE_STORE. */
+int sandbox_snapshot_remotely(const struct backend *backend, const struct hushbox_sandbox *sandbox, const char *name,
+                              struct error *error);
+/* Removes whatever another machine has of a stopped sandbox. With `forces`, a failure is only a warning. */
+int sandbox_remove_remotely(const struct hushbox_spec *caller, const char *name, const char *folder, int folder_fd,
+                            bool forces, struct error *error);
 /* hushbox_sandbox_free(), for AUTO(). */
 void sandbox_drop(struct hushbox_sandbox **sandbox);

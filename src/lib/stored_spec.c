@@ -190,3 +190,38 @@ void stored_get_option(const struct item *item, enum option_id id, struct strv *
     out->failed |= key.failed;
     strv_get_all(&item->fields, buf_string(&key), out);
 }
+
+static bool differs(const char *given, const char *stored)
+{
+    return given && !span_is(span_of(stored), given);
+}
+
+int stored_inherit(struct spec *spec, bool is_request, struct error *error)
+{
+    const char *name = spec_get(spec, OPTION_FORK);
+    AUTO_STORE struct store store = STORE_INIT;
+    AUTO_ITEM struct item source = { 0 };
+    int r;
+
+    if (!name)
+        return 0;
+    if (spec_get(spec, OPTION_IMAGE) || spec_get(spec, OPTION_FROM))
+        return error_refuse(error, "a fork has the files of '%s'; leave out --image and --from", name);
+    if ((r = store_open(spec, &store, error)) < 0 ||
+        (r = item_get(&store, ITEM_SANDBOX, name, &source, NULL, error)) < 0)
+        return r;
+    if (differs(spec_get(spec, OPTION_HOST), strv_get(&source.fields, "option.host")))
+        return error_refuse(error, "a fork runs on the machine that has the files of '%s'; leave out --host", name);
+
+    bool has_same_backend = !differs(spec_get(spec, OPTION_BACKEND), strv_get(&source.fields, "option.backend"));
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        const struct option_traits *traits = &option_traits[id];
+
+        if (!spec->options[id].count && traits->is_inherited && (has_same_backend || !traits->backend) &&
+            !(is_request && traits->tenant == TENANT_FORBIDDEN))
+            stored_get_option(&source, id, &spec->options[id]);
+        if (spec->options[id].failed)
+            return error_memory(error);
+    }
+    return strv_add(&spec->options[OPTION_FROM], span_of(name)) < 0 ? error_memory(error) : 0;
+}

@@ -8,14 +8,13 @@
  *   main, fleeting, sealed  whether it has a command, is removed when it stops, and was made from a request
  *   caller.NAME             a variable of the caller that made it
  *   placeholder.NAME        a secret's placeholder, which the guest's files may hold
- *   retired                 see lib/hiding.h
+ *   retired                 see lib/values.h
  *
  * The only values in a record are those of -e NAME=VALUE, and credential/storable.h keeps credentials out of them.
  */
 #pragma once
 
 #include "lib/handle.h"
-#include "store/store.h"
 
 /* Refuses a resolved spec whose record would have a credential. */
 int stored_check(const struct hushbox_spec *handle, struct error *error);
@@ -34,3 +33,9 @@ uint32_t stored_launch_flags(const struct item *item);
 void stored_get_option(const struct item *item, enum option_id id, struct strv *out);
 /* Adds the fields that describe an image or a snapshot, and no others. */
 void stored_copy_image(const struct strv *fields, struct strv *out);
+
+/*
+ * Gives a spec that has "fork" each of the source's INHERITED options that the spec lacks, and sets "from" to the
+ * source's name. A request inherits only what it could have asked for; the rest comes from its grant.
+ */
+int stored_inherit(struct spec *spec, bool is_request, struct error *error);

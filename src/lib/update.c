@@ -1,9 +1,6 @@
 /* Changes a named sandbox's rules and secrets: first in its keeper, if it runs, and then in its record. */
 #include "base/clock.h"
 #include "credential/storable.h"
-#include "lib/hiding.h"
-#include "lib/launch.h"
-#include "lib/policy.h"
 #include "lib/sandbox.h"
 #include "lib/stored_spec.h"
 #include "lib/values.h"
@@ -33,7 +30,7 @@ static bool drop_options(struct hushbox_spec *handle, enum option_id id, struct 
     if (id == OPTION_SECRET_FROM) {
         for (size_t i = 0; i < items->count; i++)
             if (span_equal(option_item_name(items->items[i]), name))
-                hiding_retire_source(handle, items->items[i]);
+                values_retire_source(handle, items->items[i]);
         drop_items(&handle->passing, name);
     }
     return drop_items(items, name);
@@ -45,7 +42,7 @@ static int revoke_secret(struct hushbox_spec *handle, const char *name, struct e
 
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
         had |= option_describes_secret(id) && drop_options(handle, id, span_of(name));
-    hiding_retire(handle, span_of(name));
+    values_retire(handle, span_of(name));
     return had ? 0
                : error_refuse(error, "the sandbox has no secret %s; 'hushbox inspect' lists those that it has", name);
 }
@@ -187,7 +184,7 @@ static int update(const struct hushbox_sandbox *sandbox, const struct hushbox_sp
         (is_running && (r = stored_get_passing(&item, handle, error)) < 0) ||
         (r = merge(handle, &changes->spec, &named, error)) < 0 || (r = sandbox_compile(&item, handle, error)) < 0 ||
         (r = check_variables(&handle->spec, error)) < 0 || (r = check_proxy(handle, error)) < 0 ||
-        (r = lib_review_targets(sandbox->caller, &handle->spec.policy, error)) < 0)
+        (r = handle_review_targets(sandbox->caller, &handle->spec.policy, error)) < 0)
         return r;
     /* Only the changes are checked, so that a record that an earlier release wrote can still be updated. */
     if ((r = storable_check_options(&handle->spec, &changes->spec, NULL, error)) < 0)

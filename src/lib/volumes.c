@@ -1,7 +1,6 @@
 #include "lib/volumes.h"
 
 #include "base/tree.h"
-#include "lib/handle.h"
 #include "lib/show.h"
 #include "lib/stored_spec.h"
 #include "store/state.h"
@@ -44,19 +43,6 @@ int hushbox_volume_create(const char *name, struct hushbox_error *error)
     return state_volume(&caller->spec, name, true, path, inner(error));
 }
 
-/* 1, 0, or -ENOMEM. */
-static int uses_volume(const struct item *item, const char *name)
-{
-    AUTO_STRV struct strv mounts = { 0 };
-
-    stored_get_option(item, OPTION_VOLUME, &mounts);
-    stored_get_option(item, OPTION_HOME, &mounts);
-    for (size_t i = 0; i < mounts.count; i++)
-        if (span_is(span_until(span_of(mounts.items[i]), ":"), name))
-            return 1;
-    return mounts.failed ? -ENOMEM : 0;
-}
-
 static int check_unused(struct store *store, const char *name, struct error *error)
 {
     AUTO_STRV struct strv sandboxes = { 0 };
@@ -64,14 +50,18 @@ static int check_unused(struct store *store, const char *name, struct error *err
 
     for (size_t i = 0; i < sandboxes.count && (r == 0 || r == -ENOENT); i++) {
         AUTO_ITEM struct item item = { 0 };
+        AUTO_STRV struct strv mounts = { 0 };
 
         if ((r = item_get(store, ITEM_SANDBOX, sandboxes.items[i], &item, NULL, error)) < 0)
             continue;
-        if ((r = uses_volume(&item, name)) < 0)
+        stored_get_option(&item, OPTION_VOLUME, &mounts);
+        stored_get_option(&item, OPTION_HOME, &mounts);
+        for (size_t m = 0; m < mounts.count; m++)
+            if (span_is(span_until(span_of(mounts.items[m]), ":"), name))
+                return error_report(error, -EBUSY, "the sandbox '%s' uses the volume '%s'; remove that first",
+                                    item.name, name);
+        if (mounts.failed)
             return error_memory(error);
-        if (r)
-            return error_report(error, -EBUSY, "the sandbox '%s' uses the volume '%s'; remove that first", item.name,
-                                name);
     }
     return r == -ENOENT ? 0 : r;
 }
