@@ -14,7 +14,8 @@ struct config {
     yaml_document_t document;
     struct spec *spec;
     const char *base;
-    size_t line; /* of the node that is being read */
+    struct span secret_name; /* of the secret whose map is being read */
+    size_t line;             /* of the node that is being read */
     size_t value_count, expanded_bytes;
     struct error *error;
 };
@@ -86,9 +87,9 @@ static int set_named(struct config *config, enum option_id id, struct span name,
     return prefix.failed ? error_memory(config->error) : set_each(config, id, buf_span(&prefix), node);
 }
 
-typedef int pair_reader(struct config *config, struct span owner, struct span key, const yaml_node_t *value);
+typedef int pair_reader(struct config *config, struct span key, const yaml_node_t *value);
 
-static int each_pair(struct config *config, const yaml_node_t *map, struct span owner, pair_reader *read_pair)
+static int each_pair(struct config *config, const yaml_node_t *map, pair_reader *read_pair)
 {
     int r = 0;
 
@@ -100,13 +101,15 @@ static int each_pair(struct config *config, const yaml_node_t *map, struct span 
         struct span key = scalar(node_at(config, pair->key));
 
         if ((r = count_value(config, key.len)) == 0)
-            r = read_pair(config, owner, span_trim(key), value);
+            r = read_pair(config, span_trim(key), value);
     }
     return r;
 }
 
-static int read_secret_field(struct config *config, struct span name, struct span key, const yaml_node_t *value)
+static int read_secret_field(struct config *config, struct span key, const yaml_node_t *value)
 {
+    struct span name = config->secret_name;
+
     if (span_is(key, "for"))
         return set_named(config, OPTION_SECRET, name, '@', value);
     if (span_is(key, "from"))
@@ -119,21 +122,20 @@ static int read_secret_field(struct config *config, struct span name, struct spa
                                        "stands in a config file");
 }
 
-static int read_secret(struct config *config, struct span owner, struct span name, const yaml_node_t *value)
+static int read_secret(struct config *config, struct span name, const yaml_node_t *value)
 {
     size_t targets_before = config->spec->options[OPTION_SECRET].count;
 
-    (void)owner;
+    config->secret_name = name;
     /* A bare string here is as likely to be the value as a host, and an error about a host would echo it. */
-    int r = value->type == YAML_MAPPING_NODE ? each_pair(config, value, name, read_secret_field) : 0;
+    int r = value->type == YAML_MAPPING_NODE ? each_pair(config, value, read_secret_field) : 0;
     if (r == 0 && config->spec->options[OPTION_SECRET].count == targets_before)
         return error_refuse(config->error, "a secret needs its hosts, not a value; write NAME: {for: [HOST]}");
     return r;
 }
 
-static int read_variable(struct config *config, struct span owner, struct span name, const yaml_node_t *value)
+static int read_variable(struct config *config, struct span name, const yaml_node_t *value)
 {
-    (void)owner;
     if (span_has(name, '=') || value->type != YAML_SCALAR_NODE)
         return error_refuse(config->error, "a variable is NAME: VALUE; put a value with brackets or braces in quotes");
     if (is_null(value))
@@ -141,9 +143,8 @@ static int read_variable(struct config *config, struct span owner, struct span n
     return set_named(config, OPTION_ENV, name, '=', value);
 }
 
-static int read_label(struct config *config, struct span owner, struct span key, const yaml_node_t *value)
+static int read_label(struct config *config, struct span key, const yaml_node_t *value)
 {
-    (void)owner;
     return set_named(config, OPTION_LABEL, key, '=', value);
 }
 
@@ -165,11 +166,10 @@ static int read_command(struct config *config, const yaml_node_t *node)
     return 0;
 }
 
-static int read_key(struct config *config, struct span owner, struct span key, const yaml_node_t *value)
+static int read_key(struct config *config, struct span key, const yaml_node_t *value)
 {
     char name[64] = "";
 
-    (void)owner;
     for (size_t i = 0; i < MIN(key.len, sizeof(name) - 1); i++)
         name[i] = (char)(key.data[i] == '_' ? '-' : key.data[i]);
     if (strcmp(name, "command") == 0)
@@ -188,9 +188,9 @@ static int read_key(struct config *config, struct span owner, struct span key, c
     if (is_null(value))
         return is_list ? 0 : error_refuse(config->error, "'%s' has no value; give one", name);
     if (value->type == YAML_MAPPING_NODE && (id == OPTION_SECRET || id == OPTION_ENV))
-        return each_pair(config, value, key, id == OPTION_SECRET ? read_secret : read_variable);
+        return each_pair(config, value, id == OPTION_SECRET ? read_secret : read_variable);
     if (value->type == YAML_MAPPING_NODE && id == OPTION_LABEL)
-        return each_pair(config, value, key, read_label);
+        return each_pair(config, value, read_label);
     return set_each(config, (enum option_id)id, SPAN(""), value);
 }
 
@@ -236,7 +236,7 @@ static int load(yaml_parser_t *parser, struct span text, struct config *config)
     }
     int r = 0;
     if (yaml_document_get_root_node(&config->document) && !is_null(node_at(config, 1)))
-        r = each_pair(config, node_at(config, 1), SPAN(""), read_key);
+        r = each_pair(config, node_at(config, 1), read_key);
     yaml_document_delete(&config->document);
     return r;
 }
@@ -364,9 +364,8 @@ int config_merge(struct spec *spec, struct spec *config, struct error *error)
 
         if (flags->count && !(option_table[id].flags & HUSHBOX_OPTION_LIST))
             continue;
-        for (size_t i = 0; i < flags->count; i++)
-            if (strv_add(&config->options[id], span_of(flags->items[i])) < 0)
-                return error_memory(error);
+        if (strv_add_all(&config->options[id], flags) < 0)
+            return error_memory(error);
         swap_lists(flags, &config->options[id]);
     }
     return 0;

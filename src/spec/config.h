@@ -10,7 +10,7 @@
  * and no value.
  */
 int config_parse(struct span bytes, const char *base, struct spec *out, struct error *error);
-/* The same, but the line of a fault goes to `*line`, and not into the message. */
+/* As config_parse(), but the line of a fault goes to `*line`, and not into the message. */
 int config_parse_unlocated(struct span bytes, const char *base, struct spec *out, size_t *line, struct error *error);
 /* Names the first of a config's options that only a trusted file may set, for a message; NULL if there is none. */
 const char *config_needs_trust(const struct spec *config);

@@ -4,7 +4,7 @@
 #include "spec/spec.h"
 
 /*
- * Appends to `out` the file's `bytes`, with those of `additions` that it lacks. Those are a spec's options: items of
+ * Appends to `out` the file's `bytes`, with the `additions` that the file lacks, which are items of
  * lists, and switches. `comment` goes above new items where the layout has room for it.
  *
  * Text is only ever inserted, and the result is parsed again. Unless it says exactly what the file said and the

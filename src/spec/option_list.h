@@ -1,3 +1,4 @@
+/* clang-format off */
 /*
  * Every option, as one row. The ids, the flags, the config keys, help and completion all come from this list, and so
  * does every decision on where an option goes. No column has a default: a row that lacks one, has a word of another
@@ -12,18 +13,20 @@
  *             TEXT                    nothing more; its users call spec_get()
  *             LIMIT(member, default)  a member of struct spec_limits, and what applies if it is not given, or 0
  *             RULES(role), RANGES     rules of the policy, or its protected ranges
- *             CREDENTIAL              the secret that each item names, of the kind in secret_kind.h that has this
- * option CREDENTIAL_DETAIL       a property of the secret that each item names MEMBER(member)          another member,
- * which has code of its own to fill it count     SINGLE, or a LIST that may be repeated. content   PLAIN; POLICY if it
- * bears on what the guest may reach; SENSITIVE if the argument may hold a value, which keeps its text from crossing to
- * another process. commands  What it may be given to: the HUSHBOX_OPTION_ flags of those names. config    ANY_CONFIG;
- * TRUSTED_CONFIG if it names secrets or things of the host; FLAG_ONLY. store     STORED in a named sandbox's record, or
- * NOT_STORED if it is about one call. remote    FORWARDED to the machine that --host names, or LOCAL. fork INHERITED by
- * a fork that does not give it, or NOT_INHERITED. tenant    What a request under a grant may do with it: see enum
- * option_tenant. backend   ANY_BACKEND, or ONLY(name): other backends refuse it, and a fork onto another does not
- * inherit it.
+ *             CREDENTIAL              the secret that each item names, of this option's kind in secret_kind.h
+ *             CREDENTIAL_DETAIL       a property of the secret that each item names
+ *             MEMBER(member)          another member, which has code of its own to fill it
+ * count     SINGLE, or a LIST that may be repeated.
+ * content   PLAIN; POLICY if the option bears on what the guest may reach; SENSITIVE if the argument may hold a value,
+ *           which keeps its text from crossing to another process.
+ * commands  What the option may be given to: the HUSHBOX_OPTION_ flags of those names.
+ * config    ANY_CONFIG; TRUSTED_CONFIG if the option names secrets or things of the host; FLAG_ONLY.
+ * store     STORED in a named sandbox's record, or NOT_STORED if the option is about one call.
+ * remote    FORWARDED to the machine that --host names, or LOCAL.
+ * fork      INHERITED by a fork that does not give the option, or NOT_INHERITED.
+ * tenant    What a request under a grant may do with the option: see enum option_tenant.
+ * backend   ANY_BACKEND, or ONLY(name): other backends refuse the option, and a fork onto another does not inherit it.
  */
-/* clang-format off */
 OPTION(SECRET, "secret", 0, "NAME@TARGET", VALUES, "NAME holds a placeholder, swapped in HTTPS to TARGET",
     parse_secret_targets, CREDENTIAL, LIST, POLICY, RUN | UPDATE | GRANT,
     TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, CAP_SECRETS, ANY_BACKEND)

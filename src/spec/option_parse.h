@@ -8,3 +8,13 @@ int option_parse(const struct spec *spec, enum option_id id, struct span text, c
                  struct error *error);
 /* For an option whose argument is a quantity: bytes, milliseconds, thousandths of a CPU or a count. */
 int option_parse_quantity(enum option_id id, struct span text, uint64_t *quantity, struct error *error);
+
+/* The grammars that a parser checks with, and that spec_compile() reads the same argument with again. */
+int syntax_source(struct span text, enum source_kind *kind, struct span *detail, struct error *error);
+int syntax_places(struct span text, unsigned *places, struct strv *headers, struct error *error);
+int syntax_misuse(struct span text, enum misuse_action *action, struct error *error);
+int syntax_refresh(struct span text, uint64_t *interval_ms, struct error *error);
+int syntax_port(struct span text, struct spec_port *out, struct error *error);
+/* Takes a final ":ro", ":rw" or ":cow" off `text`. */
+enum workspace_mode syntax_take_mode(struct span *text);
+int syntax_volume(struct span text, struct span *source, struct span *target, bool *read_only, struct error *error);

@@ -58,7 +58,7 @@ struct option_traits {
 extern const struct hushbox_option option_table[OPTION_COUNT];
 extern const struct option_traits option_traits[OPTION_COUNT];
 
-/* Returns the id. Otherwise the error shows the name after `dashes`, and the nearest one. */
+/* Returns the option's id. The error for an unknown name shows the name after `dashes`, and suggests the nearest. */
 int option_find(struct span name, const char *dashes, struct error *error);
 
 /* backend/backend.c defines these two, so that spec/ knows no backend: for --backend, and for parse_by_backend. */

@@ -1,6 +1,6 @@
 /*
- * Splits a line of sh into words, near enough to tell which programs and files it names. It runs nothing. Where it
- * cannot tell, it errs towards naming more: a variable is expanded even in single quotes, as an inner shell would.
+ * Splits a line of sh into words, near enough to tell which programs and files it names. Nothing is run. In doubt
+ * it names more: a variable is expanded even in single quotes, as an inner shell would.
  */
 #pragma once
 

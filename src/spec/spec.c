@@ -1,7 +1,6 @@
 #include "spec/spec.h"
 
 #include "spec/option_parse.h"
-#include "spec/syntax.h"
 
 void spec_forget_brokered(struct spec *spec)
 {
@@ -135,6 +134,12 @@ int spec_check_use(const struct spec *spec, unsigned use, struct error *error)
     return 0;
 }
 
+bool env_name_is_valid(struct span name)
+{
+    return span_is_word(name, "_.-") && (ascii_is_alpha(name.data[0]) || name.data[0] == '_') &&
+           name.len <= ENV_NAME_MAX_BYTES;
+}
+
 bool spec_name_is_valid(struct span name)
 {
     return span_is_word(name, "_.-") && ascii_is_alnum(name.data[0]) && name.len <= SPEC_NAME_MAX_BYTES;
@@ -235,27 +240,21 @@ static int declare_secret(struct spec *spec, struct span name, enum secret_kind 
     return 0;
 }
 
-static int add_targets(struct spec *spec, struct spec_secret *secret, struct span list, struct error *error)
-{
-    size_t first = spec->policy.rule_count;
-    int r = add_rules(spec, list, ROLE_SECRET, error);
-
-    if (r < 0)
-        return error_wrap(error, r, "--%s", secret_kind_option_name(secret->kind));
-    for (size_t i = first; i < spec->policy.rule_count; i++) {
-        if (!PUSH(secret->targets, secret->target_count, i))
-            return error_memory(error);
-    }
-    return 0;
-}
-
 static int compile_declaration(struct spec *spec, enum secret_kind kind, const char *text, struct error *error)
 {
     struct span name = option_item_name(text), targets = span_skip(span_of(text), name.len + 1);
+    size_t first = spec->policy.rule_count;
     struct spec_secret *secret;
     int r = declare_secret(spec, name, kind, &secret, error);
 
-    return r == 0 && secret_stays_outside(secret) ? add_targets(spec, secret, targets, error) : r;
+    if (r < 0 || !secret_stays_outside(secret))
+        return r;
+    if ((r = add_rules(spec, targets, ROLE_SECRET, error)) < 0)
+        return error_wrap(error, r, "--%s", secret_kind_option_name(secret->kind));
+    for (size_t i = first; i < spec->policy.rule_count; i++)
+        if (!PUSH(secret->targets, secret->target_count, i))
+            return error_memory(error);
+    return 0;
 }
 
 static int compile_detail(struct spec *spec, enum option_id id, const char *text, struct error *error)

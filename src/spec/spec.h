@@ -18,6 +18,7 @@
 #define SPEC_DEFAULT_PIDS 4096
 #define SPEC_NAME_MAX_BYTES 63
 #define SPEC_MAX_PORTS 64
+#define ENV_NAME_MAX_BYTES 255
 /* Where distributions keep the public roots. */
 #define SPEC_TRUST_BUNDLES \
     "/etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem"
@@ -136,7 +137,7 @@ struct spec {
     bool is_told_to_trust;          /* on the other machine of --host, which does not know the rules */
 
     struct strv variables;          /* NAME=VALUE for the guest */
-    struct strv inherited;          /* the same, from the caller's terminal and locale; `variables` override them */
+    struct strv inherited;          /* likewise, from the caller's terminal and locale; `variables` win */
     struct strv source_environment; /* the caller's, without values: for cmd: sources, credential helpers, kubectl */
     struct spec_stand_in *stand_ins;
     size_t stand_in_count;
@@ -149,7 +150,7 @@ struct spec {
 /* A zeroed spec is empty. */
 void spec_free(struct spec *spec);
 
-/* Checks the value by itself and keeps it. Relative paths are taken from `base`. */
+/* Checks one argument of an option, and keeps the argument as text. Relative paths are taken from `base`. */
 int spec_set(struct spec *spec, enum option_id id, struct span value, const char *base, struct error *error);
 /* A scalar's value, or NULL. */
 const char *spec_get(const struct spec *spec, enum option_id id);
@@ -182,7 +183,9 @@ const char *spec_user(const struct spec *spec);
 bool spec_needs_trust_files(const struct spec *spec);
 /* Whether a value has no control character that an HTTP header forbids. */
 bool spec_fits_in_header(struct span value);
-/* Whether this may name a volume, a snapshot or a sandbox. */
+/* Letters, digits and "_", not starting with a digit; "." and "-" too after the first. */
+bool env_name_is_valid(struct span name);
+/* Whether `name` may name a volume, a snapshot or a sandbox. */
 bool spec_name_is_valid(struct span name);
 int spec_check_name(struct span name, struct error *error);
 

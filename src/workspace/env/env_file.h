@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/strv.h"
-#include "spec/syntax.h"
+#include "spec/spec.h"
 
 #define ENV_FILE_MAX_BYTES MIB
 
