@@ -51,6 +51,8 @@ triplet = run_command(meson.get_compiler('c').cmd_array(), '-dumpmachine', check
 musl_arguments = ['-std=gnu11', '-O2', '-D_GNU_SOURCE', '-Wall', '-Wextra', '-I' + meson.current_source_dir(),
   '-I' + meson.project_source_root() / 'include', '-DHUSHBOX_VERSION="@0@"'.format(meson.project_version()),
   '-idirafter', '/usr/include', '-idirafter', '/usr/include' / triplet]
+# Nothing unwinds the agent's stack, and the tables for that would be a tenth of its size.
+musl_arguments += '-fno-asynchronous-unwind-tables'
 musl_arguments += warnings + hardening + (get_option('werror') ? ['-Werror'] : [])
 on_musl = generator(musl_gcc, output: '@BASENAME@.o', depfile: '@BASENAME@.d',
   arguments: musl_arguments + ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
