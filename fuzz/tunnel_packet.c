@@ -1,7 +1,7 @@
 /* A guest's tunnel packet: what is taken has a role with traffic, and is passed on as it came, within a frame. */
-#include "proto/tunnel_packet.h"
 #include "fuzz.h"
 #include "proto/channel.h"
+#include "proto/guest_sockets.h"
 
 #define REFUSAL_AT 5
 

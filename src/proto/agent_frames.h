@@ -29,12 +29,12 @@ int frame_environment_get(struct span body, struct strv *out);
 enum {
     EXEC_TERMINAL = 1 << 0,
     EXEC_MERGE_STDERR = 1 << 1,
-    EXEC_LAST = 1 << 2,    /* when it exits, every other process of the guest is killed */
+    EXEC_LAST = 1 << 2,    /* when the command exits, every other process of the guest is killed */
     EXEC_AS_USER = 1 << 3, /* the guest has users of its own, and the command runs as the one that is named */
     EXEC_MAKE_FOLDER = 1 << 4,
     EXEC_CONFIRM = 1 << 5,
     EXEC_BUILTIN = 1 << 6, /* argv is one of the BUILTIN_ commands */
-    EXEC_REAPED = 1 << 7,  /* it shares the guest with others, so what it starts is kept apart from what they do */
+    EXEC_REAPED = 1 << 7,  /* other commands share the guest, so this one's descendants are tracked apart */
 };
 
 struct frame_exec {
@@ -82,8 +82,8 @@ int frame_exited_get(struct span body, struct frame_exited *out);
 
 /* What the agent does itself, so that a guest needs no tools. A failure is its errno as the status, and a message on
  * stderr. */
-#define BUILTIN_SEND "send"       /* PATH: writes it as in proto/tree_stream.h */
-#define BUILTIN_RECEIVE "receive" /* PATH NAME: the reverse. NAME is what it is called if PATH is a folder */
+#define BUILTIN_SEND "send"       /* PATH: writes the file or folder as in proto/tree_stream.h */
+#define BUILTIN_RECEIVE "receive" /* PATH NAME: the reverse. If PATH is a folder, the copy goes in as NAME */
 #define BUILTIN_READ "read"       /* PATH: writes a file's content */
 #define BUILTIN_WRITE "write"     /* PATH LENGTH: the reverse; makes the folders on the way */
 #define BUILTIN_LIST "list"       /* PATH: writes a builtin_entry for each name in that folder */

@@ -13,7 +13,7 @@
 
 struct stream {
     uint32_t id;
-    int fd; /* -1 once it has ended */
+    int fd; /* -1 once the stream has ended */
     bool is_source;
     poller_slot slot;
     size_t in_flight;  /* sent, or received, and not yet credited */
@@ -242,7 +242,7 @@ void channel_finish_sink(struct channel *channel, uint32_t id)
     if (!stream || stream->is_source || stream->ended)
         return;
     stream->ended = true;
-    /* On a terminal, the first one only ends an unfinished line. */
+    /* On a terminal, the first end-of-file only ends an unfinished line. */
     if (stream->end_of_file && stream->last_byte != '\n')
         buf_add_char(&stream->queue, stream->end_of_file);
     if (stream->end_of_file)
@@ -306,7 +306,7 @@ static int write_out(struct channel *channel)
 
         if (n < 0 && errno_is_transient(errno))
             return buf_len(&channel->out) > CHANNEL_BACKLOG_MAX_BYTES ? -EPROTO : 0;
-        /* That the peer has gone is for the reading side to say, after the peer's last words. */
+        /* Drop the bytes on failure: the reading side reports a lost peer, after the peer's last frames. */
         buf_consume(&channel->out, n < 0 ? SIZE_MAX : (size_t)n);
     }
     return 0;

@@ -8,7 +8,6 @@
  */
 #pragma once
 
-#include "base/poller.h"
 #include "proto/frame.h"
 
 #define CHANNEL_VERSION 1
@@ -16,7 +15,7 @@
 #define CHANNEL_CHUNK_BYTES (64 * KIB)
 /* The largest frame that the agent takes. The keeper takes no more than a chunk. */
 #define CHANNEL_AGENT_MAX_BYTES (16 * MIB)
-/* Frames that a peer has not read. Past this it is taken to be broken. */
+/* Frames that a peer has not read. A peer with more is taken to be broken. */
 #define CHANNEL_BACKLOG_MAX_BYTES (64 * MIB)
 
 enum frame_type {
@@ -33,10 +32,10 @@ enum frame_type {
     FRAME_FILE = 16,   /* frame_file */
     FRAME_ENVIRONMENT, /* the variables of the command that follows */
     FRAME_EXEC,        /* frame_exec */
-    FRAME_SIGNAL,      /* its number. SIGKILL is also for all that the command has started */
-    FRAME_PROMISE,     /* the name of a file that will follow. Whoever opens it meanwhile waits */
+    FRAME_SIGNAL,      /* its number. SIGKILL also goes to the command's descendants */
+    FRAME_PROMISE,     /* the name of a file that will follow. Opening the file meanwhile waits */
     FRAME_RESIZE,      /* window_size */
-    FRAME_TERMINATE,   /* asks the command and all that it has started to end, and kills the rest once it has */
+    FRAME_TERMINATE,   /* asks the command and its descendants to end; kills them once the command has */
     FRAME_SHUT_DOWN,   /* asks every process to end */
     FRAME_CONNECT,     /* frame_connect: a connection, with the streams id and id + 1 */
     FRAME_LISTEN,      /* a host_port for each, to an agent that tunnels the network */
@@ -66,7 +65,7 @@ enum frame_type {
 #define GUEST_FILES_PATH "/run/hushbox"
 #define AGENT_CHANNEL_FD 3
 #define AGENT_FILES_FD 4
-/* Some of those files. */
+/* Names in GUEST_FILES_PATH. */
 #define GUEST_FILE_BUNDLE "ca-bundle.crt"
 #define GUEST_FILE_CA "ca.crt"
 #define GUEST_FILE_JAVA_TRUST "cacerts"
@@ -76,8 +75,8 @@ struct stream;
 
 struct channel {
     int fd;
-    int out_fd;              /* the same, unless it is set to one that is borrowed */
-    uint32_t last_passed_id; /* for a relay: channel_next() returns the frames of streams up to this, unless it is 0 */
+    int out_fd;              /* `fd`, unless the owner sets a borrowed descriptor for writing */
+    uint32_t last_passed_id; /* for a relay: channel_next() returns the frames of streams up to this id; or 0 */
     size_t max_body_bytes;
     struct buf in, out;
     struct stream *streams; /* in the order of their ids */
@@ -92,23 +91,23 @@ int channel_init(struct channel *channel, int fd, size_t max_body_bytes);
 void channel_free(struct channel *channel);
 /* Queues a frame. A failure shows in the next channel_flush(). */
 void channel_send(struct channel *channel, enum frame_type type, uint32_t id, struct span body);
-/* The same for a body whose building may have failed. */
+/* As channel_send(), for a body whose building may have failed. */
 void channel_send_buf(struct channel *channel, enum frame_type type, uint32_t id, const struct buf *body);
 
 /* Both take over `fd`, and close it when the stream ends. A sink that is a socket is shut down for writing. */
 int channel_add_source(struct channel *channel, uint32_t id, int fd);
 int channel_add_sink(struct channel *channel, uint32_t id, int fd);
-/* Both ways, for a socket, which it takes over. */
+/* Adds a source and a sink for one socket, and takes over `fd`. */
 int channel_add_socket(struct channel *channel, uint32_t source_id, uint32_t sink_id, int fd);
-/* Ends a source as soon as it would have to wait, although something may still hold its other end. */
+/* Ends a source at the first read that would wait, although a process may still hold the other end. */
 void channel_drain_source(struct channel *channel, uint32_t id);
 /* Ends a sink once what has arrived is written. */
 void channel_finish_sink(struct channel *channel, uint32_t id);
-/* The same, while the peer may still be sending. */
+/* As channel_finish_sink(), and tells a peer that is still sending to stop. */
 void channel_cut_sink(struct channel *channel, uint32_t id);
-/* Says that a sink's source is draining. What that has left is limited, so the sink takes it all, read or not. */
+/* For a sink whose source is draining. The rest is limited, so the sink queues it all without waiting for a reader. */
 void channel_expect_end(struct channel *channel, uint32_t id);
-/* Whether a sink is open, and its source has not yet said that it has no more. */
+/* Whether a sink is open, and its source has not yet sent FRAME_END. */
 bool channel_awaits_end(const struct channel *channel, uint32_t id);
 /* Ends a stream on this side alone, once the peer is known to have done with it. */
 void channel_drop_stream(struct channel *channel, uint32_t id);
@@ -118,15 +117,15 @@ bool channel_is_backed_up(const struct channel *channel);
 void channel_wind_down(struct channel *channel);
 bool channel_has_sinks(const struct channel *channel);
 bool channel_has_stream(const struct channel *channel, uint32_t id);
-/* Borrowed; -1 if it has ended. */
+/* Borrowed; -1 if the stream has ended. */
 int channel_stream_fd(const struct channel *channel, uint32_t id);
-/* Has the sink write these bytes when its stream ends, as a terminal needs. */
+/* Has the sink write `end_of_file` when its stream ends, as a terminal needs. */
 void channel_end_sink_with(struct channel *channel, uint32_t id, char end_of_file);
 
 /*
  * One turn of a loop: channel_flush(), channel_watch(), the wait, channel_transfer(), then channel_next() until it
- * returns 0. That handles stream frames itself and returns 1 for each other one, valid until the next turn; -EPIPE once
- * the peer has gone, and -EPROTO if it broke the rules.
+ * returns 0. channel_next() handles stream frames itself. It returns 1 for any other frame, which is valid until the
+ * next turn; -EPIPE once the peer has gone, and -EPROTO if the peer broke the rules.
  */
 int channel_flush(struct channel *channel);
 void channel_watch(struct channel *channel, struct poller *poller);

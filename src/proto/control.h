@@ -16,20 +16,20 @@
 enum control_type {
     /* To a new keeper. */
     CONTROL_RUN = 1,  /* control_run */
-    CONTROL_START,    /* the same, for a named sandbox */
+    CONTROL_START,    /* control_run, for a named sandbox */
     CONTROL_DESCRIBE, /* a spec */
     CONTROL_DOCTOR,   /* control_doctor_put() */
 
-    /* To a named sandbox's. */
+    /* To a named sandbox's keeper. */
     CONTROL_EXEC,   /* control_exec_put() */
     CONTROL_UPDATE, /* the whole new spec, with only the values that change */
     CONTROL_STOP,   /* control_stop; answered as CONTROL_WAIT is */
     CONTROL_WAIT,   /* answered by the sandbox's last event */
     CONTROL_FOLDER, /* answered with one descriptor: the folder that has what the sandbox writes */
-    CONTROL_SAVE,   /* brings a pod's files into that folder */
+    CONTROL_SAVE,   /* brings a pod's files into the folder of CONTROL_FOLDER */
 
     /* For a command that runs. The keeper passes both bodies on to the agent. */
-    CONTROL_SIGNAL, /* its number */
+    CONTROL_SIGNAL, /* the signal's number */
     CONTROL_RESIZE, /* window_size */
 
     CONTROL_DONE,   /* answers a request that has nothing else to say; events may come first */
@@ -39,15 +39,15 @@ enum control_type {
 };
 
 enum {
-    LAUNCH_COMMAND = 1 << 0,    /* a sandbox without one runs until it is stopped */
+    LAUNCH_COMMAND = 1 << 0,    /* a sandbox without a command runs until it is stopped */
     LAUNCH_STREAMS = 1 << 1,    /* otherwise the output goes to the sandbox's log */
-    LAUNCH_DETACHED = 1 << 2,   /* it outlives the connection */
+    LAUNCH_DETACHED = 1 << 2,   /* the sandbox or the command outlives the connection */
     LAUNCH_FLEETING = 1 << 3,   /* the sandbox removes itself when it ends */
     LAUNCH_FILES_ONLY = 1 << 4, /* a stopped sandbox, started only for its files: it runs nothing and records nothing */
     LAUNCH_DISK = 1 << 5,
     LAUNCH_BUILTIN = 1 << 6,
-    LAUNCH_RELAY = 1 << 7, /* the far end of --host: it has one stream, and CONTROL_TEXT with link_facts follows */
-    LAUNCH_TRUST = 1 << 8, /* there, the guest needs the trust files */
+    LAUNCH_RELAY = 1 << 7, /* on the other machine of --host: one stream, and a CONTROL_TEXT follows */
+    LAUNCH_TRUST = 1 << 8, /* with LAUNCH_RELAY: the guest needs the trust files */
 };
 
 /* How a sandbox or a command is to be started. */
@@ -70,7 +70,7 @@ int control_exec_get(struct message *message, struct reader *body, struct spec *
 /* Owns its descriptors, each of which is -1 unless it applies. The put takes them over. */
 struct control_run {
     struct control_launch launch;
-    int status_fd, audit_fd, learn_fd; /* for those options */
+    int status_fd, audit_fd, learn_fd; /* for --status-file, --audit and --learn */
     int folders_fd, folder_fd;         /* the store's folder of folders, and the sandbox's own */
     int disk_fd;                       /* with LAUNCH_DISK, mounted */
     int running_fd;                    /* a named sandbox's LOCK_RUNNING */
@@ -111,8 +111,7 @@ void control_stop_put(struct buf *out, const struct control_stop *stop);
 /* Refuses nothing, as a sandbox must stop for a caller of any version. What is missing is zero. */
 struct control_stop control_stop_get(struct reader *body);
 
-/* Only HUSHBOX_EVENT_ENDED waits for room. Other events are dropped, so a caller that does not listen holds up nothing.
- */
+/* Only HUSHBOX_EVENT_ENDED waits for room, so that a caller that does not listen holds up nothing. */
 int control_event_send(int socket_fd, const struct hushbox_event *event);
 /* `text` gets the event's message. */
 int control_event_get(const struct message *message, struct hushbox_event *out, struct error *text);

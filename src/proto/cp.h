@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "proto/frame_io.h"
+#include "proto/frame.h"
 
 #include <sys/stat.h>
 

@@ -23,7 +23,7 @@ enum gateway_type {
     GATEWAY_LEARNED, /* a rule */
     GATEWAY_OPEN,    /* a gateway_file */
     GATEWAY_UPDATED,
-    GATEWAY_WAITING,     /* each GATEWAY_BEAT_MS, while it finishes */
+    GATEWAY_WAITING,     /* each GATEWAY_BEAT_MS, while the gateway finishes */
     GATEWAY_UNDELIVERED, /* the text: some of what the guest sent is lost */
     GATEWAY_FINISHED,
 };
@@ -34,7 +34,7 @@ enum gateway_type {
 enum gateway_patience {
     PATIENCE_NONE,
     PATIENCE_BRIEF, /* for a guest that is being cut short */
-    PATIENCE_FULL,  /* while that makes progress */
+    PATIENCE_FULL,  /* for as long as bytes still move */
 };
 
 /* The put copies the descriptor, and the caller of the get owns it. */

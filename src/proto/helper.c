@@ -45,7 +45,7 @@ int helper_send(struct helper *helper, struct message *request, struct error *er
     else
         r = message_send(helper->fd, request->type, buf_span(&body), request->fds, request->fd_count);
     message_free(request);
-    /* If it has gone, its last message says why. */
+    /* If the helper has gone, its last message says why. */
     return r < 0 && r != -EPIPE ? error_set(error, r, "reach %s", helper->name) : 0;
 }
 
@@ -114,7 +114,7 @@ int helper_main(int (*serve)(struct message *request, struct reader *body, struc
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     if (prctl(PR_SET_DUMPABLE, 0) < 0 || chdir("/") < 0 || message_receive(PROCESS_CONTROL_FD, &request) < 0) {
-        /* It only gets here when started by hand, or when its caller has already gone. */
+        /* The helper was started by hand, or its caller has already gone. */
         if (isatty(STDIN_FILENO))
             fprintf(stderr, "%s is started by hushbox; see 'hushbox --help'\n", program_invocation_short_name);
         return EXIT_FAILURE;

@@ -1,8 +1,8 @@
 /* Asking one of our own programs to do something, and being that program. */
 #pragma once
 
-#include "proto/message.h"
 #include "base/process.h"
+#include "proto/message.h"
 
 /* The answer to any request that fails: an errno, and the message. */
 #define HELPER_REFUSED 0
@@ -19,17 +19,17 @@ struct helper {
     }
 #define AUTO_HELPER AUTO(helper_close)
 
-/* Starts it unless it is connected, and sends the request after this build's version. Empties the request. */
+/* Starts the helper unless it is connected, and sends the request after this build's version. Empties `request`. */
 int helper_send(struct helper *helper, struct message *request, struct error *error);
-/* Its next message. A refusal becomes the error, and so does its end, as -EPIPE. */
+/* The helper's next message. A refusal becomes the error; -EPIPE if the helper has ended. */
 int helper_receive(struct helper *helper, struct message *answer, struct error *error);
 int helper_ask(struct helper *helper, struct message *request, struct message *answer, struct error *error);
 /* The whole of a conversation of one request and one answer. */
 int helper_call(const char *name, struct message *request, struct message *answer, struct error *error);
-/* Hangs up, which ends it, and waits for that. */
+/* Hangs up, and waits until the helper has ended. */
 void helper_close(struct helper *helper);
 
-/* On the other side: opens a request's body, past the version. */
+/* In a helper: opens a request's body, past the version. */
 int helper_open_request(const struct message *request, struct reader *out, struct error *error);
 void helper_refuse(int fd, int code, const struct error *error);
 /* Whether the caller has hung up, so that long work can stop. */

@@ -1,6 +1,6 @@
 /*
- * What the library asks of hushbox-image (proto/helper.h), and what that asks of its workers. Neither sees the store's
- * records: each gets descriptors of the folders that it needs.
+ * What the library asks of hushbox-image (proto/helper.h), and what hushbox-image asks of its workers. Neither sees
+ * the store's records: each gets descriptors of the folders that it needs.
  */
 #pragma once
 
@@ -17,15 +17,15 @@ enum image_type {
     IMAGE_EXPORT,
 
     IMAGE_NEED_LAYER, /* the digest of its tar, or nothing if that is not yet known */
-    IMAGE_LAYER,      /* answers that: a number for it, with an empty folder unless the store has the layer */
+    IMAGE_LAYER,      /* the answer: the layer's number, with an empty folder unless the store has the layer */
     IMAGE_PROGRESS,   /* image_progress */
     IMAGE_NOTICE,     /* the text */
     IMAGE_DONE,       /* but for an export: the image's fields, then an image_done_layer for each, the lowest first */
 
     /* From the helper to a worker. */
     WORK_UNPACK = 0x100, /* image_task */
-    WORK_OPEN,           /* any number of times after that: a path among what was unpacked */
-    WORK_DISCARD,        /* last: removes what it can of that */
+    WORK_OPEN,           /* any number of times after WORK_UNPACK: a path among what was unpacked */
+    WORK_DISCARD,        /* last: removes what it can of what was unpacked */
     WORK_EXPORT,         /* the image_task of an IMAGE_EXPORT */
 
     WORK_DONE, /* for WORK_UNPACK, work_unpacked; for WORK_OPEN, only the file's descriptor */

@@ -99,11 +99,10 @@ int message_send_some(int socket_fd, struct message *message)
 int message_offer(int socket_fd, uint32_t type, struct span body)
 {
     /* A Unix socket polls as writable only while three quarters of its buffer are free. */
-
     return fd_poll(socket_fd, POLLOUT, 0) == 1 ? message_send(socket_fd, type, body, NULL, 0) : -EAGAIN;
 }
 
-/* The count, or a negative errno. */
+/* Returns the count of bytes, or a negative errno. */
 static ssize_t receive_part(int socket_fd, void *out, size_t len, struct message *message, int flags)
 {
     union rights rights;

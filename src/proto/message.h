@@ -17,7 +17,7 @@ struct message {
     size_t fd_count;
     int copy_failure;
 
-    /* While it is on its way. */
+    /* The progress of message_send_some() or of a receive. */
     struct message_header header;
     size_t moved_bytes;
 };
@@ -28,15 +28,15 @@ void message_free(struct message *message);
 
 /* Adds a copy of a descriptor. A failure sticks to the body, and `copy_failure` says why. */
 void message_add_copy(struct message *message, int fd);
-/* Takes the descriptor at `index` out of the message; -1 if it has none there. */
+/* Takes the descriptor at `index` out of the message; -1 if there is none. */
 int message_take_fd(struct message *message, size_t index);
-/* The same for a message that is to have exactly one. */
+/* Takes the message's descriptor; -1 unless there is exactly one. */
 int message_only_fd(struct message *message);
 
 int message_send(int socket_fd, uint32_t type, struct span body, const int *fds, size_t fd_count);
 /* For other programs' protocols: a few bytes with no header, and `fd` unless it is negative. Never waits. */
 int message_send_raw(int socket_fd, struct span bytes, int fd);
-/* Sends a short message only if that takes no waiting; -EAGAIN otherwise. */
+/* Sends a short message only if the socket has room; -EAGAIN otherwise. */
 int message_offer(int socket_fd, uint32_t type, struct span body);
 /* Fills a zeroed `out`. -EPIPE once the peer has gone. */
 int message_receive(int socket_fd, struct message *out);

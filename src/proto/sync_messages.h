@@ -10,7 +10,7 @@
 #pragma once
 
 #include "base/stamp.h"
-#include "proto/frame_io.h"
+#include "proto/frame.h"
 
 enum sync_frame {
     SYNC_FRAME_LIST = 1, /* path; answered by an entry for each file, folder and link in it, and a status */
@@ -28,7 +28,7 @@ enum sync_frame {
 void sync_stamp_put(struct buf *out, const struct stamp *stamp);
 struct stamp sync_stamp_get(struct reader *reader);
 
-/* The rest return the failures of proto/frame_io.h. */
+/* The rest return the failures of proto/frame.h. */
 
 int sync_path_put(struct frame_io *io, enum sync_frame request, const char *path);
 /* Returns the type of the next request. `path` holds PATH_MAX bytes. */

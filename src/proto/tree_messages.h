@@ -14,14 +14,14 @@ enum tree_type {
     TREE_BASELINE,   /* records the workspace as it is */
     TREE_DIFF,       /* writes to `output_fd` how the sandbox's changes differ from the workspace */
     TREE_APPLY,      /* makes those changes in the workspace, and lists them likewise */
-    TREE_FIND_WORK,  /* only names them */
+    TREE_FIND_WORK,  /* only names the changes */
     TREE_SYNC,       /* copies the workspace to or from workspace/sync/server.h, over `input_fd` and `output_fd` */
 
     TREE_DONE, /* tree_result */
 };
 
 enum {
-    SYNC_PULL = 1 << 0,  /* otherwise it sends */
+    SYNC_PULL = 1 << 0,  /* otherwise the sync sends */
     SYNC_RESET = 1 << 1, /* the copy loses its own changes */
     SYNC_APART = 1 << 2, /* the workspace is :cow */
     SYNC_LAST = 1 << 3,  /* a pull after the guest's end: if all comes back, FOLDER_UNFETCHED is removed */

@@ -8,12 +8,12 @@
  * A record is the body of one frame: its kind in 8 bits, a mode in 32, a time in 64 of nanoseconds, and bytes. Records
  * are also STORED, in the snapshots of pods, so neither this layout nor a kind's number may change.
  *
- * The functions return 0 or a negative errno: those of proto/frame_io.h, and -EMLINK past WALK_MAX_DEPTH.
+ * The functions return 0 or a negative errno: those of proto/frame.h, and -EMLINK past WALK_MAX_DEPTH.
  */
 #pragma once
 
 #include "base/walk.h"
-#include "proto/frame_io.h"
+#include "proto/frame.h"
 
 enum tree_kind {
     TREE_FOLDER = 1,  /* name; its entries follow, and TREE_END */

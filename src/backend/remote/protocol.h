@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/path.h"
-#include "proto/frame_io.h"
+#include "proto/frame.h"
 
 /* Followed by the server's version and a line end. */
 #define REMOTE_GREETING "hushbox-remote "
@@ -21,7 +21,7 @@
 #define REMOTE_VOLUME_PREFIX "workspace-"
 
 enum remote_stream {
-    REMOTE_CONTROL_STREAM, /* the records below, framed as in proto/frame_io.h */
+    REMOTE_CONTROL_STREAM, /* the records below, framed as in proto/frame.h */
     REMOTE_GUEST_STREAM,   /* the guest's channel */
     REMOTE_SYNC_STREAM,    /* workspace/sync/server.h */
     REMOTE_STREAM_COUNT,

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "proto/frame_io.h"
+#include "proto/frame.h"
 
 /* `image_fd` is the root of another container of the same image. */
 int rootfs_delta_save(struct frame_io *frame_io, int root_fd, int image_fd, struct error *error);
