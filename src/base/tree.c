@@ -1,6 +1,7 @@
 #include "base/tree.h"
 
 #include "base/fd.h"
+#include "base/path.h"
 #include "base/walk.h"
 
 #include <stdio.h>
@@ -40,6 +41,13 @@ static int open_resolving(int dir_fd, const char *path, int flags, uint64_t reso
 int tree_open(int dir_fd, const char *path, int flags)
 {
     return open_resolving(dir_fd, path, flags | O_NOFOLLOW, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+}
+
+int tree_open_parent(int dir_fd, const char *path)
+{
+    AUTO_FREE char *folder = strndup(path, (size_t)(path_base(path) - path));
+
+    return folder ? tree_open(dir_fd, folder, O_PATH | O_DIRECTORY) : -ENOMEM;
 }
 
 int tree_open_real(const char *path, int flags)
@@ -100,7 +108,7 @@ static int remove_entry(struct walk *walk, const struct walk_entry *entry)
         return 0;
     if (errno != EISDIR || fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return -errno;
-    /* An image's worker cannot do this, as it takes /proc, and need not. Anyone else then fails further down. */
+    /* fchmodat() takes /proc, which an image's worker neither has nor needs. Other callers fail at the next step. */
     if ((status.st_mode & S_IRWXU) != S_IRWXU && fchmodat(dir_fd, name, S_IRWXU, AT_SYMLINK_NOFOLLOW) < 0 &&
         errno_is_scarcity(errno))
         return -errno;

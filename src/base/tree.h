@@ -9,6 +9,8 @@
 int tree_open_folder(int dir_fd, const char *name);
 /* A path below a folder, with no link on the way. An empty path is the folder itself. */
 int tree_open(int dir_fd, const char *path, int flags);
+/* Likewise the folder that holds `path`, with O_PATH. */
+int tree_open_parent(int dir_fd, const char *path);
 /* An absolute path, with no link on the way. */
 int tree_open_real(const char *path, int flags);
 /* A path below a folder, through relative links that stay below it; -EXDEV at any other. */

@@ -34,7 +34,7 @@ bool guard_search_names_credentials(const char *name)
 
 bool guard_search_is_overdue(struct guard_search *search)
 {
-    bool is_overdue = search->deadline_ms && clock_now_ms() >= search->deadline_ms;
+    bool is_overdue = clock_is_due(search->deadline_ms);
 
     search->incomplete |= is_overdue;
     return is_overdue;

@@ -1,8 +1,8 @@
 #include "workspace/git/git.h"
 
+#include "base/encoding.h"
 #include "base/listing.h"
 #include "store/state.h"
-#include "workspace/git/index.h"
 #include "workspace/shortage.h"
 
 #include <sha1.h>
@@ -67,7 +67,8 @@ static void load_below(struct git_config *config, const char *folder, const char
         git_config_load(config, path);
 }
 
-/* Any folder above would not do: a guest that can write one folder could then claim the home folder for its own. */
+/* The common folder must be exactly two levels up: otherwise a guest that can write one folder could claim the home
+ * folder. */
 static bool lies_in_common(struct repository *repository)
 {
     char folder[PATH_MAX];
@@ -109,12 +110,12 @@ void git_load_callers_config(const struct spec *spec, struct git_config *config)
     load_below(config, config->home, ".gitconfig");
 }
 
-static void list_path(struct strv *list, const char *folder, const char *name)
+static void list_path(int *shortage, struct strv *list, const char *folder, const char *name)
 {
     char path[PATH_MAX];
 
     if (path_join(path, folder, span_of(name)) && !strv_has(list, path))
-        strv_add(list, span_of(path));
+        shortage_note(shortage, strv_add(list, span_of(path)));
 }
 
 static void list_hooks(struct git_controls *controls, const char *folder)
@@ -122,14 +123,14 @@ static void list_hooks(struct git_controls *controls, const char *folder)
     AUTO_LISTING struct listing listing = { 0 };
 
     shortage_note(&controls->shortage, listing_read(AT_FDCWD, folder, 0, HOOKS_MAX_ENTRIES, &listing));
-    list_path(&controls->hook_folders, folder, "");
+    list_path(&controls->shortage, &controls->hook_folders, folder, "");
     /* A hook is often a link to a script in the work tree. */
     for (size_t i = 0; i < listing.count; i++)
         if (listing.items[i].type == DT_LNK)
-            list_path(&controls->others, folder, listing.items[i].name);
+            list_path(&controls->shortage, &controls->others, folder, listing.items[i].name);
 }
 
-static void list_controls(const struct spec *spec, const char *entry, struct git_controls *controls)
+void git_list_controls(const struct spec *spec, const char *entry, struct git_controls *controls)
 {
     AUTO(git_config_free) struct git_config config = { 0 };
     struct repository repository;
@@ -139,15 +140,15 @@ static void list_controls(const struct spec *spec, const char *entry, struct git
 
     if (shortage_note_call(shortage, lstat(entry, &status) == 0) && !S_ISDIR(status.st_mode) &&
         !(stat(entry, &status) == 0 && S_ISDIR(status.st_mode)))
-        list_path(&controls->others, entry, "");
+        list_path(&controls->shortage, &controls->others, entry, "");
     if (!git_open(entry, &repository)) {
         shortage_note(shortage, repository.shortage);
         return;
     }
     /* By the name that git uses, so that each link on the way is pinned too. */
     if (read_pointer(repository.tree, ".git", "gitdir:", path, shortage) || path_join(path, entry, SPAN("")))
-        list_path(&controls->others, path, "commondir");
-    list_path(&controls->others, repository.dir, "gitdir");
+        list_path(&controls->shortage, &controls->others, path, "commondir");
+    list_path(&controls->shortage, &controls->others, repository.dir, "gitdir");
 
     git_load_callers_config(spec, &config);
     load_below(&config, repository.common, "config");
@@ -160,7 +161,7 @@ static void list_controls(const struct spec *spec, const char *entry, struct git
     }
     shortage_note(shortage, config.shortage);
     for (size_t i = 0; i < config.files.count; i++)
-        list_path(&controls->configs, config.files.items[i], "");
+        list_path(&controls->shortage, &controls->configs, config.files.items[i], "");
 
     if (path_join(path, repository.common, SPAN("hooks")))
         list_hooks(controls, path);
@@ -176,13 +177,6 @@ static void list_controls(const struct spec *spec, const char *entry, struct git
     }
 }
 
-void git_list_controls(const struct spec *spec, const char *entry, struct git_controls *controls)
-{
-    list_controls(spec, entry, controls);
-    shortage_note_failed(&controls->shortage,
-                         controls->configs.failed || controls->hook_folders.failed || controls->others.failed);
-}
-
 void git_controls_free(struct git_controls *controls)
 {
     strv_free(&controls->configs);
@@ -190,30 +184,36 @@ void git_controls_free(struct git_controls *controls)
     strv_free(&controls->others);
 }
 
-int git_open_index(const struct repository *repository, const char *name, struct buf *bytes, struct git_index *index)
+size_t git_hash_len(const struct repository *repository, int *shortage)
 {
     AUTO(git_config_free) struct git_config config = { .home = "/" };
-    char path[PATH_MAX];
 
     load_below(&config, repository->common, "config");
-    bool is_sha256 = span_is(span_of(git_config_get(&config, "extensions.objectformat")), "sha256");
+    shortage_note(shortage, config.shortage);
+    return span_is(span_of(git_config_get(&config, "extensions.objectformat")), "sha256") ? SHA256_DIGEST_LENGTH
+                                                                                          : SHA1_DIGEST_LENGTH;
+}
+
+int git_open_index(const struct repository *repository, const char *name, struct buf *bytes, struct git_index *index)
+{
+    char path[PATH_MAX];
+    int shortage = 0;
+    size_t hash_len = git_hash_len(repository, &shortage);
     int r = path_join(path, repository->dir, span_of(name)) ? file_read(AT_FDCWD, path, bytes, GIT_INDEX_MAX_BYTES)
                                                             : -ENAMETOOLONG;
-    if (config.shortage)
-        r = config.shortage;
-    if (r < 0)
+
+    if (r < 0 || shortage)
         buf_clear(bytes);
-    git_index_begin(index, buf_span(bytes), is_sha256 ? SHA256_DIGEST_LENGTH : SHA1_DIGEST_LENGTH);
-    return r;
+    git_index_begin(index, buf_span(bytes), hash_len);
+    return shortage ? shortage : r;
 }
 
 static void note_indexed(struct guard_search *search, struct strv *list, const char *folder, const char *name)
 {
     if (list->count < GUARD_SEARCH_MAX_FINDS)
-        list_path(list, folder, name);
+        list_path(&search->shortage, list, folder, name);
     else
         search->incomplete = true;
-    shortage_note_failed(&search->shortage, list->failed);
 }
 
 static void search_index_file(const struct repository *repository, const char *name, struct guard_search *search)
@@ -267,8 +267,7 @@ static bool has_content(const char *path, struct span hash, int *shortage)
 {
     AUTO_BUF struct buf content = { 0 };
     AUTO_BUF struct buf blob = { 0 };
-    AUTO_BUF struct buf wanted = { 0 };
-    char found[SHA256_DIGEST_STRING_LENGTH];
+    char found[SHA256_DIGEST_STRING_LENGTH], wanted[SHA256_DIGEST_STRING_LENGTH];
 
     /* The guest reads a hidden file as empty, so it can add that content itself. */
     if (!shortage_note(shortage, file_read(AT_FDCWD, path, &content, TRACKED_MAX_BYTES)) || !buf_len(&content))
@@ -276,9 +275,8 @@ static bool has_content(const char *path, struct span hash, int *shortage)
     buf_printf(&blob, "blob %zu%c", buf_len(&content), '\0');
     buf_add(&blob, buf_span(&content));
     (hash.len == SHA1_DIGEST_LENGTH ? SHA1Data : SHA256Data)((const uint8_t *)buf_string(&blob), buf_len(&blob), found);
-    for (size_t i = 0; i < hash.len; i++)
-        buf_printf(&wanted, "%02x", (uint8_t)hash.data[i]);
-    return shortage_note_failed(shortage, blob.failed || wanted.failed) && strcmp(found, buf_string(&wanted)) == 0;
+    hex_encode(wanted, hash);
+    return shortage_note_failed(shortage, blob.failed) && strcmp(found, wanted) == 0;
 }
 
 /* An empty file in the state folder, named by the hash of the path. */

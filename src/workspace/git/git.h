@@ -20,6 +20,8 @@ bool git_find(const char *path, struct repository *out);
 /* Whether `dir` itself says that it belongs to `tree`. A ".git" file alone proves nothing: a guest can write one. */
 bool git_is_linked_back(struct repository *repository);
 
+/* Of the hashes that name its objects, in bytes. */
+size_t git_hash_len(const struct repository *repository, int *shortage);
 /* `index` reads from `bytes`. After a failure it has no entries. */
 int git_open_index(const struct repository *repository, const char *name, struct buf *bytes, struct git_index *index);
 

@@ -1,6 +1,7 @@
 #include "workspace/git/refs.h"
 
 #include "base/macro.h"
+#include "workspace/sorted.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -104,17 +105,9 @@ void git_refs_settle(struct git_refs *refs)
 
 const struct git_ref *git_refs_seek(const struct git_refs *refs, const char *name)
 {
-    size_t from = 0;
+    size_t at = sorted_seek(&(struct git_ref){ (char *)name }, refs->items, refs->count, sizeof(*refs->items), compare);
 
-    for (size_t to = refs->count; from < to;) {
-        size_t middle = from + (to - from) / 2;
-
-        if (strcmp(refs->items[middle].name, name) >= 0)
-            to = middle;
-        else
-            from = middle + 1;
-    }
-    return from < refs->count ? &refs->items[from] : NULL;
+    return at < refs->count ? &refs->items[at] : NULL;
 }
 
 bool git_ref_name_is_valid(struct span name)

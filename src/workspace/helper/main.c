@@ -1,9 +1,8 @@
 #include "base/fd.h"
 #include "base/tree.h"
 #include "workspace/helper/copy_layer.h"
-#include "workspace/review/apply.h"
-#include "workspace/review/baseline_scan.h"
-#include "workspace/review/report.h"
+#include "workspace/review/baseline.h"
+#include "workspace/review/commands.h"
 #include "workspace/sync/sync.h"
 
 static int remove_folder(struct tree_request *request, struct error *error)
@@ -18,9 +17,9 @@ static int remove_folder(struct tree_request *request, struct error *error)
 }
 
 static int (*const performers[TREE_DONE])(struct tree_request *request, struct error *error) = {
-    [TREE_REMOVE] = remove_folder,      [TREE_COPY] = copy_layer_run, [TREE_BASELINE] = baseline_scan_run,
-    [TREE_DIFF] = report_run_diff,      [TREE_APPLY] = apply_run,     [TREE_SYNC] = sync_run,
-    [TREE_FIND_WORK] = apply_find_work,
+    [TREE_REMOVE] = remove_folder,           [TREE_COPY] = copy_layer_run,    [TREE_BASELINE] = baseline_scan_run,
+    [TREE_DIFF] = review_run_diff,           [TREE_APPLY] = review_run_apply, [TREE_SYNC] = sync_run,
+    [TREE_FIND_WORK] = review_run_find_work,
 };
 
 static int serve(struct message *message, struct reader *body, struct error *error)

@@ -2,7 +2,9 @@
 #include "workspace/review/baseline.h"
 
 #include "base/fd.h"
+#include "base/walk.h"
 #include "base/wire.h"
+#include "workspace/sorted.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -58,7 +60,7 @@ static int compare(const void *a, const void *b)
     return strcmp(((const struct baseline_record *)a)->path, ((const struct baseline_record *)b)->path);
 }
 
-static int read_records(struct baseline *out, int sandbox_fd, const char *name, uint32_t *format)
+int baseline_read(struct baseline *out, int sandbox_fd, const char *name)
 {
     AUTO_BUF struct buf bytes = { 0 };
     int r = file_read(sandbox_fd, name, &bytes, FILE_MAX_BYTES);
@@ -68,8 +70,8 @@ static int read_records(struct baseline *out, int sandbox_fd, const char *name, 
 
     struct reader reader = reader_of(buf_span(&bytes));
     bool is_whole = span_is(wire_get_bytes(&reader, strlen(MAGIC)), MAGIC);
-    *format = wire_get_u32(&reader);
-    if (is_whole && *format > FORMAT)
+    out->format = wire_get_u32(&reader);
+    if (is_whole && out->format > FORMAT)
         return -ENOTSUP;
     for (uint32_t left = wire_get_u32(&reader); left && is_whole && !reader.failed; left--) {
         struct baseline_record *record = APPEND(out->records, out->count);
@@ -80,25 +82,19 @@ static int read_records(struct baseline *out, int sandbox_fd, const char *name, 
             return -ENOMEM;
         is_whole = out->count == 1 || compare(record - 1, record) < 0;
     }
-    if (!is_whole || *format != FORMAT || reader.failed || reader.rest.len)
+    if (!is_whole || out->format != FORMAT || reader.failed || reader.rest.len)
         return -EBADMSG;
     out->sorted_count = out->count;
     return 0;
 }
 
-int baseline_read(struct baseline *out, int sandbox_fd, const char *name)
-{
-    return read_records(out, sandbox_fd, name, &(uint32_t){ 0 });
-}
-
 int baseline_load(struct baseline *out, int sandbox_fd, struct error *error)
 {
-    uint32_t format = 0;
-    int r = read_records(out, sandbox_fd, FILE_NAME, &format);
+    int r = baseline_read(out, sandbox_fd, FILE_NAME);
 
     if (r == -ENOTSUP)
         return error_refuse(error, "the workspace's baseline has format %u, and this hushbox knows only %d; upgrade it",
-                            format, FORMAT);
+                            out->format, FORMAT);
     if (r == -EBADMSG)
         return error_refuse(error, "the workspace's baseline is damaged; " CURE);
     return r < 0 ? error_set(error, r, "read the workspace's baseline%s", errno_is_scarcity(-r) ? "" : "; " CURE) : 0;
@@ -150,17 +146,8 @@ void baseline_free(struct baseline *baseline)
 /* The place of the first loaded record that is not before `path`. */
 static size_t locate(const struct baseline *baseline, const char *path)
 {
-    size_t low = 0, high = baseline->sorted_count;
-
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-
-        if (strcmp(baseline->records[middle].path, path) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return sorted_seek(&(struct baseline_record){ (char *)path }, baseline->records, baseline->sorted_count,
+                       sizeof(*baseline->records), compare);
 }
 
 struct baseline_record *baseline_find(const struct baseline *baseline, const char *path)
@@ -194,4 +181,61 @@ void baseline_drop_below(struct baseline *baseline, const char *path)
     for (size_t at = locate(baseline, prefix);
          at < baseline->sorted_count && span_starts(span_of(baseline->records[at].path), prefix); at++)
         baseline->records[at].is_dropped |= !baseline->records[at].is_visited;
+}
+
+struct baseline_scan {
+    int workspace_fd;
+    struct baseline baseline;
+    uint64_t safe_ms; /* on clock_wall_ms(): see stamp_raise_safe_time() */
+};
+
+static int enter_folder(const struct walk_folder *folder)
+{
+    (void)folder;
+    return helper_is_abandoned() ? -ECANCELED : 0;
+}
+
+static int record_entry(struct walk *walk, const struct walk_entry *entry)
+{
+    struct baseline_scan *scan = walk->context;
+    struct baseline_record record = { .path = (char *)walk_relative_path(walk), .stamp = entry->listed->stamp };
+
+    if (strlen(record.path) >= PATH_MAX)
+        return 0;
+    scan->safe_ms = stamp_raise_safe_time(&record.stamp, scan->safe_ms);
+    /* Without a digest, the stamp decides whether the index has changed. */
+    if (S_ISREG(record.stamp.mode) && content_is_index(record.path))
+        content_digest(scan->workspace_fd, record.path, &record.stamp, &record.digest);
+
+    int r = baseline_put(&scan->baseline, &record);
+    if (r < 0 || !S_ISDIR(record.stamp.mode) || record.stamp.is_mount || entry->folder->depth == WALK_MAX_DEPTH)
+        return r;
+    r = walk_descend(entry, NULL);
+    /* A path with no record counts as added since, which errs towards a conflict. */
+    return r == -EACCES || r == -ENOENT || r == -ENOTDIR ? 0 : r;
+}
+
+int baseline_scan_run(struct tree_request *request, struct error *error)
+{
+    struct baseline_scan scan = { .workspace_fd = request->task.workspace_fd };
+    AUTO_WALK struct walk walk = { enter_folder, record_entry, &scan, .takes_stamps = true,
+                                   .max_entries = BASELINE_MAX_FOLDER_ENTRIES };
+    int r = tree_reach_workspace(request, error);
+
+    if (r < 0)
+        return r;
+    r = walk_tree(&walk, scan.workspace_fd, -1, NULL);
+    if (r == -E2BIG)
+        r = error_refuse(error, "a :cow workspace may have %d files, and %d in one folder; share less",
+                         BASELINE_MAX_RECORDS, BASELINE_MAX_FOLDER_ENTRIES);
+    else if (r < 0)
+        r = error_set(error, r, "read ./%.200s in the workspace", walk_relative_path(&walk));
+    else
+        r = baseline_save(&scan.baseline, request->task.folder_fd, error);
+
+    /* The guest starts only after this wait, so it sees any edit of the host's that a stamp would miss. */
+    if (r == 0)
+        stamp_await_safe_time(scan.safe_ms);
+    baseline_free(&scan.baseline);
+    return r;
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/error.h"
+#include "workspace/helper/requests.h"
 #include "workspace/review/content.h"
 
 #define BASELINE_MAX_RECORDS 4000000
@@ -23,7 +23,11 @@ struct baseline_record {
 struct baseline {
     struct baseline_record *records;
     size_t count, sorted_count;
+    uint32_t format; /* of the file that was read */
 };
+
+/* Takes the first baseline of a workspace, in one walk that reads no file but git's indexes. */
+int baseline_scan_run(struct tree_request *request, struct error *error);
 
 int baseline_load(struct baseline *out, int sandbox_fd, struct error *error);
 /* Makes the added records count as loaded, so that baseline_find() sees them. */

@@ -13,7 +13,7 @@
 
 void conflicts_free(struct conflicts *conflicts)
 {
-    if (conflicts->fd >= 0 && !conflicts->is_complete)
+    if (conflicts->fd >= 0)
         tree_remove(AT_FDCWD, conflicts->path);
     fd_close(&conflicts->fd);
     flush_free(&conflicts->flush);
@@ -59,7 +59,7 @@ int conflicts_keep(struct conflicts *conflicts, int root_fd, const char *path, c
     char name[NAME_MAX + 1];
     int r;
 
-    if (!S_ISREG(stamp->mode) && !S_ISLNK(stamp->mode))
+    if (!mode_has_content(stamp->mode))
         return 0;
     if (conflicts->fd < 0 && (r = open_folder(conflicts, error)) < 0)
         return r;
@@ -87,7 +87,7 @@ int conflicts_complete(struct conflicts *conflicts, struct strv *lines, struct e
     flush_add_folder(&conflicts->flush, parent_fd);
     if (r < 0 || (r = flush_wait(&conflicts->flush)) < 0)
         return fail(conflicts, r, "the conflicts", error);
-    conflicts->is_complete = true;
+    fd_close(&conflicts->fd);
     r = strv_printf(lines, "the %s's side of each conflict is in %s; merge it, then remove that folder",
                     conflicts->side, conflicts->path);
     return r < 0 ? error_memory(error) : 0;

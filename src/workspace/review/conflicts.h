@@ -12,17 +12,12 @@
 struct conflicts {
     const struct spec *spec; /* borrowed; says where the state folder is */
     const char *side;        /* "host" or "guest" */
-    int fd;
+    int fd;                  /* -1 at first, and once the folder is complete */
     char path[PATH_MAX];
     size_t count;
     struct flush flush;
-    bool is_complete;
 };
 
-#define CONFLICTS_INIT(callers_spec, losing_side) \
-    { \
-        .spec = (callers_spec), .side = (losing_side), .fd = -1 \
-    }
 #define AUTO_CONFLICTS AUTO(conflicts_free)
 
 /* Removes the folder unless it was completed. */

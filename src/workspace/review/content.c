@@ -34,16 +34,27 @@ int content_open(int root_fd, const char *path, const struct stamp *stamp)
     return open_checked(root_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, stamp);
 }
 
-/* The block at `at`, valid until the next call. */
-static int read_block(int fd, uint64_t at, const struct stamp *stamp, struct span *out)
+/* `fd` may be the negative errno of opening the file. */
+static int read_blocks(int fd, const struct stamp *stamp, content_taker *take, void *context)
 {
     static char block[BLOCK_BYTES];
-    ssize_t n = pread(fd, block, (size_t)MIN(stamp->size - at, sizeof(block)), (off_t)at);
+    int r = MIN(fd, 0);
 
-    *out = span_make(block, n < 0 ? 0 : (size_t)n);
-    if (n <= 0)
-        return n < 0 ? -errno : -ESTALE;
-    return at && helper_is_abandoned() ? -ECANCELED : 0;
+    for (uint64_t at = 0; r == 0 && at < stamp->size;) {
+        ssize_t n = pread(fd, block, (size_t)MIN(stamp->size - at, sizeof(block)), (off_t)at);
+
+        if (n <= 0)
+            return n < 0 ? -errno : -ESTALE;
+        r = at && helper_is_abandoned() ? -ECANCELED : take(context, span_make(block, (size_t)n));
+        at += (uint64_t)n;
+    }
+    return r;
+}
+
+static int add_block(void *buf, struct span block)
+{
+    buf_add(buf, block);
+    return buf_status(buf);
 }
 
 static int read_link(int root_fd, const char *path, const struct stamp *stamp, struct buf *out)
@@ -54,8 +65,7 @@ static int read_link(int root_fd, const char *path, const struct stamp *stamp, s
 
     if (len < 0)
         return fd < 0 ? fd : -errno;
-    buf_add(out, span_make(target, (size_t)len));
-    return buf_status(out);
+    return add_block(out, span_make(target, (size_t)len));
 }
 
 int content_read(int root_fd, const char *path, const struct stamp *stamp, struct buf *out)
@@ -64,25 +74,14 @@ int content_read(int root_fd, const char *path, const struct stamp *stamp, struc
         return read_link(root_fd, path, stamp, out);
 
     AUTO_CLOSE int fd = content_open(root_fd, path, stamp);
-    int r = MIN(fd, 0);
-    struct span block;
-
-    for (uint64_t at = 0; r == 0 && at < stamp->size; at += block.len) {
-        r = read_block(fd, at, stamp, &block);
-        buf_add(out, block);
-    }
-    return r < 0 ? r : buf_status(out);
+    return read_blocks(fd, stamp, add_block, out);
 }
 
 int content_stream(int root_fd, const char *path, const struct stamp *stamp, content_taker *take, void *context)
 {
     AUTO_CLOSE int fd = content_open(root_fd, path, stamp);
-    int r = MIN(fd, 0);
-    struct span block;
+    int r = read_blocks(fd, stamp, take, context);
 
-    for (uint64_t at = 0; r == 0 && at < stamp->size; at += block.len)
-        if ((r = read_block(fd, at, stamp, &block)) == 0)
-            r = take(context, block);
     return r < 0 ? r : content_check(fd, stamp);
 }
 
@@ -93,9 +92,10 @@ bool content_is_index(const char *path)
     return span_ends(text, "/index") && (span_starts(text, ".git/") || span_contains(text, SPAN("/.git/")));
 }
 
-static void hash(SHA2_CTX *context, struct span bytes)
+static int hash(void *context, struct span bytes)
 {
     SHA256Update(context, (const uint8_t *)bytes.data, bytes.len);
+    return 0;
 }
 
 /* False, with nothing hashed, unless the entries are all that this index means. */
@@ -142,12 +142,6 @@ static int hash_whole(SHA2_CTX *context, int root_fd, const char *path, const st
     return r;
 }
 
-static int hash_block(void *context, struct span block)
-{
-    hash(context, block);
-    return 0;
-}
-
 int content_digest(int root_fd, const char *path, const struct stamp *stamp, struct digest *out)
 {
     bool is_whole = S_ISLNK(stamp->mode) || (content_is_index(path) && stamp->size <= GIT_INDEX_MAX_BYTES);
@@ -157,21 +151,36 @@ int content_digest(int root_fd, const char *path, const struct stamp *stamp, str
         return 0;
     SHA256Init(&context);
 
-    int r = is_whole ? hash_whole(&context, root_fd, path, stamp)
-                     : content_stream(root_fd, path, stamp, hash_block, &context);
+    int r =
+        is_whole ? hash_whole(&context, root_fd, path, stamp) : content_stream(root_fd, path, stamp, hash, &context);
     SHA256Final(out->bytes, &context);
     out->is_known = r == 0;
     return r;
 }
 
-bool digest_is_of(const struct digest *digest, struct span bytes)
+int content_try_digest(int root_fd, const char *path, const struct stamp *stamp, struct digest *out)
 {
-    struct digest actual = { .is_known = true };
+    int r = content_digest(root_fd, path, stamp, out);
+
+    return r == -ESTALE ? 0 : r;
+}
+
+struct digest digest_of(struct span bytes)
+{
+    struct digest digest = { .is_known = true };
     SHA2_CTX context;
 
     SHA256Init(&context);
-    hash(&context, bytes);
-    SHA256Final(actual.bytes, &context);
+    if (bytes.len)
+        hash(&context, bytes);
+    SHA256Final(digest.bytes, &context);
+    return digest;
+}
+
+bool digest_is_of(const struct digest *digest, struct span bytes)
+{
+    struct digest actual = digest_of(bytes);
+
     return digest_equal(digest, &actual);
 }
 

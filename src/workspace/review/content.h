@@ -1,16 +1,22 @@
-/* What a file or a link holds. Paths are below `root_fd`, and no link is followed. */
+/*
+ * What a file or a link holds. Paths are below `root_fd`, and no link is followed. A file that is not as its `stamp`
+ * says is -ESTALE, so nothing reads more than `stamp->size`.
+ */
 #pragma once
 
 #include "base/buf.h"
 #include "base/span.h"
 #include "base/stamp.h"
 
-/* Each of these is -ESTALE if the file is not as `stamp` says, so nothing reads more than `stamp->size`. */
-
 struct digest {
     uint8_t bytes[32];
     bool is_known;
 };
+
+static inline bool mode_has_content(uint32_t mode)
+{
+    return S_ISREG(mode) || S_ISLNK(mode);
+}
 
 /* A descriptor of a regular file. */
 int content_open(int root_fd, const char *path, const struct stamp *stamp);
@@ -30,7 +36,10 @@ int content_copy(int root_fd, const char *path, const struct stamp *stamp, int t
 bool content_is_index(const char *path);
 /* Does nothing if `out` is known. */
 int content_digest(int root_fd, const char *path, const struct stamp *stamp, struct digest *out);
-/* Not for git's index. */
+/* The same, but -ESTALE is no failure: a file that is being written gets no digest, and so equals nothing. */
+int content_try_digest(int root_fd, const char *path, const struct stamp *stamp, struct digest *out);
+/* Neither is for git's index. */
+struct digest digest_of(struct span bytes);
 bool digest_is_of(const struct digest *digest, struct span bytes);
 
 static inline bool digest_equal(const struct digest *a, const struct digest *b)

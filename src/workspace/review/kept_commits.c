@@ -6,6 +6,7 @@
 #include "base/tree.h"
 #include "base/walk.h"
 #include "workspace/git/refs.h"
+#include "workspace/sorted.h"
 
 #include <stdio.h>
 
@@ -26,7 +27,7 @@ struct git_folder {
     const struct change **changes; /* the guest's, to files of refs in any repository; sorted by path */
     size_t change_count;
 
-    const char *prefix; /* its path, empty or with a final slash */
+    const char *prefix; /* the folder's path, empty or with a final slash */
     struct span common; /* the same for the folder that has the shared refs */
     struct strv files;  /* below `prefix`: those that hold refs, on either side */
 };
@@ -142,16 +143,9 @@ static int compare_changes(const void *a, const void *b)
 /* The place of the first change that is not before `path`. */
 static size_t locate(const struct git_folder *git, const char *path)
 {
-    size_t at = 0;
+    const struct change *key = &(struct change){ (char *)path };
 
-    for (size_t left = git->change_count; left;) {
-        size_t half = left / 2;
-        bool is_before = strcmp(git->changes[at + half]->path, path) < 0;
-
-        at += is_before ? half + 1 : 0;
-        left = is_before ? left - half - 1 : half;
-    }
-    return at;
+    return sorted_seek(&key, git->changes, git->change_count, sizeof(const struct change *), compare_changes);
 }
 
 static int add_hosts_ref(struct walk *walk, const struct walk_entry *entry)
@@ -166,21 +160,12 @@ static int add_hosts_ref(struct walk *walk, const struct walk_entry *entry)
     return r == -ENOENT || r == -ENOTDIR ? 0 : r;
 }
 
-static int list_hosts_refs(struct strv *files, int git_fd)
-{
-    AUTO_CLOSE int fd = tree_open_folder(git_fd, "refs");
-    AUTO_WALK struct walk walk = { .visit = add_hosts_ref,
-                                   .context = files,
-                                   .max_entries = BASELINE_MAX_FOLDER_ENTRIES };
-
-    if (fd < 0)
-        return fd == -ENOENT || fd == -ENOTDIR ? 0 : fd;
-    buf_add_string(&walk.path, "refs");
-    return walk_tree(&walk, fd, -1, NULL);
-}
-
 static int list_files(struct git_folder *git, int git_fd)
 {
+    AUTO_CLOSE int refs_fd = tree_open_folder(git_fd, "refs");
+    AUTO_WALK struct walk walk = { NULL, add_hosts_ref, &git->files, .max_entries = BASELINE_MAX_FOLDER_ENTRIES };
+    int r = refs_fd == -ENOENT || refs_fd == -ENOTDIR ? 0 : refs_fd;
+
     strv_add(&git->files, SPAN("HEAD"));
     strv_add(&git->files, SPAN("packed-refs"));
     strv_add(&git->files, SPAN(STASH_LOG));
@@ -191,8 +176,11 @@ static int list_files(struct git_folder *git, int git_fd)
         if (span_is(prefix_of(change), git->prefix))
             strv_add(&git->files, inner_path(change));
     }
-
-    int r = git->files.failed ? -ENOMEM : list_hosts_refs(&git->files, git_fd);
+    if (git->files.failed)
+        return -ENOMEM;
+    buf_add_string(&walk.path, "refs");
+    if (refs_fd >= 0)
+        r = walk_tree(&walk, refs_fd, -1, NULL);
     strv_sort(&git->files);
     return r;
 }
@@ -370,7 +358,7 @@ static int generation_add(struct ref_generation *generation, const struct git_fo
                 ? write_ref(git->review, generation->fd, name, ref->hash, &generation->flush)
                 : -EINVAL;
 
-    /* These three mean that the ref's name is invalid, or clashes with another ref's. */
+    /* These three errors mean that the ref's name is invalid, or clashes with another ref's. */
     if (r != -EINVAL && r != -EEXIST && r != -ENOTDIR)
         return r;
     snprintf(by_hash, sizeof(by_hash), "unnamed-%s", ref->hash);
@@ -390,8 +378,8 @@ static int generation_end(struct ref_generation *generation)
     return flush_folder(generation->parent_fd);
 }
 
-static int tell(const struct git_folder *git, enum ref_view loser, const struct ref_generation *generation,
-                struct strv *lines)
+static int add_notice(const struct git_folder *git, enum ref_view loser, const struct ref_generation *generation,
+                      struct strv *lines)
 {
     char shown[LINE_MAX_PATH_BYTES];
 
@@ -439,7 +427,7 @@ static int keep_lost(const struct git_folder *git, enum ref_view loser, const st
     }
     if (r < 0 || (r = generation_end(&generation)) < 0)
         return r;
-    return generation.name[0] ? tell(git, loser, &generation, lines) : 0;
+    return generation.name[0] ? add_notice(git, loser, &generation, lines) : 0;
 }
 
 static int keep_in_folder(struct git_folder *git, enum ref_view loser, struct strv *lines)

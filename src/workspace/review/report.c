@@ -1,16 +1,22 @@
+#define ZLIB_CONST
 #include "workspace/review/report.h"
 
 #include "base/fd.h"
 #include "base/json_writer.h"
 #include "base/text.h"
 #include "hushbox.h"
-#include "proto/helper.h"
 #include "workspace/git/git.h"
-#include "workspace/review/binary_patch.h"
-#include "workspace/review/last_diff.h"
 #include "workspace/review/unified.h"
 
+#include <inttypes.h>
+#include <sha1.h>
+#include <sha2.h>
+#include <stdio.h>
+#include <zlib.h>
+
 #define FLUSH_BYTES (64 * KIB)
+#define BASE85_LINE_BYTES 52
+#define DEFLATED_BYTES (1024 * (size_t)BASE85_LINE_BYTES)
 
 static const struct {
     char letter;
@@ -23,13 +29,10 @@ static const struct {
 
 struct diff_report {
     const struct review *review;
+    int output_fd;
     struct buf out;
     bool is_terminal;
-    enum {
-        HASHES_UNKNOWN,
-        HASHES_SHA1,
-        HASHES_SHA256
-    } hashes;             /* of the workspace's repository */
+    size_t hash_len;      /* of the workspace's repository, which `git apply` holds a patch to; 0 until it is needed */
     const char *changing; /* a path that the patch lacks, as it was being written */
     /* Counts the changes in a repository's own folder, since the last line about that folder. */
     struct span git_folder;
@@ -117,7 +120,8 @@ static void add_visibly(struct buf *out, struct span text)
 struct file_version {
     uint32_t mode; /* 0 for no file */
     struct span text;
-    struct patched_file file;
+    int root_fd;
+    const struct stamp *stamp;
     const char *why_no_text; /* NULL if `text` has the content */
 };
 
@@ -151,33 +155,147 @@ static void add_head(struct buf *out, const char *path, struct file_version befo
 
 static int write_out(struct diff_report *report)
 {
-    int r = report->out.failed ? -ENOMEM : fd_write_all(report->review->output_fd, buf_span(&report->out));
+    int r = report->out.failed ? -ENOMEM : fd_write_all(report->output_fd, buf_span(&report->out));
 
     buf_clear(&report->out);
     return r;
 }
 
-static int add_piece(void *context, struct span piece)
+static int learn_hash_len(struct diff_report *report)
 {
-    struct diff_report *report = context;
-
-    buf_add(&report->out, piece);
-    return buf_len(&report->out) < FLUSH_BYTES ? 0 : write_out(report);
-}
-
-static int learn_hashes(struct diff_report *report)
-{
-    AUTO(git_config_free) struct git_config config = { .home = "/" };
-    struct repository repository;
+    struct repository repository = { 0 };
     char path[PATH_MAX];
 
-    repository.shortage = 0;
-    if (path_join(path, report->review->write_guard.workspace, SPAN(".git")) && git_find(path, &repository) &&
-        path_join(path, repository.common, SPAN("config")))
-        git_config_load(&config, path);
-    report->hashes =
-        span_is(span_of(git_config_get(&config, "extensions.objectformat")), "sha256") ? HASHES_SHA256 : HASHES_SHA1;
-    return MIN(repository.shortage, config.shortage);
+    bool is_found = path_join(path, report->review->write_guard.workspace, SPAN(".git")) && git_find(path, &repository);
+    report->hash_len = is_found ? git_hash_len(&repository, &repository.shortage) : SHA1_DIGEST_LENGTH;
+    return repository.shortage;
+}
+
+struct blob_hasher {
+    bool is_sha256;
+    SHA1_CTX sha1;
+    SHA2_CTX sha256;
+};
+
+static int hash_blob(void *context, struct span bytes)
+{
+    struct blob_hasher *hasher = context;
+
+    if (hasher->is_sha256)
+        SHA256Update(&hasher->sha256, (const uint8_t *)bytes.data, bytes.len);
+    else
+        SHA1Update(&hasher->sha1, (const uint8_t *)bytes.data, bytes.len);
+    return 0;
+}
+
+/* `out` holds SHA256_DIGEST_STRING_LENGTH bytes. */
+static int name_blob(const char *path, struct file_version file, size_t hash_len, char *out)
+{
+    struct blob_hasher hasher = { .is_sha256 = hash_len == SHA256_DIGEST_LENGTH };
+    char head[32];
+
+    if (!file.mode) {
+        sprintf(out, "%0*d", 2 * (int)hash_len, 0);
+        return 0;
+    }
+    SHA1Init(&hasher.sha1);
+    SHA256Init(&hasher.sha256);
+    hash_blob(&hasher, span_make(head, (size_t)snprintf(head, sizeof(head), "blob %" PRIu64, file.stamp->size) + 1));
+
+    int r = content_stream(file.root_fd, path, file.stamp, hash_blob, &hasher);
+    if (hasher.is_sha256)
+        SHA256End(&hasher.sha256, out);
+    else
+        SHA1End(&hasher.sha1, out);
+    return r;
+}
+
+/* A letter for the length, and five digits for each four bytes. */
+static void add_base85_line(struct buf *out, struct span bytes)
+{
+    static const char digits[] =
+        "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
+    char line[1 + BASE85_LINE_BYTES / 4 * 5 + 1];
+    size_t len = 0;
+
+    line[len++] = (char)(bytes.len <= 26 ? 'A' + bytes.len - 1 : 'a' + bytes.len - 27);
+    for (; bytes.len; bytes = span_skip(bytes, 4), len += 5) {
+        uint32_t group = 0;
+
+        for (size_t i = 0; i < 4; i++)
+            group = group << 8 | (i < bytes.len ? (uint8_t)bytes.data[i] : 0U);
+        for (size_t i = 5; i--; group /= 85)
+            line[len + i] = digits[group % 85];
+    }
+    line[len++] = '\n';
+    buf_add(out, span_make(line, len));
+}
+
+struct patch_encoder {
+    struct diff_report *report;
+    z_stream stream;
+    struct buf deflated;
+};
+
+static void encoder_free(struct patch_encoder *encoder)
+{
+    deflateEnd(&encoder->stream);
+    buf_free(&encoder->deflated);
+}
+
+/* Only the last line may be short. */
+static int write_lines(struct patch_encoder *encoder, bool is_last)
+{
+    struct buf *out = &encoder->report->out;
+
+    while (buf_len(&encoder->deflated) >= (is_last ? 1 : BASE85_LINE_BYTES)) {
+        struct span bytes = span_head(buf_span(&encoder->deflated), BASE85_LINE_BYTES);
+
+        add_base85_line(out, bytes);
+        buf_consume(&encoder->deflated, bytes.len);
+    }
+    buf_add_string(out, is_last ? "\n" : "");
+    return buf_len(out) < FLUSH_BYTES ? buf_status(out) : write_out(encoder->report);
+}
+
+/* An empty span ends the stream. */
+static int encode(void *context, struct span bytes)
+{
+    struct patch_encoder *encoder = context;
+    z_stream *stream = &encoder->stream;
+    int r, status;
+
+    stream->next_in = (const Bytef *)bytes.data;
+    stream->avail_in = (uInt)bytes.len;
+    do {
+        if (!(stream->next_out = (Bytef *)buf_reserve(&encoder->deflated, DEFLATED_BYTES)))
+            return -ENOMEM;
+        stream->avail_out = DEFLATED_BYTES;
+        status = deflate(stream, bytes.len ? Z_NO_FLUSH : Z_FINISH);
+        buf_commit(&encoder->deflated, DEFLATED_BYTES - stream->avail_out);
+        r = write_lines(encoder, status == Z_STREAM_END);
+    } while (r == 0 && status == Z_OK && (stream->avail_in || !bytes.len));
+    return r;
+}
+
+/* The hashes of both versions, and the new version whole, deflated and in base 85; nothing for equal contents. */
+static int add_binary_patch(struct diff_report *report, const char *path, struct file_version before,
+                            struct file_version after)
+{
+    AUTO(encoder_free) struct patch_encoder encoder = { report };
+    char old_name[SHA256_DIGEST_STRING_LENGTH], new_name[SHA256_DIGEST_STRING_LENGTH];
+    int r = report->hash_len ? 0 : learn_hash_len(report);
+
+    if (r < 0 || (r = name_blob(path, before, report->hash_len, old_name)) < 0 ||
+        (r = name_blob(path, after, report->hash_len, new_name)) < 0 || strcmp(old_name, new_name) == 0)
+        return r;
+    if (deflateInit(&encoder.stream, Z_BEST_SPEED) != Z_OK)
+        return -ENOMEM;
+    buf_printf(&report->out, "index %s..%s\nGIT binary patch\nliteral %" PRIu64 "\n", old_name, new_name,
+               after.mode ? after.stamp->size : 0);
+    if (after.mode)
+        r = content_stream(after.root_fd, path, after.stamp, encode, &encoder);
+    return r < 0 ? r : encode(&encoder, SPAN(""));
 }
 
 static int add_file_patch(struct diff_report *report, const char *path, struct file_version before,
@@ -190,11 +308,8 @@ static int add_file_patch(struct diff_report *report, const char *path, struct f
     if (!before.mode && !after.mode)
         return 0;
     add_head(out, path, before, after);
-    if (before.why_no_text || after.why_no_text) {
-        if (report->hashes == HASHES_UNKNOWN && (r = learn_hashes(report)) < 0)
-            return r;
-        return binary_patch_write(before.file, after.file, report->hashes == HASHES_SHA256, add_piece, report);
-    }
+    if (before.why_no_text || after.why_no_text)
+        return add_binary_patch(report, path, before, after);
     if ((r = unified_add_hunks(&hunks, before.text, after.text, UNIFIED_MAX_STEPS)) < 0)
         return r;
     if (buf_len(&hunks) == 0) {
@@ -218,7 +333,7 @@ static int read_version(int root_fd, const char *path, const struct stamp *stamp
         return 0;
 
     int r = stamp->size > UNIFIED_MAX_BYTES ? 0 : content_read(root_fd, path, stamp, bytes);
-    *out = (struct file_version){ stamp->mode, buf_span(bytes), { root_fd, path, stamp } };
+    *out = (struct file_version){ stamp->mode, buf_span(bytes), root_fd, stamp };
     out->why_no_text = stamp->size > UNIFIED_MAX_BYTES ? "large" : span_has(out->text, '\0') ? "binary" : NULL;
     return r;
 }
@@ -246,7 +361,7 @@ static int add_versions(struct diff_report *report, const char *path, struct fil
 static int add_versions_as_comment(struct diff_report *report, const char *path, struct file_version before,
                                    struct file_version after)
 {
-    struct diff_report apart = { .review = report->review, .is_terminal = report->is_terminal };
+    struct diff_report apart = { report->review, -1, .is_terminal = report->is_terminal };
     int r = add_versions(&apart, path, before, after);
 
     for (struct span rest = buf_span(&apart.out); rest.len; buf_add_char(&report->out, '\n')) {
@@ -340,9 +455,9 @@ static int flush(struct diff_report *report, struct error *error)
     return r < 0 ? error_set(error, r, "write the list of changes") : 0;
 }
 
-int review_report(const struct review *review, uint32_t flags, struct error *error)
+int review_report(const struct review *review, int output_fd, uint32_t flags, struct error *error)
 {
-    struct diff_report report = { .review = review, .is_terminal = isatty(review->output_fd), .git_folder = SPAN("") };
+    struct diff_report report = { review, output_fd, .is_terminal = isatty(output_fd), .git_folder = SPAN("") };
     struct json_writer json = { &report.out, .breaks_lines = true };
     int r = 0;
 
@@ -369,44 +484,4 @@ int review_report(const struct review *review, uint32_t flags, struct error *err
     buf_free(&report.out);
     /* Without a failure, a patch that lacks a changing file would pass for whole. */
     return r == 0 && report.changing ? review_fail(error, -ESTALE, "show", report.changing) : r;
-}
-
-static void warn_of_conflicts(const struct review *review, struct strv *warnings)
-{
-    AUTO_PATH_LIST struct path_list paths = { 0 };
-
-    FOR_EACH (const struct change, change, review->changes, review->count)
-        if (change->conflicts && !change->omission && change->place.role == ROLE_PLAIN)
-            path_list_add(&paths, change->path);
-    if (paths.count && !(review->flags & (HUSHBOX_JSON | HUSHBOX_BRIEF)))
-        strv_printf(warnings,
-                    "the host changed these too, so the patch has them only as comments: %s; merge them by hand, or "
-                    "use 'hushbox apply --force %s', which keeps a copy of the host's",
-                    path_list_end(&paths), review->name);
-}
-
-int report_run_diff(struct tree_request *request, struct error *error)
-{
-    /* A disk that is too full for this file has no room for the record either. */
-    AUTO_CLOSE int lock_fd = review_lock(request->task.folder_fd);
-    AUTO_REVIEW struct review review = REVIEW_INIT;
-    struct strv *warnings = &request->result.warnings;
-    int r;
-
-    if (lock_fd < 0 && lock_fd != -ENOSPC && lock_fd != -EDQUOT)
-        return error_set(error, lock_fd, "lock the workspace's baseline");
-    review.output_fd = request->task.output_fd;
-    if ((r = review_open(&review, request, error)) < 0)
-        return r;
-    /* Work must still come out of a full store. */
-    if ((r = last_diff_save(&review, error)) == -ENOSPC || r == -EDQUOT)
-        strv_printf(warnings,
-                    "the store is full, so 'apply' cannot be held to this diff; free some space, and run it again");
-    else if (r < 0)
-        return r;
-    warn_of_conflicts(&review, warnings);
-    /* Unlock first, as the output may wait on a pager. A reader such as `head` may have seen enough. */
-    fd_close(&lock_fd);
-    r = review_report(&review, review.flags, error);
-    return r == -EPIPE ? 0 : r;
 }

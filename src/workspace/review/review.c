@@ -9,22 +9,19 @@
 #include "base/fd.h"
 #include "base/tree.h"
 #include "base/walk.h"
-#include "proto/helper.h"
 #include "workspace/review/kept_commits.h"
 #include "workspace/sync/transfer.h"
 
 #include <stdio.h>
-#include <sys/file.h>
 #include <sys/xattr.h>
 
-#define LOCK_NAME "baseline.lock"
 #define QUOTE(text) #text
 #define NUMBER(macro) QUOTE(macro)
 #define GIB ((uint64_t)1024 * MIB)
 
+/* The context of a walk of the layer, with the workspace as its other tree. */
 struct layer_scan {
     struct review *review;
-    struct walk walk; /* of the layer, with the workspace as its other tree */
     size_t entry_count, path_bytes;
     uint64_t file_bytes;
     size_t due_count, omitted_count;
@@ -38,14 +35,9 @@ struct scan_level {
     bool deletes; /* the guest deleted whatever the layer lacks */
 };
 
-static bool has_content(uint32_t mode)
-{
-    return S_ISREG(mode) || S_ISLNK(mode);
-}
-
 static bool is_special(uint32_t mode)
 {
-    return mode && !has_content(mode) && !S_ISDIR(mode);
+    return mode && !mode_has_content(mode) && !S_ISDIR(mode);
 }
 
 static bool is_too_large(const struct stamp *stamp)
@@ -56,16 +48,8 @@ static bool is_too_large(const struct stamp *stamp)
 /* Whether only their digests can tell two files apart. */
 static bool look_alike(const char *path, const struct stamp *a, const struct stamp *b)
 {
-    return has_content(a->mode) && a->mode == b->mode && !is_too_large(a) && !is_too_large(b) &&
+    return mode_has_content(a->mode) && a->mode == b->mode && !is_too_large(a) && !is_too_large(b) &&
            (a->size == b->size || content_is_index(path));
-}
-
-/* A file that is being written gets no digest, and so equals nothing. */
-static int try_digest(int root_fd, const char *path, const struct stamp *stamp, struct digest *out)
-{
-    int r = content_digest(root_fd, path, stamp, out);
-
-    return r == -ESTALE ? 0 : r;
 }
 
 /* This and the next two return 1 for yes, 0 for no, or a negative errno. */
@@ -75,7 +59,7 @@ static int has_recorded_content(int root_fd, const struct stamp *stamp, struct d
     if (!record->digest.is_known || !look_alike(record->path, stamp, &record->stamp))
         return 0;
 
-    int r = try_digest(root_fd, record->path, stamp, digest);
+    int r = content_try_digest(root_fd, record->path, stamp, digest);
     return r < 0 ? r : digest_equal(digest, &record->digest);
 }
 
@@ -85,8 +69,8 @@ static int sides_agree(const struct review *review, struct change *change, struc
 
     if (!look_alike(change->path, &change->guest, &change->host))
         return !change->guest.mode && !change->host.mode;
-    if ((r = try_digest(review->layer_fd, change->path, &change->guest, &change->digest)) < 0 ||
-        (r = try_digest(review->workspace_fd, change->path, &change->host, hosts)) < 0)
+    if ((r = content_try_digest(review->layer_fd, change->path, &change->guest, &change->digest)) < 0 ||
+        (r = content_try_digest(review->workspace_fd, change->path, &change->host, hosts)) < 0)
         return r;
     return digest_equal(&change->digest, hosts);
 }
@@ -136,7 +120,7 @@ static enum omission choose_omission(const struct layer_scan *scan, const struct
         return OMIT_GIT;
     if (is_special(change->guest.mode) || is_special(change->host.mode))
         return OMIT_SPECIAL;
-    if (has_content(change->host.mode) && !is_guests_own && write_guard_hides(write_guard, change->path))
+    if (mode_has_content(change->host.mode) && !is_guests_own && write_guard_hides(write_guard, change->path))
         return OMIT_HIDDEN;
     if (is_too_large(&change->guest))
         return OMIT_LARGE;
@@ -193,7 +177,7 @@ static int descend(const struct walk_entry *entry, struct change *change, const 
         .parent_place = parent->place,
         .omission = change->omission,
         .is_opaque = change->is_opaque,
-        .is_in_the_way = parent->is_in_the_way || has_content(change->guest.mode),
+        .is_in_the_way = parent->is_in_the_way || mode_has_content(change->guest.mode),
         .deletes = change->clears,
     };
     return walk_into(entry, layer_fd, host_fd, &level);
@@ -215,10 +199,9 @@ static void conclude_folder(struct change *change, const struct baseline_record 
 }
 
 /* Appends a slot to the review's changes, before those of the folder's entries. -E2BIG past a limit. */
-static int reserve(struct layer_scan *scan, const struct change *change)
+static int reserve(struct layer_scan *scan, const char *path, const struct change *change)
 {
     struct review *review = scan->review;
-    const char *path = walk_relative_path(&scan->walk);
 
     scan->path_bytes += strlen(path);
     scan->file_bytes += S_ISREG(change->guest.mode) && !is_too_large(&change->guest) ? change->guest.size : 0;
@@ -237,7 +220,7 @@ static int scan_change(struct layer_scan *scan, const struct walk_entry *entry, 
 {
     struct review *review = scan->review;
     size_t at = review->count, due_count = scan->due_count, omitted_count = scan->omitted_count;
-    int r = reserve(scan, change);
+    int r = reserve(scan, walk_relative_path(entry->folder->walk), change);
 
     if (r < 0)
         return r;
@@ -250,8 +233,8 @@ static int scan_change(struct layer_scan *scan, const struct walk_entry *entry, 
     bool are_folders = S_ISDIR(change->guest.mode) && S_ISDIR(change->host.mode);
     if (change->action != ACTION_NONE || are_folders)
         change->omission = choose_omission(scan, entry->folder, change, record);
-    if (scan->review->write_guard.shortage)
-        return scan->review->write_guard.shortage;
+    if (review->write_guard.shortage)
+        return review->write_guard.shortage;
     if (change->omission == OMIT_MOUNT || change->omission == OMIT_DEEP) {
         /* The folder is not entered, so anything in it may have changed. */
         change->action = change->action == ACTION_NONE ? ACTION_MODIFY : change->action;
@@ -267,12 +250,19 @@ static int scan_change(struct layer_scan *scan, const struct walk_entry *entry, 
     return 0;
 }
 
-static int scan_entry(struct layer_scan *scan, const struct walk_entry *entry)
+static bool is_own_draft(const struct review *review, const char *name)
 {
+    size_t len = strlen(review->draft_name);
+
+    return strncmp(name, review->draft_name, len) == 0 && (name[len] == '.' || name[len] == '\0');
+}
+
+static int visit_entry(struct walk *walk, const struct walk_entry *entry)
+{
+    struct layer_scan *scan = walk->context;
     const struct scan_level *level = entry->folder->context;
     const struct listed *layer = entry->listed, *host = entry->other_listed;
-    struct baseline_record *found = baseline_find(&scan->review->baseline, walk_relative_path(&scan->walk)),
-                           none = { 0 };
+    struct baseline_record *found = baseline_find(&scan->review->baseline, walk_relative_path(walk)), none = { 0 };
     struct baseline_record *record = found ? found : &none;
     struct change change = {
         .place = level->place,
@@ -280,6 +270,10 @@ static int scan_entry(struct layer_scan *scan, const struct walk_entry *entry)
         .is_in_the_way = level->is_in_the_way,
     };
 
+    if (host && is_own_draft(scan->review, entry->name))
+        return strv_add(&scan->review->drafts, span_of(walk_relative_path(walk)));
+    if (!host && span_starts(span_of(entry->name), WORKSPACE_DRAFT_PREFIX))
+        return 0;
     /* What the layer had and now lacks was deleted too: the guest needs no whiteout for what it made itself. */
     if (!layer && !level->deletes && !(record->is_applied && record->stamp.mode))
         return 0;
@@ -294,23 +288,6 @@ static int scan_entry(struct layer_scan *scan, const struct walk_entry *entry)
     return scan_change(scan, entry, &change, record);
 }
 
-static bool is_own_draft(const struct review *review, const char *name)
-{
-    size_t len = strlen(review->draft_name);
-
-    return strncmp(name, review->draft_name, len) == 0 && (name[len] == '.' || name[len] == '\0');
-}
-
-static int visit_entry(struct walk *walk, const struct walk_entry *entry)
-{
-    struct layer_scan *scan = walk->context;
-
-    if (entry->other_listed && is_own_draft(scan->review, entry->name))
-        return strv_add(&scan->review->drafts, span_of(walk_relative_path(walk)));
-    return entry->other_listed || !span_starts(span_of(entry->name), WORKSPACE_DRAFT_PREFIX) ? scan_entry(scan, entry)
-                                                                                             : 0;
-}
-
 static int enter_folder(const struct walk_folder *folder)
 {
     struct layer_scan *scan = folder->walk->context;
@@ -320,52 +297,14 @@ static int enter_folder(const struct walk_folder *folder)
                              &folder->listing, &folder->other_listing, &level->place);
 }
 
-static int scan_layer(struct review *review, struct error *error)
-{
-    struct layer_scan scan = {
-        .review = review,
-        .walk = { enter_folder, visit_entry, &scan, .takes_stamps = true, .max_entries = BASELINE_MAX_FOLDER_ENTRIES },
-    };
-    int r = walk_tree(&scan.walk, review->layer_fd, review->workspace_fd, &(struct scan_level){ 0 });
-
-    if (r == -E2BIG)
-        r = error_refuse(error,
-                         "the sandbox changed too much to review, at %.200s: the limits are %d paths, %d in one "
-                         "folder, %zu MiB of names and %d GiB; remove what you do not need there",
-                         walk_relative_path(&scan.walk), REVIEW_MAX_ENTRIES, BASELINE_MAX_FOLDER_ENTRIES,
-                         REVIEW_MAX_PATH_BYTES / MIB, REVIEW_MAX_TOTAL_GIB);
-    else if (r < 0)
-        r = review_fail(error, r, "compare", walk_relative_path(&scan.walk));
-    walk_free(&scan.walk);
-    return r;
-}
-
-int review_lock(int sandbox_fd)
-{
-    AUTO_CLOSE int fd = openat(sandbox_fd, LOCK_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-
-    return fd < 0 || flock(fd, LOCK_EX) < 0 ? -errno : fd_take(&fd);
-}
-
-int review_find_changes(struct review *review, int folder_fd, struct error *error)
-{
-    struct stat folder;
-    int r;
-
-    if (fstat(folder_fd, &folder) < 0)
-        return error_set(error, -errno, "open the sandbox's changes");
-    snprintf(review->draft_name, sizeof(review->draft_name), WORKSPACE_DRAFT_PREFIX "-%llx",
-             (unsigned long long)folder.st_ino);
-    if ((r = write_guard_open(&review->write_guard, review->workspace_fd, error)) < 0 ||
-        (r = scan_layer(review, error)) < 0)
-        return r;
-    return kept_commits_spare(review, error);
-}
-
-int review_choose_owner(struct review *review, struct error *error)
+int review_init(struct review *review, const struct tree_task *task, struct error *error)
 {
     struct stat workspace = { .st_uid = (uid_t)-1, .st_gid = (gid_t)-1 };
 
+    review->sandbox_fd = task->folder_fd;
+    review->workspace_fd = task->workspace_fd;
+    review->write_guard.spec.caller = task->caller;
+    span_copy(span_of(task->name), review->name, sizeof(review->name));
     if (geteuid() == 0 && fstat(review->workspace_fd, &workspace) < 0)
         return review_fail(error, -errno, "read", "");
     review->uid = workspace.st_uid;
@@ -373,26 +312,29 @@ int review_choose_owner(struct review *review, struct error *error)
     return 0;
 }
 
-int review_open(struct review *review, struct tree_request *request, struct error *error)
+int review_find_changes(struct review *review, struct error *error)
 {
+    struct layer_scan scan = { review };
+    AUTO_WALK struct walk walk = { enter_folder, visit_entry, &scan, .takes_stamps = true,
+                                   .max_entries = BASELINE_MAX_FOLDER_ENTRIES };
+    struct stat folder;
     int r;
 
-    review->sandbox_fd = request->task.folder_fd;
-    review->workspace_fd = request->task.workspace_fd;
-    review->flags = request->task.flags;
-    span_copy(span_of(request->task.name), review->name, sizeof(review->name));
-    if (strv_add_all(&review->write_guard.spec.caller, &request->task.caller) < 0)
-        return error_memory(error);
-    if ((r = review_choose_owner(review, error)) < 0 || (r = tree_reach_workspace(request, error)) < 0 ||
-        (r = baseline_load(&review->baseline, review->sandbox_fd, error)) < 0)
+    /* The sandbox's folder belongs to this sandbox alone, so its inode can name the drafts. */
+    if (fstat(review->sandbox_fd, &folder) < 0)
+        return error_set(error, -errno, "open the sandbox's changes");
+    snprintf(review->draft_name, sizeof(review->draft_name), WORKSPACE_DRAFT_PREFIX "-%llx",
+             (unsigned long long)folder.st_ino);
+    if ((r = write_guard_open(&review->write_guard, review->workspace_fd, error)) < 0)
         return r;
-
-    review->layer_fd = tree_open_folder(request->task.changes_fd, FOLDER_CHANGES);
-    if (review->layer_fd == -ENOENT)
-        return 0;
-    if (review->layer_fd < 0)
-        return error_set(error, review->layer_fd, "open the sandbox's changes");
-    return review_find_changes(review, review->sandbox_fd, error);
+    r = walk_tree(&walk, review->layer_fd, review->workspace_fd, &(struct scan_level){ 0 });
+    if (r == -E2BIG)
+        return error_refuse(error,
+                            "the sandbox changed too much to review, at %.200s: the limits are %d paths, %d in one "
+                            "folder, %zu MiB of names and %d GiB; remove what you do not need there",
+                            walk_relative_path(&walk), REVIEW_MAX_ENTRIES, BASELINE_MAX_FOLDER_ENTRIES,
+                            REVIEW_MAX_PATH_BYTES / MIB, REVIEW_MAX_TOTAL_GIB);
+    return r < 0 ? review_fail(error, r, "compare", walk_relative_path(&walk)) : kept_commits_spare(review, error);
 }
 
 void review_free(struct review *review)
@@ -401,7 +343,6 @@ void review_free(struct review *review)
         free(review->changes[--review->count].path);
     free(TAKE(review->changes));
     strv_free(&review->drafts);
-    attribute_proxy_end(&review->attributes);
     write_guard_free(&review->write_guard);
     baseline_free(&review->baseline);
     fd_close(&review->layer_fd);

@@ -7,8 +7,6 @@
  */
 #pragma once
 
-#include "workspace/helper/requests.h"
-#include "workspace/review/attribute_proxy.h"
 #include "workspace/review/baseline.h"
 #include "workspace/review/path_list.h"
 #include "workspace/review/write_guard.h"
@@ -42,13 +40,11 @@ struct change {
 };
 
 struct review {
-    int sandbox_fd, workspace_fd, output_fd; /* borrowed */
-    int layer_fd;                            /* negative if there is none */
-    uint32_t flags;
+    int sandbox_fd, workspace_fd;       /* borrowed */
+    int layer_fd;                       /* negative if there is none */
     char name[SPEC_NAME_MAX_BYTES + 1]; /* the sandbox's; empty if it has none */
     uid_t uid;                          /* for what is made; -1 unless the caller is root, and then the workspace's */
     gid_t gid;
-    struct attribute_proxy attributes;
     bool spares_conflicts; /* conflicts are left out, and the rest is due */
     char draft_name[64];   /* starts the names of what this sandbox is writing, in any folder of the workspace */
     struct baseline baseline;
@@ -58,10 +54,6 @@ struct review {
     struct strv drafts; /* the paths of drafts that a killed apply has left */
 };
 
-#define REVIEW_INIT \
-    { \
-        .layer_fd = -1 \
-    }
 #define AUTO_REVIEW AUTO(review_free)
 
 static inline bool change_is_due(const struct change *change)
@@ -69,15 +61,11 @@ static inline bool change_is_due(const struct change *change)
     return change->action != ACTION_NONE && !change->omission;
 }
 
-/* Finds the changes of the sandbox that a request to the helper names. */
-int review_open(struct review *review, struct tree_request *request, struct error *error);
+/* For a zeroed review whose `layer_fd` is set, before any user namespace is entered. Borrows from `task`. */
+int review_init(struct review *review, const struct tree_task *task, struct error *error);
+/* Once `layer_fd` and `baseline` are filled in. */
+int review_find_changes(struct review *review, struct error *error);
 void review_free(struct review *review);
-/* For a review that is filled in by hand. `folder_fd` belongs to this sandbox alone, and names its drafts. */
-int review_find_changes(struct review *review, int folder_fd, struct error *error);
-/* Sets `uid` and `gid`. Before any user namespace is entered. */
-int review_choose_owner(struct review *review, struct error *error);
-/* Locks the sandbox's baseline against other helpers: a descriptor, or a negative errno. */
-int review_lock(int sandbox_fd);
 /* The error for a failure to `verb` a path. */
 int review_fail(struct error *error, int code, const char *verb, const char *path);
 

@@ -7,11 +7,12 @@
  */
 #include "workspace/review/write.h"
 
+#include "base/attributes.h"
 #include "base/fd.h"
 #include "base/flush.h"
 #include "base/path.h"
 #include "base/tree.h"
-#include "proto/helper.h"
+#include "proto/message.h"
 
 #include <stdio.h>
 
@@ -20,6 +21,7 @@
 
 struct change_writer {
     struct review *review;
+    const struct attribute_proxy *proxy;
     struct flush flush;
     size_t first_draft, draft_count; /* among the changes */
     uint64_t draft_bytes;
@@ -55,23 +57,70 @@ static struct change_draft draft_of(const struct review *review, const struct ch
     return draft;
 }
 
-static int open_parent(int root_fd, const char *path)
-{
-    AUTO_FREE char *folder = strndup(path, (size_t)(path_base(path) - path));
+/* A request to the attribute proxy is only these descriptors, and an answer only its type, which is the errno. */
+enum {
+    OLD_FD,
+    NEW_FD,
+    FD_COUNT,
+};
 
-    return folder ? tree_open(root_fd, folder, O_PATH | O_DIRECTORY) : -ENOMEM;
+static _Noreturn void serve_attributes(int fd)
+{
+    /* With the helper's descriptors open here, the helper's caller would wait for this process too. */
+    if (dup2(fd, STDIN_FILENO) < 0 || close_range(STDIN_FILENO + 1, ~0U, 0) < 0)
+        _exit(EXIT_FAILURE);
+    for (;;) {
+        AUTO_MESSAGE struct message request = { 0 };
+
+        if (message_receive(STDIN_FILENO, &request) < 0 || request.fd_count != FD_COUNT)
+            _exit(EXIT_SUCCESS);
+        message_send(STDIN_FILENO, (uint32_t)-attributes_keep(request.fds[OLD_FD], request.fds[NEW_FD]), SPAN(""), NULL,
+                     0);
+    }
 }
 
-/* If the host's file is no longer the one that was seen, that shows before the rename. */
-static int keep_attributes(const struct review *review, int dir_fd, const struct change *change, int fd)
+int attribute_proxy_start(struct attribute_proxy *proxy, struct error *error)
+{
+    AUTO_CLOSE int ours = -1;
+    AUTO_CLOSE int theirs = -1;
+    int r = fd_make_pair(&ours, &theirs, error);
+
+    if (r < 0)
+        return r;
+
+    pid_t pid = fork();
+    if (pid < 0)
+        return error_set(error, -errno, "start a process");
+    if (pid == 0)
+        serve_attributes(theirs);
+    *proxy = (struct attribute_proxy){ { pid }, fd_take(&ours) };
+    return 0;
+}
+
+void attribute_proxy_end(struct attribute_proxy *proxy)
+{
+    if (!proxy->process.pid)
+        return;
+    fd_close(&proxy->fd);
+    process_wait(&proxy->process);
+}
+
+/* If the host's file is no longer the one that was seen, check_host() finds that out before the rename. */
+static int keep_attributes(const struct attribute_proxy *proxy, int dir_fd, const struct change *change, int new_fd)
 {
     AUTO_CLOSE int old_fd = tree_open(dir_fd, path_base(change->path), O_PATH);
+    AUTO_MESSAGE struct message answer = { 0 };
     struct stamp old;
     int r = old_fd < 0 ? old_fd : stamp_take(old_fd, "", &old);
 
-    if (r < 0 || !S_ISREG(old.mode))
+    if (r < 0 || !S_ISREG(old.mode) || !attributes_differ(old_fd, new_fd))
         return r == -ENOENT ? 0 : r;
-    return attribute_proxy_keep(&review->attributes, old_fd, fd);
+    if (!proxy->process.pid)
+        return attributes_keep(old_fd, new_fd);
+    if ((r = message_send(proxy->fd, 0, SPAN(""), (int[]){ [OLD_FD] = old_fd, [NEW_FD] = new_fd }, FD_COUNT)) < 0 ||
+        (r = message_receive(proxy->fd, &answer)) < 0)
+        return r;
+    return -(int)answer.type;
 }
 
 static int draft_file(struct change_writer *writer, int dir_fd, const char *draft, struct change *change)
@@ -82,7 +131,7 @@ static int draft_file(struct change_writer *writer, int dir_fd, const char *draf
 
     if (r < 0 || fchown(fd, review->uid, review->gid) < 0)
         return r < 0 ? r : -errno;
-    if (S_ISREG(change->host.mode) && (r = keep_attributes(review, dir_fd, change, fd)) < 0)
+    if (S_ISREG(change->host.mode) && (r = keep_attributes(writer->proxy, dir_fd, change, fd)) < 0)
         return r;
     if (fchmod(fd, change->guest.mode & ACCESSPERMS) < 0)
         return -errno;
@@ -131,7 +180,7 @@ static int remove_draft(int dir_fd, const char *draft)
     return errno == EISDIR && unlinkat(dir_fd, draft, AT_REMOVEDIR) == 0 ? 0 : -errno;
 }
 
-/* As late as can be: the host does not stop for us. */
+/* Called as late as can be, since the user may be editing the host's file. */
 static int check_host(int dir_fd, const struct change *change)
 {
     struct stamp now;
@@ -175,7 +224,7 @@ static int put_in_place(struct change_writer *writer, int dir_fd, struct change 
 static int place_draft(struct change_writer *writer, struct change *change, bool is_wanted)
 {
     const struct review *review = writer->review;
-    AUTO_CLOSE int dir_fd = open_parent(review->workspace_fd, change->path);
+    AUTO_CLOSE int dir_fd = tree_open_parent(review->workspace_fd, change->path);
 
     change->is_drafted = false;
     if (dir_fd < 0 || !is_wanted)
@@ -213,7 +262,7 @@ static int place_drafts(struct change_writer *writer, struct error *error)
 static int write_change(struct change_writer *writer, struct change *change)
 {
     const struct review *review = writer->review;
-    AUTO_CLOSE int dir_fd = open_parent(review->workspace_fd, change->path);
+    AUTO_CLOSE int dir_fd = tree_open_parent(review->workspace_fd, change->path);
     struct change_draft draft = draft_of(review, change);
     uint32_t mode = change->guest.mode;
     int r;
@@ -274,21 +323,21 @@ static int write_pass(struct change_writer *writer, enum write_pass pass, struct
             r = write_one(writer, change, error);
     }
 
-    /* After a failure too, for what is whole. */
+    /* After a failure too, so that the drafts which are whole get their places. */
     int placed = place_drafts(writer, r < 0 ? NULL : error), flushed = flush_wait(&writer->flush);
     for (size_t i = 0; i < review->count && flushed < 0; i++)
         review->changes[i].is_done = false;
     return r < 0 ? r : placed < 0 ? placed : flushed < 0 ? review_fail(error, flushed, "flush", "") : 0;
 }
 
-int review_write(struct review *review, struct error *error)
+int review_write(struct review *review, const struct attribute_proxy *proxy, struct error *error)
 {
-    struct change_writer writer = { review };
+    struct change_writer writer = { review, proxy };
     int r = 0;
 
     for (size_t i = 0; i < review->drafts.count; i++) {
         const char *path = review->drafts.items[i];
-        AUTO_CLOSE int fd = open_parent(review->workspace_fd, path);
+        AUTO_CLOSE int fd = tree_open_parent(review->workspace_fd, path);
 
         if ((r = fd < 0 ? fd : remove_draft(fd, path_base(path))) < 0)
             return review_fail(error, r, "remove the earlier draft", path);
@@ -309,7 +358,7 @@ int review_flush_layer(const struct review *review, struct error *error)
             continue;
 
         /* What a running guest has removed meanwhile is a change for the next scan. */
-        AUTO_CLOSE int dir_fd = open_parent(review->layer_fd, change->path);
+        AUTO_CLOSE int dir_fd = tree_open_parent(review->layer_fd, change->path);
         AUTO_CLOSE int fd = is_file ? content_open(review->layer_fd, change->path, &change->guest) : -1;
         if (dir_fd >= 0)
             flush_add_folder(&flush, dir_fd);

@@ -179,7 +179,6 @@ int write_guard_open(struct write_guard *guard, int workspace_fd, struct error *
 
 void write_guard_free(struct write_guard *guard)
 {
-    strv_free(&guard->spec.caller);
     strv_free(&guard->hooks_paths);
     tdestroy(TAKE(guard->known), free);
     tdestroy(TAKE(guard->controls), free);

@@ -42,7 +42,7 @@ struct git_place {
 /* Zeroed, it can be freed. */
 struct write_guard {
     char workspace[PATH_MAX];
-    struct spec spec;        /* only the caller's HOME */
+    struct spec spec;        /* only `caller`, which is borrowed */
     struct strv hooks_paths; /* the caller's own core.hooksPath, where it is relative */
     void *known;             /* the repositories that were read; this and the next two are for tsearch() */
     void *controls, *ways;   /* the paths that git obeys, and the folders above them */

@@ -4,16 +4,13 @@
 #include "base/fd.h"
 #include "base/tree.h"
 #include "base/walk.h"
-#include "proto/tree_messages.h"
 #include "workspace/git/git.h"
 #include "workspace/review/baseline.h"
-
-#include <sha2.h>
 
 /* False if the path is too long. */
 static bool whole_path(const struct sync *sync, const struct sync_node *node, char *out)
 {
-    return path_join(out, sync->workspace, span_of(sync_node_path(node).text));
+    return path_join(out, sync->task->workspace, span_of(sync_node_path(node).text));
 }
 
 /* Later patterns win, so a file's are appended. As in git, a link is not read. */
@@ -69,11 +66,11 @@ static int enter_from_above(struct sync *sync)
     struct repository repository;
     char folder[PATH_MAX];
 
-    if (!git_find(sync->workspace, &repository) || !path_within(sync->workspace, repository.tree) ||
-        strcmp(sync->workspace, repository.tree) == 0)
+    if (!git_find(sync->task->workspace, &repository) || !path_within(sync->task->workspace, repository.tree) ||
+        strcmp(sync->task->workspace, repository.tree) == 0)
         return repository.shortage;
     span_copy(span_of(repository.tree), folder, sizeof(folder));
-    for (struct span rest = span_of(path_below(sync->workspace, repository.tree)); rest.len;) {
+    for (struct span rest = span_of(path_below(sync->task->workspace, repository.tree)); rest.len;) {
         struct ignore *rules = APPEND(sync->outer_rules, sync->outer_count);
 
         if (!rules)
@@ -90,7 +87,7 @@ static int enter_from_above(struct sync *sync)
         sync->outer_rules[i].outer = root->rules;
         root->rules = &sync->outer_rules[i];
     }
-    return want_tracked(sync, root, sync->workspace, &repository);
+    return want_tracked(sync, root, sync->task->workspace, &repository);
 }
 
 static bool lists(const struct listing *listing, const char *name)
@@ -155,19 +152,13 @@ static int find_child(struct sync *sync, struct sync_node *parent, struct span n
     return 0;
 }
 
-/* The stamp is made from the stand-in's content, so that a new placeholder is sent and an edit of the real file is not.
- */
+/* Made from the stand-in's content, so that a new placeholder is sent and an edit of the real file is not. */
 static struct stamp stamp_of_stand_in(const struct sync_node *node)
 {
     struct stamp stamp = { .mode = S_IFREG | 0644, .size = node->stand_in.len };
-    uint8_t digest[SHA256_DIGEST_LENGTH];
-    SHA2_CTX context;
+    struct digest digest = digest_of(node->stand_in);
 
-    SHA256Init(&context);
-    if (node->stand_in.len)
-        SHA256Update(&context, (const uint8_t *)node->stand_in.data, node->stand_in.len);
-    SHA256Final(digest, &context);
-    memcpy(&stamp.inode, digest, sizeof(stamp.inode));
+    memcpy(&stamp.inode, digest.bytes, sizeof(stamp.inode));
     return stamp;
 }
 
@@ -207,12 +198,17 @@ static int remember_hidden(struct sync_state *state, const struct sync_node *nod
     return 0;
 }
 
-static int scan_node(struct sync *sync, struct sync_node *node, const struct walk_entry *entry)
+static int visit_entry(struct walk *walk, const struct walk_entry *entry)
 {
+    struct sync *sync = walk->context;
     const struct stamp *stamp = &entry->listed->stamp;
     int dir_fd = entry->folder->fd;
     bool is_folder = S_ISDIR(stamp->mode);
+    struct sync_node *node;
+    int r = find_child(sync, entry->folder->context, span_of(entry->name), &node);
 
+    if (r < 0 || !node)
+        return r;
     node->local_now = *stamp;
     classify(sync, node, is_folder);
     /* A running guest keeps a file that it made itself, although files of that name are hidden now. */
@@ -232,22 +228,13 @@ static int scan_node(struct sync *sync, struct sync_node *node, const struct wal
         sync->safe_ms = stamp_raise_safe_time(stamp, sync->safe_ms);
     if (!is_folder || node->is_skipped)
         return 0;
-
-    int r = walk_descend(entry, node);
+    r = walk_descend(entry, node);
     if (r != -EACCES && r != -ENOENT && r != -ENOTDIR)
         return r;
     node->is_skipped = true;
     if (r == -EACCES)
         sync_mention(sync, REASON_UNREADABLE, node);
     return 0;
-}
-
-static int visit_entry(struct walk *walk, const struct walk_entry *entry)
-{
-    struct sync_node *node;
-    int r = find_child(walk->context, entry->folder->context, span_of(entry->name), &node);
-
-    return r == 0 && node ? scan_node(walk->context, node, entry) : r;
 }
 
 static int enter_folder(const struct walk_folder *folder)
@@ -269,7 +256,7 @@ int sync_scan_local(struct sync *sync, struct error *error)
     root->local_now.mode = root->remote_now.mode = S_IFDIR;
     root->local.mode = root->remote.mode = S_IFDIR;
     if (r == 0 && !root->is_hidden)
-        r = walk_tree(&walk, sync->workspace_fd, -1, root);
+        r = walk_tree(&walk, sync->task->workspace_fd, -1, root);
     return r < 0 ? sync_fail(r, error) : 0;
 }
 

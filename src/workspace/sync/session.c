@@ -30,6 +30,30 @@ void sync_mention(struct sync *sync, enum sync_reason reason, const struct sync_
     path_list_add(&sync->mentions[reason], node->parent ? sync_node_path(node).text : ".");
 }
 
+void sync_report_mentions(struct sync *sync)
+{
+    static const char *const texts[REASON_COUNT][2] = {
+        [REASON_IGNORED] = { "not brought back, as git ignores it:",
+                             "; to have a path copied, make it here and add --show PATH" },
+        [REASON_GUARDED] = { "left out", ": hidden or protected from the guest" },
+        [REASON_WAS_HIDDEN] = { "not copied either way:",
+                                ", which was hidden earlier; to share it, put a copy in its place" },
+        [REASON_UNREADABLE] = { "not copied:", ", which could not be read" },
+        [REASON_DEEP] = { "not copied whole:", ", which is nested too deeply" },
+        [REASON_LARGE] = { "left out", ": too large to bring back" },
+        [REASON_READ_ONLY] = { "left out", ": in a folder that you cannot write to" },
+        [REASON_HELD] = { "not deleted:", "; deletions wait until what cannot come back is removed or ignored" },
+    };
+
+    for (enum sync_reason reason = 0; reason < REASON_COUNT; reason++) {
+        struct path_list *mention = &sync->mentions[reason];
+
+        if (mention->count)
+            strv_printf(reason == REASON_IGNORED ? &sync->result->notices : &sync->result->warnings, "%s %s%s",
+                        texts[reason][0], path_list_end(mention), texts[reason][1]);
+    }
+}
+
 int sync_fail(int code, struct error *error)
 {
     if (code == -E2BIG || code == -EFBIG)

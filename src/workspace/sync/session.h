@@ -1,7 +1,7 @@
 /* What the steps of one sync share: the state, the batch of requests to the server, and what to tell the caller. */
 #pragma once
 
-#include "spec/spec.h"
+#include "proto/tree_messages.h"
 #include "workspace/review/path_list.h"
 #include "workspace/sync/state.h"
 
@@ -22,11 +22,9 @@ enum sync_reason {
 };
 
 struct sync {
-    int folder_fd, workspace_fd;        /* borrowed */
-    uint32_t flags;                     /* SYNC_ of proto/tree_messages.h */
-    char name[SPEC_NAME_MAX_BYTES + 1]; /* the sandbox's, or empty */
-    char workspace[PATH_MAX];
-    struct spec spec; /* only `caller` */
+    const struct tree_task *task; /* borrowed, as is `result` */
+    struct tree_result *result;
+    uint32_t flags; /* the task's, with SYNC_RESET for a first copy */
     struct frame_io io;
     bool is_out_of_step; /* the server has answers that were not read */
 
@@ -44,7 +42,6 @@ struct sync {
     size_t batch_count;
 
     struct path_list mentions[REASON_COUNT];
-    struct strv notices, warnings;
 };
 
 /* Queues a request, and the node for its answer. */
@@ -53,5 +50,7 @@ int sync_ask(struct sync *sync, enum sync_frame type, struct sync_node *node);
 int sync_go(struct sync *sync, int (*take)(struct sync *sync, struct sync_node *node, void *context), void *context);
 /* Names the node's path in a notice or a warning at the end. */
 void sync_mention(struct sync *sync, enum sync_reason reason, const struct sync_node *node);
+/* Adds the notices and warnings about all mentioned paths to the result. */
+void sync_report_mentions(struct sync *sync);
 /* The error for a failure of the conversation, or of a limit. */
 int sync_fail(int code, struct error *error);

@@ -3,7 +3,8 @@
 
 #include "base/fd.h"
 #include "base/walk.h"
-#include "workspace/helper/requests.h"
+#include "store/folder.h"
+#include "workspace/sorted.h"
 
 #include <limits.h>
 
@@ -35,20 +36,9 @@ void sync_state_free(struct sync_state *state)
     *state = (struct sync_state){ 0 };
 }
 
-/* The place of the first child that is not before `name`. */
-static size_t locate(const struct sync_node *parent, const char *name)
+static int compare_nodes(const void *a, const void *b)
 {
-    size_t low = 0, high = parent->count;
-
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-
-        if (strcmp(parent->children[middle]->name, name) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return strcmp((*(const struct sync_node *const *)a)->name, (*(const struct sync_node *const *)b)->name);
 }
 
 int sync_state_child(struct sync_state *state, struct sync_node *parent, struct span name, struct sync_node **out)
@@ -60,7 +50,8 @@ int sync_state_child(struct sync_state *state, struct sync_node *parent, struct 
         span_is(name, ".."))
         return -EINVAL;
 
-    size_t at = locate(parent, text);
+    const struct sync_node *key = &(struct sync_node){ text };
+    size_t at = sorted_seek(&key, parent->children, parent->count, sizeof(struct sync_node *), compare_nodes);
     if (at < parent->count && strcmp(parent->children[at]->name, text) == 0) {
         *out = parent->children[at];
         return 0;

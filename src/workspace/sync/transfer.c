@@ -60,11 +60,7 @@ int sync_send_file(struct frame_io *io, int root_fd, const char *path, struct fl
 
 static int open_parent(int root_fd, const char *path)
 {
-    AUTO_FREE char *folder = strndup(path, (size_t)(path_base(path) - path));
-
-    if (!path[0] || span_among(span_of(path_base(path)), ". .."))
-        return -EINVAL;
-    return folder ? tree_open(root_fd, folder, O_PATH | O_DIRECTORY) : -ENOMEM;
+    return !path[0] || span_among(span_of(path_base(path)), ". ..") ? -EINVAL : tree_open_parent(root_fd, path);
 }
 
 struct draft_name {

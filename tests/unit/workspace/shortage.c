@@ -81,7 +81,7 @@ static int list_write_guarded(struct buf *out)
     AUTO(write_guard_free) struct write_guard write_guard = { 0 };
     AUTO_CLOSE int fd = open(spec.workspace, O_PATH | O_CLOEXEC);
 
-    strv_add_all(&write_guard.spec.caller, &spec.caller);
+    write_guard.spec.caller = spec.caller;
     allocations.is_armed = true;
     int r = write_guard_open(&write_guard, fd, NULL);
     allocations.is_armed = false;
