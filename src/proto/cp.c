@@ -58,7 +58,7 @@ static int send_entry(struct walk *walk, const struct walk_entry *entry)
 
 int cp_send(struct frame_io *io, int dir_fd, const char *path, const struct cp_filter *filter, struct error *error)
 {
-    struct cp_sender sender = { { io, CP_FRAME_TYPE, .reads_past_size = true }, filter };
+    struct cp_sender sender = { { io, CP_FRAME_TYPE, .counts_seconds = true, .reads_past_size = true }, filter };
     AUTO_WALK struct walk walk = { .visit = send_entry, .context = &sender };
     int r = walk_one(&walk, dir_fd, path, NULL);
 
@@ -75,7 +75,7 @@ static void receiver_free(struct cp_receiver *receiver)
 
 static int set_mode_and_time(int fd, const struct tree_record *head)
 {
-    const struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, { .tv_sec = head->modified.tv_sec } };
+    const struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, head->modified };
 
     return fchmod(fd, head->mode) < 0 || futimens(fd, times) < 0 ? -errno : 0;
 }
@@ -210,6 +210,7 @@ int cp_receive(struct frame_io *io, const char *path, bool is_real, const char *
     receiver.stream = (struct tree_stream){
         .io = io,
         .frame_type = CP_FRAME_TYPE,
+        .counts_seconds = true,
         .write = write_entry,
         .context = &receiver,
         .kinds = TREE_KIND_BIT(TREE_FOLDER) | TREE_KIND_BIT(TREE_FILE) | TREE_KIND_BIT(TREE_LINK),

@@ -7,13 +7,31 @@
 #define DATA_MAX_BYTES (64 * KIB)
 #define MODE_BITS 07777
 #define NS_PER_SECOND 1000000000ULL
-/* Times wrap around in the year 2486, so that those from 1901 to 1970 can travel too. No file system has more. */
+/* In nanoseconds, 64 bits hold the times from 1901 to 2486. Those before 1970 are in two's complement. */
 #define SECONDS_BEFORE_1970 (1LL << 31)
+#define LAST_SECOND ((int64_t)(UINT64_MAX / NS_PER_SECOND) - SECONDS_BEFORE_1970 - 1)
 
 void tree_stream_free(struct tree_stream *stream)
 {
     buf_free(&stream->path);
     buf_free(&stream->body);
+}
+
+static uint64_t encode_time(const struct tree_stream *stream, struct timespec time)
+{
+    if (stream->counts_seconds)
+        return (uint64_t)time.tv_sec;
+    return (uint64_t)MIN(MAX(time.tv_sec, -SECONDS_BEFORE_1970), LAST_SECOND) * NS_PER_SECOND + (uint64_t)time.tv_nsec;
+}
+
+static struct timespec decode_time(const struct tree_stream *stream, uint64_t field)
+{
+    uint64_t since_1901_ns = field + SECONDS_BEFORE_1970 * NS_PER_SECOND;
+
+    if (stream->counts_seconds)
+        return (struct timespec){ .tv_sec = (time_t)field };
+    return (struct timespec){ (time_t)(since_1901_ns / NS_PER_SECOND) - SECONDS_BEFORE_1970,
+                              (long)(since_1901_ns % NS_PER_SECOND) };
 }
 
 /* The record's bytes go behind this, in `body`. */
@@ -22,7 +40,7 @@ static void put_header(struct tree_stream *stream, const struct tree_record *rec
     buf_clear(&stream->body);
     wire_put_u8(&stream->body, (uint8_t)record->kind);
     wire_put_u32(&stream->body, record->mode & MODE_BITS);
-    wire_put_u64(&stream->body, (uint64_t)record->modified.tv_sec * NS_PER_SECOND + (uint64_t)record->modified.tv_nsec);
+    wire_put_u64(&stream->body, encode_time(stream, record->modified));
 }
 
 int tree_record_put(struct tree_stream *stream, const struct tree_record *record)
@@ -39,10 +57,7 @@ int tree_record_get(struct tree_stream *stream, struct tree_record *out)
 
     out->kind = wire_get_u8(&body);
     out->mode = wire_get_u32(&body) & stream->mode_mask;
-
-    uint64_t since_1901_ns = wire_get_u64(&body) + SECONDS_BEFORE_1970 * NS_PER_SECOND;
-    out->modified.tv_sec = (time_t)(since_1901_ns / NS_PER_SECOND) - SECONDS_BEFORE_1970;
-    out->modified.tv_nsec = (long)(since_1901_ns % NS_PER_SECOND);
+    out->modified = decode_time(stream, wire_get_u64(&body));
     out->bytes = body.rest;
     stream->has_ended = type != stream->frame_type;
     return type < 0 ? type : stream->has_ended || body.failed || body.rest.len > DATA_MAX_BYTES ? -EPROTO : 0;

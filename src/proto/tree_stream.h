@@ -48,6 +48,9 @@ struct tree_stream {
     uint8_t frame_type;  /* each conversation numbers its own frames */
     /* A file that cannot be read or written is a positive errno, after which both ends are still in step. */
     bool survives_file_errors;
+    /* Times travel as whole seconds, of any year. Otherwise they are clamped to 1901 to 2486. Not for stored records.
+     */
+    bool counts_seconds;
 
     /* For sending. */
     bool reads_past_size; /* for files such as those of /proc. Otherwise one that keeps growing cannot stall the stream

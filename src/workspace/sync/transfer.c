@@ -7,7 +7,6 @@
 
 #include <stdio.h>
 
-#define NS_PER_SECOND 1000000000ULL
 /* Past this the drafts are put in place, as the old files take room until then. */
 #define INBOX_MAX_DRAFT_BYTES (64 * MIB)
 /* For a file whose stamp has no size, which is one from sync_send_bytes(). */
@@ -35,12 +34,14 @@ int sync_send_file(struct frame_io *io, int root_fd, const char *path, struct fl
     AUTO_TREE_STREAM struct tree_stream stream = stream_on(io);
     AUTO_CLOSE int fd = tree_open(root_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
     struct stamp stamp = { 0 };
+    struct stat status;
     bool is_link = fd == -ELOOP;
 
     if (is_link)
         fd = tree_open(root_fd, path, O_PATH);
 
-    int r = -(fd < 0 ? fd : stamp_take(fd, "", &stamp));
+    /* A stamp's time serves only to be compared, and may have wrapped around, so the time to send is fstat()'s. */
+    int r = -(fd < 0 ? fd : fstat(fd, &status) < 0 ? -errno : stamp_take(fd, "", &stamp));
     if (r == 0 && (stamp.mode & S_IFMT) != (is_link ? S_IFLNK : S_IFREG))
         r = ESTALE;
     sync_status_put(io, r, r ? NULL : &stamp);
@@ -48,11 +49,8 @@ int sync_send_file(struct frame_io *io, int root_fd, const char *path, struct fl
         return r;
 
     /* If the file grows past this size meanwhile, its next stamp shows that it has changed. */
-    const struct stat status = {
-        .st_mode = stamp.mode,
-        .st_size = (off_t)stamp.size,
-        .st_mtim = { (time_t)(stamp.modified_ns / NS_PER_SECOND), (long)(stamp.modified_ns % NS_PER_SECOND) },
-    };
+    status.st_mode = stamp.mode;
+    status.st_size = (off_t)stamp.size;
     if ((r = tree_send_opened(&stream, "", &status, fd)) == 0 && flush && !is_link)
         flush_add(flush, fd);
     return r;

@@ -1,6 +1,8 @@
 /* The records of the tree stream, and what its receiver refuses before anything is written. */
 #include "proto/tree_stream.h"
 #include "base/fd.h"
+#include "base/tree.h"
+#include "proto/cp.h"
 #include "unit.h"
 
 #include <sys/mman.h>
@@ -151,6 +153,50 @@ static void times_and_permitted_mode_bits_arrive(void **state)
               "row %zu", i);
 }
 
+static void times_that_a_stored_record_cannot_hold_are_clamped(void **state)
+{
+    static const time_t rows[][2] = {
+        { INT32_MIN - 1LL, INT32_MIN },
+        { INT64_MIN, INT32_MIN },
+        { 16299260425, 16299260424 },
+        { INT64_MAX, 16299260424 },
+    };
+    struct tree_record record;
+
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        AUTO(loopback_free) struct loopback loop;
+
+        loopback_open(&loop);
+        tree_send_head(&loop.stream, TREE_FILE, "a", &(struct stat){ .st_mtim = { rows[i][0], 999999999 } });
+        loopback_rewind(&loop);
+        check(tree_record_get(&loop.stream, &record) == 0 && record.modified.tv_sec == rows[i][1], "row %zu", i);
+    }
+}
+
+/* In /dev/shm, since tmpfs can hold any time. */
+static void cp_keeps_the_time_of_any_year(void **state)
+{
+    static const time_t times[] = { -5000000000, -1, 1700000000, 17000000000, 250000000000 };
+    char folder[] = "/dev/shm/hushbox-test-XXXXXX";
+    AUTO_CLOSE int dir_fd = mkdtemp(folder) ? tree_open_folder(AT_FDCWD, folder) : -1;
+    struct stat copies[COUNT(times)] = { 0 };
+
+    assert_int_equal(file_replace(dir_fd, "source", SPAN("x"), 0600), 0);
+    for (size_t i = 0; i < COUNT(times); i++) {
+        AUTO(loopback_free) struct loopback loop;
+
+        loopback_open(&loop);
+        assert_int_equal(utimensat(dir_fd, "source", (struct timespec[]){ { times[i], 0 }, { times[i], 0 } }, 0), 0);
+        assert_int_equal(cp_send(&loop.io, dir_fd, "source", NULL, NULL), 0);
+        loopback_rewind(&loop);
+        assert_int_equal(cp_receive(&loop.io, folder, false, "copy", NULL), 0);
+        assert_int_equal(fstatat(dir_fd, "copy", &copies[i], 0), 0);
+    }
+    assert_int_equal(tree_remove(AT_FDCWD, folder), 0);
+    for (size_t i = 0; i < COUNT(times); i++)
+        check(copies[i].st_mtime == times[i], "row %zu", i);
+}
+
 static void a_file_that_cannot_be_read_can_leave_the_stream_in_step(void **state)
 {
     AUTO_CLOSE int folder_fd = open("/", O_RDONLY | O_CLOEXEC);
@@ -174,6 +220,8 @@ int main(void)
         cmocka_unit_test(depth_is_bounded),
         cmocka_unit_test(random_records_yield_only_single_names),
         cmocka_unit_test(times_and_permitted_mode_bits_arrive),
+        cmocka_unit_test(times_that_a_stored_record_cannot_hold_are_clamped),
+        cmocka_unit_test(cp_keeps_the_time_of_any_year),
         cmocka_unit_test(a_file_that_cannot_be_read_can_leave_the_stream_in_step),
     };
 
