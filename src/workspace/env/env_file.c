@@ -3,10 +3,10 @@
 #include "base/text.h"
 
 #define NO_BREAK_SPACE "\xc2\xa0"
-/* Of references within defaults. */
+/* How deep references may lie within the defaults of other references. */
 #define NESTING_MAX 8
 
-/* Between double quotes. */
+/* What a backslash escapes between double quotes, and the byte that each escape stands for. */
 static const char escapes[] = "nrt\"\\$", meanings[] = "\n\r\t\"\\$";
 
 static bool skip_spaces(struct span *rest)
@@ -46,7 +46,7 @@ static bool read_quoted(struct span *rest, struct buf *value)
     return false;
 }
 
-/* A "#" begins a comment only after a space, so that it can stand in a password. */
+/* A "#" begins a comment only after a space, so that a password may hold one. */
 static void read_bare(struct span *rest, bool after_space, struct buf *value)
 {
     struct span start = *rest;
@@ -108,7 +108,7 @@ int env_file_next(struct span text, size_t *offset, struct env_entry *entry, str
     return entry->value.failed ? error_memory(error) : 1;
 }
 
-struct expander {
+struct env_expander {
     const struct strv *known;
     struct env_expansion *spent;
     const char *escapes; /* what a backslash escapes here */
@@ -116,10 +116,10 @@ struct expander {
 };
 
 struct env_reference {
-    size_t len; /* of all of it */
+    size_t len; /* from the "$" to the end */
     struct span name;
     char operation;      /* '-', '+', '?' or none */
-    bool empty_is_unset; /* there is a colon before that */
+    bool empty_is_unset; /* a colon precedes the operation */
     struct span operand;
 };
 
@@ -164,10 +164,10 @@ static bool is_affordable(const struct env_expansion *spent)
     return spent->references <= ENV_MAX_REFERENCES && spent->bytes <= ENV_MAX_EXPANDED_BYTES;
 }
 
-static void expand(const struct expander *expander, struct span text);
+static void expand(const struct env_expander *expander, struct span text);
 
-/* Returns how much of `text` it took, which is nothing unless that starts with a reference that can be expanded. */
-static size_t expand_reference(const struct expander *expander, struct span text)
+/* Expands the reference that starts `text`, and returns its length; 0 if it is malformed or names nothing known. */
+static size_t expand_reference(const struct env_expander *expander, struct span text)
 {
     char name[ENV_NAME_MAX_BYTES + 1];
     struct env_reference reference;
@@ -190,7 +190,7 @@ static size_t expand_reference(const struct expander *expander, struct span text
     return reference.len;
 }
 
-static void expand(const struct expander *expander, struct span text)
+static void expand(const struct env_expander *expander, struct span text)
 {
     while (text.len && is_affordable(expander->spent)) {
         struct span plain = span_until(text, "\\$");
@@ -218,9 +218,9 @@ int env_file_expand(const struct env_entry *entry, const struct strv *known, str
     if (!span_has(written, '$') || ascii_in(written.data[0], "'`"))
         buf_add(out, buf_span(&entry->value));
     else if (written.data[0] == '"')
-        expand(&(struct expander){ known, spent, escapes, out }, span_make(written.data + 1, written.len - 2));
+        expand(&(struct env_expander){ known, spent, escapes, out }, span_make(written.data + 1, written.len - 2));
     else
-        expand(&(struct expander){ known, spent, "$", out }, written);
+        expand(&(struct env_expander){ known, spent, "$", out }, written);
     if (!is_affordable(spent))
         return error_refuse(error,
                             "at %.*s, there are more than %d references, or they expand to more than 1 MiB; put "

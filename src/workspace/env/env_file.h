@@ -34,7 +34,7 @@ struct env_expansion {
  */
 int env_file_expand(const struct env_entry *entry, const struct strv *known, struct env_expansion *spent,
                     struct buf *out, struct error *error);
-/* Expands each entry of a text that has no error from those before it, and sets it in `entries`. */
+/* Sets each entry of `text`, which has no error of syntax, in `entries`, expanded from the entries before it. */
 int env_file_set_all(struct span text, struct strv *entries, struct env_expansion *spent, struct error *error);
-/* Appends what reads as exactly that value after "NAME=". */
+/* Appends `value`, quoted and escaped so that after "NAME=" it reads back unchanged. */
 void env_file_add_quoted(struct buf *out, struct span value);

@@ -9,38 +9,38 @@
 
 /* A value with more credentials than this is withheld whole. */
 #define PARTS_MAX 8
-/* To guess_credential(), a reference. */
+/* Stands for a placeholder in the JUDGED table. guess_credential() takes it for a reference, not a credential. */
 #define BLANK "{{_}}"
 
-/* Each entry is expanded four times, as its references stand for something else in each. */
-enum table {
+/* Each entry is expanded four times, since its references stand for something else in each table. */
+enum env_table {
     REAL,   /* as on the host */
     PASSED, /* for -e NAME: real, but for the secrets */
-    GUEST,
-    JUDGED, /* what the guest would learn from the entry's own text: the same, with blanks for placeholders */
+    GUEST,  /* with a placeholder for each secret and each withheld credential */
+    JUDGED, /* what is searched for credentials: as GUEST, with BLANK for each placeholder */
     TABLE_COUNT
 };
 
 /* One reading of all the files. */
-struct pass {
+struct mask_pass {
     struct strv tables[TABLE_COUNT];
     struct env_expansion spent[TABLE_COUNT];
     struct buf values[TABLE_COUNT]; /* of the current entry */
-    struct strv holding;            /* the names of entries that hold a brokered value, with that entry's value */
-    struct strv withheld;           /* NAME=1, or NAME= once a later entry has replaced it */
+    struct strv holding;            /* NAME=VALUE of each entry that holds a brokered value, to be refused */
+    struct strv withheld;           /* NAME=1, or NAME= once a later entry of that name has won */
 };
 
 /* A credential may be copied into an entry that comes before it, so what one pass finds is kept for a second. */
-struct masker {
+struct env_masker {
     struct env_mask *mask;
     struct strv parts, placeholders;      /* what is withheld, and what stands in for each */
     struct span copies[ENV_MAX_WITHHELD]; /* the parts that are long enough to be sought elsewhere; others are empty */
     struct strv composed;                 /* the values of secrets that are built from other entries */
-    struct pass pass;
+    struct mask_pass pass;
     struct error *error;
 };
 
-static void pass_free(struct pass *pass)
+static void pass_free(struct mask_pass *pass)
 {
     for (size_t t = 0; t < TABLE_COUNT; t++) {
         strv_free(&pass->tables[t]);
@@ -48,10 +48,10 @@ static void pass_free(struct pass *pass)
     }
     strv_free(&pass->holding);
     strv_free(&pass->withheld);
-    *pass = (struct pass){ 0 };
+    *pass = (struct mask_pass){ 0 };
 }
 
-static void masker_free(struct masker *masker)
+static void masker_free(struct env_masker *masker)
 {
     strv_free(&masker->parts);
     strv_free(&masker->placeholders);
@@ -101,21 +101,20 @@ static bool holds_secret(const struct env_mask *mask, struct span text)
            (mask->grant && variables_find_held(mask->grant, text, false));
 }
 
-static bool find_copy(const struct masker *masker, struct span text, size_t *index)
+static bool find_copy(const struct env_masker *masker, struct span text, size_t *index)
 {
     return encoded_search_value(text, masker->copies, masker->parts.count, index);
 }
 
-/* Returns its index, or a negative errno. */
-static int note_part(struct masker *masker, struct span part)
+/* Gives a withheld part its placeholder, once. Returns the part's index, or a negative errno. */
+static int note_part(struct env_masker *masker, struct span part)
 {
     AUTO_FREE char *placeholder = NULL;
-    size_t index = 0;
+    size_t index;
 
-    while (index < masker->parts.count && !span_is(part, masker->parts.items[index]))
-        index++;
-    if (index < masker->parts.count)
-        return (int)index;
+    for (index = 0; index < masker->parts.count; index++)
+        if (span_is(part, masker->parts.items[index]))
+            return (int)index;
     if (index == ENV_MAX_WITHHELD)
         return error_refuse(masker->error, "the env files have more than %d credentials; give files with fewer",
                             ENV_MAX_WITHHELD);
@@ -129,8 +128,8 @@ static int note_part(struct masker *masker, struct span part)
     return (int)index;
 }
 
-/* Puts a placeholder for a part of the current entry; for all of it, if the guest's value has that part otherwise. */
-static int withhold(struct masker *masker, struct span part)
+/* Replaces a part of the current entry with its placeholder; or the whole value, if the part is not there verbatim. */
+static int withhold(struct env_masker *masker, struct span part)
 {
     struct buf *guest = &masker->pass.values[GUEST], *judged = &masker->pass.values[JUDGED];
     int index = note_part(masker, part);
@@ -148,8 +147,8 @@ static int withhold(struct masker *masker, struct span part)
     return 0;
 }
 
-/* Whether a secret is built from the current entry, and that is more than a host's or a user's name. */
-static bool is_ingredient(const struct masker *masker)
+/* Whether a secret is built from the current entry's value, and the value is more than a host's or a user's name. */
+static bool is_ingredient(const struct env_masker *masker)
 {
     struct span value = buf_span(&masker->pass.values[REAL]);
 
@@ -164,7 +163,7 @@ static bool is_ingredient(const struct masker *masker)
 }
 
 /* Returns whether anything of the current entry was withheld, or a negative errno. */
-static int withhold_credentials(struct masker *masker, const struct env_entry *entry, bool is_whole)
+static int withhold_credentials(struct env_masker *masker, const struct env_entry *entry, bool is_whole)
 {
     const struct buf *judged = &masker->pass.values[JUDGED];
     struct span part;
@@ -183,8 +182,8 @@ static int withhold_credentials(struct masker *masker, const struct env_entry *e
     return r < 0 ? r : count > 0;
 }
 
-/* What the name of a secret stands for in references. No entry changes that. */
-static void set_secret(struct pass *pass, struct span name, const struct spec_secret *secret)
+/* Sets what a reference to a secret's name expands to, whatever the files' entries say. */
+static void set_secret(struct mask_pass *pass, struct span name, const struct spec_secret *secret)
 {
     struct span value = secret_stays_outside(secret) ? span_of(secret->placeholder)
                         : secret->value              ? secret_expose(secret->value)
@@ -197,10 +196,10 @@ static void set_secret(struct pass *pass, struct span name, const struct spec_se
     strv_set(&pass->tables[JUDGED], name, SPAN(BLANK));
 }
 
-static void begin_pass(struct masker *masker)
+static void begin_pass(struct env_masker *masker)
 {
     const struct env_mask *mask = masker->mask;
-    struct pass *pass = &masker->pass;
+    struct mask_pass *pass = &masker->pass;
 
     pass_free(pass);
     env_mask_free(masker->mask);
@@ -213,8 +212,8 @@ static void begin_pass(struct masker *masker)
     }
 }
 
-/* A default that was not taken is still in the text. */
-static bool has_unused_credential(const struct masker *masker, const struct env_entry *entry)
+/* In ${NAME:-DEFAULT}, a default that was not taken is still in the file's text, and may be a credential. */
+static bool has_unused_credential(const struct env_masker *masker, const struct env_entry *entry)
 {
     struct span rest = buf_span(&entry->value), part;
 
@@ -230,16 +229,16 @@ static bool has_unused_credential(const struct masker *masker, const struct env_
     return false;
 }
 
-static int mask_plain_entry(struct masker *masker, const struct env_entry *entry, struct buf *text)
+static int mask_plain_entry(struct env_masker *masker, const struct env_entry *entry, struct buf *text)
 {
     struct env_mask *mask = masker->mask;
-    struct pass *pass = &masker->pass;
+    struct mask_pass *pass = &masker->pass;
     struct buf *values = pass->values;
     bool is_flagged = has_name(mask->flags, entry->name), is_passed = has_name(mask->passed, entry->name);
     bool is_part_of_secret = !is_passed && is_ingredient(masker);
     int withheld = 0;
 
-    /* Otherwise it would get a placeholder that looks as if it were bound. */
+    /* A copy of a brokered value is refused: withheld, it would get a placeholder that only looks bound. */
     bool is_refused = !mask->is_request && !is_part_of_secret && holds_secret(mask, buf_span(&values[PASSED]));
     if (is_refused || pass->holding.count)
         strv_set(&pass->holding, entry->name, is_refused ? buf_span(&values[PASSED]) : SPAN(""));
@@ -261,17 +260,18 @@ static int mask_plain_entry(struct masker *masker, const struct env_entry *entry
     for (size_t t = PASSED; t < TABLE_COUNT; t++)
         if (t == JUDGED || !is_flagged)
             strv_set(&pass->tables[t], entry->name, buf_span(&values[t]));
-    if (!is_flagged && (withheld || pass->withheld.count))
+    if (is_flagged)
+        return 0;
+    if (withheld || pass->withheld.count)
         strv_set(&pass->withheld, entry->name, withheld ? SPAN("1") : SPAN(""));
-    if (!is_flagged)
-        strv_set(&mask->variables, entry->name, buf_span(&values[GUEST]));
+    strv_set(&mask->variables, entry->name, buf_span(&values[GUEST]));
     return 0;
 }
 
-static int mask_entry(struct masker *masker, const struct env_entry *entry, struct buf *text)
+static int mask_entry(struct env_masker *masker, const struct env_entry *entry, struct buf *text)
 {
     const struct spec_secret *secret = variables_find_secret(masker->mask->spec, entry->name);
-    struct pass *pass = &masker->pass;
+    struct mask_pass *pass = &masker->pass;
     int r = 0;
 
     for (size_t t = 0; t < TABLE_COUNT && r == 0; t++)
@@ -292,29 +292,29 @@ static int mask_entry(struct masker *masker, const struct env_entry *entry, stru
         return 0;
     for (size_t t = PASSED; t < TABLE_COUNT && !secret && !has_name(masker->mask->flags, entry->name); t++)
         strv_set(&pass->tables[t], entry->name, SPAN(""));
-    /* A revoked value may still be valid, and a request's secret of that name has another. So copies are sought. */
+    /* Seek copies of the file's value: a retired secret may still be valid, and a request's secret has another value.
+     */
     r = key_shapes_bare(real).len >= KEY_SHAPES_MIN_BYTES ? note_part(masker, key_shapes_bare(real)) : 0;
     return MIN(r, 0);
 }
 
-/* What stands between two values: comments, and the next name. People park old keys in comments. */
-static void mask_gap(const struct masker *masker, struct span gap, bool follows_value, struct buf *text)
+/* Copies the text between two values, without the comments that may hold a credential: people park old keys there. */
+static void mask_gap(const struct env_masker *masker, struct span gap, bool follows_value, struct buf *text)
 {
     for (bool is_own_line = !follows_value; gap.len; is_own_line = true) {
         struct span line = span_until(gap, "\n"), before = span_until(line, "#"), comment = span_skip(line, before.len);
         struct span part;
-        size_t index;
-
-        bool is_parked = comment.len && ((is_own_line && span_has(comment, '=')) || key_shapes_like_value(comment) ||
-                                         guess_credential(SPAN(""), comment, GUESS_LIKELY, &part) ||
-                                         find_copy(masker, comment, &index) || holds_secret(masker->mask, comment));
+        bool is_parked =
+            comment.len && ((is_own_line && span_has(comment, '=')) || key_shapes_like_value(comment) ||
+                            guess_credential(SPAN(""), comment, GUESS_LIKELY, &part) ||
+                            find_copy(masker, comment, &(size_t){ 0 }) || holds_secret(masker->mask, comment));
         buf_add(text, is_parked ? before : line);
         buf_add(text, span_head(span_skip(gap, line.len), 1));
         gap = span_skip(gap, line.len + 1);
     }
 }
 
-static int mask_file(struct masker *masker, struct span text)
+static int mask_file(struct env_masker *masker, struct span text)
 {
     AUTO_BUF struct buf masked = { 0 };
     struct env_entry entry = { 0 };
@@ -336,9 +336,9 @@ static int mask_file(struct masker *masker, struct span text)
     return r;
 }
 
-static int make_pass(struct masker *masker, const struct strv *texts)
+static int make_pass(struct env_masker *masker, const struct strv *texts)
 {
-    const struct pass *pass = &masker->pass;
+    const struct mask_pass *pass = &masker->pass;
     int r = 0;
 
     begin_pass(masker);
@@ -354,8 +354,8 @@ static int make_pass(struct masker *masker, const struct strv *texts)
 
 int env_mask_make(struct env_mask *mask, const struct strv *texts, struct error *error)
 {
-    AUTO(masker_free) struct masker masker = { mask, .error = error };
-    const struct pass *pass = &masker.pass;
+    AUTO(masker_free) struct env_masker masker = { mask, .error = error };
+    const struct mask_pass *pass = &masker.pass;
     int r = texts->count ? make_pass(&masker, texts) : 0;
 
     if (r == 0 && (masker.parts.count || masker.composed.count))

@@ -11,7 +11,7 @@
 #define ENV_MAX_WITHHELD 1024
 
 struct env_mask {
-    /* Given. */
+    /* Set by the caller. */
     const struct spec *spec;    /* the sandbox's, with its placeholders, and its values if those are known */
     const struct spec *grant;   /* or NULL; its secrets are kept out whether or not they are lent */
     const struct strv *retired; /* names that secrets once came from */
@@ -19,10 +19,10 @@ struct env_mask {
     const struct strv *passed;  /* names that get their real value */
     bool is_request;            /* whoever chose the secrets must learn nothing of the files from a refusal */
 
-    /* Made. */
+    /* Set by env_mask_make(). */
     struct strv variables; /* NAME=VALUE, in which {{NAME}} is yet to be expanded */
-    struct strv withheld;  /* the names among those that have a placeholder that is bound to nothing */
-    struct strv texts;     /* of each file */
+    struct strv withheld;  /* the names of the variables that have a withheld credential */
+    struct strv texts;     /* each file's masked text */
     bool hides_credentials;
 };
 

@@ -4,8 +4,7 @@
 
 #include <fnmatch.h>
 
-/* For one file with its includes, which also ends a loop. A total would let a guest's includes crowd out other files.
- */
+/* For each file with its includes, which ends a loop too. With one total, a guest's includes could crowd out others. */
 #define GIT_CONFIG_MAX_FILES 32
 #define GIT_CONFIG_MAX_ENTRIES 20000
 

@@ -10,7 +10,7 @@ struct git_ref {
     char *name;
     char hash[GIT_HASH_MAX_DIGITS + 1]; /* empty for a symbolic or a broken ref */
     bool is_packed;
-    bool is_marked; /* the reader's own */
+    bool is_marked; /* as the caller said when it added the ref's file */
 };
 
 struct git_refs {

@@ -35,7 +35,7 @@ static int answer_list(struct frame_io *io, int root_fd, const char *path, uint6
     return r;
 }
 
-/* Each of `reads` is a request's type and its path. They wait until now, as the peer reads nothing while it sends. */
+/* Each of `reads` is a request's type and its path. Reads wait for the batch's end, as a sending peer reads nothing. */
 static int answer_reads(struct frame_io *io, int root_fd, const struct strv *reads)
 {
     AUTO_FLUSH struct flush flush = { 0 };
@@ -54,7 +54,7 @@ static int answer_reads(struct frame_io *io, int root_fd, const struct strv *rea
     return r < 0 ? r : frame_io_flush(io);
 }
 
-/* Only once all is on the disk, since the local end then records that the copy has the files. */
+/* Answers only once all is on the disk, since the local end then records that the copy has the files. */
 static void answer_writes(struct frame_io *io, struct sync_inbox *inbox)
 {
     sync_inbox_place(inbox);

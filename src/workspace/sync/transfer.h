@@ -1,5 +1,4 @@
-/* How both ends of a sync send single files, and write those that arrive. Paths are below a root; no link is followed.
- */
+/* How both ends of a sync send and receive single files. Paths are below a root, and no link is followed. */
 #pragma once
 
 #include "base/flush.h"
