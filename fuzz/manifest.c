@@ -4,8 +4,6 @@
  */
 #include "image/format/manifest.h"
 #include "fuzz.h"
-#include "image/format/catalog.h"
-#include "image/format/config.h"
 
 #define MAX_LINES 8
 

@@ -1,7 +1,5 @@
 #include "image/import.h"
 
-#include "image/format/catalog.h"
-#include "image/format/config.h"
 #include "image/format/manifest.h"
 #include "image/limits.h"
 #include "image/worker_link.h"

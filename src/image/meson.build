@@ -1,8 +1,7 @@
 image_sources = files(
-  'caller.c', 'format/catalog.c', 'format/config.c', 'format/digest.c', 'format/image.c', 'format/manifest.c',
-  'import.c', 'pull.c', 'registry/challenge.c', 'registry/credential_helper.c', 'registry/http.c', 'registry/login.c',
-  'registry/origin.c', 'registry/registry.c', 'worker/confine.c', 'worker/layer_cursor.c', 'worker/layout.c',
-  'worker/pack.c', 'worker/run.c', 'worker/tar_reader.c', 'worker/unpack.c', 'worker_link.c',
+  'caller.c', 'format/image.c', 'format/manifest.c', 'import.c', 'pull.c', 'registry/challenge.c', 'registry/http.c',
+  'registry/login.c', 'registry/origin.c', 'registry/registry.c', 'worker/confine.c', 'worker/pack.c', 'worker/run.c',
+  'worker/unpack.c', 'worker_link.c',
 )
 image_libraries = [dependency('libcurl', version: '>=7.77')]
 foreach name : ['libarchive', 'jansson', 'libcrypto']

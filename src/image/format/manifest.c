@@ -1,7 +1,20 @@
 #include "image/format/manifest.h"
 
-#include "image/format/config.h"
+#include "backend/backend.h"
 #include "image/limits.h"
+
+#include <stdio.h>
+
+/* The OCI config has no place for a snapshot's scope, so a label carries it. */
+#define LABEL_SCOPE "hushbox.scope"
+
+static const struct {
+    const char *field, *key;
+    bool is_list;
+} settings[] = {
+    { "entrypoint", "Entrypoint", true }, { "cmd", "Cmd", true }, { "env", "Env", true }, { "user", "User", false },
+    { "workdir", "WorkingDir", false },
+};
 
 #define PLATFORMS_MAX_SHOWN 12
 
@@ -19,6 +32,103 @@ struct manifest_search {
     unsigned manifests;
     struct strv platforms; /* that were passed over */
 };
+
+/* An image's config, to and from the fields of store/store.h. */
+
+static bool read_setting(const json_t *value, const char *field, bool is_list, struct strv *fields)
+{
+    if (!value || json_is_null(value))
+        return true;
+    if (!is_list) {
+        if (json_span(value).len)
+            strv_printf(fields, "%s=%s", field, json_string_value(value));
+        return json_is_string(value);
+    }
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        const char *word = json_string_value(json_array_get(value, i));
+
+        if (!word)
+            return false;
+        if (strcmp(field, "env") != 0 || (word[0] != '=' && strchr(word, '=')))
+            strv_printf(fields, "%s=%s", field, word);
+    }
+    return json_is_array(value);
+}
+
+static int refuse_part(const char *part, struct error *error)
+{
+    return error_refuse(error, "the image's config is damaged: %s is not valid; build the image again", part);
+}
+
+int config_read(struct span text, struct image *image, struct error *error)
+{
+    AUTO_JSON json_t *root = json_parse(text);
+    const json_t *config = json_object_get(root, "config");
+    const json_t *rootfs = json_object_get(root, "rootfs"), *diff_ids = json_object_get(rootfs, "diff_ids");
+    struct span system = json_text(root, "os");
+
+    if (!json_is_object(root))
+        return refuse_part("its JSON", error);
+    if (system.len && !span_is(system, "linux"))
+        return error_report(error, -ENOEXEC, "the image is for %.40s; use one for Linux", system.data);
+    if (!span_copy(json_text(root, "architecture"), image->architecture, sizeof(image->architecture)))
+        return refuse_part("architecture", error);
+    if (image->layer_count == 0)
+        return error_refuse(error, "the image has no layers, and so nothing to run; use another");
+    if (!span_is(json_text(rootfs, "type"), "layers"))
+        return refuse_part("the type of its rootfs", error);
+    if (json_array_size(diff_ids) != image->layer_count)
+        return refuse_part("the number of its diff_ids", error);
+    for (size_t i = 0; i < image->layer_count; i++)
+        if (!digest_parse(json_span(json_array_get(diff_ids, i)), &image->layers[i].diff_id))
+            return refuse_part("one of its diff_ids", error);
+    for (size_t i = 0; i < COUNT(settings); i++)
+        if (!read_setting(json_object_get(config, settings[i].key), settings[i].field, settings[i].is_list,
+                          &image->fields))
+            return refuse_part(settings[i].key, error);
+
+    struct span scope = json_text(json_object_get(config, "Labels"), LABEL_SCOPE);
+    if (span_is(scope, "home") || (scope.len && strlen(scope.data) == scope.len && backend_of_scope(scope.data)))
+        strv_printf(&image->fields, "scope=%s", scope.data);
+    return image->fields.failed ? error_memory(error) : 0;
+}
+
+static bool write_setting(json_t *config, const char *key, bool is_list, const struct strv *values)
+{
+    if (values->count == 0)
+        return true;
+    if (json_object_set_new(config, key, is_list ? json_array() : json_string(values->items[0])) < 0)
+        return false;
+    for (size_t i = 0; i < values->count && is_list; i++)
+        if (json_array_append_new(json_object_get(config, key), json_string(values->items[i])) < 0)
+            return false;
+    return true;
+}
+
+int config_write(const struct image *image, struct buf *out, struct error *error)
+{
+    const char *scope = strv_get(&image->fields, "scope");
+    AUTO_JSON json_t *config = scope ? json_pack("{s{ss}}", "Labels", LABEL_SCOPE, scope) : json_object();
+    AUTO_JSON json_t *diff_ids = json_array();
+
+    for (size_t i = 0; i < COUNT(settings); i++) {
+        AUTO_STRV struct strv values = { 0 };
+
+        if (strv_get_all(&image->fields, settings[i].field, &values) < 0)
+            return error_memory(error);
+        if (!write_setting(config, settings[i].key, settings[i].is_list, &values))
+            return error_refuse(error, "its %s is not UTF-8, which an archive's must be; change it", settings[i].field);
+    }
+    for (size_t i = 0; i < image->layer_count; i++)
+        if (json_array_append_new(diff_ids, json_string(image->layers[i].diff_id.text)) < 0)
+            return error_memory(error);
+
+    json_t *root = json_pack("{ss ss sO s{ss sO}}", "architecture", PLATFORM_ARCHITECTURE, "os", "linux", "config",
+                             config, "rootfs", "type", "layers", "diff_ids", diff_ids);
+    return json_write(root, out) < 0 ? error_memory(error) : 0;
+}
+
+/* From an index or a manifest to this platform's image, wherever the documents are kept. */
 
 static int read_descriptor(const json_t *entry, struct descriptor *out, struct error *error)
 {
@@ -207,4 +317,114 @@ int manifest_write_index(const char *name, const struct descriptor *manifest, st
             0)
         return error_memory(error);
     return 0;
+}
+
+/*
+ * The list of images at the top of an archive. Of several, the one is taken that is listed under `name`, which is what
+ * the import is to be called.
+ */
+
+/* A listed name is a whole reference, or only its tag. */
+static bool is_called(struct span listed, const char *name)
+{
+    struct reference theirs, ours;
+
+    if (listed.len == 0 || reference_parse(span_of(name), &ours, NULL) < 0)
+        return span_is(listed, name);
+    return span_is(listed, ours.tag) ||
+           (reference_parse(listed, &theirs, NULL) == 0 && strcmp(theirs.text, ours.text) == 0);
+}
+
+static int refuse_several(struct span example, struct error *error)
+{
+    return error_refuse(error,
+                        "the archive holds several images; import it under the name that one has there%s%.200s, or "
+                        "save only one",
+                        example.len ? ", such as " : "", example.data);
+}
+
+static struct span name_in_index(const json_t *entry)
+{
+    const json_t *annotations = json_object_get(entry, "annotations");
+    struct span whole = json_text(annotations, "io.containerd.image.name");
+
+    return whole.len ? whole : json_text(annotations, ANNOTATION_NAME);
+}
+
+int catalog_narrow_index(json_t *index, const char *name, struct error *error)
+{
+    json_t *entries = json_object_get(index, "manifests");
+    AUTO_JSON json_t *called = json_array();
+    const json_t *first = NULL;
+    bool has_several = false;
+
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        json_t *entry = json_array_get(entries, i);
+
+        if (name_in_index(entry).len == 0)
+            continue;
+        first = first ? first : entry;
+        has_several |= !span_equal(name_in_index(entry), name_in_index(first)) &&
+                       !span_equal(json_text(entry, "digest"), json_text(first, "digest"));
+        if (is_called(name_in_index(entry), name) && json_array_append(called, entry) < 0)
+            return error_memory(error);
+    }
+    if (!has_several)
+        return 0;
+    if (json_array_size(called) == 0)
+        return refuse_several(name_in_index(first), error);
+    return json_object_set(index, "manifests", called) < 0 ? error_memory(error) : 0;
+}
+
+static const json_t *choose_docker_entry(const json_t *entries, const char *name)
+{
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i), *tags = json_object_get(entry, "RepoTags");
+
+        for (size_t t = 0; t < json_array_size(tags); t++)
+            if (is_called(json_span(json_array_get(tags, t)), name))
+                return entry;
+    }
+    return json_array_size(entries) == 1 ? json_array_get(entries, 0) : NULL;
+}
+
+/* A file of a Docker archive has a stated digest only if its name is a digest. */
+static struct descriptor describe_file(struct span digits)
+{
+    struct descriptor descriptor = { .size = SIZE_UNSTATED };
+    char text[DIGEST_BYTES + 2];
+
+    snprintf(text, sizeof(text), DIGEST_PREFIX "%.*s", SPAN_ARG(digits));
+    digest_parse(span_of(text), &descriptor.digest);
+    return descriptor;
+}
+
+int catalog_read_docker(struct span text, const char *name, struct image *out, struct buf *config_path,
+                        struct descriptor *config, struct error *error)
+{
+    AUTO_JSON json_t *entries = json_parse(text);
+    const json_t *entry = choose_docker_entry(entries, name), *layers = json_object_get(entry, "Layers");
+    struct span path = json_text(entry, "Config");
+    int r = 0;
+
+    if (!entry && json_array_size(entries) > 1)
+        return refuse_several(json_span(json_array_get(json_object_get(json_array_get(entries, 0), "RepoTags"), 0)),
+                              error);
+    if (path.len == 0)
+        return error_refuse(error, "the archive's " CATALOG_DOCKER " is damaged: it is not JSON that names a config; "
+                                   "save the image again");
+    buf_add(config_path, path);
+    if (!span_eat(&path, CATALOG_BLOBS))
+        span_eat(&path, DIGEST_PREFIX);
+    *config = describe_file(span_until(path, "."));
+
+    for (size_t i = 0; i < json_array_size(layers) && r == 0; i++) {
+        struct span location = json_span(json_array_get(layers, i)), digits = location;
+        struct descriptor blob = describe_file(span_eat(&digits, CATALOG_BLOBS) ? digits : SPAN(""));
+
+        r = location.len ? image_add_layer(out, &blob, location, error)
+                         : error_refuse(error, "the archive's " CATALOG_DOCKER " is damaged: a layer has no path; save "
+                                               "the image again");
+    }
+    return r == 0 && config_path->failed ? error_memory(error) : r;
 }

@@ -1,8 +1,15 @@
-/* From an index or a manifest to this platform's image, wherever the documents are kept. */
+/* Reads and writes an image's documents: its config, its manifests and indexes, and the catalog of an archive. */
 #pragma once
 
 #include "base/json.h"
 #include "image/format/image.h"
+
+/*
+ * Fills in the fields, the architecture and the diff ids of an image that has its layers. A config can yield no fields
+ * but an image's own. -ENOEXEC if it is not for Linux.
+ */
+int config_read(struct span text, struct image *image, struct error *error);
+int config_write(const struct image *image, struct buf *out, struct error *error);
 
 struct documents {
     /* Appends a manifest or a config of at most `max` bytes. What it gets is checked afterwards. */
@@ -17,3 +24,14 @@ int manifest_resolve(const json_t *top, const struct documents *documents, struc
 /* For an image whose layers are plain tars. */
 int manifest_write(const struct image *image, const struct descriptor *config, struct buf *out, struct error *error);
 int manifest_write_index(const char *name, const struct descriptor *manifest, struct buf *out, struct error *error);
+
+#define CATALOG_DOCKER "manifest.json"
+#define CATALOG_OCI "index.json"
+#define CATALOG_OCI_MARK "oci-layout"
+#define CATALOG_BLOBS "blobs/sha256/"
+
+/* Leaves only that image's entries in an OCI archive's index. */
+int catalog_narrow_index(json_t *index, const char *name, struct error *error);
+/* Gives a zeroed `out` its layers, and tells where its config is and what is stated about that. */
+int catalog_read_docker(struct span text, const char *name, struct image *out, struct buf *config_path,
+                        struct descriptor *config, struct error *error);

@@ -1,7 +1,7 @@
 /* An HTTP request with its redirects and retries, to addresses that origin.h allows, directly or by the proxy. */
 #pragma once
 
-#include "image/format/digest.h"
+#include "image/format/image.h"
 #include "image/registry/challenge.h"
 #include "image/registry/origin.h"
 #include "spec/spec.h"

@@ -4,7 +4,7 @@
 #include "base/process.h"
 #include "base/seccomp/filters.h"
 #include "base/tree.h"
-#include "image/format/digest.h"
+#include "image/format/image.h"
 #include "image/limits.h"
 #include "proto/helper.h"
 #include "store/store.h"

@@ -1,7 +1,7 @@
-/* From a layer's folder to its tar. A guest wrote the files, so no link is followed. */
+/* From layers' folders to their tars, and to an OCI archive. A guest wrote the files, so no link is followed. */
 #pragma once
 
-#include "base/error.h"
+#include "image/format/image.h"
 
 #include <archive.h>
 
@@ -14,3 +14,14 @@ void tar_abandon(struct archive **tar);
 
 /* Writes the files of a folder of store/folder.h, and closes the tar. The same files give the same bytes. */
 int pack(int folder_fd, struct archive *tar, struct error *error);
+
+struct oci_layout {
+    int fd; /* may be a pipe */
+    const char *name;
+    /* The owner of the archive's own files: the caller, or skopeo would fail to give them away as it unpacks. */
+    uid_t uid;
+    gid_t gid;
+};
+
+/* `image` has its fields and its number of layers, and `folder_fds` one folder for each. */
+int layout_write(const struct oci_layout *layout, struct image *image, const int *folder_fds, struct error *error);

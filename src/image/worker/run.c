@@ -2,7 +2,7 @@
 
 #include "base/tree.h"
 #include "image/worker/confine.h"
-#include "image/worker/layout.h"
+#include "image/worker/pack.h"
 
 /* Not by exit(), whose handlers make calls that the filter refuses. */
 static _Noreturn void leave(int r, const struct error *error)

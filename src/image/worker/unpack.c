@@ -3,16 +3,39 @@
 #include "base/fd.h"
 #include "base/tree.h"
 #include "image/limits.h"
-#include "image/worker/layer_cursor.h"
-#include "image/worker/tar_reader.h"
+#include "store/folder.h"
 
+#include <archive.h>
 #include <archive_entry.h>
+#include <limits.h>
+#include <sys/stat.h>
 #include <sys/xattr.h>
+#include <zlib.h>
 
+#define TAR_BLOCK_BYTES 512
+#define TAR_READER_BLOCK_BYTES (256 * KIB)
 /* What AUFS kept for itself, and old Dockers left in layers. */
 #define AUFS_PREFIX ".wh..wh."
 
-/* The functions below return negative errnos, of which explain() gives some a meaning of its own. */
+/* Zeroed, it is closed. */
+struct tar_reader {
+    gzFile gzip;
+    struct archive *plain; /* undoes any other compression */
+    struct archive *tar;
+    struct hash hash; /* of the plain bytes */
+    bool is_padded, is_too_large;
+    const char *fault; /* of the gzip */
+    char *block;
+};
+
+struct layer_cursor {
+    int root_fd; /* borrowed */
+    int fd;      /* of the current folder, or -1 */
+    char path[PATH_MAX];
+    struct timespec time;
+    size_t implied; /* folders that had no entry of their own */
+};
+
 struct unpacker {
     struct tar_reader *reader;
     const struct owners *owners;
@@ -20,6 +43,269 @@ struct unpacker {
     struct archive_entry *entry;
     struct unpacked *result;
 };
+
+/* A tar, from a descriptor that has it plain or in gzip, zstd, xz or bzip2: its first bytes tell which. */
+
+static void tar_reader_close(struct tar_reader *reader)
+{
+    archive_read_free(TAKE(reader->tar));
+    archive_read_free(TAKE(reader->plain));
+    if (reader->gzip)
+        gzclose(TAKE(reader->gzip));
+    hash_free(&reader->hash);
+    free(TAKE(reader->block));
+}
+
+/* libarchive reads gzip too, but does not check its checksum. zlib passes on what is not gzip. */
+static la_ssize_t read_gzip(struct archive *archive, void *context, const void **out)
+{
+    struct tar_reader *reader = context;
+    int n = gzread(reader->gzip, reader->block, TAR_READER_BLOCK_BYTES), code;
+
+    (void)archive;
+    *out = reader->block;
+    gzerror(reader->gzip, &code);
+    if (code == Z_OK)
+        return n;
+    reader->fault = code == Z_BUF_ERROR ? "its gzip is cut short" : "its gzip is not valid";
+    return ARCHIVE_FATAL;
+}
+
+static la_ssize_t read_plain(struct archive *archive, void *context, const void **out)
+{
+    static const char zeros[TAR_BLOCK_BYTES];
+    struct tar_reader *reader = context;
+    la_int64_t offset;
+    size_t len = 0;
+    int r = reader->is_padded ? ARCHIVE_EOF : ARCHIVE_OK;
+
+    (void)archive;
+    while (r == ARCHIVE_OK && len == 0)
+        r = archive_read_data_block(reader->plain, out, &len, &offset);
+    if (r == ARCHIVE_OK) {
+        hash_add(&reader->hash, span_make(*out, len));
+        reader->is_too_large = reader->hash.bytes > LIMIT_TAR_BYTES;
+        return reader->is_too_large ? ARCHIVE_FATAL : (la_ssize_t)len;
+    }
+    if (r != ARCHIVE_EOF)
+        return ARCHIVE_FATAL;
+
+    /* Some builders stop at the last file's last byte, and Docker accepts that. */
+    len = reader->is_padded ? 0 : -reader->hash.bytes % TAR_BLOCK_BYTES;
+    reader->is_padded = true;
+    *out = zeros;
+    return (la_ssize_t)len;
+}
+
+/* Explains a failed read of `tar`. */
+static int tar_reader_refuse(const struct tar_reader *reader, struct error *error)
+{
+    const char *fault = reader->fault ? reader->fault : archive_error_string(reader->plain);
+
+    if (reader->is_too_large)
+        return error_refuse(error, "the tar is larger than %d GiB; make a smaller one", LIMIT_TAR_GIB);
+    if (!fault)
+        fault = archive_error_string(reader->tar);
+    return error_refuse(error, "this is no tar, or a damaged one: %.200s; make or copy it again",
+                        fault ? fault : "it cannot be read");
+}
+
+/* Takes over `fd`. */
+static int tar_reader_open(struct tar_reader *reader, int fd, struct error *error)
+{
+    struct archive_entry *entry;
+
+    if (!(reader->gzip = gzdopen(fd, "rb")))
+        close(fd);
+    if (!reader->gzip || gzbuffer(reader->gzip, TAR_READER_BLOCK_BYTES / 2) < 0 ||
+        !(reader->block = malloc(TAR_READER_BLOCK_BYTES)) || !(reader->plain = archive_read_new()) ||
+        !(reader->tar = archive_read_new()))
+        return error_memory(error);
+    archive_read_support_filter_zstd(reader->plain);
+    archive_read_support_filter_xz(reader->plain);
+    archive_read_support_filter_bzip2(reader->plain);
+    archive_read_support_format_raw(reader->plain);
+    archive_read_support_format_empty(reader->plain);
+    archive_read_support_format_tar(reader->tar);
+    archive_read_support_format_empty(reader->tar);
+
+    int r = archive_read_open(reader->plain, reader, NULL, read_gzip, NULL);
+    if (r == ARCHIVE_OK)
+        r = archive_read_next_header(reader->plain, &entry);
+    reader->is_padded = r == ARCHIVE_EOF;
+    if (r < ARCHIVE_OK || archive_read_open(reader->tar, reader, NULL, read_plain, NULL) != ARCHIVE_OK)
+        return tar_reader_refuse(reader, error);
+    return 0;
+}
+
+/* Returns 1 with the next entry, or 0 at the end. */
+static int tar_reader_next(struct tar_reader *reader, struct archive_entry **out, struct error *error)
+{
+    int r = archive_read_next_header(reader->tar, out);
+
+    /* In the C locale, a name outside ASCII gives this warning and keeps its bytes, which a UTF-8 one would alter. */
+    if (r == ARCHIVE_OK || (r == ARCHIVE_WARN && archive_errno(reader->tar) == EILSEQ))
+        return 1;
+    return r == ARCHIVE_EOF ? 0 : tar_reader_refuse(reader, error);
+}
+
+/* Reads what follows the last entry, which the digest covers too. */
+static int tar_reader_finish(struct tar_reader *reader, struct image_digest *out, struct error *error)
+{
+    const void *bytes;
+    la_ssize_t n;
+
+    while ((n = read_plain(NULL, reader, &bytes)) > 0)
+        continue;
+    return n < 0 ? tar_reader_refuse(reader, error) : hash_finish(&reader->hash, out, error);
+}
+
+/*
+ * The folder of a layer into which a tar's entries are being unpacked. No path and no link leads out of the layer's
+ * root, and a folder keeps its time whatever is added to it later. Failures are negative errnos; -EXDEV is a way out of
+ * the root.
+ */
+
+/* An entry's path without "." and spare slashes, in PATH_MAX bytes. -EMLINK if it is too deep. */
+static int layer_cursor_clean(const char *raw, char *out)
+{
+    size_t len = 0, depth = 0;
+
+    FOR_EACH_PART (part, span_of(raw), '/') {
+        if (part.len == 0 || span_is(part, "."))
+            continue;
+        if (span_is(part, ".."))
+            return -EXDEV;
+        if (++depth > LIMIT_PATH_DEPTH)
+            return -EMLINK;
+        if (len)
+            out[len++] = '/';
+        if (!span_copy(part, out + len, PATH_MAX - len))
+            return -ENAMETOOLONG;
+        len += part.len;
+    }
+    out[len] = '\0';
+    return 0;
+}
+
+/* Cuts a clean path in two, and returns its folder. */
+static const char *layer_cursor_split(char *path, const char **name)
+{
+    char *slash = strrchr(path, '/');
+
+    *name = slash ? slash + 1 : path;
+    if (!slash)
+        return "";
+    *slash = '\0';
+    return path;
+}
+
+/* Opens a folder that exists, and leaves the current one as it is. */
+static int layer_cursor_open(const struct layer_cursor *cursor, const char *path)
+{
+    return tree_open_beneath(cursor->root_fd, path, O_RDONLY | O_DIRECTORY);
+}
+
+static int layer_cursor_leave(struct layer_cursor *cursor)
+{
+    AUTO_CLOSE int fd = fd_take(&cursor->fd);
+
+    return fd >= 0 && futimens(fd, (struct timespec[]){ cursor->time, cursor->time }) < 0 ? -errno : 0;
+}
+
+/* Takes over `fd`, which may be the negative errno of opening it. */
+static int settle(struct layer_cursor *cursor, int fd)
+{
+    AUTO_CLOSE int next_fd = fd;
+    struct stat status;
+    int r = fd < 0 ? fd : layer_cursor_leave(cursor);
+
+    if (r < 0 || fstat(fd, &status) < 0)
+        return r < 0 ? r : -errno;
+    cursor->time = status.st_mtim;
+    cursor->fd = fd_take(&next_fd);
+    return 0;
+}
+
+static int make_opaque(const struct layer_cursor *cursor, const char *name)
+{
+    AUTO_CLOSE int fd = tree_open_folder(cursor->fd, name);
+
+    return fd < 0 ? fd : fsetxattr(fd, FOLDER_OPAQUE_ATTRIBUTE, "y", 1, 0) < 0 ? -errno : 0;
+}
+
+/* In the current folder: keeps a folder of that name, and replaces anything else. */
+static int layer_cursor_make_folder(const struct layer_cursor *cursor, const char *name)
+{
+    struct stat status;
+
+    if (mkdirat(cursor->fd, name, 0755) == 0)
+        return 0;
+    if (errno != EEXIST || fstatat(cursor->fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return -errno;
+    if (S_ISDIR(status.st_mode))
+        return 0;
+    /* The file that was there hid any folder of a lower layer, so the new folder must be opaque. */
+    return unlinkat(cursor->fd, name, 0) < 0 || mkdirat(cursor->fd, name, 0755) < 0 ? -errno
+                                                                                    : make_opaque(cursor, name);
+}
+
+/* Hides what lower layers have under a name in the current folder, but nothing of this layer. */
+static int layer_cursor_hide(const struct layer_cursor *cursor, const char *name)
+{
+    struct stat status;
+
+    if (fstatat(cursor->fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0)
+        return S_ISDIR(status.st_mode) ? make_opaque(cursor, name) : 0;
+    return folder_add_whiteout(cursor->fd, name);
+}
+
+static int imply_folder(struct layer_cursor *cursor, const char *name)
+{
+    struct stat status;
+
+    /* An implied folder replaces a whiteout, but no file. */
+    if (fstatat(cursor->fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISCHR(status.st_mode))
+        return -ENOTDIR;
+    cursor->implied++;
+    return layer_cursor_make_folder(cursor, name);
+}
+
+/* Enters each folder on the way to cursor->path. */
+static int descend(struct layer_cursor *cursor)
+{
+    int r = settle(cursor, layer_cursor_open(cursor, ""));
+
+    for (char *name = cursor->path, *end; r == 0 && *name; name = *end ? end + 1 : end) {
+        end = strchrnul(name, '/');
+
+        char separator = *end;
+        *end = '\0';
+        r = settle(cursor, layer_cursor_open(cursor, cursor->path));
+        if ((r == -ENOENT || r == -ENOTDIR) && (r = imply_folder(cursor, name)) == 0)
+            r = settle(cursor, tree_open_folder(cursor->fd, name));
+        *end = separator;
+    }
+    return r;
+}
+
+/* Makes a folder the current one, and makes it first if need be. */
+static int layer_cursor_enter(struct layer_cursor *cursor, const char *path)
+{
+    if (cursor->fd >= 0 && strcmp(cursor->path, path) == 0)
+        return 0;
+    if (!span_copy(span_of(path), cursor->path, sizeof(cursor->path)))
+        return -ENAMETOOLONG;
+
+    int r = settle(cursor, layer_cursor_open(cursor, path));
+    if (r == -ENOENT || r == -ENOTDIR)
+        r = descend(cursor);
+    if (r < 0)
+        layer_cursor_leave(cursor);
+    return r;
+}
+
+/* Applying entries. These functions return negative errnos, of which explain() gives some a meaning of its own. */
 
 static uint32_t owner_or_root(const struct id_range *range, la_int64_t id)
 {
@@ -246,7 +532,7 @@ static int apply_all(struct unpacker *unpacker, struct error *error)
 
 int unpack(int input_fd, int root_fd, const struct owners *owners, struct unpacked *out, struct error *error)
 {
-    AUTO_TAR_READER struct tar_reader reader = { 0 };
+    AUTO(tar_reader_close) struct tar_reader reader = { 0 };
     struct unpacker unpacker = { &reader, owners, { .root_fd = root_fd, .fd = -1 }, .result = out };
     int fd = fcntl(input_fd, F_DUPFD_CLOEXEC, 0);
     int r = fd < 0 ? error_set(error, -errno, "copy a descriptor") : tar_reader_open(&reader, fd, error);
