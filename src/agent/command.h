@@ -1,7 +1,7 @@
 /*
  * One command in the guest: starting it, signalling it, and hearing how it fares.
  *
- * * With EXEC_REAPED or a terminal, a process of ours stands between the agent and the command: its reaper. The reaper
+ * With EXEC_REAPED or a terminal, a process of ours stands between the agent and the command: its reaper. The reaper
  * adopts the command's orphans, and lives until the last of them has gone. So all that a command has started is below
  * its reaper, whatever session or group it moves to. This needs neither a cgroup nor a privilege.
  */

@@ -9,5 +9,5 @@
 int user_become(const char *wanted, struct strv *environment);
 /* For a builtin: it may go everywhere, and what it makes is the user's. */
 int user_own_files(const char *wanted);
-/* For a machine's init: takes the ids that a jail's agent would have, and keeps its capabilities for itself. */
+/* For a VM's init: takes the ids that a jail's agent would have, and keeps its capabilities for itself. */
 int user_stand_for_caller(uid_t uid, gid_t gid, bool has_users);

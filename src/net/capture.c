@@ -1,8 +1,7 @@
 #include "net/capture.h"
 
 #include "base/fd.h"
-#include "net/netlink.h"
-#include "net/redirect.h"
+#include "net/nftables.h"
 
 #include <linux/rtnetlink.h>
 #include <net/if.h>
@@ -14,6 +13,28 @@ void capture_free(struct capture *capture)
 {
     while (capture->count)
         fd_close(&capture->fds[--capture->count]);
+}
+
+/*
+ * Redirects what a guest sends outwards to its loopback. In nft's words, the rules are:
+ *
+ *     table inet hushbox { chain output { type nat hook output priority -100
+ *         ip daddr { 127.0.0.0/8, GUEST } accept
+ *         ip6 daddr { ::1, GUEST } accept
+ *         meta l4proto { tcp, udp } redirect to :CAPTURE_PORT } }
+ */
+static int install_redirection(int netfilter_fd)
+{
+    AUTO(netlink_batch_free) struct netlink_batch batch = { 0 };
+    struct network own;
+
+    nftables_begin(&batch);
+    nftables_add_chain(&batch, CHAIN_REDIRECT);
+    for (struct span rest = SPAN(CAPTURE_OWN_NETWORKS); rest.len && network_parse(span_next(&rest, ' '), &own);)
+        nftables_add_rule(&batch, CHAIN_REDIRECT, &(struct nftables_match){ .to = &own }, VERDICT_ACCEPT);
+    nftables_add_rule(&batch, CHAIN_REDIRECT, &(struct nftables_match){ .protocol = IPPROTO_TCP }, VERDICT_REDIRECT);
+    nftables_add_rule(&batch, CHAIN_REDIRECT, &(struct nftables_match){ .protocol = IPPROTO_UDP }, VERDICT_REDIRECT);
+    return nftables_commit(&batch, netfilter_fd);
 }
 
 static int raise_loopback(int route_fd)
@@ -168,7 +189,7 @@ int capture_set_up(struct capture *out, struct error *error)
 {
     int r = add_socket(out, SOCKET_CONNTRACK, socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_NETFILTER));
 
-    out->redirect_errno = -(r < 0 ? r : redirect_install(out->fds[0]));
+    out->redirect_errno = -(r < 0 ? r : install_redirection(out->fds[0]));
 
     bool redirects = out->redirect_errno == 0;
     if ((r = capture_add_addresses(redirects, &out->has_v6, error)) < 0)

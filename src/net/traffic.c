@@ -1,8 +1,9 @@
 #include "net/traffic.h"
 
 #include "base/fd.h"
-#include "net/redirect.h"
+#include "net/nftables.h"
 
+#include <linux/netfilter/nfnetlink_conntrack.h>
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 
@@ -44,6 +45,44 @@ int traffic_accept(const struct capture *capture, size_t index, struct tunnel_pa
     return fd_take(&fd);
 }
 
+/* Asks conntrack where a datagram that came from `source` was going before it was redirected. */
+static int find_original_destination(int netfilter_fd, const struct endpoint *source, struct endpoint *out)
+{
+    AUTO(netlink_batch_free) struct netlink_batch batch = { 0 };
+    AUTO_BUF struct buf reply = { 0 };
+    bool v4 = address_is_v4(&source->address);
+    uint16_t from_port = htons(CAPTURE_PORT), to_port = htons(source->port);
+    uint8_t protocol = IPPROTO_UDP;
+    struct nfgenmsg header = { .nfgen_family = v4 ? AF_INET : AF_INET6 };
+    /* The flow is found by what an answer to it would look like. */
+    struct address loopback = address_constant(v4 ? "127.0.0.1" : "::1");
+
+    netlink_begin(&batch, NFNL_SUBSYS_CTNETLINK << 8 | IPCTNL_MSG_CT_GET, 0, span_make(&header, sizeof(header)));
+    size_t tuple = netlink_nest(&batch, CTA_TUPLE_REPLY), part = netlink_nest(&batch, CTA_TUPLE_IP);
+    netlink_put(&batch, v4 ? CTA_IP_V4_SRC : CTA_IP_V6_SRC, address_bytes(&loopback));
+    netlink_put(&batch, v4 ? CTA_IP_V4_DST : CTA_IP_V6_DST, address_bytes(&source->address));
+    netlink_end_nest(&batch, part);
+    part = netlink_nest(&batch, CTA_TUPLE_PROTO);
+    netlink_put(&batch, CTA_PROTO_NUM, span_make(&protocol, 1));
+    netlink_put(&batch, CTA_PROTO_SRC_PORT, span_make(&from_port, sizeof(from_port)));
+    netlink_put(&batch, CTA_PROTO_DST_PORT, span_make(&to_port, sizeof(to_port)));
+    netlink_end_nest(&batch, part);
+    netlink_end_nest(&batch, tuple);
+
+    int r = netlink_exchange(netfilter_fd, &batch, &reply);
+    if (r < 0)
+        return r;
+    struct span original = netlink_find(span_skip(buf_span(&reply), sizeof(struct nfgenmsg)), CTA_TUPLE_ORIG);
+    struct span address = netlink_find(netlink_find(original, CTA_TUPLE_IP), v4 ? CTA_IP_V4_DST : CTA_IP_V6_DST);
+    struct reader port = reader_of(netlink_find(netlink_find(original, CTA_TUPLE_PROTO), CTA_PROTO_DST_PORT));
+
+    out->port = wire_get_u16(&port);
+    if (port.failed || address.len != address_bytes(&loopback).len)
+        return -EPROTO;
+    out->address = loopback;
+    memcpy(out->address.bytes + sizeof(out->address.bytes) - address.len, address.data, address.len);
+    return 0;
+}
 int traffic_receive(const struct capture *capture, size_t index, char *buffer, struct tunnel_packet *out)
 {
     union socket_address from;
@@ -56,7 +95,7 @@ int traffic_receive(const struct capture *capture, size_t index, char *buffer, s
     out->payload = span_make(buffer, (size_t)n);
     /* Asked for each datagram: once conntrack forgets a flow, the same source may be going elsewhere. */
     if (out->role == SOCKET_UDP)
-        return redirect_original_destination(find_socket(capture, SOCKET_CONNTRACK), &out->source, &out->dialled) < 0
+        return find_original_destination(find_socket(capture, SOCKET_CONNTRACK), &out->source, &out->dialled) < 0
                    ? -ENOENT
                    : 0;
     return own_endpoint(capture->fds[index], &out->dialled) ? 0 : -ENOENT;

@@ -38,7 +38,7 @@ static void send_tunnel_packet(struct channel *channel, enum frame_type type, co
     channel_send_buf(channel, type, 0, &body);
 }
 
-/* carry_connection() and carry_datagram() return whether more may be waiting on the socket. */
+/* pass_connection() and pass_datagram() return whether more may be waiting on the socket. */
 
 static bool pass_connection(struct guest_tunnel *tunnel, struct channel *channel, size_t index)
 {
