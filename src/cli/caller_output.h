@@ -8,6 +8,7 @@
 #pragma once
 
 #include "cli/terminal/filter.h"
+#include "hushbox.h"
 
 #include <sys/types.h>
 
@@ -38,6 +39,13 @@ void caller_output_say(struct caller_output *output, const char *line);
 /* Has the filter follow the terminal's size, and whether the terminal is raw. */
 void caller_output_refresh(struct caller_output *output);
 
-/* As read() and write(), but these give up after a moment, with EINTR or a part. Safe in a signal handler. */
+/* As read(), but gives up after a moment, with EINTR. */
 ssize_t read_briefly(int fd, void *bytes, size_t len);
-ssize_t write_briefly(int fd, struct span bytes);
+
+/*
+ * Prints what a guest wrote earlier, as `logs` and `cp` to '-' do. A terminal gets it through the filter, and is reset
+ * at the end, also when a signal ends the program. playback_begin() comes before the environment is wiped.
+ */
+void playback_begin(void);
+hushbox_reader playback_print;
+void playback_end(void);

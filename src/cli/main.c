@@ -1,6 +1,5 @@
 /* Finds the command, and runs it. */
 #include "cli/arguments.h"
-#include "cli/completion.h"
 #include "cli/help.h"
 #include "cli/print.h"
 #include "cli/services.h"

@@ -1,4 +1,4 @@
 cli_sources = files(
-  'arguments.c', 'attach.c', 'caller_output.c', 'command.c', 'completion.c', 'help.c', 'playback.c', 'print.c', 'run.c',
-  'sandboxes.c', 'store.c', 'terminal/filter.c', 'terminal/lexer.c', 'terminal/modes.c', 'tools.c',
+  'arguments.c', 'attach.c', 'caller_output.c', 'commands.c', 'help.c', 'print.c', 'terminal/filter.c',
+  'terminal/lexer.c', 'terminal/modes.c',
 )

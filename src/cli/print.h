@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "cli/command.h"
+#include "cli/arguments.h"
 
 extern int report_fd; /* of --report-fd, or -1 */
 
@@ -14,7 +14,7 @@ void format_event(const struct hushbox_event *event, struct buf *line);
 PRINTF(1) int refuse(const char *format, ...);
 /* Ends a command: prints its text, or its error if `r` is a failure. Returns the exit status. */
 int finish(struct invocation *invocation, int r);
-/* Writes and flushes. A failure sticks, and finish() reports it. A guest's own bytes go through cli/playback.h. */
+/* Writes and flushes. A failure sticks, and finish() reports it. A guest's own bytes go through playback_print(). */
 hushbox_reader print_bytes;
 /* Prints notices, warnings and progress. The context is the invocation. */
 hushbox_listener print_event;

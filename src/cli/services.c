@@ -1,5 +1,6 @@
 #include "cli/services.h"
 
+#include "cli/commands.h"
 #include "cli/print.h"
 
 #include <errno.h>

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "cli/command.h"
+#include "cli/arguments.h"
 
 /* Comes before anything is parsed or wiped. Returns 0 if this program has the services. */
 int service_enter(char **argv);

@@ -1,7 +1,7 @@
 /* Who a request is from, and whether that tenant may send another. */
 #pragma once
 
-#include "serve/tenant.h"
+#include "serve/service.h"
 
 #define TOKEN_MAX_BYTES 255
 

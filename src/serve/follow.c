@@ -14,13 +14,6 @@ enum {
 
 static const char *const stream_names[] = { "stdin", "stdout", "stderr" };
 
-/* Where a command's output and notices go. Either callback returns false to give up. */
-struct follower {
-    bool (*take_output)(struct follower *follower, int stream, const char *bytes, size_t len);
-    bool (*take_notice)(struct follower *follower, const char *message);
-    struct tenant_call *call;
-};
-
 /* The start and the end of a long stream, where errors are. */
 struct excerpt {
     char *head;
@@ -28,17 +21,54 @@ struct excerpt {
     uint64_t total;
 };
 
-struct gatherer {
-    struct follower follower;
-    struct excerpt excerpts[3];
-};
-
-struct streamer {
-    struct follower follower;
+/* Where a command's output and notices go: to `fd` as they come, or with -1 into the excerpts and the call. */
+struct follower {
+    struct tenant_call *call;
     int fd;
-    char unfinished[3][UNFINISHED_MAX_BYTES];
+    struct excerpt excerpts[3];
+    char unfinished[3][UNFINISHED_MAX_BYTES]; /* the start of a character that the next chunk ends */
     size_t unfinished_len[3];
 };
+
+/* gather_output(), stream_output() and take_notice() return false to give up. */
+static bool gather_output(struct excerpt *excerpt, const char *bytes, size_t len)
+{
+    if (len && !excerpt->head && !(excerpt->head = malloc(2 * excerpt->half)))
+        return false;
+    for (size_t n; len; bytes += n, len -= n, excerpt->total += n) {
+        bool in_head = excerpt->total < excerpt->half;
+        size_t at = in_head ? excerpt->total : excerpt->half + excerpt->total % excerpt->half;
+
+        n = MIN((in_head ? excerpt->half : 2 * excerpt->half) - at, len);
+        memcpy(excerpt->head + at, bytes, n);
+    }
+    return true;
+}
+
+static bool stream_output(struct follower *follower, int stream, const char *bytes, size_t len)
+{
+    char joined[UNFINISHED_MAX_BYTES + CHUNK_BYTES];
+    size_t *left = &follower->unfinished_len[stream], total = *left + len;
+
+    memcpy(mempcpy(joined, follower->unfinished[stream], *left), bytes, len);
+    *left = 0;
+
+    json_auto_t *line = json_pack("{ssso}", "event", stream_names[stream], "data",
+                                  parse_text(span_make(joined, total), len ? left : NULL));
+    memcpy(follower->unfinished[stream], joined + total - *left, *left);
+    return total == *left || service_send_line(follower->fd, line);
+}
+
+static bool take_notice(struct follower *follower, const char *message)
+{
+    if (follower->fd < 0) {
+        call_add_notice(follower->call, message);
+        return true;
+    }
+
+    json_auto_t *line = json_pack("{ssso}", "event", "notice", "message", parse_text(span_of(message), NULL));
+    return service_send_line(follower->fd, line);
+}
 
 static void feed(struct pollfd *wait, const char **input, size_t *len)
 {
@@ -61,7 +91,8 @@ static bool drain(struct follower *follower, struct pollfd *wait, int stream)
         return true;
     if (n <= 0)
         fd_close(&wait->fd);
-    return follower->take_output(follower, stream, chunk, n > 0 ? (size_t)n : 0);
+    return follower->fd < 0 ? gather_output(&follower->excerpts[stream], chunk, (size_t)MAX(n, 0))
+                            : stream_output(follower, stream, chunk, (size_t)MAX(n, 0));
 }
 
 /* The last event as JSON, or NULL if it was given up. The end of a stream is taken as output of no bytes. */
@@ -90,7 +121,7 @@ static json_t *follow(struct follower *follower, struct hushbox_process *process
         for (int i = STDOUT_FILENO; i <= STDERR_FILENO && goes_on; i++)
             goes_on = !waits[i].revents || drain(follower, &waits[i], i);
         if (waits[WAIT_EVENTS].revents && (event = hushbox_process_next_event(process))->message[0] && goes_on)
-            goes_on = follower->take_notice(follower, event->message);
+            goes_on = take_notice(follower, event->message);
         if (event && event->kind == HUSHBOX_EVENT_ENDED)
             waits[WAIT_EVENTS].fd = -1;
     }
@@ -103,28 +134,6 @@ static json_t *follow(struct follower *follower, struct hushbox_process *process
     for (int i = STDIN_FILENO; i <= STDERR_FILENO; i++)
         fd_close(&waits[i].fd);
     return end;
-}
-
-static bool gather_output(struct follower *follower, int stream, const char *bytes, size_t len)
-{
-    struct excerpt *excerpt = &((struct gatherer *)follower)->excerpts[stream];
-
-    if (len && !excerpt->head && !(excerpt->head = malloc(2 * excerpt->half)))
-        return false;
-    for (size_t n; len; bytes += n, len -= n, excerpt->total += n) {
-        bool in_head = excerpt->total < excerpt->half;
-        size_t at = in_head ? excerpt->total : excerpt->half + excerpt->total % excerpt->half;
-
-        n = MIN((in_head ? excerpt->half : 2 * excerpt->half) - at, len);
-        memcpy(excerpt->head + at, bytes, n);
-    }
-    return true;
-}
-
-static bool gather_notice(struct follower *follower, const char *message)
-{
-    call_add_notice(follower->call, message);
-    return true;
 }
 
 /* Past its head, the excerpt is a ring. */
@@ -144,17 +153,17 @@ static json_t *excerpt_text(const struct excerpt *excerpt)
 
 int follow_gather(struct tenant_call *call, struct hushbox_process *process)
 {
-    struct gatherer gatherer = { { gather_output, gather_notice, call } };
+    struct follower follower = { call, .fd = -1 };
     bool is_cut = false;
     int failures = 0;
 
     for (int i = STDOUT_FILENO; i <= STDERR_FILENO; i++)
-        gatherer.excerpts[i].half = call->output_max_bytes / 2;
-    call->result = follow(&gatherer.follower, process);
+        follower.excerpts[i].half = call->output_max_bytes / 2;
+    call->result = follow(&follower, process);
     for (int i = STDOUT_FILENO; i <= STDERR_FILENO; i++) {
-        failures |= json_object_set_new(call->result, stream_names[i], excerpt_text(&gatherer.excerpts[i]));
-        is_cut |= gatherer.excerpts[i].total > call->output_max_bytes;
-        free(gatherer.excerpts[i].head);
+        failures |= json_object_set_new(call->result, stream_names[i], excerpt_text(&follower.excerpts[i]));
+        is_cut |= follower.excerpts[i].total > call->output_max_bytes;
+        free(follower.excerpts[i].head);
     }
     failures |= json_object_set_new(call->result, "truncated", json_boolean(is_cut));
     failures |= json_object_set(call->result, "notices", call->notices);
@@ -162,32 +171,10 @@ int follow_gather(struct tenant_call *call, struct hushbox_process *process)
                     : 0;
 }
 
-static bool stream_output(struct follower *follower, int stream, const char *bytes, size_t len)
-{
-    struct streamer *streamer = (struct streamer *)follower;
-    char joined[UNFINISHED_MAX_BYTES + CHUNK_BYTES];
-    size_t *left = &streamer->unfinished_len[stream], total = *left + len;
-
-    memcpy(mempcpy(joined, streamer->unfinished[stream], *left), bytes, len);
-    *left = 0;
-
-    json_auto_t *line = json_pack("{ssso}", "event", stream_names[stream], "data",
-                                  parse_text(span_make(joined, total), len ? left : NULL));
-    memcpy(streamer->unfinished[stream], joined + total - *left, *left);
-    return total == *left || service_send_line(streamer->fd, line);
-}
-
-static bool stream_notice(struct follower *follower, const char *message)
-{
-    json_auto_t *line = json_pack("{ssso}", "event", "notice", "message", parse_text(span_of(message), NULL));
-
-    return service_send_line(((struct streamer *)follower)->fd, line);
-}
-
 void follow_stream(struct tenant_call *call, struct hushbox_process *process, int fd)
 {
-    struct streamer streamer = { { stream_output, stream_notice, call }, fd };
-    json_auto_t *end = follow(&streamer.follower, process);
+    struct follower follower = { call, fd };
+    json_auto_t *end = follow(&follower, process);
 
     if (json_object_set_new(end, "event", json_string("ended")) == 0)
         service_send_line(fd, end);

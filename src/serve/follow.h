@@ -1,7 +1,7 @@
 /* Follows a command for a caller that is not at its streams. */
 #pragma once
 
-#include "serve/tenant.h"
+#include "serve/service.h"
 
 /* Both feed a process the call's `stdin`, follow the process to its end, and free it. */
 

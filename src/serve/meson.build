@@ -1,6 +1,5 @@
 serve_sources = files(
-  'accounts.c', 'api_request.c', 'call_spec.c', 'follow.c', 'http.c', 'mcp.c', 'metrics.c', 'operations.c', 'parse.c',
-  'replay.c', 'routes.c', 'server.c', 'service.c', 'stdio.c', 'tenant.c', 'tools.c',
+  'accounts.c', 'follow.c', 'http.c', 'mcp.c', 'metrics.c', 'operations.c', 'parse.c', 'routes.c', 'service.c',
 )
 foreach name : ['openapi', 'tools']
   serve_sources += custom_target(name, input: name + '.json', output: name + '_json.c', capture: true,

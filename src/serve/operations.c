@@ -1,8 +1,8 @@
 #include "serve/operations.h"
 
 #include "base/secret.h"
+#include "lib/handle.h"
 #include "lib/sandbox.h"
-#include "serve/call_spec.h"
 #include "serve/follow.h"
 
 #include <inttypes.h>
@@ -27,6 +27,178 @@ struct gathering {
     int failure;
 };
 
+/* From a call's arguments to a spec. What a tenant may ask for is the library's to judge. */
+
+static void hear(void *call, const struct hushbox_event *event)
+{
+    if (event->kind != HUSHBOX_EVENT_PROGRESS)
+        call_add_notice(call, event->message);
+}
+
+static int begin_spec(struct tenant_call *call, unsigned grant_flags, struct hushbox_spec **out)
+{
+    int r = hushbox_spec_new(out, &call->error);
+
+    if (r < 0)
+        return r;
+    hushbox_spec_set_listener(*out, hear, call);
+    return hushbox_spec_set_grant(*out, call->tenant->service->grant, grant_flags, &call->error);
+}
+
+int call_get_text(struct tenant_call *call, const char *key, bool is_required, const char **out)
+{
+    const json_t *value = json_object_get(call->arguments, key);
+
+    *out = json_string_value(value);
+    if (!*out && (is_required || (value && !json_is_null(value))))
+        return call_fail(call, -EINVAL, "'%s' takes text%s", key, is_required ? ", and is required" : "");
+    return 0;
+}
+
+static int give_all(struct tenant_call *call, json_t *values, struct hushbox_spec *spec)
+{
+    const char *name;
+    json_t *value;
+    int r = 0;
+
+    json_object_foreach (values, name, value)
+        if (r == 0)
+            r = json_is_string(value) ? hushbox_spec_give(spec, name, json_string_value(value), &call->error)
+                                      : call_fail(call, -EINVAL, "each value is text; put it in quotes");
+    return r;
+}
+
+/* The values go through hushbox_spec_give(), and only the names into the options, so no value is ever stored. */
+static int give_variables(struct tenant_call *call, json_t *variables, struct hushbox_spec *spec)
+{
+    const char *name;
+    json_t *value;
+    int r = !variables || json_is_object(variables)
+                ? give_all(call, variables, spec)
+                : call_fail(call, -EINVAL, "'env' is an object of names and values");
+
+    json_object_foreach (variables, name, value)
+        if (r == 0)
+            r = hushbox_spec_set(spec, "env", name, &call->error);
+    return r;
+}
+
+/* Takes out of "secrets" what a config file cannot say: the operator's by name alone, and values. */
+static int sort_secrets(struct tenant_call *call, json_t *keys, json_t *values, struct hushbox_spec *spec)
+{
+    json_t *secrets = json_object_get(keys, "secrets"), *secret;
+    const char *name;
+    void *next;
+    int r = 0;
+
+    for (size_t i = json_array_size(secrets); i-- && r == 0;)
+        if ((name = json_string_value(json_array_get(secrets, i))) && !strchr(name, '@') &&
+            (r = hushbox_spec_take_secret(spec, name, &call->error)) == 0)
+            json_array_remove(secrets, i);
+    json_object_foreach_safe (secrets, next, name, secret) {
+        json_t *value = json_object_get(secret, "value");
+        bool is_mounted = json_is_true(json_object_get(secret, "mount"));
+
+        if (r == 0 && value && json_object_set(values, name, value) < 0)
+            r = call_no_memory(call);
+        json_object_del(secret, "value");
+        json_object_del(secret, "mount");
+        if (r < 0 || !(json_is_null(secret) || (json_is_object(secret) && json_object_size(secret) == 0)))
+            continue;
+        r = is_mounted ? hushbox_spec_set(spec, "mount-secret", name, &call->error)
+            : value    ? call_fail(call, -EINVAL, "a secret with a value needs its hosts; add \"for\": [HOST]")
+                       : hushbox_spec_take_secret(spec, name, &call->error);
+        json_object_del(secrets, name);
+    }
+    return r;
+}
+
+static int load_keys(struct tenant_call *call, const json_t *keys, struct hushbox_spec *spec)
+{
+    char *text = json_dumps(keys, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));
+    int r = text ? handle_load(spec, text, false, inner(&call->error)) : call_no_memory(call);
+
+    wipe_and_free(text);
+    return r;
+}
+
+/*
+ * From the keys of a config file. `values` gets the secrets and variables that are given;
+ * the caller may set "name" and "from" afterwards.
+ */
+static int spec_for_sandbox(struct tenant_call *call, json_t *keys, json_t *values, struct hushbox_spec **out)
+{
+    unsigned flags = (json_object_get(keys, "allow") ? 0 : HUSHBOX_ALL_RULES) |
+                     (json_object_get(keys, "secrets") ? 0 : HUSHBOX_ALL_SECRETS);
+    json_t *variables = call->is_model ? json_object_get(keys, "env") : NULL;
+    struct stored_name snapshot;
+    int r;
+
+    if ((r = begin_spec(call, call->is_model ? flags : 0, out)) < 0 ||
+        (r = sort_secrets(call, keys, values, *out)) < 0 || (r = give_all(call, values, *out)) < 0 ||
+        (r = give_variables(call, variables, *out)) < 0)
+        return r;
+    if (variables) {
+        json_object_update(values, variables);
+        json_object_del(keys, "env");
+    }
+    /* From the spec and not from the JSON, where a key can be spelt in several ways. */
+    if ((r = load_keys(call, keys, *out)) < 0 || !hushbox_spec_get(*out, "from") ||
+        (r = tenant_name(call, hushbox_spec_get(*out, "from"), &snapshot)) < 0)
+        return r;
+    return hushbox_spec_set(*out, "from", snapshot.text, &call->error);
+}
+
+static int set_command(struct tenant_call *call, json_t *argv, struct hushbox_spec *spec)
+{
+    size_t count = json_array_size(argv), at = 0;
+    const char **words = calloc(count + 1, sizeof(*words));
+
+    while (words && at < count && (words[at] = json_string_value(json_array_get(argv, at))))
+        at++;
+
+    int r = count && at == count
+                ? hushbox_spec_set_command(spec, words, &call->error)
+                : call_fail(call, -EINVAL, "'argv' is a list of words, as in [\"sh\", \"-c\", \"echo hello\"]");
+    free(words);
+    return r;
+}
+
+/* From argv, env, workdir, user, timeout and detach; `stdin` and `stream` are passed over. */
+static int spec_for_exec(struct tenant_call *call, struct hushbox_spec **out)
+{
+    json_auto_t *keys = json_copy(call->arguments);
+    int r;
+
+    json_object_del(keys, "argv");
+    json_object_del(keys, "env");
+    json_object_del(keys, "stdin");
+    json_object_del(keys, "stream");
+    if ((r = begin_spec(call, 0, out)) < 0 ||
+        (r = set_command(call, json_object_get(call->arguments, "argv"), *out)) < 0 ||
+        (r = give_variables(call, json_object_get(call->arguments, "env"), *out)) < 0)
+        return r;
+    return keys && json_object_size(keys) == 0 ? 0 : load_keys(call, keys, *out);
+}
+
+static int spec_for_start(struct tenant_call *call, json_t *values, struct hushbox_spec **out)
+{
+    json_t *secrets = json_object_get(call->arguments, "secrets"), *secret;
+    const char *name;
+    int r = json_object_size(call->arguments) == json_is_object(secrets) ? 0 : -EINVAL;
+
+    json_object_foreach (secrets, name, secret)
+        r = json_object_set(values, name, json_object_get(secret, "value")) < 0 ? -EINVAL : r;
+    if (r < 0)
+        return call_fail(call, r, "a start takes only values, as in {\"secrets\": {\"NAME\": {\"value\": \"...\"}}}");
+    /* The values are kept, and add up from start to start. */
+    if (json_object_size(values) > JSON_MAX_VALUES || json_dumpb(values, NULL, 0, JSON_COMPACT) > REQUEST_MAX_BYTES)
+        return call_fail(call, -E2BIG, "the sandbox has been given too many values; make a new one");
+    return (r = begin_spec(call, 0, out)) < 0 ? r : give_all(call, values, *out);
+}
+
+/* The operations. */
+
 int operate_open(struct tenant_call *call, struct hushbox_sandbox **out)
 {
     struct stored_name name;
@@ -46,11 +218,10 @@ static int take_room(struct tenant_call *call, size_t bytes)
 
 static int describe(struct tenant_call *call, struct hushbox_sandbox *sandbox)
 {
-    char *text = NULL;
+    AUTO_FREE char *text = NULL;
     int r = hushbox_sandbox_inspect(sandbox, HUSHBOX_JSON, &text, &call->error);
     json_auto_t *facts = r < 0 ? NULL : json_loads(text, 0, NULL);
 
-    free(text);
     json_decref(call->result);
     call->result = NULL;
     if (!facts || !(call->result = json_object()))
@@ -62,8 +233,9 @@ static int describe(struct tenant_call *call, struct hushbox_sandbox *sandbox)
     return json_object_set(call->result, "notices", call->notices) < 0 ? call_no_memory(call) : 0;
 }
 
-static int run_reserved(struct tenant_call *call)
+int operate_run(struct tenant_call *call)
 {
+    AUTO(tenant_release) struct tenant_reservation reservation = { 0 };
     json_auto_t *keys = json_deep_copy(call->arguments);
     json_auto_t *values = json_object();
     AUTO_HANDLE struct hushbox_spec *spec = NULL;
@@ -74,28 +246,13 @@ static int run_reserved(struct tenant_call *call)
 
     json_object_del(keys, "argv");
     json_object_del(keys, "stdin");
-    if ((r = call_get_text(call, "stdin", false, &input)) < 0 ||
-        (r = call_spec_for_sandbox(call, keys, values, &spec)) < 0 || (r = call_spec_set_command(call, argv, spec)) < 0)
+    if ((r = tenant_reserve(call, HUSHBOX_SANDBOX, &reservation)) < 0 ||
+        (r = call_get_text(call, "stdin", false, &input)) < 0 ||
+        (r = spec_for_sandbox(call, keys, values, &spec)) < 0 || (r = set_command(call, argv, spec)) < 0)
         return r;
     if (hushbox_spec_get(spec, "name") || hushbox_spec_get(spec, "detach"))
         return call_fail(call, -EINVAL, "a run leaves nothing behind; for 'name' or 'detach', create a sandbox");
     return (r = hushbox_run(spec, NULL, &process, &call->error)) < 0 ? r : follow_gather(call, process);
-}
-
-static int with_room(struct tenant_call *call, enum hushbox_kind kind, operation *run)
-{
-    int r = tenant_reserve(call, kind);
-
-    if (r < 0)
-        return r;
-    r = run(call);
-    tenant_release(call->tenant, kind);
-    return r;
-}
-
-int operate_run(struct tenant_call *call)
-{
-    return with_room(call, HUSHBOX_SANDBOX, run_reserved);
 }
 
 /* `source` is the stored name of the sandbox to fork, or NULL. */
@@ -107,7 +264,7 @@ static int create(struct tenant_call *call, const char *source)
     struct stored_name name;
     char invented[TENANT_NAME_MAX_BYTES + 1];
     uint64_t chance = 0;
-    int r = call_spec_for_sandbox(call, call->arguments, values, &spec);
+    int r = spec_for_sandbox(call, call->arguments, values, &spec);
 
     if (r == 0 && (r = random_fill(&chance, sizeof(chance))) < 0)
         return call_fail(call, r, "cannot get random bytes: %s", strerror(-r));
@@ -115,7 +272,6 @@ static int create(struct tenant_call *call, const char *source)
 
     const char *chosen = r == 0 ? hushbox_spec_get(spec, "name") : NULL;
     if (r < 0 || (r = tenant_name(call, chosen ? chosen : invented, &name)) < 0 ||
-
         (r = hushbox_spec_set(spec, "name", name.text, &call->error)) < 0 ||
         (source && (r = hushbox_spec_set(spec, "fork", source, &call->error)) < 0) ||
         (r = hushbox_spec_set(spec, "detach", call->tenant->holds_sandboxes ? "false" : "true", &call->error)) < 0 ||
@@ -127,47 +283,40 @@ static int create(struct tenant_call *call, const char *source)
     return r;
 }
 
-static int create_reserved(struct tenant_call *call)
-{
-    return create(call, NULL);
-}
-
 int operate_create(struct tenant_call *call)
 {
-    return with_room(call, HUSHBOX_SANDBOX, create_reserved);
-}
+    AUTO(tenant_release) struct tenant_reservation reservation = { 0 };
+    int r = tenant_reserve(call, HUSHBOX_SANDBOX, &reservation);
 
-static int fork_reserved(struct tenant_call *call)
-{
-    AUTO(sandbox_drop) struct hushbox_sandbox *source = NULL;
-    int r = operate_open(call, &source);
-
-    return r < 0 ? r : create(call, hushbox_sandbox_name(source));
+    return r < 0 ? r : create(call, NULL);
 }
 
 int operate_fork(struct tenant_call *call)
 {
-    return with_room(call, HUSHBOX_SANDBOX, fork_reserved);
+    AUTO(tenant_release) struct tenant_reservation reservation = { 0 };
+    AUTO(sandbox_drop) struct hushbox_sandbox *source = NULL;
+    int r;
+
+    if ((r = tenant_reserve(call, HUSHBOX_SANDBOX, &reservation)) < 0 || (r = operate_open(call, &source)) < 0)
+        return r;
+    return create(call, hushbox_sandbox_name(source));
 }
 
-static int snapshot_reserved(struct tenant_call *call)
+int operate_snapshot(struct tenant_call *call)
 {
+    AUTO(tenant_release) struct tenant_reservation reservation = { 0 };
     AUTO(sandbox_drop) struct hushbox_sandbox *sandbox = NULL;
     struct stored_name stored;
     const char *name;
     int r;
 
-    if ((r = call_get_text(call, "name", true, &name)) < 0 || (r = operate_open(call, &sandbox)) < 0 ||
+    if ((r = tenant_reserve(call, HUSHBOX_SNAPSHOT, &reservation)) < 0 ||
+        (r = call_get_text(call, "name", true, &name)) < 0 || (r = operate_open(call, &sandbox)) < 0 ||
         (r = tenant_name(call, name, &stored)) < 0 ||
         (r = hushbox_sandbox_snapshot(sandbox, stored.text, &call->error)) < 0)
         return r;
     call->result = json_pack("{ss}", "name", name);
     return 0;
-}
-
-int operate_snapshot(struct tenant_call *call)
-{
-    return with_room(call, HUSHBOX_SNAPSHOT, snapshot_reserved);
 }
 
 int operate_begin_exec(struct tenant_call *call, struct hushbox_process **out)
@@ -178,7 +327,7 @@ int operate_begin_exec(struct tenant_call *call, struct hushbox_process **out)
     int r;
 
     if ((r = operate_open(call, &sandbox)) < 0 || (r = call_get_text(call, "stdin", false, &input)) < 0 ||
-        (r = call_spec_for_exec(call, &spec)) < 0)
+        (r = spec_for_exec(call, &spec)) < 0)
         return r;
     return hushbox_sandbox_exec(sandbox, spec, NULL, out, &call->error);
 }
@@ -240,7 +389,7 @@ int operate_start(struct tenant_call *call)
 
     json_auto_t *values = tenant_values(call->tenant, hushbox_sandbox_name(sandbox));
     bool was_stopped = !json_is_null(json_object_get(call->result, "exit_code"));
-    if ((r = call_spec_for_start(call, values, &spec)) < 0 ||
+    if ((r = spec_for_start(call, values, &spec)) < 0 ||
         (r = hushbox_sandbox_start(sandbox, spec, 0, &call->error)) < 0)
         return r;
     /* A sandbox that was running already has neither taken nor checked the new values. */
@@ -297,7 +446,7 @@ int operate_list_files(struct tenant_call *call)
 {
     AUTO(sandbox_drop) struct hushbox_sandbox *sandbox = NULL;
     const char *path;
-    char *text = NULL;
+    AUTO_FREE char *text = NULL;
     int r;
 
     if ((r = operate_open(call, &sandbox)) < 0 || (r = call_get_text(call, "path", false, &path)) < 0 ||
@@ -307,7 +456,6 @@ int operate_list_files(struct tenant_call *call)
         call->result = first_entries(text);
     else if ((r = take_room(call, PARSED_FACTOR * strlen(text))) == 0)
         call->result = json_pack("{so}", "entries", json_loads(text, 0, NULL));
-    free(text);
     return r < 0 || call->result ? r : call_no_memory(call);
 }
 

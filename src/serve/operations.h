@@ -1,7 +1,10 @@
 /* What a tenant can do. Each operation reads the arguments of its call, and sets its result or its error. */
 #pragma once
 
-#include "serve/tenant.h"
+#include "serve/service.h"
+
+/* An argument that must be text if it is there. */
+int call_get_text(struct tenant_call *call, const char *key, bool is_required, const char **out);
 
 operation operate_run, operate_create, operate_fork, operate_exec, operate_list, operate_inspect, operate_stop,
     operate_start, operate_remove, operate_snapshot, operate_list_snapshots, operate_remove_snapshot,

@@ -1,7 +1,36 @@
-/* The API's routes, as openapi.json describes them. */
+/* A request to the HTTP API, the routes that openapi.json describes, and their replies. */
 #pragma once
 
-#include "serve/api_request.h"
+#include "serve/accounts.h"
+
+#include <microhttpd.h>
+
+struct api_reply {
+    unsigned status;
+    json_t *json;                  /* the body, if it is JSON */
+    struct MHD_Response *response; /* any other body */
+};
+
+struct api_request {
+    struct MHD_Connection *connection;
+    const struct api_route *route;
+    struct api_account *account; /* once it is admitted */
+    char name[TENANT_NAME_MAX_BYTES + 2];
+    char *body;
+    size_t body_len, body_room;
+    size_t reply_room; /* taken from the account, as `body_room` is */
+    uint64_t began_ms;
+    bool is_answered;
+    struct tenant_call call;
+    struct api_reply reply;
+};
+
+struct api_request *request_of(struct tenant_call *call);
+const char *request_header(const struct api_request *request, const char *name);
+/* A parameter of the URL's query, or NULL. */
+const char *request_parameter(const struct api_request *request, const char *name);
+
+void reply_error(struct api_request *request, unsigned status, const char *code, const char *message);
 
 #define FILE_MAX_BYTES (64 * MIB)
 
