@@ -52,11 +52,10 @@ static int read_file(const struct import *import, const char *path, size_t max, 
 static int get_document(void *context, const struct image_digest *digest, bool is_manifest, size_t max, struct buf *out,
                         struct error *error)
 {
-    char path[sizeof(CATALOG_BLOBS) + DIGEST_BYTES];
+    char path[CATALOG_BLOB_PATH_BYTES];
 
     (void)is_manifest;
-    snprintf(path, sizeof(path), CATALOG_BLOBS "%s", digest_digits(digest));
-    return read_file(context, path, max, out, error);
+    return read_file(context, catalog_blob_path(digest, path), max, out, error);
 }
 
 static int read_oci(struct import *import, struct error *error)
@@ -98,13 +97,13 @@ static int unpack_layer(const struct import *import, struct image_layer *layer, 
 {
     AUTO_WORKER struct worker worker = WORKER_INIT;
     AUTO_CLOSE int folder_fd = -1;
-    char path[sizeof(CATALOG_BLOBS) + DIGEST_BYTES];
+    char path[CATALOG_BLOB_PATH_BYTES];
     struct progress_meter progress = { 0 };
     int r = caller_need_layer(layer, &folder_fd, error);
 
     if (r < 0 || folder_fd < 0)
         return r;
-    snprintf(path, sizeof(path), CATALOG_BLOBS "%s", digest_digits(&layer->blob.digest));
+    catalog_blob_path(&layer->blob.digest, path);
     snprintf(progress.label, sizeof(progress.label), "%.*s", DIGEST_SHORT_ARG(&layer->diff_id));
 
     AUTO_CLOSE int fd = worker_open(import->archive, layer->blob.digest.text[0] ? path : layer->location, error);

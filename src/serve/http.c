@@ -149,32 +149,10 @@ static void replay_run(struct api_request *request, const char *key)
 
 /* Connections and their requests. */
 
-static struct watched *watchdog_add(int fd)
+static void watchdog_set(struct MHD_Connection *connection, uint64_t deadline_ms)
 {
-    struct watched *watched = calloc(1, sizeof(*watched));
+    struct watched *watched = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 
-    if (!watched) {
-        shutdown(fd, SHUT_RDWR);
-        return NULL;
-    }
-    *watched = (struct watched){ .fd = fd, .deadline_ms = clock_now_ms() + HTTP_IDLE_MS };
-    pthread_mutex_lock(&watched_lock);
-    LIST_INSERT_HEAD(&all_watched, watched, entry);
-    pthread_mutex_unlock(&watched_lock);
-    return watched;
-}
-
-static void watchdog_remove(struct watched *watched)
-{
-    pthread_mutex_lock(&watched_lock);
-    if (watched)
-        LIST_REMOVE(watched, entry);
-    pthread_mutex_unlock(&watched_lock);
-    free(watched);
-}
-
-static void watchdog_set(struct watched *watched, uint64_t deadline_ms)
-{
     pthread_mutex_lock(&watched_lock);
     if (watched)
         watched->deadline_ms = deadline_ms;
@@ -195,11 +173,6 @@ static void http_cut_overdue(void)
         metrics_count_cut();
     }
     pthread_mutex_unlock(&watched_lock);
-}
-
-static struct watched *watched_of(struct MHD_Connection *connection)
-{
-    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
 static int socket_of(struct MHD_Connection *connection)
@@ -302,7 +275,7 @@ static enum MHD_Result take_head(const struct api_server *server, struct api_req
     if (!request->route->is_open && (why = account_admit(server, account)))
         return turn_away(request, MHD_HTTP_TOO_MANY_REQUESTS, "too_frequent", why, MHD_HTTP_HEADER_RETRY_AFTER, "1");
     request->account = request->route->is_open ? NULL : account;
-    watchdog_set(watched_of(request->connection), request->began_ms + HTTP_BODY_MS);
+    watchdog_set(request->connection, request->began_ms + HTTP_BODY_MS);
     return MHD_YES;
 }
 
@@ -331,7 +304,7 @@ static enum MHD_Result take_body(struct api_request *request, const char *bytes,
     }
     memcpy(request->body + request->body_len, bytes, len);
     request->body_len += len;
-    watchdog_set(watched_of(request->connection),
+    watchdog_set(request->connection,
                  request->began_ms + HTTP_BODY_MS + request->body_len * 1000 / HTTP_BODY_BYTES_PER_SECOND);
     return MHD_YES;
 }
@@ -340,7 +313,7 @@ static enum MHD_Result take_whole(struct api_request *request)
 {
     const char *key = request_header(request, "Idempotency-Key");
 
-    watchdog_set(watched_of(request->connection), 0);
+    watchdog_set(request->connection, 0);
     request->call = (struct tenant_call){
         .tenant = request->account ? &request->account->tenant : NULL,
         .name = request->name,
@@ -378,7 +351,7 @@ static void on_completed(void *unused, struct MHD_Connection *connection, void *
     struct api_request *request = *context;
 
     (void)unused, (void)how;
-    watchdog_set(watched_of(connection), clock_now_ms() + HTTP_IDLE_MS);
+    watchdog_set(connection, clock_now_ms() + HTTP_IDLE_MS);
     if (!request)
         return;
     if (request->account)
@@ -394,19 +367,30 @@ static void on_connection(void *unused, struct MHD_Connection *connection, void 
                           enum MHD_ConnectionNotificationCode what)
 {
     int fd = socket_of(connection), on = 1, idle = KEEPALIVE_IDLE_SECONDS, unread_ms = HTTP_UNREAD_MS;
+    struct watched *watched = *context;
 
     (void)unused;
     metrics_count_connection(what == MHD_CONNECTION_NOTIFY_STARTED ? 1 : -1);
     if (what != MHD_CONNECTION_NOTIFY_STARTED) {
-        watchdog_remove(*context);
-        *context = NULL;
+        pthread_mutex_lock(&watched_lock);
+        if (watched)
+            LIST_REMOVE(watched, entry);
+        pthread_mutex_unlock(&watched_lock);
+        free(TAKE(*context));
         return;
     }
     /* The kernel then ends a connection whose client has vanished, or reads nothing. */
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof(idle));
     setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &unread_ms, sizeof(unread_ms));
-    *context = watchdog_add(fd);
+    if (!(*context = watched = malloc(sizeof(*watched)))) {
+        shutdown(fd, SHUT_RDWR);
+        return;
+    }
+    *watched = (struct watched){ .fd = fd, .deadline_ms = clock_now_ms() + HTTP_IDLE_MS };
+    pthread_mutex_lock(&watched_lock);
+    LIST_INSERT_HEAD(&all_watched, watched, entry);
+    pthread_mutex_unlock(&watched_lock);
 }
 
 /* Serves until the program ends. Without a key, it is plain HTTP. */

@@ -324,6 +324,12 @@ int manifest_write_index(const char *name, const struct descriptor *manifest, st
  * the import is to be called.
  */
 
+const char *catalog_blob_path(const struct image_digest *digest, char out[CATALOG_BLOB_PATH_BYTES])
+{
+    snprintf(out, CATALOG_BLOB_PATH_BYTES, CATALOG_BLOBS "%s", digest_digits(digest));
+    return out;
+}
+
 /* A listed name is a whole reference, or only its tag. */
 static bool is_called(struct span listed, const char *name)
 {

@@ -29,8 +29,11 @@ int manifest_write_index(const char *name, const struct descriptor *manifest, st
 #define CATALOG_OCI "index.json"
 #define CATALOG_OCI_MARK "oci-layout"
 #define CATALOG_BLOBS "blobs/sha256/"
+#define CATALOG_BLOB_PATH_BYTES (sizeof(CATALOG_BLOBS) + DIGEST_BYTES)
 
-/* Leaves only that image's entries in an OCI archive's index. */
+/* Where an OCI archive keeps a blob. Returns `out`. */
+const char *catalog_blob_path(const struct image_digest *digest, char out[CATALOG_BLOB_PATH_BYTES]);
+/* Leaves in an OCI archive's index only the entries of the image that is listed under `name`, if it has several. */
 int catalog_narrow_index(json_t *index, const char *name, struct error *error);
 /* Gives a zeroed `out` its layers, and tells where its config is and what is stated about that. */
 int catalog_read_docker(struct span text, const char *name, struct image *out, struct buf *config_path,

@@ -9,7 +9,6 @@
 #include "store/folder.h"
 
 #include <archive_entry.h>
-#include <stdio.h>
 #include <sys/xattr.h>
 
 #define CHUNK_BYTES (256 * KIB)
@@ -293,45 +292,34 @@ static int begin_file(const struct layout_output *output, const char *path, uint
     return r == ARCHIVE_OK ? 0 : error_set(error, -EIO, "write the archive");
 }
 
-static int begin_blob(const struct layout_output *output, const struct descriptor *blob, struct error *error)
-{
-    char path[sizeof(CATALOG_BLOBS) + DIGEST_BYTES];
-
-    snprintf(path, sizeof(path), CATALOG_BLOBS "%s", digest_digits(&blob->digest));
-    return begin_file(output, path, blob->size, error);
-}
-
-static int write_text(const struct layout_output *output, struct span text, struct error *error)
-{
-    return archive_write_data(output->archive, text.data, text.len) < 0 ? error_set(error, -EIO, "write the archive")
-                                                                        : 0;
-}
-
 static int add_file(const struct layout_output *output, const char *path, struct span text, struct error *error)
 {
     int r = begin_file(output, path, text.len, error);
 
-    return r < 0 ? r : write_text(output, text, error);
+    if (r == 0 && archive_write_data(output->archive, text.data, text.len) < 0)
+        return error_set(error, -EIO, "write the archive");
+    return r;
 }
 
 static int add_document(const struct layout_output *output, const struct buf *text, struct descriptor *out,
                         struct error *error)
 {
-    int r;
+    char path[CATALOG_BLOB_PATH_BYTES];
+    int r = digest_of(buf_span(text), &out->digest, error);
 
     out->size = buf_len(text);
-    if ((r = digest_of(buf_span(text), &out->digest, error)) < 0 || (r = begin_blob(output, out, error)) < 0)
-        return r;
-    return write_text(output, buf_span(text), error);
+    return r < 0 ? r : add_file(output, catalog_blob_path(&out->digest, path), buf_span(text), error);
 }
 
 static int add_layer(const struct layout_output *output, const struct descriptor *blob, int folder_fd,
                      struct error *error)
 {
+    char path[CATALOG_BLOB_PATH_BYTES];
     struct descriptor written;
     int r;
 
-    if ((r = begin_blob(output, blob, error)) < 0 || (r = pack_blob(folder_fd, output->archive, &written, error)) < 0)
+    if ((r = begin_file(output, catalog_blob_path(&blob->digest, path), blob->size, error)) < 0 ||
+        (r = pack_blob(folder_fd, output->archive, &written, error)) < 0)
         return r;
     if (!digest_equal(&written.digest, &blob->digest))
         return error_refuse(error, "a layer changed while it was exported; try again");
