@@ -3,7 +3,7 @@
 #include "base/fd.h"
 #include "gateway/finish.h"
 #include "gateway/report.h"
-#include "net/traffic.h"
+#include "net/capture.h"
 
 #include <linux/tcp.h>
 #include <poll.h>
@@ -224,7 +224,7 @@ static void set_muted(struct connection *connection, bool is_muted)
     /* What fails is tried again in the next sweep. */
     if (is_muted != connection->is_muted &&
         (capture_is_tunnelled(capture) ? tunnel_packet_send(capture->fds[0], &notice, -1)
-                                       : traffic_mute(connection->guest_fd, is_muted)) == 0)
+                                       : capture_mute(connection->guest_fd, is_muted)) == 0)
         connection->is_muted = is_muted;
 }
 

@@ -14,7 +14,7 @@
 #include "gateway/tls/tls.h"
 #include "gateway/udp.h"
 #include "gateway/update.h"
-#include "net/traffic.h"
+#include "net/capture.h"
 #include "spec/own_addresses.h"
 #include "spec/public_suffix.h"
 
@@ -130,7 +130,7 @@ static void take_datagram(struct gateway *gateway, const struct tunnel_packet *t
 static bool accept_one(const struct listener *listener)
 {
     struct tunnel_packet tunnel_packet;
-    int fd = traffic_accept(&listener->gateway->capture, listener->index, &tunnel_packet);
+    int fd = capture_accept(&listener->gateway->capture, listener->index, &tunnel_packet);
 
     if (errno_is_scarcity(-fd)) {
         (fd == -ENOMEM ? report_no_memory : report_no_descriptors)(listener->gateway);
@@ -144,7 +144,7 @@ static bool accept_one(const struct listener *listener)
 static bool receive_one(const struct listener *listener)
 {
     struct tunnel_packet tunnel_packet;
-    int r = traffic_receive(&listener->gateway->capture, listener->index, datagram, &tunnel_packet);
+    int r = capture_receive(&listener->gateway->capture, listener->index, datagram, &tunnel_packet);
 
     if (r == 0)
         take_datagram(listener->gateway, &tunnel_packet);

@@ -2,7 +2,7 @@
 
 #include "base/fd.h"
 #include "gateway/report.h"
-#include "net/traffic.h"
+#include "net/capture.h"
 
 #define DATAGRAM_MAX_BYTES 65536
 #define DATAGRAMS_PER_TURN 64
@@ -25,7 +25,7 @@ static void answer(const struct gateway *gateway, struct tunnel_packet origin, s
 {
     origin.payload = payload;
     origin.is_refusal = is_refusal;
-    traffic_answer(&gateway->capture, &origin);
+    capture_answer(&gateway->capture, &origin);
 }
 
 static void flow_free(struct udp_flow *flow)

@@ -43,3 +43,12 @@ int capture_set_up_unprivileged(struct capture *out, struct error *error);
 void capture_list_host_ports(const struct policy *policy, struct buf *out);
 int capture_listen_for_host(struct capture *capture, struct span ports, struct error *error);
 void capture_free(struct capture *capture);
+
+/* A connection from the listener at `index`: a descriptor, or a negative errno. */
+int capture_accept(const struct capture *capture, size_t index, struct tunnel_packet *out);
+/* A datagram, into TUNNEL_PACKET_BUFFER_BYTES. -EAGAIN if none waits, and -ENOENT if its destination is not known. */
+int capture_receive(const struct capture *capture, size_t index, char *buffer, struct tunnel_packet *out);
+/* Sends a packet back the way that it came. Like any datagram, it may be lost. */
+void capture_answer(const struct capture *capture, const struct tunnel_packet *packet);
+/* A muted TCP socket ignores all that the guest sends, so that our end seems gone (gateway/connection.h). */
+int capture_mute(int fd, bool is_muted);

@@ -1,5 +1,5 @@
 net_sources = files(
-  'capture.c', 'netlink.c', 'nftables.c', 'traffic.c', 'tunnel.c',
+  'capture.c', 'netlink.c', 'nftables.c', 'tunnel.c',
 )
 common_sources += net_sources
 agent_sources += net_sources

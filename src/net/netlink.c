@@ -57,19 +57,21 @@ void netlink_put_be32(struct netlink_batch *batch, uint16_t type, uint32_t value
     netlink_put(batch, type, span_make(&(uint32_t){ htobe32(value) }, sizeof(value)));
 }
 
-size_t netlink_nest(struct netlink_batch *batch, uint16_t type)
+void netlink_nest(struct netlink_batch *batch, uint16_t type)
 {
-    size_t at = buf_len(&batch->bytes);
-
+    if (batch->nest_count == NETLINK_MAX_NESTS)
+        batch->bytes.failed = true;
+    else
+        batch->nests[batch->nest_count++] = buf_len(&batch->bytes);
     netlink_put(batch, type | NLA_F_NESTED, SPAN(""));
-    return at;
 }
 
-void netlink_end_nest(struct netlink_batch *batch, size_t nest)
+void netlink_end_nest(struct netlink_batch *batch)
 {
-    uint16_t len = (uint16_t)(buf_len(&batch->bytes) - nest);
+    size_t at = batch->nest_count ? batch->nests[--batch->nest_count] : 0;
+    uint16_t len = (uint16_t)(buf_len(&batch->bytes) - at);
 
-    patch(batch, nest, &len, sizeof(len));
+    patch(batch, at, &len, sizeof(len));
 }
 
 int netlink_exchange(int fd, const struct netlink_batch *batch, struct buf *reply)

@@ -5,10 +5,13 @@
 
 #include <linux/netlink.h>
 
+#define NETLINK_MAX_NESTS 8
+
 /* Several messages, sent in one go. Zeroed, it is empty. */
 struct netlink_batch {
     struct buf bytes;
     size_t message_at;
+    size_t nests[NETLINK_MAX_NESTS], nest_count; /* where each attribute starts that is still open */
 };
 
 void netlink_batch_free(struct netlink_batch *batch);
@@ -19,8 +22,8 @@ void netlink_put(struct netlink_batch *batch, uint16_t type, struct span value);
 void netlink_put_string(struct netlink_batch *batch, uint16_t type, const char *value);
 void netlink_put_be32(struct netlink_batch *batch, uint16_t type, uint32_t value);
 /* Attributes up to netlink_end_nest() go inside this one. */
-size_t netlink_nest(struct netlink_batch *batch, uint16_t type);
-void netlink_end_nest(struct netlink_batch *batch, size_t nest);
+void netlink_nest(struct netlink_batch *batch, uint16_t type);
+void netlink_end_nest(struct netlink_batch *batch);
 
 /* Sends the batch and returns the kernel's first error. `reply`, if given, gets the body of its first answer. */
 int netlink_exchange(int fd, const struct netlink_batch *batch, struct buf *reply);

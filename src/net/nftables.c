@@ -53,71 +53,60 @@ void nftables_add_chain(struct netlink_batch *batch, enum nftables_chain chain)
     netlink_put_string(batch, NFTA_CHAIN_NAME, chains[chain].name);
     netlink_put_string(batch, NFTA_CHAIN_TYPE, chains[chain].type);
     netlink_put_be32(batch, NFTA_CHAIN_POLICY, chains[chain].policy);
-
-    size_t hook = netlink_nest(batch, NFTA_CHAIN_HOOK);
+    netlink_nest(batch, NFTA_CHAIN_HOOK);
     netlink_put_be32(batch, NFTA_HOOK_HOOKNUM, chains[chain].hook);
     netlink_put_be32(batch, NFTA_HOOK_PRIORITY, (uint32_t)chains[chain].priority);
-    netlink_end_nest(batch, hook);
+    netlink_end_nest(batch);
 }
 
-struct expression {
-    size_t element, data;
-};
-
-static struct expression begin_expression(struct netlink_batch *batch, const char *name)
+static void begin_expression(struct netlink_batch *batch, const char *name)
 {
-    struct expression expression = { .element = netlink_nest(batch, NFTA_LIST_ELEM) };
-
+    netlink_nest(batch, NFTA_LIST_ELEM);
     netlink_put_string(batch, NFTA_EXPR_NAME, name);
-    expression.data = netlink_nest(batch, NFTA_EXPR_DATA);
-    return expression;
+    netlink_nest(batch, NFTA_EXPR_DATA);
 }
 
-static void end_expression(struct netlink_batch *batch, struct expression expression)
+static void end_expression(struct netlink_batch *batch)
 {
-    netlink_end_nest(batch, expression.data);
-    netlink_end_nest(batch, expression.element);
+    netlink_end_nest(batch);
+    netlink_end_nest(batch);
 }
 
 static void put_value(struct netlink_batch *batch, uint16_t type, struct span value)
 {
-    size_t nest = netlink_nest(batch, type);
-
+    netlink_nest(batch, type);
     netlink_put(batch, NFTA_DATA_VALUE, value);
-    netlink_end_nest(batch, nest);
+    netlink_end_nest(batch);
 }
 
 /* The kernel compares bytes, so big-endian numbers are in their order. */
 static void require(struct netlink_batch *batch, enum nft_cmp_ops relation, struct span value)
 {
-    struct expression compare = begin_expression(batch, "cmp");
-
+    begin_expression(batch, "cmp");
     netlink_put_be32(batch, NFTA_CMP_SREG, NFT_REG_1);
     netlink_put_be32(batch, NFTA_CMP_OP, relation);
     put_value(batch, NFTA_CMP_DATA, value);
-    end_expression(batch, compare);
+    end_expression(batch);
 }
 
 static void require_meta(struct netlink_batch *batch, enum nft_meta_keys key, struct span value)
 {
-    struct expression meta = begin_expression(batch, "meta");
-
+    begin_expression(batch, "meta");
     netlink_put_be32(batch, NFTA_META_KEY, key);
     netlink_put_be32(batch, NFTA_META_DREG, NFT_REG_1);
-    end_expression(batch, meta);
+    end_expression(batch);
     require(batch, NFT_CMP_EQ, value);
 }
 
 static void require_field(struct netlink_batch *batch, enum nft_payload_bases header, uint32_t offset,
                           struct span first, struct span last)
 {
-    struct expression load = begin_expression(batch, "payload");
-
+    begin_expression(batch, "payload");
     netlink_put_be32(batch, NFTA_PAYLOAD_DREG, NFT_REG_1);
     netlink_put_be32(batch, NFTA_PAYLOAD_BASE, header);
     netlink_put_be32(batch, NFTA_PAYLOAD_OFFSET, offset);
     netlink_put_be32(batch, NFTA_PAYLOAD_LEN, (uint32_t)first.len);
-    end_expression(batch, load);
+    end_expression(batch);
     require(batch, NFT_CMP_GTE, first);
     require(batch, NFT_CMP_LTE, last);
 }
@@ -139,11 +128,11 @@ static void require_destination(struct netlink_batch *batch, const struct networ
 static void require_known(struct netlink_batch *batch)
 {
     const uint32_t first = NF_CT_STATE_BIT(IP_CT_ESTABLISHED), last = NF_CT_STATE_BIT(IP_CT_RELATED);
-    struct expression load = begin_expression(batch, "ct");
 
+    begin_expression(batch, "ct");
     netlink_put_be32(batch, NFTA_CT_KEY, NFT_CT_STATE);
     netlink_put_be32(batch, NFTA_CT_DREG, NFT_REG_1);
-    end_expression(batch, load);
+    end_expression(batch);
     require(batch, NFT_CMP_GTE, span_make(&first, sizeof(first)));
     require(batch, NFT_CMP_LTE, span_make(&last, sizeof(last)));
 }
@@ -171,29 +160,28 @@ static void put_match(struct netlink_batch *batch, const struct nftables_match *
 
 static void put_decision(struct netlink_batch *batch, uint32_t code)
 {
-    struct expression decide = begin_expression(batch, "immediate");
-
+    begin_expression(batch, "immediate");
     netlink_put_be32(batch, NFTA_IMMEDIATE_DREG, NFT_REG_VERDICT);
-
-    size_t data = netlink_nest(batch, NFTA_IMMEDIATE_DATA), verdict = netlink_nest(batch, NFTA_DATA_VERDICT);
+    netlink_nest(batch, NFTA_IMMEDIATE_DATA);
+    netlink_nest(batch, NFTA_DATA_VERDICT);
     netlink_put_be32(batch, NFTA_VERDICT_CODE, code);
-    netlink_end_nest(batch, verdict);
-    netlink_end_nest(batch, data);
-    end_expression(batch, decide);
+    netlink_end_nest(batch);
+    netlink_end_nest(batch);
+    end_expression(batch);
 }
 
 static void put_redirect(struct netlink_batch *batch)
 {
     uint16_t port = htons(CAPTURE_PORT);
-    struct expression load = begin_expression(batch, "immediate");
 
+    begin_expression(batch, "immediate");
     netlink_put_be32(batch, NFTA_IMMEDIATE_DREG, NFT_REG_1);
     put_value(batch, NFTA_IMMEDIATE_DATA, span_make(&port, sizeof(port)));
-    end_expression(batch, load);
+    end_expression(batch);
 
-    struct expression redirect = begin_expression(batch, "redir");
+    begin_expression(batch, "redir");
     netlink_put_be32(batch, NFTA_REDIR_REG_PROTO_MIN, NFT_REG_1);
-    end_expression(batch, redirect);
+    end_expression(batch);
 }
 
 void nftables_add_rule(struct netlink_batch *batch, enum nftables_chain chain, const struct nftables_match *match,
@@ -202,12 +190,11 @@ void nftables_add_rule(struct netlink_batch *batch, enum nftables_chain chain, c
     begin_object(batch, NFT_MSG_NEWRULE);
     netlink_put_string(batch, NFTA_RULE_TABLE, TABLE);
     netlink_put_string(batch, NFTA_RULE_CHAIN, chains[chain].name);
-
-    size_t rule = netlink_nest(batch, NFTA_RULE_EXPRESSIONS);
+    netlink_nest(batch, NFTA_RULE_EXPRESSIONS);
     put_match(batch, match);
     if (verdict == VERDICT_REDIRECT)
         put_redirect(batch);
     else
         put_decision(batch, verdict == VERDICT_ACCEPT ? NF_ACCEPT : NF_DROP);
-    netlink_end_nest(batch, rule);
+    netlink_end_nest(batch);
 }

@@ -1,7 +1,7 @@
 #include "net/tunnel.h"
 
 #include "base/fd.h"
-#include "net/traffic.h"
+#include "net/capture.h"
 
 #include <netinet/tcp.h>
 
@@ -43,7 +43,7 @@ static void send_tunnel_packet(struct channel *channel, enum frame_type type, co
 static bool pass_connection(struct guest_tunnel *tunnel, struct channel *channel, size_t index)
 {
     struct tunnel_packet packet;
-    int fd = traffic_accept(&tunnel->capture, index, &packet), on = 1;
+    int fd = capture_accept(&tunnel->capture, index, &packet), on = 1;
 
     if (errno_is_scarcity(-fd))
         poll(NULL, 0, OUT_OF_DESCRIPTORS_PAUSE_MS);
@@ -64,7 +64,7 @@ static bool pass_datagram(const struct guest_tunnel *tunnel, struct channel *cha
 {
     static char datagram[TUNNEL_PACKET_BUFFER_BYTES];
     struct tunnel_packet packet;
-    int r = traffic_receive(&tunnel->capture, index, datagram, &packet);
+    int r = capture_receive(&tunnel->capture, index, datagram, &packet);
 
     if (r == 0 && packet.payload.len <= TUNNEL_PACKET_MAX_PAYLOAD_BYTES && !channel_is_backed_up(channel))
         send_tunnel_packet(channel, FRAME_DATAGRAM, &packet);
@@ -91,9 +91,9 @@ int guest_tunnel_take_frame(struct guest_tunnel *tunnel, const struct channel *c
     if (!tunnel_packet_parse(frame->body, &packet))
         return -EPROTO;
     if (role_is_stream(packet.role))
-        traffic_mute(MAX(channel_stream_fd(channel, packet.id), channel_stream_fd(channel, packet.id + 1)),
+        capture_mute(MAX(channel_stream_fd(channel, packet.id), channel_stream_fd(channel, packet.id + 1)),
                      packet.is_muted);
     else
-        traffic_answer(&tunnel->capture, &packet);
+        capture_answer(&tunnel->capture, &packet);
     return 0;
 }

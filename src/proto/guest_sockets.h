@@ -57,7 +57,7 @@ struct tunnel_packet {
     bool is_refusal; /* going back: the port is unreachable, or the connection is to be reset */
     struct endpoint source, dialled;
     struct span payload; /* of a datagram */
-    bool is_muted;       /* going back, for a connection that is not reset: see traffic_mute() */
+    bool is_muted;       /* going back, for a connection that is not reset: see capture_mute() */
 };
 
 static inline bool role_is_stream(enum socket_role role)

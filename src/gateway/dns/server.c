@@ -3,7 +3,7 @@
 #include "base/fd.h"
 #include "gateway/dns/lookup.h"
 #include "gateway/report.h"
-#include "net/traffic.h"
+#include "net/capture.h"
 
 #define QUERY_MAX_BYTES 4096
 /* A and AAAA for each look-up, and room for retries. */
@@ -50,7 +50,7 @@ static void reply(void *context, enum dns_code code, const struct address *addre
     if (!client->readable) {
         client->origin.payload = buf_span(&answer);
         if (!answer.failed)
-            traffic_answer(&client->gateway->capture, &client->origin);
+            capture_answer(&client->gateway->capture, &client->origin);
         client_free(client);
         return;
     }
