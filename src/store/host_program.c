@@ -103,14 +103,14 @@ int host_program_prepare(const struct spec *spec, const char *name, struct strv 
     bool is_found = find_program(strv_get(environment, "PATH"), name, out);
     if (shares.failure || host_program_is_guests(&shares, strv_get(is_found ? environment : &given, "PATH"), name))
         return guest_writable_refuse(&shares, error, "install it outside the workspace and other shared folders",
-                                     "%s would run_line on the host from a file", name);
+                                     "%s would run on the host from a file", name);
     return is_found ? 0 : -ENOENT;
 }
 
 /* None of these programs runs what is in a file that it is given. */
 static const char data_programs[] = ": [ test true false exit set echo printf cat head tail cut tr grep wc sort base64 "
                                     "date sleep touch jq age gpg sops";
-/* These run_line a program that one of their arguments names. */
+/* These run a program that one of their arguments names. */
 static const char wrappers[] = "exec command env nice nohup setsid stdbuf sudo time timeout xargs sh bash dash";
 
 struct checked_command {
@@ -179,7 +179,7 @@ static int check_programs(struct checked_command *line, const char *what, const 
 {
     for (size_t i = 0; i < line->programs.count; i++)
         if (host_program_is_guests(&line->shares, strv_get(environment, "PATH"), line->programs.items[i]))
-            return guest_writable_refuse(&line->shares, error, CURE, "%s would run_line a program", what);
+            return guest_writable_refuse(&line->shares, error, CURE, "%s would run a program", what);
     return 0;
 }
 
@@ -199,7 +199,7 @@ static int check_line(struct checked_command *line, const struct spec *spec, con
         const char *word = line->files.items[i];
 
         if (line->runs_files && guest_writable_in_text(&line->shares, span_of(word)))
-            return guest_writable_refuse(&line->shares, error, CURE, "%s could run_line a file that it names", what);
+            return guest_writable_refuse(&line->shares, error, CURE, "%s could run a file that it names", what);
         if (word[0] == '/' && guest_writable_link(&line->shares, word))
             return guest_writable_refuse(&line->shares, error, "name the real file", "%s reads through a link", what);
     }
@@ -283,7 +283,7 @@ int host_command_read(const struct spec *spec, const struct host_command *comman
     if (status != 0)
         return error_refuse(error,
                             "%s failed with status %d; it runs in /, without the variables that lead to shared "
-                            "folders, so give it full paths, or run_line it by itself to see why",
+                            "folders, so give it full paths, or run it by itself to see why",
                             what, status);
     return 0;
 }

@@ -71,8 +71,7 @@ static int load_sqlite(struct error *error)
         FUNCTIONS(LOAD)
     }
     if (!sqlite.is_loaded)
-        r = error_refuse(error,
-                         "cannot load_sqlite SQLite: %.*s; if it is missing, install it (libsqlite3-0 on Debian)",
+        r = error_refuse(error, "cannot load SQLite: %.*s; if it is missing, install it (libsqlite3-0 on Debian)",
                          SPAN_ARG(span_of(dlerror())));
     pthread_mutex_unlock(&lock);
     return r;

@@ -45,6 +45,7 @@ def test_the_control_starts(user):
     ([*BROKERED, "--secret-from", "KEY=file:absent"], ["absent", "No such file"]),
     ([*BROKERED, "--secret-from", "KEY=fd:9"], ["descriptor 9"]),
     ([*BROKERED, "--secret-from", f"KEY=cmd:echo {VALUE}; exit 3"], ["status 3"]),
+    ([*BROKERED, "--secret-from", "KEY=cmd:exit 4"], ["status 4", "or run it by itself"]),
     (["--secret-from", "KEY=env:KEY"], ["--secret KEY@HOST"]),
     ([*BROKERED, "--secret-in", "KEY=everywhere"], ["query"]),
     ([*BROKERED, "--mount-secret", "KEY"], ["choose one"]),

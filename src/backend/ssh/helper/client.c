@@ -259,7 +259,7 @@ static int explain_failure(const struct ssh_client *client, int code, int status
                             GREETING_MAX_MS / 1000);
     return error_refuse(error,
                         "what runs on %s does not answer as hushbox " HUSHBOX_VERSION
-                        " does (%.*s); install that version there, and let your login run_ssh commands",
+                        " does (%.*s); install that version there, and let your login run commands",
                         host, SPAN_ARG(line.len ? line : SPAN("it gave no reason")));
 }
 
