@@ -111,11 +111,15 @@ static bool is_mounted(int dir_fd, const char *name)
     return fd == -EXDEV;
 }
 
-static int finish_draft(int dir_fd, const char *draft, int fd, const char *name)
+/* Writes the content to `fd`, and puts that draft in place or removes it. */
+static int finish_draft(int dir_fd, const char *draft, int fd, const char *name, int in_fd, uint64_t len)
 {
-    if ((fsync(fd) < 0 && errno != EINVAL) || renameat(dir_fd, draft, dir_fd, name) < 0)
-        return -errno;
-    return flush_folder(dir_fd);
+    int r = copy_bytes(in_fd, fd, len);
+
+    if (r == 0 && fsync(fd) < 0 && errno != EINVAL)
+        r = -errno;
+    r = file_end_draft(dir_fd, draft, name, r);
+    return r < 0 ? r : flush_folder(dir_fd);
 }
 
 static int create_file(int dir_fd, const char *name, int in_fd, uint64_t len)
@@ -127,11 +131,9 @@ static int create_file(int dir_fd, const char *name, int in_fd, uint64_t len)
     umask(mask);
     if (fd < 0)
         return fd;
-
-    int r = fchmod(fd, NEW_MODE & ~mask) < 0 ? -errno : copy_bytes(in_fd, fd, len);
-    if (r < 0 || (r = finish_draft(dir_fd, draft, fd, name)) < 0)
-        unlinkat(dir_fd, draft, 0);
-    return r;
+    if (fchmod(fd, NEW_MODE & ~mask) < 0)
+        return file_end_draft(dir_fd, draft, name, -errno);
+    return finish_draft(dir_fd, draft, fd, name, in_fd, len);
 }
 
 static int replace_file(int dir_fd, const char *path, int in_fd, uint64_t len)
@@ -140,7 +142,6 @@ static int replace_file(int dir_fd, const char *path, int in_fd, uint64_t len)
     const char *name = path_base(path);
     char draft[TEMP_FILE_NAME_BYTES];
     struct stat old;
-    int r;
 
     if (old_fd < 0 || fstat(old_fd, &old) < 0)
         return -errno;
@@ -151,13 +152,10 @@ static int replace_file(int dir_fd, const char *path, int in_fd, uint64_t len)
     AUTO_CLOSE int fd = temp_file_open(dir_fd, name, draft);
     if (fd < 0)
         return fd == -ENOSPC || fd == -EDQUOT ? fd : write_in_place(path, &old, in_fd, len);
-    if (!copy_metadata(old_fd, &old, fd)) {
-        unlinkat(dir_fd, draft, 0);
-        return write_in_place(path, &old, in_fd, len);
-    }
-    if ((r = copy_bytes(in_fd, fd, len)) < 0 || (r = finish_draft(dir_fd, draft, fd, name)) < 0)
-        unlinkat(dir_fd, draft, 0);
-    return r;
+    if (copy_metadata(old_fd, &old, fd))
+        return finish_draft(dir_fd, draft, fd, name, in_fd, len);
+    unlinkat(dir_fd, draft, 0);
+    return write_in_place(path, &old, in_fd, len);
 }
 
 /* Takes exactly `len` bytes from `in_fd`. Follows links, and makes the folders on the way. 0 or a negative errno. */

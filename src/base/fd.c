@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 void fd_close(int *fd)
 {
@@ -23,6 +22,21 @@ struct fd_path fd_path(int fd)
 
     snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
     return path;
+}
+
+mode_t fd_type(int fd)
+{
+    struct stat status;
+
+    return fd < 0 || fstat(fd, &status) < 0 ? 0 : status.st_mode & S_IFMT;
+}
+
+bool fd_is_at(int fd, int dir_fd, const char *name)
+{
+    struct stat ours, named;
+
+    return fstat(fd, &ours) == 0 && fstatat(dir_fd, name, &named, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) == 0 &&
+           ours.st_ino == named.st_ino;
 }
 
 int fd_make_pair(int *ours, int *theirs, struct error *error)
@@ -152,6 +166,15 @@ int file_write(int dir_fd, const char *path, struct span bytes)
     return fd < 0 ? -errno : fd_write_all(fd, bytes);
 }
 
+int file_end_draft(int dir_fd, const char *draft, const char *name, int failure)
+{
+    if (failure == 0 && renameat(dir_fd, draft, dir_fd, name) < 0)
+        failure = -errno;
+    if (failure < 0)
+        unlinkat(dir_fd, draft, 0);
+    return failure;
+}
+
 static int replace(int dir_fd, const char *name, struct span bytes, mode_t mode, bool flushes)
 {
     AUTO_BUF struct buf temp_name = { 0 };
@@ -165,10 +188,7 @@ static int replace(int dir_fd, const char *name, struct span bytes, mode_t mode,
     int r = fd < 0 ? -errno : fd_write_all(fd, bytes);
     if (r == 0 && flushes && fsync(fd) < 0 && errno != EINVAL)
         r = -errno;
-    if (r == 0 && renameat(dir_fd, buf_string(&temp_name), dir_fd, name) < 0)
-        r = -errno;
-    if (r < 0)
-        unlinkat(dir_fd, buf_string(&temp_name), 0);
+    r = file_end_draft(dir_fd, buf_string(&temp_name), name, r);
     return r == 0 && flushes ? flush_folder(dir_fd) : r;
 }
 

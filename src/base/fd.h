@@ -5,7 +5,7 @@
 #include "base/error.h"
 
 #include <fcntl.h>
-#include <sys/types.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define AUTO_CLOSE AUTO(fd_close)
@@ -39,6 +39,13 @@ struct fd_path {
 
 /* The name of a descriptor in /proc, for calls that take only a path. */
 struct fd_path fd_path(int fd);
+/* The S_IFMT bits of the file's mode, for S_ISREG() and its like. 0, which is no type, if `fd` is negative or fails. */
+mode_t fd_type(int fd);
+/*
+ * Whether `name` is still the file that `fd` has open. Ask after taking a lock, which does not keep a file at its name.
+ * No link is followed, and an empty `name` is `dir_fd` itself.
+ */
+bool fd_is_at(int fd, int dir_fd, const char *name);
 /* A connected pair of stream sockets. After a failure, both are as they were. */
 int fd_make_pair(int *ours, int *theirs, struct error *error);
 /* Both ends are close-on-exec. */
@@ -60,6 +67,8 @@ int fd_read_all(int fd, struct buf *out, size_t max);
 int file_read(int dir_fd, const char *path, struct buf *out, size_t max);
 /* Writes to a file that exists, in one write, as /proc and cgroups want. */
 int file_write(int dir_fd, const char *path, struct span bytes);
+/* Renames `draft` to `name`. If that fails, or `failure` is negative already, removes `draft` and returns why. */
+int file_end_draft(int dir_fd, const char *draft, const char *name, int failure);
 /* Gives a file in that folder new content, all at once or not at all, even across a power cut. */
 int file_replace(int dir_fd, const char *name, struct span bytes, mode_t mode);
 /* Does not wait for the disk, so a power cut may leave the file empty. */

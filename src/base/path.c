@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define PATH_MAX_LINKS 40
@@ -82,6 +83,20 @@ bool path_exists_in(const char *folder, const char *name)
     char path[PATH_MAX];
 
     return path_join(path, folder, span_of(name)) && access(path, F_OK) == 0;
+}
+
+mode_t path_type(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) < 0 ? 0 : status.st_mode & S_IFMT;
+}
+
+bool path_find_file_or_pipe(const char *path, char *out)
+{
+    mode_t type = realpath(path, out) ? path_type(out) : 0;
+
+    return S_ISREG(type) || S_ISFIFO(type);
 }
 
 /* Replaces the link at `out` by its target, in front of what is still to walk. */

@@ -22,6 +22,10 @@ bool path_has_dot_dot(const char *path);
 bool path_is_special(const char *path);
 /* Whether `name` exists in `folder`, links followed. */
 bool path_exists_in(const char *folder, const char *name);
+/* The S_IFMT bits of the file's mode, links followed, for S_ISREG() and its like. 0 after a failure. */
+mode_t path_type(const char *path);
+/* Gives `out` the real path, if that is a regular file or a named pipe: one whose content a guest could read back. */
+bool path_find_file_or_pipe(const char *path, char *out);
 
 /* In a PATH whose folders are all absolute. */
 bool path_find_program(const char *folders, const char *name, char *out);

@@ -4,15 +4,11 @@
 
 #include <stdio.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 
 /* Only whoever has a temporary file's lock may move or remove the file. Without locks, each counts as abandoned. */
 static bool lock(int dir_fd, const char *temp_name, int fd)
 {
-    struct stat ours, named;
-
-    return (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) && fstat(fd, &ours) == 0 &&
-           fstatat(dir_fd, temp_name, &named, AT_SYMLINK_NOFOLLOW) == 0 && ours.st_ino == named.st_ino;
+    return (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) && fd_is_at(fd, dir_fd, temp_name);
 }
 
 static int create(int dir_fd, const char *temp_name, int nameless_fd)

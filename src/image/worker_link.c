@@ -117,7 +117,6 @@ int worker_finish_layer(struct worker *worker, struct image_layer *layer, struct
 int worker_open(struct worker *worker, const char *path, struct error *error)
 {
     AUTO_MESSAGE struct message answer = { 0 };
-    struct stat status;
     int r = message_send(worker->helper.fd, WORK_OPEN, span_of(path), NULL, 0);
 
     if (r < 0)
@@ -126,7 +125,7 @@ int worker_open(struct worker *worker, const char *path, struct error *error)
         return r;
 
     AUTO_CLOSE int fd = message_only_fd(&answer);
-    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+    if (!S_ISREG(fd_type(fd)))
         return error_report(error, -EISDIR, "the archive's %.200s is not a file; save the image again", path);
     return fd_take(&fd);
 }

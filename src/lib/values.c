@@ -65,14 +65,6 @@ void values_retire_source(struct hushbox_spec *handle, const char *item)
         values_retire(handle, source);
 }
 
-/* Gives `real` the regular file or the named pipe that the path leads to now, if there is one. */
-static bool find_real_file(const char *path, char *real)
-{
-    struct stat status;
-
-    return realpath(path, real) && stat(real, &status) == 0 && (S_ISREG(status.st_mode) || S_ISFIFO(status.st_mode));
-}
-
 static struct spec_stand_in *add_stand_in(struct spec *spec, const char *path)
 {
     struct spec_stand_in *stand_in = APPEND(spec->stand_ins, spec->stand_in_count);
@@ -96,7 +88,7 @@ static int hide_descriptor(struct values *values, const struct spec_secret *secr
     snprintf(descriptor, sizeof(descriptor), "/proc/self/fd/%s", secret->source_detail);
 
     const char *path = secret->source == SOURCE_FD ? descriptor : secret->source_detail;
-    if (secret->source == SOURCE_COMMAND || !values_is_process_path(path) || !find_real_file(path, real))
+    if (secret->source == SOURCE_COMMAND || !values_is_process_path(path) || !path_find_file_or_pipe(path, real))
         return 0;
     values_retire(values->handle, span_of(real));
     return hide_file(values->spec, real) < 0 ? error_memory(values->error) : 0;
@@ -106,7 +98,7 @@ static int hide_env_file(struct hushbox_spec *handle, const char *path, const ch
 {
     char real[PATH_MAX];
 
-    if (values_is_process_path(path) && (!text || !text[0] || !find_real_file(path, real)))
+    if (values_is_process_path(path) && (!text || !text[0] || !path_find_file_or_pipe(path, real)))
         return 0;
     /* The next start's options will not lead to a descriptor's file, or to one that only this start was given. */
     if (values_is_process_path(path) || strv_has(&handle->passing, path))
@@ -129,7 +121,7 @@ static int hide_backends_logins(struct spec *spec)
     if (backend->list_login_files)
         backend->list_login_files(spec, &paths);
     for (size_t i = 0; i < paths.count && r == 0; i++)
-        if (find_real_file(paths.items[i], real))
+        if (path_find_file_or_pipe(paths.items[i], real))
             r = hide_file(spec, real);
     return paths.failed ? -ENOMEM : r;
 }

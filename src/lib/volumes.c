@@ -79,7 +79,7 @@ static int discard(struct store *store, int volumes_fd, const char *name, struct
         return r;
     if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) < 0)
         return error_report(error, -EBUSY, "a running sandbox uses the volume '%s'; wait for it to end", name);
-    if (fd >= 0 && !folder_is_at(fd, volumes_fd, name))
+    if (fd >= 0 && !fd_is_at(fd, volumes_fd, name))
         return 0;
     if ((r = fd) < 0 || (r = folder_choose_name(rubbish)) < 0 ||
         renameat(volumes_fd, name, store->folders_fd, rubbish) < 0)

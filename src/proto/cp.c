@@ -86,10 +86,7 @@ static int place_waiting(struct cp_receiver *receiver)
     int r = receiver->waiting_count ? flush_wait(&receiver->flush) : 0;
 
     FOR_EACH (struct replacement, next, receiver->waiting, receiver->waiting_count) {
-        if (r == 0 && renameat(next->dir_fd, next->draft, next->dir_fd, next->name) < 0)
-            r = -errno;
-        if (r < 0)
-            unlinkat(next->dir_fd, next->draft, 0);
+        r = file_end_draft(next->dir_fd, next->draft, next->name, r);
         flush_add_folder(&receiver->flush, next->dir_fd);
         fd_close(&next->draft_fd);
         fd_close(&next->dir_fd);
@@ -130,15 +127,11 @@ static int add_waiting(struct cp_receiver *receiver, int dir_fd, const char *dra
 static int write_link(const struct tree_arrival *link, const char *draft)
 {
     char beside[TEMP_FILE_NAME_BYTES + sizeof("-link")];
-    int dir_fd = link->dir_fd, r = 0;
+    int dir_fd = link->dir_fd;
 
     snprintf(beside, sizeof(beside), "%s-link", draft);
     unlinkat(dir_fd, beside, 0);
-    if (symlinkat(link->target, dir_fd, beside) < 0 || renameat(dir_fd, beside, dir_fd, link->name) < 0) {
-        r = -errno;
-        unlinkat(dir_fd, beside, 0);
-    }
-    return r;
+    return file_end_draft(dir_fd, beside, link->name, symlinkat(link->target, dir_fd, beside) < 0 ? -errno : 0);
 }
 
 static int write_folder(struct cp_receiver *receiver, const struct tree_arrival *folder)

@@ -44,14 +44,6 @@ int folder_add_whiteout(int dir_fd, const char *name)
     return mknodat(dir_fd, name, S_IFCHR, 0) < 0 ? -errno : 0;
 }
 
-bool folder_is_at(int fd, int folders_fd, const char *name)
-{
-    struct stat ours, named;
-
-    return fstat(fd, &ours) == 0 && fstatat(folders_fd, name, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
-           ours.st_ino == named.st_ino;
-}
-
 int folder_hold(int folders_fd, const char *name)
 {
     AUTO_CLOSE int fd = tree_open_folder(folders_fd, name);
@@ -61,7 +53,7 @@ int folder_hold(int folders_fd, const char *name)
     while (flock(fd, LOCK_SH) < 0)
         if (errno != EINTR)
             return -errno;
-    return folder_is_at(fd, folders_fd, name) ? fd_take(&fd) : -ENOENT;
+    return fd_is_at(fd, folders_fd, name) ? fd_take(&fd) : -ENOENT;
 }
 
 int folder_remove(int folders_fd, const char *name, const char *user, struct error *error)

@@ -39,11 +39,6 @@ int folder_choose_name(char *out);
 int folder_open_files(int folder_fd);
 /* Hides what lower layers have under `name`, in FOLDER_FILES or any folder below it. */
 int folder_add_whiteout(int dir_fd, const char *name);
-/*
- * Whether an open folder still has that name. Until it is locked, a folder can be removed and another made under its
- * name.
- */
-bool folder_is_at(int fd, int folders_fd, const char *name);
 /* A descriptor that keeps a folder from being swept, or a negative errno. */
 int folder_hold(int folders_fd, const char *name);
 /* Removes a folder and its contents, whoever owns them. `user` is the caller's name. */

@@ -7,7 +7,6 @@
 
 #include <poll.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
 #define FOLLOW_INTERVAL_MS 50
 
@@ -84,13 +83,6 @@ void journal_close(struct journal *journal)
     fd_close(&journal->fd);
 }
 
-static bool is_same_file(int fd, int other_fd)
-{
-    struct stat ours, theirs;
-
-    return fstat(fd, &ours) == 0 && fstat(other_fd, &theirs) == 0 && ours.st_ino == theirs.st_ino;
-}
-
 /* Leaves `*fd` negative if there is no such file. */
 static int open_if_there(int folder_fd, const char *name, int *fd)
 {
@@ -112,7 +104,7 @@ int journal_read(int folder_fd, const char *name, bool follows, journal_visitor 
         if ((r = goes_on) < 0 || (r = open_if_there(folder_fd, name, &newest_fd)) < 0 ||
             (fd >= 0 && (r = read_records(fd, &offset, visit, context)) < 0))
             break;
-        if (newest_fd >= 0 && !is_same_file(fd, newest_fd)) {
+        if (newest_fd >= 0 && !fd_is_at(fd, newest_fd, "")) {
             fd_close(&fd);
             fd = fd_take(&newest_fd);
             offset = 0;

@@ -149,12 +149,9 @@ static int replace(const struct learn_file *file, struct span bytes)
     AUTO_CLOSE int fd = openat(file->folder_fd, temp_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return -errno;
-    if ((r = fd_write_all(fd, bytes)) == 0 && (r = copy_rights(file->fd, fd)) == 0 &&
-        (fsync(fd) < 0 || renameat(file->folder_fd, temp_name, file->folder_fd, path_base(file->real)) < 0))
+    if ((r = fd_write_all(fd, bytes)) == 0 && (r = copy_rights(file->fd, fd)) == 0 && fsync(fd) < 0)
         r = -errno;
-    if (r < 0)
-        unlinkat(file->folder_fd, temp_name, 0);
-    return r;
+    return file_end_draft(file->folder_fd, temp_name, path_base(file->real), r);
 }
 
 int learn_file_write(const struct spec *spec, int fd, const struct strv *learned, struct span heading,

@@ -52,10 +52,8 @@ static void add_name(struct strv *names, const char *folder, struct span rest)
 static int add_file(void *names, const char *component, const struct stat *status)
 {
     char folder[PATH_MAX], identity[STATE_IDENTITY_BYTES];
-    struct stat target;
 
-    if (S_ISDIR(status->st_mode) || path_is_special(component) ||
-        (stat(component, &target) == 0 && S_ISDIR(target.st_mode)))
+    if (S_ISDIR(status->st_mode) || path_is_special(component) || S_ISDIR(path_type(component)))
         return 0;
     add_name(names, component, SPAN(""));
     if (path_parent(folder, component) && state_identify(folder, identity))

@@ -31,9 +31,8 @@ static int open_in_layers(const struct plan *plan, const char *path, int flags)
 static void read_from_layers(const struct plan *plan, const char *path, struct buf *out)
 {
     AUTO_CLOSE int fd = open_in_layers(plan, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
-    struct stat status;
 
-    if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode))
+    if (S_ISREG(fd_type(fd)))
         fd_read_all(fd, out, ACCOUNT_FILE_MAX_BYTES);
 }
 
@@ -210,10 +209,8 @@ static const struct view_entry *find_share(const struct view *view, const char *
 static bool is_plain_file(const char *host_path)
 {
     char real[PATH_MAX];
-    struct stat status;
 
-    return realpath(host_path, real) && strcmp(real, host_path) == 0 && stat(real, &status) == 0 &&
-           S_ISREG(status.st_mode);
+    return realpath(host_path, real) && strcmp(real, host_path) == 0 && S_ISREG(path_type(real));
 }
 
 static bool cover_nss_modules(struct view *view, const char *home, const char *name)

@@ -92,13 +92,6 @@ static struct memory_bound memory_bound_of(uint64_t disk_bytes, bool is_scratch)
     return is_scratch ? (struct memory_bound){ whole.bytes - disk.bytes, whole.inodes - disk.inodes } : disk;
 }
 
-static bool is_folder(int fd)
-{
-    struct stat status;
-
-    return fstat(fd, &status) == 0 && S_ISDIR(status.st_mode);
-}
-
 static bool is_mount_root(int fd)
 {
     struct statx status;
@@ -129,7 +122,7 @@ static int attach(int mount_fd, int target_fd)
 static int attach_at(bool in_image, int mount_fd, int root_fd, const char *path)
 {
     AUTO_CLOSE int target_fd =
-        mount_fd < 0 ? -1 : open_made(in_image, root_fd, path, is_folder(mount_fd) ? S_IFDIR : S_IFREG);
+        mount_fd < 0 ? -1 : open_made(in_image, root_fd, path, S_ISDIR(fd_type(mount_fd)) ? S_IFDIR : S_IFREG);
 
     /* A link to the root: a mount there would leave the image's files at its path, and be reached through "/..". */
     if (in_image && target_fd >= 0 && is_mount_root(target_fd))
@@ -311,7 +304,9 @@ static int write_files(int files_fd, const struct view *view)
 
 static int make_cover(int files_fd, const char *file, int target_fd)
 {
-    return clone_tree(files_fd, file ? file : is_folder(target_fd) ? EMPTY_FOLDER : EMPTY_FILE, MOUNT_ATTR_RDONLY);
+    const char *empty = S_ISDIR(fd_type(target_fd)) ? EMPTY_FOLDER : EMPTY_FILE;
+
+    return clone_tree(files_fd, file ? file : empty, MOUNT_ATTR_RDONLY);
 }
 
 /*

@@ -13,10 +13,7 @@
 /* Only a file or a pipe can be read back. The names of descriptors mean something else in this process. */
 static bool find_output(const char *path, char *real)
 {
-    struct stat status;
-
-    return path && !path_within(path, "/proc") && (!path_within(path, "/dev") || path_within(path, "/dev/shm")) &&
-           realpath(path, real) && stat(real, &status) == 0 && (S_ISREG(status.st_mode) || S_ISFIFO(status.st_mode));
+    return path && !path_is_special(path) && path_find_file_or_pipe(path, real);
 }
 
 static bool is_rotation_suffix(struct span rest, struct span extension)
@@ -82,11 +79,10 @@ static int freeze_folder(struct view *view, const char *audit_file, struct error
     }
     for (size_t i = view->entry_count; i--;) {
         const struct view_entry *entry = &view->entries[i];
-        struct stat status;
 
         if (entry->kind == ENTRY_SYSTEM && is_audit_name(path_base(entry->source), audit_file) &&
             path_parent(parent, entry->source) && strcmp(parent, folder) == 0 && !view_is_shown(view, entry->source) &&
-            !(stat(entry->source, &status) == 0 && S_ISDIR(status.st_mode)))
+            !S_ISDIR(path_type(entry->source)))
             view_remove(view, i);
     }
     return 0;

@@ -165,7 +165,6 @@ static void grant_root(struct plan *plan)
 static int plan_workspace(struct plan *plan, struct error *error)
 {
     const struct spec *spec = plan->spec;
-    struct stat status;
 
     if (!spec->workspace[0]) {
         if (!spec_is_on(spec, OPTION_NO_WORKSPACE) && !spec_has_base(spec) &&
@@ -177,7 +176,7 @@ static int plan_workspace(struct plan *plan, struct error *error)
         return 0;
     }
     int r = view_add_links(&plan->view, spec->workspace, plan->workspace);
-    if (r == 0 && (stat(plan->workspace, &status) < 0 || !S_ISDIR(status.st_mode)))
+    if (r == 0 && !S_ISDIR(path_type(plan->workspace)))
         r = -ENOTDIR;
     if (r < 0)
         return error_set(error, r, "share the workspace %s; name a folder that exists, as DIR, DIR:ro or DIR:cow",
@@ -299,9 +298,8 @@ static void note_hidden(struct plan *plan, const char *real)
 static int hide_source(struct plan *plan, const char *path, const struct buf *content, struct error *error)
 {
     char real[PATH_MAX];
-    struct stat status;
 
-    if (!realpath(path, real) || stat(real, &status) < 0 || !(S_ISREG(status.st_mode) || S_ISFIFO(status.st_mode)))
+    if (!path_find_file_or_pipe(path, real))
         return 0;
     if (strv_has(&plan->view.shown, real))
         return error_refuse(error, "--show %s would hand the guest a secret that is kept from it; leave it out", path);

@@ -139,7 +139,7 @@ void git_list_controls(const struct spec *spec, const char *entry, struct git_co
     int *shortage = &controls->shortage;
 
     if (shortage_note_call(shortage, lstat(entry, &status) == 0) && !S_ISDIR(status.st_mode) &&
-        !(stat(entry, &status) == 0 && S_ISDIR(status.st_mode)))
+        !S_ISDIR(path_type(entry)))
         list_path(&controls->shortage, &controls->others, entry, "");
     if (!git_open(entry, &repository)) {
         shortage_note(shortage, repository.shortage);

@@ -164,9 +164,8 @@ int write_guard_open(struct write_guard *guard, int workspace_fd, struct error *
     struct repository above;
     char path[PATH_MAX];
 
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", workspace_fd);
-    if (readlink(path, guard->workspace, sizeof(guard->workspace) - 1) < 0)
-        return error_set(error, -errno, "find the workspace through %s", path);
+    if (readlink(fd_path(workspace_fd).text, guard->workspace, sizeof(guard->workspace) - 1) < 0)
+        return error_set(error, -errno, "find the workspace through %s", fd_path(workspace_fd).text);
     shortage_note(&guard->shortage, guard_search_folder(&search, guard->workspace));
     add_callers_config(guard);
     for (size_t i = 0; i < search.git_entries.count; i++)

@@ -19,9 +19,8 @@ static void add_patterns(struct ignore *rules, const char *folder, const char *n
     char path[PATH_MAX];
     AUTO_CLOSE int fd = path_join(path, folder, span_of(name)) ? tree_open_real(path, O_RDONLY | O_NONBLOCK) : -1;
     AUTO_BUF struct buf text = { 0 };
-    struct stat status;
 
-    if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && fd_read_all(fd, &text, IGNORE_MAX_BYTES) == 0)
+    if (S_ISREG(fd_type(fd)) && fd_read_all(fd, &text, IGNORE_MAX_BYTES) == 0)
         buf_printf(&rules->text, "%s\n", buf_string(&text));
     rules->text.failed |= text.failed || errno_is_scarcity(-fd);
 }

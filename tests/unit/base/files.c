@@ -1,5 +1,6 @@
 /* Writing files while another process is at the same names. */
 #include "base/fd.h"
+#include "base/path.h"
 #include "base/tree.h"
 #include "proto/cp.h"
 #include "store/output.h"
@@ -131,6 +132,47 @@ static void an_output_file_follows_no_link_that_appears_meanwhile(void **state)
     assert_int_equal(access("status", F_OK), -1);
 }
 
+static void a_draft_takes_its_name_only_if_all_went_well(void **state)
+{
+    AUTO_CLOSE int old_fd = creat("target", 0600);
+    AUTO_CLOSE int failed_fd = creat("draft", 0600);
+
+    assert_int_equal(file_end_draft(AT_FDCWD, "draft", "target", -ENOSPC), -ENOSPC);
+    assert_true(fd_is_at(old_fd, AT_FDCWD, "target"));
+    assert_false(fd_is_at(failed_fd, AT_FDCWD, "draft"));
+
+    AUTO_CLOSE int new_fd = creat("draft", 0600);
+    assert_int_equal(file_end_draft(AT_FDCWD, "draft", "target", 0), 0);
+    assert_true(fd_is_at(new_fd, AT_FDCWD, "target"));
+    assert_false(fd_is_at(old_fd, AT_FDCWD, "target"));
+    assert_true(fd_is_at(new_fd, new_fd, ""));
+
+    assert_int_equal(file_end_draft(AT_FDCWD, "target", "missing/name", 0), -ENOENT);
+    assert_int_equal(count_entries(), 0);
+}
+
+static void a_type_is_that_of_what_a_link_leads_to(void **state)
+{
+    static const struct {
+        const char *path;
+        mode_t type;
+        bool is_file_or_pipe;
+    } rows[] = {
+        { "file", S_IFREG, true }, { "pipe", S_IFIFO, true },       { "link", S_IFIFO, true },
+        { ".", S_IFDIR, false },   { "/dev/null", S_IFCHR, false }, { "missing", 0, false },
+    };
+    char real[PATH_MAX];
+
+    assert_int_equal(mknod("file", S_IFREG | 0600, 0) | mkfifo("pipe", 0600) | symlink("pipe", "link"), 0);
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        AUTO_CLOSE int fd = open(rows[i].path, O_PATH | O_CLOEXEC);
+
+        assert_int_equal(fd_type(fd), rows[i].type);
+        assert_int_equal(path_type(rows[i].path), rows[i].type);
+        assert_int_equal(path_find_file_or_pipe(rows[i].path, real), rows[i].is_file_or_pipe);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -138,6 +180,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_copy_removes_the_draft_of_one_that_was_killed, enter_folder, remove_folder),
         cmocka_unit_test_setup_teardown(an_output_file_follows_no_link_that_appears_meanwhile, enter_folder,
                                         remove_folder),
+        cmocka_unit_test_setup_teardown(a_draft_takes_its_name_only_if_all_went_well, enter_folder, remove_folder),
+        cmocka_unit_test_setup_teardown(a_type_is_that_of_what_a_link_leads_to, enter_folder, remove_folder),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
