@@ -42,8 +42,6 @@ struct guest {
     /* For a notice that cannot wait until the start is over. */
     void (*tell)(void *teller, const char *text);
     void *teller;
-    /* For every long wait once the start is over. Until then, it is zeroed. */
-    struct waiter waiter;
 
     void *state; /* the backend's */
 };

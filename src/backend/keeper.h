@@ -52,7 +52,10 @@ struct backend_keeper {
     int (*attend)(struct guest *guest, struct error *error);
     /* Why the channel has ended, or gone silent; false if the backend cannot say. */
     bool (*explain_loss)(struct guest *guest, struct error *why);
-    /* BACKEND_RUNS_REMOTELY, and no other: copies files to or from the guest. Waits with the guest's `waiter`. */
+    /*
+     * BACKEND_RUNS_REMOTELY, and no other: copies files to or from the guest. This and such a backend's explain_loss()
+     * may wait, as they run in a job: see backend/remote/sync_job.h.
+     */
     int (*sync)(struct guest *guest, enum sync_moment moment, struct error *error);
 };
 

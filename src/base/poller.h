@@ -26,12 +26,3 @@ poller_slot poller_add(struct poller *poller, int fd, short events);
 int poller_wait(struct poller *poller, uint64_t deadline_ms);
 bool poller_ready(const struct poller *poller, poller_slot slot);
 bool poller_hung_up(const struct poller *poller, poller_slot slot);
-
-/*
- * Lets code that runs in a straight line wait without holding up its process's loop. wait() turns that loop until the
- * descriptor is ready, so whatever the loop attends to may have changed when it returns: 0, -ETIMEDOUT or -ECANCELED.
- */
-struct waiter {
-    int (*wait)(void *context, int fd, short events, uint64_t deadline_ms);
-    void *context;
-};

@@ -1,21 +1,53 @@
-/* The commands in a sandbox: its main one, with which it ends, and those of exec. */
+#include "keeper/commands.h"
+
 #include "base/clock.h"
 #include "credential/variables.h"
 #include "keeper/sandbox.h"
 
 #include <signal.h>
 
-static void command_free(struct sandbox *sandbox, struct command *command)
+#define MAX_COMMANDS 1024
+
+/* A command only moves down this list. It is freed once it is told, and the agent has reported its exit. */
+enum command_state {
+    COMMAND_RUNNING,
+    COMMAND_TIMED_OUT, /* it has been asked to end, and is killed at `deadline_ms` */
+    COMMAND_SYNCING,   /* `outcome` is known, and waits until the changes to the workspace have come back */
+    COMMAND_HELD,      /* `outcome` waits until all the output has come from a tunnelled guest */
+    COMMAND_TOLD,
+};
+
+struct keeper_command {
+    LIST_ENTRY(keeper_command) entry;
+    enum command_state state;
+    uint32_t id, launch_flags;
+    bool is_main;
+    bool has_exited;                         /* by the agent's word; one that was killed has its outcome earlier */
+    struct keeper_client *client;            /* or NULL */
+    char *program, *folder, *user, *timeout; /* for messages */
+    uint64_t deadline_ms, earlier_memory_kills;
+    uint64_t output_deadline_ms; /* its --timeout, once it has ended in a tunnelled guest */
+    struct sync_ticket ticket;
+    struct outcome outcome;
+};
+
+static void command_free(struct sandbox *sandbox, struct keeper_command *command)
 {
     LIST_REMOVE(command, entry);
-    sandbox->command_count--;
+    sandbox->commands.count--;
+    sync_queue_leave(&command->ticket);
     if (command->client)
-        command->client->command = NULL;
+        client_follow(command->client, NULL);
     free(command->program);
     free(command->folder);
     free(command->user);
     free(command->timeout);
     free(command);
+}
+
+static uint64_t count_memory_kills(const struct sandbox *sandbox)
+{
+    return sandbox->backend->memory_kills(&sandbox->guest) + sandbox->guest.told_memory_kills;
 }
 
 void command_kill(struct sandbox *sandbox, uint32_t id)
@@ -24,7 +56,7 @@ void command_kill(struct sandbox *sandbox, uint32_t id)
 }
 
 /* A builtin ends with its streams, and may have something to put right first. */
-static bool dies_with_client(const struct command *command)
+static bool dies_with_client(const struct keeper_command *command)
 {
     return (command->launch_flags & (LAUNCH_STREAMS | LAUNCH_BUILTIN)) == LAUNCH_STREAMS;
 }
@@ -119,13 +151,13 @@ static int check_former(const struct guest *guest, const struct strv *texts, boo
 }
 
 /* The library has checked the sandbox's own command and variables. Those of an exec meet the values only here. */
-static int choose_variables(const struct sandbox *sandbox, const struct command *command, const struct spec *options,
-                            struct strv *out, struct error *error)
+static int choose_variables(const struct sandbox *sandbox, const struct keeper_command *command,
+                            const struct spec *options, struct strv *out, struct error *error)
 {
     int r = add_variables(sandbox->spec, &options->inherited, out, error);
 
     strv_set(out, SPAN("PWD"), span_of(command->folder));
-    strv_set_all(out, &sandbox->environment);
+    strv_set_all(out, &sandbox->commands.environment);
     if (r < 0 || command->is_main || (r = variables_check_command(sandbox->spec, &options->command, error)) < 0 ||
         (r = variables_check_options(sandbox->spec, options, error)) < 0 ||
         (r = variables_check_options(&sandbox->guest.former, options, error)) < 0 ||
@@ -135,7 +167,7 @@ static int choose_variables(const struct sandbox *sandbox, const struct command 
     return add_variables(sandbox->spec, &options->variables, out, error);
 }
 
-static int add_streams(struct sandbox *sandbox, const struct command *command, int *stream_fds)
+static int add_streams(struct sandbox *sandbox, const struct keeper_command *command, int *stream_fds)
 {
     struct channel *channel = &sandbox->channel;
     bool has_streams = command->launch_flags & LAUNCH_STREAMS;
@@ -151,8 +183,8 @@ static int add_streams(struct sandbox *sandbox, const struct command *command, i
     return r;
 }
 
-static uint32_t exec_flags(const struct sandbox *sandbox, const struct command *command, const struct spec *options,
-                           const struct control_launch *launch)
+static uint32_t exec_flags(const struct sandbox *sandbox, const struct keeper_command *command,
+                           const struct spec *options, const struct control_launch *launch)
 {
     bool has_root = sandbox->spec->storage.has_root, is_attached = launch->flags & LAUNCH_STREAMS;
     bool has_terminal = wants_terminal(options, launch);
@@ -167,7 +199,7 @@ static uint32_t exec_flags(const struct sandbox *sandbox, const struct command *
            (sandbox->spec->storage.is_named && !is_builtin ? EXEC_REAPED : 0);
 }
 
-static int describe(struct sandbox *sandbox, struct command *command, const struct spec *options,
+static int describe(struct sandbox *sandbox, struct keeper_command *command, const struct spec *options,
                     const struct strv *argv, struct error *error)
 {
     const char *user = spec_get(options, OPTION_USER), *timeout = spec_get(options, OPTION_TIMEOUT);
@@ -184,11 +216,11 @@ static int describe(struct sandbox *sandbox, struct command *command, const stru
         !(command->timeout = strdup(timeout ? timeout : "")))
         return error_memory(error);
     command->deadline_ms = timeout ? clock_now_ms() + options->limits.timeout_ms : 0;
-    command->earlier_memory_kills = command->is_main ? 0 : sandbox_memory_kills(sandbox);
+    command->earlier_memory_kills = command->is_main ? 0 : count_memory_kills(sandbox);
     return 0;
 }
 
-static int launch_command(struct sandbox *sandbox, struct command *command, const struct spec *options,
+static int launch_command(struct sandbox *sandbox, struct keeper_command *command, const struct spec *options,
                           const struct control_launch *launch, struct error *error)
 {
     AUTO_STRV struct strv environment = { 0 };
@@ -222,37 +254,36 @@ static int launch_command(struct sandbox *sandbox, struct command *command, cons
 }
 
 int commands_start(struct sandbox *sandbox, const struct spec *options, const struct control_launch *launch,
-                   struct client *client, struct error *error)
+                   struct keeper_client *client, struct error *error)
 {
-    if (sandbox->command_count >= SANDBOX_MAX_COMMANDS)
+    if (sandbox->commands.count >= MAX_COMMANDS)
         return error_report(error, -EBUSY, "the sandbox runs %d commands, which is the limit; wait for some to finish",
-                            SANDBOX_MAX_COMMANDS);
+                            MAX_COMMANDS);
     if ((sandbox->launch.flags & LAUNCH_FILES_ONLY) && !(launch->flags & LAUNCH_BUILTIN))
         return error_report(error, -ESRCH, "the sandbox is not running; start it with 'hushbox start'");
 
-    struct command *command = calloc(1, sizeof(*command));
+    struct keeper_command *command = calloc(1, sizeof(*command));
     if (!command)
         return error_memory(error);
-    *command = (struct command){ .id = sandbox_next_id(sandbox),
-                                 .launch_flags = launch->flags,
-                                 .is_main = options == sandbox->spec };
-    LIST_INSERT_HEAD(&sandbox->commands, command, entry);
-    sandbox->command_count++;
+    *command = (struct keeper_command){ .id = guest_link_next_id(sandbox),
+                                        .launch_flags = launch->flags,
+                                        .is_main = options == sandbox->spec,
+                                        .ticket.outlasts_guest = true };
+    LIST_INSERT_HEAD(&sandbox->commands.all, command, entry);
+    sandbox->commands.count++;
 
     int r = launch_command(sandbox, command, options, launch, error);
     if (r < 0) {
         command_free(sandbox, command);
         return r;
     }
-    if (command->is_main) {
-        sandbox->main_id = command->id;
-        sandbox->timeout_deadline_ms = command->deadline_ms;
-    }
+    if (command->is_main)
+        sandbox->commands.main_id = command->id;
     if (!command->is_main || (launch->flags & LAUNCH_STREAMS)) {
         command->client = client;
-        client->command = command;
+        client_follow(client, command);
     }
-    /* Its arguments may hold values, so only the program is recorded. */
+    /* The arguments may hold values, so only the program is recorded. */
     if (!command->is_main && !(launch->flags & LAUNCH_BUILTIN)) {
         records_event(sandbox, "exec", "%.200s", command->program);
         network_repeat_notices(sandbox);
@@ -260,89 +291,91 @@ int commands_start(struct sandbox *sandbox, const struct spec *options, const st
     return 0;
 }
 
-/*
- * Sends the client, if any, the command's end. A dying caller's streams close before its connection does, which can end
- * the command first. So a caller that dies without having read this still takes along all that the command started.
- */
-static void part_with_client(struct sandbox *sandbox, struct command *command, const struct outcome *outcome)
+static void part_with_client(struct sandbox *sandbox, struct keeper_command *command, const struct outcome *outcome)
 {
-    struct client *client = TAKE(command->client);
-
-    if (!client)
-        return;
-    client->command = NULL;
-    client->ended_id = dies_with_client(command) ? command->id : 0;
-    if (client_send_outcome(client, outcome) < 0 && client->ended_id)
-        command_kill(sandbox, command->id);
+    if (command->client)
+        client_tell_outcome(sandbox, TAKE(command->client), outcome, dies_with_client(command) ? command->id : 0);
 }
 
-bool commands_await_output(const struct sandbox *sandbox, uint32_t id)
+static bool has_open_output(const struct channel *channel, uint32_t id)
 {
-    return sandbox->guest.is_tunnelled && (channel_awaits_end(&sandbox->channel, id + STDOUT_FILENO) ||
-                                           channel_awaits_end(&sandbox->channel, id + STDERR_FILENO));
+    return channel_awaits_end(channel, id + STDOUT_FILENO) || channel_awaits_end(channel, id + STDERR_FILENO);
 }
 
-static void announce_end(struct sandbox *sandbox, struct command *command)
+bool commands_main_has_drained(const struct sandbox *sandbox)
+{
+    return sandbox->commands.main_has_ended && !has_open_output(&sandbox->channel, sandbox->commands.main_id);
+}
+
+bool commands_are_in_use(const struct sandbox *sandbox)
+{
+    return sandbox->commands.count > (sandbox->commands.main_id && !sandbox->commands.main_has_ended);
+}
+
+static void tell_outcome(struct sandbox *sandbox, struct keeper_command *command)
+{
+    command->state = COMMAND_TOLD;
+    part_with_client(sandbox, command, &command->outcome);
+}
+
+static void announce_end(struct sandbox *sandbox, struct keeper_command *command)
 {
     network_catch_up(sandbox);
     if (!(command->launch_flags & LAUNCH_BUILTIN)) {
         clients_tell_guests_notes(sandbox);
         records_event(sandbox, "exit", "%.200s: status %d", command->program, command->outcome.exit_code);
     }
-    command->is_held = command->has_exited && command->client && commands_await_output(sandbox, command->id);
-    if (!command->is_held)
-        part_with_client(sandbox, command, &command->outcome);
+    if (command->has_exited && command->client && sandbox->guest.is_tunnelled &&
+        has_open_output(&sandbox->channel, command->id))
+        command->state = COMMAND_HELD;
+    else
+        tell_outcome(sandbox, command);
 }
 
-void command_take_sync(struct sandbox *sandbox, struct command *command, const struct error *failure)
-{
-    if (failure)
-        command->outcome = (struct outcome){ HUSHBOX_REASON_REFUSED, HUSHBOX_EXIT_REFUSED, *failure };
-    announce_end(sandbox, command);
-}
-
-static bool awaits_sync(const struct command *command)
-{
-    return command->ticket.state == TICKET_QUEUED || command->ticket.state == TICKET_CALLED;
-}
-
-bool command_interrupt(struct sandbox *sandbox, struct command *command, int number)
+void command_signal(struct sandbox *sandbox, struct keeper_command *command, int number, bool is_fatal)
 {
     struct outcome outcome = { HUSHBOX_REASON_SIGNAL, 128 + number };
 
-    if (command->is_main || !(awaits_sync(command) || sandbox->ending.has_begun))
-        return !sandbox->ending.has_begun;
-    if (awaits_sync(command))
+    if (command->state == COMMAND_SYNCING)
         error_format(&outcome.why, 0, "the command has ended, and its changes to the workspace are still coming back");
-    part_with_client(sandbox, command, &outcome);
-    return false;
+    if (!is_fatal || (command->state != COMMAND_SYNCING && !life_is_ending(&sandbox->life)))
+        channel_send(&sandbox->channel, FRAME_SIGNAL, command->id, NUMBER32_BODY(number));
+    else if (!command->is_main)
+        part_with_client(sandbox, command, &outcome);
 }
 
-static void conclude(struct sandbox *sandbox, struct command *command, const struct outcome *outcome)
+void command_resize(struct sandbox *sandbox, const struct keeper_command *command, struct span window_size)
 {
-    if (command->is_concluded)
+    channel_send(&sandbox->channel, FRAME_RESIZE, command->id, window_size);
+}
+
+static void conclude(struct sandbox *sandbox, struct keeper_command *command, const struct outcome *outcome)
+{
+    if (command->state > COMMAND_TIMED_OUT)
         return;
-    command->is_concluded = true;
     if (command->deadline_ms && sandbox->guest.is_tunnelled)
-        command->output_deadline_ms = MAX(command->deadline_ms, clock_now_ms()) + SANDBOX_GRACE_MS;
-    /* The end of these is told only after the end of their output, which must not wait for a reader. */
+        command->output_deadline_ms = MAX(command->deadline_ms, clock_now_ms()) + LIFE_GRACE_MS;
+    /* Such a command's end is told only after the end of its output, which must not wait for a reader. */
     if (command->is_main || sandbox->guest.is_tunnelled) {
         channel_expect_end(&sandbox->channel, command->id + STDOUT_FILENO);
         channel_expect_end(&sandbox->channel, command->id + STDERR_FILENO);
     }
     command->deadline_ms = 0;
-    if (command->is_main) {
-        sandbox->main_has_ended = true;
-        sandbox_conclude(sandbox, outcome);
-        return;
-    }
     command->outcome = *outcome;
-    if ((command->launch_flags & LAUNCH_BUILTIN) || sandbox->ending.has_begun ||
-        !sync_queue_join(sandbox, &command->ticket, SYNC_AFTER_COMMAND))
+    if (command->is_main) {
+        command->state = COMMAND_TOLD;
+        sandbox->commands.main_has_ended = true;
+        life_conclude(&sandbox->life, outcome);
+        loop_feed(sandbox, (struct life_event){ LIFE_MAIN_ENDED });
+    } else if (!(command->launch_flags & LAUNCH_BUILTIN) && !life_is_ending(&sandbox->life) &&
+               sync_join(sandbox, &command->ticket, SYNC_AFTER_COMMAND)) {
+        command->state = COMMAND_SYNCING;
+    } else {
         announce_end(sandbox, command);
+    }
 }
 
-static void outcome_of_timeout(const struct command *command, struct outcome *out)
+static void outcome_of_timeout(const struct keeper_command *command, struct outcome *out)
 {
     *out = (struct outcome){ HUSHBOX_REASON_TIMEOUT, HUSHBOX_EXIT_TIMEOUT };
     error_format(&out->why, 0, "--timeout %s ran out, so the command was ended", command->timeout);
@@ -358,7 +391,7 @@ static void explain_memory(const struct spec *spec, const char *victim, struct e
         error_format(out, 0, "%s was killed as the sandbox ran out of memory; give it more with --memory", victim);
 }
 
-void outcome_of_memory(const struct spec *spec, struct outcome *out)
+void commands_blame_memory(const struct spec *spec, struct outcome *out)
 {
     *out = (struct outcome){ HUSHBOX_REASON_MEMORY, 128 + SIGKILL };
     explain_memory(spec, "the command", &out->why);
@@ -380,7 +413,7 @@ static const char *cure_for_missing(const struct spec *spec, const char *program
                                   : "if it or its interpreter is on the host, share that with --show PATH";
 }
 
-static void explain_failure(const struct sandbox *sandbox, const struct command *command, enum exec_stage stage,
+static void explain_failure(const struct sandbox *sandbox, const struct keeper_command *command, enum exec_stage stage,
                             int code, struct outcome *out)
 {
     const char *name = command->program;
@@ -407,28 +440,28 @@ static void explain_failure(const struct sandbox *sandbox, const struct command 
     }
 }
 
-static void explain_exit(struct sandbox *sandbox, const struct command *command, bool by_signal, int number,
+static void explain_exit(struct sandbox *sandbox, const struct keeper_command *command, bool by_signal, int number,
                          struct outcome *out)
 {
-    bool lost_one = sandbox_memory_kills(sandbox) > command->earlier_memory_kills;
+    bool lost_one = count_memory_kills(sandbox) > command->earlier_memory_kills;
 
     *out = (struct outcome){ by_signal ? HUSHBOX_REASON_SIGNAL : HUSHBOX_REASON_EXITED,
                              by_signal ? 128 | number : number };
-    if (command->timed_out) {
+    if (command->state != COMMAND_RUNNING) {
         outcome_of_timeout(command, out);
     } else if (lost_one && out->exit_code == 128 + SIGKILL) {
-        outcome_of_memory(sandbox->spec, out);
+        commands_blame_memory(sandbox->spec, out);
     } else if (lost_one) {
         struct error warning;
 
         explain_memory(sandbox->spec, "a process", &warning);
-        clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "%s", warning.message);
+        clients_warn(sandbox, "%s", warning.message);
     }
 }
 
 int commands_take_frame(struct sandbox *sandbox, const struct frame *frame)
 {
-    struct command *command = LIST_FIRST(&sandbox->commands);
+    struct keeper_command *command = LIST_FIRST(&sandbox->commands.all);
     struct frame_failed failed;
     struct frame_exited exited;
     struct outcome outcome = { HUSHBOX_REASON_EXITED };
@@ -440,7 +473,7 @@ int commands_take_frame(struct sandbox *sandbox, const struct frame *frame)
     switch (frame->type) {
     case FRAME_STOPPED:
         if (command->client)
-            client_tell_stopped(command->client);
+            client_tell_stopped(sandbox, command->client);
         return 0;
     case FRAME_STARTED:
         if (command->is_main)
@@ -469,83 +502,95 @@ int commands_take_frame(struct sandbox *sandbox, const struct frame *frame)
     return 0;
 }
 
-void command_lose_client(struct sandbox *sandbox, struct command *command)
+void command_lose_client(struct sandbox *sandbox, struct keeper_command *command)
 {
     command->client = NULL;
     if (dies_with_client(command))
         command_kill(sandbox, command->id);
 }
 
-uint64_t commands_deadline(const struct sandbox *sandbox)
+static uint64_t deadline(const struct sandbox *sandbox)
 {
     uint64_t earliest_ms = 0;
 
-    for (const struct command *command = LIST_FIRST(&sandbox->commands); command; command = LIST_NEXT(command, entry))
+    for (const struct keeper_command *command = LIST_FIRST(&sandbox->commands.all); command;
+         command = LIST_NEXT(command, entry))
         earliest_ms = clock_earlier(earliest_ms, clock_earlier(command->deadline_ms, command->output_deadline_ms));
     return earliest_ms;
 }
 
 /* A guest could otherwise outlast --timeout by keeping its streams open. */
-static bool awaits_output(struct channel *channel, struct command *command)
+static bool awaits_output(struct channel *channel, struct keeper_command *command)
 {
-    uint32_t out_id = command->id + STDOUT_FILENO, error_id = command->id + STDERR_FILENO;
-
     if (clock_is_due(command->output_deadline_ms)) {
         command->output_deadline_ms = 0;
-        channel_cut_sink(channel, out_id);
-        channel_cut_sink(channel, error_id);
+        channel_cut_sink(channel, command->id + STDOUT_FILENO);
+        channel_cut_sink(channel, command->id + STDERR_FILENO);
     }
-    return command->output_deadline_ms &&
-           (channel_awaits_end(channel, out_id) || channel_awaits_end(channel, error_id));
+    return command->output_deadline_ms && has_open_output(channel, command->id);
 }
 
-void commands_attend(struct sandbox *sandbox)
+static void time_out(struct sandbox *sandbox, struct keeper_command *command)
 {
     struct outcome outcome;
 
-    for (struct command *command = LIST_FIRST(&sandbox->commands), *next; command; command = next) {
-        next = LIST_NEXT(command, entry);
+    if (command->state == COMMAND_RUNNING) {
+        command->state = COMMAND_TIMED_OUT;
+        command->deadline_ms = clock_now_ms() + LIFE_GRACE_MS;
+        channel_send(&sandbox->channel, FRAME_TERMINATE, command->id, SPAN(""));
+        return;
+    }
+    command_kill(sandbox, command->id);
+    outcome_of_timeout(command, &outcome);
+    conclude(sandbox, command, &outcome);
+    if (command->is_main)
+        loop_feed(sandbox, (struct life_event){ LIFE_ABORT });
+}
 
+static void attend(struct sandbox *sandbox)
+{
+    const struct sync_job *copy = &sandbox->sync.copy;
+
+    for (struct keeper_command *command = LIST_FIRST(&sandbox->commands.all), *next; command; command = next) {
         bool is_timed = awaits_output(&sandbox->channel, command);
-        if (command->is_held && !commands_await_output(sandbox, command->id)) {
-            command->is_held = false;
-            part_with_client(sandbox, command, &command->outcome);
+
+        next = LIST_NEXT(command, entry);
+        if (command->state == COMMAND_SYNCING && command->ticket.state == TICKET_SERVED) {
+            if (copy->result < 0)
+                command->outcome = (struct outcome){ HUSHBOX_REASON_REFUSED, HUSHBOX_EXIT_REFUSED, copy->error };
+            announce_end(sandbox, command);
         }
-        if (!is_timed && !command->is_held && !awaits_sync(command) && command->has_exited) {
+        if (command->state == COMMAND_HELD && !has_open_output(&sandbox->channel, command->id))
+            tell_outcome(sandbox, command);
+        if (command->state == COMMAND_TOLD && command->has_exited && !is_timed)
             command_free(sandbox, command);
-            continue;
-        }
-        if (!clock_is_due(command->deadline_ms))
-            continue;
-        if (!command->timed_out) {
-            command->timed_out = true;
-            command->deadline_ms = clock_now_ms() + SANDBOX_GRACE_MS;
-            channel_send(&sandbox->channel, FRAME_TERMINATE, command->id, SPAN(""));
-            continue;
-        }
-        command_kill(sandbox, command->id);
-        outcome_of_timeout(command, &outcome);
-        conclude(sandbox, command, &outcome);
-        sandbox->is_over |= command->is_main;
+        else if (clock_is_due(command->deadline_ms))
+            time_out(sandbox, command);
     }
 }
 
 void commands_end(struct sandbox *sandbox)
 {
-    for (struct command *command = LIST_FIRST(&sandbox->commands), *next; command; command = next) {
+    for (struct keeper_command *command = LIST_FIRST(&sandbox->commands.all), *next; command; command = next) {
         struct outcome outcome = { HUSHBOX_REASON_SIGNAL, 128 + SIGKILL };
 
         next = LIST_NEXT(command, entry);
         /* A lost connection is not to pass for the command's own end. */
-        if (sandbox->outcome.reason == HUSHBOX_REASON_REFUSED &&
+        if (sandbox->life.outcome.reason == HUSHBOX_REASON_REFUSED &&
             backend_has(backend_of_spec(sandbox->spec), BACKEND_RUNS_REMOTELY))
-            outcome = sandbox->outcome;
+            outcome = sandbox->life.outcome;
         if (!command->is_main)
             error_format(&outcome.why, 0, "%s",
-                         sandbox->outcome.why.message[0] ? sandbox->outcome.why.message : "the sandbox was stopped");
-        if (command->is_held)
+                         sandbox->life.outcome.why.message[0] ? sandbox->life.outcome.why.message
+                                                              : "the sandbox was stopped");
+        if (command->state == COMMAND_HELD)
             part_with_client(sandbox, command, &outcome);
         conclude(sandbox, command, &outcome);
         command_free(sandbox, command);
     }
+    strv_free(&sandbox->commands.environment);
 }
+
+const struct loop_part commands_part = {
+    .until = LIFE_LOGGING, .deadline = deadline, .attend = attend, .close = commands_end
+};

@@ -1,8 +1,8 @@
-/* --dry-run: what would be set up. The spec that gets here has no values. */
+#include "keeper/describe.h"
+
 #include "backend/keeper.h"
 #include "base/text.h"
 #include "credential/kind.h"
-#include "keeper/requests.h"
 #include "policy/show.h"
 #include "proto/control.h"
 

@@ -1,8 +1,8 @@
-/* `hushbox doctor`: each check is made by doing the thing. */
+#include "keeper/doctor.h"
+
 #include "backend/keeper.h"
 #include "base/fd.h"
 #include "keeper/gateway_link.h"
-#include "keeper/requests.h"
 #include "proto/control.h"
 
 struct check {

@@ -3,7 +3,9 @@
  * has an empty environment and no arguments, and gets all it needs on one socket.
  */
 #include "base/fd.h"
-#include "keeper/requests.h"
+#include "keeper/describe.h"
+#include "keeper/doctor.h"
+#include "keeper/sandbox.h"
 #include "proto/control.h"
 #include "proto/helper.h"
 
@@ -32,7 +34,7 @@ static int serve(struct message *request, struct reader *body, struct error *err
         r = control_run_get(request, body, &spec, &run, error);
         /* The body holds the values, and a backend may fork. */
         buf_free(&request->body);
-        return r < 0 ? r : keeper_run(PROCESS_CONTROL_FD, &spec, &run, error);
+        return r < 0 ? r : sandbox_run(PROCESS_CONTROL_FD, &spec, &run, error);
     case CONTROL_DESCRIBE:
         r = spec_get_compiled(body, &spec, error);
         return r < 0 ? r : keeper_describe(PROCESS_CONTROL_FD, &spec, error);

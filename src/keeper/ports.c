@@ -1,8 +1,11 @@
-/* Published ports. A connection to one crosses the channel, and the agent makes it again within the guest. */
+#include "keeper/ports.h"
+
 #include "keeper/sandbox.h"
 
 #include <netinet/tcp.h>
 #include <sys/socket.h>
+
+#define MAX_PORT_CONNECTIONS 1024
 
 static int listen_at(const struct spec_port *port, struct endpoint *bound)
 {
@@ -30,7 +33,7 @@ int ports_listen(struct sandbox *sandbox, struct error *error)
         if (r < 0)
             return error_set(error, r, "publish on %s:%u; choose another port, or write -p %u for any that is free",
                              host.text, port->host.port, port->guest);
-        strv_printf(&sandbox->status.ports, "%s:%u:%u", host.text, bound.port, port->guest);
+        strv_printf(&sandbox->records.status.ports, "%s:%u:%u", host.text, bound.port, port->guest);
         if (port->host.port == 0)
             strv_printf(&sandbox->guest.notices, "the guest's port %u is at %s:%u", port->guest, host.text, bound.port);
     }
@@ -39,11 +42,11 @@ int ports_listen(struct sandbox *sandbox, struct error *error)
 
 static bool has_room(const struct ports *ports)
 {
-    return ports->connection_count < SANDBOX_MAX_PORT_CONNECTIONS;
+    return ports->connection_count < MAX_PORT_CONNECTIONS;
 }
 
 /* At the limit, connections wait in the listeners' queues. */
-void ports_watch(struct sandbox *sandbox)
+static void watch(struct sandbox *sandbox)
 {
     struct ports *ports = &sandbox->ports;
 
@@ -59,12 +62,12 @@ static bool accept_one(struct sandbox *sandbox, size_t index)
     AUTO_BUF struct buf body = { 0 };
 
     if (fd < 0 && errno_is_scarcity(errno))
-        poll(NULL, 0, SANDBOX_CROWDED_PAUSE_MS);
+        poll(NULL, 0, LOOP_CROWDED_PAUSE_MS);
 
     uint32_t *id = fd < 0 ? NULL : APPEND(ports->connections, ports->connection_count);
     if (!id)
         return false;
-    *id = sandbox_next_id(sandbox);
+    *id = guest_link_next_id(sandbox);
     frame_connect_put(&body,
                       &(struct frame_connect){ sandbox->spec->ports[index].guest, sandbox->spec->storage.has_root });
     if (channel_add_socket(&sandbox->channel, *id, *id + 1, fd_take(&fd)) < 0)
@@ -73,7 +76,7 @@ static bool accept_one(struct sandbox *sandbox, size_t index)
     return true;
 }
 
-void ports_attend(struct sandbox *sandbox)
+static void attend(struct sandbox *sandbox)
 {
     struct ports *ports = &sandbox->ports;
 
@@ -98,3 +101,5 @@ void ports_close(struct sandbox *sandbox)
     free(ports->connections);
     *ports = (struct ports){ 0 };
 }
+
+const struct loop_part ports_part = { .until = LIFE_FLUSHING, .watch = watch, .attend = attend, .close = ports_close };

@@ -50,30 +50,34 @@ static const char *find_loss(const struct sandbox *sandbox)
     char path[PATH_MAX + 32];
 
     snprintf(path, sizeof(path), "%s/" FOLDERS_NAME "/%s", presence->path, sandbox->spec->storage.folder);
-    if (has_left(sandbox->folder_fd, AT_FDCWD, path))
+    if (has_left(sandbox->records.folder_fd, AT_FDCWD, path))
         return "folder";
     snprintf(path, sizeof(path), "%s/" DATABASE_FILE, presence->path);
     if (has_left(presence->record_fd, AT_FDCWD, path))
         return "record";
-    /* Without it the sandbox counts as stopped, and may have been started a second time. */
-    return has_left(sandbox->running_fd, sandbox->folder_fd, FOLDER_LOCK_FILE) ? "lock" : NULL;
+    /* Without its lock the sandbox counts as stopped, and may have been started a second time. */
+    return has_left(sandbox->records.running_fd, sandbox->records.folder_fd, FOLDER_LOCK_FILE) ? "lock" : NULL;
 }
 
-/* Not at the first sight, which may be of a removal under way: a new entry would make that fail. */
+/* Only once the socket is missing twice: the folder may be being removed, which a new entry would make fail. */
 static bool mend_socket(struct sandbox *sandbox)
 {
     struct presence *presence = &sandbox->presence;
     bool lacked = presence->lacked_socket;
 
-    presence->lacked_socket = faccessat(sandbox->folder_fd, CONTROL_SOCKET, F_OK, 0) < 0 && errno == ENOENT;
+    presence->lacked_socket = faccessat(sandbox->records.folder_fd, CONTROL_SOCKET, F_OK, 0) < 0 && errno == ENOENT;
     if (!lacked || !presence->lacked_socket)
         return true;
     presence->lacked_socket = false;
-    clients_stop_listening(sandbox);
     return clients_listen(sandbox, NULL) == 0;
 }
 
-void presence_attend(struct sandbox *sandbox)
+static uint64_t deadline(const struct sandbox *sandbox)
+{
+    return sandbox->presence.next_check_ms;
+}
+
+static void attend(struct sandbox *sandbox)
 {
     struct presence *presence = &sandbox->presence;
     struct outcome outcome = { HUSHBOX_REASON_REFUSED, HUSHBOX_EXIT_REFUSED };
@@ -90,6 +94,8 @@ void presence_attend(struct sandbox *sandbox)
     error_format(&outcome.why, 0,
                  "the sandbox's %s in %s was deleted or moved, so the sandbox was stopped; start or create it again",
                  lost ? lost : "socket", presence->path);
-    sandbox_conclude(sandbox, &outcome);
-    sandbox_stop(sandbox, SANDBOX_GRACE_MS);
+    life_conclude(&sandbox->life, &outcome);
+    loop_feed(sandbox, (struct life_event){ LIFE_STOP, .grace_ms = LIFE_GRACE_MS });
 }
+
+const struct loop_part presence_part = { .until = LIFE_DELIVERING, .deadline = deadline, .attend = attend };

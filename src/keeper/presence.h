@@ -4,12 +4,7 @@
  */
 #pragma once
 
-#include "base/error.h"
-
-#include <stdbool.h>
-#include <stdint.h>
-
-struct sandbox;
+#include "keeper/loop.h"
 
 struct presence {
     char *path;    /* of the state folder */
@@ -18,6 +13,7 @@ struct presence {
     bool lacked_socket, is_lost;
 };
 
+extern const struct loop_part presence_part;
+
 int presence_start(struct sandbox *sandbox, struct error *error);
-void presence_attend(struct sandbox *sandbox);
 void presence_free(struct presence *presence);

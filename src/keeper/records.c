@@ -1,9 +1,10 @@
-/* What a keeper writes down: a named sandbox's status, log and events, and the files that the caller asked for. */
+#include "keeper/records.h"
+
 #include "base/clock.h"
 #include "base/fd.h"
-#include "keeper/learn.h"
 #include "keeper/sandbox.h"
 #include "spec/key_shapes.h"
+#include "store/learn_file.h"
 #include "store/output.h"
 #include "store/store.h"
 
@@ -13,10 +14,37 @@
 
 #define OUTPUT_MAX_MS 30000
 #define OUTPUT_HASTY_MAX_MS 1000
+#define LEARN_MAX_RULES 2000
+
+/* Where a detached command's output is read for the log. */
+struct tap {
+    int fd, stream;
+    poller_slot slot;
+};
+
+int records_open(struct sandbox *sandbox, struct control_run *run, struct error *error)
+{
+    struct guest *guest = &sandbox->guest;
+
+    sandbox->records = (struct sandbox_records){
+        .folder_fd = fd_take(&run->folder_fd),
+        .running_fd = fd_take(&run->running_fd),
+        .kept = run->holds,
+        .log = JOURNAL_INIT(JOURNAL_LOG),
+        .events = JOURNAL_INIT(JOURNAL_EVENTS),
+        .learn_fd = fd_take(&run->learn_fd),
+        .status_fd = fd_take(&run->status_fd),
+    };
+    run->holds = (struct fds){ 0 };
+    guest->folders_fd = fd_take(&run->folders_fd);
+    guest->has_disk = run->disk_fd >= 0;
+    guest->data_fd = guest->has_disk ? run->disk_fd : sandbox->records.folder_fd;
+    return guest->has_disk && fds_add(&sandbox->records.kept, fd_take(&run->disk_fd)) < 0 ? error_memory(error) : 0;
+}
 
 static bool keeps_records(const struct sandbox *sandbox)
 {
-    return sandbox->running_fd >= 0 && !(sandbox->launch.flags & LAUNCH_FILES_ONLY);
+    return sandbox->records.running_fd >= 0 && !(sandbox->launch.flags & LAUNCH_FILES_ONLY);
 }
 
 void records_event(struct sandbox *sandbox, const char *event, const char *format, ...)
@@ -24,7 +52,7 @@ void records_event(struct sandbox *sandbox, const char *event, const char *forma
     char text[ERROR_MAX_BYTES + 32];
     va_list arguments;
 
-    if (!keeps_records(sandbox) || !sandbox->status.started_ms)
+    if (!keeps_records(sandbox) || !sandbox->records.status.started_ms)
         return;
 
     size_t len = (size_t)snprintf(text, sizeof(text), "%s ", event);
@@ -34,7 +62,7 @@ void records_event(struct sandbox *sandbox, const char *event, const char *forma
     /* Events quote what was typed or requested, such as a mistyped command or the path of a refused URL. */
     for (struct span key; key_shapes_find_key(span_of(text), &key);)
         memset(text + (key.data - text), '*', key.len);
-    journal_add(&sandbox->events, sandbox->folder_fd, STDOUT_FILENO, span_of(text));
+    journal_add(&sandbox->records.events, sandbox->records.folder_fd, STDOUT_FILENO, span_of(text));
 }
 
 int records_open_tap(struct sandbox *sandbox, int stream)
@@ -44,7 +72,7 @@ int records_open_tap(struct sandbox *sandbox, int stream)
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) < 0)
         return -errno;
 
-    struct tap *tap = APPEND(sandbox->taps, sandbox->tap_count);
+    struct tap *tap = APPEND(sandbox->records.taps, sandbox->records.tap_count);
     if (!tap) {
         fd_close(&pair[0]);
         fd_close(&pair[1]);
@@ -54,50 +82,61 @@ int records_open_tap(struct sandbox *sandbox, int stream)
     return pair[1];
 }
 
-void records_watch(struct sandbox *sandbox)
+static void watch(struct sandbox *sandbox)
 {
-    for (size_t i = 0; i < sandbox->tap_count; i++)
-        sandbox->taps[i].slot = poller_add(&sandbox->poller, sandbox->taps[i].fd, POLLIN);
+    struct sandbox_records *records = &sandbox->records;
+
+    FOR_EACH (struct tap, tap, records->taps, records->tap_count)
+        tap->slot = poller_add(&sandbox->poller, tap->fd, POLLIN);
+    if (records->waiting_since_ms)
+        poller_add(&sandbox->poller, records->learn_fd >= 0 ? records->learn_fd : records->status_fd, POLLOUT);
+}
+
+static uint64_t deadline(const struct sandbox *sandbox)
+{
+    uint64_t since_ms = sandbox->records.waiting_since_ms;
+
+    return since_ms ? since_ms + (sandbox->life.haste ? OUTPUT_HASTY_MAX_MS : OUTPUT_MAX_MS) : 0;
 }
 
 static void add_to_log(struct sandbox *sandbox, int stream, struct span bytes)
 {
-    static bool has_failed;
-    int r = journal_add(&sandbox->log, sandbox->folder_fd, stream, bytes);
+    int r = journal_add(&sandbox->records.log, sandbox->records.folder_fd, stream, bytes);
 
-    if (r < 0 && !has_failed)
-        clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "output is missing from the log: %s", strerror(-r));
-    has_failed = r < 0;
+    if (r < 0 && !sandbox->records.has_log_failed)
+        clients_warn(sandbox, "output is missing from the log: %s", strerror(-r));
+    sandbox->records.has_log_failed = r < 0;
 }
 
-void records_attend(struct sandbox *sandbox)
+static void attend(struct sandbox *sandbox)
 {
     static char bytes[JOURNAL_RECORD_MAX_BYTES];
     size_t kept = 0;
 
-    FOR_EACH (struct tap, tap, sandbox->taps, sandbox->tap_count) {
+    FOR_EACH (struct tap, tap, sandbox->records.taps, sandbox->records.tap_count) {
         bool is_ready = poller_ready(&sandbox->poller, tap->slot);
         ssize_t n = is_ready ? read(tap->fd, bytes, sizeof(bytes)) : 0;
 
         if (n > 0)
             add_to_log(sandbox, tap->stream, span_make(bytes, (size_t)n));
         if (!is_ready || n > 0 || (n < 0 && errno_is_transient(errno)))
-            sandbox->taps[kept++] = *tap;
+            sandbox->records.taps[kept++] = *tap;
         else
             fd_close(&tap->fd);
     }
-    sandbox->tap_count = kept;
+    sandbox->records.tap_count = kept;
 }
 
 int records_start(struct sandbox *sandbox, struct error *error)
 {
     if (!keeps_records(sandbox))
         return 0;
-    sandbox->status.started_ms = clock_wall_ms();
-    sandbox->status.pid = (uint64_t)getpid();
-    span_copy(span_of(sandbox->guest.instance_name), sandbox->status.instance, sizeof(sandbox->status.instance));
+    sandbox->records.status.started_ms = clock_wall_ms();
+    sandbox->records.status.pid = (uint64_t)getpid();
+    span_copy(span_of(sandbox->guest.instance_name), sandbox->records.status.instance,
+              sizeof(sandbox->records.status.instance));
 
-    int r = status_write(sandbox->folder_fd, &sandbox->status);
+    int r = status_write(sandbox->records.folder_fd, &sandbox->records.status);
     if (r < 0)
         return error_set(error, r, "record the sandbox's start%s",
                          r == -ENOSPC ? "; free some space in the store" : "");
@@ -107,85 +146,133 @@ int records_start(struct sandbox *sandbox, struct error *error)
 
 int records_confirm_start(struct sandbox *sandbox, struct error *error)
 {
-    int r = keeps_records(sandbox) ? folder_add_lock(sandbox->running_fd, LOCK_STARTED) : 0;
+    int r = keeps_records(sandbox) ? folder_add_lock(sandbox->records.running_fd, LOCK_STARTED) : 0;
 
-    if (r == 0 && sandbox->running_fd >= 0)
+    if (r == 0 && sandbox->records.running_fd >= 0)
         r = folder_end_trial(sandbox->guest.folders_fd, sandbox->spec->storage.folder);
     return r < 0 ? error_set(error, r, "record the sandbox's start") : 0;
 }
 
-/* The file may be a pipe whose reader is behind, and output_replace() has little patience. Returns `fd`. */
-static int await_room(struct sandbox *sandbox, int fd)
+void records_learn(struct sandbox_records *records, struct span text)
 {
-    const struct waiter *waiter = &sandbox->guest.waiter;
-    uint64_t deadline_ms = clock_now_ms() + OUTPUT_MAX_MS;
+    struct rule rule = { 0 };
 
-    while (fd_poll(fd, POLLOUT, 0) == 0 && !clock_is_due(deadline_ms) &&
-           waiter->wait(waiter->context, fd, POLLOUT, clock_now_ms() + OUTPUT_HASTY_MAX_MS) == -ETIMEDOUT &&
-           !sandbox->ending.haste)
-        continue;
-    return fd;
+    /* One more than is written, which tells that there were more. */
+    if (records->learned.count <= LEARN_MAX_RULES && rule_parse(text, ROLE_ALLOW, &rule, NULL) == 0 &&
+        (rule.kind == RULE_NAME || rule.kind == RULE_NETWORK) && !strv_has(&records->learned, rule.text))
+        strv_add(&records->learned, text);
+    rule_free(&rule);
 }
 
-void records_end(struct sandbox *sandbox)
+static int write_learned(const struct spec *spec, struct sandbox_records *records, struct error *error)
 {
-    const struct outcome *outcome = &sandbox->outcome;
+    AUTO_BUF struct buf heading = { 0 };
+
+    buf_add_string(&heading,
+                   "# What the command reached. It chose these itself: read them before you use this file.\n");
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count)
+        if (secret_stays_outside(secret))
+            buf_printf(&heading, "# Keep passing --secret for %s, which allows its own hosts.\n", secret->name);
+    buf_add_string(&heading, "allow:\n");
+    if (heading.failed || records->learned.failed)
+        return error_memory(error);
+    strv_sort(&records->learned);
+
+    const struct strv kept = { records->learned.items, MIN(records->learned.count, LEARN_MAX_RULES) };
+    return learn_file_write(spec, records->learn_fd, &kept, buf_span(&heading), error);
+}
+
+/* The file may be a pipe whose reader is behind, and output_replace() has little patience. */
+static bool awaits_room(struct sandbox *sandbox, int fd)
+{
+    bool waits = fd_poll(fd, POLLOUT, 0) == 0 && !life_is_forced(&sandbox->life) && !clock_is_due(deadline(sandbox));
+
+    sandbox->records.waiting_since_ms = waits ? clock_earlier(sandbox->records.waiting_since_ms, clock_now_ms()) : 0;
+    return waits;
+}
+
+bool records_write_end(struct sandbox *sandbox)
+{
+    struct sandbox_records *records = &sandbox->records;
+    const struct outcome *outcome = &sandbox->life.outcome;
     struct error why;
     int r;
 
     /* A mistyped command leaves the file as it was. */
-    if (sandbox->learn_fd >= 0 && (sandbox->learned.count || outcome->reason != HUSHBOX_REASON_REFUSED) &&
-        learn_write(sandbox->spec, await_room(sandbox, sandbox->learn_fd), &sandbox->learned, &why) < 0)
-        clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "cannot write the --learn file: %s", why.message);
-    if (sandbox->learned.count > LEARN_MAX_RULES)
-        clients_tell(sandbox, HUSHBOX_EVENT_WARNING,
-                     "the command reached more than %d hosts, and --learn left out the rest; allow them by wildcard",
-                     LEARN_MAX_RULES);
-    if (sandbox->status_fd >= 0 &&
-        (r = output_write_status(await_room(sandbox, sandbox->status_fd), outcome->exit_code, outcome->reason)) < 0)
-        clients_tell(sandbox, HUSHBOX_EVENT_WARNING, "cannot write the --status-file: %s", strerror(-r));
+    if (records->learn_fd >= 0 && (records->learned.count || outcome->reason != HUSHBOX_REASON_REFUSED)) {
+        if (awaits_room(sandbox, records->learn_fd))
+            return false;
+        if (write_learned(sandbox->spec, records, &why) < 0)
+            clients_warn(sandbox, "cannot write the --learn file: %s", why.message);
+        if (records->learned.count > LEARN_MAX_RULES)
+            clients_warn(
+                sandbox,
+                "the command reached more than %d hosts, and --learn left out the rest; allow them by wildcard",
+                LEARN_MAX_RULES);
+    }
+    fd_close(&records->learn_fd);
+    if (records->status_fd >= 0 && awaits_room(sandbox, records->status_fd))
+        return false;
+    if (records->status_fd >= 0 &&
+        (r = output_write_status(records->status_fd, outcome->exit_code, outcome->reason)) < 0)
+        clients_warn(sandbox, "cannot write the --status-file: %s", strerror(-r));
     if (!keeps_records(sandbox))
-        return;
+        return true;
     records_event(sandbox, "stop", "status %d%s%s", outcome->exit_code, outcome->why.message[0] ? ": " : "",
                   outcome->why.message);
-    sandbox->status.ended_ms = clock_wall_ms();
-    sandbox->status.exit_code = outcome->exit_code;
-    sandbox->status.reason = outcome->reason;
-    status_write_end(sandbox->folder_fd, &sandbox->status);
+    records->status.ended_ms = clock_wall_ms();
+    records->status.exit_code = outcome->exit_code;
+    records->status.reason = outcome->reason;
+    status_write_end(records->folder_fd, &records->status);
+    return true;
 }
 
 /* What fails here is left for the next sweep. */
-void records_release(struct sandbox *sandbox)
+static void release_store(struct sandbox *sandbox)
 {
+    struct sandbox_records *records = &sandbox->records;
     const struct spec *spec = sandbox->spec;
     AUTO_CLOSE int folders_fd = fd_take(&sandbox->guest.folders_fd);
     AUTO_STORE struct store store = STORE_INIT;
     bool is_fleeting = sandbox->launch.flags & LAUNCH_FLEETING;
-    bool is_being_removed = is_fleeting && folder_test_lock(sandbox->folder_fd, LOCK_CHANGING) > 0;
+    bool is_being_removed = is_fleeting && folder_test_lock(records->folder_fd, LOCK_CHANGING) > 0;
 
-    while (sandbox->tap_count)
-        fd_close(&sandbox->taps[--sandbox->tap_count].fd);
-    free(TAKE(sandbox->taps));
-    journal_close(&sandbox->log);
-    journal_close(&sandbox->events);
-    fds_free(&sandbox->kept);
+    while (records->tap_count)
+        fd_close(&records->taps[--records->tap_count].fd);
+    free(TAKE(records->taps));
+    journal_close(&records->log);
+    journal_close(&records->events);
+    fds_free(&records->kept);
     if (folders_fd >= 0 && !spec->storage.is_named) {
         folder_remove(folders_fd, spec->storage.folder, spec_caller(spec, "USER"), NULL);
-        /* The layer that it took from its source has no record either. */
+        /* The layer that a fork took from its source has no record either. */
         if (spec_get(spec, OPTION_FORK) && store_open(spec, &store, NULL) == 0)
             store_sweep(&store, NULL);
     }
-    fd_close(&sandbox->folder_fd);
-    fd_close(&sandbox->running_fd);
+    fd_close(&records->folder_fd);
+    fd_close(&records->running_fd);
     if (folders_fd >= 0 && spec->storage.is_named && !sandbox->presence.is_lost &&
         (is_fleeting || folder_is_on_trial(folders_fd, spec->storage.folder)) && store_open(spec, &store, NULL) == 0 &&
         store_sweep(&store, NULL) == 0 && is_fleeting && !is_being_removed &&
         item_names_folder(&store, spec->storage.folder, NULL) > 0)
-        clients_tell(
-            sandbox, HUSHBOX_EVENT_WARNING,
+        clients_warn(
+            sandbox,
             "'%s' was not removed, as it has changes to the workspace that %s; 'hushbox rm -f %s' discards them",
             spec_get(spec, OPTION_NAME),
             spec->workspace_mode == WORKSPACE_COW ? "'hushbox diff' shows and 'hushbox apply' keeps"
                                                   : "have not come back",
             spec_get(spec, OPTION_NAME));
+}
+
+const struct loop_part records_part = {
+    .until = LIFE_DELIVERING, .watch = watch, .deadline = deadline, .attend = attend, .close = release_store
+};
+
+void records_free(struct sandbox *sandbox)
+{
+    release_store(sandbox);
+    strv_free(&sandbox->records.learned);
+    status_free(&sandbox->records.status);
+    fd_close(&sandbox->records.status_fd);
+    fd_close(&sandbox->records.learn_fd);
 }

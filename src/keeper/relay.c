@@ -1,28 +1,23 @@
-/*
- * A keeper that `hushbox remote` starts. It starts a backend and passes the guest's channel on, with the guest's
- * network added where the agent does not tunnel that itself. The caller's keeper has the commands, the gateway and the
- * secrets.
- */
+#include "keeper/relay.h"
+
 #include "backend/remote/protocol.h"
-#include "base/clock.h"
-#include "keeper/sandbox.h"
 #include "net/tunnel.h"
 
-struct relay {
-    struct sandbox *sandbox; /* whose channel leads to the agent */
+/* The sandbox's own channel leads to the agent. */
+struct keeper_relay {
     struct channel caller;
     struct guest_tunnel guest_tunnel;
-    bool has_lost_caller;
 };
 
-static void relay_free(struct relay *relay)
+static void relay_free(struct keeper_relay *relay)
 {
     channel_free(&relay->caller);
     capture_free(&relay->guest_tunnel.capture);
 }
 
-static int send_facts(struct sandbox *sandbox, const struct client *owner, struct error *error)
+static int send_facts(struct sandbox *sandbox, struct error *error)
 {
+    const struct keeper_client *owner = sandbox->clients.owner;
     const struct spec *spec = sandbox->spec;
     const char *user = spec_caller(spec, "USER"), *path = spec_caller(spec, "PATH");
     struct guest *guest = &sandbox->guest;
@@ -54,36 +49,33 @@ static int send_facts(struct sandbox *sandbox, const struct client *owner, struc
     if (body.failed || guest->variables.failed)
         return error_memory(error);
     clients_tell_started(sandbox);
-    message_send(owner->fd, CONTROL_TEXT, buf_span(&body), NULL, 0);
+    client_send_text(owner, buf_span(&body));
     return 0;
 }
 
-static int start(struct relay *relay, struct client *owner, int caller_fd, struct error *error)
+static int start(struct sandbox *sandbox, int caller_fd, struct error *error)
 {
-    struct sandbox *sandbox = relay->sandbox;
+    struct keeper_relay *relay = sandbox->relay;
     struct guest *guest = &sandbox->guest;
     int r = channel_init(&relay->caller, caller_fd, CHANNEL_AGENT_MAX_BYTES);
 
     if (r < 0)
         return error_set(error, r, "open the channel");
     sandbox->spec->is_told_to_trust = sandbox->launch.flags & LAUNCH_TRUST;
-    if ((r = sandbox_start_backend(sandbox, error)) < 0 || (r = sandbox_await_backend(sandbox, error)) < 0 ||
-        (r = clients_listen(sandbox, error)) < 0 || (r = records_start(sandbox, error)) < 0 ||
-        (r = presence_start(sandbox, error)) < 0 || (r = send_facts(sandbox, owner, error)) < 0)
+    if ((r = guest_link_start(sandbox, error)) < 0 || (r = sandbox_complete_start(sandbox, error)) < 0 ||
+        (r = send_facts(sandbox, error)) < 0)
         return r;
-    owner->awaits_end = true;
     clients_tell_guests_notes(sandbox);
     relay->guest_tunnel.capture = guest->capture;
     guest->capture.count = 0;
     sandbox->channel.last_passed_id = UINT32_MAX;
     relay->caller.last_passed_id = guest->is_tunnelled ? UINT32_MAX : CHANNEL_FIRST_TUNNEL_ID - 1;
-    sandbox->next_attention_ms = guest->attention_interval_ms ? clock_now_ms() : 0;
     return 0;
 }
 
-static int pass_to_guest(struct relay *relay)
+static int pass_to_guest(struct sandbox *sandbox)
 {
-    struct sandbox *sandbox = relay->sandbox;
+    struct keeper_relay *relay = sandbox->relay;
     struct frame frame;
     int r;
 
@@ -95,13 +87,12 @@ static int pass_to_guest(struct relay *relay)
                  (r = guest_tunnel_take_frame(&relay->guest_tunnel, &relay->caller, &frame)) < 0)
             break;
     }
-    relay->has_lost_caller = r < 0;
     return r;
 }
 
-static int pass_to_caller(struct relay *relay)
+static int pass_to_caller(struct sandbox *sandbox)
 {
-    struct sandbox *sandbox = relay->sandbox;
+    struct keeper_relay *relay = sandbox->relay;
     struct frame frame;
     int r;
 
@@ -117,81 +108,67 @@ static int pass_to_caller(struct relay *relay)
     return r;
 }
 
-static int turn(struct relay *relay)
+static int flush(struct sandbox *sandbox)
 {
-    struct sandbox *sandbox = relay->sandbox;
-    struct poller *poller = &sandbox->poller;
-    int r;
+    int r = channel_flush(&sandbox->relay->caller);
 
-    if ((r = channel_flush(&relay->caller)) < 0 || (r = channel_flush(&sandbox->channel)) < 0)
-        return r;
-    poller_begin(poller);
-    channel_watch(&relay->caller, poller);
+    return r < 0 ? r : channel_flush(&sandbox->channel);
+}
+
+static void watch(struct sandbox *sandbox)
+{
+    struct keeper_relay *relay = sandbox->relay;
+
+    channel_watch(&relay->caller, &sandbox->poller);
     sandbox->channel.slot = 0;
     if (!channel_is_backed_up(&relay->caller))
-        channel_watch(&sandbox->channel, poller);
-    guest_tunnel_watch(&relay->guest_tunnel, &relay->caller, poller);
-    clients_watch(sandbox);
-
-    poller_slot attention = poller_add(poller, sandbox->guest.attention_fd, POLLIN);
-    if ((r = sandbox_wait(sandbox, clock_earlier(sandbox->next_attention_ms, sandbox->presence.next_check_ms))) < 0)
-        return r;
-    if (poller_ready(poller, attention) || clock_is_due(sandbox->next_attention_ms))
-        sandbox_attend_backend(sandbox);
-    channel_transfer(&relay->caller, poller);
-    channel_transfer(&sandbox->channel, poller);
-    guest_tunnel_attend(&relay->guest_tunnel, &relay->caller, poller);
-    clients_attend(sandbox);
-    presence_attend(sandbox);
-    return (r = pass_to_guest(relay)) < 0 ? r : pass_to_caller(relay);
+        channel_watch(&sandbox->channel, &sandbox->poller);
+    guest_tunnel_watch(&relay->guest_tunnel, &relay->caller, &sandbox->poller);
 }
 
-static void step(void *context)
+static void attend(struct sandbox *sandbox)
 {
-    struct relay *relay = context;
-    struct sandbox *sandbox = relay->sandbox;
+    struct keeper_relay *relay = sandbox->relay;
 
-    if (sandbox->ending.has_begun) {
-        poller_begin(&sandbox->poller);
-        clients_watch(sandbox);
-        sandbox_wait(sandbox, 0);
-        clients_attend(sandbox);
-        return;
-    }
+    channel_transfer(&relay->caller, &sandbox->poller);
+    channel_transfer(&sandbox->channel, &sandbox->poller);
+    guest_tunnel_attend(&relay->guest_tunnel, &relay->caller, &sandbox->poller);
 
-    int r = sandbox->is_over ? 0 : turn(relay);
-    if (r == 0 && !sandbox->is_over && !sandbox->stop_deadline_ms)
-        return;
-    sandbox->channel_failure = relay->has_lost_caller ? 0 : r;
-    sandbox->ending.has_begun = sandbox->is_over = true;
-    ending_let_go(sandbox);
-    channel_flush(&relay->caller);
-    relay_free(relay);
+    bool has_lost_caller = pass_to_guest(sandbox) < 0;
+    int r = has_lost_caller ? 0 : pass_to_caller(sandbox);
+    if (r < 0)
+        loop_feed(sandbox, (struct life_event){ LIFE_CHANNEL_LOST, .code = r });
+    /* A stop has no grace here, as only the caller's keeper knows when the commands have ended. */
+    if (has_lost_caller || sandbox->life.state == LIFE_STOPPING)
+        loop_feed(sandbox, (struct life_event){ LIFE_ABORT });
 }
 
-int relay_run(struct sandbox *sandbox, struct client *owner, int caller_fd, struct error *error)
+static void hang_up(struct sandbox *sandbox)
 {
     static const struct error stopped = { "the sandbox was stopped there; start it again" };
-    AUTO(relay_free) struct relay relay = { .sandbox = sandbox, .caller.fd = -1 };
-    int r = start(&relay, owner, caller_fd, error);
 
-    if (r < 0)
-        return r;
-    sandbox_lend_loop(sandbox, step, &relay);
-    while (!sandbox->ending.has_begun) {
-        step(&relay);
-        sync_queue_run(sandbox);
-    }
-    if (sandbox->stop_deadline_ms && !sandbox->presence.is_lost)
-        sandbox_abandon(sandbox, &stopped);
-    else if (sandbox->channel_failure)
-        sandbox_judge_broken_channel(sandbox, sandbox->channel_failure);
-    sync_queue_end(sandbox);
-    guest_destroy(&sandbox->guest, sandbox->backend);
-    clients_tell_guests_notes(sandbox);
-    records_end(sandbox);
-    clients_stop_listening(sandbox);
-    records_release(sandbox);
-    clients_tell_ended(sandbox);
-    return 0;
+    channel_flush(&sandbox->relay->caller);
+    relay_free(sandbox->relay);
+    if (sandbox->life.stop_deadline_ms && !sandbox->presence.is_lost)
+        loop_abandon(sandbox, &stopped);
+}
+
+static const struct loop_part relay_part = {
+    .until = LIFE_SETTLING, .flush = flush, .watch = watch, .attend = attend, .close = hang_up
+};
+
+int relay_run(struct sandbox *sandbox, int caller_fd, struct error *error)
+{
+    static const struct loop_part *const parts[] = {
+        &sync_part, &upkeep_part, &listener_part, &records_part, &clients_part, &presence_part, &relay_part, NULL,
+    };
+    AUTO(relay_free) struct keeper_relay relay = { .caller.fd = -1 };
+
+    sandbox->relay = &relay;
+
+    int r = start(sandbox, caller_fd, error);
+    if (r == 0)
+        loop_run(sandbox, parts);
+    sandbox->relay = NULL;
+    return r;
 }

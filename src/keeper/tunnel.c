@@ -1,7 +1,5 @@
-/*
- * The keeper's end of a network that crosses the channel (net/tunnel.h). Each connection becomes a socket pair,
- * whose other end the gateway gets. Nothing is decided here: what a guest claims to have dialled, it could have.
- */
+#include "keeper/tunnel.h"
+
 #include "keeper/sandbox.h"
 
 #include <sys/socket.h>
@@ -9,6 +7,13 @@
 /* The guest takes a connection to be over a little before we do. */
 #define MAX_CONNECTIONS (CHANNEL_MAX_TUNNELLED + 128)
 #define ANSWERS_PER_TURN 1024
+
+struct tunnel_connection {
+    struct tunnel_packet packet;
+    int fd; /* the gateway's end, until the gateway has it */
+    poller_slot slot;
+    bool is_drained;
+};
 
 int tunnel_start(struct sandbox *sandbox, struct error *error)
 {
@@ -52,7 +57,7 @@ static void forget_ended(struct sandbox *sandbox)
             tunnel->connections[i] = tunnel->connections[--tunnel->count];
 }
 
-/* Those for which the gateway has no room yet wait. */
+/* A connection for which the gateway has no room yet waits. */
 static void hand_over(struct sandbox *sandbox)
 {
     struct tunnel *tunnel = &sandbox->tunnel;
@@ -128,12 +133,12 @@ int tunnel_take_frame(struct sandbox *sandbox, const struct frame *frame)
     return 0;
 }
 
-void tunnel_watch(struct sandbox *sandbox)
+static void watch(struct sandbox *sandbox)
 {
     const struct tunnel *tunnel = &sandbox->tunnel;
 
     poller_add(&sandbox->poller, tunnel->fd, tunnel->waiting_count ? POLLIN | POLLOUT : POLLIN);
-    for (size_t i = 0; i < tunnel->count && sandbox->ending.has_begun; i++) {
+    for (size_t i = 0; i < tunnel->count && life_is_ending(&sandbox->life); i++) {
         struct tunnel_connection *connection = &tunnel->connections[i];
         int fd = connection->is_drained ? -1 : channel_stream_fd(&sandbox->channel, connection->packet.id);
 
@@ -141,7 +146,7 @@ void tunnel_watch(struct sandbox *sandbox)
     }
 }
 
-/* Nobody is left to read them, and a server that cannot get rid of its answers stops taking an upload. */
+/* No guest is left to read the answers, and a server that cannot get rid of them stops taking an upload. */
 static void discard_answers(struct sandbox *sandbox)
 {
     static char unused[CHANNEL_CHUNK_BYTES];
@@ -156,7 +161,7 @@ static void discard_answers(struct sandbox *sandbox)
 }
 
 /* Whatever the poll said: word of a reset must get ahead of the end of its stream. */
-void tunnel_attend(struct sandbox *sandbox)
+static void attend(struct sandbox *sandbox)
 {
     static char buffer[TUNNEL_PACKET_BUFFER_BYTES];
     struct tunnel *tunnel = &sandbox->tunnel;
@@ -169,7 +174,7 @@ void tunnel_attend(struct sandbox *sandbox)
     if (r < 0 && !errno_is_transient(-r))
         fd_close(&tunnel->fd);
     hand_over(sandbox);
-    if (sandbox->ending.has_begun)
+    if (life_is_ending(&sandbox->life))
         discard_answers(sandbox);
 }
 
@@ -196,3 +201,7 @@ void tunnel_close(struct sandbox *sandbox)
     free(tunnel->connections);
     *tunnel = (struct tunnel){ .fd = -1 };
 }
+
+const struct loop_part tunnel_part = {
+    .until = LIFE_SETTLING, .watch = watch, .attend = attend, .close = tunnel_close
+};

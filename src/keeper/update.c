@@ -1,8 +1,8 @@
-/* Changes to a running sandbox's rules and secrets. */
+#include "keeper/update.h"
+
 #include "credential/storable.h"
 #include "credential/variables.h"
 #include "keeper/provision/provision.h"
-#include "keeper/sandbox.h"
 
 #define FORMER_MAX_PER_SECRET 4
 #define FORMER_MAX_VALUES 64
@@ -34,7 +34,7 @@ static void keep_former(struct sandbox *sandbox, const struct spec_secret *secre
     if (!slot) {
         secret_free(value);
         if (secret_stays_outside(secret))
-            sandbox_abandon(sandbox, &forgotten);
+            loop_abandon(sandbox, &forgotten);
         return;
     }
     *slot = (struct spec_secret){ .name = TAKE(name), .kind = secret->kind, .value = value };
@@ -48,15 +48,16 @@ static void keep_former(struct sandbox *sandbox, const struct spec_secret *secre
 /* Brings the gateway, the guest's files and the variables of later commands into line with the spec. */
 static int carry_out(struct sandbox *sandbox, struct error *error)
 {
-    int r = sandbox->is_over ? error_refuse(error, "%s", sandbox->outcome.why.message) : network_update(sandbox, error);
+    int r = sandbox->life.was_aborted ? error_refuse(error, "%s", sandbox->life.outcome.why.message)
+                                      : network_update(sandbox, error);
 
     if (r < 0)
         return r;
-    strv_free(&sandbox->environment);
-    if ((r = provision_guest(&sandbox->guest, &sandbox->channel, &sandbox->environment)) == 0)
+    strv_free(&sandbox->commands.environment);
+    if ((r = provision_guest(&sandbox->guest, &sandbox->channel, &sandbox->commands.environment)) == 0)
         return 0;
     r = error_set(error, r, "prepare the guest");
-    sandbox_abandon(sandbox, error);
+    loop_abandon(sandbox, error);
     return r;
 }
 

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "base/poller.h"
 #include "proto/frame.h"
 
 #define CHANNEL_VERSION 1

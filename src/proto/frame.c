@@ -4,6 +4,7 @@
 #include "base/fd.h"
 
 #include <limits.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #define CHUNK_BYTES (64 * KIB)
@@ -63,8 +64,6 @@ static int await(const struct frame_io *io, int fd, short events)
     struct pollfd entries[] = { { fd, events, 0 }, { io->cancel_fd, POLLRDHUP, 0 } };
     uint64_t deadline_ms = clock_earlier(io->deadline_ms, io->patience_ms ? clock_now_ms() + io->patience_ms : 0);
 
-    if (io->waiter)
-        return io->waiter->wait(io->waiter->context, fd, events, deadline_ms);
     for (;;) {
         uint64_t now_ms = clock_now_ms();
 
@@ -90,7 +89,7 @@ void frame_io_add(struct frame_io *io, uint8_t type, struct buf *body)
 
 int frame_io_flush(struct frame_io *io)
 {
-    bool may_block = !io->waiter && io->cancel_fd < 0 && !io->patience_ms && !io->deadline_ms;
+    bool may_block = io->cancel_fd < 0 && !io->patience_ms && !io->deadline_ms;
     int r = buf_status(&io->out);
 
     while (r == 0 && buf_len(&io->out) && (r = await(io, io->out_fd, POLLOUT)) == 0) {

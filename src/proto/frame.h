@@ -8,7 +8,6 @@
  */
 #pragma once
 
-#include "base/poller.h"
 #include "proto/body.h"
 
 #define FRAME_HEADER_BYTES 9
@@ -27,9 +26,8 @@ int frame_parse(struct span *bytes, size_t max_body_bytes, struct frame *out);
 int frame_read(int fd, size_t max_body_bytes, struct buf *storage, struct frame *out);
 
 struct frame_io {
-    int in_fd, out_fd;           /* borrowed; they may be one socket */
-    int cancel_fd;               /* a socket whose hang-up ends any wait; or -1 */
-    const struct waiter *waiter; /* if not NULL, waits in place of poll() */
+    int in_fd, out_fd; /* borrowed; they may be one socket */
+    int cancel_fd;     /* a socket whose hang-up ends any wait; or -1 */
 
     /* Each is 0 for no limit. */
     uint64_t patience_ms; /* for one wait */

@@ -247,7 +247,7 @@ static int kubernetes_sync(struct guest *guest, enum sync_moment moment, struct 
     case SYNC_BEFORE_COMMAND:
         return remote_guest_push(guest, false, error);
     case SYNC_AFTER_COMMAND:
-        return pod->has_finished ? 0 : remote_guest_pull(guest, false, error);
+        return remote_guest_pull(guest, false, error);
     case SYNC_FOR_SNAPSHOT:
         return rootfs_delta_fetch(&pod->rootfs_delta, guest, &pod->shared.remote, false, error);
     default:

@@ -8,7 +8,6 @@
 
 #include <stdio.h>
 #include <sys/statvfs.h>
-#include <sys/wait.h>
 
 #define MAGIC "hushbox stash 1"
 #define DRAFT ROOTFS_DELTA_FILE ".new"
@@ -134,27 +133,6 @@ int rootfs_delta_send(struct rootfs_delta *rootfs_delta, struct remote *remote, 
     return r < 0 ? remote_lose(remote, r, error) : remote_ask(remote, POD_ROOTFS_DELTA_END, NULL, &body, error);
 }
 
-/* In a child, as the disk may need minutes for it. */
-static int flush_file(int fd, const struct waiter *waiter)
-{
-    AUTO_CLOSE int ours = -1;
-    AUTO_CLOSE int theirs = -1;
-    struct process child = { fd_make_pair(&ours, &theirs, NULL) < 0 ? -1 : fork() };
-
-    if (child.pid < 0)
-        return fsync(fd) < 0 ? -errno : 0;
-    if (child.pid == 0)
-        _exit(dup2(fd, STDIN_FILENO) < 0 || dup2(theirs, STDOUT_FILENO) < 0 || close_range(STDERR_FILENO, ~0U, 0) < 0 ||
-                      fsync(STDIN_FILENO) < 0
-                  ? errno
-                  : 0);
-    fd_close(&theirs);
-    waiter->wait(waiter->context, ours, POLLIN, 0);
-
-    int status = process_wait(&child);
-    return WIFEXITED(status) ? -WEXITSTATUS(status) : -EIO;
-}
-
 /* A failure to write is only told at the end, so that the connection stays in step. */
 static int receive(struct remote *remote, int fd, struct buf *pending, bool at_end, struct error *error)
 {
@@ -184,8 +162,7 @@ static int receive(struct remote *remote, int fd, struct buf *pending, bool at_e
                    (unsigned long long)(room / MIB));
     if (r != REMOTE_DONE)
         return remote_lose(remote, r < 0 ? r : -EPROTO, error);
-    if (written < 0 || (written = write_pending(fd, pending)) < 0 ||
-        (written = flush_file(fd, remote->frame_io.waiter)) < 0)
+    if (written < 0 || (written = write_pending(fd, pending)) < 0 || (written = fsync(fd) < 0 ? -errno : 0) < 0)
         return error_set(error, written, "save the guest's files; free some space in the store");
     return 0;
 }

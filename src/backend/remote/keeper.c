@@ -41,7 +41,6 @@ int remote_guest_end_start(struct guest *guest, struct error *error)
     struct remote_guest *state = guest->state;
 
     state->remote.frame_io.cancel_fd = state->copy.cancel_fd = -1;
-    state->remote.frame_io.waiter = &guest->waiter;
     guest->is_tunnelled = true;
     guest->channel_fd = fcntl(state->remote.fds[REMOTE_GUEST_STREAM], F_DUPFD_CLOEXEC, 0);
     return guest->channel_fd < 0 ? error_set(error, -errno, "open the channel") : 0;

@@ -29,6 +29,3 @@ void give_text(const struct provision *provision, const char *name, const struct
 /* Both the text and its path, unless it is empty. */
 void give_settings(const struct provision *provision, const char *variable, const char *name,
                    const struct buf *content);
-
-void give_git_settings(const struct provision *provision);
-void give_registry_settings(const struct provision *provision);

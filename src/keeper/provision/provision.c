@@ -1,7 +1,8 @@
 #include "keeper/provision/provision.h"
 
 #include "credential/kind.h"
-#include "keeper/provision/give.h"
+#include "keeper/provision/git.h"
+#include "keeper/provision/registries.h"
 #include "proto/gateway_messages.h"
 #include "proto/trust_files.h"
 

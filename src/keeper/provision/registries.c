@@ -1,9 +1,9 @@
-/* The caller's registries for npm and pip, so that a guest sends no private package's name to a public one. */
+#include "keeper/provision/registries.h"
+
 #include "base/encoding.h"
 #include "base/text.h"
 #include "credential/redact.h"
 #include "credential/variables.h"
-#include "keeper/provision/give.h"
 
 /* Leaves `text` empty if there is no such file, or if it is not text. */
 static void read_settings(const struct spec *spec, const char *folder, const char *name, struct buf *text)

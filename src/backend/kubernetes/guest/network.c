@@ -21,6 +21,7 @@
 
 #include <ifaddrs.h>
 #include <netinet/icmp6.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
