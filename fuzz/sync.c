@@ -11,6 +11,7 @@
 #include "base/fd.h"
 #include "base/landlock.h"
 #include "base/listing.h"
+#include "base/path.h"
 #include "base/process.h"
 #include "base/tree.h"
 #include "fuzz.h"
@@ -49,7 +50,7 @@ static void write_line(struct frame_io *io, struct span line)
         uint8_t kind = take_byte(&line);
         uint32_t mode = kind == 'd' ? S_IFDIR : kind == 'l' ? S_IFLNK : S_IFREG;
 
-        sync_stamp_put(&body, &(struct stamp){ mode | ALLPERMS, .inode = kind });
+        stamp_put(&body, &(struct stamp){ mode | ALLPERMS, .inode = kind });
     }
     buf_add(&body, line);
     frame_io_add(io, type, &body);

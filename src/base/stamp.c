@@ -47,6 +47,26 @@ bool stamp_equal(const struct stamp *a, const struct stamp *b)
            (a->changed_ns == b->changed_ns || a->is_linked || b->is_linked);
 }
 
+void stamp_put(struct buf *out, const struct stamp *stamp)
+{
+    wire_put_u32(out, stamp->mode);
+    wire_put_u64(out, stamp->inode);
+    wire_put_u64(out, stamp->size);
+    wire_put_u64(out, stamp->modified_ns);
+    wire_put_u64(out, stamp->changed_ns);
+}
+
+struct stamp stamp_get(struct reader *reader)
+{
+    struct stamp stamp = { .mode = wire_get_u32(reader) & STAMP_MODE_BITS };
+
+    stamp.inode = wire_get_u64(reader);
+    stamp.size = wire_get_u64(reader);
+    stamp.modified_ns = wire_get_u64(reader);
+    stamp.changed_ns = wire_get_u64(reader);
+    return stamp;
+}
+
 uint64_t stamp_raise_safe_time(const struct stamp *stamp, uint64_t safe_ms)
 {
     uint64_t own_ms = stamp->changed_ns / 1000000 + (stamp->changed_ns % 1000000000 ? FINE_TICK_MS : COARSE_TICK_MS);

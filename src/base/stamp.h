@@ -1,8 +1,8 @@
 /* What statx() says of a file: enough to tell later, without reading the file, that it has changed. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/wire.h"
+
 #include <sys/stat.h>
 
 /* Zeroed, it stands for no file. */
@@ -18,6 +18,9 @@ struct stamp {
 /* An empty `name` is the descriptor itself. A missing file is no error, and gets a zeroed stamp. */
 int stamp_take(int dir_fd, const char *name, struct stamp *out);
 bool stamp_equal(const struct stamp *a, const struct stamp *b);
+/* Without a stamp's flags. Baselines and sync states on disk have this layout, so it may not change. */
+void stamp_put(struct buf *out, const struct stamp *stamp);
+struct stamp stamp_get(struct reader *reader);
 
 static inline bool stamp_is_copyable(const struct stamp *stamp)
 {

@@ -2,26 +2,6 @@
 
 #include <limits.h>
 
-void sync_stamp_put(struct buf *out, const struct stamp *stamp)
-{
-    wire_put_u32(out, stamp->mode);
-    wire_put_u64(out, stamp->inode);
-    wire_put_u64(out, stamp->size);
-    wire_put_u64(out, stamp->modified_ns);
-    wire_put_u64(out, stamp->changed_ns);
-}
-
-struct stamp sync_stamp_get(struct reader *reader)
-{
-    struct stamp stamp = { .mode = wire_get_u32(reader) & STAMP_MODE_BITS };
-
-    stamp.inode = wire_get_u64(reader);
-    stamp.size = wire_get_u64(reader);
-    stamp.modified_ns = wire_get_u64(reader);
-    stamp.changed_ns = wire_get_u64(reader);
-    return stamp;
-}
-
 int sync_path_put(struct frame_io *io, enum sync_frame request, const char *path)
 {
     AUTO_BUF struct buf body = { 0 };
@@ -43,14 +23,14 @@ void sync_status_put(struct frame_io *io, int code, const struct stamp *stamp)
     AUTO_BUF struct buf body = { 0 };
 
     wire_put_u16(&body, (uint16_t)code);
-    sync_stamp_put(&body, stamp ? stamp : &(struct stamp){ 0 });
+    stamp_put(&body, stamp ? stamp : &(struct stamp){ 0 });
     frame_io_add(io, SYNC_FRAME_STATUS, &body);
 }
 
 static int parse_status(int type, struct reader *body, int *code, struct stamp *stamp)
 {
     *code = wire_get_u16(body);
-    *stamp = sync_stamp_get(body);
+    *stamp = stamp_get(body);
     return type < 0 ? type : type != SYNC_FRAME_STATUS || body->failed ? -EPROTO : 0;
 }
 
@@ -66,7 +46,7 @@ int sync_entry_put(struct frame_io *io, const char *name, const struct stamp *st
 {
     AUTO_BUF struct buf body = { 0 };
 
-    sync_stamp_put(&body, stamp);
+    stamp_put(&body, stamp);
     buf_add_string(&body, name);
     return frame_io_put(io, SYNC_FRAME_ENTRY, &body);
 }
@@ -78,7 +58,7 @@ int sync_entry_get(struct frame_io *io, struct span *name, struct stamp *stamp, 
 
     if (type != SYNC_FRAME_ENTRY)
         return parse_status(type, &body, code, stamp);
-    *stamp = sync_stamp_get(&body);
+    *stamp = stamp_get(&body);
     *name = body.rest;
     return body.failed || !stamp_is_copyable(stamp) ? -EPROTO : 1;
 }

@@ -24,11 +24,7 @@ enum sync_frame {
     SYNC_FRAME_TREE,   /* a record of proto/tree_stream.h */
 };
 
-/* Without a stamp's flags. The sync state on disk has this layout too, so it may not change. */
-void sync_stamp_put(struct buf *out, const struct stamp *stamp);
-struct stamp sync_stamp_get(struct reader *reader);
-
-/* The rest return the failures of proto/frame.h. */
+/* These return the failures of proto/frame.h. */
 
 int sync_path_put(struct frame_io *io, enum sync_frame request, const char *path);
 /* Returns the type of the next request. `path` holds PATH_MAX bytes. */

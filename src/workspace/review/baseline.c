@@ -27,11 +27,7 @@ static void put_record(struct buf *out, const struct baseline_record *record)
     wire_put_blob(out, span_of(record->path));
     wire_put_u8(out, (uint8_t)(record->stamp.is_linked * FLAG_LINKED | record->digest.is_known * FLAG_DIGEST |
                                record->is_applied * FLAG_APPLIED | record->is_opaque * FLAG_OPAQUE));
-    wire_put_u32(out, record->stamp.mode);
-    wire_put_u64(out, record->stamp.inode);
-    wire_put_u64(out, record->stamp.size);
-    wire_put_u64(out, record->stamp.modified_ns);
-    wire_put_u64(out, record->stamp.changed_ns);
+    stamp_put(out, &record->stamp);
     if (record->digest.is_known)
         buf_add(out, span_make(record->digest.bytes, sizeof(record->digest.bytes)));
 }
@@ -41,15 +37,11 @@ static void get_record(struct reader *reader, struct baseline_record *out)
     out->path = span_dup(wire_get_blob(reader));
 
     uint8_t flags = wire_get_u8(reader);
+    out->stamp = stamp_get(reader);
     out->stamp.is_linked = flags & FLAG_LINKED;
     out->digest.is_known = flags & FLAG_DIGEST;
     out->is_applied = flags & FLAG_APPLIED;
     out->is_opaque = flags & FLAG_OPAQUE;
-    out->stamp.mode = wire_get_u32(reader);
-    out->stamp.inode = wire_get_u64(reader);
-    out->stamp.size = wire_get_u64(reader);
-    out->stamp.modified_ns = wire_get_u64(reader);
-    out->stamp.changed_ns = wire_get_u64(reader);
 
     struct span digest = wire_get_bytes(reader, out->digest.is_known ? sizeof(out->digest.bytes) : 0);
     memcpy(out->digest.bytes, digest.data, digest.len);

@@ -138,8 +138,8 @@ static bool put_node(struct buf *out, const struct sync_node *node)
     wire_put_blob(out, span_of(node->name));
     wire_put_u8(out, (uint8_t)(local->is_linked * FLAG_LINKED | node->digest.is_known * FLAG_DIGEST |
                                node->differs * FLAG_DIFFERS | node->is_left_remote * FLAG_LEFT_REMOTE));
-    sync_stamp_put(out, local);
-    sync_stamp_put(out, &node->remote);
+    stamp_put(out, local);
+    stamp_put(out, &node->remote);
     buf_add(out, span_make(node->digest.bytes, node->digest.is_known ? sizeof(node->digest.bytes) : 0));
     for (size_t i = 0; i < node->count; i++)
         is_kept |= put_node(out, node->children[i]);
@@ -173,9 +173,9 @@ static void get_node(struct reader *reader, struct sync_node *node)
 {
     uint8_t flags = wire_get_u8(reader);
 
-    node->local = sync_stamp_get(reader);
+    node->local = stamp_get(reader);
     node->local.is_linked = flags & FLAG_LINKED;
-    node->remote = sync_stamp_get(reader);
+    node->remote = stamp_get(reader);
     node->differs = flags & FLAG_DIFFERS;
     node->is_left_remote = flags & FLAG_LEFT_REMOTE;
     node->digest.is_known = flags & FLAG_DIGEST;
