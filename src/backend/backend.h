@@ -1,6 +1,6 @@
 /*
- * A backend confines a guest: it starts the agent, and returns a byte stream to it. Each is one folder, is named in
- * backend/list.h, and has up to three parts:
+ * A backend confines a guest: it starts the agent, and returns a byte stream to the agent. Each backend is one folder,
+ * is named in backend/list.h, and has up to three parts:
  *
  *     the caller's half   this file             in libhushbox: options, and what outlasts a guest
  *     the keeper's half   backend/keeper.h      plans, starts and ends a guest
@@ -25,13 +25,13 @@ enum backend_capability {
     /* Without --pids, a guest has SPEC_DEFAULT_PIDS. */
     BACKEND_LIMITS_PROCESSES = 1 << 4,
 
-    /* The rest are asked with guest_has(), as they may be those of a backend on another machine. */
+    /* The rest are asked with guest_has(), as a backend on another machine may confine the guest. */
 
     /* Cannot learn an image's entrypoint or command. */
     BACKEND_NEEDS_COMMAND = 1 << 5,
     /* The agent starts as the guest's user, and cannot become another. */
     BACKEND_NEEDS_ONE_USER = 1 << 6,
-    /* Cannot learn where a datagram was going, and so carries no UDP but DNS. */
+    /* Cannot learn where a datagram was going, and so relays no UDP but DNS. */
     BACKEND_NEEDS_TCP = 1 << 7,
     /* Sets the guest up without privilege: root keeps the top folder of each volume, and the system's trust store. */
     BACKEND_SETS_UP_UNPRIVILEGED = 1 << 8,
@@ -39,8 +39,8 @@ enum backend_capability {
 
 /* A backend's own words, for messages. Each is NULL where it does not apply. */
 struct backend_wording {
-    const char *guest;       /* with options of its own: what they are for, such as "a VM" */
-    const char *saved_files; /* BACKEND_PULLS_IMAGES: what its snapshots are */
+    const char *guest;       /* for a backend with options of its own: what the options are for, such as "a VM" */
+    const char *saved_files; /* BACKEND_PULLS_IMAGES: what the backend's snapshots are */
     const char *no_command;  /* BACKEND_NEEDS_COMMAND: the refusal of a run that names none */
     const char *other_user;  /* BACKEND_NEEDS_ONE_USER: the refusal of -u in an exec */
     const char *no_udp;      /* BACKEND_NEEDS_TCP: the cause and the cure, for a udp: rule */
@@ -55,9 +55,9 @@ struct backend_listener {
 
 /* A named sandbox, which need not be running. */
 struct backend_sandbox {
-    const struct spec *spec;   /* from its record, compiled; with BACKEND_NEEDS_ENVIRONMENT, also with that */
-    const struct strv *caller; /* a spec's `caller` of today */
-    const char *folder;        /* its name in the store */
+    const struct spec *spec; /* from its record, compiled; with BACKEND_NEEDS_ENVIRONMENT, also `source_environment` */
+    const struct strv *caller; /* a spec's `caller`, from the current process */
+    const char *folder;        /* the name of the sandbox's folder in the store */
     int folder_fd;
 };
 
@@ -67,18 +67,18 @@ struct backend {
     unsigned capabilities;
     struct backend_wording wording;
 
-    /* For one that --backend does not name: whether the spec has the option that chooses it. */
+    /* For a backend that --backend does not name: whether the spec has the option that chooses the backend. */
     bool (*is_chosen)(const struct spec *spec);
     /* Checks the value of a row with parse_by_backend (spec/option_list.h). Passes the options of other backends. */
     int (*check_option)(enum option_id id, struct span value, struct error *error);
-    /* What `inspect` shows for such an option that was not given; or NULL. */
+    /* What `inspect` shows for an option of this backend that was not given; or NULL. */
     const char *(*default_option)(enum option_id id);
-    /* Adds the paths of the files with which it logs in somewhere, so that no guest reads them. */
+    /* Adds the paths of the files with which the backend logs in somewhere, so that no guest reads them. */
     void (*list_login_files)(const struct spec *spec, struct strv *out);
 
-    /* Before each start: makes what its guests share, unless that is there. */
+    /* Before each start: makes what the backend's guests share, such as a VM's template, if it is missing. */
     int (*prepare)(const struct spec *spec, const struct backend_listener *listener, struct error *error);
-    /* Makes the same anew, at the user's wish. `kernel` is a path, or empty. */
+    /* Makes anew what prepare() makes, at the user's wish. `kernel` is a path, or empty. */
     int (*set_up)(const struct spec *spec, const char *kernel, const struct backend_listener *listener,
                   struct error *error);
 
@@ -87,12 +87,12 @@ struct backend {
     /* BACKEND_PULLS_IMAGES: gives a snapshot's folder the last save of a sandbox, which replaces all earlier layers. */
     int (*copy_saved_files)(int data_fd, int snapshot_fd, uint64_t *bytes, struct error *error);
 
-    /* BACKEND_USES_REMOTE_STORE: that store's name for a sandbox is this, followed by the name of its folder here. */
+    /* BACKEND_USES_REMOTE_STORE: the remote store names a sandbox by this prefix and the name of its local folder. */
     const char *remote_name_prefix;
-    /* BACKEND_USES_REMOTE_STORE: makes a snapshot in that store. The guest is paused. */
+    /* BACKEND_USES_REMOTE_STORE: makes a snapshot in the remote store. The guest is paused. */
     int (*snapshot)(const struct backend_sandbox *sandbox, const char *name, struct error *error);
 
-    /* BACKEND_RUNS_REMOTELY: a file in a named sandbox's folder, once another machine may have something of it. */
+    /* BACKEND_RUNS_REMOTELY: a file in a named sandbox's folder, once another machine may hold part of the sandbox. */
     const char *mark;
     /* BACKEND_RUNS_REMOTELY: removes all that the other machine has of a stopped sandbox. */
     int (*remove)(const struct backend_sandbox *sandbox, struct error *error);
@@ -105,13 +105,13 @@ BACKENDS(DECLARE_BACKEND, DECLARE_BACKEND)
 
 /* NULL past the last. */
 const struct backend *backend_at(size_t index);
-/* The one that --backend calls so, or NULL. The name NULL is that of the default. */
+/* The backend that --backend calls `name`, or NULL. A NULL `name` gives the default. */
 const struct backend *backend_named(const char *name);
 /* Never NULL: spec_compile() refuses an unknown name. */
 const struct backend *backend_of_spec(const struct spec *spec);
-/* The one that has left its `mark` in a named sandbox's folder, or NULL. `folder_fd` may be negative. */
+/* The backend that has left its `mark` in a named sandbox's folder, or NULL. `folder_fd` may be negative. */
 const struct backend *backend_of_folder(int folder_fd);
-/* The one whose saved files a record with that "scope" has, or NULL. */
+/* The backend that saved the files of a record with that "scope", or NULL. */
 const struct backend *backend_of_scope(const char *scope);
 
 /* `backend` may be NULL. */

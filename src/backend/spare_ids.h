@@ -8,5 +8,5 @@ struct spare_ids {
     uid_t guest, gateway;
 };
 
-/* The same for as long as this keeper lives. */
+/* Gives the same ids for as long as this keeper lives. */
 struct spare_ids spare_ids_get(void);

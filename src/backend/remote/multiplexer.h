@@ -1,4 +1,4 @@
-/* Carries the streams of backend/remote/protocol.h over one connection, and notices when the connection goes silent. */
+/* Relays the streams of backend/remote/protocol.h over one connection, and notices when the connection goes silent. */
 #pragma once
 
 #include "backend/remote/protocol.h"
@@ -28,5 +28,5 @@ void multiplexer_free(struct multiplexer *multiplexer);
  */
 int multiplexer_run(struct multiplexer *multiplexer, int *stream_fds, bool is_server);
 void multiplexer_read_complaint(struct multiplexer *multiplexer);
-/* A server: greets, and carries the streams between stdio and `session`, which runs in a child so that it can block. */
+/* A server: greets, and relays the streams between stdio and `session`, which runs in a child so that it can block. */
 int multiplexer_serve(void (*session)(int *stream_fds));

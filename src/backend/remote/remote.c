@@ -58,10 +58,8 @@ int remote_lose(struct remote *remote, int code, struct error *error)
 
 int remote_explain(struct remote *remote, int code, struct error *error)
 {
-    /* The helper closes this stream first. */
-    struct pollfd frame_io = { remote->fds[REMOTE_CONTROL_STREAM], POLLRDHUP, 0 };
-
-    if (code < 0 && poll(&frame_io, 1, 0) > 0)
+    /* The helper closes the control stream first. */
+    if (code < 0 && fd_poll(remote->fds[REMOTE_CONTROL_STREAM], POLLRDHUP, 0) > 0)
         remote_lose(remote, -EPIPE, error);
     return code;
 }

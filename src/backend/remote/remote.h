@@ -1,5 +1,5 @@
 /*
- * The client's end of backend/remote/protocol.h. A helper of the backend's makes the connection and carries the
+ * The client's end of backend/remote/protocol.h. A helper of the backend's makes the connection and relays the
  * streams. When the connection ends, so does the helper, with a refusal that says why.
  */
 #pragma once
@@ -8,7 +8,7 @@
 #include "proto/helper.h"
 
 #define REMOTE_WORK_MAX_MS 1800000 /* for an answer that may take an image's pull, or a snapshot */
-#define REMOTE_END_MAX_MS 60000    /* for any other */
+#define REMOTE_END_MAX_MS 60000    /* for any other answer */
 #define REMOTE_MAX_NOTES 64        /* notices and warnings at a time */
 
 struct remote {
@@ -16,9 +16,9 @@ struct remote {
     struct helper helper;
     int fds[REMOTE_STREAM_COUNT];
     struct frame_io frame_io;
-    struct strv *notices, *warnings; /* where the server's go; borrowed, or NULL */
+    struct strv *notices, *warnings; /* where the server's notices and warnings go; borrowed, or NULL */
     struct error loss;               /* empty while the connection holds */
-    bool ran_out_of_memory;          /* the guest did, which is why the connection was lost */
+    bool ran_out_of_memory;          /* the connection was lost because the guest ran out of memory */
 };
 
 #define REMOTE_INIT(program) \
@@ -36,12 +36,13 @@ void remote_close(struct remote *remote);
 int remote_lose(struct remote *remote, int code, struct error *error);
 /* Empties `body`, which may be NULL. The answer is valid until the next call. */
 int remote_ask(struct remote *remote, uint8_t type, struct buf *body, struct reader *answer, struct error *error);
-/* The same, for a request to `hushbox remote`. */
+/* remote_ask(), for a request to `hushbox remote`. */
 int remote_ask_hushbox(struct remote *remote, enum remote_record type, const struct remote_request *request,
                        struct reader *answer, struct error *error);
 /* Takes what the server has said unasked, without waiting for the rest of a record. */
 int remote_hear(struct remote *remote, struct error *error);
-/* For a failure on any of the streams: if the connection has gone, the error becomes why. Returns `code`. */
+/* For a failure on any of the streams: if the connection has gone, the error becomes the cause of that. Returns `code`.
+ */
 int remote_explain(struct remote *remote, int code, struct error *error);
 
 /* The main() of hushbox-remote on the client's machine, from the backend that reaches `hushbox remote`. */

@@ -4,7 +4,7 @@
 #include "backend/remote/remote.h"
 #include "backend/ssh/protocol.h"
 
-/* The backend's `mark`. It holds the sandbox's --host. */
+/* The backend's `mark`: a file that holds the sandbox's --host. */
 #define SSH_MARK "host"
 
 /* `remote` is REMOTE_INIT(SSH_HELPER). ssh gets the variables `caller`, and is not taken from the spec's workspace. */

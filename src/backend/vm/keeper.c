@@ -1,11 +1,9 @@
 /* The keeper's half: QEMU in a jail, which shares with its guest the view that a jail's guest would have had. */
 #include "backend/vm/boot_layout.h"
-#include "backend/vm/layout.h"
 #include "backend/vm/qemu.h"
 #include "base/clock.h"
 #include "base/fd.h"
 
-#include <poll.h>
 #include <sys/socket.h>
 
 #define LAYOUT_MAX_SECONDS 30
@@ -15,13 +13,6 @@ static int vm_probe(const struct spec *spec, enum feature feature, struct error 
     struct vm vm;
 
     return feature == FEATURE_DISK ? jail_probe(spec, feature, error) : vm_of_spec(spec, &vm, error);
-}
-
-static int vm_plan(struct guest *guest, bool for_real, struct error *error)
-{
-    int r = qemu_plan(guest, for_real, error);
-
-    return r < 0 ? r : layout_check(&((struct jail *)guest->state)->plan.view, error);
 }
 
 static void vm_describe(const struct guest *guest, struct buf *out)
@@ -60,7 +51,6 @@ static int send_layout(const struct guest *guest, struct span steps, struct erro
 static int vm_start(struct guest *guest, struct error *error)
 {
     AUTO_TEMPLATE struct template template = TEMPLATE_INIT;
-    AUTO_BUF struct buf steps = { 0 };
     struct qemu *qemu = guest->state;
     struct vm vm;
     int r;
@@ -68,24 +58,23 @@ static int vm_start(struct guest *guest, struct error *error)
     if ((r = vm_of_spec(guest->spec, &vm, error)) < 0 ||
         (!vm.is_emulated && (r = template_check_kvm(guest->spec, false, error)) < 0) ||
         (r = template_find(guest->spec, &vm, &template, error)) < 0 ||
-        (r = layout_divide(&qemu->jail.plan, &steps, error)) < 0 ||
         (r = qemu_start(guest, &vm, &template, NULL, error)) < 0)
         return r;
     /* A guest can make QEMU send events without end, which QEMU would keep for a monitor that does not read. */
     fd_close(&qemu->monitor_fd);
     guest->is_tunnelled = true;
     guest->caches_writes = true;
-    return send_layout(guest, buf_span(&steps), error);
+    r = send_layout(guest, buf_span(&qemu->steps), error);
+    buf_free(&qemu->steps);
+    return r;
 }
 
 static bool vm_explain_loss(struct guest *guest, struct error *why)
 {
-    struct pollfd console = { .fd = ((struct qemu *)guest->state)->console_fd };
-
     if (qemu_read_complaint(guest, why))
         return true;
     /* QEMU's descriptors close one after the other. */
-    if (poll(&console, 1, 100) <= 0)
+    if (fd_poll(((struct qemu *)guest->state)->console_fd, 0, 100) <= 0)
         return false;
     error_format(why, 0,
                  "the VM has ended: its guest shut it down or reset it, or QEMU was killed or ran out of memory");
@@ -123,7 +112,7 @@ static void vm_check(const struct spec *spec, backend_reporter *report, void *co
 const struct backend_keeper vm_keeper = {
     .probe = vm_probe,
     .check = vm_check,
-    .plan = vm_plan,
+    .plan = qemu_plan,
     .describe = vm_describe,
     .start = vm_start,
     .attend = jail_attend,

@@ -1,4 +1,4 @@
-/* Running QEMU, to boot a template or to restore one. */
+/* Runs QEMU in a jail, to boot a template or to restore one. QEMU shares the guest's view with the VM over 9p. */
 #pragma once
 
 #include "backend/jail/keeper.h"
@@ -14,7 +14,8 @@
 struct qemu {
     struct jail jail;
     int monitor_fd;
-    int console_fd; /* QEMU's complaints, and the kernel's */
+    int console_fd;   /* QEMU's complaints, and the kernel's */
+    struct buf steps; /* for the layout, from qemu_start() */
 };
 
 struct qemu_boot {
@@ -28,6 +29,6 @@ int qemu_start(struct guest *guest, const struct vm *vm, const struct template *
                struct error *error);
 /* Saves the devices of a VM that was booted, which then stays paused. */
 int qemu_save(struct guest *guest, struct buf *state, struct error *error);
-/* Why the VM has ended, if its console says. */
+/* Why the VM has ended, if the console says. */
 bool qemu_read_complaint(struct guest *guest, struct error *why);
 void qemu_destroy(struct guest *guest);

@@ -11,6 +11,9 @@
 #include <cpuid.h>
 #endif
 
+#define VM_MIN_MIB 128
+#define VM_MAX_MIB (1024 * 1024)
+#define VM_MAX_CPUS 128
 #define PARTS_FILE "parts"
 #define PARTS_MAX_BYTES MIB
 #define HOLD_MAX_TRIES 2
@@ -53,25 +56,15 @@ int vm_of_spec(const struct spec *spec, struct vm *out, struct error *error)
 
 void template_free(struct template *template)
 {
-    for (size_t i = 0; i < template->part_count; i++) {
-        free(template->parts[i].path);
-        free(template->parts[i].place);
-    }
-    free(TAKE(template->parts));
-    template->part_count = 0;
+    strv_free(&template->paths);
+    strv_free(&template->places);
     fd_close(&template->hold_fd);
 }
 
-static int add_part(struct template *template, struct span path, struct span place)
+void template_add_part(struct template *template, const char *path, const char *place)
 {
-    struct template_part *part = APPEND(template->parts, template->part_count);
-
-    return part && (part->path = span_dup(path)) && (part->place = span_dup(place)) ? 0 : -ENOMEM;
-}
-
-int template_add_part(struct template *template, const char *path, const char *place, struct error *error)
-{
-    return add_part(template, span_of(path), span_of(place)) < 0 ? error_memory(error) : 0;
+    strv_add(&template->paths, span_of(path));
+    strv_add(&template->places, span_of(place));
 }
 
 void template_name(const struct vm *vm, char *out)
@@ -98,13 +91,15 @@ static int describe(const struct template *template, const struct vm *vm, struct
     AUTO_BUF struct buf boot = { 0 };
     char agent[PATH_MAX] = "";
 
-    wire_put_u32(out, (uint32_t) template->part_count);
-    for (size_t i = 0; i < template->part_count; i++) {
-        wire_put_blob(out, span_of(template->parts[i].path));
-        wire_put_blob(out, span_of(template->parts[i].place));
+    if (template->paths.failed || template->places.failed)
+        return -ENOMEM;
+    wire_put_u32(out, (uint32_t) template->paths.count);
+    for (size_t i = 0; i < template->paths.count; i++) {
+        wire_put_blob(out, span_of(template->paths.items[i]));
+        wire_put_blob(out, span_of(template->places.items[i]));
     }
-    for (size_t i = 0; i < template->part_count; i++)
-        put_stamp(out, template->parts[i].path);
+    for (size_t i = 0; i < template->paths.count; i++)
+        put_stamp(out, template->paths.items[i]);
     process_find_helper("hushbox-agent", agent, NULL);
     put_stamp(out, agent);
     if (!vm->is_emulated)
@@ -119,6 +114,8 @@ int template_write(const struct template *template, const struct vm *vm, struct 
     AUTO_BUF struct buf description = { 0 };
     int r = folder_fd < 0 ? -errno : describe(template, vm, &description);
 
+    if (r == -ENOMEM)
+        return error_memory(error);
     if (r < 0 || (r = file_replace(folder_fd, PARTS_FILE, buf_span(&description), 0600)) < 0)
         return error_set(error, r, "record the template in %s", template->folder);
     return 0;
@@ -148,9 +145,8 @@ static bool read_fresh(const struct vm *vm, struct template *template)
 
     struct reader reader = reader_of(buf_span(&recorded));
     for (uint32_t count = wire_get_u32(&reader); count && !reader.failed; count--) {
-        struct span part = wire_get_blob(&reader);
-
-        reader.failed |= add_part(template, part, wire_get_blob(&reader)) < 0;
+        strv_add(&template->paths, wire_get_blob(&reader));
+        strv_add(&template->places, wire_get_blob(&reader));
     }
     return !reader.failed && describe(template, vm, &now) == 0 && span_equal(buf_span(&now), buf_span(&recorded));
 }

@@ -7,9 +7,6 @@
 #include "spec/spec.h"
 
 #define VM_DEFAULT_MIB 1024
-#define VM_MIN_MIB 128
-#define VM_MAX_MIB (1024 * 1024)
-#define VM_MAX_CPUS 128
 
 /* The size of a VM, which chooses its template. */
 struct vm {
@@ -35,17 +32,12 @@ static inline const char *vm_accelerator(const struct vm *vm)
 
 #define TEMPLATE_QEMU_PATHS "/usr/local/bin/qemu-system-x86_64 /usr/bin/qemu-system-x86_64"
 
-struct template_part {
-    char *path;
-    char *place; /* the part's path in QEMU's jail; empty for a part that only went into the template */
-};
-
 struct template
 {
     char folder[PATH_MAX];
-    struct template_part *parts;
-    size_t part_count;
-    int hold_fd; /* the folder, with a shared lock that keeps it from being removed */
+    struct strv paths;  /* of the parts: the host's files on which the template rests */
+    struct strv places; /* each part's path in QEMU's jail; empty for a part that only went into the template */
+    int hold_fd;        /* the folder, with a shared lock against its removal */
 };
 
 #define TEMPLATE_INIT \
@@ -56,7 +48,8 @@ struct template
 #define AUTO_TEMPLATE AUTO(template_free)
 
 void template_free(struct template *template);
-int template_add_part(struct template *template, const char *path, const char *place, struct error *error);
+/* A failure sticks, and template_write() reports it. */
+void template_add_part(struct template *template, const char *path, const char *place);
 /* The name of the link to the template for that size of VM. `out` holds NAME_MAX bytes. */
 void template_name(const struct vm *vm, char *out);
 /*

@@ -141,12 +141,16 @@ int kubectl_find(struct kubernetes *kubernetes, struct error *error)
     return check_kubeconfigs(spec, error);
 }
 
+void kubectl_kill(struct process *process)
+{
+    if (process->pid > 0)
+        kill(-process->pid, SIGKILL);
+    process_kill(process);
+}
+
 void kubectl_call_free(struct kubectl_call *call)
 {
-    /* Kill the group, to end any plug-in that kubectl runs for the login. */
-    if (call->process.pid > 0)
-        kill(-call->process.pid, SIGKILL);
-    process_kill(&call->process);
+    kubectl_kill(&call->process);
     fd_close(&call->fd);
     fd_close(&call->error_fd);
     buf_free(&call->out);

@@ -23,6 +23,19 @@
 #define FINISHED_SECONDS 10 /* time for a keeper to read why */
 #define NAME_ANNOTATION "hushbox/name"
 
+/* json_put() and json_push() take over `value`. If anything fails, the container becomes NULL. */
+static void json_put(json_t **object, const char *key, json_t *value)
+{
+    if (json_object_set_new(*object, key, value) < 0)
+        json_decref(TAKE(*object));
+}
+
+static void json_push(json_t **array, json_t *value)
+{
+    if (json_array_append_new(*array, value) < 0)
+        json_decref(TAKE(*array));
+}
+
 /* In the form in which the cluster gives a quantity back, so that the two compare equal. */
 static json_t *make_bytes(uint64_t bytes)
 {
@@ -331,31 +344,25 @@ json_t *manifest_agent(const struct kubernetes *kubernetes, const json_t *owner)
     return map;
 }
 
+/* Takes over `rules`: an object with any "ingress" and "egress". */
 static json_t *make_policy(const struct kubernetes *kubernetes, const char *suffix, const char *role,
-                           const json_t *owner)
+                           const json_t *owner, json_t *rules)
 {
     json_t *policy = make_object(kubernetes, "networking.k8s.io/v1", "NetworkPolicy",
                                  json_sprintf("%s%s", kubernetes->name, suffix), role, owner);
+    json_t *spec = json_pack("{s{so} s[ss]}", "podSelector", "matchLabels", make_selector(kubernetes, role),
+                             "policyTypes", "Ingress", "Egress");
 
-    json_put(&policy, "spec",
-             json_pack("{s{so} s[ss]}", "podSelector", "matchLabels", make_selector(kubernetes, role), "policyTypes",
-                       "Ingress", "Egress"));
+    if (json_object_update_new(spec, rules) < 0)
+        json_decref(TAKE(spec));
+    json_put(&policy, "spec", spec);
     return policy;
-}
-
-static void set_in_spec(json_t **object, const char *key, json_t *value)
-{
-    if (json_object_set_new(json_object_get(*object, "spec"), key, value) < 0)
-        json_decref(TAKE(*object));
 }
 
 json_t *manifest_policy(const struct kubernetes *kubernetes, const json_t *owner)
 {
-    json_t *policy = make_policy(kubernetes, "", POD_GUEST, owner);
-
-    if (json_array_size(kubernetes->egress))
-        set_in_spec(&policy, "egress", json_incref(kubernetes->egress));
-    return policy;
+    return make_policy(kubernetes, "", POD_GUEST, owner,
+                       json_pack("{sO*}", "egress", json_array_size(kubernetes->egress) ? kubernetes->egress : NULL));
 }
 
 json_t *manifest_claim(const struct kubernetes *kubernetes, const char *name)
@@ -370,13 +377,10 @@ json_t *manifest_claim(const struct kubernetes *kubernetes, const char *name)
 
 static json_t *make_opening(const struct kubernetes *kubernetes, const char *suffix, const char *role, const char *peer)
 {
-    json_t *policy = make_policy(kubernetes, suffix, role, kubernetes->job);
+    AUTO_JSON json_t *peers = json_pack("[{s{so}}]", "podSelector", "matchLabels", make_selector(kubernetes, peer));
 
-    set_in_spec(&policy, "ingress",
-                json_pack("[{s[{s{so}}]}]", "from", "podSelector", "matchLabels", make_selector(kubernetes, peer)));
-    set_in_spec(&policy, "egress",
-                json_pack("[{s[{s{so}}]}]", "to", "podSelector", "matchLabels", make_selector(kubernetes, peer)));
-    return policy;
+    return make_policy(kubernetes, suffix, role, kubernetes->job,
+                       json_pack("{s[{sO}] s[{sO}]}", "ingress", "from", peers, "egress", "to", peers));
 }
 
 json_t *manifest_probe(const struct kubernetes *kubernetes)

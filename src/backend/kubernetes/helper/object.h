@@ -22,19 +22,6 @@ static inline const json_t *json_get2(const json_t *object, const char *first, c
     return json_object_get(json_object_get(object, first), second);
 }
 
-/* json_put() and json_push() take over `value`. If anything fails, the container becomes NULL. */
-static inline void json_put(json_t **object, const char *key, json_t *value)
-{
-    if (json_object_set_new(*object, key, value) < 0)
-        json_decref(TAKE(*object));
-}
-
-static inline void json_push(json_t **array, json_t *value)
-{
-    if (json_array_append_new(*array, value) < 0)
-        json_decref(TAKE(*array));
-}
-
 static inline const char *object_name(const json_t *object)
 {
     return json_span(json_get2(object, "metadata", "name")).data;

@@ -8,7 +8,6 @@
 #include "base/fd.h"
 #include "proto/helper.h"
 
-#include <signal.h>
 #include <stdio.h>
 
 #define PROBE_SETTLE_MS 6000 /* for a change of policy to take effect */
@@ -499,9 +498,7 @@ int start_pod(struct kubernetes *kubernetes, int folder_fd, struct error *error)
 
 void start_undo(struct kubernetes *kubernetes)
 {
-    if (kubernetes->exec.pid > 0)
-        kill(-kubernetes->exec.pid, SIGKILL);
-    process_kill(&kubernetes->exec);
+    kubectl_kill(&kubernetes->exec);
     /* If the removal fails, the pod ends by itself, and the Job's own limits remove the objects. */
     if (kubernetes->may_exist)
         kubectl(kubernetes, WORDS("delete", "job", kubernetes->name, "--wait=false"), NULL, NULL, NULL);

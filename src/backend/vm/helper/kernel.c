@@ -317,10 +317,11 @@ static bool open_installed(struct kernel *out)
 static int open_default(struct maker *maker, struct kernel *out, struct error *error)
 {
     char image[PATH_MAX];
-    int r = template_add_part(&maker->template, INSTALLED_FOLDER, "", error);
+    int r;
 
-    if (r < 0 || open_installed(out))
-        return r;
+    template_add_part(&maker->template, INSTALLED_FOLDER, "");
+    if (open_installed(out))
+        return 0;
     return (r = get_package(maker, image, error)) < 0 ? r : open_image(image, out, error);
 }
 
@@ -346,11 +347,11 @@ int kernel_choose(struct maker *maker, const char *named, struct kernel *out, st
         r = open_image(earlier, out, error);
     else
         r = open_default(maker, out, error);
-    if (r < 0 || (r = template_add_part(&maker->template, choice, "", error)) < 0)
-        return r;
-    for (size_t i = 0; i < out->needed.count && r == 0; i++)
-        r = template_add_part(&maker->template, out->needed.items[i], "", error);
-    return r < 0 ? r : template_add_part(&maker->template, out->image, "", error);
+    template_add_part(&maker->template, choice, "");
+    for (size_t i = 0; i < out->needed.count; i++)
+        template_add_part(&maker->template, out->needed.items[i], "");
+    template_add_part(&maker->template, out->image, "");
+    return r;
 }
 
 static int explain_archive(struct archive *writer, struct error *error)

@@ -1,7 +1,6 @@
 /* hushbox-vm: makes the templates of backend/vm/template.h, one at a time. It is given nothing of any sandbox. */
 #include "backend/vm/boot_layout.h"
 #include "backend/vm/helper/kernel.h"
-#include "backend/vm/layout.h"
 #include "backend/vm/protocol.h"
 #include "backend/vm/qemu.h"
 #include "base/clock.h"
@@ -34,8 +33,10 @@ static int add_in(struct maker *maker, const char *path, const char *folder, str
 {
     char place[PATH_MAX];
 
-    return path_join(place, folder, name) ? template_add_part(&maker->template, path, place, error)
-                                          : error_set(error, -ENAMETOOLONG, "use %s", path);
+    if (!path_join(place, folder, name))
+        return error_set(error, -ENAMETOOLONG, "use %s", path);
+    template_add_part(&maker->template, path, place);
+    return 0;
 }
 
 /* Adds the file `name` from the first of the folders that has it, if any does. */
@@ -92,7 +93,8 @@ static int add_kvm(struct maker *maker, struct error *error)
     if (geteuid() == 0 && (stat(QEMU_KVM, &device) < 0 || !path_join(path, maker->template.folder, SPAN("kvm")) ||
                            mknod(path, S_IFCHR, device.st_rdev) < 0 || chmod(path, 0666) < 0))
         return error_set(error, -errno, "make a KVM device for QEMU; run hushbox as a user in the group kvm");
-    return template_add_part(&maker->template, path, QEMU_KVM, error);
+    template_add_part(&maker->template, path, QEMU_KVM);
+    return 0;
 }
 
 /* Adds QEMU, its libraries and its firmware to the template. QEMU's jail has no other files. */
@@ -104,7 +106,7 @@ static int add_qemu(struct maker *maker, struct error *error)
     /* Each place counts, since a QEMU that is put in an earlier place takes over. */
     for (struct span rest = SPAN(TEMPLATE_QEMU_PATHS); rest.len && r == 0;)
         if (span_copy(span_next(&rest, ' '), path, sizeof(path)))
-            r = template_add_part(&maker->template, path, strcmp(path, qemu) == 0 ? QEMU_PROGRAM : "", error);
+            template_add_part(&maker->template, path, strcmp(path, qemu) == 0 ? QEMU_PROGRAM : "");
     if (r < 0 || (r = add_libraries(maker, qemu, error)) < 0 || (r = add_firmware(maker, qemu, error)) < 0)
         return r;
     if (!maker->vm.is_emulated)
@@ -193,13 +195,11 @@ static int await_ready(const struct maker *maker, struct guest *guest, struct er
 
 static int run_qemu(const struct maker *maker, const struct qemu_boot *boot, struct buf *devices, struct error *error)
 {
-    AUTO_BUF struct buf steps = { 0 };
     struct guest guest;
     int r;
 
     guest_init(&guest, maker->spec);
     if ((r = qemu_plan(&guest, false, error)) == 0 &&
-        (r = layout_divide(&((struct jail *)guest.state)->plan, &steps, error)) == 0 &&
         (r = qemu_start(&guest, &maker->vm, &maker->template, boot, error)) == 0 &&
         (r = await_ready(maker, &guest, error)) == 0)
         r = qemu_save(&guest, devices, error);
