@@ -207,9 +207,9 @@ static int create_job(struct pod_start *start, struct error *error)
      * The second kubectl loads while the first runs. The kubelet waits long before it looks again for a ConfigMap that
      * it did not find.
      */
-    if ((r = kubectl_call_start(kubernetes, &second, WORDS("create_job", "--validate=false", "-f-"), error)) < 0)
+    if ((r = kubectl_call_start(kubernetes, &second, WORDS("create", "--validate=false", "-f-"), error)) < 0)
         return r;
-    r = kubectl(kubernetes, WORDS("create_job", "--validate=false", "-ojson", "-f-"), job, &kubernetes->job, error);
+    r = kubectl(kubernetes, WORDS("create", "--validate=false", "-ojson", "-f-"), job, &kubernetes->job, error);
     kubernetes->may_exist = r != -EPERM && r != -ENOENT && r != -ETIMEDOUT;
     if (r < 0)
         return r == -EPERM && kubernetes->is_locked ? -CANNOT_LOCK : r;
