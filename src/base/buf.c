@@ -98,6 +98,20 @@ void buf_printf(struct buf *buf, const char *format, ...)
     buf_commit(buf, (size_t)len);
 }
 
+void buf_replace(struct buf *buf, struct span from, struct span to)
+{
+    struct buf changed = { .failed = buf->failed };
+    struct span rest = buf_span(buf), before;
+
+    while (span_cut(&rest, from, &before)) {
+        buf_add(&changed, before);
+        buf_add(&changed, to);
+    }
+    buf_add(&changed, rest);
+    buf_free(buf);
+    *buf = changed;
+}
+
 void buf_consume(struct buf *buf, size_t len)
 {
     buf->start += MIN(len, buf_len(buf));

@@ -53,6 +53,9 @@ void buf_add_string(struct buf *buf, const char *string);
 void buf_add_char(struct buf *buf, char c);
 PRINTF(2) void buf_printf(struct buf *buf, const char *format, ...);
 
+/* Puts `to` for each `from`, which may be empty and then changes nothing. Neither may point into the buffer. */
+void buf_replace(struct buf *buf, struct span from, struct span to);
+
 /* Drops bytes from the front. The memory behind earlier spans stays untouched until the next write. */
 void buf_consume(struct buf *buf, size_t len);
 void buf_truncate(struct buf *buf, size_t len);

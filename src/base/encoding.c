@@ -79,8 +79,13 @@ bool percent_is_unreserved(char c)
 
 void percent_encode(struct buf *out, struct span bytes)
 {
+    percent_encode_except(out, bytes, "");
+}
+
+void percent_encode_except(struct buf *out, struct span bytes, const char *kept)
+{
     for (size_t i = 0; i < bytes.len; i++) {
-        if (percent_is_unreserved(bytes.data[i]))
+        if (percent_is_unreserved(bytes.data[i]) || ascii_in(bytes.data[i], kept))
             buf_add_char(out, bytes.data[i]);
         else
             buf_printf(out, "%%%02X", (uint8_t)bytes.data[i]);
@@ -103,6 +108,15 @@ void percent_decode(struct buf *out, struct span text)
         buf_add_char(out, (char)(byte < 0 ? text.data[0] : byte));
         text = span_skip(text, byte < 0 ? 1 : 3);
     }
+}
+
+int json_peek_unit(struct span text)
+{
+    int unit = text.len >= 6 && span_starts(text, "\\u") ? 0 : -1;
+
+    for (size_t i = 2; i < 6 && unit >= 0; i++)
+        unit = ascii_hex(text.data[i]) < 0 ? -1 : unit * 16 + ascii_hex(text.data[i]);
+    return unit;
 }
 
 void json_escape(struct buf *out, struct span bytes)

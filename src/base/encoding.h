@@ -17,10 +17,14 @@ bool base64_decode(struct buf *out, struct span text);
 /* A letter, a digit or one of "-._~": the same in every encoding here but base64. */
 bool percent_is_unreserved(char c);
 void percent_encode(struct buf *out, struct span bytes);
+/* Leaves the bytes in `kept` as they are too. */
+void percent_encode_except(struct buf *out, struct span bytes, const char *kept);
 /* The byte that a leading "%XX" stands for, or -1. */
 int percent_peek(struct span text);
 /* A stray "%" stays as it is. */
 void percent_decode(struct buf *out, struct span text);
 
+/* The UTF-16 code unit that a leading "\uXXXX" stands for, or -1. */
+int json_peek_unit(struct span text);
 /* The inside of a JSON string, with no more escapes than JSON demands. */
 void json_escape(struct buf *out, struct span bytes);

@@ -95,6 +95,38 @@ bool span_eat(struct span *s, const char *prefix)
     return true;
 }
 
+bool span_eat_ending(struct span *s, const char *endings)
+{
+    FOR_EACH_PART (ending, span_of(endings), ' ') {
+        if (s->len >= ending.len && span_equal_nocase(span_skip(*s, s->len - ending.len), ending)) {
+            s->len -= ending.len;
+            return true;
+        }
+    }
+    return false;
+}
+
+struct span span_eat_all(struct span *s, const char *set)
+{
+    struct span all = *s;
+
+    while (s->len && ascii_in(s->data[0], set))
+        *s = span_skip(*s, 1);
+    return span_head(all, all.len - s->len);
+}
+
+struct span span_without_suffix(struct span s, const char *suffix)
+{
+    return span_ends(s, suffix) ? span_head(s, s.len - strlen(suffix)) : s;
+}
+
+struct span span_unquote(struct span s)
+{
+    bool is_quoted = s.len >= 2 && ascii_in(s.data[0], "\"'") && s.data[s.len - 1] == s.data[0];
+
+    return is_quoted ? span_make(s.data + 1, s.len - 2) : s;
+}
+
 static bool is_blank(char c)
 {
     return c == ' ' || c == '\t' || c == '\r' || c == '\n';
@@ -118,6 +150,35 @@ struct span span_next(struct span *rest, char separator)
     return before;
 }
 
+struct span span_next_of(struct span *rest, const char *separators)
+{
+    struct span before = span_until(*rest, separators);
+
+    *rest = span_skip(*rest, before.len + 1);
+    return before;
+}
+
+struct span span_take_last(struct span *rest, char separator)
+{
+    const char *at = rest->len ? memrchr(rest->data, separator, rest->len) : NULL;
+    struct span last = at ? span_skip(*rest, (size_t)(at - rest->data) + 1) : *rest;
+
+    rest->len = at ? (size_t)(at - rest->data) : 0;
+    return last;
+}
+
+bool span_cut(struct span *rest, struct span mark, struct span *before)
+{
+    const char *at = rest->len && mark.len ? memmem(rest->data, rest->len, mark.data, mark.len) : NULL;
+
+    if (!at)
+        return false;
+    if (before)
+        *before = span_head(*rest, (size_t)(at - rest->data));
+    *rest = span_skip(*rest, (size_t)(at - rest->data) + mark.len);
+    return true;
+}
+
 struct span span_until(struct span s, const char *stop)
 {
     size_t n = 0;
@@ -125,6 +186,14 @@ struct span span_until(struct span s, const char *stop)
     while (n < s.len && !ascii_in(s.data[n], stop))
         n++;
     return span_head(s, n);
+}
+
+struct span span_take_until(struct span *rest, const char *stop)
+{
+    struct span taken = span_until(*rest, stop);
+
+    *rest = span_skip(*rest, taken.len);
+    return taken;
 }
 
 struct span span_word(struct span s, const char *signs)
@@ -141,13 +210,18 @@ bool span_is_word(struct span s, const char *signs)
     return s.len && span_word(s, signs).len == s.len;
 }
 
+bool span_fits_in_header(struct span s)
+{
+    for (size_t i = 0; i < s.len; i++)
+        if (((uint8_t)s.data[i] < ' ' && s.data[i] != '\t') || s.data[i] == 0x7f)
+            return false;
+    return true;
+}
+
 struct span span_last_line(struct span text)
 {
-    struct span line = SPAN("");
-
-    for (text = span_trim(text); text.len;)
-        line = span_next(&text, '\n');
-    return line;
+    text = span_trim(text);
+    return span_take_last(&text, '\n');
 }
 
 uint64_t span_hash(uint64_t hash, struct span s)

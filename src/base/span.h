@@ -12,6 +12,7 @@ struct span {
 };
 
 #define SPAN(literal) ((struct span){ "" literal, sizeof(literal) - 1 })
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 /* The arguments for "%.*s". */
 #define SPAN_ARG(span) (int)(span).len, (span).data
 
@@ -85,20 +86,37 @@ bool span_among_nocase(struct span s, const char *words);
 
 /* Drops `prefix` from `s` if it is there, in any case. */
 bool span_eat(struct span *s, const char *prefix);
+/* Drops the first of the space-separated `endings` that `s` ends with, in any case. */
+bool span_eat_ending(struct span *s, const char *endings);
+/* Drops the leading bytes that are in `set`, and returns them. */
+struct span span_eat_all(struct span *s, const char *set);
+struct span span_without_suffix(struct span s, const char *suffix);
+/* Without a pair of single or double quotes around it. */
+struct span span_unquote(struct span s);
 /* Without spaces, tabs and line ends at either end. */
 struct span span_trim(struct span s);
 /* Takes what precedes the first `separator` out of `rest`, with the separator; everything if there is none. */
 struct span span_next(struct span *rest, char separator);
+/* The same for the first of any of the `separators`. */
+struct span span_next_of(struct span *rest, const char *separators);
+/* The same from the right: takes what follows the last `separator`. */
+struct span span_take_last(struct span *rest, char separator);
+/* Takes everything up to the end of the first `mark` out of `rest`, if there is one. `before` may be NULL. */
+bool span_cut(struct span *rest, struct span mark, struct span *before);
 /* Sets `part` to each span_next() of `text` in turn. */
 #define FOR_EACH_PART(part, text, separator) \
     for (struct span part##_rest = (text), part; \
          part##_rest.len && ((part) = span_next(&part##_rest, separator), true);)
 /* The leading bytes that are not in `stop`. */
 struct span span_until(struct span s, const char *stop);
+/* Takes those bytes out of `rest`. */
+struct span span_take_until(struct span *rest, const char *stop);
 /* The leading bytes that are letters, digits or among `signs`. */
 struct span span_word(struct span s, const char *signs);
 /* Whether `s` has such bytes, and no others. */
 bool span_is_word(struct span s, const char *signs);
+/* Whether it can stand in an HTTP field: no control byte but a tab. */
+bool span_fits_in_header(struct span s);
 /* The last line that is not blank, where a program that fails says why. */
 struct span span_last_line(struct span text);
 

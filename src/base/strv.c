@@ -38,6 +38,11 @@ int strv_add(struct strv *list, struct span item)
     return adopt(list, span_dup(item));
 }
 
+int strv_add_once(struct strv *list, const char *item)
+{
+    return strv_has(list, item) ? 0 : strv_add(list, span_of(item));
+}
+
 int strv_printf(struct strv *list, const char *format, ...)
 {
     va_list arguments;
@@ -131,6 +136,11 @@ static int compare(const void *a, const void *b)
 void strv_sort(struct strv *list)
 {
     SORT(list->items, list->count, compare);
+}
+
+bool strv_sorted_has(const struct strv *sorted, const char *item)
+{
+    return sorted->count && bsearch(&item, sorted->items, sorted->count, sizeof(*sorted->items), compare);
 }
 
 int strv_set_all(struct strv *list, const struct strv *entries)

@@ -12,11 +12,13 @@ struct strv {
 #define AUTO_STRV AUTO(strv_free)
 
 void strv_free(struct strv *list);
-/* Both return 0 or -ENOMEM. */
+/* These return 0 or -ENOMEM. */
 int strv_add(struct strv *list, struct span item);
+int strv_add_once(struct strv *list, const char *item);
 PRINTF(2) int strv_printf(struct strv *list, const char *format, ...);
 int strv_add_all(struct strv *list, const struct strv *more);
 void strv_sort(struct strv *list);
+bool strv_sorted_has(const struct strv *sorted, const char *item);
 bool strv_has(const struct strv *list, const char *item);
 bool strv_has_span(const struct strv *list, struct span item);
 /* Appends the items with `separator` between them. */

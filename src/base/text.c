@@ -142,7 +142,7 @@ int text_decode_file(struct span bytes, struct buf *out)
             return r;
         bytes = buf_span(&converted);
     }
-    while (span_eat(&bytes, "\xef\xbb\xbf"))
+    while (span_eat(&bytes, BYTE_ORDER_MARK))
         continue;
     for (size_t i = 0; i < bytes.len; i++) {
         if (bytes.data[i] == '\0')

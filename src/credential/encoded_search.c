@@ -85,16 +85,6 @@ static void read_percent(struct span text, bool is_form, struct decoded_piece *o
     }
 }
 
-/* The code unit of a leading "\uXXXX", or -1. */
-static int peek_unit(struct span text)
-{
-    int unit = text.len >= 6 && span_starts(text, "\\u") ? 0 : -1;
-
-    for (size_t i = 2; i < 6 && unit >= 0; i++)
-        unit = ascii_hex(text.data[i]) < 0 ? -1 : unit * 16 + ascii_hex(text.data[i]);
-    return unit;
-}
-
 static void put_utf8(struct decoded_piece *out, unsigned code)
 {
     static const unsigned leads[] = { 0, 0xc0, 0xe0, 0xf0 };
@@ -110,7 +100,7 @@ static void read_json(struct span text, struct decoded_piece *out)
     static const char escapes[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
 
     while (text.len) {
-        int unit = peek_unit(text), low = unit >> 10 == 0x36 ? peek_unit(span_skip(text, 6)) : -1;
+        int unit = json_peek_unit(text), low = unit >> 10 == 0x36 ? json_peek_unit(span_skip(text, 6)) : -1;
         size_t taken = 1;
 
         if (low >> 10 == 0x37) {

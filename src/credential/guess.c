@@ -52,10 +52,7 @@ static struct span take_word(struct span *rest)
 
 static bool is_sure_word(struct span word)
 {
-    FOR_EACH_PART (ending, SPAN(SURE_ENDINGS), ' ')
-        if (word.len >= ending.len && span_equal_nocase(span_skip(word, word.len - ending.len), ending))
-            return true;
-    return span_among_nocase(word, SURE_WORDS);
+    return span_eat_ending(&word, SURE_ENDINGS) || span_among_nocase(word, SURE_WORDS);
 }
 
 static enum name_kind kind_of_name(struct span name)
@@ -132,12 +129,12 @@ static bool is_short_word(struct span text)
 
 static bool is_path(struct span text)
 {
-    const char *dot = text.len ? memrchr(text.data, '.', text.len) : NULL;
+    struct span stem = text, ending = span_take_last(&stem, '.');
 
     /* A key in base64 may start with a slash too. */
     return span_starts(text, "./") || span_starts(text, "../") || span_starts(text, "~/") ||
            (span_starts(text, "/") && key_shapes_is_words(text)) ||
-           (dot && span_among(span_skip(text, (size_t)(dot - text.data) + 1), FILE_ENDINGS));
+           (ending.len < text.len && span_among(ending, FILE_ENDINGS));
 }
 
 static bool is_public_value(struct span value)
@@ -176,12 +173,9 @@ static struct url split_url(struct span text)
 
     bool is_cut_short = !span_has(authority, '@') && authority_split(authority, &name, &port) &&
                         !span_to_number(port, UINT16_MAX, &number);
-    const char *next = all.len ? memmem(all.data, all.len, "://", strlen("://")) : NULL;
-    struct span searched = is_cut_short && !next ? all : authority;
-    const char *at = searched.len ? memrchr(searched.data, '@', searched.len) : NULL;
 
-    url.password = span_head(all, at ? (size_t)(at - all.data) : 0);
-    all = span_skip(all, at ? url.password.len + 1 : 0);
+    url.password = is_cut_short && !span_contains(all, SPAN("://")) ? all : authority;
+    all = span_skip(all, (size_t)(span_take_last(&url.password, '@').data - all.data));
     url.has_password = span_has(url.password, ':');
     url.user = span_next(&url.password, ':');
     authority = span_until(all, "/?;");
@@ -266,9 +260,10 @@ bool guess_credential(struct span name, struct span value, enum guess_doubt doub
 
     if (guess_key(kind, value, part))
         return true;
-    for (const char *mark; rest.len && (mark = memmem(rest.data, rest.len, "://", strlen("://")));) {
-        struct span scheme = span_head(value, (size_t)(mark - value.data));
-        struct url url = split_url(rest = span_skip(value, scheme.len + strlen("://")));
+    while (span_cut(&rest, SPAN("://"), NULL)) {
+        struct span scheme = span_head(value, value.len - rest.len - strlen("://"));
+        struct url url = split_url(rest);
+
         if (!is_url && span_until(span_head(scheme, PAIR_NAME_MAX_BYTES), " \"=").len == scheme.len) {
             is_url = true;
             is_local = names_this_machine(url.host);

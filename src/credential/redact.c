@@ -4,13 +4,6 @@
 #define NETRC_CREDENTIALS "login user password passwd account"
 #define NETRC_KEYWORDS NETRC_CREDENTIALS " machine default macdef port"
 
-static struct span unquote(struct span text)
-{
-    bool is_quoted = text.len >= 2 && ascii_in(text.data[0], "\"'") && text.data[text.len - 1] == text.data[0];
-
-    return is_quoted ? span_make(text.data + 1, text.len - 2) : text;
-}
-
 /* A name and no more: ${NAME:-default} may hold the value. */
 static bool is_reference(struct span value)
 {
@@ -29,16 +22,12 @@ static bool add_without_logins(struct span text, struct buf *out)
 {
     bool changed = false;
 
-    for (const char *mark; text.len && (mark = memmem(text.data, text.len, "://", 3));) {
-        struct span before = span_head(text, (size_t)(mark - text.data) + 3);
+    for (struct span before; span_cut(&text, SPAN("://"), &before);) {
+        struct span authority = span_until(text, "/ \t\""), login = authority, host = span_take_last(&login, '@');
 
         buf_add(out, before);
-        text = span_skip(text, before.len);
-
-        struct span authority = span_until(text, "/ \t\"");
-        const char *at = authority.len ? memrchr(authority.data, '@', authority.len) : NULL;
-        struct span login = span_head(authority, at ? (size_t)(at - authority.data) : 0);
-        if (at && !login_is_harmless(login, span_ends(before, "ssh://"))) {
+        buf_add_string(out, "://");
+        if (host.len < authority.len && !login_is_harmless(login, span_ends(before, "ssh"))) {
             text = span_skip(text, login.len + 1);
             changed = true;
         }
@@ -49,18 +38,14 @@ static bool add_without_logins(struct span text, struct buf *out)
 
 static bool names_credential(struct span key)
 {
-    struct span endings = SPAN("token password passwd passphrase pass secret _auth extraheader apikey api_key api-key");
-
-    key = unquote(span_trim(key));
-    FOR_EACH_PART (ending, endings, ' ')
-        if (key.len >= ending.len && span_equal_nocase(span_skip(key, key.len - ending.len), ending))
-            return true;
-    return false;
+    key = span_unquote(span_trim(key));
+    return span_eat_ending(&key,
+                           "token password passwd passphrase pass secret _auth extraheader apikey api_key api-key");
 }
 
 static bool is_credential(struct span key, struct span value)
 {
-    if (value.len == 0 || is_reference(unquote(value)))
+    if (value.len == 0 || is_reference(span_unquote(value)))
         return false;
     return names_credential(key) || span_contains_nocase(value, "password=") || span_contains_nocase(value, "token=") ||
            span_contains(value, SPAN("PRIVATE KEY"));
@@ -77,9 +62,8 @@ static struct span key_of(struct span line)
 /* To npm and to Python, a lone CR ends a line too. */
 static struct span take_line(struct span *text, struct span *end)
 {
-    struct span line = span_until(*text, "\r\n");
+    struct span line = span_take_until(text, "\r\n");
 
-    *text = span_skip(*text, line.len);
     *end = span_head(*text, span_starts(*text, "\r\n") ? 2 : 1);
     *text = span_skip(*text, end->len);
     return line;
@@ -134,9 +118,8 @@ static struct span take_word(struct span *line, bool is_value)
 
 static bool is_keyword(struct span word, const char *keywords)
 {
-    while (span_eat(&word, "#"))
-        continue;
-    return span_among_nocase(unquote(word), keywords);
+    span_eat_all(&word, "#");
+    return span_among_nocase(span_unquote(word), keywords);
 }
 
 /*

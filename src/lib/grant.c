@@ -86,8 +86,8 @@ static int add_narrowing_rules(const struct spec *grant, const struct spec_secre
         for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count && r == 0; rule++) {
             struct strv *list = &spec->options[rule->role == ROLE_ALLOW ? OPTION_ALLOW : OPTION_ALLOW_PRIVATE];
 
-            if (policy_narrows_target(rule, &policy->rules[secret->targets[t]]) && !strv_has(list, rule->text))
-                r = strv_add(list, span_of(rule->text));
+            if (policy_narrows_target(rule, &policy->rules[secret->targets[t]]))
+                r = strv_add_once(list, rule->text);
         }
     }
     return r;

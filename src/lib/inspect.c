@@ -257,11 +257,10 @@ static int pass_on(const struct journal_reading *reading, int stream, const stru
 /* The length of a sequence that only sets colours, or 0. */
 static size_t colour_len(struct span text)
 {
-    size_t len = span_starts(text, "\x1b[") ? 2 : 0;
+    struct span rest = span_skip(text, strlen("\x1b["));
 
-    while (len && len < text.len && ascii_in(text.data[len], "0123456789;"))
-        len++;
-    return len && len < text.len && text.data[len] == 'm' ? len + 1 : 0;
+    span_eat_all(&rest, "0123456789;");
+    return span_starts(text, "\x1b[") && span_starts(rest, "m") ? text.len - rest.len + 1 : 0;
 }
 
 /* Line ends and tabs stay, and colours go. */

@@ -116,11 +116,3 @@ bool http_is_token(struct span text)
             return false;
     return text.len;
 }
-
-bool http_is_text(struct span text)
-{
-    for (size_t i = 0; i < text.len; i++)
-        if (((uint8_t)text.data[i] < ' ' && text.data[i] != '\t') || text.data[i] == 0x7f)
-            return false;
-    return true;
-}

@@ -50,5 +50,3 @@ void http_head_add(struct http_head *head, struct span name, struct span value);
 void http_head_remove(struct http_head *head, const char *name);
 
 bool http_is_token(struct span text);
-/* Whether it can stand in a field or a status line: no control byte but a tab. */
-bool http_is_text(struct span text);

@@ -6,10 +6,8 @@ static bool looks_numeric(struct span label)
 {
     bool hex = span_eat(&label, "0x");
 
-    for (size_t i = 0; i < label.len; i++)
-        if (hex ? ascii_hex(label.data[i]) < 0 : !ascii_is_digit(label.data[i]))
-            return false;
-    return true;
+    span_eat_all(&label, hex ? "0123456789abcdefABCDEF" : "0123456789");
+    return label.len == 0;
 }
 
 bool name_parse(struct span text, struct name *out)
@@ -47,9 +45,8 @@ bool name_is_below(const char *name, const char *parent)
 
 bool authority_split(struct span text, struct span *host, struct span *port)
 {
-    const char *colon = text.len ? memrchr(text.data, ':', text.len) : NULL;
-    struct span before = span_head(text, colon ? (size_t)(colon - text.data) : 0);
-    bool has_port = colon && (span_ends(before, "]") || !span_has(before, ':'));
+    struct span before = text, after = span_take_last(&before, ':');
+    bool has_port = after.len < text.len && (span_ends(before, "]") || !span_has(before, ':'));
 
     *host = has_port ? before : text;
     *port = span_skip(text, host->len + 1);

@@ -1,5 +1,6 @@
 #include "policy/policy.h"
 
+#include "base/encoding.h"
 #include "base/text.h"
 
 #define EXPLAIN_MAX_PATH_BYTES 200
@@ -377,12 +378,7 @@ void policy_describe_target(const struct query *query, bool shortest, struct buf
 /* The guest chose `text`, and someone may paste the advice that quotes it into a shell. */
 static void add_quotable(struct buf *out, struct span text)
 {
-    for (size_t i = 0; i < text.len; i++) {
-        if (ascii_is_alnum(text.data[i]) || ascii_in(text.data[i], "-._~/%@:=+"))
-            buf_add_char(out, text.data[i]);
-        else
-            buf_printf(out, "%%%02X", (uint8_t)text.data[i]);
-    }
+    percent_encode_except(out, text, "/%@:=+");
 }
 
 /* A shell would take the brackets of an IPv6 address for a pattern. */

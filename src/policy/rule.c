@@ -32,17 +32,15 @@ int rule_split(struct span list, struct strv *out)
 /* The methods are all the words of `text` but the last. Takes them off `text`. */
 static int parse_methods(struct span *text, struct rule *rule, struct error *error)
 {
-    const char *space = text->len ? memrchr(text->data, ' ', text->len) : NULL;
     AUTO_BUF struct buf methods = { 0 };
+    struct span list = *text;
 
-    if (!space)
+    if (!span_has(list, ' '))
         return 0;
-    struct span list = span_head(*text, (size_t)(space - text->data));
-    *text = span_skip(*text, list.len + 1);
+    *text = span_take_last(&list, ' ');
     while (list.len) {
-        struct span method = span_until(list, ", ");
+        struct span method = span_next_of(&list, ", ");
 
-        list = span_skip(list, method.len + 1);
         if (method.len == 0)
             continue;
         if (!span_among_nocase(method, KNOWN_METHODS))

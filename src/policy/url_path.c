@@ -91,9 +91,8 @@ static void read_loosely(struct url_path *path)
     for (size_t i = 0; i < rest.len; i++)
         path->ambiguous |= (uint8_t)rest.data[i] < 0x20;
     while (rest.len) {
-        struct span whole = span_until(rest, "/\\"), segment = span_until(whole, ";");
+        struct span segment = span_until(span_next_of(&rest, "/\\"), ";");
 
-        rest = span_skip(rest, whole.len + 1);
         path->ambiguous |= span_among(span_trim(span_until(segment, "?#")), ". ..");
         if (segment.len) {
             buf_add_char(&path->loose, '/');
@@ -164,16 +163,12 @@ bool url_path_surely_matches(const struct url_path *pattern, const struct url_pa
            glob(wanted, loose, false) && glob(span_until(wanted, "?#"), span_until(loose, "?#"), false);
 }
 
-static struct span without_suffix(struct span s, const char *suffix)
-{
-    return span_ends(s, suffix) ? span_head(s, s.len - strlen(suffix)) : s;
-}
-
 bool url_path_may_match(const struct url_path *pattern, const struct url_path *path)
 {
     struct span wanted = buf_span(&pattern->loose), loose = buf_span(&path->loose);
 
     return path->ambiguous || glob(buf_span(&pattern->strict), buf_span(&path->strict), true) ||
            glob(wanted, loose, true) ||
-           glob(without_suffix(without_suffix(wanted, "/*"), "/"), without_suffix(span_until(loose, "?#"), "/"), true);
+           glob(span_without_suffix(span_without_suffix(wanted, "/*"), "/"),
+                span_without_suffix(span_until(loose, "?#"), "/"), true);
 }

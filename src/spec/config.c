@@ -1,5 +1,6 @@
 #include "spec/config.h"
 
+#include "base/encoding.h"
 #include "base/text.h"
 
 #include <yaml.h>
@@ -253,32 +254,18 @@ static int run_pass(int (*pass)(yaml_parser_t *, struct span, struct config *), 
     return r;
 }
 
-static uint32_t peek_utf16_escape(struct span text)
-{
-    uint32_t unit = 0;
-
-    if (!span_starts(text, "\\u") || text.len < 6)
-        return 0;
-    for (size_t i = 2; i < 6; i++) {
-        if (ascii_hex(text.data[i]) < 0)
-            return 0;
-        unit = unit << 4 | (uint32_t)ascii_hex(text.data[i]);
-    }
-    return unit;
-}
-
 /* JSON writes a character past U+FFFF as two escapes, which libyaml refuses. */
 static void join_surrogates(struct buf *text)
 {
     struct buf joined = { .failed = text->failed };
 
     for (struct span rest = buf_span(text); rest.len;) {
-        uint32_t high = peek_utf16_escape(rest), low = peek_utf16_escape(span_skip(rest, 6));
+        int high = json_peek_unit(rest), low = json_peek_unit(span_skip(rest, 6));
         bool is_pair = high >> 10 == 0xd800 >> 10 && low >> 10 == 0xdc00 >> 10;
         size_t len = is_pair ? 12 : rest.data[0] == '\\' ? 2 : 1;
 
         if (is_pair)
-            buf_printf(&joined, "\\U%08x", 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff)));
+            buf_printf(&joined, "\\U%08x", 0x10000 + (unsigned)((high & 0x3ff) << 10 | (low & 0x3ff)));
         else
             buf_add(&joined, span_head(rest, len));
         rest = span_skip(rest, len);

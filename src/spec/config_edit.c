@@ -6,8 +6,6 @@
 
 #include <yaml.h>
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 /* The addition of items to one key. */
 struct edit {
     struct buf *text;

@@ -129,11 +129,9 @@ static bool is_jwt(struct span token)
 
 static bool find_private_key(struct span text, const char *end_of_label, struct span *key)
 {
-    const char *at = text.len ? memmem(text.data, text.len, end_of_label, strlen(end_of_label)) : NULL;
-
-    if (!at)
+    if (!span_cut(&text, span_of(end_of_label), NULL))
         return false;
-    *key = span_skip(text, (size_t)(at - text.data) + strlen(end_of_label));
+    *key = text;
     return !key_shapes_is_words(span_head(*key, PEM_SAMPLE_BYTES));
 }
 

@@ -82,19 +82,10 @@ int syntax_refresh(struct span text, uint64_t *interval_ms, struct error *error)
     return 0;
 }
 
-static struct span take_last_field(struct span *text)
-{
-    const char *colon = text->len ? memrchr(text->data, ':', text->len) : NULL;
-    struct span last = span_skip(*text, colon ? (size_t)(colon - text->data) + 1 : 0);
-
-    *text = span_head(*text, colon ? (size_t)(colon - text->data) : 0);
-    return last;
-}
-
 int syntax_port(struct span text, struct spec_port *out, struct error *error)
 {
-    struct span rest = span_head(text, text.len - (span_ends(text, "/tcp") ? strlen("/tcp") : 0));
-    struct span guest = take_last_field(&rest), host = take_last_field(&rest);
+    struct span rest = span_without_suffix(text, "/tcp");
+    struct span guest = span_take_last(&rest, ':'), host = span_take_last(&rest, ':');
     uint64_t guest_port = 0, host_port = 0;
 
     if (span_ends(text, "/udp"))
@@ -114,7 +105,7 @@ enum workspace_mode syntax_take_mode(struct span *text)
     if (!span_ends(*text, ":ro") && !span_ends(*text, ":rw") && !span_ends(*text, ":cow"))
         return WORKSPACE_WRITABLE;
 
-    struct span mode = take_last_field(text);
+    struct span mode = span_take_last(text, ':');
     return span_is(mode, "ro") ? WORKSPACE_READ_ONLY : span_is(mode, "cow") ? WORKSPACE_COW : WORKSPACE_WRITABLE;
 }
 
@@ -126,7 +117,7 @@ int syntax_volume(struct span text, struct span *source, struct span *target, bo
     enum workspace_mode mode = syntax_take_mode(&rest);
     *read_only = mode == WORKSPACE_READ_ONLY;
     /* From the right, since a host folder may have a colon in its name. */
-    *target = take_last_field(&rest);
+    *target = span_take_last(&rest, ':');
     *source = rest;
     if (source->len == 0 || !span_starts(*target, "/") || mode == WORKSPACE_COW)
         return error_refuse(error, "-v '%.*s' is not valid; write SOURCE:/PATH or SOURCE:/PATH:ro", SPAN_ARG(text));

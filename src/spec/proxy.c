@@ -10,16 +10,11 @@ int proxy_parse(struct span url, struct proxy *out, struct error *error)
     if (!span_eat(&url, "http://") && span_contains(url, SPAN("://")))
         return error_refuse(error, "only an http:// proxy can be used; give its http://HOST:PORT address");
 
-    const char *at = url.len ? memrchr(url.data, '@', url.len) : NULL;
-    if (at) {
-        struct span written = span_head(url, (size_t)(at - url.data));
-
-        percent_decode(&login, written);
-        if (written.len && !span_has(written, ':'))
-            buf_add_char(&login, ':');
-        url = span_skip(url, written.len + 1);
-    }
-    if (!authority_parse(span_until(url, "/"), &out->at))
+    struct span host = span_take_last(&url, '@'), written = url;
+    percent_decode(&login, written);
+    if (written.len && !span_has(written, ':'))
+        buf_add_char(&login, ':');
+    if (!authority_parse(span_until(host, "/"), &out->at))
         return error_refuse(error, "this is not a proxy's address; write http://[USER:PASSWORD@]HOST:PORT");
     if (out->at.port == 0)
         out->at.port = 80;
@@ -50,12 +45,8 @@ static bool entry_matches(struct span entry, const char *name, const struct addr
 
 bool proxy_is_bypassed(struct span no_proxy, const char *name, const struct address *address, uint16_t port)
 {
-    while (no_proxy.len) {
-        struct span entry = span_until(no_proxy, ", ");
-
-        if (entry_matches(entry, name, address, port))
+    while (no_proxy.len)
+        if (entry_matches(span_next_of(&no_proxy, ", "), name, address, port))
             return true;
-        no_proxy = span_skip(no_proxy, entry.len + 1);
-    }
     return false;
 }

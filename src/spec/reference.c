@@ -7,17 +7,17 @@
 
 #define OFFICIAL "library/"
 
+bool digest_is_valid(struct span text)
+{
+    struct span digits = span_skip(text, strlen("sha256:"));
+
+    span_eat_all(&digits, "0123456789abcdef");
+    return text.len == DIGEST_BYTES && span_starts(text, "sha256:") && digits.len == 0;
+}
+
 static bool is_lower_alnum(char c)
 {
     return ascii_is_alnum(c) && c == ascii_lower(c);
-}
-
-bool digest_is_valid(struct span text)
-{
-    for (size_t i = strlen("sha256:"); i < text.len; i++)
-        if (ascii_hex(text.data[i]) < 0 || !is_lower_alnum(text.data[i]))
-            return false;
-    return text.len == DIGEST_BYTES && span_starts(text, "sha256:");
 }
 
 static bool is_repository(struct span path)
@@ -36,10 +36,7 @@ static bool is_repository(struct span path)
 
 static bool is_tag(struct span tag)
 {
-    for (size_t i = 0; i < tag.len; i++)
-        if (!ascii_is_alnum(tag.data[i]) && !ascii_in(tag.data[i], i ? "_.-" : "_"))
-            return false;
-    return tag.len;
+    return span_is_word(tag, "_.-") && !ascii_in(tag.data[0], ".-");
 }
 
 /* Empty if the name has no registry. */

@@ -155,14 +155,6 @@ int spec_check_name(struct span name, struct error *error)
     return 0;
 }
 
-bool spec_fits_in_header(struct span value)
-{
-    for (size_t i = 0; i < value.len; i++)
-        if (((uint8_t)value.data[i] < ' ' && value.data[i] != '\t') || value.data[i] == 0x7f)
-            return false;
-    return true;
-}
-
 static int add_rules(struct spec *spec, struct span list, enum rule_role role, struct error *error)
 {
     AUTO_STRV struct strv texts = { 0 };

@@ -181,8 +181,6 @@ bool spec_has_base(const struct spec *spec);
 const char *spec_user(const struct spec *spec);
 /* Whether the guest needs CA certificates beyond the host's, now or after an update. */
 bool spec_needs_trust_files(const struct spec *spec);
-/* Whether a value has no control character that an HTTP header forbids. */
-bool spec_fits_in_header(struct span value);
 /* Letters, digits and "_", not starting with a digit; "." and "-" too after the first. */
 bool env_name_is_valid(struct span name);
 /* Whether `name` may name a volume, a snapshot or a sandbox. */

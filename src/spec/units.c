@@ -13,13 +13,8 @@ struct unit {
 static bool take_term(struct span *text, const struct unit *units, size_t count, uint64_t bare_factor, uint64_t *out)
 {
     uint64_t whole = 0, fraction = 0, scale = 1, factor = 0;
-    size_t len = 0;
-
-    while (len < text->len && (ascii_is_digit(text->data[len]) || text->data[len] == '.'))
-        len++;
-    struct span decimals = span_head(*text, len), digits = span_next(&decimals, '.');
-    struct span unit = span_until(span_skip(*text, len), "0123456789");
-    *text = span_skip(*text, len + unit.len);
+    struct span decimals = span_eat_all(text, "0123456789."), digits = span_next(&decimals, '.');
+    struct span unit = span_take_until(text, "0123456789");
 
     if (digits.len + decimals.len == 0 || (digits.len && !span_to_number(digits, QUANTITY_MAX, &whole)) ||
         decimals.len > 6 || (decimals.len && !span_to_number(decimals, QUANTITY_MAX, &fraction)))

@@ -258,9 +258,8 @@ static void add_setting(struct departure *departure, struct span knob, struct sp
 {
     char controller[16];
 
-    if (span_copy(span_until(knob, "."), controller, sizeof(controller)) &&
-        !strv_has(&departure->controllers, controller))
-        strv_add(&departure->controllers, span_of(controller));
+    if (span_copy(span_until(knob, "."), controller, sizeof(controller)))
+        strv_add_once(&departure->controllers, controller);
     strv_printf(&departure->settings, "%.*s=%.*s", SPAN_ARG(knob), SPAN_ARG(line));
 }
 

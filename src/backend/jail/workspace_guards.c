@@ -35,12 +35,6 @@ void workspace_guards_share_repository(struct plan *plan)
         shared->writable = plan->spec->workspace_mode == WORKSPACE_WRITABLE;
 }
 
-static void add_once(struct strv *list, const char *item)
-{
-    if (!strv_has(list, item))
-        strv_add(list, span_of(item));
-}
-
 /* The workspace is searched through; of other shared folders, only a repository at the top is looked at. */
 static void take_guard_search(const struct plan *plan, struct guard_search *search)
 {
@@ -57,7 +51,7 @@ static void take_guard_search(const struct plan *plan, struct guard_search *sear
         if (shortage_exists_in(shortage, source, "HEAD") && shortage_exists_in(shortage, source, "objects"))
             guard_search_folder(search, source);
         else if (shortage_exists_in(shortage, source, ".git") && path_join(entry, source, SPAN(".git")))
-            add_once(&search->git_entries, entry);
+            strv_add_once(&search->git_entries, entry);
     }
     for (size_t i = 0; i < search->git_entries.count && !guard_search_is_overdue(search); i++)
         git_search_index(search->git_entries.items[i], search);
@@ -87,7 +81,7 @@ static void list_exposed(const struct plan *plan, const struct git_controls *con
     for (size_t l = 0; l < COUNT(lists); l++)
         for (size_t i = 0; i < lists[l]->count; i++)
             if (shortage_note_call(shortage, realpath(lists[l]->items[i], real)) && view_writes(&plan->view, real))
-                add_once(out, real);
+                strv_add_once(out, real);
     shortage_note_failed(shortage, out->failed);
 }
 
@@ -114,7 +108,7 @@ static void guard_git(struct plan *plan, struct guard_search *search)
         const char *path = controls.configs.items[i];
 
         if (!path_within(path, "/etc") && shortage_note_call(shortage, plan_redact(plan, path)))
-            add_once(&plan->redacted, path);
+            strv_add_once(&plan->redacted, path);
         shortage_note_call(shortage, view_protect(&plan->view, path));
     }
     for (size_t i = 0; i < controls.hook_folders.count; i++) {
@@ -154,7 +148,7 @@ static int guard_untracked(struct plan *plan, const char *path, bool is_login, i
                          real);
     if (r == 0 && shortage_note_call(shortage, is_login ? redact_login_file(plan, path, real)
                                                         : view_replace(&plan->view, path, NULL, false)))
-        add_once(is_login ? &plan->redacted : &plan->hidden, real);
+        strv_add_once(is_login ? &plan->redacted : &plan->hidden, real);
     return 0;
 }
 
@@ -171,7 +165,7 @@ static int guard_credentials(struct plan *plan, struct guard_search *search, str
     /* A guest could have closed a folder, to open it again once the search has passed it by. */
     for (size_t i = 0; i < search->closed.count; i++)
         if (shortage_note_call(shortage, view_replace(&plan->view, search->closed.items[i], NULL, false)))
-            add_once(&plan->hidden, search->closed.items[i]);
+            strv_add_once(&plan->hidden, search->closed.items[i]);
     return r;
 }
 

@@ -11,21 +11,18 @@ int ssh_url_parse(struct span url, struct ssh_url *out, struct error *error)
     uint64_t port;
 
     *out = (struct ssh_url){ 0 };
-    url.len -= span_ends(url, "/");
+    url = span_without_suffix(url, "/");
+    if (span_has(url, '@')) {
+        struct span user = url;
 
-    const char *at = url.len ? memrchr(url.data, '@', url.len) : NULL;
-    if (at) {
-        is_valid &= take_word(span_head(url, (size_t)(at - url.data)), "._-@", out->user, sizeof(out->user));
-        url = span_skip(url, (size_t)(at + 1 - url.data));
+        url = span_take_last(&user, '@');
+        is_valid &= take_word(user, "._-@", out->user, sizeof(out->user));
     }
     if (span_eat(&url, "[")) {
         is_valid &= span_has(url, ']');
         is_valid &= take_word(span_next(&url, ']'), ".:", out->name, sizeof(out->name));
     } else {
-        struct span name = span_until(url, ":");
-
-        is_valid &= take_word(name, "._-", out->name, sizeof(out->name));
-        url = span_skip(url, name.len);
+        is_valid &= take_word(span_take_until(&url, ":"), "._-", out->name, sizeof(out->name));
     }
     if (url.len)
         is_valid &= span_eat(&url, ":") && span_to_number(url, UINT16_MAX, &port) && port &&

@@ -12,21 +12,10 @@
     "lease lock message meta name next object ordering page pagination partition public redirect request routing row " \
     "shard sort surrogate sync tag tagging tags title trace url websocket"
 
-static bool take_any_suffix(struct span *word, struct span suffixes)
-{
-    FOR_EACH_PART (suffix, suffixes, ' ') {
-        if (word->len >= suffix.len && span_equal_nocase(span_skip(*word, word->len - suffix.len), suffix)) {
-            word->len -= suffix.len;
-            return true;
-        }
-    }
-    return false;
-}
-
 static bool is_credential_word(struct span word)
 {
     return span_among_nocase(word, CREDENTIAL_WORDS) ||
-           (take_any_suffix(&word, SPAN(JOINING_WORDS)) && (word.len == 0 || take_any_suffix(&word, SPAN(QUALIFIERS))));
+           (span_eat_ending(&word, JOINING_WORDS) && (word.len == 0 || span_eat_ending(&word, QUALIFIERS)));
 }
 
 bool header_carries_credentials(struct span name)
@@ -37,9 +26,8 @@ bool header_carries_credentials(struct span name)
     if (span_is_nocase(name, "authorization"))
         return true;
     while (name.len) {
-        struct span word = span_until(name, "-_.");
+        struct span word = span_next_of(&name, "-_.");
 
-        name = span_skip(name, word.len + 1);
         if (span_among_nocase(word, OTHER_USES))
             return false;
         has_credential_word |= is_credential_word(word);

@@ -14,19 +14,12 @@ static void add_value(struct buf *out, const struct spec_secret *secret, enum va
 {
     struct span value = secret_expose(secret->value);
 
-    if (encoding == AS_IT_IS) {
+    if (encoding == AS_IT_IS)
         buf_add(out, value);
-    } else if (encoding == AS_JSON) {
+    else if (encoding == AS_JSON)
         json_escape(out, value);
-    } else {
-        /* A colon is legal in a path, and some servers look for it undecoded. */
-        for (size_t i = 0; i < value.len; i++) {
-            if (encoding == AS_PATH && value.data[i] == ':')
-                buf_add_char(out, ':');
-            else
-                percent_encode(out, span_make(value.data + i, 1));
-        }
-    }
+    else /* A colon is legal in a path, and some servers look for it undecoded. */
+        percent_encode_except(out, value, encoding == AS_PATH ? ":" : "");
 }
 
 static bool has_placeholder(struct span text, const struct spec_secret *secret)
@@ -37,14 +30,9 @@ static bool has_placeholder(struct span text, const struct spec_secret *secret)
 static void add_swapped(struct buf *out, struct span text, const struct spec_secret *secret,
                         enum value_encoding encoding)
 {
-    struct span placeholder = span_of(secret->placeholder);
-
-    for (const char *at; text.len && (at = memmem(text.data, text.len, placeholder.data, placeholder.len));) {
-        size_t before = (size_t)(at - text.data);
-
-        buf_add(out, span_head(text, before));
+    for (struct span before; span_cut(&text, span_of(secret->placeholder), &before);) {
+        buf_add(out, before);
         add_value(out, secret, encoding);
-        text = span_skip(text, before + placeholder.len);
     }
     buf_add(out, text);
 }
@@ -97,7 +85,7 @@ static bool swap_in_field(const struct spec_secret *secret, struct http_head *he
         buf_add_string(&value, "Basic ");
         base64_encode(&value, buf_span(&swapped));
         value.failed |= credentials.failed || swapped.failed;
-    } else if (spec_fits_in_header(secret_expose(secret->value))) {
+    } else if (span_fits_in_header(secret_expose(secret->value))) {
         add_swapped(&value, field->value, secret, AS_IT_IS);
     } else {
         return false;

@@ -6,7 +6,7 @@
 static struct span trim(const struct spec_secret *secret, struct span value)
 {
     /* Windows editors put a byte-order mark first. */
-    span_eat(&value, "\xef\xbb\xbf");
+    span_eat(&value, BYTE_ORDER_MARK);
     /* Blanks come with pasting. Only in a message can they belong to the value, as a PEM key's last line end does. */
     return secret->places & (PLACE_BODY | PLACE_WEBSOCKET) ? value : span_trim(value);
 }
@@ -16,7 +16,7 @@ static int check(const struct spec_secret *secret, struct span value, struct err
     /* A value for a place that escapes it may hold any byte. Such a value is then never put into a header. */
     bool has_escaped_place = secret->places & (PLACE_BODY | PLACE_WEBSOCKET | PLACE_QUERY | PLACE_PATH);
 
-    if ((!has_escaped_place || secret->headers.count) && !spec_fits_in_header(value))
+    if ((!has_escaped_place || secret->headers.count) && !span_fits_in_header(value))
         return error_refuse(error,
                             "the value of %s has a line break or a control byte, which a header cannot carry; "
                             "remove it, or use --secret-in %s=body or --mount-secret %s",

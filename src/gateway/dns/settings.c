@@ -1,6 +1,5 @@
 #include "gateway/dns/settings.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NDOTS_MAX 15
 
 static struct span next_line(struct span *text)
@@ -13,10 +12,8 @@ static struct span next_line(struct span *text)
 
 static struct span next_word(struct span *line)
 {
-    struct span rest = span_trim(*line), word = span_until(rest, " \t");
-
-    *line = span_skip(rest, word.len);
-    return word;
+    *line = span_trim(*line);
+    return span_take_until(line, " \t");
 }
 
 static void add_server(struct dns_settings *settings, struct span word)
@@ -24,9 +21,8 @@ static void add_server(struct dns_settings *settings, struct span word)
     struct dns_server server = { 0 };
     struct span address = span_next(&word, '%');
 
-    for (size_t i = 0; i < word.len; i++)
-        if (!ascii_is_alnum(word.data[i]) && !ascii_in(word.data[i], "-_."))
-            return;
+    if (word.len && !span_is_word(word, "-_."))
+        return;
     if (settings->server_count < SETTINGS_MAX_SERVERS && address_parse(address, &server.address) &&
         span_copy(word, server.interface, sizeof(server.interface)))
         settings->servers[settings->server_count++] = server;
@@ -105,9 +101,8 @@ bool settings_next_host(struct span *hosts, const struct name *name, struct addr
         struct span line = next_line(hosts), address = next_word(&line);
 
         while (line.len) {
-            struct span word = next_word(&line);
+            struct span word = span_without_suffix(next_word(&line), ".");
 
-            word.len -= span_ends(word, ".");
             if (span_equal_nocase(word, wanted) && address_parse(address, out))
                 return true;
         }

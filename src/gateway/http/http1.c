@@ -26,7 +26,7 @@ static bool next_line(struct lines *lines, struct span *line)
         line->len--;
     else if (!lines->takes_bare_lf)
         lines->status = -EBADMSG;
-    if (lines->status == 1 && !http_is_text(*line))
+    if (lines->status == 1 && !span_fits_in_header(*line))
         lines->status = -EBADMSG;
     return lines->status == 1;
 }
@@ -68,8 +68,7 @@ static bool parse_target(struct span text, struct http_head *head)
     }
     head->is_absolute = text.data[0] != '/' && (span_eat(&text, "http://") || span_eat(&text, "https://"));
     if (head->is_absolute) {
-        head->authority = span_until(text, "/?");
-        text = span_skip(text, head->authority.len);
+        head->authority = span_take_until(&text, "/?");
         if (text.len == 0 && span_is(head->method, "OPTIONS")) {
             text = SPAN("*");
         } else if (!span_starts(text, "/")) {

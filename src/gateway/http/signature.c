@@ -5,14 +5,11 @@
 /* The names in the list have ";" between them, or "%3B" in a query. */
 static bool lists(struct span text, const char *name)
 {
-    while (text.len && !span_is_nocase(span_head(text, strlen(LIST_KEY)), LIST_KEY))
+    while (text.len && !span_eat(&text, LIST_KEY))
         text = span_skip(text, 1);
-    for (text = span_until(span_skip(text, strlen(LIST_KEY)), "&, "); text.len;) {
-        struct span item = span_until(text, ";%");
-
-        if (span_is_nocase(item, name))
+    for (text = span_until(text, "&, "); text.len;) {
+        if (span_is_nocase(span_take_until(&text, ";%"), name))
             return true;
-        text = span_skip(text, item.len);
         text = span_skip(text, span_starts(text, "%") ? strlen("%3B") : 1);
     }
     return false;

@@ -8,24 +8,10 @@ void challenge_free(struct challenge *challenge)
     challenge->scheme = SCHEME_NONE;
 }
 
-static void skip_any(struct span *rest, const char *set)
-{
-    while (rest->len && ascii_in(rest->data[0], set))
-        *rest = span_skip(*rest, 1);
-}
-
-static struct span take_until(struct span *rest, const char *stop)
-{
-    struct span taken = span_until(*rest, stop);
-
-    *rest = span_skip(*rest, taken.len);
-    return taken;
-}
-
 static bool take_value(struct span *rest, struct buf *out)
 {
     if (!span_eat(rest, "\"")) {
-        buf_add(out, take_until(rest, ", \t"));
+        buf_add(out, span_take_until(rest, ", \t"));
         return true;
     }
     while (rest->len) {
@@ -51,11 +37,11 @@ void challenge_read(struct span value, struct challenge *best)
     bool is_best = false;
 
     /* Commas part both the challenges and their parameters. A word that no "=" follows is a scheme. */
-    for (skip_any(&value, ", \t"); value.len; skip_any(&value, ", \t")) {
+    for (span_eat_all(&value, ", \t"); value.len; span_eat_all(&value, ", \t")) {
         AUTO_BUF struct buf text = { 0 };
-        struct span word = take_until(&value, "=, \t");
+        struct span word = span_take_until(&value, "=, \t");
 
-        skip_any(&value, " \t");
+        span_eat_all(&value, " \t");
         if (!span_eat(&value, "=")) {
             enum scheme scheme = span_is_nocase(word, "Bearer")  ? SCHEME_BEARER
                                  : span_is_nocase(word, "Basic") ? SCHEME_BASIC
@@ -67,7 +53,7 @@ void challenge_read(struct span value, struct challenge *best)
             }
             continue;
         }
-        skip_any(&value, " \t");
+        span_eat_all(&value, " \t");
         if (!take_value(&value, &text) || text.failed || span_has(buf_span(&text), '\0'))
             return;
 

@@ -224,7 +224,7 @@ int login_find(const struct spec *spec, const char *registry, struct login *out,
         return r == -ENOENT ? 0 : error_set(error, r, "read %s; make it a file of yours, or set DOCKER_CONFIG", path);
 
     struct span content = buf_span(&text);
-    span_eat(&content, "\xef\xbb\xbf");
+    span_eat(&content, BYTE_ORDER_MARK);
     if (span_trim(content).len == 0)
         return 0;
 

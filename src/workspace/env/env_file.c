@@ -68,8 +68,7 @@ static const char *read_entry(struct span *rest, struct env_entry *entry)
 
     if (span_eat(&after_export, "export") && skip_spaces(&after_export) && !span_starts(after_export, "="))
         *rest = after_export;
-    entry->name = span_until(*rest, "= \t\n\xc2");
-    *rest = span_skip(*rest, entry->name.len);
+    entry->name = span_take_until(rest, "= \t\n\xc2");
     if (!env_name_is_valid(entry->name))
         return "this is not NAME=VALUE; a name has letters, digits and '_', and a value of several lines needs quotes";
     skip_spaces(rest);

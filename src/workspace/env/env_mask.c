@@ -74,21 +74,6 @@ static bool has_name(const struct strv *list, struct span name)
     return false;
 }
 
-static void replace(struct buf *text, struct span from, struct span to)
-{
-    struct buf changed = { .failed = text->failed };
-    struct span rest = buf_span(text);
-
-    for (const char *at; rest.len && (at = memmem(rest.data, rest.len, from.data, from.len));) {
-        buf_add(&changed, span_head(rest, (size_t)(at - rest.data)));
-        buf_add(&changed, to);
-        rest = span_skip(rest, (size_t)(at - rest.data) + from.len);
-    }
-    buf_add(&changed, rest);
-    buf_free(text);
-    *text = changed;
-}
-
 static void set_text(struct buf *text, struct span to)
 {
     buf_clear(text);
@@ -138,8 +123,8 @@ static int withhold(struct env_masker *masker, struct span part)
         return index;
     part = span_of(masker->parts.items[index]);
     if (span_contains(buf_span(guest), part) && span_contains(buf_span(judged), part)) {
-        replace(guest, part, span_of(masker->placeholders.items[index]));
-        replace(judged, part, SPAN(BLANK));
+        buf_replace(guest, part, span_of(masker->placeholders.items[index]));
+        buf_replace(judged, part, SPAN(BLANK));
     } else {
         set_text(guest, span_of(masker->placeholders.items[index]));
         set_text(judged, SPAN(BLANK));

@@ -61,7 +61,7 @@ static void read_value(struct git_config_parser *parser)
 
 bool git_config_next(struct git_config_parser *parser)
 {
-    span_eat(&parser->rest, "\xef\xbb\xbf");
+    span_eat(&parser->rest, BYTE_ORDER_MARK);
     while (parser->rest.len && !ascii_is_alpha(parser->rest.data[0])) {
         char c = take(&parser->rest);
 
@@ -78,8 +78,7 @@ bool git_config_next(struct git_config_parser *parser)
     buf_printf(&parser->key, "%.1024s.", buf_string(&parser->section));
     while (parser->rest.len && (ascii_is_alnum(parser->rest.data[0]) || parser->rest.data[0] == '-'))
         buf_add_char(&parser->key, ascii_lower(take(&parser->rest)));
-    while (span_eat(&parser->rest, " ") || span_eat(&parser->rest, "\t"))
-        continue;
+    span_eat_all(&parser->rest, " \t");
     span_eat(&parser->rest, "=");
     read_value(parser);
     return true;

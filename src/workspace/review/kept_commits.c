@@ -71,11 +71,6 @@ static bool is_in_view(const struct change *change, enum ref_view view)
            (change_is_due(change) || (view == VIEW_GUEST && change->omission == OMIT_CONFLICT));
 }
 
-static int compare_text(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 /* Skips a repeat of the last folder. The changes are in order, so that leaves few to sort. */
 static void add_folder(struct strv *folders, struct span prefix)
 {
@@ -87,8 +82,7 @@ static bool is_listed(const struct strv *sorted, struct span prefix)
 {
     char text[PATH_MAX];
 
-    return sorted->count && span_copy(prefix, text, sizeof(text)) &&
-           bsearch(&(char *){ text }, sorted->items, sorted->count, sizeof(char *), compare_text);
+    return span_copy(prefix, text, sizeof(text)) && strv_sorted_has(sorted, text);
 }
 
 static bool has_kept_refs(const struct review *review, struct span prefix)

@@ -46,9 +46,7 @@ static bool line_matches(struct span line, struct span path, bool is_folder)
         span_eat(&line, "/");
         return path_matches(line, path);
     }
-
-    const char *slash = memrchr(path.data, '/', path.len);
-    return name_matches(line, slash ? span_skip(path, (size_t)(slash + 1 - path.data)) : path);
+    return name_matches(line, span_take_last(&path, '/'));
 }
 
 bool ignore_matches(const struct ignore *rules, const char *path, bool is_folder)
@@ -57,11 +55,10 @@ bool ignore_matches(const struct ignore *rules, const char *path, bool is_folder
         struct span below = span_skip(span_of(path), rules->folder_len), lines = buf_span(&rules->text);
         bool is_decided = false, is_ignored = false;
 
-        span_eat(&lines, "\xef\xbb\xbf");
+        span_eat(&lines, BYTE_ORDER_MARK);
         while (lines.len) {
-            struct span line = span_next(&lines, '\n');
+            struct span line = span_without_suffix(span_next(&lines, '\n'), "\r");
 
-            line.len -= span_ends(line, "\r");
             while (span_ends(line, " ") && !span_ends(line, "\\ "))
                 line.len--;
             if (line.len == 0 || span_starts(line, "#"))

@@ -236,6 +236,53 @@ static void the_last_line_is_not_blank(void **state)
     assert_int_equal(span_last_line(SPAN(" \n")).len, 0);
 }
 
+static void spans_are_taken_apart_from_either_end(void **state)
+{
+    struct span rest = SPAN("https://me@work@host"), before;
+
+    assert_false(span_cut(&rest, SPAN(":///"), &before));
+    assert_true(span_cut(&rest, SPAN("://"), &before));
+    assert_true(span_is(before, "https"));
+    assert_true(span_is(span_take_last(&rest, '@'), "host"));
+    assert_true(span_is(span_take_last(&rest, ':'), "me@work"));
+    assert_int_equal(rest.len, 0);
+
+    rest = SPAN("12ms, MyToken");
+    assert_true(span_is(span_eat_all(&rest, "0123456789"), "12"));
+    assert_true(span_is(span_take_until(&rest, ", "), "ms"));
+    assert_int_equal(span_next_of(&rest, " ,").len, 0);
+    assert_false(span_eat_ending(&rest, "key secret"));
+    assert_true(span_eat_ending(&rest, "key token"));
+    assert_true(span_is(rest, " My"));
+    assert_true(span_is(span_without_suffix(SPAN("a.git"), ".git"), "a"));
+    assert_true(span_is(span_unquote(SPAN("'a'")), "a"));
+    assert_true(span_is(span_unquote(SPAN("'a\"")), "'a\""));
+}
+
+static void a_replacement_is_not_searched_again(void **state)
+{
+    AUTO_BUF struct buf text = { 0 };
+
+    percent_encode_except(&text, SPAN("a:a/"), ":");
+    buf_replace(&text, SPAN("a"), SPAN("aa"));
+    buf_replace(&text, SPAN(""), SPAN("x"));
+    assert_string_equal(buf_string(&text), "aa:aa%2F");
+}
+
+static void a_list_can_serve_as_a_set(void **state)
+{
+    AUTO_STRV struct strv set = { 0 };
+
+    assert_false(strv_sorted_has(&set, "a"));
+    strv_add_once(&set, "b");
+    strv_add_once(&set, "a");
+    strv_add_once(&set, "b");
+    strv_sort(&set);
+    assert_int_equal(set.count, 2);
+    assert_true(strv_sorted_has(&set, "a"));
+    assert_false(strv_sorted_has(&set, "c"));
+}
+
 static void the_root_has_no_parent(void **state)
 {
     char parent[PATH_MAX];
@@ -274,6 +321,9 @@ int main(void)
         cmocka_unit_test(parts_and_elements_are_visited_in_order),
         cmocka_unit_test(a_word_ends_at_the_first_other_byte),
         cmocka_unit_test(the_last_line_is_not_blank),
+        cmocka_unit_test(spans_are_taken_apart_from_either_end),
+        cmocka_unit_test(a_replacement_is_not_searched_again),
+        cmocka_unit_test(a_list_can_serve_as_a_set),
         cmocka_unit_test(the_root_has_no_parent),
         cmocka_unit_test(a_pipe_polls_as_readable_once_written),
     };
