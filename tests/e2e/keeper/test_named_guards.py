@@ -176,7 +176,7 @@ def test_a_copy_follows_no_link_that_appears_while_it_waits(user):
     os.kill(agent, signal.SIGSTOP)
     copies = [user.spawn([HUSHBOX, "cp", f"{box.name}:/tmp/out/.", name]) for name in ("out", "control")]
     for copy in copies:
-        wait_until(lambda: "unix_stream" in Path(f"/proc/{copy.pid}/wchan").read_text())
+        wait_until(lambda: "poll" in Path(f"/proc/{copy.pid}/wchan").read_text())
     user.host(f"ln -s {private.parent} out")
     os.kill(agent, signal.SIGCONT)
     assert [copy.wait(PATIENCE) for copy in copies] == [125, 0]
