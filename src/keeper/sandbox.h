@@ -29,7 +29,7 @@ struct sandbox {
     struct presence presence;
     struct sandbox_records records;
     struct refresh refresh;
-    struct sync_state sync;
+    struct keeper_sync sync;
     struct tunnel tunnel;
     struct keeper_relay *relay; /* with LAUNCH_RELAY */
 };

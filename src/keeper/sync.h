@@ -36,7 +36,7 @@ void sync_queue_leave(struct sync_ticket *ticket);
 bool sync_queue_call(struct sync_queue *queue, bool is_ending, enum sync_moment *out);
 void sync_queue_serve(struct sync_queue *queue);
 
-struct sync_state {
+struct keeper_sync {
     struct sync_queue queue;
     bool is_busy;
     struct sync_job copy; /* the one that is being made, or was made last */
