@@ -44,8 +44,8 @@ static void add_name(struct strv *names, const char *folder, struct span rest)
         else if (!path_join(path, path, component))
             return;
     }
-    if (!path_is_special(path) && !strv_has(names, path))
-        strv_add(names, span_of(path));
+    if (!path_is_special(path))
+        strv_add_once(names, path);
 }
 
 /* Adds the file, or a link to it: by its path, and by its folder's inode, which follows a project that is moved. */

@@ -25,8 +25,7 @@ static bool is_rotation_suffix(struct span rest, struct span extension)
         return true;
     if (!ascii_is_digit(rest.data[0]))
         return false;
-    while (rest.len && (ascii_is_digit(rest.data[0]) || ascii_in(rest.data[0], ".-_:TZ")))
-        rest = span_skip(rest, 1);
+    span_eat_all(&rest, "0123456789.-_:TZ");
     if (extension.len && span_equal(span_head(rest, extension.len), extension))
         rest = span_skip(rest, extension.len);
     span_eat(&rest, ".");

@@ -35,15 +35,12 @@ static void migration_free(struct migration *migration)
 /* No guest has run yet that could speak through QEMU, and only three messages matter, so they are not parsed. */
 static int take_answer(struct migration *migration, struct span line, struct error *error)
 {
-    const char *description = memmem(line.data, line.len, "\"desc\"", strlen("\"desc\""));
-    struct span cause = SPAN("it failed");
+    struct span cause = line;
+    bool is_described = span_cut(&cause, SPAN("\"desc\""), NULL);
 
-    if (description) {
-        cause = span_skip(line, (size_t)(description - line.data) + strlen("\"desc\""));
-        span_next(&cause, '"');
-        cause = span_until(cause, "\"");
-    }
-    if (description || span_contains(line, SPAN("\"failed\"")))
+    span_next(&cause, '"');
+    cause = is_described ? span_until(cause, "\"") : SPAN("it failed");
+    if (is_described || span_contains(line, SPAN("\"failed\"")))
         return error_refuse(error, "QEMU cannot use the template (%.*s); free some space, and run 'hushbox vm setup'",
                             SPAN_ARG(cause));
     if (migration->awaited && span_contains(line, span_of(migration->awaited)))

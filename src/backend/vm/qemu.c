@@ -280,11 +280,9 @@ static int make_descriptors(struct guest *guest, struct hypervisor *hypervisor)
 /* Warnings explain nothing, and under KVM many hosts get some about their processor. */
 static struct span line_after(struct span text, const char *mark)
 {
-    for (const char *found; (found = memmem(text.data, text.len, mark, strlen(mark)));) {
-        text = span_skip(text, (size_t)(found - text.data) + strlen(mark));
+    while (span_cut(&text, span_of(mark), NULL))
         if (!span_starts(text, "warning: "))
             return span_head(span_until(text, "\r\n"), COMPLAINT_MAX_BYTES);
-    }
     return SPAN("");
 }
 

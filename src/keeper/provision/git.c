@@ -90,20 +90,19 @@ static void add_git_offers(const struct rule *target, const struct spec_secret *
 static void add_known_login(const struct provision *provision, struct span text, struct buf *out)
 {
     const struct spec *spec = provision->spec;
-    const char *start = text.len ? memmem(text.data, text.len, "https://", strlen("https://")) : NULL;
     AUTO_BUF struct buf decoded = { 0 };
 
-    if (!start)
+    if (!span_cut(&text, SPAN("https://"), NULL))
         return;
 
-    struct span path = span_until(span_skip(text, (size_t)(start - text.data) + strlen("https://")), " \t\r=");
+    struct span path = span_until(text, " \t\r=");
     struct span site = span_next(&path, '/'), login = span_has(site, '@') ? span_next(&site, '@') : SPAN("");
     percent_decode(&decoded, login);
     out->failed |= decoded.failed;
 
     struct span password = buf_span(&decoded), user = span_next(&password, ':');
-    path.len -= span_ends(path, ".insteadof") ? strlen(".insteadof") : 0;
-    path.len -= span_ends(path, "/") ? 1 : span_ends(path, ".git") ? strlen(".git") : 0;
+    path = span_without_suffix(path, ".insteadof");
+    path = span_without_suffix(path, span_ends(path, "/") ? "/" : ".git");
     FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
         if (!give_is_value_of(provision, secret, password) && !give_is_value_of(provision, secret, user))
             continue;

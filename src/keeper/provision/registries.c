@@ -20,18 +20,6 @@ static void read_settings(const struct spec *spec, const char *folder, const cha
     "registry cafile ignore-scripts before min-release-age save-exact save-prefix engine-strict legacy-peer-deps " \
     "package-lock audit audit-level fund update-notifier"
 
-static void add_replaced(struct buf *out, struct span text, const struct buf *from, const struct buf *to)
-{
-    for (const char *at;
-         text.len && buf_len(from) && (at = memmem(text.data, text.len, buf_string(from), buf_len(from)));) {
-        buf_add(out, span_head(text, (size_t)(at - text.data)));
-        buf_add(out, buf_span(to));
-        text = span_skip(text, (size_t)(at - text.data) + buf_len(from));
-    }
-    buf_add(out, text);
-    out->failed |= from->failed || to->failed;
-}
-
 /* A secret's password in a URL is a value, then a reference, which alone passes redaction, then a placeholder. */
 enum password {
     AS_VALUE,
@@ -59,15 +47,13 @@ static void advance_passwords(const struct spec *spec, enum password form, struc
     FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
         AUTO_BUF struct buf from = { 0 };
         AUTO_BUF struct buf to = { 0 };
-        struct buf changed = { .failed = text->failed };
 
         if (!secret_stays_outside(secret) || !secret->value || !span_has(buf_span(text), '@'))
             continue;
         add_password(&from, secret, form);
         add_password(&to, secret, form == AS_REFERENCE ? AS_PLACEHOLDER : AS_REFERENCE);
-        add_replaced(&changed, buf_span(text), &from, &to);
-        buf_free(text);
-        *text = changed;
+        text->failed |= from.failed || to.failed;
+        buf_replace(text, buf_span(&from), buf_span(&to));
     }
 }
 
@@ -101,8 +87,7 @@ static size_t rank_target(const struct rule *target, struct span folder, const s
 /* Whether a token in the caller's file is the secret's value, or ${NAME} for the variable that it comes from. */
 static bool means_secret(const struct provision *provision, const struct spec_secret *secret, struct span token)
 {
-    if (token.len >= 2 && ascii_in(token.data[0], "\"'") && token.data[token.len - 1] == token.data[0])
-        token = span_make(token.data + 1, token.len - 2);
+    token = span_unquote(token);
     if (span_starts(token, "${"))
         return variables_find_secret(provision->spec, span_until(span_skip(token, 2), "?}")) == secret;
     return give_is_value_of(provision, secret, token);

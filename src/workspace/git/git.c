@@ -114,8 +114,8 @@ static void list_path(int *shortage, struct strv *list, const char *folder, cons
 {
     char path[PATH_MAX];
 
-    if (path_join(path, folder, span_of(name)) && !strv_has(list, path))
-        shortage_note(shortage, strv_add(list, span_of(path)));
+    if (path_join(path, folder, span_of(name)))
+        shortage_note(shortage, strv_add_once(list, path));
 }
 
 static void list_hooks(struct git_controls *controls, const char *folder)

@@ -83,8 +83,7 @@ static void add_merged(struct strv *ranges, struct network network)
         network.base.bytes[--network.bits / 8] &= (uint8_t)~bit;
         i = SIZE_MAX;
     }
-    if (!strv_has(ranges, network_text(&network).text))
-        strv_add(ranges, span_of(network_text(&network).text));
+    strv_add_once(ranges, network_text(&network).text);
 }
 
 /* Whether the caller may not read that kind of object, or the cluster is too old to have it. */

@@ -38,9 +38,7 @@ static const char late_module[] = "crc32c_generic";
 /* File names have "-" where the kernel has "_". `out` holds NAME_MAX bytes. */
 static bool name_module(struct span file, char *out)
 {
-    const char *slash = memrchr(file.data, '/', file.len);
-
-    if (!span_copy(span_until(span_skip(file, slash ? (size_t)(slash + 1 - file.data) : 0), "."), out, NAME_MAX))
+    if (!span_copy(span_until(span_take_last(&file, '/'), "."), out, NAME_MAX))
         return false;
     for (char *c = out; (c = strchr(c, '-'));)
         *c = '_';
