@@ -191,7 +191,8 @@ int rootfs_delta_restore(struct frame_io *io, int root_fd, struct error *error)
         .io = io,
         .frame_type = POD_ROOTFS_DELTA,
         .write = restore_entry,
-        .kinds = ~0U,
+        .kinds = TREE_KIND_BIT(TREE_FOLDER) | TREE_KIND_BIT(TREE_PASSAGE) | TREE_KIND_BIT(TREE_FILE) |
+                 TREE_KIND_BIT(TREE_LINK) | TREE_KIND_BIT(TREE_GONE),
         .mode_mask = MODE_BITS,
     };
     int r = tree_receive_entries(&stream, NULL, root_fd);

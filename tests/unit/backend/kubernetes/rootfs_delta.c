@@ -162,11 +162,27 @@ static void stored_changes_that_are_cut_short_are_damaged(void **state)
     remove_current_folder();
 }
 
+static void a_record_of_no_kind_is_damage_and_removes_nothing(void **state)
+{
+    const size_t header_bytes = sizeof(uint8_t) + sizeof(uint32_t) + sizeof(uint64_t);
+    char damaged[sizeof(stored)];
+
+    memcpy(damaged, stored, sizeof(stored));
+
+    char *name = memmem(damaged, sizeof(damaged), "gone", strlen("gone"));
+    assert_non_null(name);
+    *(name - header_bytes) = 0;
+    assert_int_equal(restore_stored(span_make(damaged, sizeof(damaged) - 1)), -EBADMSG);
+    assert_int_equal(access("root/gone/deep", F_OK), 0);
+    remove_current_folder();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(changes_that_a_release_stored_are_restored_whole),
         cmocka_unit_test(stored_changes_that_are_cut_short_are_damaged),
+        cmocka_unit_test(a_record_of_no_kind_is_damage_and_removes_nothing),
         cmocka_unit_test(a_removal_stays_out_of_mounts),
     };
 
