@@ -7,23 +7,32 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-static int drop_root(uid_t id)
+static int take_id(uid_t id)
 {
-    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+    int r = setresgid(id, id, id);
 
-    if (id && (setresgid(id, id, id) < 0 || setgroups(0, NULL) < 0 || setresuid(id, id, id) < 0))
-        return -errno;
-    return syscall(SYS_capset, &header, none) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ? -errno : 0;
+    if (r == 0)
+        r = setgroups(0, NULL);
+    if (r == 0)
+        r = setresuid(id, id, id);
+    return r;
 }
 
 int gateway_confine(uid_t id, struct error *error)
 {
-    int r;
+    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+    int r = id ? take_id(id) : 0;
 
-    if ((r = drop_root(id)) < 0)
-        return error_set(error, r, "drop the gateway's privileges");
-    if ((r = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? -errno : filter_install(&filter_gateway)) < 0)
+    if (r == 0)
+        r = (int)syscall(SYS_capset, &header, none);
+    if (r == 0)
+        r = prctl(PR_SET_DUMPABLE, 0);
+    if (r < 0)
+        return error_set(error, -errno, "drop the gateway's privileges");
+    r = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    r = r < 0 ? -errno : filter_install(&filter_gateway);
+    if (r < 0)
         return error_set(error, r, "confine the gateway; the kernel needs CONFIG_SECCOMP_FILTER");
     return 0;
 }
