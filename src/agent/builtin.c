@@ -295,8 +295,7 @@ static int pause_all(char **operands, struct error *error)
     if (caches_writes)
         sync();
     if (write(STDOUT_FILENO, &byte, 1) == 1)
-        while (read(STDIN_FILENO, &byte, 1) > 0)
-            continue;
+        fd_drain(STDIN_FILENO);
     while (stopped_count--)
         kill(stopped[stopped_count], SIGCONT);
     return 0;

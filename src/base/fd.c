@@ -1,7 +1,9 @@
 #include "base/fd.h"
 
+#include "base/clock.h"
 #include "base/flush.h"
 
+#include <limits.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -75,6 +77,21 @@ int fd_poll(int fd, short events, int timeout_ms)
     return poll(&entry, 1, timeout_ms);
 }
 
+int fd_await(int fd, short events, int cancel_fd, uint64_t deadline_ms)
+{
+    struct pollfd entries[] = { { fd, events, 0 }, { cancel_fd, POLLRDHUP, 0 } };
+
+    for (uint64_t now_ms; (now_ms = clock_now_ms()) < deadline_ms || !deadline_ms;) {
+        int ready = poll(entries, COUNT(entries), deadline_ms ? (int)MIN(deadline_ms - now_ms, INT_MAX) : -1);
+
+        if (ready > 0)
+            return entries[1].revents ? -ECANCELED : 0;
+        if (ready < 0 && errno != EINTR)
+            return -errno;
+    }
+    return -ETIMEDOUT;
+}
+
 uint64_t fd_raise_limit(void)
 {
     struct rlimit limit = { 0 };
@@ -145,6 +162,15 @@ int fd_read_all(int fd, struct buf *out, size_t max)
         else if ((total += (size_t)n) > max)
             return -EFBIG;
     }
+}
+
+void fd_drain(int fd)
+{
+    char unread[4 * KIB];
+    ssize_t n;
+
+    while ((n = read(fd, unread, sizeof(unread))) > 0 || (n < 0 && errno == EINTR))
+        continue;
 }
 
 int file_read(int dir_fd, const char *path, struct buf *out, size_t max)

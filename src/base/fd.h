@@ -53,6 +53,11 @@ int fd_make_pipe(int *read_fd, int *write_fd);
 int fd_set_nonblocking(int fd);
 /* poll() for one descriptor, with its result and errno. With no `events`, only a hang-up or an error counts. */
 int fd_poll(int fd, short events, int timeout_ms);
+/*
+ * Waits until `fd` is ready. -ECANCELED if `cancel_fd` hangs up, and -ETIMEDOUT from `deadline_ms` on (base/clock.h),
+ * even if `fd` is ready too. Either descriptor may be -1, and the deadline 0.
+ */
+int fd_await(int fd, short events, int cancel_fd, uint64_t deadline_ms);
 /* Lets this process open as many descriptors as its hard limit allows, and returns that number. */
 uint64_t fd_raise_limit(void);
 int fd_write_all(int fd, struct span bytes);
@@ -62,6 +67,8 @@ int fd_send_all(int fd, struct span bytes);
 ssize_t fd_read_some(int fd, struct buf *out, size_t max);
 /* Reads to the end; -EFBIG past `max` bytes. */
 int fd_read_all(int fd, struct buf *out, size_t max);
+/* Reads and discards, until the end or a failure. */
+void fd_drain(int fd);
 
 /* Reads a regular file. Anything else is -EINVAL, so that a planted FIFO or device cannot stall the reader. */
 int file_read(int dir_fd, const char *path, struct buf *out, size_t max);

@@ -62,18 +62,21 @@ int process_start(struct process *out, const struct process_plan *plan)
 
 static _Noreturn void become(const struct process_plan *plan, pid_t parent)
 {
+    int status = plan->cannot_run_status ? plan->cannot_run_status : CANNOT_RUN;
+
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent || setsid() < 0)
-        _exit(CANNOT_RUN);
+        _exit(status);
     for (int i = STDIN_FILENO; i <= STDERR_FILENO; i++)
         if (dup2(plan->fds[i] >= 0 ? plan->fds[i] : open("/dev/null", O_RDWR), i) < 0)
-            _exit(CANNOT_RUN);
+            _exit(status);
     closefrom(STDERR_FILENO + 1);
     signal(SIGPIPE, SIG_DFL);
     signal(SIGXFSZ, SIG_DFL);
     if (chdir(plan->folder ? plan->folder : "/") == 0)
         execve(plan->path, plan->argv, plan->envp ? plan->envp : (char *[]){ NULL });
-    perror(plan->path);
-    _exit(CANNOT_RUN);
+    if (plan->fds[STDERR_FILENO] >= 0) /* a caller with threads gives none, as perror() takes locks */
+        perror(plan->path);
+    _exit(status);
 }
 
 int process_start_bound(struct process *out, const struct process_plan *plan)
@@ -105,6 +108,23 @@ int process_start_helper(struct process *out, const char *path, int *control_fd,
     return 0;
 }
 
+int process_fork(struct process *out, int *fd, struct error *error)
+{
+    AUTO_CLOSE int parent_fd = -1;
+    AUTO_CLOSE int child_fd = -1;
+    int r = fd_make_pair(&parent_fd, &child_fd, error);
+
+    if (r < 0)
+        return r;
+
+    pid_t pid = fork();
+    if (pid < 0)
+        return error_set(error, -errno, "start a process");
+    out->pid = pid;
+    *fd = fd_take(pid ? &parent_fd : &child_fd);
+    return 0;
+}
+
 int process_wait(struct process *process)
 {
     int status = 0;
@@ -120,6 +140,13 @@ int process_kill(struct process *process)
     if (process->pid > 0)
         kill(process->pid, SIGKILL);
     return process_wait(process);
+}
+
+int process_kill_group(struct process *process)
+{
+    if (process->pid > 0)
+        kill(-process->pid, SIGKILL);
+    return process_kill(process);
 }
 
 static bool find_in(const char *base, const char *place, const char *name, char *out_path)

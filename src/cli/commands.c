@@ -70,7 +70,6 @@ static int create(struct invocation *invocation, unsigned flags)
 {
     bool is_held = !hushbox_spec_get(invocation->spec, "detach");
     struct hushbox_sandbox *sandbox;
-    char unread[256];
     int r = hushbox_create(invocation->spec, flags, &sandbox, &invocation->error);
 
     if (r < 0)
@@ -79,8 +78,8 @@ static int create(struct invocation *invocation, unsigned flags)
     forget_values(invocation);
 
     int status = finish(invocation, 0);
-    for (ssize_t n = is_held && status == 0; n > 0 || (n < 0 && errno == EINTR);)
-        n = read(STDIN_FILENO, unread, sizeof(unread));
+    if (is_held && status == 0)
+        fd_drain(STDIN_FILENO);
     hushbox_sandbox_free(sandbox);
     return status;
 }

@@ -1,5 +1,6 @@
 #include "credential/source.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "credential/kind.h"
@@ -15,12 +16,10 @@
 /* Waits only for a pipe's writer to appear. The writer may then take its time, as when it asks for a passphrase. */
 static int await_writer(int fd, struct buf *out)
 {
-    int ready;
+    int r = fd_await(fd, POLLIN, -1, clock_now_ms() + PIPE_WRITER_MAX_MS);
 
-    while ((ready = fd_poll(fd, POLLIN, PIPE_WRITER_MAX_MS)) < 0 && errno == EINTR)
-        continue;
-    if (ready != 0)
-        return ready < 0 ? -errno : 0;
+    if (r != -ETIMEDOUT)
+        return r;
 
     /* Without a writer, a pipe reads as ended. */
     ssize_t n = fd_read_some(fd, out, 1);

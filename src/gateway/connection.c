@@ -36,11 +36,11 @@ static void close_socket(int *fd, bool reset)
 static void reset_tunnelled(const struct gateway *gateway, uint32_t id)
 {
     const struct tunnel_packet reset = { SOCKET_TCP, id, .is_refusal = true };
-    struct pollfd keeper = { .fd = gateway->capture.fds[0], .events = POLLOUT };
+    int keeper_fd = gateway->capture.fds[0];
 
-    if (capture_is_tunnelled(&gateway->capture) && tunnel_packet_send(keeper.fd, &reset, -1) == -EAGAIN &&
-        poll(&keeper, 1, KEEPER_MAX_WAIT_MS) > 0)
-        tunnel_packet_send(keeper.fd, &reset, -1);
+    if (capture_is_tunnelled(&gateway->capture) && tunnel_packet_send(keeper_fd, &reset, -1) == -EAGAIN &&
+        fd_poll(keeper_fd, POLLOUT, KEEPER_MAX_WAIT_MS) > 0)
+        tunnel_packet_send(keeper_fd, &reset, -1);
 }
 
 void connection_tune_socket(int fd)

@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "proto/image_messages.h"
 
-#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -130,17 +129,13 @@ int caller_check(struct error *error)
 
 int caller_wait(int fd, short events, uint64_t deadline_ms)
 {
-    struct pollfd entries[] = { { .fd = fd, .events = events }, { .fd = PROCESS_CONTROL_FD, .events = POLLRDHUP } };
+    while (!clock_is_due(deadline_ms)) {
+        int r = fd_await(fd, events, PROCESS_CONTROL_FD, clock_earlier(deadline_ms, clock_now_ms() + CANCEL_WITHIN_MS));
 
-    for (uint64_t now_ms; (now_ms = clock_now_ms()) < deadline_ms || !deadline_ms;) {
-        int n = poll(entries, COUNT(entries), (int)(clock_earlier(deadline_ms, now_ms + CANCEL_WITHIN_MS) - now_ms));
-
-        if (n < 0 && errno != EINTR)
-            return -errno;
-        if (is_cancelled || (n > 0 && entries[1].revents))
+        if (is_cancelled)
             return -ECANCELED;
-        if (n > 0)
-            return 0;
+        if (r != -ETIMEDOUT)
+            return r;
     }
     return -ETIMEDOUT;
 }

@@ -61,21 +61,9 @@ void frame_io_free(struct frame_io *io)
 
 static int await(const struct frame_io *io, int fd, short events)
 {
-    struct pollfd entries[] = { { fd, events, 0 }, { io->cancel_fd, POLLRDHUP, 0 } };
     uint64_t deadline_ms = clock_earlier(io->deadline_ms, io->patience_ms ? clock_now_ms() + io->patience_ms : 0);
 
-    for (;;) {
-        uint64_t now_ms = clock_now_ms();
-
-        if (deadline_ms && now_ms >= deadline_ms)
-            return -ETIMEDOUT;
-
-        int ready = poll(entries, COUNT(entries), deadline_ms ? (int)MIN(deadline_ms - now_ms, INT_MAX) : -1);
-        if (ready > 0)
-            return entries[1].revents ? -ECANCELED : 0;
-        if (ready < 0 && errno != EINTR)
-            return -errno;
-    }
+    return fd_await(fd, events, io->cancel_fd, deadline_ms);
 }
 
 void frame_io_add(struct frame_io *io, uint8_t type, struct buf *body)

@@ -78,12 +78,9 @@ int helper_call(const char *name, struct message *request, struct message *answe
 
 void helper_close(struct helper *helper)
 {
-    char unread[4096];
-    ssize_t n = helper->fd >= 0 && shutdown(helper->fd, SHUT_WR) == 0;
-
     /* Not by close() alone: a fork of the caller may hold a copy, and the helper need not be our child. */
-    while (n > 0 || (n < 0 && errno == EINTR))
-        n = read(helper->fd, unread, sizeof(unread));
+    if (helper->fd >= 0 && shutdown(helper->fd, SHUT_WR) == 0)
+        fd_drain(helper->fd);
     fd_close(&helper->fd);
     process_wait(&helper->process);
 }

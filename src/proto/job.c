@@ -42,25 +42,15 @@ static _Noreturn void do_work(job_work *work, void *context)
 int job_start(struct job *job, job_work *work, void *context, const int *lent_fds, size_t lent_count,
               struct error *error)
 {
-    AUTO_CLOSE int ours = -1;
-    AUTO_CLOSE int theirs = -1;
-    int r = fd_make_pair(&ours, &theirs, error);
+    pid_t parent = getpid();
+    int r = process_fork(&job->child.process, &job->child.fd, error);
 
-    if (r < 0)
+    if (r < 0 || job->child.process.pid)
         return r;
-
-    pid_t parent = getpid(), pid = fork();
-    if (pid < 0)
-        return error_set(error, -errno, "start a process");
-    if (pid == 0) {
-        if (setsid() < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent ||
-            dup2(theirs, PROCESS_CONTROL_FD) < 0 || close_all_but(lent_fds, lent_count) < 0)
-            _exit(EXIT_FAILURE);
-        do_work(work, context);
-    }
-    job->child.process.pid = pid;
-    job->child.fd = fd_take(&ours);
-    return 0;
+    if (setsid() < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent ||
+        dup2(job->child.fd, PROCESS_CONTROL_FD) < 0 || close_all_but(lent_fds, lent_count) < 0)
+        _exit(EXIT_FAILURE);
+    do_work(work, context);
 }
 
 bool job_is_running(const struct job *job)
@@ -89,9 +79,7 @@ void job_cancel(const struct job *job)
 
 void job_kill(struct job *job)
 {
-    if (job->child.process.pid > 0)
-        kill(-job->child.process.pid, SIGKILL);
-    process_kill(&job->child.process);
+    process_kill_group(&job->child.process);
     fd_close(&job->child.fd);
     job->slot = 0;
 }

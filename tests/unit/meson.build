@@ -14,6 +14,7 @@ unit_tests = {
   'base/base': {},
   'base/files': {},
   'base/json_writer': {},
+  'base/process': {},
   'base/walk': {},
   'cli/terminal': {},
   'gateway/allocation': {'link_args': scarce_memory},

@@ -423,27 +423,15 @@ static void remove_folders(const struct cgroup *cgroup)
 
 static int start_janitor(struct cgroup *cgroup)
 {
-    int ends[2];
-    char byte;
+    int r = process_fork(&cgroup->janitor, &cgroup->janitor_fd, NULL);
 
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return -errno;
-    pid_t pid = fork();
-    if (pid == 0) {
-        if (dup2(ends[0], STDIN_FILENO) == STDIN_FILENO && close_range(STDOUT_FILENO, ~0U, 0) == 0 && setsid() > 0)
-            while (read(STDIN_FILENO, &byte, 1) < 0 && errno == EINTR)
-                continue;
-        remove_folders(cgroup);
-        _exit(EXIT_SUCCESS);
-    }
-    fd_close(&ends[0]);
-    if (pid < 0) {
-        fd_close(&ends[1]);
-        return -errno;
-    }
-    cgroup->janitor.pid = pid;
-    cgroup->janitor_fd = ends[1];
-    return 0;
+    if (r < 0 || cgroup->janitor.pid)
+        return r;
+    if (dup2(cgroup->janitor_fd, STDIN_FILENO) == STDIN_FILENO && close_range(STDOUT_FILENO, ~0U, 0) == 0 &&
+        setsid() > 0)
+        fd_drain(STDIN_FILENO);
+    remove_folders(cgroup);
+    _exit(EXIT_SUCCESS);
 }
 
 struct wanted_group {

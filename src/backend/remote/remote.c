@@ -8,12 +8,9 @@
 
 int remote_await_helper(struct remote *remote, struct message *answer, struct error *error)
 {
-    struct pollfd entries[] = { { remote->helper.fd, POLLIN, 0 }, { remote->frame_io.cancel_fd, POLLRDHUP, 0 } };
-
-    while (poll(entries, COUNT(entries), -1) < 0 && errno == EINTR)
-        continue;
-    return entries[1].revents ? error_set(error, -ECANCELED, "reach %s", remote->peer)
-                              : helper_receive(&remote->helper, answer, error);
+    if (fd_await(remote->helper.fd, POLLIN, remote->frame_io.cancel_fd, 0) == -ECANCELED)
+        return error_set(error, -ECANCELED, "reach %s", remote->peer);
+    return helper_receive(&remote->helper, answer, error);
 }
 
 int remote_add_streams(struct remote *remote, struct message *request, struct error *error)

@@ -174,15 +174,6 @@ bool workspace_copy_shows(const struct workspace_copy *sync, const char *path)
     return shows;
 }
 
-static int await_helper(const struct workspace_copy *sync, const struct helper *helper, struct error *error)
-{
-    struct pollfd entries[] = { { helper->fd, POLLIN, 0 }, { sync->cancel_fd, POLLRDHUP, 0 } };
-
-    while (poll(entries, COUNT(entries), -1) < 0 && errno == EINTR)
-        continue;
-    return entries[1].revents ? error_set(error, -ECANCELED, "copy the workspace") : 0;
-}
-
 static int copy(struct workspace_copy *sync, struct guest *guest, uint32_t flags, struct error *error)
 {
     const struct spec *spec = guest->spec;
@@ -209,8 +200,10 @@ static int copy(struct workspace_copy *sync, struct guest *guest, uint32_t flags
                                 .input_fd = sync->in_fd,
                                 .output_fd = sync->out_fd,
                             });
-    if ((r = helper_send(&helper, &request, error)) == 0 && (r = await_helper(sync, &helper, error)) == 0)
-        r = helper_receive(&helper, &answer, error);
+    if ((r = helper_send(&helper, &request, error)) == 0)
+        r = fd_await(helper.fd, POLLIN, sync->cancel_fd, 0) == -ECANCELED
+                ? error_set(error, -ECANCELED, "copy the workspace")
+                : helper_receive(&helper, &answer, error);
     /* An index that came back may name a file of credentials. */
     if ((flags & SYNC_PULL) && spec->workspace_mode == WORKSPACE_WRITABLE) {
         strv_free(&local.guest.warnings);

@@ -11,9 +11,7 @@
 #include "store/host_program.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -30,30 +28,13 @@
 
 /* Docker's credential helpers, which run on the host as the caller. What one prints is never shown. */
 
-/* Not by process_start(), whose child would outlive a helper that is killed. There may be other threads. */
-static _Noreturn void exec_helper(const char *path, char *const *envp, pid_t parent, int input_fd, int output_fd)
-{
-    char *const argv[] = { (char *)path, "get", NULL };
-
-    signal(SIGPIPE, SIG_DFL);
-    signal(SIGXFSZ, SIG_DFL);
-    /* Our stdout is /dev/null, and our folder is the root. */
-    if (setpgid(0, 0) == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
-        dup2(STDOUT_FILENO, STDERR_FILENO) >= 0 && dup2(input_fd, STDIN_FILENO) >= 0 &&
-        dup2(output_fd, STDOUT_FILENO) >= 0) {
-        closefrom(STDERR_FILENO + 1);
-        execve(path, argv, envp);
-    }
-    _exit(STATUS_NOT_RUN);
-}
-
 /* Returns the descriptor of its output. */
 static int start_helper(struct process *out, const char *path, const char *server, const struct strv *environment)
 {
     AUTO_CLOSE int input_fd = -1;
     AUTO_CLOSE int ours = -1;
     AUTO_CLOSE int theirs = -1;
-    pid_t self = getpid();
+    char *const argv[] = { (char *)path, "get", NULL };
     int r = fd_make_pipe(&input_fd, &ours);
 
     if (r == 0)
@@ -61,9 +42,12 @@ static int start_helper(struct process *out, const char *path, const char *serve
     fd_close(&ours);
     if (r < 0 || (r = fd_make_pipe(&ours, &theirs)) < 0)
         return r;
-    if ((out->pid = fork()) == 0)
-        exec_helper(path, environment->items, self, input_fd, theirs);
-    return out->pid < 0 ? -errno : fd_take(&ours);
+
+    struct process_plan plan = {
+        path, argv, environment->items, { input_fd, theirs, -1, -1 }, .cannot_run_status = STATUS_NOT_RUN
+    };
+    r = process_start_bound(out, &plan);
+    return r < 0 ? r : fd_take(&ours);
 }
 
 static int collect_answer(pid_t pid, int fd, struct buf *out)
@@ -107,9 +91,7 @@ static int credential_helper_get(const struct spec *spec, const char *name, cons
     AUTO_CLOSE int fd = start_helper(&process, path, server, &environment);
     r = fd < 0 ? fd : collect_answer(process.pid, fd, out);
     if (r < 0) {
-        if (process.pid > 0)
-            kill(-process.pid, SIGKILL);
-        process_kill(&process);
+        process_kill_group(&process);
         return error_set(error, r, "get a login from %s; run 'echo %s | %s get' to see why", file, server, file);
     }
 

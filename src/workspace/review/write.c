@@ -81,20 +81,11 @@ static _Noreturn void serve_attributes(int fd)
 
 int attribute_proxy_start(struct attribute_proxy *proxy, struct error *error)
 {
-    AUTO_CLOSE int ours = -1;
-    AUTO_CLOSE int theirs = -1;
-    int r = fd_make_pair(&ours, &theirs, error);
+    int r = process_fork(&proxy->process, &proxy->fd, error);
 
-    if (r < 0)
-        return r;
-
-    pid_t pid = fork();
-    if (pid < 0)
-        return error_set(error, -errno, "start a process");
-    if (pid == 0)
-        serve_attributes(theirs);
-    *proxy = (struct attribute_proxy){ { pid }, fd_take(&ours) };
-    return 0;
+    if (r == 0 && !proxy->process.pid)
+        serve_attributes(proxy->fd);
+    return r;
 }
 
 void attribute_proxy_end(struct attribute_proxy *proxy)

@@ -210,11 +210,8 @@ static void end_if_from_outside(int number, siginfo_t *info, void *context)
 
 static void await_end(int fd)
 {
-    char byte;
-
     signal(SIGTERM, SIG_IGN);
-    while (read(fd, &byte, 1) > 0)
-        continue;
+    fd_drain(fd);
 }
 
 /* An init gets only the signals that it handles. */

@@ -4,7 +4,6 @@
 #include "base/fd.h"
 #include "store/host_program.h"
 
-#include <signal.h>
 #include <sys/socket.h>
 #include <yaml.h>
 
@@ -141,16 +140,9 @@ int kubectl_find(struct kubernetes *kubernetes, struct error *error)
     return check_kubeconfigs(spec, error);
 }
 
-void kubectl_kill(struct process *process)
-{
-    if (process->pid > 0)
-        kill(-process->pid, SIGKILL);
-    process_kill(process);
-}
-
 void kubectl_call_free(struct kubectl_call *call)
 {
-    kubectl_kill(&call->process);
+    process_kill_group(&call->process); /* with any plug-in that kubectl runs for the login */
     fd_close(&call->fd);
     fd_close(&call->error_fd);
     buf_free(&call->out);

@@ -27,8 +27,6 @@ int kubectl_call_start(const struct kubernetes *kubernetes, struct kubectl_call 
 int kubectl_call_read(struct kubectl_call *call, struct error *error);
 /* Sends `input`, which may be NULL, and waits for the end. -EPERM for a refusal, and -ENOENT for a missing object. */
 int kubectl_call_finish(struct kubectl_call *call, const json_t *input, struct error *error);
-/* Kills the whole group, to end any plug-in that kubectl runs for the login. */
-void kubectl_kill(struct process *process);
 void kubectl_call_free(struct kubectl_call *call);
 /* A call from start to finish. `out`, unless NULL, gets kubectl's output, which must be JSON. */
 int kubectl(const struct kubernetes *kubernetes, const char *const *words, const json_t *input, json_t **out,

@@ -40,18 +40,15 @@ static int answer(const struct buf *body, struct error *error)
 static int start_lifting_deadline(const struct kubernetes *kubernetes, int *stream_fds, struct process *out)
 {
     static const char patch[] = "{\"spec\":{\"activeDeadlineSeconds\":null}}";
-    int pair[2];
+    int fd, r = process_fork(out, &fd, NULL);
 
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0 || (out->pid = fork()) < 0)
-        return -errno;
-    fd_close(&pair[out->pid ? 0 : 1]);
-    if (out->pid)
-        return pair[1];
+    if (r < 0 || out->pid)
+        return r < 0 ? r : fd;
     for (size_t i = 0; i < REMOTE_STREAM_COUNT; i++)
         fd_close(&stream_fds[i]);
     close(kubernetes->multiplexer.channel.fd);
     close(PROCESS_CONTROL_FD);
-    for (int pause_ms = LIFT_AFTER_MS; fd_poll(pair[0], POLLIN, pause_ms) == 0; pause_ms = LIFT_RETRY_MS)
+    for (int pause_ms = LIFT_AFTER_MS; fd_poll(fd, POLLIN, pause_ms) == 0; pause_ms = LIFT_RETRY_MS)
         if (kubectl(kubernetes, WORDS("patch", "job", kubernetes->name, "-p", patch), NULL, NULL, NULL) == 0)
             break;
     _exit(EXIT_SUCCESS);

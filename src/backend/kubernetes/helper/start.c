@@ -498,7 +498,7 @@ int start_pod(struct kubernetes *kubernetes, int folder_fd, struct error *error)
 
 void start_undo(struct kubernetes *kubernetes)
 {
-    kubectl_kill(&kubernetes->exec);
+    process_kill_group(&kubernetes->exec);
     /* If the removal fails, the pod ends by itself, and the Job's own limits remove the objects. */
     if (kubernetes->may_exist)
         kubectl(kubernetes, WORDS("delete", "job", kubernetes->name, "--wait=false"), NULL, NULL, NULL);

@@ -89,7 +89,7 @@ static int read_config(struct ssh_client *client, struct error *error)
     fd_close(&theirs);
     setsockopt(ours, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
     if (r == 0 && (r = fd_read_all(ours, &client->config, CONFIG_MAX_BYTES)) < 0)
-        error_format(error, r == -EAGAIN ? -ETIMEDOUT : r, "read ssh's config; try 'ssh -G %s'", client->url.name);
+        error_format(error, r, "read ssh's config; try 'ssh -G %s'", client->url.name);
     process_kill(&process);
     return r;
 }
@@ -215,10 +215,8 @@ static int end_ssh(struct ssh_client *client, bool waits)
                                  waitid(P_PID, (id_t)client->ssh.pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
                                  !info.si_pid;)
         poll(NULL, 0, 1);
-    /* Kill the group, to end any ProxyCommand, and then ssh itself, which may not lead a group yet. */
-    kill(-client->ssh.pid, SIGKILL);
 
-    int status = process_kill(&client->ssh);
+    int status = process_kill_group(&client->ssh); /* with any ProxyCommand */
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 

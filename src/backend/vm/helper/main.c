@@ -174,16 +174,16 @@ static int seal_file(int folder_fd, const char *name)
 
 static int await_ready(const struct maker *maker, struct guest *guest, struct error *error)
 {
-    struct pollfd waits[] = { { guest->channel_fd, POLLIN, 0 }, { PROCESS_CONTROL_FD, POLLRDHUP, 0 } };
     bool is_emulated = maker->vm.is_emulated;
     unsigned kvm_ms =
         KVM_MAX_MS + (maker->vm.memory_mib - 1) / 1024 * KVM_MS_PER_GIB + (maker->vm.cpus - 1) * KVM_MS_PER_CPU;
-    int count = poll(waits, COUNT(waits), is_emulated ? TCG_MAX_MS : (int)kvm_ms);
+    int r =
+        fd_await(guest->channel_fd, POLLIN, PROCESS_CONTROL_FD, clock_now_ms() + (is_emulated ? TCG_MAX_MS : kvm_ms));
     char byte = 0;
 
-    if (count < 0 || waits[1].revents)
+    if (r < 0 && r != -ETIMEDOUT)
         return error_set(error, -ECANCELED, "boot the kernel");
-    if (count == 0)
+    if (r == -ETIMEDOUT)
         return is_emulated ? error_set(error, -ETIMEDOUT, "boot the kernel; name another with --kernel")
                            : template_condemn_kvm(maker->folder_fd, error);
     if (read(guest->channel_fd, &byte, 1) == 1 && byte == LAYOUT_READY)

@@ -10,11 +10,10 @@
 
 static int collect(int fd, struct buf *out)
 {
-    struct pollfd waits[] = { { fd, POLLIN, 0 }, { PROCESS_CONTROL_FD, POLLRDHUP, 0 } };
     ssize_t n = 1;
 
     while (n > 0 && buf_len(out) < OUTPUT_MAX_BYTES) {
-        if (poll(waits, COUNT(waits), -1) < 0 || waits[1].revents)
+        if (fd_await(fd, POLLIN, PROCESS_CONTROL_FD, 0) < 0)
             return -ECANCELED;
         n = fd_read_some(fd, out, OUTPUT_MAX_BYTES);
     }
