@@ -425,6 +425,7 @@ static enum hook_verdict judge(struct trial *trial, bool has_body)
 enum hook_verdict request_resume(struct exchange *exchange, struct http_head *head)
 {
     AUTO(trial_free) struct trial trial = { 0 };
+    bool was_scoped = exchange->is_scoped;
 
     if (exchange->is_judged) /* the request was held only because its engine gathered the body */
         return HOOK_PASS;
@@ -435,6 +436,9 @@ enum hook_verdict request_resume(struct exchange *exchange, struct http_head *he
     for (struct bound_secret *bound = exchange->hooks.first; bound; bound = bound->next)
         if (!hooks_find_secret(bound) || !is_bound(&trial, bound->call.secret))
             return refuse(&trial, REASON_REVOKED);
+    /* Such rules need the search for overrides and the normalised path, and both come before the hooks. */
+    if (!was_scoped && (exchange->is_scoped || trial.record.decision.per_request))
+        return refuse(&trial, "rules for its method or path were added meanwhile; send it again");
     return conclude(&trial);
 }
 

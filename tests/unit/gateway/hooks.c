@@ -633,6 +633,24 @@ static void a_secret_that_is_revoked_during_a_wait_is_not_used(void **state)
     }
 }
 
+static void a_rule_for_methods_that_comes_during_a_wait_cannot_be_overridden(void **state)
+{
+    for (int has_rule = 0; has_rule < 2; has_rule++) {
+        begin("W", "");
+        send_head(&guest, 1, "/", 0, "x-http-method-override DELETE\n");
+        if (has_rule)
+            assert_int_equal(policy_add(&gateway.spec.policy, SPAN("DELETE api.test"), ROLE_DENY, NULL), 0);
+        resume();
+        if (has_rule) {
+            assert_got_nothing(&server);
+            assert_got(&guest, "HTTP/1.1 403");
+        } else {
+            assert_got(&server, "x-http-method-override: DELETE");
+        }
+        end();
+    }
+}
+
 static void a_connection_serves_the_next_request_after_a_held_one(void **state)
 {
     begin("B", "B");
@@ -683,6 +701,7 @@ int main(void)
         cmocka_unit_test(a_wait_has_a_time_limit),
         cmocka_unit_test(a_cancelled_exchange_frees_the_hooks_state),
         cmocka_unit_test(a_secret_that_is_revoked_during_a_wait_is_not_used),
+        cmocka_unit_test(a_rule_for_methods_that_comes_during_a_wait_cannot_be_overridden),
         cmocka_unit_test(a_connection_serves_the_next_request_after_a_held_one),
     };
     const struct CMUnitTest in_http2[] = { cmocka_unit_test(a_held_stream_holds_up_no_other) };
