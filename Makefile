@@ -39,7 +39,6 @@ test: all
 	@tests/run $(BUILD) $(TESTS)
 
 test-unit: all
-	@scripts/deps quick
 	@meson test -C $(BUILD) --print-errorlogs
 
 test-quick: all
