@@ -8,7 +8,10 @@ unit_tests = {
   'backend/contract': {},
   'backend/jail/plan': {'link_args': scarce_memory},
   'backend/kubernetes/helper': {},
-  'backend/kubernetes/rootfs_delta': {'sources': files('../../src/backend/kubernetes/guest/rootfs_delta.c')},
+  'backend/kubernetes/rootfs_delta': {
+    'sources': files('../../src/backend/kubernetes/guest/rootfs_delta.c'),
+    'link_args': ['-Wl,--wrap=listing_read'],
+  },
   'backend/protocols': {},
   'backend/vm/migration': {},
   'base/base': {},

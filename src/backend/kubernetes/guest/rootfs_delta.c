@@ -41,10 +41,11 @@ static int save_folder(const struct walk_entry *entry, const struct stat *status
         return fd < 0 ? fd : -errno;
     if (original_fd >= 0 && faccessat(original_fd, ".", X_OK, 0) < 0)
         fd_close(&original_fd);
-    if ((r = tree_send_head(stream, kind, entry->name, status)) < 0 ||
-        (r = walk_into(entry, fd, original_fd, NULL)) < 0)
+    if ((r = tree_send_head(stream, kind, entry->name, status)) < 0)
         return r;
-    return tree_send_end(stream);
+    /* A folder that was removed meanwhile still needs its end, or every later entry would be saved inside it. */
+    r = walk_into(entry, fd, original_fd, NULL);
+    return r < 0 && r != -ENOENT ? r : tree_send_end(stream);
 }
 
 static int save_entry(struct walk *walk, const struct walk_entry *entry)

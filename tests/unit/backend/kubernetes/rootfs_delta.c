@@ -3,6 +3,7 @@
 #include "backend/kubernetes/protocol.h"
 #include "backend/kubernetes/rootfs_delta.h"
 #include "base/fd.h"
+#include "base/listing.h"
 #include "base/tree.h"
 #include "store/folder.h"
 #include "unit.h"
@@ -177,12 +178,56 @@ static void a_record_of_no_kind_is_damage_and_removes_nothing(void **state)
     remove_current_folder();
 }
 
+static ino_t vanishing_inode;
+
+__typeof__(listing_read) __real_listing_read, __wrap_listing_read;
+
+/* Plays a file system that refuses to list a folder which was removed after it was opened. */
+int __wrap_listing_read(int dir_fd, const char *path, enum listing_flags flags, size_t max_count, struct listing *out)
+{
+    struct stat status;
+
+    if (fstat(dir_fd, &status) == 0 && status.st_ino == vanishing_inode)
+        return -ENOENT;
+    return __real_listing_read(dir_fd, path, flags, max_count, out);
+}
+
+static void a_folder_that_vanishes_spoils_no_later_change(void **state)
+{
+    static const char *const folders[] = { "image", "old", "old/a", "old/a/lost", "old/b", "new" };
+    char top[] = "/tmp/hushbox-delta-XXXXXX";
+    struct stat status;
+
+    assert_true(mkdtemp(top) && chdir(top) == 0);
+    for (size_t i = 0; i < COUNT(folders); i++)
+        assert_int_equal(mkdir(folders[i], 0700), 0);
+
+    AUTO_CLOSE int image_fd = tree_open_folder(AT_FDCWD, "image");
+    AUTO_CLOSE int old_fd = tree_open_folder(AT_FDCWD, "old");
+    AUTO_CLOSE int new_fd = tree_open_folder(AT_FDCWD, "new");
+    AUTO_CLOSE int fd = memfd_create("delta", MFD_CLOEXEC);
+    AUTO_FRAME_IO struct frame_io io = FRAME_IO_INIT(fd, fd);
+
+    assert_int_equal(stat("old/a", &status), 0);
+    vanishing_inode = status.st_ino;
+    int r = rootfs_delta_save(&io, old_fd, image_fd, NULL);
+    vanishing_inode = 0;
+    assert_int_equal(r, 0);
+    frame_io_add(&io, POD_ROOTFS_DELTA_END, NULL);
+    assert_true(frame_io_flush(&io) == 0 && lseek(fd, 0, SEEK_SET) == 0);
+    assert_int_equal(rootfs_delta_restore(&io, new_fd, NULL), 0);
+    assert_int_equal(access("new/b", F_OK), 0);
+    assert_int_equal(access("new/a/lost", F_OK), -1);
+    remove_current_folder();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(changes_that_a_release_stored_are_restored_whole),
         cmocka_unit_test(stored_changes_that_are_cut_short_are_damaged),
         cmocka_unit_test(a_record_of_no_kind_is_damage_and_removes_nothing),
+        cmocka_unit_test(a_folder_that_vanishes_spoils_no_later_change),
         cmocka_unit_test(a_removal_stays_out_of_mounts),
     };
 
