@@ -43,3 +43,11 @@ def test_a_login_stays_outside(user, encoding, name, text, script):
     assert "kept.test" in shown(user, [], script)
     user.write(name, text.format(user.key).encode(encoding))
     assert user.key not in shown(user, [], script)
+
+
+@UNMARKED
+def test_an_env_file_in_the_workspace_stays_hidden(user, encoding):
+    for name in "control", ".env":
+        user.write(name, f"KEY={user.key}\n".encode(encoding))
+    assert user.key in shown(user, [], "cat control")
+    assert user.key not in shown(user, [], "cat .env")
