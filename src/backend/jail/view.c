@@ -150,12 +150,14 @@ int view_add_links(struct view *view, const char *host_path, char *out)
 void view_freeze_folder(struct view *view, const char *folder)
 {
     AUTO_LISTING struct listing listing = { 0 };
-    int r = listing_read(AT_FDCWD, folder, 0, 0, &listing);
+    AUTO_CLOSE int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int r = fd < 0 ? -errno : listing_read(fd, NULL, 0, 0, &listing);
     char child[PATH_MAX];
     struct stat status;
 
     view->failed |= errno_is_scarcity(-r);
-    if (r < 0)
+    /* A listing that is cut short shows the guest less. A folder that is not frozen would show it all. */
+    if (fd < 0)
         return;
     view_add(view, ENTRY_FRAME, folder, "755");
     for (size_t i = 0; i < listing.count; i++) {
