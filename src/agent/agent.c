@@ -28,13 +28,11 @@ struct agent {
     int child_signal_fd;
     uint64_t next_kill_ms; /* or 0 */
     bool is_shutting_down;
-    bool has_reapers; /* so a child that is no command is an orphan of a reaper that was killed */
+    bool has_reapers; /* if so, a child that is not a command is the orphan of a killed reaper */
 };
 
-/*
- * Also finds a command whose end was reported: an order to end it may have crossed that report, and still holds for its
- * descendants.
- */
+/* Also finds a command whose end has been reported: an order to end the command may have crossed that report, and still
+ * applies to its descendants. */
 static struct guest_command *find_command(const struct agent *agent, uint32_t id)
 {
     FOR_EACH (struct guest_command, command, agent->commands, agent->command_count)
@@ -182,7 +180,7 @@ static void report_exit(struct agent *agent, struct guest_command *command, int 
         kill(-command->group, SIGKILL);
     else if (command->pauses_others && WIFSIGNALED(status))
         kill(-1, SIGCONT);
-    /* A VM ends with this report, and files that are open or mapped are written only as their users go. */
+    /* A VM ends on this report, so wait for every process: open or mapped files are written only as they exit. */
     while (command->is_last && agent->place->has_own_kernel && wait(NULL) > 0)
         continue;
     if (command->is_last)

@@ -22,14 +22,14 @@
 #define NEW_MODE 0644
 #define PERMISSIONS 0777
 
-/* A guest that forks without end is not paused whole. */
+/* Limits the rounds of pausing, so a guest that forks without end is only partly paused. */
 #define PAUSE_MAX_ROUNDS 10
 
 static bool caches_writes;
 
-/* Writes one file for a caller outside the guest. After a full disk or a caller's end, the old file is still whole. */
+/* Writing a file for a caller outside the guest. If the disk fills or the caller dies, the old file stays whole. */
 
-/* -EPIPE if `from_fd` ends before `len` bytes. */
+/* Copies `len` bytes, or all with COPY_TO_END. -EPIPE if `from_fd` ends before `len` bytes. */
 static int copy_bytes(int from_fd, int to_fd, uint64_t len)
 {
     static char chunk[CHUNK_BYTES];
@@ -55,7 +55,7 @@ static bool is_kernels_own(int fd)
                                        disk.f_type == CGROUP_SUPER_MAGIC || disk.f_type == CGROUP2_SUPER_MAGIC);
 }
 
-/* Takes the room for `len` bytes, and changes none that the file has. */
+/* Allocates disk space for `len` bytes, without changing the bytes that the file already has. */
 static int reserve(int fd, off_t old_len, off_t len)
 {
     static char zeros[CHUNK_BYTES]; /* not const, or it would take room in the agent's file */
@@ -70,7 +70,7 @@ static int reserve(int fd, off_t old_len, off_t len)
     return fsync(fd) < 0 && errno != EINVAL ? -errno : 0;
 }
 
-/* For a file that cannot be replaced by a rename. Nothing is overwritten until all has arrived, and has room. */
+/* For a file that cannot be replaced by a rename. Nothing is overwritten until all the content is here and has room. */
 static int write_in_place(const char *path, const struct stat *old, int in_fd, uint64_t len)
 {
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
@@ -94,7 +94,7 @@ static int write_in_place(const char *path, const struct stat *old, int in_fd, u
     return ftruncate(fd, (off_t)len) < 0 || (fsync(fd) < 0 && errno != EINVAL) ? -errno : 0;
 }
 
-/* Whether a draft could be given all that the old file has but its content. */
+/* Gives the draft at `fd` the old file's attributes and mode. Returns false if that fails or the owners differ. */
 static bool copy_metadata(int old_fd, const struct stat *old, int fd)
 {
     struct stat status;
@@ -111,7 +111,7 @@ static bool is_mounted(int dir_fd, const char *name)
     return fd == -EXDEV;
 }
 
-/* Writes the content to `fd`, and puts that draft in place or removes it. */
+/* Writes the content to the draft at `fd`, then renames the draft to `name`, or removes it on failure. */
 static int finish_draft(int dir_fd, const char *draft, int fd, const char *name, int in_fd, uint64_t len)
 {
     int r = copy_bytes(in_fd, fd, len);
@@ -247,7 +247,7 @@ static int list_folder(char **operands, struct error *error)
             continue;
 
         struct builtin_entry entry = { status.st_mode, (uint64_t)status.st_size, (uint64_t)status.st_mtime };
-        /* A filesystem may have longer names. They end the listing, as its reader takes none. */
+        /* Some filesystems allow longer names than the listing's reader accepts. Such a name ends the listing. */
         if (!span_copy(span_of(names.items[i]), entry.name, sizeof(entry.name)))
             break;
         builtin_entry_put(&out, &entry);

@@ -3,5 +3,6 @@
 
 #include "base/strv.h"
 
-/* In a child of the agent that has its three streams and no other descriptor. Returns the exit status. */
+/* Runs a builtin, in a child of the agent whose only descriptors are its three streams. Returns the exit
+ * status. */
 int builtin_run(const struct strv *argv, bool has_own_kernel);

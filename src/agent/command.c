@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <termios.h>
 
-#define FIRST_REPORT_MAX_MS 10000 /* a guest can stop the child */
+#define FIRST_REPORT_MAX_MS 10000 /* bounded, as a guest process can stop the child */
 
 #define END_OF_FILE_KEY '\004'
 
@@ -22,7 +22,7 @@ struct command_report {
     enum {
         REPORT_RUNNING,
         REPORT_FAILED,
-        REPORT_STARTED, /* otherwise the end of the pipe says so */
+        REPORT_STARTED, /* sent by a reaper; without one, the pipe's closing means the same */
         REPORT_STOPPED,
         REPORT_EXITED,
     } kind;
@@ -86,7 +86,7 @@ static _Noreturn void become_command(struct command_request *request, const stru
     sigprocmask(SIG_SETMASK, &none, NULL);
     environ = request->environment.items ? request->environment.items : no_variables;
     execvp(request->exec.argv.items[0], request->exec.argv.items);
-    /* As a shell would, for a script without a "#!" line. Not every C library does it. */
+    /* Run a script that has no "#!" line with sh, as a shell would. Not every C library's execvp() does so. */
     if (errno == ENOEXEC) {
         struct strv words = { 0 };
 
@@ -142,7 +142,7 @@ static _Noreturn void become_reaper(struct command_request *request, struct chil
         (has_terminal && (setsid() < 0 || ioctl(terminal_fd, TIOCSCTTY, 0) < 0)))
         fail(fds, STAGE_SETUP);
 
-    /* A second copy of our memory would slow every exec. The reaper reads none of the memory that the child changes. */
+    /* vfork(), as a second copy of memory would slow every exec. The reaper reads nothing that the child changes. */
     /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
     pid_t pid = vfork();
     if (pid < 0 || (pid == 0 && take_group(request, fds) < 0))
@@ -153,7 +153,7 @@ static _Noreturn void become_reaper(struct command_request *request, struct chil
     prctl(PR_SET_NAME, TASK_REAPER_NAME, 0, 0, 0);
     if (request->exec.flags & EXEC_CONFIRM)
         report(fds, (struct command_report){ .kind = REPORT_STARTED });
-    /* The reaper never calls exec, so it would keep open what belongs to other commands. */
+    /* The reaper never calls exec, so it has to close the descriptors of other commands itself. */
     fds->report_fd = dup2(fds->report_fd, STDIN_FILENO);
     if (has_terminal)
         dup2(terminal_fd, STDOUT_FILENO);

@@ -21,7 +21,7 @@ struct guest_command {
     uint32_t id;
     pid_t child;   /* the agent's child: the command, or its reaper */
     pid_t group;   /* the command's own process */
-    int report_fd; /* what the child has to say, as struct command_report */
+    int report_fd; /* the child writes struct command_report records to this pipe */
     int terminal_fd;
     poller_slot slot;
     bool is_last, awaits_start, pauses_others;

@@ -15,7 +15,7 @@ static struct promise {
 } * promises;
 static size_t promise_count;
 
-/* In place, since the file may already be mounted somewhere. */
+/* Opens the file to be rewritten in place, not replaced, since it may already be mounted somewhere. */
 static int open_file(const char *name)
 {
     fchmodat(AGENT_FILES_FD, name, 0600, 0);
@@ -35,10 +35,8 @@ int files_promise(struct span body)
     return fcntl(promise->fd, F_SETLEASE, F_WRLCK) < 0 ? -errno : 0;
 }
 
-/*
- * Written by a rename, since a secret's file may be refreshed while the guest reads it. Programs such as ssh refuse a
- * key that others can read.
- */
+/* Writes a file that only `owner` can read, as programs such as ssh refuse a key that others can read. The file is
+ * replaced by a rename, since a secret's file may be refreshed while the guest reads it. */
 static int write_private(const char *name, struct span content, uid_t owner)
 {
     static const char draft[] = ".draft";

@@ -3,6 +3,6 @@
 
 #include "base/span.h"
 
-/* Both take a frame's body. */
+/* Handle the body of a FRAME_FILE and of a FRAME_PROMISE. */
 int files_write(struct span body);
 int files_promise(struct span body);

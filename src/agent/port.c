@@ -7,10 +7,8 @@
 #include <net/if.h>
 #include <netinet/tcp.h>
 
-/*
- * Within the guest, the answer is there when connect() returns, unless the listener's queue is full. `from` may be
- * NULL. Each dial returns a descriptor, or a negative errno.
- */
+/* Within the guest, a connection has succeeded or failed by the time connect() returns, unless the listener's queue is
+ * full. `from` may be NULL. Each dial function returns a descriptor, or a negative errno. */
 static int dial(const struct address *from, const struct address *to, uint16_t port)
 {
     union socket_address source, target;
@@ -20,7 +18,7 @@ static int dial(const struct address *from, const struct address *to, uint16_t p
 
     if (fd < 0)
         return -errno;
-    /* IPv6 binds only to an interface's address otherwise. The port is left to connect(), which can share one. */
+    /* Without FREEBIND, IPv6 binds only to an interface's address. connect() picks the port, as it can share one. */
     if (from && !address_is_v4(from))
         setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &on, sizeof(on));
     setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof(on));
@@ -45,7 +43,7 @@ static bool is_link_local(const struct address *address)
     return address->bytes[0] == 0xfe && (address->bytes[1] & 0xc0) == 0x80;
 }
 
-/* -ECONNREFUSED if nothing listens there. A pod that may not set up its network has only the cluster's addresses. */
+/* -ECONNREFUSED if nothing listens beyond loopback. A pod without its own lock has only cluster addresses. */
 static int dial_as_outsider(uint16_t port)
 {
     static struct ifaddrs *all;

@@ -71,7 +71,7 @@ size_t tasks_list(struct task **tasks)
 
 pid_t tasks_find_top(const struct task *tasks, size_t count, const struct task *task)
 {
-    /* The list was not read at one instant, so it may have a circle. */
+    /* The list was not read at one instant, so the chain of parents may have a cycle. */
     for (size_t steps = 0; task && steps < count; steps++) {
         if (task->parent == 1)
             return task->pid;

@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* What the process above each command calls itself (agent/command.h). */
+/* The process name of a command's reaper (agent/command.h). */
 #define TASK_REAPER_NAME "hushbox-reaper"
 
 struct task {
@@ -15,7 +15,7 @@ struct task {
     uint64_t ticks, resident_pages;
 };
 
-/* All but the caller and the kernel's threads, by rising pid. `*tasks` is to be freed. */
+/* Lists every process but the caller and the kernel's threads, by rising pid. The caller frees `*tasks`. */
 size_t tasks_list(struct task **tasks);
 /* The child of PID 1 that a task is, or descends from; 0 if there is none, or one on the way has just gone. */
 pid_t tasks_find_top(const struct task *tasks, size_t count, const struct task *task);

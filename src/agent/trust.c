@@ -19,7 +19,7 @@ static bool is_same_file(const char *a, const char *b)
            first.st_ino == second.st_ino;
 }
 
-/* Where the variable names a CA file of the guest's own, has it name a copy that also holds `ours`. */
+/* If the variable names a CA file of the guest's own, points the variable at a copy that also holds `ours`. */
 static void merge_own_file(struct strv *environment, struct span variable, const char *ours)
 {
     AUTO_BUF struct buf both = { 0 };
@@ -36,7 +36,7 @@ static void merge_own_file(struct strv *environment, struct span variable, const
     AUTO_CLOSE int ours_fd = open(ours, O_RDONLY | O_CLOEXEC);
     if (ours_fd < 0 || fd_read_all(ours_fd, &both, CHANNEL_AGENT_MAX_BYTES) < 0)
         return;
-    /* Named for its sources, so that many commands leave one copy. */
+    /* The copy is named after its two sources, so that many commands share one copy. */
     snprintf(merged, sizeof(merged), MERGED_PREFIX "-%u-%llx-%llx-%s", getuid(), (unsigned long long)status.st_dev,
              (unsigned long long)status.st_ino, path_base(ours));
 
@@ -59,7 +59,7 @@ static bool runtime_has_our_store(const char *runtime)
     return false;
 }
 
-/* Following a runtime's links is slow in a VM, so a yes is noted under the program's identity and JAVA_HOME. */
+/* Following a runtime's links is slow in a VM, so a yes is cached in a file named for the program and JAVA_HOME. */
 static bool java_has_our_store(const struct strv *environment)
 {
     const char *folders = strv_get(environment, "PATH"), *home = strv_get(environment, "JAVA_HOME");
@@ -111,7 +111,7 @@ static bool is_shared(struct span shared_paths, const char *path)
     return false;
 }
 
-/* In one read, as this comes before every command, and each call to a VM's files is slow. */
+/* Whether hushbox's NSS module is listed first. One read, as this precedes every command and a VM's files are slow. */
 static bool lists_module_first(const char *folder)
 {
     char path[PATH_MAX], start[sizeof(NSS_MODULE) - 1];
@@ -121,7 +121,7 @@ static bool lists_module_first(const char *folder)
     return fd >= 0 && read(fd, start, sizeof(start)) == sizeof(start) && memcmp(start, NSS_MODULE, sizeof(start)) == 0;
 }
 
-/* The guest's database is never opened, so what it holds stays as it is. The entry does not change with the CA. */
+/* Adds hushbox's module to NSS's list. The guest's database is left untouched, and the entry is the same for any CA. */
 static void add_nss_module(struct span shared_paths, const char *folder)
 {
     AUTO_BUF struct buf listed = { 0 };
@@ -149,7 +149,7 @@ static void link_nss_folder(struct span shared_paths, const char *path, const ch
         return;
 }
 
-/* The folder that is missing becomes a link to the other. Two databases would hide each other from Chromium. */
+/* NSS has an old and a new folder. A missing one becomes a link to the other, as Chromium reads only one database. */
 static void point_nss(struct span shared_paths, const struct strv *environment)
 {
     const char *home = strv_get(environment, "HOME"), *data = strv_get(environment, "XDG_DATA_HOME");

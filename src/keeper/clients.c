@@ -13,12 +13,12 @@
 
 /* A client makes one request, and its state is what the answer waits for. It may follow a command in any state. */
 enum client_state {
-    CLIENT_ASKING,       /* the request has not all come */
-    CLIENT_AWAITS_START, /* of the sandbox */
-    CLIENT_AWAITS_SYNC,  /* and then `request` is served again */
+    CLIENT_ASKING,       /* the request has not fully arrived */
+    CLIENT_AWAITS_START, /* until the sandbox has started */
+    CLIENT_AWAITS_SYNC,  /* until files are copied; then `request` is served again */
     CLIENT_AWAITS_UPDATE,
     CLIENT_AWAITS_END,
-    CLIENT_PUT_OFF, /* the request is for a sandbox that has stopped, so it is refused once this one has */
+    CLIENT_PUT_OFF, /* the request needs a stopped sandbox, so it is refused only once the sandbox has stopped */
     CLIENT_SERVED,
 };
 
@@ -33,11 +33,11 @@ struct keeper_client {
     int fd;
     poller_slot slot;
     struct message request, incoming;
-    struct keeper_command *command; /* that it follows, or NULL */
-    uint32_t ended_id;              /* of the command that was to die with it, once that one's end is sent; or 0 */
+    struct keeper_command *command; /* the command that the client follows, or NULL */
+    uint32_t ended_id;              /* an ended command whose descendants are to die with the client; or 0 */
     struct sync_ticket ticket;
     uint64_t update_number; /* for network_check_update() */
-    struct buf unsent;      /* of an owner that is not reading: each is a struct unsent_event */
+    struct buf unsent;      /* struct unsent_event records, queued for an owner that is not reading */
 };
 
 static const struct error stopping = { "the sandbox is stopping; start it again" };
@@ -64,7 +64,7 @@ static void drop_client(struct sandbox *sandbox, struct keeper_client *client)
 
         if (main_id)
             life_conclude(&sandbox->life, &(struct outcome){ HUSHBOX_REASON_SIGNAL, 128 + SIGKILL });
-        /* The owner waits for the keeper's end, perhaps with these streams open and unread. */
+        /* The owner waits for the keeper to exit, and may leave the command's output streams open and unread. */
         if (main_id && (sandbox->launch.flags & LAUNCH_STREAMS)) {
             channel_drop_stream(&sandbox->channel, main_id + STDOUT_FILENO);
             channel_drop_stream(&sandbox->channel, main_id + STDERR_FILENO);
@@ -141,7 +141,7 @@ static void send_unsent(struct keeper_client *client, bool may_wait)
     }
 }
 
-/* Only the first caller's socket blocks. An owner that is suspended must not hold up the keeper, and so the limits. */
+/* Notes to the owner, whose socket blocks, are queued: a suspended owner must not keep the keeper from its limits. */
 static void send_note(const struct sandbox *sandbox, struct keeper_client *client, const struct unsent_event *note)
 {
     if (client != sandbox->clients.owner || client->state != CLIENT_AWAITS_END) {
@@ -224,7 +224,7 @@ void clients_tell_started(struct sandbox *sandbox)
     struct keeper_client *owner = sandbox->clients.owner;
     struct error why;
 
-    /* A caller that has given up takes the sandbox along, when it is dropped. */
+    /* If the owner has hung up, the start is not confirmed: dropping that client will end the sandbox. */
     if (!owner || owner->state != CLIENT_AWAITS_START ||
         (sandbox->records.running_fd >= 0 && fd_poll(owner->fd, POLLRDHUP, 0) > 0))
         return;
@@ -234,7 +234,7 @@ void clients_tell_started(struct sandbox *sandbox)
     }
     message_send(owner->fd, CONTROL_DONE, SPAN(""), NULL, 0);
     owner->state = sandbox->launch.flags & (LAUNCH_STREAMS | LAUNCH_RELAY) ? CLIENT_AWAITS_END : CLIENT_SERVED;
-    /* An owner takes the end of its connection to mean that nothing is left, so that stays open until we exit. */
+    /* An owner takes a closed connection to mean that the sandbox is gone, so only a detached start closes it early. */
     if (sandbox->launch.flags & LAUNCH_DETACHED) {
         sandbox->clients.owner = NULL;
         close(PROCESS_CONTROL_FD);
@@ -254,7 +254,7 @@ void clients_tell_ended(struct sandbox *sandbox)
         else if (client->state == CLIENT_AWAITS_END && client != sandbox->clients.owner)
             send_event(client, HUSHBOX_EVENT_ENDED, outcome);
     }
-    /* Last, as this may wait. No limit is left to enforce. */
+    /* The owner is told last, because writing to it may block. No limit is left to enforce by now. */
     if (sandbox->clients.owner && sandbox->clients.owner->state == CLIENT_AWAITS_END) {
         send_unsent(sandbox->clients.owner, true);
         send_event(sandbox->clients.owner, HUSHBOX_EVENT_ENDED, outcome);
@@ -284,7 +284,7 @@ static int serve_exec(struct sandbox *sandbox, struct keeper_client *client, str
     message_send(client->fd, CONTROL_DONE, SPAN(""), NULL, 0);
     for (size_t i = 0; i < options.warnings.count; i++)
         clients_warn(sandbox, "%s", options.warnings.items[i]);
-    /* What is hidden was settled at the start. */
+    /* Files are masked only at the start, so a later --env-file may be visible to the guest. */
     for (size_t i = 0; i < options.stand_in_count && options.warnings.count; i++)
         if (sandbox->backend->shows(&sandbox->guest, options.stand_ins[i].path))
             clients_warn(sandbox,
@@ -327,7 +327,7 @@ static int serve(struct sandbox *sandbox, struct keeper_client *client, struct m
     struct reader body;
     int r = helper_open_request(request, &body, error);
 
-    /* These two must work across versions, or an upgrade would leave a sandbox that cannot be stopped. */
+    /* Stop and wait must work across versions, or an upgrade would leave a sandbox that cannot be stopped. */
     if (request->type == CONTROL_STOP || request->type == CONTROL_WAIT) {
         client->state = CLIENT_AWAITS_END;
         if (request->type == CONTROL_STOP) {
@@ -342,7 +342,7 @@ static int serve(struct sandbox *sandbox, struct keeper_client *client, struct m
         return r;
     if (request->type == CONTROL_EXEC && sandbox->life.state != LIFE_RUNNING)
         return error_report(error, -ESRCH, "%s", stopping.message);
-    /* A revocation must reach the gateway for as long as that runs. */
+    /* Updates are still served while the gateway runs, so that a revocation always reaches it. */
     if (sandbox->life.state >= LIFE_CUT_OFF &&
         (request->type != CONTROL_UPDATE || sandbox->life.was_aborted || sandbox->network.gateway.fd < 0)) {
         client->state = CLIENT_PUT_OFF;
@@ -439,7 +439,7 @@ static int hear_client(struct sandbox *sandbox, struct keeper_client *client)
     return 0;
 }
 
-/* Nobody is dropped without a word, which a caller takes to mean that the sandbox has stopped. */
+/* A rejected client is always told why, because a caller takes a silent close to mean that the sandbox has stopped. */
 static void accept_client(struct sandbox *sandbox)
 {
     static const struct error crowded = { "the sandbox has too many callers at once; wait for some to finish" };

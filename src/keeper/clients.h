@@ -1,4 +1,4 @@
-/* Those who are connected to a keeper: its first caller, and for a named sandbox whoever comes later. */
+/* A keeper's clients: the caller that started it, and for a named sandbox every caller that connects later. */
 #pragma once
 
 #include "base/poller.h"
@@ -12,30 +12,30 @@ struct keeper_command;
 struct clients {
     LIST_HEAD(, keeper_client) all;
     size_t count;
-    struct keeper_client *owner; /* the sandbox ends when this one goes; or NULL */
+    struct keeper_client *owner; /* the sandbox ends when this client disconnects; or NULL */
     int listener_fd;
     poller_slot listener_slot;
 };
 
 extern const struct loop_part listener_part, clients_part;
 
-/* Copies `fd`. */
+/* Makes the caller at `fd` the sandbox's owner. The client gets a duplicate of `fd`. */
 int clients_add_owner(struct sandbox *sandbox, int fd, struct error *error);
-/* Makes a named sandbox's socket, or makes it again. */
+/* Creates a named sandbox's control socket, replacing any earlier one. Does nothing for an unnamed sandbox. */
 int clients_listen(struct sandbox *sandbox, struct error *error);
 void clients_free(struct sandbox *sandbox);
 
-/* Each of these three also records an event. */
+/* Send notices and warnings to the clients that listen for them, and record each as an event. */
 PRINTF(3) void clients_tell(struct sandbox *sandbox, enum hushbox_event_kind kind, const char *format, ...);
 #define clients_warn(sandbox, ...) clients_tell(sandbox, HUSHBOX_EVENT_WARNING, __VA_ARGS__)
 void clients_tell_guests_notes(struct sandbox *sandbox);
 void clients_tell_started(struct sandbox *sandbox);
 void clients_tell_ended(struct sandbox *sandbox);
 
-/* The client's signals go to that command from now on. `command` may be NULL. */
+/* Directs the client's signals and window sizes to `command`, which may be NULL. */
 void client_follow(struct keeper_client *client, struct keeper_command *command);
 void client_tell_stopped(const struct sandbox *sandbox, struct keeper_client *client);
-/* Sends the end of the client's command. Unless `id` is 0, that command dies with a client that does not read this. */
+/* Reports the end of the client's command. Command `id`, unless 0, is killed if the client dies without reading it. */
 void client_tell_outcome(struct sandbox *sandbox, struct keeper_client *client, const struct outcome *outcome,
                          uint32_t id);
 void client_send_text(const struct keeper_client *client, struct span text);

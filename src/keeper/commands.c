@@ -8,7 +8,7 @@
 
 #define MAX_COMMANDS 1024
 
-/* A command only moves down this list. It is freed once it is told, and the agent has reported its exit. */
+/* A command only moves down this list. It is freed once its outcome is told and the agent has reported its exit. */
 enum command_state {
     COMMAND_RUNNING,
     COMMAND_TIMED_OUT, /* it has been asked to end, and is killed at `deadline_ms` */
@@ -22,11 +22,11 @@ struct keeper_command {
     enum command_state state;
     uint32_t id, launch_flags;
     bool is_main;
-    bool has_exited;                         /* by the agent's word; one that was killed has its outcome earlier */
+    bool has_exited;                         /* as the agent reports; a killed command has its outcome earlier */
     struct keeper_client *client;            /* or NULL */
     char *program, *folder, *user, *timeout; /* for messages */
     uint64_t deadline_ms, earlier_memory_kills;
-    uint64_t output_deadline_ms; /* its --timeout, once it has ended in a tunnelled guest */
+    uint64_t output_deadline_ms; /* for the output of an ended command with --timeout, in a tunnelled guest */
     struct sync_ticket ticket;
     struct outcome outcome;
 };
@@ -55,13 +55,13 @@ void command_kill(struct sandbox *sandbox, uint32_t id)
     channel_send(&sandbox->channel, FRAME_SIGNAL, id, NUMBER32_BODY(SIGKILL));
 }
 
-/* A builtin ends with its streams, and may have something to put right first. */
+/* A builtin is not killed with its client: it ends when its streams close, and may have to clean up first. */
 static bool dies_with_client(const struct keeper_command *command)
 {
     return (command->launch_flags & (LAUNCH_STREAMS | LAUNCH_BUILTIN)) == LAUNCH_STREAMS;
 }
 
-/* As in Docker: another entrypoint drops the image's arguments too, and exec has neither. */
+/* As in Docker, --entrypoint also drops the image's arguments. An exec takes neither from the image. */
 static void choose_words(const struct spec *spec, const struct spec *options, struct strv *argv)
 {
     const char *entrypoint = spec_get(options, OPTION_ENTRYPOINT);
@@ -150,7 +150,7 @@ static int check_former(const struct guest *guest, const struct strv *texts, boo
     return 0;
 }
 
-/* The library has checked the sandbox's own command and variables. Those of an exec meet the values only here. */
+/* The library has checked the sandbox's own command and variables. Only the keeper can check an exec's. */
 static int choose_variables(const struct sandbox *sandbox, const struct keeper_command *command,
                             const struct spec *options, struct strv *out, struct error *error)
 {
@@ -283,7 +283,7 @@ int commands_start(struct sandbox *sandbox, const struct spec *options, const st
         command->client = client;
         client_follow(client, command);
     }
-    /* The arguments may hold values, so only the program is recorded. */
+    /* The arguments may hold secrets, so only the program is recorded. */
     if (!command->is_main && !(launch->flags & LAUNCH_BUILTIN)) {
         records_event(sandbox, "exec", "%.200s", command->program);
         network_repeat_notices(sandbox);
@@ -355,7 +355,7 @@ static void conclude(struct sandbox *sandbox, struct keeper_command *command, co
         return;
     if (command->deadline_ms && sandbox->guest.is_tunnelled)
         command->output_deadline_ms = MAX(command->deadline_ms, clock_now_ms()) + LIFE_GRACE_MS;
-    /* Such a command's end is told only after the end of its output, which must not wait for a reader. */
+    /* The outcome is told only after the end of the output, so the output must not wait for a slow reader. */
     if (command->is_main || sandbox->guest.is_tunnelled) {
         channel_expect_end(&sandbox->channel, command->id + STDOUT_FILENO);
         channel_expect_end(&sandbox->channel, command->id + STDERR_FILENO);
@@ -519,7 +519,7 @@ static uint64_t deadline(const struct sandbox *sandbox)
     return earliest_ms;
 }
 
-/* A guest could otherwise outlast --timeout by keeping its streams open. */
+/* Cuts off the output at its deadline, or a guest could outlast --timeout by keeping its streams open. */
 static bool awaits_output(struct channel *channel, struct keeper_command *command)
 {
     if (clock_is_due(command->output_deadline_ms)) {
@@ -575,7 +575,7 @@ void commands_end(struct sandbox *sandbox)
         struct outcome outcome = { HUSHBOX_REASON_SIGNAL, 128 + SIGKILL };
 
         next = LIST_NEXT(command, entry);
-        /* A lost connection is not to pass for the command's own end. */
+        /* A lost connection to a remote guest must not be reported as the command's own end. */
         if (sandbox->life.outcome.reason == HUSHBOX_REASON_REFUSED &&
             backend_has(backend_of_spec(sandbox->spec), BACKEND_RUNS_REMOTELY))
             outcome = sandbox->life.outcome;

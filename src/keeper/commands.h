@@ -1,4 +1,4 @@
-/* The commands in a sandbox: its main one, with which it ends, and those of exec. */
+/* The commands in a sandbox: the main command, whose end also ends the sandbox, and those started by exec. */
 #pragma once
 
 #include "keeper/loop.h"
@@ -14,7 +14,7 @@ struct commands {
     size_t count;
     uint32_t main_id; /* or 0 */
     bool main_has_ended;
-    struct strv environment; /* of every command */
+    struct strv environment; /* the variables that every command gets */
 };
 
 extern const struct loop_part commands_part;
@@ -25,17 +25,17 @@ int commands_check_main(const struct sandbox *sandbox, struct error *error);
 int commands_start(struct sandbox *sandbox, const struct spec *options, const struct control_launch *launch,
                    struct keeper_client *client, struct error *error);
 int commands_take_frame(struct sandbox *sandbox, const struct frame *frame);
-/* Whether there is any but a main command that still runs. */
+/* Whether any command exists other than a running main command. Such a command puts off --idle. */
 bool commands_are_in_use(const struct sandbox *sandbox);
 /* Whether the main command has ended, and all its output has come. */
 bool commands_main_has_drained(const struct sandbox *sandbox);
 void commands_blame_memory(const struct spec *spec, struct outcome *out);
-/* When the guest has gone: concludes those that were still running, and frees all. */
+/* Once the guest has gone: gives an outcome to each command that was still running, and frees every command. */
 void commands_end(struct sandbox *sandbox);
 
-/* `is_fatal` for a signal that is meant to end the command. */
+/* Passes a client's signal to the command. `is_fatal` is true for a signal that is meant to end the command. */
 void command_signal(struct sandbox *sandbox, struct keeper_command *command, int number, bool is_fatal);
 void command_resize(struct sandbox *sandbox, const struct keeper_command *command, struct span window_size);
 void command_lose_client(struct sandbox *sandbox, struct keeper_command *command);
-/* With all that the command started, even if the command itself has ended. */
+/* Kills the command and all its descendants, even if the command itself has already ended. */
 void command_kill(struct sandbox *sandbox, uint32_t id);

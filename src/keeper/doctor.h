@@ -1,7 +1,7 @@
-/* `hushbox doctor`: each check is made by doing the thing. */
+/* `hushbox doctor`: checks each backend, limit and the gateway by trying to use it. */
 #pragma once
 
 #include "spec/spec.h"
 
-/* Answers on `control_fd`, unless it fails. */
+/* Sends the results of the checks on `control_fd`. On failure nothing is sent. */
 int keeper_doctor(int control_fd, struct spec *spec, struct error *error);

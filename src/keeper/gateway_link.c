@@ -19,7 +19,7 @@ int gateway_link_flush(struct gateway_link *link)
     while (link->outbox_count) {
         int r = message_send_some(link->fd, &link->outbox[0]);
 
-        /* If it has gone, its last message says why. */
+        /* A gateway that has exited is no error here: its last message, still to be read, says why it ended. */
         if (r < 0 && r != -EPIPE && r != -ECONNRESET)
             return r == -EAGAIN ? 0 : r;
         drop_outgoing(link);

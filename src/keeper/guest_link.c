@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 
 #define IDS_PER_COMMAND 4
-/* A tunnelled guest that answers none of this many pings has hung. They are counted, as we may be held up ourselves. */
+/* A tunnelled guest that misses MAX_PINGS pings has hung. Pings are counted, not timed, as the keeper may stall too. */
 #define PING_INTERVAL_MS 2000
 #define MAX_PINGS 15
 
@@ -28,7 +28,7 @@ int guest_link_start(struct sandbox *sandbox, struct error *error)
         (r = sandbox->backend->plan(guest, true, error)) < 0 || (r = sandbox->backend->start(guest, error)) < 0 ||
         (r = spec_protect(sandbox->spec, &guest->protected, error)) < 0)
         return r;
-    /* After the guest has its own limit: each command and each connection takes descriptors here. */
+    /* Raised only now, so that the guest does not inherit the limit. Each command and connection takes descriptors. */
     fd_raise_limit();
     r = channel_init(&sandbox->channel, fd_take(&guest->channel_fd), CHANNEL_CHUNK_BYTES);
     return r < 0 ? error_set(error, r, "open the channel") : 0;
@@ -47,7 +47,7 @@ uint32_t guest_link_next_id(struct sandbox *sandbox)
 {
     struct guest_link *link = &sandbox->link;
 
-    /* After half a billion, the ids come round. */
+    /* After half a billion commands the ids wrap around, so skip any that is still in use. */
     do
         link->last_id = (link->last_id + IDS_PER_COMMAND) % CHANNEL_FIRST_TUNNEL_ID;
     while (link->last_id == 0 || link->last_id == sandbox->commands.main_id ||
@@ -182,7 +182,7 @@ const struct loop_part frames_part = { .until = LIFE_SETTLING, .deadline = ping_
 void guest_link_let_go(struct sandbox *sandbox)
 {
     sandbox->channel.peer_gone = true;
-    /* A broken channel stays as it is, for the backend to tell why. */
+    /* A broken channel is left untouched, so that the backend can tell why it broke. */
     if (sandbox->backend->sync && !sandbox->life.channel_failure)
         shutdown(sandbox->channel.fd, SHUT_RDWR);
 }

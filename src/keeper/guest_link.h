@@ -16,7 +16,7 @@ struct guest_link {
     poller_slot upkeep_slot;
 };
 
-/* The backend's attend(), the bytes of the channel's streams, and the channel's other frames. */
+/* The parts that call the backend's attend(), move the bytes of the channel's streams, and handle its other frames. */
 extern const struct loop_part upkeep_part, streams_part, frames_part;
 
 /* Has the backend start the guest, and opens the channel. The start is complete after guest_link_await_start(). */
@@ -24,9 +24,9 @@ int guest_link_start(struct sandbox *sandbox, struct error *error);
 int guest_link_await_start(struct sandbox *sandbox, struct error *error);
 /* An id for a command or a connection, and its streams. */
 uint32_t guest_link_next_id(struct sandbox *sandbox);
-/* Does the upkeep that had to wait for a job. */
+/* Calls the backend's attend() if that was put off while the guest's files were being copied. */
 void guest_link_catch_up(struct sandbox *sandbox);
-/* The channel is no longer read. A guest whose files are yet to be copied ends with that. */
+/* Stops reading the channel. If the backend has files to copy back, also shuts the channel, which ends the guest. */
 void guest_link_let_go(struct sandbox *sandbox);
-/* Concludes a sandbox that the loss of its channel has ended. `explanation` is the backend's, and may be empty. */
+/* Sets the outcome of a sandbox that ended by losing its channel. `explanation` is the backend's, and may be empty. */
 void guest_link_judge_loss(struct sandbox *sandbox, const struct error *explanation);

@@ -119,7 +119,7 @@ static unsigned take_signal(struct life *life, struct life_event *event)
     return 0;
 }
 
-/* What an event means besides a change of state. */
+/* Records what an event means besides a change of state, and returns the life_actions that it calls for. */
 static unsigned take_event(struct life *life, struct life_event *event)
 {
     unsigned actions = 0;
@@ -154,7 +154,7 @@ static unsigned take_event(struct life *life, struct life_event *event)
 
 static void begin_ending(struct life *life, uint64_t now_ms)
 {
-    /* On a terminal, Ctrl-C shows only in the status. */
+    /* On a terminal, Ctrl-C reaches the command as input, so the keeper sees it only in the exit status. */
     if ((life->signalled_ms && now_ms < life->signalled_ms + LIFE_GRACE_MS) ||
         (life->has_outcome && life->outcome.exit_code == 128 + SIGINT))
         life->haste = INTERRUPTED;

@@ -66,7 +66,7 @@ enum life_event_kind {
     LIFE_CHANNEL_LOST,
     LIFE_DONE,
     LIFE_SIGNAL,   /* from the owner, and meant to end the sandbox */
-    LIFE_ACTIVITY, /* which puts off --idle */
+    LIFE_ACTIVITY, /* the sandbox was used, which puts off --idle */
     LIFE_TICK,     /* time has passed */
     LIFE_EVENT_COUNT,
 };
@@ -101,15 +101,15 @@ struct life_limits {
     bool needs_flush;                 /* the guest caches writes that are to last */
 };
 
-/* Zeroed, it is running with no limits. Only life.c writes it. */
+/* A zeroed struct life is running with no limits. Only life.c writes to the fields. */
 struct life {
     enum life_state state;
     struct life_limits limits;
     uint64_t ttl_deadline_ms, idle_deadline_ms, stop_deadline_ms, flush_deadline_ms;
     uint64_t signalled_ms; /* the last LIFE_SIGNAL before the ending */
-    unsigned late_signals; /* those since */
-    int channel_failure;   /* or 0 */
-    int fatal_failure;     /* the same, if the ending began with it */
+    unsigned late_signals; /* the number of LIFE_SIGNALs since the ending began */
+    int channel_failure;   /* the negative errno with which the channel was lost; or 0 */
+    int fatal_failure;     /* `channel_failure`, if that loss began the ending; or 0 */
     bool was_aborted;
     const char *haste; /* why the ending no longer waits for uploads and readers, as a clause; or NULL */
     bool has_outcome;
@@ -122,11 +122,11 @@ unsigned life_feed(struct life *life, struct life_event event);
 /* When the next LIFE_TICK is due; or 0. */
 uint64_t life_deadline(const struct life *life);
 
-/* The first outcome counts, unless a failure that it would hide overrules it. */
+/* life_conclude() keeps the first outcome. life_overrule() replaces it, for a failure that must not stay hidden. */
 void life_conclude(struct life *life, const struct outcome *outcome);
 void life_overrule(struct life *life, const struct outcome *outcome);
 
-/* From LIFE_FLUSHING on. */
+/* Whether the state is LIFE_FLUSHING or a later one. */
 bool life_is_ending(const struct life *life);
-/* Whether the owner has insisted, so that even the guest's files are no longer waited for. */
+/* Whether the owner has signalled twice during the ending, so that even the guest's files are no longer waited for. */
 bool life_is_forced(const struct life *life);

@@ -58,7 +58,7 @@ static void destroy_guest(struct sandbox *sandbox)
     network_finish(sandbox);
 }
 
-/* What a guest wrote before it was cut off still belongs to the log, and to those who are still there for it. */
+/* Output from before the guest was cut off still goes to the log, and to the clients that are still connected. */
 static void wind_down(struct sandbox *sandbox)
 {
     life_conclude(&sandbox->life, &(struct outcome){ HUSHBOX_REASON_EXITED });
@@ -75,7 +75,7 @@ static bool has_delivered(struct sandbox *sandbox)
     return sandbox->clients.count == 0 || !channel_has_sinks(&sandbox->channel);
 }
 
-/* What each state begins with, once its parts are closed, and what makes it LIFE_DONE. */
+/* For each state: what is done on entering it, after its parts are closed, and the test that gives LIFE_DONE. */
 static const struct {
     void (*enter)(struct sandbox *sandbox);
     bool (*is_done)(struct sandbox *sandbox);
@@ -92,7 +92,7 @@ static const struct {
     [LIFE_DELIVERING] = { clients_tell_ended, has_delivered },
 };
 
-/* Enters each state after `entered` that the life has reached or passed, and returns the one in which it waits. */
+/* Enters each state after `entered` that the life has reached or passed. Returns the state in which the life waits. */
 static enum life_state advance(struct sandbox *sandbox, const struct loop_part *const *parts, enum life_state entered)
 {
     for (;;) {
@@ -133,13 +133,13 @@ static void turn(struct sandbox *sandbox, const struct loop_part *const *parts, 
         if ((*part)->deadline)
             deadline_ms = clock_earlier(deadline_ms, (*part)->deadline(sandbox));
     }
-    /* A failure ends the sandbox, and its end still needs turns, in which the clock alone will do. */
+    /* A failure of poll() ends the sandbox. The ending still needs turns, which then run on the clock alone. */
     if ((r = poller_wait(&sandbox->poller, deadline_ms)) < 0) {
         poller_free(&sandbox->poller);
         poll(NULL, 0, LOOP_CROWDED_PAUSE_MS);
         loop_feed(sandbox, (struct life_event){ LIFE_CHANNEL_LOST, .code = r });
     }
-    /* The use may end in this turn. */
+    /* Counted as activity before the parts run, because the last command or connection may end in this turn. */
     if (is_in_use(sandbox))
         loop_feed(sandbox, (struct life_event){ LIFE_ACTIVITY });
     for (const struct loop_part *const *part = parts; *part; part++)

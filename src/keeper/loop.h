@@ -9,14 +9,14 @@
 
 #include "keeper/life.h"
 
-/* Without a descriptor to accept on, a listener would stay ready. */
+/* A pause for when accept() runs out of descriptors. The listener stays ready, so the loop would otherwise spin. */
 #define LOOP_CROWDED_PAUSE_MS 10
 
 struct sandbox;
 
 /* Any of the functions may be NULL. */
 struct loop_part {
-    enum life_state until;                 /* in which the part is closed, and no longer driven */
+    enum life_state until;                 /* on entering this state the part is closed, and no longer driven */
     int (*flush)(struct sandbox *sandbox); /* a failure is the loss of the guest's channel */
     void (*watch)(struct sandbox *sandbox);
     uint64_t (*deadline)(const struct sandbox *sandbox); /* 0 for none */
@@ -27,7 +27,7 @@ struct loop_part {
 /* Drives the parts, in their order and up to a NULL, until the life has ended. */
 void loop_run(struct sandbox *sandbox, const struct loop_part *const *parts);
 
-/* Tells the life of an event that has just happened, and does what it answers. */
+/* Feeds an event to the sandbox's life (keeper/life.h), and carries out the actions that result. */
 void loop_feed(struct sandbox *sandbox, struct life_event event);
 /* Ends the sandbox at once, as refused, whatever its outcome was. */
 void loop_abandon(struct sandbox *sandbox, const struct error *why);

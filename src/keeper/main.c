@@ -9,7 +9,7 @@
 #include "proto/control.h"
 #include "proto/helper.h"
 
-/* A named sandbox may outlive its caller, so it must be neither its child nor a holder of its stderr. */
+/* A named sandbox may outlive its caller, so the keeper must not be the caller's child or hold the caller's stderr. */
 static int leave_caller(struct error *error)
 {
     pid_t pid = dup2(STDOUT_FILENO, STDERR_FILENO) < 0 ? -1 : fork();
@@ -25,14 +25,14 @@ static int serve(struct message *request, struct reader *body, struct error *err
     AUTO(control_run_free) struct control_run run = CONTROL_RUN_INIT;
     int r;
 
-    /* First, since a fork gets no secrets. */
+    /* Fork before the request is parsed, because a forked child does not inherit the memory that holds secrets. */
     if (request->type == CONTROL_START && (r = leave_caller(error)) < 0)
         return r;
     switch (request->type) {
     case CONTROL_RUN:
     case CONTROL_START:
         r = control_run_get(request, body, &spec, &run, error);
-        /* The body holds the values, and a backend may fork. */
+        /* Wipe the request now: it holds the secrets' values, and a backend may fork. */
         buf_free(&request->body);
         return r < 0 ? r : sandbox_run(PROCESS_CONTROL_FD, &spec, &run, error);
     case CONTROL_DESCRIBE:

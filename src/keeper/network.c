@@ -6,12 +6,12 @@
 #include "store/ca_roots.h"
 #include "store/output.h"
 
-/* A guest can make the gateway say things without end. */
+/* A guest can make the gateway send messages without end, so only this many are read at a time. */
 #define CATCH_UP_MAX_MESSAGES 256
-/* For an update to be in force, or a sign of life at the end. Then the gateway is killed, which closes the network. */
+/* How long the gateway may take to apply an update, or be silent at the end. Then it is killed, closing the network. */
 #define ANSWER_MAX_MS 10000
 #define HASTY_END_MAX_MS 3000
-/* The gateway asks for each file once at a time, and reads the answers. One that does not is given no more. */
+/* A sound gateway has one request for each file at a time. A gateway with this many unread messages gets no more. */
 #define OUTBOX_MAX_MESSAGES 64
 
 static int stop_at_proc(void *context, const char *component, const struct stat *status)
@@ -25,7 +25,7 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-/* A guest may have left something at the name: a link, a FIFO, or a second name of some other file. */
+/* Reopens --audit after a rotation. A guest may have left a link, a FIFO or another file's hard link at the path. */
 static int open_successor(const struct spec *spec, const struct stat *old, struct error *error)
 {
     AUTO_CLOSE int fd = -1;
@@ -42,7 +42,7 @@ static int open_successor(const struct spec *spec, const struct stat *old, struc
     return fd_take(&fd);
 }
 
-/* Makes `audit_fd` the file that --audit names now. On failure, says so and keeps the old file. */
+/* Makes `audit_fd` the file that --audit names now. On failure, warns and keeps the old file. */
 static int follow_audit(struct sandbox *sandbox)
 {
     const char *path = spec_get(sandbox->spec, OPTION_AUDIT);
@@ -50,7 +50,7 @@ static int follow_audit(struct sandbox *sandbox)
     struct error why;
     char real[PATH_MAX];
 
-    /* The likes of /dev/stdout meant something only to the caller. */
+    /* A path through /proc, such as /dev/stdout, named the file only in the caller's process. */
     if (sandbox->network.audit_fd < 0 || fstat(sandbox->network.audit_fd, &old) < 0 || !S_ISREG(old.st_mode) ||
         (stat(path, &named) == 0 && is_same_file(&old, &named)) || path_walk(path, real, stop_at_proc, NULL) == -ELOOP)
         return 0;
@@ -103,8 +103,8 @@ static int start_gateway(struct sandbox *sandbox, struct error *error)
 
 /*
  * The gateway takes about as long to make the CA as a client takes to load, so a command does not wait for it: only
- * opening a trust file does. With a CA file that the gateway may refuse, or a guest can write, nothing starts before it
- * has.
+ * opening a trust file does. But if there is a CA file that the gateway may refuse, or that a guest can write, no
+ * command starts until the gateway has sent the trust files.
  */
 int network_start(struct sandbox *sandbox, struct error *error)
 {
@@ -140,7 +140,7 @@ int network_keep_promise(struct sandbox *sandbox, struct error *error)
     return sandbox->network.awaits_trust ? start_gateway(sandbox, error) : 0;
 }
 
-/* The command's own status would hide that what it sent has not arrived. */
+/* Reports an upload that did not arrive. The failure replaces the command's own status, which would hide it. */
 static void note_undelivered(struct sandbox *sandbox, const struct error *why)
 {
     if (!sandbox->life.has_outcome || sandbox->life.outcome.reason == HUSHBOX_REASON_EXITED)
@@ -175,7 +175,7 @@ static void expect_answer(struct network_state *network, uint64_t patience_ms)
     network->deadline_ms = clock_earlier(network->deadline_ms, clock_now_ms() + patience_ms);
 }
 
-/* A gateway that has been told to hurry cannot put off its end. */
+/* Renews the gateway's deadline after an answer. A gateway that has been told to hurry cannot put off its end. */
 static void note_answer(struct sandbox *sandbox)
 {
     struct network_state *network = &sandbox->network;
@@ -187,7 +187,7 @@ static void note_answer(struct sandbox *sandbox)
         expect_answer(network, ANSWER_MAX_MS);
 }
 
-/* Returns whether there may be more. */
+/* Handles one message from the gateway. Returns whether there may be more. */
 static bool hear_gateway(struct sandbox *sandbox)
 {
     struct network_state *network = &sandbox->network;
@@ -244,7 +244,7 @@ static void watch(struct sandbox *sandbox)
         poller_add(&sandbox->poller, sandbox->guest.capture.fds[i], POLLIN);
 }
 
-/* The gateway gets the guest's sockets, and if need be is started, when the guest first uses one. */
+/* The gateway gets the guest's sockets when the guest first uses one, and is started then if it is not yet running. */
 static void attend(struct sandbox *sandbox)
 {
     struct gateway_link *gateway = &sandbox->network.gateway;

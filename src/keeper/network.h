@@ -16,27 +16,27 @@ struct network_state {
         NETWORK_HURRIED,
     } phase;
     bool awaits_trust; /* the guest has been promised files that the gateway has yet to make */
-    bool has_uploads;  /* the gateway has said that it is waiting for some to finish */
+    bool has_uploads;  /* the gateway has said that it is waiting for uploads to finish */
     uint64_t updates_sent, updates_done;
     uint64_t deadline_ms; /* for the gateway's next answer; or 0 */
     const char *loss;     /* what became of the gateway, if it was lost */
     int audit_fd;
-    bool has_lost_audit_name; /* and has said so */
+    bool has_lost_audit_name; /* the --audit path cannot be opened again, and clients have been warned */
 };
 
 extern const struct loop_part network_part;
 
 int network_start(struct sandbox *sandbox, struct error *error);
-/* Starts a gateway that the command does not wait for. Comes after the command is sent, so as not to delay that. */
+/* Starts the gateway if trust files were promised. Called after the command is sent, so as not to delay the command. */
 int network_keep_promise(struct sandbox *sandbox, struct error *error);
 /* Passes on what the gateway has said so far, as a command's refusals must come before its end. */
 void network_catch_up(struct sandbox *sandbox);
 void network_repeat_notices(struct sandbox *sandbox);
 /* Sends the gateway the spec as it is now. A gateway that does not take it in time is killed. */
 int network_update(struct sandbox *sandbox, struct error *error);
-/* Whether that many updates are in force: 0, -EINPROGRESS, or why they never will be. */
+/* Returns 0 if the first `number` updates are in force, -EINPROGRESS if not yet, or an error if they never will be. */
 int network_check_update(const struct sandbox *sandbox, uint64_t number, struct error *error);
-/* After each turn of the ending: has the gateway pass on what is left, or hurries it. */
+/* Called after each turn of the ending: has the gateway pass on what the guest sent last, or hurries the gateway. */
 void network_finish(struct sandbox *sandbox);
 bool network_has_finished(struct sandbox *sandbox);
 void network_free(struct network_state *network);

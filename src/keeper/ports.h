@@ -1,4 +1,4 @@
-/* Published ports. A connection to one crosses the channel, and the agent makes it again within the guest. */
+/* Published ports. Each connection crosses the channel, and the agent connects to the port within the guest. */
 #pragma once
 
 #include "base/fd.h"
@@ -8,7 +8,7 @@
 struct ports {
     struct fds listeners; /* one for each of the spec's ports */
     poller_slot first_slot;
-    uint32_t *connections; /* their ids */
+    uint32_t *connections; /* the id of each connection on the channel */
     size_t connection_count;
 };
 

@@ -8,7 +8,7 @@
 
 #include <stdio.h>
 
-/* No notification covers the renaming of any folder on the way. Every idle sandbox of a host wakes this often. */
+/* The keeper polls, as inotify misses the renaming of a parent folder. Every idle sandbox wakes this often. */
 #define CHECK_INTERVAL_MS 3000
 
 int presence_start(struct sandbox *sandbox, struct error *error)
@@ -34,7 +34,7 @@ void presence_free(struct presence *presence)
     fd_close(&presence->record_fd);
 }
 
-/* A failure to look is no reason to stop a sandbox. */
+/* Whether `path` no longer names the file at `fd`. A failure to look does not count: it must not stop a sandbox. */
 static bool has_left(int fd, int dir_fd, const char *path)
 {
     struct stat ours, named;
@@ -59,7 +59,7 @@ static const char *find_loss(const struct sandbox *sandbox)
     return has_left(sandbox->records.running_fd, sandbox->records.folder_fd, FOLDER_LOCK_FILE) ? "lock" : NULL;
 }
 
-/* Only once the socket is missing twice: the folder may be being removed, which a new entry would make fail. */
+/* Remakes the socket once two checks have missed it. The folder may be being removed, which a new entry would foil. */
 static bool mend_socket(struct sandbox *sandbox)
 {
     struct presence *presence = &sandbox->presence;

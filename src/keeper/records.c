@@ -59,7 +59,7 @@ void records_event(struct sandbox *sandbox, const char *event, const char *forma
     va_start(arguments, format);
     vsnprintf(text + len, sizeof(text) - len, format, arguments);
     va_end(arguments);
-    /* Events quote what was typed or requested, such as a mistyped command or the path of a refused URL. */
+    /* Mask anything shaped like a key: events quote user input, such as a mistyped command or a refused URL's path. */
     for (struct span key; key_shapes_find_key(span_of(text), &key);)
         memset(text + (key.data - text), '*', key.len);
     journal_add(&sandbox->records.events, sandbox->records.folder_fd, STDOUT_FILENO, span_of(text));
@@ -157,7 +157,7 @@ void records_learn(struct sandbox_records *records, struct span text)
 {
     struct rule rule = { 0 };
 
-    /* One more than is written, which tells that there were more. */
+    /* One rule more than the limit is kept, to show that the limit was passed. */
     if (records->learned.count <= LEARN_MAX_RULES && rule_parse(text, ROLE_ALLOW, &rule, NULL) == 0 &&
         (rule.kind == RULE_NAME || rule.kind == RULE_NETWORK) && !strv_has(&records->learned, rule.text))
         strv_add(&records->learned, text);
@@ -182,7 +182,7 @@ static int write_learned(const struct spec *spec, struct sandbox_records *record
     return learn_file_write(spec, records->learn_fd, &kept, buf_span(&heading), error);
 }
 
-/* The file may be a pipe whose reader is behind, and output_replace() has little patience. */
+/* Whether to wait for room in `fd`. It may be a pipe with a slow reader, and output_replace() waits only briefly. */
 static bool awaits_room(struct sandbox *sandbox, int fd)
 {
     bool waits = fd_poll(fd, POLLOUT, 0) == 0 && !life_is_forced(&sandbox->life) && !clock_is_due(deadline(sandbox));
@@ -198,7 +198,7 @@ bool records_write_end(struct sandbox *sandbox)
     struct error why;
     int r;
 
-    /* A mistyped command leaves the file as it was. */
+    /* A command that could not start, such as a mistyped one, leaves the --learn file as it was. */
     if (records->learn_fd >= 0 && (records->learned.count || outcome->reason != HUSHBOX_REASON_REFUSED)) {
         if (awaits_room(sandbox, records->learn_fd))
             return false;
@@ -227,7 +227,7 @@ bool records_write_end(struct sandbox *sandbox)
     return true;
 }
 
-/* What fails here is left for the next sweep. */
+/* Lets go of the store. Whatever cannot be removed now is left for the store's next sweep. */
 static void release_store(struct sandbox *sandbox)
 {
     struct sandbox_records *records = &sandbox->records;
@@ -245,7 +245,7 @@ static void release_store(struct sandbox *sandbox)
     fds_free(&records->kept);
     if (folders_fd >= 0 && !spec->storage.is_named) {
         folder_remove(folders_fd, spec->storage.folder, spec_caller(spec, "USER"), NULL);
-        /* The layer that a fork took from its source has no record either. */
+        /* The layer that an unnamed fork took from its source has no record, so only a sweep removes it. */
         if (spec_get(spec, OPTION_FORK) && store_open(spec, &store, NULL) == 0)
             store_sweep(&store, NULL);
     }

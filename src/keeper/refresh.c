@@ -75,7 +75,7 @@ static uint64_t deadline(const struct sandbox *sandbox)
     return job_is_running(&sandbox->refresh.reader) ? sandbox->refresh.deadline_ms : next ? next->refresh_due_ms : 0;
 }
 
-/* The secret that is being read stays the next that is due. */
+/* No due time changes during a reading, so next_due() still returns the secret that is being read. */
 static void attend(struct sandbox *sandbox)
 {
     struct refresh *refresh = &sandbox->refresh;

@@ -3,7 +3,7 @@
 #include "backend/remote/protocol.h"
 #include "net/tunnel.h"
 
-/* The sandbox's own channel leads to the agent. */
+/* A relay joins two channels: `caller` leads to the caller's keeper, and the sandbox's own channel to the agent. */
 struct keeper_relay {
     struct channel caller;
     struct guest_tunnel guest_tunnel;
@@ -80,7 +80,7 @@ static int pass_to_guest(struct sandbox *sandbox)
     int r;
 
     while ((r = channel_next(&relay->caller, &frame)) > 0) {
-        /* A backend that has the guest's sockets made those of FRAME_LISTEN too, from the rules that it was given. */
+        /* FRAME_LISTEN is dropped if the backend holds the guest's sockets, as it opened those ports from the rules. */
         if (sandbox->guest.is_tunnelled || (frame.type != FRAME_DATAGRAM && frame.type != FRAME_LISTEN))
             channel_send(&sandbox->channel, frame.type, frame.id, frame.body);
         else if (frame.type == FRAME_DATAGRAM &&
@@ -138,7 +138,7 @@ static void attend(struct sandbox *sandbox)
     int r = has_lost_caller ? 0 : pass_to_caller(sandbox);
     if (r < 0)
         loop_feed(sandbox, (struct life_event){ LIFE_CHANNEL_LOST, .code = r });
-    /* A stop has no grace here, as only the caller's keeper knows when the commands have ended. */
+    /* A relay stops without a grace period, as only the caller's keeper knows when the commands have ended. */
     if (has_lost_caller || sandbox->life.state == LIFE_STOPPING)
         loop_feed(sandbox, (struct life_event){ LIFE_ABORT });
 }

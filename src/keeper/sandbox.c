@@ -5,7 +5,7 @@
 #include "keeper/relay.h"
 
 /*
- * The order counts. The tunnel comes before the streams, so that word of a reset gets ahead of its stream's end. The
+ * The order matters. The tunnel comes before the streams, so that a reset gets ahead of its stream's end. The
  * gateway's refusals and the output come before the frame that ends a command. The socket is closed before the store is
  * let go.
  */

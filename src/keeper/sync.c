@@ -86,7 +86,7 @@ static void take_last_copy(struct sandbox *sandbox, const struct sync_job *copy)
 {
     if (sandbox->life.fatal_failure)
         guest_link_judge_loss(sandbox, &copy->explanation);
-    /* The command's own status would hide that its work is lost. */
+    /* A failed copy overrules the command's own status, which would hide that the command's work is lost. */
     if (copy->result < 0 && sandbox->presence.is_lost)
         clients_warn(sandbox, "%s", copy->error.message);
     else if (copy->result < 0)
@@ -112,7 +112,7 @@ static void attend(struct sandbox *sandbox)
 {
     struct sync_job *copy = &sandbox->sync.copy;
 
-    /* Not by the job's slot, so that a copy also ends once the poller has failed. */
+    /* The job is polled directly, not through its slot, so that a copy can also end after the poller has failed. */
     if (!sandbox->sync.is_busy || (job_is_running(&copy->job) && fd_poll(copy->job.child.fd, POLLIN, 0) <= 0))
         return;
     if (job_is_running(&copy->job))

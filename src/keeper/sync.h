@@ -10,44 +10,44 @@
 
 #include <sys/queue.h>
 
-/* Zeroed, it waits for nothing. */
+/* A place in the queue for a copy. A zeroed ticket waits for nothing. */
 struct sync_ticket {
     LIST_ENTRY(sync_ticket) entry;
     enum {
         TICKET_NONE,
         TICKET_QUEUED,
         TICKET_CALLED,
-        TICKET_SERVED, /* its holder finds the result in the `copy` below, in the same turn of the loop */
+        TICKET_SERVED, /* the result is in keeper_sync's `copy`, until the loop's next turn */
     } state;
     enum sync_moment moment;
-    bool outlasts_guest; /* it is called even once the sandbox is ending */
+    bool outlasts_guest; /* the copy is made even once the sandbox is ending */
 };
 
-/* Zeroed, it is empty. Its functions do no I/O. */
+/* A zeroed queue is empty. The queue's functions do no I/O. */
 struct sync_queue {
     LIST_HEAD(, sync_ticket) tickets;
     size_t turn;
 };
 
-/* Returns whether the holder has to wait, which it does not once its ticket has been served. */
+/* Queues the ticket unless it is queued already. Returns false once the ticket has been served. */
 bool sync_queue_join(struct sync_queue *queue, struct sync_ticket *ticket, enum sync_moment moment);
 void sync_queue_leave(struct sync_ticket *ticket);
-/* Calls the tickets of the moment whose turn it is; false if there are none. */
+/* Picks the next moment that has queued tickets, and marks them TICKET_CALLED. Returns false if there are none. */
 bool sync_queue_call(struct sync_queue *queue, bool is_ending, enum sync_moment *out);
 void sync_queue_serve(struct sync_queue *queue);
 
 struct keeper_sync {
     struct sync_queue queue;
     bool is_busy;
-    struct sync_job copy; /* the one that is being made, or was made last */
+    struct sync_job copy; /* the copy that is being made, or was made last */
 };
 
-/* Comes before the parts that hold tickets, and before the upkeep. */
+/* Must come before the parts that hold tickets, and before upkeep_part. */
 extern const struct loop_part sync_part;
 
 /* As sync_queue_join(), but nobody waits for a guest whose files are on this machine. */
 bool sync_join(struct sandbox *sandbox, struct sync_ticket *ticket, enum sync_moment moment);
-/* Starts the next copy unless one is being made, and returns whether there is none. */
+/* Starts the next queued copy unless one is under way. Returns true if no copy is under way after that. */
 bool sync_is_idle(struct sandbox *sandbox);
-/* Makes the last copy, and judges a lost channel. The failure of either becomes the sandbox's outcome. */
+/* Starts the last copy, and explains a lost channel. A failed copy or a lost channel becomes the sandbox's outcome. */
 void sync_start_last(struct sandbox *sandbox);

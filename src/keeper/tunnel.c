@@ -4,7 +4,7 @@
 
 #include <sys/socket.h>
 
-/* The guest takes a connection to be over a little before we do. */
+/* Above the guest's limit, because the guest counts a connection as closed a little before the keeper does. */
 #define MAX_CONNECTIONS (CHANNEL_MAX_TUNNELLED + 128)
 #define ANSWERS_PER_TURN 1024
 
@@ -57,7 +57,7 @@ static void forget_ended(struct sandbox *sandbox)
             tunnel->connections[i] = tunnel->connections[--tunnel->count];
 }
 
-/* A connection for which the gateway has no room yet waits. */
+/* Passes new connections to the gateway. If its socket is full, the rest wait for a later turn. */
 static void hand_over(struct sandbox *sandbox)
 {
     struct tunnel *tunnel = &sandbox->tunnel;
@@ -146,7 +146,7 @@ static void watch(struct sandbox *sandbox)
     }
 }
 
-/* No guest is left to read the answers, and a server that cannot get rid of them stops taking an upload. */
+/* Drops servers' answers once no guest is left to read them, as a server that cannot write stops taking an upload. */
 static void discard_answers(struct sandbox *sandbox)
 {
     static char unused[CHANNEL_CHUNK_BYTES];
@@ -160,7 +160,7 @@ static void discard_answers(struct sandbox *sandbox)
     }
 }
 
-/* Whatever the poll said: word of a reset must get ahead of the end of its stream. */
+/* Reads from the gateway even if poll() reported nothing, because a reset must get ahead of the end of its stream. */
 static void attend(struct sandbox *sandbox)
 {
     static char buffer[TUNNEL_PACKET_BUFFER_BYTES];

@@ -22,7 +22,7 @@ static void forget_former(struct spec *former, size_t index)
             (--former->secret_count - index) * sizeof(*former->secrets));
 }
 
-/* Takes over a value that the secret no longer has, so as to go on keeping it from the guest. */
+/* Takes over a secret's former value, which may still be valid and so must still be kept from the guest. */
 static void keep_former(struct sandbox *sandbox, const struct spec_secret *secret, struct secret *value)
 {
     static const struct error forgotten = { "the keeper is out of memory, so the sandbox was ended; start it again" };
@@ -81,7 +81,7 @@ static int check_secret(const struct sandbox *sandbox, const struct spec_secret 
                             secret_kind_option_name(MAX(before->kind, secret->kind)));
     if (!secret->value && !(before && before->value))
         return error_refuse(error, "the secret %s has no value; name it with --secret", secret->name);
-    /* What is hidden was settled at the start. A source that was not read now must not hold up a revocation. */
+    /* Files are masked only at the start. An unread source is not checked, as it must not hold up a revocation. */
     return secret->value && secret->source == SOURCE_FILE ? check_source(sandbox, secret->source_detail, error) : 0;
 }
 
@@ -95,7 +95,7 @@ static int check_rules(const struct sandbox *sandbox, const struct spec *fresh, 
     return r < 0 ? r : policy_check_ranges(&fresh->policy, &spec->policy.ranges, error);
 }
 
-/* The caller of an update has only the values that it has just read, and the keeper the others. */
+/* The caller of an update knows only the values that it has just read, so the keeper checks against the others. */
 static int check_values(const struct sandbox *sandbox, const struct spec *fresh, struct error *error)
 {
     const struct spec *spec = sandbox->spec, *former = &sandbox->guest.former;
@@ -130,7 +130,7 @@ static int check_update(const struct sandbox *sandbox, const struct spec *fresh,
 
     for (size_t i = 0; i < fresh->secret_count && r == 0; i++)
         r = check_secret(sandbox, &fresh->secrets[i], error);
-    /* The files behind the caller's descriptors. */
+    /* The stand-ins are the files behind descriptors that the caller read secrets from. */
     for (size_t i = 0; i < fresh->stand_in_count && r == 0; i++)
         r = check_source(sandbox, fresh->stand_ins[i].path, error);
     for (size_t i = 0; i < variables->count && r == 0; i++) {
@@ -186,7 +186,7 @@ int update_take(struct sandbox *sandbox, struct reader *body, struct error *erro
         if (option_table[id].flags & HUSHBOX_OPTION_UPDATE)
             SWAP(spec->options[id], other.options[id]);
     SWAP(spec->policy, other.policy);
-    /* No update changes these, and the start may have added some. */
+    /* Swap the ranges back: no update changes them, and the start may have added some. */
     SWAP(spec->policy.ranges, other.policy.ranges);
     SWAP(spec->secrets, other.secrets);
     SWAP(spec->secret_count, other.secret_count);

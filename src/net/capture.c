@@ -15,7 +15,7 @@
 /* From the kernel's netfilter headers, which clash with the C library's. IPv4 and IPv6 use one number. */
 #define SO_ORIGINAL_DESTINATION 80
 #define UDP_HEADER_BYTES 8
-/* No client sends with this many hops to live. A socket filter would do the same, but takes a privilege. */
+/* A socket that demands this TTL hears no client. A socket filter would mute it too, but needs a privilege. */
 #define UNUSUAL_HOPS 255
 
 void capture_free(struct capture *capture)
@@ -153,7 +153,7 @@ int capture_listen_for_host(struct capture *capture, struct span ports, struct e
         int r =
             listen_on_loopback(capture, port.is_udp ? SOCKET_HOST_UDP : SOCKET_HOST_TCP, port.number, capture->has_v6);
 
-        /* A port is taken by an earlier rule, or by the gateway; host.hushbox.internal still reaches it. */
+        /* If an earlier rule or the gateway has taken the port, host.hushbox.internal still reaches the host's. */
         if (r < 0 && r != -EADDRINUSE)
             return error_set(error, r, "listen on port %u of the guest", port.number);
     }
@@ -261,7 +261,7 @@ static int find_original_destination(int netfilter_fd, const struct endpoint *so
     uint16_t from_port = htons(CAPTURE_PORT), to_port = htons(source->port);
     uint8_t protocol = IPPROTO_UDP;
     struct nfgenmsg header = { .nfgen_family = v4 ? AF_INET : AF_INET6 };
-    /* The flow is found by what an answer to it would look like. */
+    /* Conntrack finds the flow by its reply tuple: the addresses and ports that an answer would have. */
     struct address loopback = address_constant(v4 ? "127.0.0.1" : "::1");
 
     netlink_begin(&batch, NFNL_SUBSYS_CTNETLINK << 8 | IPCTNL_MSG_CT_GET, 0, span_make(&header, sizeof(header)));
@@ -301,7 +301,7 @@ int capture_receive(const struct capture *capture, size_t index, char *buffer, s
     if (n < 0 || !endpoint_from_socket(&from.any, &out->source))
         return -EAGAIN;
     out->payload = span_make(buffer, (size_t)n);
-    /* Asked for each datagram: once conntrack forgets a flow, the same source may be going elsewhere. */
+    /* Conntrack is asked about every datagram: once it forgets a flow, the same source may be sending elsewhere. */
     if (out->role == SOCKET_UDP)
         return find_original_destination(find_socket(capture, SOCKET_CONNTRACK), &out->source, &out->dialled) < 0
                    ? -ENOENT
@@ -320,7 +320,7 @@ static uint16_t internet_checksum(struct span bytes)
     return (uint16_t)~sum;
 }
 
-/* "Port unreachable", quoting the headers of the datagram as the guest's socket knows it. */
+/* Sends ICMP "port unreachable", quoting the headers of the datagram as the guest's socket knows it. */
 static void send_unreachable(const struct capture *capture, const struct endpoint *source,
                              const struct endpoint *dialled)
 {
@@ -340,7 +340,7 @@ static void send_unreachable(const struct capture *capture, const struct endpoin
 
     uint16_t kind =
         is_v4 ? ICMP_DEST_UNREACH << 8 | ICMP_PORT_UNREACH : ICMP6_DST_UNREACH << 8 | ICMP6_DST_UNREACH_NOPORT;
-    wire_put_u16(&quoted, kind); /* only for the sum, which the kernel makes itself for IPv6 */
+    wire_put_u16(&quoted, kind); /* only for the checksum, which for IPv6 the kernel computes itself */
     wire_put_u16(&packet, kind);
     wire_put_u16(&packet, internet_checksum(buf_span(&quoted)));
     wire_put_u32(&packet, 0);

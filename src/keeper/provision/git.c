@@ -5,7 +5,7 @@
 
 #define LOGINS_MAX 256
 
-/* Git's own URL patterns know neither port ranges nor "*" at any depth. */
+/* The helper matches URLs itself, as git's own patterns know neither port ranges nor "*" at any depth. */
 static const char script_start[] =
     "protocol= host= path= user= its= hosts= near= best=-1 names= chosen=\n"
     "while IFS== read -r key value; do\n"
@@ -47,7 +47,7 @@ static const char script_end[] =
     " --secret '%s@%s/%s/*'\\n\" \"$near\" \"$site\" \"$path\" >&2\n"
     "fi\n";
 
-/* As a quoted shell pattern, in which only "*" is special. */
+/* Adds `text` as a quoted shell pattern, in which only "*" is special. */
 static void add_pattern(struct buf *out, struct span text, bool in_any_case)
 {
     buf_add_char(out, '\'');
@@ -86,7 +86,7 @@ static void add_git_offers(const struct rule *target, const struct spec_secret *
     }
 }
 
-/* For the first https://LOGIN@HOST/PATH in `text`, if its user or its password is a secret's value. */
+/* Adds a "known" line for the first https://LOGIN@HOST/PATH in `text`, if its user or password is a secret's value. */
 static void add_known_login(const struct provision *provision, struct span text, struct buf *out)
 {
     const struct spec *spec = provision->spec;
@@ -139,7 +139,7 @@ static void add_known_logins(const struct provision *provision, const struct git
     out->failed |= own.shortage < 0 || lines.failed || known.failed;
 }
 
-/* Gives the script and adds its section to `config`, if there is a secret. `repository` may be NULL. */
+/* Gives the helper script and adds its section to `config`, if any secret is brokered. `repository` may be NULL. */
 static void give_git_helper(const struct provision *provision, const struct git_config *callers,
                             const struct repository *repository, struct buf *config)
 {
@@ -177,7 +177,7 @@ static void add_git_setting(struct buf *out, const char *key, const char *value)
     buf_add_char(out, '\n');
 }
 
-/* None of these can hold a credential, a path or a command, as an alias can. */
+/* Copies only settings that cannot hold a credential, a path or a command. An alias, for example, could. */
 static void add_preferences(const struct git_config *callers, struct buf *out)
 {
     static const char *const keys[] = {
@@ -215,7 +215,7 @@ void give_git_settings(const struct provision *provision)
     add_git_setting(&config, "name", name[0] ? name : git_config_get(&callers, "user.name"));
     add_git_setting(&config, "email", email[0] ? email : git_config_get(&callers, "user.email"));
     buf_add_string(&config, "[core]\n\texcludesFile = " GUEST_FILES_PATH "/gitignore\n");
-    /* The top folder of the workspace's volume then belongs to root, whoever the guest is. */
+    /* With such a backend, the top folder of the workspace's volume belongs to root, whoever the guest's user is. */
     if (guest_has(provision->guest, BACKEND_SETS_UP_UNPRIVILEGED))
         buf_add_string(&config, "[safe]\n\tdirectory = *\n");
     add_preferences(&callers, &config);

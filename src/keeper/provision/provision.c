@@ -56,7 +56,7 @@ void provision_revoke(const struct guest *guest, struct channel *channel, const 
         kind->revoke(secret, &(struct credential_guest){ .write_file = write_secret_file, .context = &provision });
 }
 
-/* An image's own value stays, and the agent adds our certificates to that file. */
+/* A variable that the image sets keeps its value; the agent adds the sandbox's CA to a copy of the file it names. */
 static void give_trust_variables(const struct provision *provision, struct span names, const char *file)
 {
     char name[64];
@@ -114,13 +114,13 @@ static void give_apt_settings(const struct provision *provision)
 
     if (spec_needs_trust_files(provision->spec))
         buf_add_string(&config, "Acquire::https::CAInfo \"" GUEST_FILES_PATH "/" GUEST_FILE_BUNDLE "\";\n");
-    /* It would insist on another user for its downloads. */
+    /* Otherwise apt switches to another user for its downloads, which fails in a guest with only one id. */
     if (provision->guest->has_one_id)
         buf_add_string(&config, "APT::Sandbox::User \"root\";\n");
     give_settings(provision, "APT_CONFIG", "apt.conf", &config);
 }
 
-/* In an image, the agent sets HOME by the user. */
+/* Sets PATH, HOME and the user's name. In an image without --home, the agent sets HOME from the user's account. */
 static void give_identity(const struct provision *provision)
 {
     const struct spec *spec = provision->spec;
@@ -168,7 +168,7 @@ int provision_trust(struct span message, struct channel *channel)
     struct gateway_trust trust;
     int r = gateway_trust_get(message, &trust);
 
-    /* After a failure too, as a guest may be waiting for files that it was promised. */
+    /* The files are sent even after a failure, as the guest may be waiting for files that it was promised. */
     for (size_t i = 0; i < COUNT(trust_files); i++)
         give_file(channel, trust_files[i], trust.files[i], FILE_PUBLIC);
     return r;

@@ -20,7 +20,7 @@ static void read_settings(const struct spec *spec, const char *folder, const cha
     "registry cafile ignore-scripts before min-release-age save-exact save-prefix engine-strict legacy-peer-deps " \
     "package-lock audit audit-level fund update-notifier"
 
-/* A secret's password in a URL is a value, then a reference, which alone passes redaction, then a placeholder. */
+/* A secret in a URL's password is first turned into a reference, which survives redaction, and then a placeholder. */
 enum password {
     AS_VALUE,
     AS_ESCAPED_VALUE,
@@ -57,7 +57,7 @@ static void advance_passwords(const struct spec *spec, enum password form, struc
     }
 }
 
-/* A login stays only if its password is a brokered secret, and then has the placeholder. */
+/* Adds `text` without its logins. A login whose password is a brokered secret stays, with the secret's placeholder. */
 static void add_redacted(const struct spec *spec, struct span text, struct buf *out)
 {
     AUTO_BUF struct buf marked = { 0 };
@@ -72,7 +72,7 @@ static void add_redacted(const struct spec *spec, struct span text, struct buf *
     out->failed |= marked.failed || clean.failed;
 }
 
-/* How well a target fits a registry at that path: 0 for not at all, and 1 if it has only some of its packages. */
+/* How well a target fits the registry at `folder`: 0 for not at all, 1 if it covers only some packages, else more. */
 static size_t rank_target(const struct rule *target, struct span folder, const struct url_path *package)
 {
     struct span pattern = buf_span(&target->path.loose), start = span_until(pattern, "*");
@@ -144,7 +144,7 @@ static bool refers_to_variable(const struct spec *spec, struct span value)
            (strv_get(&spec->variables, name) || spec_find_secret(spec, span_of(name)));
 }
 
-/* For the registries' tokens, only what gives nothing away: a variable's name, or a placeholder. */
+/* Copies the harmless settings of an npmrc file. A token is passed only as a variable's name or as a placeholder. */
 static void pick_npm_settings(const struct provision *provision, const char *folder, const char *name, struct buf *out)
 {
     const struct spec *spec = provision->spec;
@@ -167,7 +167,7 @@ static void pick_npm_settings(const struct provision *provision, const char *fol
     }
 }
 
-/* The sections and their indexes, if there are any. For pip, a value goes on in lines that are indented more. */
+/* Copies a pip.conf's sections and index settings, if it has an index. A value continues on lines indented further. */
 static bool pick_pip_settings(const struct spec *spec, const char *folder, const char *name, struct buf *out)
 {
     static const char keys[] = "index-url index_url extra-index-url extra_index_url trusted-host trusted_host "
@@ -206,14 +206,14 @@ void give_registry_settings(const struct provision *provision)
     AUTO_BUF struct buf npm = { 0 };
     AUTO_BUF struct buf pip = { 0 };
 
-    /* The global file of Debian's npm, and of its makers' own. */
+    /* The global npmrc is in /etc for Debian's npm, and below the prefix for upstream builds. */
     pick_npm_settings(provision, "/etc", "npmrc", &npm);
     pick_npm_settings(provision, "/usr/etc", "npmrc", &npm);
     pick_npm_settings(provision, "/usr/local/etc", "npmrc", &npm);
     pick_npm_settings(provision, home, ".npmrc", &npm);
     give_settings(provision, "NPM_CONFIG_GLOBALCONFIG", "npmrc", &npm);
 
-    /* The first that has any: pip refuses a file with a section twice. */
+    /* Only the first file that has index settings is used, as pip refuses a file that has a section twice. */
     if (pick_pip_settings(spec, spec_caller(spec, "PWD"), spec_caller(spec, "PIP_CONFIG_FILE"), &pip) ||
         pick_pip_settings(spec, xdg[0] ? xdg : home, xdg[0] ? "pip/pip.conf" : ".config/pip/pip.conf", &pip) ||
         pick_pip_settings(spec, home, ".pip/pip.conf", &pip))
