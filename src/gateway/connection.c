@@ -20,7 +20,7 @@
 #define PROBE_INTERVAL_SECONDS 3
 #define PROBE_COUNT (LIMIT_SERVER_SILENCE_MS / 1000 / PROBE_INTERVAL_SECONDS)
 #define SWEEP_MS 1000
-/* A single unanswered probe may still be on its way. */
+/* One unanswered probe proves nothing, as its answer may still be on the way. */
 #define SILENT_AFTER_TRIES 2
 
 static void close_socket(int *fd, bool reset)
@@ -221,7 +221,7 @@ static void set_muted(struct connection *connection, bool is_muted)
     const struct capture *capture = &connection->gateway->capture;
     const struct tunnel_packet notice = { SOCKET_TCP, connection->tunnel_id, .is_muted = is_muted };
 
-    /* What fails is tried again in the next sweep. */
+    /* If muting or unmuting fails, the next sweep tries again. */
     if (is_muted != connection->is_muted &&
         (capture_is_tunnelled(capture) ? tunnel_packet_send(capture->fds[0], &notice, -1)
                                        : capture_mute(connection->guest_fd, is_muted)) == 0)

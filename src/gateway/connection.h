@@ -13,16 +13,16 @@ struct connection {
     const struct proxy *forwarder; /* set if `server_fd` is a proxy that takes plain HTTP requests */
     uint64_t sent_bytes, received_bytes;
     size_t held_bytes;       /* bytes from the guest that the owning stage still buffers */
-    bool was_backed_up;      /* its server has been seen to be behind */
+    bool was_backed_up;      /* the server's socket has been seen to hold unsent bytes */
     bool is_for_one_request; /* plain HTTP to the explicit proxy, whose next request might be for anywhere */
     bool is_read;            /* a session reads its requests */
-    bool is_not_http;        /* as its first bytes have shown, so it is relayed */
-    bool outlasts_request;   /* it has had a WebSocket or a swapped body, which are not judged again */
+    bool is_not_http;        /* the first bytes were not HTTP, so the connection is relayed */
+    bool outlasts_request;   /* a WebSocket or a swapped body has passed, and is not judged again */
     bool has_been_used;      /* the guest has sent something inside its TLS */
     size_t unscrubbed_count; /* exchanges under way whose responses are not scrubbed */
     bool was_dialled, is_delivered, is_cut, is_muted;
 
-    struct { /* once it is closed, while a side has yet to take its last bytes */
+    struct { /* the state after connection_close(), while a side has yet to take its last bytes */
         struct event *timer;
         uint32_t unsent_bytes, idle_ms;
         bool resets;
@@ -42,7 +42,7 @@ void connection_watch_server(struct connection *connection);
 void connection_mark_delivered(struct connection *connection);
 /* How much the server's socket has yet to get across; 0 once it never will. */
 uint32_t connection_count_unsent(struct connection *connection);
-/* Throws away what the server has sent, or it might stop reading. False once it sends no more. */
+/* Discards the server's output, since a server that cannot write may stop reading. False once the output ends. */
 bool connection_discard_input(const struct connection *connection);
 /* With `reset`, each side gets a reset, but only after all that was written to that side. */
 void connection_close(struct connection *connection, bool reset);

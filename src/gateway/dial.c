@@ -8,8 +8,8 @@
 #include "gateway/report.h"
 
 /*
- * The guest's own connect() has already succeeded, so it will not try a name's other addresses. We do that for it, each
- * after a failure or after this delay. The first attempt and the latest ones stay open.
+ * The guest's own connect() has already succeeded, so the guest will not try a name's other addresses. The gateway
+ * tries each in turn, after a failure or after this delay. The first attempt and the latest ones stay open.
  */
 #define NEXT_ATTEMPT_MS 250
 #define MAX_ATTEMPTS RESOLVER_MAX_ADDRESSES
@@ -29,7 +29,7 @@ struct dial {
     struct resolver_wait wait;
     struct attempt attempts[MAX_ATTEMPTS];
     size_t count, started;
-    int failure; /* the errno that tells the most */
+    int failure; /* the most informative errno of the failed attempts */
     struct event *next, *deadline, *reply_event;
     struct buf reply;
     void (*done)(void *context, bool connected);
@@ -90,7 +90,7 @@ void dial_report_refusal(const struct connection *connection, const struct proxy
                               status == 407 || status == 401 ? cure : "");
 }
 
-/* Byte by byte, since what follows the reply is the server's. */
+/* Reads byte by byte, since the bytes after the proxy's reply belong to the server's stream. */
 static void on_proxy_reply(evutil_socket_t fd, short what, void *context)
 {
     struct dial *dial = context;
@@ -131,7 +131,7 @@ static void request_tunnel(struct dial *dial)
         fail(dial, "the request could not be sent");
 }
 
-/* A server that refuses says more than another address that is out of reach. */
+/* Keeps ECONNREFUSED over later errors: a refusal tells the user more than an unreachable address does. */
 static void attempt_fail(struct dial *dial, struct attempt *attempt, int failure)
 {
     if (dial->failure != ECONNREFUSED)

@@ -9,7 +9,7 @@
 
 #include <poll.h>
 
-/* No event says that a socket's queue has moved. */
+/* The queues are polled, since no event says that a socket has sent more. */
 #define LOOK_INTERVAL_MS 20
 #define NOTICE_AFTER_MS 2000
 #define TLS_HANDSHAKE_RECORD "\x16\x03"
@@ -19,7 +19,7 @@ struct backlog {
     const struct connection *upload; /* the first that is known to hold bytes of the guest's */
     size_t upload_count;
     bool is_unsettled; /* some connection's end has not been seen yet */
-    uint64_t mark;     /* changes whenever any of them moves on */
+    uint64_t mark;     /* a hash that changes whenever any connection makes progress */
 };
 
 void finish_begin(struct gateway *gateway, enum gateway_patience patience)
@@ -31,7 +31,7 @@ void finish_begin(struct gateway *gateway, enum gateway_patience patience)
     event_base_loopbreak(gateway->base);
 }
 
-/* A hello or a request for a download is of no use to a guest that has gone. */
+/* Whether the guest sent data before the dial ended. A TLS hello, GET or HEAD is useless once the guest has gone. */
 static bool has_early_data(const struct connection *connection)
 {
     char bytes[sizeof("HEAD")];
@@ -42,7 +42,7 @@ static bool has_early_data(const struct connection *connection)
            !span_starts(start, "HEAD ");
 }
 
-/* The end of every connection follows its bytes over the channel, once the guest has no process left. */
+/* Whether more may yet come over the channel. Once the guest has ended, each connection's bytes end in a close. */
 static bool awaits_channel(const struct connection *connection)
 {
     const struct gateway *gateway = connection->gateway;
@@ -126,7 +126,7 @@ static void give_up(struct gateway *gateway, const struct backlog *backlog)
                        LIMIT_FINISH_STALL_MS / 1000);
         message_send(PROCESS_CONTROL_FD, GATEWAY_UNDELIVERED, buf_span(&text), NULL, 0);
     }
-    /* A plain close would pass for the end of the data. */
+    /* Reset the unfinished connections, since a server would take a plain close for the end of the data. */
     for (struct connection *each = LIST_FIRST(&gateway->connections); each; each = LIST_NEXT(each, entry))
         if (!each->is_cut && (!each->is_delivered || connection_count_unsent(each)))
             connection_cut(each);

@@ -6,9 +6,9 @@
 
 #include "gateway/connection.h"
 
-/* For GATEWAY_FINISH. It may be called again, to give up. */
+/* Handles GATEWAY_FINISH. A second call, with less patience, makes finish_run() give up sooner. */
 void finish_begin(struct gateway *gateway, enum gateway_patience patience);
-/* Runs the loop until all is passed on. If it gives up, it resets those connections and tells the keeper. */
+/* Runs the event loop until all uploads are sent. On giving up, resets the unfinished ones and tells the keeper. */
 void finish_run(struct gateway *gateway);
-/* For a connection that its server has cut, with bytes of the guest's still to go. */
+/* Tells the keeper that a server cut the connection while bytes from the guest were still unsent. */
 void finish_note_refusal(const struct connection *connection);

@@ -20,7 +20,7 @@ struct flow {
     struct hello hello;
     bool may_dial_ahead;
 
-    /* Of a request to the explicit proxy. */
+    /* These fields are for a request to the explicit proxy. */
     struct authority target;
     struct lookup lookup;
     size_t connect_len; /* of a CONNECT, which the flow consumes; any other request is left for the session */
@@ -28,7 +28,7 @@ struct flow {
 
 static char peeked[LIMIT_HELLO_BYTES];
 
-/* NULL, with the connection abandoned, without memory. */
+/* Without memory, abandons the connection and returns NULL. */
 static struct flow *flow_new(struct connection *connection)
 {
     struct flow *flow = calloc(1, sizeof(*flow));
@@ -174,7 +174,7 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
         connection_close(flow_end(flow), false);
 }
 
-/* Whether anything could turn on the name or the protocol of a connection that its address alone allows. */
+/* Whether the gateway needs the name or the protocol even of a connection that its address alone allows. */
 static bool minds_contents(const struct gateway *gateway)
 {
     const struct spec *spec = &gateway->spec;
@@ -184,7 +184,7 @@ static bool minds_contents(const struct gateway *gateway)
            spec_get(spec, OPTION_LEARN);
 }
 
-/* Once the connection has its destination. */
+/* Called once the destination is set: refuses the connection, relays it, or waits for its first bytes. */
 static void judge_address(struct flow *flow)
 {
     struct connection *connection = flow->connection;

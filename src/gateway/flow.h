@@ -1,6 +1,6 @@
 /*
- * Decides what becomes of a connection. Its address says which names it may be for; its first bytes, which are only
- * peeked at, say which one it is for. It is then refused, relayed untouched, or read request by request.
+ * Decides whether a connection is refused, relayed untouched, or read request by request. The dialled address says
+ * which names the connection may be for, and its first bytes, which are only peeked at, say which of those it is for.
  */
 #pragma once
 
@@ -13,5 +13,5 @@ void flow_start(struct connection *connection);
  * then read from the first request, and the same rules apply.
  */
 void flow_start_as_proxy(struct connection *connection);
-/* Takes back a connection whose server has turned out not to speak HTTP in its TLS: dials that again, and relays. */
+/* Takes back a connection whose server turned out not to speak HTTP inside TLS: dials again, and relays. */
 void flow_relay_anew(struct connection *connection);

@@ -1,4 +1,4 @@
-/* What the parts of the gateway share. It has one thread and one event loop. */
+/* The state that the parts of the gateway share. The gateway has one thread and one event loop. */
 #pragma once
 
 #include "gateway/limits.h"
@@ -32,7 +32,7 @@ struct gateway {
     uint64_t dns_silent_until_ms;
 };
 
-/* The policy's decision, with the host's own addresses as they are now, and what is known of a name without one. */
+/* policy_decide(), after refreshing the host's own addresses and noting if a proxied name may be an intranet's. */
 struct decision gateway_decide(struct gateway *gateway, const struct query *query);
 
 static inline bool gateway_has_proxy(const struct gateway *gateway)

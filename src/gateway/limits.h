@@ -18,12 +18,12 @@
 #define LIMIT_HOP_NAMES 32 /* in Connection, as each takes a search of the fields */
 #define LIMIT_HEAD_MS 300000
 #define LIMIT_GATHERED_BODY_BYTES MIB
-#define LIMIT_WRITE_BACK_BYTES (32 * MIB) /* the same, for one write to a scrubbed URL at a time */
+#define LIMIT_WRITE_BACK_BYTES (32 * MIB) /* gathered, for one write to a scrubbed URL at a time */
 #define LIMIT_HELD_BODY_BYTES (32 * MIB)  /* that a credential's hook asks for */
 #define LIMIT_HELD_BYTES (256 * MIB)      /* of all such bodies together */
 #define LIMIT_HOOK_WAIT_MS 90000
 #define LIMIT_STREAMS 1000
-/* Far above nghttp2's own, as curl 7.88 resets every stream that it has finished with. */
+/* Far above nghttp2's default, as curl 7.88 resets every stream that it has finished with. */
 #define LIMIT_RESETS_PER_SECOND 100000
 #define LIMIT_STREAM_WINDOW_BYTES (256 * KIB)
 #define LIMIT_WIDE_WINDOW_BYTES (2 * MIB)
@@ -34,9 +34,9 @@
 #define LIMIT_DECODERS 512
 #define LIMIT_UNSEARCHED_BYTES MIB                /* of an encoded body, held as they have decoded to nothing yet */
 #define LIMIT_COMPRESSED_MESSAGE_BYTES (16 * MIB) /* of gRPC, which must be inflated whole */
-/* A request's body is decoded at once, in the loop. These keep that work, and the decoders' windows, small. */
-#define LIMIT_DECODED_REQUESTS_BYTES (128 * MIB) /* of all that are being sent */
-#define LIMIT_DECODED_FREE_BYTES (64 * KIB)      /* of one, before its ratio counts */
+/* A request's body is decoded within the event loop. These limits keep that work, and the windows, small. */
+#define LIMIT_DECODED_REQUESTS_BYTES (128 * MIB) /* of all requests under way together */
+#define LIMIT_DECODED_FREE_BYTES (64 * KIB)      /* of one request, before the ratio applies */
 #define LIMIT_DECODED_RATIO 200
 
 #define LIMIT_PINNED_NAMES 4096
@@ -64,5 +64,5 @@
 
 /* After the guest has ended, what it sent is still passed on. */
 #define LIMIT_FINISH_STALL_MS 30000 /* without progress */
-#define LIMIT_FINISH_QUIET_MS 500   /* the same, where no connection is known to hold anything */
+#define LIMIT_FINISH_QUIET_MS 500   /* without progress, if no connection is known to hold an upload */
 #define LIMIT_FINISH_BRIEF_MS 1000  /* in all, for a guest that was cut short */

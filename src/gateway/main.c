@@ -68,7 +68,7 @@ static int start(struct gateway *gateway, struct error *error)
     struct gateway_start request;
     int r;
 
-    /* What cannot be received has no version, and is refused for that. */
+    /* A failed receive leaves an empty message, which gateway_start_get() refuses for having no version. */
     if (message_receive(PROCESS_CONTROL_FD, &message) < 0)
         message_free(&message);
     if ((r = gateway_start_get(&message, &gateway->spec, &request, error)) < 0 ||
@@ -79,7 +79,7 @@ static int start(struct gateway *gateway, struct error *error)
     if (needs_trust && (r = roots_read(&gateway->spec, &roots, error)) < 0)
         return r;
 
-    /* No file can be opened after this, and nothing of a guest's or a server's has been read before it. */
+    /* The gateway is confined after its last open of a file, and before it reads from any guest or server. */
     r = gateway_confine(request.id, error);
     if (r < 0)
         return r;
@@ -125,7 +125,7 @@ static void take_datagram(struct gateway *gateway, const struct tunnel_packet *t
     (tunnel_packet->role == SOCKET_DNS_UDP ? dns_server_take_datagram : udp_take)(gateway, tunnel_packet);
 }
 
-/* These three return whether there may be more. */
+/* accept_one(), receive_one() and unpack_one() return whether more arrivals may be waiting. */
 
 static bool accept_one(const struct listener *listener)
 {
@@ -232,7 +232,7 @@ static void take_file(struct gateway *gateway, struct message *message)
 
 static void on_keeper(evutil_socket_t fd, short what, void *context)
 {
-    /* Room for the next file that the keeper sends, however many connections the guest has made. */
+    /* Reserves a descriptor for the next file that the keeper sends, however many connections the guest has. */
     static int spare_fd = -1;
     struct gateway *gateway = context;
     AUTO_MESSAGE struct message message = { 0 };

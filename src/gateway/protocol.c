@@ -26,7 +26,7 @@ static struct reader take_vector(struct reader *outer, size_t length_bytes)
     return inner;
 }
 
-/* Exactly one name: with two, a server might pick the other. */
+/* Accepts exactly one server name: with two, a server might use the name that the gateway did not check. */
 static bool read_server_name(struct reader extension, struct hello *hello)
 {
     struct reader list = take_vector(&extension, 2);
@@ -149,7 +149,7 @@ static enum protocol_match match_http1(const struct first_bytes *first)
         continue;
 
     struct span line = span_until(rest, "\n"), word = span_until(line, " ");
-    /* SSH's greeting is a valid method too, so only the whole line tells them apart. */
+    /* SSH's greeting is also a valid method name, so only the whole line tells SSH from HTTP. */
     bool may_be_ssh = span_starts(first->bytes, SSH_GREETING);
 
     if (line.len < rest.len)
@@ -277,7 +277,7 @@ static const char *judge_tls(struct connection *connection, const struct hello *
     return NULL;
 }
 
-/* For what has no server's name to check. `unless_by_address` is the refusal, if any, where only a name is allowed. */
+/* Judges a protocol that names no server. `unless_by_address` is the refusal, or NULL, if only a name is allowed. */
 static const char *judge_nameless(const struct connection *connection, const char *unless_by_address)
 {
     struct decision by_address = protocol_decide_by_address(connection);

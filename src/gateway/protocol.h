@@ -39,7 +39,7 @@ struct hello {
 struct first_bytes {
     struct span bytes;
     bool is_web_port;
-    struct hello *hello; /* TLS fills it in */
+    struct hello *hello; /* filled in by match_tls() */
 };
 
 struct protocol {
@@ -55,10 +55,10 @@ struct protocol {
     /* Takes over a connection that has both its sockets. Without this function, `engine` does. */
     void (*start)(struct connection *connection, const struct hello *hello);
 
-    /* If the gateway reads the protocol, in the clear or inside TLS. The engine enforces the connection's rules. */
+    /* Set if the gateway reads the protocol, in the clear or inside TLS. The engine enforces the connection's rules. */
     const struct engine *engine;
     const char *alpn; /* its name in a TLS handshake */
-    /* Whether these are a server's first bytes, if a server may speak before its client. */
+    /* Recognises the server's first bytes. Set only for a protocol whose server may speak before its client. */
     bool (*is_greeting)(struct span bytes);
 };
 
@@ -70,13 +70,13 @@ extern const struct protocol *const protocol_table[];
 
 /* On a web port, any word is taken for the start of a method; elsewhere only the usual ones are. */
 enum sniffed sniff(struct span bytes, bool is_web_port, struct hello *hello);
-/* For a client that has ended after bytes that were too little. Never SNIFFED_TOO_LITTLE. */
+/* As sniff(), for a client that has closed and will send no more. Never returns SNIFFED_TOO_LITTLE. */
 enum sniffed sniff_unfinished(struct span bytes, bool is_web_port, struct hello *hello);
 
-/* Both return NULL if there is none. */
+/* Both return NULL if no protocol matches. */
 const struct protocol *protocol_by_alpn(struct span name);
 const struct protocol *protocol_by_greeting(struct span bytes);
-/* The engine for a terminated connection that speaks `protocol`, which may be NULL. NULL if it may be relayed. */
+/* The engine for a terminated connection. `protocol` may be NULL. Returns NULL if the connection may be relayed. */
 const struct engine *protocol_choose_engine(const struct protocol *protocol, const struct connection *connection);
 
 /* The decision for the connection's address alone, as if no name were known. */
@@ -87,9 +87,9 @@ bool protocol_is_web_port(const struct connection *connection);
 
 #define REASON_DISGUISED "it turned out to be HTTP or TLS after it had begun as something else, so it was cut"
 
-/* Zeroed, it is at the start of a connection. */
+/* The state of sniff_first_line(). Zero it at the start of a connection. */
 struct first_line {
-    char start[8], end[8]; /* the first leaves out blanks */
+    char start[8], end[8]; /* the line's first bytes, without blanks, and its latest bytes */
     size_t start_len;
     bool is_over;
 };

@@ -4,8 +4,8 @@
 #include "gateway/report.h"
 
 /*
- * A user's pipe memory is capped, and past the cap every new pipe of theirs is tiny. So a direction holds a pipe only
- * while bytes are in it, and when all are held, it copies.
+ * A user's pipe memory is capped, and past the cap each of the user's new pipes is tiny. So a direction holds a pipe
+ * only while bytes are in transit, and copies through a buffer when all the pipes are held.
  */
 #define MAX_PIPES 8
 #define PIPE_BYTES (512 * KIB)
@@ -96,7 +96,7 @@ static bool is_disguised(struct tcp_relay *relay)
     return n > 0 && sniff_answer_is_web(span_make(bytes, (size_t)n));
 }
 
-/* Both return a count or a negative errno. */
+/* take_in() and give_out() return a count of bytes or a negative errno. */
 
 static ssize_t take_in(struct direction *direction)
 {
@@ -141,7 +141,7 @@ static void on_unwanted(evutil_socket_t fd, short what, void *context)
         event_del(relay->down.readable);
 }
 
-/* The guest has gone, but what it sent has not. A server that answers as it reads would come to a stop. */
+/* The guest has gone with its upload unfinished. Discard the server's output, or the server may stop reading. */
 static void ignore_server(struct tcp_relay *relay)
 {
     struct direction *down = &relay->down;
@@ -171,7 +171,7 @@ static void on_ready(evutil_socket_t fd, short what, void *context)
     bool read_failed = taken < 0 && !errno_is_transient((int)-taken);
     bool write_failed = given < 0 && !errno_is_transient((int)-given);
 
-    /* After a failed write, that side's last words may still wait to be read. */
+    /* A failed write ends only this direction, as the side that failed may have sent bytes that are still unread. */
     relay->was_cut |= read_failed || write_failed;
     if (taken == 0 && !relay->was_cut)
         shutdown(direction->to, SHUT_WR);

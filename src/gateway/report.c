@@ -13,7 +13,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-/* What has been said, by hash. A slot that is taken over only means that a line may be said again. */
+/* Hashes of the lines already reported. A collision only means that a line may be reported again. */
 #define SEEN_SLOTS 4096
 #define AUDIT_MAX_PATH_BYTES 2048
 
@@ -35,7 +35,7 @@
  */
 struct audit_file {
     int fd;              /* -1 without --audit */
-    struct event *event; /* a pipe's room, or a file's next check */
+    struct event *event; /* waits for room in a pipe, or for a regular file's next check */
     struct buf backlog;
     bool is_regular;
     bool is_mid_line; /* the first line of the backlog is partly written */
@@ -142,7 +142,7 @@ static bool is_same_time(struct timespec a, struct timespec b)
     return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
 }
 
-/* The gateway may be unable to look the name up. But a write sets both of a file's times, and a rename only one. */
+/* Detects rotation without the path, which may be out of reach: a write sets mtime and ctime, a rename only ctime. */
 static void check_name(struct audit_file *file)
 {
     struct stat status;
@@ -159,7 +159,7 @@ static void check_name(struct audit_file *file)
 
 /*
  * Returns 0, or a negative errno if the line is lost: -EAGAIN for a pipe that is full. Unless `is_urgent`, a line may
- * wait for room there, within LIMIT_AUDIT_BACKLOG_BYTES.
+ * wait in the backlog for room in the pipe, within LIMIT_AUDIT_BACKLOG_BYTES.
  */
 static int audit_file_write(struct audit_file *file, struct span line, bool is_urgent)
 {
@@ -196,14 +196,14 @@ void report_take_audit_file(struct gateway *gateway, int fd, int failure)
     if (fstat(file->fd, &status) < 0)
         return;
     file->is_torn &= status.st_size != 0;
-    /* A rotated file is better than none. */
+    /* If no new file could be opened, keep writing to the rotated one. Only a deleted file is a failure. */
     file->failure = status.st_nlink == 0 ? failure : 0;
     file->is_in_doubt = file->failure != 0;
     if (!file->is_in_doubt)
         flush_backlog(file);
 }
 
-/* Gives the lines that wait a last moment. Returns whether all were written. */
+/* Flushes the backlog, waiting up to AUDIT_FINISH_MS for a full pipe. Returns whether all lines were written. */
 static bool audit_file_finish(struct audit_file *file)
 {
     uint64_t deadline_ms = clock_now_ms() + AUDIT_FINISH_MS;
@@ -285,7 +285,7 @@ static void add_subject(struct json_writer *json, const struct query *query, boo
     }
 }
 
-/* `is_urgent` if something goes ahead only once the line is written. */
+/* `is_urgent` means that the audited action may go ahead only once the line is written. */
 static bool write_line(struct report *report, struct json_writer *json, bool is_urgent)
 {
     json_end(json);
@@ -328,7 +328,7 @@ static bool audit(struct gateway *gateway, struct json_writer *json, bool is_urg
                       LIMIT_AUDIT_LINES_PER_SECOND);
         return false;
     }
-    /* Only once the flood has let up, so that the "dropped" lines do not add to it. */
+    /* Count the missed lines only once the flood has let up, so that "dropped" lines do not add to the flood. */
     if (report->audit_lines.spent < LIMIT_AUDIT_BURST / 2 && !report->audit_is_broken)
         audit_missed(report);
     return write_line(report, json, is_urgent);
@@ -366,7 +366,7 @@ static void learn(struct gateway *gateway, const struct record *record)
     const struct policy *policy = &gateway->spec.policy;
     AUTO_BUF struct buf rule = { 0 };
 
-    /* The rule that --learn adds is the last. Where a secret is bound, each request tells whether it needed that. */
+    /* --learn's catch-all rule is the last. Where a secret is bound, learn from requests, not from the connection. */
     if (!spec_get(&gateway->spec, OPTION_LEARN) || record->query->port == 0 ||
         (record->decision.has_secret && !record->query->method) ||
         record->decision.rule != &policy->rules[policy->rule_count - 1])

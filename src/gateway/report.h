@@ -1,6 +1,6 @@
 /*
- * All that the gateway says: lines for the caller's stderr, the audit file, and learned rules. Nothing that a server
- * sent is ever part of it, and of a request only what the guest wrote, before any swap.
+ * All that the gateway reports: lines for the caller's stderr, the audit file, and learned rules. No report has
+ * anything that a server sent. Of a request, a report has only what the guest wrote, before any swap.
  */
 #pragma once
 
@@ -19,15 +19,15 @@ struct record {
 struct report *report_new(struct event_base *base, int audit_fd);
 /* Asks the keeper to open a file, which the confined gateway cannot. */
 void report_ask_for(enum gateway_file which);
-/* The keeper's answer: a descriptor to take over or -1, and a negative errno if the name leads to no usable file. */
+/* Takes the keeper's answer: `fd` to take over or -1, and a negative `failure` if the path has no usable file. */
 void report_take_audit_file(struct gateway *gateway, int fd, int failure);
 
-/* Returns whether to go ahead: not if it is a denial, nor if it must be audited and cannot be. */
+/* Reports a decision. Returns whether to go ahead: false for a denial, or if a required audit line is lost. */
 bool report_decision(struct gateway *gateway, const struct record *record);
-/* The text of a denial. Returns whether that ends by telling the user to add a rule. */
+/* Adds the text of a denial. Returns whether the text ends by telling the user to add a rule. */
 bool report_explain(const struct record *record, struct buf *out);
 
-/* Something allowed did not work. */
+/* The first two report that something which the policy allows did not work. */
 PRINTF(3) void report_failure(struct gateway *gateway, const struct query *query, const char *format, ...);
 PRINTF(2) void report_connection_failure(const struct connection *connection, const char *format, ...);
 PRINTF(2) void report_limit(struct gateway *gateway, const char *format, ...);

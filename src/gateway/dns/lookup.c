@@ -6,7 +6,7 @@
 #include "gateway/report.h"
 #include "gateway/scrub/replace.h"
 
-/* Behind a company proxy there may be no outside DNS: the wait for it, and how long its silence is remembered. */
+/* Behind a company proxy, DNS may never answer: how long to wait, and how long to remember a silence. */
 #define PROXIED_WAIT_MS 1000
 #define PROXIED_SILENCE_MS 300000
 
@@ -23,7 +23,7 @@ static void conclude(struct lookup *lookup, enum dns_code code, const struct add
     lookup->done(lookup->context, code, addresses, count);
 }
 
-/* The port is not known yet, and NO_PROXY may name one alone. */
+/* The port is not known yet and NO_PROXY may name a single port, so both web ports must bypass the proxy. */
 static bool is_proxied(const struct lookup *lookup)
 {
     struct span no_proxy = spec_no_proxy(&lookup->gateway->spec);
@@ -46,14 +46,14 @@ static void conclude_synthetic(struct lookup *lookup)
     conclude(lookup, pinned || lookup->type ? DNS_OK : DNS_FAILED, &address, pinned);
 }
 
-/* The guest's connect() succeeds before ours is tried, so it must not be given what the host has no route to. */
+/* The guest's connect() succeeds before the gateway dials, so the guest must get only routable addresses. */
 static bool is_routable(const struct address *address)
 {
     union socket_address to;
     socklen_t len = endpoint_to_socket(&(struct endpoint){ *address, 9 }, &to);
     AUTO_CLOSE int fd = socket(to.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
-    return fd >= 0 && connect(fd, &to.any, len) == 0; /* which sends nothing */
+    return fd >= 0 && connect(fd, &to.any, len) == 0; /* a UDP connect() sends nothing */
 }
 
 /* Without descriptors neither the resolver nor is_routable() had a socket, so the name is not at fault. */
@@ -117,7 +117,7 @@ static void on_resolved(void *context, const struct resolution *resolution)
     }
 }
 
-/* Scrubs the records. They pin nothing: a host that one names must be allowed and looked up in its turn. */
+/* Answers with the records, scrubbed. A host that a record names is not pinned, and needs its own look-up. */
 static void conclude_with_records(struct lookup *lookup, struct span records)
 {
     const struct replacer *scrubber = lookup->gateway->scrubber;
@@ -149,7 +149,7 @@ static void refuse_records(struct lookup *lookup, const struct query *query, str
 
 static void vet_zone(struct lookup *lookup);
 
-/* Records have no address to vet. Those of an intranet are told by the addresses of the nearest name that has any. */
+/* Records have no address to vet, so the addresses of the nearest enclosing name show if they are an intranet's. */
 static void on_zone_resolved(void *context, const struct resolution *resolution)
 {
     struct lookup *lookup = context;
@@ -174,7 +174,7 @@ static void on_zone_resolved(void *context, const struct resolution *resolution)
     }
 }
 
-/* A name that is denied is not asked about, so what lies below it cannot be vetted. */
+/* A denied zone is never looked up, so the records below it cannot be vetted and are refused. */
 static void vet_zone(struct lookup *lookup)
 {
     struct query query = { .name = lookup->zone.text };
@@ -230,7 +230,7 @@ static void on_records(void *context, const struct resolution *resolution)
     }
 }
 
-/* A rule for a name also has its services, unless one is denied by its own name. A refusal names the owner. */
+/* A rule for NAME also allows services such as _ldap._tcp.NAME, unless a rule denies them. A refusal names NAME. */
 static void decide_for_owner(struct lookup *lookup, struct name *owner, struct query *query, struct record *record)
 {
     if (decision_allows(record->decision) || record->decision.cause == CAUSE_DENY_RULE)
@@ -280,7 +280,7 @@ void lookup_start(struct lookup *lookup)
     if (is_proxied(lookup) && (lookup->deadline = evtimer_new(gateway->base, on_deadline, lookup))) {
         bool is_silent = clock_now_ms() < gateway->dns_silent_until_ms;
 
-        /* The question is still put: an answer that is known, or that comes in time, is vetted as any other. */
+        /* DNS is asked even if it has been silent: a cached or timely answer is vetted as usual. */
         event_add_ms(lookup->deadline, is_silent ? PROXIED_WAIT_MS / 10 : PROXIED_WAIT_MS);
     }
     lookup->wait = (struct resolver_wait){ .done = lookup->type ? on_records : on_resolved, .context = lookup };

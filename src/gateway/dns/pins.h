@@ -1,6 +1,6 @@
 /*
- * The addresses that the guest has been given for each name. A name rule opens only those. They outlive their TTL,
- * since clients keep them longer; past the limits, the least recently given go.
+ * The addresses that the guest has been given for each name. A name rule opens only these pinned addresses. Pins
+ * outlive their TTL, since clients keep addresses longer; past the limits, the least recently given are dropped.
  */
 #pragma once
 
@@ -22,7 +22,7 @@ struct pins *pins_new(void);
 int pins_add(struct pins *pins, const struct name *name, const struct address *address);
 struct pin *pins_find(const struct pins *pins, const struct name *name);
 bool pins_has(const struct pins *pins, const struct name *name, const struct address *address);
-/* The names at an address, the most recently given first. Start with NULL. */
+/* Iterates over the names pinned to an address, the most recently given first. Start with a NULL `after`. */
 const struct pin *pins_next_at(const struct pins *pins, const struct address *address, const struct pin *after);
 
 /* A name without a real address gets one from 240.0.0.0/4, which no rule opens and no server has. */

@@ -24,7 +24,7 @@ struct cached_name {
     struct resolution resolution;
     struct records records;
     bool is_pending, is_sent;
-    bool exists;    /* as some attempt has shown, though without such records */
+    bool exists;    /* an attempt has shown that the name exists, but without records of `type` */
     size_t attempt; /* along the search list */
     uint64_t expiry_ms;
     LIST_HEAD(, resolver_wait) waits;
@@ -52,7 +52,7 @@ struct resolver {
     struct cached_name *entries[LIMIT_LOOKUPS];
 };
 
-/* Also notes the file as it is now. */
+/* Also stores the file's current status in `seen`. */
 static bool has_changed(struct host_file *file)
 {
     struct stat was = file->seen, *is = &file->seen;
@@ -88,7 +88,7 @@ static void ask_if_changed(struct resolver *resolver, struct host_file *file)
     event_add_ms(resolver->files_timer, KEEPER_WAIT_MS);
 }
 
-/* The next look-up then finds the file changed, and asks again. */
+/* Stops waiting for the keeper. The impossible size makes the next look-up see a change and ask again. */
 static void give_up_on(struct host_file *file)
 {
     if (file->is_awaited)
@@ -142,7 +142,7 @@ void resolver_cancel(struct resolver_wait *wait)
 static void conclude(struct cached_name *entry, uint64_t keep_ms)
 {
     entry->expiry_ms = clock_now_ms() + MAX(MIN(keep_ms, KEEP_MAX_MS), KEEP_MIN_MS);
-    /* Still pending, so that a look-up that a waiter starts cannot take this entry over. */
+    /* The entry stays pending meanwhile, so that a look-up started by a `done` callback cannot reuse it. */
     for (struct resolver_wait *wait; (wait = LIST_FIRST(&entry->waits));) {
         resolver_cancel(wait);
         wait->done(wait->context, &entry->resolution);
@@ -307,12 +307,12 @@ void resolver_take_file(struct resolver *resolver, enum gateway_file which, int 
         file->is_awaited = false;
     }
     if (which == FILE_RESOLV_CONF) {
-        /* What was asked of the old servers is asked again. */
+        /* Cancel the queries to the old servers. start_those_that_wait() sends them again. */
         resolver->is_changing_servers = true;
         ares_cancel(resolver->channel);
         resolver->is_changing_servers = false;
         read_settings(resolver);
-        /* An old c-ares knows no interfaces. */
+        /* An old c-ares rejects a server with an %interface suffix, so retry without such servers. */
         if (set_servers(resolver, true) != ARES_SUCCESS)
             set_servers(resolver, false);
     }
@@ -337,7 +337,7 @@ int resolver_new(struct event_base *base, struct resolver **out, struct error *e
     if (!resolver)
         return error_memory(error);
     resolver->base = base;
-    /* First, so that a change that comes before c-ares reads its servers is noticed all the same. */
+    /* Open the files before c-ares reads its servers, so that a change in between is noticed. */
     resolver->resolv_conf = host_file_open(FILE_RESOLV_CONF, PATH_OF_RESOLV_CONF);
     resolver->hosts = host_file_open(FILE_HOSTS, PATH_OF_HOSTS);
     int status = ares_init_options(&resolver->channel, &options,
@@ -353,7 +353,7 @@ int resolver_new(struct event_base *base, struct resolver **out, struct error *e
     return 0;
 }
 
-/* The name's own entry, else an unused one, else the one that is nearest to expiry. */
+/* Returns the name's cache entry, else an unused one, else the one nearest to expiry; NULL if all are pending. */
 static struct cached_name *find_entry(struct resolver *resolver, const struct name *name, uint16_t type,
                                       bool skips_search_list)
 {

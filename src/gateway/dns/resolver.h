@@ -17,10 +17,10 @@ struct resolution {
     struct address addresses[RESOLVER_MAX_ADDRESSES];
     size_t count;
     struct span records; /* as in struct records; perhaps none */
-    struct name name;    /* likewise */
+    struct name name;    /* as in struct records */
 };
 
-/* The caller owns it, and zeroes all but `done`, `context` and `skips_search_list`. */
+/* The caller owns the struct, and zeroes all but `done`, `context` and `skips_search_list`. */
 struct resolver_wait {
     void (*done)(void *context, const struct resolution *resolution);
     void *context;
@@ -29,9 +29,9 @@ struct resolver_wait {
     bool is_waiting;
 };
 
-/* Before the gateway is confined. */
+/* Opens the host's files, so it must be called before the gateway is confined. */
 int resolver_new(struct event_base *base, struct resolver **out, struct error *error);
-/* For addresses if `type` is 0. Calls `done` once, perhaps before it returns, unless the wait is cancelled. */
+/* A `type` of 0 asks for addresses. Calls `done` once, perhaps before returning, unless the wait is cancelled. */
 void resolver_ask(struct resolver *resolver, const struct name *name, uint16_t type, struct resolver_wait *wait);
 void resolver_cancel(struct resolver_wait *wait);
 /* The keeper's answer for one of the host's files. Takes over `fd`, which may be -1. */

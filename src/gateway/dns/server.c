@@ -64,7 +64,7 @@ static void reply(void *context, enum dns_code code, const struct address *addre
         event_add_ms(client->readable, LIMIT_DNS_IDLE_MS);
 }
 
-/* Leads to reply() or to client_free(). */
+/* Answers one query. Every path ends in reply() or client_free(). */
 static void serve(struct dns_client *client, struct span bytes)
 {
     const struct dns_query *query = &client->query;
@@ -107,7 +107,7 @@ void dns_server_take_datagram(struct gateway *gateway, const struct tunnel_packe
     serve(client, span_head(tunnel_packet->payload, QUERY_MAX_BYTES));
 }
 
-/* How much of a length and its query is still to come. */
+/* How many bytes of the two-byte length and of the query are still to be read. */
 static size_t missing_bytes(const struct buf *input)
 {
     struct reader reader = reader_of(buf_span(input));

@@ -1,4 +1,4 @@
-/* The host's /etc/resolv.conf and /etc/hosts. The gateway opens no file, so c-ares cannot read them once it runs. */
+/* Parses the host's /etc/resolv.conf and /etc/hosts, which c-ares cannot open once the gateway is confined. */
 #pragma once
 
 #include "base/buf.h"
@@ -19,11 +19,11 @@ struct dns_settings {
     size_t ndots;
 };
 
-/* Fills a zeroed `out`. What it does not understand is skipped, as by the C library. */
+/* Fills a zeroed `out`. Lines that are not understood are skipped, as the C library skips them. */
 void settings_parse(struct span resolv_conf, struct dns_settings *out);
 void settings_free(struct dns_settings *settings);
-/* The name to ask for at the attempt of that number, with the search list and a last dot. False when there is none. */
+/* Adds the full name, with a final dot, for step `attempt` along the search list. False past the last step. */
 bool settings_search(const struct dns_settings *settings, const struct name *name, size_t attempt, struct buf *out);
 
-/* Takes lines from `hosts` up to the next that has the name. */
+/* Consumes `hosts` through the next line that lists `name`, and gives that line's address. False at the end. */
 bool settings_next_host(struct span *hosts, const struct name *name, struct address *out);

@@ -29,7 +29,7 @@ struct dns_record {
     struct span data;
 };
 
-/* For a name that is not compressed. Returns whether it is a host name. */
+/* Reads an uncompressed name, and returns whether it is a valid host name. */
 static bool dns_read_plain_name(struct reader *reader, struct name *out)
 {
     char dotted[DNS_QUESTION_MAX_BYTES];
@@ -39,7 +39,7 @@ static bool dns_read_plain_name(struct reader *reader, struct name *out)
     for (uint8_t size; (size = wire_get_u8(reader));) {
         struct span label = wire_get_bytes(reader, size);
 
-        /* Which also refuses compression. */
+        /* The limit on a label's size also refuses compression pointers. */
         reader->failed |= size > DNS_LABEL_MAX_BYTES || len + size > NAME_MAX_BYTES;
         if (reader->failed)
             return false;
@@ -51,7 +51,7 @@ static bool dns_read_plain_name(struct reader *reader, struct name *out)
     return is_host_name && !reader->failed && name_parse(span_make(dotted, len), out);
 }
 
-/* A question has nothing before it that its name could point to. */
+/* Compression is refused in the question, since no name precedes it for a pointer to refer to. */
 static enum dns_code read_question(struct reader *reader, struct dns_query *out)
 {
     struct span question = reader->rest;
@@ -157,7 +157,7 @@ void dns_write_records(const struct dns_query *query, enum dns_code code, struct
         buf_add(&answers, data);
     }
 
-    /* A part could be taken for the whole, so the client gets none, and asks again over TCP. */
+    /* A client could take some of the records for all of them, so it gets none, and asks again over TCP. */
     bool fits = HEADER_BYTES + query->question_len + buf_len(&answers) + (query->has_edns ? EDNS_BYTES : 0) <=
                 query->reply_max_bytes;
     wire_put_u16(out, query->id);
@@ -193,7 +193,7 @@ void dns_write_reply(const struct dns_query *query, enum dns_code code, const st
     out->failed |= records.failed;
 }
 
-/* The fields up to the last name: a digit for that many bytes, "s" for a string and "n" for a name. */
+/* A type's fields up to its last name: a digit for that many bytes, "s" for a string, "n" for a name. Or NULL. */
 static const char *layout_of(uint16_t type)
 {
     static const struct {
@@ -223,7 +223,7 @@ bool records_are_resolved(uint16_t type)
     return layout_of(type);
 }
 
-/* A pointer must lead further back than the last did, so that they make no loop. */
+/* Copies a name, expanding compression. Each pointer must lead further back than the last, which rules out loops. */
 static void copy_name(struct span reply, struct reader *reader, struct buf *out)
 {
     struct reader elsewhere, *from = reader;

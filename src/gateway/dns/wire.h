@@ -10,7 +10,7 @@
 #define DNS_LABEL_MAX_BYTES 63
 #define DNS_RECORD_HEAD_BYTES 12 /* with a pointer for its name */
 #define DNS_QUESTION_MAX_BYTES (NAME_MAX_BYTES + 6)
-/* With the longest question and EDNS, that many of either family still fit in 512 bytes. */
+/* This many addresses of either family fit in 512 bytes, even with the longest question and EDNS. */
 #define DNS_MAX_ANSWERS 8
 
 enum dns_code {
@@ -31,9 +31,9 @@ struct dns_query {
     size_t reply_max_bytes; /* as parsed, for a datagram */
 };
 
-/* DNS_OK, another code for one that gets that answer, or -1 for one that gets none. */
+/* Returns DNS_OK, or the error code to answer the query with, or -1 if the query must get no answer. */
 int dns_parse_query(struct span bytes, struct dns_query *out);
-/* Of `addresses`, those of the family that was asked for. */
+/* Writes a reply with only those `addresses` that are of the family that the query asked for. */
 void dns_write_reply(const struct dns_query *query, enum dns_code code, const struct address *addresses, size_t count,
                      struct buf *out);
 /* `records` is as in struct records. If they do not fit, the reply says that it is truncated. */
@@ -42,11 +42,11 @@ void dns_write_records(const struct dns_query *query, enum dns_code code, struct
 /* Records other than addresses. Each is a 16-bit length and its data, in which no name is compressed. */
 struct records {
     struct buf bytes;
-    uint32_t ttl;     /* the least */
-    struct name name; /* the first one's, after the search list and any alias; empty if that is no host name */
+    uint32_t ttl;     /* the lowest of the records' TTLs */
+    struct name name; /* the first record's name, after the search list and any alias; empty if no host name */
 };
 
-/* Not HTTPS and SVCB, which would send a client to ECH, to QUIC or to addresses that were never vetted. */
+/* Whether the gateway looks a type up. HTTPS and SVCB would lead a client to ECH, QUIC or unvetted addresses. */
 bool records_are_resolved(uint16_t type);
 /*
  * Takes the answers of that type, and nothing from the other sections. Returns 0, -EBADMSG, -ENOMEM, or -EMSGSIZE past
@@ -60,5 +60,5 @@ int records_read(struct span reply, uint16_t type, struct records *out);
  * service_owner() gives NAME, or returns false if `name` has no such labels.
  */
 bool service_owner(const struct name *name, struct name *out);
-/* Counts the labels that `name` has before `owner`. False if they are new, and past LIMIT_SERVICE_LABELS. */
+/* Remembers the labels that `name` has before `owner`. False if they are new and LIMIT_SERVICE_LABELS is reached. */
 bool service_admit(const struct name *name, const struct name *owner);

@@ -118,8 +118,8 @@ static enum transfer_result pass_piece(struct transfer *transfer)
 }
 
 /*
- * Does a bounded amount of work. While the exchange holds the body, TRANSFER_DONE means that it is whole; the same
- * transfer goes on after the release, with the trailers.
+ * Does a bounded amount of work. While the exchange holds the body, TRANSFER_DONE means that the body is whole; after
+ * exchange_release(), the transfer continues, and passes on the trailers.
  */
 static enum transfer_result transfer_step(struct transfer *transfer)
 {
@@ -259,7 +259,7 @@ static bool send_request(struct engine1 *engine, const struct http_head *head)
 
     if (chunks && head->is_http10)
         return refuse_request(engine, 400, "a body this large can be swapped in only over HTTP/1.1");
-    /* A server that ignores such a body would read it as the next request, which no rule has seen. */
+    /* A server may ignore the body of other methods, and read it as a next request that no rule has seen. */
     if (exchange->has_body[false] && exchange->is_scoped && !span_among(head->method, "POST PUT PATCH"))
         engine->keeps_alive = false;
     write_request_head(engine, head, out);
@@ -332,7 +332,7 @@ static bool take_request_head(struct engine1 *engine)
         session->guest.is_starved = true;
         return session->guest.input_end && end(engine, LINK_CLOSED);
     }
-    if (len == -EMSGSIZE) /* without a method, not even its first line has ended */
+    if (len == -EMSGSIZE) /* without a method, even the request line is unfinished */
         return refuse_request(engine, head.method.len ? 431 : 414, REASON_HEAD_TOO_LARGE);
     if (len < 0 || !http1_find_body(&head, &body))
         return refuse_request(engine, 400, "a request is malformed, or its length is ambiguous");
@@ -376,7 +376,7 @@ static bool hold_request(struct engine1 *engine)
     return engine->session->guest.input_end == LINK_RESET && end(engine, LINK_RESET);
 }
 
-/* A guest that closes while it waits may have given up, or may only have finished. The server knows which. */
+/* A guest that closes may have given up, or may only have finished sending, so the server is left to decide. */
 static bool pass_guests_close(struct engine1 *engine)
 {
     struct session *session = engine->session;
@@ -505,7 +505,7 @@ static bool pass_response_body(struct engine1 *engine)
 
     if (result == TRANSFER_UNREADABLE)
         exchange_refuse_response(&engine->exchange, REASON_BODY_CUT);
-    /* Where the framing shows the cut, a plain close loses nothing that has arrived. */
+    /* Where the framing shows that the body was cut, close plainly: a reset could destroy bytes already sent. */
     if (result == TRANSFER_CUT || result == TRANSFER_UNREADABLE || result == TRANSFER_REFUSED)
         return end(engine, engine->download.writes_chunks || (!is_until_close && !engine->guest_is_http10)
                                ? LINK_DROPPED

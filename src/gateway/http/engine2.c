@@ -122,7 +122,7 @@ static bool has_room(struct http2_stream *stream, size_t len)
     return false;
 }
 
-/* For a request of the guest's. NULL, with the request reset, past the limits. */
+/* Makes the stream for a guest's request. NULL past LIMIT_STREAMS, with the request reset, or without memory. */
 static struct http2_stream *stream_new(struct engine2 *engine, int32_t id)
 {
     if (engine->stream_count == LIMIT_STREAMS) {
@@ -280,7 +280,7 @@ static void refuse(struct http2_stream *stream)
     http_head_add(&head, SPAN("content-type"), SPAN("text/plain"));
     buf_printf(&end->filtered, "hushbox: %s\n", buf_string(&stream->exchange.refusal));
     stream->is_refused = end->has_ended = end->is_finished = true;
-    /* A guest may not read the answer until it has sent its whole body. */
+    /* Discard the upload and give credit for it, as a guest may not read the answer until its whole body is sent. */
     drop_received(stream, GUEST);
     for (enum side side = GUEST; side <= SERVER; side++)
         if (exchange_is_held(&stream->exchange, side == SERVER))
@@ -384,7 +384,7 @@ static void take_head(struct http2_stream *stream, enum side from, struct span b
     obey(stream, from, verdict, &head);
 }
 
-/* An empty block stands for one that was past the limits. */
+/* Takes a head or trailers. An empty `block` stands for fields that were past the limits. */
 static void stream_take_fields(struct http2_stream *stream, enum side from, struct span block, bool is_last)
 {
     if (stream->is_refused || !has_room(stream, block.len))
@@ -481,7 +481,7 @@ static int on_header(nghttp2_session *peer, const nghttp2_frame *frame, const ui
 
     (void)frame;
     http2_add_field(block, span_make(name, name_len), span_make(value, value_len), flags & NGHTTP2_NV_FLAG_NO_INDEX);
-    /* The rest is read, so that the refusal can be a response, but not for ever. */
+    /* Read on through oversized headers, so that the refusal can be a response, but only up to a bound. */
     if (block->is_too_large)
         return block->field_count > 64 * LIMIT_HEAD_FIELDS ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
     if (block->bytes.failed)
@@ -489,7 +489,7 @@ static int on_header(nghttp2_session *peer, const nghttp2_frame *frame, const ui
     return block->bytes.failed ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
 }
 
-/* A client that knows the server's limit opens another connection, where it would otherwise wait here. */
+/* A client that knows the server's stream limit opens another connection instead of queueing in the gateway. */
 static void pass_on_stream_limit(struct engine2 *engine)
 {
     uint32_t servers =
@@ -609,7 +609,7 @@ static int on_close(nghttp2_session *peer, int32_t id, uint32_t code, void *engi
     return 0;
 }
 
-/* Both return 1 if anything moved, 0, or -1 if the peer cannot be spoken to any more. */
+/* receive() and transmit() return 1 if anything moved, 0 if not, or -1 if the peer's session is broken. */
 
 static int receive(struct engine2 *engine, nghttp2_session *peer, struct link *link)
 {
@@ -685,7 +685,7 @@ static bool step(void *state)
             lose_server(engine);
     }
     int to_guest = from_guest < 0 ? 0 : transmit(session, guest, &session->guest);
-    /* In the same write, so that a client does not retry a refused stream here. */
+    /* GOAWAY goes in the same write as any refusal, so that the client does not retry on this connection. */
     if (from_guest >= 0 && to_guest >= 0 && say_goodbye_if_due(engine))
         to_guest = transmit(session, guest, &session->guest) < 0 ? -1 : 1;
     bool moved = from_guest || from_server || to_server || to_guest;
@@ -740,7 +740,7 @@ static bool open_peer(struct engine2 *engine, enum side side, const nghttp2_sess
           side == GUEST ? LIMIT_STREAMS : 0 },
     };
 
-    /* After a failure, nghttp2 leaves a pointer to what it has freed. */
+    /* After a failure, nghttp2 leaves `*peer` pointing to freed memory. */
     if ((side == GUEST ? nghttp2_session_server_new3 : nghttp2_session_client_new3)(peer, callbacks, engine, options,
                                                                                     &allocator) < 0)
         *peer = NULL;

@@ -107,7 +107,7 @@ static void scrub_head(struct exchange *exchange, struct http_head *head)
 
 void exchange_take_trailers(struct exchange *exchange, struct http_head *trailers, bool of_response)
 {
-    /* Some readers merge trailers into the head. */
+    /* Some servers merge trailers into the head, where a method override would take effect. */
     if (!of_response && exchange->is_scoped && override_is_in(trailers))
         trailers->field_count = 0;
     http_head_remove(trailers, "host");
@@ -141,7 +141,7 @@ static bool is_encoded(const struct http_head *head)
     return http_head_count(head, "content-encoding") > 1 || (name.len && !span_is_nocase(name, "identity"));
 }
 
-/* These return why the body cannot be read, or NULL. */
+/* choose_decoder() and the three functions after it return why the body cannot be read, or NULL. */
 
 /* An unknown encoding, several at once, or a part of something encoded is searched as it is, like an archive. */
 static const char *choose_decoder(struct exchange *exchange, const struct http_head *head)
@@ -170,8 +170,8 @@ static const char *choose_message_decoder(struct exchange *exchange, const struc
 
     bool is_compressed = name.len && !span_is_nocase(name, "identity");
     /*
-     * Nothing is held back past the end of a message. A body of known length is no conversation and need not risk that:
-     * it may be a stored file, whose type and first length a guest chose so that a "message" ends inside a value.
+     * With gRPC framing, no bytes are held back past the end of a message. A body of known length is no conversation,
+     * so it does without: it may be a stored file that a guest crafted so that a "message" ends inside a secret.
      */
     if (is_compressed || !http_head_count(head, "content-length"))
         filter->framing = FRAMING_GRPC;
@@ -249,7 +249,7 @@ static enum hook_verdict resume_response(struct exchange *exchange, struct http_
         struct span length = http_head_get(head, "content-length");
 
         scrub_head(exchange, head);
-        /* A short value can turn up in the very field that frames the body. */
+        /* Scrubbing can change Content-Length itself, if a short secret occurs in its digits. */
         if (head->status >= 200 && !span_equal(length, http_head_get(head, "content-length")))
             exchange->download_changes_length = true;
     }

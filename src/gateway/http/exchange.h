@@ -21,7 +21,7 @@
 
 #define METHOD_MAX_BYTES 32
 
-/* Zeroed but for `session`. Arrays of two are indexed by `of_response`. */
+/* Starts zeroed except for `session`. Arrays of two are indexed by `of_response`. */
 struct exchange {
     struct session *session;
     struct destination destination; /* in plain HTTP, each request names its own */
@@ -44,10 +44,10 @@ struct exchange {
 
     struct filter upload, download;
     bool upload_changes_length, download_changes_length;
-    bool upload_was_sized; /* a swap has removed its Content-Length */
+    bool upload_was_sized; /* the request had a Content-Length, which a swap removed */
     struct replacer *body_swap, *json_swap;
     struct override_body override_body;
-    struct replace_stream placeholder_search; /* in the request's body, if it has a replacer */
+    struct replace_stream placeholder_search; /* searches the request's body, if `replacer` is set */
 
     unsigned refusal_status;
     struct buf refusal; /* the text for the guest */
@@ -86,8 +86,8 @@ static inline bool exchange_wants_body(const struct exchange *exchange, bool of_
 }
 
 /*
- * As filter_run(), or with a NULL `in` as filter_finish(). -EPERM is a refusal that has been reported: the guest gets
- * it as its answer if it has had none, and otherwise the body is cut.
+ * Works as filter_run(), or with a NULL `in` as filter_finish(). -EPERM is a refusal that has been reported: it becomes
+ * the guest's response if none has begun, and otherwise the body is cut.
  */
 int exchange_pass_body(struct exchange *exchange, bool of_response, struct span *in, struct buf *out);
 
@@ -97,7 +97,7 @@ static inline bool exchange_checks_upload(const struct exchange *exchange)
     return override_body_is_searched(&exchange->override_body) || exchange->placeholder_search.replacer;
 }
 
-/* For what an engine cannot read. Each reports it, sets the refusal, and returns HOOK_REFUSE. */
+/* For a message that an engine cannot read. Both report `reason`, set the refusal, and return HOOK_REFUSE. */
 enum hook_verdict exchange_refuse_request(struct exchange *exchange, unsigned status, const char *reason);
 enum hook_verdict exchange_refuse_response(struct exchange *exchange, const char *reason);
 

@@ -1,4 +1,4 @@
-/* A request or a response that does not go on yet: a copy of its head and, if that is wanted, its whole body. */
+/* A request or a response that is not sent on yet: a copy of its head and, if needed, its whole body. */
 #pragma once
 
 #include "net/http_head.h"
@@ -27,11 +27,11 @@ struct held *held_new(const struct http_head *head);
 /* Frees `*held`, which may be NULL, and leaves it NULL. */
 void held_drop(struct held **held);
 
-/* Starts collecting. The server cannot answer an Expect that it has not got, so that field becomes `owes_continue`. */
+/* Starts collecting the body. The server has no head yet and cannot answer Expect, so `owes_continue` replaces it. */
 void held_read_body(struct held *held, size_t max_bytes);
-/* After the body has grown. Returns 0, -EFBIG past `max_bytes`, or -ENOBUFS past LIMIT_HELD_BYTES. */
+/* Call after the body has grown. Returns 0, -EFBIG past `max_bytes`, or -ENOBUFS past LIMIT_HELD_BYTES. */
 int held_check_size(struct held *held);
-/* Makes the head agree with the body, which is whole. */
+/* Sets Content-Length to the length of the whole body, if the sender gave that field. */
 void held_correct_length(struct held *held);
 
 #define REASON_HELD_TOO_LARGE "a credential needs its body whole, and that is past the limit of 32 MiB"

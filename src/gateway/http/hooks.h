@@ -7,7 +7,7 @@ struct exchange;
 
 /* A secret whose targets cover the request. */
 struct bound_secret {
-    struct hook_call call; /* first, so that a service finds the rest from it */
+    struct hook_call call; /* first, so that a service can cast its hook_call to the bound_secret */
     struct bound_secret *next;
     struct exchange *exchange;
     const struct credential_hooks *hooks;
@@ -24,7 +24,7 @@ enum hooks_state {
 /* The secrets of one exchange. Zeroed, there are none. */
 struct hooks {
     struct bound_secret *first;
-    struct bound_secret *due; /* the first that has not passed the message yet */
+    struct bound_secret *due; /* the first secret whose hook has not passed the message yet */
     enum hooks_state state;
     struct event *timer;
     /* Set with HOOK_REFUSE, for the caller to report. */
@@ -32,11 +32,11 @@ struct hooks {
     const char *reason;
 };
 
-/* False without memory. */
+/* Adds a secret to the exchange's hooks. False without memory. */
 bool hooks_bind(struct exchange *exchange, const struct spec_secret *secret, const struct credential_hooks *functions);
-/* Points the call at its secret in the spec as that is now. False if an update has revoked the secret. */
+/* Looks `call.secret` up again, as an update may have replaced the spec. False if the secret was revoked. */
 bool hooks_find_secret(struct bound_secret *bound);
-/* Goes on from `due`. Unless the verdict is to pass or to refuse, the exchange holds the message. */
+/* Runs the hooks from `due` on. With HOOK_NEEDS_BODY or HOOK_WAIT, the exchange holds the message. */
 enum hook_verdict hooks_run(struct exchange *exchange, bool of_response, struct http_head *head);
 void hooks_free(struct hooks *hooks);
 

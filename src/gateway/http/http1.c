@@ -3,7 +3,7 @@
 #define CHUNK_LINE_MAX_BYTES 4096
 #define BODY_MAX_BYTES (1ULL << 62)
 
-/* Servers end lines with a bare LF often enough. A client that does is refused. */
+/* Servers often end lines with a bare LF, so responses may have one. A request with a bare LF is refused. */
 struct lines {
     struct span bytes, rest;
     bool takes_bare_lf;
@@ -178,7 +178,7 @@ bool http1_take_hop_fields(struct http_head *head)
     return keeps_alive;
 }
 
-/* Extensions are dropped. */
+/* Chunk extensions are dropped. */
 static bool parse_chunk_size(struct span line, uint64_t *size)
 {
     size_t i = 0;

@@ -8,7 +8,7 @@
 
 #include <sys/types.h>
 
-/* Each starts `head` afresh, fills it, and returns its length; 0 for more; -EMSGSIZE past a limit; or -EBADMSG. */
+/* Each parser fills `head` afresh. Returns the head's length, 0 if incomplete, -EMSGSIZE past a limit, or -EBADMSG. */
 ssize_t http1_parse_request(struct span bytes, struct http_head *head);
 ssize_t http1_parse_response(struct span bytes, struct http_head *head);
 ssize_t http1_parse_trailers(struct span bytes, struct http_head *head);
@@ -26,21 +26,21 @@ struct http1_body {
 };
 
 enum body_next {
-    BODY_DATA, /* up to `left` bytes of it */
+    BODY_DATA, /* up to `left` bytes of data follow */
     BODY_NEEDS_MORE,
-    BODY_TRAILERS, /* and after them the end */
+    BODY_TRAILERS, /* trailers follow, and then the body ends */
     BODY_END,
     BODY_BROKEN,
 };
 
-/* How the body that follows `head` is framed. False if that is not beyond doubt. */
+/* Finds how the body that follows `head` is framed. False if the framing is ambiguous or invalid. */
 bool http1_find_body(const struct http_head *head, struct http1_body *out);
-/* Takes out, or marks, the fields that are about one hop. Returns whether the sender would use the connection again. */
+/* Removes or marks the hop-by-hop fields. Returns whether the sender would use the connection again. */
 bool http1_take_hop_fields(struct http_head *head);
-/* Takes framing off the front of `bytes`, and says what comes after it. */
+/* Consumes any chunk framing at the front of `bytes`, and says what comes next. */
 enum body_next http1_body_next(struct http1_body *body, struct span *bytes);
 
-/* Without those for one hop, and without the empty line that ends them. */
+/* Writes the fields, except those marked as hop-by-hop, and without the empty line that ends a head. */
 void http1_write_fields(struct buf *out, const struct http_head *head);
 void http1_write_chunk(struct buf *out, struct span data);
 /* The gateway's own answer, after which it closes the connection. */

@@ -41,7 +41,7 @@ void http2_read_block(struct span block, struct http_head *head)
 
 static void list_add(struct http2_fields *list, struct span name, struct span value, bool holds_secret)
 {
-    /* A compression table that held a secret would let a guest test guesses against it. */
+    /* NO_INDEX keeps a secret out of HPACK's table, where a guest could test guesses against it. */
     list->items[list->count++] = (nghttp2_nv){ (uint8_t *)name.data, (uint8_t *)value.data, name.len, value.len,
                                                holds_secret ? NGHTTP2_NV_FLAG_NO_INDEX : NGHTTP2_NV_FLAG_NONE };
 }

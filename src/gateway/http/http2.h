@@ -1,4 +1,4 @@
-/* HTTP/2's blocks of fields: from nghttp2's callbacks to a struct http_head, and from that back to nghttp2's lists. */
+/* Converts HTTP/2's header blocks: from nghttp2's callbacks to a struct http_head, and back to nghttp2's lists. */
 #pragma once
 
 #include "gateway/limits.h"

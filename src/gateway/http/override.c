@@ -202,7 +202,7 @@ const char *override_body_begin(struct override_body *body, const struct http_he
                 decodable = name;
         }
     }
-    /* Clients also put words there that are no compression, such as "utf-8" and "amz-1.0". */
+    /* Clients also put words in Content-Encoding that name no compression, such as "utf-8" and "amz-1.0". */
     if (count == 0 || (count == 1 && !decodable.len && body->raw[0].syntax != OVERRIDE_FORM))
         return NULL;
     if (count > 1 || !decodable.len)
@@ -263,7 +263,7 @@ bool override_is_in(const struct http_head *head)
     for (size_t f = 0; f < head->field_count; f++) {
         char name[32];
 
-        /* To CGI and its heirs, "_" and "-" are the same. */
+        /* CGI and its descendants treat "_" and "-" in a field's name alike. */
         if (!span_copy(head->fields[f].name, name, sizeof(name)))
             continue;
         for (char *c = name; (c = strchr(c, '_'));)

@@ -14,7 +14,7 @@ enum override_syntax {
 };
 #define OVERRIDE_SYNTAX_COUNT 3
 
-/* Looks for a parameter named _method in a body, a byte at a time, in fixed memory. Zeroed but for `syntax`. */
+/* Looks for a parameter named _method in a body, a byte at a time, in fixed memory. Set `syntax`; zero the rest. */
 struct override_scan {
     enum override_syntax syntax;
     bool is_found;
@@ -29,12 +29,12 @@ struct override_scan {
     size_t depth;
 };
 
-/* Returns whether a _method has been found. That is known at the end of its name, before any of its value. */
+/* Returns whether a _method has been found. The scan knows at the end of the name, before any byte of the value. */
 bool override_scan(struct override_scan *scan, struct span bytes);
 
 /* A request's body, with a scan for each way that a framework could read it. Zeroed, it finds nothing. */
 struct override_body {
-    /* A server may or may not obey a Content-Encoding. */
+    /* A server may or may not obey a Content-Encoding, so both the raw and the decoded bytes are scanned. */
     struct override_scan raw[OVERRIDE_SYNTAX_COUNT], decoded[OVERRIDE_SYNTAX_COUNT];
     struct decoder *decoder; /* or NULL */
     size_t encoded_bytes, decoded_bytes;
@@ -43,7 +43,7 @@ struct override_body {
 /* These two return why the request is refused, or NULL. */
 const char *override_body_begin(struct override_body *body, const struct http_head *head);
 const char *override_body_take(struct override_body *body, struct span bytes);
-/* As soon as the body has ended. It may be called again. */
+/* Call as soon as the body has ended. A second call is harmless. */
 void override_body_free(struct override_body *body);
 
 static inline bool override_body_is_searched(const struct override_body *body)

@@ -12,7 +12,7 @@ static bool parse_offset(struct span text, uint64_t *out)
     return span_to_number(span_trim(text), OFFSET_MAX, out);
 }
 
-/* One of FIRST-LAST, FIRST- and -LENGTH. */
+/* Parses a single range: FIRST-LAST, FIRST- or -LENGTH. */
 static bool parse_request(struct span text, struct range *range)
 {
     bool has_dash = span_has(text, '-');
@@ -41,7 +41,7 @@ bool range_widen(struct range *range, struct http_head *request, size_t margin)
         return false;
     http_head_remove(request, "range");
     http_head_remove(request, "x-ms-range");
-    /* A server is free to answer with the whole, so that is what several ranges at once get. */
+    /* A request for several ranges goes on without Range, as HTTP lets a server answer with the whole body. */
     if (!(range->is_widened = parse_request(asked, range)))
         return true;
     buf_add_string(&wider, "bytes=");

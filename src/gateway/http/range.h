@@ -17,9 +17,9 @@ struct range {
     uint64_t skip_bytes, keep_bytes;
 };
 
-/* Changes the request. Returns false if its signature forbids that. */
+/* Adds the margins to the request's Range. Returns false if the request's signature forbids the change. */
 bool range_widen(struct range *range, struct http_head *request, size_t margin);
-/* Makes the response the one that the guest asked for. Returns false for a part that lacks its margins. */
+/* Rewrites the response's head for the range that the guest asked for. False for a part that lacks its margins. */
 bool range_narrow(struct range *range, struct http_head *response);
-/* What the guest gets of the body's next bytes. */
+/* Returns the part of the body's next bytes that lies in the guest's range. */
 struct span range_trim(struct range *range, struct span bytes);

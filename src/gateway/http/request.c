@@ -45,7 +45,7 @@ static bool names_destination(const struct authority *authority, const struct de
     return address_equal(&authority->address, &destination->at.address);
 }
 
-/* A port that is left out is the scheme's. */
+/* An authority without a port has `usual_port`, the scheme's default. */
 static bool is_same_authority(struct span a_text, struct span b_text, uint16_t usual_port)
 {
     struct authority a, b;
@@ -54,7 +54,7 @@ static bool is_same_authority(struct span a_text, struct span b_text, uint16_t u
            address_equal(&a.address, &b.address) && (a.port ? a.port : usual_port) == (b.port ? b.port : usual_port);
 }
 
-/* Where the address alone is allowed, any site at it is, short of a deny rule. It gets no secret, being unverified. */
+/* If a rule allows the address itself, Host may name any site that is not denied. Such a site gets no secret. */
 static bool may_name_another_site(struct exchange *exchange, const struct authority *authority)
 {
     struct destination claimed = exchange->destination;
@@ -116,7 +116,7 @@ static bool is_scoping(const struct rule *target)
     return rule_is_http(target) || target->is_narrowed;
 }
 
-/* A secret that only a rule for methods or paths binds makes the request scoped. */
+/* Whether the secret's targets cover the request. Sets `is_scoped` if only a rule for methods or paths does. */
 static bool is_bound(struct trial *trial, const struct spec_secret *secret)
 {
     const struct rule *match = NULL;
@@ -253,7 +253,7 @@ static void describe_cure(const struct trial *trial, const char *cause, struct b
     policy_describe_passthrough(&trial->query, out);
 }
 
-/* What follows a switch can be read only in a WebSocket, so other protocols pass only where nothing is looked for. */
+/* After an Upgrade only WebSocket can be read, so other protocols pass only if nothing is scrubbed or scoped. */
 static void choose_upgrade(struct trial *trial, bool has_body)
 {
     struct exchange *exchange = trial->exchange;
@@ -276,7 +276,7 @@ static void choose_upgrade(struct trial *trial, bool has_body)
     trial->head->scratch.failed |= exchange->upgrade.failed;
 }
 
-/* Stands for the request's destination and path, whatever the query. Never 0. */
+/* A hash of the request's destination and path, without the query. Never 0. */
 static uint64_t url_key_of(const struct exchange *exchange)
 {
     const struct destination *destination = &exchange->destination;
@@ -302,7 +302,7 @@ void request_note_scrubbed(struct exchange *exchange)
     exchange->url_key = 0;
 }
 
-/* These three return why the request is refused, or NULL. */
+/* The three guard_ functions return why the request is refused, or NULL. */
 
 static const char *guard_override(struct trial *trial, bool has_body)
 {
@@ -436,7 +436,7 @@ enum hook_verdict request_resume(struct exchange *exchange, struct http_head *he
     for (struct bound_secret *bound = exchange->hooks.first; bound; bound = bound->next)
         if (!hooks_find_secret(bound) || !is_bound(&trial, bound->call.secret))
             return refuse(&trial, REASON_REVOKED);
-    /* Such rules need the search for overrides and the normalised path, and both come before the hooks. */
+    /* Rules for methods or paths need the search for overrides and the normalised path, which precede the hooks. */
     if (!was_scoped && (exchange->is_scoped || trial.record.decision.per_request))
         return refuse(&trial, "rules for its method or path were added meanwhile; send it again");
     return conclude(&trial);

@@ -5,7 +5,7 @@
 
 /* Changes `head` into what is to be sent on, and removes Content-Length where the swap may change the length. */
 enum hook_verdict request_judge(struct exchange *exchange, struct http_head *head, bool has_body);
-/* For exchange_resume(). */
+/* The request's half of exchange_resume(): judges a held request again, and runs the remaining hooks. */
 enum hook_verdict request_resume(struct exchange *exchange, struct http_head *head);
 
 /*

@@ -9,7 +9,7 @@
 #include <openssl/err.h>
 
 #define ROUNDS_PER_TURN 16
-/* Closing on unread bytes would reset the connection, and the guest could lose our last words. */
+/* Closing on unread bytes would reset the connection, and the guest could lose the end of the response. */
 #define LINGER_MS 5000
 #define REFUSAL_MAX_MS 2000
 
@@ -25,7 +25,7 @@ static size_t bulk_count;
 static bool link_init(struct link *link, struct event_base *base, int fd, SSL *ssl, event_callback_fn on_ready,
                       void *context)
 {
-    /* A handshake may have read past its own end. */
+    /* `may_read` starts true, as OpenSSL may have buffered data that followed the handshake. */
     *link = (struct link){ .fd = fd, .ssl = ssl, .may_read = true };
     link->readable = event_new(base, fd, EV_READ | EV_PERSIST, on_ready, context);
     link->writable = event_new(base, fd, EV_WRITE | EV_PERSIST, on_ready, context);
@@ -57,7 +57,7 @@ static bool link_may_read(const struct link *link)
 
 /*
  * Each read of a socket makes the kernel acknowledge, and perhaps wake the sender, so a large transfer is read in large
- * pieces. Not by OpenSSL's own read-ahead, which moves all that it holds for each record.
+ * pieces. A buffer BIO does this, since OpenSSL's own read-ahead moves its whole buffer for each record.
  */
 static void begin_bulk(struct link *link)
 {
@@ -212,7 +212,7 @@ static void shrink(struct buf *buf, bool is_bulk)
         buf_free(buf);
 }
 
-/* Waits for whatever would let it go on. */
+/* Arms the events that would let the link make progress, and frees oversized buffers that are empty. */
 static void link_watch(struct link *link)
 {
     event_want(link->readable, wants_input(link));
@@ -270,7 +270,7 @@ static void notice_silent_refusal(struct session *session)
         tls_report_hang_up(connection);
 }
 
-/* Both return whether anything moved. */
+/* take_in() and give_out() return whether anything moved. */
 
 static bool take_in(struct session *session)
 {
@@ -346,7 +346,7 @@ static void run_turn(evutil_socket_t fd, short what, void *context)
     size_t held_bytes = session->connection->held_bytes = count_held(session);
     if (is_delivered)
         connection_mark_delivered(session->connection);
-    /* What a guest sent before it went is still passed on. */
+    /* The guest has gone. The session is freed only once all that the guest sent has been passed on. */
     if (!session->is_ending && !moved && guest->is_deaf && guest->input_end && held_bytes == 0) {
         session_free(session, true);
         return;

@@ -1,6 +1,6 @@
 /*
- * A connection whose requests are read. Each of the guest's has one of its own to the server, in the same version of
- * HTTP, so closes, resets and back-pressure pass through as they are.
+ * A connection whose requests are read. Each guest connection has its own connection to the server, in the same version
+ * of HTTP, so closes, resets and back-pressure pass through unchanged.
  */
 #pragma once
 
@@ -10,13 +10,13 @@
 
 /* Nothing more is put in `out` while it holds this much, and so the other side is slowed down. */
 #define LINK_FULL_BYTES (64 * KIB)
-/* The same for the few links of large transfers, and how much those read at once. */
+/* Replaces LINK_FULL_BYTES for the few links of large transfers, and is how much such a link reads at once. */
 #define LINK_BULK_BYTES (512 * KIB)
 
 enum link_end {
     LINK_OPEN,
     LINK_CLOSED,
-    LINK_DROPPED, /* closed without TLS's own farewell */
+    LINK_DROPPED, /* closed without TLS's close_notify */
     LINK_RESET,
 };
 
@@ -25,7 +25,7 @@ struct link {
     int fd;   /* borrowed */
     SSL *ssl; /* owned; may be NULL */
     struct buf in, out;
-    bool is_starved; /* set by the reader of `in`, which can do nothing with what is there */
+    bool is_starved; /* the engine needs more input before it can use what `in` holds */
 
     enum link_end input_end;  /* nothing more will be added to `in` */
     enum link_end output_end; /* set it to end the output once `out` is written */
@@ -82,9 +82,9 @@ extern const struct engine http1_engine, http2_engine, unknown_engine;
 
 /* Takes over the connection, and the two TLS ends, which are NULL for plain HTTP. */
 void session_start(struct connection *connection, SSL *guest, SSL *server, const struct engine *engine);
-/* For an engine, which is then not stepped again. What is queued is still written, and then the guest sees `how`. */
+/* Called by an engine, which is not stepped again. Queued output is still written, and then the guest sees `how`. */
 void session_end(struct session *session, enum link_end how);
-/* The same for want of memory. Something may be missing, so both sides see a reset, whatever was decided before. */
+/* Ends the session for want of memory. Data may be missing, so both sides see a reset, even after session_end(). */
 void session_fail(struct session *session);
-/* From the event loop: calls the engine's `resume`, and has the session write what comes of it. */
+/* Called from the event loop: calls the engine's `resume`, and schedules a turn to write the engine's output. */
 void session_resume(struct session *session, struct exchange *exchange, bool of_response);

@@ -1,6 +1,6 @@
 /*
- * A terminated connection whose handshakes did not say what it speaks. If its first bytes are of a protocol that has
- * an engine, that engine takes over. Otherwise they are relayed, for as long as neither side turns out to speak HTTP
+ * The engine for a terminated connection whose TLS handshakes named no protocol. If the first bytes are of a protocol
+ * that has an engine, that engine takes over. Otherwise the bytes are relayed, unless a side turns out to speak HTTP
  * after all.
  */
 #include "gateway/http/session.h"
@@ -33,7 +33,7 @@ static bool decide(struct unknown *unknown)
     struct connection *connection = session->connection;
     struct hello hello;
     const struct protocol *sniffed = protocol_table[sniff(buf_span(&session->guest.in), false, &hello)];
-    /* The connection's decision counts as it is now, as an update may have come since the handshakes. */
+    /* Use the connection's current decision, as an update may have come since the handshakes. */
     const struct engine *engine =
         protocol_choose_engine(sniffed ? sniffed : protocol_by_greeting(buf_span(&session->server.in)), connection);
 

@@ -21,9 +21,9 @@ struct decoder {
     bool zlib_is_open;
     BrotliDecoderState *brotli;
     ZSTD_DCtx *zstd;
-    size_t zstd_wanted; /* to the end of its block */
+    size_t zstd_wanted; /* how much input zstd wants to finish its current block */
     bool is_midway;
-    bool has_ended; /* once, at least: gzip and zstd may go on with another member */
+    bool has_ended; /* a stream has ended; gzip and zstd may go on with another member */
 };
 
 /* What one call of a library works on, and what it leaves. */
@@ -63,7 +63,7 @@ void decoder_free(struct decoder *decoder)
     free(decoder);
 }
 
-/* Each returns 1 at the end of a stream, 0 before it, or -1. */
+/* run_zlib(), run_brotli() and run_zstd() return 1 at the end of a stream, 0 before the end, or -1. */
 
 static int run_zlib(struct decoder *decoder, struct work *work)
 {

@@ -12,8 +12,8 @@ struct decoder;
 struct decoder *decoder_new(struct span name);
 void decoder_free(struct decoder *decoder);
 /*
- * Takes from `in` and adds at most one piece. Returns 1 if more may come without more input, 0, or -EBADMSG. When it
- * returns 0 after some output, all that it has taken has been decoded.
+ * Takes from `in` and adds at most one piece to `out`. Returns 1 if more output may come without more input, 0,
+ * -EBADMSG or -ENOMEM. A return of 0 after some output means that all the input taken so far has been decoded.
  */
 int decoder_run(struct decoder *decoder, struct span *in, struct buf *out);
 /* Whether the input may end here. */

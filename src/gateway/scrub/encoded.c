@@ -28,7 +28,7 @@ struct encoded {
     struct buf passed;     /* the last bytes that were released */
     size_t repeated_bytes; /* how many of `passed` the raw search has yet to give out again */
 
-    bool may_rewrite; /* `searched` has all from the start */
+    bool may_rewrite; /* nothing has been released, and `searched` has the whole decoded body so far */
     bool is_rewriting;
     z_stream gzip;
 };
@@ -65,7 +65,7 @@ bool encoded_has_matched(const struct encoded *encoded)
     return encoded->decoded_search.replaced || encoded->raw_search.replaced || encoded->has_raw_match;
 }
 
-/* Uncompressed, so that the length says nothing of the content. */
+/* Packs the scrubbed body as gzip without compression, so that the length says nothing of the content. */
 static int rewrite(struct encoded *encoded, bool is_last, struct buf *out)
 {
     z_stream *gzip = &encoded->gzip;
@@ -102,7 +102,7 @@ static int search(struct encoded *encoded, struct span raw, bool is_last)
 
     /* Only the raw search's count of matches is used, so its output goes to the spent `decoded`. */
     replace_feed(&encoded->raw_search, raw, &encoded->decoded);
-    /* Nothing waits for what this search holds back, so that must be clean as it stands. */
+    /* Bytes that the raw search holds back may be released regardless, so check them now as a whole text. */
     encoded->has_raw_match |=
         raw.len && replace_whole(encoded->raw_search.replacer, buf_span(&encoded->raw_search.held), &encoded->decoded);
     buf_clear(&encoded->decoded);
@@ -144,7 +144,7 @@ static int pass_as_archive(struct encoded *encoded, struct span bytes, bool is_l
     return encoded->decoded.failed ? -ENOMEM : buf_status(out);
 }
 
-/* What has been decoded must still be clean. The search then starts over before the held bytes, as a value may too. */
+/* For a body that does not decode. The raw search restarts in `passed`, as a value may begin before `held`. */
 static int stop_decoding(struct encoded *encoded, bool is_last, struct buf *out)
 {
     const struct replacer *replacer = encoded->raw_search.replacer;
@@ -164,7 +164,7 @@ static int stop_decoding(struct encoded *encoded, bool is_last, struct buf *out)
 
 static int decode(struct encoded *encoded, struct span *in, struct buf *out)
 {
-    /* Output that is due comes first. Only once there is none is it known what the input so far decodes to. */
+    /* Drain the decoder before feeding it: only then is it known what the input so far decodes to. */
     struct span piece = span_head(*in, encoded->decoder_has_more ? 0 : INPUT_PIECE_BYTES), left = piece;
     int more = decoder_run(encoded->decoder, &left, &encoded->decoded);
     bool has_decoded = encoded->decoder_has_more || buf_len(&encoded->decoded);

@@ -1,6 +1,6 @@
 /*
- * Searches a body that has a Content-Encoding, and leaves it its own bytes: a .tar.gz that a server labels as gzip must
- * arrive as it is. Bytes are held until all that they decode to has been searched, and a match cuts the body off.
+ * Searches a body that has a Content-Encoding without changing its bytes: a .tar.gz that a server labels as gzip must
+ * arrive unchanged. Bytes are held until all that they decode to has been searched, and a match cuts the body off.
  */
 #pragma once
 
@@ -9,8 +9,8 @@
 struct encoded;
 
 /*
- * With `may_rewrite`, which is for gzip, a match that comes before any byte has passed does not cut the body: it is
- * scrubbed and packed again. NULL as from decoder_new().
+ * With `may_rewrite`, which is for gzip, a match found before any byte has been passed on does not cut the body: the
+ * body is scrubbed and packed again. Returns NULL where decoder_new() does.
  */
 struct encoded *encoded_new(struct span encoding, const struct replacer *replacer, bool may_rewrite);
 void encoded_free(struct encoded *encoded);

@@ -32,7 +32,7 @@ void filter_free(struct filter *filter)
     *filter = (struct filter){ 0 };
 }
 
-/* Takes from `in` until the header has `len` bytes, and returns whether it has. */
+/* Takes from `in` until the header has `len` bytes. Returns false if `in` ran out first. */
 static bool gather_header(struct filter *filter, struct span *in, size_t len)
 {
     for (; filter->header_len < len && in->len; *in = span_skip(*in, 1))
@@ -85,9 +85,9 @@ static int end_message(struct filter *filter, struct buf *out)
 }
 
 /*
- * gRPC's messages, and Connect's, which have the same envelope. Nothing is held back past the end of one, or a
- * conversation would stall. A compressed one is passed on uncompressed, which every client must accept.
- * This stops after a compressed message, as a few bytes can stand for a large one.
+ * Filters gRPC's messages, and Connect's, which have the same envelope. Nothing is held back past the end of a message,
+ * or a conversation would stall. A compressed message is passed on uncompressed, which every client must accept, and
+ * ends the call, as a few bytes can inflate to many.
  */
 static int grpc_filter(struct filter *filter, struct span *in, struct buf *out)
 {
@@ -256,8 +256,8 @@ static void end_frame(struct filter *filter, struct buf *out)
 }
 
 /*
- * WebSocket frames, in either direction. A message is replaced in as one stream, whatever its fragments, and is written
- * again in frames of the new length. No extension is ever agreed, so there is no compression to read.
+ * Filters WebSocket frames, in either direction. A message is searched as one stream, whatever its fragments, and is
+ * written again in frames of the new length. No extension is ever agreed, so there is no compression to read.
  */
 static int websocket_filter(struct filter *filter, struct span in, struct buf *out)
 {

@@ -1,4 +1,4 @@
-/* What a body goes through on its way: replacing within whatever frames it has, or the search of its decoded copy. */
+/* The filter that a body passes through: it replaces values within any framing, or searches a decoded copy. */
 #pragma once
 
 #include "gateway/scrub/decoder.h"
@@ -12,15 +12,15 @@ enum framing {
 
 #define FRAME_HEADER_MAX_BYTES 14
 
-/* Zeroed, it passes everything unchanged. Set `stream.replacer` to make it work, and the rest as needed. */
+/* A zeroed filter passes everything unchanged. Set `stream.replacer` to replace, and the other fields as needed. */
 struct filter {
     struct replace_stream stream;
-    struct encoded *encoded; /* owned; if set, it does the work */
+    struct encoded *encoded; /* owned; if set, it handles the body instead of `stream` */
     enum framing framing;
     char message_encoding[8];             /* gRPC: what compressed messages are in */
     const struct replacer *json_replacer; /* WebSocket: for messages that are JSON, if not `stream.replacer` */
 
-    /* Where the frames stand. */
+    /* The state of the frame parser. */
     char header[FRAME_HEADER_MAX_BYTES];
     size_t header_len;
     bool in_payload;
@@ -41,11 +41,11 @@ static inline bool filter_has_replaced(const struct filter *filter)
 }
 
 /*
- * Takes from `in` and adds a bounded amount to `out`. Returns 1 if it should be called again even with no input, 0, or
- * a negative errno for what must not be passed on: -EPERM if that has a value which cannot be replaced.
+ * Takes from `in` and adds a bounded amount to `out`. Returns 1 to be called again even with no input, 0, or a negative
+ * errno if the body must not be passed on: -EPERM if the body has a value that cannot be replaced.
  */
 int filter_run(struct filter *filter, struct span *in, struct buf *out);
-/* At the body's proper end. */
+/* Flushes the filter. Call only if the body ended properly, as a cut body may end in part of a value. */
 int filter_finish(struct filter *filter, struct buf *out);
-/* Leaves it zeroed. */
+/* Leaves the filter zeroed. */
 void filter_free(struct filter *filter);

@@ -7,14 +7,14 @@
 
 /* How much of a pattern is hashed, unless it is shorter. */
 #define WINDOW_BYTES 16
-/* How many of the value's bytes go with a block, on each side. More than lie between two blocks. */
+/* How many bytes on each side of a matched block are replaced with it. More than lie between two blocks. */
 #define REACH_BYTES 16
 
-/* What a guest can learn of a value's bytes is which of these they fall in. */
+/* At most, a guest can learn which of these classes a value's bytes fall in. */
 enum byte_class {
     CLASS_WORD = 1 << 0, /* letters, digits, "-" and "_" */
     CLASS_BASE64 = 1 << 1,
-    CLASS_TOKEN = 1 << 2, /* the rest of what tokens have */
+    CLASS_TOKEN = 1 << 2, /* the other bytes common in tokens: . ~ = % and backslash */
     CLASS_PUNCTUATION = 1 << 3,
     CLASS_SPACE = 1 << 4,
     CLASS_CONTROL = 1 << 5,
@@ -24,7 +24,7 @@ enum byte_class {
 /* In base64, the digit at either end of a value also carries bits of its neighbour. */
 struct edge {
     uint8_t mask; /* the value's share of that digit; 0 if there is no such digit */
-    uint8_t bits; /* the replacement's */
+    uint8_t bits; /* the digit as the replacement alone would write it */
 };
 
 /* One way to write a value, and its replacement written likewise. */
@@ -32,7 +32,7 @@ struct form {
     struct span from, to; /* in one of the replacer's secrets */
     struct edge lead, tail;
     uint8_t digit_bits; /* how much of the value each byte of `from` carries; 0 if that varies */
-    uint8_t lead_bits;  /* how much of it precedes `from` */
+    uint8_t lead_bits;  /* how many bits of the value precede `from` */
     uint8_t classes;
     bool url_alphabet;
 };
@@ -40,14 +40,14 @@ struct form {
 /* What is searched for: all of a form, or one block of it. */
 struct pattern {
     uint64_t hash;
-    uint32_t next; /* in its bucket, as `buckets` has it */
+    uint32_t next; /* the next pattern in the bucket: its index plus one, or 0 */
     uint32_t form;
     uint32_t start, len, hashed_at; /* within `from` */
     uint8_t window;
     bool is_block;
 };
 
-/* Whether a byte can be part of some form of some value. The least of several is their bitwise and. */
+/* Whether a byte can be part of some form of some value. A bitwise AND of memberships gives the lowest. */
 enum membership {
     NOT_IN_TOKEN = 0,
     IN_TOKEN_UNLESS_REPEATED = 1, /* NUL, so that UTF-16 is searched and zeros are not */

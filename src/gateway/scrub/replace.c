@@ -51,14 +51,14 @@ struct text_view {
     bool has_gaps; /* bytes were left out, which must stay where they are */
 };
 
-/* What a view lives in. Zeroed at first, and good for one view after another. */
+/* The buffers behind a text_view. They start zeroed, and are reused for one view after another. */
 struct view_memory {
     struct buf bytes, shifts;
 };
 
 /* What an escape stands for. */
 struct unescaped {
-    size_t len; /* 0 if it is none */
+    size_t len; /* 0 if the text is not an escape */
     int value;  /* a byte, a code point or NOTHING */
     bool is_code_point;
 };
@@ -121,7 +121,7 @@ static struct unescaped read_html(struct span text)
     return (struct unescaped){ 0 };
 }
 
-/* Of a text that starts with the first byte of an escape. */
+/* Reads the escape at the start of `text`, whose first byte is one that can begin an escape. */
 static struct unescaped read_escape(struct span text)
 {
     switch (text.data[0]) {
@@ -154,7 +154,7 @@ static size_t find(struct span text, size_t at, char byte)
     return found ? (size_t)(found - text.data) : text.len;
 }
 
-/* Returns 1, 0 if `parent` has no such escape, or -ENOMEM. */
+/* Makes a view of `parent` with `escape` undone. Returns 1, 0 if `parent` has no such escape, or -ENOMEM. */
 static int view_undo(const struct text_view *parent, enum escape escape, struct view_memory *memory,
                      struct text_view *out)
 {
@@ -231,7 +231,7 @@ static size_t place_in_parent(const struct text_view *view, size_t at, bool last
     return shift->parent_at + shift->parent_len + (at - shift->at - shift->len);
 }
 
-/* The same, all the way back to the text. */
+/* As place_in_parent(), but through every parent, back to the original text. */
 static size_t place_in_text(const struct text_view *view, size_t at, bool last)
 {
     for (; view->parent; view = view->parent)
@@ -253,11 +253,11 @@ static bool view_is_in_escape(const struct text_view *view, size_t at)
     return false;
 }
 
-/* Of a whole form; or of one byte, in a piece or where a value has gaps. */
+/* A match of a whole form, or of one byte: partial values, and values with gaps, are replaced byte by byte. */
 struct text_match {
     size_t start, end;
     const struct form *form; /* NULL for one byte */
-    char byte;               /* what that becomes */
+    char byte;               /* the replacement for that one byte */
     int lead, tail;          /* the values of the digits at a form's edges, or -1 */
     enum escape outermost;
     int layers;
@@ -281,7 +281,7 @@ struct placing {
     const struct text_view *view;
     const struct form *form;
     ptrdiff_t origin;
-    size_t covered; /* the view's bytes before this have their matches */
+    size_t covered; /* the view's bytes before this offset already have matches */
 };
 
 static bool equal_in_constant_time(const char *a, const char *b, size_t len)
@@ -329,7 +329,7 @@ static void match_whole(struct text_search *search, struct placing *placing)
     add_match(search, view, match);
 }
 
-/* Whether the view's byte at `at` could be the form's. It is not compared, or a guest could try one guess at a time. */
+/* Whether the byte at `at` could be the form's, by class alone: comparing bytes would let a guest test guesses. */
 static bool could_belong(const struct placing *placing, size_t at)
 {
     const struct form *form = placing->form;
@@ -407,7 +407,7 @@ static inline size_t skip_misses(const struct replacer *replacer, const char *by
     return at;
 }
 
-/* For the windows that start from `start` up to `end`. */
+/* Tries the patterns on each window of the view that starts from `start` up to `end`. */
 static void scan(struct text_search *search, const struct text_view *view, size_t start, size_t end)
 {
     const struct replacer *replacer = search->replacer;
@@ -429,7 +429,7 @@ static void scan(struct text_search *search, const struct text_view *view, size_
     }
 }
 
-/* Elsewhere the view reads as its parent, which has been searched. */
+/* Scans only near the escapes that were undone. Elsewhere the view equals its parent, which has been searched. */
 static void scan_around_shifts(struct text_search *search, const struct text_view *view)
 {
     size_t margin = search->replacer->longest + ESCAPE_MAX_BYTES;
@@ -474,7 +474,7 @@ static int compare_matches(const void *left, const void *right)
         return a->end > b->end ? -1 : 1;
     if (!a->form != !b->form)
         return a->form ? -1 : 1;
-    /* A value also shows under a layer that only its neighbours have. */
+    /* Prefer fewer layers: a value also matches in a view that undid only its neighbours' escapes. */
     if (a->layers != b->layers)
         return a->layers - b->layers;
     if (a->outermost != b->outermost)
@@ -482,7 +482,7 @@ static int compare_matches(const void *left, const void *right)
     return a->form ? (a->form > b->form) - (a->form < b->form) : a->byte - b->byte;
 }
 
-/* Without a branch for each byte, which could not be predicted. */
+/* The lowest membership of four bytes, found without a branch for each byte, which could not be predicted. */
 static inline int least_of_four(const struct replacer *replacer, const char *text)
 {
     const uint8_t *bytes = (const uint8_t *)text, *in = replacer->in_token;
@@ -501,7 +501,7 @@ static size_t end_of_run(const struct replacer *replacer, struct span text, size
     }
 }
 
-/* Give `items` to free(). */
+/* The caller frees the result's `items`. */
 /* Only a long enough run of token bytes can hold a value, so most text is passed over in strides. */
 static struct matches search_text(const struct replacer *replacer, struct span text)
 {
@@ -562,8 +562,8 @@ static size_t line_length(const struct replacer *replacer, struct span text, siz
 }
 
 /*
- * A sender that pauses after a line may be waiting for the answer, so the line goes on, unless a value is likely to
- * continue on the next. If one does after all, the rest of it is still found.
+ * A sender that pauses after a line may be waiting for the answer, so the line is passed on, unless a value is likely
+ * to continue on the next line. If a value does continue, the rest of the value is still found.
  */
 static bool ends_in_awaited_line(const struct replacer *replacer, struct span text)
 {
@@ -594,7 +594,7 @@ static size_t go_back(const struct replacer *replacer, struct span text, size_t 
     return at;
 }
 
-/* With room for an escape that is cut at either end. */
+/* How many unescaped bytes one match can span, with room for an escape that is cut at either end. */
 static size_t reach_of(const struct replacer *replacer)
 {
     return replacer->longest + (replacer->unescapes ? 2 * ESCAPE_MAX_BYTES : 0);
@@ -605,7 +605,7 @@ size_t replacer_margin(const struct replacer *replacer)
     return MIN(reach_of(replacer) * ESCAPED_MAX_BYTES, REPLACER_MARGIN_MAX_BYTES);
 }
 
-/* Where the trailing bytes start that may be the beginning of a value. A line that may be awaited seldom waits. */
+/* Where the trailing bytes start that may begin a value. A finished line that a peer may await is seldom held. */
 static size_t holdback_start(const struct replacer *replacer, struct span text, bool may_be_awaited)
 {
     return may_be_awaited && ends_in_awaited_line(replacer, text) ? text.len
@@ -620,7 +620,7 @@ static size_t last_backslash_len(struct span text)
     return text.len >= 3 && percent_peek(span_skip(text, text.len - 3)) == '\\' ? 3 : 0;
 }
 
-/* Backslashes pair up, under each layer. Cut between the two of a pair, the second would eat a value's first byte. */
+/* Moves `cut` back out of an escape. If it split a pair of backslashes, the second would eat a value's first byte. */
 static size_t cut_between_escapes(struct span text, size_t cut)
 {
     size_t count = 0;
@@ -637,7 +637,7 @@ static size_t cut_between_escapes(struct span text, size_t cut)
     return cut;
 }
 
-/* Where the bytes start that a value which goes on after `text` may have begun in, though they have been passed on. */
+/* Where the tail of `text` starts that must be searched again with the next bytes, as a value may begin in it. */
 static size_t holdback_context(const struct replacer *replacer, struct span text)
 {
     if (!replacer->unescapes)
@@ -659,7 +659,7 @@ static void add_replacement(const struct text_match *match, struct buf *out)
         buf_add_char(out, edge_digit(match->form, false, match->tail));
 }
 
-/* Writes `byte` as an escape that is at most `room` bytes longer than it, and returns whether there is one. */
+/* Writes `byte` as an escape that takes at most `room` extra bytes. Returns false if no such escape exists. */
 static bool add_escaped(struct buf *out, enum escape escape, uint8_t byte, size_t room)
 {
     if (escape == ESCAPE_JSON && room >= 5)
@@ -673,7 +673,7 @@ static bool add_escaped(struct buf *out, enum escape escape, uint8_t byte, size_
     return !out->failed;
 }
 
-/* Fills `len` bytes, by escaping as the value was escaped, so that it still reads as the replacement. */
+/* Writes exactly `len` bytes. The replacement is stretched with the value's own kind of escape, then with "_". */
 static void add_fitted_replacement(const struct text_match *match, size_t len, struct buf *out)
 {
     AUTO_BUF struct buf plain = { 0 };
@@ -734,7 +734,7 @@ static void feed_slice(struct replace_stream *stream, struct span bytes, bool is
         buf_add(&stream->held, bytes);
         bytes = buf_span(&stream->held);
     }
-    /* A body of fixed length is no conversation. */
+    /* A body of fixed length is no conversation, so no peer is waiting for its last line. */
     pass_on(stream, bytes, holdback_start(stream->replacer, bytes, is_last && !stream->fixed), out);
 
     size_t dropped = holdback_context(stream->replacer, span_head(bytes, stream->passed));

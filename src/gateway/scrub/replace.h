@@ -14,18 +14,18 @@
 /* How many bytes on each side of a range must be searched with it, so that its edges hide no match. */
 size_t replacer_margin(const struct replacer *replacer);
 
-/* Zeroed but for the first two. */
+/* Set `replacer` and `fixed`, and zero the rest. */
 struct replace_stream {
     const struct replacer *replacer;
     bool fixed; /* stretch or cut each replacement to the length of what it replaces */
     struct buf held;
     size_t passed;   /* how much of `held` has gone on, and is kept only to be searched with what follows */
-    size_t replaced; /* how many replacements it has written; a piece counts once for each byte */
+    size_t replaced; /* how many replacements were written; a partial match counts once for each byte */
 };
 
 /* Passes on all but the trailing bytes that may be the start of a value. */
 void replace_feed(struct replace_stream *stream, struct span bytes, struct buf *out);
-/* At the end of a message. After a cut, free the stream instead: what is held may be part of a value. */
+/* Call at the end of a message. After a cut, free the stream instead: the held bytes may be part of a value. */
 void replace_flush(struct replace_stream *stream, struct buf *out);
 void replace_stream_free(struct replace_stream *stream);
 

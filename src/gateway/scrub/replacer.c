@@ -14,9 +14,9 @@
 /* With either stride, to get from one block to the next takes a guess of 48 bits. */
 #define STRIDE_OF_TWO_CASES 8
 #define STRIDE_OF_ONE_CASE 12
-/* Of a block's 15 pairs of neighbours. Words have about 2, and random text has 9 to 12. */
+/* How many of a block's 15 neighbouring pairs must be odd (is_odd_pair). Words have about 2, random text 9 to 12. */
 #define ODD_PAIRS_MIN 7
-/* In a text that is random on the whole, a block that falls short of that mostly does so by chance. */
+/* A lower bar within text that is random on the whole, where a block mostly misses ODD_PAIRS_MIN by chance. */
 #define ODD_PAIRS_MIN_AMID_RANDOM 4
 #define RANDOM_PERCENT_MIN 40
 #define SEPARATORS " \t-_./:@,;=\"'{}"
@@ -30,10 +30,9 @@ struct form_draft {
 };
 
 /*
- * Chooses the blocks of a value by which a piece of it is recognised.
- *
- * They lie in its random part alone, so no other text has one. They lie at fixed places, several bytes apart: were
- * every window matched, a guest that knew a piece could have guesses echoed, and extend it byte by byte.
+ * The functions up to blocks_choose() choose the blocks by which a piece of a value is recognised. Blocks lie only in
+ * the value's random part, so no other text has one. They lie at fixed places, several bytes apart: if every window
+ * matched, a guest that knew a piece could have guesses echoed, and extend the piece byte by byte.
  */
 
 /* Whether `b` seldom follows `a` in words, names, counting and padding. */
@@ -118,7 +117,7 @@ static bool is_random(struct span block, bool is_amid_random)
 {
     size_t odd = count_odd_pairs(block);
 
-    /* A search looks past these, so a block has none. */
+    /* A search skips line ends, so a block must have none. */
     if (span_has(block, '\n') || span_has(block, '\r'))
         return false;
     return odd >= ODD_PAIRS_MIN ||
@@ -136,7 +135,7 @@ static size_t stride_after(struct span block)
     return has_lower && has_upper ? STRIDE_OF_TWO_CASES : STRIDE_OF_ONE_CASE;
 }
 
-/* For the bytes of `value` from `start` up to `end`. The last block ends with them. */
+/* Chooses blocks in `value` from `start` up to `end`, and returns how many. No block reaches past `end`. */
 static size_t choose_between(struct span value, size_t start, size_t end, uint32_t *out)
 {
     size_t count = 0;
@@ -286,7 +285,7 @@ bool replacer_keeps_length(const struct replacer *replacer)
     return !replacer->changes_length;
 }
 
-/* By whole classes, so that what is held back does not tell which bytes a value has. */
+/* Marks the bytes of `text` as token bytes by whole classes, so that what is held back does not reveal them. */
 static uint8_t widen_alphabet(struct replacer *replacer, struct span text)
 {
     unsigned classes = CLASS_WORD;
@@ -299,7 +298,7 @@ static uint8_t widen_alphabet(struct replacer *replacer, struct span text)
     return (uint8_t)classes;
 }
 
-/* A stream must hold on past the line ends within a value. The first line may follow other text. */
+/* Notes a value's line lengths, so that a stream holds back such lines. The first line may follow other text. */
 static void note_lines(struct replacer *replacer, struct span value)
 {
     for (size_t at = 0, start = 0; at + 1 < value.len; at++) {
@@ -343,7 +342,7 @@ static struct pattern block_in(const struct form *form, size_t offset)
     };
 }
 
-/* The whole is hashed where it is random, or the time that a near miss takes would tell what follows a prefix. */
+/* The whole form is hashed at a random block, or the time of a near miss would reveal what follows a prefix. */
 static int add_patterns(struct replacer *replacer, const uint32_t *blocks, size_t block_count, bool finds_pieces)
 {
     const struct form *form = &replacer->forms[replacer->form_count - 1];
@@ -354,7 +353,7 @@ static int add_patterns(struct replacer *replacer, const uint32_t *blocks, size_
         whole.hashed_at = block_in(form, blocks[0]).start;
     for (size_t i = 0; form->digit_bits && finds_pieces && i < block_count && r == 0; i++)
         r = add_pattern(replacer, block_in(form, blocks[i]));
-    /* With a digit at each edge. A block and its reach lie within that. */
+    /* Add 2 for the base64 digit at each edge. A block and its reach lie within this length. */
     replacer->longest = MAX(replacer->longest, form->from.len + 2);
     return r < 0 ? r : add_pattern(replacer, whole);
 }
@@ -389,7 +388,7 @@ static void draft_base64(struct form_draft *draft, struct span from, struct span
     struct form form = { .digit_bits = 6, .classes = CLASS_BASE64, .url_alphabet = url_alphabet };
     size_t start = buf_len(&draft->bytes);
 
-    /* In this order, so that the edges end up with the replacement's bits. */
+    /* `from` is written before `to`, so that the edges end up with the replacement's bits. */
     form.from.len = write_base64(&draft->bytes, from, offset, &form);
     struct span digits = span_skip(buf_span(&draft->bytes), start);
     if (form.from.len < MIN_DIGITS || (url_alphabet && span_until(digits, "-_").len == digits.len)) {
@@ -412,7 +411,7 @@ static void draft_hex(struct form_draft *draft, struct span from, struct span to
     draft->forms[draft->count++] = (struct form){ .from.len = 2 * from.len, .to.len = 2 * to.len, .digit_bits = 4 };
 }
 
-/* A search leaves NULs out, and ASCII in UTF-16 is then the plain form. This is for other text. */
+/* Only for text beyond ASCII: a search leaves NULs out, which turns ASCII in UTF-16 into the plain form. */
 static void draft_utf16(struct form_draft *draft, struct span from, struct span to, bool big_endian)
 {
     size_t start = buf_len(&draft->bytes), len = 1;
@@ -511,7 +510,7 @@ int replacer_add_all_forms(struct replacer *replacer, struct span from, struct s
         replacer->in_token[(uint8_t)*byte] = IN_TOKEN;
     if (replacer->in_token[0] == NOT_IN_TOKEN)
         replacer->in_token[0] = IN_TOKEN_UNLESS_REPEATED;
-    /* Escaped, such a value is longer than its replacement. */
+    /* A value with reserved bytes may appear escaped, and is then longer than its replacement. */
     for (size_t i = 0; i < from.len; i++)
         replacer->changes_length |= !percent_is_unreserved(from.data[i]);
     if (bare.len < from.len)

@@ -9,12 +9,12 @@ struct replacer *replacer_new(void);
 void replacer_free(struct replacer *replacer);
 /* Exchanges the contents of two replacers. A stream may be under way with either. */
 void replacer_swap(struct replacer *a, struct replacer *b);
-/* Both copy into locked memory, and return as secret_new() does, or -EINVAL for an empty `from`. */
+/* Both adders copy into locked memory, and return as secret_new() does, or -EINVAL for an empty `from`. */
 int replacer_add(struct replacer *replacer, struct span from, struct span to);
 /*
- * Also without a scheme or white space around it; in base64 at any offset, hex and UTF-16; wrapped into lines; and
- * under up to two layers of percent, JSON and HTML escapes, in any mixture. A piece of it becomes that piece of `to`.
+ * Also matches `from` without its scheme or white space; in base64 at any offset, hex and UTF-16; wrapped into lines;
+ * and under up to two layers of percent, JSON and HTML escapes. A piece of `from` becomes that piece of `to`.
  */
 int replacer_add_all_forms(struct replacer *replacer, struct span from, struct span to);
-/* Whether `fixed` below costs nothing: every replacement is as long as what it replaces. */
+/* Whether every replacement is as long as what it replaces, so that a replace_stream's `fixed` costs nothing. */
 bool replacer_keeps_length(const struct replacer *replacer);

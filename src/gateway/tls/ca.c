@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 #define DAY_SECONDS (24L * 60 * 60)
-/* The guest keeps the CA for its whole life, so that must not depend on what the clock said at the start. */
+/* The guest keeps the CA for its whole life, so the CA's dates must not depend on the clock at the start. */
 #define CA_FROM 946684800L   /* 2000 */
 #define CA_UNTIL 4102444800L /* 2100 */
 /* Clients refuse leaves that last much over a year. A leaf is reissued at half its time, or if the clock goes back. */

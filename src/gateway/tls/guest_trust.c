@@ -162,7 +162,7 @@ static void page_add(struct nss_page *page, const struct buf *cell)
     page->cells.failed |= cell->failed;
 }
 
-/* Empties `page`. `taken` bytes of it are already in `out`. With a `last_child`, it is an interior page. */
+/* Writes and empties `page`, whose first `taken` bytes are already in `out`. An interior page has a `last_child`. */
 static void page_write(struct nss_page *page, size_t taken, uint32_t last_child, struct buf *out)
 {
     size_t offset = PAGE_BYTES - buf_len(&page->cells);
@@ -240,7 +240,7 @@ static bool add_object(struct nss_table *table, const struct nss_attribute *attr
     return true;
 }
 
-/* Takes a whole element off `der`, or with `enters` only its tag and length. Empty, with `der`, if it is malformed. */
+/* Takes an element off `der`, or with `enters` only its tag and length. If malformed, empties `der` and the result. */
 static struct span take_element(struct span *der, bool enters)
 {
     const unsigned char *content = (const unsigned char *)der->data;

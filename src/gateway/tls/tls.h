@@ -12,5 +12,5 @@
 int tls_new(struct roots *roots, struct tls **out, struct buf *trust, struct error *error);
 /* Takes over a connection that has both its sockets, and passes it on to session_start() or flow_relay_anew(). */
 void tls_terminate(struct connection *connection, const struct hello *hello);
-/* For a guest that has hung up on seeing the gateway's certificate, perhaps because of it. */
+/* Reports a guest that hung up after seeing the gateway's certificate, perhaps because it does not trust the CA. */
 void tls_report_hang_up(const struct connection *connection);
