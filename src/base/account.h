@@ -11,7 +11,7 @@ struct account {
     uint32_t uid, gid;
     uint32_t groups[ACCOUNT_MAX_GROUPS];
     size_t group_count;
-    struct span name, home; /* in the text; empty for a number that has no line */
+    struct span name, home; /* these point into `passwd`; empty for a number that has no line */
 };
 
 /* `wanted` is USER[:GROUP], each a name or a number; empty is root. False if a name has no line. */

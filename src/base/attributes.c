@@ -49,7 +49,7 @@ int attributes_keep(int old_fd, int new_fd)
     /* A guest may have no /proc. */
     if (len < 0 && errno != ENOTSUP && errno != ENOENT)
         return -errno;
-    /* The ACL last, as it may take away the right to set the others. */
+    /* Copy the ACL last, as an ACL may take away the right to set the other attributes. */
     for (int is_acl = 0; is_acl <= 1; is_acl++)
         for (const char *name = names; name < names + MAX(len, 0) && r == 0; name += strlen(name) + 1)
             if ((strcmp(name, ACL_NAME) == 0) == is_acl)

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-/* `old_fd` may be O_PATH. Both are regular files. */
+/* In both functions, the descriptors are of regular files, and `old_fd` may be O_PATH. */
 
 /* False if attributes_keep() would change nothing. */
 bool attributes_differ(int old_fd, int new_fd);

@@ -28,7 +28,7 @@ static inline size_t buf_len(const struct buf *buf)
     return buf->end - buf->start;
 }
 
-/* Both stay valid until the next write. */
+/* The results of buf_string() and buf_span() stay valid until the next write. */
 static inline const char *buf_string(const struct buf *buf)
 {
     return buf->memory ? buf->memory + buf->start : "";

@@ -9,7 +9,7 @@ void hex_encode(char *out, struct span bytes)
 
 int base64_value(char digit)
 {
-    /* One more than the value, so that the rest of the table is zero. */
+    /* Each entry is the digit's value plus one, so that 0, the default, means "no digit". */
     /* clang-format off */
     static const uint8_t table[256] = {
         ['A'] = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26,

@@ -17,7 +17,7 @@ bool base64_decode(struct buf *out, struct span text);
 /* A letter, a digit or one of "-._~": the same in every encoding here but base64. */
 bool percent_is_unreserved(char c);
 void percent_encode(struct buf *out, struct span bytes);
-/* Leaves the bytes in `kept` as they are too. */
+/* As percent_encode(), but the bytes in `kept` are not encoded either. */
 void percent_encode_except(struct buf *out, struct span bytes, const char *kept);
 /* The byte that a leading "%XX" stands for, or -1. */
 int percent_peek(struct span text);

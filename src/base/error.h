@@ -31,10 +31,10 @@ static inline int error_code(int code)
         code_; \
     })
 
-/* The message as it stands. Yields -EINVAL. */
+/* Sets the message with no errno's text added. Yields -EINVAL. */
 #define error_refuse(error, ...) (error_format(error, 0, __VA_ARGS__), -EINVAL)
 
-/* The message as it stands, for a failure that callers tell by its code. Yields `code`. */
+/* As error_refuse(), but yields `code`, for a failure that callers tell by its code. */
 #define error_report(error, code, ...) (error_format(error, 0, __VA_ARGS__), error_code(code))
 
 /* Puts "CONTEXT: " before the message that is there. Yields `code`. */

@@ -46,7 +46,7 @@ mode_t fd_type(int fd);
  * No link is followed, and an empty `name` is `dir_fd` itself.
  */
 bool fd_is_at(int fd, int dir_fd, const char *name);
-/* A connected pair of stream sockets. After a failure, both are as they were. */
+/* Makes a connected pair of stream sockets. A failure leaves `*ours` and `*theirs` unchanged. */
 int fd_make_pair(int *ours, int *theirs, struct error *error);
 /* Both ends are close-on-exec. */
 int fd_make_pipe(int *read_fd, int *write_fd);
@@ -61,7 +61,7 @@ int fd_await(int fd, short events, int cancel_fd, uint64_t deadline_ms);
 /* Lets this process open as many descriptors as its hard limit allows, and returns that number. */
 uint64_t fd_raise_limit(void);
 int fd_write_all(int fd, struct span bytes);
-/* The same, but a socket whose peer has gone raises no SIGPIPE. */
+/* As fd_write_all(), but a socket whose peer has gone raises no SIGPIPE. */
 int fd_send_all(int fd, struct span bytes);
 /* One read of at most `max` bytes onto `out`. Returns the count, 0 at the end, or a negative errno. */
 ssize_t fd_read_some(int fd, struct buf *out, size_t max);
@@ -76,9 +76,9 @@ int file_read(int dir_fd, const char *path, struct buf *out, size_t max);
 int file_write(int dir_fd, const char *path, struct span bytes);
 /* Renames `draft` to `name`. If that fails, or `failure` is negative already, removes `draft` and returns why. */
 int file_end_draft(int dir_fd, const char *draft, const char *name, int failure);
-/* Gives a file in that folder new content, all at once or not at all, even across a power cut. */
+/* Gives the file `name` in `dir_fd` new content, all at once or not at all, even across a power cut. */
 int file_replace(int dir_fd, const char *name, struct span bytes, mode_t mode);
-/* Does not wait for the disk, so a power cut may leave the file empty. */
+/* As file_replace(), but does not wait for the disk, so a power cut may leave the file empty. */
 int file_replace_unflushed(int dir_fd, const char *name, struct span bytes, mode_t mode);
 
 /* An owned list of descriptors. Zeroed, it is empty. */

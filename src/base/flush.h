@@ -14,13 +14,13 @@
 
 #define FLUSH_MAX_SINGLES 32
 
-/* Zeroed, it is empty. */
+/* The files and folders that are still to be flushed. A zeroed list is empty. */
 struct flush {
     struct flush_entry {
         int fd;
         dev_t device;
         ino_t inode;
-        bool is_whole; /* it stands for its file system */
+        bool is_whole; /* syncfs() on `fd` flushes the entry's whole file system */
     } entries[FLUSH_MAX_SINGLES];
     size_t count;
     int failure; /* sticks until flush_wait() returns it */
@@ -31,7 +31,7 @@ struct flush {
 void flush_free(struct flush *flush);
 /* Borrows `fd`, which is not O_PATH. What is written to the file later, but before the wait, is flushed too. */
 void flush_add(struct flush *flush, int fd);
-/* The names in a folder. `dir_fd` may be O_PATH. */
+/* Adds a folder, so that the names in it are flushed. `dir_fd` may be O_PATH. */
 void flush_add_folder(struct flush *flush, int dir_fd);
 /* Flushes and empties the list. Returns 0 or a negative errno: a full disk may show only here. */
 int flush_wait(struct flush *flush);

@@ -18,7 +18,7 @@ static inline json_t *json_parse(struct span text)
     return json_loadb(text.data, text.len, JSON_REJECT_DUPLICATES, NULL);
 }
 
-/* Both are NUL-terminated, and last as long as the value. */
+/* The spans from json_span() and json_text() are NUL-terminated, and last as long as the JSON value. */
 static inline struct span json_span(const json_t *value)
 {
     return span_of(json_string_value(value));

@@ -31,11 +31,11 @@ void json_begin_array(struct json_writer *json, const char *key);
 void json_end(struct json_writer *json);
 
 void json_add_span(struct json_writer *json, const char *key, struct span text);
-/* NULL is null. */
+/* A NULL `text` is written as JSON's null. */
 void json_add_string(struct json_writer *json, const char *key, const char *text);
 void json_add_strv(struct json_writer *json, const char *key, const struct strv *list);
 void json_add_int(struct json_writer *json, const char *key, int64_t value);
 void json_add_uint(struct json_writer *json, const char *key, uint64_t value);
 void json_add_bool(struct json_writer *json, const char *key, bool value);
-/* As text_add_time() writes it. */
+/* Adds the time as a string in the format of text_add_time(). */
 void json_add_time(struct json_writer *json, const char *key, uint64_t wall_ms);

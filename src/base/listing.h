@@ -17,7 +17,7 @@ struct listed {
     struct stamp stamp; /* only with LISTING_STAMPED */
 };
 
-/* Zeroed, it is empty. */
+/* The entries of one folder. A zeroed listing is empty. */
 struct listing {
     struct listed *items;
     size_t count;

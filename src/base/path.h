@@ -15,10 +15,10 @@ const char *path_below(const char *path, const char *folder);
 const char *path_base(const char *path);
 /* Cuts off the last component. False at the root. */
 bool path_up(char *path);
-/* The same on a copy. False also if `path` is too long. */
+/* Copies `path` to `out` without its last component. False at the root, or if `path` is too long. */
 bool path_parent(char *out, const char *path);
 bool path_has_dot_dot(const char *path);
-/* Whether it names a device or a descriptor, as /dev/stdin does, and so no file that lasts. */
+/* Whether `path` names a device or a descriptor, as /dev/stdin does, and so no file that lasts. */
 bool path_is_special(const char *path);
 /* Whether `name` exists in `folder`, links followed. */
 bool path_exists_in(const char *folder, const char *name);
@@ -27,7 +27,7 @@ mode_t path_type(const char *path);
 /* Gives `out` the real path, if that is a regular file or a named pipe: one whose content a guest could read back. */
 bool path_find_file_or_pipe(const char *path, char *out);
 
-/* In a PATH whose folders are all absolute. */
+/* Finds the executable `name` in `folders`, a list like PATH whose folders are all absolute. */
 bool path_find_program(const char *folders, const char *name, char *out);
 
 /* Called with each existing component on the way, by its real path. A negative result ends the walk. */

@@ -200,7 +200,7 @@ int process_find_helper(const char *name, char *out_path, struct error *error)
                             "%s is missing from %s/" HELPERS_FROM_BIN "; put an install's bin on PATH, or install "
                             "hushbox again, and move an install only as a whole",
                             name, here);
-    /* Another install is no substitute: it may be another version. */
+    /* A helper from another install is no substitute, as that install may be another version. */
     if (!find_in(folder, ".", name, out_path))
         return error_refuse(error, "%s is missing from %s; install hushbox again", name, folder);
     return 0;

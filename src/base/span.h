@@ -27,7 +27,7 @@ static inline struct span span_of(const char *string)
     return string ? span_make(string, strlen(string)) : SPAN("");
 }
 
-/* Both clamp `n` to the length. */
+/* span_head() and span_skip() clamp `n` to the span's length. */
 static inline struct span span_head(struct span s, size_t n)
 {
     return span_make(s.data, n < s.len ? n : s.len);
@@ -91,15 +91,15 @@ bool span_eat_ending(struct span *s, const char *endings);
 /* Drops the leading bytes that are in `set`, and returns them. */
 struct span span_eat_all(struct span *s, const char *set);
 struct span span_without_suffix(struct span s, const char *suffix);
-/* Without a pair of single or double quotes around it. */
+/* Returns `s` without the pair of single or double quotes around it, if it has such a pair. */
 struct span span_unquote(struct span s);
-/* Without spaces, tabs and line ends at either end. */
+/* Returns `s` without spaces, tabs and line ends at either end. */
 struct span span_trim(struct span s);
 /* Takes what precedes the first `separator` out of `rest`, with the separator; everything if there is none. */
 struct span span_next(struct span *rest, char separator);
-/* The same for the first of any of the `separators`. */
+/* As span_next(), but splits at the first byte that is among `separators`. */
 struct span span_next_of(struct span *rest, const char *separators);
-/* The same from the right: takes what follows the last `separator`. */
+/* As span_next(), but from the right: takes what follows the last `separator`. */
 struct span span_take_last(struct span *rest, char separator);
 /* Takes everything up to the end of the first `mark` out of `rest`, if there is one. `before` may be NULL. */
 bool span_cut(struct span *rest, struct span mark, struct span *before);
@@ -109,13 +109,13 @@ bool span_cut(struct span *rest, struct span mark, struct span *before);
          part##_rest.len && ((part) = span_next(&part##_rest, separator), true);)
 /* The leading bytes that are not in `stop`. */
 struct span span_until(struct span s, const char *stop);
-/* Takes those bytes out of `rest`. */
+/* As span_until(), but also takes the returned bytes out of `rest`. */
 struct span span_take_until(struct span *rest, const char *stop);
 /* The leading bytes that are letters, digits or among `signs`. */
 struct span span_word(struct span s, const char *signs);
-/* Whether `s` has such bytes, and no others. */
+/* Whether `s` is not empty, and has only letters, digits and bytes among `signs`. */
 bool span_is_word(struct span s, const char *signs);
-/* Whether it can stand in an HTTP field: no control byte but a tab. */
+/* Whether `s` can stand in an HTTP field: no control byte but a tab. */
 bool span_fits_in_header(struct span s);
 /* The last line that is not blank, where a program that fails says why. */
 struct span span_last_line(struct span text);
@@ -124,7 +124,7 @@ struct span span_last_line(struct span text);
 #define SPAN_HASH_START 0xcbf29ce484222325ULL
 uint64_t span_hash(uint64_t hash, struct span s);
 
-/* Decimal digits only, at most `max`. */
+/* Parses decimal digits. False if `s` is empty, has any other byte, or is more than `max`. */
 bool span_to_number(struct span s, uint64_t max, uint64_t *out);
 /* Copies with a terminator. False if it does not fit, or holds a NUL. */
 bool span_copy(struct span s, char *out, size_t size);

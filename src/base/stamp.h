@@ -5,7 +5,7 @@
 
 #include <sys/stat.h>
 
-/* Zeroed, it stands for no file. */
+/* A zeroed stamp stands for no file. */
 struct stamp {
     uint32_t mode; /* the type and the permissions; never set-id bits */
     uint64_t inode, size, modified_ns, changed_ns;
@@ -18,7 +18,7 @@ struct stamp {
 /* An empty `name` is the descriptor itself. A missing file is no error, and gets a zeroed stamp. */
 int stamp_take(int dir_fd, const char *name, struct stamp *out);
 bool stamp_equal(const struct stamp *a, const struct stamp *b);
-/* Without a stamp's flags. Baselines and sync states on disk have this layout, so it may not change. */
+/* Leaves out the stamp's is_ flags. Baselines and sync states on disk have this layout, so it may not change. */
 void stamp_put(struct buf *out, const struct stamp *stamp);
 struct stamp stamp_get(struct reader *reader);
 

@@ -12,7 +12,7 @@ struct strv {
 #define AUTO_STRV AUTO(strv_free)
 
 void strv_free(struct strv *list);
-/* These return 0 or -ENOMEM. */
+/* The functions that add to a list return 0 or -ENOMEM. */
 int strv_add(struct strv *list, struct span item);
 int strv_add_once(struct strv *list, const char *item);
 PRINTF(2) int strv_printf(struct strv *list, const char *format, ...);
@@ -28,5 +28,5 @@ void strv_join(const struct strv *list, const char *separator, struct buf *out);
 const char *strv_get(const struct strv *list, const char *name);
 int strv_set(struct strv *list, struct span name, struct span value);
 int strv_set_all(struct strv *list, const struct strv *entries);
-/* For such lists in which a name may repeat: appends each of its values to `out`. */
+/* For a list of NAME=VALUE in which a name may repeat: appends each value of `name` to `out`. */
 int strv_get_all(const struct strv *list, const char *name, struct strv *out);

@@ -13,5 +13,5 @@
  * removes what a kill has left.
  */
 int temp_file_open(int dir_fd, const char *name, char *temp_name);
-/* The same under one given name, or -EEXIST. Unless `nameless_fd` is -1, that O_TMPFILE gets the name instead. */
+/* As temp_file_open(), but tries only `temp_name`, or is -EEXIST. Names the O_TMPFILE `nameless_fd` unless it is -1. */
 int temp_file_claim(int dir_fd, const char *temp_name, int nameless_fd);

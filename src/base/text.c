@@ -105,8 +105,8 @@ void text_add_quoted(struct buf *out, struct span s)
 }
 
 /*
- * By way of wchar_t: on the way to UTF-8, iconv() would keep the text, which may be a secret, in a buffer that it never
- * wipes. A fault comes out as a NUL, which the caller refuses.
+ * Converts by way of wchar_t: on the way to UTF-8, iconv() would keep the text, which may be a secret, in a buffer that
+ * it never wipes. A fault comes out as a NUL, which the caller refuses.
  */
 static int utf16_decode(struct span marked, struct buf *out)
 {

@@ -16,7 +16,7 @@
 #define RESOLVE_IN_ROOT 0x10
 #define OPEN_MAX_TRIES 100
 
-/* What lies deeper is moved to the top first, so that neither the stack nor the descriptors run out. */
+/* A deeper folder is moved to the top of the tree first, so that neither the stack nor the descriptors run out. */
 #define REMOVE_MAX_DEPTH 32
 
 int tree_open_folder(int dir_fd, const char *name)

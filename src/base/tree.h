@@ -3,19 +3,19 @@
 
 #include "base/strv.h"
 
-/* These return a descriptor or a negative errno. O_CREAT gives mode 0666, less the umask. */
+/* The tree_open functions return a descriptor or a negative errno. O_CREAT gives mode 0666, less the umask. */
 
-/* One folder in another. */
+/* Opens the folder `name`, which is directly in `dir_fd`, for reading. */
 int tree_open_folder(int dir_fd, const char *name);
-/* A path below a folder, with no link on the way. An empty path is the folder itself. */
+/* Opens a path below a folder, with no link on the way. An empty path is the folder itself. */
 int tree_open(int dir_fd, const char *path, int flags);
-/* Likewise the folder that holds `path`, with O_PATH. */
+/* As tree_open(), but opens the folder that holds `path`, with O_PATH. */
 int tree_open_parent(int dir_fd, const char *path);
-/* An absolute path, with no link on the way. */
+/* Opens an absolute path, with no link on the way. */
 int tree_open_real(const char *path, int flags);
-/* A path below a folder, through relative links that stay below it; -EXDEV at any other. */
+/* Opens a path below a folder, through relative links that stay below the folder; -EXDEV at any other link. */
 int tree_open_beneath(int dir_fd, const char *path, int flags);
-/* A path below a folder, where links lead where they would if that were the root. No mount point is crossed. */
+/* Opens a path below `root_fd`, resolving links as if that folder were the root. No mount point is crossed. */
 int tree_open_in_root(int root_fd, const char *path, int flags);
 
 /* Adds the names of a folder's listing (base/listing.h) to `names`, and sorts them. */

@@ -62,7 +62,7 @@ int walk_tree(struct walk *walk, int fd, int other_fd, void *context);
 int walk_one(struct walk *walk, int dir_fd, const char *name, void *context);
 /* For a visitor: opens the entry as a folder, and visits what is in it. */
 int walk_descend(const struct walk_entry *entry, void *context);
-/* The same, for a visitor that has opened the folders with tree_open_folder(). */
+/* As walk_descend(), for a visitor that has opened the folders itself with tree_open_folder(). */
 int walk_into(const struct walk_entry *entry, int fd, int other_fd, void *context);
 
 /*

@@ -214,7 +214,7 @@ int arguments_read_values(struct invocation *invocation)
 
 void arguments_wipe_environment(void)
 {
-    /* The store is found through the three that stay. */
+    /* The three variables that stay are those through which the store is found. */
     for (char **entry = environ; entry && *entry; entry++)
         if (!span_among(span_until(span_of(*entry), "="), "HOME HUSHBOX_HOME XDG_DATA_HOME"))
             explicit_bzero(*entry, strlen(*entry));

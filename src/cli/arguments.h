@@ -44,9 +44,9 @@ struct cli_command {
     const char *usage; /* what follows the name */
     const char *summary;
     const char *example;
-    unsigned takes;    /* the options that have one of these flags */
+    unsigned takes;    /* HUSHBOX_OPTION_ flags: the command takes each option that has one of them */
     bool runs_command; /* flags end at the first operand past `min_operands` */
-    bool is_service;   /* hushbox-serve runs it */
+    bool is_service;   /* hushbox-serve runs the command */
     int min_operands, max_operands;
     enum operands operands;
     struct own_flag flags[OWN_FLAGS_MAX];

@@ -27,7 +27,7 @@ static const int handled_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1
 static volatile sig_atomic_t pending[NSIG];
 
 enum {
-    REPORTS = STDIN_FILENO, /* stdin is no output, so --report-fd takes its slot in `outputs` */
+    REPORTS = STDIN_FILENO, /* stdin is no output, so --report-fd takes stdin's slot in `outputs` */
     STREAM_COUNT = 3,
 };
 
@@ -49,7 +49,7 @@ struct attachment {
     struct hushbox_process *process;
     struct stream_buffer buffers[STREAM_COUNT];
     struct caller_output outputs[STREAM_COUNT];
-    struct caller_output *messages; /* the one that takes hushbox's lines */
+    struct caller_output *messages; /* the output that takes hushbox's own lines */
     bool is_exec, quiet, has_terminal, input_is_terminal, is_raw;
     bool may_suspend;   /* the user has typed since the last stop: a guest alone must not be able to stop us */
     bool was_suspended; /* we were stopped, and have not had the terminal since */
@@ -101,7 +101,7 @@ static void note_signal(int number)
     pending[number] = 1;
 }
 
-/* Without SA_RESTART, so that a signal gets through while a write is blocked. */
+/* Installs the handlers without SA_RESTART, so that a signal gets through while a write is blocked. */
 static void handle_signals(sigset_t *handled)
 {
     struct sigaction action = { .sa_handler = note_signal }, before;
@@ -146,7 +146,7 @@ static void enter_raw(struct attachment *attachment)
     pending[SIGWINCH] = 1;
 }
 
-/* Not TCSADRAIN, which would wait for a terminal that is stopped. */
+/* Uses TCSANOW, as TCSADRAIN would wait for a terminal that is stopped. */
 static void leave_raw(struct attachment *attachment)
 {
     if (!attachment->is_raw)
@@ -227,7 +227,7 @@ static void relay_output(struct attachment *attachment, int stream)
     if (buffer->socket_fd >= 0 && !awaits_reader(attachment, stream))
         note_read(buffer, recv(buffer->socket_fd, buffer->bytes, sizeof(buffer->bytes), MSG_DONTWAIT));
     buffer->at += caller_output_write(output, span_make(buffer->bytes + buffer->at, buffer->len - buffer->at));
-    /* Closing the socket gives the command a broken pipe, as if it had written there itself. */
+    /* Closing the socket gives the command a broken pipe, as if it had written to the failed output itself. */
     if (output->failure)
         end_stream(buffer);
     attachment->progress_ms = clock_now_ms();

@@ -15,7 +15,7 @@
 #define MOMENT_NS 100000000L
 /* Nobody else sends SIGURG, and by default it is ignored. */
 #define TIMER_SIGNAL SIGURG
-/* How much of a guest's output is filtered at once: a slow terminal must take it all before it can be reset. */
+/* How much of a guest's output is filtered at once. A slow terminal must take the whole piece before a reset. */
 #define PIECE_BYTES (4 * KIB)
 /* A guest can cause notices without end. Once this much is unread, further ones are dropped. */
 #define QUEUE_MAX_BYTES (1 * MIB)
@@ -73,7 +73,7 @@ ssize_t read_briefly(int fd, void *bytes, size_t len)
 /* As write(), but gives up after a moment, with EINTR or a part. Safe in a signal handler. */
 static ssize_t write_briefly(int fd, struct span bytes)
 {
-    /* The user may have no signals left for a timer. A pipe that polls as writable takes this much at once. */
+    /* The user may have no signals left for a timer. Then poll: a writable pipe takes PIPE_BUF bytes at once. */
     if (!has_timer && fd_poll(fd, POLLOUT, 0) == 0) {
         errno = EAGAIN;
         return -1;
@@ -118,7 +118,7 @@ bool caller_output_is_shared(int fd, int other_fd)
     if (fstat(fd, &first) == 0 && fstat(other_fd, &second) == 0 && first.st_dev == second.st_dev &&
         first.st_ino == second.st_ino)
         return true;
-    /* One of them may be /dev/tty. */
+    /* Either descriptor may be /dev/tty, whose inode is not that of the real terminal, so compare the devices. */
     return isatty(fd) && isatty(other_fd) && ioctl(fd, TIOCGDEV, &device) == 0 &&
            ioctl(other_fd, TIOCGDEV, &other_device) == 0 && device == other_device;
 }
@@ -145,7 +145,7 @@ static size_t write_some(struct caller_output *output, struct span bytes)
 
 static void write_queue(struct caller_output *output)
 {
-    /* What a failed allocation leaves may end within a sequence. */
+    /* After a failed allocation the queue may end within an escape sequence, so none of it may be written. */
     if (output->queue.failed && !output->failure)
         output->failure = ENOMEM;
     buf_consume(&output->queue, write_some(output, buf_span(&output->queue)));

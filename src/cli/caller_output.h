@@ -18,10 +18,10 @@ struct caller_output {
     struct terminal_filter filter;
     struct buf queue;     /* goes out before anything else, and is never cut: it may hold the rest of a sequence */
     int failure;          /* the errno of a write. From then on, all is dropped */
-    bool has_lost_output; /* of the guest's, to that failure */
+    bool has_lost_output; /* some of the guest's output was lost to that failure */
 };
 
-/* Reads the locale, so it comes before the environment is wiped. */
+/* Reads the locale, so call this before the environment is wiped. */
 void caller_output_open(struct caller_output *output, int fd, bool is_raw);
 void caller_output_free(struct caller_output *output);
 /* Whether what is written to the two descriptors ends up in one place. */
@@ -43,8 +43,8 @@ void caller_output_refresh(struct caller_output *output);
 ssize_t read_briefly(int fd, void *bytes, size_t len);
 
 /*
- * Prints what a guest wrote earlier, as `logs` and `cp` to '-' do. A terminal gets it through the filter, and is reset
- * at the end, also when a signal ends the program. playback_begin() comes before the environment is wiped.
+ * Prints what a guest wrote earlier, as `logs` and `cp` to '-' do. A terminal gets the bytes through the filter, and is
+ * reset at the end, also when a signal ends the program. Call playback_begin() before the environment is wiped.
  */
 void playback_begin(void);
 hushbox_reader playback_print;

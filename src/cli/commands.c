@@ -19,7 +19,7 @@
 
 int command_exec_helper(const char *name, char **argv)
 {
-    /* An install, and the build tree. */
+    /* Where the helpers are, relative to this program: in an install, and in the build tree. */
     static const char *const places[] = { "../libexec/hushbox", "." };
     char here[PATH_MAX] = "", path[PATH_MAX + 64];
     char *slash = readlink("/proc/self/exe", here, sizeof(here) - 1) > 0 ? strrchr(here, '/') : NULL;
@@ -425,7 +425,7 @@ static int command_import(struct invocation *invocation)
                                              &invocation->error));
 }
 
-/* `fd` may be the negative errno of opening it. */
+/* Exports to `fd`, which may be the negative errno of opening the file. */
 static int export_to(struct invocation *invocation, int fd)
 {
     if (fd < 0)
@@ -448,7 +448,7 @@ static int claim_temp_path(const char *path, int nameless_fd, char *temp_path)
     return fd;
 }
 
-/* A folder that can only be written to cannot be flushed. */
+/* Flushes the folder of the archive. A folder that can only be written to cannot be flushed, and is passed over. */
 static int flush_names(const char *folder)
 {
     AUTO_CLOSE int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -459,8 +459,8 @@ static int flush_names(const char *folder)
 }
 
 /*
- * The file gets its name once it is whole, so that a failure loses nothing. Until then it has none, if its file system
- * allows that. A temporary file that a kill has left goes with the next export.
+ * The file gets its name once it is whole, so that a failure loses nothing. Until then the file is nameless, if its
+ * file system allows that. A temporary file that a kill has left is removed by the next export.
  */
 static int export_to_file(struct invocation *invocation, const char *path)
 {

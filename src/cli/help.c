@@ -29,7 +29,7 @@ static const struct {
               "complete -c hushbox -f -n '__hushbox_complete >/dev/null' -a '(__hushbox_complete)'\n" },
 };
 
-/* The flags come through callbacks that have no context. */
+/* Completion's state is global, because each_flag() passes no context to its callbacks. */
 static const char *typed, *previous;
 static bool previous_takes_argument;
 

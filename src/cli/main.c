@@ -11,7 +11,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-/* What people type from other tools' habit. */
+/* Translates the words that people type from other tools' habit. */
 static const char *canonical(const char *word, bool is_first)
 {
     if (strcmp(word, "list") == 0 || (is_first && strcmp(word, "ps") == 0))
@@ -62,7 +62,7 @@ int main(int argc, char **argv)
     const struct cli_command *command;
     const char *group = NULL;
 
-    /* With one of these closed, the first file that is opened would be taken for stdin, stdout or stderr. */
+    /* If stdin, stdout or stderr were closed, the first file that is opened would be taken for that stream. */
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
             return HUSHBOX_EXIT_REFUSED;

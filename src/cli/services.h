@@ -6,7 +6,7 @@
 
 #include "cli/arguments.h"
 
-/* Comes before anything is parsed or wiped. Returns 0 if this program has the services. */
+/* Call this before anything is parsed or wiped. Returns 0 in hushbox-serve; hushbox itself execs hushbox-serve. */
 int service_enter(char **argv);
 int service_mcp(struct invocation *invocation);
 int service_http(struct invocation *invocation);

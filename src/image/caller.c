@@ -10,10 +10,10 @@
 /* How soon a waiting thread notices caller_cancel(). */
 #define CANCEL_WITHIN_MS 100
 
-/* The control socket is the process's, and so are these. */
+/* The process has one control socket, so its lock and the cancellation are global too. */
 static pthread_mutex_t sending = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_cancelled;
-/* The first folder that the store gave, by which syncfs() reports any failed write since; or -1. */
+/* The first folder that the store gave, or -1. syncfs() on it reports any write that has failed since it was opened. */
 static int store_fd = -1;
 
 static int tell(enum image_type type, struct span body)
@@ -48,8 +48,8 @@ static int put_layer(struct buf *out, const struct image_layer *layer, struct er
     struct image_digest stored = layer->diff_id;
 
     /*
-     * Only unpacking shows that a root is opaque, so no later image may find such a layer in the store. It goes under
-     * the digest of its digest, which no tar has.
+     * Only unpacking shows that a layer's root is opaque, so no later image may find such a layer in the store. The
+     * layer is stored under the digest of its digest, which no tar has.
      */
     int r = layer->hides_lower ? digest_of(span_of(layer->diff_id.text), &stored, error) : 0;
     image_done_layer_put(out, &(struct image_done_layer){ layer->number, span_of(stored.text), layer->bytes });
@@ -73,7 +73,7 @@ int caller_finish(struct image *image, struct error *error)
     strv_printf(&image->fields, "digest=%s", image->digest.text);
     image_done_fields_put(&body, &image->fields);
 
-    /* Overlayfs ignores an opaque root, so what that hides is left out. */
+    /* Overlayfs ignores an opaque root, so leave out the layers that such a root would hide. */
     for (size_t i = 0; i < image->layer_count; i++)
         if (image->layers[i].hides_lower)
             lowest = i;

@@ -1,4 +1,4 @@
-/* The conversation with the library (proto/image_messages.h), and waiting that ends when it hangs up. */
+/* The conversation with the library (proto/image_messages.h), and waits that end when the library hangs up. */
 #pragma once
 
 #include "image/format/image.h"
@@ -14,7 +14,7 @@ int caller_need_layer(struct image_layer *layer, int *folder_fd, struct error *e
 /* Flushes and hands over the image, whose layers have all been asked for unless image_repeats_layer(). */
 int caller_finish(struct image *image, struct error *error);
 
-/* The rest may be called from any thread. */
+/* The functions below may be called from any thread. */
 
 void caller_progress(struct progress_meter *progress, uint64_t done);
 void caller_progress_end(struct progress_meter *progress, uint64_t done);

@@ -135,7 +135,7 @@ static int read_catalog(struct import *import, struct error *error)
 
     if (r != 0)
         return MIN(r, 0);
-    /* Where Docker writes both, its index also lists platforms that it has left out. */
+    /* Prefer Docker's catalog: where Docker also writes an OCI index, that lists platforms which the archive lacks. */
     if ((r = has_any(import, CATALOG_DOCKER, error)) != 0)
         return r < 0 ? r : read_docker(import, error);
     r = has_any(import, CATALOG_OCI_MARK, error);

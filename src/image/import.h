@@ -1,7 +1,7 @@
 /*
- * What kind an archive is shows only at its end, and it may come down a pipe. So it is first unpacked like any layer.
- * If it is a root file system, that is the image; otherwise its layers are unpacked from there, and it is
- * discarded before they are flushed.
+ * Imports an archive. Its kind shows only at its end, and it may come down a pipe, so it is first unpacked like any
+ * layer. If the archive is a root file system, that layer is the image. Otherwise the image's layers are unpacked from
+ * the unpacked archive, which is then discarded before the layers are flushed.
  */
 #pragma once
 

@@ -10,7 +10,7 @@
 #define LIMIT_INDEX_DEPTH 4
 #define LIMIT_MANIFESTS 32 /* read in search of the platform */
 
-/* For each tar. Holes in sparse files do not count; folders that it only implies do. */
+/* The limits of each tar. Holes in sparse files do not count; folders that the tar only implies do. */
 #define LIMIT_TAR_GIB 64
 #define LIMIT_TAR_BYTES ((uint64_t)LIMIT_TAR_GIB << 30)
 #define LIMIT_TAR_ENTRIES 2000000
@@ -29,10 +29,10 @@
 #define LIMIT_CREDENTIAL_HELPER_MS 60000
 
 #define LIMIT_CONNECT_SECONDS 30L
-/* A transfer that is slower than this for that long has stalled. */
+/* A transfer has stalled if it stays below this rate for LIMIT_STALL_SECONDS. */
 #define LIMIT_STALL_BYTES_PER_SECOND 1024L
 #define LIMIT_STALL_SECONDS 30L
-/* In a row: a try that brings LIMIT_HEADWAY_BYTES of a layer starts the count afresh. */
+/* How many tries may fail in a row. A try that brings LIMIT_HEADWAY_BYTES of a layer starts the count afresh. */
 #define LIMIT_TRIES 5
 #define LIMIT_HEADWAY_BYTES MIB
 #define LIMIT_FIRST_PAUSE_MS 200U /* doubled for each try */

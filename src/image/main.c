@@ -41,7 +41,7 @@ static int serve(struct message *message, struct reader *body, struct error *err
 
 int main(void)
 {
-    /* So that worker_close() can wait for a killed worker's children. */
+    /* Adopt orphans, so that worker_close() can wait for a killed worker's children. */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     return helper_main(serve);
 }

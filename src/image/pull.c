@@ -19,7 +19,7 @@ struct pull {
     } missing[ITEM_MAX_LAYERS];
     size_t missing_count;
 
-    atomic_size_t next; /* of the missing */
+    atomic_size_t next; /* the index in `missing` of the next layer to download */
     atomic_int result;
     struct error *error; /* for whichever thread sets the result */
 };

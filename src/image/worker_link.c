@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-/* Enough that the download goes on while the worker writes. */
+/* The pipe to a worker is this large, so that the download goes on while the worker writes. */
 #define PIPE_BYTES (1024 * 1024)
 
 void worker_close(struct worker *worker)

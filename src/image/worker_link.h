@@ -7,7 +7,7 @@
 struct worker {
     struct helper helper;
     int input_fd;
-    struct hash input; /* all that it was fed */
+    struct hash input; /* the hash of all that the worker was fed */
 };
 
 #define WORKER_INIT ((struct worker){ .helper = HELPER_INIT(IMAGE_HELPER), .input_fd = -1 })
@@ -16,12 +16,12 @@ struct worker {
 /* Kills the worker. Call this from the thread that started it, as the worker also dies with that thread. */
 void worker_close(struct worker *worker);
 
-/* Starts a worker that unpacks what it is fed into that empty folder. */
+/* Starts a worker that unpacks what it is fed into the empty folder `folder_fd`. */
 int worker_start(struct worker *worker, const char *user, int folder_fd, struct error *error);
 int worker_feed(struct worker *worker, struct span bytes, struct error *error);
-/* Ends its input, and waits for the result. */
+/* Ends the worker's input, and waits for the result. */
 int worker_finish(struct worker *worker, struct unpacked *out, struct error *error);
-/* The same for a layer, whose blob and diff id are verified. */
+/* As worker_finish(), for a layer: also verifies the layer's blob and diff id. */
 int worker_finish_layer(struct worker *worker, struct image_layer *layer, struct error *error);
 /* After worker_finish(): opens a regular file that the worker unpacked. Returns a descriptor or a negative errno. */
 int worker_open(struct worker *worker, const char *path, struct error *error);

@@ -52,8 +52,8 @@ static int lock_and_open(struct hushbox_sandbox *sandbox, struct locked_sandbox 
     return MIN(locked->data_fd, 0);
 }
 
-/* Until `pause` is freed, so that the files agree with each other. Safety does not rest on a pause: a guest can undo
- * one. */
+/* Pauses the guest until `pause` is freed, so that its files agree with each other. Safety does not rest on a pause, as
+ * a guest can undo one. */
 static void pause_guest(struct hushbox_sandbox *sandbox, struct builtin *pause)
 {
     AUTO_BUF struct buf byte = { 0 };

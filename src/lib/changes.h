@@ -11,10 +11,10 @@
 /* Under LOCK_CHANGING: refuses as store/unsaved_work.h does. 1 if there are no changes yet, but the sandbox runs. */
 int changes_check_work(const struct hushbox_sandbox *sandbox, struct error *error);
 
-/* For a --fork of a source whose files are here. Fills `base` as item_get() does for a snapshot. */
+/* Takes the files of a --fork's source on this machine. Fills `base` as item_get() does for a snapshot. */
 int fork_take_files(const struct hushbox_spec *handle, struct item *base, struct fds *holds, struct error *error);
 
-/* A source whose files are on another machine. Its keeper runs here, so only this machine can pause it. */
+/* A fork's source whose files are on another machine. Its keeper is local, so only this machine can pause it. */
 struct paused_source {
     struct hushbox_sandbox *sandbox;
     int lock_fd;
@@ -26,6 +26,6 @@ struct paused_source {
         NULL, -1, BUILTIN_INIT \
     }
 
-/* Does nothing unless the spec has "fork" and "host". "fork" becomes the name that the source has there. */
+/* Does nothing unless the spec has "fork" and "host". "fork" becomes the source's name on the other machine. */
 int fork_pause_source(struct hushbox_spec *handle, struct paused_source *out, struct error *error);
 void fork_resume_source(struct paused_source *source);

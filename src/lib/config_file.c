@@ -35,7 +35,7 @@ static int flag_shared_component(void *spec, const char *component, const struct
     return !S_ISDIR(status->st_mode) && output_guest_writes(spec, component) ? -EXDEV : 0;
 }
 
-/* Only ever sets the flags, or the file could clear itself of suspicion by naming another workspace. */
+/* Sets is_writable and is_strangers but never clears them, or a file could clear itself by naming another workspace. */
 static int locate(const struct spec *spec, struct config_file *file, struct error *error)
 {
     AUTO_GUEST_WRITABLE struct guest_writable shares = GUEST_WRITABLE_INIT;
@@ -121,11 +121,11 @@ int config_file_apply(struct spec *spec, int (*compile)(struct spec *spec, struc
         (r = check(spec, &file, key, error)) < 0)
         return r;
     r = trust_note_seen(spec, &file.trust, buf_span(&file.bytes), error);
-    /* Where no guest writes, the record is only kept for a later run that shares the folder. */
+    /* If no guest can write the file, a failure is no matter: the record only serves a later run that shares it. */
     return file.is_writable ? r : 0;
 }
 
-/* A command is shown, since it is what the user agrees to. Only a word that looks like a key is left out of it. */
+/* Appends a command, which is shown since the user agrees to it. Only a word that looks like a key is hidden. */
 static void add_without_keys(struct buf *out, struct span text)
 {
     while (text.len) {

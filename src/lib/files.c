@@ -11,7 +11,7 @@
 #define LISTING_MAX_BYTES (16 * MIB)
 #define COPY_PATIENCE_MS 60000
 
-/* What a copy is called inside a folder. As with cp(1), "DIR/." stands for what is in it. */
+/* The name that a copy of `path` gets inside a folder. As with cp(1), "DIR/." stands for DIR's contents. */
 static int name_of(const char *path, char *out, struct error *error)
 {
     struct span rest = span_of(path), name = SPAN(".");

@@ -76,7 +76,7 @@ static bool passes_on(const struct hushbox_spec *handle, enum option_id id, cons
     return traits->is_stored && id != OPTION_WORKSPACE && id != OPTION_NO_WORKSPACE && id != OPTION_UPSTREAM_PROXY;
 }
 
-/* A secret comes with the operator's rules that narrow its targets. Without them it would reach more than was meant. */
+/* Adds the operator's rules that narrow a secret's targets. Without them the secret would reach more than was meant. */
 static int add_narrowing_rules(const struct spec *grant, const struct spec_secret *secret, struct spec *spec)
 {
     const struct policy *policy = &grant->policy;
@@ -252,7 +252,7 @@ static bool is_granted(const struct spec *grant, const struct policy *asked, con
     return false;
 }
 
-/* A bare name has ports 80 and 443, and a secret's target only 443. This finds the cure for that refusal. */
+/* A bare name has ports 80 and 443, and a secret's target only 443. Tells whether adding ":443" cures a refusal. */
 static bool is_granted_for_https(const struct spec *grant, const struct policy *asked, const struct rule *rule)
 {
     struct rule narrowed = *rule;

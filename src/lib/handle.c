@@ -241,7 +241,7 @@ int hushbox_spec_load(struct hushbox_spec *spec, const char *text, struct hushbo
     return handle_load(spec, text, true, inner(error));
 }
 
-/* Not in spec_compile(): under a grant, "no-workspace" is how a request declines the operator's. */
+/* The clash is not checked in spec_compile(): under a grant, "no-workspace" declines the operator's workspace. */
 static int compile_merged(struct spec *spec, struct error *error)
 {
     if (spec_get(spec, OPTION_WORKSPACE) && spec_is_on(spec, OPTION_NO_WORKSPACE))
@@ -266,7 +266,7 @@ int handle_compile(struct hushbox_spec *handle, struct error *error)
     return r;
 }
 
-/* Not part of compiling the rules, since a stored sandbox that fails this check must still open. */
+/* This is not part of compiling the rules, since a stored sandbox that fails the check must still open. */
 int handle_review_targets(const struct hushbox_spec *told, const struct policy *policy, struct error *error)
 {
     AUTO_BUF struct buf line = { 0 };

@@ -55,7 +55,7 @@ int handle_new(struct hushbox_spec **out, struct error *error);
 void handle_free(struct hushbox_spec **handle);
 /* Refuses a handle that is past the open stage. */
 int handle_check_open(const struct hushbox_spec *handle, struct error *error);
-/* hushbox_spec_load(). A line number would only mislead where the text is not as its author wrote it. */
+/* As hushbox_spec_load(). Clear `names_line` if the text is not as its author wrote it, so a line would mislead. */
 int handle_load(struct hushbox_spec *handle, const char *text, bool names_line, struct error *error);
 /* Each of these two does nothing for a handle that has reached its stage. `flags` are as for values_resolve(). */
 int handle_compile(struct hushbox_spec *handle, struct error *error);

@@ -43,7 +43,7 @@ static void facts_free(struct sandbox_facts *facts)
 
 static int read_state(int folder_fd, struct sandbox_facts *out)
 {
-    /* In this order, so that a keeper that has started has also written its status. */
+    /* Test the locks before reading the status, so that a keeper seen as started has also written its status. */
     int is_locked = folder_fd < 0 ? 0 : folder_test_lock(folder_fd, LOCK_RUNNING);
     int has_started = is_locked > 0 ? folder_test_lock(folder_fd, LOCK_STARTED) : is_locked;
     int r = has_started < 0 ? has_started : status_read(folder_fd, &out->status);
@@ -263,7 +263,7 @@ static size_t colour_len(struct span text)
     return span_starts(text, "\x1b[") && span_starts(rest, "m") ? text.len - rest.len + 1 : 0;
 }
 
-/* Line ends and tabs stay, and colours go. */
+/* Appends text made plain, but keeps line ends and tabs, and drops the sequences that set colours. */
 static void add_plain_lines(struct buf *out, struct span text)
 {
     while (text.len) {

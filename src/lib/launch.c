@@ -62,7 +62,7 @@ static int open_files(struct launch *launch, const struct spec *spec, struct con
 
     if (r < 0)
         return r;
-    /* Emptied, so that nobody takes the last run's status for this one's. */
+    /* Empty the status file, so that nobody takes the last run's status for this run's. */
     if (run->status_fd >= 0 && output_replace(run->status_fd, SPAN("")) == 0)
         launch->status_fd = fcntl(run->status_fd, F_DUPFD_CLOEXEC, 0);
     r = output_open(spec, OPTION_AUDIT, &run->audit_fd, error);
@@ -119,7 +119,7 @@ static int prepare_backend(const struct hushbox_spec *handle, struct error *erro
     return backend->prepare ? backend->prepare(&handle->spec, &listener, error) : 0;
 }
 
-/* Empties `run`: a descriptor that stayed open here would hold its lock after the keeper has released it. */
+/* Empties `run`: a descriptor left open in this process would hold its lock after the keeper has released it. */
 static int start_keeper(const struct hushbox_spec *handle, const struct store *store, struct control_run *run,
                         struct launch *launch, struct error *error)
 {

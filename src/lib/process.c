@@ -7,7 +7,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-/* For any one read or write of a built-in command's streams. */
+/* How long any one read or write of a built-in command's streams may wait. */
 #define PATIENCE_SECONDS 60
 
 struct hushbox_process {

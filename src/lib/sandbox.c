@@ -20,7 +20,7 @@
 #define CONNECT_RETRY_MS 2
 /* How long a keeper may take to clean up after a stop's grace, before it is killed. */
 #define STOP_MAX_SECONDS 60
-/* The same for a keeper that has files to fetch from another machine. */
+/* As STOP_MAX_SECONDS, for a keeper that has files to fetch from another machine. */
 #define STOP_FETCHING_MAX_SECONDS 7200
 #define SETTLE_MAX_MS 5000
 #define SETTLE_PAUSE_MS 5
@@ -217,7 +217,7 @@ static int call_backend(const struct backend *backend, const struct hushbox_spec
     AUTO_HANDLE struct hushbox_spec *handle = NULL;
     int r = sandbox_read_spec(caller, name, &handle, error);
 
-    /* By the sandbox's own options, so that the backend's programs are not given the variables that hold its values. */
+    /* Resolve the sandbox's own options, so that the backend's programs get no variable that holds a value. */
     if (r < 0 ||
         (backend_has(backend, BACKEND_NEEDS_ENVIRONMENT) && (r = handle_resolve(handle, VALUES_NONE, error)) < 0))
         return r;
@@ -249,7 +249,7 @@ int sandbox_remove_remotely(const struct hushbox_spec *caller, const char *name,
     return 0;
 }
 
-/* Retires both of a secret's sources: the stored one still holds a value, and so will this start's at the next. */
+/* Adds a source for one start. Retires a secret's stored source and its new one, as each may still hold the value. */
 static int add_source(struct hushbox_spec *handle, enum option_id id, const char *item, struct error *error)
 {
     struct strv *items = &handle->spec.options[id];
@@ -293,7 +293,7 @@ static int check_passing(const struct hushbox_spec *handle, const struct spec *e
     return r;
 }
 
-/* Every start goes through here, so that none escapes the grant of hushbox_sandbox_set_grant(). */
+/* Every start loads its record with this function, so that none escapes the grant of hushbox_sandbox_set_grant(). */
 static int load(const struct hushbox_sandbox *sandbox, struct store *store, struct item *item,
                 struct hushbox_spec **out, struct error *error)
 {
@@ -413,7 +413,7 @@ int hushbox_sandbox_wait(struct hushbox_sandbox *sandbox, int *exit_code, enum h
     struct hushbox_event end = { .kind = HUSHBOX_EVENT_NOTICE };
     int r = await_stop(sandbox, NULL, false, &end, inner(error));
 
-    /* The keeper's event comes first, since a sandbox with --rm leaves no status to read. */
+    /* Prefer the keeper's last event to the status file, since a sandbox with --rm leaves no status to read. */
     if (r == 0 && end.kind != HUSHBOX_EVENT_ENDED && (r = status_read(sandbox->folder_fd, &status)) < 0)
         return error_set(inner(error), r, "read how '%s' ended", sandbox->name);
     *exit_code = end.kind == HUSHBOX_EVENT_ENDED ? end.exit_code : status.exit_code;

@@ -28,11 +28,11 @@ int sandbox_compile(const struct item *item, struct hushbox_spec *handle, struct
 /* The stored options of the sandbox with that name, compiled. The caller frees `*out` after a failure too. */
 int sandbox_read_spec(const struct hushbox_spec *caller, const char *name, struct hushbox_spec **out,
                       struct error *error);
-/* -ESRCH if the sandbox is not running. */
+/* Connects `out` to the sandbox's keeper. -ESRCH if the sandbox is not running. */
 int sandbox_connect(const struct hushbox_sandbox *sandbox, struct helper *out, struct error *error);
 /* Under LOCK_CHANGING: starts a stopped sandbox for its files alone, for as long as `launch` lives. */
 int sandbox_start_for_files(const struct hushbox_sandbox *sandbox, struct launch *launch, struct error *error);
-/* For a backend with BACKEND_USES_REMOTE_STORE. */
+/* Has the other machine make the snapshot, for a backend with BACKEND_USES_REMOTE_STORE. */
 int sandbox_snapshot_remotely(const struct backend *backend, const struct hushbox_sandbox *sandbox, const char *name,
                               struct error *error);
 /* Removes whatever another machine has of a stopped sandbox. With `forces`, a failure is only a warning. */

@@ -11,10 +11,10 @@ struct show {
     bool has_line;
 };
 
-/* NULL is null, and is left out for people, as an empty list is. */
+/* A NULL `value` is null in JSON. For people it is left out, as an empty list is. */
 void show_text(struct show *show, const char *key, const char *value);
 void show_number(struct show *show, const char *key, uint64_t value);
-/* 0 is null. */
+/* A time of 0 is shown as a NULL text is. */
 void show_time(struct show *show, const char *key, uint64_t wall_ms);
 void show_list(struct show *show, const char *key, const struct strv *items);
 /* For items of the form KEY=VALUE. */
@@ -34,7 +34,7 @@ struct show_table {
 
 /* `headings` are separated by commas. */
 struct show_table table_begin(unsigned flags, const char *headings);
-/* A row gets its members through this, and its cells through table_cell(). */
+/* Starts a row. Add its JSON members through the returned struct, and its cells through table_cell(). */
 struct show table_row(struct show_table *table);
 PRINTF(2) void table_cell(struct show_table *table, const char *format, ...);
 void table_cell_size(struct show_table *table, uint64_t bytes);

@@ -26,7 +26,7 @@ int stored_note_start(const struct hushbox_spec *handle, struct store *store, st
 int stored_get(const struct item *item, struct hushbox_spec *out, struct error *error);
 /* Adds the record's passing.* fields, for a sandbox that still runs with them. */
 int stored_get_passing(const struct item *item, struct hushbox_spec *out, struct error *error);
-/* For a compiled spec. */
+/* Gives the secrets of a compiled spec the placeholders that the record has for them. */
 int stored_get_placeholders(const struct item *item, struct spec *spec, struct error *error);
 uint32_t stored_launch_flags(const struct item *item);
 /* Appends one option's items. */

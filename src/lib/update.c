@@ -10,7 +10,7 @@
 #define KEEPER_END_MAX_MS 120000
 #define KEEPER_RETRY_MS 20
 
-/* Drops the items about that secret, and returns whether there were any. */
+/* Drops the items about the secret `name`, and returns whether there were any. */
 static bool drop_items(struct strv *items, struct span name)
 {
     AUTO_STRV struct strv before = *items;
@@ -22,7 +22,7 @@ static bool drop_items(struct strv *items, struct span name)
     return before.count != items->count;
 }
 
-/* Where a secret once came from stays hidden, or the next start would hand the value to the guest. */
+/* A dropped --secret-from source is retired and so stays hidden, or the next start would hand the guest the value. */
 static bool drop_options(struct hushbox_spec *handle, enum option_id id, struct span name)
 {
     struct strv *items = &handle->spec.options[id];
@@ -47,7 +47,7 @@ static int revoke_secret(struct hushbox_spec *handle, const char *name, struct e
                : error_refuse(error, "the sandbox has no secret %s; 'hushbox inspect' lists those that it has", name);
 }
 
-/* `named` gets the secrets that are to be read. */
+/* Applies `changes` to the handle's options. `named` gets the names of the secrets whose values are to be read. */
 static int merge(struct hushbox_spec *handle, const struct spec *changes, struct strv *named, struct error *error)
 {
     struct spec *spec = &handle->spec;

@@ -10,10 +10,10 @@
 
 #include <stdio.h>
 
-/* Of the list of names in a warning, so that the advice after the list is not cut off. */
+/* Limits the list of names in a warning, so that the advice after the list is not cut off. */
 #define NAMES_MAX_BYTES 512
 #define TERMINAL_VARIABLES "TERM COLORTERM NO_COLOR TERM_PROGRAM"
-/* SSH lets every LC_ name through, so people put anything in those; these are the real ones. */
+/* The real locale variables, by name: SSH lets every LC_ name through, so people put anything in such variables. */
 #define LOCALE_VARIABLES \
     "LANG LANGUAGE TZ LC_ALL LC_CTYPE LC_COLLATE LC_MESSAGES LC_MONETARY LC_NUMERIC LC_TIME LC_PAPER LC_NAME " \
     "LC_ADDRESS LC_TELEPHONE LC_MEASUREMENT LC_IDENTIFICATION"
@@ -25,7 +25,7 @@ struct values {
     bool dry_run, is_sealed;
     const struct strv *only;  /* as for values_resolve() */
     struct strv masked_texts; /* of each --env-file */
-    struct strv file_entries; /* NAME=VALUE from all of them, expanded */
+    struct strv file_entries; /* NAME=VALUE from all the env files, expanded */
     struct env_expansion spent;
     struct strv withheld; /* the caller's variables that were read, and are to be wiped */
     struct error *error;
@@ -80,7 +80,7 @@ static int hide_file(struct spec *spec, const char *path)
     return add_stand_in(spec, path) ? 0 : -ENOMEM;
 }
 
-/* Hides the file behind a secret's descriptor. The keeper hides a file: source by name, but cannot see this one. */
+/* Hides the file behind a secret's descriptor. The keeper hides a file: source by name, but has no such descriptor. */
 static int hide_descriptor(struct values *values, const struct spec_secret *secret)
 {
     char descriptor[64], real[PATH_MAX];

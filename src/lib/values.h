@@ -18,10 +18,10 @@ enum {
 
 /* `only`, unless NULL, names the secrets that an update reads; nothing else is then read. */
 int values_resolve(struct hushbox_spec *handle, unsigned flags, const struct strv *only, struct error *error);
-/* For an exec, which was resolved before its sandbox's secrets were known. `sandbox` is the stored spec, compiled. */
+/* Masks an exec's env files again, once the sandbox's secrets are known. `sandbox` is the stored spec, compiled. */
 int values_mask_again(struct hushbox_spec *handle, const struct hushbox_spec *sandbox, struct error *error);
 
-/* A failure sticks to `handle->retired`. */
+/* Retires a variable or a file. A failure sticks to `handle->retired`. */
 void values_retire(struct hushbox_spec *handle, struct span name_or_path);
 /* Retires the source in an item of --secret-from. */
 void values_retire_source(struct hushbox_spec *handle, const char *item);

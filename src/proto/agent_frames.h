@@ -45,7 +45,7 @@ struct frame_exec {
 };
 
 void frame_exec_put(struct buf *out, const struct frame_exec *exec);
-/* Fills a zeroed `out`, which is to be freed after a failure too. */
+/* Fills a zeroed `out`, which the caller must free even after a failure. */
 int frame_exec_get(struct span body, struct frame_exec *out);
 void frame_exec_free(struct frame_exec *exec);
 

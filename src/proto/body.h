@@ -11,7 +11,7 @@
 
 #include <endian.h>
 
-/* Each is a span that lasts to the end of the block. They allocate nothing, so they cannot fail. */
+/* Each macro gives a span that lasts to the end of the block. Neither allocates, so neither can fail. */
 #define NUMBER32_BODY(number) span_make(&(uint32_t){ htobe32((uint32_t)(number)) }, sizeof(uint32_t))
 #define NUMBER64_BODY(number) span_make(&(uint64_t){ htobe64(number) }, sizeof(uint64_t))
 

@@ -17,7 +17,7 @@ struct stream {
     bool is_source;
     poller_slot slot;
     size_t in_flight;  /* sent, or received, and not yet credited */
-    size_t drain_left; /* a source that is ending */
+    size_t drain_left; /* for a source that is draining: how many more bytes it may send */
 
     struct buf queue;     /* a sink's bytes that are not yet written */
     size_t expected_left; /* what a sink still takes without waiting for its reader */
@@ -195,7 +195,7 @@ static void sink_end(struct stream *stream)
     const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
     int nothing_unsent = 1;
 
-    /* A reset destroys what is not yet sent. With this mark, a socket polls as writable only once there is none. */
+    /* A reset destroys unsent bytes. With TCP_NOTSENT_LOWAT at 1, the socket is writable only once all are sent. */
     if (stream->resets &&
         setsockopt(stream->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &nothing_unsent, sizeof(nothing_unsent)) == 0 &&
         fd_poll(stream->fd, POLLOUT, 0) == 0)

@@ -16,7 +16,7 @@
 #define CHANNEL_CHUNK_BYTES (64 * KIB)
 /* The largest frame that the agent takes. The keeper takes no more than a chunk. */
 #define CHANNEL_AGENT_MAX_BYTES (16 * MIB)
-/* Frames that a peer has not read. A peer with more is taken to be broken. */
+/* The most bytes of frames that may wait for the peer to read them. Past this, the peer is taken to be broken. */
 #define CHANNEL_BACKLOG_MAX_BYTES (64 * MIB)
 
 enum frame_type {
@@ -56,7 +56,7 @@ enum frame_type {
     FRAME_MEMORY_KILLS, /* in 64 bits, where the keeper cannot count them; before a FRAME_EXITED */
 };
 
-/* The ids of tunnelled connections are even, and this or more. */
+/* The ids of tunnelled connections are even, and start at this number. */
 #define CHANNEL_FIRST_TUNNEL_ID 0x80000000U
 #define CHANNEL_MAX_TUNNELLED 1024
 
@@ -95,7 +95,7 @@ void channel_send(struct channel *channel, enum frame_type type, uint32_t id, st
 /* As channel_send(), for a body whose building may have failed. */
 void channel_send_buf(struct channel *channel, enum frame_type type, uint32_t id, const struct buf *body);
 
-/* Both take over `fd`, and close it when the stream ends. A sink that is a socket is shut down for writing. */
+/* These two functions take over `fd`, and close it when the stream ends. A sink's socket is shut down for writing. */
 int channel_add_source(struct channel *channel, uint32_t id, int fd);
 int channel_add_sink(struct channel *channel, uint32_t id, int fd);
 /* Adds a source and a sink for one socket, and takes over `fd`. */
@@ -118,7 +118,7 @@ bool channel_is_backed_up(const struct channel *channel);
 void channel_wind_down(struct channel *channel);
 bool channel_has_sinks(const struct channel *channel);
 bool channel_has_stream(const struct channel *channel, uint32_t id);
-/* Borrowed; -1 if the stream has ended. */
+/* The stream's descriptor, which the caller only borrows; -1 if the stream has ended. */
 int channel_stream_fd(const struct channel *channel, uint32_t id);
 /* Has the sink write `end_of_file` when its stream ends, as a terminal needs. */
 void channel_end_sink_with(struct channel *channel, uint32_t id, char end_of_file);

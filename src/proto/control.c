@@ -41,7 +41,7 @@ int control_exec_get(struct message *message, struct reader *body, struct spec *
     return r == 0 && message->fd_count != (out->flags & LAUNCH_STREAMS ? 3 : 0) ? refuse(error) : r;
 }
 
-/* In the order in which they follow the streams. */
+/* A control_run's descriptors, in the order in which they follow the streams in a message. */
 #define RUN_FDS(run) \
     { \
         &(run)->status_fd, &(run)->audit_fd, &(run)->learn_fd, &(run)->folders_fd, &(run)->folder_fd, &(run)->disk_fd, \
@@ -154,7 +154,7 @@ struct control_stop control_stop_get(struct reader *body)
 
 int control_event_send(int socket_fd, const struct hushbox_event *event)
 {
-    /* On the stack, so that a caller hears of the end even when memory has run out. */
+    /* The body is on the stack, so that a caller hears of the end even when memory has run out. */
     struct {
         uint8_t kind, exit_code, reason;
         char text[ERROR_MAX_BYTES];

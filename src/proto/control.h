@@ -56,13 +56,13 @@ struct control_launch {
     uint32_t start_flags; /* HUSHBOX_TERMINAL and HUSHBOX_MERGE_STDERR */
     struct window_size size;
     /*
-     * Three with LAUNCH_STREAMS, and one with LAUNCH_RELAY. A put takes them over. A get leaves them in the message,
-     * for fd_take(), so that a request that has to wait can be read again.
+     * Three descriptors with LAUNCH_STREAMS, and one with LAUNCH_RELAY. A put takes them over. A get leaves them in the
+     * message, for fd_take(), so that a request that has to wait can be read again.
      */
     int *stream_fds;
 };
 
-/* `options` is a spec of the command's own options. Here and below, a get fills a zeroed spec. */
+/* `options` is a spec of the command's own options. Each get in this file that takes a spec fills a zeroed one. */
 void control_exec_put(struct message *out, const struct spec *options, const struct control_launch *launch);
 int control_exec_get(struct message *message, struct reader *body, struct spec *options, struct control_launch *out,
                      struct error *error);

@@ -10,7 +10,7 @@
 
 #include <stdio.h>
 
-/* Of the files that wait for one flush before they replace others. Each takes two descriptors. */
+/* Limits on the drafts that wait for one flush before they replace old files. Each draft takes two descriptors. */
 #define WAITING_MAX_COUNT 64
 #define WAITING_MAX_BYTES (64 * MIB)
 
@@ -123,7 +123,7 @@ static int add_waiting(struct cp_receiver *receiver, int dir_fd, const char *dra
     return 0;
 }
 
-/* A link cannot be locked, so it is made beside a draft that is. */
+/* A link cannot be locked, so its temporary name is derived from that of `draft`, a file that is locked. */
 static int write_link(const struct tree_arrival *link, const char *draft)
 {
     char beside[TEMP_FILE_NAME_BYTES + sizeof("-link")];
@@ -156,7 +156,7 @@ static int open_old_file(int dir_fd, const char *name)
     return S_ISREG(status.st_mode) ? fd_take(&fd) : -ENOENT;
 }
 
-/* Under a draft's name first, so that an old file stays whole until the new one is, and a link is not followed. */
+/* Writes to a draft first, so that an old file stays whole until the new one is, and no link is followed. */
 static int write_entry(struct tree_stream *stream, const struct tree_arrival *arrival)
 {
     struct cp_receiver *receiver = stream->context;
@@ -232,7 +232,7 @@ int cp_receive(struct frame_io *io, const char *path, bool is_real, const char *
     }
     r = tree_receive_as(&receiver.stream, &head, dir_fd, name);
 
-    /* After a failure too, for the files that are whole. */
+    /* Place the files that arrived whole, even after a failure. */
     int placed = place_waiting(&receiver);
     flush_add_folder(&receiver.flush, dir_fd);
 

@@ -29,7 +29,7 @@ struct frame_io {
     int in_fd, out_fd; /* borrowed; they may be one socket */
     int cancel_fd;     /* a socket whose hang-up ends any wait; or -1 */
 
-    /* Each is 0 for no limit. */
+    /* Each of the three limits is 0 for none. */
     uint64_t patience_ms; /* for one wait */
     uint64_t deadline_ms; /* on clock_now_ms() */
     uint64_t max_bytes;   /* of all that is received */

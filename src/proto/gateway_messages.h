@@ -37,9 +37,9 @@ enum gateway_patience {
     PATIENCE_FULL,  /* for as long as bytes still move */
 };
 
-/* The put copies the descriptor, and the caller of the get owns it. */
+/* The put copies `audit_fd`. After a get, the caller owns `audit_fd`. */
 struct gateway_start {
-    uid_t id;     /* for the gateway to take; or 0 */
+    uid_t id;     /* the user id for the gateway to switch to; or 0 */
     int audit_fd; /* or -1 */
 };
 

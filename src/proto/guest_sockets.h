@@ -21,12 +21,12 @@ enum socket_role {
     SOCKET_HOST_TCP, /* for one port of a host:PORT rule */
     SOCKET_HOST_UDP,
     SOCKET_CONNTRACK, /* tells where a datagram was going */
-    SOCKET_ICMP,      /* these two refuse a datagram */
+    SOCKET_ICMP,      /* the two ICMP sockets are for refusing a datagram */
     SOCKET_ICMP6,
     SOCKET_TUNNEL, /* in place of all the other roles */
 };
 
-/* Zeroed, it is empty. */
+/* The sockets that catch a guest's traffic, each with its socket_role. A zeroed capture is empty. */
 struct capture {
     int fds[CAPTURE_MAX_SOCKETS];
     uint8_t roles[CAPTURE_MAX_SOCKETS];
@@ -35,7 +35,7 @@ struct capture {
     bool has_v6;        /* known only where the sockets were made */
 };
 
-/* Both move the sockets, and so leave their source without any. */
+/* capture_put() and capture_take() move the sockets, and so leave their source without any. */
 void capture_put(struct message *out, struct capture *capture);
 int capture_take(struct message *message, struct capture *out);
 /* Sends copies of the sockets. */
@@ -74,7 +74,7 @@ void tunnel_packet_put(struct buf *out, const struct tunnel_packet *packet);
 /* The payload points into `bytes`. */
 bool tunnel_packet_parse(struct span bytes, struct tunnel_packet *out);
 
-/* These two are for a SOCKET_TUNNEL, which does not block. `fd` is a connection's, or -1. */
+/* Sending and receiving are on a SOCKET_TUNNEL, which does not block. `fd` is a connection's socket, or -1. */
 int tunnel_packet_send(int socket_fd, const struct tunnel_packet *packet, int fd);
 /* `buffer` has TUNNEL_PACKET_BUFFER_BYTES. With a NULL `fd`, none is taken. -EPIPE once the peer has gone. */
 int tunnel_packet_receive(int socket_fd, char *buffer, struct tunnel_packet *out, int *fd);

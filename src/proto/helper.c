@@ -12,7 +12,7 @@
 
 void helper_refuse(int fd, int code, const struct error *error)
 {
-    /* On the stack, as the failure may be for want of memory. */
+    /* The body is on the stack, as the failure may be for want of memory. */
     char body[sizeof(uint16_t) + ERROR_MAX_BYTES] = { (char)(-code >> 8), (char)-code };
     size_t len = strlen(error->message);
 
@@ -78,7 +78,7 @@ int helper_call(const char *name, struct message *request, struct message *answe
 
 void helper_close(struct helper *helper)
 {
-    /* Not by close() alone: a fork of the caller may hold a copy, and the helper need not be our child. */
+    /* close() alone is not enough: a fork of the caller may hold a copy, and the helper need not be our child. */
     if (helper->fd >= 0 && shutdown(helper->fd, SHUT_WR) == 0)
         fd_drain(helper->fd);
     fd_close(&helper->fd);

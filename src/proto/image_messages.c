@@ -41,7 +41,7 @@ int image_task_get(const struct message *message, struct reader *body, struct im
     int r;
 
     out->user = body_get_string(body, NAME_MAX);
-    /* The parser of references says better what is wrong with a long one. */
+    /* A pull's name has no limit in this message, as reference_parse() gives the better error for a long name. */
     out->name = body_get_string(body, is_pull ? SIZE_MAX : REFERENCE_MAX_BYTES);
     wire_get_strv(body, &out->fields);
     if (is_pull && !body->failed && (r = spec_get_compiled(body, spec, error)) < 0)

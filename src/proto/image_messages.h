@@ -31,7 +31,7 @@ enum image_type {
     WORK_DONE, /* for WORK_UNPACK, work_unpacked; for WORK_OPEN, only the file's descriptor */
 };
 
-/* All is borrowed, but after a get `fields` and `*spec` are the reader's to free. */
+/* The members are borrowed, except that the caller of a get must free `fields` and the spec. */
 struct image_task {
     const char *user;     /* the caller's name, for store/owners.h */
     const char *name;     /* the image's */
@@ -41,7 +41,7 @@ struct image_task {
     size_t layer_count;
 };
 
-/* `out` has its type. Only IMAGE_PULL has a spec, which the get fills from zero. */
+/* The caller sets `out->type` before the put. Only IMAGE_PULL carries a spec, and the get fills a zeroed one. */
 void image_task_put(struct message *out, const struct image_task *task, const struct spec *spec);
 int image_task_get(const struct message *message, struct reader *body, struct image_task *out, struct spec *spec,
                    struct error *error);

@@ -9,7 +9,7 @@
 
 #define JOB_DONE (HELPER_REFUSED + 1)
 
-/* A copy of a stream or of a lock in the fork would keep that open after the parent has closed it. */
+/* Closes what the job was not lent, as its copy would keep a stream or a lock open after the parent has closed it. */
 static int close_all_but(const int *fds, size_t count)
 {
     for (int first = PROCESS_CONTROL_FD + 1;;) {

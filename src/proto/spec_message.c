@@ -7,7 +7,7 @@ void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audie
         audience != FOR_GATEWAY && (audience != FOR_KEEPER || spec_refreshes(spec) || spec->backend_needs_environment);
     size_t stand_in_count = audience == FOR_KEEPER ? spec->stand_in_count : 0;
 
-    /* A sensitive option has become values by now, and crosses as those. */
+    /* The text of a SENSITIVE option is not sent. By now it has become variables or proxies, which are sent below. */
     for (size_t i = 0; i < OPTION_COUNT; i++)
         wire_put_strv(out, option_table[i].flags & HUSHBOX_OPTION_SENSITIVE ? &nothing : &spec->options[i]);
     wire_put_strv(out, audience == FOR_KEEPER ? &spec->command : &nothing);

@@ -24,13 +24,13 @@ enum sync_frame {
     SYNC_FRAME_TREE,   /* a record of proto/tree_stream.h */
 };
 
-/* These return the failures of proto/frame.h. */
+/* The functions below fail with the errors that proto/frame.h lists. */
 
 int sync_path_put(struct frame_io *io, enum sync_frame request, const char *path);
 /* Returns the type of the next request. `path` holds PATH_MAX bytes. */
 int sync_path_get(struct frame_io *io, char *path);
 
-/* Only queued, so that it can be sent while the peer is not yet reading. `stamp` may be NULL. */
+/* Only queues the status, so it is safe to call while the peer is not yet reading. `stamp` may be NULL. */
 void sync_status_put(struct frame_io *io, int code, const struct stamp *stamp);
 int sync_status_get(struct frame_io *io, int *code, struct stamp *stamp);
 

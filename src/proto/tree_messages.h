@@ -27,7 +27,7 @@ enum {
     SYNC_LAST = 1 << 3,  /* a pull after the guest's end: if all comes back, FOLDER_UNFETCHED is removed */
 };
 
-/* All is borrowed, but after a get `caller` is the reader's to free. A type ignores the fields that it does not use. */
+/* The members are borrowed, but a get's caller must free `caller`. A type ignores the fields that it does not use. */
 struct tree_task {
     enum tree_type type;
     const char *user;      /* the caller's name, for store/owners.h */
@@ -62,7 +62,7 @@ void tree_guard_put(struct buf *out, const struct tree_guard *guard);
 /* Takes the next guard off `guards`. */
 int tree_guard_get(struct span *guards, struct tree_guard *out);
 
-/* Zeroed, it is empty. */
+/* The answer to a tree_task. A zeroed result is empty. */
 struct tree_result {
     uint64_t layer_bytes; /* for TREE_COPY */
     struct strv notices, warnings;

@@ -34,7 +34,7 @@ static struct timespec decode_time(const struct tree_stream *stream, uint64_t fi
                               (long)(since_1901_ns % NS_PER_SECOND) };
 }
 
-/* The record's bytes go behind this, in `body`. */
+/* Starts a record in `stream->body`. The caller appends the record's bytes. */
 static void put_header(struct tree_stream *stream, const struct tree_record *record)
 {
     buf_clear(&stream->body);
@@ -73,7 +73,7 @@ int tree_send_end(struct tree_stream *stream)
     return tree_record_put(stream, &(struct tree_record){ TREE_END, .bytes = SPAN("") });
 }
 
-/* `code` is the positive errno of reading a file. It takes the place of the record that was due. */
+/* Reports `code`, the positive errno of reading a file, in a TREE_END that takes the place of the record due. */
 static int send_failure(struct tree_stream *stream, int code)
 {
     if (!stream->survives_file_errors)
@@ -151,7 +151,7 @@ int tree_send_entry(struct tree_stream *stream, const struct walk_entry *entry, 
     return tree_send_end(stream);
 }
 
-/* Apart from receive_entry(), so that each level of folders does not hold room for a target on the stack. */
+/* Not inlined into receive_entry(), or each level of folders would hold room for a link's target on the stack. */
 static __attribute__((noinline)) int receive_link(struct tree_stream *stream, struct tree_arrival arrival)
 {
     struct span rest = arrival.head.bytes;

@@ -17,7 +17,7 @@
 
 enum tree_kind {
     TREE_FOLDER = 1,  /* name; its entries follow, and TREE_END */
-    TREE_PASSAGE = 2, /* the same, for a folder that only leads to changes: its own mode and time are not one */
+    TREE_PASSAGE = 2, /* as TREE_FOLDER, but it only leads to changes: its own mode and time are no change */
     TREE_FILE = 3,    /* name; TREE_DATA follows, and TREE_END */
     TREE_LINK = 4,    /* name, a NUL, the target */
     TREE_GONE = 5,    /* name, of an entry that is to be removed */
@@ -37,7 +37,7 @@ struct tree_record {
 /* An entry whose head has been read and checked. */
 struct tree_arrival {
     struct tree_record head;
-    int dir_fd;         /* as given to the call that received it */
+    int dir_fd;         /* the folder given to tree_receive_as() or tree_receive_entries() */
     const char *name;   /* never empty, "." or "..", and has no slash */
     const char *target; /* of a link */
     unsigned depth;
@@ -46,15 +46,14 @@ struct tree_arrival {
 struct tree_stream {
     struct frame_io *io; /* borrowed */
     uint8_t frame_type;  /* each conversation numbers its own frames */
-    /* A file that cannot be read or written is a positive errno, after which both ends are still in step. */
+    /* If set, failing to read or write a file gives a positive errno, and both ends are still in step. */
     bool survives_file_errors;
     /* Times travel as whole seconds, of any year. Otherwise they are clamped to 1901 to 2486. Not for stored records.
      */
     bool counts_seconds;
 
     /* For sending. */
-    bool reads_past_size; /* for files such as those of /proc. Otherwise one that keeps growing cannot stall the stream
-                           */
+    bool reads_past_size; /* for files such as /proc's. If unset, a growing file cannot stall the stream */
 
     /* For receiving. `write` takes a file's data with tree_receive_data(), and a folder's with tree_receive_entries().
      */
@@ -62,7 +61,7 @@ struct tree_stream {
     void *context;
     unsigned kinds;       /* a TREE_KIND_BIT() for each kind of entry that may come; any other is -EPROTO */
     mode_t mode_mask;     /* the bits of a mode that are kept */
-    uint64_t max_entries; /* past which it is -EFBIG; or 0 */
+    uint64_t max_entries; /* more entries are -EFBIG; 0 for no limit */
 
     uint64_t entry_count;
     bool has_ended;  /* a frame of another type has come, or reading has failed */
@@ -77,19 +76,19 @@ void tree_stream_free(struct tree_stream *stream);
 int tree_record_put(struct tree_stream *stream, const struct tree_record *record);
 int tree_record_get(struct tree_stream *stream, struct tree_record *out);
 
-/* A record whose bytes are just a name, with the mode and time of `status`. */
+/* Sends a record whose bytes are just a name, with the mode and time of `status`. */
 int tree_send_head(struct tree_stream *stream, enum tree_kind kind, const char *name, const struct stat *status);
 int tree_send_end(struct tree_stream *stream);
-/* A whole regular file, or a link that was opened with O_PATH. */
+/* Sends a whole regular file, or a link that was opened with O_PATH. */
 int tree_send_opened(struct tree_stream *stream, const char *name, const struct stat *status, int fd);
-/* A whole regular file, from memory and with no time. */
+/* Sends `content` as a whole regular file, with no name and no time. */
 int tree_send_bytes(struct tree_stream *stream, mode_t mode, struct span content);
-/* A regular file or a link that a walk has found, or a folder with whatever the walk's visitor sends of its entries. */
+/* Sends a regular file or a link that a walk has found, or a folder with what the walk's visitor sends from it. */
 int tree_send_entry(struct tree_stream *stream, const struct walk_entry *entry, const struct stat *status);
 
-/* The entry that `head` starts, under a name of the receiver's choice. */
+/* Receives the entry that `head` starts, under a name of the receiver's choice. */
 int tree_receive_as(struct tree_stream *stream, const struct tree_record *head, int dir_fd, const char *name);
-/* The entries of `folder`, up to its TREE_END; or, if that is NULL, those at the top of a stream. */
+/* Receives the entries of `folder`, up to its TREE_END; or, if `folder` is NULL, the entries at the top of a stream. */
 int tree_receive_entries(struct tree_stream *stream, const struct tree_arrival *folder, int fd);
-/* A file's data, up to its TREE_END. It is dropped if `fd` is negative. More than `max_bytes` is -EPROTO. */
+/* Writes a file's data to `fd`, up to TREE_END, or drops the data if `fd` is negative. -EPROTO past `max_bytes`. */
 int tree_receive_data(struct tree_stream *stream, int fd, uint64_t max_bytes);

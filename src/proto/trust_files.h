@@ -10,7 +10,7 @@
     "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE"
 #define TRUST_CA_VARIABLES "NODE_EXTRA_CA_CERTS DENO_CERT"
 
-/* Below a Java runtime's folder. The second is Java 8's. */
+/* The trust stores below a Java runtime's folder. The second path is Java 8's. */
 #define TRUST_JAVA_STORES "lib/security/cacerts jre/lib/security/cacerts"
 
 /* The guest's paths that show the caller's own folders, each ended by a NUL. Only a sandbox with a CA has this file. */
@@ -18,10 +18,10 @@
 /* GUEST_FILE_CA as an NSS database. NSS fixes the name. */
 #define GUEST_FILE_NSS_TRUST "cert9.db"
 
-/* Below a home folder. Chromium uses the first if it exists; otherwise new versions use the second. */
+/* NSS's folders below a home. Chromium uses the old one if it exists; otherwise new versions use the new one. */
 #define NSS_OLD_FOLDER ".pki/nssdb"
 #define NSS_NEW_FOLDER ".local/share/pki/nssdb"
-/* In either. NSS opens each module that it lists beside that folder's own database, and skips one that is missing. */
+/* A file in either NSS folder. NSS opens each module listed in it beside its own database, and skips a missing one. */
 #define NSS_MODULES_FILE "pkcs11.txt"
 #define NSS_MODULE \
     "library=libsoftokn3.so\nname=hushbox\n" \

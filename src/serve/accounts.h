@@ -11,7 +11,7 @@ struct api_account {
     char token[TOKEN_MAX_BYTES + 1]; /* padded with zeros */
 
     pthread_mutex_t lock;                    /* for the fields below */
-    uint64_t spent_thousandths, spent_at_ms; /* of a request, against the rate */
+    uint64_t spent_thousandths, spent_at_ms; /* in thousandths of a request, against the rate */
     size_t request_count, body_bytes;
     json_t *replays; /* by Idempotency-Key */
     size_t replay_bytes;

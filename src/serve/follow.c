@@ -14,7 +14,7 @@ enum {
 
 static const char *const stream_names[] = { "stdin", "stdout", "stderr" };
 
-/* The start and the end of a long stream, where errors are. */
+/* The start and the end of a long stream, which are the parts that tend to show errors. */
 struct excerpt {
     char *head;
     size_t half;
@@ -95,7 +95,7 @@ static bool drain(struct follower *follower, struct pollfd *wait, int stream)
                             : stream_output(follower, stream, chunk, (size_t)MAX(n, 0));
 }
 
-/* The last event as JSON, or NULL if it was given up. The end of a stream is taken as output of no bytes. */
+/* Returns the last event as JSON, or NULL after giving up. The end of a stream is taken as output of no bytes. */
 static json_t *follow(struct follower *follower, struct hushbox_process *process)
 {
     const json_t *text = json_object_get(follower->call->arguments, "stdin");
@@ -129,7 +129,7 @@ static json_t *follow(struct follower *follower, struct hushbox_process *process
     json_t *end = goes_on && event
                       ? json_pack("{siss}", "exit_code", event->exit_code, "reason", hushbox_reason_name(event->reason))
                       : NULL;
-    /* Before the streams are closed, so that a command that still runs is killed, and does not finish at their end. */
+    /* Free the process before closing its streams, so that a running command is killed and does not just finish. */
     hushbox_process_free(process);
     for (int i = STDIN_FILENO; i <= STDERR_FILENO; i++)
         fd_close(&waits[i].fd);

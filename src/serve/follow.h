@@ -3,7 +3,7 @@
 
 #include "serve/service.h"
 
-/* Both feed a process the call's `stdin`, follow the process to its end, and free it. */
+/* Both functions feed a process the call's `stdin`, follow the process to its end, and free the process. */
 
 /* The call's result gets exit_code, reason, stdout, stderr and truncated. */
 int follow_gather(struct tenant_call *call, struct hushbox_process *process);

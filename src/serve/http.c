@@ -29,7 +29,7 @@
 #define HTTP_BODY_BYTES_PER_SECOND (256 * KIB)
 #define HTTP_UNREAD_MS 60000
 #define HTTP_OUTPUT_MAX_BYTES (4 * MIB)   /* of each stream of a command that is not streamed */
-#define HTTP_SMALL_REPLY_BYTES (64 * KIB) /* is sent even if the tenant has no room left */
+#define HTTP_SMALL_REPLY_BYTES (64 * KIB) /* a reply this small is sent even without room */
 #define KEEPALIVE_IDLE_SECONDS 60
 #define DEFAULT_RATE 100
 #define WATCHDOG_INTERVAL_MS 250
@@ -138,7 +138,7 @@ static void replay_run(struct api_request *request, const char *key)
     pthread_mutex_unlock(&request->account->lock);
     if (!is_new)
         return;
-    /* A client that hangs up may come back for the answer, so that cancels nothing. */
+    /* A client that hangs up may come back for the answer, so a hang-up does not cancel the request. */
     request->call.cancel_fd = -1;
     routes_run(request);
     pthread_mutex_lock(&request->account->lock);
@@ -189,7 +189,7 @@ static bool take_room(struct tenant_call *call, size_t bytes)
     return has_room;
 }
 
-/* A client may be slow to read the reply, so only its text is kept meanwhile, which counts against the tenant. */
+/* A client may be slow to read, so only the reply's text is kept meanwhile, and the text counts against the tenant. */
 static struct MHD_Response *response_of(struct api_request *request)
 {
     struct api_reply *reply = &request->reply;
@@ -247,7 +247,7 @@ static size_t body_max_bytes(const struct api_route *route)
     return route->body == BODY_BYTES ? FILE_MAX_BYTES : route->body == BODY_JSON ? REQUEST_MAX_BYTES : 0;
 }
 
-/* All that can be judged before any of the body is read. */
+/* Judges all that can be judged before any of the body is read. */
 static enum MHD_Result take_head(const struct api_server *server, struct api_request *request, const char *method,
                                  const char *path)
 {
@@ -379,7 +379,7 @@ static void on_connection(void *unused, struct MHD_Connection *connection, void 
         free(TAKE(*context));
         return;
     }
-    /* The kernel then ends a connection whose client has vanished, or reads nothing. */
+    /* With these options, the kernel ends a connection whose client has vanished, or reads nothing. */
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof(idle));
     setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &unread_ms, sizeof(unread_ms));
@@ -493,7 +493,7 @@ static int read_pem(struct invocation *invocation, const char *flag, char **out)
                : service_fail(&invocation->error, -EINVAL, "cannot read --%s; name a PEM file that you can read", flag);
 }
 
-/* A guest without an image sees the host's system folders, where tokens and keys are often kept. */
+/* Hides a flag's file, as a guest without an image sees the system's folders, where tokens and keys are often kept. */
 static int hide(struct invocation *invocation, const char *flag)
 {
     const char *path = argument_of(invocation, flag);

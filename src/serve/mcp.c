@@ -11,7 +11,7 @@
 #include <sys/queue.h>
 #include <sys/signalfd.h>
 
-/* Of each stream, or of a file: what a model can read. */
+/* The most that a model gets of each stream, or of a file. */
 #define OUTPUT_MAX_BYTES (32 * KIB)
 #define JOBS_MAX 64
 #define JOBS_CHECK_MS 20
@@ -22,13 +22,13 @@
 #define NO_SUCH_METHOD (-32601)
 #define INVALID_PARAMETERS (-32602)
 
-/* The newest first. */
+/* The versions of MCP that this server knows, the newest first. */
 static const char *const versions[] = { "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05" };
 
 struct mcp_job {
     LIST_ENTRY(mcp_job) entry;
     json_t *message;
-    int cancel_fds[2]; /* closing the second cancels it */
+    int cancel_fds[2]; /* closing the second descriptor cancels the job */
 };
 
 static struct {
@@ -170,7 +170,7 @@ static const struct {
     { "sandbox_remove", remove_either },
 };
 
-/* Null is how some models leave an argument out. */
+/* Checks the arguments against the tool's schema. Drops nulls, which are how some models leave an argument out. */
 static int check_arguments(struct tenant_call *call, const json_t *schema)
 {
     const json_t *properties = json_object_get(schema, "properties");
@@ -367,7 +367,7 @@ json_t *mcp_answer(struct tenant *tenant, json_t *message, int cancel_fd)
     const char *method = json_string_value(json_object_get(message, "method"));
     const char *version = json_string_value(json_object_get(message, "jsonrpc"));
 
-    /* A notification, or a response. */
+    /* A notification or a response takes no answer. */
     if ((method && !id) || (!method && (json_object_get(message, "result") || json_object_get(message, "error"))))
         return NULL;
     if (!version || strcmp(version, "2.0") != 0 || !method || !is_id(id) || !is_object_or_absent(parameters))
@@ -477,7 +477,7 @@ static void take_line(const char *line, size_t len)
                               "too many calls are under way; wait for some to finish"));
 }
 
-/* Until stdin ends, stdout's reader goes, or a signal comes. */
+/* Reads and handles messages until stdin ends, stdout's reader goes, or a signal comes. */
 static void read_lines(struct pollfd *waits, size_t wait_count)
 {
     static char bytes[REQUEST_MAX_BYTES];

@@ -123,8 +123,8 @@ static int load_keys(struct tenant_call *call, const json_t *keys, struct hushbo
 }
 
 /*
- * From the keys of a config file. `values` gets the secrets and variables that are given;
- * the caller may set "name" and "from" afterwards.
+ * Makes a spec from `keys`, which are as in a config file. `values` gets the secrets and variables that are given. The
+ * caller may set "name" and "from" afterwards.
  */
 static int spec_for_sandbox(struct tenant_call *call, json_t *keys, json_t *values, struct hushbox_spec **out)
 {
@@ -142,7 +142,7 @@ static int spec_for_sandbox(struct tenant_call *call, json_t *keys, json_t *valu
         json_object_update(values, variables);
         json_object_del(keys, "env");
     }
-    /* From the spec and not from the JSON, where a key can be spelt in several ways. */
+    /* Read "from" out of the spec and not out of the JSON, where a key can be spelt in several ways. */
     if ((r = load_keys(call, keys, *out)) < 0 || !hushbox_spec_get(*out, "from") ||
         (r = tenant_name(call, hushbox_spec_get(*out, "from"), &snapshot)) < 0)
         return r;
@@ -164,7 +164,7 @@ static int set_command(struct tenant_call *call, json_t *argv, struct hushbox_sp
     return r;
 }
 
-/* From argv, env, workdir, user, timeout and detach; `stdin` and `stream` are passed over. */
+/* Makes an exec's spec from argv, env, workdir, user, timeout and detach. `stdin` and `stream` are passed over. */
 static int spec_for_exec(struct tenant_call *call, struct hushbox_spec **out)
 {
     json_auto_t *keys = json_copy(call->arguments);
@@ -421,7 +421,7 @@ int operate_remove_snapshot(struct tenant_call *call)
     return call_fail(call, r, "there is no snapshot '%s'", call->name);
 }
 
-/* Parses no more of the array than is kept: a guest decides how long it is. */
+/* Parses no more of the array than is kept, as a guest decides how long the array is. */
 static json_t *first_entries(const char *array)
 {
     json_t *entries = json_array();

@@ -4,7 +4,7 @@
 
 #define REPLACEMENT "\xef\xbf\xbd"
 
-/* How many bytes fit the character that starts there; `*whole` is how many it has. */
+/* How many of `bytes` validly belong to the UTF-8 character that starts them. `*whole` gets its full length. */
 static size_t fitting_bytes(const uint8_t *bytes, size_t len, size_t *whole)
 {
     uint8_t first = bytes[0], low = first == 0xe0 ? 0xa0 : first == 0xf0 ? 0x90 : 0x80;
@@ -39,7 +39,7 @@ json_t *parse_text(struct span text, size_t *unfinished)
     return clean ? json_stringn_nocheck(clean, (size_t)(end - clean)) : NULL;
 }
 
-/* No fewer than a parser would make: each but the first follows a bracket or a comma. */
+/* An upper bound on the values that a parser would make: each but the first follows a bracket or a comma. */
 static size_t count_values(const char *bytes, size_t len)
 {
     bool in_string = false;

@@ -1,4 +1,4 @@
-/* What reads the bytes of a client or of a guest. None of it does I/O. */
+/* The parsers of a client's or a guest's bytes. None of them does I/O. */
 #pragma once
 
 #include "base/span.h"
@@ -11,7 +11,7 @@
 
 /* Malformed bytes become U+FFFD. Unless `unfinished` is NULL, the start of a last character is left out and counted. */
 json_t *parse_text(struct span text, size_t *unfinished);
-/* A JSON document, or NULL. The error echoes none of it. */
+/* Parses a JSON document, or returns NULL. The error echoes no part of the text. */
 json_t *parse_json(const char *bytes, size_t len, struct hushbox_error *error);
 /* A "*" in the pattern stands for one segment, of which `name` gets as much as fits. */
 bool path_matches(const char *pattern, const char *path, char *name, size_t name_size);

@@ -21,7 +21,7 @@ struct streamed_reply {
     void *subject;
     pthread_t thread;
     int client_fd; /* borrowed */
-    int fds[2];    /* read, written */
+    int fds[2];    /* the end that is read, and the end that is written */
 };
 
 #define LINES "application/x-ndjson"
@@ -48,7 +48,7 @@ void reply_error(struct api_request *request, unsigned status, const char *code,
     request->reply.json = json_pack("{ssso}", "code", code, "message", parse_text(span_of(message), NULL));
 }
 
-/* Takes over `bytes` if it `frees`. */
+/* With `frees`, takes over `bytes`. */
 static int reply_bytes(struct tenant_call *call, const char *type, const char *bytes, size_t len, bool frees)
 {
     struct MHD_Response *response =
@@ -109,7 +109,7 @@ static int reply_stream(struct api_request *request, const char *content_type, p
         *stream =
             (struct streamed_reply){ *call, produce, subject, .client_fd = call->cancel_fd, .fds = { fds[0], fds[1] } };
         stream->call.cancel_fd = fds[1];
-        stream->call.take_room = NULL; /* this copy is in no request */
+        stream->call.take_room = NULL; /* request_of() does not work on this copy */
         if (pthread_create(&stream->thread, NULL, run_producer, stream) == 0) {
             call->arguments = call->result = call->notices = NULL;
             request->reply.response =

@@ -14,7 +14,7 @@ struct api_reply {
 struct api_request {
     struct MHD_Connection *connection;
     const struct api_route *route;
-    struct api_account *account; /* once it is admitted */
+    struct api_account *account; /* set once the request is admitted */
     char name[TENANT_NAME_MAX_BYTES + 2];
     char *body;
     size_t body_len, body_room;
@@ -44,7 +44,7 @@ struct api_route {
         BODY_BYTES
     } body;
     operation *operate;
-    bool is_open; /* it takes no token */
+    bool is_open; /* the route needs no token */
 };
 
 /* NULL if there is no route; `allowed` then has the path's methods, or is empty. */

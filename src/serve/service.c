@@ -63,7 +63,7 @@ int service_number(struct invocation *invocation, const char *flag, unsigned lon
     return 0;
 }
 
-/* So that what can never work is refused now, and not at every request. */
+/* Tries the grant in a dry run, so that a grant that can never work is refused now, and not at every request. */
 static int try_grant(struct invocation *invocation)
 {
     AUTO_HANDLE struct hushbox_spec *trial = NULL;

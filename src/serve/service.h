@@ -29,7 +29,7 @@ int service_number(struct invocation *invocation, const char *flag, unsigned lon
 PRINTF(3) int service_fail(struct hushbox_error *error, int code, const char *format, ...);
 /* Writes a value as one line. False if the reader has gone. */
 bool service_send_line(int fd, const json_t *value);
-/* Requests hold secrets, so this frees all that Jansson allocates, the text of json_dumps() included. */
+/* Wipes and frees. Jansson frees with this, as requests hold secrets; use it for the text of json_dumps() too. */
 void wipe_and_free(void *memory);
 
 /* With the tenant's prefix, a name must fit the store's 63 bytes. */

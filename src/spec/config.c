@@ -66,7 +66,7 @@ static int set_scalar(struct config *config, enum option_id id, struct span pref
     return spec_set(config->spec, id, buf_span(&value), config->base, config->error);
 }
 
-/* One value or a list of them, each after `prefix`. */
+/* Sets an option from one value or from a list of values, with `prefix` put before each. */
 static int set_each(struct config *config, enum option_id id, struct span prefix, const yaml_node_t *node)
 {
     int r = 0;
@@ -128,7 +128,7 @@ static int read_secret(struct config *config, struct span name, const yaml_node_
     size_t targets_before = config->spec->options[OPTION_SECRET].count;
 
     config->secret_name = name;
-    /* A bare string here is as likely to be the value as a host, and an error about a host would echo it. */
+    /* A bare string after a secret's name may be the value and not a host, and an error about a host would echo it. */
     int r = value->type == YAML_MAPPING_NODE ? each_pair(config, value, read_secret_field) : 0;
     if (r == 0 && config->spec->options[OPTION_SECRET].count == targets_before)
         return error_refuse(config->error, "a secret needs its hosts, not a value; write NAME: {for: [HOST]}");

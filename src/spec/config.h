@@ -14,7 +14,7 @@ int config_parse(struct span bytes, const char *base, struct spec *out, struct e
 int config_parse_unlocated(struct span bytes, const char *base, struct spec *out, size_t *line, struct error *error);
 /* Names the first of a config's options that only a trusted file may set, for a message; NULL if there is none. */
 const char *config_needs_trust(const struct spec *config);
-/* Puts a config's options under those of `spec`: its lists first, and its scalars where `spec` has none. */
+/* Merges a config into `spec`: the config's list items come first, and its scalars apply where `spec` has none. */
 int config_merge(struct spec *spec, struct spec *config, struct error *error);
 /* Whether a list of rules has one for a port of the host. A list that cannot be read counts as having one. */
 bool config_opens_host_port(const char *list);

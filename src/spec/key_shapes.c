@@ -1,11 +1,11 @@
 #include "spec/key_shapes.h"
 
 #define SCHEMES "Bearer Basic Token Bot Key ApiKey Api-Key OAuth SSWS DPoP Negotiate"
-/* Of a well-known key, after its prefix. */
+/* The least that must follow the prefix of a well-known key. */
 #define KEY_MIN_BYTES 16
 #define PEM_SAMPLE_BYTES 256
 #define WORD_MAX_BYTES 19
-/* Changes between letters and digits, or to upper case: random text has one for about every two bytes. */
+/* A change is a step between letters and digits, or to upper case. Random text has one for about every two bytes. */
 #define WORD_MAX_CHANGES 2
 #define WORDS_MAX_CHANGES 4
 
@@ -41,7 +41,7 @@ struct span key_shapes_bare(struct span value)
         return whole;
 
     struct span word = span_until(whole, " \t"), rest = span_trim(span_skip(whole, word.len));
-    /* Many services have a scheme of their own. Before one long word, that cannot be the start of a passphrase. */
+    /* Many services have a scheme of their own. A word before one long word is a scheme, not a passphrase's start. */
     bool is_one_key =
         rest.len >= KEY_SHAPES_MIN_BYTES && rest.len > word.len && span_until(rest, " \t").len == rest.len;
     return rest.len && (span_among_nocase(word, SCHEMES) || (is_one_key && is_scheme_like(word))) ? rest : whole;
@@ -76,7 +76,7 @@ bool key_shapes_is_words(struct span text)
     return all_changes <= WORDS_MAX_CHANGES;
 }
 
-/* As in npm_config_userconfig, which only starts like a token. */
+/* Tells a name such as npm_config_userconfig, which merely starts like a token, from a key. */
 static bool is_snake_case(struct span text)
 {
     bool has_lower = false, has_upper = false;
@@ -114,7 +114,7 @@ static bool is_prefixed_key(struct span token)
     if (!prefix.len || rest.len < KEY_MIN_BYTES || span_starts(prefix, "pk_") ||
         span_starts(rest, KEY_SHAPES_PLACEHOLDER_MARK))
         return false;
-    /* These are in capitals, and may have no digit. */
+    /* AWS key ids are in capitals and may have no digit, so they could pass for words. */
     if (span_among(prefix, "AKIA ASIA"))
         return span_word(rest, "").len >= KEY_MIN_BYTES;
     return !key_shapes_is_words(rest);

@@ -15,7 +15,7 @@
 struct option_argument {
     enum option_id id;
     struct span text;
-    const char *home, *base; /* what "~" and a relative path start from */
+    const char *home, *base; /* the folders that "~" and a relative path start from */
     struct buf *normal;      /* a parser that leaves this empty keeps `text` as it is */
     uint64_t quantity;       /* from the parser of a quantity */
 };

@@ -61,7 +61,7 @@ extern const struct option_traits option_traits[OPTION_COUNT];
 /* Returns the option's id. The error for an unknown name shows the name after `dashes`, and suggests the nearest. */
 int option_find(struct span name, const char *dashes, struct error *error);
 
-/* backend/backend.c defines these two, so that spec/ knows no backend: for --backend, and for parse_by_backend. */
+/* Checks for --backend and parse_by_backend. backend/backend.c defines them, so that spec/ knows no backend. */
 int backend_check_name(struct span name, struct error *error);
 int backend_check_option(enum option_id id, struct span value, struct error *error);
 

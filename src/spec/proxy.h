@@ -11,7 +11,7 @@ struct proxy {
     struct secret *login; /* USER:PASSWORD, or NULL */
 };
 
-/* http://[USER:PASSWORD@]HOST[:PORT]. No error echoes any of it. */
+/* Parses http://[USER:PASSWORD@]HOST[:PORT]. No error echoes any part of the URL, which may hold a password. */
 int proxy_parse(struct span url, struct proxy *out, struct error *error);
 /* Whether a NO_PROXY list has the destination. Either `name` or `address` may be NULL, and `port` 0. */
 bool proxy_is_bypassed(struct span no_proxy, const char *name, const struct address *address, uint16_t port);

@@ -33,7 +33,7 @@ int public_suffix_load(struct error *error)
 
 bool public_suffix_is_in_public_dns(const char *name)
 {
-    /* RFC 8375 sets this aside for home networks. */
+    /* RFC 8375 sets home.arpa aside for home networks. */
     if (!list || name_is_below(name, "home.arpa"))
         return false;
     for (const char *dot = name; (dot = strchr(dot, '.'));)

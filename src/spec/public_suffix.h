@@ -9,7 +9,7 @@
 /* Refuses a secret's target that is a wildcard at or above a public suffix. */
 int public_suffix_check_targets(const struct policy *policy, struct error *error);
 
-/* For a process that will not be able to open files later. */
+/* Loads libpsl and its list now, for a process that will not be able to open files later. */
 int public_suffix_load(struct error *error);
 /* Whether the name lies below one of ICANN's suffixes, as all in the public DNS do. False unless the list is loaded. */
 bool public_suffix_is_in_public_dns(const char *name);

@@ -71,7 +71,7 @@ static bool shorten(struct reference *reference)
 {
     bool is_default = strcmp(reference->registry, REFERENCE_DEFAULT_REGISTRY) == 0;
     struct span path = span_of(reference->repository), first = span_until(path, "/");
-    /* Without its registry, a first part with a dot would be read as one. */
+    /* If the registry were left out, a first part with a dot would be read as the registry. */
     bool shows_registry = !is_default || span_has(first, '.') || span_is(first, "localhost");
 
     if (is_default && span_starts(path, OFFICIAL) && !span_has(span_skip(path, strlen(OFFICIAL)), '/'))

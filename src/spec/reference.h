@@ -19,5 +19,5 @@ struct reference {
 
 int reference_parse(struct span text, struct reference *out, struct error *error);
 bool digest_is_valid(struct span text);
-/* For a reference's `text`. The registry is matched by itself, so no '*' in a name stands for another host. */
+/* Whether a reference's `text` fits `pattern`. The registry is matched apart, so a '*' in a name spans no host. */
 bool reference_matches(const char *pattern, const char *text);

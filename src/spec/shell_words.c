@@ -1,9 +1,9 @@
 #include "spec/shell_words.h"
 
-/* Of "$(" and "`" within each other. What is deeper is read as if it were not nested. */
+/* How deep "$(" and "`" may nest. A deeper substitution is read as if it were not nested. */
 #define NESTING_MAX 16
 
-/* After these, a program's name is still to come. */
+/* After one of these words, a program's name is still to come. */
 static const char keywords[] = "! { } if then elif else fi while until do done";
 
 struct scanner {

@@ -295,7 +295,7 @@ static int compile_secrets(struct spec *spec, struct error *error)
     for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++)
         if (option_traits[id].field == FIELD_CREDENTIAL_DETAIL && id != OPTION_SECRET_REFRESH)
             r = compile_details(spec, id, error);
-    /* Last, as whether a secret can be read again depends on its other details. */
+    /* --secret-refresh comes last, as whether a secret can be read again depends on the secret's source. */
     return r < 0 ? r : compile_details(spec, OPTION_SECRET_REFRESH, error);
 }
 

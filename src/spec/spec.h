@@ -22,7 +22,7 @@
 /* Where distributions keep the public roots. */
 #define SPEC_TRUST_BUNDLES \
     "/etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem"
-/* The guest gets these of the caller's variables, in either case, without their credentials. */
+/* The caller's variables that the guest gets too, in upper or lower case, with any credentials taken out. */
 #define SPEC_REGISTRY_VARIABLES "NPM_CONFIG_REGISTRY PIP_INDEX_URL PIP_EXTRA_INDEX_URL"
 
 /* Where a placeholder is swapped, besides credential headers. */
@@ -133,11 +133,11 @@ struct spec {
     struct spec_limits limits;
 
     struct spec_storage storage;
-    bool backend_needs_environment; /* so the keeper gets `source_environment` */
+    bool backend_needs_environment; /* the keeper must be sent `source_environment` */
     bool is_told_to_trust;          /* on the other machine of --host, which does not know the rules */
 
     struct strv variables;          /* NAME=VALUE for the guest */
-    struct strv inherited;          /* likewise, from the caller's terminal and locale; `variables` win */
+    struct strv inherited;          /* NAME=VALUE, from the caller's terminal and locale; `variables` win */
     struct strv source_environment; /* the caller's, without values: for cmd: sources, credential helpers, kubectl */
     struct spec_stand_in *stand_ins;
     size_t stand_in_count;

@@ -42,7 +42,7 @@ void roots_add_pem(struct buf *pem, struct span der)
     buf_add_string(pem, PEM_END "\n");
 }
 
-/* `text` gets the file's bytes, so that what is judged is what is trusted. */
+/* Appends a file's certificates to `out`. `text` gets the same read's bytes, so what is judged is what is trusted. */
 static int add_file(const char *path, struct buf *text, struct buf *out)
 {
     size_t before = buf_len(out);
@@ -60,7 +60,7 @@ static int add_file(const char *path, struct buf *text, struct buf *out)
     return buf_len(out) > before ? 0 : -ENODATA;
 }
 
-/* 1, 0 or a negative errno. Without a state folder, no content is recorded, so no change could be seen. */
+/* Returns 1, 0 or a negative errno. 0 without a state folder: nothing is recorded, so no change could be seen. */
 static int is_writable_by_guests(const struct spec *spec, const char *path, struct error *error)
 {
     AUTO_GUEST_WRITABLE struct guest_writable shares = GUEST_WRITABLE_INIT;

@@ -36,7 +36,7 @@ int disk_make(int folder_fd, uint64_t bytes, struct error *error)
     return 0;
 }
 
-/* A loop device keeps the lock for as long as it has the file, so the disk is never mounted twice. */
+/* Waits for the image's lock. A loop device keeps that lock while it has the file, so no disk is mounted twice. */
 static int await_release(int image_fd)
 {
     for (int waited_ms = 0; flock(image_fd, LOCK_EX | LOCK_NB) < 0; waited_ms += RELEASE_CHECK_MS) {

@@ -6,5 +6,5 @@
 #include <stdint.h>
 
 int disk_make(int folder_fd, uint64_t bytes, struct error *error);
-/* A mount that is in no tree, and goes with its last user: a descriptor, or -ENOENT if the sandbox has no disk. */
+/* Mounts the disk in no tree, so the mount ends with its last user. A descriptor, or -ENOENT if there is no disk. */
 int disk_mount(int folder_fd, struct error *error);

@@ -44,10 +44,9 @@ int folder_hold(int folders_fd, const char *name);
 /* Removes a folder and its contents, whoever owns them. `user` is the caller's name. */
 int folder_remove(int folders_fd, const char *name, const char *user, struct error *error);
 
-/*
- * A sandbox is on trial from before its record is written until its first start is complete. If its keeper ends
- * meanwhile, or never begins, the next sweep removes it. The mark is a file beside its folder.
- */
+/* A sandbox is on trial from before its record is written until its first start is complete. If its keeper ends
+ * meanwhile, or never begins, the next sweep removes the sandbox. A file beside the sandbox's folder marks the
+ * trial. */
 #define FOLDER_TRIAL_SUFFIX ".trial"
 int folder_begin_trial(int folders_fd, const char *name);
 /* Succeeds too if the sandbox is not on trial. */
@@ -59,15 +58,15 @@ bool folder_is_on_trial(int folders_fd, const char *name);
 /* Locks in a named sandbox's folder. Each lasts while any process has its descriptor. */
 enum folder_lock {
     LOCK_RUNNING,  /* held by its keeper, or by someone who needs the sandbox to stay stopped */
-    LOCK_CHANGING, /* for as long as a command starts, updates or removes it */
-    LOCK_STARTED,  /* its keeper adds this once the start is complete */
+    LOCK_CHANGING, /* for as long as a command starts, updates or removes the sandbox */
+    LOCK_STARTED,  /* the keeper adds this lock once the start is complete */
 };
 
-/* A descriptor; -EAGAIN if the lock is taken and `waits` is false. */
+/* Takes a lock, and returns the descriptor that holds it; -EAGAIN if the lock is taken and `waits` is false. */
 int folder_lock(int folder_fd, enum folder_lock lock, bool waits);
 /* Adds a lock to those of a descriptor from folder_lock(). */
 int folder_add_lock(int lock_fd, enum folder_lock lock);
 /* 1 if someone has the lock, 0 if not, or a negative errno. */
 int folder_test_lock(int folder_fd, enum folder_lock lock);
-/* True also after a failure to ask, so that nothing is removed from under a running sandbox. */
+/* Whether LOCK_RUNNING is held. True also after a failure to ask, so that no running sandbox loses its files. */
 bool folder_is_running(int folder_fd);

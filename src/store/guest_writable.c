@@ -322,7 +322,7 @@ int guest_writable_forget(const struct spec *spec, const char *path, struct erro
             return error_set(error, -errno, "write in %s", folder);
     if (!is_held(record_fd, &marks))
         return 0;
-    /* The sandbox may have started just now, and found the marks still there. */
+    /* Put the marks back: the sandbox may have started just now, and found them still in place. */
     if ((r = put_marks(record_fd, &marks)) < 0)
         return error_set(error, r, "write in %s", folder);
     return error_report(error, -EBUSY, "a running sandbox can write %s; stop it first", real);

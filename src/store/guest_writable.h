@@ -16,10 +16,10 @@ struct guest_writable {
     bool is_unrecorded; /* there is no state folder to record in */
     struct strv own;    /* the real paths of this run's shares and of the store's */
 
-    /* Of the last path that was reached: the shares on the way to it. */
+    /* The shares on the way to the path that was last asked about, and whether one of them is in `own`. */
     struct strv found;
     bool found_own;
-    int failure; /* a shortage sticks, and every path then counts as reached */
+    int failure; /* a failed look-up sticks, and every path then counts as writable by a guest */
 };
 
 #define GUEST_WRITABLE_INIT ((struct guest_writable){ .record_fd = -1 })
@@ -29,7 +29,7 @@ int guest_writable_open(const struct spec *spec, struct guest_writable *out, str
 void guest_writable_close(struct guest_writable *shares);
 /* Whether a guest could have written what an absolute path leads to, or could have chosen where it leads. */
 bool guest_writable_path(struct guest_writable *shares, const char *path);
-/* The same for the paths in a text, such as "--require=/a/b ~/c". */
+/* As guest_writable_path(), for each path in a text such as "--require=/a/b ~/c". */
 bool guest_writable_in_text(struct guest_writable *shares, struct span text);
 /* Whether the way to an absolute path has a link that a guest could have made. */
 bool guest_writable_link(struct guest_writable *shares, const char *path);
@@ -42,8 +42,8 @@ int guest_writable_refuse(const struct guest_writable *shares, struct error *err
                           ...);
 
 /*
- * Records the shares of a spec, before its guest starts. While `*hold_fd` is open, the shares cannot be forgotten. It
- * is -1 if nothing was recorded.
+ * Records the shares of a spec, before its guest starts. While `*hold_fd` is open, the shares cannot be forgotten.
+ * `*hold_fd` is -1 if nothing was recorded.
  */
 int guest_writable_record(const struct spec *spec, int *hold_fd, struct error *error);
 /* Records one folder, before a guest's changes are applied to it. */

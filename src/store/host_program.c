@@ -13,7 +13,7 @@
 #define STATUS_NOT_FOUND 127
 #define CURE "keep what it runs outside the workspace and other shared folders"
 
-/* These variables lose only the entries that a guest can write. Any other goes whole, as its syntax is not known. */
+/* These variables lose only the entries that a guest can write. Others are dropped whole: their syntax is unknown. */
 static const char search_lists[] = "PATH CDPATH LD_LIBRARY_PATH PYTHONPATH NODE_PATH PERL5LIB PERLLIB RUBYLIB GEM_PATH "
                                    "CLASSPATH XDG_DATA_DIRS XDG_CONFIG_DIRS";
 /* PWD is set anew, OLDPWD names the caller's folder, and BASH_ENV's script could put back what was taken out. */
@@ -161,7 +161,7 @@ static int take_word(void *context, enum shell_role role, const char *word)
     if (role == SHELL_PROGRAM || line->is_in_wrapper)
         strv_add(&line->programs, span_of(is_path && strchr(word, '/') ? path : word));
     if (role == SHELL_PROGRAM) {
-        /* "./program" would not be found from the root, and advice to give its full path would be no cure. */
+        /* Check "./program" in the caller's folder too: if it is a guest's, giving its full path is no cure. */
         if (word[0] == '.' && strchr(word, '/') && strcmp(line->folder, "/") == 0 &&
             path_join(path, spec_caller(line->shares.spec, "PWD"), span_of(word)))
             strv_add(&line->programs, span_of(path));

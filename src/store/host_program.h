@@ -13,17 +13,16 @@
 
 #include "store/guest_writable.h"
 
-/*
- * Takes out of `environment` all that leads to a guest's files, and then finds the program: on the PATH that is left,
- * unless `name` is absolute. `out` holds PATH_MAX bytes. Gives -ENOENT and no message if it is not installed at all.
- */
+/* Takes out of `environment` all that leads to a guest's files, and then finds the program: on the PATH that is left,
+ * unless `name` is absolute. `out` holds PATH_MAX bytes. Gives -ENOENT and no message if the program is not
+ * installed. */
 int host_program_prepare(const struct spec *spec, const char *name, struct strv *environment, char *out,
                          struct error *error);
 
 /* Whether a program, or the interpreter that its first line names, may be a guest's. `name` is looked for on `path`. */
 bool host_program_is_guests(struct guest_writable *shares, const char *path, const char *name);
 
-/* Refuses a line that could run a guest's file. `environment` is what it will get, and `what` names it in the error. */
+/* Refuses a line of sh that could run a guest's file, given `environment`. `what` names the line in the error. */
 int host_command_check(const struct spec *spec, const char *what, struct span text, const struct strv *environment,
                        struct error *error);
 

@@ -42,7 +42,7 @@ static int read_records(int fd, uint64_t *offset, journal_visitor *visit, void *
     return MIN(r, 0);
 }
 
-/* A keeper that was killed may have left part of a record. */
+/* Opens the journal, and cuts off any partial record that a killed keeper left at its end. */
 static int open_journal(struct journal *journal, int folder_fd)
 {
     AUTO_CLOSE int fd = openat(folder_fd, journal->name, O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);

@@ -8,7 +8,7 @@
 #include "base/span.h"
 
 #define JOURNAL_LOG "log"
-/* A record there is the event's name, a space, and a message. */
+/* A record in the events file is the event's name, a space, and a message. */
 #define JOURNAL_EVENTS "events"
 #define JOURNAL_FILE_MAX_BYTES (8 * MIB)
 #define JOURNAL_RECORD_MAX_BYTES (64 * KIB)
@@ -21,7 +21,7 @@ struct journal {
 
 #define JOURNAL_INIT(file) ((struct journal){ .name = (file), .fd = -1 })
 
-/* A record that does not fit on the disk is left out whole. */
+/* Appends a record. If the record does not fit on the disk, no part of it is kept. */
 int journal_add(struct journal *journal, int folder_fd, int stream, struct span bytes);
 void journal_close(struct journal *journal);
 

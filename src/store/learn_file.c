@@ -175,7 +175,7 @@ int learn_file_write(const struct spec *spec, int fd, const struct strv *learned
         return r;
     if ((r = replace(&file, buf_span(&merged))) < 0)
         return error_set(error, r, "replace it");
-    /* A kill just here leaves a file that counts as changed, which is the safe side. */
+    /* A kill between the replacing and this record leaves a file that counts as changed, which is the safe side. */
     if (trust.level == TRUST_SEEN || trust.level == TRUST_GRANTED)
         return trust_record(spec, &trust, buf_span(&merged), trust.level, error);
     return 0;

@@ -6,7 +6,7 @@
 
 #include "spec/spec.h"
 
-/* Opens the file before the run, and refuses one that could not be added to. A file that this makes is trusted. */
+/* Opens the file before the run, and refuses one that could not be added to. A newly made file is trusted. */
 int learn_file_open(const struct spec *spec, int *fd, struct error *error);
 /* Adds `learned` and the spec's own rules. `fd` is from learn_file_open(). `heading` starts a file that was empty. */
 int learn_file_write(const struct spec *spec, int fd, const struct strv *learned, struct span heading,

@@ -55,8 +55,8 @@ static int refuse_earlier_link(void *shares, const char *component, const struct
 }
 
 /*
- * Also refuses a link in a folder that another sandbox or an earlier run could write. Without a state folder, only this
- * run's folders are known.
+ * Resolves `path`, and refuses a link in this run's shares, or in a folder that another sandbox or an earlier run could
+ * write. Without a state folder, only this run's folders are known.
  */
 static int walk_among_all_shares(struct output_way *way, const char *path, char *out)
 {

@@ -17,7 +17,7 @@ const char *output_reason_name(enum hushbox_reason reason);
 bool output_guest_writes(const struct spec *spec, const char *path);
 /* Resolves `path` into `out`. Fails with -EXDEV at a link that any guest could have made, which `out` names. */
 int output_resolve(const struct spec *spec, const char *path, char *out);
-/* Opens `path` through no link in this run's shares, even if its guest changes it meanwhile. Gives a descriptor. */
+/* Opens `path` through no link in this run's shares, even if the guest changes them meanwhile. Gives a descriptor. */
 int output_open_resolved(const struct spec *spec, const char *path, int flags);
 
 /* Records an audit file's real path, so that every guest has it hidden. Forgets stale paths, and the oldest of many. */

@@ -108,7 +108,7 @@ static void add_extent(struct strv *words, uint32_t inner, uint32_t outer, uint3
     strv_printf(words, "%u", count);
 }
 
-/* Three numbers for each run of ids. */
+/* Lists an id map as three numbers for each run of ids: the first id inside, the first outside, and the count. */
 static void list_extents(const struct id_range *range, uint32_t caller, struct strv *words)
 {
     const uint32_t runs[][2] = { { 1, range->count - TOP_IDS }, { OWNERS_MAX_ID - TOP_IDS + 1, TOP_IDS } };

@@ -10,7 +10,7 @@
 
 #include <sys/types.h>
 
-/* For the host's root: the first id past those of backend/spare_ids.h. */
+/* If the caller is the host's root, an image's ids start at this id, the first past those of backend/spare_ids.h. */
 #define OWNERS_FIRST_FOR_ROOT 0x7f000000U
 #define OWNERS_MAX_ID 65535
 
@@ -23,7 +23,7 @@ struct owners {
     struct id_range users, groups;
 };
 
-/* `user` is the caller's name. */
+/* Chooses the host's ids for an image's users and groups. `user` is the caller's name. */
 int owners_choose(const char *user, struct owners *out, struct error *error);
 /* The highest id that this process's user namespace has, as a user and as a group. */
 uint32_t owners_highest_id(void);
@@ -41,7 +41,7 @@ bool owners_to_host(const struct id_range *range, uint32_t id, uint32_t *out);
  */
 int owners_write_maps(const struct owners *owners, pid_t pid, uid_t uid, gid_t gid, struct error *error);
 /*
- * Moves this process, which must have one thread, into a user namespace in which it is root of all those owners. The
- * host's root then reaches the store only through descriptors that it already has.
+ * Moves this process, which must have one thread, into a user namespace with the ids of `owners`, as root. If the
+ * process was the host's root, it then reaches the store only through descriptors that it already has.
  */
 int owners_enter(const struct owners *owners, struct error *error);

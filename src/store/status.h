@@ -16,9 +16,9 @@ struct status {
 #define AUTO_STATUS AUTO(status_free)
 
 void status_free(struct status *status);
-/* Writes the start. */
+/* Replaces the status file with the facts of a start. */
 int status_write(int folder_fd, const struct status *status);
-/* Appends the end. That fits in the file's block, and so works on a full disk. */
+/* Appends how the run ended. The text fits in the file's existing block, so this works on a full disk. */
 int status_write_end(int folder_fd, const struct status *status);
-/* Fills a zeroed `out`. Where no end was written, it reads as refused. */
+/* Fills a zeroed `out`. If no end was written, the exit code and the reason say "refused". */
 int status_read(int folder_fd, struct status *out);

@@ -16,7 +16,7 @@
 #define SQLITE_LIBRARY "libsqlite3.so.0"
 #define BUSY_MAX_MS 60000
 #define MAKE_MAX_TRIES 100
-/* Deleting a record takes room too. On a full disk, this file is given up for it. */
+/* Deleting a record takes room too. On a full disk, this file is removed to make that room. */
 #define RESERVE_FILE "reserve"
 #define RESERVE_BYTES (512 * KIB)
 
@@ -58,7 +58,7 @@ static struct {
 } sqlite;
 /* clang-format on */
 
-/* A failure is not kept, since it may be for want of a descriptor. */
+/* A failure to load is not remembered, since it may be for want of a descriptor. */
 static int load_sqlite(struct error *error)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -131,7 +131,7 @@ static bool statement_next(struct statement *statement)
     return check(statement->store, status) && status == SQLITE_ROW;
 }
 
-/* Valid until the next row. */
+/* A column's text, which is valid until the next row. */
 static struct span statement_text(const struct statement *statement, int column)
 {
     const char *text = (const char *)sqlite.column_text(statement->handle, column);
@@ -223,7 +223,7 @@ static int open_database(struct store *store, struct error *error)
         return error_set(error, -errno, "make %s/" DATABASE_FILE, store->path);
     if (check(store, sqlite.open_v2(path, &store->database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL)))
         sqlite.busy_timeout(store->database, BUSY_MAX_MS);
-    /* A record may hold the values of plain variables. */
+    /* secure_delete and temp_store leave no stray copy on disk, as a record may hold the values of plain variables. */
     execute(store, "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY");
     return migrate(store, error);
 }
@@ -240,7 +240,7 @@ int store_open(const struct spec *spec, struct store *out, struct error *error)
         return r;
     if (!path_join(path, out->path, SPAN(FOLDERS_NAME)))
         return error_set(error, -ENAMETOOLONG, "use %s", out->path);
-    /* The set-up of root's jail has other ids, and must pass through. */
+    /* Root's jail is set up under other ids, which must be able to search the folder. */
     if (mkdir(path, 0700) == 0 && geteuid() == 0)
         chmod(path, 0711);
     out->folders_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -654,7 +654,7 @@ int store_sweep(struct store *store, struct error *error)
              &named, error);
     if (r < 0)
         return r;
-    /* Both lists are sorted. */
+    /* Look for the folders that no record names. `present` and `named` are both sorted, so one pass does. */
     for (size_t p = 0, n = 0; p < present.count; p++) {
         while (n < named.count && strcmp(named.items[n], present.items[p]) < 0)
             n++;

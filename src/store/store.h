@@ -80,11 +80,11 @@ int item_get(struct store *store, enum item_kind kind, const char *name, struct 
              struct error *error);
 /* Returns 1 if some record has a layer with that digest, and adds a hold on the layer. */
 int item_find_layer(struct store *store, const char *digest, struct layer *out, struct fds *holds, struct error *error);
-/* -EEXIST if the name is taken: for a refusal before long work. */
+/* -EEXIST if the name is taken. This lets a caller refuse before long work, and not only at item_put(). */
 int item_check_free(struct store *store, enum item_kind kind, const char *name, struct error *error);
 /*
- * The caller holds the folders. A layer whose digest the store has already is replaced by the stored one. -EEXIST
- * unless `replaces`.
+ * Writes a record, whose folders the caller holds. A layer whose digest the store has already is replaced by the stored
+ * layer. -EEXIST if the name is taken, unless `replaces`.
  */
 int item_put(struct store *store, const struct item *item, bool replaces, struct error *error);
 /* Replaces the fields of a sandbox, and keeps its layers. */
@@ -95,7 +95,7 @@ int item_delete_by_folder(struct store *store, const char *folder, struct error 
 /* 1 if a record names the folder, otherwise 0. */
 int item_names_folder(struct store *store, const char *folder, struct error *error);
 
-/* Both lists are sorted. */
+/* This function and the next give sorted names. */
 int item_list_names(struct store *store, enum item_kind kind, struct strv *out, struct error *error);
 /* The images on which no sandbox and no snapshot is built. */
 int item_list_unused_images(struct store *store, struct strv *out, struct error *error);

@@ -61,7 +61,7 @@ static int add_file(void *names, const char *component, const struct stat *statu
     return 0;
 }
 
-/* The path as it is written, and then with each further part of it resolved. */
+/* Lists a file's names: the path as it is written, and then the path with each further part resolved. */
 static int list_names(const char *path, struct strv *out)
 {
     char head[PATH_MAX], real[PATH_MAX];

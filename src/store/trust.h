@@ -11,20 +11,20 @@
 
 enum trust_level {
     TRUST_UNSEEN,
-    TRUST_SEEN,    /* a run has obeyed it: it may say what any stranger's file may */
-    TRUST_GRANTED, /* by 'hushbox trust', or because hushbox made it: it may say anything */
+    TRUST_SEEN,    /* a run has obeyed the file, which may set what any stranger's file may */
+    TRUST_GRANTED, /* by 'hushbox trust', or because hushbox made the file, which may set anything */
     TRUST_CHANGED,
 };
 
 struct trust {
     enum trust_level level;
-    bool is_complete;  /* it is recorded under each of its names */
-    struct strv names; /* of its records; none for a pipe */
+    bool is_complete;  /* the file is recorded under each of its names */
+    struct strv names; /* the file names of its records; none for a pipe */
 };
 
 #define AUTO_TRUST AUTO(trust_free)
 
-/* How the file at an absolute path stands, if `content` is what it holds. */
+/* Finds the trust level of the file at an absolute path, given that the file holds `content`. */
 int trust_judge(const struct spec *spec, const char *path, struct span content, struct trust *out, struct error *error);
 /* Records `content` for a file that has been judged. */
 int trust_record(const struct spec *spec, const struct trust *trust, struct span content, enum trust_level level,

@@ -11,9 +11,9 @@ bool unsaved_work_find_cow_workspace(const struct item *sandbox, char *out);
 /* Where a stopped sandbox has what it wrote: a descriptor of its own disk or its folder, or a negative errno. */
 int unsaved_work_open_data(int folder_fd, struct error *error);
 
-/* Both return 0 if no work would be lost, -EBUSY with how to keep the work, or another failure to find out. */
+/* The two checks below return 0 if no work would be lost, -EBUSY with how to keep the work, or another failure. */
 
-/* Leaves out the changes that are on another machine. */
+/* The first checks only a :cow workspace. The second also checks for changes that are on another machine. */
 int unsaved_work_check_changes(const struct store *store, const struct item *sandbox, int folder_fd, int data_fd,
                                struct error *error);
 int unsaved_work_check_stopped(const struct store *store, const struct item *sandbox, int folder_fd,

@@ -79,7 +79,7 @@ static const char guest_calls[] =
 static const char privileged_calls[] = "mount umount2 pivot_root unshare setns bpf perf_event_open userfaultfd "
                                        "keyctl add_key request_key sethostname set_mempolicy mbind";
 
-/* Without openat, so that it is kept from every file whether or not the kernel has Landlock. */
+/* The list lacks openat, so that the gateway can open no file whether or not the kernel has Landlock. */
 static const char gateway_calls[] =
     "read write readv writev close lseek fstat newfstatat fcntl pipe2 splice brk mmap munmap mremap mprotect "
     "madvise mlock futex epoll_ctl epoll_wait epoll_pwait poll ppoll accept4 bind connect shutdown getsockname "
@@ -98,7 +98,7 @@ static _Noreturn void die(const char *what, const char *name)
     exit(EXIT_FAILURE);
 }
 
-/* For the second program of the filter that is being described. */
+/* The calls that the current filter allows with any arguments. export_plain() turns them into its second program. */
 static bool is_plainly_allowed[MAX_CALL_NUMBER + 1];
 
 static void add(scmp_filter_ctx filter, uint32_t action, const char *name, const struct scmp_arg_cmp *tests,
@@ -139,7 +139,7 @@ static void describe_any_guest(scmp_filter_ctx refusals, scmp_filter_ctx list)
 
     for (size_t i = 0; i < sizeof(namespaces) / sizeof(namespaces[0]); i++)
         RULE(refusals, REFUSE, "clone", HAS(0, namespaces[i]));
-    /* As on a kernel without auditing. On any other error, PAM and sshd refuse every login. */
+    /* Fail as a kernel without auditing does. On any other error, PAM and sshd refuse every login. */
     RULE(refusals, SCMP_ACT_ERRNO(EPROTONOSUPPORT), "socket", IS(0, AF_NETLINK), IS(2, NETLINK_AUDIT));
     RULE(refusals, REFUSE, "ioctl", IS(1, TIOCSTI));
     RULE(refusals, REFUSE, "ioctl", IS(1, TIOCLINUX));
@@ -151,7 +151,7 @@ static void describe_any_guest(scmp_filter_ctx refusals, scmp_filter_ctx list)
     RULE(list, SCMP_ACT_ALLOW, "socket", IS(0, AF_UNIX));
     RULE(list, SCMP_ACT_ALLOW, "socket", IS(0, AF_NETLINK), IS(2, NETLINK_SOCK_DIAG));
     RULE(list, SCMP_ACT_ALLOW, "socketpair", IS(0, AF_UNIX));
-    /* Asking, the default, and no address randomisation, as debuggers and sanitizers want. */
+    /* personality() may query, set the default, or turn off address randomisation, as debuggers and sanitizers do. */
     RULE(list, SCMP_ACT_ALLOW, "personality", IS(0, 0xffffffff));
     RULE(list, SCMP_ACT_ALLOW, "personality", IS(0, 0));
     RULE(list, SCMP_ACT_ALLOW, "personality", IS(0, 0x0040000));
@@ -163,7 +163,7 @@ static void describe_guest(scmp_filter_ctx refusals, scmp_filter_ctx list)
     add_each(list, SCMP_ACT_ALLOW, "openat2");
 }
 
-/* Without openat2, whose mode lies where a filter cannot see it. */
+/* Refuses set-id modes. openat2 is not allowed, as its mode lies in a struct, which a filter cannot read. */
 static void describe_mapped_guest(scmp_filter_ctx refusals, scmp_filter_ctx list)
 {
     static const struct {
@@ -184,14 +184,14 @@ static void describe_mapped_guest(scmp_filter_ctx refusals, scmp_filter_ctx list
                 RULE(refusals, REFUSE, calls[c].name, HAS(index, modes[m]));
                 continue;
             }
-            /* Without these flags the mode is whatever was left in its register. */
+            /* Without O_CREAT or O_TMPFILE, the mode argument is whatever was left in its register. */
             RULE(refusals, REFUSE, calls[c].name, HAS(index - 1, O_CREAT), HAS(index, modes[m]));
             RULE(refusals, REFUSE, calls[c].name, HAS(index - 1, O_TMPFILE), HAS(index, modes[m]));
         }
     }
 }
 
-/* It goes on top of a guest's filter, and so has no list. */
+/* This filter is stacked on a guest's filter, so its own list allows every call. */
 static void describe_single_id(scmp_filter_ctx refusals, scmp_filter_ctx list)
 {
     add_each(refusals, SCMP_ACT_ERRNO(0), "chown fchown lchown fchownat setgroups");
@@ -199,7 +199,7 @@ static void describe_single_id(scmp_filter_ctx refusals, scmp_filter_ctx list)
         die("empty", "a list");
 }
 
-/* As above. */
+/* This filter too is stacked on a guest's filter, so its own list allows every call. */
 static void describe_hypervisor(scmp_filter_ctx refusals, scmp_filter_ctx list)
 {
     add_each(refusals, REFUSE, "socket bind connect ptrace process_vm_readv process_vm_writev chroot");
@@ -226,7 +226,7 @@ static void refuse_new_code(scmp_filter_ctx refusals)
 static void describe_gateway(scmp_filter_ctx refusals, scmp_filter_ctx list)
 {
     refuse_new_code(refusals);
-    /* Both would let it signal other processes. */
+    /* Setting a descriptor's owner would let the gateway signal other processes. */
     RULE(refusals, REFUSE, "fcntl", IS(1, F_SETOWN));
     RULE(refusals, REFUSE, "fcntl", IS(1, F_SETOWN_EX));
     add_each(list, SCMP_ACT_ALLOW, gateway_calls);
@@ -272,7 +272,7 @@ static size_t export(scmp_filter_ctx filter, struct sock_filter *out)
     return (size_t)len / sizeof(*out);
 }
 
-/* The numbers at which calls begin or cease to be allowed. A call with an odd count of them at or below it is. */
+/* The call numbers at which "allowed" flips. A call is allowed if an odd count of edges lies at or below its number. */
 struct edges {
     uint32_t items[MAX_EDGES];
     size_t count;
@@ -327,7 +327,7 @@ static void print_filter(const char *name, void (*describe)(scmp_filter_ctx, scm
     static struct sock_filter program[3 * BPF_MAXINSNS];
     scmp_filter_ctx refusals = seccomp_init(SCMP_ACT_ALLOW), list = seccomp_init(UNKNOWN);
 
-    /* A binary tree in place of a chain. */
+    /* Level 2 has libseccomp test the calls in a binary tree, not in a chain. */
     if (!refusals || !list || seccomp_attr_set(list, SCMP_FLTATR_CTL_OPTIMIZE, 2) < 0)
         die("start the filter", name);
     describe(refusals, list);

@@ -13,9 +13,9 @@ extern const struct sock_fprog filter_mapped_guest;
 /* For an image whose users all are one id on the host: chown() and setgroups() do nothing, and succeed. */
 extern const struct sock_fprog filter_single_id;
 /*
- * For QEMU, on top of a guest's. Before 8.2 it opens a template's memory for writing even to map it privately, and no
- * sandbox may write to a template. So openat() with O_RDWR alone does nothing, and yields descriptor 0, which is that
- * file, open for reading.
+ * For QEMU, on top of a guest's filter. Before 8.2, QEMU opens a template's memory file for writing even to map it
+ * privately, and no sandbox may write to a template. So openat() with O_RDWR alone does nothing and yields descriptor
+ * 0, which is that memory file, open for reading.
  */
 extern const struct sock_fprog filter_hypervisor;
 extern const struct sock_fprog filter_gateway;

@@ -133,7 +133,7 @@ static bool stack_title(struct terminal_filter *filter, const struct csi *csi)
     return true;
 }
 
-/* Terminals differ in what a soft reset covers, so it is spelt out. */
+/* Terminals differ in what a soft reset covers, so the reset is spelt out as single sequences. */
 static bool reset_softly(struct terminal_filter *filter, const struct csi *csi)
 {
     modes_undo_text(&filter->modes, csi->out);
@@ -148,8 +148,8 @@ static bool reset_softly(struct terminal_filter *filter, const struct csi *csi)
 /* The first row that fits decides. */
 static const struct {
     const char *names;
-    unsigned max_count;     /* of its numbers */
-    const char *parameters; /* the only ones that it may have, if it has any; NULL for all */
+    unsigned max_count;     /* the most numbers that the sequence may have */
+    const char *parameters; /* the only parameters that the sequence may have; NULL for any */
     csi_handler *handle;
 } passed_csi[] = {
     /* Drawing. */
@@ -222,7 +222,7 @@ static void pass_csi(struct terminal_filter *filter, struct span body, struct bu
         return;
     csi.whole = span_make(whole, (size_t)snprintf(whole, sizeof(whole), CSI "%.*s", SPAN_ARG(body)));
 
-    /* The cursor's shape has a space in its name, so it fits no list of words. */
+    /* The sequence for the cursor's shape has a space in its name, so it cannot be in passed_csi's lists of words. */
     if (strcmp(csi.name, " q") == 0 && csi.count <= 1 && set_simple_mode(filter, &csi))
         buf_add(out, csi.whole);
     for (size_t i = 0; i < COUNT(passed_csi); i++) {
@@ -252,7 +252,7 @@ static void pass_escape(struct terminal_filter *filter, struct span body, struct
         set_or_clear(filter, body.data[0] == '(' ? SETTING_CHARSET_0 : SETTING_CHARSET_1, body.data[1] == '0',
                      span_of(sequence));
     } else if (span_is(body, "c")) {
-        /* Terminals differ in what a full reset leaves. */
+        /* Terminals differ in what a full reset leaves, so undo the guest's settings first. */
         modes_undo_all(&filter->modes, out);
         filter->modes = (struct modes){ 0 };
     }
@@ -273,7 +273,7 @@ static bool asks_for_palette(struct span rest)
     return true;
 }
 
-/* A click hands the URL to whatever program has its scheme. */
+/* Passes only links with one of LINK_SCHEMES, as a click hands the URL to whatever program has its scheme. */
 static bool set_link(struct terminal_filter *filter, struct span rest)
 {
     if (!span_has(rest, ';'))
@@ -323,7 +323,7 @@ static bool is_known_capability(struct span hex)
     return span_among(span_make(name, hex.len / 2), CAPABILITY_NAMES);
 }
 
-/* Only two questions: DECRQSS for a setting, and XTGETTCAP for entries of terminfo. */
+/* Passes only two questions: DECRQSS for a setting, and XTGETTCAP for entries of terminfo. */
 static bool judge_dcs(struct span body)
 {
     struct span names = span_skip(body, 2);
@@ -453,7 +453,7 @@ void terminal_filter_reset(struct terminal_filter *filter, struct buf *out)
 
 void terminal_filter_resume(struct terminal_filter *filter, struct buf *out)
 {
-    /* The filter's own lexer may be in the middle of a sequence. */
+    /* Use a fresh lexer, as the filter's own may be in the middle of a sequence. */
     struct lexer lexer = { 0 };
     struct token token;
 

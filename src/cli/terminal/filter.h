@@ -13,7 +13,7 @@
 #include "cli/terminal/lexer.h"
 #include "cli/terminal/modes.h"
 
-/* Of hushbox's lines that wait for a full-screen program to end. Further ones are only counted. */
+/* The most of hushbox's lines that wait for a full-screen program to end. Further lines are only counted. */
 #define FILTER_MAX_HELD_BYTES (64 * KIB)
 
 struct terminal_filter {
@@ -33,10 +33,9 @@ void terminal_filter_free(struct terminal_filter *filter);
 void terminal_filter_pass(struct terminal_filter *filter, struct span guests_bytes, struct buf *out);
 void terminal_filter_resize(struct terminal_filter *filter, unsigned rows, unsigned columns);
 
-/*
- * A line of hushbox's, as plain text without its end. It is legible whatever the guest has set, and those settings are
- * back afterwards. Over a full-screen program it covers the last rows, and is printed again when that program ends.
- */
+/* Prints a line of hushbox's, given as plain text without its end. The line is legible whatever the guest has set, and
+ * the guest's settings are back afterwards. Over a full-screen program the line covers the last rows, and is printed
+ * again when that program ends. */
 void terminal_filter_say(struct terminal_filter *filter, struct span line, struct buf *out);
 
 /* Undoes all that the guest has set, for the end or for the shell's turn. Nothing is erased. */

@@ -127,7 +127,7 @@ static unsigned read_string_escape(struct lexer *lexer, uint8_t byte, struct tok
 {
     if (byte == '\\')
         return complete(lexer, lexer->string_kind, out);
-    /* This is how tmux's passthrough quotes the sequences that it wraps. */
+    /* A doubled ESC is how tmux's passthrough quotes the sequences that it wraps. */
     if (byte == ESC && lexer->string_kind == TOKEN_DCS) {
         keep(lexer, byte);
         lexer->state = LEXER_STRING;

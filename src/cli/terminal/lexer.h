@@ -28,7 +28,7 @@ struct token {
     bool ends_in_bell; /* a terminal ends its answer as the question ended */
 };
 
-/* A zeroed one reads UTF-8. */
+/* A zeroed lexer reads UTF-8. */
 struct lexer {
     bool is_eight_bit; /* the terminal has an older character set, in which every byte from 0xa0 is text */
     enum {

@@ -10,7 +10,7 @@
 #define RESTORED \
     (BIT(SETTING_WRAP) | BIT(SETTING_MARGINS) | BIT(SETTING_CHARSET_0) | BIT(SETTING_CHARSET_1) | BIT(SETTING_SHIFT) | \
      BIT(SETTING_LINK) | BIT(SETTING_PEN))
-/* Setting or clearing these sends the cursor home. */
+/* Setting or clearing the margins sends the cursor home. */
 #define MOVES_CURSOR (BIT(SETTING_MARGINS) | BIT(SETTING_SIDE_MARGINS))
 
 #define OFF_BY_DEFAULT(number) \
@@ -30,7 +30,7 @@ static const struct {
     [SETTING_SYNCHRONIZED_OUTPUT] = OFF_BY_DEFAULT(2026),
     [SETTING_WRAP] = ON_BY_DEFAULT(7),
     [SETTING_SIDE_MARGIN_MODE] = OFF_BY_DEFAULT(69),
-    [SETTING_SIDE_MARGINS] = { "" }, /* they go with their mode */
+    [SETTING_SIDE_MARGINS] = { "" }, /* undone with SETTING_SIDE_MARGIN_MODE */
     [SETTING_MARGINS] = { CSI "r" },
     [SETTING_INSERT] = { CSI "4l" },
     [SETTING_CHARSET_0] = { "\x1b(B" },

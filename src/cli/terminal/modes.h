@@ -13,9 +13,9 @@
 #define DCS "\x1bP"
 #define ST "\x1b\\"
 
-/* In the order in which they are redone. */
+/* The terminal's settings that the filter tracks, in the order in which they are redone. */
 enum setting {
-    /* These bear on whether a line of text can be read. */
+    /* The settings before SETTING_TEXT_COUNT bear on whether a line of text can be read. */
     SETTING_SYNCHRONIZED_OUTPUT,
     SETTING_WRAP,
     SETTING_SIDE_MARGIN_MODE,
@@ -67,19 +67,19 @@ struct keyboard_stack {
     bool has_changed_base;
 };
 
-/* A zeroed one has no changes. */
+/* A zeroed struct has no changes. */
 struct modes {
     uint64_t changed, ever_changed;                      /* a bit for each setting */
-    char redo[SETTING_COUNT][MODES_MAX_SEQUENCE_BYTES];  /* empty unless it is known to be in force */
+    char redo[SETTING_COUNT][MODES_MAX_SEQUENCE_BYTES];  /* the sequence of each setting known to be in force */
     char pen[MODES_PEN_SLOTS][MODES_MAX_SEQUENCE_BYTES]; /* the parameters of each attribute and colour */
-    unsigned alternate_screen;                           /* the mode that switched to it, or 0 */
+    unsigned alternate_screen;                           /* the mode that switched to that screen, or 0 */
     struct keyboard_stack main_keys, alternate_keys;
     unsigned title_depth;
-    bool has_moved_up; /* the cursor, as a program does that redraws its lines */
+    bool has_moved_up; /* the guest has moved the cursor up, as a program does that redraws its lines */
 };
 
-/* Each of these notes a sequence that has been passed on. */
-/* `sequence` is what changed the setting; an empty one, that it may have changed. */
+/* The functions from here to modes_restore_cursor() each note a sequence that has been passed on. */
+/* `sequence` is what changed the setting. An empty `sequence` means that the setting may have changed. */
 void modes_set(struct modes *modes, enum setting setting, struct span sequence);
 void modes_clear(struct modes *modes, enum setting setting);
 /* A DEC private mode. False if it is not one that we can undo. */
@@ -92,10 +92,10 @@ struct keyboard_stack *modes_keyboard(struct modes *modes);
 /* Whether a line at the cursor would be lost, or would spoil a program's screen. */
 bool modes_is_full_screen(const struct modes *modes);
 
-/* Each of these appends sequences, none of which moves the cursor from its place on the main screen. */
+/* These four functions append sequences, none of which moves the cursor from its place on the main screen. */
 void modes_undo_text(const struct modes *modes, struct buf *out);
 void modes_redo_text(const struct modes *modes, struct buf *out);
 void modes_undo_all(const struct modes *modes, struct buf *out);
 void modes_redo_all(const struct modes *modes, struct buf *out);
-/* The same as modes_undo_text() and modes_redo_text(), around `text` on the last rows of the screen. */
+/* Appends `text` for the last rows of the screen, with the text settings undone before it and redone after it. */
 void modes_add_overlay(const struct modes *modes, struct span text, unsigned row_count, struct buf *out);

@@ -8,15 +8,15 @@
 
 /* A digest is SHA-256, written as images write it. */
 #define DIGEST_PREFIX "sha256:"
-/* The arguments for "%.*s": the digits by which people know it. */
+/* The arguments for "%.*s": the first 12 digits, by which people know a digest. */
 #define DIGEST_SHORT_ARG(digest) 12, digest_digits(digest)
 
-/* Zeroed, it is none. */
+/* A zeroed struct stands for no digest. */
 struct image_digest {
     char text[DIGEST_BYTES + 1];
 };
 
-/* Zeroed, it has had no bytes. Failure sticks, as in buf.h. */
+/* A running SHA-256. A zeroed one has had no bytes. Failure sticks, as in buf.h. */
 struct hash {
     EVP_MD_CTX *context;
     uint64_t bytes;
@@ -32,7 +32,7 @@ int hash_finish(struct hash *hash, struct image_digest *out, struct error *error
 int digest_of(struct span bytes, struct image_digest *out, struct error *error);
 bool digest_parse(struct span text, struct image_digest *out);
 bool digest_equal(const struct image_digest *a, const struct image_digest *b);
-/* Refuses `what` as damaged unless they are equal. */
+/* Refuses `what` as damaged unless the two digests are equal. */
 int digest_check(const struct image_digest *found, const struct image_digest *expected, const char *what,
                  struct error *error);
 
@@ -89,9 +89,9 @@ struct image_layer {
     bool hides_lower; /* its root is opaque */
 };
 
-/* Zeroed, it is empty. */
+/* A zeroed image is empty. */
 struct image {
-    struct image_digest digest; /* by which it is known */
+    struct image_digest digest; /* by which the image is known */
     char architecture[32];
     struct strv fields; /* as in store/store.h, without the digest */
     struct image_layer layers[ITEM_MAX_LAYERS];

@@ -30,7 +30,7 @@ struct manifest_search {
     const struct documents *documents;
     struct image *image;
     unsigned manifests;
-    struct strv platforms; /* that were passed over */
+    struct strv platforms; /* the platforms that were passed over */
 };
 
 /* An image's config, to and from the fields of store/store.h. */
@@ -217,7 +217,7 @@ static enum fit judge(struct manifest_search *search, const json_t *entry)
     return FIT_NONE;
 }
 
-/* These return -ENOEXEC for what is not for this machine. An image with no rival may have any architecture. */
+/* The readers below return -ENOEXEC for what is not for this machine. A sole image may have any architecture. */
 static int read_document(struct manifest_search *search, const json_t *document, unsigned depth, bool has_rivals,
                          struct error *error);
 
@@ -267,7 +267,7 @@ static int read_document(struct manifest_search *search, const json_t *document,
 {
     const json_t *entries = json_object_get(document, "manifests");
 
-    /* Two tools would see two different images under one digest. */
+    /* If a document were both an index and a manifest, two tools could see two different images under one digest. */
     if (entries && json_object_get(document, "layers"))
         return error_refuse(error, "the image's manifest is damaged: it is an index as well; build the image again");
     if (entries)
@@ -320,8 +320,8 @@ int manifest_write_index(const char *name, const struct descriptor *manifest, st
 }
 
 /*
- * The list of images at the top of an archive. Of several, the one is taken that is listed under `name`, which is what
- * the import is to be called.
+ * The catalog, which is the list of images at the top of an archive. If there are several images, the import takes the
+ * one that is listed under `name`, the name that the imported image is to have.
  */
 
 const char *catalog_blob_path(const struct image_digest *digest, char out[CATALOG_BLOB_PATH_BYTES])

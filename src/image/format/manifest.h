@@ -12,7 +12,7 @@ int config_read(struct span text, struct image *image, struct error *error);
 int config_write(const struct image *image, struct buf *out, struct error *error);
 
 struct documents {
-    /* Appends a manifest or a config of at most `max` bytes. What it gets is checked afterwards. */
+    /* Appends a manifest or a config of at most `max` bytes. The caller checks its size and digest afterwards. */
     int (*get)(void *context, const struct image_digest *digest, bool is_manifest, size_t max, struct buf *out,
                struct error *error);
     void *context;
@@ -21,7 +21,7 @@ struct documents {
 /* Fills a zeroed `out` from `top`, which is NULL if it was not JSON. The image gets its manifest's digest. */
 int manifest_resolve(const json_t *top, const struct documents *documents, struct image *out, struct error *error);
 
-/* For an image whose layers are plain tars. */
+/* Writes the manifest of an image whose layers are plain tars. */
 int manifest_write(const struct image *image, const struct descriptor *config, struct buf *out, struct error *error);
 int manifest_write_index(const char *name, const struct descriptor *manifest, struct buf *out, struct error *error);
 
@@ -33,8 +33,8 @@ int manifest_write_index(const char *name, const struct descriptor *manifest, st
 
 /* Where an OCI archive keeps a blob. Returns `out`. */
 const char *catalog_blob_path(const struct image_digest *digest, char out[CATALOG_BLOB_PATH_BYTES]);
-/* Leaves in an OCI archive's index only the entries of the image that is listed under `name`, if it has several. */
+/* If an OCI archive's index has several images, leaves only the entries of the one that is listed under `name`. */
 int catalog_narrow_index(json_t *index, const char *name, struct error *error);
-/* Gives a zeroed `out` its layers, and tells where its config is and what is stated about that. */
+/* Reads a Docker archive's catalog. Gives a zeroed `out` its layers, and gives the config's path and descriptor. */
 int catalog_read_docker(struct span text, const char *name, struct image *out, struct buf *config_path,
                         struct descriptor *config, struct error *error);

@@ -3,14 +3,14 @@
 
 #include "base/buf.h"
 
-/* The more a scheme is preferred, the later it comes. */
+/* In rising order of preference. */
 enum scheme {
     SCHEME_NONE,
     SCHEME_BASIC,
     SCHEME_BEARER,
 };
 
-/* Zeroed, it is none. */
+/* A zeroed struct stands for no challenge. */
 struct challenge {
     enum scheme scheme;
     struct buf realm, service, scope;

@@ -21,8 +21,8 @@ struct curl_exchange {
     uint64_t header_bytes, body_bytes;
     unsigned challenges;
     bool has_whole_head;
-    int result;  /* of a callback that ended the exchange */
-    int refusal; /* of an address, which counts only if no other one answers */
+    int result;  /* the failure of a callback that ended the exchange */
+    int refusal; /* why an address was refused; counts only if no other address answers */
     struct error *error;
     char detail[CURL_ERROR_SIZE];
 };
@@ -178,7 +178,7 @@ static bool set_request(struct curl_exchange *exchange, const struct http_reques
             (SET(POSTFIELDSIZE, (long)request->form.len) && SET(POSTFIELDS, request->form.data)));
 }
 
-/* HTTP/1.1, since each thread has a connection of its own anyway. */
+/* Uses HTTP/1.1: each thread has a connection of its own, so HTTP/2 would gain nothing. */
 static bool set_transport(struct curl_exchange *exchange)
 {
     struct curl_blob roots = { (void *)exchange->settings->roots.data, exchange->settings->roots.len,

@@ -26,9 +26,9 @@
 /* A credential helper's user name for an identity token. */
 #define TOKEN_USER "<token>"
 
-/* Docker's credential helpers, which run on the host as the caller. What one prints is never shown. */
+/* Docker's credential helpers, which run on the host as the caller. A helper's output is never shown. */
 
-/* Returns the descriptor of its output. */
+/* Starts a credential helper with `server` as its input, and returns the descriptor of its output. */
 static int start_helper(struct process *out, const char *path, const char *server, const struct strv *environment)
 {
     AUTO_CLOSE int input_fd = -1;
@@ -70,7 +70,7 @@ static int collect_answer(pid_t pid, int fd, struct buf *out)
     }
 }
 
-/* Returns 1 with its answer, or 0 if it has no login for that server. */
+/* Returns 1 with the credential helper's answer in `out`, or 0 if the helper has no login for `server`. */
 static int credential_helper_get(const struct spec *spec, const char *name, const char *server, struct buf *out,
                                  struct error *error)
 {
@@ -132,7 +132,7 @@ static bool is_hub(const char *registry)
     return strcmp(registry, REFERENCE_DEFAULT_REGISTRY) == 0;
 }
 
-/* A key is a host, or a URL. */
+/* Finds the registry's entry in a map of Docker's config, whose keys are hosts or URLs. */
 static const json_t *find_entry(json_t *entries, const char *registry)
 {
     const json_t *exact = json_object_get(entries, is_hub(registry) ? HUB_KEY : registry);

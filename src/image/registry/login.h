@@ -1,9 +1,9 @@
-/* The caller's login for a registry, from where `docker login` puts it. No error holds any of it. */
+/* The caller's login for a registry, from where `docker login` puts it. No error holds any part of a login. */
 #pragma once
 
 #include "spec/spec.h"
 
-/* Each may be NULL. */
+/* Each member may be NULL. */
 struct login {
     struct secret *basic;          /* USER:PASSWORD */
     struct secret *identity_token; /* is traded for a token */

@@ -15,14 +15,14 @@ struct origin_text {
     char text[NAME_MAX_BYTES + sizeof(":65535")];
 };
 
-/* An http or https URL without a login, read by the parser that will dial it. */
+/* Parses an http or https URL without a login. It uses libcurl's parser, as libcurl will dial the URL. */
 bool origin_parse(const char *url, struct origin *out);
 bool origin_equal(const struct origin *a, const struct origin *b);
-/* By its text: a name that merely resolves to loopback is not. */
+/* Judges by the origin's text: a name that merely resolves to loopback does not count. */
 bool origin_is_loopback(const struct origin *origin);
 /* HOST:PORT. */
 struct origin_text origin_text(const struct authority *at);
 
-/* Judges `target`, and `address` as one of its addresses unless that is NULL. */
+/* Refuses a `target` that a pull may not connect to. `address`, unless NULL, is one that the target resolved to. */
 int origin_check(const struct origin *target, const struct address *address, const struct origin *registry,
                  const struct ranges *ranges, struct error *error);

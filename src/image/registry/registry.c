@@ -84,7 +84,7 @@ static void add_parameter(struct buf *out, const char *name, struct span value)
     percent_encode(out, value);
 }
 
-/* A form has its scopes in one parameter, and a query in one each. */
+/* Adds the service and the scopes. A form has all scopes in one parameter, and a query has a parameter for each. */
 static void add_scopes(struct buf *out, const struct challenge *challenge, const char *repository, bool is_form)
 {
     AUTO_BUF struct buf own = { 0 };
@@ -96,7 +96,7 @@ static void add_scopes(struct buf *out, const struct challenge *challenge, const
         add_parameter(out, "scope", span_next(&scopes, is_form ? '\0' : ' '));
 }
 
-/* With an `identity`, by OAuth's POST; otherwise by GET. */
+/* Asks for a token: with an `identity` token by OAuth's POST, and otherwise by GET. */
 static int ask_token_service(struct registry_client *client, const struct challenge *challenge,
                              const struct secret *identity, struct buf *out, struct http_response *response,
                              struct error *error)
@@ -145,7 +145,7 @@ static int answer_challenge(struct registry_client *client, const struct challen
         return add_bearer(out, secret_expose(login->token), error);
 
     int r = ask_token_service(client, challenge, login->identity_token, &text, response, error);
-    /* Not every service knows OAuth. */
+    /* Not every token service knows OAuth, so fall back to GET. */
     if (r == 0 && login->identity_token && (response->status == 404 || response->status == 405))
         r = ask_token_service(client, challenge, NULL, &text, response, error);
     if (r < 0 || !http_is_success(response))
@@ -215,7 +215,7 @@ static bool is_challenge(const struct registry *registry, const struct http_resp
     return response->status == 401 && origin_equal(&response->from, &registry->settings.registry);
 }
 
-/* HTTPS comes first on loopback too, and a certificate that does not verify is no reason to do without. */
+/* Tries HTTPS first, even on loopback. A certificate that does not verify is no reason to fall back to HTTP. */
 static int send_first(struct registry_client *client, struct http_request request, const char *plain_url,
                       struct http_response *response, struct error *error)
 {

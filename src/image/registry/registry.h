@@ -10,15 +10,15 @@
 struct registry {
     const struct reference *reference;
     struct roots roots;
-    /* These two are settled by the first request, which must end before a second thread makes one. */
+    /* `settings` and `has_answered` are settled by the first request, which must end before another thread sends. */
     struct http_settings settings;
     bool has_answered;
 
     pthread_mutex_t lock; /* for the fields below */
-    bool has_looked;      /* for a login */
+    bool has_looked;      /* whether the login has been looked for */
     struct login login;
     struct secret *authorization; /* the header's value, or NULL */
-    unsigned generation;          /* counts its renewals */
+    unsigned generation;          /* counts the renewals of `authorization` */
 };
 
 /* One thread's connections to a registry. */
@@ -37,11 +37,11 @@ int registry_open(struct registry *registry, const struct reference *reference, 
 void registry_close(struct registry *registry);
 void registry_client_close(struct registry_client *client);
 
-/* Neither verifies what it gets. */
+/* The two functions below verify nothing that they fetch; the caller checks the digests. */
 
-/* By its tag or its digest. `stated`, unless NULL, gets the digest that the registry gives it, or none. */
+/* `name` is a tag or a digest. `stated`, unless NULL, gets the digest that the registry states, or none. */
 int registry_get_manifest(struct registry_client *client, const char *name, struct http_sink *sink,
                           struct image_digest *stated, struct error *error);
-/* `url`, unless NULL, is where to look if the registry does not have it. */
+/* `url`, unless NULL, is where to look if the registry does not have the blob. */
 int registry_get_blob(struct registry_client *client, const struct image_digest *digest, const char *url,
                       struct http_sink *sink, struct error *error);

@@ -34,7 +34,7 @@ static int enter(const struct owners *owners, struct error *error)
     struct image_digest unused;
     int r;
 
-    /* OpenSSL reads its configuration when it is first used. */
+    /* OpenSSL reads its configuration on first use, so use it now, while files can still be opened. */
     if ((r = digest_of(SPAN(""), &unused, error)) < 0)
         return r;
     r = owners_enter(owners, error);
@@ -51,7 +51,7 @@ static int restrict_files(const int *folder_fds, size_t count, uint64_t rights)
     uint64_t known = landlock_known_rights();
     int r = 0;
 
-    /* The first Landlock cannot allow a hard link from one folder to another. */
+    /* Landlock's first version cannot allow a hard link from one folder to another, so unpacking does without it. */
     if (known == 0 || (rights & ~known & RIGHT_REFER))
         return 0;
 
@@ -70,7 +70,7 @@ static int change_root(int folder_fd)
     return chroot(".") < 0 ? -errno : 0;
 }
 
-/* In a child, since only a new mount namespace may copy mounts. The child shares our descriptors, and replaces `fd`. */
+/* Replaces `fd` by a detached mount. A child that shares our descriptors does so, as it needs a new mount namespace. */
 static int detach_folder(int fd)
 {
     if (fchdir(fd) < 0)
@@ -108,7 +108,7 @@ static int drop_privileges(uint32_t capabilities)
     struct __user_cap_data_struct kept[_LINUX_CAPABILITY_U32S_3] = { { .effective = capabilities,
                                                                        .permitted = capabilities } };
 
-#ifndef __SANITIZE_ADDRESS__ /* which needs terabytes, and somewhere to report */
+#ifndef __SANITIZE_ADDRESS__ /* ASan needs terabytes, and somewhere to report */
     struct rlimit memory;
 
     if (getrlimit(RLIMIT_DATA, &memory) < 0)
@@ -149,7 +149,7 @@ int confine_to_new_layer(const struct owners *owners, int folder_fd, struct erro
     AUTO_CLOSE int fd = mkdirat(folder_fd, FOLDER_FILES, 0755) < 0 ? -errno : tree_open_folder(folder_fd, FOLDER_FILES);
     if (fd < 0 || fchmod(fd, 0755) < 0)
         return error_set(error, fd < 0 ? fd : -errno, "make a folder in the store; free some space there");
-    /* Landlock does not cover modes, owners and attributes, and not every kernel has it. */
+    /* Use chroot() too: Landlock does not cover modes, owners and attributes, and not every kernel has it. */
     r = close(folder_fd) < 0 ? -errno : change_root(fd);
     if (r < 0)
         return error_set(error, r, "confine a worker to its folder; 'hushbox doctor' says why");

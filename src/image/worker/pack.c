@@ -30,7 +30,7 @@ struct layout_output {
 
 struct blob {
     struct hash hash;
-    struct archive *archive; /* NULL while it is only measured */
+    struct archive *archive; /* NULL while the blob is only measured */
 };
 
 struct archive *tar_begin(archive_write_callback *write, void *context, int block_bytes)
@@ -72,7 +72,7 @@ static int write_header(struct packer *packer)
     return archive_write_header(packer->tar, packer->entry) < ARCHIVE_WARN ? -EIO : 0;
 }
 
-/* An empty file, whose path is the three parts in a row. */
+/* Writes an empty file, whose path is `folder`, `prefix` and `name` in a row. */
 static int write_marker(struct packer *packer, struct span folder, const char *prefix, const char *name)
 {
     AUTO_BUF struct buf path = { 0 };
@@ -105,7 +105,7 @@ static void add_extents(struct archive_entry *entry, int fd, off_t size)
         archive_entry_sparse_add_entry(entry, size, 0);
 }
 
-/* libarchive wants to be given a hole's bytes too, but does not look at them. `fd` is -1 for those. */
+/* Writes a range of a file. For a hole, `fd` is -1: libarchive wants a hole's bytes too, but does not look at them. */
 static int write_range(struct packer *packer, int fd, off_t at, off_t end)
 {
     static char bytes[CHUNK_BYTES];

@@ -7,9 +7,9 @@
 
 #define AUTO_TAR AUTO(tar_abandon)
 
-/* A writer of pax that calls `write` with runs of `block_bytes`, or with whatever it has if that is 0. Or NULL. */
+/* Makes a pax writer, or NULL. `write` gets runs of `block_bytes`, or runs of any size if `block_bytes` is 0. */
 struct archive *tar_begin(archive_write_callback *write, void *context, int block_bytes);
-/* Frees it. Unless it was closed, the tar gets no end, and so cannot be taken for a whole one. */
+/* Frees the writer. Unless it was closed, the tar gets no end, and so cannot be taken for a whole one. */
 void tar_abandon(struct archive **tar);
 
 /* Writes the files of a folder of store/folder.h, and closes the tar. The same files give the same bytes. */
@@ -18,7 +18,7 @@ int pack(int folder_fd, struct archive *tar, struct error *error);
 struct oci_layout {
     int fd; /* may be a pipe */
     const char *name;
-    /* The owner of the archive's own files: the caller, or skopeo would fail to give them away as it unpacks. */
+    /* The owner of the archive's own files. It is the caller, or skopeo would fail to chown them as it unpacks. */
     uid_t uid;
     gid_t gid;
 };

@@ -4,7 +4,7 @@
 #include "image/worker/confine.h"
 #include "image/worker/pack.h"
 
-/* Not by exit(), whose handlers make calls that the filter refuses. */
+/* Ends the worker with _exit(), as the handlers of exit() make calls that the seccomp filter refuses. */
 static _Noreturn void leave(int r, const struct error *error)
 {
     if (r < 0)
@@ -31,7 +31,7 @@ static void discard_files(int root_fd)
     message_send(PROCESS_CONTROL_FD, WORK_DONE, SPAN(""), NULL, 0);
 }
 
-/* The helper cannot open them itself, since they may belong to any of the owners. */
+/* Opens unpacked files for the helper, which cannot open them itself as they may belong to any of the image's users. */
 static void serve_files(int root_fd)
 {
     for (;;) {

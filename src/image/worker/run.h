@@ -8,6 +8,6 @@
 #include "proto/image_messages.h"
 #include "store/store.h"
 
-/* These return only if the worker could not be confined. */
+/* These functions return only if the worker could not be confined. */
 int worker_run_unpack(const struct image_task *task, struct error *error);
 int worker_run_export(const struct image_task *task, struct error *error);

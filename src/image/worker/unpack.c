@@ -17,14 +17,14 @@
 /* What AUFS kept for itself, and old Dockers left in layers. */
 #define AUFS_PREFIX ".wh..wh."
 
-/* Zeroed, it is closed. */
+/* A zeroed reader is closed. */
 struct tar_reader {
     gzFile gzip;
     struct archive *plain; /* undoes any other compression */
     struct archive *tar;
     struct hash hash; /* of the plain bytes */
     bool is_padded, is_too_large;
-    const char *fault; /* of the gzip */
+    const char *fault; /* what is wrong with the gzip, or NULL */
     char *block;
 };
 
@@ -90,7 +90,7 @@ static la_ssize_t read_plain(struct archive *archive, void *context, const void 
     if (r != ARCHIVE_EOF)
         return ARCHIVE_FATAL;
 
-    /* Some builders stop at the last file's last byte, and Docker accepts that. */
+    /* Pad the last block: some builders stop at the last file's last byte, and Docker accepts such a tar. */
     len = reader->is_padded ? 0 : -reader->hash.bytes % TAR_BLOCK_BYTES;
     reader->is_padded = true;
     *out = zeros;
@@ -143,7 +143,7 @@ static int tar_reader_next(struct tar_reader *reader, struct archive_entry **out
 {
     int r = archive_read_next_header(reader->tar, out);
 
-    /* In the C locale, a name outside ASCII gives this warning and keeps its bytes, which a UTF-8 one would alter. */
+    /* In the C locale, a name outside ASCII gives this warning and keeps its bytes. A UTF-8 locale would alter them. */
     if (r == ARCHIVE_OK || (r == ARCHIVE_WARN && archive_errno(reader->tar) == EILSEQ))
         return 1;
     return r == ARCHIVE_EOF ? 0 : tar_reader_refuse(reader, error);
@@ -289,7 +289,7 @@ static int descend(struct layer_cursor *cursor)
     return r;
 }
 
-/* Makes a folder the current one, and makes it first if need be. */
+/* Makes `path` the current folder, and creates the folder first if need be. */
 static int layer_cursor_enter(struct layer_cursor *cursor, const char *path)
 {
     if (cursor->fd >= 0 && strcmp(cursor->path, path) == 0)
@@ -473,7 +473,7 @@ static int apply(struct unpacker *unpacker)
     if (r < 0)
         return r;
 
-    /* The root stays as it is, and what lies in a whiteout is gone with it. */
+    /* Skip the root, which stays as it is, and any entry below a whiteout, which is gone with the whiteout. */
     const char *folder = layer_cursor_split(path, &name);
     if (!name[0] || span_starts(span_of(folder), WHITEOUT_PREFIX) || strstr(folder, "/" WHITEOUT_PREFIX))
         return 0;
@@ -546,7 +546,7 @@ int unpack(int input_fd, int root_fd, const struct owners *owners, struct unpack
     out->has_end = archive_filter_bytes(reader.tar, 0) > archive_read_header_position(reader.tar);
     if ((r = tar_reader_finish(&reader, &out->diff_id, error)) < 0)
         return r;
-    /* A decompressor stops at padding that it does not know. */
+    /* Drain the input, as a decompressor stops at padding that it does not know. */
     while (read(input_fd, reader.block, TAR_READER_BLOCK_BYTES) > 0)
         continue;
     return 0;

@@ -21,7 +21,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-/* A session whose caller has vanished still has the copy, until the session notices. */
+/* How long to wait for the workspace's copy, which a session whose caller has vanished holds until it notices. */
 #define COPY_BUSY_MAX_MS ((MULTIPLEXER_MAX_SILENT_BEATS + 5) * MULTIPLEXER_BEAT_MS)
 #define COPY_RETRY_MS 20
 
@@ -39,7 +39,7 @@ struct remote_session {
     struct launch launch;
     bool is_running;
     bool has_unfetched_work;
-    struct error why; /* the sandbox ended */
+    struct error why; /* why the sandbox ended */
 };
 
 static void tell(void *context, const struct hushbox_event *event)
@@ -103,7 +103,7 @@ static int open_copy(struct remote_session *session, struct error *error)
 
     if (r < 0)
         return r;
-    /* The caller would take all its files to have been deleted. */
+    /* Refuse to make a new, empty copy: the caller's sync would take all the workspace's files as deleted. */
     if ((session->flags & REMOTE_AGAIN) && access(path, F_OK) < 0)
         return error_refuse(error, "the workspace's copy has been removed; remove the sandbox, and create it again");
     if ((session->hold_fd = volumes_hold(spec, session->volume, error)) < 0)
@@ -324,7 +324,7 @@ static int serve_stdio(void)
         return HUSHBOX_EXIT_REFUSED;
     }
     signal(SIGPIPE, SIG_IGN);
-    /* The guest's variables pass through. */
+    /* The guest's variables pass through this process, so no core dump or debugger may read it. */
     prctl(PR_SET_DUMPABLE, 0);
 
     int r = multiplexer_serve(run_session);
