@@ -25,7 +25,7 @@ enum backend_capability {
     /* Without --pids, a guest has SPEC_DEFAULT_PIDS. */
     BACKEND_LIMITS_PROCESSES = 1 << 4,
 
-    /* The rest are asked with guest_has(), as a backend on another machine may confine the guest. */
+    /* Test the capabilities below with guest_has(), as a backend on another machine may confine the guest. */
 
     /* Cannot learn an image's entrypoint or command. */
     BACKEND_NEEDS_COMMAND = 1 << 5,
@@ -69,7 +69,7 @@ struct backend {
 
     /* For a backend that --backend does not name: whether the spec has the option that chooses the backend. */
     bool (*is_chosen)(const struct spec *spec);
-    /* Checks the value of a row with parse_by_backend (spec/option_list.h). Passes the options of other backends. */
+    /* Checks the value of a row with parse_by_backend (spec/option_list.h). Accepts other backends' options. */
     int (*check_option)(enum option_id id, struct span value, struct error *error);
     /* What `inspect` shows for an option of this backend that was not given; or NULL. */
     const char *(*default_option)(enum option_id id);
@@ -103,7 +103,7 @@ struct backend {
 #define DECLARE_BACKEND(name) extern const struct backend name##_backend;
 BACKENDS(DECLARE_BACKEND, DECLARE_BACKEND)
 
-/* NULL past the last. */
+/* The backend at `index` in backend/list.h, or NULL past the last. */
 const struct backend *backend_at(size_t index);
 /* The backend that --backend calls `name`, or NULL. A NULL `name` gives the default. */
 const struct backend *backend_named(const char *name);

@@ -7,7 +7,7 @@
 
 struct guest {
     const struct spec *spec;
-    /* The spec's backend, until a start finds that one on another machine confines the guest. */
+    /* The spec's backend, unless the start finds that a backend on another machine confines the guest. */
     const struct backend *confined_by;
     int folders_fd; /* the store's folder of folders, if the spec has storage; borrowed */
     int data_fd;    /* where the guest writes: its folder in the store, or its disk; borrowed */
@@ -16,19 +16,19 @@ struct guest {
     struct spec_storage *storage; /* the spec's, for a backend whose image is elsewhere to fill in at its start */
     struct spec former; /* only `secrets`: brokered values that were replaced or revoked, and may still be valid */
 
-    /* From the plan. */
-    uid_t uid; /* of who runs its commands, as the guest sees it */
+    /* Filled in by the backend's plan(). */
+    uid_t uid; /* of the user who runs the commands, as the guest sees it */
     gid_t gid;
     char home[PATH_MAX];
     char folder[PATH_MAX];   /* where a command starts */
     struct strv variables;   /* that this backend's set-up calls for */
     struct buf git_excludes; /* what `git add .` must pass over */
 
-    /* From the start. */
+    /* Filled in by the backend's start(). */
     int channel_fd;
     struct capture capture;
-    bool is_tunnelled;  /* its network crosses the channel, so it leaves `capture` empty but for `redirect_errno` */
-    bool caches_writes; /* files that are to last need a FRAME_HALT before its end */
+    bool is_tunnelled;  /* the network crosses the channel, so the backend sets only `redirect_errno` in `capture` */
+    bool caches_writes; /* the guest needs a FRAME_HALT before it ends, or its last writes are lost */
     uint64_t told_memory_kills;
     bool has_one_id;
     const char *instance_name; /* what the guest is called where it runs, such as its pod; the backend's, or NULL */
@@ -37,7 +37,7 @@ struct guest {
     int attention_fd;          /* readable when the backend's attend() has work; or -1 */
     uint64_t attention_interval_ms; /* how often to call attend() regardless; or 0 */
 
-    /* For the caller. The keeper sends and empties them. */
+    /* Messages for the caller. The keeper sends them, and empties the lists. */
     struct strv notices, warnings;
     /* For a notice that cannot wait until the start is over. */
     void (*tell)(void *teller, const char *text);

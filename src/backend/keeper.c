@@ -25,7 +25,7 @@ enum option_id backend_feature_option(enum feature feature)
     return options[feature];
 }
 
-/* Whoever gives another backend's option believes that the guest is confined by that backend. */
+/* Another backend's option is refused, because a user who gives it believes that that backend confines the guest. */
 static int refuse_foreign_options(const struct spec *spec, const struct backend *backend, struct error *error)
 {
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {

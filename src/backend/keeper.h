@@ -18,14 +18,14 @@ enum feature {
 typedef void backend_reporter(void *context, const char *name, bool works, const char *detail);
 
 enum sync_moment {
-    SYNC_BEFORE_COMMAND, /* one of exec */
-    SYNC_AFTER_COMMAND,  /* and before a review */
+    SYNC_BEFORE_COMMAND, /* before a command of exec */
+    SYNC_AFTER_COMMAND,  /* after a command of exec, and before a review */
     SYNC_FOR_SNAPSHOT,   /* with BACKEND_PULLS_IMAGES */
     SYNC_AT_END,         /* the channel is no longer in use, and destroy() comes next */
 };
 
 struct backend_keeper {
-    /* Works out what would be set up, and allocates the guest's `state`. With `for_real` false, it leaves no trace. */
+    /* Works out what would be set up, and allocates the guest's `state`. With `for_real` false, leaves no trace. */
     int (*plan)(struct guest *guest, bool for_real, struct error *error);
     void (*describe)(const struct guest *guest, struct buf *out);
     /* Returns once there is a channel, on which frames may be queued before the agent is there to read them. */
@@ -48,12 +48,12 @@ struct backend_keeper {
     /* Refuses an update, to the spec `fresh`, that the running guest would escape. */
     int (*check_update)(const struct guest *guest, const struct spec *fresh, struct error *error);
     int (*await_start)(struct guest *guest, struct error *error);
-    /* Upkeep, for one that sets the guest's `attention_fd` or `attention_interval_ms`. A failure ends the sandbox. */
+    /* Upkeep, if the backend sets the guest's `attention_fd` or `attention_interval_ms`. A failure ends the sandbox. */
     int (*attend)(struct guest *guest, struct error *error);
     /* Why the channel has ended, or gone silent; false if the backend cannot say. */
     bool (*explain_loss)(struct guest *guest, struct error *why);
     /*
-     * BACKEND_RUNS_REMOTELY, and no other: copies files to or from the guest. This and such a backend's explain_loss()
+     * Only with BACKEND_RUNS_REMOTELY: copies files to or from the guest. sync() and such a backend's explain_loss()
      * may wait, as they run in a job: see backend/remote/sync_job.h.
      */
     int (*sync)(struct guest *guest, enum sync_moment moment, struct error *error);
@@ -63,7 +63,7 @@ struct backend_keeper {
 BACKENDS(DECLARE_KEEPER, DECLARE_KEEPER)
 
 const struct backend_keeper *backend_keeper_of(const struct backend *backend);
-/* That of the spec's backend, once it is known to enforce all that the spec asks. */
+/* Gives the keeper's half of the spec's backend, after checking that it can enforce all that the spec asks. */
 int backend_choose(const struct spec *spec, const struct backend_keeper **out, struct error *error);
 enum option_id backend_feature_option(enum feature feature);
 

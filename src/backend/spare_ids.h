@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-/* Each is a user id and a group id. Both are 0 if the caller is not root, or its user namespace has no other id. */
+/* Each field serves as a user id and a group id. Both are 0 unless the caller is root and has other ids to use. */
 struct spare_ids {
     uid_t guest, gateway;
 };

@@ -26,7 +26,7 @@ void http_head_copy(struct http_head *to, const struct http_head *from, struct b
         len += parts[i]->len;
     for (size_t i = 0; i < to->field_count; i++)
         len += to->fields[i].name.len + to->fields[i].value.len;
-    /* All at once, or growing would move what has been copied. */
+    /* Reserve all the room at once, as growing the buffer would move what has already been copied. */
     buf_reserve(text, len);
     for (size_t i = 0; i < COUNT(parts); i++)
         move_into(text, parts[i]);

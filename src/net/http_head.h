@@ -4,21 +4,21 @@
 #include "base/strv.h"
 
 #define LIMIT_HEAD_FIELDS 512
-/* For those that the gateway adds. */
+/* Room for the fields that the gateway adds. */
 #define HEAD_SPARE_FIELDS 4
 #define HTTP_STATUS_DIGITS 3
 
 struct http_field {
     struct span name, value;
-    bool holds_secret;    /* ours, or by its sender's word: it stays out of compression tables */
-    bool is_for_this_hop; /* it is read, but not passed on */
+    bool holds_secret;    /* a brokered secret, or marked so by its sender; kept out of compression tables */
+    bool is_for_this_hop; /* the gateway reads the field, but does not pass it on */
 };
 
-/* Its spans are borrowed from what it was parsed from, or lie in `scratch`. It is large: start it with the function. */
+/* The spans borrow from the parsed text, or lie in `scratch`. The struct is large, so use http_head_init() on it. */
 struct http_head {
     struct span method, authority;
     struct span target; /* the path and the query, or "*" */
-    bool is_absolute;   /* it was written as a URL */
+    bool is_absolute;   /* the target was written as a full URL */
     bool target_holds_secret;
     unsigned status;
     struct span reason;
@@ -34,15 +34,15 @@ void http_head_init(struct http_head *head);
 void http_head_free(struct http_head *head);
 /* Starts `to` as a copy that borrows only from `text`. That buffer starts empty, and must not be written again. */
 void http_head_copy(struct http_head *to, const struct http_head *from, struct buf *text);
-/* A copy that lasts as long as the head. */
+/* Returns a copy of `text` that lasts as long as the head. */
 struct span http_head_keep(struct http_head *head, const struct buf *text);
 
 /* Writes the status into `digits`, and returns them. */
 struct span http_head_status(const struct http_head *head, char digits[HTTP_STATUS_DIGITS]);
 
-/* Names match in any case. */
+/* In the functions below, field names match in any case. */
 size_t http_head_count(const struct http_head *head, const char *name);
-/* The first value, or the empty span. */
+/* The value of the first field with that name, or the empty span. */
 struct span http_head_get(const struct http_head *head, const char *name);
 /* Whether any field of that name has `token` in its comma-separated list. */
 bool http_head_lists(const struct http_head *head, const char *name, const char *token);

@@ -1,4 +1,4 @@
-/* Builds netlink requests. Our own, since the static agent needs them and Debian has no static libmnl. */
+/* Builds netlink requests. Written here, since the static agent needs them and Debian has no static libmnl. */
 #pragma once
 
 #include "base/buf.h"
@@ -7,11 +7,11 @@
 
 #define NETLINK_MAX_NESTS 8
 
-/* Several messages, sent in one go. Zeroed, it is empty. */
+/* Several messages, sent in one go. A zeroed batch is empty. */
 struct netlink_batch {
     struct buf bytes;
     size_t message_at;
-    size_t nests[NETLINK_MAX_NESTS], nest_count; /* where each attribute starts that is still open */
+    size_t nests[NETLINK_MAX_NESTS], nest_count; /* the offset of each nested attribute that is still open */
 };
 
 void netlink_batch_free(struct netlink_batch *batch);
@@ -21,7 +21,7 @@ void netlink_begin(struct netlink_batch *batch, uint16_t type, uint16_t flags, s
 void netlink_put(struct netlink_batch *batch, uint16_t type, struct span value);
 void netlink_put_string(struct netlink_batch *batch, uint16_t type, const char *value);
 void netlink_put_be32(struct netlink_batch *batch, uint16_t type, uint32_t value);
-/* Attributes up to netlink_end_nest() go inside this one. */
+/* Opens a nested attribute, which holds every attribute added until netlink_end_nest(). */
 void netlink_nest(struct netlink_batch *batch, uint16_t type);
 void netlink_end_nest(struct netlink_batch *batch);
 

@@ -79,7 +79,7 @@ static void put_value(struct netlink_batch *batch, uint16_t type, struct span va
     netlink_end_nest(batch);
 }
 
-/* The kernel compares bytes, so big-endian numbers are in their order. */
+/* The kernel compares byte by byte, so a range of numbers must be big-endian. */
 static void require(struct netlink_batch *batch, enum nft_cmp_ops relation, struct span value)
 {
     begin_expression(batch, "cmp");
@@ -124,7 +124,7 @@ static void require_destination(struct netlink_batch *batch, const struct networ
                   span_make(last.bytes + sizeof(last.bytes) - first.len, first.len));
 }
 
-/* A packet is in one state, and each is a bit of the first byte on a little-endian machine, or else of the last. */
+/* Matches ESTABLISHED or RELATED. A packet has one state bit, and both are in one byte, so a range fits any endian. */
 static void require_known(struct netlink_batch *batch)
 {
     const uint32_t first = NF_CT_STATE_BIT(IP_CT_ESTABLISHED), last = NF_CT_STATE_BIT(IP_CT_RELATED);

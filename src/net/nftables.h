@@ -7,8 +7,8 @@
 #include <linux/netfilter/nfnetlink.h>
 
 enum nftables_chain {
-    CHAIN_REDIRECT, /* sees the first packet of what goes out */
-    CHAIN_OUT,      /* these two drop what no rule accepts */
+    CHAIN_REDIRECT, /* sees the first packet of each outgoing flow */
+    CHAIN_OUT,      /* CHAIN_OUT and CHAIN_IN drop what no rule accepts */
     CHAIN_IN,
 };
 
@@ -18,14 +18,14 @@ enum nftables_verdict {
     VERDICT_REDIRECT, /* to CAPTURE_PORT; the match must have a protocol */
 };
 
-/* What is left zero matches every packet. */
+/* A field that is left zero matches every packet. */
 struct nftables_match {
     const struct network *to;
     uint8_t protocol;
-    struct port_range ports;               /* of TCP's destination */
+    struct port_range ports;               /* TCP destination ports */
     struct port_range icmp_types;          /* each at most 255 */
-    bool is_from_loopback, is_to_loopback; /* at most one */
-    bool is_known;                         /* to conntrack, as part of a connection that has been answered */
+    bool is_from_loopback, is_to_loopback; /* set at most one of the two */
+    bool is_known;                         /* conntrack knows the packet as part of an answered connection */
 };
 
 void nftables_begin(struct netlink_batch *batch);

@@ -16,9 +16,9 @@ struct guest_tunnel {
     uint32_t last_id;
 };
 
-/* At the limit, connections wait in the listeners' queues. */
+/* At CHANNEL_MAX_TUNNELLED connections the listeners are not watched, so new connections wait in their queues. */
 void guest_tunnel_watch(struct guest_tunnel *tunnel, const struct channel *channel, struct poller *poller);
 /* With a NULL `poller`, tries every socket: what the guest sent must reach the keeper before the guest's end does. */
 void guest_tunnel_attend(struct guest_tunnel *tunnel, struct channel *channel, const struct poller *poller);
-/* FRAME_DATAGRAM and FRAME_LISTEN. */
+/* Handles a FRAME_DATAGRAM or a FRAME_LISTEN from the keeper. */
 int guest_tunnel_take_frame(struct guest_tunnel *tunnel, const struct channel *channel, const struct frame *frame);

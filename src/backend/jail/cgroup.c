@@ -42,7 +42,7 @@ static const char *const controllers[FEATURE_COUNT] = {
     [FEATURE_PIDS] = "pids",
 };
 
-/* A folder in which a new group has some controller, and can be given this process's children. */
+/* A folder in which this process can make a group with a given controller, and move its children into that group. */
 struct cgroup_place {
     char parent[PATH_MAX];
     bool is_v2;
@@ -73,7 +73,7 @@ static bool lists(struct span list, char separator, const char *word)
     return false;
 }
 
-/* This process's group in the v1 hierarchy that has the controller, or with NULL in v2. */
+/* Finds this process's group in the v1 hierarchy that has `controller`, or in the v2 hierarchy if that is NULL. */
 static bool find_own_group(const char *controller, char *out)
 {
     AUTO_BUF struct buf table = { 0 };
@@ -88,7 +88,7 @@ static bool find_own_group(const char *controller, char *out)
     return false;
 }
 
-/* Takes a path off a line of mountinfo, where blanks and backslashes, which systemd's names have, are in octal. */
+/* Takes a path off a line of mountinfo. Blanks and backslashes, which systemd's names have, are escaped in octal. */
 static bool take_path(struct span *line, char *out)
 {
     AUTO_BUF struct buf path = { 0 };
@@ -226,10 +226,10 @@ int cgroup_probe(const struct spec *spec, enum feature feature, struct error *er
     return find_place(controllers[feature], &place, error);
 }
 
-/* What the sandbox takes along from its caller's v2 group. */
+/* The limits that the sandbox inherits when it leaves its caller's v2 group. */
 struct departure {
     struct strv settings;    /* the limits of the groups that are left, as KNOB=LINE, the outermost group's first */
-    struct strv controllers; /* that those settings need */
+    struct strv controllers; /* the controllers that `settings` need */
     char parent[PATH_MAX];   /* of the sandbox's v2 group; empty if the sandbox has none */
     char folder[PATH_MAX];   /* the sandbox's v2 group */
     char keeper[PATH_MAX];   /* this process's group, if the keeper has left the caller's too */
@@ -285,7 +285,7 @@ static int read_limits(const char *left, const char *parent, struct departure *o
     return out->controllers.failed || out->settings.failed ? error_memory(error) : 0;
 }
 
-/* An amount, or a quota and its period as their ratio. "max" is more than any. */
+/* Makes limits comparable: an amount stays as it is, a quota is divided by its period, and "max" exceeds all. */
 static long double size_of(struct span value)
 {
     uint64_t amount, period;
@@ -295,7 +295,7 @@ static long double size_of(struct span value)
     return (long double)amount / (long double)(span_to_number(value, UINT64_MAX, &period) && period ? period : 1);
 }
 
-/* Lowers the limits of a new group, which has its own by now, to the inherited ones. */
+/* Lowers a new group's limits to the inherited ones. The group's own limits must be set already. */
 static int apply_inherited(const struct departure *departure, const char *folder, struct error *error)
 {
     for (size_t i = 0; i < departure->settings.count; i++) {
@@ -365,7 +365,7 @@ static int limit_cpus(const char *folder, bool is_v2, uint64_t millicpus, struct
     return r;
 }
 
-/* A descriptor that keeps sweeps off the group, or a negative errno. */
+/* Locks a group against other keepers' sweeps. Returns the lock's descriptor, or a negative errno. */
 static int lock_group(int parent_fd, const char *name)
 {
     AUTO_CLOSE int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -375,8 +375,8 @@ static int lock_group(int parent_fd, const char *name)
 }
 
 /*
- * Removes the groups of keepers that were killed along with their janitors. The number in a name only saves work, since
- * a keeper of another pid namespace also seems to be gone.
+ * Removes the groups of keepers that were killed along with their janitors. The lock decides; the pid in a name only
+ * saves work, since a keeper of another pid namespace also seems to be gone.
  */
 static void sweep(const char *parent)
 {
@@ -440,7 +440,7 @@ struct wanted_group {
     char folder[PATH_MAX];
 };
 
-/* A process is in one v2 group only. The highest of the places has every controller of those below it. */
+/* A process has only one v2 group, so its parent is the highest place, which has every controller of those below. */
 static bool raise_parent(struct departure *departure, const struct cgroup_place *place)
 {
     return place->is_v2 && strcmp(departure->parent, place->parent) != 0 &&
@@ -448,7 +448,7 @@ static bool raise_parent(struct departure *departure, const struct cgroup_place 
            span_copy(span_of(place->parent), departure->parent, sizeof(departure->parent));
 }
 
-/* A place with the inherited limits' controllers may be further up, and more groups are then left in turn. */
+/* An inherited limit may need a higher parent. The sandbox then leaves more groups, and inherits their limits too. */
 static int inherit_limits(struct departure *departure, struct error *error)
 {
     char present[PATH_MAX], top[PATH_MAX];

@@ -5,7 +5,7 @@
 #include "base/fd.h"
 #include "base/process.h"
 
-/* Zeroed, it is empty. */
+/* A zeroed struct cgroup has no groups. */
 struct cgroup {
     struct strv folders; /* one on v2, and one for each controller on v1 */
     struct fds holds;    /* a lock on each folder, which keeps other keepers' sweeps off an empty group */

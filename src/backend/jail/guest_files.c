@@ -11,7 +11,7 @@
 #define HOSTS "127.0.0.1 localhost " JAIL_HOST_NAME "\n::1 localhost ip6-localhost\n"
 #define SYSTEM_JAVA_STORE "/etc/ssl/certs/java/cacerts"
 
-/* Opens a path in the topmost layer that has it. All that is read so is the image's or a guest's work. */
+/* Opens a path in the topmost layer that has it. The content is untrusted: an image or a guest wrote it. */
 static int open_in_layers(const struct plan *plan, const char *path, int flags)
 {
     const struct strv *layers = &plan->spec->storage.layers;
@@ -117,7 +117,7 @@ static void replace_with(struct plan *plan, const char *path, struct span conten
         view_guard_guest(&plan->view, GUARD_REPLACE, path, path_base(path));
 }
 
-/* A caller from a directory service, or with a bare number, has no line in the file; many programs need one. */
+/* Adds a line for the caller to /etc/passwd or /etc/group if it has none, as with LDAP. Many programs need one. */
 static void complete_accounts(struct plan *plan, const char *path, unsigned id, const char *rest_of_line)
 {
     const char *name = spec_caller(plan->spec, "USER");

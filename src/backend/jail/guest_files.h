@@ -8,7 +8,7 @@
 
 /* Sets the guest's ids, home and folder from its image. */
 int guest_files_find_user(struct plan *plan, struct error *error);
-/* Among the entries: has NSS find the CA in a home folder that the caller shares. */
+/* Called while entries are planned: has NSS find the CA in a home folder that the caller shares. */
 void guest_files_plan_shared_home(struct plan *plan);
-/* Among the guards: replaces the files in /etc, and the bundles of certificates. */
+/* Called while guards are planned: replaces the files in /etc, and the bundles of certificates. */
 void guest_files_plan(struct plan *plan);

@@ -44,7 +44,7 @@ int ids_choose(const struct guest *guest, bool shares, struct ids *out, struct e
     struct owners owners = { { .root = spare ? spare : geteuid() }, { .root = spare ? spare : getegid() } };
     int r;
 
-    /* Root in name only is an ordinary user, and needs no other id. */
+    /* Root of a user namespace is an ordinary user on the host, and needs no spare id. The host's root does. */
     if (geteuid() == 0 && !spare && is_hosts_root())
         return error_refuse(error, "this user namespace has no id but the host's root, which a guest must not be; "
                                    "run hushbox outside it, or as an ordinary user");

@@ -1,7 +1,5 @@
-/*
- * Who the guest is. Inside, it has the caller's ids, or an image's. Outside, it is the caller, unless that is root:
- * then it has ids that own nothing, and owns what is granted only through id-mapped mounts.
- */
+/* Who the guest is. Inside the jail, the guest has the caller's ids, or an image's. On the host, it has the caller's
+ * ids. But root's guest gets ids that own nothing, and owns what is granted only through id-mapped mounts. */
 #pragma once
 
 #include "backend/guest.h"
@@ -35,10 +33,8 @@ bool ids_guest_can_read(const char *path);
 int ids_write_proc(pid_t pid, const char *name, const char *text);
 /* Writes the maps of a process that is in a new user namespace. */
 int ids_write_maps(const struct ids *ids, pid_t pid);
-/*
- * A user namespace for an id-mapped mount in which the guest's user stands for that owner: a descriptor, or an errno.
- * Only `with_others` may an image's other users come along.
- */
+/* Opens a user namespace for an id-mapped mount in which the guest's user owns the files of `uid` and `gid`. Returns a
+ * descriptor, or a negative errno. An image's other users are mapped too only if `with_others`. */
 int ids_open_mapping(const struct ids *ids, pid_t guest_pid, uid_t uid, gid_t gid, bool with_others);
 
 /* As fork(), into new namespaces that the gateway's user owns: only their owner may ask conntrack about a datagram. */

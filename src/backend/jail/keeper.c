@@ -1,5 +1,5 @@
 /*
- * The keeper's half of the jail: starts the set-up of backend/jail/setup.h, does for it what only the keeper can, and
+ * The keeper's half of the jail: starts the set-up of backend/jail/setup.h, does the steps that need the keeper, and
  * then keeps the guards in place.
  *
  * When the host renames a file over a guarded one, as editors and `git config` do, the kernel drops the mount on it. So
@@ -88,7 +88,7 @@ static int restore_guards(const struct jail *jail, struct view *view)
                     ? mounts_apply_guard(view, jail->tree_fds[SETUP_TREE_COVERS], guard, NULL)
                     : 0;
 
-        if (r < 0 && r != -ENOENT) /* replaced once more, which brings another notice */
+        if (r < 0 && r != -ENOENT) /* the file was replaced again, which brings another notification */
             _exit(EXIT_FAILURE);
     }
     _exit(EXIT_SUCCESS);
@@ -141,7 +141,7 @@ int jail_probe(const struct spec *spec, enum feature feature, struct error *erro
         return 0;
     if (feature != FEATURE_PIDS)
         return cgroup_probe(spec, feature, error);
-    /* An image's users are counted together only in a cgroup. Whether the guest has several shows at the start. */
+    /* Only a cgroup counts all of an image's users together. Whether the guest has several is known at the start. */
     if (spec->storage.has_root)
         cgroup_probe(spec, feature, NULL);
     if (uname(&system) < 0)
@@ -180,13 +180,13 @@ static void setup_close(struct setup *setup)
     fd_close(&setup->setup_fd);
     if (setup->view)
         view_close_mounts(setup->view);
-    /* Only once: the descriptors that the view gets later, from take_tree(), must stay. */
+    /* Close the mounts only once: the descriptors that the view gets later, from take_tree(), must stay open. */
     setup->view = NULL;
     if (setup->hypervisor)
         view_close_mounts(&setup->hypervisor->view);
 }
 
-/* What only the keeper can do for the new process. */
+/* Does what the jail's first process cannot do for itself: id maps, id-mapped mounts, the OOM score and the cgroup. */
 static int admit(struct jail *jail, const struct setup *setup, struct error *error)
 {
     const struct ids *ids = &setup->ids;
@@ -246,7 +246,7 @@ static bool shares_anything(const struct view *view)
     return false;
 }
 
-/* A current folder, unlike a descriptor, follows a process into its new mount namespace. */
+/* Clones with the store as the current folder, which, unlike a descriptor, follows into the new mount namespace. */
 static pid_t clone_in_store(const struct guest *guest, const struct ids *ids)
 {
     if (guest->folders_fd >= 0 && fchdir(guest->folders_fd) < 0)
@@ -284,7 +284,7 @@ int jail_start_with(struct guest *guest, struct hypervisor *hypervisor, struct e
         .hypervisor = hypervisor,
         .guest = guest,
         .view = &jail->plan.view,
-        .max_pids = (limits->pids ? limits->pids : SPEC_DEFAULT_PIDS) + 1, /* the agent is not the caller's to count */
+        .max_pids = (limits->pids ? limits->pids : SPEC_DEFAULT_PIDS) + 1, /* one more for the agent */
         .agent_path = agent_path,
         .agent_fd = -1,
         .channel_fd = -1,
@@ -339,8 +339,7 @@ void jail_destroy(struct guest *guest)
 {
     struct jail *jail = guest->state;
 
-    /* Whoever lets go of a namespace last takes it down. In this order, the agent does the mounts and we the network.
-     */
+    /* A namespace's last user takes it down. In this order, the agent does the mounts and the keeper the network. */
     view_close_mounts(&jail->plan.view);
     for (size_t i = 0; jail->has_tree && i < SETUP_TREE_FDS; i++)
         fd_close(&jail->tree_fds[i]);

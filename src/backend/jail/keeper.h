@@ -5,7 +5,7 @@
 #include "backend/jail/plan.h"
 #include "backend/jail/setup.h"
 
-/* A guest's `state`. A backend that builds on the jail has this first in its own, and uses the same functions. */
+/* A guest's `state`. A backend that builds on the jail puts this first in its state, and uses the functions below. */
 struct jail {
     struct plan plan;
     struct ids ids;
@@ -19,7 +19,7 @@ struct jail {
 };
 
 int jail_probe(const struct spec *spec, enum feature feature, struct error *error);
-/* Allocates `state_bytes`, zeroed. */
+/* The jail's plan(). Allocates `state_bytes` of zeroed memory as the guest's `state`. */
 int jail_plan_with(struct guest *guest, size_t state_bytes, bool for_real, struct error *error);
 void jail_describe(const struct guest *guest, struct buf *out);
 /* With a hypervisor, makes no channel and no cgroup, and returns once the hypervisor runs. */

@@ -19,7 +19,7 @@
 #define STAGE_LOWER "lower"
 #define STAGE_MERGED "merged"
 
-/* Functions here that open or make something return a descriptor, or a negative errno. */
+/* In this file, functions that open or make something return a descriptor, or a negative errno. */
 
 static int open_below(int folder_fd, const char *path)
 {
@@ -82,7 +82,7 @@ struct memory_bound {
     uint64_t bytes, inodes;
 };
 
-/* A --disk in memory leaves an eighth for /dev/shm, and scratch folders get the rest. `disk_bytes` may be 0. */
+/* A --disk in memory gets at most seven eighths of the bound, and scratch folders the rest. `disk_bytes` may be 0. */
 static struct memory_bound memory_bound_of(uint64_t disk_bytes, bool is_scratch)
 {
     uint64_t host_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
@@ -124,7 +124,7 @@ static int attach_at(bool in_image, int mount_fd, int root_fd, const char *path)
     AUTO_CLOSE int target_fd =
         mount_fd < 0 ? -1 : open_made(in_image, root_fd, path, S_ISDIR(fd_type(mount_fd)) ? S_IFDIR : S_IFREG);
 
-    /* A link to the root: a mount there would leave the image's files at its path, and be reached through "/..". */
+    /* Refuse a link to the root: a mount there would not cover the image's files, and be reached through "/..". */
     if (in_image && target_fd >= 0 && is_mount_root(target_fd))
         return -ELOOP;
     return attach(mount_fd, target_fd);
@@ -171,7 +171,7 @@ int mounts_map_owners(const struct view *view, const struct ids *ids, pid_t gues
         if (mapping_fd < 0)
             return error_set(error, mapping_fd, "map the owner of %s", entry->source);
 
-        /* A mount inside the grant may not take a mapping, and then merely does not belong to the guest. */
+        /* A mount inside the grant may refuse a mapping. Then only the top mount is mapped, so the guest owns less. */
         struct mount_attr settings = { .attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (unsigned)mapping_fd };
         if (mount_setattr(entry->fd, "", AT_EMPTY_PATH | AT_RECURSIVE, &settings, sizeof(settings)) < 0 &&
             mount_setattr(entry->fd, "", AT_EMPTY_PATH, &settings, sizeof(settings)) < 0 && entry->writable)
@@ -258,7 +258,7 @@ static int place_entry(const struct view *view, int root_fd, struct view_entry *
     switch (entry->fd >= 0 ? ENTRY_GRANT : entry->kind) {
     case ENTRY_LINK:
         r = make_link(view, root_fd, entry);
-        /* Whatever a guest has put in a link's way is the guest's own loss, and must not keep it from starting. */
+        /* A guest that blocked the link's path in its image harms only itself, so the start goes on. */
         return r < 0 && !view->has_root ? error_set(error, r, "make the link %s in the guest", entry->path) : 0;
     case ENTRY_SCRATCH:
         return explain_placing(place_scratch(view, root_fd, entry, pool_fd), entry->path, error);
@@ -277,7 +277,7 @@ static int place_entry(const struct view *view, int root_fd, struct view_entry *
         break;
     case ENTRY_SYSFS:
         fresh_fd = new_file_system("sysfs", NULL, NULL, NO_PRIVILEGE | MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY);
-        if (fresh_fd < 0) /* the guest then sees less, not more */
+        if (fresh_fd < 0) /* go on without /sys: the guest then sees less, not more */
             return 0;
         break;
     default:
@@ -368,7 +368,7 @@ int mounts_apply_guard(struct view *view, int covers_fd, const struct view_guard
     int r = attach(source_fd, target_fd);
     if (r < 0)
         return error_set(error, r, "%s %s", guard->kind == GUARD_READ_ONLY ? "protect" : "hide", guard->path);
-    /* Deeper guards must land on what the guest sees. */
+    /* A guard on a whole entry becomes the entry's mount, so that deeper guards land on what the guest sees. */
     if (strcmp(guard->path, entry->path) == 0) {
         fd_close(&entry->fd);
         entry->fd = fd_take(&source_fd);
@@ -376,7 +376,7 @@ int mounts_apply_guard(struct view *view, int covers_fd, const struct view_guard
     return 0;
 }
 
-/* A tmpfs at GUEST_FILES_PATH holds the pins and a folder of files. That folder, read-only, then covers it all. */
+/* A tmpfs at GUEST_FILES_PATH holds the pins and a folder of files. That folder, read-only, then covers the tmpfs. */
 static int place_backstage(const struct view *view, struct guest_tree *tree, struct error *error)
 {
     AUTO_CLOSE int backstage_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE | MOUNT_ATTR_NOEXEC);

@@ -10,7 +10,7 @@
 #define FROZEN_MAX_ENTRIES 2000
 #define ROTATED_MAX_COPIES 2000
 
-/* Only a file or a pipe can be read back. The names of descriptors mean something else in this process. */
+/* Only a file or a pipe needs hiding. Paths such as /dev/stdout are skipped: they mean other files in the keeper. */
 static bool find_output(const char *path, char *real)
 {
     return path && !path_is_special(path) && path_find_file_or_pipe(path, real);
@@ -49,7 +49,7 @@ static bool is_audit_name(const char *name, const char *audit_file)
     return strcmp(name, path_base(audit_file)) == 0 || is_rotated_name(span_of(name), path_base(audit_file));
 }
 
-/* Whether the guest can reach `folder` from `top`. Any other must not be frozen, as a frozen folder is open to all. */
+/* Whether the guest can reach `folder` from `top`. If not, it must not be frozen, as a frozen folder is open to all. */
 static bool is_open_to_guest(const char *folder, const char *top)
 {
     char way[PATH_MAX];

@@ -88,7 +88,7 @@ bool plan_redact(struct plan *plan, const char *path)
     return had && view_replace(&plan->view, path, &clean, false);
 }
 
-/* Of `mode`, only the flags count. */
+/* Adds an ENTRY_GRANT. Only the flags of `mode` are used. */
 static void grant(struct plan *plan, const char *path, const char *source, struct view_entry mode)
 {
     view_make_room(&plan->view, path);
@@ -199,7 +199,7 @@ static int plan_workspace(struct plan *plan, struct error *error)
     return 0;
 }
 
-/* Resolves a path that the caller named, unless a link that a guest could have made leads out of what it had. */
+/* Resolves a path that the caller named. Refuses a link that a guest could have made to lead out of its folders. */
 static int resolve_named(const struct plan *plan, const char *flag, const char *path, char *real, struct error *error)
 {
     char link[PATH_MAX];
@@ -320,7 +320,7 @@ static int plan_hidden(struct plan *plan, const char *path, struct error *error)
         return error_set(error, -errno, "hide %s; name a path that exists", path);
     if (view_replace(&plan->view, path, NULL, true))
         note_hidden(plan, real);
-    /* The hidden folder may not show itself, and yet hold a toolchain that does. */
+    /* Even if the hidden folder is not shared, a toolchain inside it may be. */
     for (size_t i = 0; i < plan->view.entry_count; i++)
         if (plan->view.entries[i].kind == ENTRY_SYSTEM && path_within(plan->view.entries[i].source, real))
             view_replace(&plan->view, plan->view.entries[i].source, NULL, true);
@@ -370,7 +370,7 @@ static void hide_credentials(struct plan *plan)
             strv_add(&plan->hidden, span_of(path));
 }
 
-/* A read-only mount does not stop connect(). Where Landlock cannot, this covers the sockets that are bound now. */
+/* Hides the Unix sockets that are bound now, where Landlock cannot: a read-only mount does not stop connect(). */
 static void hide_bound_sockets(struct plan *plan)
 {
     AUTO_BUF struct buf list = { 0 };
@@ -389,7 +389,7 @@ static void protect_own_files(struct plan *plan)
 {
     char path[PATH_MAX], real[PATH_MAX];
 
-    /* Helpers may be started while the guest runs, and after it. */
+    /* The guest must not change hushbox's helpers, which may be started while the guest runs, and afterwards. */
     if (process_find_helper("hushbox-gateway", path, NULL) == 0)
         view_protect(&plan->view, path);
     if (plan->spec->storage.folder[0] && process_find_helper(TREE_HELPER, path, NULL) == 0)

@@ -29,7 +29,7 @@ static int close_host_sockets(const struct view *view)
     AUTO_CLOSE int ruleset_fd = landlock_begin(LANDLOCK_RIGHT_RESOLVE_UNIX | LANDLOCK_ACCESS_FS_REFER);
     int r = ruleset_fd < 0 ? ruleset_fd : landlock_allow(ruleset_fd, "/", LANDLOCK_ACCESS_FS_REFER);
 
-    /* A path that a guard has covered has nothing to allow. */
+    /* A failure is ignored: a path that a guard has covered has nothing to allow. */
     for (size_t i = 0; i < view->entry_count && r == 0; i++)
         if (view->entries[i].named)
             landlock_allow(ruleset_fd, view->entries[i].path, LANDLOCK_RIGHT_RESOLVE_UNIX);
@@ -107,12 +107,12 @@ static int confine_guest(const struct view *view, const struct ids *ids, uint64_
     return 0;
 }
 
-/* On top of confine_guest(). */
+/* Further limits for the hypervisor, applied after confine_guest(). */
 static int confine_hypervisor(const struct hypervisor *hypervisor, struct error *error)
 {
     int r;
 
-    /* A core would hold the guest's values. */
+    /* A core dump would hold the secrets that the guest was given. */
     if ((r = limit_resource(RLIMIT_CORE, 0)) < 0 || (r = limit_resource(RLIMIT_STACK, hypervisor->stack_bytes)) < 0 ||
         (r = limit_resource(RLIMIT_DATA, hypervisor->max_data_bytes)) < 0)
         return error_set(error, r, "limit QEMU's memory");
@@ -169,7 +169,7 @@ static int take_ids(struct setup *setup, struct error *error)
     if (ids->mapped && (setgroups(0, NULL) < 0 || setresgid(ids->inner_gid, ids->inner_gid, ids->inner_gid) < 0 ||
                         setresuid(ids->inner_uid, ids->inner_uid, ids->inner_uid) < 0))
         return error_set(error, -errno, "take the guest's ids");
-    /* The agent also ends with its channel, but not while it is stopped. The keeper has a single thread. */
+    /* The agent ends with its channel, but not if stopped. PDEATHSIG follows a thread, and the keeper has only one. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || unshare(CLONE_NEWCGROUP) < 0 ||
         sethostname(JAIL_HOST_NAME, strlen(JAIL_HOST_NAME)) < 0 ||
         mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
@@ -233,14 +233,14 @@ static void *run_tree_job(void *context)
     return NULL;
 }
 
-/* The network and the tree each take a good part of the start, and need little of each other. */
+/* Builds the network and the file tree in two threads, as each is slow and they are nearly independent. */
 static int build_both(struct tree_job *job, struct error *error)
 {
     size_t entry_count =
         job->setup->view->entry_count + (job->setup->hypervisor ? job->setup->hypervisor->view.entry_count : 0);
     pthread_t thread;
 
-    /* Growing a table of descriptors that two threads share would wait for an RCU grace period. */
+    /* Grow the table of descriptors now: once two threads share it, growing would wait for an RCU grace period. */
     close(fcntl(job->setup->setup_fd, F_DUPFD_CLOEXEC, (int)entry_count + MAX_OTHER_FDS));
 
     bool is_parallel = pthread_create(&thread, NULL, run_tree_job, job) == 0;
@@ -297,7 +297,7 @@ static int build(struct setup *setup, struct guest_tree *tree, struct error *err
     return r < 0 ? error_set(error, r, "pass the guest's namespaces out") : 0;
 }
 
-/* Gives up all but `given`, which become the descriptors from 0 on. */
+/* Keeps only the descriptors in `given`, renumbered from 0, and then starts a session and confines this process. */
 static int part_from_keeper(struct setup *setup, int *given, size_t count, struct error *error)
 {
     sigset_t none;

@@ -6,10 +6,10 @@
 /* Messages on `setup_fd`, which closes when the agent runs. */
 enum setup_type {
     SETUP_GO = 1,  /* from the keeper: the id maps and the cgroup are in place */
-    SETUP_BORN,    /* before SETUP_GO, if newuidmap is to write the id maps: it now can */
-    SETUP_NETWORK, /* as capture_send() */
+    SETUP_BORN,    /* to the keeper, before SETUP_GO: newuidmap can now write the id maps */
+    SETUP_NETWORK, /* the guest's sockets, as capture_send() sends them */
     SETUP_TREE,    /* the indexes of the entries with guards; fds: as below, then those entries' mounts */
-    SETUP_FAILED,  /* the message */
+    SETUP_FAILED,  /* the error's text */
 };
 
 enum {
@@ -27,7 +27,7 @@ struct hypervisor {
     struct strv argv, environment;
     uint64_t max_data_bytes, stack_bytes; /* of all its private memory, and of each thread */
     struct {
-        int fd;           /* borrowed; or else */
+        int fd;           /* borrowed; used if `path` is NULL */
         const char *path; /* in `view`, where a read-only mount keeps the file from being opened again for writing */
         int flags;
     } given[HYPERVISOR_MAX_FDS]; /* its descriptors, by their numbers */
@@ -48,7 +48,7 @@ _Noreturn void setup_run(struct setup *setup);
 /* Explains why the kernel refused the namespaces, or their use. */
 int setup_explain_refusal(int code, struct error *error);
 /*
- * Makes a process, or with 0 this one, and all its children the kernel's first choice when the host runs out of memory.
+ * Makes process `pid` (0 for this one) and its children the kernel's first choice when the host runs out of memory.
  * That includes the agent, whose end frees the memory-backed folders. A guest cannot lower a score that root has set.
  */
 int setup_raise_oom_score(pid_t pid, struct error *error);

@@ -15,7 +15,7 @@ static const char companions[] = "lib lib64 libexec include share";
 static const char credential_files[] = ".env .npmrc etc/npmrc .pypirc .netrc .condarc pip.conf credentials "
                                        "credentials.toml";
 
-/* A folder that holds the home folder, or the unrelated things of many programs. */
+/* Whether a folder is too wide to share: it holds the home folder, or the unrelated files of many programs. */
 static bool is_too_wide(const struct plan *plan, const char *real)
 {
     const char *home = spec_caller(plan->spec, "REAL_HOME");
@@ -30,7 +30,7 @@ static bool is_too_wide(const struct plan *plan, const char *real)
            (state_locate(plan->spec, state) && (path_within(state, real) || path_within(real, state)));
 }
 
-/* A workspace that is read-only now may hold an earlier guest's links, or a stranger's. */
+/* Refuses links in writable folders, and even in a read-only workspace: a guest or a stranger may have made them. */
 static int refuse_guests_link(void *context, const char *component, const struct stat *status)
 {
     const struct plan *plan = context;

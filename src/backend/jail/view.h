@@ -43,7 +43,7 @@ struct view_guard {
     enum guard_kind kind;
     char *path;      /* in the guest */
     char *host_path; /* NULL if there is none */
-    char *file;      /* what replaces it, below GUEST_FILES_PATH; NULL for nothing, a file or a folder as fits */
+    char *file;      /* the replacement, below GUEST_FILES_PATH; NULL for an empty file or folder */
     bool yields;     /* the file is a blanked copy, which gives way to hiding the path whole */
 };
 
@@ -52,7 +52,7 @@ struct view_file {
     struct buf content;
 };
 
-/* Zeroed, it is empty. A failed allocation sticks, and view_finish() reports it. */
+/* A zeroed view is empty. A failed allocation is remembered, and view_finish() reports it. */
 struct view {
     struct view_entry *entries;
     size_t entry_count;
@@ -79,7 +79,7 @@ static inline bool view_entry_is_host(const struct view_entry *entry)
 
 /* Replaces any entry at that path. Returns the new entry, valid until the next is added, or NULL. */
 struct view_entry *view_add(struct view *view, enum entry_kind kind, const char *path, const char *source);
-/* The last entry moves into the gap. */
+/* Removes an entry. The last entry moves into the gap. */
 void view_remove(struct view *view, size_t index);
 /* The innermost entry at or above a guest path; NULL for the bare root. */
 const struct view_entry *view_entry_at(const struct view *view, const char *path);
@@ -103,13 +103,13 @@ void view_add_file(struct view *view, const char *name, struct span content);
 void view_guard_guest(struct view *view, enum guard_kind kind, const char *path, const char *file);
 
 /*
- * These take a host path, and pin each folder and link on the way to it. They return whether it shows in the guest.
+ * The next three take a host path, and pin each folder and link on the way to it. They return whether the path shows.
  * A NULL `content` reads as empty. Unless `always`, what the caller shows or names with -v is left alone.
  */
 bool view_pin(struct view *view, const char *host_path);
 bool view_protect(struct view *view, const char *host_path);
 bool view_replace(struct view *view, const char *host_path, const struct buf *content, bool always);
-/* As view_replace() with nothing, for a real path, but pins nothing. So it also works while the guest runs. */
+/* As view_replace() with no content, for a real path. Pins nothing, so it also works while the guest runs. */
 bool view_hide(struct view *view, const char *real);
 /* Whether a real host path lies in what the caller named with --show. */
 bool view_is_shown(const struct view *view, const char *real);

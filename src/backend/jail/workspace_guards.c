@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #define NOTICE_MAX_PATHS 8
-/* A guest chooses how much there is to read after it has gone, and --timeout no longer applies. */
+/* Bounds the review: a guest chooses how much there is to read, and --timeout no longer applies after its end. */
 #define REVIEW_MAX_MS 10000
 
 void workspace_guards_share_repository(struct plan *plan)
@@ -35,7 +35,7 @@ void workspace_guards_share_repository(struct plan *plan)
         shared->writable = plan->spec->workspace_mode == WORKSPACE_WRITABLE;
 }
 
-/* The workspace is searched through; of other shared folders, only a repository at the top is looked at. */
+/* Searches the whole workspace. In other shared folders, only a repository at the top is looked at. */
 static void take_guard_search(const struct plan *plan, struct guard_search *search)
 {
     char entry[PATH_MAX];
@@ -65,7 +65,7 @@ static void list_controls(const struct plan *plan, struct guard_search *search, 
 
     for (size_t i = 0; i < search->git_entries.count && !guard_search_is_overdue(search); i++)
         git_list_controls(plan->spec, search->git_entries.items[i], controls);
-    /* A repository around the workspace may keep its hooks in it. */
+    /* A repository around the workspace may keep its hooks inside the workspace. */
     if (plan->workspace[0] && git_find(plan->workspace, &above) && path_join(entry, above.tree, SPAN(".git")))
         git_list_controls(plan->spec, entry, controls);
     shortage_note(&search->shortage, above.shortage);
@@ -85,7 +85,7 @@ static void list_exposed(const struct plan *plan, const struct git_controls *con
     shortage_note_failed(shortage, out->failed);
 }
 
-/* Only what exists can be protected, and hooks are the first thing that a guest would add. */
+/* Creates a missing hooks folder: only what exists can be protected, and a guest would add hooks first. */
 static void make_hook_folder(const struct plan *plan, const char *path)
 {
     char real[PATH_MAX], parent[PATH_MAX];
@@ -162,7 +162,7 @@ static int guard_credentials(struct plan *plan, struct guard_search *search, str
         r = guard_untracked(plan, search->login_files.items[i], true, shortage, error);
     for (size_t i = 0; i < search->sockets.count; i++)
         shortage_note_call(shortage, view_replace(&plan->view, search->sockets.items[i], NULL, false));
-    /* A guest could have closed a folder, to open it again once the search has passed it by. */
+    /* Hide unreadable folders whole: a guest could have closed one to evade the search, and open it again later. */
     for (size_t i = 0; i < search->closed.count; i++)
         if (shortage_note_call(shortage, view_replace(&plan->view, search->closed.items[i], NULL, false)))
             strv_add_once(&plan->hidden, search->closed.items[i]);
@@ -207,7 +207,7 @@ int workspace_guards_plan(struct plan *plan, struct error *error)
     take_guard_search(plan, &search);
     if (search.shortage)
         return shortage_refuse(search.shortage, error);
-    /* No project has so many, but a guest could make them, to crowd out the real ones. */
+    /* No real project has so many such files, but a guest could make them to crowd the real ones out of the search. */
     if (MAX(search.env_files.count, search.login_files.count) >= GUARD_SEARCH_MAX_FINDS)
         return error_refuse(error,
                             "the workspace has %d or more files named like .env.* or .npmrc, too many to hide; remove "
@@ -254,7 +254,7 @@ static bool has_newly_closed(const struct plan *plan, const struct guard_search 
     return false;
 }
 
-/* The guest may have added the name of a file that the caller has yet to fill. */
+/* Marks credential files that the guest made git track, so that they are still hidden once the caller fills them. */
 static void distrust_newly_tracked(struct plan *plan, const struct guard_search *search)
 {
     AUTO_STRV struct strv unmarked = { 0 };

@@ -3,7 +3,7 @@
 
 #include "backend/jail/plan.h"
 
-/* Among the entries: shares the repository of a linked worktree. */
+/* Called while entries are planned: shares the repository of a linked worktree. */
 void workspace_guards_share_repository(struct plan *plan);
 int workspace_guards_plan(struct plan *plan, struct error *error);
 /* After all guards: tells the caller what is hidden. */

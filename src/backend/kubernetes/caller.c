@@ -7,7 +7,7 @@
 #include "base/flush.h"
 #include "store/folder.h"
 
-/* A kubeconfig has a login, and can name programs for kubectl to run. */
+/* Lists the caller's kubeconfigs, to be hidden: each has a login, and can name programs for kubectl to run. */
 static void list_kubeconfigs(const struct spec *spec, struct strv *out)
 {
     const char *given = getenv("KUBECONFIG");

@@ -13,14 +13,14 @@
 enum kubernetes_type {
     KUBERNETES_START = 1, /* fds: the streams, and a named sandbox's folder. Answered with kubernetes_started */
     KUBERNETES_DESCRIBE,  /* answered with the manifests, as text */
-    KUBERNETES_CHECK,     /* answered with a kubernetes_check after another */
-    KUBERNETES_REMOVE,    /* what the sandbox's KUBERNETES_MARK names; fds: its folder */
+    KUBERNETES_CHECK,     /* answered with a series of kubernetes_check records */
+    KUBERNETES_REMOVE,    /* removes what the sandbox's KUBERNETES_MARK names; fds: its folder */
 
     KUBERNETES_NOTICE, /* a text, ahead of the answer */
     KUBERNETES_DONE,
 };
 
-/* Here and below, a get leaves the spans pointing into the message. */
+/* In this file, the spans that a get function fills in point into the message. */
 struct kubernetes_request {
     struct span image;
     struct span digest;    /* of the image on which the guest's files were saved; or empty */
@@ -52,5 +52,5 @@ struct kubernetes_check {
 };
 
 void kubernetes_put_check(struct buf *out, const char *name, bool works, const char *detail);
-/* False past the last. */
+/* Returns false when no check is left. */
 bool kubernetes_get_check(struct reader *reader, struct kubernetes_check *out);

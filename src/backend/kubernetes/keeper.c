@@ -199,7 +199,7 @@ static int kubernetes_check_update(const struct guest *guest, const struct spec 
     return 0;
 }
 
-/* Kills that the pod survives come as FRAME_MEMORY_KILLS. */
+/* Counts only a kill that ended the pod. Kills that the pod survives come as FRAME_MEMORY_KILLS. */
 static uint64_t kubernetes_memory_kills(const struct guest *guest)
 {
     return ((const struct kubernetes_guest *)guest->state)->shared.remote.ran_out_of_memory;
@@ -259,7 +259,7 @@ static void kubernetes_destroy(struct guest *guest)
 {
     struct kubernetes_guest *pod = guest->state;
 
-    /* First, so that the helper does not look for why the connection has ended. */
+    /* Hang up on the helper first, so that it does not look for the reason why the connection has ended. */
     shutdown(pod->shared.remote.helper.fd, SHUT_WR);
     rootfs_delta_close(&pod->rootfs_delta);
     buf_free(&pod->manifests);

@@ -5,7 +5,7 @@
 
 #define POD_HOME "/home/guest"
 #define KUBERNETES_NAME_MAX_BYTES 253
-/* Includes the pull of the image. */
+/* The longest that a pod may take to start, including the pull of its image. */
 #define POD_START_MAX_SECONDS 600
 
 struct kubernetes_options {

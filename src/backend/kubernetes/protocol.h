@@ -12,15 +12,15 @@
 
 /* The agent's first argument, and those that may follow. */
 #define POD_WORD "pod"
-#define POD_LOCK "lock" /* the TCP that goes straight out: each POD_LOCK_EXCEPT, then each NETWORK,FIRST-LAST */
+#define POD_LOCK "lock" /* then the TCP that goes straight out: each POD_LOCK_EXCEPT, then each NETWORK,FIRST-LAST */
 #define POD_LOCK_EXCEPT "except=" /* and a network, in the same word */
 #define POD_GUEST "guest"         /* the guest's init */
 #define POD_SIDECAR "link"        /* the sidecar's init, which ends when POD_ATTACH does */
-#define POD_ATTACH "attach"       /* the folder of the workspace's copy, if any */
+#define POD_ATTACH "attach"       /* then the folder of the workspace's copy, if any */
 /*
- * The addresses of another pod whose POD_SIDECAR awaits POD_ATTACH. With POD_DIAL_NODE and the addresses of its own
- * node, the dialler also tries the node and the cluster's services. Prints POD_BLOCKED, POD_REACHED for the pod, or
- * what else it reached.
+ * Followed by the addresses of another pod whose POD_SIDECAR awaits POD_ATTACH. With POD_DIAL_NODE and the addresses of
+ * its own node, the dialler also tries the node and the cluster's services. Prints POD_BLOCKED, POD_REACHED for the
+ * pod, or what else it reached.
  */
 #define POD_DIAL "dial"
 #define POD_DIAL_NODE "node"
@@ -29,7 +29,7 @@
 /* The status of POD_LOCK where the pod's kernel refuses the lock. */
 #define POD_CANNOT_LOCK 3
 
-/* In place of remote_record's requests. Each is answered by REMOTE_DONE or REMOTE_REFUSED. */
+/* The pod's requests, used instead of remote_record's. Each is answered by REMOTE_DONE or REMOTE_REFUSED. */
 enum pod_record {
     POD_OPEN = REMOTE_FIRST_OWN_RECORD, /* answered with pod_facts */
     POD_RESTORE,                        /* POD_ROOTFS_DELTA records follow, and POD_ROOTFS_DELTA_END */
@@ -43,9 +43,9 @@ enum pod_record {
 /* The guest's init tells these facts to the sidecar, which adds `is_copy_empty`. */
 struct pod_facts {
     uint32_t uid, gid;
-    char folder[PATH_MAX]; /* the image's */
-    struct strv variables; /* the image's */
-    bool is_copy_empty;    /* the workspace's */
+    char folder[PATH_MAX]; /* the image's working folder */
+    struct strv variables; /* the image's variables */
+    bool is_copy_empty;    /* the workspace's copy has no files */
 };
 
 void pod_facts_free(struct pod_facts *facts);

@@ -16,13 +16,13 @@
 
 #define FILE_CHUNK_BYTES (64 * KIB)
 
-/* A record of the file is one of these in 8 bits, and a blob. Stores keep it, so it cannot follow proto/frame.h. */
+/* A record is a type in 8 bits, and a blob. Stores keep this format, so it cannot change along with proto/frame.h. */
 enum {
     RECORD_HEAD = 1,
     RECORD_PART = 2,
 };
 
-/* Returns the next record's type, or 0 at the end of the file or of what is whole in it. */
+/* Returns the next record's type, or 0 at the end of the file or at a record that is cut short or too long. */
 static int read_record(struct rootfs_delta *rootfs_delta, struct reader *body)
 {
     struct buf *unread = &rootfs_delta->unread;
@@ -98,7 +98,7 @@ int rootfs_delta_open(struct rootfs_delta *rootfs_delta, const struct guest *gue
     return 0;
 }
 
-/* With 0, there are none. */
+/* Limits the time and the bytes of a transfer. A `max_bytes` of 0 lifts the limits. */
 static void set_limits(struct frame_io *frame_io, uint64_t max_bytes)
 {
     frame_io->patience_ms = max_bytes ? PATIENCE_MS : 0;
@@ -106,7 +106,7 @@ static void set_limits(struct frame_io *frame_io, uint64_t max_bytes)
     frame_io->max_bytes = max_bytes ? frame_io->received_bytes + max_bytes : 0;
 }
 
-/* No guest fills the store by itself. */
+/* How many bytes a delta may have: about half of the free space, so that no one guest fills the store. */
 static uint64_t room_at(int fd)
 {
     struct statvfs status;
@@ -123,7 +123,7 @@ int rootfs_delta_send(struct rootfs_delta *rootfs_delta, struct remote *remote, 
 
     set_limits(&remote->frame_io, MAX_BYTES);
     frame_io_add(&remote->frame_io, POD_RESTORE, NULL);
-    /* The agent notices one that is cut short. */
+    /* A file that is cut short needs no check here, as the agent notices it. */
     while (r == 0 && read_record(rootfs_delta, &body) == RECORD_PART) {
         buf_add(&part, body.rest);
         r = frame_io_put(&remote->frame_io, POD_ROOTFS_DELTA, &part);
@@ -175,7 +175,7 @@ int rootfs_delta_fetch(const struct rootfs_delta *rootfs_delta, const struct gue
     AUTO_BUF struct buf pending = { 0 };
     AUTO_BUF struct buf head = { 0 };
 
-    /* Whatever the umask, the store's helpers must be able to read it. The store itself is private. */
+    /* Whatever the umask, the store's helpers must be able to read the file. The store itself is private. */
     if (fd < 0 || fchmod(fd, 0644) < 0)
         return error_set(error, folder_fd < 0 ? folder_fd : -errno,
                          "save the guest's files; free some space in the store");

@@ -1,6 +1,6 @@
 /*
- * What the keeper's halves of all backends with BACKEND_RUNS_REMOTELY share: a connection, and the workspace's copy
- * that is kept in step over it. A start goes: remote_guest_begin_start(), the backend's own requests, a first
+ * What the keeper's halves of all backends with BACKEND_RUNS_REMOTELY share: a connection, and a copy of the workspace,
+ * kept in step over the connection. A start goes: remote_guest_begin_start(), the backend's own requests, a first
  * remote_guest_push(), remote_guest_end_start().
  */
 #pragma once
@@ -23,9 +23,9 @@ void remote_guest_free(struct guest *guest);
 /* Sets where a command starts: -w, taken from the workspace's copy or, without one, from `base`. */
 int remote_guest_choose_folder(struct guest *guest, const char *base, struct error *error);
 
-/* From here on, the hang-up of the keeper's caller ends any wait. */
+/* Until remote_guest_end_start(), any wait ends if the keeper's caller hangs up. */
 void remote_guest_begin_start(struct guest *guest);
-/* Gives the guest its channel. From here on, the guest's changes come back even if the caller has gone. */
+/* Gives the guest its channel. After this call, the guest's changes come back even if the caller has gone. */
 int remote_guest_end_start(struct guest *guest, struct error *error);
 
 /* As workspace_copy_push() and workspace_copy_pull(), but the loss of the connection is explained. */

@@ -4,7 +4,7 @@
 #include "backend/remote/protocol.h"
 #include "proto/channel.h"
 
-/* An end that hears nothing through this many beats takes the other for gone. */
+/* Each end pings at every beat, and takes its peer for gone after MULTIPLEXER_MAX_SILENT_BEATS silent beats. */
 #define MULTIPLEXER_BEAT_MS 2000
 #define MULTIPLEXER_MAX_SILENT_BEATS 15
 #define MULTIPLEXER_COMPLAINT_MAX_BYTES (8 * KIB)

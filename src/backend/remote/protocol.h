@@ -14,9 +14,9 @@
 /* Followed by the server's version and a line end. */
 #define REMOTE_GREETING "hushbox-remote "
 
-#define REMOTE_MAX_RANGES 1024 /* that the server has protected */
+#define REMOTE_MAX_RANGES 1024 /* of the networks that a server says it has protected */
 
-/* The server's store names a sandbox, and a workspace's copy, by these and an id. */
+/* The server's store names a sandbox, and a workspace's copy, by one of these prefixes and an id. */
 #define REMOTE_SANDBOX_PREFIX "remote-"
 #define REMOTE_VOLUME_PREFIX "workspace-"
 
@@ -28,19 +28,19 @@ enum remote_stream {
 };
 
 enum remote_record {
-    /* Each has a remote_request, of which the members named here count. */
-    REMOTE_OPEN = 1, /* flags, id. Comes before the next two */
+    /* Each request has a remote_request, of which only the members named beside it are used. */
+    REMOTE_OPEN = 1, /* flags, id. Comes before REMOTE_START and REMOTE_END */
     REMOTE_START,    /* options; answered with remote_facts */
     REMOTE_END,      /* flags; once the guest's stream is closed. Answered with any other cause of the guest's end */
     REMOTE_SNAPSHOT, /* id, name */
     REMOTE_REMOVE,   /* id */
 
     REMOTE_DONE,
-    REMOTE_REFUSED, /* this and the next two have a text */
+    REMOTE_REFUSED, /* REFUSED, NOTICE and WARNING each have a text */
     REMOTE_NOTICE,
     REMOTE_WARNING,
 
-    REMOTE_FIRST_OWN_RECORD = 32, /* for a backend's own */
+    REMOTE_FIRST_OWN_RECORD = 32, /* the first number for a backend's own records */
 };
 
 enum {
@@ -66,7 +66,7 @@ bool remote_get_request(struct reader *reader, struct remote_request *out);
 
 /* What the server has found out about its guest: see backend/guest.h and spec/spec.h. */
 struct remote_facts {
-    char backend[32]; /* the name of the one that confines the guest */
+    char backend[32]; /* the name of the backend that confines the guest */
     uint32_t uid, gid;
     int redirect_errno;
     bool has_root, has_one_id, takes_promises, caches_writes;
@@ -81,5 +81,5 @@ bool remote_get_facts(struct reader *reader, struct remote_facts *out);
 /* Queues REMOTE_DONE with `answer`, or for a negative `code` REMOTE_REFUSED with the error. Empties `answer`. */
 void remote_put_answer(struct frame_io *frame_io, int code, struct buf *answer, const struct error *error);
 
-/* Looks past what a login script prints. `rest` gets what follows the line. */
+/* Finds the server's greeting, past whatever a login script prints. `rest` gets what follows the greeting's line. */
 bool remote_find_greeting(struct span text, struct span *version, struct span *rest);

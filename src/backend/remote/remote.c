@@ -28,7 +28,7 @@ int remote_add_streams(struct remote *remote, struct message *request, struct er
 
 void remote_close(struct remote *remote)
 {
-    /* Closing is not enough, as the backend may have a duplicate. */
+    /* Closing the control stream is not enough, as the backend may have a duplicate of its descriptor. */
     shutdown(remote->fds[REMOTE_CONTROL_STREAM], SHUT_RDWR);
     for (size_t i = 0; i < REMOTE_STREAM_COUNT; i++)
         fd_close(&remote->fds[i]);
@@ -55,7 +55,7 @@ int remote_lose(struct remote *remote, int code, struct error *error)
 
 int remote_explain(struct remote *remote, int code, struct error *error)
 {
-    /* The helper closes the control stream first. */
+    /* The helper closes the control stream first, so that stream shows whether the connection has gone. */
     if (code < 0 && fd_poll(remote->fds[REMOTE_CONTROL_STREAM], POLLRDHUP, 0) > 0)
         remote_lose(remote, -EPIPE, error);
     return code;

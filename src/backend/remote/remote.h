@@ -32,17 +32,16 @@ int remote_add_streams(struct remote *remote, struct message *request, struct er
 /* The helper's next message. The hang-up of `frame_io.cancel_fd` ends the wait. */
 int remote_await_helper(struct remote *remote, struct message *answer, struct error *error);
 void remote_close(struct remote *remote);
-/* Hangs up, for good, after a failure. For -EPIPE the helper says why. */
+/* Closes the connection for good after a failure, and records the cause. For -EPIPE, the helper gives the cause. */
 int remote_lose(struct remote *remote, int code, struct error *error);
-/* Empties `body`, which may be NULL. The answer is valid until the next call. */
+/* Sends a request and waits for the answer, which is valid until the next call. Empties `body`, which may be NULL. */
 int remote_ask(struct remote *remote, uint8_t type, struct buf *body, struct reader *answer, struct error *error);
 /* remote_ask(), for a request to `hushbox remote`. */
 int remote_ask_hushbox(struct remote *remote, enum remote_record type, const struct remote_request *request,
                        struct reader *answer, struct error *error);
 /* Takes what the server has said unasked, without waiting for the rest of a record. */
 int remote_hear(struct remote *remote, struct error *error);
-/* For a failure on any of the streams: if the connection has gone, the error becomes the cause of that. Returns `code`.
- */
+/* Returns `code`. If that is a failure and the connection has gone, `error` is replaced by the cause of the loss. */
 int remote_explain(struct remote *remote, int code, struct error *error);
 
 /* The main() of hushbox-remote on the client's machine, from the backend that reaches `hushbox remote`. */

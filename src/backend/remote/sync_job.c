@@ -55,7 +55,7 @@ static int work(void *context, struct buf *answer, struct error *error)
     struct remote_guest *state = sync->guest->state;
 
     state->remote.frame_io.cancel_fd = state->copy.cancel_fd = PROCESS_CONTROL_FD;
-    /* The keeper still has the earlier notes. */
+    /* The keeper still has the earlier notes, so the job sends back only new ones. */
     strv_free(&sync->guest->notices);
     strv_free(&sync->guest->warnings);
     call_backend(sync);
@@ -93,7 +93,7 @@ void sync_job_finish(struct sync_job *sync)
     if (r == 0)
         return;
     sync->result = r;
-    /* The next save would take what is left of this one for its own start. */
+    /* Drop the connection, or the next save would read the rest of this failed save as its own start. */
     if (sync->moment == SYNC_FOR_SNAPSHOT)
         remote_lose(&state->remote, -ECANCELED, NULL);
 }

@@ -20,7 +20,7 @@ struct sync_job {
     struct error explanation; /* of the loss; or empty */
 };
 
-/* If no job is running afterwards, the result is there already. */
+/* If no job is running when this returns, `result` is already set. */
 void sync_job_start(struct sync_job *sync);
-/* For when the job's `slot` is ready. */
+/* Collects the job's result. Call this once the job's descriptor is readable. */
 void sync_job_finish(struct sync_job *sync);

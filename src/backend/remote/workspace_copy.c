@@ -51,20 +51,16 @@ static void take_guards(struct workspace_copy *sync, const struct view *view)
             add_guard(sync, SYNC_GUARD_PROTECT, path, SPAN(""));
             describe_line(sync, "protected", path);
         } else {
-            /*
-             * An env file's stand-in has plain values, which are not to reach a disk. The guest has those values as
-             * variables anyway.
-             */
+            /* An env file's stand-in is not sent, as it has plain values, which must not reach a disk. The guest has
+             * those values as variables anyway. */
             add_guard(sync, SYNC_GUARD_HIDE, path, find_stand_in(view, guard->yields ? guard->file : NULL));
             describe_line(sync, guard->yields && guard->file ? "replaced" : "hidden", path);
             if (!guard->yields && !strv_has(&sync->ever_hidden, path))
                 strv_add(&sync->ever_hidden, span_of(path));
         }
     }
-    /*
-     * Last, so that the paths that were ever hidden win over other guards. The spec forgets the source of a secret that
-     * is revoked.
-     */
+    /* Paths that were ever hidden stay hidden, because the spec forgets the source of a revoked secret. They come last,
+     * so that they win over other guards. */
     for (size_t i = 0; i < sync->ever_hidden.count; i++)
         add_guard(sync, SYNC_GUARD_HIDE, sync->ever_hidden.items[i], SPAN(""));
     for (size_t i = 0; i < view->shown.count; i++)
@@ -96,7 +92,7 @@ static void borrow_spec(struct local_plan *local, const struct spec *spec, bool 
     local->spec.storage = (struct spec_storage){ .is_named = spec->storage.is_named, .has_root = true };
 }
 
-/* Made afresh for each copy, since the caller may have added a file of credentials. `told` is NULL after the first. */
+/* Plans afresh for each copy, as the caller may have added credentials. `told` is NULL after the first plan. */
 static int make_plan(struct workspace_copy *sync, struct local_plan *local, const struct spec *spec, bool for_real,
                      struct guest *told, struct error *error)
 {
@@ -148,7 +144,7 @@ int workspace_copy_plan(struct workspace_copy *sync, struct guest *guest, bool f
 
     if (r == 0 && strcmp(sync->path, "/") == 0)
         return error_refuse(error, "--workspace / cannot be copied to another machine; name a project's folder");
-    /* `serve` hides its own files, wherever they are. */
+    /* A pod accepts a --hide outside the workspace, as `hushbox serve` hides its own files wherever they are. */
     for (size_t p = !guest_has(guest, BACKEND_USES_REMOTE_STORE); p < COUNT(paths); p++)
         for (size_t i = 0; i < spec->options[paths[p]].count && r == 0; i++)
             if (!sync->path[0] || !realpath(spec->options[paths[p]].items[i], real) || !path_within(real, sync->path))
@@ -204,7 +200,7 @@ static int copy(struct workspace_copy *sync, struct guest *guest, uint32_t flags
         r = fd_await(helper.fd, POLLIN, sync->cancel_fd, 0) == -ECANCELED
                 ? error_set(error, -ECANCELED, "copy the workspace")
                 : helper_receive(&helper, &answer, error);
-    /* An index that came back may name a file of credentials. */
+    /* Review the workspace, as a git index that came back may now track a file of credentials. */
     if ((flags & SYNC_PULL) && spec->workspace_mode == WORKSPACE_WRITABLE) {
         strv_free(&local.guest.warnings);
         workspace_guards_review(&local.plan);

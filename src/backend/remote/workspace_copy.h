@@ -13,7 +13,7 @@ struct workspace_copy {
     int in_fd, out_fd; /* may be one socket */
     int cancel_fd;     /* a socket whose hang-up ends a copy; or -1 */
 
-    /* From the plan. */
+    /* Filled in by workspace_copy_plan(). */
     char path[PATH_MAX];   /* the workspace's real path, which it has in the guest too; empty for none */
     char folder[PATH_MAX]; /* where a command starts, before -w */
 
@@ -33,22 +33,22 @@ void workspace_copy_free(struct workspace_copy *sync);
  * nothing.
  */
 int workspace_copy_plan(struct workspace_copy *sync, struct guest *guest, bool for_real, struct error *error);
-/* For --dry-run: lines for below "files:". */
+/* For --dry-run: adds the lines that go below "files:". */
 void workspace_copy_describe(const struct workspace_copy *sync, struct buf *out);
-/* Whether that host file is, or would come to be, sent. */
+/* Whether the host file at `path` is sent to the guest, or would be by a later copy. */
 bool workspace_copy_shows(const struct workspace_copy *sync, const char *path);
 
 /* Whether the guest's changes are to come back at all. */
 bool workspace_copy_returns(const struct workspace_copy *sync, const struct spec *spec);
 
 /*
- * Both wait until they are done, and add to the guest's notices and warnings.
+ * A push and a pull wait until they are done, and add to the guest's notices and warnings.
  *
  * With `resets`, the copy becomes what the workspace is; otherwise the guest's changes stay. A copy whose folder is
  * new must be reset, or all that it lacks would count as deleted.
  */
 int workspace_copy_push(struct workspace_copy *sync, struct guest *guest, bool resets, struct error *error);
-/* Into a writable workspace, or into the layer of a named sandbox's :cow one. `is_last` once the guest has ended. */
+/* Brings changes back to a writable workspace, or a named :cow sandbox's layer. `is_last` once the guest has ended. */
 int workspace_copy_pull(struct workspace_copy *sync, struct guest *guest, bool is_last, struct error *error);
 
 /*

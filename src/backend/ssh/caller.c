@@ -21,7 +21,7 @@ int ssh_connect(struct remote *remote, const char *url, const struct strv *calle
     return (r = helper_send(&remote->helper, &message, error)) < 0 ? r : remote_await_helper(remote, &answer, error);
 }
 
-/* On a connection of its own, as the sandbox may have no keeper. */
+/* Sends a request on a new connection, as the sandbox may have no keeper running. */
 static int ask(const struct backend_sandbox *sandbox, enum remote_record type, const char *name, struct error *error)
 {
     struct remote_request request = { .id = span_of(sandbox->folder), .name = span_of(name) };

@@ -7,6 +7,6 @@
 /* The backend's `mark`: a file that holds the sandbox's --host. */
 #define SSH_MARK "host"
 
-/* `remote` is REMOTE_INIT(SSH_HELPER). ssh gets the variables `caller`, and is not taken from the spec's workspace. */
+/* Connects `remote`, a REMOTE_INIT(SSH_HELPER). ssh gets variables from `caller`, and is never run from a workspace. */
 int ssh_connect(struct remote *remote, const char *url, const struct strv *caller, const struct spec *spec,
                 struct error *error);

@@ -14,16 +14,13 @@ struct ssh_guest {
     int slot_fd;
     bool stays_until_fetched; /* see REMOTE_RETURNS */
     bool has_ended;
-    struct error why; /* the guest ended, by the other machine's account */
+    struct error why; /* why the guest ended, as the other machine reports it */
 };
 
-/*
- * With the workspace's path and the ports of host:PORT rules, the forwarded options are all that the other machine is
- * told.
- */
+/* The other machine is told only the forwarded options, the workspace's path and the ports of host:PORT rules. */
 static bool is_forwarded(const struct spec *spec, enum option_id id)
 {
-    /* A fork's "from" is only the name that its source has here. */
+    /* A fork's "from" is only the local name of its source, which means nothing on the other machine. */
     return option_traits[id].is_forwarded && !(id == OPTION_FROM && spec_get(spec, OPTION_FORK));
 }
 
@@ -191,7 +188,7 @@ static int ssh_await_start(struct guest *guest, struct error *error)
     return remote_hear(&((struct ssh_guest *)guest->state)->shared.remote, error);
 }
 
-/* A connection that is lost ends the channel too, after the guest's last output. */
+/* Losing the connection is no failure here: the channel ends too, but only after the guest's last output. */
 static int ssh_attend(struct guest *guest, struct error *error)
 {
     if (remote_hear(&((struct ssh_guest *)guest->state)->shared.remote, error) < 0)

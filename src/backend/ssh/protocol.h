@@ -11,7 +11,7 @@ enum ssh_type {
     SSH_CONNECTED,
 };
 
-/* --host. No member can be taken for an option or, in a command of ssh's config, for shell syntax. */
+/* A parsed --host. No member can be mistaken for an option or, in a command of ssh's config, for shell syntax. */
 struct ssh_url {
     char user[256]; /* `user` and `port` are empty if ssh's config is to decide */
     char port[8];

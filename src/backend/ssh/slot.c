@@ -11,7 +11,7 @@
 #define SLOTS_NAME "copies"
 #define ID_FILE "id"
 
-/* Random, since callers on other machines may share the account. */
+/* Reads the slot's id, or makes one. Ids are random, since callers on other machines may share the remote account. */
 static int read_id(int fd, char *id)
 {
     AUTO_BUF struct buf text = { 0 };

@@ -9,7 +9,7 @@
 #define SLOT_MAX_COUNT 256 /* for one workspace on one machine */
 
 /*
- * A locked folder, or a negative errno. `id` gets the FOLDER_NAME_BYTES that name the copy. A run resets its copy, so a
- * copy that still has an earlier run's changes is left alone: the slot gets a new copy, and `left_id` names the old.
+ * Returns a locked folder, or a negative errno. `id` gets the copy's name (FOLDER_NAME_BYTES). A run resets its copy,
+ * so one with an earlier run's unfetched changes is left alone: the slot gets a new copy, and `left_id` names the old.
  */
 int slot_take(const struct spec *spec, const char *workspace, char *id, char *left_id, struct error *error);

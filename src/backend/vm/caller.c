@@ -1,4 +1,4 @@
-/* --backend vm: has the template made from which a VM starts. */
+/* The caller's half of --backend vm: asks hushbox-vm to make the template from which a VM starts. */
 #include "backend/backend.h"
 #include "backend/vm/protocol.h"
 #include "backend/vm/template.h"
@@ -6,7 +6,7 @@
 
 #include <unistd.h>
 
-/* A proxy's login stays out, as no value may be in a program's environment. */
+/* Picks the variables that apt needs. A proxy with a login is left out, as no secret may be in an environment. */
 static void pick_apt_variables(struct strv *out)
 {
     strv_add(out, SPAN("PATH=/usr/bin:/bin"));
@@ -49,7 +49,7 @@ static int vm_prepare(const struct spec *spec, const struct backend_listener *li
     if (r < 0)
         return r;
     r = template_find(spec, &vm, &template, error);
-    /* Let go now, or a stale template would be held while the helper replaces it. */
+    /* Release the template now, or a stale one would be held while the helper replaces it. */
     template_free(&template);
     return r == -ESTALE ? ask(spec, VM_PREPARE, "", listener, error) : r;
 }

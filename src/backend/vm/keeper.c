@@ -60,7 +60,7 @@ static int vm_start(struct guest *guest, struct error *error)
         (r = template_find(guest->spec, &vm, &template, error)) < 0 ||
         (r = qemu_start(guest, &vm, &template, NULL, error)) < 0)
         return r;
-    /* A guest can make QEMU send events without end, which QEMU would keep for a monitor that does not read. */
+    /* Close the monitor: a guest can make QEMU send events without end, which QEMU would queue in memory. */
     fd_close(&qemu->monitor_fd);
     guest->is_tunnelled = true;
     guest->caches_writes = true;
@@ -73,7 +73,7 @@ static bool vm_explain_loss(struct guest *guest, struct error *why)
 {
     if (qemu_read_complaint(guest, why))
         return true;
-    /* QEMU's descriptors close one after the other. */
+    /* QEMU's descriptors close one after the other, so wait briefly for the console to close too. */
     if (fd_poll(((struct qemu *)guest->state)->console_fd, 0, 100) <= 0)
         return false;
     error_format(why, 0,

@@ -20,7 +20,7 @@
 
 struct migration {
     int monitor_fd, stream_fd;
-    const char *awaited; /* in an event; NULL once the event has come */
+    const char *awaited; /* the text of the event to wait for; NULL once it has come */
     struct buf answers;
     struct buf *saved; /* or NULL, to send `unsent` */
     struct span unsent;
@@ -32,7 +32,7 @@ static void migration_free(struct migration *migration)
     buf_free(&migration->answers);
 }
 
-/* No guest has run yet that could speak through QEMU, and only three messages matter, so they are not parsed. */
+/* QMP lines are searched, not parsed: only three messages matter, and no guest has yet run that could forge them. */
 static int take_answer(struct migration *migration, struct span line, struct error *error)
 {
     struct span cause = line;

@@ -9,7 +9,7 @@
 
 #define MIGRATION_MAX_BYTES (64 * MIB)
 
-/* Both return -EPIPE, with no message, if QEMU has ended. */
+/* migration_save() and migration_load() return -EPIPE, with no message, if QEMU has ended. */
 int migration_save(int monitor_fd, struct buf *state, struct error *error);
 /* Returns once the VM runs. */
 int migration_load(int monitor_fd, struct span state, struct error *error);

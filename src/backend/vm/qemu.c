@@ -4,7 +4,7 @@
 #include "backend/vm/migration.h"
 #include "base/fd.h"
 
-/* For an image, whose /tmp lasts and so is on 9p, where programs could make no socket. */
+/* TMPDIR for an image. Its /tmp is kept, and so is on 9p, where programs cannot make sockets. */
 #define TEMPORARY_FOLDER "/run/tmp"
 
 #define CONSOLE_MAX_BYTES (64 * KIB)
@@ -41,7 +41,7 @@ static bool is_granted_in_cache(const struct view *view, const struct view_entry
     return entry->kind == ENTRY_GRANT && (!around || (around->kind != ENTRY_GRANT && around->kind != ENTRY_SCRATCH));
 }
 
-/* A kernel caches a folder under one name, so the mounts at two of its names would land on top of each other. */
+/* Finds an earlier grant of the same folder. The VM's kernel caches a folder under one name, so their mounts clash. */
 static const struct view_entry *find_twin(const struct view *view, const struct view_entry *entry)
 {
     for (const struct view_entry *other = view->entries; other < entry; other++)
@@ -126,8 +126,8 @@ static void list_steps(const struct plan *plan, struct buf *steps)
 
 /*
  * Divides a jail's view between the host and the VM: writes the steps of backend/vm/boot_layout.h, and leaves in the
- * view only what the host is to provide. The VM has its own /dev, /proc, /sys and scratch folders. The host's become
- * empty and read-only, as files in them would escape the VM's --memory.
+ * view only what the host is to provide. The VM has its own /dev, /proc, /sys and scratch folders. The host's copies of
+ * these become empty and read-only, as files in them would escape the VM's --memory.
  */
 static int divide_view(struct plan *plan, struct buf *steps, struct error *error)
 {
@@ -231,7 +231,7 @@ static void add_boot(struct hypervisor *hypervisor, const struct vm *vm, const s
     add_file(&hypervisor->view, "/kernel", boot->kernel, false);
     add_file(&hypervisor->view, "/initramfs", boot->initramfs, false);
     add_words(&hypervisor->argv, "-kernel /kernel -initrd /initramfs -append");
-    /* An emulated processor does not speculate, and half the time cannot measure its own clock. */
+    /* No mitigations, as an emulated CPU does not speculate. The TSC's rate is given, as measuring it often fails. */
     if (vm->is_emulated)
         strv_printf(&hypervisor->argv, "mitigations=off tsc_early_khz=%u tsc=reliable " KERNEL_WORDS, boot->tsc_khz);
     else
@@ -277,7 +277,7 @@ static int make_descriptors(struct guest *guest, struct hypervisor *hypervisor)
     return r < 0 ? r : fd_make_pair(&qemu->monitor_fd, &hypervisor->given[FD_MONITOR].fd, NULL);
 }
 
-/* Warnings explain nothing, and under KVM many hosts get some about their processor. */
+/* The first line after `mark` that is not a warning. Under KVM, many hosts get harmless warnings about their CPU. */
 static struct span line_after(struct span text, const char *mark)
 {
     while (span_cut(&text, span_of(mark), NULL))
@@ -307,7 +307,7 @@ bool qemu_read_complaint(struct guest *guest, struct error *why)
     return false;
 }
 
-/* 9p has QEMU remember each file that the guest knows, and a guest's kernel can claim to know any number. */
+/* Bounds QEMU's memory: 9p has QEMU remember each file that the guest knows, and a guest can claim any number. */
 static uint64_t most_memory_bytes(const struct vm *vm)
 {
     return ((uint64_t)vm->memory_mib * 5 / 4 + OWN_MIB + (uint64_t)vm->cpus * STACK_MIB) * MIB;

@@ -82,10 +82,8 @@ static void put_stamp(struct buf *out, const char *path)
     wire_put_u64(out, (uint64_t)status.st_mtim.tv_sec * 1000000000 + (uint64_t)status.st_mtim.tv_nsec);
 }
 
-/*
- * The names of the parts, and then all that must stay the same. A saved processor fits only its like, and what
- * KVM offers of one can change with the host's kernel, its options and the microcode.
- */
+/* Writes the names of the parts, and then all that must not change. A saved processor can be restored only on the same
+ * model, and what KVM offers can change with the host's kernel, its options and the microcode. */
 static int describe(const struct template *template, const struct vm *vm, struct buf *out)
 {
     AUTO_BUF struct buf boot = { 0 };
@@ -121,7 +119,7 @@ int template_write(const struct template *template, const struct vm *vm, struct 
     return 0;
 }
 
-/* The link may move on, and its folder go, at any time before the folder is locked. */
+/* Locks the folder that `link` names. Until it is locked, the link may change and the folder be removed, so retry. */
 static bool hold(const char *link, struct template *template)
 {
     for (int i = 0; i < HOLD_MAX_TRIES && realpath(link, template->folder); i++) {

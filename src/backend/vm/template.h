@@ -52,17 +52,15 @@ void template_free(struct template *template);
 void template_add_part(struct template *template, const char *path, const char *place);
 /* The name of the link to the template for that size of VM. `out` holds NAME_MAX bytes. */
 void template_name(const struct vm *vm, char *out);
-/*
- * Records the template's parts as they are now, and this host. Comes before the parts are used, so that a change
- * meanwhile shows.
- */
+/* Records the template's parts as they are now, and this host. Call this before the parts are used, so that a change
+ * during the boot makes the template stale. */
 int template_write(const struct template *template, const struct vm *vm, struct error *error);
 /* -ESTALE if there is no template, or if a part has changed. */
 int template_find(const struct spec *spec, const struct vm *vm, struct template *out, struct error *error);
 
-/* Not on PATH, where a guest may have put a program. `out` holds PATH_MAX bytes. */
+/* Searches TEMPLATE_QEMU_PATHS and not PATH, where a guest may have put a program. `out` holds PATH_MAX bytes. */
 int template_find_qemu(char *out, struct error *error);
-/* Refuses KVM for what is known without a boot. Unless `trusts_past`, refuses only if KVM's device cannot be opened. */
+/* Refuses KVM if its device cannot be opened; with `trusts_past`, also if the CPU or an earlier boot rules it out. */
 int template_check_kvm(const struct spec *spec, bool trusts_past, struct error *error);
 /* Records that a boot under KVM ran out of time, and returns the refusal. */
 int template_condemn_kvm(int folder_fd, struct error *error);

@@ -103,7 +103,7 @@ int pod_network_lock(char *const *direct, struct error *error)
         return error_set(error, r, "make the rules");
     nftables_add_rule(&batch, CHAIN_REDIRECT, &(struct nftables_match){ .protocol = IPPROTO_TCP }, VERDICT_REDIRECT);
     nftables_add_rule(&batch, CHAIN_REDIRECT, &(struct nftables_match){ .protocol = IPPROTO_UDP }, VERDICT_REDIRECT);
-    /* The batch must go in one piece. */
+    /* The kernel takes the batch in one piece, so the send buffer must hold all of it. */
     if (direct[0])
         setsockopt(fd, SOL_SOCKET, SO_SNDBUFFORCE, &(int){ (int)(buf_len(&batch.bytes) + 64 * KIB) }, sizeof(int));
     if ((r = nftables_commit(&batch, fd)) < 0)

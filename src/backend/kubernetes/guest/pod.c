@@ -34,7 +34,7 @@ static struct {
     int root_fd;  /* the guest's */
     int copy_fd;
 } sidecar = { .guest_fd = -1, .root_fd = -1, .copy_fd = -1 };
-/* Apart from `sidecar`, as only what starts out zeroed takes no room in the agent's file. */
+/* Kept out of `sidecar`, as only a variable that is all zeros takes no room in the agent's file. */
 static struct pod_facts guest_facts;
 
 /* The descriptors of the sidecar's message to the guest's init, and those of the answer, which has pod_facts. */
@@ -214,7 +214,7 @@ static void await_end(int fd)
     fd_drain(fd);
 }
 
-/* An init gets only the signals that it handles. */
+/* Handles SIGTERM, as the kernel gives an init only the signals that it handles, and reserves two descriptors. */
 static int become_init(struct error *error)
 {
     const struct sigaction action = { .sa_sigaction = end_if_from_outside, .sa_flags = SA_SIGINFO | SA_RESTART };
@@ -244,7 +244,7 @@ static int introduce(int sidecar_fd)
 
     if (root_fd < 0 || !getcwd(facts.folder, sizeof(facts.folder)))
         return -errno;
-    /* The kubelet names the API server even without service links. */
+    /* Drop the variables that name the API server, which the kubelet sets even without service links. */
     for (char **entry = environ; *entry; entry++)
         if (!span_starts(span_of(*entry), "KUBERNETES_"))
             strv_add(&facts.variables, span_of(*entry));

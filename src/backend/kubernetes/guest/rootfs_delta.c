@@ -14,14 +14,14 @@ static bool is_mount(int dir_fd, const char *name)
     return fd == -EXDEV;
 }
 
-/* With no capabilities, even root is held to the modes of its own files. Returns whether it changed this one's. */
+/* Adds the `needed` mode bits to a file, as root without capabilities obeys modes too. Returns whether it did. */
 static bool unlock(int dir_fd, const char *name, const struct stat *status, mode_t needed)
 {
     return status->st_uid == geteuid() && (status->st_mode & needed) != needed &&
            fchmodat(dir_fd, name, (status->st_mode & MODE_BITS) | needed, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-/* No program can set a file's ctime. */
+/* Whether a file is unchanged. The ctime is reliable for this, as no program can set it. */
 static bool is_same(const struct stat *a, const struct stat *b)
 {
     return a->st_mode == b->st_mode && a->st_size == b->st_size && a->st_ctim.tv_sec == b->st_ctim.tv_sec &&
@@ -70,7 +70,7 @@ static int save_entry(struct walk *walk, const struct walk_entry *entry)
                       : tree_send_entry(walk->context, entry, &status);
     if (is_unlocked && fchmodat(dir_fd, name, status.st_mode & MODE_BITS, AT_SYMLINK_NOFOLLOW) < 0 && r == 0)
         r = -errno;
-    /* The guest cannot read another user's file either. And a guest that could not be paused may have removed one. */
+    /* Skip another user's file, which the guest cannot read either, and a file that an unpaused guest just removed. */
     return (r == -EACCES && !is_ours) || r == -ENOENT ? 0 : r;
 }
 

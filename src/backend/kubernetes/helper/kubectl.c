@@ -38,7 +38,7 @@ static int check_scalar(struct kubeconfig *config, const yaml_event_t *event, st
 {
     struct span text = span_make(event->data.scalar.value, event->data.scalar.length);
 
-    /* Keys and values alike, since an alias can make a key of a value, and a tag can spell one in base64. */
+    /* Check keys and values alike, since an alias can make a key of a value, and a tag can spell one in base64. */
     if (config->is_writable && (event->data.scalar.tag || span_among_nocase(text, "exec cmd-path tokenFile")))
         return guest_writable_refuse(config->shares, error, KUBECONFIG_CURE,
                                      "the kubeconfig %.300s names a program or a token file, and is", config->path);
@@ -75,7 +75,7 @@ static int check_yaml(struct kubeconfig *config, struct span text, struct error 
     if (parser.error == YAML_MEMORY_ERROR)
         r = error_memory(error);
     yaml_parser_delete(&parser);
-    /* A fault in the user's own file is for kubectl to name. */
+    /* A syntax error in a kubeconfig that no guest can write is left for kubectl to report. */
     if (r == 0 && !has_ended && config->is_writable)
         return error_refuse(error, "the kubeconfig %.300s is not valid YAML; mend it", config->path);
     return r;
@@ -125,7 +125,7 @@ int kubectl_find(struct kubernetes *kubernetes, struct error *error)
 {
     struct spec *spec = &kubernetes->spec;
 
-    /* A named sandbox keeps the PATH that it was made with. */
+    /* Use the caller's present PATH, as a named sandbox's environment has the PATH that it was made with. */
     if (strv_set(&spec->source_environment, SPAN("PATH"), span_of(spec_caller(spec, "PATH"))) < 0)
         return error_memory(error);
 
@@ -134,7 +134,7 @@ int kubectl_find(struct kubernetes *kubernetes, struct error *error)
         return error_refuse(error, "--backend kubernetes needs kubectl on your PATH; install it");
     if (r < 0)
         return r;
-    /* kubectl's preferences could add flags, such as one that asks before a removal. */
+    /* Turn off kubectl's preferences, which could add flags, such as one that asks before a removal. */
     if (strv_set(&spec->source_environment, SPAN("KUBERC"), SPAN("off")) < 0)
         return error_memory(error);
     return check_kubeconfigs(spec, error);
@@ -224,7 +224,7 @@ int kubectl_explain(struct span complaint, struct error *error)
     kubectl_quote(complaint, &quote);
 
     struct span text = span_of(quote.message);
-    /* The last two are a webhook's words and a ValidatingAdmissionPolicy's, under any status. */
+    /* The two "denied" phrases come from a webhook and a ValidatingAdmissionPolicy, under any HTTP status. */
     if (span_contains_nocase(text, "forbidden") || span_contains(text, SPAN("denied the request")) ||
         span_contains(text, SPAN("denied request")))
         return error_report(error, -EPERM, "the cluster refused (%s); %s", quote.message,

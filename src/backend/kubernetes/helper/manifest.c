@@ -20,7 +20,7 @@
 #endif
 
 #define AGENT_MAX_BYTES (760 * KIB)
-#define FINISHED_SECONDS 10 /* time for a keeper to read why */
+#define FINISHED_SECONDS 10 /* time for a keeper to read why the pod ended */
 #define NAME_ANNOTATION "hushbox/name"
 
 /* json_put() and json_push() take over `value`. If anything fails, the container becomes NULL. */
@@ -36,7 +36,7 @@ static void json_push(json_t **array, json_t *value)
         json_decref(TAKE(*array));
 }
 
-/* In the form in which the cluster gives a quantity back, so that the two compare equal. */
+/* Writes a size in the form in which the cluster gives it back, so that the two compare equal. */
 static json_t *make_bytes(uint64_t bytes)
 {
     const char *unit = "KMGTP";
@@ -100,7 +100,7 @@ static json_t *make_workspace_mount(const struct kubernetes *kubernetes, const c
 {
     json_t *mount = make_mount("workspace", span_of(path), is_read_only);
 
-    /* A file system's root may have a lost+found. */
+    /* Use a subfolder of the claim, as a file system's root may have a lost+found. */
     if (kubernetes->claim[0])
         json_put(&mount, "subPath", json_string("copy"));
     return mount;
@@ -118,7 +118,7 @@ static void add_direct_words(const struct blocks *direct, json_t **command)
                                             block->rule->ports[i].first, block->rule->ports[i].last));
 }
 
-/* Takes over `mounts`. `direct` is NULL but for the lock. */
+/* Takes over `mounts`. `direct` is NULL except for the POD_LOCK container. */
 static json_t *make_container(const struct kubernetes *kubernetes, const char *role, json_t *mounts,
                               const struct blocks *direct)
 {
@@ -141,7 +141,7 @@ static json_t *make_claimed(const char *volume, const char *claim, bool is_read_
                      is_read_only ? json_true() : NULL);
 }
 
-/* A pod does not start with two volumes of one claim. */
+/* Mounts a claim, reusing its volume if there is one, as a pod with two volumes of one claim does not start. */
 static void add_claim(json_t **volumes, json_t **mounts, const char *claim, const char *path, bool is_read_only)
 {
     size_t index = 0;
@@ -207,7 +207,7 @@ static json_t *make_guest_pod_spec(const struct kubernetes *kubernetes, const st
 
     json_t *sidecar = make_container(kubernetes, POD_SIDECAR, sidecars, NULL);
     json_t *guest = make_container(kubernetes, POD_GUEST, guests, NULL);
-    /* So that every container has the image that the init container pulled. */
+    /* Do not pull again, so that every container has the image that was pulled first. */
     json_put(&guest, "imagePullPolicy", json_string("IfNotPresent"));
     if (kubernetes->is_locked)
         json_put(&sidecar, "imagePullPolicy", json_string("IfNotPresent"));
@@ -297,7 +297,7 @@ int manifest_prepare(struct kubernetes *kubernetes, bool is_locked, struct error
         return error_set(error, r, "choose a name");
     kubernetes->is_locked = is_locked;
     snprintf(kubernetes->name, sizeof(kubernetes->name), KUBERNETES_PREFIX "%s", kubernetes->id);
-    /* An image that knew the path could have a link there, and so get its own program run to set the lock. */
+    /* The path is random: an image that knew it could have a link there, and so run its own program as the lock. */
     snprintf(kubernetes->agent_path, sizeof(kubernetes->agent_path), "/.%s/agent", kubernetes->name);
     snprintf(kubernetes->copy_path, sizeof(kubernetes->copy_path), "/.%s-workspace", kubernetes->name);
     if ((buf_len(&kubernetes->agent) == 0 && (r = read_agent(&kubernetes->agent, error)) < 0) ||
@@ -390,7 +390,7 @@ json_t *manifest_probe(const struct kubernetes *kubernetes)
     json_t *sidecar = make_container(kubernetes, POD_SIDECAR, json_array(), NULL);
     json_t *spec = make_pod_spec(kubernetes, json_pack("[o]", sidecar), json_array());
 
-    /* So that the probe knows where the cluster's DNS is. */
+    /* The probe's pod gets the cluster's DNS settings, so that it can try to reach the DNS server. */
     json_put(&spec, "dnsPolicy", json_string("ClusterFirst"));
     json_put(&spec, "activeDeadlineSeconds", json_integer(PROBE_MAX_SECONDS));
     json_put(&pod, "spec", spec);

@@ -1,4 +1,4 @@
-/* The objects that are asked for. They are built as JSON values, so no text can change their shape. */
+/* The Kubernetes objects that hushbox creates. They are built as JSON values, so no text can change their shape. */
 #pragma once
 
 #include "backend/kubernetes/helper/state.h"

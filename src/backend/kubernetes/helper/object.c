@@ -46,7 +46,7 @@ static bool is_weakening(const char *key, const json_t *value)
     return span_among(span_of(key), WEAKENING_KEYS) && !json_is_false(value);
 }
 
-/* Recurses no deeper than `asked` goes. `path` is left at the first difference. */
+/* Whether `got` has all of `asked`, and no weakening key. Recurses only into `asked`; `path` ends at the mismatch. */
 static bool holds(const json_t *asked, const json_t *got, struct buf *path)
 {
     size_t path_len = buf_len(path), index;
@@ -307,7 +307,7 @@ int object_explain_pod_end(const json_t *pod, struct error *why)
 
         if (json_integer_value(json_object_get(ended, "exitCode")) == 0)
             continue;
-        /* The guest can write its container's message. */
+        /* The guest can write its container's message, so only the reason is quoted for that container. */
         if (i == 0)
             error_format(&cause, 0, "%.100s", json_text(ended, "reason").data);
         else

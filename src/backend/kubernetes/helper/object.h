@@ -28,9 +28,9 @@ static inline const char *object_name(const json_t *object)
 }
 
 int object_check_pod(const json_t *asked, const json_t *pod, struct error *error);
-/* The pod must have the image that was asked for, if perhaps from a mirror or by its digest. */
+/* The pod must have the image that was asked for, though it may come from a mirror or be named by its digest. */
 int object_check_image_names(const json_t *asked, const json_t *pod, struct error *error);
-/* The pod must have the very images of the pod `model`. */
+/* The pod must have exactly the images of the pod `model`. */
 int object_check_images(const json_t *model, const json_t *pod, struct error *error);
 /* The list must have the policy `ours` unchanged, and no other that opens anything to the pod. */
 int object_check_policies(const json_t *ours, const json_t *list, const json_t *pod, struct error *error);

@@ -24,7 +24,7 @@ int place_read_mark(struct kubernetes *kubernetes, int folder_fd, struct error *
     return r < 0 && r != -ENOENT ? error_set(error, r, "read the sandbox's cluster from its folder") : 0;
 }
 
-/* The caller may choose another context while the sandbox lives. Inside a cluster, kubectl has none. */
+/* Pinned, as the caller may switch contexts while the sandbox lives. Inside a cluster, kubectl has no context. */
 int place_pin(struct kubernetes *kubernetes, int folder_fd, struct error *error)
 {
     AUTO_JSON json_t *config = NULL;

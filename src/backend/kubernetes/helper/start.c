@@ -12,7 +12,7 @@
 
 #define PROBE_SETTLE_MS 6000 /* for a change of policy to take effect */
 
-/* A Job tells of a refused pod only in an event. */
+/* When to ask admission about a pod that has not appeared, since a Job tells of a refused pod only in an event. */
 #define ADMISSION_MS 700
 #define EVENTS_MS 3000
 #define RETRY_MS 300
@@ -284,7 +284,7 @@ static int confine_pod(struct pod_start *start, struct error *error)
     return kubectl_create(kubernetes, manifest_policy(kubernetes, kubernetes->seen), error);
 }
 
-/* A node may report another of an image's digests than the one that named it, so only a tag is doubted. */
+/* A node may report any of an image's digests, so only an image that was named by a tag is checked. */
 static bool has_tag_moved(const struct kubernetes *kubernetes)
 {
     struct span digest = object_image_digest(kubernetes->seen);
@@ -301,7 +301,7 @@ static int take_pod(struct pod_start *start, json_t *pod, struct error *error)
     struct error why;
     int r;
 
-    /* Anyone can give a pod our labels. */
+    /* Anyone can give a pod hushbox's labels, so accept only the pod that the Job owns. */
     if (!json_equal(json_object_get(owner, "uid"), json_get2(kubernetes->job, "metadata", "uid")) ||
         !kubernetes_name_is_valid(span_of(object_name(pod))) ||
         (kubernetes->seen &&

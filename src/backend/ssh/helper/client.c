@@ -19,13 +19,13 @@
 
 #define GREETING_MAX_MS 60000
 #define GREETING_MAX_BYTES (64 * KIB) /* with what login scripts print */
-/* For the server to clear up, and ssh to end by itself. */
+/* How long the server has to clean up, and ssh to end by itself. */
 #define END_MAX_MS 3000
 #define QUOTE_MAX_BYTES 400
 #define SHELL_NOT_FOUND 127
 #define SSH_FAILED 255 /* ssh's status for a failure of its own */
 
-/* A shared connection has whatever forwardings, and whatever check of the host's key, its master chose. */
+/* Forced ssh settings. Sharing is off, as a shared connection has its master's forwardings and host key check. */
 static const char forced[] = "BatchMode=yes ForwardAgent=no ForwardX11=no ClearAllForwardings=yes Tunnel=no "
                              "PermitLocalCommand=no ControlMaster=no ControlPath=none RequestTTY=no RemoteCommand=none "
                              "EscapeChar=none NoHostAuthenticationForLocalhost=no VerifyHostKeyDNS=no LogLevel=ERROR";
@@ -72,7 +72,7 @@ static int run_ssh(const struct ssh_client *client, struct strv *argv, int fd, i
     return r < 0 ? error_set(error, r, "start %s", client->path) : 0;
 }
 
-/* A fault in the config is for the second ssh to name. */
+/* Reads ssh's settings with `ssh -G`. A fault in the config is left for the ssh that connects to report. */
 static int read_config(struct ssh_client *client, struct error *error)
 {
     struct timeval patience = { .tv_sec = CONFIG_MAX_SECONDS };
@@ -94,7 +94,7 @@ static int read_config(struct ssh_client *client, struct error *error)
     return r;
 }
 
-/* Empty if ssh does not know the setting. */
+/* The value of a setting in ssh's config; empty if ssh does not know the setting. */
 static struct span setting(const struct ssh_client *client, struct span name)
 {
     FOR_EACH_PART (line, buf_span(&client->config), '\n')
@@ -115,14 +115,14 @@ static bool can_keep_keys(struct span file)
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, R_OK | W_OK) == 0;
 }
 
-/* ssh goes on when it cannot keep a new key, and a changed key would then pass for new. */
+/* New host keys are accepted only if ssh can store them. Otherwise ssh goes on, and a changed key passes for new. */
 static bool may_accept_new_key(const struct ssh_client *client)
 {
     return span_among(setting(client, SPAN("stricthostkeychecking")), "false no off accept-new") &&
            can_keep_keys(span_until(setting(client, SPAN("userknownhostsfile")), " "));
 }
 
-/* The user's config chooses how to reach the host, and cannot open more to the host. */
+/* Starts ssh. The user's config chooses how to reach the host, but cannot give the host any more access. */
 static int start(struct ssh_client *client, const struct spec *spec, struct error *error)
 {
     AUTO_STRV struct strv argv = { 0 };
@@ -172,7 +172,7 @@ static int await_ssh(struct ssh_client *client, int fd, int cancel_fd, uint64_t 
     return poller_ready(poller, cancel) ? -ECANCELED : poller_ready(poller, output);
 }
 
-/* Leaves what follows the greeting for the multiplexer. -EPROTONOSUPPORT comes with an error. */
+/* Leaves what follows the greeting for the multiplexer. Sets `error` only for -EPROTONOSUPPORT: another version. */
 static int await_greeting(struct ssh_client *client, struct error *error)
 {
     uint64_t deadline_ms = clock_now_ms() + GREETING_MAX_MS;

@@ -49,7 +49,7 @@ static void sources_close(struct mount_sources *sources)
     fd_close(&sources->scratch_fd);
 }
 
-/* A descriptor, or a negative errno. */
+/* Mounts a file system on a new folder named `tag`. Returns a descriptor of the folder, or a negative errno. */
 static int mount_source(const char *type, const char *tag, const char *options, unsigned long flags)
 {
     int fd = mkdir(tag, 0755) < 0 || mount(tag, tag, type, flags, options) < 0 ? -1 : open(tag, O_PATH | O_CLOEXEC);
@@ -57,7 +57,7 @@ static int mount_source(const char *type, const char *tag, const char *options, 
     return fd < 0 ? -errno : fd;
 }
 
-/* In a tmpfs, there is nothing to mount on yet. A mount point that is made there belongs to the guest. */
+/* Creates a missing mount point and its parents, owned by the guest, as a fresh tmpfs has nothing to mount on. */
 static void make_place(const struct mount_sources *sources, const char *path, mode_t type)
 {
     char parent[PATH_MAX];
@@ -144,7 +144,7 @@ static bool has_shared_step(struct reader steps)
     return false;
 }
 
-/* QEMU makes no socket and no FIFO, and servers put theirs here. */
+/* Overlays /run with memory: servers put sockets and FIFOs there, and QEMU's 9p can make neither. */
 static int keep_run_in_memory(int scratch_fd)
 {
     char options[128];

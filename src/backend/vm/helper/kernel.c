@@ -221,7 +221,7 @@ static int remove_unless_needed(struct walk *walk, const struct walk_entry *entr
     return 0;
 }
 
-/* A package's other modules are hundreds of megabytes of drivers. */
+/* Removes the package's other modules, which are hundreds of megabytes of drivers. */
 static void keep_only_needed(struct kernel *kernel)
 {
     AUTO_CLOSE int fd = tree_open_folder(AT_FDCWD, kernel->modules);
@@ -269,8 +269,8 @@ static int download(const struct maker *maker, const char *name, struct error *e
 }
 
 /*
- * Downloads and unpacks the distribution's package, unless an earlier set-up has; apt checks the signature. `image`
- * gets the kernel's path. Enters the folder of all templates, to which the package's paths are relative.
+ * Downloads and unpacks the distribution's kernel package, unless an earlier set-up has; apt checks the signature.
+ * `image` gets the kernel's path. Enters the folder of all templates, to which the package's paths are relative.
  */
 static int get_package(const struct maker *maker, char *image, struct error *error)
 {
@@ -282,7 +282,7 @@ static int get_package(const struct maker *maker, char *image, struct error *err
         return error_set(error, -errno, "enter %s", maker->folder);
     if (!maker->is_asked_for && find_one(pattern, image))
         return 0;
-    /* A link in the folder has the package's name. */
+    /* An unpacked package leaves a link with its name in PACKAGE_FOLDER, so it is not downloaded twice. */
     if ((r = name_package(maker, name, error)) < 0 ||
         (!path_exists_in(PACKAGE_FOLDER, name) && (r = download(maker, name, error)) < 0))
         return r;

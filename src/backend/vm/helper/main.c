@@ -13,9 +13,9 @@
 #include <stdio.h>
 #include <sys/file.h>
 
-/* A KVM that works needs a second or two. A KVM that only opens never finishes the boot. */
+/* A working KVM boots in a second or two. A broken KVM, whose device still opens, never finishes the boot. */
 #define KVM_MAX_MS 10000
-/* The kernel writes a table of all its memory, here to a file, and starts its processors one by one. */
+/* More time for a larger VM: the kernel writes a table of all its memory, here to a file, and starts each CPU. */
 #define KVM_MS_PER_GIB 500
 #define KVM_MS_PER_CPU 100
 #define TCG_MAX_MS 180000
@@ -103,7 +103,7 @@ static int add_qemu(struct maker *maker, struct error *error)
     char qemu[PATH_MAX], path[PATH_MAX];
     int r = template_find_qemu(qemu, error);
 
-    /* Each place counts, since a QEMU that is put in an earlier place takes over. */
+    /* Every candidate path is recorded, so that a QEMU installed at an earlier one makes the template stale. */
     for (struct span rest = SPAN(TEMPLATE_QEMU_PATHS); rest.len && r == 0;)
         if (span_copy(span_next(&rest, ' '), path, sizeof(path)))
             template_add_part(&maker->template, path, strcmp(path, qemu) == 0 ? QEMU_PROGRAM : "");
@@ -128,7 +128,7 @@ struct clock_reading {
     uint64_t ns, ticks;
 };
 
-/* The tightest of several readings, as we may be preempted between the two clocks. */
+/* Reads both clocks together. Takes the quickest of several tries, as this process may be preempted in between. */
 static struct clock_reading read_clocks(void)
 {
     struct clock_reading best = { 0 };
@@ -157,7 +157,7 @@ static unsigned measure_tsc_khz(void)
     return (unsigned)((last.ticks - first.ticks) * 1000000 / MAX(last.ns - first.ns, 1));
 }
 
-/* Root's QEMU runs under other ids. The folder keeps everyone else out. */
+/* The file is open to all, as root's QEMU runs under other ids. The private folder keeps everyone else out. */
 static int make_open_file(int folder_fd, const char *name, uint64_t bytes)
 {
     AUTO_CLOSE int fd = openat(folder_fd, name, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
@@ -350,7 +350,7 @@ static int serve(struct message *request, struct reader *body, struct error *err
         (r = template_find_qemu(qemu, error)) < 0 || (r = lock_folder(&maker, error)) < 0 ||
         (!maker.vm.is_emulated && (r = template_check_kvm(maker.spec, !maker.is_asked_for, error)) < 0))
         return r;
-    /* Whoever had the lock may have made the template. */
+    /* Another hushbox-vm may have made the template while this one waited for the lock. */
     if (maker.is_asked_for || !has_template(&maker))
         r = make_template(&maker, asked.kernel, error);
     remove_old_templates(maker.folder_fd);

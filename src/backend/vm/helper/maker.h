@@ -13,6 +13,6 @@ struct maker {
     struct template template;
 };
 
-/* Runs a program of the system's in `folder`, which may be NULL. The program prints to `out`, and ends if we do. */
+/* Runs a system program in `folder`, which may be NULL. Its output goes to `out`, and it dies with this process. */
 int maker_run_program(const struct maker *maker, const char *const *argv, const struct strv *variables,
                       const char *folder, struct buf *out, struct error *error);
