@@ -7,7 +7,7 @@
 /* Of a longer value only the end is sought, as that is where keys of one kind differ. */
 #define SOUGHT_MAX_BYTES ((size_t)128)
 #define PIECE_BYTES (8 * KIB)
-/* Room for what is sought in two encodings, of which one takes six bytes for each. */
+/* Pieces overlap by room for a value encoded twice: six bytes for each in JSON, and three for each of those. */
 #define OVERLAP_BYTES (18 * SOUGHT_MAX_BYTES)
 
 struct encoded_search {
@@ -51,7 +51,7 @@ static void put(struct decoded_piece *out, unsigned byte)
         out->run_start = out->len;
 }
 
-/* Other bytes are passed over, as line ends and colons must be. The caller tries each digit of a group as the first. */
+/* Decodes base64 or hex, skipping other bytes such as line ends and colons. `skipped` digits set the alignment. */
 static void read_digits(struct span text, int (*value_of)(char), unsigned width, unsigned skipped,
                         struct decoded_piece *out)
 {

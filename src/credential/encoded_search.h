@@ -6,7 +6,7 @@
 
 #include "base/span.h"
 
-/* Whether `text` has one of the values, as it is or encoded, and which. Empty ones are passed over. */
+/* Whether `text` has one of the values, plain or encoded; `*index` says which. Empty values are skipped. */
 bool encoded_search_value(struct span text, const struct span *values, size_t count, size_t *index);
 /* Whether `text` has a key of a well-known shape, encoded. */
 bool encoded_search_key(struct span text);

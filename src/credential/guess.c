@@ -11,7 +11,7 @@
 #define PAIR_NAME_MAX_BYTES 64
 #define URL_MAX_BYTES (4 * KIB)
 
-/* Words that make a name a credential's if it ends in them. They may be glued to others, as in PGPASSWORD. */
+/* Last words that mark a name as a credential's. They may be glued to other words, as in PGPASSWORD. */
 #define SURE_ENDINGS "password passwd passphrase secret token apikey accesskey secretkey privatekey credentials"
 #define SURE_WORDS "pass pwd pw pat credential creds mnemonic pepper"
 /* Words that also have other meanings, as in SORT_KEY and AUTH_PROVIDER. */
@@ -35,7 +35,7 @@ enum name_kind {
     NAME_SURE,     /* a credential unless the value is a short word or a path */
 };
 
-/* The next run of letters, which also ends where "camelCase" turns. */
+/* Takes the next run of letters. A run also ends before the capital in "camelCase". */
 static struct span take_word(struct span *rest)
 {
     size_t len = 1;
@@ -113,7 +113,7 @@ static struct span literal_of(struct span text)
     return longest;
 }
 
-/* A number, or such as "dev", "postgres" and "change-me". */
+/* Whether a short text is a number, or a word such as "dev", "postgres" or "change-me". */
 static bool is_short_word(struct span text)
 {
     size_t digits = 0, signs = 0;
@@ -201,7 +201,7 @@ static bool guess_in_url(struct span name, const struct url *url, enum guess_dou
 
     if (url->has_password && judge(NAME_SURE, url->password, doubt, part))
         return true;
-    /* A token often stands in for the user. The one in an error tracker's DSN is public. */
+    /* A token often stands in for the user name. The token in an error tracker's DSN is public. */
     if (kind != NAME_PUBLIC && !span_contains_nocase(name, "dsn") && url->user.len >= KEY_SHAPES_MIN_BYTES &&
         judge(NAME_SURE, url->user, GUESS_SURE, part))
         return true;
@@ -274,7 +274,7 @@ bool guess_credential(struct span name, struct span value, enum guess_doubt doub
     if ((!is_url && judge(kind, value, doubt, part)) ||
         (!is_local && kind != NAME_PUBLIC && guess_in_pairs(value, doubt, part)))
         return true;
-    /* A key that was passed as public above would be found again in every reading. */
+    /* Search encodings only if no key is there in plain: a key accepted as public above would be found again. */
     *part = literal_of(value);
     return !key_shapes_find_key(value, &(struct span){ 0 }) && encoded_search_key(*part);
 }

@@ -9,8 +9,8 @@ enum guess_doubt {
 };
 
 /*
- * Finds a part of a variable's value that is a credential, such as a URL's password; perhaps the whole. `name` is empty
- * for other text. What is public by design is none, nor are settings, short words, logins on loopback, or references
- * such as ${NAME} and {{NAME}}.
+ * Finds the part of a variable's value that is a credential, such as a URL's password; perhaps the whole value. `name`
+ * is empty for other text. These are not credentials: keys that are public by design, settings, short words, logins on
+ * loopback, and references such as ${NAME} and {{NAME}}.
  */
 bool guess_credential(struct span name, struct span value, enum guess_doubt doubt, struct span *part);

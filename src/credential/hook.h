@@ -20,14 +20,14 @@ enum hook_verdict {
     HOOK_WAIT,       /* until the kind calls `resume` */
 };
 
-/* One secret's share in one exchange. It keeps its address until `free_state`. */
+/* The state of one secret's hooks in one exchange. The struct keeps its address until `free_state`. */
 struct hook_call {
     /* These three are valid only while a hook runs: an update replaces the spec, and a head moves when it is held. */
     const struct spec_secret *secret;
     struct http_head *head; /* the hook may change it */
     /*
-     * NULL until a hook has asked for it, unless the message has none. Then it is whole, and a request's has had its
-     * swaps. If the message has a body the hook may change that, and the gateway corrects Content-Length.
+     * NULL until a hook has returned HOOK_NEEDS_BODY; empty if the message has no body. The body is whole, and a
+     * request's has had its swaps. With `has_body` the hook may change it, and the gateway corrects Content-Length.
      */
     struct buf *body;
     bool has_body;
@@ -36,7 +36,7 @@ struct hook_call {
     struct event_base *loop; /* for what the hook waits on */
     const struct hook_services *gateway;
 
-    /* The hook sets these. */
+    /* The hook sets the remaining fields. */
     void *state;
     bool used_secret; /* the audit names the secret */
     unsigned status;
@@ -48,25 +48,25 @@ struct hook_services {
     /* Ends a wait. The hook is called again from the event loop, never from inside this call. */
     void (*resume)(struct hook_call *call);
     /*
-     * Replaces `from` in the request's body or its WebSocket's messages as they pass, so only while no body is held.
-     * With `in_json` it is for those messages that are JSON. After a failure the request is refused.
+     * Replaces `from` with `to` as the request's body or WebSocket messages stream past, so not while a body is held.
+     * With `in_json` the swap is for WebSocket messages that are JSON. After a failure the request is refused.
      */
     void (*swap_in_stream)(struct hook_call *call, struct span from, struct span to, bool in_json);
-    /* A line for the user, said once. It must hold no value. */
+    /* Gives the user a line, once. `text` must not contain a secret's value. */
     void (*notice)(struct hook_call *call, const char *text);
 };
 
-/* Any may be NULL. A hook that runs out of memory sets `head->scratch.failed`, and the message is refused. */
+/* Any member may be NULL. A hook that runs out of memory sets `head->scratch.failed`, and the message is refused. */
 struct credential_hooks {
     /* Whether a head has the secret's placeholder. Asked of requests that the secret is not for, to notice misuse. */
     bool (*is_mentioned)(const struct spec_secret *secret, const struct http_head *head);
     enum hook_verdict (*request)(struct hook_call *call);
     enum hook_verdict (*reply)(struct hook_call *call);
-    /* At the end of an exchange that left a `state`, however it ends. It must cancel whatever would call `resume`. */
+    /* Called when an exchange that has a `state` ends, in any way. Must cancel whatever would call `resume`. */
     void (*free_state)(void *state);
 };
 
-/* The guest, the user and the audit see `reason`, so it holds no value. It is a constant, or lies in `state`. */
+/* The guest, the user and the audit see `reason`, so it must have no secret. It is a constant, or lies in `state`. */
 static inline enum hook_verdict hook_refuse(struct hook_call *call, unsigned status, const char *reason)
 {
     call->status = status;

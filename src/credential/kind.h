@@ -19,16 +19,16 @@ struct credential_kind {
     const char *description; /* for --dry-run, where the secret's targets follow */
     bool keeps_bytes; /* the value is a file's content, so no encoding is undone and inner lines keep their ends */
 
-    /* The part of what a source gave that is the value. */
+    /* Returns the part of a source's output that is the value. */
     struct span (*trim)(const struct spec_secret *secret, struct span value);
     /* Refuses a value that the kind cannot use. The value is trimmed, and not empty. */
     int (*check)(const struct spec_secret *secret, struct span value, struct error *error);
-    /* Needed if the value stays outside. `*out` must pass placeholder_is_valid(), and is given to free(). */
+    /* Required if the value stays outside the guest. `*out` must pass placeholder_is_valid(); the caller frees it. */
     int (*make_placeholder)(const struct secret *value, char **out);
 
-    /* At the start, and after each update. The keeper may have wiped `secret->value` since the guest last got it. */
+    /* Called at the start and after each update. The keeper may have wiped `secret->value` since the last call. */
     void (*give)(const struct spec_secret *secret, const struct credential_guest *guest);
-    /* Takes back the files that `give` wrote. It can set no variable. */
+    /* Takes back the files that `give` wrote. Variables cannot be set here. */
     void (*revoke)(const struct spec_secret *secret, const struct credential_guest *guest);
 };
 

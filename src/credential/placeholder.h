@@ -5,15 +5,15 @@
 #include "spec/spec.h"
 
 /*
- * A random stand-in. It keeps the value's prefix if that is a known public one, and its length if enough randomness
- * fits; otherwise it is longer by a multiple of three, so that the two line up in base64. Give `*out` to free().
+ * Makes a random placeholder, which the caller frees. It keeps a known public prefix of the value, and the value's
+ * length if enough randomness fits; otherwise it is longer by a multiple of three, to line up in base64.
  */
 int placeholder_make(const struct secret *secret, char **out);
 int placeholder_make_like(struct span value, char **out);
 bool placeholder_is_valid(struct span text);
 
 /*
- * Gives a secret whose value is known a placeholder, if its kind needs one and it has none. With --home the placeholder
- * is that of earlier runs, since the guest's tools may have saved it there.
+ * Gives a secret a placeholder, if its kind needs one and it has none yet. The value must be known. With --home, the
+ * placeholder of earlier runs is reused, since the guest's tools may have saved it in the home folder.
  */
 int placeholder_assign(const struct spec *spec, struct spec_secret *secret, struct error *error);

@@ -4,7 +4,7 @@
 #define NETRC_CREDENTIALS "login user password passwd account"
 #define NETRC_KEYWORDS NETRC_CREDENTIALS " machine default macdef port"
 
-/* A name and no more: ${NAME:-default} may hold the value. */
+/* Whether the value is only ${NAME} or ${NAME?}. In ${NAME:-default}, the default may be a credential. */
 static bool is_reference(struct span value)
 {
     return span_eat(&value, "${") && span_among(span_skip(value, span_word(value, "_").len), "} ?}");
@@ -69,7 +69,7 @@ static struct span take_line(struct span *text, struct span *end)
     return line;
 }
 
-/* In Python's files, a value goes on in lines that are indented further than its key. In git's, those are keys. */
+/* In Python's config files, lines indented further than a key continue its value. In git's, such lines are keys. */
 static bool continues_value(struct span line, struct span key)
 {
     struct span content = span_trim(line);
@@ -123,8 +123,8 @@ static bool is_keyword(struct span word, const char *keywords)
 }
 
 /*
- * Readers disagree on comments, quotes and escapes, and a comment may end in "login". So a keyword always counts as
- * one, even where it is blanked as a value too, and a value runs to the next keyword or the end of its line.
+ * Programs disagree on netrc's comments, quotes and escapes, and a comment may end in "login". So a keyword always
+ * counts, even where it is also blanked as a value, and a value runs to the next keyword or the end of its line.
  */
 static bool redact_netrc_line(struct span line, bool *wants_value, struct buf *out)
 {

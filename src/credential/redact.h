@@ -1,4 +1,4 @@
-/* Takes credentials out of the config files of git, npm, pip and their kind. Both return whether there were any. */
+/* Takes credentials out of the config files of git, npm, pip and the like. Both return whether any were found. */
 #pragma once
 
 #include "base/buf.h"

@@ -17,7 +17,7 @@ int source_check_path(const struct spec *spec, const char *flag, const char *pat
 /* Reads a file:, fd: or cmd: source. `environment` and `warnings` are for a command, as in store/host_program.h. */
 int source_read(const struct spec *spec, const struct spec_secret *secret, const struct strv *environment,
                 struct strv *warnings, struct buf *out, struct error *error);
-/* Reads a file: or cmd: source while the guest runs, with nobody attending. */
+/* Reads a file: or cmd: source again while the guest runs, when no user is there to answer a prompt. */
 int source_read_again(const struct spec *spec, const struct spec_secret *secret, struct buf *out, struct error *error);
-/* Checks a value against what the secret is for, and makes it the secret's. */
+/* Checks that the secret's kind can use `value`, and stores it in locked memory as `secret->value`. */
 int source_accept(struct spec_secret *secret, struct span value, struct error *error);

@@ -54,7 +54,7 @@ int storable_check_options(const struct spec *spec, const struct spec *options, 
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
         const struct strv *items = &options->options[id];
 
-        /* A login in the proxy's URL has a refusal and a cure of its own. */
+        /* A login in the proxy's URL is refused elsewhere, with its own advice. */
         if (id == OPTION_UPSTREAM_PROXY || (id != OPTION_NAME && !option_traits[id].is_stored))
             continue;
         for (size_t i = 0; i < items->count && r == 0; i++)

@@ -3,9 +3,9 @@
 
 #include "spec/spec.h"
 
-/* Refuses one item of an option if it has the value of one of `spec`'s secrets, or what is surely a credential. */
+/* Refuses one item of an option if the item has the value of a secret of `spec`, or what is surely a credential. */
 int storable_check_item(const struct spec *spec, enum option_id id, const char *item, struct error *error);
-/* The same for each item of `options` that is stored and that `known`, unless NULL, does not have already. */
+/* Runs storable_check_item() on each stored item of `options`, except items that `known`, if given, already has. */
 int storable_check_options(const struct spec *spec, const struct spec *options, const struct spec *known,
                            struct error *error);
 int storable_check_command(const struct strv *command, struct error *error);

@@ -48,7 +48,7 @@ const struct spec_secret *variables_find_held(const struct spec *spec, struct sp
     return encoded_search_value(text, values, count, &found) ? &spec->secrets[found] : NULL;
 }
 
-/* Puts placeholders for {{NAME}}. Other braces are someone else's template, and stay. */
+/* Replaces each {{NAME}} with that secret's placeholder. Other braces are someone else's template, and stay. */
 static void expand(const struct spec *spec, struct span value, struct buf *out)
 {
     while (value.len) {

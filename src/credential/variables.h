@@ -1,13 +1,13 @@
-/* What goes to a guest in the open, checked against the secrets that must not. */
+/* Checks that variables, options and commands, which a guest sees, have no secret that must stay outside. */
 #pragma once
 
 #include "spec/spec.h"
 
-/* The secret whose value, less its blanks and its scheme, is in `text` as it is; or NULL. */
+/* The secret whose value, less its blanks and its scheme, appears unencoded in `text`; or NULL. */
 const struct spec_secret *variables_find_plain(const struct spec *spec, struct span text, bool guest_held_too);
-/* The same, or in any form of credential/encoded_search.h. */
+/* As variables_find_plain(), but also finds the encodings of credential/encoded_search.h. */
 const struct spec_secret *variables_find_held(const struct spec *spec, struct span text, bool guest_held_too);
-/* The secret that a variable is, or is the source of. */
+/* The secret that has this variable as its source or as its name; or NULL. */
 const struct spec_secret *variables_find_secret(const struct spec *spec, struct span name);
 /* Refuses a variable that holds a brokered secret. */
 int variables_check(const struct spec *spec, struct span name, struct span value, struct error *error);

@@ -69,13 +69,13 @@ static bool is_quic_opening(struct span payload)
     bool has_long_header = wire_get_u8(&reader) & 0x80;
     uint32_t version = wire_get_u32(&reader);
 
-    /* RFC 9000, RFC 9369, the drafts, Meta's, and Google's "Q0" and "T0". */
+    /* The versions of RFC 9000, RFC 9369, the drafts, Meta's QUIC, and Google's "Q0" and "T0". */
     return has_long_header && payload.len >= QUIC_OPENING_MIN_BYTES &&
            (version == 1 || version == 0x6b3343cf || version >> 8 == 0xff0000 || version >> 8 == 0xfaceb0 ||
             version >> 16 == 0x5130 || version >> 16 == 0x5430);
 }
 
-/* HTTP/3 would go around the reading of HTTPS. Refused, a client falls back to TCP. */
+/* HTTP/3 would bypass the reading of HTTPS, so QUIC is refused there, and the client falls back to TCP. */
 static bool refuses_quic(struct udp_flow *flow, struct span payload)
 {
     struct query query = destination_query(&flow->destination);

@@ -22,7 +22,7 @@ static int teach(struct replacer **scrubber, struct span value, const char *plac
     return replacer_add_all_forms(*scrubber, value, span_of(placeholder));
 }
 
-/* A proxy's error page may quote the request that it was sent. A short login is known only as it was sent. */
+/* Scrubs a proxy's login, as its error page may quote the request. A short login is sought only as "Basic ...". */
 static int teach_login(struct replacer **scrubber, const struct secret *login)
 {
     AUTO_FREE char *stand_in = NULL;
@@ -39,7 +39,7 @@ static int teach_login(struct replacer **scrubber, const struct secret *login)
     return sent.failed || shown.failed ? -ENOMEM : teach(scrubber, buf_span(&sent), buf_string(&shown));
 }
 
-/* Responses that are under way point to the present replacer, so it keeps its address and gets new contents. */
+/* Responses under way point to the replacer at `*place`, so that replacer is kept and gets the new contents. */
 static void install(struct replacer **place, struct replacer *fresh, int r)
 {
     if (r == 0 && fresh && *place)
@@ -49,7 +49,7 @@ static void install(struct replacer **place, struct replacer *fresh, int r)
     replacer_free(fresh);
 }
 
-/* Every value that is in use or retired; or, with `finds_placeholders`, the placeholder of each. */
+/* Adds every value that is in use or retired to the replacer; or, with `finds_placeholders`, their placeholders. */
 static int teach_secrets(struct replacer **replacer, const struct spec *spec, bool finds_placeholders)
 {
     int r = 0;
@@ -138,7 +138,7 @@ static bool has_target(const struct spec *spec, const struct spec_secret *secret
     return false;
 }
 
-/* One update can revoke a secret and give it again, for less. */
+/* Whether a secret is gone or has lost a target or a place. One update can revoke it and give it again, narrower. */
 static bool has_lost_reach(const struct spec *before, const struct spec_secret *was, const struct spec *now,
                            const struct spec_secret *is)
 {

@@ -38,7 +38,7 @@ struct span address_bytes(const struct address *address);
 bool address_equal(const struct address *a, const struct address *b);
 /* Dotted quads in plain decimal, and IPv6 with or without brackets. */
 bool address_parse(struct span text, struct address *out);
-/* For one of our own constants, which cannot fail to parse. */
+/* Parses an address that is a constant in the source, and so cannot be malformed. */
 struct address address_constant(const char *constant);
 struct address_text address_text(const struct address *address);
 /* As in a URL: IPv6 in brackets. */

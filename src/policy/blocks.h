@@ -15,6 +15,6 @@ struct blocks {
 
 #define AUTO_BLOCKS AUTO(blocks_free)
 
-/* Refuses a policy with a denial that no filter can apply. The blocks borrow its rules. */
+/* Refuses a policy with a denial that no filter can apply. The blocks borrow the policy's rules. */
 int blocks_of_policy(const struct policy *policy, struct blocks *out, struct error *error);
 void blocks_free(struct blocks *blocks);

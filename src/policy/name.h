@@ -12,7 +12,7 @@ struct name {
     char text[NAME_MAX_BYTES + 1];
 };
 
-/* False for anything else, and for text that a resolver might read as an address, such as 0x7f.1. */
+/* False if `text` is no host name, or if a resolver might read it as an address, such as 0x7f.1. */
 bool name_parse(struct span text, struct name *out);
 bool name_equal(const struct name *a, const struct name *b);
 /* Whether `name` lies below `parent`, at any depth. */
@@ -26,5 +26,5 @@ struct authority {
 };
 
 bool authority_parse(struct span text, struct authority *out);
-/* Splits at the colon before the port, if there is one; a bare IPv6 address has none. Returns whether there is. */
+/* Splits HOST[:PORT], and returns whether there is a port. A bare IPv6 address has no port. */
 bool authority_split(struct span text, struct span *host, struct span *port);

@@ -93,7 +93,7 @@ static bool share_destinations(const struct rule *a, const struct rule *b)
     return false;
 }
 
-/* Judged by what each rule's path has before its first "*". */
+/* Whether two rules may match the same path, judged by what each has before its first "*". */
 static bool may_share_paths(const struct rule *a, const struct rule *b)
 {
     struct span left = span_until(buf_span(&a->path.strict), "*"), right = span_until(buf_span(&b->path.strict), "*");
@@ -249,7 +249,7 @@ bool policy_target_binds(const struct policy *policy, const struct rule *target,
     return policy_target_matches(target, query) && !is_narrowed_away(policy, target, query);
 }
 
-/* Of the refusals that allow rules give, keeps the one that tells the most. */
+/* Records an allow rule that almost matched. Of several near misses, the most informative is kept. */
 static void note_near_miss(struct decision *decision, enum cause cause, const struct rule *rule)
 {
     if (decision->cause == CAUSE_NO_RULE || (decision->cause == CAUSE_PRIVATE && cause == CAUSE_OUT_OF_SCOPE)) {
@@ -297,7 +297,7 @@ static struct decision decide(const struct policy *policy, const struct query *q
         decision.has_secret |= rule->role == ROLE_SECRET;
         has_passthrough |= rule->role == ROLE_PASSTHROUGH;
         has_name_rule |= by_name;
-        /* The rules that narrow a target decide in its place. */
+        /* A narrowed target allows nothing itself: the rules that narrow it decide. */
         if (rule->is_narrowed && is_narrowed_away(policy, rule, &connection))
             continue;
         if (by_name && class == CLASS_PRIVATE && rule->role != ROLE_ALLOW_PRIVATE) {
@@ -453,7 +453,7 @@ bool policy_explain(const struct query *query, struct decision decision, struct 
         break;
     case CAUSE_PRIVATE:
         buf_printf(out, "%s is a private address", address_text(query->address).text);
-        /* Rules add up, so one for the whole host would undo the scope. */
+        /* Rules add up, so advising a rule for the whole host would undo the limits on methods and paths. */
         if (decision.rule && rule_is_http(decision.rule))
             add_rule(out, "; to allow it, add --allow-private ", decision.rule, "");
         else

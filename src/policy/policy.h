@@ -10,7 +10,7 @@
 #include "policy/rule.h"
 
 #define POLICY_MAX_RULES 10000
-/* Each is a listening socket in the guest. */
+/* Each host port takes a listening socket in the guest. */
 #define POLICY_MAX_HOST_PORTS 64
 
 struct policy {
@@ -18,16 +18,16 @@ struct policy {
     struct rule *rules;
     size_t rule_count;
     /*
-     * With either, every HTTP request is read. has_had_secret outlasts a revocation, as a server may still send the
-     * value.
+     * If either flag is set, every HTTP request is read. has_had_secret outlasts a revocation, as a server may still
+     * send the value.
      */
     bool has_had_secret, denies_names;
 };
 
-/* Where the guest wants to go. What is not yet known is left zero, and is then given the benefit of the doubt. */
+/* Where the guest wants to go. A field that is not yet known is left zero, and gets the benefit of the doubt. */
 struct query {
     const char *name;              /* canonical */
-    bool name_is_claimed;          /* the guest merely says so: deny rules apply to it, allow rules do not */
+    bool name_is_claimed;          /* only the guest gives the name: deny rules apply, allow rules do not */
     const struct address *address; /* without one, a name is taken to lead to a public address */
     bool may_be_intranet;          /* only a proxy knows the name, and it has no ICANN suffix */
     bool to_host;                  /* the host's loopback */
@@ -45,7 +45,7 @@ enum cause {
     CAUSE_PRIVATE,      /* a rule has the name, but only at public addresses */
     CAUSE_OUT_OF_SCOPE, /* a rule has the destination, but not this method and path */
     CAUSE_INTRANET,     /* only `public` has the name, which may be an intranet's */
-    CAUSE_INSPECTED,    /* UDP to where requests are read over TCP: QUIC would go around that */
+    CAUSE_INSPECTED,    /* UDP to a host whose requests are read over TCP, which QUIC would bypass */
 };
 
 struct decision {
@@ -69,7 +69,7 @@ static inline bool decision_needs_http(struct decision decision)
     return decision.per_request || decision.has_secret;
 }
 
-/* `ranges` must be complete first: a rule wholly in a protected range is refused. A refusal changes nothing. */
+/* `policy->ranges` must be complete, as a rule wholly in a protected range is refused. A refusal changes nothing. */
 int policy_add(struct policy *policy, struct span text, enum rule_role role, struct error *error);
 void policy_free(struct policy *policy);
 /* Refuses a policy with a rule that lies wholly in one of `ranges`, which became known after policy_add(). */
@@ -77,18 +77,18 @@ int policy_check_ranges(const struct policy *policy, const struct ranges *ranges
 
 /* Once all the rules are added: marks the narrowed targets, and refuses a --passthrough that could not be honoured. */
 int policy_settle_targets(struct policy *policy, struct error *error);
-/* Whether `rule` is one of those that narrow `target`. */
+/* Whether `rule` is an allow rule for methods or paths that narrows the secret's `target`. */
 bool policy_narrows_target(const struct rule *rule, const struct rule *target);
 /* rule_covers(), where either rule may be a narrowed target. */
 bool policy_rule_covers(const struct policy *granted, const struct rule *outer, const struct policy *asked,
                         const struct rule *inner);
-/* One line about the narrowed targets, or nothing if there is none. */
+/* Adds one line about the narrowed targets, or nothing if no target is narrowed. */
 void policy_describe_narrowing(const struct policy *policy, struct buf *out);
 
 struct decision policy_decide(const struct policy *policy, const struct query *query);
-/* Whether a secret's target covers the query, its method and path included where it has them. */
+/* Whether a secret's target covers the query, including the query's method and path if it has them. */
 bool policy_target_matches(const struct rule *target, const struct query *query);
-/* The same for one request, which must also keep to the rules that narrow the target. */
+/* As policy_target_matches(), but the request must also keep to the rules that narrow the target. */
 bool policy_target_binds(const struct policy *policy, const struct rule *target, const struct query *query);
 /* Whether TLS may have to be terminated, so that the guest needs a CA. */
 bool policy_terminates(const struct policy *policy);

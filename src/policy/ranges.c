@@ -8,7 +8,7 @@ static const char always_protected[] = "0.0.0.0/8 127.0.0.0/8 169.254.0.0/16 192
                                        "100.100.100.200 168.63.129.16 "
                                        ":: ::1 fe80::/10 ff00::/8 fd00:ec2::/32 fd20:ce::254";
 static const char cluster_defaults[] = "10.42.0.0/16 10.43.0.0/16";
-/* The last two, a site's own NAT64 and Teredo, lead to IPv4 addresses that cannot be worked out here. */
+/* The last two, a site's own NAT64 and Teredo, lead to IPv4 addresses that hushbox cannot work out. */
 static const char private_ranges[] = "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 198.18.0.0/15 "
                                      "fc00::/7 fec0::/10 64:ff9b:1::/48 2001::/32";
 

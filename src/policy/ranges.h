@@ -20,7 +20,7 @@ struct ranges {
     struct networks own; /* the host's addresses, which are private too */
 };
 
-/* All that allocate return 0 or -ENOMEM. */
+/* The functions that allocate return 0 or -ENOMEM. */
 int networks_add(struct networks *list, const struct network *network);
 void networks_free(struct networks *list);
 
@@ -29,5 +29,5 @@ void ranges_free(struct ranges *ranges);
 /* `range`, if given, is pointed at the entry that decided, or at NULL. */
 enum address_class ranges_classify(const struct ranges *ranges, const struct address *address,
                                    const struct network **range);
-/* A protected range that, alone or with others, leaves nothing of `network`; or NULL. */
+/* If protected ranges cover all of `network`, alone or together, returns one of the ranges; otherwise NULL. */
 const struct network *ranges_covering(const struct ranges *ranges, const struct network *network);

@@ -118,7 +118,7 @@ static int parse_host(struct span host, struct rule *rule, struct error *error)
 }
 
 /*
- * The length of HOST[:PORTS]. The slash of a network belongs to it; any other begins the path. In a URL, as in
+ * The length of HOST[:PORTS], including the "/BITS" of a network; any other slash begins the path. In a URL, as in
  * https://192.0.2.7/1, a number after the slash is a path: read as a network, it would open half of the internet.
  */
 static size_t authority_len(struct span text, bool is_url)
@@ -221,7 +221,7 @@ int rule_parse(struct span text, enum rule_role role, struct rule *out, struct e
         return error_refuse(error, "a rule is empty; name a host, as in example.com");
     if (text.len > RULE_MAX_BYTES || span_has(text, '\0'))
         return error_refuse(error, "a rule is text of at most %d bytes; shorten it", RULE_MAX_BYTES);
-    /* Before anything is quoted: what precedes an "@" may be a password. */
+    /* Check for a login before any error quotes the rule, since what precedes an "@" may be a password. */
     if (span_contains(text, SPAN("://"))) {
         span_next(&after_scheme, '/');
         span_eat(&after_scheme, "/");
@@ -268,7 +268,7 @@ static bool covers_hosts(const struct rule *outer, const struct rule *inner)
         return outer->kind == RULE_PUBLIC || (outer->kind == RULE_WILDCARD && (name_equal(&outer->name, &inner->name) ||
                                                                                rule_has_name(outer, inner->name.text)));
     case RULE_NETWORK:
-        /* Not under `public`: an address rule also opens the host's own addresses. */
+        /* `public` covers no address rule, since an address rule also opens the host's own addresses. */
         return outer->kind == RULE_NETWORK && network_contains(&outer->network, &inner->network);
     default:
         return outer->kind == inner->kind;
@@ -294,7 +294,7 @@ bool rule_covers(const struct rule *outer, const struct rule *inner)
     for (struct span methods = span_of(inner->methods); outer->methods && methods.len;)
         if (!span_among(span_next(&methods, ' '), outer->methods))
             return false;
-    /* As text, a "*" of the inner path is matched only by one of the outer. */
+    /* The inner pattern is matched as a path, so its "*" is covered only by a "*" of the outer pattern. */
     return outer->role != ROLE_DENY && covers_hosts(outer, inner) && covers_ports(outer, inner) &&
            (!outer->methods || inner->methods) &&
            (!outer->has_path || (inner->has_path && url_path_surely_matches(&outer->path, &inner->path)));

@@ -23,7 +23,7 @@ enum rule_role {
     ROLE_PASSTHROUGH, /* allows, and its traffic is not read */
     ROLE_DENY,
     ROLE_SECRET,
-    ROLE_QUESTION, /* no rule, but one destination that is asked about */
+    ROLE_QUESTION, /* not a rule, but a single destination that is asked about */
 };
 
 struct port_range {
@@ -45,7 +45,7 @@ struct rule {
     bool is_narrowed; /* a secret's target: see policy.h */
 };
 
-/* Fills a zeroed `out`, which is to be freed even on failure. */
+/* Fills a zeroed `out`. The caller must call rule_free() even after a failure. */
 int rule_parse(struct span text, enum rule_role role, struct rule *out, struct error *error);
 void rule_free(struct rule *rule);
 
@@ -56,7 +56,7 @@ bool rule_has_port(const struct rule *rule, uint16_t port);
 bool rule_has_every_port(const struct rule *rule);
 bool rule_has_name(const struct rule *rule, const char *name);
 
-/* Whether `outer` surely allows all that `inner` does. In doubt, it does not. */
+/* Whether `outer` surely allows all that `inner` does. False in case of doubt. */
 bool rule_covers(const struct rule *outer, const struct rule *inner);
 
 static inline bool rule_is_by_name(const struct rule *rule)

@@ -3,7 +3,7 @@
 #include "base/json_writer.h"
 #include "base/text.h"
 
-/* With NULL for `within`, all of `networks`. */
+/* Lists the networks that lie inside `within`, or all if `within` is NULL. */
 static void list_networks(const struct networks *networks, const struct network *within, struct strv *out)
 {
     for (size_t i = 0; i < networks->count; i++)

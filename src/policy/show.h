@@ -1,4 +1,4 @@
-/* A policy, for people and for programs. */
+/* Shows a policy, as text for people and as JSON for programs. */
 #pragma once
 
 #include "policy/policy.h"

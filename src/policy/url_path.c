@@ -58,7 +58,7 @@ static bool decode_fully(struct buf *text)
     return false;
 }
 
-/* A slash hidden in a ";parameter" ends it for a server that decodes first, and goes with it for one that does not. */
+/* False if a path is ambiguous, as with a slash encoded in a ";parameter": servers differ on where that ends. */
 static bool decode_segments(struct span text, struct buf *out)
 {
     bool is_clear = true;

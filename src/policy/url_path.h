@@ -1,6 +1,6 @@
 /*
- * URL paths as rules see them. Servers disagree on what a path means, so each has two readings. An allow rule must
- * match both, and a deny rule either.
+ * URL paths as rules see them. Servers disagree on what a path means, so each path has two readings. An allow rule must
+ * match both readings, and a deny rule either.
  */
 #pragma once
 
@@ -9,7 +9,7 @@
 struct url_path {
     struct buf strict; /* RFC 3986: unreserved bytes decoded, dot segments removed. This is what gets forwarded */
     struct buf loose;  /* then fully decoded, "\" as "/", without ";parameters" and repeated slashes */
-    bool ambiguous;    /* it hides dot segments, control bytes or a slash in a parameter, so could lead anywhere */
+    bool ambiguous;    /* hides dot segments, control bytes or a slash in a parameter, so may lead anywhere */
 };
 
 #define AUTO_URL_PATH AUTO(url_path_free)
@@ -18,7 +18,7 @@ struct url_path {
 int url_path_parse(struct span text, struct url_path *out);
 void url_path_free(struct url_path *path);
 
-/* In a pattern, "*" stands for any run of bytes, slashes included. */
+/* For allow rules: both readings must match. In a pattern, "*" stands for any run of bytes, slashes included. */
 bool url_path_surely_matches(const struct url_path *pattern, const struct url_path *path);
-/* Also ignores case and a trailing slash. */
+/* For deny rules: either reading may match, ignoring case and a trailing slash. An ambiguous path always matches. */
 bool url_path_may_match(const struct url_path *pattern, const struct url_path *path);

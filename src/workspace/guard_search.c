@@ -4,7 +4,7 @@
 #include "base/walk.h"
 #include "workspace/shortage.h"
 
-/* By name alone: a marker file is something that a guest could plant, to have a folder passed over. */
+/* Packages are recognised by name alone, since a guest could plant a marker file to have a folder skipped. */
 #define PACKAGE_FOLDERS "node_modules site-packages __pycache__"
 
 struct search_run {
@@ -69,7 +69,7 @@ static bool has_git_config(const char *folder, int *shortage)
            span_contains_nocase(span_make(head, (size_t)len), "repositoryformatversion");
 }
 
-/* True for at most one entry of a folder. */
+/* Whether this entry shows its folder to be a repository. True for at most one entry, so a folder is noted once. */
 static bool marks_repository(const char *folder, struct span name, unsigned type, int *shortage)
 {
     if (span_is(name, "HEAD"))

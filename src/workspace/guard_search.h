@@ -14,7 +14,7 @@ struct guard_search {
     struct strv login_files; /* .npmrc, .pypirc and .netrc */
     struct strv sockets;
     struct strv closed;              /* folders that could not be read */
-    struct strv tracked_credentials; /* the env and login files that an index names, there or not */
+    struct strv tracked_credentials; /* the env and login files that an index names, existing or not */
     bool incomplete;                 /* a limit or the deadline cut the search short */
     int shortage;                    /* see shortage.h */
     uint64_t deadline_ms;            /* for reading what was found; 0 for none */
@@ -22,7 +22,7 @@ struct guard_search {
 
 #define AUTO_GUARD_SEARCH AUTO(guard_search_free)
 
-/* Adds to `search`. Follows no link, and leaves out installed packages such as node_modules. Returns its shortage. */
+/* Adds finds to `search`. Follows no link, and skips packages such as node_modules. Returns `search->shortage`. */
 int guard_search_folder(struct guard_search *search, const char *root);
 void guard_search_free(struct guard_search *search);
 /* Whether a file of this name belongs among the env files or the login files. */

@@ -1,6 +1,6 @@
 /*
- * A look at the host that fails for want of memory or descriptors must not pass for "no such file". Its negative
- * errno is kept in an int called `shortage`, and whoever relies on the findings checks that int and refuses.
+ * A look at the host that fails for want of memory or descriptors must not pass for "no such file". The negative errno
+ * is kept in an int called `shortage`, and whoever relies on the findings checks that int and refuses.
  */
 #pragma once
 
@@ -8,7 +8,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 
-/* Takes a count or a negative errno, and returns whether that is a success. */
+/* Takes a count or a negative errno, notes any shortage, and returns whether `result` is a success. */
 static inline bool shortage_note(int *shortage, int result)
 {
     if (errno_is_scarcity(-result))
@@ -16,7 +16,7 @@ static inline bool shortage_note(int *shortage, int result)
     return result >= 0;
 }
 
-/* The same for a call that sets errno. */
+/* As shortage_note(), for a call that sets errno. */
 static inline bool shortage_note_call(int *shortage, bool succeeded)
 {
     if (!succeeded)
@@ -24,7 +24,7 @@ static inline bool shortage_note_call(int *shortage, bool succeeded)
     return succeeded;
 }
 
-/* The same for the flag of a buffer or a list. */
+/* As shortage_note(), for the `failed` flag of a buffer or a list. */
 static inline bool shortage_note_failed(int *shortage, bool failed)
 {
     return shortage_note(shortage, failed ? -ENOMEM : 0);

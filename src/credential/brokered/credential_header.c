@@ -6,7 +6,7 @@
 #define QUALIFIERS \
     "access account admin api app application auth bearer client csrf developer license master private refresh " \
     "secret security service session subscription user xsrf"
-/* With one of these, a key or a token names or describes something, as in "Idempotency-Key" and "X-Amz-Meta-Key". */
+/* Beside any of these words, "key" or "token" is no credential, as in "Idempotency-Key" and "X-Amz-Meta-Key". */
 #define OTHER_USES \
     "cache continuation correlation cursor dedup dedupe deduplication idempotence idempotency idempotent kms label " \
     "lease lock message meta name next object ordering page pagination partition public redirect request routing row " \

@@ -1,4 +1,4 @@
-/* Which request headers carry credentials. A server stores or echoes the others, so no value goes in those unasked. */
+/* Which request headers carry credentials. Servers store or echo other headers, so those need --secret-in. */
 #pragma once
 
 #include "base/span.h"

@@ -1,4 +1,4 @@
-/* The swap: puts a secret's value where its placeholder stands in a request, in the places that the secret has. */
+/* The swap: replaces a secret's placeholder with its value, in the parts of a request that the secret allows. */
 #include "base/encoding.h"
 #include "credential/brokered/credential_header.h"
 #include "credential/hook.h"
@@ -120,7 +120,7 @@ static bool swap_in_target(const struct spec_secret *secret, struct http_head *h
     return true;
 }
 
-/* The --secret-in place that the placeholder stands in and the secret lacks, if there is one. */
+/* Finds a placeholder that stands where the secret may not go, and adds the --secret-in name of that place. */
 static bool find_missed_place(const struct spec_secret *secret, const struct http_head *head, struct buf *place)
 {
     if (has_placeholder(head->target, secret)) {
@@ -130,7 +130,7 @@ static bool find_missed_place(const struct spec_secret *secret, const struct htt
     for (size_t i = 0; i < head->field_count; i++) {
         struct span name = head->fields[i].name;
 
-        /* The guest chose the name, and someone may paste it into a shell. */
+        /* Escape the header's name: the guest chose it, and someone may paste the advice into a shell. */
         if (field_mentions(&head->fields[i], secret) && !is_place(name, secret)) {
             buf_add_string(place, "header:");
             percent_encode(place, span_head(name, SPEC_NAME_MAX_BYTES));
@@ -160,7 +160,7 @@ static void swap_in_stream(struct hook_call *call, enum value_encoding encoding,
         call->gateway->swap_in_stream(call, span_of(call->secret->placeholder), buf_span(&value), in_json);
 }
 
-/* Returns whether the secret is swapped in what follows the head. */
+/* Arranges the swap in the request's body or WebSocket messages, and returns whether the secret allows one. */
 static bool swap_after_head(struct hook_call *call)
 {
     if (call->opens_websocket && (call->secret->places & PLACE_WEBSOCKET)) {

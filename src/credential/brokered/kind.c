@@ -7,7 +7,7 @@ static struct span trim(const struct spec_secret *secret, struct span value)
 {
     /* Windows editors put a byte-order mark first. */
     span_eat(&value, BYTE_ORDER_MARK);
-    /* Blanks come with pasting. Only in a message can they belong to the value, as a PEM key's last line end does. */
+    /* Stray blanks come with pasting. Only in a body or a WebSocket may they matter, as a PEM key's last line end. */
     return secret->places & (PLACE_BODY | PLACE_WEBSOCKET) ? value : span_trim(value);
 }
 

@@ -13,7 +13,7 @@
 #define TLS_HTTP1 "\x08http/1.1"
 #define TLS_HTTP2 "\x02h2"
 
-/* In the order of browsers, whose first is the cheapest. */
+/* In the order that browsers use, which puts the cheapest cipher first. */
 #define CIPHER_SUITES "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
 
 #define CURE_BUNDLE "have it use the bundle in $SSL_CERT_FILE"
@@ -47,7 +47,7 @@ int tls_new(struct roots *roots, struct tls **out, struct buf *trust, struct err
     return 0;
 }
 
-/* Parses the roots whose bytes contain `wanted`, or all for an empty one. */
+/* Adds to `store` the roots whose DER contains `wanted`, or every root if `wanted` is empty. */
 static void load_roots(const struct tls *tls, X509_STORE *store, struct span wanted)
 {
     AUTO_BUF struct buf der = { 0 };
@@ -63,7 +63,7 @@ static void load_roots(const struct tls *tls, X509_STORE *store, struct span wan
     }
 }
 
-/* A trial, which leaves `context` untouched for the verification that counts. */
+/* Whether the chain verifies with the roots parsed so far. Leaves `context` untouched for the real verification. */
 static bool reaches_root(X509_STORE_CTX *context)
 {
     X509_STORE_CTX *trial = X509_STORE_CTX_new();
@@ -77,8 +77,8 @@ static bool reaches_root(X509_STORE_CTX *context)
 }
 
 /*
- * Parsing every root takes longer than a whole request, so first only those are parsed that the chain names. This
- * decides nothing: it only fills the store from the host's roots before OpenSSL verifies as usual.
+ * Parsing every root takes longer than a whole request, so at first only the roots that the chain names are parsed.
+ * This decides nothing: it only fills the store from the host's roots before OpenSSL verifies as usual.
  */
 static int verify(X509_STORE_CTX *context, void *argument)
 {
@@ -114,7 +114,7 @@ static struct span chosen_protocol(const SSL *ssl)
     return len ? span_make(chosen, len) : SPAN("");
 }
 
-/* A server that chooses nothing speaks HTTP/1, if it speaks HTTP. */
+/* Gives the guest the protocol that the server chose. A server that chose none speaks HTTP/1, if it speaks HTTP. */
 static int choose_protocol(SSL *ssl, const unsigned char **out, unsigned char *out_len, const unsigned char *offered,
                            unsigned offered_len, void *argument)
 {
@@ -134,7 +134,7 @@ static int choose_protocol(SSL *ssl, const unsigned char **out, unsigned char *o
     return SSL_TLSEXT_ERR_NOACK;
 }
 
-/* The handshake goes on without a client certificate, which many servers accept. */
+/* Notes that the server asked for a client certificate, and goes on without one, which many servers accept. */
 static int note_certificate_request(SSL *server, X509 **certificate, EVP_PKEY **key)
 {
     (void)certificate, (void)key;
@@ -147,7 +147,7 @@ static bool server_wants_certificate(const SSL *server)
     return SSL_get_app_data(server);
 }
 
-/* A guest with a client certificate fails its handshake, since the gateway could not present that to the server. */
+/* A guest that sends a client certificate fails its handshake, as the gateway cannot present it to the server. */
 static int refuse_guests_certificate(X509_STORE_CTX *context, void *argument)
 {
     (void)argument;
@@ -190,7 +190,7 @@ static SSL *tls_toward_server(struct tls *tls, int fd, const char *host, struct 
         SSL_CTX_set_verify(tls->toward_server, SSL_VERIFY_PEER, NULL);
         SSL_CTX_set_cert_verify_callback(tls->toward_server, verify, tls);
         SSL_CTX_set_client_cert_cb(tls->toward_server, note_certificate_request);
-        /* As for curl: a company's --upstream-ca may be an intermediate. */
+        /* Accept partial chains, as curl does: a company's --upstream-ca may be an intermediate. */
         X509_STORE_set_flags(SSL_CTX_get_cert_store(tls->toward_server), X509_V_FLAG_PARTIAL_CHAIN);
     }
     SSL *ssl = tls->toward_server ? SSL_new(tls->toward_server) : NULL;
@@ -204,8 +204,8 @@ static SSL *tls_toward_server(struct tls *tls, int fd, const char *host, struct 
 }
 
 /*
- * Presents the guest a certificate for `host`, and follows `server`, which must outlast the handshake: in the protocol,
- * and in asking for a client certificate.
+ * Presents the guest a certificate for `host`. The handshake copies the protocol of `server`, and any request of the
+ * server's for a client certificate, so `server` must outlast the handshake.
  */
 static SSL *tls_toward_guest(struct tls *tls, int fd, const char *host, SSL *server)
 {
@@ -223,7 +223,7 @@ static SSL *tls_toward_guest(struct tls *tls, int fd, const char *host, SSL *ser
         SSL_free(ssl);
         return NULL;
     }
-    /* Unless asked, a client would go on without its certificate, and learn only that the server refuses. */
+    /* Ask the guest too, or it would go on without its certificate and learn only that the server refuses. */
     if (server_wants_certificate(server)) {
         SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
         SSL_set_client_CA_list(ssl, SSL_dup_CA_list(SSL_get_client_CA_list(server)));
@@ -272,7 +272,7 @@ void tls_report_hang_up(const struct connection *connection)
 {
     const struct connection *other = LIST_FIRST(&connection->gateway->connections);
 
-    /* If another connection to the name was used, this one was a spare, as browsers and pools open. */
+    /* If another connection to the name was used, this connection was only a spare, as browsers and pools open. */
     for (; other; other = LIST_NEXT(other, entry))
         if (other->has_been_used && name_equal(&other->destination.name, &connection->destination.name))
             return;
@@ -321,9 +321,9 @@ static bool is_port_of_other_tls(uint16_t port)
 }
 
 /*
- * TLS that is not HTTP is best left alone, as it often has a CA of its own or client certificates. The hello proves
- * nothing, since a guest can offer no HTTP and then speak it, so the server must decline an offer of HTTP. A few
- * servers of HTTP take no offer, so the port must agree as well, and more surely where there are secrets to find.
+ * TLS that is not HTTP is best relayed, as it often has a CA of its own or client certificates. The hello proves
+ * nothing, since a guest can offer no HTTP and then speak it, so the server must decline an offer of HTTP. A few HTTP
+ * servers ignore ALPN, so the port must not be 443 or 8443, and with secrets must be another protocol's known port.
  */
 static bool may_relay(const struct handshakes *handshakes)
 {
@@ -335,7 +335,7 @@ static bool may_relay(const struct handshakes *handshakes)
     return connection->gateway->spec.policy.has_had_secret ? is_port_of_other_tls(port) : port != 443 && port != 8443;
 }
 
-/* Once the server's handshake has succeeded or failed. A server that merely went away has shown nothing. */
+/* Whether the server's handshake, finished or failed, shows that it is not HTTP. A mere close shows nothing. */
 static bool is_other_protocol(const struct handshakes *handshakes, int status)
 {
     return may_relay(handshakes) && !handshakes->guest && (status == SSL_ERROR_NONE || status == SSL_ERROR_SSL) &&
@@ -425,7 +425,7 @@ void tls_terminate(struct connection *connection, const struct hello *hello)
         connection_abandon(handshakes_end(handshakes));
         return;
     }
-    /* Only what a server sends is ever left in the clear with a value in it. */
+    /* Have OpenSSL wipe what it decrypts from the server, the only plaintext with secrets that it leaves behind. */
     if (connection->gateway->scrubber)
         SSL_set_options(handshakes->server, SSL_OP_CLEANSE_PLAINTEXT);
     event_add_ms(handshakes->deadline, LIMIT_HANDSHAKE_MS);

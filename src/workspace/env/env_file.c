@@ -18,7 +18,7 @@ static bool skip_spaces(struct span *rest)
     return rest->len < before;
 }
 
-/* Takes the rest of the line if it is only spaces and a comment. */
+/* Consumes the rest of the line if it has only spaces and a comment, and returns whether it did. */
 static bool skip_line_end(struct span *rest)
 {
     skip_spaces(rest);
@@ -110,7 +110,7 @@ int env_file_next(struct span text, size_t *offset, struct env_entry *entry, str
 struct env_expander {
     const struct strv *known;
     struct env_expansion *spent;
-    const char *escapes; /* what a backslash escapes here */
+    const char *escapes; /* the bytes that a backslash escapes in this value */
     struct buf *out;
 };
 
@@ -136,7 +136,7 @@ static size_t find_closing_brace(struct span text)
     return text.len;
 }
 
-/* `text` starts with "$". */
+/* Parses the reference that starts `text`, from its "$". False if it is malformed. */
 static bool read_reference(struct span text, struct env_reference *out)
 {
     struct span rest = span_skip(text, 1);

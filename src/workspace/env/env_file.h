@@ -16,11 +16,11 @@ struct env_entry {
 
 /*
  * Reads the next entry of `text`, as text_decode_file() gives it, from `*offset` on. Returns 1, 0 at the end, or an
- * error that gives the line and nothing from it. `entry->value` is reused.
+ * error that gives the line's number but none of its text. `entry->value` is reused.
  */
 int env_file_next(struct span text, size_t *offset, struct env_entry *entry, struct error *error);
 
-/* What the references of all of a sandbox's files have cost so far. A few lines could otherwise fill the memory. */
+/* The cost so far of the references in a sandbox's env files. Without a limit, a few lines could fill the memory. */
 struct env_expansion {
     size_t references, bytes;
 };
@@ -34,7 +34,7 @@ struct env_expansion {
  */
 int env_file_expand(const struct env_entry *entry, const struct strv *known, struct env_expansion *spent,
                     struct buf *out, struct error *error);
-/* Sets each entry of `text`, which has no error of syntax, in `entries`, expanded from the entries before it. */
+/* Sets each entry of `text` in `entries`, expanded from the entries before it. `text` must have no syntax error. */
 int env_file_set_all(struct span text, struct strv *entries, struct env_expansion *spent, struct error *error);
 /* Appends `value`, quoted and escaped so that after "NAME=" it reads back unchanged. */
 void env_file_add_quoted(struct buf *out, struct span value);

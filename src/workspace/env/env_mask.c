@@ -15,7 +15,7 @@
 /* Each entry is expanded four times, since its references stand for something else in each table. */
 enum env_table {
     REAL,   /* as on the host */
-    PASSED, /* for -e NAME: real, but for the secrets */
+    PASSED, /* for -e NAME: real values, except that secrets are as the guest has them */
     GUEST,  /* with a placeholder for each secret and each withheld credential */
     JUDGED, /* what is searched for credentials: as GUEST, with BLANK for each placeholder */
     TABLE_COUNT
@@ -30,7 +30,7 @@ struct mask_pass {
     struct strv withheld;           /* NAME=1, or NAME= once a later entry of that name has won */
 };
 
-/* A credential may be copied into an entry that comes before it, so what one pass finds is kept for a second. */
+/* A credential may be copied into an earlier entry, so what the first pass finds is kept for a second pass. */
 struct env_masker {
     struct env_mask *mask;
     struct strv parts, placeholders;      /* what is withheld, and what stands in for each */
@@ -223,7 +223,7 @@ static int mask_plain_entry(struct env_masker *masker, const struct env_entry *e
     bool is_part_of_secret = !is_passed && is_ingredient(masker);
     int withheld = 0;
 
-    /* A copy of a brokered value is refused: withheld, it would get a placeholder that only looks bound. */
+    /* Refuse a copy of a brokered value: if withheld, it would get a placeholder that is never swapped. */
     bool is_refused = !mask->is_request && !is_part_of_secret && holds_secret(mask, buf_span(&values[PASSED]));
     if (is_refused || pass->holding.count)
         strv_set(&pass->holding, entry->name, is_refused ? buf_span(&values[PASSED]) : SPAN(""));
@@ -283,7 +283,7 @@ static int mask_entry(struct env_masker *masker, const struct env_entry *entry, 
     return MIN(r, 0);
 }
 
-/* Copies the text between two values, without the comments that may hold a credential: people park old keys there. */
+/* Copies the text between two values, dropping comments that may hold a credential, such as an old key. */
 static void mask_gap(const struct env_masker *masker, struct span gap, bool follows_value, struct buf *text)
 {
     for (bool is_own_line = !follows_value; gap.len; is_own_line = true) {

@@ -11,7 +11,7 @@
 #define ENV_MAX_WITHHELD 1024
 
 struct env_mask {
-    /* Set by the caller. */
+    /* The caller sets this group of fields. */
     const struct spec *spec;    /* the sandbox's, with its placeholders, and its values if those are known */
     const struct spec *grant;   /* or NULL; its secrets are kept out whether or not they are lent */
     const struct strv *retired; /* names that secrets once came from */

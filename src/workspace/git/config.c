@@ -4,7 +4,7 @@
 
 #include <fnmatch.h>
 
-/* For each file with its includes, which ends a loop too. With one total, a guest's includes could crowd out others. */
+/* Limits for each file with its includes, which also end a loop. With one total, a guest could crowd others out. */
 #define GIT_CONFIG_MAX_FILES 32
 #define GIT_CONFIG_MAX_ENTRIES 20000
 

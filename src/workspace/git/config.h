@@ -12,7 +12,7 @@ struct git_config_parser {
     struct buf value;
 };
 
-/* Moves to the next entry, passing over what is malformed. */
+/* Moves to the next entry, skipping malformed lines. False at the end. */
 bool git_config_next(struct git_config_parser *parser);
 void git_config_parser_free(struct git_config_parser *parser);
 /* A value as it must be written in a config file. */
@@ -26,9 +26,9 @@ struct git_config {
     int shortage;        /* see shortage.h */
 };
 
-/* Adds a file, with its includes. One that cannot be read adds nothing. */
+/* Adds a file's entries, with its includes. A file that cannot be read adds no entries. */
 void git_config_load(struct git_config *config, const char *path);
 void git_config_free(struct git_config *config);
 const char *git_config_get(const struct git_config *config, const char *key);
-/* A value that is a path: "~/" is the home folder, and a relative one is taken from `base`. */
+/* Resolves a value that is a path: "~/" is the home folder, and a relative path starts from `base`. */
 bool git_config_path(const struct git_config *config, const char *value, const char *base, char *out);

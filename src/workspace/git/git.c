@@ -40,7 +40,7 @@ bool git_open(const char *entry, struct repository *out)
         path_up(out->tree);
     if (!resolve(read_pointer(out->tree, ".git", "gitdir:", pointed, shortage) ? pointed : entry, out->dir, shortage))
         return false;
-    /* A commondir that leads nowhere may be a guest's, and must not make the repository pass for none. */
+    /* A commondir that leads nowhere may be a guest's work, and must not stop the repository from being recognised. */
     if (!read_pointer(out->dir, "commondir", "", pointed, shortage) || !resolve(pointed, out->common, shortage))
         span_copy(span_of(out->dir), out->common, sizeof(out->common));
     return !*shortage;
@@ -67,8 +67,7 @@ static void load_below(struct git_config *config, const char *folder, const char
         git_config_load(config, path);
 }
 
-/* The common folder must be exactly two levels up: otherwise a guest that can write one folder could claim the home
- * folder. */
+/* Whether `dir` is COMMON/worktrees/NAME, so that a guest cannot name the home folder as the common folder. */
 static bool lies_in_common(struct repository *repository)
 {
     char folder[PATH_MAX];
@@ -145,7 +144,7 @@ void git_list_controls(const struct spec *spec, const char *entry, struct git_co
         shortage_note(shortage, repository.shortage);
         return;
     }
-    /* By the name that git uses, so that each link on the way is pinned too. */
+    /* List the folder by the path that git follows, so that each link on the way is pinned too. */
     if (read_pointer(repository.tree, ".git", "gitdir:", path, shortage) || path_join(path, entry, SPAN("")))
         list_path(&controls->shortage, &controls->others, path, "commondir");
     list_path(&controls->shortage, &controls->others, repository.dir, "gitdir");
@@ -269,7 +268,7 @@ static bool has_content(const char *path, struct span hash, int *shortage)
     AUTO_BUF struct buf blob = { 0 };
     char found[SHA256_DIGEST_STRING_LENGTH], wanted[SHA256_DIGEST_STRING_LENGTH];
 
-    /* The guest reads a hidden file as empty, so it can add that content itself. */
+    /* A guest reads a hidden file as empty and can add that to the index, so an empty file proves nothing. */
     if (!shortage_note(shortage, file_read(AT_FDCWD, path, &content, TRACKED_MAX_BYTES)) || !buf_len(&content))
         return false;
     buf_printf(&blob, "blob %zu%c", buf_len(&content), '\0');
@@ -279,7 +278,7 @@ static bool has_content(const char *path, struct span hash, int *shortage)
     return shortage_note_failed(shortage, blob.failed) && strcmp(found, wanted) == 0;
 }
 
-/* An empty file in the state folder, named by the hash of the path. */
+/* The path of the mark for a once-hidden file: an empty file in the state folder, named by the hash of `path`. */
 static bool locate_mark(const struct spec *spec, const char *path, char *out)
 {
     char name[SHA256_DIGEST_STRING_LENGTH];
@@ -288,7 +287,7 @@ static bool locate_mark(const struct spec *spec, const char *path, char *out)
     return state_folder(spec, "hidden", false, out, NULL) == 0 && path_join(out, out, span_of(name));
 }
 
-/* A mark says that a file was once hidden. Where none can be made, the lack of a mark proves nothing. */
+/* Whether the mark exists, or could not be made: then the lack of a mark does not prove the file was never hidden. */
 static bool may_be_marked(const char *mark, int *shortage)
 {
     char nearest[PATH_MAX];

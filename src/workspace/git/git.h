@@ -7,28 +7,28 @@
 #include "workspace/guard_search.h"
 
 struct repository {
-    char tree[PATH_MAX];   /* the work tree, or for a bare one the same as `dir` */
+    char tree[PATH_MAX];   /* the work tree; for a bare repository, the same as `dir` */
     char dir[PATH_MAX];    /* what ".git" leads to */
-    char common[PATH_MAX]; /* where its config and hooks are: another folder, for a linked work tree */
+    char common[PATH_MAX]; /* has the config and hooks; differs from `dir` for a linked work tree */
     int shortage;          /* set whether the repository was opened or not */
 };
 
-/* From a ".git" of any type, or from a repository's own folder. */
+/* Opens a repository from a ".git" of any type, or from the repository's own folder. */
 bool git_open(const char *entry, struct repository *out);
 /* The nearest repository above `path`. */
 bool git_find(const char *path, struct repository *out);
-/* Whether `dir` itself says that it belongs to `tree`. A ".git" file alone proves nothing: a guest can write one. */
+/* Whether `dir` itself names `tree` as its work tree. A ".git" file alone proves nothing: a guest can write one. */
 bool git_is_linked_back(struct repository *repository);
 
-/* Of the hashes that name its objects, in bytes. */
+/* The length in bytes of the hashes that name the repository's objects. */
 size_t git_hash_len(const struct repository *repository, int *shortage);
-/* `index` reads from `bytes`. After a failure it has no entries. */
+/* Reads the index file `name` into `bytes`, which `index` borrows. After a failure, `index` has no entries. */
 int git_open_index(const struct repository *repository, const char *name, struct buf *bytes, struct git_index *index);
 
 /* Adds the system's and the caller's config. */
 void git_load_callers_config(const struct spec *spec, struct git_config *config);
 
-/* Every path, there or not, that decides what the host's git runs in a repository. */
+/* Every path, whether it exists or not, that decides what the host's git runs in a repository. */
 struct git_controls {
     struct strv configs;
     struct strv hook_folders;
@@ -43,9 +43,9 @@ void git_search_index(const char *entry, struct guard_search *search);
 
 /*
  * Whether git tracks the file: 1, 0 or a negative errno. A guest can put any name in the index, so a file that was once
- * hidden from one counts only when the index has its very content. With `remember`, marks an untracked
- * file as hidden, and fails if it cannot.
+ * hidden from a guest counts as tracked only if the index has its exact content. With `remember`, an untracked file is
+ * marked as hidden, and a failure to mark it is an error.
  */
 int git_tracks(const struct spec *spec, const char *path, bool remember);
-/* Has git_tracks() treat a path as one that was hidden. */
+/* Marks a path as once hidden, so that git_tracks() requires the index to have its exact content. */
 int git_distrust(const struct spec *spec, const char *path);

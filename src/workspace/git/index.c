@@ -14,7 +14,7 @@ void git_index_begin(struct git_index *index, struct span bytes, size_t hash_len
         index->left = wire_get_u32(&index->reader);
 }
 
-/* Version 4 writes each path as so many bytes off the one before, and then the rest. */
+/* Version 4 writes a path as a count of bytes to strip from the previous path, and then the new ending. */
 static size_t get_stripped_len(struct reader *reader)
 {
     uint8_t byte = wire_get_u8(reader);

@@ -17,7 +17,7 @@ struct git_index {
     struct span hash;
 };
 
-/* `hash_len` is 20, or 32 in a SHA-256 repository. What is not an index has no entries. */
+/* `hash_len` is 20, or 32 in a SHA-256 repository. Bytes that are not an index give no entries. */
 void git_index_begin(struct git_index *index, struct span bytes, size_t hash_len);
 bool git_index_next(struct git_index *index);
 void git_index_free(struct git_index *index);

@@ -20,16 +20,16 @@ struct git_refs {
 
 void git_refs_free(struct git_refs *refs);
 
-/* Each adds what a file has, with that mark, and passes over what is malformed. 0, -E2BIG or -ENOMEM. */
+/* Both add a file's refs, with `is_marked`, and skip what is malformed. They return 0, -E2BIG or -ENOMEM. */
 int git_refs_add_loose(struct git_refs *refs, struct span name, struct span text, bool is_marked);
 int git_refs_add_packed(struct git_refs *refs, struct span text, bool is_marked);
-/* The stash's log, which alone holds its older entries. Each is named "refs/stashes/HASH". */
+/* Adds the entries of the stash's log, the only record of older stashes. Each is named "refs/stashes/HASH". */
 int git_refs_add_stashes(struct git_refs *refs, struct span text, bool is_marked);
 
-/* Sorts them by name, and leaves one of each: as in git, a loose ref hides a packed one. */
+/* Sorts the refs by name, and leaves one for each name: as in git, a loose ref hides a packed one. */
 void git_refs_settle(struct git_refs *refs);
 /* Among settled refs: the first whose name is not before `name`, or NULL. */
 const struct git_ref *git_refs_seek(const struct git_refs *refs, const char *name);
 
-/* As git-check-ref-format(1) has it, with one component allowed. */
+/* Follows the rules of git-check-ref-format(1), and allows a name of one component. */
 bool git_ref_name_is_valid(struct span name);

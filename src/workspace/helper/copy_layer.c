@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
-/* Beside the copy, while it is made: one name for each file that has several, by the original's inode. */
+/* A temporary folder beside the copy. It has a link to each hard-linked file, named by the original's inode. */
 #define LINKS_FOLDER "links"
 #define CHUNK_BYTES (64 * MIB)
 
@@ -73,7 +73,7 @@ static int copy_attributes(int from_fd, int to_fd)
     return 0;
 }
 
-/* The copy is ours alone, so its names can be trusted. */
+/* No guest can reach the copy, so it is safe to change its files by name. */
 static int copy_status(int to_dir_fd, const char *name, const struct stat *status)
 {
     const struct timespec times[] = { status->st_atim, status->st_mtim };

@@ -1,5 +1,5 @@
 /*
- * The store's helper for trees of files that a guest wrote. It may be writing still, so every step goes from a
+ * The store's helper for trees of files that a guest wrote. The guest may still be writing, so every step goes from a
  * descriptor to one name below it, and follows no link.
  */
 #pragma once
@@ -16,7 +16,7 @@ struct tree_request {
     struct tree_result result;
 };
 
-/* Gains the right to read both a layer and the caller's own files. The host's root has it, and would lose it. */
+/* Enters the user namespace, to read both a layer and the caller's files. Root can already, and would lose that. */
 static inline int tree_reach_workspace(const struct tree_request *request, struct error *error)
 {
     return geteuid() == 0 ? 0 : owners_enter(&request->owners, error);

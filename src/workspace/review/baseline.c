@@ -195,7 +195,7 @@ static int record_entry(struct walk *walk, const struct walk_entry *entry)
     if (strlen(record.path) >= PATH_MAX)
         return 0;
     scan->safe_ms = stamp_raise_safe_time(&record.stamp, scan->safe_ms);
-    /* Without a digest, the stamp decides whether the index has changed. */
+    /* A failure is harmless: without a digest, the stamp decides whether the index has changed. */
     if (S_ISREG(record.stamp.mode) && content_is_index(record.path))
         content_digest(scan->workspace_fd, record.path, &record.stamp, &record.digest);
 

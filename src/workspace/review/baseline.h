@@ -1,6 +1,6 @@
 /*
- * For each path of a :cow workspace, the last state that the host and the guest had in common. At first that is the
- * stamp of the host's file. Once a change has been applied, it is the content that the layer had then.
+ * For each path of a :cow workspace, the last state that the host and the guest had in common. At first the state is
+ * the stamp of the host's file. Once a change has been applied, it is the content that the layer had then.
  */
 #pragma once
 
@@ -33,14 +33,14 @@ int baseline_load(struct baseline *out, int sandbox_fd, struct error *error);
 /* Makes the added records count as loaded, so that baseline_find() sees them. */
 void baseline_sort(struct baseline *baseline);
 int baseline_save(struct baseline *baseline, int sandbox_fd, struct error *error);
-/* The same for another file of records, with no message: -EBADMSG if it is damaged, -ENOTSUP for a newer format. */
+/* As baseline_load() and baseline_save(), for any file. -EBADMSG if it is damaged, -ENOTSUP for a newer format. */
 int baseline_read(struct baseline *out, int sandbox_fd, const char *name);
 int baseline_write(struct baseline *baseline, int sandbox_fd, const char *name);
 void baseline_free(struct baseline *baseline);
 
-/* Finds only what was loaded. The result is valid until the next baseline_put(). */
+/* Finds only records that were loaded or sorted in. The result is valid until the next baseline_put(). */
 struct baseline_record *baseline_find(const struct baseline *baseline, const char *path);
-/* Adds a copy of a record, or replaces the loaded one. */
+/* Adds a copy of `record`, or replaces the loaded record of the same path. */
 int baseline_put(struct baseline *baseline, const struct baseline_record *record);
 /* Drops the loaded records below a path that are not visited. */
 void baseline_drop_below(struct baseline *baseline, const char *path);

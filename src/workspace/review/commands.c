@@ -17,7 +17,7 @@
 #define LOCK_NAME "baseline.lock"
 #define LAST_DIFF_NAME "shown"
 
-/* Against other helpers. Returns a descriptor, or a negative errno. */
+/* Locks the baseline against other helpers. Returns a descriptor, or a negative errno. */
 static int lock_baseline(int sandbox_fd)
 {
     AUTO_CLOSE int fd = openat(sandbox_fd, LOCK_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
@@ -47,7 +47,7 @@ static int take_digest(const struct review *review, struct change *change, struc
     return r < 0 ? review_fail(error, r, "read", change->path) : 0;
 }
 
-/* Gives each due change its digest, and records them. After a failure there is no record. */
+/* Records the mode and the digest of each due change. After a failure, no record of a diff is left. */
 static int save_last_diff(struct review *review, struct error *error)
 {
     AUTO(baseline_free) struct baseline shown = { 0 };
@@ -71,7 +71,7 @@ static bool is_as_shown(const struct baseline_record *shown, uint32_t mode, cons
     return shown->stamp.mode == mode && (!mode_has_content(mode) || digest_equal(&shown->digest, digest));
 }
 
-/* For a change that the scan no longer lists: an apply that was cut short wrote it, or else the guest took it back. */
+/* For a change that the scan no longer lists: true if an interrupted apply wrote it, false if the guest undid it. */
 static bool was_applied(const struct review *review, const struct baseline_record *shown)
 {
     const struct baseline_record *applied = baseline_find(&review->baseline, shown->path);
@@ -80,7 +80,7 @@ static bool was_applied(const struct review *review, const struct baseline_recor
            (applied && applied->is_applied && is_as_shown(shown, applied->stamp.mode, &applied->digest));
 }
 
-/* Refuses changes that differ from the last diff, if there was one. What has been written since may be missing. */
+/* Refuses changes that differ from the last diff, if there was one. Changes applied since then may be missing. */
 static int check_last_diff(struct review *review, struct error *error)
 {
     AUTO(baseline_free) struct baseline shown = { 0 };
@@ -142,7 +142,7 @@ int review_run_diff(struct tree_request *request, struct error *error)
         return error_set(error, lock_fd, "lock the workspace's baseline");
     if ((r = open_review(&review, request, error)) < 0)
         return r;
-    /* Work must still come out of a full store. */
+    /* A full store is only a warning, as the user must still be able to get their work out. */
     if ((r = save_last_diff(&review, error)) == -ENOSPC || r == -EDQUOT)
         strv_printf(warnings,
                     "the store is full, so 'apply' cannot be held to this diff; free some space, and run it again");
@@ -226,7 +226,7 @@ static int keep_hosts_side(struct review *review, struct strv *lines, struct err
     return conflicts_complete(&conflicts, lines, error);
 }
 
-/* A failure sends no warnings, and the next apply would not say again where the conflicting files were kept. */
+/* Puts the warnings in the error: a failure sends none, and no later apply says where the conflicts were kept. */
 static int add_lines_to_error(const struct strv *lines, int code, struct error *error)
 {
     for (size_t i = 0; i < lines->count; i++) {

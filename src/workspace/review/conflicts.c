@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 #define CONFLICTS_NAME "conflicts"
-/* Of a longer path, the end is kept. */
+/* If a path is longer, only its end goes into the kept file's name. */
 #define NAME_MAX_PATH_BYTES 200
 
 void conflicts_free(struct conflicts *conflicts)

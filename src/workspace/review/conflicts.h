@@ -1,6 +1,6 @@
 /*
- * Keeps the side that loses a conflict, in a new folder below conflicts/ in the state folder. The folder is flat, each
- * name has a number and a suffix, and a link becomes a file of its target, so that nothing there means anything to git.
+ * Keeps the side that loses a conflict, in a new folder below conflicts/ in the state folder. So that git obeys nothing
+ * there, the folder is flat, names get a number and a suffix, and a link becomes a file holding its target.
  */
 #pragma once
 
@@ -25,5 +25,5 @@ void conflicts_free(struct conflicts *conflicts);
 /* Copies a file or a link from below `root_fd`, and passes over anything else. */
 int conflicts_keep(struct conflicts *conflicts, int root_fd, const char *path, const struct stamp *stamp,
                    struct error *error);
-/* If any was kept: flushes them, and adds the line that names the folder. */
+/* If any file was kept, flushes the folder to the disk and adds a line that names the folder. */
 int conflicts_complete(struct conflicts *conflicts, struct strv *lines, struct error *error);

@@ -98,7 +98,7 @@ static int hash(void *context, struct span bytes)
     return 0;
 }
 
-/* False, with nothing hashed, unless the entries are all that this index means. */
+/* Hashes an index's entries. False, with nothing hashed, if it is malformed or has an extension that git needs. */
 static bool hash_entries(SHA2_CTX *context, struct span bytes, size_t hash_len)
 {
     AUTO(git_index_free) struct git_index index = { 0 };

@@ -24,12 +24,12 @@ enum ref_view {
 /* A repository's own folder, or that of one of its linked work trees. */
 struct git_folder {
     struct review *review;
-    const struct change **changes; /* the guest's, to files of refs in any repository; sorted by path */
+    const struct change **changes; /* the guest's changes to files of refs, in any repository; sorted by path */
     size_t change_count;
 
     const char *prefix; /* the folder's path, empty or with a final slash */
-    struct span common; /* the same for the folder that has the shared refs */
-    struct strv files;  /* below `prefix`: those that hold refs, on either side */
+    struct span common; /* as `prefix`, for the folder that has the shared refs */
+    struct strv files;  /* the files below `prefix` that hold refs, on either side */
 };
 
 /* A change's path below its repository's folder. */
@@ -179,7 +179,7 @@ static int list_files(struct git_folder *git, int git_fd)
     return r;
 }
 
-/* 1 if there is such a file, 0 if not, or a negative errno. */
+/* Returns 1 if a regular file was read, 0 if there is no such file, or a negative errno. */
 static int read_ref_file(int root_fd, const char *path, struct buf *out)
 {
     AUTO_CLOSE int fd = tree_open(root_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
@@ -195,7 +195,7 @@ static int read_ref_file(int root_fd, const char *path, struct buf *out)
     return (r = fd_read_all(fd, out, REF_FILE_MAX_BYTES)) < 0 ? r : 1;
 }
 
-/* Marks the refs from a file that the view's own side has written. */
+/* Adds a file's refs as `view` has them. The refs are marked if the view's own side wrote the file. */
 static int load_file(const struct git_folder *git, enum ref_view view, const char *inner, struct git_refs *out)
 {
     const struct review *review = git->review;
@@ -248,7 +248,7 @@ static bool is_lost(const struct git_ref *ref, const struct git_refs *outcome)
     return ref->hash[0] && (!after || strcmp(after->name, ref->name) != 0 || strcmp(after->hash, ref->hash) != 0);
 }
 
-/* Opens a folder below another, and makes what is missing of it. */
+/* Opens the folder `way` below `top_fd`, creating any missing folders on the path. */
 static int open_way(const struct review *review, int top_fd, struct span way, struct flush *flush)
 {
     AUTO_CLOSE int fd = tree_open_folder(top_fd, ".");
@@ -269,7 +269,7 @@ static int open_way(const struct review *review, int top_fd, struct span way, st
     return fd_take(&fd);
 }
 
-/* -EEXIST if the ref is there. */
+/* Creates a loose ref. Returns -EEXIST if the ref already exists. */
 static int write_ref(const struct review *review, int top_fd, const char *name, const char *hash, struct flush *flush)
 {
     const char *last = path_base(name);
@@ -289,7 +289,7 @@ static int write_ref(const struct review *review, int top_fd, const char *name, 
     return 0;
 }
 
-/* A folder of kept refs, while it is made. git passes over it until then, as its name ends in ".lock". */
+/* A folder of kept refs that is being made. git ignores the draft, as its name ends in ".lock". */
 struct ref_generation {
     int parent_fd, fd;
     char name[sizeof(KEPT_FOLDER) + SPEC_NAME_MAX_BYTES + 32]; /* in full, with a final slash */
@@ -320,7 +320,7 @@ static int generation_begin(struct ref_generation *generation, const struct git_
     char folder[sizeof(KEPT_FOLDER) + SPEC_NAME_MAX_BYTES + 1];
 
     snprintf(folder, sizeof(folder), KEPT_FOLDER "/%s", review->name[0] ? review->name : "run");
-    /* Of all that a sandbox's name may have, git minds only dots. */
+    /* Dots are the only characters of a sandbox's name that can make a ref's name invalid. */
     for (char *dot; !git_ref_name_is_valid(span_of(folder)) && (dot = strrchr(folder, '.'));)
         *dot = '_';
     if ((generation->parent_fd = open_way(review, common_fd, span_of(folder), &generation->flush)) < 0)
@@ -484,7 +484,7 @@ int kept_commits_add_hosts(struct review *review, struct strv *lines, struct err
                 "nothing was applied, because git was used on both sides, and hushbox cannot keep the "
                 "host's commits in a reftable; take the guest's files with 'hushbox diff %s | git apply'",
                 review->name);
-    /* Spare again, for a folder of refs that has only now got a kept ref. */
+    /* Run kept_commits_spare() again, since keep() may have put the first kept ref into a folder of refs. */
     return (r = keep(review, VIEW_HOST, lines, error)) < 0 ? r : kept_commits_spare(review, error);
 }
 

@@ -10,14 +10,14 @@
 #include "workspace/review/review.h"
 
 /*
- * After the scan. Drops the changes that would lose commits: any to a kept ref, and the deletion of objects in a
- * repository with a conflict, which the guest's `git gc` chose without knowing of the host's commits.
+ * Call after the scan. Drops the changes that would lose commits: any change to a kept ref, and the deletion of objects
+ * in a repository with a conflict, which the guest's `git gc` chose without knowing of the host's commits.
  */
 int kept_commits_spare(struct review *review, struct error *error);
 
 /* Both add to `lines` one line for each repository in which they kept commits. */
 
-/* Before the changes are written. */
+/* Call before the changes are written. */
 int kept_commits_add_hosts(struct review *review, struct strv *lines, struct error *error);
-/* After the changes are written, so that the objects are there, and before the baseline records them. */
+/* Call after the changes are written, so that the objects exist, and before the baseline records the changes. */
 int kept_commits_add_guests(struct review *review, struct strv *lines, struct error *error);

@@ -3,7 +3,7 @@
 
 #include "base/buf.h"
 
-/* Zeroed, it is empty. */
+/* A zeroed list is empty. */
 struct path_list {
     struct buf text;
     size_t count;

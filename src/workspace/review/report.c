@@ -32,8 +32,8 @@ struct diff_report {
     int output_fd;
     struct buf out;
     bool is_terminal;
-    size_t hash_len;      /* of the workspace's repository, which `git apply` holds a patch to; 0 until it is needed */
-    const char *changing; /* a path that the patch lacks, as it was being written */
+    size_t hash_len;      /* of the workspace's repository, which `git apply` requires; 0 until needed */
+    const char *changing; /* a path that the patch lacks, as the file was being written */
     /* Counts the changes in a repository's own folder, since the last line about that folder. */
     struct span git_folder;
     size_t git_counts[COUNT(actions)];
@@ -46,7 +46,7 @@ static const char *type_of(const struct change *change)
     return S_ISREG(mode) ? "file" : S_ISDIR(mode) ? "folder" : S_ISLNK(mode) ? "link" : "special";
 }
 
-/* The length of the first character, if it shows as itself. */
+/* The length of the first character of `text`, or 0 if that character is not safe to print. */
 static size_t plain_len(struct span text)
 {
     uint32_t c;
@@ -57,7 +57,7 @@ static size_t plain_len(struct span text)
     return strlen(shown) == len ? len : 0;
 }
 
-/* Quoted as git does it, and for a space too, which `patch` needs. */
+/* Adds a path, quoted as git quotes it. A path with a space is quoted too, which `patch` needs. */
 static void add_name(struct buf *out, const char *prefix, struct span name)
 {
     AUTO_BUF struct buf escaped = { 0 };
@@ -188,7 +188,7 @@ static int hash_blob(void *context, struct span bytes)
     return 0;
 }
 
-/* `out` holds SHA256_DIGEST_STRING_LENGTH bytes. */
+/* Computes git's name for the file's blob, in hex. `out` holds SHA256_DIGEST_STRING_LENGTH bytes. */
 static int name_blob(const char *path, struct file_version file, size_t hash_len, char *out)
 {
     struct blob_hasher hasher = { .is_sha256 = hash_len == SHA256_DIGEST_LENGTH };
@@ -243,7 +243,7 @@ static void encoder_free(struct patch_encoder *encoder)
     buf_free(&encoder->deflated);
 }
 
-/* Only the last line may be short. */
+/* Writes the deflated bytes as lines of base 85. Only the last line may be short. */
 static int write_lines(struct patch_encoder *encoder, bool is_last)
 {
     struct buf *out = &encoder->report->out;

@@ -52,7 +52,7 @@ static bool look_alike(const char *path, const struct stamp *a, const struct sta
            (a->size == b->size || content_is_index(path));
 }
 
-/* This and the next two return 1 for yes, 0 for no, or a negative errno. */
+/* This function, sides_agree() and host_is_unchanged() return 1 for yes, 0 for no, or a negative errno. */
 static int has_recorded_content(int root_fd, const struct stamp *stamp, struct digest *digest,
                                 const struct baseline_record *record)
 {
@@ -274,7 +274,7 @@ static int visit_entry(struct walk *walk, const struct walk_entry *entry)
         return strv_add(&scan->review->drafts, span_of(walk_relative_path(walk)));
     if (!host && span_starts(span_of(entry->name), WORKSPACE_DRAFT_PREFIX))
         return 0;
-    /* What the layer had and now lacks was deleted too: the guest needs no whiteout for what it made itself. */
+    /* A path that the layer had and now lacks was deleted too: the guest's own files leave no whiteout. */
     if (!layer && !level->deletes && !(record->is_applied && record->stamp.mode))
         return 0;
     record->is_visited = true;

@@ -26,14 +26,14 @@ enum change_action {
 struct change {
     char *path;
     struct stamp guest, host;
-    struct digest digest; /* of the guest's file, once it was needed */
+    struct digest digest; /* of the guest's file; computed only when needed */
     enum change_action action;
     enum omission omission;
     struct git_place place; /* of its folder */
     bool conflicts;
     bool is_whiteout;   /* in the layer, at this very path */
     bool is_opaque;     /* a folder through which the guest sees nothing of the host's */
-    bool clears;        /* nothing that the baseline has below it remains, unless the layer has it */
+    bool clears;        /* the baseline's paths below this one are gone, unless the layer has them */
     bool is_in_the_way; /* below a folder that becomes something else */
     bool is_implied;    /* a folder that comes or goes with the changes in it */
     bool is_drafted, is_done;
@@ -43,7 +43,7 @@ struct review {
     int sandbox_fd, workspace_fd;       /* borrowed */
     int layer_fd;                       /* negative if there is none */
     char name[SPEC_NAME_MAX_BYTES + 1]; /* the sandbox's; empty if it has none */
-    uid_t uid;                          /* for what is made; -1 unless the caller is root, and then the workspace's */
+    uid_t uid;                          /* the owner of new files: the workspace's if the caller is root, else -1 */
     gid_t gid;
     bool spares_conflicts; /* conflicts are left out, and the rest is due */
     char draft_name[64];   /* starts the names of what this sandbox is writing, in any folder of the workspace */
@@ -61,9 +61,9 @@ static inline bool change_is_due(const struct change *change)
     return change->action != ACTION_NONE && !change->omission;
 }
 
-/* For a zeroed review whose `layer_fd` is set, before any user namespace is entered. Borrows from `task`. */
+/* Takes a zeroed review whose `layer_fd` is set. Call before entering a user namespace. Borrows from `task`. */
 int review_init(struct review *review, const struct tree_task *task, struct error *error);
-/* Once `layer_fd` and `baseline` are filled in. */
+/* Fills `changes`. Call once `layer_fd` and `baseline` are set. */
 int review_find_changes(struct review *review, struct error *error);
 void review_free(struct review *review);
 /* The error for a failure to `verb` a path. */

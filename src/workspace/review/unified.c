@@ -62,7 +62,7 @@ static bool lines_match(struct edit_search *search, int a_at, int b_at)
     return span_equal(a, b);
 }
 
-/* How many lines of `a` that many edits can pass, while passing `k` fewer of `b`; negative if they cannot. */
+/* How many lines of `a` can be passed with `edits` edits, while passing `k` fewer of `b`; negative if impossible. */
 static int *reach_of(const struct edit_search *search, int edits, int k)
 {
     return &search->reach[edits * (edits + 1) / 2 + (k + edits) / 2];

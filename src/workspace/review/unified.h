@@ -3,9 +3,9 @@
 
 #include "base/buf.h"
 
-/* For each text. */
+/* The limit on each of the two texts. */
 #define UNIFIED_MAX_BYTES (4 * MIB)
-/* The work for one pair of texts. After it, the lines that remain are all shown as changed. */
+/* The limit on work for one pair of texts. Past the limit, all remaining lines are shown as changed. */
 #define UNIFIED_MAX_STEPS 50000000
 
 /* Adds nothing for equal texts. Returns 0, -EFBIG or -ENOMEM. */

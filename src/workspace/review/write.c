@@ -16,19 +16,18 @@
 
 #include <stdio.h>
 
-/* Past this, the drafts are put in place, as the old files take room until then. */
+/* Past this size the drafts are put in place, as the old files take room until then. */
 #define DRAFTS_MAX_BYTES (256 * MIB)
 
 struct change_writer {
     struct review *review;
     const struct attribute_proxy *proxy;
     struct flush flush;
-    size_t first_draft, draft_count; /* among the changes */
+    size_t first_draft, draft_count; /* `first_draft` is an index into the review's changes */
     uint64_t draft_bytes;
 };
 
-/* At any point between two passes, git finds every object that a ref names, and a file that moved is in one place or
- * both. */
+/* Between any two passes, git finds every object that a ref names, and a moved file is in at least one place. */
 enum write_pass {
     PASS_CLEAR,
     PASS_WRITE,
@@ -66,7 +65,7 @@ enum {
 
 static _Noreturn void serve_attributes(int fd)
 {
-    /* With the helper's descriptors open here, the helper's caller would wait for this process too. */
+    /* Close the helper's descriptors, or the helper's caller would wait for this process too. */
     if (dup2(fd, STDIN_FILENO) < 0 || close_range(STDIN_FILENO + 1, ~0U, 0) < 0)
         _exit(EXIT_FAILURE);
     for (;;) {
@@ -145,7 +144,7 @@ static int draft_link(const struct review *review, int dir_fd, const char *draft
     return 0;
 }
 
-/* Sets only the permissions. Set-id and sticky bits stay as the host has them, or hands them down. */
+/* Sets only the permissions. The set-group-id and sticky bits stay as the host has them, or hands them down. */
 static int set_folder_mode(int fd, uint32_t mode)
 {
     struct stat status;
@@ -171,7 +170,7 @@ static int remove_draft(int dir_fd, const char *draft)
     return errno == EISDIR && unlinkat(dir_fd, draft, AT_REMOVEDIR) == 0 ? 0 : -errno;
 }
 
-/* Called as late as can be, since the user may be editing the host's file. */
+/* -ESTALE if the host's file has changed since the review. Called as late as can be, as the user may be editing. */
 static int check_host(int dir_fd, const struct change *change)
 {
     struct stamp now;
@@ -195,7 +194,7 @@ static void note_done(struct change_writer *writer, int dir_fd, struct change *c
     change->is_done = true;
 }
 
-/* Leaves no draft, whatever happens. */
+/* Renames the draft over the host's file. After a failure, the draft is removed. */
 static int put_in_place(struct change_writer *writer, int dir_fd, struct change *change)
 {
     struct change_draft draft = draft_of(writer->review, change);
@@ -249,7 +248,7 @@ static int place_drafts(struct change_writer *writer, struct error *error)
     return r;
 }
 
-/* A file or a link is only drafted. */
+/* Carries out one change. A file or a link is only drafted, for place_drafts() to rename. */
 static int write_change(struct change_writer *writer, struct change *change)
 {
     const struct review *review = writer->review;
@@ -290,7 +289,7 @@ static int write_one(struct change_writer *writer, struct change *change, struct
 {
     int r = helper_is_abandoned() ? -ECANCELED : write_change(writer, change);
 
-    /* The files that the drafts replace may make room. */
+    /* Placing the drafts frees the files that they replace, which may make room. */
     if ((r == -ENOSPC || r == -EDQUOT) && writer->draft_count) {
         if ((r = place_drafts(writer, error)) < 0)
             return r;
@@ -314,7 +313,7 @@ static int write_pass(struct change_writer *writer, enum write_pass pass, struct
             r = write_one(writer, change, error);
     }
 
-    /* After a failure too, so that the drafts which are whole get their places. */
+    /* Place the drafts after a failure too, since every remaining draft is whole. */
     int placed = place_drafts(writer, r < 0 ? NULL : error), flushed = flush_wait(&writer->flush);
     for (size_t i = 0; i < review->count && flushed < 0; i++)
         review->changes[i].is_done = false;

@@ -5,19 +5,19 @@
 #include "workspace/review/review.h"
 
 /*
- * Does base/attributes.h's work for a helper that enters a user namespace. There the caller's groups, and the users
- * that an ACL names, have no ids, so a child stays outside and is handed the two files. Zeroed, there is no child.
+ * Does base/attributes.h's work for a helper in a user namespace, where the caller's groups and the users in an ACL
+ * have no ids. A child process stays outside and is handed the two files. A zeroed proxy has no child.
  */
 struct attribute_proxy {
     struct process process;
     int fd;
 };
 
-/* Before the namespace is entered. */
+/* Call before entering the user namespace. */
 int attribute_proxy_start(struct attribute_proxy *proxy, struct error *error);
 void attribute_proxy_end(struct attribute_proxy *proxy);
 
-/* Each change that this marks as done is on the disk. */
+/* Every change that gets `is_done` has been flushed to the disk. */
 int review_write(struct review *review, const struct attribute_proxy *proxy, struct error *error);
-/* A guest's file that a power cut emptied after it was applied would count as a new change, and be applied too. */
+/* Flushes the guest's files before an apply: one that a power cut emptied later would be applied as a new change. */
 int review_flush_layer(const struct review *review, struct error *error);

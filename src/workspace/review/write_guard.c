@@ -17,7 +17,7 @@
     "HEAD ORIG_HEAD FETCH_HEAD MERGE_HEAD REBASE_HEAD REVERT_HEAD CHERRY_PICK_HEAD AUTO_MERGE MERGE_MODE MERGE_MSG " \
     "MERGE_RR SQUASH_MSG COMMIT_EDITMSG TAG_EDITMSG description index packed-refs shallow"
 #define INFO_FILES "exclude refs sparse-checkout"
-/* These lend a repository the objects of any other that the caller can read. */
+/* These files give a repository the objects of any other repository that the caller can read. */
 #define ALTERNATES "alternates http-alternates"
 #define OBEYED_NAMES "head config config.worktree hooks commondir gitdir info modules worktrees"
 
@@ -36,7 +36,7 @@ static bool is_ignorable(uint32_t c)
            (c >= 0xfe00 && c <= 0xfe0f) || c == 0xfeff;
 }
 
-/* Gives all spellings that some file system takes for the same ASCII path one form. `out` holds PATH_MAX bytes. */
+/* Folds all spellings that some file system takes for one ASCII path into one form. `out` holds PATH_MAX bytes. */
 static struct span fold(const char *path, char *out)
 {
     size_t len = 0;
@@ -76,7 +76,7 @@ static int compare(const void *a, const void *b)
     return strcmp(a, b);
 }
 
-/* Adds `text` to a set, and returns whether it is new there. */
+/* Adds `text` to a set, and returns whether it was not in the set before. */
 static bool remember(struct write_guard *guard, void **set, const char *text)
 {
     if (tfind(text, set, compare))

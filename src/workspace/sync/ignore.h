@@ -3,14 +3,14 @@
 
 #include "base/buf.h"
 
-/* Of one file. */
+/* The limit on one file of patterns. */
 #define IGNORE_MAX_BYTES (256 * KIB)
 
 struct ignore {
-    const struct ignore *outer; /* asked when no pattern here matches; borrowed */
-    size_t folder_len;          /* how much of a path is the folder that they start from, with its slash */
+    const struct ignore *outer; /* asked when no pattern in `text` matches; borrowed */
+    size_t folder_len;          /* the length of the patterns' folder in a path, with its slash */
     struct buf text;
 };
 
-/* Of that path alone: what lies in an ignored folder is ignored whatever this says. `rules` may be NULL. */
+/* Judges `path` alone: the caller must also ignore all that is in an ignored folder. `rules` may be NULL. */
 bool ignore_matches(const struct ignore *rules, const char *path, bool is_folder);

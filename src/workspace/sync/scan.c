@@ -13,7 +13,7 @@ static bool whole_path(const struct sync *sync, const struct sync_node *node, ch
     return path_join(out, sync->task->workspace, span_of(sync_node_path(node).text));
 }
 
-/* Later patterns win, so a file's are appended. As in git, a link is not read. */
+/* Appends a file's patterns, since later patterns win. As in git, a link is not read. */
 static void add_patterns(struct ignore *rules, const char *folder, const char *name)
 {
     char path[PATH_MAX];
@@ -31,7 +31,7 @@ static void begin_rules(struct ignore *rules, const struct ignore *outer, const 
     rules->folder_len = strlen(folder) + (folder[1] != '\0');
 }
 
-/* `folder` is the node's own path, at or below the top of the repository. */
+/* Has the files that git tracks below `node` sent. `folder` is the node's path, at or below the repository's top. */
 static int want_tracked(struct sync *sync, struct sync_node *node, const char *folder,
                         const struct repository *repository)
 {
@@ -58,7 +58,7 @@ static int want_tracked(struct sync *sync, struct sync_node *node, const char *f
     return 0;
 }
 
-/* A workspace may be a part of a repository. */
+/* If the workspace lies inside a repository, takes the patterns of the folders above it, and the tracked files. */
 static int enter_from_above(struct sync *sync)
 {
     struct sync_node *root = &sync->state.root;
@@ -151,7 +151,7 @@ static int find_child(struct sync *sync, struct sync_node *parent, struct span n
     return 0;
 }
 
-/* Made from the stand-in's content, so that a new placeholder is sent and an edit of the real file is not. */
+/* Derived from the stand-in's content, so that a new placeholder is sent and an edit of the real file is not. */
 static struct stamp stamp_of_stand_in(const struct sync_node *node)
 {
     struct stamp stamp = { .mode = S_IFREG | 0644, .size = node->stand_in.len };
@@ -181,7 +181,7 @@ static bool was_hidden(const struct sync_state *state, int dir_fd, const char *n
     return false;
 }
 
-/* Guards are only names. To match a jail, where a file stays hidden when it is renamed, the inode is remembered too. */
+/* Guards name only paths. In a jail a file stays hidden when it is renamed, so its inode is remembered to match. */
 static int remember_hidden(struct sync_state *state, const struct sync_node *node, int dir_fd,
                            const struct stamp *stamp)
 {
@@ -191,7 +191,7 @@ static int remember_hidden(struct sync_state *state, const struct sync_node *nod
     struct hidden_file *hidden = APPEND(state->hidden_files, state->hidden_count);
     if (!hidden)
         return -ENOMEM;
-    /* An edit may take the credentials out of a file that was only blanked. */
+    /* A blanked file gets no `born_ns`, so that an edit, which may take its credentials out, ends the hiding. */
     *hidden =
         (struct hidden_file){ stamp->inode, node->stand_in.len ? 0 : birth_ns(dir_fd, node->name), stamp->modified_ns };
     return 0;

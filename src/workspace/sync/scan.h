@@ -4,5 +4,5 @@
 #include "workspace/sync/session.h"
 
 int sync_scan_local(struct sync *sync, struct error *error);
-/* After the local scan. */
+/* Call after sync_scan_local(). */
 int sync_scan_remote(struct sync *sync, struct error *error);

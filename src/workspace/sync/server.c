@@ -12,7 +12,7 @@
 /* How long a file system may go on giving out the same time. */
 #define TICK_MS 20
 
-/* Raises `safe_ms` to the time of day from which on no change can get a stamp that was listed. */
+/* Lists a folder. Raises `safe_ms` to the time of day after which no change can get a stamp that was listed. */
 static int answer_list(struct frame_io *io, int root_fd, const char *path, uint64_t *safe_ms)
 {
     AUTO_CLOSE int fd = tree_open(root_fd, path, O_RDONLY | O_DIRECTORY);
@@ -45,7 +45,7 @@ static int answer_reads(struct frame_io *io, int root_fd, const struct strv *rea
     for (size_t i = 0; i < reads->count && r >= 0; i++)
         r = reads->items[i][0] == SYNC_FRAME_LIST ? answer_list(io, root_fd, reads->items[i] + 1, &safe_ms)
                                                   : sync_send_file(io, root_fd, reads->items[i] + 1, &flush);
-    /* A file that a power cut emptied here would go back as the guest's change. A failed flush loses nothing yet. */
+    /* Flush the sent files, or one that a power cut emptied would go back as a change. A failure loses nothing yet. */
     flush_wait(&flush);
 
     uint64_t now_ms = clock_wall_ms();

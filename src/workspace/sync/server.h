@@ -1,6 +1,6 @@
 /*
- * The remote end of keeping a copy of a workspace on another machine. It answers proto/sync_messages.h, keeps no state
- * and decides nothing: workspace/sync/sync.h does. It is part of the agent too, for pods.
+ * The remote end of keeping a copy of a workspace on another machine. It answers proto/sync_messages.h and keeps no
+ * state; the local end, workspace/sync/sync.h, decides everything. The agent includes this server too, for pods.
  */
 #pragma once
 

@@ -29,12 +29,12 @@ struct sync {
     bool is_out_of_step; /* the server has answers that were not read */
 
     struct sync_state state;
-    bool is_first;              /* no state was saved, so nothing in the remote copy can be trusted */
+    bool is_first;              /* no state was saved, so the remote copy cannot be trusted */
     struct ignore *outer_rules; /* of the folders between the workspace and the top of its repository */
     size_t outer_count;
     uint64_t safe_ms; /* for the local stamps: see stamp_raise_safe_time() */
 
-    bool holds_deletions; /* a file cannot come back, and what the guest deleted may have gone into it */
+    bool holds_deletions; /* a file cannot come back, and may hold what the guest deleted */
 
     struct flush layer_folders; /* the folders of a :cow sandbox's layer that were changed */
 

@@ -162,7 +162,7 @@ int sync_state_save(const struct sync_state *state, int folder_fd)
     }
     for (size_t i = 0; i < state->root.count; i++)
         put_node(&bytes, state->root.children[i]);
-    /* Most commands change nothing, and then need not wait for the disk. */
+    /* Skip the write if the state is unchanged, as after most commands, to avoid waiting for the disk. */
     if (!bytes.failed && file_read(folder_fd, FOLDER_SYNC_STATE, &saved, buf_len(&bytes)) == 0 &&
         span_equal(buf_span(&saved), buf_span(&bytes)))
         return 0;

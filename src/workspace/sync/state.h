@@ -28,12 +28,12 @@ struct sync_node {
     bool is_left_remote;  /* git ignores the path, and the caller was told that the copy has it */
 
     /* What the caller asks. */
-    struct span stand_in; /* what is sent in place of a hidden file */
+    struct span stand_in; /* sent in place of a hidden file */
     bool is_hidden;
     bool is_guarded; /* nothing comes back to this path, or below it */
     bool is_pinned;  /* the path keeps its type, as a guarded path leads through it */
     bool is_shown;   /* by --show: nothing at or below the path is ignored */
-    bool is_wanted;  /* sent even if excluded, as it is or leads to a tracked or shown path */
+    bool is_wanted;  /* sent even if excluded: it is, or leads to, a tracked or shown path */
 
     /* What the scan finds. */
     struct stamp local_now;
@@ -50,14 +50,14 @@ struct sync_node {
     /* While changes are copied. */
     bool has_remote_change; /* the remote copy has changed, at or below this path */
     bool has_failed;        /* the change stays pending */
-    bool is_settled;        /* both sides now have the same */
+    bool is_settled;        /* both sides now agree */
 };
 
 /* A file or folder for which a stand-in was sent, whatever its name has become. */
 struct hidden_file {
     uint64_t inode;
     uint64_t born_ns;     /* tells the file from a later owner of that inode; or 0 */
-    uint64_t modified_ns; /* does so without `born_ns`; then an edit ends the hiding */
+    uint64_t modified_ns; /* serves instead if `born_ns` is 0; then an edit ends the hiding */
 };
 
 struct sync_state {
@@ -68,22 +68,22 @@ struct sync_state {
 };
 
 void sync_state_free(struct sync_state *state);
-/* Into a zeroed `state`. -ENOENT if the folder has no saved state. */
+/* Loads into a zeroed `state`. Returns -ENOENT if the folder has no saved state. */
 int sync_state_load(struct sync_state *state, int folder_fd);
 int sync_state_save(const struct sync_state *state, int folder_fd);
 
-/* Finds or adds a child. -EINVAL for an invalid name, -ELOOP if it lies too deep, and -E2BIG past a limit above. */
+/* Finds or adds a child. -EINVAL for an invalid name, -ELOOP if too deep, -E2BIG past a SYNC_STATE_MAX_ limit. */
 int sync_state_child(struct sync_state *state, struct sync_node *parent, struct span name, struct sync_node **out);
-/* The same for a relative path. */
+/* As sync_state_child(), for each name of a relative path. */
 int sync_state_path(struct sync_state *state, struct sync_node *from, struct span path, struct sync_node **out);
 
 struct sync_node_path {
     char text[4096];
 };
 
-/* Relative to the workspace. */
+/* The node's path, relative to the workspace. */
 struct sync_node_path sync_node_path(const struct sync_node *node);
-/* Whether that side has changed since the saved state. A folder does not change with its entries. */
+/* Whether the local or the remote side differs from the saved state. A folder does not change with its entries. */
 bool sync_node_changed_local(const struct sync_node *node);
 bool sync_node_changed_remote(const struct sync_node *node);
 /* Has the path sent even if a pattern excludes it. */

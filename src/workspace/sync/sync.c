@@ -38,7 +38,7 @@ static bool is_due_to_send(const struct sync *sync, const struct sync_node *node
         return sync_node_changed_local(node) || sync_node_changed_remote(node) || node->differs;
     if (!sync_node_changed_local(node))
         return false;
-    /* As through a layer, the guest goes on seeing what it wrote. */
+    /* With :cow, the guest goes on seeing what it wrote, as it would through a layer. */
     if ((sync->flags & SYNC_APART) && (stays_folder ? node->differs : has_layer_change(node)))
         return false;
     return stays_folder || is_untouched_remote(node);
@@ -58,7 +58,7 @@ static int send_node(struct sync *sync, struct sync_node *node)
     return MIN(r, 0);
 }
 
-/* What is ignored stays where the guest made it, so that a build need not start from nothing. */
+/* Handles a skipped path. Ignored files stay where the guest made them, so that a build need not start afresh. */
 static int pass_over(struct sync *sync, struct sync_node *node)
 {
     bool is_unwanted = node->remote.mode || sync->is_first || (sync->flags & SYNC_APART);
@@ -125,7 +125,7 @@ static int take_result(struct sync *sync, struct sync_node *node, void *context)
     node->local = node->local_now;
     node->remote = written;
     node->differs = node->digest.is_known = false;
-    /* Without a digest, the stamp decides whether the index has changed. */
+    /* A failure is harmless: without a digest, the stamp decides whether the index has changed. */
     if (S_ISREG(node->local.mode) && !node->is_hidden && content_is_index(path.text))
         content_digest(sync->task->workspace_fd, path.text, &node->local, &node->digest);
     return 0;
@@ -153,7 +153,7 @@ static bool is_too_large(const struct sync_node *node)
     return S_ISREG(node->remote_now.mode) && node->remote_now.size > (uint64_t)REVIEW_MAX_FILE_GIB << 30;
 }
 
-/* Trying to write such a path would fail, and stop all the changes after it. */
+/* Whether the path lies in a read-only folder. Writing it would fail, and stop all the changes after it. */
 static bool is_unwritable(const struct sync_node *node)
 {
     return node->parent && node->parent->is_read_only &&
@@ -300,8 +300,8 @@ static bool note_failures(struct sync *sync, const struct sync_inbox *inbox)
 }
 
 /*
- * Brings the remote changes into a layer, as overlayfs would write it. What the guest was never given, it can neither
- * replace nor delete. Returns whether there were any changes, or a negative errno.
+ * Brings the remote changes into a layer, as overlayfs would write them. The guest can neither replace nor delete what
+ * it was never given. Returns whether there were any changes, or a negative errno.
  */
 static int fetch_into_layer(struct sync *sync, int layer_fd, struct error *error)
 {
@@ -366,7 +366,7 @@ static void settle(struct sync *sync, const struct change *change, struct sync_n
         node->local = (struct stamp){ 0 };
 }
 
-/* Keeps the guest's files at or below a node. */
+/* Copies the guest's files at or below a node into the folder of conflicts. */
 static int keep_files(int layer_fd, const struct sync_node *node, struct conflicts *conflicts, struct error *error)
 {
     struct sync_node_path path = sync_node_path(node);
@@ -516,7 +516,7 @@ static int open_sync(struct sync *sync, struct error *error)
         sync->is_first = true;
         sync->flags |= SYNC_RESET;
     }
-    /* A new sandbox hides only what it is asked to now. */
+    /* A new sandbox forgets the files that earlier ones hid, and hides only what its own guards name. */
     if (sync->flags & SYNC_RESET)
         sync->state.hidden_count = 0;
     r = 0;
@@ -555,7 +555,7 @@ int sync_run(struct tree_request *request, struct error *error)
         /* Saved after a failure too, for the files that were copied. But a first copy counts only once it is whole. */
         saved = r == 0 || !sync.is_first ? sync_state_save(&sync.state, request->task.folder_fd) : 0;
     }
-    /* Otherwise the next sync would take the unread answers for its own. */
+    /* Shut the connection down, or the next sync would take the unread answers for its own. */
     if (sync.is_out_of_step) {
         shutdown(sync.io.in_fd, SHUT_RD);
         shutdown(sync.io.out_fd, SHUT_WR);

@@ -7,9 +7,9 @@
 
 #include <stdio.h>
 
-/* Past this the drafts are put in place, as the old files take room until then. */
+/* Past this size the drafts are put in place, as the old files take room until then. */
 #define INBOX_MAX_DRAFT_BYTES (64 * MIB)
-/* For a file whose stamp has no size, which is one from sync_send_bytes(). */
+/* The limit for a file whose stamp has no size, such as one from sync_send_bytes(). */
 #define UNSIZED_MAX_BYTES MIB
 
 static struct tree_stream stream_on(struct frame_io *io)
@@ -166,7 +166,7 @@ struct sync_arrival {
     uint64_t max_bytes;
 };
 
-/* This and the next two return as sync_receive_file() does. A negative `dir_fd` is the errno of opening the parent. */
+/* The write_ functions return as sync_receive_file() does. A negative `dir_fd` is the errno of opening the parent. */
 static int write_folder(struct tree_stream *stream, const struct tree_arrival *folder)
 {
     const struct sync_arrival *arrival = stream->context;

@@ -33,11 +33,11 @@ void sync_inbox_clear(struct sync_inbox *inbox);
 /* Removes a path at once, and adds an item for the outcome. Returns 0 or -ENOMEM. */
 int sync_inbox_remove(struct sync_inbox *inbox, const char *path);
 
-/* Each of these returns 0, a positive errno if only that file failed, or a negative one if the conversation did. */
+/* The functions below return 0, a positive errno if only the file failed, or a negative one if the stream did. */
 
-/* A regular file, which is added to `flush` unless that is NULL, or a link. */
+/* Sends a regular file or a link. A regular file is also added to `flush`, unless `flush` is NULL. */
 int sync_send_file(struct frame_io *io, int root_fd, const char *path, struct flush *flush);
-/* A regular file with that content or, by `mode`, a folder. */
+/* Sends a regular file with `content`, or a folder if `mode` says so. */
 int sync_send_bytes(struct frame_io *io, uint32_t mode, struct span content);
-/* Adds an item to the inbox. The owner can always read what this writes. `sent` gets the sender's stamp. */
+/* Receives one item into the inbox, always readable by its owner. `sent` gets the sender's stamp. */
 int sync_receive_file(struct frame_io *io, struct sync_inbox *inbox, const char *path, struct stamp *sent);
