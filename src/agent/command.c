@@ -78,7 +78,8 @@ static _Noreturn void become_command(struct command_request *request, const stru
         path_make_folders(request->exec.folder, 0755);
     if (chdir(request->exec.folder) < 0)
         fail(fds, STAGE_FOLDER);
-    if ((request->exec.flags & EXEC_AS_USER) && (errno = -user_become(request->exec.user, &request->environment)))
+    errno = request->exec.flags & EXEC_AS_USER ? -user_become(request->exec.user, &request->environment) : 0;
+    if (errno)
         fail(fds, STAGE_USER);
     trust_prepare_command(&request->environment);
     signal(SIGPIPE, SIG_DFL);

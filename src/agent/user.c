@@ -65,9 +65,11 @@ int user_become(const char *wanted, struct strv *environment)
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO && account.uid != getuid(); fd++)
         if (fchown(fd, account.uid, (gid_t)-1) < 0)
             return -errno;
-    if (setgroups(account.group_count, account.groups) < 0 || setgid(account.gid) < 0 || setuid(account.uid) < 0)
+    if (setgroups(account.group_count, account.groups) < 0)
         return -errno;
-    return 0;
+    if (setgid(account.gid) < 0)
+        return -errno;
+    return setuid(account.uid) < 0 ? -errno : 0;
 }
 
 int user_own_files(const char *wanted)
@@ -86,14 +88,18 @@ int user_stand_for_caller(uid_t uid, gid_t gid, bool has_users)
 {
     int r;
 
-    if (setgid(gid) < 0 || (uid && (prctl(PR_SET_KEEPCAPS, 1, 0, 0, 0) < 0 || setuid(uid) < 0)))
+    if (setgid(gid) < 0)
         return -errno;
     if (uid == 0)
         return 0;
-    if ((r = set_capabilities(~0U, has_users ? CALLERS_CAPABILITIES : 0)) < 0 || !has_users)
-        return r;
-    if (prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_OVERRIDE, 0, 0) < 0 ||
-        prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_FOWNER, 0, 0) < 0)
+    if (prctl(PR_SET_KEEPCAPS, 1, 0, 0, 0) < 0)
         return -errno;
-    return 0;
+    if (setuid(uid) < 0)
+        return -errno;
+    r = set_capabilities(~0U, has_users ? CALLERS_CAPABILITIES : 0);
+    if (r < 0 || !has_users)
+        return r;
+    if (prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_OVERRIDE, 0, 0) < 0)
+        return -errno;
+    return prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_FOWNER, 0, 0) < 0 ? -errno : 0;
 }

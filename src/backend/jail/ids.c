@@ -99,11 +99,20 @@ pid_t ids_clone_guest(const struct ids *ids, unsigned long namespaces)
         return fork_into(namespaces);
 
     int bits = prctl(PR_GET_SECUREBITS);
-    if (bits < 0 || prctl(PR_SET_SECUREBITS, bits | SECBIT_NO_SETUID_FIXUP) < 0 || seteuid(spare_ids_get().gateway) < 0)
+    if (bits < 0)
         return -1;
+    if (prctl(PR_SET_SECUREBITS, bits | SECBIT_NO_SETUID_FIXUP) < 0)
+        return -1;
+    if (seteuid(spare_ids_get().gateway) < 0)
+        return -1;
+
     pid_t pid = fork_into(namespaces);
     int code = errno;
-    if (pid != 0 && (seteuid(0) < 0 || prctl(PR_SET_SECUREBITS, bits) < 0))
+    if (pid == 0)
+        return 0;
+    if (seteuid(0) < 0)
+        _exit(EXIT_FAILURE);
+    if (prctl(PR_SET_SECUREBITS, bits) < 0)
         _exit(EXIT_FAILURE);
     errno = code;
     return pid;

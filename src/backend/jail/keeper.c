@@ -80,8 +80,9 @@ static int restore_guards(const struct jail *jail, struct view *view)
 
     if (helper.pid != 0)
         return helper.pid < 0 || process_wait(&helper) != 0 ? -EIO : 0;
-    if (setns(jail->tree_fds[SETUP_TREE_USER_NAMESPACE], CLONE_NEWUSER) < 0 ||
-        setns(jail->tree_fds[SETUP_TREE_MOUNT_NAMESPACE], CLONE_NEWNS) < 0)
+    if (setns(jail->tree_fds[SETUP_TREE_USER_NAMESPACE], CLONE_NEWUSER) < 0)
+        _exit(EXIT_FAILURE);
+    if (setns(jail->tree_fds[SETUP_TREE_MOUNT_NAMESPACE], CLONE_NEWNS) < 0)
         _exit(EXIT_FAILURE);
     FOR_EACH (const struct view_guard, guard, view->guards, view->guard_count) {
         int r = mounts_guard_is_off(view, guard)

@@ -417,9 +417,13 @@ int mounts_seal(const struct view *view, const struct guest_tree *tree, struct e
 int mounts_enter(const struct guest_tree *tree, struct error *error)
 {
     /* The old root lands on top of the new one, and is taken off from there. */
-    if (fchdir(tree->root_fd) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0)
-        return error_set(error, -errno, "enter the guest's root");
-    return 0;
+    int r = fchdir(tree->root_fd);
+
+    if (r == 0)
+        r = (int)syscall(SYS_pivot_root, ".", ".");
+    if (r == 0)
+        r = umount2(".", MNT_DETACH);
+    return r < 0 ? error_set(error, -errno, "enter the guest's root") : 0;
 }
 
 static int place_entries(struct view *view, int root_fd, bool in_sys, struct error *error)

@@ -46,20 +46,24 @@ static int limit_capabilities(uint32_t kept)
 {
     struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { { kept, kept, kept } };
-    unsigned long capability;
+    int r = 0;
 
-    if (!kept && prctl(PR_SET_SECUREBITS, SECBIT_NOROOT | SECBIT_NOROOT_LOCKED) < 0)
+    if (!kept)
+        r = prctl(PR_SET_SECUREBITS, SECBIT_NOROOT | SECBIT_NOROOT_LOCKED);
+    if (r < 0)
         return -errno;
-    for (capability = 0; (capability < 32 && (kept & BIT(capability))) || prctl(PR_CAPBSET_DROP, capability) == 0;)
-        capability++;
-    if (errno != EINVAL || syscall(SYS_capset, &header, sets) < 0)
+    /* The kernel answers EINVAL past its last capability. */
+    for (unsigned long capability = 0; r == 0; capability++)
+        if (capability >= 32 || !(kept & BIT(capability)))
+            r = prctl(PR_CAPBSET_DROP, capability);
+    if (errno != EINVAL)
         return -errno;
+    r = (int)syscall(SYS_capset, &header, sets);
     /* An agent that is not root keeps only ambient capabilities across its exec. */
-    for (capability = 0; capability < 32; capability++)
-        if ((kept & BIT(capability)) && getuid() != 0 &&
-            prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0) < 0)
-            return -errno;
-    return 0;
+    for (unsigned long capability = 0; r == 0 && capability < 32; capability++)
+        if ((kept & BIT(capability)) && getuid() != 0)
+            r = prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0);
+    return r < 0 ? -errno : 0;
 }
 
 /* Whether the guest could leave a set-id program of the host's root where someone else can run it. */
@@ -97,14 +101,17 @@ static int confine_guest(const struct view *view, const struct ids *ids, uint64_
         return error_set(error, r, "limit the guest's processes");
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return error_set(error, -errno, "forbid new privileges");
-    if ((landlock_known_rights() & LANDLOCK_RIGHT_RESOLVE_UNIX) && (r = close_host_sockets(view)) < 0)
+    if (landlock_known_rights() & LANDLOCK_RIGHT_RESOLVE_UNIX)
+        r = close_host_sockets(view);
+    if (r < 0)
         return error_set(error, r, "close the host's sockets with Landlock");
-    if ((r = limit_capabilities(ids->has_users ? IMAGE_CAPABILITIES : 0)) < 0)
+    r = limit_capabilities(ids->has_users ? IMAGE_CAPABILITIES : 0);
+    if (r < 0)
         return error_set(error, r, "drop capabilities");
-    if ((r = filter_install(writes_as_root(view, ids) ? &filter_mapped_guest : &filter_guest)) < 0 ||
-        (ids->has_users && !owners_are_many(&ids->owners) && (r = filter_install(&filter_single_id)) < 0))
-        return error_set(error, r, "install the seccomp filter; the kernel needs CONFIG_SECCOMP_FILTER");
-    return 0;
+    r = filter_install(writes_as_root(view, ids) ? &filter_mapped_guest : &filter_guest);
+    if (r == 0 && ids->has_users && !owners_are_many(&ids->owners))
+        r = filter_install(&filter_single_id);
+    return r < 0 ? error_set(error, r, "install the seccomp filter; the kernel needs CONFIG_SECCOMP_FILTER") : 0;
 }
 
 /* Further limits for the hypervisor, applied after confine_guest(). */
@@ -166,9 +173,15 @@ static int take_ids(struct setup *setup, struct error *error)
         return r;
     if ((r = message_receive(setup->setup_fd, &go)) < 0)
         return error_set(error, r, "hear from the keeper");
-    if (ids->mapped && (setgroups(0, NULL) < 0 || setresgid(ids->inner_gid, ids->inner_gid, ids->inner_gid) < 0 ||
-                        setresuid(ids->inner_uid, ids->inner_uid, ids->inner_uid) < 0))
-        return error_set(error, -errno, "take the guest's ids");
+    if (ids->mapped) {
+        r = setgroups(0, NULL);
+        if (r == 0)
+            r = setresgid(ids->inner_gid, ids->inner_gid, ids->inner_gid);
+        if (r == 0)
+            r = setresuid(ids->inner_uid, ids->inner_uid, ids->inner_uid);
+        if (r < 0)
+            return error_set(error, -errno, "take the guest's ids");
+    }
     /* The agent ends with its channel, but not if stopped. PDEATHSIG follows a thread, and the keeper has only one. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || unshare(CLONE_NEWCGROUP) < 0 ||
         sethostname(JAIL_HOST_NAME, strlen(JAIL_HOST_NAME)) < 0 ||
@@ -342,8 +355,10 @@ static int become_hypervisor(struct setup *setup, struct error *error)
         if ((given[i] = path ? open(path, hypervisor->given[i].flags | O_CLOEXEC) : hypervisor->given[i].fd) < 0)
             return error_set(error, -errno, "open %s in the jail", path ? path : "a descriptor");
     }
-    if ((r = part_from_keeper(setup, given, hypervisor->given_count, error)) < 0 ||
-        (r = confine_hypervisor(hypervisor, error)) < 0)
+    r = part_from_keeper(setup, given, hypervisor->given_count, error);
+    if (r == 0)
+        r = confine_hypervisor(hypervisor, error);
+    if (r != 0)
         return r;
     execve(hypervisor->argv.items[0], hypervisor->argv.items, hypervisor->environment.items);
     return error_set(error, -errno, "run %s in the jail", hypervisor->argv.items[0]);

@@ -61,9 +61,11 @@ int worker_run_unpack(const struct image_task *task, struct error *error)
     struct owners owners;
     int root_fd, r;
 
-    if ((r = owners_choose(task->user, &owners, error)) < 0 ||
-        (r = root_fd = confine_to_new_layer(&owners, *task->layer_fds, error)) < 0)
+    if ((r = owners_choose(task->user, &owners, error)) < 0)
         return r;
+    root_fd = confine_to_new_layer(&owners, *task->layer_fds, error);
+    if (root_fd < 0)
+        return root_fd;
     if ((r = unpack(task->archive_fd, root_fd, &owners, &unpacked, error)) == 0 && report(&unpacked) == 0)
         serve_files(root_fd);
     leave(r, error);
@@ -76,8 +78,10 @@ int worker_run_export(const struct image_task *task, struct error *error)
     struct owners owners;
     int r;
 
-    if ((r = owners_choose(task->user, &owners, error)) < 0 ||
-        (r = confine_to_reading(&owners, task->layer_fds, image.layer_count, error)) < 0)
+    if ((r = owners_choose(task->user, &owners, error)) < 0)
+        return r;
+    r = confine_to_reading(&owners, task->layer_fds, image.layer_count, error);
+    if (r < 0)
         return r;
     if ((r = layout_write(&layout, &image, task->layer_fds, error)) == 0)
         message_send(PROCESS_CONTROL_FD, WORK_DONE, SPAN(""), NULL, 0);

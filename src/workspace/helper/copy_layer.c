@@ -166,10 +166,11 @@ static int visit_entry(struct walk *walk, const struct walk_entry *entry)
 
 int copy_layer_run(struct tree_request *request, struct error *error)
 {
-    int from_fd = request->task.changes_fd, to_fd = request->task.output_fd, r = owners_enter(&request->owners, error);
+    int from_fd = request->task.changes_fd, to_fd = request->task.output_fd;
     struct layer_copy copy = { .links_fd = -1 };
     AUTO_WALK struct walk walk = { .visit = visit_entry, .context = &copy };
 
+    int r = owners_enter(&request->owners, error);
     if (r < 0)
         return r;
     r = copy.links_fd = mkdirat(to_fd, LINKS_FOLDER, 0700) < 0 ? -errno : tree_open_folder(to_fd, LINKS_FOLDER);

@@ -8,9 +8,12 @@
 static int remove_folder(struct tree_request *request, struct error *error)
 {
     const char *name = request->task.name;
-    int r = strlen(name) <= FOLDER_NAME_BYTES ? 0 : error_set(error, -EPROTO, "read a name");
 
-    if (r < 0 || (r = owners_enter(&request->owners, error)) < 0)
+    if (strlen(name) > FOLDER_NAME_BYTES)
+        return error_set(error, -EPROTO, "read a name");
+
+    int r = owners_enter(&request->owners, error);
+    if (r < 0)
         return r;
     r = tree_remove(request->task.folder_fd, name);
     return r < 0 ? error_set(error, r, "remove " FOLDERS_NAME "/%s from the store; remove it as root", name) : 0;

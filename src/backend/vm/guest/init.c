@@ -164,7 +164,9 @@ static int enter_root(const struct mount_sources *sources, bool has_root)
     AUTO_CLOSE int old_root_fd = open("/", O_PATH | O_CLOEXEC);
 
     if (mkdir(NEW_ROOT, 0755) < 0 || mount(LAYOUT_TAG_CACHED, NEW_ROOT, NULL, MS_BIND, NULL) < 0 ||
-        chdir(NEW_ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
+        chdir(NEW_ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0)
+        return -errno;
+    if (chroot(".") < 0)
         return -errno;
     for (size_t i = 0; i < COUNT(kernels); i++)
         if (syscall(SYS_move_mount, old_root_fd, kernels[i] + 1, AT_FDCWD, kernels[i], MOVE_MOUNT_T_SYMLINKS) < 0)
