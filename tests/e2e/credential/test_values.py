@@ -110,6 +110,12 @@ def test_a_mounted_secret_is_a_read_only_file_in_memory(anyone):
     assert result.stdout == f"{value}|unset\ntmpfs\nkept\n"
 
 
+def test_a_mounted_secret_sets_its_variable_whatever_the_order(user):
+    mounted, brokered = ["--mount-secret", "PEM"], ["--secret", "PEM_FILE@api.example.test"]
+    for flags in mounted + brokered, brokered + mounted:
+        assert user.sh(flags, 'cat "$PEM_FILE"', env={"PEM": "mounted", "PEM_FILE": user.key}).stdout == "mounted"
+
+
 def test_a_lasting_home_keeps_its_placeholder(user):
     kept = [user.sh([*BROKERED, "--home", "agent"], "echo $KEY").stdout for _ in range(2)]
     assert kept[0] == kept[1] != user.sh(BROKERED, "echo $KEY").stdout
