@@ -1,6 +1,6 @@
 /* Any file is read to its end, and any value that we quote reads back as itself, and as one entry. */
-#include "workspace/git/config.h"
 #include "fuzz.h"
+#include "workspace/git/config.h"
 
 static void fuzz(struct span input)
 {

@@ -1,6 +1,6 @@
 /* Each entry has a whole hash and a path that fits, and takes up room in the file. */
-#include "workspace/git/index.h"
 #include "fuzz.h"
+#include "workspace/git/index.h"
 
 #include <limits.h>
 

@@ -1,7 +1,7 @@
 /* Whatever git's files of refs hold, each ref is found by its name, once, and a valid name stays below its folder. */
-#include "workspace/git/refs.h"
 #include "base/path.h"
 #include "fuzz.h"
+#include "workspace/git/refs.h"
 
 static void fuzz(struct span input)
 {

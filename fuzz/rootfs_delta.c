@@ -6,11 +6,11 @@
  * Landlock keeps a fault from reaching beyond the scratch folder, and holds only a thread, as in pack.c.
  */
 #include "backend/kubernetes/guest/rootfs_delta.h"
+#include "backend/kubernetes/protocol.h"
 #include "base/fd.h"
 #include "base/landlock.h"
 #include "base/tree.h"
 #include "fuzz.h"
-#include "backend/kubernetes/protocol.h"
 
 #include <pthread.h>
 #include <sys/mman.h>

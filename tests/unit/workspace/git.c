@@ -1,7 +1,7 @@
-#include "workspace/git/config.h"
-#include "workspace/git/index.h"
 #include "credential/redact.h"
 #include "unit.h"
+#include "workspace/git/config.h"
+#include "workspace/git/index.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

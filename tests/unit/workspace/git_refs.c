@@ -1,5 +1,5 @@
-#include "workspace/git/refs.h"
 #include "unit.h"
+#include "workspace/git/refs.h"
 
 #define NAME_COUNT 50
 
