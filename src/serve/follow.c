@@ -33,7 +33,7 @@ struct follower {
 /* gather_output(), stream_output() and take_notice() return false to give up. */
 static bool gather_output(struct excerpt *excerpt, const char *bytes, size_t len)
 {
-    if (len && !excerpt->head && !(excerpt->head = malloc(2 * excerpt->half)))
+    if (!excerpt->half || (len && !excerpt->head && !(excerpt->head = malloc(2 * excerpt->half))))
         return false;
     for (size_t n; len; bytes += n, len -= n, excerpt->total += n) {
         bool in_head = excerpt->total < excerpt->half;

@@ -321,7 +321,7 @@ static enum MHD_Result take_whole(struct api_request *request)
         .cancel_fd = socket_of(request->connection),
         .take_room = take_room,
     };
-    if (key && strcmp(request->route->method, MHD_HTTP_METHOD_GET) != 0)
+    if (key && request->account && strcmp(request->route->method, MHD_HTTP_METHOD_GET) != 0)
         replay_run(request, key);
     else
         routes_run(request);

@@ -162,7 +162,7 @@ static int kubernetes_start(struct guest *guest, struct error *error)
     struct kubernetes_guest *pod = guest->state;
     struct remote *remote = &pod->shared.remote;
     struct reader answer;
-    bool is_copy_new;
+    bool is_copy_new = false;
     int r;
 
     remote_guest_begin_start(guest);

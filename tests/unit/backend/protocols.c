@@ -15,7 +15,7 @@
         type value = { 0 }; \
         bool is_valid = get(reader, &value); \
         if (is_valid) \
-            put; \
+            (put); \
         release; \
         return is_valid; \
     }

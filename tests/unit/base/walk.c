@@ -11,7 +11,7 @@ static char top[32];
 /* Words that end in a slash are folders, and those with "=" links. */
 static void make(const char *words)
 {
-    char path[64], target[64];
+    char path[64] = "", target[64] = "";
 
     for (struct span rest = span_of(words); rest.len;) {
         struct span word = span_next(&rest, ' ');
