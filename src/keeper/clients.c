@@ -400,7 +400,7 @@ static void take_signal(struct sandbox *sandbox, const struct keeper_client *cli
     if (is_fatal && client == sandbox->clients.owner)
         loop_feed(sandbox, (struct life_event){ LIFE_SIGNAL });
     if (client->command)
-        command_signal(sandbox, client->command, number, is_fatal);
+        command_send_signal(sandbox, client->command, number, is_fatal);
     else if (client->ended_id && number == SIGKILL)
         command_kill(sandbox, client->ended_id);
 }
@@ -434,7 +434,7 @@ static int hear_client(struct sandbox *sandbox, struct keeper_client *client)
     if (message->type == CONTROL_SIGNAL && number32_get(buf_span(&message->body), UINT32_MAX, &number) == 0)
         take_signal(sandbox, client, (int)number);
     else if (message->type == CONTROL_RESIZE && client->command)
-        command_resize(sandbox, client->command, buf_span(&message->body));
+        command_send_resize(sandbox, client->command, buf_span(&message->body));
     message_free(message);
     return 0;
 }

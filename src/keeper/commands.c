@@ -332,7 +332,7 @@ static void announce_end(struct sandbox *sandbox, struct keeper_command *command
         tell_outcome(sandbox, command);
 }
 
-void command_signal(struct sandbox *sandbox, struct keeper_command *command, int number, bool is_fatal)
+void command_send_signal(struct sandbox *sandbox, struct keeper_command *command, int number, bool is_fatal)
 {
     struct outcome outcome = { HUSHBOX_REASON_SIGNAL, 128 + number };
 
@@ -344,7 +344,7 @@ void command_signal(struct sandbox *sandbox, struct keeper_command *command, int
         part_with_client(sandbox, command, &outcome);
 }
 
-void command_resize(struct sandbox *sandbox, const struct keeper_command *command, struct span window_size)
+void command_send_resize(struct sandbox *sandbox, const struct keeper_command *command, struct span window_size)
 {
     channel_send(&sandbox->channel, FRAME_RESIZE, command->id, window_size);
 }

@@ -34,8 +34,8 @@ void commands_blame_memory(const struct spec *spec, struct outcome *out);
 void commands_end(struct sandbox *sandbox);
 
 /* Passes a client's signal to the command. `is_fatal` is true for a signal that is meant to end the command. */
-void command_signal(struct sandbox *sandbox, struct keeper_command *command, int number, bool is_fatal);
-void command_resize(struct sandbox *sandbox, const struct keeper_command *command, struct span window_size);
+void command_send_signal(struct sandbox *sandbox, struct keeper_command *command, int number, bool is_fatal);
+void command_send_resize(struct sandbox *sandbox, const struct keeper_command *command, struct span window_size);
 void command_lose_client(struct sandbox *sandbox, struct keeper_command *command);
 /* Kills the command and all its descendants, even if the command itself has already ended. */
 void command_kill(struct sandbox *sandbox, uint32_t id);

@@ -165,7 +165,7 @@ int content_try_digest(int root_fd, const char *path, const struct stamp *stamp,
     return r == -ESTALE ? 0 : r;
 }
 
-struct digest digest_of(struct span bytes)
+struct digest digest_of_bytes(struct span bytes)
 {
     struct digest digest = { .is_known = true };
     SHA2_CTX context;
@@ -179,7 +179,7 @@ struct digest digest_of(struct span bytes)
 
 bool digest_is_of(const struct digest *digest, struct span bytes)
 {
-    struct digest actual = digest_of(bytes);
+    struct digest actual = digest_of_bytes(bytes);
 
     return digest_equal(digest, &actual);
 }

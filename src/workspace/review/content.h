@@ -39,7 +39,7 @@ int content_digest(int root_fd, const char *path, const struct stamp *stamp, str
 /* As content_digest(), but -ESTALE is no failure: a file being written gets no digest, and so equals nothing. */
 int content_try_digest(int root_fd, const char *path, const struct stamp *stamp, struct digest *out);
 /* These two hash plain bytes, so they do not apply to git's index. */
-struct digest digest_of(struct span bytes);
+struct digest digest_of_bytes(struct span bytes);
 bool digest_is_of(const struct digest *digest, struct span bytes);
 
 static inline bool digest_equal(const struct digest *a, const struct digest *b)

@@ -155,7 +155,7 @@ static int find_child(struct sync *sync, struct sync_node *parent, struct span n
 static struct stamp stamp_of_stand_in(const struct sync_node *node)
 {
     struct stamp stamp = { .mode = S_IFREG | 0644, .size = node->stand_in.len };
-    struct digest digest = digest_of(node->stand_in);
+    struct digest digest = digest_of_bytes(node->stand_in);
 
     memcpy(&stamp.inode, digest.bytes, sizeof(stamp.inode));
     return stamp;
