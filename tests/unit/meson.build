@@ -7,7 +7,7 @@ scarce_descriptors = ['-Wl,--wrap=open64,--wrap=openat64,--wrap=access']
 unit_tests = {
   'backend/contract': {},
   'backend/jail/plan': {'link_args': scarce_memory},
-  'backend/jail/view': {'link_args': ['-Wl,--wrap=listing_read']},
+  'backend/jail/layout': {'link_args': ['-Wl,--wrap=listing_read']},
   'backend/kubernetes/helper': {},
   'backend/kubernetes/rootfs_delta': {
     'sources': files('../../src/backend/kubernetes/guest/rootfs_delta.c'),

@@ -63,8 +63,8 @@ static void link_to_file(struct plan *plan, const char *path, const char *file)
 {
     char target[PATH_MAX];
 
-    if (!view_entry_at(&plan->view, path) && path_join(target, GUEST_FILES_PATH, span_of(file)))
-        view_add(&plan->view, ENTRY_LINK, path, target);
+    if (!layout_entry_at(&plan->layout, path) && path_join(target, GUEST_FILES_PATH, span_of(file)))
+        layout_add(&plan->layout, ENTRY_LINK, path, target);
 }
 
 /* Links each of the space-separated `names` that the image has in `folder`. */
@@ -103,18 +103,18 @@ static void link_trust(struct plan *plan)
 
 static void replace_with(struct plan *plan, const char *path, struct span content)
 {
-    const struct view_entry *entry = view_entry_at(&plan->view, path);
+    const struct layout_entry *entry = layout_entry_at(&plan->layout, path);
     char target[PATH_MAX];
 
     if (entry && entry->named)
         return;
-    view_add_file(&plan->view, path_base(path), content);
+    layout_add_file(&plan->layout, path_base(path), content);
     /* In a frozen folder, the host's link is an entry of its own, with no mount to guard. */
     if (entry && entry->kind == ENTRY_LINK && strcmp(entry->path, path) == 0 &&
         path_join(target, GUEST_FILES_PATH, span_of(path_base(path))))
-        view_add(&plan->view, ENTRY_LINK, path, target);
+        layout_add(&plan->layout, ENTRY_LINK, path, target);
     else
-        view_guard_guest(&plan->view, GUARD_REPLACE, path, path_base(path));
+        layout_guard_guest(&plan->layout, GUARD_REPLACE, path, path_base(path));
 }
 
 /* Adds a line for the caller to /etc/passwd or /etc/group if it has none, as with LDAP. Many programs need one. */
@@ -154,9 +154,9 @@ static void replace_stores(struct plan *plan, const char *folder, const char *na
     char path[PATH_MAX], real[PATH_MAX];
 
     FOR_EACH_PART (name, span_of(names), ' ')
-        if (path_join(path, folder, name) && realpath(path, real) && view_shows(&plan->view, real) &&
-            !view_writes(&plan->view, real))
-            view_guard_guest(&plan->view, GUARD_REPLACE, real, file);
+        if (path_join(path, folder, name) && realpath(path, real) && layout_shows(&plan->layout, real) &&
+            !layout_writes(&plan->layout, real))
+            layout_guard_guest(&plan->layout, GUARD_REPLACE, real, file);
 }
 
 /* Java prints a notice for any variable of options that it reads, so each runtime's own store is replaced instead. */
@@ -173,15 +173,15 @@ static void cover_trust(struct plan *plan)
             replace_stores(plan, real, TRUST_JAVA_STORES, GUEST_FILE_JAVA_TRUST);
     if (java_home && java_home[0] == '/')
         replace_stores(plan, java_home, TRUST_JAVA_STORES, GUEST_FILE_JAVA_TRUST);
-    view_add_file(&plan->view, GUEST_FILE_BUNDLE, SPAN(""));
-    view_add_file(&plan->view, GUEST_FILE_JAVA_TRUST, SPAN(""));
+    layout_add_file(&plan->layout, GUEST_FILE_BUNDLE, SPAN(""));
+    layout_add_file(&plan->layout, GUEST_FILE_JAVA_TRUST, SPAN(""));
 }
 
 void guest_files_plan(struct plan *plan)
 {
-    if (plan->view.has_root) {
-        view_add_file(&plan->view, "resolv.conf", SPAN(RESOLV_CONF));
-        view_add_file(&plan->view, "hosts", SPAN(HOSTS));
+    if (plan->layout.has_root) {
+        layout_add_file(&plan->layout, "resolv.conf", SPAN(RESOLV_CONF));
+        layout_add_file(&plan->layout, "hosts", SPAN(HOSTS));
         link_to_file(plan, "/etc/resolv.conf", "resolv.conf");
         link_to_file(plan, "/etc/hosts", "hosts");
         if (spec_needs_trust_files(plan->spec))
@@ -194,10 +194,10 @@ void guest_files_plan(struct plan *plan)
 }
 
 /* The grant that holds `home`/`name`, or NULL. `path` and `host_path` get that path in the guest and on the host. */
-static const struct view_entry *find_share(const struct view *view, const char *home, const char *name, char *path,
-                                           char *host_path)
+static const struct layout_entry *find_share(const struct layout *layout, const char *home, const char *name,
+                                             char *path, char *host_path)
 {
-    const struct view_entry *entry = path_join(path, home, span_of(name)) ? view_entry_at(view, path) : NULL;
+    const struct layout_entry *entry = path_join(path, home, span_of(name)) ? layout_entry_at(layout, path) : NULL;
 
     return entry && entry->kind == ENTRY_GRANT && !entry->is_volume &&
                    path_join(host_path, entry->source, span_of(path_below(path, entry->path)))
@@ -213,21 +213,21 @@ static bool is_plain_file(const char *host_path)
     return realpath(host_path, real) && strcmp(real, host_path) == 0 && S_ISREG(path_type(real));
 }
 
-static bool cover_nss_modules(struct view *view, const char *home, const char *name)
+static bool cover_nss_modules(struct layout *layout, const char *home, const char *name)
 {
     char path[PATH_MAX], host_path[PATH_MAX];
 
-    if (!find_share(view, home, name, path, host_path) || !is_plain_file(host_path))
+    if (!find_share(layout, home, name, path, host_path) || !is_plain_file(host_path))
         return false;
-    view_guard_guest(view, GUARD_REPLACE, path, NSS_MODULES_FILE);
+    layout_guard_guest(layout, GUARD_REPLACE, path, NSS_MODULES_FILE);
     return true;
 }
 
 /* Puts a scratch folder in place of ~/.pki. Mounting makes an empty ~/.pki where the caller has none. */
-static bool add_nss_folder(struct view *view, const char *home)
+static bool add_nss_folder(struct layout *layout, const char *home)
 {
     char path[PATH_MAX], host_path[PATH_MAX];
-    const struct view_entry *share = find_share(view, home, ".pki", path, host_path);
+    const struct layout_entry *share = find_share(layout, home, ".pki", path, host_path);
     struct stat status;
 
     if (!share || strcmp(share->path, path) == 0)
@@ -235,9 +235,9 @@ static bool add_nss_folder(struct view *view, const char *home)
     if (lstat(host_path, &status) == 0 ? !S_ISDIR(status.st_mode)
                                        : !share->writable || !path_up(host_path) || access(host_path, W_OK) < 0)
         return false;
-    view_add(view, ENTRY_SCRATCH, path, "755");
+    layout_add(layout, ENTRY_SCRATCH, path, "755");
     return path_join(path, home, SPAN(NSS_OLD_FOLDER "/" NSS_MODULES_FILE)) &&
-           view_add(view, ENTRY_LINK, path, GUEST_FILES_PATH "/" NSS_MODULES_FILE);
+           layout_add(layout, ENTRY_LINK, path, GUEST_FILES_PATH "/" NSS_MODULES_FILE);
 }
 
 /*
@@ -248,16 +248,16 @@ void guest_files_plan_shared_home(struct plan *plan)
 {
     const char *chosen = strv_get(&plan->spec->variables, "HOME");
     const char *home = chosen && chosen[0] == '/' ? chosen : plan->guest->home;
-    struct view *view = &plan->view;
+    struct layout *layout = &plan->layout;
     char real[PATH_MAX];
 
-    if (!view->has_root && realpath(home, real))
+    if (!layout->has_root && realpath(home, real))
         home = real;
     if (path_has_dot_dot(home))
         return;
 
-    bool has_old = cover_nss_modules(view, home, NSS_OLD_FOLDER "/" NSS_MODULES_FILE);
-    bool has_new = cover_nss_modules(view, home, NSS_NEW_FOLDER "/" NSS_MODULES_FILE);
-    if (has_old || has_new || add_nss_folder(view, home))
-        view_add_file(view, NSS_MODULES_FILE, SPAN(NSS_MODULE));
+    bool has_old = cover_nss_modules(layout, home, NSS_OLD_FOLDER "/" NSS_MODULES_FILE);
+    bool has_new = cover_nss_modules(layout, home, NSS_NEW_FOLDER "/" NSS_MODULES_FILE);
+    if (has_old || has_new || add_nss_folder(layout, home))
+        layout_add_file(layout, NSS_MODULES_FILE, SPAN(NSS_MODULE));
 }

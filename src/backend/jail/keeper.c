@@ -34,7 +34,7 @@ static bool watch_folder(struct jail *jail, const char *folder)
 /* Sets the guest's `attention_fd`, or where the kernel cannot notify, its `attention_interval_ms`. */
 static void watch_guards(struct jail *jail, struct guest *guest)
 {
-    const struct view *view = &jail->plan.view;
+    const struct layout *layout = &jail->plan.layout;
     AUTO_STRV struct strv folders = { 0 };
     char folder[PATH_MAX];
     sigset_t notice;
@@ -43,7 +43,7 @@ static void watch_guards(struct jail *jail, struct guest *guest)
     sigaddset(&notice, SIGIO);
     sigprocmask(SIG_BLOCK, &notice, NULL);
     guest->attention_fd = signalfd(-1, &notice, SFD_CLOEXEC | SFD_NONBLOCK);
-    FOR_EACH (const struct view_guard, guard, view->guards, view->guard_count) {
+    FOR_EACH (const struct layout_guard, guard, layout->guards, layout->guard_count) {
         if (guard->kind == GUARD_PIN || !guard->host_path || !path_join(folder, guard->host_path, SPAN("")) ||
             !path_up(folder) || strv_has(&folders, folder))
             continue;
@@ -56,7 +56,7 @@ static void watch_guards(struct jail *jail, struct guest *guest)
 /* Takes a SETUP_TREE, which has all that is needed to put guards back. */
 static int take_tree(struct jail *jail, struct message *message)
 {
-    struct view *view = &jail->plan.view;
+    struct layout *layout = &jail->plan.layout;
     struct reader indexes = reader_of(buf_span(&message->body));
 
     if (message->fd_count < SETUP_TREE_FDS)
@@ -67,14 +67,14 @@ static int take_tree(struct jail *jail, struct message *message)
     for (size_t i = SETUP_TREE_FDS; i < message->fd_count; i++) {
         uint32_t index = wire_get_u32(&indexes);
 
-        if (indexes.failed || index >= view->entry_count)
+        if (indexes.failed || index >= layout->entry_count)
             return -EPROTO;
-        view->entries[index].fd = fd_take(&message->fds[i]);
+        layout->entries[index].fd = fd_take(&message->fds[i]);
     }
     return 0;
 }
 
-static int restore_guards(const struct jail *jail, struct view *view)
+static int restore_guards(const struct jail *jail, struct layout *layout)
 {
     struct process helper = { fork() };
 
@@ -84,9 +84,9 @@ static int restore_guards(const struct jail *jail, struct view *view)
         _exit(EXIT_FAILURE);
     if (setns(jail->tree_fds[SETUP_TREE_MOUNT_NAMESPACE], CLONE_NEWNS) < 0)
         _exit(EXIT_FAILURE);
-    FOR_EACH (const struct view_guard, guard, view->guards, view->guard_count) {
-        int r = mounts_guard_is_off(view, guard)
-                    ? mounts_apply_guard(view, jail->tree_fds[SETUP_TREE_COVERS], guard, NULL)
+    FOR_EACH (const struct layout_guard, guard, layout->guards, layout->guard_count) {
+        int r = mounts_guard_is_off(layout, guard)
+                    ? mounts_apply_guard(layout, jail->tree_fds[SETUP_TREE_COVERS], guard, NULL)
                     : 0;
 
         if (r < 0 && r != -ENOENT) /* the file was replaced again, which brings another notification */
@@ -98,26 +98,26 @@ static int restore_guards(const struct jail *jail, struct view *view)
 int jail_attend(struct guest *guest, struct error *error)
 {
     struct jail *jail = guest->state;
-    struct view *view = &jail->plan.view;
+    struct layout *layout = &jail->plan.layout;
     struct signalfd_siginfo notice;
     const char *bare = NULL;
 
     while (read(guest->attention_fd, &notice, sizeof(notice)) > 0)
         continue;
 
-    int r = outputs_guard_rotated(guest->spec, view, error);
+    int r = outputs_guard_rotated(guest->spec, layout, error);
     if (r < 0)
         return r;
-    FOR_EACH (const struct view_guard, guard, view->guards, view->guard_count) {
-        if (!guard->host_path || !mounts_guard_is_off(view, guard))
+    FOR_EACH (const struct layout_guard, guard, layout->guards, layout->guard_count) {
+        if (!guard->host_path || !mounts_guard_is_off(layout, guard))
             continue;
         bare = guard->host_path;
-        if (view_entry_at(view, guard->path)->kind == ENTRY_GRANT && !strv_has(&jail->announced, bare) &&
+        if (layout_entry_at(layout, guard->path)->kind == ENTRY_GRANT && !strv_has(&jail->announced, bare) &&
             strv_add(&jail->announced, span_of(bare)) == 0)
             strv_printf(&guest->warnings, "%s was replaced on the host; it is %s again, but for a moment it was not",
                         bare, guard->kind == GUARD_REPLACE ? "hidden" : "protected");
     }
-    if (bare && restore_guards(jail, view) < 0)
+    if (bare && restore_guards(jail, layout) < 0)
         return error_refuse(error,
                             "%s was replaced on the host and cannot be guarded again, so the sandbox was "
                             "ended; run it again",
@@ -126,9 +126,9 @@ int jail_attend(struct guest *guest, struct error *error)
 }
 
 #ifdef __SANITIZE_ADDRESS__
-#define HOST_VIEW_AGENT "hushbox-agent-sanitized"
+#define NO_IMAGE_AGENT "hushbox-agent-sanitized"
 #else
-#define HOST_VIEW_AGENT "hushbox-agent"
+#define NO_IMAGE_AGENT "hushbox-agent"
 #endif
 
 int jail_probe(const struct spec *spec, enum feature feature, struct error *error)
@@ -179,12 +179,12 @@ static void setup_close(struct setup *setup)
     fd_close(&setup->agent_fd);
     fd_close(&setup->channel_fd);
     fd_close(&setup->setup_fd);
-    if (setup->view)
-        view_close_mounts(setup->view);
-    /* Close the mounts only once: the descriptors that the view gets later, from take_tree(), must stay open. */
-    setup->view = NULL;
+    if (setup->layout)
+        layout_close_mounts(setup->layout);
+    /* Close the mounts only once: the descriptors that the layout gets later, from take_tree(), must stay open. */
+    setup->layout = NULL;
     if (setup->hypervisor)
-        view_close_mounts(&setup->hypervisor->view);
+        layout_close_mounts(&setup->hypervisor->layout);
 }
 
 /* Does what the jail's first process cannot do for itself: id maps, id-mapped mounts, the OOM score and the cgroup. */
@@ -201,7 +201,7 @@ static int admit(struct jail *jail, const struct setup *setup, struct error *err
         return r;
     if (ids->mapped && !ids->has_users && (r = ids_write_maps(ids, jail->first.pid)) < 0)
         return error_set(error, r, "give the guest unprivileged ids");
-    if (ids->mapped && (r = mounts_map_owners(setup->view, ids, jail->first.pid, error)) < 0)
+    if (ids->mapped && (r = mounts_map_owners(setup->layout, ids, jail->first.pid, error)) < 0)
         return r;
     if (ids->mapped && (r = setup_raise_oom_score(jail->first.pid, error)) < 0)
         return r;
@@ -239,10 +239,10 @@ static bool has_leases(void)
     return file_read(AT_FDCWD, "/proc/sys/fs/leases-enable", &text, KIB) == 0 && span_starts(buf_span(&text), "1");
 }
 
-static bool shares_anything(const struct view *view)
+static bool shares_anything(const struct layout *layout)
 {
-    for (size_t i = 0; i < view->entry_count; i++)
-        if (view->entries[i].kind == ENTRY_GRANT)
+    for (size_t i = 0; i < layout->entry_count; i++)
+        if (layout->entries[i].kind == ENTRY_GRANT)
             return true;
     return false;
 }
@@ -265,7 +265,7 @@ static int prepare_agent(struct guest *guest, struct setup *setup, char *path, s
     struct jail *jail = guest->state;
     int r;
 
-    if ((r = process_find_helper(guest->spec->storage.has_root ? "hushbox-agent" : HOST_VIEW_AGENT, path, error)) < 0 ||
+    if ((r = process_find_helper(guest->spec->storage.has_root ? "hushbox-agent" : NO_IMAGE_AGENT, path, error)) < 0 ||
         (r = cgroup_create(&jail->cgroup, guest, setup->max_pids, error)) < 0 ||
         (r = fd_make_pair(&guest->channel_fd, &setup->channel_fd, error)) < 0)
         return r;
@@ -284,14 +284,14 @@ int jail_start_with(struct guest *guest, struct hypervisor *hypervisor, struct e
     struct setup setup = {
         .hypervisor = hypervisor,
         .guest = guest,
-        .view = &jail->plan.view,
+        .layout = &jail->plan.layout,
         .max_pids = (limits->pids ? limits->pids : SPEC_DEFAULT_PIDS) + 1, /* one more for the agent */
         .agent_path = agent_path,
         .agent_fd = -1,
         .channel_fd = -1,
         .setup_fd = -1,
     };
-    int r = ids_choose(guest, shares_anything(setup.view), &jail->ids, error);
+    int r = ids_choose(guest, shares_anything(setup.layout), &jail->ids, error);
 
     if (r < 0)
         return r;
@@ -299,8 +299,8 @@ int jail_start_with(struct guest *guest, struct hypervisor *hypervisor, struct e
     guest->has_one_id = !setup.ids.has_users || !owners_are_many(&setup.ids.owners);
     if ((!hypervisor && (r = prepare_agent(guest, &setup, agent_path, error)) < 0) ||
         (r = fd_make_pair(&jail->setup_fd, &setup.setup_fd, error)) < 0 ||
-        (setup.ids.mapped && (r = mounts_open_sources(setup.view, error)) < 0) ||
-        (setup.ids.mapped && hypervisor && (r = mounts_open_sources(&hypervisor->view, error)) < 0))
+        (setup.ids.mapped && (r = mounts_open_sources(setup.layout, error)) < 0) ||
+        (setup.ids.mapped && hypervisor && (r = mounts_open_sources(&hypervisor->layout, error)) < 0))
         return r;
 
     pid_t pid = clone_in_store(guest, &setup.ids);
@@ -328,7 +328,7 @@ bool jail_shows(const struct guest *guest, const char *path)
 {
     char real[PATH_MAX];
 
-    return realpath(path, real) && view_exposes(&((const struct jail *)guest->state)->plan.view, real);
+    return realpath(path, real) && layout_exposes(&((const struct jail *)guest->state)->plan.layout, real);
 }
 
 uint64_t jail_memory_kills(const struct guest *guest)
@@ -341,7 +341,7 @@ void jail_destroy(struct guest *guest)
     struct jail *jail = guest->state;
 
     /* A namespace's last user takes it down. In this order, the agent does the mounts and the keeper the network. */
-    view_close_mounts(&jail->plan.view);
+    layout_close_mounts(&jail->plan.layout);
     for (size_t i = 0; jail->has_tree && i < SETUP_TREE_FDS; i++)
         fd_close(&jail->tree_fds[i]);
     fds_free(&jail->watched_folders);

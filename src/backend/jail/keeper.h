@@ -1,4 +1,4 @@
-/* The jail: namespaces, a view of the host's files, seccomp and cgroups, with no root and no daemon. */
+/* The jail: namespaces, a layout of the host's files, seccomp and cgroups, with no root and no daemon. */
 #pragma once
 
 #include "backend/jail/cgroup.h"

@@ -100,14 +100,14 @@ static bool is_mount_root(int fd)
 }
 
 /* Whether the plan puts a guest path on the image itself, and not in another entry. */
-static bool is_in_image(const struct view *view, const char *path)
+static bool is_in_image(const struct layout *layout, const char *path)
 {
     char parent[PATH_MAX];
 
-    if (!view->has_root || !path_parent(parent, path))
+    if (!layout->has_root || !path_parent(parent, path))
         return false;
 
-    const struct view_entry *around = view_entry_at(view, parent);
+    const struct layout_entry *around = layout_entry_at(layout, parent);
     return !around || around->kind == ENTRY_LINK;
 }
 
@@ -130,15 +130,15 @@ static int attach_at(bool in_image, int mount_fd, int root_fd, const char *path)
     return attach(mount_fd, target_fd);
 }
 
-int mounts_open_sources(struct view *view, struct error *error)
+int mounts_open_sources(struct layout *layout, struct error *error)
 {
     AUTO_CLOSE int host_fd = open("/", O_PATH | O_CLOEXEC);
 
-    FOR_EACH (struct view_entry, entry, view->entries, view->entry_count) {
+    FOR_EACH (struct layout_entry, entry, layout->entries, layout->entry_count) {
         uint64_t attributes = (entry->kind == ENTRY_DEVICE ? MOUNT_ATTR_NOSUID : NO_PRIVILEGE) |
                               (entry->writable ? 0 : MOUNT_ATTR_RDONLY);
 
-        if (!view_entry_is_host(entry) && entry->kind != ENTRY_DEVICE)
+        if (!layout_entry_is_host(entry) && entry->kind != ENTRY_DEVICE)
             continue;
         /* The plan holds real paths, so a link that is in one now is the work of another sandbox's guest. */
         AUTO_CLOSE int source_fd = open_below(host_fd, entry->source);
@@ -158,9 +158,9 @@ int mounts_open_agent(const char *path, struct guest_tree *tree, struct error *e
     return tree->agent_fd < 0 ? error_set(error, tree->agent_fd, "protect %s", path) : 0;
 }
 
-int mounts_map_owners(const struct view *view, const struct ids *ids, pid_t guest_pid, struct error *error)
+int mounts_map_owners(const struct layout *layout, const struct ids *ids, pid_t guest_pid, struct error *error)
 {
-    FOR_EACH (const struct view_entry, entry, view->entries, view->entry_count) {
+    FOR_EACH (const struct layout_entry, entry, layout->entries, layout->entry_count) {
         struct stat owner;
 
         if (entry->kind != ENTRY_GRANT || spec_is_system_folder(entry->source) || fstat(entry->fd, &owner) < 0)
@@ -191,18 +191,18 @@ static bool is_link_to(int folder_fd, const char *name, const char *target)
     return len > 0 && span_is(span_make(present, (size_t)len), target);
 }
 
-static int make_link(const struct view *view, int root_fd, const struct view_entry *entry)
+static int make_link(const struct layout *layout, int root_fd, const struct layout_entry *entry)
 {
     const char *name = path_base(entry->path);
     char parent[PATH_MAX];
 
     path_parent(parent, entry->path);
-    AUTO_CLOSE int parent_fd = open_made(is_in_image(view, entry->path), root_fd, parent, S_IFDIR);
+    AUTO_CLOSE int parent_fd = open_made(is_in_image(layout, entry->path), root_fd, parent, S_IFDIR);
     if (parent_fd < 0 || symlinkat(entry->source, parent_fd, name) == 0)
         return MIN(parent_fd, 0);
     if (errno != EEXIST)
         return -errno;
-    if (!view->has_root || is_link_to(parent_fd, name, entry->source))
+    if (!layout->has_root || is_link_to(parent_fd, name, entry->source))
         return 0;
     return unlinkat(parent_fd, name, 0) < 0 || symlinkat(entry->source, parent_fd, name) < 0 ? -errno : 0;
 }
@@ -218,9 +218,9 @@ static int explain_placing(int r, const char *path, struct error *error)
 }
 
 /* The tmpfs that all scratch entries share. */
-static int new_scratch_pool(const struct view *view)
+static int new_scratch_pool(const struct layout *layout)
 {
-    struct memory_bound bound = memory_bound_of(view->memory_disk_bytes, true);
+    struct memory_bound bound = memory_bound_of(layout->memory_disk_bytes, true);
     AUTO_CLOSE int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
     char bytes[24], inodes[24];
 
@@ -235,33 +235,33 @@ static int new_scratch_pool(const struct view *view)
  * Each scratch entry is a folder of one tmpfs, so that they share its bound. Only an attached mount can be bound again,
  * so the tmpfs is attached under the first entry.
  */
-static int place_scratch(const struct view *view, int root_fd, struct view_entry *entry, int *pool_fd)
+static int place_scratch(const struct layout *layout, int root_fd, struct layout_entry *entry, int *pool_fd)
 {
-    bool in_image = is_in_image(view, entry->path), is_first = *pool_fd < 0;
+    bool in_image = is_in_image(layout, entry->path), is_first = *pool_fd < 0;
     char name[24];
-    int r = is_first ? attach_at(in_image, *pool_fd = new_scratch_pool(view), root_fd, entry->path) : 0;
+    int r = is_first ? attach_at(in_image, *pool_fd = new_scratch_pool(layout), root_fd, entry->path) : 0;
 
     if (r < 0)
         return r;
-    snprintf(name, sizeof(name), "%td", entry - view->entries);
+    snprintf(name, sizeof(name), "%td", entry - layout->entries);
     if (mkdirat(*pool_fd, name, 0700) < 0 || fchmodat(*pool_fd, name, (mode_t)strtoul(entry->source, NULL, 8), 0) < 0)
         return -errno;
     entry->fd = clone_tree(*pool_fd, name, 0);
     return is_first ? attach(entry->fd, *pool_fd) : attach_at(in_image, entry->fd, root_fd, entry->path);
 }
 
-static int place_entry(const struct view *view, int root_fd, struct view_entry *entry, int *pool_fd,
+static int place_entry(const struct layout *layout, int root_fd, struct layout_entry *entry, int *pool_fd,
                        struct error *error)
 {
     int fresh_fd = entry->fd, r;
 
     switch (entry->fd >= 0 ? ENTRY_GRANT : entry->kind) {
     case ENTRY_LINK:
-        r = make_link(view, root_fd, entry);
+        r = make_link(layout, root_fd, entry);
         /* A guest that blocked the link's path in its image harms only itself, so the start goes on. */
-        return r < 0 && !view->has_root ? error_set(error, r, "make the link %s in the guest", entry->path) : 0;
+        return r < 0 && !layout->has_root ? error_set(error, r, "make the link %s in the guest", entry->path) : 0;
     case ENTRY_SCRATCH:
-        return explain_placing(place_scratch(view, root_fd, entry, pool_fd), entry->path, error);
+        return explain_placing(place_scratch(layout, root_fd, entry, pool_fd), entry->path, error);
     case ENTRY_FRAME:
         fresh_fd = new_file_system("tmpfs", "mode", entry->source, NO_PRIVILEGE);
         break;
@@ -283,18 +283,18 @@ static int place_entry(const struct view *view, int root_fd, struct view_entry *
     default:
         break;
     }
-    r = attach_at(is_in_image(view, entry->path), entry->fd = fresh_fd, root_fd, entry->path);
+    r = attach_at(is_in_image(layout, entry->path), entry->fd = fresh_fd, root_fd, entry->path);
     return explain_placing(r, entry->path, error);
 }
 
-static int write_files(int files_fd, const struct view *view)
+static int write_files(int files_fd, const struct layout *layout)
 {
     if (mkdirat(files_fd, EMPTY_FOLDER, 0555) < 0 || mkdirat(files_fd, GUEST_FOLDER_SECRETS, 0755) < 0 ||
         mknodat(files_fd, EMPTY_FILE, S_IFREG | 0444, 0) < 0)
         return -errno;
-    for (size_t i = 0; i < view->file_count; i++) {
-        AUTO_CLOSE int fd = openat(files_fd, view->files[i].name, O_WRONLY | O_CREAT | O_CLOEXEC, 0444);
-        int r = fd < 0 ? -errno : fd_write_all(fd, buf_span(&view->files[i].content));
+    for (size_t i = 0; i < layout->file_count; i++) {
+        AUTO_CLOSE int fd = openat(files_fd, layout->files[i].name, O_WRONLY | O_CREAT | O_CLOEXEC, 0444);
+        int r = fd < 0 ? -errno : fd_write_all(fd, buf_span(&layout->files[i].content));
 
         if (r < 0)
             return r;
@@ -313,18 +313,18 @@ static int make_cover(int files_fd, const char *file, int target_fd)
  * A name that is a mount point anywhere in the namespace cannot be renamed or removed. So pins go on a second copy of
  * the grant, which nothing can reach: mounts on the guest's own copy would make renames across them fail.
  */
-static int pin_entry(const struct view *view, size_t index, int backstage_fd, int files_fd, struct error *error)
+static int pin_entry(const struct layout *layout, size_t index, int backstage_fd, int files_fd, struct error *error)
 {
-    const struct view_entry *entry = &view->entries[index];
+    const struct layout_entry *entry = &layout->entries[index];
     AUTO_CLOSE int copy_fd = -1;
     char name[32];
     int r;
 
     /* Backwards, so that a folder is covered after what is in it. */
-    for (size_t i = view->guard_count; i--;) {
-        const struct view_guard *guard = &view->guards[i];
+    for (size_t i = layout->guard_count; i--;) {
+        const struct layout_guard *guard = &layout->guards[i];
 
-        if (guard->kind != GUARD_PIN || view_entry_at(view, guard->path) != entry)
+        if (guard->kind != GUARD_PIN || layout_entry_at(layout, guard->path) != entry)
             continue;
         if (copy_fd < 0) {
             snprintf(name, sizeof(name), "/%zu", index);
@@ -341,21 +341,21 @@ static int pin_entry(const struct view *view, size_t index, int backstage_fd, in
 }
 
 /* Opens a guard's path from its entry's mount, since a guest can rename the folders that lead to the entry. */
-static int open_guarded(const struct view_entry *entry, const struct view_guard *guard)
+static int open_guarded(const struct layout_entry *entry, const struct layout_guard *guard)
 {
     return entry && entry->fd >= 0 ? open_below(entry->fd, path_below(guard->path, entry->path)) : -ENOENT;
 }
 
-bool mounts_guard_is_off(const struct view *view, const struct view_guard *guard)
+bool mounts_guard_is_off(const struct layout *layout, const struct layout_guard *guard)
 {
-    AUTO_CLOSE int fd = guard->kind == GUARD_PIN ? -1 : open_guarded(view_entry_at(view, guard->path), guard);
+    AUTO_CLOSE int fd = guard->kind == GUARD_PIN ? -1 : open_guarded(layout_entry_at(layout, guard->path), guard);
 
     return fd >= 0 && !is_mount_root(fd);
 }
 
-int mounts_apply_guard(struct view *view, int covers_fd, const struct view_guard *guard, struct error *error)
+int mounts_apply_guard(struct layout *layout, int covers_fd, const struct layout_guard *guard, struct error *error)
 {
-    struct view_entry *entry = (struct view_entry *)view_entry_at(view, guard->path);
+    struct layout_entry *entry = (struct layout_entry *)layout_entry_at(layout, guard->path);
     AUTO_CLOSE int target_fd = open_guarded(entry, guard);
 
     /* The path is gone, is in a hidden folder, or is in a folder that is closed to the guest for good. */
@@ -377,10 +377,10 @@ int mounts_apply_guard(struct view *view, int covers_fd, const struct view_guard
 }
 
 /* A tmpfs at GUEST_FILES_PATH holds the pins and a folder of files. That folder, read-only, then covers the tmpfs. */
-static int place_backstage(const struct view *view, struct guest_tree *tree, struct error *error)
+static int place_backstage(const struct layout *layout, struct guest_tree *tree, struct error *error)
 {
     AUTO_CLOSE int backstage_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE | MOUNT_ATTR_NOEXEC);
-    int r = attach_at(view->has_root, backstage_fd, tree->root_fd, GUEST_FILES_PATH);
+    int r = attach_at(layout->has_root, backstage_fd, tree->root_fd, GUEST_FILES_PATH);
 
     if (r < 0)
         return explain_placing(r, GUEST_FILES_PATH, error);
@@ -388,10 +388,10 @@ static int place_backstage(const struct view *view, struct guest_tree *tree, str
     if (tree->agent_fd >= 0 && (r = attach_at(false, tree->agent_fd, backstage_fd, "/hushbox-agent")) < 0)
         return error_set(error, r, "protect hushbox-agent");
     if ((r = tree->files_fd = open_made(false, backstage_fd, "/files", S_IFDIR)) < 0 ||
-        (r = write_files(tree->files_fd, view)) < 0)
+        (r = write_files(tree->files_fd, layout)) < 0)
         return error_set(error, r, "make the guest's " GUEST_FILES_PATH);
-    for (size_t i = 0; i < view->entry_count; i++)
-        if (view->entries[i].writable && (r = pin_entry(view, i, backstage_fd, tree->files_fd, error)) < 0)
+    for (size_t i = 0; i < layout->entry_count; i++)
+        if (layout->entries[i].writable && (r = pin_entry(layout, i, backstage_fd, tree->files_fd, error)) < 0)
             return r;
     r = attach(tree->covers_fd = make_cover(tree->files_fd, ".", backstage_fd), backstage_fd);
     return r < 0 ? error_set(error, r, "cover " GUEST_FILES_PATH) : 0;
@@ -404,13 +404,13 @@ static int make_read_only(int fd)
     return mount_setattr(fd, "", AT_EMPTY_PATH, &settings, sizeof(settings)) < 0 ? -errno : 0;
 }
 
-int mounts_seal(const struct view *view, const struct guest_tree *tree, struct error *error)
+int mounts_seal(const struct layout *layout, const struct guest_tree *tree, struct error *error)
 {
-    int r = view->has_root ? 0 : make_read_only(tree->root_fd);
+    int r = layout->has_root ? 0 : make_read_only(tree->root_fd);
 
-    for (size_t i = 0; i < view->entry_count && r == 0; i++)
-        if (view->entries[i].kind == ENTRY_FRAME)
-            r = make_read_only(view->entries[i].fd);
+    for (size_t i = 0; i < layout->entry_count && r == 0; i++)
+        if (layout->entries[i].kind == ENTRY_FRAME)
+            r = make_read_only(layout->entries[i].fd);
     return r < 0 ? error_set(error, r, "seal the guest's root") : 0;
 }
 
@@ -426,45 +426,45 @@ int mounts_enter(const struct guest_tree *tree, struct error *error)
     return r < 0 ? error_set(error, -errno, "enter the guest's root") : 0;
 }
 
-static int place_entries(struct view *view, int root_fd, bool in_sys, struct error *error)
+static int place_entries(struct layout *layout, int root_fd, bool in_sys, struct error *error)
 {
     AUTO_CLOSE int pool_fd = -1;
     int r = 0;
 
-    for (size_t i = 0; i < view->entry_count && r == 0; i++)
-        if (path_within(view->entries[i].path, "/sys") == in_sys)
-            r = place_entry(view, root_fd, &view->entries[i], &pool_fd, error);
+    for (size_t i = 0; i < layout->entry_count && r == 0; i++)
+        if (path_within(layout->entries[i].path, "/sys") == in_sys)
+            r = place_entry(layout, root_fd, &layout->entries[i], &pool_fd, error);
     return r;
 }
 
-int mounts_begin(struct view *view, struct guest_tree *tree, const struct guest_tree *outer, struct error *error)
+int mounts_begin(struct layout *layout, struct guest_tree *tree, const struct guest_tree *outer, struct error *error)
 {
     AUTO_CLOSE int place_fd =
         outer ? open_made(false, outer->root_fd, HYPERVISOR_GUEST_PATH, S_IFDIR) : open("/", O_PATH | O_CLOEXEC);
 
-    if (!view->has_root)
+    if (!layout->has_root)
         tree->root_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE);
 
     int r = attach(tree->root_fd, place_fd);
     if (r < 0)
         return error_set(error, r, "make the guest's root");
-    if (view->has_root && mkdirat(tree->root_fd, "tmp", 0700) == 0 && fchmodat(tree->root_fd, "tmp", 01777, 0) < 0)
+    if (layout->has_root && mkdirat(tree->root_fd, "tmp", 0700) == 0 && fchmodat(tree->root_fd, "tmp", 01777, 0) < 0)
         return error_set(error, -errno, "make the guest's /tmp");
-    return place_entries(view, tree->root_fd, false, error);
+    return place_entries(layout, tree->root_fd, false, error);
 }
 
-int mounts_finish(struct view *view, struct guest_tree *tree, struct error *error)
+int mounts_finish(struct layout *layout, struct guest_tree *tree, struct error *error)
 {
-    int r = place_entries(view, tree->root_fd, true, error);
+    int r = place_entries(layout, tree->root_fd, true, error);
 
     if (r < 0)
         return r;
     /* As in a container, a guest may listen on any port of its own. */
-    file_write(view_entry_at(view, "/proc")->fd, "sys/net/ipv4/ip_unprivileged_port_start", SPAN("0"));
-    r = place_backstage(view, tree, error);
-    for (size_t i = 0; i < view->guard_count && r == 0; i++)
-        if (view->guards[i].kind != GUARD_PIN)
-            r = mounts_apply_guard(view, tree->covers_fd, &view->guards[i], error);
+    file_write(layout_entry_at(layout, "/proc")->fd, "sys/net/ipv4/ip_unprivileged_port_start", SPAN("0"));
+    r = place_backstage(layout, tree, error);
+    for (size_t i = 0; i < layout->guard_count && r == 0; i++)
+        if (layout->guards[i].kind != GUARD_PIN)
+            r = mounts_apply_guard(layout, tree->covers_fd, &layout->guards[i], error);
     return r;
 }
 
@@ -575,7 +575,7 @@ static int mount_stack(const struct layer_stage *stage, mode_t mode, int *out, s
     return 0;
 }
 
-static int mount_changes(const struct layer_stage *stage, struct view_entry *entry, struct error *error)
+static int mount_changes(const struct layer_stage *stage, struct layout_entry *entry, struct error *error)
 {
     struct stage_folder lower = stage_folder(stage->spec->storage.folder, STAGE_LOWER, 0700);
     AUTO_CLOSE int source_fd = fd_take(&entry->fd);
@@ -593,7 +593,7 @@ static int mount_changes(const struct layer_stage *stage, struct view_entry *ent
     return 0;
 }
 
-static int mount_scratch(const struct layer_stage *stage, struct view_entry *entry, struct error *error)
+static int mount_scratch(const struct layer_stage *stage, struct layout_entry *entry, struct error *error)
 {
     bool is_home = strcmp(entry->source, "700") == 0;
     const char *name = is_home ? "home" : strcmp(entry->path, "/tmp") == 0 ? "tmp" : "var-tmp";
@@ -605,17 +605,18 @@ static int mount_scratch(const struct layer_stage *stage, struct view_entry *ent
     return entry->fd < 0 ? error_set(error, entry->fd, "put %s on the sandbox's disk", entry->path) : 0;
 }
 
-int mounts_open_layers(const struct guest *guest, struct view *view, int *root_fd, struct error *error)
+int mounts_open_layers(const struct guest *guest, struct layout *layout, int *root_fd, struct error *error)
 {
     struct layer_stage stage = { .spec = guest->spec };
     int r = stage_disk(&stage, guest);
 
     if (r < 0)
         return error_set(error, r, "mount the sandbox's disk");
-    view->memory_disk_bytes = guest->has_disk ? 0 : guest->spec->limits.disk_bytes;
-    if (view->has_root)
+    layout->memory_disk_bytes = guest->has_disk ? 0 : guest->spec->limits.disk_bytes;
+    if (layout->has_root)
         r = mount_stack(&stage, 0755, root_fd, error);
-    for (struct view_entry *entry = view->entries; entry < view->entries + view->entry_count && r == 0; entry++) {
+    for (struct layout_entry *entry = layout->entries; entry < layout->entries + layout->entry_count && r == 0;
+         entry++) {
         if (entry->layered)
             r = entry->kind == ENTRY_GRANT ? mount_changes(&stage, entry, error)
                                            : mount_stack(&stage, 0700, &entry->fd, error);

@@ -61,11 +61,11 @@ static bool is_open_to_guest(const char *folder, const char *top)
     return is_open;
 }
 
-static int freeze_folder(struct view *view, const char *audit_file, struct error *error)
+static int freeze_folder(struct layout *layout, const char *audit_file, struct error *error)
 {
     AUTO_LISTING struct listing listing = { 0 };
     char folder[PATH_MAX], parent[PATH_MAX];
-    const struct view_entry *around = path_parent(folder, audit_file) ? view_entry_at(view, folder) : NULL;
+    const struct layout_entry *around = path_parent(folder, audit_file) ? layout_entry_at(layout, folder) : NULL;
 
     if (around && around->kind == ENTRY_SYSTEM && is_open_to_guest(folder, around->source)) {
         /* "." and ".." count too. */
@@ -74,22 +74,22 @@ static int freeze_folder(struct view *view, const char *audit_file, struct error
                                 "the audit file %s cannot be hidden among more than %d other files that the guest "
                                 "sees; move it to a folder of its own",
                                 audit_file, FROZEN_MAX_ENTRIES);
-        view_freeze_folder(view, folder);
+        layout_freeze_folder(layout, folder);
     }
-    for (size_t i = view->entry_count; i--;) {
-        const struct view_entry *entry = &view->entries[i];
+    for (size_t i = layout->entry_count; i--;) {
+        const struct layout_entry *entry = &layout->entries[i];
 
         if (entry->kind == ENTRY_SYSTEM && is_audit_name(path_base(entry->source), audit_file) &&
-            path_parent(parent, entry->source) && strcmp(parent, folder) == 0 && !view_is_shown(view, entry->source) &&
-            !S_ISDIR(path_type(entry->source)))
-            view_remove(view, i);
+            path_parent(parent, entry->source) && strcmp(parent, folder) == 0 &&
+            !layout_is_shown(layout, entry->source) && !S_ISDIR(path_type(entry->source)))
+            layout_remove(layout, i);
     }
     return 0;
 }
 
 int outputs_plan_folders(struct plan *plan, struct error *error)
 {
-    struct strv *files = &plan->view.audit_files;
+    struct strv *files = &plan->layout.audit_files;
     AUTO_STRV struct strv others = { 0 };
     char real[PATH_MAX];
     int r;
@@ -106,30 +106,30 @@ int outputs_plan_folders(struct plan *plan, struct error *error)
         return error_set(error, r, "read where the audit files are, to hide them");
     /* An audit file in the workspace is the user's to show, and git may have come to track it. */
     for (size_t i = 0; i < others.count; i++)
-        if (view_contains(&plan->view, others.items[i]) && !strv_has(files, others.items[i]) &&
+        if (layout_contains(&plan->layout, others.items[i]) && !strv_has(files, others.items[i]) &&
             !(plan->workspace[0] && path_within(others.items[i], plan->workspace)))
             strv_add(files, span_of(others.items[i]));
     for (size_t i = 0; i < files->count && r == 0; i++)
-        r = freeze_folder(&plan->view, files->items[i], error);
+        r = freeze_folder(&plan->layout, files->items[i], error);
     return r;
 }
 
-static bool has_guard(const struct view *view, const char *host_path)
+static bool has_guard(const struct layout *layout, const char *host_path)
 {
-    for (size_t i = 0; i < view->guard_count; i++)
-        if (view->guards[i].kind == GUARD_REPLACE && view->guards[i].host_path &&
-            strcmp(view->guards[i].host_path, host_path) == 0)
+    for (size_t i = 0; i < layout->guard_count; i++)
+        if (layout->guards[i].kind == GUARD_REPLACE && layout->guards[i].host_path &&
+            strcmp(layout->guards[i].host_path, host_path) == 0)
             return true;
     return false;
 }
 
 /* A tracked file is the project's own, and if it were hidden, the guest's git would commit it as empty. */
-static bool is_tracked(const struct spec *spec, const struct view *view, const char *real)
+static bool is_tracked(const struct spec *spec, const struct layout *layout, const char *real)
 {
-    return view_writes(view, real) && git_tracks(spec, real, false) > 0;
+    return layout_writes(layout, real) && git_tracks(spec, real, false) > 0;
 }
 
-static int guard_copies(const struct spec *spec, struct view *view, const char *audit_file, struct error *error)
+static int guard_copies(const struct spec *spec, struct layout *layout, const char *audit_file, struct error *error)
 {
     char folder[PATH_MAX], path[PATH_MAX];
     AUTO_LISTING struct listing listing = { 0 };
@@ -144,22 +144,22 @@ static int guard_copies(const struct spec *spec, struct view *view, const char *
         if (entry->type == DT_DIR || entry->type == DT_LNK || !is_audit_name(entry->name, audit_file) ||
             !path_join(path, folder, span_of(entry->name)))
             continue;
-        if (has_guard(view, path) || (!is_tracked(spec, view, path) && view_hide(view, path)))
+        if (has_guard(layout, path) || (!is_tracked(spec, layout, path) && layout_hide(layout, path)))
             count++;
     }
     if (count > ROTATED_MAX_COPIES)
         return error_refuse(error, "%s has more than %d rotated copies, too many to hide; move them elsewhere",
                             audit_file, ROTATED_MAX_COPIES);
-    return view->failed ? error_memory(error) : 0;
+    return layout->failed ? error_memory(error) : 0;
 }
 
-int outputs_guard_rotated(const struct spec *spec, struct view *view, struct error *error)
+int outputs_guard_rotated(const struct spec *spec, struct layout *layout, struct error *error)
 {
     int r = 0;
 
-    for (size_t i = 0; i < view->audit_files.count && r == 0; i++)
-        if (view_contains(view, view->audit_files.items[i]))
-            r = guard_copies(spec, view, view->audit_files.items[i], error);
+    for (size_t i = 0; i < layout->audit_files.count && r == 0; i++)
+        if (layout_contains(layout, layout->audit_files.items[i]))
+            r = guard_copies(spec, layout, layout->audit_files.items[i], error);
     return r;
 }
 
@@ -171,8 +171,8 @@ int outputs_plan_guards(struct plan *plan, struct error *error)
     for (size_t i = 0; i < COUNT(outputs); i++) {
         const char *path = spec_get(plan->spec, outputs[i]);
 
-        if (find_output(path, real) && !(outputs[i] == OPTION_LEARN && is_tracked(plan->spec, &plan->view, real)))
-            view_replace(&plan->view, path, NULL, false);
+        if (find_output(path, real) && !(outputs[i] == OPTION_LEARN && is_tracked(plan->spec, &plan->layout, real)))
+            layout_replace(&plan->layout, path, NULL, false);
     }
-    return outputs_guard_rotated(plan->spec, &plan->view, error);
+    return outputs_guard_rotated(plan->spec, &plan->layout, error);
 }

@@ -49,26 +49,26 @@ static void plan_system_folders(struct plan *plan)
         { ENTRY_LINK, "/dev/stdout", "/proc/self/fd/1" },
         { ENTRY_LINK, "/dev/stderr", "/proc/self/fd/2" },
     };
-    struct view *view = &plan->view;
+    struct layout *layout = &plan->layout;
     char path[PATH_MAX], real[PATH_MAX];
 
-    if (view->has_root)
-        view_add(view, ENTRY_FRAME, "/dev", "755");
+    if (layout->has_root)
+        layout_add(layout, ENTRY_FRAME, "/dev", "755");
     for (size_t i = 0; i < COUNT(fixed); i++)
-        if (!view->has_root || (!path_within(fixed[i].path, "/tmp") && !path_within(fixed[i].path, "/var")))
-            view_add(view, fixed[i].kind, fixed[i].path, fixed[i].source);
+        if (!layout->has_root || (!path_within(fixed[i].path, "/tmp") && !path_within(fixed[i].path, "/var")))
+            layout_add(layout, fixed[i].kind, fixed[i].path, fixed[i].source);
     FOR_EACH_PART (device, span_of(devices), ' ')
         if (path_join(path, "/", device))
-            view_add(view, ENTRY_DEVICE, path, path);
+            layout_add(layout, ENTRY_DEVICE, path, path);
     FOR_EACH_PART (folder, span_of(system_folders), ' ')
-        if (!view->has_root && path_join(path, "/", folder) && view_add_links(view, path, real) == 0 &&
-            !view_shows(view, real))
-            view_add(view, ENTRY_SYSTEM, real, real);
+        if (!layout->has_root && path_join(path, "/", folder) && layout_add_links(layout, path, real) == 0 &&
+            !layout_shows(layout, real))
+            layout_add(layout, ENTRY_SYSTEM, real, real);
 }
 
 void plan_free(struct plan *plan)
 {
-    view_free(&plan->view);
+    layout_free(&plan->layout);
     strv_free(&plan->hidden);
     strv_free(&plan->redacted);
     strv_free(&plan->toolchain_credentials);
@@ -83,17 +83,17 @@ bool plan_redact(struct plan *plan, const char *path)
 
     /* A file that cannot be checked is hidden whole: the guest could make a file of its own readable again. */
     if (r == -EACCES || r == -EFBIG || r == -EIO || errno_is_scarcity(-r) || span_has(buf_span(&text), '\0'))
-        return view_replace(&plan->view, path, NULL, false);
+        return layout_replace(&plan->layout, path, NULL, false);
     bool had = (strcmp(path_base(path), ".netrc") == 0 ? redact_netrc : redact_settings)(buf_span(&text), &clean);
-    return had && view_replace(&plan->view, path, &clean, false);
+    return had && layout_replace(&plan->layout, path, &clean, false);
 }
 
 /* Adds an ENTRY_GRANT. Only the flags of `mode` are used. */
-static void grant(struct plan *plan, const char *path, const char *source, struct view_entry mode)
+static void grant(struct plan *plan, const char *path, const char *source, struct layout_entry mode)
 {
-    view_make_room(&plan->view, path);
+    layout_make_room(&plan->layout, path);
 
-    struct view_entry *entry = view_add(&plan->view, ENTRY_GRANT, path, source);
+    struct layout_entry *entry = layout_add(&plan->layout, ENTRY_GRANT, path, source);
     if (entry) {
         entry->writable = mode.writable;
         entry->named = mode.named;
@@ -117,7 +117,7 @@ static int plan_home_volume(struct plan *plan, const char *path, struct error *e
     int r = volume ? state_volume(plan->spec, volume, plan->for_real, source, error) : 0;
 
     if (volume && r == 0 && (r = check_target(path, error)) == 0)
-        grant(plan, path, source, (struct view_entry){ .writable = true, .is_volume = true });
+        grant(plan, path, source, (struct layout_entry){ .writable = true, .is_volume = true });
     return r;
 }
 
@@ -126,7 +126,7 @@ static int plan_home(struct plan *plan, struct error *error)
     const struct spec_storage *storage = &plan->spec->storage;
     const char *home = spec_caller(plan->spec, "HOME");
     char real[PATH_MAX];
-    int r = home[0] == '/' ? view_add_links(&plan->view, home, real) : -EINVAL;
+    int r = home[0] == '/' ? layout_add_links(&plan->layout, home, real) : -EINVAL;
 
     if (spec_get(plan->spec, OPTION_USER))
         return error_refuse(error, "-u names a user of an image; add --image, or leave -u out");
@@ -140,9 +140,9 @@ static int plan_home(struct plan *plan, struct error *error)
     plan->guest->gid = getegid();
     span_copy(span_of(home), plan->guest->home, sizeof(plan->guest->home));
     span_copy(span_of(real), plan->guest->folder, sizeof(plan->guest->folder));
-    view_make_room(&plan->view, real);
+    layout_make_room(&plan->layout, real);
 
-    struct view_entry *entry = view_add(&plan->view, ENTRY_SCRATCH, real, "700");
+    struct layout_entry *entry = layout_add(&plan->layout, ENTRY_SCRATCH, real, "700");
     if (entry)
         entry->layered = storage->is_named || storage->layers.count;
     return plan_home_volume(plan, real, error);
@@ -154,12 +154,12 @@ static void grant_root(struct plan *plan)
     AUTO_LISTING struct listing listing = { 0 };
     char path[PATH_MAX];
 
-    plan->view.failed |= errno_is_scarcity(-listing_read(AT_FDCWD, "/", 0, 0, &listing));
+    plan->layout.failed |= errno_is_scarcity(-listing_read(AT_FDCWD, "/", 0, 0, &listing));
     for (size_t i = 0; i < listing.count; i++)
         if (listing.items[i].type == DT_DIR && !span_among(span_of(listing.items[i].name), "proc sys dev run tmp") &&
             path_join(path, "/", span_of(listing.items[i].name)))
             grant(plan, path, path,
-                  (struct view_entry){ .writable = plan->spec->workspace_mode == WORKSPACE_WRITABLE });
+                  (struct layout_entry){ .writable = plan->spec->workspace_mode == WORKSPACE_WRITABLE });
 }
 
 static int plan_workspace(struct plan *plan, struct error *error)
@@ -175,20 +175,20 @@ static int plan_workspace(struct plan *plan, struct error *error)
                         spec_caller(spec, "PWD"));
         return 0;
     }
-    int r = view_add_links(&plan->view, spec->workspace, plan->workspace);
+    int r = layout_add_links(&plan->layout, spec->workspace, plan->workspace);
     if (r == 0 && !S_ISDIR(path_type(plan->workspace)))
         r = -ENOTDIR;
     if (r < 0)
         return error_set(error, r, "share the workspace %s; name a folder that exists, as DIR, DIR:ro or DIR:cow",
                          spec->workspace);
     bool is_cow = spec->workspace_mode == WORKSPACE_COW;
-    if (strcmp(plan->workspace, "/") == 0 && !is_cow && !plan->view.has_root)
+    if (strcmp(plan->workspace, "/") == 0 && !is_cow && !plan->layout.has_root)
         grant_root(plan);
     else if ((r = check_target(plan->workspace, error)) < 0)
         return r;
     else
         grant(plan, plan->workspace, plan->workspace,
-              (struct view_entry){ .writable = spec->workspace_mode != WORKSPACE_READ_ONLY, .layered = is_cow });
+              (struct layout_entry){ .writable = spec->workspace_mode != WORKSPACE_READ_ONLY, .layered = is_cow });
     if (is_cow && !spec->storage.is_named)
         strv_printf(&plan->guest->notices, "changes to the workspace end with this run; to review and keep them, add "
                                            "--name NAME");
@@ -224,8 +224,8 @@ static int plan_volume(struct plan *plan, const struct spec_mount *mount, struct
         return r;
     /* The guest has some of the host's links, such as /lib and /var/run. */
     span_copy(span_of(mount->target), target, sizeof(target));
-    const struct view_entry *around = view_entry_at(&plan->view, target);
-    if (around && around->kind == ENTRY_LINK && !plan->view.has_root &&
+    const struct layout_entry *around = layout_entry_at(&plan->layout, target);
+    if (around && around->kind == ENTRY_LINK && !plan->layout.has_root &&
         ((r = path_walk(target, resolved, NULL, NULL)) == 0 || r == -ENOENT))
         span_copy(span_of(resolved), target, sizeof(target));
     if ((r = check_target(target, error)) < 0)
@@ -234,7 +234,7 @@ static int plan_volume(struct plan *plan, const struct spec_mount *mount, struct
         strv_printf(&plan->guest->notices, "-v %s is a named volume; for the folder here, write ./%s", mount->source,
                     mount->source);
     grant(plan, target, source,
-          (struct view_entry){ .named = true, .writable = !mount->read_only, .is_volume = mount->source[0] != '/' });
+          (struct layout_entry){ .named = true, .writable = !mount->read_only, .is_volume = mount->source[0] != '/' });
     return 0;
 }
 
@@ -245,12 +245,12 @@ static int plan_shown(struct plan *plan, const char *path, struct error *error)
 
     if (r < 0)
         return r;
-    strv_add(&plan->view.shown, span_of(real));
-    view_add_links(&plan->view, path, real);
-    if (view_shows(&plan->view, real))
+    strv_add(&plan->layout.shown, span_of(real));
+    layout_add_links(&plan->layout, path, real);
+    if (layout_shows(&plan->layout, real))
         return 0;
     if ((r = check_target(real, error)) == 0)
-        grant(plan, real, real, (struct view_entry){ .named = true });
+        grant(plan, real, real, (struct layout_entry){ .named = true });
     return r;
 }
 
@@ -259,9 +259,9 @@ static int plan_entries(struct plan *plan, struct error *error)
     const struct spec *spec = plan->spec;
     int r;
 
-    plan->view.has_root = spec->storage.has_root;
+    plan->layout.has_root = spec->storage.has_root;
     plan_system_folders(plan);
-    if (!plan->view.has_root)
+    if (!plan->layout.has_root)
         r = plan_home(plan, error);
     else if ((r = guest_files_find_user(plan, error)) == 0)
         r = plan_home_volume(plan, plan->guest->home, error);
@@ -271,7 +271,7 @@ static int plan_entries(struct plan *plan, struct error *error)
         if ((r = plan_volume(plan, &spec->mounts[i], error)) < 0)
             return r;
     workspace_guards_share_repository(plan);
-    if (!plan->view.has_root)
+    if (!plan->layout.has_root)
         toolchains_plan(plan);
     for (size_t i = 0; i < spec->options[OPTION_SHOW].count; i++)
         if ((r = plan_shown(plan, spec->options[OPTION_SHOW].items[i], error)) < 0)
@@ -287,7 +287,7 @@ static int plan_entries(struct plan *plan, struct error *error)
 static void note_hidden(struct plan *plan, const char *real)
 {
     strv_add(&plan->hidden, span_of(real));
-    if (view_writes(&plan->view, real) && git_tracks(plan->spec, real, false) > 0)
+    if (layout_writes(&plan->layout, real) && git_tracks(plan->spec, real, false) > 0)
         strv_printf(&plan->guest->warnings,
                     "git tracks %s, so 'git add' in the guest would stage what stands in for it; "
                     "untrack it, or check the guest's commits",
@@ -301,16 +301,16 @@ static int hide_source(struct plan *plan, const char *path, const struct buf *co
 
     if (!path_find_file_or_pipe(path, real))
         return 0;
-    if (strv_has(&plan->view.shown, real))
+    if (strv_has(&plan->layout.shown, real))
         return error_refuse(error, "--show %s would hand the guest a secret that is kept from it; leave it out", path);
-    if (view_replace(&plan->view, path, content, true))
+    if (layout_replace(&plan->layout, path, content, true))
         note_hidden(plan, real);
     return 0;
 }
 
 static int plan_hidden(struct plan *plan, const char *path, struct error *error)
 {
-    const struct view_entry *around = view_entry_at(&plan->view, path);
+    const struct layout_entry *around = layout_entry_at(&plan->layout, path);
     char real[PATH_MAX], translated[PATH_MAX];
 
     /* A path in a volume may be given as the guest sees it. */
@@ -318,12 +318,12 @@ static int plan_hidden(struct plan *plan, const char *path, struct error *error)
         path = translated;
     if (!realpath(path, real))
         return error_set(error, -errno, "hide %s; name a path that exists", path);
-    if (view_replace(&plan->view, path, NULL, true))
+    if (layout_replace(&plan->layout, path, NULL, true))
         note_hidden(plan, real);
     /* Even if the hidden folder is not shared, a toolchain inside it may be. */
-    for (size_t i = 0; i < plan->view.entry_count; i++)
-        if (plan->view.entries[i].kind == ENTRY_SYSTEM && path_within(plan->view.entries[i].source, real))
-            view_replace(&plan->view, plan->view.entries[i].source, NULL, true);
+    for (size_t i = 0; i < plan->layout.entry_count; i++)
+        if (plan->layout.entries[i].kind == ENTRY_SYSTEM && path_within(plan->layout.entries[i].source, real))
+            layout_replace(&plan->layout, plan->layout.entries[i].source, NULL, true);
     return 0;
 }
 
@@ -343,10 +343,10 @@ static int plan_named_guards(struct plan *plan, struct error *error)
         r = hide_source(plan, spec->stand_ins[i].path, &spec->stand_ins[i].content, error);
     for (size_t k = 0; k < COUNT(kept); k++)
         for (size_t i = 0; i < spec->options[kept[k]].count; i++)
-            view_protect(&plan->view, spec->options[kept[k]].items[i]);
+            layout_protect(&plan->layout, spec->options[kept[k]].items[i]);
     for (size_t i = 0; i < spec->mount_count; i++)
         if (spec->mounts[i].source[0] == '/')
-            view_pin(&plan->view, spec->mounts[i].source);
+            layout_pin(&plan->layout, spec->mounts[i].source);
     return r;
 }
 
@@ -357,16 +357,16 @@ static void hide_credentials(struct plan *plan)
 
     FOR_EACH_PART (file, span_of(system_credentials), ' ')
         if (path_join(path, "/", file) && ids_guest_can_read(path))
-            view_replace(&plan->view, path, NULL, false);
+            layout_replace(&plan->layout, path, NULL, false);
     FOR_EACH_PART (file, span_of(system_settings), ' ')
         if (path_join(path, "/", file))
             plan_redact(plan, path);
-    plan->view.failed |= plan->toolchain_credentials.failed;
+    plan->layout.failed |= plan->toolchain_credentials.failed;
     for (size_t i = 0; i < plan->toolchain_credentials.count; i++)
-        view_replace(&plan->view, plan->toolchain_credentials.items[i], NULL, false);
+        layout_replace(&plan->layout, plan->toolchain_credentials.items[i], NULL, false);
     FOR_EACH_PART (file, span_of(home_credentials), ' ')
-        if (home[0] && path_join(path, home, file) && view_shows(&plan->view, path) &&
-            view_replace(&plan->view, path, NULL, false))
+        if (home[0] && path_join(path, home, file) && layout_shows(&plan->layout, path) &&
+            layout_replace(&plan->layout, path, NULL, false))
             strv_add(&plan->hidden, span_of(path));
 }
 
@@ -380,9 +380,9 @@ static void hide_bound_sockets(struct plan *plan)
     file_read(AT_FDCWD, "/proc/net/unix", &list, SOCKET_LIST_MAX_BYTES);
     FOR_EACH_PART (line, buf_span(&list), '\n')
         if (span_copy(span_skip(line, span_until(line, "/@").len), path, sizeof(path)) && path[0] == '/' &&
-            view_shows(&plan->view, path) && !view_entry_at(&plan->view, path)->named && lstat(path, &status) == 0 &&
-            S_ISSOCK(status.st_mode))
-            view_replace(&plan->view, path, NULL, false);
+            layout_shows(&plan->layout, path) && !layout_entry_at(&plan->layout, path)->named &&
+            lstat(path, &status) == 0 && S_ISSOCK(status.st_mode))
+            layout_replace(&plan->layout, path, NULL, false);
 }
 
 static void protect_own_files(struct plan *plan)
@@ -391,15 +391,15 @@ static void protect_own_files(struct plan *plan)
 
     /* The guest must not change hushbox's helpers, which may be started while the guest runs, and afterwards. */
     if (process_find_helper("hushbox-gateway", path, NULL) == 0)
-        view_protect(&plan->view, path);
+        layout_protect(&plan->layout, path);
     if (plan->spec->storage.folder[0] && process_find_helper(TREE_HELPER, path, NULL) == 0)
-        view_protect(&plan->view, path);
+        layout_protect(&plan->layout, path);
     if (!state_locate(plan->spec, path))
         return;
     /* Only a state folder that exists can be hidden, and another command may make one while this guest runs. */
-    if (plan->for_real && path_walk(path, real, NULL, NULL) == -ENOENT && view_contains(&plan->view, real))
+    if (plan->for_real && path_walk(path, real, NULL, NULL) == -ENOENT && layout_contains(&plan->layout, real))
         state_folder(plan->spec, "", true, path, NULL);
-    view_replace(&plan->view, path, NULL, true);
+    layout_replace(&plan->layout, path, NULL, true);
 }
 
 int plan_make(struct plan *plan, struct error *error)
@@ -414,10 +414,10 @@ int plan_make(struct plan *plan, struct error *error)
     if (!(landlock_known_rights() & LANDLOCK_RIGHT_RESOLVE_UNIX))
         hide_bound_sockets(plan);
     protect_own_files(plan);
-    view_guard_guest(&plan->view, GUARD_READ_ONLY, "/proc/sys", NULL);
-    view_guard_guest(&plan->view, GUARD_REPLACE, "/proc/keys", NULL);
+    layout_guard_guest(&plan->layout, GUARD_READ_ONLY, "/proc/sys", NULL);
+    layout_guard_guest(&plan->layout, GUARD_REPLACE, "/proc/keys", NULL);
     workspace_guards_announce(plan);
-    return view_finish(&plan->view) < 0 ? error_memory(error) : 0;
+    return layout_finish(&plan->layout) < 0 ? error_memory(error) : 0;
 }
 
 static void describe_line(struct buf *out, const char *label, const char *path, const char *source)
@@ -438,8 +438,8 @@ void plan_describe(const struct plan *plan, struct buf *out)
     buf_add_string(out, "files:\n");
     if (spec_has_base(plan->spec))
         describe_line(out, image ? "image" : "snapshot", image ? image : spec_get(plan->spec, OPTION_FROM), NULL);
-    FOR_EACH (const struct view_entry, entry, plan->view.entries, plan->view.entry_count) {
-        if (view_entry_is_host(entry))
+    FOR_EACH (const struct layout_entry, entry, plan->layout.entries, plan->layout.entry_count) {
+        if (layout_entry_is_host(entry))
             describe_line(out,
                           entry->layered    ? "cow"
                           : entry->writable ? "writable"
@@ -448,7 +448,7 @@ void plan_describe(const struct plan *plan, struct buf *out)
         else if (entry->kind == ENTRY_SCRATCH)
             describe_line(out, entry->layered ? "kept" : "empty", entry->path, NULL);
     }
-    FOR_EACH (const struct view_guard, guard, plan->view.guards, plan->view.guard_count)
+    FOR_EACH (const struct layout_guard, guard, plan->layout.guards, plan->layout.guard_count)
         if (guard->kind != GUARD_PIN && guard->host_path)
             describe_line(out,
                           guard->kind == GUARD_READ_ONLY ? "protected"

@@ -1,14 +1,14 @@
-/* Works out a jail's view from its spec. The steps run in this order: every entry, then every guard. */
+/* Works out a jail's layout from its spec. The steps run in this order: every entry, then every guard. */
 #pragma once
 
 #include "backend/guest.h"
-#include "backend/jail/view.h"
+#include "backend/jail/layout.h"
 
 struct plan {
     struct guest *guest;
     const struct spec *spec;
     bool for_real; /* otherwise nothing is made or remembered */
-    struct view view;
+    struct layout layout;
     char workspace[PATH_MAX]; /* the real path, or empty */
     struct strv hidden;       /* the paths that the caller is told are hidden */
     struct strv redacted;     /* the files that the caller is told are shown without their credentials */

@@ -19,20 +19,20 @@
 
 /* Above the descriptors that the agent is given. */
 #define SPARE_FD 10
-/* How many descriptors the set-up needs besides one for each entry of the view. */
+/* How many descriptors the set-up needs besides one for each entry of the layout. */
 #define MAX_OTHER_FDS (64 + CAPTURE_MAX_SOCKETS)
 
 /* Has Landlock keep the guest from every Unix socket that it did not make, but for those that the caller named. */
-static int close_host_sockets(const struct view *view)
+static int close_host_sockets(const struct layout *layout)
 {
     /* A rule set withholds moving files between folders unless that is granted. */
     AUTO_CLOSE int ruleset_fd = landlock_begin(LANDLOCK_RIGHT_RESOLVE_UNIX | LANDLOCK_ACCESS_FS_REFER);
     int r = ruleset_fd < 0 ? ruleset_fd : landlock_allow(ruleset_fd, "/", LANDLOCK_ACCESS_FS_REFER);
 
     /* A failure is ignored: a path that a guard has covered has nothing to allow. */
-    for (size_t i = 0; i < view->entry_count && r == 0; i++)
-        if (view->entries[i].named)
-            landlock_allow(ruleset_fd, view->entries[i].path, LANDLOCK_RIGHT_RESOLVE_UNIX);
+    for (size_t i = 0; i < layout->entry_count && r == 0; i++)
+        if (layout->entries[i].named)
+            landlock_allow(ruleset_fd, layout->entries[i].path, LANDLOCK_RIGHT_RESOLVE_UNIX);
     return r < 0 ? r : landlock_enforce(ruleset_fd);
 }
 
@@ -67,10 +67,10 @@ static int limit_capabilities(uint32_t kept)
 }
 
 /* Whether the guest could leave a set-id program of the host's root where someone else can run it. */
-static bool writes_as_root(const struct view *view, const struct ids *ids)
+static bool writes_as_root(const struct layout *layout, const struct ids *ids)
 {
-    for (size_t i = 0; i < view->entry_count; i++)
-        if (view->entries[i].writable && !view->entries[i].layered && !view->entries[i].is_volume)
+    for (size_t i = 0; i < layout->entry_count; i++)
+        if (layout->entries[i].writable && !layout->entries[i].layered && !layout->entries[i].is_volume)
             return ids->mapped;
     return ids->mapped && !ids->has_users;
 }
@@ -93,7 +93,7 @@ int setup_raise_oom_score(pid_t pid, struct error *error)
 }
 
 /* The last step before the agent runs: gives up all that the set-up needed. */
-static int confine_guest(const struct view *view, const struct ids *ids, uint64_t max_pids, struct error *error)
+static int confine_guest(const struct layout *layout, const struct ids *ids, uint64_t max_pids, struct error *error)
 {
     int r;
 
@@ -102,13 +102,13 @@ static int confine_guest(const struct view *view, const struct ids *ids, uint64_
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return error_set(error, -errno, "forbid new privileges");
     if (landlock_known_rights() & LANDLOCK_RIGHT_RESOLVE_UNIX)
-        r = close_host_sockets(view);
+        r = close_host_sockets(layout);
     if (r < 0)
         return error_set(error, r, "close the host's sockets with Landlock");
     r = limit_capabilities(ids->has_users ? IMAGE_CAPABILITIES : 0);
     if (r < 0)
         return error_set(error, r, "drop capabilities");
-    r = filter_install(writes_as_root(view, ids) ? &filter_mapped_guest : &filter_guest);
+    r = filter_install(writes_as_root(layout, ids) ? &filter_mapped_guest : &filter_guest);
     if (r == 0 && ids->has_users && !owners_are_many(&ids->owners))
         r = filter_install(&filter_single_id);
     return r < 0 ? error_set(error, r, "install the seccomp filter; the kernel needs CONFIG_SECCOMP_FILTER") : 0;
@@ -223,19 +223,19 @@ static int begin_tree(struct tree_job *job, struct error *error)
 
     /* Root's guest has ids that own nothing and may not reach the sources, so the keeper has opened them. */
     if (!setup->ids.mapped) {
-        if ((r = mounts_open_sources(setup->view, error)) < 0)
+        if ((r = mounts_open_sources(setup->layout, error)) < 0)
             return r;
-        r = hypervisor ? mounts_open_sources(&hypervisor->view, error)
+        r = hypervisor ? mounts_open_sources(&hypervisor->layout, error)
                        : mounts_open_agent(setup->agent_path, &job->tree, error);
         if (r < 0)
             return r;
     }
     if (setup->guest->spec->storage.folder[0] &&
-        (r = mounts_open_layers(setup->guest, setup->view, &job->tree.root_fd, error)) < 0)
+        (r = mounts_open_layers(setup->guest, setup->layout, &job->tree.root_fd, error)) < 0)
         return r;
-    if (hypervisor && (r = mounts_begin(&hypervisor->view, &job->outer, NULL, error)) < 0)
+    if (hypervisor && (r = mounts_begin(&hypervisor->layout, &job->outer, NULL, error)) < 0)
         return r;
-    return mounts_begin(setup->view, &job->tree, hypervisor ? &job->outer : NULL, error);
+    return mounts_begin(setup->layout, &job->tree, hypervisor ? &job->outer : NULL, error);
 }
 
 static void *run_tree_job(void *context)
@@ -250,7 +250,7 @@ static void *run_tree_job(void *context)
 static int build_both(struct tree_job *job, struct error *error)
 {
     size_t entry_count =
-        job->setup->view->entry_count + (job->setup->hypervisor ? job->setup->hypervisor->view.entry_count : 0);
+        job->setup->layout->entry_count + (job->setup->hypervisor ? job->setup->hypervisor->layout.entry_count : 0);
     pthread_t thread;
 
     /* Grow the table of descriptors now: once two threads share it, growing would wait for an RCU grace period. */
@@ -269,17 +269,17 @@ static int build_both(struct tree_job *job, struct error *error)
 
 static int pass_tree(const struct setup *setup, const struct guest_tree *tree)
 {
-    const struct view *view = setup->view;
+    const struct layout *layout = setup->layout;
     AUTO_BUF struct buf indexes = { 0 };
     /* /proc is not opened by its path, since an image decides where that leads. */
-    int proc_fd = view_entry_at(setup->hypervisor ? &setup->hypervisor->view : view, "/proc")->fd;
+    int proc_fd = layout_entry_at(setup->hypervisor ? &setup->hypervisor->layout : layout, "/proc")->fd;
     int fds[MESSAGE_MAX_FDS] = { openat(proc_fd, "self/ns/user", O_RDONLY | O_CLOEXEC),
                                  openat(proc_fd, "self/ns/mnt", O_RDONLY | O_CLOEXEC), tree->covers_fd };
     size_t count = SETUP_TREE_FDS;
 
-    for (size_t g = 0; g < view->guard_count; g++) {
-        const struct view_entry *entry = view_entry_at(view, view->guards[g].path);
-        bool is_needed = view->guards[g].kind != GUARD_PIN && view->guards[g].host_path && entry;
+    for (size_t g = 0; g < layout->guard_count; g++) {
+        const struct layout_entry *entry = layout_entry_at(layout, layout->guards[g].path);
+        bool is_needed = layout->guards[g].kind != GUARD_PIN && layout->guards[g].host_path && entry;
 
         for (size_t i = SETUP_TREE_FDS; i < count && is_needed; i++)
             is_needed = fds[i] != entry->fd;
@@ -288,7 +288,7 @@ static int pass_tree(const struct setup *setup, const struct guest_tree *tree)
         if (count == COUNT(fds))
             return -EMFILE;
         fds[count++] = entry->fd;
-        wire_put_u32(&indexes, (uint32_t)(entry - view->entries));
+        wire_put_u32(&indexes, (uint32_t)(entry - layout->entries));
     }
     return indexes.failed ? -ENOMEM : message_send(setup->setup_fd, SETUP_TREE, buf_span(&indexes), fds, count);
 }
@@ -300,11 +300,12 @@ static int build(struct setup *setup, struct guest_tree *tree, struct error *err
     int r = build_both(&job, error);
 
     *tree = job.tree;
-    if (r < 0 || (r = mounts_finish(setup->view, tree, error)) < 0 || (r = mounts_seal(setup->view, tree, error)) < 0 ||
-        (setup->hypervisor && (r = mounts_seal(&setup->hypervisor->view, &job.outer, error)) < 0) ||
+    if (r < 0 || (r = mounts_finish(setup->layout, tree, error)) < 0 ||
+        (r = mounts_seal(setup->layout, tree, error)) < 0 ||
+        (setup->hypervisor && (r = mounts_seal(&setup->hypervisor->layout, &job.outer, error)) < 0) ||
         (r = mounts_enter(setup->hypervisor ? &job.outer : tree, error)) < 0)
         return r;
-    if (!setup->view->has_root)
+    if (!setup->layout->has_root)
         umask(callers_mask);
     r = pass_tree(setup, tree);
     return r < 0 ? error_set(error, r, "pass the guest's namespaces out") : 0;
@@ -325,7 +326,7 @@ static int part_from_keeper(struct setup *setup, int *given, size_t count, struc
     if (close_range((unsigned)count, ~0U, CLOSE_RANGE_CLOEXEC) < 0 || setsid() < 0 ||
         sigprocmask(SIG_SETMASK, &none, NULL) < 0)
         return error_set(error, -errno, "part from the keeper");
-    return confine_guest(setup->view, &setup->ids, setup->max_pids, error);
+    return confine_guest(setup->layout, &setup->ids, setup->max_pids, error);
 }
 
 static int become_agent(struct setup *setup, const struct guest_tree *tree, struct error *error)

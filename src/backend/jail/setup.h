@@ -23,12 +23,12 @@ enum {
 
 /* What runs in the agent's place where the guest is a VM. The jail then has no network at all. */
 struct hypervisor {
-    struct view view; /* all that the hypervisor sees, besides the guest's view at HYPERVISOR_GUEST_PATH */
+    struct layout layout; /* all that the hypervisor sees, besides the guest's layout at HYPERVISOR_GUEST_PATH */
     struct strv argv, environment;
     uint64_t max_data_bytes, stack_bytes; /* of all its private memory, and of each thread */
     struct {
         int fd;           /* borrowed; used if `path` is NULL */
-        const char *path; /* in `view`, where a read-only mount keeps the file from being opened again for writing */
+        const char *path; /* in `layout`, where a read-only mount keeps the file from being opened again for writing */
         int flags;
     } given[HYPERVISOR_MAX_FDS]; /* its descriptors, by their numbers */
     size_t given_count;
@@ -37,7 +37,7 @@ struct hypervisor {
 struct setup {
     struct hypervisor *hypervisor; /* or NULL */
     const struct guest *guest;
-    struct view *view;
+    struct layout *layout;
     struct ids ids;
     uint64_t max_pids;
     const char *agent_path;

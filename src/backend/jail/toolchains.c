@@ -34,7 +34,7 @@ static bool is_too_wide(const struct plan *plan, const char *real)
 static int refuse_guests_link(void *context, const char *component, const struct stat *status)
 {
     const struct plan *plan = context;
-    bool is_guests = view_writes(&plan->view, component) || path_within(component, plan->workspace);
+    bool is_guests = layout_writes(&plan->layout, component) || path_within(component, plan->workspace);
 
     return S_ISLNK(status->st_mode) && is_guests ? -EXDEV : 0;
 }
@@ -45,13 +45,13 @@ static void share(struct plan *plan, const char *path)
 
     if (path_walk(path, real, refuse_guests_link, plan) < 0 || is_too_wide(plan, real))
         return;
-    view_add_links(&plan->view, path, real);
+    layout_add_links(&plan->layout, path, real);
 
     /* A toolchain may go into an empty folder or a lasting home, but not over what the caller mounted. */
-    const struct view_entry *around = view_entry_at(&plan->view, real);
-    if (view_shows(&plan->view, real) || (around && around->named))
+    const struct layout_entry *around = layout_entry_at(&plan->layout, real);
+    if (layout_shows(&plan->layout, real) || (around && around->named))
         return;
-    view_add(&plan->view, ENTRY_SYSTEM, real, real);
+    layout_add(&plan->layout, ENTRY_SYSTEM, real, real);
     for (struct span rest = span_of(credential_files); rest.len;)
         if (path_join(file, real, span_next(&rest, ' ')) && access(file, F_OK) == 0)
             strv_add(&plan->toolchain_credentials, span_of(file));
@@ -100,10 +100,10 @@ static bool share_package(struct plan *plan, const char *folder)
             return false;
         }
     }
-    bool is_new = !view_shows(&plan->view, root);
+    bool is_new = !layout_shows(&plan->layout, root);
     share(plan, root);
     /* A virtual environment runs on an interpreter that lies elsewhere. */
-    if (is_new && view_shows(&plan->view, root) && path_join(path, folder, SPAN("python")))
+    if (is_new && layout_shows(&plan->layout, root) && path_join(path, folder, SPAN("python")))
         follow_link(plan, path);
     return true;
 }
@@ -119,9 +119,9 @@ static void follow_link(struct plan *plan, const char *link)
     if (path_walk(link, folder, refuse_guests_link, plan) < 0 && !find_manager(plan, real, manager))
         return;
     path_parent(folder, real);
-    if (!view_shows(&plan->view, real) && !share_package(plan, folder))
+    if (!layout_shows(&plan->layout, real) && !share_package(plan, folder))
         share(plan, real);
-    view_add_links(&plan->view, link, real);
+    layout_add_links(&plan->layout, link, real);
 }
 
 static void follow_links_in(struct plan *plan, const char *folder)
@@ -130,7 +130,7 @@ static void follow_links_in(struct plan *plan, const char *folder)
     AUTO_LISTING struct listing listing = { 0 };
     char link[PATH_MAX], target[PATH_MAX];
 
-    plan->view.failed |= listing_read(fd, NULL, 0, FOLDER_MAX_ENTRIES, &listing) == -ENOMEM;
+    plan->layout.failed |= listing_read(fd, NULL, 0, FOLDER_MAX_ENTRIES, &listing) == -ENOMEM;
     FOR_EACH (const struct listed, entry, listing.items, listing.count) {
         ssize_t len = entry->type == DT_LNK ? readlinkat(fd, entry->name, target, sizeof(target)) : 0;
 
@@ -159,8 +159,8 @@ static void share_path_folder(struct plan *plan, const char *folder)
 
     if (path_walk(folder, real, refuse_guests_link, plan) < 0 || is_too_wide(plan, real) || !path_exists_in(real, "."))
         return;
-    if (!view_writes(&plan->view, real)) {
-        if (!view_shows(&plan->view, real))
+    if (!layout_writes(&plan->layout, real)) {
+        if (!layout_shows(&plan->layout, real))
             share_package(plan, real);
         share(plan, folder);
     }

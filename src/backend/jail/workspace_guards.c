@@ -19,9 +19,9 @@ void workspace_guards_share_repository(struct plan *plan)
     if (!plan->workspace[0] || !path_join(entry, plan->workspace, SPAN(".git")))
         return;
 
-    bool leads_out = git_open(entry, &repository) && !view_shows(&plan->view, repository.common);
+    bool leads_out = git_open(entry, &repository) && !layout_shows(&plan->layout, repository.common);
     bool is_ours = leads_out && !path_within(repository.dir, plan->workspace) && git_is_linked_back(&repository);
-    plan->view.failed |= repository.shortage < 0;
+    plan->layout.failed |= repository.shortage < 0;
     if (!leads_out)
         return;
     if (!is_ours) {
@@ -30,7 +30,7 @@ void workspace_guards_share_repository(struct plan *plan)
                     repository.common, repository.common);
         return;
     }
-    struct view_entry *shared = view_add(&plan->view, ENTRY_GRANT, repository.common, repository.common);
+    struct layout_entry *shared = layout_add(&plan->layout, ENTRY_GRANT, repository.common, repository.common);
     if (shared)
         shared->writable = plan->spec->workspace_mode == WORKSPACE_WRITABLE;
 }
@@ -43,10 +43,10 @@ static void take_guard_search(const struct plan *plan, struct guard_search *sear
 
     if (plan->workspace[0])
         guard_search_folder(search, plan->workspace);
-    for (size_t i = 0; i < plan->view.entry_count; i++) {
-        const char *source = plan->view.entries[i].source;
+    for (size_t i = 0; i < plan->layout.entry_count; i++) {
+        const char *source = plan->layout.entries[i].source;
 
-        if (plan->view.entries[i].kind != ENTRY_GRANT || path_within(source, plan->workspace))
+        if (plan->layout.entries[i].kind != ENTRY_GRANT || path_within(source, plan->workspace))
             continue;
         if (shortage_exists_in(shortage, source, "HEAD") && shortage_exists_in(shortage, source, "objects"))
             guard_search_folder(search, source);
@@ -80,7 +80,7 @@ static void list_exposed(const struct plan *plan, const struct git_controls *con
 
     for (size_t l = 0; l < COUNT(lists); l++)
         for (size_t i = 0; i < lists[l]->count; i++)
-            if (shortage_note_call(shortage, realpath(lists[l]->items[i], real)) && view_writes(&plan->view, real))
+            if (shortage_note_call(shortage, realpath(lists[l]->items[i], real)) && layout_writes(&plan->layout, real))
                 strv_add_once(out, real);
     shortage_note_failed(shortage, out->failed);
 }
@@ -91,7 +91,7 @@ static void make_hook_folder(const struct plan *plan, const char *path)
     char real[PATH_MAX], parent[PATH_MAX];
     struct stat owner;
 
-    if (path_walk(path, real, NULL, NULL) != -ENOENT || !view_writes(&plan->view, real))
+    if (path_walk(path, real, NULL, NULL) != -ENOENT || !layout_writes(&plan->layout, real))
         return;
     if (path_parent(parent, real) && stat(parent, &owner) == 0 && mkdir(real, 0777) == 0 && geteuid() == 0 &&
         lchown(real, owner.st_uid, owner.st_gid) < 0)
@@ -109,15 +109,15 @@ static void guard_git(struct plan *plan, struct guard_search *search)
 
         if (!path_within(path, "/etc") && shortage_note_call(shortage, plan_redact(plan, path)))
             strv_add_once(&plan->redacted, path);
-        shortage_note_call(shortage, view_protect(&plan->view, path));
+        shortage_note_call(shortage, layout_protect(&plan->layout, path));
     }
     for (size_t i = 0; i < controls.hook_folders.count; i++) {
         if (plan->for_real && plan->spec->workspace_mode != WORKSPACE_COW)
             make_hook_folder(plan, controls.hook_folders.items[i]);
-        shortage_note_call(shortage, view_protect(&plan->view, controls.hook_folders.items[i]));
+        shortage_note_call(shortage, layout_protect(&plan->layout, controls.hook_folders.items[i]));
     }
     for (size_t i = 0; i < controls.others.count; i++)
-        shortage_note_call(shortage, view_protect(&plan->view, controls.others.items[i]));
+        shortage_note_call(shortage, layout_protect(&plan->layout, controls.others.items[i]));
     list_exposed(plan, &controls, &plan->git_controls, shortage);
     /* An entry in git's index is a control too: a tracked credential file is not hidden. */
     for (size_t i = 0; i < search->tracked_credentials.count; i++)
@@ -128,7 +128,7 @@ static void guard_git(struct plan *plan, struct guard_search *search)
 static bool redact_login_file(struct plan *plan, const char *path, const char *real)
 {
     if ((strcmp(path_base(path), ".netrc") == 0) != (strcmp(path_base(real), ".netrc") == 0))
-        return view_replace(&plan->view, path, NULL, false);
+        return layout_replace(&plan->layout, path, NULL, false);
     return plan_redact(plan, path);
 }
 
@@ -147,7 +147,7 @@ static int guard_untracked(struct plan *plan, const char *path, bool is_login, i
         return error_set(error, r, "record that %s is hidden; make room in hushbox's state folder, or set HUSHBOX_HOME",
                          real);
     if (r == 0 && shortage_note_call(shortage, is_login ? redact_login_file(plan, path, real)
-                                                        : view_replace(&plan->view, path, NULL, false)))
+                                                        : layout_replace(&plan->layout, path, NULL, false)))
         strv_add_once(is_login ? &plan->redacted : &plan->hidden, real);
     return 0;
 }
@@ -161,10 +161,10 @@ static int guard_credentials(struct plan *plan, struct guard_search *search, str
     for (size_t i = 0; i < search->login_files.count && r == 0; i++)
         r = guard_untracked(plan, search->login_files.items[i], true, shortage, error);
     for (size_t i = 0; i < search->sockets.count; i++)
-        shortage_note_call(shortage, view_replace(&plan->view, search->sockets.items[i], NULL, false));
+        shortage_note_call(shortage, layout_replace(&plan->layout, search->sockets.items[i], NULL, false));
     /* Hide unreadable folders whole: a guest could have closed one to evade the search, and open it again later. */
     for (size_t i = 0; i < search->closed.count; i++)
-        if (shortage_note_call(shortage, view_replace(&plan->view, search->closed.items[i], NULL, false)))
+        if (shortage_note_call(shortage, layout_replace(&plan->layout, search->closed.items[i], NULL, false)))
             strv_add_once(&plan->hidden, search->closed.items[i]);
     return r;
 }
@@ -202,7 +202,7 @@ int workspace_guards_plan(struct plan *plan, struct error *error)
     AUTO_GUARD_SEARCH struct guard_search search = { 0 };
     int r;
 
-    /* The view's functions also return false for a guard that is not needed, and then leave errno as it was. */
+    /* The layout's functions also return false for a guard that is not needed, and then leave errno as it was. */
     errno = 0;
     take_guard_search(plan, &search);
     if (search.shortage)
@@ -219,9 +219,9 @@ int workspace_guards_plan(struct plan *plan, struct error *error)
     if ((r = guard_credentials(plan, &search, error)) < 0)
         return r;
     guard_git(plan, &search);
-    for (size_t i = 0; i < plan->view.guard_count; i++)
-        if (plan->view.guards[i].kind == GUARD_REPLACE && plan->view.guards[i].host_path)
-            exclude_from_git(plan, plan->view.guards[i].host_path, &search.shortage);
+    for (size_t i = 0; i < plan->layout.guard_count; i++)
+        if (plan->layout.guards[i].kind == GUARD_REPLACE && plan->layout.guards[i].host_path)
+            exclude_from_git(plan, plan->layout.guards[i].host_path, &search.shortage);
     shortage_note_failed(&search.shortage, plan->hidden.failed || plan->redacted.failed || plan->git_controls.failed ||
                                                plan->guest->git_excludes.failed || plan->guest->warnings.failed);
     return shortage_refuse(search.shortage, error);
@@ -247,7 +247,7 @@ static bool has_newly_closed(const struct plan *plan, const struct guard_search 
     for (size_t i = 0; i < search->closed.count; i++) {
         const char *path = search->closed.items[i];
 
-        if (!strv_has(&plan->hidden, path) && view_writes(&plan->view, path) && lstat(path, &status) == 0 &&
+        if (!strv_has(&plan->hidden, path) && layout_writes(&plan->layout, path) && lstat(path, &status) == 0 &&
             status.st_uid == geteuid())
             return true;
     }

@@ -30,17 +30,17 @@ static void describe_line(struct workspace_copy *sync, const char *label, const 
     buf_add_char(&sync->description, '\n');
 }
 
-static struct span find_stand_in(const struct view *view, const char *name)
+static struct span find_stand_in(const struct layout *layout, const char *name)
 {
-    for (size_t i = 0; name && i < view->file_count; i++)
-        if (strcmp(view->files[i].name, name) == 0)
-            return buf_span(&view->files[i].content);
+    for (size_t i = 0; name && i < layout->file_count; i++)
+        if (strcmp(layout->files[i].name, name) == 0)
+            return buf_span(&layout->files[i].content);
     return SPAN("");
 }
 
-static void take_guards(struct workspace_copy *sync, const struct view *view)
+static void take_guards(struct workspace_copy *sync, const struct layout *layout)
 {
-    FOR_EACH (const struct view_guard, guard, view->guards, view->guard_count) {
+    FOR_EACH (const struct layout_guard, guard, layout->guards, layout->guard_count) {
         const char *path = guard->host_path;
 
         if (!path || !path_within(path, sync->path))
@@ -53,7 +53,7 @@ static void take_guards(struct workspace_copy *sync, const struct view *view)
         } else {
             /* An env file's stand-in is not sent, as it has plain values, which must not reach a disk. The guest has
              * those values as variables anyway. */
-            add_guard(sync, SYNC_GUARD_HIDE, path, find_stand_in(view, guard->yields ? guard->file : NULL));
+            add_guard(sync, SYNC_GUARD_HIDE, path, find_stand_in(layout, guard->yields ? guard->file : NULL));
             describe_line(sync, guard->yields && guard->file ? "replaced" : "hidden", path);
             if (!guard->yields && !strv_has(&sync->ever_hidden, path))
                 strv_add(&sync->ever_hidden, span_of(path));
@@ -63,9 +63,9 @@ static void take_guards(struct workspace_copy *sync, const struct view *view)
      * so that they win over other guards. */
     for (size_t i = 0; i < sync->ever_hidden.count; i++)
         add_guard(sync, SYNC_GUARD_HIDE, sync->ever_hidden.items[i], SPAN(""));
-    for (size_t i = 0; i < view->shown.count; i++)
-        if (path_within(view->shown.items[i], sync->path))
-            add_guard(sync, SYNC_GUARD_SHOW, view->shown.items[i], SPAN(""));
+    for (size_t i = 0; i < layout->shown.count; i++)
+        if (path_within(layout->shown.items[i], sync->path))
+            add_guard(sync, SYNC_GUARD_SHOW, layout->shown.items[i], SPAN(""));
 }
 
 struct local_plan {
@@ -120,9 +120,9 @@ static int make_plan(struct workspace_copy *sync, struct local_plan *local, cons
     if (strcmp(plan->workspace, sync->path) != 0)
         return error_refuse(error, "the workspace %s now leads to another folder; start the sandbox again",
                             spec->workspace);
-    for (size_t i = 0; told && i < plan->view.entry_count; i++)
-        if (plan->view.entries[i].kind == ENTRY_GRANT && !plan->view.entries[i].named &&
-            !path_within(plan->view.entries[i].source, sync->path))
+    for (size_t i = 0; told && i < plan->layout.entry_count; i++)
+        if (plan->layout.entries[i].kind == ENTRY_GRANT && !plan->layout.entries[i].named &&
+            !path_within(plan->layout.entries[i].source, sync->path))
             strv_printf(&told->notices,
                         ".git leads out of the workspace, and that is not copied, so git will not work");
     describe_line(sync,
@@ -130,7 +130,7 @@ static int make_plan(struct workspace_copy *sync, struct local_plan *local, cons
                   : spec->workspace_mode == WORKSPACE_COW    ? "cow copy"
                                                              : "read-only",
                   sync->path);
-    take_guards(sync, &plan->view);
+    take_guards(sync, &plan->layout);
     return sync->guards.failed || sync->ever_hidden.failed ? error_memory(error) : 0;
 }
 

@@ -1,6 +1,6 @@
 #include "backend/vm/boot_layout.h"
 
-void layout_put(struct buf *out, const struct boot_layout *layout)
+void boot_layout_put(struct buf *out, const struct boot_layout *layout)
 {
     wire_put_blob(out, layout->seed);
     wire_put_u64(out, layout->wall_ms);
@@ -11,7 +11,7 @@ void layout_put(struct buf *out, const struct boot_layout *layout)
     wire_put_blob(out, layout->steps);
 }
 
-bool layout_get(struct reader *reader, struct boot_layout *out)
+bool boot_layout_get(struct reader *reader, struct boot_layout *out)
 {
     out->seed = wire_get_blob(reader);
     out->wall_ms = wire_get_u64(reader);
@@ -23,14 +23,14 @@ bool layout_get(struct reader *reader, struct boot_layout *out)
     return !reader->failed && out->seed.len == LAYOUT_SEED_BYTES;
 }
 
-void layout_put_step(struct buf *steps, enum layout_step_kind kind, const char *path, struct span detail)
+void boot_layout_put_step(struct buf *steps, enum boot_layout_step_kind kind, const char *path, struct span detail)
 {
     wire_put_u8(steps, (uint8_t)kind);
     wire_put_blob(steps, span_of(path));
     wire_put_blob(steps, detail);
 }
 
-bool layout_get_step(struct reader *steps, struct layout_step *out)
+bool boot_layout_get_step(struct reader *steps, struct boot_layout_step *out)
 {
     out->kind = wire_get_u8(steps);
 

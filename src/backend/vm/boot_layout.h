@@ -12,7 +12,7 @@
 /* Starts a line on the console that says why the agent gave up. */
 #define LAYOUT_COMPLAINT "hushbox-agent: "
 
-/* The 9p tags. Both show the whole of the guest's view, and the guest caches only what it reads through the first. */
+/* The 9p tags. Both show the whole of the guest's layout, and the guest caches only what it reads through the first. */
 #define LAYOUT_TAG_CACHED "cached"
 #define LAYOUT_TAG_SHARED "shared"
 
@@ -24,24 +24,24 @@ struct boot_layout {
     struct span steps;
 };
 
-void layout_put(struct buf *out, const struct boot_layout *layout);
-bool layout_get(struct reader *reader, struct boot_layout *out);
+void boot_layout_put(struct buf *out, const struct boot_layout *layout);
+bool boot_layout_get(struct reader *reader, struct boot_layout *out);
 
 /* The comments say what a step's `path` and `detail` are. */
-enum layout_step_kind {
+enum boot_layout_step_kind {
     STEP_FILE,    /* name, content: for GUEST_FILES_PATH */
     STEP_SCRATCH, /* path, mode: a tmpfs */
-    STEP_CACHED,  /* path: shows the view there again, in a tmpfs */
+    STEP_CACHED,  /* path: shows the layout there again, in a tmpfs */
     STEP_SHARED,  /* path, and "ro" or nothing: as STEP_CACHED, for files that the host may change meanwhile */
     STEP_LINK,    /* path, target */
     STEP_COVER,   /* path, name: that file of GUEST_FILES_PATH stands in for the path */
 };
 
-struct layout_step {
-    enum layout_step_kind kind;
+struct boot_layout_step {
+    enum boot_layout_step_kind kind;
     char path[PATH_MAX];
     struct span detail;
 };
 
-void layout_put_step(struct buf *steps, enum layout_step_kind kind, const char *path, struct span detail);
-bool layout_get_step(struct reader *steps, struct layout_step *out);
+void boot_layout_put_step(struct buf *steps, enum boot_layout_step_kind kind, const char *path, struct span detail);
+bool boot_layout_get_step(struct reader *steps, struct boot_layout_step *out);

@@ -1,4 +1,4 @@
-/* The keeper's half: QEMU in a jail, which shares with its guest the view that a jail's guest would have had. */
+/* The keeper's half: QEMU in a jail, which shares with its guest the layout that a jail's guest would have had. */
 #include "backend/vm/boot_layout.h"
 #include "backend/vm/qemu.h"
 #include "base/clock.h"
@@ -38,8 +38,8 @@ static int send_layout(const struct guest *guest, struct span steps, struct erro
     int r = random_fill(seed, sizeof(seed));
 
     umask(mask);
-    layout_put(&bytes, &(struct boot_layout){ span_make(seed, sizeof(seed)), clock_wall_ms(), ids->inner_uid,
-                                              ids->inner_gid, has_root ? 022 : mask, has_root, steps });
+    boot_layout_put(&bytes, &(struct boot_layout){ span_make(seed, sizeof(seed)), clock_wall_ms(), ids->inner_uid,
+                                                   ids->inner_gid, has_root ? 022 : mask, has_root, steps });
     explicit_bzero(seed, sizeof(seed));
     frame_put(&frame, &(struct frame){ FRAME_BOOT, 0, buf_span(&bytes) });
     setsockopt(guest->channel_fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));

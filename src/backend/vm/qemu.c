@@ -27,42 +27,42 @@
 
 static const char *const kernels_folders[] = { "/dev", "/proc", "/sys" };
 
-static const struct view_entry *entry_around(const struct view *view, const char *path)
+static const struct layout_entry *entry_around(const struct layout *layout, const char *path)
 {
     char parent[PATH_MAX];
 
-    return path_parent(parent, path) ? view_entry_at(view, parent) : NULL;
+    return path_parent(parent, path) ? layout_entry_at(layout, parent) : NULL;
 }
 
-static bool is_granted_in_cache(const struct view *view, const struct view_entry *entry)
+static bool is_granted_in_cache(const struct layout *layout, const struct layout_entry *entry)
 {
-    const struct view_entry *around = entry_around(view, entry->path);
+    const struct layout_entry *around = entry_around(layout, entry->path);
 
     return entry->kind == ENTRY_GRANT && (!around || (around->kind != ENTRY_GRANT && around->kind != ENTRY_SCRATCH));
 }
 
 /* Finds an earlier grant of the same folder. The VM's kernel caches a folder under one name, so their mounts clash. */
-static const struct view_entry *find_twin(const struct view *view, const struct view_entry *entry)
+static const struct layout_entry *find_twin(const struct layout *layout, const struct layout_entry *entry)
 {
-    for (const struct view_entry *other = view->entries; other < entry; other++)
+    for (const struct layout_entry *other = layout->entries; other < entry; other++)
         if (other->kind == ENTRY_GRANT && strcmp(other->source, entry->source) == 0 &&
-            is_granted_in_cache(view, other) && is_granted_in_cache(view, entry))
+            is_granted_in_cache(layout, other) && is_granted_in_cache(layout, entry))
             return other;
     return NULL;
 }
 
 /* Refuses what 9p cannot share. */
-static int check_view(const struct view *view, struct error *error)
+static int check_layout(const struct layout *layout, struct error *error)
 {
-    const struct view_entry *twin;
+    const struct layout_entry *twin;
     struct stat status;
 
-    FOR_EACH (const struct view_entry, entry, view->entries, view->entry_count) {
+    FOR_EACH (const struct layout_entry, entry, layout->entries, layout->entry_count) {
         if (entry->kind != ENTRY_GRANT)
             continue;
 
         mode_t mode = stat(entry->source, &status) == 0 ? status.st_mode : S_IFREG;
-        if (S_ISDIR(mode) && (twin = find_twin(view, entry)))
+        if (S_ISDIR(mode) && (twin = find_twin(layout, entry)))
             return error_refuse(error, "a VM cannot have %s at both %s and %s; share it once, and link to that",
                                 entry->source, twin->path, entry->path);
         if (!S_ISDIR(mode) && !S_ISREG(mode))
@@ -76,7 +76,7 @@ static int check_view(const struct view *view, struct error *error)
     return 0;
 }
 
-static bool is_in_memory(const struct plan *plan, const struct view_entry *entry)
+static bool is_in_memory(const struct plan *plan, const struct layout_entry *entry)
 {
     return entry->kind == ENTRY_SCRATCH && !entry->layered &&
            (!plan->spec->limits.disk_bytes || path_within(entry->path, "/dev"));
@@ -84,7 +84,7 @@ static bool is_in_memory(const struct plan *plan, const struct view_entry *entry
 
 static bool lies_in_memory(const struct plan *plan, const char *path)
 {
-    const struct view_entry *around = entry_around(&plan->view, path);
+    const struct layout_entry *around = entry_around(&plan->layout, path);
 
     return around && is_in_memory(plan, around);
 }
@@ -94,62 +94,62 @@ static bool is_provisioned(const char *name)
     return span_among(span_of(name), GUEST_FILE_BUNDLE " " GUEST_FILE_JAVA_TRUST);
 }
 
-static bool is_linked_to(const struct view *view, const char *name)
+static bool is_linked_to(const struct layout *layout, const char *name)
 {
-    for (size_t i = 0; i < view->entry_count; i++)
-        if (view->entries[i].kind == ENTRY_LINK && strcmp(path_base(view->entries[i].source), name) == 0)
+    for (size_t i = 0; i < layout->entry_count; i++)
+        if (layout->entries[i].kind == ENTRY_LINK && strcmp(path_base(layout->entries[i].source), name) == 0)
             return true;
     return false;
 }
 
 static void list_steps(const struct plan *plan, struct buf *steps)
 {
-    const struct view *view = &plan->view;
+    const struct layout *layout = &plan->layout;
 
-    FOR_EACH (const struct view_file, file, view->files, view->file_count)
-        if (is_provisioned(file->name) || is_linked_to(view, file->name))
-            layout_put_step(steps, STEP_FILE, file->name, buf_span(&file->content));
-    FOR_EACH (const struct view_entry, entry, view->entries, view->entry_count) {
+    FOR_EACH (const struct layout_file, file, layout->files, layout->file_count)
+        if (is_provisioned(file->name) || is_linked_to(layout, file->name))
+            boot_layout_put_step(steps, STEP_FILE, file->name, buf_span(&file->content));
+    FOR_EACH (const struct layout_entry, entry, layout->entries, layout->entry_count) {
         if (is_in_memory(plan, entry))
-            layout_put_step(steps, STEP_SCRATCH, entry->path, span_of(entry->source));
+            boot_layout_put_step(steps, STEP_SCRATCH, entry->path, span_of(entry->source));
         else if (entry->kind == ENTRY_GRANT || entry->kind == ENTRY_SCRATCH)
-            layout_put_step(steps, STEP_SHARED, entry->path,
-                            span_of(entry->kind == ENTRY_GRANT && !entry->writable ? "ro" : ""));
+            boot_layout_put_step(steps, STEP_SHARED, entry->path,
+                                 span_of(entry->kind == ENTRY_GRANT && !entry->writable ? "ro" : ""));
         else if (lies_in_memory(plan, entry->path))
-            layout_put_step(steps, entry->kind == ENTRY_LINK ? STEP_LINK : STEP_CACHED, entry->path,
-                            span_of(entry->source));
+            boot_layout_put_step(steps, entry->kind == ENTRY_LINK ? STEP_LINK : STEP_CACHED, entry->path,
+                                 span_of(entry->source));
     }
-    FOR_EACH (const struct view_guard, guard, view->guards, view->guard_count)
+    FOR_EACH (const struct layout_guard, guard, layout->guards, layout->guard_count)
         if (guard->file && is_provisioned(guard->file))
-            layout_put_step(steps, STEP_COVER, guard->path, span_of(guard->file));
+            boot_layout_put_step(steps, STEP_COVER, guard->path, span_of(guard->file));
 }
 
 /*
- * Divides a jail's view between the host and the VM: writes the steps of backend/vm/boot_layout.h, and leaves in the
+ * Divides a jail's layout between the host and the VM: writes the steps of backend/vm/boot_layout.h, and leaves in the
  * view only what the host is to provide. The VM has its own /dev, /proc, /sys and scratch folders. The host's copies of
  * these become empty and read-only, as files in them would escape the VM's --memory.
  */
-static int divide_view(struct plan *plan, struct buf *steps, struct error *error)
+static int divide_layout(struct plan *plan, struct buf *steps, struct error *error)
 {
-    struct view *view = &plan->view;
+    struct layout *layout = &plan->layout;
 
-    if (view->has_root) {
-        layout_put_step(steps, STEP_SCRATCH, TEMPORARY_FOLDER, SPAN("1777"));
+    if (layout->has_root) {
+        boot_layout_put_step(steps, STEP_SCRATCH, TEMPORARY_FOLDER, SPAN("1777"));
         steps->failed |= strv_set(&plan->guest->variables, SPAN("TMPDIR"), SPAN(TEMPORARY_FOLDER)) < 0;
     }
     list_steps(plan, steps);
-    for (size_t i = view->entry_count; i--;) {
-        struct view_entry *entry = &view->entries[i];
+    for (size_t i = layout->entry_count; i--;) {
+        struct layout_entry *entry = &layout->entries[i];
 
         if (is_in_memory(plan, entry))
             entry->kind = ENTRY_FRAME;
         else if (entry->kind == ENTRY_DEVICE || entry->kind == ENTRY_DEVPTS ||
                  (entry->kind == ENTRY_LINK && path_within(entry->path, "/dev")))
-            view_remove(view, i);
+            layout_remove(layout, i);
     }
     for (size_t i = 0; i < COUNT(kernels_folders); i++)
-        view_add(view, ENTRY_FRAME, kernels_folders[i], "755");
-    return steps->failed || view_finish(view) < 0 ? error_memory(error) : 0;
+        layout_add(layout, ENTRY_FRAME, kernels_folders[i], "755");
+    return steps->failed || layout_finish(layout) < 0 ? error_memory(error) : 0;
 }
 
 /* No network card, and no disk. */
@@ -173,7 +173,7 @@ int qemu_plan(struct guest *guest, bool for_real, struct error *error)
 
     if (qemu)
         qemu->monitor_fd = qemu->console_fd = -1;
-    return r < 0 || !qemu ? r : check_view(&qemu->jail.plan.view, error);
+    return r < 0 || !qemu ? r : check_layout(&qemu->jail.plan.layout, error);
 }
 
 void qemu_destroy(struct guest *guest)
@@ -216,11 +216,11 @@ static void add_vm(struct strv *argv, const struct vm *vm, bool is_restored)
     add_words(argv, buf_string(&words));
 }
 
-static void add_file(struct view *view, const char *place, const char *path, bool writable)
+static void add_file(struct layout *layout, const char *place, const char *path, bool writable)
 {
     char real[PATH_MAX];
-    struct view_entry *entry = view_add(view, strcmp(place, QEMU_KVM) == 0 ? ENTRY_DEVICE : ENTRY_SYSTEM, place,
-                                        realpath(path, real) ? real : path);
+    struct layout_entry *entry = layout_add(layout, strcmp(place, QEMU_KVM) == 0 ? ENTRY_DEVICE : ENTRY_SYSTEM, place,
+                                            realpath(path, real) ? real : path);
 
     if (entry)
         entry->writable = writable;
@@ -228,8 +228,8 @@ static void add_file(struct view *view, const char *place, const char *path, boo
 
 static void add_boot(struct hypervisor *hypervisor, const struct vm *vm, const struct qemu_boot *boot)
 {
-    add_file(&hypervisor->view, "/kernel", boot->kernel, false);
-    add_file(&hypervisor->view, "/initramfs", boot->initramfs, false);
+    add_file(&hypervisor->layout, "/kernel", boot->kernel, false);
+    add_file(&hypervisor->layout, "/initramfs", boot->initramfs, false);
     add_words(&hypervisor->argv, "-kernel /kernel -initrd /initramfs -append");
     /* No mitigations, as an emulated CPU does not speculate. The TSC's rate is given, as measuring it often fails. */
     if (vm->is_emulated)
@@ -242,19 +242,19 @@ static void add_template(struct hypervisor *hypervisor, const struct template *t
 {
     char path[PATH_MAX];
 
-    view_add(&hypervisor->view, ENTRY_PROC, "/proc", NULL);
+    layout_add(&hypervisor->layout, ENTRY_PROC, "/proc", NULL);
     for (size_t i = 0; i < template->paths.count; i++)
         if (template->places.items[i][0])
-            add_file(&hypervisor->view, template->places.items[i], template->paths.items[i], false);
-    hypervisor->view.failed |= !path_join(path, template->folder, SPAN(TEMPLATE_MEMORY));
-    add_file(&hypervisor->view, TEMPLATE_PLACE TEMPLATE_MEMORY, path, !is_restored);
+            add_file(&hypervisor->layout, template->places.items[i], template->paths.items[i], false);
+    hypervisor->layout.failed |= !path_join(path, template->folder, SPAN(TEMPLATE_MEMORY));
+    add_file(&hypervisor->layout, TEMPLATE_PLACE TEMPLATE_MEMORY, path, !is_restored);
     hypervisor->given[FD_MEMORY].path = TEMPLATE_PLACE TEMPLATE_MEMORY;
     hypervisor->given[FD_MEMORY].flags = is_restored ? O_RDONLY : O_RDWR;
 }
 
 static void hypervisor_free(struct hypervisor *hypervisor)
 {
-    view_free(&hypervisor->view);
+    layout_free(&hypervisor->layout);
     strv_free(&hypervisor->argv);
     strv_free(&hypervisor->environment);
     fd_close(&hypervisor->given[FD_CHANNEL].fd);
@@ -329,7 +329,7 @@ static int launch(struct guest *guest, const struct vm *vm, const struct templat
     if (boot)
         add_boot(&hypervisor, vm, boot);
     add_words(&hypervisor.environment, "LD_LIBRARY_PATH=" QEMU_LIBRARIES " QEMU_MODULE_DIR=" QEMU_LIBRARIES);
-    if (view_finish(&hypervisor.view) < 0 || hypervisor.argv.failed || hypervisor.environment.failed)
+    if (layout_finish(&hypervisor.layout) < 0 || hypervisor.argv.failed || hypervisor.environment.failed)
         return error_memory(error);
     if ((r = make_descriptors(guest, &hypervisor)) < 0)
         return error_set(error, r, "make QEMU's descriptors");
@@ -349,7 +349,7 @@ int qemu_start(struct guest *guest, const struct vm *vm, const struct template *
     AUTO_BUF struct buf state = { 0 };
     struct qemu *qemu = guest->state;
     char path[PATH_MAX];
-    int r = divide_view(&qemu->jail.plan, &qemu->steps, error);
+    int r = divide_layout(&qemu->jail.plan, &qemu->steps, error);
 
     if (r < 0 || (r = launch(guest, vm, template, boot, error)) < 0 || boot)
         return r;

@@ -1,4 +1,4 @@
-/* Runs QEMU in a jail, to boot a template or to restore one. QEMU shares the guest's view with the VM over 9p. */
+/* Runs QEMU in a jail, to boot a template or to restore one. QEMU shares the guest's layout with the VM over 9p. */
 #pragma once
 
 #include "backend/jail/keeper.h"

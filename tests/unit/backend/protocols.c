@@ -29,9 +29,9 @@ ECHO(echo_started, struct kubernetes_started, kubernetes_get_started, kubernetes
      strv_free(&value.ranges))
 ECHO(echo_check, struct kubernetes_check, kubernetes_get_check,
      kubernetes_put_check(out, value.name, value.works, value.detail), (void)0)
-ECHO(echo_layout, struct boot_layout, layout_get, layout_put(out, &value), (void)0)
-ECHO(echo_step, struct layout_step, layout_get_step, layout_put_step(out, value.kind, value.path, value.detail),
-     (void)0)
+ECHO(echo_layout, struct boot_layout, boot_layout_get, boot_layout_put(out, &value), (void)0)
+ECHO(echo_step, struct boot_layout_step, boot_layout_get_step,
+     boot_layout_put_step(out, value.kind, value.path, value.detail), (void)0)
 
 /* Empties `message`. */
 static void assert_echoes(bool (*echo)(struct reader *, struct buf *), struct buf *message)
@@ -74,10 +74,10 @@ static void messages_come_back_only_whole(void **state)
         assert_echoes(echo_started, &out);
         kubernetes_put_check(&out, "lock", a & 1, letters + b % 30);
         assert_echoes(echo_check, &out);
-        layout_put(&out,
-                   &(struct boot_layout){ span_make(letters, LAYOUT_SEED_BYTES), a, b, a, b & 0777, a & 1, first });
+        boot_layout_put(
+            &out, &(struct boot_layout){ span_make(letters, LAYOUT_SEED_BYTES), a, b, a, b & 0777, a & 1, first });
         assert_echoes(echo_layout, &out);
-        layout_put_step(&out, a % (STEP_COVER + 1), "/tmp", second);
+        boot_layout_put_step(&out, a % (STEP_COVER + 1), "/tmp", second);
         assert_echoes(echo_step, &out);
     }
 }

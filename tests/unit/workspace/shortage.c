@@ -67,9 +67,10 @@ static int list_planned(struct buf *out)
     int r = plan_make(&plan, NULL);
     allocations.is_armed = false;
     /* A stronger guard will do. */
-    for (size_t i = 0; i < plan.view.guard_count && r == 0; i++)
-        for (unsigned kind = 0; kind <= plan.view.guards[i].kind && path_within(plan.view.guards[i].path, top); kind++)
-            buf_printf(out, "%u %s\n", kind, plan.view.guards[i].path);
+    for (size_t i = 0; i < plan.layout.guard_count && r == 0; i++)
+        for (unsigned kind = 0; kind <= plan.layout.guards[i].kind && path_within(plan.layout.guards[i].path, top);
+             kind++)
+            buf_printf(out, "%u %s\n", kind, plan.layout.guards[i].path);
     buf_add(out, buf_span(&guest.git_excludes));
     guest_free(&guest);
     return r;

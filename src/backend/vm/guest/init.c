@@ -108,7 +108,7 @@ static int bind_scratch(const struct mount_sources *sources, const char *path, c
     return bind_from(sources, sources->scratch_fd, name, path, false);
 }
 
-static int take_step(const struct mount_sources *sources, const struct layout_step *step)
+static int take_step(const struct mount_sources *sources, const struct boot_layout_step *step)
 {
     const char *path = step->path;
     char text[PATH_MAX];
@@ -136,9 +136,9 @@ static int take_step(const struct mount_sources *sources, const struct layout_st
 
 static bool has_shared_step(struct reader steps)
 {
-    struct layout_step step;
+    struct boot_layout_step step;
 
-    while (layout_get_step(&steps, &step))
+    while (boot_layout_get_step(&steps, &step))
         if (step.kind == STEP_SHARED)
             return true;
     return false;
@@ -176,13 +176,13 @@ static int enter_root(const struct mount_sources *sources, bool has_root)
     return r < 0 ? r : bind_from(sources, AGENT_FILES_FD, ".", GUEST_FILES_PATH, true);
 }
 
-/* Takes the layout's steps, and enters the tree. The host has guarded the view already, so no step is a defence. */
+/* Takes the layout's steps, and enters the tree. The host has guarded the layout already, so no step is a defence. */
 static int build_tree(const struct boot_layout *layout, struct error *error)
 {
     AUTO(sources_close) struct mount_sources sources = { -1, -1, -1, layout->uid, layout->gid };
     struct reader steps = reader_of(layout->steps);
     bool has_root = layout->has_root;
-    struct layout_step step;
+    struct boot_layout_step step;
     int r;
 
     if ((r = sources.cached_fd = mount_source("9p", LAYOUT_TAG_CACHED, SHARE_OPTIONS "loose",
@@ -193,7 +193,7 @@ static int build_tree(const struct boot_layout *layout, struct error *error)
         (r = enter_root(&sources, has_root)) < 0)
         return error_set(error, r, "mount the guest's files");
     while (steps.rest.len) {
-        if (!layout_get_step(&steps, &step))
+        if (!boot_layout_get_step(&steps, &step))
             return error_set(error, -EPROTO, "mount at a path");
         /* A path that is missing lies in a hidden folder. */
         if ((r = take_step(&sources, &step)) < 0 && r != -ENOENT)
@@ -338,7 +338,7 @@ static int start(struct agent_place *place, struct error *error)
     r = frame_read(AGENT_CHANNEL_FD, CHANNEL_BACKLOG_MAX_BYTES, &bytes, &frame);
 
     struct reader reader = reader_of(frame.body);
-    if (r < 0 || frame.type != FRAME_BOOT || !layout_get(&reader, &layout))
+    if (r < 0 || frame.type != FRAME_BOOT || !boot_layout_get(&reader, &layout))
         return error_set(error, r < 0 ? r : -EPROTO, "read the layout");
     return become_sandbox(random_fd, &layout, error);
 }

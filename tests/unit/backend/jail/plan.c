@@ -24,7 +24,7 @@ static int remove_workspace(void **state)
 }
 
 /* The name of a guard that the plan lacks, or NULL. */
-static const char *find_gap(const struct view *view)
+static const char *find_gap(const struct layout *layout)
 {
     static const struct {
         const char *name;
@@ -39,7 +39,7 @@ static const char *find_gap(const struct view *view)
     for (size_t i = 0; i < COUNT(wanted); i++) {
         bool is_there = false;
 
-        for (const struct view_guard *guard = view->guards; guard < view->guards + view->guard_count; guard++)
+        for (const struct layout_guard *guard = layout->guards; guard < layout->guards + layout->guard_count; guard++)
             is_there |= guard->kind == wanted[i].kind && span_ends(span_of(guard->path), wanted[i].name);
         if (!is_there)
             return wanted[i].name;
@@ -64,7 +64,7 @@ static void a_plan_has_every_guard_or_fails(void **state)
         allocations.is_armed = false;
         total = MAX(total, allocations.count);
         guest_free(&guest);
-        check(r < 0 ? allocations.failing : !find_gap(&plan.view), "allocation %zu", allocations.failing);
+        check(r < 0 ? allocations.failing : !find_gap(&plan.layout), "allocation %zu", allocations.failing);
     }
 }
 

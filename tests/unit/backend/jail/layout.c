@@ -1,4 +1,4 @@
-#include "backend/jail/view.h"
+#include "backend/jail/layout.h"
 #include "base/listing.h"
 #include "unit.h"
 
@@ -12,12 +12,12 @@ int __wrap_listing_read(int dir_fd, const char *path, enum listing_flags flags, 
 
 static void a_folder_that_cannot_be_read_is_frozen_all_the_same(void **state)
 {
-    AUTO(view_free) struct view view = { 0 };
+    AUTO(layout_free) struct layout layout = { 0 };
 
-    view_add(&view, ENTRY_SYSTEM, "/", "/");
-    assert_int_equal(view_entry_at(&view, "/etc/later")->kind, ENTRY_SYSTEM);
-    view_freeze_folder(&view, "/etc");
-    assert_int_equal(view_entry_at(&view, "/etc/later")->kind, ENTRY_FRAME);
+    layout_add(&layout, ENTRY_SYSTEM, "/", "/");
+    assert_int_equal(layout_entry_at(&layout, "/etc/later")->kind, ENTRY_SYSTEM);
+    layout_freeze_folder(&layout, "/etc");
+    assert_int_equal(layout_entry_at(&layout, "/etc/later")->kind, ENTRY_FRAME);
 }
 
 int main(void)

@@ -21,7 +21,7 @@ enum entry_kind {
     ENTRY_DEVPTS,
 };
 
-struct view_entry {
+struct layout_entry {
     enum entry_kind kind;
     char *path;   /* in the guest */
     char *source; /* the real host path, a link's target, or a tmpfs's mode */
@@ -39,7 +39,7 @@ enum guard_kind {
     GUARD_REPLACE,
 };
 
-struct view_guard {
+struct layout_guard {
     enum guard_kind kind;
     char *path;      /* in the guest */
     char *host_path; /* NULL if there is none */
@@ -47,18 +47,18 @@ struct view_guard {
     bool yields;     /* the file is a blanked copy, which gives way to hiding the path whole */
 };
 
-struct view_file {
+struct layout_file {
     char *name;
     struct buf content;
 };
 
-/* A zeroed view is empty. A failed allocation is remembered, and view_finish() reports it. */
-struct view {
-    struct view_entry *entries;
+/* A zeroed layout is empty. A failed allocation is remembered, and layout_finish() reports it. */
+struct layout {
+    struct layout_entry *entries;
     size_t entry_count;
-    struct view_guard *guards;
+    struct layout_guard *guards;
     size_t guard_count;
-    struct view_file *files;
+    struct layout_file *files;
     size_t file_count;
     struct strv shown;          /* real host paths that are exempt from being hidden by default */
     struct strv audit_files;    /* real host paths whose rotated copies are hidden too */
@@ -67,49 +67,49 @@ struct view {
     bool failed;
 };
 
-void view_free(struct view *view);
-void view_close_mounts(struct view *view);
+void layout_free(struct layout *layout);
+void layout_close_mounts(struct layout *layout);
 /* Sorts entries and guards so that a folder comes before what is in it. */
-int view_finish(struct view *view);
+int layout_finish(struct layout *layout);
 
-static inline bool view_entry_is_host(const struct view_entry *entry)
+static inline bool layout_entry_is_host(const struct layout_entry *entry)
 {
     return entry->kind == ENTRY_SYSTEM || entry->kind == ENTRY_GRANT;
 }
 
 /* Replaces any entry at that path. Returns the new entry, valid until the next is added, or NULL. */
-struct view_entry *view_add(struct view *view, enum entry_kind kind, const char *path, const char *source);
+struct layout_entry *layout_add(struct layout *layout, enum entry_kind kind, const char *path, const char *source);
 /* Removes an entry. The last entry moves into the gap. */
-void view_remove(struct view *view, size_t index);
+void layout_remove(struct layout *layout, size_t index);
 /* The innermost entry at or above a guest path; NULL for the bare root. */
-const struct view_entry *view_entry_at(const struct view *view, const char *path);
+const struct layout_entry *layout_entry_at(const struct layout *layout, const char *path);
 /* Whether a real host path shows at the same path in the guest. */
-bool view_shows(const struct view *view, const char *host_path);
+bool layout_shows(const struct layout *layout, const char *host_path);
 /* Whether a real host path lies in what any entry shares. */
-bool view_contains(const struct view *view, const char *host_path);
+bool layout_contains(const struct layout *layout, const char *host_path);
 /* Whether a real host path lies in a writable grant. */
-bool view_writes(const struct view *view, const char *host_path);
+bool layout_writes(const struct layout *layout, const char *host_path);
 /* Whether what is at a real host path can be read through any entry. */
-bool view_exposes(const struct view *view, const char *host_path);
+bool layout_exposes(const struct layout *layout, const char *host_path);
 /* Resolves a host path into `out`, and gives the guest the links on the way. Returns as path_walk() does. */
-int view_add_links(struct view *view, const char *host_path, char *out);
+int layout_add_links(struct layout *layout, const char *host_path, char *out);
 /* Makes a read-only system folder a tmpfs, with each thing that is in it now shared singly. */
-void view_freeze_folder(struct view *view, const char *folder);
+void layout_freeze_folder(struct layout *layout, const char *folder);
 /* Makes room for a mount at a guest path that a read-only system folder does not have. */
-void view_make_room(struct view *view, const char *path);
+void layout_make_room(struct layout *layout, const char *path);
 
-void view_add_file(struct view *view, const char *name, struct span content);
+void layout_add_file(struct layout *layout, const char *name, struct span content);
 /* Adds a guard by its guest path, on the final component even if that is a link. */
-void view_guard_guest(struct view *view, enum guard_kind kind, const char *path, const char *file);
+void layout_guard_guest(struct layout *layout, enum guard_kind kind, const char *path, const char *file);
 
 /*
  * The next three take a host path, and pin each folder and link on the way to it. They return whether the path shows.
  * A NULL `content` reads as empty. Unless `always`, what the caller shows or names with -v is left alone.
  */
-bool view_pin(struct view *view, const char *host_path);
-bool view_protect(struct view *view, const char *host_path);
-bool view_replace(struct view *view, const char *host_path, const struct buf *content, bool always);
-/* As view_replace() with no content, for a real path. Pins nothing, so it also works while the guest runs. */
-bool view_hide(struct view *view, const char *real);
+bool layout_pin(struct layout *layout, const char *host_path);
+bool layout_protect(struct layout *layout, const char *host_path);
+bool layout_replace(struct layout *layout, const char *host_path, const struct buf *content, bool always);
+/* As layout_replace() with no content, for a real path. Pins nothing, so it also works while the guest runs. */
+bool layout_hide(struct layout *layout, const char *real);
 /* Whether a real host path lies in what the caller named with --show. */
-bool view_is_shown(const struct view *view, const char *real);
+bool layout_is_shown(const struct layout *layout, const char *real);
