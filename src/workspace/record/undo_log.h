@@ -1,0 +1,41 @@
+/*
+ * Saves what a guest is about to change on the host, in its run's record, so that `undo` can put it back.
+ *
+ * Paths are real. The writer calls an undo_log_before_ function ahead of each change, and the log itself knows what it
+ * has saved already. A change may then fail, or the writer be killed, and the log is still right. Nothing here fails:
+ * what cannot be saved is noted for `undo` to list, and the user is told once.
+ */
+#pragma once
+
+#include "base/error.h"
+
+#include <sys/stat.h>
+
+struct undo_log;
+
+typedef void undo_log_teller(void *context, const char *warning);
+
+/* Borrows `record_fd`, and touches the disk only at the first change. A named sandbox's log goes on after a restart. */
+int undo_log_open(int record_fd, undo_log_teller *tell, void *context, struct undo_log **out);
+void undo_log_close(struct undo_log *log);
+
+/* The host has nothing at `path`, and is to get a file of any type, or a further link. */
+void undo_log_before_create(struct undo_log *log, const char *path);
+/* The content of a regular file is to change. `fd` is open for reading. */
+void undo_log_before_write(struct undo_log *log, const char *path, int fd, const struct stat *status);
+/* The mode, times or extended attributes of `name` in `dir_fd` are to change. */
+void undo_log_before_attributes(struct undo_log *log, const char *path, int dir_fd, const char *name,
+                                const struct stat *status);
+/* `name` is to be removed, or renamed over. With `is_in_use` its inode may still be written, so a link would not do. */
+void undo_log_before_remove(struct undo_log *log, const char *path, int dir_fd, const char *name,
+                            const struct stat *status, bool is_in_use);
+/* A file or a folder is to move to `to`, where there is nothing or undo_log_before_remove() has been called. */
+void undo_log_before_rename(struct undo_log *log, const char *from, const char *to, const struct stat *status,
+                            bool is_exchange);
+/* Something is to change in a folder that tools rebuild, for which none of the above is called. */
+void undo_log_note_unsaved(struct undo_log *log, const char *path);
+
+/* How the guest has left a file that it made, moved or changed: when it closes the file, or after any other change. */
+void undo_log_after_change(struct undo_log *log, const char *path, const struct stat *status);
+/* The host has written `path` during the run, so `undo` must leave it. */
+void undo_log_note_hosts_change(struct undo_log *log, const char *path);
