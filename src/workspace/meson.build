@@ -7,3 +7,4 @@ inner_sources += files(
   'review/write_guard.c', 'sync/ignore.c', 'sync/scan.c', 'sync/session.c', 'sync/state.c', 'sync/sync.c',
 )
 helpers += {'tree': {'main': files('helper/main.c')}}
+subdir('paths')

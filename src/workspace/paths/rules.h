@@ -34,6 +34,7 @@ struct path_rules {
 
 void path_rules_free(struct path_rules *rules);
 int path_rules_add_share(struct path_rules *rules, const struct path_share *share);
+int path_rules_add_source(struct path_rules *rules, const char *path, struct span content);
 void path_rules_put(struct buf *out, const struct path_rules *rules);
 /* Fills zeroed rules. A failure sets `reader->failed`. */
 void path_rules_get(struct reader *reader, struct path_rules *out);

@@ -1,0 +1,1 @@
+inner_sources += files('rules.c')
