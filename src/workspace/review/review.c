@@ -116,11 +116,12 @@ static enum omission choose_omission(const struct layer_scan *scan, const struct
         return OMIT_MOUNT;
     if (level->omission)
         return level->omission;
-    if (write_guard_forbids(write_guard, &level->place, change->path, change->guest.mode))
+    if (!scan->review->gate && write_guard_forbids(write_guard, &level->place, change->path, change->guest.mode))
         return OMIT_GIT;
     if (is_special(change->guest.mode) || is_special(change->host.mode))
         return OMIT_SPECIAL;
-    if (mode_has_content(change->host.mode) && !is_guests_own && write_guard_hides(write_guard, change->path))
+    if (!scan->review->gate && mode_has_content(change->host.mode) && !is_guests_own &&
+        write_guard_hides(write_guard, change->path))
         return OMIT_HIDDEN;
     if (is_too_large(&change->guest))
         return OMIT_LARGE;

@@ -39,6 +39,14 @@ struct change {
     bool is_drafted, is_done;
 };
 
+/* Takes the write guard's place for sync, which judges each change at the moment that it is written. */
+struct change_gate {
+    /* Returns 1 to have the change written in `dir_fd`, 0 after giving it an omission, or a negative errno. */
+    int (*admit)(void *context, struct change *change, int dir_fd);
+    void (*note_done)(void *context, const struct change *change, int dir_fd);
+    void *context;
+};
+
 struct review {
     int sandbox_fd, workspace_fd;       /* borrowed */
     int layer_fd;                       /* negative if there is none */
@@ -49,7 +57,8 @@ struct review {
     char draft_name[64];   /* starts the names of what this sandbox is writing, in any folder of the workspace */
     struct baseline baseline;
     struct write_guard write_guard;
-    struct change *changes; /* a folder comes before what is in it */
+    const struct change_gate *gate; /* or NULL */
+    struct change *changes;         /* a folder comes before what is in it */
     size_t count;
     struct strv drafts; /* the paths of drafts that a killed apply has left */
 };

@@ -188,20 +188,36 @@ static int remove_hosts(int dir_fd, const struct change *change)
     return errno == ENOTEMPTY ? -ESTALE : -errno;
 }
 
+/* Returns 1 if the change is to be written now, 0 if not, or a negative errno. */
+static int admit(const struct review *review, int dir_fd, struct change *change)
+{
+    int r = check_host(dir_fd, change);
+
+    return r < 0 ? r : review->gate ? review->gate->admit(review->gate->context, change, dir_fd) : 1;
+}
+
 static void note_done(struct change_writer *writer, int dir_fd, struct change *change)
 {
+    const struct change_gate *gate = writer->review->gate;
+
     flush_add_folder(&writer->flush, dir_fd);
     change->is_done = true;
+    if (gate)
+        gate->note_done(gate->context, change, dir_fd);
 }
 
 /* Renames the draft over the host's file. After a failure, the draft is removed. */
 static int put_in_place(struct change_writer *writer, int dir_fd, struct change *change)
 {
     struct change_draft draft = draft_of(writer->review, change);
-    int r = check_host(dir_fd, change);
+    int r = admit(writer->review, dir_fd, change);
 
-    if (r == 0 && change->host.mode && S_ISDIR(change->host.mode) != S_ISDIR(change->guest.mode))
-        r = remove_hosts(dir_fd, change);
+    if (r <= 0) {
+        remove_draft(dir_fd, draft.name);
+        return r;
+    }
+    r = change->host.mode && S_ISDIR(change->host.mode) != S_ISDIR(change->guest.mode) ? remove_hosts(dir_fd, change)
+                                                                                       : 0;
     if (r == 0 && renameat(dir_fd, draft.name, dir_fd, path_base(change->path)) < 0)
         r = -errno;
     if (r < 0)
@@ -260,15 +276,17 @@ static int write_change(struct change_writer *writer, struct change *change)
     if (dir_fd < 0)
         return dir_fd;
     if (change->action == ACTION_DELETE) {
-        if ((r = check_host(dir_fd, change)) == 0 && (r = remove_hosts(dir_fd, change)) == 0)
+        if ((r = admit(review, dir_fd, change)) > 0 && (r = remove_hosts(dir_fd, change)) == 0)
             note_done(writer, dir_fd, change);
         return r;
     }
     if (S_ISDIR(mode) && S_ISDIR(change->host.mode)) {
         AUTO_CLOSE int fd = tree_open_folder(dir_fd, path_base(change->path));
 
-        if ((r = fd < 0 ? fd : set_folder_mode(fd, mode)) == 0)
-            note_done(writer, fd, change);
+        if ((r = fd < 0 ? fd : admit(review, dir_fd, change)) > 0 && (r = set_folder_mode(fd, mode)) == 0) {
+            flush_add_folder(&writer->flush, fd);
+            note_done(writer, dir_fd, change);
+        }
         return r;
     }
     r = S_ISDIR(mode)   ? draft_folder(review, dir_fd, draft.name, change)
