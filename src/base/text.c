@@ -1,6 +1,5 @@
 #include "base/text.h"
 
-#include <iconv.h>
 #include <stdio.h>
 #include <time.h>
 
@@ -104,42 +103,57 @@ void text_add_quoted(struct buf *out, struct span s)
     buf_add_char(out, '"');
 }
 
-/*
- * Converts by way of wchar_t: on the way to UTF-8, iconv() would keep the text, which may be a secret, in a buffer that
- * it never wipes. A fault comes out as a NUL, which the caller refuses.
- */
-static int utf16_decode(struct span marked, struct buf *out)
+static void add_unit(struct buf *out, uint32_t unit, bool is_big_endian)
 {
-    iconv_t converter = iconv_open("WCHAR_T", "UTF-16");
-    char *next = (char *)marked.data;
-    wchar_t wide[256];
+    buf_add_char(out, (char)(is_big_endian ? unit >> 8 : unit));
+    buf_add_char(out, (char)(is_big_endian ? unit : unit >> 8));
+}
 
-    if ((intptr_t)converter == -1)
-        return -errno;
-    for (bool has_more = true; has_more;) {
-        char *end = (char *)wide;
-        size_t room = sizeof(wide);
+void text_encode_utf16(struct buf *out, struct span s, bool is_big_endian)
+{
+    for (size_t len; s.len; s = span_skip(s, MAX(len, 1))) {
+        uint32_t point;
 
-        has_more = iconv(converter, &next, &marked.len, &end, &room) == (size_t)-1 && errno == E2BIG;
-        for (size_t i = 0; i < (sizeof(wide) - room) / sizeof(*wide); i++)
-            utf8_add(out, (uint32_t)wide[i]);
+        if (!(len = utf8_decode(s, &point)))
+            point = 0xfffd;
+        if (point >= 0x10000)
+            add_unit(out, 0xd7c0 + (point >> 10), is_big_endian);
+        add_unit(out, point < 0x10000 ? point : 0xdc00 | (point & 0x3ff), is_big_endian);
     }
-    if (marked.len)
-        buf_add_char(out, '\0');
-    explicit_bzero(wide, sizeof(wide));
-    iconv_close(converter);
-    return buf_status(out);
+}
+
+static uint32_t peek_unit(struct span s, bool is_big_endian)
+{
+    return s.len < 2 ? 0 : (uint32_t)(uint8_t)s.data[!is_big_endian] << 8 | (uint8_t)s.data[is_big_endian];
+}
+
+/* Not iconv(): it loads a library, which a confined process cannot, and it has buffers that it never wipes. */
+bool text_decode_utf16(struct buf *out, struct span s, bool is_big_endian)
+{
+    for (; s.len; s = span_skip(s, 2)) {
+        uint32_t point = peek_unit(s, is_big_endian), low = peek_unit(span_skip(s, 2), is_big_endian);
+
+        if (point >> 10 == 0x36 && low >> 10 == 0x37) {
+            point = 0x10000 + ((point & 0x3ff) << 10 | (low & 0x3ff));
+            s = span_skip(s, 2);
+        } else if (s.len < 2 || point >> 11 == 0x1b) {
+            return false;
+        }
+        utf8_add(out, point);
+    }
+    return true;
 }
 
 int text_decode_file(struct span bytes, struct buf *out)
 {
     AUTO_BUF struct buf converted = { 0 };
 
-    if (span_starts(bytes, "\xff\xfe") || span_starts(bytes, "\xfe\xff")) {
-        int r = utf16_decode(bytes, &converted);
-
-        if (r < 0)
-            return r;
+    if (span_starts(bytes, UTF16_MARK_LITTLE) || span_starts(bytes, UTF16_MARK_BIG)) {
+        /* A fault becomes a NUL, which is refused below. */
+        if (!text_decode_utf16(&converted, bytes, span_starts(bytes, UTF16_MARK_BIG)))
+            buf_add_char(&converted, '\0');
+        if (converted.failed)
+            return -ENOMEM;
         bytes = buf_span(&converted);
     }
     while (span_eat(&bytes, BYTE_ORDER_MARK))

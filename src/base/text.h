@@ -7,6 +7,13 @@
 size_t utf8_decode(struct span s, uint32_t *code_point);
 void utf8_add(struct buf *out, uint32_t code_point);
 
+#define UTF16_MARK_LITTLE "\xff\xfe"
+#define UTF16_MARK_BIG "\xfe\xff"
+/* Malformed bytes become U+FFFD. */
+void text_encode_utf16(struct buf *out, struct span s, bool is_big_endian);
+/* Stops at a fault, and returns false. A byte-order mark is converted like any character. */
+bool text_decode_utf16(struct buf *out, struct span s, bool is_big_endian);
+
 /* Copies `s` with control, direction-changing and malformed bytes as \xNN. What does not fit is cut. */
 void text_plain(struct span s, char *out, size_t size);
 void text_add_plain(struct buf *out, struct span s);

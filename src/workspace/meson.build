@@ -8,3 +8,4 @@ inner_sources += files(
 )
 helpers += {'tree': {'main': files('helper/main.c')}}
 subdir('paths')
+subdir('stand_in')

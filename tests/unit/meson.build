@@ -51,6 +51,7 @@ unit_tests = {
   'workspace/git': {},
   'workspace/git_refs': {},
   'workspace/shortage': {'link_args': scarce_memory + scarce_descriptors},
+  'workspace/value_mask': {},
 }
 
 foreach path, needs : unit_tests

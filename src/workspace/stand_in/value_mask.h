@@ -1,6 +1,7 @@
 /*
  * Puts placeholders in the place of brokered values in a file's bytes, at the same length, so that no offset moves.
  * Only whole values count, plain or in a common encoding: a guest that writes a guess at a part learns nothing.
+ * A value of less than KEY_SHAPES_MIN_BYTES is not searched for.
  */
 #pragma once
 
@@ -9,8 +10,9 @@
 
 /* Where an original has the bytes for which a stand-in has `placeholder`. Holds no value, so it may be stored. */
 struct value_swap {
-    char *placeholder;
+    char *placeholder; /* in UTF-16 it has NULs */
     uint64_t offset, len;
+    size_t placeholder_len;
 };
 
 struct value_swaps {
@@ -19,6 +21,9 @@ struct value_swaps {
 };
 
 void value_swaps_free(struct value_swaps *swaps);
+/* Copies `placeholder`. Returns 0 or -ENOMEM. */
+int value_swaps_add(struct value_swaps *swaps, struct span placeholder, uint64_t offset, uint64_t len);
+bool value_swaps_has(const struct value_swaps *swaps, struct span placeholder);
 void value_swaps_put(struct buf *out, const struct value_swaps *swaps);
 void value_swaps_get(struct reader *reader, struct value_swaps *out);
 
@@ -30,6 +35,9 @@ void value_mask_free(struct value_mask *mask);
 void value_mask_put(struct buf *out, const struct spec *spec, const struct spec *former);
 /* Gives NULL if no value was sent. A failure sets `reader->failed`. */
 struct value_mask *value_mask_get(struct reader *reader);
+
+/* The placeholder of `value`, at its full length, if that is exactly one of the values; otherwise an empty span. */
+struct span value_mask_placeholder_of(const struct value_mask *mask, struct span value);
 
 /* How many bytes on each side of a range must be searched with it, so that no value that touches it is missed. */
 size_t value_mask_margin(const struct value_mask *mask);

@@ -1,0 +1,1 @@
+common_sources += files('value_forms.c', 'value_mask.c', 'value_swaps.c')
