@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include "workspace/paths/rules.h"
+#include "workspace/record/held_notes.h"
 #include "workspace/stand_in/stand_in.h"
 
 #include <sys/stat.h>
@@ -29,3 +31,12 @@ int held_note_stand_in(struct held *held, const char *path, const struct stat *h
                        bool is_lossy);
 /* A folder has moved, on the host and in the tree. */
 int held_note_move(struct held *held, const char *from, const char *to);
+/* The general form of the first two. Each of them fails with -EDQUOT past HELD_NOTES_MAX_BYTES. */
+int held_add_note(struct held *held, const char *path, const struct held_note *note);
+/* Fills zeroed notes. -EBADMSG if they are damaged. */
+int held_read_notes(struct held *held, struct held_notes *out);
+
+/* Keeps the paths in `rules` by which `apply` is to judge the changes to a :cow workspace. Does nothing without one. */
+int held_save_rules(int record_fd, const struct path_rules *rules);
+/* Fills zeroed rules, which get no caller and no share. They stay empty if none were saved. */
+int held_read_rules(struct held *held, struct path_rules *out);

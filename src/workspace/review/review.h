@@ -16,6 +16,21 @@
 #define REVIEW_MAX_FILE_GIB 4             /* a larger one is left out */
 #define REVIEW_MAX_TOTAL_GIB 64
 
+/* Why a change is left out. */
+enum omission {
+    OMIT_NOTHING,
+    OMIT_GIT,
+    OMIT_HIDDEN,
+    OMIT_SPECIAL,
+    OMIT_MOUNT,
+    OMIT_LARGE,
+    OMIT_DEEP,
+    OMIT_OCCUPIED,
+    OMIT_CONFLICT,
+    OMIT_KEPT,
+    OMIT_COUNT,
+};
+
 enum change_action {
     ACTION_NONE, /* the host needs nothing, but the baseline does */
     ACTION_ADD,

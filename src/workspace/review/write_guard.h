@@ -6,21 +6,6 @@
 
 #include <limits.h>
 
-/* Why a change is left out. */
-enum omission {
-    OMIT_NOTHING,
-    OMIT_GIT,
-    OMIT_HIDDEN,
-    OMIT_SPECIAL,
-    OMIT_MOUNT,
-    OMIT_LARGE,
-    OMIT_DEEP,
-    OMIT_OCCUPIED,
-    OMIT_CONFLICT,
-    OMIT_KEPT,
-    OMIT_COUNT,
-};
-
 /* What a folder is to git. */
 enum git_role {
     ROLE_PLAIN,
