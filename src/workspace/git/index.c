@@ -3,6 +3,8 @@
 #include <limits.h>
 
 #define FLAG_EXTENDED 0x4000
+#define FLAG_STAGE_SHIFT 12
+#define EXTENDED_FLAG_INTENDED 0x2000
 
 void git_index_begin(struct git_index *index, struct span bytes, size_t hash_len)
 {
@@ -39,8 +41,10 @@ bool git_index_next(struct git_index *index)
     index->mode = wire_get_u32(reader);
     wire_get_bytes(reader, 12); /* owner and size */
     index->hash = wire_get_bytes(reader, index->hash_len);
-    if (wire_get_u16(reader) & FLAG_EXTENDED)
-        wire_get_u16(reader);
+
+    uint16_t flags = wire_get_u16(reader);
+    index->stage = flags >> FLAG_STAGE_SHIFT & 3;
+    index->is_intended = (flags & FLAG_EXTENDED) && (wire_get_u16(reader) & EXTENDED_FLAG_INTENDED);
 
     size_t stripped = index->version == 4 ? get_stripped_len(reader) : buf_len(&index->path);
     buf_truncate(&index->path, buf_len(&index->path) - MIN(stripped, buf_len(&index->path)));

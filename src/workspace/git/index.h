@@ -15,6 +15,8 @@ struct git_index {
     struct buf path;
     uint32_t mode;
     struct span hash;
+    uint8_t stage;
+    bool is_intended; /* by `git add -N` */
 };
 
 /* `hash_len` is 20, or 32 in a SHA-256 repository. Bytes that are not an index give no entries. */

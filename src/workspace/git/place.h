@@ -1,0 +1,24 @@
+/* Where a repository keeps its files, found so that a guest's links and pointers lead nowhere that it cannot read. */
+#pragma once
+
+#include "workspace/paths/rules.h"
+
+#include <limits.h>
+
+/* Each path is real. */
+struct git_place {
+    char tree[PATH_MAX];
+    char dir[PATH_MAX];    /* has HEAD and the index */
+    char common[PATH_MAX]; /* has the objects and the refs; differs from `dir` for a linked work tree */
+};
+
+/* Gives `tree` the nearest folder above the real path `path` that has a ".git". -ENOENT if there is none. */
+int git_place_find_tree(const char *path, char *tree);
+/* Opens the repository of the work tree `tree`. -EXDEV if it leads out of the shares, or into what is hidden. */
+int git_place_open(const struct path_rules *rules, const char *tree, struct git_place *out);
+/* The length in bytes of the hashes that name the repository's objects, or a negative errno. */
+int git_place_hash_len(const struct git_place *place);
+
+/* Opens a regular file below the real path `folder`, through no link. Anything else there is -EINVAL. */
+int git_place_open_file(const char *folder, const char *name);
+int git_place_read_file(const char *folder, const char *name, struct buf *out, size_t max);
