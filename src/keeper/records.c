@@ -6,6 +6,7 @@
 #include "spec/key_shapes.h"
 #include "store/learn_file.h"
 #include "store/output.h"
+#include "store/run_record.h"
 #include "store/store.h"
 
 #include <stdarg.h>
@@ -244,7 +245,7 @@ static void release_store(struct sandbox *sandbox)
     journal_close(&records->events);
     fds_free(&records->kept);
     if (folders_fd >= 0 && !spec->storage.is_named) {
-        folder_remove(folders_fd, spec->storage.folder, spec_caller(spec, "USER"), NULL);
+        run_record_release_sandbox(folders_fd, spec->storage.folder, spec_caller(spec, "USER"), NULL);
         /* The layer that an unnamed fork took from its source has no record, so only a sweep removes it. */
         if (spec_get(spec, OPTION_FORK) && store_open(spec, &store, NULL) == 0)
             store_sweep(&store, NULL);

@@ -7,6 +7,7 @@
 #include "lib/grant.h"
 #include "lib/stored_spec.h"
 #include "lib/values.h"
+#include "store/run_record.h"
 #include "store/status.h"
 
 #include <poll.h>
@@ -440,6 +441,18 @@ static int refuse_work(const struct hushbox_sandbox *sandbox, unsigned flags, st
                                               : "add -f to discard them");
 }
 
+/* The rest of the record stays until it expires, so that what the sandbox did can still be undone. */
+static int discard_held(const struct hushbox_sandbox *sandbox, const struct store *store, struct error *error)
+{
+    AUTO_RUN_RECORD struct run_record record = RUN_RECORD_INIT;
+    char records[PATH_MAX];
+
+    if (!path_join(records, store->path, SPAN(RUN_RECORDS_NAME)) ||
+        run_record_open(records, sandbox->folder, &record) < 0)
+        return 0;
+    return run_record_drop_work(&record, store->user, error);
+}
+
 int hushbox_sandbox_remove(struct hushbox_sandbox *sandbox, unsigned flags, struct hushbox_error *error)
 {
     AUTO_CLOSE int lock_fd = sandbox_lock(sandbox, inner(error));
@@ -461,6 +474,8 @@ int hushbox_sandbox_remove(struct hushbox_sandbox *sandbox, unsigned flags, stru
     r = sandbox_remove_remotely(caller, sandbox->name, sandbox->folder, sandbox->folder_fd, forces, inner(error));
     if (r < 0 || (r = store_open(&caller->spec, &store, inner(error))) < 0 ||
         (r = item_delete_by_folder(&store, sandbox->folder, inner(error))) < 0)
+        return r;
+    if (forces && !(flags & HUSHBOX_KEEP_WORK) && (r = discard_held(sandbox, &store, inner(error))) < 0)
         return r;
     return store_sweep(&store, inner(error));
 }

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/flush.h"
 #include "base/tree.h"
+#include "store/run_record.h"
 #include "store/state.h"
 #include "store/unsaved_work.h"
 
@@ -637,7 +638,7 @@ static int remove_if_unused(struct store *store, const char *name, struct error 
         return 0;
     /* Whoever held the folder may have written a record that names it, since the records were listed. */
     int r = item_names_folder(store, name, error);
-    return r != 0 ? MIN(r, 0) : folder_remove(store->folders_fd, name, store->user, error);
+    return r != 0 ? MIN(r, 0) : run_record_release_sandbox(store->folders_fd, name, store->user, error);
 }
 
 int store_sweep(struct store *store, struct error *error)
