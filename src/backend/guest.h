@@ -4,6 +4,7 @@
 #include "backend/backend.h"
 #include "net/capture.h"
 #include "proto/channel.h"
+#include "workspace/paths/rules.h"
 
 struct guest {
     const struct spec *spec;
@@ -23,6 +24,7 @@ struct guest {
     char folder[PATH_MAX];   /* where a command starts */
     struct strv variables;   /* that this backend's set-up calls for */
     struct buf git_excludes; /* what `git add .` must pass over */
+    struct path_rules rules; /* for the host's files that it is given; their `shares` are those of the file view */
 
     /* Filled in by the backend's start(). */
     int channel_fd;

@@ -46,6 +46,9 @@ int backend_choose(const struct spec *spec, const struct backend_keeper **out, s
 
     if (r < 0)
         return r;
+    if (spec->workspace_is_direct && backend_has(backend, BACKEND_RUNS_REMOTELY))
+        return error_refuse(error, "a guest on another machine gets a copy of the workspace, so it cannot have it "
+                                   ":direct; leave that out, and name with --show what the copy must have as it is");
     for (enum feature feature = 0; feature < FEATURE_COUNT && keeper->probe; feature++) {
         enum option_id id = backend_feature_option(feature);
 

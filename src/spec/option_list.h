@@ -110,14 +110,14 @@ OPTION(USER, "user", 'u', "USER[:GROUP]", IMAGES, "who runs the command in an im
     parse_text, TEXT, SINGLE, PLAIN, RUN | EXEC | GRANT,
     ANY_CONFIG, STORED, FORWARDED, INHERITED, CAP_SAME, ANY_BACKEND)
 
-OPTION(WORKSPACE, "workspace", 0, "DIR[:ro|:cow]", FILES,
+OPTION(WORKSPACE, "workspace", 0, "DIR[:ro|:cow|:direct]", FILES,
     "the shared folder (default: the current one); :cow keeps changes apart",
     parse_workspace, MEMBER(workspace), SINGLE, PLAIN, RUN | GRANT,
     TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, FORBIDDEN, ANY_BACKEND)
 OPTION(NO_WORKSPACE, "no-workspace", 0, NULL, FILES, "share no folder",
     parse_switch, MEMBER(workspace), SINGLE, PLAIN, RUN | GRANT,
     ANY_CONFIG, STORED, LOCAL, NOT_INHERITED, FREE, ANY_BACKEND)
-OPTION(VOLUME, "volume", 'v', "SOURCE:PATH[:ro]", FILES, "share a host path or a named volume",
+OPTION(VOLUME, "volume", 'v', "SOURCE:PATH[:ro|:direct]", FILES, "share a host path or a named volume",
     parse_volume, MEMBER(mounts), LIST, PLAIN, RUN | GRANT,
     TRUSTED_CONFIG, STORED, FORWARDED, NOT_INHERITED, FORBIDDEN, ANY_BACKEND)
 OPTION(HOME, "home", 0, "VOLUME", FILES, "a home folder that lasts between runs",

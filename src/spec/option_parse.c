@@ -100,27 +100,54 @@ int syntax_port(struct span text, struct spec_port *out, struct error *error)
     return 0;
 }
 
-enum workspace_mode syntax_take_mode(struct span *text)
+/* Takes `word` off the end of `text`, if a colon comes before it. A comma will do if another mode comes before that. */
+static bool take_mode_word(struct span *text, const char *word)
 {
-    if (!span_ends(*text, ":ro") && !span_ends(*text, ":rw") && !span_ends(*text, ":cow"))
-        return WORKSPACE_WRITABLE;
+    struct span rest = span_without_suffix(*text, word);
 
-    struct span mode = span_take_last(text, ':');
-    return span_is(mode, "ro") ? WORKSPACE_READ_ONLY : span_is(mode, "cow") ? WORKSPACE_COW : WORKSPACE_WRITABLE;
+    if (rest.len == text->len || !(span_ends(rest, ":") || span_ends(rest, ":ro,") || span_ends(rest, ":rw,") ||
+                                   span_ends(rest, ":cow,") || span_ends(rest, ":direct,")))
+        return false;
+    *text = span_head(rest, rest.len - 1);
+    return true;
 }
 
-int syntax_volume(struct span text, struct span *source, struct span *target, bool *read_only, struct error *error)
+enum workspace_mode syntax_take_mode(struct span *text, bool *is_direct)
+{
+    enum workspace_mode mode = WORKSPACE_WRITABLE;
+
+    *is_direct = take_mode_word(text, "direct");
+    if (take_mode_word(text, "ro"))
+        mode = WORKSPACE_READ_ONLY;
+    else if (take_mode_word(text, "cow"))
+        mode = WORKSPACE_COW;
+    else
+        take_mode_word(text, "rw");
+    *is_direct = *is_direct || take_mode_word(text, "direct");
+    return mode;
+}
+
+static const char *name_mode(enum workspace_mode mode, bool is_direct)
+{
+    if (mode == WORKSPACE_READ_ONLY)
+        return is_direct ? ":ro,direct" : ":ro";
+    return mode == WORKSPACE_COW ? ":cow" : is_direct ? ":direct" : ":rw";
+}
+
+int syntax_volume(struct span text, struct span *source, struct span *target, struct spec_mount *mount,
+                  struct error *error)
 {
     struct span rest = text;
     char path[PATH_MAX];
 
-    enum workspace_mode mode = syntax_take_mode(&rest);
-    *read_only = mode == WORKSPACE_READ_ONLY;
+    enum workspace_mode mode = syntax_take_mode(&rest, &mount->is_direct);
+    mount->read_only = mode == WORKSPACE_READ_ONLY;
     /* From the right, since a host folder may have a colon in its name. */
     *target = span_take_last(&rest, ':');
     *source = rest;
     if (source->len == 0 || !span_starts(*target, "/") || mode == WORKSPACE_COW)
-        return error_refuse(error, "-v '%.*s' is not valid; write SOURCE:/PATH or SOURCE:/PATH:ro", SPAN_ARG(text));
+        return error_refuse(error, "-v '%.*s' is not valid; write SOURCE:/PATH, and perhaps :ro or :direct",
+                            SPAN_ARG(text));
     if (!path_join(path, "/", *target) || path_has_dot_dot(path) || strcmp(path, "/") == 0)
         return error_refuse(error, "-v '%.*s' is not valid; give a path below / without '..'", SPAN_ARG(text));
     return 0;
@@ -184,18 +211,22 @@ static int parse_path(struct option_argument *argument, struct error *error)
 static int parse_workspace(struct option_argument *argument, struct error *error)
 {
     struct span path = argument->text;
-    enum workspace_mode mode = syntax_take_mode(&path);
-    int r = add_path(argument, path, error);
+    bool is_direct;
+    enum workspace_mode mode = syntax_take_mode(&path, &is_direct);
 
-    buf_add_string(argument->normal, mode == WORKSPACE_COW ? ":cow" : mode == WORKSPACE_READ_ONLY ? ":ro" : ":rw");
+    if (is_direct && mode == WORKSPACE_COW)
+        return error_refuse(error, "--workspace cannot be both :cow and :direct; keep one");
+
+    int r = add_path(argument, path, error);
+    buf_add_string(argument->normal, name_mode(mode, is_direct));
     return r;
 }
 
 static int parse_volume(struct option_argument *argument, struct error *error)
 {
     struct span source, target;
-    bool read_only;
-    int r = syntax_volume(argument->text, &source, &target, &read_only, error);
+    struct spec_mount mount;
+    int r = syntax_volume(argument->text, &source, &target, &mount, error);
 
     if (r < 0)
         return r;
@@ -205,7 +236,8 @@ static int parse_volume(struct option_argument *argument, struct error *error)
         return r;
     buf_add_char(argument->normal, ':');
     r = add_path(argument, target, error);
-    buf_add_string(argument->normal, read_only ? ":ro" : ":rw");
+    buf_add_string(argument->normal,
+                   name_mode(mount.read_only ? WORKSPACE_READ_ONLY : WORKSPACE_WRITABLE, mount.is_direct));
     return r;
 }
 

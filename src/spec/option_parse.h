@@ -15,6 +15,8 @@ int syntax_places(struct span text, unsigned *places, struct strv *headers, stru
 int syntax_misuse(struct span text, enum misuse_action *action, struct error *error);
 int syntax_refresh(struct span text, uint64_t *interval_ms, struct error *error);
 int syntax_port(struct span text, struct spec_port *out, struct error *error);
-/* Takes a final ":ro", ":rw" or ":cow" off `text`. */
-enum workspace_mode syntax_take_mode(struct span *text);
-int syntax_volume(struct span text, struct span *source, struct span *target, bool *read_only, struct error *error);
+/* Takes a final ":ro", ":rw", ":cow", ":direct", or a pair such as ":ro,direct", off `text`. */
+enum workspace_mode syntax_take_mode(struct span *text, bool *is_direct);
+/* Sets only the flags of `mount`. */
+int syntax_volume(struct span text, struct span *source, struct span *target, struct spec_mount *mount,
+                  struct error *error);

@@ -312,19 +312,52 @@ bool spec_is_system_folder(const char *path)
     return span_among(span_of(path), "/ /usr /usr/local /usr/share /opt /var /var/lib /run /home /bin /sbin /lib");
 }
 
+/* Whether `folder` is one where many programs keep their files, or one program its logins. */
+static bool is_no_project_in(const char *folder, const char *home)
+{
+    static const char crowded[] = ".config .local .local/share .local/state .cache .var .cargo .m2 .gradle .claude "
+                                  ".codex .gemini .terraform.d Library snap";
+    static const char private[] = ".ssh .gnupg .aws .azure .kube .docker .password-store .pki .mozilla .thunderbird "
+                                  ".config/gh .config/gcloud .config/git .config/hushbox .config/google-chrome "
+                                  ".config/chromium .local/share/keyrings .local/share/hushbox";
+    char path[PATH_MAX];
+
+    if (path_within(home, folder))
+        return true;
+    if (home[0] != '/' || !path_within(folder, home))
+        return false;
+    FOR_EACH_PART (name, span_of(private), ' ')
+        if (path_join(path, home, name) && path_within(folder, path))
+            return true;
+    return span_among(span_of(path_below(folder, home)), crowded);
+}
+
+static bool is_no_project(const struct spec *spec, const char *folder)
+{
+    static const char *const variables[] = { "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR" };
+
+    for (size_t i = 0; i < COUNT(variables); i++)
+        if (strcmp(folder, spec_caller(spec, variables[i])) == 0)
+            return true;
+    return spec_is_system_folder(folder) ||
+           span_among(span_of(folder), "/tmp /var/tmp /var/log /var/cache /var/mail /var/spool /run/user /media") ||
+           (path_within(folder, "/run/user") && !strchr(path_below(folder, "/run/user"), '/')) ||
+           is_no_project_in(folder, spec_caller(spec, "REAL_HOME")) ||
+           is_no_project_in(folder, spec_caller(spec, "ACCOUNT_HOME"));
+}
+
 void spec_choose_workspace(struct spec *spec)
 {
     struct span chosen = span_of(spec_get(spec, OPTION_WORKSPACE));
     const char *current = spec_caller(spec, "PWD");
 
-    spec->workspace_mode = syntax_take_mode(&chosen);
-    if (chosen.len == 0 && !spec_has_base(spec) && !spec_is_system_folder(current) &&
-        !path_within(spec_caller(spec, "REAL_HOME"), current) &&
-        !path_within(spec_caller(spec, "ACCOUNT_HOME"), current))
+    spec->workspace_mode = syntax_take_mode(&chosen, &spec->workspace_is_direct);
+    if (chosen.len == 0 && !spec_has_base(spec) && !is_no_project(spec, current))
         chosen = span_of(current);
     if (spec_is_on(spec, OPTION_NO_WORKSPACE)) {
         chosen = SPAN("");
         spec->workspace_mode = WORKSPACE_WRITABLE;
+        spec->workspace_is_direct = false;
     }
     span_copy(chosen, spec->workspace, sizeof(spec->workspace));
 }
@@ -355,8 +388,7 @@ static int compile_files(struct spec *spec, struct error *error)
 
         if (!mount)
             return error_memory(error);
-        int r =
-            syntax_volume(span_of(spec->options[OPTION_VOLUME].items[i]), &source, &target, &mount->read_only, error);
+        int r = syntax_volume(span_of(spec->options[OPTION_VOLUME].items[i]), &source, &target, mount, error);
         if (r < 0)
             return r;
         if (!(mount->source = span_dup(source)) || !(mount->target = span_dup(target)))

@@ -72,6 +72,7 @@ struct spec_mount {
     char *source; /* an absolute path, or a volume's name */
     char *target;
     bool read_only;
+    bool is_direct; /* as it is, and not through the file view */
 };
 
 struct spec_port {
@@ -126,6 +127,7 @@ struct spec {
     enum misuse_action on_misuse;
     char workspace[PATH_MAX]; /* empty for none */
     enum workspace_mode workspace_mode;
+    bool workspace_is_direct;
     struct spec_mount *mounts;
     size_t mount_count;
     struct spec_port *ports;

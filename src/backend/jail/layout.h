@@ -28,8 +28,10 @@ struct layout_entry {
     bool writable;
     bool layered; /* what is written there goes to the sandbox's folder: a :cow grant, or a scratch home that lasts */
     bool is_volume;
-    bool named; /* given with -v or --show, so it is shared as it is, sockets included */
-    int fd;     /* its mount, once it has one */
+    bool named;  /* given with -v or --show, so unless it is served, its sockets lead to the host */
+    bool served; /* through the file view */
+    bool direct; /* not served, at the caller's wish */
+    int fd;      /* its mount, once it has one */
 };
 
 /* Of two guards on one path, the later kind wins. */

@@ -3,18 +3,11 @@
 #include "backend/jail/ids.h"
 #include "base/fd.h"
 #include "base/listing.h"
-#include "store/output.h"
 #include "workspace/git/git.h"
 
 /* Each entry of a frozen folder, and each rotated copy, becomes a mount. */
 #define FROZEN_MAX_ENTRIES 2000
 #define ROTATED_MAX_COPIES 2000
-
-/* Only a file or a pipe needs hiding. Paths such as /dev/stdout are skipped: they mean other files in the keeper. */
-static bool find_output(const char *path, char *real)
-{
-    return path && !path_is_special(path) && path_find_file_or_pipe(path, real);
-}
 
 static bool is_rotation_suffix(struct span rest, struct span extension)
 {
@@ -67,7 +60,7 @@ static int freeze_folder(struct layout *layout, const char *audit_file, struct e
     char folder[PATH_MAX], parent[PATH_MAX];
     const struct layout_entry *around = path_parent(folder, audit_file) ? layout_entry_at(layout, folder) : NULL;
 
-    if (around && around->kind == ENTRY_SYSTEM && is_open_to_guest(folder, around->source)) {
+    if (around && around->kind == ENTRY_SYSTEM && !around->served && is_open_to_guest(folder, around->source)) {
         /* "." and ".." count too. */
         if (listing_read(AT_FDCWD, folder, 0, FROZEN_MAX_ENTRIES - 2, &listing) == -E2BIG)
             return error_refuse(error,
@@ -89,26 +82,13 @@ static int freeze_folder(struct layout *layout, const char *audit_file, struct e
 
 int outputs_plan_folders(struct plan *plan, struct error *error)
 {
+    const struct strv *known = &plan->guest->rules.audit_files;
     struct strv *files = &plan->layout.audit_files;
-    AUTO_STRV struct strv others = { 0 };
-    char real[PATH_MAX];
-    int r;
+    int r = 0;
 
-    if (find_output(spec_get(plan->spec, OPTION_AUDIT), real)) {
-        strv_add(files, span_of(real));
-        if (plan->for_real && (r = output_record_audit_file(plan->spec, real)) < 0)
-            strv_printf(&plan->guest->warnings,
-                        "cannot record where the audit file is (%s), so other sandboxes that see its folder can read "
-                        "it; set HUSHBOX_HOME to a folder that you can write",
-                        strerror(-r));
-    }
-    if ((r = output_list_audit_files(plan->spec, &others)) < 0)
-        return error_set(error, r, "read where the audit files are, to hide them");
-    /* An audit file in the workspace is the user's to show, and git may have come to track it. */
-    for (size_t i = 0; i < others.count; i++)
-        if (layout_contains(&plan->layout, others.items[i]) && !strv_has(files, others.items[i]) &&
-            !(plan->workspace[0] && path_within(others.items[i], plan->workspace)))
-            strv_add(files, span_of(others.items[i]));
+    for (size_t i = 0; i < known->count; i++)
+        if (layout_contains(&plan->layout, known->items[i]))
+            strv_add(files, span_of(known->items[i]));
     for (size_t i = 0; i < files->count && r == 0; i++)
         r = freeze_folder(&plan->layout, files->items[i], error);
     return r;
@@ -161,18 +141,4 @@ int outputs_guard_rotated(const struct spec *spec, struct layout *layout, struct
         if (layout_contains(layout, layout->audit_files.items[i]))
             r = guard_copies(spec, layout, layout->audit_files.items[i], error);
     return r;
-}
-
-int outputs_plan_guards(struct plan *plan, struct error *error)
-{
-    static const enum option_id outputs[] = { OPTION_AUDIT, OPTION_LEARN, OPTION_STATUS_FILE };
-    char real[PATH_MAX];
-
-    for (size_t i = 0; i < COUNT(outputs); i++) {
-        const char *path = spec_get(plan->spec, outputs[i]);
-
-        if (find_output(path, real) && !(outputs[i] == OPTION_LEARN && is_tracked(plan->spec, &plan->layout, real)))
-            layout_replace(&plan->layout, path, NULL, false);
-    }
-    return outputs_guard_rotated(plan->spec, &plan->layout, error);
 }

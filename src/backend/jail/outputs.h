@@ -11,7 +11,5 @@
 
 /* Called after all other entries are planned. Fills the layout's `audit_files`. */
 int outputs_plan_folders(struct plan *plan, struct error *error);
-/* Called while guards are planned: hides the output files, and the audit files' rotated copies. */
-int outputs_plan_guards(struct plan *plan, struct error *error);
 /* Adds a guard for each rotated copy that has none yet. */
 int outputs_guard_rotated(const struct spec *spec, struct layout *layout, struct error *error);

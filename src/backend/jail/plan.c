@@ -5,15 +5,14 @@
 #include "backend/jail/outputs.h"
 #include "backend/jail/toolchains.h"
 #include "backend/jail/workspace_guards.h"
+#include "backend/spare_ids.h"
+#include "backend/spec_rules.h"
 #include "base/fd.h"
 #include "base/landlock.h"
 #include "base/listing.h"
-#include "base/process.h"
 #include "base/text.h"
 #include "credential/redact.h"
 #include "proto/channel.h"
-#include "proto/tree_messages.h"
-#include "store/output.h"
 #include "store/state.h"
 #include "workspace/git/git.h"
 
@@ -88,6 +87,19 @@ bool plan_redact(struct plan *plan, const char *path)
     return had && layout_replace(&plan->layout, path, &clean, false);
 }
 
+/*
+ * Whether the file view serves a host path that the caller shares. It serves no system folder, and none of the
+ * kernel's. Root's guest must not own the rest of the system's files either, as it would in the view.
+ */
+static bool is_for_view(const char *source)
+{
+    mode_t type = path_type(source);
+
+    return (S_ISDIR(type) || S_ISREG(type)) && !path_is_special(source) && !path_within(source, "/sys") &&
+           !span_among(span_of(source), system_folders) &&
+           !(spare_ids_get().guest && spec_is_system_folder(source) && !path_within(source, "/dev/shm"));
+}
+
 /* Adds an ENTRY_GRANT. Only the flags of `mode` are used. */
 static void grant(struct plan *plan, const char *path, const char *source, struct layout_entry mode)
 {
@@ -99,6 +111,8 @@ static void grant(struct plan *plan, const char *path, const char *source, struc
         entry->named = mode.named;
         entry->layered = mode.layered;
         entry->is_volume = mode.is_volume;
+        entry->direct = mode.direct && !mode.is_volume;
+        entry->served = !mode.direct && !mode.is_volume && is_for_view(source);
     }
 }
 
@@ -159,28 +173,20 @@ static void grant_root(struct plan *plan)
         if (listing.items[i].type == DT_DIR && !span_among(span_of(listing.items[i].name), "proc sys dev run tmp") &&
             path_join(path, "/", span_of(listing.items[i].name)))
             grant(plan, path, path,
-                  (struct layout_entry){ .writable = plan->spec->workspace_mode == WORKSPACE_WRITABLE });
+                  (struct layout_entry){ .writable = plan->spec->workspace_mode == WORKSPACE_WRITABLE,
+                                         .direct = plan->spec->workspace_is_direct });
 }
 
 static int plan_workspace(struct plan *plan, struct error *error)
 {
     const struct spec *spec = plan->spec;
+    char real[PATH_MAX];
+    int r = spec_rules_find_workspace(plan->guest, plan->workspace, error);
 
-    if (!spec->workspace[0]) {
-        if (!spec_is_on(spec, OPTION_NO_WORKSPACE) && !spec_has_base(spec) &&
-            strcmp(spec_caller(spec, "PWD"), "/") != 0)
-            strv_printf(&plan->guest->notices,
-                        "%s is not shared, as it holds more than a project, so nothing that is written there is kept; "
-                        "to share it anyway, add --workspace .",
-                        spec_caller(spec, "PWD"));
-        return 0;
-    }
-    int r = layout_add_links(&plan->layout, spec->workspace, plan->workspace);
-    if (r == 0 && !S_ISDIR(path_type(plan->workspace)))
-        r = -ENOTDIR;
-    if (r < 0)
-        return error_set(error, r, "share the workspace %s; name a folder that exists, as DIR, DIR:ro or DIR:cow",
-                         spec->workspace);
+    if (r < 0 || !plan->workspace[0])
+        return r;
+    layout_add_links(&plan->layout, spec->workspace, real);
+
     bool is_cow = spec->workspace_mode == WORKSPACE_COW;
     if (strcmp(plan->workspace, "/") == 0 && !is_cow && !plan->layout.has_root)
         grant_root(plan);
@@ -188,7 +194,9 @@ static int plan_workspace(struct plan *plan, struct error *error)
         return r;
     else
         grant(plan, plan->workspace, plan->workspace,
-              (struct layout_entry){ .writable = spec->workspace_mode != WORKSPACE_READ_ONLY, .layered = is_cow });
+              (struct layout_entry){ .writable = spec->workspace_mode != WORKSPACE_READ_ONLY,
+                                     .layered = is_cow,
+                                     .direct = spec->workspace_is_direct });
     if (is_cow && !spec->storage.is_named)
         strv_printf(&plan->guest->notices, "changes to the workspace end with this run; to review and keep them, add "
                                            "--name NAME");
@@ -199,26 +207,34 @@ static int plan_workspace(struct plan *plan, struct error *error)
     return 0;
 }
 
-/* Resolves a path that the caller named. Refuses a link that a guest could have made to lead out of its folders. */
-static int resolve_named(const struct plan *plan, const char *flag, const char *path, char *real, struct error *error)
+/* A linked work tree's repository lies outside it. */
+static void plan_repository(struct plan *plan)
 {
-    char link[PATH_MAX];
+    struct repository repository;
+    char entry[PATH_MAX];
 
-    if (!realpath(path, real))
-        return error_set(error, -errno, "use %s %s; name a path that exists", flag, path);
-    if (output_resolve(plan->spec, path, link) == -EXDEV && !path_within(real, plan->workspace))
-        return error_refuse(error,
-                            "%s %s leads through the link %s, which a guest may have made; if you mean %s, name "
-                            "that",
-                            flag, path, link, real);
-    return 0;
+    if (!plan->workspace[0] || !path_join(entry, plan->workspace, SPAN(".git")))
+        return;
+
+    bool leads_out = git_open(entry, &repository) && !layout_shows(&plan->layout, repository.common);
+    bool is_ours = leads_out && !path_within(repository.dir, plan->workspace) && git_is_linked_back(&repository);
+    plan->layout.failed |= repository.shortage < 0;
+    if (is_ours)
+        grant(plan, repository.common, repository.common,
+              (struct layout_entry){ .writable = plan->spec->workspace_mode == WORKSPACE_WRITABLE,
+                                     .direct = plan->spec->workspace_is_direct });
+    else if (leads_out)
+        strv_printf(&plan->guest->notices,
+                    ".git leads out of the workspace, so git will not work; if that is yours, add -v %s:%s",
+                    repository.common, repository.common);
 }
 
 static int plan_volume(struct plan *plan, const struct spec_mount *mount, struct error *error)
 {
     char source[PATH_MAX], target[PATH_MAX], resolved[PATH_MAX];
-    int r = mount->source[0] == '/' ? resolve_named(plan, "-v", mount->source, source, error)
-                                    : state_volume(plan->spec, mount->source, plan->for_real, source, error);
+    int r = mount->source[0] == '/'
+                ? spec_rules_resolve(plan->spec, plan->workspace, "-v", mount->source, source, error)
+                : state_volume(plan->spec, mount->source, plan->for_real, source, error);
 
     if (r < 0)
         return r;
@@ -234,14 +250,17 @@ static int plan_volume(struct plan *plan, const struct spec_mount *mount, struct
         strv_printf(&plan->guest->notices, "-v %s is a named volume; for the folder here, write ./%s", mount->source,
                     mount->source);
     grant(plan, target, source,
-          (struct layout_entry){ .named = true, .writable = !mount->read_only, .is_volume = mount->source[0] != '/' });
+          (struct layout_entry){ .named = true,
+                                 .writable = !mount->read_only,
+                                 .is_volume = mount->source[0] != '/',
+                                 .direct = mount->is_direct });
     return 0;
 }
 
 static int plan_shown(struct plan *plan, const char *path, struct error *error)
 {
     char real[PATH_MAX];
-    int r = resolve_named(plan, "--show", path, real, error);
+    int r = spec_rules_resolve(plan->spec, plan->workspace, "--show", path, real, error);
 
     if (r < 0)
         return r;
@@ -270,7 +289,7 @@ static int plan_entries(struct plan *plan, struct error *error)
     for (size_t i = 0; i < spec->mount_count; i++)
         if ((r = plan_volume(plan, &spec->mounts[i], error)) < 0)
             return r;
-    workspace_guards_share_repository(plan);
+    plan_repository(plan);
     if (!plan->layout.has_root)
         toolchains_plan(plan);
     for (size_t i = 0; i < spec->options[OPTION_SHOW].count; i++)
@@ -281,45 +300,66 @@ static int plan_entries(struct plan *plan, struct error *error)
         return error_set(error, -ENAMETOOLONG, "use -w");
     if (spec_needs_trust_files(spec))
         guest_files_plan_shared_home(plan);
-    return outputs_plan_folders(plan, error);
-}
-
-static void note_hidden(struct plan *plan, const char *real)
-{
-    strv_add(&plan->hidden, span_of(real));
-    if (layout_writes(&plan->layout, real) && git_tracks(plan->spec, real, false) > 0)
-        strv_printf(&plan->guest->warnings,
-                    "git tracks %s, so 'git add' in the guest would stage what stands in for it; "
-                    "untrack it, or check the guest's commits",
-                    real);
-}
-
-/* Hides the file that a secret came from, whatever else was asked. A device has nothing to hide. */
-static int hide_source(struct plan *plan, const char *path, const struct buf *content, struct error *error)
-{
-    char real[PATH_MAX];
-
-    if (!path_find_file_or_pipe(path, real))
-        return 0;
-    if (strv_has(&plan->layout.shown, real))
-        return error_refuse(error, "--show %s would hand the guest a secret that is kept from it; leave it out", path);
-    if (layout_replace(&plan->layout, path, content, true))
-        note_hidden(plan, real);
     return 0;
 }
 
-static int plan_hidden(struct plan *plan, const char *path, struct error *error)
+static const struct layout_entry *find_direct(const struct layout *layout, const char *real)
 {
-    const struct layout_entry *around = layout_entry_at(&plan->layout, path);
-    char real[PATH_MAX], translated[PATH_MAX];
+    FOR_EACH (const struct layout_entry, entry, layout->entries, layout->entry_count)
+        if (entry->direct && path_within(real, entry->source))
+            return entry;
+    return NULL;
+}
 
-    /* A path in a volume may be given as the guest sees it. */
-    if (around && around->named && path_join(translated, around->source, span_of(path_below(path, around->path))))
-        path = translated;
-    if (!realpath(path, real))
-        return error_set(error, -errno, "hide %s; name a path that exists", path);
-    if (layout_replace(&plan->layout, path, NULL, true))
-        note_hidden(plan, real);
+static bool has_brokered_secret(const struct spec *spec)
+{
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count)
+        if (secret_stays_outside(secret))
+            return true;
+    return false;
+}
+
+static bool is_env_file(const struct spec *spec, const char *real)
+{
+    const struct strv *files = &spec->options[OPTION_ENV_FILE];
+    char other[PATH_MAX];
+
+    for (size_t i = 0; i < files->count; i++)
+        if (realpath(files->items[i], other) && strcmp(other, real) == 0)
+            return true;
+    return false;
+}
+
+/* A mount on the file would not do in a :direct folder: it goes when the host saves the file again. */
+static int guard_source(struct plan *plan, const struct spec_stand_in *source, struct error *error)
+{
+    const struct layout_entry *direct = find_direct(&plan->layout, source->path);
+    bool has_content = buf_len(&source->content);
+    char real[PATH_MAX];
+
+    if (!path_find_file_or_pipe(source->path, real))
+        return 0;
+    if (direct && !has_brokered_secret(plan->spec) && is_env_file(plan->spec, real))
+        return 0;
+    if (direct)
+        return error_refuse(error,
+                            "%s has a secret, and nothing is hidden in %s, which is :direct; move the file, or leave "
+                            ":direct out",
+                            real, direct->source);
+    if (layout_replace(&plan->layout, real, has_content ? &source->content : NULL, true))
+        strv_add(&plan->hidden, span_of(real));
+    return 0;
+}
+
+static int guard_hidden(struct plan *plan, const char *real, struct error *error)
+{
+    const struct layout_entry *direct = find_direct(&plan->layout, real);
+
+    if (direct)
+        return error_refuse(error, "--hide %s cannot hold in %s, which is :direct; leave one of the two out", real,
+                            direct->source);
+    if (layout_replace(&plan->layout, real, NULL, true))
+        strv_add(&plan->hidden, span_of(real));
     /* Even if the hidden folder is not shared, a toolchain inside it may be. */
     for (size_t i = 0; i < plan->layout.entry_count; i++)
         if (plan->layout.entries[i].kind == ENTRY_SYSTEM && path_within(plan->layout.entries[i].source, real))
@@ -327,26 +367,29 @@ static int plan_hidden(struct plan *plan, const char *path, struct error *error)
     return 0;
 }
 
-static int plan_named_guards(struct plan *plan, struct error *error)
+/* Carries the rules over to the entries that are plain mounts. */
+static int plan_guards(struct plan *plan, struct error *error)
 {
-    static const enum option_id kept[] = { OPTION_CONFIG,      OPTION_AUDIT,    OPTION_LEARN,
-                                           OPTION_STATUS_FILE, OPTION_ENV_FILE, OPTION_UPSTREAM_CA };
     const struct spec *spec = plan->spec;
+    const struct path_rules *rules = &plan->guest->rules;
+    char path[PATH_MAX], real[PATH_MAX];
     int r = 0;
 
+    /* Only a state folder that exists can be covered, and another command may make one while this guest runs. */
+    if (plan->for_real && state_locate(spec, path) && path_walk(path, real, NULL, NULL) == -ENOENT &&
+        layout_contains(&plan->layout, real))
+        state_folder(spec, "", true, path, NULL);
     for (size_t i = 0; i < spec->options[OPTION_HIDE].count && r == 0; i++)
-        r = plan_hidden(plan, spec->options[OPTION_HIDE].items[i], error);
-    for (size_t i = 0; i < spec->secret_count && r == 0; i++)
-        if (spec->secrets[i].source == SOURCE_FILE)
-            r = hide_source(plan, spec->secrets[i].source_detail, NULL, error);
-    for (size_t i = 0; i < spec->stand_in_count && r == 0; i++)
-        r = hide_source(plan, spec->stand_ins[i].path, &spec->stand_ins[i].content, error);
-    for (size_t k = 0; k < COUNT(kept); k++)
-        for (size_t i = 0; i < spec->options[kept[k]].count; i++)
-            layout_protect(&plan->layout, spec->options[kept[k]].items[i]);
-    for (size_t i = 0; i < spec->mount_count; i++)
-        if (spec->mounts[i].source[0] == '/')
-            layout_pin(&plan->layout, spec->mounts[i].source);
+        if ((r = spec_rules_find_hidden(spec, plan->workspace, i, path, real, error)) == 0)
+            r = guard_hidden(plan, real, error);
+    for (size_t i = 0; i < rules->source_count && r == 0; i++)
+        r = guard_source(plan, &rules->sources[i], error);
+    for (size_t i = 0; i < rules->hidden.count; i++)
+        layout_replace(&plan->layout, rules->hidden.items[i], NULL, true);
+    for (size_t i = 0; i < rules->read_only.count; i++)
+        layout_protect(&plan->layout, rules->read_only.items[i]);
+    for (size_t i = 0; i < rules->controls.count; i++)
+        layout_protect(&plan->layout, rules->controls.items[i]);
     return r;
 }
 
@@ -366,7 +409,7 @@ static void hide_credentials(struct plan *plan)
         layout_replace(&plan->layout, plan->toolchain_credentials.items[i], NULL, false);
     FOR_EACH_PART (file, span_of(home_credentials), ' ')
         if (home[0] && path_join(path, home, file) && layout_shows(&plan->layout, path) &&
-            layout_replace(&plan->layout, path, NULL, false))
+            !find_direct(&plan->layout, path) && layout_replace(&plan->layout, path, NULL, false))
             strv_add(&plan->hidden, span_of(path));
 }
 
@@ -385,39 +428,36 @@ static void hide_bound_sockets(struct plan *plan)
             layout_replace(&plan->layout, path, NULL, false);
 }
 
-static void protect_own_files(struct plan *plan)
+static int list_shares(struct plan *plan)
 {
-    char path[PATH_MAX], real[PATH_MAX];
+    struct path_rules *rules = &plan->guest->rules;
+    int r = 0;
 
-    /* The guest must not change hushbox's helpers, which may be started while the guest runs, and afterwards. */
-    if (process_find_helper("hushbox-gateway", path, NULL) == 0)
-        layout_protect(&plan->layout, path);
-    if (plan->spec->storage.folder[0] && process_find_helper(TREE_HELPER, path, NULL) == 0)
-        layout_protect(&plan->layout, path);
-    if (!state_locate(plan->spec, path))
-        return;
-    /* Only a state folder that exists can be hidden, and another command may make one while this guest runs. */
-    if (plan->for_real && path_walk(path, real, NULL, NULL) == -ENOENT && layout_contains(&plan->layout, real))
-        state_folder(plan->spec, "", true, path, NULL);
-    layout_replace(&plan->layout, path, NULL, true);
+    FOR_EACH (const struct layout_entry, entry, plan->layout.entries, plan->layout.entry_count)
+        if (entry->served && r == 0)
+            r = path_rules_add_share(rules, &(struct path_share){ entry->source, entry->writable, entry->layered,
+                                                                  entry->kind == ENTRY_SYSTEM });
+    return r < 0 ? r : spec_rules_fit_to_shares(rules);
 }
 
 int plan_make(struct plan *plan, struct error *error)
 {
     int r;
 
-    if ((r = plan_entries(plan, error)) < 0 || (r = plan_named_guards(plan, error)) < 0 ||
-        (r = outputs_plan_guards(plan, error)) < 0 || (r = workspace_guards_plan(plan, error)) < 0)
+    if ((r = plan_entries(plan, error)) < 0 ||
+        (r = spec_rules_make(plan->guest, plan->workspace, plan->for_real, error)) < 0 ||
+        (r = outputs_plan_folders(plan, error)) < 0 || (r = plan_guards(plan, error)) < 0 ||
+        (r = outputs_guard_rotated(plan->spec, &plan->layout, error)) < 0 ||
+        (!plan->spec->workspace_is_direct && (r = workspace_guards_plan(plan, error)) < 0))
         return r;
     guest_files_plan(plan);
     hide_credentials(plan);
     if (!(landlock_known_rights() & LANDLOCK_RIGHT_RESOLVE_UNIX))
         hide_bound_sockets(plan);
-    protect_own_files(plan);
     layout_guard_guest(&plan->layout, GUARD_READ_ONLY, "/proc/sys", NULL);
     layout_guard_guest(&plan->layout, GUARD_REPLACE, "/proc/keys", NULL);
     workspace_guards_announce(plan);
-    return layout_finish(&plan->layout) < 0 ? error_memory(error) : 0;
+    return layout_finish(&plan->layout) < 0 || list_shares(plan) < 0 ? error_memory(error) : 0;
 }
 
 static void describe_line(struct buf *out, const char *label, const char *path, const char *source)

@@ -39,7 +39,16 @@ static int refuse_guests_link(void *context, const char *component, const struct
     return S_ISLNK(status->st_mode) && is_guests ? -EXDEV : 0;
 }
 
-static void share(struct plan *plan, const char *path)
+static bool is_callers(const struct plan *plan, const char *real)
+{
+    struct stat status;
+
+    return !spec_is_system_folder(real) && stat(real, &status) == 0 &&
+           (status.st_uid == geteuid() || path_within(real, spec_caller(plan->spec, "REAL_HOME")));
+}
+
+/* What is in no package may be the caller's own scripts, with keys in them, so the file view serves it. */
+static void share(struct plan *plan, const char *path, bool is_packaged)
 {
     char real[PATH_MAX], file[PATH_MAX];
 
@@ -51,7 +60,10 @@ static void share(struct plan *plan, const char *path)
     const struct layout_entry *around = layout_entry_at(&plan->layout, real);
     if (layout_shows(&plan->layout, real) || (around && around->named))
         return;
-    layout_add(&plan->layout, ENTRY_SYSTEM, real, real);
+
+    struct layout_entry *entry = layout_add(&plan->layout, ENTRY_SYSTEM, real, real);
+    if (entry)
+        entry->served = !is_packaged && is_callers(plan, real);
     for (struct span rest = span_of(credential_files); rest.len;)
         if (path_join(file, real, span_next(&rest, ' ')) && access(file, F_OK) == 0)
             strv_add(&plan->toolchain_credentials, span_of(file));
@@ -96,12 +108,12 @@ static bool share_package(struct plan *plan, const char *folder)
 
             for (struct span rest = span_of(companions); rest.len && !is_home;)
                 if (path_join(path, root, span_next(&rest, ' ')))
-                    share(plan, path);
+                    share(plan, path, true);
             return false;
         }
     }
     bool is_new = !layout_shows(&plan->layout, root);
-    share(plan, root);
+    share(plan, root, true);
     /* A virtual environment runs on an interpreter that lies elsewhere. */
     if (is_new && layout_shows(&plan->layout, root) && path_join(path, folder, SPAN("python")))
         follow_link(plan, path);
@@ -120,7 +132,7 @@ static void follow_link(struct plan *plan, const char *link)
         return;
     path_parent(folder, real);
     if (!layout_shows(&plan->layout, real) && !share_package(plan, folder))
-        share(plan, real);
+        share(plan, real, false);
     layout_add_links(&plan->layout, link, real);
 }
 
@@ -148,7 +160,7 @@ static void share_rustup(struct plan *plan)
 
     if (!path_join(path, spec_caller(plan->spec, "HOME"), span_of(chosen[0] == '/' ? chosen : ".rustup")))
         return;
-    share(plan, path);
+    share(plan, path, true);
     if (chosen[0] == '/')
         strv_set(&plan->guest->variables, SPAN("RUSTUP_HOME"), span_of(path));
 }
@@ -162,7 +174,7 @@ static void share_path_folder(struct plan *plan, const char *folder)
     if (!layout_writes(&plan->layout, real)) {
         if (!layout_shows(&plan->layout, real))
             share_package(plan, real);
-        share(plan, folder);
+        share(plan, folder, false);
     }
     if (path_exists_in(real, "rustup"))
         share_rustup(plan);

@@ -11,30 +11,6 @@
 /* Bounds the review: a guest chooses how much there is to read, and --timeout no longer applies after its end. */
 #define REVIEW_MAX_MS 10000
 
-void workspace_guards_share_repository(struct plan *plan)
-{
-    struct repository repository;
-    char entry[PATH_MAX];
-
-    if (!plan->workspace[0] || !path_join(entry, plan->workspace, SPAN(".git")))
-        return;
-
-    bool leads_out = git_open(entry, &repository) && !layout_shows(&plan->layout, repository.common);
-    bool is_ours = leads_out && !path_within(repository.dir, plan->workspace) && git_is_linked_back(&repository);
-    plan->layout.failed |= repository.shortage < 0;
-    if (!leads_out)
-        return;
-    if (!is_ours) {
-        strv_printf(&plan->guest->notices,
-                    ".git leads out of the workspace, so git will not work; if that is yours, add -v %s:%s",
-                    repository.common, repository.common);
-        return;
-    }
-    struct layout_entry *shared = layout_add(&plan->layout, ENTRY_GRANT, repository.common, repository.common);
-    if (shared)
-        shared->writable = plan->spec->workspace_mode == WORKSPACE_WRITABLE;
-}
-
 /* Searches the whole workspace. In other shared folders, only a repository at the top is looked at. */
 static void take_guard_search(const struct plan *plan, struct guard_search *search)
 {
@@ -46,7 +22,8 @@ static void take_guard_search(const struct plan *plan, struct guard_search *sear
     for (size_t i = 0; i < plan->layout.entry_count; i++) {
         const char *source = plan->layout.entries[i].source;
 
-        if (plan->layout.entries[i].kind != ENTRY_GRANT || path_within(source, plan->workspace))
+        if (plan->layout.entries[i].kind != ENTRY_GRANT || plan->layout.entries[i].direct ||
+            path_within(source, plan->workspace))
             continue;
         if (shortage_exists_in(shortage, source, "HEAD") && shortage_exists_in(shortage, source, "objects"))
             guard_search_folder(search, source);
@@ -285,6 +262,8 @@ void workspace_guards_review(struct plan *plan)
     AUTO_STRV struct strv added = { 0 };
     AUTO_BUF struct buf names = { 0 };
 
+    if (plan->spec->workspace_is_direct)
+        return;
     take_guard_search(plan, &search);
     list_controls(plan, &search, &controls);
     list_exposed(plan, &controls, &exposed, &search.shortage);

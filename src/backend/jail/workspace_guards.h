@@ -3,8 +3,6 @@
 
 #include "backend/jail/plan.h"
 
-/* Called while entries are planned: shares the repository of a linked worktree. */
-void workspace_guards_share_repository(struct plan *plan);
 int workspace_guards_plan(struct plan *plan, struct error *error);
 /* After all guards: tells the caller what is hidden. */
 void workspace_guards_announce(struct plan *plan);
