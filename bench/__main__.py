@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Callable, Iterator
 
 from bench import (api, chart, cluster, containers, crowd, download, machine, pull, relay, requests, scale, sdk, soak,
-                   start)
+                   start, view)
 from bench.common import Figure
 
 SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
@@ -27,21 +27,23 @@ SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
     "scale": scale.measure,
     "soak": soak.measure,
     "crowd": crowd.measure,
+    "view": view.measure,
     "vm": machine.measure,
     "kubernetes": cluster.measure,
 }
+CHOICES = SUITES | {f"view:{name}": measure for name, measure in view.MEASURES.items()}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="bench")
-    parser.add_argument("suites", nargs="*", help=", ".join(SUITES))
+    parser.add_argument("suites", nargs="*", help=", ".join(CHOICES))
     parser.add_argument("--chart", type=Path, help="also draw the figures, as SVG")
     arguments = parser.parse_args()
-    if unknown := set(arguments.suites) - set(SUITES):
-        parser.error(f"no suite {unknown.pop()}; choose from {', '.join(SUITES)}")
+    if unknown := set(arguments.suites) - set(CHOICES):
+        parser.error(f"no suite {unknown.pop()}; choose from {', '.join(CHOICES)}")
     figures = []
     for name in arguments.suites or SUITES:
-        for figure in SUITES[name]():
+        for figure in CHOICES[name]():
             print(figure, flush=True)
             figures.append(figure)
     if arguments.chart:

@@ -15,7 +15,7 @@ HERE = Path(__file__).parent
 sys.path[:0] = map(str, {HERE / "support", *(path.parent for path in HERE.rglob("test_*.py"))})
 
 pytest.register_assert_rewrite("lab", "backends", "boxes", "cluster", "images", "owners", "services", "faults",
-                               "trials")
+                               "sides", "trials")
 
 from cluster import stop_cluster  # noqa: E402
 from images import Store, rewrite  # noqa: E402
@@ -31,6 +31,7 @@ def pytest_configure():
 def pytest_addoption(parser):
     parser.addoption("--fault-seed", default="1", help="chooses the moments at which faults strike")
     parser.addoption("--fault-rounds", type=int, default=1, help="how many for each command, fault and program")
+    parser.addoption("--model-steps", type=int, default=300, help="how many operations in a run of the view's model")
 
 
 def group_of(item):
