@@ -4,6 +4,7 @@
 #include "proto/agent_frames.h"
 
 #include <stdio.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 #define NAME_MAX_BYTES 512
@@ -49,6 +50,20 @@ static int write_private(const char *name, struct span content, uid_t owner)
     return r;
 }
 
+/* The agent's own path is not in the guest's tree. A copy that is there already may be running, and stays. */
+static int write_agent(const char *name)
+{
+    AUTO_CLOSE int own_fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = own_fd < 0 ? -1 : openat(AGENT_FILES_FD, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    ssize_t n;
+
+    if (fd < 0)
+        return errno == EEXIST ? 0 : -errno;
+    while ((n = sendfile(fd, own_fd, NULL, 16 * MIB)) > 0)
+        continue;
+    return n < 0 || fchmod(fd, 0555) < 0 ? -errno : 0;
+}
+
 int files_write(struct span body)
 {
     char name[NAME_MAX_BYTES];
@@ -57,6 +72,8 @@ int files_write(struct span body)
 
     if (frame_file_get(body, &file) < 0 || !span_copy(file.name, name, sizeof(name)))
         return -EPROTO;
+    if (file.owner == FILE_AGENT)
+        return write_agent(name);
     if (file.owner != FILE_PUBLIC)
         return write_private(name, file.content, file.owner);
     for (size_t i = 0; i < promise_count && fd < 0; i++)

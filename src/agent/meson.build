@@ -1,3 +1,3 @@
 agent_sources += files(
-  'agent.c', 'builtin.c', 'command.c', 'files.c', 'port.c', 'tasks.c', 'trust.c', 'user.c',
+  'agent.c', 'builtin.c', 'command.c', 'files.c', 'git_command.c', 'git_filter.c', 'port.c', 'tasks.c', 'trust.c', 'user.c',
 )

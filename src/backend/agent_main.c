@@ -1,6 +1,10 @@
 /* The agent: PID 1 of every guest. When it ends, the kernel ends the rest. It never holds a brokered secret. */
 #include "backend/agent_main.h"
 
+#include "agent/git_filter.h"
+#include "base/path.h"
+#include "proto/stand_in_list.h"
+
 #include <unistd.h>
 
 #define ROW(name) name##_guest_main,
@@ -10,6 +14,8 @@ int main(int argc, char **argv)
 {
     static struct agent_place place;
 
+    if (argc > 0 && strcmp(path_base(argv[0]), GUEST_FILE_GIT_FILTER) == 0)
+        return git_filter_run();
     for (size_t i = 0; i < COUNT(guest_mains); i++) {
         int status = guest_mains[i](&place, argc, argv);
 

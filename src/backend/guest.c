@@ -31,6 +31,7 @@ void guest_free(struct guest *guest)
     strv_free(&guest->variables);
     strv_free(&guest->protected);
     buf_free(&guest->git_excludes);
+    buf_free(&guest->git_stand_ins);
     path_rules_free(&guest->rules);
     strv_free(&guest->notices);
     strv_free(&guest->warnings);

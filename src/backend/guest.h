@@ -21,9 +21,11 @@ struct guest {
     uid_t uid; /* of the user who runs the commands, as the guest sees it */
     gid_t gid;
     char home[PATH_MAX];
-    char folder[PATH_MAX];   /* where a command starts */
-    struct strv variables;   /* that this backend's set-up calls for */
-    struct buf git_excludes; /* what `git add .` must pass over */
+    char folder[PATH_MAX]; /* where a command starts */
+    struct strv variables; /* that this backend's set-up calls for */
+    /* A file view makes up the files of workspace/git/commit_guard.h. A guest with a copy is given these two. */
+    bool has_view;
+    struct buf git_excludes, git_stand_ins;
     struct path_rules rules; /* for the host's files that it is given; their `shares` are those of the file view */
 
     /* Filled in by the backend's start(). */

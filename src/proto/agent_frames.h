@@ -16,8 +16,11 @@ int window_size_get(struct span body, struct window_size *out);
 /* A file for GUEST_FILES_PATH. */
 struct frame_file {
     struct span name, content;
-    uint32_t owner; /* or FILE_PUBLIC */
+    uint32_t owner; /* or FILE_PUBLIC, or FILE_AGENT */
 };
+
+/* In place of an owner: the file is the agent's own program, for anyone to run. */
+#define FILE_AGENT (FILE_PUBLIC - 1)
 
 void frame_file_put(struct buf *out, const struct frame_file *file);
 int frame_file_get(struct span body, struct frame_file *out);

@@ -5,3 +5,5 @@ common_sources += files(
 agent_sources += files(
   'agent_frames.c', 'channel.c', 'cp.c', 'frame.c', 'guest_sockets.c', 'message.c', 'sync_messages.c', 'tree_stream.c',
 )
+common_sources += files('stand_in_list.c')
+agent_sources += files('stand_in_list.c')

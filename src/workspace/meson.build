@@ -11,5 +11,6 @@ helpers += {'tree': {'main': files('helper/main.c')}}
 subdir('paths')
 subdir('stand_in')
 inner_sources += files(
-  'git/blob.c', 'git/hash.c', 'git/index_file.c', 'git/object_format.c', 'git/objects.c', 'git/place.c',
+  'git/blob.c', 'git/commit_guard.c', 'git/hash.c', 'git/index_file.c', 'git/object_format.c', 'git/objects.c',
+  'git/place.c',
 )

@@ -379,7 +379,7 @@ int mounts_apply_guard(struct layout *layout, int covers_fd, const struct layout
 /* A tmpfs at GUEST_FILES_PATH holds the pins and a folder of files. That folder, read-only, then covers the tmpfs. */
 static int place_backstage(const struct layout *layout, struct guest_tree *tree, struct error *error)
 {
-    AUTO_CLOSE int backstage_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE | MOUNT_ATTR_NOEXEC);
+    AUTO_CLOSE int backstage_fd = new_file_system("tmpfs", "mode", "755", NO_PRIVILEGE);
     int r = attach_at(layout->has_root, backstage_fd, tree->root_fd, GUEST_FILES_PATH);
 
     if (r < 0)

@@ -1,6 +1,8 @@
 #include "keeper/provision/git.h"
 
 #include "base/encoding.h"
+#include "proto/agent_frames.h"
+#include "proto/stand_in_list.h"
 #include "workspace/git/git.h"
 
 #define LOGINS_MAX 256
@@ -195,6 +197,22 @@ static void add_preferences(const struct git_config *callers, struct buf *out)
     }
 }
 
+/* The filter is not marked as required, as it declines every file but a stand-in. */
+static void give_git_filter(const struct provision *provision, struct buf *config)
+{
+    const struct guest *guest = provision->guest;
+
+    if (!guest->has_view && !provision->spec->workspace[0])
+        return;
+    give_file(provision->channel, GUEST_FILE_GIT_FILTER, SPAN(""), FILE_AGENT);
+    give_file(provision->channel, "gitattributes", SPAN("* filter=hushbox\n"), FILE_PUBLIC);
+    if (!guest->has_view)
+        give_file(provision->channel, GUEST_FILE_STAND_INS, buf_span(&guest->git_stand_ins), FILE_PUBLIC);
+    config->failed |= guest->git_stand_ins.failed;
+    buf_add_string(config, "[core]\n\tattributesFile = " GUEST_FILES_PATH "/gitattributes\n"
+                           "[filter \"hushbox\"]\n\tprocess = " GUEST_FILES_PATH "/" GUEST_FILE_GIT_FILTER "\n");
+}
+
 void give_git_settings(const struct provision *provision)
 {
     AUTO(git_config_free) struct git_config callers = { 0 };
@@ -214,7 +232,9 @@ void give_git_settings(const struct provision *provision)
     buf_add_string(&config, "[include]\n\tpath = /etc/gitconfig\n[user]\n");
     add_git_setting(&config, "name", name[0] ? name : git_config_get(&callers, "user.name"));
     add_git_setting(&config, "email", email[0] ? email : git_config_get(&callers, "user.email"));
-    buf_add_string(&config, "[core]\n\texcludesFile = " GUEST_FILES_PATH "/gitignore\n");
+    buf_printf(&config, "[core]\n\texcludesFile = " GUEST_FILES_PATH "/%s\n",
+               provision->guest->has_view ? GUEST_FOLDER_GIT "/" MADE_UP_EXCLUDES : "gitignore");
+    give_git_filter(provision, &config);
     /* With such a backend, the top folder of the workspace's volume belongs to root, whoever the guest's user is. */
     if (guest_has(provision->guest, BACKEND_SETS_UP_UNPRIVILEGED))
         buf_add_string(&config, "[safe]\n\tdirectory = *\n");

@@ -1,5 +1,6 @@
 /*
- * Git's settings in a guest: the caller's name and preferences, what to ignore, and a credential helper.
+ * Git's settings in a guest: the caller's name and preferences, what to ignore, agent/git_filter.h, and a
+ * credential helper.
  *
  * The helper is a shell script that offers the placeholder of the secret that is bound to a repository. Of several, it
  * takes the one whose value the caller's git has for that repository, then the one with the narrowest path, then the

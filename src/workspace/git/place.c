@@ -100,18 +100,49 @@ int git_place_open(const struct path_rules *rules, const char *tree, struct git_
     return meets_hidden(rules, out->dir, "index") || meets_hidden(rules, out->common, "objects") ? -EXDEV : 0;
 }
 
-int git_place_hash_len(const struct git_place *place)
+/* Gives `out` the last value of `key`. Git takes the keys of a repository's layout from no included file. */
+static int read_setting(const char *folder, const char *key, struct buf *out)
 {
     AUTO(git_config_parser_free) struct git_config_parser parser = { 0 };
     AUTO_BUF struct buf text = { 0 };
-    int len = GIT_SHA1_BYTES, r = git_place_read_file(place->common, "config", &text, GIT_CONFIG_MAX_BYTES);
+    int r = git_place_read_file(folder, "config", &text, GIT_CONFIG_MAX_BYTES);
 
     if (errno_is_scarcity(-r))
         return r;
-    /* Git takes this key from no included file. */
     parser.rest = buf_span(&text);
-    while (git_config_next(&parser))
-        if (span_is(buf_span(&parser.key), "extensions.objectformat"))
-            len = span_is(buf_span(&parser.value), "sha256") ? GIT_SHA256_BYTES : GIT_SHA1_BYTES;
-    return parser.section.failed || parser.key.failed || parser.value.failed ? -ENOMEM : len;
+    while (git_config_next(&parser)) {
+        if (span_is(buf_span(&parser.key), key)) {
+            buf_clear(out);
+            buf_add(out, buf_span(&parser.value));
+        }
+    }
+    return parser.section.failed || parser.key.failed || parser.value.failed ? -ENOMEM : buf_status(out);
+}
+
+int git_place_hash_len(const struct git_place *place)
+{
+    AUTO_BUF struct buf format = { 0 };
+    int r = read_setting(place->common, "extensions.objectformat", &format);
+
+    return r < 0 ? r : span_is(buf_span(&format), "sha256") ? GIT_SHA256_BYTES : GIT_SHA1_BYTES;
+}
+
+int git_place_tree_of(const char *dir, char *tree)
+{
+    AUTO_BUF struct buf named = { 0 };
+    char path[PATH_MAX];
+
+    if (strcmp(path_base(dir), ".git") == 0)
+        return path_parent(tree, dir) ? 0 : -ENOENT;
+
+    /* A linked work tree. */
+    int r = follow_pointer(dir, "gitdir", "", tree);
+    if (r != -ENOENT)
+        return r < 0 || path_up(tree) ? r : -ENOENT;
+    /* A submodule. */
+    if ((r = read_setting(dir, "core.worktree", &named)) < 0)
+        return r;
+    if (!buf_len(&named) || !path_join(path, dir, buf_span(&named)))
+        return -ENOENT;
+    return realpath(path, tree) ? 0 : -errno;
 }

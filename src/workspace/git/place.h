@@ -14,6 +14,8 @@ struct git_place {
 
 /* Gives `tree` the nearest folder above the real path `path` that has a ".git". -ENOENT if there is none. */
 int git_place_find_tree(const char *path, char *tree);
+/* Gives `tree` the work tree that the repository's folder `dir` claims. -ENOENT if there is none. */
+int git_place_tree_of(const char *dir, char *tree);
 /* Opens the repository of the work tree `tree`. -EXDEV if it leads out of the shares, or into what is hidden. */
 int git_place_open(const struct path_rules *rules, const char *tree, struct git_place *out);
 /* The length in bytes of the hashes that name the repository's objects, or a negative errno. */
