@@ -1,8 +1,12 @@
 #include "backend/guest.h"
 
+#include "proto/view_messages.h"
+
 void guest_init(struct guest *guest, const struct spec *spec)
 {
     *guest = (struct guest){ .spec = spec, .folders_fd = -1, .data_fd = -1, .channel_fd = -1, .attention_fd = -1 };
+    guest->record = RUN_RECORD_INIT;
+    guest->view = (struct helper)HELPER_INIT(VIEW_HELPER);
     guest->confined_by = backend_of_spec(spec);
 }
 

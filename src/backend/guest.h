@@ -4,6 +4,8 @@
 #include "backend/backend.h"
 #include "net/capture.h"
 #include "proto/channel.h"
+#include "proto/helper.h"
+#include "store/run_record.h"
 #include "workspace/paths/rules.h"
 
 struct guest {
@@ -26,9 +28,13 @@ struct guest {
     /* A file view makes up the files of workspace/git/commit_guard.h. A guest with a copy is given these two. */
     bool has_view;
     struct buf git_excludes, git_stand_ins;
-    struct path_rules rules; /* for the host's files that it is given; their `shares` are those of the file view */
+    struct path_rules rules;  /* for the host's files that it is given; their `shares` are those of the file view */
+    size_t status_file_count; /* how many of the last `hidden` in the rules are those of execs */
+
+    struct run_record record; /* begun by the keeper, between plan() and start() */
 
     /* Filled in by the backend's start(). */
+    struct helper view; /* the server of backend/view_server.h, if the guest has one */
     int channel_fd;
     struct capture capture;
     bool is_tunnelled;  /* the network crosses the channel, so the backend sets only `redirect_errno` in `capture` */

@@ -25,7 +25,8 @@ int guest_link_start(struct sandbox *sandbox, struct error *error)
     guest->teller = sandbox;
     guest->is_fleeting = sandbox->launch.flags & LAUNCH_FLEETING;
     if ((r = backend_choose(sandbox->spec, &sandbox->backend, error)) < 0 || (r = ports_listen(sandbox, error)) < 0 ||
-        (r = sandbox->backend->plan(guest, true, error)) < 0 || (r = sandbox->backend->start(guest, error)) < 0 ||
+        (r = sandbox->backend->plan(guest, true, error)) < 0 || (r = records_begin_run(sandbox, error)) < 0 ||
+        (r = sandbox->backend->start(guest, error)) < 0 ||
         (r = spec_protect(sandbox->spec, &guest->protected, error)) < 0)
         return r;
     /* Raised only now, so that the guest does not inherit the limit. Each command and connection takes descriptors. */

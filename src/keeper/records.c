@@ -1,5 +1,6 @@
 #include "keeper/records.h"
 
+#include "backend/spec_rules.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "keeper/sandbox.h"
@@ -128,6 +129,29 @@ static void attend(struct sandbox *sandbox)
     sandbox->records.tap_count = kept;
 }
 
+int records_begin_run(struct sandbox *sandbox, struct error *error)
+{
+    struct guest *guest = &sandbox->guest;
+    struct path_rules *rules = &guest->rules;
+    AUTO_STRV struct strv written = { 0 };
+    char records[PATH_MAX];
+
+    FOR_EACH (const struct path_share, share, rules->shares, rules->share_count)
+        if (share->is_writable)
+            strv_add_once(&written, share->path);
+
+    int r = written.failed ? error_memory(error)
+                           : run_record_begin(sandbox->spec, &written, &guest->record, &guest->warnings, error);
+    if (r < 0)
+        return r;
+    memcpy(rules->salt, guest->record.salt, sizeof(rules->salt));
+    /* The folder of records may have been made only now. */
+    if (guest->record.fd >= 0 && path_parent(records, guest->record.path) && spec_rules_find_share(rules, records) &&
+        strv_add_once(&rules->hidden, records) < 0)
+        return error_memory(error);
+    return 0;
+}
+
 int records_start(struct sandbox *sandbox, struct error *error)
 {
     if (!keeps_records(sandbox))
@@ -244,6 +268,7 @@ static void release_store(struct sandbox *sandbox)
     journal_close(&records->log);
     journal_close(&records->events);
     fds_free(&records->kept);
+    run_record_end(&sandbox->guest.record);
     if (folders_fd >= 0 && !spec->storage.is_named) {
         run_record_release_sandbox(folders_fd, spec->storage.folder, spec_caller(spec, "USER"), NULL);
         /* The layer that an unnamed fork took from its source has no record, so only a sweep removes it. */

@@ -25,6 +25,8 @@ extern const struct loop_part records_part;
 
 /* Takes the descriptors of the store and of the output files out of `run`, and lends the guest its folder or disk. */
 int records_open(struct sandbox *sandbox, struct control_run *run, struct error *error);
+/* Between the guest's plan and its start: begins the guest's `record`, and completes its rules from that. */
+int records_begin_run(struct sandbox *sandbox, struct error *error);
 int records_start(struct sandbox *sandbox, struct error *error);
 /* Records that the start is complete, so that a newly made sandbox is no longer on trial and is kept. */
 int records_confirm_start(struct sandbox *sandbox, struct error *error);
