@@ -5,6 +5,7 @@
 #include "lib/values.h"
 #include "lib/volumes.h"
 #include "proto/image_messages.h"
+#include "store/run_expiry.h"
 
 /* A layer that fails is tried again in a new folder. */
 #define MAX_FOLDERS (4 * ITEM_MAX_LAYERS)
@@ -236,11 +237,14 @@ int hushbox_prune(char **text, struct hushbox_error *error)
     AUTO_STORE struct store store = STORE_INIT;
     AUTO_STRV struct strv names = { 0 };
     AUTO_BUF struct buf out = { 0 };
+    char records[PATH_MAX];
     int r = lib_open_store(&store, inner(error));
 
     if (r < 0)
         return r;
     store_sweep(&store, NULL);
+    if (path_join(records, store.path, SPAN(RUN_RECORDS_NAME)))
+        run_expiry_sweep(records, store.user, RUN_LIMITS, 0, NULL);
     r = item_list_unused_images(&store, &names, inner(error));
     for (size_t i = 0; i < names.count && (r == 0 || r == -ENOENT); i++)
         if ((r = item_delete(&store, ITEM_IMAGE, names.items[i], inner(error))) == 0)

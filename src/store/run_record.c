@@ -21,6 +21,7 @@
 #define NO_WORK "-"
 /* Beside the records: a folder for each workspace, with a link to a record's id for each digest. */
 #define WAITING_FOLDER "waiting"
+#define LONGEST_TICK_NS 10000000
 
 /* /var/tmp comes first, as it outlasts a restart. */
 static const char *const temporary_folders[] = { "/var/tmp", "/tmp" };
@@ -36,11 +37,11 @@ void run_record_close(struct run_record *record)
     *record = RUN_RECORD_INIT;
 }
 
-static uint64_t wall_ns(clockid_t clock)
+static uint64_t wall_ns(void)
 {
     struct timespec now;
 
-    clock_gettime(clock, &now);
+    clock_gettime(CLOCK_REALTIME, &now);
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
@@ -319,7 +320,7 @@ static char *real_or_given(const char *path)
 
 static int describe(const struct spec *spec, const struct strv *shares, struct run_record *out)
 {
-    out->started_ns = wall_ns(CLOCK_REALTIME);
+    out->started_ns = wall_ns();
     out->is_layered = spec->workspace[0] && spec->workspace_mode == WORKSPACE_COW;
     out->folder = real_or_given(spec_caller(spec, "PWD"));
     out->workspace = real_or_given(spec->workspace);
@@ -429,16 +430,26 @@ int run_record_begin(const struct spec *spec, const struct strv *shares, struct 
     return r;
 }
 
+bool run_record_has_changes(const struct run_record *record)
+{
+    struct stat status;
+
+    return has_entry(record->fd, RUN_RECORD_UNDO) || fstat(record->fd, &status) < 0 ||
+           (status.st_mode & RUN_RECORD_HAS_GAPS);
+}
+
 void run_record_end(struct run_record *record)
 {
     char records[PATH_MAX];
 
     if (record->fd >= 0 && path_parent(records, record->path)) {
-        bool is_kept = record->name[0] || has_entry(record->fd, RUN_RECORD_UNDO) || run_record_has_work(record);
+        bool is_kept = record->name[0] || run_record_has_changes(record) || run_record_has_work(record);
 
         if (is_kept) {
-            /* Files get their times from this clock, so none that is written from now on seems older. */
-            write_end(record->fd, wall_ns(CLOCK_REALTIME_COARSE));
+            write_end(record->fd, wall_ns());
+            /* After a kill, `undo` tells by the end who last wrote a file. The times of files lag by up to a tick. */
+            if (has_entry(record->fd, RUN_RECORD_UNDO_OPEN))
+                nanosleep(&(struct timespec){ .tv_nsec = LONGEST_TICK_NS }, NULL);
             run_record_list_work(record);
         } else {
             run_expiry_remove(record, record->user, NULL);
@@ -550,7 +561,7 @@ static bool is_sought(const struct record_search *search, const struct run_recor
         !(record->workspace[0] && path_within(search->folder, record->workspace)))
         return false;
     return search->wanted == RUN_WITH_WORK ? run_record_has_work(record)
-                                           : search->wanted == RUN_ANY || has_entry(record->fd, RUN_RECORD_UNDO);
+                                           : search->wanted == RUN_ANY || run_record_has_changes(record);
 }
 
 static int keep_latest(void *context, struct run_record *record)

@@ -10,6 +10,8 @@
 #include "spec/spec.h"
 #include "store/folder.h"
 
+#include <sys/stat.h>
+
 #define RUN_RECORDS_NAME "runs"
 #define RUN_ID_BYTES FOLDER_NAME_BYTES
 #define RUN_SALT_BYTES 16
@@ -20,6 +22,10 @@
 #define RUN_RECORD_UNDO "undo"       /* all of workspace/record/undo_log.h */
 #define RUN_RECORD_KEPT "kept"       /* what `undo` has taken away */
 #define RUN_RECORD_SANDBOX "sandbox" /* the sandbox's folder of an unnamed :cow run that has ended */
+/* An empty file, which the undo log removes when it is closed. */
+#define RUN_RECORD_UNDO_OPEN RUN_RECORD_UNDO "/open"
+/* In the mode of a record: some changes are missing from its undo log. Unlike a file, this fits on a full disk. */
+#define RUN_RECORD_HAS_GAPS S_ISVTX
 
 struct run_record {
     int fd;
@@ -58,6 +64,8 @@ int run_record_release_sandbox(int folders_fd, const char *name, const char *use
 
 /* What a command calls the run: its sandbox's name while that exists, or else its id. */
 const char *run_record_label(const struct run_record *record);
+/* Whether the run has changed the host's files, undone or not. */
+bool run_record_has_changes(const struct run_record *record);
 bool run_record_is_running(const struct run_record *record);
 /* Whether the run is of a named sandbox that has not been removed. */
 bool run_record_has_sandbox(const struct run_record *record);
@@ -67,7 +75,7 @@ int run_record_open_sandbox(const struct run_record *record);
 enum run_wanted {
     RUN_ANY,
     RUN_WITH_WORK,    /* run_record_has_work() */
-    RUN_WITH_CHANGES, /* has changed the host's files, whether or not that was undone */
+    RUN_WITH_CHANGES, /* run_record_has_changes() */
 };
 
 /*
