@@ -1,5 +1,6 @@
 #include "backend/keeper.h"
 
+#include "backend/view_server.h"
 #include "base/fd.h"
 
 #define ROW(name) &name##_keeper,
@@ -61,8 +62,11 @@ int backend_choose(const struct spec *spec, const struct backend_keeper **out, s
 
 void guest_destroy(struct guest *guest, const struct backend_keeper *keeper)
 {
+    /* The server goes first, as a guest that waits for it cannot be killed. */
+    view_server_kill(guest);
     if (keeper && guest->state)
         keeper->destroy(guest);
+    process_wait(&guest->view.process);
     guest->state = NULL;
     fd_close(&guest->channel_fd);
     fd_close(&guest->attention_fd);

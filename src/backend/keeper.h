@@ -50,6 +50,8 @@ struct backend_keeper {
     int (*await_start)(struct guest *guest, struct error *error);
     /* Upkeep, if the backend sets the guest's `attention_fd` or `attention_interval_ms`. A failure ends the sandbox. */
     int (*attend)(struct guest *guest, struct error *error);
+    /* For a guest with a `view`: kills it, without waiting. The process, a child, is the last of the guest to end. */
+    const struct process *(*kill)(struct guest *guest);
     /* Why the channel has ended, or gone silent; false if the backend cannot say. */
     bool (*explain_loss)(struct guest *guest, struct error *why);
     /*

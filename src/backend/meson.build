@@ -1,5 +1,5 @@
 common_sources += files('backend.c')
-inner_sources += files('guest.c', 'keeper.c', 'spare_ids.c', 'spec_rules.c')
+inner_sources += files('guest.c', 'keeper.c', 'spare_ids.c', 'spec_rules.c', 'view_server.c')
 agent_main = files('agent_main.c')
 
 subdir('remote')

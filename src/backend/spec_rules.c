@@ -8,6 +8,9 @@
 #include "store/state.h"
 #include "workspace/git/git.h"
 
+/* How many status files of a sandbox's latest execs stay hidden. */
+#define MAX_STATUS_FILES 1024
+
 static int refuse_guests_link(const struct spec *spec, const char *real, struct error *error)
 {
     AUTO_GUEST_WRITABLE struct guest_writable shares = GUEST_WRITABLE_INIT;
@@ -119,7 +122,7 @@ int spec_rules_add_sources(struct path_rules *rules, const struct spec *spec, st
     return r < 0 ? r : check_memory(rules, error);
 }
 
-int spec_rules_add_outputs(struct path_rules *rules, const struct spec *spec)
+static int add_outputs(struct path_rules *rules, const struct spec *spec)
 {
     static const enum option_id outputs[] = { OPTION_AUDIT, OPTION_LEARN, OPTION_STATUS_FILE };
     char real[PATH_MAX];
@@ -134,6 +137,29 @@ int spec_rules_add_outputs(struct path_rules *rules, const struct spec *spec)
         strv_add_once(shows ? &rules->read_only : &rules->hidden, real);
     }
     return check_memory(rules, NULL);
+}
+
+int spec_rules_add_exec(struct guest *guest, const struct spec *options)
+{
+    struct path_rules *rules = &guest->rules;
+    const char *path = spec_get(options, OPTION_STATUS_FILE);
+    struct strv *hidden = &rules->hidden;
+    char real[PATH_MAX];
+
+    if (!path || path_is_special(path) || !path_find_file_or_pipe(path, real) || !spec_rules_find_share(rules, real) ||
+        strv_has(hidden, real) || strv_has(&rules->shown, real))
+        return 0;
+    if (strv_add(hidden, span_of(real)) < 0)
+        return -ENOMEM;
+    if (++guest->status_file_count > MAX_STATUS_FILES) {
+        char **oldest = &hidden->items[hidden->count - guest->status_file_count];
+
+        free(*oldest);
+        memmove(oldest, oldest + 1, guest->status_file_count * sizeof(*oldest));
+        hidden->count--;
+        guest->status_file_count--;
+    }
+    return 1;
 }
 
 static int add_audit_files(struct guest *guest, const char *workspace, bool for_real, struct error *error)
@@ -214,6 +240,7 @@ static void add_own_files(struct path_rules *rules, const struct spec *spec)
 {
     static const enum option_id obeyed[] = { OPTION_CONFIG, OPTION_UPSTREAM_CA };
     static const char *const helpers[] = { "hushbox-gateway", TREE_HELPER, VIEW_HELPER };
+    AUTO_STRV struct strv records = { 0 };
     char path[PATH_MAX];
 
     for (size_t k = 0; k < COUNT(obeyed); k++)
@@ -225,6 +252,9 @@ static void add_own_files(struct path_rules *rules, const struct spec *spec)
             add_path(rules, &rules->read_only, path);
     if (state_locate(spec, path))
         add_path(rules, &rules->hidden, path);
+    rules->hidden.failed |= run_records_locate(spec, &records) < 0;
+    for (size_t i = 0; i < records.count; i++)
+        add_path(rules, &rules->hidden, records.items[i]);
 }
 
 int spec_rules_make(struct guest *guest, const char *workspace, bool for_real, struct error *error)
@@ -240,7 +270,7 @@ int spec_rules_make(struct guest *guest, const char *workspace, bool for_real, s
         (r = add_audit_files(guest, workspace, for_real, error)) < 0)
         return r;
     add_own_files(rules, spec);
-    return spec_rules_add_outputs(rules, spec) < 0 ? error_memory(error) : 0;
+    return add_outputs(rules, spec) < 0 ? error_memory(error) : 0;
 }
 
 const struct path_share *spec_rules_find_share(const struct path_rules *rules, const char *real)
@@ -251,6 +281,11 @@ const struct path_share *spec_rules_find_share(const struct path_rules *rules, c
         if (path_within(real, share->path) && (!found || strlen(share->path) > strlen(found->path)))
             found = share;
     return found;
+}
+
+bool spec_rules_show(const struct path_rules *rules, const char *real)
+{
+    return spec_rules_find_share(rules, real);
 }
 
 int spec_rules_fit_to_shares(struct path_rules *rules)

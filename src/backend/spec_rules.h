@@ -17,9 +17,11 @@ int spec_rules_find_hidden(const struct spec *spec, const char *workspace, size_
 int spec_rules_make(struct guest *guest, const char *workspace, bool for_real, struct error *error);
 /* Adds the files that the secrets of an update or an exec come from. What was a source stays one. */
 int spec_rules_add_sources(struct path_rules *rules, const struct spec *spec, struct error *error);
-/* Adds the --status-file and the like. */
-int spec_rules_add_outputs(struct path_rules *rules, const struct spec *spec);
+/* Hides the --status-file of an exec. Returns 1 if the guest's rules have changed, 0 if not, or -ENOMEM. */
+int spec_rules_add_exec(struct guest *guest, const struct spec *options);
 /* Once the shares are in: drops the hidden folders that only lie around them, so that what the caller shares shows. */
 int spec_rules_fit_to_shares(struct path_rules *rules);
+/* Whether a guest with these rules may have read a real path in a share as it is. True if that cannot be told. */
+bool spec_rules_show(const struct path_rules *rules, const char *real);
 /* The innermost share that has a real path, or NULL. */
 const struct path_share *spec_rules_find_share(const struct path_rules *rules, const char *real);

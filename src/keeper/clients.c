@@ -1,5 +1,7 @@
 #include "keeper/clients.h"
 
+#include "backend/spec_rules.h"
+#include "base/clock.h"
 #include "keeper/update.h"
 
 #include <signal.h>
@@ -16,6 +18,7 @@ enum client_state {
     CLIENT_ASKING,       /* the request has not fully arrived */
     CLIENT_AWAITS_START, /* until the sandbox has started */
     CLIENT_AWAITS_SYNC,  /* until files are copied; then `request` is served again */
+    CLIENT_AWAITS_VIEW,  /* until the file view has caught up; likewise */
     CLIENT_AWAITS_UPDATE,
     CLIENT_AWAITS_END,
     CLIENT_PUT_OFF, /* the request needs a stopped sandbox, so it is refused only once the sandbox has stopped */
@@ -37,6 +40,7 @@ struct keeper_client {
     uint32_t ended_id;              /* an ended command whose descendants are to die with the client; or 0 */
     struct sync_ticket ticket;
     uint64_t update_number; /* for network_check_update() */
+    uint64_t view_ticket;   /* for view_link_check(); or 0 */
     struct buf unsent;      /* struct unsent_event records, queued for an owner that is not reading */
 };
 
@@ -249,7 +253,8 @@ void clients_tell_ended(struct sandbox *sandbox)
     for (struct keeper_client *client = LIST_FIRST(&sandbox->clients.all); client; client = LIST_NEXT(client, entry)) {
         if (client->state == CLIENT_AWAITS_START)
             helper_refuse(client->fd, -EINVAL, outcome->why.message[0] ? &outcome->why : &early);
-        else if (client->state == CLIENT_PUT_OFF || client->state == CLIENT_AWAITS_SYNC)
+        else if (client->state == CLIENT_PUT_OFF || client->state == CLIENT_AWAITS_SYNC ||
+                 client->state == CLIENT_AWAITS_VIEW)
             helper_refuse(client->fd, -ESRCH, &stopping);
         else if (client->state == CLIENT_AWAITS_END && client != sandbox->clients.owner)
             send_event(client, HUSHBOX_EVENT_ENDED, outcome);
@@ -268,6 +273,21 @@ static bool awaits_sync(struct sandbox *sandbox, struct keeper_client *client, e
     return client->state == CLIENT_AWAITS_SYNC;
 }
 
+/* Has the file view hide the command's --status-file, and show what the host has done, before the command starts. */
+static int prepare_view(struct sandbox *sandbox, struct keeper_client *client, const struct spec *options,
+                        struct error *error)
+{
+    int r = spec_rules_add_exec(&sandbox->guest, options);
+
+    if (r < 0)
+        return error_memory(error);
+    if (r > 0)
+        view_link_update(sandbox);
+    if ((client->view_ticket = view_link_catch_up(sandbox)))
+        client->state = CLIENT_AWAITS_VIEW;
+    return 0;
+}
+
 static int serve_exec(struct sandbox *sandbox, struct keeper_client *client, struct message *request,
                       struct reader *body, struct error *error)
 {
@@ -277,6 +297,9 @@ static int serve_exec(struct sandbox *sandbox, struct keeper_client *client, str
 
     if ((r = control_exec_get(request, body, &options, &launch, error)) < 0)
         return r;
+    if (!client->view_ticket &&
+        ((r = prepare_view(sandbox, client, &options, error)) < 0 || client->state == CLIENT_AWAITS_VIEW))
+        return r;
     if (!(launch.flags & LAUNCH_BUILTIN) && awaits_sync(sandbox, client, SYNC_BEFORE_COMMAND))
         return 0;
     if ((r = commands_start(sandbox, &options, &launch, client, error)) < 0)
@@ -284,7 +307,7 @@ static int serve_exec(struct sandbox *sandbox, struct keeper_client *client, str
     message_send(client->fd, CONTROL_DONE, SPAN(""), NULL, 0);
     for (size_t i = 0; i < options.warnings.count; i++)
         clients_warn(sandbox, "%s", options.warnings.items[i]);
-    /* Files are masked only at the start, so a later --env-file may be visible to the guest. */
+    /* The guest may have read a file that only now turns out to be an --env-file. */
     for (size_t i = 0; i < options.stand_in_count && options.warnings.count; i++)
         if (sandbox->backend->shows(&sandbox->guest, options.stand_ins[i].path))
             clients_warn(sandbox,
@@ -294,7 +317,7 @@ static int serve_exec(struct sandbox *sandbox, struct keeper_client *client, str
     return 0;
 }
 
-/* An update is answered once the gateway has taken it. */
+/* An update is answered once the gateway and the file view have taken it. */
 static int serve_update(struct sandbox *sandbox, struct keeper_client *client, struct reader *body, struct error *error)
 {
     if (sandbox->network.loss)
@@ -303,6 +326,7 @@ static int serve_update(struct sandbox *sandbox, struct keeper_client *client, s
 
     int r = update_take(sandbox, body, error);
     client->update_number = sandbox->network.updates_sent;
+    client->view_ticket = sandbox->view.last_ticket;
     return r;
 }
 
@@ -311,6 +335,8 @@ static int answer_update(const struct sandbox *sandbox, struct keeper_client *cl
     struct error error;
     int r = network_check_update(sandbox, client->update_number, &error);
 
+    if (r == 0)
+        r = view_link_check(sandbox, client->view_ticket, &error);
     if (r == -EINPROGRESS)
         return 0;
     client->state = CLIENT_SERVED;
@@ -376,7 +402,7 @@ static int serve_request(struct sandbox *sandbox, struct keeper_client *client)
     client->state = CLIENT_SERVED;
 
     int r = serve(sandbox, client, &client->request, &error);
-    if (client->state != CLIENT_AWAITS_SYNC && client->state != CLIENT_PUT_OFF)
+    if (client->state != CLIENT_AWAITS_SYNC && client->state != CLIENT_AWAITS_VIEW && client->state != CLIENT_PUT_OFF)
         message_free(&client->request);
     if (r < 0)
         helper_refuse(client->fd, r, &error);
@@ -391,6 +417,18 @@ static int take_sync(struct sandbox *sandbox, struct keeper_client *client)
         return serve_request(sandbox, client);
     helper_refuse(client->fd, copy->result, &copy->error);
     return copy->result;
+}
+
+static int take_view(struct sandbox *sandbox, struct keeper_client *client)
+{
+    struct error error;
+    int r = view_link_check(sandbox, client->view_ticket, &error);
+
+    if (r == 0)
+        return serve_request(sandbox, client);
+    if (r != -EINPROGRESS)
+        helper_refuse(client->fd, r, &error);
+    return r == -EINPROGRESS ? 0 : r;
 }
 
 static void take_signal(struct sandbox *sandbox, const struct keeper_client *client, int number)
@@ -482,14 +520,23 @@ static void watch_clients(struct sandbox *sandbox)
         client->slot = poller_add(&sandbox->poller, client->fd, buf_len(&client->unsent) ? POLLIN | POLLOUT : POLLIN);
 }
 
+/* The file view may have answered after the clients' part of a turn. */
+static uint64_t clients_deadline(const struct sandbox *sandbox)
+{
+    return sandbox->clients.seen_view_ticket != sandbox->view.served_ticket ? clock_now_ms() : 0;
+}
+
 static void attend_clients(struct sandbox *sandbox)
 {
+    sandbox->clients.seen_view_ticket = sandbox->view.served_ticket;
     for (struct keeper_client *client = LIST_FIRST(&sandbox->clients.all), *next; client; client = next) {
         int r = poller_ready(&sandbox->poller, client->slot) ? hear_client(sandbox, client) : 0;
 
         next = LIST_NEXT(client, entry);
         if (r == 0 && client->state == CLIENT_AWAITS_SYNC && client->ticket.state == TICKET_SERVED)
             r = take_sync(sandbox, client);
+        if (r == 0 && client->state == CLIENT_AWAITS_VIEW)
+            r = take_view(sandbox, client);
         if (r == 0 && client->state == CLIENT_AWAITS_UPDATE)
             r = answer_update(sandbox, client);
         if (r < 0)
@@ -499,4 +546,6 @@ static void attend_clients(struct sandbox *sandbox)
     }
 }
 
-const struct loop_part clients_part = { .until = LIFE_ENDED, .watch = watch_clients, .attend = attend_clients };
+const struct loop_part clients_part = {
+    .until = LIFE_ENDED, .watch = watch_clients, .deadline = clients_deadline, .attend = attend_clients
+};

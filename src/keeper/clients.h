@@ -15,6 +15,7 @@ struct clients {
     struct keeper_client *owner; /* the sandbox ends when this client disconnects; or NULL */
     int listener_fd;
     poller_slot listener_slot;
+    uint64_t seen_view_ticket;
 };
 
 extern const struct loop_part listener_part, clients_part;

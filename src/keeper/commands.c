@@ -321,6 +321,7 @@ static void tell_outcome(struct sandbox *sandbox, struct keeper_command *command
 static void announce_end(struct sandbox *sandbox, struct keeper_command *command)
 {
     network_catch_up(sandbox);
+    view_link_hear(sandbox);
     if (!(command->launch_flags & LAUNCH_BUILTIN)) {
         clients_tell_guests_notes(sandbox);
         records_event(sandbox, "exit", "%.200s: status %d", command->program, command->outcome.exit_code);

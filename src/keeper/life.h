@@ -18,7 +18,7 @@
  *     |
  *   SETTLING                           the channel is let go; copies that commands wait for are made
  *     |
- *   SAVING                             a remote guest's files come back for the last time
+ *   SAVING                             a remote guest's files come back; the file view serves until the guest is gone
  *     |
  *   CLOSING                            the guest is destroyed; the gateway finishes uploads
  *     |

@@ -52,6 +52,17 @@ static bool has_forwarded(struct sandbox *sandbox)
     return !tunnel_is_sending(sandbox) || network_has_finished(sandbox);
 }
 
+static void start_saving(struct sandbox *sandbox)
+{
+    sync_start_last(sandbox);
+    view_link_finish(sandbox);
+}
+
+static bool has_saved(struct sandbox *sandbox)
+{
+    return sync_is_idle(sandbox) && view_link_has_finished(sandbox);
+}
+
 static void destroy_guest(struct sandbox *sandbox)
 {
     guest_destroy(&sandbox->guest, sandbox->backend);
@@ -85,7 +96,7 @@ static const struct {
     [LIFE_FLUSHING] = { halt_guest, NULL },
     [LIFE_FORWARDING] = { NULL, has_forwarded },
     [LIFE_SETTLING] = { guest_link_let_go, sync_is_idle },
-    [LIFE_SAVING] = { sync_start_last, sync_is_idle },
+    [LIFE_SAVING] = { start_saving, has_saved },
     [LIFE_CLOSING] = { destroy_guest, network_has_finished },
     [LIFE_LOGGING] = { wind_down, has_logged },
     [LIFE_RECORDING] = { clients_tell_guests_notes, records_write_end },

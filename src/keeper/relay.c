@@ -160,7 +160,8 @@ static const struct loop_part relay_part = {
 int relay_run(struct sandbox *sandbox, int caller_fd, struct error *error)
 {
     static const struct loop_part *const parts[] = {
-        &sync_part, &upkeep_part, &listener_part, &records_part, &clients_part, &presence_part, &relay_part, NULL,
+        &sync_part,    &upkeep_part,   &view_part,  &listener_part, &records_part,
+        &clients_part, &presence_part, &relay_part, NULL,
     };
     AUTO(relay_free) struct keeper_relay relay = { .caller.fd = -1 };
 

@@ -10,8 +10,9 @@
  * let go.
  */
 static const struct loop_part *const parts[] = {
-    &sync_part,    &upkeep_part,  &tunnel_part, &streams_part, &network_part,  &listener_part, &records_part,
-    &refresh_part, &clients_part, &frames_part, &ports_part,   &commands_part, &presence_part, NULL,
+    &sync_part,   &upkeep_part,   &tunnel_part,   &streams_part,  &network_part,
+    &view_part,   &listener_part, &records_part,  &refresh_part,  &clients_part,
+    &frames_part, &ports_part,    &commands_part, &presence_part, NULL,
 };
 
 static void sandbox_free(struct sandbox *sandbox)

@@ -11,6 +11,7 @@
 #include "keeper/refresh.h"
 #include "keeper/sync.h"
 #include "keeper/tunnel.h"
+#include "keeper/view_link.h"
 
 struct sandbox {
     struct spec *spec;
@@ -31,6 +32,7 @@ struct sandbox {
     struct refresh refresh;
     struct keeper_sync sync;
     struct tunnel tunnel;
+    struct view_link view;
     struct keeper_relay *relay; /* with LAUNCH_RELAY */
 };
 

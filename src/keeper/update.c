@@ -1,5 +1,6 @@
 #include "keeper/update.h"
 
+#include "backend/spec_rules.h"
 #include "credential/storable.h"
 #include "credential/variables.h"
 #include "keeper/provision/provision.h"
@@ -45,12 +46,13 @@ static void keep_former(struct sandbox *sandbox, const struct spec_secret *secre
         forget_former(former, 0);
 }
 
-/* Brings the gateway, the guest's files and the variables of later commands into line with the spec. */
+/* Brings the file view, the gateway, the guest's files and the variables of later commands into line with the spec. */
 static int carry_out(struct sandbox *sandbox, struct error *error)
 {
+    view_link_update(sandbox);
+
     int r = sandbox->life.was_aborted ? error_refuse(error, "%s", sandbox->life.outcome.why.message)
                                       : network_update(sandbox, error);
-
     if (r < 0)
         return r;
     strv_free(&sandbox->commands.environment);
@@ -81,7 +83,7 @@ static int check_secret(const struct sandbox *sandbox, const struct spec_secret 
                             secret_kind_option_name(MAX(before->kind, secret->kind)));
     if (!secret->value && !(before && before->value))
         return error_refuse(error, "the secret %s has no value; name it with --secret", secret->name);
-    /* Files are masked only at the start. An unread source is not checked, as it must not hold up a revocation. */
+    /* The guest may have read the file by now. An unread source is not checked, as it must not hold up a revocation. */
     return secret->value && secret->source == SOURCE_FILE ? check_source(sandbox, secret->source_detail, error) : 0;
 }
 
@@ -159,7 +161,8 @@ int update_take(struct sandbox *sandbox, struct reader *body, struct error *erro
     AUTO_SPEC struct spec other = { 0 };
     int r;
 
-    if ((r = spec_get_compiled(body, &other, error)) < 0 || (r = check_update(sandbox, &other, error)) < 0)
+    if ((r = spec_get_compiled(body, &other, error)) < 0 || (r = check_update(sandbox, &other, error)) < 0 ||
+        (r = spec_rules_add_sources(&sandbox->guest.rules, &other, error)) < 0)
         return r;
     refresh_cancel(sandbox);
     for (size_t i = 0; i < spec->secret_count; i++) {

@@ -20,8 +20,7 @@ void helper_refuse(int fd, int code, const struct error *error)
     message_send(fd, HELPER_REFUSED, span_make(body, sizeof(uint16_t) + len), NULL, 0);
 }
 
-/* Returns the refusal's code, and puts its message into `error`. */
-static int refusal_get(struct span body, struct error *error)
+int helper_read_refusal(struct span body, struct error *error)
 {
     struct reader reader = reader_of(body);
     int code = -(int)wire_get_u16(&reader);
@@ -59,7 +58,7 @@ int helper_receive(struct helper *helper, struct message *answer, struct error *
                             helper->name);
     if (r < 0)
         return error_set(error, r, "reach %s", helper->name);
-    return answer->type == HELPER_REFUSED ? refusal_get(buf_span(&answer->body), error) : 0;
+    return answer->type == HELPER_REFUSED ? helper_read_refusal(buf_span(&answer->body), error) : 0;
 }
 
 int helper_ask(struct helper *helper, struct message *request, struct message *answer, struct error *error)

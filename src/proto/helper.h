@@ -23,6 +23,8 @@ struct helper {
 int helper_send(struct helper *helper, struct message *request, struct error *error);
 /* The helper's next message. A refusal becomes the error; -EPIPE if the helper has ended. */
 int helper_receive(struct helper *helper, struct message *answer, struct error *error);
+/* Returns the code in the body of a HELPER_REFUSED, and puts its message into `error`. */
+int helper_read_refusal(struct span body, struct error *error);
 int helper_ask(struct helper *helper, struct message *request, struct message *answer, struct error *error);
 /* The whole of a conversation of one request and one answer. */
 int helper_call(const char *name, struct message *request, struct message *answer, struct error *error);
