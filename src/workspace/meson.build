@@ -12,6 +12,6 @@ subdir('paths')
 subdir('stand_in')
 inner_sources += files(
   'git/blob.c', 'git/commit_guard.c', 'git/hash.c', 'git/index_file.c', 'git/object_format.c', 'git/objects.c',
-  'git/place.c',
+  'git/committed.c', 'git/folders.c', 'git/ref_files.c',
 )
 inner_sources += files('record/saved_file.c', 'record/undo_journal.c', 'record/undo_log.c')

@@ -3,9 +3,9 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/stamp.h"
+#include "workspace/git/folders.h"
 #include "workspace/git/index_file.h"
 #include "workspace/git/objects.h"
-#include "workspace/git/place.h"
 #include "workspace/sorted.h"
 
 #define CACHED_MAX_INDEXES 8
@@ -94,15 +94,15 @@ static int keep_entry(void *context, const struct git_listed *entry)
 }
 
 /* Fills a free slot. A broken index is kept as an empty one, so that it is not read again and again. */
-static int read_index(const struct git_place *place, int fd, const struct stamp *stamp, const char *wanted,
+static int read_index(const struct git_folders *folders, int fd, const struct stamp *stamp, const char *wanted,
                       struct cached_index *index)
 {
     struct index_reading reading = { index, wanted };
-    int r = git_place_hash_len(place);
+    int r = git_folders_hash_len(folders);
 
     if (r >= 0) {
         index->hash_len = (size_t)r;
-        r = git_index_file_walk(fd, place->dir, index->hash_len, keep_entry, &reading);
+        r = git_index_file_walk(fd, folders->dir, index->hash_len, keep_entry, &reading);
     }
     if (r < 0)
         drop(index);
@@ -110,13 +110,13 @@ static int read_index(const struct git_place *place, int fd, const struct stamp 
         return r;
     SORT(index->paths, index->count, compare_paths);
     index->stamp = *stamp;
-    return (r == 0 && reading.is_partial) || (index->dir = strdup(place->dir)) ? 0 : -ENOMEM;
+    return (r == 0 && reading.is_partial) || (index->dir = strdup(folders->dir)) ? 0 : -ENOMEM;
 }
 
-static int get_index(struct git_indexes *indexes, const struct git_place *place, const char *wanted,
+static int get_index(struct git_indexes *indexes, const struct git_folders *folders, const char *wanted,
                      struct cached_index **out)
 {
-    AUTO_CLOSE int fd = git_place_open_file(place->dir, "index");
+    AUTO_CLOSE int fd = git_folders_open_file(folders->dir, "index");
     struct stamp stamp;
     int r = fd < 0 ? fd : stamp_take(fd, "", &stamp);
 
@@ -124,14 +124,14 @@ static int get_index(struct git_indexes *indexes, const struct git_place *place,
         return r;
     *out = NULL;
     for (size_t i = 0; i < CACHED_MAX_INDEXES && !*out; i++)
-        if (indexes->slots[i].dir && strcmp(indexes->slots[i].dir, place->dir) == 0)
+        if (indexes->slots[i].dir && strcmp(indexes->slots[i].dir, folders->dir) == 0)
             *out = &indexes->slots[i];
     if (*out && stamp_equal(&(*out)->stamp, &stamp))
         return 0;
     if (!*out)
         *out = &indexes->slots[indexes->next_slot++ % CACHED_MAX_INDEXES];
     drop(*out);
-    r = read_index(place, fd, &stamp, wanted, *out);
+    r = read_index(folders, fd, &stamp, wanted, *out);
 
     size_t total = (*out)->count;
     for (struct cached_index *other = indexes->slots; other < indexes->slots + CACHED_MAX_INDEXES; other++) {
@@ -174,16 +174,16 @@ static int look_in_folders(const struct cached_index *index, const char *path, s
 static int find(struct git_indexes *indexes, const struct path_rules *rules, const char *path, struct git_blob *out)
 {
     struct cached_index *index;
-    struct git_place place;
+    struct git_folders folders;
     char tree[PATH_MAX];
     int r;
 
-    if ((r = git_place_find_tree(path, tree)) < 0 || (r = git_place_open(rules, tree, &place)) < 0)
+    if ((r = git_folders_find_tree(path, tree)) < 0 || (r = git_folders_open(rules, tree, &folders)) < 0)
         return r;
     path = path_below(path, tree);
-    if ((r = get_index(indexes, &place, path, &index)) < 0)
+    if ((r = get_index(indexes, &folders, path, &index)) < 0)
         return r;
-    span_copy(span_of(place.common), out->common, sizeof(out->common));
+    span_copy(span_of(folders.common), out->common, sizeof(out->common));
     r = look_up(index, span_of(path), &out->hash) ? 1 : index->has_folders ? look_in_folders(index, path, out) : 0;
     if (!index->dir)
         drop(index);

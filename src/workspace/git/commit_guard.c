@@ -5,8 +5,8 @@
 #include "base/stamp.h"
 #include "base/text.h"
 #include "proto/stand_in_list.h"
+#include "workspace/git/folders.h"
 #include "workspace/git/hash.h"
-#include "workspace/git/place.h"
 #include "workspace/sorted.h"
 
 #define SERVED_MAX_COUNT 20000
@@ -147,7 +147,7 @@ static bool has_shared_entry(const struct commit_guard *guard, const char *tree)
 static int locate(const struct commit_guard *guard, struct served_stand_in *served)
 {
     char tree[PATH_MAX];
-    int r = git_place_find_tree(served->path, tree);
+    int r = git_folders_find_tree(served->path, tree);
     const char *top = r == 0 && has_shared_entry(guard, tree) ? tree : share_of(guard, served->path);
 
     served->relative = top ? path_below(served->path, top) : path_base(served->path);
@@ -328,7 +328,7 @@ static void note_index_lock(struct commit_guard *guard, const char *path)
 {
     char dir[PATH_MAX], tree[PATH_MAX];
 
-    if (!path_parent(dir, path) || git_place_tree_of(dir, tree) < 0 || !has_shared_entry(guard, tree))
+    if (!path_parent(dir, path) || git_folders_tree_of(dir, tree) < 0 || !has_shared_entry(guard, tree))
         return;
     for (size_t i = 0; i < BUSY_TREES_COUNT && guard->busy_trees[i]; i++)
         if (strcmp(guard->busy_trees[i], tree) == 0)

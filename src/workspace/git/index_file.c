@@ -2,8 +2,8 @@
 
 #include "base/encoding.h"
 #include "base/fd.h"
+#include "workspace/git/folders.h"
 #include "workspace/git/index.h"
-#include "workspace/git/place.h"
 
 #define WINDOW_BYTES (64 * KIB)
 #define ENTRY_MAX_BYTES (PATH_MAX + 128)
@@ -172,7 +172,7 @@ static int walk_shared(const char *dir, size_t hash_len, struct span link, const
     hex_encode(name + strlen(SHARED_PREFIX), hash);
 
     struct ewah_bitmap deleted = get_bitmap(&reader), replaced = get_bitmap(&reader);
-    AUTO_CLOSE int fd = git_place_open_file(dir, name);
+    AUTO_CLOSE int fd = git_folders_open_file(dir, name);
     int r = fd < 0 ? fd : open_stream(fd, hash_len, &shared);
     while (r >= 0 && next_entry(&shared, &entry)) {
         const char *path = entry.path;

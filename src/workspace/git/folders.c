@@ -1,4 +1,4 @@
-#include "workspace/git/place.h"
+#include "workspace/git/folders.h"
 
 #include "base/fd.h"
 #include "base/path.h"
@@ -6,7 +6,7 @@
 #include "workspace/git/config.h"
 #include "workspace/git/hash.h"
 
-int git_place_open_file(const char *folder, const char *name)
+int git_folders_open_file(const char *folder, const char *name)
 {
     char path[PATH_MAX];
 
@@ -17,14 +17,14 @@ int git_place_open_file(const char *folder, const char *name)
     return fd < 0 || S_ISREG(fd_type(fd)) ? fd_take(&fd) : -EINVAL;
 }
 
-int git_place_read_file(const char *folder, const char *name, struct buf *out, size_t max)
+int git_folders_read_file(const char *folder, const char *name, struct buf *out, size_t max)
 {
-    AUTO_CLOSE int fd = git_place_open_file(folder, name);
+    AUTO_CLOSE int fd = git_folders_open_file(folder, name);
 
     return fd < 0 ? fd : fd_read_all(fd, out, max);
 }
 
-int git_place_find_tree(const char *path, char *tree)
+int git_folders_find_tree(const char *path, char *tree)
 {
     char entry[PATH_MAX];
     struct stat status;
@@ -47,7 +47,7 @@ static int follow_pointer(const char *folder, const char *name, const char *pref
 {
     AUTO_BUF struct buf text = { 0 };
     char path[PATH_MAX];
-    int r = git_place_read_file(folder, name, &text, PATH_MAX);
+    int r = git_folders_read_file(folder, name, &text, PATH_MAX);
     struct span line = buf_span(&text);
 
     if (r < 0)
@@ -57,7 +57,7 @@ static int follow_pointer(const char *folder, const char *name, const char *pref
     return realpath(path, out) ? 0 : -errno;
 }
 
-static bool is_shared(const struct path_rules *rules, const char *path)
+bool git_folders_is_shared(const struct path_rules *rules, const char *path)
 {
     FOR_EACH (const struct path_share, share, rules->shares, rules->share_count)
         if (path_within(path, share->path))
@@ -77,7 +77,7 @@ static bool meets_hidden(const struct path_rules *rules, const char *folder, con
     return false;
 }
 
-int git_place_open(const struct path_rules *rules, const char *tree, struct git_place *out)
+int git_folders_open(const struct path_rules *rules, const char *tree, struct git_folders *out)
 {
     char entry[PATH_MAX];
 
@@ -94,8 +94,8 @@ int git_place_open(const struct path_rules *rules, const char *tree, struct git_
         return r;
 
     /* A guest may have written any pointer that lies in a share. */
-    if ((is_shared(rules, entry) && !is_shared(rules, out->dir)) ||
-        (is_shared(rules, out->dir) && !is_shared(rules, out->common)))
+    if ((git_folders_is_shared(rules, entry) && !git_folders_is_shared(rules, out->dir)) ||
+        (git_folders_is_shared(rules, out->dir) && !git_folders_is_shared(rules, out->common)))
         return -EXDEV;
     return meets_hidden(rules, out->dir, "index") || meets_hidden(rules, out->common, "objects") ? -EXDEV : 0;
 }
@@ -105,7 +105,7 @@ static int read_setting(const char *folder, const char *key, struct buf *out)
 {
     AUTO(git_config_parser_free) struct git_config_parser parser = { 0 };
     AUTO_BUF struct buf text = { 0 };
-    int r = git_place_read_file(folder, "config", &text, GIT_CONFIG_MAX_BYTES);
+    int r = git_folders_read_file(folder, "config", &text, GIT_CONFIG_MAX_BYTES);
 
     if (errno_is_scarcity(-r))
         return r;
@@ -119,15 +119,15 @@ static int read_setting(const char *folder, const char *key, struct buf *out)
     return parser.section.failed || parser.key.failed || parser.value.failed ? -ENOMEM : buf_status(out);
 }
 
-int git_place_hash_len(const struct git_place *place)
+int git_folders_hash_len(const struct git_folders *folders)
 {
     AUTO_BUF struct buf format = { 0 };
-    int r = read_setting(place->common, "extensions.objectformat", &format);
+    int r = read_setting(folders->common, "extensions.objectformat", &format);
 
     return r < 0 ? r : span_is(buf_span(&format), "sha256") ? GIT_SHA256_BYTES : GIT_SHA1_BYTES;
 }
 
-int git_place_tree_of(const char *dir, char *tree)
+int git_folders_tree_of(const char *dir, char *tree)
 {
     AUTO_BUF struct buf named = { 0 };
     char path[PATH_MAX];

@@ -6,21 +6,23 @@
 #include <limits.h>
 
 /* Each path is real. */
-struct git_place {
+struct git_folders {
     char tree[PATH_MAX];
     char dir[PATH_MAX];    /* has HEAD and the index */
     char common[PATH_MAX]; /* has the objects and the refs; differs from `dir` for a linked work tree */
 };
 
+/* Whether the real path lies in a share. */
+bool git_folders_is_shared(const struct path_rules *rules, const char *path);
 /* Gives `tree` the nearest folder above the real path `path` that has a ".git". -ENOENT if there is none. */
-int git_place_find_tree(const char *path, char *tree);
+int git_folders_find_tree(const char *path, char *tree);
 /* Gives `tree` the work tree that the repository's folder `dir` claims. -ENOENT if there is none. */
-int git_place_tree_of(const char *dir, char *tree);
+int git_folders_tree_of(const char *dir, char *tree);
 /* Opens the repository of the work tree `tree`. -EXDEV if it leads out of the shares, or into what is hidden. */
-int git_place_open(const struct path_rules *rules, const char *tree, struct git_place *out);
+int git_folders_open(const struct path_rules *rules, const char *tree, struct git_folders *out);
 /* The length in bytes of the hashes that name the repository's objects, or a negative errno. */
-int git_place_hash_len(const struct git_place *place);
+int git_folders_hash_len(const struct git_folders *folders);
 
 /* Opens a regular file below the real path `folder`, through no link. Anything else there is -EINVAL. */
-int git_place_open_file(const char *folder, const char *name);
-int git_place_read_file(const char *folder, const char *name, struct buf *out, size_t max);
+int git_folders_open_file(const char *folder, const char *name);
+int git_folders_read_file(const char *folder, const char *name, struct buf *out, size_t max);
