@@ -39,9 +39,14 @@ void tree_task_put(struct message *out, const struct tree_task *task)
     wire_put_strv(&out->body, &task->caller);
     body_put_string(&out->body, task->workspace);
     wire_put_blob(&out->body, task->guards);
+    body_put_string(&out->body, task->only);
+    wire_put_u64(&out->body, task->values_id);
+    wire_put_u8(&out->body, task->record_fd > 0);
     for (size_t i = 0; i < COUNT(fds); i++)
         if (fds_of_type[task->type] & 1U << i)
             message_add_copy(out, *fds[i]);
+    if (task->record_fd > 0)
+        message_add_copy(out, task->record_fd);
 }
 
 int tree_task_get(const struct message *message, struct reader *body, struct tree_task *out)
@@ -50,7 +55,7 @@ int tree_task_get(const struct message *message, struct reader *body, struct tre
     unsigned wanted = message->type < COUNT(fds_of_type) ? fds_of_type[message->type] : 0;
     size_t next = 0;
 
-    if (!wanted || message->fd_count != (size_t)__builtin_popcount(wanted))
+    if (!wanted)
         return -EPROTO;
     out->type = message->type;
     out->user = body_get_string(body, NAME_MAX);
@@ -59,8 +64,15 @@ int tree_task_get(const struct message *message, struct reader *body, struct tre
     wire_get_strv(body, &out->caller);
     out->workspace = body_get_string(body, PATH_MAX - 1);
     out->guards = wire_get_blob(body);
+    out->only = body_get_string(body, NAME_MAX);
+    out->values_id = wire_get_u64(body);
+
+    bool has_record = wire_get_u8(body);
+    if (message->fd_count != (size_t)__builtin_popcount(wanted) + has_record)
+        return -EPROTO;
     for (size_t i = 0; i < COUNT(fds); i++)
         *fds[i] = wanted & 1U << i ? message->fds[next++] : -1;
+    out->record_fd = has_record ? message->fds[next] : -1;
     return body_end(body);
 }
 
@@ -88,6 +100,8 @@ void tree_result_free(struct tree_result *result)
     strv_free(&result->warnings);
     buf_free(&result->due);
     buf_free(&result->stranded);
+    buf_free(&result->git_excludes);
+    buf_free(&result->git_stand_ins);
 }
 
 void tree_result_put(struct buf *out, const struct tree_result *result)
@@ -97,7 +111,10 @@ void tree_result_put(struct buf *out, const struct tree_result *result)
     wire_put_strv(out, &result->warnings);
     wire_put_blob(out, buf_span(&result->due));
     wire_put_blob(out, buf_span(&result->stranded));
-    out->failed |= result->due.failed || result->stranded.failed;
+    wire_put_blob(out, buf_span(&result->git_excludes));
+    wire_put_blob(out, buf_span(&result->git_stand_ins));
+    out->failed |=
+        result->due.failed || result->stranded.failed || result->git_excludes.failed || result->git_stand_ins.failed;
 }
 
 int tree_result_get(struct span body, struct tree_result *out)
@@ -109,7 +126,10 @@ int tree_result_get(struct span body, struct tree_result *out)
     wire_get_strv(&reader, &out->warnings);
     buf_add(&out->due, wire_get_blob(&reader));
     buf_add(&out->stranded, wire_get_blob(&reader));
-    if (out->notices.failed || out->warnings.failed || out->due.failed || out->stranded.failed)
+    buf_add(&out->git_excludes, wire_get_blob(&reader));
+    buf_add(&out->git_stand_ins, wire_get_blob(&reader));
+    if (out->git_excludes.failed || out->git_stand_ins.failed || out->notices.failed || out->warnings.failed ||
+        out->due.failed || out->stranded.failed)
         return -ENOMEM;
     return body_end(&reader);
 }

@@ -25,6 +25,7 @@ enum {
     SYNC_RESET = 1 << 1, /* the copy loses its own changes */
     SYNC_APART = 1 << 2, /* the workspace is :cow */
     SYNC_LAST = 1 << 3,  /* a pull after the guest's end: if all comes back, FOLDER_UNFETCHED is removed */
+    SYNC_WHOLE = 1 << 4, /* what git ignores is copied too */
 };
 
 /* The members are borrowed, but a get's caller must free `caller`. A type ignores the fields that it does not use. */
@@ -40,6 +41,11 @@ struct tree_task {
     int workspace_fd;
     int changes_fd; /* the folder that has what the sandbox wrote */
     int input_fd, output_fd;
+    int record_fd; /* the run's record, for any type; 0 or negative for none, and then -1 after a get */
+
+    /* For TREE_SYNC. */
+    const char *only;   /* if not empty, the one entry of the workspace that is copied */
+    uint64_t values_id; /* differs from an earlier sync's if the brokered values may */
 };
 
 void tree_task_put(struct message *out, const struct tree_task *task);
@@ -67,6 +73,7 @@ struct tree_result {
     uint64_t layer_bytes; /* for TREE_COPY */
     struct strv notices, warnings;
     struct buf due, stranded; /* for TREE_FIND_WORK: texts that name the paths to apply, and those that cannot be */
+    struct buf git_excludes, git_stand_ins; /* for a TREE_SYNC that sends: see workspace/git/commit_guard.h */
 };
 
 #define AUTO_TREE_RESULT AUTO(tree_result_free)

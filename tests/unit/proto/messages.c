@@ -147,7 +147,8 @@ static void sample_gateway_opened(struct message *out)
 static void sample_tree_task(struct message *out)
 {
     tree_task_put(out, &(struct tree_task){ TREE_REMOVE + any() % (TREE_DONE - TREE_REMOVE), word(), word(), any(),
-                                            list(), word(), text(), null_fd, null_fd, null_fd, null_fd, null_fd });
+                                            list(), word(), text(), null_fd, null_fd, null_fd, null_fd, null_fd,
+                                            any() & 1 ? null_fd : -1, word(), any64() });
 }
 
 static void sample_tree_result(struct message *out)
@@ -157,7 +158,7 @@ static void sample_tree_result(struct message *out)
 
     buf_add(&due, text());
     buf_add(&stranded, text());
-    tree_result_put(&out->body, &(struct tree_result){ any64(), list(), list(), due, stranded });
+    tree_result_put(&out->body, &(struct tree_result){ any64(), list(), list(), due, stranded, due, stranded });
 }
 
 static void sample_image_task(struct message *out)
