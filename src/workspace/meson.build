@@ -14,4 +14,4 @@ inner_sources += files(
   'git/blob.c', 'git/commit_guard.c', 'git/hash.c', 'git/index_file.c', 'git/object_format.c', 'git/objects.c',
   'git/committed.c', 'git/folders.c', 'git/ref_files.c',
 )
-inner_sources += files('record/saved_file.c', 'record/undo_journal.c', 'record/undo_log.c')
+inner_sources += files('record/git_past.c', 'record/saved_file.c', 'record/undo_journal.c', 'record/undo_log.c')

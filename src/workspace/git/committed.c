@@ -333,7 +333,7 @@ static int visit_entry(void *context, const struct git_listed *entry)
 static int walk_index(struct index_pass pass)
 {
     struct control_search *search = pass.search;
-    AUTO_CLOSE int fd = git_past_open(pass.is_former ? search->past : NULL, search->folders.dir, "index");
+    AUTO_CLOSE int fd = git_ref_files_open(pass.is_former ? search->past : NULL, search->folders.dir, "index");
     int r = fd < 0 ? fd : git_index_file_walk(fd, search->folders.dir, search->hash_len, visit_entry, &pass);
 
     if (pass.collected)
@@ -389,33 +389,6 @@ static int compare_repository(struct control_search *search, const char *tree, c
     return has_new_refs || r != -EOPNOTSUPP ? r : 0;
 }
 
-/* Gives `dir` the repository's folder, if `path` is named as its index, its HEAD or a file of its refs. */
-static bool find_dir(const char *path, char *dir, bool *is_of_refs)
-{
-    const char *own = strstr(path, "/.git/");
-    struct span name = span_of(path_base(path)), before;
-
-    *is_of_refs = true;
-    if (!own)
-        return false;
-    for (size_t i = 0; i < 2; i++) {
-        struct span rest = span_of(own);
-
-        if (span_cut(&rest, i ? SPAN("/reftable/") : SPAN("/refs/"), &before))
-            return span_copy(span_make(path, (size_t)(own - path) + before.len), dir, PATH_MAX);
-    }
-    *is_of_refs = span_is(name, "packed-refs");
-    return (*is_of_refs || span_among(name, "index HEAD")) && path_parent(dir, path);
-}
-
-bool committed_depends_on(const char *path)
-{
-    char dir[PATH_MAX];
-    bool is_of_refs;
-
-    return find_dir(path, dir, &is_of_refs) || strcmp(path_base(path), "FETCH_HEAD") == 0;
-}
-
 int committed_find_controls(const struct path_rules *rules, struct judge *judge, const struct git_past *past,
                             struct committed_controls *out)
 {
@@ -427,7 +400,7 @@ int committed_find_controls(const struct path_rules *rules, struct judge *judge,
     int r = 0;
 
     for (size_t i = 0; i < past->changed.count; i++)
-        if (find_dir(past->changed.items[i], dir, &is_of_refs) &&
+        if (git_past_find_dir(past->changed.items[i], dir, &is_of_refs) &&
             (strv_add(&dirs, span_of(dir)) < 0 || (is_of_refs && strv_add(&with_new_refs, span_of(dir)) < 0)))
             return -ENOMEM;
     strv_sort(&dirs);

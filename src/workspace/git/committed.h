@@ -14,8 +14,6 @@ struct committed_controls {
 };
 
 void committed_controls_free(struct committed_controls *controls);
-/* Whether a change to the real path can matter here. By its name alone. */
-bool committed_depends_on(const char *path);
 /*
  * Compares each index and ref that the guest changed with what it was, and a new ref with what HEAD was. Leaves out a
  * file that the host has just so already, and the tags and remote branches of a repository that the guest has fetched

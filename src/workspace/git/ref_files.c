@@ -9,19 +9,19 @@
 #define PACKED_MAX_BYTES (128 * MIB)
 #define SYMBOLIC_MAX_DEPTH 5 /* as in git */
 
-int git_past_open(const struct git_past *past, const char *folder, const char *name)
+int git_ref_files_open(const struct git_past *past, const char *folder, const char *name)
 {
     char path[PATH_MAX];
 
     if (past && path_join(path, folder, span_of(name)) && strv_sorted_has(&past->changed, path))
-        return past->open(past->context, path);
+        return git_past_open(past, path);
     return git_folders_open_file(folder, name);
 }
 
 /* Returns 1, or 0 if no file is there. */
 static int read_text(const struct git_past *past, const char *folder, const char *name, size_t max, struct buf *out)
 {
-    AUTO_CLOSE int fd = git_past_open(past, folder, name);
+    AUTO_CLOSE int fd = git_ref_files_open(past, folder, name);
     int r = fd < 0 ? fd : fd_read_all(fd, out, max);
 
     return r == -ENOENT || r == -ENOTDIR || r == -EINVAL ? 0 : r < 0 ? r : 1;

@@ -4,17 +4,10 @@
 #include "workspace/git/folders.h"
 #include "workspace/git/hash.h"
 #include "workspace/git/refs.h"
-
-/* The host's files before a run. */
-struct git_past {
-    struct strv changed; /* sorted real paths: what the guest made, changed, moved or removed */
-    /* Opens what a path among those was: a descriptor, -ENOENT if there was nothing, or another negative errno. */
-    int (*open)(void *context, const char *path);
-    void *context;
-};
+#include "workspace/record/git_past.h"
 
 /* As git_folders_open_file(). In all of these, a NULL `past` is the present. */
-int git_past_open(const struct git_past *past, const char *folder, const char *name);
+int git_ref_files_open(const struct git_past *past, const char *folder, const char *name);
 /* Fills zeroed `out` with the settled refs below "refs/". -EOPNOTSUPP if they are kept in a reftable. */
 int git_ref_files_read(const struct git_folders *folders, const struct git_past *past, struct git_refs *out);
 /* What HEAD leads to; a zeroed hash on a branch with no commit. */
