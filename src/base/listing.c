@@ -4,8 +4,7 @@
 
 #include <sys/syscall.h>
 
-/* Appends each entry to `names` as its type, its name and a NUL. */
-static int read_names(int fd, size_t max_count, struct buf *names, size_t *count)
+int listing_visit(int fd, listing_visitor *visit, void *context)
 {
     union {
         struct dirent align;
@@ -13,24 +12,36 @@ static int read_names(int fd, size_t max_count, struct buf *names, size_t *count
     } block;
     const struct dirent *entry;
     long len;
+    int r;
 
-    /* Not readdir(), whose set-up for each folder would slow the search that every start makes. */
+    /* Not readdir(), whose set-up for each folder would slow every walk. */
     while ((len = syscall(SYS_getdents64, fd, &block, sizeof(block))) > 0) {
         for (long at = 0; at < len; at += entry->d_reclen) {
             entry = (const void *)(block.bytes + at);
-            if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
-                continue;
-            if (max_count && *count == max_count)
-                return -E2BIG;
-            buf_add_char(names, (char)entry->d_type);
-            buf_add(names, span_make(entry->d_name, strlen(entry->d_name) + 1));
-            if (names->failed)
-                return -ENOMEM;
-            ++*count;
+            if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
+                (r = visit(context, entry->d_name, entry->d_type)) < 0)
+                return r;
         }
     }
     /* A folder that has been removed is empty. */
     return len < 0 && errno != ENOENT ? -errno : 0;
+}
+
+struct name_collection {
+    struct buf *names; /* each entry as its type, its name and a NUL */
+    size_t count, max_count;
+};
+
+static int collect_name(void *context, const char *name, unsigned char type)
+{
+    struct name_collection *collection = context;
+
+    if (collection->max_count && collection->count == collection->max_count)
+        return -E2BIG;
+    buf_add_char(collection->names, (char)type);
+    buf_add(collection->names, span_make(name, strlen(name) + 1));
+    collection->count += !collection->names->failed;
+    return buf_status(collection->names);
 }
 
 static int describe(int fd, enum listing_flags flags, struct listed *item)
@@ -60,12 +71,13 @@ int listing_read(int dir_fd, const char *path, enum listing_flags flags, size_t 
 {
     AUTO_CLOSE int opened_fd = path ? openat(dir_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     int fd = path ? opened_fd : dir_fd;
-    size_t count = 0;
+    struct name_collection collection = { &out->names, .max_count = max_count };
 
     if (path && fd < 0)
         return -errno;
 
-    int failure = read_names(fd, max_count, &out->names, &count);
+    int failure = listing_visit(fd, collect_name, &collection);
+    size_t count = collection.count;
     if (count == 0)
         return failure;
     if (!(out->items = calloc(count, sizeof(*out->items))))

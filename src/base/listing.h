@@ -33,3 +33,9 @@ struct listing {
  */
 int listing_read(int dir_fd, const char *path, enum listing_flags flags, size_t max_count, struct listing *out);
 void listing_free(struct listing *listing);
+
+/* `type` is a DT_ value, and may be DT_UNKNOWN. A negative result ends the listing. */
+typedef int listing_visitor(void *context, const char *name, unsigned char type);
+
+/* Shows `visit` each entry of `fd` from its offset on, and keeps none, so a folder may have any number. */
+int listing_visit(int fd, listing_visitor *visit, void *context);

@@ -45,12 +45,15 @@ int judge_open(const struct path_rules *rules, struct strv *readable, struct jud
 void judge_free(struct judge *judge);
 /* The folder in which the judge marks files for later runs, borrowed; or -1. */
 int judge_marks_fd(const struct judge *judge);
-/* Takes new rules with the same shares. */
+/* Changes whenever an earlier verdict may have become stricter, as when a folder has turned into a repository. */
+uint64_t judge_generation(const struct judge *judge);
+/* Takes new rules with the same shares. What former rules guarded stays guarded. */
 int judge_set_rules(struct judge *judge, const struct path_rules *rules);
 
 /*
  * `mode` is the type and permissions that the path has or is to get. `host` is the host's file there, or NULL if there
- * is none. Called for every name that a guest looks up, so it does no I/O in a folder that it knows.
+ * is none. Called for every name that a guest looks up, so it seldom does I/O in a folder that it knows.
+ * The folder need not exist. -E2BIG if there is more to guard than the limits in docs/paths.md allow.
  */
 int judge_path(struct judge *judge, const char *path, mode_t mode, const struct stat *host, struct path_verdict *out);
 
@@ -74,5 +77,7 @@ int judge_folder_move(struct judge *judge, const char *from, const char *to);
 void judge_note_change(struct judge *judge, const char *path);
 /* After either side has renamed or linked a file or a folder, so that what it is follows it. `to` may be NULL. */
 void judge_note_move(struct judge *judge, const char *from, const char *to);
+/* Guards in `folder` what git would obey once it has a ".git", for a writer that judges all before it writes any. */
+int judge_expect_work_tree(struct judge *judge, const char *folder);
 /* Forgets what it has seen in a folder and below, as changes there may have gone unnoticed. */
 void judge_forget(struct judge *judge, const char *folder);
