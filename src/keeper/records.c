@@ -9,6 +9,7 @@
 #include "store/output.h"
 #include "store/run_record.h"
 #include "store/store.h"
+#include "workspace/record/held.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -149,7 +150,16 @@ int records_begin_run(struct sandbox *sandbox, struct error *error)
     if (guest->record.fd >= 0 && path_parent(records, guest->record.path) && spec_rules_find_share(rules, records) &&
         strv_add_once(&rules->hidden, records) < 0)
         return error_memory(error);
-    return 0;
+    return records_save_rules(sandbox, error);
+}
+
+int records_save_rules(struct sandbox *sandbox, struct error *error)
+{
+    const struct run_record *record = &sandbox->guest.record;
+    int r = record->fd < 0 ? 0 : held_save_rules(record->fd, &sandbox->guest.rules);
+
+    return r < 0 ? error_set(error, r, "write in %s%s", record->path, r == -ENOSPC ? "; free some space there" : "")
+                 : 0;
 }
 
 int records_start(struct sandbox *sandbox, struct error *error)

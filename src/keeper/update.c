@@ -197,6 +197,9 @@ int update_take(struct sandbox *sandbox, struct reader *body, struct error *erro
     if (other.source_environment.count)
         SWAP(spec->source_environment, other.source_environment);
     records_event(sandbox, "update", "%s", "");
+    /* A full disk must not hold up a revocation. */
+    if (records_save_rules(sandbox, error) < 0)
+        clients_warn(sandbox, "%s", error->message);
     return carry_out(sandbox, error);
 }
 
