@@ -6,7 +6,7 @@
 #include "store/guest_writable.h"
 #include "store/output.h"
 #include "store/state.h"
-#include "workspace/git/git.h"
+#include "workspace/git/blob.h"
 
 /* How many status files of a sandbox's latest execs stay hidden. */
 #define MAX_STATUS_FILES 1024
@@ -122,7 +122,21 @@ int spec_rules_add_sources(struct path_rules *rules, const struct spec *spec, st
     return r < 0 ? r : check_memory(rules, error);
 }
 
-static int add_outputs(struct path_rules *rules, const struct spec *spec)
+static bool is_tracked(const char *workspace, const char *real)
+{
+    const struct path_rules rules = { .shares = &(struct path_share){ (char *)workspace }, .share_count = 1 };
+    struct git_indexes *indexes;
+    struct git_blob blob;
+
+    if (!path_within(real, workspace) || git_indexes_open(&indexes) < 0)
+        return false;
+
+    int r = git_blob_find(indexes, &rules, real, &blob);
+    git_indexes_free(indexes);
+    return r > 0;
+}
+
+static int add_outputs(struct path_rules *rules, const struct spec *spec, const char *workspace)
 {
     static const enum option_id outputs[] = { OPTION_AUDIT, OPTION_LEARN, OPTION_STATUS_FILE };
     char real[PATH_MAX];
@@ -132,8 +146,7 @@ static int add_outputs(struct path_rules *rules, const struct spec *spec)
             continue;
 
         /* A tracked file is the project's own. */
-        bool shows = strv_has(&rules->shown, real) || (outputs[i] == OPTION_LEARN && output_guest_writes(spec, real) &&
-                                                       git_tracks(spec, real, false) > 0);
+        bool shows = strv_has(&rules->shown, real) || (outputs[i] == OPTION_LEARN && is_tracked(workspace, real));
         strv_add_once(shows ? &rules->read_only : &rules->hidden, real);
     }
     return check_memory(rules, NULL);
@@ -270,7 +283,7 @@ int spec_rules_make(struct guest *guest, const char *workspace, bool for_real, s
         (r = add_audit_files(guest, workspace, for_real, error)) < 0)
         return r;
     add_own_files(rules, spec);
-    return add_outputs(rules, spec) < 0 ? error_memory(error) : 0;
+    return add_outputs(rules, spec, workspace) < 0 ? error_memory(error) : 0;
 }
 
 const struct path_share *spec_rules_find_share(const struct path_rules *rules, const char *real)
