@@ -6,7 +6,8 @@
 #include "store/guest_writable.h"
 #include "store/output.h"
 #include "store/state.h"
-#include "workspace/git/blob.h"
+#include "workspace/git/git.h"
+#include "workspace/paths/match.h"
 
 /* How many status files of a sandbox's latest execs stay hidden. */
 #define MAX_STATUS_FILES 1024
@@ -122,18 +123,18 @@ int spec_rules_add_sources(struct path_rules *rules, const struct spec *spec, st
     return r < 0 ? r : check_memory(rules, error);
 }
 
-static bool is_tracked(const char *workspace, const char *real)
+static bool is_tracked(const char *real)
 {
-    const struct path_rules rules = { .shares = &(struct path_share){ (char *)workspace }, .share_count = 1 };
-    struct git_indexes *indexes;
-    struct git_blob blob;
+    AUTO(git_index_free) struct git_index index = { 0 };
+    AUTO_BUF struct buf bytes = { 0 };
+    struct repository repository;
 
-    if (!path_within(real, workspace) || git_indexes_open(&indexes) < 0)
+    if (!git_find(real, &repository) || git_open_index(&repository, "index", &bytes, &index) < 0)
         return false;
-
-    int r = git_blob_find(indexes, &rules, real, &blob);
-    git_indexes_free(indexes);
-    return r > 0;
+    while (git_index_next(&index))
+        if (span_is(buf_span(&index.path), path_below(real, repository.tree)))
+            return true;
+    return false;
 }
 
 static int add_outputs(struct path_rules *rules, const struct spec *spec, const char *workspace)
@@ -146,7 +147,8 @@ static int add_outputs(struct path_rules *rules, const struct spec *spec, const 
             continue;
 
         /* A tracked file is the project's own. */
-        bool shows = strv_has(&rules->shown, real) || (outputs[i] == OPTION_LEARN && is_tracked(workspace, real));
+        bool shows = strv_has(&rules->shown, real) ||
+                     (outputs[i] == OPTION_LEARN && path_within(real, workspace) && is_tracked(real));
         strv_add_once(shows ? &rules->read_only : &rules->hidden, real);
     }
     return check_memory(rules, NULL);
@@ -296,9 +298,36 @@ const struct path_share *spec_rules_find_share(const struct path_rules *rules, c
     return found;
 }
 
+static bool any_has(const struct strv *folders, const char *real)
+{
+    for (size_t i = 0; i < folders->count; i++)
+        if (path_within(real, folders->items[i]))
+            return true;
+    return false;
+}
+
+/* Goes by the name alone, as the keeper must not wait for a disk that a guest keeps busy. */
+static bool is_named_as_credentials(const char *real)
+{
+    AUTO_FREE struct path_matcher *matcher = path_matcher_make();
+    struct path_match match = { 0 };
+    struct folded_name folded;
+
+    for (struct span rest = span_of(real + 1); matcher && rest.len;) {
+        struct span name = name_fold(span_next(&rest, '/'), &folded);
+
+        match = path_match_step(matcher, &match, name, rest.len);
+    }
+    return (match.kinds & KIND_CREDENTIAL) && !(match.format & FORMAT_MOSTLY_SETTINGS);
+}
+
 bool spec_rules_show(const struct path_rules *rules, const char *real)
 {
-    return spec_rules_find_share(rules, real);
+    FOR_EACH (const struct spec_stand_in, source, rules->sources, rules->source_count)
+        if (strcmp(source->path, real) == 0)
+            return false;
+    return spec_rules_find_share(rules, real) && !any_has(&rules->hidden, real) &&
+           (any_has(&rules->shown, real) || !is_named_as_credentials(real));
 }
 
 int spec_rules_fit_to_shares(struct path_rules *rules)

@@ -9,6 +9,7 @@
 #include "store/output.h"
 #include "store/run_record.h"
 #include "store/store.h"
+#include "workspace/paths/marks.h"
 #include "workspace/record/held.h"
 
 #include <stdarg.h>
@@ -158,6 +159,9 @@ int records_save_rules(struct sandbox *sandbox, struct error *error)
     const struct run_record *record = &sandbox->guest.record;
     int r = record->fd < 0 ? 0 : held_save_rules(record->fd, &sandbox->guest.rules);
 
+    /* Whatever gives the guest its shares marks the sources. Without any, that is left to do. */
+    if (sandbox->guest.rules.source_count && sandbox->guest.rules.share_count == 0)
+        marks_add_sources(&sandbox->guest.rules);
     return r < 0 ? error_set(error, r, "write in %s%s", record->path, r == -ENOSPC ? "; free some space there" : "")
                  : 0;
 }

@@ -27,7 +27,7 @@ extern const struct loop_part records_part;
 int records_open(struct sandbox *sandbox, struct control_run *run, struct error *error);
 /* Between the guest's plan and its start: begins the guest's `record`, and completes its rules from that. */
 int records_begin_run(struct sandbox *sandbox, struct error *error);
-/* Keeps the guest's rules in the record, for the `apply` of a :cow workspace. */
+/* Keeps the guest's rules in the record, for the `apply` of a :cow workspace, and their sources for later runs. */
 int records_save_rules(struct sandbox *sandbox, struct error *error);
 int records_start(struct sandbox *sandbox, struct error *error);
 /* Records that the start is complete, so that a newly made sandbox is no longer on trial and is kept. */
