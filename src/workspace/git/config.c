@@ -16,31 +16,44 @@ static char take(struct span *rest)
     return c;
 }
 
-static void read_section(struct git_config_parser *parser)
+/* Returns whether git would accept the header. */
+static bool read_section(struct git_config_parser *parser)
 {
+    struct span rest = parser->rest, name = span_word(rest, "-.");
     bool quoted = false;
 
+    rest = span_skip(rest, name.len);
+    if (span_eat_all(&rest, " \t\r").len && !span_starts(rest, "\""))
+        name.len = 0;
+    else if (rest.data != name.data + name.len)
+        for (take(&rest); rest.len && !ascii_in(rest.data[0], "\n") && (quoted = take(&rest) != '"');)
+            rest = span_skip(rest, rest.data[-1] == '\\' && !span_starts(rest, "\n"));
+
+    bool is_valid = name.len && !quoted && span_starts(rest, "]");
+    quoted = false;
     buf_clear(&parser->section);
     for (char c; (c = take(&parser->rest)) != '\n' && (quoted || c != ']');) {
         if (c == '"' && (quoted = !quoted))
             buf_add_char(&parser->section, '.');
         else if (c != '"' && quoted)
             buf_add_char(&parser->section, (char)(c == '\\' ? take(&parser->rest) : c));
-        else if (!ascii_in(c, "\" \t"))
+        else if (!ascii_in(c, "\" \t\r"))
             buf_add_char(&parser->section, ascii_lower(c));
     }
+    return is_valid;
 }
 
-static void read_value(struct git_config_parser *parser)
+/* Stops before a comment or the line's end. Returns whether git would accept the value. */
+static bool read_value(struct git_config_parser *parser)
 {
-    bool quoted = false;
+    bool quoted = false, is_valid = true;
     size_t solid = 0; /* the length without trailing spaces */
 
-    for (char c; (c = take(&parser->rest)) != '\n';) {
-        if (!quoted && ascii_in(c, "#;")) {
-            span_next(&parser->rest, '\n');
-            break;
-        }
+    span_eat_all(&parser->rest, " \t");
+    parser->written_value = span_head(parser->rest, 0);
+    while (parser->rest.len && !ascii_in(parser->rest.data[0], quoted ? "\n" : "\n#;")) {
+        char c = take(&parser->rest);
+
         if (!quoted && ascii_in(c, " \t\r")) {
             if (buf_len(&parser->value))
                 buf_add_char(&parser->value, ' ');
@@ -52,36 +65,62 @@ static void read_value(struct git_config_parser *parser)
             buf_add_char(&parser->value, c);
         } else if (!span_eat(&parser->rest, "\n") && !span_eat(&parser->rest, "\r\n")) {
             c = take(&parser->rest);
+            is_valid &= ascii_in(c, "ntb\\\"");
             buf_add_char(&parser->value, (char)(c == 'n' ? '\n' : c == 't' ? '\t' : c == 'b' ? '\b' : c));
         }
         solid = buf_len(&parser->value);
+        parser->written_value.len = (size_t)(parser->rest.data - parser->written_value.data);
     }
     buf_truncate(&parser->value, solid);
+    return is_valid && !quoted;
 }
 
-bool git_config_next(struct git_config_parser *parser)
+static bool read_entry(struct git_config_parser *parser)
 {
-    span_eat(&parser->rest, BYTE_ORDER_MARK);
-    while (parser->rest.len && !ascii_is_alpha(parser->rest.data[0])) {
-        char c = take(&parser->rest);
-
-        if (c == '[')
-            read_section(parser);
-        else if (!ascii_in(c, " \t\r\n"))
-            span_next(&parser->rest, '\n');
-    }
-    if (parser->rest.len == 0)
-        return false;
-
     buf_clear(&parser->key);
     buf_clear(&parser->value);
     buf_printf(&parser->key, "%.1024s.", buf_string(&parser->section));
     while (parser->rest.len && (ascii_is_alnum(parser->rest.data[0]) || parser->rest.data[0] == '-'))
         buf_add_char(&parser->key, ascii_lower(take(&parser->rest)));
     span_eat_all(&parser->rest, " \t");
-    span_eat(&parser->rest, "=");
-    read_value(parser);
-    return true;
+    parser->has_value = span_eat(&parser->rest, "=");
+
+    bool is_at_end = !parser->rest.len || span_starts(parser->rest, "\n") || span_starts(parser->rest, "\r\n");
+    return read_value(parser) && (parser->has_value || is_at_end);
+}
+
+enum git_config_item git_config_step(struct git_config_parser *parser)
+{
+    enum git_config_item item = GIT_CONFIG_COMMENT;
+
+    if (!parser->written.data)
+        span_eat(&parser->rest, BYTE_ORDER_MARK);
+    span_eat_all(&parser->rest, " \t\r\n");
+    parser->written = parser->rest;
+    if (parser->rest.len == 0)
+        return GIT_CONFIG_END;
+    if (ascii_is_alpha(parser->rest.data[0])) {
+        item = GIT_CONFIG_ENTRY;
+        parser->is_malformed = !read_entry(parser);
+    } else if (span_eat(&parser->rest, "[")) {
+        item = GIT_CONFIG_SECTION;
+        parser->is_malformed = !read_section(parser);
+    } else {
+        parser->is_malformed = !ascii_in(parser->rest.data[0], "#;");
+        span_next(&parser->rest, '\n');
+    }
+    parser->written = span_trim(span_head(parser->written, parser->written.len - parser->rest.len));
+    parser->is_malformed |= span_has(parser->written, '\0');
+    return item;
+}
+
+bool git_config_next(struct git_config_parser *parser)
+{
+    enum git_config_item item;
+
+    while ((item = git_config_step(parser)) != GIT_CONFIG_END && item != GIT_CONFIG_ENTRY)
+        continue;
+    return item == GIT_CONFIG_ENTRY;
 }
 
 void git_config_parser_free(struct git_config_parser *parser)

@@ -10,7 +10,19 @@ struct git_config_parser {
     struct buf section; /* "section" in lower case, or "section.subsection" */
     struct buf key;     /* of the current entry: "section.subsection.name" */
     struct buf value;
+    bool has_value;                     /* a key without "=" means true */
+    struct span written, written_value; /* the current item, and an entry's value, as they stand in the text */
+    bool is_malformed;                  /* git would refuse the current item */
 };
+
+enum git_config_item {
+    GIT_CONFIG_END,
+    GIT_CONFIG_SECTION,
+    GIT_CONFIG_ENTRY,
+    GIT_CONFIG_COMMENT, /* or, if malformed, a line that is none of these */
+};
+
+enum git_config_item git_config_step(struct git_config_parser *parser);
 
 /* Moves to the next entry, skipping malformed lines. False at the end. */
 bool git_config_next(struct git_config_parser *parser);
