@@ -13,7 +13,7 @@
 
 /* Last words that mark a name as a credential's. They may be glued to other words, as in PGPASSWORD. */
 #define SURE_ENDINGS "password passwd passphrase secret token apikey accesskey secretkey privatekey credentials"
-#define SURE_WORDS "pass pwd pw pat credential creds mnemonic pepper"
+#define SURE_WORDS "pass passcode pwd pw pat credential creds mnemonic pepper"
 /* Words that also have other meanings, as in SORT_KEY and AUTH_PROVIDER. */
 #define DOUBTFUL_WORDS "key keys tokens secrets auth authorization bearer cookie salt seed sig signature"
 /* Words that leave no doubt when they come before KEY. */
@@ -28,15 +28,7 @@
 #define PUBLIC_WORDS "public pub publishable anon site sitekey"
 #define PUBLIC_STARTS "pk_ pk. ssh- ecdsa- age1"
 
-enum name_kind {
-    NAME_PLAIN,
-    NAME_PUBLIC,   /* meant for browsers, or for checking signatures */
-    NAME_DOUBTFUL, /* a credential if the value looks random */
-    NAME_SURE,     /* a credential unless the value is a short word or a path */
-};
-
-/* Takes the next run of letters. A run also ends before the capital in "camelCase". */
-static struct span take_word(struct span *rest)
+struct span guess_take_word(struct span *rest)
 {
     size_t len = 1;
 
@@ -55,12 +47,12 @@ static bool is_sure_word(struct span word)
     return span_eat_ending(&word, SURE_ENDINGS) || span_among_nocase(word, SURE_WORDS);
 }
 
-static enum name_kind kind_of_name(struct span name)
+enum name_kind guess_name_kind(struct span name)
 {
     struct span last = SPAN(""), before_last = last;
     bool has_hint = false, is_public = false, is_private = false;
 
-    for (struct span word; (word = take_word(&name)).len;) {
+    for (struct span word; (word = guess_take_word(&name)).len;) {
         has_hint |= is_sure_word(word) || span_among_nocase(word, DOUBTFUL_WORDS);
         is_public |= span_among_nocase(word, PUBLIC_WORDS);
         is_private |= span_among_nocase(word, "secret private password pass admin");
@@ -127,7 +119,7 @@ static bool is_short_word(struct span text)
     return text.len < PASSWORD_MIN_BYTES || digits == text.len || (!digits && !signs && key_shapes_is_words(text));
 }
 
-static bool is_path(struct span text)
+bool guess_is_path(struct span text)
 {
     struct span stem = text, ending = span_take_last(&stem, '.');
 
@@ -150,7 +142,7 @@ static bool judge(enum name_kind kind, struct span value, enum guess_doubt doubt
     if (kind < (doubt == GUESS_SURE ? NAME_SURE : NAME_DOUBTFUL))
         return false;
     *part = key_shapes_bare(literal_of(value));
-    if (is_short_word(*part) || is_path(*part) || is_public_value(*part) ||
+    if (is_short_word(*part) || guess_is_path(*part) || is_public_value(*part) ||
         (doubt == GUESS_SURE && span_contains(*part, SPAN(KEY_SHAPES_PLACEHOLDER_MARK))))
         return false;
     if (doubt == GUESS_SURE)
@@ -158,17 +150,17 @@ static bool judge(enum name_kind kind, struct span value, enum guess_doubt doubt
     return kind == NAME_SURE || (part->len >= RANDOM_MIN_BYTES && !key_shapes_is_words(*part));
 }
 
-struct url {
-    struct span user, password, host, path;
-    bool has_password;
-};
-
-/* `text` follows "://". People leave "/", "#" and "@" in a password unescaped. */
-static struct url split_url(struct span text)
+/* People leave "/", "#", "@" and "'" in a password unescaped. */
+struct guessed_url guess_split_url(struct span text)
 {
-    struct span all = span_until(span_head(text, URL_MAX_BYTES), " \t\r\n\"'"), authority = span_until(all, "/?");
+    struct span word = span_until(span_head(text, URL_MAX_BYTES), " \t\r\n\""), login = span_until(word, "/,");
+
+    span_take_last(&login, '@');
+
+    struct span all = span_head(word, login.len + span_until(span_skip(word, login.len), "'").len);
+    struct span authority = span_until(all, "/?");
     struct span name, port;
-    struct url url = { 0 };
+    struct guessed_url url = { 0 };
     uint64_t number;
 
     bool is_cut_short = !span_has(authority, '@') && authority_split(authority, &name, &port) &&
@@ -184,7 +176,7 @@ static struct url split_url(struct span text)
     return url;
 }
 
-static bool names_this_machine(struct span host)
+bool guess_is_this_machine(struct span host)
 {
     struct address address;
     struct name name;
@@ -195,9 +187,9 @@ static bool names_this_machine(struct span host)
            (span_among(span_of(name.text), "localhost " NAME_OF_HOST) || name_is_below(name.text, "localhost"));
 }
 
-static bool guess_in_url(struct span name, const struct url *url, enum guess_doubt doubt, struct span *part)
+static bool guess_in_url(struct span name, const struct guessed_url *url, enum guess_doubt doubt, struct span *part)
 {
-    enum name_kind kind = kind_of_name(name);
+    enum name_kind kind = guess_name_kind(name);
 
     if (url->has_password && judge(NAME_SURE, url->password, doubt, part))
         return true;
@@ -226,7 +218,7 @@ static bool guess_in_pairs(struct span text, enum guess_doubt doubt, struct span
             start--;
 
         struct span value = span_head(span_skip(text, i + 1), URL_MAX_BYTES);
-        enum name_kind kind = kind_of_name(span_make(text.data + start, end - start));
+        enum name_kind kind = guess_name_kind(span_make(text.data + start, end - start));
         if (kind < NAME_DOUBTFUL)
             continue;
         value = is_json ? span_trim(value) : value;
@@ -254,7 +246,7 @@ static bool guess_key(enum name_kind kind, struct span value, struct span *part)
 
 bool guess_credential(struct span name, struct span value, enum guess_doubt doubt, struct span *part)
 {
-    enum name_kind kind = kind_of_name(name);
+    enum name_kind kind = guess_name_kind(name);
     struct span rest = value;
     bool is_url = false, is_local = false;
 
@@ -262,13 +254,13 @@ bool guess_credential(struct span name, struct span value, enum guess_doubt doub
         return true;
     while (span_cut(&rest, SPAN("://"), NULL)) {
         struct span scheme = span_head(value, value.len - rest.len - strlen("://"));
-        struct url url = split_url(rest);
+        struct guessed_url url = guess_split_url(rest);
 
         if (!is_url && span_until(span_head(scheme, PAIR_NAME_MAX_BYTES), " \"=").len == scheme.len) {
             is_url = true;
-            is_local = names_this_machine(url.host);
+            is_local = guess_is_this_machine(url.host);
         }
-        if (!names_this_machine(url.host) && guess_in_url(name, &url, doubt, part))
+        if (!guess_is_this_machine(url.host) && guess_in_url(name, &url, doubt, part))
             return true;
     }
     if ((!is_url && judge(kind, value, doubt, part)) ||

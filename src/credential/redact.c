@@ -10,7 +10,7 @@ static bool is_reference(struct span value)
     return span_eat(&value, "${") && span_among(span_skip(value, span_word(value, "_").len), "} ?}");
 }
 
-static bool login_is_harmless(struct span login, bool is_ssh)
+bool redact_login_is_harmless(struct span login, bool is_ssh)
 {
     struct span password = login, user = span_next(&password, ':');
 
@@ -27,7 +27,7 @@ static bool add_without_logins(struct span text, struct buf *out)
 
         buf_add(out, before);
         buf_add_string(out, "://");
-        if (host.len < authority.len && !login_is_harmless(login, span_ends(before, "ssh"))) {
+        if (host.len < authority.len && !redact_login_is_harmless(login, span_ends(before, "ssh"))) {
             text = span_skip(text, login.len + 1);
             changed = true;
         }
@@ -59,8 +59,7 @@ static struct span key_of(struct span line)
     return short_key.len < key.len && span_is_nocase(span_trim(short_key), "password") ? short_key : key;
 }
 
-/* To npm and to Python, a lone CR ends a line too. */
-static struct span take_line(struct span *text, struct span *end)
+struct span redact_take_line(struct span *text, struct span *end)
 {
     struct span line = span_take_until(text, "\r\n");
 
@@ -86,16 +85,16 @@ bool redact_settings(struct span text, struct buf *out)
     bool changed = false;
 
     while (text.len) {
-        struct span end, line = take_line(&text, &end), key = key_of(line);
+        struct span end, line = redact_take_line(&text, &end), key = key_of(line);
         struct span value = span_trim(span_skip(line, key.len + 1));
         bool is_blanked = is_credential(key, value);
 
         changed |= add_without_logins(is_blanked ? span_head(line, key.len + 1) : line, out) || is_blanked;
         while (is_blanked && span_ends(value, "\\") && text.len)
-            value = span_trim(take_line(&text, &end));
+            value = span_trim(redact_take_line(&text, &end));
         buf_add(out, end);
         while (key.len < line.len && names_credential(key) && continues_value(span_until(text, "\r\n"), key)) {
-            take_line(&text, &end);
+            redact_take_line(&text, &end);
             changed = true;
         }
     }
@@ -103,16 +102,17 @@ bool redact_settings(struct span text, struct buf *out)
 }
 
 /* Quotes count only around a value, and only within a line: a stray one must not hide the keywords after it. */
-static struct span take_word(struct span *line, bool is_value)
+static struct span take_word(struct span *rest, bool is_value)
 {
-    struct span word = span_until(*line, " \t");
+    struct span word = span_until(*rest, " \t\r\n");
 
     if (is_value && span_starts(word, "\"")) {
-        for (word.len = 1; word.len < line->len && line->data[word.len] != '"';)
-            word.len += line->data[word.len] == '\\' ? 2 : 1;
-        word = span_head(*line, word.len + 1);
+        for (word.len = 1; word.len < rest->len && !ascii_in(rest->data[word.len], "\"\r\n"); word.len++)
+            word.len +=
+                rest->data[word.len] == '\\' && span_until(span_head(span_skip(*rest, word.len + 1), 1), "\r\n").len;
+        word.len += span_starts(span_skip(*rest, word.len), "\"");
     }
-    *line = span_skip(*line, word.len);
+    *rest = span_skip(*rest, word.len);
     return word;
 }
 
@@ -124,39 +124,34 @@ static bool is_keyword(struct span word, const char *keywords)
 
 /*
  * Programs disagree on netrc's comments, quotes and escapes, and a comment may end in "login". So a keyword always
- * counts, even where it is also blanked as a value, and a value runs to the next keyword or the end of its line.
+ * counts, even where it is also taken as a value, and a value runs to the next keyword or the end of its line.
  */
-static bool redact_netrc_line(struct span line, bool *wants_value, struct buf *out)
+enum netrc_part redact_take_netrc(struct netrc_reader *reader, struct span *part)
 {
-    bool changed = false, in_value = false, is_first = true;
+    *part = span_eat_all(&reader->rest, " \t\r\n");
+    if (span_until(*part, "\r\n").len < part->len)
+        reader->is_in_value = reader->is_in_line = false;
+    if (part->len)
+        return NETRC_SPACE;
+    *part = take_word(&reader->rest, reader->wants_value);
 
-    while (line.len) {
-        struct span word = take_word(&line, *wants_value);
-
-        if (word.len == 0) {
-            buf_add_char(out, line.data[0]);
-            line = span_skip(line, 1);
-            continue;
-        }
-        bool is_key = is_keyword(word, NETRC_KEYWORDS), is_value = *wants_value && !(is_first && is_key);
-        in_value = is_value || (in_value && !is_key);
-        buf_add(out, is_value ? SPAN("\"\"") : in_value ? SPAN("") : word);
-        changed |= is_value;
-        *wants_value = is_keyword(word, NETRC_CREDENTIALS);
-        is_first = false;
-    }
-    return changed;
+    bool is_key = is_keyword(*part, NETRC_KEYWORDS), is_value = reader->wants_value && (reader->is_in_line || !is_key);
+    reader->is_in_value = is_value || (reader->is_in_value && !is_key);
+    reader->wants_value = is_keyword(*part, NETRC_CREDENTIALS);
+    reader->is_in_line = true;
+    return is_value ? NETRC_VALUE : reader->is_in_value ? NETRC_MORE_VALUE : is_key ? NETRC_KEYWORD : NETRC_OTHER;
 }
 
 bool redact_netrc(struct span text, struct buf *out)
 {
-    bool changed = false, wants_value = false;
+    bool changed = false;
 
-    while (text.len) {
-        struct span end;
+    for (struct netrc_reader reader = { text }; reader.rest.len;) {
+        struct span part;
+        enum netrc_part kind = redact_take_netrc(&reader, &part);
 
-        changed |= redact_netrc_line(take_line(&text, &end), &wants_value, out);
-        buf_add(out, end);
+        buf_add(out, kind == NETRC_VALUE ? SPAN("\"\"") : kind == NETRC_MORE_VALUE ? SPAN("") : part);
+        changed |= kind == NETRC_VALUE;
     }
     return changed;
 }
