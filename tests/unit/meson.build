@@ -53,7 +53,9 @@ unit_tests = {
   'workspace/git_blob': {},
   'workspace/git_refs': {},
   'workspace/shortage': {'link_args': scarce_memory + scarce_descriptors},
+  'workspace/stand_in': {},
   'workspace/value_mask': {},
+  'workspace/vet': {},
 }
 
 foreach path, needs : unit_tests

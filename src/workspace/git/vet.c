@@ -1,0 +1,66 @@
+#include "workspace/git/vet.h"
+
+#include "base/path.h"
+#include "workspace/git/config_text.h"
+#include "workspace/git/vet_config.h"
+#include "workspace/git/vet_places.h"
+
+#define CONFIGS "config config.worktree"
+#define POINTERS ".git commondir gitdir"
+
+static bool is_named(const char *path, const char *names)
+{
+    return span_among(span_of(path_base(path)), names);
+}
+
+static bool is_harmless_pointer(const struct path_rules *rules, const char *path, struct span text)
+{
+    return is_named(path, POINTERS) && vet_pointer_is_harmless(rules, path, vet_pointer_path(path, text));
+}
+
+int vet_admit(const struct path_rules *rules, const struct vet_change *change, struct buf *out)
+{
+    const char *path = change->path;
+
+    if (change->is_removal) {
+        if (!change->host_exists || change->is_guests || is_harmless_pointer(rules, path, change->host))
+            return 0;
+    } else if (is_named(path, CONFIGS)) {
+        return vet_config(rules, change, out);
+    } else if (is_harmless_pointer(rules, path, change->after) &&
+               /* A work tree of the user's may move, but not be given another repository. */
+               (change->is_guests || (is_named(path, "gitdir") && is_harmless_pointer(rules, path, change->host)))) {
+        buf_printf(out, "%s%.*s\n", is_named(path, ".git") ? "gitdir: " : "",
+                   SPAN_ARG(vet_pointer_path(path, change->after)));
+        return out->failed ? -ENOMEM : 1;
+    }
+    buf_add(out, change->host);
+    return out->failed ? -ENOMEM : change->host_exists;
+}
+
+static bool is_same_pointer(const char *path, struct span a, struct span b)
+{
+    a = vet_pointer_path(path, a);
+    return a.len && span_equal(a, vet_pointer_path(path, b));
+}
+
+bool vet_is_same(const char *path, struct span a, struct span b)
+{
+    AUTO_CONFIG_TEXT struct config_text first = { 0 };
+    AUTO_CONFIG_TEXT struct config_text second = { 0 };
+
+    if (span_equal(a, b))
+        return true;
+    if (!is_named(path, CONFIGS))
+        return is_named(path, POINTERS) && is_same_pointer(path, a, b);
+    config_text_read(&first, a);
+    config_text_read(&second, b);
+    return !first.is_malformed && !second.is_malformed && config_text_compare(&first, &second, NULL, NULL) == 0;
+}
+
+bool vet_is_lock(const char *path)
+{
+    struct span name = span_of(path_base(path)), locked = span_without_suffix(name, ".lock");
+
+    return locked.len < name.len && span_among(locked, CONFIGS " " POINTERS);
+}
