@@ -86,14 +86,9 @@ int findings_mark(struct findings *findings, const char *path, const struct path
                      (place->match.kinds & KIND_STATE ? MARK_STATE : 0) | (is_control ? MARK_CONTROL : 0) |
                      (place->flags & NAMED_SOURCE ? MARK_SOURCE : 0) | (place->flags & NAMED_HIDDEN ? MARK_HIDDEN : 0);
     /* Git replaces its config often, and a guest can never take one out of ".git". */
-    bool lasts = is_control || !strstr(path, "/.git/");
+    bool is_fleeting = strstr(path, "/.git/");
 
-    if (is_control && strstr(path, "/.git/") && (kinds & MARK_CREDENTIAL)) {
-        int r = marks_add(&findings->marks, path, kinds & ~(unsigned)MARK_CONTROL, place->match.format, false);
-
-        return r < 0 ? r : marks_add(&findings->marks, path, MARK_CONTROL, FORMAT_UNKNOWN, true);
-    }
-    return kinds ? marks_add(&findings->marks, path, kinds, place->match.format, lasts) : 0;
+    return kinds ? marks_add(&findings->marks, path, kinds, place->match.format, is_fleeting) : 0;
 }
 
 static bool means_control(const struct path_meaning *meaning)
@@ -109,9 +104,14 @@ static int name_target(struct findings *findings, const char *path, const struct
     unsigned way_flags = NAMED_FIXED | (means_control(meaning) || meaning->flags ? NAMED_WAY : 0);
     struct path_place place = { 0 };
     struct stat status;
-    int r = add_named(findings, path, meaning, way_flags, free_depth);
+    bool exists = findings_is_shared(findings, path) && lstat(path, &status) == 0;
 
-    if (r < 0 || !findings_is_shared(findings, path) || lstat(path, &status) < 0)
+    /* This word of a command was no program. */
+    if (exists && S_ISDIR(status.st_mode) && meaning == &program)
+        return 0;
+
+    int r = add_named(findings, path, meaning, way_flags, free_depth);
+    if (r < 0 || !exists)
         return MIN(r, 0);
 
     bool is_looked_into =
@@ -267,7 +267,7 @@ int findings_add_rules(struct findings *findings)
     for (size_t i = 0; i < rules->share_count && r == 0; i++)
         r = findings_name(findings, rules->shares[i].path, &(struct path_meaning){ 0 }, NAMED_FIXED);
     for (size_t i = 0; i < rules->source_count && r == 0; i++)
-        if ((r = marks_add(&findings->marks, rules->sources[i].path, MARK_SOURCE, FORMAT_UNKNOWN, true)) == 0)
+        if ((r = marks_add(&findings->marks, rules->sources[i].path, MARK_SOURCE, FORMAT_UNKNOWN, false)) == 0)
             r = findings_name(findings, rules->sources[i].path, &(struct path_meaning){ NAMED_SOURCE },
                               NAMED_FIXED | NAMED_WAY);
     for (size_t i = 0; i < sources->count && r == 0; i++)

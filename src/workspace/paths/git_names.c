@@ -57,6 +57,7 @@ static int add_command(struct git_names *names, struct span command, const char 
         struct span gap = span_eat_all(&rest, " \t\n;&|<>()`\"'="), word = span_take_until(&rest, " \t\n;&|<>()`\"'=");
         bool is_quoted = span_ends(gap, "\"") || span_ends(gap, "'");
 
+        follows_interpreter &= span_until(gap, ";&|").len == gap.len;
         if (!word.len || word.data[0] == '-')
             continue;
         /* A path in quotes may have spaces in it. */

@@ -90,6 +90,14 @@ static bool is_shown(const struct path_rules *rules, const char *path)
     return false;
 }
 
+static bool leads_to_shown(const struct path_rules *rules, const char *folder)
+{
+    for (size_t i = 0; i < rules->shown.count; i++)
+        if (path_within(rules->shown.items[i], folder))
+            return true;
+    return false;
+}
+
 static bool is_writable(const struct path_rules *rules, const char *path)
 {
     FOR_EACH (const struct path_share, share, rules->shares, rules->share_count)
@@ -185,6 +193,13 @@ static int hide_rotated(struct judge *judge, const char *path, const struct stat
     return 0;
 }
 
+static int stop_at_link(void *context, const char *component, const struct stat *status)
+{
+    (void)context;
+    (void)component;
+    return S_ISLNK(status->st_mode) ? -ELOOP : 0;
+}
+
 /* 1 if `tree` has an unguarded file at one of `names`, which git would obey in a work tree; 0; or a negative errno. */
 static int has_unguarded(struct judge *judge, const char *tree, const struct strv *names)
 {
@@ -196,7 +211,8 @@ static int has_unguarded(struct judge *judge, const char *tree, const struct str
     for (size_t i = 0; i < names->count; i++) {
         if (names->items[i][0] == '/' || !path_join(path, tree, span_of(names->items[i])))
             continue;
-        if ((r = path_walk(path, real, NULL, NULL)) < 0 || lstat(real, &status) < 0) {
+        /* A link on the way counts in the file's stead, as it may lead to one that is written later. */
+        if (((r = path_walk(path, real, stop_at_link, NULL)) < 0 && r != -ELOOP) || lstat(real, &status) < 0) {
             if (errno_is_scarcity(-r))
                 return r;
             continue;
@@ -259,7 +275,8 @@ int judge_path(struct judge *judge, const char *path, mode_t mode, const struct 
         at.own.must_stay = inside.must_stay;
     }
 
-    bool shows = is_shown(rules, path), changes_type = host && ((host->st_mode ^ mode) & S_IFMT);
+    bool shows = is_shown(rules, path) || (S_ISDIR(mode) && leads_to_shown(rules, path));
+    bool changes_type = host && ((host->st_mode ^ mode) & S_IFMT);
     struct path_verdict verdict = place_verdict(matcher, &at.folder, &at.own, &at.name, mode, shows);
     if (changes_type) {
         /* What is there now has to go. */
@@ -446,7 +463,10 @@ void judge_note_move(struct judge *judge, const char *from, const char *to)
     struct stat status;
     int r = 0;
 
-    if (to && lstat(to, &status) == 0) {
+    if (to) {
+        /* A file that has moved on already takes its meaning along from here. */
+        if (lstat(to, &status) < 0)
+            status = (struct stat){ .st_mode = S_IFREG };
         if (S_ISDIR(status.st_mode))
             r = follow_folder(judge, from, to);
         else if (S_ISREG(status.st_mode))

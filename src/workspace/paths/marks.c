@@ -230,11 +230,15 @@ static uint64_t tick(struct marks *marks)
     return marks->pinned_ns = now_ns;
 }
 
-int marks_add(struct marks *marks, const char *path, unsigned kinds, enum stand_in_format format, bool lasts)
+int marks_add(struct marks *marks, const char *path, unsigned kinds, enum stand_in_format format, bool is_fleeting)
 {
-    AUTO_CLOSE int fd = tree_open_real(path, O_PATH | O_NOFOLLOW);
     struct statx status;
     struct file_mark *slot;
+
+    if (kinds == MARK_CONTROL && take_status(AT_FDCWD, path, &status) == 0 && status.stx_nlink < 2)
+        return 0;
+
+    AUTO_CLOSE int fd = tree_open_real(path, O_PATH | O_NOFOLLOW);
     int r = fd < 0 ? fd : take_status(fd, "", &status);
 
     if (r < 0)
@@ -247,7 +251,7 @@ int marks_add(struct marks *marks, const char *path, unsigned kinds, enum stand_
         return 0;
 
     struct file_mark mark = { status.stx_ino, identifying_ns(&status), (uint16_t)format, (uint8_t)kinds };
-    unsigned seen_kinds = lasts ? kinds & ~(unsigned)(MARK_HIDDEN | MARK_SOURCE) : 0;
+    unsigned seen_kinds = is_fleeting && status.stx_nlink < 2 ? 0 : kinds & ~(unsigned)(MARK_HIDDEN | MARK_SOURCE);
     if ((seen_kinds && (r = load_seen(marks)) < 0) || (r = insert(marks, &mark, &slot)) < 0)
         return r;
     if (seen_kinds & ~slot->saved_kinds)
@@ -304,5 +308,5 @@ void marks_add_sources(const struct path_rules *rules)
 
     if (rules->source_count && marks_open(&marks, rules) == 0)
         FOR_EACH (const struct spec_stand_in, source, rules->sources, rules->source_count)
-            marks_add(&marks, source->path, MARK_SOURCE, FORMAT_UNKNOWN, true);
+            marks_add(&marks, source->path, MARK_SOURCE, FORMAT_UNKNOWN, false);
 }

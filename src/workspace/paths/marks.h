@@ -43,8 +43,11 @@ struct marks {
 int marks_open(struct marks *marks, const struct path_rules *rules);
 void marks_close(struct marks *marks);
 
-/* Marks what is at the real path `path`, if anything. Returns 0, -E2BIG, or the errno of a shortage. */
-int marks_add(struct marks *marks, const char *path, unsigned kinds, enum stand_in_format format, bool lasts);
+/*
+ * Marks what is at the real path `path`, if anything. The mark of a fleeting file with one name is not saved. Returns
+ * 0, -E2BIG, or the errno of a shortage.
+ */
+int marks_add(struct marks *marks, const char *path, unsigned kinds, enum stand_in_format format, bool is_fleeting);
 /* The mark of `host`, which is at `path`. Does no I/O unless a file with that inode has been marked. */
 int marks_find(struct marks *marks, const char *path, const struct stat *host, struct file_mark *out);
 

@@ -72,7 +72,10 @@ static bool has_changed(const struct recheck *item)
     struct stamp now;
 
     stamp_take(AT_FDCWD, item->path, &now);
-    return item->is_unsure || !stamp_equal(&now, &item->stamp);
+    if (item->is_unsure || !stamp_equal(&now, &item->stamp))
+        return true;
+    /* Or else what was missing in a folder that has gone would be looked for for ever. */
+    return !now.mode && item->owner[0] && stamp_take(AT_FDCWD, item->owner, &now) == 0 && !now.mode;
 }
 
 int rechecks_run(struct rechecks *rechecks, bool all, struct strv *owners)

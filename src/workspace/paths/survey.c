@@ -28,8 +28,9 @@ static bool is_worth_a_look(const struct path_place *place)
         return place->area != AREA_HELD && place->area != AREA_KEPT;
     if (place->match.kinds & KIND_PACKAGES)
         return false;
-    return (place->match.kinds_below & KINDS_GUARDED) ||
-           (place->guarded_depth && place->guarded_depth <= LOOK_AHEAD_DEPTH);
+    /* Tools keep their logins at the top of a hidden folder, and logs and caches below. */
+    unsigned max_depth = place->match.kinds & KIND_HIDDEN ? 1 : LOOK_AHEAD_DEPTH;
+    return (place->match.kinds_below & KINDS_GUARDED) || (place->guarded_depth && place->guarded_depth <= max_depth);
 }
 
 static int examine_link(struct findings *findings, const char *folder, const struct path_place *place,
@@ -318,9 +319,14 @@ static int run_rechecks(struct survey *survey)
     /* The caller's config counts in every repository. */
     if (r == 0 && strv_has(&owners, OWNER_CALLER) && (r = rechecks_run(&findings->rechecks, true, &owners)) == 0)
         r = findings_read_callers_config(findings);
-    for (size_t i = 0; i < owners.count && r == 0; i++)
-        if (owners.items[i][0] == '/')
+    for (size_t i = 0; i < owners.count && r == 0; i++) {
+        if (owners.items[i][0] != '/')
+            continue;
+        if (access(owners.items[i], F_OK) < 0 && (errno == ENOENT || errno == ENOTDIR))
+            survey_forget(survey, owners.items[i]);
+        else
             r = queue_again(survey, owners.items[i]);
+    }
     return r;
 }
 

@@ -58,8 +58,8 @@ const struct path_row path_table[] = {
       ".config/doctl/config.yaml .fly/config.yml .dbt/profiles.yml" },
     { KIND_CREDENTIAL, FORMAT_UNKNOWN, "Other logins",
       ".pgpass .mylogin.cnf .htpasswd .vault-token .vault_pass .vault_pass.txt .vault-pass .vault_password "
-      ".gitcookies .huggingface/token .cache/huggingface/token .cache/huggingface/stored_tokens .config/gcloud/ "
-      ".gnupg/ .password-store/ .secrets/ *.keytab krb5cc_* *.kdbx" },
+      ".gitcookies .huggingface/token .cache/huggingface/token .cache/huggingface/stored_tokens gcloud/*.db "
+      "gcloud/legacy_credentials/ .gnupg/ .password-store/ .secrets/ *.keytab krb5cc_* *.kdbx" },
     { KIND_CREDENTIAL, FORMAT_UNKNOWN, "Histories",
       ".bash_history .zsh_history .zhistory .sh_history .ash_history .histfile fish_history .python_history "
       ".node_repl_history .irb_history .psql_history .mysql_history .sqlite_history .rediscli_history .dbshell "
