@@ -36,7 +36,11 @@ static int make_workspace(void **state)
         { "work/.npmrc", "_authToken=made-up" },
         { "work/linked/.git", "gitdir: ../apart" },
         { "work/apart/commondir", "../common" },
-        { "work/common/config", "" },
+        { "work/apart/HEAD", "" },
+        { "work/common/config", "[include]path=../last" },
+        { "work/bare/HEAD", "" },
+        { "work/bare/objects/a", "" },
+        { "work/bare/refs/a", "" },
         { "work/bare/config", "[core]repositoryformatversion=0" },
     };
     char path[PATH_MAX];
@@ -78,17 +82,24 @@ static int list_planned(struct buf *out)
 
 static int list_write_guarded(struct buf *out)
 {
-    static const char *const paths[] = { "callers", "more", "checks", "script", "common/config", "bare/config" };
+    static const char *const paths[] = {
+        "callers", "more", "checks", "script", "apart/hooks/a", "last", "bare/config"
+    };
     AUTO(write_guard_free) struct write_guard write_guard = { 0 };
     AUTO_CLOSE int fd = open(spec.workspace, O_PATH | O_CLOEXEC);
 
     write_guard.spec.caller = spec.caller;
     allocations.is_armed = true;
     int r = write_guard_open(&write_guard, fd, NULL);
+    for (size_t i = 0; i < COUNT(paths) && r == 0; i++) {
+        bool forbids = write_guard_forbids(&write_guard, &(struct git_place){ 0 }, paths[i], S_IFREG);
+
+        r = write_guard.shortage;
+        check(forbids, "failing %zu loses %s", allocations.failing, paths[i]);
+    }
     allocations.is_armed = false;
     for (size_t i = 0; i < COUNT(paths); i++)
-        if (write_guard_forbids(&write_guard, &(struct git_place){ 0 }, paths[i], S_IFREG))
-            buf_printf(out, "/%s\n", paths[i]);
+        buf_printf(out, "/%s\n", paths[i]);
     return r;
 }
 
