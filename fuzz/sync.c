@@ -71,18 +71,24 @@ static void write_input(int fd, struct span input)
 static void sync_once(const struct trial *trial, uint32_t flags)
 {
     AUTO_STRV struct strv caller = { 0 };
-    AUTO_BUF struct buf guards = { 0 };
+    AUTO_PATH_RULES struct path_rules rules = { 0 };
+    AUTO_BUF struct buf settings = { 0 };
     char workspace[PATH_MAX];
     struct error error;
 
     REQUIRE(path_join(workspace, trial->scratch, SPAN("in")));
     strv_printf(&caller, "HUSHBOX_HOME=%s/store", trial->scratch);
-    tree_guard_put(&guards, &(struct tree_guard){ SYNC_GUARD_PROTECT, SPAN("protected"), SPAN("") });
-    tree_guard_put(&guards, &(struct tree_guard){ SYNC_GUARD_HIDE, SPAN("folder/hidden"), SPAN("") });
+    strv_add_all(&rules.caller, &caller);
+    strv_printf(&rules.read_only, "%s/protected", workspace);
+    strv_printf(&rules.hidden, "%s/folder/hidden", workspace);
+    REQUIRE(path_rules_add_share(&rules, &(struct path_share){ workspace, .is_writable = true }) == 0);
+    path_rules_put(&settings, &rules);
+    value_mask_put(&settings, &(struct spec){ 0 }, NULL);
 
     struct tree_request request = {
-        .task = { TREE_SYNC, "", "box", flags, caller, workspace, buf_span(&guards), .folder_fd = trial->fds[0],
-                  .workspace_fd = trial->fds[1], .input_fd = trial->fds[2], .output_fd = trial->fds[3] },
+        .task = { TREE_SYNC, "", "box", flags, caller, workspace, buf_span(&settings), .folder_fd = trial->fds[0],
+                  .workspace_fd = trial->fds[1], .input_fd = trial->fds[2], .output_fd = trial->fds[3],
+                  .record_fd = trial->fds[0], .only = "" },
         .cancel_fd = -1,
     };
     sync_run(&request, &error);

@@ -53,7 +53,8 @@ struct guest {
     void (*tell)(void *teller, const char *text);
     void *teller;
 
-    void *state; /* the backend's */
+    struct guest_copies *copies; /* of backend/remote/workspace_copy.h; NULL unless the backend's sync() has work */
+    void *state;                 /* the backend's */
 };
 
 void guest_init(struct guest *guest, const struct spec *spec);

@@ -55,7 +55,7 @@ struct backend_keeper {
     /* Why the channel has ended, or gone silent; false if the backend cannot say. */
     bool (*explain_loss)(struct guest *guest, struct error *why);
     /*
-     * Only with BACKEND_RUNS_REMOTELY: copies files to or from the guest. sync() and such a backend's explain_loss()
+     * Only for a guest with `copies`: copies files to or from the guest. sync() and a remote backend's explain_loss()
      * may wait, as they run in a job: see backend/remote/sync_job.h.
      */
     int (*sync)(struct guest *guest, enum sync_moment moment, struct error *error);

@@ -184,7 +184,7 @@ void guest_link_let_go(struct sandbox *sandbox)
 {
     sandbox->channel.peer_gone = true;
     /* A broken channel is left untouched, so that the backend can tell why it broke. */
-    if (sandbox->backend->sync && !sandbox->life.channel_failure)
+    if (backend_has(backend_of_spec(sandbox->spec), BACKEND_RUNS_REMOTELY) && !sandbox->life.channel_failure)
         shutdown(sandbox->channel.fd, SHUT_RDWR);
 }
 

@@ -1,6 +1,7 @@
 #include "keeper/sync.h"
 
 #include "base/clock.h"
+#include "keeper/provision/provision.h"
 #include "keeper/sandbox.h"
 
 bool sync_queue_join(struct sync_queue *queue, struct sync_ticket *ticket, enum sync_moment moment)
@@ -48,7 +49,7 @@ void sync_queue_serve(struct sync_queue *queue)
 
 bool sync_join(struct sandbox *sandbox, struct sync_ticket *ticket, enum sync_moment moment)
 {
-    return sandbox->backend->sync && sync_queue_join(&sandbox->sync.queue, ticket, moment);
+    return sandbox->guest.copies && sync_queue_join(&sandbox->sync.queue, ticket, moment);
 }
 
 static void start_copy(struct sandbox *sandbox, enum sync_moment moment, bool explains_loss)
@@ -73,7 +74,7 @@ void sync_start_last(struct sandbox *sandbox)
     bool explains_loss = (code == -EPIPE || code == -ETIMEDOUT) && sandbox->backend->explain_loss;
     struct error explanation;
 
-    if (sandbox->backend->sync) {
+    if (sandbox->guest.copies) {
         start_copy(sandbox, SYNC_AT_END, explains_loss);
     } else if (code) {
         if (!explains_loss || !sandbox->backend->explain_loss(&sandbox->guest, &explanation))
@@ -91,6 +92,16 @@ static void take_last_copy(struct sandbox *sandbox, const struct sync_job *copy)
         clients_warn(sandbox, "%s", copy->error.message);
     else if (copy->result < 0)
         loop_abandon(sandbox, &copy->error);
+}
+
+static void give_git_lists(struct sandbox *sandbox, struct sync_job *copy)
+{
+    strv_free(&sandbox->commands.environment);
+    copy->result = provision_guest(&sandbox->guest, &sandbox->channel, &sandbox->commands.environment);
+    if (copy->result < 0) {
+        error_set(&copy->error, copy->result, "prepare the guest");
+        loop_abandon(sandbox, &copy->error);
+    }
 }
 
 static void watch(struct sandbox *sandbox)
@@ -117,6 +128,8 @@ static void attend(struct sandbox *sandbox)
         return;
     if (job_is_running(&copy->job))
         sync_job_finish(copy);
+    if (copy->has_new_git_lists)
+        give_git_lists(sandbox, copy);
     sandbox->sync.is_busy = false;
     sync_queue_serve(&sandbox->sync.queue);
     guest_link_catch_up(sandbox);

@@ -1,5 +1,5 @@
 /*
- * Copies of a remote guest's files: the workspace around each exec, and a pod's save. Each is a job, and one runs at a
+ * Copies of a guest's files: the workspace around each exec, and a pod's save. Each is a job, and one runs at a
  * time. Whoever needs a copy takes a ticket and goes on. A copy serves all the tickets for its moment that were queued
  * when it began, and the moments take turns, so that none can keep another waiting for ever.
  */
@@ -45,7 +45,7 @@ struct keeper_sync {
 /* Must come before the parts that hold tickets, and before upkeep_part. */
 extern const struct loop_part sync_part;
 
-/* As sync_queue_join(), but nobody waits for a guest whose files are on this machine. */
+/* As sync_queue_join(), but nobody waits for a guest that has no copies. */
 bool sync_join(struct sandbox *sandbox, struct sync_ticket *ticket, enum sync_moment moment);
 /* Starts the next queued copy unless one is under way. Returns true if no copy is under way after that. */
 bool sync_is_idle(struct sandbox *sandbox);

@@ -25,7 +25,8 @@ static const uint8_t fds_of_type[TREE_DONE] = {
     [TREE_DIFF] = FOLDER | WORKSPACE | CHANGES | OUTPUT,
     [TREE_APPLY] = FOLDER | WORKSPACE | CHANGES | OUTPUT,
     [TREE_FIND_WORK] = FOLDER | WORKSPACE | CHANGES,
-    [TREE_SYNC] = FOLDER | WORKSPACE | INPUT | OUTPUT,
+    [TREE_SYNC] = FOLDER | WORKSPACE | CHANGES | INPUT | OUTPUT,
+    [TREE_SERVE_COPY] = FOLDER | WORKSPACE | INPUT,
 };
 
 void tree_task_put(struct message *out, const struct tree_task *task)
@@ -38,7 +39,7 @@ void tree_task_put(struct message *out, const struct tree_task *task)
     wire_put_u32(&out->body, task->flags);
     wire_put_strv(&out->body, &task->caller);
     body_put_string(&out->body, task->workspace);
-    wire_put_blob(&out->body, task->guards);
+    wire_put_blob(&out->body, task->settings);
     body_put_string(&out->body, task->only);
     wire_put_u64(&out->body, task->values_id);
     wire_put_u8(&out->body, task->record_fd > 0);
@@ -63,7 +64,7 @@ int tree_task_get(const struct message *message, struct reader *body, struct tre
     out->flags = wire_get_u32(body);
     wire_get_strv(body, &out->caller);
     out->workspace = body_get_string(body, PATH_MAX - 1);
-    out->guards = wire_get_blob(body);
+    out->settings = wire_get_blob(body);
     out->only = body_get_string(body, NAME_MAX);
     out->values_id = wire_get_u64(body);
 
@@ -74,24 +75,6 @@ int tree_task_get(const struct message *message, struct reader *body, struct tre
         *fds[i] = wanted & 1U << i ? message->fds[next++] : -1;
     out->record_fd = has_record ? message->fds[next] : -1;
     return body_end(body);
-}
-
-void tree_guard_put(struct buf *out, const struct tree_guard *guard)
-{
-    wire_put_u8(out, (uint8_t)guard->kind);
-    wire_put_blob(out, guard->path);
-    wire_put_blob(out, guard->stand_in);
-}
-
-int tree_guard_get(struct span *guards, struct tree_guard *out)
-{
-    struct reader reader = reader_of(*guards);
-
-    out->kind = wire_get_u8(&reader);
-    out->path = wire_get_blob(&reader);
-    out->stand_in = wire_get_blob(&reader);
-    *guards = reader.rest;
-    return reader.failed || out->kind > SYNC_GUARD_SHOW ? -EPROTO : 0;
 }
 
 void tree_result_free(struct tree_result *result)

@@ -16,6 +16,7 @@ enum tree_type {
     TREE_APPLY,      /* makes those changes in the workspace, and lists them likewise */
     TREE_FIND_WORK,  /* only names the changes */
     TREE_SYNC,       /* copies the workspace to or from workspace/sync/server.h, over `input_fd` and `output_fd` */
+    TREE_SERVE_COPY, /* is the server of TREE_SYNC on `input_fd`, for the copy `workspace_fd` */
 
     TREE_DONE, /* tree_result */
 };
@@ -23,7 +24,7 @@ enum tree_type {
 enum {
     SYNC_PULL = 1 << 0,  /* otherwise the sync sends */
     SYNC_RESET = 1 << 1, /* the copy loses its own changes */
-    SYNC_APART = 1 << 2, /* the workspace is :cow */
+    SYNC_APART = 1 << 2, /* the workspace is :cow; for TREE_SERVE_COPY, no guest writes to the copy */
     SYNC_LAST = 1 << 3,  /* a pull after the guest's end: if all comes back, FOLDER_UNFETCHED is removed */
     SYNC_WHOLE = 1 << 4, /* what git ignores is copied too */
 };
@@ -36,7 +37,7 @@ struct tree_task {
     uint32_t flags;        /* SYNC_, or those of hushbox_sandbox_diff() and hushbox_sandbox_apply() */
     struct strv caller;    /* as in the spec */
     const char *workspace; /* for TREE_SYNC: its real path */
-    struct span guards;    /* for TREE_SYNC: a tree_guard for each */
+    struct span settings;  /* for TREE_SYNC: path_rules_put(), and to send, value_mask_put() */
     int folder_fd;         /* the sandbox's; for TREE_REMOVE, the folder of folders */
     int workspace_fd;
     int changes_fd; /* the folder that has what the sandbox wrote */
@@ -50,23 +51,6 @@ struct tree_task {
 
 void tree_task_put(struct message *out, const struct tree_task *task);
 int tree_task_get(const struct message *message, struct reader *body, struct tree_task *out);
-
-enum sync_guard {
-    SYNC_GUARD_PIN,
-    SYNC_GUARD_PROTECT,
-    SYNC_GUARD_HIDE,
-    SYNC_GUARD_SHOW,
-};
-
-struct tree_guard {
-    enum sync_guard kind;
-    struct span path;     /* in the workspace */
-    struct span stand_in; /* what is sent in place of a hidden file */
-};
-
-void tree_guard_put(struct buf *out, const struct tree_guard *guard);
-/* Takes the next guard off `guards`. */
-int tree_guard_get(struct span *guards, struct tree_guard *out);
 
 /* The answer to a tree_task. A zeroed result is empty. */
 struct tree_result {

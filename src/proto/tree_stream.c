@@ -73,8 +73,7 @@ int tree_send_end(struct tree_stream *stream)
     return tree_record_put(stream, &(struct tree_record){ TREE_END, .bytes = SPAN("") });
 }
 
-/* Reports `code`, the positive errno of reading a file, in a TREE_END that takes the place of the record due. */
-static int send_failure(struct tree_stream *stream, int code)
+int tree_send_failure(struct tree_stream *stream, int code)
 {
     if (!stream->survives_file_errors)
         return -code;
@@ -99,7 +98,7 @@ static int send_link(struct tree_stream *stream, const char *name, const struct 
     ssize_t len = readlinkat(fd, "", target, sizeof(target) - 1);
 
     if (len < 0)
-        return send_failure(stream, errno);
+        return tree_send_failure(stream, errno);
     put_header(stream, &(struct tree_record){ TREE_LINK, status->st_mode, status->st_mtim });
     buf_add(&stream->body, span_make(name, strlen(name) + 1));
     buf_add(&stream->body, span_make(target, (size_t)len));
@@ -118,21 +117,12 @@ int tree_send_opened(struct tree_stream *stream, const char *name, const struct 
 
         ssize_t n = fd_read_some(fd, &stream->body, (size_t)MIN(left, DATA_MAX_BYTES));
         if (n < 0)
-            return send_failure(stream, (int)-n);
+            return tree_send_failure(stream, (int)-n);
         if (n == 0)
             break;
         left -= (uint64_t)n;
         r = frame_io_put(stream->io, stream->frame_type, &stream->body);
     }
-    return r < 0 ? r : tree_send_end(stream);
-}
-
-int tree_send_bytes(struct tree_stream *stream, mode_t mode, struct span content)
-{
-    int r = tree_send_head(stream, TREE_FILE, "", &(struct stat){ .st_mode = mode });
-
-    for (; content.len && r == 0; content = span_skip(content, DATA_MAX_BYTES))
-        r = tree_record_put(stream, &(struct tree_record){ TREE_DATA, .bytes = span_head(content, DATA_MAX_BYTES) });
     return r < 0 ? r : tree_send_end(stream);
 }
 

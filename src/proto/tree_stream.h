@@ -79,10 +79,10 @@ int tree_record_get(struct tree_stream *stream, struct tree_record *out);
 /* Sends a record whose bytes are just a name, with the mode and time of `status`. */
 int tree_send_head(struct tree_stream *stream, enum tree_kind kind, const char *name, const struct stat *status);
 int tree_send_end(struct tree_stream *stream);
+/* Reports `code`, the positive errno of reading a file, in a TREE_END that takes the place of the record due. */
+int tree_send_failure(struct tree_stream *stream, int code);
 /* Sends a whole regular file, or a link that was opened with O_PATH. */
 int tree_send_opened(struct tree_stream *stream, const char *name, const struct stat *status, int fd);
-/* Sends `content` as a whole regular file, with no name and no time. */
-int tree_send_bytes(struct tree_stream *stream, mode_t mode, struct span content);
 /* Sends a regular file or a link that a walk has found, or a folder with what the walk's visitor sends from it. */
 int tree_send_entry(struct tree_stream *stream, const struct walk_entry *entry, const struct stat *status);
 

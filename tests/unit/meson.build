@@ -54,6 +54,7 @@ unit_tests = {
   'workspace/git_refs': {},
   'workspace/shortage': {'link_args': scarce_memory + scarce_descriptors},
   'workspace/stand_in': {},
+  'workspace/sync': {},
   'workspace/value_mask': {},
   'workspace/vet': {},
 }

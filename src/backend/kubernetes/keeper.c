@@ -28,7 +28,7 @@ static bool has_claim(const struct guest *guest)
 {
     const struct kubernetes_guest *pod = guest->state;
 
-    return keeps_files(guest) && workspace_copy_returns(&pod->shared.copy, guest->spec);
+    return keeps_files(guest) && pod->shared.copy.returns;
 }
 
 static void put_request(const struct guest *guest, struct message *request)
@@ -67,7 +67,7 @@ static int kubernetes_plan(struct guest *guest, bool for_real, struct error *err
     guest->has_one_id = true;
     if ((r = kubernetes_read_options(spec, &(struct kubernetes_options){ 0 }, error)) < 0 ||
         (r = guest_check_rules(guest, &spec->policy, error)) < 0 ||
-        (spec->workspace[0] && (r = workspace_copy_plan(&pod->shared.copy, guest, for_real, error)) < 0) ||
+        (spec->workspace[0] && (r = remote_guest_plan_copy(guest, for_real, error)) < 0) ||
         (r = rootfs_delta_open(&pod->rootfs_delta, guest, error)) < 0)
         return r;
     /* Saved files name the image that they fit. */
@@ -92,7 +92,7 @@ static void kubernetes_describe(const struct guest *guest, struct buf *out)
 
     *out = (struct buf){ .failed = said.failed };
     buf_add_string(&said, pod->shared.copy.path[0] ? "files:\n" : "");
-    workspace_copy_describe(&pod->shared.copy, &said);
+    remote_guest_describe_copy(guest, &said);
     buf_add_string(&said,
                    "The cluster was not asked, so this says nothing of what it would admit or enforce. A start also\n"
                    "sets owners, makes any volume claim that is missing, and protects the cluster's own ranges.\n");
@@ -174,8 +174,8 @@ static int kubernetes_start(struct guest *guest, struct error *error)
     if (is_copy_new)
         unlinkat(guest->data_fd, FOLDER_SYNC_STATE, 0);
     pod->shared.copy.folder_fd = guest->data_fd;
-    if ((r = remote_guest_push(guest, is_copy_new, error)) < 0 ||
-        (has_claim(guest) && (r = workspace_copy_mark_unfetched(&pod->shared.copy, guest->spec, error)) < 0))
+    if ((r = remote_guest_push_first(guest, is_copy_new, error)) < 0 ||
+        (has_claim(guest) && (r = workspace_copy_mark_unfetched(&pod->shared.copy, error)) < 0))
         return r;
     return remote_guest_end_start(guest, error);
 }
@@ -245,7 +245,7 @@ static int kubernetes_sync(struct guest *guest, enum sync_moment moment, struct 
 
     switch (moment) {
     case SYNC_BEFORE_COMMAND:
-        return remote_guest_push(guest, false, error);
+        return remote_guest_push(guest, error);
     case SYNC_AFTER_COMMAND:
         return remote_guest_pull(guest, false, error);
     case SYNC_FOR_SNAPSHOT:

@@ -108,3 +108,19 @@ int remote_hear(struct remote *remote, struct error *error)
         r = hear_one(remote, &body);
     return r == 0 ? 0 : remote_lose(remote, r < 0 ? r : -EPROTO, error);
 }
+
+void remote_put_progress(struct buf *out, const struct remote *remote)
+{
+    wire_put_blob(out, buf_span(&remote->frame_io.in));
+    wire_put_blob(out, span_of(remote->loss.message));
+    wire_put_u8(out, remote->ran_out_of_memory);
+}
+
+void remote_get_progress(struct reader *reader, struct remote *remote)
+{
+    buf_clear(&remote->frame_io.in);
+    buf_add(&remote->frame_io.in, wire_get_blob(reader));
+    span_copy(wire_get_blob(reader), remote->loss.message, sizeof(remote->loss.message));
+    remote->ran_out_of_memory = wire_get_u8(reader);
+    reader->failed |= remote->frame_io.in.failed;
+}

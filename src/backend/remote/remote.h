@@ -15,10 +15,12 @@ struct remote {
     char peer[256]; /* what messages call the other machine */
     struct helper helper;
     int fds[REMOTE_STREAM_COUNT];
-    struct frame_io frame_io;
     struct strv *notices, *warnings; /* where the server's notices and warnings go; borrowed, or NULL */
-    struct error loss;               /* empty while the connection holds */
-    bool ran_out_of_memory;          /* the connection was lost because the guest ran out of memory */
+
+    /* These change as the connection is used, and so are all in remote_put_progress(). */
+    struct frame_io frame_io;
+    struct error loss;      /* empty while the connection holds */
+    bool ran_out_of_memory; /* the connection was lost because the guest ran out of memory */
 };
 
 #define REMOTE_INIT(program) \
@@ -43,6 +45,10 @@ int remote_ask_hushbox(struct remote *remote, enum remote_record type, const str
 int remote_hear(struct remote *remote, struct error *error);
 /* Returns `code`. If that is a failure and the connection has gone, `error` is replaced by the cause of the loss. */
 int remote_explain(struct remote *remote, int code, struct error *error);
+
+/* For a job that has had the connection: hands back what it has read ahead, and what it knows of a loss. */
+void remote_put_progress(struct buf *out, const struct remote *remote);
+void remote_get_progress(struct reader *reader, struct remote *remote);
 
 /* The main() of hushbox-remote on the client's machine, from the backend that reaches `hushbox remote`. */
 int remote_client_main(void);

@@ -1,7 +1,10 @@
 /*
- * Runs a remote backend's sync() as a job (proto/job.h), since a search of the workspace, a copy and a pod's save all
- * take long. The job has the connection to itself, so the backend's attend() must not be called meanwhile. Of what the
- * job changes in memory, the guest's notes and the `struct remote_guest` come back, and nothing else.
+ * Runs a backend's sync() as a job (proto/job.h), since a copy and a pod's save take long. The job has the connection
+ * to itself, so a remote backend's attend() must not be called meanwhile.
+ *
+ * Of what the job changes in memory, only the guest's notes, its lists for git and the connection's progress come back.
+ * So that nothing else is lost unnoticed, a job that changes any other part of the guest or its `state` fails, unless
+ * it is the last.
  */
 #pragma once
 
@@ -17,6 +20,7 @@ struct sync_job {
     struct job job;
     int result;
     struct error error;
+    bool has_new_git_lists;   /* which the guest is to be given */
     struct error explanation; /* of the loss; or empty */
 };
 

@@ -41,7 +41,7 @@ static int ssh_plan(struct guest *guest, bool for_real, struct error *error)
                                 "in that, or use a named volume",
                                 spec->mounts[i].source);
     if ((relayed->check_relayed && (r = relayed->check_relayed(spec, error)) < 0) ||
-        (r = workspace_copy_plan(&ssh->shared.copy, guest, for_real, error)) < 0)
+        (r = remote_guest_plan_copy(guest, for_real, error)) < 0)
         return r;
     /* The other machine mounts the copy with -v, whose parts a colon separates. */
     if (strchr(ssh->shared.copy.path, ':'))
@@ -66,7 +66,7 @@ static void ssh_describe(const struct guest *guest, struct buf *out)
         }
     }
     buf_add_string(out, "files:\n");
-    workspace_copy_describe(&((const struct ssh_guest *)guest->state)->shared.copy, out);
+    remote_guest_describe_copy(guest, out);
 }
 
 static int choose_id(struct guest *guest, uint32_t *flags, struct error *error)
@@ -77,7 +77,7 @@ static int choose_id(struct guest *guest, uint32_t *flags, struct error *error)
     int r;
 
     if (spec->storage.is_named) {
-        ssh->stays_until_fetched = guest->is_fleeting && workspace_copy_returns(&ssh->shared.copy, spec);
+        ssh->stays_until_fetched = guest->is_fleeting && ssh->shared.copy.returns;
         *flags |= REMOTE_NAMED | (ssh->stays_until_fetched ? REMOTE_RETURNS : 0) |
                   (guest->is_fleeting ? REMOTE_FLEETING : 0) |
                   (faccessat(guest->data_fd, SSH_MARK, F_OK, 0) == 0 ? REMOTE_AGAIN : 0);
@@ -108,7 +108,7 @@ static int send_workspace(struct guest *guest, struct error *error)
 
     if (r < 0 || (r = remote_ask_hushbox(&ssh->shared.remote, REMOTE_OPEN, &request, &answer, error)) < 0)
         return r;
-    return remote_guest_push(guest, !(flags & REMOTE_AGAIN), error);
+    return remote_guest_push_first(guest, !(flags & REMOTE_AGAIN), error);
 }
 
 static void list_options(const struct guest *guest, struct strv *out)
@@ -176,7 +176,7 @@ static int ssh_start(struct guest *guest, struct error *error)
     remote_guest_begin_start(guest);
     if ((r = ssh_connect(remote, spec_get(guest->spec, OPTION_HOST), &guest->spec->caller, guest->spec, error)) < 0 ||
         (r = send_workspace(guest, error)) < 0 || (r = start_there(guest, error)) < 0 ||
-        (r = workspace_copy_mark_unfetched(&ssh->shared.copy, guest->spec, error)) < 0 ||
+        (r = workspace_copy_mark_unfetched(&ssh->shared.copy, error)) < 0 ||
         (r = remote_guest_end_start(guest, error)) < 0)
         return r;
     guest->attention_fd = fcntl(remote->fds[REMOTE_CONTROL_STREAM], F_DUPFD_CLOEXEC, 0);
@@ -244,12 +244,12 @@ static int ssh_sync(struct guest *guest, enum sync_moment moment, struct error *
     int r = moment == SYNC_AT_END ? end_there(ssh, error) : 0;
 
     if (r == 0 && moment == SYNC_BEFORE_COMMAND)
-        return remote_guest_push(guest, false, error);
+        return remote_guest_push(guest, error);
     if (r == 0)
         r = remote_guest_pull(guest, moment == SYNC_AT_END, error);
     if (r == 0 && moment == SYNC_AT_END && ssh->stays_until_fetched && !workspace_copy_is_unfetched(&ssh->shared.copy))
         tell_fetched(ssh);
-    if (r == 0 || moment != SYNC_AT_END || !workspace_copy_returns(&ssh->shared.copy, guest->spec))
+    if (r == 0 || moment != SYNC_AT_END || !ssh->shared.copy.returns)
         return r;
     if (guest->spec->storage.is_named && (!guest->is_fleeting || ssh->stays_until_fetched))
         strv_printf(&guest->warnings,

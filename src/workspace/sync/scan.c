@@ -5,13 +5,8 @@
 #include "base/tree.h"
 #include "base/walk.h"
 #include "workspace/git/git.h"
+#include "workspace/git/vet.h"
 #include "workspace/review/baseline.h"
-
-/* False if the path is too long. */
-static bool whole_path(const struct sync *sync, const struct sync_node *node, char *out)
-{
-    return path_join(out, sync->task->workspace, span_of(sync_node_path(node).text));
-}
 
 /* Appends a file's patterns, since later patterns win. As in git, a link is not read. */
 static void add_patterns(struct ignore *rules, const char *folder, const char *name)
@@ -65,8 +60,8 @@ static int enter_from_above(struct sync *sync)
     struct repository repository;
     char folder[PATH_MAX];
 
-    if (!git_find(sync->task->workspace, &repository) || !path_within(sync->task->workspace, repository.tree) ||
-        strcmp(sync->task->workspace, repository.tree) == 0)
+    if ((sync->flags & SYNC_WHOLE) || !git_find(sync->task->workspace, &repository) ||
+        !path_within(sync->task->workspace, repository.tree) || strcmp(sync->task->workspace, repository.tree) == 0)
         return repository.shortage;
     span_copy(span_of(repository.tree), folder, sizeof(folder));
     for (struct span rest = span_of(path_below(sync->task->workspace, repository.tree)); rest.len;) {
@@ -103,7 +98,7 @@ static int read_rules(struct sync *sync, struct sync_node *node, const struct li
     struct repository repository;
 
     repository.shortage = 0;
-    if (node->is_in_git || !whole_path(sync, node, folder))
+    if ((sync->flags & SYNC_WHOLE) || node->is_in_git || !sync_whole_path(sync, node, folder))
         return 0;
     node->is_repository = lists(listing, ".git") && path_join(entry, folder, SPAN(".git")) &&
                           git_open(entry, &repository) && strcmp(repository.tree, folder) == 0;
@@ -129,9 +124,18 @@ static void classify(struct sync *sync, struct sync_node *node, bool is_folder)
     node->is_shown |= parent->is_shown;
     node->is_in_git = parent->is_in_git || strcmp(node->name, ".git") == 0;
     node->is_excluded = !node->is_shown && ((parent->is_excluded && !parent->is_repository) ||
-                                            (!node->is_in_git && node->rules && whole_path(sync, node, path) &&
+                                            (!node->is_in_git && node->rules && sync_whole_path(sync, node, path) &&
                                              ignore_matches(node->rules, path, is_folder)));
     node->is_skipped = node->is_excluded && !node->is_wanted;
+    /* Each side's git takes such a lock for itself. */
+    if (span_ends(span_of(node->name), ".lock") && sync_whole_path(sync, node, path) && vet_is_lock(path))
+        node->is_skipped = node->is_lock = true;
+}
+
+static void pin(struct sync_node *node)
+{
+    for (; node; node = node->parent)
+        node->is_pinned = true;
 }
 
 /* Returns 0 with a NULL node for a draft, and for an entry that lies too deep. */
@@ -146,19 +150,8 @@ static int find_child(struct sync *sync, struct sync_node *parent, struct span n
         return r == -EINVAL ? -EPROTO : r;
     if (!parent->is_pinned)
         sync_mention(sync, REASON_DEEP, parent);
-    for (; parent; parent = parent->parent)
-        parent->is_pinned = true;
+    pin(parent);
     return 0;
-}
-
-/* Derived from the stand-in's content, so that a new placeholder is sent and an edit of the real file is not. */
-static struct stamp stamp_of_stand_in(const struct sync_node *node)
-{
-    struct stamp stamp = { .mode = S_IFREG | 0644, .size = node->stand_in.len };
-    struct digest digest = digest_of_bytes(node->stand_in);
-
-    memcpy(&stamp.inode, digest.bytes, sizeof(stamp.inode));
-    return stamp;
 }
 
 /* 0 where the file system keeps no time of birth. */
@@ -172,29 +165,53 @@ static uint64_t birth_ns(int dir_fd, const char *name)
     return (uint64_t)status.stx_btime.tv_sec * 1000000000 + status.stx_btime.tv_nsec;
 }
 
-static bool was_hidden(const struct sync_state *state, int dir_fd, const char *name, const struct stamp *stamp)
+static bool was_hidden(const struct sync_state *state, const struct sync_node *node, int dir_fd)
 {
     FOR_EACH (const struct hidden_file, hidden, state->hidden_files, state->hidden_count)
-        if (hidden->inode == stamp->inode &&
-            (hidden->born_ns ? hidden->born_ns == birth_ns(dir_fd, name) : hidden->modified_ns == stamp->modified_ns))
+        if (hidden->inode == node->local_now.inode &&
+            (hidden->born_ns ? hidden->born_ns == birth_ns(dir_fd, node->name)
+                             : hidden->modified_ns == node->local_now.modified_ns))
             return true;
     return false;
 }
 
-/* Guards name only paths. In a jail a file stays hidden when it is renamed, so its inode is remembered to match. */
-static int remember_hidden(struct sync_state *state, const struct sync_node *node, int dir_fd,
-                           const struct stamp *stamp)
+static int remember_hidden(struct sync_state *state, const struct sync_node *node, int dir_fd)
 {
-    if (was_hidden(state, dir_fd, node->name, stamp))
-        return 0;
+    const struct hidden_file hidden = { node->local_now.inode, birth_ns(dir_fd, node->name),
+                                        node->local_now.modified_ns };
 
-    struct hidden_file *hidden = APPEND(state->hidden_files, state->hidden_count);
-    if (!hidden)
-        return -ENOMEM;
-    /* A blanked file gets no `born_ns`, so that an edit, which may take its credentials out, ends the hiding. */
-    *hidden =
-        (struct hidden_file){ stamp->inode, node->stand_in.len ? 0 : birth_ns(dir_fd, node->name), stamp->modified_ns };
-    return 0;
+    return was_hidden(state, node, dir_fd) || PUSH(state->hidden_files, state->hidden_count, hidden) ? 0 : -ENOMEM;
+}
+
+/* Leaves `local_now` zeroed for a file that has gone since it was listed. */
+static int judge_entry(struct sync *sync, struct sync_node *node, int dir_fd)
+{
+    struct path_verdict *verdict = &node->verdict;
+    char path[PATH_MAX];
+    struct stat status;
+    int r;
+
+    if (fstatat(dir_fd, node->name, &status, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) < 0) {
+        node->local_now = (struct stamp){ 0 };
+        return errno == ENOENT ? 0 : -errno;
+    }
+    if (!sync_whole_path(sync, node, path))
+        return -ENAMETOOLONG;
+    if ((r = judge_path(sync->judge, path, status.st_mode, &status, verdict)) < 0)
+        return r;
+    if (verdict->reading == READING_PLAIN && !verdict->is_shown && was_hidden(&sync->state, node, dir_fd)) {
+        verdict->reading = READING_HIDDEN;
+        if (!(sync->flags & SYNC_PULL) && sync_node_changed_local(node))
+            sync_mention(sync, REASON_WAS_HIDDEN, node);
+    }
+    if (verdict->reading == READING_HIDDEN || verdict->writing == WRITING_REFUSED)
+        node->is_guarded = true;
+    if (node->is_guarded || verdict->must_stay)
+        pin(node);
+    /* The view serves a stand-in whether or not git ignores the file, and most are ignored. */
+    if (verdict->reading == READING_CREDENTIAL && S_ISREG(status.st_mode) && !node->parent->is_excluded)
+        sync_node_want(node);
+    return verdict->reading == READING_HIDDEN ? remember_hidden(&sync->state, node, dir_fd) : 0;
 }
 
 static int visit_entry(struct walk *walk, const struct walk_entry *entry)
@@ -209,23 +226,22 @@ static int visit_entry(struct walk *walk, const struct walk_entry *entry)
     if (r < 0 || !node)
         return r;
     node->local_now = *stamp;
+    r = judge_entry(sync, node, dir_fd);
+    if (r < 0 && r != -EACCES && r != -ENAMETOOLONG)
+        return r;
     classify(sync, node, is_folder);
-    /* A running guest keeps a file that it made itself, although files of that name are hidden now. */
-    if (node->is_hidden && (is_folder || (sync->flags & SYNC_RESET) || sync_node_changed_local(node))) {
-        if (!is_folder)
-            node->local_now = stamp_of_stand_in(node);
-        return remember_hidden(&sync->state, node, dir_fd, stamp);
-    }
-    if (!node->is_hidden && !node->is_skipped && was_hidden(&sync->state, dir_fd, node->name, stamp)) {
+    if (r < 0 && !node->is_skipped) {
         node->is_skipped = true;
-        if (!(sync->flags & SYNC_PULL))
-            sync_mention(sync, REASON_WAS_HIDDEN, node);
+        sync_mention(sync, r == -EACCES ? REASON_UNREADABLE : REASON_DEEP, node);
     }
+    if (!node->local_now.mode)
+        return 0;
     if (!stamp_is_copyable(stamp))
         node->is_skipped = true;
     else if (!is_folder && !node->is_skipped)
         sync->safe_ms = stamp_raise_safe_time(stamp, sync->safe_ms);
-    if (!is_folder || node->is_skipped)
+    if (!is_folder || node->is_skipped || node->verdict.reading == READING_HIDDEN ||
+        node->verdict.reading == READING_REFUSED)
         return 0;
     r = walk_descend(entry, node);
     if (r != -EACCES && r != -ENOENT && r != -ENOTDIR)
@@ -245,18 +261,79 @@ static int enter_folder(const struct walk_folder *folder)
     return read_rules(sync, node, &folder->listing);
 }
 
+static int want_shown(struct sync *sync)
+{
+    for (size_t i = 0; i < sync->rules.shown.count; i++) {
+        const char *path = sync->rules.shown.items[i];
+        struct sync_node *node;
+
+        if (!path_within(path, sync->task->workspace))
+            continue;
+
+        int r =
+            sync_state_path(&sync->state, &sync->state.root, span_of(path_below(path, sync->task->workspace)), &node);
+        if (r < 0 && r != -ELOOP)
+            return r;
+        if (r == 0) {
+            node->is_shown = true;
+            sync_node_want(node);
+        }
+    }
+    return 0;
+}
+
+/* For a share that is one file. The task's folder is the one that has it. */
+static int scan_one(struct sync *sync, struct walk *walk)
+{
+    struct listed listed = { sync->task->only };
+    struct walk_folder folder = { walk, &sync->state.root, sync->task->workspace_fd, -1 };
+    int r = stamp_take(folder.fd, listed.name, &listed.stamp);
+
+    return r < 0 || !listed.stamp.mode ? r : visit_entry(walk, &(struct walk_entry){ &folder, listed.name, &listed });
+}
+
+static int scan_all(struct sync *sync, struct walk *walk)
+{
+    struct sync_node *root = &sync->state.root;
+    struct stat status;
+    int r = fstat(sync->task->workspace_fd, &status) < 0 ? -errno : 0;
+
+    if (r < 0 || (r = judge_path(sync->judge, sync->task->workspace, status.st_mode, &status, &root->verdict)) < 0 ||
+        (r = want_shown(sync)) < 0 || (r = enter_from_above(sync)) < 0)
+        return r;
+    root->is_guarded = root->verdict.reading == READING_HIDDEN;
+    return root->is_guarded ? 0 : walk_tree(walk, sync->task->workspace_fd, -1, root);
+}
+
 int sync_scan_local(struct sync *sync, struct error *error)
 {
     struct sync_node *root = &sync->state.root;
     AUTO_WALK struct walk walk = { enter_folder, visit_entry, sync, .takes_stamps = true,
                                    .max_entries = BASELINE_MAX_FOLDER_ENTRIES };
-    int r = enter_from_above(sync);
 
     root->local_now.mode = root->remote_now.mode = S_IFDIR;
     root->local.mode = root->remote.mode = S_IFDIR;
-    if (r == 0 && !root->is_hidden)
-        r = walk_tree(&walk, sync->task->workspace_fd, -1, root);
+
+    int r = sync->task->only[0] ? scan_one(sync, &walk) : scan_all(sync, &walk);
     return r < 0 ? sync_fail(r, error) : 0;
+}
+
+/*
+ * What git ignores stays in a copy for the next run, but a control file must not. So before a reset, ignored folders
+ * are looked through too, other than those that tools rebuild.
+ */
+static int judge_leftover(struct sync *sync, struct sync_node *node)
+{
+    char path[PATH_MAX];
+    int r = sync_whole_path(sync, node, path) ? 0 : -ENAMETOOLONG;
+
+    if (r == 0 && !node->local_now.mode)
+        r = judge_path(sync->judge, path, node->remote_now.mode, NULL, &node->verdict);
+    if (r < 0)
+        node->verdict.writing = WRITING_HELD;
+    node->is_searched =
+        S_ISDIR(node->remote_now.mode) && !node->verdict.is_rebuilt && node->verdict.writing == WRITING_THROUGH;
+    return errno_is_scarcity(-r) ? r : 0;
 }
 
 static int take_entry(struct sync *sync, struct sync_node *parent, struct span name, const struct stamp *stamp)
@@ -269,12 +346,18 @@ static int take_entry(struct sync *sync, struct sync_node *parent, struct span n
     node->remote_now = *stamp;
     if (!node->local_now.mode)
         classify(sync, node, S_ISDIR(stamp->mode));
-    return 0;
+    node->is_skipped |= parent->is_skipped;
+    return node->is_skipped && (sync->flags & SYNC_RESET) && !sync->is_first ? judge_leftover(sync, node) : 0;
+}
+
+static bool is_to_list(const struct sync_node *node)
+{
+    return !node->is_skipped || node->is_searched;
 }
 
 static int take_listing(struct sync *sync, struct sync_node *node, void *context)
 {
-    bool is_wanted = S_ISDIR(node->remote_now.mode) && !node->is_skipped;
+    bool is_wanted = S_ISDIR(node->remote_now.mode) && is_to_list(node);
     struct stamp stamp;
     struct span name;
     int code = 0, r;
@@ -288,7 +371,9 @@ static int take_listing(struct sync *sync, struct sync_node *node, void *context
     if (r < 0)
         return r;
     /* A folder that could not be listed is not an empty one. */
-    if (code && is_wanted) {
+    if (code && node->is_searched) {
+        node->verdict.writing = WRITING_HELD;
+    } else if (code && is_wanted) {
         node->is_skipped = node->is_unlisted = true;
         node->is_excluded = false;
         sync_mention(sync, REASON_UNREADABLE, node);
@@ -301,7 +386,7 @@ static int ask_for_listings(struct sync *sync, struct sync_node *node, bool is_f
 {
     int r = 0;
 
-    if (node->is_skipped || !S_ISDIR(is_first_round ? node->remote.mode : node->remote_now.mode))
+    if (!is_to_list(node) || !S_ISDIR(is_first_round ? node->remote.mode : node->remote_now.mode))
         return 0;
     if (!node->is_asked)
         r = sync_ask(sync, SYNC_FRAME_LIST, node);

@@ -1,4 +1,5 @@
-/* Fills in what both sides have now, and what git ignores. Only the local patterns and indexes count. */
+/* Fills in what both sides have now, what the judge says of it, and what git ignores. Only the local patterns and
+ * indexes count. */
 #pragma once
 
 #include "workspace/sync/session.h"

@@ -63,10 +63,10 @@ static void answer_writes(struct frame_io *io, struct sync_inbox *inbox)
     sync_inbox_clear(inbox);
 }
 
-int sync_serve(int root_fd, int in_fd, int out_fd)
+static int serve(int root_fd, int in_fd, int out_fd, bool rewrites)
 {
     AUTO_FRAME_IO struct frame_io io = FRAME_IO_INIT(in_fd, out_fd);
-    AUTO_SYNC_INBOX struct sync_inbox inbox = { .root_fd = root_fd };
+    AUTO_SYNC_INBOX struct sync_inbox inbox = { .root_fd = root_fd, .rewrites = rewrites };
     AUTO_STRV struct strv reads = { 0 };
     char path[PATH_MAX];
     int r = 0;
@@ -85,4 +85,14 @@ int sync_serve(int root_fd, int in_fd, int out_fd)
         }
     }
     return r == -EPIPE ? 0 : r;
+}
+
+int sync_serve(int root_fd, int in_fd, int out_fd)
+{
+    return serve(root_fd, in_fd, out_fd, false);
+}
+
+int sync_serve_in_place(int root_fd, int fd)
+{
+    return serve(root_fd, fd, fd, true);
 }

@@ -6,3 +6,5 @@
 
 /* Answers requests about the files below `root_fd` until the stream ends, which is no failure. */
 int sync_serve(int root_fd, int in_fd, int out_fd);
+/* For a copy that no guest writes to, which may be the lower layer of a mount. */
+int sync_serve_in_place(int root_fd, int fd);

@@ -3,6 +3,16 @@
 #include "base/clock.h"
 #include "workspace/review/review.h"
 
+bool sync_whole_path(const struct sync *sync, const struct sync_node *node, char *out)
+{
+    return path_join(out, sync->task->workspace, span_of(sync_node_path(node).text));
+}
+
+bool sync_node_is_too_large(const struct sync_node *node)
+{
+    return S_ISREG(node->remote_now.mode) && node->remote_now.size > (uint64_t)REVIEW_MAX_FILE_GIB << 30;
+}
+
 int sync_ask(struct sync *sync, enum sync_frame type, struct sync_node *node)
 {
     if (!array_append(&sync->batch, &sync->batch_count, sizeof(struct sync_node *)))
@@ -25,9 +35,58 @@ int sync_go(struct sync *sync, int (*take)(struct sync *sync, struct sync_node *
     return r;
 }
 
+static int take_file(struct sync *sync, struct sync_node *node, void *inbox)
+{
+    struct stamp sent;
+    int r = sync_receive_file(&sync->io, inbox, sync_node_path(node).text, &sent);
+
+    if (r == 0 && S_ISDIR(sent.mode))
+        return -EPROTO;
+    if (r == 0)
+        node->remote_now = sent;
+    return MIN(r, 0);
+}
+
+/* The inbox has an item for each node of the last batch. Returns whether the disk was full. */
+static bool note_failures(struct sync *sync, const struct sync_inbox *inbox)
+{
+    bool is_full = false;
+
+    for (size_t i = 0; i < inbox->count; i++) {
+        int code = inbox->items[i].code;
+
+        if (code == ENOSPC || code == EDQUOT)
+            is_full = true;
+        /* ENOENT and ESTALE mean that a running guest has changed the file since the scan. */
+        else if (code && code != ENOENT && code != ESTALE)
+            sync_mention(sync, REASON_UNREADABLE, sync->batch[i]);
+        sync->batch[i]->has_failed = code != 0;
+    }
+    return is_full;
+}
+
+int sync_fetch(struct sync *sync, struct sync_inbox *inbox, struct error *error)
+{
+    int r = sync_go(sync, take_file, inbox);
+
+    if (r < 0)
+        return sync_fail(r, error);
+    sync_inbox_place(inbox);
+    return note_failures(sync, inbox)
+               ? error_set(error, -ENOSPC, "fetch the guest's changes; free some space in the store")
+               : 0;
+}
+
 void sync_mention(struct sync *sync, enum sync_reason reason, const struct sync_node *node)
 {
     path_list_add(&sync->mentions[reason], node->parent ? sync_node_path(node).text : ".");
+}
+
+int sync_defer(struct sync *sync, enum sync_reason reason, struct sync_node *node)
+{
+    sync_mention(sync, reason, node);
+    node->has_failed = true;
+    return 0;
 }
 
 void sync_report_mentions(struct sync *sync)
@@ -36,13 +95,17 @@ void sync_report_mentions(struct sync *sync)
         [REASON_IGNORED] = { "not brought back, as git ignores it:",
                              "; to have a path copied, make it here and add --show PATH" },
         [REASON_GUARDED] = { "left out", ": hidden or protected from the guest" },
-        [REASON_WAS_HIDDEN] = { "not copied either way:",
-                                ", which was hidden earlier; to share it, put a copy in its place" },
+        [REASON_WAS_HIDDEN] = { "hidden from the guest:",
+                                ", which was hidden under an earlier name; to share it, put a copy in its place" },
+        [REASON_REFUSED] = { "not copied:",
+                             ", which may have credentials and can have no stand-in; to share it, add --show PATH" },
         [REASON_UNREADABLE] = { "not copied:", ", which could not be read" },
         [REASON_DEEP] = { "not copied whole:", ", which is nested too deeply" },
         [REASON_LARGE] = { "left out", ": too large to bring back" },
         [REASON_READ_ONLY] = { "left out", ": in a folder that you cannot write to" },
-        [REASON_HELD] = { "not deleted:", "; deletions wait until what cannot come back is removed or ignored" },
+        [REASON_LOCKED] = { "not brought back yet:", ", which git has locked here" },
+        [REASON_DELETION_WAITS] = { "not deleted:",
+                                    "; deletions wait until what cannot come back is removed or ignored" },
     };
 
     for (enum sync_reason reason = 0; reason < REASON_COUNT; reason++) {
@@ -56,6 +119,11 @@ void sync_report_mentions(struct sync *sync)
 
 int sync_fail(int code, struct error *error)
 {
+    if (code == -EDQUOT)
+        return error_report(error, code,
+                            "the guest changed more than %d control files and stand-ins, or the store is full; apply "
+                            "or discard what is held, or free some space",
+                            HELD_MAX_FILES);
     if (code == -E2BIG || code == -EFBIG)
         return error_report(error, code,
                             "the workspace or its copy is past the limits of %d paths, %d in one folder, or %d GiB of "

@@ -1,4 +1,7 @@
-/* The file is MAGIC, the hidden files, then the nodes that keep anything, each after its parent. */
+/*
+ * The file is MAGIC, the id of the values, the hidden files, then the nodes that keep anything, each after its parent.
+ * One with OLD_MAGIC lacks the id, and each node's `given` with what follows it.
+ */
 #include "workspace/sync/state.h"
 
 #include "base/fd.h"
@@ -9,14 +12,32 @@
 #include <limits.h>
 
 #define FILE_MAX_BYTES (500 * MIB)
-#define MAGIC "hushbox ledger 2\n"
+#define MAGIC "hushbox ledger 3\n"
+#define OLD_MAGIC "hushbox ledger 2\n"
 
 enum {
     FLAG_LINKED = 1,
     FLAG_DIGEST = 2,
     FLAG_DIFFERS = 4,
     FLAG_LEFT_REMOTE = 8,
+    FLAG_HELD = 16,
+    FLAG_STALE = 32,
+    FLAG_STAND_IN = 64,
 };
+
+int sync_node_keep_stand_in(struct sync_node *node, struct stand_in *stand_in)
+{
+    if (node->stand_in)
+        stand_in_free(node->stand_in);
+    free(TAKE(node->stand_in));
+    if (!stand_in)
+        return 0;
+    if (stand_in->content.failed || !(node->stand_in = malloc(sizeof(*node->stand_in))))
+        return -ENOMEM;
+    *node->stand_in = *stand_in;
+    *stand_in = (struct stand_in){ 0 };
+    return 0;
+}
 
 static void node_free(struct sync_node *node)
 {
@@ -27,6 +48,7 @@ static void node_free(struct sync_node *node)
     free(node->children);
     free(node->name);
     buf_free(&node->own_rules.text);
+    sync_node_keep_stand_in(node, NULL);
 }
 
 void sync_state_free(struct sync_state *state)
@@ -112,6 +134,11 @@ bool sync_node_changed_remote(const struct sync_node *node)
     return has_changed(&node->remote, &node->remote_now);
 }
 
+bool sync_node_was_sent(const struct sync_node *node)
+{
+    return !node->is_skipped && (node->local.mode || (node->differs && node->verdict.reading != READING_REFUSED));
+}
+
 void sync_node_want(struct sync_node *node)
 {
     for (; node && !node->is_wanted; node = node->parent)
@@ -122,7 +149,9 @@ void sync_node_forget(struct sync_node *node)
 {
     node->local = (struct stamp){ 0 };
     node->remote = (struct stamp){ 0 };
-    node->digest.is_known = node->differs = node->is_left_remote = false;
+    node->digest.is_known = node->differs = node->is_left_remote = node->is_held = node->is_stale = false;
+    node->given = GIVEN_UNJUDGED;
+    sync_node_keep_stand_in(node, NULL);
     for (size_t i = 0; i < node->count; i++)
         sync_node_forget(node->children[i]);
 }
@@ -132,15 +161,23 @@ static bool put_node(struct buf *out, const struct sync_node *node)
 {
     const struct stamp *local = &node->local;
     size_t start = buf_len(out);
-    bool is_kept = local->mode || node->remote.mode || node->is_left_remote;
+    bool is_kept = local->mode || node->remote.mode || node->is_left_remote || node->is_held || node->is_stale;
 
     wire_put_u16(out, (uint16_t)node->depth);
     wire_put_blob(out, span_of(node->name));
     wire_put_u8(out, (uint8_t)(local->is_linked * FLAG_LINKED | node->digest.is_known * FLAG_DIGEST |
-                               node->differs * FLAG_DIFFERS | node->is_left_remote * FLAG_LEFT_REMOTE));
+                               node->differs * FLAG_DIFFERS | node->is_left_remote * FLAG_LEFT_REMOTE |
+                               node->is_held * FLAG_HELD | node->is_stale * FLAG_STALE |
+                               (node->stand_in ? FLAG_STAND_IN : 0)));
     stamp_put(out, local);
     stamp_put(out, &node->remote);
     buf_add(out, span_make(node->digest.bytes, node->digest.is_known ? sizeof(node->digest.bytes) : 0));
+    wire_put_u8(out, (uint8_t)node->given);
+    if (node->stand_in) {
+        wire_put_u8(out, node->stand_in->is_lossy);
+        value_swaps_put(out, &node->stand_in->swaps);
+        wire_put_blob(out, buf_span(&node->stand_in->content));
+    }
     for (size_t i = 0; i < node->count; i++)
         is_kept |= put_node(out, node->children[i]);
     if (!is_kept)
@@ -154,6 +191,7 @@ int sync_state_save(const struct sync_state *state, int folder_fd)
     AUTO_BUF struct buf saved = { 0 };
 
     buf_add_string(&bytes, MAGIC);
+    wire_put_u64(&bytes, state->values_id);
     wire_put_u64(&bytes, state->hidden_count);
     for (size_t i = 0; i < state->hidden_count; i++) {
         wire_put_u64(&bytes, state->hidden_files[i].inode);
@@ -169,8 +207,9 @@ int sync_state_save(const struct sync_state *state, int folder_fd)
     return bytes.failed ? -ENOMEM : file_replace(folder_fd, FOLDER_SYNC_STATE, buf_span(&bytes), 0600);
 }
 
-static void get_node(struct reader *reader, struct sync_node *node)
+static int get_node(struct reader *reader, bool is_old, struct sync_node *node)
 {
+    AUTO_STAND_IN struct stand_in stand_in = { 0 };
     uint8_t flags = wire_get_u8(reader);
 
     node->local = stamp_get(reader);
@@ -178,14 +217,29 @@ static void get_node(struct reader *reader, struct sync_node *node)
     node->remote = stamp_get(reader);
     node->differs = flags & FLAG_DIFFERS;
     node->is_left_remote = flags & FLAG_LEFT_REMOTE;
+    node->is_held = flags & FLAG_HELD;
+    node->is_stale = flags & FLAG_STALE;
     node->digest.is_known = flags & FLAG_DIGEST;
 
     struct span digest = wire_get_bytes(reader, node->digest.is_known ? sizeof(node->digest.bytes) : 0);
     memcpy(node->digest.bytes, digest.data, digest.len);
+    /* An old state gave a stand-in a made-up stamp, which had no times. */
+    if (is_old)
+        node->given =
+            S_ISREG(node->local.mode) && node->local.inode && !node->local.changed_ns ? GIVEN_STAND_IN : GIVEN_UNJUDGED;
+    else if ((node->given = wire_get_u8(reader)) > GIVEN_OWN)
+        return -EBADMSG;
+    if (!(flags & FLAG_STAND_IN))
+        return 0;
+    stand_in.is_lossy = wire_get_u8(reader);
+    value_swaps_get(reader, &stand_in.swaps);
+    buf_add(&stand_in.content, wire_get_blob(reader));
+    return sync_node_keep_stand_in(node, &stand_in);
 }
 
-static int get_hidden_files(struct reader *reader, struct sync_state *state)
+static int get_head(struct reader *reader, bool is_old, struct sync_state *state)
 {
+    state->values_id = is_old ? 0 : wire_get_u64(reader);
     for (uint64_t left = wire_get_u64(reader); left && !reader->failed; left--) {
         struct hidden_file *hidden = APPEND(state->hidden_files, state->hidden_count);
 
@@ -204,9 +258,10 @@ int sync_state_load(struct sync_state *state, int folder_fd)
     struct sync_node *node = &state->root;
     int r = file_read(folder_fd, FOLDER_SYNC_STATE, &bytes, FILE_MAX_BYTES);
     struct reader reader = reader_of(buf_span(&bytes));
+    bool is_old = span_eat(&reader.rest, OLD_MAGIC);
 
     if (r == 0)
-        r = span_is(wire_get_bytes(&reader, strlen(MAGIC)), MAGIC) ? get_hidden_files(&reader, state) : -EBADMSG;
+        r = is_old || span_eat(&reader.rest, MAGIC) ? get_head(&reader, is_old, state) : -EBADMSG;
     while (r == 0 && reader.rest.len && !reader.failed) {
         unsigned depth = wire_get_u16(&reader);
 
@@ -215,7 +270,7 @@ int sync_state_load(struct sync_state *state, int folder_fd)
         if (node->depth + 1 != depth)
             return -EBADMSG;
         if ((r = sync_state_child(state, node, wire_get_blob(&reader), &node)) == 0)
-            get_node(&reader, node);
+            r = get_node(&reader, is_old, node);
     }
     return reader.failed ? -EBADMSG : r;
 }

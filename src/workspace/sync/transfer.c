@@ -6,37 +6,34 @@
 #include "proto/tree_stream.h"
 
 #include <stdio.h>
+#include <sys/sendfile.h>
 
 /* Past this size the drafts are put in place, as the old files take room until then. */
 #define INBOX_MAX_DRAFT_BYTES (64 * MIB)
-/* The limit for a file whose stamp has no size, such as one from sync_send_bytes(). */
-#define UNSIZED_MAX_BYTES MIB
 
-static struct tree_stream stream_on(struct frame_io *io)
+struct tree_stream sync_tree_stream(struct frame_io *io)
 {
     return (struct tree_stream){ io, SYNC_FRAME_TREE, .survives_file_errors = true, .mode_mask = 0777 };
 }
 
-int sync_send_bytes(struct frame_io *io, uint32_t mode, struct span content)
+int sync_send_folder(struct frame_io *io, uint32_t mode)
 {
-    AUTO_TREE_STREAM struct tree_stream stream = stream_on(io);
+    AUTO_TREE_STREAM struct tree_stream stream = sync_tree_stream(io);
 
     sync_status_put(io, 0, &(struct stamp){ .mode = mode });
-    if (!S_ISDIR(mode))
-        return tree_send_bytes(&stream, mode, content);
 
     int r = tree_send_head(&stream, TREE_FOLDER, "", &(struct stat){ .st_mode = mode });
     return r < 0 ? r : tree_send_end(&stream);
 }
 
-int sync_send_file(struct frame_io *io, int root_fd, const char *path, struct flush *flush)
+static int send_at(struct frame_io *io, int root_fd, const char *path, bool is_link, struct flush *flush)
 {
-    AUTO_TREE_STREAM struct tree_stream stream = stream_on(io);
-    AUTO_CLOSE int fd = tree_open(root_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    AUTO_TREE_STREAM struct tree_stream stream = sync_tree_stream(io);
+    AUTO_CLOSE int fd = is_link ? -ELOOP : tree_open(root_fd, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
     struct stamp stamp = { 0 };
     struct stat status;
-    bool is_link = fd == -ELOOP;
 
+    is_link = fd == -ELOOP;
     if (is_link)
         fd = tree_open(root_fd, path, O_PATH);
 
@@ -51,9 +48,19 @@ int sync_send_file(struct frame_io *io, int root_fd, const char *path, struct fl
     /* If the file grows past this size meanwhile, its next stamp shows that it has changed. */
     status.st_mode = stamp.mode;
     status.st_size = (off_t)stamp.size;
-    if ((r = tree_send_opened(&stream, "", &status, fd)) == 0 && flush && !is_link)
+    if ((r = tree_send_opened(&stream, "", &status, fd)) == 0 && !is_link)
         flush_add(flush, fd);
     return r;
+}
+
+int sync_send_file(struct frame_io *io, int root_fd, const char *path, struct flush *flush)
+{
+    return send_at(io, root_fd, path, false, flush);
+}
+
+int sync_send_link(struct frame_io *io, int root_fd, const char *path)
+{
+    return send_at(io, root_fd, path, true, NULL);
 }
 
 static int open_parent(int root_fd, const char *path)
@@ -73,8 +80,28 @@ static struct draft_name draft_of(const struct sync_inbox *inbox, const struct s
     return name;
 }
 
-static int put_draft(int dir_fd, const char *draft, const char *name)
+/* Copies the draft over the file. False if that is to be replaced after all. */
+static bool rewrite(int dir_fd, const char *draft, const char *name)
 {
+    AUTO_CLOSE int from_fd = tree_open(dir_fd, draft, O_RDONLY);
+    AUTO_CLOSE int to_fd = from_fd < 0 ? -1 : tree_open(dir_fd, name, O_WRONLY | O_NONBLOCK | O_TRUNC);
+    struct stat status;
+    ssize_t n;
+
+    if (!S_ISREG(fd_type(to_fd)) || fstat(from_fd, &status) < 0)
+        return false;
+    while ((n = sendfile(to_fd, from_fd, NULL, INBOX_MAX_DRAFT_BYTES)) > 0)
+        continue;
+    return n == 0 && fchmod(to_fd, status.st_mode & 0777) == 0 &&
+           futimens(to_fd, (struct timespec[]){ status.st_atim, status.st_mtim }) == 0 &&
+           unlinkat(dir_fd, draft, 0) == 0;
+}
+
+static int put_draft(const struct sync_inbox *inbox, int dir_fd, const char *draft, const char *name)
+{
+    if (inbox->rewrites && rewrite(dir_fd, draft, name))
+        return 0;
+
     int r = renameat(dir_fd, draft, dir_fd, name) < 0 ? -errno : 0;
 
     if (r == -EISDIR && (r = tree_remove(dir_fd, name)) == 0 && renameat(dir_fd, draft, dir_fd, name) < 0)
@@ -101,7 +128,7 @@ static void end_draft(struct sync_inbox *inbox, struct sync_inbox_item *item, in
     AUTO_CLOSE int dir_fd = open_parent(inbox->root_fd, item->path);
     struct draft_name draft = draft_of(inbox, item);
     const char *name = path_base(item->path);
-    int r = failure < 0 ? failure : dir_fd < 0 ? dir_fd : put_draft(dir_fd, draft.text, name);
+    int r = failure < 0 ? failure : dir_fd < 0 ? dir_fd : put_draft(inbox, dir_fd, draft.text, name);
 
     if (r == 0)
         note_changed_folder(inbox, dir_fd);
@@ -231,8 +258,8 @@ static int write_entry(struct tree_stream *stream, const struct tree_arrival *en
 static int receive_item(struct frame_io *io, struct sync_inbox *inbox, struct sync_inbox_item *item,
                         const struct stamp *sent)
 {
-    struct sync_arrival arrival = { inbox, item, sent->size ? sent->size : UNSIZED_MAX_BYTES };
-    AUTO_TREE_STREAM struct tree_stream stream = stream_on(io);
+    struct sync_arrival arrival = { inbox, item, sent->size };
+    AUTO_TREE_STREAM struct tree_stream stream = sync_tree_stream(io);
     AUTO_CLOSE int dir_fd = open_parent(inbox->root_fd, item->path);
     struct tree_record head;
     int r = stamp_is_copyable(sent) ? tree_record_get(&stream, &head) : -EPROTO;

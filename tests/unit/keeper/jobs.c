@@ -140,7 +140,7 @@ static int fail_with_notes(struct guest *guest, enum sync_moment moment, struct 
     if (moment == SYNC_FOR_SNAPSHOT)
         raise(SIGKILL);
     strv_add(&guest->warnings, SPAN("later"));
-    strv_add(&state->copy.ever_hidden, SPAN("/work/.env"));
+    state->copy.returns = moment == SYNC_AFTER_COMMAND;
     buf_add_string(&state->remote.frame_io.in, "unread");
     error_format(&state->remote.loss, 0, "lost");
     return error_report(error, -ENOTCONN, "no copy");
@@ -159,6 +159,7 @@ static void copy(struct sync_job *sync, struct guest *guest, enum sync_moment mo
 
     guest_init(guest, &spec);
     assert_non_null(remote_guest_new(guest, sizeof(struct remote_guest), "helper"));
+    guest->copies->count = 1;
     strv_add(&guest->warnings, SPAN("earlier"));
     *sync = (struct sync_job){ guest, &backend, moment, .explains_loss = true };
     sync_job_start(sync);
@@ -179,9 +180,19 @@ static void what_a_copy_has_changed_comes_back(void **state)
     assert_string_equal(sync.explanation.message, "evicted");
     assert_string_equal(remote->remote.loss.message, "lost");
     assert_holds(&remote->remote.frame_io.in, SPAN("unread"));
-    assert_true(strv_has(&remote->copy.ever_hidden, "/work/.env"));
     assert_int_equal(guest.warnings.count, 2);
     assert_string_equal(guest.warnings.items[1], "later");
+    remote_guest_free(&guest);
+    guest_free(&guest);
+}
+
+static void a_copy_fails_if_it_changes_what_cannot_come_back(void **state)
+{
+    struct sync_job sync;
+    struct guest guest;
+
+    copy(&sync, &guest, SYNC_AFTER_COMMAND);
+    assert_int_equal(sync.result, -ENOTRECOVERABLE);
     remote_guest_free(&guest);
     guest_free(&guest);
 }
@@ -208,6 +219,7 @@ int main(void)
         cmocka_unit_test(a_job_can_be_cancelled_or_killed),
         cmocka_unit_test(a_job_dies_with_its_parent),
         cmocka_unit_test(what_a_copy_has_changed_comes_back),
+        cmocka_unit_test(a_copy_fails_if_it_changes_what_cannot_come_back),
         cmocka_unit_test(a_save_that_is_killed_ends_the_connection),
     };
 

@@ -82,7 +82,6 @@ SAMPLE(builtin_usage, any64(), any64(), any64())
 SAMPLE(host_port, any() & 1, (uint16_t)any())
 SAMPLE(control_check, text(), text(), any() & 1, any() & 1, text())
 SAMPLE(gateway_trust, { text(), text(), text(), text() })
-SAMPLE(tree_guard, any() % (SYNC_GUARD_SHOW + 1), text(), text())
 SAMPLE(image_progress, text(), any64(), any64())
 SAMPLE(image_done_layer, any(), SPAN(DIGEST), any64())
 SAMPLE(work_unpacked, SPAN(DIGEST), any64(), any() & 1, any() & 1)
@@ -227,7 +226,6 @@ static void fields_out_of_range_are_refused(void **state)
     } bodies[] = {
         { copy_frame_exited, BYTES("\1\2"), BYTES("\1\2\3") },
         { copy_gateway_opened, BYTES("\2\0\0"), BYTES("\3\0\0") },
-        { copy_tree_guard, BYTES("\3\0\0\0\0\0\0\0\0"), BYTES("\4\0\0\0\0\0\0\0\0") },
         { copy_frame_environment, BYTES("\0\0\0\1\0\0\0\1x"), BYTES("\0\0\0\1\0\0\0\1\0") },
         { copy_frame_exec, BYTES("\0\0\0\1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"),
           BYTES("\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0") },

@@ -45,7 +45,6 @@ FIRST(builtin_entry)
 FIRST(control_check)
 FIRST(host_port)
 FIRST(image_done_layer)
-FIRST(tree_guard)
 
 static int copy_number32(struct message *in, struct message *out)
 {
@@ -199,7 +198,7 @@ static int copy_image_task(struct message *in, struct message *out)
     X(frame_failed) X(frame_exited) X(builtin_entry) X(builtin_usage) X(host_port) X(capture) X(control_exec) \
     X(control_run) X(control_doctor) X(control_check) X(gateway_start) X(gateway_opened) X(gateway_trust) \
     X(image_task) X(image_progress) X(image_done_fields) \
-    X(image_done_layer) X(work_unpacked) X(tree_task) X(tree_guard) X(tree_result)
+    X(image_done_layer) X(work_unpacked) X(tree_task) X(tree_result)
 /* clang-format on */
 
 /* Gives a message `count` descriptors in all. */

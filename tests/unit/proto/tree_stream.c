@@ -207,7 +207,9 @@ static void a_file_that_cannot_be_read_can_leave_the_stream_in_step(void **state
     loopback_open(&loop);
     loop.stream.survives_file_errors = true;
     assert_int_equal(tree_send_opened(&loop.stream, "", &status, folder_fd), EISDIR);
-    assert_int_equal(tree_send_bytes(&loop.stream, 0600, SPAN("next")), 0);
+    assert_int_equal(tree_send_head(&loop.stream, TREE_FILE, "", &(struct stat){ .st_mode = 0600 }), 0);
+    assert_int_equal(tree_record_put(&loop.stream, &(struct tree_record){ TREE_DATA, .bytes = SPAN("next") }), 0);
+    assert_int_equal(tree_send_end(&loop.stream), 0);
     loopback_rewind(&loop);
     assert_true(tree_record_get(&loop.stream, &head) == 0 && tree_receive_as(&loop.stream, &head, -1, "a") == EISDIR);
     assert_true(tree_record_get(&loop.stream, &head) == 0 && tree_receive_as(&loop.stream, &head, -1, "b") == 0);

@@ -5,6 +5,7 @@ import secrets
 import signal
 
 import pytest
+from boxes import Box
 from lab import BROKERED, PATIENCE, descendants, next_line, wait_until
 from remote import Remote
 from scan import stored_files
@@ -76,15 +77,18 @@ def test_what_git_ignores_stays_on_its_side_unless_it_is_shown(place):
     assert result.stdout == "1\n" and "not brought back" not in result.stderr
 
 
-def test_what_a_jail_would_hide_is_never_sent(place):
+def test_what_the_view_would_keep_from_a_guest_is_never_sent(place):
     caller, (hidden, plain, control) = place.caller, (secrets.token_hex(12) for _ in range(3))
     caller.host(f"""git init -q; git remote add origin https://me:{hidden}@git.example.test/repo
         mkdir deep private; echo A={hidden} | tee .env deep/.env.local private/file; echo {hidden} >token
         echo //registry.example.test/:_authToken={hidden} >.npmrc; printf 'KEY=%s\\nPLAIN={plain}\\n' $KEY >values
-        echo {hidden} >../outside; ln -s ../outside link; echo {control} >ordinary""")
+        echo {hidden} >../outside; ln -s ../outside link; echo {control} >ordinary
+        echo $KEY >log; echo {hidden} >terraform.tfstate
+        printf -- '-----BEGIN PRIVATE KEY-----\\n{hidden}\\n-----END PRIVATE KEY-----\\n' >deploy""")
     box = place.box(*SHARED, *BROKERED, "--env-file", "values", "--hide", "private", "--secret", "T@api.example.test",
                     "--secret-from", "T=file:token")
-    assert ".env" in box.stderr and box.out("cat .env token values; ls private; echo $PLAIN") == f"{plain}\n"
+    assert box.out("ls private; echo $PLAIN") == f"{plain}\n" and box.out("cat .env").startswith("A=")
+    assert "terraform.tfstate" in box.stderr and "--show" in box.stderr
     box.do("update", "--revoke", "T")
     caller.host(f"echo B={hidden} >.env.later; touch token private/file")
     assert "git.example.test/repo" in box.out("cat .git/config")
@@ -95,7 +99,7 @@ def test_what_a_jail_would_hide_is_never_sent(place):
 def test_a_hostile_machine_writes_nothing_that_a_guest_could_not(anyone):
     place, caller = Remote(anyone), anyone
     caller.host("""git init -q; git config core.hooksPath tools/hooks; mkdir -p tools/hooks folder ../outside
-        echo A=1 >.env; echo made-up >token; echo 'allow: [a.test]' >rules.yaml; echo kept >../outside/file
+        echo TOKEN=made-up >.env; echo made-up >token; echo 'allow: [a.test]' >rules.yaml; echo kept >../outside/file
         echo kept >folder/file; ln -s ../outside link; echo ignored >.gitignore; echo kept >ignored""")
     guarded = [".git/config", ".env", "token", "rules.yaml", "../outside/file", "ignored"]
     before = [caller.read(name) for name in guarded]
@@ -106,16 +110,19 @@ def test_a_hostile_machine_writes_nothing_that_a_guest_could_not(anyone):
         rm -r tools link; ln -s /tmp tools; mkdir link; echo evil >link/file
         rm -r folder; ln -s ../outside folder
         git init -q nested; git init -q --bare bare; mkdir .GIT; echo evil >.GIT/config
+        for folder in nested/.git bare; do git -C $folder config core.pager evil; echo evil >$folder/hooks/update; done
         echo fine >ordinary; chmod 4755 ordinary; mkfifo fifo; echo evil >"$(printf '.git/\033[2J')" """,
                    cwd=place.volumes()[0])
     errors = finish(process)
     assert [caller.read(name) for name in guarded] == before and (caller.workspace / "tools/hooks").is_dir()
-    for name in (".git/hooks/pre-commit", ".git/commondir", "nested/.git/config", "bare/config", "bare/HEAD",
-                 ".GIT/config", "fifo"):
+    for name in (".git/hooks/pre-commit", ".git/commondir", "nested/.git/hooks/update", "bare/hooks/update", "fifo"):
         assert not os.path.lexists(caller.workspace / name), name
+    assert caller.host("grep -rls evil nested bare .GIT || git -C nested status -s", status=0).stdout == ""
     status = (caller.workspace / "ordinary").stat()
     assert caller.read("ordinary") == "fine\n" and status.st_mode == 0o100755 and status.st_uid == caller.uid
-    assert "left out" in errors and "token" in errors and r"\x1b[2J" in errors and "\033" not in errors
+    held = caller.hushbox("diff", "--brief", status=0).stdout
+    assert all(name in held for name in ("token", "rules.yaml", "nested/.git/config", "bare/hooks/update"))
+    assert "hushbox apply" in errors and "\033" not in errors + held
     assert place.sh(SHARED, "cat .git/config; ls .git/commondir").stdout == before[0]
 
 
@@ -124,7 +131,7 @@ def test_a_name_that_the_guest_adds_to_the_index_is_still_hidden(place):
     caller.host("git init -q")
     caller.sh(["--host", "ssh://far"], ": >.env; git add .env; rm .env", status=0)
     caller.host(f"git ls-files | grep -x .env; echo A={value} >.env")
-    assert place.sh(SHARED, "cat .env").stdout == "" and not stored_files(place.far, value)
+    assert value not in place.sh(SHARED, "cat .env", status=0).stdout and not stored_files(place.far, value)
 
 
 def test_a_commit_comes_back_although_git_ran_here_meanwhile(place):
@@ -226,7 +233,8 @@ def test_nothing_is_deleted_while_a_file_is_too_large_to_come_back(place):
 
 def test_a_hidden_file_is_not_sent_under_a_new_name(place):
     caller, hidden, control = place.caller, secrets.token_hex(12), secrets.token_hex(12)
-    caller.host(f"mkdir private conf; echo {hidden} | tee token .env private/file conf/key; : >ordinary")
+    caller.host(f"mkdir private conf; echo {hidden} | tee token private/file conf/key; : >ordinary")
+    caller.write(".env", f"TOKEN={hidden}\n")
     box = place.box(*SHARED, "--hide", "private", "--hide", "conf/key", "--secret", "T@api.example.test",
                     "--secret-from", "T=file:token")
     caller.host(f"""echo {control} >ordinary; echo more >>.env; : >private/more
@@ -235,7 +243,7 @@ def test_a_hidden_file_is_not_sent_under_a_new_name(place):
     assert stored_files(place.far, control) and not stored_files(place.far, hidden)
     assert "old-token" in errors and caller.read("old-token") == caller.read("old-conf/key") == f"{hidden}\n"
     caller.host("cp old-.env shared")
-    assert box.out("cat shared") == f"{hidden}\nmore\n"
+    assert box.out("cat shared") == f"TOKEN={hidden}\nmore\n"
 
 
 def test_a_guest_cannot_have_blanked_credentials_sent(place):
@@ -257,6 +265,52 @@ def test_a_folder_that_cannot_be_written_costs_no_other_change(place):
     assert caller.host("cat fixed/file moved fixed/open/file last").stdout.split() == ["old", "old", "new", "new"]
     place.sh(SHARED, "rm -r fixed last", status=0)
     assert sorted(files(caller.workspace)) == ["fixed/file", "fixed/open/file", "moved"]
+
+
+def test_an_ignored_control_file_does_not_reach_the_next_run(place):
+    place.caller.write(".gitignore", ".envrc\ncache\n")
+    place.sh(SHARED, "mkdir -p cache/.vscode; echo evil | tee .envrc cache/.vscode/tasks.json; echo kept >cache/file")
+    assert place.sh(SHARED, "cat .envrc cache/.vscode/tasks.json cache/file").stdout == "kept\n"
+
+
+def test_a_value_that_becomes_a_secret_is_taken_out_of_the_copy(place):
+    caller, box = place.caller, place.box(*SHARED)
+    caller.write("notes", caller.key)
+    assert box.out("cat notes") == caller.key
+    box.do("update", *BROKERED)
+    box.sh('test "$(cat notes)" = "$KEY"')
+    assert not stored_files(place.far, caller.key)
+
+
+def test_both_sides_may_change_gits_config(place):
+    caller = place.caller
+    caller.host("git init -q")
+    process = caller.start(["--host", "ssh://far"], "read go; git remote add theirs https://git.example.test/theirs")
+    caller.host("git remote add mine https://git.example.test/mine")
+    assert finish(process) == "" and caller.host("git remote").stdout == "mine\ntheirs\n"
+
+
+def test_gits_config_waits_while_git_has_it_locked_here(place):
+    caller = place.caller
+    caller.host("git init -q; : >.git/config.lock")
+    box = Box(caller, "--host", "ssh://far", *SHARED)
+    assert "locked" in box.sh("git remote add theirs https://git.example.test/theirs").stderr
+    assert caller.host("git remote; rm .git/config.lock").stdout == ""
+    box.sh("true")
+    assert caller.host("git remote").stdout == "theirs\n"
+
+
+def test_a_held_folder_stays_as_the_guest_left_it(place):
+    caller = place.caller
+    caller.host("mkdir .devcontainer; echo mine | tee .devcontainer/devcontainer.json .devcontainer/Dockerfile")
+    box = place.box(*SHARED)
+    box.sh("rm -r .devcontainer")
+    box.sh("mkdir -p .devcontainer; echo theirs >.devcontainer/devcontainer.json")
+    assert box.out("cat .devcontainer/*") == "theirs\n" and caller.host("cat .devcontainer/*").stdout == "mine\n" * 2
+    box.do("apply")
+    assert caller.host("cat .devcontainer/*").stdout == "theirs\n"
+    caller.write(".devcontainer/devcontainer.json", "again\n")
+    assert box.out("cat .devcontainer/*") == "again\n" and box.do("diff").stdout == ""
 
 
 def test_a_guest_that_closes_the_copy_does_not_stop_the_next_run(place):
