@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/fs.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -86,6 +87,16 @@ static const char gateway_calls[] =
     "getpeername getsockopt setsockopt sendto recvfrom sendmsg recvmsg getrandom getpid gettid getuid geteuid getgid "
     "getegid sysinfo clock_gettime gettimeofday time rt_sigprocmask rt_sigreturn sigaltstack restart_syscall "
     "exit exit_group";
+
+static const char view_calls[] =
+    "read write readv writev pread64 pwrite64 pwritev2 lseek close fcntl flock openat openat2 getdents64 fstat "
+    "newfstatat statx fstatfs access faccessat faccessat2 readlink readlinkat mkdir mkdirat mknod mknodat symlinkat "
+    "linkat unlink unlinkat renameat renameat2 chmod fchmod fchmodat fchown fchownat utimensat ftruncate fallocate "
+    "fsync fdatasync copy_file_range getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr setxattr fsetxattr "
+    "removexattr inotify_init1 inotify_add_watch inotify_rm_watch memfd_create brk mmap munmap mremap mprotect madvise "
+    "mlock futex poll ppoll sendto recvfrom sendmsg recvmsg getrandom getpid gettid getuid geteuid getcwd sysinfo "
+    "clock_gettime gettimeofday time sched_yield rt_sigprocmask rt_sigreturn sigaltstack restart_syscall exit "
+    "exit_group";
 
 static const char worker_calls[] =
     "read write pread64 close lseek openat fstat newfstatat getdents64 fgetxattr brk mmap munmap mremap mprotect "
@@ -223,14 +234,30 @@ static void refuse_new_code(scmp_filter_ctx refusals)
     RULE(refusals, REFUSE, "mprotect", HAS(2, PROT_EXEC));
 }
 
+/* Setting a descriptor's owner would let a process signal others. */
+static void refuse_signals(scmp_filter_ctx refusals)
+{
+    RULE(refusals, REFUSE, "fcntl", IS(1, F_SETOWN));
+    RULE(refusals, REFUSE, "fcntl", IS(1, F_SETOWN_EX));
+}
+
 static void describe_gateway(scmp_filter_ctx refusals, scmp_filter_ctx list)
 {
     refuse_new_code(refusals);
-    /* Setting a descriptor's owner would let the gateway signal other processes. */
-    RULE(refusals, REFUSE, "fcntl", IS(1, F_SETOWN));
-    RULE(refusals, REFUSE, "fcntl", IS(1, F_SETOWN_EX));
+    refuse_signals(refusals);
     add_each(list, SCMP_ACT_ALLOW, gateway_calls);
     allow_network_sockets(list);
+}
+
+static void describe_view(scmp_filter_ctx refusals, scmp_filter_ctx list)
+{
+    static const unsigned requests[] = { FICLONE, FS_IOC_GETFLAGS, FS_IOC_SETFLAGS };
+
+    refuse_new_code(refusals);
+    refuse_signals(refusals);
+    add_each(list, SCMP_ACT_ALLOW, view_calls);
+    for (size_t i = 0; i < sizeof(requests) / sizeof(requests[0]); i++)
+        RULE(list, SCMP_ACT_ALLOW, "ioctl", IS(1, requests[i]));
 }
 
 static void describe_worker(scmp_filter_ctx refusals, scmp_filter_ctx list)
@@ -352,6 +379,7 @@ int main(void)
     print_filter("filter_single_id", describe_single_id);
     print_filter("filter_hypervisor", describe_hypervisor);
     print_filter("filter_gateway", describe_gateway);
+    print_filter("filter_view", describe_view);
     print_filter("filter_unpacker", describe_unpacker);
     print_filter("filter_packer", describe_packer);
     return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;

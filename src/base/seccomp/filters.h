@@ -19,6 +19,7 @@ extern const struct sock_fprog filter_single_id;
  */
 extern const struct sock_fprog filter_hypervisor;
 extern const struct sock_fprog filter_gateway;
+extern const struct sock_fprog filter_view;
 /* For the workers of hushbox-image. */
 extern const struct sock_fprog filter_unpacker, filter_packer;
 
