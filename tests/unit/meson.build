@@ -52,6 +52,8 @@ unit_tests = {
   'workspace/git': {},
   'workspace/git_blob': {},
   'workspace/git_refs': {},
+  'workspace/judge': {},
+  'workspace/path_table': {},
   'workspace/shortage': {'link_args': scarce_memory + scarce_descriptors},
   'workspace/stand_in': {},
   'workspace/sync': {},

@@ -9,7 +9,7 @@
 
 static char scratch[PATH_MAX];
 static struct path_share scratch_share = { .path = scratch, .is_writable = true };
-static struct path_rules scratch_rules = { .shares = &scratch_share, .share_count = 1 };
+static struct path_rules scratch_rules __attribute__((unused)) = { .shares = &scratch_share, .share_count = 1 };
 
 /* Runs a script in the scratch folder. */
 PRINTF(1) static inline void shell(const char *format, ...)
