@@ -177,7 +177,7 @@ static bool answer(struct git_filter *filter)
         stop_git(path, "is a stand-in, and git cannot read its blob in the index; leave the file out");
     if (match == MATCHES_ALTERED && !strv_has(answered, path) &&
         !span_equal(buf_span(&blob), buf_span(&filter->content)))
-        say(path, "has a placeholder for a credential, so git leaves out this version of it");
+        say(path, "stands in for a file with credentials, so git leaves out this version of it");
     strv_add_once(answered, path);
     add_packets(&filter->out, SPAN("status=success\n"));
     buf_add_string(&filter->out, FLUSH);

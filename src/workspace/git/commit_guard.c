@@ -186,13 +186,13 @@ static void describe(struct span content, const struct value_swaps *swaps, struc
         return;
     out->sha1 = git_hash_object(GIT_BLOB, content, GIT_SHA1_BYTES);
     out->sha256 = git_hash_object(GIT_BLOB, content, GIT_SHA256_BYTES);
-    for (size_t i = 0; i < swaps->count && !out->is_opaque; i++) {
+    for (size_t i = 0; i < swaps->count && buf_len(&out->placeholders) <= PLACEHOLDERS_MAX_BYTES; i++) {
         struct span placeholder = span_of(swaps->items[i].placeholder);
 
         buf_add(&out->placeholders, placeholder);
         buf_add_char(&out->placeholders, '\0');
         /* In UTF-16, say, the filter would not find it. */
-        out->is_opaque = !span_contains(content, placeholder) || buf_len(&out->placeholders) > PLACEHOLDERS_MAX_BYTES;
+        out->is_opaque |= !span_contains(content, placeholder) || buf_len(&out->placeholders) > PLACEHOLDERS_MAX_BYTES;
     }
 }
 
@@ -204,6 +204,8 @@ int commit_guard_note_stand_in(struct commit_guard *guard, const char *path, con
 
     if (known && known->size == content.len && known->fingerprint == span_hash(SPAN_HASH_START, content))
         return 0;
+    /* It may have placeholders that `swaps` lacks. */
+    served.is_opaque = stand_in->is_lossy && content.len;
     describe(content, &stand_in->swaps, &served);
     return keep(guard, path, &served);
 }

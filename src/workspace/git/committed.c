@@ -9,6 +9,8 @@
 #include "workspace/git/index_file.h"
 #include "workspace/git/object_format.h"
 #include "workspace/git/objects.h"
+#include "workspace/git/ref_files.h"
+#include "workspace/paths/judge.h"
 
 /* For all repositories together. A few small trees can stand for billions of paths. */
 #define SEARCH_MAX_MS 10000
@@ -16,9 +18,11 @@
 #define TREES_MAX_DEPTH 256
 #define OPEN_TREES_MAX_BYTES (64 * MIB)
 
+/* What is read here reaches no guest, and a guest's pointers to other folders are held. */
+static const struct path_rules no_bounds;
+
 struct control_search {
-    const struct path_rules *rules;
-    struct judge *judge;
+    const struct strv *caller;
     const struct git_past *past;
     struct strv *found;
     uint64_t deadline_ms;
@@ -26,6 +30,9 @@ struct control_search {
     /* Of the repository at hand. */
     struct git_folders folders;
     struct git_objects *objects;
+    struct path_rules rules; /* borrows all that it has */
+    struct path_share share;
+    struct judge *judge; /* opened at its first use */
     size_t hash_len, open_bytes;
     struct git_hash former_tree; /* of HEAD; zeroed if it had none */
     struct buf path;             /* below the work tree */
@@ -68,6 +75,17 @@ static bool can_be_checked_out(struct span path)
     return true;
 }
 
+static int open_judge(struct control_search *search)
+{
+    AUTO_STRV struct strv readable = { 0 };
+
+    if (search->judge)
+        return 0;
+    search->share = (struct path_share){ search->folders.tree, .is_writable = true };
+    search->rules = (struct path_rules){ .caller = *search->caller, .shares = &search->share, .share_count = 1 };
+    return judge_open(&search->rules, &readable, &search->judge, NULL);
+}
+
 /* `hash` is NULL for a removal. */
 static int note_change(struct control_search *search, struct span relative, uint32_t mode, const struct git_hash *hash)
 {
@@ -80,7 +98,9 @@ static int note_change(struct control_search *search, struct span relative, uint
         !path_join(path, search->folders.tree, relative))
         return 0;
 
-    int r = judge_path(search->judge, path, S_ISLNK(mode) ? S_IFLNK | 0777 : S_IFREG | 0644, NULL, &verdict);
+    int r = open_judge(search);
+    if (r == 0)
+        r = judge_path(search->judge, path, S_ISLNK(mode) ? S_IFLNK | 0777 : S_IFREG | 0644, NULL, &verdict);
     if (r < 0 || verdict.writing == WRITING_THROUGH || strv_has(search->found, path) || host_has(path, mode, hash))
         return MIN(r, 0);
     return search->found->count < FOUND_MAX_COUNT ? strv_add(search->found, span_of(path)) : -E2BIG;
@@ -367,7 +387,7 @@ static int compare_repository(struct control_search *search, const char *tree, c
     struct git_hash former = { 0 }, head = { 0 };
     int r;
 
-    if ((r = git_folders_open(search->rules, tree, &search->folders)) < 0 ||
+    if ((r = git_folders_open(&no_bounds, tree, &search->folders)) < 0 ||
         (r = git_objects_open(search->folders.common, &objects)) < 0 ||
         (r = git_folders_hash_len(&search->folders)) < 0)
         return r == -ENOENT ? 0 : r;
@@ -386,13 +406,13 @@ static int compare_repository(struct control_search *search, const char *tree, c
     if (has_new_refs)
         r = worse(r, compare_refs(search));
     search->objects = NULL;
+    judge_free(TAKE(search->judge));
     return has_new_refs || r != -EOPNOTSUPP ? r : 0;
 }
 
-int committed_find_controls(const struct path_rules *rules, struct judge *judge, const struct git_past *past,
-                            struct committed_controls *out)
+int committed_find_controls(const struct strv *caller, const struct git_past *past, struct committed_controls *out)
 {
-    struct control_search search = { rules, judge, past, &out->paths, clock_now_ms() + SEARCH_MAX_MS };
+    struct control_search search = { caller, past, &out->paths, clock_now_ms() + SEARCH_MAX_MS };
     AUTO_STRV struct strv dirs = { 0 };
     AUTO_STRV struct strv with_new_refs = { 0 };
     char dir[PATH_MAX], tree[PATH_MAX];
@@ -406,8 +426,7 @@ int committed_find_controls(const struct path_rules *rules, struct judge *judge,
     strv_sort(&dirs);
     strv_sort(&with_new_refs);
     for (size_t i = 0; i < dirs.count && !errno_is_scarcity(-r); i++) {
-        if ((i && strcmp(dirs.items[i], dirs.items[i - 1]) == 0) ||
-            (r = git_folders_tree_of(dirs.items[i], tree)) < 0 || !git_folders_is_shared(rules, tree))
+        if ((i && strcmp(dirs.items[i], dirs.items[i - 1]) == 0) || (r = git_folders_tree_of(dirs.items[i], tree)) < 0)
             continue;
         r = clock_is_due(search.deadline_ms) ? -ETIMEDOUT : compare_repository(&search, tree, &with_new_refs);
         if (r < 0 && !errno_is_scarcity(-r))
@@ -419,7 +438,7 @@ int committed_find_controls(const struct path_rules *rules, struct judge *judge,
     return errno_is_scarcity(-r) ? r : 0;
 }
 
-bool committed_head_has(const struct path_rules *rules, const char *path, const struct span *content)
+bool committed_head_has(const char *path, const struct span *content)
 {
     AUTO_GIT_OBJECTS struct git_objects *objects = NULL;
     struct git_folders folders;
@@ -427,7 +446,7 @@ bool committed_head_has(const struct path_rules *rules, const char *path, const 
     struct git_blob blob;
     char tree[PATH_MAX];
 
-    if (git_folders_find_tree(path, tree) < 0 || git_folders_open(rules, tree, &folders) < 0 ||
+    if (git_folders_find_tree(path, tree) < 0 || git_folders_open(&no_bounds, tree, &folders) < 0 ||
         git_ref_files_read_head(&folders, NULL, &head) < 0 || git_objects_open(folders.common, &objects) < 0 ||
         git_objects_find_tree(objects, &head, &top) < 0)
         return false;

@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include "workspace/git/ref_files.h"
-#include "workspace/paths/judge.h"
+#include "workspace/record/git_past.h"
 
 /* Zeroed findings are empty. Each list has sorted real paths. */
 struct committed_controls {
@@ -17,10 +16,9 @@ void committed_controls_free(struct committed_controls *controls);
 /*
  * Compares each index and ref that the guest changed with what it was, and a new ref with what HEAD was. Leaves out a
  * file that the host has just so already, and the tags and remote branches of a repository that the guest has fetched
- * into. Fails only for want of memory or descriptors.
+ * into. `caller` is as in the spec. Fails only for want of memory or descriptors.
  */
-int committed_find_controls(const struct path_rules *rules, struct judge *judge, const struct git_past *past,
-                            struct committed_controls *out);
+int committed_find_controls(const struct strv *caller, const struct git_past *past, struct committed_controls *out);
 
 /* Whether HEAD has `content` at the real path `path`; or, if `content` is NULL, has a commit and nothing there. */
-bool committed_head_has(const struct path_rules *rules, const char *path, const struct span *content);
+bool committed_head_has(const char *path, const struct span *content);

@@ -57,7 +57,7 @@ static int follow_pointer(const char *folder, const char *name, const char *pref
     return realpath(path, out) ? 0 : -errno;
 }
 
-bool git_folders_is_shared(const struct path_rules *rules, const char *path)
+static bool is_shared(const struct path_rules *rules, const char *path)
 {
     FOR_EACH (const struct path_share, share, rules->shares, rules->share_count)
         if (path_within(path, share->path))
@@ -94,8 +94,8 @@ int git_folders_open(const struct path_rules *rules, const char *tree, struct gi
         return r;
 
     /* A guest may have written any pointer that lies in a share. */
-    if ((git_folders_is_shared(rules, entry) && !git_folders_is_shared(rules, out->dir)) ||
-        (git_folders_is_shared(rules, out->dir) && !git_folders_is_shared(rules, out->common)))
+    if ((is_shared(rules, entry) && !is_shared(rules, out->dir)) ||
+        (is_shared(rules, out->dir) && !is_shared(rules, out->common)))
         return -EXDEV;
     return meets_hidden(rules, out->dir, "index") || meets_hidden(rules, out->common, "objects") ? -EXDEV : 0;
 }

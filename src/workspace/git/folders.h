@@ -12,8 +12,6 @@ struct git_folders {
     char common[PATH_MAX]; /* has the objects and the refs; differs from `dir` for a linked work tree */
 };
 
-/* Whether the real path lies in a share. */
-bool git_folders_is_shared(const struct path_rules *rules, const char *path);
 /* Gives `tree` the nearest folder above the real path `path` that has a ".git". -ENOENT if there is none. */
 int git_folders_find_tree(const char *path, char *tree);
 /* Gives `tree` the work tree that the repository's folder `dir` claims. -ENOENT if there is none. */
