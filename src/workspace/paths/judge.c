@@ -252,6 +252,20 @@ static int judge_new_sign(struct judge *judge, const struct located *at, mode_t 
     return MIN(r, 0);
 }
 
+/* The caller's own core.hooksPath, if it is relative, will count in any folder where the user runs `git init`. */
+static bool may_have_callers_hooks(const struct judge *judge, const char *folder)
+{
+    const struct strv *paths = &judge->survey.findings.callers.folders;
+    struct span whole = span_of(folder);
+    char ending[PATH_MAX];
+
+    for (size_t i = 0; i < paths->count; i++)
+        if (paths->items[i][0] != '/' && path_join(ending, "/", span_of(paths->items[i])) &&
+            whole.len >= strlen(ending) && span_is_nocase(span_skip(whole, whole.len - strlen(ending)), ending))
+            return true;
+    return false;
+}
+
 int judge_path(struct judge *judge, const char *path, mode_t mode, const struct stat *host, struct path_verdict *out)
 {
     const struct path_matcher *matcher = judge->survey.findings.matcher;
@@ -269,6 +283,8 @@ int judge_path(struct judge *judge, const char *path, mode_t mode, const struct 
         return r;
     if ((at.folder.flags & NAMED_AUDIT_FOLDER) && !S_ISDIR(mode) && (r = hide_rotated(judge, path, host, &at)) < 0)
         return r;
+    if (may_have_callers_hooks(judge, at.parent))
+        at.own.flags |= NAMED_ANY_HOOKS;
     if (at.folder.area == AREA_WORKTREES && S_ISDIR(mode)) {
         if ((r = survey_enter(&judge->survey, path, &inside)) < 0)
             return r;
