@@ -229,15 +229,21 @@ static struct config_item *find_former_upstream(const struct config_vetting *vet
     return NULL;
 }
 
-static void remember_upstream(struct config_vetting *vetting, struct span branch)
+static void forget_upstream(struct config_vetting *vetting, struct span branch)
 {
-    struct span remote = value_of(&vetting->was, "branch", branch, "remote"), rest;
-    struct span merge = value_of(&vetting->was, "branch", branch, "merge");
-    struct config_item *former = find_former_upstream(vetting, branch, &rest);
-    AUTO_BUF struct buf comment = { 0 };
+    struct config_item *former = find_former_upstream(vetting, branch, &(struct span){ 0 });
 
     if (former)
         former->is_removed = true;
+}
+
+static void remember_upstream(struct config_vetting *vetting, struct span branch)
+{
+    struct span remote = value_of(&vetting->was, "branch", branch, "remote");
+    struct span merge = value_of(&vetting->was, "branch", branch, "merge");
+    AUTO_BUF struct buf comment = { 0 };
+
+    forget_upstream(vetting, branch);
     /* A remote may also be a URL, with a login. No guest can give "?" to a branch. */
     remote = vet_is_remote_name(remote) || span_is(remote, ".") ? remote : SPAN("?");
     merge = vet_is_ref(merge) ? merge : SPAN("?");
@@ -339,6 +345,8 @@ static void vet_key(void *context, const struct config_item *key, const struct c
     }
     if (is_users && had && is_key(key, "branch", "remote merge"))
         remember_upstream(vetting, key->subsection);
+    if (is_users && count && is_key(key, "branch", "merge"))
+        forget_upstream(vetting, key->subsection);
     if (is_users && is_key(key, "remote", "url"))
         config_text_add_comment(&vetting->host, key->key, ADDED_REMOTE);
     for (size_t i = 0; i < count; i++)

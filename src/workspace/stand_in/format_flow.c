@@ -99,7 +99,7 @@ static void take_element(struct stand_in_draft *draft, struct span *rest, struct
     if (!take_scalar(draft, rest, syntax, level->wants_key, &entry))
         return;
     after = *rest;
-    span_eat_all(&after, " \t");
+    span_eat_all(&after, " \t\r\n");
     if (level->wants_key && (span_eat(&after, ":") || span_eat(&after, "=")) && !span_starts(after, "//")) {
         sift_name(draft, entry.value);
         level->key = entry.value;

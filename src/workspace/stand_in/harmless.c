@@ -25,8 +25,9 @@
 #define SETTING_NAMES \
     "env environment stage mode level region zone locale lang language tz timezone format output driver dialect " \
     "adapter connection type version provider model encoding charset protocol scheme algorithm theme channel kind " \
-    "accept editor shell platform arch target backend engine strategy method options opts flags dir path linker"
+    "accept editor shell platform arch target backend engine strategy method options opts flags dir path linker store"
 #define AMOUNT_NAMES "port timeout ttl ms seconds size bytes limit max min count interval delay age retries expires"
+#define GLUED_PASSWORDS "adminpass dbpass keypass mailpass proxypass rootpass smtppass sshpass storepass userpass"
 #define GROUP_NAMES \
     "env envs environment variables vars header headers auth auths authentication authorization oauth credentials " \
     "secrets tokens keys passwords cookies basic bearer"
@@ -60,9 +61,9 @@ enum name_kind harmless_name_kind(struct span name)
     struct span rest = name;
 
     /* The shell's working folder is no password. */
-    if (span_among(name, "PWD OLDPWD") || span_eat_ending(&rest, "bypass askpass compass"))
+    if (span_among(name, "PWD OLDPWD"))
         return NAME_PLAIN;
-    if (span_eat_ending(&rest, "_auth authident extraheader pass") ||
+    if (span_eat_ending(&rest, "_auth authident extraheader " GLUED_PASSWORDS) ||
         harmless_name_ends(name, "authorization cookie pin otp psk"))
         return NAME_SURE;
     return guess_name_kind(tail_of(name));
@@ -179,13 +180,17 @@ static bool is_amount(struct span name, enum name_kind kind, struct span value)
     return digits.len <= (size_t)SMALL_NUMBER_MAX_DIGITS * (is_named ? 2 : 1);
 }
 
-static bool is_this_machine(struct span value)
+/* Hosts, perhaps with ports and between commas. */
+static bool is_this_machine(struct span list)
 {
     struct span host, port;
 
-    return guess_is_this_machine(value) || span_is(value, "::") ||
-           (authority_split(value, &host, &port) && guess_is_this_machine(host) &&
-            span_to_number(port, UINT16_MAX, &(uint64_t){ 0 }));
+    FOR_EACH_PART (value, list, ',')
+        if (!guess_is_this_machine(value) && !span_is(value, "::") &&
+            !(authority_split(value, &host, &port) && guess_is_this_machine(host) &&
+              span_to_number(port, UINT16_MAX, &(uint64_t){ 0 })))
+            return false;
+    return true;
 }
 
 bool harmless_value(struct span name, enum name_kind kind, struct span value)
@@ -197,6 +202,7 @@ bool harmless_value(struct span name, enum name_kind kind, struct span value)
         return true;
 
     bool is_words = key_shapes_is_words(value) && !key_shapes_like_value(value);
+    span_eat(&value, "file:");
     /* A password may start with a slash or have a dot, but seldom looks like more of a path than that. */
     if (is_words && guess_is_path(value) && span_is_word(value, "/._-~:@ ") &&
         (kind < NAME_SURE || span_has(span_skip(value, 1), '/')))
@@ -207,8 +213,13 @@ bool harmless_value(struct span name, enum name_kind kind, struct span value)
         return true;
     if (!is_words || value.len > SETTING_MAX_BYTES)
         return false;
-    if (harmless_name_ends(name, SETTING_NAMES))
-        return span_is_word(value, "/._-+,*");
+    /* Such as --max-old-space-size=4096. */
+    if (span_starts(value, "--") && span_has(value, '=')) {
+        name = span_next(&value, '=');
+        return span_is_word(name, "-") && is_amount(name, harmless_name_kind(name), value);
+    }
+    if (harmless_name_ends(name, SETTING_NAMES) || span_starts(name, "LC_") || span_is(name, "DEBUG"))
+        return span_is_word(value, span_is(name, "DEBUG") ? "-_:,*" : "/._-+,*");
     /* A host without a dot is a service beside this one, as in a Compose file. */
     return span_is_word(value, "_- ") &&
            (harmless_name_ends(name, "host") || (harmless_name_ends(name, "name") && has_word(name, "app project")));

@@ -156,6 +156,20 @@ static bool names_registry(struct span name)
     return false;
 }
 
+/* `rest` follows the first "://" of one URL, or of several between commas. */
+static bool leads_to_this_machine(struct span rest)
+{
+    for (size_t i = 0; i < URLS_MAX; i++) {
+        struct span host = guess_split_url(span_has(rest, '@') ? rest : span_until(rest, ",")).host;
+
+        if (!guess_is_this_machine(host))
+            return false;
+        if (!span_cut(&rest, SPAN("://"), NULL))
+            return true;
+    }
+    return false;
+}
+
 /* A value that is not clearly harmless, in a place where credentials are kept. */
 static void hide_value(struct stand_in_draft *draft, struct sift_entry entry, enum name_kind kind)
 {
@@ -164,7 +178,7 @@ static void hide_value(struct stand_in_draft *draft, struct sift_entry entry, en
     if (entry.needs_quotes) {
         draft_replace(draft, entry.name, value, SPAN("\""), SPAN("\""));
     } else if (first.len && key_shapes_is_words(first) && !has_any(value, SPACES "\"") && eat_slashes(&rest)) {
-        bool is_open = guess_is_this_machine(guess_split_url(rest).host) || draft_has_brokered(draft, rest) ||
+        bool is_open = leads_to_this_machine(rest) || draft_has_brokered(draft, rest) ||
                        (kind < NAME_SURE && (!entry.is_strict || names_registry(entry.name)));
 
         if (is_open)
@@ -347,6 +361,11 @@ void sift_text(struct stand_in_draft *draft, struct span text, enum sift_level l
         if (follows_scheme || key_shapes_find_key(word, &key) || is_secret_word(before, word, level)) {
             word.len += span_eat_all(&rest, "=").len;
             hide_part(draft, SPAN(""), without_last(word, "."));
+        } else if (span_starts(word, "-p") && word.len > 2 &&
+                   span_contains(span_skip(before, before.len - MIN(before.len, 128)), SPAN("mysql"))) {
+            /* Its password is glued to the flag. */
+            rest = span_after(text, span_head(word, 2));
+            hide_part(draft, SPAN(""), span_take_until(&rest, SPACES "\"')"));
         } else if (eat_slashes(&rest)) {
             sift_url(draft, word, span_take_until(&rest, SPACES "\""), level);
         } else if (!sift_pair(draft, word, &rest, level,

@@ -41,6 +41,7 @@ struct mask_window {
 struct mask_pass {
     size_t stride; /* 0 if no form takes this pass */
     bool may_have[256];
+    bool has_any_shape; /* some of its windows are neither hex nor ASCII in UTF-16 */
 };
 
 struct value_mask {
@@ -159,6 +160,18 @@ static void widen_alphabet(struct mask_pass *pass, struct span text)
             ascii_is_alnum((char)byte) || ascii_in((char)byte, common) || (has_other && !ascii_in((char)byte, " \n"));
 }
 
+/* Whether eight bytes are all digits of hex, or might be ASCII in UTF-16. */
+static inline bool has_wide_shape(const char *bytes)
+{
+    const uint64_t ones = 0x0101010101010101ULL, even = 0x00ff00ff00ff00ffULL, tops = ones * 0x80;
+    uint64_t word = load(bytes), low = word & ~tops, letters = low | ones * 0x20;
+    /* Adding 0x80 - N sets a byte's top bit if it is at least N. */
+    uint64_t hex = ((low + ones * (0x80 - '0')) & ~(low + ones * (0x80 - '9' - 1))) |
+                   ((letters + ones * (0x80 - 'a')) & ~(letters + ones * (0x80 - 'f' - 1)));
+
+    return (hex & tops) == tops || !(word & even) != !(word & ~even);
+}
+
 /* Chooses a form's pass, and where its windows start. */
 static void place_form(struct value_mask *mask, struct mask_form *form)
 {
@@ -178,6 +191,8 @@ static void place_form(struct value_mask *mask, struct mask_form *form)
     form->first_window = is_random ? start : MIN(shape->random_end ? start : inner_end, inner_end - window);
     pass->stride = pass->stride ? MIN(pass->stride, room) : room;
     widen_alphabet(pass, span_make(form->from + form->first_window, window + room - 1));
+    for (size_t at = 0; at + sizeof(uint64_t) < window + room; at++)
+        pass->has_any_shape |= !shape->is_wide || !has_wide_shape(form->from + form->first_window + at);
     mask->longest = MAX(mask->longest, shape->len);
 }
 
@@ -335,29 +350,34 @@ static inline __attribute__((always_inline)) bool search_range(const struct valu
     return false;
 }
 
+static inline bool has_form_bytes(const struct mask_pass *pass, const char *bytes, size_t len)
+{
+    bool has = true;
+
+#pragma GCC unroll 16
+    for (size_t i = 0; i < len; i++)
+        has &= pass->may_have[(uint8_t)bytes[i]];
+    return has;
+}
+
 static inline __attribute__((always_inline)) bool search_pass(const struct value_mask *mask, struct span text,
                                                               size_t index, struct mask_matches *matches)
 {
     const struct mask_pass *pass = &mask->passes[index];
-    const uint8_t *bytes = (const uint8_t *)text.data;
-    size_t window = window_lengths[index], half = window / 2;
+    size_t window = window_lengths[index], block = MIN(window / 2, sizeof(uint64_t)), step = window - block + 1;
+    bool goes_by_shape = block == sizeof(uint64_t) && !pass->has_any_shape;
 
-    if (pass->stride == 0 || pass->stride >= STRIDE_FAST_BYTES)
+    if (pass->stride == 0 || pass->stride >= (goes_by_shape ? step / 2 : STRIDE_FAST_BYTES))
         return pass->stride && search_range(mask, text, 0, text.len, window, pass->stride, matches);
 
-    /* Every window covers a whole block of half its length, so only windows around a block of form bytes count. */
-    for (size_t block = 0, at = 0; block + half <= text.len; block += half) {
-        bool may_match = true;
-
-#pragma GCC unroll 16
-        for (size_t i = 0; i < half; i++)
-            may_match &= pass->may_have[bytes[block + i]];
-        if (!may_match)
+    /* Each window covers exactly one of these blocks, and is tried only if that could be a part of a form. */
+    for (size_t at = 0; at + block <= text.len; at += step) {
+        if (!(goes_by_shape ? has_wide_shape(text.data + at) : has_form_bytes(pass, text.data + at, block)))
             continue;
-        at = MAX(at, block - MIN(block, half - 1));
-        if (search_range(mask, text, at, MIN(block + window, text.len), window, 1, matches))
+
+        size_t first = (at - MIN(at, step - 1) + pass->stride - 1) / pass->stride * pass->stride;
+        if (search_range(mask, text, first, MIN(at + window, text.len), window, pass->stride, matches))
             return true;
-        at = block + 1;
     }
     return false;
 }

@@ -46,6 +46,9 @@ static const struct {
       "\"esbenp.prettier-vscode\", \"allow\": [\"Bash(gh auth token:*)\", \"Bash(npm run test:e2e)\"],"
       "\"typescript.preferences.importModuleSpecifierEnding\": \"minimal\", /* a note */}" },
     { LAX(FORMAT_JSON), "mine\n" },
+    { LAX(FORMAT_JSON), "{\"minipass\": \"^7.0\", \"env\"\n:\n{\"A\": \"«word»\"}, \"run\": \"mysql -p«word» db\"}" },
+    { FORMAT_ENV, "A=http://localhost:3000,http://[::1]:80\nB=localhost,127.0.0.1\nC=file:./dev.db\nDEBUG=app:*\n"
+                  "NODE_OPTIONS=--max-old-space-size=4096\nD=http://«localhost,https://a.test/x»\n" },
     { LAX(FORMAT_JSON), "[{\"name\": \"DB_PASSWORD\", \"value\": \"«word»\"}, \"https:\\/\\/me:«pw»@a.test\\/\"]" },
     { FORMAT_YAML, "---\nbase: &base\n  port: 80 # a note\n  user: «me»\n  key: |\n    «one\n    two»\n  list:\n"
                    "  - «word»\n  - '«it''s»'\n  flow: {a: «b», c: [«d»]}\n  long: «one\n    two»\nother: *base\n"

@@ -50,6 +50,8 @@ static void test_each_form_becomes_that_form_of_the_placeholder(void **state)
         { KEY, KEYS_PLACEHOLDER },
         { "correct horse battery", "AAAAbbbbCCCCddddEEEEf" },
         { "twelve-bytes", "AAAAbbbbCCCC" },
+        { "Zq7Xw2Lk9Vb4Nc8Rt1", "AAAAbbbbCCCCddddEE" },
+        { "Zq7Xw2Lk9Vb4Nc8Rt1Ym", "AAAAbbbbCCCCddddEEEE" },
         { "x9$Kq2!vLp0#Zr7&", "AAAAbbbbCCCCdddd" },
     };
 
@@ -64,6 +66,33 @@ static void test_each_form_becomes_that_form_of_the_placeholder(void **state)
             encode(&expected, (int)(i / 40), i % 40, pairs[row][1]);
             check(masked(mask, &text, NULL) == 1, "row %zu, case %zu", row, i);
             assert_holds(&text, buf_span(&expected));
+        }
+        value_mask_free(mask);
+    }
+}
+
+/* Each length and alphabet gives the search other windows and strides. */
+static void test_random_values_are_found_at_any_offset(void **state)
+{
+    static const char *const alphabets[] = { "0123456789abcdef", "ab", "abcxyzABCXYZ0189+/", "aZ9!\"#$%&'()*<>?\\~" };
+    uint64_t seed = 1;
+
+    for (size_t round = 0; round < 60 * COUNT(alphabets); round++) {
+        const char *alphabet = alphabets[round % COUNT(alphabets)];
+        char value[80] = "";
+
+        for (size_t i = 0; i < 12 + round / COUNT(alphabets); i++) {
+            seed = seed * 6364136223846793005ULL + 1442695040888963407ULL;
+            value[i] = alphabet[(seed >> 33) % strlen(alphabet)];
+        }
+
+        struct value_mask *mask =
+            mask_of((const char *[]){ value, KEYS_PLACEHOLDER, KEY, KEYS_PLACEHOLDER }, 1 + round % 3 / 2);
+        for (size_t i = 0; i < (size_t)ENCODING_COUNT * 40; i++) {
+            AUTO_BUF struct buf text = { 0 };
+
+            encode(&text, (int)(i / 40), i % 40, value);
+            check(masked(mask, &text, NULL) == 1, "%s, case %zu", value, i);
         }
         value_mask_free(mask);
     }
@@ -176,6 +205,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_each_form_becomes_that_form_of_the_placeholder),
+        cmocka_unit_test(test_random_values_are_found_at_any_offset),
         cmocka_unit_test(test_escaped_values_are_found),
         cmocka_unit_test(test_a_part_or_a_short_value_is_left_alone),
         cmocka_unit_test(test_overlaps_are_masked_alike_in_any_window),

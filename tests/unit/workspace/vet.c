@@ -72,7 +72,7 @@ static void test_harmless_changes_come_through_in_the_hosts_own_text(void **stat
           USERS BRANCH("new", "origin", "old") "\tdescription = a \\\"b\\\"\n",
           GONE USERS
           "[branch \"new\"]\n\tremote = origin\n\tdescription = \"a \\\"b\\\"\"\n\tmerge = refs/heads/old\n" },
-        { GONE USERS, NULL, USERS BRANCH("old", "origin", "old"), GONE USERS BRANCH("old", "origin", "old") },
+        { GONE USERS, NULL, USERS BRANCH("old", "origin", "old"), USERS BRANCH("old", "origin", "old") },
         { "", "", "[submodule \"a/b\"]\nactive=true\nurl=./up.git\nupdate=!x\n",
           "[submodule \"a/b\"]\n\turl = ./up.git\n\tactive = true\n" },
     };
