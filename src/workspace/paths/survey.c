@@ -381,7 +381,7 @@ static int enter_known(struct survey *survey, const char *path, struct known_fol
     /* No folder may count as known while what it led to is not. */
     strv_free(&survey->queue);
     survey_forget(survey, "/");
-    return r;
+    return error_code(r);
 }
 
 int survey_enter(struct survey *survey, const char *folder, struct path_place *out)
