@@ -316,11 +316,25 @@ int hushbox_sandbox_list_files(struct hushbox_sandbox *sandbox, const char *path
 
 /* Saves its files, for the option "from". A guest that runs is paused meanwhile. */
 int hushbox_sandbox_snapshot(struct hushbox_sandbox *sandbox, const char *name, struct hushbox_error *error);
-/* For a :cow workspace. Both write a report to `out_fd`, and take HUSHBOX_JSON; then HUSHBOX_BRIEF, and HUSHBOX_FORCE.
- * After a diff, an apply refuses changes that differ from what that showed.
- */
+/* As hushbox_diff() and hushbox_apply() with the sandbox's name and no paths. */
 int hushbox_sandbox_diff(struct hushbox_sandbox *sandbox, unsigned flags, int out_fd, struct hushbox_error *error);
 int hushbox_sandbox_apply(struct hushbox_sandbox *sandbox, unsigned flags, int out_fd, struct hushbox_error *error);
+
+/*
+ * A run's held files, and its changes to a :cow workspace. `name` is a sandbox's name or a run's id; NULL means the
+ * latest run in the current folder. `paths` ends with NULL, or is NULL for all. `spec` may be NULL, and gives a
+ * listener.
+ */
+
+/* Writes a report to `out_fd`. Takes HUSHBOX_JSON and HUSHBOX_BRIEF. */
+int hushbox_diff(const struct hushbox_spec *spec, const char *name, const char *const *paths, unsigned flags,
+                 int out_fd, struct hushbox_error *error);
+/* Takes HUSHBOX_JSON and HUSHBOX_FORCE. After a diff, it refuses changes that differ from what that showed. */
+int hushbox_apply(const struct hushbox_spec *spec, const char *name, const char *const *paths, unsigned flags,
+                  int out_fd, struct hushbox_error *error);
+/* -EBUSY for the :cow changes of a guest that runs. */
+int hushbox_discard(const struct hushbox_spec *spec, const char *name, const char *const *paths,
+                    struct hushbox_error *error);
 
 /* The store. A `spec` here may be NULL; it gives a listener and, for a pull, HUSHBOX_OPTION_PULL options. */
 

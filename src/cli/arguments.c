@@ -174,6 +174,7 @@ int arguments_parse(char **argv, struct invocation *out)
 
         if (flags_ended || word[0] != '-' || !word[1]) {
             argv[out->operand_count++] = word;
+            out->before_dashes += !flags_ended;
             flags_ended |= command->runs_command && !parser.failed && out->operand_count > command->min_operands;
         } else if (strcmp(word, "--") == 0) {
             flags_ended = true;

@@ -32,7 +32,8 @@ struct invocation {
     unsigned flags;                 /* the library's flags that the given switches stand for */
     char **operands;                /* ends with NULL */
     int operand_count;
-    char *text; /* the result, which finish() prints and frees; or NULL */
+    int before_dashes; /* how many of the operands came before "--" */
+    char *text;        /* the result, which finish() prints and frees; or NULL */
     struct hushbox_error error;
 };
 

@@ -256,16 +256,6 @@ static int update(struct invocation *invocation, struct hushbox_sandbox *sandbox
     return hushbox_sandbox_update(sandbox, invocation->spec, HUSHBOX_WIPE_ENVIRONMENT, &invocation->error);
 }
 
-static int diff(struct invocation *invocation, struct hushbox_sandbox *sandbox)
-{
-    return hushbox_sandbox_diff(sandbox, invocation->flags, STDOUT_FILENO, &invocation->error);
-}
-
-static int apply(struct invocation *invocation, struct hushbox_sandbox *sandbox)
-{
-    return hushbox_sandbox_apply(sandbox, invocation->flags, STDOUT_FILENO, &invocation->error);
-}
-
 static int snapshot(struct invocation *invocation, struct hushbox_sandbox *sandbox)
 {
     return hushbox_sandbox_snapshot(sandbox, invocation->operands[1], &invocation->error);
@@ -377,6 +367,52 @@ static int command_remove(struct invocation *invocation)
 static int command_each(struct invocation *invocation)
 {
     return act_on_each(invocation, invocation->operands, invocation->command->act, false);
+}
+
+/* The commands that act on what a run has left: [NAME] [-- PATH...] */
+
+struct run_operands {
+    const char *name; /* NULL for the latest run */
+    const char *const *paths;
+};
+
+/* Returns 0, or the exit status of a refusal. */
+static int take_run_operands(const struct invocation *invocation, struct run_operands *out)
+{
+    *out = (struct run_operands){ invocation->before_dashes ? invocation->operands[0] : NULL,
+                                  (const char *const *)invocation->operands + invocation->before_dashes };
+    if (invocation->before_dashes > 1 || (out->name && (strchr(out->name, '/') || out->name[0] == '.')))
+        return refuse("paths go after --, as in 'hushbox %s [NAME] -- PATH...'", invocation->command->name);
+    return 0;
+}
+
+static int command_diff(struct invocation *invocation)
+{
+    struct run_operands run;
+    int status = take_run_operands(invocation, &run);
+
+    return status ? status
+                  : finish(invocation, hushbox_diff(invocation->spec, run.name, run.paths, invocation->flags,
+                                                    STDOUT_FILENO, &invocation->error));
+}
+
+static int command_apply(struct invocation *invocation)
+{
+    struct run_operands run;
+    int status = take_run_operands(invocation, &run);
+
+    return status ? status
+                  : finish(invocation, hushbox_apply(invocation->spec, run.name, run.paths, invocation->flags,
+                                                     STDOUT_FILENO, &invocation->error));
+}
+
+static int command_discard(struct invocation *invocation)
+{
+    struct run_operands run;
+    int status = take_run_operands(invocation, &run);
+
+    return status ? status
+                  : finish(invocation, hushbox_discard(invocation->spec, run.name, run.paths, &invocation->error));
 }
 
 /* The commands for images, snapshots and volumes. The first word of each says which. */
@@ -589,6 +625,7 @@ static int command_manual(struct invocation *invocation)
 #define EACH(action) .run = command_each, .act = (action)
 #define ONE .min_operands = 1, .max_operands = 1, .operands = OPERANDS_SANDBOXES
 #define MANY .min_operands = 1, .max_operands = ANY_NUMBER, .operands = OPERANDS_SANDBOXES
+#define OF_RUN .max_operands = ANY_NUMBER, .operands = OPERANDS_SANDBOXES
 #define FOLLOW_FLAG { "follow", 'f', NULL, "go on until the sandbox stops", HUSHBOX_FOLLOW }
 #define LISTS .run = command_list_stored, .flags = { JSON_FLAG, { "quiet", 'q', NULL, "print only names", HUSHBOX_BRIEF } }
 #define REMOVES .min_operands = 1, .max_operands = ANY_NUMBER, .run = command_remove_stored
@@ -640,13 +677,16 @@ static const struct cli_command commands[] = {
     { "cp", "NAME:PATH PATH | PATH NAME:PATH", "Copy a file or a folder out or in; '-' is one file on stdout or stdin",
       "hushbox cp dev:/src/dist .", .min_operands = 2, .max_operands = 2, .run = command_cp,
       .flags = { { "recursive", 'r', NULL, "accepted from habit: folders are always copied whole" } } },
-    { "diff", "[--brief] [--json] NAME", "Show the changes to a :cow workspace",
-      "hushbox diff agent", ONE, EACH(diff),
+    { "diff", "[--brief] [--json] [NAME] [-- PATH...]",
+      "Show held files and :cow changes (default: of the latest run here)",
+      "hushbox diff agent", OF_RUN, .run = command_diff,
       .flags = { JSON_FLAG, { "brief", 0, NULL, "one line for each path", HUSHBOX_BRIEF } } },
-    { "apply", "[--force] [--json] NAME", "Write the changes to a :cow workspace back to its folder",
-      "hushbox apply agent", ONE, EACH(apply),
+    { "apply", "[--force] [--json] [NAME] [-- PATH...]", "Write held files and :cow changes to the host's folders",
+      "hushbox apply agent -- .vscode/tasks.json", OF_RUN, .run = command_apply,
       .flags = { JSON_FLAG,
                  { "force", 'f', NULL, "overwrite what has changed there, and keep a copy", HUSHBOX_FORCE } } },
+    { "discard", "[NAME] [-- PATH...]", "Drop held files and :cow changes",
+      "hushbox discard -- .git/hooks", OF_RUN, .run = command_discard },
     { "snapshot create", "NAME SNAPSHOT", "Save a sandbox's files, to start others from",
       "hushbox snapshot create dev ready", .min_operands = 2, .max_operands = 2, .operands = OPERANDS_SANDBOXES,
       .run = command_snapshot },

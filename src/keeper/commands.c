@@ -13,6 +13,7 @@ enum command_state {
     COMMAND_RUNNING,
     COMMAND_TIMED_OUT, /* it has been asked to end, and is killed at `deadline_ms` */
     COMMAND_SYNCING,   /* `outcome` is known, and waits until the changes to the workspace have come back */
+    COMMAND_REVIEWED,  /* `outcome` waits for the line that names the held files */
     COMMAND_HELD,      /* `outcome` waits until all the output has come from a tunnelled guest */
     COMMAND_TOLD,
 };
@@ -28,6 +29,7 @@ struct keeper_command {
     uint64_t deadline_ms, earlier_memory_kills;
     uint64_t output_deadline_ms; /* for the output of an ended command with --timeout, in a tunnelled guest */
     struct sync_ticket ticket;
+    uint64_t held_ticket;
     struct outcome outcome;
 };
 
@@ -320,6 +322,11 @@ static void tell_outcome(struct sandbox *sandbox, struct keeper_command *command
 
 static void announce_end(struct sandbox *sandbox, struct keeper_command *command)
 {
+    if (command->state != COMMAND_REVIEWED && !(command->launch_flags & LAUNCH_BUILTIN) &&
+        (command->held_ticket = held_watch_ask(sandbox))) {
+        command->state = COMMAND_REVIEWED;
+        return;
+    }
     network_catch_up(sandbox);
     view_link_hear(sandbox);
     if (!(command->launch_flags & LAUNCH_BUILTIN)) {
@@ -561,6 +568,8 @@ static void attend(struct sandbox *sandbox)
                 command->outcome = (struct outcome){ HUSHBOX_REASON_REFUSED, HUSHBOX_EXIT_REFUSED, copy->error };
             announce_end(sandbox, command);
         }
+        if (command->state == COMMAND_REVIEWED && held_watch_has_served(sandbox, command->held_ticket))
+            announce_end(sandbox, command);
         if (command->state == COMMAND_HELD && !has_open_output(&sandbox->channel, command->id))
             tell_outcome(sandbox, command);
         if (command->state == COMMAND_TOLD && command->has_exited && !is_timed)

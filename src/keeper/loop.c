@@ -74,11 +74,12 @@ static void wind_down(struct sandbox *sandbox)
 {
     life_conclude(&sandbox->life, &(struct outcome){ HUSHBOX_REASON_EXITED });
     channel_wind_down(&sandbox->channel);
+    held_watch_finish(sandbox);
 }
 
 static bool has_logged(struct sandbox *sandbox)
 {
-    return sandbox->records.tap_count == 0;
+    return sandbox->records.tap_count == 0 && held_watch_is_idle(sandbox);
 }
 
 static bool has_delivered(struct sandbox *sandbox)

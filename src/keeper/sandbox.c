@@ -10,9 +10,9 @@
  * let go.
  */
 static const struct loop_part *const parts[] = {
-    &sync_part,   &upkeep_part,   &tunnel_part,   &streams_part,  &network_part,
-    &view_part,   &listener_part, &records_part,  &refresh_part,  &clients_part,
-    &frames_part, &ports_part,    &commands_part, &presence_part, NULL,
+    &sync_part,     &upkeep_part,   &tunnel_part,   &streams_part, &network_part, &view_part,
+    &listener_part, &records_part,  &refresh_part,  &clients_part, &frames_part,  &ports_part,
+    &held_part,     &commands_part, &presence_part, NULL,
 };
 
 static void sandbox_free(struct sandbox *sandbox)
@@ -23,6 +23,7 @@ static void sandbox_free(struct sandbox *sandbox)
     commands_end(sandbox);
     ports_close(sandbox);
     tunnel_close(sandbox);
+    held_watch_free(sandbox);
     records_free(sandbox);
     guest_free(&sandbox->guest);
     channel_free(&sandbox->channel);
@@ -45,7 +46,8 @@ static int start_guest(struct sandbox *sandbox, struct error *error)
     int r;
 
     if ((r = commands_check_main(sandbox, error)) < 0 || (r = guest_link_start(sandbox, error)) < 0 ||
-        (r = tunnel_start(sandbox, error)) < 0 || (r = network_start(sandbox, error)) < 0)
+        (r = held_watch_start(sandbox, error)) < 0 || (r = tunnel_start(sandbox, error)) < 0 ||
+        (r = network_start(sandbox, error)) < 0)
         return r;
     if ((r = provision_guest(&sandbox->guest, &sandbox->channel, &sandbox->commands.environment)) < 0)
         return error_set(error, r, "prepare the guest");
@@ -98,6 +100,7 @@ int sandbox_run(int control_fd, struct spec *spec, struct control_run *run, stru
         .channel.fd = -1,
         .clients.listener_fd = -1,
         .network = { .gateway = GATEWAY_LINK_INIT, .audit_fd = fd_take(&run->audit_fd) },
+        .held.job.child = HELPER_INIT("its review"),
         .presence.record_fd = -1,
         .refresh.reader.child = HELPER_INIT("its reader"),
         .tunnel.fd = -1,

@@ -4,6 +4,7 @@
 #include "keeper/clients.h"
 #include "keeper/commands.h"
 #include "keeper/guest_link.h"
+#include "keeper/held_watch.h"
 #include "keeper/network.h"
 #include "keeper/ports.h"
 #include "keeper/presence.h"
@@ -33,6 +34,7 @@ struct sandbox {
     struct keeper_sync sync;
     struct tunnel tunnel;
     struct view_link view;
+    struct held_watch held;
     struct keeper_relay *relay; /* with LAUNCH_RELAY */
 };
 

@@ -1,8 +1,8 @@
 #include "lib/changes.h"
 
+#include "lib/review_request.h"
 #include "lib/stored_spec.h"
 #include "proto/tree_messages.h"
-#include "store/guest_writable.h"
 #include "store/unsaved_work.h"
 
 /* A sandbox under LOCK_CHANGING, which can neither start nor be removed, and the folder that it writes to. */
@@ -204,42 +204,28 @@ void fork_resume_source(struct paused_source *source)
     hushbox_sandbox_free(TAKE(source->sandbox));
 }
 
-static int review(struct hushbox_sandbox *sandbox, enum tree_type type, unsigned flags, int out_fd, struct error *error)
+int changes_review(struct hushbox_sandbox *sandbox, const struct review_request *request, struct error *error)
 {
     AUTO(locked_free) struct locked_sandbox locked = LOCKED_INIT;
-    AUTO_TREE_RESULT struct tree_result result = { 0 };
-    char path[PATH_MAX];
-    int r = lock_and_open(sandbox, &locked, error);
+    AUTO_WORK_PLACE struct work_place place = WORK_PLACE_INIT;
+    int r;
 
-    if (r < 0)
+    if ((r = lock_and_open(sandbox, &locked, error)) < 0 ||
+        (r = work_place_of_sandbox(&place, &locked.store, &locked.item, sandbox->folder_fd, locked.data_fd, error)) < 0)
         return r;
-    if (!unsaved_work_find_cow_workspace(&locked.item, path))
+    if (place.task.changes_fd < 0 && place.task.record_fd < 0)
         return error_refuse(error, "'%s' keeps no changes apart; make a sandbox with --workspace DIR:cow",
                             sandbox->name);
-
-    AUTO_CLOSE int workspace_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (workspace_fd < 0)
-        return error_set(error, -errno, "open the workspace %s", path);
-    if (type == TREE_APPLY && (r = guest_writable_record_folder(&sandbox->caller->spec, path, error)) < 0)
-        return r;
-
-    const struct tree_task task = { type,
-                                    locked.store.user,
-                                    sandbox->name,
-                                    flags,
-                                    sandbox->caller->spec.caller,
-                                    .folder_fd = sandbox->folder_fd,
-                                    .workspace_fd = workspace_fd,
-                                    .changes_fd = locked.data_fd,
-                                    .output_fd = out_fd };
     /* A diff may wait on a pager, and needs the sandbox neither paused nor locked. */
-    if (type == TREE_APPLY)
-        pause_guest(sandbox, &locked.pause);
-    else
+    if (request->type == TREE_DIFF)
         fd_close(&locked.lock_fd);
-    r = tree_call(&task, &result, error);
-    for (size_t i = 0; i < result.warnings.count; i++)
-        handle_notify(sandbox->caller, HUSHBOX_EVENT_WARNING, "%s", result.warnings.items[i]);
+    else
+        pause_guest(sandbox, &locked.pause);
+    r = review_request_run(request, sandbox->caller, &place, error);
+    builtin_free(&locked.pause);
+    /* While the sandbox is locked it cannot start, and so gain work that the note would not know of. */
+    if (r == 0 && request->type != TREE_DIFF)
+        review_request_note(&place, &place.record);
     return r;
 }
 
@@ -247,6 +233,7 @@ int changes_check_work(const struct hushbox_sandbox *sandbox, struct error *erro
 {
     AUTO_STORE struct store store = STORE_INIT;
     AUTO_ITEM struct item item = { 0 };
+    AUTO_WORK_PLACE struct work_place place = WORK_PLACE_INIT;
     char path[PATH_MAX];
     int r = sandbox->folder_fd < 0 ? -ENOENT : sandbox_read(sandbox, &store, &item, NULL, error);
 
@@ -254,21 +241,12 @@ int changes_check_work(const struct hushbox_sandbox *sandbox, struct error *erro
         return r == -ENOENT ? 0 : r;
     if (!sandbox_is_running(sandbox))
         return unsaved_work_check_stopped(&store, &item, sandbox->folder_fd, error);
-    if (!unsaved_work_find_cow_workspace(&item, path))
-        return faccessat(sandbox->folder_fd, FOLDER_UNFETCHED, F_OK, 0) == 0;
 
     /* If the keeper does not answer, 1 has the caller stop the sandbox and ask again. */
-    AUTO_CLOSE int data_fd = open_data(sandbox, NULL);
-    r = data_fd < 0 ? 0 : unsaved_work_check_changes(&store, &item, sandbox->folder_fd, data_fd, error);
-    return r < 0 ? r : 1;
-}
-
-int hushbox_sandbox_diff(struct hushbox_sandbox *sandbox, unsigned flags, int out_fd, struct hushbox_error *error)
-{
-    return review(sandbox, TREE_DIFF, flags & (HUSHBOX_JSON | HUSHBOX_BRIEF), out_fd, inner(error));
-}
-
-int hushbox_sandbox_apply(struct hushbox_sandbox *sandbox, unsigned flags, int out_fd, struct hushbox_error *error)
-{
-    return review(sandbox, TREE_APPLY, flags & (HUSHBOX_JSON | HUSHBOX_FORCE), out_fd, inner(error));
+    bool is_layered = unsaved_work_find_cow_workspace(&item, path);
+    AUTO_CLOSE int data_fd = is_layered ? open_data(sandbox, NULL) : -1;
+    if ((r = work_place_of_sandbox(&place, &store, &item, sandbox->folder_fd, data_fd, error)) < 0 ||
+        (r = unsaved_work_check_changes(&place, error)) < 0)
+        return r;
+    return is_layered || place.record.shares.count || faccessat(sandbox->folder_fd, FOLDER_UNFETCHED, F_OK, 0) == 0;
 }

@@ -1,5 +1,5 @@
 /*
- * What a named sandbox has written: saving it as a snapshot, forking it, and reviewing a :cow workspace's changes.
+ * What a named sandbox has written: saving it as a snapshot, forking it, and reviewing its changes.
  *
  * A fork's files become a layer that no snapshot names, so a fork that fails or is killed has nothing to undo: the next
  * sweep removes the layer. With --host, the other machine does the same for its own half of the sandbox.
@@ -7,6 +7,9 @@
 #pragma once
 
 #include "lib/process.h"
+#include "lib/review_request.h"
+
+int changes_review(struct hushbox_sandbox *sandbox, const struct review_request *request, struct error *error);
 
 /* Under LOCK_CHANGING: refuses as store/unsaved_work.h does. 1 if there are no changes yet, but the sandbox runs. */
 int changes_check_work(const struct hushbox_sandbox *sandbox, struct error *error);

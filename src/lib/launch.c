@@ -253,6 +253,9 @@ static int launch_in_store(struct hushbox_spec *handle, struct store *store, str
     span_copy(span_of(folder.name), spec->storage.folder, sizeof(spec->storage.folder));
     if (spec->storage.is_named && (launch->folder_fd = tree_open_folder(store->folders_fd, spec->storage.folder)) < 0)
         return error_set(error, launch->folder_fd, "open the sandbox's folder");
+    if (!spec->storage.is_named && spec->workspace_mode == WORKSPACE_COW &&
+        (r = take_baseline(spec, run.folder_fd, error)) < 0)
+        return r;
     if (spec->storage.is_named && (r = record(handle, launch, store, &run, &item, error)) < 0)
         return r;
     if ((r = start_keeper(handle, store, &run, launch, error)) < 0 && spec->storage.is_named) {

@@ -22,29 +22,40 @@ static const uint8_t fds_of_type[TREE_DONE] = {
     [TREE_REMOVE] = FOLDER,
     [TREE_COPY] = CHANGES | OUTPUT,
     [TREE_BASELINE] = FOLDER | WORKSPACE,
-    [TREE_DIFF] = FOLDER | WORKSPACE | CHANGES | OUTPUT,
-    [TREE_APPLY] = FOLDER | WORKSPACE | CHANGES | OUTPUT,
-    [TREE_FIND_WORK] = FOLDER | WORKSPACE | CHANGES,
+    [TREE_DIFF] = OUTPUT,
+    [TREE_APPLY] = OUTPUT,
     [TREE_SYNC] = FOLDER | WORKSPACE | CHANGES | INPUT | OUTPUT,
     [TREE_SERVE_COPY] = FOLDER | WORKSPACE | INPUT,
 };
 
+static unsigned optional_fds_of(uint32_t type)
+{
+    bool is_review = type == TREE_DIFF || type == TREE_APPLY || type == TREE_DISCARD || type == TREE_FIND_WORK;
+
+    return is_review ? FOLDER | WORKSPACE | CHANGES : 0;
+}
+
 void tree_task_put(struct message *out, const struct tree_task *task)
 {
     const int *const fds[] = TASK_FDS(task);
+    unsigned given = fds_of_type[task->type];
 
+    for (size_t i = 0; i < COUNT(fds); i++)
+        given |= *fds[i] < 0 ? 0 : optional_fds_of(task->type) & 1U << i;
     out->type = task->type;
+    wire_put_u8(&out->body, (uint8_t)given);
     body_put_string(&out->body, task->user);
     body_put_string(&out->body, task->name);
     wire_put_u32(&out->body, task->flags);
     wire_put_strv(&out->body, &task->caller);
     body_put_string(&out->body, task->workspace);
+    wire_put_strv(&out->body, &task->paths);
     wire_put_blob(&out->body, task->settings);
     body_put_string(&out->body, task->only);
     wire_put_u64(&out->body, task->values_id);
     wire_put_u8(&out->body, task->record_fd > 0);
     for (size_t i = 0; i < COUNT(fds); i++)
-        if (fds_of_type[task->type] & 1U << i)
+        if (given & 1U << i)
             message_add_copy(out, *fds[i]);
     if (task->record_fd > 0)
         message_add_copy(out, task->record_fd);
@@ -53,10 +64,11 @@ void tree_task_put(struct message *out, const struct tree_task *task)
 int tree_task_get(const struct message *message, struct reader *body, struct tree_task *out)
 {
     int *const fds[] = TASK_FDS(out);
-    unsigned wanted = message->type < COUNT(fds_of_type) ? fds_of_type[message->type] : 0;
+    unsigned wanted = wire_get_u8(body);
     size_t next = 0;
 
-    if (!wanted)
+    if (!message->type || message->type >= TREE_DONE ||
+        (wanted & ~optional_fds_of(message->type)) != fds_of_type[message->type])
         return -EPROTO;
     out->type = message->type;
     out->user = body_get_string(body, NAME_MAX);
@@ -64,6 +76,7 @@ int tree_task_get(const struct message *message, struct reader *body, struct tre
     out->flags = wire_get_u32(body);
     wire_get_strv(body, &out->caller);
     out->workspace = body_get_string(body, PATH_MAX - 1);
+    wire_get_strv(body, &out->paths);
     out->settings = wire_get_blob(body);
     out->only = body_get_string(body, NAME_MAX);
     out->values_id = wire_get_u64(body);
@@ -83,6 +96,8 @@ void tree_result_free(struct tree_result *result)
     strv_free(&result->warnings);
     buf_free(&result->due);
     buf_free(&result->stranded);
+    buf_free(&result->held);
+    buf_free(&result->digest);
     buf_free(&result->git_excludes);
     buf_free(&result->git_stand_ins);
 }
@@ -94,10 +109,12 @@ void tree_result_put(struct buf *out, const struct tree_result *result)
     wire_put_strv(out, &result->warnings);
     wire_put_blob(out, buf_span(&result->due));
     wire_put_blob(out, buf_span(&result->stranded));
+    wire_put_blob(out, buf_span(&result->held));
+    wire_put_blob(out, buf_span(&result->digest));
     wire_put_blob(out, buf_span(&result->git_excludes));
     wire_put_blob(out, buf_span(&result->git_stand_ins));
-    out->failed |=
-        result->due.failed || result->stranded.failed || result->git_excludes.failed || result->git_stand_ins.failed;
+    out->failed |= result->due.failed || result->stranded.failed || result->held.failed || result->digest.failed ||
+                   result->git_excludes.failed || result->git_stand_ins.failed;
 }
 
 int tree_result_get(struct span body, struct tree_result *out)
@@ -109,10 +126,12 @@ int tree_result_get(struct span body, struct tree_result *out)
     wire_get_strv(&reader, &out->warnings);
     buf_add(&out->due, wire_get_blob(&reader));
     buf_add(&out->stranded, wire_get_blob(&reader));
+    buf_add(&out->held, wire_get_blob(&reader));
+    buf_add(&out->digest, wire_get_blob(&reader));
     buf_add(&out->git_excludes, wire_get_blob(&reader));
     buf_add(&out->git_stand_ins, wire_get_blob(&reader));
     if (out->git_excludes.failed || out->git_stand_ins.failed || out->notices.failed || out->warnings.failed ||
-        out->due.failed || out->stranded.failed)
+        out->due.failed || out->stranded.failed || out->held.failed || out->digest.failed)
         return -ENOMEM;
     return body_end(&reader);
 }

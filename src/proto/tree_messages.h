@@ -14,7 +14,8 @@ enum tree_type {
     TREE_BASELINE,   /* records the workspace as it is */
     TREE_DIFF,       /* writes to `output_fd` how the sandbox's changes differ from the workspace */
     TREE_APPLY,      /* makes those changes in the workspace, and lists them likewise */
-    TREE_FIND_WORK,  /* only names the changes */
+    TREE_DISCARD,    /* drops them */
+    TREE_FIND_WORK,  /* only names them */
     TREE_SYNC,       /* copies the workspace to or from workspace/sync/server.h, over `input_fd` and `output_fd` */
     TREE_SERVE_COPY, /* is the server of TREE_SYNC on `input_fd`, for the copy `workspace_fd` */
 
@@ -29,14 +30,22 @@ enum {
     SYNC_WHOLE = 1 << 4, /* what git ignores is copied too */
 };
 
-/* The members are borrowed, but a get's caller must free `caller`. A type ignores the fields that it does not use. */
+/* Beside the flags of hushbox_diff() and hushbox_apply(). */
+enum {
+    REVIEW_RUNNING = 1 << 16,
+    REVIEW_RESTARTS = 1 << 17, /* the run is a named sandbox's */
+    REVIEW_IF_SHOWN = 1 << 18, /* do nothing unless there has been a diff */
+};
+
+/* The members are borrowed, but a get's caller must free the lists. A type ignores the fields that it does not use.
+ * A review takes -1 for the folders that its run lacks. With `changes_fd`, the workspace is :cow. */
 struct tree_task {
     enum tree_type type;
     const char *user;      /* the caller's name, for store/owners.h */
     const char *name;      /* the sandbox's, if it has one; for TREE_REMOVE, the folder's */
-    uint32_t flags;        /* SYNC_, or those of hushbox_sandbox_diff() and hushbox_sandbox_apply() */
+    uint32_t flags;        /* SYNC_ or REVIEW_ */
     struct strv caller;    /* as in the spec */
-    const char *workspace; /* for TREE_SYNC: its real path */
+    const char *workspace; /* its real path; may be empty for a review */
     struct span settings;  /* for TREE_SYNC: path_rules_put(), and to send, value_mask_put() */
     int folder_fd;         /* the sandbox's; for TREE_REMOVE, the folder of folders */
     int workspace_fd;
@@ -47,6 +56,8 @@ struct tree_task {
     /* For TREE_SYNC. */
     const char *only;   /* if not empty, the one entry of the workspace that is copied */
     uint64_t values_id; /* differs from an earlier sync's if the brokered values may */
+
+    struct strv paths; /* real: those that a review is about, or none for all */
 };
 
 void tree_task_put(struct message *out, const struct tree_task *task);
@@ -57,6 +68,7 @@ struct tree_result {
     uint64_t layer_bytes; /* for TREE_COPY */
     struct strv notices, warnings;
     struct buf due, stranded; /* for TREE_FIND_WORK: texts that name the paths to apply, and those that cannot be */
+    struct buf held, digest;  /* likewise: the held ones of both; and as for run_record_note_work() */
     struct buf git_excludes, git_stand_ins; /* for a TREE_SYNC that sends: see workspace/git/commit_guard.h */
 };
 

@@ -2,7 +2,7 @@
 
 #include "base/tree.h"
 #include "base/walk.h"
-#include "store/folder.h"
+#include "store/run_record.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -17,7 +17,7 @@ static int open_folder(int dir_fd, const char *name, bool makes)
 
 int held_folders_open(int record_fd, const char *path, bool makes)
 {
-    AUTO_CLOSE int all_fd = open_folder(record_fd, HELD_FOLDERS_NAME, makes);
+    AUTO_CLOSE int all_fd = open_folder(record_fd, RUN_RECORD_HELD, makes);
     AUTO_BUF struct buf named = { 0 };
     char name[17];
 
@@ -36,7 +36,7 @@ int held_folders_open(int record_fd, const char *path, bool makes)
 
 int held_folders_list(int record_fd, struct strv *paths)
 {
-    AUTO_CLOSE int all_fd = tree_open_folder(record_fd, HELD_FOLDERS_NAME);
+    AUTO_CLOSE int all_fd = tree_open_folder(record_fd, RUN_RECORD_HELD);
     AUTO_STRV struct strv names = { 0 };
     int r = all_fd < 0 ? all_fd : tree_list(all_fd, &names);
 

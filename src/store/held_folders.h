@@ -1,13 +1,11 @@
 /*
- * Where a run's record keeps its held files (workspace/record/held.h): below HELD_FOLDERS_NAME, a folder for each
+ * Where a run's record keeps its held files (workspace/record/held.h): below RUN_RECORD_HELD, a folder for each
  * shared folder. That has the shared folder's path, the guest's versions as FOLDER_CHANGES, and the notes on them.
  */
 #pragma once
 
 #include "base/fd.h"
 #include "base/strv.h"
-
-#define HELD_FOLDERS_NAME "held"
 
 /* The folder for the shared folder `path`: a descriptor, or a negative errno. Unless `makes`, that may be -ENOENT. */
 int held_folders_open(int record_fd, const char *path, bool makes);

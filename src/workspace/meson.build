@@ -2,13 +2,11 @@ common_sources += files('env/env_file.c', 'env/env_mask.c')
 inner_sources += files(
   'git/config.c', 'git/git.c', 'git/index.c', 'git/refs.c', 'guard_search.c', 'helper/copy_layer.c',
   'record/held.c', 'record/held_notes.c',
-  'review/baseline.c', 'review/commands.c', 'review/conflicts.c', 'review/content.c', 'review/kept_commits.c',
-  'review/path_list.c', 'review/report.c', 'review/review.c', 'review/unified.c', 'review/write.c',
-  'review/write_guard.c',
 )
 helpers += {'tree': {'main': files('helper/main.c')}}
 subdir('paths')
 subdir('sync')
+subdir('review')
 subdir('stand_in')
 inner_sources += files(
   'git/blob.c', 'git/commit_guard.c', 'git/hash.c', 'git/index_file.c', 'git/object_format.c', 'git/objects.c',

@@ -54,6 +54,7 @@ unit_tests = {
   'workspace/git_refs': {},
   'workspace/judge': {},
   'workspace/path_table': {},
+  'workspace/held': {},
   'workspace/shortage': {'link_args': scarce_memory + scarce_descriptors},
   'workspace/stand_in': {},
   'workspace/sync': {},

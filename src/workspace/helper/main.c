@@ -20,10 +20,9 @@ static int remove_folder(struct tree_request *request, struct error *error)
 }
 
 static int (*const performers[TREE_DONE])(struct tree_request *request, struct error *error) = {
-    [TREE_REMOVE] = remove_folder,       [TREE_COPY] = copy_layer_run,
-    [TREE_BASELINE] = baseline_scan_run, [TREE_DIFF] = review_run_diff,
-    [TREE_APPLY] = review_run_apply,     [TREE_SYNC] = sync_run,
-    [TREE_SERVE_COPY] = sync_run_server, [TREE_FIND_WORK] = review_run_find_work,
+    [TREE_REMOVE] = remove_folder,       [TREE_COPY] = copy_layer_run,        [TREE_BASELINE] = baseline_scan_run,
+    [TREE_DIFF] = review_run_diff,       [TREE_APPLY] = review_run_apply,     [TREE_SYNC] = sync_run,
+    [TREE_SERVE_COPY] = sync_run_server, [TREE_DISCARD] = review_run_discard, [TREE_FIND_WORK] = review_run_find_work,
 };
 
 static int serve(struct message *message, struct reader *body, struct error *error)
@@ -39,6 +38,7 @@ static int serve(struct message *message, struct reader *body, struct error *err
                           : message_send(PROCESS_CONTROL_FD, TREE_DONE, buf_span(&answer), NULL, 0);
     }
     strv_free(&request.task.caller);
+    strv_free(&request.task.paths);
     tree_result_free(&request.result);
     return r;
 }

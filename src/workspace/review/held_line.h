@@ -4,21 +4,23 @@
  */
 #pragma once
 
-#include "spec/spec.h"
+#include "store/run_record.h"
 
 struct held_line {
-    const struct spec *spec; /* borrowed, as are the next two */
-    const char *name;        /* what `diff` calls the run: the sandbox's name, or the record's id */
-    int record_fd;           /* negative if the run has no record */
-    uint64_t mark;           /* zero at first; see held_line_is_due() */
+    const struct spec *spec; /* borrowed, as is the next */
+    const struct run_record *record;
+    struct strv seen; /* what was held at the last look */
 };
 
+void held_line_free(struct held_line *state);
 /* Before the guest starts: makes the line that names what earlier runs in this workspace still hold. Starts nothing. */
 void held_line_start(struct held_line *state, struct buf *out);
-/* Whether anything has come to be held since the last call. A few system calls, so ask after each exec. */
+/* Whether anything has come to be held since the last call. One system call if nothing is held. */
 bool held_line_is_due(struct held_line *state);
+/* Whether held_line_make() is worth calling at the run's end. One system call. */
+bool held_line_may_have_text(const struct held_line *state);
 /*
- * Makes the line that names what this run holds. If there may be any such file, it waits for hushbox-tree, so call it
- * in a job (proto/job.h) unless `has_ended`, which means that nothing writes to the record any more.
+ * Makes the line that names what this run holds. It waits for hushbox-tree, so call it in a job (proto/job.h).
+ * `has_ended` means that nothing writes to the record any more, and has the record note its work.
  */
 void held_line_make(const struct held_line *state, bool has_ended, struct buf *out);

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "hushbox.h"
 #include "workspace/git/git.h"
+#include "workspace/review/rewrite.h"
 #include "workspace/review/unified.h"
 
 #include <inttypes.h>
@@ -37,6 +38,10 @@ struct diff_report {
     /* Counts the changes in a repository's own folder, since the last line about that folder. */
     struct span git_folder;
     size_t git_counts[COUNT(actions)];
+    /* The same for what git ignores, in all. */
+    struct span ignored;
+    struct path_list ignored_paths;
+    size_t ignored_counts[COUNT(actions)];
 };
 
 static const char *type_of(const struct change *change)
@@ -62,6 +67,7 @@ static void add_name(struct buf *out, const char *prefix, struct span name)
 {
     AUTO_BUF struct buf escaped = { 0 };
 
+    name = prefix[0] && span_starts(name, "/") ? span_skip(name, 1) : name;
     for (struct span rest = name; rest.len;) {
         size_t len = plain_len(rest);
 
@@ -79,10 +85,10 @@ static void add_name(struct buf *out, const char *prefix, struct span name)
     out->failed |= escaped.failed;
 }
 
-static void add_json(struct json_writer *json, const struct change *change)
+static void add_json(struct json_writer *json, const struct review *review, const struct change *change)
 {
     json_begin_object(json, NULL);
-    json_add_string(json, "path", change->path);
+    json_add_string(json, "path", review_show_path(review, change->path).text);
     json_add_string(json, "change", actions[change->action].word);
     json_add_string(json, "type", type_of(change));
     json_add_bool(json, "conflict", change->conflicts);
@@ -93,14 +99,18 @@ static void add_json(struct json_writer *json, const struct change *change)
 }
 
 /* A line of the list of changes, without its line end. */
-static void add_entry(struct buf *out, const char *prefix, const struct change *change)
+static void add_entry(struct diff_report *report, const char *prefix, const struct change *change)
 {
+    struct buf *out = &report->out;
+
     buf_printf(out, "%s%c ", prefix, actions[change->action].letter);
-    add_name(out, "", span_of(change->path));
+    add_name(out, "", span_of(review_show_path(report->review, change->path).text));
     if (S_ISDIR(change->guest.mode ? change->guest.mode : change->host.mode))
         buf_add_char(out, '/');
     if (change->omission)
         buf_printf(out, " (left out: %s)", omission_reason(change->omission));
+    else if (change->rewrite && change->is_partial)
+        buf_add_string(out, " (only its harmless settings; name it after -- to apply the rest)");
     if (change->conflicts)
         buf_add_string(out, " (conflict: changed on the host too)");
 }
@@ -307,7 +317,9 @@ static int add_file_patch(struct diff_report *report, const char *path, struct f
 
     if (!before.mode && !after.mode)
         return 0;
-    add_head(out, path, before, after);
+
+    struct shown_path shown = review_show_path(report->review, path);
+    add_head(out, shown.text, before, after);
     if (before.why_no_text || after.why_no_text)
         return add_binary_patch(report, path, before, after);
     if ((r = unified_add_hunks(&hunks, before.text, after.text, UNIFIED_MAX_STEPS)) < 0)
@@ -317,8 +329,8 @@ static int add_file_patch(struct diff_report *report, const char *path, struct f
         buf_add_string(out, after.mode ? "" : "index e69de29..0000000\n");
         return 0;
     }
-    add_side(out, "--- ", "a/", path, before);
-    add_side(out, "+++ ", "b/", path, after);
+    add_side(out, "--- ", "a/", shown.text, before);
+    add_side(out, "+++ ", "b/", shown.text, after);
     if (report->is_terminal)
         add_visibly(out, buf_span(&hunks));
     else
@@ -373,30 +385,54 @@ static int add_versions_as_comment(struct diff_report *report, const char *path,
     return r;
 }
 
+/* Reads the host's side, or of a file with values only its stand-in. Where that is not known, the side is empty. */
+static int read_hosts_version(const struct review *review, const struct change *change, struct buf *bytes,
+                              struct file_version *out)
+{
+    if (!change->values)
+        return read_version(review->workspace_fd, change->path, &change->host, bytes, out);
+
+    struct span text = change->rewrite ? buf_span(&change->rewrite->before) : SPAN("");
+    *out = (struct file_version){ change->host.mode, text, -1 };
+    out->why_no_text = text.len > UNIFIED_MAX_BYTES ? "large" : span_has(text, '\0') ? "binary" : NULL;
+    return 0;
+}
+
+/* Whether `git apply` must pass over the change's patch. Held files are all of a kind that it should not be given. */
+static bool is_only_comment(const struct review *review, const struct change *change)
+{
+    return change->conflicts || change->omission ||
+           (!review->is_held && (change->values || change->place.git_len || change->is_partial));
+}
+
 static int add_patch(struct diff_report *report, const struct change *change)
 {
     AUTO_BUF struct buf hosts = { 0 };
     AUTO_BUF struct buf guests = { 0 };
+    const struct review *review = report->review;
     const struct file_version none = { 0, SPAN("") };
     struct file_version before = none, after = none;
     struct buf *out = &report->out;
+    bool is_comment = is_only_comment(review, change);
     int r = 0;
 
-    if (!change->omission &&
-        (r = read_version(report->review->workspace_fd, change->path, &change->host, &hosts, &before)) == 0)
-        r = read_version(report->review->layer_fd, change->path, &change->guest, &guests, &after);
+    if ((!change->omission || change_is_nameable(change)) &&
+        (r = read_hosts_version(review, change, &hosts, &before)) == 0)
+        r = read_version(review->layer_fd, change->path, &change->guest, &guests, &after);
     if (r < 0 && r != -ESTALE)
         return r;
 
-    bool is_changing = r < 0 || !is_as_recorded(change, &after);
+    bool is_changing = r < 0 || !is_as_recorded(change, &after), has_patch = !is_comment && !change->values;
     const char *note = is_changing ? "still changing" : after.why_no_text ? after.why_no_text : before.why_no_text;
-    bool is_unshown = is_changing || (note && (report->is_terminal || change->conflicts));
-    if (note || change->omission || change->conflicts || S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) {
-        add_entry(out, "# ", change);
+    bool is_unshown = is_changing || (note && (report->is_terminal || !has_patch));
+    if (note || is_comment || change->values || S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) {
+        add_entry(report, "# ", change);
         if (note)
             buf_printf(out, " (%s%s)", note,
-                       is_unshown && !is_changing && !change->conflicts ? "; only a pipe or a file gets its patch"
-                                                                        : "");
+                       is_unshown && !is_changing && has_patch ? "; only a pipe or a file gets its patch" : "");
+        if (change->values && !change->omission)
+            buf_add_string(out, change->values == VALUES_KEPT ? " (a stand-in; apply puts its values back)"
+                                                              : " (the host's values are not shown)");
         if (!change->omission && change->guest.mode && (is_unshown || S_ISDIR(change->guest.mode)))
             buf_printf(out, " (mode %03o)", change->guest.mode & ACCESSPERMS);
         buf_add_char(out, '\n');
@@ -405,7 +441,7 @@ static int add_patch(struct diff_report *report, const struct change *change)
         report->changing = change->path;
     if (is_unshown)
         return 0;
-    return (change->conflicts ? add_versions_as_comment : add_versions)(report, change->path, before, after);
+    return (is_comment ? add_versions_as_comment : add_versions)(report, change->path, before, after);
 }
 
 static void sum_up_git(struct diff_report *report)
@@ -431,19 +467,47 @@ static void count_git(struct diff_report *report, const struct change *change)
     report->git_counts[change->action] += !S_ISDIR(change->guest.mode ? change->guest.mode : change->host.mode);
 }
 
+static void count_ignored(struct diff_report *report, const struct change *change)
+{
+    struct span top = span_head(span_of(change->path), change->ignored_len);
+    char path[PATH_MAX];
+
+    if (!span_equal(top, report->ignored) && span_copy(top, path, sizeof(path)))
+        path_list_add(&report->ignored_paths, path);
+    report->ignored = top;
+    report->ignored_counts[change->action]++;
+}
+
+static void sum_up_ignored(struct diff_report *report)
+{
+    const size_t *counts = report->ignored_counts;
+
+    if (report->ignored_paths.count)
+        buf_printf(&report->out, "# ignored by git, in %s: %zu added, %zu modified, %zu deleted\n",
+                   path_list_end(&report->ignored_paths), counts[ACTION_ADD], counts[ACTION_MODIFY],
+                   counts[ACTION_DELETE]);
+    report->out.failed |= report->ignored_paths.text.failed;
+}
+
 static int add_text(struct diff_report *report, const struct change *change, bool is_brief)
 {
     bool is_ordinary = !change->conflicts && !change->omission;
+    bool is_data = !report->review->is_held && !change->is_control && !change->values;
 
-    if (is_ordinary && change->is_implied)
+    if ((change->is_implied && (is_ordinary || change_is_nameable(change))) ||
+        (change->omission && change_is_boilerplate(change)))
         return 0;
-    if (is_ordinary && change->place.role != ROLE_PLAIN) {
+    if (is_ordinary && is_data && change->place.role != ROLE_PLAIN) {
         count_git(report, change);
         return 0;
     }
-    if (!is_brief && change->place.role == ROLE_PLAIN)
+    if (is_ordinary && is_data && change->ignored_len) {
+        count_ignored(report, change);
+        return 0;
+    }
+    if (!is_brief && (!is_data || change->place.role == ROLE_PLAIN))
         return add_patch(report, change);
-    add_entry(&report->out, is_brief ? "" : "# ", change);
+    add_entry(report, is_brief ? "" : "# ", change);
     buf_add_char(&report->out, '\n');
     return 0;
 }
@@ -455,33 +519,49 @@ static int flush(struct diff_report *report, struct error *error)
     return r < 0 ? error_set(error, r, "write the list of changes") : 0;
 }
 
-int review_report(const struct review *review, int output_fd, uint32_t flags, struct error *error)
+static int add_changes(struct diff_report *report, struct json_writer *json, uint32_t flags, struct error *error)
 {
-    struct diff_report report = { review, output_fd, .is_terminal = isatty(output_fd), .git_folder = SPAN("") };
+    const struct review *review = report->review;
+    int r = 0;
+
+    for (size_t i = 0; i < review->count && r == 0; i++) {
+        const struct change *change = &review->changes[i];
+
+        if (change->action == ACTION_NONE || change->omission == OMIT_UNASKED)
+            continue;
+        if (flags & HUSHBOX_JSON)
+            add_json(json, review, change);
+        else if ((r = helper_is_abandoned() ? -ECANCELED : add_text(report, change, flags & HUSHBOX_BRIEF)) < 0)
+            r = review_fail(error, r, "show", change->path);
+        if (r == 0 && buf_len(&report->out) >= FLUSH_BYTES)
+            r = flush(report, error);
+    }
+    sum_up_git(report);
+    return r;
+}
+
+int review_report(const struct review *reviews, size_t count, int output_fd, uint32_t flags, struct error *error)
+{
+    struct diff_report report = { NULL, output_fd, .is_terminal = isatty(output_fd), .git_folder = SPAN(""),
+                                  .ignored = SPAN("") };
     struct json_writer json = { &report.out, .breaks_lines = true };
     int r = 0;
 
     if (flags & HUSHBOX_JSON)
         json_begin_array(&json, NULL);
-    for (size_t i = 0; i < review->count && r == 0; i++) {
-        const struct change *change = &review->changes[i];
-
-        if (change->action == ACTION_NONE)
-            continue;
-        if (flags & HUSHBOX_JSON)
-            add_json(&json, change);
-        else if ((r = helper_is_abandoned() ? -ECANCELED : add_text(&report, change, flags & HUSHBOX_BRIEF)) < 0)
-            r = review_fail(error, r, "show", change->path);
-        if (r == 0 && buf_len(&report.out) >= FLUSH_BYTES)
-            r = flush(&report, error);
+    for (size_t i = 0; i < count && r == 0; i++) {
+        report.review = &reviews[i];
+        report.hash_len = 0;
+        r = add_changes(&report, &json, flags, error);
     }
     if (r == 0) {
-        sum_up_git(&report);
+        sum_up_ignored(&report);
         if (flags & HUSHBOX_JSON)
             json_end(&json);
         r = flush(&report, error);
     }
     buf_free(&report.out);
+    path_list_free(&report.ignored_paths);
     /* Without a failure, a patch that lacks a changing file would pass for whole. */
     return r == 0 && report.changing ? review_fail(error, -ESTALE, "show", report.changing) : r;
 }

@@ -4,4 +4,4 @@
 #include "workspace/review/review.h"
 
 /* HUSHBOX_JSON or HUSHBOX_BRIEF in `flags` chooses the form. */
-int review_report(const struct review *review, int output_fd, uint32_t flags, struct error *error);
+int review_report(const struct review *reviews, size_t count, int output_fd, uint32_t flags, struct error *error);

@@ -7,9 +7,12 @@
 #include "workspace/review/review.h"
 
 #include "base/fd.h"
+#include "base/path.h"
 #include "base/tree.h"
 #include "base/walk.h"
+#include "workspace/review/ignored.h"
 #include "workspace/review/kept_commits.h"
+#include "workspace/review/rewrite.h"
 #include "workspace/sync/transfer.h"
 
 #include <stdio.h>
@@ -19,12 +22,25 @@
 #define NUMBER(macro) QUOTE(macro)
 #define GIB ((uint64_t)1024 * MIB)
 
+struct change_counts {
+    size_t due, omitted;
+    size_t waiting; /* changes that a later apply can write, if they are named */
+};
+
+/* How a path stands to those that the command names. */
+enum naming {
+    NAMING_OUTSIDE,
+    NAMING_ABOVE,
+    NAMING_BELOW, /* or the command names none */
+    NAMING_EXACT,
+};
+
 /* The context of a walk of the layer, with the workspace as its other tree. */
 struct layer_scan {
     struct review *review;
     size_t entry_count, path_bytes;
     uint64_t file_bytes;
-    size_t due_count, omitted_count;
+    struct change_counts counts;
 };
 
 /* A folder that is being compared. */
@@ -32,7 +48,8 @@ struct scan_level {
     struct git_place parent_place, place;
     enum omission omission; /* of every change in the folder */
     bool is_opaque, is_in_the_way;
-    bool deletes; /* the guest deleted whatever the layer lacks */
+    bool is_control, is_named; /* of all in the folder, too */
+    bool deletes;              /* the guest deleted whatever the layer lacks */
 };
 
 static bool is_special(uint32_t mode)
@@ -78,6 +95,10 @@ static int sides_agree(const struct review *review, struct change *change, struc
 static int host_is_unchanged(const struct review *review, const struct change *change, struct digest *hosts,
                              const struct baseline_record *record)
 {
+    const struct held_note *note = held_notes_find(&review->notes, change->path);
+
+    if (note && S_ISREG(change->host.mode) && stamp_equal(&note->host, &change->host))
+        return 1;
     if (!record->stamp.mode)
         return !change->host.mode;
     /* A folder and a file cannot be swapped in one step, so an apply that was killed may have left neither. */
@@ -102,30 +123,115 @@ int review_host_has_changed(const struct review *review, const char *path)
     return r == -ENOENT ? 1 : r < 0 ? r : !r;
 }
 
-static enum omission choose_omission(const struct layer_scan *scan, const struct walk_folder *folder,
-                                     const struct change *change, const struct baseline_record *record)
+static enum naming naming_of(const struct review *review, const char *path)
 {
-    const struct scan_level *level = folder->context;
-    struct write_guard *write_guard = &scan->review->write_guard;
-    bool is_guests_own = record->is_applied && !change->conflicts;
+    enum naming naming = review->is_selective ? NAMING_OUTSIDE : NAMING_BELOW;
 
+    for (size_t i = 0; i < review->asked.count; i++) {
+        const char *asked = review->asked.items[i];
+
+        if (strcmp(path, asked) == 0)
+            return NAMING_EXACT;
+        if (!asked[0] || path_within(path, asked))
+            naming = NAMING_BELOW;
+        else if (path_within(asked, path))
+            naming = MAX(naming, NAMING_ABOVE);
+    }
+    return naming;
+}
+
+/* Why a folder cannot be entered. */
+static enum omission find_barrier(const struct walk_folder *folder, const struct change *change)
+{
     if ((S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) &&
         (folder->depth == WALK_MAX_DEPTH || strlen(change->path) + 1 + NAME_MAX >= PATH_MAX))
         return OMIT_DEEP;
-    if (change->host.is_mount)
-        return OMIT_MOUNT;
-    if (level->omission)
-        return level->omission;
-    if (!scan->review->gate && write_guard_forbids(write_guard, &level->place, change->path, change->guest.mode))
-        return OMIT_GIT;
+    return change->host.is_mount ? OMIT_MOUNT : OMIT_NOTHING;
+}
+
+/* Why a change cannot be written, whoever asks. */
+static enum omission find_obstacle(const struct walk_folder *folder, const struct change *change)
+{
+    const struct scan_level *level = folder->context;
+    enum omission barrier = find_barrier(folder, change);
+
+    if (barrier || level->omission)
+        return barrier ? barrier : level->omission;
     if (is_special(change->guest.mode) || is_special(change->host.mode))
         return OMIT_SPECIAL;
-    if (!scan->review->gate && mode_has_content(change->host.mode) && !is_guests_own &&
-        write_guard_hides(write_guard, change->path))
-        return OMIT_HIDDEN;
-    if (is_too_large(&change->guest))
-        return OMIT_LARGE;
-    return change->conflicts && scan->review->spares_conflicts ? OMIT_CONFLICT : OMIT_NOTHING;
+    return is_too_large(&change->guest) ? OMIT_LARGE : OMIT_NOTHING;
+}
+
+/* Sets `values`. The notes know of each stand-in that the guest read or that is held, and the guard of the rest. */
+static int weigh_values(struct review *review, struct change *change, const struct baseline_record *record)
+{
+    const struct held_note *note = held_notes_find(&review->notes, change->path);
+    bool is_known = !change->conflicts && (review->is_held || record->is_applied);
+
+    if (!S_ISREG(change->host.mode))
+        return 0;
+    if (note && note->is_stand_in)
+        return rewrite_restore(review, change, note);
+    if (!is_known && write_guard_hides(&review->write_guard, change->path))
+        change->values = change->conflicts ? VALUES_UNKNOWN : VALUES_LOST;
+    return 0;
+}
+
+/* Leaves out a :cow layer's control file unless it is named. A folder is decided by what is in it. */
+static int guard_control(struct review *review, const struct scan_level *level, struct change *change, bool is_vetted,
+                         enum naming naming)
+{
+    bool is_folder = S_ISDIR(change->guest.mode ? change->guest.mode : change->host.mode);
+
+    if (!change->is_control || naming == NAMING_EXACT || level->is_named ||
+        (is_folder && !mode_has_content(change->host.mode)))
+        return 0;
+
+    int r = is_vetted ? rewrite_vet(review, change) : 0;
+    if (r == 0 && change->action != ACTION_NONE)
+        change->omission = OMIT_GIT;
+    return MIN(r, 0);
+}
+
+/* Sets `omission` for what a guest may not change unasked. */
+static int guard_change(struct review *review, const struct scan_level *level, struct change *change,
+                        const struct baseline_record *record, enum naming naming)
+{
+    struct write_guard *guard = &review->write_guard;
+    struct path_verdict verdict = { 0 };
+    int r = review->is_held ? 0 : write_guard_judge(guard, change->path, change->guest.mode, &verdict);
+
+    if (r < 0)
+        return r;
+    if (verdict.writing == WRITING_REFUSED || verdict.reading == READING_HIDDEN) {
+        change->omission = level->place.role == ROLE_REFS ? OMIT_KEPT : OMIT_HIDDEN;
+        return 0;
+    }
+    change->is_control =
+        level->is_control ||
+        (!review->is_held && write_guard_forbids(guard, &level->place, change->path, change->guest.mode));
+    if ((r = weigh_values(review, change, record)) < 0 || (change->values && change->action == ACTION_NONE) ||
+        (r = guard_control(review, level, change, verdict.writing == WRITING_VETTED, naming)) < 0 || change->omission)
+        return r;
+    /* --force keeps a copy of what it overwrites, and hushbox keeps no copy of a secret. */
+    if (change->values == VALUES_UNKNOWN && review->forces)
+        change->omission = OMIT_OUTDATED;
+    else if (change->values == VALUES_LOST && naming != NAMING_EXACT && !review->forces)
+        change->omission = OMIT_VALUES;
+    return 0;
+}
+
+static int choose_omission(struct review *review, const struct walk_folder *folder, struct change *change,
+                           const struct baseline_record *record, enum naming naming)
+{
+    int r = 0;
+
+    change->omission = naming == NAMING_OUTSIDE ? OMIT_UNASKED : find_obstacle(folder, change);
+    if (!change->omission && !review->gate)
+        r = guard_change(review, folder->context, change, record, naming);
+    if (!change->omission && change->conflicts && review->spares_conflicts)
+        change->omission = OMIT_CONFLICT;
+    return r < 0 ? r : review->write_guard.shortage;
 }
 
 /* Sets `action` and `conflicts`. Returns 0 if the guest's file is as it was last applied, else 1 or an errno. */
@@ -144,7 +250,7 @@ static int compare(const struct review *review, struct change *change, const str
     if (r == 0) {
         change->action = !change->guest.mode ? ACTION_DELETE : change->host.mode ? ACTION_MODIFY : ACTION_ADD;
         r = host_is_unchanged(review, change, &hosts, record);
-        change->conflicts = r == 0;
+        change->conflicts = r == 0 && !(review->is_held && S_ISDIR(change->guest.mode) && !change->host.mode);
     }
     return r < 0 ? r : 1;
 }
@@ -157,7 +263,8 @@ static int open_side(int dir_fd, const char *name, const struct stamp *stamp, in
     return *out == -ENOENT || *out == -ENOTDIR ? -ESTALE : MIN(*out, 0);
 }
 
-static int descend(const struct walk_entry *entry, struct change *change, const struct baseline_record *record)
+static int descend(const struct walk_entry *entry, struct change *change, const struct baseline_record *record,
+                   enum naming naming)
 {
     const struct scan_level *parent = entry->folder->context;
     AUTO_CLOSE int layer_fd = -1;
@@ -180,23 +287,36 @@ static int descend(const struct walk_entry *entry, struct change *change, const 
         .is_opaque = change->is_opaque,
         .is_in_the_way = parent->is_in_the_way || mode_has_content(change->guest.mode),
         .deletes = change->clears,
+        .is_control = change->is_control,
+        /* Whoever names src/ does not mean a control file that lies in it, but whoever names .vscode/ does. */
+        .is_named = parent->is_named || (naming == NAMING_EXACT && (change->is_control || entry->name[0] == '.')),
     };
     return walk_into(entry, layer_fd, host_fd, &level);
 }
 
-/* A folder's own change depends on whether any change in it is due, or is left out. */
-static void conclude_folder(struct change *change, const struct baseline_record *record, bool has_due, bool has_omitted)
+/* A folder's own change depends on the changes in it, which `inner` counts. */
+static void conclude_folder(const struct scan_level *level, struct change *change, const struct baseline_record *record,
+                            enum naming naming, struct change_counts inner)
 {
-    if (!S_ISDIR(change->guest.mode) && has_omitted) {
+    bool is_asked = naming != NAMING_ABOVE,
+         is_allowed = !change->is_control || naming == NAMING_EXACT || level->is_named;
+
+    change->is_partial = inner.waiting;
+    if (!S_ISDIR(change->guest.mode) && inner.omitted) {
         if (change->guest.mode)
             change->omission = OMIT_OCCUPIED;
         else
             change->action = ACTION_NONE;
     }
     /* The host removed a folder that the guest only passed through. */
-    if (S_ISDIR(change->guest.mode) && change->guest.mode == record->stamp.mode && !has_due)
+    if (S_ISDIR(change->guest.mode) && change->guest.mode == record->stamp.mode && !inner.due)
         change->action = ACTION_NONE;
-    change->is_implied = has_due && change->action != ACTION_MODIFY;
+    /* A folder that is not wanted itself is still made for what is due in it. */
+    if (!change->omission && change->action != ACTION_NONE && !(is_asked && is_allowed) &&
+        !(inner.due && !S_ISDIR(change->host.mode)))
+        change->omission = is_asked ? OMIT_GIT : OMIT_UNASKED;
+    change->is_implied =
+        (inner.due || (change->omission == OMIT_GIT && inner.omitted)) && change->action != ACTION_MODIFY;
 }
 
 /* Appends a slot to the review's changes, before those of the folder's entries. -E2BIG past a limit. */
@@ -216,11 +336,24 @@ static int reserve(struct layer_scan *scan, const char *path, const struct chang
     return slot && (slot->path = strdup(path)) ? 0 : -ENOMEM;
 }
 
+static int scan_folder(struct layer_scan *scan, const struct walk_entry *entry, struct change *change,
+                       const struct baseline_record *record, enum naming naming)
+{
+    struct change_counts before = scan->counts, *now = &scan->counts;
+    int r = descend(entry, change, record, naming);
+
+    if (r == 0)
+        conclude_folder(entry->folder->context, change, record, naming,
+                        (struct change_counts){ now->due - before.due, now->omitted - before.omitted,
+                                                now->waiting - before.waiting });
+    return r;
+}
+
 static int scan_change(struct layer_scan *scan, const struct walk_entry *entry, struct change *change,
                        const struct baseline_record *record)
 {
     struct review *review = scan->review;
-    size_t at = review->count, due_count = scan->due_count, omitted_count = scan->omitted_count;
+    size_t at = review->count;
     int r = reserve(scan, walk_relative_path(entry->folder->walk), change);
 
     if (r < 0)
@@ -231,24 +364,39 @@ static int scan_change(struct layer_scan *scan, const struct walk_entry *entry, 
         return r;
     }
 
+    enum naming naming = naming_of(review, change->path);
     bool are_folders = S_ISDIR(change->guest.mode) && S_ISDIR(change->host.mode);
-    if (change->action != ACTION_NONE || are_folders)
-        change->omission = choose_omission(scan, entry->folder, change, record);
-    if (review->write_guard.shortage)
-        return review->write_guard.shortage;
-    if (change->omission == OMIT_MOUNT || change->omission == OMIT_DEEP) {
+
+    r = change->action != ACTION_NONE || are_folders ? choose_omission(review, entry->folder, change, record, naming)
+                                                     : 0;
+    if (change->omission == OMIT_MOUNT || change->omission == OMIT_DEEP ||
+        (change->omission == OMIT_UNASKED && are_folders && find_barrier(entry->folder, change))) {
         /* The folder is not entered, so anything in it may have changed. */
         change->action = change->action == ACTION_NONE ? ACTION_MODIFY : change->action;
-    } else if (change->omission ? are_folders : S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode)) {
-        if ((r = descend(entry, change, record)) < 0)
-            return r;
-        conclude_folder(change, record, scan->due_count > due_count, scan->omitted_count > omitted_count);
+    } else if (r == 0 && (change->omission ? are_folders : S_ISDIR(change->guest.mode) || S_ISDIR(change->host.mode))) {
+        r = scan_folder(scan, entry, change, record, naming);
     }
     change->conflicts &= change_is_due(change);
-    scan->due_count += change_is_due(change);
-    scan->omitted_count += change->omission && change->action != ACTION_NONE;
+    scan->counts.due += change_is_due(change);
+    scan->counts.omitted += change->omission && change->action != ACTION_NONE;
+    scan->counts.waiting += change->is_partial || change_is_nameable(change) || change->omission == OMIT_OUTDATED ||
+                            (change->omission == OMIT_UNASKED && change->action != ACTION_NONE);
     review->changes[at] = *change;
-    return 0;
+    return r;
+}
+
+/* What a held path started from. A folder needs no note: it is in the tree for the sake of what is in it. */
+static struct stamp held_base(const struct review *review, const char *path, const struct walk_entry *entry)
+{
+    const struct held_note *note = held_notes_find(&review->notes, path);
+    const struct listed *layer = entry->listed, *host = entry->other_listed;
+    bool is_folder = layer && S_ISDIR(layer->stamp.mode);
+
+    if (host && S_ISDIR(host->stamp.mode) && (is_folder || !note || S_ISDIR(note->host.mode)))
+        return is_folder ? layer->stamp : host->stamp;
+    if (note)
+        return note->host;
+    return is_folder && !host ? layer->stamp : (struct stamp){ 0 };
 }
 
 static bool is_own_draft(const struct review *review, const char *name)
@@ -279,6 +427,8 @@ static int visit_entry(struct walk *walk, const struct walk_entry *entry)
     if (!layer && !level->deletes && !(record->is_applied && record->stamp.mode))
         return 0;
     record->is_visited = true;
+    if (scan->review->is_held)
+        none.stamp = held_base(scan->review, walk_relative_path(walk), entry);
     if (change.is_whiteout && record->is_applied && !record->stamp.mode)
         return 0;
     if (layer && !change.is_whiteout)
@@ -335,13 +485,33 @@ int review_find_changes(struct review *review, struct error *error)
                             "folder, %zu MiB of names and %d GiB; remove what you do not need there",
                             walk_relative_path(&walk), REVIEW_MAX_ENTRIES, BASELINE_MAX_FOLDER_ENTRIES,
                             REVIEW_MAX_PATH_BYTES / MIB, REVIEW_MAX_TOTAL_GIB);
-    return r < 0 ? review_fail(error, r, "compare", walk_relative_path(&walk)) : kept_commits_spare(review, error);
+    if (r < 0)
+        return review_fail(error, r, "compare", review_show_path(review, walk_relative_path(&walk)).text);
+    if ((r = kept_commits_spare(review, error)) < 0 || !review->folds)
+        return r;
+    return (r = ignored_mark(review)) < 0 ? error_set(error, r, "find what git ignores") : 0;
+}
+
+struct shown_path review_show_path(const struct review *review, const char *path)
+{
+    struct shown_path shown;
+
+    snprintf(shown.text, sizeof(shown.text), "%s%s", review->prefix ? review->prefix : "", path);
+    return shown;
 }
 
 void review_free(struct review *review)
 {
-    while (review->count)
-        free(review->changes[--review->count].path);
+    FOR_EACH (struct change, change, review->changes, review->count) {
+        free(change->path);
+        rewrite_free(change->rewrite);
+    }
+    review->count = 0;
+    strv_free(&review->asked);
+    free(TAKE(review->folder));
+    free(TAKE(review->prefix));
+    held_notes_free(&review->notes);
+    held_close(TAKE(review->held));
     free(TAKE(review->changes));
     strv_free(&review->drafts);
     write_guard_free(&review->write_guard);
@@ -363,8 +533,8 @@ int review_fail(struct error *error, int code, const char *verb, const char *pat
 const char *omission_reason(enum omission omission)
 {
     static const char *const reasons[OMIT_COUNT] = {
-        [OMIT_GIT] = "git metadata, which could make your git run programs",
-        [OMIT_HIDDEN] = "an untracked file of credentials, as are hidden from the guest",
+        [OMIT_GIT] = "a control file, which your tools would obey; name it after -- to apply it",
+        [OMIT_HIDDEN] = "hidden from the guest, or hushbox's own",
         [OMIT_SPECIAL] = "a socket, FIFO or device",
         [OMIT_MOUNT] = "a mount point on the host",
         [OMIT_LARGE] = "larger than " NUMBER(REVIEW_MAX_FILE_GIB) " GiB",
@@ -372,19 +542,40 @@ const char *omission_reason(enum omission omission)
         [OMIT_OCCUPIED] = "replaces a folder that holds something which is left out",
         [OMIT_CONFLICT] = "changed on the host too",
         [OMIT_KEPT] = "where hushbox keeps the commits that lost a conflict",
+        [OMIT_VALUES] = "would lose values that the guest did not see; name it after -- to apply it",
+        [OMIT_OUTDATED] = "has credentials, and changed on the host too; merge it by hand, then discard it",
     };
 
     return reasons[omission];
 }
 
+bool change_is_boilerplate(const struct change *change)
+{
+    struct span path = span_of(change->path), name = span_take_last(&path, '/');
+
+    if (change->action != ACTION_ADD || change->place.git_len == 0)
+        return false;
+    if (S_ISDIR(change->guest.mode))
+        return span_is(name, "hooks");
+    return span_ends(path, "/hooks") && span_ends(name, ".sample");
+}
+
+static bool is_listed_under(const struct change *change, enum omission omission)
+{
+    if (change->rewrite && change->is_partial && !change->omission)
+        return omission == OMIT_GIT;
+    return change->action != ACTION_NONE && change->omission == omission && !change->is_implied &&
+           !change_is_boilerplate(change);
+}
+
 void review_list_omissions(const struct review *review, struct strv *warnings)
 {
-    for (enum omission omission = OMIT_NOTHING + 1; omission < OMIT_COUNT; omission++) {
+    for (enum omission omission = OMIT_NOTHING + 1; omission < OMIT_UNASKED; omission++) {
         AUTO_PATH_LIST struct path_list paths = { 0 };
 
         FOR_EACH (const struct change, change, review->changes, review->count)
-            if (change->action != ACTION_NONE && change->omission == omission)
-                path_list_add(&paths, change->path);
+            if (is_listed_under(change, omission))
+                path_list_add(&paths, review_show_path(review, change->path).text);
         if (paths.count)
             strv_printf(warnings, "left out %s: %s", path_list_end(&paths), omission_reason(omission));
         warnings->failed |= paths.text.failed;

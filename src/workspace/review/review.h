@@ -1,12 +1,14 @@
 /*
- * The changes that a guest made to a :cow workspace: what `diff` shows and `apply` writes.
+ * The changes that a guest made to one shared folder, here called the workspace: what `diff` shows and `apply` writes.
  *
- * The guest writes to a layer above the workspace. A review compares that layer with the workspace and the baseline,
- * and lists a change for each path that differs. A change is due unless the write guard or a limit leaves it out, which
- * its `omission` says. Finding the changes writes nothing. Sync uses a review too, for files from another machine.
+ * The guest's versions are in a layer above the workspace: a :cow layer, or a tree of held files. A review compares
+ * that layer with the workspace and with what both started from, which the baseline or the notes say. It lists a change
+ * for each path that differs. A change is due unless its `omission` says why it is left out. Finding the changes writes
+ * nothing. Sync uses a review too, for files from another machine.
  */
 #pragma once
 
+#include "workspace/record/held.h"
 #include "workspace/review/baseline.h"
 #include "workspace/review/path_list.h"
 #include "workspace/review/write_guard.h"
@@ -28,7 +30,18 @@ enum omission {
     OMIT_OCCUPIED,
     OMIT_CONFLICT,
     OMIT_KEPT,
+    OMIT_VALUES,
+    OMIT_OUTDATED,
+    OMIT_UNASKED, /* the command names other paths */
     OMIT_COUNT,
+};
+
+/* What a change does to the values in the host's file, if the guest has only a stand-in for that. */
+enum change_values {
+    VALUES_NONE,
+    VALUES_KEPT,
+    VALUES_LOST,
+    VALUES_UNKNOWN, /* the host's file is not the one that the guest's stand-in was made from */
 };
 
 enum change_action {
@@ -45,7 +58,12 @@ struct change {
     enum change_action action;
     enum omission omission;
     struct git_place place; /* of its folder */
+    enum change_values values;
+    struct rewrite *rewrite; /* NULL unless something else than the guest's bytes is to be written */
+    size_t ignored_len;      /* how much of the path is the outermost thing that git ignores; or 0 */
     bool conflicts;
+    bool is_control;
+    bool is_partial;    /* some of it, or of what is in it, waits until it is named */
     bool is_whiteout;   /* in the layer, at this very path */
     bool is_opaque;     /* a folder through which the guest sees nothing of the host's */
     bool clears;        /* the baseline's paths below this one are gone, unless the layer has them */
@@ -68,6 +86,15 @@ struct review {
     char name[SPEC_NAME_MAX_BYTES + 1]; /* the sandbox's; empty if it has none */
     uid_t uid;                          /* the owner of new files: the workspace's if the caller is root, else -1 */
     gid_t gid;
+    bool is_held;       /* the layer is a tree of held files, and has no baseline */
+    bool forces, folds; /* --force; and whether to find what git ignores */
+    struct strv asked;  /* the paths that the command names, of which "" is all */
+    bool is_selective;  /* only those are due */
+    char *folder;       /* the workspace's path, as the run knew it */
+    char *prefix;       /* goes before each path that is shown; NULL for none */
+    struct held *held;  /* NULL if the run has no record */
+    struct held_notes notes;
+    uint64_t rewritten_bytes;
     bool spares_conflicts; /* conflicts are left out, and the rest is due */
     char draft_name[64];   /* starts the names of what this sandbox is writing, in any folder of the workspace */
     struct baseline baseline;
@@ -84,6 +111,22 @@ static inline bool change_is_due(const struct change *change)
 {
     return change->action != ACTION_NONE && !change->omission;
 }
+
+/* Whether the user can have the change written by naming it. */
+static inline bool change_is_nameable(const struct change *change)
+{
+    return change->action != ACTION_NONE && (change->omission == OMIT_GIT || change->omission == OMIT_VALUES);
+}
+
+/* Whether the change is only what every `git init` leaves among a repository's hooks, which git does not run. */
+bool change_is_boilerplate(const struct change *change);
+
+struct shown_path {
+    char text[2 * PATH_MAX];
+};
+
+/* A path as the user is shown it: from the run's workspace, or in full if it lies outside. */
+struct shown_path review_show_path(const struct review *review, const char *path);
 
 /* Takes a zeroed review whose `layer_fd` is set. Call before entering a user namespace. Borrows from `task`. */
 int review_init(struct review *review, const struct tree_task *task, struct error *error);

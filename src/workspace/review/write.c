@@ -13,6 +13,7 @@
 #include "base/path.h"
 #include "base/tree.h"
 #include "proto/message.h"
+#include "workspace/review/rewrite.h"
 
 #include <stdio.h>
 
@@ -117,13 +118,17 @@ static int draft_file(struct change_writer *writer, int dir_fd, const char *draf
 {
     const struct review *review = writer->review;
     AUTO_CLOSE int fd = openat(dir_fd, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    int r = fd < 0 ? -errno : content_copy(review->layer_fd, change->path, &change->guest, fd, &change->digest);
+    uint32_t mode =
+        change->rewrite && change->rewrite->is_vetted && change->host.mode ? change->host.mode : change->guest.mode;
+    int r = fd < 0            ? -errno
+            : change->rewrite ? fd_write_all(fd, buf_span(&change->rewrite->content))
+                              : content_copy(review->layer_fd, change->path, &change->guest, fd, &change->digest);
 
     if (r < 0 || fchown(fd, review->uid, review->gid) < 0)
         return r < 0 ? r : -errno;
     if (S_ISREG(change->host.mode) && (r = keep_attributes(writer->proxy, dir_fd, change, fd)) < 0)
         return r;
-    if (fchmod(fd, change->guest.mode & ACCESSPERMS) < 0)
+    if (fchmod(fd, mode & ACCESSPERMS) < 0)
         return -errno;
     flush_add(&writer->flush, fd);
     return close(fd_take(&fd)) < 0 ? -errno : 0;
@@ -202,6 +207,9 @@ static void note_done(struct change_writer *writer, int dir_fd, struct change *c
 
     flush_add_folder(&writer->flush, dir_fd);
     change->is_done = true;
+    /* Without a stamp, the note will say that the host's file has changed since. */
+    if (change->rewrite)
+        stamp_take(dir_fd, path_base(change->path), &change->rewrite->next.host);
     if (gate)
         gate->note_done(gate->context, change, dir_fd);
 }

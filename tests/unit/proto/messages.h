@@ -167,6 +167,7 @@ static int copy_tree_task(struct message *in, struct message *out)
     if (r == 0)
         tree_task_put(out, &task);
     strv_free(&task.caller);
+    strv_free(&task.paths);
     return r;
 }
 

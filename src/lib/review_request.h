@@ -1,0 +1,18 @@
+/* What `diff`, `apply` and `discard` ask of hushbox-tree, whether or not the run has a named sandbox. */
+#pragma once
+
+#include "lib/handle.h"
+#include "store/unsaved_work.h"
+
+struct review_request {
+    enum tree_type type;
+    unsigned flags;
+    const char *const *paths; /* as the user gave them; NULL, or ended by NULL */
+    int out_fd;
+};
+
+/* `caller` hears the notices and warnings. */
+int review_request_run(const struct review_request *request, const struct hushbox_spec *caller,
+                       const struct work_place *place, struct error *error);
+/* Has the record of a run that has ended note what is left. After a failure, it keeps its last note. */
+void review_request_note(const struct work_place *place, const struct run_record *record);
