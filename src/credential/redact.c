@@ -10,12 +10,12 @@ static bool is_reference(struct span value)
     return span_eat(&value, "${") && span_among(span_skip(value, span_word(value, "_").len), "} ?}");
 }
 
-bool redact_login_is_harmless(struct span login, bool is_ssh)
+bool redact_login_is_harmless(struct span login, struct span scheme)
 {
     struct span password = login, user = span_next(&password, ':');
 
     /* Over SSH a lone user name is needed, and is no credential; over HTTP it is often a token. */
-    return user.len == login.len ? is_ssh || is_reference(user) : is_reference(password);
+    return user.len == login.len ? span_ends(scheme, "ssh") || is_reference(user) : is_reference(password);
 }
 
 static bool add_without_logins(struct span text, struct buf *out)
@@ -27,7 +27,7 @@ static bool add_without_logins(struct span text, struct buf *out)
 
         buf_add(out, before);
         buf_add_string(out, "://");
-        if (host.len < authority.len && !redact_login_is_harmless(login, span_ends(before, "ssh"))) {
+        if (host.len < authority.len && !redact_login_is_harmless(login, before)) {
             text = span_skip(text, login.len + 1);
             changed = true;
         }

@@ -9,8 +9,8 @@ bool redact_netrc(struct span text, struct buf *out);
 
 /* The rest is shared with the stand-ins, which put placeholders where these functions blank. */
 
-/* Whether what precedes the "@" in a URL has no credential. */
-bool redact_login_is_harmless(struct span login, bool is_ssh);
+/* Whether what precedes the "@" in a URL has no credential. Only the end of `scheme` counts. */
+bool redact_login_is_harmless(struct span login, struct span scheme);
 /* Takes a line and its `end`. To npm and to Python, a lone CR ends a line too. */
 struct span redact_take_line(struct span *text, struct span *end);
 

@@ -49,7 +49,7 @@ enum vet_url vet_url_kind(struct span url)
     if (!span_cut(&rest, SPAN("://"), &scheme))
         return is_host(span_next(&rest, ':'), true) && rest.len && is_remote_path(rest) ? VET_URL_SECURE
                                                                                         : VET_URL_REFUSED;
-    if (!span_among(scheme, "https ssh http git") || !is_host(span_next(&rest, '/'), span_is(scheme, "ssh")) ||
+    if (!span_among(scheme, "https ssh http git") || !is_host(span_next(&rest, '/'), span_starts(url, "ssh://")) ||
         !is_remote_path(rest))
         return VET_URL_REFUSED;
     return span_among(scheme, "https ssh") ? VET_URL_SECURE : VET_URL_OPEN;

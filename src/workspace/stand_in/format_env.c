@@ -1,42 +1,10 @@
-/* Dotenv files and shell scripts. Unlike env/env_file.h, which refuses a faulty file, this must get through any. */
+#include "workspace/stand_in/format_env.h"
+
 #include "credential/redact.h"
 #include "workspace/stand_in/formats.h"
 #include "workspace/stand_in/harmless.h"
 
 #define DECLARATIONS "export declare typeset readonly local set -x -gx -g"
-
-struct span format_take_joined_line(struct span *rest)
-{
-    struct span start = *rest, end, line = redact_take_line(rest, &end);
-    bool is_in_block = false;
-
-    for (;; line = redact_take_line(rest, &end)) {
-        is_in_block =
-            (is_in_block || span_contains(line, SPAN("-----BEGIN "))) && !span_contains(line, SPAN("-----END "));
-        if (!rest->len || (!is_in_block && !span_ends(line, "\\")))
-            return span_up_to(start, end);
-    }
-}
-
-bool format_take_heredoc(struct span line, struct span *rest, struct span *body)
-{
-    if (!span_cut(&line, SPAN("<<"), NULL))
-        return false;
-    span_eat_all(&line, "-~ \t'\"\\");
-
-    struct span mark = span_word(line, "_"), start = *rest, end;
-    if (!mark.len || ascii_is_digit(mark.data[0]))
-        return false;
-    *body = start;
-    while (rest->len) {
-        line = redact_take_line(rest, &end);
-        if (span_equal(span_trim(line), mark)) {
-            *body = span_up_to(start, line);
-            break;
-        }
-    }
-    return true;
-}
 
 /* Takes "export NAME=" and its like, and returns the name; or an empty span. */
 static struct span take_name(struct span *text)
@@ -54,14 +22,6 @@ static struct span take_name(struct span *text)
         return SPAN("");
     *text = rest;
     return name;
-}
-
-struct span format_before_comment(struct span line)
-{
-    for (size_t i = 1; i < line.len; i++)
-        if (line.data[i] == '#' && ascii_in(line.data[i - 1], " \t"))
-            return span_head(line, i);
-    return line;
 }
 
 static void sift_assigned(struct stand_in_draft *draft, struct span name, struct span value)

@@ -1,6 +1,6 @@
-/* JSON, and the lists and tables in brackets of YAML, TOML and HCL. */
+#include "workspace/stand_in/format_flow.h"
+
 #include "credential/redact.h"
-#include "spec/key_shapes.h"
 #include "workspace/stand_in/formats.h"
 #include "workspace/stand_in/harmless.h"
 
@@ -9,18 +9,6 @@ struct flow_level {
     struct span key, label;
     bool is_list, wants_key;
 };
-
-struct span format_name_for(struct span key, struct span label)
-{
-    return label.len && (span_starts(label, "-") || span_is_nocase(key, "value")) ? label : key;
-}
-
-struct span format_label_of(struct sift_entry entry)
-{
-    bool is_label = span_starts(entry.value, "-") || span_among_nocase(entry.name, "name key");
-
-    return is_label && span_is_word(entry.value, "-_.") && key_shapes_is_words(entry.value) ? entry.value : SPAN("");
-}
 
 static bool take_comment(struct stand_in_draft *draft, struct span *rest, enum flow_syntax syntax)
 {
@@ -109,7 +97,7 @@ static void take_element(struct stand_in_draft *draft, struct span *rest, struct
     }
     level->label = level->is_list || span_among_nocase(level->key, "name key") ? format_label_of(entry) : SPAN("");
     if (entry.needs_quotes && !entry.is_strict && harmless_name_kind(entry.name) < NAME_SURE)
-        sift_text(draft, entry.value, ascii_in(entry.value.data[0], "-0123456789") ? SIFT_RANDOM : SIFT_COMMENT);
+        sift_text(draft, entry.value, span_until(entry.value, "-0123456789").len ? SIFT_COMMENT : SIFT_RANDOM);
     else
         sift_value(draft, entry);
 }

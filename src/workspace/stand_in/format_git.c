@@ -1,10 +1,7 @@
-/*
- * Git's config. Git would send a placeholder as a login, and not ask the guest's credential helper. So a credential
- * that is not brokered is left out, and a comment holds the placeholder by which it is put back.
- */
+#include "workspace/stand_in/format_git.h"
+
 #include "credential/redact.h"
 #include "workspace/git/config.h"
-#include "workspace/stand_in/formats.h"
 #include "workspace/stand_in/harmless.h"
 
 /* Sections whose names and values are often random, as a branch's or a gist's is, and that git needs as they are. */
@@ -20,7 +17,7 @@ static bool find_login(const struct stand_in_draft *draft, struct span text, str
 
     struct guessed_url url = guess_split_url(text);
     *login = span_make(text.data, url.user.len + url.has_password + url.password.len);
-    if (!login->len || redact_login_is_harmless(*login, span_ends(scheme, "ssh")) ||
+    if (!login->len || redact_login_is_harmless(*login, scheme) ||
         draft_is_placeholder(draft,
                              url.has_password && !span_is(url.password, "x-oauth-basic") ? url.password : url.user))
         return false;

@@ -1,6 +1,6 @@
-/* Files that are lists of logins: netrc, and git's credentials. */
+#include "workspace/stand_in/format_logins.h"
+
 #include "credential/redact.h"
-#include "workspace/stand_in/formats.h"
 
 void format_scan_urls(struct stand_in_draft *draft, struct span rest)
 {

@@ -1,4 +1,4 @@
-#include "workspace/stand_in/formats.h"
+#include "workspace/stand_in/format_pem.h"
 
 #define BEGIN "-----BEGIN "
 #define DASHES "-----"

@@ -1,5 +1,7 @@
-/* KEY = VALUE, perhaps in sections: INI, TOML, tfvars, npmrc, yarnrc and Java's properties, without telling which. */
+#include "workspace/stand_in/format_settings.h"
+
 #include "credential/redact.h"
+#include "workspace/stand_in/format_flow.h"
 #include "workspace/stand_in/formats.h"
 #include "workspace/stand_in/harmless.h"
 

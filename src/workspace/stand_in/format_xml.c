@@ -1,3 +1,5 @@
+#include "workspace/stand_in/format_xml.h"
+
 #include "workspace/stand_in/formats.h"
 #include "workspace/stand_in/harmless.h"
 

@@ -1,3 +1,6 @@
+#include "workspace/stand_in/format_yaml.h"
+
+#include "workspace/stand_in/format_flow.h"
 #include "workspace/stand_in/formats.h"
 #include "workspace/stand_in/harmless.h"
 

@@ -1,6 +1,6 @@
 /*
- * A scanner for each format. It only finds names, values and comments, and hands them to sift.h. It takes any text, and
- * hands over every byte that is not the format's own syntax, so that a mistake hides too much and never too little.
+ * What the formats' scanners share. A scanner only finds names, values and comments, and hands them to sift.h. It takes
+ * any text, and hands over all but the format's own syntax, so that a mistake hides too much and never too little.
  */
 #pragma once
 
@@ -9,25 +9,6 @@
 /* A file that nests deeper has an empty stand-in. */
 #define FORMATS_MAX_DEPTH 64
 
-void format_scan_env(struct stand_in_draft *draft, struct span text);
-void format_scan_git_config(struct stand_in_draft *draft, struct span text);
-void format_scan_json(struct stand_in_draft *draft, struct span text);
-void format_scan_netrc(struct stand_in_draft *draft, struct span text);
-void format_scan_pem(struct stand_in_draft *draft, struct span text);
-void format_scan_settings(struct stand_in_draft *draft, struct span text);
-void format_scan_urls(struct stand_in_draft *draft, struct span text);
-void format_scan_xml(struct stand_in_draft *draft, struct span text);
-void format_scan_yaml(struct stand_in_draft *draft, struct span text);
-
-enum flow_syntax {
-    FLOW_JSON,
-    FLOW_YAML,
-    FLOW_SETTINGS, /* TOML and HCL */
-};
-
-/* Takes the list or table in brackets that starts `rest`. `parent` has its name, and whether it is strict. */
-void format_take_flow(struct stand_in_draft *draft, struct span *rest, struct sift_entry parent,
-                      enum flow_syntax syntax);
 /* Takes the body and the last line of a here-document, if `line`, which precedes `rest`, opens one. */
 bool format_take_heredoc(struct span line, struct span *rest, struct span *body);
 /* Takes a line and its end, and also the lines that a backslash or an open PEM block joins to it. */

@@ -1,7 +1,14 @@
 #include "workspace/stand_in/stand_in.h"
 
 #include "base/text.h"
-#include "workspace/stand_in/formats.h"
+#include "workspace/stand_in/format_env.h"
+#include "workspace/stand_in/format_flow.h"
+#include "workspace/stand_in/format_git.h"
+#include "workspace/stand_in/format_logins.h"
+#include "workspace/stand_in/format_pem.h"
+#include "workspace/stand_in/format_settings.h"
+#include "workspace/stand_in/format_xml.h"
+#include "workspace/stand_in/format_yaml.h"
 
 static void (*const scanners[])(struct stand_in_draft *draft, struct span text) = {
     [FORMAT_ENV] = format_scan_env,
@@ -136,4 +143,9 @@ int stand_in_make(enum stand_in_format format, struct span original, const struc
         return r;
     out->is_lossy = true;
     return 1;
+}
+
+int stand_in_restore(struct span edited, const struct value_swaps *swaps, struct span original, struct buf *out)
+{
+    return value_swaps_undo(swaps, edited, original, out);
 }

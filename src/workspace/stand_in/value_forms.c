@@ -64,8 +64,8 @@ static void finish_form(struct form_maker *maker, struct value_form form)
 
     form.at = buf_len(&out->from);
     form.len = buf_len(&maker->from);
-    form.random_start = maker->random_start * form.len / maker->value.len;
-    form.random_end = maker->random_end * form.len / maker->value.len;
+    form.random_start = maker->random_start * form.len / MAX(maker->value.len, 1);
+    form.random_end = maker->random_end * form.len / MAX(maker->value.len, 1);
     if (!buf_len(&maker->to))
         add_fitted(&maker->to, maker->placeholder, form.len);
     maker->failed |= maker->from.failed || maker->to.failed || out->from.failed || out->to.failed;

@@ -38,7 +38,7 @@ struct mask_window {
     uint32_t at; /* in the form */
 };
 
-struct mask_pass {
+struct window_pass {
     size_t stride; /* 0 if no form takes this pass */
     bool may_have[256];
     bool has_any_shape; /* some of its windows are neither hex nor ASCII in UTF-16 */
@@ -49,7 +49,7 @@ struct value_mask {
     size_t value_count;
     struct mask_form *forms;
     size_t form_count, longest;
-    struct mask_pass passes[COUNT(window_lengths)];
+    struct window_pass passes[COUNT(window_lengths)];
 
     uint64_t keys[4];
     struct mask_window *windows;
@@ -144,7 +144,7 @@ static inline uint64_t hash_window(const uint64_t *keys, const char *bytes, size
 }
 
 /* Bytes count by whole classes, so that the time of a search tells no more than which classes a value has. */
-static void widen_alphabet(struct mask_pass *pass, struct span text)
+static void widen_alphabet(struct window_pass *pass, struct span text)
 {
     static const char common[] = "+/-_.=%";
     bool has_other = false;
@@ -180,10 +180,10 @@ static void place_form(struct value_mask *mask, struct mask_form *form)
     size_t start = MAX(shape->random_start, inner_start), end = MIN(shape->random_end, inner_end);
 
     form->pass = shape->is_wide ? COUNT(window_lengths) - 1 : 1;
-    while (window_lengths[form->pass] > inner_end - inner_start)
+    while (form->pass && window_lengths[form->pass] > inner_end - inner_start)
         form->pass--;
 
-    struct mask_pass *pass = &mask->passes[form->pass];
+    struct window_pass *pass = &mask->passes[form->pass];
     size_t window = window_lengths[form->pass];
     bool is_random = end >= start + window;
     size_t room = is_random ? MIN(end - start - window + 1, STRIDE_MAX_BYTES) : 1;
@@ -350,7 +350,7 @@ static inline __attribute__((always_inline)) bool search_range(const struct valu
     return false;
 }
 
-static inline bool has_form_bytes(const struct mask_pass *pass, const char *bytes, size_t len)
+static inline bool has_form_bytes(const struct window_pass *pass, const char *bytes, size_t len)
 {
     bool has = true;
 
@@ -363,7 +363,7 @@ static inline bool has_form_bytes(const struct mask_pass *pass, const char *byte
 static inline __attribute__((always_inline)) bool search_pass(const struct value_mask *mask, struct span text,
                                                               size_t index, struct mask_matches *matches)
 {
-    const struct mask_pass *pass = &mask->passes[index];
+    const struct window_pass *pass = &mask->passes[index];
     size_t window = window_lengths[index], block = MIN(window / 2, sizeof(uint64_t)), step = window - block + 1;
     bool goes_by_shape = block == sizeof(uint64_t) && !pass->has_any_shape;
 
