@@ -54,7 +54,7 @@ static void *run(void *context)
         return NULL;
     REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && landlock_allow(ruleset_fd, trial->scratch, rights) == 0 &&
             landlock_enforce(ruleset_fd) == 0);
-    cp_receive(&io, trial->destination, true, ".", &error);
+    cp_receive(&io, trial->destination, true, ".", NULL, &error);
     return NULL;
 }
 

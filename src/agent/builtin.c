@@ -205,7 +205,7 @@ static int receive_path(char **operands, struct error *error)
         return error_set(error, -ENAMETOOLONG, "write %s", operands[0]);
     if (span_ends(span_of(operands[0]), "/"))
         memcpy(path + strlen(path), "/", sizeof("/"));
-    return cp_receive(&io, path, false, operands[1], error);
+    return cp_receive(&io, path, false, operands[1], NULL, error);
 }
 
 static int read_file(char **operands, struct error *error)

@@ -2,6 +2,7 @@
 
 #include "backend/spec_rules.h"
 #include "base/clock.h"
+#include "keeper/cp_job.h"
 #include "keeper/update.h"
 
 #include <signal.h>
@@ -20,6 +21,7 @@ enum client_state {
     CLIENT_AWAITS_SYNC,  /* until files are copied; then `request` is served again */
     CLIENT_AWAITS_VIEW,  /* until the file view has caught up; likewise */
     CLIENT_AWAITS_UPDATE,
+    CLIENT_AWAITS_CP,
     CLIENT_AWAITS_END,
     CLIENT_PUT_OFF, /* the request needs a stopped sandbox, so it is refused only once the sandbox has stopped */
     CLIENT_SERVED,
@@ -39,6 +41,7 @@ struct keeper_client {
     struct keeper_command *command; /* the command that the client follows, or NULL */
     uint32_t ended_id;              /* an ended command whose descendants are to die with the client; or 0 */
     struct sync_ticket ticket;
+    struct job cp;
     uint64_t update_number; /* for network_check_update() */
     uint64_t view_ticket;   /* for view_link_check(); or 0 */
     struct buf unsent;      /* struct unsent_event records, queued for an owner that is not reading */
@@ -54,6 +57,7 @@ static struct keeper_client *add_client(struct sandbox *sandbox, int *fd)
     if (!client)
         return NULL;
     client->fd = fd_take(fd);
+    client->cp.child = (struct helper)HELPER_INIT("the copy");
     LIST_INSERT_HEAD(&sandbox->clients.all, client, entry);
     sandbox->clients.count++;
     return client;
@@ -81,6 +85,7 @@ static void drop_client(struct sandbox *sandbox, struct keeper_client *client)
     message_free(&client->request);
     buf_free(&client->unsent);
     sync_queue_leave(&client->ticket);
+    job_kill(&client->cp);
     LIST_REMOVE(client, entry);
     sandbox->clients.count--;
     free(client);
@@ -253,8 +258,8 @@ void clients_tell_ended(struct sandbox *sandbox)
     for (struct keeper_client *client = LIST_FIRST(&sandbox->clients.all); client; client = LIST_NEXT(client, entry)) {
         if (client->state == CLIENT_AWAITS_START)
             helper_refuse(client->fd, -EINVAL, outcome->why.message[0] ? &outcome->why : &early);
-        else if (client->state == CLIENT_PUT_OFF || client->state == CLIENT_AWAITS_SYNC ||
-                 client->state == CLIENT_AWAITS_VIEW)
+        else if (client->state == CLIENT_PUT_OFF || client->state == CLIENT_AWAITS_CP ||
+                 client->state == CLIENT_AWAITS_SYNC || client->state == CLIENT_AWAITS_VIEW)
             helper_refuse(client->fd, -ESRCH, &stopping);
         else if (client->state == CLIENT_AWAITS_END && client != sandbox->clients.owner)
             send_event(client, HUSHBOX_EVENT_ENDED, outcome);
@@ -347,6 +352,20 @@ static int answer_update(const struct sandbox *sandbox, struct keeper_client *cl
     return r;
 }
 
+static int answer_cp(struct keeper_client *client)
+{
+    AUTO_MESSAGE struct message answer = { 0 };
+    struct error error;
+    int r = job_finish(&client->cp, &answer, &error);
+
+    client->state = CLIENT_SERVED;
+    if (r < 0)
+        helper_refuse(client->fd, r, &error);
+    else
+        message_send(client->fd, CONTROL_DONE, buf_span(&answer.body), NULL, 0);
+    return r;
+}
+
 /* Leaves the client in the state that says what it waits for. */
 static int serve(struct sandbox *sandbox, struct keeper_client *client, struct message *request, struct error *error)
 {
@@ -381,6 +400,9 @@ static int serve(struct sandbox *sandbox, struct keeper_client *client, struct m
         return serve_exec(sandbox, client, request, &body, error);
     case CONTROL_UPDATE:
         return serve_update(sandbox, client, &body, error);
+    case CONTROL_CP:
+        client->state = CLIENT_AWAITS_CP;
+        return cp_job_start(&client->cp, &sandbox->guest, request, &body, error);
     case CONTROL_FOLDER:
         if (awaits_sync(sandbox, client, SYNC_AFTER_COMMAND))
             return 0;
@@ -516,8 +538,11 @@ const struct loop_part listener_part = {
 
 static void watch_clients(struct sandbox *sandbox)
 {
-    for (struct keeper_client *client = LIST_FIRST(&sandbox->clients.all); client; client = LIST_NEXT(client, entry))
+    for (struct keeper_client *client = LIST_FIRST(&sandbox->clients.all); client; client = LIST_NEXT(client, entry)) {
         client->slot = poller_add(&sandbox->poller, client->fd, buf_len(&client->unsent) ? POLLIN | POLLOUT : POLLIN);
+        if (client->state == CLIENT_AWAITS_CP)
+            job_watch(&client->cp, &sandbox->poller);
+    }
 }
 
 /* The file view may have answered after the clients' part of a turn. */
@@ -539,6 +564,8 @@ static void attend_clients(struct sandbox *sandbox)
             r = take_view(sandbox, client);
         if (r == 0 && client->state == CLIENT_AWAITS_UPDATE)
             r = answer_update(sandbox, client);
+        if (r == 0 && client->state == CLIENT_AWAITS_CP && poller_ready(&sandbox->poller, client->cp.slot))
+            r = answer_cp(client);
         if (r < 0)
             drop_client(sandbox, client);
         else

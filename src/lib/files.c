@@ -1,15 +1,13 @@
 /* A named sandbox's files. The agent does the guest's side, so paths there mean what they mean to the guest. */
-#include "base/tree.h"
 #include "lib/process.h"
 #include "lib/show.h"
-#include "lib/values.h"
-#include "proto/cp.h"
+#include "proto/cp_messages.h"
+#include "proto/tree_messages.h"
 #include "store/output.h"
 
 #include <stdio.h>
 
 #define LISTING_MAX_BYTES (16 * MIB)
-#define COPY_PATIENCE_MS 60000
 
 /* The name that a copy of `path` gets inside a folder. As with cp(1), "DIR/." stands for DIR's contents. */
 static int name_of(const char *path, char *out, struct error *error)
@@ -55,51 +53,26 @@ static int resolve_on_host(const struct spec *spec, const char *host_path, char 
     return r < 0 ? error_set(error, r, "use %s", host_path) : 0;
 }
 
-/* The files that a sandbox's brokered values come from, as they are now. */
-struct source_files {
-    const struct hushbox_spec *caller;
-    struct strv paths;
-    struct stat *files; /* for each path; zeroed if it is not there */
-};
-
-static void sources_free(struct source_files *sources)
+/* Has the keeper run the host's end of a copy, whose other end is `builtin`. */
+static int run_copy(struct hushbox_sandbox *sandbox, struct builtin *builtin, struct cp_task *task, struct error *error)
 {
-    strv_free(&sources->paths);
-    free(sources->files);
-}
+    AUTO_HELPER struct helper keeper = HELPER_INIT(KEEPER_HELPER);
+    AUTO_MESSAGE struct message request = { .type = CONTROL_CP };
+    AUTO_MESSAGE struct message answer = { 0 };
+    AUTO_TREE_RESULT struct tree_result result = { 0 };
+    int r = sandbox_connect(sandbox, &keeper, error);
 
-static int find_sources(const struct hushbox_spec *handle, struct source_files *out, struct error *error)
-{
-    if (values_list_source_files(handle, &out->paths) < 0 ||
-        !(out->files = calloc(out->paths.count + 1, sizeof(*out->files))))
-        return error_memory(error);
-    for (size_t i = 0; i < out->paths.count; i++)
-        if (stat(out->paths.items[i], &out->files[i]) < 0 && errno_is_scarcity(errno))
-            return error_set(error, -errno, "look at %s", out->paths.items[i]);
-    return 0;
-}
-
-static const char *source_that_is(const struct source_files *sources, const struct stat *file)
-{
-    for (size_t i = 0; i < sources->paths.count; i++)
-        if (sources->files[i].st_dev == file->st_dev && sources->files[i].st_ino == file->st_ino)
-            return sources->paths.items[i];
-    return NULL;
-}
-
-static bool leave_out_source(void *context, const struct stat *file)
-{
-    const struct source_files *sources = context;
-    const char *path = source_that_is(sources, file);
-
-    if (path)
-        handle_notify(sources->caller, HUSHBOX_EVENT_WARNING, "left out %s, which has the sandbox's secrets", path);
-    return path;
-}
-
-static struct frame_io copy_frames(const struct builtin *builtin)
-{
-    return (struct frame_io){ builtin->out_fd, builtin->in_fd, .cancel_fd = -1, .patience_ms = COPY_PATIENCE_MS };
+    task->stream_fd = task->is_out ? builtin->out_fd : builtin->in_fd;
+    cp_task_identify(task);
+    cp_task_put(&request, task);
+    if (r == 0 && (r = helper_ask(&keeper, &request, &answer, error)) == 0 &&
+        (r = tree_result_get(buf_span(&answer.body), &result)) < 0)
+        r = error_set(error, r, "hear how the copy went");
+    for (size_t i = 0; i < result.notices.count; i++)
+        handle_notify(sandbox->caller, HUSHBOX_EVENT_NOTICE, "%s", result.notices.items[i]);
+    for (size_t i = 0; i < result.warnings.count; i++)
+        handle_notify(sandbox->caller, HUSHBOX_EVENT_WARNING, "%s", result.warnings.items[i]);
+    return builtin_finish(builtin, r, error);
 }
 
 int hushbox_sandbox_copy_in(struct hushbox_sandbox *sandbox, const char *host_path, const char *guest_path,
@@ -107,32 +80,17 @@ int hushbox_sandbox_copy_in(struct hushbox_sandbox *sandbox, const char *host_pa
 {
     AUTO_BUILTIN struct builtin builtin = BUILTIN_INIT;
     AUTO_HANDLE struct hushbox_spec *handle = NULL;
-    AUTO(sources_free) struct source_files sources = { sandbox->caller };
-    const struct cp_filter filter = { leave_out_source, &sources };
-    char name[NAME_MAX + 1], folder[PATH_MAX], last[NAME_MAX + 1];
-    struct stat status;
+    char name[NAME_MAX + 1], source[PATH_MAX];
+    const char *const words[] = { BUILTIN_RECEIVE, guest_path, name, NULL };
     int r;
 
+    builtin.values = FILES_NEED_VALUES;
     if ((r = name_of(host_path, name, inner(error))) < 0 ||
         (r = sandbox_read_spec(sandbox->caller, sandbox->name, &handle, inner(error))) < 0 ||
-        (r = resolve_on_host(&handle->spec, host_path, folder, inner(error))) < 0 ||
-        (r = name_of(folder, last, inner(error))) < 0 || (r = find_sources(handle, &sources, inner(error))) < 0)
+        (r = resolve_on_host(&handle->spec, host_path, source, inner(error))) < 0 ||
+        (r = builtin_start(&builtin, sandbox, words, true, inner(error))) < 0)
         return r;
-    if (lstat(folder, &status) == 0 && source_that_is(&sources, &status))
-        return error_refuse(inner(error),
-                            "%s has the sandbox's secrets, which the guest must not get; copy a file without them",
-                            host_path);
-    path_up(folder);
-
-    AUTO_CLOSE int folder_fd = tree_open_real(folder, O_PATH | O_DIRECTORY);
-    if (folder_fd < 0)
-        return error_set(inner(error), folder_fd, "read %s", host_path);
-    if ((r = builtin_start(&builtin, sandbox, (const char *[]){ BUILTIN_RECEIVE, guest_path, name, NULL }, true,
-                           inner(error))) < 0)
-        return r;
-
-    AUTO_FRAME_IO struct frame_io io = copy_frames(&builtin);
-    return builtin_finish(&builtin, cp_send(&io, folder_fd, last, &filter, inner(error)), inner(error));
+    return run_copy(sandbox, &builtin, &(struct cp_task){ .path = source }, inner(error));
 }
 
 /* A copy replaces its target, which for root could be /dev/null, or the link /dev/stdout. */
@@ -178,13 +136,12 @@ int hushbox_sandbox_copy_out(struct hushbox_sandbox *sandbox, const char *guest_
     char name[NAME_MAX + 1], destination[PATH_MAX + 1];
     int r;
 
+    builtin.values = FILES_WANT_VALUES;
     if ((r = name_of(guest_path, name, inner(error))) < 0 ||
         (r = choose_destination(sandbox, host_path, destination, inner(error))) < 0 ||
         (r = builtin_start(&builtin, sandbox, words, true, inner(error))) < 0)
         return r;
-
-    AUTO_FRAME_IO struct frame_io io = copy_frames(&builtin);
-    return builtin_finish(&builtin, cp_receive(&io, destination, true, name, inner(error)), inner(error));
+    return run_copy(sandbox, &builtin, &(struct cp_task){ true, destination, name }, inner(error));
 }
 
 int hushbox_sandbox_read_file(struct hushbox_sandbox *sandbox, const char *path, hushbox_reader *reader, void *context,

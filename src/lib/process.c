@@ -192,7 +192,7 @@ int builtin_start(struct builtin *builtin, struct hushbox_sandbox *sandbox, cons
         return r;
     if (!may_start || r)
         fd_close(&builtin->lock_fd);
-    else if ((r = sandbox_start_for_files(sandbox, &builtin->files_only, error)) < 0)
+    else if ((r = sandbox_start_for_files(sandbox, builtin->values, &builtin->files_only, error)) < 0)
         return r;
     if ((r = exec(sandbox, handle, &launch, &builtin->process, error)) < 0)
         return r;

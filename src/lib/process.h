@@ -7,6 +7,7 @@
 #include "lib/sandbox.h"
 
 struct builtin {
+    enum files_values values; /* for a stopped sandbox; may be set before builtin_start() */
     struct launch files_only;
     int lock_fd;
     struct hushbox_process *process;

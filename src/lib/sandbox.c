@@ -342,7 +342,17 @@ int hushbox_sandbox_start(struct hushbox_sandbox *sandbox, struct hushbox_spec *
     return r ? MIN(r, 0) : start(sandbox, spec, flags & HUSHBOX_WIPE_ENVIRONMENT, inner(error));
 }
 
-int sandbox_start_for_files(const struct hushbox_sandbox *sandbox, struct launch *launch, struct error *error)
+static bool has_brokered_secret(const struct spec *spec)
+{
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count)
+        if (secret_stays_outside(secret))
+            return true;
+    return false;
+}
+
+/* Returns 1 if the values are only wanted, and cannot be read. */
+static int start_for_files(const struct hushbox_sandbox *sandbox, enum files_values values, struct launch *launch,
+                           struct error *error)
 {
     /* A start for the files alone runs no command, so it needs no port, output file or deadline. */
     static const enum option_id idle[] = { OPTION_PUBLISH,     OPTION_AUDIT, OPTION_LEARN,
@@ -356,9 +366,24 @@ int sandbox_start_for_files(const struct hushbox_sandbox *sandbox, struct launch
         return r;
     for (size_t i = 0; i < COUNT(idle); i++)
         strv_free(&handle->spec.options[idle[i]]);
-    if ((r = sandbox_compile(&item, handle, error)) < 0 || (r = handle_resolve(handle, VALUES_NONE, error)) < 0)
+    if ((r = sandbox_compile(&item, handle, error)) < 0)
         return r;
-    return launch_stored(handle, &store, &item, launch, error);
+
+    bool reads = values != FILES_WITHOUT_VALUES && has_brokered_secret(&handle->spec);
+    if ((r = handle_resolve(handle, reads ? 0 : VALUES_NONE, error)) == 0)
+        return launch_stored(handle, &store, &item, launch, error);
+    if (reads && values == FILES_NEED_VALUES)
+        return error_wrap(error, r, "start '%s' first, or let its secrets be read, to keep them out of the copy",
+                          sandbox->name);
+    return reads ? 1 : r;
+}
+
+int sandbox_start_for_files(const struct hushbox_sandbox *sandbox, enum files_values values, struct launch *launch,
+                            struct error *error)
+{
+    int r = start_for_files(sandbox, values, launch, error);
+
+    return r > 0 ? start_for_files(sandbox, FILES_WITHOUT_VALUES, launch, error) : r;
 }
 
 static void kill_peer(int fd)

@@ -30,8 +30,17 @@ int sandbox_read_spec(const struct hushbox_spec *caller, const char *name, struc
                       struct error *error);
 /* Connects `out` to the sandbox's keeper. -ESRCH if the sandbox is not running. */
 int sandbox_connect(const struct hushbox_sandbox *sandbox, struct helper *out, struct error *error);
+
+/* Whether a start for the files reads the brokered values, by which `cp` tells the host's files that have them. */
+enum files_values {
+    FILES_WITHOUT_VALUES,
+    FILES_WANT_VALUES, /* if they can be read */
+    FILES_NEED_VALUES,
+};
+
 /* Under LOCK_CHANGING: starts a stopped sandbox for its files alone, for as long as `launch` lives. */
-int sandbox_start_for_files(const struct hushbox_sandbox *sandbox, struct launch *launch, struct error *error);
+int sandbox_start_for_files(const struct hushbox_sandbox *sandbox, enum files_values values, struct launch *launch,
+                            struct error *error);
 /* Has the other machine make the snapshot, for a backend with BACKEND_USES_REMOTE_STORE. */
 int sandbox_snapshot_remotely(const struct backend *backend, const struct hushbox_sandbox *sandbox, const char *name,
                               struct error *error);

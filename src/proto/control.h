@@ -36,6 +36,8 @@ enum control_type {
     CONTROL_TEXT,   /* answers CONTROL_DESCRIBE */
     CONTROL_CHECKS, /* answers CONTROL_DOCTOR, with a control_check for each */
     CONTROL_EVENT,  /* hushbox_event */
+
+    CONTROL_CP, /* to a named sandbox's keeper: see proto/cp_messages.h */
 };
 
 enum {

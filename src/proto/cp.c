@@ -6,7 +6,6 @@
 #include "base/path.h"
 #include "base/temp_file.h"
 #include "base/tree.h"
-#include "proto/tree_stream.h"
 
 #include <stdio.h>
 
@@ -17,6 +16,7 @@
 struct replacement {
     int dir_fd, draft_fd;
     char draft[TEMP_FILE_NAME_BYTES], name[NAME_MAX + 1];
+    char *below; /* for the gate */
 };
 
 struct cp_sender {
@@ -26,6 +26,7 @@ struct cp_sender {
 
 struct cp_receiver {
     struct tree_stream stream;
+    const struct cp_gate *gate;
     struct flush flush;
     struct replacement *waiting;
     size_t waiting_count;
@@ -49,11 +50,10 @@ static int send_entry(struct walk *walk, const struct walk_entry *entry)
 
     if (fstatat(entry->folder->fd, entry->name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return !is_top && errno == ENOENT ? 0 : -errno;
-    if (!is_top && S_ISREG(status.st_mode) && filter && filter->leaves_out(filter->context, &status))
-        return 0;
     if (!S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode) && !S_ISDIR(status.st_mode))
         return is_top ? -ENOTSUP : 0;
-    return tree_send_entry(&sender->stream, entry, &status);
+    return filter ? filter->send(filter->context, &sender->stream, entry, &status)
+                  : tree_send_entry(&sender->stream, entry, &status);
 }
 
 int cp_send(struct frame_io *io, int dir_fd, const char *path, const struct cp_filter *filter, struct error *error)
@@ -80,13 +80,25 @@ static int set_mode_and_time(int fd, const struct tree_record *head)
     return fchmod(fd, head->mode) < 0 || futimens(fd, times) < 0 ? -errno : 0;
 }
 
+static void note_written(const struct cp_receiver *receiver, const char *below)
+{
+    if (receiver->gate)
+        receiver->gate->note_written(receiver->gate->context, below);
+}
+
 /* Flushes the waiting drafts, and only then renames them over the old files. Leaves none waiting. */
 static int place_waiting(struct cp_receiver *receiver)
 {
+    const struct cp_gate *gate = receiver->gate;
     int r = receiver->waiting_count ? flush_wait(&receiver->flush) : 0;
 
     FOR_EACH (struct replacement, next, receiver->waiting, receiver->waiting_count) {
-        r = file_end_draft(next->dir_fd, next->draft, next->name, r);
+        if (r == 0 && gate && (r = gate->confirm(gate->context, next->below, next->dir_fd, next->name)) == 0)
+            unlinkat(next->dir_fd, next->draft, 0);
+        else
+            r = file_end_draft(next->dir_fd, next->draft, next->name, MIN(r, 0));
+        note_written(receiver, next->below);
+        free(next->below);
         flush_add_folder(&receiver->flush, next->dir_fd);
         fd_close(&next->draft_fd);
         fd_close(&next->dir_fd);
@@ -111,11 +123,13 @@ static int write_file(struct cp_receiver *receiver, const struct tree_record *he
 /* Takes over `*draft_fd`, unless it fails. */
 static int add_waiting(struct cp_receiver *receiver, int dir_fd, const char *draft, int *draft_fd, const char *name)
 {
+    AUTO_FREE char *below = strdup(buf_string(&receiver->stream.path));
     AUTO_CLOSE int copy_fd = fcntl(dir_fd, F_DUPFD_CLOEXEC, 0);
-    struct replacement *slot = copy_fd < 0 ? NULL : APPEND(receiver->waiting, receiver->waiting_count);
+    struct replacement *slot = copy_fd < 0 || !below ? NULL : APPEND(receiver->waiting, receiver->waiting_count);
 
     if (!slot)
         return copy_fd < 0 ? -errno : -ENOMEM;
+    slot->below = TAKE(below);
     slot->dir_fd = fd_take(&copy_fd);
     slot->draft_fd = fd_take(draft_fd);
     span_copy(span_of(draft), slot->draft, sizeof(slot->draft));
@@ -138,8 +152,11 @@ static int write_folder(struct cp_receiver *receiver, const struct tree_arrival 
 {
     bool is_new = mkdirat(folder->dir_fd, folder->name, 0700) == 0;
     AUTO_CLOSE int fd = is_new || errno == EEXIST ? tree_open_folder(folder->dir_fd, folder->name) : -errno;
-    int r = fd < 0 ? fd : tree_receive_entries(&receiver->stream, folder, fd);
 
+    if (is_new)
+        note_written(receiver, buf_string(&receiver->stream.path));
+
+    int r = fd < 0 ? fd : tree_receive_entries(&receiver->stream, folder, fd);
     if (r == 0)
         flush_add(&receiver->flush, fd);
     return r == 0 && is_new ? set_mode_and_time(fd, &folder->head) : r;
@@ -164,7 +181,10 @@ static int write_entry(struct tree_stream *stream, const struct tree_arrival *ar
     const char *name = arrival->name;
     int dir_fd = arrival->dir_fd;
     char draft[TEMP_FILE_NAME_BYTES];
+    int r = receiver->gate ? receiver->gate->admit(receiver->gate->context, stream, arrival) : 1;
 
+    if (r <= 0)
+        return r;
     if (head->kind == TREE_FOLDER)
         return write_folder(receiver, arrival);
 
@@ -172,14 +192,14 @@ static int write_entry(struct tree_stream *stream, const struct tree_arrival *ar
     AUTO_CLOSE int fd = old_fd < 0 && old_fd != -ENOENT ? old_fd : temp_file_open(dir_fd, name, draft);
     if (fd < 0)
         return fd;
-
-    int r = head->kind == TREE_LINK ? write_link(arrival, draft) : write_file(receiver, head, old_fd, fd);
+    r = head->kind == TREE_LINK ? write_link(arrival, draft) : write_file(receiver, head, old_fd, fd);
     if (r == 0 && head->kind == TREE_FILE && old_fd >= 0)
         r = add_waiting(receiver, dir_fd, draft, &fd, name);
     else if (r == 0 && head->kind == TREE_FILE && renameat(dir_fd, draft, dir_fd, name) < 0)
         r = -errno;
     if (r < 0 || head->kind == TREE_LINK)
         unlinkat(dir_fd, draft, 0);
+    note_written(receiver, buf_string(&stream->path));
     if (r == 0 && (receiver->waiting_count == WAITING_MAX_COUNT ||
                    stream->io->received_bytes - receiver->placed_bytes >= WAITING_MAX_BYTES))
         r = place_waiting(receiver);
@@ -193,9 +213,10 @@ static int open_destination(const char *path, bool is_real)
     return fd < 0 && !is_real ? -errno : fd;
 }
 
-int cp_receive(struct frame_io *io, const char *path, bool is_real, const char *name, struct error *error)
+int cp_receive(struct frame_io *io, const char *path, bool is_real, const char *name, const struct cp_gate *gate,
+               struct error *error)
 {
-    AUTO(receiver_free) struct cp_receiver receiver = { 0 };
+    AUTO(receiver_free) struct cp_receiver receiver = { .gate = gate };
     struct tree_record head;
     char parent[PATH_MAX];
 

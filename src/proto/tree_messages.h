@@ -20,6 +20,8 @@ enum tree_type {
     TREE_SERVE_COPY, /* is the server of TREE_SYNC on `input_fd`, for the copy `workspace_fd` */
 
     TREE_DONE, /* tree_result */
+
+    TREE_CP, /* no tree_task: see proto/cp_messages.h */
 };
 
 enum {

@@ -15,3 +15,4 @@ inner_sources += files(
 inner_sources += files('record/git_past.c', 'record/saved_file.c', 'record/undo_journal.c', 'record/undo_log.c')
 inner_sources += files('git/config_text.c', 'git/vet.c', 'git/vet_config.c', 'git/vet_places.c', 'git/vet_values.c')
 subdir('view')
+subdir('cp')

@@ -1,5 +1,6 @@
 #include "base/fd.h"
 #include "base/tree.h"
+#include "workspace/cp/host_end.h"
 #include "workspace/helper/copy_layer.h"
 #include "workspace/review/baseline.h"
 #include "workspace/review/commands.h"
@@ -25,7 +26,7 @@ static int (*const performers[TREE_DONE])(struct tree_request *request, struct e
     [TREE_SERVE_COPY] = sync_run_server, [TREE_DISCARD] = review_run_discard, [TREE_FIND_WORK] = review_run_find_work,
 };
 
-static int serve(struct message *message, struct reader *body, struct error *error)
+static int serve_task(struct message *message, struct reader *body, struct error *error)
 {
     struct tree_request request = { .cancel_fd = PROCESS_CONTROL_FD };
     AUTO_BUF struct buf answer = { 0 };
@@ -41,6 +42,11 @@ static int serve(struct message *message, struct reader *body, struct error *err
     strv_free(&request.task.paths);
     tree_result_free(&request.result);
     return r;
+}
+
+static int serve(struct message *message, struct reader *body, struct error *error)
+{
+    return message->type == TREE_CP ? cp_host_end_serve(message, body, error) : serve_task(message, body, error);
 }
 
 int main(void)

@@ -5,8 +5,10 @@ import os
 
 import pytest
 from boxes import Box
-from lab import BROKERED
+from kernel import as_caller_after
+from lab import BROKERED, HUSHBOX
 
+OTHER = "sk_live_0123456789abcdefMADEUP"
 LISTING = "cd {}; find . -printf '%p %y %m %l\\n' | sort; find . -type f -exec cksum {{}} + | sort; stat -c %Y tool"
 
 
@@ -19,7 +21,7 @@ def test_a_tree_goes_in_and_comes_out_the_same(anyone, is_stopped):
     box = Box(anyone, "--no-workspace", *BROKERED)
     if is_stopped:
         box.do("stop")
-    anyone.hushbox("cp", "tree", f"{box.name}:", status=0, env={"KEY": ""})
+    anyone.hushbox("cp", "tree", f"{box.name}:", status=0)
     anyone.hushbox("cp", f"{box.name}:tree", "back", status=0, env={"KEY": ""})
     assert box.facts()["state"] == ("stopped" if is_stopped else "running")
     box.do("start")
@@ -101,21 +103,121 @@ def test_a_failed_copy_says_why_and_loses_nothing(user, source, destination, wor
     assert user.read("old") == "kept" and not list(user.workspace.glob(".hushbox*"))
 
 
-def test_the_files_that_secrets_come_from_stay_out(user):
-    user.write("keys.env", f"KEY={user.key}\n")
-    user.write("deep/token", "made-up-token-0123456789")
+def test_the_files_that_secrets_come_from_go_in_as_stand_ins(user):
+    token = "made-up-token-0123456789"
+    user.write("keys.txt", f"KEY={user.key}\n")
+    user.write("deep/token", token)
     user.write("plain", "text\n")
-    user.host("ln keys.env other-name")
-    flags = ["--no-workspace", "--env-file", "keys.env"]
-    box = Box(user, *flags, *BROKERED, "--secret", "TOKEN@api.example.test", "--secret-from", "TOKEN=file:deep/token")
-    assert user.hushbox("cp", ".", f"{box.name}:/tmp/in", status=0).stderr.count("left out") == 3
-    assert "must not get" in user.hushbox("cp", "keys.env", f"{box.name}:/tmp/in", status=125).stderr
-    assert box.out("find /tmp/in -type f") == "/tmp/in/plain\n"
+    user.host("ln keys.txt other-name")
+    box = Box(user, "--no-workspace", "--env-file", "keys.txt", *BROKERED, "--secret", "TOKEN@api.example.test",
+              "--secret-from", "TOKEN=file:deep/token")
+    [line] = user.hushbox("cp", ".", f"{box.name}:/tmp/in", status=0).stderr.splitlines()
+    assert "deep/token, keys.txt, other-name;" in line
+    user.hushbox("cp", "keys.txt", f"{box.name}:/tmp/in/named", status=0)
+    seen = box.out("cd /tmp/in; cat plain deep/token keys.txt other-name named")
+    assert seen.startswith("text\n") and user.key not in seen and token not in seen
 
-    user.write("keys.env", "MODE=ci\n")
-    without_secrets = Box(user, *flags)
-    user.hushbox("cp", ".", f"{without_secrets.name}:/tmp/in", status=0)
-    assert without_secrets.out("find /tmp/in -type f | wc -l") == "4\n"
+
+@pytest.mark.parametrize("is_stopped", [False, True], ids=["running", "stopped"])
+def test_files_go_in_as_the_view_serves_them(anyone, is_stopped):
+    anyone.write(".env", f"PORT=3000\nSTRIPE_SECRET_KEY={OTHER}\n")
+    anyone.write("shown/.env", f"STRIPE_SECRET_KEY={OTHER}\nKEY={anyone.key}\n")
+    anyone.write("deploy", f"-----BEGIN PRIVATE KEY-----\n{OTHER}\n-----END PRIVATE KEY-----\n")
+    anyone.write("terraform.tfstate", OTHER)
+    anyone.write("private/notes", OTHER)
+    anyone.write("log", "." * ((64 << 10) - 20) + anyone.key + "." * (5 << 20) + anyone.key)
+    anyone.host('ln -s "to/$KEY" link; touch "named-$KEY"')
+    box = Box(anyone, "--no-workspace", *BROKERED, "--show", "shown/.env", "--hide", "private")
+    placeholder = box.out("printf %s $KEY")
+    if is_stopped:
+        box.do("stop")
+        assert "start" in anyone.hushbox("cp", ".", f"{box.name}:in", status=125, env={"KEY": ""}).stderr
+    stand_ins, left_out = anyone.hushbox("cp", ".", f"{box.name}:in", status=0).stderr.splitlines()
+    assert ": .env, deploy, log, private, shown/.env;" in stand_ins and "terraform.tfstate" in left_out
+    assert "--show" in anyone.hushbox("cp", "terraform.tfstate", f"{box.name}:in", status=125).stderr
+    box.do("start")
+    assert box.out("cd in; ls -A . private; readlink link").split() == [
+        ".:", ".env", "deploy", "link", "log", f"named-{placeholder}", "private", "shown", "private:",
+        f"to/{placeholder}"]
+    assert box.out(f"cd in; grep -rl -e {OTHER} -e {anyone.key[8:]}; grep PORT .env") == "shown/.env\nPORT=3000\n"
+    for name in "log", "shown/.env":
+        is_masked = box.out(f"cat in/{name}") == anyone.read(name).replace(anyone.key, placeholder)
+        assert is_masked, name
+
+
+def test_a_former_value_and_the_state_folder_stay_out(user):
+    second = "sk-" + user.key[:2:-1]
+    user.write("notes", f"{user.key} {second} rest")
+    user.env["HUSHBOX_HOME"] = str(user.workspace / "state")
+    box = Box(user, "--no-workspace", *BROKERED)
+    box.do("update", *BROKERED, env={"KEY": second})
+    user.hushbox("cp", ".", f"{box.name}:in", status=0)
+    seen = box.out("ls -A in/state; cat in/notes").split()
+    assert len(seen) == 3 and seen[2] == "rest" and not {user.key, second} & set(seen)
+
+
+def test_a_round_trip_loses_no_credential_and_plants_no_control_file(anyone):
+    kept = {".env": f"STRIPE_SECRET_KEY={OTHER}\n", "compose.yaml": f"key: {anyone.key}\n", ".envrc": "use nix\n"}
+    for name, content in (kept | {"file": "old\n"}).items():
+        anyone.write(name, content)
+    anyone.host("git init -q")
+    box = Box(anyone, "--no-workspace", *BROKERED)
+    anyone.hushbox("cp", ".", f"{box.name}:app", status=0)
+    assert anyone.hushbox("cp", f"{box.name}:app/.", ".", status=0).stderr == ""
+
+    box.sh("""cd app; git config core.pager guest; mkdir .vscode; ln -sf file .env
+        echo guest | tee -a file compose.yaml .envrc .vscode/tasks.json .git/hooks/pre-commit""")
+    [line] = anyone.hushbox("cp", f"{box.name}:app/.", ".", status=0).stderr.splitlines()
+    assert ": .env, .envrc, .git/config, .git/hooks/pre-commit, .vscode/tasks.json, compose.yaml;" in line
+    assert {name: anyone.read(name) for name in kept} == kept
+    assert anyone.host("grep -rlx -e guest -e '.*= guest'").stdout == "file\n"
+
+    for name in ".vscode", ".envrc", "compose.yaml":
+        assert anyone.hushbox("cp", f"{box.name}:app/{name}", ".", status=0).stderr == ""
+    anyone.hushbox("cp", f"{box.name}:app/.git", ".", status=0)
+    assert sorted(anyone.host("grep -rlx -e guest -e '.*= guest'").stdout.split()) == [
+        ".envrc", ".vscode/tasks.json", "compose.yaml", "file"]
+
+
+def test_without_the_values_a_copy_out_replaces_no_file(user):
+    user.write("out/notes", user.key)
+    box = Box(user, "--no-workspace", *BROKERED)
+    box.sh("mkdir out; echo guest | tee out/notes out/new")
+    box.do("stop")
+    assert ": out/notes;" in user.hushbox("cp", f"{box.name}:out", ".", status=0, env={"KEY": ""}).stderr
+    assert (user.read("out/notes"), user.read("out/new")) == (user.key, "guest\n")
+
+
+def test_a_repository_comes_out_usable(user):
+    box = Box(user, "--no-workspace")
+    box.sh("""git init -q app; cd app; git remote add origin https://other.example.test/r; git config core.pager guest
+        git -c user.name=a -c user.email=a@example.test commit -qm first --allow-empty""")
+    assert ": app/.git/config;" in user.hushbox("cp", f"{box.name}:app", ".", status=0).stderr
+    assert user.host("cd app; git log --format=%s; git remote; ! git config core.pager").stdout == "first\norigin\n"
+
+
+@pytest.mark.parametrize("before, parts", [
+    ("true", ["*"]), ("true", ["config hooks", "HEAD objects refs"]), ("true", ["HEAD objects refs", "config hooks"]),
+    ("mkdir -p x/objects; echo 'ref: refs/heads/main' >x/HEAD; touch x/config", ["config refs"]),
+], ids=["at-once", "controls-first", "controls-last", "replaced"])
+def test_no_folder_becomes_a_repository_with_planted_controls(user, before, parts):
+    make = "git init -q --bare bare; git -C bare config core.pager planted; echo planted >bare/hooks/post-update"
+    obeyed = "git -C {0} config core.pager; if git -C {0} rev-parse 2>/dev/null; then cat {0}/hooks/post-update; fi"
+    box = Box(user, "--no-workspace")
+    assert box.out(f"{make}; {obeyed.format('bare')}") == "planted\nplanted\n"
+    user.host(before)
+    said = ""
+    for part in parts:
+        box.sh(f"rm -rf out; mkdir -p out/x; cd bare; cp -r {part} ../out/x")
+        said += user.hushbox("cp", f"{box.name}:out/.", ".", status=0).stderr
+    assert "not written" in said and user.host(f"set +e; {obeyed.format('x')}", status=None).stdout == ""
+
+
+def test_a_path_that_is_another_file_to_the_keeper_is_refused(user):
+    user.write("folder/file", "beneath")
+    box = Box(user, "--no-workspace")
+    result = as_caller_after(user, "mount -t tmpfs lab folder", HUSHBOX, "cp", "folder", f"{box.name}:", status=125)
+    assert "stop the sandbox first" in result.stderr and box.out("ls") == ""
 
 
 def test_a_copy_replaces_no_device_or_pipe(user):

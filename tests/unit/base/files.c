@@ -74,7 +74,7 @@ static struct copy begin_copy(const char *text, size_t entries)
 
     struct copy copy = { fork_bound(), ends[1], buf_string(&bytes)[buf_len(&bytes) - 1] };
     if (copy.pid == 0)
-        _exit(-cp_receive(&io, folder, true, "target", NULL));
+        _exit(-cp_receive(&io, folder, true, "target", NULL, NULL));
     close(ends[0]);
     for (int waited_ms = 0; count_entries() < entries; waited_ms++)
         assert_true(poll(NULL, 0, 1) == 0 && waited_ms < WAIT_MAX_MS);

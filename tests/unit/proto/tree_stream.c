@@ -189,7 +189,7 @@ static void cp_keeps_the_time_of_any_year(void **state)
         assert_int_equal(utimensat(dir_fd, "source", (struct timespec[]){ { times[i], 0 }, { times[i], 0 } }, 0), 0);
         assert_int_equal(cp_send(&loop.io, dir_fd, "source", NULL, NULL), 0);
         loopback_rewind(&loop);
-        assert_int_equal(cp_receive(&loop.io, folder, false, "copy", NULL), 0);
+        assert_int_equal(cp_receive(&loop.io, folder, false, "copy", NULL, NULL), 0);
         assert_int_equal(fstatat(dir_fd, "copy", &copies[i], 0), 0);
     }
     assert_int_equal(tree_remove(AT_FDCWD, folder), 0);

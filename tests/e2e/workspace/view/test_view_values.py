@@ -123,6 +123,6 @@ def test_a_value_is_masked_from_the_update_that_brings_it(user):
     guest = guest_in(box)
     guest.do("import mmap; fd = os.open('file', os.O_RDONLY); mapping = mmap.mmap(fd, 0, prot=mmap.PROT_READ)")
     assert guest("mapping[:]") == placeholder_of(guest) + b" " + second.encode()
-    box.do("update", "--secret", "KEY", env={"KEY": second})
+    box.do("update", *BROKERED, env={"KEY": second})
     for seen in guest("mapping[:], os.pread(fd, 99, 0), read('file')"):
         assert len(seen) == 87 and user.key.encode() not in seen and second.encode() not in seen

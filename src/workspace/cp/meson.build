@@ -1,0 +1,1 @@
+inner_sources += files('host_end.c', 'inward.c', 'outward.c')
