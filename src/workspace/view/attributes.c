@@ -50,8 +50,8 @@ bool attributes_let_copy(const struct view *view, const struct view_node *node, 
            (shown.st_gid == view->gid && (shown.st_mode & S_IRGRP));
 }
 
-bool attributes_give_owner(const struct view *view, const struct view_entry *entry, bool is_held, const char *name,
-                           uid_t uid, gid_t gid)
+bool attributes_give_owner(const struct view *view, const struct view_entry *entry, bool is_held, int dir_fd,
+                           const char *name, uid_t uid, gid_t gid)
 {
     const struct share_owner *owner = view->owners ? &view->owners[share_of_path(view, entry->path)] : NULL;
 
@@ -61,8 +61,8 @@ bool attributes_give_owner(const struct view *view, const struct view_entry *ent
     }
     if (owner ? is_held || (uid == 0 && gid == 0) : uid == view->uid && gid == view->gid)
         return true;
-    return fchownat(is_held ? entry->layer_fd : entry->host_fd, name, uid,
-                    entry->parent->mode & S_ISGID ? (gid_t)-1 : gid, AT_SYMLINK_NOFOLLOW) == 0;
+    return fchownat(dir_fd, name, uid, entry->parent->mode & S_ISGID ? (gid_t)-1 : gid,
+                    AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) == 0;
 }
 
 int attributes_read_link(struct view *view, struct view_node *node, char *out)

@@ -14,10 +14,12 @@ void attributes_of_gone(const struct view *view, const struct view_node *node, s
 double attributes_lifetime(const struct view_node *node, const struct stat *status);
 /* Whether the guest's user may read the file, where the server can read more than the guest. */
 bool attributes_let_copy(const struct view *view, const struct view_node *node, const struct stat *status);
-/* Gives `name`, a new file in the entry's folder on one side, the owner that the guest is to see as `uid` and `gid`.
- * False on a file system without owners, where the file is of use all the same. */
-bool attributes_give_owner(const struct view *view, const struct view_entry *entry, bool is_held, const char *name,
-                           uid_t uid, gid_t gid);
+/*
+ * Gives a new file of the entry's folder the owner that the guest is to see as `uid` and `gid`. An empty `name` is
+ * `dir_fd` itself. False on a file system without owners, where the file is of use all the same.
+ */
+bool attributes_give_owner(const struct view *view, const struct view_entry *entry, bool is_held, int dir_fd,
+                           const char *name, uid_t uid, gid_t gid);
 /* Writes a link's target to PATH_MAX bytes. */
 int attributes_read_link(struct view *view, struct view_node *node, char *out);
 /*

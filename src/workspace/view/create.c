@@ -8,6 +8,9 @@
 #include "workspace/view/lookup.h"
 #include "workspace/view/saving.h"
 
+/* What the kernel gives as the name with O_TMPFILE. */
+#define NAME_OF_NAMELESS "/"
+
 struct creation {
     mode_t mode;
     const char *target; /* of a symbolic link */
@@ -85,6 +88,14 @@ static int find_place(struct view *view, fuse_ino_t parent_id, const char *name,
     return entry->layer.st_mode || entry->host_fd < 0 || entry->verdict.writing != WRITING_THROUGH;
 }
 
+static void note_made(const struct view *view, struct view_node *node)
+{
+    node->generation = view->generation;
+    node->has_value = false;
+    /* Not if the host has been quicker to write it. */
+    node->is_made = node->is_guests = node->is_searched = !S_ISREG(node->mode) || node->seen.size == 0;
+}
+
 static int make(fuse_req_t request, fuse_ino_t parent_id, const char *name, struct creation *creation,
                 struct view_entry *entry, struct view_node **out)
 {
@@ -101,14 +112,12 @@ static int make(fuse_req_t request, fuse_ino_t parent_id, const char *name, stru
         r = make_in(entry->host_fd, name, creation) < 0 ? saving_after_entry(view, entry, -1) : 0;
     if (r < 0)
         return r;
-    attributes_give_owner(view, entry, is_held, name, maker->uid, maker->gid);
+    attributes_give_owner(view, entry, is_held, is_held ? entry->layer_fd : entry->host_fd, name, maker->uid,
+                          maker->gid);
     if ((r = is_held ? entry_look(view, entry, name) : saving_after_entry(view, entry, 0)) < 0 ||
         (r = entry_node(view, entry, out)) < 0)
         return r;
-    (*out)->generation = view->generation;
-    (*out)->has_value = false;
-    /* Not if the host has been quicker to write it. */
-    (*out)->is_made = (*out)->is_guests = (*out)->is_searched = !S_ISREG(creation->mode) || (*out)->seen.size == 0;
+    note_made(view, *out);
     return 0;
 }
 
@@ -164,11 +173,47 @@ static int make_and_open(fuse_req_t request, fuse_ino_t parent_id, const char *n
     return r;
 }
 
+/* For O_TMPFILE. The file is judged by the name that a link gives it, if it ever gets one. */
+static int make_nameless(fuse_req_t request, fuse_ino_t parent_id, mode_t mode, struct fuse_file_info *info,
+                         struct fuse_entry_param *out)
+{
+    struct view *view = fuse_req_userdata(request);
+    struct view_node *node;
+    DECLARE_ENTRY(folder);
+    int r = entry_enter(view, node_by_id(view, parent_id), &folder);
+
+    if (r < 0 || (r = entry_judge_change(view, &folder, S_IFDIR)) < 0)
+        return r;
+
+    bool is_held = folder.host_fd < 0;
+    AUTO_CLOSE int fd = openat(is_held ? folder.layer_fd : folder.host_fd, ".",
+                               O_TMPFILE | O_RDWR | O_CLOEXEC | (info->flags & O_EXCL), mode & ACCESSPERMS);
+    if (fd < 0)
+        return -errno;
+    attributes_give_owner(view, &folder, is_held, fd, "", fuse_req_ctx(request)->uid, fuse_req_ctx(request)->gid);
+    *out = (struct fuse_entry_param){ 0 };
+    if (fstat(fd, &out->attr) < 0)
+        return -errno;
+    if ((r = node_of(view, folder.parent->root, &out->attr, is_held, &node)) < 0 ||
+        (r = file_attach(view, node, fd_take(&fd), O_RDWR)) < 0)
+        return r;
+    node->share = folder.parent->share;
+    node->file->verdict = (struct path_verdict){ READING_PLAIN };
+    note_made(view, node);
+    if ((r = file_complete_open(view, node, info)) < 0)
+        return r;
+    attributes_show(view, node, &out->attr);
+    out->ino = node->id;
+    node->lookups++;
+    return 0;
+}
+
 static void create_file(fuse_req_t request, fuse_ino_t parent_id, const char *name, mode_t mode,
                         struct fuse_file_info *info)
 {
     struct fuse_entry_param described;
-    int r = make_and_open(request, parent_id, name, mode, info, &described);
+    int r = strcmp(name, NAME_OF_NAMELESS) == 0 ? make_nameless(request, parent_id, mode, info, &described)
+                                                : make_and_open(request, parent_id, name, mode, info, &described);
 
     if (r < 0)
         reply_status(request, r);

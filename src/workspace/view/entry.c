@@ -50,8 +50,9 @@ int entry_enter(struct view *view, struct view_node *parent, struct view_entry *
     int r = !parent ? -ESTALE : S_ISDIR(parent->mode) ? node_path(view, parent, entry->path) : -ENOTDIR;
 
     entry_close(entry);
+    /* Once the kernel knows that the folder is gone, only a process that is still in it can ask. */
     if (r < 0)
-        return r;
+        return r == -ESTALE && parent && !view->replay.first ? -ENOENT : r;
 
     const struct view_root *root = &view->roots[parent->root];
     int fd = open_checked(view, parent, entry->path, O_PATH | O_DIRECTORY, &status);
@@ -105,7 +106,7 @@ int entry_of_node(struct view *view, const struct view_node *node, struct view_e
     for (const struct view_name *name = node->names; name; name = name->next) {
         int r = entry_find(view, name->parent, name->text, entry);
 
-        if (r != -ESTALE && (r < 0 || (entry_status(entry) && node_is(node, entry_status(entry)))))
+        if (r != -ESTALE && r != -ENOENT && (r < 0 || (entry_status(entry) && node_is(node, entry_status(entry)))))
             return r;
     }
     return -ESTALE;

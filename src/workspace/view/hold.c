@@ -213,7 +213,8 @@ int hold_copy(struct view *view, struct view_node *node, struct view_entry *to, 
     const struct timespec times[] = { judgement.status.st_atim, judgement.status.st_mtim };
     attributes_show(view, node, &judgement.status);
     if ((r = make_draft(view, node, dir_fd, draft, flags)) == 0) {
-        attributes_give_owner(view, to, flags & COPY_HELD, draft, judgement.status.st_uid, judgement.status.st_gid);
+        attributes_give_owner(view, to, flags & COPY_HELD, dir_fd, draft, judgement.status.st_uid,
+                              judgement.status.st_gid);
         utimensat(dir_fd, draft, times, AT_SYMLINK_NOFOLLOW);
         r = put_draft(view, to, draft, flags);
     }

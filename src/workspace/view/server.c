@@ -117,9 +117,10 @@ static bool only_reads(uint32_t operation)
 static bool serve_request(struct server *server)
 {
     struct view *view = server->view;
+    struct fuse_in_header *header = (void *)server->request;
     ssize_t len = read(server->device_fd, server->request, REQUEST_MAX_BYTES);
 
-    if (len < (ssize_t)sizeof(struct fuse_in_header)) {
+    if (len < (ssize_t)sizeof(*header)) {
         server->is_unmounted |= len >= 0 || (!errno_is_transient(errno) && errno != ENOENT);
         return false;
     }
@@ -127,8 +128,11 @@ static bool serve_request(struct server *server)
     watch_drain(view, WATCH_AFTER_HOST);
     view->turn++;
     buf_clear(&view->scratch);
+    /* libfuse does not know this request, which differs from the other only by its name. */
+    if (header->opcode == FUSE_TMPFILE)
+        header->opcode = FUSE_CREATE;
     fuse_session_process_buf(view->session, &(struct fuse_buf){ .size = (size_t)len, .mem = server->request });
-    if (!only_reads(((const struct fuse_in_header *)server->request)->opcode))
+    if (!only_reads(header->opcode))
         watch_drain(view, WATCH_AFTER_GUEST);
     return true;
 }
