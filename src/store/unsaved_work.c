@@ -148,9 +148,9 @@ int unsaved_work_check_changes(const struct work_place *place, struct error *err
                             name, SPAN_ARG(span_head(due, 500)), name, name);
     if (stranded.len)
         return error_report(error, -EBUSY,
-                            "'%s' has changes that 'apply' leaves out: %.*s; 'hushbox diff %s' says why; name them to "
-                            "'hushbox apply %s --', or take them out with 'hushbox cp'",
-                            name, SPAN_ARG(span_head(stranded, 500)), name, name);
+                            "'%s' has changes that cannot be applied: %.*s; 'hushbox diff %s' says why, and "
+                            "'hushbox cp' takes them out",
+                            name, SPAN_ARG(span_head(stranded, 500)), name);
     if (place->record.fd >= 0 && run_record_has_work(&place->record))
         run_record_note_work(&place->record, "");
     return 0;

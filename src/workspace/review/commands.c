@@ -84,9 +84,9 @@ static void warn_of_conflicts(const struct review_set *set, struct strv *warning
 {
     AUTO_PATH_LIST struct path_list paths = { 0 };
 
-    FOR_EACH_CHANGE(review, change, set)
-    if (change->conflicts && (review->is_held || change->place.role == ROLE_PLAIN))
-        path_list_add(&paths, review_show_path(review, change->path).text);
+    FOR_EACH_CHANGE (review, change, set)
+        if (change->conflicts && (review->is_held || change->place.role == ROLE_PLAIN))
+            path_list_add(&paths, review_show_path(review, change->path).text);
     if (paths.count)
         strv_printf(warnings,
                     "the host changed these too, so the patch has them only as comments: %s; merge them by hand, or "
@@ -154,8 +154,7 @@ static int refuse_conflicts(const struct review_set *set, const struct tree_task
     AUTO_PATH_LIST struct path_list paths = { 0 };
     bool has_commits = false;
 
-    FOR_EACH_CHANGE(review, change, set)
-    {
+    FOR_EACH_CHANGE (review, change, set) {
         if (change->conflicts)
             path_list_add(&paths, review_show_path(review, change->path).text);
         has_commits |= change->conflicts && change->place.role == ROLE_REFS;
@@ -224,10 +223,10 @@ static int keep_hosts_side(struct review_set *set, struct strv *lines, struct er
                                                   .fd = -1 };
     int r;
 
-    FOR_EACH_CHANGE(review, change, set)
-    if (change->conflicts &&
-        (r = conflicts_keep(&conflicts, review->workspace_fd, change->path, &change->host, error)) < 0)
-        return r;
+    FOR_EACH_CHANGE (review, change, set)
+        if (change->conflicts &&
+            (r = conflicts_keep(&conflicts, review->workspace_fd, change->path, &change->host, error)) < 0)
+            return r;
     FOR_EACH (struct review, review, set->reviews, set->count)
         if (review->count && (r = kept_commits_add_hosts(review, lines, error)) < 0)
             return r;
@@ -372,13 +371,18 @@ int review_run_discard(struct tree_request *request, struct error *error)
     return 0;
 }
 
-/* A socket or a FIFO holds nothing, and nor does a deletion or a folder that is left out for what it is. */
+/* Whether an apply can write the change, if need be by name. A control folder holds no work itself. */
+static bool is_open_work(const struct review *review, const struct change *change)
+{
+    return change_is_due(change) ||
+           (change_is_nameable(change) && !S_ISDIR(change->guest.mode) && (change->guest.mode || review->is_held));
+}
+
+/* A socket or a FIFO holds nothing. */
 static bool is_stranded_work(const struct change *change)
 {
-    if (change->rewrite && change->is_partial)
-        return true;
-    return change->guest.mode && change->action != ACTION_NONE && change->omission && change->omission != OMIT_KEPT &&
-           change->omission != OMIT_SPECIAL && !(change->omission == OMIT_GIT && S_ISDIR(change->guest.mode));
+    return change->guest.mode && change->action != ACTION_NONE && change->omission && !change_is_nameable(change) &&
+           change->omission != OMIT_KEPT && change->omission != OMIT_SPECIAL;
 }
 
 struct work_hasher {
@@ -419,13 +423,12 @@ int review_run_find_work(struct tree_request *request, struct error *error)
     if ((r = review_set_open(&set, request, error)) < 0 || (r = review_set_find_changes(&set, error)) < 0)
         return r;
     SHA256Init(&hasher.context);
-    FOR_EACH_CHANGE(review, change, &set)
-    {
-        bool is_due = change_is_due(change) || (review->is_held && change_is_nameable(change) && !change->guest.mode);
+    FOR_EACH_CHANGE (review, change, &set) {
+        bool is_due = is_open_work(review, change);
 
         if (change->is_implied || change_is_boilerplate(change) || (!is_due && !is_stranded_work(change)))
             continue;
-        path_list_add(change_is_due(change) ? &due : &stranded, review_show_path(review, change->path).text);
+        path_list_add(is_due ? &due : &stranded, review_show_path(review, change->path).text);
         if (review->is_held)
             path_list_add(&held, review_show_path(review, change->path).text);
         hash_work(&hasher, review, change);

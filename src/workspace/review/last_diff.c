@@ -59,8 +59,7 @@ static void read_the_rest(const struct review_set *set, struct baseline *shown)
 
 static int add_shown(struct review_set *set, struct baseline *shown, struct error *error)
 {
-    FOR_EACH_CHANGE(review, change, set)
-    {
+    FOR_EACH_CHANGE (review, change, set) {
         struct shown_path key = key_of(review, change->path);
         int r;
 
@@ -113,8 +112,7 @@ static bool is_used_up(const struct baseline *shown)
 
 static int list_differing(struct review_set *set, struct baseline *shown, struct path_list *out, struct error *error)
 {
-    FOR_EACH_CHANGE(review, change, set)
-    {
+    FOR_EACH_CHANGE (review, change, set) {
         struct shown_path key = key_of(review, change->path);
         struct baseline_record *record = baseline_find(shown, key.text);
         int r;
@@ -177,8 +175,7 @@ void last_diff_use_up(struct review_set *set)
     read_the_rest(set, &shown);
     FOR_EACH (struct baseline_record, record, shown.records, shown.count)
         record->is_applied |= set->count && !set->reviews[0].is_selective;
-    FOR_EACH_CHANGE(review, change, set)
-    {
+    FOR_EACH_CHANGE (review, change, set) {
         struct baseline_record *record = baseline_find(&shown, key_of(review, change->path).text);
 
         if (record && change->omission != OMIT_UNASKED)

@@ -189,7 +189,7 @@ static int guard_control(struct review *review, const struct scan_level *level, 
 
     int r = is_vetted ? rewrite_vet(review, change) : 0;
     if (r == 0 && change->action != ACTION_NONE)
-        change->omission = OMIT_GIT;
+        change->omission = OMIT_CONTROL;
     return MIN(r, 0);
 }
 
@@ -311,12 +311,14 @@ static void conclude_folder(const struct scan_level *level, struct change *chang
     /* The host removed a folder that the guest only passed through. */
     if (S_ISDIR(change->guest.mode) && change->guest.mode == record->stamp.mode && !inner.due)
         change->action = ACTION_NONE;
+    /* A new folder waits with what is in it. */
+    is_allowed &= !(change->action == ACTION_ADD && inner.waiting);
     /* A folder that is not wanted itself is still made for what is due in it. */
     if (!change->omission && change->action != ACTION_NONE && !(is_asked && is_allowed) &&
         !(inner.due && !S_ISDIR(change->host.mode)))
-        change->omission = is_asked ? OMIT_GIT : OMIT_UNASKED;
+        change->omission = is_asked ? OMIT_CONTROL : OMIT_UNASKED;
     change->is_implied =
-        (inner.due || (change->omission == OMIT_GIT && inner.omitted)) && change->action != ACTION_MODIFY;
+        (inner.due || (change->omission == OMIT_CONTROL && inner.omitted)) && change->action != ACTION_MODIFY;
 }
 
 /* Appends a slot to the review's changes, before those of the folder's entries. -E2BIG past a limit. */
@@ -533,7 +535,7 @@ int review_fail(struct error *error, int code, const char *verb, const char *pat
 const char *omission_reason(enum omission omission)
 {
     static const char *const reasons[OMIT_COUNT] = {
-        [OMIT_GIT] = "a control file, which your tools would obey; name it after -- to apply it",
+        [OMIT_CONTROL] = "a control file, which your tools would obey; name it after -- to apply it",
         [OMIT_HIDDEN] = "hidden from the guest, or hushbox's own",
         [OMIT_SPECIAL] = "a socket, FIFO or device",
         [OMIT_MOUNT] = "a mount point on the host",
@@ -563,7 +565,7 @@ bool change_is_boilerplate(const struct change *change)
 static bool is_listed_under(const struct change *change, enum omission omission)
 {
     if (change->rewrite && change->is_partial && !change->omission)
-        return omission == OMIT_GIT;
+        return omission == OMIT_CONTROL;
     return change->action != ACTION_NONE && change->omission == omission && !change->is_implied &&
            !change_is_boilerplate(change);
 }

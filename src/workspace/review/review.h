@@ -21,7 +21,7 @@
 /* Why a change is left out. */
 enum omission {
     OMIT_NOTHING,
-    OMIT_GIT,
+    OMIT_CONTROL,
     OMIT_HIDDEN,
     OMIT_SPECIAL,
     OMIT_MOUNT,
@@ -115,7 +115,7 @@ static inline bool change_is_due(const struct change *change)
 /* Whether the user can have the change written by naming it. */
 static inline bool change_is_nameable(const struct change *change)
 {
-    return change->action != ACTION_NONE && (change->omission == OMIT_GIT || change->omission == OMIT_VALUES);
+    return change->action != ACTION_NONE && (change->omission == OMIT_CONTROL || change->omission == OMIT_VALUES);
 }
 
 /* Whether the change is only what every `git init` leaves among a repository's hooks, which git does not run. */

@@ -48,21 +48,28 @@ def test_rm_refuses_changes_until_they_are_applied(anyone):
     assert anyone.read("result") == "work\n" and names(anyone, "ls") == []
 
 
-def test_rm_refuses_edits_of_an_env_file_that_apply_leaves_out(user):
-    user.write(".env", "MODE=dev\n")
-    runs = [("shown", ["--show", ".env"], "echo NEW=work >>.env"), ("raced", [], "echo NEW=work >.env.test"),
+def test_rm_refuses_edits_of_an_env_file_and_not_reads(user):
+    user.write(".env", f"TOKEN={user.key}\n")
+    runs = [("shown", ["--show", ".env"], "echo NEW=work >>.env"), ("replaced", [], "echo NEW=work >.env"),
             ("hidden", [], "cat .env"), ("given", ["--env-file", ".env"], "cat .env")]
     for name, flags, script in runs:
         user.hushbox("run", "--name", name, *COW, *flags, "--", "sh", "-c", script, status=0)
-    user.write(".env.test", "MODE=test\n")
     user.hushbox("rm", "hidden", "given", status=0)
-    for name, file in ("shown", ".env"), ("raced", ".env.test"):
-        assert f"cannot be applied: {file};" in user.hushbox("rm", name, status=125).stderr
-        if name == "raced":
-            (user.workspace / file).rename(user.home / "aside")
-        user.hushbox("cp", f"{name}:{user.workspace / file}", user.home / name, status=0)
-        assert (user.home / name).read_text().endswith("NEW=work\n")
-        user.hushbox("rm", "-f", name, status=0)
+    for name in "shown", "replaced":
+        assert "not applied: .env;" in user.hushbox("rm", name, status=125).stderr
+    user.hushbox("rm", "-f", "replaced", status=0)
+    user.hushbox("apply", "shown", status=0)
+    user.hushbox("rm", "shown", status=0)
+    assert user.read(".env") == f"TOKEN={user.key}\nNEW=work\n"
+
+
+def test_rm_counts_control_files_but_not_what_git_init_leaves(user):
+    for name, script in ("bare", "git init -q a"), ("hooked", "git init -q b; touch b/.git/hooks/pre-push"):
+        user.hushbox("run", "--name", name, *COW, "--", "sh", "-c", script, status=0)
+        user.hushbox("apply", name, status=0)
+    user.hushbox("rm", "bare", status=0)
+    assert "not applied: b/.git/hooks/pre-push;" in user.hushbox("rm", "hooked", status=125).stderr
+    user.hushbox("rm", "-f", "hooked", status=0)
 
 
 def test_rm_refuses_what_it_cannot_compare_or_apply(user):

@@ -217,16 +217,18 @@ def test_what_git_would_obey_is_left_out(anyone):
     allowed = [".git/modules/a/b/HEAD", ".git/modules/c/HEAD", ".git/worktrees/w/HEAD", ".git/refs/notes/config",
                "plain/config", "plain/hooks/x", "tools/other", "upper/.GIT/HEAD"]
     box.work("git init -q nested; git -C nested commit -q --allow-empty -m inner; git init -q --bare bare.git;"
+             "git -C nested config core.pager evil; touch nested/.git/hooks/pre-commit;"
              "mkdir linked objects refs; ln -s ../plain linked/.git; ln -s plain way; ln -s /tmp .git/refs/link;"
              "cp .git/HEAD .git/config .;"
              + "".join(f"mkdir -p $(dirname {path}); echo guest >{path};" for path in obeyed + allowed))
-    obeyed += ["nested/.git/config", "nested/.git/hooks", "bare.git/config", "bare.git/hooks", "bare.git/HEAD",
+    obeyed += ["nested/.git/hooks/pre-commit", "bare.git/config", "bare.git/hooks", "bare.git/HEAD",
                "linked/.git", "way", ".git/refs/link", "HEAD", "config"]
-    assert "nested/.git/config" in box.paths("left_out") and "# A extra (left out: git" in box.diff().stdout
+    assert ".git/commondir" in box.paths("left_out") and "# A extra (left out: a control file" in box.diff().stdout
     assert "left out" in box.apply("--force").stderr
     written = contents(anyone.workspace)
     assert [path for path in obeyed if path in written] == [] and set(allowed) < set(written)
     assert anyone.host("git -C nested log --format=%s").stdout == "inner\n"
+    assert "bare = false" in anyone.read("nested/.git/config") and "evil" not in anyone.read("nested/.git/config")
 
 
 def test_the_callers_own_hooks_path_is_left_out_of_new_repositories(user):
