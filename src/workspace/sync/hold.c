@@ -194,6 +194,27 @@ static int find_and_hold(struct holder *holder, struct sync_node *node)
     return r;
 }
 
+/* Whether the guest has only touched the file, or written it again as it was given, as git does all the time. */
+static bool is_as_given(const struct sync *sync, const struct sync_node *node, const struct sync_inbox_item *item,
+                        int tree_fd)
+{
+    bool is_stand_in = node->given == GIVEN_STAND_IN;
+    AUTO_BUF struct buf guests = { 0 };
+    AUTO_BUF struct buf hosts = { 0 };
+
+    if (item->code || !S_ISREG(item->written.mode) || item->written.mode != (node->local.mode | S_IRUSR) ||
+        item->written.size > STAND_IN_MAX_BYTES || node->verdict.writing == WRITING_VETTED ||
+        content_read(tree_fd, item->path, &item->written, &guests) < 0)
+        return false;
+    /* Of a large file with a brokered value, only the swaps were kept. */
+    if (is_stand_in)
+        return node->stand_in && (buf_len(&guests) || node->stand_in->swaps.count == 0) &&
+               span_equal(buf_span(&guests), buf_span(&node->stand_in->content));
+    return item->written.size == node->local.size &&
+           content_read(sync->task->workspace_fd, item->path, &node->local, &hosts) == 0 &&
+           span_equal(buf_span(&guests), buf_span(&hosts));
+}
+
 static size_t count_held(const struct sync_node *node)
 {
     size_t count = node->is_held;
@@ -213,5 +234,10 @@ int sync_hold_changes(struct sync *sync, struct error *error)
         r = inbox.root_fd;
     if (r < 0 || (r = flush_wait(&inbox.flush)) < 0)
         return sync_fail(r, error);
-    return sync->batch_count ? sync_fetch(sync, &inbox, error) : 0;
+    if (sync->batch_count && (r = sync_fetch(sync, &inbox, error)) < 0)
+        return r;
+    for (size_t i = 0; i < inbox.count && r == 0; i++)
+        if ((sync->batch[i]->is_settled = is_as_given(sync, sync->batch[i], &inbox.items[i], inbox.root_fd)))
+            r = sync_drop_held(sync, sync->batch[i]);
+    return r < 0 ? sync_fail(r, error) : 0;
 }

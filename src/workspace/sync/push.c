@@ -157,7 +157,11 @@ static int send_node(struct sync *sync, struct sync_node *node)
     if (r == EACCES)
         sync_mention(sync, REASON_UNREADABLE, node);
     node->has_failed = r != 0;
-    return MIN(r, 0);
+    if (r <= 0 || !(sync->flags & SYNC_RESET) || !node->remote_now.mode)
+        return MIN(r, 0);
+    /* What the copy has instead may be an earlier guest's. */
+    node->remote_now = (struct stamp){ 0 };
+    return sync_ask(sync, SYNC_FRAME_REMOVE, node);
 }
 
 static int send_removal(struct sync *sync, struct sync_node *node)
@@ -174,6 +178,10 @@ static int pass_over(struct sync *sync, struct sync_node *node)
     int r = 0;
 
     if ((sync->flags & SYNC_RESET) && node->remote_now.mode && is_unwanted)
+        return send_removal(sync, node);
+    /* The credential file has gone, for which alone this ignored path was sent. */
+    if (node->given == GIVEN_STAND_IN && !node->local_now.mode && !node->is_held && node->remote_now.mode &&
+        !sync_node_changed_remote(node))
         return send_removal(sync, node);
     if (node->is_excluded && node->remote.mode)
         sync_node_forget(node);

@@ -194,7 +194,7 @@ static int vet(struct sync *sync, struct sync_node *node, struct span after, str
     AUTO(vetted_file_close) struct vetted_file file = { sync, node, .dir_fd = -1, .lock_fd = -1 };
     int r = take_lock(&file);
 
-    if (r == -EEXIST)
+    if (r == -EEXIST && !(sync->flags & SYNC_LAST))
         return sync_defer(sync, REASON_LOCKED, node);
     if (r == 0 && (r = read_hosts(&file)) == 0)
         r = vet_under_lock(&file, after);

@@ -241,7 +241,8 @@ def test_a_hidden_file_is_not_sent_under_a_new_name(place):
         for name in token .env private conf ordinary; do mv $name old-$name; done""")
     errors = box.sh("rm -r old-conf; echo guest >old-token").stderr
     assert stored_files(place.far, control) and not stored_files(place.far, hidden)
-    assert "old-token" in errors and caller.read("old-token") == caller.read("old-conf/key") == f"{hidden}\n"
+    assert "old-private" in errors and "old-token" in box.do("diff", "--brief").stdout
+    assert caller.read("old-token") == caller.read("old-conf/key") == f"{hidden}\n"
     caller.host("cp old-.env shared")
     assert box.out("cat shared") == f"TOKEN={hidden}\nmore\n"
 
