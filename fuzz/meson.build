@@ -4,7 +4,7 @@ fuzzers = [
   'git_index', 'git_names', 'git_objects', 'git_refs', 'held_notes', 'http1_body', 'http1_head', 'ignore', 'kubernetes',
   'manifest', 'messages', 'name', 'nss_store', 'override', 'pack', 'proxy', 'range', 'redact', 'reference', 'remote',
   'rootfs_delta', 'rule', 'scrub', 'serve', 'shell_words', 'sniff', 'stand_in', 'sync', 'terminal', 'text',
-  'tunnel_packet', 'unified', 'units', 'unpack', 'url_path', 'vet',
+  'tunnel_packet', 'undo_journal', 'unified', 'units', 'unpack', 'url_path', 'vet',
 ]
 guest_sources = {'rootfs_delta': files('../src/backend/kubernetes/guest/rootfs_delta.c')}
 

@@ -335,6 +335,13 @@ int hushbox_apply(const struct hushbox_spec *spec, const char *name, const char 
 /* -EBUSY for the :cow changes of a guest that runs. */
 int hushbox_discard(const struct hushbox_spec *spec, const char *name, const char *const *paths,
                     struct hushbox_error *error);
+/*
+ * Puts the shared folders back as they were before a run, by default the latest here that changed them, and lists what
+ * it did on `out_fd`. Takes HUSHBOX_JSON. What the host has written since stays, with a warning. -ENODATA, once all
+ * else is back, if something could not be restored.
+ */
+int hushbox_undo(const struct hushbox_spec *spec, const char *name, const char *const *paths, unsigned flags,
+                 int out_fd, struct hushbox_error *error);
 
 /* The store. A `spec` here may be NULL; it gives a listener and, for a pull, HUSHBOX_OPTION_PULL options. */
 

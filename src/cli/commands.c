@@ -415,6 +415,16 @@ static int command_discard(struct invocation *invocation)
                   : finish(invocation, hushbox_discard(invocation->spec, run.name, run.paths, &invocation->error));
 }
 
+static int command_undo(struct invocation *invocation)
+{
+    struct run_operands run;
+    int status = take_run_operands(invocation, &run);
+
+    return status ? status
+                  : finish(invocation, hushbox_undo(invocation->spec, run.name, run.paths, invocation->flags,
+                                                    STDOUT_FILENO, &invocation->error));
+}
+
 /* The commands for images, snapshots and volumes. The first word of each says which. */
 
 static enum hushbox_kind kind_of(const struct invocation *invocation)
@@ -687,6 +697,8 @@ static const struct cli_command commands[] = {
                  { "force", 'f', NULL, "overwrite what has changed there, and keep a copy", HUSHBOX_FORCE } } },
     { "discard", "[NAME] [-- PATH...]", "Drop held files and :cow changes",
       "hushbox discard -- .git/hooks", OF_RUN, .run = command_discard },
+    { "undo", "[--json] [NAME] [-- PATH...]", "Put the workspace back as it was before a run",
+      "hushbox undo -- src", OF_RUN, .run = command_undo, .flags = { JSON_FLAG } },
     { "snapshot create", "NAME SNAPSHOT", "Save a sandbox's files, to start others from",
       "hushbox snapshot create dev ready", .min_operands = 2, .max_operands = 2, .operands = OPERANDS_SANDBOXES,
       .run = command_snapshot },

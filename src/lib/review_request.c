@@ -39,18 +39,27 @@ static int add_path(const struct spec *spec, const char *workspace, const char *
     return strv_add(out, span_of(path)) < 0 ? error_memory(error) : 0;
 }
 
+int review_request_resolve(const struct spec *spec, const char *workspace, const char *const *paths, struct strv *out,
+                           struct error *error)
+{
+    int r = 0;
+
+    for (size_t i = 0; paths && paths[i] && r == 0; i++)
+        r = add_path(spec, workspace, paths[i], out, error);
+    return r;
+}
+
 int review_request_run(const struct review_request *request, const struct hushbox_spec *caller,
                        const struct work_place *place, struct error *error)
 {
     AUTO_TREE_RESULT struct tree_result result = { 0 };
     AUTO_STRV struct strv paths = { 0 };
     struct tree_task task = place->task;
-    int r = 0;
+    int r;
 
     if (place->workspace_failure && request->type != TREE_DISCARD)
         return error_set(error, -place->workspace_failure, "open the workspace %s", place->workspace);
-    for (size_t i = 0; request->paths && request->paths[i] && r == 0; i++)
-        r = add_path(&caller->spec, place->workspace, request->paths[i], &paths, error);
+    r = review_request_resolve(&caller->spec, place->workspace, request->paths, &paths, error);
     if (r == 0 && request->type == TREE_APPLY && task.changes_fd >= 0)
         r = guest_writable_record_folder(&caller->spec, place->workspace, error);
     if (r < 0)

@@ -11,6 +11,9 @@ struct review_request {
     int out_fd;
 };
 
+/* Adds the real path of each of a request's `paths`. `workspace` is real, or empty. */
+int review_request_resolve(const struct spec *spec, const char *workspace, const char *const *paths, struct strv *out,
+                           struct error *error);
 /* `caller` hears the notices and warnings. */
 int review_request_run(const struct review_request *request, const struct hushbox_spec *caller,
                        const struct work_place *place, struct error *error);

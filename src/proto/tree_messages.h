@@ -18,6 +18,7 @@ enum tree_type {
     TREE_FIND_WORK,  /* only names them */
     TREE_SYNC,       /* copies the workspace to or from workspace/sync/server.h, over `input_fd` and `output_fd` */
     TREE_SERVE_COPY, /* is the server of TREE_SYNC on `input_fd`, for the copy `workspace_fd` */
+    TREE_UNDO, /* puts back what a run changed, and lists that on `output_fd`; `workspace` is the path of its record */
 
     TREE_DONE, /* tree_result */
 
@@ -65,7 +66,8 @@ struct tree_task {
 void tree_task_put(struct message *out, const struct tree_task *task);
 int tree_task_get(const struct message *message, struct reader *body, struct tree_task *out);
 
-/* The answer to a tree_task. A zeroed result is empty. */
+/* The answer to a tree_task. A zeroed result is empty. For TREE_UNDO, `due` is empty if nothing was done, and
+ * `stranded` is a message about what could not be. */
 struct tree_result {
     uint64_t layer_bytes; /* for TREE_COPY */
     struct strv notices, warnings;

@@ -1,7 +1,6 @@
 common_sources += files('env/env_file.c', 'env/env_mask.c')
 inner_sources += files(
   'git/config.c', 'git/git.c', 'git/index.c', 'git/refs.c', 'guard_search.c', 'helper/copy_layer.c',
-  'record/held.c', 'record/held_notes.c',
 )
 helpers += {'tree': {'main': files('helper/main.c')}}
 subdir('paths')
@@ -12,7 +11,7 @@ inner_sources += files(
   'git/blob.c', 'git/commit_guard.c', 'git/hash.c', 'git/index_file.c', 'git/object_format.c', 'git/objects.c',
   'git/committed.c', 'git/folders.c', 'git/ref_files.c',
 )
-inner_sources += files('record/git_past.c', 'record/saved_file.c', 'record/undo_journal.c', 'record/undo_log.c')
+subdir('record')
 inner_sources += files('git/config_text.c', 'git/vet.c', 'git/vet_config.c', 'git/vet_places.c', 'git/vet_values.c')
 subdir('view')
 subdir('cp')

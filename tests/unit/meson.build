@@ -47,6 +47,7 @@ unit_tests = {
   'spec/config_edit': {},
   'spec/shell_words': {},
   'spec/spec': {},
+  'store/run_record': {},
   'workspace/env_files': {},
   'workspace/commit_guard': {},
   'workspace/git': {},
@@ -58,6 +59,7 @@ unit_tests = {
   'workspace/shortage': {'link_args': scarce_memory + scarce_descriptors},
   'workspace/stand_in': {},
   'workspace/sync': {},
+  'workspace/undo': {'link_args': ['-Wl,--wrap=undo_name_path,--wrap=undo_journal_settle']},
   'workspace/value_mask': {},
   'workspace/vet': {},
 }

@@ -2,6 +2,7 @@
 #include "base/tree.h"
 #include "workspace/cp/host_end.h"
 #include "workspace/helper/copy_layer.h"
+#include "workspace/record/undo_command.h"
 #include "workspace/review/baseline.h"
 #include "workspace/review/commands.h"
 #include "workspace/sync/sync.h"
@@ -24,6 +25,7 @@ static int (*const performers[TREE_DONE])(struct tree_request *request, struct e
     [TREE_REMOVE] = remove_folder,       [TREE_COPY] = copy_layer_run,        [TREE_BASELINE] = baseline_scan_run,
     [TREE_DIFF] = review_run_diff,       [TREE_APPLY] = review_run_apply,     [TREE_SYNC] = sync_run,
     [TREE_SERVE_COPY] = sync_run_server, [TREE_DISCARD] = review_run_discard, [TREE_FIND_WORK] = review_run_find_work,
+    [TREE_UNDO] = undo_command_run,
 };
 
 static int serve_task(struct message *message, struct reader *body, struct error *error)

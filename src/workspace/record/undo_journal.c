@@ -404,5 +404,10 @@ void undo_journal_settle(const struct undo_journal *journal, struct undo_entry *
         settle_making((struct undo_file *)step, status);
     if (status && step->type == UNDO_REMOVE && file && (S_ISDIR(file->left.mode) || step->other <= 1))
         undo_entry_mark(&file->entry, UNDO_GONE, 0);
+    /* A file that stays must not have a name in the record, which would show in its count of links. */
+    if (!status && step->type == UNDO_REMOVE && file && undo_entry_has(&file->entry, UNDO_LINKED) && step->other == 1) {
+        undo_entry_mark(&file->entry, 0, UNDO_LINKED);
+        unlinkat(journal->folder_fd, undo_journal_saved_name(journal, file).text, 0);
+    }
     undo_entry_mark(step, status ? 0 : UNDO_VOID, UNDO_PENDING);
 }

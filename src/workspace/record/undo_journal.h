@@ -16,8 +16,8 @@
 #define UNDO_PATH_MAX_BYTES 65535
 
 enum undo_type {
-    UNDO_FILE = 1, /* an inode is first seen at the path, or is to be made there */
-    UNDO_LINK,     /* `file` has got the path as a name */
+    UNDO_FILE = 1, /* an inode is first seen at the path, or is to be made there; `undo` made it from `other` */
+    UNDO_LINK,     /* `file` has got the path as a name: from the guest, or with UNDO_HOSTS for good */
     UNDO_REMOVE,   /* `file` is to lose that name, of the `other` names that it has */
     UNDO_RENAME,   /* `file` is to move from the path to the one in the extra bytes; `other`, unless 0, the other way */
     UNDO_DETAILS,  /* the extra bytes are those of saved_file_read_details() */

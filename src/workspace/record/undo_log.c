@@ -259,17 +259,6 @@ static void end_move(struct undo_log *log, uint32_t offset, const char *path)
         end_change(log, file, &status);
 }
 
-/* The file stays where it was, and must not have a name in the record that would show in its count of links. */
-static void unsave_link(struct undo_log *log, const struct undo_entry *removal)
-{
-    struct undo_file *file = undo_journal_file(&log->journal, removal->file);
-
-    if (!file || !undo_entry_has(&file->entry, UNDO_LINKED) || removal->other != 1 || file->before.links != 1)
-        return;
-    undo_entry_mark(&file->entry, 0, UNDO_LINKED);
-    unlinkat(log->journal.folder_fd, undo_journal_saved_name(&log->journal, file).text, 0);
-}
-
 /* `status` is NULL if the step has failed. */
 static void settle(struct undo_log *log, struct undo_entry *step, const struct stat *status)
 {
@@ -280,8 +269,6 @@ static void settle(struct undo_log *log, struct undo_entry *step, const struct s
         return;
     }
     undo_journal_settle(&log->journal, step, status);
-    if (step->type == UNDO_REMOVE && !status)
-        unsave_link(log, step);
     if (step->type == UNDO_RENAME && step->other)
         end_move(log, step->other, status ? undo_entry_path(step) : undo_entry_extra(step).data);
 }
@@ -459,9 +446,23 @@ static void tell_unsaved(struct undo_log *log, const char *path, int code)
     tell_once(log, code == -EFBIG ? TROUBLE_LIMIT : TROUBLE_COPY, &warning);
 }
 
+/* As begin(), for a step that puts a file at `path`. If a removal there is still to happen, it is part of that step. */
+static bool begin_putting(struct undo_log *log, const char *path)
+{
+    struct undo_entry *last = log->step;
+    struct stat status;
+    bool replaces = last && last->type == UNDO_REMOVE && strcmp(undo_entry_path(last), path) == 0 &&
+                    !undo_journal_has_happened(&log->journal, last, UNDO_LIVE_SLACK_NS, 0, &status);
+
+    if (!replaces)
+        return begin(log);
+    log->replaced = TAKE(log->step);
+    return true;
+}
+
 void undo_log_before_create(struct undo_log *log, const char *path)
 {
-    if (!begin(log))
+    if (!begin_putting(log, path))
         return;
     note_folder_of(log, path);
 
@@ -506,7 +507,7 @@ void undo_log_before_write(struct undo_log *log, const char *path, int fd, const
     if (fstat(fd, &fresh) < 0 || fresh.st_nlink == 0)
         return;
 
-    bool is_nameless = file && undo_entry_has(&file->entry, UNDO_GONE);
+    bool is_nameless = file && undo_entry_has(&file->entry, UNDO_GONE) && fresh.st_nlink == 1;
     if (!is_nameless && !(file = take_file(log, span_of(path), &fresh, 0)))
         return;
     save_details(log, file, fd, "");
@@ -587,18 +588,11 @@ void undo_log_before_remove(struct undo_log *log, const char *path, int dir_fd, 
 void undo_log_before_rename(struct undo_log *log, const char *from, const char *to, const struct stat *status,
                             bool is_exchange)
 {
-    struct undo_entry *last = log->step;
     struct undo_file *file, *other = NULL;
     struct stat other_status;
 
-    /* The removal of what is at `to` happens with the rename. */
-    if (last && last->type == UNDO_REMOVE && strcmp(undo_entry_path(last), to) == 0)
-        log->step = NULL;
-    else
-        last = NULL;
-    if (!begin(log))
+    if (!begin_putting(log, to))
         return;
-    log->replaced = last;
     note_folder_of(log, from);
     note_folder_of(log, to);
     if (!(file = take_file(log, span_of(from), status, 0)) ||
@@ -622,7 +616,8 @@ void undo_log_note_unsaved(struct undo_log *log, const char *path)
     uint32_t *cached = &log->unsaved[span_hash(SPAN_HASH_START, span_of(path)) % UNSAVED_CACHE_SLOTS];
     struct stat status;
 
-    if (!begin(log))
+    /* A pending removal may be the other half of a rename into the folder, or out of it. */
+    if (log->step && log->step->type == UNDO_REMOVE ? !open_journal(log) : !begin(log))
         return;
 
     const struct undo_entry *entry = undo_journal_at(&log->journal, *cached, UNDO_UNSAVED);

@@ -27,7 +27,7 @@ void undo_log_close(struct undo_log *log);
 /* In place of UNDO_MAX_COPY_BYTES. */
 void undo_log_set_limit(struct undo_log *log, uint64_t copy_bytes);
 
-/* The host has nothing at `path`, and is to get a file of any type, or a further link. */
+/* `path` is to get a file of any type, or a further link. It has none, or undo_log_before_remove() has been called. */
 void undo_log_before_create(struct undo_log *log, const char *path);
 /*
  * The content of a regular file is to change. `fd` is open for reading, and of `status` only the identity need be

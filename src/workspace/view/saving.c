@@ -95,9 +95,12 @@ int saving_before_attributes(struct view *view, const struct view_node *node, co
     DECLARE_ENTRY(entry);
     int r;
 
-    if (node->is_made || !is_saved(view, judgement->path, &judgement->verdict))
+    if (!is_saved(view, judgement->path, &judgement->verdict))
         return 0;
-    if (node == root->node)
+    /* Nothing is saved of the guest's own file, so its folder need not be found. */
+    if (node->is_made)
+        undo_log_before_attributes(view->undo, judgement->path, -1, "", &judgement->status);
+    else if (node == root->node)
         undo_log_before_attributes(view->undo, judgement->path, root->fd, ".", &judgement->status);
     else if ((r = entry_of_node(view, node, &entry)) < 0)
         return r;

@@ -1,0 +1,150 @@
+"""`undo` puts the shares back as they were before a run, and leaves what the host has written since."""
+
+import json
+import os
+import re
+import signal
+
+import pytest
+
+from lab import helper_of, next_line
+
+REPOSITORY = """git init -q; git config user.name a; git config user.email a@example.test
+mkdir src; echo one >src/a; echo ignored >.gitignore; git add .; git commit -qm first
+echo two >>src/a; git stash -q; echo unsaved >>src/a; echo notes >untracked; echo built >ignored; ln -s src/a link; mkdir empty"""
+PICTURE = r"find . -type d -printf '%p %m\n' -o -printf '%p %y %m %u %l %T@\n' | sort; find . -type f | sort | xargs cksum"
+
+
+def picture(caller):
+    return caller.host(PICTURE).stdout
+
+
+def records(caller):
+    return [path for path in caller.home.glob(".local/share/hushbox/runs/*") if re.fullmatch("[0-9a-f]{12}", path.name)]
+
+
+@pytest.mark.parametrize("script", ["git clean -qfdx; git reset -q --hard; git stash clear", "rm -rf .[!.]* *",
+                                    "mv src lib; echo x >lib/a; mkdir src; chmod 0 untracked; git add -A lib; git commit -qm x"])
+def test_one_command_brings_all_back(anyone, script):
+    anyone.host(REPOSITORY)
+    before = picture(anyone)
+    anyone.sh([], script, status=0)
+    assert picture(anyone) != before
+    result = anyone.hushbox("undo", status=0)
+    assert picture(anyone) == before, result
+    assert "restored .git/ (" in result.stdout and "untracked\n" in result.stdout and "warning" not in result.stderr
+
+
+def test_it_lists_what_it_did_and_keeps_the_guests_work(user):
+    user.host("echo mine >changed; echo mine >moved; mkdir gone; touch gone/a gone/b")
+    user.sh([], r"echo theirs >changed; mv moved there; rm -r gone; mkdir new; echo made >new/file; touch $(printf 'e\033[2J'); "
+            "cp -p changed copy; chmod 500 new", status=0)
+    result = user.hushbox("undo", status=0)
+    assert result.stdout == ("restored changed\nremoved  copy\nremoved  e\\x1b[2J\nrestored gone/ (2 files)\n"
+                             "moved    there -> moved\nremoved  new/ (1 file)\n")
+    [kept] = re.findall(r"kept in (\S+),", result.stderr)
+    assert user.host(f"cd {kept}; cat changed new/file").stdout == "theirs\nmade\n"
+
+
+def test_the_hosts_writes_stay(user):
+    user.host("for name in during since lost; do echo old >$name; done")
+    guest = user.start([], "for name in during since lost; do echo guest >$name; done; echo ready; read line; rm lost")
+    assert next_line(guest.stdout) == "ready\n"
+    user.host("echo host >during; echo host >lost; echo host >made")
+    guest.communicate(b"\n")
+    user.host("echo host >since")
+    listed = json.loads(user.hushbox("undo", "--json", status=0).stdout)
+    assert [(each["path"], each["result"]) for each in listed] == [("during", "left"), ("lost", "restored"), ("since", "left")]
+    assert user.host(f"cat during lost made since {listed[0]['saved']}").stdout == "host\n" * 4 + "old\n"
+
+
+def test_after_a_killed_server_the_hosts_write_stays(user):
+    user.host("echo old >guests; echo old >hosts")
+    guest = user.start([], "exec 3>guests 4>hosts; echo guest >&3; echo guest >&4; echo ready; sleep 60")
+    assert next_line(guest.stdout) == "ready\n"
+    os.kill(helper_of(guest, "hushbox-view"), signal.SIGKILL)
+    assert guest.wait() == 125
+    (user.workspace / "hosts").write_text("host\n")
+    assert "hosts" in user.hushbox("undo", status=0).stderr
+    assert user.host("cat guests hosts").stdout == "old\nhost\n"
+
+
+def test_which_run_is_meant(user):
+    assert "no run" in user.hushbox("undo", status=0).stderr
+    user.host("mkdir below; echo 0 >file")
+    for script in "echo 1 >file", "echo 2 >file", "cat file":
+        user.sh([], script, status=0)
+    assert user.hushbox("undo", status=0, cwd=user.workspace / "below").stdout == "restored file\n"
+    again = user.hushbox("undo", status=0)
+    assert again.stdout == "" and user.read("file") == "1\n"
+    user.hushbox("undo", *re.findall(r"'hushbox undo (\w+)'", again.stderr), status=0)
+    assert user.read("file") == "0\n"
+    assert "nobody" in user.hushbox("undo", "nobody", status=125).stderr
+
+
+def test_named_paths_and_other_shares(user):
+    other = user.home / "other"
+    user.host(f"mkdir src {other}; echo 0 | tee src/a src/b {other}/c {user.home}/single")
+    user.sh(["-v", f"{other}:/other", "-v", f"{user.home}/single:/single"], "rm -r src; echo 1 | tee /other/c /single", status=0)
+    user.hushbox("undo", "--", "src/a", status=0)
+    assert user.host(f"ls src; cat {other}/c").stdout == "a\n1\n"
+    assert f"restored {other}/c\n" in user.hushbox("undo", status=0).stdout
+    assert user.host(f"cat src/b {other}/c {user.home}/single").stdout == "0\n0\n0\n"
+
+
+def test_a_sandbox_is_undone_while_it_runs_and_after_it_is_gone(user):
+    def guest(script):
+        return user.hushbox("exec", "box", "--", "sh", "-ec", script, status=0).stdout
+
+    user.write("file", "mine\n")
+    user.cleanup.callback(user.hushbox, "rm", "-f", "box")
+    user.hushbox("create", "box", status=0)
+    guest("echo 1 >file; touch made")
+    user.hushbox("undo", "box", status=0)
+    assert guest("ls; cat file; echo 2 >file") == "file\nmine\n"
+    user.hushbox("stop", "box", status=0)
+    user.hushbox("start", "box", status=0)
+    guest("echo 3 >file")
+    user.hushbox("rm", "-f", "box", status=0)
+    assert user.hushbox("undo", "box", status=0).stdout == "restored file\n" and user.read("file") == "mine\n"
+
+
+def test_rebuilt_folders(user):
+    user.host("mkdir -p node_modules/a app; touch node_modules/a/old")
+    user.sh([], "rm node_modules/a/old; mkdir -p app/node_modules/b; touch app/node_modules/b/new", status=0)
+    result = user.hushbox("undo", status=0)
+    assert result.stdout == "removed  app/node_modules/\nunsaved  node_modules/\n" and "node_modules" in result.stderr
+    assert user.host("find app node_modules").stdout == "app\nnode_modules\nnode_modules/a\n"
+
+
+def test_applied_files_are_undone_too(user):
+    user.write(".vscode/tasks.json", "mine\n")
+    user.sh([], "echo theirs >.vscode/tasks.json; touch plain", status=0)
+    user.hushbox("apply", status=0)
+    assert user.read(".vscode/tasks.json") == "theirs\n"
+    user.hushbox("undo", status=0)
+    assert user.host("ls; cat .vscode/tasks.json").stdout == "mine\n"
+
+
+def test_a_record_has_no_value_and_no_argument(user):
+    user.write("log", f"key {user.key}\n")
+    user.write("plain", "saved-text\n")
+    user.sh([], "true", status=0)
+    assert records(user) == []
+    user.sh(["-e", "NAME=variable-text", "--secret", "KEY@api.example.test"], ": argument-text; rm log plain", status=0,
+            env={"KEY": user.key})
+    [record] = records(user)
+    stored = b"".join(path.read_bytes() for path in record.rglob("*") if path.is_file())
+    assert b"saved-text" in stored
+    assert not [text for text in (user.key, "variable-text", "argument-text") if text.encode() in stored]
+
+
+def test_without_a_state_folder_the_record_is_elsewhere(user):
+    env = {"HUSHBOX_HOME": "/proc/nowhere"}
+    user.write("file", "mine\n")
+    result = user.sh([], "rm file", status=0, env=env)
+    [folder] = re.findall(r"record is in (\S+)/runs", result.stderr)
+    user.cleanup.callback(user.host, f"rm -r {folder}")
+    assert result.stderr.count("\n") == 1 and os.stat(folder).st_mode & 0o777 == 0o700
+    user.hushbox("undo", status=0, env=env)
+    assert user.read("file") == "mine\n"
