@@ -189,6 +189,8 @@ int file_complete_open(struct view *view, struct view_node *node, struct fuse_fi
     info->fh = ++view->handle_count;
     info->keep_cache = node->is_cached && node->names && watch_lifetime(node->names->parent) > 0;
     node->is_cached = true;
+    /* Such a handle cannot be mapped. Past the page cache, the kernel does not ask for capabilities at each write. */
+    info->direct_io = (info->flags & O_ACCMODE) == O_WRONLY;
     /*
      * Only a flush says which process has closed a file, and so lost its POSIX locks. Without one, they go with the
      * handle's last user instead. That spares a round trip for the kinds of open that seldom take such locks.

@@ -80,15 +80,16 @@ static int open_arena(const struct view_node *node, bool is_shm)
 
     if (locks->arena_fd >= 0)
         return 0;
-    if (is_shm && node->file->is_writable) {
+    if (is_shm && node->file->is_writable && !node->is_hidden) {
         AUTO_CLOSE int host_fd = reopen(node->file->fd, true);
 
         if (host_fd < 0 || fcntl(host_fd, F_OFD_SETLK, &all) < 0)
             return host_fd < 0 ? host_fd : -errno;
         locks->host_fd = fd_take(&host_fd);
     }
-    locks->arena_fd =
-        locks->host_fd >= 0 ? memfd_create("locks", MFD_CLOEXEC) : fcntl(node->file->fd, F_DUPFD_CLOEXEC, 0);
+    /* The guest has no business with the locks of a file that is hidden from it. */
+    locks->arena_fd = locks->host_fd >= 0 || node->is_hidden ? memfd_create("locks", MFD_CLOEXEC)
+                                                             : fcntl(node->file->fd, F_DUPFD_CLOEXEC, 0);
     return locks->arena_fd < 0 ? -errno : 0;
 }
 
@@ -238,7 +239,9 @@ static void get_lock(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *i
     bool asks_host = locks->arena_fd < 0 && is_sqlite_shm(node, range);
 
     range->l_pid = 0;
-    if (fcntl(own ? own->fd : locks->arena_fd >= 0 ? locks->arena_fd : node->file->fd, F_OFD_GETLK, range) < 0) {
+    if (node->is_hidden && locks->arena_fd < 0) {
+        range->l_type = F_UNLCK;
+    } else if (fcntl(own ? own->fd : locks->arena_fd >= 0 ? locks->arena_fd : node->file->fd, F_OFD_GETLK, range) < 0) {
         reply_status(request, -errno);
         return;
     }
