@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "workspace/git/excludes.h"
 #include "workspace/stand_in/value_mask.h"
 
 #include <poll.h>
@@ -45,11 +46,15 @@ void view_server_put_settings(struct buf *out, const struct guest *guest)
 int view_server_start(struct guest *guest, struct view_start *start, int *attach_fd, struct error *error)
 {
     AUTO_MESSAGE struct message request = { .type = VIEW_START };
+    AUTO_BUF struct buf excludes = { 0 };
     AUTO_CLOSE int servers_fd = -1;
     int r = fd_make_pair(attach_fd, &servers_fd, error);
 
     if (r < 0)
         return r;
+    git_excludes_read(guest->spec, &excludes);
+    request.body.failed |= excludes.failed;
+    start->git_excludes = buf_span(&excludes);
     start->record_fd = guest->record.fd;
     start->attach_fd = servers_fd;
     view_start_put(&request, start);

@@ -32,9 +32,10 @@ enum {
  * under its own name, alone.
  */
 struct view_start {
-    struct strv roots; /* real paths: the shares that lie in no other */
-    uint32_t uid, gid; /* the guest's user, as the user namespace of the mount knows it */
-    int record_fd;     /* the run's record; -1 only if no share is writable */
+    struct strv roots;        /* real paths: the shares that lie in no other */
+    uint32_t uid, gid;        /* the guest's user, as the user namespace of the mount knows it */
+    struct span git_excludes; /* the caller's own; a get's lie in the message */
+    int record_fd;            /* the run's record; -1 only if no share is writable */
     int attach_fd;
 };
 

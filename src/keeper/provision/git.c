@@ -3,6 +3,7 @@
 #include "base/encoding.h"
 #include "proto/agent_frames.h"
 #include "proto/stand_in_list.h"
+#include "workspace/git/excludes.h"
 #include "workspace/git/git.h"
 
 #define LOGINS_MAX 256
@@ -241,10 +242,9 @@ void give_git_settings(const struct provision *provision)
     add_preferences(&callers, &config);
     give_git_helper(provision, &callers, in_repository ? &repository : NULL, &config);
     give_settings(provision, "GIT_CONFIG_SYSTEM", "gitconfig", &config);
-
-    const char *ignore = git_config_get(&callers, "core.excludesfile");
-    if (git_config_path(&callers, ignore ? ignore : "~/.config/git/ignore", callers.home, path))
-        give_read_source(spec, path, &excludes);
+    if (provision->guest->has_view)
+        return;
+    git_excludes_read(spec, &excludes);
     buf_printf(&excludes, "\n%s", buf_string(&provision->guest->git_excludes));
     give_text(provision, "gitignore", &excludes);
 }

@@ -178,6 +178,15 @@ static int keep(struct commit_guard *guard, const char *path, struct served_stan
     return 0;
 }
 
+static void list_placeholders(const struct value_swaps *swaps, struct served_stand_in *out)
+{
+    for (size_t i = 0; i < swaps->count && buf_len(&out->placeholders) <= PLACEHOLDERS_MAX_BYTES; i++) {
+        buf_add_string(&out->placeholders, swaps->items[i].placeholder);
+        buf_add_char(&out->placeholders, '\0');
+    }
+    out->is_opaque |= buf_len(&out->placeholders) > PLACEHOLDERS_MAX_BYTES;
+}
+
 static void describe(struct span content, const struct value_swaps *swaps, struct served_stand_in *out)
 {
     out->size = content.len;
@@ -186,14 +195,10 @@ static void describe(struct span content, const struct value_swaps *swaps, struc
         return;
     out->sha1 = git_hash_object(GIT_BLOB, content, GIT_SHA1_BYTES);
     out->sha256 = git_hash_object(GIT_BLOB, content, GIT_SHA256_BYTES);
-    for (size_t i = 0; i < swaps->count && buf_len(&out->placeholders) <= PLACEHOLDERS_MAX_BYTES; i++) {
-        struct span placeholder = span_of(swaps->items[i].placeholder);
-
-        buf_add(&out->placeholders, placeholder);
-        buf_add_char(&out->placeholders, '\0');
-        /* In UTF-16, say, the filter would not find it. */
-        out->is_opaque |= !span_contains(content, placeholder) || buf_len(&out->placeholders) > PLACEHOLDERS_MAX_BYTES;
-    }
+    list_placeholders(swaps, out);
+    /* In UTF-16, say, the filter would not find them. */
+    FOR_EACH_PART (placeholder, buf_span(&out->placeholders), '\0')
+        out->is_opaque |= !span_contains(content, placeholder);
 }
 
 int commit_guard_note_stand_in(struct commit_guard *guard, const char *path, const struct stand_in *stand_in)
@@ -207,6 +212,15 @@ int commit_guard_note_stand_in(struct commit_guard *guard, const char *path, con
     /* It may have placeholders that `swaps` lacks. */
     served.is_opaque = stand_in->is_lossy && content.len;
     describe(content, &stand_in->swaps, &served);
+    return keep(guard, path, &served);
+}
+
+int commit_guard_note_former(struct commit_guard *guard, const char *path, const struct value_swaps *swaps,
+                             bool is_lossy)
+{
+    AUTO(served_free) struct served_stand_in served = { .is_opaque = is_lossy };
+
+    list_placeholders(swaps, &served);
     return keep(guard, path, &served);
 }
 

@@ -37,6 +37,9 @@ int commit_guard_note_stand_in(struct commit_guard *guard, const char *path, con
  * value is answered, or the file is held. Quick if the file is as it was at the last call.
  */
 int commit_guard_note_masked(struct commit_guard *guard, const char *path, int fd, const struct value_mask *values);
+/* The guest may have an edited version of a stand-in that it got before a restart. */
+int commit_guard_note_former(struct commit_guard *guard, const char *path, const struct value_swaps *swaps,
+                             bool is_lossy);
 /* The host's file at `path` is gone, or is not known to be a stand-in any longer, and no version of it is held. Quick.
  */
 void commit_guard_forget(struct commit_guard *guard, const char *path);

@@ -2,6 +2,7 @@
 
 #include "base/encoding.h"
 
+#include <limits.h>
 #include <search.h>
 
 enum note_kind {
@@ -189,6 +190,37 @@ const struct held_note *held_notes_find(const struct held_notes *notes, const ch
     const struct noted_name *name = find(notes, span_of(path));
 
     return name && name->has_note ? &name->note : NULL;
+}
+
+/* Spells the path backwards from the end of `path`, which holds PATH_MAX bytes. NULL if it does not fit. */
+static const char *spell(const struct noted_name *name, char *path)
+{
+    size_t at = PATH_MAX;
+
+    for (char after = '\0'; name; name = name->folder, after = '/') {
+        if (name->text.len >= at)
+            return NULL;
+        path[--at] = after;
+        at -= name->text.len;
+        memcpy(path + at, name->text.data, name->text.len);
+    }
+    return path + at;
+}
+
+int held_notes_visit(const struct held_notes *notes, held_note_visitor *visit, void *context)
+{
+    char room[PATH_MAX];
+    int r = 0;
+
+    for (size_t i = 0; i < notes->count && r >= 0; i++) {
+        const struct noted_name *name = notes->names[i];
+        const char *path = name && name->has_note ? spell(name, room) : NULL;
+
+        /* A move may have put another name in this one's place. */
+        if (path && held_notes_find(notes, path) == &name->note)
+            r = visit(context, path, &name->note);
+    }
+    return MIN(r, 0);
 }
 
 static void leave(void *name)

@@ -32,5 +32,8 @@ struct held_notes {
 void held_notes_free(struct held_notes *notes);
 /* A later note replaces an earlier, but a stand-in stays one for as long as the host's file is the same. */
 int held_notes_parse(struct span text, struct held_notes *out);
+/* A negative result ends the visit, and is its result. */
+typedef int held_note_visitor(void *context, const char *path, const struct held_note *note);
+int held_notes_visit(const struct held_notes *notes, held_note_visitor *visit, void *context);
 /* NULL if nothing is known of `path`. */
 const struct held_note *held_notes_find(const struct held_notes *notes, const char *path);

@@ -6,6 +6,38 @@
 #include "workspace/view/entry.h"
 #include "workspace/view/server.h"
 
+struct recalling {
+    struct view *view;
+    const struct view_root *root;
+};
+
+static int recall_stand_in(void *context, const char *relative, const struct held_note *note)
+{
+    const struct recalling *recalling = context;
+    const struct view_root *root = recalling->root;
+    char path[PATH_MAX];
+    struct stamp host;
+
+    if (!note->is_stand_in || !path_join(path, root->folder, span_of(relative)))
+        return 0;
+
+    AUTO_CLOSE int held_fd = root->layer_fd < 0 ? -1 : tree_open(root->layer_fd, relative, O_PATH);
+    AUTO_CLOSE int host_fd = tree_open(root->fd, relative, O_PATH);
+    bool is_current = host_fd >= 0 && stamp_take(host_fd, "", &host) == 0 && stamp_equal(&host, &note->host);
+    return held_fd >= 0 || is_current
+               ? commit_guard_note_former(recalling->view->commits, path, &note->swaps, note->is_lossy)
+               : 0;
+}
+
+/* What a named sandbox made of a stand-in before a restart is never served again, and must still not be committed. */
+static int recall_stand_ins(struct view *view, const struct view_root *root)
+{
+    AUTO(held_notes_free) struct held_notes notes = { 0 };
+    int r = root->held ? held_read_notes(root->held, &notes) : 0;
+
+    return r < 0 ? r : held_notes_visit(&notes, recall_stand_in, &(struct recalling){ view, root });
+}
+
 static int open_root(struct view *view, const char *path, int record_fd, struct view_root *root)
 {
     char folder[PATH_MAX];
@@ -27,7 +59,7 @@ static int open_root(struct view *view, const char *path, int record_fd, struct 
     node_pin(root->node)->lookups++;
     root->node->share = share_of_path(view, path);
     root->layer_fd = root->held ? held_tree_fd(root->held, false) : -ENOENT;
-    return root->layer_fd == -ENOENT ? 0 : MIN(root->layer_fd, 0);
+    return root->layer_fd < 0 && root->layer_fd != -ENOENT ? root->layer_fd : recall_stand_ins(view, root);
 }
 
 static int open_roots(struct view *view, const struct view_start *start, struct error *error)
@@ -77,7 +109,6 @@ static int prepare(struct view *view, const struct view_start *start, int *rules
     fd_raise_limit();
     watch_reserve(&view->watch);
     if ((r = random_fill(&view->nodes.seed, sizeof(view->nodes.seed))) < 0 ||
-        (r = commit_guard_open(&view->rules, &view->commits)) < 0 ||
         (start->record_fd >= 0 && (r = undo_log_open(start->record_fd, tell_user, view, &view->undo)) < 0))
         return error_set(error, r, "start the file view");
     if ((r = judge_open(&view->rules, &readable, &view->judge, error)) < 0 || (r = open_roots(view, start, error)) < 0)
@@ -118,6 +149,9 @@ static int start_and_run(struct message *request, struct reader *body, struct er
         server_take_settings(&view, body) < 0)
         return error_refuse(error, "the file view's settings did not arrive whole; memory, or lockable memory "
                                    "(ulimit -l), is short");
+    if ((r = commit_guard_open(&view.rules, &view.commits)) < 0 ||
+        (r = commit_guard_set_excludes(view.commits, start.git_excludes)) < 0)
+        return error_set(error, r, "start the file view");
     /* Wipe the request now: it has the secrets' values. */
     buf_free(&request->body);
     if ((r = prepare(&view, &start, &ruleset_fd, error)) < 0 ||

@@ -89,7 +89,14 @@ int top_open(struct view *view, fuse_ino_t id, struct fuse_file_info *info)
     struct buf *content = &view->git_files[id - FIRST_GIT_FILE_ID];
     buf_free(content);
     info->direct_io = info->noflush = true;
-    return commit_guard_make_file(view->commits, (enum commit_guard_file)(id - FIRST_GIT_FILE_ID), content);
+
+    int r = commit_guard_make_file(view->commits, (enum commit_guard_file)(id - FIRST_GIT_FILE_ID), content);
+    /* The caller's own excludes may have a value. */
+    if (r == 0 && buf_len(content))
+        r = value_mask_apply(view->values, content->memory + content->start, buf_len(content), 0, NULL);
+    if (r < 0)
+        buf_free(content);
+    return MIN(r, 0);
 }
 
 int top_read(const struct view *view, fuse_ino_t id, uint64_t offset, size_t len, struct span *out)
