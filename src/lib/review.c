@@ -42,6 +42,17 @@ static int report_nothing(const struct review_request *request, struct error *er
     return r < 0 ? error_set(error, r, "write the list of changes") : 0;
 }
 
+/* A run in which nothing waits may still have committed a control file. */
+static int tell_of_commits(const struct hushbox_spec *caller, const struct run_record *record, struct error *error)
+{
+    AUTO_WORK_PLACE struct work_place place = WORK_PLACE_INIT;
+    int r = work_place_of_record(&place, &caller->spec, record, false, error);
+
+    return r < 0 ? r
+                 : review_request_run(&(struct review_request){ TREE_FIND_WORK, REVIEW_NOTES_GIT, NULL, -1 }, caller,
+                                      &place, error);
+}
+
 /*
  * Where the latest run has left nothing, a diff goes on to the latest that has. The other two commands follow it there
  * only after a diff, so that repeating one does not write or drop what the user has not looked at.
@@ -54,6 +65,9 @@ static int review_latest(const struct hushbox_spec *caller, struct review_reques
 
     if (r == 0 && (run_record_has_work(&latest) || (latest.is_layered && run_record_has_sandbox(&latest))))
         return review_record(caller, &latest, &request, error);
+    if (r == 0 && request.type == TREE_DIFF && run_record_has_changes(&latest) &&
+        (r = tell_of_commits(caller, &latest, error)) < 0)
+        return r;
     if (r < 0 || (r = run_record_find(&caller->spec, NULL, RUN_WITH_WORK, &earlier, error)) < 0) {
         if (r == -ENOENT)
             handle_notify(caller, HUSHBOX_EVENT_NOTICE, "no run in this folder has changes that wait");

@@ -36,8 +36,9 @@ enum {
 /* Beside the flags of hushbox_diff() and hushbox_apply(). */
 enum {
     REVIEW_RUNNING = 1 << 16,
-    REVIEW_RESTARTS = 1 << 17, /* the run is a named sandbox's */
-    REVIEW_IF_SHOWN = 1 << 18, /* do nothing unless there has been a diff */
+    REVIEW_RESTARTS = 1 << 17,  /* the run is a named sandbox's */
+    REVIEW_IF_SHOWN = 1 << 18,  /* do nothing unless there has been a diff */
+    REVIEW_NOTES_GIT = 1 << 19, /* TREE_FIND_WORK gives the notes of workspace/review/git_notes.h as warnings */
 };
 
 /* The members are borrowed, but a get's caller must free the lists. A type ignores the fields that it does not use.

@@ -123,7 +123,7 @@ int unsaved_work_find(const struct work_place *place, struct tree_result *out, s
                             "'%s' has changes to %.300s, which cannot be opened (%s); put that folder back to see them "
                             "with 'hushbox diff %s'",
                             task.name, place->workspace, strerror(place->workspace_failure), task.name);
-    if (task.changes_fd < 0 && holds_nothing(task.record_fd))
+    if (task.changes_fd < 0 && holds_nothing(task.record_fd) && !(task.flags & REVIEW_NOTES_GIT))
         return 0;
 
     int r = tree_call(&task, out, error);

@@ -32,7 +32,7 @@ int work_place_of_sandbox(struct work_place *place, const struct store *store, c
 int work_place_of_record(struct work_place *place, const struct spec *spec, const struct run_record *record,
                          bool has_layer, struct error *error);
 
-/* Asks TREE_FIND_WORK, unless it is plain that there is none. */
+/* Asks TREE_FIND_WORK, unless it is plain that there is none and the task has no REVIEW_NOTES_GIT. */
 int unsaved_work_find(const struct work_place *place, struct tree_result *out, struct error *error);
 
 /* False unless the sandbox has a :cow workspace. `out` holds PATH_MAX bytes. */

@@ -9,7 +9,7 @@ subdir('review')
 subdir('stand_in')
 inner_sources += files(
   'git/blob.c', 'git/commit_guard.c', 'git/hash.c', 'git/index_file.c', 'git/object_format.c', 'git/objects.c',
-  'git/committed.c', 'git/folders.c', 'git/ref_files.c',
+  'git/committed.c', 'git/excludes.c', 'git/folders.c', 'git/ref_files.c',
 )
 subdir('record')
 inner_sources += files('git/config_text.c', 'git/vet.c', 'git/vet_config.c', 'git/vet_places.c', 'git/vet_values.c')

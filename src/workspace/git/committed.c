@@ -438,7 +438,7 @@ int committed_find_controls(const struct strv *caller, const struct git_past *pa
     return errno_is_scarcity(-r) ? r : 0;
 }
 
-bool committed_head_has(const char *path, const struct span *content)
+bool committed_head_has(const char *path, struct span content)
 {
     AUTO_GIT_OBJECTS struct git_objects *objects = NULL;
     struct git_folders folders;
@@ -452,5 +452,5 @@ bool committed_head_has(const char *path, const struct span *content)
         return false;
 
     int mode = git_objects_find_path(objects, &top, span_of(path_below(path, tree)), &blob.hash);
-    return content ? mode > 0 && git_blob_is(&blob, *content) : mode == 0;
+    return mode > 0 && git_blob_is(&blob, content);
 }

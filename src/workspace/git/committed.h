@@ -20,5 +20,5 @@ void committed_controls_free(struct committed_controls *controls);
  */
 int committed_find_controls(const struct strv *caller, const struct git_past *past, struct committed_controls *out);
 
-/* Whether HEAD has `content` at the real path `path`; or, if `content` is NULL, has a commit and nothing there. */
-bool committed_head_has(const char *path, const struct span *content);
+/* Whether HEAD has `content` at the real path `path`. */
+bool committed_head_has(const char *path, struct span content);

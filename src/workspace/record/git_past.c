@@ -49,7 +49,7 @@ bool git_past_find_dir(const char *path, char *dir, bool *is_of_refs)
     return (*is_of_refs || span_among(name, "index HEAD FETCH_HEAD")) && path_parent(dir, path);
 }
 
-static int add(struct git_past *past, struct past_changes *changes, const char *path, uint32_t file)
+static int add(const struct git_past *past, struct past_changes *changes, const char *path, uint32_t file)
 {
     const struct undo_file *known = undo_journal_file(&past->journal, file);
     char dir[PATH_MAX];
@@ -65,7 +65,6 @@ static int add(struct git_past *past, struct past_changes *changes, const char *
         return -ENOMEM;
     change->file = known && !undo_entry_has(&known->entry, UNDO_GUESTS) ? file : 0;
     change->order = (uint32_t)changes->count;
-    past->mark += 1 + (known ? (uint64_t)known->touched_ns : 0);
     return 0;
 }
 
@@ -86,7 +85,7 @@ static int move_folder(struct past_changes *changes, const char *from, const cha
     return 0;
 }
 
-static int add_entry(struct git_past *past, struct past_changes *changes, const struct undo_entry *entry)
+static int add_entry(const struct git_past *past, struct past_changes *changes, const struct undo_entry *entry)
 {
     const char *path = undo_entry_path(entry);
 

@@ -9,7 +9,6 @@ struct git_past {
     struct strv changed; /* sorted real paths */
     uint32_t *files;     /* for each, the journal's entry for what was there; 0 for nothing */
     struct undo_journal journal;
-    uint64_t mark; /* differs after any further change to such a file */
 };
 
 #define AUTO_GIT_PAST AUTO(git_past_free)

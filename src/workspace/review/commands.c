@@ -4,6 +4,7 @@
 #include "base/tree.h"
 #include "hushbox.h"
 #include "workspace/review/conflicts.h"
+#include "workspace/review/git_notes.h"
 #include "workspace/review/kept_commits.h"
 #include "workspace/review/last_diff.h"
 #include "workspace/review/layer_edit.h"
@@ -110,6 +111,8 @@ int review_run_diff(struct tree_request *request, struct error *error)
     else if (r < 0)
         return r;
     warn_of_lost(&set, warnings);
+    git_notes_add_checked_out(&set, warnings);
+    git_notes_add_committed(task, warnings);
     if (!(task->flags & (HUSHBOX_JSON | HUSHBOX_BRIEF)))
         warn_of_conflicts(&set, warnings);
     /* Unlock first, as the output may wait on a pager. A reader such as `head` may have seen enough. */
@@ -436,6 +439,10 @@ int review_run_find_work(struct tree_request *request, struct error *error)
     for (size_t i = 0; i < set.lost.count; i++) {
         path_list_add(&stranded, set.lost.items[i]);
         SHA256Update(&hasher.context, (const uint8_t *)set.name, strlen(set.name));
+    }
+    if (request->task.flags & REVIEW_NOTES_GIT) {
+        git_notes_add_checked_out(&set, &result->warnings);
+        git_notes_add_committed(&request->task, &result->warnings);
     }
     tidy(&set, &request->task);
     buf_add_string(&result->digest, due.count || stranded.count ? SHA256End(&hasher.context, digest) : "");

@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "store/held_folders.h"
 #include "store/unsaved_work.h"
+#include "workspace/record/git_past.h"
 #include "workspace/review/path_list.h"
 
 struct waiting_search {
@@ -73,12 +74,20 @@ bool held_line_is_due(struct held_line *state)
     return is_due;
 }
 
+static bool may_have_used_git(const struct run_record *record)
+{
+    AUTO_GIT_PAST struct git_past past = { 0 };
+
+    return git_past_read(record->fd, &past) < 0 || past.changed.count;
+}
+
 bool held_line_may_have_text(const struct held_line *state)
 {
     const struct run_record *record = state->record;
 
-    return record->fd >= 0 && ((record->is_layered && !record->name[0]) ||
-                               faccessat(record->fd, RUN_RECORD_HELD, F_OK, 0) == 0 || errno != ENOENT);
+    return record->fd >= 0 &&
+           ((record->is_layered && !record->name[0]) || faccessat(record->fd, RUN_RECORD_HELD, F_OK, 0) == 0 ||
+            errno != ENOENT || may_have_used_git(record));
 }
 
 void held_line_make(const struct held_line *state, bool has_ended, struct buf *out)
@@ -94,7 +103,7 @@ void held_line_make(const struct held_line *state, bool has_ended, struct buf *o
 
     /* Whoever has named a :cow sandbox knows where its changes are, and need not wait for them to be compared. */
     int r = work_place_of_record(&place, state->spec, record, has_ended && !is_named, &why);
-    place.task.flags = has_ended ? 0 : REVIEW_RUNNING;
+    place.task.flags = (has_ended ? 0 : REVIEW_RUNNING) | (may_have_used_git(record) ? REVIEW_NOTES_GIT : 0);
     if (r < 0 || (r = unsaved_work_find(&place, &result, &why)) < 0) {
         buf_printf(out, "this run may have changes that wait, see 'hushbox diff %s': %s", run_record_label(record),
                    why.message);
@@ -111,6 +120,8 @@ void held_line_make(const struct held_line *state, bool has_ended, struct buf *o
     else if (buf_len(&result.digest))
         buf_add_string(out, "the changes to the :cow workspace are kept; see 'hushbox diff', then 'hushbox apply' or "
                             "'hushbox discard'");
+    for (size_t i = 0; i < result.warnings.count; i++)
+        buf_printf(out, "%s%s", buf_len(out) ? "; " : "", result.warnings.items[i]);
 }
 
 void held_line_free(struct held_line *state)

@@ -17,7 +17,7 @@ void held_line_free(struct held_line *state);
 void held_line_start(struct held_line *state, struct buf *out);
 /* Whether anything has come to be held since the last call. One system call if nothing is held. */
 bool held_line_is_due(struct held_line *state);
-/* Whether held_line_make() is worth calling at the run's end. One system call. */
+/* Whether held_line_make() is worth calling at the run's end. Looks through the undo log, if there is one. */
 bool held_line_may_have_text(const struct held_line *state);
 /*
  * Makes the line that names what this run holds. It waits for hushbox-tree, so call it in a job (proto/job.h).
