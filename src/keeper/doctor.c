@@ -1,6 +1,7 @@
 #include "keeper/doctor.h"
 
 #include "backend/keeper.h"
+#include "backend/view_server.h"
 #include "base/fd.h"
 #include "keeper/gateway_link.h"
 #include "proto/control.h"
@@ -26,15 +27,36 @@ static int await_hello(const struct guest *guest, struct error *error)
     return 0;
 }
 
-static void check_backend(const char *part, const struct backend_keeper *backend, const struct spec *spec,
-                          struct buf *out)
+static bool try_start(const struct backend_keeper *backend, struct guest *guest, struct error *error)
 {
+    return backend->plan(guest, false, error) == 0 && backend->start(guest, error) == 0 &&
+           backend->await_start(guest, error) == 0 && await_hello(guest, error) == 0;
+}
+
+/* Any folder will do, as the guest reads nothing. */
+static void check_view(const char *part, const struct backend_keeper *backend, struct buf *out)
+{
+    const struct spec spec = { .workspace = "/tmp", .workspace_mode = WORKSPACE_READ_ONLY };
     struct error error = { "" };
     struct guest guest;
 
-    guest_init(&guest, spec);
-    bool starts = backend->plan(&guest, false, &error) == 0 && backend->start(&guest, &error) == 0 &&
-                  backend->await_start(&guest, &error) == 0 && await_hello(&guest, &error) == 0;
+    guest_init(&guest, &spec);
+    bool works = view_server_check_device(&error) == 0 && try_start(backend, &guest, &error);
+    record(out, (struct check){ part, "view", false }, works, works ? "serves the shared folders" : error.message);
+    guest_destroy(&guest, backend);
+    guest_free(&guest);
+}
+
+static void check_backend(const char *part, const struct backend_keeper *backend, const struct spec *spec,
+                          struct buf *out)
+{
+    /* It shares nothing, and so needs no file view. */
+    const struct spec bare = { 0 };
+    struct error error = { "" };
+    struct guest guest;
+
+    guest_init(&guest, &bare);
+    bool starts = try_start(backend, &guest, &error);
     record(out, (struct check){ part, "sandbox", true }, starts, starts ? "starts here" : error.message);
     if (starts) {
         int refusal = guest.capture.redirect_errno;
@@ -48,7 +70,8 @@ static void check_backend(const char *part, const struct backend_keeper *backend
     }
     guest_destroy(&guest, backend);
     guest_free(&guest);
-
+    if (starts)
+        check_view(part, backend, out);
     for (enum feature feature = 0; feature < FEATURE_COUNT; feature++) {
         const char *name = option_table[backend_feature_option(feature)].name;
         bool works = backend->probe(spec, feature, &error) == 0;

@@ -2,14 +2,17 @@
  * The keeper's half of the jail: starts the set-up of backend/jail/setup.h, does the steps that need the keeper, and
  * then keeps the guards in place.
  *
- * When the host renames a file over a guarded one, as editors and `git config` do, the kernel drops the mount on it. So
- * the keeper watches the guards' folders. The guard is back within moments, in which the guest can see the new file.
+ * When the host renames a file over a guarded one in a system or :direct folder, the kernel drops the mount on it. So
+ * the keeper watches the guards' folders, and the guard is back within moments. No secret's source depends on that.
  */
 #include "backend/jail/keeper.h"
 
 #include "backend/jail/outputs.h"
-#include "backend/jail/workspace_guards.h"
+#include "backend/spec_rules.h"
+#include "backend/view_server.h"
+#include "base/clock.h"
 
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -161,7 +164,14 @@ int jail_plan_with(struct guest *guest, size_t state_bytes, bool for_real, struc
         return error_memory(error);
     jail->setup_fd = -1;
     jail->plan = (struct plan){ .guest = guest, .spec = guest->spec, .for_real = for_real };
-    return plan_make(&jail->plan, error);
+    jail->plan.layout.has_view = true;
+
+    int r = plan_make(&jail->plan, error);
+    guest->has_view = layout_serves_grant(&jail->plan.layout);
+    if (r == 0 && guest->rules.share_count && (r = view_server_check_device(error)) == -ENODEV)
+        return error_wrap(error, r, "%s cannot be shared but with :direct, which hides nothing",
+                          guest->rules.shares[0].path);
+    return r;
 }
 
 static int jail_plan(struct guest *guest, bool for_real, struct error *error)
@@ -179,6 +189,7 @@ static void setup_close(struct setup *setup)
     fd_close(&setup->agent_fd);
     fd_close(&setup->channel_fd);
     fd_close(&setup->setup_fd);
+    view_mount_free(&setup->view);
     if (setup->layout)
         layout_close_mounts(setup->layout);
     /* Close the mounts only once: the descriptors that the layout gets later, from take_tree(), must stay open. */
@@ -212,11 +223,19 @@ static int admit(struct jail *jail, const struct setup *setup, struct error *err
 static int follow_setup(struct guest *guest, struct error *error)
 {
     struct jail *jail = guest->state;
+    uint64_t deadline_ms = clock_now_ms() + VIEW_ANSWER_MAX_MS;
 
     for (;;) {
         AUTO_MESSAGE struct message message = { 0 };
-        int r = message_receive(jail->setup_fd, &message);
 
+        if (guest->view.fd >= 0 && fd_await(jail->setup_fd, POLLIN, -1, deadline_ms) == -ETIMEDOUT)
+            return error_refuse(error,
+                                VIEW_HELPER " did not answer for %d s; check that the shared folders can be read",
+                                VIEW_ANSWER_MAX_MS / 1000);
+
+        int r = message_receive(jail->setup_fd, &message);
+        if (r == 0 && message.type == SETUP_LOST_VIEW)
+            return view_server_explain_loss(guest, error);
         if (r == -EPIPE && jail->has_tree)
             return 0;
         if (r == 0 && message.type == SETUP_FAILED)
@@ -275,6 +294,25 @@ static int prepare_agent(struct guest *guest, struct setup *setup, char *path, s
     return 0;
 }
 
+/* The server loads while the set-up works. Root's guest has ids that cannot open the device, so the keeper mounts. */
+static int start_view(struct guest *guest, struct setup *setup, struct error *error)
+{
+    const struct ids *ids = &setup->ids;
+
+    if (guest->rules.share_count == 0)
+        return 0;
+    if (view_server_list_roots(&guest->rules, &setup->view.roots) < 0)
+        return error_memory(error);
+
+    struct view_start start = { .roots = setup->view.roots,
+                                .uid = ids->mapped ? ids->user_uid : ids->inner_uid,
+                                .gid = ids->mapped ? ids->user_gid : ids->inner_gid };
+    int r = view_server_start(guest, &start, &setup->view.attach_fd, error);
+    if (r == 0 && ids->mapped && view_mount_is_lost(r = view_mount_make(&setup->view, false, error)))
+        return view_server_explain_loss(guest, error);
+    return r;
+}
+
 int jail_start_with(struct guest *guest, struct hypervisor *hypervisor, struct error *error)
 {
     struct jail *jail = guest->state;
@@ -285,6 +323,7 @@ int jail_start_with(struct guest *guest, struct hypervisor *hypervisor, struct e
         .hypervisor = hypervisor,
         .guest = guest,
         .layout = &jail->plan.layout,
+        .view = VIEW_MOUNT_INIT,
         .max_pids = (limits->pids ? limits->pids : SPEC_DEFAULT_PIDS) + 1, /* one more for the agent */
         .agent_path = agent_path,
         .agent_fd = -1,
@@ -298,7 +337,7 @@ int jail_start_with(struct guest *guest, struct hypervisor *hypervisor, struct e
     setup.ids = jail->ids;
     guest->has_one_id = !setup.ids.has_users || !owners_are_many(&setup.ids.owners);
     if ((!hypervisor && (r = prepare_agent(guest, &setup, agent_path, error)) < 0) ||
-        (r = fd_make_pair(&jail->setup_fd, &setup.setup_fd, error)) < 0 ||
+        (r = start_view(guest, &setup, error)) < 0 || (r = fd_make_pair(&jail->setup_fd, &setup.setup_fd, error)) < 0 ||
         (setup.ids.mapped && (r = mounts_open_sources(setup.layout, error)) < 0) ||
         (setup.ids.mapped && hypervisor && (r = mounts_open_sources(&hypervisor->layout, error)) < 0))
         return r;
@@ -328,7 +367,8 @@ bool jail_shows(const struct guest *guest, const char *path)
 {
     char real[PATH_MAX];
 
-    return realpath(path, real) && layout_exposes(&((const struct jail *)guest->state)->plan.layout, real);
+    return realpath(path, real) && (layout_exposes(&((const struct jail *)guest->state)->plan.layout, real) ||
+                                    spec_rules_show(&guest->rules, real));
 }
 
 uint64_t jail_memory_kills(const struct guest *guest)
@@ -336,7 +376,7 @@ uint64_t jail_memory_kills(const struct guest *guest)
     return cgroup_memory_kills(&((const struct jail *)guest->state)->cgroup);
 }
 
-void jail_destroy(struct guest *guest)
+const struct process *jail_kill(struct guest *guest)
 {
     struct jail *jail = guest->state;
 
@@ -344,16 +384,22 @@ void jail_destroy(struct guest *guest)
     layout_close_mounts(&jail->plan.layout);
     for (size_t i = 0; jail->has_tree && i < SETUP_TREE_FDS; i++)
         fd_close(&jail->tree_fds[i]);
-    fds_free(&jail->watched_folders);
-    strv_free(&jail->announced);
     if (jail->first.pid > 0)
         kill(jail->first.pid, SIGKILL);
+    return &jail->first;
+}
+
+void jail_destroy(struct guest *guest)
+{
+    struct jail *jail = guest->state;
+
+    jail_kill(guest);
+    fds_free(&jail->watched_folders);
+    strv_free(&jail->announced);
     capture_free(&guest->capture);
     fd_close(&jail->setup_fd);
     /* The first process of a PID namespace is reaped only once all the others are gone. */
     process_wait(&jail->first);
-    if (jail->has_tree)
-        workspace_guards_review(&jail->plan);
     cgroup_destroy(&jail->cgroup);
     plan_free(&jail->plan);
     free(jail);
@@ -366,6 +412,7 @@ const struct backend_keeper jail_keeper = {
     .start = jail_start,
     .await_start = follow_setup,
     .attend = jail_attend,
+    .kill = jail_kill,
     .shows = jail_shows,
     .memory_kills = jail_memory_kills,
     .destroy = jail_destroy,

@@ -27,4 +27,5 @@ int jail_start_with(struct guest *guest, struct hypervisor *hypervisor, struct e
 int jail_attend(struct guest *guest, struct error *error);
 bool jail_shows(const struct guest *guest, const char *path);
 uint64_t jail_memory_kills(const struct guest *guest);
+const struct process *jail_kill(struct guest *guest);
 void jail_destroy(struct guest *guest);

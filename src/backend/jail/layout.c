@@ -98,7 +98,16 @@ bool layout_shows(const struct layout *layout, const char *host_path)
 bool layout_contains(const struct layout *layout, const char *host_path)
 {
     for (size_t i = 0; i < layout->entry_count; i++)
-        if (layout_entry_is_host(&layout->entries[i]) && path_within(host_path, layout->entries[i].source))
+        if (layout_entry_is_host(&layout->entries[i]) && !(layout->entries[i].served && layout->has_view) &&
+            path_within(host_path, layout->entries[i].source))
+            return true;
+    return false;
+}
+
+bool layout_serves_grant(const struct layout *layout)
+{
+    FOR_EACH (const struct layout_entry, entry, layout->entries, layout->entry_count)
+        if (entry->kind == ENTRY_GRANT && entry->served)
             return true;
     return false;
 }
@@ -118,7 +127,7 @@ bool layout_exposes(const struct layout *layout, const char *host_path)
             path_within(host_path, guard->host_path))
             return false;
     FOR_EACH (const struct layout_entry, entry, layout->entries, layout->entry_count)
-        if (layout_entry_is_host(entry) && path_within(host_path, entry->source) &&
+        if (layout_entry_is_host(entry) && !entry->served && path_within(host_path, entry->source) &&
             (entry->kind == ENTRY_GRANT || ids_guest_can_read(host_path)))
             return true;
     return false;
@@ -148,7 +157,7 @@ int layout_add_links(struct layout *layout, const char *host_path, char *out)
     return path_walk(host_path, out, copy_link, layout);
 }
 
-void layout_freeze_folder(struct layout *layout, const char *folder)
+static void freeze_folder(struct layout *layout, const char *folder)
 {
     AUTO_LISTING struct listing listing = { 0 };
     AUTO_CLOSE int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -172,17 +181,45 @@ void layout_freeze_folder(struct layout *layout, const char *folder)
     }
 }
 
+/* Whether the guest can reach `folder` from `top`. If not, it must not be frozen, as a frozen folder is open to all. */
+static bool is_open_to_guest(const char *folder, const char *top)
+{
+    char way[PATH_MAX];
+    bool is_open = span_copy(span_of(folder), way, sizeof(way));
+
+    do
+        is_open = is_open && ids_guest_can_read(way);
+    while (is_open && strcmp(way, top) != 0 && path_up(way));
+    return is_open;
+}
+
+int layout_freeze_around(struct layout *layout, const char *host_path)
+{
+    AUTO_LISTING struct listing listing = { 0 };
+    char folder[PATH_MAX];
+    const struct layout_entry *around = path_parent(folder, host_path) ? layout_entry_at(layout, folder) : NULL;
+
+    if (!around || around->kind != ENTRY_SYSTEM || around->served || !is_open_to_guest(folder, around->source))
+        return 0;
+    /* "." and ".." count too. */
+    if (listing_read(AT_FDCWD, folder, 0, LAYOUT_FROZEN_MAX_ENTRIES - 2, &listing) == -E2BIG)
+        return -E2BIG;
+    freeze_folder(layout, folder);
+    return 0;
+}
+
 void layout_make_room(struct layout *layout, const char *path)
 {
     const struct layout_entry *around = layout_entry_at(layout, path);
     char folder[PATH_MAX];
     struct stat status;
 
-    if (!around || around->kind != ENTRY_SYSTEM || !path_join(folder, "/", span_of(path)) || lstat(path, &status) == 0)
+    if (!around || around->kind != ENTRY_SYSTEM || around->served || !path_join(folder, "/", span_of(path)) ||
+        lstat(path, &status) == 0)
         return;
     while (path_up(folder) && lstat(folder, &status) < 0)
         continue;
-    layout_freeze_folder(layout, folder);
+    freeze_folder(layout, folder);
 }
 
 void layout_add_file(struct layout *layout, const char *name, struct span content)
@@ -217,7 +254,9 @@ static void add_guard(struct layout *layout, enum guard_kind kind, const char *p
 
 void layout_guard_guest(struct layout *layout, enum guard_kind kind, const char *path, const char *file)
 {
-    add_guard(layout, kind, path, layout_shows(layout, path) ? path : NULL, file, false);
+    bool is_plain = layout_shows(layout, path) && !layout_entry_at(layout, path)->served;
+
+    add_guard(layout, kind, path, is_plain ? path : NULL, file, false);
 }
 
 /* Guards a real host path in each entry through which it shows. */
@@ -228,7 +267,7 @@ static bool guard_everywhere(struct layout *layout, enum guard_kind kind, const 
     bool shows = false;
 
     FOR_EACH (const struct layout_entry, entry, layout->entries, layout->entry_count) {
-        if (!layout_entry_is_host(entry) || !path_within(real, entry->source) ||
+        if (!layout_entry_is_host(entry) || (entry->served && layout->has_view) || !path_within(real, entry->source) ||
             !path_join(path, entry->path, span_of(path_below(real, entry->source))))
             continue;
         bool is_whole_entry = strcmp(real, entry->source) == 0;
@@ -311,5 +350,13 @@ int layout_finish(struct layout *layout)
         return -ENOMEM;
     qsort(layout->entries, layout->entry_count, sizeof(*layout->entries), compare_entries);
     SORT(layout->guards, layout->guard_count, compare_guards);
+    /* A mount on the host's own file would come off when the host renamed another over it, and bare the old one. */
+    FOR_EACH (const struct layout_guard, guard, layout->guards, layout->guard_count) {
+        struct layout_entry *entry = (struct layout_entry *)layout_entry_at(layout, guard->path);
+
+        if (guard->kind == GUARD_REPLACE && entry && entry->kind == ENTRY_SYSTEM && !entry->served &&
+            strcmp(entry->path, guard->path) == 0)
+            entry->covered_type = S_ISDIR(path_type(entry->source)) ? S_IFDIR : S_IFREG;
+    }
     return 0;
 }

@@ -2,12 +2,16 @@
  * What the guest sees of the file system, as a plan that mounts.c carries out.
  *
  * Entries build the tree. Guards then hide or protect single paths in it. A guard is asked for by host path, and lands
- * wherever that path shows, so one folder shared twice is guarded twice.
+ * wherever that path shows in a plain mount, so one folder shared twice is guarded twice. In the entries that it
+ * serves, the file view does that work.
  */
 #pragma once
 
 #include "base/path.h"
 #include "base/strv.h"
+
+/* Each becomes a mount. */
+#define LAYOUT_FROZEN_MAX_ENTRIES 2000
 
 enum entry_kind {
     ENTRY_SYSTEM, /* a host path, read-only, with the host's owners */
@@ -28,10 +32,11 @@ struct layout_entry {
     bool writable;
     bool layered; /* what is written there goes to the sandbox's folder: a :cow grant, or a scratch home that lasts */
     bool is_volume;
-    bool named;  /* given with -v or --show, so unless it is served, its sockets lead to the host */
-    bool served; /* through the file view */
-    bool direct; /* not served, at the caller's wish */
-    int fd;      /* its mount, once it has one */
+    bool named;          /* given with -v or --show, so unless it is served, its sockets lead to the host */
+    bool served;         /* through the file view */
+    bool direct;         /* not served, at the caller's wish */
+    mode_t covered_type; /* if a guard replaces all of it, so that the host's is never mounted; or 0 */
+    int fd;              /* its mount, once it has one */
 };
 
 /* Of two guards on one path, the later kind wins. */
@@ -66,6 +71,7 @@ struct layout {
     struct strv audit_files;    /* real host paths whose rotated copies are hidden too */
     uint64_t memory_disk_bytes; /* of a --disk that is in memory, and so shares the bound of the scratch folders */
     bool has_root;              /* an image lies under the entries, so the host's links mean nothing in the guest */
+    bool has_view;
     bool failed;
 };
 
@@ -87,16 +93,21 @@ void layout_remove(struct layout *layout, size_t index);
 const struct layout_entry *layout_entry_at(const struct layout *layout, const char *path);
 /* Whether a real host path shows at the same path in the guest. */
 bool layout_shows(const struct layout *layout, const char *host_path);
-/* Whether a real host path lies in what any entry shares. */
+/* Whether a real host path lies in an entry that is a plain mount. */
 bool layout_contains(const struct layout *layout, const char *host_path);
+/* Whether the file view serves any of what the caller shares. */
+bool layout_serves_grant(const struct layout *layout);
 /* Whether a real host path lies in a writable grant. */
 bool layout_writes(const struct layout *layout, const char *host_path);
-/* Whether what is at a real host path can be read through any entry. */
+/* Whether what is at a real host path can be read through an entry that is a plain mount. */
 bool layout_exposes(const struct layout *layout, const char *host_path);
 /* Resolves a host path into `out`, and gives the guest the links on the way. Returns as path_walk() does. */
 int layout_add_links(struct layout *layout, const char *host_path, char *out);
-/* Makes a read-only system folder a tmpfs, with each thing that is in it now shared singly. */
-void layout_freeze_folder(struct layout *layout, const char *folder);
+/*
+ * If a host path is in a system folder, makes its folder a tmpfs, with each thing that is in it now shared singly. What
+ * the host puts there later then never shows. -E2BIG past LAYOUT_FROZEN_MAX_ENTRIES.
+ */
+int layout_freeze_around(struct layout *layout, const char *host_path);
 /* Makes room for a mount at a guest path that a read-only system folder does not have. */
 void layout_make_room(struct layout *layout, const char *path);
 

@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/tree.h"
 #include "proto/channel.h"
+#include "proto/view_messages.h"
 #include "store/folder.h"
 
 #include <inttypes.h>
@@ -36,6 +37,13 @@ static int clone_tree(int folder_fd, const char *path, uint64_t attributes)
     if (fd < 0 || mount_setattr(fd, "", AT_EMPTY_PATH | AT_RECURSIVE, &settings, sizeof(settings)) < 0)
         return -errno;
     return fd_take(&fd);
+}
+
+static int clone_below(int folder_fd, const char *path, uint64_t attributes)
+{
+    AUTO_CLOSE int fd = open_below(folder_fd, path);
+
+    return fd < 0 ? fd : clone_tree(fd, "", attributes);
 }
 
 static int finish_file_system(int context, const char *option, const char *value, unsigned attributes)
@@ -138,17 +146,40 @@ int mounts_open_sources(struct layout *layout, struct error *error)
         uint64_t attributes = (entry->kind == ENTRY_DEVICE ? MOUNT_ATTR_NOSUID : NO_PRIVILEGE) |
                               (entry->writable ? 0 : MOUNT_ATTR_RDONLY);
 
-        if (!layout_entry_is_host(entry) && entry->kind != ENTRY_DEVICE)
+        if ((!layout_entry_is_host(entry) && entry->kind != ENTRY_DEVICE) || entry->served || entry->covered_type)
             continue;
         /* The plan holds real paths, so a link that is in one now is the work of another sandbox's guest. */
-        AUTO_CLOSE int source_fd = open_below(host_fd, entry->source);
-        entry->fd = source_fd < 0 ? source_fd : clone_tree(source_fd, "", attributes);
+        entry->fd = clone_below(host_fd, entry->source, attributes);
         if (entry->fd < 0)
             return error_set(error, entry->fd, "share %s%s", entry->source,
                              entry->fd == -EPERM ? " (in a container, run hushbox as an ordinary user, or start the "
                                                    "container with --cap-add SYS_ADMIN)"
                                                  : "");
     }
+    return 0;
+}
+
+int mounts_open_served(struct layout *layout, const struct view_mount *view, struct guest_tree *tree,
+                       struct error *error)
+{
+    /* Only an attached mount can be bound again. The guest leaves this tree behind, and with it the view's top. */
+    AUTO_CLOSE int place_fd = open("/dev", O_PATH | O_CLOEXEC);
+    int r = attach(view->fd, place_fd < 0 ? -errno : place_fd);
+    char path[PATH_MAX];
+
+    if (r < 0)
+        return error_set(error, r, "attach the file view");
+    FOR_EACH (struct layout_entry, entry, layout->entries, layout->entry_count) {
+        if (!entry->served)
+            continue;
+        entry->fd = view_mount_locate(view, entry->source, path)
+                        ? clone_below(view->fd, path, entry->writable && !entry->layered ? 0 : MOUNT_ATTR_RDONLY)
+                        : -ENAMETOOLONG;
+        if (entry->fd < 0)
+            return error_set(error, entry->fd, "share %s", entry->source);
+    }
+    if (layout_serves_grant(layout) && (tree->git_fd = clone_below(view->fd, VIEW_GIT_FOLDER, MOUNT_ATTR_RDONLY)) < 0)
+        return error_set(error, tree->git_fd, "share the file view's settings for git");
     return 0;
 }
 
@@ -163,7 +194,8 @@ int mounts_map_owners(const struct layout *layout, const struct ids *ids, pid_t 
     FOR_EACH (const struct layout_entry, entry, layout->entries, layout->entry_count) {
         struct stat owner;
 
-        if (entry->kind != ENTRY_GRANT || spec_is_system_folder(entry->source) || fstat(entry->fd, &owner) < 0)
+        if (entry->kind != ENTRY_GRANT || entry->served || spec_is_system_folder(entry->source) ||
+            fstat(entry->fd, &owner) < 0)
             continue;
         AUTO_CLOSE int mapping_fd = entry->is_volume && ids->has_users && ids->user_uid == ids->outer_uid
                                         ? ids_open_mapping(ids, guest_pid, 0, 0, true)
@@ -255,6 +287,10 @@ static int place_entry(const struct layout *layout, int root_fd, struct layout_e
 {
     int fresh_fd = entry->fd, r;
 
+    if (entry->covered_type) {
+        entry->fd = open_made(false, root_fd, entry->path, entry->covered_type);
+        return explain_placing(MIN(entry->fd, 0), entry->path, error);
+    }
     switch (entry->fd >= 0 ? ENTRY_GRANT : entry->kind) {
     case ENTRY_LINK:
         r = make_link(layout, root_fd, entry);
@@ -393,7 +429,11 @@ static int place_backstage(const struct layout *layout, struct guest_tree *tree,
     for (size_t i = 0; i < layout->entry_count; i++)
         if (layout->entries[i].writable && (r = pin_entry(layout, i, backstage_fd, tree->files_fd, error)) < 0)
             return r;
+    if (tree->git_fd >= 0 && mkdirat(tree->files_fd, VIEW_GIT_FOLDER, 0555) < 0)
+        return error_set(error, -errno, "make the guest's " GUEST_FILES_PATH);
     r = attach(tree->covers_fd = make_cover(tree->files_fd, ".", backstage_fd), backstage_fd);
+    if (r == 0 && tree->git_fd >= 0)
+        r = attach_at(false, tree->git_fd, tree->covers_fd, "/" VIEW_GIT_FOLDER);
     return r < 0 ? error_set(error, r, "cover " GUEST_FILES_PATH) : 0;
 }
 
@@ -587,9 +627,8 @@ static int mount_changes(const struct layer_stage *stage, struct layout_entry *e
             ? -errno
             : mount_overlay(stage, lower.path, FOLDER_CHANGES, status.st_mode & ACCESSPERMS);
     if (entry->fd < 0)
-        return error_set(
-            error, entry->fd, "keep the changes to %s apart; %s", entry->source,
-            cure_for(stage, entry->fd, "choose a folder that has neither hushbox's state nor a mount point in it"));
+        return error_set(error, entry->fd, "keep the changes to %s apart; %s", entry->source,
+                         cure_for(stage, entry->fd, "set HUSHBOX_HOME to a folder on ext4, XFS, Btrfs or tmpfs"));
     return 0;
 }
 

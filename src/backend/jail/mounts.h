@@ -6,10 +6,11 @@
 
 #include "backend/jail/ids.h"
 #include "backend/jail/layout.h"
+#include "backend/jail/view_mount.h"
 
 #define HYPERVISOR_GUEST_PATH "/guest"
 
-/* Opens each host path as a detached mount. Root calls this outside the namespaces, anyone else inside. */
+/* Opens each plain host path as a detached mount. Root calls this outside the namespaces, anyone else inside. */
 int mounts_open_sources(struct layout *layout, struct error *error);
 /* For root: makes the guest the owner of each grant. */
 int mounts_map_owners(const struct layout *layout, const struct ids *ids, pid_t guest_pid, struct error *error);
@@ -26,7 +27,14 @@ struct guest_tree {
     int files_fd;  /* the writable side of GUEST_FILES_PATH */
     int covers_fd; /* the read-only side, which the guest sees */
     int agent_fd;  /* or -1 */
+    int git_fd;    /* what the file view makes up for the guest's git; or -1 */
 };
+
+#define GUEST_TREE_INIT ((struct guest_tree){ -1, -1, -1, -1, -1 })
+
+/* In the guest's namespaces, after all else has been opened in /dev: opens each served entry as a detached mount. */
+int mounts_open_served(struct layout *layout, const struct view_mount *view, struct guest_tree *tree,
+                       struct error *error);
 
 /*
  * Opens the agent's program on a read-only mount. A guest can have the program run again through /proc/self/exe, and so

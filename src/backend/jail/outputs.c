@@ -1,12 +1,10 @@
 #include "backend/jail/outputs.h"
 
-#include "backend/jail/ids.h"
 #include "base/fd.h"
 #include "base/listing.h"
 #include "workspace/git/git.h"
 
-/* Each entry of a frozen folder, and each rotated copy, becomes a mount. */
-#define FROZEN_MAX_ENTRIES 2000
+/* Each becomes a mount. */
 #define ROTATED_MAX_COPIES 2000
 
 static bool is_rotation_suffix(struct span rest, struct span extension)
@@ -42,33 +40,17 @@ static bool is_audit_name(const char *name, const char *audit_file)
     return strcmp(name, path_base(audit_file)) == 0 || is_rotated_name(span_of(name), path_base(audit_file));
 }
 
-/* Whether the guest can reach `folder` from `top`. If not, it must not be frozen, as a frozen folder is open to all. */
-static bool is_open_to_guest(const char *folder, const char *top)
-{
-    char way[PATH_MAX];
-    bool is_open = span_copy(span_of(folder), way, sizeof(way));
-
-    do
-        is_open = is_open && ids_guest_can_read(way);
-    while (is_open && strcmp(way, top) != 0 && path_up(way));
-    return is_open;
-}
-
 static int freeze_folder(struct layout *layout, const char *audit_file, struct error *error)
 {
-    AUTO_LISTING struct listing listing = { 0 };
     char folder[PATH_MAX], parent[PATH_MAX];
-    const struct layout_entry *around = path_parent(folder, audit_file) ? layout_entry_at(layout, folder) : NULL;
 
-    if (around && around->kind == ENTRY_SYSTEM && !around->served && is_open_to_guest(folder, around->source)) {
-        /* "." and ".." count too. */
-        if (listing_read(AT_FDCWD, folder, 0, FROZEN_MAX_ENTRIES - 2, &listing) == -E2BIG)
-            return error_refuse(error,
-                                "the audit file %s cannot be hidden among more than %d other files that the guest "
-                                "sees; move it to a folder of its own",
-                                audit_file, FROZEN_MAX_ENTRIES);
-        layout_freeze_folder(layout, folder);
-    }
+    if (!path_parent(folder, audit_file))
+        return 0;
+    if (layout_freeze_around(layout, audit_file) < 0)
+        return error_refuse(error,
+                            "the audit file %s cannot be hidden among more than %d other files that the guest sees; "
+                            "move it to a folder of its own",
+                            audit_file, LAYOUT_FROZEN_MAX_ENTRIES);
     for (size_t i = layout->entry_count; i--;) {
         const struct layout_entry *entry = &layout->entries[i];
 

@@ -26,8 +26,6 @@ static const char devices[] = "/dev/null /dev/zero /dev/full /dev/random /dev/ur
 static const char system_credentials[] = "/etc/shadow /etc/gshadow /etc/shadow- /etc/gshadow- /etc/ssl/private "
                                          "/etc/apt/auth.conf /etc/apt/auth.conf.d /etc/kubernetes /etc/rancher";
 static const char system_settings[] = "/etc/gitconfig /etc/npmrc /etc/pip.conf /etc/environment";
-static const char home_credentials[] = ".ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .npmrc .pypirc "
-                                       ".config/gh .config/gcloud .cargo/credentials .cargo/credentials.toml";
 
 static void plan_system_folders(struct plan *plan)
 {
@@ -96,7 +94,7 @@ static bool is_for_view(const char *source)
     mode_t type = path_type(source);
 
     return (S_ISDIR(type) || S_ISREG(type)) && !path_is_special(source) && !path_within(source, "/sys") &&
-           !span_among(span_of(source), system_folders) &&
+           strcmp(source, "/") != 0 && !span_among(span_of(source), system_folders) &&
            !(spare_ids_get().guest && spec_is_system_folder(source) && !path_within(source, "/dev/shm"));
 }
 
@@ -197,9 +195,9 @@ static int plan_workspace(struct plan *plan, struct error *error)
               (struct layout_entry){ .writable = spec->workspace_mode != WORKSPACE_READ_ONLY,
                                      .layered = is_cow,
                                      .direct = spec->workspace_is_direct });
-    if (is_cow && !spec->storage.is_named)
-        strv_printf(&plan->guest->notices, "changes to the workspace end with this run; to review and keep them, add "
-                                           "--name NAME");
+    if (is_cow && !spec->storage.is_named && spec->limits.disk_bytes)
+        strv_printf(&plan->guest->notices, "with --disk, changes to the workspace end with this run; to review and "
+                                           "keep them, add --name NAME");
 
     const char *current = spec_caller(spec, "PWD");
     span_copy(span_of(path_within(current, plan->workspace) ? current : plan->workspace), plan->guest->folder,
@@ -273,6 +271,19 @@ static int plan_shown(struct plan *plan, const char *path, struct error *error)
     return r;
 }
 
+/* These hold everyone's home folders, and cannot be served. */
+static int check_plain_grants(const struct layout *layout, struct error *error)
+{
+    FOR_EACH (const struct layout_entry, entry, layout->entries, layout->entry_count)
+        if (entry->kind == ENTRY_GRANT && !entry->served && !entry->direct &&
+            span_among(span_of(entry->source), "/ /home"))
+            return error_refuse(error,
+                                "secrets cannot be kept from a guest that has all of %s; share less, or add :direct "
+                                "to share it as it is",
+                                entry->source);
+    return 0;
+}
+
 static int plan_entries(struct plan *plan, struct error *error)
 {
     const struct spec *spec = plan->spec;
@@ -300,7 +311,7 @@ static int plan_entries(struct plan *plan, struct error *error)
         return error_set(error, -ENAMETOOLONG, "use -w");
     if (spec_needs_trust_files(spec))
         guest_files_plan_shared_home(plan);
-    return 0;
+    return check_plain_grants(&plan->layout, error);
 }
 
 static const struct layout_entry *find_direct(const struct layout *layout, const char *real)
@@ -309,6 +320,49 @@ static const struct layout_entry *find_direct(const struct layout *layout, const
         if (entry->direct && path_within(real, entry->source))
             return entry;
     return NULL;
+}
+
+static const struct layout_entry *find_plain_grant(const struct layout *layout, const char *real)
+{
+    FOR_EACH (const struct layout_entry, entry, layout->entries, layout->entry_count)
+        if (entry->kind == ENTRY_GRANT && !entry->served && !entry->is_volume && path_within(real, entry->source))
+            return entry;
+    return NULL;
+}
+
+static int freeze_component(void *layout, const char *component, const struct stat *status)
+{
+    (void)status;
+    /* Nothing in these is ever replaced. */
+    return path_within(component, "/nix/store") || path_within(component, "/gnu/store")
+               ? 0
+               : layout_freeze_around(layout, component);
+}
+
+/* A mount on a secret's source comes off when the host replaces that, or a folder or a link on the way to it. */
+static int freeze_sources(struct plan *plan, struct error *error)
+{
+    const struct spec *spec = plan->spec;
+    char real[PATH_MAX];
+
+    for (size_t i = 0; i < spec->secret_count + spec->stand_in_count; i++) {
+        const char *path = i >= spec->secret_count                  ? spec->stand_ins[i - spec->secret_count].path
+                           : spec->secrets[i].source == SOURCE_FILE ? spec->secrets[i].source_detail
+                                                                    : NULL;
+
+        if (path && path_walk(path, real, freeze_component, &plan->layout) == -E2BIG)
+            return error_refuse(error,
+                                "%s has a secret, and cannot be hidden among more than %d other files that the guest "
+                                "sees; move it out of the system's folders",
+                                path, LAYOUT_FROZEN_MAX_ENTRIES);
+    }
+    return 0;
+}
+
+static void note_hidden(struct plan *plan, const char *real, bool is_guarded)
+{
+    if (is_guarded || spec_rules_find_share(&plan->guest->rules, real))
+        strv_add(&plan->hidden, span_of(real));
 }
 
 static bool has_brokered_secret(const struct spec *spec)
@@ -334,6 +388,7 @@ static bool is_env_file(const struct spec *spec, const char *real)
 static int guard_source(struct plan *plan, const struct spec_stand_in *source, struct error *error)
 {
     const struct layout_entry *direct = find_direct(&plan->layout, source->path);
+    const struct layout_entry *plain = find_plain_grant(&plan->layout, source->path);
     bool has_content = buf_len(&source->content);
     char real[PATH_MAX];
 
@@ -346,8 +401,10 @@ static int guard_source(struct plan *plan, const struct spec_stand_in *source, s
                             "%s has a secret, and nothing is hidden in %s, which is :direct; move the file, or leave "
                             ":direct out",
                             real, direct->source);
-    if (layout_replace(&plan->layout, real, has_content ? &source->content : NULL, true))
-        strv_add(&plan->hidden, span_of(real));
+    if (plain && ids_guest_can_read(real))
+        return error_refuse(error, "%s has a secret, which cannot be hidden in %s; move the file, or share less", real,
+                            plain->source);
+    note_hidden(plan, real, layout_replace(&plan->layout, real, has_content ? &source->content : NULL, true));
     return 0;
 }
 
@@ -358,8 +415,7 @@ static int guard_hidden(struct plan *plan, const char *real, struct error *error
     if (direct)
         return error_refuse(error, "--hide %s cannot hold in %s, which is :direct; leave one of the two out", real,
                             direct->source);
-    if (layout_replace(&plan->layout, real, NULL, true))
-        strv_add(&plan->hidden, span_of(real));
+    note_hidden(plan, real, layout_replace(&plan->layout, real, NULL, true));
     /* Even if the hidden folder is not shared, a toolchain inside it may be. */
     for (size_t i = 0; i < plan->layout.entry_count; i++)
         if (plan->layout.entries[i].kind == ENTRY_SYSTEM && path_within(plan->layout.entries[i].source, real))
@@ -395,7 +451,6 @@ static int plan_guards(struct plan *plan, struct error *error)
 
 static void hide_credentials(struct plan *plan)
 {
-    const char *home = spec_caller(plan->spec, "REAL_HOME");
     char path[PATH_MAX];
 
     FOR_EACH_PART (file, span_of(system_credentials), ' ')
@@ -407,10 +462,6 @@ static void hide_credentials(struct plan *plan)
     plan->layout.failed |= plan->toolchain_credentials.failed;
     for (size_t i = 0; i < plan->toolchain_credentials.count; i++)
         layout_replace(&plan->layout, plan->toolchain_credentials.items[i], NULL, false);
-    FOR_EACH_PART (file, span_of(home_credentials), ' ')
-        if (home[0] && path_join(path, home, file) && layout_shows(&plan->layout, path) &&
-            !find_direct(&plan->layout, path) && layout_replace(&plan->layout, path, NULL, false))
-            strv_add(&plan->hidden, span_of(path));
 }
 
 /* Hides the Unix sockets that are bound now, where Landlock cannot: a read-only mount does not stop connect(). */
@@ -428,7 +479,7 @@ static void hide_bound_sockets(struct plan *plan)
             layout_replace(&plan->layout, path, NULL, false);
 }
 
-static int list_shares(struct plan *plan)
+static int list_shares(struct plan *plan, struct error *error)
 {
     struct path_rules *rules = &plan->guest->rules;
     int r = 0;
@@ -437,7 +488,7 @@ static int list_shares(struct plan *plan)
         if (entry->served && r == 0)
             r = path_rules_add_share(rules, &(struct path_share){ entry->source, entry->writable, entry->layered,
                                                                   entry->kind == ENTRY_SYSTEM });
-    return r < 0 ? r : spec_rules_fit_to_shares(rules);
+    return r < 0 ? error_memory(error) : 0;
 }
 
 int plan_make(struct plan *plan, struct error *error)
@@ -446,9 +497,10 @@ int plan_make(struct plan *plan, struct error *error)
 
     if ((r = plan_entries(plan, error)) < 0 ||
         (r = spec_rules_make(plan->guest, plan->workspace, plan->for_real, error)) < 0 ||
+        (r = list_shares(plan, error)) < 0 || (r = freeze_sources(plan, error)) < 0 ||
         (r = outputs_plan_folders(plan, error)) < 0 || (r = plan_guards(plan, error)) < 0 ||
         (r = outputs_guard_rotated(plan->spec, &plan->layout, error)) < 0 ||
-        (!plan->spec->workspace_is_direct && (r = workspace_guards_plan(plan, error)) < 0))
+        (!plan->layout.has_view && (r = workspace_guards_plan(plan, error)) < 0))
         return r;
     guest_files_plan(plan);
     hide_credentials(plan);
@@ -457,10 +509,11 @@ int plan_make(struct plan *plan, struct error *error)
     layout_guard_guest(&plan->layout, GUARD_READ_ONLY, "/proc/sys", NULL);
     layout_guard_guest(&plan->layout, GUARD_REPLACE, "/proc/keys", NULL);
     workspace_guards_announce(plan);
-    return layout_finish(&plan->layout) < 0 || list_shares(plan) < 0 ? error_memory(error) : 0;
+    return layout_finish(&plan->layout) < 0 || spec_rules_fit_to_shares(&plan->guest->rules) < 0 ? error_memory(error)
+                                                                                                 : 0;
 }
 
-static void describe_line(struct buf *out, const char *label, const char *path, const char *source)
+static void describe_line(struct buf *out, const char *label, const char *path, const char *source, const char *remark)
 {
     buf_printf(out, "  %-11s ", label);
     text_add_plain(out, span_of(path));
@@ -468,7 +521,27 @@ static void describe_line(struct buf *out, const char *label, const char *path, 
         buf_add_string(out, " from ");
         text_add_plain(out, span_of(source));
     }
-    buf_add_char(out, '\n');
+    buf_printf(out, "%s\n", remark);
+}
+
+static void describe_served(const struct path_rules *rules, const char *label, const char *path, struct buf *out)
+{
+    if (spec_rules_find_share(rules, path))
+        describe_line(out, label, path, NULL, "");
+}
+
+static void describe_rules(const struct path_rules *rules, struct buf *out)
+{
+    for (size_t i = 0; i < rules->hidden.count; i++)
+        describe_served(rules, "hidden", rules->hidden.items[i], out);
+    for (size_t i = 0; i < rules->source_count; i++)
+        describe_served(rules, "replaced", rules->sources[i].path, out);
+    for (size_t i = 0; i < rules->read_only.count; i++)
+        describe_served(rules, "protected", rules->read_only.items[i], out);
+    for (size_t i = 0; i < rules->controls.count; i++)
+        describe_served(rules, "held", rules->controls.items[i], out);
+    for (size_t i = 0; i < rules->shown.count; i++)
+        describe_served(rules, "shown", rules->shown.items[i], out);
 }
 
 void plan_describe(const struct plan *plan, struct buf *out)
@@ -477,16 +550,19 @@ void plan_describe(const struct plan *plan, struct buf *out)
 
     buf_add_string(out, "files:\n");
     if (spec_has_base(plan->spec))
-        describe_line(out, image ? "image" : "snapshot", image ? image : spec_get(plan->spec, OPTION_FROM), NULL);
+        describe_line(out, image ? "image" : "snapshot", image ? image : spec_get(plan->spec, OPTION_FROM), NULL, "");
     FOR_EACH (const struct layout_entry, entry, plan->layout.entries, plan->layout.entry_count) {
         if (layout_entry_is_host(entry))
             describe_line(out,
                           entry->layered    ? "cow"
                           : entry->writable ? "writable"
                                             : "read-only",
-                          entry->path, entry->source);
+                          entry->path, entry->source,
+                          entry->served   ? " (file view)"
+                          : entry->direct ? " (direct)"
+                                          : "");
         else if (entry->kind == ENTRY_SCRATCH)
-            describe_line(out, entry->layered ? "kept" : "empty", entry->path, NULL);
+            describe_line(out, entry->layered ? "kept" : "empty", entry->path, NULL, "");
     }
     FOR_EACH (const struct layout_guard, guard, plan->layout.guards, plan->layout.guard_count)
         if (guard->kind != GUARD_PIN && guard->host_path)
@@ -494,5 +570,6 @@ void plan_describe(const struct plan *plan, struct buf *out)
                           guard->kind == GUARD_READ_ONLY ? "protected"
                           : guard->file                  ? "replaced"
                                                          : "hidden",
-                          guard->path, NULL);
+                          guard->path, NULL, "");
+    describe_rules(&plan->guest->rules, out);
 }

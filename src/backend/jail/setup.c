@@ -217,19 +217,22 @@ struct tree_job {
 
 static int begin_tree(struct tree_job *job, struct error *error)
 {
-    const struct setup *setup = job->setup;
+    struct setup *setup = job->setup;
     struct hypervisor *hypervisor = setup->hypervisor;
     int r;
 
     /* Root's guest has ids that own nothing and may not reach the sources, so the keeper has opened them. */
     if (!setup->ids.mapped) {
-        if ((r = mounts_open_sources(setup->layout, error)) < 0)
+        if ((setup->view.roots.count && (r = view_mount_make(&setup->view, true, error)) < 0) ||
+            (r = mounts_open_sources(setup->layout, error)) < 0)
             return r;
         r = hypervisor ? mounts_open_sources(&hypervisor->layout, error)
                        : mounts_open_agent(setup->agent_path, &job->tree, error);
         if (r < 0)
             return r;
     }
+    if (setup->view.roots.count && (r = mounts_open_served(setup->layout, &setup->view, &job->tree, error)) < 0)
+        return r;
     if (setup->guest->spec->storage.folder[0] &&
         (r = mounts_open_layers(setup->guest, setup->layout, &job->tree.root_fd, error)) < 0)
         return r;
@@ -295,7 +298,7 @@ static int pass_tree(const struct setup *setup, const struct guest_tree *tree)
 
 static int build(struct setup *setup, struct guest_tree *tree, struct error *error)
 {
-    struct tree_job job = { setup, { -1, -1, -1, -1 }, { -1, -1, -1, -1 } };
+    struct tree_job job = { setup, GUEST_TREE_INIT, GUEST_TREE_INIT };
     mode_t callers_mask = umask(022);
     int r = build_both(&job, error);
 
@@ -377,6 +380,7 @@ void setup_run(struct setup *setup)
         become_hypervisor(setup, &error);
     else if (r == 0)
         become_agent(setup, &tree, &error);
-    message_send(setup->setup_fd, SETUP_FAILED, span_of(error.message), NULL, 0);
+    message_send(setup->setup_fd, view_mount_is_lost(r) ? SETUP_LOST_VIEW : SETUP_FAILED, span_of(error.message), NULL,
+                 0);
     _exit(EXIT_FAILURE);
 }

@@ -5,11 +5,12 @@
 
 /* Messages on `setup_fd`, which closes when the agent runs. */
 enum setup_type {
-    SETUP_GO = 1,  /* from the keeper: the id maps and the cgroup are in place */
-    SETUP_BORN,    /* to the keeper, before SETUP_GO: newuidmap can now write the id maps */
-    SETUP_NETWORK, /* the guest's sockets, as capture_send() sends them */
-    SETUP_TREE,    /* the indexes of the entries with guards; fds: as below, then those entries' mounts */
-    SETUP_FAILED,  /* the error's text */
+    SETUP_GO = 1,    /* from the keeper: the id maps and the cgroup are in place */
+    SETUP_BORN,      /* to the keeper, before SETUP_GO: newuidmap can now write the id maps */
+    SETUP_NETWORK,   /* the guest's sockets, as capture_send() sends them */
+    SETUP_TREE,      /* the indexes of the entries with guards; fds: as below, then those entries' mounts */
+    SETUP_FAILED,    /* the error's text */
+    SETUP_LOST_VIEW, /* it has failed because the file view's server has ended */
 };
 
 enum {
@@ -38,6 +39,7 @@ struct setup {
     struct hypervisor *hypervisor; /* or NULL */
     const struct guest *guest;
     struct layout *layout;
+    struct view_mount view;
     struct ids ids;
     uint64_t max_pids;
     const char *agent_path;

@@ -62,8 +62,10 @@ static void share(struct plan *plan, const char *path, bool is_packaged)
         return;
 
     struct layout_entry *entry = layout_add(&plan->layout, ENTRY_SYSTEM, real, real);
-    if (entry)
-        entry->served = !is_packaged && is_callers(plan, real);
+    if (entry && !is_packaged && is_callers(plan, real)) {
+        entry->served = true;
+        return;
+    }
     for (struct span rest = span_of(credential_files); rest.len;)
         if (path_join(file, real, span_next(&rest, ' ')) && access(file, F_OK) == 0)
             strv_add(&plan->toolchain_credentials, span_of(file));

@@ -35,6 +35,7 @@ enum boot_layout_step_kind {
     STEP_SHARED,  /* path, and "ro" or nothing: as STEP_CACHED, for files that the host may change meanwhile */
     STEP_LINK,    /* path, target */
     STEP_COVER,   /* path, name: that file of GUEST_FILES_PATH stands in for the path */
+    STEP_FOLDER,  /* name: an empty one, for GUEST_FILES_PATH */
 };
 
 struct boot_layout_step {

@@ -116,6 +116,7 @@ const struct backend_keeper vm_keeper = {
     .describe = vm_describe,
     .start = vm_start,
     .attend = jail_attend,
+    .kill = jail_kill,
     .shows = jail_shows,
     .memory_kills = jail_memory_kills,
     .explain_loss = vm_explain_loss,

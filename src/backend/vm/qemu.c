@@ -3,6 +3,7 @@
 #include "backend/vm/boot_layout.h"
 #include "backend/vm/migration.h"
 #include "base/fd.h"
+#include "proto/view_messages.h"
 
 /* TMPDIR for an image. Its /tmp is kept, and so is on 9p, where programs cannot make sockets. */
 #define TEMPORARY_FOLDER "/run/tmp"
@@ -118,6 +119,10 @@ static void list_steps(const struct plan *plan, struct buf *steps)
         else if (lies_in_memory(plan, entry->path))
             boot_layout_put_step(steps, entry->kind == ENTRY_LINK ? STEP_LINK : STEP_CACHED, entry->path,
                                  span_of(entry->source));
+    }
+    if (layout_serves_grant(layout)) {
+        boot_layout_put_step(steps, STEP_FOLDER, VIEW_GIT_FOLDER, SPAN(""));
+        boot_layout_put_step(steps, STEP_SHARED, GUEST_FILES_PATH "/" VIEW_GIT_FOLDER, SPAN("ro"));
     }
     FOR_EACH (const struct layout_guard, guard, layout->guards, layout->guard_count)
         if (guard->file && is_provisioned(guard->file))

@@ -127,6 +127,8 @@ static int take_step(const struct mount_sources *sources, const struct boot_layo
     case STEP_LINK:
         make_place(sources, path, S_IFLNK);
         return symlink(text, path) < 0 && errno != EEXIST ? -errno : 0;
+    case STEP_FOLDER:
+        return mkdirat(AGENT_FILES_FD, path, 0555) < 0 ? -errno : 0;
     case STEP_COVER:
         return bind_from(sources, AGENT_FILES_FD, text, path, true);
     default:

@@ -195,10 +195,12 @@ static int await_ready(const struct maker *maker, struct guest *guest, struct er
 
 static int run_qemu(const struct maker *maker, const struct qemu_boot *boot, struct buf *devices, struct error *error)
 {
+    /* The caller's variables would add folders of PATH, and so a file view, which a boot has no use for. */
+    const struct spec bare = { .limits = maker->spec->limits };
     struct guest guest;
     int r;
 
-    guest_init(&guest, maker->spec);
+    guest_init(&guest, &bare);
     if ((r = qemu_plan(&guest, false, error)) == 0 &&
         (r = qemu_start(&guest, &maker->vm, &maker->template, boot, error)) == 0 &&
         (r = await_ready(maker, &guest, error)) == 0)

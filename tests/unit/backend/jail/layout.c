@@ -16,7 +16,7 @@ static void a_folder_that_cannot_be_read_is_frozen_all_the_same(void **state)
 
     layout_add(&layout, ENTRY_SYSTEM, "/", "/");
     assert_int_equal(layout_entry_at(&layout, "/etc/later")->kind, ENTRY_SYSTEM);
-    layout_freeze_folder(&layout, "/etc");
+    assert_int_equal(layout_freeze_around(&layout, "/etc/key"), 0);
     assert_int_equal(layout_entry_at(&layout, "/etc/later")->kind, ENTRY_FRAME);
 }
 
