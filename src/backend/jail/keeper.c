@@ -7,7 +7,6 @@
  */
 #include "backend/jail/keeper.h"
 
-#include "backend/jail/outputs.h"
 #include "backend/spec_rules.h"
 #include "backend/view_server.h"
 #include "base/clock.h"
@@ -108,9 +107,6 @@ int jail_attend(struct guest *guest, struct error *error)
     while (read(guest->attention_fd, &notice, sizeof(notice)) > 0)
         continue;
 
-    int r = outputs_guard_rotated(guest->spec, layout, error);
-    if (r < 0)
-        return r;
     FOR_EACH (const struct layout_guard, guard, layout->guards, layout->guard_count) {
         if (!guard->host_path || !mounts_guard_is_off(layout, guard))
             continue;

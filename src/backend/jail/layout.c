@@ -34,7 +34,6 @@ void layout_free(struct layout *layout)
     free(layout->guards);
     free(layout->files);
     strv_free(&layout->shown);
-    strv_free(&layout->audit_files);
     *layout = (struct layout){ 0 };
 }
 
@@ -314,11 +313,6 @@ bool layout_is_shown(const struct layout *layout, const char *real)
     return false;
 }
 
-bool layout_hide(struct layout *layout, const char *real)
-{
-    return !layout_is_shown(layout, real) && guard_everywhere(layout, GUARD_REPLACE, real, NULL, false);
-}
-
 bool layout_replace(struct layout *layout, const char *host_path, const struct buf *content, bool always)
 {
     char real[PATH_MAX], name[32];
@@ -346,7 +340,7 @@ static int compare_guards(const void *a, const void *b)
 
 int layout_finish(struct layout *layout)
 {
-    if (layout->failed || layout->shown.failed || layout->audit_files.failed)
+    if (layout->failed || layout->shown.failed)
         return -ENOMEM;
     qsort(layout->entries, layout->entry_count, sizeof(*layout->entries), compare_entries);
     SORT(layout->guards, layout->guard_count, compare_guards);

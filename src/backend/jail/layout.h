@@ -68,7 +68,6 @@ struct layout {
     struct layout_file *files;
     size_t file_count;
     struct strv shown;          /* real host paths that are exempt from being hidden by default */
-    struct strv audit_files;    /* real host paths whose rotated copies are hidden too */
     uint64_t memory_disk_bytes; /* of a --disk that is in memory, and so shares the bound of the scratch folders */
     bool has_root;              /* an image lies under the entries, so the host's links mean nothing in the guest */
     bool has_view;
@@ -122,7 +121,5 @@ void layout_guard_guest(struct layout *layout, enum guard_kind kind, const char 
 bool layout_pin(struct layout *layout, const char *host_path);
 bool layout_protect(struct layout *layout, const char *host_path);
 bool layout_replace(struct layout *layout, const char *host_path, const struct buf *content, bool always);
-/* As layout_replace() with no content, for a real path. Pins nothing, so it also works while the guest runs. */
-bool layout_hide(struct layout *layout, const char *real);
 /* Whether a real host path lies in what the caller named with --show. */
 bool layout_is_shown(const struct layout *layout, const char *real);

@@ -1,12 +1,5 @@
 #include "backend/jail/outputs.h"
 
-#include "base/fd.h"
-#include "base/listing.h"
-#include "workspace/git/git.h"
-
-/* Each becomes a mount. */
-#define ROTATED_MAX_COPIES 2000
-
 static bool is_rotation_suffix(struct span rest, struct span extension)
 {
     if (rest.len < 2 || !ascii_in(rest.data[0], ".-_"))
@@ -64,63 +57,11 @@ static int freeze_folder(struct layout *layout, const char *audit_file, struct e
 
 int outputs_plan_folders(struct plan *plan, struct error *error)
 {
-    const struct strv *known = &plan->guest->rules.audit_files;
-    struct strv *files = &plan->layout.audit_files;
+    const struct strv *files = &plan->guest->rules.audit_files;
     int r = 0;
 
-    for (size_t i = 0; i < known->count; i++)
-        if (layout_contains(&plan->layout, known->items[i]))
-            strv_add(files, span_of(known->items[i]));
     for (size_t i = 0; i < files->count && r == 0; i++)
-        r = freeze_folder(&plan->layout, files->items[i], error);
-    return r;
-}
-
-static bool has_guard(const struct layout *layout, const char *host_path)
-{
-    for (size_t i = 0; i < layout->guard_count; i++)
-        if (layout->guards[i].kind == GUARD_REPLACE && layout->guards[i].host_path &&
-            strcmp(layout->guards[i].host_path, host_path) == 0)
-            return true;
-    return false;
-}
-
-/* A tracked file is the project's own, and if it were hidden, the guest's git would commit it as empty. */
-static bool is_tracked(const struct spec *spec, const struct layout *layout, const char *real)
-{
-    return layout_writes(layout, real) && git_tracks(spec, real, false) > 0;
-}
-
-static int guard_copies(const struct spec *spec, struct layout *layout, const char *audit_file, struct error *error)
-{
-    char folder[PATH_MAX], path[PATH_MAX];
-    AUTO_LISTING struct listing listing = { 0 };
-    int r = path_parent(folder, audit_file) ? listing_read(AT_FDCWD, folder, 0, 0, &listing) : -errno;
-    size_t count = 0;
-
-    if (errno_is_scarcity(-r))
-        return error_set(error, r, "hide the copies of %s", audit_file);
-    for (size_t i = 0; i < listing.count && count <= ROTATED_MAX_COPIES; i++) {
-        const struct listed *entry = &listing.items[i];
-
-        if (entry->type == DT_DIR || entry->type == DT_LNK || !is_audit_name(entry->name, audit_file) ||
-            !path_join(path, folder, span_of(entry->name)))
-            continue;
-        if (has_guard(layout, path) || (!is_tracked(spec, layout, path) && layout_hide(layout, path)))
-            count++;
-    }
-    if (count > ROTATED_MAX_COPIES)
-        return error_refuse(error, "%s has more than %d rotated copies, too many to hide; move them elsewhere",
-                            audit_file, ROTATED_MAX_COPIES);
-    return layout->failed ? error_memory(error) : 0;
-}
-
-int outputs_guard_rotated(const struct spec *spec, struct layout *layout, struct error *error)
-{
-    int r = 0;
-
-    for (size_t i = 0; i < layout->audit_files.count && r == 0; i++)
-        if (layout_contains(layout, layout->audit_files.items[i]))
-            r = guard_copies(spec, layout, layout->audit_files.items[i], error);
+        if (layout_contains(&plan->layout, files->items[i]))
+            r = freeze_folder(&plan->layout, files->items[i], error);
     return r;
 }

@@ -499,7 +499,6 @@ int plan_make(struct plan *plan, struct error *error)
         (r = spec_rules_make(plan->guest, plan->workspace, plan->for_real, error)) < 0 ||
         (r = list_shares(plan, error)) < 0 || (r = freeze_sources(plan, error)) < 0 ||
         (r = outputs_plan_folders(plan, error)) < 0 || (r = plan_guards(plan, error)) < 0 ||
-        (r = outputs_guard_rotated(plan->spec, &plan->layout, error)) < 0 ||
         (!plan->layout.has_view && (r = workspace_guards_plan(plan, error)) < 0))
         return r;
     guest_files_plan(plan);
