@@ -160,7 +160,6 @@ int jail_plan_with(struct guest *guest, size_t state_bytes, bool for_real, struc
         return error_memory(error);
     jail->setup_fd = -1;
     jail->plan = (struct plan){ .guest = guest, .spec = guest->spec, .for_real = for_real };
-    jail->plan.layout.has_view = true;
 
     int r = plan_make(&jail->plan, error);
     guest->has_view = layout_serves_grant(&jail->plan.layout);

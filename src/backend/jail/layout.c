@@ -97,7 +97,7 @@ bool layout_shows(const struct layout *layout, const char *host_path)
 bool layout_contains(const struct layout *layout, const char *host_path)
 {
     for (size_t i = 0; i < layout->entry_count; i++)
-        if (layout_entry_is_host(&layout->entries[i]) && !(layout->entries[i].served && layout->has_view) &&
+        if (layout_entry_is_host(&layout->entries[i]) && !layout->entries[i].served &&
             path_within(host_path, layout->entries[i].source))
             return true;
     return false;
@@ -266,7 +266,7 @@ static bool guard_everywhere(struct layout *layout, enum guard_kind kind, const 
     bool shows = false;
 
     FOR_EACH (const struct layout_entry, entry, layout->entries, layout->entry_count) {
-        if (!layout_entry_is_host(entry) || (entry->served && layout->has_view) || !path_within(real, entry->source) ||
+        if (!layout_entry_is_host(entry) || entry->served || !path_within(real, entry->source) ||
             !path_join(path, entry->path, span_of(path_below(real, entry->source))))
             continue;
         bool is_whole_entry = strcmp(real, entry->source) == 0;
@@ -288,13 +288,6 @@ static int pin_component(void *layout, const char *component, const struct stat 
     (void)status;
     guard_everywhere(layout, GUARD_PIN, component, NULL, true);
     return 0;
-}
-
-bool layout_pin(struct layout *layout, const char *host_path)
-{
-    char real[PATH_MAX];
-
-    return path_walk(host_path, real, pin_component, layout) == 0 && layout_writes(layout, real);
 }
 
 bool layout_protect(struct layout *layout, const char *host_path)
@@ -324,7 +317,7 @@ bool layout_replace(struct layout *layout, const char *host_path, const struct b
         return false;
     if (content)
         layout_add_file(layout, name, buf_span(content));
-    layout_pin(layout, host_path);
+    path_walk(host_path, real, pin_component, layout);
     return true;
 }
 

@@ -70,7 +70,6 @@ struct layout {
     struct strv shown;          /* real host paths that are exempt from being hidden by default */
     uint64_t memory_disk_bytes; /* of a --disk that is in memory, and so shares the bound of the scratch folders */
     bool has_root;              /* an image lies under the entries, so the host's links mean nothing in the guest */
-    bool has_view;
     bool failed;
 };
 
@@ -115,10 +114,9 @@ void layout_add_file(struct layout *layout, const char *name, struct span conten
 void layout_guard_guest(struct layout *layout, enum guard_kind kind, const char *path, const char *file);
 
 /*
- * The next three take a host path, and pin each folder and link on the way to it. They return whether the path shows.
+ * The next two take a host path, and pin each folder and link on the way to it. They return whether the path shows.
  * A NULL `content` reads as empty. Unless `always`, what the caller shows or names with -v is left alone.
  */
-bool layout_pin(struct layout *layout, const char *host_path);
 bool layout_protect(struct layout *layout, const char *host_path);
 bool layout_replace(struct layout *layout, const char *host_path, const struct buf *content, bool always);
 /* Whether a real host path lies in what the caller named with --show. */

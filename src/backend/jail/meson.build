@@ -1,5 +1,5 @@
 common_sources += files('caller.c')
 inner_sources += files(
   'cgroup.c', 'guest_files.c', 'ids.c', 'keeper.c', 'mounts.c', 'outputs.c', 'plan.c', 'setup.c', 'toolchains.c',
-  'layout.c', 'view_mount.c', 'workspace_guards.c',
+  'layout.c', 'view_mount.c',
 )

@@ -4,7 +4,6 @@
 #include "backend/jail/ids.h"
 #include "backend/jail/outputs.h"
 #include "backend/jail/toolchains.h"
-#include "backend/jail/workspace_guards.h"
 #include "backend/spare_ids.h"
 #include "backend/spec_rules.h"
 #include "base/fd.h"
@@ -18,6 +17,7 @@
 
 #define SOCKET_LIST_MAX_BYTES (64 * MIB)
 #define SETTINGS_MAX_BYTES MIB
+#define NOTICE_MAX_PATHS 8
 
 static const char system_folders[] = "/usr /etc /opt /bin /sbin /lib /lib32 /lib64 /libx32 /nix/store /gnu/store /snap";
 static const char devices[] = "/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty";
@@ -67,22 +67,7 @@ void plan_free(struct plan *plan)
 {
     layout_free(&plan->layout);
     strv_free(&plan->hidden);
-    strv_free(&plan->redacted);
     strv_free(&plan->toolchain_credentials);
-    strv_free(&plan->git_controls);
-}
-
-bool plan_redact(struct plan *plan, const char *path)
-{
-    AUTO_BUF struct buf text = { 0 };
-    AUTO_BUF struct buf clean = { 0 };
-    int r = file_read(AT_FDCWD, path, &text, SETTINGS_MAX_BYTES);
-
-    /* A file that cannot be checked is hidden whole: the guest could make a file of its own readable again. */
-    if (r == -EACCES || r == -EFBIG || r == -EIO || errno_is_scarcity(-r) || span_has(buf_span(&text), '\0'))
-        return layout_replace(&plan->layout, path, NULL, false);
-    bool had = (strcmp(path_base(path), ".netrc") == 0 ? redact_netrc : redact_settings)(buf_span(&text), &clean);
-    return had && layout_replace(&plan->layout, path, &clean, false);
 }
 
 /*
@@ -449,6 +434,20 @@ static int plan_guards(struct plan *plan, struct error *error)
     return r;
 }
 
+/* Has the guest see a file of settings without its credentials. */
+static void redact(struct layout *layout, const char *path)
+{
+    AUTO_BUF struct buf text = { 0 };
+    AUTO_BUF struct buf clean = { 0 };
+    int r = file_read(AT_FDCWD, path, &text, SETTINGS_MAX_BYTES);
+
+    /* A file that cannot be checked is hidden whole. */
+    if (r == -EACCES || r == -EFBIG || r == -EIO || errno_is_scarcity(-r) || span_has(buf_span(&text), '\0'))
+        layout_replace(layout, path, NULL, false);
+    else if (redact_settings(buf_span(&text), &clean))
+        layout_replace(layout, path, &clean, false);
+}
+
 static void hide_credentials(struct plan *plan)
 {
     char path[PATH_MAX];
@@ -458,7 +457,7 @@ static void hide_credentials(struct plan *plan)
             layout_replace(&plan->layout, path, NULL, false);
     FOR_EACH_PART (file, span_of(system_settings), ' ')
         if (path_join(path, "/", file))
-            plan_redact(plan, path);
+            redact(&plan->layout, path);
     plan->layout.failed |= plan->toolchain_credentials.failed;
     for (size_t i = 0; i < plan->toolchain_credentials.count; i++)
         layout_replace(&plan->layout, plan->toolchain_credentials.items[i], NULL, false);
@@ -491,6 +490,24 @@ static int list_shares(struct plan *plan, struct error *error)
     return r < 0 ? error_memory(error) : 0;
 }
 
+static void announce_hidden(struct plan *plan)
+{
+    const struct strv *paths = &plan->hidden;
+    AUTO_BUF struct buf line = { 0 };
+
+    for (size_t i = 0; i < MIN(paths->count, NOTICE_MAX_PATHS); i++) {
+        const char *path = paths->items[i];
+
+        if (path_within(path, plan->workspace) && strcmp(path, plan->workspace) != 0)
+            path = path_below(path, plan->workspace);
+        buf_printf(&line, "%s%s", i ? ", " : "", path);
+    }
+    if (paths->count > NOTICE_MAX_PATHS)
+        buf_printf(&line, " and %zu more", paths->count - NOTICE_MAX_PATHS);
+    if (paths->count)
+        strv_printf(&plan->guest->notices, "hidden from the guest: %s", buf_string(&line));
+}
+
 int plan_make(struct plan *plan, struct error *error)
 {
     int r;
@@ -498,8 +515,7 @@ int plan_make(struct plan *plan, struct error *error)
     if ((r = plan_entries(plan, error)) < 0 ||
         (r = spec_rules_make(plan->guest, plan->workspace, plan->for_real, error)) < 0 ||
         (r = list_shares(plan, error)) < 0 || (r = freeze_sources(plan, error)) < 0 ||
-        (r = outputs_plan_folders(plan, error)) < 0 || (r = plan_guards(plan, error)) < 0 ||
-        (!plan->layout.has_view && (r = workspace_guards_plan(plan, error)) < 0))
+        (r = outputs_plan_folders(plan, error)) < 0 || (r = plan_guards(plan, error)) < 0)
         return r;
     guest_files_plan(plan);
     hide_credentials(plan);
@@ -507,7 +523,7 @@ int plan_make(struct plan *plan, struct error *error)
         hide_bound_sockets(plan);
     layout_guard_guest(&plan->layout, GUARD_READ_ONLY, "/proc/sys", NULL);
     layout_guard_guest(&plan->layout, GUARD_REPLACE, "/proc/keys", NULL);
-    workspace_guards_announce(plan);
+    announce_hidden(plan);
     return layout_finish(&plan->layout) < 0 || spec_rules_fit_to_shares(&plan->guest->rules) < 0 ? error_memory(error)
                                                                                                  : 0;
 }

@@ -1,6 +1,4 @@
 /* A workspace's guards, failing the Nth allocation, open or look-up for every N: all are there, or it is refused. */
-#include "backend/backend.h"
-#include "backend/jail/plan.h"
 #include "base/fd.h"
 #include "base/tree.h"
 #include "scarce.h"
@@ -61,25 +59,6 @@ static int remove_workspace(void **state)
     return tree_remove(AT_FDCWD, top);
 }
 
-static int list_planned(struct buf *out)
-{
-    struct guest guest;
-    AUTO(plan_free) struct plan plan = { &guest, &spec };
-
-    guest_init(&guest, &spec);
-    allocations.is_armed = true;
-    int r = plan_make(&plan, NULL);
-    allocations.is_armed = false;
-    /* A stronger guard will do. */
-    for (size_t i = 0; i < plan.layout.guard_count && r == 0; i++)
-        for (unsigned kind = 0; kind <= plan.layout.guards[i].kind && path_within(plan.layout.guards[i].path, top);
-             kind++)
-            buf_printf(out, "%u %s\n", kind, plan.layout.guards[i].path);
-    buf_add(out, buf_span(&guest.git_excludes));
-    guest_free(&guest);
-    return r;
-}
-
 static int list_write_guarded(struct buf *out)
 {
     static const char *const paths[] = {
@@ -125,11 +104,6 @@ static void fail_each(int (*list)(struct buf *out))
     }
 }
 
-static void a_run_has_every_guard_or_is_refused(void **state)
-{
-    fail_each(list_planned);
-}
-
 static void an_apply_has_every_guard_or_is_refused(void **state)
 {
     fail_each(list_write_guarded);
@@ -138,7 +112,6 @@ static void an_apply_has_every_guard_or_is_refused(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_run_has_every_guard_or_is_refused),
         cmocka_unit_test(an_apply_has_every_guard_or_is_refused),
     };
 

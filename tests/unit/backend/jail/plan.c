@@ -1,4 +1,4 @@
-/* A jail's plan for a workspace with things to guard, failing the Nth allocation for every N. */
+/* A jail's plan for shares with things to keep from the guest, failing the Nth allocation for every N. */
 #include "backend/jail/plan.h"
 #include "backend/backend.h"
 #include "base/fd.h"
@@ -6,53 +6,62 @@
 #include "scarce.h"
 #include "unit.h"
 
-static char workspace[] = "/tmp/hushbox-plan-XXXXXX";
+static char top[] = "/tmp/hushbox-plan-XXXXXX";
 
 static int make_workspace(void **state)
 {
-    AUTO_CLOSE int fd = mkdtemp(workspace) ? open(workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    AUTO_CLOSE int fd = mkdtemp(top) ? open(top, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
 
-    return mkdirat(fd, ".git", 0755) || mkdirat(fd, ".git/hooks", 0755) || mkdirat(fd, "deep", 0755) ||
-           file_replace(fd, ".git/config", SPAN("[remote \"a\"]\nurl = https://me:made-up@git.test/a\n"), 0644) ||
-           file_replace(fd, ".npmrc", SPAN("//npm.test/:_authToken=made-up\n"), 0644) ||
-           file_replace(fd, "deep/.env", SPAN("KEY=made-up\n"), 0644);
+    return mkdirat(fd, "work", 0755) || mkdirat(fd, "direct", 0755) || mkdirat(fd, "direct/state", 0755) ||
+           file_replace(fd, "work/token", SPAN("made-up"), 0644) || file_replace(fd, "work/notes", SPAN(""), 0644) ||
+           file_replace(fd, "work/config", SPAN(""), 0644) || symlinkat("config", fd, "work/link");
 }
 
 static int remove_workspace(void **state)
 {
-    return tree_remove(AT_FDCWD, workspace);
+    return tree_remove(AT_FDCWD, top);
 }
 
-/* The name of a guard that the plan lacks, or NULL. */
-static const char *find_gap(const struct layout *layout)
+static bool has(const struct strv *paths, const char *name)
+{
+    char path[PATH_MAX];
+
+    return path_join(path, top, span_of(name)) && strv_has(paths, path);
+}
+
+static bool is_whole(const struct plan *plan)
+{
+    const struct path_rules *rules = &plan->guest->rules;
+    bool hides_state = false;
+
+    FOR_EACH (const struct layout_guard, guard, plan->layout.guards, plan->layout.guard_count) {
+        hides_state |= guard->kind == GUARD_REPLACE && strcmp(guard->path, "/direct/state") == 0;
+        if (path_within(guard->path, plan->workspace))
+            return false;
+    }
+    return hides_state && rules->share_count == 1 && strcmp(rules->shares[0].path, plan->workspace) == 0 &&
+           rules->source_count == 1 && span_ends(span_of(rules->sources[0].path), "/work/token") &&
+           has(&rules->hidden, "work/notes") && has(&rules->controls, "work/config") &&
+           has(&rules->controls, "work/link");
+}
+
+static void a_plan_has_every_rule_and_guard_or_fails(void **state)
 {
     static const struct {
-        const char *name;
-        enum guard_kind kind;
-    } wanted[] = {
-        { "deep/.env", GUARD_REPLACE },
-        { ".npmrc", GUARD_REPLACE },
-        { ".git/config", GUARD_REPLACE },
-        { ".git/hooks", GUARD_READ_ONLY },
+        enum option_id id;
+        const char *value;
+    } options[] = {
+        { OPTION_WORKSPACE, "work" },      { OPTION_VOLUME, "./direct:/direct:direct" },
+        { OPTION_HIDE, "work/notes" },     { OPTION_CONFIG, "work/link" },
+        { OPTION_SECRET, "KEY@api.test" }, { OPTION_SECRET_FROM, "KEY=file:work/token" },
     };
-
-    for (size_t i = 0; i < COUNT(wanted); i++) {
-        bool is_there = false;
-
-        for (const struct layout_guard *guard = layout->guards; guard < layout->guards + layout->guard_count; guard++)
-            is_there |= guard->kind == wanted[i].kind && span_ends(span_of(guard->path), wanted[i].name);
-        if (!is_there)
-            return wanted[i].name;
-    }
-    return NULL;
-}
-
-static void a_plan_has_every_guard_or_fails(void **state)
-{
-    struct spec spec = { .storage.has_root = true };
+    AUTO_SPEC struct spec spec = { .storage.has_root = true };
     size_t total = 0;
 
-    span_copy(span_of(workspace), spec.workspace, sizeof(spec.workspace));
+    strv_printf(&spec.caller, "HUSHBOX_HOME=%s/direct/state", top);
+    for (size_t i = 0; i < COUNT(options); i++)
+        assert_int_equal(spec_set(&spec, options[i].id, span_of(options[i].value), top, NULL), 0);
+    assert_int_equal(spec_compile(&spec, NULL), 0);
     for (allocations.failing = 0; allocations.failing <= total; allocations.failing++) {
         struct guest guest;
         AUTO(plan_free) struct plan plan = { &guest, &spec };
@@ -63,14 +72,14 @@ static void a_plan_has_every_guard_or_fails(void **state)
         int r = plan_make(&plan, NULL);
         allocations.is_armed = false;
         total = MAX(total, allocations.count);
+        check(r < 0 ? allocations.failing : is_whole(&plan), "allocation %zu", allocations.failing);
         guest_free(&guest);
-        check(r < 0 ? allocations.failing : !find_gap(&plan.layout), "allocation %zu", allocations.failing);
     }
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = { cmocka_unit_test(a_plan_has_every_guard_or_fails) };
+    const struct CMUnitTest tests[] = { cmocka_unit_test(a_plan_has_every_rule_and_guard_or_fails) };
 
     return cmocka_run_group_tests(tests, make_workspace, remove_workspace);
 }
