@@ -16,10 +16,13 @@ from lab import (API, BEARER, BROKERED, HUSHBOX, OWN_BROKERED, OWN_NAME, PATIENC
 SECOND = "sk-made-up-second-0123456789abcdef"
 
 
-def agent_of(box):
+def processes_of(box):
     [own] = folders(box.caller)
-    keeper = dict(line.split("=") for line in (own / "status").read_text().split())["pid"]
-    return next(pid for pid, _ in descendants(keeper) if "\t1\nNSpgid" in Path(f"/proc/{pid}/status").read_text())
+    return descendants(dict(line.split("=") for line in (own / "status").read_text().split())["pid"])
+
+
+def agent_of(box):
+    return next(pid for pid, _ in processes_of(box) if "\t1\nNSpgid" in Path(f"/proc/{pid}/status").read_text())
 
 
 def test_a_revocation_holds_while_the_sandbox_is_stopping(user, world):
@@ -175,8 +178,8 @@ def test_a_copy_follows_no_link_that_appears_while_it_waits(user):
     agent = agent_of(box)
     os.kill(agent, signal.SIGSTOP)
     copies = [user.spawn([HUSHBOX, "cp", f"{box.name}:/tmp/out/.", name]) for name in ("out", "control")]
-    for copy in copies:
-        wait_until(lambda: "poll" in Path(f"/proc/{copy.pid}/wchan").read_text())
+    wait_until(lambda: sum(name == "hushbox-tree" and "poll" in Path(f"/proc/{pid}/wchan").read_text()
+                           for pid, name in processes_of(box)) == len(copies))
     user.host(f"ln -s {private.parent} out")
     os.kill(agent, signal.SIGCONT)
     assert [copy.wait(PATIENCE) for copy in copies] == [125, 0]

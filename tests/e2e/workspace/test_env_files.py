@@ -67,7 +67,8 @@ def test_a_named_sandbox_withholds_them_at_each_step(user):
     result = box.sh(SHOW, *more)
     assert "OTHER_TOKEN=" in result.stdout and not shown(result.stdout) and "OTHER_TOKEN" in result.stderr
     assert box.out("echo $OTHER_TOKEN", *more, "-e", "OTHER_TOKEN") == f"{HOOK}\n"
-    assert "must not get" in user.hushbox("cp", "app.env", f"{box.name}:/tmp", status=125).stderr
+    assert "app.env" in user.hushbox("cp", "app.env", f"{box.name}:/tmp", status=0).stderr
+    assert "STRIPE=" in (copy := box.out("cat /tmp/app.env")) and not shown(copy)
     box.do("stop", "--time", "0")
     assert "OTHER_TOKEN" in box.do("start", *more, "-e", "STRIPE").stderr
     assert shown(box.out(SHOW)) == [STRIPE[:-1]]
