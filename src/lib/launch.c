@@ -306,6 +306,9 @@ int launch_stored(struct hushbox_spec *handle, struct store *store, const struct
 
     spec->storage.is_named = true;
     span_copy(span_of(item->folder), spec->storage.folder, sizeof(spec->storage.folder));
+    /* The name is no stored option, and the run's record and its lines need it. */
+    if (!spec_get(spec, OPTION_NAME) && strv_add(&spec->options[OPTION_NAME], span_of(item->name)) < 0)
+        return error_memory(error);
     if ((run.folder_fd = folder_hold(store->folders_fd, item->folder)) < 0)
         return error_set(error, run.folder_fd == -ENOENT ? -EIO : run.folder_fd,
                          "open the sandbox's folder; remove the sandbox");

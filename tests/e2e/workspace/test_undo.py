@@ -24,7 +24,7 @@ def records(caller):
 
 
 @pytest.mark.parametrize("script", ["git clean -qfdx; git reset -q --hard; git stash clear", "rm -rf .[!.]* *",
-                                    "mv src lib; echo x >lib/a; mkdir src; chmod 0 untracked; git add -A lib; git commit -qm x"])
+                                    "mv src lib; echo x >lib/a; mkdir src; chmod 400 untracked; git add -A lib; git commit -qm x"])
 def test_one_command_brings_all_back(anyone, script):
     anyone.host(REPOSITORY)
     before = picture(anyone)
@@ -62,7 +62,7 @@ def test_after_a_killed_server_the_hosts_write_stays(user):
     user.host("echo old >guests; echo old >hosts")
     guest = user.start([], "exec 3>guests 4>hosts; echo guest >&3; echo guest >&4; echo ready; sleep 60")
     assert next_line(guest.stdout) == "ready\n"
-    os.kill(helper_of(guest, "hushbox-view"), signal.SIGKILL)
+    os.kill(helper_of(guest, "view"), signal.SIGKILL)
     assert guest.wait() == 125
     (user.workspace / "hosts").write_text("host\n")
     assert "hosts" in user.hushbox("undo", status=0).stderr
