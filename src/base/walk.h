@@ -9,8 +9,7 @@
  *
  * A walk can compare two trees: it then visits each name that either folder has, once.
  *
- * Depth first, the entries come sorted by name, and a walk holds one descriptor for each level of each tree. Breadth
- * first, they come unsorted, and it holds two descriptors in all.
+ * The entries come sorted by name, and a walk holds one descriptor for each level of each tree.
  */
 #pragma once
 
@@ -24,9 +23,8 @@ struct walk_folder {
     struct walk *walk;
     void *context;    /* from the call that entered this folder */
     int fd, other_fd; /* negative in a tree that has no such folder */
-    unsigned depth;   /* of its entries: 0 at the top. Not counted breadth first */
+    unsigned depth;   /* of its entries: 0 at the top */
     struct listing listing, other_listing;
-    int failure; /* breadth first only: why the listing is not whole */
 };
 
 struct walk_entry {
@@ -42,8 +40,7 @@ struct walk {
     bool takes_stamps;
     size_t max_entries; /* in one folder, past which its listing is -E2BIG; or 0 */
 
-    struct buf path;   /* whatever the caller put there, then a slash and a name for each level */
-    struct strv queue; /* breadth first: the path of each folder so far */
+    struct buf path; /* whatever the caller put there, then a slash and a name for each level */
 };
 
 #define AUTO_WALK AUTO(walk_free)
@@ -64,11 +61,3 @@ int walk_one(struct walk *walk, int dir_fd, const char *name, void *context);
 int walk_descend(const struct walk_entry *entry, void *context);
 /* As walk_descend(), for a visitor that has opened the folders itself with tree_open_folder(). */
 int walk_into(const struct walk_entry *entry, int fd, int other_fd, void *context);
-
-/*
- * Visits the entries of the absolute `root`, and then those of each folder that was given to walk_later(). A folder's
- * context is its path. A folder that cannot be read is entered all the same, with its `failure` set.
- */
-int walk_breadth_first(struct walk *walk, const char *root);
-/* Queues the entry that is being visited. */
-int walk_later(struct walk *walk);

@@ -36,11 +36,3 @@ static inline bool shortage_exists_in(int *shortage, const char *folder, const c
 
     return path_join(path, folder, span_of(name)) && shortage_note_call(shortage, access(path, F_OK) == 0);
 }
-
-/* Returns 0 if there was no shortage. */
-static inline int shortage_refuse(int shortage, struct error *error)
-{
-    return shortage < 0 ? error_set(error, shortage, "find what to guard in the workspace; %s",
-                                    shortage == -ENOMEM ? "free some memory" : "raise the limit of open files")
-                        : 0;
-}

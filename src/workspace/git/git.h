@@ -4,7 +4,8 @@
 #include "spec/spec.h"
 #include "workspace/git/config.h"
 #include "workspace/git/index.h"
-#include "workspace/guard_search.h"
+
+#include <limits.h>
 
 struct repository {
     char tree[PATH_MAX];   /* the work tree; for a bare repository, the same as `dir` */
@@ -27,25 +28,3 @@ int git_open_index(const struct repository *repository, const char *name, struct
 
 /* Adds the system's and the caller's config. */
 void git_load_callers_config(const struct spec *spec, struct git_config *config);
-
-/* Every path, whether it exists or not, that decides what the host's git runs in a repository. */
-struct git_controls {
-    struct strv configs;
-    struct strv hook_folders;
-    struct strv others;
-    int shortage;
-};
-
-void git_list_controls(const struct spec *spec, const char *entry, struct git_controls *controls);
-void git_controls_free(struct git_controls *controls);
-/* Adds the index's credential files, and the ".git" of each submodule, which `git status` enters wherever it lies. */
-void git_search_index(const char *entry, struct guard_search *search);
-
-/*
- * Whether git tracks the file: 1, 0 or a negative errno. A guest can put any name in the index, so a file that was once
- * hidden from a guest counts as tracked only if the index has its exact content. With `remember`, an untracked file is
- * marked as hidden, and a failure to mark it is an error.
- */
-int git_tracks(const struct spec *spec, const char *path, bool remember);
-/* Marks a path as once hidden, so that git_tracks() requires the index to have its exact content. */
-int git_distrust(const struct spec *spec, const char *path);

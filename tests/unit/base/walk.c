@@ -117,24 +117,6 @@ static void depth_and_entries_are_bounded(void **state)
     assert_int_equal(trace_tree(".", NULL, &seen, &walk), -EMLINK);
 }
 
-static int trace_by_level(struct walk *walk, const struct walk_entry *entry)
-{
-    buf_add_string(walk->context, entry->name);
-    return entry->listed->type == DT_DIR ? walk_later(walk) : 0;
-}
-
-static void breadth_first_ends_each_level_before_the_next(void **state)
-{
-    AUTO_BUF struct buf seen = { 0 };
-    AUTO_WALK struct walk walk = { .visit = trace_by_level, .context = &seen };
-
-    make("1a/ 1a/2a/ 1a/2a/3a 1b/ 1b/2b/ 1b/2b/3b");
-    assert_int_equal(walk_breadth_first(&walk, top), 0);
-    assert_int_equal(buf_len(&seen), 12);
-    for (size_t i = 0; i < 6; i++)
-        assert_int_equal(buf_string(&seen)[2 * i], '1' + i / 2);
-}
-
 static void a_removal_of_any_depth_needs_few_descriptors(void **state)
 {
     struct rlimit before;
@@ -157,7 +139,6 @@ int main(void)
         IN_SCRATCH(a_folder_that_becomes_a_link_is_not_entered),
         IN_SCRATCH(each_name_of_two_trees_is_visited_once),
         IN_SCRATCH(depth_and_entries_are_bounded),
-        IN_SCRATCH(breadth_first_ends_each_level_before_the_next),
         IN_SCRATCH(a_removal_of_any_depth_needs_few_descriptors),
     };
 

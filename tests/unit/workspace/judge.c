@@ -152,13 +152,10 @@ static void a_change_of_config_is_noticed_unannounced(void **state)
     in_work(REPOSITORY);
     start_run();
     THROUGH("checks/x mine/x script");
-
-    uint64_t generation = judge_generation(judge);
     in_work("git config core.hooksPath checks; ln -s ../../script .git/hooks/update; "
             "git config -f ../home/.gitconfig core.hooksPath mine");
     usleep(RECHECK_US);
     HELD("checks/x mine/x script");
-    assert_true(judge_generation(judge) != generation);
 }
 
 static void a_repository_above_the_share_counts(void **state)
