@@ -44,8 +44,8 @@ int held_folders_list(int record_fd, struct strv *paths)
         AUTO_CLOSE int fd = tree_open_folder(all_fd, names.items[i]);
         AUTO_BUF struct buf path = { 0 };
 
-        /* The path is written before anything is held. */
-        if ((r = fd < 0 ? fd : file_read(fd, PATH_FILE, &path, PATH_MAX)) == -ENOENT)
+        /* The path is written before anything is held. A review keeps its own files beside the folders. */
+        if ((r = fd < 0 ? fd : file_read(fd, PATH_FILE, &path, PATH_MAX)) == -ENOENT || fd == -ENOTDIR)
             r = 0;
         else if (r == 0 && buf_len(&path))
             r = strv_add(paths, buf_span(&path));

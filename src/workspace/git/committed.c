@@ -99,7 +99,7 @@ static int note_change(struct control_search *search, struct span relative, uint
         return 0;
 
     int r = open_judge(search);
-    if (r == 0)
+    if (r >= 0)
         r = judge_path(search->judge, path, S_ISLNK(mode) ? S_IFLNK | 0777 : S_IFREG | 0644, NULL, &verdict);
     if (r < 0 || verdict.writing == WRITING_THROUGH || strv_has(search->found, path) || host_has(path, mode, hash))
         return MIN(r, 0);
