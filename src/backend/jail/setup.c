@@ -19,6 +19,8 @@
 
 /* Above the descriptors that the agent is given. */
 #define SPARE_FD 10
+/* Those of hushbox-view. */
+#define VIEW_THREADS 2
 /* How many descriptors the set-up needs besides one for each entry of the layout. */
 #define MAX_OTHER_FDS (64 + CAPTURE_MAX_SOCKETS)
 
@@ -329,7 +331,9 @@ static int part_from_keeper(struct setup *setup, int *given, size_t count, struc
     if (close_range((unsigned)count, ~0U, CLOSE_RANGE_CLOEXEC) < 0 || setsid() < 0 ||
         sigprocmask(SIG_SETMASK, &none, NULL) < 0)
         return error_set(error, -errno, "part from the keeper");
-    return confine_guest(setup->layout, &setup->ids, setup->max_pids, error);
+    /* The limit counts all of the caller's threads in the user namespace, which the file view's server has joined. */
+    return confine_guest(setup->layout, &setup->ids,
+                         setup->max_pids + (setup->view.roots.count && !setup->ids.mapped ? VIEW_THREADS : 0), error);
 }
 
 static int become_agent(struct setup *setup, const struct guest_tree *tree, struct error *error)

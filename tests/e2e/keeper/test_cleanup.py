@@ -35,9 +35,12 @@ def test_nothing_is_left(anyone, victim, status):
     wait_until(lambda: not any(map(is_running, pids)) and not made & cgroups())
     assert Path("/proc/self/mountinfo").read_text() == mounts
     assert json.loads(anyone.read("status.json"))["exit_code"] == status
-    record = anyone.home / ".local/share/hushbox/shares"
+    state = anyone.home / ".local/share/hushbox"
     assert [path.name for path in anyone.home.rglob("*")
-            if path not in (record, *record.parents) and path.parent != record] == ["project", "status.json"]
+            if path not in state.parents and not path.is_relative_to(state)] == ["project", "status.json"]
+    # Only a keeper that was killed leaves the record of a run that changed nothing.
+    files = [path.name for path in state.rglob("*") if path.is_file() and path.parent.name != "shares"]
+    assert files == ["facts"] * (victim == "keeper")
 
 
 def test_a_stopped_guest_ends_with_its_keeper(user):

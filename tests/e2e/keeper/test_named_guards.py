@@ -142,7 +142,8 @@ def test_nothing_is_mounted_over_an_images_root(store, name):
 def test_an_image_cannot_stand_in_for_the_sandboxs_proc(store):
     store.caller.host("mkdir -p inner/self/ns; mkfifo inner/self/ns/user")
     store.load(oci_archive(BUSYBOX, tar(folder("real/inner"), symlink("proc", "/real/inner"), symlink("z", "/real"))))
-    process = store.caller.spawn([HUSHBOX, "run", "--image", "app", "-v", ".:/z", "find", "/proc/", "-type", "p"])
+    process = store.caller.spawn([HUSHBOX, "run", "--image", "app", "-v", ".:/z:direct",
+                                  "find", "/proc/", "-type", "p"])
     assert process.communicate(timeout=PATIENCE / 6)[0] == b"/proc/self/ns/user\n"
 
 
@@ -287,7 +288,8 @@ def test_an_update_is_not_done_while_a_keeper_that_hung_up_still_runs(user):
 @pytest.mark.parametrize("flags", [["--env-file", "{}"], [*MOUNTED, "--secret-from", "KEY=file:{}"]])
 def test_a_link_does_not_lead_to_a_hidden_file_of_the_workspace(user, flags):
     user.write(".env", f"HIDDEN={SECOND}\n")
-    assert user.sh([], "cat .env; ln -s .env link").stdout == ""
+    seen = user.sh([], "cat .env; ln -s .env link").stdout
+    assert seen.startswith("HIDDEN=") and SECOND not in seen
     assert "a guest may have made" in user.hushbox("run", *(flag.format("link") for flag in flags), "true").stderr
     user.sh([flag.format(".env") for flag in flags], "", status=0)
 

@@ -120,7 +120,7 @@ def test_a_stopped_sandbox_takes_changes_for_its_next_start(user, world):
 
 
 def test_a_replaced_value_is_still_scrubbed(user):
-    box = Box(user, *BROKERED)
+    box = Box(user, *BROKERED, "--workspace", ".:direct")
     box.do("update", *BROKERED, env={"KEY": SECOND})
     user.write("sent", f"{user.key} {SECOND} control")
     placeholder = box.out("printf %s $KEY")

@@ -42,7 +42,7 @@ def test_settings_arrive_as_they_are_with_no_message(user):
 
 def test_other_credentials_get_placeholders_that_are_bound_to_nothing(user, world):
     user.write("app.env", SETTINGS + CREDENTIALS)
-    assert len(shown(user.sh([], SHOW).stdout)) == 3
+    assert len(shown(user.sh(["--show", "app.env"], SHOW).stdout)) == 3
     result = user.sh(["-q", *FILE, *BROKERED], f"""{SHOW}; curl -s -H "Authorization: Bearer $STRIPE" {API}/
         before="$DATABASE_URL $STRIPE $SLACK $SIGNER"; . ./app.env
         test "$before" = "$DATABASE_URL $STRIPE $SLACK $SIGNER" """, status=0)
@@ -78,11 +78,13 @@ def test_a_named_sandbox_withholds_them_at_each_step(user):
 
 def test_an_exec_tells_of_a_file_that_the_guest_can_read(user):
     user.write("app.env", CREDENTIALS)
-    box = Box(user)
-    assert "hushbox start" in box.sh("true", *FILE).stderr
+    user.write("settings", CREDENTIALS)
+    box, plain = Box(user), ["--env-file", "settings"]
+    assert "hushbox start" not in box.sh("true", *FILE).stderr
+    assert "hushbox start" in box.sh("true", *plain).stderr
     box.do("stop", "--time", "0")
-    box.do("start", *FILE)
-    result = box.sh(SHOW, *FILE)
+    box.do("start", *plain)
+    result = box.sh(f"{SHOW} settings", *plain)
     assert "hushbox start" not in result.stderr and not shown(result.stdout)
 
 

@@ -1,6 +1,7 @@
-"""What one guest leaves in a workspace does not weaken the guards for the next, or silence the warning at its end."""
+"""What one guest leaves in a workspace does not open more to the next, or to the host's git."""
 
 import subprocess
+import time
 
 import pytest
 from faults import FullDisk
@@ -23,7 +24,8 @@ def owner(user):
 def test_a_made_up_work_tree_does_not_share_the_folder_above(user, folder):
     private = user.write("../private", "private\n")
     shared = user.write(f"../{folder}/file", "").parent.resolve()
-    user.sh(["-v", f"{shared}:/data"], f"mkdir /data/tree; echo $PWD/.git >/data/tree/gitdir;"
+    user.sh(["--workspace", ".:direct", "-v", f"{shared}:/data:direct"],
+            f"mkdir /data/tree; echo $PWD/.git >/data/tree/gitdir;"
             f"echo ../.. >/data/tree/commondir; echo 'gitdir: {shared}/tree' >.git", status=0)
     result = user.sh([], f"cat {private}")
     assert result.stdout == "" and "leads out of the workspace" in result.stderr
@@ -31,14 +33,16 @@ def test_a_made_up_work_tree_does_not_share_the_folder_above(user, folder):
 
 
 @pytest.mark.parametrize("common", ["nowhere", "../other"])
-def test_a_new_commondir_is_warned_of_and_leaves_the_config_guarded(owner, common):
+def test_a_commondir_is_held_and_leaves_the_config_guarded(owner, common):
     owner.host(f"git remote add origin https://me:{owner.key}@git.example.test/a.git; mkdir other")
-    warning = owner.sh([], f"echo {common} >.git/commondir", status=0).stderr
-    script = "cat .git/config; for f in config hooks/new free; do touch .git/$f && echo wrote $f; done"
-    shown = owner.sh([], script).stdout
+    config = owner.read(".git/config")
+    assert ".git/commondir" in owner.sh([], f"echo {common} >.git/commondir", status=0).stderr
+    assert not (owner.workspace / ".git/commondir").exists()
+    owner.write(".git/commondir", f"{common}\n")
+    shown = owner.sh([], "cat .git/config; for f in config hooks/new free; do echo guest >>.git/$f; done").stdout
     assert "git.example.test" in shown and owner.key not in shown
-    assert [line for line in shown.splitlines() if line.startswith("wrote")] == ["wrote free"]
-    assert "WARNING" in warning and ".git/commondir" in warning
+    assert (owner.read(".git/config"), owner.read(".git/free")) == (config, "guest\n")
+    assert not (owner.workspace / ".git/hooks/new").exists()
 
 
 def test_a_link_does_not_choose_how_a_file_is_blanked(owner):
@@ -92,7 +96,8 @@ def test_a_name_that_a_guest_put_in_the_index_beforehand_is_still_hidden(owner):
     owner.sh([], "touch .env; echo KEY=example >.env.example; git add -f .env .env.example; rm .env", status=0)
     owner.write(".env", "KEY=real\n")
     owner.write(".env.defaults", "KEY=edited\n")
-    assert owner.sh([], "cat .env .env.example .env.defaults").stdout == "KEY=example\nKEY=edited\n"
+    hidden, *others = owner.sh([], "cat .env .env.example .env.defaults").stdout.splitlines()
+    assert "real" not in hidden and others == ["KEY=example", "KEY=old"]
 
 
 def test_the_index_alone_is_not_trusted_where_nothing_can_be_remembered(owner):
@@ -101,7 +106,8 @@ def test_the_index_alone_is_not_trusted_where_nothing_can_be_remembered(owner):
     owner.write(".env", "KEY=real\n")
     owner.env["HUSHBOX_HOME"] = f"{owner.home}/closed/state"
     owner.sh([], "git add -f .env", status=0)
-    assert owner.sh([], "cat .env .env.example", status=0).stdout == "KEY=example\n"
+    seen = owner.sh([], "cat .env .env.example", status=0).stdout
+    assert "real" not in seen and seen.endswith("\nKEY=example\n")
 
 
 def test_a_full_disk_does_not_let_a_guest_unhide_a_file(owner, cleanup):
@@ -113,45 +119,48 @@ def test_a_full_disk_does_not_let_a_guest_unhide_a_file(owner, cleanup):
         assert "free some space" in owner.hushbox("run", "true", status=125).stderr
     owner.sh([], "true", status=0)
     with FullDisk(disk, "inodes", 0).in_force():
-        assert "git rm --cached" in owner.sh([], "touch .env.new; git add -f .env.new", status=0).stderr
-        owner.write(".env", "KEY=real\n")
-        assert "No space left on device" in owner.hushbox("run", "git", "add", "-f", ".env", status=125).stderr
-    assert owner.sh([], "cat .env", status=0).stdout == ""
+        owner.sh([], "touch .env.new; git add -f .env.new", status=0)
+        owner.write(".env", f"KEY={owner.key}\n")
+        owner.write(".env.new", f"KEY={owner.key}\n")
+        owner.sh([], "git add -f .env")
+    seen = owner.sh([], "cat .env .env.new; git show :.env").stdout
+    assert "KEY=" in seen and owner.key not in seen
 
 
 @pytest.mark.parametrize("flood", ["printf '[include]\\npath=config\\n'", "yes a=b | head -20000"])
 def test_a_guests_config_does_not_crowd_out_the_real_one(owner, flood):
     owner.host(f"git remote add origin https://me:{owner.key}@example.test/x; git config core.hooksPath checks")
-    owner.sh([], f"mkdir other; {flood} >other/config; echo ../other >.git/commondir", status=0)
-    shown = owner.sh([], "cat .git/config; mkdir -p checks; touch checks/pre-commit && echo planted").stdout
-    assert "example.test" in shown and owner.key not in shown and "planted" not in shown
+    owner.host(f"mkdir other; {flood} >other/config; echo ../other >.git/commondir")
+    shown = owner.sh([], "cat .git/config; mkdir -p checks; touch checks/pre-commit control").stdout
+    assert "example.test" in shown and owner.key not in shown
+    assert (owner.workspace / "control").exists() and not (owner.workspace / "checks/pre-commit").exists()
 
 
-def test_more_env_files_than_can_be_hidden_are_refused(user):
+def test_many_env_files_do_not_crowd_out_the_real_one(user):
     user.write("service/.env", f"KEY={user.key}\n")
-    user.sh([], "seq -f .env.%g 2000 | xargs touch", status=0)
-    result = user.hushbox("run", "cat", "service/.env")
-    assert result.stdout == "" and result.returncode == 125 and ".env." in result.stderr
-    user.host("rm .env.*")
-    assert user.sh([], "cat service/.env", status=0).stdout == ""
+    user.host("seq -f .env.%g 2000 | xargs touch")
+    seen = user.sh([], "cat .env.* service/.env", status=0).stdout
+    assert seen.startswith("KEY=") and user.key not in seen
 
 
-NESTED = "git init -q {0}; git -C {0} commit -q --allow-empty -m first"
+NESTED = "git init -q {0}; git -C {0} commit -q --allow-empty -m first; git -C {0} config core.fsmonitor planted"
 
 
-@pytest.mark.parametrize("deed", [
-    NESTED.format("closed/nested") + "; chmod 311 closed",
-    "seq 20000 | xargs mkdir; " + NESTED.format("1/nested"),
-    NESTED.format("node_modules/nested") + "; git add node_modules/nested; git update-index --split-index",
-], ids=["closed", "crowded", "split-index"])
-def test_a_repository_that_is_hard_to_find_is_still_warned_of(owner, deed):
-    assert "WARNING" not in owner.sh([], "mkdir -p closed/plain", status=0).stderr
-    assert "WARNING" in owner.sh([], deed, status=0).stderr
+@pytest.mark.parametrize("folder, deed", [
+    ("closed/nested", "chmod 311 closed"),
+    ("node_modules/nested", "git add node_modules/nested; git update-index --split-index"),
+], ids=["closed", "split-index"])
+def test_a_repository_that_is_hard_to_find_is_still_held(owner, folder, deed):
+    assert owner.sh([], "mkdir -p closed/plain", status=0).stderr == ""
+    assert f"{folder}/.git/config" in owner.sh([], f"{NESTED.format(folder)}; {deed}", status=0).stderr
+    config = owner.read(f"{folder}/.git/config")
+    assert "[core]" in config and "planted" not in config
 
 
 @pytest.mark.slow
-def test_the_look_at_the_end_does_not_go_on_for_ever(user):
-    script = ("seq -f 'hooksPath = h%g' 19000 | sed '1i[core]' >config; "
-              "for n in $(seq {}); do mkdir -p $n/.git; ln config $n/.git; done")
-    assert "could not" not in user.sh([], "mkdir plain", status=0).stderr
-    assert "could not" in user.sh([], script.format(200), status=0).stderr
+def test_many_large_configs_do_not_stall_a_run(user):
+    user.host("seq -f 'hooksPath = h%g' 19000 | sed '1i[core]' >config;"
+              "for n in $(seq 200); do mkdir -p $n/.git; ln config $n/.git; done")
+    start = time.monotonic()
+    user.sh([], "for n in $(seq 200); do mkdir $n/h1 && touch $n/h1/pre-commit; done")
+    assert time.monotonic() - start < 30 and not list(user.workspace.glob("*/h1/pre-commit"))

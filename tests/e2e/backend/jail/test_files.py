@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from lab import next_line
+from lab import next_line, wait_until
 
 
 def test_only_the_workspace_is_shared(anyone):
@@ -79,21 +79,30 @@ def test_hide(anyone):
 
 
 @pytest.mark.parametrize("name", [".env", ".env.local", "services/api/.env"])
-def test_env_files_are_hidden_until_shown(anyone, name):
+def test_env_files_have_stand_ins_until_shown(anyone, name):
     path = anyone.write(name, f"KEY={anyone.key}\n")
-    script = f"cat {name}; ln {name} hard; mv {name} moved; mv services s2; grep -r KEY .; echo x >{name}"
-    result = anyone.sh([], script)
-    assert result.stdout == "" and f"hidden from the guest: {name}\n" in result.stderr
+    script = f"cat {name}; ln {name} hard; cp {name} copy; mv {name} moved; grep -r KEY .; echo x >{name}"
+    seen = anyone.sh([], script).stdout
+    assert seen.startswith("KEY=") and anyone.key not in seen
     assert anyone.sh(["--show", name], f"cat {name}").stdout == path.read_text() == f"KEY={anyone.key}\n"
 
 
-def test_a_file_that_the_host_saves_anew_is_hidden_again(anyone):
-    anyone.write(".env", "KEY=old\n")
-    process = anyone.start([], 'while read line; do echo "[$(cat .env)]"; done')
-    anyone.write("saved", "KEY=new\n").rename(anyone.workspace / ".env")
-    assert "hidden from the guest" in next_line(process.stderr) and "replaced on the host" in next_line(process.stderr)
-    process.stdin.write(b"\n")
-    assert next_line(process.stdout) == "[]\n"
+def test_a_file_that_the_host_saves_anew_stays_hidden(anyone):
+    anyone.write("notes", "old\n")
+    anyone.write("control", "text")
+    process = anyone.start(["--hide", "notes"], 'read line; echo "[$(cat notes control)]"')
+    assert next_line(process.stderr) == "hushbox: hidden from the guest: notes\n"
+    anyone.write("saved", "new\n").rename(anyone.workspace / "notes")
+    assert process.communicate(b"\n")[0] == b"[text]\n"
+
+
+def test_a_file_that_the_host_saves_anew_in_a_toolchain_is_hidden_again(anyone):
+    login = anyone.write(anyone.home / ".pyenv/.npmrc", "old\n")
+    anyone.write(anyone.home / ".pyenv/shims/control", "text")
+    process = anyone.start([], 'while read line; do echo "[$(cat ~/.pyenv/.npmrc ~/.pyenv/shims/control)]"; done',
+                           env={"PATH": f"{anyone.home}/.pyenv/shims:/usr/bin:/bin"})
+    anyone.write("saved", "new\n").rename(login)
+    wait_until(lambda: process.stdin.write(b"\n") and next_line(process.stdout) == "[text]\n")
 
 
 @pytest.mark.parametrize("name, text, kept", [

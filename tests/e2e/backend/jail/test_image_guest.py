@@ -77,10 +77,10 @@ def test_nothing_of_the_host_is_there_and_a_run_leaves_nothing(any_store):
 def test_its_root_is_not_the_hosts_and_cannot_undo_the_guards(any_store):
     load(any_store)
     caller = any_store.caller
-    caller.write(".env", "made-up-value")
+    caller.write("notes", "made-up-value")
     caller.write("seen", "control")
-    process = caller.start(["--image", "app", "--workspace", "."], """cat seen .env; echo
-        mount -t tmpfs x /tmp || busybox umount .env || mv .env moved || busybox mknod /disk b 8 0 ||
+    process = caller.start(["--image", "app", "--workspace", ".", "--hide", "notes"], """cat seen notes; echo
+        mount -t tmpfs x /tmp || busybox umount $PWD || mv notes moved || busybox mknod /disk b 8 0 ||
             echo 1 >/proc/sys/kernel/sysrq || cat /proc/1/environ || touch /run/hushbox/x || echo refused
         echo $$; exec sleep 603""")
     assert [next_line(process.stdout) for _ in range(2)] == ["control\n", "refused\n"]
@@ -110,15 +110,15 @@ def test_a_volume_is_mounted_through_an_images_link(store):
     assert store.caller.sh(["--image", "app", "-v", ".:/var/new/place"], "cat /real/new/place/file").stdout == "shared"
 
 
-def test_a_guard_comes_back_after_the_guest_has_moved_its_workspace(store):
+def test_the_view_holds_after_the_guest_has_moved_its_workspace(store):
     load(store)
     caller = store.caller
-    caller.write(".env", "old")
+    caller.write(".env", "PORT=1\n")
     process = caller.start(["--image", "app", "--workspace", "."], "mv /var /moved; echo moved; read line; cat .env")
     assert next_line(process.stdout) == "moved\n"
-    os.rename(caller.write("draft", "made-up-value"), caller.workspace / ".env")
-    wait_until(lambda: "hidden again" in next_line(process.stderr))
-    assert process.communicate(b"\n")[0] == b""
+    os.rename(caller.write("draft", f"PORT=2\nKEY={caller.key}\n"), caller.workspace / ".env")
+    seen = process.communicate(b"\n")[0].decode()
+    assert seen.startswith("PORT=") and caller.key not in seen
 
 
 def test_a_disk_bounds_an_image(any_store):
