@@ -343,7 +343,9 @@ int layout_finish(struct layout *layout)
 
         if (guard->kind == GUARD_REPLACE && entry && entry->kind == ENTRY_SYSTEM && !entry->served &&
             strcmp(entry->path, guard->path) == 0)
-            entry->covered_type = S_ISDIR(path_type(entry->source)) ? S_IFDIR : S_IFREG;
+            entry->is_covered = true;
     }
+    FOR_EACH (struct layout_entry, entry, layout->entries, layout->entry_count)
+        entry->is_file = (entry->served || entry->is_covered) && !S_ISDIR(path_type(entry->source));
     return 0;
 }

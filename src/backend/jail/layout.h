@@ -32,11 +32,12 @@ struct layout_entry {
     bool writable;
     bool layered; /* what is written there goes to the sandbox's folder: a :cow grant, or a scratch home that lasts */
     bool is_volume;
-    bool named;          /* given with -v or --show, so unless it is served, its sockets lead to the host */
-    bool served;         /* through the file view */
-    bool direct;         /* not served, at the caller's wish */
-    mode_t covered_type; /* if a guard replaces all of it, so that the host's is never mounted; or 0 */
-    int fd;              /* its mount, once it has one */
+    bool named;      /* given with -v or --show, so unless it is served, its sockets lead to the host */
+    bool served;     /* through the file view */
+    bool direct;     /* not served, at the caller's wish */
+    bool is_covered; /* a guard replaces all of it, so the host's is never mounted */
+    bool is_file;    /* if served or covered; noted by the keeper, as root's guest may not be able to look */
+    int fd;          /* its mount, once it has one */
 };
 
 /* Of two guards on one path, the later kind wins. */

@@ -146,7 +146,7 @@ int mounts_open_sources(struct layout *layout, struct error *error)
         uint64_t attributes = (entry->kind == ENTRY_DEVICE ? MOUNT_ATTR_NOSUID : NO_PRIVILEGE) |
                               (entry->writable ? 0 : MOUNT_ATTR_RDONLY);
 
-        if ((!layout_entry_is_host(entry) && entry->kind != ENTRY_DEVICE) || entry->served || entry->covered_type)
+        if ((!layout_entry_is_host(entry) && entry->kind != ENTRY_DEVICE) || entry->served || entry->is_covered)
             continue;
         /* The plan holds real paths, so a link that is in one now is the work of another sandbox's guest. */
         entry->fd = clone_below(host_fd, entry->source, attributes);
@@ -172,7 +172,7 @@ int mounts_open_served(struct layout *layout, const struct view_mount *view, str
     FOR_EACH (struct layout_entry, entry, layout->entries, layout->entry_count) {
         if (!entry->served)
             continue;
-        entry->fd = view_mount_locate(view, entry->source, path)
+        entry->fd = view_mount_locate(view, entry->source, entry->is_file, path)
                         ? clone_below(view->fd, path, entry->writable && !entry->layered ? 0 : MOUNT_ATTR_RDONLY)
                         : -ENAMETOOLONG;
         if (entry->fd < 0)
@@ -287,8 +287,8 @@ static int place_entry(const struct layout *layout, int root_fd, struct layout_e
 {
     int fresh_fd = entry->fd, r;
 
-    if (entry->covered_type) {
-        entry->fd = open_made(false, root_fd, entry->path, entry->covered_type);
+    if (entry->is_covered) {
+        entry->fd = open_made(false, root_fd, entry->path, entry->is_file ? S_IFREG : S_IFDIR);
         return explain_placing(MIN(entry->fd, 0), entry->path, error);
     }
     switch (entry->fd >= 0 ? ENTRY_GRANT : entry->kind) {

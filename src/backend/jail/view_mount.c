@@ -64,7 +64,7 @@ int view_mount_make(struct view_mount *view, bool is_inside, struct error *error
     return r < 0 ? error_set(error, r == -EPIPE || r == -ECONNRESET ? -ENOTCONN : r, "reach " VIEW_HELPER) : 0;
 }
 
-bool view_mount_locate(const struct view_mount *view, const char *real, char *out)
+bool view_mount_locate(const struct view_mount *view, const char *real, bool is_file, char *out)
 {
     for (size_t i = 0; i < view->roots.count; i++) {
         const char *root = view->roots.items[i];
@@ -72,7 +72,7 @@ bool view_mount_locate(const struct view_mount *view, const char *real, char *ou
         if (!path_within(real, root))
             continue;
         snprintf(out, PATH_MAX, "/%zu", i);
-        return path_join(out, out, span_of(S_ISREG(path_type(root)) ? path_base(root) : path_below(real, root)));
+        return path_join(out, out, span_of(is_file && !strcmp(real, root) ? path_base(root) : path_below(real, root)));
     }
     return false;
 }

@@ -80,4 +80,5 @@ def test_a_state_folder_that_is_made_during_a_run_is_hidden(anyone, place):
 def test_learned_rules_that_git_tracks_stay_readable(user):
     user.write("rules.yaml", "allow:\n  - api.example.test\n")
     user.host("git init -q; git add rules.yaml")
-    assert user.sh(["--learn", "rules.yaml", "--audit", "audit.jsonl"], "git status -s").stdout == "A  rules.yaml\n"
+    outputs = ["--learn", "rules.yaml", "--audit", "audit.jsonl"]
+    assert user.sh(outputs, "git add .; git status -s").stdout == "A  rules.yaml\n"

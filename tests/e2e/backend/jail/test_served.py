@@ -42,6 +42,7 @@ def test_the_callers_own_files_are_served_and_nothing_else(anyone):
     env = {"PATH": f"{home}/bin:{home}/.pyenv/shims:/usr/bin:/bin"}
     served, plain = [".", "/data", "/one", home / "shown", home / "bin"], ["/fast", "/cache", home / ".pyenv", "/usr"]
     assert types_of(anyone, flags, *served, *plain, env=env) == ["view"] * 5 + ["plain"] * 4
+    assert anyone.sh(flags, f"cat /one {home}/shown /data/file").stdout == "one\nshown\ndata/file\n"
     described = anyone.hushbox("run", "--dry-run", *flags, env=env, status=0).stdout
     assert described.count("(file view)") == 5 and f"/fast from {home}/fast (direct)" in described
 
