@@ -3,7 +3,7 @@
 #include "base/fd.h"
 #include "base/walk.h"
 #include "workspace/paths/judge.h"
-#include "workspace/record/undo_steps.h"
+#include "workspace/record/undo_git.h"
 
 #include <stdio.h>
 #include <sys/file.h>
@@ -18,10 +18,6 @@
 #define HOST_WROTE "the host has written it since"
 #define NOT_SAVED "it was not saved"
 
-struct undo_period {
-    int64_t began_ns, ended_ns;
-};
-
 /* A file or a folder that is to go back to `home`. */
 struct undo_move {
     struct undo_name *from, *home;
@@ -35,7 +31,6 @@ struct undoing {
     struct undo_result *result;
     int failure; /* for want of memory, which sticks */
     int64_t ended_ns;
-    struct buf periods; /* of earlier runs of `undo` */
     struct buf path;
 
     struct path_rules rules;
@@ -63,7 +58,6 @@ void undo_result_free(struct undo_result *result)
 static void undoing_free(struct undoing *undoing)
 {
     undo_steps_free(&undoing->steps);
-    buf_free(&undoing->periods);
     buf_free(&undoing->path);
     judge_free(undoing->judge);
     path_rules_free(&undoing->rules);
@@ -250,30 +244,19 @@ static void spread_choice(struct undo_model *model)
     }
 }
 
-static bool was_undone_at(const struct undoing *undoing, int64_t changed_ns)
-{
-    struct undo_period period;
-
-    for (size_t at = 0; at + sizeof(period) <= buf_len(&undoing->periods); at += sizeof(period)) {
-        memcpy(&period, buf_string(&undoing->periods) + at, sizeof(period));
-        if (changed_ns >= period.began_ns && changed_ns <= period.ended_ns)
-            return true;
-    }
-    return false;
-}
-
 /* The `undo` of a later run gives a file back as this guest left it, but with a new inode or time of change. */
 static bool is_as_left(const struct undoing *undoing, const struct undo_node *node, const struct stat *status)
 {
     struct undo_file *file = node->file;
 
     if (node->is_folder)
-        return S_ISDIR(status->st_mode) && (is_guests(node) || file->inode == status->st_ino ||
-                                            was_undone_at(undoing, undo_state_of(status).changed_ns));
+        return S_ISDIR(status->st_mode) &&
+               (is_guests(node) || file->inode == status->st_ino ||
+                undo_steps_was_undone_at(&undoing->steps, undo_state_of(status).changed_ns));
     if (undo_file_is_as_left(file, status, UNDO_DEAD_SLACK_NS, undoing->ended_ns))
         return true;
     return !undo_node_has(node, UNDO_HOSTS) && undo_state_matches(&file->left, status) &&
-           was_undone_at(undoing, undo_state_of(status).changed_ns);
+           undo_steps_was_undone_at(&undoing->steps, undo_state_of(status).changed_ns);
 }
 
 /* Compares the model with the disk, before anything is changed. */
@@ -628,7 +611,7 @@ static int visit_for_hosts_file(struct walk *walk, const struct walk_entry *entr
     struct undo_state state = undo_state_of(&status);
     int64_t written_ns = status.st_nlink > 1 ? MIN(state.modified_ns, state.changed_ns) : state.changed_ns;
     return undo_file_explains(folder, written_ns, UNDO_LIVE_SLACK_NS, undoing->ended_ns) ||
-                   was_undone_at(undoing, state.changed_ns)
+                   undo_steps_was_undone_at(&undoing->steps, state.changed_ns)
                ? 0
                : -ENOTEMPTY;
 }
@@ -776,6 +759,19 @@ static void report_move(struct undoing *undoing, struct undo_move *move)
         outcome->from = TAKE(move->path);
 }
 
+static void spare_objects(struct undoing *undoing, struct undo_node *folder)
+{
+    struct undo_node *spared;
+
+    if (undo_git_spare_objects(&undoing->steps, folder, &spared) < 0)
+        undoing->failure = -ENOMEM;
+    else if (spared && spared->place && !spared->place->is_blocked) {
+        report(undoing, UNDO_LEFT, spared->place, spared,
+               "the host has used the repository since, and may need what is here");
+        spared->place->is_blocked = is_guests(spared);
+    }
+}
+
 static void undo_all(struct undoing *undoing)
 {
     for_each_name(undoing, check);
@@ -783,6 +779,7 @@ static void undo_all(struct undoing *undoing)
     for_each_name(undoing, find_earlier_copy);
     for_each_name(undoing, choose);
     spread_choice(&undoing->steps.model);
+    for_each_folder(undoing, UNDO_NOW, OUTER_FIRST, spare_objects);
     for_each_name(undoing, report_trouble);
 
     for_each_name(undoing, clear_file);
@@ -838,7 +835,7 @@ static void read_periods(struct undoing *undoing, int fd)
     const off_t max_bytes = TIMES_MAX_COUNT * sizeof(struct undo_period), size = lseek(fd, 0, SEEK_END);
 
     if (size > 0 && lseek(fd, MAX(size - max_bytes, 0), SEEK_SET) >= 0)
-        fd_read_all(fd, &undoing->periods, 2 * (size_t)max_bytes);
+        fd_read_all(fd, &undoing->steps.periods, 2 * (size_t)max_bytes);
 }
 
 /* Waits until the clock that files get their times from has passed, so that the period has no write of the host's. */

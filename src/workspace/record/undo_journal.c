@@ -174,7 +174,7 @@ bool undo_journal_is_damaged(const struct undo_journal *journal)
         if (__atomic_load_n(&entry->type, __ATOMIC_ACQUIRE) && !is_whole(entry))
             return true;
     /* A power cut can lose a page and keep a later one. What a live writer has added just now is no damage. */
-    for (uint64_t at = end; at < journal->len; at++)
+    for (uint64_t at = end; journal->bytes && at < journal->len; at++)
         if (journal->bytes[at])
             return end + sizeof(uint32_t) > journal->len || *(const uint32_t *)(journal->bytes + end) == 0;
     return false;

@@ -17,8 +17,21 @@ void undo_steps_free(struct undo_steps *steps)
     flush_free(&steps->flush);
     fd_close(&steps->kept_fd);
     fd_close(&steps->folder_fd);
+    buf_free(&steps->periods);
     buf_free(&steps->path);
     buf_free(&steps->folder_path);
+}
+
+bool undo_steps_was_undone_at(const struct undo_steps *steps, int64_t changed_ns)
+{
+    struct undo_period period;
+
+    for (size_t at = 0; at + sizeof(period) <= buf_len(&steps->periods); at += sizeof(period)) {
+        memcpy(&period, buf_string(&steps->periods) + at, sizeof(period));
+        if (changed_ns >= period.began_ns && changed_ns <= period.ended_ns)
+            return true;
+    }
+    return false;
 }
 
 static bool is_shared(const struct undo_steps *steps, const char *path)

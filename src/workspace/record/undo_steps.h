@@ -9,11 +9,16 @@
 #include "store/run_record.h"
 #include "workspace/record/undo_model.h"
 
+struct undo_period {
+    int64_t began_ns, ended_ns;
+};
+
 struct undo_steps {
     const struct run_record *record;
     struct undo_journal journal;
     struct undo_model model;
-    bool sets_owners; /* the journal's ids are this process's, and it may give files away */
+    bool sets_owners;   /* the journal's ids are this process's, and it may give files away */
+    struct buf periods; /* an undo_period for each earlier `undo`, of any run */
 
     int kept_fd; /* a folder in RUN_RECORD_KEPT, made for the first thing that is taken away */
     unsigned kept_number;
@@ -27,6 +32,9 @@ struct undo_steps {
 #define UNDO_STEPS_INIT ((struct undo_steps){ .journal = UNDO_JOURNAL_INIT, .kept_fd = -1, .folder_fd = -1 })
 
 void undo_steps_free(struct undo_steps *steps);
+
+/* Whether a file with that time of change is the work of an earlier `undo`. */
+bool undo_steps_was_undone_at(const struct undo_steps *steps, int64_t changed_ns);
 
 /* The folder that has `name`, borrowed until the next call; or a negative errno. Sets `path`. */
 int undo_steps_reach(struct undo_steps *steps, const struct undo_name *name);

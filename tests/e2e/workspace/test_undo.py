@@ -11,8 +11,10 @@ from lab import helper_of, next_line
 
 REPOSITORY = """git init -q; git config user.name a; git config user.email a@example.test
 mkdir src; echo one >src/a; echo ignored >.gitignore; git add .; git commit -qm first
-echo two >>src/a; git stash -q; echo unsaved >>src/a; echo notes >untracked; echo built >ignored; ln -s src/a link; mkdir empty"""
-PICTURE = r"find . -type d -printf '%p %m\n' -o -printf '%p %y %m %u %l %T@\n' | sort; find . -type f | sort | xargs cksum"
+echo two >>src/a; git stash -q; echo unsaved >>src/a
+echo notes >untracked; echo built >ignored; ln -s src/a link; mkdir empty"""
+PICTURE = r"""find . -type d -printf '%p %m\n' -o -printf '%p %y %m %u %l %T@\n' | sort
+find . -type f | sort | xargs cksum"""
 
 
 def picture(caller):
@@ -23,8 +25,11 @@ def records(caller):
     return [path for path in caller.home.glob(".local/share/hushbox/runs/*") if re.fullmatch("[0-9a-f]{12}", path.name)]
 
 
-@pytest.mark.parametrize("script", ["git clean -qfdx; git reset -q --hard; git stash clear", "rm -rf .[!.]* *",
-                                    "mv src lib; echo x >lib/a; mkdir src; chmod 400 untracked; git add -A lib; git commit -qm x"])
+@pytest.mark.parametrize("script", [
+    "git clean -qfdx; git reset -q --hard; git stash clear",
+    "rm -rf .[!.]* *",
+    "mv src lib; echo x >lib/a; mkdir src; chmod 400 untracked; git add -A lib; git commit -qm x; git gc -q",
+], ids=["reset", "remove", "commit"])
 def test_one_command_brings_all_back(anyone, script):
     anyone.host(REPOSITORY)
     before = picture(anyone)
@@ -37,8 +42,8 @@ def test_one_command_brings_all_back(anyone, script):
 
 def test_it_lists_what_it_did_and_keeps_the_guests_work(user):
     user.host("echo mine >changed; echo mine >moved; mkdir gone; touch gone/a gone/b")
-    user.sh([], r"echo theirs >changed; mv moved there; rm -r gone; mkdir new; echo made >new/file; touch $(printf 'e\033[2J'); "
-            "cp -p changed copy; chmod 500 new", status=0)
+    user.sh([], r"echo theirs >changed; mv moved there; rm -r gone; mkdir new; echo made >new/file; "
+            r"touch $(printf 'e\033[2J'); cp -p changed copy; chmod 500 new", status=0)
     result = user.hushbox("undo", status=0)
     assert result.stdout == ("restored changed\nremoved  copy\nremoved  e\\x1b[2J\nrestored gone/ (2 files)\n"
                              "moved    there -> moved\nremoved  new/ (1 file)\n")
@@ -54,8 +59,18 @@ def test_the_hosts_writes_stay(user):
     guest.communicate(b"\n")
     user.host("echo host >since")
     listed = json.loads(user.hushbox("undo", "--json", status=0).stdout)
-    assert [(each["path"], each["result"]) for each in listed] == [("during", "left"), ("lost", "restored"), ("since", "left")]
+    assert {each["path"]: each["result"] for each in listed} == {"during": "left", "lost": "restored", "since": "left"}
     assert user.host(f"cat during lost made since {listed[0]['saved']}").stdout == "host\n" * 4 + "old\n"
+
+
+@pytest.mark.parametrize("folder", [".", "new"])
+def test_the_hosts_commit_keeps_the_guests_objects(user, folder):
+    commit = "git -c user.name=a -c user.email=a@example.test commit -q --allow-empty -m"
+    user.host(REPOSITORY)
+    user.sh([], f"git init -q {folder}; cd {folder}; echo guest >made; git add made; {commit} guest", status=0)
+    user.host(f"cd {folder}; git switch -qc mine; {commit} host")
+    assert "has used the repository" in user.hushbox("undo", status=0).stdout
+    assert user.host(f"cd {folder}; git fsck >&2; test ! -e made; git show mine:made").stdout == "guest\n"
 
 
 def test_after_a_killed_server_the_hosts_write_stays(user):
@@ -85,7 +100,8 @@ def test_which_run_is_meant(user):
 def test_named_paths_and_other_shares(user):
     other = user.home / "other"
     user.host(f"mkdir src {other}; echo 0 | tee src/a src/b {other}/c {user.home}/single")
-    user.sh(["-v", f"{other}:/other", "-v", f"{user.home}/single:/single"], "rm -r src; echo 1 | tee /other/c /single", status=0)
+    user.sh(["-v", f"{other}:/other", "-v", f"{user.home}/single:/single"],
+            "rm -r src; echo 1 | tee /other/c /single", status=0)
     user.hushbox("undo", "--", "src/a", status=0)
     assert user.host(f"ls src; cat {other}/c").stdout == "a\n1\n"
     assert f"restored {other}/c\n" in user.hushbox("undo", status=0).stdout

@@ -1,0 +1,98 @@
+#include "workspace/record/undo_git.h"
+
+#include "base/fd.h"
+#include "base/walk.h"
+
+#define OBJECTS_FOLDER "objects"
+#define LARGE_FILES_FOLDER "lfs"
+#define FOUND (-EEXIST)
+
+/* The folders at and below `top`, as things are now. A damaged journal may have made a loop of them. */
+static int list_folders(const struct undo_model *model, struct undo_node *top, struct undo_node ***out, size_t *count)
+{
+    if (!PUSH(*out, *count, top))
+        return -ENOMEM;
+    for (size_t i = 0; i < *count && *count <= model->node_count; i++)
+        for (struct undo_name *name = (*out)[i]->names; name; name = name->next)
+            if (name->now && name->now->is_folder && !PUSH(*out, *count, name->now))
+                return -ENOMEM;
+    return 0;
+}
+
+/* Lowers `first_ns` to when the guest first made a file below `top`. With `blocks`, all that it made there is to stay.
+ */
+static int visit_guests(const struct undo_model *model, struct undo_node *top, bool blocks, int64_t *first_ns)
+{
+    AUTO_FREE struct undo_node **folders = NULL;
+    size_t count = 0;
+    int r = list_folders(model, top, &folders, &count);
+
+    for (size_t i = 0; i < count; i++) {
+        for (struct undo_name *name = folders[i]->names; name; name = name->next) {
+            if (name->before || !name->now || !name->now->file || name->now->home)
+                continue;
+            name->is_blocked |= blocks;
+            if (name->is_chosen && !name->now->is_folder)
+                *first_ns = MIN(*first_ns, name->now->file->before.changed_ns);
+        }
+    }
+    return r;
+}
+
+struct use_search {
+    struct undo_steps *steps;
+    int64_t since_ns;
+};
+
+static int visit_for_use(struct walk *walk, const struct walk_entry *entry)
+{
+    const struct use_search *search = walk->context;
+    struct undo_node *folder = entry->folder->context;
+    struct undo_name *name = folder ? undo_model_name(&search->steps->model, folder, span_of(entry->name)) : NULL;
+    const struct undo_node *before = name ? name->before : NULL;
+
+    if (folder && !name)
+        return -ENOMEM;
+    if (entry->listed->type == DT_DIR)
+        return span_among(span_of(entry->name), entry->folder->depth ? "" : OBJECTS_FOLDER " " LARGE_FILES_FOLDER)
+                   ? 0
+                   : walk_descend(entry, name && name->now && name->now->is_folder ? name->now : NULL);
+
+    /* Where the guest was the last to write, the version that is to come back counts. */
+    int64_t changed_ns = (int64_t)entry->listed->stamp.changed_ns;
+    if (name && name->now && !name->trouble &&
+        (name->now != before || undo_node_has(before, UNDO_WRITTEN | UNDO_ALTERED)))
+        changed_ns = before && before->file ? before->file->before.changed_ns : INT64_MIN;
+    return changed_ns >= search->since_ns && !undo_steps_was_undone_at(search->steps, changed_ns) ? FOUND : 0;
+}
+
+int undo_git_spare_objects(struct undo_steps *steps, struct undo_node *folder, struct undo_node **out)
+{
+    struct use_search search = { steps, INT64_MAX };
+    AUTO_WALK struct walk walk = { .visit = visit_for_use, .context = &search, .takes_stamps = true };
+    struct stat status;
+    int r;
+
+    *out = NULL;
+    if (!undo_node_is_placed(folder) || !span_is(folder->place->text, OBJECTS_FOLDER))
+        return 0;
+
+    struct undo_node *repository = folder->place->folder;
+    int fd = undo_steps_reach(steps, folder->place);
+    if (fd < 0 || fstatat(fd, "HEAD", &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return 0;
+    if ((r = visit_guests(&steps->model, folder, false, &search.since_ns)) < 0 || search.since_ns == INT64_MAX)
+        return r;
+    /* A repository that cannot be read may be in use. */
+    if ((r = walk_tree(&walk, fd, -1, repository)) == 0 || r == -ENOMEM)
+        return r;
+
+    *out = undo_node_has(repository, UNDO_GUESTS) ? repository : folder;
+    struct undo_name *large = undo_model_name(&steps->model, repository, SPAN(LARGE_FILES_FOLDER));
+    if (!large || (r = visit_guests(&steps->model, *out, true, &search.since_ns)) < 0)
+        return -ENOMEM;
+    if (!large->now || !large->now->is_folder)
+        return 0;
+    large->is_blocked |= !large->before;
+    return visit_guests(&steps->model, large->now, true, &search.since_ns);
+}

@@ -1,0 +1,14 @@
+/*
+ * Keeps `undo` from breaking a repository. A commit, a branch or an index that the host has written stays, and may need
+ * objects that the guest made, though the host never wrote those.
+ */
+#pragma once
+
+#include "workspace/record/undo_steps.h"
+
+/*
+ * If `folder` is a repository's store of objects, and the host has written in the repository since the guest first
+ * added to it, blocks the removal of what the guest made there; in a repository of the guest's own, of all of it. Gives
+ * `out` the folder that is spared, or NULL. Call it once the names have their `trouble`. Fails only with -ENOMEM.
+ */
+int undo_git_spare_objects(struct undo_steps *steps, struct undo_node *folder, struct undo_node **out);
