@@ -42,6 +42,7 @@ struct undo_log {
     /* The latest UNDO_FILE of each inode, by open addressing. */
     struct inode_slot *slots;
     size_t slot_count, used_count;
+    size_t removal_count; /* since the table was last rid of removed files */
     uint64_t hash_key;
 
     struct undo_entry *step, *replaced;    /* pending: the last step, and before a rename the removal of its target */
@@ -120,10 +121,12 @@ static void release_pages(struct undo_log *log)
 
 static int resize_table(struct undo_log *log)
 {
+    /* Asking maps in the whole journal, so it must be worth that. */
+    bool purges = log->removal_count > log->used_count / 4;
     size_t live = 0, count = TABLE_MIN_SLOTS;
 
     FOR_EACH (struct inode_slot, slot, log->slots, log->slot_count)
-        live += slot->file && !is_forgotten(file_at(log, slot->file));
+        live += slot->file && !(purges && is_forgotten(file_at(log, slot->file)));
     while (count < live * 2)
         count *= 2;
 
@@ -134,7 +137,7 @@ static int resize_table(struct undo_log *log)
     FOR_EACH (struct inode_slot, slot, log->slots, log->slot_count) {
         size_t i = slot->hash;
 
-        if (!slot->file || is_forgotten(file_at(log, slot->file)) || log->used_count == live)
+        if (!slot->file || (purges && is_forgotten(file_at(log, slot->file))) || log->used_count == live)
             continue;
         while (slots[i & (count - 1)].file)
             i++;
@@ -144,6 +147,7 @@ static int resize_table(struct undo_log *log)
     free(log->slots);
     log->slots = slots;
     log->slot_count = count;
+    log->removal_count = purges ? 0 : log->removal_count;
     release_pages(log);
     return 0;
 }
@@ -303,6 +307,8 @@ static void read_journal(struct undo_log *log)
         else if (entry->type == UNDO_FILE && !undo_entry_has(entry, UNDO_VOID) &&
                  !is_forgotten((struct undo_file *)entry))
             remember(log, (struct undo_file *)entry);
+        if (++log->calls % CALLS_BETWEEN_RELEASES == 0)
+            release_pages(log);
     }
     release_pages(log);
 }
@@ -570,6 +576,7 @@ void undo_log_before_remove(struct undo_log *log, const char *path, int dir_fd, 
     struct undo_file *file = take_file(log, span_of(path), status, 0);
     if (!file)
         return;
+    log->removal_count++;
     undo_file_end_change(file, status);
     save_details(log, file, dir_fd, name);
 
