@@ -133,13 +133,13 @@ def test_rebuilt_folders(user):
     assert user.host("find app node_modules").stdout == "app\nnode_modules\nnode_modules/a\n"
 
 
-def test_applied_files_are_undone_too(user):
+def test_what_was_applied_stays(user):
     user.write(".vscode/tasks.json", "mine\n")
     user.sh([], "echo theirs >.vscode/tasks.json; touch plain", status=0)
     user.hushbox("apply", status=0)
     assert user.read(".vscode/tasks.json") == "theirs\n"
     user.hushbox("undo", status=0)
-    assert user.host("ls; cat .vscode/tasks.json").stdout == "mine\n"
+    assert user.host("ls; cat .vscode/tasks.json").stdout == "theirs\n"
 
 
 def test_a_record_has_no_value_and_no_argument(user):
