@@ -114,7 +114,8 @@ static void get_attributes(fuse_req_t request, fuse_ino_t id, struct fuse_file_i
     }
     int r = node_stat(view, node, &status);
     /* A removed folder can still be a process's own. For a file, the error has the kernel look its path up again. */
-    if (r == -ESTALE && node->is_retired && (S_ISDIR(node->mode) || replay_is_asking(view, request))) {
+    if (r == -ESTALE &&
+        (node->follows_name || (node->is_retired && (S_ISDIR(node->mode) || replay_is_asking(view, request))))) {
         attributes_of_gone(view, node, &status);
         fuse_reply_attr(request, &status, 0);
     } else if (r < 0) {
@@ -127,7 +128,7 @@ static void get_attributes(fuse_req_t request, fuse_ino_t id, struct fuse_file_i
 void attributes_of_gone(const struct view *view, const struct view_node *node, struct stat *out)
 {
     *out = (struct stat){
-        .st_dev = node->device, .st_ino = node->inode, .st_mode = node->mode, .st_size = (off_t)node->seen.size
+        .st_dev = node->device, .st_ino = node->inode, .st_mode = node->mode, .st_nlink = node->follows_name
     };
     attributes_show(view, node, out);
     out->st_uid = view->uid;

@@ -61,6 +61,12 @@ static void take_entry(struct view *view, const struct host_change *change)
         judge_note_move(view->judge, path, NULL);
     tell_others(view, change, true);
     replay_drop_attributes(view, change->folder);
+    if (known && known->node->follows_name) {
+        node_doubt(known->node);
+        replay_drop_attributes(view, known->node);
+        replay_refresh(view, change->folder, change->name);
+        return;
+    }
     if (known && !is_gone && (known->node->is_held || S_ISDIR(known->node->mode)))
         return;
     if (name_path(view, change->folder, change->name, path) == 0)
@@ -136,9 +142,10 @@ void changes_take_move(struct view *view, struct host_change from, struct host_c
     if (is_on_host)
         judge_note_move(view->judge, from_path, to_path);
     /* Unless the file is still where it went, and the guest is to see it there, these are two changes. */
-    if (!is_on_host || !is_shared(view, &from) || !is_shared(view, &to) ||
-        entry_find(view, to.folder, to.name, &entry) < 0 || entry.layer.st_mode || !entry.host.st_mode ||
-        (source && !node_is(source->node, &entry.host)) || (target && node_is(target->node, &entry.host))) {
+    if (!is_on_host || !is_shared(view, &from) || !is_shared(view, &to) || (source && source->node->follows_name) ||
+        (target && target->node->follows_name) || entry_find(view, to.folder, to.name, &entry) < 0 ||
+        entry.layer.st_mode || !entry.host.st_mode || (source && !node_is(source->node, &entry.host)) ||
+        (target && node_is(target->node, &entry.host))) {
         changes_take(view, from);
         changes_take(view, to);
         return;

@@ -192,8 +192,16 @@ static int judge_node(struct view *view, struct view_node *node, bool rereads, s
     node->is_cached &= node->is_hidden == was_hidden;
     if (S_ISREG(node->mode) && !node->is_hidden && !node->is_held)
         return judge_bytes(view, node, rereads, out);
-    content_forget(view, node);
     node->is_refused = false;
+    /* The keeper may have sent what a FIFO gave it, masked. */
+    if (node->is_hidden && out->verdict.reading == READING_CREDENTIAL) {
+        AUTO(snapshot_free) struct snapshot fresh = { 0 };
+
+        if ((r = content_make_snapshot(view, out, SPAN(""), &fresh)) < 0 || (r = keep_snapshot(view, node, &fresh)) < 0)
+            return r;
+    } else {
+        content_forget(view, node);
+    }
     if (node->is_hidden && !was_hidden && !S_ISDIR(node->mode) && out->path[0])
         return commit_guard_note_stand_in(view->commits, out->path, &(struct stand_in){ 0 });
     return 0;
@@ -221,9 +229,9 @@ void content_refresh(struct view *view, struct view_node *node)
 
 off_t content_size(const struct view_node *node, off_t host_size)
 {
-    if (node->is_hidden && !S_ISDIR(node->mode))
-        return 0;
-    return node->snapshot ? (off_t)buf_len(&node->snapshot->served.content) : host_size;
+    if (node->snapshot)
+        return (off_t)buf_len(&node->snapshot->served.content);
+    return node->is_hidden && !S_ISDIR(node->mode) ? 0 : host_size;
 }
 
 bool content_is_replaced(const struct view_node *node)

@@ -27,8 +27,14 @@ int check_file_system(int fd)
     return 0;
 }
 
+static void follow_name(struct view *view, struct view_node *node, const struct stat *status)
+{
+    if (node->follows_name && !node->file && !node_is(node, status) && !((node->mode ^ status->st_mode) & S_IFMT))
+        node_rekey(view, node, status, false);
+}
+
 /* Opens `path`, on the side where the node is, and checks that it leads to the node. */
-static int open_checked(struct view *view, const struct view_node *node, const char *path, int flags, struct stat *out)
+static int open_checked(struct view *view, struct view_node *node, const char *path, int flags, struct stat *out)
 {
     const struct view_root *root = &view->roots[node->root];
     AUTO_CLOSE int fd = tree_open(node->is_held ? root->layer_fd : root->fd, root_relative(root, path), flags);
@@ -39,6 +45,8 @@ static int open_checked(struct view *view, const struct view_node *node, const c
         return fd;
     if (fstat(fd, out) < 0)
         return -errno;
+
+    follow_name(view, node, out);
 
     int r = !node_is(node, out) ? -ESTALE : out->st_dev != root->node->device ? check_file_system(fd) : 0;
     return r < 0 ? r : fd_take(&fd);
@@ -184,12 +192,25 @@ int host_rename(int from_fd, const char *from, int to_fd, const char *to, unsign
 int entry_node(struct view *view, const struct view_entry *entry, struct view_node **out)
 {
     const struct stat *status = entry_status(entry);
-    int r = status ? node_of(view, entry->parent->root, status, entry_is_held(entry), out) : -ENOENT;
+    const struct view_name *known = name_find(view, entry->parent, entry->name);
+    uint16_t share = share_of_path(view, entry->path);
+    int r = 0;
 
+    if (!status)
+        return -ENOENT;
+    if (!view->rules.shares[share].is_layered || entry_is_held(entry))
+        r = node_of(view, entry->parent->root, status, entry_is_held(entry), out);
+    else if (!known || !known->node->follows_name)
+        r = node_for_name(view, entry->parent->root, status, out);
+    else if ((known->node->mode ^ status->st_mode) & S_IFMT)
+        r = -ESTALE;
+    else
+        follow_name(view, *out = known->node, status);
     if (r < 0 || (r = name_set(view, entry->parent, entry->name, *out)) < 0)
         return r;
-    (*out)->share = share_of_path(view, entry->path);
-    node_observe(*out, status);
+    (*out)->share = share;
+    if (node_is(*out, status))
+        node_observe(*out, status);
     return 0;
 }
 

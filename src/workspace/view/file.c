@@ -211,13 +211,16 @@ static void open_handle(fuse_req_t request, fuse_ino_t id, struct fuse_file_info
         r = top_open(view, id, info);
     } else if (replay_is_asking(view, request)) {
         info->noflush = true; /* and without `keep_cache`, the kernel drops the file's pages */
+    } else if (node->follows_name && info->flags == 0) {
+        /* Only overlayfs opens with no flag at all, to ask for a file's flags as it copies that up, a ghost too. */
+        info->noflush = info->keep_cache = true;
     } else if (!node->names && view->replay.first && !view->roots[node->root].only) {
         r = -ESTALE; /* the host has replaced the file, and the kernel has yet to hear of that */
     } else if ((r = file_attach(view, node, -1, 0)) == 0) {
         r = file_complete_open(view, node, info);
     }
     if (r < 0)
-        reply_status(request, r);
+        reply_status(request, r == -ESTALE && node && node->follows_name ? -ENOENT : r);
     else
         fuse_reply_open(request, info);
 }

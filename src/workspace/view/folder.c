@@ -200,7 +200,7 @@ static void read_folder(fuse_req_t request, fuse_ino_t id, size_t room, off_t of
         if (add_names(view, &folder, (uint64_t)offset, &reply) && reply.len == 0)
             listing_drop(view, &view->listings);
     }
-    if (r < 0)
+    if (r < 0 && !(r == -ESTALE && node->follows_name))
         reply_status(request, r == -ESTALE ? -ENOENT : r);
     else
         fuse_reply_buf(request, reply.bytes, reply.len);

@@ -22,6 +22,9 @@ int lookup_describe(struct view *view, struct view_entry *entry, struct fuse_ent
     if (S_ISDIR(node->mode))
         watch_folder(view, node);
     *out = (struct fuse_entry_param){ .ino = node->id, .attr = *entry_status(entry) };
+    /* A node that follows its name stays with the old inode for as long as the guest has that open. */
+    if (!node_is(node, &out->attr) && (r = node_stat(view, node, &out->attr)) < 0)
+        return r;
     out->entry_timeout = watch_lifetime(entry->parent);
     out->attr_timeout = attributes_lifetime(node, &out->attr);
     attributes_show(view, node, &out->attr);
@@ -40,6 +43,23 @@ void lookup_reply(fuse_req_t request, struct view_entry *entry, int failure)
         fuse_reply_entry(request, &described);
 }
 
+void lookup_reply_past(fuse_req_t request, struct view_node *node)
+{
+    struct view *view = fuse_req_userdata(request);
+    struct fuse_entry_param entry = { 0 };
+
+    if (node) {
+        if (node_stat(view, node, &entry.attr) == 0)
+            attributes_show(view, node, &entry.attr);
+        else
+            attributes_of_gone(view, node, &entry.attr);
+        entry.attr.st_nlink = MAX(entry.attr.st_nlink, 1);
+        entry.ino = node->id;
+        node->lookups++;
+    }
+    fuse_reply_entry(request, &entry);
+}
+
 static void look_up(fuse_req_t request, fuse_ino_t parent_id, const char *name)
 {
     struct view *view = fuse_req_userdata(request);
@@ -54,12 +74,20 @@ static void look_up(fuse_req_t request, fuse_ino_t parent_id, const char *name)
         return;
 
     int r = entry_find(view, parent, name, &entry);
-    if (r < 0 || entry_status(&entry)) {
+    const struct stat *status = r < 0 ? NULL : entry_status(&entry);
+    struct view_name *known = name_find(view, parent, name);
+
+    if (parent->follows_name && r == -ESTALE)
+        r = 0;
+    if (r == 0 && known && known->node->follows_name && (!status || ((status->st_mode ^ known->node->mode) & S_IFMT))) {
+        /* The replayer has the kernel let go of the node, which ends the ghost unless overlayfs still has it. */
+        lookup_reply_past(request, replay_is_asking(view, request) ? NULL : known->node);
+    } else if (r < 0 || status) {
         lookup_reply(request, &entry, r);
-        return;
+    } else {
+        name_drop(view, known);
+        fuse_reply_entry(request, &(struct fuse_entry_param){ .entry_timeout = watch_lifetime(parent) });
     }
-    name_drop(view, name_find(view, parent, name));
-    fuse_reply_entry(request, &(struct fuse_entry_param){ .entry_timeout = watch_lifetime(parent) });
 }
 
 static void forget_many(fuse_req_t request, size_t count, struct fuse_forget_data *items)

@@ -75,13 +75,13 @@ static struct view_node *find_identity(const struct view *view, uint16_t root, c
 
     do
         node = chain_table_find(&view->nodes.identities, status->st_ino, node ? &node->chain : NULL);
-    while (node && (node->root != root || node->device != status->st_dev));
+    while (node && (node->root != root || node->device != status->st_dev || node->follows_name));
     return node;
 }
 
 static int enter_identity(struct view *view, struct view_node *node, const struct stat *status, bool is_held)
 {
-    struct view_node *former = find_identity(view, node->root, status);
+    struct view_node *former = node->follows_name ? NULL : find_identity(view, node->root, status);
 
     if (former) {
         retire(view, former);
@@ -133,6 +133,17 @@ int node_of(struct view *view, uint16_t root, const struct stat *status, bool is
         return r;
     (*out)->root = root;
     return enter_identity(view, *out, status, is_held);
+}
+
+int node_for_name(struct view *view, uint16_t root, const struct stat *status, struct view_node **out)
+{
+    int r = node_make_ghost(view, 0, out);
+
+    if (r < 0)
+        return r;
+    (*out)->root = root;
+    (*out)->follows_name = true;
+    return enter_identity(view, *out, status, false);
 }
 
 void node_rekey(struct view *view, struct view_node *node, const struct stat *status, bool is_held)

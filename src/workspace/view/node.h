@@ -5,6 +5,9 @@
  * It is reached by a path built from its names, and what is found there is checked to be that inode. A node that loses
  * its last name is retired: its inode's number may come back for another file, which then gets a node of its own.
  *
+ * Under a :cow workspace it is the other way round: a node stands for one name, and follows it to any new inode, or
+ * stays as an empty ghost. overlayfs keeps what it has looked up, and fails that path for good if it leads elsewhere.
+ *
  * Nodes are freed only by nodes_collect(), between requests, so a pointer to one lasts for a whole request.
  */
 #pragma once
@@ -49,6 +52,7 @@ struct view_node {
     uint16_t root, share;
 
     bool is_held : 1; /* the inode is the layer's */
+    bool follows_name : 1;
     bool is_retired : 1, is_unused : 1;
     bool is_remote : 1;                                /* a folder that another machine can change, unseen by inotify */
     bool is_hidden : 1, is_refused : 1, was_named : 1; /* the last: the user was told of the refusal */
@@ -72,6 +76,8 @@ struct view_nodes {
 struct view_node *node_by_id(const struct view *view, uint64_t id);
 /* Finds or makes the node of a file. */
 int node_of(struct view *view, uint16_t root, const struct stat *status, bool is_held, struct view_node **out);
+/* Makes a node that follows its name. */
+int node_for_name(struct view *view, uint16_t root, const struct stat *status, struct view_node **out);
 /* Makes a retired node, which stands for a file that is gone. */
 int node_make_ghost(struct view *view, mode_t type, struct view_node **out);
 bool node_is(const struct view_node *node, const struct stat *status);

@@ -1,8 +1,8 @@
 #include "workspace/view/replay.h"
 
 #include "workspace/sync/transfer.h"
-#include "workspace/view/attributes.h"
 #include "workspace/view/changes.h"
+#include "workspace/view/lookup.h"
 
 #include <stdio.h>
 
@@ -244,22 +244,11 @@ bool replay_answer_lookup(fuse_req_t request, const struct view_node *folder, co
     const struct replay_job *job = view->replay.first;
     bool is_source = job->action == REPLAY_MOVE && place_is(&job->from, folder, name);
     struct view_node *node = is_source ? job->moved : job->action == REPLAY_CREATE ? NULL : job->replaced;
-    struct fuse_entry_param entry = { 0 };
 
     if (!is_source && (!place_is(&job->at, folder, name) ||
                        (job->action != REPLAY_CREATE && job->action != REPLAY_REMOVE && job->action != REPLAY_MOVE)))
         return false;
-    /* The kernel keeps nothing of this answer, which is true only of the past. */
-    if (node) {
-        if (node_stat(view, node, &entry.attr) == 0)
-            attributes_show(view, node, &entry.attr);
-        else
-            attributes_of_gone(view, node, &entry.attr);
-        entry.attr.st_nlink = MAX(entry.attr.st_nlink, 1);
-        entry.ino = node->id;
-        node->lookups++;
-    }
-    fuse_reply_entry(request, &entry);
+    lookup_reply_past(request, node);
     return true;
 }
 

@@ -97,9 +97,11 @@ int replayer_open(struct replayer *replayer, int mount_fd, int (*confine)(void),
 
     if (r < 0)
         return r;
-    if ((r = -pthread_create(&thread, NULL, run, &start)) == 0 && read(replayer->fd, &r, sizeof(r)) != sizeof(r))
+    if ((r = -pthread_create(&thread, NULL, run, &start)) < 0)
+        return error_set(error, r, "start the file view; the host is short of processes or memory");
+    if (read(replayer->fd, &r, sizeof(r)) != sizeof(r))
         r = -EIO;
-    return r < 0 ? error_set(error, r, "start the file view's second thread") : 0;
+    return r < 0 ? error_set(error, r, "confine the file view; the kernel needs CONFIG_SECCOMP_FILTER") : 0;
 }
 
 bool replayer_start_task(struct replayer *replayer)

@@ -18,6 +18,8 @@ static int read_all(struct view *view, struct view_node *node, const char *name)
 
     AUTO_CLOSE int fd = node_open(view, node, O_PATH, &(struct stat){ 0 });
     char *room = buf_reserve(&view->scratch, XATTR_SIZE_MAX);
+    if (fd == -ESTALE && node->follows_name)
+        return name ? -ENODATA : 0;
     if (fd < 0 || !room)
         return fd < 0 ? fd : -ENOMEM;
 
