@@ -200,6 +200,13 @@ int file_complete_open(struct view *view, struct view_node *node, struct fuse_fi
     return 0;
 }
 
+/* To write a ghost, overlayfs lists its attributes and copies it up, empty as it is. Nobody else may open one. */
+static bool is_copying_ghost(fuse_req_t request, struct view_node *node)
+{
+    return node->follows_name && node->lister == fuse_req_ctx(request)->pid && node->lister &&
+           node_stat(fuse_req_userdata(request), node, &(struct stat){ 0 }) == -ESTALE;
+}
+
 static void open_handle(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     struct view *view = fuse_req_userdata(request);
@@ -211,8 +218,7 @@ static void open_handle(fuse_req_t request, fuse_ino_t id, struct fuse_file_info
         r = top_open(view, id, info);
     } else if (replay_is_asking(view, request)) {
         info->noflush = true; /* and without `keep_cache`, the kernel drops the file's pages */
-    } else if (node->follows_name && info->flags == 0) {
-        /* Only overlayfs opens with no flag at all, to ask for a file's flags as it copies that up, a ghost too. */
+    } else if (is_copying_ghost(request, node)) {
         info->noflush = info->keep_cache = true;
     } else if (!node->names && view->replay.first && !view->roots[node->root].only) {
         r = -ESTALE; /* the host has replaced the file, and the kernel has yet to hear of that */

@@ -16,6 +16,7 @@
 
 #include <stdbool.h>
 #include <sys/stat.h>
+#include <sys/types.h>
 
 #define VIEW_MAX_NODES 4000000
 #define VIEW_MAX_NAMES 8000000
@@ -47,6 +48,7 @@ struct view_node {
     uint32_t id, mode;
     uint32_t users;         /* the names in this folder, and pins */
     uint32_t turn;          /* of the last request that worked in this folder */
+    pid_t lister;           /* the last process that listed its extended attributes */
     int watch, layer_watch; /* inotify's descriptors, or 0 */
     uint32_t generation;    /* of the settings with which the content was judged */
     uint16_t root, share;

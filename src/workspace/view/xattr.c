@@ -55,8 +55,11 @@ static void list_names(fuse_req_t request, fuse_ino_t id, size_t room)
 {
     struct view *view = fuse_req_userdata(request);
     AUTO_BUF struct buf names = { 0 };
-    int r = read_all(view, node_by_id(view, id), NULL);
+    struct view_node *node = node_by_id(view, id);
+    int r = read_all(view, node, NULL);
 
+    if (node)
+        node->lister = fuse_req_ctx(request)->pid;
     FOR_EACH_PART (name, buf_span(&view->scratch), '\0') {
         if (is_shown(name)) {
             buf_add(&names, name);
