@@ -190,6 +190,27 @@ static int drop_needless(struct view *view, struct view_node *node, const struct
     return (given->st_mode ^ shown.st_mode) & ALLPERMS ? wanted : wanted & ~FUSE_SET_ATTR_MODE;
 }
 
+/*
+ * A folder's mode cannot be held. If any file in it would be a control file, the guest may neither let other users
+ * write there, nor close it to the host's tools, which would turn the user's hooks off.
+ */
+static int check_folder_mode(struct view *view, const struct view_node *node, mode_t mode)
+{
+    struct path_verdict verdict;
+    char folder[PATH_MAX], path[PATH_MAX];
+    struct stat now;
+    int r;
+
+    if (!S_ISDIR(node->mode) || node->is_held || node->is_made || node_path(view, node, folder) < 0 ||
+        lstat(folder, &now) < 0 ||
+        !((mode & ~now.st_mode & (S_IWGRP | S_IWOTH)) | (now.st_mode & ~mode & (S_IRUSR | S_IXUSR))))
+        return 0;
+    if (!path_join(path, folder, SPAN("file")))
+        return -ENAMETOOLONG;
+    r = judge_path(view->judge, path, S_IFREG | 0644, NULL, &verdict);
+    return r < 0 ? r : verdict.writing == WRITING_THROUGH ? 0 : -EPERM;
+}
+
 static int change(struct view *view, struct view_node *node, const struct stat *given, int wanted, struct stat *out)
 {
     const int owner_flags = FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID;
@@ -204,6 +225,8 @@ static int change(struct view *view, struct view_node *node, const struct stat *
     wanted = drop_needless(view, node, given, wanted);
     if (!(wanted & (FUSE_SET_ATTR_MODE | owner_flags | time_flags)))
         return node_stat(view, node, out);
+    if ((wanted & FUSE_SET_ATTR_MODE) && (r = check_folder_mode(view, node, given->st_mode)) < 0)
+        return r;
 
     AUTO_CLOSE int fd = attributes_begin_change(view, node, wanted & FUSE_SET_ATTR_MODE ? given->st_mode : 0,
                                                 wanted & (FUSE_SET_ATTR_MODE | owner_flags), &judgement);
