@@ -52,7 +52,7 @@ void place_settle(const struct path_matcher *matcher, struct path_place *place, 
 
 static enum path_reading choose_reading(const struct path_place *own, mode_t mode, bool is_shown)
 {
-    bool has_content = S_ISREG(mode) || !(mode & S_IFMT);
+    bool has_content = S_ISREG(mode) || S_ISFIFO(mode) || !(mode & S_IFMT);
 
     if ((own->flags & NAMED_HIDDEN) || (own->match.kinds & KIND_DRAFT))
         return READING_HIDDEN;
