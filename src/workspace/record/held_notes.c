@@ -14,6 +14,7 @@ enum {
     NOTE_IS_LINKED = 1,
     NOTE_IS_STAND_IN = 2,
     NOTE_IS_LOSSY = 4,
+    NOTE_IS_APPLIED = 8,
 };
 
 /* One component of a path. It names its folder, so moving a folder costs the same whatever is in it. */
@@ -39,7 +40,7 @@ void held_notes_put(struct buf *out, const char *path, const struct held_note *n
     wire_put_u8(&body, NOTE_PATH);
     wire_put_blob(&body, span_of(path));
     wire_put_u8(&body, (uint8_t)(note->host.is_linked * NOTE_IS_LINKED | note->is_stand_in * NOTE_IS_STAND_IN |
-                                 note->is_lossy * NOTE_IS_LOSSY));
+                                 note->is_lossy * NOTE_IS_LOSSY | note->is_applied * NOTE_IS_APPLIED));
     stamp_put(&body, &note->host);
     value_swaps_put(&body, &note->swaps);
     put_line(out, &body);
@@ -130,10 +131,15 @@ static int take_note(struct held_notes *notes, struct span path, struct reader *
     struct noted_name *name = reach(notes, path);
     if (!name)
         return -ENOMEM;
-    if (!(flags & NOTE_IS_STAND_IN) && name->has_note && stamp_equal(&name->note.host, &host))
+
+    bool is_weaker = !(flags & NOTE_IS_STAND_IN) || (name->note.is_applied && name->note.is_stand_in);
+    bool is_same_file = name->has_note && stamp_equal(&name->note.host, &host);
+
+    if (is_same_file && is_weaker && !(flags & NOTE_IS_APPLIED))
         return 0;
     value_swaps_free(&name->note.swaps);
-    name->note = (struct held_note){ host, flags & NOTE_IS_STAND_IN, flags & NOTE_IS_LOSSY, swaps };
+    name->note = (struct held_note){ host, flags & NOTE_IS_STAND_IN, flags & NOTE_IS_LOSSY, swaps,
+                                     (flags & NOTE_IS_APPLIED) || (is_same_file && name->note.is_applied) };
     name->has_note = true;
     swaps = (struct value_swaps){ 0 };
     return 0;

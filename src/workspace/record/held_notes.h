@@ -17,6 +17,9 @@ struct held_note {
     bool is_stand_in;  /* the guest had a stand-in for that file */
     bool is_lossy;
     struct value_swaps swaps;
+    /* `apply` wrote that file from a :cow layer. Other notes on such a layer may be of a file that the guest never saw.
+     */
+    bool is_applied;
 };
 
 void held_notes_put(struct buf *out, const char *path, const struct held_note *note);
@@ -30,7 +33,8 @@ struct held_notes {
 };
 
 void held_notes_free(struct held_notes *notes);
-/* A later note replaces an earlier, but a stand-in stays one for as long as the host's file is the same. */
+/* A later note replaces an earlier, but a stand-in stays one, and `apply`'s note stays, for as long as the host's file
+ * is the same. */
 int held_notes_parse(struct span text, struct held_notes *out);
 /* A negative result ends the visit, and is its result. */
 typedef int held_note_visitor(void *context, const char *path, const struct held_note *note);

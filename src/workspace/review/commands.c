@@ -26,12 +26,11 @@ static struct layer_edit edit_of(const struct review *review, const struct tree_
 /* Notes the host's new file, so that the guest's next edit starts from that. */
 static int note_written(const struct review *review, const struct change *change)
 {
-    struct held_note note = { 0 };
+    struct held_note note = change->rewrite ? change->rewrite->next : (struct held_note){ 0 };
 
-    if (!review->held)
-        return 0;
-    if (change->rewrite)
-        return held_add_note(review->held, change->path, &change->rewrite->next);
+    note.is_applied = !review->is_held;
+    if (!review->held || change->rewrite)
+        return review->held ? held_add_note(review->held, change->path, &note) : 0;
 
     AUTO_CLOSE int dir_fd = tree_open_parent(review->workspace_fd, change->path);
     int r = dir_fd < 0 ? 0 : stamp_take(dir_fd, path_base(change->path), &note.host);
@@ -375,10 +374,10 @@ int review_run_discard(struct tree_request *request, struct error *error)
 }
 
 /* Whether an apply can write the change, if need be by name. A control folder holds no work itself. */
-static bool is_open_work(const struct review *review, const struct change *change)
+static bool is_open_work(const struct change *change)
 {
     return change_is_due(change) ||
-           (change_is_nameable(change) && !S_ISDIR(change->guest.mode) && (change->guest.mode || review->is_held));
+           (change_is_nameable(change) && !S_ISDIR(change->guest.mode ? change->guest.mode : change->host.mode));
 }
 
 /* A socket or a FIFO holds nothing. */
@@ -427,7 +426,7 @@ int review_run_find_work(struct tree_request *request, struct error *error)
         return r;
     SHA256Init(&hasher.context);
     FOR_EACH_CHANGE (review, change, &set) {
-        bool is_due = is_open_work(review, change);
+        bool is_due = is_open_work(change);
 
         if (change->is_implied || change_is_boilerplate(change) || (!is_due && !is_stranded_work(change)))
             continue;

@@ -63,7 +63,8 @@ static int add_shown(struct review_set *set, struct baseline *shown, struct erro
         struct shown_path key = key_of(review, change->path);
         int r;
 
-        if (!change_is_due(change) && !change_is_nameable(change))
+        /* A folder's deletion may become due with what waits in it. */
+        if (!change_is_due(change) && !change_is_nameable(change) && !(change->is_partial && !change->guest.mode))
             continue;
         if ((r = take_digest(review, change, error)) < 0)
             return r;

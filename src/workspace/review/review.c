@@ -97,7 +97,7 @@ static int host_is_unchanged(const struct review *review, const struct change *c
 {
     const struct held_note *note = held_notes_find(&review->notes, change->path);
 
-    if (note && S_ISREG(change->host.mode) && stamp_equal(&note->host, &change->host))
+    if (note && note->is_applied && S_ISREG(change->host.mode) && stamp_equal(&note->host, &change->host))
         return 1;
     if (!record->stamp.mode)
         return !change->host.mode;

@@ -206,8 +206,8 @@ int rewrite_restore(struct review *review, struct change *change, const struct h
     bool is_described = stamp_equal(&note->host, &change->host), is_lossy = note->is_lossy || !note->swaps.count;
     int r;
 
-    change->values = is_described ? VALUES_LOST : VALUES_UNKNOWN;
     change->conflicts |= !is_described;
+    change->values = change->conflicts ? VALUES_UNKNOWN : VALUES_LOST;
     if (!rewrite)
         return -ENOMEM;
     if (!S_ISREG(change->host.mode) || !S_ISREG(change->guest.mode))
@@ -216,7 +216,7 @@ int rewrite_restore(struct review *review, struct change *change, const struct h
         return r == -EFBIG ? 0 : r;
 
     struct span edited = buf_span(&guests), original = buf_span(&hosts);
-    if (!is_described)
+    if (change->conflicts)
         return recognise(change, &rewrite, note, edited, original);
     if ((r = find_placeholders(edited, &note->swaps, &places)) < 0 ||
         (r = stand_in_restore(edited, &note->swaps, original, &rewrite->content)) < 0 ||

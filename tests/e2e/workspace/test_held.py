@@ -166,6 +166,16 @@ def test_credentials_that_the_host_has_changed_are_never_overwritten(user, flags
     assert user.read(".env") == f"NEW=1\nTOKEN={user.key}\n" and user.key.encode() not in stored(user)
 
 
+@BOTH
+def test_the_hosts_edit_under_a_running_guest_is_not_lost(user, flags):
+    user.write(".env", f"PORT=3000\nTOKEN={user.key}\n")
+    work = create(user, *flags)
+    work("echo A=1 >>.env")
+    user.write(".env", f"PORT=4000\nTOKEN={user.key}\n")
+    assert "PORT=3000" in work("cat .env").stdout
+    assert "too: .env;" in user.hushbox("apply", status=125).stderr and "PORT=4000" in user.read(".env")
+
+
 def test_held_work_is_not_removed_unasked(user):
     user.sh(["--name", "kept"], "echo a >.mcp.json", status=0)
     assert "not applied: .mcp.json" in user.hushbox("rm", "kept", status=125).stderr

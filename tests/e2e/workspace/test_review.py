@@ -249,13 +249,16 @@ def test_a_repository_cannot_be_made_in_steps(user):
     assert not {"a/HEAD", "b/objects", "b/refs"} & set(contents(user.workspace))
 
 
-def test_hidden_files_survive(anyone):
+def test_credentials_that_the_host_added_survive_a_forced_apply(anyone):
     box = Box(anyone, f"mkdir app gone remade; touch .env.example gone/a; {REPOSITORY}; echo $KEY >app/.env")
     box.work("mv app moved || true; rm -r gone remade; mkdir remade; echo guest | tee .env .env.example .env.new")
     anyone.host("for name in .env gone/.env remade/.env; do echo $KEY >$name; done")
     assert anyone.key not in box.diff().stdout
+    assert "too: .env, gone/.env, remade/.env;" in box.apply(status=125).stderr
+    assert anyone.read("app/.env") == f"{anyone.key}\n"
     assert "left out .env, gone/.env, remade/.env" in box.apply("--force").stderr
-    assert anyone.host("cat .env app/.env gone/.env remade/.env").stdout == f"{anyone.key}\n" * 4
+    assert anyone.host("cat .env gone/.env remade/.env").stdout == f"{anyone.key}\n" * 3
+    assert not (anyone.workspace / "app").exists() and anyone.key not in anyone.read("moved/.env")
     assert anyone.host("cat .env.example .env.new; ls gone").stdout == "guest\n" * 2
 
 
