@@ -168,7 +168,8 @@ static int weigh_values(struct review *review, struct change *change, const stru
     const struct held_note *note = held_notes_find(&review->notes, change->path);
     bool is_known = !change->conflicts && (review->is_held || record->is_applied);
 
-    if (!S_ISREG(change->host.mode))
+    /* A file that an apply wrote just as the guest had it has nothing that the guest does not know. */
+    if (!S_ISREG(change->host.mode) || (is_known && !review->is_held && !(note && note->is_applied)))
         return 0;
     if (note && note->is_stand_in)
         return rewrite_restore(review, change, note);

@@ -238,6 +238,13 @@ def test_harmless_git_settings_come_through_from_a_cow_layer(user):
     user.hushbox("rm", "box", status=0)
 
 
+def test_a_cow_guests_own_credentials_are_applied_again(user):
+    box = Box(user)
+    for value in "0123456789abcdefgh", "hgfedcba9876543210":
+        box.work(f"echo TOKEN={value} >.env")
+        assert box.apply().stderr == "" and user.read(".env") == f"TOKEN={value}\n"
+
+
 def test_a_hidden_file_is_neither_shown_nor_written(user):
     user.write("private", user.key)
     box = Box(user, flags=["--hide", "private"])
