@@ -58,10 +58,12 @@ static int note_hosts_file(struct view *view, struct view_entry *entry)
 
     if (r < 0 || !S_ISREG(entry->host.st_mode))
         return r;
+    if ((r = entry_node(view, entry, &node)) < 0 || (r = content_judge(view, node, false, &judgement)) < 0)
+        return r;
+    /* A bare clone writes its config as a plain file, before the folder is a repository. */
     if (entry->verdict.writing == WRITING_VETTED)
-        vetting_note_base(view, &entry->host);
-    if ((r = entry_node(view, entry, &node)) < 0 || (r = content_judge(view, node, false, &judgement)) < 0 ||
-        (r = content_is_stand_in(view, node, &judgement)) <= 0)
+        vetting_note_base(view, &entry->host, node->is_made && node->is_guests);
+    if ((r = content_is_stand_in(view, node, &judgement)) <= 0)
         return r == -EACCES ? 0 : r;
     span_copy(span_of(entry->path), judgement.path, sizeof(judgement.path));
     return content_note_stand_in(view, node, &judgement);

@@ -17,7 +17,7 @@
 /* A file of the host's as it was, since its node does not last while a version of it is held. */
 struct vetted_file {
     uint64_t device, inode, size, modified_ns;
-    bool is_made; /* by this guest, through the vetting */
+    bool is_made; /* by this guest */
     bool is_base; /* of the version that is held */
 };
 
@@ -41,11 +41,11 @@ static void remember(struct view *view, struct vetted_file *slot, const struct s
         *slot = (struct vetted_file){ host->st_dev, host->st_ino, stamp.size, stamp.modified_ns, is_made, is_base };
 }
 
-void vetting_note_base(struct view *view, const struct stat *host)
+void vetting_note_base(struct view *view, const struct stat *host, bool is_made)
 {
     struct vetted_file *known = find_vetted(view, host);
 
-    remember(view, known, host, known && known->is_made, true);
+    remember(view, known, host, is_made || (known && known->is_made), true);
 }
 
 int vetting_read(struct view *view, struct view_node *node, struct buf *out)

@@ -9,7 +9,7 @@
 #define VIEW_MAX_VETTED_FILES 10000
 
 /* Notes that the layer's version starts from this file of the host's. */
-void vetting_note_base(struct view *view, const struct stat *host);
+void vetting_note_base(struct view *view, const struct stat *host, bool is_made);
 /* Replaces `out` with what the guest reads of a vetted file. */
 int vetting_read(struct view *view, struct view_node *node, struct buf *out);
 /* The guest has finished a held version of the file, which it read as `before`. After any failure, all stays held. */
