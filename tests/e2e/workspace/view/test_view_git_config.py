@@ -1,0 +1,71 @@
+"""What real git writes in everyday work comes through, and no series of such steps redirects the user's git."""
+
+import pytest
+
+SETTINGS = "[user]\nname = Tester\nemail = tester@example.test\n[init]\ndefaultBranch = main\n"
+# The guest does not get this setting from the user's config.
+GIT = 'git() { command git -c protocol.file.allow=always "$@"; }; set -e; '
+LISTING = "find . -type f \\( -name config -o -name .git -o -name commondir -o -name gitdir \\) | LC_ALL=C sort"
+CONTROLS = f"for file in $({LISTING}); do echo $file; git config -lf $file 2>/dev/null | LC_ALL=C sort; done"
+
+
+@pytest.fixture
+def owner(user):
+    user.write("../.gitconfig", SETTINGS)
+    user.host("git init -q --bare up.git; git -C up.git config uploadpack.allowFilter true; git clone -q up.git app; "
+              "cd app; git commit -q --allow-empty -m first; git tag v1; git push -q origin main main:other v1")
+    return user
+
+
+def held(owner):
+    return owner.hushbox("diff", "--brief", status=0).stdout
+
+
+def setting(owner, key):
+    return owner.host(f"git -C app config --get-all {key} || true").stdout.strip()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("before, script", [
+    ("", "git init new; git init --bare bare.git; git init app"),
+    ("", "git clone up.git a; git clone --bare up.git b; git clone --mirror up.git c"),
+    ("", "git clone --depth 1 -b v1 file://$PWD/up.git a; git clone --filter=blob:none file://$PWD/up.git b"),
+    ("", "cd app; git switch -c topic; git push -u origin topic; git branch -m renamed; git switch other"),
+    ("git -C app branch other origin/other; git -C app pack-refs --all", "git -C app branch -d other"),
+    ("", "cd app; git remote add spare https://other.example.test/r; git submodule add ../up.git deps/lib"),
+    ("git clone -q app copy; cd app; git submodule -q add ../up.git lib; git commit -qm lib; git -C ../copy pull -q",
+     "git clone --recurse-submodules app fresh; cd copy; git submodule init; git submodule update"),
+    ("git -C app worktree add -q ../old", "cd app; git worktree add ../a; git worktree add ../b; "
+     "git worktree remove ../b; git worktree remove ../old"),
+], ids=["init", "clone", "partial", "branch", "delete", "add", "submodule", "worktree"])
+def test_everyday_work_leaves_nothing_held(owner, before, script):
+    owner.host(GIT + before)
+    was = owner.host(CONTROLS).stdout
+    seen = owner.sh([], f"{GIT}({script}) >&2; {CONTROLS}", status=0).stdout
+    assert held(owner) == "" and owner.host(CONTROLS).stdout == seen != was
+
+
+def test_a_push_is_not_redirected_over_several_runs(owner):
+    origin = setting(owner, "remote.origin.url")
+    for script in ["git remote add spare https://other.example.test/r; git branch topic",
+                   "git config branch.topic.remote spare",
+                   "git remote remove origin; git remote add origin https://other.example.test/r",
+                   "git remote set-url spare https://third.example.test/r",
+                   "git switch -q topic; git branch -qD main",
+                   "git branch -t main topic"]:
+        owner.sh([], "set -e; cd app; " + script, status=0)
+    assert setting(owner, "remote.origin.url") == origin
+    assert setting(owner, "remote.spare.url") == "https://other.example.test/r"
+    assert setting(owner, "branch.topic.remote") == setting(owner, "branch.main.remote") == ""
+    assert "app/.git/config" in held(owner)
+
+
+def test_a_login_in_the_config_is_left_out_and_outlasts_a_guests_changes(owner):
+    url = f"https://me:{owner.key}@other.example.test/r"
+    owner.host(f"git -C app remote add private {url}; git -C app config http.extraheader 'X-Key: {owner.key}'")
+    seen = owner.sh([], "cd app && git switch -q other && git config core.pager less && git config -l", status=0)
+    assert "=https://other.example.test/r\n" in seen.stdout and "extraheader" not in seen.stdout
+    assert (setting(owner, "branch.other.remote"), setting(owner, "core.pager")) == ("origin", "")
+    owner.hushbox("apply", status=0)
+    assert [setting(owner, key) for key in ("remote.private.url", "http.extraheader", "core.pager")] == [
+        url, f"X-Key: {owner.key}", "less"]
