@@ -67,7 +67,7 @@ def compare_cold_and_warm(name: str, folder: Path, command: str) -> Iterator[Fig
     """Cold is the first time in a sandbox, and warm the median of the next five. The host's caches are warm."""
     timed = f'start=$EPOCHREALTIME; result=$({command}); echo "$start $EPOCHREALTIME $(cksum <<<$result)"'
     warm: dict[str, list[float]] = {way: [] for way in WAYS}
-    results = set()
+    results = set[str]()
 
     def cold(way: str) -> float:
         lines = [line.split() for line in output(in_folder(folder, way, f"for _ in {{0..5}}; do {timed}; done"))

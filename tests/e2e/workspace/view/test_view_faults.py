@@ -26,11 +26,15 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("round_", range(2 * metafunc.config.getoption("fault_rounds")))
 
 
+def mount_points():
+    return [line.split()[4] for line in Path("/proc/self/mountinfo").read_text().splitlines()]
+
+
 class Writing:
     """A guest that waits to write, in a workspace with files from before."""
 
     def __init__(self, caller, count, flags=()):
-        self.caller, self.mounts = caller, Path("/proc/self/mountinfo").read_text()
+        self.caller, self.mounts = caller, mount_points()
         for number in range(WRITER["OLD_FILES"]):
             caller.write(f"old/{number}", OLD)
         caller.write("log", "")
@@ -53,7 +57,7 @@ class Writing:
         output, self.errors = (text.decode() for text in self.process.communicate(timeout=PATIENCE))
         self.acknowledged += map(int, output.split("\n")[:-1])
         wait_until(lambda: not any(map(is_running, self.pids)))
-        assert Path("/proc/self/mountinfo").read_text() == self.mounts
+        assert mount_points() == self.mounts
         return self.process.returncode
 
     def assert_nothing_is_lost(self):

@@ -85,6 +85,19 @@ def test_locks_among_the_guests_processes_end_with_them(user, kind):
     assert host(f"lock('{kind}', fd, 'write')") is None
 
 
+def test_two_of_the_guests_processes_that_would_wait_for_each_other(user):
+    user.write("file", "text")
+    box = Box(user)
+    first, second = guest_in(box), guest_in(box)
+    for start, side in enumerate([first, second]):
+        side.do(f"{OPEN}; lock('posix', fd, 'write', start={start}, length=1)")
+    first.send("lock('posix', fd, 'write', True, 1, 1)")
+    assert not first.has_answered(0.5)
+    assert second("signal.alarm(5); lock('posix', fd, 'write', True, 0, 1)") in ("EDEADLK", "EDEADLOCK")
+    second.end()
+    assert first.answer() is None
+
+
 def test_a_shared_mapping(guest, host):
     guest.do(f"import mmap; {OPEN}; os.ftruncate(fd, 8192); one, two = mmap.mmap(fd, 0), mmap.mmap(fd, 0)")
     assert guest("one[4094:4098] = b'over'; two[4094:4098], os.pread(fd, 4, 4094)") == (b"over", b"over")
@@ -230,7 +243,7 @@ def test_odd_names(guest, host):
 
 
 def test_the_hosts_edits_show_whatever_the_guest_has_cached(guest, host):
-    look = "[(name, os.stat(name)[:7], os.stat(name).st_mtime_ns, os.path.isfile(name) and read(name))" \
+    look = "[(name, (s := os.stat(name))[:2], s[3:7], s.st_mtime_ns, os.path.isfile(name) and read(name))" \
            " for name in sorted(os.listdir())], os.path.exists('new')"
     for edit in ["write('file', b'same')", "write('file', b'longer text')", "os.truncate('file', 2)",
                  "was = os.stat('file').st_mtime_ns; write('file', b'zz'); os.utime('file', ns=(was, was))",

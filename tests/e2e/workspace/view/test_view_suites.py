@@ -60,8 +60,8 @@ def test_cpython(user, module, least_passed):
 @pytest.mark.parametrize("name", STRESSORS)
 def test_stress_ng(user, name):
     results = in_both(user, "stress-ng", f"--{name}", "1", f"--{name}-ops", *STRESSORS[name].split(), "--verify",
-                      "--temp-path", "tmp", "--timeout", "60", "--metrics-brief", "--stdout")
+                      "--temp-path", "tmp", "--timeout", "30", "--metrics-brief", "--stdout")
     for result in reversed(results):
         operations = re.search(rf"\] {name} +(\d+) +([\d.]+)", result.stdout)
         assert result.returncode == 0 and "fail:" not in result.stdout, result.stdout + result.stderr
-        assert operations and int(operations[1]) > 0 and float(operations[2]) < 60, result.stdout
+        assert operations and int(operations[1]) > 0 and float(operations[2]) < 30, result.stdout

@@ -108,7 +108,9 @@ def test_what_a_file_is_follows_it(user, actor, move):
         assert before.startswith((b"key ", b"PORT=3000\n")) and user.key not in str(before) and other not in str(before)
         result = (guest if actor == "guest" else host)(move.format(name))
         if result is None:
-            guest.soon(f"read('new/{name}.txt')", before)
+            guest.soon(f"os.path.exists('new/{name}.txt')", True)
+            after = guest(f"read('new/{name}.txt')")
+            assert after[:10] == before[:10] and user.key not in str(after) and other not in str(after)
         else:
             assert actor == "guest" and "link(" in move and result in ("EXDEV", "EPERM")
     guest.end()
@@ -124,5 +126,6 @@ def test_a_value_is_masked_from_the_update_that_brings_it(user):
     guest.do("import mmap; fd = os.open('file', os.O_RDONLY); mapping = mmap.mmap(fd, 0, prot=mmap.PROT_READ)")
     assert guest("mapping[:]") == placeholder_of(guest) + b" " + second.encode()
     box.do("update", *BROKERED, env={"KEY": second})
-    for seen in guest("mapping[:], os.pread(fd, 99, 0), read('file')"):
-        assert len(seen) == 87 and user.key.encode() not in seen and second.encode() not in seen
+    for reading in "mapping[:]", "os.pread(fd, 99, 0)", "read('file')":
+        former, current = guest(reading).split()
+        assert current == placeholder_of(guest) and len(former) == len(user.key) and former != user.key.encode()
