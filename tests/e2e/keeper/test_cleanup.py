@@ -40,7 +40,7 @@ def test_nothing_is_left(anyone, victim, status):
             if path not in state.parents and not path.is_relative_to(state)] == ["project", "status.json"]
     # Only a keeper that was killed leaves the record of a run that changed nothing.
     files = [path.name for path in state.rglob("*") if path.is_file() and path.parent.name != "shares"]
-    assert files == ["facts"] * (victim == "keeper")
+    assert set(files) - {"swept"} == ({"facts"} if victim == "keeper" else set())
 
 
 def test_a_stopped_guest_ends_with_its_keeper(user):

@@ -39,9 +39,9 @@ def test_a_commondir_is_held_and_leaves_the_config_guarded(owner, common):
     assert ".git/commondir" in owner.sh([], f"echo {common} >.git/commondir", status=0).stderr
     assert not (owner.workspace / ".git/commondir").exists()
     owner.write(".git/commondir", f"{common}\n")
-    shown = owner.sh([], "cat .git/config; for f in config hooks/new free; do echo guest >>.git/$f; done").stdout
+    shown = owner.sh([], "cat .git/config; for f in config hooks/new MERGE_MSG; do echo guest >>.git/$f; done").stdout
     assert "git.example.test" in shown and owner.key not in shown
-    assert (owner.read(".git/config"), owner.read(".git/free")) == (config, "guest\n")
+    assert (owner.read(".git/config"), owner.read(".git/MERGE_MSG")) == (config, "guest\n")
     assert not (owner.workspace / ".git/hooks/new").exists()
 
 
@@ -158,9 +158,10 @@ def test_a_repository_that_is_hard_to_find_is_still_held(owner, folder, deed):
 
 
 @pytest.mark.slow
-def test_many_large_configs_do_not_stall_a_run(user):
+def test_many_large_configs_do_not_keep_a_run_past_its_time(user):
     user.host("seq -f 'hooksPath = h%g' 19000 | sed '1i[core]' >config;"
               "for n in $(seq 200); do mkdir -p $n/.git; ln config $n/.git; done")
     start = time.monotonic()
-    user.sh([], "for n in $(seq 200); do mkdir $n/h1 && touch $n/h1/pre-commit; done")
-    assert time.monotonic() - start < 30 and not list(user.workspace.glob("*/h1/pre-commit"))
+    user.sh(["--timeout", "3s"], "touch control; for n in $(seq 200); do mkdir $n/h1 && touch $n/h1/pre-commit; done")
+    assert time.monotonic() - start < 20 and (user.workspace / "control").exists()
+    assert not list(user.workspace.glob("*/h1/pre-commit"))
