@@ -349,7 +349,10 @@ static int write_facts(const struct run_record *record)
     AUTO_BUF struct buf facts = { 0 };
 
     put_facts(&facts, record);
-    return facts.failed ? -ENOMEM : file_replace_unflushed(record->fd, FACTS_FILE, buf_span(&facts), 0600);
+    if (facts.failed)
+        return -ENOMEM;
+    /* A named sandbox outlasts a power cut, and cannot be reviewed without its record. */
+    return (record->name[0] ? file_replace : file_replace_unflushed)(record->fd, FACTS_FILE, buf_span(&facts), 0600);
 }
 
 static int write_end(int fd, uint64_t ended_ns)
