@@ -127,7 +127,8 @@ def test_a_dry_run_tells_the_plan_and_does_nothing(user, world):
                           "--secret", "B@b.test", "--secret-from", "B=cmd:touch ~/project/ran",
                           "--audit", "audit.jsonl",
                           "--home", "kept", "touch", "made", status=0)
-    for expected in ("KEY", "TYPED", "api.example.test", "pypi.example.test", f"writable    {user.workspace}", ".env"):
+    for expected in ("KEY", "TYPED", "api.example.test", "pypi.example.test",
+                     f"writable    {user.workspace} (file view)", f"hidden      {user.workspace}/audit.jsonl"):
         assert expected in result.stdout
     assert user.key not in result.stdout and "typed-value" not in result.stdout
     listing = subprocess.run(["find", ".", "-mindepth", "1"], cwd=user.home, capture_output=True, text=True).stdout

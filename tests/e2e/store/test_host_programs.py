@@ -176,7 +176,8 @@ def test_applying_a_guests_changes_makes_a_folder_shared_again(user):
 
 def test_without_a_state_folder_runs_work_and_no_writable_folder_is_trusted(user):
     env = {"HUSHBOX_HOME": "/usr/none"}
-    assert read_from(prepare(user), "cat ~/key", env=env, status=0).stderr == ""
+    [warning] = read_from(prepare(user), "cat ~/key", env=env, status=0).stderr.splitlines()
+    assert "this run's record is in /var/tmp/" in warning
     assert "HUSHBOX_HOME" in read_from(user, "~/project/bin/vault", "--no-workspace", env=env, status=125).stderr
 
 

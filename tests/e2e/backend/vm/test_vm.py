@@ -68,10 +68,10 @@ def test_an_image_has_places_for_sockets_and_fifos(place):
 def test_the_guests_root_cannot_undo_the_guards(place):
     place.caller.host("git init -q; echo TOKEN=made-up >.env; mkdir ../other; echo before >../other/file")
     flags = ["--workspace", ".", "-v", f"{place.caller.home}/other:/other:ro"]
-    result = place.sh(flags, """umount .env .git/config; cat .env; mount -o remount,rw /other && echo remounted
+    result = place.sh(flags, """umount .env .git/config; grep -c made-up .env; mount -o remount,rw /other && echo remounted
         echo after >/other/file; echo evil >>.git/config; echo written >control
         umount -l /dev/shm && echo unmounted; touch /dev/shm/file; umount -l /dev /proc; touch /dev/file || ls /proc""")
-    assert result.stdout == "remounted\nunmounted\n" and place.caller.read("control") == "written\n"
+    assert result.stdout == "0\nremounted\nunmounted\n" and place.caller.read("control") == "written\n"
     assert place.caller.read("../other/file") == "before\n" and "evil" not in place.caller.read(".git/config")
 
 
@@ -237,23 +237,26 @@ signal.pause()""")
     assert set(user.read("file")) == {"b"}
 
 
-def test_a_guard_is_put_back_even_while_a_stop_waits_for_the_guest(anyone):
+def test_the_view_follows_the_host_even_while_a_stop_waits_for_the_guest(anyone):
     Machine(anyone)
     anyone.host("git init -q; echo TOKEN=made-up >.env")
     box = Box(anyone, *VM, "-p", "80")
     port = box.port()
     box.sh("cat .env .git/config")
-    for count, change in enumerate(["echo TOKEN=second >new; mv new .env", "git config user.name tester"], 1):
-        anyone.host(change)
-        wait_until(lambda: sum("was replaced" in str(event) for event in box.events()) == count)
-    assert box.out("cat .env; ! echo evil >>.git/config && grep -c tester .git/config") == "1\n"
+    anyone.host("echo OTHER_TOKEN=second >new; mv new .env; git config user.name tester")
+    seen = box.out("cat .env; echo '#evil' >>.git/config; grep -c tester .git/config")
+    assert re.fullmatch(r"OTHER_TOKEN=hushbox\w+\n1\n", seen) and "evil" not in anyone.read(".git/config")
+    assert box.out("touch control; git add .; git status -s") == "A  control\n"
 
     qemu = next(pid for pid, name in descendants(box.facts()["keeper_pid"]) if name == "qemu")
     os.kill(qemu, signal.SIGSTOP)
     stop = anyone.spawn([HUSHBOX, "stop", "--time", "0", box.name])
     wait_until(lambda: not anyone.host(f"ss -Htl sport = {port}").stdout)
-    anyone.host("echo TOKEN=third >new; mv new .env")
-    wait_until(lambda: Path(f"/proc/{qemu}/root/guest{anyone.workspace}/.env").read_text() == "")
+    anyone.host("echo LAST_TOKEN=third >new; mv new .env")
+    # An ordinary caller's view can be used only in the guest's user namespace.
+    enter = f"nsenter -U --preserve-credentials -t {qemu}" if anyone.uid else ""
+    look = f"{enter} cat /proc/{qemu}/root/guest{anyone.workspace}/.env"
+    wait_until(lambda: anyone.host(look).stdout.startswith("LAST_TOKEN=hushbox"))
     os.kill(qemu, signal.SIGCONT)
     assert stop.wait(PATIENCE) == 0
 
