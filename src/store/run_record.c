@@ -21,6 +21,11 @@
 #define NO_WORK "-"
 /* Beside the records: a folder for each workspace, with a link to a record's id for each digest. */
 #define WAITING_FOLDER "waiting"
+/* Beside the records: an emptied one, for the next run. Freeing a folder's block can wait for the disk. */
+#define SPARE_FOLDER "spare"
+/* The bytes of a record's folder that are locked while it runs, and while a command has it open. */
+#define LOCK_OF_RUN ((struct flock){ .l_type = F_RDLCK, .l_start = 0, .l_len = 1 })
+#define LOCK_OF_READER ((struct flock){ .l_type = F_RDLCK, .l_start = 1, .l_len = 1 })
 #define LONGEST_TICK_NS 10000000
 
 /* /var/tmp comes first, as it outlasts a restart. */
@@ -65,6 +70,7 @@ static void put_facts(struct buf *out, const struct run_record *record)
     wire_put_u64(out, record->started_ns);
     buf_add(out, span_make(record->salt, sizeof(record->salt)));
     wire_put_u8(out, record->is_layered);
+    wire_put_blob(out, span_of(record->id));
     wire_put_blob(out, span_of(record->name));
     wire_put_blob(out, span_of(record->folder));
     wire_put_blob(out, span_of(record->workspace));
@@ -87,13 +93,14 @@ static int read_facts(int fd, struct run_record *out)
     struct span salt = wire_get_bytes(&reader, sizeof(out->salt));
     out->is_layered = wire_get_u8(&reader);
 
+    bool is_its_own = span_is(wire_get_blob(&reader), out->id);
     bool has_name = span_copy(wire_get_blob(&reader), out->name, sizeof(out->name));
     out->folder = span_dup(wire_get_blob(&reader));
     out->workspace = span_dup(wire_get_blob(&reader));
     wire_get_strv(&reader, &out->shares);
     if (!out->folder || !out->workspace || out->shares.failed)
         return -ENOMEM;
-    if (reader.failed || format != FACTS_FORMAT || !has_name)
+    if (reader.failed || format != FACTS_FORMAT || !is_its_own || !has_name)
         return -EBADMSG;
     memcpy(out->salt, salt.data, sizeof(out->salt));
     return 0;
@@ -106,6 +113,7 @@ static int load(int fd, const char *id, struct run_record *out)
         return fd;
     out->fd = fd;
     span_copy(span_of(id), out->id, sizeof(out->id));
+    fcntl(fd, F_OFD_SETLK, &LOCK_OF_READER);
     return read_facts(fd, out);
 }
 
@@ -337,11 +345,9 @@ static int describe(const struct spec *spec, const struct strv *shares, struct r
 /* Opens the record's folder, and locks it. */
 static int enter(struct run_record *record)
 {
-    struct flock all = { .l_type = F_RDLCK };
-
     if ((record->fd = open_folder(record->path)) < 0)
         return record->fd;
-    return fcntl(record->fd, F_OFD_SETLK, &all) < 0 ? -errno : 0;
+    return fcntl(record->fd, F_OFD_SETLK, &LOCK_OF_RUN) < 0 ? -errno : 0;
 }
 
 static int write_facts(const struct run_record *record)
@@ -370,6 +376,7 @@ static int resume(struct run_record *record)
     AUTO_RUN_RECORD struct run_record earlier = RUN_RECORD_INIT;
     int r = enter(record);
 
+    memcpy(earlier.id, record->id, sizeof(earlier.id));
     if (r < 0 || ((r = read_facts(record->fd, &earlier)) < 0 && r != -EBADMSG))
         return r;
     drop_note(record);
@@ -385,9 +392,12 @@ static int resume(struct run_record *record)
 
 static int make_in(const char *records, struct run_record *record)
 {
+    char spare[PATH_MAX];
     int r = set_path(record, records);
+    bool has_spare = r == 0 && !record->name[0] && path_join(spare, records, SPAN(SPARE_FOLDER)) &&
+                     renameat2(AT_FDCWD, spare, AT_FDCWD, record->path, RENAME_NOREPLACE) == 0;
 
-    if (r == 0 && mkdir(record->path, 0700) < 0)
+    if (r == 0 && !has_spare && mkdir(record->path, 0700) < 0)
         r = errno == ENOENT ? path_make_folders(record->path, 0700) : -errno;
     if (r == -EEXIST && record->name[0])
         return resume(record);
@@ -441,6 +451,21 @@ bool run_record_has_changes(const struct run_record *record)
            (status.st_mode & RUN_RECORD_HAS_GAPS);
 }
 
+static bool is_locked(const struct run_record *record, struct flock range)
+{
+    range.l_type = F_WRLCK;
+    return fcntl(record->fd, F_OFD_GETLK, &range) < 0 || range.l_type != F_UNLCK;
+}
+
+static bool make_spare(struct run_record *record)
+{
+    AUTO_LISTING struct listing listing = { 0 };
+
+    return listing_read(record->fd, ".", 0, 1, &listing) == 0 && unlinkat(record->fd, FACTS_FILE, 0) == 0 &&
+           !is_locked(record, LOCK_OF_READER) &&
+           renameat2(AT_FDCWD, record->path, record->fd, "../" SPARE_FOLDER, RENAME_NOREPLACE) == 0;
+}
+
 void run_record_end(struct run_record *record)
 {
     char records[PATH_MAX];
@@ -454,7 +479,7 @@ void run_record_end(struct run_record *record)
             if (has_entry(record->fd, RUN_RECORD_UNDO_OPEN))
                 nanosleep(&(struct timespec){ .tv_nsec = LONGEST_TICK_NS }, NULL);
             run_record_list_work(record);
-        } else {
+        } else if (!make_spare(record)) {
             run_expiry_remove(record, record->user, NULL);
         }
         fd_close(&record->fd);
@@ -520,9 +545,7 @@ const char *run_record_label(const struct run_record *record)
 
 bool run_record_is_running(const struct run_record *record)
 {
-    struct flock all = { .l_type = F_WRLCK };
-
-    return fcntl(record->fd, F_OFD_GETLK, &all) < 0 || all.l_type != F_UNLCK;
+    return is_locked(record, LOCK_OF_RUN);
 }
 
 int run_records_visit(const char *records, run_record_visitor *visit, void *context)

@@ -120,6 +120,20 @@ static void the_latest_run_here_is_found(void **state)
     assert_finds(NULL, RUN_ANY, running.id);
 }
 
+static void an_empty_record_is_used_again_unless_it_is_open(void **state)
+{
+    AUTO_RUN_RECORD struct run_record reader = RUN_RECORD_INIT;
+
+    run(NULL, 0, NULL);
+    assert_true(path_exists_in(records, "spare"));
+
+    struct run_record record = begin();
+    assert_false(path_exists_in(records, "spare"));
+    assert_true(run_record_open(records, record.id, &reader) == 0 && run_record_is_running(&reader));
+    run_record_end(&record);
+    assert_false(path_exists_in(records, "spare") || path_exists_in(records, reader.id));
+}
+
 static int add_id(void *context, struct run_record *record)
 {
     return strv_add(context, span_of(record->id));
@@ -211,8 +225,11 @@ static void an_unnamed_layer_moves_into_the_record(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        IN_SCRATCH(the_latest_run_here_is_found),           IN_SCRATCH(the_same_work_counts_once_and_never_expires),
-        IN_SCRATCH(records_expire_by_count_size_and_age),   IN_SCRATCH(a_named_sandbox_keeps_one_record),
+        IN_SCRATCH(an_empty_record_is_used_again_unless_it_is_open),
+        IN_SCRATCH(the_latest_run_here_is_found),
+        IN_SCRATCH(the_same_work_counts_once_and_never_expires),
+        IN_SCRATCH(records_expire_by_count_size_and_age),
+        IN_SCRATCH(a_named_sandbox_keeps_one_record),
         IN_SCRATCH(an_unnamed_layer_moves_into_the_record),
     };
 
