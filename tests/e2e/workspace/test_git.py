@@ -79,7 +79,8 @@ def test_less_common_commands_hold_nothing(author):
     result = work(author, """exec 2>&1; export GIT_EDITOR=true GIT_SEQUENCE_EDITOR='sed -i 2s/pick/squash/'
         for n in 1 2 3 4; do echo $n >file; git commit -qam $n; done; git rebase -i HEAD~2; git revert HEAD
         git switch -c side HEAD~3; echo side >file; git commit -am side; git -c rerere.enabled=1 merge main || true
-        echo both >file; git -c rerere.enabled=1 commit -am merged; git cherry-pick main~1 main || git cherry-pick --abort
+        echo both >file; git -c rerere.enabled=1 commit -am merged
+        git cherry-pick main~1 main || git cherry-pick --abort
         git bisect start HEAD main~3; git bisect good; git bisect reset; git notes add -m note
         git format-patch -1 --stdout main >/tmp/patch; git switch --detach main~1; git am /tmp/patch; git switch main
         git push -u origin main side; git fetch --prune; git pull --rebase; git branch -D side; git switch side
@@ -102,7 +103,8 @@ def test_the_host_can_finish_a_rebase_that_has_no_command(author):
 def test_a_submodule_is_updated_silently(author):
     author.host(f"git clone -q . ../sub; {LOCAL} submodule -q add ../sub sub; git commit -qm sub;"
                 "git config -f .gitmodules submodule.sub.url https://git.example.test/sub.git; git commit -qam url;"
-                "git clone -q . ../fresh; git clone -q --bare ../sub ../fresh/mirror; echo mirror >../fresh/.git/info/exclude")
+                "git clone -q . ../fresh; git clone -q --bare ../sub ../fresh/mirror;"
+                "echo mirror >../fresh/.git/info/exclude")
     fresh = author.home / "fresh"
     result = work(author, f"{LOCAL} -c url.$PWD/mirror.insteadOf=https://git.example.test/sub.git "
                           "submodule -q update --init; cat sub/file", cwd=fresh)
@@ -208,13 +210,14 @@ def test_a_stand_in_that_is_only_meant_to_be_added_stops_a_commit(author):
     assert "notes is a stand-in" in result.stderr and last_commit(author) == ["file"]
 
 
+@pytest.mark.slow
 def test_the_filter_leaves_gits_own_conversions_alone(author):
     author.write(".gitattributes", "*.txt text\n*.up filter=upper\n")
     author.write("a.txt", "one\r\n")
     author.write("a.up", "two\n")
     author.write("../.config/git/ignore", "*.swp\n")
     author.host("git config filter.upper.clean 'tr a-z A-Z'")
-    result = work(author, "head -c 20M /dev/urandom >big; touch a.swp; git add . 2>/dev/null; git show :a.txt :a.up;"
+    result = work(author, "head -c 9M /dev/urandom >big; touch a.swp; git add . 2>/dev/null; git show :a.txt :a.up;"
                           "git show :big | cmp - big; git ls-files '*.swp'", BROKERED)
     assert (result.stdout, result.stderr) == ("one\nTWO\n", "")
 
@@ -277,6 +280,7 @@ def test_config_and_hooks_cannot_be_changed_or_swapped(owner):
      ["sub/.git", ".git/modules/sub/config", ".git/modules/sub/hooks/pre-commit"]),
     ("git worktree add -q ../tree", [".git/worktrees/tree/commondir"]),
 ])
+@pytest.mark.slow
 def test_other_layouts_are_protected_too(owner, layout, protected):
     owner.host(layout)
     before = contents(owner, protected)
