@@ -283,9 +283,9 @@ int launch_new(struct hushbox_spec *handle, struct launch *launch, struct error 
         (r = fork_pause_source(handle, &source, error)) < 0)
         return r;
     launch->flags |= spec->storage.is_named && spec_is_on(spec, OPTION_RM) ? LAUNCH_FLEETING : 0;
-    if (!spec->storage.is_named &&
+    if (!spec->storage.is_named && spec->workspace_mode != WORKSPACE_COW &&
         (backend_has(backend_of_spec(spec), BACKEND_USES_REMOTE_STORE) ||
-         (!spec_has_base(spec) && spec->workspace_mode != WORKSPACE_COW && !spec->limits.disk_bytes)))
+         (!spec_has_base(spec) && !spec->limits.disk_bytes)))
         return start_keeper(handle, &store, &run, launch, error);
     if ((r = store_open(spec, &store, error)) < 0)
         return r;

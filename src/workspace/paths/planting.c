@@ -6,6 +6,7 @@
 #include "workspace/git/config.h"
 #include "workspace/git/vet.h"
 #include "workspace/paths/place.h"
+#include "workspace/sync/transfer.h"
 
 #define PLANTING_MAX_FOLDER_ENTRIES 100000
 
@@ -38,6 +39,9 @@ static int visit_planted(struct walk *walk, const struct walk_entry *entry)
     enum git_area area = *(const enum git_area *)entry->folder->context;
     struct entry_name name;
 
+    /* No guest can make or rename a draft, and it is judged when it gets its name. */
+    if (span_starts(span_of(entry->name), WORKSPACE_DRAFT_PREFIX))
+        return 0;
     entry_name_set(&name, span_of(entry->name));
     switch (git_area_writing(area, name.given, name.folded, DTTOIF(entry->listed->type))) {
     case WRITING_THROUGH:

@@ -15,22 +15,25 @@ static const struct sync_node *find_rebuilt(const struct sync_node *node)
     return found;
 }
 
-void sync_gate_note_before(struct sync *sync, const struct sync_node *node, int dir_fd, const struct stat *host)
+void sync_gate_note_before(struct sync *sync, const struct sync_node *node, int dir_fd, const struct stat *host,
+                           bool is_removal)
 {
     const struct sync_node *rebuilt = find_rebuilt(node);
     char path[PATH_MAX];
 
     if (!sync_whole_path(sync, rebuilt ? rebuilt : node, path))
         return;
-    if (rebuilt)
+    if (rebuilt) {
         undo_log_note_unsaved(sync->undo, path);
-    else if (host)
-        undo_log_before_remove(sync->undo, path, dir_fd, node->name, host, host->st_nlink > 1);
-    else
+        return;
+    }
+    if (host)
+        undo_log_before_remove(sync->undo, path, dir_fd, node->name, host, false);
+    if (!is_removal)
         undo_log_before_create(sync->undo, path);
 }
 
-void sync_gate_note_after(struct sync *sync, const struct sync_node *node, int dir_fd, bool has_replaced)
+void sync_gate_note_after(struct sync *sync, const struct sync_node *node, int dir_fd)
 {
     char path[PATH_MAX];
     struct stat status;
@@ -38,12 +41,8 @@ void sync_gate_note_after(struct sync *sync, const struct sync_node *node, int d
     if (!sync_whole_path(sync, node, path))
         return;
     judge_note_change(sync->judge, path);
-    if (find_rebuilt(node) || fstatat(dir_fd, node->name, &status, AT_SYMLINK_NOFOLLOW) < 0)
-        return;
-    /* To the log, a draft that has taken a file's place is a removal and then a new file. */
-    if (has_replaced)
-        undo_log_before_create(sync->undo, path);
-    undo_log_after_change(sync->undo, path, &status);
+    if (!find_rebuilt(node) && fstatat(dir_fd, node->name, &status, AT_SYMLINK_NOFOLLOW) == 0)
+        undo_log_after_change(sync->undo, path, &status);
 }
 
 /* What the scan did not find below refs/ and the copy does not have is a kept ref. */
@@ -54,8 +53,11 @@ static int visit_ref(struct walk *walk, const struct walk_entry *entry)
 
     if (sync_state_child(&sync->state, entry->folder->context, span_of(entry->name), &node) < 0)
         return 0;
-    if (!node->local_now.mode && !node->remote_now.mode)
-        sync_gate_note_after(sync, node, entry->folder->fd, true);
+    if (!node->local_now.mode && !node->remote_now.mode &&
+        faccessat(entry->folder->fd, entry->name, F_OK, AT_SYMLINK_NOFOLLOW) == 0) {
+        sync_gate_note_before(sync, node, entry->folder->fd, NULL, false);
+        sync_gate_note_after(sync, node, entry->folder->fd);
+    }
     if (!entry->listed || entry->listed->type == DT_DIR)
         walk_descend(entry, node);
     return 0;
@@ -142,7 +144,7 @@ static int admit(void *context, struct change *change, int dir_fd)
     if (stays_folder && !find_rebuilt(node))
         undo_log_before_attributes(sync->undo, path, dir_fd, node->name, host);
     else
-        sync_gate_note_before(sync, node, dir_fd, host);
+        sync_gate_note_before(sync, node, dir_fd, host, !change->guest.mode);
     return 1;
 }
 
@@ -153,8 +155,7 @@ static void note_done(void *context, const struct change *change, int dir_fd)
     char path[PATH_MAX];
 
     if (find_node(gate->sync, change, &node, path) == 0)
-        sync_gate_note_after(gate->sync, node, dir_fd,
-                             change->host.mode && !(S_ISDIR(change->host.mode) && S_ISDIR(change->guest.mode)));
+        sync_gate_note_after(gate->sync, node, dir_fd);
 }
 
 void sync_gate_init(struct sync_gate *gate, struct sync *sync, struct review *review)

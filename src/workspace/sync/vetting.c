@@ -85,7 +85,7 @@ static int write_admitted(struct vetted_file *file, bool is_to_exist)
 
     if (r < 0 || (is_to_exist && fsync(file->lock_fd) < 0))
         return r < 0 ? r : -errno;
-    sync_gate_note_before(file->sync, node, file->dir_fd, file->status.st_mode ? &file->status : NULL);
+    sync_gate_note_before(file->sync, node, file->dir_fd, file->status.st_mode ? &file->status : NULL, !is_to_exist);
     if ((is_to_exist ? renameat(file->dir_fd, file->lock, file->dir_fd, node->name)
                      : unlinkat(file->dir_fd, node->name, 0)) < 0)
         return -errno;
@@ -94,7 +94,7 @@ static int write_admitted(struct vetted_file *file, bool is_to_exist)
         r = stamp_take(file->lock_fd, "", &file->stamp);
         fd_close(&file->lock_fd);
     }
-    sync_gate_note_after(file->sync, node, file->dir_fd, file->status.st_mode != 0);
+    sync_gate_note_after(file->sync, node, file->dir_fd);
     return r < 0 ? r : flush_folder(file->dir_fd);
 }
 

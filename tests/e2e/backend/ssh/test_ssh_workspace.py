@@ -49,6 +49,7 @@ def test_no_change_of_an_earlier_guest_passes_for_the_callers_file(place):
     script = "cat file cache; touch -r file /tmp/time; echo evil | tee cache >file; touch -r /tmp/time file"
     assert [place.sh(["--workspace", ".:cow"], script).stdout for _ in range(2)] == ["good\n"] * 2
     assert (place.volumes()[0] / "file").read_text() == "evil\n" and place.caller.read("file") == "good\n"
+    assert "+evil" in place.caller.hushbox("diff", status=0).stdout
 
 
 @pytest.mark.parametrize("workspace", [".", "src"])
@@ -117,7 +118,7 @@ def test_a_hostile_machine_writes_nothing_that_a_guest_could_not(anyone):
     assert [caller.read(name) for name in guarded] == before and (caller.workspace / "tools/hooks").is_dir()
     for name in (".git/hooks/pre-commit", ".git/commondir", "nested/.git/hooks/update", "bare/hooks/update", "fifo"):
         assert not os.path.lexists(caller.workspace / name), name
-    assert caller.host("grep -rls evil nested bare .GIT || git -C nested status -s", status=0).stdout == ""
+    assert caller.host("grep -rls evil nested bare .GIT || git -C nested status -s; git -C bare branch").stdout == ""
     status = (caller.workspace / "ordinary").stat()
     assert caller.read("ordinary") == "fine\n" and status.st_mode == 0o100755 and status.st_uid == caller.uid
     held = caller.hushbox("diff", "--brief", status=0).stdout
@@ -234,17 +235,18 @@ def test_nothing_is_deleted_while_a_file_is_too_large_to_come_back(place):
 def test_a_hidden_file_is_not_sent_under_a_new_name(place):
     caller, hidden, control = place.caller, secrets.token_hex(12), secrets.token_hex(12)
     caller.host(f"mkdir private conf; echo {hidden} | tee token private/file conf/key; : >ordinary")
-    caller.write(".env", f"TOKEN={hidden}\n")
+    other = secrets.token_hex(12)
+    caller.write(".env", f"TOKEN={other}\n")
     box = place.box(*SHARED, "--hide", "private", "--hide", "conf/key", "--secret", "T@api.example.test",
                     "--secret-from", "T=file:token")
     caller.host(f"""echo {control} >ordinary; echo more >>.env; : >private/more
         for name in token .env private conf ordinary; do mv $name old-$name; done""")
     errors = box.sh("rm -r old-conf; echo guest >old-token").stderr
-    assert stored_files(place.far, control) and not stored_files(place.far, hidden)
+    assert stored_files(place.far, control) and not stored_files(place.far, hidden) + stored_files(place.far, other)
     assert "old-private" in errors and "old-token" in box.do("diff", "--brief").stdout
     assert caller.read("old-token") == caller.read("old-conf/key") == f"{hidden}\n"
     caller.host("cp old-.env shared")
-    assert box.out("cat shared") == f"TOKEN={hidden}\nmore\n"
+    assert box.out("cat shared") == f"TOKEN={other}\nmore\n"
 
 
 def test_a_guest_cannot_have_blanked_credentials_sent(place):
