@@ -1,5 +1,6 @@
 #include "keeper/sync.h"
 
+#include "backend/remote/workspace_copy.h"
 #include "base/clock.h"
 #include "keeper/provision/provision.h"
 #include "keeper/sandbox.h"
@@ -74,18 +75,21 @@ void sync_start_last(struct sandbox *sandbox)
     bool explains_loss = (code == -EPIPE || code == -ETIMEDOUT) && sandbox->backend->explain_loss;
     struct error explanation;
 
-    if (sandbox->guest.copies) {
+    if (sandbox->guest.copies && sandbox->guest.copies->remote) {
         start_copy(sandbox, SYNC_AT_END, explains_loss);
-    } else if (code) {
-        if (!explains_loss || !sandbox->backend->explain_loss(&sandbox->guest, &explanation))
-            explanation.message[0] = '\0';
-        guest_link_judge_loss(sandbox, &explanation);
+        return;
     }
+    if (!explains_loss || !sandbox->backend->explain_loss(&sandbox->guest, &explanation))
+        explanation.message[0] = '\0';
+    if (code)
+        guest_link_judge_loss(sandbox, &explanation);
+    if (sandbox->guest.copies)
+        start_copy(sandbox, SYNC_AT_END, false);
 }
 
 static void take_last_copy(struct sandbox *sandbox, const struct sync_job *copy)
 {
-    if (sandbox->life.fatal_failure)
+    if (sandbox->life.fatal_failure && sandbox->guest.copies->remote)
         guest_link_judge_loss(sandbox, &copy->explanation);
     /* A failed copy overrules the command's own status, which would hide that the command's work is lost. */
     if (copy->result < 0 && sandbox->presence.is_lost)

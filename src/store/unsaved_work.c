@@ -162,10 +162,11 @@ int unsaved_work_check_stopped(const struct store *store, const struct item *san
     char path[PATH_MAX];
 
     if (faccessat(folder_fd, FOLDER_UNFETCHED, F_OK, 0) == 0)
-        return error_report(error, -EBUSY,
-                            "the last changes to the workspace of '%s' may still be on its host or its volume claim; "
-                            "bring them back with 'hushbox start %s' and 'hushbox stop %s'",
-                            sandbox->name, sandbox->name, sandbox->name);
+        return error_report(
+            error, -EBUSY,
+            "the last changes to the workspace of '%s' may still be on its host, its volume claim or its private copy; "
+            "bring them back with 'hushbox start %s' and 'hushbox stop %s'",
+            sandbox->name, sandbox->name, sandbox->name);
 
     bool is_layered = unsaved_work_find_cow_workspace(sandbox, path);
     AUTO_CLOSE int data_fd = is_layered ? unsaved_work_open_data(folder_fd, error) : -1;

@@ -7,6 +7,7 @@
  */
 #include "backend/jail/keeper.h"
 
+#include "backend/jail/private_copy/private_copy.h"
 #include "backend/spec_rules.h"
 #include "backend/view_server.h"
 #include "base/clock.h"
@@ -15,9 +16,11 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 
 #define POLL_INTERVAL_MS 100
+#define END_MAX_MS 60000
 /* Each watched folder takes a descriptor. Polling covers any further ones. */
 #define WATCH_MAX_FOLDERS 256
 /* The set-up makes the network and cgroup namespaces. */
@@ -162,11 +165,14 @@ int jail_plan_with(struct guest *guest, size_t state_bytes, bool for_real, struc
     jail->plan = (struct plan){ .guest = guest, .spec = guest->spec, .for_real = for_real };
 
     int r = plan_make(&jail->plan, error);
+    if (r < 0 || guest->rules.share_count == 0)
+        return r;
+
+    struct error why = { "it still has changes in that" };
+    if ((r = view_server_check_device(&why)) == -ENODEV || (r == 0 && private_copy_has_work(guest)))
+        return private_copy_plan(guest, state_bytes, why.message, error);
     guest->has_view = layout_serves_grant(&jail->plan.layout);
-    if (r == 0 && guest->rules.share_count && (r = view_server_check_device(error)) == -ENODEV)
-        return error_wrap(error, r, "%s cannot be shared but with :direct, which hides nothing",
-                          guest->rules.shares[0].path);
-    return r;
+    return r < 0 ? error_report(error, r, "%s", why.message) : 0;
 }
 
 static int jail_plan(struct guest *guest, bool for_real, struct error *error)
@@ -294,7 +300,7 @@ static int start_view(struct guest *guest, struct setup *setup, struct error *er
 {
     const struct ids *ids = &setup->ids;
 
-    if (guest->rules.share_count == 0)
+    if (guest->rules.share_count == 0 || guest->copies)
         return 0;
     if (view_server_list_roots(&guest->rules, &setup->view.roots) < 0)
         return error_memory(error);
@@ -353,9 +359,33 @@ int jail_start_with(struct guest *guest, struct hypervisor *hypervisor, struct e
     return follow_setup(guest, error);
 }
 
+int jail_make_copies(struct guest *guest, struct error *error)
+{
+    return guest->copies ? private_copy_start(guest, &((struct jail *)guest->state)->plan.layout, error) : 0;
+}
+
 static int jail_start(struct guest *guest, struct error *error)
 {
-    return jail_start_with(guest, NULL, error);
+    int r = jail_make_copies(guest, error);
+
+    return r < 0 ? r : jail_start_with(guest, NULL, error);
+}
+
+/* The first process is the keeper's to reap, so this job only waits until it has ended, which it does last. */
+static int end_guest(const struct jail *jail, struct error *error)
+{
+    AUTO_CLOSE int fd = (int)syscall(SYS_pidfd_open, jail->first.pid, 0);
+    int r =
+        fd < 0 || kill(jail->first.pid, SIGKILL) < 0 ? -errno : fd_await(fd, POLLIN, -1, clock_now_ms() + END_MAX_MS);
+
+    return r < 0 ? error_set(error, r, "end the guest, to copy its files") : 0;
+}
+
+int jail_sync(struct guest *guest, enum sync_moment moment, struct error *error)
+{
+    int r = moment == SYNC_AT_END ? end_guest(guest->state, error) : 0;
+
+    return r < 0 ? r : private_copy_sync(guest, moment, error);
 }
 
 bool jail_shows(const struct guest *guest, const char *path)
@@ -396,6 +426,7 @@ void jail_destroy(struct guest *guest)
     /* The first process of a PID namespace is reaped only once all the others are gone. */
     process_wait(&jail->first);
     cgroup_destroy(&jail->cgroup);
+    private_copy_free(guest);
     plan_free(&jail->plan);
     free(jail);
 }
@@ -410,5 +441,6 @@ const struct backend_keeper jail_keeper = {
     .kill = jail_kill,
     .shows = jail_shows,
     .memory_kills = jail_memory_kills,
+    .sync = jail_sync,
     .destroy = jail_destroy,
 };

@@ -22,10 +22,13 @@ int jail_probe(const struct spec *spec, enum feature feature, struct error *erro
 /* The jail's plan(). Allocates `state_bytes` of zeroed memory as the guest's `state`. */
 int jail_plan_with(struct guest *guest, size_t state_bytes, bool for_real, struct error *error);
 void jail_describe(const struct guest *guest, struct buf *out);
+/* The first step of a start: makes the private copies, if the guest has those in the place of the file view. */
+int jail_make_copies(struct guest *guest, struct error *error);
 /* With a hypervisor, makes no channel and no cgroup, and returns once the hypervisor runs. */
 int jail_start_with(struct guest *guest, struct hypervisor *hypervisor, struct error *error);
 int jail_attend(struct guest *guest, struct error *error);
 bool jail_shows(const struct guest *guest, const char *path);
 uint64_t jail_memory_kills(const struct guest *guest);
 const struct process *jail_kill(struct guest *guest);
+int jail_sync(struct guest *guest, enum sync_moment moment, struct error *error);
 void jail_destroy(struct guest *guest);

@@ -123,13 +123,22 @@ static int start_job(struct sync_job *sync)
     return job_start(&sync->job, work, sync, lent_fds, count, &sync->error);
 }
 
+static bool has_work(const struct guest_copies *copies, enum sync_moment moment)
+{
+    if (copies->remote && (moment == SYNC_FOR_SNAPSHOT || moment == SYNC_AT_END))
+        return true;
+    for (size_t i = 0; i < copies->count; i++)
+        if (moment == SYNC_BEFORE_COMMAND || (copies->items[i].returns && moment != SYNC_FOR_SNAPSHOT))
+            return true;
+    return false;
+}
+
 void sync_job_start(struct sync_job *sync)
 {
     struct guest_copies *copies = sync->guest->copies;
 
     sync->job = (struct job){ HELPER_INIT("the copy of the guest's files") };
-    /* Around a command, only a workspace is copied. */
-    if (copies->count == 0 && (sync->moment == SYNC_BEFORE_COMMAND || sync->moment == SYNC_AFTER_COMMAND))
+    if (!has_work(copies, sync->moment))
         return;
     if (sync->moment != SYNC_BEFORE_COMMAND ||
         (sync->result = guest_copies_take_values(sync->guest, &sync->error)) == 0)

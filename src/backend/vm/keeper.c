@@ -57,7 +57,7 @@ static int vm_start(struct guest *guest, struct error *error)
 
     if ((r = vm_of_spec(guest->spec, &vm, error)) < 0 ||
         (!vm.is_emulated && (r = template_check_kvm(guest->spec, false, error)) < 0) ||
-        (r = template_find(guest->spec, &vm, &template, error)) < 0 ||
+        (r = template_find(guest->spec, &vm, &template, error)) < 0 || (r = jail_make_copies(guest, error)) < 0 ||
         (r = qemu_start(guest, &vm, &template, NULL, error)) < 0)
         return r;
     /* Close the monitor: a guest can make QEMU send events without end, which QEMU would queue in memory. */
@@ -120,5 +120,6 @@ const struct backend_keeper vm_keeper = {
     .shows = jail_shows,
     .memory_kills = jail_memory_kills,
     .explain_loss = vm_explain_loss,
+    .sync = jail_sync,
     .destroy = qemu_destroy,
 };

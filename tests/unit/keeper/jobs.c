@@ -140,7 +140,7 @@ static int fail_with_notes(struct guest *guest, enum sync_moment moment, struct 
     if (moment == SYNC_FOR_SNAPSHOT)
         raise(SIGKILL);
     strv_add(&guest->warnings, SPAN("later"));
-    state->copy.returns = moment == SYNC_AFTER_COMMAND;
+    state->copy.is_layered = moment == SYNC_AFTER_COMMAND;
     buf_add_string(&state->remote.frame_io.in, "unread");
     error_format(&state->remote.loss, 0, "lost");
     return error_report(error, -ENOTCONN, "no copy");
@@ -160,6 +160,7 @@ static void copy(struct sync_job *sync, struct guest *guest, enum sync_moment mo
     guest_init(guest, &spec);
     assert_non_null(remote_guest_new(guest, sizeof(struct remote_guest), "helper"));
     guest->copies->count = 1;
+    guest->copies->items->returns = true;
     strv_add(&guest->warnings, SPAN("earlier"));
     *sync = (struct sync_job){ guest, &backend, moment, .explains_loss = true };
     sync_job_start(sync);
