@@ -43,7 +43,7 @@ static bool is_guests(const struct sync_node *node)
 
 static int outgoing_open(struct sync *sync, struct sync_node *node, struct outgoing *out)
 {
-    int flags = node->verdict.reading == READING_HIDDEN ? O_PATH : O_RDONLY | O_NONBLOCK | O_NOCTTY;
+    int flags = node->verdict.reading == READING_HIDDEN || node->is_pipe ? O_PATH : O_RDONLY | O_NONBLOCK | O_NOCTTY;
     int fd = tree_open(sync->task->workspace_fd, sync_node_path(node).text, flags);
     struct path_verdict verdict;
     struct stat status;

@@ -204,12 +204,16 @@ static int judge_entry(struct sync *sync, struct sync_node *node, int dir_fd)
         if (!(sync->flags & SYNC_PULL) && sync_node_changed_local(node))
             sync_mention(sync, REASON_WAS_HIDDEN, node);
     }
-    if (verdict->reading == READING_HIDDEN || verdict->writing == WRITING_REFUSED)
+    /* Password managers serve an env file through a pipe. */
+    if ((node->is_pipe = S_ISFIFO(status.st_mode) &&
+                         (verdict->reading == READING_CREDENTIAL || verdict->reading == READING_HIDDEN)))
+        node->local_now.mode = S_IFREG | (status.st_mode & ACCESSPERMS);
+    if (verdict->reading == READING_HIDDEN || verdict->writing == WRITING_REFUSED || node->is_pipe)
         node->is_guarded = true;
     if (node->is_guarded || verdict->must_stay)
         pin(node);
     /* The view serves a stand-in whether or not git ignores the file, and most are ignored. */
-    if (verdict->reading == READING_CREDENTIAL && S_ISREG(status.st_mode) && !node->parent->is_excluded)
+    if (verdict->reading == READING_CREDENTIAL && S_ISREG(node->local_now.mode) && !node->parent->is_excluded)
         sync_node_want(node);
     return verdict->reading == READING_HIDDEN ? remember_hidden(&sync->state, node, dir_fd) : 0;
 }
@@ -236,7 +240,7 @@ static int visit_entry(struct walk *walk, const struct walk_entry *entry)
     }
     if (!node->local_now.mode)
         return 0;
-    if (!stamp_is_copyable(stamp))
+    if (!stamp_is_copyable(&node->local_now))
         node->is_skipped = true;
     else if (!is_folder && !node->is_skipped)
         sync->safe_ms = stamp_raise_safe_time(stamp, sync->safe_ms);

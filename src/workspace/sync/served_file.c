@@ -74,12 +74,27 @@ static int judge_whole(struct served_file *file, struct path_verdict *verdict)
     return 0;
 }
 
+/* A pipe is not read. Its stand-in is the one that the rules have for it, or else empty. */
+static int stand_in_for_pipe(struct served_file *file, const struct path_verdict *verdict)
+{
+    int r = verdict->reading == READING_CREDENTIAL ? judge_content(file->judge, file->path, &file->status, verdict,
+                                                                   SPAN(""), file->values, &file->stand_in)
+                                                   : 0;
+
+    file->is_in_memory = file->is_stand_in = file->stand_in.is_lossy = true;
+    file->status.st_mode = S_IFREG | (file->status.st_mode & ACCESSPERMS);
+    file->status.st_size = (off_t)buf_len(&file->stand_in.content);
+    return MIN(r, 0);
+}
+
 int served_file_open(struct served_file *file, struct path_verdict verdict)
 {
     int r = 0;
 
     if (fstat(file->fd, &file->status) < 0)
         return -errno;
+    if (S_ISFIFO(file->status.st_mode) && (verdict.reading == READING_CREDENTIAL || verdict.reading == READING_HIDDEN))
+        return stand_in_for_pipe(file, &verdict);
     if (!S_ISREG(file->status.st_mode))
         return -ESTALE;
     if (verdict.reading == READING_REFUSED)

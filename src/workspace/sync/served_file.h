@@ -9,7 +9,7 @@ struct served_file {
     struct judge *judge;
     const struct value_mask *values;
     const char *path; /* real */
-    int fd;           /* open for reading */
+    int fd;           /* open for reading; O_PATH will do for a hidden file, and is best for a pipe of credentials */
     bool is_guests;   /* this guest wrote the file, and the host has not since */
 
     struct stat status; /* the host's, but with the size that is served */

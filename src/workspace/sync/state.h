@@ -58,6 +58,7 @@ struct sync_node {
     bool is_skipped;   /* ignored, or cannot be compared */
     bool is_read_only; /* a folder in which nothing can be written locally */
     bool is_unlisted;  /* a remote folder that could not be read */
+    bool is_pipe;      /* that serves credentials, and so counts as a regular file */
     bool is_lock;      /* of git's, and so skipped */
     bool is_searched;  /* a skipped remote folder that is listed all the same */
     bool is_asked;     /* for its remote listing */

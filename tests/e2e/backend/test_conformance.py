@@ -164,7 +164,8 @@ def test_the_workspace_is_shared_and_guarded(place):
     config = caller.read(".git/config")
     result = place.sh(["--workspace", "."], """cat kept .env; rm gone; mkdir new; echo made >new/file
         echo '[core] pager = evil' >>.git/config; echo evil >.git/hooks/pre-commit""")
-    assert result.stdout == "kept\n" and caller.read("new/file") == "made\n"
+    assert result.stdout.startswith("kept\nTOKEN=") and "made-up" not in result.stdout
+    assert caller.read("new/file") == "made\n"
     assert (caller.workspace / "new/file").stat().st_uid == caller.uid and not (caller.workspace / "gone").exists()
     assert caller.read(".git/config") == config and not (caller.workspace / ".git/hooks/pre-commit").exists()
     assert caller.read(".env") == "TOKEN=made-up\n"

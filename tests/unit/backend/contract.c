@@ -45,7 +45,6 @@ static void a_capability_comes_with_its_members_and_they_with_it(void **state)
         } rows[] = {
             { BACKEND_RUNS_REMOTELY, backend->mark },
             { BACKEND_RUNS_REMOTELY, backend->remove },
-            { BACKEND_RUNS_REMOTELY, backend_keeper_of(backend)->sync },
             { BACKEND_USES_REMOTE_STORE, backend->remote_name_prefix },
             { BACKEND_USES_REMOTE_STORE, backend->snapshot },
             { BACKEND_USES_REMOTE_STORE, backend->is_chosen },
@@ -69,6 +68,8 @@ static void capabilities_agree_with_each_other(void **state)
         bool has_remote_store = backend_has(backend, BACKEND_USES_REMOTE_STORE);
         bool pulls = backend_has(backend, BACKEND_PULLS_IMAGES);
 
+        /* Any other backend has it for private copies. */
+        assert_non_null(backend_keeper_of(backend)->sync);
         /* Both rest on sync(). */
         check(backend_has(backend, BACKEND_RUNS_REMOTELY) || !(has_remote_store || pulls), "%s", backend->name);
         check(!(has_remote_store && pulls), "%s", backend->name);
