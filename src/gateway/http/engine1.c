@@ -283,7 +283,7 @@ static bool send_request(struct engine1 *engine, const struct http_head *head)
 static bool obey_for_request(struct engine1 *engine, enum hook_verdict verdict, const struct http_head *head)
 {
     if (verdict == HOOK_PASS && should_gather(engine)) {
-        struct held *held = exchange_hold(&engine->exchange, false, head);
+        struct held_message *held = exchange_hold(&engine->exchange, false, head);
 
         if (!held)
             return refuse_request(engine, 502, REASON_NO_MEMORY);

@@ -24,9 +24,9 @@ void exchange_reset(struct exchange *exchange)
     *exchange = (struct exchange){ .session = exchange->session };
 }
 
-struct held *exchange_hold(struct exchange *exchange, bool of_response, const struct http_head *head)
+struct held_message *exchange_hold(struct exchange *exchange, bool of_response, const struct http_head *head)
 {
-    struct held **held = &exchange->held[of_response];
+    struct held_message **held = &exchange->held[of_response];
 
     if (!*held && (*held = held_new(head)))
         (*held)->is_sized |= !of_response && exchange->upload_was_sized;
@@ -35,7 +35,7 @@ struct held *exchange_hold(struct exchange *exchange, bool of_response, const st
 
 bool exchange_take_expectation(struct exchange *exchange)
 {
-    struct held *held = exchange->held[false];
+    struct held_message *held = exchange->held[false];
 
     if (!held || !held->owes_continue)
         return false;
@@ -45,7 +45,7 @@ bool exchange_take_expectation(struct exchange *exchange)
 
 bool exchange_release(struct exchange *exchange, bool of_response)
 {
-    struct held **held = &exchange->held[of_response];
+    struct held_message **held = &exchange->held[of_response];
 
     if (*held && buf_len(&(*held)->body))
         (*held)->stage = HELD_RELEASED;
@@ -56,7 +56,7 @@ bool exchange_release(struct exchange *exchange, bool of_response)
 
 size_t exchange_count_held(const struct exchange *exchange)
 {
-    const struct held *held = exchange->held[false];
+    const struct held_message *held = exchange->held[false];
 
     return held && held->stage != HELD_READING ? 1 + buf_len(&held->body) : 0;
 }
@@ -348,7 +348,7 @@ static int pass(struct exchange *exchange, bool of_response, struct span *in, st
 
 static int hold(struct exchange *exchange, bool of_response, struct span *in)
 {
-    struct held *held = exchange->held[of_response];
+    struct held_message *held = exchange->held[of_response];
     int r = of_response ? run(&(struct filter){ 0 }, in, &held->body) : pass(exchange, false, in, &held->body);
 
     if (r < 0)

@@ -40,7 +40,7 @@ struct exchange {
     struct range range;
 
     struct hooks hooks;
-    struct held *held[2]; /* NULL for a message that streams */
+    struct held_message *held[2]; /* NULL for a message that streams */
 
     struct filter upload, download;
     bool upload_changes_length, download_changes_length;
@@ -63,7 +63,7 @@ void exchange_take_trailers(struct exchange *exchange, struct http_head *trailer
 enum hook_verdict exchange_resume(struct exchange *exchange, bool of_response);
 
 /* The held message, which is made from `head` if there is none yet. NULL without memory. */
-struct held *exchange_hold(struct exchange *exchange, bool of_response, const struct http_head *head);
+struct held_message *exchange_hold(struct exchange *exchange, bool of_response, const struct http_head *head);
 /* Returns true once, if the engine must now send the guest 100 Continue. */
 bool exchange_take_expectation(struct exchange *exchange);
 /*

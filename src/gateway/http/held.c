@@ -6,13 +6,13 @@ _Static_assert(LIMIT_HELD_BODY_BYTES / MIB == 32, "REASON_HELD_TOO_LARGE names t
 
 static size_t total_bytes;
 
-struct held *held_new(const struct http_head *head)
+struct held_message *held_new(const struct http_head *head)
 {
-    struct held *held = malloc(sizeof(*held));
+    struct held_message *held = malloc(sizeof(*held));
 
     if (!held)
         return NULL;
-    memset(held, 0, offsetof(struct held, head));
+    memset(held, 0, offsetof(struct held_message, head));
     http_head_copy(&held->head, head, &held->head_text);
     held->is_sized = http_head_count(head, "content-length");
     if (held->head.scratch.failed)
@@ -20,7 +20,7 @@ struct held *held_new(const struct http_head *head)
     return held;
 }
 
-void held_drop(struct held **held)
+void held_drop(struct held_message **held)
 {
     if (!*held)
         return;
@@ -31,7 +31,7 @@ void held_drop(struct held **held)
     free(TAKE(*held));
 }
 
-void held_read_body(struct held *held, size_t max_bytes)
+void held_read_body(struct held_message *held, size_t max_bytes)
 {
     struct http_head *head = &held->head;
 
@@ -42,7 +42,7 @@ void held_read_body(struct held *held, size_t max_bytes)
         http_head_remove(head, "expect");
 }
 
-int held_check_size(struct held *held)
+int held_check_size(struct held_message *held)
 {
     size_t len = buf_len(&held->body);
 
@@ -53,7 +53,7 @@ int held_check_size(struct held *held)
     return len > held->max_bytes ? -EFBIG : held->is_for_hook && total_bytes > LIMIT_HELD_BYTES ? -ENOBUFS : 0;
 }
 
-void held_correct_length(struct held *held)
+void held_correct_length(struct held_message *held)
 {
     AUTO_BUF struct buf digits = { 0 };
 

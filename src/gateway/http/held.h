@@ -10,7 +10,7 @@ enum held_stage {
     HELD_RELEASED, /* the head has gone on, and the body is following */
 };
 
-struct held {
+struct held_message {
     enum held_stage stage;
     struct buf body;
     size_t max_bytes;
@@ -23,16 +23,16 @@ struct held {
 };
 
 /* NULL without memory. */
-struct held *held_new(const struct http_head *head);
+struct held_message *held_new(const struct http_head *head);
 /* Frees `*held`, which may be NULL, and leaves it NULL. */
-void held_drop(struct held **held);
+void held_drop(struct held_message **held);
 
 /* Starts collecting the body. The server has no head yet and cannot answer Expect, so `owes_continue` replaces it. */
-void held_read_body(struct held *held, size_t max_bytes);
+void held_read_body(struct held_message *held, size_t max_bytes);
 /* Call after the body has grown. Returns 0, -EFBIG past `max_bytes`, or -ENOBUFS past LIMIT_HELD_BYTES. */
-int held_check_size(struct held *held);
+int held_check_size(struct held_message *held);
 /* Sets Content-Length to the length of the whole body, if the sender gave that field. */
-void held_correct_length(struct held *held);
+void held_correct_length(struct held_message *held);
 
 #define REASON_HELD_TOO_LARGE "a credential needs its body whole, and that is past the limit of 32 MiB"
 #define REASON_HELD_TOO_MUCH "a credential needs its body whole, and too many others are held; send fewer at once"

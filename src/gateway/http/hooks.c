@@ -120,7 +120,7 @@ static enum hook_verdict begin_reading(struct exchange *exchange, bool of_respon
     if (span_to_number(http_head_get(head, "content-length"), UINT64_MAX, &len) && len > LIMIT_HELD_BODY_BYTES)
         return refuse(&exchange->hooks, of_response ? 502 : 413, REASON_HELD_TOO_LARGE);
 
-    struct held *held = exchange_hold(exchange, of_response, head);
+    struct held_message *held = exchange_hold(exchange, of_response, head);
     if (!held)
         return refuse(&exchange->hooks, 502, REASON_NO_MEMORY);
     held->is_for_hook = true;
@@ -132,7 +132,7 @@ static enum hook_verdict call_hook(struct bound_secret *bound, bool of_response,
 {
     enum hook_verdict (*hook)(struct hook_call *) = of_response ? bound->hooks->reply : bound->hooks->request;
     struct exchange *exchange = bound->exchange;
-    struct held *held = exchange->held[of_response];
+    struct held_message *held = exchange->held[of_response];
     bool is_whole = held && held->stage == HELD_WHOLE;
     struct hook_call *call = &bound->call;
     AUTO_BUF struct buf no_body = { 0 };

@@ -477,7 +477,7 @@ static void a_body_past_the_limit_is_refused(void **state)
 static void all_held_bodies_together_have_a_limit(void **state)
 {
     const size_t room = 10;
-    struct held *others = held_new(&(struct http_head){ 0 });
+    struct held_message *others = held_new(&(struct http_head){ 0 });
 
     /* One body stands for those of other connections, and leaves only `room`. */
     assert_non_null(others);
