@@ -55,6 +55,11 @@ int judge_marks_fd(const struct judge *judge)
     return judge->survey.findings.marks.folder_fd;
 }
 
+uint64_t judge_generation(const struct judge *judge)
+{
+    return judge->survey.findings.generation;
+}
+
 int judge_set_rules(struct judge *judge, const struct path_rules *rules)
 {
     judge->survey.findings.rules = rules;

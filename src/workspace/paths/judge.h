@@ -45,6 +45,8 @@ int judge_open(const struct path_rules *rules, struct strv *readable, struct jud
 void judge_free(struct judge *judge);
 /* The folder in which the judge marks files for later runs, borrowed; or -1. */
 int judge_marks_fd(const struct judge *judge);
+/* Changes whenever the judge has found something that may change an earlier verdict. */
+uint64_t judge_generation(const struct judge *judge);
 /* Takes new rules with the same shares. What former rules guarded stays guarded. */
 int judge_set_rules(struct judge *judge, const struct path_rules *rules);
 

@@ -316,7 +316,7 @@ static int note_value(struct view *view, struct view_node *node)
     return MIN(r, 0);
 }
 
-int content_read(struct view *view, struct view_node *node, int fd, uint64_t offset, size_t len, struct span *out)
+int content_serve(struct view *view, struct view_node *node, int fd, uint64_t offset, size_t len, struct span *out)
 {
     size_t margin = value_mask_margin(view->values), before = (size_t)MIN(offset, margin);
     bool is_read = !node->snapshot && !node->is_hidden && !node->is_refused;
@@ -337,7 +337,7 @@ int content_read(struct view *view, struct view_node *node, int fd, uint64_t off
         return 0;
     }
     if (!is_read)
-        return content_read(view, node, fd, offset, len, out);
+        return content_serve(view, node, fd, offset, len, out);
     if ((r = mask_all(view, &view->scratch, 0, NULL)) < 0 || (r > 0 && (r = note_value(view, node)) < 0))
         return r;
     *out = span_head(span_skip(buf_span(&view->scratch), before), len);

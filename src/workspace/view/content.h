@@ -44,7 +44,7 @@ int content_note_stand_in(struct view *view, struct view_node *node, const struc
 off_t content_size(const struct view_node *node, off_t host_size);
 
 /* Reads what the guest may have of a range. `fd` is the node's file. `out` lasts until the next call. */
-int content_read(struct view *view, struct view_node *node, int fd, uint64_t offset, size_t len, struct span *out);
+int content_serve(struct view *view, struct view_node *node, int fd, uint64_t offset, size_t len, struct span *out);
 /* After the guest has written `bytes` at `offset`, and so left the file with `size`. */
 void content_follow_change(struct view *view, struct view_node *node, uint64_t offset, struct span bytes,
                            uint64_t size);

@@ -250,6 +250,12 @@ static int rank_of(const struct path_verdict *verdict)
     return (int)verdict->writing * 8 + (int)verdict->reading * 2 + !verdict->is_rebuilt;
 }
 
+/* Changes whenever a name's verdict may have. */
+static uint32_t epoch_of(const struct view *view)
+{
+    return (uint32_t)judge_generation(view->judge) + view->generation + view->nodes.folder_moves;
+}
+
 int node_judge(struct view *view, struct view_node *node, const struct stat *status, struct path_verdict *out,
                char *path)
 {
@@ -259,14 +265,22 @@ int node_judge(struct view *view, struct view_node *node, const struct stat *sta
 
     if (!node->names && node_path(view, node, path) == 0)
         return judge_one(view, path, status->st_mode, host, out);
-    for (const struct view_name *name = node->names; name; name = name->next) {
+    for (struct view_name *name = node->names; name; name = name->next) {
         struct path_verdict verdict;
-        int r = name_path(view, name->parent, name->text, best < 0 ? path : other);
 
+        /* A file may have 65,000 names. What goes by its inode, mode or folder has been found through the first. */
+        if (best >= 0 && !out->is_rebuilt && name->parent == node->names->parent && name->plain_in == epoch_of(view)) {
+            out->is_shown = false;
+            continue;
+        }
+        int r = name_path(view, name->parent, name->text, best < 0 ? path : other);
         if (r == -ESTALE)
             continue;
         if (r < 0 || (r = judge_one(view, best < 0 ? path : other, status->st_mode, host, &verdict)) < 0)
             return r;
+        if (verdict.reading == READING_PLAIN && verdict.writing == WRITING_THROUGH && !verdict.is_shown &&
+            !verdict.is_rebuilt && best >= 0 && !out->is_rebuilt)
+            name->plain_in = epoch_of(view);
         if (best < 0)
             *out = verdict;
         else if (rank_of(&verdict) > best)

@@ -244,7 +244,7 @@ static void read_bytes(fuse_req_t request, fuse_ino_t id, size_t len, off_t offs
     struct view_node *node = open_node_of(request, id);
     struct span bytes;
     int r = offset < 0 || len > VIEW_MAX_IO_BYTES ? -EINVAL
-            : node ? content_read(view, node, node->file->fd, (uint64_t)offset, len, &bytes)
+            : node ? content_serve(view, node, node->file->fd, (uint64_t)offset, len, &bytes)
                    : top_read(view, id, (uint64_t)offset, len, &bytes);
 
     (void)info;

@@ -126,7 +126,7 @@ static int copy_content(struct view *view, struct view_node *node, int to_fd)
         off_t data = node->snapshot ? (off_t)offset : lseek(from_fd, (off_t)offset, SEEK_DATA);
 
         offset = data >= 0 ? MIN((uint64_t)data, size) : errno == ENXIO ? size : offset;
-        if ((r = content_read(view, node, from_fd, offset, MIN(COPY_CHUNK_BYTES, size - offset), &bytes)) < 0 ||
+        if ((r = content_serve(view, node, from_fd, offset, MIN(COPY_CHUNK_BYTES, size - offset), &bytes)) < 0 ||
             bytes.len == 0)
             break;
         if (!is_all_zeros(bytes))

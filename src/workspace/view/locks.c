@@ -8,6 +8,8 @@
 /* The bytes of a "-shm" file on which SQLite takes its locks. */
 #define SHM_LOCKS_START 120
 #define SHM_LOCKS_LEN 9
+/* As in the kernel. */
+#define DEADLOCK_MAX_OWNERS 10
 
 struct owner_lock {
     struct owner_lock *next;
@@ -138,13 +140,56 @@ static int try_lock(const struct lock_wait *wait)
     return r == 0 ? 0 : errno == EACCES ? -EAGAIN : -errno;
 }
 
+/* The holder of a lock is the owner for whom it is not in the way. NULL if it is the host's. */
+static const struct owner_lock *find_holder(const struct file_locks *locks, const struct flock *found)
+{
+    for (const struct owner_lock *lock = locks->list; lock; lock = lock->next) {
+        struct flock again = { .l_type = F_WRLCK, .l_start = found->l_start, .l_len = found->l_len };
+
+        if (!lock->is_flock && fcntl(lock->fd, F_OFD_GETLK, &again) == 0 &&
+            (again.l_type != found->l_type || again.l_start != found->l_start || again.l_len != found->l_len))
+            return lock;
+    }
+    return NULL;
+}
+
+static const struct owner_lock *find_blocker(const struct lock_wait *wait)
+{
+    const struct owner_lock *own = wait->node->file ? find_owner(wait->node, wait->owner, false) : NULL;
+    struct flock range = wait->range;
+
+    range.l_pid = 0;
+    return own && fcntl(own->fd, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK
+               ? find_holder(&wait->node->file->locks, &range)
+               : NULL;
+}
+
+/* Whether the owners of POSIX locks in the guest would wait for each other in a circle. */
+static bool would_deadlock(const struct view *view, const struct lock_wait *asked)
+{
+    const struct lock_wait *wait = asked->flock_operation ? NULL : asked;
+
+    for (int i = 0; i < DEADLOCK_MAX_OWNERS && wait; i++) {
+        const struct owner_lock *blocker = find_blocker(wait);
+
+        if (!blocker || blocker->owner == asked->owner)
+            return blocker;
+        for (wait = view->lock_waits;
+             wait && (wait->owner != blocker->owner || wait->flock_operation || wait->is_granted);)
+            wait = wait->next;
+    }
+    return false;
+}
+
 /* Returns whether the request has been answered. */
 static bool advance(struct view *view, struct lock_wait *wait)
 {
     int r = wait->is_granted ? 0 : try_lock(wait);
 
-    if (r == -EAGAIN && wait->waits && !wait->is_interrupted)
+    if (r == -EAGAIN && wait->waits && !wait->is_interrupted && !would_deadlock(view, wait))
         return false;
+    if (r == -EAGAIN && wait->waits)
+        r = wait->is_interrupted ? -EINTR : -EDEADLK;
     /* Whoever has a lock expects to read what the host wrote under its own, so the kernel must have heard of that. */
     if (r == 0 && !wait->is_granted && !unlocks(wait)) {
         watch_drain(view, WATCH_AFTER_HOST);
@@ -155,7 +200,7 @@ static bool advance(struct view *view, struct lock_wait *wait)
     wait->is_granted = r == 0;
     if (r == 0 && view->replay.done_count < wait->replay_mark)
         return false;
-    reply_status(wait->request, r == -EAGAIN && wait->waits ? -EINTR : r);
+    reply_status(wait->request, r);
     return true;
 }
 
@@ -213,19 +258,6 @@ static void set_flock(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *
                .request = request, .flock_operation = operation & ~LOCK_NB, .waits = !(operation & LOCK_NB) });
 }
 
-/* The holder of a lock is the owner for whom it is not in the way. The host's processes have no pid in the guest. */
-static pid_t find_holder(const struct file_locks *locks, const struct flock *found)
-{
-    for (const struct owner_lock *lock = locks->list; lock; lock = lock->next) {
-        struct flock again = { .l_type = F_WRLCK, .l_start = found->l_start, .l_len = found->l_len };
-
-        if (!lock->is_flock && fcntl(lock->fd, F_OFD_GETLK, &again) == 0 &&
-            (again.l_type != found->l_type || again.l_start != found->l_start || again.l_len != found->l_len))
-            return lock->pid;
-    }
-    return 0;
-}
-
 static void get_lock(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info, struct flock *range)
 {
     struct view_node *node = node_by_id(fuse_req_userdata(request), id);
@@ -245,7 +277,9 @@ static void get_lock(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *i
         reply_status(request, -errno);
         return;
     }
-    range->l_pid = range->l_type == F_UNLCK ? 0 : find_holder(locks, range);
+    /* The host's processes have no pid in the guest. */
+    const struct owner_lock *holder = range->l_type == F_UNLCK ? NULL : find_holder(locks, range);
+    range->l_pid = holder ? holder->pid : 0;
     if (asks_host && range->l_type != F_UNLCK)
         range->l_type = F_WRLCK;
     fuse_reply_lock(request, range);

@@ -267,8 +267,10 @@ int name_set(struct view *view, struct view_node *parent, const char *text, stru
     node_pin(parent);
     node->names = name;
     name_drop(view, former);
-    if (S_ISDIR(node->mode))
+    if (S_ISDIR(node->mode) && name->next) {
         name_drop(view, name->next);
+        view->nodes.folder_moves++;
+    }
     return 0;
 }
 

@@ -29,7 +29,8 @@ struct view_name {
     struct chain chain;
     struct view_name *next; /* of the same node */
     struct view_node *parent, *node;
-    bool is_unseen; /* the host moved the node here, and the kernel has not been told */
+    uint32_t plain_in; /* the epoch in which it was last found to be a plain, saved file; see node_judge() */
+    bool is_unseen;    /* the host moved the node here, and the kernel has not been told */
     char text[];
 };
 
@@ -72,6 +73,7 @@ struct view_nodes {
     uint32_t *spare_ids;
     size_t id_count, spare_count;
     uint64_t seed;
+    uint32_t folder_moves;
 };
 
 /* NULL for an id that no node has. */

@@ -13,6 +13,7 @@
 
 #include <linux/fuse.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdio.h>
 
 #define REQUEST_MAX_BYTES (VIEW_MAX_IO_BYTES + 8 * KIB)
@@ -161,6 +162,14 @@ static void do_upkeep(struct server *server)
         server->replay_mark = MIN(server->replay_mark, view->replay.queued_count);
 }
 
+/* They may have a value that is brokered from now on. Other files lose theirs when they are opened. */
+static void drop_open_files_pages(struct view *view)
+{
+    for (size_t i = 0; i < view->nodes.id_count; i++)
+        if (view->nodes.by_id[i] && view->nodes.by_id[i]->file)
+            replay_drop_pages(view, view->nodes.by_id[i]);
+}
+
 static int hear_keeper(struct server *server)
 {
     struct view *view = server->view;
@@ -175,8 +184,8 @@ static int hear_keeper(struct server *server)
         fd_close(&view->replay.replayer.fd);
         return 0;
     }
-    if (server->incoming.type == VIEW_UPDATE)
-        r = server_take_settings(view, &body);
+    if (server->incoming.type == VIEW_UPDATE && (r = server_take_settings(view, &body)) == 0)
+        drop_open_files_pages(view);
     server->is_finishing = server->incoming.type == VIEW_FINISH;
     watch_drain(view, WATCH_AFTER_HOST);
     server->replay_mark = view->replay.queued_count;
@@ -225,6 +234,8 @@ static bool serve_burst(struct server *server)
             spin_end_ns = now_ns() + SPIN_NS;
         } else if (server->is_unmounted || server->view->replay.is_active || now_ns() >= spin_end_ns) {
             return true;
+        } else {
+            sched_yield();
         }
     }
     return false;

@@ -15,17 +15,17 @@
 #define LOCK_PAUSE_MS 2
 
 /* A file of the host's as it was, since its node does not last while a version of it is held. */
-struct vetted_file {
+struct vetted_stamp {
     uint64_t device, inode, size, modified_ns;
     bool is_made; /* by this guest */
     bool is_base; /* of the version that is held */
 };
 
-static struct vetted_file *find_vetted(const struct view *view, const struct stat *host)
+static struct vetted_stamp *find_vetted(const struct view *view, const struct stat *host)
 {
     struct node_stamp stamp = node_stamp_of(host);
 
-    FOR_EACH (struct vetted_file, file, view->vetted, view->vetted_count)
+    FOR_EACH (struct vetted_stamp, file, view->vetted, view->vetted_count)
         if (host->st_mode && file->device == host->st_dev && file->inode == host->st_ino && file->size == stamp.size &&
             file->modified_ns == stamp.modified_ns)
             return file;
@@ -33,17 +33,17 @@ static struct vetted_file *find_vetted(const struct view *view, const struct sta
 }
 
 /* A file that cannot be remembered counts as the host's own, and as changed by the host. */
-static void remember(struct view *view, struct vetted_file *slot, const struct stat *host, bool is_made, bool is_base)
+static void remember(struct view *view, struct vetted_stamp *slot, const struct stat *host, bool is_made, bool is_base)
 {
     struct node_stamp stamp = node_stamp_of(host);
 
     if (slot || (view->vetted_count < VIEW_MAX_VETTED_FILES && (slot = APPEND(view->vetted, view->vetted_count))))
-        *slot = (struct vetted_file){ host->st_dev, host->st_ino, stamp.size, stamp.modified_ns, is_made, is_base };
+        *slot = (struct vetted_stamp){ host->st_dev, host->st_ino, stamp.size, stamp.modified_ns, is_made, is_base };
 }
 
 void vetting_note_base(struct view *view, const struct stat *host, bool is_made)
 {
-    struct vetted_file *known = find_vetted(view, host);
+    struct vetted_stamp *known = find_vetted(view, host);
 
     remember(view, known, host, is_made || (known && known->is_made), true);
 }
@@ -52,7 +52,7 @@ int vetting_read(struct view *view, struct view_node *node, struct buf *out)
 {
     AUTO_CLOSE int fd = S_ISREG(node->mode) ? node_open(view, node, O_RDONLY, &(struct stat){ 0 }) : -EINVAL;
     struct span bytes;
-    int r = fd < 0 ? fd : content_read(view, node, fd, 0, GIT_CONFIG_MAX_BYTES + 1, &bytes);
+    int r = fd < 0 ? fd : content_serve(view, node, fd, 0, GIT_CONFIG_MAX_BYTES + 1, &bytes);
 
     buf_clear(out);
     if (r < 0 || bytes.len > GIT_CONFIG_MAX_BYTES)
@@ -72,7 +72,7 @@ static int read_hosts(const struct view_entry *entry, struct buf *out)
 
 static int admit(struct view *view, const struct view_entry *entry, struct vet_change change, struct buf *out)
 {
-    const struct vetted_file *known = find_vetted(view, &entry->host);
+    const struct vetted_stamp *known = find_vetted(view, &entry->host);
 
     change.path = entry->path;
     change.host_exists = entry->host.st_mode;
@@ -172,7 +172,7 @@ void vetting_settle(struct view *view, struct view_node *node, struct span befor
         return;
 
     int r = entry_look(view, &entry, name);
-    struct vetted_file *known = find_vetted(view, &entry.host);
+    struct vetted_stamp *known = find_vetted(view, &entry.host);
     bool is_made = !entry.host.st_mode || (known && known->is_made);
     bool is_base = !entry.host.st_mode || (known && known->is_base);
     if (r == 0)

@@ -76,7 +76,7 @@ struct view {
     char last_rebuilt[PATH_MAX]; /* the folder that tools rebuild in which the last change was; or empty */
     struct lock_wait *lock_waits;
     struct folder_listing *listings;
-    struct vetted_file *vetted;
+    struct vetted_stamp *vetted;
     size_t vetted_count;
     struct buf git_files[COMMIT_GUARD_FILE_COUNT]; /* as each was last opened */
     struct buf scratch;                            /* for one request */
