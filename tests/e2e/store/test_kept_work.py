@@ -302,3 +302,21 @@ def test_the_next_run_leaves_a_copy_that_still_has_changes(place):
     assert volume.parent.name in place.sh(["--workspace", "."], "true", status=0).stderr
     assert place.sh(["--workspace", "."], "true", status=0).stderr == ""
     assert (volume / "file").read_text() == "work\n" and len(place.volumes()) == 2
+
+
+@pytest.mark.slow
+def test_an_unnamed_cow_run_on_a_host_keeps_its_changes(place):
+    assert "hushbox apply" in place.sh(COW, "echo work >file", status=0).stderr
+    assert place.caller.hushbox("apply", status=0).stdout == "A file\n" and place.caller.read("file") == "work\n"
+
+
+@pytest.mark.slow
+def test_discard_renews_a_cow_sandboxs_copy(place):
+    place.caller.write("file", "old\n")
+    box = place.box(*COW)
+    box.sh("echo new | tee file >added")
+    box.do("stop")
+    assert "renewed whole" in box.do("discard", "--", "file", status=125).stderr
+    box.do("discard")
+    box.do("start")
+    assert box.out("cat *") == "old\n" and box.do("diff").stdout == ""
