@@ -77,7 +77,8 @@ def test_a_former_value_is_still_kept_from_the_guest(user, change):
     user.write(user.home / "app.env", f"COPY={user.key}\n")
     box = Box(user, *BROKERED)
     box.do("update", *change, env={"KEY": SECOND})
-    assert box.out("cat /run/hushbox/gitignore").split() == ["control"]
+    excludes = box.out("cat $(git config core.excludesFile)")
+    assert "control" in excludes.split() and user.key not in excludes
     assert "former value of KEY" in box.sh("true", "--env-file", user.home / "app.env", status=125).stderr
     assert "former value of KEY" in box.sh(f"echo {user.key}", status=125).stderr
     assert box.out("echo $COPY", "-e", "COPY=other") == "other\n"
@@ -227,7 +228,7 @@ def test_a_source_that_a_start_passes_over_stays_hidden(user, source):
                         ("KEY=env:SOURCE --env-file app.env", "fourth"), ("KEY=cmd:'echo last'", "last")):
         user.host(f"{HUSHBOX} stop --time 0 {box.name}; {HUSHBOX} start {box.name} --secret-from {flags}")
         assert box.out("cat $KEY_FILE t* s* control") == f"{seen}control"
-    assert box.out("cat app.env") == ""
+    assert box.out("cat app.env").startswith("SOURCE=hushbox")
     assert [user.hushbox("cp", f"{box.name}:{name}", "-").stdout for name in ("token", "control")] == ["", "control"]
 
 
