@@ -108,7 +108,8 @@ def test_a_direct_folder_is_shared_as_it_is(anyone):
 def test_nothing_that_must_be_hidden_may_lie_in_a_direct_folder(user, share):
     user.write("token", SECOND)
     user.write("app.env", f"KEY={SECOND}\n")
-    for flags in ["--hide", "token"], [*BROKERED, "--secret-from", "KEY=file:token"], [*BROKERED, "--env-file", "app.env"]:
+    for flags in (["--hide", "token"], [*BROKERED, "--secret-from", "KEY=file:token"],
+                  [*BROKERED, "--env-file", "app.env"]):
         assert ":direct" in user.hushbox("run", *share, *flags, "true", status=125).stderr
         user.hushbox("run", *flags, "true", status=0)
     user.hushbox("run", *share, "--env-file", "app.env", "true", status=0)

@@ -68,7 +68,8 @@ def test_an_image_has_places_for_sockets_and_fifos(place):
 def test_the_guests_root_cannot_undo_the_guards(place):
     place.caller.host("git init -q; echo TOKEN=made-up >.env; mkdir ../other; echo before >../other/file")
     flags = ["--workspace", ".", "-v", f"{place.caller.home}/other:/other:ro"]
-    result = place.sh(flags, """umount .env .git/config; grep -c made-up .env; mount -o remount,rw /other && echo remounted
+    result = place.sh(flags, """umount .env .git/config; grep -c made-up .env
+        mount -o remount,rw /other && echo remounted
         echo after >/other/file; echo evil >>.git/config; echo written >control
         umount -l /dev/shm && echo unmounted; touch /dev/shm/file; umount -l /dev /proc; touch /dev/file || ls /proc""")
     assert result.stdout == "0\nremounted\nunmounted\n" and place.caller.read("control") == "written\n"
