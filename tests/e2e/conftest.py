@@ -19,7 +19,7 @@ pytest.register_assert_rewrite("lab", "backends", "boxes", "cluster", "images", 
 
 from cluster import stop_cluster  # noqa: E402
 from images import Store, rewrite  # noqa: E402
-from lab import HAS_ROOT, LAB, TESTER, Caller, World  # noqa: E402
+from lab import HAS_ROOT, LAB, TESTER, Caller, World, wait_until  # noqa: E402
 
 
 def pytest_configure():
@@ -83,10 +83,19 @@ def chance(request):
     return random.Random(f"{request.config.getoption('fault_seed')} {request.node.name}")
 
 
+def remove_home(home):
+    """The keeper of a run that the test has killed may still be closing its record there."""
+    with contextlib.suppress(OSError):
+        home.cleanup()
+    return not os.path.exists(home.name)
+
+
 def make_caller(uid, cleanup):
     if uid == 0 and not HAS_ROOT:
         pytest.skip("only root can call hushbox as root")
-    return Caller(uid, Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=LAB))), cleanup)
+    home = tempfile.TemporaryDirectory(dir=LAB)
+    cleanup.callback(wait_until, lambda: remove_home(home))
+    return Caller(uid, Path(home.name), cleanup)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from backends import Jail, Machine
+from backends import Jail
 from boxes import Box
 from lab import BROKERED, PATIENCE, next_line, wait_until
 from sides import Side, guest_in, guest_of, mount_tmpfs, server_of
@@ -255,6 +255,21 @@ def test_the_hosts_edits_show_whatever_the_guest_has_cached(guest, host):
         guest.soon(look, host(look))
 
 
+@pytest.mark.parametrize("edit", [
+    "rename('a/x', 'b', 2)", "rename('b', 'a/x', 2)", "rename('a/x', 'b', 2); os.unlink('a/x/two')",
+    "rename('a/x', 'b', 2); os.rename('a/x/two', 'two')",
+    "os.unlink('a/x/one'); os.write(fd, b'more')", "os.rename('a/x/one', '../away'); os.write(fd, b'more')",
+], ids=["exchange", "reversed", "then-unlink", "then-rename", "unlinked-name", "name-outside"])
+def test_an_exec_sees_an_edit_whose_events_mislead(user, edit):
+    user.host("mkdir -p a/x b; touch a/x/one b/two; ln a/x/one link")
+    box, host = Box(user), Side(user)
+    look = "stat -c '%n %i %s %h' a/x a/x/one a/x/two b b/one b/two link 2>/dev/null; true"
+    host.do("fd = os.open('a/x/one', os.O_WRONLY)")
+    assert box.out(look) == (before := user.host(f"set +e; {look}").stdout)
+    host.do(edit)
+    assert box.out(look) == user.host(f"set +e; {look}").stdout != before
+
+
 def test_an_exec_never_lags(user):
     box = Box(user)
     for number in range(20):
@@ -315,10 +330,7 @@ def test_the_hosts_edits_show_after_inotify_has_overflowed(user):
     guest.soon(look, host(look))
 
 
-@pytest.mark.parametrize("place, suffix", [
-    (Jail, ""), (Jail, ":cow"), pytest.param(Machine, "", marks=pytest.mark.slow),
-], ids=["image", "cow", "vm"])
-def test_other_guests_get_the_same_files(anyone, place, suffix):
+def check_another_kind_of_guest(anyone, place, suffix=""):
     anyone.write("file", "text\n")
     anyone.write("config", f"key={anyone.key}\n")
     process = place(anyone).start([*BROKERED, "--workspace", f".{suffix}"], """set -e
@@ -330,3 +342,8 @@ def test_other_guests_get_the_same_files(anyone, place, suffix):
     assert suffix or (anyone.workspace / "link").stat().st_uid == anyone.uid
     anyone.write("later", "the host's\n")
     assert process.communicate(b"\n", timeout=PATIENCE)[0] == b"the host's\n"
+
+
+@pytest.mark.parametrize("suffix", ["", ":cow"], ids=["image", "cow"])
+def test_other_guests_get_the_same_files(anyone, suffix):
+    check_another_kind_of_guest(anyone, Jail, suffix)

@@ -78,6 +78,8 @@ class Model:
         on_file = pick([f"put, {data}", f"put, {data}", f"get, {offset}, {size}", f"os.ftruncate, {offset}",
                         f"put_mapped, {data}", f"os.posix_fallocate, {offset}, {size + 1}",
                         f"copy_from, {other!r}, {size}", "os.fsync"])
+        # Nothing tells of a write through the host's mapping until the file is closed.
+        on_held = "os.fsync" if side == "host" and "mapped" in on_file else on_file
         plain = [
             (6, f"once({new!r}, os.O_WRONLY | os.O_CREAT | {pick(['os.O_TRUNC', 'os.O_EXCL'])}, put, {data})"),
             (2, f"once({file!r}, os.O_WRONLY | os.O_APPEND, os.write, noise({number(99)}, {size}))"),
@@ -98,7 +100,7 @@ class Model:
             (1, f"os.setxattr({either!r}, {name!r}, noise({number(99)}, {number(40)}))"),
             (0.5, f"os.removexattr({either!r}, {name!r})"),
             (2, f"hold({slot}, {file!r}, {pick(['0', 'os.O_CREAT', 'os.O_TRUNC'])})"),
-            (4, f"held({slot}, {on_file})"),
+            (4, f"held({slot}, {on_held})"),
             (1, f"release({slot})"),
         ]
         weights, sources = zip(*plain + (rest if self.names is NAMES else []))

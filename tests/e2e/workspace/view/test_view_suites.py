@@ -5,7 +5,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from sides import FILE_SYSTEM, FUSE, program
+from sides import FILE_SYSTEM, FUSE, mount_tmpfs, program
 
 pytestmark = pytest.mark.slow
 
@@ -59,6 +59,9 @@ def test_cpython(user, module, least_passed):
 
 @pytest.mark.parametrize("name", STRESSORS)
 def test_stress_ng(user, name):
+    # This one stops if anything else frees an inode on its disk.
+    for folder in ["view", "bare"] * (name == "dirdeep"):
+        mount_tmpfs(user, user.workspace / folder, "size=64m")
     results = in_both(user, "stress-ng", f"--{name}", "1", f"--{name}-ops", *STRESSORS[name].split(), "--verify",
                       "--temp-path", "tmp", "--timeout", "30", "--metrics-brief", "--stdout")
     for result in reversed(results):
