@@ -344,6 +344,17 @@ int content_serve(struct view *view, struct view_node *node, int fd, uint64_t of
     return 0;
 }
 
+int content_has_value_at(struct view *view, const struct view_node *node, uint64_t offset)
+{
+    size_t margin = value_mask_margin(view->values), before = (size_t)MIN(offset, margin);
+
+    if (!margin || !offset || offset > INT64_MAX - margin)
+        return 0;
+
+    int r = read_range(node->file->fd, offset - before, before + margin, &view->scratch);
+    return r < 0 ? r : value_mask_finds(view->values, buf_span(&view->scratch));
+}
+
 void content_follow_change(struct view *view, struct view_node *node, uint64_t offset, struct span bytes, uint64_t size)
 {
     struct buf *content = node->snapshot ? &node->snapshot->served.content : NULL;
@@ -358,6 +369,9 @@ void content_follow_change(struct view *view, struct view_node *node, uint64_t o
     if (!room || view->snapshot_bytes + added > VIEW_MAX_SNAPSHOT_BYTES) {
         content_forget(view, node);
         node->is_judged = false;
+        /* Nothing could tell the host's bytes from the guest's any more. A large file is only ever added to. */
+        if (size <= STAND_IN_MAX_BYTES)
+            node_doubt(node);
         return;
     }
     memset(room, 0, added);

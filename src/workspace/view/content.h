@@ -45,6 +45,8 @@ off_t content_size(const struct view_node *node, off_t host_size);
 
 /* Reads what the guest may have of a range. `fd` is the node's file. `out` lasts until the next call. */
 int content_serve(struct view *view, struct view_node *node, int fd, uint64_t offset, size_t len, struct span *out);
+/* Whether a brokered value lies across `offset` in an open file now: 1, 0 or a negative errno. Needs no stamp. */
+int content_has_value_at(struct view *view, const struct view_node *node, uint64_t offset);
 /* After the guest has written `bytes` at `offset`, and so left the file with `size`. */
 void content_follow_change(struct view *view, struct view_node *node, uint64_t offset, struct span bytes,
                            uint64_t size);

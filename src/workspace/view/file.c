@@ -8,6 +8,8 @@
 
 /* The handle of an open that needs no closing: one of the replay's, or of a made-up file. */
 #define NO_HANDLE 0
+/* How often a change starts again for a value that the host has just written. The second try holds the file. */
+#define CHANGE_MAX_TRIES 3
 
 static bool opens_for_writing(int flags)
 {
@@ -102,16 +104,42 @@ int file_note_made(struct view *view, struct view_node *node)
     return keep_before(view, node);
 }
 
-/* Is asked before each change, since either side may have made the file something else while it was open. */
-static int begin_change(struct view *view, struct view_node *node, enum copy_flags flags)
-{
-    struct judgement judgement;
-    int r = node && node->file ? content_judge(view, node, false, &judgement) : -EBADF;
+/* The bytes that a change replaces. A truncation has none, at the new size. */
+struct change_range {
+    uint64_t start, len;
+    bool is_write;
+    bool appends; /* is asked for, or found to be the same */
+};
 
+/*
+ * A snapshot shows whether the host has written a credential file in the same moment as the guest. Of one that is too
+ * large for that, only the size does, and only after an append. Returns whether the change must be held for that.
+ */
+static int outgrows_snapshot(struct view *view, struct view_node *node, const struct change_range *range,
+                             struct judgement *judgement)
+{
+    uint64_t end = (range->appends ? node->seen.size : range->start) + range->len;
+
+    if (judgement->verdict.reading == READING_PLAIN || !end || (node->snapshot && end <= STAND_IN_MAX_BYTES))
+        return 0;
+    return !range->appends ? 1 : node->snapshot ? content_judge(view, node, true, judgement) : 0;
+}
+
+static int prepare_change(struct view *view, struct view_node *node, struct change_range *range)
+{
+    enum copy_flags flags = range->is_write || range->start + range->len ? 0 : COPY_EMPTY;
+    struct judgement judgement;
+    int r = content_judge(view, node, false, &judgement);
+
+    /* Otherwise it would land on whatever the host adds meanwhile. */
+    range->appends |= range->is_write && !node->is_held && !node->is_hidden && range->start == node->seen.size &&
+                      !content_is_replaced(node);
     if (r < 0 || judgement.verdict.writing == WRITING_REFUSED || (r = keep_before(view, node)) < 0)
         return r < 0 ? r : -EROFS;
     if (!node->is_held) {
-        r = judgement.verdict.writing != WRITING_THROUGH ? 1 : content_is_stand_in(view, node, &judgement);
+        r = judgement.verdict.writing != WRITING_THROUGH ? 1 : outgrows_snapshot(view, node, range, &judgement);
+        if (r == 0)
+            r = content_is_stand_in(view, node, &judgement);
         if (r < 0 || (r > 0 && (r = hold_node(view, node, &judgement, flags)) < 0))
             return r;
     }
@@ -119,6 +147,26 @@ static int begin_change(struct view *view, struct view_node *node, enum copy_fla
         saving_before_write(view, node, &judgement);
     node->file->was_changed |= r == 0;
     return r;
+}
+
+/* Is asked before each change, since either side may have made the file something else while it was open. */
+static int begin_change(struct view *view, struct view_node *node, struct change_range *range)
+{
+    if (!node || !node->file)
+        return -EBADF;
+    /* A search and a saving take long, and a stamp can miss a write. So look last where a value would be cut. */
+    for (int tries = 0; tries < CHANGE_MAX_TRIES; tries++) {
+        int r = prepare_change(view, node, range);
+
+        if (r < 0 || node->is_held || range->appends)
+            return r;
+        if ((r = content_has_value_at(view, node, range->start)) == 0 && range->len)
+            r = content_has_value_at(view, node, range->start + range->len);
+        if (r <= 0)
+            return r;
+        node_doubt(node);
+    }
+    return -EBUSY;
 }
 
 /* If the file has another size than the change should have left, the host has written it in the same moment. */
@@ -129,8 +177,10 @@ static void end_change(struct view *view, struct view_node *node, uint64_t offse
     content_follow_change(view, node, offset, bytes, size);
     if (fstat(node->file->fd, &status) == 0)
         node_accept(node, &status);
-    if (node->seen.size != size)
+    if (node->seen.size != size) {
         node_doubt(node);
+        replay_drop_pages(view, node);
+    }
 }
 
 int file_truncate(struct view *view, struct view_node *node, uint64_t size)
@@ -139,7 +189,7 @@ int file_truncate(struct view *view, struct view_node *node, uint64_t size)
 
     if (r < 0)
         return r;
-    if ((r = begin_change(view, node, size ? 0 : COPY_EMPTY)) == 0)
+    if ((r = begin_change(view, node, &(struct change_range){ size })) == 0)
         r = ftruncate(node->file->fd, (off_t)size) < 0 ? -errno : 0;
     if (r == 0)
         end_change(view, node, 0, SPAN(""), size);
@@ -260,8 +310,9 @@ static void write_bytes(fuse_req_t request, fuse_ino_t id, const char *data, siz
     struct view *view = fuse_req_userdata(request);
     struct view_node *node = open_node_of(request, id);
     /* The kernel's idea of the end may be behind what the host has appended. */
-    bool appends = (info->flags & O_APPEND) && !info->writepage;
-    int r = offset < 0 ? -EINVAL : begin_change(view, node, 0);
+    struct change_range range = { (uint64_t)offset, len, true, (info->flags & O_APPEND) && !info->writepage };
+    int r = offset < 0 ? -EINVAL : begin_change(view, node, &range);
+    bool appends = range.appends;
     ssize_t count =
         r < 0 ? 0 : pwritev2(node->file->fd, &(struct iovec){ (void *)data, len }, 1, offset, appends ? RWF_APPEND : 0);
 
@@ -280,7 +331,8 @@ static void allocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offset, 
 {
     struct view *view = fuse_req_userdata(request);
     struct view_node *node = open_node_of(request, id);
-    int r = offset < 0 || len < 0 ? -EINVAL : begin_change(view, node, 0);
+    struct change_range range = { (uint64_t)offset, (uint64_t)len };
+    int r = offset < 0 || len <= 0 ? -EINVAL : begin_change(view, node, &range);
     struct stat status;
 
     (void)info;
