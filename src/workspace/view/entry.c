@@ -301,6 +301,9 @@ int node_judge(struct view *view, struct view_node *node, const struct stat *sta
     if (best < 0) {
         path[0] = '\0';
         *out = node->file->verdict;
+        /* It may have a name that the view does not know. */
+        if (host && host->st_nlink && S_ISREG(host->st_mode) && (host->st_mode & (S_ISUID | S_ISGID)))
+            out->writing = MAX(out->writing, WRITING_HELD);
     } else if (node->file) {
         node->file->verdict = *out;
     }

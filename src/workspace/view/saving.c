@@ -62,8 +62,13 @@ static void log_removal(struct view *view, const struct view_entry *entry, bool 
 void saving_before_remove(struct view *view, const struct view_entry *entry)
 {
     const struct view_name *name = name_find(view, entry->parent, entry->name);
+    struct open_file *file = name ? name->node->file : NULL;
+    bool has_other_names = S_ISREG(entry->host.st_mode) && entry->host.st_nlink > 1;
 
-    log_removal(view, entry, S_ISREG(entry->host.st_mode) && (entry->host.st_nlink > 1 || (name && name->node->file)));
+    /* Unless the view knows one of those, and so judges the file anew, `undo` could not take a later write back. */
+    if (file && has_other_names)
+        file->verdict.writing = MAX(file->verdict.writing, WRITING_HELD);
+    log_removal(view, entry, has_other_names || (S_ISREG(entry->host.st_mode) && file));
 }
 
 int saving_before_rename(struct view *view, const struct view_entry *from, const struct view_entry *to,
@@ -83,9 +88,15 @@ int saving_before_rename(struct view *view, const struct view_entry *from, const
     return saving_before_create(view, to);
 }
 
+/* A file in a folder that tools rebuild may have its other name in one that they do not. */
+static bool may_be_elsewhere(const struct judgement *judgement)
+{
+    return judgement->path[0] && S_ISREG(judgement->status.st_mode) && judgement->status.st_nlink > 1;
+}
+
 void saving_before_write(struct view *view, const struct view_node *node, const struct judgement *judgement)
 {
-    if (is_saved(view, judgement->path, &judgement->verdict))
+    if (is_saved(view, judgement->path, &judgement->verdict) || (may_be_elsewhere(judgement) && !node->is_made))
         undo_log_before_write(view->undo, judgement->path, node->file->fd, &judgement->status);
 }
 
@@ -128,6 +139,6 @@ void saving_after_file(struct view *view, const struct judgement *judgement, con
     if (!judgement->path[0])
         return;
     judge_note_change(view->judge, judgement->path);
-    if (!judgement->verdict.is_rebuilt)
+    if (!judgement->verdict.is_rebuilt || may_be_elsewhere(judgement))
         undo_log_after_change(view->undo, judgement->path, status);
 }
