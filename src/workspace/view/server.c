@@ -151,6 +151,12 @@ static void do_upkeep(struct server *server)
         locks_attend(view);
         replay_attend(view);
     }
+    /*
+     * The guest is being killed. Once the replayer has let go of the mount too, the device says so. But a call that it
+     * has begun must still be known for a replay, or it would change the host.
+     */
+    if (server->end_due_ms && !view->replay.is_active)
+        fd_close(&view->replay.replayer.fd);
     nodes_collect(view);
     for (; server->owed_count && view->replay.done_count >= server->replay_mark && !view->replay.has_overflowed;
          server->owed_count--)
@@ -179,9 +185,7 @@ static int hear_keeper(struct server *server)
     if (r == -EAGAIN)
         return 0;
     if (r < 0) {
-        /* The guest is being killed. Once the replayer has let go of the mount too, the device says so. */
         server->end_due_ms = clock_now_ms() + ORPHAN_MAX_MS;
-        fd_close(&view->replay.replayer.fd);
         return 0;
     }
     if (server->incoming.type == VIEW_UPDATE && (r = server_take_settings(view, &body)) == 0)
