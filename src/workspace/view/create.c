@@ -233,7 +233,10 @@ static int link_or_copy(struct view *view, struct view_node *node, fuse_ino_t pa
     if (S_ISDIR(node->mode) || entry->parent->root != node->root)
         return S_ISDIR(node->mode) ? -EPERM : -EXDEV;
     if (r > 0 || node->is_held || source.verdict.writing != WRITING_THROUGH || content_is_replaced(node)) {
-        if ((r = hold_copy(view, node, entry, r > 0 ? COPY_HELD : 0)) < 0 || (r = entry_node(view, entry, &node)) < 0)
+        /* A file with no name is being given one, and what is written to it later belongs there too. */
+        enum copy_flags flags = (r > 0 ? COPY_HELD : 0) | (node->names || node->follows_name ? 0 : COPY_MOVES);
+
+        if ((r = hold_copy(view, node, entry, flags)) < 0 || (r = entry_node(view, entry, &node)) < 0)
             return r;
         node->is_made = node->is_guests = true;
         return 0;

@@ -58,6 +58,7 @@ int entry_enter(struct view *view, struct view_node *parent, struct view_entry *
     int r = !parent ? -ESTALE : S_ISDIR(parent->mode) ? node_path(view, parent, entry->path) : -ENOTDIR;
 
     entry_close(entry);
+    entry->host.st_mode = entry->layer.st_mode = 0;
     /* Once the kernel knows that the folder is gone, only a process that is still in it can ask. */
     if (r < 0)
         return r == -ESTALE && parent && !view->replay.first ? -ENOENT : r;
