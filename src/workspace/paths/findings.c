@@ -344,7 +344,7 @@ int findings_read_callers_config(struct findings *findings)
     struct git_names *names = &findings->callers;
     int r = 0;
 
-    strv_free(&names->configs);
+    git_names_free(names);
     for (size_t i = 0; i < COUNT(files) && r == 0; i++)
         r = read_config_in(findings, OWNER_CALLER, files[i][0], files[i][1], names);
     if (r < 0 || (r = follow_configs(findings, OWNER_CALLER, NULL, &names->configs)) < 0 ||
@@ -359,13 +359,19 @@ int findings_read_callers_config(struct findings *findings)
 
 static int keep_relative(struct findings *findings, const struct strv *values)
 {
-    int r = 0;
+    AUTO_STRV struct strv added = { 0 };
+    struct strv *kept = &findings->relative_names;
 
-    for (size_t i = 0; i < values->count && r == 0; i++)
-        if (values->items[i][0] != '/')
-            r = findings->relative_names.count < GIT_NAMES_MAX_COUNT
-                    ? strv_add_once(&findings->relative_names, values->items[i])
-                    : -E2BIG;
+    for (size_t i = 0; i < values->count; i++)
+        if (values->items[i][0] != '/' && !strv_sorted_has(kept, values->items[i]))
+            strv_add(&added, span_of(values->items[i]));
+    if (added.failed || !added.count)
+        return added.failed ? -ENOMEM : 0;
+    if (kept->count + added.count > NAMED_MAX_PATHS)
+        return -E2BIG;
+
+    int r = strv_add_all(kept, &added);
+    strv_sort(kept);
     return r;
 }
 

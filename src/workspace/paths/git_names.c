@@ -44,14 +44,26 @@ static int add_path(struct strv *list, struct span value, const char *base, cons
         base = home;
     if (!value.len || !(base ? path_join(path, base, value) : span_copy(value, path, sizeof(path))))
         return 0;
-    return list->count < GIT_NAMES_MAX_COUNT ? strv_add_once(list, path) : -E2BIG;
+    return list->count < GIT_NAMES_MAX_COUNT ? strv_add(list, span_of(path)) : -E2BIG;
+}
+
+/* Each config is listed once, which ends a loop of includes. */
+static int add_config(struct git_names *names, struct span value, const char *base, const char *home)
+{
+    AUTO_STRV struct strv found = { 0 };
+    int r = add_path(&found, value, base, home);
+
+    if (r < 0 || !found.count)
+        return r;
+    return names->configs.count < GIT_NAMES_MAX_CONFIGS ? strv_add_once(&names->configs, found.items[0]) : -E2BIG;
 }
 
 /* Git gives a command to the shell. Any word of it that may be a script counts, and so does the whole. */
 static int add_command(struct git_names *names, struct span command, const char *home)
 {
     bool follows_interpreter = false;
-    int r = span_has(span_until(command, " \t\n"), '/') ? add_path(&names->programs, command, NULL, home) : 0;
+    struct span first = span_until(command, " \t\n");
+    int r = first.len < command.len && span_has(first, '/') ? add_path(&names->programs, command, NULL, home) : 0;
 
     for (struct span rest = command; rest.len && r == 0;) {
         struct span gap = span_eat_all(&rest, " \t\n;&|<>()`\"'="), word = span_take_until(&rest, " \t\n;&|<>()`\"'=");
@@ -94,7 +106,7 @@ static int add_hooks(struct git_names *names, struct span value, const char *hom
 static int add_entry(struct git_names *names, struct span key, struct span value, const char *folder, const char *home)
 {
     if (name_matches_any(key, "include.path includeif.*.path"))
-        return add_path(&names->configs, value, folder, home);
+        return add_config(names, value, folder, home);
     if (span_is(key, "core.hookspath"))
         return add_hooks(names, value, home);
     if (span_is(key, "init.templatedir"))
@@ -180,7 +192,7 @@ int git_names_read(struct git_names *names, const char *config, const char *home
 {
     size_t next = names->configs.count;
     char folder[PATH_MAX];
-    int r = add_path(&names->configs, span_of(config), "/", home);
+    int r = add_config(names, span_of(config), "/", home);
 
     /* Git gives up on includes that nest more deeply, so a loop with ever longer paths ends here too. */
     for (size_t depth = 0; depth <= 10 && r == 0; depth++) {

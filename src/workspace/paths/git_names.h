@@ -5,6 +5,7 @@
 
 #define GIT_NAMES_MAX_CONFIG_BYTES (16 * MIB)
 #define GIT_NAMES_MAX_COUNT 10000
+#define GIT_NAMES_MAX_CONFIGS 1000
 
 /* Each is absolute, or starts from a work tree. Zeroed, there are none. */
 struct git_names {

@@ -178,7 +178,7 @@ static void a_config_names_what_git_obeys(void **state)
         { "[filter \"a\"]clean=python3 -u strip %f", "strip" },
         { "[merge \"a\"]driver=\\\"$(git rev-parse --show-toplevel)/tools/merge\\\" %A", "tools/merge" },
         { "[alias]go=!sh run && lint.py", "run lint.py" },
-        { "[credential \"https://a.test\"]helper=!$TOP/bin/login", "$TOP/bin/login bin/login" },
+        { "[credential \"https://a.test\"]helper=!$TOP/bin/login", "bin/login" },
         { "[includeIf \"onbranch:a\"]path=../more", "/work/.git/../more" },
     };
 
