@@ -95,7 +95,7 @@ static const char view_calls[] =
     "fsync fdatasync copy_file_range getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr setxattr fsetxattr "
     "removexattr inotify_init1 inotify_add_watch inotify_rm_watch memfd_create brk mmap munmap mremap mprotect madvise "
     "mlock futex poll ppoll sendto recvfrom sendmsg recvmsg getrandom getpid gettid getuid geteuid getcwd sysinfo "
-    "clock_gettime gettimeofday time sched_yield rt_sigprocmask rt_sigreturn sigaltstack restart_syscall exit "
+    "clock_gettime gettimeofday time rt_sigprocmask rt_sigreturn sigaltstack restart_syscall exit "
     "exit_group";
 
 static const char worker_calls[] =

@@ -13,7 +13,6 @@
 
 #include <linux/fuse.h>
 #include <poll.h>
-#include <sched.h>
 #include <stdio.h>
 
 #define REQUEST_MAX_BYTES (VIEW_MAX_IO_BYTES + 8 * KIB)
@@ -28,6 +27,7 @@
 #define WATCH_DELAY_REQUESTS 100
 /* A busy guest's next request comes sooner than a sleeping server would wake. */
 #define SPIN_NS 50000
+#define MAX_SLEEPS_PER_FAILURE 255U
 #define REQUESTS_PER_POLL 256
 /* How long the guest's last writes are waited for, if the keeper has gone. */
 #define ORPHAN_MAX_MS 2000
@@ -40,6 +40,7 @@ struct server {
     uint64_t watch_due_ms, end_due_ms; /* or 0 */
     uint64_t replay_mark;              /* that the answers which are owed wait for */
     size_t owed_count;
+    unsigned sleeps_owed, sleeps_per_failure;
     bool is_finishing, is_unmounted;
 };
 
@@ -226,21 +227,34 @@ static uint64_t now_ns(void)
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
+/* Asks for a request again and again, for a moment. That only wastes a core which the guest is waiting for, or if the
+ * guest is busy otherwise, so each failure doubles the number of times that the server sleeps at once instead. */
+static bool spin_for_request(struct server *server)
+{
+    if (server->is_unmounted || server->view->replay.is_active)
+        return false;
+    if (server->sleeps_owed) {
+        server->sleeps_owed--;
+        return false;
+    }
+    for (uint64_t end_ns = now_ns() + SPIN_NS; now_ns() < end_ns;) {
+        if (serve_request(server)) {
+            server->sleeps_per_failure /= 2;
+            return true;
+        }
+    }
+    server->sleeps_owed = server->sleeps_per_failure;
+    server->sleeps_per_failure = MIN(server->sleeps_per_failure * 2 + 1, MAX_SLEEPS_PER_FAILURE);
+    return false;
+}
+
 /* Returns whether it stopped for want of requests. */
 static bool serve_burst(struct server *server)
 {
-    uint64_t spin_end_ns = 0;
-
-    for (int count = 0; count < REQUESTS_PER_POLL;) {
-        if (serve_request(server)) {
-            do_upkeep(server);
-            count++;
-            spin_end_ns = now_ns() + SPIN_NS;
-        } else if (server->is_unmounted || server->view->replay.is_active || now_ns() >= spin_end_ns) {
+    for (int count = 0; count < REQUESTS_PER_POLL; count++) {
+        if (!serve_request(server) && (count == 0 || !spin_for_request(server)))
             return true;
-        } else {
-            sched_yield();
-        }
+        do_upkeep(server);
     }
     return false;
 }
