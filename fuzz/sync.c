@@ -142,13 +142,17 @@ static void furnish(struct trial *trial, int fd)
     REQUIRE(sync_state_save(&state, trial->fds[0]) == 0);
 }
 
-static size_t count_names(int dir_fd, const char *path)
+/* git runs no hook that is named as a sample. */
+static size_t count_names(int dir_fd, const char *path, bool are_hooks)
 {
     AUTO_CLOSE int fd = tree_open(dir_fd, path, O_RDONLY | O_DIRECTORY);
     AUTO_STRV struct strv names = { 0 };
+    size_t count = 0;
 
     tree_list(fd, &names);
-    return names.count;
+    for (size_t i = 0; i < names.count; i++)
+        count += !are_hooks || !span_ends(span_of(names.items[i]), ".sample");
+    return count;
 }
 
 static void fuzz(struct span input)
@@ -173,7 +177,8 @@ static void fuzz(struct span input)
 
     for (size_t i = 0; i < COUNT(kept); i++)
         REQUIRE(stamp_take(fd, kept[i], &after) == 0 && stamp_equal(&before[i], &after));
-    REQUIRE(count_names(fd, "") == 3 && count_names(fd, "out") == 1 && count_names(fd, "in/.git/hooks") == 0);
+    REQUIRE(count_names(fd, "", false) == 3 && count_names(fd, "out", false) == 1 &&
+            count_names(fd, "in/.git/hooks", true) == 0);
     for (size_t i = 0; i < COUNT(trial.fds); i++)
         fd_close(&trial.fds[i]);
     REQUIRE(tree_remove(AT_FDCWD, trial.scratch) == 0);

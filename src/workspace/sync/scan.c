@@ -60,8 +60,10 @@ static int enter_from_above(struct sync *sync)
     struct repository repository;
     char folder[PATH_MAX];
 
-    if ((sync->flags & SYNC_WHOLE) || !git_find(sync->task->workspace, &repository) ||
-        !path_within(sync->task->workspace, repository.tree) || strcmp(sync->task->workspace, repository.tree) == 0)
+    if (sync->flags & SYNC_WHOLE)
+        return 0;
+    if (!git_find(sync->task->workspace, &repository) || !path_within(sync->task->workspace, repository.tree) ||
+        strcmp(sync->task->workspace, repository.tree) == 0)
         return repository.shortage;
     span_copy(span_of(repository.tree), folder, sizeof(folder));
     for (struct span rest = span_of(path_below(sync->task->workspace, repository.tree)); rest.len;) {
