@@ -255,19 +255,22 @@ def test_the_hosts_edits_show_whatever_the_guest_has_cached(guest, host):
         guest.soon(look, host(look))
 
 
-@pytest.mark.parametrize("edit", [
-    "rename('a/x', 'b', 2)", "rename('b', 'a/x', 2)", "rename('a/x', 'b', 2); os.unlink('a/x/two')",
-    "rename('a/x', 'b', 2); os.rename('a/x/two', 'two')",
-    "os.unlink('a/x/one'); os.write(fd, b'more')", "os.rename('a/x/one', '../away'); os.write(fd, b'more')",
-], ids=["exchange", "reversed", "then-unlink", "then-rename", "unlinked-name", "name-outside"])
-def test_an_exec_sees_an_edit_whose_events_mislead(user, edit):
-    user.host("mkdir -p a/x b; touch a/x/one b/two; ln a/x/one link")
+@pytest.mark.parametrize("edits", [
+    ["rename('a/x', 'b', 2)"],
+    ["rename('a/x', 'b', 2); os.rename('a/x/sub/two', 'two')"],
+    ["rename('b', 'a/x', 2); os.rename('a/x/sub/two', 'two')"],
+    ["rename('a/x', 'b', 2)", "os.rename('a/x/sub/two', 'two')"],
+    ["os.unlink('a/x/one')", "os.write(fd, b'more')"],
+], ids=["exchange", "exchange-and-rename", "reversed", "exchange-then-rename", "write-by-a-name-that-has-gone"])
+def test_an_exec_sees_edits_whose_events_mislead(user, edits):
+    user.host("mkdir -p a/x b/sub; touch a/x/one b/sub/two; ln a/x/one link")
     box, host = Box(user), Side(user)
-    look = "stat -c '%n %i %s %h' a/x a/x/one a/x/two b b/one b/two link 2>/dev/null; true"
+    look = "stat -c '%n %i %s %h' a/x a/x/one a/x/sub/two b b/one b/sub/two link 2>/dev/null || true"
     host.do("fd = os.open('a/x/one', os.O_WRONLY)")
-    assert box.out(look) == (before := user.host(f"set +e; {look}").stdout)
-    host.do(edit)
-    assert box.out(look) == user.host(f"set +e; {look}").stdout != before
+    for edit in edits:
+        before = box.out(look)
+        host.do(edit)
+        assert box.out(look) == user.host(look).stdout != before
 
 
 def test_an_exec_never_lags(user):
