@@ -168,7 +168,8 @@ static int add_names(struct view *view, struct view_entry *folder, uint64_t afte
         const struct positioned *item = &listing->items[at];
         struct fuse_entry_param described;
 
-        if (at > 0 && strcmp(item[-1].name, item->name) == 0)
+        /* A name with a brokered value in it is left out. Only who knows the whole value can look it up. */
+        if ((at > 0 && strcmp(item[-1].name, item->name) == 0) || value_mask_finds(view->values, span_of(item->name)))
             continue;
 
         int r = entry_look(view, folder, item->name);

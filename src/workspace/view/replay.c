@@ -135,7 +135,8 @@ static bool describe_place(const struct view *view, const struct replay_place *p
 {
     char path[PATH_MAX];
 
-    return node_path(view, place->folder, path) == 0 &&
+    /* The guest's watchers would be told the name. */
+    return !value_mask_finds(view->values, span_of(place->name)) && node_path(view, place->folder, path) == 0 &&
            snprintf(out->folder, sizeof(out->folder), "%u/%s", place->folder->root,
                     root_relative(&view->roots[place->folder->root], path)) < (int)sizeof(out->folder) &&
            span_copy(span_of(place->name), out->name, sizeof(out->name));

@@ -56,6 +56,20 @@ def test_a_value_in_an_attribute_or_a_link(anyone):
     assert guest("os.readlink(b'link')") == b"to/" + placeholder_of(guest)
 
 
+def test_a_value_in_a_name(user):
+    """As wget names a download after its URL."""
+    user.write(f"old?key={user.key}", "")
+    user.write("plain", "")
+    guest, host = guest_of(user, *BROKERED), Side(user)
+    assert guest("os.listdir()") == ["plain"]
+    guest.do("watcher, heard = watch('.'), []; [os.path.exists(str(n)) for n in range(200)]")
+    host.do("name = b'new?key=' + os.environb[b'KEY']; write(name, b'x'); os.rename(name, 'moved'); "
+            "os.rename('plain', name); write('last', b'')")
+    guest.soon("heard.extend(name for _, name in events(watcher)); {'moved', 'last'} <= set(heard)", True)
+    assert user.key not in str(guest("heard"))
+    guest.soon("sorted(os.listdir()), os.path.exists('plain')", (["last", "moved"], False))
+
+
 @pytest.mark.parametrize("was_read", [False, True], ids=["unread", "read"])
 @pytest.mark.parametrize("change", [
     "os.pwrite(fd, b'!', 8192)", "os.pwrite(fd, b'!', 8192 + 42)", "os.ftruncate(fd, 8192 + 42)",
