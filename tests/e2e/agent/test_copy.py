@@ -81,8 +81,8 @@ def test_what_is_hidden_stays_hidden_while_it_is_stopped(user):
     user.write("plain", "seen")
     box = Box(user, *BROKERED, "--env-file", "app.env")
     box.do("stop")
-    assert [user.hushbox("cp", f"{box.name}:{name}", "-", status=0).stdout
-            for name in ("app.env", "plain")] == ["", "seen"]
+    stand_in, plain = (user.hushbox("cp", f"{box.name}:{name}", "-", status=0).stdout for name in ("app.env", "plain"))
+    assert stand_in.startswith("KEY=sk-hushbox") and user.key not in stand_in and plain == "seen"
 
 
 @pytest.mark.parametrize("source, destination, words", [
