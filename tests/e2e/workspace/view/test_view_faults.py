@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from faults import ROOMY, FullDisk
-from lab import BROKERED, HUSHBOX, PATIENCE, SOURCE, descendants, is_running, next_line, wait_until
+from lab import BROKERED, HUSHBOX, PATIENCE, SOURCE, descendants, helper_of, is_running, next_line, wait_until
 from sides import Side, guest_of, mount_tmpfs, program, server_of
 
 pytestmark = pytest.mark.slow
@@ -140,3 +140,20 @@ def test_a_full_disk_under_the_state_folder(user, chance, unit, round_):
     assert user.read("old/1").encode() == OLD
     for path in writing.not_restored():
         assert path in result.stdout + result.stderr and "undo" in writing.errors, (result, writing.errors)
+
+
+@pytest.mark.slow
+def test_a_replay_changes_nothing_when_the_keeper_dies(user):
+    host = Side(user)
+    host.do("for n in range(1000): write(f'0-{n}', b'mine')")
+    for turn in range(12):
+        guest = guest_of(user)
+        guest.do("[os.stat(name) for name in os.listdir()]; [os.path.exists(str(n)) for n in range(200)]")
+        server, keeper = server_of(guest.process), helper_of(guest.process, "keeper")
+        os.kill(server, signal.SIGSTOP)
+        host.do(f"for n in range(1000): os.rename(f'{turn}-{{n}}', f'{turn + 1}-{{n}}')")
+        os.kill(server, signal.SIGCONT)
+        guest.do("os.path.exists('any')")
+        os.kill(keeper, signal.SIGKILL)
+        wait_until(lambda: not is_running(server))
+        assert set(os.listdir(user.workspace)) == {f"{turn + 1}-{n}" for n in range(1000)}
