@@ -33,6 +33,14 @@ static int copy_attribute(const char *old_path, int new_fd, const char *name, ch
     return span_starts(text, "system.") || (errno != EPERM && errno != EACCES && errno != ENOTSUP) ? -errno : 0;
 }
 
+/* The file view lists an ACL that cannot be read or removed. */
+static bool lists_acl(int fd, char *names)
+{
+    ssize_t len = flistxattr(fd, names, ATTRIBUTE_MAX_BYTES);
+
+    return len > 0 && memmem(names, (size_t)len, ACL_NAME, sizeof(ACL_NAME));
+}
+
 int attributes_keep(int old_fd, int new_fd)
 {
     AUTO_FREE char *names = malloc(2 * ATTRIBUTE_MAX_BYTES);
@@ -43,7 +51,8 @@ int attributes_keep(int old_fd, int new_fd)
     if (!names || fstat(old_fd, &old) < 0)
         return -errno;
     /* Drop the ACL that the new file inherited from its folder. The old file's own is copied below. */
-    fremovexattr(new_fd, ACL_NAME);
+    if (fremovexattr(new_fd, ACL_NAME) < 0 && lists_acl(new_fd, names))
+        return -ENOTSUP;
 
     ssize_t len = listxattr(old_path.text, names, ATTRIBUTE_MAX_BYTES);
     /* A guest may have no /proc. */

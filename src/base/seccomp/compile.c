@@ -91,7 +91,8 @@ static const char gateway_calls[] =
 static const char view_calls[] =
     "read write readv writev pread64 pwrite64 pwritev2 lseek close fcntl flock openat openat2 getdents64 fstat "
     "newfstatat statx fstatfs access faccessat faccessat2 readlink readlinkat mkdir mkdirat mknod mknodat symlinkat "
-    "linkat unlink unlinkat renameat renameat2 chmod fchmod fchmodat fchown fchownat utimensat ftruncate fallocate "
+    "linkat unlink unlinkat renameat renameat2 chmod fchmod fchmodat fchown fchownat umask utimensat ftruncate "
+    "fallocate "
     "fsync fdatasync copy_file_range getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr setxattr fsetxattr "
     "removexattr inotify_init1 inotify_add_watch inotify_rm_watch memfd_create brk mmap munmap mremap mprotect madvise "
     "mlock futex poll ppoll sendto recvfrom sendmsg recvmsg getrandom getpid gettid getuid geteuid getcwd sysinfo "

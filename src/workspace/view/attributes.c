@@ -33,12 +33,26 @@ void attributes_show(const struct view *view, const struct view_node *node, stru
     }
 }
 
-double attributes_lifetime(const struct view_node *node, const struct stat *status)
+double attributes_lifetime(struct view_node *node, const struct stat *status)
 {
     if (S_ISDIR(node->mode) || !node->names)
         return watch_lifetime(node);
-    /* Another link may lie in a folder that is not watched. */
-    return MIN(watch_lifetime(node->names->parent), status->st_nlink > 1 ? WATCH_UNSURE_SECONDS : WATCH_SURE_SECONDS);
+    /* The host may write through another link, in a folder that is not watched or under a name that has gone. */
+    node->was_linked |= status->st_nlink > 1;
+    node->is_unsure = node->was_linked;
+    return MIN(watch_lifetime(node->names->parent), node->was_linked ? WATCH_UNSURE_SECONDS : WATCH_SURE_SECONDS);
+}
+
+void attributes_drop_unsure(struct view *view)
+{
+    for (size_t i = 0; i < view->nodes.id_count; i++) {
+        struct view_node *node = view->nodes.by_id[i];
+
+        if (node && node->is_unsure) {
+            node->is_unsure = false;
+            replay_drop_attributes(view, node);
+        }
+    }
 }
 
 bool attributes_let_copy(const struct view *view, const struct view_node *node, const struct stat *status)

@@ -11,7 +11,9 @@ void attributes_show(const struct view *view, const struct view_node *node, stru
 /* What the guest is told of a file that is gone. */
 void attributes_of_gone(const struct view *view, const struct view_node *node, struct stat *out);
 /* How long the kernel may keep what it is told of a node. */
-double attributes_lifetime(const struct view_node *node, const struct stat *status);
+double attributes_lifetime(struct view_node *node, const struct stat *status);
+/* Has the kernel forget what it may keep for only a moment, as the host could have changed that unheard. */
+void attributes_drop_unsure(struct view *view);
 /* Whether the guest's user may read the file, where the server can read more than the guest. */
 bool attributes_let_copy(const struct view *view, const struct view_node *node, const struct stat *status);
 /*

@@ -15,6 +15,7 @@ struct creation {
     mode_t mode;
     const char *target; /* of a symbolic link */
     int fd;             /* of a regular file, once it is made */
+    mode_t mask;        /* the guest's umask, which the host applies unless the folder has a default ACL */
 };
 
 static void creation_free(struct creation *creation)
@@ -22,8 +23,7 @@ static void creation_free(struct creation *creation)
     fd_close(&creation->fd);
 }
 
-/* As the system calls, returns -1 and sets errno. */
-static int make_in(int dir_fd, const char *name, struct creation *creation)
+static int make_unmasked(int dir_fd, const char *name, struct creation *creation)
 {
     mode_t permissions = creation->mode & ALLPERMS;
 
@@ -41,6 +41,16 @@ static int make_in(int dir_fd, const char *name, struct creation *creation)
         errno = EPERM;
         return -1;
     }
+}
+
+/* As the system calls, returns -1 and sets errno. */
+static int make_in(int dir_fd, const char *name, struct creation *creation)
+{
+    umask(creation->mask);
+
+    int r = make_unmasked(dir_fd, name, creation);
+    umask(0);
+    return r;
 }
 
 /*
@@ -123,7 +133,7 @@ static int make(fuse_req_t request, fuse_ino_t parent_id, const char *name, stru
 
 static void make_and_reply(fuse_req_t request, fuse_ino_t parent_id, const char *name, mode_t mode, const char *target)
 {
-    AUTO(creation_free) struct creation creation = { mode, target, -1 };
+    AUTO(creation_free) struct creation creation = { mode, target, -1, fuse_req_ctx(request)->umask };
     struct view *view = fuse_req_userdata(request);
     struct view_node *node;
     DECLARE_ENTRY(entry);
@@ -155,7 +165,8 @@ static void make_symbolic_link(fuse_req_t request, const char *target, fuse_ino_
 static int make_and_open(fuse_req_t request, fuse_ino_t parent_id, const char *name, mode_t mode,
                          struct fuse_file_info *info, struct fuse_entry_param *out)
 {
-    AUTO(creation_free) struct creation creation = { S_IFREG | (mode & ALLPERMS), .fd = -1 };
+    AUTO(creation_free)
+    struct creation creation = { S_IFREG | (mode & ALLPERMS), NULL, -1, fuse_req_ctx(request)->umask };
     struct view *view = fuse_req_userdata(request);
     struct view_node *node;
     DECLARE_ENTRY(entry);
@@ -186,8 +197,9 @@ static int make_nameless(fuse_req_t request, fuse_ino_t parent_id, mode_t mode, 
         return r;
 
     bool is_held = folder.host_fd < 0;
-    AUTO_CLOSE int fd = openat(is_held ? folder.layer_fd : folder.host_fd, ".",
-                               O_TMPFILE | O_RDWR | O_CLOEXEC | (info->flags & O_EXCL), mode & ACCESSPERMS);
+    AUTO_CLOSE int fd =
+        openat(is_held ? folder.layer_fd : folder.host_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC | (info->flags & O_EXCL),
+               mode & ACCESSPERMS & ~fuse_req_ctx(request)->umask);
     if (fd < 0)
         return -errno;
     attributes_give_owner(view, &folder, is_held, fd, "", fuse_req_ctx(request)->uid, fuse_req_ctx(request)->gid);

@@ -56,6 +56,7 @@ struct view_node {
 
     bool is_held : 1; /* the inode is the layer's */
     bool follows_name : 1;
+    bool was_linked : 1, is_unsure : 1; /* see attributes_lifetime() */
     bool is_retired : 1, is_unused : 1;
     bool is_remote : 1;                                /* a folder that another machine can change, unseen by inotify */
     bool is_hidden : 1, is_refused : 1, was_named : 1; /* the last: the user was told of the refusal */

@@ -168,13 +168,28 @@ static void choose_action(struct view *view, struct replay_job *job, const struc
     }
 }
 
+/* Its entries stay stale in the kernel, so wherever the guest finds the folder again, it must get a new node. */
+static void give_up_folder(struct view *view, struct view_node *folder)
+{
+    if (!folder->follows_name && node_stat(view, folder, &(struct stat){ 0 }) == -ESTALE)
+        name_drop(view, folder->names);
+}
+
 static bool start_job(struct view *view, struct replay_job *job)
 {
     struct replayer_task *task = &view->replay.replayer.task;
     DECLARE_ENTRY(entry);
 
-    if (entry_find(view, job->at.folder, job->at.name, &entry) < 0 || !describe_place(view, &job->at, &task->at))
+    /* The host may have moved the folder since the events were read. */
+    int r = entry_find(view, job->at.folder, job->at.name, &entry);
+    if (r == -ESTALE) {
+        watch_drain(view, WATCH_AFTER_HOST);
+        r = entry_find(view, job->at.folder, job->at.name, &entry);
+    }
+    if (r < 0 || !describe_place(view, &job->at, &task->at)) {
+        give_up_folder(view, job->at.folder);
         return false;
+    }
     choose_action(view, job, &entry, &task->type);
     task->action = job->action;
     return (job->action != REPLAY_MOVE || describe_place(view, &job->from, &task->from)) &&

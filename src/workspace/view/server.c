@@ -77,9 +77,9 @@ static void negotiate(void *view, struct fuse_conn_info *connection)
     (void)view;
     /* No cache of writes, so that each is on the host when its call returns. */
     connection->want =
-        connection->capable &
-        (FUSE_CAP_ASYNC_READ | FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS | FUSE_CAP_ATOMIC_O_TRUNC |
-         FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_READDIRPLUS | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_CACHE_SYMLINKS);
+        connection->capable & (FUSE_CAP_ASYNC_READ | FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS |
+                               FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_READDIRPLUS |
+                               FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_DONT_MASK | FUSE_CAP_CACHE_SYMLINKS);
     connection->max_write = VIEW_MAX_IO_BYTES;
     connection->max_background = MAX_BACKGROUND_REQUESTS;
 }
@@ -191,6 +191,8 @@ static int hear_keeper(struct server *server)
     }
     if (server->incoming.type == VIEW_UPDATE && (r = server_take_settings(view, &body)) == 0)
         drop_open_files_pages(view);
+    if (server->incoming.type == VIEW_CATCH_UP)
+        attributes_drop_unsure(view);
     server->is_finishing = server->incoming.type == VIEW_FINISH;
     watch_drain(view, WATCH_AFTER_HOST);
     server->replay_mark = view->replay.queued_count;

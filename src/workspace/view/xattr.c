@@ -14,7 +14,7 @@ static bool is_shown(struct span name)
 static int read_all(struct view *view, struct view_node *node, const char *name)
 {
     if (!node || node->is_hidden || (name && !is_shown(span_of(name))))
-        return name ? -ENODATA : 0;
+        return !name ? 0 : span_starts(span_of(name), "system.") ? -EOPNOTSUPP : -ENODATA;
 
     AUTO_CLOSE int fd = node_open(view, node, O_PATH, &(struct stat){ 0 });
     char *room = buf_reserve(&view->scratch, XATTR_SIZE_MAX);
@@ -51,6 +51,7 @@ static void get_one(fuse_req_t request, fuse_ino_t id, const char *name, size_t 
     reply_bytes(request, r, buf_span(&view->scratch), room);
 }
 
+/* An ACL can be neither read nor set, but is listed, so that a careful program writes such a file in place. */
 static void list_names(fuse_req_t request, fuse_ino_t id, size_t room)
 {
     struct view *view = fuse_req_userdata(request);
@@ -61,7 +62,7 @@ static void list_names(fuse_req_t request, fuse_ino_t id, size_t room)
     if (node)
         node->lister = fuse_req_ctx(request)->pid;
     FOR_EACH_PART (name, buf_span(&view->scratch), '\0') {
-        if (is_shown(name)) {
+        if (is_shown(name) || span_is(name, "system.posix_acl_access")) {
             buf_add(&names, name);
             buf_add_char(&names, '\0');
         }

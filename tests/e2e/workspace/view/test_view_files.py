@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import struct
 from pathlib import Path
 
 import pytest
@@ -350,3 +351,12 @@ def check_another_kind_of_guest(anyone, place, suffix=""):
 @pytest.mark.parametrize("suffix", ["", ":cow"], ids=["image", "cow"])
 def test_other_guests_get_the_same_files(anyone, suffix):
     check_another_kind_of_guest(anyone, Jail, suffix)
+
+
+def test_a_default_acl_overrides_the_umask(user):
+    user.host("mkdir team plain")
+    entries = [(0x01, 7), (0x04, 7), (0x20, 5)]
+    os.setxattr(user.workspace / "team", "system.posix_acl_default",
+                struct.pack("<I", 2) + b"".join(struct.pack("<HHi", tag, rights, -1) for tag, rights in entries))
+    user.sh([], "umask 027; touch team/file plain/file; mkdir team/folder plain/folder", status=0)
+    assert user.host("stat -c %a team/* plain/*").stdout.split() == ["664", "775", "640", "750"]
