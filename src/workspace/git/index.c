@@ -2,6 +2,7 @@
 
 #include <limits.h>
 
+#define FLAG_ASSUMED_UNCHANGED 0x8000
 #define FLAG_EXTENDED 0x4000
 #define FLAG_STAGE_SHIFT 12
 #define EXTENDED_FLAG_INTENDED 0x2000
@@ -44,7 +45,9 @@ bool git_index_next(struct git_index *index)
 
     uint16_t flags = wire_get_u16(reader);
     index->stage = flags >> FLAG_STAGE_SHIFT & 3;
-    index->is_intended = (flags & FLAG_EXTENDED) && (wire_get_u16(reader) & EXTENDED_FLAG_INTENDED);
+    index->marks =
+        (uint32_t)(flags & FLAG_ASSUMED_UNCHANGED) << 16 | (flags & FLAG_EXTENDED ? wire_get_u16(reader) : 0);
+    index->is_intended = index->marks & EXTENDED_FLAG_INTENDED;
 
     size_t stripped = index->version == 4 ? get_stripped_len(reader) : buf_len(&index->path);
     buf_truncate(&index->path, buf_len(&index->path) - MIN(stripped, buf_len(&index->path)));

@@ -17,6 +17,7 @@ struct git_index {
     struct span hash;
     uint8_t stage;
     bool is_intended; /* by `git add -N` */
+    uint32_t marks;   /* assume-unchanged, and the extended flags such as skip-worktree */
 };
 
 /* `hash_len` is 20, or 32 in a SHA-256 repository. Bytes that are not an index give no entries. */

@@ -84,8 +84,8 @@ static bool next_entry(struct index_stream *stream, struct git_listed *out)
         stream->failure = index->path.failed ? -ENOMEM : -EBADMSG;
         return false;
     }
-    *out = (struct git_listed){ buf_string(&index->path), index->mode, index->stage, index->is_intended,
-                                git_hash_from_bytes(index->hash) };
+    *out = (struct git_listed){ buf_string(&index->path),         index->mode, index->stage, index->is_intended,
+                                git_hash_from_bytes(index->hash), index->marks };
     return true;
 }
 
@@ -209,4 +209,33 @@ int git_index_file_walk(int fd, const char *dir, size_t hash_len, git_index_visi
     if (r < 0 || (r = stream.failure) < 0 || (r = read_link(&stream, &link)) < 0 || !buf_len(&link))
         return r;
     return walk_shared(dir, hash_len, buf_span(&link), replacements, replacement_count, visit, context);
+}
+
+/* A sum, as the entries come in no set order. */
+static int add_to_digest(void *context, const struct git_listed *entry)
+{
+    const uint32_t facts[] = { entry->mode, entry->stage, entry->marks };
+    uint64_t hash = span_hash(SPAN_HASH_START, span_of(entry->path));
+
+    hash = span_hash(hash, span_make(facts, sizeof(facts)));
+    *(uint64_t *)context += span_hash(hash, span_make(entry->hash.bytes, entry->hash.len));
+    return 0;
+}
+
+uint32_t git_index_file_digest(const char *dir, const char *name)
+{
+    static const struct path_rules no_bounds; /* nothing that is read here reaches a guest */
+    struct git_folders folders;
+    char tree[PATH_MAX];
+    uint64_t sum = 0;
+    int hash_len;
+
+    if (git_folders_tree_of(dir, tree) < 0 || git_folders_open(&no_bounds, tree, &folders) < 0 ||
+        strcmp(folders.dir, dir) != 0 || (hash_len = git_folders_hash_len(&folders)) < 0)
+        return 0;
+
+    AUTO_CLOSE int fd = git_folders_open_file(dir, name);
+    if (fd < 0 || git_index_file_walk(fd, dir, (size_t)hash_len, add_to_digest, &sum) < 0)
+        return 0;
+    return MAX((uint32_t)(sum ^ sum >> 32), 1U);
 }

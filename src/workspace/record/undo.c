@@ -772,9 +772,16 @@ static void spare_objects(struct undoing *undoing, struct undo_node *folder)
     }
 }
 
+static void adopt_index(struct undoing *undoing, struct undo_name *name)
+{
+    if (undo_git_adopt_index(&undoing->steps, name) < 0)
+        undoing->failure = -ENOMEM;
+}
+
 static void undo_all(struct undoing *undoing)
 {
     for_each_name(undoing, check);
+    for_each_name(undoing, adopt_index);
     find_other_names(undoing);
     for_each_name(undoing, find_earlier_copy);
     for_each_name(undoing, choose);

@@ -1,7 +1,9 @@
 #include "workspace/record/undo_git.h"
 
 #include "base/fd.h"
+#include "base/path.h"
 #include "base/walk.h"
+#include "workspace/git/index_file.h"
 
 #define OBJECTS_FOLDER "objects"
 #define LARGE_FILES_FOLDER "lfs"
@@ -95,4 +97,33 @@ int undo_git_spare_objects(struct undo_steps *steps, struct undo_node *folder, s
         return 0;
     large->is_blocked |= !large->before;
     return visit_guests(&steps->model, large->now, true, &search.since_ns);
+}
+
+int undo_git_adopt_index(struct undo_steps *steps, struct undo_name *name)
+{
+    struct undo_file *file = name->now ? name->now->file : NULL;
+    struct stat status;
+    char dir[PATH_MAX];
+    int fd;
+
+    if (name->trouble != -ESTALE || !file || !file->index_digest || undo_steps_look(steps, name, &status) < 0 ||
+        (fd = undo_steps_reach(steps, name)) < 0 || !path_parent(dir, buf_string(&steps->path)) ||
+        git_index_file_digest(dir, name->text.data) != file->index_digest)
+        return 0;
+
+    /* A commit leaves the same entries too, and needs them. */
+    struct use_search search = { steps, file->left.changed_ns };
+    AUTO_WALK struct walk walk = { .visit = visit_for_use, .context = &search, .takes_stamps = true };
+    name->trouble = 0;
+
+    int r = walk_tree(&walk, fd, -1, name->folder);
+    if (r < 0) {
+        name->trouble = -ESTALE;
+        return r == -ENOMEM ? r : 0;
+    }
+    file->device = status.st_dev;
+    file->inode = status.st_ino;
+    file->left = undo_state_of(&status);
+    undo_entry_mark(&file->entry, 0, UNDO_HOSTS | UNDO_CHANGING);
+    return 0;
 }

@@ -12,3 +12,8 @@
  * `out` the folder that is spared, or NULL. Call it once the names have their `trouble`. Fails only with -ENOMEM.
  */
 int undo_git_spare_objects(struct undo_steps *steps, struct undo_node *folder, struct undo_node **out);
+/*
+ * If `name` is an index that the host has only refreshed, as `git status` does, makes it count as the guest's still.
+ * Call it once the names have their `trouble`, and before the above. Fails only with -ENOMEM.
+ */
+int undo_git_adopt_index(struct undo_steps *steps, struct undo_name *name);

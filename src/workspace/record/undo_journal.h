@@ -62,8 +62,8 @@ struct undo_file {
     int64_t touched_ns; /* when the guest last began to change it */
     int64_t accessed_ns;
     uint32_t uid, gid;
-    uint32_t details; /* an UNDO_DETAILS, or 0 for none */
-    uint32_t unused;
+    uint32_t details;               /* an UNDO_DETAILS, or 0 for none */
+    uint32_t index_digest;          /* of a git index that the guest has put in place; else 0 */
     struct undo_state before, left; /* as it was first seen, and as the guest left it */
 };
 

@@ -1,8 +1,10 @@
 #include "workspace/record/undo_log.h"
 
 #include "base/fd.h"
+#include "base/path.h"
 #include "base/secret.h"
 #include "store/run_record.h"
+#include "workspace/git/index_file.h"
 #include "workspace/record/saved_file.h"
 #include "workspace/record/undo_journal.h"
 
@@ -592,6 +594,15 @@ void undo_log_before_remove(struct undo_log *log, const char *path, int dir_fd, 
             span_of(path), SPAN(""));
 }
 
+/* A `git status` of the host's replaces the index, after which only this tells what the guest had left in it. */
+static void note_index(struct undo_file *file, const char *from)
+{
+    char dir[PATH_MAX];
+
+    if (undo_entry_has(&file->entry, UNDO_GUESTS) && span_ends(span_of(from), "/index.lock") && path_parent(dir, from))
+        file->index_digest = git_index_file_digest(dir, path_base(from));
+}
+
 void undo_log_before_rename(struct undo_log *log, const char *from, const char *to, const struct stat *status,
                             bool is_exchange)
 {
@@ -606,6 +617,7 @@ void undo_log_before_rename(struct undo_log *log, const char *from, const char *
         (is_exchange &&
          (undo_path_status(to, &other_status) < 0 || !(other = take_file(log, span_of(to), &other_status, 0)))))
         return;
+    note_index(file, from);
     undo_file_begin_change(file);
     if (other)
         undo_file_begin_change(other);

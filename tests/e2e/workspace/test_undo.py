@@ -73,6 +73,23 @@ def test_the_hosts_commit_keeps_the_guests_objects(user, folder):
     assert user.host(f"cd {folder}; git fsck >&2; test ! -e made; git show mine:made").stdout == "guest\n"
 
 
+@pytest.mark.parametrize("command, stays", [
+    ("git status", False),
+    ("git add untracked", True),
+    ("git update-index --assume-unchanged src/a", True),
+    ("git commit -qm host", True),
+])
+def test_an_index_that_the_host_only_refreshed_is_undone(user, command, stays):
+    user.host(REPOSITORY + "; git add src/a")
+    before = user.host("git ls-files -sv").stdout
+    user.sh([], "git reset -q --hard; echo guest >made; git add made", status=0)
+    user.host(f"touch -d yesterday .gitignore; ln .git/index ../guests; {command}; test ! .git/index -ef ../guests")
+    hosts = user.host("git ls-files -sv").stdout
+    result = user.hushbox("undo", status=0)
+    assert hosts != before and user.host("git fsck >&2; git ls-files -sv").stdout == (hosts if stays else before)
+    assert ("left " in result.stdout) == stays
+
+
 def test_after_a_killed_server_the_hosts_write_stays(user):
     user.host("echo old >guests; echo old >hosts")
     guest = user.start([], "exec 3>guests 4>hosts; echo guest >&3; echo guest >&4; echo ready; sleep 60")
