@@ -283,3 +283,13 @@ def test_a_folder_is_deleted_in_steps(user):
     box.work("rm -r gone remade; mkdir remade")
     assert user.host(f"{HUSHBOX} apply box -- gone/a remade/a").stdout == "D gone/a\nD remade/a\n"
     assert box.apply().stdout == "D gone/b\nD remade/b\n" and user.host("find .").stdout == ".\n./remade\n"
+
+
+def test_a_moved_stand_in_is_said_to_lack_its_values(user):
+    user.write(".env", "PASSWORD=hunter2hunter2\n")
+    user.sh([], "mkdir config; mv .env config", status=0)
+    for command in "diff", "apply":
+        assert "deleting .env cannot be undone" in user.hushbox(command, status=0).stderr
+    user.host("mv .env config")
+    user.hushbox("discard", status=0)
+    assert user.read("config/.env") == "PASSWORD=hunter2hunter2\n" and user.sh([], "true").stderr == ""
