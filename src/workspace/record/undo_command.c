@@ -4,6 +4,7 @@
 #include "base/json_writer.h"
 #include "base/text.h"
 #include "hushbox.h"
+#include "store/held_folders.h"
 #include "workspace/record/undo.h"
 #include "workspace/review/path_list.h"
 
@@ -121,6 +122,22 @@ static size_t list_paths(const struct run_record *record, const struct undo_resu
     return out->count;
 }
 
+/* They never reached the host, and are dropped only when the user asks for that. */
+static void tell_of_held(const struct run_record *record, struct strv *notices)
+{
+    AUTO_PATH_LIST struct path_list names = { 0 };
+    AUTO_STRV struct strv paths = { 0 };
+
+    if (!run_record_has_work(record) || held_folders_list_files(record->fd, &paths) < 0)
+        return;
+    strv_sort(&paths);
+    for (size_t i = 0; i < paths.count; i++)
+        path_list_add(&names, shown_path(record, paths.items[i]));
+    if (names.count)
+        strv_printf(notices, "the run's changes to %s are still held; 'hushbox discard %s' drops them",
+                    path_list_end(&names), run_record_label(record));
+}
+
 static void sum_up(const struct run_record *record, const struct undo_result *result, struct tree_result *out)
 {
     AUTO_PATH_LIST struct path_list left = { 0 };
@@ -161,6 +178,8 @@ int undo_command_run(struct tree_request *request, struct error *error)
         return r;
     (task->flags & HUSHBOX_JSON ? write_json : write_lines)(&record, &result, &text);
     sum_up(&record, &result, &request->result);
+    if (!task->paths.count)
+        tell_of_held(&record, &request->result.notices);
     if (text.failed)
         return error_memory(error);
     /* The files are back whether or not anyone reads the list. */

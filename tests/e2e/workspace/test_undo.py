@@ -181,3 +181,11 @@ def test_without_a_state_folder_the_record_is_elsewhere(user):
     assert result.stderr.count("\n") == 1 and os.stat(folder).st_mode & 0o777 == 0o700
     user.hushbox("undo", status=0, env=env)
     assert user.read("file") == "mine\n"
+
+
+def test_it_says_what_is_still_held(user):
+    user.host("echo PASSWORD=hunter2hunter2 >.env; touch plain")
+    user.sh([], "rm .env plain", status=0)
+    [run] = re.findall(r"changes to .env are still held; 'hushbox discard (\w+)'", user.hushbox("undo").stderr)
+    user.hushbox("discard", run, status=0)
+    assert "held" not in user.hushbox("undo", status=0).stderr and user.sh([], "cat .env plain", status=0).stderr == ""
