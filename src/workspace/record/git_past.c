@@ -12,6 +12,7 @@
 struct past_change {
     char *path;
     uint32_t file, order;
+    bool is_undoing; /* `undo` has put `file` back, so the changes before it are no more */
 };
 
 struct past_changes {
@@ -49,7 +50,8 @@ bool git_past_find_dir(const char *path, char *dir, bool *is_of_refs)
     return (*is_of_refs || span_among(name, "index HEAD FETCH_HEAD")) && path_parent(dir, path);
 }
 
-static int add(const struct git_past *past, struct past_changes *changes, const char *path, uint32_t file)
+static int add(const struct git_past *past, struct past_changes *changes, const char *path, uint32_t file,
+               bool is_undoing)
 {
     const struct undo_file *known = undo_journal_file(&past->journal, file);
     char dir[PATH_MAX];
@@ -65,6 +67,7 @@ static int add(const struct git_past *past, struct past_changes *changes, const 
         return -ENOMEM;
     change->file = known && !undo_entry_has(&known->entry, UNDO_GUESTS) ? file : 0;
     change->order = (uint32_t)changes->count;
+    change->is_undoing = is_undoing;
     return 0;
 }
 
@@ -92,9 +95,9 @@ static int add_entry(const struct git_past *past, struct past_changes *changes, 
     if (undo_entry_has(entry, UNDO_VOID | UNDO_NAMELESS))
         return 0;
     if (entry->type == UNDO_FILE)
-        return add(past, changes, path, undo_journal_offset(&past->journal, entry));
+        return add(past, changes, path, undo_journal_offset(&past->journal, entry), entry->other != 0);
     if (entry->type == UNDO_LINK || entry->type == UNDO_REMOVE)
-        return add(past, changes, path, entry->type == UNDO_LINK ? 0 : entry->file);
+        return add(past, changes, path, entry->type == UNDO_LINK ? 0 : entry->file, false);
     if (entry->type != UNDO_RENAME)
         return 0;
 
@@ -103,8 +106,8 @@ static int add_entry(const struct git_past *past, struct past_changes *changes, 
     if (moved && S_ISDIR(moved->left.mode))
         return move_folder(changes, path, to);
 
-    int r = add(past, changes, path, entry->file);
-    return r < 0 ? r : add(past, changes, to, entry->other);
+    int r = add(past, changes, path, entry->file, false);
+    return r < 0 ? r : add(past, changes, to, entry->other, false);
 }
 
 static int compare_changes(const void *left, const void *right)
@@ -113,6 +116,22 @@ static int compare_changes(const void *left, const void *right)
     int order = strcmp(a->path, b->path);
 
     return order ? order : (a->order > b->order) - (a->order < b->order);
+}
+
+/* Of the changes to one path, the one that tells what was there: the first, or the first since an `undo`. Or NULL. */
+static const struct past_change *find_first(const struct git_past *past, const struct past_change *changes,
+                                            size_t count)
+{
+    size_t first = count - 1;
+
+    while (first && !changes[first].is_undoing)
+        first--;
+
+    const struct undo_file *file = undo_journal_file(&past->journal, changes[first].file);
+    /* A write in place to a file that the log knows adds no entry. */
+    if (changes[first].is_undoing && !(file && undo_entry_has(&file->entry, UNDO_WRITTEN)))
+        first++;
+    return first < count ? &changes[first] : NULL;
 }
 
 int git_past_read(int record_fd, struct git_past *out)
@@ -128,12 +147,15 @@ int git_past_read(int record_fd, struct git_past *out)
     for (const struct undo_entry *entry = NULL; (entry = undo_journal_next(&out->journal, entry));)
         if ((r = add_entry(out, &changes, entry)) < 0)
             return r;
-    /* The first change to a path tells what was there. */
     SORT(changes.items, changes.count, compare_changes);
-    FOR_EACH (const struct past_change, change, changes.items, changes.count)
-        if ((count == 0 || strcmp(change->path, out->changed.items[count - 1]) != 0) &&
-            (strv_add(&out->changed, span_of(change->path)) < 0 || !PUSH(out->files, count, change->file)))
+    for (size_t start = 0, end = 0; start < changes.count; start = end) {
+        while (end < changes.count && strcmp(changes.items[start].path, changes.items[end].path) == 0)
+            end++;
+
+        const struct past_change *first = find_first(out, changes.items + start, end - start);
+        if (first && (strv_add(&out->changed, span_of(first->path)) < 0 || !PUSH(out->files, count, first->file)))
             return -ENOMEM;
+    }
     return 0;
 }
 

@@ -189,3 +189,14 @@ def test_it_says_what_is_still_held(user):
     [run] = re.findall(r"changes to .env are still held; 'hushbox discard (\w+)'", user.hushbox("undo").stderr)
     user.hushbox("discard", run, status=0)
     assert "held" not in user.hushbox("undo", status=0).stderr and user.sh([], "cat .env plain", status=0).stderr == ""
+
+
+def test_commits_are_searched_from_the_last_undo(user):
+    user.host(REPOSITORY)
+    user.cleanup.callback(user.hushbox, "rm", "-f", "box")
+    user.hushbox("create", "box", status=0)
+    for name in ".mcp.json", ".envrc":
+        user.hushbox("exec", "box", "--", "sh", "-ec", f"echo >{name}; git add {name}; git commit -qm x", status=0)
+        assert f"committed or staged {name}, which" in user.hushbox("diff", "box", status=0).stderr
+        user.hushbox("undo", "box", status=0)
+        assert user.hushbox("diff", "box", status=0).stderr == ""
