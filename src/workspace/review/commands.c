@@ -429,12 +429,39 @@ static void hash_work(struct work_hasher *hasher, const struct review *review, s
     SHA256Update(&hasher->context, (const uint8_t *)buf_string(&facts), buf_len(&facts));
 }
 
+/* The length of the folder in `path` that has a rebase or the like in progress, with its slash; or 0. */
+static size_t find_sequence(const char *path)
+{
+    const char *own = span_starts(span_of(path), ".git/") ? path : strstr(path, "/.git/");
+
+    FOR_EACH_PART (name, span_of(own), '/')
+        if (name.len && name.data[name.len] == '/' && span_among(name, "rebase-merge rebase-apply sequencer") &&
+            !strchr(name.data + name.len + 1, '/') && !memmem(own, (size_t)(name.data - own), "/hooks/", 7))
+            return (size_t)(name.data - path) + name.len + 1;
+    return 0;
+}
+
+/* Names a rebase's many files as one, so that they crowd out no other. `sequence` has the last such folder. */
+static void add_held(struct path_list *held, const char *path, struct buf *sequence)
+{
+    struct span folder = span_make(path, find_sequence(path));
+
+    if (!folder.len) {
+        path_list_add(held, path);
+    } else if (!span_equal(folder, buf_span(sequence))) {
+        buf_clear(sequence);
+        buf_add(sequence, folder);
+        path_list_add(held, buf_string(sequence));
+    }
+}
+
 int review_run_find_work(struct tree_request *request, struct error *error)
 {
     AUTO_REVIEW_SET struct review_set set = REVIEW_SET_INIT;
     AUTO_PATH_LIST struct path_list due = { 0 };
     AUTO_PATH_LIST struct path_list stranded = { 0 };
     AUTO_PATH_LIST struct path_list held = { 0 };
+    AUTO_BUF struct buf sequence = { 0 };
     struct tree_result *result = &request->result;
     struct work_hasher hasher = { 0 };
     char digest[SHA256_DIGEST_STRING_LENGTH];
@@ -450,7 +477,7 @@ int review_run_find_work(struct tree_request *request, struct error *error)
             continue;
         path_list_add(is_due ? &due : &stranded, review_show_path(review, change->path).text);
         if (review->is_held)
-            path_list_add(&held, review_show_path(review, change->path).text);
+            add_held(&held, review_show_path(review, change->path).text, &sequence);
         hash_work(&hasher, review, change);
     }
     for (size_t i = 0; i < set.lost.count; i++) {
@@ -458,6 +485,9 @@ int review_run_find_work(struct tree_request *request, struct error *error)
         SHA256Update(&hasher.context, (const uint8_t *)set.name, strlen(set.name));
     }
     if (request->task.flags & REVIEW_NOTES_GIT) {
+        if (buf_len(&sequence))
+            strv_printf(&result->warnings, "until you apply, git on the host and in other runs does not know how far "
+                                           "the guest's rebase or cherry-pick has come");
         git_notes_add_checked_out(&set, &result->warnings);
         git_notes_add_committed(&request->task, &result->warnings);
     }

@@ -293,3 +293,13 @@ def test_a_moved_stand_in_is_said_to_lack_its_values(user):
     user.host("mv .env config")
     user.hushbox("discard", status=0)
     assert user.read("config/.env") == "PASSWORD=hunter2hunter2\n" and user.sh([], "true").stderr == ""
+
+
+def test_a_rebase_in_progress_crowds_out_no_other_name(user):
+    user.host("git init -q; git config user.name a; git config user.email a@example.test; echo 0 >file; git add file;"
+              "git commit -qm 0; git branch topic; echo 1 >file; git commit -qam 1")
+    line = user.sh([], "git switch -q topic; echo 2 >file; git commit -qam 2; ! git rebase @{-1} >/dev/null 2>&1;"
+                   "echo >.mcp.json", status=0).stderr
+    assert "review: .git/rebase-merge/, .mcp.json;" in line and "rebase or cherry-pick" in line
+    user.hushbox("apply", status=0)
+    user.sh([], "git rebase --abort", status=0)
