@@ -380,6 +380,7 @@ static int serve(struct sandbox *sandbox, struct keeper_client *client, struct m
 
             loop_feed(sandbox, (struct life_event){ LIFE_STOP, .grace_ms = stop.grace_ms });
             sandbox->guest.is_fleeting |= stop.removes;
+            sandbox->held.line.is_removed |= stop.removes;
         }
         return 0;
     }

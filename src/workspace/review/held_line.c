@@ -113,11 +113,11 @@ void held_line_make(const struct held_line *state, bool has_ended, struct buf *o
         run_record_note_work(record, buf_string(&result.digest));
 
     const char *space = is_named || !has_ended ? " " : "", *label = space[0] ? run_record_label(record) : "";
-    if (buf_len(&result.held))
+    if (buf_len(&result.held) && !state->is_removed)
         buf_printf(
             out, "held for your review: %s; see 'hushbox diff%s%s', then 'hushbox apply%s%s' or 'hushbox discard%s%s'",
             buf_string(&result.held), space, label, space, label, space, label);
-    else if (buf_len(&result.digest))
+    else if (buf_len(&result.digest) && !state->is_removed)
         buf_add_string(out, "the changes to the :cow workspace are kept; see 'hushbox diff', then 'hushbox apply' or "
                             "'hushbox discard'");
     for (size_t i = 0; i < result.warnings.count; i++)

@@ -10,6 +10,7 @@ struct held_line {
     const struct spec *spec; /* borrowed, as is the next */
     const struct run_record *record;
     struct strv seen; /* what was held at the last look */
+    bool is_removed;  /* the sandbox is being removed, and its held files with it */
 };
 
 void held_line_free(struct held_line *state);

@@ -303,3 +303,8 @@ def test_a_rebase_in_progress_crowds_out_no_other_name(user):
     assert "review: .git/rebase-merge/, .mcp.json;" in line and "rebase or cherry-pick" in line
     user.hushbox("apply", status=0)
     user.sh([], "git rebase --abort", status=0)
+
+
+def test_a_forced_removal_offers_no_review(user):
+    assert "held for your review" in create(user)("echo a >.mcp.json").stderr
+    assert user.hushbox("rm", "-f", "box", status=0).stderr == ""
