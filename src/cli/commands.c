@@ -376,6 +376,16 @@ struct run_operands {
     const char *const *paths;
 };
 
+/* For a NAME that was not found, and is a file's. */
+static int finish_run(struct invocation *invocation, const struct run_operands *run, int result)
+{
+    if (result == -ENOENT && run->name && strstr(invocation->error.message, "'hushbox ls'") &&
+        access(run->name, F_OK) == 0)
+        return refuse("there is no sandbox or run '%s'; paths go after --, as in 'hushbox %s -- %s'", run->name,
+                      invocation->command->name, run->name);
+    return finish(invocation, result);
+}
+
 /* Returns 0, or the exit status of a refusal. */
 static int take_run_operands(const struct invocation *invocation, struct run_operands *out)
 {
@@ -392,8 +402,9 @@ static int command_diff(struct invocation *invocation)
     int status = take_run_operands(invocation, &run);
 
     return status ? status
-                  : finish(invocation, hushbox_diff(invocation->spec, run.name, run.paths, invocation->flags,
-                                                    STDOUT_FILENO, &invocation->error));
+                  : finish_run(invocation, &run,
+                               hushbox_diff(invocation->spec, run.name, run.paths, invocation->flags, STDOUT_FILENO,
+                                            &invocation->error));
 }
 
 static int command_apply(struct invocation *invocation)
@@ -402,8 +413,9 @@ static int command_apply(struct invocation *invocation)
     int status = take_run_operands(invocation, &run);
 
     return status ? status
-                  : finish(invocation, hushbox_apply(invocation->spec, run.name, run.paths, invocation->flags,
-                                                     STDOUT_FILENO, &invocation->error));
+                  : finish_run(invocation, &run,
+                               hushbox_apply(invocation->spec, run.name, run.paths, invocation->flags, STDOUT_FILENO,
+                                             &invocation->error));
 }
 
 static int command_discard(struct invocation *invocation)
@@ -412,7 +424,8 @@ static int command_discard(struct invocation *invocation)
     int status = take_run_operands(invocation, &run);
 
     return status ? status
-                  : finish(invocation, hushbox_discard(invocation->spec, run.name, run.paths, &invocation->error));
+                  : finish_run(invocation, &run,
+                               hushbox_discard(invocation->spec, run.name, run.paths, &invocation->error));
 }
 
 static int command_undo(struct invocation *invocation)
@@ -421,8 +434,9 @@ static int command_undo(struct invocation *invocation)
     int status = take_run_operands(invocation, &run);
 
     return status ? status
-                  : finish(invocation, hushbox_undo(invocation->spec, run.name, run.paths, invocation->flags,
-                                                    STDOUT_FILENO, &invocation->error));
+                  : finish_run(invocation, &run,
+                               hushbox_undo(invocation->spec, run.name, run.paths, invocation->flags, STDOUT_FILENO,
+                                            &invocation->error));
 }
 
 /* The commands for images, snapshots and volumes. The first word of each says which. */

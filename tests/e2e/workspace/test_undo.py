@@ -200,3 +200,10 @@ def test_commits_are_searched_from_the_last_undo(user):
         assert f"committed or staged {name}, which" in user.hushbox("diff", "box", status=0).stderr
         user.hushbox("undo", "box", status=0)
         assert user.hushbox("diff", "box", status=0).stderr == ""
+
+
+@pytest.mark.parametrize("command", ["diff", "apply", "discard", "undo"])
+def test_a_path_in_place_of_the_name(user, command):
+    assert " -- " not in user.hushbox(command, "README", status=125).stderr
+    user.write("README", "")
+    assert f"'hushbox {command} -- README'" in user.hushbox(command, "README", status=125).stderr
