@@ -84,6 +84,8 @@ static bool is_own_write(struct view *view, const struct host_change *change, st
 
     if (!change->may_be_own)
         return false;
+    if (change->events & IN_CLOSE_WRITE)
+        return true;
     /* The view's own drafts have no node, and are gone. */
     if (!node)
         return is_own_entry(view, change);

@@ -9,6 +9,10 @@
 
 void entry_close(struct view_entry *entry)
 {
+    if (entry->kept) {
+        TAKE(entry->kept)->users--;
+        entry->host_fd = -1;
+    }
     fd_close(&entry->host_fd);
     fd_close(&entry->layer_fd);
 }
@@ -52,9 +56,45 @@ static int open_checked(struct view *view, struct view_node *node, const char *p
     return r < 0 ? r : fd_take(&fd);
 }
 
+/* Whether the view would have heard if the folder were no longer at its path. */
+static bool is_followed(const struct view *view, const struct view_node *folder)
+{
+    if (folder->is_held || folder->follows_name || folder->device != view->roots[folder->root].node->device ||
+        view->replay.has_overflowed || view->replay.is_comparing)
+        return false;
+    while (watch_lifetime(folder) == WATCH_SURE_SECONDS && folder->names)
+        folder = folder->names->parent;
+    return watch_lifetime(folder) == WATCH_SURE_SECONDS;
+}
+
+static int open_folder(struct view *view, struct view_node *folder, struct view_entry *entry)
+{
+    struct kept_folder *kept = is_followed(view, folder) ? &view->kept_folders[folder->id % VIEW_KEPT_FOLDERS] : NULL;
+    struct stat status;
+
+    if (!kept || kept->inode != folder->inode || kept->root != folder->root) {
+        int fd = open_checked(view, folder, entry->path, O_PATH | O_DIRECTORY, &status);
+
+        if (fd < 0)
+            return fd;
+        if (node_observe(folder, &status) && !folder->watch && !folder->is_held)
+            judge_forget(view->judge, entry->path);
+        if (!kept || kept->users || !folder->inode) {
+            *(folder->is_held ? &entry->layer_fd : &entry->host_fd) = fd;
+            return 0;
+        }
+        if (kept->inode)
+            close(kept->fd);
+        *kept = (struct kept_folder){ folder->inode, folder->root, fd };
+    }
+    kept->users++;
+    entry->kept = kept;
+    entry->host_fd = kept->fd;
+    return 0;
+}
+
 int entry_enter(struct view *view, struct view_node *parent, struct view_entry *entry)
 {
-    struct stat status;
     int r = !parent ? -ESTALE : S_ISDIR(parent->mode) ? node_path(view, parent, entry->path) : -ENOTDIR;
 
     entry_close(entry);
@@ -64,14 +104,10 @@ int entry_enter(struct view *view, struct view_node *parent, struct view_entry *
         return r == -ESTALE && parent && !view->replay.first ? -ENOENT : r;
 
     const struct view_root *root = &view->roots[parent->root];
-    int fd = open_checked(view, parent, entry->path, O_PATH | O_DIRECTORY, &status);
-    if (fd < 0)
-        return fd;
+    if ((r = open_folder(view, parent, entry)) < 0)
+        return r;
     entry->parent = parent;
     parent->turn = view->turn;
-    *(parent->is_held ? &entry->layer_fd : &entry->host_fd) = fd;
-    if (node_observe(parent, &status) && !parent->watch && !parent->is_held)
-        judge_forget(view->judge, entry->path);
     if (!parent->is_held && root->layer_fd >= 0) {
         entry->layer_fd = tree_open(root->layer_fd, root_relative(root, entry->path), O_PATH | O_DIRECTORY);
         if (entry->layer_fd < 0 && entry->layer_fd != -ENOENT && entry->layer_fd != -ENOTDIR)

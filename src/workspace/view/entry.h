@@ -4,7 +4,8 @@
 #include "workspace/view/view.h"
 
 struct view_entry {
-    int host_fd, layer_fd; /* of the folder; negative where there is none */
+    int host_fd, layer_fd;    /* of the folder; negative where there is none */
+    struct kept_folder *kept; /* from which `host_fd` is borrowed; or NULL */
     struct view_node *parent;
     const char *name;
     struct stat host, layer; /* `st_mode` is 0 for no file */
@@ -15,6 +16,7 @@ struct view_entry {
 /* Declares an entry. The path is not cleared, as that would show in each request's time. */
 #define DECLARE_ENTRY(entry) \
     AUTO(entry_close) struct view_entry entry; \
+    (entry).kept = NULL; \
     (entry).host_fd = (entry).layer_fd = -1
 
 void entry_close(struct view_entry *entry);

@@ -8,6 +8,7 @@
 
 /* The handle of an open that needs no closing: one of the replay's, or of a made-up file. */
 #define NO_HANDLE 0
+#define SEND_AHEAD_MAX_BYTES (32 * KIB)
 /* How often a change starts again for a value that the host has just written. The second try holds the file. */
 #define CHANGE_MAX_TRIES 3
 
@@ -228,6 +229,25 @@ static int check_open(struct view *view, struct view_node *node, int flags)
     return judgement.verdict.writing == WRITING_THROUGH && !content_is_replaced(node) ? make_writable(view, node) : 0;
 }
 
+/*
+ * Gives the kernel a small file's content before it asks, which spares a round trip. The kernel would wait for a page
+ * that a reader has locked, so this is only for a file that has never been open.
+ */
+static bool send_ahead(struct view *view, struct view_node *node)
+{
+    off_t size = content_size(node, (off_t)node->seen.size);
+    struct span bytes;
+
+    if (size == 0 || size > (off_t)SEND_AHEAD_MAX_BYTES ||
+        content_serve(view, node, node->file->fd, 0, (size_t)size, &bytes) < 0 || !node->is_cached ||
+        (off_t)bytes.len != size)
+        return false;
+
+    struct fuse_bufvec vector = FUSE_BUFVEC_INIT(bytes.len);
+    vector.buf[0].mem = (void *)bytes.data;
+    return fuse_lowlevel_notify_store(view->session, node->id, 0, &vector, 0) == 0;
+}
+
 int file_complete_open(struct view *view, struct view_node *node, struct fuse_file_info *info)
 {
     int r = check_open(view, node, info->flags);
@@ -239,6 +259,9 @@ int file_complete_open(struct view *view, struct view_node *node, struct fuse_fi
     info->fh = ++view->handle_count;
     info->keep_cache = node->is_cached && node->names && watch_lifetime(node->names->parent) > 0;
     node->is_cached = true;
+    if (!node->was_opened && !opens_for_writing(info->flags))
+        info->keep_cache = send_ahead(view, node);
+    node->was_opened = true;
     /* Such a handle cannot be mapped. Past the page cache, the kernel does not ask for capabilities at each write. */
     info->direct_io = (info->flags & O_ACCMODE) == O_WRONLY;
     /*

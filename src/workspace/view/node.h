@@ -55,7 +55,7 @@ struct view_node {
     uint16_t root, share;
 
     bool is_held : 1; /* the inode is the layer's */
-    bool follows_name : 1;
+    bool follows_name : 1, was_opened : 1;
     bool was_linked : 1, is_unsure : 1; /* see attributes_lifetime() */
     bool is_retired : 1, is_unused : 1;
     bool is_remote : 1;                                /* a folder that another machine can change, unseen by inotify */

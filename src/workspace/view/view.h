@@ -44,6 +44,16 @@ struct view_root {
     struct view_node *node;
 };
 
+/* A folder of the host's that is kept open, as the next request is likely to work there too. */
+struct kept_folder {
+    uint64_t inode; /* or 0 */
+    uint16_t root;
+    int fd;
+    unsigned users;
+};
+
+#define VIEW_KEPT_FOLDERS 32
+
 /* Who owns the top of a share, and so is the guest's user in it. Only a caller who is root needs to know. */
 struct share_owner {
     uid_t uid;
@@ -68,6 +78,7 @@ struct view {
     struct share_owner *owners; /* for each share, or NULL in the guest's user namespace */
 
     struct view_nodes nodes;
+    struct kept_folder kept_folders[VIEW_KEPT_FOLDERS];
     struct view_watch watch;
     struct replay replay;
     uint32_t turn; /* counts requests */
