@@ -399,9 +399,26 @@ void undo_steps_note_restored(struct undo_steps *steps, struct undo_name *name, 
     node->restored = name;
 }
 
+/* An earlier `undo` restored the file's other names as a copy. The guest changed that, and it is now reverted. */
+static void adopt_restored_copy(struct undo_steps *steps, struct undo_node *node)
+{
+    struct stat status;
+
+    for (struct undo_node *copy = node->copy; copy && !node->restored; copy = copy->copy) {
+        if (copy->place && undo_steps_look(steps, copy->place, &status) == 0 && status.st_ino == copy->file->inode &&
+            undo_state_matches(&node->file->before, &status)) {
+            node->restored = copy->place;
+            node->restored_as = copy->file;
+        }
+    }
+}
+
 int undo_steps_restore(struct undo_steps *steps, struct undo_name *name)
 {
     struct undo_node *node = name->before;
+
+    adopt_restored_copy(steps, node);
+
     const struct undo_name *other = node->restored;
     AUTO_CLOSE int other_fd = other ? reach_first(steps, other) : -1;
     int dir_fd = undo_steps_reach(steps, name), r = -ENODATA;

@@ -441,6 +441,8 @@ static void random_runs_are_undone(void **state)
     span_to_number(span_of(getenv("UNDO_SEEDS")), UINT32_MAX, &count);
     for (uint64_t seed = first; seed < first + count; seed++)
         try_seed((unsigned)seed);
+    /* An undo of one path restores two of a file's three names, and the guest then writes through one of them. */
+    try_seed(2201);
 }
 
 /* Lets the clock of the file system tick. */
