@@ -316,6 +316,22 @@ static int note_value(struct view *view, struct view_node *node)
     return MIN(r, 0);
 }
 
+bool content_awaits_search(const struct view *view, const struct view_node *node)
+{
+    /* `diff` prints no line of a larger file. */
+    return view->values && is_layered(view, node) && S_ISREG(node->mode) && !node->is_held && !node->snapshot &&
+           !node->is_hidden && !node->is_refused && node->seen.size <= STAND_IN_MAX_BYTES &&
+           (!node->is_searched || node->generation != view->generation);
+}
+
+void content_search_ahead(struct view *view, struct view_node *node)
+{
+    if (content_awaits_search(view, node)) {
+        node->is_searched = false;
+        note_value(view, node);
+    }
+}
+
 int content_serve(struct view *view, struct view_node *node, int fd, uint64_t offset, size_t len, struct span *out)
 {
     size_t margin = value_mask_margin(view->values), before = (size_t)MIN(offset, margin);

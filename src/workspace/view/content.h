@@ -32,6 +32,13 @@ void content_forget(struct view *view, struct view_node *node);
 int content_make_snapshot(struct view *view, const struct judgement *judgement, struct span bytes,
                           struct snapshot *out);
 
+/*
+ * Overlayfs removes or replaces a file of a :cow workspace with no sign but a lookup. So that is when the file is
+ * searched and its brokered values are noted, or `diff` would print them.
+ */
+bool content_awaits_search(const struct view *view, const struct view_node *node);
+void content_search_ahead(struct view *view, struct view_node *node);
+
 /* The functions below take a node that has just been judged. */
 
 /* Whether the guest reads something else than the host's file, not counting brokered values in a plain one. */

@@ -4,7 +4,7 @@
 #include "workspace/view/file.h"
 #include "workspace/view/top.h"
 
-int lookup_describe(struct view *view, struct view_entry *entry, struct fuse_entry_param *out)
+static int describe(struct view *view, struct view_entry *entry, bool is_listed, struct fuse_entry_param *out)
 {
     struct judgement judgement;
     struct view_node *node;
@@ -19,23 +19,31 @@ int lookup_describe(struct view *view, struct view_entry *entry, struct fuse_ent
     if ((entry->verdict.reading != READING_PLAIN || node->snapshot || node->is_hidden) &&
         (r = content_judge(view, node, false, &judgement)) < 0 && !S_ISREG(node->mode))
         return r;
+    if (!is_listed)
+        content_search_ahead(view, node);
     if (S_ISDIR(node->mode))
         watch_folder(view, node);
     *out = (struct fuse_entry_param){ .ino = node->id, .attr = *entry_status(entry) };
     /* A node that follows its name stays with the old inode for as long as the guest has that open. */
     if (!node_is(node, &out->attr) && (r = node_stat(view, node, &out->attr)) < 0)
         return r;
-    out->entry_timeout = watch_lifetime(entry->parent);
+    /* A listing reads no file, so the kernel is to ask again before it uses the name. */
+    out->entry_timeout = content_awaits_search(view, node) ? 0 : watch_lifetime(entry->parent);
     out->attr_timeout = attributes_lifetime(node, &out->attr);
     attributes_show(view, node, &out->attr);
     node->lookups++;
     return 0;
 }
 
+int lookup_describe(struct view *view, struct view_entry *entry, struct fuse_entry_param *out)
+{
+    return describe(view, entry, true, out);
+}
+
 void lookup_reply(fuse_req_t request, struct view_entry *entry, int failure)
 {
     struct fuse_entry_param described;
-    int r = failure < 0 ? failure : lookup_describe(fuse_req_userdata(request), entry, &described);
+    int r = failure < 0 ? failure : describe(fuse_req_userdata(request), entry, false, &described);
 
     if (r < 0)
         reply_status(request, r);
