@@ -335,7 +335,8 @@ static int visit_entry(void *context, const struct git_listed *entry)
     struct index_pass *pass = context;
     const struct index_digests *other = pass->other;
 
-    if (entry->is_intended)
+    /* `git add -N` leaves an empty blob, but git checks out whichever one is there. */
+    if (entry->is_intended && git_blob_is(&(struct git_blob){ .hash = entry->hash }, SPAN("")))
         return 0;
     if (pass->collected && !PUSH(pass->collected->items, pass->collected->count, digest_entry(entry, !pass->is_former)))
         return -ENOMEM;
