@@ -12,6 +12,7 @@ inner_sources += files(
   'git/committed.c', 'git/excludes.c', 'git/folders.c', 'git/ref_files.c',
 )
 subdir('record')
-inner_sources += files('git/config_text.c', 'git/vet.c', 'git/vet_config.c', 'git/vet_places.c', 'git/vet_values.c')
+inner_sources += files('git/config_text.c', 'git/vet.c', 'git/vet_config.c', 'git/vet_index.c', 'git/vet_places.c',
+  'git/vet_values.c')
 subdir('view')
 subdir('cp')

@@ -1,7 +1,10 @@
 #include "workspace/cp/outward.h"
 
 #include "base/fd.h"
+#include "base/path.h"
+#include "workspace/git/index.h"
 #include "workspace/git/vet.h"
+#include "workspace/git/vet_index.h"
 #include "workspace/sync/served_file.h"
 
 struct cp_outward {
@@ -62,14 +65,14 @@ static int read_hosts(const struct cp_outward *outward, const struct tree_arriva
     return (is_kept || !is_plain(&outward->verdict)) && (r = served_file_load(out)) < 0 ? r : is_kept;
 }
 
-/* Takes a file's data off the stream. Of a file past STAND_IN_MAX_BYTES, `out` has a little more than that. */
-static int take_data(struct tree_stream *stream, struct buf *out)
+/* Takes a file's data off the stream. Of a file past `max`, `out` has a little more than that. */
+static int take_data(struct tree_stream *stream, size_t max, struct buf *out)
 {
     struct tree_record record;
     int r;
 
     while ((r = tree_record_get(stream, &record)) == 0 && record.kind == TREE_DATA)
-        if (buf_len(out) <= STAND_IN_MAX_BYTES)
+        if (buf_len(out) <= max)
             buf_add(out, record.bytes);
     return r < 0 ? r : record.kind != TREE_END || record.bytes.len ? -EPROTO : buf_status(out);
 }
@@ -92,7 +95,7 @@ static int hold_file(struct cp_outward *outward, struct tree_stream *stream, con
                      const struct served_file *hosts)
 {
     AUTO_BUF struct buf content = { 0 };
-    int r = take_data(stream, &content);
+    int r = take_data(stream, STAND_IN_MAX_BYTES, &content);
 
     if (r == 0 && hosts->is_in_memory)
         r = span_equal(buf_span(&content), buf_span(&hosts->stand_in.content));
@@ -100,6 +103,25 @@ static int hold_file(struct cp_outward *outward, struct tree_stream *stream, con
              !vet_is_lock(outward->path) && buf_len(&content) <= STAND_IN_MAX_BYTES)
         r = write_vetted(outward, arrival, buf_span(&content));
     return r ? MIN(r, 0) : cp_host_end_mention(outward->end, &outward->held, outward->path);
+}
+
+static int write_index(struct cp_outward *outward, struct tree_stream *stream, const struct tree_arrival *arrival)
+{
+    AUTO_BUF struct buf content = { 0 };
+    char dir[PATH_MAX];
+    int r = take_data(stream, GIT_INDEX_MAX_BYTES, &content);
+
+    if (r < 0)
+        return r;
+    if (buf_len(&content) > GIT_INDEX_MAX_BYTES || !path_parent(dir, outward->path) ||
+        !vet_index_is_harmless(dir, buf_span(&content)))
+        return cp_host_end_mention(outward->end, &outward->held, outward->path);
+    if ((r = file_replace(arrival->dir_fd, arrival->name, buf_span(&content), arrival->head.mode)) < 0)
+        return r;
+    /* Git compares this time with those of its files. */
+    utimensat(arrival->dir_fd, arrival->name, (struct timespec[]){ { .tv_nsec = UTIME_OMIT }, arrival->head.modified },
+              AT_SYMLINK_NOFOLLOW);
+    return 0;
 }
 
 /* Not inlined, or each level of folders would hold a served file on the stack. */
@@ -110,7 +132,7 @@ static __attribute__((noinline)) int admit_file(struct cp_outward *outward, stru
     int r = S_ISREG(outward->host.st_mode) ? read_hosts(outward, arrival, &hosts) : 0;
 
     if (r < 0 || (r == 0 && is_plain(&outward->verdict)))
-        return r < 0 ? r : 1;
+        return r < 0 ? r : outward->verdict.is_index ? write_index(outward, stream, arrival) : 1;
     if (arrival->head.kind == TREE_LINK)
         return cp_host_end_mention(outward->end, &outward->held, outward->path);
     return hold_file(outward, stream, arrival, &hosts);

@@ -127,6 +127,18 @@ int git_folders_hash_len(const struct git_folders *folders)
     return r < 0 ? r : span_is(buf_span(&format), "sha256") ? GIT_SHA256_BYTES : GIT_SHA1_BYTES;
 }
 
+int git_folders_hash_len_in(const char *dir)
+{
+    struct git_folders folders;
+    int r = follow_pointer(dir, "commondir", "", folders.common);
+
+    if (errno_is_scarcity(-r))
+        return r;
+    if (r < 0 && !span_copy(span_of(dir), folders.common, sizeof(folders.common)))
+        return -ENAMETOOLONG;
+    return path_exists_in(folders.common, "config") ? git_folders_hash_len(&folders) : -ENOENT;
+}
+
 int git_folders_tree_of(const char *dir, char *tree)
 {
     AUTO_BUF struct buf named = { 0 };

@@ -20,6 +20,8 @@ int git_folders_tree_of(const char *dir, char *tree);
 int git_folders_open(const struct path_rules *rules, const char *tree, struct git_folders *out);
 /* The length in bytes of the hashes that name the repository's objects, or a negative errno. */
 int git_folders_hash_len(const struct git_folders *folders);
+/* The same for the repository's folder `dir`. -ENOENT if it has no config. */
+int git_folders_hash_len_in(const char *dir);
 
 /* Opens a regular file below the real path `folder`, through no link. Anything else there is -EINVAL. */
 int git_folders_open_file(const char *folder, const char *name);

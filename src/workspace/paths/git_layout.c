@@ -161,3 +161,9 @@ bool git_names_hook(struct span folded)
 {
     return name_matches_any(folded, HOOK_PATTERNS);
 }
+
+bool git_names_index(enum git_area parent, struct span folded)
+{
+    return (parent == AREA_REPOSITORY || parent == AREA_MODULE) &&
+           (span_is(folded, "index") || span_starts(folded, "sharedindex."));
+}

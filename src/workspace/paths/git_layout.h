@@ -51,3 +51,5 @@ static inline bool git_area_is_data(enum git_area area)
 }
 
 bool git_names_hook(struct span folded);
+/* Whether git would take a file of that name for an index, or for the shared part of one. */
+bool git_names_index(enum git_area parent, struct span folded);

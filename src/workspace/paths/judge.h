@@ -35,6 +35,7 @@ struct path_verdict {
     bool is_source;  /* has been a secret's source, so it is a stand-in whoever wrote it */
     bool is_shown;   /* by --show, or a key that ships in a package: judge_head() is not asked */
     bool must_stay;  /* cannot be removed or renamed, like the record of a work tree that the guest does not see */
+    bool is_index;   /* git's, which the host gets only whole, and if workspace/git/vet_index.h finds it harmless */
     bool is_rebuilt; /* in a folder that tools rebuild, such as node_modules, and so not saved for `undo` */
 };
 

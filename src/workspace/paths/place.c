@@ -94,6 +94,7 @@ struct path_verdict place_verdict(const struct path_matcher *matcher, const stru
         .reading = choose_reading(own, mode, is_shown),
         .writing = git_area_writing(folder->area, name->given, name->folded, mode),
         .must_stay = own->must_stay && !span_ends(name->given, ".lock"),
+        .is_index = !S_ISDIR(mode) && git_names_index(folder->area, name->folded),
         .is_rebuilt = (folder->match.kinds & KIND_REBUILT) && !(git_sign_of(name->folded, false) & SIGN_DOT_GIT),
     };
 

@@ -5,6 +5,7 @@
 #include "base/walk.h"
 #include "workspace/git/config.h"
 #include "workspace/git/vet.h"
+#include "workspace/git/vet_index.h"
 #include "workspace/paths/place.h"
 #include "workspace/sync/transfer.h"
 
@@ -34,6 +35,19 @@ static int vet_planted(const struct path_rules *rules, const char *path, int dir
     return r && vet_is_same(path, buf_span(&admitted), buf_span(&text)) ? 0 : -EPERM;
 }
 
+static int vet_planted_index(const char *path, int dir_fd, const char *name)
+{
+    AUTO_CLOSE int fd = openat(dir_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    char dir[PATH_MAX];
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return -errno;
+
+    int r = S_ISREG(status.st_mode) && status.st_nlink == 1 && path_parent(dir, path) ? vet_index_file(dir, fd) : 0;
+    return r == 0 ? -EPERM : MIN(r, 0);
+}
+
 static int visit_planted(struct walk *walk, const struct walk_entry *entry)
 {
     enum git_area area = *(const enum git_area *)entry->folder->context;
@@ -45,6 +59,8 @@ static int visit_planted(struct walk *walk, const struct walk_entry *entry)
     entry_name_set(&name, span_of(entry->name));
     switch (git_area_writing(area, name.given, name.folded, DTTOIF(entry->listed->type))) {
     case WRITING_THROUGH:
+        if (entry->listed->type != DT_DIR && git_names_index(area, name.folded))
+            return vet_planted_index(buf_string(&walk->path), entry->folder->fd, entry->name);
         area = git_area_step(area, name.given, name.folded);
         return entry->listed->type == DT_DIR ? walk_descend(entry, &area) : 0;
     case WRITING_VETTED:

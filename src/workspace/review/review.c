@@ -10,6 +10,8 @@
 #include "base/path.h"
 #include "base/tree.h"
 #include "base/walk.h"
+#include "workspace/git/vet_index.h"
+#include "workspace/paths/match.h"
 #include "workspace/review/ignored.h"
 #include "workspace/review/kept_commits.h"
 #include "workspace/review/rewrite.h"
@@ -222,12 +224,34 @@ static int guard_change(struct review *review, const struct scan_level *level, s
     return 0;
 }
 
+/* No diff shows what an index would do, so naming it does not help. */
+static int guard_index(const struct review *review, struct change *change)
+{
+    struct folded_name folded;
+    char dir[PATH_MAX];
+
+    if (!S_ISREG(change->guest.mode) ||
+        !git_names_index(change->place.would_be_git ? AREA_REPOSITORY : change->place.area,
+                         name_fold(span_of(path_base(change->path)), &folded)))
+        return 0;
+    if (!path_join(dir, review->write_guard.workspace, span_of(change->path)) || !path_up(dir))
+        return -ENAMETOOLONG;
+
+    AUTO_CLOSE int fd = content_open(review->layer_fd, change->path, &change->guest);
+    int r = vet_index_file(dir, fd);
+    if (r == 0)
+        change->omission = OMIT_INDEX;
+    return MIN(r, 0);
+}
+
 static int choose_omission(struct review *review, const struct walk_folder *folder, struct change *change,
                            const struct baseline_record *record, enum naming naming)
 {
     int r = 0;
 
     change->omission = naming == NAMING_OUTSIDE ? OMIT_UNASKED : find_obstacle(folder, change);
+    if (!change->omission && (r = guard_index(review, change)) < 0)
+        return r;
     if (!change->omission && !review->gate)
         r = guard_change(review, folder->context, change, record, naming);
     if (!change->omission && change->conflicts && review->spares_conflicts)
@@ -545,6 +569,7 @@ const char *omission_reason(enum omission omission)
         [OMIT_OCCUPIED] = "replaces a folder that holds something which is left out",
         [OMIT_CONFLICT] = "changed on the host too",
         [OMIT_KEPT] = "where hushbox keeps the commits that lost a conflict",
+        [OMIT_INDEX] = "an index by which git could write outside the work tree; discard it",
         [OMIT_VALUES] = "would lose values that the guest did not see; name it after -- to apply it",
         [OMIT_OUTDATED] = "has credentials, and changed on the host too; merge it by hand, then discard it",
     };

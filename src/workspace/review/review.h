@@ -30,6 +30,7 @@ enum omission {
     OMIT_OCCUPIED,
     OMIT_CONFLICT,
     OMIT_KEPT,
+    OMIT_INDEX,
     OMIT_VALUES,
     OMIT_OUTDATED,
     OMIT_UNASKED, /* the command names other paths */

@@ -7,6 +7,7 @@
 #include "workspace/view/hold.h"
 #include "workspace/view/lookup.h"
 #include "workspace/view/saving.h"
+#include "workspace/view/vetting.h"
 
 /* What the kernel gives as the name with O_TMPFILE. */
 #define NAME_OF_NAMELESS "/"
@@ -95,7 +96,8 @@ static int find_place(struct view *view, fuse_ino_t parent_id, const char *name,
 
     if (r < 0 || entry_status(entry) || (r = entry_judge_change(view, entry, mode)) < 0)
         return r < 0 ? r : -EEXIST;
-    return entry->layer.st_mode || entry->host_fd < 0 || entry->verdict.writing != WRITING_THROUGH;
+    return entry->layer.st_mode || entry->host_fd < 0 || entry->verdict.writing != WRITING_THROUGH ||
+           entry->verdict.is_index;
 }
 
 static void note_made(const struct view *view, struct view_node *node)
@@ -244,14 +246,18 @@ static int link_or_copy(struct view *view, struct view_node *node, fuse_ino_t pa
         return r;
     if (S_ISDIR(node->mode) || entry->parent->root != node->root)
         return S_ISDIR(node->mode) ? -EPERM : -EXDEV;
-    if (r > 0 || node->is_held || source.verdict.writing != WRITING_THROUGH || content_is_replaced(node)) {
+    if (r > 0 || node->is_held || source.verdict.writing != WRITING_THROUGH || source.verdict.is_index ||
+        content_is_replaced(node)) {
         /* A file with no name is being given one, and what is written to it later belongs there too. */
         enum copy_flags flags = (r > 0 ? COPY_HELD : 0) | (node->names || node->follows_name ? 0 : COPY_MOVES);
 
         if ((r = hold_copy(view, node, entry, flags)) < 0 || (r = entry_node(view, entry, &node)) < 0)
             return r;
         node->is_made = node->is_guests = true;
-        return 0;
+        if (!entry->verdict.is_index)
+            return 0;
+        vetting_settle_index(view, node);
+        return entry_find(view, entry->parent, name, entry);
     }
     AUTO_CLOSE int fd = node_open(view, node, O_PATH, &source.status);
     if (fd < 0 || (r = saving_before_create(view, entry)) < 0)

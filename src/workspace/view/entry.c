@@ -316,7 +316,7 @@ int node_judge(struct view *view, struct view_node *node, const struct stat *sta
         if (r < 0 || (r = judge_one(view, best < 0 ? path : other, status->st_mode, host, &verdict)) < 0)
             return r;
         if (verdict.reading == READING_PLAIN && verdict.writing == WRITING_THROUGH && !verdict.is_shown &&
-            !verdict.is_rebuilt && best >= 0 && !out->is_rebuilt)
+            !verdict.is_index && !verdict.is_rebuilt && best >= 0 && !out->is_rebuilt)
             name->plain_in = epoch_of(view);
         if (best < 0)
             *out = verdict;
@@ -329,6 +329,7 @@ int node_judge(struct view *view, struct view_node *node, const struct stat *sta
         }
         out->writing = MAX(out->writing, verdict.writing);
         out->is_source |= verdict.is_source;
+        out->is_index |= verdict.is_index;
         out->is_shown &= verdict.is_shown;
         out->is_rebuilt &= verdict.is_rebuilt;
     }

@@ -51,6 +51,8 @@ void file_detach(struct view *view, struct view_node *node)
     locks_free(&file->locks);
     fd_close(&file->fd);
     node->file = NULL;
+    if (file->was_changed && file->verdict.is_index)
+        vetting_settle_index(view, node);
     if (file->before) {
         vetting_settle(view, node, buf_span(file->before));
         buf_free(file->before);
@@ -138,7 +140,9 @@ static int prepare_change(struct view *view, struct view_node *node, struct chan
     if (r < 0 || judgement.verdict.writing == WRITING_REFUSED || (r = keep_before(view, node)) < 0)
         return r < 0 ? r : -EROFS;
     if (!node->is_held) {
-        r = judgement.verdict.writing != WRITING_THROUGH ? 1 : outgrows_snapshot(view, node, range, &judgement);
+        r = judgement.verdict.writing != WRITING_THROUGH || judgement.verdict.is_index
+                ? 1
+                : outgrows_snapshot(view, node, range, &judgement);
         if (r == 0)
             r = content_is_stand_in(view, node, &judgement);
         if (r < 0 || (r > 0 && (r = hold_node(view, node, &judgement, flags)) < 0))

@@ -65,7 +65,8 @@ static int hinders_move(struct view *view, struct view_entry *from, const struct
 static int exchange(struct view *view, const struct move *move)
 {
     struct view_entry *from = move->from, *to = move->to;
-    int r = from->layer.st_mode || to->layer.st_mode || from->verdict.is_rebuilt != to->verdict.is_rebuilt;
+    int r = from->layer.st_mode || to->layer.st_mode || from->verdict.is_rebuilt != to->verdict.is_rebuilt ||
+            from->verdict.is_index || to->verdict.is_index;
 
     if (r != 0 || (r = entry_judge_change(view, from, move->other->mode)) != 0 || (r = hinders_move(view, from, to)) ||
         (r = hinders_move(view, to, from)))
@@ -129,6 +130,8 @@ static int move_by_copy(struct view *view, const struct move *move, bool to_is_h
         return r;
     if (is_vetted)
         vetting_settle(view, move->node, buf_span(&before));
+    if (move->to->verdict.is_index)
+        vetting_settle_index(view, move->node);
     judge_moved(view, move->node, move->to);
     return 0;
 }
@@ -136,6 +139,10 @@ static int move_by_copy(struct view *view, const struct move *move, bool to_is_h
 static int move_file(struct view *view, const struct move *move)
 {
     int to_is_held = hold_is_needed(view, move->to, true);
+
+    if (to_is_held == 0 && move->to->verdict.is_index)
+        to_is_held = !vetting_admits_index(view, move->node, move->to);
+
     int r = to_is_held ? to_is_held : hinders_move(view, move->from, move->to);
 
     if (r != 0)

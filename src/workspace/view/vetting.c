@@ -3,6 +3,7 @@
 #include "base/tree.h"
 #include "workspace/git/config.h"
 #include "workspace/git/vet.h"
+#include "workspace/git/vet_index.h"
 #include "workspace/view/attributes.h"
 #include "workspace/view/hold.h"
 #include "workspace/view/saving.h"
@@ -185,4 +186,30 @@ void vetting_settle(struct view *view, struct view_node *node, struct span befor
     /* If the host has changed its file since the base, that stays a conflict for `apply`. */
     if (r >= 0)
         conclude(view, node, &entry, buf_span(&text), buf_span(&after), r > 0 && is_base);
+}
+
+bool vetting_admits_index(struct view *view, struct view_node *node, const struct view_entry *entry)
+{
+    struct stat status = { 0 };
+    char dir[PATH_MAX];
+    AUTO_CLOSE int fd = S_ISREG(node->mode) ? node_open(view, node, O_RDONLY, &status) : -EINVAL;
+
+    /* Under another name it could be changed later, and a copy of a stand-in has other bytes than these. */
+    return status.st_nlink == 1 && (node->is_held || !content_is_replaced(node)) && path_parent(dir, entry->path) &&
+           vet_index_file(dir, fd) > 0;
+}
+
+void vetting_settle_index(struct view *view, struct view_node *node)
+{
+    char name[NAME_MAX + 1];
+    DECLARE_ENTRY(entry);
+
+    if (!node->is_held || entry_of_node(view, node, &entry) < 0 || entry.host_fd < 0 ||
+        entry_judge(view, &entry, node->mode) < 0 || entry.verdict.writing != WRITING_THROUGH ||
+        !entry.verdict.is_index || !span_copy(span_of(entry.name), name, sizeof(name)))
+        return;
+    entry.name = name;
+    if (vetting_admits_index(view, node, &entry) && hold_copy(view, node, &entry, 0) == 0 &&
+        hold_remove(view, &entry, false) == 0)
+        hold_redirect(view, node, &entry);
 }

@@ -16,3 +16,8 @@ int vetting_read(struct view *view, struct view_node *node, struct buf *out);
 void vetting_settle(struct view *view, struct view_node *node, struct span before);
 /* Whether the host's file at the entry, which has been judged, may really be removed. */
 bool vetting_admits_removal(struct view *view, const struct view_entry *entry);
+
+/* Whether the node may become git's index at `entry`, as it is now. */
+bool vetting_admits_index(struct view *view, struct view_node *node, const struct view_entry *entry);
+/* An index that is written in place is held meanwhile. This gives it to the host, if it has turned out harmless. */
+void vetting_settle_index(struct view *view, struct view_node *node);
