@@ -62,6 +62,7 @@ unit_tests = {
   'workspace/undo': {'link_args': ['-Wl,--wrap=undo_name_path,--wrap=undo_journal_settle']},
   'workspace/value_mask': {},
   'workspace/vet': {},
+  'workspace/vet_index': {},
 }
 
 foreach path, needs : unit_tests
