@@ -7,7 +7,7 @@
 #include <time.h>
 
 static const struct path_meaning control = { NAMED_CONTROL }, program = { NAMED_PROGRAM };
-static const struct path_meaning any_hooks = { NAMED_ANY_HOOKS };
+static const struct path_meaning any_hooks = { NAMED_ANY_HOOKS }, work_tree = { NAMED_WAY };
 static const struct path_meaning git_config = {
     NAMED_PROGRAM, .as_file = { KIND_CREDENTIAL, FORMAT_GIT_CONFIG | FORMAT_MOSTLY_SETTINGS }
 };
@@ -123,6 +123,17 @@ static int name_target(struct findings *findings, const char *path, const struct
                          (place.flags & (NAMED_CONTROL | NAMED_PROGRAM)) || (place.match.kinds & KIND_CONTROL));
 }
 
+/* A work tree may move, as by `git mv`, but no link may come to be in its place. */
+static int name_work_tree(struct findings *findings, const char *path, size_t free_depth)
+{
+    char parent[PATH_MAX];
+    int r = add_named(findings, path, &work_tree, NAMED_WAY, free_depth);
+
+    if (r >= 0 && path_parent(parent, path))
+        r = add_named(findings, parent, &(struct path_meaning){ 0 }, NAMED_ABOVE_TREE, free_depth);
+    return MIN(r, 0);
+}
+
 static size_t depth_of(const char *path)
 {
     size_t depth = 0;
@@ -174,7 +185,7 @@ static int visit_component(void *context, const char *component, const struct st
 static int follow(struct findings *findings, const char *owner, const char *base, struct span value,
                   const struct path_meaning *meaning, char *real)
 {
-    struct link_search search = { findings, owner, means_control(meaning) };
+    struct link_search search = { findings, owner, means_control(meaning) || meaning == &work_tree };
     char path[PATH_MAX];
 
     real[0] = '\0';
@@ -190,7 +201,8 @@ static int follow(struct findings *findings, const char *owner, const char *base
     if (search.leads_to_control && !span_starts(value, "/") && free_depth < depth_of(base) &&
         (r = add_named(findings, base, &(struct path_meaning){ 0 }, NAMED_OUTWARD, find_free_depth(base, value))) < 0)
         return r;
-    return name_target(findings, real, meaning, free_depth);
+    return meaning == &work_tree ? name_work_tree(findings, real, free_depth)
+                                 : name_target(findings, real, meaning, free_depth);
 }
 
 int findings_follow_link(struct findings *findings, const char *folder, const char *name,
@@ -428,6 +440,17 @@ int findings_read_repository(struct findings *findings, const char *folder, bool
     for (size_t i = 0; i < names.trees.count && r == 0; i++)
         if (path_join(entry, repository.dir, span_of(names.trees.items[i])) && realpath(entry, real))
             r = follow_in_tree(findings, folder, real, &names);
+    return r;
+}
+
+int findings_guard_work_tree(struct findings *findings, const char *git_dir)
+{
+    AUTO_GIT_NAMES struct git_names names = { 0 };
+    char real[PATH_MAX];
+    int r = read_config_in(findings, git_dir, git_dir, "config", &names);
+
+    for (size_t i = 0; i < names.trees.count && r == 0; i++)
+        r = follow(findings, git_dir, git_dir, span_of(names.trees.items[i]), &work_tree, real);
     return r;
 }
 

@@ -127,7 +127,7 @@ int folder_move_check(struct findings *findings, const struct move_end *from, co
     struct move_level level = top_level(from, to);
     enum git_area area = from->place.area;
 
-    if (((from->place.flags | to->place.flags) & NAMED_FIXED) ||
+    if (((from->place.flags | to->place.flags) & NAMED_FIXED) || (to->place.flags & NAMED_ABOVE_TREE) ||
         ((from->place.flags & NAMED_OUTWARD) && !are_siblings(from->path, to->path)))
         return -EXDEV;
     if (area != to->place.area || (area != AREA_NONE && !git_area_is_data(area)))

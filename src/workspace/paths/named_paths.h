@@ -19,6 +19,7 @@ enum named_flag {
     NAMED_WAY = 1 << 7,          /* a link here would lead a guarded path elsewhere */
     NAMED_FIXED = 1 << 8,        /* what names a path below here would not follow if this folder moved */
     NAMED_OUTWARD = 1 << 9,      /* a relative path leads from in here to a control outside */
+    NAMED_ABOVE_TREE = 1 << 10,  /* a folder that moved here could bring a link in the place of a work tree */
 };
 
 #define NAMED_INHERITED (NAMED_HIDDEN | NAMED_READ_ONLY | NAMED_CONTROL | NAMED_SOURCE | NAMED_ANY_HOOKS)

@@ -214,6 +214,9 @@ static int look_into(struct survey *survey, struct known_folder *folder, const c
     if (r < 0 || ((facts.signs & SIGN_DOT_GIT) && (r = findings_read_repository(findings, path, true)) < 0) ||
         (is_repository && (r = findings_read_repository(findings, path, false)) < 0))
         return r;
+    /* A submodule's config can come through before the rest of its repository. */
+    if ((is_repository || place->area == AREA_MODULE) && (r = findings_guard_work_tree(findings, path)) < 0)
+        return r;
     if (git_area_settle(place->area, facts.signs) != git_area_settle(place->area, folder->facts.signs) ||
         ((facts.signs ^ folder->facts.signs) & SIGN_DOT_GIT) || facts.has_marker != folder->facts.has_marker ||
         facts.is_unseen_work_tree != folder->facts.is_unseen_work_tree)

@@ -1,8 +1,12 @@
 #include "workspace/review/rewrite.h"
 
+#include "base/fd.h"
 #include "base/path.h"
+#include "base/tree.h"
 #include "spec/key_shapes.h"
+#include "workspace/git/config_text.h"
 #include "workspace/git/vet.h"
+#include "workspace/git/vet_places.h"
 
 /* Of all the placeholders in one file. */
 #define MAX_PLACES 100000
@@ -233,6 +237,23 @@ int rewrite_restore(struct review *review, struct change *change, const struct h
     return r;
 }
 
+/* The vetting sees the host alone, and this apply could also bring a link in the place of the config's work tree. */
+static bool names_linked_tree(const struct review *review, const char *path, struct span text)
+{
+    AUTO_CONFIG_TEXT struct config_text config = { 0 };
+    char folder[PATH_MAX], tree[PATH_MAX];
+
+    config_text_read(&config, text);
+
+    const struct config_item *item = config_text_find(&config, "core", SPAN(""), "worktree");
+    if (!item || !path_parent(folder, path) ||
+        !vet_resolve(&review->write_guard.rules, folder, span_of(item->value), tree))
+        return config.failed;
+
+    AUTO_CLOSE int fd = tree_open(review->layer_fd, path_below(tree, review->write_guard.workspace), O_PATH);
+    return fd < 0 ? fd != -ENOENT : !S_ISDIR(fd_type(fd));
+}
+
 int rewrite_vet(struct review *review, struct change *change)
 {
     const struct path_rules *rules = &review->write_guard.rules;
@@ -264,6 +285,8 @@ int rewrite_vet(struct review *review, struct change *change)
                                  .is_guests = !change->host.mode };
     if (rewrite->before.failed || (r = vet_admit(rules, &vetted, &rewrite->content)) <= 0)
         return rewrite->before.failed ? -ENOMEM : r == -ENOMEM ? r : 0;
+    if (names_linked_tree(review, path, buf_span(&rewrite->content)))
+        return 0;
     vetted.host = vetted.before;
     if ((r = vet_admit(rules, &vetted, &masked)) <= 0)
         return r == -ENOMEM ? r : 0;

@@ -69,3 +69,22 @@ def test_a_login_in_the_config_is_left_out_and_outlasts_a_guests_changes(owner):
     owner.hushbox("apply", status=0)
     assert [setting(owner, key) for key in ("remote.private.url", "http.extraheader", "core.pager")] == [
         url, f"X-Key: {owner.key}", "less"]
+
+
+NEW_MODULE = ("mkdir -p .git/modules libs; git init -q --separate-git-dir .git/modules/m sub;"
+              "git -C sub config core.worktree ../../../libs/tree;")
+
+
+@pytest.mark.parametrize("workspace", [".", ".:cow"])
+@pytest.mark.parametrize("deed", [
+    "ln -s ../.. libs/tree", "rmdir libs; ln -s .. libs", "rmdir libs; mkdir new; ln -s ../.. new/tree; mv new libs",
+], ids=["link", "above", "moved"])
+def test_a_link_cannot_lead_a_submodules_work_tree_elsewhere(user, workspace, deed):
+    user.host("git init -q")
+    user.hushbox("run", "--workspace", workspace, "--", "sh", "-ec", f"{NEW_MODULE} {deed}; ln -s .. other", status=0)
+    if workspace != ".":
+        user.hushbox("apply", status=0)
+    config, tree = user.workspace / ".git/modules/m/config", user.workspace / "libs/tree"
+    is_named = config.exists() and "libs/tree" in config.read_text()
+    assert is_named == (workspace == ".") and is_named != (tree.is_symlink() or tree.parent.is_symlink())
+    assert (user.workspace / "other").is_symlink()
