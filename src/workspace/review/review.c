@@ -241,7 +241,8 @@ static int guard_index(const struct review *review, struct change *change)
     int r = vet_index_file(dir, fd);
     if (r == 0)
         change->omission = OMIT_INDEX;
-    return MIN(r, 0);
+    /* One that has changed since it was listed cannot be written either. */
+    return r == -ESTALE ? 0 : MIN(r, 0);
 }
 
 static int choose_omission(struct review *review, const struct walk_folder *folder, struct change *change,

@@ -75,3 +75,16 @@ def test_every_form_of_index_that_git_writes_comes_through(user):
         done""", status=0)
     assert result.stderr == ""
     user.host("for r in sha*; do test $(git -C $r ls-files | wc -l) = 6 || exit 1; done")
+
+
+def test_a_control_file_is_named_though_marked_as_only_intended(user):
+    user.write("fill.py", """
+import hashlib, sys
+body = open('.git/index', 'rb').read()[:-20].replace(hashlib.sha1(b'blob 0\\0').digest(), bytes.fromhex(sys.argv[1]))
+open('.git/index', 'wb').write(body + hashlib.sha1(body).digest())
+""")
+    user.write(".vscode/tasks.json", "mine\n")
+    user.host("git init -q")
+    assert user.hushbox("run", "--", "git", "add", "-N", ".vscode", status=0).stderr == ""
+    result = user.hushbox("run", "--", "sh", "-c", "python3 fill.py $(echo theirs | git hash-object -w --stdin)")
+    assert "committed or staged .vscode/tasks.json" in result.stderr
