@@ -13,7 +13,8 @@
  */
 int undo_git_spare_objects(struct undo_steps *steps, struct undo_node *folder, struct undo_node **out);
 /*
- * If `name` is an index that the host has only refreshed, as `git status` does, makes it count as the guest's still.
+ * If `name` is an index that the host has only refreshed, as `git status` does, makes it count as the guest's still:
+ * both the one that is there, and one that the guest has replaced since, which is then not the one to come back.
  * Call it once the names have their `trouble`, and before the above. Fails only with -ENOMEM.
  */
 int undo_git_adopt_index(struct undo_steps *steps, struct undo_name *name);

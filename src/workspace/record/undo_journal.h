@@ -63,7 +63,7 @@ struct undo_file {
     int64_t accessed_ns;
     uint32_t uid, gid;
     uint32_t details;               /* an UNDO_DETAILS, or 0 for none */
-    uint32_t index_digest;          /* of a git index that the guest has put in place; else 0 */
+    uint32_t index_digest;          /* of a git index that the guest has put in place, or replaced; else 0 */
     struct undo_state before, left; /* as it was first seen, and as the guest left it */
 };
 

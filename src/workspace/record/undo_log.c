@@ -566,6 +566,16 @@ static int save_content(struct undo_log *log, struct undo_file *file, int dir_fd
     return r < 0 && !links_first && save_link(log, file, dir_fd, name) == 0 ? 0 : r;
 }
 
+/* Tells `undo` whether the host has staged anything since the guest's last index, or has only refreshed that. */
+static void note_hosts_index(struct undo_file *file, const char *path)
+{
+    char dir[PATH_MAX];
+
+    if (!undo_entry_has(&file->entry, UNDO_GUESTS | UNDO_WRITTEN) && S_ISREG(file->before.mode) &&
+        span_ends(span_of(path), "/index") && path_parent(dir, path))
+        file->index_digest = git_index_file_digest(dir, path_base(path));
+}
+
 void undo_log_before_remove(struct undo_log *log, const char *path, int dir_fd, const char *name,
                             const struct stat *status, bool is_in_use)
 {
@@ -581,6 +591,7 @@ void undo_log_before_remove(struct undo_log *log, const char *path, int dir_fd, 
     log->removal_count++;
     undo_file_end_change(file, status);
     save_details(log, file, dir_fd, name);
+    note_hosts_index(file, path);
 
     uint32_t names = (uint32_t)status->st_nlink - undo_entry_has(&file->entry, UNDO_LINKED);
     if (S_ISREG(status->st_mode) &&

@@ -194,6 +194,11 @@ static int read_file(struct undo_model *model, struct undo_file *file, uint32_t 
         return -ENOMEM;
     if (original && !node->is_folder)
         original->copy = node;
+    if (name && !is_guests && file->index_digest && !node->is_folder && !is_folder(name->before) &&
+        undo_node_has(name->now, UNDO_GUESTS) && name->now->file->index_digest == file->index_digest) {
+        node->refreshed = name->now;
+        node->supplanted = name->before;
+    }
     if (name)
         (is_guests ? set_now : find_there)(name, node);
     return 0;
@@ -255,6 +260,20 @@ int undo_model_read(struct undo_model *model, const struct undo_journal *journal
         }
     }
     return r;
+}
+
+void undo_name_take_supplanted(struct undo_name *name)
+{
+    struct undo_name **link = &name->before->home;
+
+    while (*link && *link != name)
+        link = &(*link)->next_home;
+    if (*link)
+        *link = name->next_home;
+    name->before = name->before->supplanted;
+    name->next_home = name->before ? name->before->home : NULL;
+    if (name->before)
+        name->before->home = name;
 }
 
 static const struct undo_name *name_above(const struct undo_name *name, enum undo_when when)

@@ -17,6 +17,8 @@ struct undo_node {
     struct undo_name *names; /* in a folder */
     struct undo_name *home;  /* a name that it had before, or NULL; `next_home` leads to the rest */
     struct undo_name *place; /* its latest name, which it may have lost */
+    /* For an index of the host's with the very entries of a guest's: that one, and what its name had before. */
+    struct undo_node *refreshed, *supplanted;
 
     /* For `undo`: */
     bool is_chosen;
@@ -64,6 +66,9 @@ struct undo_name *undo_model_find(struct undo_model *model, struct span path);
 struct undo_name *undo_model_name(struct undo_model *model, struct undo_node *folder, struct span text);
 /* Makes `name` stand for `node`, or for nothing. A folder that takes the place of another takes over its names. */
 int undo_model_put(struct undo_model *model, struct undo_name *name, struct undo_node *node);
+
+/* Makes a name's `before`, which is no folder, give way to the file that it has `supplanted`, or to nothing. */
+void undo_name_take_supplanted(struct undo_name *name);
 
 static inline bool undo_node_has(const struct undo_node *node, unsigned any_flags)
 {

@@ -90,6 +90,31 @@ def test_an_index_that_the_host_only_refreshed_is_undone(user, command, stays):
     assert ("left " in result.stdout) == stays
 
 
+@pytest.mark.parametrize("commands, kept", [
+    (["git status", "git status; git branch side"], 0),
+    (["git add untracked", "git status"], 1),
+    (["git status", "git add untracked"], 2),
+    (["git commit -qm host", "git status"], 1),
+], ids=["looked", "staged-first", "staged-last", "committed"])
+def test_a_refresh_between_a_guests_commands_is_not_the_index_to_restore(user, commands, kept):
+    user.host(REPOSITORY + "; git add src/a")
+    indexes = [user.host("git ls-files -sv").stdout]
+    guest = user.start([], "git reset -q --hard; for n in 1 2; do touch $n; git add $n; echo ready; read line; done;"
+                       "touch 3; git add 3")
+    for days, command in enumerate(commands, 1):
+        assert next_line(guest.stdout) == "ready\n"
+        user.host(f"touch -d '{days} days ago' .gitignore; ln -f .git/index ../guests; {command};"
+                  "test ! .git/index -ef ../guests")
+        indexes.append(user.host("git ls-files -sv").stdout)
+        guest.stdin.write(b"\n")
+        guest.stdin.flush()
+    assert guest.wait() == 0 and len(set(indexes)) == 3
+    user.host("touch -d yesterday .gitignore; git status")
+    for _ in range(2):
+        user.hushbox("undo", status=0)
+        assert user.host("git fsck >&2; git ls-files -sv").stdout == indexes[kept]
+
+
 def test_after_a_killed_server_the_hosts_write_stays(user):
     user.host("echo old >guests; echo old >hosts")
     guest = user.start([], "exec 3>guests 4>hosts; echo guest >&3; echo guest >&4; echo ready; sleep 60")
