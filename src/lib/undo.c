@@ -39,6 +39,16 @@ static void tell_nothing_to_do(const struct hushbox_spec *caller, const struct r
                       where);
 }
 
+/* The held deletions that have gone may have been all the run's work. A sandbox's is looked at whenever it matters. */
+static void note_work(const struct hushbox_spec *caller, const struct run_record *record)
+{
+    AUTO_WORK_PLACE struct work_place place = WORK_PLACE_INIT;
+
+    if (!record->is_layered && !run_record_has_sandbox(record) && run_record_has_work(record) &&
+        work_place_of_record(&place, &caller->spec, record, false, NULL) == 0)
+        review_request_note(&place, record);
+}
+
 static int undo_record(const struct hushbox_spec *caller, const struct run_record *record, const char *const *paths,
                        unsigned flags, int out_fd, struct error *error)
 {
@@ -55,6 +65,8 @@ static int undo_record(const struct hushbox_spec *caller, const struct run_recor
 
     if (r < 0 || (r = tree_call(&task, &result, error)) < 0)
         return r;
+    if (buf_len(&result.due))
+        note_work(caller, record);
     for (size_t i = 0; i < result.warnings.count; i++)
         handle_notify(caller, HUSHBOX_EVENT_WARNING, "%s", result.warnings.items[i]);
     for (size_t i = 0; i < result.notices.count; i++)

@@ -3,9 +3,12 @@
 #include "base/fd.h"
 #include "base/json_writer.h"
 #include "base/text.h"
+#include "base/tree.h"
 #include "hushbox.h"
+#include "store/folder.h"
 #include "store/held_folders.h"
 #include "workspace/record/undo.h"
+#include "workspace/review/layer_edit.h"
 #include "workspace/review/path_list.h"
 
 static const char *const deed_names[] = {
@@ -122,6 +125,33 @@ static size_t list_paths(const struct run_record *record, const struct undo_resu
     return out->count;
 }
 
+static int undelete_in(const struct run_record *record, const char *folder, const struct undo_result *result)
+{
+    AUTO_CLOSE int fd = held_folders_open(record->fd, folder, false);
+    AUTO_CLOSE int tree_fd = fd < 0 ? fd : tree_open_folder(fd, FOLDER_CHANGES);
+    const struct layer_edit edit = { tree_fd, -1, -1 };
+    int r = MIN(tree_fd, 0);
+
+    for (size_t i = 0; i < result->count && r == 0; i++) {
+        const struct undo_outcome *outcome = &result->outcomes[i];
+
+        if (is_done(outcome) && outcome->deed != UNDO_REMOVED && path_within(outcome->path, folder))
+            r = layer_edit_undelete(&edit, path_below(outcome->path, folder));
+    }
+    return tree_fd == -ENOENT ? 0 : r;
+}
+
+/* The held deletion of what is back, or of a folder around it, is no work, and would conflict with each such file. */
+static int drop_held_deletions(const struct run_record *record, const struct undo_result *result)
+{
+    AUTO_STRV struct strv folders = { 0 };
+    int r = run_record_is_running(record) ? 0 : held_folders_list(record->fd, &folders);
+
+    for (size_t i = 0; i < folders.count && r == 0; i++)
+        r = undelete_in(record, folders.items[i], result);
+    return r;
+}
+
 /* They never reached the host, and are dropped only when the user asks for that. */
 static void tell_of_held(const struct run_record *record, struct strv *notices)
 {
@@ -178,6 +208,9 @@ int undo_command_run(struct tree_request *request, struct error *error)
         return r;
     (task->flags & HUSHBOX_JSON ? write_json : write_lines)(&record, &result, &text);
     sum_up(&record, &result, &request->result);
+    if ((r = drop_held_deletions(&record, &result)) < 0)
+        strv_printf(&request->result.warnings, "cannot drop the held deletions of what is back: %s; discard them",
+                    strerror(-r));
     if (!task->paths.count)
         tell_of_held(&record, &request->result.notices);
     if (text.failed)

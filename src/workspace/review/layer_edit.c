@@ -135,6 +135,30 @@ int layer_edit_drop(const struct layer_edit *edit, const char *path)
     return tree_remove(pair.fd, name);
 }
 
+int layer_edit_undelete(const struct layer_edit *edit, const char *path)
+{
+    AUTO_CLOSE int fd = -1;
+    char name[NAME_MAX + 1];
+
+    FOR_EACH_PART (part, span_of(path), '/') {
+        int dir_fd = fd < 0 ? edit->layer_fd : fd;
+        struct stamp stamp = { 0 };
+        int r = span_copy(part, name, sizeof(name)) ? stamp_take(dir_fd, name, &stamp) : 0;
+
+        if (r == 0 && stamp.is_whiteout && unlinkat(dir_fd, name, 0) < 0)
+            r = -errno;
+        if (r < 0 || !S_ISDIR(stamp.mode))
+            return r == -ENOENT ? 0 : r;
+        if ((r = tree_open_folder(dir_fd, name)) < 0)
+            return r;
+        fd_close(&fd);
+        fd = r;
+        if (fremovexattr(fd, FOLDER_OPAQUE_ATTRIBUTE) < 0 && errno != ENODATA && errno != ENOTSUP)
+            return -errno;
+    }
+    return 0;
+}
+
 int layer_edit_settle(const struct layer_edit *edit, const char *path, const struct stamp *stamp)
 {
     AUTO(folder_pair_close) struct folder_pair pair = { -1, -1 };

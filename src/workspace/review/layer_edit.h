@@ -15,6 +15,8 @@ struct layer_edit {
 
 /* Drops all that the layer says at and below `path`, which may be empty. */
 int layer_edit_drop(const struct layer_edit *edit, const char *path);
+/* Drops the deletion of `path`, and of each folder above it. The guest's own files stay. Uses only `layer_fd`. */
+int layer_edit_undelete(const struct layer_edit *edit, const char *path);
 /*
  * Drops an entry that the host has too, unless the guest has changed it since `stamp`, which is zeroed for a whiteout.
  * A folder is dropped only if it is empty. Returns 1 if the entry has gone, else 0.

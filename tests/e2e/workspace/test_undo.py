@@ -216,6 +216,23 @@ def test_it_says_what_is_still_held(user):
     assert "held" not in user.hushbox("undo", status=0).stderr and user.sh([], "cat .env plain", status=0).stderr == ""
 
 
+@pytest.mark.parametrize("script, held", [
+    ("rm -rf nested", ""),
+    ("rm -rf nested/.git", ""),
+    ("rm -rf nested; mkdir nested; echo work >nested/.mcp.json", "A nested/.mcp.json\n"),
+    ("rm -rf nested .env", "D .env"),
+], ids=["folder", "repository", "remade", "other"])
+def test_held_deletions_of_what_is_back_are_gone(user, script, held):
+    user.host(f"echo PASSWORD=hunter2hunter2 >.env; mkdir nested; cd nested; {REPOSITORY}")
+    before = picture(user)
+    assert "nested/.git/config" in user.sh([], script, status=0).stderr
+    assert ("still held" in user.hushbox("undo", status=0).stderr) == bool(held) and picture(user) == before
+    assert ("still holds" in user.sh([], "true").stderr) == bool(held)
+    result = user.hushbox("diff", "--brief", status=0)
+    assert result.stdout.startswith(held) and result.stdout.count("\n") == bool(held)
+    assert ("no run in this folder has changes" in result.stderr) != bool(held)
+
+
 def test_commits_are_searched_from_the_last_undo(user):
     user.host(REPOSITORY)
     user.cleanup.callback(user.hushbox, "rm", "-f", "box")
