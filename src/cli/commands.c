@@ -708,7 +708,7 @@ static const struct cli_command commands[] = {
     { "apply", "[--force] [--json] [NAME] [-- PATH...]", "Write held files and :cow changes to the host's folders",
       "hushbox apply agent -- .vscode/tasks.json", OF_RUN, .run = command_apply,
       .flags = { JSON_FLAG,
-                 { "force", 'f', NULL, "overwrite what has changed there, and keep a copy", HUSHBOX_FORCE } } },
+                 { "force", 'f', NULL, "win conflicts and keep a copy; never drops a value", HUSHBOX_FORCE } } },
     { "discard", "[NAME] [-- PATH...]", "Drop held files and :cow changes",
       "hushbox discard -- .git/hooks", OF_RUN, .run = command_discard },
     { "undo", "[--json] [NAME] [-- PATH...]", "Put the workspace back as it was before a run",

@@ -94,21 +94,6 @@ static void warn_of_conflicts(const struct review_set *set, struct strv *warning
                     path_list_end(&paths), set->name);
 }
 
-/* A guest's `mv` of a stand-in is a copy and a deletion, and the copy looks whole. */
-static void warn_of_deleted_values(const struct review_set *set, struct strv *warnings)
-{
-    AUTO_PATH_LIST struct path_list paths = { 0 };
-
-    FOR_EACH_CHANGE (review, change, set)
-        if (change->omission == OMIT_VALUES && !change->guest.mode)
-            path_list_add(&paths, review_show_path(review, change->path).text);
-    if (paths.count)
-        strv_printf(warnings,
-                    "deleting %s cannot be undone; a guest's moved copy has only placeholders, so to move such a file, "
-                    "do that yourself and then discard",
-                    path_list_end(&paths));
-}
-
 int review_run_diff(struct tree_request *request, struct error *error)
 {
     AUTO_REVIEW_SET struct review_set set = REVIEW_SET_INIT;
@@ -127,10 +112,8 @@ int review_run_diff(struct tree_request *request, struct error *error)
     warn_of_lost(&set, warnings);
     git_notes_add_checked_out(&set, warnings);
     git_notes_add_committed(task, warnings);
-    if (!(task->flags & (HUSHBOX_JSON | HUSHBOX_BRIEF))) {
+    if (!(task->flags & (HUSHBOX_JSON | HUSHBOX_BRIEF)))
         warn_of_conflicts(&set, warnings);
-        warn_of_deleted_values(&set, warnings);
-    }
     /* Unlock first, as the output may wait on a pager. A reader such as `head` may have seen enough. */
     fd_close(&set.lock_fd);
     r = review_report(set.reviews, set.count, task->output_fd, task->flags, error);
@@ -305,7 +288,6 @@ int review_run_apply(struct tree_request *request, struct error *error)
     warn_of_lost(&set, warnings);
     for (size_t i = 0; i < set.count; i++)
         review_list_omissions(&set.reviews[i], warnings);
-    warn_of_deleted_values(&set, warnings);
     r = review_report(set.reviews, set.count, task->output_fd, task->flags | HUSHBOX_BRIEF, error);
     return r == -EPIPE ? 0 : r;
 }

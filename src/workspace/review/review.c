@@ -196,6 +196,14 @@ static int guard_control(struct review *review, const struct scan_level *level, 
     return MIN(r, 0);
 }
 
+/* What a change with VALUES_LOST would lose. Only a stand-in that lacked nothing but values can be made again. */
+static enum omission find_loss(const struct change *change)
+{
+    if (!change->guest.mode)
+        return OMIT_ALL_VALUES;
+    return change->rewrite && buf_len(&change->rewrite->before) ? OMIT_SOME_VALUES : OMIT_UNSEEN;
+}
+
 /* Sets `omission` for what a guest may not change unasked. */
 static int guard_change(struct review *review, const struct scan_level *level, struct change *change,
                         const struct baseline_record *record, enum naming naming)
@@ -219,8 +227,8 @@ static int guard_change(struct review *review, const struct scan_level *level, s
     /* --force keeps a copy of what it overwrites, and hushbox keeps no copy of a secret. */
     if (change->values == VALUES_UNKNOWN && review->forces)
         change->omission = OMIT_OUTDATED;
-    else if (change->values == VALUES_LOST && naming != NAMING_EXACT && !review->forces)
-        change->omission = OMIT_VALUES;
+    else if (change->values == VALUES_LOST && naming != NAMING_EXACT)
+        change->omission = find_loss(change);
     return 0;
 }
 
@@ -571,7 +579,12 @@ const char *omission_reason(enum omission omission)
         [OMIT_CONFLICT] = "changed on the host too",
         [OMIT_KEPT] = "where hushbox keeps the commits that lost a conflict",
         [OMIT_INDEX] = "an index by which git could write outside the work tree; discard it",
-        [OMIT_VALUES] = "would lose values that the guest did not see; name it after -- to apply it",
+        [OMIT_ALL_VALUES] = "would lose all its values for good, as a guest's moved copy has only placeholders; move "
+                            "it yourself and discard, or name that very file after -- to delete it",
+        [OMIT_SOME_VALUES] = "would lose for good each value whose placeholder the guest dropped; name that very file "
+                             "after -- to apply it",
+        [OMIT_UNSEEN] = "would lose for good all in it that the guest did not see; name that very file after -- to "
+                        "apply it",
         [OMIT_OUTDATED] = "has credentials, and changed on the host too; merge it by hand, then discard it",
     };
 

@@ -31,7 +31,9 @@ enum omission {
     OMIT_CONFLICT,
     OMIT_KEPT,
     OMIT_INDEX,
-    OMIT_VALUES,
+    OMIT_ALL_VALUES,
+    OMIT_SOME_VALUES,
+    OMIT_UNSEEN,
     OMIT_OUTDATED,
     OMIT_UNASKED, /* the command names other paths */
     OMIT_COUNT,
@@ -116,7 +118,8 @@ static inline bool change_is_due(const struct change *change)
 /* Whether the user can have the change written by naming it. */
 static inline bool change_is_nameable(const struct change *change)
 {
-    return change->action != ACTION_NONE && (change->omission == OMIT_CONTROL || change->omission == OMIT_VALUES);
+    return change->action != ACTION_NONE && (change->omission == OMIT_CONTROL || change->omission == OMIT_ALL_VALUES ||
+                                             change->omission == OMIT_SOME_VALUES || change->omission == OMIT_UNSEEN);
 }
 
 /* Whether the change is only what every `git init` leaves among a repository's hooks, which git does not run. */

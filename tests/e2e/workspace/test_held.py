@@ -144,15 +144,22 @@ def test_a_brokered_value_is_in_no_diff(user, flags):
 
 
 @BOTH
-@pytest.mark.parametrize("script", ["rm .env", "sed -i /TOKEN/d .env", "echo A=1 >new; mv new .env"])
-def test_a_value_is_lost_only_by_name(user, flags, script):
-    user.write(".env", f"PORT=3000\nTOKEN={user.key}\n")
+@pytest.mark.parametrize("path, script, loss", [
+    ("app/.env", "mv app/.env app/.env.local", "all its values for good"),
+    ("app/.env", "rm -r app", "all its values for good"),
+    ("app/.env", "sed -i /TOKEN/d app/.env", "for good each value whose placeholder"),
+    ("app/.env", "echo A=1 >new; mv new app/.env", "for good "),
+    ("app/id_rsa", "echo new >app/id_rsa", "for good all in it"),
+], ids=["moved", "folder", "dropped", "replaced", "lossy"])
+def test_a_value_is_lost_only_by_name(user, flags, path, script, loss):
+    user.write(path, f"PORT=3000\nTOKEN={user.key}\n" if "env" in path else f"\0{user.key}")
     assert "hushbox apply" in user.sh(flags, script, status=0).stderr
     assert user.key not in user.hushbox("diff", status=0).stdout
-    assert "left out .env: would lose values" in user.hushbox("apply", "--", ".", status=0).stderr
-    assert user.key in user.read(".env")
-    user.hushbox("apply", "--", ".env", status=0)
-    assert user.key not in user.host("cat .env || true").stdout
+    for words in ["--", "."], ["--force"], ["--force", "--", "app"]:
+        assert f"left out {path}: would lose {loss}" in user.hushbox("apply", *words, status=0).stderr
+        assert user.key in user.read(path)
+    user.hushbox("apply", "--", path, status=0)
+    assert user.key not in user.host(f"cat {path} || true").stdout
 
 
 @BOTH
@@ -289,7 +296,8 @@ def test_a_moved_stand_in_is_said_to_lack_its_values(user):
     user.write(".env", "PASSWORD=hunter2hunter2\n")
     user.sh([], "mkdir config; mv .env config", status=0)
     for command in "diff", "apply":
-        assert "deleting .env cannot be undone" in user.hushbox(command, status=0).stderr
+        result = user.hushbox(command, status=0)
+        assert "moved copy has only placeholders" in result.stdout + result.stderr
     user.host("mv .env config")
     user.hushbox("discard", status=0)
     assert user.read("config/.env") == "PASSWORD=hunter2hunter2\n" and user.sh([], "true").stderr == ""

@@ -258,7 +258,7 @@ def test_credentials_that_the_host_added_survive_a_forced_apply(anyone):
     assert anyone.read("app/.env") == f"{anyone.key}\n"
     assert "left out .env, gone/.env, remade/.env" in box.apply("--force").stderr
     assert anyone.host("cat .env gone/.env remade/.env").stdout == f"{anyone.key}\n" * 3
-    assert not (anyone.workspace / "app").exists() and anyone.key not in anyone.read("moved/.env")
+    assert anyone.read("app/.env") == f"{anyone.key}\n" and anyone.key not in anyone.read("moved/.env")
     assert anyone.host("cat .env.example .env.new; ls gone").stdout == "guest\n" * 2
 
 
