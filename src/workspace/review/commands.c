@@ -288,7 +288,7 @@ int review_run_apply(struct tree_request *request, struct error *error)
     warn_of_lost(&set, warnings);
     for (size_t i = 0; i < set.count; i++)
         review_list_omissions(&set.reviews[i], warnings);
-    r = review_report(set.reviews, set.count, task->output_fd, task->flags | HUSHBOX_BRIEF, error);
+    r = review_report(set.reviews, set.count, task->output_fd, task->flags | HUSHBOX_BRIEF | REPORT_ONLY_DUE, error);
     return r == -EPIPE ? 0 : r;
 }
 

@@ -531,6 +531,8 @@ static int add_changes(struct diff_report *report, struct json_writer *json, uin
             continue;
         if (flags & HUSHBOX_JSON)
             add_json(json, review, change);
+        else if (change->omission && (flags & REPORT_ONLY_DUE))
+            continue;
         else if ((r = helper_is_abandoned() ? -ECANCELED : add_text(report, change, flags & HUSHBOX_BRIEF)) < 0)
             r = review_fail(error, r, "show", change->path);
         if (r == 0 && buf_len(&report->out) >= FLUSH_BYTES)

@@ -303,6 +303,14 @@ def test_a_moved_stand_in_is_said_to_lack_its_values(user):
     assert user.read("config/.env") == "PASSWORD=hunter2hunter2\n" and user.sh([], "true").stderr == ""
 
 
+def test_apply_names_what_it_leaves_out_once(user):
+    user.write(".env", "PASSWORD=hunter2hunter2\n")
+    user.sh(COW, "rm .env; touch .mcp.json plain", status=0)
+    result = user.hushbox("apply", status=0)
+    assert result.stdout == "A plain\n" and [result.stderr.count(name) for name in (".env", ".mcp.json")] == [1, 1]
+    assert [each["left_out"] for each in json.loads(user.hushbox("apply", "--json", status=0).stdout)] == [True, True]
+
+
 def test_a_rebase_in_progress_crowds_out_no_other_name(user):
     user.host("git init -q; git config user.name a; git config user.email a@example.test; echo 0 >file; git add file;"
               "git commit -qm 0; git branch topic; echo 1 >file; git commit -qam 1")
