@@ -24,17 +24,21 @@ static int keep_earlier(void *context, struct run_record *record)
 }
 
 /* Repeating the command goes no further back by itself, since it is also how one that was cut short is finished. */
-static void tell_nothing_to_do(const struct hushbox_spec *caller, const struct run_record *record, bool has_paths)
+static void tell_nothing_done(const struct hushbox_spec *caller, const struct run_record *record, bool has_paths,
+                              bool has_warned)
 {
     struct earlier_search search = { record };
     const char *where = has_paths ? " at those paths" : "";
 
     run_record_visit_all(&caller->spec, keep_earlier, &search);
-    if (search.label[0])
+    /* A warning has said what could not be undone, which is not nothing. */
+    if (has_warned && search.label[0])
+        handle_notify(caller, HUSHBOX_EVENT_NOTICE, "for the run before this one: 'hushbox undo %s'", search.label);
+    else if (search.label[0])
         handle_notify(caller, HUSHBOX_EVENT_NOTICE,
                       "the run %s has nothing to undo%s; for the run before it: 'hushbox undo %s'",
                       run_record_label(record), where, search.label);
-    else
+    else if (!has_warned)
         handle_notify(caller, HUSHBOX_EVENT_NOTICE, "the run %s has nothing to undo%s", run_record_label(record),
                       where);
 }
@@ -74,7 +78,7 @@ static int undo_record(const struct hushbox_spec *caller, const struct run_recor
     if (buf_len(&result.stranded))
         return error_report(error, -ENODATA, "%s", buf_string(&result.stranded));
     if (!buf_len(&result.due))
-        tell_nothing_to_do(caller, record, real.count);
+        tell_nothing_done(caller, record, real.count, result.warnings.count);
     return 0;
 }
 

@@ -139,6 +139,17 @@ def test_which_run_is_meant(user):
     assert "nobody" in user.hushbox("undo", "nobody", status=125).stderr
 
 
+def test_what_was_not_saved_is_not_called_nothing(user):
+    user.host("mkdir node_modules; touch node_modules/a")
+    user.sh([], "touch made", status=0)
+    user.sh([], "rm -r node_modules", status=0)
+    result = user.hushbox("undo", status=0)
+    assert result.stdout == "unsaved  node_modules/\n" and "nothing to undo" not in result.stderr
+    [earlier] = re.findall(r"'hushbox undo (\w+)'", result.stderr)
+    assert user.hushbox("undo", earlier, status=0).stdout == "removed  made\n"
+    assert "nothing to undo" in user.hushbox("undo", earlier, status=0).stderr
+
+
 def test_named_paths_and_other_shares(user):
     other = user.home / "other"
     user.host(f"mkdir src {other}; echo 0 | tee src/a src/b {other}/c {user.home}/single")
