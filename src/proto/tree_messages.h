@@ -36,9 +36,10 @@ enum {
 /* Beside the flags of hushbox_diff() and hushbox_apply(). */
 enum {
     REVIEW_RUNNING = 1 << 16,
-    REVIEW_RESTARTS = 1 << 17,  /* the run is a named sandbox's */
-    REVIEW_IF_SHOWN = 1 << 18,  /* do nothing unless there has been a diff */
-    REVIEW_NOTES_GIT = 1 << 19, /* TREE_FIND_WORK gives the notes of workspace/review/git_notes.h as warnings */
+    REVIEW_RESTARTS = 1 << 17,   /* the run is a named sandbox's */
+    REVIEW_IF_SHOWN = 1 << 18,   /* do nothing unless there has been a diff */
+    REVIEW_NOTES_GIT = 1 << 19,  /* TREE_FIND_WORK gives the notes of workspace/review/git_notes.h as warnings */
+    REVIEW_NAMES_HELD = 1 << 20, /* those follow the names of the held files, in one line */
 };
 
 /* The members are borrowed, but a get's caller must free the lists. A type ignores the fields that it does not use.

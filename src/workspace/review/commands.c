@@ -110,8 +110,8 @@ int review_run_diff(struct tree_request *request, struct error *error)
     else if (r < 0)
         return r;
     warn_of_lost(&set, warnings);
-    git_notes_add_checked_out(&set, warnings);
-    git_notes_add_committed(task, warnings);
+    git_notes_add_checked_out(&set, NULL, warnings);
+    git_notes_add_committed(task, NULL, warnings);
     if (!(task->flags & (HUSHBOX_JSON | HUSHBOX_BRIEF)))
         warn_of_conflicts(&set, warnings);
     /* Unlock first, as the output may wait on a pager. A reader such as `head` may have seen enough. */
@@ -466,18 +466,22 @@ int review_run_find_work(struct tree_request *request, struct error *error)
         path_list_add(&stranded, set.lost.items[i]);
         SHA256Update(&hasher.context, (const uint8_t *)set.name, strlen(set.name));
     }
+    buf_add_string(&result->held, path_list_end(&held));
     if (request->task.flags & REVIEW_NOTES_GIT) {
+        AUTO_BUF struct buf named = { 0 };
+
+        if (request->task.flags & REVIEW_NAMES_HELD)
+            buf_add(&named, buf_span(&result->held));
         if (buf_len(&sequence))
             strv_printf(&result->warnings, "until you apply, git on the host and in other runs does not know how far "
                                            "the guest's rebase or cherry-pick has come");
-        git_notes_add_checked_out(&set, &result->warnings);
-        git_notes_add_committed(&request->task, &result->warnings);
+        git_notes_add_checked_out(&set, &named, &result->warnings);
+        git_notes_add_committed(&request->task, &named, &result->warnings);
     }
     tidy(&set, &request->task);
     buf_add_string(&result->digest, due.count || stranded.count ? SHA256End(&hasher.context, digest) : "");
     buf_add_string(&result->due, path_list_end(&due));
     buf_add_string(&result->stranded, path_list_end(&stranded));
-    buf_add_string(&result->held, path_list_end(&held));
     result->due.failed |= due.text.failed || stranded.text.failed || held.text.failed;
     return 0;
 }

@@ -19,7 +19,18 @@ static const char *list_paths(const char *workspace, const struct strv *paths, s
     return path_list_end(list);
 }
 
-void git_notes_add_committed(const struct tree_task *task, struct strv *notes)
+static const char *name_once(const char *list, struct buf *named)
+{
+    if (!named)
+        return list;
+    if (span_is(buf_span(named), list))
+        return "the same";
+    buf_clear(named);
+    buf_add_string(named, list);
+    return list;
+}
+
+void git_notes_add_committed(const struct tree_task *task, struct buf *named, struct strv *notes)
 {
     AUTO(committed_controls_free) struct committed_controls controls = { 0 };
     AUTO_GIT_PAST struct git_past past = { 0 };
@@ -34,7 +45,7 @@ void git_notes_add_committed(const struct tree_task *task, struct strv *notes)
             strerror(-r));
     if (controls.paths.count)
         strv_printf(notes, "the guest committed or staged %s, which your git will check out",
-                    list_paths(task->workspace, &controls.paths, &paths));
+                    name_once(list_paths(task->workspace, &controls.paths, &paths), named));
     if (controls.unread.count)
         strv_printf(notes,
                     "the guest's commits in %s could not all be searched for control files, so read them before you "
@@ -55,7 +66,7 @@ static bool equals_head(const struct review *review, const struct change *change
     return committed_head_has(path, buf_span(&bytes));
 }
 
-void git_notes_add_checked_out(const struct review_set *set, struct strv *notes)
+void git_notes_add_checked_out(const struct review_set *set, struct buf *named, struct strv *notes)
 {
     AUTO_PATH_LIST struct path_list paths = { 0 };
     uint64_t deadline_ms = clock_now_ms() + CHECKED_OUT_MAX_MS;
@@ -65,6 +76,12 @@ void git_notes_add_checked_out(const struct review_set *set, struct strv *notes)
             if (review->is_held && change->action != ACTION_NONE && change->omission != OMIT_UNASKED &&
                 !clock_is_due(deadline_ms) && equals_head(review, change))
                 path_list_add(&paths, review_show_path(review, change->path).text);
-    if (paths.count)
-        strv_printf(notes, "held, but only equal to HEAD: %s", path_list_end(&paths));
+    if (!paths.count)
+        return;
+
+    const char *list = path_list_end(&paths);
+    if (name_once(list, named) == list)
+        strv_printf(notes, "held, but only equal to HEAD: %s", list);
+    else
+        strv_printf(notes, "what is held is only equal to HEAD");
 }

@@ -103,7 +103,8 @@ void held_line_make(const struct held_line *state, bool has_ended, struct buf *o
 
     /* Whoever has named a :cow sandbox knows where its changes are, and need not wait for them to be compared. */
     int r = work_place_of_record(&place, state->spec, record, has_ended && !is_named, &why);
-    place.task.flags = (has_ended ? 0 : REVIEW_RUNNING) | (may_have_used_git(record) ? REVIEW_NOTES_GIT : 0);
+    place.task.flags = (has_ended ? 0 : REVIEW_RUNNING) | (may_have_used_git(record) ? REVIEW_NOTES_GIT : 0) |
+                       (state->is_removed ? 0 : REVIEW_NAMES_HELD);
     if (r < 0 || (r = unsaved_work_find(&place, &result, &why)) < 0) {
         buf_printf(out, "this run may have changes that wait, see 'hushbox diff %s': %s", run_record_label(record),
                    why.message);

@@ -311,6 +311,14 @@ def test_apply_names_what_it_leaves_out_once(user):
     assert [each["left_out"] for each in json.loads(user.hushbox("apply", "--json", status=0).stdout)] == [True, True]
 
 
+def test_the_last_line_names_a_file_once(user):
+    user.host(f"mkdir .vscode; echo a >{TASKS}; git init -q; git add .;"
+              "git -c user.name=a -c user.email=a@example.test commit -qm tasks")
+    line = user.sh([], "git worktree add -q wt", status=0).stderr
+    assert line.count(TASKS) == 1 and f"review: wt/{TASKS};" in line
+    assert "only equal to HEAD" in line and "committed or staged the same" in line
+
+
 def test_a_rebase_in_progress_crowds_out_no_other_name(user):
     user.host("git init -q; git config user.name a; git config user.email a@example.test; echo 0 >file; git add file;"
               "git commit -qm 0; git branch topic; echo 1 >file; git commit -qam 1")
