@@ -219,6 +219,12 @@ def test_an_unnamed_cow_run_keeps_its_changes(anyone):
     assert brief(anyone) == "" and anyone.host("ls src").stdout == "a\n"
 
 
+def test_a_cow_run_that_keeps_nothing_says_so_first(user):
+    lines = user.sh([*COW, "--disk", "16m"], "echo started >&2; touch made", status=0).stderr.splitlines()
+    assert "end with this run" in lines[0] and "--name" in lines[0] and lines[1:] == ["started"]
+    assert brief(user) == "" and "end with this run" not in user.sh(COW, "touch made", status=0).stderr
+
+
 def test_a_cow_layers_control_files_wait_to_be_named(user):
     box = Box(user)
     box.work(f"mkdir .vscode src; echo good | tee {TASKS} src/.mcp.json src/a")
