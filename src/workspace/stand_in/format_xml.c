@@ -11,6 +11,7 @@ struct xml_scan {
     struct span rest;
     struct sift_entry levels[FORMATS_MAX_DEPTH];
     size_t depth;
+    struct span label; /* what the last entry called "name" or "key" said, for one called "value" that follows */
     bool is_comment;
 };
 
@@ -19,6 +20,19 @@ static struct span take_to(struct span *rest, struct span mark)
     struct span before;
 
     return span_cut(rest, mark, &before) ? before : span_next(rest, '\0');
+}
+
+/* Judges an attribute's value or an element's text. */
+static void take_entry(struct xml_scan *scan, struct sift_entry entry)
+{
+    struct span name = entry.name;
+
+    entry.value = span_trim(entry.value);
+    if (!entry.value.len)
+        return;
+    entry.name = format_name_for(name, scan->label);
+    scan->label = span_among_nocase(name, "name key") ? format_label_of(entry) : SPAN("");
+    sift_value(scan->draft, entry);
 }
 
 /* Returns false at what is no attribute. */
@@ -38,12 +52,12 @@ static bool take_attribute(struct xml_scan *scan, struct span *label, bool is_st
     if (!span_among(quote, "\" '") || !sift_take_quoted(&rest, quote, false, &entry.value))
         return false;
     sift_name(scan->draft, name);
-    if (format_label_of(entry).len && !span_starts(entry.value, "-"))
+    if (span_among_nocase(name, "name key") && format_label_of(entry).len && !span_starts(entry.value, "-"))
         *label = entry.value;
     else if (span_starts(name, "xmlns") || span_starts(name, "xsi:"))
         sift_text(scan->draft, entry.value, SIFT_RANDOM);
     else
-        sift_value(scan->draft, entry);
+        take_entry(scan, entry);
     scan->rest = rest;
     return true;
 }
@@ -72,7 +86,8 @@ static void take_tag(struct xml_scan *scan)
     } else if (scan->depth + 1 == COUNT(scan->levels)) {
         scan->draft->failure = -E2BIG;
     } else {
-        scan->levels[++scan->depth] = (struct sift_entry){ label.len ? label : name, .is_strict = is_strict };
+        scan->levels[++scan->depth] =
+            (struct sift_entry){ label.len ? label : name, .is_strict = is_strict || harmless_name_is_group(label) };
     }
 }
 
@@ -88,14 +103,14 @@ static void scan_part(struct stand_in_draft *draft, struct span text, bool is_st
             scan_part(draft, take_to(&scan.rest, SPAN("-->")), entry.is_strict, true);
         } else if (span_eat(&scan.rest, "<![CDATA[")) {
             entry.value = take_to(&scan.rest, SPAN("]]>"));
-            sift_value(draft, entry);
+            take_entry(&scan, entry);
         } else if (!scan.depth && (span_eat(&scan.rest, "<?") || span_eat(&scan.rest, "<!"))) {
             sift_text(draft, span_next(&scan.rest, '>'), SIFT_RANDOM);
         } else if (span_eat(&scan.rest, "<")) {
             take_tag(&scan);
         } else if (scan.depth) {
             entry.value = span_take_until(&scan.rest, "<");
-            sift_value(draft, entry);
+            take_entry(&scan, entry);
             if (is_comment && !entry.is_strict)
                 sift_text(draft, entry.value, SIFT_COMMENT);
         } else {

@@ -135,8 +135,10 @@ static bool take_property(struct yaml_scan *scan, size_t column)
         return false;
     span_eat_all(&next, " \t");
 
-    bool has_node = !span_eat_all(&next, "\r\n").len ? next.len && next.data[0] != '#'
-                                                     : span_eat_all(&next, " ").len > column || span_starts(next, "- ");
+    bool is_last = span_eat_all(&next, "\r\n").len;
+    size_t indent = span_eat_all(&next, " ").len;
+    bool has_node =
+        is_last ? indent > column || (indent == column && span_starts(next, "- ")) : next.len && next.data[0] != '#';
     if (span_is(signs, "*") ? !has_anchor(scan, name) : !has_node)
         return false;
     if (span_is(signs, "&") && scan->anchor_count < COUNT(scan->anchors))

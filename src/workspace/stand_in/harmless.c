@@ -27,10 +27,11 @@
     "adapter connection type version provider model encoding charset protocol scheme algorithm theme channel kind " \
     "accept editor shell platform arch target backend engine strategy method options opts flags dir path linker store"
 #define AMOUNT_NAMES "port timeout ttl ms seconds size bytes limit max min count interval delay age retries expires"
-#define GLUED_PASSWORDS "adminpass dbpass keypass mailpass proxypass rootpass smtppass sshpass storepass userpass"
+#define GLUED_PASSWORDS \
+    "adminpass dbpass keypass mailpass proxypass rootpass smtppass sshpass storepass userpass pwd pswd"
 #define GROUP_NAMES \
     "env envs environment variables vars header headers auth auths authentication authorization oauth credentials " \
-    "secrets tokens keys passwords cookies basic bearer"
+    "secrets tokens keys passwords cookies basic bearer apikeys"
 
 static bool has_word(struct span name, const char *words)
 {
@@ -56,6 +57,15 @@ bool harmless_name_ends(struct span name, const char *words)
     return last.len && span_among_nocase(last, words);
 }
 
+/* Bundler keeps a login under its host's name, with "__" for each dot. A few settings have a dot too. */
+static bool is_bundlers_host(struct span name)
+{
+    struct span first;
+
+    return span_eat(&name, "BUNDLE_") && span_cut(&name, SPAN("__"), &first) &&
+           !span_among(first, "BUILD LOCAL MIRROR PATH") && (!span_is(first, "GEM") || span_contains(name, SPAN("__")));
+}
+
 enum name_kind harmless_name_kind(struct span name)
 {
     struct span rest = name;
@@ -64,15 +74,34 @@ enum name_kind harmless_name_kind(struct span name)
     if (span_among(name, "PWD OLDPWD"))
         return NAME_PLAIN;
     if (span_eat_ending(&rest, "_auth authident extraheader " GLUED_PASSWORDS) ||
-        harmless_name_ends(name, "authorization cookie pin otp psk"))
+        harmless_name_ends(name, "authorization cookie pin otp psk psw") || is_bundlers_host(name))
         return NAME_SURE;
-    return guess_name_kind(tail_of(name));
+
+    /* Unlike "key", these words have no other meaning, whatever follows them, as in PASSWORD_RELEASE. */
+    enum name_kind kind = guess_name_kind(tail_of(name));
+    return kind == NAME_DOUBTFUL && has_word(name, "password passwd passphrase") ? NAME_SURE : kind;
 }
 
 bool harmless_name_is_group(struct span name)
 {
     return harmless_name_ends(name, GROUP_NAMES) || span_contains(tail_of(name), SPAN(".env.")) ||
            span_starts(name, "env.") || harmless_name_kind(name) == NAME_SURE;
+}
+
+/* Many tokens are UUIDs, whose parts are too short to look random each by itself. */
+static bool has_uuid(struct span word)
+{
+    static const char shape[] = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+
+    for (; word.len >= strlen(shape); word = span_skip(word, 1)) {
+        size_t i = 0;
+
+        while (shape[i] && ascii_in(word.data[i], shape[i] == '-' ? "-" : "0123456789abcdefABCDEF"))
+            i++;
+        if (!shape[i])
+            return true;
+    }
+    return false;
 }
 
 bool harmless_looks_random(struct span word)
@@ -82,7 +111,7 @@ bool harmless_looks_random(struct span word)
 
     if (word.len < RANDOM_BLOCK_BYTES || span_eat_all(&rest, "0123456789-+._").len == word.len)
         return false;
-    return key_shapes_like_value(word) ||
+    return key_shapes_like_value(word) || has_uuid(word) ||
            (!key_shapes_is_words(word) && random_blocks_choose(span_head(word, COUNT(blocks)), blocks));
 }
 

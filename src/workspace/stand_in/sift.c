@@ -6,12 +6,19 @@
 /* Past these limits, of values within values and of URLs in one word, the rest is hidden. */
 #define DEPTH_MAX 4
 #define URLS_MAX 16
+#define ESCAPES_MAX 15 /* before a quote, at that depth */
+#define LOWER_CASE "abcdefghijklmnopqrstuvwxyz"
 #define PASSWORD_MIN_BYTES 6
 #define SPACES " \t\r\n"
 #define WORD_SIGNS "-_.+/~"
 #define SCHEMES "Bearer Basic Token"
 /* The passwords that servers for development come with. */
 #define STOCK_PASSWORDS "postgres password root admin guest secret dev test mysql redis example pass"
+/* What comes before a colon in "npm:prettier@latest" and its like, which are no logins. */
+#define PACKAGE_SOURCES "mailto npm jsr github gitlab docker pipx cargo gem go ubi aqua asdf pkg file link"
+/* How far before a flag its program's name is looked for. */
+#define COMMAND_MAX_BYTES 128
+#define LOGIN_MAX_BYTES 256
 /* The last words of names whose random values are public. */
 #define DIGEST_NAMES "id uuid guid rev ref commit sha hash checksum digest integrity version image fingerprint"
 
@@ -80,7 +87,7 @@ static void sift_login(struct stand_in_draft *draft, struct span scheme, const s
 
     /* Without a password, or with one that says so, the user's name is a token. Databases have plain names. */
     if (!harmless_value(SPAN(""), NAME_SURE, url->user) &&
-        (!key_shapes_is_words(url->user) ||
+        (!key_shapes_is_words(url->user) || (!url->has_password && span_starts(scheme, "redis")) ||
          (!is_named && span_contains(scheme, SPAN("http")) && !guess_is_this_machine(url->host))))
         hide_part(draft, url->host, url->user);
     if (is_named && !is_stock && !harmless_value(SPAN(""), NAME_SURE, url->password)) {
@@ -121,6 +128,13 @@ static void sift_url(struct stand_in_draft *draft, struct span scheme, struct sp
             struct span name = span_next(&value, '=');
             bool is_named = harmless_name_kind(name) >= NAME_DOUBTFUL || span_is(name, "code");
 
+            /* People leave "," and "#" in a password unescaped, and braces let it have a ";". */
+            if (harmless_name_kind(name) == NAME_SURE && all.len &&
+                (ascii_in(all.data[0], ",#") || (span_starts(value, "{") && !span_has(value, '}')))) {
+                span_take_until(&all, span_starts(value, "{") ? "}" : "&;'");
+                span_eat(&all, "}");
+                value = without_last(span_up_to(value, all), "\\)>");
+            }
             sift_name(draft, name);
             sift_value(draft, (struct sift_entry){ name, value, is_named });
         } else {
@@ -144,6 +158,13 @@ static bool is_variable(struct span name)
 
     return name.len && ascii_is_alpha(name.data[0]) &&
            span_eat_all(&rest, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_").len == name.len && key_shapes_is_words(name);
+}
+
+/* Such as curl's -u and -su. */
+static bool is_login_flag(struct span name)
+{
+    return span_among(name, "--user --proxy-user") ||
+           (span_eat(&name, "-") && span_ends(name, "u") && name.len <= 4 && span_is_word(name, ""));
 }
 
 static bool names_registry(struct span name)
@@ -213,30 +234,34 @@ void sift_value(struct stand_in_draft *draft, struct sift_entry entry)
     draft->depth++;
     if (entry.is_strict || kind == NAME_SURE ||
         (kind == NAME_DOUBTFUL && !has_any(value, SPACES) && could_be_credential(value)) ||
-        (span_among(entry.name, "-u --user") && span_has(value, ':') && ascii_is_alpha(value.data[0])))
+        (is_login_flag(entry.name) && span_has(value, ':') &&
+         (ascii_is_alpha(value.data[0]) || (ascii_is_digit(value.data[0]) && has_any(value, LOWER_CASE)))))
         hide_value(draft, entry, kind);
     else
         sift_text(draft, value, harmless_name_ends(entry.name, DIGEST_NAMES) ? SIFT_NAMED : SIFT_RANDOM);
     draft->depth--;
 }
 
+/* A quote as it is written, however often the text around it has been quoted for JSON, a shell or XML. */
 static struct span take_quote(struct span *rest)
 {
     struct span start = *rest;
 
-    span_eat(rest, "\\");
-    if (!span_eat(rest, "\"") && !span_eat(rest, "'"))
+    for (size_t i = 0; i < ESCAPES_MAX && span_eat(rest, "\\"); i++)
+        continue;
+    if (!span_eat(rest, "\"") && !span_eat(rest, "'") && !span_eat(rest, "&quot;") && !span_eat(rest, "&apos;"))
         *rest = start;
     return span_up_to(start, *rest);
 }
 
-static struct span take_pairs_value(struct span *rest, bool is_to_line_end)
+/* Without quotes, the value ends at one of `stop`. */
+static struct span take_pairs_value(struct span *rest, const char *stop)
 {
     struct span quote = take_quote(rest), start = *rest, value;
 
     if (quote.len && sift_take_quoted(rest, quote, quote.len == 1, &value))
         return value;
-    value = span_take_until(rest, quote.len || is_to_line_end ? "\r\n" : SPACES);
+    value = span_take_until(rest, quote.len ? "\r\n" : stop);
     if (span_among_nocase(value, SCHEMES) && span_eat(rest, " "))
         span_take_until(rest, SPACES);
     return without_last(span_up_to(start, *rest), ";,)'\"\\ \t");
@@ -254,7 +279,8 @@ static bool sift_pair(struct stand_in_draft *draft, struct span name, struct spa
     /* In a command, "NAME= word" sets nothing. */
     if (is_colon || is_spaced || is_quoted || level == SIFT_COMMENT)
         is_spaced = span_eat_all(&rest, " \t").len;
-    if ((!is_equals && !is_colon && !is_flag) || !rest.len || ascii_in(rest.data[0], is_flag ? "-|&<>" : "="))
+    if ((!is_equals && !is_colon && !is_flag) || !rest.len ||
+        (ascii_in(rest.data[0], is_flag ? "-|&<>" : "=") && !span_starts(rest, "&quot;")))
         return false;
 
     enum name_kind kind = harmless_name_kind(name);
@@ -272,10 +298,18 @@ static bool sift_pair(struct stand_in_draft *draft, struct span name, struct spa
 
     if (is_label || span_starts(word, "$(") ||
         !(is_strict || kind == NAME_SURE || (kind == NAME_DOUBTFUL && could_be_credential(word)) ||
-          (span_among(name, "-u --user") && span_has(word, ':'))))
+          (is_login_flag(name) && span_has(word, ':'))))
         return false;
 
-    struct span value = take_pairs_value(&rest, level == SIFT_COMMENT && (is_entry || kind == NAME_SURE));
+    const char *stop = SPACES;
+    if (level == SIFT_COMMENT && (is_entry || kind == NAME_SURE))
+        stop = "\r\n";
+    else if (is_colon && harmless_name_ends(name, "authorization cookie"))
+        stop = "\r\n\"'"; /* a header, of any scheme */
+    else if (is_equals && kind == NAME_SURE && name.data > draft->text.data && name.data[-1] == ';')
+        stop = "\r\n\""; /* the rest of a connection string, whose password may have spaces and ";" */
+
+    struct span value = take_pairs_value(&rest, stop);
     if (has_letter_or_digit(value))
         sift_value(draft, (struct sift_entry){ name, value, is_strict });
     *text = rest;
@@ -333,13 +367,86 @@ static bool is_secret_word(struct span before, struct span word, enum sift_level
 static bool could_be_password(struct span word)
 {
     return word.len >= PASSWORD_MIN_BYTES && has_any(word, "0123456789!#%^&*") && !has_any(word, "/") &&
-           span_until(word, "abcdefghijklmnopqrstuvwxyz").len < word.len;
+           span_until(word, LOWER_CASE).len < word.len;
+}
+
+/* What servers demand of a password: both cases, and a digit. */
+static bool is_like_password(struct span word)
+{
+    return word.len >= 8 && could_be_password(word) && has_any(word, "0123456789") &&
+           has_any(word, "ABCDEFGHIJKLMNOPQRSTUVWXYZ");
+}
+
+/* The length of the flag that `word` starts with, if a program named in `before` takes a password by it; or 0. */
+static size_t password_flag_len(struct span before, struct span word)
+{
+    static const struct {
+        const char *program, *flag;
+        bool is_glued; /* apart from the flag, the next word is something else */
+    } flags[] = {
+        { "mysql", "-p", true }, { "mariadb", "-p", true }, { "sshpass", "-p" }, { " login", "-p" }, { "mongo", "-p" },
+        { "redis-cli", "-a" },   { "valkey-cli", "-a" },    { "sqlcmd", "-P" },  { "ldap", "-w" },
+    };
+    struct span command = span_skip(before, before.len - MIN(before.len, COMMAND_MAX_BYTES));
+
+    for (size_t i = 0; i < COUNT(flags); i++)
+        if (span_starts(word, flags[i].flag) && span_contains(command, span_of(flags[i].program)) &&
+            !(flags[i].is_glued && (word.len == 2 || ascii_in(word.data[2], SPACES))))
+            return strlen(flags[i].flag);
+    return 0;
+}
+
+/* Takes and hides a password that a command has after `word` with no sign between. `rest` follows the word. */
+static bool take_argument(struct stand_in_draft *draft, struct span before, struct span previous, struct span word,
+                          struct span *rest)
+{
+    struct span all = span_make(word.data, word.len + rest->len);
+    size_t flag_len = span_starts(word, "-") ? password_flag_len(before, all) : 0;
+    struct span after = span_skip(all, flag_len ? flag_len : word.len);
+    bool is_spaced = span_eat_all(&after, " \t").len;
+    struct span peeked = after;
+
+    if (!flag_len) {
+        /* SQL's PASSWORD 'x' and IDENTIFIED BY 'x', and "config set token x". */
+        bool is_sql =
+            span_is_nocase(word, "password") || (span_is_nocase(word, "by") && span_is_nocase(previous, "identified"));
+        bool is_set =
+            (span_among(previous, "set setx") || span_is(word, "_authToken")) && harmless_name_kind(word) == NAME_SURE;
+
+        if (!is_spaced || !(is_set || (is_sql && take_quote(&peeked).len)) || span_starts(after, "=") ||
+            span_starts(after, "-"))
+            return false;
+    }
+    sift_value(draft, (struct sift_entry){ SPAN("password"), take_pairs_value(&after, SPACES "\"'"), true });
+    *rest = after;
+    return true;
+}
+
+/* Takes and hides the password of a login with no scheme before it, as a proxy's, Go's for MySQL, or Oracle's. */
+static bool take_bare_login(struct stand_in_draft *draft, struct span before, struct span word, struct span *rest)
+{
+    bool is_oracle = span_ends(before, ":thin:") && span_has(word, '/');
+    struct span start =
+        is_oracle ? span_skip(span_make(word.data, word.len + rest->len), span_until(word, "/").len) : *rest;
+
+    if (!span_eat(&start, is_oracle ? "/" : ":") || span_among(word, PACKAGE_SOURCES))
+        return false;
+
+    struct span password = span_until(span_head(start, LOGIN_MAX_BYTES), SPACES "\"':,"),
+                host = span_take_last(&password, '@');
+    if (!password.len || !host.len || span_is(host, "sha256") || (!is_oracle && span_has(password, '/')))
+        return false;
+    sift_login(
+        draft, SPAN(""),
+        &(struct guessed_url){ .user = span_head(word, 0), .password = password, .has_password = true, .host = host });
+    *rest = span_after(start, password);
+    return true;
 }
 
 void sift_text(struct stand_in_draft *draft, struct span text, enum sift_level level)
 {
     struct span rest = text, previous = SPAN(""), key;
-    bool has_hint = false;
+    bool has_hint = false, is_private_note = level == SIFT_COMMENT && draft->is_strict;
 
     if (draft->key_end && rest.data < draft->key_end)
         sift_private_key(draft, &rest);
@@ -355,22 +462,20 @@ void sift_text(struct stand_in_draft *draft, struct span text, enum sift_level l
         if (take_private_key(draft, &rest))
             continue;
 
-        struct span whole = has_hint ? span_until(span_head(rest, 256), SPACES "\"'<") : word;
+        struct span whole = has_hint || is_private_note ? span_until(span_head(rest, 256), SPACES "\"'<") : word;
         bool follows_scheme = span_among(previous, "Bearer Basic") && could_be_credential(word);
         rest = span_skip(rest, word.len);
         if (follows_scheme || key_shapes_find_key(word, &key) || is_secret_word(before, word, level)) {
             word.len += span_eat_all(&rest, "=").len;
             hide_part(draft, SPAN(""), without_last(word, "."));
-        } else if (span_starts(word, "-p") && word.len > 2 &&
-                   span_contains(span_skip(before, before.len - MIN(before.len, 128)), SPAN("mysql"))) {
-            /* Its password is glued to the flag. */
-            rest = span_after(text, span_head(word, 2));
-            hide_part(draft, SPAN(""), span_take_until(&rest, SPACES "\"')"));
         } else if (eat_slashes(&rest)) {
             sift_url(draft, word, span_take_until(&rest, SPACES "\""), level);
-        } else if (!sift_pair(draft, word, &rest, level,
-                              !has_letter_or_digit(previous) || span_is(previous, "export"))) {
-            if (has_hint && could_be_password(without_last(whole, ".,;:)!")))
+        } else if (!take_argument(draft, before, previous, word, &rest) &&
+                   !sift_pair(draft, word, &rest, level,
+                              !has_letter_or_digit(previous) || span_is(previous, "export")) &&
+                   !take_bare_login(draft, before, word, &rest)) {
+            if (has_hint ? could_be_password(without_last(whole, ".,;:)!"))
+                         : is_private_note && is_like_password(without_last(whole, ".,;:)!")))
                 hide_part(draft, SPAN(""), without_last(whole, ".,;:)"));
             has_hint |= level == SIFT_COMMENT && harmless_name_kind(word) == NAME_SURE;
         }

@@ -61,6 +61,30 @@ static const struct {
     { LAX(FORMAT_SETTINGS), "registry=https://a.test/npm/\n@me:registry=https://me:«pw»@a.test/\nsave-exact=true\n"
                             "//a.test/:_authToken=«word»\n//b.test/:_authToken=${NPM_TOKEN}\n_auth=«d29yZA==»\n"
                             "\"//c.test/:_password\" \"«word»\"\n[servers.x.env]\nANY = \"«word»\"\n" },
+    { LAX(FORMAT_YAML), "BUNDLE_GEMS__CONTRIBSYS__COM: \"«ab12cd34:ef56ab78»\"\nBUNDLE_GEM__FURY__IO: \"«word»\"\n"
+                        "BUNDLE_BUILD__PG: \"--with-pg\"\nBUNDLE_GEM__TEST: \"rspec\"\n"
+                        "channels:\n  - https://a.test/t/«ab-c0ffee12-1234-4abc-9def-0123456789ab»/me\n" },
+    { FORMAT_YAML, "a:\n- password: «!word»\n- b: 1\n" },
+    { LAX(FORMAT_SETTINGS), "proxy = me:«word»@proxy:80\nSTORE_PSW=«word»\nstorepwd=«word»\nPASSWORD_RELEASE=«word»\n"
+                            "tool = npm:prettier@latest\nimage = node:22@sha256:0\npasswordMinLength=8\n" },
+    { LAX(FORMAT_ENV), "sshpass -p '«a b»' ssh a@b\nmysql -p'«word»' db\nmariadb -p«@word» db\n" },
+    { LAX(FORMAT_ENV), "mysql -p db\nredis-cli -a «word» ping\n" },
+    { LAX(FORMAT_ENV),
+      "mkdir -p out\ndocker run -u 1000:1000 x\ndocker login -p «word»\nsqlcmd -P «word»\ncurl -su «12:word» x\n" },
+    { LAX(FORMAT_ENV),
+      "psql -c \"ALTER USER a PASSWORD '«word»'\"\nsql \"IDENTIFIED BY '«word»'\"\n"
+      "aws configure set aws_secret_access_key «word»\nrun -H 'Authorization: «ApiKey word»' x\n"
+      "run -H 'Cookie: «a=b; c=d»' x\nrun \"Server=a;Password=«two words»;\"\nrun root:«word»@tcp(db:1)/x\n" },
+    { LAX(FORMAT_JSON), "[\"curl -d \\\"{\\\\\\\"password\\\\\\\":\\\\\\\"«word»\\\\\\\"}\\\" x\"]" },
+    { FORMAT_ENV,
+      "A=redis://«word»@localhost\nB=postgres://localhost/?password=«a,b#c»&x=1\n"
+      "C=sqlserver://localhost;password=«{a;b}»;x=1\n# me@a.test / «Sunny9day!»\n# Uses OAuth2 and base64.\n" },
+    { LAX(FORMAT_XML), "<a><name>Private-Token</name><value>«word»</value><name>Color</name><value>red</value>"
+                       "<apikeys><add key=\"feed\" value=\"«word»\"/></apikeys>"
+                       "<option name=\"env\"><map><entry key=\"X\" value=\"«word»\"/></map></option>"
+                       "<option name=\"name\" value=\"db.password\"/><option name=\"value\" value=\"«word»\"/>"
+                       "<b>{&quot;token&quot;: &quot;«word»&quot;}</b><d>--password "
+                       "&quot;«word»&quot;</d><c>jdbc:oracle:thin:me/«word»@a:1521:x</c></a>" },
     { FORMAT_URLS, "https://me:«p@ss/word»@a.test\nhttp://«word»@localhost\n«stray»\n" },
     { FORMAT_NETRC, "machine a.test login «me» password \"«a b»\"\n# for work\n# password «word»\ndefault\n«stray»\n" },
     { LAX(FORMAT_XML),
