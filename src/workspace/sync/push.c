@@ -190,11 +190,26 @@ static int pass_over(struct sync *sync, struct sync_node *node)
     return r;
 }
 
+/* Whether the name or a link's target has a brokered value in it. A target that cannot be read may have one. */
+static bool names_value(const struct sync *sync, const struct sync_node *node)
+{
+    char target[PATH_MAX];
+
+    if (!sync->values || !node->local_now.mode)
+        return false;
+    if (value_mask_finds(sync->values, span_of(node->name)))
+        return true;
+    if (!S_ISLNK(node->local_now.mode))
+        return false;
+
+    AUTO_CLOSE int fd = tree_open(sync->task->workspace_fd, sync_node_path(node).text, O_PATH);
+    ssize_t len = fd < 0 ? -1 : readlinkat(fd, "", target, sizeof(target));
+    return len < 0 || value_mask_finds(sync->values, span_make(target, (size_t)len));
+}
+
 /* The copy is to lack such a file. If the guest makes one of its own there, that is a conflict. */
 static int withhold(struct sync *sync, struct sync_node *node)
 {
-    if ((sync->flags & SYNC_RESET) && !node->is_excluded)
-        sync_mention(sync, REASON_REFUSED, node);
     if (node->remote_now.mode && ((sync->flags & SYNC_RESET) || (!node->differs && is_untouched_remote(node))))
         return send_removal(sync, node);
     if (!node->remote.mode)
@@ -214,8 +229,14 @@ static int push_node(struct sync *sync, struct sync_node *node)
         return pass_over(sync, node);
     if (node->is_held)
         return 0;
-    if (node->verdict.reading == READING_REFUSED && !is_guests(node))
+    /* No warning names it, as that would print the value. */
+    if (names_value(sync, node))
         return withhold(sync, node);
+    if (node->verdict.reading == READING_REFUSED && !is_guests(node)) {
+        if ((sync->flags & SYNC_RESET) && !node->is_excluded)
+            sync_mention(sync, REASON_REFUSED, node);
+        return withhold(sync, node);
+    }
     if (sync->undo && !(sync->flags & SYNC_RESET) && !S_ISDIR(node->local_now.mode) && sync_node_changed_local(node) &&
         !node->verdict.is_rebuilt && sync_whole_path(sync, node, path))
         undo_log_note_hosts_change(sync->undo, path);

@@ -55,6 +55,16 @@ def test_a_file_that_was_copied_before_its_value_was_a_secret_is_masked(user):
     assert stored_files(user, user.key) == [str(user.workspace / "notes")]
 
 
+def test_a_name_or_a_link_with_a_brokered_value_is_not_copied(user):
+    user.host(f"mkdir d d/in-{user.key}; touch d/{user.key}.log d/in-{user.key}/file d/plain")
+    user.host(f"ln -s {user.key} d/link; ln -s plain d/other")
+    look = "find d -printf '%p %l\\n'"
+    assert user.sh([], look).stdout.count(user.key) == 4
+    result = user.sh(BROKERED, f"{look}; rm -r d", status=0)
+    assert sorted(result.stdout.split()) == ["d", "d/other", "d/plain", "plain"] and user.key not in result.stderr
+    assert sorted(os.listdir(user.workspace / "d")) == sorted([f"{user.key}.log", f"in-{user.key}", "link"])
+
+
 def test_no_run_gets_what_another_holds(user):
     user.host("git init -q; echo mine >lefthook.yml")
     plant = "echo evil | tee lefthook.yml .mcp.json >.git/hooks/pre-commit; git config core.pager evil"
