@@ -205,7 +205,9 @@ static void settle(struct sync *sync, const struct change *change, struct sync_n
         else if (S_ISREG(node->local.mode) && content_is_index(change->path))
             node->digest = digest;
     }
-    node->is_settled = (node->local.mode & S_IFMT) == (node->remote_now.mode & S_IFMT);
+    /* A folder stays open to its owner here, whatever the guest made of it, and a later run is to find it so. */
+    uint32_t compared = S_IFMT | (S_ISDIR(node->local.mode) ? S_IRWXU : 0);
+    node->is_settled = (node->local.mode & compared) == (node->remote_now.mode & compared);
     /* A folder that the guest deleted, but that had to stay, is to be sent again. */
     if (!node->remote_now.mode)
         node->local = (struct stamp){ 0 };

@@ -65,6 +65,13 @@ def test_a_name_or_a_link_with_a_brokered_value_is_not_copied(user):
     assert sorted(os.listdir(user.workspace / "d")) == sorted([f"{user.key}.log", f"in-{user.key}", "link"])
 
 
+def test_a_later_run_finds_folders_as_the_host_has_them(user):
+    user.host("mkdir old; echo mine >old/file")
+    user.sh([], "mkdir new; chmod 0 old; chmod 555 new", status=0)
+    assert user.sh([], "stat -c %a old new; cat old/file").stdout == "700\n755\nmine\n"
+    assert [(user.workspace / name).stat().st_mode & 0o777 for name in ("old", "new")] == [0o700, 0o755]
+
+
 def test_no_run_gets_what_another_holds(user):
     user.host("git init -q; echo mine >lefthook.yml")
     plant = "echo evil | tee lefthook.yml .mcp.json >.git/hooks/pre-commit; git config core.pager evil"
