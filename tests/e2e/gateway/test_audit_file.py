@@ -62,13 +62,18 @@ def test_the_services_audit_file_is_followed(user):
 
 
 @pytest.mark.parametrize("plant", ["ln -s ../victim", "mkfifo", "ln other"])
-def test_what_a_guest_leaves_at_the_name_is_not_written(user, plant):
+@pytest.mark.parametrize("by_guest", [False, True], ids=["another", "its-own"])
+def test_what_a_guest_leaves_at_the_name_is_not_written(user, plant, by_guest):
+    """Its own guest cannot take the name at all. The host stands for another guest, which can."""
     victim, other, audit = user.write(user.home / "victim", ""), user.write("other", ""), user.workspace / "audit.jsonl"
-    process = user.start([*BROKERED, "--audit", audit], f"read line; {plant} audit.jsonl && curl -fs {API}/after")
+    process = user.start([*BROKERED, "--audit", audit], f"read line; ! {plant} audit.jsonl && curl -fs {API}/after")
     rename(audit)
+    if not by_guest:
+        user.host(f"{plant} audit.jsonl")
     stdout, stderr = process.communicate(b"\n")
-    assert stdout == b"ok\n" and b"lines still go to the rotated file" in stderr
-    assert victim.read_text() == other.read_text() == "" and paths(audit.with_suffix(".1")) == ["/after"]
+    assert stdout == b"ok\n" and (b"lines still go to the rotated file" in stderr) != by_guest
+    assert victim.read_text() == other.read_text() == ""
+    assert paths(audit if by_guest else audit.with_suffix(".1")) == ["/after"]
 
 
 def test_a_guest_cannot_take_the_name_by_moving_its_folder(user):

@@ -101,9 +101,9 @@ def test_a_client_certificate_is_never_dropped_silently(user, world, version, mo
     world.serve(handle, tls=False)
     user.write("client.pem", (LAB / "company.pem").read_text() + (LAB / "company.key").read_text())
     fetch = f"curl -sS --cert client.pem {OWN}/"
-    refused = user.sh(ALLOWED, fetch)
+    refused = user.sh([*ALLOWED, "--show", "client.pem"], fetch)
     assert refused.stdout == "" and "client certificate" in refused.stderr and "--passthrough" in refused.stderr
-    assert user.sh(["--passthrough", OWN_NAME], fetch).stdout == "ok"
+    assert user.sh(["--passthrough", OWN_NAME, "--show", "client.pem"], fetch).stdout == "ok"
     assert user.sh(ALLOWED, f"curl -s {OWN}/").stdout == "ok" * (mode == ssl.CERT_OPTIONAL)
 
 

@@ -321,7 +321,7 @@ def test_the_hosts_edits_show_after_inotify_has_overflowed(user):
     for name in "one", "two", "sub/changed", "sub/removed":
         user.write(name, "old")
     guest, host = guest_of(user), Side(user)
-    look = "os.listdir(), {name: read('sub/' + name) for name in os.listdir('sub')}, os.path.exists('sub/made')"
+    look = "set(os.listdir()), {name: read('sub/' + name) for name in os.listdir('sub')}, os.path.exists('sub/made')"
     assert guest(look) == host(look)
     server = server_of(guest.process)
     os.kill(server, signal.SIGSTOP)
