@@ -351,6 +351,8 @@ int jail_start_with(struct guest *guest, struct hypervisor *hypervisor, struct e
         setup_run(&setup);
     }
     jail->first.pid = pid;
+    /* Or the keeper would wait for good for a set-up that has been killed. */
+    fd_close(&setup.setup_fd);
     if ((r = admit(jail, &setup, error)) < 0)
         return r;
     setup_close(&setup);
