@@ -34,7 +34,7 @@ static int make_unmasked(int dir_fd, const char *name, struct creation *creation
     case S_IFDIR:
         return mkdirat(dir_fd, name, permissions);
     case S_IFLNK:
-        return symlinkat(creation->target, dir_fd, name);
+        return symlinkat(creation->target ? creation->target : "", dir_fd, name);
     case S_IFIFO:
     case S_IFSOCK:
         return mknodat(dir_fd, name, creation->mode, 0);

@@ -173,7 +173,7 @@ static int move_entry(struct view *view, struct view_entry *from, struct view_en
         return r;
     if (from->verdict.must_stay || (flags == RENAME_EXCHANGE && to->verdict.must_stay))
         return -EPERM;
-    if (flags == RENAME_EXCHANGE)
+    if (move.other && flags == RENAME_EXCHANGE)
         return from->verdict.writing == WRITING_THROUGH ? exchange(view, &move) : -EXDEV;
     return S_ISDIR(move.node->mode) ? move_folder(view, &move) : move_file(view, &move);
 }
