@@ -20,8 +20,8 @@
 /* With fewer, closes queue up behind reads, and a closed file's locks outlast later requests. */
 #define MAX_BACKGROUND_REQUESTS 1024
 /*
- * Closing an inotify instance takes the kernel longer than a whole short run. So the view watches, and the kernel
- * caches, only once a run has lasted or asked this much.
+ * Closing an inotify instance takes longer than a whole short run, and before Linux 6.9 watch_end() does not spare
+ * the server that. So the view watches, and the kernel caches, only once a run has lasted or asked this much.
  */
 #define WATCH_DELAY_MS 25
 #define WATCH_DELAY_REQUESTS 100
@@ -278,6 +278,7 @@ int server_run(struct view *view, struct error *error)
     while (server.is_finishing && serve_request(&server))
         continue;
     file_close_all(view);
+    watch_end(&view->watch);
     if (view->undo)
         undo_log_close(view->undo);
     for (server.owed_count += server.is_finishing; server.owed_count; server.owed_count--)

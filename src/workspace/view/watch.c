@@ -1,6 +1,7 @@
 #include "workspace/view/watch.h"
 
 #include "base/secret.h"
+#include "proto/message.h"
 #include "workspace/view/changes.h"
 
 #include <linux/magic.h>
@@ -57,7 +58,7 @@ void watch_reserve(struct view_watch *watch)
 {
     watch->fd = -1;
     watch->slot_fd = open(LIMITS_FOLDER "max_user_instances", O_RDONLY | O_CLOEXEC);
-    if (take_slot(watch))
+    if (take_slot(watch) && fd_make_pair(&watch->bin_fds[0], &watch->bin_fds[1], NULL) == 0)
         watch->max_count = read_limit(LIMITS_FOLDER "max_user_watches") / WATCH_SHARE;
 }
 
@@ -68,6 +69,16 @@ void watch_begin(struct view *view)
     for (size_t i = 0; i < view->nodes.id_count; i++)
         if (view->nodes.by_id[i] && S_ISDIR(view->nodes.by_id[i]->mode))
             watch_folder(view, view->nodes.by_id[i]);
+}
+
+void watch_end(struct view_watch *watch)
+{
+    if (watch->fd < 0)
+        return;
+    message_send(watch->bin_fds[0], 0, SPAN(""), (int[]){ watch->fd, watch->bin_fds[1] }, 2);
+    fd_close(&watch->fd);
+    fd_close(&watch->bin_fds[1]);
+    fd_close(&watch->bin_fds[0]);
 }
 
 static int add_item(struct view *view, struct view_node *folder, int fd)

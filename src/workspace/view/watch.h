@@ -15,8 +15,9 @@
 #define WATCH_UNSURE_SECONDS 1.0
 
 struct view_watch {
-    int fd;      /* inotify's; -1 before watch_begin(), or if this sandbox gets none */
-    int slot_fd; /* has the lock that counts this instance */
+    int fd;         /* inotify's; -1 before watch_begin(), or if this sandbox gets none */
+    int slot_fd;    /* has the lock that counts this instance */
+    int bin_fds[2]; /* see watch_end() */
     struct chain_table items;
     size_t max_count;
 };
@@ -25,6 +26,11 @@ struct view_watch {
 void watch_reserve(struct view_watch *watch);
 /* Watches the folders that are known by now, and from now on each that is entered. */
 void watch_begin(struct view *view);
+/*
+ * Call before the server exits. Closing an inotify instance makes the kernel wait about 10 ms, which would be in every
+ * run's time. So this leaves it in a socket that holds only itself, for the kernel's collector to close.
+ */
+void watch_end(struct view_watch *watch);
 /* Either descriptor may be negative. A failure leaves the folder unwatched. */
 void watch_start(struct view *view, struct view_node *folder, int host_fd, int layer_fd);
 void watch_folder(struct view *view, struct view_node *folder);
