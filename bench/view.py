@@ -119,7 +119,7 @@ def measure_npm() -> Iterator[Figure]:
             package["integrity"] = "sha512-" + base64.b64encode(hashlib.sha512(packed.read_bytes()).digest()).decode()
     (folder / "package-lock.json").write_text(json.dumps(lock))
     shutil.copy(SOURCE / "package.json", folder)
-    yield from compare("npm ci", folder, "npm ci --offline --no-audit --no-fund --loglevel=error; "
+    yield from compare("npm ci", folder, "npm ci --offline --no-audit --no-fund --no-update-notifier --loglevel=error; "
                        "test -s node_modules/typescript/lib/tsc.js", "node_modules", 1.15, 3)
 
 
