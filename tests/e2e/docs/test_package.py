@@ -14,5 +14,6 @@ def test_the_apparmor_profile_names_every_program_that_makes_namespaces(user):
     profile = (PREFIX / "share/hushbox/apparmor/hushbox").read_text()
     named = {f"hushbox-{name}" for names in re.findall(r"/hushbox-{(.*?)}", profile) for name in names.split(",")}
     makers = {path.name for path in [PREFIX / "bin/hushbox", *PREFIX.glob("libexec/hushbox/*")]
-              if re.search(r" (owners_enter|ids_clone\w*|confine_rights)$", user.execute(["nm", path]).stdout, re.MULTILINE)}
+              if re.search(r" (owners_enter|ids_clone\w*|confine_rights)$", user.execute(["nm", path]).stdout,
+                           re.MULTILINE)}
     assert makers == named
