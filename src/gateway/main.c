@@ -241,7 +241,11 @@ static void on_keeper(evutil_socket_t fd, short what, void *context)
 
     (void)what;
     fd_close(&spare_fd);
-    if (message_receive(fd, &message) < 0)
+
+    int r = message_receive(fd, &message);
+    if (r == -EMFILE)
+        report_fatal("the gateway has too many open files; raise the limit that 'ulimit -n' shows");
+    else if (r < 0)
         finish_begin(gateway, PATIENCE_NONE);
     else if (message.type == GATEWAY_FINISH)
         finish_begin(gateway,

@@ -124,8 +124,9 @@ static ssize_t receive_part(int socket_fd, void *out, size_t len, struct message
         message->fd_count = (control->cmsg_len - CMSG_LEN(0)) / sizeof(int);
         memcpy(message->fds, rights.bytes + CMSG_LEN(0), message->fd_count * sizeof(int));
     }
+    /* The rest is read all the same, or it would be taken for the next message. */
     if (packet.msg_flags & MSG_CTRUNC)
-        return -EMFILE;
+        message->copy_failure = -EMFILE;
     message->moved_bytes += (size_t)n;
     return n;
 }
@@ -152,7 +153,7 @@ static int receive(int socket_fd, struct message *out, int flags)
     }
     out->type = header->type;
     out->moved_bytes = 0;
-    return 0;
+    return out->copy_failure;
 }
 
 int message_receive(int socket_fd, struct message *out)

@@ -3,6 +3,7 @@
 #include "proto/frame.h"
 #include "unit.h"
 
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #define SEED 13
@@ -288,6 +289,28 @@ static void a_refusal_becomes_the_callers_error(void **state)
     helper_close(&helper);
 }
 
+static void a_lost_descriptor_leaves_the_next_message_whole(void **state)
+{
+    AUTO_MESSAGE struct message first = { 0 };
+    AUTO_MESSAGE struct message second = { 0 };
+    AUTO_CLOSE int ours = -1;
+    AUTO_CLOSE int theirs = -1;
+    struct rlimit limit;
+
+    (void)state;
+    assert_int_equal(fd_make_pair(&ours, &theirs, NULL), 0);
+    assert_int_equal(message_send(theirs, 1, SPAN("a body"), &theirs, 1), 0);
+    assert_int_equal(message_send(theirs, 2, SPAN("next"), NULL, 0), 0);
+    assert_int_equal(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, limit.rlim_max }), 0);
+
+    int r = message_receive_some(ours, &first);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    assert_int_equal(r, -EMFILE);
+    assert_int_equal(message_receive_some(ours, &second), 0);
+    assert_true(second.type == 2 && span_is(buf_span(&second.body), "next"));
+}
+
 static void a_tunnel_packet_is_one_message(void **state)
 {
     static char payload[TUNNEL_PACKET_MAX_PAYLOAD_BYTES], buffer[TUNNEL_PACKET_BUFFER_BYTES];
@@ -342,6 +365,7 @@ int main(void)
         cmocka_unit_test(fields_out_of_range_are_refused),
         cmocka_unit_test(stops_and_events_keep_their_bytes),
         cmocka_unit_test(a_refusal_becomes_the_callers_error),
+        cmocka_unit_test(a_lost_descriptor_leaves_the_next_message_whole),
         cmocka_unit_test(a_tunnel_packet_is_one_message),
         cmocka_unit_test(reading_a_frame_leaves_the_next_one),
     };
