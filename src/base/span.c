@@ -259,3 +259,27 @@ char *span_dup(struct span s)
 {
     return strndup(s.len ? s.data : "", s.len);
 }
+
+bool span_glob(struct span pattern, struct span text, bool any_case)
+{
+    size_t p = 0, t = 0, after_star = 0, retry = 0;
+
+    while (t < text.len) {
+        if (p < pattern.len && pattern.data[p] == '*') {
+            after_star = ++p;
+            retry = t;
+        } else if (p < pattern.len && (pattern.data[p] == text.data[t] ||
+                                       (any_case && ascii_lower(pattern.data[p]) == ascii_lower(text.data[t])))) {
+            p++;
+            t++;
+        } else if (after_star) {
+            p = after_star;
+            t = ++retry;
+        } else {
+            return false;
+        }
+    }
+    while (p < pattern.len && pattern.data[p] == '*')
+        p++;
+    return p == pattern.len;
+}

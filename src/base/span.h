@@ -80,6 +80,8 @@ bool span_ends(struct span s, const char *suffix);
 bool span_has(struct span s, char c);
 bool span_contains(struct span s, struct span needle);
 bool span_contains_nocase(struct span s, const char *needle);
+/* Whether all of `text` matches `pattern`, in which only "*" is special. */
+bool span_glob(struct span pattern, struct span text, bool any_case);
 /* Whether `s` is one of the space-separated `words`. */
 bool span_among(struct span s, const char *words);
 bool span_among_nocase(struct span s, const char *words);

@@ -130,45 +130,21 @@ void url_path_free(struct url_path *path)
     buf_free(&path->loose);
 }
 
-static bool glob(struct span pattern, struct span text, bool any_case)
-{
-    size_t p = 0, t = 0, after_star = 0, retry = 0;
-
-    while (t < text.len) {
-        if (p < pattern.len && pattern.data[p] == '*') {
-            after_star = ++p;
-            retry = t;
-        } else if (p < pattern.len && (pattern.data[p] == text.data[t] ||
-                                       (any_case && ascii_lower(pattern.data[p]) == ascii_lower(text.data[t])))) {
-            p++;
-            t++;
-        } else if (after_star) {
-            p = after_star;
-            t = ++retry;
-        } else {
-            return false;
-        }
-    }
-    while (p < pattern.len && pattern.data[p] == '*')
-        p++;
-    return p == pattern.len;
-}
-
 bool url_path_surely_matches(const struct url_path *pattern, const struct url_path *path)
 {
     struct span wanted = buf_span(&pattern->loose), loose = buf_span(&path->loose);
 
     /* Behind a proxy that decodes, a path ends at what was an encoded "?" or "#". */
-    return !path->ambiguous && glob(buf_span(&pattern->strict), buf_span(&path->strict), false) &&
-           glob(wanted, loose, false) && glob(span_until(wanted, "?#"), span_until(loose, "?#"), false);
+    return !path->ambiguous && span_glob(buf_span(&pattern->strict), buf_span(&path->strict), false) &&
+           span_glob(wanted, loose, false) && span_glob(span_until(wanted, "?#"), span_until(loose, "?#"), false);
 }
 
 bool url_path_may_match(const struct url_path *pattern, const struct url_path *path)
 {
     struct span wanted = buf_span(&pattern->loose), loose = buf_span(&path->loose);
 
-    return path->ambiguous || glob(buf_span(&pattern->strict), buf_span(&path->strict), true) ||
-           glob(wanted, loose, true) ||
-           glob(span_without_suffix(span_without_suffix(wanted, "/*"), "/"),
-                span_without_suffix(span_until(loose, "?#"), "/"), true);
+    return path->ambiguous || span_glob(buf_span(&pattern->strict), buf_span(&path->strict), true) ||
+           span_glob(wanted, loose, true) ||
+           span_glob(span_without_suffix(span_without_suffix(wanted, "/*"), "/"),
+                     span_without_suffix(span_until(loose, "?#"), "/"), true);
 }

@@ -74,25 +74,7 @@ struct span name_fold(struct span name, struct folded_name *out)
 
 bool name_matches(struct span name, struct span pattern)
 {
-    size_t at = 0, in_pattern = 0, retry_at = 0, after_star = 0;
-
-    while (at < name.len) {
-        if (in_pattern < pattern.len && pattern.data[in_pattern] == '*') {
-            after_star = ++in_pattern;
-            retry_at = at;
-        } else if (in_pattern < pattern.len && ascii_lower(pattern.data[in_pattern]) == ascii_lower(name.data[at])) {
-            in_pattern++;
-            at++;
-        } else if (after_star) {
-            in_pattern = after_star;
-            at = ++retry_at;
-        } else {
-            return false;
-        }
-    }
-    while (in_pattern < pattern.len && pattern.data[in_pattern] == '*')
-        in_pattern++;
-    return in_pattern == pattern.len;
+    return span_glob(pattern, name, true);
 }
 
 bool name_matches_any(struct span name, const char *patterns)
