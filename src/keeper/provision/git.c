@@ -221,12 +221,8 @@ void give_git_settings(const struct provision *provision)
     AUTO_BUF struct buf excludes = { 0 };
     const struct spec *spec = provision->spec;
     struct repository repository;
-    char path[PATH_MAX];
 
-    bool in_repository =
-        spec->workspace[0] && path_join(path, spec->workspace, SPAN("-")) && git_find(path, &repository);
-    callers.git_dir = in_repository ? repository.dir : "";
-    git_load_callers_config(spec, &callers);
+    bool in_repository = git_load_workspace_config(spec, &repository, &callers);
     config.failed |= callers.shortage < 0;
 
     const char *name = spec_caller(spec, "GIT_AUTHOR_NAME"), *email = spec_caller(spec, "GIT_AUTHOR_EMAIL");

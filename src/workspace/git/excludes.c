@@ -13,10 +13,7 @@ void git_excludes_read(const struct spec *spec, struct buf *out)
     struct repository repository;
     char path[PATH_MAX];
 
-    bool in_repository =
-        spec->workspace[0] && path_join(path, spec->workspace, SPAN("-")) && git_find(path, &repository);
-    callers.git_dir = in_repository ? repository.dir : "";
-    git_load_callers_config(spec, &callers);
+    git_load_workspace_config(spec, &repository, &callers);
     out->failed |= callers.shortage < 0;
 
     const char *chosen = git_config_get(&callers, "core.excludesfile"), *xdg = spec_caller(spec, "XDG_CONFIG_HOME");

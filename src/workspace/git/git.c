@@ -126,3 +126,14 @@ int git_open_index(const struct repository *repository, const char *name, struct
     git_index_begin(index, buf_span(bytes), hash_len);
     return shortage ? shortage : r;
 }
+
+bool git_load_workspace_config(const struct spec *spec, struct repository *repository, struct git_config *config)
+{
+    char path[PATH_MAX];
+    bool in_repository =
+        spec->workspace[0] && path_join(path, spec->workspace, SPAN("-")) && git_find(path, repository);
+
+    config->git_dir = in_repository ? repository->dir : "";
+    git_load_callers_config(spec, config);
+    return in_repository;
+}

@@ -28,3 +28,5 @@ int git_open_index(const struct repository *repository, const char *name, struct
 
 /* Adds the system's and the caller's config. */
 void git_load_callers_config(const struct spec *spec, struct git_config *config);
+/* Adds them as they count in the workspace. Returns whether that is in a repository, which `config` then borrows. */
+bool git_load_workspace_config(const struct spec *spec, struct repository *repository, struct git_config *config);
