@@ -76,10 +76,12 @@ void file_close_all(struct view *view)
 
 static int make_writable(struct view *view, struct view_node *node)
 {
-    int fd = node->file->is_writable ? -1 : node_open(view, node, O_RDWR, &(struct stat){ 0 });
+    if (node->file->is_writable)
+        return 0;
 
-    if (node->file->is_writable || fd < 0)
-        return node->file->is_writable ? 0 : fd;
+    int fd = node_open(view, node, O_RDWR, &(struct stat){ 0 });
+    if (fd < 0)
+        return fd;
     fd_close(&node->file->fd);
     node->file->fd = fd;
     node->file->is_writable = true;
