@@ -235,6 +235,7 @@ static void reap(struct agent *agent)
         return;
     if (agent->place->has_own_kernel)
         sync();
+    guest_tunnel_attend(&agent->place->guest_tunnel, &agent->channel, NULL);
     channel_send(&agent->channel, FRAME_EMPTY, 0, SPAN(""));
 }
 

@@ -3,10 +3,14 @@
 #include "backend/remote/protocol.h"
 #include "net/tunnel.h"
 
-/* A relay joins two channels: `caller` leads to the caller's keeper, and the sandbox's own channel to the agent. */
+/*
+ * A relay joins two channels: `caller` leads to the caller's keeper, and the sandbox's own channel to the agent. It
+ * adds the frames of the guest's network, in the order in which an agent would: after FRAME_HELLO, and before an end.
+ */
 struct keeper_relay {
     struct channel caller;
     struct guest_tunnel guest_tunnel;
+    bool has_passed_hello;
 };
 
 static void relay_free(struct keeper_relay *relay)
@@ -99,7 +103,8 @@ static int pass_to_caller(struct sandbox *sandbox)
     while ((r = channel_next(&sandbox->channel, &frame)) > 0) {
         uint64_t kills = frame.type == FRAME_EXITED ? sandbox->backend->memory_kills(&sandbox->guest) : 0;
 
-        if (frame.type == FRAME_EXITED)
+        relay->has_passed_hello |= frame.type == FRAME_HELLO;
+        if (frame.type == FRAME_EXITED || frame.type == FRAME_EMPTY)
             guest_tunnel_attend(&relay->guest_tunnel, &relay->caller, NULL);
         if (kills)
             channel_send(&relay->caller, FRAME_MEMORY_KILLS, 0, NUMBER64_BODY(kills));
@@ -123,7 +128,8 @@ static void watch(struct sandbox *sandbox)
     sandbox->channel.slot = 0;
     if (!channel_is_backed_up(&relay->caller))
         channel_watch(&sandbox->channel, &sandbox->poller);
-    guest_tunnel_watch(&relay->guest_tunnel, &relay->caller, &sandbox->poller);
+    if (relay->has_passed_hello)
+        guest_tunnel_watch(&relay->guest_tunnel, &relay->caller, &sandbox->poller);
 }
 
 static void attend(struct sandbox *sandbox)

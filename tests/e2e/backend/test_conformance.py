@@ -11,7 +11,7 @@ import time
 import pytest
 from backends import BACKENDS, all_gone, processes_of
 from boxes import Box
-from lab import API, BEARER, BROKERED, OWN_NAME, PATIENCE, helper_of, next_line, wait_until
+from lab import API, BEARER, BROKERED, OWN_ADDRESS, OWN_NAME, PATIENCE, helper_of, next_line, wait_until
 from terminal import Terminal
 
 
@@ -124,6 +124,16 @@ def test_what_is_sent_just_before_the_end_arrives(place, world):
     place.run("--allow", f"{OWN_NAME}:9000", "--", "nc", OWN_NAME, "9000", "-e", "head", "-c", "900000", "/dev/zero",
               status=0)
     assert done.wait(PATIENCE) and got == [900000]
+
+
+def test_what_is_sent_while_stopping_arrives(place, world):
+    got, done = [], threading.Event()
+    world.serve(lambda peer: (got.append(len(peer.makefile("rb").read())), done.set()), port=9000, tls=False)
+    box = place.box("--allow", f"{OWN_ADDRESS}:9000")
+    box.sh(f"""(trap 'exec nc {OWN_ADDRESS} 9000 -e head -c 9000 /dev/zero' TERM; touch /tmp/ready; sleep 600 & wait
+        ) >/dev/null 2>&1 & until test -e /tmp/ready; do sleep 0.1; done""")
+    box.do("stop")
+    assert done.wait(PATIENCE) and got == [9000]
 
 
 def test_a_port_of_the_callers_is_at_localhost(place, cleanup):

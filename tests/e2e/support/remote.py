@@ -74,9 +74,9 @@ class Remote(Jail):
         os.makedirs("/run/sshd", exist_ok=True)
         log = self.far.home.with_suffix(".log")
         # Not through `ip netns exec`, which would hide the cgroups from it.
-        sshd = World.inside(lambda: subprocess.Popen([SSHD, "-D", "-f", config, "-E", log]))
-        self.caller.cleanup.enter_context(sshd)
-        self.caller.cleanup.callback(sshd.kill)
+        self.sshd = World.inside(lambda: subprocess.Popen([SSHD, "-D", "-f", config, "-E", log]))
+        self.caller.cleanup.enter_context(self.sshd)
+        self.caller.cleanup.callback(self.sshd.kill)
         wait_until(lambda: log.exists() and "Server listening" in log.read_text())
 
     def configure(self, *lines, known="host"):

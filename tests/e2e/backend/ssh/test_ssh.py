@@ -1,11 +1,13 @@
 """--host, over a real sshd: the connection. test_ssh_workspace.py has the files, and test_conformance.py the rest."""
 
 import contextlib
+import ctypes
 import json
 import os
 import secrets
 import signal
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,7 @@ from remote import ADDRESS, FAR_UID, PORT, Remote, processes_of_user, public
 from scan import memory_holds
 
 pytestmark = pytest.mark.slow
+SYS_PIDFD_GETFD, AGENT_CHANNEL_FD = 438, 3
 
 
 @pytest.fixture
@@ -199,6 +202,50 @@ def test_a_loss_is_told_apart_from_the_commands_status(place, victim):
     words = "on far: the keeper was killed" if victim == "hushbox-keeper" else "the connection to far was lost"
     assert words in process.stderr.read().decode()
     wait_until(lambda: place.processes() == [])
+
+
+def is_agent(pid):
+    with contextlib.suppress(OSError):
+        return "hushbox-agent" in os.readlink(f"/proc/{pid}/exe")
+    return False
+
+
+def unread_by_agent(pid):
+    process = os.pidfd_open(pid)
+    channel = ctypes.CDLL(None).syscall(SYS_PIDFD_GETFD, process, AGENT_CHANNEL_FD, 0)
+    os.close(process)
+    with socket.socket(fileno=channel) as copy, contextlib.suppress(BlockingIOError):
+        return copy.recv(1 << 20, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+    return b""
+
+
+def has_traffic_waiting(pid):
+    rows = [row for table in ("tcp", "tcp6", "udp", "udp6") for row in proc(pid, f"net/{table}").splitlines()[1:]]
+    return any(int(row.split()[4].partition(":")[2], 16) for row in rows)
+
+
+@pytest.mark.parametrize("script", [f"curl -s {API}/", "echo ok | nc 203.0.113.10 7000"], ids=["udp", "tcp"])
+def test_traffic_does_not_overtake_the_greeting_on_a_busy_machine(place, script):
+    """The agent starts late, and the relay has no turn from passing on the command until the guest uses its network."""
+    tracer = subprocess.Popen(["strace", "-fqq", "-p", str(place.sshd.pid), "-o", os.devnull, "-e", "trace=execveat",
+                               "-e", "inject=execveat:delay_exit=600s"])
+    place.caller.cleanup.enter_context(tracer)
+    place.caller.cleanup.callback(tracer.kill)
+    wait_until(lambda: f"TracerPid:\t{tracer.pid}\n" in proc(place.sshd.pid, "status"))
+    process = place.caller.spawn([HUSHBOX, "run", *place.flags, "--allow", "api.example.test,203.0.113.10:7000", "--",
+                                  "sh", "-c", script])
+    agent = wait_until(lambda: next((pid for pid, _ in place.processes() if is_agent(pid)), None))
+    wait_until(lambda: script.encode() in unread_by_agent(agent))
+
+    relay = min(pid for pid, name in place.processes() if name == "hushbox-keeper")
+    os.kill(relay, signal.SIGSTOP)
+    try:
+        wait_until(lambda: "State:\tt" in proc(relay, "status"))
+        tracer.kill()
+        wait_until(lambda: has_traffic_waiting(agent))
+    finally:
+        os.kill(relay, signal.SIGCONT)
+    assert process.communicate(timeout=PATIENCE) == (b"ok\n", b"") and process.returncode == 0
 
 
 def test_ssh_ends_with_its_helper_although_the_other_machine_holds_on(place):
