@@ -44,7 +44,7 @@ test-unit: all
 test-quick: all
 	@scripts/deps lab quick
 	@meson test -C $(BUILD) --print-errorlogs
-	@tests/run $(BUILD) -m 'not slow' $(TESTS)
+	@LABS=$${LABS:-4} LAB_ROOTS=20 tests/run $(BUILD) -m quick $(TESTS)
 
 test-sanitized:
 	@$(MAKE) --no-print-directory test $(SANITIZE)

@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import functools
 import os
@@ -21,6 +22,8 @@ from cluster import stop_cluster  # noqa: E402
 from images import Store, rewrite  # noqa: E402
 from lab import HAS_ROOT, LAB, TESTER, Caller, World, wait_until  # noqa: E402
 
+QUICK_CASES = 2
+
 
 def pytest_configure():
     """A shell starts its background jobs with these ignored, and hushbox would inherit that."""
@@ -41,9 +44,13 @@ def group_of(item):
 
 
 def pytest_collection_modifyitems(items):
+    cases = collections.Counter()
     for item in items:
         if item.get_closest_marker("slow") or re.search(r"\[(root|one-id)\b", item.name):
             item.add_marker("once")
+        elif cases[item.function] < QUICK_CASES:
+            item.add_marker("quick")
+            cases[item.function] += 1
     items.sort(key=lambda item: (group_of(item).endswith(".py"), group_of(item)))
 
 
