@@ -25,6 +25,7 @@ enum undo_trouble {
     TROUBLE_JOURNAL = 1,
     TROUBLE_LIMIT = 2,
     TROUBLE_COPY = 4,
+    TROUBLE_LACK = 8,
 };
 
 struct inode_slot {
@@ -37,6 +38,7 @@ struct undo_log {
     void *context;
     uint64_t max_copy_bytes;
     unsigned told, calls;
+    int failure; /* of the change that is being announced */
 
     struct undo_journal journal;
     int64_t opened_ns;
@@ -83,6 +85,39 @@ static void note_gap(struct undo_log *log, int code)
     error_format(&warning, 0, "changes are being made that 'hushbox undo' cannot take back, as the run's record %s%s",
                  code == -EFBIG ? "is full" : "cannot be written: ", code == -EFBIG ? "" : strerror(-code));
     tell_once(log, TROUBLE_JOURNAL, &warning);
+}
+
+/* Lets the change go on, although it could not be logged. */
+static int accept_gap(struct undo_log *log)
+{
+    if (log->failure)
+        note_gap(log, log->failure);
+    log->failure = 0;
+    return 0;
+}
+
+/* A guest can bring these about, and they pass, so they must not cost the user a file. */
+static bool is_lack(int code)
+{
+    return code == -ENOSPC || code == -EDQUOT || errno_is_scarcity(-code);
+}
+
+static int end_announcement(struct undo_log *log)
+{
+    struct error warning;
+    int code = log->failure;
+
+    if (!is_lack(code))
+        return accept_gap(log);
+    log->failure = 0;
+    undo_log_note_failure(log);
+    error_format(&warning, 0,
+                 "changes to shared files are refused while they cannot be saved for 'hushbox undo': %s; %s",
+                 strerror(-code),
+                 errno_is_scarcity(-code) ? "close files or end processes in the sandbox"
+                                          : "free some space on the state folder's disk");
+    tell_once(log, TROUBLE_LACK, &warning);
+    return code;
 }
 
 static uint32_t hash_inode(const struct undo_log *log, uint64_t device, uint64_t inode)
@@ -198,7 +233,7 @@ static struct undo_entry *add(struct undo_log *log, const struct undo_entry *mod
     struct undo_entry *entry = undo_journal_add(&log->journal, model, path, extra);
 
     if (!entry)
-        note_gap(log, -errno);
+        log->failure = -errno;
     return entry;
 }
 
@@ -248,6 +283,7 @@ static void settle_making(struct undo_log *log, struct undo_entry *step, const s
     if (file && add(log, &(struct undo_entry){ .type = UNDO_LINK, .file = offset_of(log, file) }, path, SPAN("")))
         file->left = undo_state_of(status);
     undo_journal_settle(&log->journal, step, NULL);
+    accept_gap(log);
 }
 
 static void end_change(struct undo_log *log, struct undo_file *file, const struct stat *status)
@@ -325,7 +361,7 @@ static bool open_journal(struct undo_log *log)
 
     int r = undo_journal_open(log->record_fd, true, &log->journal);
     if (r < 0) {
-        note_gap(log, r);
+        log->failure = r;
         return false;
     }
     log->opened_ns = undo_now_ns();
@@ -383,8 +419,13 @@ static void save_details(struct undo_log *log, struct undo_file *file, int dir_f
 {
     AUTO_BUF struct buf details = { 0 };
 
-    if (undo_entry_has(&file->entry, UNDO_GUESTS | UNDO_DETAILED) ||
-        saved_file_read_details(dir_fd, name, file->before.mode, &details) < 0)
+    if (undo_entry_has(&file->entry, UNDO_GUESTS | UNDO_DETAILED))
+        return;
+
+    int r = saved_file_read_details(dir_fd, name, file->before.mode, &details);
+    if (is_lack(r))
+        log->failure = r;
+    if (r < 0)
         return;
     if (buf_len(&details)) {
         struct undo_entry *entry = add(log, &(struct undo_entry){ .type = UNDO_DETAILS }, SPAN(""), buf_span(&details));
@@ -417,31 +458,51 @@ static int copy_within_limit(struct undo_log *log, int from_fd, int to_fd, const
     return r;
 }
 
-static int save_copy(struct undo_log *log, struct undo_file *file, int from_fd, const struct stat *status)
+static int make_copy(struct undo_log *log, const char *name, int from_fd, const struct stat *status)
 {
-    struct undo_saved_name name = undo_journal_saved_name(&log->journal, file);
-    int folder_fd = log->journal.folder_fd;
+    int folder_fd = log->journal.folder_fd, flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
+    AUTO_CLOSE int fd = openat(folder_fd, name, flags, 0600);
 
-    /* The inode is about to change, so a link to it saves nothing. */
-    undo_entry_mark(&file->entry, 0, UNDO_LINKED);
-
-    int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
-    AUTO_CLOSE int fd = openat(folder_fd, name.text, flags, 0600);
-    if (fd < 0 && errno == EEXIST && unlinkat(folder_fd, name.text, 0) == 0)
-        fd = openat(folder_fd, name.text, flags, 0600);
+    if (fd < 0 && errno == EEXIST && unlinkat(folder_fd, name, 0) == 0)
+        fd = openat(folder_fd, name, flags, 0600);
 
     int r = fd < 0 ? -errno : copy_within_limit(log, from_fd, fd, status);
-    if (r == 0)
-        undo_entry_mark(&file->entry, UNDO_COPIED, 0);
-    else
-        unlinkat(folder_fd, name.text, 0);
+    if (r < 0)
+        unlinkat(folder_fd, name, 0);
     return r;
 }
 
-static void tell_unsaved(struct undo_log *log, const char *path, int code)
+/* A link saves nothing of an inode that is to change, but stays if the change is going to be refused. */
+static int save_copy(struct undo_log *log, struct undo_file *file, int from_fd, const struct stat *status)
+{
+    struct undo_saved_name name = undo_journal_saved_name(&log->journal, file);
+    bool is_linked = undo_entry_has(&file->entry, UNDO_LINKED);
+    int folder_fd = log->journal.folder_fd;
+    char draft[sizeof(name.text) + 1];
+
+    snprintf(draft, sizeof(draft), "%s%s", name.text, is_linked ? "~" : "");
+
+    int r = make_copy(log, draft, from_fd, status);
+    if (is_linked && !is_lack(r)) {
+        undo_entry_mark(&file->entry, 0, UNDO_LINKED);
+        if (r < 0)
+            unlinkat(folder_fd, name.text, 0);
+        else if (renameat(folder_fd, draft, folder_fd, name.text) < 0)
+            r = -errno;
+    }
+    if (r == 0)
+        undo_entry_mark(&file->entry, UNDO_COPIED, 0);
+    return r;
+}
+
+static void note_failed_copy(struct undo_log *log, const char *path, int code)
 {
     struct error warning;
 
+    if (is_lack(code)) {
+        log->failure = code;
+        return;
+    }
     if (code == -EFBIG)
         error_format(&warning, 0,
                      "'hushbox undo' cannot restore %.600s, nor later files that do not fit: a run may copy %" PRIu64
@@ -468,7 +529,7 @@ static bool begin_putting(struct undo_log *log, const char *path)
     return true;
 }
 
-void undo_log_before_create(struct undo_log *log, const char *path)
+static void log_creation(struct undo_log *log, const char *path)
 {
     if (!begin_putting(log, path))
         return;
@@ -479,6 +540,12 @@ void undo_log_before_create(struct undo_log *log, const char *path)
         .touched_ns = undo_now_ns(),
     };
     log->step = add(log, &model.entry, span_of(path), SPAN(""));
+}
+
+int undo_log_before_create(struct undo_log *log, const char *path)
+{
+    log_creation(log, path);
+    return end_announcement(log);
 }
 
 /* Settles the last step without looking, if `status` shows that it has happened. */
@@ -498,44 +565,51 @@ static void settle_by(struct undo_log *log, const char *path, const struct stat 
     settle_last(log);
 }
 
-void undo_log_before_write(struct undo_log *log, const char *path, int fd, const struct stat *status)
+int undo_log_before_write(struct undo_log *log, const char *path, int fd, const struct stat *status)
 {
     struct stat fresh;
     int r;
 
     if (!begin(log))
-        return;
+        return end_announcement(log);
 
     struct undo_file *file = find_file(log, status);
     if (file && undo_entry_has(&file->entry, UNDO_GUESTS | UNDO_WRITTEN) && is_changing_now(log, file)) {
         undo_file_begin_change(file);
-        return;
+        return 0;
     }
     /* What is written to a file with no name changes nothing in the shares. */
     if (fstat(fd, &fresh) < 0 || fresh.st_nlink == 0)
-        return;
+        return 0;
 
     bool is_nameless = file && undo_entry_has(&file->entry, UNDO_GONE) && fresh.st_nlink == 1;
-    if (!is_nameless && !(file = take_file(log, span_of(path), &fresh, 0)))
-        return;
+    if (!is_nameless && (!path[0] || !(file = take_file(log, span_of(path), &fresh, 0))))
+        return end_announcement(log);
     save_details(log, file, fd, "");
     if (!undo_entry_has(&file->entry, UNDO_GUESTS | UNDO_WRITTEN | UNDO_COPIED) &&
         (r = save_copy(log, file, fd, &fresh)) < 0)
-        tell_unsaved(log, path, r);
+        note_failed_copy(log, path, r);
+    if ((r = end_announcement(log)) < 0)
+        return r;
     undo_file_begin_change(file);
     undo_entry_mark(&file->entry, UNDO_WRITTEN, 0);
+    return 0;
 }
 
-void undo_log_before_attributes(struct undo_log *log, const char *path, int dir_fd, const char *name,
-                                const struct stat *status)
+int undo_log_before_attributes(struct undo_log *log, const char *path, int dir_fd, const char *name,
+                               const struct stat *status)
 {
     struct undo_file *file = begin(log) && status->st_nlink ? take_file(log, span_of(path), status, 0) : NULL;
 
-    if (!file)
-        return;
-    save_details(log, file, dir_fd, name);
-    undo_file_begin_change(file);
-    undo_entry_mark(&file->entry, UNDO_ALTERED, 0);
+    if (file)
+        save_details(log, file, dir_fd, name);
+
+    int r = end_announcement(log);
+    if (file && r == 0) {
+        undo_file_begin_change(file);
+        undo_entry_mark(&file->entry, UNDO_ALTERED, 0);
+    }
+    return r;
 }
 
 static int save_link(struct undo_log *log, struct undo_file *file, int dir_fd, const char *name)
@@ -576,18 +650,18 @@ static void note_hosts_index(struct undo_file *file, const char *path)
         file->index_digest = git_index_file_digest(dir, path_base(path));
 }
 
-void undo_log_before_remove(struct undo_log *log, const char *path, int dir_fd, const char *name,
-                            const struct stat *status, bool is_in_use)
+int undo_log_before_remove(struct undo_log *log, const char *path, int dir_fd, const char *name,
+                           const struct stat *status, bool is_in_use)
 {
     int r;
 
     if (!begin(log))
-        return;
+        return end_announcement(log);
     note_folder_of(log, path);
 
     struct undo_file *file = take_file(log, span_of(path), status, 0);
     if (!file)
-        return;
+        return end_announcement(log);
     log->removal_count++;
     undo_file_end_change(file, status);
     save_details(log, file, dir_fd, name);
@@ -597,12 +671,14 @@ void undo_log_before_remove(struct undo_log *log, const char *path, int dir_fd, 
     if (S_ISREG(status->st_mode) &&
         !undo_entry_has(&file->entry, UNDO_GUESTS | UNDO_WRITTEN | UNDO_COPIED | UNDO_LINKED) &&
         (r = save_content(log, file, dir_fd, name, status, is_in_use)) < 0)
-        tell_unsaved(log, path, r);
+        note_failed_copy(log, path, r);
     if (S_ISDIR(status->st_mode))
         forget_paths(log);
     log->step =
         add(log, &(struct undo_entry){ .type = UNDO_REMOVE, .flags = UNDO_PENDING, offset_of(log, file), names },
             span_of(path), SPAN(""));
+    /* A guest that has filled the disk must be able to free it. */
+    return undo_entry_has(&file->entry, UNDO_GUESTS) ? accept_gap(log) : end_announcement(log);
 }
 
 /* A `git status` of the host's replaces the index, after which only this tells what the guest had left in it. */
@@ -614,20 +690,20 @@ static void note_index(struct undo_file *file, const char *from)
         file->index_digest = git_index_file_digest(dir, path_base(from));
 }
 
-void undo_log_before_rename(struct undo_log *log, const char *from, const char *to, const struct stat *status,
-                            bool is_exchange)
+int undo_log_before_rename(struct undo_log *log, const char *from, const char *to, const struct stat *status,
+                           bool is_exchange)
 {
     struct undo_file *file, *other = NULL;
     struct stat other_status;
 
     if (!begin_putting(log, to))
-        return;
+        return end_announcement(log);
     note_folder_of(log, from);
     note_folder_of(log, to);
     if (!(file = take_file(log, span_of(from), status, 0)) ||
         (is_exchange &&
          (undo_path_status(to, &other_status) < 0 || !(other = take_file(log, span_of(to), &other_status, 0)))))
-        return;
+        return end_announcement(log);
     note_index(file, from);
     undo_file_begin_change(file);
     if (other)
@@ -639,9 +715,10 @@ void undo_log_before_rename(struct undo_log *log, const char *from, const char *
         .type = UNDO_RENAME, UNDO_PENDING, offset_of(log, file), other ? offset_of(log, other) : 0
     };
     log->step = add(log, &model, span_of(from), span_of(to));
+    return end_announcement(log);
 }
 
-void undo_log_note_unsaved(struct undo_log *log, const char *path)
+static void log_unsaved(struct undo_log *log, const char *path)
 {
     uint32_t *cached = &log->unsaved[span_hash(SPAN_HASH_START, span_of(path)) % UNSAVED_CACHE_SLOTS];
     struct stat status;
@@ -657,7 +734,7 @@ void undo_log_note_unsaved(struct undo_log *log, const char *path)
         return;
     }
     if (undo_path_status(path, &status) < 0) {
-        undo_log_before_create(log, path);
+        log_creation(log, path);
         return;
     }
     if (!S_ISDIR(status.st_mode) || !(folder = take_file(log, span_of(path), &status, 0)))
@@ -666,6 +743,12 @@ void undo_log_note_unsaved(struct undo_log *log, const char *path)
     entry =
         add(log, &(struct undo_entry){ .type = UNDO_UNSAVED, .file = offset_of(log, folder) }, span_of(path), SPAN(""));
     *cached = entry ? undo_journal_offset(&log->journal, entry) : 0;
+}
+
+void undo_log_note_unsaved(struct undo_log *log, const char *path)
+{
+    log_unsaved(log, path);
+    accept_gap(log);
 }
 
 void undo_log_note_failure(struct undo_log *log)

@@ -3,8 +3,9 @@
  *
  * Several writers may share a record, each with a log of its own. Paths are real. The writer calls an undo_log_before_
  * function ahead of each change, and the log itself knows what it has saved already. A change may then fail, or the
- * writer be killed, and the log is still right. Nothing here fails: what cannot be saved is noted for `undo` to list,
- * and the user is told once.
+ * writer be killed, and the log is still right. Those functions fail only for lack of disk, memory or descriptors, and
+ * the change must then not be made. What cannot be saved for another reason, such as a limit, is noted for `undo` to
+ * list. The user is told of each once.
  */
 #pragma once
 
@@ -28,22 +29,22 @@ void undo_log_close(struct undo_log *log);
 void undo_log_set_limit(struct undo_log *log, uint64_t copy_bytes);
 
 /* `path` is to get a file of any type, or a further link. It has none, or undo_log_before_remove() has been called. */
-void undo_log_before_create(struct undo_log *log, const char *path);
+int undo_log_before_create(struct undo_log *log, const char *path);
 /*
  * The content of a regular file is to change. `fd` is open for reading, and of `status` only the identity need be
  * fresh. Call it for every write, which costs no system call: the time of the last tells a guest's writes from the
- * host's.
+ * host's. `path` is empty for a file that has been removed, as the record may have a link to it.
  */
-void undo_log_before_write(struct undo_log *log, const char *path, int fd, const struct stat *status);
+int undo_log_before_write(struct undo_log *log, const char *path, int fd, const struct stat *status);
 /* The mode, times or extended attributes of `name` in `dir_fd` are to change. */
-void undo_log_before_attributes(struct undo_log *log, const char *path, int dir_fd, const char *name,
-                                const struct stat *status);
+int undo_log_before_attributes(struct undo_log *log, const char *path, int dir_fd, const char *name,
+                               const struct stat *status);
 /* `name` is to be removed, or renamed over. With `is_in_use` its inode may still be written, so a link would not do. */
-void undo_log_before_remove(struct undo_log *log, const char *path, int dir_fd, const char *name,
-                            const struct stat *status, bool is_in_use);
+int undo_log_before_remove(struct undo_log *log, const char *path, int dir_fd, const char *name,
+                           const struct stat *status, bool is_in_use);
 /* A file or a folder is to move to `to`, where there is nothing or undo_log_before_remove() has been called. */
-void undo_log_before_rename(struct undo_log *log, const char *from, const char *to, const struct stat *status,
-                            bool is_exchange);
+int undo_log_before_rename(struct undo_log *log, const char *from, const char *to, const struct stat *status,
+                           bool is_exchange);
 /* Something is to change in or below `path`, a folder that tools rebuild, for which none of the above is called. */
 void undo_log_note_unsaved(struct undo_log *log, const char *path);
 /* The change that was last announced has failed. Without this the log finds out later, by looking. */

@@ -15,22 +15,21 @@ static const struct sync_node *find_rebuilt(const struct sync_node *node)
     return found;
 }
 
-void sync_gate_note_before(struct sync *sync, const struct sync_node *node, int dir_fd, const struct stat *host,
-                           bool is_removal)
+int sync_gate_note_before(struct sync *sync, const struct sync_node *node, int dir_fd, const struct stat *host,
+                          bool is_removal)
 {
     const struct sync_node *rebuilt = find_rebuilt(node);
     char path[PATH_MAX];
 
     if (!sync_whole_path(sync, rebuilt ? rebuilt : node, path))
-        return;
+        return 0;
     if (rebuilt) {
         undo_log_note_unsaved(sync->undo, path);
-        return;
+        return 0;
     }
-    if (host)
-        undo_log_before_remove(sync->undo, path, dir_fd, node->name, host, false);
-    if (!is_removal)
-        undo_log_before_create(sync->undo, path);
+
+    int r = host ? undo_log_before_remove(sync->undo, path, dir_fd, node->name, host, false) : 0;
+    return r < 0 || is_removal ? r : undo_log_before_create(sync->undo, path);
 }
 
 void sync_gate_note_after(struct sync *sync, const struct sync_node *node, int dir_fd)
@@ -142,10 +141,10 @@ static int admit(void *context, struct change *change, int dir_fd)
         return 0;
     }
     if (stays_folder && !find_rebuilt(node))
-        undo_log_before_attributes(sync->undo, path, dir_fd, node->name, host);
+        r = undo_log_before_attributes(sync->undo, path, dir_fd, node->name, host);
     else
-        sync_gate_note_before(sync, node, dir_fd, host, !change->guest.mode);
-    return 1;
+        r = sync_gate_note_before(sync, node, dir_fd, host, !change->guest.mode);
+    return r < 0 ? r : 1;
 }
 
 static void note_done(void *context, const struct change *change, int dir_fd)

@@ -17,8 +17,8 @@ struct sync_gate {
 void sync_gate_init(struct sync_gate *gate, struct sync *sync, struct review *review);
 
 /* Around the making, replacing or removing of the node's local file, in `dir_fd`. `host` is NULL if there is none. */
-void sync_gate_note_before(struct sync *sync, const struct sync_node *node, int dir_fd, const struct stat *host,
-                           bool is_removal);
+int sync_gate_note_before(struct sync *sync, const struct sync_node *node, int dir_fd, const struct stat *host,
+                          bool is_removal);
 void sync_gate_note_after(struct sync *sync, const struct sync_node *node, int dir_fd);
 /* Notes the refs that workspace/review/kept_commits.h has just made, which must go when `undo` takes their objects. */
 void sync_gate_note_kept_refs(struct sync *sync);

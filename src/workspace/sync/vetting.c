@@ -85,7 +85,10 @@ static int write_admitted(struct vetted_file *file, bool is_to_exist)
 
     if (r < 0 || (is_to_exist && fsync(file->lock_fd) < 0))
         return r < 0 ? r : -errno;
-    sync_gate_note_before(file->sync, node, file->dir_fd, file->status.st_mode ? &file->status : NULL, !is_to_exist);
+    r = sync_gate_note_before(file->sync, node, file->dir_fd, file->status.st_mode ? &file->status : NULL,
+                              !is_to_exist);
+    if (r < 0)
+        return r;
     if ((is_to_exist ? renameat(file->dir_fd, file->lock, file->dir_fd, node->name)
                      : unlinkat(file->dir_fd, node->name, 0)) < 0)
         return -errno;

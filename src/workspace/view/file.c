@@ -151,7 +151,7 @@ static int prepare_change(struct view *view, struct view_node *node, struct chan
             return r;
     }
     if ((r = make_writable(view, node)) == 0 && !node->is_held)
-        saving_before_write(view, node, &judgement);
+        r = saving_before_write(view, node, &judgement);
     node->file->was_changed |= r == 0;
     return r;
 }

@@ -161,10 +161,11 @@ static int put_draft(struct view *view, struct view_entry *to, const char *draft
         return renameat(to->layer_fd, draft, to->layer_fd, to->name) < 0 ? -errno : entry_look(view, to, to->name);
 
     unsigned how = to->host.st_mode ? 0 : RENAME_NOREPLACE;
-    saving_before_remove(view, to);
+    int r;
 
-    int r = saving_before_create(view, to);
-    return r < 0 ? r : saving_after_entry(view, to, host_rename(to->host_fd, draft, to->host_fd, to->name, how));
+    if ((r = saving_before_remove(view, to)) < 0 || (r = saving_before_create(view, to)) < 0)
+        return r;
+    return saving_after_entry(view, to, host_rename(to->host_fd, draft, to->host_fd, to->name, how));
 }
 
 int hold_redirect(struct view *view, struct view_node *node, const struct view_entry *entry)

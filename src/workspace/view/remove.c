@@ -12,8 +12,9 @@ int remove_spares_host(struct view *view, struct view_entry *entry)
 
 static int remove_from_host(struct view *view, struct view_entry *entry, int flags)
 {
-    saving_before_remove(view, entry);
-    return saving_after_entry(view, entry, unlinkat(entry->host_fd, entry->name, flags));
+    int r = saving_before_remove(view, entry);
+
+    return r < 0 ? r : saving_after_entry(view, entry, unlinkat(entry->host_fd, entry->name, flags));
 }
 
 static int conclude(struct view *view, struct view_entry *entry, bool spares_host)

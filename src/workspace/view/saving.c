@@ -48,18 +48,17 @@ int saving_before_create(struct view *view, const struct view_entry *entry)
 {
     int r = ask_commit_guard(view, entry->path);
 
-    if (r == 0 && is_saved(view, entry->path, &entry->verdict))
-        undo_log_before_create(view->undo, entry->path);
-    return r;
+    return r == 0 && is_saved(view, entry->path, &entry->verdict) ? undo_log_before_create(view->undo, entry->path) : r;
 }
 
-static void log_removal(struct view *view, const struct view_entry *entry, bool is_in_use)
+static int log_removal(struct view *view, const struct view_entry *entry, bool is_in_use)
 {
-    if (entry->host.st_mode && is_saved(view, entry->path, &entry->verdict))
-        undo_log_before_remove(view->undo, entry->path, entry->host_fd, entry->name, &entry->host, is_in_use);
+    if (!entry->host.st_mode || !is_saved(view, entry->path, &entry->verdict))
+        return 0;
+    return undo_log_before_remove(view->undo, entry->path, entry->host_fd, entry->name, &entry->host, is_in_use);
 }
 
-void saving_before_remove(struct view *view, const struct view_entry *entry)
+int saving_before_remove(struct view *view, const struct view_entry *entry)
 {
     const struct view_name *name = name_find(view, entry->parent, entry->name);
     struct open_file *file = name ? name->node->file : NULL;
@@ -68,7 +67,7 @@ void saving_before_remove(struct view *view, const struct view_entry *entry)
     /* Unless the view knows one of those, and so judges the file anew, `undo` could not take a later write back. */
     if (file && has_other_names)
         file->verdict.writing = MAX(file->verdict.writing, WRITING_HELD);
-    log_removal(view, entry, has_other_names || (S_ISREG(entry->host.st_mode) && file));
+    return log_removal(view, entry, has_other_names || (S_ISREG(entry->host.st_mode) && file));
 }
 
 int saving_before_rename(struct view *view, const struct view_entry *from, const struct view_entry *to,
@@ -78,26 +77,24 @@ int saving_before_rename(struct view *view, const struct view_entry *from, const
 
     if ((r = ask_commit_guard(view, to->path)) < 0 || (is_exchange && (r = ask_commit_guard(view, from->path)) < 0))
         return r;
-    if (!is_exchange)
-        saving_before_remove(view, to);
-    if (!from->verdict.is_rebuilt && !to->verdict.is_rebuilt) {
-        undo_log_before_rename(view->undo, from->path, to->path, &from->host, is_exchange);
-        return 0;
-    }
-    log_removal(view, from, true);
-    return saving_before_create(view, to);
+    if (!is_exchange && (r = saving_before_remove(view, to)) < 0)
+        return r;
+    if (!from->verdict.is_rebuilt && !to->verdict.is_rebuilt)
+        return undo_log_before_rename(view->undo, from->path, to->path, &from->host, is_exchange);
+    return (r = log_removal(view, from, true)) < 0 ? r : saving_before_create(view, to);
 }
 
-/* A file in a folder that tools rebuild may have its other name in one that they do not. */
+/* A removed file may live on in the record. One in a folder that tools rebuild may have a name outside it too. */
 static bool may_be_elsewhere(const struct judgement *judgement)
 {
-    return judgement->path[0] && S_ISREG(judgement->status.st_mode) && judgement->status.st_nlink > 1;
+    return S_ISREG(judgement->status.st_mode) && (!judgement->path[0] || judgement->status.st_nlink > 1);
 }
 
-void saving_before_write(struct view *view, const struct view_node *node, const struct judgement *judgement)
+int saving_before_write(struct view *view, const struct view_node *node, const struct judgement *judgement)
 {
     if (is_saved(view, judgement->path, &judgement->verdict) || (may_be_elsewhere(judgement) && !node->is_made))
-        undo_log_before_write(view->undo, judgement->path, node->file->fd, &judgement->status);
+        return undo_log_before_write(view->undo, judgement->path, node->file->fd, &judgement->status);
+    return 0;
 }
 
 int saving_before_attributes(struct view *view, const struct view_node *node, const struct judgement *judgement)
@@ -110,14 +107,12 @@ int saving_before_attributes(struct view *view, const struct view_node *node, co
         return 0;
     /* Nothing is saved of the guest's own file, so its folder need not be found. */
     if (node->is_made)
-        undo_log_before_attributes(view->undo, judgement->path, -1, "", &judgement->status);
-    else if (node == root->node)
-        undo_log_before_attributes(view->undo, judgement->path, root->fd, ".", &judgement->status);
-    else if ((r = entry_of_node(view, node, &entry)) < 0)
+        return undo_log_before_attributes(view->undo, judgement->path, -1, "", &judgement->status);
+    if (node == root->node)
+        return undo_log_before_attributes(view->undo, judgement->path, root->fd, ".", &judgement->status);
+    if ((r = entry_of_node(view, node, &entry)) < 0)
         return r;
-    else
-        undo_log_before_attributes(view->undo, entry.path, entry.host_fd, entry.name, &entry.host);
-    return 0;
+    return undo_log_before_attributes(view->undo, entry.path, entry.host_fd, entry.name, &entry.host);
 }
 
 int saving_after_entry(struct view *view, struct view_entry *entry, int call_result)

@@ -3,13 +3,13 @@
 
 #include "workspace/view/content.h"
 
-/* The entries have been judged. These fail only if git's guard refuses the new name. */
+/* The entries have been judged. After a failure the change must not be made. */
 int saving_before_create(struct view *view, const struct view_entry *entry);
 int saving_before_rename(struct view *view, const struct view_entry *from, const struct view_entry *to,
                          bool is_exchange);
 /* Also before the entry is replaced. Does nothing if the host has no such file. */
-void saving_before_remove(struct view *view, const struct view_entry *entry);
-void saving_before_write(struct view *view, const struct view_node *node, const struct judgement *judgement);
+int saving_before_remove(struct view *view, const struct view_entry *entry);
+int saving_before_write(struct view *view, const struct view_node *node, const struct judgement *judgement);
 int saving_before_attributes(struct view *view, const struct view_node *node, const struct judgement *judgement);
 
 /* Takes the result of the call that made, moved or removed `entry`, which is looked at again. Returns any failure. */

@@ -122,8 +122,7 @@ static int replace_hosts(struct view *view, struct view_entry *entry, const char
         fchmod(lock_fd, (entry->host.st_mode ? entry->host.st_mode : entry->layer.st_mode) & DEFFILEMODE) < 0)
         return r < 0 ? r : -errno;
     attributes_give_owner(view, entry, false, entry->host_fd, lock, view->uid, view->gid);
-    saving_before_remove(view, entry);
-    if ((r = saving_before_create(view, entry)) < 0 ||
+    if ((r = saving_before_remove(view, entry)) < 0 || (r = saving_before_create(view, entry)) < 0 ||
         (r = saving_after_entry(view, entry, renameat(entry->host_fd, lock, entry->host_fd, entry->name))) < 0)
         return r;
     return 1;

@@ -27,8 +27,8 @@ struct plan {
     uint8_t is_seen[PATH_SLOTS];
 };
 
-static const char *const programs[] = { "hushbox", "hushbox-keeper", "hushbox-gateway", "hushbox-image",
-                                        "hushbox-tree" };
+static const char *const programs[] = { "hushbox",       "hushbox-keeper", "hushbox-gateway",
+                                        "hushbox-image", "hushbox-tree",   "hushbox-view" };
 static struct plan *plan;
 static uintptr_t stack_top;
 

@@ -31,8 +31,8 @@
 static struct program {
     const char *name;
     long calls;
-} programs[] = { { "hushbox" },       { "hushbox-keeper" }, { "hushbox-gateway" },
-                 { "hushbox-agent" }, { "hushbox-image" },  { "hushbox-tree" } };
+} programs[] = { { "hushbox" },       { "hushbox-keeper" }, { "hushbox-gateway" }, { "hushbox-agent" },
+                 { "hushbox-image" }, { "hushbox-tree" },   { "hushbox-view" } };
 
 static struct tracee {
     pid_t pid;

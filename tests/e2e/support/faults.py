@@ -106,7 +106,7 @@ class NoMemory(Fault):
     """Fails a program's Nth allocation, and if it `lasts` all later ones. With no moment, it counts those of each."""
 
     # As in programs/scarce.c.
-    PROGRAMS = ["hushbox", "hushbox-keeper", "hushbox-gateway", "hushbox-image", "hushbox-tree"]
+    PROGRAMS = ["hushbox", "hushbox-keeper", "hushbox-gateway", "hushbox-image", "hushbox-tree", "hushbox-view"]
     HEAD = struct.Struct("3q64s")
     PLAN_BYTES = HEAD.size + 65536
 

@@ -104,7 +104,7 @@ class Trial:
         self.check_live(outcome)
         # It may have been struck after it had answered.
         if {vars(fault).get("victim"), vars(fault).get("program")} & {"hushbox-keeper", "hushbox-gateway",
-                                                                      "hushbox-agent"}:
+                                                                      "hushbox-agent", "hushbox-view"}:
             self.revive()
         if outcome.status == 0:
             assert self.is_done(outcome.stdout), "it succeeded without doing its work"
@@ -372,6 +372,44 @@ class Apply(Trial):
         return files_in(self.workspace / "cow") == FILES | {".env": HIDDEN} and self.do("diff", "box").stdout == ""
 
 
+class Destroy(Trial):
+    """However far the guest came, `undo` brings the files back."""
+
+    command = ["run", "sh", "-ec", "echo more >>a/file1; mv a/file2 moved; : >b/file1; rm -r b; mkdir c; echo new >c/d"]
+    has_guest = True
+    needs_room = False
+
+    def set_up(self):
+        for name, text in FILES.items():
+            self.caller.write(name, text)
+
+    def is_done(self, stdout):
+        return set(files_in(self.workspace)) == {"a/file0", "a/file1", "moved", "c/d"}
+
+    def check_live(self, outcome):
+        if outcome.status:
+            wait_until(lambda: not self.residents())
+            self.undo()
+
+    def undo(self):
+        self.do("undo", status=None)
+        assert files_in(self.workspace) == FILES
+
+
+class Undo(Destroy):
+    command = ["undo"]
+    has_guest = False
+
+    def prepare(self):
+        self.do(*Destroy.command)
+
+    def is_done(self, stdout):
+        return files_in(self.workspace) == FILES
+
+    def check_live(self, outcome):
+        pass
+
+
 class Report(Trial):
     """It only reads, so its output is the same each time."""
 
@@ -475,4 +513,5 @@ class RemoveVolume(Trial):
 
 
 TRIALS = [Run, RunImage, RunLimited, Create, Fork, Detached, Start, Exec, Update, CopyIn, CopyOut, CopyFromStopped,
-          Snapshot, Apply, Stop, Remove, Import, Pull, Export, Prune, RemoveVolume, List, Inspect, Events, Diff]
+          Snapshot, Apply, Destroy, Undo, Stop, Remove, Import, Pull, Export, Prune, RemoveVolume, List, Inspect,
+          Events, Diff]

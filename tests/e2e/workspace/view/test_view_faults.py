@@ -133,13 +133,27 @@ def test_a_full_disk_under_the_state_folder(user, chance, unit, round_):
     writing = Writing(user, WRITER["OLD_FILES"])
     with FullDisk(state, unit, chance.randrange(10, 100)).in_force():
         writing.go_until(1)
-        # A held file has nowhere else to go, so writing one fails.
         assert writing.finish() == errno.ENOSPC, writing.errors
     writing.assert_nothing_is_lost()
     result = user.hushbox("undo")
-    assert user.read("old/1").encode() == OLD
-    for path in writing.not_restored():
-        assert path in result.stdout + result.stderr and "undo" in writing.errors, (result, writing.errors)
+    assert writing.not_restored() == [], (result, writing.errors)
+
+
+@pytest.mark.parametrize("attack", [
+    ": >file", "echo more >>file", "truncate -s 1 file", "echo | dd of=file conv=notrunc",
+    "exec 3<>file; rm file; echo over >&3", "exec 3<>file; mv own file; echo over >&3",
+    "exec 3<file; rm file; : >/proc/self/fd/3",
+    """python3 -c 'import os; fd = os.open("file", os.O_PATH); os.remove("file"); open(f"/proc/self/fd/{fd}", "w")'"""])
+def test_a_guest_that_fills_the_disk_destroys_nothing(user, attack):
+    disk = mount_tmpfs(user, user.workspace, "size=8m")
+    user.env["HUSHBOX_HOME"] = str(disk / "state")
+    user.write("project/file", OLD)
+    result = user.sh([], f"touch own; cat /dev/zero >filling; ({attack}) || echo refused; rm filling && echo freed",
+                     cwd=disk / "project", status=0)
+    assert result.stdout == "refused\nfreed\n"
+    assert "free some space" in result.stderr or "O_PATH" in attack
+    user.hushbox("undo", cwd=disk / "project", status=0)
+    assert user.read("project/file").encode() == OLD
 
 
 @pytest.mark.slow
