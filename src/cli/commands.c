@@ -2,20 +2,19 @@
 
 #include "base/fd.h"
 #include "base/json_writer.h"
-#include "base/temp_file.h"
 #include "cli/attach.h"
 #include "cli/caller_output.h"
 #include "cli/help.h"
 #include "cli/print.h"
+#include "cli/review_commands.h"
 #include "cli/services.h"
+#include "cli/store_commands.h"
 
-#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 #define DEFAULT_GRACE_SECONDS 10
-#define TEMP_SUFFIX ".hushbox-draft"
 
 int command_exec_helper(const char *name, char **argv)
 {
@@ -367,202 +366,6 @@ static int command_remove(struct invocation *invocation)
 static int command_each(struct invocation *invocation)
 {
     return act_on_each(invocation, invocation->operands, invocation->command->act, false);
-}
-
-/* The commands that act on what a run has left: [NAME] [-- PATH...] */
-
-struct run_operands {
-    const char *name; /* NULL for the latest run */
-    const char *const *paths;
-};
-
-/* For a NAME that was not found, and is a file's. */
-static int finish_run(struct invocation *invocation, const struct run_operands *run, int result)
-{
-    if (result == -ENOENT && run->name && strstr(invocation->error.message, "'hushbox ls'") &&
-        access(run->name, F_OK) == 0)
-        return refuse("there is no sandbox or run '%s'; paths go after --, as in 'hushbox %s -- %s'", run->name,
-                      invocation->command->name, run->name);
-    return finish(invocation, result);
-}
-
-/* Returns 0, or the exit status of a refusal. */
-static int take_run_operands(const struct invocation *invocation, struct run_operands *out)
-{
-    *out = (struct run_operands){ invocation->before_dashes ? invocation->operands[0] : NULL,
-                                  (const char *const *)invocation->operands + invocation->before_dashes };
-    if (invocation->before_dashes > 1 || (out->name && (strchr(out->name, '/') || out->name[0] == '.')))
-        return refuse("paths go after --, as in 'hushbox %s [NAME] -- PATH...'", invocation->command->name);
-    return 0;
-}
-
-static int command_diff(struct invocation *invocation)
-{
-    struct run_operands run;
-    int status = take_run_operands(invocation, &run);
-
-    return status ? status
-                  : finish_run(invocation, &run,
-                               hushbox_diff(invocation->spec, run.name, run.paths, invocation->flags, STDOUT_FILENO,
-                                            &invocation->error));
-}
-
-static int command_apply(struct invocation *invocation)
-{
-    struct run_operands run;
-    int status = take_run_operands(invocation, &run);
-
-    return status ? status
-                  : finish_run(invocation, &run,
-                               hushbox_apply(invocation->spec, run.name, run.paths, invocation->flags, STDOUT_FILENO,
-                                             &invocation->error));
-}
-
-static int command_discard(struct invocation *invocation)
-{
-    struct run_operands run;
-    int status = take_run_operands(invocation, &run);
-
-    return status ? status
-                  : finish_run(invocation, &run,
-                               hushbox_discard(invocation->spec, run.name, run.paths, &invocation->error));
-}
-
-static int command_undo(struct invocation *invocation)
-{
-    struct run_operands run;
-    int status = take_run_operands(invocation, &run);
-
-    return status ? status
-                  : finish_run(invocation, &run,
-                               hushbox_undo(invocation->spec, run.name, run.paths, invocation->flags, STDOUT_FILENO,
-                                            &invocation->error));
-}
-
-/* The commands for images, snapshots and volumes. The first word of each says which. */
-
-static enum hushbox_kind kind_of(const struct invocation *invocation)
-{
-    char first = invocation->command->name[0];
-
-    return first == 'i' ? HUSHBOX_IMAGE : first == 's' ? HUSHBOX_SNAPSHOT : HUSHBOX_VOLUME;
-}
-
-static int command_pull(struct invocation *invocation)
-{
-    return finish(invocation, hushbox_pull(invocation->spec, invocation->operands[0], &invocation->error));
-}
-
-static int command_list_stored(struct invocation *invocation)
-{
-    return finish(invocation,
-                  hushbox_list(kind_of(invocation), NULL, invocation->flags, &invocation->text, &invocation->error));
-}
-
-static int command_remove_stored(struct invocation *invocation)
-{
-    int status = EXIT_SUCCESS;
-
-    for (char **name = invocation->operands; *name; name++)
-        status |= finish(invocation, hushbox_remove(kind_of(invocation), *name, &invocation->error));
-    return status;
-}
-
-static int command_prune(struct invocation *invocation)
-{
-    return finish(invocation, hushbox_prune(&invocation->text, &invocation->error));
-}
-
-static int command_import(struct invocation *invocation)
-{
-    const char *path = invocation->operands[0];
-    int fd = strcmp(path, "-") == 0 ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-
-    if (fd < 0)
-        return refuse("cannot read the archive: %s; name the file first, and then what it is to be called",
-                      strerror(errno));
-    return finish(invocation, hushbox_import(invocation->spec, kind_of(invocation), invocation->operands[1], fd,
-                                             &invocation->error));
-}
-
-/* Exports to `fd`, which may be the negative errno of opening the file. */
-static int export_to(struct invocation *invocation, int fd)
-{
-    if (fd < 0)
-        return refuse("cannot write the archive: %s; name a file in a folder that you can write", strerror(-fd));
-    return finish(invocation, hushbox_export(invocation->spec, kind_of(invocation), invocation->operands[0], fd,
-                                             &invocation->error));
-}
-
-/* temp_file_claim(), under the first name that no other export holds. `temp_path` holds PATH_MAX bytes. */
-static int claim_temp_path(const char *path, int nameless_fd, char *temp_path)
-{
-    int fd = -EEXIST;
-
-    for (unsigned i = 0; i < TEMP_FILE_MAX_COUNT && fd == -EEXIST; i++) {
-        /* The first name has no number. */
-        bool fits = snprintf(temp_path, PATH_MAX, "%s" TEMP_SUFFIX "%.0u", path, i) < PATH_MAX;
-
-        fd = fits ? temp_file_claim(AT_FDCWD, temp_path, nameless_fd) : -ENAMETOOLONG;
-    }
-    return fd;
-}
-
-/* Flushes the folder of the archive. A folder that can only be written to cannot be flushed, and is passed over. */
-static int flush_names(const char *folder)
-{
-    AUTO_CLOSE int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-    if (fd >= 0 && fsync(fd) < 0 && errno != EINVAL)
-        return refuse("cannot flush the archive to the disk: %s", strerror(errno));
-    return 0;
-}
-
-/*
- * The file gets its name once it is whole, so that a failure loses nothing. Until then the file is nameless, if its
- * file system allows that. A temporary file that a kill has left is removed by the next export.
- */
-static int export_to_file(struct invocation *invocation, const char *path)
-{
-    char folder[PATH_MAX], temp_path[PATH_MAX];
-
-    if (snprintf(folder, sizeof(folder), "%s" TEMP_SUFFIX, path) >= (int)sizeof(folder))
-        return refuse("cannot write the archive: %s", strerror(ENAMETOOLONG));
-
-    const char *parent = dirname(folder);
-    int fd = open(parent, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0600);
-    bool has_name = fd < 0 && (fd = claim_temp_path(path, -1, temp_path)) >= 0;
-    int status = export_to(invocation, fd), r = status == 0 && fsync(fd) < 0 ? -errno : 0;
-
-    if (status == 0 && r == 0 && !has_name)
-        has_name = (r = claim_temp_path(path, fd, temp_path)) >= 0;
-    if (status == 0 && r >= 0 && rename(temp_path, path) < 0)
-        r = -errno;
-    if (r < 0)
-        status = refuse("cannot write the archive: %s", strerror(-r));
-    if (status != 0 && has_name)
-        unlink(temp_path);
-    return status == 0 ? flush_names(parent) : status;
-}
-
-static int command_export(struct invocation *invocation)
-{
-    const char *path = invocation->operands[1];
-    struct stat status;
-
-    if (strcmp(path, "-") == 0)
-        return isatty(STDOUT_FILENO) ? refuse("an archive is not for a terminal; name a file, or pipe it")
-                                     : export_to(invocation, STDOUT_FILENO);
-    if (stat(path, &status) < 0 || S_ISREG(status.st_mode))
-        return export_to_file(invocation, path);
-
-    int fd = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
-    return export_to(invocation, fd < 0 ? -errno : fd);
-}
-
-static int command_volume_create(struct invocation *invocation)
-{
-    return finish(invocation, hushbox_volume_create(invocation->operands[0], &invocation->error));
 }
 
 /* The services, and the commands that start no sandbox. */

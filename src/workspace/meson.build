@@ -1,6 +1,6 @@
 common_sources += files('env/env_file.c', 'env/env_mask.c')
 inner_sources += files(
-  'git/config.c', 'git/git.c', 'git/index.c', 'git/refs.c', 'helper/copy_layer.c',
+  'git/config.c', 'git/git.c', 'git/index.c', 'git/lock.c', 'git/refs.c', 'helper/copy_layer.c',
 )
 helpers += {'tree': {'main': files('helper/main.c')}}
 subdir('paths')

@@ -321,14 +321,6 @@ void judge_head(struct span head, struct path_verdict *verdict)
 }
 
 /* Makes `out` the file with placeholders for its brokered values. */
-static int mask_content(struct span content, const struct value_mask *values, struct stand_in *out)
-{
-    buf_add(&out->content, content);
-    if (out->content.failed)
-        return -ENOMEM;
-    return content.len ? value_mask_apply(values, (char *)buf_string(&out->content), content.len, 0, &out->swaps) : 0;
-}
-
 static int make_stand_in(const struct judge *judge, const char *path, enum stand_in_format format, struct span content,
                          const struct value_mask *values, struct stand_in *out)
 {
@@ -347,7 +339,7 @@ static int stand_in_for_source(const struct judge *judge, const char *path, enum
     bool is_given = source && buf_len(&source->content);
     int r = is_given ? 0 : make_stand_in(judge, path, format & ~(unsigned)FORMAT_MOSTLY_SETTINGS, content, values, out);
 
-    if (r != 0 || (r = mask_content(content, values, out)) < 0)
+    if (r != 0 || (r = stand_in_mask(content, values, out)) < 0)
         return r;
     if (is_given && !span_equal(buf_span(&out->content), buf_span(&source->content))) {
         buf_clear(&out->content);
@@ -368,7 +360,7 @@ static int prefer_blob(const struct git_blob *blob, const struct value_mask *val
         return errno_is_scarcity(-r) ? r : 1;
     stand_in_free(out);
     *out = (struct stand_in){ .is_lossy = true };
-    r = mask_content(buf_span(&committed), values, out);
+    r = stand_in_mask(buf_span(&committed), values, out);
     value_swaps_free(&out->swaps);
     return r < 0 ? r : 1;
 }

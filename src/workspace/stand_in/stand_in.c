@@ -149,3 +149,11 @@ int stand_in_restore(struct span edited, const struct value_swaps *swaps, struct
 {
     return value_swaps_undo(swaps, edited, original, out);
 }
+
+int stand_in_mask(struct span content, const struct value_mask *values, struct stand_in *out)
+{
+    buf_add(&out->content, content);
+    if (out->content.failed)
+        return -ENOMEM;
+    return content.len ? value_mask_apply(values, (char *)buf_string(&out->content), content.len, 0, &out->swaps) : 0;
+}

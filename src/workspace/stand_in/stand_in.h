@@ -40,3 +40,5 @@ int stand_in_make(enum stand_in_format format, struct span original, const struc
                   struct stand_in *out);
 /* Appends `edited`, a guest's version of a stand-in, with the bytes of `original` for each placeholder of `swaps`. */
 int stand_in_restore(struct span edited, const struct value_swaps *swaps, struct span original, struct buf *out);
+/* The content as it is, but for brokered values. Returns whether it had any, or a negative errno. */
+int stand_in_mask(struct span content, const struct value_mask *values, struct stand_in *out);

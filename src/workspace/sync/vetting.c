@@ -3,16 +3,15 @@
 #include "base/attributes.h"
 #include "base/fd.h"
 #include "base/tree.h"
+#include "workspace/git/lock.h"
 #include "workspace/git/vet.h"
 #include "workspace/sync/gate.h"
 #include "workspace/sync/hold.h"
 
-#include <poll.h>
 #include <stdio.h>
 
 /* How long to wait for the host's git, which holds such a lock only for a moment. */
-#define LOCK_TRIES 50
-#define LOCK_PAUSE_MS 20
+#define LOCK_PATIENCE_MS 1000
 #define ARRIVAL_NAME WORKSPACE_DRAFT_PREFIX "-vetted"
 
 struct vetted_file {
@@ -41,18 +40,12 @@ static int take_lock(struct vetted_file *file)
 {
     const struct sync_node *node = file->node;
 
-    if (!sync_whole_path(file->sync, node, file->path) ||
-        (size_t)snprintf(file->lock, sizeof(file->lock), "%s.lock", node->name) >= sizeof(file->lock))
+    if (!sync_whole_path(file->sync, node, file->path))
         return -ENAMETOOLONG;
     if ((file->dir_fd = tree_open_parent(file->sync->task->workspace_fd, sync_node_path(node).text)) < 0)
         return file->dir_fd;
-    for (int tries = 1;; tries++) {
-        if ((file->lock_fd = openat(file->dir_fd, file->lock, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) >= 0)
-            return 0;
-        if (errno != EEXIST || tries == LOCK_TRIES)
-            return -errno;
-        poll(NULL, 0, LOCK_PAUSE_MS);
-    }
+    file->lock_fd = git_lock_take(file->dir_fd, node->name, LOCK_PATIENCE_MS, file->lock);
+    return MIN(file->lock_fd, 0);
 }
 
 /* Also gives the lock, which is to become the file, the owner and the mode that this has or is to get. */

@@ -44,9 +44,8 @@ static int mask_all(const struct view *view, struct buf *bytes, uint64_t offset,
 
 static int copy_as_it_is(const struct view *view, struct span bytes, struct snapshot *out)
 {
-    buf_add(&out->served.content, bytes);
+    int r = stand_in_mask(bytes, view->values, &out->served);
 
-    int r = out->served.content.failed ? -ENOMEM : mask_all(view, &out->served.content, 0, &out->served.swaps);
     out->is_stand_in = r > 0;
     return MIN(r, 0);
 }

@@ -2,18 +2,17 @@
 
 #include "base/tree.h"
 #include "workspace/git/config.h"
+#include "workspace/git/lock.h"
 #include "workspace/git/vet.h"
 #include "workspace/git/vet_index.h"
 #include "workspace/view/attributes.h"
 #include "workspace/view/hold.h"
 #include "workspace/view/saving.h"
 
-#include <poll.h>
 #include <stdio.h>
 
 /* The host's git holds its lock for well under a millisecond. */
-#define LOCK_MAX_TRIES 50
-#define LOCK_PAUSE_MS 2
+#define LOCK_PATIENCE_MS 100
 
 /* A file of the host's as it was, since its node does not last while a version of it is held. */
 struct vetted_stamp {
@@ -93,17 +92,6 @@ bool vetting_admits_removal(struct view *view, const struct view_entry *entry)
                  &admitted) == 0;
 }
 
-static int take_lock(int dir_fd, const char *name)
-{
-    for (int tries = 1;; tries++) {
-        int fd = openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-
-        if (fd >= 0 || errno != EEXIST || tries == LOCK_MAX_TRIES)
-            return fd < 0 ? -errno : fd;
-        poll(NULL, 0, LOCK_PAUSE_MS);
-    }
-}
-
 /* Returns 1 once the lock has become the host's file, or 0 if the host's stays. Leaves the host's text in `text`. */
 static int replace_hosts(struct view *view, struct view_entry *entry, const char *lock, int lock_fd,
                          struct vet_change change, struct buf *text)
@@ -156,7 +144,7 @@ void vetting_settle(struct view *view, struct view_node *node, struct span befor
 {
     AUTO_BUF struct buf after = { 0 };
     AUTO_BUF struct buf text = { 0 };
-    char name[NAME_MAX + 1], lock[NAME_MAX + sizeof(".lock")];
+    char name[NAME_MAX + 1], lock[NAME_MAX + 1];
     DECLARE_ENTRY(entry);
 
     if (!node->is_held || entry_of_node(view, node, &entry) < 0 || entry.host_fd < 0 ||
@@ -165,9 +153,8 @@ void vetting_settle(struct view *view, struct view_node *node, struct span befor
         !span_copy(span_of(entry.name), name, sizeof(name)))
         return;
     entry.name = name;
-    snprintf(lock, sizeof(lock), "%s.lock", name);
 
-    AUTO_CLOSE int lock_fd = take_lock(entry.host_fd, lock);
+    AUTO_CLOSE int lock_fd = git_lock_take(entry.host_fd, name, LOCK_PATIENCE_MS, lock);
     if (lock_fd < 0)
         return;
 
