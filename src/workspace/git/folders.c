@@ -101,15 +101,11 @@ int git_folders_open(const struct path_rules *rules, const char *tree, struct gi
 }
 
 /* Gives `out` the last value of `key`. Git takes the keys of a repository's layout from no included file. */
-static int read_setting(const char *folder, const char *key, struct buf *out)
+static int find_setting(struct span config, const char *key, struct buf *out)
 {
     AUTO(git_config_parser_free) struct git_config_parser parser = { 0 };
-    AUTO_BUF struct buf text = { 0 };
-    int r = git_folders_read_file(folder, "config", &text, GIT_CONFIG_MAX_BYTES);
 
-    if (errno_is_scarcity(-r))
-        return r;
-    parser.rest = buf_span(&text);
+    parser.rest = config;
     while (git_config_next(&parser)) {
         if (span_is(buf_span(&parser.key), key)) {
             buf_clear(out);
@@ -119,12 +115,37 @@ static int read_setting(const char *folder, const char *key, struct buf *out)
     return parser.section.failed || parser.key.failed || parser.value.failed ? -ENOMEM : buf_status(out);
 }
 
-int git_folders_hash_len(const struct git_folders *folders)
+static int read_setting(const char *folder, const char *key, struct buf *out)
+{
+    AUTO_BUF struct buf text = { 0 };
+    int r = git_folders_read_file(folder, "config", &text, GIT_CONFIG_MAX_BYTES);
+
+    return errno_is_scarcity(-r) ? r : find_setting(buf_span(&text), key, out);
+}
+
+int git_folders_hash_len_by(struct span config)
 {
     AUTO_BUF struct buf format = { 0 };
-    int r = read_setting(folders->common, "extensions.objectformat", &format);
+    AUTO_BUF struct buf version = { 0 };
+    int r;
 
-    return r < 0 ? r : span_is(buf_span(&format), "sha256") ? GIT_SHA256_BYTES : GIT_SHA1_BYTES;
+    if ((r = find_setting(config, "extensions.objectformat", &format)) < 0 ||
+        (r = find_setting(config, "core.repositoryformatversion", &version)) < 0)
+        return r;
+    return span_is(buf_span(&format), "sha256") && span_is(buf_span(&version), "1") ? GIT_SHA256_BYTES : GIT_SHA1_BYTES;
+}
+
+int git_folders_hash_len_of(const char *common)
+{
+    AUTO_BUF struct buf text = { 0 };
+    int r = git_folders_read_file(common, "config", &text, GIT_CONFIG_MAX_BYTES);
+
+    return errno_is_scarcity(-r) ? r : git_folders_hash_len_by(buf_span(&text));
+}
+
+int git_folders_hash_len(const struct git_folders *folders)
+{
+    return git_folders_hash_len_of(folders->common);
 }
 
 int git_folders_hash_len_in(const char *dir)

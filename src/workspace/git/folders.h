@@ -20,6 +20,9 @@ int git_folders_tree_of(const char *dir, char *tree);
 int git_folders_open(const struct path_rules *rules, const char *tree, struct git_folders *out);
 /* The length in bytes of the hashes that name the repository's objects, or a negative errno. */
 int git_folders_hash_len(const struct git_folders *folders);
+/* The same by the text of a config, and by the config in the folder `common`. Without one, git takes SHA-1. */
+int git_folders_hash_len_by(struct span config);
+int git_folders_hash_len_of(const char *common);
 /* The same for the repository's folder `dir`. -ENOENT if it has no config. */
 int git_folders_hash_len_in(const char *dir);
 

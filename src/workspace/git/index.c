@@ -17,8 +17,7 @@ void git_index_begin(struct git_index *index, struct span bytes, size_t hash_len
         index->left = wire_get_u32(&index->reader);
 }
 
-/* Version 4 writes a path as a count of bytes to strip from the previous path, and then the new ending. */
-static size_t get_stripped_len(struct reader *reader)
+size_t git_index_get_stripped_len(struct reader *reader)
 {
     uint8_t byte = wire_get_u8(reader);
     size_t value = byte & 0x7f;
@@ -49,7 +48,7 @@ bool git_index_next(struct git_index *index)
         (uint32_t)(flags & FLAG_ASSUMED_UNCHANGED) << 16 | (flags & FLAG_EXTENDED ? wire_get_u16(reader) : 0);
     index->is_intended = index->marks & EXTENDED_FLAG_INTENDED;
 
-    size_t stripped = index->version == 4 ? get_stripped_len(reader) : buf_len(&index->path);
+    size_t stripped = index->version == 4 ? git_index_get_stripped_len(reader) : buf_len(&index->path);
     buf_truncate(&index->path, buf_len(&index->path) - MIN(stripped, buf_len(&index->path)));
     buf_add(&index->path, wire_get_bytes(reader, strnlen(reader->rest.data, reader->rest.len)));
     wire_get_bytes(reader, index->version == 4 ? 1 : 8 - (before - reader->rest.len) % 8);

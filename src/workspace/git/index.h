@@ -24,3 +24,5 @@ struct git_index {
 void git_index_begin(struct git_index *index, struct span bytes, size_t hash_len);
 bool git_index_next(struct git_index *index);
 void git_index_free(struct git_index *index);
+/* Version 4 writes a path as this count of bytes to strip from the previous path, and then the new ending. */
+size_t git_index_get_stripped_len(struct reader *reader);

@@ -2,7 +2,9 @@
 
 #include "base/path.h"
 #include "workspace/git/config_text.h"
+#include "workspace/git/folders.h"
 #include "workspace/git/vet_config.h"
+#include "workspace/git/vet_index.h"
 #include "workspace/git/vet_places.h"
 
 #define CONFIGS "config config.worktree"
@@ -18,7 +20,14 @@ static bool is_harmless_pointer(const struct path_rules *rules, const char *path
     return is_named(path, POINTERS) && vet_pointer_is_harmless(rules, path, vet_pointer_path(path, text));
 }
 
-int vet_admit(const struct path_rules *rules, const struct vet_change *change, struct buf *out)
+static int keep_hosts(const struct vet_change *change, struct buf *out)
+{
+    buf_clear(out);
+    buf_add(out, change->host);
+    return out->failed ? -ENOMEM : change->host_exists;
+}
+
+static int admit_text(const struct path_rules *rules, const struct vet_change *change, struct buf *out)
 {
     const char *path = change->path;
 
@@ -34,8 +43,37 @@ int vet_admit(const struct path_rules *rules, const struct vet_change *change, s
                    SPAN_ARG(vet_pointer_path(path, change->after)));
         return out->failed ? -ENOMEM : 1;
     }
-    buf_add(out, change->host);
-    return out->failed ? -ENOMEM : change->host_exists;
+    return keep_hosts(change, out);
+}
+
+/* The length of the hashes that `dir` uses if its config or its `commondir` is `text`, which is empty for none. */
+static int hash_len_with(const char *path, const char *dir, struct span text)
+{
+    char common[PATH_MAX];
+
+    if (is_named(path, "config"))
+        return git_folders_hash_len_by(text);
+    span_copy(span_of(dir), common, sizeof(common));
+    return !text.len || (path_up(common) && path_up(common)) ? git_folders_hash_len_of(common) : -EINVAL;
+}
+
+/* An index was judged under the hash that its repository had then. */
+static bool spoils_index(const struct vet_change *change, struct span admitted)
+{
+    char dir[PATH_MAX];
+
+    if (!is_named(change->path, "config commondir") || !path_parent(dir, change->path))
+        return false;
+
+    int before = hash_len_with(change->path, dir, change->host), after = hash_len_with(change->path, dir, admitted);
+    return before < 0 || after < 0 || (before != after && !vet_index_allows_hash(dir, (size_t)after));
+}
+
+int vet_admit(const struct path_rules *rules, const struct vet_change *change, struct buf *out)
+{
+    int r = admit_text(rules, change, out);
+
+    return r >= 0 && spoils_index(change, r ? buf_span(out) : SPAN("")) ? keep_hosts(change, out) : r;
 }
 
 static bool is_same_pointer(const char *path, struct span a, struct span b)

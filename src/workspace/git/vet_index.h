@@ -11,3 +11,5 @@
 bool vet_index_is_harmless(const char *dir, struct span bytes);
 /* The same for a file that is open at its start: 1, 0 or a negative errno. `fd` may be the errno of opening it. */
 int vet_index_file(const char *dir, int fd);
+/* Whether the indexes in `dir`, and those of its linked work trees, stay harmless if it comes to use that hash. */
+bool vet_index_allows_hash(const char *dir, size_t hash_len);

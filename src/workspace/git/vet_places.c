@@ -109,7 +109,8 @@ bool vet_pointer_is_harmless(const struct path_rules *rules, const char *file, s
                vet_is_work_tree(rules, target, folder);
     if (!is_record(rules, folder, owner))
         return false;
+    /* As git writes it. A full path would name another repository once this one is moved. */
     if (strcmp(name, "commondir") == 0)
-        return strcmp(target, owner) == 0;
+        return span_is(path, "../..");
     return strcmp(path_base(target), ".git") == 0 && path_up(target) && vet_is_work_tree(rules, owner, target);
 }

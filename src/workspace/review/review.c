@@ -233,7 +233,7 @@ static int guard_change(struct review *review, const struct scan_level *level, s
 }
 
 /* No diff shows what an index would do, so naming it does not help. */
-static int guard_index(const struct review *review, struct change *change)
+int review_guard_index(const struct review *review, struct change *change)
 {
     struct folded_name folded;
     char dir[PATH_MAX];
@@ -259,7 +259,7 @@ static int choose_omission(struct review *review, const struct walk_folder *fold
     int r = 0;
 
     change->omission = naming == NAMING_OUTSIDE ? OMIT_UNASKED : find_obstacle(folder, change);
-    if (!change->omission && (r = guard_index(review, change)) < 0)
+    if (!change->omission && (r = review_guard_index(review, change)) < 0)
         return r;
     if (!change->omission && !review->gate)
         r = guard_change(review, folder->context, change, record, naming);

@@ -196,8 +196,12 @@ static int remove_hosts(int dir_fd, const struct change *change)
 /* Returns 1 if the change is to be written now, 0 if not, or a negative errno. */
 static int admit(const struct review *review, int dir_fd, struct change *change)
 {
-    int r = check_host(dir_fd, change);
+    int r;
 
+    /* An index is judged again, as a config that was written just now may have changed its repository's hash. */
+    if ((r = review_guard_index(review, change)) < 0 || change->omission == OMIT_INDEX)
+        return r;
+    r = check_host(dir_fd, change);
     return r < 0 ? r : review->gate ? review->gate->admit(review->gate->context, change, dir_fd) : 1;
 }
 

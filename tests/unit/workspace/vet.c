@@ -197,6 +197,7 @@ static void test_new_files_and_their_removal(void **state)
         { "lib/.git", "gitdir: ../.git\n", false },
         { ".git/worktrees/side/commondir", "../..\n", true },
         { ".git/worktrees/side/commondir", "../../modules/lib\n", false },
+        { ".git/worktrees/side/commondir", "../../../.git\n", false },
         { ".git/commondir", "other\n", false },
         { ".git/worktrees/side/gitdir", "../../../side/.git\n", true },
         { ".git/worktrees/side/gitdir", "/elsewhere/.git\n", false },

@@ -4,6 +4,8 @@
 #include "base/wire.h"
 #include "unit.h"
 
+#include <stdio.h>
+
 static const char zeros[64];
 
 static void put_head(struct buf *out, uint32_t version, uint32_t count)
@@ -70,11 +72,47 @@ static void a_table_of_offsets_hides_no_entry(void **state)
     }
 }
 
+static void put_sha256_entry(struct buf *out, uint32_t version, const char *path, unsigned *seed)
+{
+    for (size_t i = 0; i < 72; i++)
+        wire_put_u8(out, i >= 16 && i < 40 ? 0 : (uint8_t)(rand_r(seed) >> 8));
+    wire_put_u16(out, (uint16_t)strlen(path));
+    if (version == 4)
+        wire_put_u8(out, buf_len(out) > 100 ? (uint8_t)strlen(path) : 0);
+    buf_add_string(out, path);
+    buf_add(out, span_make(zeros, version == 4 ? 1 : 8 - (74 + strlen(path)) % 8));
+}
+
+/* As when a repository is copied, and its index arrives before its config. */
+static void few_honest_sha256_indexes_are_misread_as_harmful(void **state)
+{
+    for (uint32_t version = 2; version <= 4; version += 2) {
+        unsigned seed = version, refused = 0;
+
+        for (unsigned round = 0; round < 2000; round++) {
+            AUTO_BUF struct buf index = { 0 };
+            uint32_t count = 1 + round % 100;
+
+            put_head(&index, version, count);
+            for (uint32_t i = 0; i < count; i++) {
+                char path[32];
+
+                snprintf(path, sizeof(path), "src/part%03u/file.c", i);
+                put_sha256_entry(&index, version, path, &seed);
+            }
+            buf_add(&index, span_make(zeros, 12));
+            refused += !end_and_vet(&index);
+        }
+        check(refused < 20, "%u of version %u", refused, version);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(paths_stay_in_the_work_tree),
         cmocka_unit_test(a_table_of_offsets_hides_no_entry),
+        cmocka_unit_test(few_honest_sha256_indexes_are_misread_as_harmful),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

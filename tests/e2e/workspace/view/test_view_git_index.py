@@ -88,3 +88,47 @@ open('.git/index', 'wb').write(body + hashlib.sha1(body).digest())
     assert user.hushbox("run", "--", "git", "add", "-N", ".vscode", status=0).stderr == ""
     result = user.hushbox("run", "--", "sh", "-c", "python3 fill.py $(echo theirs | git hash-object -w --stdin)")
     assert "committed or staged .vscode/tasks.json" in result.stderr
+
+
+# Writes an index, and its object, that is sound under both hashes, and has "../outside" only under the one named.
+TWO_FACED = r"""
+import os, struct, sys, zlib
+index, objects, harmful = sys.argv[1:]
+head = b"DIRC" + struct.pack(">II", 2, 1) + bytes(24) + struct.pack(">I", 0o100644) + bytes(12) + b"h" * 20
+if harmful == "sha1":
+    name = b"h" * 20
+    body = head + b"\0\x0a../outside" + b"\0\x0aabcdefABCD" + bytes(4) + b"ABCD\0\0\0\4" + bytes(24)
+else:
+    name = b"h" * 20 + b"\0\x0aharmless.."
+    body = head + name[20:] + b"\0\x0a../outside" + bytes(4) + b"ABCD\0\0\0\4" + bytes(24)
+open(index, "wb").write(body)
+os.makedirs(f"{objects}/{name.hex()[:2]}", exist_ok=True)
+open(f"{objects}/{name.hex()[:2]}/{name.hex()[2:]}", "wb").write(zlib.compress(b"blob 4\0text"))
+"""
+SHA256 = "git init -q --object-format=sha256 new; "
+LINKED = "git -C new -c user.name=a -c user.email=a@b commit -q --allow-empty -m a; git -C new worktree add -q ../tree; "
+TO_SHA1, TO_SHA256 = (f"python3 two.py new/.git/index new/.git/objects {name}; " for name in ("sha1", "sha256"))
+RECORD = "new/.git/worktrees/tree"
+SWITCHES = {
+    "no-config": "git init -q new; rm new/.git/config; " + TO_SHA1,
+    "no-version": SHA256 + "git config -f new/.git/config --unset core.repositoryformatversion; " + TO_SHA1,
+    "config-removed": SHA256 + TO_SHA1 + "rm new/.git/config",
+    "to-sha1": SHA256 + TO_SHA1 + "git config -f new/.git/config extensions.objectformat sha1",
+    "to-sha256": SHA256 + "mv new/.git/config kept; " + TO_SHA256 + "cp kept new/.git/config",
+    "linked": SHA256 + LINKED + f"python3 two.py {RECORD}/index new/.git/objects sha1; rm new/.git/index; "
+                                f"cp new/.git/HEAD {RECORD}; git config -f new/.git/config extensions.objectformat sha1",
+    "linked-late": SHA256 + LINKED + f"rm {RECORD}/commondir; python3 two.py {RECORD}/index new/.git/objects sha256; "
+                                     f"echo ../.. >{RECORD}/commondir",
+}
+
+
+@pytest.mark.parametrize("switch", SWITCHES)
+@pytest.mark.parametrize("mode", ["rw", "cow", "direct"])
+def test_an_index_is_not_given_another_hash_under_which_it_is_harmful(user, mode, switch):
+    user.write("two.py", TWO_FACED)
+    box = Box(user, "--workspace", f".:{mode}")
+    box.out(f"set -e; {SWITCHES[switch]}")
+    if mode == "cow":
+        box.do("apply", status=None)
+    user.host(f"git -C {'tree' if 'linked' in switch else 'new'} checkout-index -a -f", status=None)
+    assert (user.workspace / "outside").exists() == (mode == "direct")
