@@ -79,6 +79,20 @@ static bool is_record(const struct path_rules *rules, const char *folder, char *
     return span_is(span_next(&way, '/'), "worktrees") && way.len && !span_has(way, '/');
 }
 
+bool vet_stays_in_sight(const struct path_rules *rules, const char *git_dir, struct span path)
+{
+    char top[PATH_MAX];
+
+    FOR_EACH (const struct path_share, share, rules->shares, rules->share_count)
+        if (path_within(git_dir, share->path) && is_repository(share->path))
+            return true;
+    if (span_starts(path, "/") || !span_copy(span_of(git_dir), top, sizeof(top)))
+        return false;
+    while (span_eat(&path, "../"))
+        path_up(top);
+    return path_join(top, top, SPAN(".git")) && path_within(git_dir, top);
+}
+
 bool vet_is_work_tree(const struct path_rules *rules, const char *git_dir, const char *path)
 {
     char owner[PATH_MAX];

@@ -409,7 +409,7 @@ static int ask_to_read(struct findings *findings, const char *entry, struct repo
     return r;
 }
 
-int findings_read_repository(struct findings *findings, const char *folder, bool is_work_tree)
+int findings_read_repository(struct findings *findings, const char *folder, bool is_work_tree, struct strv *to_survey)
 {
     AUTO_GIT_NAMES struct git_names names = { 0 };
     struct repository repository;
@@ -423,6 +423,10 @@ int findings_read_repository(struct findings *findings, const char *folder, bool
     if (!git_open(entry, &repository))
         return repository.shortage;
     if (findings->readable && is_work_tree && (r = ask_to_read(findings, entry, &repository)) < 0)
+        return r;
+    /* Its submodules have their work trees here. */
+    if (strcmp(entry, repository.dir) != 0 && findings_is_shared(findings, repository.dir) &&
+        (r = strv_add(to_survey, span_of(repository.dir))) < 0)
         return r;
 
     bool has_common = strcmp(repository.dir, repository.common) != 0;

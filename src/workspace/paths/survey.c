@@ -211,8 +211,9 @@ static int look_into(struct survey *survey, struct known_folder *folder, const c
 
     /* A ".git" is read with its work tree, from which its config's paths start. */
     bool is_repository = git_signs_make_repository(facts.signs) && strcmp(path_base(path), ".git") != 0;
-    if (r < 0 || ((facts.signs & SIGN_DOT_GIT) && (r = findings_read_repository(findings, path, true)) < 0) ||
-        (is_repository && (r = findings_read_repository(findings, path, false)) < 0))
+    if (r < 0 ||
+        ((facts.signs & SIGN_DOT_GIT) && (r = findings_read_repository(findings, path, true, &survey->queue)) < 0) ||
+        (is_repository && (r = findings_read_repository(findings, path, false, &survey->queue)) < 0))
         return r;
     /* A submodule's config can come through before the rest of its repository. */
     if ((is_repository || place->area == AREA_MODULE) && (r = findings_guard_work_tree(findings, path)) < 0)
@@ -408,7 +409,7 @@ static int note_sign(struct survey *survey, struct known_folder *folder, const c
         return queue_again(survey, path);
     folder->place.signs = folder->facts.signs = signs;
     survey->findings.generation += ((signs ^ before) & SIGN_DOT_GIT) != 0;
-    return sign & signs & SIGN_DOT_GIT ? findings_read_repository(&survey->findings, path, true) : 0;
+    return sign & signs & SIGN_DOT_GIT ? findings_read_repository(&survey->findings, path, true, &survey->queue) : 0;
 }
 
 int survey_note_change(struct survey *survey, const char *path)
@@ -458,7 +459,7 @@ int survey_open(struct survey *survey, const struct path_rules *rules, struct st
         if (r == 0 && path_parent(parent, share->path) && !findings_is_shared(findings, parent))
             r = descend(survey, parent, &folder);
         if (r == 0 && probe_sign(share->path, SPAN(".git")))
-            r = findings_read_repository(findings, share->path, true);
+            r = findings_read_repository(findings, share->path, true, &survey->queue);
     }
     findings->readable = NULL;
     findings->copies.takes_more = false;

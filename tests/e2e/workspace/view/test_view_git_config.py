@@ -88,3 +88,38 @@ def test_a_link_cannot_lead_a_submodules_work_tree_elsewhere(user, workspace, de
     is_named = config.exists() and "libs/tree" in config.read_text()
     assert is_named == (workspace == ".") and is_named != (tree.is_symlink() or tree.parent.is_symlink())
     assert (user.workspace / "other").is_symlink()
+
+
+@pytest.mark.parametrize("workspace", [".", ".:cow", ".:direct"])
+@pytest.mark.parametrize("owner_at, named, first, then", [
+    (".", "../../../tree", "", "ln -s $VICTIM tree"),
+    ("in", "../../../tree", "", "ln -s $VICTIM in/tree"),
+    ("in", "../../../../tree", "", "ln -s $VICTIM tree"),
+    ("in", "../../../../in/tree", "mv in out; mkdir in", "ln -s $VICTIM in/tree"),
+    ("in", "$PWD/in/tree", "mv in out; mkdir in", "ln -s $VICTIM in/tree"),
+    ("in", "../../../tree", "", "mkdir out; ln -s $VICTIM out/tree; mv in/.git out"),
+], ids=["top", "nested", "outside", "climbs", "absolute", "repository-moved"])
+def test_nor_can_a_later_run_that_never_looks_at_the_repository(user, workspace, owner_at, named, first, then):
+    user.host("mkdir ../victim")
+    user.sh(["--workspace", ".:direct" if "direct" in workspace else "."], f"""set -e; git init -q {owner_at}
+        git init -q --template= /tmp/m; touch /tmp/m/planted; git -C /tmp/m add .; mkdir {owner_at}/.git/modules
+        cp -r /tmp/m/.git {owner_at}/.git/modules/m
+        git config -f {owner_at}/.git/modules/m/config core.worktree {named}; {first}""", status=0)
+    user.sh(["--workspace", workspace], then.replace("$VICTIM", f"{user.home}/victim"), status=0)
+    if "cow" in workspace:
+        user.hushbox("apply")
+    user.host("for m in $(find . -name m); do git -C $m checkout-index -a -f || true; done")
+    assert (user.home / "victim/planted").exists() == ("direct" in workspace)
+
+
+@pytest.mark.parametrize("workspace", [".", ".:direct"])
+def test_nor_in_a_linked_work_tree(user, workspace):
+    git, tree = "git -c user.name=a -c user.email=a@b -c protocol.file.allow=always", user.home / "tree"
+    user.host(f"""mkdir ../victim; git init -q; {git} commit -q --allow-empty -m a; git worktree add -q ../tree
+        git init -q ../tree/lib; cd ../tree/lib; touch planted; git add .; {git} commit -qm a""")
+    user.sh([], f"{git} submodule -q add {tree}/lib sub", cwd=tree, status=0)
+    assert "/tree/sub" in user.read(".git/worktrees/tree/modules/sub/config")
+    user.host("rm -r sub", cwd=tree)
+    user.sh(["--workspace", workspace], "ln -s ../victim sub", cwd=tree, status=0)
+    user.host("git -C .git/worktrees/tree/modules/sub checkout-index -a -f", status=None)
+    assert (user.home / "victim/planted").exists() == ("direct" in workspace)

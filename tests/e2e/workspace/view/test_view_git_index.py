@@ -106,7 +106,7 @@ os.makedirs(f"{objects}/{name.hex()[:2]}", exist_ok=True)
 open(f"{objects}/{name.hex()[:2]}/{name.hex()[2:]}", "wb").write(zlib.compress(b"blob 4\0text"))
 """
 SHA256 = "git init -q --object-format=sha256 new; "
-LINKED = "git -C new -c user.name=a -c user.email=a@b commit -q --allow-empty -m a; git -C new worktree add -q ../tree; "
+LINKED = "(cd new; git -c user.name=a -c user.email=a@b commit -q --allow-empty -m a; git worktree add -q ../tree); "
 TO_SHA1, TO_SHA256 = (f"python3 two.py new/.git/index new/.git/objects {name}; " for name in ("sha1", "sha256"))
 RECORD = "new/.git/worktrees/tree"
 SWITCHES = {
@@ -116,7 +116,7 @@ SWITCHES = {
     "to-sha1": SHA256 + TO_SHA1 + "git config -f new/.git/config extensions.objectformat sha1",
     "to-sha256": SHA256 + "mv new/.git/config kept; " + TO_SHA256 + "cp kept new/.git/config",
     "linked": SHA256 + LINKED + f"python3 two.py {RECORD}/index new/.git/objects sha1; rm new/.git/index; "
-                                f"cp new/.git/HEAD {RECORD}; git config -f new/.git/config extensions.objectformat sha1",
+                                "git config -f new/.git/config extensions.objectformat sha1",
     "linked-late": SHA256 + LINKED + f"rm {RECORD}/commondir; python3 two.py {RECORD}/index new/.git/objects sha256; "
                                      f"echo ../.. >{RECORD}/commondir",
 }
