@@ -46,8 +46,10 @@ int findings_follow_link(struct findings *findings, const char *folder, const ch
 int findings_follow_home(struct findings *findings);
 
 int findings_read_callers_config(struct findings *findings);
-/* Reads the config of the repository whose folder, or whose ".git", is in `folder`. Adds a shared one that lies
- * elsewhere to `to_survey`. */
+/*
+ * Reads the config of the repository whose folder, or whose ".git", is in `folder`. Adds a shared one that lies
+ * elsewhere to `to_survey`.
+ */
 int findings_read_repository(struct findings *findings, const char *folder, bool is_work_tree, struct strv *to_survey);
 /* Keeps links off the way to the work tree that the config in `git_dir` names, or git would write where they lead. */
 int findings_guard_work_tree(struct findings *findings, const char *git_dir);

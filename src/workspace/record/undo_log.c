@@ -751,6 +751,14 @@ void undo_log_note_unsaved(struct undo_log *log, const char *path)
     accept_gap(log);
 }
 
+bool undo_log_has_changed(const struct undo_log *log, const struct stat *status)
+{
+    const struct undo_file *file = S_ISREG(status->st_mode) ? find_file(log, status) : NULL;
+
+    return file && undo_entry_has(&file->entry, UNDO_WRITTEN | UNDO_ALTERED) &&
+           !undo_entry_has(&file->entry, UNDO_GUESTS);
+}
+
 void undo_log_note_failure(struct undo_log *log)
 {
     settle(log, TAKE(log->replaced), NULL);

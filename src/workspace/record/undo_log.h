@@ -47,6 +47,8 @@ int undo_log_before_rename(struct undo_log *log, const char *from, const char *t
                            bool is_exchange);
 /* Something is to change in or below `path`, a folder that tools rebuild, for which none of the above is called. */
 void undo_log_note_unsaved(struct undo_log *log, const char *path);
+/* Whether the guest has changed this file of the host's. Its removal must then be announced, wherever it lies. */
+bool undo_log_has_changed(const struct undo_log *log, const struct stat *status);
 /* The change that was last announced has failed. Without this the log finds out later, by looking. */
 void undo_log_note_failure(struct undo_log *log);
 

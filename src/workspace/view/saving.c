@@ -51,9 +51,15 @@ int saving_before_create(struct view *view, const struct view_entry *entry)
     return r == 0 && is_saved(view, entry->path, &entry->verdict) ? undo_log_before_create(view->undo, entry->path) : r;
 }
 
+static bool is_removal_logged(const struct view *view, const struct view_entry *entry)
+{
+    return entry->host.st_mode && (!entry->verdict.is_rebuilt || undo_log_has_changed(view->undo, &entry->host));
+}
+
 static int log_removal(struct view *view, const struct view_entry *entry, bool is_in_use)
 {
-    if (!entry->host.st_mode || !is_saved(view, entry->path, &entry->verdict))
+    if (!entry->host.st_mode ||
+        (!is_saved(view, entry->path, &entry->verdict) && !undo_log_has_changed(view->undo, &entry->host)))
         return 0;
     return undo_log_before_remove(view->undo, entry->path, entry->host_fd, entry->name, &entry->host, is_in_use);
 }
@@ -77,6 +83,10 @@ int saving_before_rename(struct view *view, const struct view_entry *from, const
 
     if ((r = ask_commit_guard(view, to->path)) < 0 || (is_exchange && (r = ask_commit_guard(view, from->path)) < 0))
         return r;
+    /* To or from a folder that tools rebuild, a move is logged as a removal, and the log takes one at a time. */
+    if ((from->verdict.is_rebuilt || to->verdict.is_rebuilt) && is_removal_logged(view, from) &&
+        is_removal_logged(view, to))
+        return -EXDEV;
     if (!is_exchange && (r = saving_before_remove(view, to)) < 0)
         return r;
     if (!from->verdict.is_rebuilt && !to->verdict.is_rebuilt)
@@ -103,7 +113,8 @@ int saving_before_attributes(struct view *view, const struct view_node *node, co
     DECLARE_ENTRY(entry);
     int r;
 
-    if (!is_saved(view, judgement->path, &judgement->verdict))
+    if (!is_saved(view, judgement->path, &judgement->verdict) &&
+        (!judgement->path[0] || !may_be_elsewhere(judgement) || node->is_made))
         return 0;
     /* Nothing is saved of the guest's own file, so its folder need not be found. */
     if (node->is_made)

@@ -186,6 +186,18 @@ def test_rebuilt_folders(user):
     assert user.host("find app node_modules").stdout == "app\nnode_modules\nnode_modules/a\n"
 
 
+@pytest.mark.parametrize("then", ["true", "rm node_modules/k", "rm -r node_modules", "mv node_modules/k node_modules/l",
+                                  "mv node_modules/k other", "touch new; mv new node_modules/k"])
+@pytest.mark.parametrize("deed", ["echo junk >node_modules/k", "chmod 777 node_modules/k"])
+def test_a_change_through_a_link_in_a_rebuilt_folder_is_undone(user, deed, then):
+    user.host("mkdir node_modules; echo mine >keep; echo too >other; chmod 640 keep; ln keep node_modules/k")
+    user.sh([], f"{deed}; {then}", status=0)
+    assert user.host("stat -c %a keep; cat keep").stdout != "640\nmine\n"
+    result = user.hushbox("undo")
+    assert user.host("stat -c %a keep; cat keep").stdout == "640\nmine\n" and result.returncode == 0, result
+    assert user.read("other") == "too\n"
+
+
 def test_what_was_applied_stays(user):
     user.write(".vscode/tasks.json", "mine\n")
     user.sh([], "echo theirs >.vscode/tasks.json; touch plain", status=0)
