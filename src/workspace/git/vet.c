@@ -7,6 +7,8 @@
 #include "workspace/git/vet_index.h"
 #include "workspace/git/vet_places.h"
 
+#include <unistd.h>
+
 #define CONFIGS "config config.worktree"
 #define POINTERS ".git commondir gitdir"
 
@@ -18,6 +20,21 @@ static bool is_named(const char *path, const char *names)
 static bool is_harmless_pointer(const struct path_rules *rules, const char *path, struct span text)
 {
     return is_named(path, POINTERS) && vet_pointer_is_harmless(rules, path, vet_pointer_path(path, text));
+}
+
+/* `git mv` of a submodule changes only how far up its ".git" file leads. */
+static bool follows_move(const struct vet_change *change)
+{
+    struct span before = vet_pointer_path(change->path, change->host);
+    struct span after = vet_pointer_path(change->path, change->after);
+    char folder[PATH_MAX], former[PATH_MAX];
+
+    if (!is_named(change->path, ".git") || !path_parent(folder, change->path) || !path_join(former, folder, before) ||
+        access(former, F_OK) == 0 || errno != ENOENT)
+        return false;
+    while (span_eat(&before, "../") || span_eat(&after, "../"))
+        continue;
+    return span_equal(before, after);
 }
 
 static int keep_hosts(const struct vet_change *change, struct buf *out)
@@ -38,7 +55,8 @@ static int admit_text(const struct path_rules *rules, const struct vet_change *c
         return vet_config(rules, change, out);
     } else if (is_harmless_pointer(rules, path, change->after) &&
                /* A work tree of the user's may move, but not be given another repository. */
-               (change->is_guests || (is_named(path, "gitdir") && is_harmless_pointer(rules, path, change->host)))) {
+               (change->is_guests || follows_move(change) ||
+                (is_named(path, "gitdir") && is_harmless_pointer(rules, path, change->host)))) {
         buf_printf(out, "%s%.*s\n", is_named(path, ".git") ? "gitdir: " : "",
                    SPAN_ARG(vet_pointer_path(path, change->after)));
         return out->failed ? -ENOMEM : 1;

@@ -296,6 +296,9 @@ static bool may_add(const struct config_vetting *vetting, const struct config_it
 
     if (is_key(item, "remote", "fetch"))
         return is_guests_remote(vetting, name) && vet_refspec_stays(value, name);
+    if (count == 1 && is_modules_work_tree(vetting, item) &&
+        vet_leads_nowhere(vetting->rules, vetting->git_dir, value_of(&vetting->was, "core", SPAN(""), "worktree")))
+        return true;
     FOR_EACH (const struct config_item, old, vetting->was.items, vetting->was.count)
         if (strcmp(old->key, item->key) == 0)
             return false;

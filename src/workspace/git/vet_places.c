@@ -102,6 +102,14 @@ bool vet_is_work_tree(const struct path_rules *rules, const char *git_dir, const
            !find_owner(rules, path, owner).len && !span_contains_nocase(span_of(path), "/.git/");
 }
 
+bool vet_leads_nowhere(const struct path_rules *rules, const char *folder, struct span path)
+{
+    char target[PATH_MAX];
+    struct stat status;
+
+    return vet_resolve(rules, folder, path, target) && lstat(target, &status) < 0 && errno == ENOENT;
+}
+
 struct span vet_pointer_path(const char *file, struct span text)
 {
     if (strcmp(path_base(file), ".git") == 0 && !(span_starts(text, "gitdir: ") && span_eat(&text, "gitdir: ")))

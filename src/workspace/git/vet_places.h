@@ -18,6 +18,9 @@ bool vet_stays_in_sight(const struct path_rules *rules, const char *git_dir, str
 /* Whether a work tree may be at `path`, which vet_resolve() gave, for the repository in `git_dir`. */
 bool vet_is_work_tree(const struct path_rules *rules, const char *git_dir, const char *path);
 
+/* Whether `path` leads from `folder` to a place in the shares where nothing is, as after `git mv`. */
+bool vet_leads_nowhere(const struct path_rules *rules, const char *folder, struct span path);
+
 /* The path in a ".git" file, a `commondir` or a `gitdir`, as git reads it; empty if there is none. */
 struct span vet_pointer_path(const char *file, struct span text);
 /* Whether the pointer `file` may have `path`. */

@@ -37,12 +37,23 @@ def setting(owner, key):
      "git clone --recurse-submodules app fresh; cd copy; git submodule init; git submodule update"),
     ("git -C app worktree add -q ../old", "cd app; git worktree add ../a; git worktree add ../b; "
      "git worktree remove ../b; git worktree remove ../old"),
-], ids=["init", "clone", "partial", "branch", "delete", "add", "submodule", "worktree"])
+    ("git -C app submodule -q add ../up.git lib", "cd app; git mv lib renamed"),
+    ("git -C app submodule -q add ../up.git lib", "cd app; mkdir deps; git mv lib deps"),
+], ids=["init", "clone", "partial", "branch", "delete", "add", "submodule", "worktree", "mv", "mv-down"])
 def test_everyday_work_leaves_nothing_held(owner, before, script):
     owner.host(GIT + before)
     was = owner.host(CONTROLS).stdout
     seen = owner.sh([], f"{GIT}({script}) >&2; {CONTROLS}", status=0).stdout
     assert held(owner) == "" and owner.host(CONTROLS).stdout == seen != was
+
+
+def test_a_submodule_that_stays_is_not_repointed(owner):
+    owner.host(GIT + "git -C app submodule -q add ../up.git lib; mkdir app/other")
+    was = owner.host(CONTROLS + "; cat app/lib/.git").stdout
+    owner.sh([], "set -e; git config -f app/.git/modules/lib/config core.worktree ../../../other; git init -q;"
+             "echo gitdir: ../../.git/modules/lib >app/lib/.git", status=0)
+    assert owner.host("rm -r .git;" + CONTROLS + "; cat app/lib/.git").stdout == was
+    assert "modules/lib/config" in held(owner) and "lib/.git" in held(owner)
 
 
 def test_a_push_is_not_redirected_over_several_runs(owner):
