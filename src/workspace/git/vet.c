@@ -37,6 +37,30 @@ static bool follows_move(const struct vet_change *change)
     return span_equal(before, after);
 }
 
+static bool is_at_shares_top(const struct path_rules *rules, const char *path)
+{
+    char folder[PATH_MAX];
+
+    FOR_EACH (const struct path_share, share, rules->shares, rules->share_count)
+        if (path_parent(folder, path) && strcmp(folder, share->path) == 0)
+            return true;
+    return false;
+}
+
+static bool may_remove(const struct path_rules *rules, const struct vet_change *change)
+{
+    /* Later runs find the workspace's repository, and so its submodules, only by this file. */
+    if (is_named(change->path, ".git") && is_at_shares_top(rules, change->path))
+        return false;
+    return change->is_guests || is_harmless_pointer(rules, change->path, change->host);
+}
+
+/* A full path would name another repository once this one is moved. */
+static bool is_plain_commondir(const struct vet_change *change)
+{
+    return !is_named(change->path, "commondir") || span_is(vet_pointer_path(change->path, change->after), "../..");
+}
+
 static int keep_hosts(const struct vet_change *change, struct buf *out)
 {
     buf_clear(out);
@@ -49,11 +73,11 @@ static int admit_text(const struct path_rules *rules, const struct vet_change *c
     const char *path = change->path;
 
     if (change->is_removal) {
-        if (!change->host_exists || change->is_guests || is_harmless_pointer(rules, path, change->host))
+        if (!change->host_exists || may_remove(rules, change))
             return 0;
     } else if (is_named(path, CONFIGS)) {
         return vet_config(rules, change, out);
-    } else if (is_harmless_pointer(rules, path, change->after) &&
+    } else if (is_harmless_pointer(rules, path, change->after) && is_plain_commondir(change) &&
                /* A work tree of the user's may move, but not be given another repository. */
                (change->is_guests || follows_move(change) ||
                 (is_named(path, "gitdir") && is_harmless_pointer(rules, path, change->host)))) {
@@ -75,15 +99,19 @@ static int hash_len_with(const char *path, const char *dir, struct span text)
     return !text.len || (path_up(common) && path_up(common)) ? git_folders_hash_len_of(common) : -EINVAL;
 }
 
-/* An index was judged under the hash that its repository had then. */
-static bool spoils_index(const struct vet_change *change, struct span admitted)
+bool vet_decides_hash(const char *path)
+{
+    return is_named(path, "config commondir");
+}
+
+bool vet_spoils_index(const char *path, struct span host, struct span text)
 {
     char dir[PATH_MAX];
 
-    if (!is_named(change->path, "config commondir") || !path_parent(dir, change->path))
+    if (!vet_decides_hash(path) || !path_parent(dir, path))
         return false;
 
-    int before = hash_len_with(change->path, dir, change->host), after = hash_len_with(change->path, dir, admitted);
+    int before = hash_len_with(path, dir, host), after = hash_len_with(path, dir, text);
     return before < 0 || after < 0 || (before != after && !vet_index_allows_hash(dir, (size_t)after));
 }
 
@@ -91,7 +119,9 @@ int vet_admit(const struct path_rules *rules, const struct vet_change *change, s
 {
     int r = admit_text(rules, change, out);
 
-    return r >= 0 && spoils_index(change, r ? buf_span(out) : SPAN("")) ? keep_hosts(change, out) : r;
+    return r >= 0 && vet_spoils_index(change->path, change->host, r ? buf_span(out) : SPAN(""))
+               ? keep_hosts(change, out)
+               : r;
 }
 
 static bool is_same_pointer(const char *path, struct span a, struct span b)

@@ -21,6 +21,10 @@ struct vet_change {
  * file, 0 if it is to have none, or a negative errno.
  */
 int vet_admit(const struct path_rules *rules, const struct vet_change *change, struct buf *out);
+/* Whether a file of this name can choose the hash of a repository. Its indexes were judged under the present one. */
+bool vet_decides_hash(const char *path);
+/* Whether one of those could be harmful once the file has `text` in place of `host`. Either is empty for no file. */
+bool vet_spoils_index(const char *path, struct span host, struct span text);
 /* Whether two versions of the file mean the same to git, so that a guest's version need not be held any longer. */
 bool vet_is_same(const char *path, struct span a, struct span b);
 /* Whether the file is git's lock on a vetted file. Such a lock is vetted only when it is renamed. */

@@ -1,6 +1,7 @@
 #include "workspace/git/vet_places.h"
 
 #include "base/path.h"
+#include "workspace/git/folders.h"
 
 static bool is_shared(const struct path_rules *rules, const char *path, bool must_be_writable)
 {
@@ -81,10 +82,14 @@ static bool is_record(const struct path_rules *rules, const char *folder, char *
 
 bool vet_stays_in_sight(const struct path_rules *rules, const char *git_dir, struct span path)
 {
+    struct git_folders folders;
     char top[PATH_MAX];
 
+    if (!vet_resolve(rules, git_dir, path, top))
+        return false;
     FOR_EACH (const struct path_share, share, rules->shares, rules->share_count)
-        if (path_within(git_dir, share->path) && is_repository(share->path))
+        if (path_within(top, share->path) && git_folders_open(rules, share->path, &folders) == 0 &&
+            path_within(git_dir, folders.dir))
             return true;
     if (span_starts(path, "/") || !span_copy(span_of(git_dir), top, sizeof(top)))
         return false;
@@ -131,8 +136,7 @@ bool vet_pointer_is_harmless(const struct path_rules *rules, const char *file, s
                vet_is_work_tree(rules, target, folder);
     if (!is_record(rules, folder, owner))
         return false;
-    /* As git writes it. A full path would name another repository once this one is moved. */
     if (strcmp(name, "commondir") == 0)
-        return span_is(path, "../..");
+        return strcmp(target, owner) == 0;
     return strcmp(path_base(target), ".git") == 0 && path_up(target) && vet_is_work_tree(rules, owner, target);
 }

@@ -2,6 +2,8 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/tree.h"
+#include "base/walk.h"
 #include "workspace/git/git.h"
 
 #include <time.h>
@@ -409,6 +411,37 @@ static int ask_to_read(struct findings *findings, const char *entry, struct repo
     return r;
 }
 
+static int visit_module(struct walk *walk, const struct walk_entry *entry)
+{
+    char path[PATH_MAX];
+
+    if (entry->listed->type != DT_DIR || !span_copy(buf_span(&walk->path), path, sizeof(path)))
+        return 0;
+
+    /* A submodule's name may have slashes. Inside a repository, only "modules" leads to others. */
+    bool is_in_repository = entry->folder->context, is_repository = path_exists_in(path, "config");
+    if (is_in_repository && strcmp(entry->name, "modules") != 0)
+        return 0;
+
+    int r = is_repository ? findings_guard_work_tree(walk->context, path) : 0;
+    if (r == 0 && (r = walk_descend(entry, is_repository && path_exists_in(path, "HEAD") ? walk : NULL)) == -EACCES)
+        return 0;
+    return r;
+}
+
+/* A share may be a part of the work tree whose repository is in `git_dir`, and have submodules' work trees in it. */
+static int guard_unshared_modules(struct findings *findings, const char *git_dir)
+{
+    AUTO_WALK struct walk walk = { .visit = visit_module, .context = findings, .max_entries = NAMED_MAX_PATHS };
+
+    buf_printf(&walk.path, "%s/modules", git_dir);
+
+    AUTO_CLOSE int fd = tree_open_real(buf_string(&walk.path), O_RDONLY | O_DIRECTORY | O_NONBLOCK);
+    if (fd < 0)
+        return walk.path.failed ? -ENOMEM : errno_is_scarcity(-fd) ? fd : 0;
+    return walk_tree(&walk, fd, -1, NULL);
+}
+
 int findings_read_repository(struct findings *findings, const char *folder, bool is_work_tree, struct strv *to_survey)
 {
     AUTO_GIT_NAMES struct git_names names = { 0 };
@@ -425,8 +458,11 @@ int findings_read_repository(struct findings *findings, const char *folder, bool
     if (findings->readable && is_work_tree && (r = ask_to_read(findings, entry, &repository)) < 0)
         return r;
     /* Its submodules have their work trees here. */
-    if (strcmp(entry, repository.dir) != 0 && findings_is_shared(findings, repository.dir) &&
-        (r = strv_add(to_survey, span_of(repository.dir))) < 0)
+    if (!findings_is_shared(findings, repository.dir))
+        r = guard_unshared_modules(findings, repository.dir);
+    else
+        r = strcmp(entry, repository.dir) != 0 ? strv_add(to_survey, span_of(repository.dir)) : 0;
+    if (r < 0)
         return r;
 
     bool has_common = strcmp(repository.dir, repository.common) != 0;

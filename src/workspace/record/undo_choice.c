@@ -126,11 +126,17 @@ static void find_earlier_copy(struct undoing *undoing, struct undo_name *name)
     }
 }
 
-/* Whether the guest has removed a file under the names that it used, and the inode lives on under another. */
+/*
+ * Whether a file has lost the names that the guest used, and the inode lives on under another. In a folder that tools
+ * rebuild, a name can go without a word in the log.
+ */
 static bool has_unknown_name(const struct undo_node *node)
 {
-    return undo_node_is_file(node) && node->was_removed && !undo_node_has(node, UNDO_GONE | UNDO_GUESTS) &&
-           !node->restored && !undo_node_is_placed(node);
+    if (!undo_node_is_file(node) || undo_node_has(node, UNDO_GONE | UNDO_GUESTS) || node->restored)
+        return false;
+    if (undo_node_has(node, UNDO_WRITTEN | UNDO_ALTERED) && node->file->before.links > 1)
+        return !undo_node_is_placed(node) || node->place->trouble == -ESTALE;
+    return node->was_removed && !undo_node_is_placed(node);
 }
 
 struct name_search {

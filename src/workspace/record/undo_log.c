@@ -192,7 +192,7 @@ static int resize_table(struct undo_log *log)
 static void remember(struct undo_log *log, const struct undo_file *file)
 {
     if (log->used_count >= log->slot_count / 4 * 3 && resize_table(log) < 0) {
-        note_gap(log, -ENOMEM);
+        log->failure = -ENOMEM;
         return;
     }
 
@@ -275,6 +275,7 @@ static void settle_making(struct undo_log *log, struct undo_entry *step, const s
     if (S_ISDIR(status->st_mode) || status->st_nlink <= 1) {
         undo_journal_settle(&log->journal, step, status);
         remember(log, (struct undo_file *)step);
+        accept_gap(log);
         return;
     }
 
@@ -367,6 +368,7 @@ static bool open_journal(struct undo_log *log)
     log->opened_ns = undo_now_ns();
     mknodat(log->record_fd, RUN_RECORD_UNDO_OPEN, S_IFREG | 0600, 0);
     read_journal(log);
+    accept_gap(log);
     return true;
 }
 
@@ -678,7 +680,9 @@ int undo_log_before_remove(struct undo_log *log, const char *path, int dir_fd, c
         add(log, &(struct undo_entry){ .type = UNDO_REMOVE, .flags = UNDO_PENDING, offset_of(log, file), names },
             span_of(path), SPAN(""));
     /* A guest that has filled the disk must be able to free it. */
-    return undo_entry_has(&file->entry, UNDO_GUESTS) ? accept_gap(log) : end_announcement(log);
+    if (undo_entry_has(&file->entry, UNDO_GUESTS) && is_lack(log->failure))
+        log->failure = 0;
+    return end_announcement(log);
 }
 
 /* A `git status` of the host's replaces the index, after which only this tells what the guest had left in it. */

@@ -10,6 +10,8 @@
 #include "base/path.h"
 #include "base/tree.h"
 #include "base/walk.h"
+#include "workspace/git/config.h"
+#include "workspace/git/vet.h"
 #include "workspace/git/vet_index.h"
 #include "workspace/paths/match.h"
 #include "workspace/review/ignored.h"
@@ -233,11 +235,36 @@ static int guard_change(struct review *review, const struct scan_level *level, s
 }
 
 /* No diff shows what an index would do, so naming it does not help. */
+static int guard_hash(const struct review *review, struct change *change)
+{
+    AUTO_BUF struct buf hosts = { 0 };
+    AUTO_BUF struct buf guests = { 0 };
+    char path[PATH_MAX];
+    int r = 0;
+
+    if (!path_join(path, review->write_guard.workspace, span_of(change->path)))
+        return -ENAMETOOLONG;
+    if (MAX(change->host.size, change->guest.size) > GIT_CONFIG_MAX_BYTES) {
+        change->omission = OMIT_HASH;
+        return 0;
+    }
+    if (S_ISREG(change->host.mode))
+        r = content_read(review->workspace_fd, change->path, &change->host, &hosts);
+    if (r == 0 && S_ISREG(change->guest.mode))
+        r = content_read(review->layer_fd, change->path, &change->guest, &guests);
+    if (r == 0 && vet_spoils_index(path, buf_span(&hosts), buf_span(&guests)))
+        change->omission = OMIT_HASH;
+    return r == -ESTALE ? 0 : r;
+}
+
 int review_guard_index(const struct review *review, struct change *change)
 {
     struct folded_name folded;
     char dir[PATH_MAX];
 
+    if (!review->gate && change->place.area != AREA_NONE && !git_area_is_data(change->place.area) &&
+        vet_decides_hash(change->path))
+        return guard_hash(review, change);
     if (!S_ISREG(change->guest.mode) ||
         !git_names_index(change->place.would_be_git ? AREA_REPOSITORY : change->place.area,
                          name_fold(span_of(path_base(change->path)), &folded)))
@@ -578,6 +605,7 @@ const char *omission_reason(enum omission omission)
         [OMIT_OCCUPIED] = "replaces a folder that holds something which is left out",
         [OMIT_CONFLICT] = "changed on the host too",
         [OMIT_KEPT] = "where hushbox keeps the commits that lost a conflict",
+        [OMIT_HASH] = "with it git could misread an index, and write outside the work tree; remove that index first",
         [OMIT_INDEX] = "an index by which git could write outside the work tree; discard it",
         [OMIT_ALL_VALUES] = "would lose all its values for good, as a guest's moved copy has only placeholders; move "
                             "it yourself and discard, or name that very file after -- to delete it",

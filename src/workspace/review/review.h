@@ -31,6 +31,7 @@ enum omission {
     OMIT_CONFLICT,
     OMIT_KEPT,
     OMIT_INDEX,
+    OMIT_HASH,
     OMIT_ALL_VALUES,
     OMIT_SOME_VALUES,
     OMIT_UNSEEN,
@@ -140,7 +141,8 @@ void review_free(struct review *review);
 /* The error for a failure to `verb` a path. */
 int review_fail(struct error *error, int code, const char *verb, const char *path);
 
-/* Leaves the change out if it is an index that could make the host's git write outside its work tree. */
+/* Leaves the change out if it is an index, or changes the hash of one, that could then make the host's git write
+ * outside its work tree. */
 int review_guard_index(const struct review *review, struct change *change);
 
 /* Whether a file of the workspace differs from the baseline's: 1, 0 or a negative errno. */

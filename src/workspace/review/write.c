@@ -199,7 +199,7 @@ static int admit(const struct review *review, int dir_fd, struct change *change)
     int r;
 
     /* An index is judged again, as a config that was written just now may have changed its repository's hash. */
-    if ((r = review_guard_index(review, change)) < 0 || change->omission == OMIT_INDEX)
+    if ((r = review_guard_index(review, change)) < 0 || change->omission == OMIT_INDEX || change->omission == OMIT_HASH)
         return r;
     r = check_host(dir_fd, change);
     return r < 0 ? r : review->gate ? review->gate->admit(review->gate->context, change, dir_fd) : 1;

@@ -87,6 +87,8 @@ int saving_before_rename(struct view *view, const struct view_entry *from, const
     if ((from->verdict.is_rebuilt || to->verdict.is_rebuilt) && is_removal_logged(view, from) &&
         is_removal_logged(view, to))
         return -EXDEV;
+    if (is_exchange && to->verdict.is_rebuilt && is_removal_logged(view, to))
+        return -EXDEV;
     if (!is_exchange && (r = saving_before_remove(view, to)) < 0)
         return r;
     if (!from->verdict.is_rebuilt && !to->verdict.is_rebuilt)

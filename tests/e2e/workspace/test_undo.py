@@ -198,6 +198,19 @@ def test_a_change_through_a_link_in_a_rebuilt_folder_is_undone(user, deed, then)
     assert user.read("other") == "too\n"
 
 
+EXCHANGE = """python3 -c 'import ctypes; ctypes.CDLL(None).renameat2(-100, b"z", -100, b"p/k", 2)'"""
+
+
+@pytest.mark.parametrize("then", ["mv p q", "mv p q; mkdir p; touch p/k", f"touch z; {EXCHANGE}"])
+@pytest.mark.parametrize("deed", ["echo junk >p/k", "chmod 777 p/k", "rm p/k; ln ../keep p/k; chmod 777 p/k"])
+def test_also_after_the_link_has_moved_with_its_folder(user, deed, then):
+    user.host("mkdir -p node_modules/p; echo mine >keep; chmod 640 keep; ln keep node_modules/p/k")
+    user.sh([], f"cd node_modules; {deed}; {then}", status=0)
+    assert user.host("stat -c %a keep; cat keep").stdout != "640\nmine\n"
+    result = user.hushbox("undo")
+    assert user.host("stat -c %a keep; cat keep").stdout == "640\nmine\n", result
+
+
 def test_what_was_applied_stays(user):
     user.write(".vscode/tasks.json", "mine\n")
     user.sh([], "echo theirs >.vscode/tasks.json; touch plain", status=0)

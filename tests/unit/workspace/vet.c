@@ -197,7 +197,6 @@ static void test_new_files_and_their_removal(void **state)
         { "lib/.git", "gitdir: ../.git\n", false },
         { ".git/worktrees/side/commondir", "../..\n", true },
         { ".git/worktrees/side/commondir", "../../modules/lib\n", false },
-        { ".git/worktrees/side/commondir", "../../../.git\n", false },
         { ".git/commondir", "other\n", false },
         { ".git/worktrees/side/gitdir", "../../../side/.git\n", true },
         { ".git/worktrees/side/gitdir", "/elsewhere/.git\n", false },
@@ -222,6 +221,9 @@ static void test_a_work_tree_of_the_users_keeps_its_repository(void **state)
 
     assert_int_equal(admit("lib/.git", was, was, "gitdir: ../.git/modules/other\n", &out), 1);
     assert_holds(&out, span_of(was));
+    buf_clear(&out);
+    assert_int_equal(admit(".git/worktrees/side/commondir", NULL, "", "../../../.git", &out), 0);
+    assert_int_equal(admit(".git/worktrees/side/commondir", "../../../.git", "../../../.git", NULL, &out), 0);
     assert_true(vet_is_lock("/a/.git/config.lock") && !vet_is_lock("/a/.git/index.lock") && !vet_is_lock("/a/config"));
 }
 

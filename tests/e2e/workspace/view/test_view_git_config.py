@@ -123,6 +123,20 @@ def test_nor_can_a_later_run_that_never_looks_at_the_repository(user, workspace,
     assert (user.home / "victim/planted").exists() == ("direct" in workspace)
 
 
+@pytest.mark.parametrize("workspace", [".", ".:cow", ".:direct"])
+@pytest.mark.parametrize("module", ["m", "a/b", "m/modules/n"])
+def test_nor_a_run_in_a_part_of_the_work_tree(user, workspace, module):
+    user.host(f"""mkdir -p ../victim part; git init -q; git init -q --bare .git/modules/m
+        git init -q ../made; touch ../made/planted; git -C ../made add .; mkdir -p .git/modules/{module}
+        cp -r ../made/.git/. .git/modules/{module}
+        git config -f .git/modules/{module}/config core.worktree $PWD/part/x""")
+    user.sh(["--workspace", workspace], "ln -s ../../victim x; ln -s .. y", cwd=user.workspace / "part", status=0)
+    if "cow" in workspace:
+        user.hushbox("apply", cwd=user.workspace / "part")
+    user.host(f"test -L part/y; git -C .git/modules/{module} checkout-index -a -f || true")
+    assert (user.home / "victim/planted").exists() == ("direct" in workspace)
+
+
 @pytest.mark.parametrize("workspace", [".", ".:direct"])
 def test_nor_in_a_linked_work_tree(user, workspace):
     git, tree = "git -c user.name=a -c user.email=a@b -c protocol.file.allow=always", user.home / "tree"
@@ -131,6 +145,7 @@ def test_nor_in_a_linked_work_tree(user, workspace):
     user.sh([], f"{git} submodule -q add {tree}/lib sub", cwd=tree, status=0)
     assert "/tree/sub" in user.read(".git/worktrees/tree/modules/sub/config")
     user.host("rm -r sub", cwd=tree)
+    user.sh([], "mv .git moved; rm -f .git", cwd=tree, status=0)
     user.sh(["--workspace", workspace], "ln -s ../victim sub", cwd=tree, status=0)
     user.host("git -C .git/worktrees/tree/modules/sub checkout-index -a -f", status=None)
     assert (user.home / "victim/planted").exists() == ("direct" in workspace)

@@ -128,7 +128,7 @@ def test_an_index_is_not_given_another_hash_under_which_it_is_harmful(user, mode
     user.write("two.py", TWO_FACED)
     box = Box(user, "--workspace", f".:{mode}")
     box.out(f"set -e; {SWITCHES[switch]}")
-    if mode == "cow":
+    if mode != "direct":
         box.do("apply", status=None)
     user.host(f"git -C {'tree' if 'linked' in switch else 'new'} checkout-index -a -f", status=None)
     assert (user.workspace / "outside").exists() == (mode == "direct")
