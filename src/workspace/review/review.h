@@ -141,8 +141,7 @@ void review_free(struct review *review);
 /* The error for a failure to `verb` a path. */
 int review_fail(struct error *error, int code, const char *verb, const char *path);
 
-/* Leaves the change out if it is an index, or changes the hash of one, that could then make the host's git write
- * outside its work tree. */
+/* Leaves out an index, or a change of its hash, by which the host's git could write outside its work tree. */
 int review_guard_index(const struct review *review, struct change *change);
 
 /* Whether a file of the workspace differs from the baseline's: 1, 0 or a negative errno. */

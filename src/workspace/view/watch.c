@@ -4,6 +4,7 @@
 #include "proto/message.h"
 #include "workspace/view/changes.h"
 
+#include <dirent.h>
 #include <linux/magic.h>
 #include <sys/inotify.h>
 #include <sys/vfs.h>
@@ -200,21 +201,40 @@ static bool take_event(struct view *view, const struct inotify_event *event, con
     return false;
 }
 
+/* A rename queues its two events under the lock of its folder, for which any attempt to list that waits. */
+static void await_second_half(struct view *view, const struct inotify_event *event)
+{
+    struct view_node *folder = folder_of(view, event, 0);
+    AUTO_CLOSE int fd = folder ? node_open(view, folder, O_RDONLY | O_DIRECTORY, &(struct stat){ 0 }) : -1;
+
+    if (fd >= 0)
+        getdents64(fd, &(char){ 0 }, 1);
+}
+
 void watch_drain(struct view *view, enum watch_moment moment)
 {
     static char bytes[64 * EVENT_MAX_BYTES] __attribute__((aligned(__alignof__(struct inotify_event))));
-    ssize_t len = sizeof(bytes);
+    size_t kept = 0; /* the first half of a rename, with which the last read ended */
+    bool has_more = view->watch.fd >= 0;
 
-    /* A read that leaves room for another event has emptied the queue. */
-    for (int i = 0; view->watch.fd >= 0 && i < DRAIN_MAX_READS && len > (ssize_t)(sizeof(bytes) - EVENT_MAX_BYTES);
-         i++) {
-        len = read(view->watch.fd, bytes, sizeof(bytes));
-        for (const char *at = bytes, *end = bytes + MAX(len, 0); at < end;) {
+    for (int i = 1; has_more; i++) {
+        ssize_t len = read(view->watch.fd, bytes + kept, sizeof(bytes) - kept);
+        const char *at = bytes, *end = bytes + kept + MAX(len, 0);
+        bool may_go_on = len > 0 && i < DRAIN_MAX_READS;
+
+        for (kept = 0; at < end;) {
             const struct inotify_event *event = (const void *)at;
             const struct inotify_event *next = (at += sizeof(*event) + event->len) < end ? (const void *)at : NULL;
 
-            if (take_event(view, event, next, moment == WATCH_AFTER_GUEST))
+            if (!next && may_go_on && (event->mask & IN_MOVED_FROM)) {
+                await_second_half(view, event);
+                kept = sizeof(*event) + event->len;
+                memmove(bytes, event, kept);
+            } else if (take_event(view, event, next, moment == WATCH_AFTER_GUEST)) {
                 at += sizeof(*next) + next->len;
+            }
         }
+        /* A read that leaves room for another event has emptied the queue. */
+        has_more = may_go_on && (kept || end > bytes + sizeof(bytes) - EVENT_MAX_BYTES);
     }
 }

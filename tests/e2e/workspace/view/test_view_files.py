@@ -301,17 +301,15 @@ def test_a_watcher_in_the_guest_hears_of_the_hosts_edits(guest, host):
         assert host(state) == after, "telling the guest changed the host's files"
 
 
-def test_a_rename_is_heard_as_one_though_the_server_wakes_between_its_halves(user):
-    user.write("0", "")
+def test_a_rename_is_heard_as_one_though_the_server_reads_between_its_halves(user):
+    user.host("touch $(seq 500)")
     guest, host = guest_of(user), Side(user)
-    core = {min(os.sched_getaffinity(0))}
-    os.sched_setaffinity(server_of(guest.process), core)
-    host.do(f"os.sched_setaffinity(0, {core}); os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))")
-    guest.do("os.stat('0'); top = watch('.')")
-    for number in range(20):
+    guest.do("list(map(os.stat, os.listdir())); top = watch('.')")
+    for before, after in zip(["", *"abcde"], "abcdef"):
         guest.do("heard = set()")
-        host.do(f"os.rename('{number}', '{number + 1}')")
-        guest.soon(f"heard.update(events(top)); ('moved_to', '{number + 1}') in heard", True)
+        host.do(f"for n in range(1, 501): os.rename(f'{before}{{n}}', f'{after}{{n}}')")
+        guest.soon(f"heard.update(events(top)); len({{name for _, name in heard if name.startswith('{after}')}})", 500)
+        assert guest("sorted(name for kind, name in heard if kind == 'create')") == []
 
 
 @pytest.mark.slow
