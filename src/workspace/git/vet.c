@@ -95,8 +95,9 @@ static int hash_len_with(const char *path, const char *dir, struct span text)
 
     if (is_named(path, "config"))
         return git_folders_hash_len_by(text);
-    span_copy(span_of(dir), common, sizeof(common));
-    return !text.len || (path_up(common) && path_up(common)) ? git_folders_hash_len_of(common) : -EINVAL;
+    if (!text.len)
+        return git_folders_hash_len_of(dir);
+    return path_parent(common, dir) && path_up(common) ? git_folders_hash_len_of(common) : -EINVAL;
 }
 
 bool vet_decides_hash(const char *path)
