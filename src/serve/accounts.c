@@ -124,6 +124,13 @@ bool account_take_bytes(struct api_account *account, size_t bytes)
     return has_room;
 }
 
+void account_return_bytes(struct api_account *account, size_t bytes)
+{
+    pthread_mutex_lock(&account->lock);
+    account->body_bytes -= bytes;
+    pthread_mutex_unlock(&account->lock);
+}
+
 void account_dismiss(struct api_account *account, size_t body_bytes)
 {
     pthread_mutex_lock(&account->lock);

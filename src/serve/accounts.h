@@ -31,4 +31,5 @@ struct api_account *accounts_find(const struct api_server *server, const char *a
 const char *account_admit(const struct api_server *server, struct api_account *account);
 /* Whether there is room for more of a body. */
 bool account_take_bytes(struct api_account *account, size_t bytes);
+void account_return_bytes(struct api_account *account, size_t bytes);
 void account_dismiss(struct api_account *account, size_t body_bytes);

@@ -224,6 +224,11 @@ static enum MHD_Result answer(struct api_request *request, const char *header, c
     metrics_count_request(request->reply.status, clock_now_ms() - request->began_ms);
     if (!response)
         return MHD_NO;
+    /* A request that ran out of room has taken all there was, and the client's next one can come before this ends. */
+    if (request->account && request->reply.status == MHD_HTTP_TOO_MANY_REQUESTS) {
+        account_return_bytes(request->account, request->reply_room);
+        request->reply_room = 0;
+    }
     if (header)
         MHD_add_response_header(response, header, value);
     /* A guest may have written the body, so no browser may guess its type. */
