@@ -4,70 +4,49 @@
 
 #include <unistd.h>
 
-struct run_operands {
-    const char *name; /* NULL for the latest run */
-    const char *const *paths;
-};
+/* `name` is NULL for the latest run. */
+typedef int run_action(const struct hushbox_spec *spec, const char *name, const char *const *paths, unsigned flags,
+                       int fd, struct hushbox_error *error);
 
-/* For a NAME that was not found, and is a file's. */
-static int finish_run(struct invocation *invocation, const struct run_operands *run, int result)
+static int act_on_run(struct invocation *invocation, run_action *act)
 {
-    if (result == -ENOENT && run->name && strstr(invocation->error.message, "'hushbox ls'") &&
-        access(run->name, F_OK) == 0)
-        return refuse("there is no sandbox or run '%s'; paths go after --, as in 'hushbox %s -- %s'", run->name,
-                      invocation->command->name, run->name);
-    return finish(invocation, result);
+    const char *name = invocation->before_dashes ? invocation->operands[0] : NULL;
+    const char *const *paths = (const char *const *)invocation->operands + invocation->before_dashes;
+
+    if (invocation->before_dashes > 1 || (name && (strchr(name, '/') || name[0] == '.')))
+        return refuse("paths go after --, as in 'hushbox %s [NAME] -- PATH...'", invocation->command->name);
+
+    int r = act(invocation->spec, name, paths, invocation->flags, STDOUT_FILENO, &invocation->error);
+    /* A NAME that was not found, and is a file's. */
+    if (r == -ENOENT && name && strstr(invocation->error.message, "'hushbox ls'") && access(name, F_OK) == 0)
+        return refuse("there is no sandbox or run '%s'; paths go after --, as in 'hushbox %s -- %s'", name,
+                      invocation->command->name, name);
+    return finish(invocation, r);
 }
 
-/* Returns 0, or the exit status of a refusal. */
-static int take_run_operands(const struct invocation *invocation, struct run_operands *out)
+static int discard(const struct hushbox_spec *spec, const char *name, const char *const *paths, unsigned flags, int fd,
+                   struct hushbox_error *error)
 {
-    *out = (struct run_operands){ invocation->before_dashes ? invocation->operands[0] : NULL,
-                                  (const char *const *)invocation->operands + invocation->before_dashes };
-    if (invocation->before_dashes > 1 || (out->name && (strchr(out->name, '/') || out->name[0] == '.')))
-        return refuse("paths go after --, as in 'hushbox %s [NAME] -- PATH...'", invocation->command->name);
-    return 0;
+    (void)flags, (void)fd;
+    return hushbox_discard(spec, name, paths, error);
 }
 
 int command_diff(struct invocation *invocation)
 {
-    struct run_operands run;
-    int status = take_run_operands(invocation, &run);
-
-    return status ? status
-                  : finish_run(invocation, &run,
-                               hushbox_diff(invocation->spec, run.name, run.paths, invocation->flags, STDOUT_FILENO,
-                                            &invocation->error));
+    return act_on_run(invocation, hushbox_diff);
 }
 
 int command_apply(struct invocation *invocation)
 {
-    struct run_operands run;
-    int status = take_run_operands(invocation, &run);
-
-    return status ? status
-                  : finish_run(invocation, &run,
-                               hushbox_apply(invocation->spec, run.name, run.paths, invocation->flags, STDOUT_FILENO,
-                                             &invocation->error));
+    return act_on_run(invocation, hushbox_apply);
 }
 
 int command_discard(struct invocation *invocation)
 {
-    struct run_operands run;
-    int status = take_run_operands(invocation, &run);
-
-    return status ? status
-                  : finish_run(invocation, &run,
-                               hushbox_discard(invocation->spec, run.name, run.paths, &invocation->error));
+    return act_on_run(invocation, discard);
 }
 
 int command_undo(struct invocation *invocation)
 {
-    struct run_operands run;
-    int status = take_run_operands(invocation, &run);
-
-    return status ? status
-                  : finish_run(invocation, &run,
-                               hushbox_undo(invocation->spec, run.name, run.paths, invocation->flags, STDOUT_FILENO,
-                                            &invocation->error));
+    return act_on_run(invocation, hushbox_undo);
 }

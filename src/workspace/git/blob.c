@@ -98,7 +98,7 @@ static int read_index(const struct git_folders *folders, int fd, const struct st
                       struct cached_index *index)
 {
     struct index_reading reading = { index, wanted };
-    int r = git_folders_hash_len(folders);
+    int r = git_folders_hash_len_of(folders->common);
 
     if (r >= 0) {
         index->hash_len = (size_t)r;

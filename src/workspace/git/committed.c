@@ -390,7 +390,7 @@ static int compare_repository(struct control_search *search, const char *tree, c
 
     if ((r = git_folders_open(&no_bounds, tree, &search->folders)) < 0 ||
         (r = git_objects_open(search->folders.common, &objects)) < 0 ||
-        (r = git_folders_hash_len(&search->folders)) < 0)
+        (r = git_folders_hash_len_of(search->folders.common)) < 0)
         return r == -ENOENT ? 0 : r;
     search->objects = objects;
     search->hash_len = (size_t)r;

@@ -143,21 +143,16 @@ int git_folders_hash_len_of(const char *common)
     return errno_is_scarcity(-r) ? r : git_folders_hash_len_by(buf_span(&text));
 }
 
-int git_folders_hash_len(const struct git_folders *folders)
-{
-    return git_folders_hash_len_of(folders->common);
-}
-
 int git_folders_hash_len_in(const char *dir)
 {
-    struct git_folders folders;
-    int r = follow_pointer(dir, "commondir", "", folders.common);
+    char common[PATH_MAX];
+    int r = follow_pointer(dir, "commondir", "", common);
 
     if (errno_is_scarcity(-r))
         return r;
-    if (r < 0 && !span_copy(span_of(dir), folders.common, sizeof(folders.common)))
+    if (r < 0 && !span_copy(span_of(dir), common, sizeof(common)))
         return -ENAMETOOLONG;
-    return path_exists_in(folders.common, "config") ? git_folders_hash_len(&folders) : -ENOENT;
+    return path_exists_in(common, "config") ? git_folders_hash_len_of(common) : -ENOENT;
 }
 
 int git_folders_tree_of(const char *dir, char *tree)

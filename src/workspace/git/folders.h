@@ -18,10 +18,9 @@ int git_folders_find_tree(const char *path, char *tree);
 int git_folders_tree_of(const char *dir, char *tree);
 /* Opens the repository of the work tree `tree`. -EXDEV if it leads out of the shares, or into what is hidden. */
 int git_folders_open(const struct path_rules *rules, const char *tree, struct git_folders *out);
-/* The length in bytes of the hashes that name the repository's objects, or a negative errno. */
-int git_folders_hash_len(const struct git_folders *folders);
-/* The same by the text of a config, and by the config in the folder `common`. Without one, git takes SHA-1. */
+/* The length in bytes of the hashes that name the objects of a repository with this config, or a negative errno. */
 int git_folders_hash_len_by(struct span config);
+/* The same by the config in the folder `common`. Without one, git takes SHA-1. */
 int git_folders_hash_len_of(const char *common);
 /* The same for the repository's folder `dir`. -ENOENT if it has no config. */
 int git_folders_hash_len_in(const char *dir);

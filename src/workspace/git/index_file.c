@@ -231,7 +231,7 @@ uint32_t git_index_file_digest(const char *dir, const char *name)
     int hash_len;
 
     if (git_folders_tree_of(dir, tree) < 0 || git_folders_open(&no_bounds, tree, &folders) < 0 ||
-        strcmp(folders.dir, dir) != 0 || (hash_len = git_folders_hash_len(&folders)) < 0)
+        strcmp(folders.dir, dir) != 0 || (hash_len = git_folders_hash_len_of(folders.common)) < 0)
         return 0;
 
     AUTO_CLOSE int fd = git_folders_open_file(dir, name);

@@ -86,8 +86,8 @@ static bool is_modules_work_tree(const struct config_vetting *vetting, const str
     char path[PATH_MAX];
 
     return strcmp(item->key, "core.worktree") == 0 && vet_is_module(vetting->rules, vetting->git_dir) &&
-           vet_stays_in_sight(vetting->rules, vetting->git_dir, span_of(item->value)) &&
            vet_resolve(vetting->rules, vetting->git_dir, span_of(item->value), path) &&
+           vet_stays_in_sight(vetting->rules, vetting->git_dir, span_of(item->value), path) &&
            vet_is_work_tree(vetting->rules, vetting->git_dir, path);
 }
 

@@ -75,7 +75,7 @@ static bool are_blocks_harmless(struct span bytes, size_t hash_len, struct span 
 }
 
 /* Git looks for this mark at a fixed distance from the end, and then for extensions where it points. */
-static bool has_false_end(struct span bytes, size_t distance, size_t entries_end)
+static bool has_false_end_at(struct span bytes, size_t distance, size_t entries_end)
 {
     struct reader reader = reader_of(span_skip(bytes, bytes.len - MIN(bytes.len, distance)));
 
@@ -83,6 +83,12 @@ static bool has_false_end(struct span bytes, size_t distance, size_t entries_end
         return false;
     wire_get_u32(&reader);
     return wire_get_u32(&reader) != entries_end;
+}
+
+static bool has_false_end(struct span bytes, size_t hash_len, size_t entries_end)
+{
+    return has_false_end_at(bytes, END_MARK_BYTES + GIT_SHA1_BYTES + hash_len, entries_end) ||
+           has_false_end_at(bytes, END_MARK_BYTES + 2 * hash_len, entries_end);
 }
 
 static bool is_harmless_as(struct span bytes, size_t hash_len)
@@ -96,8 +102,7 @@ static bool is_harmless_as(struct span bytes, size_t hash_len)
         return false;
 
     size_t end = bytes.len - index.reader.rest.len;
-    if (has_false_end(bytes, END_MARK_BYTES + GIT_SHA1_BYTES + hash_len, end) ||
-        has_false_end(bytes, END_MARK_BYTES + 2 * hash_len, end))
+    if (has_false_end(bytes, hash_len, end))
         return false;
     while (index.reader.rest.len > hash_len && !index.reader.failed) {
         bool is_table = span_is(wire_get_bytes(&index.reader, 4), "IEOT");
@@ -163,8 +168,7 @@ static bool is_harmless_misread_as(struct span bytes, size_t hash_len)
     AUTO_BUF struct buf path = { 0 };
     bool is_harmless = true;
 
-    if (has_false_end(bytes, END_MARK_BYTES + GIT_SHA1_BYTES + hash_len, SIZE_MAX) ||
-        has_false_end(bytes, END_MARK_BYTES + 2 * hash_len, SIZE_MAX))
+    if (has_false_end(bytes, hash_len, SIZE_MAX))
         return false;
     for (uint32_t i = 0; i < count && !reader.failed && (is_harmless || version != 4); i++) {
         enum misreading result = misread_entry(&reader, version, hash_len, i == 0, &path);

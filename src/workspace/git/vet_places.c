@@ -80,15 +80,13 @@ static bool is_record(const struct path_rules *rules, const char *folder, char *
     return span_is(span_next(&way, '/'), "worktrees") && way.len && !span_has(way, '/');
 }
 
-bool vet_stays_in_sight(const struct path_rules *rules, const char *git_dir, struct span path)
+bool vet_stays_in_sight(const struct path_rules *rules, const char *git_dir, struct span path, const char *resolved)
 {
     struct git_folders folders;
     char top[PATH_MAX];
 
-    if (!vet_resolve(rules, git_dir, path, top))
-        return false;
     FOR_EACH (const struct path_share, share, rules->shares, rules->share_count)
-        if (path_within(top, share->path) && git_folders_open(rules, share->path, &folders) == 0 &&
+        if (path_within(resolved, share->path) && git_folders_open(rules, share->path, &folders) == 0 &&
             path_within(git_dir, folders.dir))
             return true;
     if (span_starts(path, "/") || !span_copy(span_of(git_dir), top, sizeof(top)))

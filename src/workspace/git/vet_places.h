@@ -14,7 +14,7 @@ bool vet_is_module(const struct path_rules *rules, const char *folder);
  * Whether any later run reads the config in `git_dir` before it can change where `path` leads from there. A run finds
  * a repository only as it enters the work tree, by a ".git" that stays: a folder, or the file at the top of a share.
  */
-bool vet_stays_in_sight(const struct path_rules *rules, const char *git_dir, struct span path);
+bool vet_stays_in_sight(const struct path_rules *rules, const char *git_dir, struct span path, const char *resolved);
 /* Whether a work tree may be at `path`, which vet_resolve() gave, for the repository in `git_dir`. */
 bool vet_is_work_tree(const struct path_rules *rules, const char *git_dir, const char *path);
 

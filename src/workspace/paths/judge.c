@@ -320,7 +320,6 @@ void judge_head(struct span head, struct path_verdict *verdict)
     }
 }
 
-/* Makes `out` the file with placeholders for its brokered values. */
 static int make_stand_in(const struct judge *judge, const char *path, enum stand_in_format format, struct span content,
                          const struct value_mask *values, struct stand_in *out)
 {
