@@ -286,6 +286,25 @@ static bool is_copying_ghost(fuse_req_t request, struct view_node *node)
            node_stat(fuse_req_userdata(request), node, &(struct stat){ 0 }) == -ESTALE;
 }
 
+/*
+ * The host has replaced the file, and the kernel has yet to hear of that. On ESTALE it looks the name up and tries once
+ * more, so whoever comes back to this file has used no name, but /proc/self/fd.
+ */
+static bool is_opened_by_stale_name(fuse_req_t request, struct view_node *node)
+{
+    const struct view *view = fuse_req_userdata(request);
+    pid_t pid = fuse_req_ctx(request)->pid;
+
+    if (node->names || !view->replay.first || view->roots[node->root].only)
+        return false;
+    if (!node->file)
+        return true;
+
+    bool is_back = pid && node->file->refused_opener == pid;
+    node->file->refused_opener = is_back ? 0 : pid;
+    return !is_back;
+}
+
 static void open_handle(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     struct view *view = fuse_req_userdata(request);
@@ -299,8 +318,8 @@ static void open_handle(fuse_req_t request, fuse_ino_t id, struct fuse_file_info
         info->noflush = true; /* and without `keep_cache`, the kernel drops the file's pages */
     } else if (is_copying_ghost(request, node)) {
         info->noflush = info->keep_cache = true;
-    } else if (!node->names && view->replay.first && !view->roots[node->root].only) {
-        r = -ESTALE; /* the host has replaced the file, and the kernel has yet to hear of that */
+    } else if (is_opened_by_stale_name(request, node)) {
+        r = -ESTALE;
     } else if ((r = file_attach(view, node, -1, 0)) == 0) {
         r = file_complete_open(view, node, info);
     }

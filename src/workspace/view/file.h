@@ -11,6 +11,7 @@ struct open_file {
     struct path_verdict verdict; /* the last that was reached through a name */
     struct buf *before;          /* of a vetted file that is being changed: what the guest read until then */
     struct file_locks locks;
+    pid_t refused_opener; /* see is_opened_by_stale_name() */
 };
 
 /* Adds a handle. Takes over `fd`, which is the node's file as `flags` would open it, or -1 to have that opened. */

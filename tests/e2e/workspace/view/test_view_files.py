@@ -166,6 +166,16 @@ def test_an_open_file_outlives_its_name(guest, host, act):
         assert host(rest) == guest(rest)
 
 
+def test_a_replaced_file_is_reopened_while_the_hosts_edits_are_told(user):
+    guest, host = guest_of(user), Side(user)
+    guest.do(f"watch('.'); write('file', b'text'); {OPEN}")
+    host.send("write('new', b'other'); os.rename('new', 'file'); len([write(str(n), b'') for n in range(2000)])")
+    guest.soon("os.fstat(fd).st_nlink", 0)
+    assert guest("sorted({read(f'/proc/self/fd/{fd}') for _ in range(2000)})") == [b"text"]
+    assert host.answer() == 2000
+    guest.soon("read('file')", b"other")
+
+
 def test_a_folder_that_is_moved_or_removed_under_the_guest(guest, host):
     guest.do("os.makedirs('a/b'); os.chdir('a/b'); write('one', b'1')")
     host.do("os.rename('a', 'moved')")
