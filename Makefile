@@ -34,7 +34,7 @@ test: all
 	@tests/lab/debian-root tools
 	@tests/lab/guest-kernel
 	@tests/lab/kubernetes
-	@tests/lab/uv
+	@tests/lab/programs
 	@meson test -C $(BUILD) --print-errorlogs
 	@tests/run $(BUILD) $(TESTS)
 

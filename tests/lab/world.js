@@ -26,6 +26,10 @@ const NAMES = {
   'half.example.test': ['203.0.113.30', '203.0.113.10'], // its first address refuses
   'lame.example.test': ['2001:db8::99', '203.0.113.10'], // its IPv6 address never answers
 };
+// Real clients have these names built in. A test that needs one serves it itself.
+for (const name of fs.readFileSync(`${__dirname}/vendors.txt`, 'utf8').split('\n').filter(Boolean)) {
+  NAMES[name] = ['203.0.113.30'];
+}
 
 const logFile = fs.openSync(`${LAB}/world.jsonl`, 'a');
 const log = (entry) => fs.writeSync(logFile, JSON.stringify(entry) + '\n');

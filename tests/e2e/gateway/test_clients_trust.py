@@ -65,11 +65,11 @@ def test_npm(user, world):
 @pytest.mark.parametrize("install", ["python3 -m pip install --disable-pip-version-check", "uv pip install"],
                          ids=["pip", "uv"])
 def test_python_installers(user, world, install):
-    if install.startswith("uv") and not (LAB / "uv/bin/uv").exists():
-        pytest.skip("tests/lab/uv has not installed uv")
+    if install.startswith("uv") and not (LAB / "programs/bin/uv").exists():
+        pytest.skip("tests/lab/programs has not installed uv")
     serve_python_index(user, world)
     script = f'{install} -q --target . -i "https://me:$(cat)@{OWN_NAME}/simple" greeting && python3 -m greeting'
-    result = user.sh(OWN_ALLOWED, script, input=user.key, env={"PATH": f"/usr/bin:/bin:{LAB}/uv/bin"})
+    result = user.sh(OWN_ALLOWED, script, input=user.key, env={"PATH": f"/usr/bin:/bin:{LAB}/programs/bin"})
     assert result.stdout == "hello\n", result.stderr
 
 
