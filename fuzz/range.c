@@ -16,7 +16,7 @@ static void fuzz(struct span input)
     http_head_add(&request, SPAN("Range"), span_next(&input, '\n'));
     response.status = 206;
     http_head_add(&response, SPAN("Content-Range"), input);
-    REQUIRE(range_widen(&range, &request, MARGIN));
+    range_widen(&range, &request, MARGIN);
     if (range_narrow(&range, &response) && range.starts_late)
         REQUIRE(range.trims && (range.keep_bytes == 0 || range.skip_bytes >= MARGIN));
 }

@@ -1,11 +1,19 @@
 #include "credential/hook.h"
 
-#define ROW(name, ...) [SECRET_KIND_##name] = &name##_hooks,
+/*
+ * The stages of a request, in order. Each row NAME is a NAME_hooks in the folder of its feature. The guards come first,
+ * since they judge what the guest wrote, and a stage that signs comes after all that change the request.
+ */
+#define HOOK_STAGES(ROW) ROW(brokered)
 
-const struct credential_hooks *credential_hooks_of(const struct spec_secret *secret)
+#define DECLARE(name) extern const struct credential_hooks name##_hooks;
+#define LIST(name) &name##_hooks,
+
+HOOK_STAGES(DECLARE)
+
+const struct credential_hooks *credential_hooks_at(size_t index)
 {
-    static const struct credential_hooks *const hooks[SECRET_KIND_COUNT] = { SECRET_KINDS(ROW,
-                                                                                          CREDENTIAL_HAS_NO_HOOKS) };
+    static const struct credential_hooks *const stages[] = { HOOK_STAGES(LIST) };
 
-    return hooks[secret->kind];
+    return index < COUNT(stages) ? stages[index] : NULL;
 }

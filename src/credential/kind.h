@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "spec/spec.h"
+#include "spec/secret_value.h"
 
 /* How a kind gives things to a guest. The keeper fills this in, and notices any failure itself. */
 struct credential_guest {
@@ -14,17 +14,28 @@ struct credential_guest {
     const void *context;
 };
 
-/* All functions but `give` may be NULL. */
+/* All members but `description` and `give` may be NULL. */
 struct credential_kind {
     const char *description; /* for --dry-run, where the secret's targets follow */
     bool keeps_bytes; /* the value is a file's content, so no encoding is undone and inner lines keep their ends */
+
+    /* The secret's name is `name`, or what `name_item` makes of an item of the option, or else the item's first word.
+     */
+    const char *name;
+    void (*name_item)(struct span item, struct secret_name *out);
+    /* Gives the secret the targets and the source that an item of its option names. Does no I/O. */
+    int (*declare)(struct spec *spec, struct spec_secret *secret, struct span item, struct error *error);
+    /* For a kind that shares an earlier kind's option: whether the name, the targets or the value show it to be one. */
+    bool (*recognise)(const struct spec *spec, const struct spec_secret *secret, struct span value);
 
     /* Returns the part of a source's output that is the value. */
     struct span (*trim)(const struct spec_secret *secret, struct span value);
     /* Refuses a value that the kind cannot use. The value is trimmed, and not empty. */
     int (*check)(const struct spec_secret *secret, struct span value, struct error *error);
-    /* Required if the value stays outside the guest. `*out` must pass placeholder_is_valid(); the caller frees it. */
+    /* `*out` must pass placeholder_is_valid(); the caller frees it. By default, it is not like the value. */
     int (*make_placeholder)(const struct secret *value, char **out);
+    /* Adds the parts and facts of `secret->value`, or refuses it. The secret has its placeholder by now. */
+    int (*split)(const struct spec *spec, struct spec_secret *secret, struct error *error);
 
     /* Called at the start and after each update. The keeper may have wiped `secret->value` since the last call. */
     void (*give)(const struct spec_secret *secret, const struct credential_guest *guest);
@@ -33,6 +44,8 @@ struct credential_kind {
 };
 
 #define CREDENTIAL_DECLARE_KIND(name, ...) extern const struct credential_kind name##_kind;
-SECRET_KINDS(CREDENTIAL_DECLARE_KIND, CREDENTIAL_DECLARE_KIND)
+SECRET_KINDS(CREDENTIAL_DECLARE_KIND)
 
 const struct credential_kind *credential_kind_of(const struct spec_secret *secret);
+/* The kind that a secret has with this value, which is as its source gave it. */
+enum secret_kind credential_recognise(const struct spec *spec, const struct spec_secret *secret, struct span value);

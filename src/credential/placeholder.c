@@ -11,6 +11,7 @@
 
 /* 95 bits: no text contains a placeholder by chance. */
 #define RANDOM_MIN_BYTES 16
+#define PART_DIGITS 32
 #define MARK KEY_SHAPES_PLACEHOLDER_MARK
 
 int placeholder_make(const struct secret *secret, char **out)
@@ -42,6 +43,18 @@ int placeholder_make_like(struct span value, char **out)
     }
     *out = buf_take_string(&text);
     return *out ? 0 : -ENOMEM;
+}
+
+void placeholder_add_for_part(struct buf *out, const struct spec_secret *secret, const char *name, struct span value)
+{
+    uint64_t hash = span_hash(SPAN_HASH_START, span_of(name));
+
+    buf_add(out, key_shapes_prefix(value));
+    buf_add_string(out, MARK);
+    for (int i = 0; i < PART_DIGITS; i++) {
+        hash = span_hash(hash, span_of(secret->placeholder));
+        buf_add_char(out, base64_digit((uint8_t)((hash >> 32) % 62), false));
+    }
 }
 
 bool placeholder_is_valid(struct span text)
@@ -84,7 +97,10 @@ int placeholder_assign(const struct spec *spec, struct spec_secret *secret, stru
     if (!secret_stays_outside(secret) || secret->placeholder)
         return 0;
 
-    int r = credential_kind_of(secret)->make_placeholder(secret->value, &secret->placeholder);
+    const struct credential_kind *kind = credential_kind_of(secret);
+    int r = kind->make_placeholder ? kind->make_placeholder(secret->value, &secret->placeholder)
+                                   : placeholder_make_like(SPAN(""), &secret->placeholder);
+
     if (r < 0)
         return error_set(error, r, "make a placeholder");
     return spec_get(spec, OPTION_HOME) && !spec_is_on(spec, OPTION_DRY_RUN) ? keep_with_home(spec, secret, error) : 0;

@@ -10,6 +10,11 @@
  */
 int placeholder_make(const struct secret *secret, char **out);
 int placeholder_make_like(struct span value, char **out);
+/*
+ * Adds the placeholder for a part of a secret. It keeps the value's public prefix, and otherwise follows from the
+ * secret's own placeholder and the part's name, so it outlasts a rotation and a restart as that one does.
+ */
+void placeholder_add_for_part(struct buf *out, const struct spec_secret *secret, const char *name, struct span value);
 bool placeholder_is_valid(struct span text);
 
 /*

@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "credential/kind.h"
+#include "credential/placeholder.h"
 #include "store/host_program.h"
 #include "store/output.h"
 
@@ -140,12 +141,13 @@ int source_read_again(const struct spec *spec, const struct spec_secret *secret,
     return 0;
 }
 
-int source_accept(struct spec_secret *secret, struct span value, struct error *error)
+int source_accept(const struct spec *spec, struct spec_secret *secret, struct span value, struct error *error)
 {
-    const struct credential_kind *kind = credential_kind_of(secret);
-    struct secret *kept = NULL;
     int r;
 
+    secret->kind = credential_recognise(spec, secret, value);
+
+    const struct credential_kind *kind = credential_kind_of(secret);
     if (kind->trim)
         value = kind->trim(secret, value);
     if (span_trim(value).len == 0 && secret->source == SOURCE_COMMAND)
@@ -157,9 +159,13 @@ int source_accept(struct spec_secret *secret, struct span value, struct error *e
                             value.len > SECRET_MAX_BYTES ? "too long" : "empty");
     if (kind->check && (r = kind->check(secret, value, error)) < 0)
         return r;
-    if (secret_new(value, &kept) < 0)
+    if (secret_new(value, &secret->value) < 0)
         return error_refuse(error, "cannot lock %s in memory; raise the limit that 'ulimit -l' shows", secret->name);
-    secret_free(secret->value);
-    secret->value = kept;
-    return 0;
+    if ((r = placeholder_assign(spec, secret, error)) == 0 && kind->split)
+        r = kind->split(spec, secret, error);
+    if (r == 0 && secret->facts.failed)
+        r = error_memory(error);
+    if (r < 0)
+        secret_free_value(secret);
+    return r;
 }

@@ -19,5 +19,8 @@ int source_read(const struct spec *spec, const struct spec_secret *secret, const
                 struct strv *warnings, struct buf *out, struct error *error);
 /* Reads a file: or cmd: source again while the guest runs, when no user is there to answer a prompt. */
 int source_read_again(const struct spec *spec, const struct spec_secret *secret, struct buf *out, struct error *error);
-/* Checks that the secret's kind can use `value`, and stores it in locked memory as `secret->value`. */
-int source_accept(struct spec_secret *secret, struct span value, struct error *error);
+/*
+ * Settles the kind of a secret that has no value, checks that it can use `value`, and gives the secret that value in
+ * locked memory, a placeholder and its parts. After a failure the secret still has no value.
+ */
+int source_accept(const struct spec *spec, struct spec_secret *secret, struct span value, struct error *error);

@@ -2,6 +2,7 @@
 
 #include "credential/encoded_search.h"
 #include "spec/key_shapes.h"
+#include "spec/secret_value.h"
 
 /* Shorter values are not searched for. Only a mounted secret can be so short. */
 #define SEARCH_MIN_BYTES 5
@@ -18,34 +19,46 @@ static bool turns_up_by_chance(struct span value)
     return value.len < (letters == value.len ? KEY_SHAPES_MIN_BYTES : SEARCH_MIN_BYTES);
 }
 
-static struct span sought_value(const struct spec_secret *secret, bool guest_held_too)
+/* Empty for a value that is not searched for. */
+static struct span sought_text(const struct spec_secret *secret, const struct secret_part *part, bool guest_held_too)
 {
-    struct span value = secret->value && (guest_held_too || secret_stays_outside(secret))
-                            ? key_shapes_bare(secret_expose(secret->value))
-                            : SPAN("");
+    struct span value = key_shapes_bare(secret_expose(part->value));
 
-    return turns_up_by_chance(value) ? SPAN("") : value;
+    return turns_up_by_chance(value) || !(guest_held_too || secret_stays_outside(secret)) ? SPAN("") : value;
 }
 
 const struct spec_secret *variables_find_plain(const struct spec *spec, struct span text, bool guest_held_too)
 {
-    for (size_t i = 0; i < spec->secret_count; i++) {
-        struct span value = sought_value(&spec->secrets[i], guest_held_too);
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
+        FOR_EACH_SOUGHT (part, secret) {
+            struct span value = sought_text(secret, &part, guest_held_too);
 
-        if (value.len && span_contains(text, value))
-            return &spec->secrets[i];
+            if (value.len && span_contains(text, value))
+                return secret;
+        }
     }
     return NULL;
 }
 
 const struct spec_secret *variables_find_held(const struct spec *spec, struct span text, bool guest_held_too)
 {
-    struct span values[SPEC_MAX_SECRETS];
-    size_t count = MIN(spec->secret_count, COUNT(values)), found;
+    struct span values[SPEC_MAX_SECRETS + SECRET_MAX_PARTS];
+    const struct spec_secret *owners[COUNT(values)];
+    size_t count = 0, found;
 
-    for (size_t i = 0; i < count; i++)
-        values[i] = sought_value(&spec->secrets[i], guest_held_too);
-    return encoded_search_value(text, values, count, &found) ? &spec->secrets[found] : NULL;
+    /* Each search decodes the text, so it takes as many values as fit. */
+    for (size_t i = 0; i < spec->secret_count; i++) {
+        FOR_EACH_SOUGHT (part, &spec->secrets[i]) {
+            owners[count] = &spec->secrets[i];
+            values[count++] = sought_text(&spec->secrets[i], &part, guest_held_too);
+        }
+        if (count < SPEC_MAX_SECRETS && i + 1 < spec->secret_count)
+            continue;
+        if (encoded_search_value(text, values, count, &found))
+            return owners[found];
+        count = 0;
+    }
+    return NULL;
 }
 
 /* Replaces each {{NAME}} with that secret's placeholder. Other braces are someone else's template, and stay. */
@@ -58,7 +71,7 @@ static void expand(const struct spec *spec, struct span value, struct buf *out)
         if (span_starts(value, "{{") && span_starts(span_skip(value, 2 + name.len), "}}"))
             secret = spec_find_secret(spec, span_trim(name));
         if (secret && secret_stays_outside(secret)) {
-            buf_add_string(out, secret->placeholder);
+            buf_add_string(out, secret_shown(secret));
             value = span_skip(value, name.len + 4);
         } else {
             buf_add_char(out, value.data[0]);

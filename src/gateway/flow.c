@@ -215,9 +215,15 @@ static void turn_away(struct flow *flow, unsigned status, const char *text)
 {
     static char unwanted[LIMIT_HEAD_BYTES];
     AUTO_BUF struct buf reply = { 0 };
+    AUTO_BUF struct buf body = { 0 };
+    AUTO_HEAD struct http_head head;
     struct connection *connection = flow_end(flow);
 
-    http1_write_refusal(&reply, status, span_of(text), false);
+    http_head_init(&head);
+    head.status = status;
+    http_head_add(&head, SPAN("Content-Type"), SPAN("text/plain"));
+    buf_printf(&body, "hushbox: %s\n", text);
+    http1_write_answer(&reply, &head, buf_span(&body), false);
     /* An unread request would turn the close into a reset. */
     recv(connection->guest_fd, unwanted, sizeof(unwanted), 0);
     send(connection->guest_fd, buf_string(&reply), buf_len(&reply), 0);

@@ -7,6 +7,7 @@
 #include "gateway/udp.h"
 #include "spec/key_shapes.h"
 #include "spec/own_addresses.h"
+#include "spec/secret_value.h"
 
 /* A value that has been replaced or revoked may still be valid, and a server may still send it. */
 static struct retired {
@@ -55,9 +56,10 @@ static int teach_secrets(struct replacer **replacer, const struct spec *spec, bo
     int r = 0;
 
     FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count)
-        if (secret->value && r == 0)
-            r = teach(replacer, finds_placeholders ? span_of(secret->placeholder) : secret_expose(secret->value),
-                      secret->placeholder);
+        FOR_EACH_SOUGHT (part, secret)
+            if (r == 0)
+                r = teach(replacer, finds_placeholders ? span_of(part.placeholder) : secret_expose(part.value),
+                          part.placeholder);
     FOR_EACH (const struct retired, old, retired, retired_count)
         if (r == 0)
             r = teach(replacer, finds_placeholders ? span_of(old->placeholder) : secret_expose(old->value),
@@ -94,18 +96,19 @@ static void forget(size_t index)
     memmove(&retired[index], &retired[index + 1], (--retired_count - index) * sizeof(*retired));
 }
 
-static int retire(struct spec_secret *secret)
+static int retire(const struct secret_part *part)
 {
-    struct retired *slot = APPEND(retired, retired_count);
+    struct retired old = { NULL, strdup(part->placeholder) };
+    int r = old.placeholder ? secret_new(secret_expose(part->value), &old.value) : -ENOMEM;
     size_t seen = 0;
 
-    if (!slot)
-        return -ENOMEM;
-    *slot = (struct retired){ TAKE(secret->value), TAKE(secret->placeholder) };
-
-    const char *placeholder = slot->placeholder;
+    if (r < 0 || !PUSH(retired, retired_count, old)) {
+        secret_free(old.value);
+        free(old.placeholder);
+        return r < 0 ? r : -ENOMEM;
+    }
     for (size_t i = retired_count; i--;)
-        if (strcmp(retired[i].placeholder, placeholder) == 0 && ++seen > LIMIT_RETIRED_PER_SECRET)
+        if (strcmp(retired[i].placeholder, part->placeholder) == 0 && ++seen > LIMIT_RETIRED_PER_SECRET)
             forget(i);
     if (retired_count > LIMIT_RETIRED_VALUES)
         forget(0);
@@ -166,12 +169,13 @@ int update_apply(struct gateway *gateway, struct span message, struct error *err
 
     bool is_narrower = gateway->spec.options[OPTION_DENY].count > other.options[OPTION_DENY].count;
     for (size_t i = 0; i < other.secret_count && r == 0; i++) {
-        struct spec_secret *was = &other.secrets[i];
+        const struct spec_secret *was = &other.secrets[i];
         const struct spec_secret *is = spec_find_secret(&gateway->spec, span_of(was->name));
 
         is_narrower |= has_lost_reach(&other, was, &gateway->spec, is);
-        if (was->value && !(is && is->value && span_equal(secret_expose(is->value), secret_expose(was->value))))
-            r = retire(was);
+        FOR_EACH_SOUGHT (part, was)
+            if (r == 0 && !secret_has_sought(is, secret_expose(part.value)))
+                r = retire(&part);
     }
     if (r < 0 || (r = update_scrubber(gateway)) < 0)
         return error_set(error, r, "lock the secrets in memory; raise the limit that 'ulimit -l' shows");

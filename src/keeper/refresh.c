@@ -34,19 +34,8 @@ static int finish_refresh(struct sandbox *sandbox, struct spec_secret *secret, s
 
     if (!poller_ready(&sandbox->poller, sandbox->refresh.reader.slot))
         return error_refuse(error, "its source took more than %d s", REFRESH_MAX_MS / 1000);
-    if ((r = job_finish(&sandbox->refresh.reader, &answer, error)) < 0)
-        return r;
-
-    struct secret *before = TAKE(secret->value);
-    if ((r = source_accept(secret, buf_span(&answer.body), error)) < 0) {
-        secret->value = before;
-        return r;
-    }
-    if (span_equal(secret_expose(before), secret_expose(secret->value))) {
-        secret_free(before);
-        return 0;
-    }
-    return update_note_rotation(sandbox, secret, before, error);
+    r = job_finish(&sandbox->refresh.reader, &answer, error);
+    return r < 0 ? r : update_rotate(sandbox, secret, buf_span(&answer.body), error);
 }
 
 static void schedule(struct sandbox *sandbox, struct spec_secret *secret, int result, const struct error *error)

@@ -1,9 +1,11 @@
 #include "keeper/update.h"
 
 #include "backend/spec_rules.h"
+#include "credential/source.h"
 #include "credential/storable.h"
 #include "credential/variables.h"
 #include "keeper/provision/provision.h"
+#include "spec/secret_value.h"
 
 #define FORMER_MAX_PER_SECRET 4
 #define FORMER_MAX_VALUES 64
@@ -23,27 +25,38 @@ static void forget_former(struct spec *former, size_t index)
             (--former->secret_count - index) * sizeof(*former->secrets));
 }
 
-/* Takes over a secret's former value, which may still be valid and so must still be kept from the guest. */
-static void keep_former(struct sandbox *sandbox, const struct spec_secret *secret, struct secret *value)
+/* Each part has a name of its own there, so that one token's rotations do not push another out. */
+static int keep_former_part(struct spec *former, const char *secret_name, const struct secret_part *part)
 {
-    static const struct error forgotten = { "the keeper is out of memory, so the sandbox was ended; start it again" };
-    struct spec *former = &sandbox->guest.former;
-    AUTO_FREE char *name = secret_stays_outside(secret) ? strdup(secret->name) : NULL;
-    struct spec_secret *slot = name ? APPEND(former->secrets, former->secret_count) : NULL;
+    AUTO_BUF struct buf name = { 0 };
+    struct spec_secret kept = { .kind = SECRET_KIND_brokered };
     size_t seen = 0;
 
-    if (!slot) {
-        secret_free(value);
-        if (secret_stays_outside(secret))
-            loop_abandon(sandbox, &forgotten);
-        return;
+    buf_printf(&name, "%s%s%s", secret_name, part->name ? "." : "", part->name ? part->name : "");
+    if (!(kept.name = buf_take_string(&name)) || secret_new(secret_expose(part->value), &kept.value) < 0 ||
+        !PUSH(former->secrets, former->secret_count, kept)) {
+        free(kept.name);
+        secret_free(kept.value);
+        return -ENOMEM;
     }
-    *slot = (struct spec_secret){ .name = TAKE(name), .kind = secret->kind, .value = value };
     for (size_t i = former->secret_count; i--;)
-        if (strcmp(former->secrets[i].name, secret->name) == 0 && ++seen > FORMER_MAX_PER_SECRET)
+        if (strcmp(former->secrets[i].name, kept.name) == 0 && ++seen > FORMER_MAX_PER_SECRET)
             forget_former(former, i);
     if (former->secret_count > FORMER_MAX_VALUES)
         forget_former(former, 0);
+    return 0;
+}
+
+/* Keeps what a secret no longer has, as that may still be valid and so must be kept from the guest. `is` may be NULL.
+ */
+static void keep_former(struct sandbox *sandbox, const struct spec_secret *was, const struct spec_secret *is)
+{
+    static const struct error forgotten = { "the keeper is out of memory, so the sandbox was ended; start it again" };
+
+    FOR_EACH_SOUGHT (part, was)
+        if (secret_stays_outside(was) && !secret_has_sought(is, secret_expose(part.value)) &&
+            keep_former_part(&sandbox->guest.former, was->name, &part) < 0)
+            loop_abandon(sandbox, &forgotten);
 }
 
 /* Brings the file view, the gateway, the guest's files and the variables of later commands into line with the spec. */
@@ -77,7 +90,7 @@ static int check_secret(const struct sandbox *sandbox, const struct spec_secret 
 {
     const struct spec_secret *before = spec_find_secret(sandbox->spec, span_of(secret->name));
 
-    if (before && before->kind != secret->kind)
+    if (before && secret_traits[before->kind].option != secret_traits[secret->kind].option)
         return error_refuse(error, "%s cannot change between --%s and --%s; revoke it first", secret->name,
                             secret_kind_option_name(MIN(before->kind, secret->kind)),
                             secret_kind_option_name(MAX(before->kind, secret->kind)));
@@ -169,7 +182,7 @@ int update_take(struct sandbox *sandbox, struct reader *body, struct error *erro
         struct spec_secret *was = &spec->secrets[i], *is = spec_find_secret(&other, span_of(was->name));
 
         if (is && !is->value) {
-            is->value = TAKE(was->value);
+            secret_move_value(is, was);
             is->refresh_due_ms = is->refresh_ms == was->refresh_ms ? was->refresh_due_ms : 0;
         } else if (is) {
             records_event(sandbox, "rotate", "%s", was->name);
@@ -177,8 +190,7 @@ int update_take(struct sandbox *sandbox, struct reader *body, struct error *erro
             records_event(sandbox, "revoke", "%s", was->name);
             provision_revoke(&sandbox->guest, &sandbox->channel, was);
         }
-        if (was->value && !(is && span_equal(secret_expose(is->value), secret_expose(was->value))))
-            keep_former(sandbox, was, TAKE(was->value));
+        keep_former(sandbox, was, is);
     }
     for (size_t i = 0; i < other.policy.rule_count; i++)
         if (is_new_host_port(spec, &other.policy.rules[i]))
@@ -203,10 +215,18 @@ int update_take(struct sandbox *sandbox, struct reader *body, struct error *erro
     return carry_out(sandbox, error);
 }
 
-int update_note_rotation(struct sandbox *sandbox, const struct spec_secret *secret, struct secret *before,
-                         struct error *error)
+int update_rotate(struct sandbox *sandbox, struct spec_secret *secret, struct span value, struct error *error)
 {
-    keep_former(sandbox, secret, before);
+    AUTO(secret_free_value) struct spec_secret was = { .name = secret->name, .placeholder = secret->placeholder };
+
+    secret_move_value(&was, secret);
+
+    int r = source_accept(sandbox->spec, secret, value, error);
+    if (r < 0)
+        secret_move_value(secret, &was);
+    if (r < 0 || (was.value && span_equal(secret_expose(was.value), secret_expose(secret->value))))
+        return r;
+    keep_former(sandbox, &was, secret);
     records_event(sandbox, "rotate", "%s", secret->name);
     return carry_out(sandbox, error);
 }

@@ -4,6 +4,5 @@
 #include "keeper/sandbox.h"
 
 int update_take(struct sandbox *sandbox, struct reader *body, struct error *error);
-/* Puts a secret's new value in force. Takes over `before`, the value that the secret had until now. */
-int update_note_rotation(struct sandbox *sandbox, const struct spec_secret *secret, struct secret *before,
-                         struct error *error);
+/* Puts in force what a secret's source gives now. If the kind refuses that, the secret keeps its value. */
+int update_rotate(struct sandbox *sandbox, struct spec_secret *secret, struct span value, struct error *error);

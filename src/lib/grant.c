@@ -49,7 +49,7 @@ static bool names_secret(const struct spec *spec, struct span name)
 {
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
         for (size_t i = 0; i < spec->options[id].count && option_traits[id].field == FIELD_CREDENTIAL; i++)
-            if (span_equal(option_item_name(spec->options[id].items[i]), name))
+            if (span_is(name, secret_name_of_item(id, spec->options[id].items[i]).text))
                 return true;
     return false;
 }
@@ -63,11 +63,12 @@ static bool is_taken(const struct hushbox_spec *handle, struct span name)
 static bool passes_on(const struct hushbox_spec *handle, enum option_id id, const char *item)
 {
     const struct option_traits *traits = &option_traits[id];
+    struct secret_name name = secret_name_of_item(id, item);
 
     if (traits->field == FIELD_CREDENTIAL)
-        return is_taken(handle, option_item_name(item));
+        return is_taken(handle, span_of(name.text));
     if (traits->field == FIELD_CREDENTIAL_DETAIL)
-        return is_taken(handle, option_item_name(item)) || names_secret(&handle->spec, option_item_name(item));
+        return is_taken(handle, span_of(name.text)) || names_secret(&handle->spec, span_of(name.text));
     if (traits->tenant == TENANT_CAP_RULES)
         return handle->grant_flags & HUSHBOX_ALL_RULES;
     if (id == OPTION_IMAGE)
@@ -161,7 +162,7 @@ static int check_permitted(const struct hushbox_spec *handle, struct error *erro
     const struct strv *options = handle->spec.options;
 
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-        bool has_targets = secret_kind_has_targets(id);
+        bool has_targets = id == OPTION_SECRET;
 
         if (options[id].count && option_traits[id].tenant == TENANT_FORBIDDEN)
             return forbid(error, "'%s' is the operator's to set; leave it out", option_table[id].name);
@@ -284,7 +285,8 @@ static int check_secret(const struct hushbox_spec *handle, const struct spec_sec
     if (!granted)
         return 0;
 
-    bool is_within = granted->kind == asked->kind && granted->places == asked->places;
+    bool is_within =
+        secret_traits[granted->kind].option == secret_traits[asked->kind].option && granted->places == asked->places;
     for (size_t i = 0; i < asked->headers.count; i++)
         is_within &= strv_has(&granted->headers, asked->headers.items[i]);
     for (size_t a = 0; a < asked->target_count && is_within; a++) {

@@ -11,13 +11,13 @@
 #define KEEPER_RETRY_MS 20
 
 /* Drops the items about the secret `name`, and returns whether there were any. */
-static bool drop_items(struct strv *items, struct span name)
+static bool drop_items(struct strv *items, enum option_id id, struct span name)
 {
     AUTO_STRV struct strv before = *items;
 
     *items = (struct strv){ .failed = before.failed };
     for (size_t i = 0; i < before.count; i++)
-        if (!span_equal(option_item_name(before.items[i]), name))
+        if (!span_is(name, secret_name_of_item(id, before.items[i]).text))
             strv_add(items, span_of(before.items[i]));
     return before.count != items->count;
 }
@@ -31,9 +31,9 @@ static bool drop_options(struct hushbox_spec *handle, enum option_id id, struct 
         for (size_t i = 0; i < items->count; i++)
             if (span_equal(option_item_name(items->items[i]), name))
                 values_retire_source(handle, items->items[i]);
-        drop_items(&handle->passing, name);
+        drop_items(&handle->passing, id, name);
     }
-    return drop_items(items, name);
+    return drop_items(items, id, name);
 }
 
 static int revoke_secret(struct hushbox_spec *handle, const char *name, struct error *error)
@@ -59,11 +59,12 @@ static int merge(struct hushbox_spec *handle, const struct spec *changes, struct
     for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++) {
         for (size_t i = 0; i < changes->options[id].count && r == 0 && id != OPTION_QUIET; i++, change_count++) {
             const char *value = changes->options[id].items[i];
+            struct secret_name name = secret_name_of_item(id, value);
 
             if (option_describes_secret(id) && id != OPTION_SECRET_IN)
-                strv_add(named, option_item_name(value));
+                strv_add(named, span_of(name.text));
             if (id == OPTION_SECRET_FROM || id == OPTION_SECRET_REFRESH)
-                drop_options(handle, id, option_item_name(value));
+                drop_options(handle, id, span_of(name.text));
             if (id != OPTION_REVOKE && !strv_has(&spec->options[id], value))
                 r = spec_set(spec, id, span_of(value), "/", error);
         }

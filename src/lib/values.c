@@ -5,6 +5,7 @@
 #include "credential/placeholder.h"
 #include "credential/source.h"
 #include "credential/variables.h"
+#include "spec/secret_value.h"
 #include "workspace/env/env_file.h"
 #include "workspace/env/env_mask.h"
 
@@ -500,8 +501,8 @@ static int read_secret(struct values *values, struct spec_secret *secret)
     } else if ((r = hide_descriptor(values, secret)) < 0 || (r = read_source(values, secret, &value)) < 0) {
         return r;
     }
-    r = value.failed ? error_memory(values->error) : source_accept(secret, buf_span(&value), values->error);
-    return r < 0 ? r : placeholder_assign(values->spec, secret, values->error);
+    return value.failed ? error_memory(values->error)
+                        : source_accept(values->spec, secret, buf_span(&value), values->error);
 }
 
 static int read_proxy(struct values *values, struct proxy *proxy, const char *lower, const char *upper)
@@ -611,7 +612,7 @@ int values_resolve(struct hushbox_spec *handle, unsigned flags, const struct str
         strv_free(&handle->env_texts);
         spec_forget_brokered(spec);
         for (size_t i = 0; i < spec->secret_count; i++)
-            secret_free(TAKE(spec->secrets[i].value));
+            secret_forget_value(&spec->secrets[i]);
     }
     return r;
 }

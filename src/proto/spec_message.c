@@ -1,5 +1,7 @@
 #include "proto/spec_message.h"
 
+#include "spec/secret_value.h"
+
 void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audience)
 {
     static const struct strv nothing;
@@ -26,7 +28,7 @@ void spec_put(struct buf *out, const struct spec *spec, enum spec_audience audie
     for (size_t i = 0; i < spec->secret_count; i++) {
         bool needs_it = audience == FOR_KEEPER || (audience == FOR_GATEWAY && secret_stays_outside(&spec->secrets[i]));
 
-        secret_put(out, needs_it ? spec->secrets[i].value : NULL);
+        secret_value_put(out, &spec->secrets[i], needs_it);
         wire_put_blob(out, span_of(spec->secrets[i].placeholder));
     }
     for (size_t i = 0; i < PROXY_COUNT; i++) {
@@ -57,7 +59,7 @@ static void get_values(struct reader *reader, struct spec *spec)
     wire_get_strv(reader, &spec->inherited);
     wire_get_strv(reader, &spec->warnings);
     for (size_t i = 0; i < spec->secret_count; i++) {
-        spec->secrets[i].value = secret_get(reader);
+        secret_value_get(reader, &spec->secrets[i]);
         spec->secrets[i].placeholder = span_dup(wire_get_blob(reader));
         reader->failed |= !spec->secrets[i].placeholder;
     }

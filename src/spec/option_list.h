@@ -39,6 +39,21 @@ OPTION(SECRET_REFRESH, "secret-refresh", 0, "NAME=TIME", VALUES, "read its file 
 OPTION(SECRET_IN, "secret-in", 0, "NAME=PLACE", VALUES, "also swap in query, path, body, websocket or header:NAME",
     parse_secret_places, CREDENTIAL_DETAIL, LIST, PLAIN, RUN | UPDATE | GRANT,
     TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, CAP_SECRETS, ANY_BACKEND)
+OPTION(LOGIN, "login", 0, "FILE@TARGET", VALUES, "a tool's JSON login file, with placeholders for its tokens",
+    parse_text, CREDENTIAL, LIST, POLICY, RUN | UPDATE | GRANT,
+    TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, FORBIDDEN, ANY_BACKEND)
+OPTION(GITHUB, "github", 0, "OWNER/REPO", VALUES, "your GitHub token, for that repository alone",
+    parse_text, CREDENTIAL, LIST, POLICY, RUN | UPDATE | GRANT,
+    TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, FORBIDDEN, ANY_BACKEND)
+OPTION(GIT_PUSH, "git-push", 0, "PATTERN", VALUES, "the only branches that may be pushed, on any host",
+    parse_text, TEXT, LIST, POLICY, RUN | UPDATE | GRANT,
+    ANY_CONFIG, STORED, LOCAL, NOT_INHERITED, FORBIDDEN, ANY_BACKEND)
+OPTION(SSH_AGENT, "ssh-agent", 0, "[USER@]HOST[:PORT]", VALUES, "let your SSH agent log in to that server alone",
+    parse_text, CREDENTIAL, LIST, POLICY, RUN | UPDATE | GRANT,
+    TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, FORBIDDEN, ANY_BACKEND)
+OPTION(SIGN_COMMITS, "sign-commits", 0, NULL, VALUES, "let your SSH agent sign commits and tags",
+    parse_switch, CREDENTIAL, SINGLE, PLAIN, RUN | UPDATE | GRANT,
+    TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, FORBIDDEN, ANY_BACKEND)
 OPTION(REVOKE, "revoke", 0, "NAME", VALUES, "take a secret away, and the hosts that only it allowed",
     parse_secret_name, TEXT, LIST, PLAIN, UPDATE,
     FLAG_ONLY, NOT_STORED, LOCAL, NOT_INHERITED, FORBIDDEN, ANY_BACKEND)
@@ -46,6 +61,10 @@ OPTION(ON_MISUSE, "on-misuse", 0, "ACTION", VALUES,
     "pass, block or stop when the gateway sees a placeholder go elsewhere",
     parse_misuse_action, MEMBER(on_misuse), SINGLE, PLAIN, RUN | UPDATE | GRANT,
     ANY_CONFIG, STORED, LOCAL, NOT_INHERITED, CAP_STRICTNESS, ANY_BACKEND)
+OPTION(ON_FOREIGN, "on-foreign", 0, "ACTION", VALUES,
+    "block or pass a credential of the guest's own, sent to a secret's target",
+    parse_text, TEXT, SINGLE, PLAIN, RUN | UPDATE | GRANT,
+    TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, FORBIDDEN, ANY_BACKEND)
 OPTION(MOUNT_SECRET, "mount-secret", 0, "NAME", VALUES, "give the guest the real value, in the file $NAME_FILE",
     parse_secret_name, CREDENTIAL, LIST, PLAIN, RUN | UPDATE | GRANT,
     TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, CAP_SECRETS, ANY_BACKEND)

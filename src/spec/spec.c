@@ -1,12 +1,13 @@
 #include "spec/spec.h"
 
 #include "spec/option_parse.h"
+#include "spec/secret_value.h"
 
 void spec_forget_brokered(struct spec *spec)
 {
     for (size_t i = 0; i < spec->secret_count; i++)
         if (secret_stays_outside(&spec->secrets[i]))
-            secret_free(TAKE(spec->secrets[i].value));
+            secret_forget_value(&spec->secrets[i]);
     for (size_t i = 0; i < PROXY_COUNT; i++)
         secret_free(TAKE(spec->proxies[i].login));
 }
@@ -15,7 +16,7 @@ void spec_forget_guest_values(struct spec *spec)
 {
     for (size_t i = 0; i < spec->secret_count; i++)
         if (!secret_stays_outside(&spec->secrets[i]))
-            secret_free(TAKE(spec->secrets[i].value));
+            secret_forget_value(&spec->secrets[i]);
     strv_free(&spec->variables);
     strv_free(&spec->inherited);
 }
@@ -32,6 +33,8 @@ void spec_free(struct spec *spec)
     policy_free(&spec->policy);
     for (size_t i = 0; i < spec->secret_count; i++) {
         free(spec->secrets[i].name);
+        free(spec->secrets[i].source_detail);
+        secret_free_value(&spec->secrets[i]);
         free(spec->secrets[i].targets);
         free(spec->secrets[i].placeholder);
         strv_free(&spec->secrets[i].headers);
@@ -217,7 +220,7 @@ static int declare_secret(struct spec *spec, struct span name, enum secret_kind 
     *out = spec_find_secret(spec, name);
     if (*out && (*out)->kind != kind)
         return error_refuse(error,
-                            secret_stays_outside(*out) && !secret_traits[kind].stays_outside
+                            secret_stays_outside(*out) && secret_traits[kind].holder == HELD_BY_GUEST
                                 ? "--%s would hand the guest %s, which --%s keeps from it; choose one"
                                 : "--%s declares %s, and so does --%s; choose one",
                             secret_kind_option_name(kind), (*out)->name, secret_kind_option_name((*out)->kind));
@@ -232,27 +235,41 @@ static int declare_secret(struct spec *spec, struct span name, enum secret_kind 
     return 0;
 }
 
-static int compile_declaration(struct spec *spec, enum secret_kind kind, const char *text, struct error *error)
+int spec_add_secret_rules(struct spec *spec, struct spec_secret *secret, struct span list, enum rule_role role,
+                          struct error *error)
 {
-    struct span name = option_item_name(text), targets = span_skip(span_of(text), name.len + 1);
     size_t first = spec->policy.rule_count;
-    struct spec_secret *secret;
-    int r = declare_secret(spec, name, kind, &secret, error);
+    int r = add_rules(spec, list, role, error);
 
-    if (r < 0 || !secret_stays_outside(secret))
-        return r;
-    if ((r = add_rules(spec, targets, ROLE_SECRET, error)) < 0)
-        return error_wrap(error, r, "--%s", secret_kind_option_name(secret->kind));
-    for (size_t i = first; i < spec->policy.rule_count; i++)
+    for (size_t i = first; i < spec->policy.rule_count && r == 0 && role == ROLE_SECRET; i++)
         if (!PUSH(secret->targets, secret->target_count, i))
             return error_memory(error);
-    return 0;
+    return r;
+}
+
+int spec_set_source(struct spec_secret *secret, enum source_kind source, struct span detail, struct error *error)
+{
+    free(secret->source_detail);
+    secret->source = source;
+    return (secret->source_detail = span_dup(detail)) ? 0 : error_memory(error);
+}
+
+static int compile_declaration(struct spec *spec, enum secret_kind kind, const char *item, struct error *error)
+{
+    struct secret_name name = secret_name_of_item(secret_traits[kind].option, item);
+    struct spec_secret *secret;
+    int r = declare_secret(spec, span_of(name.text), kind, &secret, error);
+
+    if (r == 0 && (r = secret_declare(spec, secret, span_of(item), error)) < 0)
+        return error_wrap(error, r, "--%s", secret_kind_option_name(kind));
+    return r;
 }
 
 static int compile_detail(struct spec *spec, enum option_id id, const char *text, struct error *error)
 {
     struct span name = option_item_name(text), rest = span_skip(span_of(text), name.len + 1), detail;
     struct spec_secret *secret = spec_find_secret(spec, name);
+    enum source_kind source;
     int r;
 
     if (!secret || (id == OPTION_SECRET_IN && !secret_traits[secret->kind].has_places))
@@ -267,9 +284,8 @@ static int compile_detail(struct spec *spec, enum option_id id, const char *text
                             secret->name, secret->name, secret->name);
     if (id == OPTION_SECRET_REFRESH)
         return syntax_refresh(rest, &secret->refresh_ms, error);
-    r = syntax_source(rest, &secret->source, &detail, error);
-    secret->source_detail = detail.data;
-    return r;
+    r = syntax_source(rest, &source, &detail, error);
+    return r < 0 ? r : spec_set_source(secret, source, detail, error);
 }
 
 static int compile_details(struct spec *spec, enum option_id id, struct error *error)
@@ -287,8 +303,11 @@ static int compile_secrets(struct spec *spec, struct error *error)
     int r = action ? syntax_misuse(span_of(action), &spec->on_misuse, error) : 0;
 
     for (enum secret_kind kind = 0; kind < SECRET_KIND_COUNT; kind++) {
-        const struct strv *declared = &spec->options[secret_traits[kind].option];
+        enum option_id id = secret_traits[kind].option;
+        const struct strv *declared = &spec->options[id];
 
+        if (secret_kind_of_option(id) != &secret_traits[kind] || (!option_table[id].argument && !spec_is_on(spec, id)))
+            continue;
         for (size_t i = 0; i < declared->count && r == 0; i++)
             r = compile_declaration(spec, kind, declared->items[i], error);
     }

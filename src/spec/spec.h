@@ -18,7 +18,6 @@
 #define SPEC_DEFAULT_PIDS 4096
 #define SPEC_NAME_MAX_BYTES 63
 #define SPEC_MAX_PORTS 64
-#define ENV_NAME_MAX_BYTES 255
 /* Where distributions keep the public roots. */
 #define SPEC_TRUST_BUNDLES \
     "/etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem"
@@ -47,11 +46,18 @@ enum source_kind {
     SOURCE_COMMAND,
 };
 
+/* One secret piece of a value, and what the guest has in its place. */
+struct secret_part {
+    char *name;
+    struct secret *value;
+    char *placeholder;
+};
+
 struct spec_secret {
     char *name;
     enum secret_kind kind;
     enum source_kind source;
-    const char *source_detail;     /* borrowed from the options */
+    char *source_detail;
     size_t *targets, target_count; /* indexes of the policy's rules */
     unsigned places;
     struct strv headers; /* more headers in which to swap the placeholder */
@@ -59,13 +65,22 @@ struct spec_secret {
 
     struct secret *value;
     char *placeholder;
+    struct secret_part *parts; /* with the facts, as in secret_value.h */
+    size_t part_count;
+    struct strv facts;       /* NAME=TEXT */
     uint64_t refresh_due_ms; /* used by the keeper alone */
 };
 
 /* Whether the value must be kept from the guest. */
 static inline bool secret_stays_outside(const struct spec_secret *secret)
 {
-    return secret_traits[secret->kind].stays_outside;
+    return secret_traits[secret->kind].holder != HELD_BY_GUEST;
+}
+
+/* Whether the value is a token that takes its placeholder's place in a request. */
+static inline bool secret_is_swapped(const struct spec_secret *secret)
+{
+    return secret_traits[secret->kind].holder == HELD_BY_GATEWAY;
 }
 
 struct spec_mount {
@@ -164,6 +179,10 @@ struct span spec_no_proxy(const struct spec *spec);
 
 /* Checks the options together and fills the typed fields. Does no I/O. */
 int spec_compile(struct spec *spec, struct error *error);
+/* For secret_declare(): adds a list of rules, with commas between them. With ROLE_SECRET they are the targets. */
+int spec_add_secret_rules(struct spec *spec, struct spec_secret *secret, struct span list, enum rule_role role,
+                          struct error *error);
+int spec_set_source(struct spec_secret *secret, enum source_kind source, struct span detail, struct error *error);
 /* Adds protected ranges to a compiled spec, as --protect would have. */
 int spec_protect(struct spec *spec, const struct strv *networks, struct error *error);
 /* The part of spec_compile() that chooses the workspace. */

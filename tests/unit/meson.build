@@ -26,7 +26,7 @@ unit_tests = {
   'gateway/dns': {},
   'gateway/exchange': {},
   'gateway/filter': {'libraries': compressors},
-  'gateway/hooks': {'link_args': ['-Wl,--wrap=credential_hooks_of,--wrap=event_add_ms']},
+  'gateway/hooks': {'link_args': ['-Wl,--wrap=credential_hooks_at,--wrap=event_add_ms']},
   'gateway/http1': {},
   'gateway/replacer': {},
   'gateway/sniff': {},

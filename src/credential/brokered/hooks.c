@@ -192,4 +192,6 @@ static enum hook_verdict swap(struct hook_call *call)
     return HOOK_PASS;
 }
 
-const struct credential_hooks brokered_hooks = { .is_mentioned = is_mentioned, .request = swap };
+const struct credential_hooks brokered_hooks = { .serves = secret_is_swapped,
+                                                 .is_mentioned = is_mentioned,
+                                                 .request = swap };

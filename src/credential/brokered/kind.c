@@ -3,6 +3,12 @@
 #include "credential/placeholder.h"
 #include "spec/key_shapes.h"
 
+static int declare(struct spec *spec, struct spec_secret *secret, struct span item, struct error *error)
+{
+    span_next(&item, '@');
+    return spec_add_secret_rules(spec, secret, item, ROLE_SECRET, error);
+}
+
 static struct span trim(const struct spec_secret *secret, struct span value)
 {
     /* Windows editors put a byte-order mark first. */
@@ -36,6 +42,7 @@ static void give(const struct spec_secret *secret, const struct credential_guest
 
 const struct credential_kind brokered_kind = {
     .description = "swapped for",
+    .declare = declare,
     .trim = trim,
     .check = check,
     .make_placeholder = placeholder_make,

@@ -189,10 +189,12 @@ static bool end(struct engine1 *engine, enum link_end how)
 
 static bool refuse(struct engine1 *engine)
 {
-    const struct exchange *exchange = &engine->exchange;
+    AUTO_HEAD struct http_head head;
+    AUTO_BUF struct buf body = { 0 };
 
-    http1_write_refusal(&engine->session->guest.out, exchange->refusal_status, buf_span(&exchange->refusal),
-                        exchange->is_head);
+    exchange_make_answer(&engine->exchange, &head, &body);
+    engine->session->guest.out.failed |= body.failed;
+    http1_write_answer(&engine->session->guest.out, &head, buf_span(&body), engine->exchange.is_head);
     return end(engine, LINK_CLOSED);
 }
 

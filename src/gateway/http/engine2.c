@@ -275,10 +275,9 @@ static void refuse(struct http2_stream *stream)
     struct stream_end *end = &stream->ends[SERVER];
     AUTO_HEAD struct http_head head;
 
-    http_head_init(&head);
-    head.status = stream->exchange.refusal_status;
-    http_head_add(&head, SPAN("content-type"), SPAN("text/plain"));
-    buf_printf(&end->filtered, "hushbox: %s\n", buf_string(&stream->exchange.refusal));
+    exchange_make_answer(&stream->exchange, &head, &end->filtered);
+    if (end->filtered.failed)
+        session_fail(stream->engine->session);
     stream->is_refused = end->has_ended = end->is_finished = true;
     /* Discard the upload and give credit for it, as a guest may not read the answer until its whole body is sent. */
     drop_received(stream, GUEST);

@@ -4,6 +4,8 @@
 #include "gateway/http/request.h"
 #include "gateway/report.h"
 
+#define HOOKED_PIECE_BYTES (128 * KIB)
+
 _Static_assert(LIMIT_HEAD_BYTES / KIB == 128 && LIMIT_HEAD_FIELDS == 512, "REASON_HEAD_TOO_LARGE names these");
 
 void exchange_reset(struct exchange *exchange)
@@ -18,6 +20,7 @@ void exchange_reset(struct exchange *exchange)
     replacer_free(exchange->body_swap);
     replacer_free(exchange->json_swap);
     replace_stream_free(&exchange->placeholder_search);
+    buf_free(&exchange->hooked);
     buf_free(&exchange->upgrade);
     buf_free(&exchange->refusal);
     exchange->session->connection->unscrubbed_count -= exchange->counts_as_unscrubbed;
@@ -103,6 +106,30 @@ static void scrub_head(struct exchange *exchange, struct http_head *head)
         scrub_text(exchange, head, &head->fields[i].name);
         scrub_text(exchange, head, &head->fields[i].value);
     }
+}
+
+void exchange_make_answer(struct exchange *exchange, struct http_head *head, struct buf *body)
+{
+    const struct hook_answer *answer = exchange->hooks.answer;
+
+    http_head_init(head);
+    head->status = exchange->refusal_status;
+    if (!answer) {
+        http_head_add(head, SPAN("content-type"), SPAN("text/plain"));
+        buf_printf(body, "hushbox: %s\n", buf_string(&exchange->refusal));
+        return;
+    }
+    for (size_t i = 0; i < answer->fields.count; i++) {
+        struct span value = span_of(answer->fields.items[i]), name = span_next(&value, ':');
+
+        if (http_is_token(name) && span_fits_in_header(value))
+            http_head_add(head, name, span_trim(value));
+    }
+    if (scrubber_of(exchange))
+        scrub_head(exchange, head);
+    if (!scrubber_of(exchange) || !replace_whole(scrubber_of(exchange), buf_span(&answer->body), body))
+        buf_add(body, buf_span(&answer->body));
+    body->failed |= head->scratch.failed;
 }
 
 void exchange_take_trailers(struct exchange *exchange, struct http_head *trailers, bool of_response)
@@ -339,11 +366,68 @@ static int pass_download(struct exchange *exchange, struct span *in, struct buf 
     return r >= 0 && out->failed ? -ENOMEM : r;
 }
 
+static int pass_upload(struct exchange *exchange, struct span *in, struct buf *out)
+{
+    return exchange_checks_upload(exchange) ? pass_checked_upload(exchange, in, out) : run(&exchange->upload, in, out);
+}
+
+static int pass_hooks(struct exchange *exchange, bool of_response, struct span piece, bool is_last, struct buf *out)
+{
+    int r = hooks_pass_body(exchange, of_response, piece, is_last, out);
+
+    if (r != -EPERM)
+        return r;
+    refuse_body(exchange, of_response, exchange->hooks.status, exchange->hooks.reason);
+    exchange->refusal_status = exchange->hooks.status;
+    return r;
+}
+
+static int pass_hooked_upload(struct exchange *exchange, struct span *in, struct buf *out)
+{
+    AUTO_BUF struct buf swapped = { 0 };
+
+    /* Most such bodies have no swap, and are large. */
+    if (in && !exchange->upload.stream.replacer && !exchange_checks_upload(exchange)) {
+        struct span piece = span_head(*in, HOOKED_PIECE_BYTES);
+
+        *in = span_skip(*in, piece.len);
+        return pass_hooks(exchange, false, piece, false, out);
+    }
+
+    int has_more = pass_upload(exchange, in, &swapped);
+    int r = has_more < 0 ? has_more : pass_hooks(exchange, false, buf_span(&swapped), !in, out);
+    return r < 0 ? r : has_more;
+}
+
+static int pass_hooked_download(struct exchange *exchange, struct span *in, struct buf *out)
+{
+    struct buf *hooked = &exchange->hooked;
+    int r = 0;
+
+    if (!in || (in->len && buf_len(hooked) == 0)) {
+        struct span piece = in ? span_head(*in, HOOKED_PIECE_BYTES) : SPAN("");
+
+        if (in)
+            *in = span_skip(*in, piece.len);
+        if ((r = pass_hooks(exchange, true, piece, !in, hooked)) < 0)
+            return r;
+    }
+    do {
+        struct span rest = buf_span(hooked);
+
+        r = pass_download(exchange, &rest, out);
+        buf_consume(hooked, buf_len(hooked) - rest.len);
+    } while (!in && r >= 0 && (r || buf_len(hooked)));
+    if (r < 0 || in)
+        return r < 0 ? r : r || buf_len(hooked);
+    return pass_download(exchange, NULL, out);
+}
+
 static int pass(struct exchange *exchange, bool of_response, struct span *in, struct buf *out)
 {
-    if (of_response)
-        return pass_download(exchange, in, out);
-    return exchange_checks_upload(exchange) ? pass_checked_upload(exchange, in, out) : run(&exchange->upload, in, out);
+    if (exchange->hooks.filters[of_response])
+        return (of_response ? pass_hooked_download : pass_hooked_upload)(exchange, in, out);
+    return (of_response ? pass_download : pass_upload)(exchange, in, out);
 }
 
 static int hold(struct exchange *exchange, bool of_response, struct span *in)
@@ -365,6 +449,7 @@ static int hold(struct exchange *exchange, bool of_response, struct span *in)
     held_correct_length(held);
     if (!of_response) { /* the swap and the checks are done, and must not run again when the body is released */
         filter_free(&exchange->upload);
+        hooks_end_upload(&exchange->hooks);
         replace_stream_free(&exchange->placeholder_search);
         exchange->placeholder_search.replacer = NULL;
         exchange->override_body = (struct override_body){ 0 };

@@ -4,7 +4,7 @@
  * An engine hands each head to request_judge() or exchange_take_response(), and obeys the verdict:
  *
  *   HOOK_PASS        Send the head on, call exchange_release(), and send the body through exchange_pass_body().
- *   HOOK_REFUSE      Answer with `refusal_status` and `refusal`. The refusal has been reported.
+ *   HOOK_REFUSE      Send the guest exchange_make_answer(), and the server nothing more. It has been reported.
  *   HOOK_NEEDS_BODY  Give the body to exchange_pass_body(), which holds it, and at its end call exchange_resume().
  *   HOOK_WAIT        Leave the body with its sender until the engine's `resume` is called; then call exchange_resume().
  *
@@ -43,6 +43,7 @@ struct exchange {
     struct held_message *held[2]; /* NULL for a message that streams */
 
     struct filter upload, download;
+    struct buf hooked; /* of a response's body: what the hooks have passed, and `download` has yet to take */
     bool upload_changes_length, download_changes_length;
     bool upload_was_sized; /* the request had a Content-Length, which a swap removed */
     struct replacer *body_swap, *json_swap;
@@ -96,6 +97,9 @@ static inline bool exchange_checks_upload(const struct exchange *exchange)
 {
     return override_body_is_searched(&exchange->override_body) || exchange->placeholder_search.replacer;
 }
+
+/* Makes the response after a HOOK_REFUSE, without the fields that frame it. `head` is yet to be initialised. */
+void exchange_make_answer(struct exchange *exchange, struct http_head *head, struct buf *body);
 
 /* For a message that an engine cannot read. Both report `reason`, set the refusal, and return HOOK_REFUSE. */
 enum hook_verdict exchange_refuse_request(struct exchange *exchange, unsigned status, const char *reason);

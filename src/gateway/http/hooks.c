@@ -5,7 +5,7 @@
 
 static struct exchange *exchange_of(struct hook_call *call)
 {
-    return ((struct bound_secret *)call)->exchange;
+    return ((struct bound_hook *)call)->exchange;
 }
 
 static struct gateway *gateway_of(const struct exchange *exchange)
@@ -17,10 +17,11 @@ static void resume(struct hook_call *call)
 {
     struct hooks *hooks = &exchange_of(call)->hooks;
 
-    if (hooks->state != HOOKS_WAITING || call != &hooks->due->call)
+    if (!hooks->due || call != &hooks->due->call || hooks->state == HOOKS_TIMED_OUT)
         return;
+    if (hooks->state == HOOKS_WAITING)
+        event_active(hooks->timer, EV_TIMEOUT, 0);
     hooks->state = HOOKS_RESUMED;
-    event_active(hooks->timer, EV_TIMEOUT, 0);
 }
 
 static void swap_in_stream(struct hook_call *call, struct span from, struct span to, bool in_json)
@@ -44,40 +45,129 @@ static void swap_in_stream(struct hook_call *call, struct span from, struct span
     }
 }
 
+static void filter_body(struct hook_call *call, bool changes_length)
+{
+    struct exchange *exchange = exchange_of(call);
+    bool of_response = exchange->is_judged;
+
+    if (!call->has_body)
+        return;
+    ((struct bound_hook *)call)->filters[of_response] = exchange->hooks.filters[of_response] = true;
+    if (!of_response) {
+        exchange->session->connection->outlasts_request = true;
+    } else if (changes_length) {
+        exchange->download_changes_length = true;
+        http_head_remove(call->head, "content-length");
+    }
+}
+
 static void notice(struct hook_call *call, const char *text)
 {
     report_notice(gateway_of(exchange_of(call)), "%s", text);
 }
 
-bool hooks_bind(struct exchange *exchange, const struct spec_secret *secret, const struct credential_hooks *functions)
+bool hooks_find_mention(const struct spec_secret *secret, const struct http_head *head)
 {
-    static const struct hook_services services = { resume, swap_in_stream, notice };
-    struct hooks *hooks = &exchange->hooks;
-    struct bound_secret **end = &hooks->first;
-    size_t name_size = strlen(secret->name) + 1;
-    struct bound_secret *bound = malloc(sizeof(*bound) + name_size);
+    const struct credential_hooks *stage;
 
-    if (!bound)
-        return false;
-    *bound = (struct bound_secret){
-        .call = { .secret = secret, .loop = gateway_of(exchange)->base, .gateway = &services },
-        .exchange = exchange,
-        .hooks = functions,
-    };
-    memcpy(bound->name, secret->name, name_size);
-    while (*end)
-        end = &(*end)->next;
-    *end = bound;
-    hooks->due = hooks->first;
-    return true;
+    for (size_t i = 0; secret->value && (stage = credential_hooks_at(i)); i++)
+        if (stage->is_mentioned && stage->serves(secret) && stage->is_mentioned(secret, head))
+            return true;
+    return false;
 }
 
-bool hooks_find_secret(struct bound_secret *bound)
+/* Returns where the next hook goes. */
+static struct bound_hook **bind_hook(struct exchange *exchange, const struct credential_hooks *stage, const char *name,
+                                     struct bound_hook **end, struct http_head *head)
 {
-    const struct spec_secret *secret = spec_find_secret(&gateway_of(bound->exchange)->spec, span_of(bound->name));
+    static const struct hook_services services = {
+        .resume = resume, .swap_in_stream = swap_in_stream, .filter_body = filter_body, .notice = notice
+    };
+    struct bound_hook *bound = *end = malloc(sizeof(*bound));
 
-    bound->call.secret = secret;
-    return secret && secret->value && credential_hooks_of(secret) == bound->hooks;
+    if (!bound) {
+        head->scratch.failed = true;
+        return end;
+    }
+    *bound = (struct bound_hook){
+        .call = { .spec = &gateway_of(exchange)->spec,
+                  .bound = &exchange->hooks.bound,
+                  .used = &exchange->hooks.used,
+                  .is_tls = exchange->session->server.ssl,
+                  .loop = gateway_of(exchange)->base,
+                  .gateway = &services },
+        .exchange = exchange,
+        .stage = stage,
+        .name = name,
+    };
+    return &bound->next;
+}
+
+/* An update may have replaced the spec. NULL for a guard, and for a secret that is gone or of another kind now. */
+static const struct spec_secret *find_secret(const struct bound_hook *bound)
+{
+    const struct spec_secret *secret = bound->name ? spec_find_secret(bound->call.spec, span_of(bound->name)) : NULL;
+
+    return secret && secret->value && bound->stage->serves(secret) ? secret : NULL;
+}
+
+static void enter_hook(struct bound_hook *bound, bool of_response, struct http_head *head, struct query *query)
+{
+    struct exchange *exchange = bound->exchange;
+
+    *query = destination_query(&exchange->destination);
+    query->method = exchange->method;
+    query->path = of_response ? NULL : &exchange->path;
+    bound->call.secret = find_secret(bound);
+    bound->call.query = query;
+    bound->call.head = head;
+    bound->call.has_body = exchange->has_body[of_response];
+    bound->call.opens_websocket = exchange->wants_websocket;
+}
+
+static void leave_hook(struct hook_call *call)
+{
+    call->secret = NULL;
+    call->query = NULL;
+    call->head = NULL;
+    call->body = NULL;
+}
+
+bool hooks_begin(struct exchange *exchange, struct http_head *head)
+{
+    const struct spec *spec = &gateway_of(exchange)->spec;
+    struct hooks *hooks = &exchange->hooks;
+    struct bound_hook **end = &hooks->first;
+    const struct credential_hooks *stage;
+    struct query query;
+    bool signs = false;
+
+    head->scratch.failed |= hooks->bound.failed;
+    for (size_t s = 0; (stage = credential_hooks_at(s)); s++) {
+        if (stage->guards && stage->guards(spec))
+            end = bind_hook(exchange, stage, NULL, end, head);
+        for (size_t i = 0; i < hooks->bound.count && stage->serves; i++)
+            if (stage->serves(spec_find_secret(spec, span_of(hooks->bound.items[i]))))
+                end = bind_hook(exchange, stage, hooks->bound.items[i], end, head);
+    }
+    hooks->due = hooks->first;
+    for (struct bound_hook *bound = hooks->first; bound; bound = bound->next) {
+        if (!bound->stage->inspect)
+            continue;
+        enter_hook(bound, false, head, &query);
+        bound->stage->inspect(&bound->call);
+        leave_hook(&bound->call);
+        signs |= bound->call.signs;
+    }
+    return signs;
+}
+
+bool hooks_lost_secret(const struct exchange *exchange)
+{
+    for (const struct bound_hook *bound = exchange->hooks.first; bound; bound = bound->next)
+        if (bound->name && !find_secret(bound))
+            return true;
+    return false;
 }
 
 static enum hook_verdict refuse(struct hooks *hooks, unsigned status, const char *reason)
@@ -85,6 +175,17 @@ static enum hook_verdict refuse(struct hooks *hooks, unsigned status, const char
     hooks->status = status;
     hooks->reason = reason;
     return HOOK_REFUSE;
+}
+
+/* Takes a hook's refusal or answer over. */
+static enum hook_verdict take_answer(struct hooks *hooks, struct hook_call *call, enum hook_verdict verdict)
+{
+    if (call->answer.fields.failed || call->answer.body.failed)
+        return refuse(hooks, 502, REASON_NO_MEMORY);
+    hooks->status = call->status;
+    hooks->reason = call->reason;
+    hooks->answer = verdict == HOOK_ANSWER || call->answer.fields.count ? &call->answer : NULL;
+    return verdict;
 }
 
 static void on_wait_over(evutil_socket_t fd, short what, void *context)
@@ -109,7 +210,10 @@ static enum hook_verdict begin_wait(struct exchange *exchange, bool of_response,
     /* A wait without its time limit might never end. */
     if (!evtimer_pending(hooks->timer, NULL))
         return refuse(hooks, 502, REASON_NO_MEMORY);
-    hooks->state = HOOKS_WAITING;
+    if (hooks->state == HOOKS_RESUMED)
+        event_active(hooks->timer, EV_TIMEOUT, 0);
+    else
+        hooks->state = HOOKS_WAITING;
     return HOOK_WAIT;
 }
 
@@ -128,32 +232,34 @@ static enum hook_verdict begin_reading(struct exchange *exchange, bool of_respon
     return HOOK_NEEDS_BODY;
 }
 
-static enum hook_verdict call_hook(struct bound_secret *bound, bool of_response, struct http_head *head)
+static enum hook_verdict call_hook(struct bound_hook *bound, bool of_response, struct http_head *head)
 {
-    enum hook_verdict (*hook)(struct hook_call *) = of_response ? bound->hooks->reply : bound->hooks->request;
+    enum hook_verdict (*hook)(struct hook_call *) = of_response ? bound->stage->reply : bound->stage->request;
     struct exchange *exchange = bound->exchange;
     struct held_message *held = exchange->held[of_response];
     bool is_whole = held && held->stage == HELD_WHOLE;
     struct hook_call *call = &bound->call;
     AUTO_BUF struct buf no_body = { 0 };
+    struct query query;
 
     if (!hook)
         return HOOK_PASS;
-    /* The reply may have something that only this hook would have kept from the guest. */
-    if (of_response && !hooks_find_secret(bound))
+    /* A reply may have something that only this hook would have kept from the guest. */
+    if (bound->name && !find_secret(bound))
         return hook_refuse(call, 502, REASON_REVOKED);
-    call->head = head;
-    call->has_body = exchange->has_body[of_response];
+    enter_hook(bound, of_response, head, &query);
     call->body = is_whole ? &held->body : call->has_body ? NULL : &no_body;
-    call->opens_websocket = exchange->wants_websocket;
 
     enum hook_verdict verdict = hook(call);
-    if (verdict == HOOK_NEEDS_BODY && call->body)
-        verdict = hook_refuse(call, 502, "a credential asked for a body that it had, which is a fault in hushbox");
+    if ((verdict == HOOK_NEEDS_BODY && call->body) || (verdict == HOOK_ANSWER && of_response))
+        verdict = hook_refuse(call, 502, "a credential gave a verdict out of turn, which is a fault in hushbox");
     if (is_whole)
         held_correct_length(held);
-    call->head = NULL;
-    call->body = NULL;
+    if (verdict != HOOK_WAIT)
+        exchange->hooks.state = HOOKS_RUNNING;
+    if (call->used_secret && bound->name)
+        head->scratch.failed |= strv_add_once(&exchange->hooks.used, bound->name) < 0;
+    leave_hook(call);
     return verdict;
 }
 
@@ -164,11 +270,14 @@ enum hook_verdict hooks_run(struct exchange *exchange, bool of_response, struct 
     if (hooks->state == HOOKS_TIMED_OUT)
         return refuse(hooks, 504, "a credential that it needs was not ready in time");
     for (; hooks->due; hooks->due = hooks->due->next) {
-        switch (call_hook(hooks->due, of_response, head)) {
+        enum hook_verdict verdict = call_hook(hooks->due, of_response, head);
+
+        switch (verdict) {
         case HOOK_PASS:
             break;
         case HOOK_REFUSE:
-            return refuse(hooks, hooks->due->call.status, hooks->due->call.reason);
+        case HOOK_ANSWER:
+            return take_answer(hooks, &hooks->due->call, verdict);
         case HOOK_NEEDS_BODY:
             return begin_reading(exchange, of_response, head);
         case HOOK_WAIT:
@@ -178,17 +287,57 @@ enum hook_verdict hooks_run(struct exchange *exchange, bool of_response, struct 
     return HOOK_PASS;
 }
 
+static struct bound_hook *find_filter(struct bound_hook *bound, bool of_response)
+{
+    while (bound && !bound->filters[of_response])
+        bound = bound->next;
+    return bound;
+}
+
+int hooks_pass_body(struct exchange *exchange, bool of_response, struct span in, bool is_last, struct buf *out)
+{
+    AUTO_BUF struct buf earlier = { 0 };
+
+    for (struct bound_hook *bound = find_filter(exchange->hooks.first, of_response), *next; bound; bound = next) {
+        struct buf piece = { 0 };
+        struct buf *to = (next = find_filter(bound->next, of_response)) ? &piece : out;
+        enum hook_verdict verdict = bound->stage->pass_body(&bound->call, of_response, in, is_last, to);
+
+        buf_free(&earlier);
+        earlier = piece;
+        if (verdict != HOOK_PASS) {
+            take_answer(&exchange->hooks, &bound->call, HOOK_REFUSE);
+            return -EPERM;
+        }
+        if (to->failed)
+            return -ENOMEM;
+        in = buf_span(&earlier);
+    }
+    return 0;
+}
+
+void hooks_end_upload(struct hooks *hooks)
+{
+    hooks->filters[false] = false;
+    for (struct bound_hook *bound = hooks->first; bound; bound = bound->next)
+        bound->filters[false] = false;
+}
+
 void hooks_free(struct hooks *hooks)
 {
-    hooks->state = HOOKS_RUNNING;
+    hooks->due = NULL;
     while (hooks->first) {
-        struct bound_secret *bound = hooks->first;
+        struct bound_hook *bound = hooks->first;
 
         hooks->first = bound->next;
-        if (bound->call.state && bound->hooks->free_state)
-            bound->hooks->free_state(bound->call.state);
+        if (bound->call.state && bound->stage->free_state)
+            bound->stage->free_state(bound->call.state);
+        strv_free(&bound->call.answer.fields);
+        buf_free(&bound->call.answer.body);
         free(bound);
     }
     event_drop(&hooks->timer);
+    strv_free(&hooks->bound);
+    strv_free(&hooks->used);
     *hooks = (struct hooks){ 0 };
 }

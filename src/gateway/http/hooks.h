@@ -1,17 +1,18 @@
-/* Runs the hooks of credential/hook.h for one exchange, one secret after another, and serves what they ask for. */
+/* Runs the stages of credential/hook.h for one exchange, one after another, and serves what they ask for. */
 #pragma once
 
 #include "credential/hook.h"
 
 struct exchange;
 
-/* A secret whose targets cover the request. */
-struct bound_secret {
-    struct hook_call call; /* first, so that a service can cast its hook_call to the bound_secret */
-    struct bound_secret *next;
+/* One stage, for one secret whose targets cover the request or, if it guards, for none. */
+struct bound_hook {
+    struct hook_call call; /* first, so that a service can cast its hook_call to the bound_hook */
+    struct bound_hook *next;
     struct exchange *exchange;
-    const struct credential_hooks *hooks;
-    char name[];
+    const struct credential_hooks *stage;
+    const char *name; /* in the exchange's `bound`; NULL for a guard */
+    bool filters[2];  /* indexed by `of_response` */
 };
 
 enum hooks_state {
@@ -21,23 +22,35 @@ enum hooks_state {
     HOOKS_TIMED_OUT,
 };
 
-/* The secrets of one exchange. Zeroed, there are none. */
+/* The hooks of one exchange. Zeroed, there are none. */
 struct hooks {
-    struct bound_secret *first;
-    struct bound_secret *due; /* the first secret whose hook has not passed the message yet */
+    struct strv bound, used; /* names of secrets */
+    struct bound_hook *first;
+    struct bound_hook *due; /* the first hook that has not passed the message yet */
     enum hooks_state state;
     struct event *timer;
-    /* Set with HOOK_REFUSE, for the caller to report. */
+    bool filters[2]; /* some hook does */
+    /* Set with HOOK_REFUSE or HOOK_ANSWER, for the caller to report. */
     unsigned status;
     const char *reason;
+    struct hook_answer *answer; /* NULL unless the hook made one */
 };
 
-/* Adds a secret to the exchange's hooks. False without memory. */
-bool hooks_bind(struct exchange *exchange, const struct spec_secret *secret, const struct credential_hooks *functions);
-/* Looks `call.secret` up again, as an update may have replaced the spec. False if the secret was revoked. */
-bool hooks_find_secret(struct bound_secret *bound);
+/* Whether the head has a placeholder of a secret whose value the gateway holds. */
+bool hooks_find_mention(const struct spec_secret *secret, const struct http_head *head);
+/*
+ * Lines up the stages for the secrets in `bound`, and lets each inspect the head. Returns whether one will sign the
+ * request. Without memory, sets `head->scratch.failed`.
+ */
+bool hooks_begin(struct exchange *exchange, struct http_head *head);
+/* Whether a secret of the exchange has been revoked, or has changed its kind. */
+bool hooks_lost_secret(const struct exchange *exchange);
 /* Runs the hooks from `due` on. With HOOK_NEEDS_BODY or HOOK_WAIT, the exchange holds the message. */
 enum hook_verdict hooks_run(struct exchange *exchange, bool of_response, struct http_head *head);
+/* Passes a piece of a body through the hooks that filter it. Returns 0, -ENOMEM, or -EPERM for a hook's refusal. */
+int hooks_pass_body(struct exchange *exchange, bool of_response, struct span in, bool is_last, struct buf *out);
+/* A request's body has been through its filters, and must not go through them again. */
+void hooks_end_upload(struct hooks *hooks);
 void hooks_free(struct hooks *hooks);
 
 #define REASON_REVOKED "its secret was revoked or narrowed meanwhile"

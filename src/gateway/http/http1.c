@@ -245,13 +245,14 @@ static const char *reason_of(unsigned status)
     for (size_t i = 0; i < COUNT(rows); i++)
         if (rows[i].status == status)
             return rows[i].reason;
-    return "Refused";
+    return status < 300 ? "OK" : "Refused";
 }
 
-void http1_write_refusal(struct buf *out, unsigned status, struct span text, bool is_to_head)
+void http1_write_answer(struct buf *out, const struct http_head *head, struct span body, bool is_to_head)
 {
-    buf_printf(out, "HTTP/1.1 %u %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n",
-               status, reason_of(status), strlen("hushbox: \n") + text.len);
+    buf_printf(out, "HTTP/1.1 %u %s\r\n", head->status, reason_of(head->status));
+    http1_write_fields(out, head);
+    buf_printf(out, "Content-Length: %zu\r\nConnection: close\r\n\r\n", body.len);
     if (!is_to_head)
-        buf_printf(out, "hushbox: %.*s\n", SPAN_ARG(text));
+        buf_add(out, body);
 }

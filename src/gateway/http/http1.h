@@ -44,4 +44,4 @@ enum body_next http1_body_next(struct http1_body *body, struct span *bytes);
 void http1_write_fields(struct buf *out, const struct http_head *head);
 void http1_write_chunk(struct buf *out, struct span data);
 /* The gateway's own answer, after which it closes the connection. */
-void http1_write_refusal(struct buf *out, unsigned status, struct span text, bool is_to_head);
+void http1_write_answer(struct buf *out, const struct http_head *head, struct span body, bool is_to_head);

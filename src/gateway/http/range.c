@@ -27,23 +27,37 @@ static bool parse_request(struct span text, struct range *range)
     return range->is_suffix || range->first <= range->last;
 }
 
-bool range_widen(struct range *range, struct http_head *request, size_t margin)
+static const char *field_name(const struct http_head *request)
 {
-    const char *name = http_head_count(request, "x-ms-range") ? "x-ms-range" : "range";
-    struct span asked = http_head_get(request, name);
+    return http_head_count(request, "x-ms-range") ? "x-ms-range" : "range";
+}
+
+/* Other units count rows or pages, and a range that is written to says where the request's own body goes. */
+static bool needs_margins(const struct http_head *request, struct span *asked)
+{
+    *asked = http_head_get(request, field_name(request));
+    return span_eat(asked, "bytes=") && !span_is(*asked, "0-") && !span_among(request->method, "HEAD PUT PATCH");
+}
+
+bool range_is_signed(const struct http_head *request)
+{
+    return needs_margins(request, &(struct span){ 0 }) && signature_covers(request, "range");
+}
+
+void range_widen(struct range *range, struct http_head *request, size_t margin)
+{
+    const char *name = field_name(request);
     AUTO_BUF struct buf wider = { 0 };
+    struct span asked;
 
     range->margin = margin;
-    /* Other units count rows or pages, and a range that is written to says where the request's own body goes. */
-    if (!span_eat(&asked, "bytes=") || span_is(asked, "0-") || span_among(request->method, "HEAD PUT PATCH"))
-        return true;
-    if (signature_covers(request, "range"))
-        return false;
+    if (!needs_margins(request, &asked))
+        return;
     http_head_remove(request, "range");
     http_head_remove(request, "x-ms-range");
     /* A request for several ranges goes on without Range, as HTTP lets a server answer with the whole body. */
     if (!(range->is_widened = parse_request(asked, range)))
-        return true;
+        return;
     buf_add_string(&wider, "bytes=");
     if (!range->is_suffix)
         buf_printf(&wider, "%" PRIu64, range->first - MIN(range->first, margin));
@@ -51,7 +65,6 @@ bool range_widen(struct range *range, struct http_head *request, size_t margin)
     if (range->last < OFFSET_MAX || range->is_suffix)
         buf_printf(&wider, "%" PRIu64, range->last + margin);
     http_head_add(request, span_of(name), http_head_keep(request, &wider));
-    return true;
 }
 
 struct part {

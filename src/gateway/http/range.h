@@ -17,8 +17,10 @@ struct range {
     uint64_t skip_bytes, keep_bytes;
 };
 
-/* Adds the margins to the request's Range. Returns false if the request's signature forbids the change. */
-bool range_widen(struct range *range, struct http_head *request, size_t margin);
+/* Whether the request's signature covers a Range that range_widen() would change. */
+bool range_is_signed(const struct http_head *request);
+/* Adds the margins to the request's Range. */
+void range_widen(struct range *range, struct http_head *request, size_t margin);
 /* Rewrites the response's head for the range that the guest asked for. False for a part that lacks its margins. */
 bool range_narrow(struct range *range, struct http_head *response);
 /* Returns the part of the body's next bytes that lies in the guest's range. */

@@ -11,7 +11,7 @@ struct trial {
     struct http_head *head;
     struct query query;
     struct record record;
-    struct strv swapped, misused;
+    struct strv misused;
 };
 
 static uint64_t scrubbed_urls[LIMIT_SCRUBBED_URLS];
@@ -22,7 +22,6 @@ static void trial_free(struct trial *trial)
     /* A stream may last long, and only another trial would need the path. */
     if (trial->exchange && !exchange_is_held(trial->exchange, false))
         url_path_free(&trial->exchange->path);
-    strv_free(&trial->swapped);
     strv_free(&trial->misused);
 }
 
@@ -131,26 +130,14 @@ static bool is_bound(struct trial *trial, const struct spec_secret *secret)
     return match;
 }
 
-/* Whether the head has the placeholder of a secret whose value the gateway holds. */
-static bool mentions_secret(const struct spec_secret *secret, const struct http_head *head)
-{
-    const struct credential_hooks *hooks = credential_hooks_of(secret);
-
-    return secret->value && hooks && hooks->is_mentioned && hooks->is_mentioned(secret, head);
-}
-
 static void sort_secrets(struct trial *trial)
 {
     const struct spec *spec = &trial->gateway->spec;
 
     FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
-        const struct credential_hooks *hooks = credential_hooks_of(secret);
-
-        if (!hooks || !secret->value)
-            continue;
-        if (is_tls(trial->exchange) && is_bound(trial, secret))
-            trial->head->scratch.failed |= !hooks_bind(trial->exchange, secret, hooks);
-        else if (mentions_secret(secret, trial->head))
+        if (secret->value && is_tls(trial->exchange) && is_bound(trial, secret))
+            strv_add(&trial->exchange->hooks.bound, span_of(secret->name));
+        else if (hooks_find_mention(secret, trial->head))
             strv_add(&trial->misused, span_of(secret->name));
     }
 }
@@ -226,14 +213,10 @@ static void keep_readable_encodings(struct http_head *head, struct http_field *f
         field->value = buf_len(&readable) ? http_head_keep(head, &readable) : SPAN("identity");
 }
 
-/* Asks for a response without compression. Returns false if the request's signature forbids the change. */
-static bool ask_for_readable_response(struct exchange *exchange, struct http_head *head)
+/* Asks for a response without compression. */
+static void ask_for_readable_response(struct exchange *exchange, struct http_head *head)
 {
-    struct span offer = http_head_get(head, "accept-encoding");
-
-    if (offer.len && !span_is(offer, "identity") && signature_covers(head, "accept-encoding"))
-        return false;
-    exchange->takes_gzip = span_contains_nocase(offer, "gzip");
+    exchange->takes_gzip = span_contains_nocase(http_head_get(head, "accept-encoding"), "gzip");
     http_head_remove(head, "sec-websocket-extensions");
     FOR_EACH (struct http_field, field, head->fields, head->field_count) {
         if (span_is_nocase(field->name, "accept-encoding"))
@@ -241,7 +224,6 @@ static bool ask_for_readable_response(struct exchange *exchange, struct http_hea
         else if (span_contains_nocase(field->name, "accept-encoding")) /* of gRPC's messages */
             keep_readable_encodings(head, field);
     }
-    return true;
 }
 
 static void describe_cure(const struct trial *trial, const char *cause, struct buf *out)
@@ -302,7 +284,16 @@ void request_note_scrubbed(struct exchange *exchange)
     exchange->url_key = 0;
 }
 
-/* The three guard_ functions return why the request is refused, or NULL. */
+/* The guard_ functions return why the request is refused, or NULL. */
+
+static const char *guard_signed_fields(const struct http_head *head)
+{
+    struct span offer = http_head_get(head, "accept-encoding");
+
+    if (offer.len && !span_is(offer, "identity") && signature_covers(head, "accept-encoding"))
+        return "its Accept-Encoding is signed, so the response cannot be asked for uncompressed";
+    return range_is_signed(head) ? "its Range is signed, so the bytes around it cannot be searched for secrets" : NULL;
+}
 
 static const char *guard_override(struct trial *trial, bool has_body)
 {
@@ -333,7 +324,7 @@ static const char *guard_write_back_in_head(const struct trial *trial)
     const struct spec *spec = &trial->gateway->spec;
 
     for (size_t i = 0; i < spec->secret_count && trial->exchange->may_write_back; i++)
-        if (mentions_secret(&spec->secrets[i], trial->head))
+        if (hooks_find_mention(&spec->secrets[i], trial->head))
             return REASON_WRITE_BACK;
     return NULL;
 }
@@ -355,7 +346,7 @@ static void begin_trial(struct trial *trial, struct exchange *exchange, struct h
     trial->query.method = exchange->method;
     trial->query.path = &exchange->path;
     trial->record = (struct record){ "request", &trial->query, gateway_decide(trial->gateway, &trial->query), NULL,
-                                     &trial->swapped };
+                                     &exchange->hooks.used };
     exchange->refusal_status = 403; /* unless a hook chooses another */
 }
 
@@ -370,20 +361,25 @@ static enum hook_verdict conclude(struct trial *trial)
         exchange->refusal_status = exchange->hooks.status;
         return refuse(trial, exchange->hooks.reason);
     }
-    if (verdict != HOOK_PASS)
+    if (verdict != HOOK_PASS && verdict != HOOK_ANSWER)
         return verdict;
-    for (const struct bound_secret *bound = exchange->hooks.first; bound; bound = bound->next)
-        if (bound->call.used_secret)
-            strv_add(&trial->swapped, span_of(bound->name));
-    if ((reason = guard_write_back_in_head(trial)))
+
+    struct hook_answer *answer = TAKE(exchange->hooks.answer);
+    if (!answer && (reason = guard_write_back_in_head(trial)))
         return refuse(trial, reason);
-    if (trial->head->scratch.failed || trial->swapped.failed)
+    if (trial->head->scratch.failed)
         return refuse(trial, REASON_NO_MEMORY);
-    exchange->is_judged = report_decision(trial->gateway, &trial->record);
-    if (exchange->is_judged)
-        return HOOK_PASS;
-    buf_add_string(&exchange->refusal, "blocked a request that cannot be audited");
-    return HOOK_REFUSE;
+    if (!report_decision(trial->gateway, &trial->record)) {
+        buf_add_string(&exchange->refusal, "blocked a request that cannot be audited");
+        return HOOK_REFUSE;
+    }
+    if (answer) {
+        exchange->hooks.answer = answer;
+        exchange->refusal_status = exchange->hooks.status;
+        return HOOK_REFUSE;
+    }
+    exchange->is_judged = true;
+    return HOOK_PASS;
 }
 
 static enum hook_verdict judge(struct trial *trial, bool has_body)
@@ -402,16 +398,17 @@ static enum hook_verdict judge(struct trial *trial, bool has_body)
     if (exchange->is_scoped && (reason = guard_override(trial, has_body)))
         return refuse(trial, reason);
 
+    bool is_signed_anew = hooks_begin(exchange, head);
     if (exchange->is_scoped)
         normalise_target(trial);
     exchange->scrubs = must_scrub(trial);
-    if (exchange->scrubs && !ask_for_readable_response(exchange, head)) {
-        describe_cure(trial, "its Accept-Encoding is signed, so the response cannot be asked for uncompressed", &text);
+    if (exchange->scrubs && !is_signed_anew && (reason = guard_signed_fields(head))) {
+        describe_cure(trial, reason, &text);
         return refuse(trial, buf_string(&text));
     }
-    if (exchange->scrubs && !range_widen(&exchange->range, head, replacer_margin(trial->gateway->scrubber))) {
-        describe_cure(trial, "its Range is signed, so the bytes around it cannot be searched for secrets", &text);
-        return refuse(trial, buf_string(&text));
+    if (exchange->scrubs) {
+        ask_for_readable_response(exchange, head);
+        range_widen(&exchange->range, head, replacer_margin(trial->gateway->scrubber));
     }
     exchange->counts_as_unscrubbed = !exchange->scrubs;
     exchange->session->connection->unscrubbed_count += exchange->counts_as_unscrubbed;
@@ -433,9 +430,15 @@ enum hook_verdict request_resume(struct exchange *exchange, struct http_head *he
     begin_trial(&trial, exchange, head);
     if (!decision_allows(trial.record.decision))
         return refuse(&trial, NULL);
-    for (struct bound_secret *bound = exchange->hooks.first; bound; bound = bound->next)
-        if (!hooks_find_secret(bound) || !is_bound(&trial, bound->call.secret))
+    for (size_t i = 0; i < exchange->hooks.bound.count; i++) {
+        const struct spec_secret *secret =
+            spec_find_secret(&trial.gateway->spec, span_of(exchange->hooks.bound.items[i]));
+
+        if (!secret || !is_bound(&trial, secret))
             return refuse(&trial, REASON_REVOKED);
+    }
+    if (hooks_lost_secret(exchange))
+        return refuse(&trial, REASON_REVOKED);
     /* Rules for methods or paths need the search for overrides and the normalised path, which precede the hooks. */
     if (!was_scoped && (exchange->is_scoped || trial.record.decision.per_request))
         return refuse(&trial, "rules for its method or path were added meanwhile; send it again");

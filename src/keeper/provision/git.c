@@ -152,14 +152,14 @@ static void give_git_helper(const struct provision *provision, const struct git_
     bool needs_path = false;
 
     for (size_t s = 0; s < spec->secret_count; s++)
-        brokered += secret_stays_outside(&spec->secrets[s]);
+        brokered += secret_is_swapped(&spec->secrets[s]);
     if (brokered == 0)
         return;
     buf_add_string(&script, script_start);
     if (brokered > 1)
         add_known_logins(provision, callers, repository, &script);
     FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
-        for (size_t i = 0; i < secret->target_count; i++) {
+        for (size_t i = 0; i < secret->target_count && secret_is_swapped(secret); i++) {
             add_git_offers(&spec->policy.rules[secret->targets[i]], secret, &script);
             needs_path |= spec->policy.rules[secret->targets[i]].has_path;
         }

@@ -24,7 +24,7 @@ bool give_would_leak(const struct provision *provision, struct span text)
 
 static bool has_value(const struct spec_secret *secret, struct span text)
 {
-    return secret_stays_outside(secret) && secret->value &&
+    return secret_is_swapped(secret) && secret->value &&
            span_equal(key_shapes_bare(secret_expose(secret->value)), text);
 }
 

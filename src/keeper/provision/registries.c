@@ -48,7 +48,7 @@ static void advance_passwords(const struct spec *spec, enum password form, struc
         AUTO_BUF struct buf from = { 0 };
         AUTO_BUF struct buf to = { 0 };
 
-        if (!secret_stays_outside(secret) || !secret->value || !span_has(buf_span(text), '@'))
+        if (!secret_is_swapped(secret) || !secret->value || !span_has(buf_span(text), '@'))
             continue;
         add_password(&from, secret, form);
         add_password(&to, secret, form == AS_REFERENCE ? AS_PLACEHOLDER : AS_REFERENCE);
@@ -115,7 +115,7 @@ static const struct spec_secret *choose_secret(const struct provision *provision
                            .to_host = span_is(span_of(at.name.text), "localhost"),
                            .port = at.port ? at.port : 443 };
     FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
-        for (size_t t = 0; t < secret->target_count; t++) {
+        for (size_t t = 0; t < secret->target_count && secret_is_swapped(secret); t++) {
             const struct rule *target = &spec->policy.rules[secret->targets[t]];
             size_t rank = policy_target_matches(target, &query) ? rank_target(target, folder, &package) : 0;
 

@@ -5,6 +5,7 @@
 #include "credential/placeholder.h"
 #include "credential/variables.h"
 #include "spec/key_shapes.h"
+#include "spec/secret_value.h"
 #include "workspace/env/env_file.h"
 
 /* A value with more credentials than this is withheld whole. */
@@ -170,7 +171,7 @@ static int withhold_credentials(struct env_masker *masker, const struct env_entr
 /* Sets what a reference to a secret's name expands to, whatever the files' entries say. */
 static void set_secret(struct mask_pass *pass, struct span name, const struct spec_secret *secret)
 {
-    struct span value = secret_stays_outside(secret) ? span_of(secret->placeholder)
+    struct span value = secret_stays_outside(secret) ? span_of(secret_shown(secret))
                         : secret->value              ? secret_expose(secret->value)
                                                      : SPAN("");
 
@@ -272,7 +273,7 @@ static int mask_entry(struct env_masker *masker, const struct env_entry *entry, 
     if ((!secret || secret_stays_outside(secret)) && !span_equal(real, buf_span(&entry->value)) &&
         !strv_has(&masker->composed, real.data))
         strv_add(&masker->composed, real);
-    buf_add_string(text, secret ? secret->placeholder : NULL);
+    buf_add_string(text, secret ? secret_shown(secret) : NULL);
     if (secret && !masker->mask->is_request)
         return 0;
     for (size_t t = PASSED; t < TABLE_COUNT && !secret && !has_name(masker->mask->flags, entry->name); t++)

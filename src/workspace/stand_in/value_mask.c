@@ -8,6 +8,7 @@
 #include "base/encoding.h"
 #include "base/secret.h"
 #include "spec/key_shapes.h"
+#include "spec/secret_value.h"
 #include "workspace/stand_in/value_forms.h"
 
 #define STRIDE_MAX_BYTES ((size_t)32)
@@ -87,11 +88,6 @@ void value_mask_free(struct value_mask *mask)
     free(mask);
 }
 
-static bool is_sent(const struct spec_secret *secret)
-{
-    return secret_stays_outside(secret) && secret->value;
-}
-
 /* A former value's placeholder differs from its successor's, or `apply` could not tell which value to put back. */
 static void put_former(struct buf *out, const struct spec *spec, const struct spec *former, size_t index)
 {
@@ -117,13 +113,15 @@ static void put_former(struct buf *out, const struct spec *spec, const struct sp
 void value_mask_put(struct buf *out, const struct spec *spec, const struct spec *former)
 {
     FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
-        if (!is_sent(secret))
+        if (!secret_stays_outside(secret))
             continue;
-        secret_put(out, secret->value);
-        wire_put_blob(out, span_of(secret->placeholder ? secret->placeholder : KEY_SHAPES_PLACEHOLDER_MARK));
+        FOR_EACH_SOUGHT (part, secret) {
+            secret_put(out, part.value);
+            wire_put_blob(out, span_of(part.placeholder ? part.placeholder : KEY_SHAPES_PLACEHOLDER_MARK));
+        }
     }
     for (size_t i = 0; former && i < former->secret_count; i++)
-        if (is_sent(&former->secrets[i]))
+        if (secret_stays_outside(&former->secrets[i]) && former->secrets[i].value)
             put_former(out, spec, former, i);
     wire_put_blob(out, SPAN(""));
 }

@@ -100,7 +100,7 @@ static void the_guest_gets_its_range_and_each_byte_of_it_had_its_margins(void **
         buf_printf(&asked, form == 0 ? "bytes=%d-%d" : form == 1 ? "bytes=%d-" : "bytes=-%d", low, high);
         request.method = SPAN("GET");
         http_head_add(&request, SPAN("Range"), buf_span(&asked));
-        assert_true(range_widen(&range, &request, margin));
+        range_widen(&range, &request, margin);
         if (!serve(http_head_get(&request, "range").data, total, &first, &end))
             continue;
         buf_printf(&part, "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64, first, end - 1, total);

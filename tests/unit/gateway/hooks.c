@@ -1,6 +1,6 @@
 /*
- * Every verdict of a credential's hooks, through both real engines. The linker sends credential_hooks_of() here, so the
- * secret TEST has a kind whose verdicts each test scripts. The secret KEY is brokered, and comes before it.
+ * Every verdict of a credential's hooks, through both real engines. The linker sends credential_hooks_at() here, so the
+ * secret TEST has a last stage whose verdicts each test scripts. The secret KEY is swapped before that.
  */
 #include "credential/hook.h"
 #include "gateway/http/held.h"
@@ -37,13 +37,13 @@ static struct party guest, server;
 static bool is_http2;
 
 static struct {
-    const char *script[2]; /* a letter for each call: Body, Wait or Refuse; it passes after the last */
+    const char *script[2]; /* a letter for each call: see follow_script(); it passes after the last */
     struct hook_call *waiting;
     int calls, live_states;
 } kind;
 
-const struct credential_hooks *__real_credential_hooks_of(const struct spec_secret *secret);
-const struct credential_hooks *__wrap_credential_hooks_of(const struct spec_secret *secret);
+const struct credential_hooks *__real_credential_hooks_at(size_t index);
+const struct credential_hooks *__wrap_credential_hooks_at(size_t index);
 void __real_event_add_ms(struct event *event, uint64_t timeout_ms);
 void __wrap_event_add_ms(struct event *event, uint64_t timeout_ms);
 
@@ -68,6 +68,19 @@ static enum hook_verdict follow_script(struct hook_call *call, const char **scri
     case 'W':
         kind.waiting = call;
         return HOOK_WAIT;
+    case 'N': /* a wait that is over before it begins */
+        call->gateway->resume(call);
+        return HOOK_WAIT;
+    case 'F':
+    case 'G':
+        call->gateway->filter_body(call, (*script)[-1] == 'G');
+        return HOOK_PASS;
+    case 'A':
+    case 'J':
+        strv_add(&call->answer.fields, SPAN("content-type: application/json"));
+        buf_add_string(&call->answer.body, "[\"" VALUE "\"]");
+        call->status = 201;
+        return (*script)[-1] == 'A' ? HOOK_ANSWER : hook_refuse(call, 409, "the script says so");
     case 'R':
         return hook_refuse(call, 409, "the script says so");
     }
@@ -93,17 +106,37 @@ static enum hook_verdict on_reply(struct hook_call *call)
     return call->state ? follow_script(call, &kind.script[REPLY]) : HOOK_PASS;
 }
 
+/* Turns "a" into "b", refuses at "!", and in a reply turns "v" into the value and marks the end. */
+static enum hook_verdict pass_body(struct hook_call *call, bool of_response, struct span in, bool is_last,
+                                   struct buf *out)
+{
+    if (span_has(in, '!'))
+        return hook_refuse(call, 409, "the filter says so");
+    for (size_t i = 0; i < in.len; i++)
+        buf_add(out, in.data[i] == 'a' ? SPAN("b") : in.data[i] == 'v' ? SPAN(VALUE) : span_make(in.data + i, 1));
+    buf_add_string(out, of_response && is_last ? "<end>" : "");
+    return HOOK_PASS;
+}
+
 static void free_state(void *state)
 {
     kind.live_states--;
     kind.waiting = NULL;
 }
 
-const struct credential_hooks *__wrap_credential_hooks_of(const struct spec_secret *secret)
+static bool is_test(const struct spec_secret *secret)
 {
-    static const struct credential_hooks scripted = { NULL, on_request, on_reply, free_state };
+    return strcmp(secret->name, "TEST") == 0;
+}
 
-    return strcmp(secret->name, "TEST") == 0 ? &scripted : __real_credential_hooks_of(secret);
+const struct credential_hooks *__wrap_credential_hooks_at(size_t index)
+{
+    static const struct credential_hooks scripted = {
+        .serves = is_test, .request = on_request, .reply = on_reply, .pass_body = pass_body, .free_state = free_state
+    };
+    const struct credential_hooks *real = __real_credential_hooks_at(index);
+
+    return real ? real : __real_credential_hooks_at(index - 1) ? &scripted : NULL;
 }
 
 /* The first stream has the id 1, and the second 3. */
@@ -398,6 +431,64 @@ static void a_passed_message_streams_with_the_hooks_changes(void **state)
     }
 }
 
+static void a_wait_may_be_over_before_it_begins(void **state)
+{
+    FOR_BOTH_DIRECTIONS("NN")
+    {
+        send_message(from, filler(10));
+        assert_int_equal(count_filler(to), 10);
+    }
+}
+
+static void a_hooks_own_answer_is_scrubbed_and_reaches_no_server(void **state)
+{
+    static const char *const rows[][2] = { { "A", "HTTP/1.1 201" }, { "BA", "HTTP/1.1 201" }, { "J", "HTTP/1.1 409" } };
+
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        begin(rows[i][0], "");
+        send_message(&guest, filler(10));
+        assert_got(&guest, rows[i][1]);
+        assert_got(&guest, "content-type: application/json");
+        assert_got(&guest, "[\"" PLACEHOLDER "\"]");
+        assert_got_nothing(&server);
+        assert_int_equal(was_keeper_told(), rows[i][0][0] == 'J');
+        end();
+    }
+}
+
+static void a_filter_sees_a_streamed_or_a_held_body_once(void **state)
+{
+    static const char *const scripts[][2] = { { "F", "G" }, { "BF", "BG" } };
+
+    for (size_t i = 0; i < COUNT(scripts); i++) {
+        AUTO_BUF struct buf body = { 0 };
+
+        buf_printf(&body, "(aa)%.*s", SPAN_ARG(filler(LARGE_BYTES)));
+        begin(scripts[i][0], scripts[i][1]);
+        send_message(&guest, buf_span(&body));
+        assert_got(&server, "(bb)");
+        assert_int_equal(count_filler(&server), LARGE_BYTES);
+        buf_replace(&body, SPAN("aa"), SPAN("a v "));
+        send_message(&server, buf_span(&body));
+        assert_got(&guest, "(b " PLACEHOLDER " )");
+        assert_int_equal(count_filler(&guest), LARGE_BYTES);
+        assert_true(span_contains(buf_span(&guest.streams[0].got), SPAN("<end>")));
+        end();
+    }
+}
+
+static void a_filter_may_refuse_a_request_that_has_begun(void **state)
+{
+    begin("F", "");
+    send_head(&guest, 1, "/", 4, "");
+    send_body(&guest, SPAN("~~"), false, NULL);
+    send_body(&guest, SPAN("!~"), true, NULL);
+    assert_got(&guest, "HTTP/1.1 409");
+    assert_got(&guest, "the filter says so");
+    assert_true(count_filler(&server) <= 2);
+    end();
+}
+
 static void a_refusal_has_the_hooks_status_and_reason(void **state)
 {
     static const char *const scripts[] = { "R", "BR", "WR", "BWR" };
@@ -687,6 +778,10 @@ int main(void)
     const struct CMUnitTest in_both[] = {
         cmocka_unit_test(a_passed_message_streams_with_the_hooks_changes),
         cmocka_unit_test(a_refusal_has_the_hooks_status_and_reason),
+        cmocka_unit_test(a_wait_may_be_over_before_it_begins),
+        cmocka_unit_test(a_hooks_own_answer_is_scrubbed_and_reaches_no_server),
+        cmocka_unit_test(a_filter_sees_a_streamed_or_a_held_body_once),
+        cmocka_unit_test(a_filter_may_refuse_a_request_that_has_begun),
         cmocka_unit_test(a_body_is_held_whole_and_its_length_corrected),
         cmocka_unit_test(a_held_body_keeps_its_trailers),
         cmocka_unit_test(hooks_see_the_value_in_held_bodies_and_the_guest_does_not),

@@ -1,0 +1,2 @@
+common_sources += files('kind.c')
+gateway_sources += files('credential_header.c', 'hooks.c')

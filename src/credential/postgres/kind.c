@@ -1,0 +1,3 @@
+#include "credential/kind.h"
+
+const struct credential_kind postgres_kind = { .description = "for" };
