@@ -17,6 +17,7 @@ unit_tests = {
   'backend/vm/migration': {},
   'base/base': {},
   'base/files': {},
+  'base/json_scan': {},
   'base/json_writer': {},
   'base/process': {},
   'base/walk': {},
