@@ -1,4 +1,4 @@
 common_sources += files(
-  'address.c', 'blocks.c', 'name.c', 'policy.c', 'ranges.c', 'rule.c', 'show.c', 'url_path.c',
+  'address.c', 'blocks.c', 'git_ref.c', 'name.c', 'policy.c', 'ranges.c', 'rule.c', 'show.c', 'url_path.c',
 )
 agent_sources += files('address.c')

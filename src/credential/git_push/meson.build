@@ -1,0 +1,2 @@
+common_sources += files('patterns.c')
+gateway_sources += files('packet.c', 'refusal.c')
