@@ -1,0 +1,2 @@
+common_sources += files('jwt.c')
+gateway_sources += files('table.c')

@@ -1,0 +1,399 @@
+#include "credential/minted/table.h"
+
+#include "base/clock.h"
+#include "base/encoding.h"
+#include "base/secret.h"
+#include "credential/minted/jwt.h"
+#include "spec/key_shapes.h"
+
+#define MARK_BYTES (sizeof(MINTED_MARK) - 1)
+/* The random digits after the mark, by which an entry is found. */
+#define ID_BYTES (MINTED_PLACEHOLDER_MIN_BYTES - MARK_BYTES)
+#define PAGE_BYTES (4 * KIB)
+#define MAX_RUNS 4
+/* The signs that the scrubber expects inside a value. */
+#define TOKEN_SIGNS "-_+/.~=%"
+
+struct entry {
+    struct minted minted; /* first, so that one can be cast to its entry */
+    char id[ID_BYTES];
+    size_t mark_at;       /* in the placeholder */
+    char *names;          /* the owner, the label and the placeholder */
+    struct secret *pages; /* the value, and then the spellings */
+    struct span spellings[MAX_RUNS];
+    size_t spelling_count;
+    uint64_t label_hash;
+    uint64_t last_turn; /* when it was last minted or used */
+    bool is_used, is_revoked;
+};
+
+/* Cookies have room of their own, so that a table full of tokens refuses no reply for a CDN's cookie. */
+struct room {
+    size_t used_bytes, max_bytes;
+};
+
+static struct entry *entries; /* the oldest first */
+static size_t entry_count;
+static struct room tokens = { 0, LIMIT_MINTED_TOKENS_BYTES }, cookies = { 0, LIMIT_MINTED_COOKIES_BYTES };
+static struct minted_scrubber scrubber;
+static uint64_t turn;
+
+static struct room *room_of(enum minted_kind kind)
+{
+    return kind == MINTED_COOKIE ? &cookies : &tokens;
+}
+
+static size_t locked_bytes(size_t len)
+{
+    return (len / PAGE_BYTES + 1) * PAGE_BYTES;
+}
+
+static void free_entry(struct entry *entry)
+{
+    for (size_t i = 0; i < entry->spelling_count && entry->pages; i++)
+        scrubber.take_back(scrubber.context, entry->spellings[i]);
+    secret_free(entry->pages);
+    free(entry->names);
+}
+
+static void forget(struct entry *entry)
+{
+    room_of(entry->minted.kind)->used_bytes -= locked_bytes(secret_len(entry->pages));
+    free_entry(entry);
+    entry_count--;
+    memmove(entry, entry + 1, (size_t)(entries + entry_count - entry) * sizeof(*entry));
+}
+
+void minted_forget_all(void)
+{
+    while (entry_count)
+        forget(&entries[entry_count - 1]);
+    free(TAKE(entries));
+    scrubber = (struct minted_scrubber){ 0 };
+}
+
+static struct entry *find_id(struct span id)
+{
+    FOR_EACH (struct entry, entry, entries, entry_count)
+        if (id.len >= ID_BYTES && memcmp(entry->id, id.data, ID_BYTES) == 0)
+            return entry;
+    return NULL;
+}
+
+/*
+ * The lower, the sooner an entry gives way; UINT64_MAX for never. A token that is still valid stays: a guest could
+ * have a server store it, push it out of the scrubber, and then read it.
+ */
+static uint64_t worth_of(const struct entry *entry, uint64_t now)
+{
+    if (entry->minted.expires && entry->minted.expires <= now)
+        return entry->minted.expires;
+    if (entry->minted.kind == MINTED_COOKIE)
+        return now + entry->last_turn + (entry->is_used ? turn : 0);
+    return entry->is_revoked ? now + entry->last_turn : UINT64_MAX;
+}
+
+static bool make_room(struct room *room, size_t bytes)
+{
+    uint64_t now = clock_wall_ms() / 1000;
+
+    while (room->used_bytes + bytes > room->max_bytes) {
+        struct entry *least = NULL;
+
+        FOR_EACH (struct entry, entry, entries, entry_count)
+            if (room_of(entry->minted.kind) == room &&
+                worth_of(entry, now) < (least ? worth_of(least, now) : UINT64_MAX))
+                least = entry;
+        if (!least)
+            return false;
+        forget(least);
+    }
+    return true;
+}
+
+/* Some servers set a fresh cookie in every reply. Those that nobody sends back do not push out those in use. */
+static void thin_out_cookies(uint64_t label_hash)
+{
+    for (int is_used = 0; is_used <= 1; is_used++) {
+        for (size_t count = SIZE_MAX; count > LIMIT_MINTED_COOKIES_PER_NAME;) {
+            struct entry *stalest = NULL;
+
+            count = 0;
+            FOR_EACH (struct entry, entry, entries, entry_count) {
+                if (entry->label_hash != label_hash || entry->is_used != is_used || entry->minted.kind != MINTED_COOKIE)
+                    continue;
+                count++;
+                if (!stalest || entry->last_turn < stalest->last_turn)
+                    stalest = entry;
+            }
+            if (count >= LIMIT_MINTED_COOKIES_PER_NAME)
+                forget(stalest);
+        }
+    }
+}
+
+static void add_random_digits(struct buf *out, size_t count)
+{
+    char *digits = buf_reserve(out, count);
+
+    if (!digits || random_fill(digits, count) < 0) {
+        out->failed = true;
+        return;
+    }
+    for (size_t i = 0; i < count; i++)
+        digits[i] = base64_digit((uint8_t)digits[i] % 62U, false);
+    buf_commit(out, count);
+}
+
+/* Returns where the mark is. */
+static size_t add_placeholder(struct buf *out, struct span value)
+{
+    struct span signature = jwt_signature(value), prefix = key_shapes_prefix(value);
+    AUTO_BUF struct buf filler = { 0 };
+
+    if (value.len < prefix.len + MINTED_PLACEHOLDER_MIN_BYTES)
+        prefix.len = 0;
+
+    size_t len = MAX(signature.len ? signature.len - 1 : value.len - prefix.len, MINTED_PLACEHOLDER_MIN_BYTES);
+    do {
+        buf_clear(&filler);
+        buf_add_string(&filler, MINTED_MARK);
+        add_random_digits(&filler, len - MARK_BYTES);
+    } while (!filler.failed && find_id(span_skip(buf_span(&filler), MARK_BYTES)));
+    out->failed |= filler.failed;
+    if (signature.len) {
+        jwt_add_placeholder(out, value, buf_span(&filler));
+        return value.len - signature.len;
+    }
+    buf_add(out, prefix);
+    buf_add(out, buf_span(&filler));
+    return prefix.len;
+}
+
+/*
+ * Chooses what of a value is scrubbed, and returns how many runs that is. A value is cut at its punctuation where it
+ * can be: to search for punctuation, the scrubber would have to hold back the end of every piece of a JSON stream.
+ */
+static size_t choose_runs(const struct minted *minted, struct span runs[MAX_RUNS])
+{
+    struct span value = minted->value;
+    size_t count = 0;
+
+    if ((runs[0] = jwt_signature(value)).len)
+        return 1;
+    for (struct span rest = value, run; rest.len && count <= MAX_RUNS; rest = span_skip(rest, run.len + 1)) {
+        run = span_word(rest, TOKEN_SIGNS);
+        if (run.len >= KEY_SHAPES_MIN_BYTES && !key_shapes_is_words(run) && count++ < MAX_RUNS)
+            runs[count - 1] = run;
+    }
+    if (count && count <= MAX_RUNS)
+        return count;
+    runs[0] = value;
+    /* A cookie may hold just a user's name or a setting, which other text has too. */
+    return value.len >= KEY_SHAPES_MIN_BYTES && !(minted->kind == MINTED_COOKIE && key_shapes_is_words(value));
+}
+
+/* Writes what goes into the entry's pages. Of the entry's spellings, only the lengths are set. */
+static void write_pages(struct entry *entry, struct buf *out)
+{
+    struct span value = entry->minted.value, runs[MAX_RUNS];
+
+    buf_add(out, value);
+    entry->spelling_count = scrubber.spell ? choose_runs(&entry->minted, runs) : 0;
+    for (size_t i = 0; i < entry->spelling_count; i++) {
+        struct span to = span_skip(entry->minted.placeholder, (size_t)(runs[i].data - value.data));
+        size_t start = buf_len(out);
+
+        scrubber.spell(runs[i], runs[i].len == value.len ? to : span_head(to, runs[i].len), out);
+        entry->spellings[i].len = buf_len(out) - start;
+    }
+}
+
+static int lock_pages(struct entry *entry, struct span content)
+{
+    struct room *room = room_of(entry->minted.kind);
+    int r = make_room(room, locked_bytes(content.len)) ? secret_new(content, &entry->pages) : -ENOSPC;
+
+    /* The limit on locked memory is low. Cookies give way first, and leave room for an update of the secrets. */
+    for (struct room *each = &cookies; r == -EAGAIN && each; each = each == room ? NULL : room) {
+        size_t kept = each->used_bytes / 2;
+
+        make_room(each, each->max_bytes - kept);
+        if (each == &cookies && kept)
+            cookies.max_bytes = MAX(kept, locked_bytes(content.len));
+        r = secret_new(content, &entry->pages);
+    }
+    if (r < 0)
+        return r;
+
+    struct reader reader = reader_of(secret_expose(entry->pages));
+    entry->minted.value = wire_get_bytes(&reader, entry->minted.value.len);
+    for (size_t i = 0; i < entry->spelling_count; i++)
+        entry->spellings[i] = wire_get_bytes(&reader, entry->spellings[i].len);
+    return 0;
+}
+
+static int name_entry(struct entry *entry)
+{
+    struct minted *minted = &entry->minted;
+    AUTO_BUF struct buf names = { 0 };
+    size_t label_at = strlen(minted->owner) + 1, placeholder_at = label_at + minted->label.len;
+
+    buf_add(&names, span_make(minted->owner, label_at));
+    buf_add(&names, minted->label);
+    entry->mark_at = add_placeholder(&names, minted->value);
+    if (names.failed || !(entry->names = malloc(buf_len(&names))))
+        return -ENOMEM;
+    memcpy(entry->names, buf_string(&names), buf_len(&names));
+    minted->owner = entry->names;
+    minted->label.data = entry->names + label_at;
+    minted->placeholder = span_make(entry->names + placeholder_at, buf_len(&names) - placeholder_at);
+    memcpy(entry->id, minted->placeholder.data + entry->mark_at + MARK_BYTES, ID_BYTES);
+    return 0;
+}
+
+static int lend(const struct minted_scrubber *to, const struct entry *entry)
+{
+    int r = 0;
+
+    for (size_t i = 0; i < entry->spelling_count && r == 0; i++)
+        r = to->lend(to->context, entry->spellings[i]);
+    return r;
+}
+
+/* A guest may be able to choose one of the two, so the time must not tell how much of it matched. */
+static bool is_same_value(struct span a, struct span b)
+{
+    volatile uint8_t difference = a.len != b.len;
+
+    for (size_t i = 0; i < a.len && a.len == b.len; i++)
+        difference |= (uint8_t)(a.data[i] ^ b.data[i]);
+    return difference == 0;
+}
+
+static struct entry *find_twin(const struct entry *fresh)
+{
+    FOR_EACH (struct entry, entry, entries, entry_count)
+        if (entry->label_hash == fresh->label_hash && entry->minted.kind == fresh->minted.kind && !entry->is_revoked &&
+            strcmp(entry->minted.owner, fresh->minted.owner) == 0 &&
+            is_same_value(entry->minted.value, fresh->minted.value))
+            return entry;
+    return NULL;
+}
+
+int minted_add(const struct minted *wanted, const struct minted **out)
+{
+    struct entry fresh = { *wanted, .label_hash = span_hash(SPAN_HASH_START, wanted->label), .last_turn = ++turn };
+    struct entry *twin = find_twin(&fresh);
+    AUTO_BUF struct buf content = { 0 };
+    int r;
+
+    if (wanted->value.len == 0 || wanted->value.len > LIMIT_MINTED_VALUE_BYTES)
+        return -EMSGSIZE;
+    if (twin) {
+        twin->last_turn = turn;
+        twin->minted.expires = twin->minted.expires && wanted->expires ? MAX(twin->minted.expires, wanted->expires) : 0;
+        *out = &twin->minted;
+        return 0;
+    }
+    if (wanted->kind == MINTED_COOKIE)
+        thin_out_cookies(fresh.label_hash);
+    if ((r = name_entry(&fresh)) < 0)
+        return r;
+    write_pages(&fresh, &content);
+    if ((r = buf_status(&content)) < 0 || (r = lock_pages(&fresh, buf_span(&content))) < 0 ||
+        (r = lend(&scrubber, &fresh)) < 0 || !PUSH(entries, entry_count, fresh)) {
+        free_entry(&fresh);
+        return r < 0 ? r : -ENOMEM;
+    }
+    room_of(wanted->kind)->used_bytes += locked_bytes(buf_len(&content));
+    *out = &entries[entry_count - 1].minted;
+    return 0;
+}
+
+const struct minted *minted_find_in(struct span text, size_t *at)
+{
+    for (struct span rest = text; entry_count && span_cut(&rest, SPAN(MINTED_MARK), NULL);) {
+        const struct entry *entry = find_id(rest);
+        size_t mark_at = text.len - rest.len - MARK_BYTES;
+
+        if (!entry || entry->is_revoked || mark_at < entry->mark_at)
+            continue;
+        *at = mark_at - entry->mark_at;
+        if (span_equal(span_head(span_skip(text, *at), entry->minted.placeholder.len), entry->minted.placeholder))
+            return &entry->minted;
+    }
+    return NULL;
+}
+
+const struct minted *minted_find(struct span text)
+{
+    size_t at;
+    const struct minted *minted = minted_find_in(text, &at);
+
+    return minted && minted->placeholder.len == text.len ? minted : NULL;
+}
+
+bool minted_has_stale(struct span text)
+{
+    while (span_cut(&text, SPAN(MINTED_MARK), NULL)) {
+        const struct entry *entry = find_id(text);
+
+        if (span_word(text, "").len >= ID_BYTES && (!entry || entry->is_revoked))
+            return true;
+    }
+    return false;
+}
+
+bool minted_find_aws_key(struct span id, struct minted_aws_key *out)
+{
+    const struct minted *secret = NULL, *session = NULL;
+
+    FOR_EACH (const struct entry, entry, entries, entry_count) {
+        if (entry->is_revoked || !span_equal(entry->minted.label, id))
+            continue;
+        if (entry->minted.kind == MINTED_AWS_SECRET)
+            secret = &entry->minted;
+        else if (entry->minted.kind == MINTED_AWS_SESSION)
+            session = &entry->minted;
+    }
+    if (!secret || !session || strcmp(secret->owner, session->owner) != 0)
+        return false;
+    *out = (struct minted_aws_key){ secret->owner,       secret->label,  secret->value,
+                                    secret->placeholder, session->value, session->placeholder };
+    return true;
+}
+
+static struct entry *entry_of(const struct minted *minted)
+{
+    return &entries[(const struct entry *)minted - entries];
+}
+
+void minted_note_use(const struct minted *minted)
+{
+    entry_of(minted)->is_used = true;
+    entry_of(minted)->last_turn = ++turn;
+}
+
+void minted_note_spent(const struct minted *minted)
+{
+    entry_of(minted)->minted.expires = clock_wall_ms() / 1000;
+}
+
+void minted_revoke(const char *owner)
+{
+    FOR_EACH (struct entry, entry, entries, entry_count)
+        entry->is_revoked |= strcmp(entry->minted.owner, owner) == 0;
+}
+
+int minted_lend_to(const struct minted_scrubber *to)
+{
+    int r = 0;
+
+    FOR_EACH (const struct entry, entry, entries, entry_count)
+        if (r == 0)
+            r = lend(to, entry);
+    if (r == 0)
+        scrubber = *to;
+    return r;
+}

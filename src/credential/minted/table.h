@@ -1,0 +1,82 @@
+/*
+ * The credentials that servers have minted in replies, and the placeholders that the guest got for them. There is one
+ * table, in the gateway's locked memory, and it ends with the gateway.
+ *
+ * Each entry is owned by the secret that its request carried, and has that secret's targets. What a function here
+ * returns is valid until the table next changes, so not past the hook that asked.
+ */
+#pragma once
+
+#include "base/buf.h"
+
+#define LIMIT_MINTED_VALUE_BYTES (16 * KIB)
+/* Of locked memory, in whole pages for each entry. Together they leave the secrets room under a limit of 8 MiB. */
+#define LIMIT_MINTED_TOKENS_BYTES (4 * MIB)
+#define LIMIT_MINTED_COOKIES_BYTES MIB
+/* Of one name and host: so many that the guest has sent back, and as many that it has not. */
+#define LIMIT_MINTED_COOKIES_PER_NAME 32
+
+/* Every minted placeholder has this, and no other placeholder does. */
+#define MINTED_MARK "hushbox_0"
+/* A placeholder is as long as its value, but no shorter than this. */
+#define MINTED_PLACEHOLDER_MIN_BYTES 16
+
+enum minted_kind {
+    MINTED_TOKEN,
+    MINTED_COOKIE,
+    MINTED_AWS_SECRET, /* signs, and is never sent */
+    MINTED_AWS_SESSION,
+};
+
+struct minted {
+    enum minted_kind kind;
+    const char *owner; /* a secret's name */
+    struct span label; /* for AWS, the key's id; for a cookie, its name and host */
+    struct span value;
+    struct span placeholder; /* the table makes it */
+    uint64_t expires;        /* in seconds since 1970, or 0. From then on the entry may make room for another */
+};
+
+/*
+ * Adds a copy, or finds the entry that has the value already. Returns 0, -EMSGSIZE for a value that is empty or too
+ * long, -ENOSPC if the table is full, -EAGAIN if the limit on locked memory is lower than the table's, or -ENOMEM.
+ */
+int minted_add(const struct minted *wanted, const struct minted **out);
+
+/* The entry whose placeholder is all of `text`, or NULL. None of the functions that find sees a revoked entry. */
+const struct minted *minted_find(struct span text);
+/* Finds the first placeholder in `text`, and sets `at` to where it starts. */
+const struct minted *minted_find_in(struct span text, size_t *at);
+/*
+ * Whether `text` has a placeholder that the table does not know, as after a restart. Anyone can forge one, but the
+ * minted stage removes each credential header and cookie that has one, so that the server asks for a new login.
+ */
+bool minted_has_stale(struct span text);
+
+struct minted_aws_key {
+    const char *owner;
+    struct span id; /* the guest has the real one */
+    struct span secret, secret_placeholder;
+    struct span session_token, session_token_placeholder;
+};
+
+bool minted_find_aws_key(struct span id, struct minted_aws_key *out);
+
+/* The guest has sent the entry's placeholder, and the server gets its value. */
+void minted_note_use(const struct minted *minted);
+/* The entry has been exchanged for another, so it counts as expired. */
+void minted_note_spent(const struct minted *minted);
+/* The owner's entries are found no more. They are still scrubbed, until their room is needed. */
+void minted_revoke(const char *owner);
+void minted_forget_all(void);
+
+/* How the table has its values scrubbed. It keeps the scrubber's spellings of each, in the entry's own pages. */
+struct minted_scrubber {
+    void (*spell)(struct span from, struct span to, struct buf *out);
+    int (*lend)(void *context, struct span spellings);
+    void (*take_back)(void *context, struct span spellings);
+    void *context;
+};
+
+/* Lends all entries, now and as they come, to this scrubber alone. After a failure, the earlier one still has them. */
+int minted_lend_to(const struct minted_scrubber *scrubber);
