@@ -1,5 +1,6 @@
 #include "lib/grant.h"
 
+#include "credential/foreign/setting.h"
 #include "lib/sandbox.h"
 #include "lib/stored_spec.h"
 #include "lib/values.h"
@@ -191,12 +192,18 @@ static int check_limit(const struct spec *grant, const struct spec *spec, enum o
                   spec_get(grant, id) ? spec_get(grant, id) : default_text);
 }
 
+static unsigned strictness_of(const struct spec *spec, enum option_id id)
+{
+    if (id == OPTION_ON_MISUSE)
+        return spec->on_misuse;
+    return id == OPTION_ON_FOREIGN ? foreign_is_blocked(spec) : spec_is_on(spec, id);
+}
+
 static int check_strictness(const struct spec *grant, const struct spec *spec, enum option_id id, struct error *error)
 {
-    bool is_laxer =
-        id == OPTION_ON_MISUSE ? spec->on_misuse < grant->on_misuse : spec_is_on(grant, id) && !spec_is_on(spec, id);
-
-    return is_laxer ? forbid(error, "'on-misuse' and 'rm' cannot be laxer than the operator's; leave them out") : 0;
+    if (strictness_of(spec, id) < strictness_of(grant, id))
+        return forbid(error, "'%s' cannot be laxer than the operator's; leave it out", option_table[id].name);
+    return 0;
 }
 
 static int check_same(const struct spec *grant, const struct spec *spec, enum option_id id, struct error *error)

@@ -63,8 +63,8 @@ OPTION(ON_MISUSE, "on-misuse", 0, "ACTION", VALUES,
     ANY_CONFIG, STORED, LOCAL, NOT_INHERITED, CAP_STRICTNESS, ANY_BACKEND)
 OPTION(ON_FOREIGN, "on-foreign", 0, "ACTION", VALUES,
     "block or pass a credential of the guest's own, sent to a secret's target",
-    parse_text, TEXT, SINGLE, PLAIN, RUN | UPDATE | GRANT,
-    TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, FORBIDDEN, ANY_BACKEND)
+    parse_foreign_action, TEXT, SINGLE, PLAIN, RUN | UPDATE | GRANT,
+    TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, CAP_STRICTNESS, ANY_BACKEND)
 OPTION(MOUNT_SECRET, "mount-secret", 0, "NAME", VALUES, "give the guest the real value, in the file $NAME_FILE",
     parse_secret_name, CREDENTIAL, LIST, PLAIN, RUN | UPDATE | GRANT,
     TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, CAP_SECRETS, ANY_BACKEND)

@@ -362,6 +362,11 @@ static int parse_misuse_action(struct option_argument *argument, struct error *e
     return syntax_misuse(argument->text, &(enum misuse_action){ 0 }, error);
 }
 
+static int parse_foreign_action(struct option_argument *argument, struct error *error)
+{
+    return require(argument, span_among(argument->text, "block pass"), "block or pass", error);
+}
+
 static int parse_variable(struct option_argument *argument, struct error *error)
 {
     struct span name = span_until(argument->text, "=");

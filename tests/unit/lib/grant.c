@@ -23,7 +23,7 @@ static void only_the_options_named_here_are_open_to_a_tenant(void **state)
 {
     static const char open_options[] =
         "secret secret-in on-misuse mount-secret env allow allow-private passthrough deny image from fork entrypoint "
-        "user no-workspace workdir memory cpus pids disk timeout ttl idle name label detach rm";
+        "user no-workspace workdir memory cpus pids disk timeout ttl idle name label detach rm on-foreign";
     AUTO_HANDLE struct hushbox_spec *grant = grant_with("");
 
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
@@ -141,6 +141,9 @@ static const struct {
 
     { "on-misuse=block", "on-misuse=stop" },
     { "on-misuse=block", "on-misuse=pass", "laxer" },
+    { "on-foreign=pass", "on-foreign=block" },
+    { "on-foreign=pass", "on-foreign=pass" },
+    { "", "on-foreign=pass", "'on-foreign' cannot be laxer" },
     { "rm", "rm=true" },
     { "rm", "rm=false", "laxer" },
 
