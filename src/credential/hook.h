@@ -52,6 +52,7 @@ struct hook_call {
     void *state;
     bool used_secret; /* the audit names the secret */
     bool signs;       /* in `inspect`: the request will be signed anew, so the gateway may change signed fields */
+    bool keeps_dots;  /* in `inspect`: "." and ".." in the path are part of a name, as in the key of an object */
     unsigned status;
     const char *reason;
     struct hook_answer answer;
@@ -71,6 +72,10 @@ struct hook_services {
      * before it is scrubbed. Only a response's length may change, and only with `changes_length`.
      */
     void (*filter_body)(struct hook_call *call, bool changes_length);
+    /* Has the response scrubbed of something that was made from a secret for this request, such as its signature. */
+    void (*scrub_from_reply)(struct hook_call *call, struct span from, struct span to);
+    /* As `used_secret`, for a stage that `guards`: adds one of `bound` to `used`. */
+    void (*note_use)(struct hook_call *call, const char *name);
     /* Gives the user a line, once. `text` must not contain a secret's value. */
     void (*notice)(struct hook_call *call, const char *text);
 };

@@ -82,6 +82,9 @@ int update_scrubber(struct gateway *gateway)
     struct replacer *fresh = NULL;
     int r = teach_secrets(&fresh, spec, false);
 
+    /* A key may be too short to be sought, while what is made from it is not. */
+    if (r == 0 && !fresh && spec->policy.has_had_secret && !(fresh = replacer_new()))
+        r = -ENOMEM;
     for (size_t i = 0; i < PROXY_COUNT && r == 0; i++)
         if (spec->proxies[i].login)
             r = teach_login(&fresh, spec->proxies[i].login);

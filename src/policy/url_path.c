@@ -20,28 +20,6 @@ static void add_normal_segment(struct buf *out, struct span segment)
     }
 }
 
-static void read_strictly(struct span text, struct buf *out)
-{
-    span_eat(&text, "/");
-    for (bool more = true; more;) {
-        size_t mark = buf_len(out);
-
-        more = span_has(text, '/');
-        buf_add_char(out, '/');
-        add_normal_segment(out, span_next(&text, '/'));
-
-        struct span added = span_skip(buf_span(out), mark);
-        if (!span_among(added, "/. /.."))
-            continue;
-        if (span_is(added, "/.."))
-            while (mark && buf_string(out)[--mark] != '/')
-                continue;
-        buf_truncate(out, mark);
-        if (!more)
-            buf_add_char(out, '/');
-    }
-}
-
 /* Decodes until nothing changes. False if that takes more than DECODE_MAX_ROUNDS. */
 static bool decode_fully(struct buf *text)
 {
@@ -56,6 +34,48 @@ static bool decode_fully(struct buf *text)
             return true;
     }
     return false;
+}
+
+/* Whether every server takes a segment for one name, so that all agree on where a ".." after it leads. */
+static bool is_one_name(struct span segment)
+{
+    AUTO_BUF struct buf decoded = { 0 };
+
+    buf_add(&decoded, segment);
+    if (!decode_fully(&decoded) || decoded.failed)
+        return false;
+
+    struct span name = span_trim(buf_span(&decoded));
+    return name.len && !span_among(name, ". ..") && span_until(name, "/\\;?#").len == name.len;
+}
+
+/* Returns false if a ".." removed something other than one name. */
+static bool read_strictly(struct span text, struct buf *out)
+{
+    bool is_clear = true;
+
+    span_eat(&text, "/");
+    for (bool more = true; more;) {
+        size_t mark = buf_len(out);
+
+        more = span_has(text, '/');
+        buf_add_char(out, '/');
+        add_normal_segment(out, span_next(&text, '/'));
+
+        struct span added = span_skip(buf_span(out), mark);
+        if (!span_among(added, "/. /.."))
+            continue;
+        if (span_is(added, "/..")) {
+            struct span kept = span_head(buf_span(out), mark);
+
+            is_clear &= is_one_name(span_take_last(&kept, '/'));
+            mark = kept.len;
+        }
+        buf_truncate(out, mark);
+        if (!more)
+            buf_add_char(out, '/');
+    }
+    return is_clear;
 }
 
 /* False if a path is ambiguous, as with a slash encoded in a ";parameter": servers differ on where that ends. */
@@ -80,7 +100,7 @@ static bool decode_segments(struct span text, struct buf *out)
     return is_clear;
 }
 
-static void read_loosely(struct url_path *path)
+static void read_loosely(struct url_path *path, bool keeps_dots)
 {
     AUTO_BUF struct buf decoded = { 0 };
 
@@ -93,7 +113,7 @@ static void read_loosely(struct url_path *path)
     while (rest.len) {
         struct span segment = span_until(span_next_of(&rest, "/\\"), ";");
 
-        path->ambiguous |= span_among(span_trim(span_until(segment, "?#")), ". ..");
+        path->ambiguous |= !keeps_dots && span_among(span_trim(span_until(segment, "?#")), ". ..");
         if (segment.len) {
             buf_add_char(&path->loose, '/');
             buf_add(&path->loose, segment);
@@ -119,9 +139,20 @@ int url_path_parse(struct span text, struct url_path *out)
         buf_add(&out->loose, text);
     } else {
         read_strictly(text, &out->strict);
-        read_loosely(out);
+        read_loosely(out, false);
     }
     return out->strict.failed || out->loose.failed ? -ENOMEM : 0;
+}
+
+int url_path_parse_literally(struct span text, struct url_path *out)
+{
+    AUTO_BUF struct buf resolved = { 0 };
+
+    buf_add_string(&out->strict, span_starts(text, "/") ? "" : "/");
+    add_normal_segment(&out->strict, text);
+    read_loosely(out, true);
+    out->ambiguous |= !read_strictly(text, &resolved);
+    return out->strict.failed || out->loose.failed || resolved.failed ? -ENOMEM : 0;
 }
 
 void url_path_free(struct url_path *path)

@@ -16,6 +16,11 @@ struct url_path {
 
 /* Fills a zeroed `out` from a path without its query. Returns 0 or -ENOMEM. */
 int url_path_parse(struct span text, struct url_path *out);
+/*
+ * The same for a server to which "." and ".." are names. The path may be forwarded with them only if the rules allow
+ * both this and what url_path_parse() gives. It is ambiguous if other servers could differ on where a ".." leads.
+ */
+int url_path_parse_literally(struct span text, struct url_path *out);
 void url_path_free(struct url_path *path);
 
 /* For allow rules: both readings must match. In a pattern, "*" stands for any run of bytes, slashes included. */

@@ -19,6 +19,7 @@ void exchange_reset(struct exchange *exchange)
     override_body_free(&exchange->override_body);
     replacer_free(exchange->body_swap);
     replacer_free(exchange->json_swap);
+    replacer_free(exchange->own_scrubber);
     replace_stream_free(&exchange->placeholder_search);
     buf_free(&exchange->hooked);
     buf_free(&exchange->upgrade);
@@ -86,7 +87,7 @@ enum hook_verdict exchange_refuse_response(struct exchange *exchange, const char
 
 static const struct replacer *scrubber_of(const struct exchange *exchange)
 {
-    return exchange->session->connection->gateway->scrubber;
+    return exchange->own_scrubber ? exchange->own_scrubber : exchange->session->connection->gateway->scrubber;
 }
 
 static void scrub_text(struct exchange *exchange, struct http_head *head, struct span *text)
@@ -227,10 +228,20 @@ static const char *choose_filter(struct exchange *exchange, struct http_head *he
         stream->fixed = true;
         return choose_message_decoder(exchange, head);
     }
-    /* Clients rely on a download's length and offsets. Text is better served by a whole placeholder. */
-    stream->fixed =
-        head->status == 206 || exchange->range.trims ||
-        (http_head_count(head, "content-length") && (replacer_keeps_length(stream->replacer) || !is_text(type)));
+    /* As with gRPC, a body of known length is no conversation. */
+    if (span_is_nocase(span_trim(type), "application/vnd.amazon.eventstream") && head->status != 206 &&
+        !exchange->range.trims && !http_head_count(head, "content-length")) {
+        stream->fixed = true;
+        exchange->download.framing = FRAMING_AWS_EVENTS;
+        return NULL;
+    }
+    /*
+     * Clients rely on a download's length and offsets, and those that sign ask stores, whose text is a download too.
+     * Other text is better served by a whole placeholder.
+     */
+    stream->fixed = head->status == 206 || exchange->range.trims ||
+                    (http_head_count(head, "content-length") &&
+                     (exchange->own_scrubber || replacer_keeps_length(stream->replacer) || !is_text(type)));
     exchange->download_changes_length |= !stream->fixed;
     return NULL;
 }

@@ -61,6 +61,22 @@ static void filter_body(struct hook_call *call, bool changes_length)
     }
 }
 
+static void scrub_from_reply(struct hook_call *call, struct span from, struct span to)
+{
+    struct exchange *exchange = exchange_of(call);
+
+    if ((!exchange->own_scrubber && !(exchange->own_scrubber = replacer_new())) ||
+        replacer_add_all_forms(exchange->own_scrubber, from, to) < 0)
+        call->head->scratch.failed = true;
+    else
+        replacer_chain(exchange->own_scrubber, gateway_of(exchange)->scrubber);
+}
+
+static void note_use(struct hook_call *call, const char *name)
+{
+    call->head->scratch.failed |= strv_add_once(&exchange_of(call)->hooks.used, name) < 0;
+}
+
 static void notice(struct hook_call *call, const char *text)
 {
     report_notice(gateway_of(exchange_of(call)), "%s", text);
@@ -80,9 +96,12 @@ bool hooks_find_mention(const struct spec_secret *secret, const struct http_head
 static struct bound_hook **bind_hook(struct exchange *exchange, const struct credential_hooks *stage, const char *name,
                                      struct bound_hook **end, struct http_head *head)
 {
-    static const struct hook_services services = {
-        .resume = resume, .swap_in_stream = swap_in_stream, .filter_body = filter_body, .notice = notice
-    };
+    static const struct hook_services services = { .resume = resume,
+                                                   .swap_in_stream = swap_in_stream,
+                                                   .filter_body = filter_body,
+                                                   .scrub_from_reply = scrub_from_reply,
+                                                   .note_use = note_use,
+                                                   .notice = notice };
     struct bound_hook *bound = *end = malloc(sizeof(*bound));
 
     if (!bound) {
@@ -158,6 +177,7 @@ bool hooks_begin(struct exchange *exchange, struct http_head *head)
         bound->stage->inspect(&bound->call);
         leave_hook(&bound->call);
         signs |= bound->call.signs;
+        hooks->keeps_dots |= bound->call.keeps_dots;
     }
     return signs;
 }

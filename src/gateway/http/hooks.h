@@ -30,6 +30,7 @@ struct hooks {
     enum hooks_state state;
     struct event *timer;
     bool filters[2]; /* some hook does */
+    bool keeps_dots; /* likewise */
     /* Set with HOOK_REFUSE or HOOK_ANSWER, for the caller to report. */
     unsigned status;
     const char *reason;

@@ -172,9 +172,10 @@ bool http1_take_hop_fields(struct http_head *head)
         if (span_equal_nocase(head->fields[i].name, SPAN("connection")))
             for (struct span rest = head->fields[i].value; rest.len && name_count < LIMIT_HOP_NAMES; name_count++)
                 mark_for_this_hop(head, span_trim(span_next(&rest, ',')));
-    http_head_remove(head, "connection");
-    http_head_remove(head, "te");
-    http_head_remove(head, "transfer-encoding");
+    /* A guest's signature may cover these. */
+    mark_for_this_hop(head, SPAN("connection"));
+    mark_for_this_hop(head, SPAN("te"));
+    mark_for_this_hop(head, SPAN("transfer-encoding"));
     return keeps_alive;
 }
 

@@ -4,6 +4,8 @@
 #include "gateway/report.h"
 #include "gateway/update.h"
 
+#define REASON_DOTS "its path has '.' or '..' in it, and the rules for paths must allow it however a server reads those"
+
 /* A request while it is being judged. It points into the spec, so it is made afresh after a hook has waited. */
 struct trial {
     struct exchange *exchange;
@@ -170,17 +172,37 @@ static bool handle_misuse(struct trial *trial)
     return false;
 }
 
-/* The server must get the path that the rules saw. */
-static void normalise_target(struct trial *trial)
+/* Whether the rules allow the request, and all its secrets are bound, if its path is read as `path`. */
+static bool allows_reading(struct trial *trial, const struct url_path *path)
+{
+    const struct strv *bound = &trial->exchange->hooks.bound;
+
+    trial->query.path = path;
+
+    bool is_allowed = decision_allows(gateway_decide(trial->gateway, &trial->query));
+    for (size_t i = 0; i < bound->count && is_allowed; i++)
+        is_allowed = is_bound(trial, spec_find_secret(&trial->gateway->spec, span_of(bound->items[i])));
+    trial->query.path = &trial->exchange->path;
+    return is_allowed;
+}
+
+/* The server must get a path that the rules saw. False if it is to keep its dot segments, and may not. */
+static bool normalise_target(struct trial *trial)
 {
     struct http_head *head = trial->head;
+    struct span written = span_until(head->target, "?");
+    bool keeps_dots = trial->exchange->hooks.keeps_dots;
+    AUTO_URL_PATH struct url_path literal = { 0 };
     AUTO_BUF struct buf target = { 0 };
 
     if (!span_starts(head->target, "/"))
-        return;
-    buf_add(&target, buf_span(&trial->exchange->path.strict));
-    buf_add(&target, span_skip(head->target, span_until(head->target, "?").len));
+        return true;
+    if (keeps_dots && (url_path_parse_literally(written, &literal) < 0 || !allows_reading(trial, &literal)))
+        return false;
+    buf_add(&target, buf_span(keeps_dots ? &literal.strict : &trial->exchange->path.strict));
+    buf_add(&target, span_skip(head->target, written.len));
     head->target = http_head_keep(head, &target);
+    return true;
 }
 
 static bool must_scrub(const struct trial *trial)
@@ -399,8 +421,8 @@ static enum hook_verdict judge(struct trial *trial, bool has_body)
         return refuse(trial, reason);
 
     bool is_signed_anew = hooks_begin(exchange, head);
-    if (exchange->is_scoped)
-        normalise_target(trial);
+    if (exchange->is_scoped && !normalise_target(trial))
+        return refuse(trial, REASON_DOTS);
     exchange->scrubs = must_scrub(trial);
     if (exchange->scrubs && !is_signed_anew && (reason = guard_signed_fields(head))) {
         describe_cure(trial, reason, &text);
@@ -408,7 +430,8 @@ static enum hook_verdict judge(struct trial *trial, bool has_body)
     }
     if (exchange->scrubs) {
         ask_for_readable_response(exchange, head);
-        range_widen(&exchange->range, head, replacer_margin(trial->gateway->scrubber));
+        range_widen(&exchange->range, head,
+                    is_signed_anew ? REPLACER_MARGIN_MAX_BYTES : replacer_margin(trial->gateway->scrubber));
     }
     exchange->counts_as_unscrubbed = !exchange->scrubs;
     exchange->session->connection->unscrubbed_count += exchange->counts_as_unscrubbed;
@@ -442,6 +465,8 @@ enum hook_verdict request_resume(struct exchange *exchange, struct http_head *he
     /* Rules for methods or paths need the search for overrides and the normalised path, which precede the hooks. */
     if (!was_scoped && (exchange->is_scoped || trial.record.decision.per_request))
         return refuse(&trial, "rules for its method or path were added meanwhile; send it again");
+    if (was_scoped && exchange->hooks.keeps_dots && !normalise_target(&trial))
+        return refuse(&trial, REASON_DOTS);
     return conclude(&trial);
 }
 

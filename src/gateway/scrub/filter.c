@@ -4,11 +4,17 @@
 #include "base/wire.h"
 #include "gateway/limits.h"
 
+#include <zlib.h>
+
 #define PIECE_BYTES (64 * KIB)
 
 /* gRPC */
 #define ENVELOPE_BYTES 5
 #define FLAG_COMPRESSED 1
+
+/* AWS's event streams. A message's length counts the prelude, which it is the start of, and the CRC. */
+#define EVENT_PRELUDE_BYTES 12
+#define EVENT_CRC_BYTES 4
 
 /* WebSocket */
 #define FLAG_FINAL 0x80
@@ -109,6 +115,58 @@ static int grpc_filter(struct filter *filter, struct span *in, struct buf *out)
             r = end_message(filter, out);
     }
     return r;
+}
+
+static void feed_event(struct filter *filter, struct span bytes, bool is_crc, struct buf *out)
+{
+    size_t start = buf_len(out);
+
+    replace_feed(&filter->stream, bytes, out);
+    if (is_crc)
+        replace_flush(&filter->stream, out);
+    if (out->failed)
+        return;
+
+    size_t end = buf_len(out) - (is_crc ? EVENT_CRC_BYTES : 0);
+    filter->event.crc = (uint32_t)crc32_z(filter->event.crc, (const uint8_t *)buf_string(out) + start, end - start);
+    /* The server's CRC would fail the client, and would tell it something of the value. */
+    if (is_crc && filter->stream.replaced != filter->event.replaced_before) {
+        buf_truncate(out, end);
+        wire_put_u32(out, filter->event.crc);
+    }
+}
+
+/* As grpc_filter(). No CRC is checked: a guest could have one lie over a value, and learn from the outcome. */
+static int event_filter(struct filter *filter, struct span in, struct buf *out)
+{
+    while (in.len) {
+        if (!filter->in_payload) {
+            if (!gather_header(filter, &in, EVENT_PRELUDE_BYTES))
+                break;
+
+            struct reader prelude = reader_of(span_make(filter->header, EVENT_PRELUDE_BYTES));
+            uint32_t len = wire_get_u32(&prelude);
+            if (len < EVENT_PRELUDE_BYTES + EVENT_CRC_BYTES)
+                return -EBADMSG;
+            filter->payload_left = len - EVENT_PRELUDE_BYTES - EVENT_CRC_BYTES;
+            filter->in_payload = true;
+            filter->header_len = 0;
+            filter->event.crc = 0;
+            filter->event.replaced_before = filter->stream.replaced;
+            feed_event(filter, span_make(filter->header, EVENT_PRELUDE_BYTES), false, out);
+        }
+        struct span payload = span_head(in, filter->payload_left);
+
+        in = span_skip(in, payload.len);
+        filter->payload_left -= payload.len;
+        feed_event(filter, payload, false, out);
+        if (gather_header(filter, &in, EVENT_CRC_BYTES)) {
+            feed_event(filter, span_make(filter->header, EVENT_CRC_BYTES), true, out);
+            filter->in_payload = false;
+            filter->header_len = 0;
+        }
+    }
+    return 0;
 }
 
 static bool is_masked(const struct filter *filter)
@@ -293,6 +351,8 @@ int filter_run(struct filter *filter, struct span *in, struct buf *out)
         piece.len -= left.len;
     } else if (filter->framing == FRAMING_WEBSOCKET) {
         r = websocket_filter(filter, piece, out);
+    } else if (filter->framing == FRAMING_AWS_EVENTS) {
+        r = event_filter(filter, piece, out);
     } else {
         replace_feed(&filter->stream, piece, out);
     }
@@ -304,7 +364,7 @@ int filter_finish(struct filter *filter, struct buf *out)
 {
     if (filter->encoded)
         return encoded_finish(filter->encoded, out);
-    if (filter->header_len || filter->websocket.in_message)
+    if (filter->header_len || filter->in_payload || filter->websocket.in_message)
         return -EBADMSG;
     if (filter->stream.replacer)
         replace_flush(&filter->stream, out);

@@ -8,6 +8,7 @@ enum framing {
     FRAMING_NONE,
     FRAMING_GRPC, /* length-prefixed messages, whose lengths must not change */
     FRAMING_WEBSOCKET,
+    FRAMING_AWS_EVENTS, /* the same as for gRPC, and each message ends in its CRC */
 };
 
 #define FRAME_HEADER_MAX_BYTES 14
@@ -33,6 +34,10 @@ struct filter {
         bool in_message, has_content;
         struct buf control;
     } websocket;
+    struct {
+        uint32_t crc;           /* of what has been written of the message */
+        size_t replaced_before; /* `stream.replaced` at its start */
+    } event;
 };
 
 static inline bool filter_has_replaced(const struct filter *filter)

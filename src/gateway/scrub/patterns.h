@@ -55,6 +55,7 @@ enum membership {
 };
 
 struct replacer {
+    const struct replacer *also; /* see replacer_chain() */
     struct secret **storage;
     size_t storage_count;
     struct form *forms;

@@ -501,11 +501,10 @@ static size_t end_of_run(const struct replacer *replacer, struct span text, size
     }
 }
 
-/* The caller frees the result's `items`. */
 /* Only a long enough run of token bytes can hold a value, so most text is passed over in strides. */
-static struct matches search_text(const struct replacer *replacer, struct span text)
+static void search_runs(struct text_search *search, struct span text)
 {
-    struct text_search search = { replacer };
+    const struct replacer *replacer = search->replacer;
 
     for (size_t start = 0; start < text.len && replacer->shortest <= text.len - start;) {
         size_t end = start + replacer->shortest, back = end;
@@ -523,11 +522,20 @@ static struct matches search_text(const struct replacer *replacer, struct span t
         end = end_of_run(replacer, text, end);
 
         struct text_view run = { .bytes = span_make(text.data + start, end - start), .base = start };
-        scan(&search, &run, 0, run.bytes.len);
+        scan(search, &run, 0, run.bytes.len);
         if (replacer->unescapes)
-            search_below(&search, &run, search.memory);
+            search_below(search, &run, search->memory);
         start = end + 1;
     }
+}
+
+/* The caller frees the result's `items`. */
+static struct matches search_text(const struct replacer *replacer, struct span text)
+{
+    struct text_search search = { replacer };
+
+    for (; search.replacer; search.replacer = search.replacer->also)
+        search_runs(&search, text);
     for (size_t i = 0; i < COUNT(search.memory); i++) {
         buf_free(&search.memory[i].bytes);
         buf_free(&search.memory[i].shifts);
@@ -602,14 +610,26 @@ static size_t reach_of(const struct replacer *replacer)
 
 size_t replacer_margin(const struct replacer *replacer)
 {
-    return MIN(reach_of(replacer) * ESCAPED_MAX_BYTES, REPLACER_MARGIN_MAX_BYTES);
+    size_t reach = 0;
+
+    for (; replacer; replacer = replacer->also)
+        reach = MAX(reach, reach_of(replacer));
+    return MIN(reach * ESCAPED_MAX_BYTES, REPLACER_MARGIN_MAX_BYTES);
 }
 
 /* Where the trailing bytes start that may begin a value. A finished line that a peer may await is seldom held. */
 static size_t holdback_start(const struct replacer *replacer, struct span text, bool may_be_awaited)
 {
-    return may_be_awaited && ends_in_awaited_line(replacer, text) ? text.len
-                                                                  : go_back(replacer, text, reach_of(replacer));
+    size_t start = text.len;
+
+    for (; replacer; replacer = replacer->also) {
+        size_t own = may_be_awaited && ends_in_awaited_line(replacer, text)
+                         ? text.len
+                         : go_back(replacer, text, reach_of(replacer));
+
+        start = MIN(start, own);
+    }
+    return start;
 }
 
 /* The length of the backslash, plain or percent-encoded, that ends `text`; or 0. */
@@ -640,10 +660,16 @@ static size_t cut_between_escapes(struct span text, size_t cut)
 /* Where the tail of `text` starts that must be searched again with the next bytes, as a value may begin in it. */
 static size_t holdback_context(const struct replacer *replacer, struct span text)
 {
-    if (!replacer->unescapes)
-        return text.len;
-    /* The context is also long enough to tell whether the next line end is in wrapped base64. */
-    return cut_between_escapes(text, go_back(replacer, text, MAX(reach_of(replacer), WRAP_MAX_DIGITS + 1)));
+    size_t start = text.len;
+
+    for (; replacer; replacer = replacer->also) {
+        /* The context is also long enough to tell whether the next line end is in wrapped base64. */
+        size_t wanted = MAX(reach_of(replacer), WRAP_MAX_DIGITS + 1);
+        size_t own = replacer->unescapes ? cut_between_escapes(text, go_back(replacer, text, wanted)) : text.len;
+
+        start = MIN(start, own);
+    }
+    return start;
 }
 
 static void add_replacement(const struct text_match *match, struct buf *out)

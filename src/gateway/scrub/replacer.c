@@ -75,9 +75,16 @@ void replacer_free(struct replacer *replacer)
     free(replacer);
 }
 
+void replacer_chain(struct replacer *replacer, const struct replacer *also)
+{
+    replacer->also = also;
+}
+
 bool replacer_keeps_length(const struct replacer *replacer)
 {
-    return !replacer->changes_length;
+    while (replacer && !replacer->changes_length)
+        replacer = replacer->also;
+    return !replacer;
 }
 
 /* Marks the bytes of `text` as token bytes by whole classes, so that what is held back does not reveal them. */

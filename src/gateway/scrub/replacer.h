@@ -7,6 +7,8 @@ struct replacer;
 
 struct replacer *replacer_new(void);
 void replacer_free(struct replacer *replacer);
+/* Makes a search with `replacer` find the values of `also` too, as that one has them by then. It is only borrowed. */
+void replacer_chain(struct replacer *replacer, const struct replacer *also);
 /* Exchanges the contents of two replacers. A stream may be under way with either. */
 void replacer_swap(struct replacer *a, struct replacer *b);
 /* Both adders copy into locked memory, and return as secret_new() does, or -EINVAL for an empty `from`. */

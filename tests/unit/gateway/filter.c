@@ -271,6 +271,60 @@ static void frames_are_scrubbed_or_refused_at_every_border(void **state)
     }
 }
 
+static void add_event(struct buf *out, const char *payload)
+{
+    size_t start = buf_len(out);
+
+    wire_put_u32(out, (uint32_t)strlen(payload) + 16);
+    wire_put_u32(out, 0);
+    wire_put_u32(out, (uint32_t)crc32(0, (const uint8_t *)buf_string(out) + start, 8));
+    buf_add_string(out, payload);
+    wire_put_u32(out, (uint32_t)crc32_z(0, (const uint8_t *)buf_string(out) + start, buf_len(out) - start));
+}
+
+static void an_aws_event_passes_at_once_and_with_a_true_crc(void **state)
+{
+    static const char *const payloads[][2] = {
+        { "", "" }, { "a " VALUE, "a " STAND_IN }, { "sk-made", "sk-made" }, { VALUE "!", STAND_IN "!" }
+    };
+    struct filter filter = { .stream = { scrubber(), .fixed = true }, .framing = FRAMING_AWS_EVENTS };
+
+    for (size_t i = 0; i < 40 * COUNT(payloads); i++) {
+        AUTO_BUF struct buf in = { 0 };
+        AUTO_BUF struct buf expected = { 0 };
+        AUTO_BUF struct buf out = { 0 };
+        size_t step = 1 + i / COUNT(payloads);
+
+        add_event(&in, payloads[i % COUNT(payloads)][0]);
+        add_event(&expected, payloads[i % COUNT(payloads)][1]);
+        for (struct span rest = buf_span(&in); rest.len; rest = span_skip(rest, step))
+            assert_int_equal(filter_run(&filter, (struct span[]){ span_head(rest, step) }, &out), 0);
+        check(span_equal(buf_span(&out), buf_span(&expected)), "case %zu", i);
+    }
+    assert_int_equal(run(filter,
+                         SPAN("\0\0\0\x0f"
+                              "12345678"),
+                         1, NULL)
+                         .result,
+                     -EBADMSG);
+}
+
+static void a_chained_replacer_finds_the_values_of_both(void **state)
+{
+    struct replacer *own = replacer_new();
+
+    assert_int_equal(
+        replacer_add_all_forms(own, SPAN("a-signature-of-one-request"), SPAN("the-signature-of-the-guest")), 0);
+    replacer_chain(own, scrubber());
+    for (size_t step = 1; step < 60; step++) {
+        AUTO_BUF struct buf out = { 0 };
+
+        run((struct filter){ .stream = { own } }, SPAN(VALUE "a-signature-of-one-request " VALUE), step, &out);
+        assert_holds(&out, SPAN(STAND_IN "the-signature-of-the-guest " STAND_IN));
+    }
+    replacer_free(own);
+}
+
 static void nothing_is_held_past_the_end_of_a_message(void **state)
 {
     static const struct span rows[] = {
@@ -356,6 +410,8 @@ int main(void)
         cmocka_unit_test(decoders_and_their_windows_are_limited),
         cmocka_unit_test(frames_are_scrubbed_or_refused_at_every_border),
         cmocka_unit_test(nothing_is_held_past_the_end_of_a_message),
+        cmocka_unit_test(an_aws_event_passes_at_once_and_with_a_true_crc),
+        cmocka_unit_test(a_chained_replacer_finds_the_values_of_both),
         cmocka_unit_test(a_masked_frame_is_read_and_masked_again),
         cmocka_unit_test(a_long_websocket_frame_is_not_gathered),
         cmocka_unit_test(compressed_grpc_messages_are_inflated_one_at_a_time),

@@ -518,10 +518,34 @@ static void a_covered_rule_allows_nothing_that_its_cover_does_not(void **state)
     }
 }
 
+static void dots_can_be_read_as_names_where_servers_agree_on_the_rest(void **state)
+{
+    static const char *const rows[][2] = {
+        { "/b/a/../c", "/b/a/../c" },
+        { "/b/%2e/a/%2E%2E", "/b/./a/.." },
+        { "/b//a%20%2a/../c", "/b//a%20%2A/../c" },
+        { "/../b" },
+        { "/b//../c" },
+        { "/b/a%2Fb/../c" },
+        { "/b/;/../c" },
+        { "/b/%252e/../c" },
+        { "/b/a//x/../../c" },
+    };
+
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        AUTO_URL_PATH struct url_path path = { 0 };
+
+        assert_int_equal(url_path_parse_literally(span_of(rows[i][0]), &path), 0);
+        check(rows[i][1] ? !path.ambiguous && span_is(buf_span(&path.strict), rows[i][1]) : path.ambiguous, "%s",
+              rows[i][0]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_have_one_canonical_form),
+        cmocka_unit_test(dots_can_be_read_as_names_where_servers_agree_on_the_rest),
         cmocka_unit_test(networks_compare_as_networks),
         cmocka_unit_test(an_authority_is_a_host_and_a_port_and_no_more),
         cmocka_unit_test(every_range_has_its_class_in_every_embedding),
