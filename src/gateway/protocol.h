@@ -89,7 +89,7 @@ bool protocol_is_web_port(const struct connection *connection);
 
 /* The state of sniff_first_line(). Zero it at the start of a connection. */
 struct first_line {
-    char start[8], end[8]; /* the line's first bytes, without blanks, and its latest bytes */
+    char start[12], end[8]; /* the line's first bytes, without blanks, and its latest bytes */
     size_t start_len;
     bool is_over;
 };

@@ -1,6 +1,7 @@
 #include "gateway/relay.h"
 
 #include "base/fd.h"
+#include "gateway/push_watch.h"
 #include "gateway/report.h"
 
 /*
@@ -33,6 +34,8 @@ struct tcp_relay {
     struct event *idle;
     bool was_cut;
     bool awaits_answer; /* the server's first bytes have yet to confirm that this is neither HTTP nor TLS */
+    bool watches_guest; /* for --git-push, until `first_line` is over */
+    struct first_line first_line;
 };
 
 static struct pipe *pipe_borrow(void)
@@ -87,13 +90,36 @@ static void relay_close(struct tcp_relay *relay, bool reset)
     free(relay);
 }
 
-static bool is_disguised(struct tcp_relay *relay)
+/* These two report why, if the connection must be cut. */
+
+static bool refuses_answer(struct tcp_relay *relay)
 {
-    char bytes[SNIFF_ANSWER_BYTES];
+    char bytes[PUSH_WATCH_ANSWER_BYTES];
     ssize_t n = relay->awaits_answer ? recv(relay->down.from, bytes, sizeof(bytes), MSG_PEEK) : 0;
 
-    relay->awaits_answer &= n <= 0;
-    return n > 0 && sniff_answer_is_web(span_make(bytes, (size_t)n));
+    if (n <= 0)
+        return false;
+    relay->awaits_answer = false;
+    if (!sniff_answer_is_web(span_make(bytes, (size_t)n)))
+        return push_watch_refuses_server(relay->connection, span_make(bytes, (size_t)n));
+    report_connection_failure(relay->connection, REASON_DISGUISED);
+    return true;
+}
+
+/* For bytes that have just been taken in. */
+static bool refuses_upload(struct tcp_relay *relay)
+{
+    bool is_http = sniff_first_line(&relay->first_line, buf_span(&relay->up.copied));
+
+    /* A binary protocol may send no line end for long, and then quote a request. Its first length has a NUL. */
+    relay->watches_guest =
+        !relay->first_line.is_over && !memchr(relay->first_line.start, 0, MIN(relay->first_line.start_len, 4));
+    return push_watch_refuses_guest(relay->connection, &relay->first_line, is_http);
+}
+
+static bool is_watched(const struct direction *direction)
+{
+    return direction == &direction->relay->up && direction->relay->watches_guest;
 }
 
 /* take_in() and give_out() return a count of bytes or a negative errno. */
@@ -102,7 +128,7 @@ static ssize_t take_in(struct direction *direction)
 {
     ssize_t n;
 
-    if (!(direction->pipe = pipe_borrow()))
+    if (is_watched(direction) || !(direction->pipe = pipe_borrow()))
         n = fd_read_some(direction->from, &direction->copied, COPY_BYTES);
     else if ((n = splice(direction->from, NULL, direction->pipe->write_fd, NULL, PIPE_BYTES, SPLICE_F_NONBLOCK)) < 0)
         n = -errno;
@@ -158,14 +184,19 @@ static void on_ready(evutil_socket_t fd, short what, void *context)
     ssize_t taken = 1, given = 1;
 
     (void)fd, (void)what;
-    if (direction == &relay->down && is_disguised(relay)) {
-        report_connection_failure(relay->connection, REASON_DISGUISED);
+    if (direction == &relay->down && refuses_answer(relay)) {
         relay_close(relay, true);
         return;
     }
     for (int i = 0; i < ROUNDS_PER_TURN && given > 0; i++) {
-        if (direction->held_bytes == 0 && (taken = take_in(direction)) <= 0)
+        bool is_new = direction->held_bytes == 0;
+
+        if (is_new && (taken = take_in(direction)) <= 0)
             break;
+        if (is_new && is_watched(direction) && refuses_upload(relay)) {
+            relay_close(relay, true);
+            return;
+        }
         given = give_out(direction);
     }
     bool read_failed = taken < 0 && !errno_is_transient((int)-taken);
@@ -217,8 +248,9 @@ void relay_start(struct connection *connection, const struct hello *hello)
         return;
     }
     relay->connection = connection;
-    relay->awaits_answer =
-        connection->is_not_http && connection->decision.is_read && connection->gateway->spec.policy.has_had_secret;
+    relay->watches_guest = connection->gateway->spec.policy.limits_pushes;
+    relay->awaits_answer = relay->watches_guest || (connection->is_not_http && connection->decision.is_read &&
+                                                    connection->gateway->spec.policy.has_had_secret);
     relay->idle = evtimer_new(connection->gateway->base, on_idle, relay);
     if (!relay->idle || !direction_start(relay, &relay->up, connection->guest_fd, connection->server_fd) ||
         !direction_start(relay, &relay->down, connection->server_fd, connection->guest_fd)) {

@@ -2,6 +2,7 @@
 
 #include "backend/keeper.h"
 #include "base/text.h"
+#include "credential/git_push/patterns.h"
 #include "credential/kind.h"
 #include "policy/show.h"
 #include "proto/control.h"
@@ -80,6 +81,11 @@ int keeper_describe(int control_fd, struct spec *spec, struct error *error)
         describe_values(spec, &out);
         buf_add_string(&out, "network:\n");
         policy_show_rules(&spec->policy, "  ", &out);
+        if (git_push_is_limited(spec)) {
+            buf_add_string(&out, "  ");
+            git_push_state_rule(spec, &out);
+            buf_add_char(&out, '\n');
+        }
         if (spec->proxies[PROXY_FOR_TLS].is_set || spec->proxies[PROXY_FOR_HTTP].is_set)
             buf_add_string(&out, "  through the company proxy\n");
         for (size_t i = 0; i < spec->port_count; i++)

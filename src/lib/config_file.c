@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "lib/show.h"
 #include "lib/values.h"
+#include "policy/git_ref.h"
 #include "spec/config.h"
 #include "spec/key_shapes.h"
 #include "store/ca_roots.h"
@@ -103,6 +104,16 @@ static int check(const struct spec *spec, const struct config_file *file, const 
     return 0;
 }
 
+/* By themselves a file's patterns only limit the guest, but beside the user's they allow more. */
+static const char *find_key_to_trust(const struct spec *spec, const struct spec *config)
+{
+    const struct strv *users = &spec->options[OPTION_GIT_PUSH];
+
+    if (users->count && git_ref_find_wider(users, &config->options[OPTION_GIT_PUSH]).len)
+        return "git-push, to more than you allow";
+    return config_needs_trust(config);
+}
+
 int config_file_apply(struct spec *spec, int (*compile)(struct spec *spec, struct error *error), struct error *error)
 {
     AUTO(config_file_free) struct config_file file = { 0 };
@@ -115,7 +126,7 @@ int config_file_apply(struct spec *spec, int (*compile)(struct spec *spec, struc
         return r;
 
     /* Check twice: against the folders that the flags share, and then against those that the file adds. */
-    const char *key = config_needs_trust(&file.options);
+    const char *key = find_key_to_trust(spec, &file.options);
     if ((r = check(spec, &file, key, error)) < 0 || (r = config_merge(spec, &file.options, error)) < 0 ||
         (r = compile(spec, error)) < 0 || (r = locate(spec, &file, error)) < 0 ||
         (r = check(spec, &file, key, error)) < 0)

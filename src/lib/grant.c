@@ -4,6 +4,7 @@
 #include "lib/sandbox.h"
 #include "lib/stored_spec.h"
 #include "lib/values.h"
+#include "policy/git_ref.h"
 #include "spec/config.h"
 #include "spec/public_suffix.h"
 #include "spec/reference.h"
@@ -72,6 +73,8 @@ static bool passes_on(const struct hushbox_spec *handle, enum option_id id, cons
         return is_taken(handle, span_of(name.text)) || names_secret(&handle->spec, span_of(name.text));
     if (traits->tenant == TENANT_CAP_RULES)
         return handle->grant_flags & HUSHBOX_ALL_RULES;
+    if (traits->tenant == TENANT_CAP_PUSHES)
+        return !spec_get(&handle->spec, id);
     if (id == OPTION_IMAGE)
         return !spec_get(&handle->spec, OPTION_FROM);
     /* The workspace and the proxy are passed on as the grant resolved them, and not as text. */
@@ -215,6 +218,16 @@ static int check_same(const struct spec *grant, const struct spec *spec, enum op
     return 0;
 }
 
+static int check_pushes(const struct strv *granted, const struct strv *asked, struct error *error)
+{
+    struct span wider = granted->count ? git_ref_find_wider(granted, asked) : SPAN("");
+
+    if (wider.len)
+        return forbid(error, "the git-push '%.*s' is not within one of the operator's; narrow it, or leave it out",
+                      SPAN_ARG(wider));
+    return 0;
+}
+
 static int check_image(const struct spec *grant, const char *image, struct error *error)
 {
     const struct strv *patterns = &grant->options[OPTION_ALLOW_IMAGE];
@@ -322,6 +335,8 @@ static int check_option(const struct spec *grant, const struct spec *spec, enum 
         return check_same(grant, spec, id, error);
     case TENANT_CAP_IMAGES:
         return check_image(grant, spec_get(spec, id), error);
+    case TENANT_CAP_PUSHES:
+        return check_pushes(&grant->options[id], &spec->options[id], error);
     case TENANT_CAP_SECRETS: /* several options make up the secrets and the rules, which are checked whole */
     case TENANT_CAP_RULES:
     case TENANT_FORBIDDEN: /* refused before the merge, so the value is the grant's */

@@ -4,6 +4,7 @@
 #include "lib/sandbox.h"
 #include "lib/stored_spec.h"
 #include "lib/values.h"
+#include "policy/git_ref.h"
 
 #include <poll.h>
 
@@ -47,6 +48,23 @@ static int revoke_secret(struct hushbox_spec *handle, const char *name, struct e
                : error_refuse(error, "the sandbox has no secret %s; 'hushbox inspect' lists those that it has", name);
 }
 
+/* Patterns add up, so to add one would lift the limit. New ones take the place of the old, and only to narrow it. */
+static int drop_push_patterns(struct spec *spec, const struct spec *changes, struct error *error)
+{
+    struct strv *present = &spec->options[OPTION_GIT_PUSH];
+    const struct strv *asked = &changes->options[OPTION_GIT_PUSH];
+    struct span wider = present->count ? git_ref_find_wider(present, asked) : SPAN("");
+
+    if (wider.len)
+        return error_refuse(error,
+                            "an update can only narrow --git-push, and '%.*s' is not within one of the sandbox's "
+                            "patterns; to allow more, fork the sandbox with the options that you want",
+                            SPAN_ARG(wider));
+    if (asked->count)
+        strv_free(present);
+    return 0;
+}
+
 /* Applies `changes` to the handle's options. `named` gets the names of the secrets whose values are to be read. */
 static int merge(struct hushbox_spec *handle, const struct spec *changes, struct strv *named, struct error *error)
 {
@@ -54,6 +72,8 @@ static int merge(struct hushbox_spec *handle, const struct spec *changes, struct
     size_t change_count = 0;
     int r = spec_check_use(changes, HUSHBOX_OPTION_UPDATE, error);
 
+    if (r == 0)
+        r = drop_push_patterns(spec, changes, error);
     for (size_t i = 0; i < changes->options[OPTION_REVOKE].count && r == 0; i++)
         r = revoke_secret(handle, changes->options[OPTION_REVOKE].items[i], error);
     for (enum option_id id = 0; id < OPTION_COUNT && r == 0; id++) {

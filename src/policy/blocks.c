@@ -11,6 +11,8 @@ static int list_closed(const struct policy *policy, struct networks *out, struct
 {
     int r = 0;
 
+    if (policy->limits_pushes)
+        return error_refuse(error, "--git-push cannot be enforced on what goes straight out; leave out --kube-direct");
     for (size_t i = 0; i < policy->rule_count && r == 0; i++) {
         const struct rule *rule = &policy->rules[i];
 

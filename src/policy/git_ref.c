@@ -1,5 +1,7 @@
 #include "policy/git_ref.h"
 
+#include <stdio.h>
+
 /* As git-check-ref-format(1) has it, but for "*". */
 static bool is_well_formed(struct span name)
 {
@@ -27,11 +29,43 @@ bool git_ref_pattern_is_valid(struct span pattern)
     return !span_starts(pattern, "+") && !span_starts(pattern, "!") && is_well_formed(pattern);
 }
 
-bool git_ref_pattern_matches(struct span pattern, struct span ref, enum ref_change change)
+/* `ref` may have a "*" too, which only another one matches. */
+static bool matches(struct span pattern, struct span ref, enum ref_change change)
 {
-    if (span_eat(&pattern, ":") != (change == REF_DELETE) || !git_ref_is_valid(ref))
+    if (span_eat(&pattern, ":") != (change == REF_DELETE))
         return false;
     if (span_starts(pattern, "refs/"))
         return span_glob(pattern, ref, false);
     return span_starts(ref, GIT_BRANCH_PREFIX) && span_glob(pattern, span_skip(ref, strlen(GIT_BRANCH_PREFIX)), false);
+}
+
+static bool matches_any(const struct strv *lists, struct span ref, enum ref_change change)
+{
+    for (size_t i = 0; i < lists->count; i++)
+        FOR_EACH_PART (pattern, span_of(lists->items[i]), ',')
+            if (matches(span_trim(pattern), ref, change))
+                return true;
+    return false;
+}
+
+bool git_ref_is_listed(const struct strv *lists, struct span ref, enum ref_change change)
+{
+    return git_ref_is_valid(ref) && matches_any(lists, ref, change);
+}
+
+struct span git_ref_find_wider(const struct strv *lists, const struct strv *asked)
+{
+    char full[sizeof(GIT_BRANCH_PREFIX) + GIT_REF_MAX_BYTES];
+
+    for (size_t i = 0; i < asked->count; i++) {
+        FOR_EACH_PART (pattern, span_of(asked->items[i]), ',') {
+            struct span name = span_trim(pattern);
+            enum ref_change change = span_eat(&name, ":") ? REF_DELETE : REF_WRITE;
+
+            snprintf(full, sizeof(full), "%s%.*s", span_starts(name, "refs/") ? "" : GIT_BRANCH_PREFIX, SPAN_ARG(name));
+            if (name.len > GIT_REF_MAX_BYTES || !matches_any(lists, span_of(full), change))
+                return span_trim(pattern);
+        }
+    }
+    return SPAN("");
 }

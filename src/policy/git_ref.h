@@ -1,7 +1,7 @@
 /* The names of git's refs, and the patterns of --git-push. */
 #pragma once
 
-#include "base/span.h"
+#include "base/strv.h"
 
 #define GIT_REF_MAX_BYTES 1024
 #define GIT_BRANCH_PREFIX "refs/heads/"
@@ -15,8 +15,13 @@ enum ref_change {
 /* Whether `ref` is a full name that git accepts, such as refs/heads/main. No other can be read in two ways. */
 bool git_ref_is_valid(struct span ref);
 
-/* A pattern is [:]NAME, where NAME is a branch's unless it starts with "refs/". "*" stands for any run, "/" included.
+/*
+ * A pattern is [:]NAME, where NAME is a branch's unless it starts with "refs/". "*" stands for any run, "/" included.
+ * With the colon it matches only deletions, and without it only writes.
  */
 bool git_ref_pattern_is_valid(struct span pattern);
-/* A pattern with the colon matches only deletions, and one without it only writes. */
-bool git_ref_pattern_matches(struct span pattern, struct span ref, enum ref_change change);
+
+/* In the two functions below, each item of a list has patterns with commas between them. */
+bool git_ref_is_listed(const struct strv *lists, struct span ref, enum ref_change change);
+/* The first pattern of `asked` that no single one of `lists` covers, or the empty span. */
+struct span git_ref_find_wider(const struct strv *lists, const struct strv *asked);

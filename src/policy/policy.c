@@ -314,8 +314,8 @@ static struct decision decide(const struct policy *policy, const struct query *q
     decision.per_request = denied_in_part || !allowed_whole;
     decision.is_passed_through = has_passthrough && !decision.per_request && !decision.has_secret;
     decision.is_read =
-        !decision.is_passed_through &&
-        (decision.per_request || has_name_rule || policy->has_had_secret || (policy->denies_names && !query->to_host));
+        !decision.is_passed_through && (decision.per_request || has_name_rule || policy->has_had_secret ||
+                                        policy->limits_pushes || (policy->denies_names && !query->to_host));
     return decision;
 }
 
@@ -354,7 +354,8 @@ bool policy_terminates(const struct policy *policy)
 {
     FOR_EACH (const struct rule, rule, policy->rules, policy->rule_count)
         if (rule->role == ROLE_SECRET || rule_is_http(rule) ||
-            (rule->role != ROLE_DENY && rule->tcp && (rule_is_by_name(rule) || policy->denies_names)))
+            (rule->role != ROLE_DENY && rule->tcp &&
+             (rule_is_by_name(rule) || policy->denies_names || policy->limits_pushes)))
             return true;
     return false;
 }

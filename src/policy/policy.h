@@ -18,10 +18,10 @@ struct policy {
     struct rule *rules;
     size_t rule_count;
     /*
-     * If either flag is set, every HTTP request is read. has_had_secret outlasts a revocation, as a server may still
-     * send the value.
+     * If any flag is set, every HTTP request is read. has_had_secret outlasts a revocation, as a server may still
+     * send the value. limits_pushes is for --git-push.
      */
-    bool has_had_secret, denies_names;
+    bool has_had_secret, denies_names, limits_pushes;
 };
 
 /* Where the guest wants to go. A field that is not yet known is left zero, and gets the benefit of the doubt. */

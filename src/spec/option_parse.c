@@ -1,5 +1,6 @@
 #include "spec/option_parse.h"
 
+#include "policy/git_ref.h"
 #include "spec/key_shapes.h"
 #include "spec/reference.h"
 #include "spec/units.h"
@@ -437,6 +438,17 @@ static int parse_time(struct option_argument *argument, struct error *error)
 {
     return require(argument, units_parse_time(argument->text, &argument->quantity),
                    "a time above zero, such as 90, 90s, 5m or 2h", error);
+}
+
+static int parse_ref_patterns(struct option_argument *argument, struct error *error)
+{
+    FOR_EACH_PART (pattern, argument->text, ',')
+        if (!git_ref_pattern_is_valid(span_trim(pattern)))
+            return error_refuse(error,
+                                "--git-push '%.*s' is no pattern; write a branch as agent/*, a tag as refs/tags/v*, or "
+                                "a deletion as :agent/*. Only * is special, and a branch may be forced without a +",
+                                SPAN_ARG(span_trim(pattern)));
+    return 0;
 }
 
 static int parse_backend(struct option_argument *argument, struct error *error)

@@ -84,7 +84,7 @@ const struct option_traits option_traits[OPTION_COUNT] = {
     _Static_assert(TENANT_##cap != TENANT_CAP_SECRETS || FIELD_IS(FIELD_CREDENTIAL, INTO_##into) || \
                        FIELD_IS(FIELD_CREDENTIAL_DETAIL, INTO_##into), \
                    #id ": CAP_SECRETS is for a CREDENTIAL or its details"); \
-    _Static_assert(!COUNT_##count || TENANT_##cap <= TENANT_CAP_SECRETS || TENANT_##cap == TENANT_CAP_RULES, \
+    _Static_assert(!COUNT_##count || TENANT_##cap <= TENANT_CAP_SECRETS || TENANT_##cap >= TENANT_CAP_PUSHES, \
                    #id ": that cap would check only the first item of a LIST"); \
     _Static_assert(!FIELD_IS(FIELD_LIMIT, INTO_##into) || (STORE_##store && !COUNT_##count), \
                    #id " is a limit, so it is SINGLE, and STORED to hold at the next start"); \

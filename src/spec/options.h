@@ -38,6 +38,7 @@ enum option_tenant {
     TENANT_CAP_STRICTNESS, /* no laxer than the grant */
     TENANT_CAP_SAME,       /* the grant's value, if the grant has one */
     TENANT_CAP_IMAGES,     /* the grant's image, or one that matches --allow-image */
+    TENANT_CAP_PUSHES,     /* in place of the grant's patterns, and each within one of those */
     TENANT_CAP_RULES,      /* each rule lies within one of the grant's */
     TENANT_COUNT
 };

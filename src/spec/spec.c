@@ -318,6 +318,25 @@ static int compile_secrets(struct spec *spec, struct error *error)
     return r < 0 ? r : compile_details(spec, OPTION_SECRET_REFRESH, error);
 }
 
+/* Any server may be one of git, so each of these options would be a way round. */
+static int compile_pushes(struct spec *spec, struct error *error)
+{
+    const char *server = spec_get(spec, OPTION_SSH_AGENT), *unread = spec_get(spec, OPTION_PASSTHROUGH);
+
+    spec->policy.limits_pushes = spec_get(spec, OPTION_GIT_PUSH);
+    if (spec->policy.limits_pushes && server)
+        return error_refuse(error,
+                            "--git-push cannot see what is pushed over SSH, so --ssh-agent '%s' would get round it; "
+                            "drop one, and push by HTTPS with --github or --secret",
+                            server);
+    if (spec->policy.limits_pushes && unread)
+        return error_refuse(error,
+                            "--git-push cannot see what is pushed in unread TLS, so --passthrough '%s' would get round "
+                            "it; use --allow in its place, or drop --git-push",
+                            unread);
+    return 0;
+}
+
 bool spec_is_system_folder(const char *path)
 {
     static const char *const trees[] = {
@@ -438,7 +457,7 @@ int spec_compile(struct spec *spec, struct error *error)
     if ((r = compile_ranges(spec, error)) < 0 || (r = compile_rules(spec, error)) < 0 ||
         (r = compile_secrets(spec, error)) < 0 || (r = policy_settle_targets(&spec->policy, error)) < 0 ||
         (r = compile_files(spec, error)) < 0 || (r = compile_ports(spec, error)) < 0 ||
-        (r = compile_limits(spec, error)) < 0)
+        (r = compile_limits(spec, error)) < 0 || (r = compile_pushes(spec, error)) < 0)
         return r;
     return spec_get(spec, OPTION_LEARN) ? policy_add(&spec->policy, SPAN("public:*"), ROLE_ALLOW, error) : 0;
 }

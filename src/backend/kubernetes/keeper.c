@@ -196,6 +196,8 @@ static int kubernetes_check_update(const struct guest *guest, const struct spec 
         return error_refuse(error,
                             "what --kube-direct lets out is fixed at the start, so --deny cannot be enforced on it; "
                             "stop the sandbox, update it, and start it again");
+    if (spec_is_on(guest->spec, OPTION_KUBE_DIRECT) && fresh->policy.limits_pushes)
+        return error_refuse(error, "--git-push cannot be enforced on what --kube-direct lets out; make a new sandbox");
     return 0;
 }
 

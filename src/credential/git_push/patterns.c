@@ -12,13 +12,7 @@ bool git_push_is_limited(const struct spec *spec)
 
 bool git_push_allows(const struct spec *spec, struct span ref, enum ref_change change)
 {
-    const struct strv *lists = &spec->options[OPTION_GIT_PUSH];
-
-    for (size_t i = 0; i < lists->count; i++)
-        FOR_EACH_PART (pattern, span_of(lists->items[i]), ',')
-            if (git_ref_pattern_matches(span_trim(pattern), ref, change))
-                return true;
-    return lists->count == 0;
+    return !git_push_is_limited(spec) || git_ref_is_listed(&spec->options[OPTION_GIT_PUSH], ref, change);
 }
 
 void git_push_state_rule(const struct spec *spec, struct buf *out)

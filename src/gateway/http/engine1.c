@@ -262,7 +262,8 @@ static bool send_request(struct engine1 *engine, const struct http_head *head)
     if (chunks && head->is_http10)
         return refuse_request(engine, 400, "a body this large can be swapped in only over HTTP/1.1");
     /* A server may ignore the body of other methods, and read it as a next request that no rule has seen. */
-    if (exchange->has_body[false] && exchange->is_scoped && !span_among(head->method, "POST PUT PATCH"))
+    if (exchange->has_body[false] && !span_among(head->method, "POST PUT PATCH") &&
+        (exchange->is_scoped || engine->session->connection->gateway->spec.policy.limits_pushes))
         engine->keeps_alive = false;
     write_request_head(engine, head, out);
     write_hop_fields(engine, buf_len(&exchange->upgrade), chunks, out);

@@ -5,6 +5,7 @@
  */
 #include "gateway/http/session.h"
 #include "gateway/protocol.h"
+#include "gateway/push_watch.h"
 #include "gateway/report.h"
 
 struct unknown {
@@ -58,15 +59,21 @@ static bool relay(struct link *from, struct link *to)
     return true;
 }
 
-static bool is_http_after_all(struct unknown *unknown)
+/* Reports why, if the connection must be cut. */
+static bool must_be_read(struct unknown *unknown)
 {
     const struct session *session = unknown->session;
-    bool is_first_answer = !unknown->has_heard_server && buf_len(&session->server.in);
+    struct span answer = unknown->has_heard_server ? SPAN("") : buf_span(&session->server.in);
 
-    unknown->has_heard_server |= is_first_answer;
+    unknown->has_heard_server |= answer.len != 0;
     /* sniff_first_line() gets bytes only when they are about to be relayed, and so only once. */
-    return (!link_is_full(&session->server) && sniff_first_line(&unknown->first_line, buf_span(&session->guest.in))) ||
-           (is_first_answer && span_starts(buf_span(&session->server.in), "HTTP/"));
+    if ((!link_is_full(&session->server) && sniff_first_line(&unknown->first_line, buf_span(&session->guest.in))) ||
+        span_starts(answer, "HTTP/")) {
+        report_connection_failure(session->connection, REASON_DISGUISED);
+        return true;
+    }
+    return push_watch_refuses_guest(session->connection, &unknown->first_line, false) ||
+           push_watch_refuses_server(session->connection, answer);
 }
 
 static bool step(void *state)
@@ -77,8 +84,7 @@ static bool step(void *state)
 
     if (!unknown->relays)
         return decide(unknown);
-    if (is_http_after_all(unknown)) {
-        report_connection_failure(session->connection, REASON_DISGUISED);
+    if (must_be_read(unknown)) {
         session_end(session, LINK_RESET);
         return true;
     }

@@ -330,7 +330,8 @@ static bool may_relay(const struct handshakes *handshakes)
     const struct connection *connection = handshakes->connection;
     uint16_t port = connection->destination.at.port;
 
-    if (handshakes->guest_offers_http || decision_needs_http(connection->decision))
+    if (handshakes->guest_offers_http || decision_needs_http(connection->decision) ||
+        connection->gateway->spec.policy.limits_pushes)
         return false;
     return connection->gateway->spec.policy.has_had_secret ? is_port_of_other_tls(port) : port != 443 && port != 8443;
 }

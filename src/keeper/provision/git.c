@@ -1,6 +1,7 @@
 #include "keeper/provision/git.h"
 
 #include "base/encoding.h"
+#include "keeper/provision/git_remotes.h"
 #include "proto/agent_frames.h"
 #include "proto/stand_in_list.h"
 #include "workspace/git/excludes.h"
@@ -117,20 +118,17 @@ static void add_known_login(const struct provision *provision, struct span text,
 }
 
 static void add_known_logins(const struct provision *provision, const struct git_config *callers,
-                             const struct repository *repository, struct buf *out)
+                             const struct git_config *own, struct buf *out)
 {
-    AUTO(git_config_free) struct git_config own = { .home = callers->home, .git_dir = callers->git_dir };
     AUTO_BUF struct buf lines = { 0 };
     AUTO_BUF struct buf known = { 0 };
     char path[PATH_MAX];
     size_t count = 0;
 
-    if (repository && path_join(path, repository->common, SPAN("config")))
-        git_config_load(&own, path);
     if (callers->home[0] == '/' && path_join(path, callers->home, SPAN(".git-credentials")))
         give_read_source(provision->spec, path, &lines);
     buf_add_char(&lines, '\n');
-    strv_join(&own.entries, "\n", &lines);
+    strv_join(&own->entries, "\n", &lines);
     buf_add_char(&lines, '\n');
     strv_join(&callers->entries, "\n", &lines);
     for (struct span rest = buf_span(&lines); rest.len && count<LOGINS_MAX; count += buf_len(&known)> 0) {
@@ -139,15 +137,18 @@ static void add_known_logins(const struct provision *provision, const struct git
         if (!give_would_leak(provision, buf_span(&known)))
             buf_add(out, buf_span(&known));
     }
-    out->failed |= own.shortage < 0 || lines.failed || known.failed;
+    out->failed |= lines.failed || known.failed;
 }
 
-/* Gives the helper script and adds its section to `config`, if any secret is brokered. `repository` may be NULL. */
+/* Gives the helper script and adds the sections for tokens to `config`, if any secret is brokered. `repository` may be
+ * NULL. */
 static void give_git_helper(const struct provision *provision, const struct git_config *callers,
                             const struct repository *repository, struct buf *config)
 {
     const struct spec *spec = provision->spec;
+    AUTO(git_config_free) struct git_config own = { .home = callers->home, .git_dir = callers->git_dir };
     AUTO_BUF struct buf script = { 0 };
+    char path[PATH_MAX];
     size_t brokered = 0;
     bool needs_path = false;
 
@@ -155,9 +156,12 @@ static void give_git_helper(const struct provision *provision, const struct git_
         brokered += secret_is_swapped(&spec->secrets[s]);
     if (brokered == 0)
         return;
+    if (repository && path_join(path, repository->common, SPAN("config")))
+        git_config_load(&own, path);
+    git_remotes_add_rewrites(spec, &own.entries, config);
     buf_add_string(&script, script_start);
     if (brokered > 1)
-        add_known_logins(provision, callers, repository, &script);
+        add_known_logins(provision, callers, &own, &script);
     FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
         for (size_t i = 0; i < secret->target_count && secret_is_swapped(secret); i++) {
             add_git_offers(&spec->policy.rules[secret->targets[i]], secret, &script);
@@ -165,7 +169,7 @@ static void give_git_helper(const struct provision *provision, const struct git_
         }
     }
     buf_add_string(&script, script_end);
-    config->failed |= script.failed;
+    config->failed |= own.shortage < 0 || script.failed;
     give_file(provision->channel, "git-credential", buf_span(&script), FILE_PUBLIC);
     buf_printf(config, "[credential]\n\thelper = !/bin/sh " GUEST_FILES_PATH "/git-credential\n%s",
                needs_path || brokered > 1 ? "\tuseHttpPath = true\n" : "");

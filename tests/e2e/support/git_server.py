@@ -1,4 +1,4 @@
-"""git's own HTTP backend behind a token, as a hosting service. It answers to every name of OWN_ADDRESS: github.com too."""
+"""git's own HTTP backend behind a token, as a git host. It answers to each name of OWN_ADDRESS, as github.com."""
 
 from websites import git_backend, make_repository, serve_site
 

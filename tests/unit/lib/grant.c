@@ -22,6 +22,7 @@ static struct hushbox_spec *request_with(const struct hushbox_spec *grant, const
 static void only_the_options_named_here_are_open_to_a_tenant(void **state)
 {
     static const char open_options[] =
+        "git-push "
         "secret secret-in on-misuse mount-secret env allow allow-private passthrough deny image from fork entrypoint "
         "user no-workspace workdir memory cpus pids disk timeout ttl idle name label detach rm on-foreign";
     AUTO_HANDLE struct hushbox_spec *grant = grant_with("");
@@ -147,6 +148,13 @@ static const struct {
     { "rm", "rm=true" },
     { "rm", "rm=false", "laxer" },
 
+    { "", "git-push=main" },
+    { "git-push=agent/*,:agent/*", "git-push=refs/heads/agent/7/*,:agent/7" },
+    { "git-push=agent/*", "git-push=agent/7; git-push=main", "'main' is not within" },
+    { "git-push=agent/*", "git-push=agent*", "not within" },
+    { "git-push=agent/*", "git-push=:agent/7", "not within" },
+    { "git-push=*", "git-push=refs/*", "not within" },
+
     { "", "user=root" },
     { "user=app", "user=app" },
     { "user=app", "user=root", "'user' is the operator's" },
@@ -189,11 +197,16 @@ static void every_other_cap_has_a_request_within_it_and_one_beyond(void **state)
 
 static void a_request_gets_the_restrictions_unasked_and_the_rest_by_flag(void **state)
 {
-    AUTO_HANDLE struct hushbox_spec *grant = grant_with("secret=KEY@api.test; allow=a.test; deny=b.test; hide=private");
+    AUTO_HANDLE struct hushbox_spec *grant = grant_with("secret=KEY@api.test; allow=a.test; deny=b.test; hide=private; "
+                                                        "git-push=agent/*");
+    AUTO_HANDLE struct hushbox_spec *narrower = request_with(grant, "git-push=agent/7", 0);
     AUTO_HANDLE struct hushbox_spec *plain = request_with(grant, "", 0);
     AUTO_HANDLE struct hushbox_spec *whole = request_with(grant, "", HUSHBOX_ALL_RULES | HUSHBOX_ALL_SECRETS);
 
-    assert_true(resolve(plain) == 0 && resolve(whole) == 0);
+    assert_true(resolve(plain) == 0 && resolve(whole) == 0 && resolve(narrower) == 0);
+    assert_string_equal(hushbox_spec_get_at(plain, "git-push", 0), "agent/*");
+    assert_string_equal(hushbox_spec_get_at(narrower, "git-push", 0), "agent/7");
+    assert_null(hushbox_spec_get_at(narrower, "git-push", 1));
     assert_string_equal(hushbox_spec_get_at(plain, "deny", 0), "b.test");
     assert_string_equal(hushbox_spec_get_at(plain, "hide", 0), hushbox_spec_get_at(grant, "hide", 0));
     assert_string_equal(plain->spec.workspace, grant->spec.workspace);
