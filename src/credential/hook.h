@@ -58,6 +58,12 @@ struct hook_call {
     struct hook_answer answer;
 };
 
+/* A field of a line in the audit file. */
+struct hook_fact {
+    const char *name;
+    struct span text;
+};
+
 /* What a hook may ask of the gateway. */
 struct hook_services {
     /* Ends a wait, even one that is about to begin. The hook is called again from the event loop. */
@@ -76,6 +82,14 @@ struct hook_services {
     void (*scrub_from_reply)(struct hook_call *call, struct span from, struct span to);
     /* As `used_secret`, for a stage that `guards`: adds one of `bound` to `used`. */
     void (*note_use)(struct hook_call *call, const char *name);
+    /* Has the request's body go on as the guest wrote it, whatever later stages ask of `swap_in_stream`. */
+    void (*forbid_swaps_in_body)(struct hook_call *call);
+    /*
+     * Adds a line about the request's destination to the audit, as a denial unless `refusal` is NULL. Returns false if
+     * the line is lost, and what it records must then not happen. No fact may contain a secret's value.
+     */
+    bool (*audit)(struct hook_call *call, const char *event, const char *refusal, const struct hook_fact *facts,
+                  size_t count);
     /* Gives the user a line, once. `text` must not contain a secret's value. */
     void (*notice)(struct hook_call *call, const char *text);
 };

@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/json_writer.h"
 #include "base/process.h"
+#include "credential/hook.h"
 #include "proto/gateway_messages.h"
 #include "proto/message.h"
 
@@ -399,6 +400,22 @@ bool report_decision(struct gateway *gateway, const struct record *record)
     if (!allowed)
         json_add_span(&json, "reason", buf_span(&why));
     return audit(gateway, &json, allowed) && allowed;
+}
+
+bool report_facts(struct gateway *gateway, const struct record *record, const struct hook_fact *facts, size_t count)
+{
+    AUTO_BUF struct buf line = { 0 };
+
+    if (!is_audited(gateway))
+        return true;
+
+    struct json_writer json = begin_line(&line, record->event);
+    add_subject(&json, record->query, !record->reason, record->decision.rule);
+    for (size_t i = 0; i < count; i++)
+        json_add_span(&json, facts[i].name, span_head(facts[i].text, AUDIT_MAX_PATH_BYTES));
+    if (record->reason)
+        json_add_string(&json, "reason", record->reason);
+    return audit(gateway, &json, !record->reason);
 }
 
 static void audit_problem(struct gateway *gateway, const char *event, const struct query *query, bool allowed,

@@ -24,6 +24,9 @@ void report_take_audit_file(struct gateway *gateway, int fd, int failure);
 
 /* Reports a decision. Returns whether to go ahead: false for a denial, or if a required audit line is lost. */
 bool report_decision(struct gateway *gateway, const struct record *record);
+struct hook_fact;
+/* Only audits, with further fields. The record is a denial if it has a `reason`. Returns false if the line is lost. */
+bool report_facts(struct gateway *gateway, const struct record *record, const struct hook_fact *facts, size_t count);
 /* Adds the text of a denial. Returns whether the text ends by telling the user to add a rule. */
 bool report_explain(const struct record *record, struct buf *out);
 

@@ -154,6 +154,14 @@ static bool has_lost_reach(const struct spec *before, const struct spec_secret *
     return !is || (was->places & ~is->places);
 }
 
+static bool has_lost_patterns(const struct strv *before, const struct strv *now)
+{
+    for (size_t i = 0; i < before->count; i++)
+        if (!strv_has(now, before->items[i]))
+            return true;
+    return false;
+}
+
 int update_apply(struct gateway *gateway, struct span message, struct error *error)
 {
     struct reader reader = reader_of(message);
@@ -170,7 +178,10 @@ int update_apply(struct gateway *gateway, struct span message, struct error *err
     if ((r = own_addresses_refresh(&gateway->spec.policy.ranges)) < 0)
         return error_set(error, r, "list this host's addresses");
 
-    bool is_narrower = gateway->spec.options[OPTION_DENY].count > other.options[OPTION_DENY].count;
+    /* Any connection may be in the middle of a push that nothing has read. */
+    bool begins_to_limit_pushes = gateway->spec.policy.limits_pushes && !other.policy.limits_pushes;
+    bool is_narrower = gateway->spec.options[OPTION_DENY].count > other.options[OPTION_DENY].count ||
+                       has_lost_patterns(&other.options[OPTION_GIT_PUSH], &gateway->spec.options[OPTION_GIT_PUSH]);
     for (size_t i = 0; i < other.secret_count && r == 0; i++) {
         const struct spec_secret *was = &other.secrets[i];
         const struct spec_secret *is = spec_find_secret(&gateway->spec, span_of(was->name));
@@ -186,7 +197,7 @@ int update_apply(struct gateway *gateway, struct span message, struct error *err
     for (struct connection *each = LIST_FIRST(&gateway->connections); each; each = LIST_NEXT(each, entry)) {
         struct decision now = destination_decide(gateway, &each->destination);
 
-        if (each->destination.at.port && must_cut(each, now, is_narrower))
+        if (each->destination.at.port && (begins_to_limit_pushes || must_cut(each, now, is_narrower)))
             connection_cut(each);
         each->decision = now;
     }

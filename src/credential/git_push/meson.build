@@ -1,2 +1,2 @@
 common_sources += files('patterns.c')
-gateway_sources += files('commands.c', 'packet.c', 'refusal.c', 'route.c', 'upload.c')
+gateway_sources += files('commands.c', 'hooks.c', 'packet.c', 'refusal.c', 'route.c', 'upload.c')

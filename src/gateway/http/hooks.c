@@ -29,6 +29,8 @@ static void swap_in_stream(struct hook_call *call, struct span from, struct span
     struct exchange *exchange = exchange_of(call);
     struct replacer **replacer = in_json ? &exchange->json_swap : &exchange->body_swap;
 
+    if (exchange->hooks.forbids_swaps)
+        return;
     if ((call->has_body && call->body) || (!*replacer && !(*replacer = replacer_new())) ||
         replacer_add(*replacer, from, to) < 0) {
         call->head->scratch.failed = true;
@@ -77,6 +79,21 @@ static void note_use(struct hook_call *call, const char *name)
     call->head->scratch.failed |= strv_add_once(&exchange_of(call)->hooks.used, name) < 0;
 }
 
+static void forbid_swaps_in_body(struct hook_call *call)
+{
+    exchange_of(call)->hooks.forbids_swaps = true;
+}
+
+static bool audit(struct hook_call *call, const char *event, const char *refusal, const struct hook_fact *facts,
+                  size_t count)
+{
+    struct exchange *exchange = exchange_of(call);
+    struct query query = destination_query(&exchange->destination);
+    struct record record = { event, &query, exchange->session->connection->decision, refusal };
+
+    return report_facts(gateway_of(exchange), &record, facts, count);
+}
+
 static void notice(struct hook_call *call, const char *text)
 {
     report_notice(gateway_of(exchange_of(call)), "%s", text);
@@ -99,6 +116,8 @@ static struct bound_hook **bind_hook(struct exchange *exchange, const struct cre
     static const struct hook_services services = { .resume = resume,
                                                    .swap_in_stream = swap_in_stream,
                                                    .filter_body = filter_body,
+                                                   .forbid_swaps_in_body = forbid_swaps_in_body,
+                                                   .audit = audit,
                                                    .scrub_from_reply = scrub_from_reply,
                                                    .note_use = note_use,
                                                    .notice = notice };

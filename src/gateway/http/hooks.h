@@ -31,6 +31,7 @@ struct hooks {
     struct event *timer;
     bool filters[2]; /* some hook does */
     bool keeps_dots; /* likewise */
+    bool forbids_swaps;
     /* Set with HOOK_REFUSE or HOOK_ANSWER, for the caller to report. */
     unsigned status;
     const char *reason;
