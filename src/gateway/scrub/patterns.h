@@ -29,7 +29,8 @@ struct edge {
 
 /* One way to write a value, and its replacement written likewise. */
 struct form {
-    struct span from, to; /* in one of the replacer's secrets */
+    struct span from, to; /* in one of the replacer's secrets, or lent. Empty once taken back */
+    uint32_t loan;        /* 0 for the replacer's own; higher for each later loan */
     struct edge lead, tail;
     uint8_t digit_bits; /* how much of the value each byte of `from` carries; 0 if that varies */
     uint8_t lead_bits;  /* how many bits of the value precede `from` */
@@ -59,7 +60,8 @@ struct replacer {
     struct secret **storage;
     size_t storage_count;
     struct form *forms;
-    size_t form_count;
+    size_t form_count, taken_back_count;
+    uint32_t last_loan;
     struct pattern *patterns;
     size_t pattern_count;
     uint32_t windows; /* a bit for each length that is hashed */

@@ -21,6 +21,8 @@
 
 /* What is searched at once, which bounds the memory that its matches take. */
 #define SLICE_BYTES (64 * KIB)
+/* Stands for a byte that has been matched. It is in no loan. */
+#define BLANKED '\x7f'
 
 enum escape {
     ESCAPE_NONE,
@@ -261,6 +263,7 @@ struct text_match {
     int lead, tail;          /* the values of the digits at a form's edges, or -1 */
     enum escape outermost;
     int layers;
+    uint32_t loan;
 };
 
 struct matches {
@@ -271,7 +274,9 @@ struct matches {
 
 struct text_search {
     const struct replacer *replacer;
+    uint32_t first_loan; /* older values are not sought */
     struct matches found;
+    struct matches proofs; /* of loans: the bytes that were compared, without those that are replaced with them */
     /* For UTF-16, each layer of escapes, and line ends. */
     struct view_memory memory[1 + MAX_ESCAPE_LAYERS + 1];
 };
@@ -301,15 +306,12 @@ static char edge_digit(const struct form *form, bool is_lead, int digit)
     return base64_digit((unsigned)(digit & ~edge.mask) | (edge.bits & edge.mask), form->url_alphabet);
 }
 
-static void add_match(struct text_search *search, const struct text_view *view, struct text_match match)
+static void add_match(struct matches *matches, const struct placing *placing, struct text_match match)
 {
-    struct text_match *slot = APPEND(search->found.items, search->found.count);
-
-    match.outermost = view->outermost;
-    match.layers = view->layers;
-    if (slot)
-        *slot = match;
-    search->found.failed |= !slot;
+    match.outermost = placing->view->outermost;
+    match.layers = placing->view->layers;
+    match.loan = placing->form->loan;
+    matches->failed |= !PUSH(matches->items, matches->count, match);
 }
 
 static void match_whole(struct text_search *search, struct placing *placing)
@@ -326,7 +328,7 @@ static void match_whole(struct text_search *search, struct placing *placing)
     placing->covered = end + (match.tail >= 0);
     match.end = place_in_text(view, placing->covered - 1, true) + 1;
     match.start = place_in_text(view, at - (match.lead >= 0), false);
-    add_match(search, view, match);
+    add_match(&search->found, placing, match);
 }
 
 /* Whether the byte at `at` could be the form's, by class alone: comparing bytes would let a guest test guesses. */
@@ -362,7 +364,7 @@ static void match_piece(struct text_search *search, struct placing *placing, siz
          left--)
         end++;
     for (size_t at = MAX(start, placing->covered); at < end; at++)
-        add_match(search, view,
+        add_match(&search->found, placing,
                   (struct text_match){ place_in_text(view, at, false), place_in_text(view, at, true) + 1,
                                        .byte = replacement_at(placing, at) });
     placing->covered = MAX(placing->covered, end);
@@ -383,10 +385,15 @@ static void try_patterns(struct text_search *search, struct placing *last, size_
 
         const struct form *form = &replacer->forms[pattern->form];
         ptrdiff_t origin = (ptrdiff_t)start - pattern->start;
-        if (!equal_in_constant_time(view->bytes.data + start, form->from.data + pattern->start, pattern->len))
+        if (!form->from.len || form->loan < search->first_loan ||
+            !equal_in_constant_time(view->bytes.data + start, form->from.data + pattern->start, pattern->len))
             continue;
         if (last->form != form || last->origin != origin || !pattern->is_block)
             *last = (struct placing){ view, form, origin };
+        if (form->loan)
+            add_match(&search->proofs, last,
+                      (struct text_match){ place_in_text(view, start, false),
+                                           place_in_text(view, start + pattern->len - 1, true) + 1 });
         if (pattern->is_block || view->has_gaps)
             match_piece(search, last, start, start + pattern->len);
         else
@@ -529,18 +536,73 @@ static void search_runs(struct text_search *search, struct span text)
     }
 }
 
+static void search_again(struct text_search *search, const struct replacer *replacer, struct span text)
+{
+    search->found.count = search->proofs.count = 0;
+    for (search->replacer = replacer; search->replacer; search->replacer = search->replacer->also)
+        search_runs(search, text);
+    search->found.failed |= search->proofs.failed;
+    SORT(search->found.items, search->found.count, compare_matches);
+}
+
+/* Whether a loan's match overlaps that of another value. */
+static bool is_contested(const struct matches *matches)
+{
+    const struct text_match *furthest = NULL;
+
+    FOR_EACH (const struct text_match, match, matches->items, matches->count) {
+        if (furthest && match->start < furthest->end && match->loan != furthest->loan)
+            return true;
+        if (!furthest || match->end > furthest->end)
+            furthest = match;
+    }
+    return false;
+}
+
+/*
+ * A guest that can have a server mint a text of its choice could make that end in a guess at the start of a value, and
+ * see whether it is replaced. So the values are sought one by one, the oldest first, each in what the older have left.
+ */
+static void settle_contest(struct text_search *search, const struct replacer *replacer, struct span text)
+{
+    AUTO_BUF struct buf left = { 0 };
+    struct matches kept = { 0 };
+
+    buf_add(&left, text);
+    while (search->found.count && !(kept.failed |= search->found.failed || left.failed)) {
+        uint32_t oldest = UINT32_MAX;
+
+        FOR_EACH (const struct text_match, match, search->found.items, search->found.count)
+            oldest = MIN(oldest, match->loan);
+        FOR_EACH (const struct text_match, match, search->found.items, search->found.count)
+            kept.failed |= match->loan == oldest && !PUSH(kept.items, kept.count, *match);
+
+        const struct matches *blanked = oldest ? &search->proofs : &search->found;
+        FOR_EACH (const struct text_match, match, blanked->items, blanked->count)
+            if (match->loan == oldest)
+                memset(left.memory + match->start, BLANKED, match->end - match->start);
+        search->first_loan = oldest + 1;
+        search_again(search, replacer, buf_span(&left));
+    }
+    kept.failed |= search->found.failed;
+    free(search->found.items);
+    search->found = kept;
+    SORT(search->found.items, search->found.count, compare_matches);
+}
+
 /* The caller frees the result's `items`. */
 static struct matches search_text(const struct replacer *replacer, struct span text)
 {
-    struct text_search search = { replacer };
+    struct text_search search = { 0 };
 
-    for (; search.replacer; search.replacer = search.replacer->also)
-        search_runs(&search, text);
+    search_again(&search, replacer, text);
+    if (search.proofs.count && is_contested(&search.found))
+        settle_contest(&search, replacer, text);
     for (size_t i = 0; i < COUNT(search.memory); i++) {
         buf_free(&search.memory[i].bytes);
         buf_free(&search.memory[i].shifts);
     }
-    SORT(search.found.items, search.found.count, compare_matches);
+    free(search.proofs.items);
     return search.found;
 }
 

@@ -10,6 +10,9 @@
 /* Fewer digits than this would turn up in any base64 or hex by chance. */
 #define MIN_DIGITS 5
 #define FIRST_BUCKET_BITS 9
+/* A long token starts with a version and a key's id, as do its issuer's other tokens, which must stay as they are. */
+#define LONG_LOAN_BYTES 128
+#define LOAN_HEADER_MAX_BYTES 256
 
 /* The forms of one value, as they are made. */
 struct form_draft {
@@ -254,41 +257,72 @@ enum extent {
     ALL_FORMS_AND_PIECES,
 };
 
-static int add(struct replacer *replacer, struct span from, struct span to, enum extent extent)
+static void draft_forms(struct form_draft *draft, struct span from, struct span to, enum extent extent)
 {
-    struct form_draft draft = { .forms = { { .from.len = from.len, .to.len = to.len, .digit_bits = 8 } }, .count = 1 };
-
-    if (from.len == 0)
-        return -EINVAL;
-    buf_add(&draft.bytes, from);
-    buf_add(&draft.bytes, to);
+    *draft =
+        (struct form_draft){ .forms = { { .from.len = from.len, .to.len = to.len, .digit_bits = 8 } }, .count = 1 };
+    buf_add(&draft->bytes, from);
+    buf_add(&draft->bytes, to);
     if (extent != PLAIN_ONLY)
-        draft_encodings(&draft, from, to);
+        draft_encodings(draft, from, to);
+}
 
+/* `bytes` are the draft's, in the place where they stay. */
+static int add_forms(struct replacer *replacer, const struct form_draft *draft, struct span bytes, enum extent extent,
+                     uint32_t loan)
+{
+    struct span from = span_head(bytes, draft->forms[0].from.len);
     AUTO_FREE uint32_t *blocks = reallocarray(NULL, from.len, sizeof(*blocks));
-    struct secret **storage = APPEND(replacer->storage, replacer->storage_count);
-    int r = !blocks || !storage || draft.bytes.failed ? -ENOMEM : secret_new(buf_span(&draft.bytes), storage);
+    struct reader reader = reader_of(bytes);
+    int r = 0;
 
-    buf_free(&draft.bytes);
-    if (r < 0)
-        return r;
+    if (!blocks)
+        return -ENOMEM;
 
-    struct reader reader = reader_of(secret_expose(*storage));
-    size_t block_count = extent == PLAIN_ONLY ? 0 : random_blocks_choose(from, blocks);
-    for (size_t i = 0; i < draft.count && r == 0; i++) {
+    size_t block_count = extent == PLAIN_ONLY ? 0 : random_blocks_choose(from, blocks), first = 0;
+    while (loan && from.len >= LONG_LOAN_BYTES && first + 1 < block_count &&
+           blocks[first] < MIN(from.len / 4, LOAN_HEADER_MAX_BYTES))
+        first++;
+    for (size_t i = 0; i < draft->count && r == 0; i++) {
         struct form *form = APPEND(replacer->forms, replacer->form_count);
 
         if (!form)
             return -ENOMEM;
-        *form = draft.forms[i];
+        *form = draft->forms[i];
+        form->loan = loan;
         form->from = wire_get_bytes(&reader, form->from.len);
         form->to = wire_get_bytes(&reader, form->to.len);
         form->classes |= widen_alphabet(replacer, form->from);
-        r = add_patterns(replacer, blocks, block_count, extent == ALL_FORMS_AND_PIECES);
+        r = add_patterns(replacer, blocks + first, block_count - first, extent == ALL_FORMS_AND_PIECES);
     }
     note_lines(replacer, from);
-    replacer->changes_length |= from.len != to.len;
     return r;
+}
+
+static int add(struct replacer *replacer, struct span from, struct span to, enum extent extent)
+{
+    struct form_draft draft;
+
+    if (from.len == 0)
+        return -EINVAL;
+    draft_forms(&draft, from, to, extent);
+
+    struct secret **storage = APPEND(replacer->storage, replacer->storage_count);
+    int r = !storage || draft.bytes.failed ? -ENOMEM : secret_new(buf_span(&draft.bytes), storage);
+
+    buf_free(&draft.bytes);
+    replacer->changes_length |= from.len != to.len;
+    return r < 0 ? r : add_forms(replacer, &draft, secret_expose(*storage), extent, 0);
+}
+
+static void expect_escapes(struct replacer *replacer, struct span value)
+{
+    replacer->unescapes = true;
+    replacer->has_space |= span_has(value, ' ');
+    for (const char *byte = "&#;\r\n"; *byte; byte++)
+        replacer->in_token[(uint8_t)*byte] = IN_TOKEN;
+    if (replacer->in_token[0] == NOT_IN_TOKEN)
+        replacer->in_token[0] = IN_TOKEN_UNLESS_REPEATED;
 }
 
 int replacer_add(struct replacer *replacer, struct span from, struct span to)
@@ -306,12 +340,7 @@ int replacer_add_all_forms(struct replacer *replacer, struct span from, struct s
     /* A line end before the value may have been passed on already. */
     while (from.len > bare.len && is_line_end(from.data[0]))
         from = span_skip(from, 1);
-    replacer->unescapes = true;
-    replacer->has_space |= span_has(bare, ' ');
-    for (const char *byte = "&#;\r\n"; *byte; byte++)
-        replacer->in_token[(uint8_t)*byte] = IN_TOKEN;
-    if (replacer->in_token[0] == NOT_IN_TOKEN)
-        replacer->in_token[0] = IN_TOKEN_UNLESS_REPEATED;
+    expect_escapes(replacer, bare);
     /* A value with reserved bytes may appear escaped, and is then longer than its replacement. */
     for (size_t i = 0; i < from.len; i++)
         replacer->changes_length |= !percent_is_unreserved(from.data[i]);
@@ -326,4 +355,66 @@ void replacer_swap(struct replacer *a, struct replacer *b)
 
     *a = *b;
     *b = held;
+}
+
+/* The spellings are the count of the forms, the forms, and their bytes. */
+void replacer_spell(struct span from, struct span to, struct buf *out)
+{
+    struct form_draft draft;
+
+    draft_forms(&draft, from, to, ALL_FORMS_AND_PIECES);
+    wire_put_u8(out, (uint8_t)draft.count);
+    buf_add(out, span_make(draft.forms, draft.count * sizeof(struct form)));
+    buf_add(out, buf_span(&draft.bytes));
+    out->failed |= draft.bytes.failed;
+    buf_free(&draft.bytes);
+}
+
+int replacer_lend(struct replacer *replacer, struct span spellings)
+{
+    struct form_draft draft = { .count = (uint8_t)spellings.data[0] };
+    struct span bytes = span_skip(spellings, 1 + draft.count * sizeof(struct form));
+
+    if (replacer->last_loan == UINT32_MAX - 1)
+        return -ENOSPC;
+    memcpy(draft.forms, spellings.data + 1, draft.count * sizeof(struct form));
+    expect_escapes(replacer, span_head(bytes, draft.forms[0].from.len));
+    return add_forms(replacer, &draft, bytes, ALL_FORMS_AND_PIECES, ++replacer->last_loan);
+}
+
+/* Drops the forms that were taken back, with their patterns, which are in the forms' order. */
+static void compact(struct replacer *replacer)
+{
+    size_t form_count = 0, pattern_count = 0, next = 0;
+
+    memset(replacer->maybe, 0, sizeof(*replacer->maybe) << replacer->bucket_bits);
+    memset(replacer->buckets, 0, sizeof(*replacer->buckets) << replacer->bucket_bits);
+    for (size_t i = 0; i < replacer->form_count; i++) {
+        bool stays = replacer->forms[i].from.len;
+
+        for (; next < replacer->pattern_count && replacer->patterns[next].form == i; next++) {
+            if (!stays)
+                continue;
+            replacer->patterns[pattern_count] = replacer->patterns[next];
+            replacer->patterns[pattern_count].form = (uint32_t)form_count;
+            index_pattern(replacer, pattern_count++);
+        }
+        if (stays)
+            replacer->forms[form_count++] = replacer->forms[i];
+    }
+    replacer->form_count = form_count;
+    replacer->pattern_count = pattern_count;
+    replacer->taken_back_count = 0;
+}
+
+void replacer_take_back(struct replacer *replacer, struct span spellings)
+{
+    FOR_EACH (struct form, form, replacer->forms, replacer->form_count) {
+        if (!form->from.len || (uintptr_t)form->from.data - (uintptr_t)spellings.data >= spellings.len)
+            continue;
+        form->from = form->to = SPAN("");
+        replacer->taken_back_count++;
+    }
+    if (replacer->taken_back_count > replacer->form_count / 2)
+        compact(replacer);
 }

@@ -20,3 +20,12 @@ int replacer_add(struct replacer *replacer, struct span from, struct span to);
 int replacer_add_all_forms(struct replacer *replacer, struct span from, struct span to);
 /* Whether every replacement is as long as what it replaces, so that a replace_stream's `fixed` costs nothing. */
 bool replacer_keeps_length(const struct replacer *replacer);
+
+/*
+ * For values that come and go, which a server chose, and so perhaps a guest. replacer_spell() writes all forms of one;
+ * the caller locks that in memory, and lends it. `to` should be as long as `from`, and a loan is fitted to what it
+ * replaces wherever a length matters, so it does not count for replacer_keeps_length().
+ */
+void replacer_spell(struct span from, struct span to, struct buf *out);
+int replacer_lend(struct replacer *replacer, struct span spellings);
+void replacer_take_back(struct replacer *replacer, struct span spellings);
