@@ -69,7 +69,7 @@ struct hook_services {
     /* Ends a wait, even one that is about to begin. The hook is called again from the event loop. */
     void (*resume)(struct hook_call *call);
     /*
-     * Replaces `from` with `to` as the request's body or WebSocket messages stream past, so not while a body is held.
+     * Replaces `from` with `to` as the request's body or WebSocket messages stream past, or at once in a held body.
      * With `in_json` the swap is for WebSocket messages that are JSON. After a failure the request is refused.
      */
     void (*swap_in_stream)(struct hook_call *call, struct span from, struct span to, bool in_json);
@@ -90,6 +90,13 @@ struct hook_services {
      */
     bool (*audit)(struct hook_call *call, const char *event, const char *refusal, const struct hook_fact *facts,
                   size_t count);
+    /*
+     * Prepares `decode` for the message's Content-Encoding. Returns 0, -ENOTSUP for one that the gateway cannot read,
+     * or -ENOMEM. `decode` takes from `in`, adds a bounded piece, and returns 1 if more may come without input, 0,
+     * -EBADMSG or -ENOMEM.
+     */
+    int (*begin_decoding)(struct hook_call *call);
+    int (*decode)(struct hook_call *call, struct span *in, struct buf *out);
     /* Gives the user a line, once. `text` must not contain a secret's value. */
     void (*notice)(struct hook_call *call, const char *text);
 };

@@ -1,6 +1,7 @@
 #include "gateway/update.h"
 
 #include "base/encoding.h"
+#include "credential/minted/table.h"
 #include "credential/placeholder.h"
 #include "gateway/connection.h"
 #include "gateway/scrub/replacer.h"
@@ -15,6 +16,8 @@ static struct retired {
     char *placeholder;
 } * retired;
 static size_t retired_count;
+/* The scrubber that has the minted values, or is being made to have them. */
+static struct replacer *borrower;
 
 static int teach(struct replacer **scrubber, struct span value, const char *placeholder)
 {
@@ -72,12 +75,25 @@ int update_find_placeholders(struct gateway *gateway)
     struct replacer *fresh = NULL;
     int r = teach_secrets(&fresh, &gateway->spec, true);
 
+    if (r == 0)
+        r = teach(&fresh, SPAN(MINTED_MARK), MINTED_MARK);
     install(&gateway->placeholders, fresh, r);
     return r;
 }
 
+static int lend(struct span spellings)
+{
+    return replacer_lend(borrower, spellings);
+}
+
+static void take_back(struct span spellings)
+{
+    replacer_take_back(borrower, spellings);
+}
+
 int update_scrubber(struct gateway *gateway)
 {
+    static const struct minted_scrubber for_minted = { replacer_spell, lend, take_back };
     const struct spec *spec = &gateway->spec;
     struct replacer *fresh = NULL;
     int r = teach_secrets(&fresh, spec, false);
@@ -88,7 +104,10 @@ int update_scrubber(struct gateway *gateway)
     for (size_t i = 0; i < PROXY_COUNT && r == 0; i++)
         if (spec->proxies[i].login)
             r = teach_login(&fresh, spec->proxies[i].login);
+    if (r == 0 && (borrower = fresh))
+        r = minted_lend_to(&for_minted);
     install(&gateway->scrubber, fresh, r);
+    borrower = gateway->scrubber;
     return r == 0 && gateway->placeholders ? update_find_placeholders(gateway) : r;
 }
 
@@ -187,6 +206,8 @@ int update_apply(struct gateway *gateway, struct span message, struct error *err
         const struct spec_secret *is = spec_find_secret(&gateway->spec, span_of(was->name));
 
         is_narrower |= has_lost_reach(&other, was, &gateway->spec, is);
+        if (!is)
+            minted_revoke(was->name);
         FOR_EACH_SOUGHT (part, was)
             if (r == 0 && !secret_has_sought(is, secret_expose(part.value)))
                 r = retire(&part);

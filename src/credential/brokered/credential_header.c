@@ -34,3 +34,14 @@ bool header_carries_credentials(struct span name)
     }
     return has_credential_word;
 }
+
+bool header_takes_secret(struct span name, const struct spec_secret *secret)
+{
+    /* The server answers Sec-WebSocket-Key with its hash, in which no scrubbing would find the value. */
+    if (span_is_nocase(name, "sec-websocket-key") || span_is_nocase(name, "host"))
+        return false;
+    for (size_t i = 0; i < secret->headers.count; i++)
+        if (span_is_nocase(name, secret->headers.items[i]))
+            return true;
+    return header_carries_credentials(name);
+}

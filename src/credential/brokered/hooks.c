@@ -61,24 +61,13 @@ static bool is_mentioned(const struct spec_secret *secret, const struct http_hea
     return has_placeholder(head->target, secret);
 }
 
-static bool is_place(struct span name, const struct spec_secret *secret)
-{
-    /* The server answers Sec-WebSocket-Key with its hash, in which no scrubbing would find the value. */
-    if (span_is_nocase(name, "sec-websocket-key") || span_is_nocase(name, "host"))
-        return false;
-    for (size_t i = 0; i < secret->headers.count; i++)
-        if (span_is_nocase(name, secret->headers.items[i]))
-            return true;
-    return header_carries_credentials(name);
-}
-
 static bool swap_in_field(const struct spec_secret *secret, struct http_head *head, struct http_field *field)
 {
     AUTO_BUF struct buf credentials = { 0 };
     AUTO_BUF struct buf swapped = { 0 };
     AUTO_BUF struct buf value = { 0 };
 
-    if (field->is_for_this_hop || !field_mentions(field, secret) || !is_place(field->name, secret))
+    if (field->is_for_this_hop || !field_mentions(field, secret) || !header_takes_secret(field->name, secret))
         return false;
     if (has_in_basic(field->value, secret, &credentials)) {
         add_swapped(&swapped, buf_span(&credentials), secret, AS_IT_IS);
@@ -131,7 +120,7 @@ static bool find_missed_place(const struct spec_secret *secret, const struct htt
         struct span name = head->fields[i].name;
 
         /* Escape the header's name: the guest chose it, and someone may paste the advice into a shell. */
-        if (field_mentions(&head->fields[i], secret) && !is_place(name, secret)) {
+        if (field_mentions(&head->fields[i], secret) && !header_takes_secret(name, secret)) {
             buf_add_string(place, "header:");
             percent_encode(place, span_head(name, SPEC_NAME_MAX_BYTES));
             return true;

@@ -1,2 +1,2 @@
 common_sources += files('jwt.c')
-gateway_sources += files('table.c')
+gateway_sources += files('capture.c', 'expiry.c', 'fields.c', 'hooks.c', 'member_watch.c', 'purpose.c', 'swap.c', 'table.c')

@@ -51,7 +51,7 @@ static size_t locked_bytes(size_t len)
 static void free_entry(struct entry *entry)
 {
     for (size_t i = 0; i < entry->spelling_count && entry->pages; i++)
-        scrubber.take_back(scrubber.context, entry->spellings[i]);
+        scrubber.take_back(entry->spellings[i]);
     secret_free(entry->pages);
     free(entry->names);
 }
@@ -257,7 +257,7 @@ static int lend(const struct minted_scrubber *to, const struct entry *entry)
     int r = 0;
 
     for (size_t i = 0; i < entry->spelling_count && r == 0; i++)
-        r = to->lend(to->context, entry->spellings[i]);
+        r = to->lend(entry->spellings[i]);
     return r;
 }
 
@@ -309,6 +309,16 @@ int minted_add(const struct minted *wanted, const struct minted **out)
     room_of(wanted->kind)->used_bytes += locked_bytes(buf_len(&content));
     *out = &entries[entry_count - 1].minted;
     return 0;
+}
+
+bool minted_is_empty(void)
+{
+    return entry_count == 0;
+}
+
+bool minted_has_tokens(void)
+{
+    return tokens.used_bytes != 0;
 }
 
 const struct minted *minted_find_in(struct span text, size_t *at)

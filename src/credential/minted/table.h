@@ -43,6 +43,10 @@ struct minted {
  */
 int minted_add(const struct minted *wanted, const struct minted **out);
 
+bool minted_is_empty(void);
+/* Whether it has more than cookies. */
+bool minted_has_tokens(void);
+
 /* The entry whose placeholder is all of `text`, or NULL. None of the functions that find sees a revoked entry. */
 const struct minted *minted_find(struct span text);
 /* Finds the first placeholder in `text`, and sets `at` to where it starts. */
@@ -73,9 +77,8 @@ void minted_forget_all(void);
 /* How the table has its values scrubbed. It keeps the scrubber's spellings of each, in the entry's own pages. */
 struct minted_scrubber {
     void (*spell)(struct span from, struct span to, struct buf *out);
-    int (*lend)(void *context, struct span spellings);
-    void (*take_back)(void *context, struct span spellings);
-    void *context;
+    int (*lend)(struct span spellings);
+    void (*take_back)(struct span spellings);
 };
 
 /* Lends all entries, now and as they come, to this scrubber alone. After a failure, the earlier one still has them. */

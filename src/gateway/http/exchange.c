@@ -1,5 +1,6 @@
 #include "gateway/http/exchange.h"
 
+#include "credential/minted/capture.h"
 #include "gateway/dial.h"
 #include "gateway/http/request.h"
 #include "gateway/report.h"
@@ -142,6 +143,8 @@ void exchange_take_trailers(struct exchange *exchange, struct http_head *trailer
     http_head_remove(trailers, "connection");
     http_head_remove(trailers, "content-length");
     http_head_remove(trailers, "transfer-encoding");
+    if (of_response && exchange->hooks.used.count)
+        capture_drop_cookies(trailers);
     if (of_response && exchange->scrubs)
         scrub_head(exchange, trailers);
 }
@@ -300,6 +303,8 @@ enum hook_verdict exchange_take_response(struct exchange *exchange, struct http_
 {
     if (head->status == 407 && exchange->session->connection->forwarder)
         dial_report_refusal(exchange->session->connection, exchange->session->connection->forwarder, head->status);
+    if (head->status < 200 && exchange->hooks.used.count)
+        capture_drop_cookies(head);
     exchange->has_body[true] = has_body;
     exchange->hooks.due = head->status >= 200 ? exchange->hooks.first : NULL;
     return resume_response(exchange, head);

@@ -24,6 +24,18 @@ static void resume(struct hook_call *call)
     hooks->state = HOOKS_RESUMED;
 }
 
+static void swap_in_held(struct buf *body, struct span from, struct span to)
+{
+    size_t len = buf_len(body);
+
+    for (struct span rest = buf_span(body); len <= LIMIT_HELD_BODY_BYTES && span_cut(&rest, from, NULL);)
+        len += to.len - from.len;
+    if (len <= LIMIT_HELD_BODY_BYTES)
+        buf_replace(body, from, to);
+    else
+        body->failed = true;
+}
+
 static void swap_in_stream(struct hook_call *call, struct span from, struct span to, bool in_json)
 {
     struct exchange *exchange = exchange_of(call);
@@ -31,8 +43,11 @@ static void swap_in_stream(struct hook_call *call, struct span from, struct span
 
     if (exchange->hooks.forbids_swaps)
         return;
-    if ((call->has_body && call->body) || (!*replacer && !(*replacer = replacer_new())) ||
-        replacer_add(*replacer, from, to) < 0) {
+    if (call->has_body && call->body) {
+        swap_in_held(call->body, from, to);
+        return;
+    }
+    if ((!*replacer && !(*replacer = replacer_new())) || replacer_add(*replacer, from, to) < 0) {
         call->head->scratch.failed = true;
         return;
     }
@@ -94,6 +109,22 @@ static bool audit(struct hook_call *call, const char *event, const char *refusal
     return report_facts(gateway_of(exchange), &record, facts, count);
 }
 
+static int begin_decoding(struct hook_call *call)
+{
+    struct decoder **decoder = &((struct bound_hook *)call)->decoder;
+    struct span name = http_head_get(call->head, "content-encoding");
+
+    if (http_head_count(call->head, "content-encoding") > 1 || !span_among_nocase(name, DECODER_NAMES))
+        return -ENOTSUP;
+    decoder_free(*decoder);
+    return (*decoder = decoder_new(name)) ? 0 : -ENOMEM;
+}
+
+static int decode(struct hook_call *call, struct span *in, struct buf *out)
+{
+    return decoder_run(((struct bound_hook *)call)->decoder, in, out);
+}
+
 static void notice(struct hook_call *call, const char *text)
 {
     report_notice(gateway_of(exchange_of(call)), "%s", text);
@@ -120,6 +151,8 @@ static struct bound_hook **bind_hook(struct exchange *exchange, const struct cre
                                                    .audit = audit,
                                                    .scrub_from_reply = scrub_from_reply,
                                                    .note_use = note_use,
+                                                   .begin_decoding = begin_decoding,
+                                                   .decode = decode,
                                                    .notice = notice };
     struct bound_hook *bound = *end = malloc(sizeof(*bound));
 
@@ -371,6 +404,7 @@ void hooks_free(struct hooks *hooks)
         hooks->first = bound->next;
         if (bound->call.state && bound->stage->free_state)
             bound->stage->free_state(bound->call.state);
+        decoder_free(bound->decoder);
         strv_free(&bound->call.answer.fields);
         buf_free(&bound->call.answer.body);
         free(bound);

@@ -13,6 +13,7 @@ struct bound_hook {
     const struct credential_hooks *stage;
     const char *name; /* in the exchange's `bound`; NULL for a guard */
     bool filters[2];  /* indexed by `of_response` */
+    struct decoder *decoder;
 };
 
 enum hooks_state {
