@@ -22,6 +22,7 @@ unit_tests = {
   'base/process': {},
   'base/walk': {},
   'cli/terminal': {},
+  'credential/git_push': {},
   'gateway/allocation': {'link_args': scarce_memory},
   'gateway/confine': {},
   'gateway/dns': {},

@@ -170,7 +170,7 @@ static enum hook_verdict guard_request(struct hook_call *call)
     if (verdict != HOOK_PASS || route == ROUTE_NO_PUSH)
         return verdict;
     if (push_route_is_encoded(call->head))
-        return git_refuse(call, REASON_ENCODED);
+        return hook_refuse(call, 403, REASON_ENCODED);
 
     struct push *push = begin_push(call);
     if (!push)

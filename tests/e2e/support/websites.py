@@ -30,8 +30,10 @@ class Request(BaseHTTPRequestHandler):
         if self.headers["Transfer-Encoding"] != "chunked":
             return self.rfile.read(int(self.headers.get("Content-Length", 0)))
         chunks = []
-        while size := int(self.rfile.readline(), 16):
+        while (line := self.rfile.readline()) and (size := int(line, 16)):
             chunks.append(self.rfile.read(size + 2)[:-2])
+        if not line:
+            raise ConnectionResetError("the body was cut")
         self.rfile.readline()
         return b"".join(chunks)
 
