@@ -23,6 +23,10 @@ struct credential_kind {
      */
     const char *name;
     void (*name_item)(struct span item, struct secret_name *out);
+    /* A second variable for the secret. The caller's is read before that of the name, and the guest has both. */
+    const char *alias;
+    /* Goes with `alias`: gives the value, as a cmd: source would, if no source is named and no variable is set. */
+    const char *fallback_command;
     /* Gives the secret the targets and the source that an item of its option names. Does no I/O. */
     int (*declare)(struct spec *spec, struct spec_secret *secret, struct span item, struct error *error);
     /* For a kind that shares an earlier kind's option: whether the name, the targets or the value show it to be one. */

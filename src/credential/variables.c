@@ -1,6 +1,7 @@
 #include "credential/variables.h"
 
 #include "credential/encoded_search.h"
+#include "credential/kind.h"
 #include "spec/key_shapes.h"
 #include "spec/secret_value.h"
 
@@ -113,12 +114,20 @@ int variables_give(const struct spec *spec, struct span name, struct span value,
     return expanded.failed || strv_set(out, name, buf_span(&expanded)) < 0 ? error_memory(error) : 0;
 }
 
+const struct spec_secret *variables_find_named(const struct spec *spec, struct span name)
+{
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count)
+        if (credential_kind_of(secret)->alias && span_is(name, credential_kind_of(secret)->alias))
+            return secret;
+    return spec_find_secret(spec, name);
+}
+
 const struct spec_secret *variables_find_secret(const struct spec *spec, struct span name)
 {
     for (size_t i = 0; i < spec->secret_count; i++)
         if (spec->secrets[i].source == SOURCE_ENV && span_is(name, spec->secrets[i].source_detail))
             return &spec->secrets[i];
-    return spec_find_secret(spec, name);
+    return variables_find_named(spec, name);
 }
 
 int variables_check_mounted(const struct spec *holder, const struct spec *brokered, struct error *error)

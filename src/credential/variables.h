@@ -7,7 +7,9 @@
 const struct spec_secret *variables_find_plain(const struct spec *spec, struct span text, bool guest_held_too);
 /* As variables_find_plain(), but also finds the encodings of credential/encoded_search.h. */
 const struct spec_secret *variables_find_held(const struct spec *spec, struct span text, bool guest_held_too);
-/* The secret that has this variable as its source or as its name; or NULL. */
+/* The secret that has this variable as its name or as its kind's alias; or NULL. */
+const struct spec_secret *variables_find_named(const struct spec *spec, struct span name);
+/* The same, or the secret that has it as its source. */
 const struct spec_secret *variables_find_secret(const struct spec *spec, struct span name);
 /* Refuses a variable that holds a brokered secret. */
 int variables_check(const struct spec *spec, struct span name, struct span value, struct error *error);

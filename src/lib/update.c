@@ -1,6 +1,7 @@
 /* Changes a named sandbox's rules and secrets: first in its keeper, if it runs, and then in its record. */
 #include "base/clock.h"
 #include "credential/storable.h"
+#include "credential/variables.h"
 #include "lib/sandbox.h"
 #include "lib/stored_spec.h"
 #include "lib/values.h"
@@ -101,7 +102,8 @@ static int merge(struct hushbox_spec *handle, const struct spec *changes, struct
 static int check_variables(const struct spec *spec, struct error *error)
 {
     for (size_t i = 0; i < spec->options[OPTION_ENV].count; i++) {
-        const struct spec_secret *secret = spec_find_secret(spec, option_item_name(spec->options[OPTION_ENV].items[i]));
+        const struct spec_secret *secret =
+            variables_find_named(spec, option_item_name(spec->options[OPTION_ENV].items[i]));
 
         if (secret && secret_stays_outside(secret))
             return error_refuse(error, "the guest already has %s as a plain variable; give the secret another name",

@@ -2,6 +2,7 @@
 
 #include "backend/backend.h"
 #include "base/text.h"
+#include "credential/kind.h"
 #include "credential/placeholder.h"
 #include "credential/source.h"
 #include "credential/variables.h"
@@ -287,11 +288,13 @@ int values_mask_again(struct hushbox_spec *handle, const struct hushbox_spec *sa
 static int read_flag(struct hushbox_spec *handle, const char *text, struct error *error)
 {
     struct span value = span_of(text), name = span_next(&value, '=');
-    const struct spec_secret *secret = spec_find_secret(&handle->spec, name);
+    const struct spec_secret *secret = variables_find_named(&handle->spec, name);
+    bool is_typed = secret && secret_traits[secret->kind].option == OPTION_SECRET;
 
     if (secret && secret_stays_outside(secret))
-        return error_refuse(error, "-e %s clashes with --secret %s, which sets it to a placeholder; drop the -e",
-                            secret->name, secret->name);
+        return error_refuse(error, "-e %.*s clashes with --%s%s%s, which sets it to a placeholder; drop the -e",
+                            SPAN_ARG(name), secret_kind_option_name(secret->kind), is_typed ? " " : "",
+                            is_typed ? secret->name : "");
 
     /* As in Docker, a variable that the caller does not have stays unset. */
     const char *found = strchr(text, '=') ? value.data : strv_get(&handle->given, text);
@@ -477,6 +480,40 @@ static int read_source(struct values *values, const struct spec_secret *secret, 
     return r;
 }
 
+/* As in the tools that have two variables for a token, one that is empty counts as unset. */
+static const char *find_either_variable(const struct values *values, const struct spec_secret *secret)
+{
+    const char *alias = credential_kind_of(secret)->alias;
+    const char *found[] = { strv_get(&values->file_entries, alias), strv_get(&values->file_entries, secret->name),
+                            strv_get(&values->handle->given, alias), getenv(alias), getenv(secret->name) };
+
+    for (size_t i = 0; i < COUNT(found); i++)
+        if (found[i] && found[i][0])
+            return found[i];
+    return NULL;
+}
+
+static int read_either_or_fallback(struct values *values, struct spec_secret *secret)
+{
+    const struct credential_kind *kind = credential_kind_of(secret);
+    struct spec_secret asked = { .name = secret->name,
+                                 .source = SOURCE_COMMAND,
+                                 .source_detail = (char *)kind->fallback_command };
+    const char *found = find_either_variable(values, secret);
+    AUTO_BUF struct buf value = { 0 };
+
+    if (!found && values->dry_run)
+        return 0;
+    buf_add_string(&value, found);
+
+    int r = found ? 0 : read_source(values, &asked, &value);
+    if (r < 0)
+        return error_wrap(values->error, r, "--%s has no token; set %s or %s, or log in so that '%s' works",
+                          secret_kind_option_name(secret->kind), kind->alias, secret->name, kind->fallback_command);
+    return value.failed ? error_memory(values->error)
+                        : source_accept(values->spec, secret, buf_span(&value), values->error);
+}
+
 static int read_secret(struct values *values, struct spec_secret *secret)
 {
     const char *variable = secret->source == SOURCE_ENV ? secret->source_detail : secret->name;
@@ -484,6 +521,8 @@ static int read_secret(struct values *values, struct spec_secret *secret)
     AUTO_BUF struct buf value = { 0 };
     int r;
 
+    if (!found && !values->is_sealed && secret->source == SOURCE_DEFAULT && credential_kind_of(secret)->alias)
+        return read_either_or_fallback(values, secret);
     if (found || secret->source == SOURCE_DEFAULT || secret->source == SOURCE_ENV) {
         if (!found && values->is_sealed)
             return error_refuse(values->error,
@@ -546,6 +585,8 @@ static void note_withheld(struct values *values)
         if (spec->secrets[i].source == SOURCE_ENV)
             withhold(values, spec->secrets[i].source_detail);
         withhold(values, spec->secrets[i].name);
+        if (credential_kind_of(&spec->secrets[i])->alias)
+            withhold(values, credential_kind_of(&spec->secrets[i])->alias);
     }
     for (size_t i = 0; i < spec->options[OPTION_ENV].count; i++)
         if (!strchr(spec->options[OPTION_ENV].items[i], '='))

@@ -43,7 +43,7 @@ OPTION(LOGIN, "login", 0, "FILE@TARGET", VALUES, "a tool's JSON login file, with
     parse_text, CREDENTIAL, LIST, POLICY, RUN | UPDATE | GRANT,
     TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, FORBIDDEN, ANY_BACKEND)
 OPTION(GITHUB, "github", 0, "OWNER/REPO", VALUES, "your GitHub token, for that repository alone",
-    parse_text, CREDENTIAL, LIST, POLICY, RUN | UPDATE | GRANT,
+    parse_repository, CREDENTIAL, LIST, POLICY, RUN | UPDATE | GRANT,
     TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, FORBIDDEN, ANY_BACKEND)
 OPTION(GIT_PUSH, "git-push", 0, "PATTERN", VALUES, "the only branches that may be pushed, on any host",
     parse_ref_patterns, TEXT, LIST, POLICY, RUN | UPDATE | GRANT,

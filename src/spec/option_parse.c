@@ -1,6 +1,7 @@
 #include "spec/option_parse.h"
 
 #include "policy/git_ref.h"
+#include "spec/github_name.h"
 #include "spec/key_shapes.h"
 #include "spec/reference.h"
 #include "spec/units.h"
@@ -356,6 +357,15 @@ static int parse_secret_places(struct option_argument *argument, struct error *e
     int r = take_secret_name(argument, '=', &places, error);
 
     return r < 0 ? r : syntax_places(places, &(unsigned){ 0 }, &headers, error);
+}
+
+/* Echoes nothing, as a remote's URL may have a token in it. */
+static int parse_repository(struct option_argument *argument, struct error *error)
+{
+    if (github_name_parse(argument->text, argument->normal))
+        return 0;
+    return error_refuse(error,
+                        "--github takes one repository on github.com; write OWNER/REPO, or its URL without a login");
 }
 
 static int parse_misuse_action(struct option_argument *argument, struct error *error)

@@ -2,6 +2,7 @@
 
 #include "credential/encoded_search.h"
 #include "credential/guess.h"
+#include "credential/kind.h"
 #include "credential/placeholder.h"
 #include "credential/variables.h"
 #include "spec/key_shapes.h"
@@ -193,6 +194,8 @@ static void begin_pass(struct env_masker *masker)
     strv_set_all(&pass->tables[GUEST], mask->flags);
     FOR_EACH (const struct spec_secret, secret, mask->spec->secrets, mask->spec->secret_count) {
         set_secret(pass, span_of(secret->name), secret);
+        if (credential_kind_of(secret)->alias)
+            set_secret(pass, span_of(credential_kind_of(secret)->alias), secret);
         if (secret->source == SOURCE_ENV)
             set_secret(pass, span_of(secret->source_detail), secret);
     }

@@ -92,7 +92,7 @@ static inline void set_any_value(struct hushbox_spec *handle, enum option_id id)
 {
     static const char *const arguments[] = {
         "KEY=env:OTHER", "KEY", "KEY@api.test", "KEY=5m",       "KEY=body", "block",       "10.9.0.0/16", "8m", "8",
-        "true",          "tcg", "kubernetes",   "ssh://a.test", "none",     "volume:/mnt",
+        "true",          "tcg", "kubernetes",   "ssh://a.test", "none",     "volume:/mnt", "acme/app",
     };
     const char *name = option_table[id].name;
 
