@@ -210,6 +210,7 @@ bool sniff_first_line(struct first_line *line, struct span bytes)
         line->end[sizeof(line->end) - 1] = c;
 
         struct span start = span_make(line->start, line->start_len), end = span_make(line->end, sizeof(line->end));
+        line->names_http |= span_is_nocase(span_skip(end, end.len - strlen("HTTP/")), "HTTP/");
         /* A request of HTTP/0.9 names no version. */
         if (span_starts(start, "GET/") || span_starts(start, "GEThttp") ||
             (span_is_nocase(span_head(end, 5), "HTTP/") && ascii_is_digit(end.data[5]) && end.data[6] == '.'))

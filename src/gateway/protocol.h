@@ -92,6 +92,7 @@ struct first_line {
     char start[12], end[8]; /* the line's first bytes, without blanks, and its latest bytes */
     size_t start_len;
     bool is_over;
+    bool names_http; /* it has "HTTP/", with any version or none */
 };
 
 /* Takes a client's next bytes, and returns whether its first line has turned out to be that of a request. */

@@ -15,11 +15,19 @@ static bool refuse(const struct connection *connection, const char *reason)
     return true;
 }
 
+bool push_watch_is_binary(const struct first_line *line)
+{
+    return memchr(line->start, '\0', MIN(line->start_len, GIT_LENGTH_DIGITS));
+}
+
 bool push_watch_refuses_guest(const struct connection *connection, const struct first_line *line, bool is_http)
 {
     struct span start = span_make(line->start, line->start_len);
 
-    if (is_http)
+    if (push_watch_is_binary(line))
+        return false;
+    /* Some servers take versions such as HTTP/01.1. */
+    if (is_http || line->names_http)
         return refuse(connection, REASON_DISGUISED);
     if (span_starts(start, "SSH-"))
         return refuse(connection, REASON("SSH"));

@@ -10,6 +10,9 @@
 /* How much of a server's first bytes to show: an SSH server may send other lines before its greeting. */
 #define PUSH_WATCH_ANSWER_BYTES 4096
 
+/* Such a protocol may send no line end for long, and then quote a request. No push begins as it does. */
+bool push_watch_is_binary(const struct first_line *line);
+
 /* Both report a refusal and return true if the connection must be cut. Neither does without --git-push. */
 
 /* Call after sniff_first_line(), with its result, and before the bytes go on. */

@@ -111,9 +111,7 @@ static bool refuses_upload(struct tcp_relay *relay)
 {
     bool is_http = sniff_first_line(&relay->first_line, buf_span(&relay->up.copied));
 
-    /* A binary protocol may send no line end for long, and then quote a request. Its first length has a NUL. */
-    relay->watches_guest =
-        !relay->first_line.is_over && !memchr(relay->first_line.start, 0, MIN(relay->first_line.start_len, 4));
+    relay->watches_guest = !relay->first_line.is_over && !push_watch_is_binary(&relay->first_line);
     return push_watch_refuses_guest(relay->connection, &relay->first_line, is_http);
 }
 

@@ -117,7 +117,7 @@ def test_other_protocols_pass_unless_they_can_carry_a_push(sandbox):
     server.send(b"PONG")
     assert client.take(4) == b"PONG"
     for first, rest in ((b"\r\n", request(f"POST {PATH}")), (b"00", b"21git-receive-pack /app.git\0"),
-                        (b"\n", b"SSH-2.0-client\r\n")):
+                        (b" ", request(f"POST {PATH}", version="01.1")), (b"\n", b"SSH-2.0-client\r\n")):
         client, server = sandbox.plain(first, OTHER_PORT)
         assert server.take(len(first)) == first
         client.send(rest)
