@@ -11,6 +11,7 @@ struct connection {
     int guest_fd, server_fd;       /* owned, or -1 */
     uint32_t tunnel_id;            /* the connection's stream, if it is tunnelled */
     const struct proxy *forwarder; /* set if `server_fd` is a proxy that takes plain HTTP requests */
+    char *secret_name;             /* of the password that it has logged in to Postgres with; the engine's */
     uint64_t sent_bytes, received_bytes;
     size_t held_bytes;       /* bytes from the guest that the owning stage still buffers */
     bool was_backed_up;      /* the server's socket has been seen to hold unsent bytes */

@@ -147,14 +147,14 @@ static void on_guest(evutil_socket_t fd, short what, void *context)
     ssize_t n = recv(fd, peeked, sizeof(peeked), MSG_PEEK);
     struct span first = span_make(peeked, (size_t)MAX(n, 0));
     bool is_web_port = protocol_is_web_port(flow->connection);
-    const struct protocol *protocol = protocol_table[sniff(first, is_web_port, &flow->hello)];
+    const struct protocol *protocol = protocol_table[sniff_connection(flow->connection, first, true, &flow->hello)];
 
     (void)what;
     flow->connection->is_not_http = protocol && protocol->is_not_web;
     if (protocol)
         route(flow, protocol);
     else if (has_ended && (n > 0 || (n == 0 && !is_web_port)))
-        route(flow, protocol_table[sniff_unfinished(first, is_web_port, &flow->hello)]);
+        route(flow, protocol_table[sniff_connection(flow->connection, first, false, &flow->hello)]);
     else if (has_ended)
         connection_close(flow_end(flow), false);
     else if (n > 0 && flow->may_dial_ahead) { /* the client has begun to speak, so it must also finish in time */

@@ -39,6 +39,9 @@
 #define LIMIT_DECODED_FREE_BYTES (64 * KIB)      /* of one request, before the ratio applies */
 #define LIMIT_DECODED_RATIO 200
 
+/* credential/postgres/ has the limits on a startup packet and on SCRAM's iterations. */
+#define LIMIT_POSTGRES_LOGIN_MESSAGE_BYTES (32 * KIB)
+
 #define LIMIT_PINNED_NAMES 4096
 #define LIMIT_PINS_PER_NAME 64
 #define LIMIT_LOOKUPS 512

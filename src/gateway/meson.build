@@ -7,6 +7,10 @@ gateway_sources += files(
   'scrub/decoder.c', 'scrub/encoded.c', 'scrub/filter.c', 'scrub/replace.c', 'scrub/replacer.c', 'tls/ca.c',
   'tls/guest_trust.c', 'tls/tls.c', 'udp.c', 'update.c',
 )
+gateway_sources += files(
+  'postgres/engine.c', 'postgres/guest_login.c', 'postgres/guest_tls.c', 'postgres/login.c', 'postgres/messages.c',
+  'postgres/results.c', 'postgres/rows.c', 'postgres/server_login.c', 'postgres/targets.c',
+)
 gateway_libraries = []
 foreach name : ['libevent_core', 'libcares', 'openssl', 'libnghttp2', 'zlib', 'libbrotlidec', 'libzstd']
   gateway_libraries += dependency(name)

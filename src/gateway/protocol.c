@@ -193,9 +193,12 @@ enum sniffed sniff(struct span bytes, bool is_web_port, struct hello *hello)
     return bytes.len ? id : SNIFFED_TOO_LITTLE;
 }
 
-enum sniffed sniff_unfinished(struct span bytes, bool is_web_port, struct hello *hello)
+enum sniffed sniff_connection(const struct connection *connection, struct span bytes, bool may_get_more,
+                              struct hello *hello)
 {
-    return find_protocol(&(struct first_bytes){ bytes, is_web_port, hello }, false);
+    const struct first_bytes first = { bytes, protocol_is_web_port(connection), hello, connection };
+
+    return bytes.len || !may_get_more ? find_protocol(&first, may_get_more) : SNIFFED_TOO_LITTLE;
 }
 
 bool sniff_first_line(struct first_line *line, struct span bytes)

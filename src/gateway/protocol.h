@@ -8,6 +8,8 @@
 
 /* In the order in which they are tried. The last matches anything. */
 #define PROTOCOL_ROWS(ROW) \
+    ROW(POSTGRES, postgres_protocol) \
+    ROW(POSTGRES_IN_TLS, postgres_tls_protocol) \
     ROW(TLS, tls_protocol) \
     ROW(BROKEN_TLS, broken_tls_protocol) \
     ROW(HTTP2, http2_protocol) \
@@ -39,7 +41,8 @@ struct hello {
 struct first_bytes {
     struct span bytes;
     bool is_web_port;
-    struct hello *hello; /* filled in by match_tls() */
+    struct hello *hello;                 /* filled in by match_tls() */
+    const struct connection *connection; /* for a protocol that is read only at some destinations; may be NULL */
 };
 
 struct protocol {
@@ -70,8 +73,9 @@ extern const struct protocol *const protocol_table[];
 
 /* On a web port, any word is taken for the start of a method; elsewhere only the usual ones are. */
 enum sniffed sniff(struct span bytes, bool is_web_port, struct hello *hello);
-/* As sniff(), for a client that has closed and will send no more. Never returns SNIFFED_TOO_LITTLE. */
-enum sniffed sniff_unfinished(struct span bytes, bool is_web_port, struct hello *hello);
+/* As sniff(), for a connection's very first bytes. Returns SNIFFED_TOO_LITTLE only with `may_get_more`. */
+enum sniffed sniff_connection(const struct connection *connection, struct span bytes, bool may_get_more,
+                              struct hello *hello);
 
 /* Both return NULL if no protocol matches. */
 const struct protocol *protocol_by_alpn(struct span name);

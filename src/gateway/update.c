@@ -3,7 +3,9 @@
 #include "base/encoding.h"
 #include "credential/minted/table.h"
 #include "credential/placeholder.h"
+#include "credential/postgres/salted_key.h"
 #include "gateway/connection.h"
+#include "gateway/postgres/targets.h"
 #include "gateway/scrub/replacer.h"
 #include "gateway/udp.h"
 #include "spec/key_shapes.h"
@@ -144,6 +146,12 @@ static bool must_cut(const struct connection *connection, struct decision now, b
 
     if (!decision_allows(now))
         return true;
+    if (connection->secret_name) {
+        const struct spec_secret *secret =
+            spec_find_secret(&connection->gateway->spec, span_of(connection->secret_name));
+
+        return !secret || !postgres_binds(connection, &connection->destination.name, secret, NULL);
+    }
     if (connection->is_read)
         return (is_narrower && connection->outlasts_request) ||
                (connection->unscrubbed_count && connection->gateway->spec.policy.has_had_secret &&
@@ -223,5 +231,6 @@ int update_apply(struct gateway *gateway, struct span message, struct error *err
         each->decision = now;
     }
     udp_review(gateway);
+    salted_keys_forget();
     return 0;
 }

@@ -174,7 +174,8 @@ int update_take(struct sandbox *sandbox, struct reader *body, struct error *erro
     AUTO_SPEC struct spec other = { 0 };
     int r;
 
-    if ((r = spec_get_compiled(body, &other, error)) < 0 || (r = check_update(sandbox, &other, error)) < 0 ||
+    if ((r = spec_get_compiled(body, &other, error)) < 0 || (r = spec_settle_ports(&other, spec, error)) < 0 ||
+        (r = check_update(sandbox, &other, error)) < 0 ||
         (r = spec_rules_add_sources(&sandbox->guest.rules, &other, error)) < 0)
         return r;
     refresh_cancel(sandbox);
@@ -222,8 +223,10 @@ int update_rotate(struct sandbox *sandbox, struct spec_secret *secret, struct sp
     secret_move_value(&was, secret);
 
     int r = source_accept(sandbox->spec, secret, value, error);
-    if (r < 0)
+    if (r < 0 || (r = spec_settle_ports(sandbox->spec, NULL, error)) < 0) {
         secret_move_value(secret, &was);
+        spec_settle_ports(sandbox->spec, NULL, NULL);
+    }
     if (r < 0 || (was.value && span_equal(secret_expose(was.value), secret_expose(secret->value))))
         return r;
     keep_former(sandbox, &was, secret);

@@ -8,6 +8,7 @@
 #include "spec/config.h"
 #include "spec/public_suffix.h"
 #include "spec/reference.h"
+#include "spec/secret_value.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -372,7 +373,8 @@ int grant_compile(struct hushbox_spec *handle, const struct item *stored, struct
         if (option_traits[id].tenant == TENANT_FORBIDDEN)
             strv_free(&spec->options[id]);
     if (r < 0 || (r = stored_inherit(spec, true, error)) < 0 || (r = merge(handle, error)) < 0 ||
-        (r = spec_compile(spec, error)) < 0 || (r = check_caps(handle, error)) < 0)
+        (r = spec_compile(spec, error)) < 0 || (r = spec_settle_ports(spec, &handle->grant->spec, error)) < 0 ||
+        (r = check_caps(handle, error)) < 0)
         return r;
 
     /* The changes in a :cow layer fit only the folder that they were made to. */

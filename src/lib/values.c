@@ -593,6 +593,19 @@ static void note_withheld(struct values *values)
             withhold(values, spec->options[OPTION_ENV].items[i]);
 }
 
+/* A request's targets were held to its grant before its values were read, so no value may move one to another port. */
+static int check_default_port(const struct values *values, const struct spec_secret *secret)
+{
+    const struct hushbox_spec *grant = values->handle->grant;
+    const struct spec_secret *granted = grant ? spec_find_secret(&grant->spec, span_of(secret->name)) : NULL;
+    const char *port = strv_get(&secret->facts, SECRET_FACT_DEFAULT_PORT);
+
+    if (!grant || !port || (granted && span_is(span_of(strv_get(&granted->facts, SECRET_FACT_DEFAULT_PORT)), port)))
+        return 0;
+    return error_report(values->error, -EPERM, "a target of %s names no port; put ':%s' after its host", secret->name,
+                        port);
+}
+
 static int read_secrets(struct values *values)
 {
     struct spec *spec = values->spec;
@@ -604,9 +617,9 @@ static int read_secrets(struct values *values)
     if (r == 0 && (values->withheld.failed || values->file_entries.failed))
         return error_memory(values->error);
     for (size_t i = 0; i < spec->secret_count && r == 0; i++)
-        if (!only || strv_has(only, spec->secrets[i].name))
-            r = read_secret(values, &spec->secrets[i]);
-    return r;
+        if ((!only || strv_has(only, spec->secrets[i].name)) && (r = read_secret(values, &spec->secrets[i])) == 0)
+            r = check_default_port(values, &spec->secrets[i]);
+    return r < 0 ? r : spec_settle_ports(spec, NULL, values->error);
 }
 
 static int resolve(struct values *values)

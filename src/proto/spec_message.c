@@ -95,5 +95,5 @@ int spec_get_compiled(struct reader *reader, struct spec *spec, struct error *er
     get_values(reader, spec);
     if (reader->failed)
         return error_refuse(error, "the spec did not arrive whole; memory, or lockable memory (ulimit -l), is short");
-    return 0;
+    return spec_settle_ports(spec, NULL, error);
 }

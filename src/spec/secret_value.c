@@ -2,6 +2,8 @@
 
 #include "spec/key_shapes.h"
 
+#include <stdio.h>
+
 static void free_part(struct secret_part *part)
 {
     free(part->name);
@@ -42,6 +44,48 @@ const char *secret_shown(const struct spec_secret *secret)
     const char *shown = strv_get(&secret->facts, SECRET_FACT_SHOWN);
 
     return shown ? shown : secret->placeholder;
+}
+
+bool secret_target_lacks_port(const struct rule *target)
+{
+    struct span text = span_of(target->text), host, port;
+
+    return span_until(text, " /").len == text.len && !authority_split(text, &host, &port);
+}
+
+void secret_set_default_port(const struct spec *spec, struct spec_secret *secret, uint16_t port)
+{
+    char text[sizeof("65535")];
+
+    snprintf(text, sizeof(text), "%u", port);
+    for (size_t i = 0; i < secret->target_count; i++)
+        if (secret_target_lacks_port(&spec->policy.rules[secret->targets[i]]))
+            strv_set(&secret->facts, SPAN(SECRET_FACT_DEFAULT_PORT), span_of(text));
+}
+
+int spec_settle_ports(struct spec *spec, const struct spec *known, struct error *error)
+{
+    bool has_changed = false;
+
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
+        const struct spec_secret *namesake =
+            known && !secret->value ? spec_find_secret(known, span_of(secret->name)) : NULL;
+        uint64_t port;
+
+        if (!span_to_number(span_of(strv_get(&(namesake ? namesake : secret)->facts, SECRET_FACT_DEFAULT_PORT)),
+                            UINT16_MAX, &port))
+            port = 443;
+        for (size_t i = 0; i < secret->target_count; i++) {
+            struct rule *target = &spec->policy.rules[secret->targets[i]];
+
+            if (target->ports[0].first == port || !secret_target_lacks_port(target))
+                continue;
+            target->ports[0] = (struct port_range){ (uint16_t)port, (uint16_t)port };
+            target->is_narrowed = false;
+            has_changed = true;
+        }
+    }
+    return has_changed ? policy_settle_targets(&spec->policy, error) : 0;
 }
 
 void secret_forget_value(struct spec_secret *secret)

@@ -18,6 +18,17 @@ const struct secret_part *secret_find_part(const struct spec_secret *secret, con
 /* What {{NAME}} and an env file's entry become. NULL while the secret has no placeholder. */
 const char *secret_shown(const struct spec_secret *secret);
 
+/*
+ * A target that names no port has 443, unless the value shows the secret to be for another protocol. Its kind then
+ * leaves the port as a fact, and each process that gets the facts settles its policy by them.
+ */
+#define SECRET_FACT_DEFAULT_PORT "default-port"
+bool secret_target_lacks_port(const struct rule *target);
+/* Sets the fact, if a target needs it. */
+void secret_set_default_port(const struct spec *spec, struct spec_secret *secret, uint16_t port);
+/* A secret that has no value yet takes the port of its namesake in `known`, which may be NULL. */
+int spec_settle_ports(struct spec *spec, const struct spec *known, struct error *error);
+
 /* Wipes the value and the parts. The facts stay. */
 void secret_forget_value(struct spec_secret *secret);
 /* Frees what `to` has, and moves the kind, the value, the parts and the facts there. */

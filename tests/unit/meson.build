@@ -23,6 +23,8 @@ unit_tests = {
   'base/walk': {},
   'cli/terminal': {},
   'credential/git_push': {},
+  'credential/postgres_kind': {},
+  'credential/postgres_login': {},
   'gateway/allocation': {'link_args': scarce_memory},
   'gateway/confine': {},
   'gateway/dns': {},

@@ -52,6 +52,13 @@ static inline bool link_is_drained(const struct link *link)
     return link->input_end && buf_len(&link->in) == 0;
 }
 
+/* Takes over `ssl`, whose handshake then runs as the link is read. Nothing may be put in `out` until it is over. */
+static inline void link_start_tls(struct link *link, SSL *ssl)
+{
+    link->ssl = ssl;
+    link->may_read = true;
+}
+
 struct exchange;
 
 struct session {
@@ -66,7 +73,7 @@ struct session {
     bool is_ending, has_failed, was_in_head, is_lingering;
 };
 
-/* One version of HTTP. It does no I/O: it only takes from the links' `in` and adds to their `out`. */
+/* One version of HTTP, or Postgres. It does no I/O: it only takes from the links' `in` and adds to their `out`. */
 struct engine {
     void *(*start)(struct session *session);
     /* Returns whether the engine made progress. */

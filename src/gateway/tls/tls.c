@@ -155,7 +155,7 @@ static int refuse_guests_certificate(X509_STORE_CTX *context, void *argument)
     return 0;
 }
 
-static SSL_CTX *new_context(const SSL_METHOD *method)
+SSL_CTX *tls_new_context(const SSL_METHOD *method)
 {
     SSL_CTX *context = SSL_CTX_new(method);
 
@@ -183,10 +183,9 @@ static bool expect_host(SSL *ssl, const char *host)
     return SSL_set_tlsext_host_name(ssl, host) && X509_VERIFY_PARAM_set1_host(SSL_get0_param(ssl), host, strlen(host));
 }
 
-/* Verifies that the server is `host`, a name or an address, and offers it the `protocols`. */
-static SSL *tls_toward_server(struct tls *tls, int fd, const char *host, struct span protocols)
+SSL *tls_toward_server(struct tls *tls, int fd, const char *host, struct span protocols)
 {
-    if (!tls->toward_server && (tls->toward_server = new_context(TLS_client_method()))) {
+    if (!tls->toward_server && (tls->toward_server = tls_new_context(TLS_client_method()))) {
         SSL_CTX_set_verify(tls->toward_server, SSL_VERIFY_PEER, NULL);
         SSL_CTX_set_cert_verify_callback(tls->toward_server, verify, tls);
         SSL_CTX_set_client_cert_cb(tls->toward_server, note_certificate_request);
@@ -203,23 +202,28 @@ static SSL *tls_toward_server(struct tls *tls, int fd, const char *host, struct 
     return ssl;
 }
 
+bool tls_use_certificate(struct tls *tls, SSL *guest, const char *host)
+{
+    X509 *certificate;
+    EVP_PKEY *key;
+
+    return ca_issue(tls->ca, host, time(NULL), &certificate, &key) &&
+           SSL_use_cert_and_key(guest, certificate, key, NULL, 1);
+}
+
 /*
  * Presents the guest a certificate for `host`. The handshake copies the protocol of `server`, and any request of the
  * server's for a client certificate, so `server` must outlast the handshake.
  */
 static SSL *tls_toward_guest(struct tls *tls, int fd, const char *host, SSL *server)
 {
-    X509 *certificate;
-    EVP_PKEY *key;
-
-    if (!tls->toward_guest && (tls->toward_guest = new_context(TLS_server_method()))) {
+    if (!tls->toward_guest && (tls->toward_guest = tls_new_context(TLS_server_method()))) {
         SSL_CTX_set_options(tls->toward_guest, SSL_OP_CIPHER_SERVER_PREFERENCE | SSL_OP_PRIORITIZE_CHACHA);
         SSL_CTX_set_alpn_select_cb(tls->toward_guest, choose_protocol, NULL);
         SSL_CTX_set_cert_verify_callback(tls->toward_guest, refuse_guests_certificate, NULL);
     }
     SSL *ssl = tls->toward_guest ? SSL_new(tls->toward_guest) : NULL;
-    if (!ssl || !SSL_set_fd(ssl, fd) || !ca_issue(tls->ca, host, time(NULL), &certificate, &key) ||
-        !SSL_use_cert_and_key(ssl, certificate, key, NULL, 1) || !SSL_set_app_data(ssl, server)) {
+    if (!ssl || !SSL_set_fd(ssl, fd) || !tls_use_certificate(tls, ssl, host) || !SSL_set_app_data(ssl, server)) {
         SSL_free(ssl);
         return NULL;
     }
@@ -402,9 +406,17 @@ static void list_protocols(const struct handshakes *handshakes, const struct hel
     }
 }
 
+struct name tls_host_of(const struct destination *destination)
+{
+    struct name host = destination->name;
+
+    if (!host.text[0])
+        span_copy(span_of(address_text(&destination->at.address).text), host.text, sizeof(host.text));
+    return host;
+}
+
 void tls_terminate(struct connection *connection, const struct hello *hello)
 {
-    const struct destination *destination = &connection->destination;
     struct handshakes *handshakes = calloc(1, sizeof(*handshakes));
     AUTO_BUF struct buf protocols = { 0 };
 
@@ -413,10 +425,7 @@ void tls_terminate(struct connection *connection, const struct hello *hello)
         return;
     }
     handshakes->connection = connection;
-    handshakes->host = destination->name;
-    if (!destination->name.text[0])
-        span_copy(span_of(address_text(&destination->at.address).text), handshakes->host.text,
-                  sizeof(handshakes->host.text));
+    handshakes->host = tls_host_of(&connection->destination);
     handshakes->guest_offers_http = hello->offers_http1 || hello->offers_http2;
     list_protocols(handshakes, hello, &protocols);
     handshakes->deadline = evtimer_new(connection->gateway->base, on_deadline, handshakes);

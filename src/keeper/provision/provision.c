@@ -1,6 +1,7 @@
 #include "keeper/provision/provision.h"
 
 #include "credential/kind.h"
+#include "credential/postgres/ports.h"
 #include "keeper/provision/git.h"
 #include "keeper/provision/registries.h"
 #include "proto/gateway_messages.h"
@@ -80,6 +81,8 @@ static void give_trust_settings(const struct provision *provision)
 
     give_trust_variables(provision, SPAN(TRUST_BUNDLE_VARIABLES), GUEST_FILE_BUNDLE);
     give_trust_variables(provision, SPAN(TRUST_CA_VARIABLES), GUEST_FILE_CA);
+    if (postgres_is_all_brokered(spec))
+        give_trust_variables(provision, SPAN("PGSSLROOTCERT"), GUEST_FILE_CA);
     /* GnuTLS reads only the system's bundle, which such a backend cannot replace for an ordinary user. */
     if (guest_has(provision->guest, BACKEND_SETS_UP_UNPRIVILEGED) && provision->guest->uid != 0)
         buf_add_string(&wget, "ca_certificate = " GUEST_FILES_PATH "/" GUEST_FILE_BUNDLE "\n");
