@@ -1,4 +1,4 @@
-/* The inside of a replacer: replacer.c builds it, and replace.c searches with it. */
+/* The inside of a replacer: replacer.c builds it, and text_search.c searches with it. */
 #pragma once
 
 #include "base/secret.h"
