@@ -7,6 +7,7 @@ gateway_sources += files('hook.c')
 # What runs in the gateway is linked only there, so it may use the gateway's libraries.
 subdir('aws')
 subdir('brokered')
+subdir('foreign')
 subdir('git_push')
 subdir('github')
 subdir('login')

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "credential/foreign/unbrokerable.h"
 #include "credential/kind.h"
 #include "credential/placeholder.h"
 #include "store/host_program.h"
@@ -157,6 +158,8 @@ int source_accept(const struct spec *spec, struct spec_secret *secret, struct sp
     if (span_trim(value).len == 0 || value.len > SECRET_MAX_BYTES)
         return error_refuse(error, "the secret %s is %s; give it a value of at most 64 KiB", secret->name,
                             value.len > SECRET_MAX_BYTES ? "too long" : "empty");
+    if (secret->kind == SECRET_KIND_brokered && (r = unbrokerable_check(spec, secret, value, error)) < 0)
+        return r;
     if (kind->check && (r = kind->check(secret, value, error)) < 0)
         return r;
     if (secret_new(value, &secret->value) < 0)

@@ -4,6 +4,7 @@
  */
 #include "base/fd.h"
 #include "base/process.h"
+#include "credential/foreign/known.h"
 #include "gateway/confine.h"
 #include "gateway/dns/pins.h"
 #include "gateway/dns/resolver.h"
@@ -252,6 +253,8 @@ static void on_keeper(evutil_socket_t fd, short what, void *context)
                      number32_get(buf_span(&message.body), PATIENCE_FULL, &patience) < 0 ? PATIENCE_NONE : patience);
     else if (message.type == GATEWAY_OPENED)
         take_file(gateway, &message);
+    else if (message.type == GATEWAY_GIVEN)
+        foreign_take_given(buf_span(&message.body));
     else if (message.type == GATEWAY_REPEAT)
         report_repeat(gateway);
     else if (message.type == GATEWAY_UPDATE && update_apply(gateway, buf_span(&message.body), &error) < 0)

@@ -247,6 +247,8 @@ static int launch_command(struct sandbox *sandbox, struct keeper_command *comman
                  ? -ENOMEM
                  : add_streams(sandbox, command, launch->stream_fds)) < 0)
         return error_set(error, r, "prepare the command");
+    if (!command->is_main && options->variables.count)
+        network_tell_given(sandbox, &options->variables);
     channel_send_buf(&sandbox->channel, FRAME_ENVIRONMENT, command->id, &variables);
     channel_send_buf(&sandbox->channel, FRAME_EXEC, command->id, &body);
     if (!(launch->flags & LAUNCH_STREAMS) && !spec_is_on(options, OPTION_INTERACTIVE) &&

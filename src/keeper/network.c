@@ -1,6 +1,8 @@
 #include "keeper/network.h"
 
 #include "base/clock.h"
+#include "base/secret.h"
+#include "credential/foreign/given.h"
 #include "keeper/provision/provision.h"
 #include "keeper/sandbox.h"
 #include "store/ca_roots.h"
@@ -95,10 +97,36 @@ static void open_for_gateway(struct sandbox *sandbox, struct span request)
     gateway_link_send(&sandbox->network.gateway, &answer);
 }
 
+/* If the message cannot be sent, the gateway refuses more, never less. */
+void network_tell_given(struct sandbox *sandbox, const struct strv *variables)
+{
+    struct network_state *network = &sandbox->network;
+    AUTO_MESSAGE struct message given = { .type = GATEWAY_GIVEN };
+
+    if (network->gateway.fd < 0 || network->gateway.outbox_count >= OUTBOX_MAX_MESSAGES)
+        return;
+    wire_put_u64(&given.body, network->given_key.low);
+    wire_put_u64(&given.body, network->given_key.high);
+    if (variables)
+        given_add_variables(&given.body, &network->given_key, variables);
+    else
+        given_add_spec(&given.body, &network->given_key, sandbox->spec);
+    gateway_link_send(&network->gateway, &given);
+}
+
+/* A gateway for secrets starts before the keeper wipes what the guest was given. */
 static int start_gateway(struct sandbox *sandbox, struct error *error)
 {
+    struct network_state *network = &sandbox->network;
+    int r = random_fill(&network->given_key, sizeof(network->given_key));
+
+    if (r < 0)
+        return error_set(error, r, "make a key for the gateway");
     follow_audit(sandbox);
-    return gateway_link_start(&sandbox->network.gateway, sandbox->spec, sandbox->network.audit_fd, error);
+    if ((r = gateway_link_start(&network->gateway, sandbox->spec, network->audit_fd, error)) == 0 &&
+        sandbox->spec->policy.has_had_secret)
+        network_tell_given(sandbox, NULL);
+    return r;
 }
 
 /*
@@ -287,6 +315,7 @@ int network_update(struct sandbox *sandbox, struct error *error)
     sandbox->network.updates_sent++;
     if (sandbox->network.gateway.fd < 0)
         return 0;
+    network_tell_given(sandbox, NULL);
     spec_put(&update.body, sandbox->spec, FOR_GATEWAY);
     expect_answer(&sandbox->network, ANSWER_MAX_MS);
     /* A gateway that goes on with the old rules is worse than none. */

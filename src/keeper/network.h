@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/siphash.h"
 #include "keeper/gateway_link.h"
 #include "keeper/loop.h"
 
@@ -22,6 +23,7 @@ struct network_state {
     const char *loss;     /* what became of the gateway, if it was lost */
     int audit_fd;
     bool has_lost_audit_name; /* the --audit path cannot be opened again, and clients have been warned */
+    struct siphash_key given_key;
 };
 
 extern const struct loop_part network_part;
@@ -32,6 +34,8 @@ int network_keep_promise(struct sandbox *sandbox, struct error *error);
 /* Passes on what the gateway has said so far, as a command's refusals must come before its end. */
 void network_catch_up(struct sandbox *sandbox);
 void network_repeat_notices(struct sandbox *sandbox);
+/* Tells the gateway what is not foreign, by digests: an exec's `variables`, or with NULL what the spec gives. */
+void network_tell_given(struct sandbox *sandbox, const struct strv *variables);
 /* Sends the gateway the spec as it is now. A gateway that does not take it in time is killed. */
 int network_update(struct sandbox *sandbox, struct error *error);
 /* Returns 0 if the first `number` updates are in force, -EINPROGRESS if not yet, or an error if they never will be. */

@@ -14,6 +14,7 @@ enum gateway_type {
     GATEWAY_REPEAT,    /* someone new listens, so what has been said once is to be said again */
     GATEWAY_FINISH,    /* a gateway_patience: the guest has ended, or is about to */
     GATEWAY_OPENED,    /* gateway_opened */
+    GATEWAY_GIVEN,     /* digests, as in credential/foreign/given.h */
 
     /* To the keeper. */
     GATEWAY_TRUST,   /* gateway_trust; once, if TLS may be terminated */

@@ -25,6 +25,7 @@ unit_tests = {
   'credential/git_push': {},
   'credential/postgres_kind': {},
   'credential/postgres_login': {},
+  'credential/foreign': {},
   'gateway/allocation': {'link_args': scarce_memory},
   'gateway/confine': {},
   'gateway/dns': {},
