@@ -26,6 +26,7 @@ unit_tests = {
   'credential/postgres_kind': {},
   'credential/postgres_login': {},
   'credential/foreign': {},
+  'credential/minted': {},
   'gateway/allocation': {'link_args': scarce_memory},
   'gateway/confine': {},
   'gateway/dns': {},

@@ -6,6 +6,8 @@
 #define LOGIN_WORDS "token accesstoken auth oauth oauth2 login refresh revoke introspect"
 #define LOGIN_WORD_MIN_BYTES 4
 #define TOKEN_ENDPOINTS "token access_token access_tokens accesstoken"
+/* What a server may answer in, instead of JSON, if the guest asks for it. */
+#define OTHER_FORMATS "xml javascript yaml msgpack cbor"
 
 #define AWS_SERVICES "sts iam ecr ecr-public cognito-identity eks-auth"
 #define AWS_OPERATIONS "GetAuthorizationToken GetCredentialsForIdentity"
@@ -59,8 +61,10 @@ static struct parameters read_parameters(struct purpose *purpose, struct span te
         if (field_is(&field.name, "scope"))
             found.has_registry_scope |= span_among(span_until(buf_span(&value), ":("), "repository registry") &&
                                         span_has(buf_span(&value), ':');
-        if (field_is(&field.name, "action"))
+        if (field_is(&field.name, "action")) {
+            purpose->asks_aws |= span_starts(buf_span(&value), "AssumeRole");
             purpose->asks_lasting_key |= span_among_nocase(buf_span(&value), LASTING_KEY_ACTIONS);
+        }
         if (field_is(&field.name, "xamzcredential"))
             read_scopes(purpose, buf_span(&value));
     }
@@ -126,6 +130,7 @@ bool purpose_needs_body(const struct purpose *purpose, const struct http_head *r
 void purpose_add_body(struct purpose *purpose, struct span body)
 {
     purpose->asks_for_token |= read_parameters(purpose, body, fields_guess_syntax(body)).has_grant;
+    purpose->asks_for_token |= purpose->asks_aws;
     purpose->is_about_login |= purpose->asks_for_token;
 }
 
@@ -159,13 +164,14 @@ enum reply_reading purpose_choose_reading(const struct purpose *purpose, const s
 
     bool is_json = has_any(type, "json"), is_suspect = !purpose->is_read || purpose->is_about_login;
     if (!is_json && (!is_suspect || has_any(type, "event-stream") ||
-                     (type.len && !has_any(type, "text/ xml urlencoded javascript yaml msgpack cbor"))))
+                     (type.len && !has_any(type, "text/ urlencoded " OTHER_FORMATS))))
         return REPLY_PASSED;
     if (is_part && !span_starts(http_head_get(reply, "content-range"), "bytes 0-"))
         return is_suspect || http_head_lists(reply, "cache-control", "no-store") ? REPLY_UNREADABLE : REPLY_PASSED;
     if (is_part)
         return has_any(type, "urlencoded") ? REPLY_UNREADABLE : REPLY_WATCHED;
-    if (has_any(type, "urlencoded") || (purpose->is_about_login && is_small(reply)))
+    if (has_any(type, "urlencoded") ||
+        (purpose->is_about_login && (is_small(reply) || (!purpose->is_read && has_any(type, OTHER_FORMATS)))))
         return REPLY_HELD;
     /* STS takes a web identity without a signature, and other servers than AWS's have it. */
     if (has_any(type, "xml"))
