@@ -35,7 +35,7 @@ def serving(command, address, port=5432):
             wait_until(lambda: subprocess.call([PROGRAMS / "pg_isready", "-qh", address, "-p", str(port)]) == 0)
             yield
         finally:
-            server.send_signal(signal.SIGQUIT)
+            server.send_signal(signal.SIGINT)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import pytest
 from backends import BACKENDS
 from boxes import Box
-from lab import API, LAB, OWN_ADDRESS, OWN_NAME, SOURCE, next_line
+from lab import API, LAB, OWN, OWN_ADDRESS, OWN_NAME, SOURCE, next_line
 from postgres_lab import AS_TESTER, IN_WORLD, PASSWORDS, PROGRAMS, TARGET, serving, two_servers
 from postgres_wire import Wire
 from scan import host_leaks
@@ -66,9 +66,9 @@ def test_each_secret_at_a_server_logs_in_as_its_own_user(user):
     flags = [f"--secret={name}@{TARGET}" for name in env] + ["--secret=KEY@api.example.test", "--audit=audit.jsonl"]
     result = user.sh([*flags, "--allow", "github.com:5432"], f"""
         {PSQL} "$DATABASE_URL" {WHO}; {PSQL} "$SHOP?sslmode=disable" {WHO}; getent hosts github.com >/dev/null
-        PGPASSWORD=$DB_PASSWORD {PSQL} 'host={OWN_NAME} sslsni=0 sslmode=verify-full' -U legacy {WHO} 2>&1 | grep -c 'database "legacy"'
-        PGPASSWORD=$KEY {PSQL} -h {OWN_NAME} -U plain postgres {WHO}""".replace("\n        ", "\n"), env=env)
-    assert result.stdout == "app\nreader\n1\nplain\n", result.stderr
+        export PGHOST={OWN_NAME} PGDATABASE=postgres PGSSLMODE=verify-full PGSSLROOTCERT=$SSL_CERT_FILE
+        PGPASSWORD=$DB_PASSWORD PGSSLSNI=0 {PSQL} -U legacy {WHO}; PGPASSWORD=$KEY {PSQL} -U plain {WHO}""", env=env)
+    assert result.stdout == "app\nreader\nlegacy\nplain\n", result.stderr
     assert logins(user) == [("allow", [name]) for name in env]
 
 
@@ -104,10 +104,19 @@ def test_without_a_secret_for_it_a_server_is_relayed(user):
 
 @slow
 def test_the_password_is_not_for_http(user, world):
-    flags = ["--secret", f"PGPASSWORD@{TARGET},api.example.test:8443", "--allow", "api.example.test"]
-    script = f'for at in {API}:8443 {API}; do curl -sS -H "Authorization: $PGPASSWORD" $at/; done'
+    heads = []
+
+    def answer(peer):
+        heads.append(peer.recv(9999).decode())
+        peer.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
+
+    world.serve(answer, 8443)
+    flags = ["--secret", f"PGPASSWORD@{OWN_NAME}:8443", "--allow", "api.example.test"]
+    script = f'echo $PGPASSWORD; curl -sS -H "Authorization: $PGPASSWORD" {OWN}:8443/ {API}/'
     result = user.sh(flags, script, env={"PGPASSWORD": PASSWORDS["app"]})
-    assert len(world.urls()) == 2 and not world.urls(PASSWORDS["app"]) and "went unswapped" in result.stderr
+    placeholder = result.stdout.split()[0]
+    assert placeholder != PASSWORDS["app"] and placeholder in heads[0]
+    assert world.urls(placeholder) == ["/"] and "api.example.test:443 went unswapped" in result.stderr
 
 
 @slow
