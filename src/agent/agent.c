@@ -3,6 +3,7 @@
 #include "agent/command.h"
 #include "agent/files.h"
 #include "agent/port.h"
+#include "agent/ssh_socket.h"
 #include "agent/tasks.h"
 #include "base/clock.h"
 #include "base/fd.h"
@@ -311,6 +312,8 @@ static int handle_frame(struct agent *agent, const struct frame *frame)
     case FRAME_DATAGRAM:
     case FRAME_LISTEN:
         return guest_tunnel_take_frame(&agent->place->guest_tunnel, &agent->channel, frame);
+    case FRAME_SSH_ACCEPT:
+        return ssh_socket_offer(frame->id);
     case FRAME_PING:
         if ((r = number64_get(frame->body, &wall_ms)) == 0)
             answer_ping(agent, wall_ms);
@@ -331,6 +334,7 @@ static int turn(struct agent *agent)
     poller_begin(&agent->poller);
     channel_watch(&agent->channel, &agent->poller);
     guest_tunnel_watch(&agent->place->guest_tunnel, &agent->channel, &agent->poller);
+    ssh_socket_watch(&agent->poller);
     poller_slot children = poller_add(&agent->poller, agent->child_signal_fd, POLLIN);
     FOR_EACH (struct guest_command, command, agent->commands, agent->command_count)
         command->slot = poller_add(&agent->poller, command->report_fd, POLLIN);
@@ -339,6 +343,7 @@ static int turn(struct agent *agent)
 
     channel_transfer(&agent->channel, &agent->poller);
     guest_tunnel_attend(&agent->place->guest_tunnel, &agent->channel, &agent->poller);
+    ssh_socket_attend(&agent->channel, &agent->poller);
     FOR_EACH (struct guest_command, command, agent->commands, agent->command_count)
         if (poller_ready(&agent->poller, command->slot))
             take_reports(agent, command);

@@ -1,6 +1,7 @@
 #include "agent/command.h"
 
 #include "agent/builtin.h"
+#include "agent/ssh_account.h"
 #include "agent/tasks.h"
 #include "agent/trust.h"
 #include "agent/user.h"
@@ -78,10 +79,12 @@ static _Noreturn void become_command(struct command_request *request, const stru
         path_make_folders(request->exec.folder, 0755);
     if (chdir(request->exec.folder) < 0)
         fail(fds, STAGE_FOLDER);
+    ssh_account_complete(request->exec.flags & EXEC_AS_USER ? request->exec.user : NULL);
     errno = request->exec.flags & EXEC_AS_USER ? -user_become(request->exec.user, &request->environment) : 0;
     if (errno)
         fail(fds, STAGE_USER);
     trust_prepare_command(&request->environment);
+    ssh_account_configure();
     signal(SIGPIPE, SIG_DFL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);

@@ -1,6 +1,7 @@
 #include "agent/files.h"
 
 #include "base/fd.h"
+#include "base/path.h"
 #include "proto/agent_frames.h"
 
 #include <stdio.h>
@@ -62,6 +63,19 @@ static int write_agent(const char *name)
     while ((n = sendfile(fd, own_fd, NULL, 16 * MIB)) > 0)
         continue;
     return n < 0 || fchmod(fd, 0555) < 0 ? -errno : 0;
+}
+
+bool files_path_is_shared(struct span shared_paths, const char *path)
+{
+    char real[PATH_MAX], folder[PATH_MAX];
+    int r = shared_paths.len ? path_walk(path, real, NULL, NULL) : 0;
+
+    if (r < 0 && r != -ENOENT)
+        return true;
+    while (shared_paths.len)
+        if (realpath(span_next(&shared_paths, '\0').data, folder) && path_within(real, folder))
+            return true;
+    return false;
 }
 
 int files_write(struct span body)

@@ -1,5 +1,6 @@
 #include "agent/trust.h"
 
+#include "agent/files.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "proto/trust_files.h"
@@ -97,20 +98,6 @@ static void point_java(struct strv *environment)
         strv_set(environment, SPAN("JAVA_TOOL_OPTIONS"), buf_span(&options));
 }
 
-/* Whether writing to `path` could change a folder of the caller's. */
-static bool is_shared(struct span shared_paths, const char *path)
-{
-    char real[PATH_MAX], folder[PATH_MAX];
-    int r = shared_paths.len ? path_walk(path, real, NULL, NULL) : 0;
-
-    if (r < 0 && r != -ENOENT)
-        return true;
-    while (shared_paths.len)
-        if (realpath(span_next(&shared_paths, '\0').data, folder) && path_within(real, folder))
-            return true;
-    return false;
-}
-
 /* Whether hushbox's NSS module is listed first. One read, as this precedes every command and a VM's files are slow. */
 static bool lists_module_first(const char *folder)
 {
@@ -132,7 +119,7 @@ static void add_nss_module(struct span shared_paths, const char *folder)
 
     int r = file_read(AT_FDCWD, path, &listed, FILE_MAX_BYTES);
     if ((r < 0 && r != -ENOENT) || span_contains(buf_span(&listed), SPAN("\nname=hushbox\n")) ||
-        is_shared(shared_paths, path) || path_make_folders(folder, 0700) < 0)
+        files_path_is_shared(shared_paths, path) || path_make_folders(folder, 0700) < 0)
         return;
 
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_CLOEXEC, 0600);
@@ -144,8 +131,8 @@ static void link_nss_folder(struct span shared_paths, const char *path, const ch
 {
     char parent[PATH_MAX];
 
-    if (path_parent(parent, path) && !is_shared(shared_paths, parent) && path_make_folders(parent, 0700) == 0 &&
-        symlink(target, path) < 0)
+    if (path_parent(parent, path) && !files_path_is_shared(shared_paths, parent) &&
+        path_make_folders(parent, 0700) == 0 && symlink(target, path) < 0)
         return;
 }
 

@@ -2,6 +2,7 @@
 #include "backend/agent_main.h"
 
 #include "agent/git_filter.h"
+#include "agent/ssh_programs.h"
 #include "base/path.h"
 #include "proto/stand_in_list.h"
 
@@ -16,6 +17,8 @@ int main(int argc, char **argv)
 
     if (argc > 0 && strcmp(path_base(argv[0]), GUEST_FILE_GIT_FILTER) == 0)
         return git_filter_run();
+    if (argc > 0 && ssh_programs_include(argv[0]))
+        return ssh_programs_run(argc, argv);
     for (size_t i = 0; i < COUNT(guest_mains); i++) {
         int status = guest_mains[i](&place, argc, argv);
 

@@ -14,7 +14,7 @@ struct credential_guest {
     const void *context;
 };
 
-/* All members but `description` and `give` may be NULL. */
+/* All members but `description` may be NULL. */
 struct credential_kind {
     const char *description; /* for --dry-run, where the secret's targets follow */
     bool keeps_bytes; /* the value is a file's content, so no encoding is undone and inner lines keep their ends */
@@ -32,6 +32,8 @@ struct credential_kind {
     /* For a kind that shares an earlier kind's option: whether the name, the targets or the value show it to be one. */
     bool (*recognise)(const struct spec *spec, const struct spec_secret *secret, struct span value);
 
+    /* For a kind that has no source: gives the value, from what the spec knows of the caller. */
+    int (*find)(const struct spec *spec, const struct spec_secret *secret, struct buf *out, struct error *error);
     /* Returns the part of a source's output that is the value. */
     struct span (*trim)(const struct spec_secret *secret, struct span value);
     /* Refuses a value that the kind cannot use. The value is trimmed, and not empty. */

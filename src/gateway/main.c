@@ -12,6 +12,7 @@
 #include "gateway/finish.h"
 #include "gateway/flow.h"
 #include "gateway/report.h"
+#include "gateway/ssh_filter.h"
 #include "gateway/tls/tls.h"
 #include "gateway/udp.h"
 #include "gateway/update.h"
@@ -255,6 +256,8 @@ static void on_keeper(evutil_socket_t fd, short what, void *context)
         take_file(gateway, &message);
     else if (message.type == GATEWAY_GIVEN)
         foreign_take_given(buf_span(&message.body));
+    else if (message.type == GATEWAY_SSH_CLIENT)
+        ssh_filter_take(gateway, message_take_fd(&message, 0), message_take_fd(&message, 1));
     else if (message.type == GATEWAY_REPEAT)
         report_repeat(gateway);
     else if (message.type == GATEWAY_UPDATE && update_apply(gateway, buf_span(&message.body), &error) < 0)

@@ -4,8 +4,8 @@ gateway_sources += files(
   'http/exchange.c', 'http/held.c', 'http/hooks.c', 'http/http1.c', 'http/http2.c', 'http/override.c', 'http/range.c',
   'http/request.c', 'http/session.c', 'http/signature.c', 'http/unknown.c', 'protocol.c', 'push_watch.c', 'relay.c',
   'report.c', 'scrub/decoder.c', 'scrub/encoded.c', 'scrub/filter.c', 'scrub/holdback.c', 'scrub/replace.c',
-  'scrub/replacer.c', 'scrub/text_search.c', 'scrub/text_view.c', 'tls/ca.c', 'tls/guest_trust.c', 'tls/tls.c', 'udp.c',
-  'update.c',
+  'scrub/replacer.c', 'scrub/text_search.c', 'scrub/text_view.c', 'ssh_filter.c', 'tls/ca.c', 'tls/guest_trust.c',
+  'tls/tls.c', 'udp.c', 'update.c',
 )
 gateway_sources += files(
   'postgres/engine.c', 'postgres/guest_login.c', 'postgres/guest_tls.c', 'postgres/login.c', 'postgres/messages.c',

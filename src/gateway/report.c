@@ -413,6 +413,8 @@ bool report_facts(struct gateway *gateway, const struct record *record, const st
     add_subject(&json, record->query, !record->reason, record->decision.rule);
     for (size_t i = 0; i < count; i++)
         json_add_span(&json, facts[i].name, span_head(facts[i].text, AUDIT_MAX_PATH_BYTES));
+    if (record->secrets && record->secrets->count)
+        json_add_strv(&json, "secrets", record->secrets);
     if (record->reason)
         json_add_string(&json, "reason", record->reason);
     return audit(gateway, &json, !record->reason);

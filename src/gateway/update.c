@@ -7,6 +7,7 @@
 #include "gateway/connection.h"
 #include "gateway/postgres/targets.h"
 #include "gateway/scrub/replacer.h"
+#include "gateway/ssh_filter.h"
 #include "gateway/udp.h"
 #include "spec/key_shapes.h"
 #include "spec/own_addresses.h"
@@ -230,6 +231,7 @@ int update_apply(struct gateway *gateway, struct span message, struct error *err
             connection_cut(each);
         each->decision = now;
     }
+    ssh_filter_review(gateway, &other);
     udp_review(gateway);
     salted_keys_forget();
     return 0;

@@ -140,6 +140,8 @@ static int take_frame(struct sandbox *sandbox, const struct frame *frame)
         return number64_get(frame->body, &sandbox->guest.told_memory_kills);
     } else if (frame->type == FRAME_OPEN || frame->type == FRAME_DATAGRAM) {
         return tunnel_take_frame(sandbox, frame);
+    } else if (frame->type == FRAME_SSH_CALLED) {
+        return ssh_relay_take_frame(sandbox, frame);
     } else if (!life_is_ending(&sandbox->life)) {
         loop_feed(sandbox, (struct life_event){ LIFE_ACTIVITY });
         return commands_take_frame(sandbox, frame);

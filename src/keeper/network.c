@@ -273,17 +273,37 @@ static void watch(struct sandbox *sandbox)
 }
 
 /* The gateway gets the guest's sockets when the guest first uses one, and is started then if it is not yet running. */
+static void call_gateway(struct sandbox *sandbox)
+{
+    struct gateway_link *gateway = &sandbox->network.gateway;
+    struct error why;
+
+    if ((!gateway->started && start_gateway(sandbox, &why) < 0) ||
+        gateway_link_listen(gateway, &sandbox->guest.capture, &why) < 0)
+        loop_abandon(sandbox, &why);
+}
+
+void network_hand_over(struct sandbox *sandbox, struct message *message)
+{
+    struct gateway_link *gateway = &sandbox->network.gateway;
+
+    if (sandbox->network.phase != NETWORK_OPEN)
+        return;
+    if (sandbox->guest.capture.count)
+        call_gateway(sandbox);
+    if (gateway->fd >= 0 && gateway->outbox_count < OUTBOX_MAX_MESSAGES && gateway_link_send(gateway, message) < 0)
+        lose_gateway(sandbox, "could not be reached");
+}
+
 static void attend(struct sandbox *sandbox)
 {
     struct gateway_link *gateway = &sandbox->network.gateway;
     bool is_called = false;
-    struct error why;
 
     for (size_t i = 0; i < sandbox->guest.capture.count && sandbox->network.phase == NETWORK_OPEN; i++)
         is_called |= poller_ready(&sandbox->poller, sandbox->network.first_socket_slot + i);
-    if (is_called && ((!gateway->started && start_gateway(sandbox, &why) < 0) ||
-                      gateway_link_listen(gateway, &sandbox->guest.capture, &why) < 0))
-        loop_abandon(sandbox, &why);
+    if (is_called)
+        call_gateway(sandbox);
     if (poller_ready(&sandbox->poller, sandbox->network.gateway_slot) || clock_is_due(deadline(sandbox)))
         network_catch_up(sandbox);
     if (gateway_link_flush(gateway) < 0)

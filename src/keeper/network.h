@@ -33,6 +33,8 @@ int network_start(struct sandbox *sandbox, struct error *error);
 int network_keep_promise(struct sandbox *sandbox, struct error *error);
 /* Passes on what the gateway has said so far, as a command's refusals must come before its end. */
 void network_catch_up(struct sandbox *sandbox);
+/* Sends the gateway a message with a connection of the guest's, if it can take one. Starts it if need be. */
+void network_hand_over(struct sandbox *sandbox, struct message *message);
 void network_repeat_notices(struct sandbox *sandbox);
 /* Tells the gateway what is not foreign, by digests: an exec's `variables`, or with NULL what the spec gives. */
 void network_tell_given(struct sandbox *sandbox, const struct strv *variables);

@@ -10,9 +10,9 @@
  * let go.
  */
 static const struct loop_part *const parts[] = {
-    &sync_part,     &upkeep_part,   &tunnel_part,   &streams_part, &network_part, &view_part,
-    &listener_part, &records_part,  &refresh_part,  &clients_part, &frames_part,  &ports_part,
-    &held_part,     &commands_part, &presence_part, NULL,
+    &sync_part,      &upkeep_part,  &tunnel_part,   &streams_part,  &network_part, &view_part,
+    &listener_part,  &records_part, &refresh_part,  &clients_part,  &frames_part,  &ports_part,
+    &ssh_relay_part, &held_part,    &commands_part, &presence_part, NULL,
 };
 
 static void sandbox_free(struct sandbox *sandbox)
@@ -45,12 +45,13 @@ static int start_guest(struct sandbox *sandbox, struct error *error)
 {
     int r;
 
-    if ((r = commands_check_main(sandbox, error)) < 0 || (r = guest_link_start(sandbox, error)) < 0 ||
-        (r = held_watch_start(sandbox, error)) < 0 || (r = tunnel_start(sandbox, error)) < 0 ||
-        (r = network_start(sandbox, error)) < 0)
+    if ((r = commands_check_main(sandbox, error)) < 0 || (r = ssh_relay_prepare(sandbox->spec, error)) < 0 ||
+        (r = guest_link_start(sandbox, error)) < 0 || (r = held_watch_start(sandbox, error)) < 0 ||
+        (r = tunnel_start(sandbox, error)) < 0 || (r = network_start(sandbox, error)) < 0)
         return r;
     if ((r = provision_guest(&sandbox->guest, &sandbox->channel, &sandbox->commands.environment)) < 0)
         return error_set(error, r, "prepare the guest");
+    ssh_relay_listen(sandbox);
     if ((sandbox->launch.flags & LAUNCH_COMMAND) &&
         (r = commands_start(sandbox, sandbox->spec, &sandbox->launch, sandbox->clients.owner, error)) < 0)
         return r;

@@ -10,6 +10,7 @@
 #include "keeper/presence.h"
 #include "keeper/records.h"
 #include "keeper/refresh.h"
+#include "keeper/ssh_relay.h"
 #include "keeper/sync.h"
 #include "keeper/tunnel.h"
 #include "keeper/view_link.h"
@@ -31,6 +32,7 @@ struct sandbox {
     struct presence presence;
     struct sandbox_records records;
     struct refresh refresh;
+    struct ssh_relay ssh;
     struct keeper_sync sync;
     struct tunnel tunnel;
     struct view_link view;

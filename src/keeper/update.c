@@ -68,6 +68,7 @@ static int carry_out(struct sandbox *sandbox, struct error *error)
                                       : network_update(sandbox, error);
     if (r < 0)
         return r;
+    ssh_relay_listen(sandbox);
     strv_free(&sandbox->commands.environment);
     if ((r = provision_guest(&sandbox->guest, &sandbox->channel, &sandbox->commands.environment)) == 0)
         return 0;
@@ -175,7 +176,7 @@ int update_take(struct sandbox *sandbox, struct reader *body, struct error *erro
     int r;
 
     if ((r = spec_get_compiled(body, &other, error)) < 0 || (r = spec_settle_ports(&other, spec, error)) < 0 ||
-        (r = check_update(sandbox, &other, error)) < 0 ||
+        (r = check_update(sandbox, &other, error)) < 0 || (r = ssh_relay_prepare(&other, error)) < 0 ||
         (r = spec_rules_add_sources(&sandbox->guest.rules, &other, error)) < 0)
         return r;
     refresh_cancel(sandbox);

@@ -1,6 +1,7 @@
 #include "lib/handle.h"
 
 #include "base/account.h"
+#include "credential/ssh/aliases.h"
 #include "lib/config_file.h"
 #include "lib/grant.h"
 #include "lib/stored_spec.h"
@@ -248,6 +249,8 @@ static int compile_merged(struct spec *spec, struct error *error)
         return error_refuse(error, "--workspace clashes with --no-workspace; keep one");
 
     int r = stored_inherit(spec, false, error);
+    if (r == 0)
+        r = ssh_expand_aliases(spec, error);
     return r < 0 ? r : spec_compile(spec, error);
 }
 

@@ -1,5 +1,6 @@
 /* Changes a named sandbox's rules and secrets: first in its keeper, if it runs, and then in its record. */
 #include "base/clock.h"
+#include "credential/ssh/aliases.h"
 #include "credential/storable.h"
 #include "credential/variables.h"
 #include "lib/sandbox.h"
@@ -90,6 +91,8 @@ static int merge(struct hushbox_spec *handle, const struct spec *changes, struct
                 r = spec_set(spec, id, span_of(value), "/", error);
         }
     }
+    if (r == 0 && changes->options[OPTION_SSH_AGENT].count)
+        r = ssh_expand_aliases(spec, error);
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
         named->failed |= option_describes_secret(id) && spec->options[id].failed;
     if (r == 0 && (named->failed || handle->retired.failed || handle->passing.failed))

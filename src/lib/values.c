@@ -229,7 +229,10 @@ static int read_secret(struct values *values, struct spec_secret *secret)
 
     if (!found && !values->is_sealed && secret->source == SOURCE_DEFAULT && credential_kind_of(secret)->alias)
         return read_either_or_fallback(values, secret);
-    if (found || secret->source == SOURCE_DEFAULT || secret->source == SOURCE_ENV) {
+    if (credential_kind_of(secret)->find) {
+        if ((r = credential_kind_of(secret)->find(values->spec, secret, &value, values->error)) < 0)
+            return r;
+    } else if (found || secret->source == SOURCE_DEFAULT || secret->source == SOURCE_ENV) {
         if (!found && values->is_sealed)
             return error_refuse(values->error,
                                 "the secret %s has no value, and none is stored; give it with the request",

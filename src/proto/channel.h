@@ -43,6 +43,7 @@ enum frame_type {
     FRAME_PING,        /* the time of day, in 64 bits of milliseconds */
     FRAME_HALT,        /* kills every process; otherwise as FRAME_SHUT_DOWN */
     FRAME_BOOT,        /* a VM's layout (backend/vm/), before any other frame */
+    FRAME_SSH_ACCEPT,  /* the next connection to SSH_AUTH_SOCK is to have the streams id and id + 1 */
 
     /* To the keeper. */
     FRAME_HELLO = 32, /* CHANNEL_VERSION */
@@ -54,6 +55,7 @@ enum frame_type {
     FRAME_OPEN,   /* a connection's tunnel_packet. The stream of its id is what the guest sends, and id + 1 the rest */
     FRAME_PONG,
     FRAME_MEMORY_KILLS, /* in 64 bits, where the keeper cannot count them; before a FRAME_EXITED */
+    FRAME_SSH_CALLED,   /* the connection of a FRAME_SSH_ACCEPT has come. The stream id + 1 is what the guest sends */
 };
 
 /* The ids of tunnelled connections are even, and start at this number. */

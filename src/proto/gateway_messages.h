@@ -8,13 +8,14 @@
 
 enum gateway_type {
     /* To the gateway. */
-    GATEWAY_START = 1, /* gateway_start */
-    GATEWAY_LISTEN,    /* capture (proto/guest_sockets.h) */
-    GATEWAY_UPDATE,    /* a spec */
-    GATEWAY_REPEAT,    /* someone new listens, so what has been said once is to be said again */
-    GATEWAY_FINISH,    /* a gateway_patience: the guest has ended, or is about to */
-    GATEWAY_OPENED,    /* gateway_opened */
-    GATEWAY_GIVEN,     /* digests, as in credential/foreign/given.h */
+    GATEWAY_START = 1,  /* gateway_start */
+    GATEWAY_LISTEN,     /* capture (proto/guest_sockets.h) */
+    GATEWAY_UPDATE,     /* a spec */
+    GATEWAY_REPEAT,     /* someone new listens, so what has been said once is to be said again */
+    GATEWAY_FINISH,     /* a gateway_patience: the guest has ended, or is about to */
+    GATEWAY_OPENED,     /* gateway_opened */
+    GATEWAY_GIVEN,      /* digests, as in credential/foreign/given.h */
+    GATEWAY_SSH_CLIENT, /* descriptors: a guest's connection to its SSH agent, and perhaps one to the caller's */
 
     /* To the keeper. */
     GATEWAY_TRUST,   /* gateway_trust; once, if TLS may be terminated */

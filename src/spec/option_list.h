@@ -49,7 +49,7 @@ OPTION(GIT_PUSH, "git-push", 0, "PATTERN", VALUES, "the only branches that may b
     parse_ref_patterns, TEXT, LIST, POLICY, RUN | UPDATE | GRANT,
     ANY_CONFIG, STORED, LOCAL, NOT_INHERITED, CAP_PUSHES, ANY_BACKEND)
 OPTION(SSH_AGENT, "ssh-agent", 0, "[USER@]HOST[:PORT]", VALUES, "let your SSH agent log in to that server alone",
-    parse_text, CREDENTIAL, LIST, POLICY, RUN | UPDATE | GRANT,
+    parse_ssh_server, CREDENTIAL, LIST, POLICY, RUN | UPDATE | GRANT,
     TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, FORBIDDEN, ANY_BACKEND)
 OPTION(SIGN_COMMITS, "sign-commits", 0, NULL, VALUES, "let your SSH agent sign commits and tags",
     parse_switch, CREDENTIAL, SINGLE, PLAIN, RUN | UPDATE | GRANT,

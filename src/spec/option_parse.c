@@ -4,6 +4,7 @@
 #include "spec/github_name.h"
 #include "spec/key_shapes.h"
 #include "spec/reference.h"
+#include "spec/ssh_server.h"
 #include "spec/units.h"
 
 #define LABEL_MAX_BYTES 4096
@@ -327,6 +328,18 @@ static int parse_secret_targets(struct option_argument *argument, struct error *
     int r = take_secret_name(argument, '@', &targets, error);
 
     return r < 0 ? r : name_option(argument, check_rules(targets, ROLE_SECRET, error), error);
+}
+
+static int parse_ssh_server(struct option_argument *argument, struct error *error)
+{
+    struct ssh_server server;
+
+    /* What stands between a user and the "@" may be a password, so it is not quoted. */
+    if (span_has(span_until(argument->text, "@"), ':') && span_has(argument->text, '@') &&
+        !span_has(argument->text, '='))
+        return error_refuse(error, "--ssh-agent takes no URL and no password; write [USER@]HOST[:PORT]");
+    return require(argument, ssh_server_parse(argument->text, &server),
+                   "one server as [USER@]HOST[:PORT], such as git@github.com", error);
 }
 
 static int parse_secret_source(struct option_argument *argument, struct error *error)

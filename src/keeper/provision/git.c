@@ -2,6 +2,7 @@
 
 #include "base/encoding.h"
 #include "keeper/provision/git_remotes.h"
+#include "keeper/provision/ssh.h"
 #include "proto/agent_frames.h"
 #include "proto/stand_in_list.h"
 #include "workspace/git/excludes.h"
@@ -240,6 +241,7 @@ void give_git_settings(const struct provision *provision)
     if (guest_has(provision->guest, BACKEND_SETS_UP_UNPRIVILEGED))
         buf_add_string(&config, "[safe]\n\tdirectory = *\n");
     add_preferences(&callers, &config);
+    give_git_signing(provision, email[0] ? email : git_config_get(&callers, "user.email"), &config);
     give_git_helper(provision, &callers, in_repository ? &repository : NULL, &config);
     give_settings(provision, "GIT_CONFIG_SYSTEM", "gitconfig", &config);
     if (provision->guest->has_view)

@@ -1,6 +1,6 @@
 #include "keeper/provision/git_remotes.h"
+#include "spec/ssh_server.h"
 
-#define SSH_PORT 22
 #define HTTPS_PORT 443
 #define REMOTES_MAX 256
 
@@ -8,17 +8,15 @@
 static bool is_meant_for_ssh(const struct spec *spec, const struct name *host)
 {
     const struct strv *servers = &spec->options[OPTION_SSH_AGENT];
+    struct ssh_server server;
 
-    for (size_t i = 0; i < servers->count; i++) {
-        FOR_EACH_PART (server, span_of(servers->items[i]), ',') {
-            struct name name;
+    for (size_t i = 0; i < servers->count; i++)
+        if (ssh_server_parse(span_of(servers->items[i]), &server) &&
+            (strcmp(server.host, host->text) == 0 || span_is_nocase(span_of(server.alias), host->text)))
+            return true;
 
-            if (name_parse(span_trim(span_until(span_take_last(&server, '@'), ":")), &name) && name_equal(&name, host))
-                return true;
-        }
-    }
-
-    struct decision decision = policy_decide(&spec->policy, &(struct query){ .name = host->text, .port = SSH_PORT });
+    struct decision decision =
+        policy_decide(&spec->policy, &(struct query){ .name = host->text, .port = SSH_DEFAULT_PORT });
     return decision_allows(decision) && rule_is_by_name(decision.rule) && decision.rule->role != ROLE_SECRET &&
            !spec->policy.limits_pushes;
 }

@@ -77,6 +77,26 @@ void give_path(const struct provision *provision, struct span variable, const ch
         strv_set(provision->environment, variable, span_of(path));
 }
 
+static void add_shared_path(struct buf *paths, const char *path)
+{
+    buf_add(paths, span_make(path, strlen(path) + 1));
+}
+
+void give_shared_paths(const struct provision *provision, const char *name)
+{
+    const struct spec *spec = provision->spec;
+    AUTO_BUF struct buf shared = { 0 };
+    char workspace[PATH_MAX];
+
+    if (spec->workspace[0])
+        add_shared_path(&shared, realpath(spec->workspace, workspace) ? workspace : spec->workspace);
+    for (size_t i = 0; i < spec->mount_count; i++)
+        if (spec->mounts[i].source[0] == '/')
+            add_shared_path(&shared, spec->mounts[i].target);
+    provision->environment->failed |= shared.failed;
+    give_file(provision->channel, name, buf_span(&shared), FILE_PUBLIC);
+}
+
 void give_settings(const struct provision *provision, const char *variable, const char *name, const struct buf *content)
 {
     provision->environment->failed |= content->failed;

@@ -24,6 +24,8 @@ int give_read_source(const struct spec *spec, const char *path, struct buf *out)
 /* Each `name` is that of a file below GUEST_FILES_PATH. */
 void give_file(struct channel *channel, const char *name, struct span content, uint32_t owner);
 void give_path(const struct provision *provision, struct span variable, const char *name);
+/* Gives the list that GUEST_FILE_SHARED_PATHS is. */
+void give_shared_paths(const struct provision *provision, const char *name);
 /* Gives a file made from the caller's own files, leaving out each line that would leak a secret. */
 void give_text(const struct provision *provision, const char *name, const struct buf *content);
 /* Gives `content` as give_text() does, and sets `variable` to the file's path. Does nothing if `content` is empty. */

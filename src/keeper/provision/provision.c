@@ -4,6 +4,7 @@
 #include "credential/postgres/ports.h"
 #include "keeper/provision/git.h"
 #include "keeper/provision/registries.h"
+#include "keeper/provision/ssh.h"
 #include "proto/gateway_messages.h"
 #include "proto/trust_files.h"
 
@@ -45,7 +46,8 @@ static void give_secrets(const struct provision *provision)
     const struct spec *spec = provision->spec;
 
     for (size_t i = 0; i < spec->secret_count; i++)
-        credential_kind_of(&spec->secrets[i])->give(&spec->secrets[i], &receiver);
+        if (credential_kind_of(&spec->secrets[i])->give)
+            credential_kind_of(&spec->secrets[i])->give(&spec->secrets[i], &receiver);
 }
 
 void provision_revoke(const struct guest *guest, struct channel *channel, const struct spec_secret *secret)
@@ -67,17 +69,10 @@ static void give_trust_variables(const struct provision *provision, struct span 
             give_path(provision, span_of(name), file);
 }
 
-static void add_shared_path(struct buf *paths, const char *path)
-{
-    buf_add(paths, span_make(path, strlen(path) + 1));
-}
-
 static void give_trust_settings(const struct provision *provision)
 {
     const struct spec *spec = provision->spec;
-    AUTO_BUF struct buf shared = { 0 };
     AUTO_BUF struct buf wget = { 0 };
-    char workspace[PATH_MAX];
 
     give_trust_variables(provision, SPAN(TRUST_BUNDLE_VARIABLES), GUEST_FILE_BUNDLE);
     give_trust_variables(provision, SPAN(TRUST_CA_VARIABLES), GUEST_FILE_CA);
@@ -87,14 +82,7 @@ static void give_trust_settings(const struct provision *provision)
     if (guest_has(provision->guest, BACKEND_SETS_UP_UNPRIVILEGED) && provision->guest->uid != 0)
         buf_add_string(&wget, "ca_certificate = " GUEST_FILES_PATH "/" GUEST_FILE_BUNDLE "\n");
     give_settings(provision, "SYSTEM_WGETRC", "wgetrc", &wget);
-
-    if (spec->workspace[0])
-        add_shared_path(&shared, realpath(spec->workspace, workspace) ? workspace : spec->workspace);
-    for (size_t i = 0; i < spec->mount_count; i++)
-        if (spec->mounts[i].source[0] == '/')
-            add_shared_path(&shared, spec->mounts[i].target);
-    provision->environment->failed |= shared.failed;
-    give_file(provision->channel, GUEST_FILE_SHARED_PATHS, buf_span(&shared), FILE_PUBLIC);
+    give_shared_paths(provision, GUEST_FILE_SHARED_PATHS);
 }
 
 static void give_proxy_settings(const struct provision *provision)
@@ -157,6 +145,7 @@ int provision_guest(struct guest *guest, struct channel *channel, struct strv *e
     strv_set_all(environment, &guest->variables);
     strv_set_all(environment, &spec->variables);
     give_secrets(&provision);
+    give_ssh_settings(&provision);
     return environment->failed ? -ENOMEM : 0;
 }
 
