@@ -35,12 +35,13 @@ def wait_until_ready(host: str, port: int) -> None:
 
 
 def compare(folder: Path, name: str, has_tls: bool) -> Figure:
-    """With TLS the server is in the world, and both hops of each contender are encrypted. Without, it is on loopback."""
+    """With TLS, the server is in the world and both hops are encrypted. Without, it is on loopback."""
     host, address, mode = (SERVER_NAME, SERVER_ADDRESS, "require") if has_tls else ("127.0.0.1", "127.0.0.1", "disable")
     (folder / "pgbouncer.ini").write_text(
         f"[databases]\npostgres = host={address}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nunix_socket_dir =\n"
         f"auth_type = scram-sha-256\nauth_file = {folder}/users\nserver_tls_sslmode = {mode}\n"
-        f"client_tls_sslmode = {mode}\nclient_tls_cert_file = {LAB}/server.pem\nclient_tls_key_file = {LAB}/server.key\n")
+        f"client_tls_sslmode = {mode}\nclient_tls_cert_file = {LAB}/server.pem\n"
+        f"client_tls_key_file = {LAB}/server.key\n")
     server = [*(IN_WORLD if has_tls else []), *AS_TESTER, program("postgres"), "-D", f"{folder}/data", "-F", "-k", "",
               "-h", address, f"--ssl={has_tls}", "--log_min_messages=panic"]
     queries = ["-nS", "-c", str(CLIENTS), "-T", str(SECONDS)]

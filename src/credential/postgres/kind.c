@@ -9,6 +9,7 @@
 #include "spec/key_shapes.h"
 
 #define DEFAULT_PORT 5432
+#define MYSQL_PORT 3306
 #define GUEST_CA GUEST_FILES_PATH "/" GUEST_FILE_CA
 
 static struct span trim(const struct spec_secret *secret, struct span value)
@@ -38,7 +39,7 @@ static bool is_for_https(const struct rule *target)
 static bool recognise(const struct spec *spec, const struct spec_secret *secret, struct span value)
 {
     AUTO_CONNECTION_STRING struct connection_string string = { 0 };
-    bool has_usual_ports = secret->target_count;
+    bool has_usual_ports = secret->target_count, has_mysql_port = false;
 
     /* A database's password may also be meant for a web API, as one that deploys an application. */
     if (secret->places || secret->headers.count)
@@ -49,8 +50,12 @@ static bool recognise(const struct spec *spec, const struct spec_secret *secret,
         if (is_for_https(target))
             return false;
         has_usual_ports &= postgres_is_usual_target(target);
+        has_mysql_port |= target->ports[0].first == MYSQL_PORT;
     }
     connection_string_parse(trim(secret, value), &string);
+    /* Some of MySQL's drivers take the same keywords. */
+    if (string.syntax != CONNECTION_URL && (has_mysql_port || span_is(connection_string_get(&string, "port"), "3306")))
+        string.is_surely_postgres = false;
     return string.is_surely_postgres || has_usual_ports || is_named_for_postgres(span_of(secret->name));
 }
 

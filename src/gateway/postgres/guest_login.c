@@ -1,5 +1,6 @@
 #include "gateway/postgres/guest_login.h"
 
+#include "credential/foreign/known.h"
 #include "credential/foreign/setting.h"
 #include "credential/postgres/facts.h"
 #include "gateway/postgres/guest_tls.h"
@@ -61,13 +62,12 @@ static enum postgres_progress use_secret(struct postgres_login *login, const str
     return POSTGRES_DONE;
 }
 
-/* Whether a password of the guest's own may go to this server. Without `password`, whether any may. */
-static bool may_pass(const struct postgres_login *login, const struct span *password)
+/* Whether any password of the guest's own may go to this server. */
+static bool passes_foreign(const struct postgres_login *login)
 {
     const struct connection *connection = login->session->connection;
     struct name name = postgres_server_name(login->session->guest.ssl);
 
-    (void)password;
     return !foreign_is_blocked(&connection->gateway->spec) || !postgres_binds_any(connection, &name, NULL);
 }
 
@@ -95,7 +95,7 @@ static enum postgres_progress offer(struct postgres_login *login, enum guest_log
     struct link *guest = &login->session->guest;
     AUTO_BUF struct buf mechanisms = { 0 };
 
-    if (!fits_a_secret(login) && may_pass(login, NULL))
+    if (!fits_a_secret(login) && passes_foreign(login))
         return ask_for_password(login, stage);
     buf_add(&mechanisms, guest->ssl ? SPAN(SCRAM_BOUND "\0" SCRAM_PLAIN "\0\0") : SPAN(SCRAM_PLAIN "\0\0"));
     postgres_add_request(&guest->out, POSTGRES_AUTH_SASL, &mechanisms);
@@ -156,7 +156,8 @@ static enum postgres_progress take_proof(struct postgres_login *login, struct sp
         session_fail(login->session);
         return POSTGRES_ENDED;
     }
-    return may_pass(login, NULL) ? ask_for_password(login, stage) : postgres_refuse(login, NULL, REASON_FOREIGN);
+    /* It may be one that the user gave the guest. */
+    return ask_for_password(login, stage);
 }
 
 static enum postgres_progress take_password(struct postgres_login *login, struct span body)
@@ -170,7 +171,7 @@ static enum postgres_progress take_password(struct postgres_login *login, struct
     FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count)
         if (span_is(password, secret->placeholder) && is_bound(login, secret, &as))
             return use_secret(login, secret, &as);
-    if (!may_pass(login, &password))
+    if (!passes_foreign(login) && !foreign_was_given(password))
         return postgres_refuse(login, NULL, REASON_FOREIGN);
     if (postgres_find_named(connection, &name, &as))
         settle_destination(connection, &as);
@@ -186,9 +187,12 @@ enum postgres_progress guest_login_step(struct postgres_login *login, enum guest
         return offer(login, stage);
 
     int r = postgres_take_message(&login->session->guest.in, &message);
-    if (r == 0)
+    if (r == 0 && !login->session->guest.input_end)
         return POSTGRES_WAITS;
-    if (r > 0 && message.type == 'X') { /* a client that has no password says goodbye */
+    /* A client hangs up if it has no password, or will not send it in the clear. */
+    if (r == 0 || (r > 0 && message.type == 'X')) {
+        if (*stage == GUEST_LOGIN_AWAITS_PASSWORD && !passes_foreign(login))
+            return postgres_refuse(login, NULL, REASON_FOREIGN);
         session_end(login->session, LINK_CLOSED);
         return POSTGRES_ENDED;
     }

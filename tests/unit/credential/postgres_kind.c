@@ -122,10 +122,27 @@ static void what_cannot_work_is_refused_with_the_cure(void **state)
     }
 }
 
-static void only_a_long_password_is_searched_for(void **state)
+static void another_databases_string_is_not_taken(void **state)
+{
+    static const char *const rows[][2] = {
+        { "secret=DB@db.test:3306", "host=db.test user=a password=pw" },
+        { "secret=DB@db.test", "Host=db.test;Port=3306;Password=pw" },
+        { "secret=DB@db.test", "Server=db.test;User Id=a;Password=pw" },
+        { "secret=DB@db.test", "mysql://a:pw@db.test/x" },
+    };
+
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        AUTO_HANDLE struct hushbox_spec *handle = with_value(rows[i][0], rows[i][1]);
+
+        assert_refused(resolve(handle), -EINVAL, "cannot be brokered");
+    }
+}
+
+static void a_long_password_and_a_whole_url_are_sought(void **state)
 {
     static const char *const rows[][2] = {
         { "postgres://a:made%2Dup-value-0123456789@db.test/x", "secret=DB@db.test; env=A=" SECRET_VALUE },
+        { "postgres://a:pw@db.test/x", "secret=DB@db.test; env=A=postgres://a:pw@db.test/x?b=c" },
         { "host=db.test password='made\\'up\\'0123456789'", "secret=DB@db.test; env=A=made\\'up\\'0123456789" },
     };
 
@@ -162,7 +179,8 @@ int main(void)
         caller_test(the_name_the_ports_or_the_value_show_the_kind),
         caller_test(the_guest_gets_all_but_the_password),
         caller_test(what_cannot_work_is_refused_with_the_cure),
-        caller_test(only_a_long_password_is_searched_for),
+        caller_test(a_long_password_and_a_whole_url_are_sought),
+        caller_test(another_databases_string_is_not_taken),
         caller_test(a_default_port_gets_round_no_check),
     };
 

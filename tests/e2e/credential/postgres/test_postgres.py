@@ -8,7 +8,7 @@ from urllib.parse import quote
 import pytest
 from backends import BACKENDS
 from boxes import Box
-from lab import API, LAB, OWN, OWN_ADDRESS, OWN_NAME, SOURCE, next_line
+from lab import API, LAB, OWN, OWN_ADDRESS, OWN_NAME, SOURCE, next_line, wait_until
 from postgres_lab import AS_TESTER, IN_WORLD, PASSWORDS, PROGRAMS, TARGET, serving, two_servers
 from postgres_wire import Wire
 from scan import host_leaks
@@ -88,7 +88,10 @@ def test_a_url_is_held_to_its_user_and_database(user):
 def test_a_password_of_the_guests_own_is_foreign(user):
     script = f"{PSQL} '{url('reader')}' {WHO}; PGSSLMODE=disable {PSQL} '{url('reader')}' {WHO}"
     blocked = user.sh(BY_URL, script, env=URL)
-    assert blocked.stdout == "" and "FATAL:  hushbox: blocked" in blocked.stderr and "--on-foreign pass" in blocked.stderr
+    assert blocked.stdout == "" and "--on-foreign pass" in blocked.stderr.partition("FATAL:  hushbox: blocked")[2]
+    bound = user.sh(BY_URL, f"PGCHANNELBINDING=require {PSQL} '{url('reader')}'", env=URL, status=2)
+    assert "--on-foreign pass" in bound.stderr
+    assert user.sh([*BY_URL, "-e", "PW"], script, env=URL | {"PW": PASSWORDS["reader"]}).stdout == "reader\nreader\n"
     for flags in BY_URL, ["--secret", f"PGPASSWORD@{TARGET}"]:
         env = URL | {"PGPASSWORD": PASSWORDS["app"]}
         assert user.sh([*flags, "--on-foreign", "pass"], script, env=env).stdout == "reader\nreader\n"
@@ -188,7 +191,8 @@ def test_newer_clients_and_rude_ones(user):
         assert wire.receive()[0] == b"N"
         dial(True).write(cancel(greeting[b"K"]))
         assert "canceling statement" in refusal(wire)
-        for first, words in [(TLS_REQUEST + startup("user", "app"), "did not wait"), (packet(b"\\0\\2\\0\\0"), "version 3"),
+        for first, words in [(TLS_REQUEST + startup("user", "app"), "did not wait"),
+                             (packet(b"\\0\\2\\0\\0"), "version 3"),
                              (startup("user", "app", "user", "reader"), "twice"),
                              (startup("user", "app") + b"Q" + packet(b"select 1\\0"), "out of turn"),
                              (startup("user", "app") + b"p\\x7f\\0\\0\\0", "too long")]:
@@ -219,7 +223,7 @@ def test_rotation_keeps_sessions_and_revoking_cuts_only_that_secrets(user):
     assert ask(cut) == "changing\n"
     box.do("update", "--revoke", "OTHER")
     assert (ask(kept), ask(cut)) == ("app\n", "")
-    assert "did not give the guest" in box.sh(f"{PSQL} {before}", status=2).stderr
+    assert "password authentication failed" in box.sh(f"{PSQL} {before}", status=2).stderr
     box.restart(env=URL)
     assert box.out(f'{PSQL} "$DATABASE_URL" {WHO}') == "app\n"
 
@@ -232,9 +236,26 @@ def test_through_pgbouncer(user, servers):
         f"auth_type = scram-sha-256\nauth_file = {servers}/users\nclient_tls_sslmode = require\n"
         f"client_tls_cert_file = {LAB}/server.pem\nclient_tls_key_file = {LAB}/server.key\n")
     with serving([*IN_WORLD, *AS_TESTER, "/usr/sbin/pgbouncer", servers / "bouncer.ini"], OWN_ADDRESS, 6432):
-        env = {"A": url(server=f"{OWN_NAME}:6432"), "B": url(server=f"{OWN_NAME}:6432", query="?channel_binding=require")}
-        result = user.sh([f"--secret={name}@{OWN_NAME}" for name in env], f'{PSQL} "$A" {WHO}; {PSQL} "$B" {WHO}', env=env)
+        pooled = url(server=f"{OWN_NAME}:6432")
+        result = user.sh([f"--secret={name}@{OWN_NAME}" for name in "AB"], f'{PSQL} "$A" {WHO}; {PSQL} "$B" {WHO}',
+                         env={"A": pooled, "B": f"{pooled}?channel_binding=require"})
     assert result.stdout == "app\n" and "offers no channel binding, which B asks for" in result.stderr
+
+
+@slow
+def test_the_guest_cannot_be_the_hosts_server(user):
+    flags = ["--secret", "PGPASSWORD@host:5998", "--publish", "5998:7000"]
+    script = f"busybox nc -l -p 7000 >seen & PGSSLMODE=disable {PSQL} -h localhost -p 5998 -U app"
+    assert "published from the guest" in user.sh(flags, script, env={"PGPASSWORD": "pw"}, status=2).stderr
+
+
+@slow
+def test_a_refresh_follows_the_url_to_another_user(user):
+    source = user.write("../url", url())
+    box = Box(user, "--secret", f"U@{OWN_NAME}", "--secret-from", f"U=file:{source}", "--secret-refresh", "U=1s")
+    assert box.out(f'{PSQL} "$U" {WHO}') == "app\n"
+    user.write("../fresh", url("reader")).rename(source)
+    wait_until(lambda: box.out(f'{PSQL} "$U" {WHO}', status=None) == "reader\n")
 
 
 @slow
@@ -243,7 +264,8 @@ def test_the_hosts_server_gets_no_md5_or_cleartext(user, name):
     env = {"DATABASE_URL": url(name, "localhost")}
     script = f'{PSQL} "$DATABASE_URL" {WHO}'
     assert user.host(script, env=env).stdout == f"{name}\n"
-    assert "has not proved who it is" in user.sh(["--secret", "DATABASE_URL@host:5432"], script, env=env, status=2).stderr
+    result = user.sh(["--secret", "DATABASE_URL@host:5432"], script, env=env, status=2)
+    assert "has not proved who it is" in result.stderr
 
 
 @slow
