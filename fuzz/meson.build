@@ -1,6 +1,6 @@
 # Each is NAME.c, with its first inputs in seeds/NAME.
 fuzzers = [
-  'challenge', 'channel', 'config', 'config_edit', 'decoder', 'dns', 'encoded', 'env_file', 'foreign', 'frames',
+  'aws', 'challenge', 'channel', 'config', 'config_edit', 'decoder', 'dns', 'encoded', 'env_file', 'foreign', 'frames',
   'git_config', 'git_index', 'git_names', 'git_objects', 'git_push', 'git_refs', 'held_notes', 'http1_body',
   'http1_head', 'ignore', 'json_scan', 'kubernetes', 'manifest', 'messages', 'minted', 'name', 'nss_store', 'override',
   'pack', 'postgres', 'proxy', 'range', 'redact', 'reference', 'remote', 'rootfs_delta', 'rule', 'scrub', 'serve',

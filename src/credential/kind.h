@@ -34,6 +34,12 @@ struct credential_kind {
 
     /* For a kind that has no source: gives the value, from what the spec knows of the caller. */
     int (*find)(const struct spec *spec, const struct spec_secret *secret, struct buf *out, struct error *error);
+    /*
+     * Adds to `value` what belongs with it, from other variables of the caller's. `places` ends with NULL, and has
+     * lists of NAME=VALUE in the order in which a secret's own variable is sought. A refresh does not call this.
+     */
+    int (*gather)(const struct spec *spec, const struct spec_secret *secret, const struct strv *const *places,
+                  struct buf *value, struct error *error);
     /* Returns the part of a source's output that is the value. */
     struct span (*trim)(const struct spec_secret *secret, struct span value);
     /* Refuses a value that the kind cannot use. The value is trimmed, and not empty. */

@@ -220,6 +220,22 @@ static int read_either_or_fallback(struct values *values, struct spec_secret *se
                         : source_accept(values->spec, secret, buf_span(&value), values->error);
 }
 
+/* A request gets nothing of the operator's this way: it would go to a target that the request chose. */
+static int gather(const struct values *values, struct spec_secret *secret, struct buf *value)
+{
+    struct strv callers = { .items = environ };
+    bool is_request = values->handle->is_sealed || values->handle->grant;
+    const struct strv *const places[] = { &values->handle->given, is_request ? NULL : &values->file_entries, &callers,
+                                          NULL };
+
+    secret->kind = credential_recognise(values->spec, secret, buf_span(value));
+    if (!credential_kind_of(secret)->gather)
+        return 0;
+    while (environ && environ[callers.count])
+        callers.count++;
+    return credential_kind_of(secret)->gather(values->spec, secret, places, value, values->error);
+}
+
 static int read_secret(struct values *values, struct spec_secret *secret)
 {
     const char *variable = secret->source == SOURCE_ENV ? secret->source_detail : secret->name;
@@ -251,6 +267,8 @@ static int read_secret(struct values *values, struct spec_secret *secret)
                (r = read_source(values, secret, &value)) < 0) {
         return r;
     }
+    if ((r = gather(values, secret, &value)) < 0)
+        return r;
     return value.failed ? error_memory(values->error)
                         : source_accept(values->spec, secret, buf_span(&value), values->error);
 }

@@ -10,6 +10,8 @@
 /* libpsl cannot say whether a suffix lies below a name, so that is looked up in the list's text. */
 #define LIST_PATH "/usr/share/publicsuffix/public_suffix_list.dat"
 #define LIST_MAX_BYTES (16 * MIB)
+#define AWS_EXAMPLES \
+    "such as BUCKET.s3.REGION.amazonaws.com, sts.REGION.amazonaws.com and bedrock-runtime.REGION.amazonaws.com; "
 
 static const psl_ctx_t *list;
 static __typeof__(psl_is_public_suffix2) *is_suffix;
@@ -66,11 +68,13 @@ static int check_wildcard(const struct rule *target, struct buf *text, struct er
         return error_set(error, r, "read " LIST_PATH "; install it (publicsuffix on Debian), or name each host");
 
     struct span suffix = is_suffix(list, name.data, PSL_TYPE_ANY) ? name : find_suffix_below(buf_span(text), name);
-    return suffix.len ? error_refuse(error,
-                                     "anyone can have a site below %.*s, and would get the secret; name its hosts, in "
-                                     "a named sandbox with 'update --revoke NAME --secret NAME@HOST'",
-                                     SPAN_ARG(suffix))
-                      : 0;
+    const char *examples = span_ends(name, "amazonaws.com") ? AWS_EXAMPLES : "";
+    return suffix.len
+               ? error_refuse(error,
+                              "anyone can have a site below %.*s, and would get the secret; name its hosts, %sin "
+                              "a named sandbox with 'update --revoke NAME --secret NAME@HOST'",
+                              SPAN_ARG(suffix), examples)
+               : 0;
 }
 
 int public_suffix_check_targets(const struct policy *policy, struct error *error)

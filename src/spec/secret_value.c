@@ -88,6 +88,27 @@ int spec_settle_ports(struct spec *spec, const struct spec *known, struct error 
     return has_changed ? policy_settle_targets(&spec->policy, error) : 0;
 }
 
+int secret_set_variable(struct spec_secret *secret, struct span name, struct span text)
+{
+    AUTO_BUF struct buf fact = { 0 };
+
+    buf_printf(&fact, SECRET_FACT_VARIABLE "%.*s", SPAN_ARG(name));
+    return fact.failed ? -ENOMEM : strv_set(&secret->facts, buf_span(&fact), text);
+}
+
+const char *secret_find_variable(const struct spec *spec, struct span name)
+{
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
+        for (size_t i = 0; i < secret->facts.count; i++) {
+            struct span text = span_of(secret->facts.items[i]), fact = span_next(&text, '=');
+
+            if (span_eat(&fact, SECRET_FACT_VARIABLE) && span_equal(fact, name))
+                return text.data;
+        }
+    }
+    return NULL;
+}
+
 void secret_forget_value(struct spec_secret *secret)
 {
     secret_free(TAKE(secret->value));

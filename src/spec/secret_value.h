@@ -10,6 +10,8 @@
 #define SECRET_MAX_PARTS 32
 /* The fact that stands for a secret in a variable, if that is not just the placeholder. */
 #define SECRET_FACT_SHOWN "shown"
+/* Before the name of a further variable that a secret sets in the guest, in the fact that has its text. */
+#define SECRET_FACT_VARIABLE "$"
 
 /* Copies all three. Returns as secret_new() does, or -E2BIG past SECRET_MAX_PARTS. */
 int secret_add_part(struct spec_secret *secret, const char *name, struct span value, struct span placeholder);
@@ -28,6 +30,10 @@ bool secret_target_lacks_port(const struct rule *target);
 void secret_set_default_port(const struct spec *spec, struct spec_secret *secret, uint16_t port);
 /* A secret that has no value yet takes the port of its namesake in `known`, which may be NULL. */
 int spec_settle_ports(struct spec *spec, const struct spec *known, struct error *error);
+/* Adds a fact of SECRET_FACT_VARIABLE. An env file's entry of that name then has the same text. */
+int secret_set_variable(struct spec_secret *secret, struct span name, struct span text);
+/* The text that some secret has set so, or NULL. */
+const char *secret_find_variable(const struct spec *spec, struct span name);
 
 /* Wipes the value and the parts. The facts stay. */
 void secret_forget_value(struct spec_secret *secret);

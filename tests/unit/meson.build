@@ -22,6 +22,7 @@ unit_tests = {
   'base/process': {},
   'base/walk': {},
   'cli/terminal': {},
+  'credential/aws': {},
   'credential/git_push': {},
   'credential/postgres_kind': {},
   'credential/postgres_login': {},

@@ -112,7 +112,8 @@ static bool swap_in_target(const struct spec_secret *secret, struct http_head *h
 /* Finds a placeholder that stands where the secret may not go, and adds the --secret-in name of that place. */
 static bool find_missed_place(const struct spec_secret *secret, const struct http_head *head, struct buf *place)
 {
-    if (has_placeholder(head->target, secret)) {
+    /* In a presigned URL, a key id and a session token are swapped as it is signed anew. */
+    if (has_placeholder(head->target, secret) && !span_contains(head->target, SPAN("Signature="))) {
         buf_add_string(place, has_placeholder(span_until(head->target, "?"), secret) ? "path" : "query");
         return true;
     }

@@ -82,8 +82,11 @@ static void scrub_from_reply(struct hook_call *call, struct span from, struct sp
 {
     struct exchange *exchange = exchange_of(call);
 
-    if ((!exchange->own_scrubber && !(exchange->own_scrubber = replacer_new())) ||
-        replacer_add_all_forms(exchange->own_scrubber, from, to) < 0)
+    /* It is not locked: that would cost each request a mapping, and let a guest use up what the secrets need. */
+    if (!exchange->own_scrubber)
+        replacer_spell(from, to, &exchange->own_spellings);
+    if (exchange->own_scrubber || exchange->own_spellings.failed || !(exchange->own_scrubber = replacer_new()) ||
+        replacer_lend(exchange->own_scrubber, buf_span(&exchange->own_spellings)) < 0)
         call->head->scratch.failed = true;
     else
         replacer_chain(exchange->own_scrubber, gateway_of(exchange)->scrubber);
@@ -135,7 +138,7 @@ bool hooks_find_mention(const struct spec_secret *secret, const struct http_head
     const struct credential_hooks *stage;
 
     for (size_t i = 0; secret->value && (stage = credential_hooks_at(i)); i++)
-        if (stage->is_mentioned && stage->serves(secret) && stage->is_mentioned(secret, head))
+        if (stage->is_mentioned && (!stage->serves || stage->serves(secret)) && stage->is_mentioned(secret, head))
             return true;
     return false;
 }

@@ -257,6 +257,25 @@ static int mask_plain_entry(struct env_masker *masker, const struct env_entry *e
     return 0;
 }
 
+/* For a variable that a secret sets beside its own, as an AWS key sets its id and its session token. */
+static int mask_companion(struct env_masker *masker, struct span name, struct span shown, struct buf *text)
+{
+    struct mask_pass *pass = &masker->pass;
+    struct span real = key_shapes_bare(buf_span(&pass->values[REAL]));
+
+    if (span_is_word(shown, "-_"))
+        buf_add(text, shown);
+    else
+        env_file_add_quoted(text, shown);
+    strv_set(&pass->tables[PASSED], name, shown);
+    strv_set(&pass->tables[GUEST], name, shown);
+    strv_set(&pass->tables[JUDGED], name, SPAN(BLANK));
+
+    /* The entry may be another key's, and then its copies must be withheld. */
+    int r = real.len >= KEY_SHAPES_MIN_BYTES && !span_equal(real, shown) ? note_part(masker, real) : 0;
+    return MIN(r, 0);
+}
+
 static int mask_entry(struct env_masker *masker, const struct env_entry *entry, struct buf *text)
 {
     const struct spec_secret *secret = variables_find_secret(masker->mask->spec, entry->name);
@@ -269,6 +288,11 @@ static int mask_entry(struct env_masker *masker, const struct env_entry *entry, 
     struct span real = buf_span(&pass->values[REAL]);
     if (r < 0 || strv_set(&pass->tables[REAL], entry->name, real) < 0)
         return r < 0 ? r : error_memory(masker->error);
+
+    const char *companion = secret ? NULL : secret_find_variable(masker->mask->spec, entry->name);
+    if (companion)
+        return mask_companion(masker, entry->name, span_of(companion), text);
+
     bool is_retired = has_name(masker->mask->retired, entry->name);
     if (!secret && !is_retired)
         return mask_plain_entry(masker, entry, text);

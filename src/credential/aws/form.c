@@ -1,0 +1,31 @@
+#include "credential/aws/form.h"
+
+#include "credential/aws/keys.h"
+#include "credential/foreign/setting.h"
+
+/* More than a field's name and a key id take. */
+#define TAIL_BYTES 512
+
+bool aws_form_may_be_signed(const struct hook_call *call)
+{
+    struct span type = span_is(call->head->method, "POST") ? http_head_get(call->head, "content-type") : SPAN("");
+
+    return span_eat(&type, "multipart/form-data") && aws_keys_survey(call, SPAN("")).has_aws_key;
+}
+
+bool aws_form_is_signed(const struct hook_call *call, struct buf *tail, struct span in)
+{
+    buf_add(tail, in);
+    for (struct span rest = buf_span(tail); span_cut(&rest, SPAN("form-data;"), NULL);) {
+        span_eat_all(&rest, " ");
+        if (!span_eat(&rest, "name=\"x-amz-credential\"") && !span_eat(&rest, "name=\"AWSAccessKeyId\""))
+            continue;
+
+        struct span value = span_head(rest, TAIL_BYTES);
+        if (foreign_is_blocked(call->spec) ||
+            (span_cut(&value, SPAN("\r\n\r\n"), NULL) && aws_keys_survey(call, span_until(value, "/\r")).has_id))
+            return true;
+    }
+    buf_consume(tail, buf_len(tail) - MIN(buf_len(tail), TAIL_BYTES));
+    return false;
+}
