@@ -12,6 +12,8 @@
 #define REGISTRY_MEMBERS "token issuedat expiresat scope " OAUTH_TOKENS " " OAUTH_DETAILS
 /* How long a registry's token lasts if the reply does not say. */
 #define REGISTRY_TOKEN_SECONDS 60
+/* GitHub mints one whenever a private repository is shown. No client needs it, so it is emptied and takes no room. */
+#define CLONE_TOKEN "tempclonetoken"
 #define ECR_USER "AWS:"
 /* How far after the word "token" its value may start, in a text that cannot be read. */
 #define VALUE_REACH_BYTES 64
@@ -19,7 +21,7 @@
 _Static_assert(LIMIT_MINTED_VALUE_BYTES / KIB == 16, "describe() names this");
 
 /* What a first pass over a text finds. */
-struct survey {
+struct reply_survey {
     enum field_syntax syntax;
     struct members_seen seen;
     bool is_malformed, is_from_aws;
@@ -29,7 +31,7 @@ struct survey {
     bool has_lasting_secret;
 };
 
-static void survey_free(struct survey *survey)
+static void survey_free(struct reply_survey *survey)
 {
     buf_free(&survey->key_id);
 }
@@ -81,6 +83,7 @@ void members_seen_add(struct members_seen *seen, const struct field_name *name, 
 {
     if (!field_is(name, REGISTRY_MEMBERS)) {
         seen->has_other = true;
+        seen->has_clone_token |= is_text && field_is(name, CLONE_TOKEN);
         return;
     }
     seen->has_oauth_token |= is_text && field_is(name, OAUTH_TOKENS);
@@ -95,7 +98,8 @@ static bool takes_plain_token(const struct purpose *purpose, const struct member
 
 bool capture_may_take(const struct purpose *purpose, const struct members_seen *seen)
 {
-    return seen->has_oauth_token || (seen->has_token && takes_plain_token(purpose, seen));
+    return seen->has_oauth_token || (seen->has_clone_token && purpose->names_repository) ||
+           (seen->has_token && takes_plain_token(purpose, seen));
 }
 
 static bool is_aws_secret(const struct capture_job *job, const struct named_field *field)
@@ -103,7 +107,7 @@ static bool is_aws_secret(const struct capture_job *job, const struct named_fiel
     return field_is(&field->name, job->purpose->asks_aws ? "secretaccesskey secretkey" : "secretaccesskey");
 }
 
-static void take_survey(const struct capture_job *job, struct span text, struct survey *survey)
+static void take_survey(const struct capture_job *job, struct span text, struct reply_survey *survey)
 {
     struct field_reader reader = fields_begin(text, survey->syntax);
     uint64_t now = clock_wall_ms() / 1000;
@@ -134,7 +138,7 @@ static void take_survey(const struct capture_job *job, struct span text, struct 
         survey->expires = now + REGISTRY_TOKEN_SECONDS;
 }
 
-static bool is_token(const struct capture_job *job, const struct survey *survey, const struct named_field *field)
+static bool is_token(const struct capture_job *job, const struct reply_survey *survey, const struct named_field *field)
 {
     const struct purpose *purpose = job->purpose;
 
@@ -148,7 +152,7 @@ static bool is_token(const struct capture_job *job, const struct survey *survey,
 }
 
 /* Sets all of `wanted` but its value and owner. False for a field that is no credential. */
-static bool classify(const struct capture_job *job, const struct survey *survey, const struct named_field *field,
+static bool classify(const struct capture_job *job, const struct reply_survey *survey, const struct named_field *field,
                      struct minted *wanted)
 {
     bool is_refresh = field_is(&field->name, "refreshtoken");
@@ -184,7 +188,7 @@ static int add_token(struct capture_job *job, struct minted wanted, struct buf *
 }
 
 /* No placeholder needs an escape in JSON or XML, nor one that a server would not have left out in a form. */
-static const char *replace_tokens(struct capture_job *job, const struct survey *survey, struct span text,
+static const char *replace_tokens(struct capture_job *job, const struct reply_survey *survey, struct span text,
                                   struct buf *out)
 {
     struct field_reader reader = fields_begin(text, survey->syntax);
@@ -194,8 +198,9 @@ static const char *replace_tokens(struct capture_job *job, const struct survey *
 
     for (struct named_field field; r == 0 && fields_next(&reader, &field) == 1;) {
         AUTO_BUF struct buf value = { 0 };
+        bool is_emptied = job->purpose->names_repository && field.is_text && field_is(&field.name, CLONE_TOKEN);
 
-        if (!classify(job, survey, &field, &wanted))
+        if (!classify(job, survey, &field, &wanted) && !is_emptied)
             continue;
         field_unescape(&value, field.value, survey->syntax);
         wanted.value = buf_span(&value);
@@ -205,7 +210,8 @@ static const char *replace_tokens(struct capture_job *job, const struct survey *
         size_t at = (size_t)(field.value.data - rest.data), end = buf_len(out) + at + field.value.len;
         buf_add(out, span_head(rest, at));
         rest = span_skip(rest, at + field.value.len);
-        r = value.failed ? -ENOMEM : add_token(job, wanted, out);
+        r = value.failed ? -ENOMEM : is_emptied ? 0 : add_token(job, wanted, out);
+        job->count += is_emptied;
         job->has_refresh_token |= field_is(&field.name, "refreshtoken");
         if (!job->keeps_length || r < 0)
             continue;
@@ -247,7 +253,7 @@ static bool is_binary(struct span text)
 }
 
 /* A guest can ask for a format of its choice. */
-static bool may_hide_token(const struct capture_job *job, const struct survey *survey, struct span text)
+static bool may_hide_token(const struct capture_job *job, const struct reply_survey *survey, struct span text)
 {
     const struct purpose *purpose = job->purpose;
     bool is_form = survey->syntax == FIELDS_IN_FORM && span_is_word(span_trim(text), "-._~%&=+/:,*!@$'()");
@@ -263,7 +269,7 @@ static bool may_hide_token(const struct capture_job *job, const struct survey *s
 
 static const char *capture_text(struct capture_job *job, struct span text, enum field_syntax syntax, struct buf *out)
 {
-    AUTO(survey_free) struct survey survey = { syntax };
+    AUTO(survey_free) struct reply_survey survey = { syntax };
 
     take_survey(job, text, &survey);
     if (survey.has_lasting_secret || (survey.secret_count && !survey.session_count))
@@ -319,7 +325,7 @@ static const char *capture_redirect(struct capture_job *job, struct span url, st
     while (url.len && !reason) {
         struct purpose purpose = { .is_read = url.data[0] == '?' && !job->purpose->asks_for_token };
         struct capture_job part = { job->spec, job->owner, &purpose };
-        AUTO(survey_free) struct survey survey = { FIELDS_IN_FORM };
+        AUTO(survey_free) struct reply_survey survey = { FIELDS_IN_FORM };
 
         buf_add_char(out, url.data[0]);
         url = span_skip(url, 1);

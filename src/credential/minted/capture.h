@@ -8,7 +8,7 @@
 
 /* What the members of a reply's outermost object have shown so far. */
 struct members_seen {
-    bool has_oauth_token, has_token;
+    bool has_oauth_token, has_token, has_clone_token;
     bool has_oauth_detail; /* token_type or expires_in */
     bool has_other;        /* a member that no registry's token comes with */
 };

@@ -86,11 +86,13 @@ static bool names_aws_operation(const struct http_head *request, struct span rou
 struct purpose purpose_of(const struct http_head *request, const struct url_path *path, const char *host)
 {
     struct purpose purpose = { .is_read = span_is(request->method, "GET") || span_is(request->method, "HEAD") };
-    struct span route = buf_span(&path->loose), query = request->target, last = SPAN("");
+    struct span route = buf_span(&path->loose), query = request->target, last = SPAN(""), parent = last;
 
     FOR_EACH_PART (segment, route, '/') {
         if (segment.len == 0)
             continue;
+        purpose.names_repository = span_is_nocase(parent, "repos") || span_is_nocase(last, "repositories");
+        parent = last;
         last = segment;
         purpose.ends_in_login = has_login_word(segment);
         purpose.is_about_login |= purpose.ends_in_login;
@@ -157,7 +159,7 @@ enum reply_reading purpose_choose_reading(const struct purpose *purpose, const s
 
     for (size_t i = 0; i < type.len; i++)
         lower[i] = ascii_lower(given.data[i]);
-    if (is_stored(purpose, reply))
+    if (is_stored(purpose, reply) && !(purpose->names_repository && http_head_count(reply, "x-github-request-id")))
         return REPLY_PASSED;
     if (purpose->asks_for_token)
         return is_part ? REPLY_UNREADABLE : REPLY_HELD;

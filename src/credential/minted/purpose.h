@@ -19,6 +19,7 @@ struct purpose {
     bool asks_registry;    /* for a bearer token */
     bool asks_aws;         /* a service or an operation that gives out keys */
     bool asks_lasting_key; /* of IAM, which shows a new key only once */
+    bool names_repository; /* as GitHub's API does, with a path that ends in repos/OWNER/NAME or repositories/ID */
     bool is_signed_for_aws, has_form;
 };
 

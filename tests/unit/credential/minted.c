@@ -117,6 +117,8 @@ static void only_a_reply_that_may_mint_is_read(void **state)
         { "POST /" SIGNED("ec2") "|content-type:x-www-form-urlencoded", "200|content-type:text/xml", REPLY_PASSED },
         { "GET /bucket/token" SIGNED("s3"), JSON SMALL "|last-modified:then", REPLY_PASSED },
         { "GET /v1/package/asset" SIGNED("codeartifact"), "200|content-type:application/zip", REPLY_PASSED },
+        { "GET /repos/acme/app/", JSON "|last-modified:then|x-github-request-id:1", REPLY_WATCHED },
+        { "GET /repos/acme/app/contents/a", JSON "|last-modified:then|x-github-request-id:1", REPLY_PASSED },
         { "GET /file", "200|content-type:text/plain", REPLY_PASSED },
     };
 
@@ -152,6 +154,7 @@ static const char *const bodies[][3] = {
       "{\"C\":{\"SessionToken\":\"[a]\",\"SecretKey\":\"[b]\",\"AccessKeyId\":\"c\"}}" },
     { "POST /" SIGNED("codeartifact"), "{\"authorizationToken\":\"" TOKEN "\"}",
       "{\"authorizationToken\":\"[" TOKEN "]\"}" },
+    { "GET /repos/acme/app", "{\"temp_clone_token\":\"" TOKEN "\"}", "{\"temp_clone_token\":\"\"}" },
 
     { "POST /token", "{\"access_token\":\"" SECRET "\",\"refresh_token\":null,\"id_token\":\"\"}", AS_IT_IS },
     { "POST /token", "the refresh_token has expired", AS_IT_IS },
