@@ -84,14 +84,14 @@ int update_find_placeholders(struct gateway *gateway)
     return r;
 }
 
-static int lend(struct span spellings)
+static int lend(struct span hidden, struct span open)
 {
-    return replacer_lend(borrower, spellings);
+    return replacer_lend(borrower, hidden, open);
 }
 
-static void take_back(struct span spellings)
+static void take_back(struct span hidden)
 {
-    replacer_take_back(borrower, spellings);
+    replacer_take_back(borrower, hidden);
 }
 
 int update_scrubber(struct gateway *gateway)

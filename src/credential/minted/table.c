@@ -14,13 +14,18 @@
 /* The signs that the scrubber expects inside a value. */
 #define TOKEN_SIGNS "-_+/.~=%"
 
+struct spelling {
+    struct span hidden;
+    struct buf open;
+};
+
 struct entry {
     struct minted minted; /* first, so that one can be cast to its entry */
     char id[ID_BYTES];
     size_t mark_at;       /* in the placeholder */
     char *names;          /* the owner, the label and the placeholder */
-    struct secret *pages; /* the value, and then the spellings */
-    struct span spellings[MAX_RUNS];
+    struct secret *pages; /* the value, and then the hidden spellings */
+    struct spelling *spellings;
     size_t spelling_count;
     uint64_t label_hash;
     uint64_t last_turn; /* when it was last minted or used */
@@ -50,8 +55,12 @@ static size_t locked_bytes(size_t len)
 
 static void free_entry(struct entry *entry)
 {
-    for (size_t i = 0; i < entry->spelling_count && entry->pages; i++)
-        scrubber.take_back(entry->spellings[i]);
+    for (size_t i = 0; i < entry->spelling_count; i++) {
+        if (entry->pages)
+            scrubber.take_back(entry->spellings[i].hidden);
+        buf_free(&entry->spellings[i].open);
+    }
+    free(entry->spellings);
     secret_free(entry->pages);
     free(entry->names);
 }
@@ -193,25 +202,31 @@ static size_t choose_runs(const struct minted *minted, struct span runs[MAX_RUNS
     return value.len >= KEY_SHAPES_MIN_BYTES && !(minted->kind == MINTED_COOKIE && key_shapes_is_words(value));
 }
 
-/* Writes what goes into the entry's pages. Of the entry's spellings, only the lengths are set. */
+/* Writes what goes into the entry's pages. Of the hidden spellings, only the lengths are set. */
 static void write_pages(struct entry *entry, struct buf *out)
 {
     struct span value = entry->minted.value, runs[MAX_RUNS];
+    size_t count = scrubber.spell ? choose_runs(&entry->minted, runs) : 0;
 
     buf_add(out, value);
-    entry->spelling_count = scrubber.spell ? choose_runs(&entry->minted, runs) : 0;
-    for (size_t i = 0; i < entry->spelling_count; i++) {
+    for (size_t i = 0; i < count && !(out->failed |= !APPEND(entry->spellings, entry->spelling_count)); i++) {
         struct span to = span_skip(entry->minted.placeholder, (size_t)(runs[i].data - value.data));
         size_t start = buf_len(out);
 
-        scrubber.spell(runs[i], runs[i].len == value.len ? to : span_head(to, runs[i].len), out);
-        entry->spellings[i].len = buf_len(out) - start;
+        scrubber.spell(runs[i], runs[i].len == value.len ? to : span_head(to, runs[i].len), out,
+                       &entry->spellings[i].open);
+        entry->spellings[i].hidden.len = buf_len(out) - start;
+        out->failed |= entry->spellings[i].open.failed;
     }
 }
 
 static int lock_pages(struct entry *entry, struct span content)
 {
     struct room *room = room_of(entry->minted.kind);
+
+    if (room == &cookies)
+        cookies.max_bytes = MAX(cookies.max_bytes, locked_bytes(content.len));
+
     int r = make_room(room, locked_bytes(content.len)) ? secret_new(content, &entry->pages) : -ENOSPC;
 
     /* The limit on locked memory is low. Cookies give way first, and leave room for an update of the secrets. */
@@ -220,7 +235,7 @@ static int lock_pages(struct entry *entry, struct span content)
 
         make_room(each, each->max_bytes - kept);
         if (each == &cookies && kept)
-            cookies.max_bytes = MAX(kept, locked_bytes(content.len));
+            cookies.max_bytes = kept;
         r = secret_new(content, &entry->pages);
     }
     if (r < 0)
@@ -229,7 +244,7 @@ static int lock_pages(struct entry *entry, struct span content)
     struct reader reader = reader_of(secret_expose(entry->pages));
     entry->minted.value = wire_get_bytes(&reader, entry->minted.value.len);
     for (size_t i = 0; i < entry->spelling_count; i++)
-        entry->spellings[i] = wire_get_bytes(&reader, entry->spellings[i].len);
+        entry->spellings[i].hidden = wire_get_bytes(&reader, entry->spellings[i].hidden.len);
     return 0;
 }
 
@@ -257,7 +272,7 @@ static int lend(const struct minted_scrubber *to, const struct entry *entry)
     int r = 0;
 
     for (size_t i = 0; i < entry->spelling_count && r == 0; i++)
-        r = to->lend(entry->spellings[i]);
+        r = to->lend(entry->spellings[i].hidden, buf_span(&entry->spellings[i].open));
     return r;
 }
 

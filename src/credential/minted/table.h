@@ -74,11 +74,11 @@ void minted_note_spent(const struct minted *minted);
 void minted_revoke(const char *owner);
 void minted_forget_all(void);
 
-/* How the table has its values scrubbed. It keeps the scrubber's spellings of each, in the entry's own pages. */
+/* How the table has its values scrubbed. It keeps the scrubber's spellings of each, and locks the hidden ones. */
 struct minted_scrubber {
-    void (*spell)(struct span from, struct span to, struct buf *out);
-    int (*lend)(struct span spellings);
-    void (*take_back)(struct span spellings);
+    void (*spell)(struct span from, struct span to, struct buf *hidden, struct buf *open);
+    int (*lend)(struct span hidden, struct span open);
+    void (*take_back)(struct span hidden);
 };
 
 /* Lends all entries, now and as they come, to this scrubber alone. After a failure, the earlier one still has them. */

@@ -267,13 +267,13 @@ static void draft_forms(struct form_draft *draft, struct span from, struct span 
         draft_encodings(draft, from, to);
 }
 
-/* `bytes` are the draft's, in the place where they stay. */
-static int add_forms(struct replacer *replacer, const struct form_draft *draft, struct span bytes, enum extent extent,
-                     uint32_t loan)
+/* The readers have the draft's bytes, in the place where they stay. They may be one and the same. */
+static int add_forms(struct replacer *replacer, const struct form_draft *draft, struct reader *froms,
+                     struct reader *tos, enum extent extent, uint32_t loan)
 {
-    struct span from = span_head(bytes, draft->forms[0].from.len);
+    struct reader first_form = *froms;
+    struct span from = wire_get_bytes(&first_form, draft->forms[0].from.len);
     AUTO_FREE uint32_t *blocks = reallocarray(NULL, from.len, sizeof(*blocks));
-    struct reader reader = reader_of(bytes);
     int r = 0;
 
     if (!blocks)
@@ -290,8 +290,8 @@ static int add_forms(struct replacer *replacer, const struct form_draft *draft, 
             return -ENOMEM;
         *form = draft->forms[i];
         form->loan = loan;
-        form->from = wire_get_bytes(&reader, form->from.len);
-        form->to = wire_get_bytes(&reader, form->to.len);
+        form->from = wire_get_bytes(froms, form->from.len);
+        form->to = wire_get_bytes(tos, form->to.len);
         form->classes |= widen_alphabet(replacer, form->from);
         r = add_patterns(replacer, blocks + first, block_count - first, extent == ALL_FORMS_AND_PIECES);
     }
@@ -312,7 +312,11 @@ static int add(struct replacer *replacer, struct span from, struct span to, enum
 
     buf_free(&draft.bytes);
     replacer->changes_length |= from.len != to.len;
-    return r < 0 ? r : add_forms(replacer, &draft, secret_expose(*storage), extent, 0);
+    if (r < 0)
+        return r;
+
+    struct reader reader = reader_of(secret_expose(*storage));
+    return add_forms(replacer, &draft, &reader, &reader, extent, 0);
 }
 
 static void expect_escapes(struct replacer *replacer, struct span value)
@@ -357,29 +361,35 @@ void replacer_swap(struct replacer *a, struct replacer *b)
     *b = held;
 }
 
-/* The spellings are the count of the forms, the forms, and their bytes. */
-void replacer_spell(struct span from, struct span to, struct buf *out)
+/* `open` gets the count of the forms, the forms, and each form's `to`. */
+void replacer_spell(struct span from, struct span to, struct buf *hidden, struct buf *open)
 {
     struct form_draft draft;
 
     draft_forms(&draft, from, to, ALL_FORMS_AND_PIECES);
-    wire_put_u8(out, (uint8_t)draft.count);
-    buf_add(out, span_make(draft.forms, draft.count * sizeof(struct form)));
-    buf_add(out, buf_span(&draft.bytes));
-    out->failed |= draft.bytes.failed;
+    wire_put_u8(open, (uint8_t)draft.count);
+    buf_add(open, span_make(draft.forms, draft.count * sizeof(struct form)));
+
+    struct reader reader = reader_of(buf_span(&draft.bytes));
+    for (size_t i = 0; i < draft.count; i++) {
+        buf_add(hidden, wire_get_bytes(&reader, draft.forms[i].from.len));
+        buf_add(open, wire_get_bytes(&reader, draft.forms[i].to.len));
+    }
+    hidden->failed |= draft.bytes.failed;
     buf_free(&draft.bytes);
 }
 
-int replacer_lend(struct replacer *replacer, struct span spellings)
+int replacer_lend(struct replacer *replacer, struct span hidden, struct span open)
 {
-    struct form_draft draft = { .count = (uint8_t)spellings.data[0] };
-    struct span bytes = span_skip(spellings, 1 + draft.count * sizeof(struct form));
+    struct reader froms = reader_of(hidden), tos = reader_of(open);
+    struct form_draft draft = { .count = wire_get_u8(&tos) };
+    struct span forms = wire_get_bytes(&tos, draft.count * sizeof(struct form));
 
     if (replacer->last_loan == UINT32_MAX - 1)
         return -ENOSPC;
-    memcpy(draft.forms, spellings.data + 1, draft.count * sizeof(struct form));
-    expect_escapes(replacer, span_head(bytes, draft.forms[0].from.len));
-    return add_forms(replacer, &draft, bytes, ALL_FORMS_AND_PIECES, ++replacer->last_loan);
+    memcpy(draft.forms, forms.data, forms.len);
+    expect_escapes(replacer, span_head(hidden, draft.forms[0].from.len));
+    return add_forms(replacer, &draft, &froms, &tos, ALL_FORMS_AND_PIECES, ++replacer->last_loan);
 }
 
 /* Drops the forms that were taken back, with their patterns, which are in the forms' order. */
@@ -407,10 +417,10 @@ static void compact(struct replacer *replacer)
     replacer->taken_back_count = 0;
 }
 
-void replacer_take_back(struct replacer *replacer, struct span spellings)
+void replacer_take_back(struct replacer *replacer, struct span hidden)
 {
     FOR_EACH (struct form, form, replacer->forms, replacer->form_count) {
-        if (!form->from.len || (uintptr_t)form->from.data - (uintptr_t)spellings.data >= spellings.len)
+        if (!form->from.len || (uintptr_t)form->from.data - (uintptr_t)hidden.data >= hidden.len)
             continue;
         form->from = form->to = SPAN("");
         replacer->taken_back_count++;

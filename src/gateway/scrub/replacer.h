@@ -22,10 +22,10 @@ int replacer_add_all_forms(struct replacer *replacer, struct span from, struct s
 bool replacer_keeps_length(const struct replacer *replacer);
 
 /*
- * For values that come and go, which a server chose, and so perhaps a guest. replacer_spell() writes all forms of one;
- * the caller locks that in memory, and lends it. `to` should be as long as `from`, and a loan is fitted to what it
- * replaces wherever a length matters, so it does not count for replacer_keeps_length().
+ * For values that come and go, which a server chose, and so perhaps a guest. replacer_spell() writes all forms of one.
+ * The caller keeps both results, `hidden` in locked memory, and lends them. `to` should be as long as `from`: a loan is
+ * fitted to what it replaces wherever a length matters, and does not count for replacer_keeps_length().
  */
-void replacer_spell(struct span from, struct span to, struct buf *out);
-int replacer_lend(struct replacer *replacer, struct span spellings);
-void replacer_take_back(struct replacer *replacer, struct span spellings);
+void replacer_spell(struct span from, struct span to, struct buf *hidden, struct buf *open);
+int replacer_lend(struct replacer *replacer, struct span hidden, struct span open);
+void replacer_take_back(struct replacer *replacer, struct span hidden);
