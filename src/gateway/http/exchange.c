@@ -21,7 +21,8 @@ void exchange_reset(struct exchange *exchange)
     replacer_free(exchange->body_swap);
     replacer_free(exchange->json_swap);
     replacer_free(exchange->own_scrubber);
-    buf_free(&exchange->own_spellings);
+    buf_free(&exchange->own_hidden);
+    buf_free(&exchange->own_open);
     replace_stream_free(&exchange->placeholder_search);
     buf_free(&exchange->hooked);
     buf_free(&exchange->upgrade);

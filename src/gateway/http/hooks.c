@@ -84,9 +84,10 @@ static void scrub_from_reply(struct hook_call *call, struct span from, struct sp
 
     /* It is not locked: that would cost each request a mapping, and let a guest use up what the secrets need. */
     if (!exchange->own_scrubber)
-        replacer_spell(from, to, &exchange->own_spellings);
-    if (exchange->own_scrubber || exchange->own_spellings.failed || !(exchange->own_scrubber = replacer_new()) ||
-        replacer_lend(exchange->own_scrubber, buf_span(&exchange->own_spellings)) < 0)
+        replacer_spell(from, to, &exchange->own_hidden, &exchange->own_open);
+    if (exchange->own_scrubber || exchange->own_hidden.failed || exchange->own_open.failed ||
+        !(exchange->own_scrubber = replacer_new()) ||
+        replacer_lend(exchange->own_scrubber, buf_span(&exchange->own_hidden), buf_span(&exchange->own_open)) < 0)
         call->head->scratch.failed = true;
     else
         replacer_chain(exchange->own_scrubber, gateway_of(exchange)->scrubber);
