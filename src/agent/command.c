@@ -1,6 +1,7 @@
 #include "agent/command.h"
 
 #include "agent/builtin.h"
+#include "agent/logins.h"
 #include "agent/ssh_account.h"
 #include "agent/tasks.h"
 #include "agent/trust.h"
@@ -84,6 +85,7 @@ static _Noreturn void become_command(struct command_request *request, const stru
     if (errno)
         fail(fds, STAGE_USER);
     trust_prepare_command(&request->environment);
+    logins_prepare_command(&request->environment);
     ssh_account_configure();
     signal(SIGPIPE, SIG_DFL);
     sigemptyset(&none);

@@ -1,6 +1,7 @@
 #include "backend/spec_rules.h"
 
 #include "base/process.h"
+#include "credential/login/tokens.h"
 #include "proto/tree_messages.h"
 #include "proto/view_messages.h"
 #include "store/guest_writable.h"
@@ -117,10 +118,18 @@ int spec_rules_add_sources(struct path_rules *rules, const struct spec *spec, st
 
     for (size_t i = 0; i < spec->secret_count && r == 0; i++)
         if (spec->secrets[i].source == SOURCE_FILE)
-            r = add_source(rules, spec->secrets[i].source_detail, SPAN(""), error);
+            r = add_source(rules, spec->secrets[i].source_detail, span_of(login_guest_text(&spec->secrets[i])), error);
     for (size_t i = 0; i < spec->stand_in_count && r == 0; i++)
         r = add_source(rules, spec->stand_ins[i].path, buf_span(&spec->stand_ins[i].content), error);
     return r < 0 ? r : check_memory(rules, error);
+}
+
+bool spec_rules_is_login(const struct spec *spec, const struct spec_stand_in *source)
+{
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count)
+        if (login_guest_text(secret) && span_is(buf_span(&source->content), login_guest_text(secret)))
+            return true;
+    return false;
 }
 
 static bool is_tracked(const char *real)

@@ -17,6 +17,8 @@ int spec_rules_find_hidden(const struct spec *spec, const char *workspace, size_
 int spec_rules_make(struct guest *guest, const char *workspace, bool for_real, struct error *error);
 /* Adds the files that the secrets of an update or an exec come from. What was a source stays one. */
 int spec_rules_add_sources(struct path_rules *rules, const struct spec *spec, struct error *error);
+/* Whether a source's content is the guest's version of a --login file. */
+bool spec_rules_is_login(const struct spec *spec, const struct spec_stand_in *source);
 /* Hides the --status-file of an exec. Returns 1 if the guest's rules have changed, 0 if not, or -ENOMEM. */
 int spec_rules_add_exec(struct guest *guest, const struct spec *options);
 /* Once the shares are in: drops the hidden folders that only lie around them, so that what the caller shares shows. */

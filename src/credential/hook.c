@@ -4,7 +4,8 @@
  * The stages of a request, in order. Each row NAME is a NAME_hooks in the folder of its feature. The guards come first,
  * since they judge what the guest wrote, and a stage that signs comes after all that change the request.
  */
-#define HOOK_STAGES(ROW) ROW(foreign) ROW(git_push) ROW(github) ROW(minted) ROW(brokered) ROW(postgres) ROW(aws)
+#define HOOK_STAGES(ROW) \
+    ROW(foreign) ROW(git_push) ROW(github) ROW(login) ROW(minted) ROW(brokered) ROW(postgres) ROW(aws)
 
 #define DECLARE(name) extern const struct credential_hooks name##_hooks;
 #define LIST(name) &name##_hooks,

@@ -82,13 +82,16 @@ int source_check_path(const struct spec *spec, const char *flag, const char *pat
 
 static int read_file(const struct spec *spec, const struct spec_secret *secret, struct buf *out, struct error *error)
 {
-    int r = source_check_path(spec, "--secret-from", secret->source_detail, error);
+    bool is_login = secret->kind == SECRET_KIND_login;
+    int r = source_check_path(spec, is_login ? "--login" : "--secret-from", secret->source_detail, error);
 
     if (r < 0)
         return r;
     if ((r = source_read_file(secret->source_detail, out, SOURCE_MAX_BYTES)) < 0)
         return error_set(error, r, "read %s from %s; %s", secret->name, secret->source_detail,
-                         r == -ETIMEDOUT ? SOURCE_PIPE_CURE : "name a file of at most 64 KiB");
+                         r == -ETIMEDOUT            ? SOURCE_PIPE_CURE
+                         : r == -ENOENT && is_login ? "log in with the tool first, and have it keep the login in a file"
+                                                    : "name a file of at most 64 KiB");
     return decode_file(secret, out, error);
 }
 
@@ -129,12 +132,14 @@ int source_read_again(const struct spec *spec, const struct spec_secret *secret,
     if (secret->source == SOURCE_COMMAND)
         return read_command(spec, secret, &spec->source_environment, NULL, out, error);
 
+    /* The keeper itself reads a login, and waits for no pipe. */
+    bool may_wait = secret->kind != SECRET_KIND_login;
     /* Once the host has removed a source, a guest can put a link to any of the caller's files in its place. */
-    AUTO_CLOSE int fd = output_open_resolved(spec, path, O_RDONLY | O_NOCTTY);
+    AUTO_CLOSE int fd = output_open_resolved(spec, path, O_RDONLY | O_NOCTTY | (may_wait ? 0 : O_NONBLOCK));
     if (fd == -EXDEV)
         return error_refuse(error, "%s leads through a link, which a guest may have made; name the real file", path);
-    if (fd < 0)
-        return error_set(error, fd, "read %s", path);
+    if (fd < 0 || (!may_wait && !S_ISREG(fd_type(fd))))
+        return error_set(error, fd < 0 ? fd : -EINVAL, "read %s", path);
 
     int r = fd_read_all(fd, out, SOURCE_MAX_BYTES);
     if (r < 0 || (r = decode_file(secret, out, NULL)) < 0)

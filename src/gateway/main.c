@@ -11,6 +11,7 @@
 #include "gateway/dns/server.h"
 #include "gateway/finish.h"
 #include "gateway/flow.h"
+#include "gateway/login/refresh.h"
 #include "gateway/report.h"
 #include "gateway/ssh_filter.h"
 #include "gateway/tls/tls.h"
@@ -57,6 +58,7 @@ static int prepare(struct gateway *gateway, int audit_fd, struct error *error)
         return error_set(error, r, "list this host's addresses");
     if ((r = update_scrubber(gateway)) < 0)
         return error_set(error, r, "lock the secrets in memory; raise the limit that 'ulimit -l' shows");
+    refresh_meet_logins(gateway);
     if (gateway_has_proxy(gateway) && (r = public_suffix_load(error)) < 0)
         return r;
     return resolver_new(gateway->base, &gateway->resolver, error);
@@ -232,13 +234,22 @@ static void take_file(struct gateway *gateway, struct message *message)
     }
 }
 
+static void take_update(struct gateway *gateway, struct span body)
+{
+    struct error error;
+
+    if (update_apply(gateway, body, &error) < 0)
+        report_fatal(error.message);
+    refresh_meet_logins(gateway);
+    message_send(PROCESS_CONTROL_FD, GATEWAY_UPDATED, SPAN(""), NULL, 0);
+}
+
 static void on_keeper(evutil_socket_t fd, short what, void *context)
 {
     /* Reserves a descriptor for the next file that the keeper sends, however many connections the guest has. */
     static int spare_fd = -1;
     struct gateway *gateway = context;
     AUTO_MESSAGE struct message message = { 0 };
-    struct error error;
     uint32_t patience;
 
     (void)what;
@@ -258,12 +269,12 @@ static void on_keeper(evutil_socket_t fd, short what, void *context)
         foreign_take_given(buf_span(&message.body));
     else if (message.type == GATEWAY_SSH_CLIENT)
         ssh_filter_take(gateway, message_take_fd(&message, 0), message_take_fd(&message, 1));
+    else if (message.type == GATEWAY_LOGIN_ANSWER)
+        refresh_take_answer(buf_span(&message.body));
     else if (message.type == GATEWAY_REPEAT)
         report_repeat(gateway);
-    else if (message.type == GATEWAY_UPDATE && update_apply(gateway, buf_span(&message.body), &error) < 0)
-        report_fatal(error.message);
     else if (message.type == GATEWAY_UPDATE)
-        message_send(fd, GATEWAY_UPDATED, SPAN(""), NULL, 0);
+        take_update(gateway, buf_span(&message.body));
     else if (message.type != GATEWAY_LISTEN || serve_sockets(gateway, &message) < 0)
         report_fatal("the gateway cannot take the guest's sockets; raise the limit that 'ulimit -n' shows");
     spare_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);

@@ -11,6 +11,7 @@ gateway_sources += files(
   'postgres/engine.c', 'postgres/guest_login.c', 'postgres/guest_tls.c', 'postgres/login.c', 'postgres/messages.c',
   'postgres/results.c', 'postgres/rows.c', 'postgres/server_login.c', 'postgres/targets.c',
 )
+gateway_sources += files('http/own_request.c', 'login/hooks.c', 'login/refresh.c')
 gateway_libraries = []
 foreach name : ['libevent_core', 'libcares', 'openssl', 'libnghttp2', 'zlib', 'libbrotlidec', 'libzstd']
   gateway_libraries += dependency(name)

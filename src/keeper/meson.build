@@ -4,4 +4,5 @@ inner_sources += files(
   'provision/give.c', 'provision/provision.c', 'provision/registries.c', 'provision/ssh.c', 'records.c', 'refresh.c',
   'relay.c', 'sandbox.c', 'signing_key.c', 'ssh_relay.c', 'sync.c', 'tunnel.c', 'update.c', 'view_link.c',
 )
+inner_sources += files('logins.c')
 helpers += {'keeper': {'main': files('main.c')}}

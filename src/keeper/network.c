@@ -208,10 +208,11 @@ static void note_answer(struct sandbox *sandbox)
 {
     struct network_state *network = &sandbox->network;
 
-    if (sandbox->life.haste)
+    if (sandbox->life.haste && !logins_are_refreshing(sandbox))
         return;
     network->deadline_ms = 0;
-    if (life_is_ending(&sandbox->life) || network->updates_done < network->updates_sent)
+    if ((life_is_ending(&sandbox->life) && !logins_are_refreshing(sandbox)) ||
+        network->updates_done < network->updates_sent)
         expect_answer(network, ANSWER_MAX_MS);
 }
 
@@ -235,6 +236,9 @@ static bool hear_gateway(struct sandbox *sandbox)
                      buf_string(&message.body));
     } else if (message.type == GATEWAY_OPEN) {
         open_for_gateway(sandbox, buf_span(&message.body));
+    } else if (message.type == GATEWAY_LOGIN_ASK) {
+        if (!logins_take_ask(sandbox, buf_span(&message.body)))
+            gateway_link_abort(&network->gateway);
     } else if (message.type == GATEWAY_LEARNED) {
         records_learn(&sandbox->records, buf_span(&message.body));
     } else if (message.type == GATEWAY_UPDATED && network->updates_done < network->updates_sent) {
@@ -253,7 +257,8 @@ static bool hear_gateway(struct sandbox *sandbox)
             error_format(&why, 0, "%s", buf_string(&message.body));
             loop_abandon(sandbox, &why);
         }
-        gateway_link_abort(&network->gateway);
+        if (message.type != GATEWAY_FATAL || !logins_are_refreshing(sandbox))
+            gateway_link_abort(&network->gateway);
     }
     return true;
 }
@@ -378,6 +383,8 @@ void network_finish(struct sandbox *sandbox)
     struct network_state *network = &sandbox->network;
     bool is_hasty = sandbox->life.haste, has_sockets = sandbox->guest.capture.count == 0;
 
+    if (logins_are_refreshing(sandbox))
+        return;
     if (network->phase != NETWORK_OPEN) {
         if (network->phase == NETWORK_FINISHING && is_hasty)
             tell_patience(sandbox, PATIENCE_NONE);

@@ -6,13 +6,14 @@
 
 /*
  * The order matters. The tunnel comes before the streams, so that a reset gets ahead of its stream's end. The
- * gateway's refusals and the output come before the frame that ends a command. The socket is closed before the store is
+ * gateway's refusals and the output come before the frame that ends a command. A login's
+ * answers come after the file view's. The socket is closed before the store is
  * let go.
  */
 static const struct loop_part *const parts[] = {
-    &sync_part,      &upkeep_part,  &tunnel_part,   &streams_part,  &network_part, &view_part,
-    &listener_part,  &records_part, &refresh_part,  &clients_part,  &frames_part,  &ports_part,
-    &ssh_relay_part, &held_part,    &commands_part, &presence_part, NULL,
+    &sync_part,   &upkeep_part,    &tunnel_part,  &streams_part,  &network_part,  &view_part,
+    &logins_part, &listener_part,  &records_part, &refresh_part,  &clients_part,  &frames_part,
+    &ports_part,  &ssh_relay_part, &held_part,    &commands_part, &presence_part, NULL,
 };
 
 static void sandbox_free(struct sandbox *sandbox)

@@ -5,6 +5,7 @@
 #include "keeper/commands.h"
 #include "keeper/guest_link.h"
 #include "keeper/held_watch.h"
+#include "keeper/logins.h"
 #include "keeper/network.h"
 #include "keeper/ports.h"
 #include "keeper/presence.h"
@@ -27,6 +28,7 @@ struct sandbox {
     struct clients clients;
     struct commands commands;
     struct guest_link link;
+    struct logins logins;
     struct network_state network;
     struct ports ports;
     struct presence presence;

@@ -7,6 +7,7 @@
 #include "lib/stored_spec.h"
 #include "lib/values.h"
 #include "policy/git_ref.h"
+#include "spec/option_parse.h"
 
 #include <poll.h>
 
@@ -25,7 +26,7 @@ static bool drop_items(struct strv *items, enum option_id id, struct span name)
     return before.count != items->count;
 }
 
-/* A dropped --secret-from source is retired and so stays hidden, or the next start would hand the guest the value. */
+/* A source that is dropped is retired and so stays hidden, or the next start would hand the guest the value. */
 static bool drop_options(struct hushbox_spec *handle, enum option_id id, struct span name)
 {
     struct strv *items = &handle->spec.options[id];
@@ -36,6 +37,9 @@ static bool drop_options(struct hushbox_spec *handle, enum option_id id, struct 
                 values_retire_source(handle, items->items[i]);
         drop_items(&handle->passing, id, name);
     }
+    for (size_t i = 0; i < items->count && id == OPTION_LOGIN; i++)
+        if (span_is(name, secret_name_of_item(id, items->items[i]).text))
+            values_retire(handle, syntax_take_login_file(&(struct span){ items->items[i], strlen(items->items[i]) }));
     return drop_items(items, id, name);
 }
 

@@ -8,22 +8,24 @@
 
 enum gateway_type {
     /* To the gateway. */
-    GATEWAY_START = 1,  /* gateway_start */
-    GATEWAY_LISTEN,     /* capture (proto/guest_sockets.h) */
-    GATEWAY_UPDATE,     /* a spec */
-    GATEWAY_REPEAT,     /* someone new listens, so what has been said once is to be said again */
-    GATEWAY_FINISH,     /* a gateway_patience: the guest has ended, or is about to */
-    GATEWAY_OPENED,     /* gateway_opened */
-    GATEWAY_GIVEN,      /* digests, as in credential/foreign/given.h */
-    GATEWAY_SSH_CLIENT, /* descriptors: a guest's connection to its SSH agent, and perhaps one to the caller's */
+    GATEWAY_START = 1,    /* gateway_start */
+    GATEWAY_LISTEN,       /* capture (proto/guest_sockets.h) */
+    GATEWAY_UPDATE,       /* a spec */
+    GATEWAY_REPEAT,       /* someone new listens, so what has been said once is to be said again */
+    GATEWAY_FINISH,       /* a gateway_patience: the guest has ended, or is about to */
+    GATEWAY_OPENED,       /* gateway_opened */
+    GATEWAY_GIVEN,        /* digests, as in credential/foreign/given.h */
+    GATEWAY_SSH_CLIENT,   /* descriptors: a guest's connection to its SSH agent, and perhaps one to the caller's */
+    GATEWAY_LOGIN_ANSWER, /* login_answer (proto/login_messages.h) */
 
     /* To the keeper. */
-    GATEWAY_TRUST,   /* gateway_trust; once, if TLS may be terminated */
-    GATEWAY_NOTICE,  /* the text */
-    GATEWAY_WARNING, /* the text */
-    GATEWAY_FATAL,   /* the text; the sandbox is to end */
-    GATEWAY_LEARNED, /* a rule */
-    GATEWAY_OPEN,    /* a gateway_file */
+    GATEWAY_TRUST,     /* gateway_trust; once, if TLS may be terminated */
+    GATEWAY_NOTICE,    /* the text */
+    GATEWAY_WARNING,   /* the text */
+    GATEWAY_FATAL,     /* the text; the sandbox is to end */
+    GATEWAY_LEARNED,   /* a rule */
+    GATEWAY_OPEN,      /* a gateway_file */
+    GATEWAY_LOGIN_ASK, /* login_ask */
     GATEWAY_UPDATED,
     GATEWAY_WAITING,     /* each GATEWAY_BEAT_MS, while the gateway finishes */
     GATEWAY_UNDELIVERED, /* the text: some of what the guest sent is lost */

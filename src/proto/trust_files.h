@@ -15,6 +15,8 @@
 
 /* The guest's paths that show the caller's own folders, each ended by a NUL. Only a sandbox with a CA has this file. */
 #define GUEST_FILE_SHARED_PATHS "shared-paths"
+/* For each --login, two blobs: a path, which may be relative to the home folder, and the text for the file there. */
+#define GUEST_FILE_LOGINS "logins"
 /* GUEST_FILE_CA as an NSS database. NSS fixes the name. */
 #define GUEST_FILE_NSS_TRUST "cert9.db"
 

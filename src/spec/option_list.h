@@ -40,7 +40,7 @@ OPTION(SECRET_IN, "secret-in", 0, "NAME=PLACE", VALUES, "also swap in query, pat
     parse_secret_places, CREDENTIAL_DETAIL, LIST, PLAIN, RUN | UPDATE | GRANT,
     TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, CAP_SECRETS, ANY_BACKEND)
 OPTION(LOGIN, "login", 0, "FILE@TARGET", VALUES, "a tool's JSON login file, with placeholders for its tokens",
-    parse_text, CREDENTIAL, LIST, POLICY, RUN | UPDATE | GRANT,
+    parse_login, CREDENTIAL, LIST, POLICY, RUN | UPDATE | GRANT,
     TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, FORBIDDEN, ANY_BACKEND)
 OPTION(GITHUB, "github", 0, "OWNER/REPO", VALUES, "your GitHub token, for that repository alone",
     parse_repository, CREDENTIAL, LIST, POLICY, RUN | UPDATE | GRANT,

@@ -85,6 +85,22 @@ int syntax_refresh(struct span text, uint64_t *interval_ms, struct error *error)
     return 0;
 }
 
+struct span syntax_take_login_file(struct span *text)
+{
+    struct span rest = *text;
+    size_t at = text->len;
+
+    if (span_cut(&rest, SPAN(".json@"), NULL))
+        at = text->len - rest.len - 1;
+    /* In a target, "@" starts a part of the path, as npm's scopes do. */
+    for (size_t i = text->len; at == text->len && i-- > 1;)
+        if (text->data[i] == '@' && text->data[i - 1] != '/')
+            at = i;
+    rest = span_head(*text, at);
+    *text = span_skip(*text, at + 1);
+    return rest;
+}
+
 int syntax_port(struct span text, struct spec_port *out, struct error *error)
 {
     struct span rest = span_without_suffix(text, "/tcp");
@@ -340,6 +356,23 @@ static int parse_ssh_server(struct option_argument *argument, struct error *erro
         return error_refuse(error, "--ssh-agent takes no URL and no password; write [USER@]HOST[:PORT]");
     return require(argument, ssh_server_parse(argument->text, &server),
                    "one server as [USER@]HOST[:PORT], such as git@github.com", error);
+}
+
+static int parse_login(struct option_argument *argument, struct error *error)
+{
+    struct span targets = argument->text, file = syntax_take_login_file(&targets);
+    int r;
+
+    if (!file.len || !targets.len)
+        return error_refuse(error, "--login is incomplete; write --login FILE@TARGET, with each host that the tool "
+                                   "uses or refreshes at");
+    if ((r = check_rules(targets, ROLE_SECRET, error)) < 0 || (r = add_path(argument, file, error)) < 0)
+        return name_option(argument, r, error);
+    buf_printf(argument->normal, "@%.*s", SPAN_ARG(targets));
+
+    struct span whole = buf_span(argument->normal);
+    syntax_take_login_file(&whole);
+    return require(argument, whole.len == targets.len || argument->normal->failed, "a path without '.json@'", error);
 }
 
 static int parse_secret_source(struct option_argument *argument, struct error *error)

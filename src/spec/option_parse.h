@@ -14,6 +14,8 @@ int syntax_source(struct span text, enum source_kind *kind, struct span *detail,
 int syntax_places(struct span text, unsigned *places, struct strv *headers, struct error *error);
 int syntax_misuse(struct span text, enum misuse_action *action, struct error *error);
 int syntax_refresh(struct span text, uint64_t *interval_ms, struct error *error);
+/* Takes FILE and its "@" off the FILE@TARGET of --login, and returns it. Both may have an "@" of their own. */
+struct span syntax_take_login_file(struct span *text);
 int syntax_port(struct span text, struct spec_port *out, struct error *error);
 /* Takes a final ":ro", ":rw", ":cow", ":direct", or a pair such as ":ro,direct", off `text`. */
 enum workspace_mode syntax_take_mode(struct span *text, bool *is_direct);

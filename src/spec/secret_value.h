@@ -7,7 +7,7 @@
 
 #include "spec/spec.h"
 
-#define SECRET_MAX_PARTS 32
+#define SECRET_MAX_PARTS 128
 /* The fact that stands for a secret in a variable, if that is not just the placeholder. */
 #define SECRET_FACT_SHOWN "shown"
 /* Before the name of a further variable that a secret sets in the guest, in the fact that has its text. */

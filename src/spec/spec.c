@@ -114,7 +114,7 @@ uint64_t spec_limit(const struct spec_limits *limits, enum option_id id)
 
 bool spec_refreshes(const struct spec *spec)
 {
-    return spec->options[OPTION_SECRET_REFRESH].count;
+    return spec->options[OPTION_SECRET_REFRESH].count || spec->options[OPTION_LOGIN].count;
 }
 
 bool spec_has_base(const struct spec *spec)

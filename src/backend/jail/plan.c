@@ -269,6 +269,17 @@ static int check_plain_grants(const struct layout *layout, struct error *error)
     return 0;
 }
 
+/* The agent writes a --login file at its path, which it could not on the bare root. */
+static void plan_login_folders(struct plan *plan)
+{
+    char folder[PATH_MAX];
+
+    FOR_EACH (const struct spec_secret, secret, plan->spec->secrets, plan->spec->secret_count)
+        if (secret->kind == SECRET_KIND_login && path_parent(folder, secret->source_detail) &&
+            !path_has_dot_dot(folder) && check_target(folder, NULL) == 0 && !layout_entry_at(&plan->layout, folder))
+            layout_add(&plan->layout, ENTRY_SCRATCH, folder, "700");
+}
+
 static int plan_entries(struct plan *plan, struct error *error)
 {
     const struct spec *spec = plan->spec;
@@ -291,6 +302,8 @@ static int plan_entries(struct plan *plan, struct error *error)
     for (size_t i = 0; i < spec->options[OPTION_SHOW].count; i++)
         if ((r = plan_shown(plan, spec->options[OPTION_SHOW].items[i], error)) < 0)
             return r;
+    if (!plan->layout.has_root)
+        plan_login_folders(plan);
     if (spec_get(spec, OPTION_WORKDIR) &&
         !path_join(plan->guest->folder, plan->guest->folder, span_of(spec_get(spec, OPTION_WORKDIR))))
         return error_set(error, -ENAMETOOLONG, "use -w");

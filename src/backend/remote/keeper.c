@@ -74,7 +74,8 @@ int remote_guest_plan_copy(struct guest *guest, bool for_real, struct error *err
         strv_printf(&guest->notices, ".git leads out of the workspace, and that is not copied, so git will not work");
     /* The stand-in that was made of an env file has its plain values, which must not reach the other machine's disk. */
     FOR_EACH (struct spec_stand_in, source, guest->rules.sources, guest->rules.source_count)
-        buf_free(&source->content);
+        if (!spec_rules_is_login(spec, source))
+            buf_free(&source->content);
 
     const struct path_share share = { copy->path, copy->returns, copy->is_layered };
     return path_rules_add_share(&guest->rules, &share) < 0 || spec_rules_fit_to_shares(&guest->rules) < 0

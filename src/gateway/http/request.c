@@ -1,6 +1,7 @@
 #include "gateway/http/request.h"
 
 #include "gateway/http/signature.h"
+#include "gateway/login/refresh.h"
 #include "gateway/report.h"
 #include "gateway/update.h"
 
@@ -167,7 +168,8 @@ static bool handle_misuse(struct trial *trial)
     record.reason = buf_string(&text);
     report_decision(trial->gateway, &record);
     if (action == MISUSE_STOP)
-        report_fatal("the sandbox was ended: a placeholder was sent where its secret is not bound (--on-misuse stop)");
+        refresh_end_sandbox(
+            "the sandbox was ended: a placeholder was sent where its secret is not bound (--on-misuse stop)");
     report_explain(&record, &trial->exchange->refusal);
     return false;
 }

@@ -1,6 +1,7 @@
 #include "keeper/provision/provision.h"
 
 #include "credential/kind.h"
+#include "credential/login/tokens.h"
 #include "credential/postgres/ports.h"
 #include "keeper/provision/git.h"
 #include "keeper/provision/registries.h"
@@ -48,6 +49,33 @@ static void give_secrets(const struct provision *provision)
     for (size_t i = 0; i < spec->secret_count; i++)
         if (credential_kind_of(&spec->secrets[i])->give)
             credential_kind_of(&spec->secrets[i])->give(&spec->secrets[i], &receiver);
+}
+
+static const char *login_path_for_guest(const struct spec *spec, const char *path)
+{
+    const char *const homes[] = { spec_caller(spec, "HOME"), spec_caller(spec, "REAL_HOME") };
+
+    for (size_t i = 0; i < COUNT(homes); i++)
+        if (homes[i][0] == '/' && path_within(path, homes[i]))
+            return path_below(path, homes[i]);
+    return path;
+}
+
+/* A named sandbox always gets the list, as an update may have revoked its last login. */
+static void give_logins(const struct provision *provision)
+{
+    const struct spec *spec = provision->spec;
+    AUTO_BUF struct buf list = { 0 };
+
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
+        if (!login_guest_text(secret))
+            continue;
+        wire_put_blob(&list, span_of(login_path_for_guest(spec, secret->source_detail)));
+        wire_put_blob(&list, span_of(login_guest_text(secret)));
+    }
+    provision->environment->failed |= list.failed;
+    if (buf_len(&list) || spec->storage.is_named)
+        give_file(provision->channel, GUEST_FILE_LOGINS, buf_span(&list), provision->guest->uid);
 }
 
 void provision_revoke(const struct guest *guest, struct channel *channel, const struct spec_secret *secret)
@@ -145,6 +173,7 @@ int provision_guest(struct guest *guest, struct channel *channel, struct strv *e
     strv_set_all(environment, &guest->variables);
     strv_set_all(environment, &spec->variables);
     give_secrets(&provision);
+    give_logins(&provision);
     give_ssh_settings(&provision);
     return environment->failed ? -ENOMEM : 0;
 }
