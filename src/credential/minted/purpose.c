@@ -110,8 +110,8 @@ struct purpose purpose_of(const struct http_head *request, const struct url_path
         purpose.asks_aws || found.has_grant || (purpose.asks_registry && purpose.is_about_login) ||
         (span_is(request->method, "POST") && span_among_nocase(span_until(last, "."), TOKEN_ENDPOINTS));
     /* A name with a dot is a file's, as in /auth/config.json. */
-    purpose.is_about_login &= !purpose.is_read || !span_has(last, '.') || found.has_service;
-    purpose.is_about_login |= purpose.asks_for_token || purpose.asks_registry;
+    purpose.is_about_login &= !purpose.is_read || !span_has(last, '.');
+    purpose.is_about_login |= purpose.asks_for_token || purpose.asks_registry || (purpose.is_read && found.has_service);
     purpose.has_form = !purpose.is_read && span_contains_nocase(http_head_get(request, "content-type"), "urlencoded");
     return purpose;
 }
@@ -139,7 +139,8 @@ void purpose_add_body(struct purpose *purpose, struct span body)
 /* A file or an object. A server that dates every reply, so that none is cached, says that with Pragma too. */
 static bool is_stored(const struct purpose *purpose, const struct http_head *reply)
 {
-    return purpose->is_read && http_head_count(reply, "last-modified") && !http_head_lists(reply, "pragma", "no-cache");
+    return purpose->is_read && !(purpose->asks_registry && purpose->asks_for_token) &&
+           http_head_count(reply, "last-modified") && !http_head_lists(reply, "pragma", "no-cache");
 }
 
 static bool has_any(struct span type, const char *marks)

@@ -82,4 +82,4 @@ struct minted_scrubber {
 };
 
 /* Lends all entries, now and as they come, to this scrubber alone. After a failure, the earlier one still has them. */
-int minted_lend_to(const struct minted_scrubber *scrubber);
+int minted_lend_to(const struct minted_scrubber *to);

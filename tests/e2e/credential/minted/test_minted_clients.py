@@ -5,10 +5,12 @@ import json
 import secrets
 from urllib.parse import parse_qs, urlsplit
 
+import botocore.exceptions
 import pytest
 from backends import BACKENDS
 from boxes import Box
 from lab import BEARER, OWN, OWN_BROKERED, OWN_NAME, next_line
+from minio import SETTING_FLAGS, TARGET, minio  # noqa: F401
 from scan import host_leaks
 from test_images_login import HOST, IMAGE, make_token, serve, shelf  # noqa: F401
 from websites import serve_site
@@ -95,3 +97,28 @@ def test_skopeo_pulls_from_a_registry_with_tokens(user, world, serve, shelf):  #
     assert not any(token[-40:] in result.stdout or host_leaks(user, token[-40:]) for token in tokens)
     ask = f'curl -so /dev/null -w %{{http_code}} -H "Authorization: Bearer $T" https://{HOST}/v2/team/app/tags/list'
     assert [user.host(ask, env={"T": token}).stdout for token in (tokens[-1], placeholder)] == ["200", "401"]
+
+
+@pytest.mark.slow
+def test_boto3_assumes_a_role_and_cannot_make_a_lasting_key(user, minio):  # noqa: F811
+    bucket, stored = minio.bucket(), json.dumps({"access_token": secrets.token_hex(20), "token_type": "Bearer"})
+    result = user.python(["--secret", f"AWS_SECRET_ACCESS_KEY@{TARGET}", *SETTING_FLAGS], f"""
+        import boto3, botocore.exceptions, json
+        made = boto3.client("sts", endpoint_url="https://{TARGET}").assume_role(
+            RoleArn="arn:aws:iam::123456789012:role/test", RoleSessionName="test")["Credentials"]
+        keys = dict(aws_access_key_id=made["AccessKeyId"], aws_secret_access_key=made["SecretAccessKey"],
+                    aws_session_token=made["SessionToken"])
+        s3 = boto3.client("s3", endpoint_url="https://{TARGET}", **keys)
+        s3.put_object(Bucket="{bucket}", Key="auth/token", Body={stored!r}, ContentType="application/json")
+        print(json.dumps(keys))
+        print(s3.get_object(Bucket="{bucket}", Key="auth/token")["Body"].read().decode())
+        try:
+            boto3.client("iam", endpoint_url="https://{TARGET}").create_access_key()
+        except Exception as refusal:
+            print(refusal)""", env=minio.env)
+    keys, got, *_ = result.stdout.splitlines()
+    assert got == stored and "IAM shows a new key only once" in result.stderr
+    assert minio.client().get_object(Bucket=bucket, Key="auth/token")["Body"].read().decode() == stored
+    assert all("hushbox" in json.loads(keys)[name] for name in ("aws_secret_access_key", "aws_session_token"))
+    with pytest.raises(botocore.exceptions.ClientError):
+        minio.client(**json.loads(keys)).list_buckets()

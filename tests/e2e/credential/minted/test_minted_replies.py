@@ -8,7 +8,7 @@ import secrets
 
 import pytest
 from lab import OWN_BROKERED, OWN_NAME
-from wire import Sandbox, chunk, in_background, lines, request
+from wire import CHUNKED, Sandbox, chunk, in_background, lines, request
 
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"
 
@@ -40,7 +40,8 @@ class Talk:
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         fields = {"content-type": JSON, "content-length": str(len(body))} | (fields or {})
         if self.version == 1:
-            sending = in_background(self.server.send, lines(f"HTTP/1.1 {status} X", *map(": ".join, fields.items())) + body)
+            head = lines(f"HTTP/1.1 {status} X", *map(": ".join, fields.items()))
+            sending = in_background(self.server.send, head + body)
             message = self.client.message()
             sending.exception()
             return message._replace(line=message.line.split()[1])
@@ -126,8 +127,7 @@ def test_no_way_of_asking_gets_the_real_token(sandbox):
     talk, token = Talk(sandbox), fresh()
     talk.ask("GET /x")
     cookie = f"Set-Cookie: a={token}; HttpOnly"
-    talk.server.send(lines("HTTP/1.1 103 Early", cookie, "X-Hint: 1") + lines("HTTP/1.1 200 OK", "Transfer-Encoding: chunked")
-                     + lines("0", cookie, "X-Sum: 2"))
+    talk.server.send(lines("HTTP/1.1 103 Early", cookie, "X-Hint: 1") + CHUNKED + lines("0", cookie, "X-Sum: 2"))
     assert talk.client.head()[1] == {"x-hint": "1"} and talk.client.message().trailers == {"x-sum": "2"}
 
 
@@ -163,6 +163,14 @@ def test_other_replies_keep_their_bytes_length_and_pace(sandbox):
 
 
 @pytest.mark.slow
+def test_a_clone_token_is_emptied(sandbox):
+    talk, members = Talk(sandbox), {"id": 1, "temp_clone_token": fresh(), "forks": 2}
+    talk.ask("GET /repos/acme/app")
+    reply = talk.answer(members, {"last-modified": "then", "x-github-request-id": "1"})
+    assert json.loads(reply.body) == members | {"temp_clone_token": ""}
+
+
+@pytest.mark.slow
 def test_a_secret_in_the_body_of_a_token_request_is_still_swapped(user, world):
     sandbox = Sandbox(user, world, [*OWN_BROKERED, "--secret-in", "KEY=body"])
     talk, token = Talk(sandbox), fresh()
@@ -174,7 +182,8 @@ def test_a_secret_in_the_body_of_a_token_request_is_still_swapped(user, world):
 @pytest.mark.slow
 @pytest.mark.parametrize("locked_kib", [8192, 64])
 def test_fresh_cookies_never_fill_the_table_and_valid_tokens_do(user, world, locked_kib):
-    sandbox = Sandbox(user, world, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_MEMLOCK, [locked_kib << 10] * 2))
+    limits = [locked_kib << 10] * 2
+    sandbox = Sandbox(user, world, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_MEMLOCK, limits))
     talk = Talk(sandbox)
 
     def set_cookie():
