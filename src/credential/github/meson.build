@@ -1,2 +1,5 @@
 common_sources += files('kind.c')
-gateway_sources += files('repositories.c', 'rest_reply.c', 'routes.c', 'scope.c', 'search.c', 'seen.c', 'tree.c', 'trial.c')
+gateway_sources += files(
+  'branches.c', 'graphql_lexer.c', 'graphql_parser.c', 'graphql_reply.c', 'graphql_request.c', 'graphql_scope.c',
+  'repositories.c', 'rest_reply.c', 'routes.c', 'scope.c', 'search.c', 'seen.c', 'tree.c', 'trial.c',
+)

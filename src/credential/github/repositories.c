@@ -1,5 +1,7 @@
 #include "credential/github/repositories.h"
 
+#include "spec/github_name.h"
+
 #define STATED_MAX_REPOSITORIES 5
 
 /* An empty `name` stands for any. */
@@ -53,4 +55,14 @@ void github_state_rule(const struct spec *spec, struct buf *out)
         buf_printf(out, "%s%s", i ? ", " : "", named->items[i]);
     if (named->count > STATED_MAX_REPOSITORIES)
         buf_printf(out, " and %zu more", named->count - STATED_MAX_REPOSITORIES);
+}
+
+void github_advise_naming(struct span owner, struct span name, struct buf *out)
+{
+    AUTO_BUF struct buf written = { 0 };
+    AUTO_BUF struct buf full_name = { 0 };
+
+    buf_printf(&written, "%.*s/%.*s", SPAN_ARG(span_head(owner, NAME_MAX)), SPAN_ARG(span_head(name, NAME_MAX)));
+    if (github_name_parse(buf_span(&written), &full_name))
+        buf_printf(out, "; to use it here, add --github %s", buf_string(&full_name));
 }

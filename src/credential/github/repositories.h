@@ -10,3 +10,5 @@ bool github_is_named_in_full(const struct spec *spec, struct span full_name);
 bool github_head_is_named(const struct spec *spec, struct span head);
 /* Adds the rule, as in "--github holds the token to acme/app". */
 void github_state_rule(const struct spec *spec, struct buf *out);
+/* Goes on with the flag that would name a repository, if what the guest wrote can be one. */
+void github_advise_naming(struct span owner, struct span name, struct buf *out);

@@ -2,6 +2,8 @@
  * The stage that holds the token of --github to its repositories. It runs before the swap. A request that it passes is
  * either about one of them, or has lost its placeholder.
  */
+#include "credential/github/graphql_reply.h"
+#include "credential/github/graphql_scope.h"
 #include "credential/github/repositories.h"
 #include "credential/github/rest_reply.h"
 #include "credential/github/search.h"
@@ -42,18 +44,6 @@ static enum hook_verdict refuse(struct hook_call *call, const char *why)
 {
     buf_printf(begin_reason(call), ", and %s", why);
     return github_refuse(call);
-}
-
-static void explain_other_repository(struct hook_call *call, struct span owner, struct span name)
-{
-    struct buf *reason = begin_reason(call);
-
-    if (owner.len == 0 || name.len == 0)
-        return;
-    buf_add_string(reason, "; to use it here, add --github ");
-    github_add_word(reason, owner);
-    buf_add_char(reason, '/');
-    github_add_word(reason, name);
 }
 
 /* The secret's targets are whole hosts, but they do not allow all that is there. */
@@ -128,7 +118,7 @@ static enum hook_verdict judge_site(struct hook_call *call)
         buf_add_string(begin_reason(call), ", and there only to git and the API");
         return pass_without_token(call);
     }
-    explain_other_repository(call, owner, name);
+    github_advise_naming(owner, name, begin_reason(call));
     if (!span_is(rest, "info/lfs/objects/batch") || !another_rule_allows(call))
         return judge_other(call, is_git_download(call, rest));
 
@@ -172,12 +162,26 @@ static enum hook_verdict judge_route(struct hook_call *call, const struct github
     return HOOK_PASS;
 }
 
+static enum hook_verdict judge_graphql(struct hook_call *call)
+{
+    struct github_trial *trial = call->state;
+    enum hook_verdict verdict = github_read_graphql(call);
+
+    if (verdict != HOOK_PASS)
+        return verdict;
+
+    bool is_within = graphql_is_within_scope(call->spec, &trial->graphql, begin_reason(call));
+    return trial->tree.fault ? github_refuse_unread(call) : is_within ? HOOK_PASS : github_refuse(call);
+}
+
 static enum hook_verdict judge_api(struct hook_call *call)
 {
     struct github_route route = github_route_find(call->head->method, call->query->path);
     struct span path = buf_span(&call->query->path->strict);
     bool reads = github_method_reads(call->head->method);
 
+    if (span_is(path, GITHUB_GRAPHQL_PATH) && span_is(call->head->method, "POST"))
+        return judge_graphql(call);
     if (route.number.len ? github_seen_get(GITHUB_NUMBER_IS_INSIDE, route.number) != NULL
                          : github_is_named(call->spec, route.owner, route.name))
         return judge_route(call, &route);
@@ -190,7 +194,7 @@ static enum hook_verdict judge_api(struct hook_call *call)
     } else if (route.number.len) {
         buf_add_string(begin_reason(call), ", and no reply has given that number for it; use /repos/OWNER/REPO");
     } else {
-        explain_other_repository(call, route.owner, route.name);
+        github_advise_naming(route.owner, route.name, begin_reason(call));
     }
     return judge_other(call, reads);
 }
@@ -238,6 +242,12 @@ static void learn_item(void *context, const struct github_rest_item *item)
         github_seen_add(GITHUB_NUMBER_IS_INSIDE, item->id, SPAN(""));
 }
 
+static void learn_object(const struct graphql_object *object)
+{
+    if (object->field->is_inside)
+        github_seen_add(GITHUB_NODE_IS_INSIDE, object->id, SPAN(""));
+}
+
 static enum hook_verdict learn(struct hook_call *call)
 {
     struct github_trial *trial = call->state;
@@ -249,11 +259,14 @@ static enum hook_verdict learn(struct hook_call *call)
         return hook_refuse(call, 403, buf_string(&trial->reason));
     if (buf_len(&trial->repository))
         learn_number_from_head(trial, call->head);
-    if (trial->reply == GITHUB_REPLY_OTHER || !github_reply_is_json(call->head))
+    if ((trial->reply == GITHUB_REPLY_OTHER && !trial->graphql.selection) || !github_reply_is_json(call->head))
         return HOOK_PASS;
     if (!call->body)
         return HOOK_NEEDS_BODY;
-    github_rest_reply_visit(buf_span(call->body), learn_item, trial);
+    if (trial->graphql.selection)
+        graphql_reply_visit(buf_span(call->body), trial->graphql.selection, learn_object);
+    else
+        github_rest_reply_visit(buf_span(call->body), learn_item, trial);
     return HOOK_PASS;
 }
 

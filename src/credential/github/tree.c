@@ -3,8 +3,6 @@
 #include "base/json_scan.h"
 #include "base/text.h"
 
-#define FAULT_NO_MEMORY "the gateway has no memory for it"
-
 void github_tree_free(struct github_tree *tree)
 {
     while (tree->latest) {
@@ -36,7 +34,7 @@ struct github_node *github_tree_add(struct github_tree *tree, struct github_node
 
     struct github_node *node = calloc(1, sizeof(*node) + name.len + text.len);
     if (!node)
-        return github_tree_fail(tree, FAULT_NO_MEMORY);
+        return github_tree_fail(tree, GITHUB_FAULT_NO_MEMORY);
     node->type = type;
     node->name = copy_to(node->bytes, name);
     node->text = copy_to(node->bytes + name.len, text);
@@ -58,7 +56,7 @@ bool github_tree_has_room(struct github_tree *tree, const struct github_node *pa
         if (span_equal(child->name, name))
             github_tree_fail(tree, "it gives the same name twice");
         if (++count == GITHUB_TREE_MAX_MEMBERS)
-            github_tree_fail(tree, "it has more than 500 names in one place");
+            github_tree_fail(tree, GITHUB_FAULT_TOO_WIDE);
     }
     return !tree->fault;
 }
@@ -86,7 +84,7 @@ static struct github_node *add_token(struct github_tree *tree, struct github_nod
     if (token->type == JSON_TOKEN_STRING || token->type == JSON_TOKEN_OTHER)
         json_unescape(&text, token->text);
     if (name.failed || text.failed)
-        return github_tree_fail(tree, FAULT_NO_MEMORY);
+        return github_tree_fail(tree, GITHUB_FAULT_NO_MEMORY);
     if (parent && parent->type == GITHUB_OBJECT && !github_tree_has_room(tree, parent, buf_span(&name)))
         return NULL;
     return github_tree_add(tree, parent, types[token->type], buf_span(&name), buf_span(&text));
@@ -101,7 +99,7 @@ struct github_node *github_tree_read_json(struct github_tree *tree, struct span 
 
     while ((r = json_scan_next(&scanner, &token)) > 0) {
         if (token.depth == GITHUB_TREE_MAX_DEPTH)
-            return github_tree_fail(tree, "it is nested more than 64 deep");
+            return github_tree_fail(tree, GITHUB_FAULT_TOO_DEEP);
         if (token.type != JSON_TOKEN_END &&
             !(open[token.depth] = add_token(tree, token.depth ? open[token.depth - 1] : NULL, &token)))
             return NULL;

@@ -36,8 +36,12 @@ struct github_node {
 struct github_tree {
     struct github_node *latest;
     size_t node_count;
-    const char *fault; /* the first, as a constant that completes "it cannot be read, as ..." */
+    const char *fault; /* the first, as a constant that completes "it cannot be judged, as ..." */
 };
+
+#define GITHUB_FAULT_TOO_DEEP "it is nested more than 64 deep"
+#define GITHUB_FAULT_TOO_WIDE "it has more than 500 names in one place"
+#define GITHUB_FAULT_NO_MEMORY "the gateway has no memory for it"
 
 #define AUTO_GITHUB_TREE AUTO(github_tree_free)
 #define FOR_EACH_CHILD(child, node) \

@@ -1,10 +1,9 @@
 #include "credential/github/trial.h"
 
 #include "base/encoding.h"
+#include "base/json_scan.h"
 #include "base/json_writer.h"
 #include "credential/git_push/refusal.h"
-
-#define WORD_MAX_BYTES 200
 
 struct github_trial *github_trial_of(struct hook_call *call)
 {
@@ -68,10 +67,37 @@ enum hook_verdict github_read_body(struct hook_call *call, const struct github_n
     return HOOK_PASS;
 }
 
-void github_add_word(struct buf *reason, struct span word)
+static void replace_document(struct buf *body, struct span plain)
 {
-    percent_encode_except(reason, span_head(word, WORD_MAX_BYTES), "/%=+:");
-    buf_add_string(reason, word.len > WORD_MAX_BYTES ? "..." : "");
+    struct json_scanner scanner = { .rest = buf_span(body) };
+    struct buf changed = { 0 };
+    struct json_token token;
+
+    while (json_scan_next(&scanner, &token) > 0 && !(token.depth == 1 && json_text_is(token.key, "query")))
+        continue;
+    buf_add(&changed, span_head(buf_span(body), (size_t)(token.text.data - buf_string(body))));
+    json_escape(&changed, plain);
+    buf_add_char(&changed, '"');
+    buf_add(&changed, scanner.rest);
+    buf_free(body);
+    *body = changed;
+}
+
+enum hook_verdict github_read_graphql(struct hook_call *call)
+{
+    struct github_trial *trial = call->state;
+    const struct github_node *body = NULL;
+    AUTO_BUF struct buf plain = { 0 };
+    enum hook_verdict verdict = github_read_body(call, &body);
+
+    if (verdict != HOOK_PASS)
+        return verdict;
+    if (!graphql_request_read(&trial->graphql, &trial->tree, body, &plain))
+        return github_refuse_unread(call);
+    if (!span_equal(buf_span(&plain), github_node_string(github_node_get(body, SPAN("query")))))
+        replace_document(call->body, buf_span(&plain));
+    call->head->scratch.failed |= call->body->failed;
+    return HOOK_PASS;
 }
 
 enum hook_verdict github_refuse(struct hook_call *call)

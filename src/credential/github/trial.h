@@ -1,8 +1,8 @@
 /* What the two stages for GitHub share: their state in an exchange, reading a body, and refusing as GitHub would. */
 #pragma once
 
+#include "credential/github/graphql_request.h"
 #include "credential/github/routes.h"
-#include "credential/github/tree.h"
 #include "credential/hook.h"
 
 struct github_trial {
@@ -12,9 +12,9 @@ struct github_trial {
     /* For the reply, when the path is gone. */
     struct buf repository, rest; /* as in the route, and empty unless it is listed */
     enum github_reply reply;
-    const struct github_node *selection; /* of a GraphQL request */
-    unsigned generation;                 /* of seen.h */
-    bool lacks_token;                    /* the token was kept from the request, and `reason` says why */
+    struct graphql_request graphql; /* with no `selection` for any other request */
+    unsigned generation;            /* of seen.h */
+    bool lacks_token;               /* the token was kept from the request, and `reason` says why */
 };
 
 /* Makes the call's state, or returns the one that it has. Without memory: NULL, and the request will be refused. */
@@ -31,9 +31,9 @@ struct span github_query_string(const struct hook_call *call);
  * empty one is an empty object. `*out` is set only with HOOK_PASS.
  */
 enum hook_verdict github_read_body(struct hook_call *call, const struct github_node **out);
+/* Does github_read_body() for a request to GraphQL, and fills the trial's `graphql`. */
+enum hook_verdict github_read_graphql(struct hook_call *call);
 
-/* Adds a word that the guest chose to a reason, cut short and harmless. */
-void github_add_word(struct buf *reason, struct span word);
 /* Refuses with the trial's `reason`, in the form that git, REST or GraphQL has for errors. */
 enum hook_verdict github_refuse(struct hook_call *call);
 /* The same for the fault of the trial's `tree`. */

@@ -1,0 +1,612 @@
+/* The kind of --github, and its two stages. github_graphql.js has the parser and the schema. */
+#include "base/text.h"
+#include "credential/github/seen.h"
+#include "credential/github/trial.h"
+#include "github_properties.h"
+#include "lib/fixture.h"
+
+#define TOKEN "ghp_0123456789abcdefghij0123456789abcdef"
+#define API "api.github.com"
+#define APP API "/repos/acme/app"
+#define IN_APP(selection) "{repository(owner:\"acme\",name:\"app\"){" selection "}}"
+#define WITH_TOKEN "with the token"
+#define WITHOUT_TOKEN "without the token"
+#define UNSEEN "no reply from there has given the id"
+#define UNLISTED "which this is not"
+
+extern const struct credential_hooks github_hooks, github_branches_hooks;
+
+/* A request is "METHOD HOST/PATH", or else a GraphQL document, whose `body` is then the rest of its JSON. */
+struct errand {
+    const char *request;
+    const char *outcome; /* how it passes, or a part of the refusal */
+    const char *body, *field;
+    const char *reply, *reply_field;
+    unsigned status;
+};
+
+static struct hushbox_spec *handle;
+static struct buf sent;
+
+static void use(const char *options)
+{
+    hushbox_spec_free(handle);
+    handle = resolved_with(options);
+}
+
+static int set_up(void **state)
+{
+    const struct spec none = { 0 };
+
+    github_seen_follow(spec_naming_app());
+    github_seen_follow(&none);
+    return caller_set_up(state) < 0 ? -1 : setenv("GITHUB_TOKEN", TOKEN, 1);
+}
+
+static int tear_down(void **state)
+{
+    hushbox_spec_free(TAKE(handle));
+    buf_free(&sent);
+    return caller_tear_down(state);
+}
+
+static void add_field(struct http_head *head, const char *field)
+{
+    struct span value = span_of(field), name = span_next(&value, ':');
+
+    if (field)
+        http_head_add(head, name, span_trim(value));
+}
+
+static enum hook_verdict run_hook(enum hook_verdict (*hook)(struct hook_call *), struct hook_call *call,
+                                  struct buf *body)
+{
+    call->has_body = buf_len(body);
+    call->body = call->has_body ? NULL : body;
+
+    enum hook_verdict verdict = hook(call);
+    call->body = body;
+    return verdict == HOOK_NEEDS_BODY ? hook(call) : verdict;
+}
+
+static enum hook_verdict take_reply(const struct credential_hooks *stage, struct hook_call *call,
+                                    const struct errand *errand)
+{
+    AUTO_HEAD struct http_head head;
+    AUTO_BUF struct buf body = { 0 };
+    struct http_head *request = call->head;
+
+    http_head_init(&head);
+    head.status = errand->status ? errand->status : 200;
+    add_field(&head, errand->reply_field);
+    add_field(&head, "content-type: application/json; charset=utf-8");
+    buf_add_string(&body, errand->reply);
+    call->head = &head;
+
+    enum hook_verdict verdict = run_hook(stage->reply, call, &body);
+    call->head = request;
+    call->body = NULL;
+    return verdict;
+}
+
+static struct span make_request(const struct errand *errand, struct buf *body)
+{
+    struct span request = span_of(errand->request);
+
+    buf_clear(body);
+    if (span_among(span_until(request, " "), "GET HEAD POST PUT PATCH DELETE delete")) {
+        buf_add_string(body, errand->body);
+        return request;
+    }
+    buf_add_string(body, "{\"query\":");
+    text_add_quoted(body, request);
+    buf_printf(body, "%s%s}", errand->body ? "," : "", errand->body ? errand->body : "");
+    return SPAN("POST " API "/graphql");
+}
+
+static void run(const struct errand *errand)
+{
+    const struct spec *spec = &handle->spec;
+    const struct credential_hooks *stages[] = { github_hooks.serves(&spec->secrets[0]) ? &github_hooks : NULL,
+                                                github_branches_hooks.guards(spec) ? &github_branches_hooks : NULL };
+    struct span target = make_request(errand, &sent), method = span_next(&target, ' ');
+    AUTO_FREE char *host = span_dup(span_take_until(&target, "/")), *method_text = span_dup(method);
+    AUTO_URL_PATH struct url_path path = { 0 };
+    const struct query query = { .name = host, .port = 443, .method = method_text, .path = &path };
+    AUTO_STRV struct strv bound = { 0 };
+    AUTO_BUF struct buf outcome = { 0 };
+    AUTO_HEAD struct http_head head;
+
+    assert_int_equal(url_path_parse(span_until(target, "?"), &path), 0);
+    strv_add(&bound, span_of(spec->secrets[0].name));
+    http_head_init(&head);
+    head.method = method;
+    head.target = target;
+    http_head_add(&head, SPAN("authorization"), span_of(spec->secrets[0].placeholder));
+    add_field(&head, errand->field);
+    for (size_t i = 0; i < COUNT(stages) && buf_len(&outcome) == 0; i++) {
+        struct hook_call call = {
+            .spec = spec, .bound = &bound, .secret = spec->secrets, .query = &query, .head = &head
+        };
+
+        if (stages[i] && (run_hook(stages[i]->request, &call, &sent) != HOOK_PASS ||
+                          take_reply(stages[i], &call, errand) != HOOK_PASS))
+            buf_printf(&outcome, "refused: %s %s", call.reason, buf_string(&call.answer.body));
+        if (call.state)
+            github_trial_free(call.state);
+        strv_free(&call.answer.fields);
+        buf_free(&call.answer.body);
+    }
+    if (buf_len(&outcome) == 0)
+        buf_add_string(&outcome, http_head_count(&head, "authorization") ? WITH_TOKEN : WITHOUT_TOKEN);
+    check(strstr(buf_string(&outcome), errand->outcome), "%.300s: %s", errand->request, buf_string(&outcome));
+}
+
+#define RUN_ALL(...) \
+    do { \
+        static const struct errand errands[] = { __VA_ARGS__ }; \
+        for (size_t i = 0; i < COUNT(errands); i++) \
+            run(&errands[i]); \
+    } while (0)
+
+static void the_option_takes_what_people_paste(void **state)
+{
+    static const char *const good[] = { "acme/app",
+                                        " Acme/App.GIT ",
+                                        "acme/app/",
+                                        "https://github.com/acme/app.git",
+                                        "HTTPS://www.GitHub.com/acme/app/pull/1?x=1",
+                                        "github.com/acme/app#readme",
+                                        "git@github.com:acme/app.git",
+                                        "ssh://git@github.com/acme/app",
+                                        "git+https://github.com/acme/app.git" };
+    static const char *const bad[] = { "acme",
+                                       "acme/",
+                                       "/app",
+                                       "acme/*",
+                                       "acme/..",
+                                       "acme/app/more",
+                                       "a/b,c/d",
+                                       "acme/.git",
+                                       "https://gitlab.com/acme/app",
+                                       "gitlab.com/acme",
+                                       "https://github.com.evil.test/acme/app",
+                                       "https://x:" TOKEN "@github.com/acme/app" };
+    AUTO_HANDLE struct hushbox_spec *options = spec_with("");
+
+    for (size_t i = 0; i < COUNT(good); i++) {
+        check(hushbox_spec_set(options, "github", good[i], LAST_ERROR) == 0, "%s", good[i]);
+        assert_string_equal(hushbox_spec_get_at(options, "github", i), "acme/app");
+    }
+    for (size_t i = 0; i < COUNT(bad); i++) {
+        assert_refused(hushbox_spec_set(options, "github", bad[i], LAST_ERROR), -EINVAL, "write OWNER/REPO");
+        assert_null(strstr(last_error.message, TOKEN));
+    }
+}
+
+static void assert_value(const char *options, const char *value)
+{
+    use(options);
+    assert_int_equal(handle->spec.secret_count, 1);
+    assert_true(span_is(secret_expose(handle->spec.secrets[0].value), value));
+}
+
+static void assert_not_resolved(const char *options, const char *words)
+{
+    AUTO_HANDLE struct hushbox_spec *refused = spec_with(options);
+
+    assert_refused(resolve(refused), -EINVAL, words);
+}
+
+static void the_token_is_found_as_gh_finds_it(void **state)
+{
+    assert_value("github=acme/app; github=acme/lib", TOKEN);
+    setenv("GH_TOKEN", "", 1);
+    assert_value("github=acme/app", TOKEN);
+    setenv("GH_TOKEN", " first" TOKEN "\r\n", 1);
+    assert_value("github=acme/app", "first" TOKEN);
+    write_file("env", "GH_TOKEN=file" TOKEN "\n");
+    assert_value("github=acme/app; env-file=env", "file" TOKEN);
+    assert_non_null(strstr(buf_string(&handle->spec.stand_ins[0].content), handle->spec.secrets[0].placeholder));
+    assert_value("github=acme/app; secret-from=GITHUB_TOKEN=env:GITHUB_TOKEN", TOKEN);
+
+    assert_not_resolved("github=acme/app; env=GH_TOKEN=x", "-e GH_TOKEN clashes with --github,");
+    assert_not_resolved("github=acme/app; secret=GH_TOKEN@a.test", "choose one");
+    assert_not_resolved("github=acme/app; secret=GITHUB_TOKEN@a.test", "choose one");
+    setenv("GH_TOKEN", "Bearer " TOKEN, 1);
+    assert_not_resolved("github=acme/app", "the token alone");
+}
+
+static void git_has_the_token_in_named_repositories(void **state)
+{
+    use("github=acme/app");
+    RUN_ALL({ "GET github.com/acme/app.git/info/refs?service=git-receive-pack", WITH_TOKEN },
+            { "POST github.com/ACME/App/git-receive-pack", WITH_TOKEN },
+            { "POST github.com/acme/app.git/info/lfs/objects/batch", WITH_TOKEN },
+            { "GET github.com/acme/app/archive/main.zip", WITH_TOKEN },
+            { "GET raw.githubusercontent.com/acme/app/main/README", WITH_TOKEN },
+            { "GET github.com/acme/app?go-get=1", WITHOUT_TOKEN },
+            { "POST github.com/acme/app/settings/delete", "only to git and the API" },
+            { "GET github.com/acme/app2.git/info/refs?service=git-upload-pack",
+              "add --github acme/app2; to read what is public, add --allow github.com" },
+            { "POST github.com/acme/other.git/git-upload-pack", "ERR hushbox: --github holds the token to acme/app" },
+            { "GET github.com/acme/app.git.git/info/refs", "holds the token" },
+            { "GET github.com/acme/app.wiki.git/info/refs", "holds the token" },
+            { "GET github.com/acme/app/../other/info/refs", "add --github acme/other" },
+            { "GET github.com/acme/app/info/lfs/..%2f..%2f..%2fother/info/refs", "holds the token" },
+            { "GET codeload.github.com/acme/other/zip/main", "holds the token" });
+}
+
+static void others_are_read_by_a_rule_and_never_written(void **state)
+{
+    use("github=acme/app; allow=GET,POST github.com/open/*; allow=api.github.com");
+    RUN_ALL({ "GET github.com/acme/app/info/refs", WITH_TOKEN },
+            { "GET github.com/open/lib/info/refs?service=git-upload-pack", WITHOUT_TOKEN },
+            { "POST github.com/open/lib/git-upload-pack", WITHOUT_TOKEN },
+            { "POST github.com/open/lib.git/info/lfs/objects/batch", WITHOUT_TOKEN, "{\"operation\":\"download\"}" },
+            { "GET " API "/repos/open/lib", WITHOUT_TOKEN }, { "GET " API "/user/repos", WITHOUT_TOKEN },
+            { "GET github.com/open/private/info/refs", "add --github open/private", .status = 401 },
+            { "GET github.com/shut/lib/info/refs", "add --allow github.com" },
+            { "GET github.com/open/lib/info/refs?service=git-receive-pack", "add --github open/lib" },
+            { "POST github.com/open/lib/git-receive-pack", "add --github open/lib" },
+            { "POST github.com/open/lib.git/info/lfs/objects/batch", "add --github", "{\"operation\":\"upload\"}" },
+            { "POST " API "/repos/open/lib/issues", "{\"message\": \"hushbox: --github holds the token to acme/app;" },
+            { "POST " API "/gists", "holds the token" });
+
+    AUTO_BUF struct buf field = { 0 };
+    buf_printf(&field, "x-api-key: %s", handle->spec.secrets[0].placeholder);
+    run(&(struct errand){ "GET " API "/repos/open/lib", "holds the token", .field = buf_string(&field) });
+}
+
+static void rest_has_a_list_of_routes(void **state)
+{
+    use("github=acme/app; github=me/app");
+    RUN_ALL({ "GET " APP, WITH_TOKEN }, { "GET " API "/repos/Acme/APP/issues/?page=2", WITH_TOKEN },
+            { "GET " API "/user", WITH_TOKEN }, { "GET " API "/", WITH_TOKEN },
+            { "GET " APP "/contents/a%20b/c%25d;e", WITH_TOKEN }, { "DELETE " APP "/labels/area%2Fc%23", WITH_TOKEN },
+            { "PATCH " APP "/issues/1", WITH_TOKEN }, { "POST " APP "/actions/runs/1/rerun", WITH_TOKEN },
+            { "POST uploads.github.com/repos/acme/app/releases/1/assets?name=a", WITH_TOKEN },
+            { "GET " APP "/compare/main...me:fix", WITH_TOKEN },
+            { "POST " APP "/pulls", WITH_TOKEN, "{\"head\":\"me:fix\",\"head_repo\":\"app\"}" },
+            { "GET " APP "/compare/main...them:fix", "for a fork's" },
+            { "GET " APP "/compare/me:x:main..fix", "for a fork's" },
+            { "POST " APP "/pulls", "for a fork's", "{\"head\":\"them:fix\"}" },
+            { "POST " APP "/pulls", "for a fork's", "{\"head\":\"fix\",\"head_repo\":\"acme/private\"}" },
+            { "DELETE " APP, UNLISTED }, { "PATCH " APP, UNLISTED }, { "POST " APP "/", UNLISTED },
+            { "POST " APP "/forks", UNLISTED }, { "POST " APP "/transfer", UNLISTED },
+            { "POST " APP "/keys", UNLISTED }, { "POST " APP "/hooks", UNLISTED }, { "GET " APP "/hooks", UNLISTED },
+            { "PUT " APP "/collaborators/x", UNLISTED }, { "PUT " APP "/actions/secrets/X", UNLISTED },
+            { "DELETE " APP "/branches/main/protection", UNLISTED },
+            { "POST " APP "/actions/runners/registration-token", UNLISTED },
+            { "GET " APP "/secret-scanning/alerts", UNLISTED }, { "GET " APP "/issues/1/timeline", UNLISTED },
+            { "POST " APP "/invented-later", UNLISTED }, { "POST " APP "/labels/../keys", UNLISTED },
+            { "POST " APP "/labels/%2e%2e%2fkeys", UNLISTED }, { "POST " APP "/statuses/a%2Fb", UNLISTED },
+            { "POST " APP "/issues;/1", UNLISTED }, { "GET " APP "/../other", "add --github acme/other" },
+            { "GET " APP "%2F..%2Fother", "holds the token" }, { "GET " APP "2", "add --github acme/app2" },
+            { "GET " API "/user/repos", "holds the token" }, { "PATCH " API "/user", "holds the token" },
+            { "POST " API "/graphql/", "holds the token" });
+}
+
+#define NUMBERED(number) "https://" API "/repositories/" #number
+
+static void a_number_counts_once_github_has_given_it(void **state)
+{
+    use("github=acme/app");
+    RUN_ALL({ "GET " API "/repositories/1/issues", "no reply has given that number" },
+            { "GET " APP "/issues", WITH_TOKEN,
+              .reply_field = "link: <" NUMBERED(1) "/issues?x=>, <" NUMBERED(2) "/issues>" },
+            { "GET " API "/repositories/1/issues?page=2", WITH_TOKEN }, { "DELETE " API "/repositories/1", UNLISTED },
+            { "GET " APP "/issues/5", WITH_TOKEN, .status = 301, .reply_field = "location: " NUMBERED(2) "/issues/5" },
+            { "GET " APP "/issues", WITH_TOKEN, .reply = "[{\"id\":2}]" },
+            { "GET " APP, WITH_TOKEN, .reply = "{\"id\":3,\"parent\":{\"id\":2}}" },
+            { "GET " APP "/pulls", WITH_TOKEN, .status = 301, .reply_field = "location: " NUMBERED(4) "/pulls" },
+            { "GET " API "/repositories/2", "no reply" }, { "GET " API "/repositories/3", WITH_TOKEN },
+            { "GET " API "/repositories/4/pulls", WITH_TOKEN });
+    use("github=acme/app; github=acme/lib");
+    RUN_ALL({ "GET " API "/repositories/3", WITH_TOKEN });
+    use("github=acme/lib");
+    RUN_ALL({ "GET " API "/repositories/3", "no reply" });
+}
+
+static void a_search_names_its_repository(void **state)
+{
+    static const char *const confined[] = { "repo:acme/app",
+                                            "is:pr repo:Acme/App label:\"a b\",\"c\" -label:d \"do not\"",
+                                            "( a OR (b AND c) ) repo:acme/app" };
+    static const char *const open[] = { "",
+                                        "fix",
+                                        "repo:acme/other",
+                                        "repo:acme/app repo:acme/other",
+                                        "repo:acme/app ORG:acme",
+                                        "repo:acme/app,acme/other",
+                                        "-repo:acme/app",
+                                        "NOT repo:acme/app",
+                                        "- repo:acme/app",
+                                        "label: repo:acme/app",
+                                        "a OR repo:acme/app",
+                                        "(a OR repo:acme/app)",
+                                        "repo:acme/app ) OR ( a",
+                                        "\"a repo:acme/app b\"",
+                                        "a\"b \"c repo:acme/app d\" e\"",
+                                        "repo:acme/app ( \")\" OR a )",
+                                        "\"a\\\" repo:acme/app",
+                                        "repo:acme/app\nuser:x",
+                                        "repo:acme/app (" };
+
+    for (size_t i = 0; i < COUNT(confined); i++)
+        check(github_search_is_confined(spec_naming_app(), span_of(confined[i])), "%s", confined[i]);
+    for (size_t i = 0; i < COUNT(open); i++)
+        check(!github_search_is_confined(spec_naming_app(), span_of(open[i])), "%s", open[i]);
+    use("github=acme/app");
+    RUN_ALL({ "GET " API "/search/issues?q=repo%3Aacme%2Fapp+fix&page=1", WITH_TOKEN },
+            { "GET " API "/search/issues?q=repo:acme/app&q=fix", "a search needs" },
+            { "GET " API "/search/issues?q=repo:acme/app&%71=fix", "a search needs" },
+            { "GET " API "/search/issues?q=repo:acme/app+x;q=fix", "a search needs" },
+            { "{search(type:ISSUE,query:\"repo:acme/app\"){issueCount}}", WITH_TOKEN },
+            { "{search(type:ISSUE,query:\"fix\"){issueCount}}", "a search needs" },
+            { "{search(type:REPOSITORY,query:\"repo:acme/app\"){repositoryCount}}", "can be searched" });
+}
+
+#define BY_VARIABLE "query($n:String=\"app\"){repository(owner:\"acme\",name:$n){id}}"
+#define TWO_OPERATIONS "query A" IN_APP("id") " query B{viewer{gists{totalCount}}}"
+
+static void a_query_stays_in_the_repository(void **state)
+{
+    use("github=acme/app");
+    RUN_ALL(
+        { IN_APP("issues{nodes{body author{login}}} parent{name owner{login}}"), WITH_TOKEN },
+        { "{viewer{login} __type(name:\"Issue\"){fields{name}}}", WITH_TOKEN },
+        { "{repository(owner:\"\\u0061cme\",name:\"\"\"\n  App\n\"\"\"){id}}", WITH_TOKEN },
+        { "{repository(owner:\"acme\",name:\"other\"){id}}",
+          "{\"errors\": [{\"type\": \"FORBIDDEN\", \"message\": \"hushbox: --github" },
+        { IN_APP("owner{repositories{totalCount}}"), "'owner.repositories'" },
+        { IN_APP("issues{nodes{issues:author{...on User{issues{totalCount}}}}}"), "'author.issues'" },
+        { IN_APP("parent{object{id}}"), "'parent.object'" }, { IN_APP("forks{totalCount}"), "forks" },
+        { IN_APP("issue{timelineItems{nodes{source{title}}}}"), "'source.title'" },
+        { IN_APP("pullRequest{headRef{target{id}}}"), "'headRef.target'" },
+        { IN_APP("name:tempCloneToken"), "tempCloneToken" }, { IN_APP("inventedLater{id}"), "inventedLater" },
+        { "{...F} fragment F on Query{viewer{...G @skip(if:true)}} fragment G on User{gists{totalCount}}", "gists" },
+        { "{repository:resource(url:\"x\"){url}}", "'resource'" }, { "{relay{viewer{login}}}", "relay" },
+        { "{a:repository(owner:\"acme\",name:\"app\"){id} a:repository(owner:\"acme\",name:\"x\"){id}}", "acme/x" },
+        { "{node(id:\"R_other\"){id}}", UNSEEN }, { "{nodes(ids:\"R_other\"){id}}", UNSEEN },
+        { BY_VARIABLE, WITH_TOKEN }, { BY_VARIABLE, "acme/x", "\"variables\":{\"\\u006e\":\"x\"}" },
+        { "query($n:String=\"x\"){repository(owner:\"acme\",name:$n){id}}", "acme/x", "\"variables\":{\"n\":null}" },
+        { TWO_OPERATIONS, WITH_TOKEN, "\"operationName\":\"A\"" },
+        { TWO_OPERATIONS, "gists", "\"operationName\":\"B\"" });
+}
+
+static void what_has_two_readings_is_refused(void **state)
+{
+    use("github=acme/app");
+    RUN_ALL({ TWO_OPERATIONS, "which query" },
+            { "query A{__typename} query A{__typename}", "twice", "\"operationName\":\"A\"" },
+            { "{repository(owner:\"acme\",name:\"app\",name:\"x\"){id}}", "twice" },
+            { BY_VARIABLE, "twice", "\"variables\":{\"n\":\"app\",\"\\u006e\":\"x\"}" },
+            { BY_VARIABLE, "twice", "\"query\":\"{}\"" }, { BY_VARIABLE, "more than a query", "\"variables\":\"{}\"" },
+            { BY_VARIABLE, "more than a query", "\"id\":\"stored\"" },
+            { BY_VARIABLE, "UTF-8", "\"variables\":{\"x\":\"\xc3\"}" },
+            { BY_VARIABLE, "compressed", .field = "content-encoding: gzip" },
+            { "POST " API "/graphql?query=x", "in its URL", "{\"query\":\"{__typename}\"}" },
+            { "POST " API "/graphql", "one JSON object", "[{\"query\":\"{__typename}\"}]" },
+            { "{...F}", "does not define" }, { "subscription{a}", "which query" },
+            { "{a:__typename #\"\r b:__type(name:\"\"\"x\\\"\"\"\"\"\"){name}}", WITH_TOKEN, "\"variables\":{}" });
+    assert_holds(&sent, SPAN("{\"query\":\"{a:__typename \\u000d b:__type(name: \\\"x\\\\\\\"\\\\\\\"\\\\\\\"\\\" "
+                             "){name}}\",\"variables\":{}}"));
+}
+
+static void assert_limit(const char *start, const char *repeated, size_t count, const char *end, const char *outcome)
+{
+    AUTO_BUF struct buf query = { 0 };
+
+    buf_add_string(&query, start);
+    for (size_t i = 0; i < count; i++) {
+        for (const char *c = repeated; *c; c++) {
+            if (ascii_in(*c, "<>"))
+                buf_printf(&query, "%zu", i + (*c == '>'));
+            else
+                buf_add_char(&query, *c);
+        }
+    }
+    buf_add_string(&query, end);
+    run(&(struct errand){ buf_string(&query), outcome });
+}
+
+static void a_query_has_limits(void **state)
+{
+    use("github=acme/app");
+    assert_limit("{", "a<:__typename ", GITHUB_TREE_MAX_MEMBERS, "}", WITH_TOKEN);
+    assert_limit("{", "a<:__typename ", GITHUB_TREE_MAX_MEMBERS + 1, "}", "500 names");
+    assert_limit("", "{a", 100000, "", "64 deep");
+    assert_limit("{a(b:", "[", 100000, "", "64 deep");
+    assert_limit("{a(b:[", "1 ", GITHUB_TREE_MAX_NODES, "])}", "100,000 parts");
+    assert_limit("{__typename}", " ", GRAPHQL_DOCUMENT_MAX_BYTES, "", "1 MiB");
+    assert_limit("{...F0}", "fragment F< on Q{...F> ...F>}", 10, "fragment F10 on Q{__typename}", WITH_TOKEN);
+    assert_limit("{...F0}", "fragment F< on Q{...F> ...F>}", 50, "fragment F50 on Q{__typename}", "too many times");
+    assert_limit("{...F}", "", 0, "fragment F on Q{...F}", "64 deep");
+}
+
+#define COMMENT_ON(id) "mutation{addComment(input:{subjectId:\"" id "\",body:\"hi\"}){commentEdge{node{id}}}}"
+#define DATA(repository) "{\"data\":{\"repository\":" repository "}}"
+
+static void a_mutation_needs_an_id_that_github_gave(void **state)
+{
+    use("github=acme/app");
+    RUN_ALL(
+        { COMMENT_ON("I_1"), UNSEEN },
+        { IN_APP("issues{nodes{key:id id:body author{id} repository{id} ...on A{x:id} ...on B{x:title}}} parent{id}"),
+          WITH_TOKEN,
+          .reply =
+              DATA("{\"issues\":{\"nodes\":[{\"key\":\"I_1\",\"id\":\"body\",\"author\":{\"id\":\"U\"},\"x\":\"title\","
+                   "\"repository\":{\"id\":\"linked\"}}]},\"parent\":{\"id\":\"parent\"},\"id\":\"unasked\"}") },
+        { IN_APP("id"), WITH_TOKEN, .reply = "{\"errors\":[{\"data\":{\"repository\":{\"id\":\"echo\"}}}]}" },
+        { COMMENT_ON("I_1"), WITH_TOKEN,
+          .reply = "{\"data\":{\"addComment\":{\"commentEdge\":{\"node\":{\"id\":\"IC_1\"}}}}}" },
+        { "{nodes(ids:[\"I_1\",\"IC_1\"]){id}}", WITH_TOKEN }, { "{nodes(ids:[\"I_1\",\"U\"]){id}}", UNSEEN },
+        { COMMENT_ON("body"), UNSEEN }, { COMMENT_ON("U"), UNSEEN }, { COMMENT_ON("title"), UNSEEN },
+        { COMMENT_ON("linked"), UNSEEN }, { COMMENT_ON("parent"), UNSEEN }, { COMMENT_ON("unasked"), UNSEEN },
+        { COMMENT_ON("echo"), UNSEEN },
+        { "GET " APP "/issues", WITH_TOKEN, .reply = "[{\"node_id\":\"I_2\",\"user\":{\"node_id\":\"deep\"}}]" },
+        { "GET " APP "/contents/a", WITH_TOKEN, .reply = "{\"node_id\":\"file\"}" },
+        { "GET " APP "/pulls/1", WITH_TOKEN, .reply = "{\"node_id\":\"diff\"}",
+          .reply_field = "content-type: text/plain" },
+        { COMMENT_ON("I_2"), WITH_TOKEN }, { COMMENT_ON("deep"), UNSEEN }, { COMMENT_ON("file"), UNSEEN },
+        { COMMENT_ON("diff"), UNSEEN },
+        { "mutation($i:I){updateIssue(input:$i){issue{id}}}", WITH_TOKEN,
+          "\"variables\":{\"i\":{\"id\":\"I_1\",\"assigneeIds\":[\"U\"],\"projectIds\":[],\"milestoneId\":null}}" },
+        { "mutation($d:ID=\"x\"){updateIssue(input:{id:\"I_1\",stateInput:{duplicateIssueId:$d}}){issue{id}}}",
+          UNSEEN },
+        { "mutation{addSubIssue(input:{issueId:\"I_1\",subIssueUrl:\"x\"}){issue{id}}}", "'subIssueUrl'" },
+        { "mutation{createCommitOnBranch(input:{branch:{repositoryNameWithOwner:\"a/b\"}}){commit{id}}}",
+          "is of another" },
+        { "mutation{createPullRequest(input:{headRefName:\"them:fix\"}){pullRequest{id}}}", "is of another" },
+        { "mutation addComment{addComment:transferIssue(input:{issueId:\"I_1\"}){issue{id}}}",
+          "'transferIssue' is not" },
+        { "mutation{closeIssue(input:{issueId:\"I_1\"}){issue{author{gists{totalCount}}}}}", "gists" });
+}
+
+static void a_full_table_forgets_what_is_oldest(void **state)
+{
+    char id[32];
+
+    for (size_t i = 0; i < 10 * GITHUB_SEEN_MAX_FACTS; i++) {
+        snprintf(id, sizeof(id), "I_%zu", i);
+        github_seen_add(GITHUB_NODE_IS_INSIDE, span_of(id), SPAN(""));
+        if (i == 2000)
+            assert_non_null(github_seen_get(GITHUB_NODE_IS_INSIDE, SPAN("I_0")));
+    }
+    assert_null(github_seen_get(GITHUB_NODE_IS_INSIDE, SPAN("I_0")));
+    assert_non_null(github_seen_get(GITHUB_NODE_IS_INSIDE, span_of(id)));
+    assert_null(github_seen_get(GITHUB_NUMBER_IS_INSIDE, span_of(id)));
+}
+
+#define BRANCH_RULES "secret=GITHUB_TOKEN@" API "; git-push=agent/*,:agent/old,refs/tags/v*"
+#define MAIN "add --git-push main"
+#define UNTOLD "cannot be told"
+
+static void rest_keeps_to_the_branch_rules(void **state)
+{
+    use(BRANCH_RULES);
+    RUN_ALL({ "POST " APP "/git/refs", WITH_TOKEN, "{\"ref\":\"refs/heads/agent/a\"}" },
+            { "POST " APP "/git/refs", MAIN, "{\"ref\":\"refs/heads/main\"}" },
+            { "PATCH " APP "/git/refs/heads/agent%2Fa", WITH_TOKEN }, { "POST " APP "/git/refs/heads/main", MAIN },
+            { "PATCH " API "/repositories/1/git/refs/heads/main", MAIN },
+            { "DELETE " APP "/git/refs/heads/agent/old", WITH_TOKEN },
+            { "DELETE " APP "/git/refs/heads/agent/a", ":agent/a" },
+            { "DELETE " APP "/git/refs/heads/agent/old;x", "two ways" },
+            { "delete " APP "/git/refs/heads/agent/a", UNTOLD },
+            { "PUT " APP "/contents/a/../../issues/1/lock", "two ways" },
+            { "POST " APP "/git/refs/heads/agent/a", "two ways", .field = "X-HTTP-Method-Override: DELETE" },
+            { "POST " APP "/git/refs/heads/agent/a", "one JSON object", "_method=DELETE" },
+            { "PUT " APP "/contents/a", WITH_TOKEN, "{\"branch\":\"refs/heads/agent/a\"}" },
+            { "PUT " APP "/contents/a", "plainly", "{}" },
+            { "DELETE " APP "/contents/a", MAIN, "{\"branch\":\"main\"}" },
+            { "PUT " APP "/contents/a?branch=main", "in its URL", "{\"branch\":\"agent/a\"}" },
+            { "POST " APP "/merges", MAIN, "{\"base\":\"main\",\"head\":\"agent/a\"}" },
+            { "POST " APP "/merge-upstream", MAIN, "{\"branch\":\"main\"}" },
+            { "POST " APP "/branches/agent/old/rename", WITH_TOKEN, "{\"new_name\":\"agent/a\"}" },
+            { "POST " APP "/branches/agent/old/rename", MAIN, "{\"new_name\":\"main\"}" },
+            { "POST " APP "/branches/main/rename", ":main", "{\"new_name\":\"agent/a\"}" },
+            { "PUT " APP "/pulls/1/merge", "not known now" },
+            { "GET " APP "/pulls", WITH_TOKEN,
+              .reply = "[{\"number\":1,\"base\":{\"ref\":\"main\"},\"head\":{\"ref\":\"agent\\/a\"}},"
+                       "{\"number\":2,\"base\":{\"ref\":\"agent/a\"},\"head\":{\"ref\":\"main\"}}]" },
+            { "PUT " APP "/pulls/1/merge", MAIN }, { "PUT " APP "/pulls/1/update-branch", WITH_TOKEN },
+            { "PUT " APP "/pulls/2/merge", WITH_TOKEN }, { "PUT " APP "/pulls/2/update-branch", MAIN },
+            { "PUT " APP "2/pulls/2/merge", "not known now" }, { "PATCH " APP "/pulls/2", MAIN, "{\"base\":\"main\"}" },
+            { "PATCH " APP "/pulls/1", WITH_TOKEN, "{\"title\":\"t\"}" },
+            { "POST " APP "/releases", WITH_TOKEN, "{\"tag_name\":\"v1\"}", .reply = "{\"id\":7,\"tag_name\":\"v1\"}" },
+            { "POST " APP "/releases", "refs/tags/x", "{\"tag_name\":\"x\"}" },
+            { "PATCH " APP "/releases/7", WITH_TOKEN, "{\"draft\":false}" },
+            { "PATCH " APP "/releases/8", "not known", "{\"draft\":false}" },
+            { "PUT " APP "/pulls/1/merge-async", UNTOLD }, { "POST " API "/Repos/acme/app/merges.json", UNTOLD },
+            { "POST " APP "/code-scanning/alerts/1/autofix/commits", UNTOLD }, { "DELETE " APP, UNTOLD },
+            { "POST " API "/graphql.json", UNTOLD }, { "POST " APP "/hooks", WITH_TOKEN },
+            { "POST " API "/gists", WITH_TOKEN });
+}
+
+#define MUTATE(name, input) "mutation{" name "(input:{" input "}){clientMutationId}}"
+
+static void graphql_keeps_to_the_branch_rules(void **state)
+{
+    use(BRANCH_RULES);
+    RUN_ALL(
+        { MUTATE("createRef", "name:\"refs/heads/agent/a\""), WITH_TOKEN },
+        { MUTATE("createRef", "name:\"refs/heads/main\""), MAIN },
+        { MUTATE("updateRefs", "refUpdates:{name:\"refs/heads/agent/a\",afterOid:\"0a\"}"), WITH_TOKEN },
+        { MUTATE("updateRefs",
+                 "refUpdates:[{name:\"refs/heads/agent/a\",afterOid:\"a\"},{name:\"refs/heads/main\",afterOid:\"a\"}]"),
+          MAIN },
+        { MUTATE("updateRefs", "refUpdates:[{name:\"refs/heads/agent/a\",afterOid:\"000\"}]"), ":agent/a" },
+        { MUTATE("createCommitOnBranch", "branch:{branchName:\"agent/a\"}"), WITH_TOKEN },
+        { MUTATE("createCommitOnBranch", "branch:{branchName:\"main\"}"), MAIN },
+        { MUTATE("mergeBranch", "base:\"main\""), MAIN }, { MUTATE("createLinkedBranch", "oid:\"a\""), "plainly" },
+        { MUTATE("updateRef", "refId:\"A\""), "not known" },
+        { MUTATE("mergePullRequest", "pullRequestId:\"P\""), "not known now" },
+        { IN_APP("a:ref{id prefix name} m:ref{id prefix name} p:pullRequest{id b:baseRefName baseRefName:title "
+                 "headRefName} q:pullRequest{id baseRefName}"),
+          WITH_TOKEN,
+          .reply = DATA("{\"a\":{\"id\":\"A\",\"prefix\":\"refs/heads/\",\"name\":\"agent/a\"},"
+                        "\"m\":{\"id\":\"M\",\"prefix\":\"refs/\",\"name\":\"heads/main\"},"
+                        "\"p\":{\"id\":\"P\",\"b\":\"main\",\"baseRefName\":\"agent/a\",\"headRefName\":\"agent/a\"},"
+                        "\"q\":{\"id\":\"Q\",\"baseRefName\":\"agent/a\"}}") },
+        { MUTATE("updateRef", "refId:\"A\""), WITH_TOKEN }, { MUTATE("updateRef", "refId:\"M\""), MAIN },
+        { MUTATE("deleteRef", "refId:\"A\""), ":agent/a" },
+        { MUTATE("createCommitOnBranch", "branch:{id:\"M\",branchName:\"agent/a\"}"), MAIN },
+        { MUTATE("mergePullRequest", "pullRequestId:\"P\""), MAIN },
+        { MUTATE("mergePullRequest", "pullRequestId:\"Q\""), WITH_TOKEN },
+        { MUTATE("updatePullRequestBranch", "pullRequestId:\"P\""), WITH_TOKEN },
+        { MUTATE("updatePullRequest", "pullRequestId:\"Q\",baseRefName:\"main\""), MAIN },
+        { MUTATE("enablePullRequestAutoMerge", "pullRequestId:\"Q\""), "merge later" },
+        { MUTATE("revertPullRequest", "pullRequestId:\"Q\""), UNTOLD },
+        { MUTATE("rebaseBranchSomehow", "a:1"), UNTOLD }, { MUTATE("addCloseIssueReferences", "a:1"), WITH_TOKEN },
+        { MUTATE("createPullRequest", "baseRefName:\"main\""), WITH_TOKEN });
+}
+
+static void damaged_inputs_keep_the_properties(void **state)
+{
+    static const char *const samples[] = {
+        "/repos/acme/app/git/refs/heads/a%2Fb",
+        "( label:\"a b\" OR c ) repo:acme/app",
+        "q=repo%3Aacme%2Fapp+x",
+        "git@github.com:a/b.git",
+        "[{\"node_id\":\"a\",\"base\":{\"ref\":\"b\"}}]",
+        "{\"query\":\"{...F viewer{a:id}} fragment F on "
+        "Q{viewer{b:id}}\"}\n{\"data\":{\"viewer\":[{\"a\":\"1\",\"id\":\"2\"}]}}",
+    };
+    static const char signs[] = "/.%;:\"\\(){}[], #a2";
+    unsigned seed = 1;
+
+    for (size_t round = 0; round < 20000; round++) {
+        char text[256];
+        size_t len = (size_t)snprintf(text, sizeof(text), "%s", samples[round % COUNT(samples)]);
+
+        for (int edits = rand_r(&seed) % 4; edits; edits--)
+            text[(size_t)rand_r(&seed) % len] = signs[(size_t)rand_r(&seed) % strlen(signs)];
+        check(rest_holds(span_of(text)) && graphql_holds(span_of(text)), "%s", text);
+    }
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(the_option_takes_what_people_paste),
+        TEST(the_token_is_found_as_gh_finds_it),
+        TEST(git_has_the_token_in_named_repositories),
+        TEST(others_are_read_by_a_rule_and_never_written),
+        TEST(rest_has_a_list_of_routes),
+        TEST(a_number_counts_once_github_has_given_it),
+        TEST(a_search_names_its_repository),
+        TEST(a_query_stays_in_the_repository),
+        TEST(what_has_two_readings_is_refused),
+        TEST(a_query_has_limits),
+        TEST(a_mutation_needs_an_id_that_github_gave),
+        TEST(a_full_table_forgets_what_is_oldest),
+        TEST(rest_keeps_to_the_branch_rules),
+        TEST(graphql_keeps_to_the_branch_rules),
+        TEST(damaged_inputs_keep_the_properties),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
