@@ -5,7 +5,8 @@
  * since they judge what the guest wrote, and a stage that signs comes after all that change the request.
  */
 #define HOOK_STAGES(ROW) \
-    ROW(foreign) ROW(git_push) ROW(github) ROW(login) ROW(minted) ROW(brokered) ROW(postgres) ROW(aws)
+    ROW(foreign) \
+    ROW(git_push) ROW(github) ROW(github_branches) ROW(login) ROW(minted) ROW(brokered) ROW(postgres) ROW(aws)
 
 #define DECLARE(name) extern const struct credential_hooks name##_hooks;
 #define LIST(name) &name##_hooks,

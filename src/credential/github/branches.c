@@ -91,8 +91,7 @@ static bool has_mutation_word(struct span name)
 
 static bool may_update_refs(struct hook_call *call, struct graphql_request *request, const struct github_node *updates)
 {
-    GRAPHQL_FOR_EACH_ITEM(item, updates)
-    {
+    GRAPHQL_FOR_EACH_ITEM (item, updates) {
         const struct github_node *update = graphql_resolve(request, item);
         struct span after = github_node_string(graphql_get(request, update, "afterOid"));
 

@@ -138,10 +138,10 @@ static bool are_known_ids(const struct graphql_walk *walk, const struct github_n
 {
     const struct github_node *ids = graphql_resolve(walk->request, member);
 
-    GRAPHQL_FOR_EACH_ITEM(id, ids)
-    if (!github_seen_get(GITHUB_NODE_IS_INSIDE, github_node_string(graphql_resolve(walk->request, id))))
-        return refuse(walk, "no reply from there has given the id in '", member->name,
-                      "'; ask for it through repository(owner:, name:) first");
+    GRAPHQL_FOR_EACH_ITEM (id, ids)
+        if (!github_seen_get(GITHUB_NODE_IS_INSIDE, github_node_string(graphql_resolve(walk->request, id))))
+            return refuse(walk, "no reply from there has given the id in '", member->name,
+                          "'; ask for it through repository(owner:, name:) first");
     return true;
 }
 

@@ -18,7 +18,7 @@ class Request(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server(self)
 
-    do_HEAD = do_POST = do_DELETE = do_GET
+    do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
 
     @property
     def token(self):
