@@ -4,6 +4,7 @@
 #include "gateway/dns/lookup.h"
 #include "gateway/http/http1.h"
 #include "gateway/http/session.h"
+#include "gateway/misfit.h"
 #include "gateway/protocol.h"
 #include "gateway/report.h"
 
@@ -117,6 +118,7 @@ static void route(struct flow *flow, const struct protocol *protocol)
     event_drop(&flow->guest_event);
     event_drop(&flow->server_event);
     event_drop(&flow->timer);
+    misfit_report(connection, protocol == &other_protocol);
     if (protocol->judge && !admit(flow, protocol->judge(connection, &flow->hello)))
         return;
     /* A socket that was dialled ahead is kept, unless the name has changed or a company proxy is to be used. */

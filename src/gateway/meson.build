@@ -2,8 +2,8 @@ gateway_sources += files(
   'confine.c', 'connection.c', 'destination.c', 'dial.c', 'dns/lookup.c', 'dns/pins.c', 'dns/resolver.c',
   'dns/server.c', 'dns/settings.c', 'dns/wire.c', 'finish.c', 'flow.c', 'gateway.c', 'http/engine1.c', 'http/engine2.c',
   'http/exchange.c', 'http/held.c', 'http/hooks.c', 'http/http1.c', 'http/http2.c', 'http/override.c', 'http/range.c',
-  'http/request.c', 'http/session.c', 'http/signature.c', 'http/unknown.c', 'protocol.c', 'push_watch.c', 'relay.c',
-  'report.c', 'scrub/decoder.c', 'scrub/encoded.c', 'scrub/filter.c', 'scrub/holdback.c', 'scrub/replace.c',
+  'http/request.c', 'http/session.c', 'http/signature.c', 'http/unknown.c', 'misfit.c', 'protocol.c', 'push_watch.c',
+  'relay.c', 'report.c', 'scrub/decoder.c', 'scrub/encoded.c', 'scrub/filter.c', 'scrub/holdback.c', 'scrub/replace.c',
   'scrub/replacer.c', 'scrub/text_search.c', 'scrub/text_view.c', 'ssh_filter.c', 'tls/ca.c', 'tls/guest_trust.c',
   'tls/tls.c', 'udp.c', 'update.c',
 )

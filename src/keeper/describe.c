@@ -2,6 +2,7 @@
 
 #include "backend/keeper.h"
 #include "base/text.h"
+#include "credential/foreign/setting.h"
 #include "credential/git_push/patterns.h"
 #include "credential/kind.h"
 #include "keeper/ssh_relay.h"
@@ -52,6 +53,9 @@ static void describe_values(const struct spec *spec, struct buf *out)
         }
         buf_add_char(out, '\n');
     }
+    if (spec->policy.has_had_secret)
+        buf_printf(out, "  at their targets, the guest's own credentials %s\n",
+                   foreign_is_blocked(spec) ? "are refused" : "pass");
 }
 
 static void describe_limits(const struct spec *spec, struct buf *out)

@@ -41,3 +41,13 @@ enum field_role foreign_role_of_field(struct span name)
             return FIELD_MAY_CARRY;
     return span_among_nocase(word, REMARKS) ? FIELD_MAY_CARRY : FIELD_NAMES_ACCOUNT;
 }
+
+void foreign_drop_accounts(struct http_head *trailers)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < trailers->field_count; i++)
+        if (foreign_role_of_field(trailers->fields[i].name) != FIELD_NAMES_ACCOUNT)
+            trailers->fields[kept++] = trailers->fields[i];
+    trailers->field_count = kept;
+}

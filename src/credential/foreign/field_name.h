@@ -1,7 +1,7 @@
 /* Which headers name an account, as far as their names tell. */
 #pragma once
 
-#include "base/span.h"
+#include "net/http_head.h"
 
 enum field_role {
     FIELD_PLAIN,
@@ -11,3 +11,5 @@ enum field_role {
 };
 
 enum field_role foreign_role_of_field(struct span name);
+/* Removes the fields that name an account. No client sends one after a body, and no secret is swapped there. */
+void foreign_drop_accounts(struct http_head *trailers);

@@ -1,5 +1,7 @@
 #include "gateway/http/exchange.h"
 
+#include "credential/foreign/field_name.h"
+#include "credential/foreign/setting.h"
 #include "credential/minted/capture.h"
 #include "gateway/dial.h"
 #include "gateway/http/request.h"
@@ -138,9 +140,12 @@ void exchange_make_answer(struct exchange *exchange, struct http_head *head, str
 
 void exchange_take_trailers(struct exchange *exchange, struct http_head *trailers, bool of_response)
 {
-    /* Some servers merge trailers into the head, where a method override would take effect. */
+    /* Some servers merge trailers into the head, where a method override or a foreign key would take effect. */
     if (!of_response && exchange->is_scoped && override_is_in(trailers))
         trailers->field_count = 0;
+    if (!of_response && exchange->session->connection->decision.has_secret &&
+        foreign_is_blocked(&exchange->session->connection->gateway->spec))
+        foreign_drop_accounts(trailers);
     http_head_remove(trailers, "host");
     http_head_remove(trailers, "connection");
     http_head_remove(trailers, "content-length");
