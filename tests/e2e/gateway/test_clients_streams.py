@@ -80,7 +80,7 @@ def test_grpc_streams_both_ways_with_trailers(user, world, compression):
         server.start()
         server.wait_for_termination()
     """)
-    result = user.python(OWN_BROKERED, f"""
+    result = user.python([*OWN_BROKERED, "-e", "NOT_FOREIGN=wrong"], f"""
         import grpc, os, queue
         key, outbox = os.environ["KEY"], queue.Queue()
         channel = grpc.secure_channel("{OWN_NAME}", grpc.ssl_channel_credentials(),
