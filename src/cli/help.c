@@ -208,6 +208,12 @@ static void offer_names(enum hushbox_kind kind)
         offer("", name.data, name.len);
 }
 
+static void offer_words(const char *words)
+{
+    FOR_EACH_PART (word, span_of(words), ' ')
+        offer("", word.data, word.len);
+}
+
 static void consider_flag(const struct own_flag *flag)
 {
     bool is_previous =
@@ -237,6 +243,8 @@ static void offer_for(const struct cli_command *command, char **words, int count
         return;
     if (strcmp(previous, "--image") == 0 || strcmp(previous, "--from") == 0 || strcmp(previous, "--home") == 0)
         offer_names(previous[2] == 'i' ? HUSHBOX_IMAGE : previous[2] == 'f' ? HUSHBOX_SNAPSHOT : HUSHBOX_VOLUME);
+    else if (strcmp(previous, "--on-foreign") == 0 || strcmp(previous, "--on-misuse") == 0)
+        offer_words(strcmp(previous, "--on-foreign") == 0 ? "block pass" : "block pass stop");
     else if (!previous_takes_argument && command->operands >= OPERANDS_SANDBOXES)
         offer_names(kinds[command->operands]);
 }

@@ -210,8 +210,9 @@ static int write_learned(const struct spec *spec, struct sandbox_records *record
     buf_add_string(&heading,
                    "# What the command reached. It chose these itself: read them before you use this file.\n");
     FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count)
-        if (secret_stays_outside(secret))
-            buf_printf(&heading, "# Keep passing --secret for %s, which allows its own hosts.\n", secret->name);
+        if (secret_stays_outside(secret) && secret->kind != SECRET_KIND_commit_signing)
+            buf_printf(&heading, "# Keep passing --%s for %s, which allows its own hosts.\n",
+                       secret_kind_option_name(secret->kind), secret->name);
     buf_add_string(&heading, "allow:\n");
     if (heading.failed || records->learned.failed)
         return error_memory(error);

@@ -1,6 +1,7 @@
 #include "lib/grant.h"
 
 #include "credential/foreign/setting.h"
+#include "credential/kind.h"
 #include "lib/sandbox.h"
 #include "lib/stored_spec.h"
 #include "lib/values.h"
@@ -139,8 +140,16 @@ static int lend(struct hushbox_spec *handle, struct error *error)
     int r = 0;
 
     FOR_EACH (const struct spec_secret, secret, grant->secrets, grant->secret_count) {
-        if (spec_find_secret(spec, span_of(secret->name)) && !secret->refresh_ms)
+        bool is_lent = spec_find_secret(spec, span_of(secret->name));
+        /* A login's tokens rotate, so each sandbox reads its file anew. */
+        bool is_login = secret_traits[secret->kind].option == OPTION_LOGIN;
+
+        if (is_lent && !secret->refresh_ms && !is_login)
             strv_set(&handle->given, span_of(secret->name), secret_expose(secret->value));
+        if (is_login && !is_lent)
+            values_retire(handle, span_of(secret->source_detail));
+        if (credential_kind_of(secret)->alias)
+            values_retire(handle, span_of(credential_kind_of(secret)->alias));
         values_retire(handle, span_of(secret->name));
     }
     for (size_t i = 0; i < grant->options[OPTION_SECRET_FROM].count; i++)
@@ -324,6 +333,22 @@ static int check_secret(const struct hushbox_spec *handle, const struct spec_sec
                : 0;
 }
 
+/*
+ * Only --secret and --mount-secret can have a value of the request's own, and check_secret() has judged those. Any
+ * other option would draw on the host, and its items say more than their targets do, as which repository or user.
+ */
+static int check_lent_only(const struct spec *grant, const struct spec *spec, enum option_id id, struct error *error)
+{
+    if (option_traits[id].field != FIELD_CREDENTIAL || id == OPTION_SECRET || id == OPTION_MOUNT_SECRET ||
+        (!option_table[id].argument && !spec_is_on(spec, id)))
+        return 0;
+    for (size_t i = 0; i < spec->options[id].count; i++)
+        if (!strv_has(&grant->options[id], spec->options[id].items[i]))
+            return forbid(error, "'%s' is not among the operator's; give it as the operator does, or leave it out",
+                          option_table[id].name);
+    return 0;
+}
+
 /* The switch has no default, so that a new kind of cap cannot go unchecked. */
 static int check_option(const struct spec *grant, const struct spec *spec, enum option_id id, struct error *error)
 {
@@ -338,8 +363,9 @@ static int check_option(const struct spec *grant, const struct spec *spec, enum 
         return check_image(grant, spec_get(spec, id), error);
     case TENANT_CAP_PUSHES:
         return check_pushes(&grant->options[id], &spec->options[id], error);
-    case TENANT_CAP_SECRETS: /* several options make up the secrets and the rules, which are checked whole */
-    case TENANT_CAP_RULES:
+    case TENANT_CAP_SECRETS:
+        return check_lent_only(grant, spec, id, error);
+    case TENANT_CAP_RULES: /* several options make up the rules, which are checked whole */
     case TENANT_FORBIDDEN: /* refused before the merge, so the value is the grant's */
     case TENANT_FREE:
     case TENANT_COUNT:

@@ -4,6 +4,9 @@
 #include "base/secret.h"
 #include "cli/print.h"
 #include "cli/services.h"
+#include "credential/foreign/setting.h"
+#include "credential/git_push/patterns.h"
+#include "lib/handle.h"
 #include "serve/operations.h"
 
 #include <poll.h>
@@ -319,6 +322,37 @@ static void describe_option(struct buf *out, const struct hushbox_spec *grant, c
     buf_add_string(out, i ? ".\n" : "");
 }
 
+static void describe_credentials(struct buf *out, const struct hushbox_spec *grant)
+{
+    const struct spec *spec = &grant->spec;
+
+    describe_option(out, grant, "secret",
+                    "Secrets, as NAME@HOSTS. $NAME holds a placeholder; use it as you would the real key, "
+                    "which is put in on the way to those hosts: ");
+    describe_option(out, grant, "mount-secret", "Secrets in files, at $NAME_FILE: ");
+    describe_option(out, grant, "github", "git, gh and $GH_TOKEN work for these GitHub repositories alone: ");
+    describe_option(out, grant, "ssh-agent", "ssh can log in to: ");
+    if (spec_is_on(spec, OPTION_SIGN_COMMITS))
+        buf_add_string(out, "git can sign commits and tags.\n");
+    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
+        if (secret_traits[secret->kind].option != OPTION_LOGIN)
+            continue;
+        buf_printf(out, "A tool is logged in, by the secret %s, at", secret->name);
+        for (size_t i = 0; i < secret->target_count; i++)
+            buf_printf(out, "%s %s", i ? ";" : "", spec->policy.rules[secret->targets[i]].text);
+        buf_add_string(out, ".\n");
+    }
+    if (git_push_is_limited(spec)) {
+        git_push_state_rule(spec, out);
+        buf_add_string(out, ".\n");
+    }
+    if (spec->policy.has_had_secret && foreign_is_blocked(spec))
+        buf_add_string(out, "Any other credential that is sent to a secret's hosts is refused.\n");
+    for (size_t i = 0; i < spec->secret_count; i++)
+        buf_printf(out, "%s%s", i ? ", " : "The names for `secrets`: ", spec->secrets[i].name);
+    buf_add_string(out, spec->secret_count ? ".\n" : "");
+}
+
 /* What the model needs to know of the grant. None of it is a value, or a path of the host. */
 static json_t *instructions(const struct hushbox_spec *grant)
 {
@@ -330,10 +364,7 @@ static json_t *instructions(const struct hushbox_spec *grant)
     describe_option(&out, grant, "allow-private", "Allowed, at private addresses too: ");
     describe_option(&out, grant, "passthrough", "Allowed, with the server's own certificate: ");
     describe_option(&out, grant, "deny", "Denied: ");
-    describe_option(&out, grant, "secret",
-                    "Secrets, as NAME@HOSTS. $NAME holds a placeholder; use it as you would the real key, "
-                    "which is put in on the way to those hosts: ");
-    describe_option(&out, grant, "mount-secret", "Secrets in files, at $NAME_FILE: ");
+    describe_credentials(&out, grant);
     describe_option(&out, grant, "image", "The image: ");
     describe_option(&out, grant, "allow-image", "Further images: ");
     describe_option(&out, grant, "timeout", "The longest that a command may run: ");

@@ -12,12 +12,11 @@
 #define PARSED_FACTOR 8
 #define MODEL_MAX_ENTRIES 500
 
-/* The keys of `inspect` that a tenant sees. The others could tell of the host. */
-static const char *const shown_keys[] = { "name",    "state",        "image",         "from",        "created",
-                                          "started", "stopped",      "exit_code",     "reason",      "labels",
-                                          "command", "allow",        "allow-private", "passthrough", "deny",
-                                          "secret",  "mount-secret", "memory",        "cpus",        "pids",
-                                          "disk",    "timeout",      "ttl",           "idle" };
+/* The keys of `inspect` that a tenant sees, with those that declare secrets. The others could tell of the host. */
+static const char *const shown_keys[] = { "name",          "state",       "image",  "from",     "created",    "started",
+                                          "stopped",       "exit_code",   "reason", "labels",   "command",    "allow",
+                                          "allow-private", "passthrough", "deny",   "git-push", "on-foreign", "memory",
+                                          "cpus",          "pids",        "disk",   "timeout",  "ttl",        "idle" };
 
 struct gathering {
     struct tenant_call *call;
@@ -228,6 +227,11 @@ static int describe(struct tenant_call *call, struct hushbox_sandbox *sandbox)
         return r < 0 ? r : call_no_memory(call);
     for (size_t i = 0; i < COUNT(shown_keys); i++)
         json_object_set(call->result, shown_keys[i], json_object_get(facts, shown_keys[i]));
+    for (enum secret_kind kind = 0; kind < SECRET_KIND_COUNT; kind++) {
+        const char *key = secret_kind_option_name(kind);
+
+        json_object_set(call->result, key, json_object_get(facts, key));
+    }
     tenant_shorten(call->tenant, call->result, "name");
     tenant_shorten(call->tenant, call->result, "from");
     return json_object_set(call->result, "notices", call->notices) < 0 ? call_no_memory(call) : 0;

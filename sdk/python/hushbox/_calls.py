@@ -47,6 +47,12 @@ def _flags(options: Mapping[str, Option]) -> tuple[list[str], bytes]:
         if isinstance(given, Mapping) and flag in TAKE_VALUES:
             values += b"".join(_entry(name.partition("@")[0], value) for name, value in given.items())
             items = list(given)
+        elif isinstance(given, Mapping) and flag == "github":
+            tokens = {_entry("GITHUB_TOKEN", token) for token in given.values()}
+            if len(tokens) > 1:
+                raise HushboxError("a sandbox has one GitHub token; give each repository the same", "invalid")
+            values += b"".join(tokens)
+            items = list(given)
         elif isinstance(given, Mapping):
             items = [f"{name}={value}" for name, value in given.items()]
         elif isinstance(given, str | os.PathLike | int | float):

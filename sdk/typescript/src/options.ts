@@ -23,6 +23,14 @@ export interface Options {
   mountSecret?: Many | Values;
   /** `{ NAME: value }`, or only names. */
   env?: Many | Values;
+  /** `{ 'OWNER/REPO': token }`; or only 'OWNER/REPO', for the token of this program's environment or of gh. */
+  github?: Many | Values;
+  gitPush?: Many;
+  /** 'FILE@HOST' */
+  login?: Many;
+  sshAgent?: Many;
+  signCommits?: boolean;
+  onForeign?: 'block' | 'pass';
   allow?: Many;
   passthrough?: Many;
   deny?: Many;
@@ -69,6 +77,12 @@ export function toFlags(options: Options): { flags: string[]; values: string } {
     } else if (Symbol.iterator in given || given instanceof URL) {
       // These have no entries of their own, so a rule in one would be dropped without a word.
       throw new HushboxError(`give ${key} a string, an array or a plain object`, 'invalid');
+    } else if (flag === 'github') {
+      const tokens = new Set(Object.values(given).map((token) => entry('GITHUB_TOKEN', token)));
+      if (tokens.size > 1)
+        throw new HushboxError('a sandbox has one GitHub token; give each repository the same', 'invalid');
+      values += [...tokens].join('');
+      items = Object.keys(given);
     } else {
       const pairs = Object.entries(given);
       if (takesValues) values += pairs.map(([name, value]) => entry(nameIn(name), value)).join('');

@@ -37,6 +37,6 @@ def test_completion_offers_commands_flags_and_names(user, shell):
     Box(user, name="devbox").do("snapshot create", "ready")
     for line, expected in {"sna": ["snapshot"], "image p": ["prune"], "run --mou": ["--mount-secret"],
                            "exec d": ["devbox"], "stop ": ["devbox"], "create a --from ": ["ready"],
-                           "exec devbox -- --t": []}.items():
+                           "run --on-foreign p": ["pass"], "exec devbox -- --t": []}.items():
         assert user.execute([*SHELLS[shell], f"hushbox {line}"], env=PATH).stdout.split() == expected, line
     assert "zsh" in user.execute([HUSHBOX, "completion", "csh"], status=125).stderr

@@ -34,6 +34,8 @@ async function commands() {
   assert.equal((await run(['cat', 'mine'], { workspace: '.' })).stdout, 'shared');
   assert.equal((await run(['cat', 'mine'], { workspace: undefined, noWorkspace: undefined })).exitCode, 1);
   assert.equal((await run('cat "$M_FILE"', { mountSecret: { M: 'held-by-guest' } })).stdout, 'held-by-guest');
+  const github = { 'acme/app': 'ghp_made0up0token0123456789' };
+  assert.match((await run('echo $GH_TOKEN', { github, onForeign: 'pass' })).stdout, /^ghp_hushbox/);
 
   const box = await Sandbox.create();
   assert.equal(await out(box, 'echo "$A" "$B" $PWD', { env: { A: 'x=y\n', B: '' }, workdir: '/tmp' }), 'x=y\n  /tmp\n');

@@ -68,6 +68,8 @@ async def commands():
     for nothing in None, []:
         assert (await do(sdk.run(["cat", "mine"], workspace=nothing, no_workspace=None))).exit_code == 1
     assert (await do(sdk.run('cat "$M_FILE"', mount_secret={"M": "held-by-guest"}))).stdout == "held-by-guest"
+    shown = (await do(sdk.run("echo $GH_TOKEN", github={"acme/app": "ghp_made0up0token0123456789"}))).stdout
+    assert shown.startswith("ghp_hushbox") and "made0up" not in shown
 
     box = await do(Sandbox.create())
     descriptors = os.listdir("/proc/self/fd")

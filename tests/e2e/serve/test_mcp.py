@@ -123,6 +123,17 @@ def converse(user, *lines, flags=()):
     return [json.loads(line) for line in user.hushbox("mcp", *flags, input=text, status=0).stdout.splitlines()]
 
 
+def test_the_model_is_told_of_each_kind_of_credential(user):
+    login = user.write("../.tool/auth.json", json.dumps({"access_token": "made-up-access-token-0123456789"}))
+    user.env["GH_TOKEN"] = "ghp_made0up0token0123456789"
+    flags = ["--github", "acme/app", "--git-push", "agent/*", "--login", f"{login}@api.example.test"]
+    told = converse(user, {"id": 1, "method": "initialize", "params": {}}, flags=flags)[0]["result"]["instructions"]
+    for words in ("alone: acme/app.", "only 'agent/*'", "LOGIN_TOOL_AUTH, at api.example.test.", "Any other credential",
+                  "`secrets`: LOGIN_TOOL_AUTH, GITHUB_TOKEN."):
+        assert words in told
+    assert "made" not in told and str(login) not in told
+
+
 def test_bad_messages_get_errors_and_the_rest_are_answered(user):
     answers = converse(user, "made-up-secret\n", "[]\n", "\r\n", "x" * (5 << 20) + "\n",
                        {"method": "notifications/initialized"},

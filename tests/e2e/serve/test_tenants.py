@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from images import BUSYBOX, oci_archive
-from lab import API, BEARER, BROKERED, wait_until
+from lab import API, BEARER, BROKERED, next_line, wait_until
 from services import DOCUMENT, Server
 
 BOX = "/v1/sandboxes/box"
@@ -42,8 +42,41 @@ BEYOND = [
     {"hide": "/etc/passwd"}, {"ports": ["8080:80"]}, {"audit": "ran"}, {"learn": "ran"}, {"status-file": "ran"},
     {"upstream-proxy": "http://203.0.113.30"}, {"upstream-ca": "/etc/passwd"}, {"protect-replace": True},
     {"ttl": "2h"}, {"timeout": "6m"}, {"pids": 5000}, {"on-misuse": "pass"}, {"image": "other:1"}, {"allow-image": "*"},
-    {"dry-run": True}, {"backend": "jail"},
+    {"dry-run": True}, {"backend": "jail"}, {"on-foreign": "pass"}, {"github": "acme/app"}, {"sign-commits": True},
+    {"ssh-agent": "eu.cdn.example.test:443"}, {"login": "/etc/passwd@eu.cdn.example.test"},
 ]
+
+
+@pytest.mark.slow
+def test_each_kind_of_the_operators_is_lent_and_not_widened(user, world):
+    def log_in(token):
+        return user.write(".tool/auth.json", json.dumps({"access_token": token}))
+
+    login, token = log_in("made-up-first-token-0123456789"), "ghp_made0up0token0123456789"
+    agent = user.spawn(["ssh-agent", "-Da", user.home / "agent"])
+    user.env |= {"GH_TOKEN": token, "SSH_AUTH_SOCK": str(user.home / "agent")}
+    next_line(agent.stdout)
+    user.host("ssh-keygen -qN '' -t ed25519 -f ../key; ssh-add -q ../key")
+    user.write("../.ssh/known_hosts", "other.example.test " + user.read("../key.pub"))
+    server = Server(user, "--workspace", ".", "--github", "acme/app", "--github", "acme/docs", "--sign-commits",
+                    "--ssh-agent", "git@other.example.test", "--login", f"{login}@api.example.test")
+    for keys in ({"github": "acme/other"}, {"ssh-agent": "other.example.test"}, {"login": f"{login}@github.com"},
+                 {"secrets": {"GITHUB_TOKEN": {"for": "GET api.github.com"}}},
+                 {"secrets": {"LOGIN_TOOL_AUTH": {"mount": True}}}):
+        assert server.create("beyond", None, **keys).get("code") == "forbidden", keys
+
+    held = "echo $GH_TOKEN; cat .tool/auth.json; ssh-add -L"
+    assert server.create("none")["github"] == [] and server.sh(held, "none")["stdout"] == "\n"
+    assert server.create("one", github="acme/docs")["github"] == ["acme/docs"]
+    log_in("made-up-second-token-0123456789")
+    server.create(secrets=["GITHUB_TOKEN", "LOGIN_TOOL_AUTH", "SSH_AGENT", "SIGN_COMMITS"])
+    server.ask("POST", f"{BOX}/stop")
+    shown = server.ask("POST", f"{BOX}/start", {})
+    assert (shown["github"], shown["ssh-agent"], shown["sign-commits"], shown["login"]) == \
+        (["acme/app", "acme/docs"], ["git@other.example.test"], "true", [f"{login}@api.example.test"])
+    used = server.sh(f'{held}; curl -sS -H "Authorization: Bearer $(jq -r .access_token .tool/auth.json)" {API}/used')
+    assert used["stdout"].startswith("ghp_hushbox") and "ssh-ed25519" in used["stdout"]
+    assert world.urls("made-up-second") == ["/used"] and b"made-up" not in server.replies
 
 
 def test_a_request_stays_within_the_grant(user):

@@ -22,9 +22,9 @@ static struct hushbox_spec *request_with(const struct hushbox_spec *grant, const
 static void only_the_options_named_here_are_open_to_a_tenant(void **state)
 {
     static const char open_options[] =
-        "git-push "
-        "secret secret-in on-misuse mount-secret env allow allow-private passthrough deny image from fork entrypoint "
-        "user no-workspace workdir memory cpus pids disk timeout ttl idle name label detach rm on-foreign";
+        "secret login github ssh-agent sign-commits git-push on-foreign "
+        "secret-in on-misuse mount-secret env allow allow-private passthrough deny image from fork entrypoint "
+        "user no-workspace workdir memory cpus pids disk timeout ttl idle name label detach rm";
     AUTO_HANDLE struct hushbox_spec *grant = grant_with("");
 
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
@@ -140,6 +140,19 @@ static const struct {
     /* Unread requests could name another host behind the same address. */
     { GRANTED_SECRET, "allow=api.test:443", "not within" },
 
+    { "github=acme/app; github=acme/docs", "github=acme/docs" },
+    { "github=acme/app", "github=acme/other", "not among the operator's" },
+    { "github=acme/app", "secret=GITHUB_TOKEN@GET api.github.com", "the operator's targets" },
+    { "allow=public", "github=acme/app", "not among the operator's" },
+    { "login=/a/auth.json@api.test", "login=/a/auth.json@api.test" },
+    { "login=/a/auth.json@api.test", "login=/b/a/auth.json@api.test", "not among the operator's" },
+    { "allow=api.test", "login=/a/auth.json@api.test", "not among the operator's" },
+    { "ssh-agent=git@a.test", "ssh-agent=git@a.test" },
+    { "ssh-agent=git@a.test", "ssh-agent=root@a.test", "not among the operator's" },
+    { "sign-commits", "sign-commits=true" },
+    { "", "sign-commits=false" },
+    { "sign-commits=false", "sign-commits=true", "not among the operator's" },
+
     { "on-misuse=block", "on-misuse=stop" },
     { "on-misuse=block", "on-misuse=pass", "laxer" },
     { "on-foreign=pass", "on-foreign=block" },
@@ -169,10 +182,22 @@ static const struct {
     { "", "env=HOME", "variable of the host" },
 };
 
+/* As grant_with(), but no source is read, so it needs no login file and no agent. */
+static struct hushbox_spec *unread_grant_with(const char *options)
+{
+    struct hushbox_spec *grant = spec_with(options);
+
+    check(handle_compile(grant, &last_error) == 0, "%s: %s", options, last_error.message);
+    FOR_EACH (struct spec_secret, secret, grant->spec.secrets, grant->spec.secret_count)
+        assert_int_equal(secret_new(SPAN(SECRET_VALUE), &secret->value), 0);
+    grant->stage = SPEC_RESOLVED;
+    return grant;
+}
+
 static void a_request_is_refused_only_beyond_its_grant(void **state)
 {
     for (size_t i = 0; i < COUNT(requests); i++) {
-        AUTO_HANDLE struct hushbox_spec *grant = grant_with(requests[i].grant);
+        AUTO_HANDLE struct hushbox_spec *grant = unread_grant_with(requests[i].grant);
         AUTO_HANDLE struct hushbox_spec *request = request_with(grant, requests[i].request, 0);
         const char *refusal = requests[i].refusal;
         int r = handle_compile(request, &last_error);
