@@ -28,6 +28,7 @@ unit_tests = {
   'credential/postgres_login': {},
   'credential/foreign': {},
   'credential/minted': {},
+  'credential/ssh': {},
   'gateway/allocation': {'link_args': scarce_memory},
   'gateway/confine': {},
   'gateway/dns': {},
