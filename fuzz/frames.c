@@ -1,4 +1,4 @@
-/* gRPC and WebSocket: what comes out never holds the value, and is framed well enough to go through again. */
+/* gRPC, WebSocket and AWS's events: what comes out never holds the value, and is still well framed. */
 #include "base/wire.h"
 #include "scrubbing.h"
 
@@ -39,6 +39,20 @@ static bool holds_value(const struct buf *output, bool is_grpc)
     return is_grpc ? span_contains(buf_span(output), SPAN(VALUE)) : message_holds_value(buf_span(output));
 }
 
+/* A message cannot end inside a value, as no text passes for the next one's length. */
+static void fuzz_aws_events(struct span text, size_t step)
+{
+    struct filter filter = { .stream = { scrubber(), .fixed = true }, .framing = FRAMING_AWS_EVENTS },
+                  same_filter = filter;
+    AUTO_BUF struct buf whole = { 0 };
+    AUTO_BUF struct buf pieces = { 0 };
+    int r = filter_all(&filter, text, SIZE_MAX, &whole);
+
+    REQUIRE(filter_all(&same_filter, text, step, &pieces) == r);
+    REQUIRE(!span_contains(buf_span(&whole), SPAN(VALUE)) && !span_contains(buf_span(&pieces), SPAN(VALUE)));
+    REQUIRE(r < 0 || (buf_len(&whole) == text.len && buf_len(&pieces) == text.len));
+}
+
 static void fuzz(struct span input)
 {
     uint8_t settings = take_byte(&input);
@@ -51,6 +65,8 @@ static void fuzz(struct span input)
 
     REQUIRE(message_holds_value(SPAN("\x81\x12" VALUE)));
     expand_marks(span_head(input, 512), &text);
+    fuzz_aws_events(buf_span(&text), 1U + settings / 2);
+
     int r = filter_all(&filters[0], buf_span(&text), SIZE_MAX, &whole);
     REQUIRE(filter_all(&filters[1], buf_span(&text), 1U + settings / 2, &pieces) == r);
     REQUIRE(!holds_value(&whole, is_grpc) && !holds_value(&pieces, is_grpc));

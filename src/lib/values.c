@@ -261,8 +261,9 @@ static int read_secret(struct values *values, struct spec_secret *secret)
                                 secret->name, variable, secret->name);
         buf_add_string(&value, found);
     } else if (values->dry_run && secret->source != SOURCE_FILE) {
-        return values_hide_descriptor(values->handle, secret,
-                                      values->error); /* reading a command or a descriptor has side effects */
+        /* Reading a command or a descriptor has side effects, so only the name and the targets tell the kind. */
+        secret->kind = credential_recognise(values->spec, secret, SPAN(""));
+        return values_hide_descriptor(values->handle, secret, values->error);
     } else if ((r = values_hide_descriptor(values->handle, secret, values->error)) < 0 ||
                (r = read_source(values, secret, &value)) < 0) {
         return r;

@@ -180,6 +180,9 @@ static enum aws_scheme read_query_of_version_2(const struct http_head *head, str
         return AWS_UNREADABLE;
     if (aws_query_get(head, "SignatureVersion", NULL))
         return AWS_OTHER;
+    /* This version signs decoded values line by line, so a line break could bring an expiry of its own. */
+    if (span_contains_nocase(aws_query_of(head), "%0a"))
+        return AWS_UNREADABLE;
     return read_expiry(head, "Expires", 0, claim) ? AWS_SIGV2 : AWS_UNREADABLE;
 }
 

@@ -94,6 +94,16 @@ static void replace_field(struct http_head *head, const char *name, const struct
     http_head_add(head, span_of(name), http_head_keep(head, value));
 }
 
+static void remove_prefixed(struct http_head *head, const char *prefix)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < head->field_count; i++)
+        if (!span_is_nocase(span_head(head->fields[i].name, strlen(prefix)), prefix))
+            head->fields[kept++] = head->fields[i];
+    head->field_count = kept;
+}
+
 static void describe_part(const struct part *part, struct http_head *response)
 {
     AUTO_BUF struct buf span = { 0 };
@@ -117,6 +127,8 @@ static void describe_part(const struct part *part, struct http_head *response)
     http_head_remove(response, "content-md5");
     http_head_remove(response, "content-digest");
     http_head_remove(response, "x-ms-content-crc64");
+    /* S3 gives an object's checksum if the margins make the range all of it, and its SDKs check what they get. */
+    remove_prefixed(response, "x-amz-checksum-");
 }
 
 bool range_narrow(struct range *range, struct http_head *response)

@@ -15,6 +15,8 @@
 /* AWS's event streams. A message's length counts the prelude, which it is the start of, and the CRC. */
 #define EVENT_PRELUDE_BYTES 12
 #define EVENT_CRC_BYTES 4
+/* Above what AWS allows. It also keeps text from passing for a length, so that no message can end inside a value. */
+#define EVENT_MAX_BYTES (32 * MIB)
 
 /* WebSocket */
 #define FLAG_FINAL 0x80
@@ -146,7 +148,7 @@ static int event_filter(struct filter *filter, struct span in, struct buf *out)
 
             struct reader prelude = reader_of(span_make(filter->header, EVENT_PRELUDE_BYTES));
             uint32_t len = wire_get_u32(&prelude);
-            if (len < EVENT_PRELUDE_BYTES + EVENT_CRC_BYTES)
+            if (len < EVENT_PRELUDE_BYTES + EVENT_CRC_BYTES || len > EVENT_MAX_BYTES)
                 return -EBADMSG;
             filter->payload_left = len - EVENT_PRELUDE_BYTES - EVENT_CRC_BYTES;
             filter->in_payload = true;

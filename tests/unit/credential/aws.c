@@ -24,6 +24,7 @@ static const struct {
     { "/?AWSAccessKeyId=ID&Signature=AA&SignatureVersion=2", AWS_OTHER },
     { "/\nauthorization:AWS4-ECDSA-P256-SHA256 Credential=ID/20130524/s3/aws4_request", AWS_OTHER },
     { "/?AWSAccessKeyId=ID&Signature=AA", AWS_UNREADABLE },
+    { "/?AWSAccessKeyId=ID&Signature=AA&Expires=1&content-type=a%0A9999999999", AWS_UNREADABLE },
     { IN_QUERY "&X-Amz-Expires=60&x-amz-expires=604800", AWS_UNREADABLE },
     { IN_QUERY "&X-Amz-Expires=+604800", AWS_UNREADABLE },
     { IN_QUERY "&X-Amz-%43redential=OTHER", AWS_UNREADABLE },

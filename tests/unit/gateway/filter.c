@@ -309,6 +309,21 @@ static void an_aws_event_passes_at_once_and_with_a_true_crc(void **state)
                      -EBADMSG);
 }
 
+static void an_aws_event_cannot_split_a_value(void **state)
+{
+    struct filter filter = { .stream = { scrubber(), .fixed = true }, .framing = FRAMING_AWS_EVENTS };
+    AUTO_BUF struct buf out = { 0 };
+
+    assert_int_equal(run(filter,
+                         SPAN("\0\0\0\x10"
+                              "12345678" VALUE " and so on and on"),
+                         1, &out)
+                         .result,
+                     -EBADMSG);
+    assert_holds(&out, SPAN("\0\0\0\x10"
+                            "12345678sk-m"));
+}
+
 static void a_chained_replacer_finds_the_values_of_both(void **state)
 {
     struct replacer *own = replacer_new();
@@ -411,6 +426,7 @@ int main(void)
         cmocka_unit_test(frames_are_scrubbed_or_refused_at_every_border),
         cmocka_unit_test(nothing_is_held_past_the_end_of_a_message),
         cmocka_unit_test(an_aws_event_passes_at_once_and_with_a_true_crc),
+        cmocka_unit_test(an_aws_event_cannot_split_a_value),
         cmocka_unit_test(a_chained_replacer_finds_the_values_of_both),
         cmocka_unit_test(a_masked_frame_is_read_and_masked_again),
         cmocka_unit_test(a_long_websocket_frame_is_not_gathered),
