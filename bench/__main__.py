@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 from typing import Callable, Iterator
 
-from bench import (api, chart, cluster, containers, crowd, download, machine, postgres, pull, relay, requests, scale,
-                   sdk, soak, start, view)
+from bench import (api, chart, cluster, containers, crowd, download, machine, postgres, pull, relay, requests, s3,
+                   scale, sdk, soak, start, view)
 from bench.common import Figure
 
 SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
@@ -19,6 +19,7 @@ SUITES: dict[str, Callable[[], Iterator[Figure]]] = {
     "relay": relay.measure,
     "download": download.measure,
     "requests": requests.measure,
+    "s3": s3.measure,
     "postgres": postgres.measure,
     "memory": requests.measure_memory,
     "containers": containers.measure,
