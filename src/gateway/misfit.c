@@ -8,7 +8,7 @@
 #define SSH_PORT 22
 #define HTTPS_PORT 443
 
-void misfit_report(const struct connection *connection, bool is_other)
+bool misfit_report(const struct connection *connection, bool is_other)
 {
     const struct spec *spec = &connection->gateway->spec;
     struct query query = destination_query(&connection->destination), usual = query;
@@ -28,15 +28,17 @@ void misfit_report(const struct connection *connection, bool is_other)
                       "a connection to %s is neither HTTPS nor Postgres, so %s is not swapped in it; if it needs the "
                       "value, hand that to the guest with --mount-secret %s in place of --secret",
                       buf_string(&where), secret->name, secret->name);
-        return;
+        return true;
     }
+    return false;
 }
 
-void misfit_check_first_bytes(const struct connection *connection, struct span guests, struct span servers)
+bool misfit_check_first_bytes(const struct connection *connection, struct span guests, struct span servers)
 {
     struct hello hello;
 
-    if (sniff(guests, true, &hello) == SNIFFED_OTHER ||
-        (servers.len >= SNIFF_ANSWER_BYTES && !sniff_answer_is_web(servers)))
+    if (sniff(guests, true, &hello) == SNIFFED_OTHER)
         misfit_report(connection, true);
+    return servers.len >= SNIFF_ANSWER_BYTES && !sniff_answer_is_web(servers) && !protocol_by_greeting(servers) &&
+           misfit_report(connection, true);
 }

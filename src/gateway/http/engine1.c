@@ -332,8 +332,9 @@ static bool take_request_head(struct engine1 *engine)
 
     ssize_t len = buf_len(&session->guest.in) ? http1_parse_request(buf_span(&session->guest.in), &head) : 0;
     session->is_in_head = len == 0 && span_trim(buf_span(&session->guest.in)).len;
-    if (len <= 0 && !engine->is_reused && session->server.ssl)
-        misfit_check_first_bytes(session->connection, buf_span(&session->guest.in), buf_span(&session->server.in));
+    if (len <= 0 && !engine->is_reused && session->server.ssl &&
+        misfit_check_first_bytes(session->connection, buf_span(&session->guest.in), buf_span(&session->server.in)))
+        return end(engine, LINK_CLOSED);
     if (len == 0) {
         session->guest.is_starved = true;
         return session->guest.input_end && end(engine, LINK_CLOSED);

@@ -16,10 +16,11 @@ def send(path, value, header="Authorization"):
 
 
 def serve(world, answer):
-    """answer(path, head) gives a response's status and fields, and its body."""
+    """answer(path) gives a response's status and fields, and its body."""
     def handle(peer):
-        head = peer.recv(65536).decode()
-        start, body = answer(head.split(" ")[1], head)
+        if not (head := peer.recv(65536).decode()):
+            return
+        start, body = answer(head.split(" ")[1])
         peer.sendall(f"HTTP/1.1 {start}\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
 
     world.serve(handle)
@@ -99,7 +100,7 @@ def test_a_named_sandbox_follows_its_execs_and_updates(user, world):
 def test_what_the_target_issued_passes(user, world):
     token, used = secrets.token_hex(16), []
 
-    def answer(path, head):
+    def answer(path):
         used.append(path)
         return "200 OK\r\nContent-Type: application/json", json.dumps({"token": token})
 
@@ -129,7 +130,7 @@ def test_a_url_with_a_password_is_refused_with_a_cure_that_works(user, world):
 
 @pytest.mark.parametrize("action", ["block", "pass"])
 def test_digest_is_explained(user, world, action):
-    serve(world, lambda path, head: ('401 No\r\nWWW-Authenticate: Digest realm="lab", nonce="a1", qop="auth"', ""))
+    serve(world, lambda path: ('401 No\r\nWWW-Authenticate: Digest realm="lab", nonce="a1", qop="auth"', ""))
     said = user.sh([*OWN_BROKERED, "--on-foreign", action], f'curl -s --digest -u "ann:$KEY" {OWN}/').stderr
     assert "it uses Digest" in said and "--mount-secret KEY" in said
 
