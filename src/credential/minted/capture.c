@@ -9,7 +9,9 @@
 
 #define OAUTH_TOKENS "accesstoken refreshtoken idtoken"
 #define OAUTH_DETAILS "tokentype expiresin"
-#define REGISTRY_MEMBERS "token issuedat expiresat scope " OAUTH_TOKENS " " OAUTH_DETAILS
+/* The second is the API key that Claude Code can have made with its login. */
+#define PLAIN_TOKENS "token rawkey"
+#define REGISTRY_MEMBERS PLAIN_TOKENS " issuedat expiresat scope " OAUTH_TOKENS " " OAUTH_DETAILS
 /* How long a registry's token lasts if the reply does not say. */
 #define REGISTRY_TOKEN_SECONDS 60
 /* GitHub mints one whenever a private repository is shown. No client needs it, so it is emptied and takes no room. */
@@ -87,7 +89,7 @@ void members_seen_add(struct members_seen *seen, const struct field_name *name, 
         return;
     }
     seen->has_oauth_token |= is_text && field_is(name, OAUTH_TOKENS);
-    seen->has_token |= is_text && field_is(name, "token");
+    seen->has_token |= is_text && field_is(name, PLAIN_TOKENS);
     seen->has_oauth_detail |= field_is(name, OAUTH_DETAILS);
 }
 
@@ -142,7 +144,7 @@ static bool is_token(const struct capture_job *job, const struct reply_survey *s
 {
     const struct purpose *purpose = job->purpose;
 
-    if (field_is(&field->name, "token"))
+    if (field_is(&field->name, PLAIN_TOKENS))
         return field->is_top && takes_plain_token(purpose, &survey->seen);
     if (!field_is(&field->name, OAUTH_TOKENS))
         return purpose->asks_aws && field_is(&field->name, "authorizationtoken webidentitytoken");

@@ -156,6 +156,7 @@ static const char *const bodies[][3] = {
       "{\"C\":{\"SessionToken\":\"[a]\",\"SecretKey\":\"[b]\",\"AccessKeyId\":\"c\"}}" },
     { "POST /" SIGNED("codeartifact"), "{\"authorizationToken\":\"" TOKEN "\"}",
       "{\"authorizationToken\":\"[" TOKEN "]\"}" },
+    { "POST /api/oauth/cli/create_api_key", "{\"raw_key\":\"" TOKEN "\"}", "{\"raw_key\":\"[" TOKEN "]\"}" },
     { "GET /repos/acme/app", "{\"temp_clone_token\":\"" TOKEN "\"}", "{\"temp_clone_token\":\"\"}" },
 
     { "POST /token", "{\"access_token\":\"" SECRET "\",\"refresh_token\":null,\"id_token\":\"\"}", AS_IT_IS },

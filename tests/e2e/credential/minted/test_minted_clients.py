@@ -122,3 +122,11 @@ def test_boto3_assumes_a_role_and_cannot_make_a_lasting_key(user, minio):  # noq
     assert all("hushbox" in json.loads(keys)[name] for name in ("aws_secret_access_key", "aws_session_token"))
     with pytest.raises(botocore.exceptions.ClientError):
         minio.client(**json.loads(keys)).list_buckets()
+
+
+@pytest.mark.slow
+def test_what_a_login_files_token_mints_is_captured(user, issued):
+    login = user.write("../.tool/login.json", json.dumps({"access_token": user.key}), 0o600)
+    result = user.sh(["--login", f"{login}@{OWN_NAME}"],
+                     f"KEY=$(cut -d'\"' -f4 {login}); {LOG_IN}; {WITH_TOKEN}; cat token jar", status=0)
+    assert result.stdout.startswith("token\n") and not any(value in result.stdout for value in issued.values())
