@@ -17,6 +17,7 @@ struct credential_guest {
 /* All members but `description` may be NULL. */
 struct credential_kind {
     const char *description; /* for --dry-run, where the secret's targets follow */
+    bool shows_items;        /* there, the items of its option come before the targets */
     bool keeps_bytes; /* the value is a file's content, so no encoding is undone and inner lines keep their ends */
 
     /* The secret's name is `name`, or what `name_item` makes of an item of the option, or else the item's first word.

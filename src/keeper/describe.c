@@ -45,8 +45,16 @@ static void describe_values(const struct spec *spec, struct buf *out)
         buf_printf(out, " %.*s", SPAN_ARG(span_until(span_of(spec->variables.items[i]), "=")));
     buf_add_string(out, spec->secret_count ? "\nsecrets:\n" : "\n");
     FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
-        buf_printf(out, "  %s, from %s, %s", secret->name, sources[secret->source],
-                   credential_kind_of(secret)->description);
+        const struct credential_kind *kind = credential_kind_of(secret);
+
+        buf_printf(out, "  %s, from %s%s, %s", secret->name, sources[secret->source],
+                   secret->source == SOURCE_DEFAULT && kind->fallback_command ? " or a command" : "",
+                   kind->description);
+        if (kind->shows_items) {
+            buf_add_char(out, ' ');
+            strv_join(&spec->options[secret_traits[secret->kind].option], ", ", out);
+            buf_add_string(out, " at");
+        }
         for (size_t t = 0; t < secret->target_count; t++) {
             buf_add_string(out, t ? "; " : " ");
             text_add_plain(out, span_of(spec->policy.rules[secret->targets[t]].text));

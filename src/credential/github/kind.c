@@ -47,7 +47,8 @@ static void give(const struct spec_secret *secret, const struct credential_guest
 }
 
 const struct credential_kind github_kind = {
-    .description = "swapped for the repositories of --github in",
+    .description = "swapped for",
+    .shows_items = true,
     .name = NAME,
     .alias = ALIAS,
     .fallback_command = "GH_HOST=github.com gh auth token",

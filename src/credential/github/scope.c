@@ -9,6 +9,7 @@
 #include "credential/github/search.h"
 #include "credential/github/seen.h"
 #include "credential/github/trial.h"
+#include "credential/mention.h"
 
 /* These say whose token it is, or nothing about anyone. */
 #define ACCOUNT_PATHS "/ /meta /rate_limit /user /versions /zen"
@@ -22,12 +23,7 @@ static bool serves(const struct spec_secret *secret)
 
 static bool has_token(const struct hook_call *call)
 {
-    const struct credential_hooks *stage;
-
-    for (size_t i = 0; (stage = credential_hooks_at(i)); i++)
-        if (stage->is_mentioned && stage->serves(call->secret) && stage->is_mentioned(call->secret, call->head))
-            return true;
-    return false;
+    return credential_is_mentioned(call->secret, call->head);
 }
 
 /* Starts the reason with the rule, and returns it for the rest. */
@@ -72,6 +68,9 @@ static enum hook_verdict pass_without_token(struct hook_call *call)
     trial->lacks_token = has_token(call);
     if (trial->lacks_token)
         http_head_remove(call->head, "authorization");
+    /* A cookie that was minted for the token counts as the token. */
+    if (has_token(call))
+        http_head_remove(call->head, "cookie");
     return has_token(call) ? github_refuse(call) : HOOK_PASS;
 }
 

@@ -134,16 +134,6 @@ static void notice(struct hook_call *call, const char *text)
     report_notice(gateway_of(exchange_of(call)), "%s", text);
 }
 
-bool hooks_find_mention(const struct spec_secret *secret, const struct http_head *head)
-{
-    const struct credential_hooks *stage;
-
-    for (size_t i = 0; secret->value && (stage = credential_hooks_at(i)); i++)
-        if (stage->is_mentioned && (!stage->serves || stage->serves(secret)) && stage->is_mentioned(secret, head))
-            return true;
-    return false;
-}
-
 /* Returns where the next hook goes. */
 static struct bound_hook **bind_hook(struct exchange *exchange, const struct credential_hooks *stage, const char *name,
                                      struct bound_hook **end, struct http_head *head)

@@ -39,8 +39,6 @@ struct hooks {
     struct hook_answer *answer; /* NULL unless the hook made one */
 };
 
-/* Whether the head has a placeholder of a secret whose value the gateway holds. */
-bool hooks_find_mention(const struct spec_secret *secret, const struct http_head *head);
 /*
  * Lines up the stages for the secrets in `bound`, and lets each inspect the head. Returns whether one will sign the
  * request. Without memory, sets `head->scratch.failed`.

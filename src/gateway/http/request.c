@@ -1,5 +1,6 @@
 #include "gateway/http/request.h"
 
+#include "credential/mention.h"
 #include "gateway/http/signature.h"
 #include "gateway/login/refresh.h"
 #include "gateway/report.h"
@@ -140,7 +141,7 @@ static void sort_secrets(struct trial *trial)
     FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
         if (secret->value && is_tls(trial->exchange) && is_bound(trial, secret))
             strv_add(&trial->exchange->hooks.bound, span_of(secret->name));
-        else if (hooks_find_mention(secret, trial->head))
+        else if (credential_is_mentioned(secret, trial->head))
             strv_add(&trial->misused, span_of(secret->name));
     }
 }
@@ -348,7 +349,7 @@ static const char *guard_write_back_in_head(const struct trial *trial)
     const struct spec *spec = &trial->gateway->spec;
 
     for (size_t i = 0; i < spec->secret_count && trial->exchange->may_write_back; i++)
-        if (hooks_find_mention(&spec->secrets[i], trial->head))
+        if (credential_is_mentioned(&spec->secrets[i], trial->head))
             return REASON_WRITE_BACK;
     return NULL;
 }

@@ -12,7 +12,7 @@ from git_server import GitServer
 TOKEN = "ghp_" + "R3al" * 9
 JSON = {"Content-Type": "application/json; charset=utf-8"}
 NUMBERED = "/repositories/41"
-RUN = {"id": 9, "name": "CI", "display_title": "Nightly", "status": "completed", "conclusion": "success", "workflow_id": 1}
+RUN = {"id": 9, "name": "CI", "display_title": "Nightly", "status": "completed", "workflow_id": 1}
 # By the path below the repository's.
 REPLIES = {
     "/readme": {"name": "README", "content": base64.b64encode(b"Read me first").decode()},
@@ -70,7 +70,8 @@ class GitHub(GitServer):
             return request.reply(200, b"diff --git a/README b/README\n")
         elif rest == "/labels":
             reply = [{"name": query or "first"}]
-            headers |= {} if "page=2" in query else {"Link": f'<https://api.github.com{NUMBERED}{rest}?page=2>; rel="next"'}
+            if "page=2" not in query:
+                headers["Link"] = f'<https://api.github.com{NUMBERED}{rest}?page=2>; rel="next"'
         else:
             reply = REPLIES.get(rest, {"echo": request.token})
         request.reply(200, json.dumps(reply).encode(), headers)

@@ -39,9 +39,13 @@ const root = {
   viewer: me,
   repository: ({ owner, name }) => repository(owner, name),
   node: ({ id }) => app.things.find((thing) => thing.id === id),
-  search: ({ query }) => page(app.things.filter((thing) => (thing.number > 1) === /(type|is):pr/.test(query))),
+  search({ query }) {
+    const found = app.things.filter((thing) => (thing.number > 1) === /(type|is):pr/.test(query));
+    return { ...page(found), issueCount: found.length };
+  },
 };
-const payload = { issue: app.things[0], pullRequest: app.things[1], commentEdge: { node: { url: `${app.url}#comment` } } };
+const comment = { url: `${app.url}#comment` };
+const payload = { issue: app.things[0], pullRequest: app.things[1], commentEdge: { node: comment } };
 const plain = { Int: 0, Float: 0, Boolean: false, DateTime: '2030-01-02T03:04:05Z' };
 
 // What is not given above is as empty as its type allows.

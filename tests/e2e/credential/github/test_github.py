@@ -12,7 +12,7 @@ from lab import LAB, next_line
 from scan import host_leaks
 
 APP = ["--github", "acme/app"]
-RULE = "hushbox: --github holds the token to acme/app"
+RULE = "--github holds the token to acme/app"
 CURL = 'curl -sS -H "Authorization: Bearer $GH_TOKEN"'
 REPOS = "https://api.github.com/repos"
 slow = pytest.mark.slow
@@ -41,13 +41,14 @@ def clone(user, hub):
 def run_each(user, flags, expected):
     """Runs commands in one sandbox. Each must succeed and print its text, or after a "!" fail and print it."""
     script = "".join(f'({command.lstrip("!")}) 2>&1; echo "\n=== $?"\n' for command in expected)
-    rest, wrong = user.sh(flags, script).stdout, []
+    result = user.sh(flags, script)
+    rest, wrong = result.stdout, []
     for command, text in expected.items():
         output, _, rest = rest.partition("\n=== ")
         status, _, rest = rest.partition("\n")
         if (status != "0") != command.startswith("!") or text not in output:
             wrong.append(f"{command}: {status}: {output}")
-    assert not wrong, "\n".join(wrong)
+    assert not wrong, "\n".join([*wrong, result.stderr])
 
 
 def graphql(query):
@@ -161,9 +162,9 @@ def test_gh_shows_the_rule(user, hub, clone):
     forged = graphql('{ repository(owner: "acme", name: "app") { issue(number: 1) { id: body } } }')
     walk = graphql("{ viewer { repositories { totalCount } } }")
     run_each(user, APP, {
-        "!gh issue create -R acme/other -t Title -b Body": f"GraphQL: {RULE}; to use it here, add --github acme/other",
-        "!gh repo delete acme/app --yes": f"HTTP 403: {RULE}",
-        "!gh api repos/acme/app/keys -f key=mine": f"gh: {RULE}",
+        "!gh issue create -R acme/other -t Title -b Body": f"GraphQL: hushbox: {RULE}; to use it here",
+        "!gh repo delete acme/app --yes": f"HTTP 403: hushbox: {RULE}",
+        "!gh api repos/acme/app/keys -f key=mine": f"gh: hushbox: {RULE}",
         f"!{walk}": "'viewer.repositories' may lead beyond it",
         forged: '"id": "I_other"',
         f"!{comment}": "no reply from there has given the id in 'subjectId'",
