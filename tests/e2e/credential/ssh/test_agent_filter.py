@@ -185,7 +185,8 @@ def test_a_jump_host_and_a_constrained_key_work_and_a_forwarded_agent_does_not(c
     caller.write("../key", (KEYS / "first").read_text(), 0o600)
     know(caller, f"near {public('p256')}", f"far {public('other')}")
     caller.host("ssh-add -qh near -h far -h 'near>far' ~/key")
-    caller.write("../.ssh/config", f"""HostName {OWN_ADDRESS}\nHost near\n Port {PORT}\n HostKeyAlias near
+    caller.write("../.ssh/config", f"""HostName {OWN_ADDRESS}\nUpdateHostKeys no
+        Host near\n Port {PORT}\n HostKeyAlias near
         Host far\n Port {OTHER_PORT}\n HostKeyAlias far\n ProxyJump near\n""")
     script = f"{SSH} far echo jumped; {SSH} -A near {SSH} -o ProxyJump=none far echo forwarded; true"
     assert caller.host(script).stdout == "jumped\nforwarded\n"
