@@ -6,6 +6,7 @@
 #include "credential/source.h"
 #include "keeper/update.h"
 #include "proto/view_messages.h"
+#include "workspace/paths/marks.h"
 
 #define READING_INTERVAL_MS 1000
 /* How long a job may go on in one phase: beyond its own wait for the lock, and beyond a request and its repetition. */
@@ -23,6 +24,7 @@ struct kept_login {
     uint64_t text_hash; /* of the last reading, whose outcome is in the next two fields */
     int reading;
     struct error reading_error;
+    unsigned bad_seconds; /* for how long the readings have failed */
 
     struct job job;
     enum {
@@ -39,6 +41,7 @@ struct kept_login {
 
 struct login_job {
     const struct spec *spec;
+    const struct path_rules *rules;
     const char *path;
 };
 
@@ -56,7 +59,10 @@ static int lock_and_save(void *context, struct buf *answer, struct error *error)
     if (message_send(PROCESS_CONTROL_FD, JOB_STEP, SPAN(""), NULL, 0) < 0 ||
         message_receive(PROCESS_CONTROL_FD, &message) < 0 || login_ask_get(buf_span(&message.body), &ask) < 0)
         return error_refuse(error, "the refresh was given up");
-    return ask.grant.spent.len ? login_lock_save(&lock, &ask.grant, error) : 0;
+    /* The new file is to be a source for other sandboxes too, though this one may be ending. */
+    if (ask.grant.spent.len && (r = login_lock_save(&lock, &ask.grant, error)) == 0)
+        marks_add_sources(job->rules);
+    return r;
 }
 
 static struct spec_secret *find_secret(const struct sandbox *sandbox, struct span name)
@@ -126,6 +132,15 @@ static void read_again(struct sandbox *sandbox, struct kept_login *login)
     login->text_hash = hash;
 }
 
+/* A tool that writes in place leaves its file broken for a moment, which is not worth a word. */
+static void read_in_turn(struct sandbox *sandbox, struct kept_login *login)
+{
+    read_again(sandbox, login);
+    login->bad_seconds = login->reading < 0 && find_secret(sandbox, span_of(login->name)) ? login->bad_seconds + 1 : 0;
+    if (login->bad_seconds == 2)
+        clients_warn(sandbox, "%s cannot follow the host's file: %s", login->name, login->reading_error.message);
+}
+
 static void owe(struct sandbox *sandbox, struct kept_login *login, enum login_step step)
 {
     read_again(sandbox, login);
@@ -145,8 +160,9 @@ static void begin_locking(struct sandbox *sandbox, struct kept_login *login)
     login->job_error = (struct error){ "" };
     if (!secret || life_is_ending(&sandbox->life)) {
         error_format(&login->job_error, 0, secret ? "the sandbox is ending" : "it was revoked");
-    } else if (job_start(&login->job, lock_and_save, &(struct login_job){ sandbox->spec, secret->source_detail }, NULL,
-                         0, &login->job_error) == 0) {
+    } else if (job_start(&login->job, lock_and_save,
+                         &(struct login_job){ sandbox->spec, &sandbox->guest.rules, secret->source_detail }, NULL, 0,
+                         &login->job_error) == 0) {
         enter_phase(login, LOCK_AWAITED, LOCKING_MAX_MS);
         login->notice_ms = clock_now_ms() + NOTICE_AFTER_MS;
         return;
@@ -257,7 +273,7 @@ static void attend(struct sandbox *sandbox)
         logins->next_reading_ms = clock_now_ms() + READING_INTERVAL_MS;
     FOR_EACH (struct kept_login, login, logins->items, logins->count) {
         if (reads)
-            read_again(sandbox, login);
+            read_in_turn(sandbox, login);
         if (login->phase != LOCK_NONE)
             attend_job(sandbox, login);
         for (enum login_step step = 0; step < LOGIN_STEP_COUNT; step++)
@@ -273,9 +289,13 @@ static void watch(struct sandbox *sandbox)
         job_watch(&login->job, &sandbox->poller);
 }
 
-/* The other deadlines are long, and are noticed at the next reading. */
+/* An ask may come after this part's turn. A job's deadlines are long, and are noticed at the next reading. */
 static uint64_t deadline(const struct sandbox *sandbox)
 {
+    FOR_EACH (const struct kept_login, login, sandbox->logins.items, sandbox->logins.count)
+        for (enum login_step step = 0; step < LOGIN_STEP_COUNT; step++)
+            if (login->owes[step] && can_answer(sandbox))
+                return clock_now_ms();
     return sandbox->logins.next_reading_ms;
 }
 

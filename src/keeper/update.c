@@ -5,10 +5,11 @@
 #include "credential/storable.h"
 #include "credential/variables.h"
 #include "keeper/provision/provision.h"
+#include "proto/login_messages.h"
 #include "spec/secret_value.h"
 
 #define FORMER_MAX_PER_SECRET 4
-#define FORMER_MAX_VALUES 64
+#define FORMER_MAX_VALUES 256
 
 #define SWAP(a, b) \
     do { \
@@ -26,13 +27,13 @@ static void forget_former(struct spec *former, size_t index)
 }
 
 /* Each part has a name of its own there, so that one token's rotations do not push another out. */
-static int keep_former_part(struct spec *former, const char *secret_name, const struct secret_part *part)
+static int keep_former_part(struct spec *former, const struct spec_secret *secret, const struct secret_part *part)
 {
     AUTO_BUF struct buf name = { 0 };
     struct spec_secret kept = { .kind = SECRET_KIND_brokered };
-    size_t seen = 0;
+    size_t seen = 0, max = secret->kind == SECRET_KIND_login ? LOGIN_FORMER_TOKENS : FORMER_MAX_PER_SECRET;
 
-    buf_printf(&name, "%s%s%s", secret_name, part->name ? "." : "", part->name ? part->name : "");
+    buf_printf(&name, "%s%s%s", secret->name, part->name ? "." : "", part->name ? part->name : "");
     if (!(kept.name = buf_take_string(&name)) || secret_new(secret_expose(part->value), &kept.value) < 0 ||
         !PUSH(former->secrets, former->secret_count, kept)) {
         free(kept.name);
@@ -40,7 +41,7 @@ static int keep_former_part(struct spec *former, const char *secret_name, const 
         return -ENOMEM;
     }
     for (size_t i = former->secret_count; i--;)
-        if (strcmp(former->secrets[i].name, kept.name) == 0 && ++seen > FORMER_MAX_PER_SECRET)
+        if (strcmp(former->secrets[i].name, kept.name) == 0 && ++seen > max)
             forget_former(former, i);
     if (former->secret_count > FORMER_MAX_VALUES)
         forget_former(former, 0);
@@ -55,7 +56,7 @@ static void keep_former(struct sandbox *sandbox, const struct spec_secret *was, 
 
     FOR_EACH_SOUGHT (part, was)
         if (secret_stays_outside(was) && !secret_has_sought(is, secret_expose(part.value)) &&
-            keep_former_part(&sandbox->guest.former, was->name, &part) < 0)
+            keep_former_part(&sandbox->guest.former, was, &part) < 0)
             loop_abandon(sandbox, &forgotten);
 }
 

@@ -8,6 +8,8 @@
 
 #define LOGIN_TOKEN_MAX_BYTES (16 * KIB)
 #define LOGIN_LIFETIME_MAX_SECONDS 1000000000
+/* How many former values of each token are still searched for. A guest can have tokens replaced that stay valid. */
+#define LOGIN_FORMER_TOKENS 16
 /* For one request to a token endpoint. It is less than `hushbox stop` waits for a keeper. */
 #define LOGIN_REQUEST_MAX_MS 50000
 

@@ -27,6 +27,7 @@ unit_tests = {
   'credential/postgres_kind': {},
   'credential/postgres_login': {},
   'credential/foreign': {},
+  'credential/login': {},
   'credential/minted': {},
   'credential/ssh': {},
   'gateway/allocation': {'link_args': scarce_memory},

@@ -4,7 +4,7 @@
 
 #define WORD_MAX_BYTES 32
 /* All in lower case, without "-" and "_". */
-#define GRANT_WORDS "token tokens accesstoken oauthtoken refresh refreshtoken authenticate"
+#define GRANT_WORDS "token tokens accesstoken oauthtoken refresh refreshtoken renew oauth oauth2 authenticate"
 #define LOGOUT_WORDS \
     "logout logoff signout signoff endsession revoke revocation revoketoken revokeall deauthorize invalidate " \
     "invalidatetoken"

@@ -14,6 +14,7 @@ struct login_refresh {
     struct oauth_wish wish;
     struct buf spent; /* the refresh token of the last request */
     unsigned request_count;
+    uint64_t old_end_ms; /* when the access token that is being replaced expires */
     struct oauth_reply reply;
     struct event *pause;
     /* The outcome, as in a waiter, if it is a failure. */
@@ -27,9 +28,13 @@ struct gateway_login {
     struct gateway *gateway;
     char *name;
     uint64_t known_version; /* of the last access token that the guest was given, or was refused with */
+    uint64_t known_end_ms;  /* when that expires, if the server has said so; the file may have no place for it */
     bool is_present;        /* in the spec. An entry stays after a revocation, as its refresh may be under way */
     bool is_reading;
     struct login_refresh *refresh; /* or NULL */
+    /* A ring of the times at which the access tokens expire that this sandbox has had replaced. */
+    uint64_t former_ends_ms[LOGIN_FORMER_TOKENS];
+    size_t former_count;
     LIST_HEAD(, login_waiter) waiters;
 };
 
@@ -58,6 +63,20 @@ uint64_t refresh_token_version(const struct spec_secret *secret)
     return part ? span_hash(SPAN_HASH_START, secret_expose(part->value)) : 0;
 }
 
+static void note_known(struct gateway_login *login, const struct spec_secret *secret, uint64_t end_ms)
+{
+    login->known_version = refresh_token_version(secret);
+    login->known_end_ms = end_ms;
+}
+
+static uint64_t end_of_token(const struct gateway_login *login, const struct spec_secret *secret,
+                             const struct login_file *file, uint64_t now_ms)
+{
+    if (login->known_end_ms && login->known_version == refresh_token_version(secret))
+        return login->known_end_ms;
+    return now_ms + oauth_seconds_left(file, now_ms) * 1000ULL;
+}
+
 void refresh_meet_logins(struct gateway *gateway)
 {
     struct gateway_login *login;
@@ -74,7 +93,7 @@ void refresh_meet_logins(struct gateway *gateway)
         const struct spec_secret *secret = secret_of(login);
 
         if (secret && !login->is_present)
-            login->known_version = refresh_token_version(secret);
+            note_known(login, secret, 0);
         login->is_present = secret;
     }
 }
@@ -83,8 +102,8 @@ void refresh_note_refusal(const struct spec_secret *secret, uint64_t version)
 {
     struct gateway_login *login = find_login(span_of(secret->name));
 
-    if (login && version == refresh_token_version(secret))
-        login->known_version = version;
+    if (login && version == refresh_token_version(secret) && version != login->known_version)
+        note_known(login, secret, 0);
 }
 
 void refresh_end_sandbox(const char *why)
@@ -216,6 +235,7 @@ static void save(struct gateway_login *login)
 
     for (size_t i = 0; i < TOKEN_COUNT; i++)
         grant.tokens[i] = buf_span(&reply->tokens[i]);
+    login->former_ends_ms[login->former_count++ % LOGIN_FORMER_TOKENS] = login->refresh->old_end_ms;
     ask_keeper(login, LOGIN_FINISH, &grant);
 }
 
@@ -284,6 +304,7 @@ static void send_request(struct gateway_login *login, const struct spec_secret *
         buf_clear(&text);
         oauth_write_request(file, host, &refresh->wish, &text);
         refresh->request_count++;
+        refresh->old_end_ms = end_of_token(login, secret, file, clock_wall_ms());
         if (text.failed || !own_request_send(login->gateway, &refresh->destination, buf_span(&text),
                                              LOGIN_REQUEST_MAX_MS, take_reply, login))
             give_up(login, 502, "the gateway is short of memory", SPAN(""));
@@ -299,6 +320,17 @@ static bool has_new_token(const struct login_refresh *refresh, const struct logi
     return !span_equal(buf_span(&token), buf_span(&refresh->spent));
 }
 
+/* The file's token is news to the guest; or one more refresh would make the scrubber forget a token that is valid. */
+static bool is_answered_from_file(const struct gateway_login *login, const struct spec_secret *secret,
+                                  const struct login_file *file)
+{
+    uint64_t now_ms = clock_wall_ms();
+
+    return end_of_token(login, secret, file, now_ms) > now_ms &&
+           (refresh_token_version(secret) != login->known_version ||
+            login->former_ends_ms[login->former_count % LOGIN_FORMER_TOKENS] > now_ms);
+}
+
 static void take_lock(struct gateway_login *login, const struct login_answer *answer)
 {
     const struct spec_secret *secret = secret_of(login);
@@ -309,9 +341,7 @@ static void take_lock(struct gateway_login *login, const struct login_answer *an
         give_up(login, 403, secret ? "the gateway is short of memory" : "it was revoked", SPAN(""));
     else if (answer->is_logged_out)
         give_up(login, 401, "the host is logged out: ", answer->problem);
-    else if (is_repeat
-                 ? !has_new_token(login->refresh, &file)
-                 : refresh_token_version(secret) != login->known_version && oauth_seconds_left(&file, clock_wall_ms()))
+    else if (is_repeat ? !has_new_token(login->refresh, &file) : is_answered_from_file(login, secret, &file))
         ask_keeper(login, LOGIN_FINISH, NULL);
     else if (answer->problem.len)
         give_up(login, 503, "", answer->problem);
@@ -341,7 +371,8 @@ static void write_answer(struct gateway_login *login, const struct spec_secret *
     refresh->status = 200;
     refresh->is_refusal = false;
     oauth_write_answer(secret, &file, &refresh->reply, minted ? minted->placeholder : SPAN(""), now_ms, &refresh->text);
-    login->known_version = refresh_token_version(secret);
+    if (seconds || login->known_version != refresh_token_version(secret))
+        note_known(login, secret, seconds ? now_ms + seconds * 1000ULL : 0);
 }
 
 static void take_finish(struct gateway_login *login, const struct login_answer *answer)
