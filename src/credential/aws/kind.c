@@ -75,14 +75,17 @@ static bool read_value(struct span value, struct aws_export *out)
     return false;
 }
 
+/* Even if it is malformed, so that it is then refused as what it is. */
+static bool is_meant_as_json(struct span value)
+{
+    return span_contains(value, SPAN("\"SecretAccessKey\""));
+}
+
 /* With --secret-in, the user has said that the value is sent as it is. It can sign even so. */
 static bool recognise(const struct spec *spec, const struct spec_secret *secret, struct span value)
 {
-    AUTO_AWS_EXPORT struct aws_export key = { 0 };
-
     (void)spec;
-    return !secret->places && !secret->headers.count &&
-           (is_telling(span_of(secret->name)) || aws_export_read(trim(secret, value), &key));
+    return !secret->places && !secret->headers.count && (is_telling(span_of(secret->name)) || is_meant_as_json(value));
 }
 
 static struct span get_trimmed(const struct strv *variables, const char *name)
@@ -148,7 +151,7 @@ static int gather(const struct spec *spec, const struct spec_secret *secret, con
             "-e %s would hand the guest a part of the AWS key %s; drop the -e, and the guest gets a placeholder there",
             buf_string(&names.token), secret->name);
     /* A refresh reads only the source, and would lose what was gathered. check() refuses the others. */
-    if (read_value(text, &key) || secret->refresh_ms || text.len == 0 || span_starts(text, "{"))
+    if (read_value(text, &key) || secret->refresh_ms || text.len == 0 || is_meant_as_json(text))
         return 0;
     find_companions(spec, secret, &names, places, &key);
     buf_clear(value);
@@ -165,7 +168,7 @@ static int check(const struct spec_secret *secret, struct span value, struct err
 
     if (aws_export_has_failed(&key))
         return error_memory(error);
-    if ((!is_json && span_starts(value, "{")) || !span_fits_in_header(buf_span(&key.secret)))
+    if ((!is_json && is_meant_as_json(value)) || !span_fits_in_header(buf_span(&key.secret)))
         return error_refuse(error,
                             "the value of %s is not one AWS key; give the secret key alone, or the JSON that "
                             "'aws configure export-credentials' prints",

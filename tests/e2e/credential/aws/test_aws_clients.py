@@ -10,7 +10,7 @@ import botocore.exceptions
 import pytest
 from backends import BACKENDS
 from boxes import Box
-from lab import LAB, SOURCE, next_line
+from lab import LAB, SOURCE, next_line, wait_until
 from minio import ENDPOINT, SETTING_FLAGS, TARGET, minio  # noqa: F401
 
 HERE = Path(__file__).parent
@@ -160,14 +160,32 @@ def test_two_keys_for_one_host(user, server, stored):
         ["AWS_SECRET_ACCESS_KEY"], ["R2_SECRET_ACCESS_KEY"]]
 
 
+def export(user, env):
+    names = {"AccessKeyId": "AWS_ACCESS_KEY_ID", "SecretAccessKey": "AWS_SECRET_ACCESS_KEY",
+             "SessionToken": "AWS_SESSION_TOKEN"}
+    user.write("../new.json", json.dumps({key: env.get(name) for key, name in names.items()}, indent=2)).rename(
+        user.home / "key.json")
+
+
+@pytest.mark.slow
+def test_a_refresh_brings_a_whole_new_key(user, server, stored):
+    export(user, server.session() | {"AWS_SESSION_TOKEN": "a-token-that-has-expired"})
+    flags = [*BOUND, "--secret-from", f"AWS_SECRET_ACCESS_KEY=cmd:cat {user.home}/key.json",
+             "--secret-refresh", "AWS_SECRET_ACCESS_KEY=1s"]
+    process = user.start(flags, f"while read line; do {curl(stored)} | tail -n1; echo; done")
+
+    def is_served():
+        process.stdin.write(b"\n")
+        return next_line(process.stdout) == "hello\n"
+
+    assert not is_served()
+    export(user, server.session())
+    wait_until(is_served)
+
+
 @pytest.mark.slow
 def test_rotation_restart_and_revocation_on_an_open_connection(user, server, stored):
-    def export(env):
-        names = {"AccessKeyId": "AWS_ACCESS_KEY_ID", "SecretAccessKey": "AWS_SECRET_ACCESS_KEY",
-                 "SessionToken": "AWS_SESSION_TOKEN"}
-        user.write("../key.json", json.dumps({key: env.get(name) for key, name in names.items()}, indent=2))
-
-    export(server.session())
+    export(user, server.session())
     box = Box(user, *BOUND, "--secret-from", f"AWS_SECRET_ACCESS_KEY=file:{user.home}/key.json", "--allow", TARGET)
     user.write("aws.py", BOTO + f"""s3 = client(retries=dict(max_attempts=0))
 for _ in sys.stdin:
@@ -184,14 +202,14 @@ for _ in sys.stdin:
 
     assert ask() == "hello"
     for key in (server.session(), server.env, server.session()):
-        export(key)
+        export(user, key)
         box.do("update", *BOUND[:2])
         assert ask() == "hello"
         assert box.out("echo $AWS_ACCESS_KEY_ID") == key["AWS_ACCESS_KEY_ID"] + "\n"
-    export(server.env | {"AWS_SECRET_ACCESS_KEY": "no-longer-the-right-one"})
+    export(user, server.env | {"AWS_SECRET_ACCESS_KEY": "no-longer-the-right-one"})
     box.do("update", *BOUND[:2])
     assert ask() == "refused"
-    export(server.session())
+    export(user, server.session())
     box.do("update", *BOUND[:2])
     assert ask() == "hello"
     box.do("update", "--revoke", "AWS_SECRET_ACCESS_KEY")

@@ -60,7 +60,9 @@ def test_exported_json_from_a_config_file(user, content):
     ([], entries(ENV), "not one AWS key"),
     ([], EXPORT.replace(ID, "AKIA\\r\\nx: y"), "a request cannot carry"),
     (["--secret", "AWS_SECRET_ACCESS_KEY@*.amazonaws.com"], SECRET, "sts.REGION.amazonaws.com"),
-], ids=range(8))
+    (["--secret", "AWS@api.example.test", "--secret-from", "AWS=cmd:echo '{\"SecretAccessKey\": \"a\",}'"], SECRET,
+     "not one AWS key"),
+], ids=range(9))
 def test_refusals_at_the_start(user, flags, value, why):
     env = ENV | {"AWS_SECRET_ACCESS_KEY": value}
     said = user.hushbox("run", *BOUND, *flags, "--", "true", env=env, status=125).stderr
