@@ -264,7 +264,8 @@ static enum hook_verdict judge(struct hook_call *call)
         refuse(call, "this request's method or path can be read in two ways");
         return github_refuse(call);
     }
-    if (span_is(buf_span(&path->strict), GITHUB_GRAPHQL_PATH) && (!reads || github_query_string(call).len))
+    if (span_is(buf_span(&path->strict), GITHUB_GRAPHQL_PATH) &&
+        (!reads || call->has_body || github_query_string(call).len))
         return judge_graphql(call);
 
     struct github_route route = github_route_find(call->head->method, path);

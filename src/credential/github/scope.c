@@ -135,7 +135,7 @@ static bool compares_named(const struct spec *spec, struct span ends)
     return github_head_is_named(spec, ends);
 }
 
-static bool opens_from_named(const struct spec *spec, const struct github_route *route, const struct github_node *body)
+static bool has_named_head(const struct spec *spec, const struct github_route *route, const struct github_node *body)
 {
     const struct github_node *fork = github_node_get(body, SPAN("head_repo"));
     struct span name = github_node_string(fork), head = github_node_string(github_node_get(body, SPAN("head")));
@@ -148,13 +148,14 @@ static bool opens_from_named(const struct spec *spec, const struct github_route 
 static enum hook_verdict judge_route(struct hook_call *call, const struct github_route *route)
 {
     const struct github_node *body = NULL;
+    bool has_head = route->effect == GITHUB_OPENS_PULL || route->effect == GITHUB_WRITES_BASE;
     enum hook_verdict verdict;
 
     if (!route->is_listed)
         return refuse(call, "there to work on code, issues, pull requests, releases and runs, which this is not");
-    if (route->effect == GITHUB_OPENS_PULL && (verdict = github_read_body(call, &body)) != HOOK_PASS)
+    if (has_head && (verdict = github_read_body(call, &body)) != HOOK_PASS)
         return verdict;
-    if ((route->effect == GITHUB_OPENS_PULL && !opens_from_named(call->spec, route, body)) ||
+    if ((has_head && !has_named_head(call->spec, route, body)) ||
         (route->effect == GITHUB_COMPARES && !compares_named(call->spec, route->varying)))
         return refuse(call, "this names no branch there; for a fork's, add --github OWNER/REPO");
     github_trial_keep_route(call->state, route);
@@ -187,7 +188,8 @@ static enum hook_verdict judge_api(struct hook_call *call)
     if (reads && span_among(path, ACCOUNT_PATHS))
         return HOOK_PASS;
     if (reads && span_among(path, SEARCH_PATHS)) {
-        if (github_search_url_is_confined(call->spec, github_query_string(call)))
+        /* A body could hold a second search. */
+        if (!call->has_body && github_search_url_is_confined(call->spec, github_query_string(call)))
             return HOOK_PASS;
         buf_add_string(begin_reason(call), ", so " GITHUB_SEARCH_RULE);
     } else if (route.number.len) {

@@ -272,9 +272,11 @@ static void rest_has_a_list_of_routes(void **state)
             { "GET " APP "/compare/me:x:main..fix", "for a fork's" },
             { "POST " APP "/pulls", "for a fork's", "{\"head\":\"them:fix\"}" },
             { "POST " APP "/pulls", "for a fork's", "{\"head\":\"fix\",\"head_repo\":\"acme/private\"}" },
-            { "DELETE " APP, UNLISTED }, { "PATCH " APP, UNLISTED }, { "POST " APP "/", UNLISTED },
-            { "POST " APP "/forks", UNLISTED }, { "POST " APP "/transfer", UNLISTED },
-            { "POST " APP "/keys", UNLISTED }, { "POST " APP "/hooks", UNLISTED }, { "GET " APP "/hooks", UNLISTED },
+            { "POST " APP "/merges", WITH_TOKEN, "{\"head\":\"fix\"}" },
+            { "POST " APP "/merges", "for a fork's", "{\"head\":\"them:fix\"}" }, { "DELETE " APP, UNLISTED },
+            { "PATCH " APP, UNLISTED }, { "POST " APP "/", UNLISTED }, { "POST " APP "/forks", UNLISTED },
+            { "POST " APP "/transfer", UNLISTED }, { "POST " APP "/keys", UNLISTED },
+            { "POST " APP "/hooks", UNLISTED }, { "GET " APP "/hooks", UNLISTED },
             { "PUT " APP "/collaborators/x", UNLISTED }, { "PUT " APP "/actions/secrets/X", UNLISTED },
             { "DELETE " APP "/branches/main/protection", UNLISTED },
             { "POST " APP "/actions/runners/registration-token", UNLISTED },
@@ -339,6 +341,7 @@ static void a_search_names_its_repository(void **state)
         check(!github_search_is_confined(spec_naming_app(), span_of(open[i])), "%s", open[i]);
     use("github=acme/app");
     RUN_ALL({ "GET " API "/search/issues?q=repo%3Aacme%2Fapp+fix&page=1", WITH_TOKEN },
+            { "GET " API "/search/issues?q=repo:acme/app", "a search needs", "{\"q\":\"fix\"}" },
             { "GET " API "/search/issues?q=repo:acme/app&q=fix", "a search needs" },
             { "GET " API "/search/issues?q=repo:acme/app&%71=fix", "a search needs" },
             { "GET " API "/search/issues?q=repo:acme/app+x;q=fix", "a search needs" },

@@ -28,8 +28,8 @@ const some = (make, least = 1) => Array.from({ length: least + below(3) }, make)
 
 const gap = () => pick(' ', ' ', ' ', ',', '\n', '\r', '\t', '\ufeff', '# "{\n', '#}\r', '\r\n');
 const name = () => gap() + (below(8) ? pick('a', '_b', 'C') + below(99) : pick('on', 'query', 'fragment', 'null', 'e'));
-const text = () => pick('a', ' ', '#', '}', 'é', '😀', '\t', '\\"', '\\\\', '\\/', '\\n', '\\u0041', '\\ud83d\\ude00',
-  '\\u{1F600}', '\\u{0}', '\0');
+const text = () => pick('a', ' ', '#', '}', 'é', '😀', '\t', '\\"', '\\\\', '\\/', '\\n', '\\u0041',
+  '\\ud83d\\ude00', '\\u{1F600}', '\\u{0}', '\0');
 const blockText = () => pick('a', ' ', '  ', '\t', '\n', '\n ', '\r', '\r\n', '" ', '"" ', '\\"""', '\\ ', '\\n',
   '#', 'é');
 const directives = (constant) => maybe(() => `@${name()}${maybe(() => `(${member(0, constant)})`)}`);
@@ -170,12 +170,12 @@ function explore(schema) {
 }
 
 // Each of these belongs to one repository, or is a plain setting. A new one needs the same look before it is added.
-const INSIDE = `AutoMergeRequest Blame BlameRange Blob CheckAnnotation CheckRun CheckSuite Commit CommitComment Discussion
-  DiscussionCategory DiscussionComment Issue IssueComment Label MergeQueue MergeQueueEntry Milestone PinnedIssue
-  PlanningStatus PlanningStatusCategory PullRequest PullRequestChangedFile PullRequestCommit PullRequestReview
-  PullRequestReviewComment PullRequestReviewThread Reaction ReactionGroup Ref Release ReleaseAsset Repository
-  RepositoryTopic ReviewRequest Status StatusCheckRollup StatusContext SuggestedReviewer SuggestedReviewerActor Tag Tree
-  TreeEntry WorkflowRun WorkflowRunFile`.split(/\s+/);
+const INSIDE = `AutoMergeRequest Blame BlameRange Blob CheckAnnotation CheckRun CheckSuite Commit CommitComment
+  Discussion DiscussionCategory DiscussionComment Issue IssueComment Label MergeQueue MergeQueueEntry Milestone
+  PinnedIssue PlanningStatus PlanningStatusCategory PullRequest PullRequestChangedFile PullRequestCommit
+  PullRequestReview PullRequestReviewComment PullRequestReviewThread Reaction ReactionGroup Ref Release ReleaseAsset
+  Repository RepositoryTopic ReviewRequest Status StatusCheckRollup StatusContext SuggestedReviewer
+  SuggestedReviewerActor Tag Tree TreeEntry WorkflowRun WorkflowRunFile`.split(/\s+/);
 const OWNERS = ['Commit', 'Issue', 'Organization', 'PullRequest', 'Ref', 'Repository', 'Team', 'User'];
 const CONTENT = ['body', 'comments', 'issues', 'members', 'message', 'object', 'repositories', 'target', 'tree'];
 
