@@ -24,6 +24,7 @@ unit_tests = {
   'cli/terminal': {},
   'credential/aws': {},
   'credential/git_push': {},
+  'credential/github': {},
   'credential/postgres_kind': {},
   'credential/postgres_login': {},
   'credential/foreign': {},
@@ -84,3 +85,8 @@ endforeach
 
 test('spec-option_rows', find_program('spec/option_rows.py'), timeout: 300,
   args: [meson.project_source_root(), meson.get_compiler('c').cmd_array()])
+
+github_driver = executable('github-driver', 'credential/github_driver.c', include_directories: includes,
+  link_with: all_parts, dependencies: all_libraries, build_by_default: false)
+test('credential-github_graphql', find_program('node', required: false, disabler: true), timeout: 300,
+  args: [files('credential/github_graphql.js'), github_driver])
