@@ -132,7 +132,7 @@ const struct github_node *graphql_resolve(struct graphql_request *request, const
         /* Servers have differed on whether a null that is given overrides the default. A null reaches nothing. */
         value = github_node_is_given(given) ? given : look_up(request, request->defaults, value->text);
     }
-    return github_node_is_given(value) && spend_on(request, value) ? value : NULL;
+    return value && github_node_is_given(value) && spend_on(request, value) ? value : NULL;
 }
 
 const struct github_node *graphql_get(struct graphql_request *request, const struct github_node *object,

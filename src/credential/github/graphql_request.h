@@ -29,6 +29,8 @@ const struct github_node *graphql_get(struct graphql_request *request, const str
                                       const char *name);
 
 /* Sets `item` to each element of a list, unresolved, or else once to `value`: GraphQL takes that for a list of one. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define GRAPHQL_FOR_EACH_ITEM(item, value) \
     for (const struct github_node *item = (value) && (value)->type == GITHUB_LIST ? (value)->first : (value); item; \
          (item) = (item) == (value) ? NULL : (item)->next)
+/* NOLINTEND(bugprone-macro-parentheses) */

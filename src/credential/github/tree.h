@@ -44,8 +44,10 @@ struct github_tree {
 #define GITHUB_FAULT_NO_MEMORY "the gateway has no memory for it"
 
 #define AUTO_GITHUB_TREE AUTO(github_tree_free)
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define FOR_EACH_CHILD(child, node) \
     for (struct github_node *child = (node) ? (node)->first : NULL; child; (child) = (child)->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 void github_tree_free(struct github_tree *tree);
 /* Returns NULL, for the caller to return. */
