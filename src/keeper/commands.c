@@ -222,6 +222,18 @@ static int describe(struct sandbox *sandbox, struct keeper_command *command, con
     return 0;
 }
 
+/* A variable with a secret's name is not given. If its words passed as given, the guest could guess them one by one. */
+static void tell_given(struct sandbox *sandbox, const struct strv *variables)
+{
+    AUTO_STRV struct strv given = { 0 };
+
+    for (size_t i = 0; i < variables->count; i++)
+        if (!variables_find_secret(sandbox->spec, span_until(span_of(variables->items[i]), "=")))
+            strv_add(&given, span_of(variables->items[i]));
+    if (given.count)
+        network_tell_given(sandbox, &given);
+}
+
 static int launch_command(struct sandbox *sandbox, struct keeper_command *command, const struct spec *options,
                           const struct control_launch *launch, struct error *error)
 {
@@ -247,8 +259,8 @@ static int launch_command(struct sandbox *sandbox, struct keeper_command *comman
                  ? -ENOMEM
                  : add_streams(sandbox, command, launch->stream_fds)) < 0)
         return error_set(error, r, "prepare the command");
-    if (!command->is_main && options->variables.count)
-        network_tell_given(sandbox, &options->variables);
+    if (!command->is_main)
+        tell_given(sandbox, &options->variables);
     channel_send_buf(&sandbox->channel, FRAME_ENVIRONMENT, command->id, &variables);
     channel_send_buf(&sandbox->channel, FRAME_EXEC, command->id, &body);
     if (!(launch->flags & LAUNCH_STREAMS) && !spec_is_on(options, OPTION_INTERACTIVE) &&

@@ -18,11 +18,18 @@
 /* Every credential's name has one of these, and few others do, so most headers are spared the lists of words. */
 static bool has_stem(struct span name)
 {
-    static const char *const stems[] = { "auth", "key", "token", "secret", "cookie" };
+    for (; name.len; name = span_skip(name, 1)) {
+        char first = ascii_lower(name.data[0]);
+        const char *stem = first == 'a'   ? "auth"
+                           : first == 'k' ? "key"
+                           : first == 't' ? "token"
+                           : first == 's' ? "secret"
+                           : first == 'c' ? "cookie"
+                                          : NULL;
 
-    for (size_t i = 0; i < COUNT(stems); i++)
-        if (span_contains_nocase(name, stems[i]))
+        if (stem && span_eat(&name, stem))
             return true;
+    }
     return false;
 }
 
@@ -30,7 +37,7 @@ enum field_role foreign_role_of_field(struct span name)
 {
     struct span word = SPAN("");
 
-    if (span_is_nocase(name, "authorization"))
+    if (span_is_nocase(name, "authorization") || span_is_nocase(name, "x-api-key"))
         return FIELD_NAMES_ACCOUNT;
     if (span_is_nocase(name, "cookie"))
         return FIELD_COOKIES;

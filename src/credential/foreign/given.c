@@ -2,6 +2,7 @@
 
 #include "base/encoding.h"
 #include "base/secret.h"
+#include "base/text.h"
 #include "base/wire.h"
 
 /* A client may send all of a value, or what it has picked out of a URL, a pair, a list or a file of settings. */
@@ -32,9 +33,12 @@ static void add_words(struct buf *out, const struct siphash_key *key, struct spa
 
 static void add_value(struct buf *out, const struct siphash_key *key, struct span value)
 {
+    AUTO_BUF struct buf text = { 0 };
     AUTO_BUF struct buf decoded = { 0 };
 
-    span_eat(&value, BYTE_ORDER_MARK);
+    /* A mounted secret keeps its file's bytes, and a client sends the text. */
+    if (text_decode_file(value, &text) == 0)
+        value = buf_span(&text);
     add_words(out, key, value, 0);
     for (struct span rest = value; span_cut(&rest, SPAN("://"), NULL);) {
         struct span login = span_take_until(&rest, "/ \t\r\n\"'");

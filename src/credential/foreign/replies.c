@@ -9,8 +9,8 @@
 #define NAMED_MIN_BYTES 6
 #define UNNAMED_MIN_BYTES 16
 #define TOKEN_SIGNS "-._~+/=:|!*$%"
-/* Besides those that guess_name_kind() knows. */
-#define ISSUED_WORDS "access jwt session sessionid sid ticket"
+/* A word of a credential's name ends in one of these. */
+#define ISSUED_ENDINGS "token key secret password auth authorization bearer credential jwt session sessionid ticket"
 
 static void take(struct issued_search *search, struct span value)
 {
@@ -31,10 +31,8 @@ static void take_decoded(struct issued_search *search, struct span value)
 
 static bool names_credential(struct span name)
 {
-    if (guess_name_kind(name) >= NAME_DOUBTFUL)
-        return true;
     for (struct span word; (word = guess_take_word(&name)).len;)
-        if (span_among_nocase(word, ISSUED_WORDS))
+        if (span_among_nocase(word, "access sid") || span_eat_ending(&word, ISSUED_ENDINGS))
             return true;
     return false;
 }
@@ -94,11 +92,12 @@ enum reply_syntax replies_syntax_of_body(const struct issued_search *search, con
 static bool is_issued(const struct issued_search *search, const struct json_token *member, struct span parent,
                       struct span value)
 {
+    if (!(may_be_login(search) && value.len >= UNNAMED_MIN_BYTES && span_is_word(value, TOKEN_SIGNS)) &&
+        !names_credential(span_among_nocase(member->key, "id value") ? parent : member->key))
+        return false;
     /* APIs give back what a request put in "metadata" and the like, so a vendor's key counts only in plain sight. */
-    if (search->had_secret && key_shapes_prefix(key_shapes_bare(value)).len)
-        return member->depth == 1 && guess_name_kind(member->key) == NAME_SURE;
-    return (may_be_login(search) && value.len >= UNNAMED_MIN_BYTES && span_is_word(value, TOKEN_SIGNS)) ||
-           names_credential(span_among_nocase(member->key, "id value") ? parent : member->key);
+    return !search->had_secret || key_shapes_prefix(key_shapes_bare(value)).len == 0 ||
+           (member->depth == 1 && guess_name_kind(member->key) == NAME_SURE);
 }
 
 /* Lists are passed over: a model's output and stored records come in them. */

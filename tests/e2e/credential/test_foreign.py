@@ -4,6 +4,7 @@ import json
 import secrets
 
 import pytest
+from backends import BACKENDS
 from boxes import Box
 from lab import API, BEARER, BROKERED, OWN, OWN_BROKERED, OWN_NAME, helper_of, next_line
 from scan import memory_holds
@@ -83,7 +84,7 @@ def test_a_named_sandbox_follows_its_execs_and_updates(user, world):
     env = {"LATE": secrets.token_hex(16), "MOUNTED": secrets.token_hex(16)}
     box.sh(send("/no-target", THEIRS))
     box.do("update", *BROKERED, "--mount-secret", "MOUNTED", env=env)
-    user.hushbox("exec", "-e", "LATE", box.name, "sh", "-c", send("/late", "$LATE") + send("/not", THEIRS), env=env)
+    box.sh(send("/late", "$LATE") + send("/not", "withheld"), "-e", "LATE", "-e", "KEY=withheld", env=env)
     box.sh(send("/early", "$EARLY") + send("/mounted", "$(cat $MOUNTED_FILE)"))
     box.do("update", "--on-foreign", "pass")
     box.do("stop")
@@ -95,6 +96,23 @@ def test_a_named_sandbox_follows_its_execs_and_updates(user, world):
 
     refusal = user.hushbox("update", box.name, "--secret", "KEY@api.example.test:3306", status=125).stderr
     assert "MySQL" in refusal and "--mount-secret KEY" in refusal
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_mounted_file_counts_however_it_was_saved(user, world, encoding):
+    token = secrets.token_hex(16)
+    path = user.write("../token", f"{token}\r\n\r\n".encode(encoding))
+    user.sh([*BROKERED, "--mount-secret", "M", "--secret-from", f"M=file:{path}"],
+            send("/mounted", token) + send("/not", THEIRS))
+    assert world.urls() == ["/mounted"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", [name for name in BACKENDS if name != "jail"])
+def test_on_each_other_backend(user, world, backend):
+    script = send("/ours", "$KEY") + send("/given", "$GIVEN") + send("/not", THEIRS)
+    BACKENDS[backend](user).sh([*BROKERED, "-e", "GIVEN=made-up-given-value"], script)
+    assert world.urls() == ["/ours", "/given"]
 
 
 def test_what_the_target_issued_passes(user, world):
