@@ -17,10 +17,11 @@
 bool startup_may_begin(struct span bytes)
 {
     static const char versions[][2] = { { 0, 2 }, { 0, MAJOR_VERSION }, { 1234 >> 8, (char)(1234 & 0xff) } };
-    struct span top = span_head(bytes, 2), version = span_head(span_skip(bytes, 4), 2);
+    /* Other servers of this protocol take longer packets than PostgreSQL does, so only the length's top byte tells. */
+    struct span top = span_head(bytes, 1), version = span_head(span_skip(bytes, 4), 2);
 
     for (size_t i = 0; i < COUNT(versions); i++)
-        if (span_equal(top, span_make("\0\0", top.len)) && span_equal(version, span_make(versions[i], version.len)))
+        if (span_equal(top, span_make("\0", top.len)) && span_equal(version, span_make(versions[i], version.len)))
             return true;
     return false;
 }

@@ -49,6 +49,7 @@ static void startup_packets_are_told_apart(void **state)
     }
     assert_int_equal(startup_parse(SPAN("\0\0\x27\x10\0\3")).kind, STARTUP_UNFINISHED);
     assert_int_equal(startup_parse(SPAN("\0\0\x27\x11\0\3")).kind, STARTUP_MALFORMED);
+    assert_true(startup_may_begin(SPAN("\0\1\0\0\0\3")));
     assert_false(startup_may_begin(SPAN("GET /")) || startup_may_begin(SPAN("\0\0\0\x20\0\x12")));
 }
 
