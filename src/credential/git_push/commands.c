@@ -31,12 +31,25 @@ bool push_command_next(struct span *rest, struct push_command *out)
     return git_packet_take(rest, &line) == GIT_PACKET_DATA && parse_command(line, out);
 }
 
+/* GitLab's and Gerrit's. GitLab takes "mr" for "merge_request". */
+static void read_option(struct push_commands *commands, struct span option)
+{
+    struct span key = span_trim(span_until(option, "="));
+
+    commands->asks_to_merge |= span_contains_nocase(key, "auto_merge") || span_contains_nocase(key, "merge_when") ||
+                               span_is_nocase(key, "submit");
+}
+
 static bool add_command(struct push_commands *commands, struct span line)
 {
     struct push_command command;
 
     if (!parse_command(line, &command))
         return false;
+    /* Gerrit also takes options in a name, as in refs/for/main%topic=a,submit. */
+    if (!span_starts(command.ref, GIT_BRANCH_PREFIX))
+        for (struct span rest = span_skip(command.ref, span_until(command.ref, "%").len); rest.len;)
+            read_option(commands, span_next_of(&rest, "%,"));
     git_packet_add(&commands->list, SPAN(""), line);
     return true;
 }
@@ -49,15 +62,6 @@ static void read_capabilities(struct push_commands *commands, struct span list)
         commands->wants_report |= span_among(name, "report-status report-status-v2");
         commands->wants_bands |= span_among(name, "side-band side-band-64k");
     }
-}
-
-/* GitLab's and Gerrit's. GitLab takes "mr" for "merge_request". */
-static void read_option(struct push_commands *commands, struct span option)
-{
-    struct span key = span_trim(span_until(option, "="));
-
-    commands->asks_to_merge |= span_contains_nocase(key, "auto_merge") || span_contains_nocase(key, "merge_when") ||
-                               span_is_nocase(key, "submit");
 }
 
 static bool read_first_line(struct push_commands *commands, struct span line)
