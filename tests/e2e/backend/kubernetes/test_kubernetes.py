@@ -126,6 +126,8 @@ def test_a_pod_that_cannot_start_has_the_clusters_reason(place, flags, words):
     (["--kube-namespace", "A b"], "--kube-namespace"),
     (["--kube-wait", "1h"], "at most 10m"),
     (["--kube-direct", "--allow", "203.0.113.8/30", "--protect", "203.0.113.0/24"], "protected"),
+    (["--kube-direct", "--allow", "203.0.113.8/30", "--git-push", "a"], "--git-push cannot be enforced"),
+    (["--kube-direct", "--git-push", "a"], "--git-push cannot be enforced"),
 ])
 def test_what_a_pod_cannot_do_is_refused_before_the_cluster_is_asked(user, flags, words):
     assert words in user.hushbox("run", *Pod.backend_flags, "--image", "any", *flags, "--dry-run", status=125).stderr

@@ -69,6 +69,7 @@ def test_direct_rules_go_straight_out_but_for_what_is_protected(place, world):
     assert blocks["203.0.113.0/24"] == ["203.0.113.200/32"]
     assert {"10.244.0.0/24", "10.96.0.0/24"} <= set(blocks["10.0.0.0/8"])
     assert "--kube-direct" in box.do("update", "--deny", "203.0.113.20", status=125).stderr
+    assert "--git-push cannot be enforced" in box.do("update", "--git-push", "a", status=125).stderr
 
 
 def test_with_no_lock_and_no_enforcement_nothing_runs(place):

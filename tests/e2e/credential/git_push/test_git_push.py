@@ -6,7 +6,7 @@ import pytest
 from backends import BACKENDS
 from boxes import Box
 from git_server import GitServer
-from lab import OWN, OWN_ADDRESS, OWN_BROKERED, OWN_NAME, next_line
+from lab import OWN, OWN_ADDRESS, OWN_BROKERED, OWN_NAME, next_line, wait_until
 
 AGENT = ["--git-push", "agent/*"]
 URL = f"{OWN}/acme/app.git"
@@ -176,6 +176,20 @@ def test_ssh_remotes_go_by_https_where_a_token_is_bound(user, hub):
     for flags, url in ((["--secret", "KEY@*.example.test"], URL),
                        ([*OWN_BROKERED, "--allow", f"{OWN_NAME}:22"], f"git@{OWN_NAME}:acme/app.git")):
         assert user.sh(flags, "git remote get-url origin").stdout == f"{url}\n"
+
+
+@pytest.mark.slow
+def test_a_host_that_the_ssh_agent_is_for_keeps_its_ssh_remotes(user, hub):
+    remote, agent = f"git@{OWN_NAME}:acme/app.git", user.home / "agent"
+    user.host(f"""git remote set-url origin {remote}; ssh-keygen -qN '' -t ed25519 -f ~/key; mkdir -p ~/.ssh
+                  echo {OWN_NAME},other.example.test $(cat ~/key.pub) >~/.ssh/known_hosts""")
+    user.spawn(["ssh-agent", "-Da", agent])
+    wait_until(agent.exists)
+    env = {"SSH_AUTH_SOCK": str(agent)}
+    user.host("ssh-add -q ~/key", env=env)
+    for host, url in (OWN_NAME, remote), ("other.example.test", URL):
+        result = user.sh([*OWN_BROKERED, "--ssh-agent", f"git@{host}"], "git remote get-url origin", env=env)
+        assert result.stdout == f"{url}\n", result.stderr
 
 
 @pytest.mark.slow
