@@ -1,6 +1,7 @@
 #include "gateway/postgres/login.h"
 
 #include "base/encoding.h"
+#include "credential/hook.h"
 #include "gateway/postgres/messages.h"
 #include "gateway/report.h"
 
@@ -25,14 +26,19 @@ static bool report_login(struct postgres_login *login, const char *secret, const
     AUTO_STRV struct strv names = { 0 };
     AUTO_BUF struct buf text = { 0 };
     struct record record = { "login", &query, connection->decision, reason, &names };
+    /* A password by itself goes with any of these, so the audit is where the user sees which were tried. */
+    const struct hook_fact facts[] = { { "user", login->startup.user }, { "database", login->startup.database } };
 
     if (secret && strv_add(&names, span_of(secret)) < 0 && !reason)
         record.reason = "the gateway is short of memory";
-    if (report_decision(connection->gateway, &record))
+
+    bool is_recorded = report_facts(connection->gateway, &record, facts, login->startup.user.len ? COUNT(facts) : 0);
+    if (is_recorded && !record.reason)
         return true;
     if (!record.reason)
         record.reason = "the login cannot be audited";
     report_explain(&record, &text);
+    report_notice(connection->gateway, "%s", buf_string(&text));
     end_with(login, CODE_NOT_AUTHORISED, &text);
     return false;
 }
