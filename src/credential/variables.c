@@ -28,16 +28,6 @@ static struct span sought_text(const struct spec_secret *secret, const struct se
     return turns_up_by_chance(value) || !(guest_held_too || secret_stays_outside(secret)) ? SPAN("") : value;
 }
 
-/* A URL's password may be too short to be sought by itself, but the whole URL turns up nowhere by chance. */
-static const struct spec_secret *find_whole(const struct spec *spec, struct span text)
-{
-    FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count)
-        if (secret->value && strv_get(&secret->facts, SECRET_FACT_SHOWN) &&
-            span_contains(text, secret_expose(secret->value)))
-            return secret;
-    return NULL;
-}
-
 const struct spec_secret *variables_find_plain(const struct spec *spec, struct span text, bool guest_held_too)
 {
     FOR_EACH (const struct spec_secret, secret, spec->secrets, spec->secret_count) {
@@ -48,7 +38,7 @@ const struct spec_secret *variables_find_plain(const struct spec *spec, struct s
                 return secret;
         }
     }
-    return find_whole(spec, text);
+    return NULL;
 }
 
 const struct spec_secret *variables_find_held(const struct spec *spec, struct span text, bool guest_held_too)
@@ -69,7 +59,7 @@ const struct spec_secret *variables_find_held(const struct spec *spec, struct sp
             return owners[found];
         count = 0;
     }
-    return find_whole(spec, text);
+    return NULL;
 }
 
 /* Replaces each {{NAME}} with that secret's placeholder. Other braces are someone else's template, and stay. */

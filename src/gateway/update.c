@@ -17,16 +17,23 @@
 static struct retired {
     struct secret *value;
     char *placeholder;
+    bool only_whole;
 } * retired;
 static size_t retired_count;
 /* The scrubber that has the minted values, or is being made to have them. */
 static struct replacer *borrower;
 
-static int teach(struct replacer **scrubber, struct span value, const char *placeholder)
+static int teach(struct replacer **scrubber, struct span value, const char *placeholder, bool only_whole)
 {
     if (!*scrubber && !(*scrubber = replacer_new()))
         return -ENOMEM;
-    return replacer_add_all_forms(*scrubber, value, span_of(placeholder));
+    return (only_whole ? replacer_add_whole_forms : replacer_add_all_forms)(*scrubber, value, span_of(placeholder));
+}
+
+/* A piece of such a part may be a user's name, or may have so little of the value that the guest could guess it. */
+static bool is_in_context(const struct secret_part *part)
+{
+    return span_is(span_of(part->name), SECRET_PART_IN_CONTEXT);
 }
 
 /* Scrubs a proxy's login, as its error page may quote the request. A short login is sought only as "Basic ...". */
@@ -38,12 +45,12 @@ static int teach_login(struct replacer **scrubber, const struct secret *login)
     int r = placeholder_make(login, &stand_in);
 
     if (r < 0 || secret_len(login) >= KEY_SHAPES_MIN_BYTES)
-        return r < 0 ? r : teach(scrubber, secret_expose(login), stand_in);
+        return r < 0 ? r : teach(scrubber, secret_expose(login), stand_in, false);
     buf_add_string(&sent, "Basic ");
     base64_encode(&sent, secret_expose(login));
     buf_add_string(&shown, "Basic ");
     base64_encode(&shown, span_of(stand_in));
-    return sent.failed || shown.failed ? -ENOMEM : teach(scrubber, buf_span(&sent), buf_string(&shown));
+    return sent.failed || shown.failed ? -ENOMEM : teach(scrubber, buf_span(&sent), buf_string(&shown), false);
 }
 
 /* Responses under way point to the replacer at `*place`, so that replacer is kept and gets the new contents. */
@@ -65,11 +72,11 @@ static int teach_secrets(struct replacer **replacer, const struct spec *spec, bo
         FOR_EACH_SOUGHT (part, secret)
             if (r == 0)
                 r = teach(replacer, finds_placeholders ? span_of(part.placeholder) : secret_expose(part.value),
-                          part.placeholder);
+                          part.placeholder, is_in_context(&part));
     FOR_EACH (const struct retired, old, retired, retired_count)
         if (r == 0)
             r = teach(replacer, finds_placeholders ? span_of(old->placeholder) : secret_expose(old->value),
-                      old->placeholder);
+                      old->placeholder, old->only_whole);
     return r;
 }
 
@@ -79,7 +86,7 @@ int update_find_placeholders(struct gateway *gateway)
     int r = teach_secrets(&fresh, &gateway->spec, true);
 
     if (r == 0)
-        r = teach(&fresh, SPAN(MINTED_MARK), MINTED_MARK);
+        r = teach(&fresh, SPAN(MINTED_MARK), MINTED_MARK, false);
     install(&gateway->placeholders, fresh, r);
     return r;
 }
@@ -123,7 +130,7 @@ static void forget(size_t index)
 
 static int retire(const struct secret_part *part)
 {
-    struct retired old = { NULL, strdup(part->placeholder) };
+    struct retired old = { NULL, strdup(part->placeholder), is_in_context(part) };
     int r = old.placeholder ? secret_new(secret_expose(part->value), &old.value) : -ENOMEM;
     size_t seen = 0;
 

@@ -13,6 +13,9 @@
 /* Before the name of a further variable that a secret sets in the guest, in the fact that has its text. */
 #define SECRET_FACT_VARIABLE "$"
 
+/* The name of a part that is a short value with the public text around it. Only a whole copy of one counts. */
+#define SECRET_PART_IN_CONTEXT "in-context"
+
 /* Copies all three. Returns as secret_new() does, or -E2BIG past SECRET_MAX_PARTS. */
 int secret_add_part(struct spec_secret *secret, const char *name, struct span value, struct span placeholder);
 /* NULL if there is none of that name. */

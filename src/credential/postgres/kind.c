@@ -250,15 +250,45 @@ static void add_facts(const struct spec *spec, struct spec_secret *secret, const
     strv_set(&secret->facts, SPAN(SECRET_FACT_SHOWN), buf_span(&shown));
 }
 
+/* A URL's "user:password@", widened if that is too short to be sought. Of any other string, the whole. */
+static struct span context_of(struct span text, const struct connection_string *string,
+                              const struct connection_setting *password)
+{
+    struct span user = string->settings[0].written;
+    size_t end = (size_t)(password->written.data - text.data) + password->written.len;
+
+    if (string->syntax != CONNECTION_URL || !span_starts(span_skip(text, end), "@"))
+        return text;
+
+    size_t start = (size_t)(user.data - text.data), len = end + 1 - start;
+    /* Other copies may have another scheme or another host, but all have the "://". */
+    if (len < KEY_SHAPES_MIN_BYTES)
+        start -= MIN(KEY_SHAPES_MIN_BYTES - len, strlen("://"));
+    return span_head(span_skip(text, start), MAX(len, KEY_SHAPES_MIN_BYTES));
+}
+
+static int add_context(struct spec_secret *secret, struct span context)
+{
+    AUTO_BUF struct buf placeholder = { 0 };
+
+    placeholder_add_for_part(&placeholder, secret, SECRET_PART_IN_CONTEXT, SPAN(""));
+    return placeholder.failed ? -ENOMEM
+                              : secret_add_part(secret, SECRET_PART_IN_CONTEXT, context, buf_span(&placeholder));
+}
+
+/* Whatever the password's length or escapes, a copy of the string must be found. */
 static int add_parts(struct spec_secret *secret, const struct connection_string *string, struct span password)
 {
     int r = secret_add_part(secret, POSTGRES_PART_PASSWORD, password, span_of(secret->placeholder));
 
-    /* The searches undo percent escapes, but not those of the other two syntaxes. */
-    FOR_EACH (const struct connection_setting, setting, string->settings, string->count)
-        if (r == 0 && string->syntax != CONNECTION_URL && strcmp(setting->key, "password") == 0 &&
-            password.len >= KEY_SHAPES_MIN_BYTES && !span_contains(setting->written, password))
-            return secret_add_part(secret, "written", span_unquote(setting->written), span_of(secret->placeholder));
+    FOR_EACH (const struct connection_setting, setting, string->settings, string->count) {
+        if (r < 0 || strcmp(setting->key, "password") != 0 || buf_len(&setting->value) == 0)
+            continue;
+        if (password.len < KEY_SHAPES_MIN_BYTES)
+            r = add_context(secret, context_of(secret_expose(secret->value), string, setting));
+        else if (!span_contains(setting->written, password))
+            r = secret_add_part(secret, "written", span_unquote(setting->written), span_of(secret->placeholder));
+    }
     return r;
 }
 

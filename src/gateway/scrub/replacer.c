@@ -334,7 +334,7 @@ int replacer_add(struct replacer *replacer, struct span from, struct span to)
     return add(replacer, from, to, PLAIN_ONLY);
 }
 
-int replacer_add_all_forms(struct replacer *replacer, struct span from, struct span to)
+static int add_with_bare(struct replacer *replacer, struct span from, struct span to, enum extent extent)
 {
     struct span bare = key_shapes_bare(from);
     int r = 0;
@@ -350,7 +350,17 @@ int replacer_add_all_forms(struct replacer *replacer, struct span from, struct s
         replacer->changes_length |= !percent_is_unreserved(from.data[i]);
     if (bare.len < from.len)
         r = add(replacer, from, to, ALL_FORMS);
-    return r < 0 ? r : add(replacer, bare, to, ALL_FORMS_AND_PIECES);
+    return r < 0 ? r : add(replacer, bare, to, extent);
+}
+
+int replacer_add_all_forms(struct replacer *replacer, struct span from, struct span to)
+{
+    return add_with_bare(replacer, from, to, ALL_FORMS_AND_PIECES);
+}
+
+int replacer_add_whole_forms(struct replacer *replacer, struct span from, struct span to)
+{
+    return add_with_bare(replacer, from, to, ALL_FORMS);
 }
 
 void replacer_swap(struct replacer *a, struct replacer *b)

@@ -18,6 +18,8 @@ int replacer_add(struct replacer *replacer, struct span from, struct span to);
  * and under up to two layers of percent, JSON and HTML escapes. A piece of `from` becomes that piece of `to`.
  */
 int replacer_add_all_forms(struct replacer *replacer, struct span from, struct span to);
+/* The same, but for the pieces. */
+int replacer_add_whole_forms(struct replacer *replacer, struct span from, struct span to);
 /* Whether every replacement is as long as what it replaces, so that a replace_stream's `fixed` costs nothing. */
 bool replacer_keeps_length(const struct replacer *replacer);
 

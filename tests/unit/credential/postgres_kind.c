@@ -138,11 +138,16 @@ static void another_databases_string_is_not_taken(void **state)
     }
 }
 
-static void a_long_password_and_a_whole_url_are_sought(void **state)
+static void a_password_is_sought_alone_or_in_its_context(void **state)
 {
     static const char *const rows[][2] = {
         { "postgres://a:made%2Dup-value-0123456789@db.test/x", "secret=DB@db.test; env=A=" SECRET_VALUE },
         { "postgres://a:pw@db.test/x", "secret=DB@db.test; env=A=postgres://a:pw@db.test/x?b=c" },
+        { "postgres://admin:secret@db.test/x", "secret=DB@db.test; env=A=admin:secret@other" },
+        { "postgres://app:secret@db.test/x", "secret=DB@db.test; env=A=pgsql://app:secret@other" },
+        { "postgres://:p@db.test/x", "secret=DB@db.test; env=A=pgsql://:p@db.test/y" },
+        { "postgres://db.test/x?password=pw", "secret=DB@db.test; env=A=postgres://db.test/x?password=pw&a=b" },
+        { "host=db.test password=pw", "secret=DB@db.test; env=A=host=db.test password=pw user=a" },
         { "host=db.test password='made\\'up\\'0123456789'", "secret=DB@db.test; env=A=made\\'up\\'0123456789" },
     };
 
@@ -179,7 +184,7 @@ int main(void)
         caller_test(the_name_the_ports_or_the_value_show_the_kind),
         caller_test(the_guest_gets_all_but_the_password),
         caller_test(what_cannot_work_is_refused_with_the_cure),
-        caller_test(a_long_password_and_a_whole_url_are_sought),
+        caller_test(a_password_is_sought_alone_or_in_its_context),
         caller_test(another_databases_string_is_not_taken),
         caller_test(a_default_port_gets_round_no_check),
     };

@@ -60,6 +60,42 @@ def test_a_short_password_for_the_hosts_server(user):
 
 
 @slow
+@pytest.mark.sanitized
+def test_a_copy_of_a_string_is_masked_however_short_or_escaped_its_password(user):
+    """The other user's name looks random, and is public all the same."""
+    login = url("reader").split("//")[1].removesuffix(f"{TARGET}/postgres")
+    name, odd = "Zq7xK2vB9wJ4mX8cR5tQ", "%40^{%2d"
+    env = {"SHORT": url("reader"), "TINY": f"postgres://a:Qz@{TARGET}/a", "NAMED": f"postgres://{name}:Jx9@{TARGET}",
+           "WORDS": f"host={OWN_NAME} password=Wv5", "ODD": f"postgres://b:made{odd}up-0123@{TARGET}", **URL}
+    copies = [*env.values(), f"other://{login}elsewhere"]
+    public = f"{name} connect(password=Wv5)"
+    user.write("notes.txt", "\n".join([*copies, public, ""]))
+    user.host("git init -q .; git add notes.txt; git -c user.name=a -c user.email=a@a.test commit -qm notes")
+    user.host(f"{PSQL} {url()} -c 'create table copies(a text); grant select on copies to reader' "
+              "-c '\\copy copies from notes.txt'")
+    result = user.sh([f"--secret={each}@{TARGET}" for each in env],
+                     f"""cat notes.txt; {PSQL} "$SHORT" -c 'table copies'; git status --short""", env=env)
+    lines = result.stdout.splitlines()
+    for seen in lines[:len(copies) + 1], lines[len(copies) + 1:]:
+        assert [len(line) for line in seen[:-1]] == [len(copy) for copy in copies] and seen[-1] == public, result
+        for password in login.partition(":")[2], ":Qz@", ":Jx9@", "=Wv5", odd, PASSWORDS["app"]:
+            assert password in "".join(copies) and password not in "".join(seen[:-1])
+
+
+@slow
+def test_a_password_by_itself_opens_only_its_own_role_and_each_try_is_audited(user):
+    """The other roles have the server ask for SCRAM, MD5 and cleartext. The caller's defaults pin nothing."""
+    roles = ["reader", "legacy", "plain", "nobody", "app"]
+    result = user.sh(["--secret", f"PGPASSWORD@{TARGET}", "--audit", "audit.jsonl"],
+                     "".join(f"{PSQL} -h {OWN_NAME} -U {role} shop {WHO}\n" for role in roles),
+                     env={"PGPASSWORD": PASSWORDS["app"], "PGUSER": "reader", "PGDATABASE": "postgres"})
+    assert result.stdout == "app\n" and PASSWORDS["app"] not in result.stderr
+    assert all(f'password authentication failed for user "{role}"' in result.stderr for role in roles[:-1])
+    assert {(line["user"], line["database"], *line["secrets"]) for line in user.audit() if line["event"] == "login"} \
+        == {(role, "shop", "PGPASSWORD") for role in roles}
+
+
+@slow
 def test_each_secret_at_a_server_logs_in_as_its_own_user(user):
     """With SCRAM, MD5 and cleartext. KEY is also for HTTPS, so it is a plain secret. The vendor shares the address."""
     env = URL | {"SHOP": url("reader", database="shop"), "DB_PASSWORD": PASSWORDS["legacy"], "KEY": PASSWORDS["plain"]}
