@@ -9,6 +9,7 @@
 #include "gateway/scrub/replacer.h"
 #include "gateway/ssh_filter.h"
 #include "gateway/udp.h"
+#include "proto/login_messages.h"
 #include "spec/key_shapes.h"
 #include "spec/own_addresses.h"
 #include "spec/secret_value.h"
@@ -128,7 +129,7 @@ static void forget(size_t index)
     memmove(&retired[index], &retired[index + 1], (--retired_count - index) * sizeof(*retired));
 }
 
-static int retire(const struct secret_part *part)
+static int retire(const struct secret_part *part, size_t max_per_secret)
 {
     struct retired old = { NULL, strdup(part->placeholder), is_in_context(part) };
     int r = old.placeholder ? secret_new(secret_expose(part->value), &old.value) : -ENOMEM;
@@ -140,7 +141,7 @@ static int retire(const struct secret_part *part)
         return r < 0 ? r : -ENOMEM;
     }
     for (size_t i = retired_count; i--;)
-        if (strcmp(retired[i].placeholder, part->placeholder) == 0 && ++seen > LIMIT_RETIRED_PER_SECRET)
+        if (strcmp(retired[i].placeholder, part->placeholder) == 0 && ++seen > max_per_secret)
             forget(i);
     if (retired_count > LIMIT_RETIRED_VALUES)
         forget(0);
@@ -226,7 +227,7 @@ int update_apply(struct gateway *gateway, struct span message, struct error *err
             minted_revoke(was->name);
         FOR_EACH_SOUGHT (part, was)
             if (r == 0 && !secret_has_sought(is, secret_expose(part.value)))
-                r = retire(&part);
+                r = retire(&part, was->kind == SECRET_KIND_login ? LOGIN_FORMER_TOKENS : LIMIT_RETIRED_PER_SECRET);
     }
     if (r < 0 || (r = update_scrubber(gateway)) < 0)
         return error_set(error, r, "lock the secrets in memory; raise the limit that 'ulimit -l' shows");

@@ -39,12 +39,22 @@ static void reading_free(struct login_reading *reading)
     login_file_free(&reading->file);
 }
 
+/* A guest that shares the folder can change its mode after the token is spent, which must not log the host out. */
+static void keep_folder_open(const struct login_lock *lock)
+{
+    struct stat status;
+
+    if (lock->folder_mode && fstat(lock->folder_fd, &status) == 0 && (status.st_mode & S_IRWXU) != S_IRWXU)
+        fchmod(lock->folder_fd, lock->folder_mode);
+}
+
 static int read_once(const struct login_lock *lock, struct login_reading *out)
 {
     AUTO_BUF struct buf bytes = { 0 };
     int r;
 
     reading_free(out);
+    keep_folder_open(lock);
     if ((out->fd = tree_open(lock->folder_fd, path_base(lock->path), O_RDONLY | O_NONBLOCK | O_NOCTTY)) < 0)
         return out->fd;
     if ((r = stamp_take(out->fd, "", &out->stamp)) < 0 || !S_ISREG(out->stamp.mode))
@@ -88,14 +98,16 @@ static int await_lock(int folder_fd, int cancel_fd)
 
 static int make_draft(struct login_lock *lock, const struct login_reading *reading)
 {
+    struct stat folder;
     int r;
 
     if (!(reading->stamp.mode & 0222))
         return -EACCES;
-    if (faccessat(lock->folder_fd, path_base(lock->path), W_OK, AT_EACCESS) < 0)
+    if (faccessat(lock->folder_fd, path_base(lock->path), W_OK, AT_EACCESS) < 0 || fstat(lock->folder_fd, &folder) < 0)
         return -errno;
     if ((lock->draft_fd = temp_file_claim(lock->folder_fd, DRAFT_NAME, -1)) < 0)
         return lock->draft_fd;
+    lock->folder_mode = folder.st_mode & ALLPERMS;
     if ((r = attributes_keep(reading->fd, lock->draft_fd)) < 0)
         return r;
     return -posix_fallocate(lock->draft_fd, 0, (off_t)(reading->stamp.size + SPARE_BYTES));
@@ -148,7 +160,8 @@ static int write_draft(const struct login_lock *lock, const struct login_reading
     return r;
 }
 
-/* Returns -EAGAIN if the host's tool, which takes no lock, has written the file since it was read. */
+/* Returns -EAGAIN if the host's tool, which takes no lock, has written the file since it was read, or if the
+ * folder's mode has just been changed. */
 static int save_once(struct login_lock *lock, const struct login_grant *grant, bool is_last_try)
 {
     AUTO(reading_free) struct login_reading reading = { .fd = -1 };
@@ -166,8 +179,9 @@ static int save_once(struct login_lock *lock, const struct login_grant *grant, b
         return r;
     if (!is_last_try && stamp_take(lock->folder_fd, name, &now) == 0 && !stamp_equal(&now, &reading.stamp))
         return -EAGAIN;
+    keep_folder_open(lock);
     if (renameat(lock->folder_fd, DRAFT_NAME, lock->folder_fd, name) < 0)
-        return -errno;
+        return errno == EACCES ? -EAGAIN : -errno;
     fd_close(&lock->draft_fd);
     return flush_folder(lock->folder_fd);
 }

@@ -7,6 +7,7 @@
 struct login_lock {
     char path[PATH_MAX]; /* real, so a link to the file stays a link */
     int folder_fd, draft_fd;
+    mode_t folder_mode; /* once the draft has been made */
 };
 
 #define LOGIN_LOCK_INIT \

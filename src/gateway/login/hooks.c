@@ -174,8 +174,8 @@ static enum hook_verdict judge_request(struct hook_call *call)
         return after_wait(call, call->state);
 
     bool logs_out = login_path_logs_out(call->head->method, override_is_in(call->head), path);
-    bool may_refresh =
-        span_is(call->head->method, "POST") && login_part(secret, TOKEN_REFRESH) && login_path_grants_tokens(path);
+    bool may_refresh = !logs_out && span_is(call->head->method, "POST") && login_part(secret, TOKEN_REFRESH) &&
+                       login_path_grants_tokens(path);
     bool reads_body = (logs_out || may_refresh || login_path_describes_token(path)) && can_hold_body(call);
     if (reads_body && !call->body)
         return HOOK_NEEDS_BODY;
