@@ -7,10 +7,10 @@ import shlex
 import pytest
 from boxes import Box
 from images import BUSYBOX, oci_archive, symlink, tar
-from lab import PREFIX, SOURCE, next_line
+from lab import PREFIX, SOURCE, next_line, wait_until
 from services import Server
 
-PAGES = [SOURCE / "README.md", *sorted(SOURCE.glob("docs/*.md"))]
+PAGES = [SOURCE / "README.md", *sorted(SOURCE.glob("docs/**/*.md"))]
 
 
 def blocks(language):
@@ -57,10 +57,29 @@ def reader(user):
     return user
 
 
+def give_logins(reader):
+    for name in (".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json"):
+        reader.write(reader.home / name, json.dumps({"access_token": "made-up-access-0123456789"}))
+    reader.env |= {"AWS_ACCESS_KEY_ID": "AKIAMADEUP0123456789", "SSH_AUTH_SOCK": str(reader.home / "agent")}
+    reader.spawn(["ssh-agent", "-Da", reader.env["SSH_AUTH_SOCK"]])
+    wait_until((reader.home / "agent").exists)
+    reader.host("cd; mkdir -m700 .ssh; ssh-keygen -qN '' -t ed25519 -f key; ssh-add -q key;"
+                "echo github.com $(cat key.pub) >.ssh/known_hosts")
+
+
 def test_every_command_line_is_accepted(reader):
+    give_logins(reader)
     lines = [(page, words) for page, script in blocks("sh") for words in command_lines(script)]
     assert [(page, words, fault) for page, words in lines if (fault := fault_in(reader, words))] == []
     assert len(lines) > 30
+
+
+def test_each_kind_of_credential_has_a_line_that_is_accepted(reader):
+    rows = re.findall(r"^\| \[.*? \| `(.*?)` \|", (SOURCE / "docs/credentials.md").read_text(), re.MULTILINE)
+    lines = list(command_lines("\n".join(rows)))
+    give_logins(reader)
+    assert [(words, fault) for words in lines if (fault := fault_in(reader, words))] == []
+    assert len(lines) == 10
 
 
 @pytest.mark.parametrize("line", ["hushbox run --allow '*' -- true", "hushbox update dev --alow example.org",
