@@ -19,8 +19,11 @@
 #define ECR_USER "AWS:"
 /* How far after the word "token" its value may start, in a text that cannot be read. */
 #define VALUE_REACH_BYTES 64
+/* What servers leave unescaped in a form. */
+#define FORM_SIGNS "-._~%&=+/:,*!@$'()|;?[]"
+#define LIMIT_MINTED_PER_REPLY 256
 
-_Static_assert(LIMIT_MINTED_VALUE_BYTES / KIB == 16, "describe() names this");
+_Static_assert(LIMIT_MINTED_VALUE_BYTES / KIB == 16 && LIMIT_MINTED_PER_REPLY == 256, "describe() names these");
 
 /* What a first pass over a text finds. */
 struct reply_survey {
@@ -49,6 +52,8 @@ static const char *describe(int r)
         return "it has a new token, which cannot be locked in memory; raise the limit that 'ulimit -l' shows";
     case -EMSGSIZE:
         return "it has a token or a cookie that is past the limit of 16 KiB";
+    case -E2BIG:
+        return "it has more than 256 new tokens or cookies";
     default:
         return REASON_MINTED_NO_MEMORY;
     }
@@ -73,6 +78,8 @@ static int add_stand_in(struct capture_job *job, struct minted wanted, struct bu
     const struct minted *minted;
     int r;
 
+    if (job->count >= LIMIT_MINTED_PER_REPLY)
+        return -E2BIG;
     wanted.owner = job->owner;
     if ((r = minted_add(&wanted, &minted)) < 0)
         return r;
@@ -123,7 +130,7 @@ static void take_survey(const struct capture_job *job, struct span text, struct 
             members_seen_add(&survey->seen, &field.name, field.is_text);
         if (field_is(&field.name, "expiresin"))
             survey->expires = MAX(survey->expires, expiry_after(field.value, now));
-        else if (field_is(&field.name, "expiresat expiration"))
+        else if (field_is(&field.name, "expiresat expiration expiretime"))
             survey->expires = MAX(survey->expires, expiry_at(field.value));
         else if (field_is(&field.name, "refreshexpiresin refreshtokenexpiresin"))
             survey->refresh_expires = expiry_after(field.value, now);
@@ -254,38 +261,44 @@ static bool is_binary(struct span text)
     return false;
 }
 
-/* A guest can ask for a format of its choice. */
+/* For a text that is in none of the syntaxes. A guest can ask for a format of its choice. */
+static bool other_format_may_hide_token(const struct purpose *purpose, struct span text)
+{
+    return purpose->asks_for_token ? is_binary(text) || seems_to_have_token(text)
+                                   : !purpose->is_read && seems_to_have_token(text);
+}
+
 static bool may_hide_token(const struct capture_job *job, const struct reply_survey *survey, struct span text)
 {
     const struct purpose *purpose = job->purpose;
-    bool is_form = survey->syntax == FIELDS_IN_FORM && span_is_word(span_trim(text), "-._~%&=+/:,*!@$'()");
+    /* A log or a file of settings may start with a bracket too. */
+    bool may_be_file = purpose->is_read && !purpose->ends_in_login && !job->keeps_length;
 
     if (survey->syntax == FIELDS_IN_JSON)
-        return survey->is_malformed && (purpose->asks_for_token || seems_to_have_token(text));
-    if (purpose->asks_for_token && is_binary(text))
-        return true;
-    if (survey->syntax == FIELDS_IN_XML)
-        return purpose->asks_for_token && !purpose->asks_aws && !job->count && seems_to_have_token(text);
-    return !is_form && !job->count && (purpose->asks_for_token || !purpose->is_read) && seems_to_have_token(text);
+        return survey->is_malformed && (purpose->asks_for_token || (!may_be_file && seems_to_have_token(text)));
+    return survey->syntax == FIELDS_IN_XML && purpose->asks_for_token &&
+           (is_binary(text) || (!purpose->asks_aws && !job->count && seems_to_have_token(text)));
 }
 
-static const char *capture_text(struct capture_job *job, struct span text, enum field_syntax syntax, struct buf *out)
+const char *capture_body(struct capture_job *job, struct span body, struct buf *out)
 {
-    AUTO(survey_free) struct reply_survey survey = { syntax };
+    AUTO(survey_free) struct reply_survey survey = { fields_guess_syntax(body) };
+    struct span bare = span_trim(body);
 
-    take_survey(job, text, &survey);
+    /* Source code may have "&access_token=", and so may what a guest has echoed, as a decoy. */
+    span_eat(&bare, BYTE_ORDER_MARK);
+    if (survey.syntax == FIELDS_IN_FORM && !span_is_word(bare, FORM_SIGNS)) {
+        buf_add(out, body);
+        return other_format_may_hide_token(job->purpose, body) ? REASON_UNREADABLE_TOKEN : describe(buf_status(out));
+    }
+    take_survey(job, body, &survey);
     if (survey.has_lasting_secret || (survey.secret_count && !survey.session_count))
         return REASON_LASTING_KEY;
     if (survey.secret_count > 1 || (survey.secret_count && !buf_len(&survey.key_id)))
         return "it has AWS keys that cannot be told apart";
 
-    const char *reason = replace_tokens(job, &survey, text, out);
+    const char *reason = replace_tokens(job, &survey, body, out);
     return reason || !may_hide_token(job, &survey, buf_span(out)) ? reason : REASON_UNREADABLE_TOKEN;
-}
-
-const char *capture_body(struct capture_job *job, struct span body, struct buf *out)
-{
-    return capture_text(job, body, fields_guess_syntax(body), out);
 }
 
 static bool is_hidden_cookie(const struct http_field *field)

@@ -60,7 +60,7 @@ static enum hook_verdict on_request(struct hook_call *call)
         return hook_refuse(call, 403, REASON_LASTING_KEY);
     if (purpose->is_about_login)
         http_head_remove(call->head, "accept-charset");
-    if (purpose->asks_for_token && !purpose->is_read)
+    if (purpose->asks_for_token && !purpose->is_get)
         http_head_remove(call->head, "range");
     if (minted_drop_stale(call->head))
         call->gateway->notice(call, "a token or a cookie that the gateway no longer has was left out of a request, so "
@@ -136,6 +136,18 @@ static const char *begin_watch(struct hook_call *call)
     return NULL;
 }
 
+/* A guest can make any request look signed, so this goes by the secrets that were used. */
+static bool has_only_aws_keys(const struct hook_call *call)
+{
+    for (size_t i = 0; i < call->used->count; i++) {
+        const struct spec_secret *secret = spec_find_secret(call->spec, span_of(call->used->items[i]));
+
+        if (!secret || secret->kind != SECRET_KIND_aws)
+            return false;
+    }
+    return true;
+}
+
 static enum hook_verdict on_reply(struct hook_call *call)
 {
     struct minting *minting = call->state;
@@ -145,6 +157,7 @@ static enum hook_verdict on_reply(struct hook_call *call)
 
     struct capture_job job = { call->spec, call->secret->name, &minting->purpose };
     const char *reason = NULL;
+    minting->purpose.has_only_aws_keys = has_only_aws_keys(call);
     switch (call->has_body ? purpose_choose_reading(&minting->purpose, call->head) : REPLY_PASSED) {
     case REPLY_PASSED:
         break;

@@ -6,6 +6,8 @@
 #define LOGIN_WORDS "token accesstoken auth oauth oauth2 login refresh revoke introspect"
 #define LOGIN_WORD_MIN_BYTES 4
 #define TOKEN_ENDPOINTS "token access_token access_tokens accesstoken"
+/* Google's, which follow a colon, or stand alone in gRPC. */
+#define TOKEN_METHODS "generateAccessToken generateIdToken"
 /* What a server may answer in, instead of JSON, if the guest asks for it. */
 #define OTHER_FORMATS "xml javascript yaml msgpack cbor"
 
@@ -15,12 +17,19 @@
 #define AWS_ENDPOINTS "credentials assume-role-for-pod-identity authorization-token dataaccess"
 #define LASTING_KEY_ACTIONS "CreateAccessKey CreateServiceSpecificCredential ResetServiceSpecificCredential"
 
+/* Some servers pass over a suffix, or blanks. */
+static bool is_token_endpoint(struct span segment)
+{
+    return span_among_nocase(span_word(segment, "-_"), TOKEN_ENDPOINTS) ||
+           span_among_nocase(span_take_last(&segment, ':'), TOKEN_METHODS);
+}
+
 static bool has_login_word(struct span segment)
 {
-    if (span_is_nocase(segment, "access_tokens"))
+    if (is_token_endpoint(segment))
         return true;
     while (segment.len) {
-        struct span word = span_next_of(&segment, "-_.:");
+        struct span word = span_next_of(&segment, "-_.:?# ");
 
         if (word.len >= LOGIN_WORD_MIN_BYTES && span_among_nocase(word, LOGIN_WORDS))
             return true;
@@ -36,7 +45,7 @@ static void read_scopes(struct purpose *purpose, struct span text)
 
         purpose->is_signed_for_aws = true;
         purpose->asks_aws |=
-            span_among(service, AWS_SERVICES) || (span_is(service, "codeartifact") && !purpose->is_read);
+            span_among(service, AWS_SERVICES) || (span_is(service, "codeartifact") && !purpose->is_get);
     }
 }
 
@@ -85,8 +94,10 @@ static bool names_aws_operation(const struct http_head *request, struct span rou
 
 struct purpose purpose_of(const struct http_head *request, const struct url_path *path, const char *host)
 {
-    struct purpose purpose = { .is_read = span_is(request->method, "GET") || span_is(request->method, "HEAD") };
+    struct purpose purpose = { .is_get = span_among(request->method, "GET HEAD") };
     struct span route = buf_span(&path->loose), query = request->target, last = SPAN(""), parent = last;
+    /* Behind a proxy that decodes, such a path may end before its last segment. */
+    bool may_end_early = path->ambiguous || span_until(route, "?#").len < route.len, ends_in_token = false;
 
     FOR_EACH_PART (segment, route, '/') {
         if (segment.len == 0)
@@ -96,7 +107,11 @@ struct purpose purpose_of(const struct http_head *request, const struct url_path
         last = segment;
         purpose.ends_in_login = has_login_word(segment);
         purpose.is_about_login |= purpose.ends_in_login;
+        ends_in_token = is_token_endpoint(segment) || (ends_in_token && may_end_early);
     }
+    /* A name with a dot is a file's, as in /auth/config.json. */
+    bool names_file = purpose.is_get && span_has(last, '.') && !may_end_early;
+    purpose.is_read = purpose.is_get && (names_file || !ends_in_token);
     FOR_EACH (const struct http_field, field, request->fields, request->field_count)
         if (span_is_nocase(field->name, "authorization"))
             read_scopes(&purpose, field->value);
@@ -106,11 +121,9 @@ struct purpose purpose_of(const struct http_head *request, const struct url_path
     purpose.asks_registry = found.has_registry_scope || (purpose.ends_in_login && found.has_service);
     purpose.asks_aws |=
         (purpose.is_signed_for_aws && found.has_session) || names_aws_operation(request, route, last, host);
-    purpose.asks_for_token =
-        purpose.asks_aws || found.has_grant || (purpose.asks_registry && purpose.is_about_login) ||
-        (span_is(request->method, "POST") && span_among_nocase(span_until(last, "."), TOKEN_ENDPOINTS));
-    /* A name with a dot is a file's, as in /auth/config.json. */
-    purpose.is_about_login &= !purpose.is_read || !span_has(last, '.');
+    purpose.asks_for_token = purpose.asks_aws || found.has_grant || (purpose.asks_registry && purpose.is_about_login) ||
+                             (span_is(request->method, "POST") && ends_in_token);
+    purpose.is_about_login &= !names_file;
     purpose.is_about_login |= purpose.asks_for_token || purpose.asks_registry || (purpose.is_read && found.has_service);
     purpose.has_form = !purpose.is_read && span_contains_nocase(http_head_get(request, "content-type"), "urlencoded");
     return purpose;
@@ -139,7 +152,7 @@ void purpose_add_body(struct purpose *purpose, struct span body)
 /* A file or an object. A server that dates every reply, so that none is cached, says that with Pragma too. */
 static bool is_stored(const struct purpose *purpose, const struct http_head *reply)
 {
-    return purpose->is_read && !(purpose->asks_registry && purpose->asks_for_token) &&
+    return purpose->is_get && !(purpose->asks_registry && purpose->asks_for_token) &&
            http_head_count(reply, "last-modified") && !http_head_lists(reply, "pragma", "no-cache");
 }
 
@@ -151,19 +164,35 @@ static bool has_any(struct span type, const char *marks)
     return false;
 }
 
+/* Whether a text is held though its length is great or unknown. A guest can pad a reply, and choose its format. */
+static bool is_held_at_any_length(const struct purpose *purpose, struct span type)
+{
+    bool is_one_json = span_ends(span_trim(type), "json") && !has_any(type, "ndjson");
+
+    return has_any(type, "urlencoded") ||
+           (!purpose->is_read && (has_any(type, purpose->is_about_login ? OTHER_FORMATS : "javascript") ||
+                                  (purpose->ends_in_login && is_one_json)));
+}
+
 enum reply_reading purpose_choose_reading(const struct purpose *purpose, const struct http_head *reply)
 {
     struct span given = span_until(http_head_get(reply, "content-type"), ";");
     char lower[64];
     struct span type = span_make(lower, MIN(given.len, sizeof(lower)));
     bool is_part = reply->status == 206;
+    bool has_clone_token = purpose->names_repository && http_head_count(reply, "x-github-request-id");
 
     for (size_t i = 0; i < type.len; i++)
         lower[i] = ascii_lower(given.data[i]);
-    if (is_stored(purpose, reply) && !(purpose->names_repository && http_head_count(reply, "x-github-request-id")))
+    if (is_stored(purpose, reply) && !has_clone_token)
+        return REPLY_PASSED;
+    /* The XML of S3 and EC2 may be long or slow, and an object may have any name. */
+    if (purpose->has_only_aws_keys && !purpose->asks_aws && has_any(type, "xml"))
         return REPLY_PASSED;
     if (purpose->asks_for_token)
         return is_part ? REPLY_UNREADABLE : REPLY_HELD;
+    if (has_clone_token && has_any(type, "javascript"))
+        return REPLY_UNREADABLE;
 
     bool is_json = has_any(type, "json"), is_suspect = !purpose->is_read || purpose->is_about_login;
     if (!is_json && (!is_suspect || has_any(type, "event-stream") ||
@@ -173,11 +202,10 @@ enum reply_reading purpose_choose_reading(const struct purpose *purpose, const s
         return is_suspect || http_head_lists(reply, "cache-control", "no-store") ? REPLY_UNREADABLE : REPLY_PASSED;
     if (is_part)
         return has_any(type, "urlencoded") ? REPLY_UNREADABLE : REPLY_WATCHED;
-    if (has_any(type, "urlencoded") ||
-        (purpose->is_about_login && (is_small(reply) || (!purpose->is_read && has_any(type, OTHER_FORMATS)))))
+    if (is_held_at_any_length(purpose, type) || (purpose->is_about_login && is_small(reply)))
         return REPLY_HELD;
     /* STS takes a web identity without a signature, and other servers than AWS's have it. */
     if (has_any(type, "xml"))
-        return !purpose->is_signed_for_aws && (purpose->has_form || is_small(reply)) ? REPLY_HELD : REPLY_PASSED;
+        return purpose->has_form || is_small(reply) ? REPLY_HELD : REPLY_PASSED;
     return REPLY_WATCHED;
 }

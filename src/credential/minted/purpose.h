@@ -12,7 +12,8 @@
 
 /* What a request shows of itself. */
 struct purpose {
-    bool is_read;          /* its method is GET or HEAD */
+    bool is_get;           /* or HEAD */
+    bool is_read;          /* the same, unless it is for a token endpoint */
     bool is_about_login;   /* its path has a word such as "auth" or "token" */
     bool ends_in_login;    /* the last segment has */
     bool asks_for_token;   /* beyond doubt, so a reply that cannot be read is refused */
@@ -21,13 +22,14 @@ struct purpose {
     bool asks_lasting_key; /* of IAM, which shows a new key only once */
     bool names_repository; /* as GitHub's API does, with a path that ends in repos/OWNER/NAME or repositories/ID */
     bool is_signed_for_aws, has_form;
+    bool has_only_aws_keys; /* the caller sets this: no secret went into it but by a signature */
 };
 
 enum reply_reading {
     REPLY_PASSED,
     REPLY_WATCHED, /* it streams, unless an outermost member of its JSON is a token */
     REPLY_HELD,
-    REPLY_UNREADABLE, /* it lacks its start */
+    REPLY_UNREADABLE, /* it lacks its start, or is in a format that would hide its token */
 };
 
 struct purpose purpose_of(const struct http_head *request, const struct url_path *path, const char *host);

@@ -117,6 +117,20 @@ static void only_a_reply_that_may_mint_is_read(void **state)
         { "POST /acme/token.git/git-upload-pack", "200|content-type:application/x-git-upload-pack-result",
           REPLY_PASSED },
         { "POST /" SIGNED("ec2") "|content-type:x-www-form-urlencoded", "200|content-type:text/xml", REPLY_PASSED },
+        { "POST /bucket/token.bin?uploads" SIGNED("s3"), "200|content-type:application/xml", REPLY_PASSED },
+        { "POST /?x_amz_credential=/aws4_request|content-type:x-www-form-urlencoded", "200|content-type:text/xml",
+          REPLY_HELD },
+        { "POST /access_tokens%3F/x", "200|content-type:image/png", REPLY_HELD },
+        { "POST /token/x%2F..", "200|content-type:image/png", REPLY_HELD },
+        { "POST /token%20", "200|content-type:image/png", REPLY_HELD },
+        { "POST /v1/a@b.test:generateAccessToken?alt=proto", "200|content-type:application/x-protobuf", REPLY_HELD },
+        { "POST /v1/accounts:signIn?callback=f", "200|content-type:text/javascript", REPLY_HELD },
+        { "GET /token?callback=f", "200|content-type:text/javascript", REPLY_HELD },
+        { "GET /repos/acme/app?callback=f", "200|content-type:text/javascript|x-github-request-id:1",
+          REPLY_UNREADABLE },
+        { "POST /api/login", JSON, REPLY_HELD },
+        { "POST /index/refresh", "200|content-type:application/x-ndjson", REPLY_WATCHED },
+        { "POST /images/auth-service/push", JSON, REPLY_WATCHED },
         { "GET /bucket/token" SIGNED("s3"), JSON SMALL "|last-modified:then", REPLY_PASSED },
         { "GET /v1/package/asset" SIGNED("codeartifact"), "200|content-type:application/zip", REPLY_PASSED },
         { "GET /repos/acme/app/", JSON "|last-modified:then|x-github-request-id:1", REPLY_WATCHED },
@@ -128,6 +142,7 @@ static void only_a_reply_that_may_mint_is_read(void **state)
         struct purpose purpose = purpose_for(rows[i].request);
         AUTO_HEAD struct http_head reply;
 
+        purpose.has_only_aws_keys = strstr(rows[i].request, "|authorization:AWS4");
         make_head(rows[i].reply, &reply);
         check(purpose_choose_reading(&purpose, &reply) == rows[i].reading, "%s", rows[i].request);
     }
@@ -157,6 +172,8 @@ static const char *const bodies[][3] = {
     { "POST /" SIGNED("codeartifact"), "{\"authorizationToken\":\"" TOKEN "\"}",
       "{\"authorizationToken\":\"[" TOKEN "]\"}" },
     { "POST /api/oauth/cli/create_api_key", "{\"raw_key\":\"" TOKEN "\"}", "{\"raw_key\":\"[" TOKEN "]\"}" },
+    { "GET /v2/token", "{\"user\":1,\"token\":\"" TOKEN "\"}", "{\"user\":1,\"token\":\"[" TOKEN "]\"}" },
+    { "POST /token", "access_token=17|" TOKEN, "access_token=[17|" TOKEN "]" },
     { "GET /repos/acme/app", "{\"temp_clone_token\":\"" TOKEN "\"}", "{\"temp_clone_token\":\"\"}" },
 
     { "POST /token", "{\"access_token\":\"" SECRET "\",\"refresh_token\":null,\"id_token\":\"\"}", AS_IT_IS },
@@ -165,9 +182,14 @@ static const char *const bodies[][3] = {
     { "GET /x", "{\"access_token\":\"" TOKEN "\"}", AS_IT_IS },
     { "POST /x", "{\"token\":\"" TOKEN "\",\"a\":{\"access_token\":\"" TOKEN "\"}}", AS_IT_IS },
     { "GET /login", "<html><script>csrf_token = '" TOKEN "'</script>", AS_IT_IS },
+    { "GET /auth/client.py/raw", "url = base + '?v=2&access_token=' + token\nfetch(url)\n", AS_IT_IS },
+    { "GET /acme/auth-service/Makefile", "TOKEN=none\nall: build\n", AS_IT_IS },
+    { "GET /acme/auth-service/jobs/1/log", "[12:00] Fix the token's parser " TOKEN "\n", AS_IT_IS },
 
     { "POST /token", "access_token: " TOKEN "\n", REFUSED },
     { "POST /token", "f({\"access_token\":\"" TOKEN "\"})", REFUSED },
+    { "POST /token", "f({\"state\":\"&access_token=decoy&\",\"access_token\":\"" TOKEN "\"})", REFUSED },
+    { "GET /token?callback=f", "f({\"access_token\":\"" TOKEN "\"})", REFUSED },
     { "POST /token", "<pre>{&quot;access_token&quot;: &quot;" TOKEN "&quot;}</pre>", REFUSED },
     { "POST /token", "\n\x20\x01" TOKEN, REFUSED },
     { "POST /token", "{\"a\":NaN,\"access_token\":\"" TOKEN "\"}", REFUSED },
@@ -190,6 +212,19 @@ static void tokens_are_taken_and_other_bytes_stay(void **state)
         if (!reason)
             assert_holds(&shown, span_of(bodies[i][bodies[i][2][0] ? 2 : 1]));
     }
+}
+
+static void one_reply_mints_only_so_much(void **state)
+{
+    struct purpose purpose = purpose_for("POST /token");
+    AUTO_BUF struct buf text = { 0 };
+    AUTO_BUF struct buf out = { 0 };
+
+    for (int i = 0; i < 256; i++)
+        buf_add_string(&text, "token=" TOKEN "&");
+    assert_null(capture_body(&(struct capture_job){ &gateway.spec, "KEY", &purpose }, buf_span(&text), &out));
+    buf_add_string(&text, "token=" TOKEN);
+    assert_non_null(capture_body(&(struct capture_job){ &gateway.spec, "KEY", &purpose }, buf_span(&text), &out));
 }
 
 static void damaged_replies_keep_the_properties(void **state)
@@ -392,6 +427,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(only_a_reply_that_may_mint_is_read),
         TEST(tokens_are_taken_and_other_bytes_stay),
+        TEST(one_reply_mints_only_so_much),
         TEST(damaged_replies_keep_the_properties),
         TEST(a_head_loses_its_hidden_cookies_and_redirected_tokens),
         TEST(an_ecr_token_stays_a_login_and_an_aws_key_is_never_sent),
