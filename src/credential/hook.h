@@ -80,8 +80,8 @@ struct hook_services {
     void (*filter_body)(struct hook_call *call, bool changes_length);
     /* Has the response scrubbed of something that was made from a secret for this request, such as its signature. */
     void (*scrub_from_reply)(struct hook_call *call, struct span from, struct span to);
-    /* As `used_secret`, for a stage that `guards`: adds one of `bound` to `used`. */
-    void (*note_use)(struct hook_call *call, const char *name);
+    /* As `used_secret`, for a stage that `guards`: adds some of `bound`, separated by spaces, to `used`. */
+    void (*note_use)(struct hook_call *call, const char *names);
     /* Has the request's body go on as the guest wrote it, whatever later stages ask of `swap_in_stream`. */
     void (*forbid_swaps_in_body)(struct hook_call *call);
     /*

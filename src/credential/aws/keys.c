@@ -40,11 +40,10 @@ bool aws_key_next(const struct hook_call *call, struct span guest_id, size_t *in
     while (*index < call->bound->count)
         if (take_key(find_bound(call, (*index)++), out))
             return true;
-    if ((*index)++ > call->bound->count || guest_id.len == 0 || !minted_find_aws_key(guest_id, &minted) ||
-        !strv_has(call->bound, minted.owner))
+    if ((*index)++ > call->bound->count || guest_id.len == 0 || !minted_find_aws_key(guest_id, call->bound, &minted))
         return false;
-    *out = (struct aws_key){ minted.owner, minted.secret,        minted.secret_placeholder,
-                             minted.id,    minted.session_token, true };
+    *out = (struct aws_key){ minted.owners, minted.secret,        minted.secret_placeholder,
+                             minted.id,     minted.session_token, true };
     return true;
 }
 

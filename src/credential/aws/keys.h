@@ -5,7 +5,7 @@
 
 /* It borrows from the spec or from the table of minted keys, so it lasts only while a hook runs. */
 struct aws_key {
-    const char *owner; /* the secret that the audit names */
+    const char *owner; /* the secrets that the audit names, separated by spaces */
     struct span secret, placeholder;
     struct span id, token; /* empty if hushbox knows of none */
     bool only_signs;       /* unlike a plain --secret, which may be no AWS key at all */

@@ -194,7 +194,7 @@ static bool is_our_account(const struct hook_call *call, struct span name)
                 return true;
         }
     }
-    return prove_whole(call, name) != PROOF_NONE || minted_find_aws_key(name, &key);
+    return prove_whole(call, name) != PROOF_NONE || minted_find_aws_key(name, call->bound, &key);
 }
 
 /* A signature tells nothing of its key, so it is judged by the account that it names. */

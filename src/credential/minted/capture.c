@@ -80,7 +80,8 @@ static int add_stand_in(struct capture_job *job, struct minted wanted, struct bu
 
     if (job->count >= LIMIT_MINTED_PER_REPLY)
         return -E2BIG;
-    wanted.owner = job->owner;
+    wanted.owners = job->owners;
+    wanted.endpoint = job->endpoint;
     if ((r = minted_add(&wanted, &minted)) < 0)
         return r;
     buf_add(out, minted->placeholder);
@@ -339,7 +340,7 @@ static const char *capture_redirect(struct capture_job *job, struct span url, st
     buf_add(out, start);
     while (url.len && !reason) {
         struct purpose purpose = { .is_read = url.data[0] == '?' && !job->purpose->asks_for_token };
-        struct capture_job part = { job->spec, job->owner, &purpose };
+        struct capture_job part = { job->spec, job->owners, &purpose, job->endpoint };
         AUTO(survey_free) struct reply_survey survey = { FIELDS_IN_FORM };
 
         buf_add_char(out, url.data[0]);

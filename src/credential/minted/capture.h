@@ -15,8 +15,9 @@ struct members_seen {
 
 struct capture_job {
     const struct spec *spec;
-    const char *owner;
+    const char *owners;
     const struct purpose *purpose;
+    struct span endpoint;
     struct members_seen seen; /* of the part of the object that precedes the text */
     bool keeps_length;        /* for JSON whose Content-Length has gone on */
 

@@ -12,7 +12,7 @@
 struct minting {
     struct purpose purpose;
     struct buf spent; /* the placeholder of the refresh token that the request had */
-    char *owner;
+    struct buf endpoint, owners;
 
     /* For a reply that is watched. */
     struct member_watch watch;
@@ -28,7 +28,8 @@ static void free_state(void *state)
 
     buf_free(&minting->spent);
     buf_free(&minting->tail);
-    free(minting->owner);
+    buf_free(&minting->endpoint);
+    buf_free(&minting->owners);
     free(minting);
 }
 
@@ -45,6 +46,8 @@ static enum hook_verdict on_request(struct hook_call *call)
         if (!(call->state = minting = calloc(1, sizeof(*minting))))
             return hook_refuse(call, 502, REASON_MINTED_NO_MEMORY);
         minting->purpose = purpose_of(call->head, call->query->path, host_of(call));
+        purpose_add_endpoint(&minting->endpoint, call->query->path, host_of(call));
+        call->head->scratch.failed |= minting->endpoint.failed;
     }
 
     struct purpose *purpose = &minting->purpose;
@@ -53,7 +56,7 @@ static enum hook_verdict on_request(struct hook_call *call)
             return HOOK_NEEDS_BODY;
         purpose_add_body(purpose, buf_span(call->body));
         if (purpose->asks_for_token || purpose->ends_in_login)
-            call->used_secret = minted_swap_in_body(call->secret, call->body, &minting->spent);
+            minted_swap_in_body(call, purpose, buf_span(&minting->endpoint), &minting->spent);
     }
     /* To refuse only the reply would leave a key that nobody has. */
     if (purpose->asks_aws && purpose->asks_lasting_key)
@@ -65,7 +68,7 @@ static enum hook_verdict on_request(struct hook_call *call)
     if (minted_drop_stale(call->head))
         call->gateway->notice(call, "a token or a cookie that the gateway no longer has was left out of a request, so "
                                     "that the client logs in again");
-    call->used_secret |= minted_swap_in_head(call->secret, call->head);
+    minted_swap_in_head(call);
     return HOOK_PASS;
 }
 
@@ -130,8 +133,6 @@ static const char *begin_watch(struct hook_call *call)
     if (r < 0)
         return r == -ENOTSUP ? REASON_UNREADABLE_TOKEN
                              : "too many compressed responses are under way; fetch fewer at once";
-    if (!(minting->owner = strdup(call->secret->name)))
-        return REASON_MINTED_NO_MEMORY;
     call->gateway->filter_body(call, false);
     return NULL;
 }
@@ -148,14 +149,26 @@ static bool has_only_aws_keys(const struct hook_call *call)
     return true;
 }
 
+static struct capture_job job_of(const struct hook_call *call)
+{
+    const struct minting *minting = call->state;
+
+    return (struct capture_job){ call->spec, buf_string(&minting->owners), &minting->purpose,
+                                 buf_span(&minting->endpoint), minting->seen };
+}
+
 static enum hook_verdict on_reply(struct hook_call *call)
 {
     struct minting *minting = call->state;
 
     if (!call->used->count || strcmp(call->used->items[0], call->secret->name) != 0)
         return HOOK_PASS;
+    buf_clear(&minting->owners);
+    strv_join(call->used, " ", &minting->owners);
+    if (minting->owners.failed)
+        return hook_refuse(call, 502, REASON_MINTED_NO_MEMORY);
 
-    struct capture_job job = { call->spec, call->secret->name, &minting->purpose };
+    struct capture_job job = job_of(call);
     const char *reason = NULL;
     minting->purpose.has_only_aws_keys = has_only_aws_keys(call);
     switch (call->has_body ? purpose_choose_reading(&minting->purpose, call->head) : REPLY_PASSED) {
@@ -179,13 +192,14 @@ static enum hook_verdict on_reply(struct hook_call *call)
 static const char *release_tail(struct hook_call *call, bool captures, struct buf *out)
 {
     struct minting *minting = call->state;
-    struct capture_job job = { call->spec, minting->owner, &minting->purpose, minting->seen, .keeps_length = true };
-    const struct spec_secret *owner = spec_find_secret(call->spec, span_of(minting->owner));
+    struct capture_job job = job_of(call);
     AUTO_BUF struct buf clean = { 0 };
     const char *reason = NULL;
 
-    if (captures && !(owner && owner->value))
-        return "it has a new token, and its secret was revoked meanwhile";
+    job.keeps_length = true;
+    FOR_EACH_PART (owner, buf_span(&minting->owners), ' ')
+        if (captures && !spec_find_secret(call->spec, owner))
+            return "it has a new token, and its secret was revoked meanwhile";
     if (captures && (reason = capture_body(&job, buf_span(&minting->tail), &clean)))
         return reason;
     note_renewal(minting, &job, buf_span(&clean));

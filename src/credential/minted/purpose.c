@@ -37,6 +37,17 @@ static bool has_login_word(struct span segment)
     return false;
 }
 
+static bool is_version(struct span segment)
+{
+    return span_eat(&segment, "v") && span_eat_all(&segment, "0123456789.").len && !segment.len;
+}
+
+/* Behind a proxy that decodes, such a path may end before its last segment. */
+static bool is_unclear(const struct url_path *path)
+{
+    return path->ambiguous || span_until(buf_span(&path->loose), "?#").len < buf_len(&path->loose);
+}
+
 /* The server holds a signature to the service in its scope, so a guest cannot disguise that. It could add decoys. */
 static void read_scopes(struct purpose *purpose, struct span text)
 {
@@ -94,10 +105,9 @@ static bool names_aws_operation(const struct http_head *request, struct span rou
 
 struct purpose purpose_of(const struct http_head *request, const struct url_path *path, const char *host)
 {
-    struct purpose purpose = { .is_get = span_among(request->method, "GET HEAD") };
+    struct purpose purpose = { .is_get = span_among(request->method, "GET HEAD"), .is_only_login = true };
     struct span route = buf_span(&path->loose), query = request->target, last = SPAN(""), parent = last;
-    /* Behind a proxy that decodes, such a path may end before its last segment. */
-    bool may_end_early = path->ambiguous || span_until(route, "?#").len < route.len, ends_in_token = false;
+    bool may_end_early = is_unclear(path), ends_in_token = false;
 
     FOR_EACH_PART (segment, route, '/') {
         if (segment.len == 0)
@@ -107,6 +117,7 @@ struct purpose purpose_of(const struct http_head *request, const struct url_path
         last = segment;
         purpose.ends_in_login = has_login_word(segment);
         purpose.is_about_login |= purpose.ends_in_login;
+        purpose.is_only_login &= purpose.ends_in_login || span_is(segment, "api") || is_version(segment);
         ends_in_token = is_token_endpoint(segment) || (ends_in_token && may_end_early);
     }
     /* A name with a dot is a file's, as in /auth/config.json. */
@@ -127,6 +138,14 @@ struct purpose purpose_of(const struct http_head *request, const struct url_path
     purpose.is_about_login |= purpose.asks_for_token || purpose.asks_registry || (purpose.is_read && found.has_service);
     purpose.has_form = !purpose.is_read && span_contains_nocase(http_head_get(request, "content-type"), "urlencoded");
     return purpose;
+}
+
+void purpose_add_endpoint(struct buf *out, const struct url_path *path, const char *host)
+{
+    if (is_unclear(path))
+        return;
+    buf_add_string(out, host);
+    buf_add(out, span_without_suffix(buf_span(&path->loose), "/"));
 }
 
 static bool is_small(const struct http_head *head)

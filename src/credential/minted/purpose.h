@@ -16,6 +16,7 @@ struct purpose {
     bool is_read;          /* the same, unless it is for a token endpoint */
     bool is_about_login;   /* its path has a word such as "auth" or "token" */
     bool ends_in_login;    /* the last segment has */
+    bool is_only_login;    /* every segment has, or is "api" or a version, so none is a name that the guest chose */
     bool asks_for_token;   /* beyond doubt, so a reply that cannot be read is refused */
     bool asks_registry;    /* for a bearer token */
     bool asks_aws;         /* a service or an operation that gives out keys */
@@ -33,6 +34,8 @@ enum reply_reading {
 };
 
 struct purpose purpose_of(const struct http_head *request, const struct url_path *path, const char *host);
+/* Adds the host and the path, without a last slash. Adds nothing if servers differ on where the path leads. */
+void purpose_add_endpoint(struct buf *out, const struct url_path *path, const char *host);
 /* Whether the request's body should be read. With `has_tokens`, any small form may hold a minted one. */
 bool purpose_needs_body(const struct purpose *purpose, const struct http_head *request, bool has_tokens);
 void purpose_add_body(struct purpose *purpose, struct span body);

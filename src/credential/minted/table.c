@@ -23,7 +23,7 @@ struct entry {
     struct minted minted; /* first, so that one can be cast to its entry */
     char id[ID_BYTES];
     size_t mark_at;       /* in the placeholder */
-    char *names;          /* the owner, the label and the placeholder */
+    char *names;          /* the owners, the label, the endpoint and the placeholder */
     struct secret *pages; /* the value, and then the hidden spellings */
     struct spelling *spellings;
     size_t spelling_count;
@@ -252,15 +252,18 @@ static int name_entry(struct entry *entry)
 {
     struct minted *minted = &entry->minted;
     AUTO_BUF struct buf names = { 0 };
-    size_t label_at = strlen(minted->owner) + 1, placeholder_at = label_at + minted->label.len;
+    size_t label_at = strlen(minted->owners) + 1, endpoint_at = label_at + minted->label.len;
+    size_t placeholder_at = endpoint_at + minted->endpoint.len;
 
-    buf_add(&names, span_make(minted->owner, label_at));
+    buf_add(&names, span_make(minted->owners, label_at));
     buf_add(&names, minted->label);
+    buf_add(&names, minted->endpoint);
     entry->mark_at = add_placeholder(&names, minted->value);
     if (names.failed || !(entry->names = malloc(buf_len(&names))))
         return -ENOMEM;
     memcpy(entry->names, buf_string(&names), buf_len(&names));
-    minted->owner = entry->names;
+    minted->owners = entry->names;
+    minted->endpoint.data = entry->names + endpoint_at;
     minted->label.data = entry->names + label_at;
     minted->placeholder = span_make(entry->names + placeholder_at, buf_len(&names) - placeholder_at);
     memcpy(entry->id, minted->placeholder.data + entry->mark_at + MARK_BYTES, ID_BYTES);
@@ -290,7 +293,7 @@ static struct entry *find_twin(const struct entry *fresh)
 {
     FOR_EACH (struct entry, entry, entries, entry_count)
         if (entry->label_hash == fresh->label_hash && entry->minted.kind == fresh->minted.kind && !entry->is_revoked &&
-            strcmp(entry->minted.owner, fresh->minted.owner) == 0 &&
+            strcmp(entry->minted.owners, fresh->minted.owners) == 0 &&
             is_same_value(entry->minted.value, fresh->minted.value))
             return entry;
     return NULL;
@@ -370,7 +373,7 @@ bool minted_has_stale(struct span text)
     return false;
 }
 
-bool minted_find_aws_key(struct span id, struct minted_aws_key *out)
+bool minted_find_aws_key(struct span id, const struct strv *bound, struct minted_aws_key *out)
 {
     const struct minted *secret = NULL, *session = NULL;
 
@@ -382,9 +385,12 @@ bool minted_find_aws_key(struct span id, struct minted_aws_key *out)
         else if (entry->minted.kind == MINTED_AWS_SESSION)
             session = &entry->minted;
     }
-    if (!secret || !session || strcmp(secret->owner, session->owner) != 0)
+    if (!secret || !session || strcmp(secret->owners, session->owners) != 0)
         return false;
-    *out = (struct minted_aws_key){ secret->owner,       secret->label,  secret->value,
+    FOR_EACH_PART (owner, span_of(secret->owners), ' ')
+        if (!strv_has_span(bound, owner))
+            return false;
+    *out = (struct minted_aws_key){ secret->owners,      secret->label,  secret->value,
                                     secret->placeholder, session->value, session->placeholder };
     return true;
 }
@@ -408,7 +414,7 @@ void minted_note_spent(const struct minted *minted)
 void minted_revoke(const char *owner)
 {
     FOR_EACH (struct entry, entry, entries, entry_count)
-        entry->is_revoked |= strcmp(entry->minted.owner, owner) == 0;
+        entry->is_revoked |= span_among(span_of(owner), entry->minted.owners);
 }
 
 int minted_lend_to(const struct minted_scrubber *to)

@@ -2,12 +2,13 @@
  * The credentials that servers have minted in replies, and the placeholders that the guest got for them. There is one
  * table, in the gateway's locked memory, and it ends with the gateway.
  *
- * Each entry is owned by the secret that its request carried, and has that secret's targets. What a function here
- * returns is valid until the table next changes, so not past the hook that asked.
+ * Each entry is owned by all the secrets that its request carried, since a guest could add one as a decoy. It goes only
+ * where all of them may, and ends with any. What a function here returns is valid until the table next changes, so not
+ * past the hook that asked.
  */
 #pragma once
 
-#include "base/buf.h"
+#include "base/strv.h"
 
 #define LIMIT_MINTED_VALUE_BYTES (16 * KIB)
 /* Of locked memory, in whole pages for each entry. Together they leave the secrets room under a limit of 8 MiB. */
@@ -30,11 +31,12 @@ enum minted_kind {
 
 struct minted {
     enum minted_kind kind;
-    const char *owner; /* a secret's name */
-    struct span label; /* for AWS, the key's id; for a cookie, its name and host */
+    const char *owners; /* the names of secrets, separated by spaces */
+    struct span label;  /* for AWS, the key's id; for a cookie, its name and host */
     struct span value;
     struct span placeholder; /* the table makes it */
     uint64_t expires;        /* in seconds since 1970, or 0. From then on the entry may make room for another */
+    struct span endpoint;    /* the host and the path that gave it out, if that is known */
 };
 
 /*
@@ -58,13 +60,14 @@ const struct minted *minted_find_in(struct span text, size_t *at);
 bool minted_has_stale(struct span text);
 
 struct minted_aws_key {
-    const char *owner;
+    const char *owners;
     struct span id; /* the guest has the real one */
     struct span secret, secret_placeholder;
     struct span session_token, session_token_placeholder;
 };
 
-bool minted_find_aws_key(struct span id, struct minted_aws_key *out);
+/* Finds only a key whose owners are all among `bound`. */
+bool minted_find_aws_key(struct span id, const struct strv *bound, struct minted_aws_key *out);
 
 /* The guest has sent the entry's placeholder, and the server gets its value. */
 void minted_note_use(const struct minted *minted);

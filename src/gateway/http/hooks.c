@@ -93,9 +93,12 @@ static void scrub_from_reply(struct hook_call *call, struct span from, struct sp
         replacer_chain(exchange->own_scrubber, gateway_of(exchange)->scrubber);
 }
 
-static void note_use(struct hook_call *call, const char *name)
+static void note_use(struct hook_call *call, const char *names)
 {
-    call->head->scratch.failed |= strv_add_once(&exchange_of(call)->hooks.used, name) < 0;
+    struct strv *used = &exchange_of(call)->hooks.used;
+
+    FOR_EACH_PART (name, span_of(names), ' ')
+        call->head->scratch.failed |= !strv_has_span(used, name) && strv_add(used, name) < 0;
 }
 
 static void forbid_swaps_in_body(struct hook_call *call)

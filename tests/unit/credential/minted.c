@@ -17,6 +17,7 @@
 
 static struct spec_secret owner = { .name = "KEY", .placeholder = "sk-hushboxPLACEHOLDERplaceholderP" };
 static struct gateway gateway = { .spec = { .secrets = &owner, .secret_count = 1 } };
+static const struct strv bound = { (char *[]){ "KEY", NULL }, 1 };
 
 static int set_up(void **state)
 {
@@ -64,6 +65,34 @@ static const struct minted *mint(enum minted_kind kind, const char *label, const
     assert_int_equal(
         minted_add(&(struct minted){ kind, "KEY", span_of(label), span_of(value), .expires = expires }, &minted), 0);
     return minted;
+}
+
+static void note_use(struct hook_call *call, const char *names)
+{
+    call->used_secret = true;
+}
+
+static const struct hook_services services = { .note_use = note_use };
+
+static bool is_swapped(struct http_head *request)
+{
+    struct hook_call call = { &gateway.spec, &bound, .secret = &owner, .head = request, .gateway = &services };
+
+    minted_swap_in_head(&call);
+    return call.used_secret;
+}
+
+static void swap_in_body(const char *line, struct buf *body)
+{
+    struct hook_call call = { &gateway.spec, &bound, .body = body, .gateway = &services };
+    struct purpose purpose = purpose_for(line);
+    AUTO_URL_PATH struct url_path path = { 0 };
+    AUTO_BUF struct buf endpoint = { 0 };
+    AUTO_BUF struct buf spent = { 0 };
+
+    assert_int_equal(url_path_parse(span_until(span_of(strchr(line, '/')), "?"), &path), 0);
+    purpose_add_endpoint(&endpoint, &path, "api.test");
+    minted_swap_in_body(&call, &purpose, buf_span(&endpoint), &spent);
 }
 
 static bool is_scrubbed(const char *text)
@@ -284,17 +313,47 @@ static void an_ecr_token_stays_a_login_and_an_aws_key_is_never_sent(void **state
     buf_clear(&text);
     buf_printf(&text, "GET /|authorization:Basic %.*s", (int)buf_len(&login), buf_string(&out) + 29);
     make_head(buf_string(&text), &request);
-    assert_true(minted_swap_in_head(&owner, &request));
+    assert_true(is_swapped(&request));
     assert_holds(&login, span_skip(request.fields[0].value, strlen("Basic ")));
 
     assert_null(capture_body(&job, SPAN(KEYS(TOKEN, SESSION(OTHER))), &out));
-    assert_true(minted_find_aws_key(SPAN("ASIA1"), &key));
+    assert_true(minted_find_aws_key(SPAN("ASIA1"), &bound, &key));
+    assert_false(minted_find_aws_key(SPAN("ASIA1"), &(struct strv){ 0 }, &key));
     assert_true(span_is(key.secret, TOKEN) && span_is(key.session_token, OTHER));
     request.fields[0].value = key.secret_placeholder;
-    assert_true(minted_is_mentioned(&owner, &request) && !minted_swap_in_head(&owner, &request));
+    assert_true(minted_is_mentioned(&owner, &request) && !is_swapped(&request));
     minted_revoke("KEY");
-    assert_false(minted_find_aws_key(SPAN("ASIA1"), &key));
+    assert_false(minted_find_aws_key(SPAN("ASIA1"), &bound, &key));
     assert_true(is_scrubbed(TOKEN));
+}
+
+static void a_body_takes_a_token_only_back_to_its_issuer(void **state)
+{
+    static const struct {
+        const char *request;
+        bool is_swapped;
+    } rows[] = {
+        { "POST /realms/acme/grant/", true },
+        { "POST /realms/acme/revoke", true },
+        { "POST /realms/acme/grant/introspect", true },
+        { "POST /api/oauth2/v2.0/token", true },
+        { "POST /realms/acme/notes?grant_type=x", false },
+        { "POST /upload/bucket?grant_type=x", false },
+        { "POST /storage/v1/object/public/token", false },
+        { "POST /realms/acme/notes%3Fa-token", false },
+    };
+    struct minted wanted = { MINTED_TOKEN, "KEY", SPAN(""), SPAN(TOKEN),
+                             .endpoint = SPAN("api.test/realms/acme/grant") };
+    const struct minted *minted;
+
+    assert_int_equal(minted_add(&wanted, &minted), 0);
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        AUTO_BUF struct buf body = { 0 };
+
+        buf_printf(&body, "grant_type=x&token=%.*s", SPAN_ARG(minted->placeholder));
+        swap_in_body(rows[i].request, &body);
+        check(span_contains(buf_span(&body), SPAN(TOKEN)) == rows[i].is_swapped, "%s", rows[i].request);
+    }
 }
 
 static void a_jwt_keeps_its_claims_and_only_its_signature_is_scrubbed(void **state)
@@ -431,6 +490,7 @@ int main(void)
         TEST(damaged_replies_keep_the_properties),
         TEST(a_head_loses_its_hidden_cookies_and_redirected_tokens),
         TEST(an_ecr_token_stays_a_login_and_an_aws_key_is_never_sent),
+        TEST(a_body_takes_a_token_only_back_to_its_issuer),
         TEST(a_jwt_keeps_its_claims_and_only_its_signature_is_scrubbed),
         TEST(times_are_read_in_every_form),
         TEST(what_has_expired_or_was_never_sent_back_makes_room),

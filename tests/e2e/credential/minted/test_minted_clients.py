@@ -130,3 +130,16 @@ def test_what_a_login_files_token_mints_is_captured(user, issued):
     result = user.sh(["--login", f"{login}@{OWN_NAME}"],
                      f"KEY=$(cut -d'\"' -f4 {login}); {LOG_IN}; {WITH_TOKEN}; cat token jar", status=0)
     assert result.stdout.startswith("token\n") and not any(value in result.stdout for value in issued.values())
+
+
+@pytest.mark.slow
+def test_a_second_secret_in_the_request_lends_a_token_neither_its_targets_nor_its_life(user, world):
+    real, env = secrets.token_urlsafe(30), {"DECOY": "sk-" + secrets.token_hex(20)}
+    serve_site(world, lambda request: request.reply(200, json.dumps(
+        {"access_token": real} if request.path == "/oauth/token" else real in str(request.headers)).encode()))
+    box = Box(user, "--secret", f"DECOY@{OWN_NAME}", "--secret", f"KEY@{OWN_NAME}/oauth/*", env=env)
+    within = WITH_TOKEN.replace("/me", "/oauth/me")
+    box.sh(LOG_IN.replace("-X POST", '-X POST -H "X-Api-Key: $DECOY"'))
+    assert box.out(f"{within}; {WITH_TOKEN}") == "truefalse"
+    box.do("update", "--revoke", "KEY")
+    assert box.out(within) == "false"

@@ -67,7 +67,8 @@ def sandbox(user, world):
 @pytest.mark.parametrize("version", [1, 2])
 def test_tokens_are_swapped_back_refreshed_scrubbed_and_audited(user, sandbox, version):
     talk, access, refresh, renewed = Talk(sandbox, version), fresh(), fresh() + "+/=", fresh()
-    got = json.loads(talk.mint(access_token=access, refresh_token=refresh, expires_in=60).body)
+    talk.ask("POST /v1/exchange")
+    got = json.loads(talk.answer(dict(access_token=access, refresh_token=refresh, expires_in=60)).body)
     assert got["expires_in"] == 60 and "hushbox" in got["access_token"] and "hushbox" in got["refresh_token"]
     assert talk.arrives_as(got["access_token"]) == access
 
@@ -85,7 +86,7 @@ def test_tokens_are_swapped_back_refreshed_scrubbed_and_audited(user, sandbox, v
     assert json.loads(talk.answer([access, refresh]).body) == [got["access_token"], got["refresh_token"]]
     sandbox.finish()
     assert [(line["path"], line.get("secrets", [])) for line in user.audit() if line["event"] == "request"] == [
-        ("/oauth/token", ["KEY"]), ("/me", ["KEY"]), ("/v1/exchange", ["KEY"]), ("/me", ["KEY"]), ("/v1/chat", [])]
+        ("/v1/exchange", ["KEY"]), ("/me", ["KEY"]), ("/v1/exchange", ["KEY"]), ("/me", ["KEY"]), ("/v1/chat", [])]
 
 
 @pytest.mark.slow
@@ -208,6 +209,11 @@ def test_fresh_cookies_never_fill_the_table_and_valid_tokens_do(user, world, loc
 def test_a_placeholder_is_misused_beyond_its_owners_targets(user, world):
     flags = ["--secret", f"KEY@{OWN_NAME}/oauth/*", "--allow", OWN_NAME, "--on-misuse", "block"]
     talk = Talk(Sandbox(user, world, flags))
-    placeholder = json.loads(talk.mint(access_token=fresh()).body)["access_token"]
+    talk.ask("POST /oauth/token")
+    reply = talk.answer({"access_token": fresh()}, {"set-cookie": f"a={fresh()}; HttpOnly"})
+    placeholder, cookie = json.loads(reply.body)["access_token"], reply.fields["set-cookie"].split(";")[0]
+    # A client sends its cookies unasked.
+    assert "hushbox" in cookie and talk.ask("GET /me", {"cookie": cookie}).fields["cookie"] == cookie
+    talk.answer()
     talk.client.send(request("GET /me", f"Authorization: Bearer {placeholder}"))
     assert b"the placeholder of KEY, whose targets do not cover" in talk.client.message().body
