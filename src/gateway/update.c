@@ -92,14 +92,14 @@ int update_find_placeholders(struct gateway *gateway)
     return r;
 }
 
-static int lend(struct span hidden, struct span open)
+static int lend(struct span from, struct span spelling)
 {
-    return replacer_lend(borrower, hidden, open);
+    return replacer_lend(borrower, from, spelling);
 }
 
-static void take_back(struct span hidden)
+static void take_back(struct span from)
 {
-    replacer_take_back(borrower, hidden);
+    replacer_take_back(borrower, from);
 }
 
 int update_scrubber(struct gateway *gateway)

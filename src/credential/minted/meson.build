@@ -1,2 +1,3 @@
 common_sources += files('jwt.c')
-gateway_sources += files('capture.c', 'expiry.c', 'fields.c', 'hooks.c', 'member_watch.c', 'purpose.c', 'swap.c', 'table.c')
+gateway_sources += files('capture.c', 'expiry.c', 'fields.c', 'hooks.c', 'member_watch.c', 'purpose.c', 'slots.c',
+  'swap.c', 'table.c')

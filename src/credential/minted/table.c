@@ -4,30 +4,31 @@
 #include "base/encoding.h"
 #include "base/secret.h"
 #include "credential/minted/jwt.h"
+#include "credential/minted/slots.h"
 #include "spec/key_shapes.h"
 
 #define MARK_BYTES (sizeof(MINTED_MARK) - 1)
 /* The random digits after the mark, by which an entry is found. */
 #define ID_BYTES (MINTED_PLACEHOLDER_MIN_BYTES - MARK_BYTES)
-#define PAGE_BYTES (4 * KIB)
 #define MAX_RUNS 4
 /* The signs that the scrubber expects inside a value. */
 #define TOKEN_SIGNS "-_+/.~=%"
 
+_Static_assert(LIMIT_MINTED_VALUE_BYTES <= SLOTS_VALUE_MAX_BYTES, "any value fits in a block");
+
 struct spelling {
-    struct span hidden;
-    struct buf open;
+    struct span run; /* of the value */
+    struct buf text;
 };
 
 struct entry {
     struct minted minted; /* first, so that one can be cast to its entry */
     char id[ID_BYTES];
-    size_t mark_at;       /* in the placeholder */
-    char *names;          /* the owners, the label, the endpoint and the placeholder */
-    struct secret *pages; /* the value, and then the hidden spellings */
+    size_t mark_at; /* in the placeholder */
+    char *names;    /* the owners, the label, the endpoint and the placeholder */
     struct spelling *spellings;
     size_t spelling_count;
-    uint64_t label_hash;
+    uint64_t label_hash, value_hash;
     uint64_t last_turn; /* when it was last minted or used */
     bool is_used, is_revoked;
 };
@@ -48,26 +49,20 @@ static struct room *room_of(enum minted_kind kind)
     return kind == MINTED_COOKIE ? &cookies : &tokens;
 }
 
-static size_t locked_bytes(size_t len)
-{
-    return (len / PAGE_BYTES + 1) * PAGE_BYTES;
-}
-
 static void free_entry(struct entry *entry)
 {
     for (size_t i = 0; i < entry->spelling_count; i++) {
-        if (entry->pages)
-            scrubber.take_back(entry->spellings[i].hidden);
-        buf_free(&entry->spellings[i].open);
+        scrubber.take_back(entry->spellings[i].run);
+        buf_free(&entry->spellings[i].text);
     }
     free(entry->spellings);
-    secret_free(entry->pages);
+    room_of(entry->minted.kind)->used_bytes -= slots_cost(entry->minted.value.len);
+    slots_wipe(entry->minted.value);
     free(entry->names);
 }
 
 static void forget(struct entry *entry)
 {
-    room_of(entry->minted.kind)->used_bytes -= locked_bytes(secret_len(entry->pages));
     free_entry(entry);
     entry_count--;
     memmove(entry, entry + 1, (size_t)(entries + entry_count - entry) * sizeof(*entry));
@@ -102,22 +97,40 @@ static uint64_t worth_of(const struct entry *entry, uint64_t now)
     return entry->is_revoked ? now + entry->last_turn : UINT64_MAX;
 }
 
-static bool make_room(struct room *room, size_t bytes)
+/* Forgets the entry of `room`, or of any if that is NULL, that is worth least, if it is worth less than `bound`. */
+static bool forget_least(const struct room *room, uint64_t now, uint64_t bound)
 {
-    uint64_t now = clock_wall_ms() / 1000;
+    struct entry *least = NULL;
 
-    while (room->used_bytes + bytes > room->max_bytes) {
-        struct entry *least = NULL;
-
-        FOR_EACH (struct entry, entry, entries, entry_count)
-            if (room_of(entry->minted.kind) == room &&
-                worth_of(entry, now) < (least ? worth_of(least, now) : UINT64_MAX))
-                least = entry;
-        if (!least)
-            return false;
-        forget(least);
+    FOR_EACH (struct entry, entry, entries, entry_count) {
+        if ((room && room_of(entry->minted.kind) != room) || worth_of(entry, now) >= bound)
+            continue;
+        least = entry;
+        bound = worth_of(entry, now);
     }
-    return true;
+    if (least)
+        forget(least);
+    return least;
+}
+
+/* Moves the value into locked memory. */
+static int lock_value(struct minted *minted)
+{
+    struct room *room = room_of(minted->kind);
+    uint64_t now = clock_wall_ms() / 1000;
+    size_t cost = slots_cost(minted->value.len);
+    int r;
+
+    /* Expired values do not wait for a full table, which would slow the scrubber down. */
+    for (int left = 2; left && room->used_bytes > room->max_bytes / 4 && forget_least(room, now, now); left--)
+        continue;
+    while (room->used_bytes + cost > room->max_bytes)
+        if (!forget_least(room, now, UINT64_MAX))
+            return -ENOSPC;
+    while ((r = slots_keep(minted->value, &minted->value)) == -EAGAIN && forget_least(NULL, now, UINT64_MAX))
+        continue;
+    room->used_bytes += r == 0 ? cost : 0;
+    return r;
 }
 
 /* Some servers set a fresh cookie in every reply. Those that nobody sends back do not push out those in use. */
@@ -202,49 +215,20 @@ static size_t choose_runs(const struct minted *minted, struct span runs[MAX_RUNS
     return value.len >= KEY_SHAPES_MIN_BYTES && !(minted->kind == MINTED_COOKIE && key_shapes_is_words(value));
 }
 
-/* Writes what goes into the entry's pages. Of the hidden spellings, only the lengths are set. */
-static void write_pages(struct entry *entry, struct buf *out)
+static int spell(struct entry *entry)
 {
     struct span value = entry->minted.value, runs[MAX_RUNS];
     size_t count = scrubber.spell ? choose_runs(&entry->minted, runs) : 0;
 
-    buf_add(out, value);
-    for (size_t i = 0; i < count && !(out->failed |= !APPEND(entry->spellings, entry->spelling_count)); i++) {
+    for (size_t i = 0; i < count; i++) {
         struct span to = span_skip(entry->minted.placeholder, (size_t)(runs[i].data - value.data));
-        size_t start = buf_len(out);
 
-        scrubber.spell(runs[i], runs[i].len == value.len ? to : span_head(to, runs[i].len), out,
-                       &entry->spellings[i].open);
-        entry->spellings[i].hidden.len = buf_len(out) - start;
-        out->failed |= entry->spellings[i].open.failed;
+        if (!PUSH(entry->spellings, entry->spelling_count, (struct spelling){ runs[i] }))
+            return -ENOMEM;
+        scrubber.spell(runs[i], runs[i].len == value.len ? to : span_head(to, runs[i].len), &entry->spellings[i].text);
+        if (entry->spellings[i].text.failed)
+            return -ENOMEM;
     }
-}
-
-static int lock_pages(struct entry *entry, struct span content)
-{
-    struct room *room = room_of(entry->minted.kind);
-
-    if (room == &cookies)
-        cookies.max_bytes = MAX(cookies.max_bytes, locked_bytes(content.len));
-
-    int r = make_room(room, locked_bytes(content.len)) ? secret_new(content, &entry->pages) : -ENOSPC;
-
-    /* The limit on locked memory is low. Cookies give way first, and leave room for an update of the secrets. */
-    for (struct room *each = &cookies; r == -EAGAIN && each; each = each == room ? NULL : room) {
-        size_t kept = each->used_bytes / 2;
-
-        make_room(each, each->max_bytes - kept);
-        if (each == &cookies && kept)
-            cookies.max_bytes = kept;
-        r = secret_new(content, &entry->pages);
-    }
-    if (r < 0)
-        return r;
-
-    struct reader reader = reader_of(secret_expose(entry->pages));
-    entry->minted.value = wire_get_bytes(&reader, entry->minted.value.len);
-    for (size_t i = 0; i < entry->spelling_count; i++)
-        entry->spellings[i].hidden = wire_get_bytes(&reader, entry->spellings[i].hidden.len);
     return 0;
 }
 
@@ -275,7 +259,7 @@ static int lend(const struct minted_scrubber *to, const struct entry *entry)
     int r = 0;
 
     for (size_t i = 0; i < entry->spelling_count && r == 0; i++)
-        r = to->lend(entry->spellings[i].hidden, buf_span(&entry->spellings[i].open));
+        r = to->lend(entry->spellings[i].run, buf_span(&entry->spellings[i].text));
     return r;
 }
 
@@ -292,7 +276,8 @@ static bool is_same_value(struct span a, struct span b)
 static struct entry *find_twin(const struct entry *fresh)
 {
     FOR_EACH (struct entry, entry, entries, entry_count)
-        if (entry->label_hash == fresh->label_hash && entry->minted.kind == fresh->minted.kind && !entry->is_revoked &&
+        if (entry->value_hash == fresh->value_hash && entry->label_hash == fresh->label_hash &&
+            entry->minted.kind == fresh->minted.kind && !entry->is_revoked &&
             strcmp(entry->minted.owners, fresh->minted.owners) == 0 &&
             is_same_value(entry->minted.value, fresh->minted.value))
             return entry;
@@ -301,9 +286,9 @@ static struct entry *find_twin(const struct entry *fresh)
 
 int minted_add(const struct minted *wanted, const struct minted **out)
 {
-    struct entry fresh = { *wanted, .label_hash = span_hash(SPAN_HASH_START, wanted->label), .last_turn = ++turn };
+    struct entry fresh = { *wanted, .label_hash = span_hash(SPAN_HASH_START, wanted->label),
+                           .value_hash = span_hash(SPAN_HASH_START, wanted->value), .last_turn = ++turn };
     struct entry *twin = find_twin(&fresh);
-    AUTO_BUF struct buf content = { 0 };
     int r;
 
     if (wanted->value.len == 0 || wanted->value.len > LIMIT_MINTED_VALUE_BYTES)
@@ -316,15 +301,13 @@ int minted_add(const struct minted *wanted, const struct minted **out)
     }
     if (wanted->kind == MINTED_COOKIE)
         thin_out_cookies(fresh.label_hash);
-    if ((r = name_entry(&fresh)) < 0)
+    if ((r = lock_value(&fresh.minted)) < 0)
         return r;
-    write_pages(&fresh, &content);
-    if ((r = buf_status(&content)) < 0 || (r = lock_pages(&fresh, buf_span(&content))) < 0 ||
-        (r = lend(&scrubber, &fresh)) < 0 || !PUSH(entries, entry_count, fresh)) {
+    if ((r = name_entry(&fresh)) < 0 || (r = spell(&fresh)) < 0 || (r = lend(&scrubber, &fresh)) < 0 ||
+        !PUSH(entries, entry_count, fresh)) {
         free_entry(&fresh);
         return r < 0 ? r : -ENOMEM;
     }
-    room_of(wanted->kind)->used_bytes += locked_bytes(buf_len(&content));
     *out = &entries[entry_count - 1].minted;
     return 0;
 }

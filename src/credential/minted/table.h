@@ -11,9 +11,9 @@
 #include "base/strv.h"
 
 #define LIMIT_MINTED_VALUE_BYTES (16 * KIB)
-/* Of locked memory, in whole pages for each entry. Together they leave the secrets room under a limit of 8 MiB. */
-#define LIMIT_MINTED_TOKENS_BYTES (4 * MIB)
-#define LIMIT_MINTED_COOKIES_BYTES MIB
+/* Of values, each rounded up to whole slots. The scrubber's index of a value takes some 70 times its length. */
+#define LIMIT_MINTED_TOKENS_BYTES (2 * MIB)
+#define LIMIT_MINTED_COOKIES_BYTES (256 * KIB)
 /* Of one name and host: so many that the guest has sent back, and as many that it has not. */
 #define LIMIT_MINTED_COOKIES_PER_NAME 32
 
@@ -77,11 +77,11 @@ void minted_note_spent(const struct minted *minted);
 void minted_revoke(const char *owner);
 void minted_forget_all(void);
 
-/* How the table has its values scrubbed. It keeps the scrubber's spellings of each, and locks the hidden ones. */
+/* How the table has its values scrubbed. It keeps what `spell` writes for each. */
 struct minted_scrubber {
-    void (*spell)(struct span from, struct span to, struct buf *hidden, struct buf *open);
-    int (*lend)(struct span hidden, struct span open);
-    void (*take_back)(struct span hidden);
+    void (*spell)(struct span from, struct span to, struct buf *spelling);
+    int (*lend)(struct span from, struct span spelling);
+    void (*take_back)(struct span from);
 };
 
 /* Lends all entries, now and as they come, to this scrubber alone. After a failure, the earlier one still has them. */

@@ -48,7 +48,7 @@ struct exchange {
     bool upload_was_sized; /* the request had a Content-Length, which a swap removed */
     struct replacer *body_swap, *json_swap;
     struct replacer *own_scrubber;   /* for a signed request: finds the signature, and all that the gateway's finds */
-    struct buf own_hidden, own_open; /* the spellings that are lent to it */
+    struct buf own_hidden, own_open; /* the signature and its spelling, which are lent to it */
     struct override_body override_body;
     struct replace_stream placeholder_search; /* searches the request's body, if `replacer` is set */
 

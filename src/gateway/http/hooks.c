@@ -83,8 +83,10 @@ static void scrub_from_reply(struct hook_call *call, struct span from, struct sp
     struct exchange *exchange = exchange_of(call);
 
     /* It is not locked: that would cost each request a mapping, and let a guest use up what the secrets need. */
-    if (!exchange->own_scrubber)
-        replacer_spell(from, to, &exchange->own_hidden, &exchange->own_open);
+    if (!exchange->own_scrubber) {
+        buf_add(&exchange->own_hidden, from);
+        replacer_spell(from, to, &exchange->own_open);
+    }
     if (exchange->own_scrubber || exchange->own_hidden.failed || exchange->own_open.failed ||
         !(exchange->own_scrubber = replacer_new()) ||
         replacer_lend(exchange->own_scrubber, buf_span(&exchange->own_hidden), buf_span(&exchange->own_open)) < 0)

@@ -1,6 +1,7 @@
 /* The inside of a replacer: replacer.c builds it, and text_search.c searches with it. */
 #pragma once
 
+#include "base/encoding.h"
 #include "base/secret.h"
 #include "gateway/scrub/replacer.h"
 #include "spec/key_shapes.h"
@@ -29,14 +30,29 @@ struct edge {
 
 /* One way to write a value, and its replacement written likewise. */
 struct form {
-    struct span from, to; /* in one of the replacer's secrets, or lent. Empty once taken back */
+    struct span from, to; /* in one of the replacer's secrets, or lent. Empty once taken back. See form_byte() */
     uint32_t loan;        /* 0 for the replacer's own; higher for each later loan */
     struct edge lead, tail;
     uint8_t digit_bits; /* how much of the value each byte of `from` carries; 0 if that varies */
     uint8_t lead_bits;  /* how many bits of the value precede `from` */
     uint8_t classes;
-    bool url_alphabet;
+    bool url_alphabet, upper_case; /* of base64, and of hex */
 };
+
+/* A byte of `from`. In every form of a loan, `from.data` is the plain value, so that only that takes locked memory. */
+static inline char form_byte(const struct form *form, size_t at)
+{
+    if (!form->loan || form->digit_bits == 8)
+        return form->from.data[at];
+
+    size_t first_bit = form->lead_bits + at * form->digit_bits, end_bit = first_bit % 8 + form->digit_bits;
+    const uint8_t *bytes = (const uint8_t *)form->from.data + first_bit / 8;
+    unsigned bits = (unsigned)(bytes[0] << 8 | (end_bit > 8 ? bytes[1] : 0)) >> (16 - end_bit);
+
+    if (form->digit_bits == 6)
+        return base64_digit(bits & 0x3f, form->url_alphabet);
+    return (form->upper_case ? "0123456789ABCDEF" : "0123456789abcdef")[bits & 0x0f];
+}
 
 /* What is searched for: all of a form, or one block of it. */
 struct pattern {

@@ -122,13 +122,17 @@ static int add_pattern(struct replacer *replacer, struct pattern pattern)
 {
     const struct form *form = &replacer->forms[replacer->form_count - 1];
     struct pattern *slot;
+    char window[WINDOW_BYTES];
 
     if ((replacer->pattern_count >> replacer->bucket_bits && resize_index(replacer, replacer->bucket_bits + 1) < 0) ||
         !(slot = APPEND(replacer->patterns, replacer->pattern_count)))
         return -ENOMEM;
     pattern.form = (uint32_t)replacer->form_count - 1;
     pattern.window = (uint8_t)(pattern.len >= WINDOW_BYTES ? WINDOW_BYTES : MIN(pattern.len, KEY_SHAPES_MIN_BYTES));
-    pattern.hash = hash_window(replacer, form->from.data + pattern.hashed_at, pattern.window);
+    for (size_t i = 0; i < pattern.window; i++)
+        window[i] = form_byte(form, pattern.hashed_at + i);
+    pattern.hash = hash_window(replacer, window, pattern.window);
+    explicit_bzero(window, sizeof(window));
     *slot = pattern;
     index_pattern(replacer, replacer->pattern_count - 1);
     replacer->windows |= 1U << pattern.window;
@@ -204,8 +208,10 @@ static void draft_base64(struct form_draft *draft, struct span from, struct span
     draft->forms[draft->count++] = form;
 }
 
-static void draft_hex(struct form_draft *draft, struct span from, struct span to, const char *digits)
+static void draft_hex(struct form_draft *draft, struct span from, struct span to, bool upper_case)
 {
+    const char *digits = upper_case ? "0123456789ABCDEF" : "0123456789abcdef";
+
     if (2 * from.len < MIN_DIGITS)
         return;
     for (size_t i = 0; i < from.len + to.len; i++) {
@@ -213,7 +219,8 @@ static void draft_hex(struct form_draft *draft, struct span from, struct span to
 
         buf_add(&draft->bytes, span_make((char[]){ digits[byte >> 4], digits[byte & 0x0f] }, 2));
     }
-    draft->forms[draft->count++] = (struct form){ .from.len = 2 * from.len, .to.len = 2 * to.len, .digit_bits = 4 };
+    draft->forms[draft->count++] =
+        (struct form){ .from.len = 2 * from.len, .to.len = 2 * to.len, .digit_bits = 4, .upper_case = upper_case };
 }
 
 /* Only for text beyond ASCII: a search leaves NULs out, which turns ASCII in UTF-16 into the plain form. */
@@ -245,8 +252,8 @@ static void draft_encodings(struct form_draft *draft, struct span from, struct s
 {
     for (size_t kind = 0; kind < 6; kind++)
         draft_base64(draft, from, to, kind / 2, kind % 2);
-    draft_hex(draft, from, to, "0123456789abcdef");
-    draft_hex(draft, from, to, "0123456789ABCDEF");
+    draft_hex(draft, from, to, false);
+    draft_hex(draft, from, to, true);
     draft_utf16(draft, from, to, false);
     draft_utf16(draft, from, to, true);
 }
@@ -267,12 +274,10 @@ static void draft_forms(struct form_draft *draft, struct span from, struct span 
         draft_encodings(draft, from, to);
 }
 
-/* The readers have the draft's bytes, in the place where they stay. They may be one and the same. */
-static int add_forms(struct replacer *replacer, const struct form_draft *draft, struct reader *froms,
-                     struct reader *tos, enum extent extent, uint32_t loan)
+/* `from` and `bytes` are in the place where they stay. `bytes` are the draft's, but of a loan only each form's `to`. */
+static int add_forms(struct replacer *replacer, const struct form_draft *draft, struct span from, struct reader bytes,
+                     enum extent extent, uint32_t loan)
 {
-    struct reader first_form = *froms;
-    struct span from = wire_get_bytes(&first_form, draft->forms[0].from.len);
     AUTO_FREE uint32_t *blocks = reallocarray(NULL, from.len, sizeof(*blocks));
     int r = 0;
 
@@ -290,9 +295,9 @@ static int add_forms(struct replacer *replacer, const struct form_draft *draft, 
             return -ENOMEM;
         *form = draft->forms[i];
         form->loan = loan;
-        form->from = wire_get_bytes(froms, form->from.len);
-        form->to = wire_get_bytes(tos, form->to.len);
-        form->classes |= widen_alphabet(replacer, form->from);
+        form->from.data = loan ? from.data : wire_get_bytes(&bytes, form->from.len).data;
+        form->to = wire_get_bytes(&bytes, form->to.len);
+        form->classes |= loan && i ? CLASS_WORD : widen_alphabet(replacer, form->from);
         r = add_patterns(replacer, blocks + first, block_count - first, extent == ALL_FORMS_AND_PIECES);
     }
     note_lines(replacer, from);
@@ -315,8 +320,8 @@ static int add(struct replacer *replacer, struct span from, struct span to, enum
     if (r < 0)
         return r;
 
-    struct reader reader = reader_of(secret_expose(*storage));
-    return add_forms(replacer, &draft, &reader, &reader, extent, 0);
+    struct span bytes = secret_expose(*storage);
+    return add_forms(replacer, &draft, span_head(bytes, from.len), reader_of(bytes), extent, 0);
 }
 
 static void expect_escapes(struct replacer *replacer, struct span value)
@@ -371,35 +376,38 @@ void replacer_swap(struct replacer *a, struct replacer *b)
     *b = held;
 }
 
-/* `open` gets the count of the forms, the forms, and each form's `to`. */
-void replacer_spell(struct span from, struct span to, struct buf *hidden, struct buf *open)
+/* A spelling is the count of the forms, the forms, and each form's `to`. */
+void replacer_spell(struct span from, struct span to, struct buf *spelling)
 {
     struct form_draft draft;
 
     draft_forms(&draft, from, to, ALL_FORMS_AND_PIECES);
-    wire_put_u8(open, (uint8_t)draft.count);
-    buf_add(open, span_make(draft.forms, draft.count * sizeof(struct form)));
+    /* form_byte() cannot make those in UTF-16, which come last. */
+    while (!draft.forms[draft.count - 1].digit_bits)
+        draft.count--;
+    wire_put_u8(spelling, (uint8_t)draft.count);
+    buf_add(spelling, span_make(draft.forms, draft.count * sizeof(struct form)));
 
     struct reader reader = reader_of(buf_span(&draft.bytes));
     for (size_t i = 0; i < draft.count; i++) {
-        buf_add(hidden, wire_get_bytes(&reader, draft.forms[i].from.len));
-        buf_add(open, wire_get_bytes(&reader, draft.forms[i].to.len));
+        wire_get_bytes(&reader, draft.forms[i].from.len);
+        buf_add(spelling, wire_get_bytes(&reader, draft.forms[i].to.len));
     }
-    hidden->failed |= draft.bytes.failed;
+    spelling->failed |= draft.bytes.failed;
     buf_free(&draft.bytes);
 }
 
-int replacer_lend(struct replacer *replacer, struct span hidden, struct span open)
+int replacer_lend(struct replacer *replacer, struct span from, struct span spelling)
 {
-    struct reader froms = reader_of(hidden), tos = reader_of(open);
-    struct form_draft draft = { .count = wire_get_u8(&tos) };
-    struct span forms = wire_get_bytes(&tos, draft.count * sizeof(struct form));
+    struct reader reader = reader_of(spelling);
+    struct form_draft draft = { .count = wire_get_u8(&reader) };
+    struct span forms = wire_get_bytes(&reader, draft.count * sizeof(struct form));
 
     if (replacer->last_loan == UINT32_MAX - 1)
         return -ENOSPC;
     memcpy(draft.forms, forms.data, forms.len);
-    expect_escapes(replacer, span_head(hidden, draft.forms[0].from.len));
-    return add_forms(replacer, &draft, &froms, &tos, ALL_FORMS_AND_PIECES, ++replacer->last_loan);
+    expect_escapes(replacer, from);
+    return add_forms(replacer, &draft, from, reader, ALL_FORMS_AND_PIECES, ++replacer->last_loan);
 }
 
 /* Drops the forms that were taken back, with their patterns, which are in the forms' order. */
@@ -427,10 +435,10 @@ static void compact(struct replacer *replacer)
     replacer->taken_back_count = 0;
 }
 
-void replacer_take_back(struct replacer *replacer, struct span hidden)
+void replacer_take_back(struct replacer *replacer, struct span from)
 {
     FOR_EACH (struct form, form, replacer->forms, replacer->form_count) {
-        if (!form->from.len || (uintptr_t)form->from.data - (uintptr_t)hidden.data >= hidden.len)
+        if (!form->from.len || (uintptr_t)form->from.data - (uintptr_t)from.data >= from.len)
             continue;
         form->from = form->to = SPAN("");
         replacer->taken_back_count++;

@@ -24,10 +24,11 @@ int replacer_add_whole_forms(struct replacer *replacer, struct span from, struct
 bool replacer_keeps_length(const struct replacer *replacer);
 
 /*
- * For values that come and go, which a server chose, and so perhaps a guest. replacer_spell() writes all forms of one.
- * The caller keeps both results, `hidden` in locked memory, and lends them. `to` should be as long as `from`: a loan is
- * fitted to what it replaces wherever a length matters, and does not count for replacer_keeps_length().
+ * For values that come and go, which a server chose, and so perhaps a guest. replacer_spell() writes the forms of one,
+ * without its bytes. The caller keeps `from` and the spelling, and lends them. `to` should be as long as `from`: a loan
+ * is fitted to what it replaces wherever a length matters, and does not count for replacer_keeps_length(). In UTF-16, a
+ * loan is found only if it is ASCII.
  */
-void replacer_spell(struct span from, struct span to, struct buf *hidden, struct buf *open);
-int replacer_lend(struct replacer *replacer, struct span hidden, struct span open);
-void replacer_take_back(struct replacer *replacer, struct span hidden);
+void replacer_spell(struct span from, struct span to, struct buf *spelling);
+int replacer_lend(struct replacer *replacer, struct span from, struct span spelling);
+void replacer_take_back(struct replacer *replacer, struct span from);

@@ -20,12 +20,12 @@ struct placing {
     size_t covered; /* the view's bytes before this offset already have matches */
 };
 
-static bool equal_in_constant_time(const char *a, const char *b, size_t len)
+static bool equal_in_constant_time(const char *text, const struct form *form, const struct pattern *pattern)
 {
     volatile uint8_t difference = 0;
 
-    for (size_t i = 0; i < len; i++)
-        difference |= (uint8_t)(a[i] ^ b[i]);
+    for (size_t i = 0; i < pattern->len; i++)
+        difference |= (uint8_t)(text[i] ^ form_byte(form, pattern->start + i));
     return difference == 0;
 }
 
@@ -109,7 +109,7 @@ static void try_patterns(struct text_search *search, struct placing *last, size_
         const struct form *form = &replacer->forms[pattern->form];
         ptrdiff_t origin = (ptrdiff_t)start - pattern->start;
         if (!form->from.len || form->loan < search->first_loan ||
-            !equal_in_constant_time(view->bytes.data + start, form->from.data + pattern->start, pattern->len))
+            !equal_in_constant_time(view->bytes.data + start, form, pattern))
             continue;
         if (last->form != form || last->origin != origin || !pattern->is_block)
             *last = (struct placing){ view, form, origin };

@@ -1,11 +1,14 @@
 /* Which replies mint a credential, what is taken from them, and how the table and the scrubber keep it. */
 #include "base/clock.h"
 #include "base/encoding.h"
+#include "credential/minted/slots.h"
 #include "credential/minted/swap.h"
 #include "gateway/scrub/replace.h"
 #include "gateway/update.h"
 #include "minted_properties.h"
 #include "unit.h"
+
+#include <sys/resource.h>
 
 #define TOKEN "q7Zx4Vn9KpL2Rw8Tj3Yh6BmDc5Gf1Qs0"
 #define OTHER "Xu3Ea7Nz4JkWv8Hq2Lb6Cy9Pd1Sg5Mf0"
@@ -405,11 +408,11 @@ static void what_has_expired_or_was_never_sent_back_makes_room(void **state)
 
     minted_note_use(mint(MINTED_COOKIE, "fresh", TOKEN, 0));
     mint(MINTED_COOKIE, "session", OTHER, 0);
-    for (unsigned i = 0; i < 2000; i++) {
+    for (unsigned i = 0; i < 2100; i++) {
         mint(MINTED_COOKIE, "fresh", numbered(10000 + i).text, 0);
         mint(MINTED_TOKEN, "", numbered(20000 + i).text, now - 1);
     }
-    assert_true(is_scrubbed(TOKEN) && is_scrubbed(OTHER) && is_scrubbed(numbered(11999).text));
+    assert_true(is_scrubbed(TOKEN) && is_scrubbed(OTHER) && is_scrubbed(numbered(12099).text));
     assert_false(is_scrubbed(numbered(10000).text) || is_scrubbed(numbered(20000).text));
 
     for (; r == 0; count++) {
@@ -418,12 +421,78 @@ static void what_has_expired_or_was_never_sent_back_makes_room(void **state)
         wanted.value = span_of(value.text);
         r = minted_add(&wanted, &minted);
     }
-    assert_true(r == -EAGAIN || (r == -ENOSPC && count == 1 + LIMIT_MINTED_TOKENS_BYTES / (4 * KIB)));
+    assert_true(r == -EAGAIN || (r == -ENOSPC && count == 1 + LIMIT_MINTED_TOKENS_BYTES / SLOT_BYTES));
     assert_int_equal(r == -ENOSPC ? update_scrubber(&gateway) : 0, 0);
     for (unsigned i = 0; i + 1 < count; i++)
         assert_true(is_scrubbed(numbered(i).text));
     if (r == -ENOSPC)
         mint(MINTED_COOKIE, "fresh", numbered(30000).text, 0);
+}
+
+static void a_day_of_roles_that_have_not_expired_fits(void **state)
+{
+    struct rlimit limit;
+    struct minted_aws_key key;
+
+    assert_int_equal(getrlimit(RLIMIT_MEMLOCK, &limit), 0);
+    if (limit.rlim_cur < 4 * MIB)
+        skip();
+    for (unsigned minute = 0; minute < 24 * 60; minute++) {
+        AUTO_BUF struct buf session = { 0 };
+
+        for (unsigned i = 1; i < 25; i++)
+            buf_add_string(&session, numbered(100 * minute + i).text);
+        mint(MINTED_AWS_SECRET, numbered(minute).text, numbered(100 * minute + 99).text, 0);
+        mint(MINTED_AWS_SESSION, numbered(minute).text, buf_string(&session), 0);
+    }
+    assert_true(minted_find_aws_key(span_of(numbered(0).text), &bound, &key) && span_is(key.secret, numbered(99).text));
+    assert_true(is_scrubbed(numbered(99).text) && is_scrubbed(numbered(20).text) && !is_scrubbed(numbered(50).text));
+}
+
+static void slots_hold_values_of_any_length_apart(void **state)
+{
+    static char bytes[SLOTS_VALUE_MAX_BYTES];
+    struct span kept[8] = { 0 };
+    unsigned seed = 1;
+
+    for (size_t round = 0; round < 2000; round++) {
+        size_t i = round < 1992 ? (size_t)rand_r(&seed) % COUNT(kept) : round % COUNT(kept);
+        size_t len = round ? 1 + (size_t)rand_r(&seed) % 3000 : sizeof(bytes);
+
+        memset(bytes, 'a' + (int)i, sizeof(bytes));
+        if (kept[i].len) {
+            assert_memory_equal(kept[i].data, bytes, kept[i].len);
+            slots_wipe(kept[i]);
+        }
+        if (round < 1992)
+            assert_int_equal(slots_keep(span_make(bytes, len), &kept[i]), 0);
+    }
+}
+
+/* The scrubber has only the plain value, and works the digits out. */
+static void a_minted_value_is_found_in_base64_and_hex(void **state)
+{
+    const struct minted *minted = mint(MINTED_TOKEN, "", TOKEN "~~~~" OTHER, 0);
+
+    for (size_t form = 0; form < 8; form++) {
+        struct buf texts[3] = { 0 };
+
+        for (size_t i = 0; i < 2; i++) {
+            AUTO_BUF struct buf plain = { 0 };
+
+            buf_printf(&plain, "%.*s%.*s!", (int)form % 3, "ab", SPAN_ARG(i ? minted->placeholder : minted->value));
+            if (form < 6)
+                base64_encode(&texts[i], buf_span(&plain));
+            for (char *at = texts[i].memory; form >= 3 && at && (at = strpbrk(at, "+/"));)
+                *at = *at == '+' ? '-' : '_';
+            for (size_t at = 0; form >= 6 && at < buf_len(&plain); at++)
+                buf_printf(&texts[i], form == 6 ? "%02x" : "%02X", buf_string(&plain)[at]);
+        }
+        assert_true(replace_whole(gateway.scrubber, buf_span(&texts[0]), &texts[2]));
+        assert_holds(&texts[2], buf_span(&texts[1]));
+        for (size_t i = 0; i < COUNT(texts); i++)
+            buf_free(&texts[i]);
+    }
 }
 
 static void a_minted_value_harms_no_other_text(void **state)
@@ -494,6 +563,9 @@ int main(void)
         TEST(a_jwt_keeps_its_claims_and_only_its_signature_is_scrubbed),
         TEST(times_are_read_in_every_form),
         TEST(what_has_expired_or_was_never_sent_back_makes_room),
+        TEST(a_day_of_roles_that_have_not_expired_fits),
+        TEST(slots_hold_values_of_any_length_apart),
+        TEST(a_minted_value_is_found_in_base64_and_hex),
         TEST(a_minted_value_harms_no_other_text),
         TEST(a_chosen_token_tests_no_guess_at_an_older_value),
         TEST(a_chosen_token_hides_no_newer_value_from_the_scrubber),

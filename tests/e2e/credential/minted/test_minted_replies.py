@@ -196,7 +196,7 @@ def test_fresh_cookies_never_fill_the_table_and_valid_tokens_do(user, world, loc
         set_cookie()
         assert talk.mint(token=secrets.token_urlsafe(1500), expires_at="2020-01-01T00:00:00Z").line == "200"
     kept = {}
-    while (reply := talk.mint(access_token=(token := secrets.token_urlsafe(750)))).line == "200":
+    while (reply := talk.mint(access_token=(token := secrets.token_urlsafe(1500)))).line == "200":
         kept[json.loads(reply.body)["access_token"]] = token
     assert reply.line == "502" and token.encode() not in reply.body and re.search(b"is full|ulimit -l", reply.body)
     talk = Talk(sandbox)
