@@ -222,9 +222,10 @@ int update_apply(struct gateway *gateway, struct span message, struct error *err
         const struct spec_secret *was = &other.secrets[i];
         const struct spec_secret *is = spec_find_secret(&gateway->spec, span_of(was->name));
 
-        is_narrower |= has_lost_reach(&other, was, &gateway->spec, is);
-        if (!is)
+        if (has_lost_reach(&other, was, &gateway->spec, is)) {
+            is_narrower = true;
             minted_revoke(was->name);
+        }
         FOR_EACH_SOUGHT (part, was)
             if (r == 0 && !secret_has_sought(is, secret_expose(part.value)))
                 r = retire(&part, was->kind == SECRET_KIND_login ? LOGIN_FORMER_TOKENS : LIMIT_RETIRED_PER_SECRET);

@@ -73,6 +73,8 @@ for _ in sys.stdin:
     assert box.out(both) == "log in\n" * 2
 
     assert box.out(f"{LOG_IN}; {both}") == "token\nsession\n"
+    box.do("update", "--revoke", "KEY", "--secret", f"KEY@{OWN_NAME}/*e*")
+    assert box.out(f"{both}; {LOG_IN}; {both}") == "log in\nlog in\ntoken\nsession\n"
     box.restart()
     assert box.out(f"{both}; {LOG_IN}; {both}") == "log in\nlog in\ntoken\nsession\n"
 
