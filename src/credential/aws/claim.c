@@ -125,6 +125,9 @@ static enum aws_scheme read_header(const struct http_head *head, struct aws_clai
     AUTO(written_fields_free) struct written_fields fields = { 0 };
     struct span rest = http_head_get(head, "authorization"), algorithm = span_next(&rest, ' ');
 
+    /* Many servers take a word of the header for their key, whatever its scheme, so no field may hide another word. */
+    if (span_has(rest, '\t') || (span_is(algorithm, "AWS") && span_has(rest, ' ')))
+        return AWS_UNREADABLE;
     if (span_is(algorithm, "AWS")) {
         buf_add(&claim->signature, span_take_last(&rest, ':'));
         buf_add(&claim->id, rest);
@@ -193,9 +196,21 @@ static bool is_aws_authorization(const struct http_field *field)
     return (span_eat(&value, "AWS4-") || span_eat(&value, "AWS ")) && span_is_nocase(field->name, "authorization");
 }
 
+/* Some servers split a query at ";" too. */
+static bool hides_key_id(struct span text)
+{
+    while (span_next(&text, ';'), text.len) {
+        struct aws_parameter inner = { .name = span_until(text, "=;") };
+
+        if (aws_parameter_is(&inner, "X-Amz-Credential") || aws_parameter_is(&inner, "AWSAccessKeyId"))
+            return true;
+    }
+    return false;
+}
+
 void aws_claim_read(const struct http_head *head, struct aws_claim *out)
 {
-    bool in_header = false, has_version_4 = false, has_version_2 = false;
+    bool in_header = false, has_version_4 = false, has_version_2 = false, is_hidden = hides_key_id(aws_query_of(head));
     struct aws_parameter parameter;
     size_t count = 0;
 
@@ -205,12 +220,12 @@ void aws_claim_read(const struct http_head *head, struct aws_claim *out)
         has_version_4 |= aws_parameter_is(&parameter, "X-Amz-Credential");
         has_version_2 |= aws_parameter_is(&parameter, "AWSAccessKeyId");
     }
-    if (!in_header && !has_version_4 && !has_version_2)
+    if (!in_header && !has_version_4 && !has_version_2 && !is_hidden)
         return;
     out->is_presigned = !in_header;
     /* With two signatures, the server might obey the one that was not checked. */
     if (in_header + has_version_4 + has_version_2 > 1 || (in_header && http_head_count(head, "authorization") > 1) ||
-        count > LIMIT_AWS_PARAMETERS)
+        is_hidden || count > LIMIT_AWS_PARAMETERS)
         out->scheme = AWS_UNREADABLE;
     else if (in_header)
         out->scheme = read_header(head, out);
