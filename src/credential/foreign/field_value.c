@@ -20,7 +20,8 @@
 #define TOKEN_PASSWORDS "x x-oauth-basic api_token"
 /* The parameters that say whose account a signature is for. */
 #define ACCOUNT_PARAMETERS \
-    "username username* id keyid credential apikey client_token access_token oauth_consumer_key oauth_token"
+    "username username* id keyid credential apikey api_key key token client_token access_token oauth_consumer_key " \
+    "oauth_token"
 
 enum proof {
     PROOF_FOREIGN,
@@ -197,13 +198,28 @@ static bool is_our_account(const struct hook_call *call, struct span name)
     return prove_whole(call, name) != PROOF_NONE || minted_find_aws_key(name, call->bound, &key);
 }
 
+/* Whether a word that is no parameter could be a key. A server that expects another scheme may take it for one. */
+static bool has_stray_key(const struct hook_call *call, struct span parameters)
+{
+    while (parameters.len) {
+        struct span word = span_until(span_next_of(&parameters, " \t,()"), "=");
+
+        if (prove_joined(call, word) == PROOF_FOREIGN)
+            return true;
+    }
+    return false;
+}
+
 /* A signature tells nothing of its key, so it is judged by the account that it names. */
 static bool names_foreign_account(const struct hook_call *call, struct span parameters)
 {
     bool has_account = false;
 
     if (span_has(parameters, ':') && span_until(parameters, ":").len < span_until(parameters, "=").len)
-        return !is_our_account(call, span_until(parameters, ":")) || span_has(parameters, ' ');
+        return !is_our_account(call, span_until(parameters, ":")) ||
+               span_until(parameters, " \t,").len < parameters.len;
+    if (has_stray_key(call, parameters))
+        return true;
     while (parameters.len) {
         struct span value = span_next_of(&parameters, ITEM_SEPARATORS), name = span_next(&value, '=');
 

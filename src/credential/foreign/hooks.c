@@ -2,6 +2,7 @@
  * --on-foreign: refuses a credential of the guest's own at a secret's target, where it would take data to another
  * account. It also explains a server's refusal of something that the guest has computed from a placeholder.
  */
+#include "base/encoding.h"
 #include "credential/foreign/field_name.h"
 #include "credential/foreign/field_value.h"
 #include "credential/foreign/known.h"
@@ -201,6 +202,8 @@ static struct foreign_visit *begin_visit(const struct hook_call *call)
         visit->query.address = &visit->address;
     }
     buf_add(&visit->sent, call->head->target);
+    if (span_has(call->head->target, '%'))
+        percent_decode(&visit->sent, call->head->target);
     FOR_EACH (const struct http_field, field, call->head->fields, call->head->field_count)
         buf_add(&visit->sent, field->value);
     return visit;

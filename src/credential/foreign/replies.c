@@ -82,8 +82,8 @@ enum reply_syntax replies_syntax_of_body(const struct issued_search *search, con
     enum reply_syntax syntax = syntax_of_type(search, span_trim(span_until(http_head_get(head, "content-type"), ";")));
     uint64_t len;
 
-    /* An error quotes what was wrong. */
-    if (head->status >= 400 || head->status == 206 ||
+    /* An error quotes what was wrong, and a file has whatever was stored in it, perhaps by the guest. */
+    if (head->status >= 400 || head->status == 206 || (!search->was_post && http_head_count(head, "last-modified")) ||
         (span_to_number(http_head_get(head, "content-length"), UINT64_MAX, &len) && len > replies_max_bytes(syntax)))
         return REPLY_UNREAD;
     return syntax;

@@ -1,6 +1,6 @@
 /*
  * Finds what a target issues in its replies. A guest can have a server repeat text of the guest's choosing, so only the
- * places where servers put credentials are read: never a list, a stream, a page or the inside of a sentence.
+ * places where servers put credentials are read: never a list, a stream, a file, a page or the inside of a sentence.
  */
 #pragma once
 

@@ -173,6 +173,10 @@ static void what_real_clients_send_passes(void **state)
         AUTH "Basic !ann:production",
         AUTH "Basic !bob:p@ss1Wd2Qe3Rt4",
         AUTH "Digest username=\"ann\", realm=\"a b\", response=\"" RANDOM "\"",
+        AUTH "Signature keyId=\"" GIVEN "\",headers=\"(request-target) host content-length\",signature=\"" RANDOM "\"",
+        AUTH "OAuth oauth_consumer_key=\"" GIVEN "\", oauth_signature_method=\"HMAC-SHA1\", oauth_timestamp=\"1\", "
+             "oauth_signature=\"" RANDOM "\"",
+        AUTH "Digest username=\"ann\", realm=\"Restricted Administration at files.example.test\", qop=auth",
         "X-Api-Key: Mn1Bv2Cx3Zl4Kj5Hg",
         "X-Api-Key: Js1On2Js3On4+/Js5==",
         "X-Door: realtime, openai-insecure-api-key." OURS ", openai-beta.realtime-v1",
@@ -223,6 +227,10 @@ static void a_key_of_the_guests_own_passes_nowhere(void **state)
         AUTH "Basic ZXZlOnB3 " OURS,
         AUTH "Digest username=\"eve\", realm=\"username=ann\", response=\"" RANDOM "\", a=" OURS,
         AUTH "Digest username =\"eve\", id=ann",
+        AUTH "HMAC " THEIRS " id=" GIVEN,
+        AUTH "HMAC " RANDOM "== id=" GIVEN,
+        AUTH "Token token=\"" RANDOM "\", id=" GIVEN ", signature=00",
+        "x-api-key: " THEIRS ", id=" GIVEN ", signature=00",
         AUTH "NTLM TlRMTVNTUAABAAAAB4IIog==",
         "PRIVATE-TOKEN: " RANDOM,
         "X_API_KEY: " RANDOM,
@@ -295,6 +303,8 @@ static void what_a_target_issues_passes_and_what_it_repeats_does_not(void **stat
         { false, { .reply_fields = JSON, .reply_body = "{\"token\":\"@\"}", .fields = "X-Echo: @" } },
         { false, { .reply_fields = JSON, .reply_body = "{\"content\":[{\"input\":{\"token\":\"@\"}}]}" } },
         { false, { .reply_fields = JSON, .reply_body = "{\"title\":\"@\"}" } },
+        { false, { .reply_fields = JSON "\nLast-Modified: x", .reply_body = "{\"token\":\"@\"}" } },
+        { true, { .reply_fields = JSON "\nLast-Modified: x", .reply_body = "{\"token\":\"@\"}", .method = "POST" } },
         { false, { .reply_fields = JSON, .reply_body = "{\"title\":\"@\"}", .method = "POST", .uses_secret = true } },
         { false,
           { .reply_fields = JSON,
@@ -323,6 +333,8 @@ static void what_a_target_issues_passes_and_what_it_repeats_does_not(void **stat
         for (size_t t = 0; t < COUNT(texts); t++)
             buf_free(&filled[t]);
     }
+    assert_true(PASSES(.target = "/?echo=%41" RANDOM, .status = 200, .reply_fields = "X-Token: A" RANDOM));
+    assert_false(PASSES(AUTH "A" RANDOM));
 }
 
 static void a_token_in_use_outlasts_those_that_are_not(void **state)
