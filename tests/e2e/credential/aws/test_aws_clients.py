@@ -105,6 +105,26 @@ def test_signed_chunks_and_their_trailer(user, server):
 
 
 @pytest.mark.slow
+def test_minios_own_client_with_and_without_signed_chunks(user, server):
+    program = LAB / "programs/bin/mc"
+    if not program.exists():
+        pytest.skip("needs tests/lab/programs")
+    bucket, data = server.bucket(), random.randbytes(300000)
+    user.write("data", data)
+    user.write("relay.py", (HERE / "tls_relay.py").read_text())
+    result = user.sh([*BOUND, f"--volume={program}:/opt/mc:ro"], f"""set -e
+        key=$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY:$AWS_SESSION_TOKEN
+        export MC_HOST_tls=https://$key@{TARGET} MC_HOST_plain=http://$key@{TARGET} MC_CONFIG_DIR=/tmp/mc
+        /opt/mc -q cp data tls/{bucket}/whole >&2
+        python3 relay.py /opt/mc -q cp data plain/{bucket}/chunks
+        python3 relay.py /opt/mc -q cp --checksum CRC32C data plain/{bucket}/trailer
+        /opt/mc cat tls/{bucket}/chunks | cmp - data""", env=server.session(), status=0)
+    assert result.stdout.split() == ["STREAMING-AWS4-HMAC-SHA256-PAYLOAD", "STREAMING-UNSIGNED-PAYLOAD-TRAILER"]
+    for name in ("whole", "chunks", "trailer"):
+        assert server.client().get_object(Bucket=bucket, Key=name)["Body"].read() == data
+
+
+@pytest.mark.slow
 def test_a_post_form_is_refused_with_the_cure(user, server):
     user.write("aws.py", BOTO + f"""
 for version in "s3v4", "s3":
