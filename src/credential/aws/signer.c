@@ -83,17 +83,32 @@ static void set_secret_field(struct http_head *head, const char *name, const str
     head->fields[head->field_count - 1].holds_secret = true;
 }
 
+/* A guest can presign with any placeholder, and must not get any secret into a URL by calling it an id or a token. */
+static bool may_go_in_query(const struct spec_secret *secret)
+{
+    struct span name = span_of(secret->name);
+
+    return (secret->places & PLACE_QUERY) || span_eat_ending(&name, "ACCESS_KEY_ID SESSION_TOKEN SECURITY_TOKEN");
+}
+
 /* Replaces `text` with the value that it is the placeholder of, if it is one. */
-static bool swap_whole(struct hook_call *call, struct buf *text)
+static bool swap_whole(struct hook_call *call, struct buf *text, bool in_query)
 {
     const struct spec_secret *secret = aws_find_swapped(call, buf_span(text));
+    AUTO_BUF struct buf advice = { 0 };
 
-    if (secret) {
-        buf_clear(text);
-        buf_add(text, secret_expose(secret->value));
-        call->gateway->note_use(call, secret->name);
+    if (!secret)
+        return false;
+    if (in_query && !may_go_in_query(secret)) {
+        buf_printf(&advice, "the placeholder of %s went unswapped; if it belongs there, add --secret-in %s=query",
+                   secret->name, secret->name);
+        call->gateway->notice(call, buf_string(&advice));
+        return false;
     }
-    return secret;
+    buf_clear(text);
+    buf_add(text, secret_expose(secret->value));
+    call->gateway->note_use(call, secret->name);
+    return true;
 }
 
 /*
@@ -116,7 +131,7 @@ static struct span put_token(struct hook_call *call, const struct aws_key *key, 
     else
         buf_add(&token, http_head_get(head, field));
 
-    bool is_real = key->token.len || swap_whole(call, &token);
+    bool is_real = key->token.len || swap_whole(call, &token, in_query);
     head->scratch.failed |= token.failed;
     if (!is_real && span_starts(buf_span(&token), KEY_SHAPES_PLACEHOLDER_MARK))
         (in_query ? aws_query_remove : http_head_remove)(head, field);
@@ -208,7 +223,7 @@ void aws_sign(struct hook_call *call, const struct aws_key *key, struct aws_clai
         buf_clear(&claim->id);
         buf_add(&claim->id, key->id);
     } else {
-        swap_whole(call, &claim->id);
+        swap_whole(call, &claim->id, claim->is_presigned);
     }
 
     struct span added = put_token(call, key, claim->is_presigned);

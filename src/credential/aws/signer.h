@@ -5,8 +5,8 @@
 #include "credential/aws/keys.h"
 
 /*
- * No real signature is good for longer than this after it was made, whatever date and expiry the guest chose, in case
- * a server's log or a later reply has it. It is the skew of clocks that AWS itself allows.
+ * No real signature is dated, or given an expiry, further ahead than this, whatever the guest chose, in case a server's
+ * log or a later reply has it. It is the skew of clocks that AWS itself allows.
  */
 #define LIMIT_AWS_SIGNATURE_SECONDS 900
 

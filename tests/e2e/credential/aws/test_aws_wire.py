@@ -265,6 +265,15 @@ def test_what_is_not_foreign_goes_on_as_it_is(user, world):
         guest.listeners.pop(443).close()
 
 
+@pytest.mark.parametrize("flags", [[], ["--secret-in", "KEY=query"]], ids=["headers-only", "allowed"])
+def test_presigning_puts_no_other_secret_into_a_url(user, world, flags):
+    value = "sk-" + secrets.token_hex(16)
+    guest = Guest(user, world, *flags, value=value)
+    line = guest.send(*sign((guest.placeholder,) * 3, expires=60))[2].line
+    assert line.count(value) == 2 * bool(flags)
+    assert ("--secret-in KEY=query" in guest.finish()) == (not flags)
+
+
 def test_refusals_say_why(guest):
     target, fields = sign(guest.key)
     for why, request in [
