@@ -8,9 +8,12 @@
 
 bool aws_form_may_be_signed(const struct hook_call *call)
 {
-    struct span type = span_is(call->head->method, "POST") ? http_head_get(call->head, "content-type") : SPAN("");
-
-    return span_eat(&type, "multipart/form-data") && aws_keys_survey(call, SPAN("")).has_aws_key;
+    if (!call->has_body || !span_is_nocase(call->head->method, "POST"))
+        return false;
+    FOR_EACH (const struct http_field, field, call->head->fields, call->head->field_count)
+        if (span_is_nocase(field->name, "content-type") && span_contains_nocase(field->value, "multipart/form-data"))
+            return aws_keys_survey(call, SPAN("")).has_aws_key;
+    return false;
 }
 
 bool aws_form_is_signed(const struct hook_call *call, struct buf *tail, struct span in)

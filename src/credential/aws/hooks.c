@@ -24,7 +24,9 @@
     "it is signed with SigV4A or with version 2 of a query API, which cannot be brokered; use a regional endpoint " \
     "and Signature Version 4"
 #define REASON_EVENTS "it sends a signed event stream, which cannot be brokered; use an operation that takes one body"
-#define REASON_FORM "it is a POST form with a signed policy, which cannot be brokered; use a presigned PUT"
+#define REASON_FORM \
+    "it is a POST form, whose signature cannot be brokered; use a presigned PUT, or for a form that a server has " \
+    "signed, add --on-foreign pass"
 
 _Static_assert(LIMIT_AWS_PARAMETERS == 1024 && LIMIT_AWS_SIGNATURE_SECONDS == 15 * 60, "the reasons name these");
 
@@ -119,11 +121,17 @@ static void inspect(struct hook_call *call)
 {
     struct aws_claim claim = { 0 };
 
-    if (call->bound->count == 0)
+    if (call->bound->count == 0 && !aws_keys_survey(call, SPAN("")).has_aws_key)
         return;
     aws_claim_read(call->head, &claim);
     if (claim.scheme == AWS_UNSIGNED && !aws_form_may_be_signed(call))
         return;
+    /* With nothing bound there is nothing to prove, and credential/foreign judges a header by its key id. */
+    if (call->bound->count == 0 && !claim.is_presigned && claim.scheme != AWS_UNSIGNED &&
+        claim.scheme != AWS_UNREADABLE) {
+        aws_claim_free(&claim);
+        return;
+    }
 
     struct signed_request *request = call->state = calloc(1, sizeof(*request));
     if (!request) {
@@ -142,7 +150,9 @@ static void inspect(struct hook_call *call)
         verify_head(call, request);
     /* One that will be refused here counts too, so that the guest learns this reason and no lesser one. */
     call->signs = is_proved(request) || request->awaits_body || judge_unproved(call, &request->claim);
-    call->keeps_dots = aws_claim_is_for_s3(&request->claim);
+    /* Beside another login the signature may be a show, to have a path sent that the other guards have not seen. */
+    call->keeps_dots =
+        aws_claim_is_for_s3(&request->claim) && !(claim.is_presigned && http_head_count(call->head, "authorization"));
 }
 
 static void verify_without_swaps(struct hook_call *call)
@@ -225,6 +235,9 @@ static enum hook_verdict take_request(struct hook_call *call)
         return HOOK_PASS;
     }
     if (request->claim.scheme == AWS_UNSIGNED) {
+        /* A field's name can be spelled in more ways than the search knows, and nothing else vouches for this form. */
+        if (foreign_is_blocked(call->spec) && call->used->count == 0)
+            return aws_refuse(call, request->error_form, REASON_FORM);
         call->gateway->filter_body(call, false);
         return HOOK_PASS;
     }

@@ -1,6 +1,7 @@
 #include "credential/aws/keys.h"
 
 #include "credential/aws/parts.h"
+#include "credential/foreign/known.h"
 #include "credential/minted/table.h"
 
 /* NULL if an update has revoked it. */
@@ -56,6 +57,12 @@ struct aws_bound_keys aws_keys_survey(const struct hook_call *call, struct span 
         keys.has_aws_key |= key.only_signs;
         keys.has_id |= guest_id.len && span_equal(key.id, guest_id);
         keys.lacks_id |= key.only_signs && key.id.len == 0;
+    }
+    FOR_EACH (const struct spec_secret, secret, call->spec->secrets, call->spec->secret_count) {
+        if (secret->kind != SECRET_KIND_aws || !call->query || !foreign_is_at_target(call->spec, secret, call->query))
+            continue;
+        keys.has_aws_key = true;
+        keys.has_id |= guest_id.len && span_equal(span_of(strv_get(&secret->facts, AWS_FACT_ID)), guest_id);
     }
     return keys;
 }

@@ -17,6 +17,7 @@ bool aws_key_next(const struct hook_call *call, struct span guest_id, size_t *in
     for (size_t key##_index = 0, key##_once = 1; key##_once; key##_once = 0) \
         for (struct aws_key key; aws_key_next(call, guest_id, &key##_index, &(key));)
 
+/* `has_aws_key` and `has_id` also count a key that is for this host, though not for this path or for plain HTTP. */
 struct aws_bound_keys {
     bool has_any, has_aws_key;
     bool has_id;   /* one has `guest_id` */

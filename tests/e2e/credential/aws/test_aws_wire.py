@@ -19,7 +19,7 @@ import botocore.parsers
 import pytest
 from awscrt import auth, http
 from lab import OWN, OWN_NAME
-from wire import CHUNKED, OK, Sandbox, chunk, lines
+from wire import CHUNKED, OK, Peer, Sandbox, chunk, lines
 
 ID, SECRET = "AKIAMADEUPFORTHETEST", "m/" + secrets.token_urlsafe(30)[:38]
 TOKEN = "IQoJ+/" + base64.b64encode(secrets.token_bytes(200)).decode()
@@ -235,6 +235,14 @@ def test_an_objects_key_keeps_its_dots_and_stays_within_the_rules(user, world):
         guest.refusal(*sign(guest.key, target=path))
 
 
+def test_a_show_of_presigning_keeps_no_dots_for_a_token(user, world):
+    """Guards such as --github judge the resolved path alone."""
+    guest = Guest(user, world, target=f"{OWN_NAME}/b/*", value="sk-" + secrets.token_hex(16))
+    target, fields = sign(guest.key, target="/b/theirs/../ours", expires=60)
+    assert guest.send(target, fields)[2].line.startswith("GET /b/theirs/../ours?")
+    assert guest.send(target, [*fields, ("authorization", guest.placeholder)])[2].line.startswith("GET /b/ours?")
+
+
 @pytest.mark.parametrize("protocol, service, fields", [
     ("rest-xml", "s3", []),
     ("query", "sts", [("content-type", "application/x-www-form-urlencoded")]),
@@ -263,6 +271,27 @@ def test_what_is_not_foreign_goes_on_as_it_is(user, world):
         guest = Guest(user, world, *flags)
         assert passes(guest, *sign(STRANGER, "PUT"), "PUT")
         guest.listeners.pop(443).close()
+
+
+def test_a_strangers_url_is_refused_beside_the_target_too(user, world):
+    guest = Guest(user, world, "--allow", OWN_NAME, target=f"{OWN_NAME}/mine/*")
+    theirs = sign(STRANGER, "PUT", expires=60)
+    assert b"another account" in guest.refusal(*theirs, "PUT", b"loot").body
+    assert b"one of two" in guest.refusal(theirs[0], sign(guest.key, "PUT")[1], "PUT", b"loot").body
+    assert guest.send(*sign(REAL, "PUT", expires=60), "PUT", b"data")[2].body == b"data"
+    guest.listener(80)
+    client = Peer(guest.dial(80))
+    client.send(raw("PUT", *theirs, b"loot"))
+    assert b"another account" in client.message().body
+
+
+def test_a_form_is_refused_however_its_fields_are_spelled(user, world):
+    body = b"--a\r\nContent-Disposition: form-data; name=x-amz-credential\r\n\r\n%s/\r\n--a--" % STRANGER[0].encode()
+    form = "/b", [("host", OWN_NAME), ("content-type", "multipart/form-data; boundary=a")], "POST", body
+    guest = Guest(user, world)
+    assert b"POST form" in guest.refusal(*form).body
+    guest.listeners.pop(443).close()
+    assert Guest(user, world, "--on-foreign", "pass").send(*form)[2].body == body
 
 
 @pytest.mark.parametrize("flags", [[], ["--secret-in", "KEY=query"]], ids=["headers-only", "allowed"])
