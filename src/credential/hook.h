@@ -39,7 +39,7 @@ struct hook_call {
     struct http_head *head;           /* the hook may change it */
     /*
      * NULL until a hook has returned HOOK_NEEDS_BODY; empty if the message has no body. The body is whole, and a
-     * request's has had its swaps. With `has_body` the hook may change it, and the gateway corrects Content-Length.
+     * request's has had earlier swaps. With `has_body` the hook may change it, and the gateway corrects Content-Length.
      */
     struct buf *body;
     bool has_body;

@@ -24,7 +24,8 @@ static void resume(struct hook_call *call)
     hooks->state = HOOKS_RESUMED;
 }
 
-static void swap_in_held(struct buf *body, struct span from, struct span to)
+/* False if the body would grow past its limit. */
+static bool swap_in_held(struct buf *body, struct span from, struct span to)
 {
     size_t len = buf_len(body);
 
@@ -32,8 +33,7 @@ static void swap_in_held(struct buf *body, struct span from, struct span to)
         len += to.len - from.len;
     if (len <= LIMIT_HELD_BODY_BYTES)
         buf_replace(body, from, to);
-    else
-        body->failed = true;
+    return len <= LIMIT_HELD_BODY_BYTES;
 }
 
 static void swap_in_stream(struct hook_call *call, struct span from, struct span to, bool in_json)
@@ -44,7 +44,7 @@ static void swap_in_stream(struct hook_call *call, struct span from, struct span
     if (exchange->hooks.forbids_swaps)
         return;
     if (call->has_body && call->body) {
-        swap_in_held(call->body, from, to);
+        exchange->hooks.has_overgrown_body |= !swap_in_held(call->body, from, to);
         return;
     }
     if ((!*replacer && !(*replacer = replacer_new())) || replacer_add(*replacer, from, to) < 0) {
@@ -299,6 +299,9 @@ static enum hook_verdict begin_reading(struct exchange *exchange, bool of_respon
     if (!held)
         return refuse(&exchange->hooks, 502, REASON_NO_MEMORY);
     held->is_for_hook = true;
+    /* Later hooks may swap placeholders in the held body, so it is searched for those after the last. */
+    if (!of_response)
+        exchange->placeholder_search.replacer = NULL;
     held_read_body(held, LIMIT_HELD_BODY_BYTES);
     return HOOK_NEEDS_BODY;
 }
@@ -324,6 +327,8 @@ static enum hook_verdict call_hook(struct bound_hook *bound, bool of_response, s
     enum hook_verdict verdict = hook(call);
     if ((verdict == HOOK_NEEDS_BODY && call->body) || (verdict == HOOK_ANSWER && of_response))
         verdict = hook_refuse(call, 502, "a credential gave a verdict out of turn, which is a fault in hushbox");
+    if (exchange->hooks.has_overgrown_body)
+        verdict = hook_refuse(call, 413, REASON_HELD_TOO_LARGE);
     if (is_whole)
         held_correct_length(held);
     if (verdict != HOOK_WAIT)

@@ -33,6 +33,7 @@ struct hooks {
     bool filters[2]; /* some hook does */
     bool keeps_dots; /* likewise */
     bool forbids_swaps;
+    bool has_overgrown_body; /* a swap would take the held request past its limit */
     /* Set with HOOK_REFUSE or HOOK_ANSWER, for the caller to report. */
     unsigned status;
     const char *reason;

@@ -327,7 +327,7 @@ static const char *guard_override(struct trial *trial, bool has_body)
     return has_body ? override_body_begin(&trial->exchange->override_body, trial->head) : NULL;
 }
 
-/* Runs before the hooks, as a hook may have the body read. The search still comes after the body's swap. */
+/* For a body that streams. The search comes after its swap. */
 static const char *guard_write_back_in_body(struct trial *trial, bool has_body)
 {
     struct exchange *exchange = trial->exchange;
@@ -344,13 +344,20 @@ static const char *guard_write_back_in_body(struct trial *trial, bool has_body)
 }
 
 /* Runs after the hooks, so that only a placeholder which the server would get counts. */
-static const char *guard_write_back_in_head(const struct trial *trial)
+static const char *guard_write_back_in_held(const struct trial *trial)
 {
     const struct spec *spec = &trial->gateway->spec;
+    const struct held_message *held = trial->exchange->held[false];
+    AUTO_BUF struct buf searched = { 0 };
 
-    for (size_t i = 0; i < spec->secret_count && trial->exchange->may_write_back; i++)
+    if (!trial->exchange->may_write_back)
+        return NULL;
+    for (size_t i = 0; i < spec->secret_count; i++)
         if (credential_is_mentioned(&spec->secrets[i], trial->head))
             return REASON_WRITE_BACK;
+    if (held && buf_len(&held->body) && trial->gateway->placeholders &&
+        replace_whole(trial->gateway->placeholders, buf_span(&held->body), &searched))
+        return REASON_WRITE_BACK;
     return NULL;
 }
 
@@ -390,7 +397,7 @@ static enum hook_verdict conclude(struct trial *trial)
         return verdict;
 
     struct hook_answer *answer = TAKE(exchange->hooks.answer);
-    if (!answer && (reason = guard_write_back_in_head(trial)))
+    if (!answer && (reason = guard_write_back_in_held(trial)))
         return refuse(trial, reason);
     if (trial->head->scratch.failed)
         return refuse(trial, REASON_NO_MEMORY);

@@ -41,11 +41,13 @@ class GitHub(GitServer):
     """The token reaches every repository, and those of the owner "open" can be read without it.
 
     `seen` has the method, the host and path, and the token of each request. `mutations` has each one's name and input.
+    `bodies` has those of the requests to the API.
     """
 
     def __init__(self, world, owner, execute):
         super().__init__(world, owner)
         self.execute, self.token, self.seen, self.mutations, self.objects = execute, TOKEN, [], [], {}
+        self.bodies = []
 
     def answer(self, request):
         self.seen.append((request.command, request.headers["Host"] + request.path, request.token))
@@ -62,6 +64,7 @@ class GitHub(GitServer):
     def answer_api(self, request):
         body, (path, _, query) = request.body(), request.path.partition("?")
         rest, headers = path.removeprefix("/repos/acme/app").removeprefix(NUMBERED), JSON | {"X-OAuth-Scopes": "repo"}
+        self.bodies.append(body)
         if path == "/graphql":
             result = self.execute(body)
             self.mutations += result["mutations"]

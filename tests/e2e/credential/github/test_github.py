@@ -190,6 +190,25 @@ def test_branch_rules_hold_for_a_plain_secret(user, hub, clone):
         "PATCH api.github.com/repos/acme/app/git/refs/heads/agent/a"]
 
 
+@slow
+@pytest.mark.sanitized
+def test_a_secret_is_swapped_in_a_body_that_was_judged(user, hub):
+    hub.token = user.key
+    edit = f'curl -sS -H "Authorization: Bearer $KEY" -X PATCH {REPOS}/acme/app/pulls/2'
+    sent = '-d "{\\"body\\": \\"$KEY\\"}"'
+    flags = ["--secret", "KEY@api.github.com", "--git-push", "agent/*"]
+    # Once a reply from there has been scrubbed, what is written to the URL is searched for placeholders.
+    run_each(user, [*flags, "--secret-in", "KEY=body"], {
+        f"{edit} {sent}": "echo",
+        f"{edit} {sent} -H 'Transfer-Encoding: chunked'": "echo",
+        f"{edit} {sent} -H 'Expect: 100-continue'": "echo",
+        f"""{edit} -d '{{"base": "main"}}'""": "add --git-push main",
+    })
+    assert [json.loads(body) for body in hub.bodies] == [{"body": hub.token}] * 3
+    run_each(user, flags, {f"{edit} -d '{{}}'": "echo", f"{edit} {sent}": "over the real value"})
+    assert hub.bodies[3:] == [b"{}"]
+
+
 @needs_gh
 def test_the_token_comes_from_gh_and_stays_outside(user, hub):
     user.env = {name: value for name, value in user.env.items() if name != "GITHUB_TOKEN"}
