@@ -89,7 +89,8 @@ static const char *const values[AT_SCHEMA + 1] = {
     [AT_LINK] = LINK_VALUES,
     [AT_KIN] = LINK_VALUES " description hasIssuesEnabled hasWikiEnabled optionId sshUrl title viewerPermission",
 };
-#define WITHHELD_VALUES "tempCloneToken viewerDefaultCommitEmail viewerPossibleCommitEmails"
+/* The links to archives have tokens too. */
+#define WITHHELD_VALUES "tarballUrl tempCloneToken viewerDefaultCommitEmail viewerPossibleCommitEmails zipballUrl"
 
 static const char mutations[] =
     "addAssigneesToAssignable addBlockedBy addComment addDiscussionComment addLabelsToLabelable addPullRequestReview "

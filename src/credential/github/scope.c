@@ -4,6 +4,7 @@
  */
 #include "credential/github/graphql_reply.h"
 #include "credential/github/graphql_scope.h"
+#include "credential/github/reply_tokens.h"
 #include "credential/github/repositories.h"
 #include "credential/github/rest_reply.h"
 #include "credential/github/search.h"
@@ -107,6 +108,8 @@ static enum hook_verdict judge_site(struct hook_call *call)
     if (is_git_host)
         name = span_without_suffix(name, ".git");
     if (github_is_named(call->spec, owner, name) && !call->query->path->ambiguous) {
+        if (!is_git_host)
+            github_redeem_link(call->head, call->secret->placeholder);
         if (!is_git_host || span_among(rest, "info/refs git-upload-pack git-receive-pack") ||
             span_starts(rest, "info/lfs/"))
             return HOOK_PASS;
@@ -210,9 +213,10 @@ static enum hook_verdict judge(struct hook_call *call)
     if (!trial)
         return HOOK_PASS;
     trial->generation = github_seen_follow(call->spec);
-    if (github_is_host(call, GITHUB_API_HOST) || github_is_host(call, "uploads.github.com"))
-        return judge_api(call);
-    return judge_site(call);
+
+    enum hook_verdict verdict = github_is_api(call) ? judge_api(call) : judge_site(call);
+    trial->has_token = has_token(call);
+    return verdict;
 }
 
 /* Links to further pages, and redirects after a rename, give the repository by its number. */
@@ -253,7 +257,7 @@ static enum hook_verdict learn(struct hook_call *call)
 {
     struct github_trial *trial = call->state;
 
-    if (!trial || trial->generation != github_seen_follow(call->spec))
+    if (trial->generation != github_seen_follow(call->spec))
         return HOOK_PASS;
     /* The client would report a wrong password, and git would erase it. */
     if (trial->lacks_token && call->head->status == 401)
@@ -271,6 +275,38 @@ static enum hook_verdict learn(struct hook_call *call)
     return HOOK_PASS;
 }
 
+/* GraphQL's replies have no tokens, as the fields for those are refused. */
+static enum hook_verdict withhold_tokens(struct hook_call *call)
+{
+    const struct github_trial *trial = call->state;
+    AUTO_BUF struct buf clean = { 0 };
+
+    github_withhold_in_redirect(call->head, call->secret->placeholder);
+    if (!call->has_body || !github_is_api(call) || trial->graphql.selection)
+        return HOOK_PASS;
+    /* This wraps the JSON, and has the head in its body. */
+    if (span_contains_nocase(http_head_get(call->head, "content-type"), "javascript"))
+        return hook_refuse(call, 502, "it is JSONP, which may hide a token; ask without a callback");
+    if (!github_reply_may_have_tokens(call->head, buf_span(&trial->rest)))
+        return HOOK_PASS;
+    if (!call->body)
+        return HOOK_NEEDS_BODY;
+    if (buf_len(call->body) && !github_withhold_in_json(buf_span(call->body), call->secret->placeholder, &clean))
+        return hook_refuse(call, 502, "it may have a token, and is not whole, uncompressed JSON");
+    call->head->scratch.failed |= clean.failed;
+    buf_clear(call->body);
+    buf_add(call->body, buf_span(&clean));
+    return HOOK_PASS;
+}
+
+static enum hook_verdict take_reply(struct hook_call *call)
+{
+    const struct github_trial *trial = call->state;
+    enum hook_verdict verdict = trial && trial->has_token ? withhold_tokens(call) : HOOK_PASS;
+
+    return trial && verdict == HOOK_PASS ? learn(call) : verdict;
+}
+
 const struct credential_hooks github_hooks = {
-    .serves = serves, .request = judge, .reply = learn, .free_state = github_trial_free
+    .serves = serves, .request = judge, .reply = take_reply, .free_state = github_trial_free
 };

@@ -36,6 +36,11 @@ bool github_is_host(const struct hook_call *call, const char *name)
     return span_is(span_of(call->query->name), name);
 }
 
+bool github_is_api(const struct hook_call *call)
+{
+    return github_is_host(call, GITHUB_API_HOST) || github_is_host(call, "uploads.github.com");
+}
+
 struct span github_query_string(const struct hook_call *call)
 {
     struct span target = call->head->target;
@@ -106,7 +111,7 @@ enum hook_verdict github_refuse(struct hook_call *call)
     struct json_writer json = { .out = &call->answer.body };
     AUTO_BUF struct buf message = { 0 };
 
-    if (!github_is_host(call, GITHUB_API_HOST) && !github_is_host(call, "uploads.github.com"))
+    if (!github_is_api(call))
         return git_refuse(call, buf_string(&trial->reason));
 
     /* GitHub's own refusals of GraphQL have the status of a success. */

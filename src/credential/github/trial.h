@@ -14,6 +14,7 @@ struct github_trial {
     enum github_reply reply;
     struct graphql_request graphql; /* with no `selection` for any other request */
     unsigned generation;            /* of seen.h */
+    bool has_token;                 /* the request went with it */
     bool lacks_token;               /* the token was kept from the request, and `reason` says why */
 };
 
@@ -23,6 +24,8 @@ void github_trial_free(void *state);
 void github_trial_keep_route(struct github_trial *trial, const struct github_route *route);
 
 bool github_is_host(const struct hook_call *call, const char *name);
+/* REST has a second host, for uploads. */
+bool github_is_api(const struct hook_call *call);
 /* Without the "?". */
 struct span github_query_string(const struct hook_call *call);
 

@@ -141,6 +141,37 @@ static void rest_has_a_list_of_routes(void **state)
             { "POST " API "/graphql/", "holds the token" });
 }
 
+#define RAW_LINK "https://raw.githubusercontent.com/acme/app/main/a"
+#define WITH_TOKENS \
+    "[{\"head\":{\"repo\":{\"temp_clone_token\":\"AAA\"}},\"body\":\"" RAW_LINK "?token=text\"," \
+    "\"download_url\":\"" RAW_LINK "?a=1\\u0026token=BBB&b\"},{\"download_url\":\"" RAW_LINK "\"}]"
+
+static void replies_lose_the_tokens_that_github_mints(void **state)
+{
+    AUTO_BUF struct buf expected = { 0 };
+
+    use("github=acme/app");
+    buf_add_string(&expected, WITH_TOKENS);
+    buf_replace(&expected, SPAN("AAA"), SPAN(""));
+    buf_replace(&expected, SPAN("\\u0026"), SPAN("&"));
+    buf_replace(&expected, SPAN("BBB"), span_of(handle->spec.secrets[0].placeholder));
+    FOR_EACH_PART (path, SPAN("/repos/acme/app/pulls /repos/acme/app/contents /search/code?q=repo:acme/app"), ' ') {
+        AUTO_BUF struct buf request = { 0 };
+
+        buf_printf(&request, "GET " API "%.*s", SPAN_ARG(path));
+        run(&(struct errand){ buf_string(&request), WITH_TOKEN, .reply = WITH_TOKENS });
+        assert_string_equal(buf_string(&received), buf_string(&expected));
+    }
+    RUN_ALL({ "GET " APP "/contents/a", WITH_TOKEN, .reply = WITH_TOKENS,
+              .reply_field = "content-type: application/vnd.github.raw+json" });
+    assert_string_equal(buf_string(&received), WITH_TOKENS);
+    RUN_ALL({ "GET " APP "/pulls", "not whole", .reply = "\"temp_clone_token\":\"AAA\"}", .status = 206 },
+            { "GET " APP "/tarball?callback=f", "JSONP", .reply = "f({})",
+              .reply_field = "content-type: application/javascript" },
+            { IN_APP("object{...on Commit{a:tarballUrl}}"), "tarballUrl" },
+            { IN_APP("object{...on Commit{zipballUrl}}"), "zipballUrl" });
+}
+
 #define NUMBERED(number) "https://" API "/repositories/" #number
 
 static void a_number_counts_once_github_has_given_it(void **state)
@@ -424,6 +455,7 @@ static void damaged_inputs_keep_the_properties(void **state)
         "( label:\"a b\" OR c ) repo:acme/app",
         "q=repo%3Aacme%2Fapp+x",
         "git@github.com:a/b.git",
+        "{\"download_url\":\"" RAW_LINK "?token=a\",\"temp_clone_token\":\"b\"}",
         "[{\"node_id\":\"a\",\"base\":{\"ref\":\"b\"}}]",
         "{\"query\":\"{...F viewer{a:id}} fragment F on "
         "Q{viewer{b:id}}\"}\n{\"data\":{\"viewer\":[{\"a\":\"1\",\"id\":\"2\"}]}}",
@@ -451,6 +483,7 @@ int main(void)
         TEST(git_has_the_token_in_named_repositories),
         TEST(others_are_read_by_a_rule_and_never_written),
         TEST(rest_has_a_list_of_routes),
+        TEST(replies_lose_the_tokens_that_github_mints),
         TEST(a_number_counts_once_github_has_given_it),
         TEST(a_search_names_its_repository),
         TEST(a_query_stays_in_the_repository),

@@ -28,7 +28,7 @@ struct errand {
 };
 
 static struct hushbox_spec *handle;
-static struct buf sent;
+static struct buf sent, received; /* the latest bodies, as they are passed on */
 
 static void use(const char *options)
 {
@@ -49,6 +49,7 @@ static int tear_down(void **state)
 {
     hushbox_spec_free(TAKE(handle));
     buf_free(&sent);
+    buf_free(&received);
     return caller_tear_down(state);
 }
 
@@ -75,17 +76,17 @@ static enum hook_verdict take_reply(const struct credential_hooks *stage, struct
                                     const struct errand *errand)
 {
     AUTO_HEAD struct http_head head;
-    AUTO_BUF struct buf body = { 0 };
     struct http_head *request = call->head;
 
     http_head_init(&head);
     head.status = errand->status ? errand->status : 200;
     add_field(&head, errand->reply_field);
     add_field(&head, "content-type: application/json; charset=utf-8");
-    buf_add_string(&body, errand->reply);
+    buf_clear(&received);
+    buf_add_string(&received, errand->reply);
     call->head = &head;
 
-    enum hook_verdict verdict = run_hook(stage->reply, call, &body);
+    enum hook_verdict verdict = run_hook(stage->reply, call, &received);
     call->head = request;
     call->body = NULL;
     return verdict;

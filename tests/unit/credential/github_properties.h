@@ -4,6 +4,7 @@
 #include "credential/github/graphql_parser.h"
 #include "credential/github/graphql_reply.h"
 #include "credential/github/graphql_scope.h"
+#include "credential/github/reply_tokens.h"
 #include "credential/github/repositories.h"
 #include "credential/github/rest_reply.h"
 #include "credential/github/routes.h"
@@ -68,6 +69,16 @@ static inline void count_item(void *count, const struct github_rest_item *item)
     *(size_t *)count += 1 + item->node_id.len;
 }
 
+/* What is left of JSON is JSON, with nothing more to take. */
+static inline bool withholding_holds(struct span input)
+{
+    AUTO_BUF struct buf once = { 0 };
+    AUTO_BUF struct buf twice = { 0 };
+
+    return !github_withhold_in_json(input, "p", &once) ||
+           (github_withhold_in_json(buf_span(&once), "p", &twice) && span_equal(buf_span(&once), buf_span(&twice)));
+}
+
 /* The input is read as a path, a search, the argument of --github and a reply. */
 static inline bool rest_holds(struct span input)
 {
@@ -90,5 +101,6 @@ static inline bool rest_holds(struct span input)
     if (github_search_url_is_confined(spec_naming_app(), input) && !span_contains(input, SPAN("q=")))
         return false;
     github_rest_reply_visit(input, count_item, &count);
-    return count <= input.len && (!github_name_parse(input, &name) || span_is_word(buf_span(&name), "-_./"));
+    return count <= input.len && withholding_holds(input) &&
+           (!github_name_parse(input, &name) || span_is_word(buf_span(&name), "-_./"));
 }

@@ -12,10 +12,13 @@ from git_server import GitServer
 TOKEN = "ghp_" + "R3al" * 9
 JSON = {"Content-Type": "application/json; charset=utf-8"}
 NUMBERED = "/repositories/41"
+MINTED = "AB7M1NTEDBYG1THUB4PR1VATE"
 RUN = {"id": 9, "name": "CI", "display_title": "Nightly", "status": "completed", "workflow_id": 1}
 # By the path below the repository's.
 REPLIES = {
-    "/readme": {"name": "README", "content": base64.b64encode(b"Read me first").decode()},
+    "/readme": {"name": "README", "content": base64.b64encode(b"Read me first").decode(),
+                "download_url": f"https://raw.githubusercontent.com/acme/app/main/README?token={MINTED}"},
+    "/pulls": [{"number": 2, "head": {"repo": {"temp_clone_token": MINTED}}}],
     "/actions/runs": {"total_count": 1, "workflow_runs": [RUN]},
     "/actions/workflows": {"total_count": 1, "workflows": [{"id": 1, "name": "CI", "state": "active"}]},
     "/issues/1": {"node_id": "I_app", "title": "It breaks"},
@@ -51,7 +54,11 @@ class GitHub(GitServer):
 
     def answer(self, request):
         self.seen.append((request.command, request.headers["Host"] + request.path, request.token))
-        if request.token != self.token and (request.token or "/open/" not in request.path):
+        if request.headers["Host"] in ("raw.githubusercontent.com", "codeload.github.com"):
+            query = request.path.partition("?")[2]
+            may_read = query == f"token={MINTED}" if query else request.token == self.token
+            request.reply(*(200, b"Private bytes") if may_read else (404, b"Not Found"))
+        elif request.token != self.token and (request.token or "/open/" not in request.path):
             request.body()
             request.reply(401, b'{"message": "Bad credentials"}', JSON | {"WWW-Authenticate": 'Basic realm="GitHub"'})
         elif request.headers["Host"] == "api.github.com":
@@ -71,6 +78,8 @@ class GitHub(GitServer):
             reply = result["reply"]
         elif "diff" in request.headers.get("Accept", ""):
             return request.reply(200, b"diff --git a/README b/README\n")
+        elif rest == "/tarball":
+            return request.reply(302, b"", {"Location": f"https://codeload.github.com/acme/app/tar.gz/a?token={MINTED}"})
         elif rest == "/labels":
             reply = [{"name": query or "first"}]
             if "page=2" not in query:

@@ -7,7 +7,7 @@ import shlex
 import pytest
 from backends import BACKENDS
 from boxes import Box
-from github_lab import TOKEN, GitHub, running_schema
+from github_lab import MINTED, TOKEN, GitHub, running_schema
 from lab import LAB, next_line
 from scan import host_leaks
 
@@ -91,6 +91,17 @@ def test_another_secret_keeps_its_own_targets(user, hub):
         f"{CURL} -d x {REPOS}/acme/other/hooks": RULE,
     })
     assert hub.seen == [("POST", "api.github.com/repos/acme/other/hooks", user.key)]
+
+
+@slow
+@pytest.mark.sanitized
+def test_links_work_inside_alone(user, hub):
+    script = f"""{CURL} {REPOS}/acme/app/pulls; echo; {CURL} -iL {REPOS}/acme/app/tarball; echo
+                 link=$({CURL} {REPOS}/acme/app/readme | grep -o 'https://raw[^"]*'); curl -sS $link; echo; echo $link"""
+    outside, inside = user.host(script, env={"GH_TOKEN": TOKEN}).stdout, user.sh(APP, script).stdout
+    assert outside.count("Private bytes") == inside.count("Private bytes") == 2, inside
+    assert outside.count(MINTED) == 3 and MINTED not in inside and TOKEN not in inside
+    assert user.host(f"curl -sS {inside.split()[-1]}").stdout == "Not Found"
 
 
 @slow
