@@ -218,6 +218,11 @@ def test_a_secret_is_swapped_in_a_body_that_was_judged(user, hub):
     assert [json.loads(body) for body in hub.bodies] == [{"body": hub.token}] * 3
     run_each(user, flags, {f"{edit} -d '{{}}'": "echo", f"{edit} {sent}": "over the real value"})
     assert hub.bodies[3:] == [b"{}"]
+    # In JSON, the value is nearly twice as long as its placeholder.
+    user.env["WIDE"] = "k7Qz" + '"' * 60
+    user.write("many.py", """import json, os; print(json.dumps({"body": os.environ["WIDE"] * 300000}))""")
+    run_each(user, [*flags, "--secret", "WIDE@api.github.com", "--secret-in", "WIDE=body"],
+             {f"python3 many.py | {edit} --data-binary @-": "past the limit of 32 MiB"})
 
 
 @needs_gh
