@@ -212,6 +212,7 @@ static bool may_have_effect(struct hook_call *call, const struct github_route *r
                            route->effect == GITHUB_CREATES_RELEASE);
     case GITHUB_MOVES_NO_REF:
     case GITHUB_OPENS_PULL:
+    case GITHUB_WRITES_ISSUE:
     case GITHUB_COMPARES:
         break;
     }

@@ -14,13 +14,16 @@ struct listed_route {
 /*
  * The first row that matches counts. Left out on purpose are all settings, whatever grants or shows access (keys,
  * hooks, secrets, variables, invitations, runners, secret scanning), and what shows other repositories (forks,
- * timelines, sub-issues).
+ * timelines, sub-issues, CodeQL's variant analyses).
  */
 static const struct listed_route routes[] = {
     { READ, "", GITHUB_REPLY_REPOSITORY },
     { READ, "activity|assignees|attestations|branches|codeowners|collaborators|community|contributors/**" },
     { READ, "commits|contents|languages|license|readme|stats|tags|tarball|topics|zipball/**" },
-    { READ, "check-runs|check-suites|code-scanning|dependency-graph|deployments|rules|rulesets|statuses/**" },
+    { READ, "check-runs|check-suites|deployments|rules|rulesets|statuses/**" },
+    { READ, "code-scanning/alerts|analyses|sarifs/**" },
+    { READ, "dependency-graph/sbom/**" },
+    { READ, "dependency-graph/compare/**", .effect = GITHUB_COMPARES },
     { READ, "environments|stargazers|subscribers" },
     { READ, "dependabot/alerts/**" },
     { READ, "compare/**", .effect = GITHUB_COMPARES },
@@ -30,8 +33,10 @@ static const struct listed_route routes[] = {
     { "POST", "actions/workflows/*/dispatches" },
     { "POST", "statuses/*" },
 
+    { "POST", "issues", GITHUB_REPLY_NODES, GITHUB_WRITES_ISSUE },
+    { EDIT, "issues/#", GITHUB_REPLY_NODES, GITHUB_WRITES_ISSUE },
     { READ " POST", "issues|labels|milestones", GITHUB_REPLY_NODES },
-    { READ " " EDIT, "issues/#", GITHUB_REPLY_NODES },
+    { READ, "issues/#", GITHUB_REPLY_NODES },
     { READ " " EDIT " DELETE", "labels|milestones/**", GITHUB_REPLY_NODES },
     { READ " POST PUT DELETE", "issues/#/assignees|labels|lock|reactions/**" },
     { READ, "issues/#/events" },

@@ -9,6 +9,7 @@
 enum github_effect {
     GITHUB_MOVES_NO_REF,
     GITHUB_OPENS_PULL,      /* moves none, but reads the body's "head" */
+    GITHUB_WRITES_ISSUE,    /* moves none, but the body may tie it to another by an id */
     GITHUB_COMPARES,        /* moves none, but reads the two ends that `varying` names */
     GITHUB_CREATES_REF,     /* the body's "ref" */
     GITHUB_CHANGES_REF,     /* refs/ and `varying` */

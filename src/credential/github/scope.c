@@ -148,6 +148,15 @@ static bool has_named_head(const struct spec *spec, const struct github_route *r
            (!github_node_is_given(fork) || github_is_named_in_full(spec, name) || github_is_named(spec, owner, name));
 }
 
+/* Such an id may be of an issue anywhere, which then shows the tie, and whose title can be read through it. */
+static bool ties_to_an_issue(const struct github_node *body)
+{
+    FOR_EACH_CHILD (member, body)
+        if (span_ends(member->name, "issue_id") && github_node_is_given(member))
+            return true;
+    return false;
+}
+
 static enum hook_verdict judge_route(struct hook_call *call, const struct github_route *route)
 {
     const struct github_node *body = NULL;
@@ -156,8 +165,10 @@ static enum hook_verdict judge_route(struct hook_call *call, const struct github
 
     if (!route->is_listed)
         return refuse(call, "there to work on code, issues, pull requests, releases and runs, which this is not");
-    if (has_head && (verdict = github_read_body(call, &body)) != HOOK_PASS)
+    if ((has_head || route->effect == GITHUB_WRITES_ISSUE) && (verdict = github_read_body(call, &body)) != HOOK_PASS)
         return verdict;
+    if (ties_to_an_issue(body))
+        return refuse(call, "the id of a parent or a duplicate may be from elsewhere; set that through GraphQL");
     if ((has_head && !has_named_head(call->spec, route, body)) ||
         (route->effect == GITHUB_COMPARES && !compares_named(call->spec, route->varying)))
         return refuse(call, "this names no branch there; for a fork's, add --github OWNER/REPO");

@@ -1,12 +1,24 @@
 #include "credential/github/search.h"
 
 #include "base/encoding.h"
+#include "base/text.h"
 #include "credential/github/repositories.h"
 
+/* The old syntax may take @NAME for user:NAME, which adds to the repositories. */
 static bool widens(struct span text)
 {
-    return span_contains_nocase(text, "repo:") || span_contains_nocase(text, "org:") ||
+    return span_starts(text, "@") || span_contains_nocase(text, "repo:") || span_contains_nocase(text, "org:") ||
            span_contains_nocase(text, "user:") || span_contains_nocase(text, "owner:");
+}
+
+/* A server might end a word at one of Unicode's other spaces, and find an OR behind it. */
+static bool starts_with_wide_space(struct span text)
+{
+    uint32_t c;
+
+    return utf8_decode(text, &c) &&
+           (c == 0x85 || c == 0xa0 || c == 0x1680 || (c >= 0x2000 && c <= 0x200b) || c == 0x2028 || c == 0x2029 ||
+            c == 0x202f || c == 0x205f || c == 0x3000 || c == 0xfeff);
 }
 
 /*
@@ -21,7 +33,7 @@ static bool take_word(struct span *rest, struct span *word)
     for (; len < rest->len && (is_quoted || !ascii_in(rest->data[len], " ()")); len++) {
         char c = rest->data[len];
 
-        if ((uint8_t)c < ' ' || ascii_in(c, "\\()"))
+        if ((uint8_t)c < ' ' || ascii_in(c, "\\()") || (!is_quoted && starts_with_wide_space(span_skip(*rest, len))))
             return false;
         if (c != '"')
             continue;

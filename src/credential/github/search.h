@@ -3,7 +3,8 @@
 
 #include "spec/spec.h"
 
-#define GITHUB_SEARCH_RULE "a search needs repo:OWNER/REPO outside any brackets, and no org:, user:, NOT or outer OR"
+#define GITHUB_SEARCH_RULE \
+    "a search needs repo:OWNER/REPO outside any brackets, and no org:, user:, bare @NAME, NOT or outer OR"
 
 /* Whether a search surely finds nothing outside the named repositories, by the old syntax or the advanced one. */
 bool github_search_is_confined(const struct spec *spec, struct span text);

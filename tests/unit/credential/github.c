@@ -124,6 +124,14 @@ static void rest_has_a_list_of_routes(void **state)
             { "GET " APP "/compare/me:x:main..fix", "for a fork's" },
             { "POST " APP "/pulls", "for a fork's", "{\"head\":\"them:fix\"}" },
             { "POST " APP "/pulls", "for a fork's", "{\"head\":\"fix\",\"head_repo\":\"acme/private\"}" },
+            { "GET " APP "/dependency-graph/compare/main...fix", WITH_TOKEN },
+            { "GET " APP "/dependency-graph/compare/main...them:fix", "for a fork's" },
+            { "GET " APP "/code-scanning/alerts", WITH_TOKEN },
+            { "GET " APP "/code-scanning/codeql/variant-analyses/1/repos/acme/other", UNLISTED },
+            { "POST " APP "/issues", WITH_TOKEN, "{\"title\":\"a\",\"parent_issue_id\":null}" },
+            { "POST " APP "/issues", "from elsewhere", "{\"title\":\"a\",\"parent_issue_id\":7}" },
+            { "POST " APP "/issues?parent_issue_id=7", "in its URL", "{\"title\":\"a\"}" },
+            { "PATCH " APP "/issues/1", "from elsewhere", "{\"duplicate_issue_id\":7}" },
             { "POST " APP "/merges", WITH_TOKEN, "{\"head\":\"fix\"}" },
             { "POST " APP "/merges", "for a fork's", "{\"head\":\"them:fix\"}" }, { "DELETE " APP, UNLISTED },
             { "PATCH " APP, UNLISTED }, { "POST " APP "/", UNLISTED }, { "POST " APP "/forks", UNLISTED },
@@ -195,7 +203,7 @@ static void a_number_counts_once_github_has_given_it(void **state)
 
 static void a_search_names_its_repository(void **state)
 {
-    static const char *const confined[] = { "repo:acme/app",
+    static const char *const confined[] = { "repo:acme/app", "repo:acme/app assignee:@me \"@a\u3000b\" \u3042",
                                             "is:pr repo:Acme/App label:\"a b\",\"c\" -label:d \"do not\"",
                                             "( a OR (b AND c) ) repo:acme/app" };
     static const char *const open[] = { "",
@@ -204,6 +212,8 @@ static void a_search_names_its_repository(void **state)
                                         "repo:acme/app repo:acme/other",
                                         "repo:acme/app ORG:acme",
                                         "repo:acme/app,acme/other",
+                                        "repo:acme/app @acme",
+                                        "repo:acme/app a\u3000OR\u3000b",
                                         "-repo:acme/app",
                                         "NOT repo:acme/app",
                                         "- repo:acme/app",
