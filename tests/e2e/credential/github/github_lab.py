@@ -79,7 +79,8 @@ class GitHub(GitServer):
         elif "diff" in request.headers.get("Accept", ""):
             return request.reply(200, b"diff --git a/README b/README\n")
         elif rest == "/tarball":
-            return request.reply(302, b"", {"Location": f"https://codeload.github.com/acme/app/tar.gz/a?token={MINTED}"})
+            link = f"https://codeload.github.com/acme/app/tar.gz/main?token={MINTED}"
+            return request.reply(302, b"", {"Location": link})
         elif rest == "/labels":
             reply = [{"name": query or "first"}]
             if "page=2" not in query:

@@ -97,7 +97,8 @@ def test_another_secret_keeps_its_own_targets(user, hub):
 @pytest.mark.sanitized
 def test_links_work_inside_alone(user, hub):
     script = f"""{CURL} {REPOS}/acme/app/pulls; echo; {CURL} -iL {REPOS}/acme/app/tarball; echo
-                 link=$({CURL} {REPOS}/acme/app/readme | grep -o 'https://raw[^"]*'); curl -sS $link; echo; echo $link"""
+                 link=$({CURL} {REPOS}/acme/app/readme | grep -o 'https://raw[^"]*')
+                 curl -sS $link; echo; echo $link"""
     outside, inside = user.host(script, env={"GH_TOKEN": TOKEN}).stdout, user.sh(APP, script).stdout
     assert outside.count("Private bytes") == inside.count("Private bytes") == 2, inside
     assert outside.count(MINTED) == 3 and MINTED not in inside and TOKEN not in inside
