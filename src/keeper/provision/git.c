@@ -241,7 +241,7 @@ void give_git_settings(const struct provision *provision)
     if (guest_has(provision->guest, BACKEND_SETS_UP_UNPRIVILEGED))
         buf_add_string(&config, "[safe]\n\tdirectory = *\n");
     add_preferences(&callers, &config);
-    give_git_signing(provision, email[0] ? email : git_config_get(&callers, "user.email"), &config);
+    give_git_signing(provision, &callers, email[0] ? email : git_config_get(&callers, "user.email"), &config);
     give_git_helper(provision, &callers, in_repository ? &repository : NULL, &config);
     give_settings(provision, "GIT_CONFIG_SYSTEM", "gitconfig", &config);
     if (provision->guest->has_view)

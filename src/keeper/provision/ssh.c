@@ -127,7 +127,9 @@ void give_ssh_settings(const struct provision *provision)
         give_signing_parameters(provision, strv_get(&signing->facts, SSH_FACT_SIGNING_KEY));
 }
 
-void give_git_signing(const struct provision *provision, const char *email, struct buf *config)
+/* tag.gpgSign is left to the caller, as with it `git tag NAME` asks for a message and makes no lightweight tag. */
+void give_git_signing(const struct provision *provision, const struct git_config *callers, const char *email,
+                      struct buf *config)
 {
     const struct spec_secret *signing = ssh_find_secret(provision->spec, SECRET_KIND_commit_signing);
     AUTO_BUF struct buf signers = { 0 };
@@ -139,7 +141,11 @@ void give_git_signing(const struct provision *provision, const char *email, stru
     buf_printf(&signers, "%s namespaces=\"git\" %s\n", span_is_word(span_of(email), "@._+-") ? email : "*", key);
     give_text(provision, SIGNERS, &signers);
     buf_printf(config,
-               "[user]\n\tsigningKey = key::%s\n[commit]\n\tgpgSign = true\n[tag]\n\tgpgSign = true\n"
+               "[user]\n\tsigningKey = key::%s\n[commit]\n\tgpgSign = true\n[tag]\n\tforceSignAnnotated = true\n"
                "[gpg]\n\tformat = ssh\n[gpg.ssh]\n\tallowedSignersFile = " OURS(SIGNERS) "\n",
                key);
+
+    const char *signs_tags = git_config_get(callers, "tag.gpgsign");
+    if (signs_tags && !span_among_nocase(span_of(signs_tags), "false no off 0"))
+        buf_add_string(config, "[tag]\n\tgpgSign = true\n");
 }

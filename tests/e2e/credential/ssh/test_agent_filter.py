@@ -124,7 +124,7 @@ def test_commits_and_tags_are_signed_and_nothing_else(caller):
                         f"{TO_OTHER} echo login", "true"])
     assert caller.host(others).stdout == "namespace\nkey\nlogin\n"
     result = caller.sh(["--sign-commits", "--allow", f"{OWN_NAME}:{OTHER_PORT}", *audited(caller)],
-                       f"{COMMIT}; git tag -am one v1; git verify-commit HEAD && ssh-add -L; {others}; ssh-add -D")
+                       f"{COMMIT}; git tag -m one v1; git verify-commit HEAD && ssh-add -L; {others}; ssh-add -D")
     assert [line.split()[:2] for line in result.stdout.splitlines()] == [public("first").split()]
     assert "the namespace 'file'" in result.stderr and "add --ssh-agent" in result.stderr
     assert signer_of(caller, "verify-commit HEAD") == signer_of(caller, "verify-tag v1") == fingerprint("first")
@@ -205,6 +205,16 @@ def test_the_callers_signing_key_signs(caller, scope, setting):
     caller.host(f"git init -q; git config {scope} gpg.format ssh; git config {scope} user.signingkey {setting}")
     caller.sh(["--sign-commits"], COMMIT, status=0)
     assert signer_of(caller, "verify-commit HEAD") == fingerprint("second")
+
+
+@pytest.mark.slow
+def test_a_plain_tag_is_as_on_the_host(caller):
+    caller.host(f"git init -q; {COMMIT}")
+    script = "git tag light; git cat-file -t light; git tag -sm one v1"
+    assert caller.sh(["--sign-commits"], script).stdout == "commit\n"
+    caller.host("git config --global tag.gpgSign true")
+    caller.sh(["--sign-commits"], "git tag -am two v2", status=0)
+    assert signer_of(caller, "verify-tag v1") == signer_of(caller, "verify-tag v2") == fingerprint("first")
 
 
 @pytest.mark.slow
