@@ -5,7 +5,6 @@
 #include "credential/foreign/setting.h"
 #include "credential/git_push/patterns.h"
 #include "credential/kind.h"
-#include "keeper/ssh_relay.h"
 #include "policy/show.h"
 #include "proto/control.h"
 
@@ -88,8 +87,7 @@ int keeper_describe(int control_fd, struct spec *spec, struct error *error)
 
     guest_init(&guest, spec);
     guest.is_fleeting = spec_is_on(spec, OPTION_RM);
-    if ((r = ssh_relay_prepare(spec, error)) == 0 && (r = backend_choose(spec, &backend, error)) == 0 &&
-        (r = backend->plan(&guest, false, error)) == 0) {
+    if ((r = backend_choose(spec, &backend, error)) == 0 && (r = backend->plan(&guest, false, error)) == 0) {
         add_line(&out, "backend: ", backend_of_spec(spec)->name);
         describe_command(&guest, &out);
         describe_values(spec, &out);

@@ -246,6 +246,9 @@ static int read_secret(struct values *values, struct spec_secret *secret)
     if (!found && !values->is_sealed && secret->source == SOURCE_DEFAULT && credential_kind_of(secret)->alias)
         return read_either_or_fallback(values, secret);
     if (credential_kind_of(secret)->find) {
+        /* Asking an agent for its keys may bring up a prompt. */
+        if (values->dry_run)
+            return 0;
         if ((r = credential_kind_of(secret)->find(values->spec, secret, &value, values->error)) < 0)
             return r;
     } else if (found || secret->source == SOURCE_DEFAULT || secret->source == SOURCE_ENV) {

@@ -219,7 +219,7 @@ def test_a_plain_tag_is_as_on_the_host(caller):
 
 @pytest.mark.slow
 def test_what_cannot_work_is_refused_at_the_start(caller):
-    plan = caller.hushbox("run", "--dry-run", "--sign-commits", *LOGIN, status=0).stdout
+    plan = caller.hushbox("run", "--dry-run", "--sign-commits", *LOGIN, status=0, env=dict(SSH_AUTH_SOCK="")).stdout
     assert "SSH_AGENT" in plan and "SIGN_COMMITS" in plan and f"allow {OWN_NAME}, tcp {PORT}" in plan
     assert "is not set" in refusal(caller, *LOGIN, env=dict(SSH_AUTH_SOCK=""))
     assert "ssh-add -l" in refusal(caller, "--sign-commits", env=dict(SSH_AUTH_SOCK=f"{caller.home}/none"))
