@@ -7,7 +7,9 @@
 
 #define BLANKS " \t\r"
 #define SYSTEM_FOLDER "/etc/ssh"
-#define KEPT "hostname port user hostkeyalias userknownhostsfile globalknownhostsfile identitiesonly proxyjump"
+#define KEPT \
+    "hostname port user hostkeyalias userknownhostsfile globalknownhostsfile revokedhostkeys " \
+    "identitiesonly proxyjump"
 
 void ssh_config_free(struct ssh_config *config)
 {

@@ -101,3 +101,17 @@ size_t known_hosts_find(struct span text, const char *host, uint16_t port, struc
     }
     return 0;
 }
+
+size_t known_hosts_revoke(struct span text, struct strv *facts, size_t server)
+{
+    size_t number = 0;
+
+    FOR_EACH_PART (line, text, '\n') {
+        struct span key = span_trim(line);
+
+        number++;
+        if (key.len && !span_starts(key, "#") && !add_key(facts, server, SSH_FACT_REVOKED, key))
+            return number;
+    }
+    return 0;
+}

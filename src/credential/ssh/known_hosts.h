@@ -12,3 +12,5 @@ void known_hosts_add_name(struct buf *out, const char *host, uint16_t port);
  * is returned, and otherwise 0.
  */
 size_t known_hosts_find(struct span text, const char *host, uint16_t port, struct strv *facts, size_t server);
+/* The same for a file of RevokedHostKeys, which has a key on each line. */
+size_t known_hosts_revoke(struct span text, struct strv *facts, size_t server);

@@ -162,6 +162,20 @@ def test_a_host_certificate_counts_for_its_principal_until_it_is_revoked(caller)
 
 
 @pytest.mark.slow
+def test_revoked_host_keys_and_default_identities_hold(caller):
+    caller.write("../.ssh/config", "RevokedHostKeys ~/.ssh/revoked\nIdentitiesOnly yes\n")
+    caller.write("../.ssh/id_rsa.pub", public("second"))
+    assert "full path of one file" in refusal(caller, *LOGIN)
+    caller.write("../.ssh/revoked", f"# lost\r\n\r\n{public('other')}\r\n")
+    assert caller.sh([*LOGIN, *audited(caller)], f"{SSH} {OWN_NAME} echo in").stdout == "in\n"
+    assert [line["key"] for line in signatures(caller)] == [fingerprint("second")]
+    caller.write("../.ssh/revoked", public("ed25519"))
+    assert "revokes that server's host key" in refusal(caller, *LOGIN)
+    caller.host("cd ~/.ssh; mv revoked lost.pub; ssh-keygen -qkf revoked lost.pub")
+    assert "not a KRL" in refusal(caller, *LOGIN)
+
+
+@pytest.mark.slow
 def test_an_alias_works_with_its_user_and_key_in_every_client(caller):
     caller.write("../.ssh/second.pub", public("second"))
     caller.write("../.ssh/hosts", f"work-key {public('p256')}\n")
