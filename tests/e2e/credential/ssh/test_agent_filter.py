@@ -409,14 +409,20 @@ def test_a_shared_home_gets_no_config(caller):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_login_from_each_backend(caller, backend):
-    """The image has no ssh, so this machine's is in the workspace. Where it can be, the user has no account."""
-    for path in ["/usr/bin/ssh", *re.findall(r"(/\S+) \(0x", output("ldd", "/usr/bin/ssh"))]:
-        caller.write(f"lib/{Path(path).name}", Path(path).read_bytes(), 0o755)
-    caller.write("bin/ssh", '#!/bin/sh\nexec lib/ld-linux* --library-path lib lib/ssh "$@"\n', 0o755)
+def test_a_login_and_a_commit_from_each_backend(caller, backend):
+    """The image has no ssh or git, so this machine's are in the workspace. Where it can be, the user has no account."""
+    for name in ("ssh", "ssh-keygen", "git"):
+        for path in [f"/usr/bin/{name}", *re.findall(r"(/\S+) \(0x", output("ldd", f"/usr/bin/{name}"))]:
+            caller.write(f"lib/{Path(path).name}", Path(path).read_bytes(), 0o755)
+        caller.write(f"bin/{name}", f'#!/bin/sh\nexec $LIB/ld-linux* --library-path $LIB $LIB/{name} "$@"\n', 0o755)
     machine = BACKENDS[backend](caller)
     if backend == "ssh":
         caller.write("../.ssh/config", "Host far\n" + caller.read("../.ssh/config"))
     user = [] if "-u" in machine.refuses else ["-u", "1234"]
-    result = machine.sh([*LOGIN, *user, "--workspace", "."], f"PATH=$PATH:$PWD/bin; {SSH} {OWN_NAME} whoami")
-    assert result.stdout == "tester\n", result.stderr
+    result = machine.sh([*LOGIN, "--sign-commits", *user, "--workspace", "."], f"""export LIB=$PWD/lib
+        PATH=$PATH:$PWD/bin; {SSH} {OWN_NAME} whoami
+        git init -q /tmp/signed && cd /tmp/signed && {COMMIT} && git cat-file commit HEAD""")
+    name, _, commit = result.stdout.partition("\n")
+    assert name == "tester" and commit, result.stderr
+    made = caller.host("git init -q; git hash-object -wt commit --stdin", input=commit).stdout.strip()
+    assert signer_of(caller, f"verify-commit {made}") == fingerprint("first")
