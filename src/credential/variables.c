@@ -94,6 +94,12 @@ int variables_check(const struct spec *spec, struct span name, struct span value
                             "the variable %.*s contains the secret %s, encoded, which would hand it to the guest; "
                             "leave it out, and have the guest build it from $%s",
                             SPAN_ARG(name), held->name, held->name);
+    /* {{NAME}} would be the whole string, and would point a TEST_DATABASE_URL at the other one's database. */
+    if (held->kind == SECRET_KIND_postgres && strv_get(&held->facts, SECRET_FACT_SHOWN))
+        return error_refuse(error,
+                            "the variable %.*s contains the password of %s, which would hand it to the guest; "
+                            "bind it too, with --secret %.*s@HOST:PORT",
+                            SPAN_ARG(name), held->name, SPAN_ARG(name));
     return error_refuse(error,
                         "the variable %.*s contains the secret %s, which would hand it to the guest; "
                         "write {{%s}} in its place",

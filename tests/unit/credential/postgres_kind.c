@@ -154,7 +154,7 @@ static void a_password_is_sought_alone_or_in_its_context(void **state)
     for (size_t i = 0; i < COUNT(rows); i++) {
         AUTO_HANDLE struct hushbox_spec *handle = with_value(rows[i][1], rows[i][0]);
 
-        assert_refused(resolve(handle), -EINVAL, "contains the secret DB");
+        assert_refused(resolve(handle), -EINVAL, "contains the password of DB");
     }
 
     AUTO_HANDLE struct hushbox_spec *handle = with_value("secret=PGPASSWORD@db.test; env=PGUSER=app1", "app1");

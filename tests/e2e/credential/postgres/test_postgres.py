@@ -317,3 +317,12 @@ def test_conformance_of_a_login(user, backend):
     wire.send(b"X", b"")
     process.stdin.close()
     assert process.wait() == 0
+
+
+def test_a_second_url_with_the_same_password_is_bound_too(user):
+    user.write(".env", f"DATABASE_URL={url()}\nTEST_DATABASE_URL={url(database='shop')}\n")
+    flags = ["--env-file", ".env", *BY_URL]
+    said = user.hushbox("run", *flags, "--", "true", status=125).stderr
+    assert "--secret TEST_DATABASE_URL@HOST:PORT" in said and "{{" not in said
+    script = f"""{PSQL} "$TEST_DATABASE_URL" -c 'select current_database()'"""
+    assert user.sh([*flags, "--secret", f"TEST_DATABASE_URL@{TARGET}"], script).stdout == "shop\n"
