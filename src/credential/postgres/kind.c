@@ -52,7 +52,7 @@ static bool recognise(const struct spec *spec, const struct spec_secret *secret,
         has_usual_ports &= postgres_is_usual_target(target);
         has_mysql_port |= target->ports[0].first == MYSQL_PORT;
     }
-    connection_string_parse(trim(secret, value), &string);
+    connection_string_parse(span_unquote(trim(secret, value)), &string);
     /* Some of MySQL's drivers take the same keywords. */
     if (string.syntax != CONNECTION_URL && (has_mysql_port || span_is(connection_string_get(&string, "port"), "3306")))
         string.is_surely_postgres = false;
@@ -292,12 +292,25 @@ static int add_parts(struct spec_secret *secret, const struct connection_string 
     return r;
 }
 
+/* It would pass for a password, and the guest's client would take the placeholder for a database's name. */
+static bool is_quoted_string(struct span value)
+{
+    AUTO_CONNECTION_STRING struct connection_string string = { 0 };
+    struct span inner = span_unquote(value);
+
+    if (inner.len < value.len)
+        connection_string_parse(inner, &string);
+    return string.syntax != CONNECTION_NONE;
+}
+
 static int split(const struct spec *spec, struct spec_secret *secret, struct error *error)
 {
     AUTO_CONNECTION_STRING struct connection_string string = { 0 };
     uint16_t port = DEFAULT_PORT;
     int r;
 
+    if (is_quoted_string(secret_expose(secret->value)))
+        return error_refuse(error, "the connection string in %s has quotes around it; remove them", secret->name);
     connection_string_parse(secret_expose(secret->value), &string);
     if (string.fault)
         return error_refuse(error, "the connection string in %s %s", secret->name, string.fault);

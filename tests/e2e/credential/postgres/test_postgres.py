@@ -326,3 +326,12 @@ def test_a_second_url_with_the_same_password_is_bound_too(user):
     assert "--secret TEST_DATABASE_URL@HOST:PORT" in said and "{{" not in said
     script = f"""{PSQL} "$TEST_DATABASE_URL" -c 'select current_database()'"""
     assert user.sh([*flags, "--secret", f"TEST_DATABASE_URL@{TARGET}"], script).stdout == "shop\n"
+
+
+@pytest.mark.parametrize("value", [f'"{url()}"', f"'host={OWN_NAME} password={PASSWORDS['app']}'"], ids=["url", "keys"])
+def test_a_string_that_has_kept_its_quotes_is_refused(user, value):
+    for target in (OWN_NAME, TARGET):
+        said = user.hushbox("run", "--secret", f"DB@{target}", "--", "true", env={"DB": value}, status=125).stderr
+        assert "has quotes around it" in said and PASSWORDS["app"] not in said
+    user.sh(["--secret", f"DB@{TARGET}"], "true", env={"DB": value[1:-1]})
+    user.sh(["--secret", f"DB@{TARGET}"], "true", env={"DB": '"a password"'})
