@@ -384,6 +384,10 @@ static void take_finish(struct gateway_login *login, const struct login_answer *
         set_refusal(login, 502, secret ? "" : "it was revoked", answer->problem);
     else if (!refresh->status)
         write_answer(login, secret);
+    /* The tool's own advice is to log in, which inside the sandbox would not mend the host's file. */
+    if (!refresh->is_refusal && (refresh->status == 400 || refresh->status == 401))
+        report_notice(login->gateway, "the server refused to refresh %s; log in again with the tool, on the host",
+                      login->name);
     wake(login, true, refresh->status, refresh->is_refusal, &refresh->text);
     oauth_wish_free(&refresh->wish);
     oauth_reply_free(&refresh->reply);

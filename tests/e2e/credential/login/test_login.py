@@ -121,7 +121,8 @@ def test_a_race_with_the_hosts_tool(user, issuer, login):
         login.save()
 
     issuer.before_refresh = host_refreshes
-    assert user.sh(login.flags, f"{REFRESH} >/dev/null; {WHO}").stdout == "you\n"
+    result = user.sh(login.flags, f"{REFRESH} >/dev/null; {WHO}")
+    assert result.stdout == "you\n" and "refused" not in result.stderr
     assert (len(issuer.rejected), len(issuer.refreshes)) == (1, 1) and login.is_current()
 
     issuer.after_refresh = lambda: (issuer.rotate(), login.save(account="other"))
@@ -130,7 +131,9 @@ def test_a_race_with_the_hosts_tool(user, issuer, login):
 
     issuer.rotate()
     before = login.path.read_text()
-    answer = user.sh(login.flags, REFRESH).stdout
+    result = user.sh(login.flags, REFRESH)
+    answer = result.stdout
+    assert "refused to refresh LOGIN_TOOL_LOGIN; log in again with the tool, on the host" in result.stderr
     assert json.loads(answer)["error"] == "invalid_grant" and "hushbox" in answer and MARK not in answer
     assert len(issuer.rejected) == 2 and login.path.read_text() == before
 
