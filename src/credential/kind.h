@@ -28,6 +28,7 @@ struct credential_kind {
     const char *alias;
     /* Goes with `alias`: gives the value, as a cmd: source would, if no source is named and no variable is set. */
     const char *fallback_command;
+    const char *usual_command; /* the cmd: source to suggest when the secret's variable is not set */
     /* Gives the secret the targets and the source that an item of its option names. Does no I/O. */
     int (*declare)(struct spec *spec, struct spec_secret *secret, struct span item, struct error *error);
     /* For a kind that shares an earlier kind's option: whether the name, the targets or the value show it to be one. */
@@ -49,6 +50,8 @@ struct credential_kind {
     int (*make_placeholder)(const struct secret *value, char **out);
     /* Adds the parts and facts of `secret->value`, or refuses it. The secret has its placeholder by now. */
     int (*split)(const struct spec *spec, struct spec_secret *secret, struct error *error);
+    /* After `split`: writes a warning if the guest will probably be unable to use the secret. */
+    void (*warn)(const struct spec *spec, const struct spec_secret *secret, struct buf *out);
 
     /* Called at the start and after each update. The keeper may have wiped `secret->value` since the last call. */
     void (*give)(const struct spec_secret *secret, const struct credential_guest *guest);

@@ -236,6 +236,28 @@ static int gather(const struct values *values, struct spec_secret *secret, struc
     return credential_kind_of(secret)->gather(values->spec, secret, places, value, values->error);
 }
 
+static int refuse_unset(const struct values *values, const struct spec_secret *secret, const char *variable)
+{
+    struct spec_secret likely = { .kind = credential_recognise(values->spec, secret, SPAN("")) };
+    const char *command = credential_kind_of(&likely)->usual_command, *quote = command ? "'" : "";
+
+    return error_refuse(values->error,
+                        "the secret %s has no value, as %s is not set; export it, or add "
+                        "--env-file FILE or --secret-from %s%s=%s%s%s",
+                        secret->name, variable, quote, secret->name, command ? "cmd:" : "",
+                        command ? command : "SOURCE", quote);
+}
+
+static void warn_of_secret(const struct values *values, const struct spec_secret *secret)
+{
+    AUTO_BUF struct buf warning = { 0 };
+
+    if (secret->value && credential_kind_of(secret)->warn)
+        credential_kind_of(secret)->warn(values->spec, secret, &warning);
+    if (buf_len(&warning))
+        handle_notify(values->handle, HUSHBOX_EVENT_WARNING, "%s", buf_string(&warning));
+}
+
 static int read_secret(struct values *values, struct spec_secret *secret)
 {
     const char *variable = secret->source == SOURCE_ENV ? secret->source_detail : secret->name;
@@ -258,10 +280,7 @@ static int read_secret(struct values *values, struct spec_secret *secret)
                                 secret->name);
         if (!found && !(found = strv_get(&values->file_entries, variable)) &&
             !(found = strv_get(&values->handle->given, variable)) && !(found = getenv(variable)))
-            return error_refuse(values->error,
-                                "the secret %s has no value, as %s is not set; export it, or add "
-                                "--env-file FILE or --secret-from %s=SOURCE",
-                                secret->name, variable, secret->name);
+            return refuse_unset(values, secret, variable);
         buf_add_string(&value, found);
     } else if (values->dry_run && secret->source != SOURCE_FILE) {
         /* Reading a command or a descriptor has side effects, so only the name and the targets tell the kind. */
@@ -350,8 +369,9 @@ static int read_secrets(struct values *values)
     if (r == 0 && (values->withheld.failed || values->file_entries.failed))
         return error_memory(values->error);
     for (size_t i = 0; i < spec->secret_count && r == 0; i++)
-        if ((!only || strv_has(only, spec->secrets[i].name)) && (r = read_secret(values, &spec->secrets[i])) == 0)
-            r = check_default_port(values, &spec->secrets[i]);
+        if ((!only || strv_has(only, spec->secrets[i].name)) && (r = read_secret(values, &spec->secrets[i])) == 0 &&
+            (r = check_default_port(values, &spec->secrets[i])) == 0)
+            warn_of_secret(values, &spec->secrets[i]);
     return r < 0 ? r : spec_settle_ports(spec, NULL, values->error);
 }
 

@@ -227,6 +227,21 @@ static int split(const struct spec *spec, struct spec_secret *secret, struct err
     return 0;
 }
 
+/* No refusal, since a program may have the id in its own settings. */
+static void warn(const struct spec *spec, const struct spec_secret *secret, struct buf *out)
+{
+    const struct strv *flags = &spec->options[OPTION_ENV];
+    AUTO(names_free) struct aws_names names = { 0 };
+
+    if (get_trimmed(&secret->facts, AWS_FACT_ID).len || !names_make(secret->name, &names))
+        return;
+
+    const char *id = buf_string(&names.id);
+    if (!is_own_secret(spec, &names.id) && !strv_has(flags, id) && !strv_get(flags, id))
+        buf_printf(out, "the AWS key %s has no id, which a client needs to sign; set %s beside it, or add -e %s=ID",
+                   secret->name, id, id);
+}
+
 static void give(const struct spec_secret *secret, const struct credential_guest *guest)
 {
     guest->set_variable(guest->context, secret->name, secret->placeholder);
@@ -241,11 +256,13 @@ static void give(const struct spec_secret *secret, const struct credential_guest
 
 const struct credential_kind aws_kind = {
     .description = "an AWS key that signs for",
+    .usual_command = "aws configure export-credentials",
     .recognise = recognise,
     .gather = gather,
     .trim = trim,
     .check = check,
     .make_placeholder = make_placeholder,
     .split = split,
+    .warn = warn,
     .give = give,
 };

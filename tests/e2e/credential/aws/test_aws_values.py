@@ -96,3 +96,13 @@ def test_the_key_is_sent_as_text_only_where_the_user_says(user, world):
     assert "an AWS key only signs" in user.sh(BOUND, script + "first", env=ENV).stderr
     user.sh([*BOUND, "--secret-in", "AWS_SECRET_ACCESS_KEY=header:x-api-key"], script + "second", env=ENV)
     assert (world.urls(), world.urls(SECRET)) == (["/first", "/second"], ["/second"])
+
+
+def test_what_is_missing_of_a_key_is_named_with_its_cure(user):
+    said = user.hushbox("run", *BOUND, "--", "true", status=125).stderr
+    assert "--secret-from 'AWS_SECRET_ACCESS_KEY=cmd:aws configure export-credentials'" in said
+    alone = {"AWS_SECRET_ACCESS_KEY": SECRET}
+    assert "set AWS_ACCESS_KEY_ID beside it" in user.sh(BOUND, "true", env=alone).stderr
+    for flags, env in (([], ENV), (["-e", f"AWS_ACCESS_KEY_ID={ID}"], alone),
+                       (["--secret", "AWS_ACCESS_KEY_ID@api.example.test"], ENV)):
+        assert "has no id" not in user.sh([*BOUND, *flags], "true", env=env).stderr
