@@ -27,7 +27,7 @@
  * tenant    What a request under a grant may do with the option: see enum option_tenant.
  * backend   ANY_BACKEND, or ONLY(name): other backends refuse the option, and a fork onto another does not inherit it.
  */
-OPTION(SECRET, "secret", 0, "NAME@TARGET", VALUES, "NAME holds a placeholder, swapped in HTTPS to TARGET",
+OPTION(SECRET, "secret", 0, "NAME@TARGET", VALUES, "a placeholder for an API key, AWS key or Postgres login at TARGET",
     parse_secret_targets, CREDENTIAL, LIST, POLICY, RUN | UPDATE | GRANT,
     TRUSTED_CONFIG, STORED, LOCAL, NOT_INHERITED, CAP_SECRETS, ANY_BACKEND)
 OPTION(SECRET_FROM, "secret-from", 0, "NAME=SOURCE", VALUES, "read it from env:VAR, file:PATH, fd:N or cmd:COMMAND",
