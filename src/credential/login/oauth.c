@@ -4,6 +4,7 @@
 #include "base/json_scan.h"
 #include "base/json_writer.h"
 #include "credential/login/expiry.h"
+#include "credential/login/paths.h"
 #include "credential/minted/jwt.h"
 
 #define USUAL_LIFETIME_SECONDS 3600
@@ -130,24 +131,47 @@ static bool is_named_url(struct span url, const char *host, const struct oauth_w
            (host[0] ? span_is_nocase(span_until(authority, ":"), host) : span_equal_nocase(authority, wanted));
 }
 
+/* The known token host among the login's targets, by preference `host`; or NULL. */
+static const char *find_issuer(const struct spec *spec, const struct spec_secret *secret, const char *host)
+{
+    const char *found = NULL;
+
+    for (size_t i = 0; i < COUNT(issuers); i++)
+        for (size_t t = 0; t < secret->target_count; t++)
+            if (rule_has_name(&spec->policy.rules[secret->targets[t]], issuers[i].host) &&
+                (!found || strcmp(issuers[i].host, host) == 0))
+                found = issuers[i].host;
+    return found;
+}
+
 bool oauth_is_endpoint(const struct spec *spec, const struct spec_secret *secret, const struct login_file *file,
                        const char *host, const struct oauth_wish *wish, struct buf *where)
 {
+    const char *issuer = find_issuer(spec, secret, host);
+    struct span path = buf_span(&wish->path);
+    bool is_below_wildcard = false, names_host = issuer, names_path = false;
+
     login_file_get(file, HOLDS_ENDPOINT, where);
     if (buf_len(where) || where->failed)
         return is_named_url(buf_span(where), host, wish);
-    for (size_t i = 0; i < COUNT(issuers); i++)
-        if (strcmp(issuers[i].host, host) == 0)
-            return true;
-    for (size_t i = 0; i < COUNT(issuers); i++) {
-        for (size_t t = 0; t < secret->target_count; t++) {
-            if (rule_has_name(&spec->policy.rules[secret->targets[t]], issuers[i].host)) {
-                buf_add_string(where, issuers[i].host);
-                return false;
-            }
+    if (issuer && strcmp(issuer, host) != 0) {
+        buf_add_string(where, issuer);
+        return false;
+    }
+    for (size_t t = 0; t < secret->target_count; t++) {
+        const struct rule *target = &spec->policy.rules[secret->targets[t]];
+
+        if (target->kind == RULE_WILDCARD) {
+            is_below_wildcard |= rule_has_name(target, host);
+        } else if (target->kind != RULE_NAME || rule_has_name(target, host)) {
+            names_host |= target->kind == RULE_NAME;
+            names_path |= target->has_path && span_equal(buf_span(&target->path.strict), path) && !span_has(path, '*');
         }
     }
-    return true;
+    if ((names_host || !is_below_wildcard) && (names_path || login_path_is_plain(path)))
+        return true;
+    buf_add_string(where, "a token endpoint; if this is the vendor's, add its HOST/PATH to the targets of --login");
+    return false;
 }
 
 static void get_claim(const struct login_file *file, unsigned role, const char *name, struct buf *out)

@@ -5,6 +5,10 @@
 #define WORD_MAX_BYTES 32
 /* All in lower case, without "-" and "_". */
 #define GRANT_WORDS "token tokens accesstoken oauthtoken refresh refreshtoken renew oauth oauth2 authenticate"
+/* As they are written. Any other name in a path may be that of a file, a bucket or a tenant of the guest's. */
+#define PLAIN_SEGMENTS \
+    "api v1 v2 v2.0 v3 v4 auth authenticate login o oauth oauth2 oidc connect common token tokens access_token " \
+    "refresh refresh_token refresh-token renew tokeninfo"
 #define LOGOUT_WORDS \
     "logout logoff signout signoff endsession revoke revocation revoketoken revokeall deauthorize invalidate " \
     "invalidatetoken"
@@ -45,6 +49,14 @@ static struct span last_word(struct span path)
     return last;
 }
 
+bool login_path_is_plain(struct span path)
+{
+    FOR_EACH_PART (segment, path, '/')
+        if (segment.len && !span_among(segment, PLAIN_SEGMENTS))
+            return false;
+    return true;
+}
+
 bool login_path_grants_tokens(const struct url_path *path)
 {
     return !path->ambiguous && has_word(buf_span(&path->loose), GRANT_WORDS);
@@ -52,7 +64,7 @@ bool login_path_grants_tokens(const struct url_path *path)
 
 bool login_path_describes_token(const struct url_path *path)
 {
-    return !path->ambiguous && span_ends(buf_span(&path->strict), "/tokeninfo");
+    return login_path_is_plain(buf_span(&path->strict)) && span_ends(buf_span(&path->strict), "/tokeninfo");
 }
 
 bool login_path_logs_out(struct span method, bool may_be_overridden, const struct url_path *path)

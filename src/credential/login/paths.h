@@ -4,6 +4,8 @@
 #include "net/http_head.h"
 #include "policy/url_path.h"
 
+/* Whether a path has only the usual names of OAuth's endpoints, so that a guest cannot have it lead to a store. */
+bool login_path_is_plain(struct span path);
 /* Where OAuth servers take a refresh. */
 bool login_path_grants_tokens(const struct url_path *path);
 /* Google's /tokeninfo, which takes the token that it describes as a parameter too. */

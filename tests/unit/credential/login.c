@@ -137,6 +137,7 @@ static void a_refresh_goes_to_its_issuer_as_its_client(void **state)
 {
     static const struct {
         const char *file, *item, *host, *client; /* no `client` if it is refused */
+        const char *path;                        /* if not /token */
     } rows[] = {
         { "{" BOTH "}", "/x@x.test", "x.test", "guests" },
         { "{" BOTH ",'clientId':'own'}", "/x@platform.claude.com", "platform.claude.com", "own" },
@@ -146,6 +147,18 @@ static void a_refresh_goes_to_its_issuer_as_its_client(void **state)
         { "{" BOTH ",'token_uri':'https://X.test/token'}", "/x@x.test,y.test", "x.test", "guests" },
         { "{" BOTH ",'token_uri':'https://x.test/token'}", "/x@x.test,y.test", "y.test" },
         { "{" BOTH ",'token_uri':'https://x.test/a/token'}", "/x@x.test", "x.test" },
+        { "{" BOTH ",'token_uri':'https://x.test/a/token'}", "/x@x.test", "x.test", "guests", "/a/token" },
+        { "{" BOTH "}", "/x@x.test", "x.test", "guests", "/api/v1/oauth/access_token" },
+        { "{" BOTH "}", "/x@x.test", "x.test", NULL, "/notes/token" },
+        { "{" BOTH "}", "/x@x.test", "x.test", NULL, "/to-ken/token" },
+        { "{" BOTH "}", "/x@x.test", "x.test", NULL, "/token;access_token=guests" },
+        { "{" BOTH "}", "/x@platform.claude.com", "platform.claude.com", NULL, "/notes/token" },
+        { "{" BOTH "}", "/x@x.test,x.test/acme/token", "x.test", "guests", "/acme/token" },
+        { "{" BOTH "}", "/x@x.test,y.test/acme/token", "x.test", NULL, "/acme/token" },
+        { "{" BOTH "}", "/x@x.test/*/token", "x.test", NULL, "/*/token" },
+        { "{" BOTH "}", "/x@*.x.test", "guests.x.test" },
+        { "{" BOTH "}", "/x@*.x.test,id.x.test", "id.x.test", "guests" },
+        { "{" BOTH "}", "/x@*.googleapis.com", "oauth2.googleapis.com", "guests" },
     };
 
     for (size_t i = 0; i < COUNT(rows); i++) {
@@ -159,7 +172,8 @@ static void a_refresh_goes_to_its_issuer_as_its_client(void **state)
         head.authority = span_of(rows[i].host);
         buf_add_string(&body, "scope=less&client_id=guests&refresh_token=");
         login_add_placeholder(secret, TOKEN_REFRESH, &body);
-        assert_int_equal(oauth_read_wish(secret, &head, SPAN("/token"), buf_span(&body), &wish), 1);
+        assert_int_equal(
+            oauth_read_wish(secret, &head, span_of(rows[i].path ? rows[i].path : "/token"), buf_span(&body), &wish), 1);
         check(oauth_is_endpoint(&spec, secret, &file, rows[i].host, &wish, &out) == !!rows[i].client, "row %zu", i);
         if (!rows[i].client)
             continue;
@@ -168,6 +182,18 @@ static void a_refresh_goes_to_its_issuer_as_its_client(void **state)
         oauth_write_request(&file, rows[i].host, &wish, &out);
         check(span_contains(buf_span(&out), buf_span(&body)) && !span_contains(buf_span(&out), SPAN("less")), "%s",
               buf_string(&out));
+    }
+}
+
+static void only_a_plain_path_describes_a_token(void **state)
+{
+    static const char *const paths[] = { "/tokeninfo", "/oauth2/v3/tokeninfo", "/storage/v1/b/guests/o/tokeninfo" };
+
+    for (size_t i = 0; i < COUNT(paths); i++) {
+        AUTO_URL_PATH struct url_path path = { 0 };
+
+        assert_int_equal(url_path_parse(span_of(paths[i]), &path), 0);
+        check(login_path_describes_token(&path) == (i < 2), "%s", paths[i]);
     }
 }
 
@@ -246,6 +272,7 @@ int main(void)
         cmocka_unit_test(an_old_placeholder_is_found_whole),
         cmocka_unit_test(a_time_keeps_its_form),
         cmocka_unit_test(a_refresh_goes_to_its_issuer_as_its_client),
+        cmocka_unit_test(only_a_plain_path_describes_a_token),
         cmocka_unit_test(a_logout_is_told_by_its_path),
         cmocka_unit_test(the_name_follows_from_the_path),
         cmocka_unit_test(a_gateway_can_send_only_tokens),
