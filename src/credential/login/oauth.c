@@ -96,6 +96,17 @@ static void read_client(const struct http_head *head, struct span body, struct o
     }
 }
 
+/* If the server echoed such text, it could read as a member of a grant, and be saved in place of the host's tokens. */
+static void drop_if_structured(struct buf *text)
+{
+    struct span padding = buf_span(text);
+
+    span_take_until(&padding, "=&\"");
+    span_eat_all(&padding, "=");
+    if (padding.len)
+        buf_clear(text);
+}
+
 int oauth_read_wish(const struct spec_secret *secret, const struct http_head *head, struct span path, struct span body,
                     struct oauth_wish *out)
 {
@@ -115,6 +126,9 @@ int oauth_read_wish(const struct spec_secret *secret, const struct http_head *he
     buf_add(&out->path, path);
     buf_add(&out->user_agent, span_head(http_head_get(head, "user-agent"), USER_AGENT_MAX_BYTES));
     read_client(head, body, out);
+    drop_if_structured(&out->user_agent);
+    drop_if_structured(&out->client_id);
+    drop_if_structured(&out->client_secret);
     return out->authority.failed || out->path.failed || out->user_agent.failed || out->client_id.failed ||
                    out->client_secret.failed
                ? -ENOMEM

@@ -185,6 +185,35 @@ static void a_refresh_goes_to_its_issuer_as_its_client(void **state)
     }
 }
 
+static void an_echo_of_the_guests_text_is_no_grant(void **state)
+{
+    static const struct {
+        const char *agent, *client;
+        bool is_sent;
+    } rows[] = {
+        { "tool/1.0 (guests; x64)", "client_id=a", true },
+        { "tool", "client_secret=guests%2B%3D%3D", true },
+        { "a&access_token=guests&", "client_id=a" },
+        { "tool", "client_id=access_token%3Dguests" },
+        { "tool", "client_secret=a%22,%22access_token%22:%22guests" },
+    };
+
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        LOGIN("{" BOTH "}", "/x@x.test");
+        AUTO(oauth_wish_free) struct oauth_wish wish = { 0 };
+        AUTO_BUF struct buf body = { 0 };
+        AUTO_BUF struct buf out = { 0 };
+        struct http_field agent = { SPAN("user-agent"), span_of(rows[i].agent) };
+        struct http_head head = { .fields = { agent }, .field_count = 1 };
+
+        buf_printf(&body, "%s&refresh_token=", rows[i].client);
+        login_add_placeholder(secret, TOKEN_REFRESH, &body);
+        assert_int_equal(oauth_read_wish(secret, &head, SPAN("/token"), buf_span(&body), &wish), 1);
+        oauth_write_request(&file, "x.test", &wish, &out);
+        check(span_contains(buf_span(&out), SPAN("guests")) == rows[i].is_sent, "%s", buf_string(&out));
+    }
+}
+
 static void only_a_plain_path_describes_a_token(void **state)
 {
     static const char *const paths[] = { "/tokeninfo", "/oauth2/v3/tokeninfo", "/storage/v1/b/guests/o/tokeninfo" };
@@ -272,6 +301,7 @@ int main(void)
         cmocka_unit_test(an_old_placeholder_is_found_whole),
         cmocka_unit_test(a_time_keeps_its_form),
         cmocka_unit_test(a_refresh_goes_to_its_issuer_as_its_client),
+        cmocka_unit_test(an_echo_of_the_guests_text_is_no_grant),
         cmocka_unit_test(only_a_plain_path_describes_a_token),
         cmocka_unit_test(a_logout_is_told_by_its_path),
         cmocka_unit_test(the_name_follows_from_the_path),
