@@ -8,6 +8,7 @@
 #include "spec/key_shapes.h"
 
 #define KEY_MAX_BYTES 32
+#define RANDOM_MIN_BYTES 20
 /* Last words of the names of what is random and yet no credential, such as the account_id that Codex sends. */
 #define IDENTIFIERS \
     "id ids uuid guid url uri endpoint email name account user org organization tenant project sub path scope scopes " \
@@ -105,11 +106,23 @@ static int scan(struct login_file *file, struct error *error)
 
 static bool names_identifier(struct span key)
 {
-    struct span last = SPAN("");
+    struct span last = SPAN(""), before_last = last;
 
-    for (struct span word; (word = guess_take_word(&key)).len;)
-        last = word;
-    return span_among_nocase(last, IDENTIFIERS);
+    for (struct span word; (word = guess_take_word(&key)).len; last = word)
+        before_last = last;
+    /* Whoever has a session's id has the session. */
+    return span_among_nocase(last, IDENTIFIERS) &&
+           !(span_is_nocase(before_last, "session") && span_is_nocase(last, "id"));
+}
+
+/* A UUID or a text in base64 may have no long run of letters and digits, and yet be a token. */
+static bool looks_random(const struct login_field *field, struct span text)
+{
+    if (span_contains(text, SPAN("://")))
+        return false;
+    return key_shapes_like_value(text) ||
+           (text.len >= RANDOM_MIN_BYTES && span_is_word(text, "-_.~+/=%:|") && !key_shapes_is_words(text) &&
+            !guess_is_path(text) && !expiry_read(field, &(uint64_t){ 0 }));
 }
 
 static int judge_string(struct login_field *field)
@@ -122,7 +135,7 @@ static int judge_string(struct login_field *field)
     if (guess_credential(field->key, text, GUESS_LIKELY, &(struct span){ 0 }))
         field->role = HOLDS_OTHER_SECRET;
     else if ((text.len && guess_name_kind(field->key) == NAME_SURE && !guess_is_path(text)) ||
-             (key_shapes_like_value(text) && !names_identifier(field->key) && !span_contains(text, SPAN("://"))))
+             (looks_random(field, text) && !names_identifier(field->key)))
         field->role = HOLDS_MAYBE_SECRET;
     return buf_status(&value);
 }

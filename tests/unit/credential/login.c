@@ -47,6 +47,8 @@ static const char *const files[] = {
     "{'work':{'type':'stays','access':'" ACCESS "','refresh':'" REFRESH "'}}",
     "{'access_token':'" OTHER "'," BOTH ",'header':'Bearer " ACCESS "','copy':'" REFRESH "','kept':'stays'}",
     "{" BOTH ",'keys':['" OTHER "'],'password':'o0p9q8','kept':'stays'}",
+    "{" BOTH ",'session':'8d0f6c1e-55aa-4b7e-9c1d-0123456789ab','kept':'stays'}",
+    "{" BOTH ",'sessionId':'" OTHER "','device':{'value':'o0p9q8-Zk_Lw7xQ-mT3v_bN'},'kept':'stays'}",
 };
 
 static void the_login_is_told_from_other_credentials(void **state)
@@ -61,6 +63,17 @@ static void the_login_is_told_from_other_credentials(void **state)
         check(span_contains(guests, SPAN("8d0f6c1e")) == (i == 0), "%s", guests.data);
         check(login_properties_hold(buf_span(&text)), "%s", files[i]);
     }
+}
+
+static void settings_reach_the_guest(void **state)
+{
+    LOGIN("{" BOTH ",'created':'2027-01-15T09:00:30.512Z','day':'2027-01-15','mode':'claude_max_20x',"
+          "'at':'1800000000000','home':'/home/me/a1b2c3','login':'j2k4m6@example.test'}",
+          "/x.json@x.test");
+    struct span settings = buf_span(&text);
+
+    assert_true(span_cut(&settings, SPAN(REFRESH), NULL));
+    check(span_contains(span_of(login_guest_text(secret)), settings), "%s", login_guest_text(secret));
 }
 
 static void a_lone_key_is_the_login_and_two_are_none(void **state)
@@ -297,6 +310,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_login_is_told_from_other_credentials),
+        cmocka_unit_test(settings_reach_the_guest),
         cmocka_unit_test(a_lone_key_is_the_login_and_two_are_none),
         cmocka_unit_test(an_old_placeholder_is_found_whole),
         cmocka_unit_test(a_time_keeps_its_form),
