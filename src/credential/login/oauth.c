@@ -7,7 +7,6 @@
 #include "credential/login/paths.h"
 #include "credential/minted/jwt.h"
 
-#define USUAL_LIFETIME_SECONDS 3600
 #define USER_AGENT_MAX_BYTES 256
 #define DESCRIPTION_MAX_BYTES KIB
 
@@ -360,7 +359,7 @@ uint32_t oauth_seconds_left(const struct login_file *file, uint64_t wall_ms)
         return 0;
     if (find_end(file, HOLDS_EXPIRY, &end_ms) || (end_ms = jwt_expiry(buf_span(&token)) * 1000))
         return seconds_until(end_ms, wall_ms);
-    return USUAL_LIFETIME_SECONDS;
+    return OAUTH_USUAL_LIFETIME_SECONDS;
 }
 
 static void add_unless_empty(struct json_writer *json, const char *key, const struct buf *text)
@@ -389,7 +388,7 @@ void oauth_write_answer(const struct spec_secret *secret, const struct login_fil
         add_unless_empty(&json, token_names[role], &placeholder);
     }
     json_add_string(&json, "token_type", "Bearer");
-    json_add_uint(&json, "expires_in", seconds ? seconds : USUAL_LIFETIME_SECONDS);
+    json_add_uint(&json, "expires_in", seconds ? seconds : OAUTH_USUAL_LIFETIME_SECONDS);
     if (find_end(file, HOLDS_REFRESH_EXPIRY, &end_ms) && end_ms > wall_ms)
         json_add_uint(&json, "refresh_token_expires_in", seconds_until(end_ms, wall_ms));
     /* Claude Code drops a login whose scopes it is not told. */

@@ -10,6 +10,7 @@
 #include "net/http_head.h"
 
 #define OAUTH_REQUEST_MAX_BYTES (64 * KIB)
+#define OAUTH_USUAL_LIFETIME_SECONDS 3600
 
 /* Adds the first member or parameter of that name in a JSON object or a form, if it is a string or a number. */
 void oauth_get(struct span body, const char *name, struct buf *out);

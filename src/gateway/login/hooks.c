@@ -182,7 +182,8 @@ static enum hook_verdict judge_request(struct hook_call *call)
 
     struct span body = reads_body ? buf_span(call->body) : SPAN("");
     bool has_placeholder = is_mentioned(secret, call->head) || login_mentions(secret, body);
-    if (logs_out && has_placeholder)
+    /* If the file keeps no access token, the guest's is a minted one, and revoking that ends the whole login too. */
+    if (logs_out && (has_placeholder || !login_part(secret, TOKEN_ACCESS)))
         return hook_refuse(call, 403, REASON_LOGOUT);
 
     int r = may_refresh ? oauth_read_wish(secret, call->head, buf_span(&path->strict), body, &wish) : 0;

@@ -326,7 +326,7 @@ static bool is_answered_from_file(const struct gateway_login *login, const struc
 {
     uint64_t now_ms = clock_wall_ms();
 
-    return end_of_token(login, secret, file, now_ms) > now_ms &&
+    return login_part(secret, TOKEN_ACCESS) && end_of_token(login, secret, file, now_ms) > now_ms &&
            (refresh_token_version(secret) != login->known_version ||
             login->former_ends_ms[login->former_count % LOGIN_FORMER_TOKENS] > now_ms);
 }
@@ -371,6 +371,9 @@ static void write_answer(struct gateway_login *login, const struct spec_secret *
     refresh->status = 200;
     refresh->is_refusal = false;
     oauth_write_answer(secret, &file, &refresh->reply, minted ? minted->placeholder : SPAN(""), now_ms, &refresh->text);
+    /* The file's expiry is then still the old token's, by which each new one would count as expired. */
+    if (!seconds && access.len)
+        seconds = OAUTH_USUAL_LIFETIME_SECONDS;
     if (seconds || login->known_version != refresh_token_version(secret))
         note_known(login, secret, seconds ? now_ms + seconds * 1000ULL : 0);
 }

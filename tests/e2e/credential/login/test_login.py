@@ -102,15 +102,19 @@ def test_the_hosts_own_refresh_and_logout_count_at_once(user, world):
 
 
 @slow
-def test_a_guest_cannot_refresh_until_a_valid_token_is_forgotten(user, world):
+@pytest.mark.parametrize("extras", [{"expires_in": 3600}, {}], ids=["lifetime", "none"])
+def test_a_guest_cannot_refresh_until_a_valid_token_is_forgotten(user, world, extras):
     issuer = Issuer(world, lambda kind: opaque() + secrets.token_hex(1000),
                     lambda request, body: request.reply(200, first.encode()))
-    login, first = Login(user, issuer), issuer.access
+    login, first, issuer.extras = Login(user, issuer), issuer.access, extras
+    if not extras:
+        login.save(expires_at=1)
     user.write("copy.txt", first)
     result = user.sh(login.flags, f"""for i in $(seq 20); do {REFRESH} | jq -r .token_type; done
                                       {WHO} | head -c 7; head -c 7 copy.txt""")
-    assert result.stdout == "Bearer\n" * 20 + "hushbox" * 2, result.stderr
-    assert len(issuer.refreshes) == 16 and login.is_current()
+    # Without a lifetime, the first token had expired, so it need not be scrubbed.
+    assert result.stdout.startswith("Bearer\n" * 20 + "hushbox" * (2 if extras else 0)), result.stderr
+    assert len(issuer.refreshes) == (16 if extras else 17) and login.is_current()
 
 
 @slow
@@ -239,8 +243,11 @@ def test_a_link_an_encoding_and_a_mode_are_kept(anyone, issuer):
 def test_a_file_with_no_access_token(user, issuer, login):
     issuer.rotates = False
     login.path.write_text(before := json.dumps({"refresh_token": issuer.refresh}))
-    result = user.sh(login.flags, f"{REFRESH} >/tmp/new; tee ~/.tool/login.json </tmp/new; {WHO}")
+    result = user.sh(login.flags, f"""
+        for i in $(seq 17); do {REFRESH} >/tmp/new; done; tee ~/.tool/login.json </tmp/new
+        curl -s -d "token=$(jq -r .access_token /tmp/new)" {OWN}/revoke; {WHO}""")
     assert result.stdout.endswith("\nyou\n") and MARK not in result.stdout and login.path.read_text() == before
+    assert "log out on the host" in result.stdout and not issuer.saw("/revoke")
 
 
 @slow
