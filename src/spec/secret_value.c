@@ -4,6 +4,8 @@
 
 #include <stdio.h>
 
+_Static_assert(SECRET_MAX_PARTS <= UINT8_MAX, "the count of parts is sent as one byte");
+
 static void free_part(struct secret_part *part)
 {
     free(part->name);
