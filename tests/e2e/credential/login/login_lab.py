@@ -19,6 +19,10 @@ REFRESH = f"""jq '{{grant_type: "refresh_token", refresh_token}}' ~/.tool/login.
 WHO = f"""curl -sS -H "Authorization: Bearer $(jq -r .access_token ~/.tool/login.json)" {OWN}/me"""
 
 
+def refresh_often(count):
+    return REFRESH + f" {OWN}/oauth/token" * (count - 1)
+
+
 def opaque(prefix=""):
     return prefix + MARK + secrets.token_hex(24)
 

@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 from backends import BACKENDS
 from boxes import Box
 from lab import HAS_ROOT, LAB, OWN, OWN_NAME, next_line, wait_until
-from login_lab import MARK, REFRESH, WHO, Issuer, Login, claims_of, jwt, opaque
+from login_lab import MARK, REFRESH, WHO, Issuer, Login, claims_of, jwt, opaque, refresh_often
 from scan import host_leaks
 
 slow = pytest.mark.slow
@@ -110,7 +111,7 @@ def test_a_guest_cannot_refresh_until_a_valid_token_is_forgotten(user, world, ex
     if not extras:
         login.save(expires_at=1)
     user.write("copy.txt", first)
-    result = user.sh(login.flags, f"""for i in $(seq 20); do {REFRESH} | jq -r .token_type; done
+    result = user.sh(login.flags, f"""{refresh_often(20)} | jq -r .token_type
                                       {WHO} | head -c 7; head -c 7 copy.txt""")
     # Without a lifetime, the first token had expired, so it need not be scrubbed.
     assert result.stdout.startswith("Bearer\n" * 20 + "hushbox" * (2 if extras else 0)), result.stderr
@@ -144,32 +145,37 @@ def test_a_race_with_the_hosts_tool(user, issuer, login):
 
 @slow
 @pytest.mark.sanitized
-@pytest.mark.parametrize("end", ["exit", "kill", "misuse", "revoke"])
-def test_a_refresh_is_saved_whatever_becomes_of_the_guest(user, issuer, login, end):
-    has_spent, may_answer = issuer.hold()
-    script = f"{REFRESH} >/dev/null & read line"
-    if end == "revoke":
-        box = Box(user, *login.flags)
-        process = box.spawn(script)
-    else:
+def test_a_refresh_is_saved_whatever_becomes_of_the_guest(user, issuer):
+    """Each end takes seconds, so they come side by side, with a login each."""
+    spent, may_answer, old = threading.Semaphore(0), threading.Event(), issuer.access
+    issuer.rotates, issuer.after_refresh = False, lambda: (spent.release(), may_answer.wait(30))
+    logins = {end: Login(user, issuer, user.home / f".{end}/login.json")
+              for end in ("exit", "kill", "misuse", "revoke")}
+    processes, granted = {}, {}
+    for end, login in logins.items():
         misuse = WHO.replace(OWN, "https://api.example.test") if end == "misuse" else "true"
-        flags = [*login.flags, "--on-misuse", "stop", "--allow", "api.example.test"]
-        process = user.start(flags, f"{script}; {misuse}")
-    assert has_spent.wait(30)
-    if end == "kill":
-        process.send_signal(signal.SIGKILL)
-        time.sleep(4)  # longer than a gateway has for a hasty end
-    elif end == "revoke":
-        box.do("update", "--revoke", NAME)
-    else:
-        process.stdin.write(b"\n")
-        while "waiting for the refresh" not in (line := next_line(process.stderr)):
+        script = f"{REFRESH} >/dev/null & read line; {misuse}".replace(".tool", f".{end}")
+        if end == "revoke":
+            box = Box(user, *login.flags)
+            processes[end] = box.spawn(script)
+        else:
+            processes[end] = user.start([*login.flags, "--on-misuse", "stop", "--allow", "api.example.test"], script)
+        assert spent.acquire(timeout=30)
+        granted[end] = issuer.tokens()
+
+    processes["kill"].send_signal(signal.SIGKILL)
+    box.do("update", "--revoke", "LOGIN_REVOKE_LOGIN")
+    for end in ("exit", "misuse"):
+        processes[end].stdin.write(b"\n")
+    time.sleep(4)  # longer than a gateway has for a hasty end
+    for end in ("exit", "misuse"):
+        while "waiting for the refresh" not in (line := next_line(processes[end].stderr)):
             assert line
-    assert not login.is_current()
+    assert all(old in login.path.read_text() for login in logins.values())
     may_answer.set()
-    wait_until(login.is_current)
-    if end in ("exit", "misuse"):
-        assert process.wait(30) == (0 if end == "exit" else 125)
+    for end, login in logins.items():
+        wait_until(lambda: granted[end].items() <= json.loads(login.path.read_text()).items())
+    assert (processes["exit"].wait(30), processes["misuse"].wait(30)) == (0, 125)
 
 
 @slow
@@ -244,7 +250,7 @@ def test_a_file_with_no_access_token(user, issuer, login):
     issuer.rotates = False
     login.path.write_text(before := json.dumps({"refresh_token": issuer.refresh}))
     result = user.sh(login.flags, f"""
-        for i in $(seq 17); do {REFRESH} >/tmp/new; done; tee ~/.tool/login.json </tmp/new
+        {refresh_often(17)} | jq -s last >/tmp/new; tee ~/.tool/login.json </tmp/new
         curl -s -d "token=$(jq -r .access_token /tmp/new)" {OWN}/revoke; {WHO}""")
     assert result.stdout.endswith("\nyou\n") and MARK not in result.stdout and login.path.read_text() == before
     assert "log out on the host" in result.stdout and not issuer.saw("/revoke")
