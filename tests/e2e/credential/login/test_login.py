@@ -250,7 +250,7 @@ def test_a_file_with_no_access_token(user, issuer, login):
     issuer.rotates = False
     login.path.write_text(before := json.dumps({"refresh_token": issuer.refresh}))
     result = user.sh(login.flags, f"""
-        {refresh_often(17)} | jq -s last >/tmp/new; tee ~/.tool/login.json </tmp/new
+        {refresh_often(18)} | jq -s last >/tmp/new; tee ~/.tool/login.json </tmp/new
         curl -s -d "token=$(jq -r .access_token /tmp/new)" {OWN}/revoke; {WHO}""")
     assert result.stdout.endswith("\nyou\n") and MARK not in result.stdout and login.path.read_text() == before
     assert "log out on the host" in result.stdout and not issuer.saw("/revoke")
