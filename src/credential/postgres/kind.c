@@ -276,6 +276,14 @@ static int add_context(struct spec_secret *secret, struct span context)
                               : secret_add_part(secret, SECRET_PART_IN_CONTEXT, context, buf_span(&placeholder));
 }
 
+/* Such a password is the first that a guest would guess, and a project's own files have it, as in compose.yaml. */
+static bool is_stock_password(const struct connection_string *string, struct span password)
+{
+    return span_among(password, "postgres password secret changeme example dev test") ||
+           span_equal(password, connection_string_get(string, "user")) ||
+           span_equal(password, connection_string_get(string, "dbname"));
+}
+
 /* Whatever the password's length or escapes, a copy of the string must be found. */
 static int add_parts(struct spec_secret *secret, const struct connection_string *string, struct span password)
 {
@@ -284,9 +292,9 @@ static int add_parts(struct spec_secret *secret, const struct connection_string 
     FOR_EACH (const struct connection_setting, setting, string->settings, string->count) {
         if (r < 0 || strcmp(setting->key, "password") != 0 || buf_len(&setting->value) == 0)
             continue;
-        if (password.len < KEY_SHAPES_MIN_BYTES)
+        if (password.len < KEY_SHAPES_MIN_BYTES && !is_stock_password(string, password))
             r = add_context(secret, context_of(secret_expose(secret->value), string, setting));
-        else if (!span_contains(setting->written, password))
+        else if (password.len >= KEY_SHAPES_MIN_BYTES && !span_contains(setting->written, password))
             r = secret_add_part(secret, "written", span_unquote(setting->written), span_of(secret->placeholder));
     }
     return r;

@@ -59,6 +59,16 @@ def test_a_short_password_for_the_hosts_server(user):
     assert "server does not support SSL" in result.stderr
 
 
+@pytest.mark.parametrize("login, is_stock", [("postgres:postgres", True), ("app:shop", True), ("webapp:Jx9", False)])
+def test_a_projects_files_keep_a_stock_login(user, login, is_stock):
+    text = f"url: postgres://{login}@db/shop\n"
+    user.write("compose.yaml", text)
+    result = user.sh(["--secret", "DATABASE_URL@host:5432"], "cat compose.yaml; echo '# more' >>compose.yaml; env >&2",
+                     env={"DATABASE_URL": f"postgres://{login}@localhost/shop"})
+    assert (result.stdout == text, user.host("cat compose.yaml").stdout != text) == (is_stock, is_stock)
+    assert "DATABASE_URL=postgres://" in result.stderr and login not in result.stderr
+
+
 @slow
 @pytest.mark.sanitized
 def test_a_copy_of_a_string_is_masked_however_short_or_escaped_its_password(user):
