@@ -214,8 +214,11 @@ static int read_either_or_fallback(struct values *values, struct spec_secret *se
 
     int r = found ? 0 : read_source(values, &asked, &value);
     if (r < 0)
-        return error_wrap(values->error, r, "--%s has no token; set %s or %s, or log in so that '%s' works",
-                          secret_kind_option_name(secret->kind), kind->alias, secret->name, kind->fallback_command);
+        return error_report(
+            values->error, r,
+            "--%s has no token; set %s or %s, or log in so that '%s' works, with a program from outside "
+            "the shared folders",
+            secret_kind_option_name(secret->kind), kind->alias, secret->name, kind->fallback_command);
     return value.failed ? error_memory(values->error)
                         : source_accept(values->spec, secret, buf_span(&value), values->error);
 }
