@@ -143,8 +143,8 @@ static void a_password_is_sought_alone_or_in_its_context(void **state)
     static const char *const rows[][2] = {
         { "postgres://a:made%2Dup-value-0123456789@db.test/x", "secret=DB@db.test; env=A=" SECRET_VALUE },
         { "postgres://a:pw@db.test/x", "secret=DB@db.test; env=A=postgres://a:pw@db.test/x?b=c" },
-        { "postgres://admin:secret@db.test/x", "secret=DB@db.test; env=A=admin:secret@other" },
-        { "postgres://app:secret@db.test/x", "secret=DB@db.test; env=A=pgsql://app:secret@other" },
+        { "postgres://admin:s3cret@db.test/x", "secret=DB@db.test; env=A=admin:s3cret@other" },
+        { "postgres://app:s3cret@db.test/x", "secret=DB@db.test; env=A=pgsql://app:s3cret@other" },
         { "postgres://:p@db.test/x", "secret=DB@db.test; env=A=pgsql://:p@db.test/y" },
         { "postgres://db.test/x?password=pw", "secret=DB@db.test; env=A=postgres://db.test/x?password=pw&a=b" },
         { "host=db.test password=pw", "secret=DB@db.test; env=A=host=db.test password=pw user=a" },
