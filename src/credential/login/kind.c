@@ -6,6 +6,7 @@
  */
 #include "credential/kind.h"
 
+#include "credential/login/issuers.h"
 #include "credential/login/tokens.h"
 #include "spec/option_parse.h"
 
@@ -86,6 +87,16 @@ static int split(const struct spec *spec, struct spec_secret *secret, struct err
     return r < 0 ? error_wrap(error, r, "--login %s", secret->source_detail) : 0;
 }
 
+/* The tool would work until its token expires, and --allow for the refused host would not cure that. */
+static void warn(const struct spec *spec, const struct spec_secret *secret, struct buf *out)
+{
+    const struct login_issuer *missing = login_issuer_find_missing(spec, secret);
+
+    if (missing && span_contains_nocase(secret_expose(secret->value), "refresh"))
+        buf_printf(out, "the login %s cannot be refreshed; add %s to its targets, as in --login FILE@%s,%s",
+                   secret->name, missing->host, missing->api_host, missing->host);
+}
+
 const struct credential_kind login_kind = {
     .description = "a login for",
     .name_item = name_item,
@@ -93,4 +104,5 @@ const struct credential_kind login_kind = {
     .trim = trim,
     .check = check,
     .split = split,
+    .warn = warn,
 };

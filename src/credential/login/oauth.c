@@ -4,23 +4,12 @@
 #include "base/json_scan.h"
 #include "base/json_writer.h"
 #include "credential/login/expiry.h"
+#include "credential/login/issuers.h"
 #include "credential/login/paths.h"
 #include "credential/minted/jwt.h"
 
 #define USER_AGENT_MAX_BYTES 256
 #define DESCRIPTION_MAX_BYTES KIB
-
-/*
- * Token endpoints whose tools do not name them in their files. The other targets of such a login never get its refresh
- * token, as they may store a request or answer with what a guest has stored. Google's id tokens name their client.
- */
-static const struct oauth_issuer {
-    const char *host, *client_id;
-} issuers[] = {
-    { "platform.claude.com", "9d1c250a-e61b-44d9-88ed-5944d1962f5e" },
-    { "auth.openai.com", "app_EMoamEEZ73f0CkXaXp7hrann" },
-    { "oauth2.googleapis.com", "" },
-};
 
 static const char *const token_names[TOKEN_COUNT] = { "access_token", "refresh_token", "id_token" };
 
@@ -144,23 +133,11 @@ static bool is_named_url(struct span url, const char *host, const struct oauth_w
            (host[0] ? span_is_nocase(span_until(authority, ":"), host) : span_equal_nocase(authority, wanted));
 }
 
-/* The known token host among the login's targets, by preference `host`; or NULL. */
-static const char *find_issuer(const struct spec *spec, const struct spec_secret *secret, const char *host)
-{
-    const char *found = NULL;
-
-    for (size_t i = 0; i < COUNT(issuers); i++)
-        for (size_t t = 0; t < secret->target_count; t++)
-            if (rule_has_name(&spec->policy.rules[secret->targets[t]], issuers[i].host) &&
-                (!found || strcmp(issuers[i].host, host) == 0))
-                found = issuers[i].host;
-    return found;
-}
-
 bool oauth_is_endpoint(const struct spec *spec, const struct spec_secret *secret, const struct login_file *file,
                        const char *host, const struct oauth_wish *wish, struct buf *where)
 {
-    const char *issuer = find_issuer(spec, secret, host);
+    const struct login_issuer *known = login_issuer_find(spec, secret, host);
+    const char *issuer = known ? known->host : NULL;
     struct span path = buf_span(&wish->path);
     bool is_below_wildcard = false, names_host = issuer, names_path = false;
 
@@ -207,10 +184,11 @@ static void get_claim(const struct login_file *file, unsigned role, const char *
 static void choose_client_id(const struct login_file *file, const char *host, const struct oauth_wish *wish,
                              struct buf *out)
 {
+    const struct login_issuer *issuer = login_issuer_at(host);
+
     login_file_get(file, HOLDS_CLIENT_ID, out);
-    for (size_t i = 0; i < COUNT(issuers) && !buf_len(out); i++)
-        if (strcmp(issuers[i].host, host) == 0)
-            buf_add_string(out, issuers[i].client_id);
+    if (issuer && !buf_len(out))
+        buf_add_string(out, issuer->client_id);
     get_claim(file, TOKEN_ACCESS, "client_id", out);
     get_claim(file, TOKEN_ID, "azp", out);
     get_claim(file, TOKEN_ID, "aud", out);

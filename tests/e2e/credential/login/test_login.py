@@ -317,6 +317,12 @@ for _ in range(2):
     assert box.out(WHO) == "you\n"
 
 
+def test_a_vendors_token_host_that_is_left_out_is_named_at_the_start(user, login):
+    said = [user.sh(["--login", f"{login.path}@chatgpt.com{more}"], "true", status=0).stderr
+            for more in ("", ",auth.openai.com")]
+    assert "add auth.openai.com to its targets" in said[0] and said[1] == ""
+
+
 def test_what_is_no_login_is_refused(user):
     token = opaque()
     for content, cure in [(None, "log in with the tool first"), ('{\n"a": 1,\n}', "line 3 is not JSON"),
