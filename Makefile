@@ -76,6 +76,7 @@ bench: all
 	@tests/lab/debian-root
 	@tests/lab/guest-kernel
 	@tests/lab/kubernetes
+	@tests/lab/programs
 	@tests/lab/enter $(BUILD) /usr/bin/python3 -m bench $(BENCH)
 
 deps:
