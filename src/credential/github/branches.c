@@ -5,8 +5,6 @@
 #include "base/encoding.h"
 #include "base/json_scan.h"
 #include "credential/git_push/patterns.h"
-#include "credential/github/graphql_reply.h"
-#include "credential/github/rest_reply.h"
 #include "credential/github/seen.h"
 #include "credential/github/trial.h"
 
@@ -332,13 +330,7 @@ static enum hook_verdict learn(struct hook_call *call)
         (!trial->graphql.selection && trial->reply != GITHUB_REPLY_PULLS && trial->reply != GITHUB_REPLY_RELEASES &&
          trial->reply != GITHUB_REPLY_REFS))
         return HOOK_PASS;
-    if (!call->body)
-        return HOOK_NEEDS_BODY;
-    if (trial->graphql.selection)
-        graphql_reply_visit(buf_span(call->body), trial->graphql.selection, learn_object);
-    else
-        github_rest_reply_visit(buf_span(call->body), learn_item, trial);
-    return HOOK_PASS;
+    return github_read_reply(call, learn_object, learn_item);
 }
 
 const struct credential_hooks github_branches_hooks = {

@@ -2,11 +2,9 @@
  * The stage that holds the token of --github to its repositories. It runs before the swap. A request that it passes is
  * either about one of them, or has lost its placeholder.
  */
-#include "credential/github/graphql_reply.h"
 #include "credential/github/graphql_scope.h"
 #include "credential/github/reply_tokens.h"
 #include "credential/github/repositories.h"
-#include "credential/github/rest_reply.h"
 #include "credential/github/search.h"
 #include "credential/github/seen.h"
 #include "credential/github/trial.h"
@@ -277,13 +275,7 @@ static enum hook_verdict learn(struct hook_call *call)
         learn_number_from_head(trial, call->head);
     if ((trial->reply == GITHUB_REPLY_OTHER && !trial->graphql.selection) || !github_reply_is_json(call->head))
         return HOOK_PASS;
-    if (!call->body)
-        return HOOK_NEEDS_BODY;
-    if (trial->graphql.selection)
-        graphql_reply_visit(buf_span(call->body), trial->graphql.selection, learn_object);
-    else
-        github_rest_reply_visit(buf_span(call->body), learn_item, trial);
-    return HOOK_PASS;
+    return github_read_reply(call, learn_object, learn_item);
 }
 
 /* GraphQL's replies have no tokens, as the fields for those are refused. */

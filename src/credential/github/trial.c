@@ -143,3 +143,17 @@ enum hook_verdict github_refuse_unread(struct hook_call *call)
     buf_printf(&trial->reason, "it cannot be judged, as %s", trial->tree.fault);
     return github_refuse(call);
 }
+
+enum hook_verdict github_read_reply(struct hook_call *call, void (*visit_object)(const struct graphql_object *object),
+                                    github_rest_visitor *visit_item)
+{
+    struct github_trial *trial = call->state;
+
+    if (!call->body)
+        return HOOK_NEEDS_BODY;
+    if (trial->graphql.selection)
+        graphql_reply_visit(buf_span(call->body), trial->graphql.selection, visit_object);
+    else
+        github_rest_reply_visit(buf_span(call->body), visit_item, trial);
+    return HOOK_PASS;
+}

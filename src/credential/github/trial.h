@@ -1,7 +1,9 @@
 /* What the two stages for GitHub share: their state in an exchange, reading a body, and refusing as GitHub would. */
 #pragma once
 
+#include "credential/github/graphql_reply.h"
 #include "credential/github/graphql_request.h"
+#include "credential/github/rest_reply.h"
 #include "credential/github/routes.h"
 #include "credential/hook.h"
 
@@ -36,6 +38,9 @@ struct span github_query_string(const struct hook_call *call);
 enum hook_verdict github_read_body(struct hook_call *call, const struct github_node **out);
 /* Does github_read_body() for a request to GraphQL, and fills the trial's `graphql`. */
 enum hook_verdict github_read_graphql(struct hook_call *call);
+/* Shows the reply's body, once it is there, to the visitor for its API. That of REST gets the trial as its context. */
+enum hook_verdict github_read_reply(struct hook_call *call, void (*visit_object)(const struct graphql_object *object),
+                                    github_rest_visitor *visit_item);
 
 /* Refuses with the trial's `reason`, in the form that git, REST or GraphQL has for errors. */
 enum hook_verdict github_refuse(struct hook_call *call);
