@@ -39,8 +39,9 @@ def pytest_addoption(parser):
 
 def group_of(item):
     """A backend's tests stay in one lab, as they share what takes long to set up."""
-    backend = re.search(r"test_(vm|kubernetes|ssh)\w*\.py|test_conformance.*\b(vm|kubernetes|ssh)\b", item.nodeid)
-    return backend[1] or backend[2] if backend else item.path.name
+    names = "(vm|kubernetes|ssh)"
+    backend = re.search(rf"test_{names}\w*\.py|test_conformance.*\b{names}\b|credential/.*\[{names}\]", item.nodeid)
+    return backend[backend.lastindex] if backend else item.path.name
 
 
 def pytest_collection_modifyitems(items):

@@ -191,7 +191,9 @@ def test_apt(user):
 
 
 def test_many_roots_make_a_sound_database(user, chance):
-    roots = sorted(certificates(Path("/etc/ssl/certs/ca-certificates.crt").read_text()))
+    """The lab's own bundle may have been cut short."""
+    roots = sorted(certificates("".join(map(Path.read_text, Path("/usr/share/ca-certificates").glob("*/*.crt")))))
+    assert len(roots) > 100
     for count in 1, chance.randrange(5, 20), len(roots):
         chosen = chance.sample(roots, count)
         # With some that are cut short, which are left out.

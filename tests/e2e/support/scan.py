@@ -5,7 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from lab import IS_SANITIZED
+from lab import IS_SANITIZED, LAB
 
 # A sanitizer's shadow is terabytes of address space, and holds no bytes of the program's.
 MAPPING_MAX_BYTES = 1 << 28
@@ -30,11 +30,13 @@ def proc_files(name, value, host_side_only=False):
 
 
 def stored_files(caller, value):
-    """The files that hold it: in the caller's home, and whatever else the caller owns in the shared folders."""
-    owned = []
+    """The files that hold it: in the caller's home, and whatever else the caller owns in the shared folders.
+    A file there that is older than the lab is another program's."""
+    owned, began = [], (LAB / "ca.pem").stat().st_mtime
     for path in [path for folder in ("/tmp", "/dev/shm", "/run") for path in Path(folder).iterdir()]:
         with contextlib.suppress(FileNotFoundError):
-            owned += [path] * (0 != caller.uid == path.lstat().st_uid)
+            status = path.lstat()
+            owned += [path] * (0 != caller.uid == status.st_uid and (path.is_dir() or status.st_ctime >= began))
     search = ["grep", "-rlsF", "-D", "skip", "-f", "-", caller.home, *owned]
     return subprocess.run(search, input=value, text=True, stdout=subprocess.PIPE).stdout.split()
 

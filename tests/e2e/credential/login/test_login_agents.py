@@ -31,7 +31,8 @@ def use_on_both_sides(user, issuer, path, targets, command, is_saved, env={}):
     assert len(issuer.refreshes) == 1 and is_saved(json.loads(path.read_text()))
 
     trust = dict.fromkeys(["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"], str(LAB / "ca.pem"))
-    assert ANSWER in user.host(command, env=env | trust).stdout
+    scratch = user.write(user.home / "tmp/empty", "").parent
+    assert ANSWER in user.host(command, env=env | trust | {"TMPDIR": str(scratch)}).stdout
     assert len(issuer.refreshes) == 1 and not issuer.rejected
 
 
