@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import socket
 import threading
 from pathlib import Path
@@ -46,6 +47,7 @@ def servers():
     (KEYS / "authorized").write_text(f"{public('first')}\n{public('second')}\n")
     os.makedirs("/run/sshd", exist_ok=True)
     with contextlib.ExitStack() as stack:
+        stack.callback(shutil.rmtree, KEYS)
         for port, names in ((PORT, HOST_KEYS), (OTHER_PORT, ["other"])):
             settings = [f"ListenAddress={OWN_ADDRESS}:{port}", f"AuthorizedKeysFile={KEYS}/authorized", "PidFile=none",
                         "StrictModes=no", "KexAlgorithms=curve25519-sha256", "PasswordAuthentication=no",
