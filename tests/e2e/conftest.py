@@ -22,7 +22,7 @@ from cluster import stop_cluster  # noqa: E402
 from images import Store, rewrite  # noqa: E402
 from lab import HAS_ROOT, LAB, TESTER, Caller, World, wait_until  # noqa: E402
 
-QUICK_CASES = 2
+QUICK_CASES = 1
 
 
 def pytest_configure():

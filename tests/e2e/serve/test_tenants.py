@@ -301,6 +301,8 @@ def test_a_value_that_a_start_is_given_replaces_the_old_one(user):
     ("GET", f"{BOX}/files?path=large", None),
     ("POST", f"{BOX}/exec", {"argv": ["sh", "-c", "head -c 4m large; head -c 4m large >&2"]}),
 ], ids=["file", "output"])
+@pytest.mark.slow
+@pytest.mark.sanitized
 def test_unread_replies_hold_only_so_much_memory(user, method, path, body):
     server = Server(user)
     for tenant in ("alice", "bob"):

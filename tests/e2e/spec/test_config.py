@@ -68,7 +68,9 @@ def test_the_guest_cannot_change_the_files_of_its_run(anyone):
             echo x >>$name && echo wrote $name; mv $name moved && echo moved $name
         done""")
     assert result.stdout == "wrote plain\nmoved plain\nwrote box.yaml\nmoved box.yaml\n"
-    assert anyone.read("box.yaml") == "pids: 100\n" and "box.yaml" in result.stderr.splitlines()[-1]
+    # On a busy machine the guest's last output may be delivered after this line.
+    said = [line for line in result.stderr.splitlines() if line.startswith("hushbox: ")]
+    assert anyone.read("box.yaml") == "pids: 100\n" and "box.yaml" in said[-1]
 
 
 def test_a_planted_link_does_not_redirect_a_later_runs_output(user):
