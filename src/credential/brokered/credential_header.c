@@ -1,5 +1,7 @@
 #include "credential/brokered/credential_header.h"
 
+#include "base/encoding.h"
+
 #define CREDENTIAL_WORDS "authorization authorisation authentication authenticate authn authz oauth oauth2 cookie"
 /* Each counts alone, or joined to one of the qualifiers before it, as in "apikey" and "accesstoken". */
 #define JOINING_WORDS "auth key token secret"
@@ -44,4 +46,27 @@ bool header_takes_secret(struct span name, const struct spec_secret *secret)
         if (span_is_nocase(name, secret->headers.items[i]))
             return true;
     return header_carries_credentials(name);
+}
+
+struct span header_open(const struct http_field *field, struct buf *login)
+{
+    struct span digits = field->value;
+
+    if (span_eat(&digits, "Basic ") && base64_decode(login, digits))
+        return buf_span(login);
+    buf_clear(login);
+    return field->value;
+}
+
+void header_put_swapped(struct http_head *head, struct http_field *field, const struct buf *swapped, bool is_basic)
+{
+    AUTO_BUF struct buf basic = { 0 };
+
+    if (is_basic) {
+        buf_add_string(&basic, "Basic ");
+        base64_encode(&basic, buf_span(swapped));
+        basic.failed |= swapped->failed;
+    }
+    field->value = http_head_keep(head, is_basic ? &basic : swapped);
+    field->holds_secret = true;
 }

@@ -65,22 +65,16 @@ static bool swap_in_field(const struct spec_secret *secret, struct http_head *he
 {
     AUTO_BUF struct buf credentials = { 0 };
     AUTO_BUF struct buf swapped = { 0 };
-    AUTO_BUF struct buf value = { 0 };
 
     if (field->is_for_this_hop || !field_mentions(field, secret) || !header_takes_secret(field->name, secret))
         return false;
-    if (has_in_basic(field->value, secret, &credentials)) {
-        add_swapped(&swapped, buf_span(&credentials), secret, AS_IT_IS);
-        buf_add_string(&value, "Basic ");
-        base64_encode(&value, buf_span(&swapped));
-        value.failed |= credentials.failed || swapped.failed;
-    } else if (span_fits_in_header(secret_expose(secret->value))) {
-        add_swapped(&value, field->value, secret, AS_IT_IS);
-    } else {
+
+    bool is_basic = has_in_basic(field->value, secret, &credentials);
+    if (!is_basic && !span_fits_in_header(secret_expose(secret->value)))
         return false;
-    }
-    field->value = http_head_keep(head, &value);
-    field->holds_secret = true;
+    add_swapped(&swapped, is_basic ? buf_span(&credentials) : field->value, secret, AS_IT_IS);
+    swapped.failed |= credentials.failed;
+    header_put_swapped(head, field, &swapped, is_basic);
     return true;
 }
 

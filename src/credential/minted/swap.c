@@ -8,17 +8,6 @@
 /* What OAuth's requests to refresh, exchange, inspect and revoke call their tokens. */
 #define TOKEN_PARAMETERS "refreshtoken accesstoken token idtoken idtokenhint subjecttoken actortoken assertion"
 
-/* The text in which a header's placeholders lie: a Basic login, decoded into `login`, or else the value itself. */
-static struct span text_of(const struct http_field *field, struct buf *login)
-{
-    struct span digits = field->value;
-
-    if (span_eat(&digits, "Basic ") && base64_decode(login, digits))
-        return buf_span(login);
-    buf_clear(login);
-    return field->value;
-}
-
 /* A client sends a cookie unasked, to every path and perhaps to a whole domain, so that is no misuse. */
 static bool mentions(struct span text, const struct spec_secret *owner)
 {
@@ -37,7 +26,7 @@ bool minted_is_mentioned(const struct spec_secret *owner, const struct http_head
     FOR_EACH (const struct http_field, field, request->fields, request->field_count) {
         AUTO_BUF struct buf login = { 0 };
 
-        if (mentions(text_of(field, &login), owner) || login.failed)
+        if (mentions(header_open(field, &login), owner) || login.failed)
             return true;
     }
     return mentions(request->target, owner);
@@ -61,7 +50,7 @@ bool minted_drop_stale(struct http_head *request)
     for (size_t i = 0; i < request->field_count; i++) {
         struct http_field field = request->fields[i];
         AUTO_BUF struct buf login = { 0 };
-        bool is_stale = minted_has_stale(text_of(&field, &login)) && header_carries_credentials(field.name);
+        bool is_stale = minted_has_stale(header_open(&field, &login)) && header_carries_credentials(field.name);
 
         request->scratch.failed |= login.failed;
         has_stale |= is_stale;
@@ -120,16 +109,8 @@ static void swap_in_field(struct hook_call *call, struct http_field *field)
     AUTO_BUF struct buf login = { 0 };
     AUTO_BUF struct buf swapped = { 0 };
 
-    if (field->is_for_this_hop || !add_swapped(call, field, text_of(field, &login), &swapped))
-        return;
-    if (buf_len(&login)) {
-        buf_clear(&login);
-        buf_add_string(&login, "Basic ");
-        base64_encode(&login, buf_span(&swapped));
-        login.failed |= swapped.failed;
-    }
-    field->value = http_head_keep(call->head, buf_len(&login) ? &login : &swapped);
-    field->holds_secret = true;
+    if (!field->is_for_this_hop && add_swapped(call, field, header_open(field, &login), &swapped))
+        header_put_swapped(call->head, field, &swapped, buf_len(&login));
 }
 
 static void swap_in_query(struct hook_call *call)

@@ -7,6 +7,8 @@
 #include "credential/minted/slots.h"
 #include "spec/key_shapes.h"
 
+#include <openssl/crypto.h>
+
 #define MARK_BYTES (sizeof(MINTED_MARK) - 1)
 /* The random digits after the mark, by which an entry is found. */
 #define ID_BYTES (MINTED_PLACEHOLDER_MIN_BYTES - MARK_BYTES)
@@ -266,11 +268,7 @@ static int lend(const struct minted_scrubber *to, const struct entry *entry)
 /* A guest may be able to choose one of the two, so the time must not tell how much of it matched. */
 static bool is_same_value(struct span a, struct span b)
 {
-    volatile uint8_t difference = a.len != b.len;
-
-    for (size_t i = 0; i < a.len && a.len == b.len; i++)
-        difference |= (uint8_t)(a.data[i] ^ b.data[i]);
-    return difference == 0;
+    return a.len == b.len && CRYPTO_memcmp(a.data, b.data, a.len) == 0;
 }
 
 static struct entry *find_twin(const struct entry *fresh)

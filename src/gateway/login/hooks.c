@@ -20,20 +20,12 @@ static bool serves(const struct spec_secret *secret)
     return secret->kind == SECRET_KIND_login;
 }
 
-/* The text in which a field may have a placeholder: its value, or the login in it, which is decoded into `login`. */
-static struct span open_field(const struct http_field *field, struct buf *login)
-{
-    struct span value = field->value;
-
-    return span_eat(&value, "Basic ") && base64_decode(login, value) ? buf_span(login) : field->value;
-}
-
 static bool is_mentioned(const struct spec_secret *secret, const struct http_head *head)
 {
     FOR_EACH (const struct http_field, field, head->fields, head->field_count) {
         AUTO_BUF struct buf login = { 0 };
 
-        if (login_mentions(secret, open_field(field, &login)) || login.failed)
+        if (login_mentions(secret, header_open(field, &login)) || login.failed)
             return true;
     }
     return login_mentions(secret, head->target);
@@ -70,22 +62,13 @@ static bool swap_in_field(const struct spec_secret *secret, struct http_head *he
 {
     AUTO_BUF struct buf login = { 0 };
     AUTO_BUF struct buf swapped = { 0 };
-    AUTO_BUF struct buf value = { 0 };
 
     if (field->is_for_this_hop || !header_carries_credentials(field->name))
         return false;
-
-    struct span text = open_field(field, &login);
-    bool is_basic = text.data != field->value.data;
-    if (!add_swapped(secret, text, false, is_basic ? &swapped : &value))
+    if (!add_swapped(secret, header_open(field, &login), false, &swapped))
         return false;
-    if (is_basic) {
-        buf_add_string(&value, "Basic ");
-        base64_encode(&value, buf_span(&swapped));
-    }
-    value.failed |= login.failed || swapped.failed;
-    field->value = http_head_keep(head, &value);
-    field->holds_secret = true;
+    swapped.failed |= login.failed;
+    header_put_swapped(head, field, &swapped, buf_len(&login));
     return true;
 }
 
