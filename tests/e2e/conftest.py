@@ -63,10 +63,14 @@ def claim(path):
     return False
 
 
-def pytest_runtest_protocol(item):
+def pytest_runtest_protocol(item, nextitem):
     """Passes over what another lab has taken. See tests/run."""
     claims = os.environ.get("LAB_CLAIMS")
-    return True if claims and not claim(Path(claims, group_of(item))) else None
+    if not claims or claim(Path(claims, group_of(item))):
+        return None
+    # The test before may have left its module's fixtures up for this one.
+    item.session._setupstate.teardown_exact(nextitem)
+    return True
 
 
 @pytest.hookimpl(trylast=True)
